@@ -1,0 +1,1 @@
+//! The one way to DynamoDB: client, retries, bulk writes and the catalog.

@@ -1,0 +1,1 @@
+//! An embedded DynamoDB with AWS's limits and scripted faults.

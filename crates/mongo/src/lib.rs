@@ -1,0 +1,1 @@
+//! MongoDB's side: dumps, exports and live servers.

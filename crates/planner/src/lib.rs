@@ -1,0 +1,1 @@
+//! Designs a plan for a source, and reads and writes plan files.

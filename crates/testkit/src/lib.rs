@@ -1,0 +1,1 @@
+//! What dynaport's tests share: servers, public data and random BSON.

@@ -1,0 +1,1 @@
+//! Copies, verifies and exports collections.
