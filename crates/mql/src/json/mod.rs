@@ -1,0 +1,1 @@
+//! JSON as MongoDB's tools and shells write it.

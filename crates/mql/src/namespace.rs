@@ -1,0 +1,57 @@
+//! The full name of a collection.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// A database and a collection, written `db.collection`. Only the collection's name may hold dots.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Namespace {
+    pub database: String,
+    pub collection: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a namespace; write it as database.collection")]
+pub struct InvalidNamespace(String);
+
+impl Namespace {
+    pub fn new(database: impl Into<String>, collection: impl Into<String>) -> Self {
+        Self { database: database.into(), collection: collection.into() }
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}.{}", self.database, self.collection))
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = InvalidNamespace;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('.') {
+            Some((database, collection)) if !database.is_empty() && !collection.is_empty() => {
+                Ok(Self::new(database, collection))
+            }
+            _ => Err(InvalidNamespace(text.to_owned())),
+        }
+    }
+}
+
+impl TryFrom<String> for Namespace {
+    type Error = InvalidNamespace;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Namespace> for String {
+    fn from(namespace: Namespace) -> Self {
+        namespace.to_string()
+    }
+}
