@@ -1,1 +1,11 @@
-//! What dynaport's tests share: servers, public data and random BSON.
+//! What dynaport's tests share: a real MongoDB to compare with, public data and random BSON.
+
+pub mod arbitrary;
+mod data;
+mod mongod;
+mod tools;
+
+pub use arbitrary::config;
+pub use data::{CorpusCase, bson_corpus, shared_data};
+pub use mongod::Mongod;
+pub use tools::tool;
