@@ -1,0 +1,120 @@
+//! How strings compare: byte by byte, or by a language's rules.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use icu_collator::options::{AlternateHandling, CaseLevel, CollatorOptions, MaxVariable, Strength};
+use icu_collator::preferences::{CollationCaseFirst, CollationNumericOrdering};
+use icu_collator::{CollatorBorrowed, CollatorPreferences};
+use icu_locale_core::Locale;
+
+use crate::options::{self, Unsupported};
+use crate::raw::Doc;
+
+/// The rules named by a `collation` option.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Collation(Option<Arc<Rules>>);
+
+#[derive(Debug)]
+struct Rules {
+    locale: Locale,
+    collator: CollatorBorrowed<'static>,
+}
+
+impl PartialEq for Rules {
+    fn eq(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|rules| {
+            let set = rules.collator.resolved_options();
+            (&rules.locale, set.strength, set.alternate_handling, set.case_first, set.max_variable, set.case_level, set.numeric)
+        });
+        ours == theirs
+    }
+}
+
+impl Collation {
+    /// The byte order, which holds wherever no collation is named.
+    pub const SIMPLE: Self = Self(None);
+
+    /// The collation in an index's or a collection's options.
+    pub fn in_options(owner: Doc<'_>) -> Result<Self, Unsupported> {
+        options::document(owner, "collation")?.map_or(Ok(Self::SIMPLE), Self::parse)
+    }
+
+    pub fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
+        self.0.as_ref().map_or_else(|| a.cmp(b), |rules| rules.collator.compare_utf8(a, b))
+    }
+
+    /// Bytes that compare as the text does under these rules. The byte order needs none.
+    pub fn sort_key(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let mut key = Vec::new();
+        let Ok(()) = self.0.as_ref()?.collator.write_sort_key_utf8_to(text, &mut key);
+        Some(key)
+    }
+
+    fn parse(spec: Doc<'_>) -> Result<Self, Unsupported> {
+        let refuse = |what: String| Unsupported(format!("the collation's {what} is not supported"));
+        let locale = match options::text(spec, "locale")? {
+            None => return Err(Unsupported("a collation needs a `locale`".into())),
+            Some("simple") => return Ok(Self::SIMPLE),
+            Some(name) => parse_locale(name).ok_or_else(|| refuse(format!("locale `{name}`")))?,
+        };
+        // Only Canadian French compares accents from the end, and it does so by itself.
+        if options::flag(spec, "backwards") && locale.id.to_string() != "fr-CA" {
+            return Err(refuse("option `backwards`".into()));
+        }
+
+        let mut rules = CollatorOptions::default();
+        rules.strength = match options::integer(spec, "strength")? {
+            None => None,
+            Some(1) => Some(Strength::Primary),
+            Some(2) => Some(Strength::Secondary),
+            Some(3) => Some(Strength::Tertiary),
+            Some(4) => Some(Strength::Quaternary),
+            Some(5) => Some(Strength::Identical),
+            Some(other) => return Err(refuse(format!("strength {other}"))),
+        };
+        rules.case_level = options::flag(spec, "caseLevel").then_some(CaseLevel::On);
+        rules.alternate_handling = choice(
+            spec,
+            "alternate",
+            &[("non-ignorable", AlternateHandling::NonIgnorable), ("shifted", AlternateHandling::Shifted)],
+        )?;
+        rules.max_variable =
+            choice(spec, "maxVariable", &[("punct", MaxVariable::Punctuation), ("space", MaxVariable::Space)])?;
+
+        let mut preferences = CollatorPreferences::from(&locale);
+        preferences.numeric_ordering =
+            options::flag(spec, "numericOrdering").then_some(CollationNumericOrdering::True);
+        preferences.case_first = choice(
+            spec,
+            "caseFirst",
+            &[
+                ("upper", CollationCaseFirst::Upper),
+                ("lower", CollationCaseFirst::Lower),
+                ("off", CollationCaseFirst::False),
+            ],
+        )?;
+        let collator = CollatorBorrowed::try_new(preferences, rules).map_err(|error| refuse(format!("locale ({error})")))?;
+        Ok(Self(Some(Arc::new(Rules { locale, collator }))))
+    }
+}
+
+fn choice<T: Copy>(spec: Doc<'_>, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Unsupported> {
+    let choose = |given: &str| {
+        let found = choices.iter().find(|(word, _)| *word == given);
+        found.map(|(_, meaning)| *meaning).ok_or_else(|| Unsupported(format!("`{name}` cannot be `{given}`")))
+    };
+    options::text(spec, name)?.map(choose).transpose()
+}
+
+/// MongoDB writes `de_AT@collation=phonebook` where BCP 47 has `de-AT-u-co-phonebk`.
+fn parse_locale(name: &str) -> Option<Locale> {
+    let tag = name
+        .replace('_', "-")
+        .replace("@collation=", "-u-co-")
+        .replace("phonebook", "phonebk")
+        .replace("traditional", "trad")
+        .replace("dictionary", "dict")
+        .replace("gb2312han", "gb2312");
+    tag.parse().ok()
+}

@@ -1,0 +1,179 @@
+//! An index as MongoDB declares it, and the keys that a document has in it.
+
+use crate::options::{self, Unsupported};
+use crate::raw::{Doc, Kind, Value, View};
+use crate::{Collation, Filter, Number, Path};
+
+/// The most fields that MongoDB allows in one index.
+const MAX_FIELDS: usize = 32;
+
+/// An index over the values of fields. Text, geospatial and wildcard indexes are not of this kind.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexSpec {
+    pub fields: Vec<IndexField>,
+    pub unique: bool,
+    pub sparse: bool,
+    pub partial: Option<Filter>,
+    pub expire_after_seconds: Option<i64>,
+    pub collation: Collation,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexField {
+    pub path: Path,
+    pub descending: bool,
+}
+
+/// One value for each field of an index. A missing field counts as null.
+pub type IndexKey<'a> = Vec<Value<'a>>;
+
+/// MongoDB's error 171: the keys would be the product of two arrays.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` and `{1}` are both arrays, and one index cannot hold two")]
+pub struct ParallelArrays(Path, Path);
+
+impl IndexSpec {
+    /// Reads what `createIndexes` takes and `listIndexes` gives.
+    pub fn parse(spec: Doc<'_>) -> Result<Self, Unsupported> {
+        let key = options::document(spec, "key")?.unwrap_or(Doc::EMPTY);
+        let fields: Vec<_> = key.fields().map(parse_field).collect::<Result<_, _>>()?;
+        if !(1..=MAX_FIELDS).contains(&fields.len()) {
+            return Err(Unsupported(format!("`key` must name from 1 to {MAX_FIELDS} fields")));
+        }
+        Ok(Self {
+            unique: Self::is_unique(spec),
+            sparse: options::flag(spec, "sparse"),
+            partial: options::document(spec, "partialFilterExpression")?.map(Filter::parse).transpose()?,
+            // MongoDB never expires through a compound index.
+            expire_after_seconds: options::integer(spec, "expireAfterSeconds")?.filter(|_| fields.len() == 1),
+            collation: Collation::in_options(spec)?,
+            fields,
+        })
+    }
+
+    /// Whether a specification asks for uniqueness, even one that cannot be parsed.
+    pub fn is_unique(spec: Doc<'_>) -> bool {
+        options::flag(spec, "unique")
+    }
+
+    /// The index that every collection has.
+    pub fn on_id(collation: Collation) -> Self {
+        let fields = vec![IndexField { path: Path::id(), descending: false }];
+        Self { fields, unique: true, sparse: false, partial: None, expire_after_seconds: None, collation }
+    }
+
+    /// Whether every document is in the index.
+    pub fn is_total(&self) -> bool {
+        !self.sparse && self.partial.is_none()
+    }
+
+    /// The document's keys: one for each element where a field is an array. They may repeat.
+    pub fn keys<'a>(&self, doc: Doc<'a>) -> Result<Vec<IndexKey<'a>>, ParallelArrays> {
+        let mut keys = Vec::new();
+        if self.partial.as_ref().is_none_or(|filter| filter.matches(doc, &self.collation)) {
+            let start = self.fields.iter().map(|field| Walk::At(doc.into(), field.path.names()));
+            self.expand(start.collect(), &mut keys)?;
+        }
+        Ok(keys)
+    }
+
+    /// When a TTL index expires the document, in milliseconds since 1970: the earliest date decides.
+    pub fn expiry(&self, doc: Doc<'_>) -> Option<i64> {
+        let lifetime = self.expire_after_seconds?.saturating_mul(1000);
+        let keys = self.keys(doc).ok()?;
+        let dates = keys.iter().filter_map(|key| match key[0].view() {
+            View::Date(millis) => Some(millis),
+            _ => None,
+        });
+        dates.min().map(|earliest| earliest.saturating_add(lifetime))
+    }
+
+    /// Fields that pass through the same array take their values from the same element.
+    fn expand<'a>(&self, mut walks: Vec<Walk<'a, '_>>, keys: &mut Vec<IndexKey<'a>>) -> Result<(), ParallelArrays> {
+        walks.iter_mut().for_each(|walk| *walk = walk.advance());
+        let mut arrays = walks.iter().enumerate().filter_map(|(field, walk)| Some((field, walk.array()?)));
+        let Some((first, array)) = arrays.next() else {
+            if !self.sparse || walks.iter().any(|walk| walk.found().is_some()) {
+                keys.push(walks.iter().map(|walk| walk.found().unwrap_or(Value::NULL)).collect());
+            }
+            return Ok(());
+        };
+        if let Some((second, _)) = arrays.find(|(_, other)| !std::ptr::eq(other.as_bytes(), array.as_bytes())) {
+            return Err(ParallelArrays(self.fields[first].path.clone(), self.fields[second].path.clone()));
+        }
+        // An empty array is indexed as `undefined`, which keeps it apart from null.
+        let stand_in = array.is_empty().then_some(Value::UNDEFINED);
+        for element in array.values().chain(stand_in) {
+            self.expand(walks.iter().map(|walk| walk.enter(element)).collect(), keys)?;
+        }
+        Ok(())
+    }
+}
+
+fn parse_field((name, direction): (&[u8], Value<'_>)) -> Result<IndexField, Unsupported> {
+    let name = String::from_utf8_lossy(name);
+    let no_equivalent = |kind: &str| Unsupported(format!("DynamoDB has no {kind} index"));
+    if name.ends_with("$**") {
+        return Err(no_equivalent("wildcard"));
+    }
+    let descending = match (direction.as_str(), Number::of(direction.view())) {
+        // Hashing only spreads keys, which DynamoDB does anyway.
+        (Some("hashed"), _) => false,
+        (Some(kind), _) => return Err(no_equivalent(kind)),
+        (None, Some(number)) => number < Number::Zero,
+        (None, None) => return Err(Unsupported(format!("the direction of `{name}` must be 1 or -1"))),
+    };
+    Ok(IndexField { path: Path::parse(&name)?, descending })
+}
+
+/// How far one field's path has been followed.
+#[derive(Clone, Copy)]
+enum Walk<'a, 'p> {
+    At(Value<'a>, &'p [String]),
+    Ended(Option<Value<'a>>),
+}
+
+impl<'a> Walk<'a, '_> {
+    /// Goes on until the path ends or an array forks it.
+    fn advance(self) -> Self {
+        let Self::At(value, path) = self else { return self };
+        match (value.view(), path) {
+            (View::Array(elements), [name, rest @ ..]) => match elements.get(name) {
+                // An array that is named by its position is a key as a whole.
+                Some(element) if rest.is_empty() => Self::Ended(Some(element)),
+                Some(element) => Self::At(element, rest).advance(),
+                None => self,
+            },
+            (View::Array(_), []) => self,
+            (_, []) => Self::Ended(Some(value)),
+            (View::Document(doc), [name, rest @ ..]) => {
+                doc.get(name).map_or(Self::Ended(None), |child| Self::At(child, rest).advance())
+            }
+            _ => Self::Ended(None),
+        }
+    }
+
+    /// Takes one branch of the fork. Arrays directly inside arrays do not fork again.
+    fn enter(self, element: Value<'a>) -> Self {
+        match self {
+            Self::At(_, []) => Self::Ended(Some(element)),
+            Self::At(_, path) if element.kind() == Kind::Document => Self::At(element, path),
+            Self::At(..) => Self::Ended(None),
+            ended => ended,
+        }
+    }
+
+    fn array(self) -> Option<Doc<'a>> {
+        match self {
+            Self::At(value, _) => value.as_array(),
+            Self::Ended(_) => None,
+        }
+    }
+
+    fn found(self) -> Option<Value<'a>> {
+        match self {
+            Self::At(..) => None,
+            Self::Ended(value) => value,
+        }
+    }
+}

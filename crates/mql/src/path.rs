@@ -1,0 +1,51 @@
+//! Dotted paths into documents.
+
+use std::fmt;
+
+use crate::options::Unsupported;
+use crate::raw::{Doc, MAX_DEPTH, Value};
+
+/// A field, perhaps inside others: `address.city`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Path(Vec<String>);
+
+/// An array stands where a path was expected to lead to one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MeetsArray;
+
+impl Path {
+    pub fn id() -> Self {
+        Self(vec!["_id".into()])
+    }
+
+    pub fn parse(dotted: &str) -> Result<Self, Unsupported> {
+        let names: Vec<String> = dotted.split('.').map(String::from).collect();
+        if names.iter().any(String::is_empty) || names.len() > MAX_DEPTH {
+            return Err(Unsupported(format!("`{dotted}` is not a path to a field")));
+        }
+        Ok(Self(names))
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+
+    /// The one value at this path, or `None` if it is missing.
+    pub fn single<'a>(&self, doc: Doc<'a>) -> Result<Option<Value<'a>>, MeetsArray> {
+        let mut value = Value::from(doc);
+        for name in &self.0 {
+            match value.as_document().and_then(|parent| parent.get(name)) {
+                Some(child) if child.as_array().is_some() => return Err(MeetsArray),
+                Some(child) => value = child,
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(value))
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}
