@@ -1,0 +1,77 @@
+//! The documents of a file, one at a time.
+
+use std::io::Read;
+use std::iter::FusedIterator;
+
+use super::input::Input;
+use super::{Error, ReadError, parser};
+
+/// A document, and the line on which its text begins.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parsed {
+    /// Well formed, but possibly larger than MongoDB allows.
+    pub bson: Vec<u8>,
+    pub line: u64,
+}
+
+/// Reads UTF-8 documents that follow one another, however they are laid out, or that stand in arrays.
+///
+/// It holds one document's text at a time, does its own buffering, and ends after the first error.
+pub struct Documents<R> {
+    input: Input<R>,
+    /// The line that opened the array we are in.
+    array_line: Option<u64>,
+    after_document: bool,
+    finished: bool,
+}
+
+impl<R: Read> Documents<R> {
+    pub fn new(reader: R) -> Self {
+        Self { input: Input::new(reader), array_line: None, after_document: false, finished: false }
+    }
+
+    fn next_document(&mut self) -> Result<Option<Parsed>, Error> {
+        loop {
+            self.input.forget_behind();
+            let next = self.input.skip_blanks()?;
+            self.input.check_length()?;
+            let line = self.input.forget_behind();
+            match (next, self.array_line) {
+                (None, None) => return Ok(None),
+                (Some(b','), _) if self.after_document => {}
+                (Some(b'['), None) => self.array_line = Some(line),
+                (Some(b']'), Some(_)) => self.array_line = None,
+                (None, Some(opened)) => {
+                    return Err(self.input.unexpected(&format!("`]` to close the array of line {opened}")));
+                }
+                (_, Some(_)) if self.after_document => return Err(self.input.unexpected("`,` or `]`")),
+                _ => {
+                    self.after_document = true;
+                    return parser::document(&mut self.input).map(|bson| Some(Parsed { bson, line }));
+                }
+            }
+            self.after_document = false;
+            self.input.take();
+        }
+    }
+}
+
+impl<R: Read> Iterator for Documents<R> {
+    type Item = Result<Parsed, ReadError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.finished {
+            return None;
+        }
+        let parsed = self.next_document();
+        // The parser takes a failed read for the end of the text, so its verdict then means nothing.
+        let item = match self.input.take_failure() {
+            Some(failure) => Some(Err(failure.into())),
+            None => parsed.map_err(ReadError::from).transpose(),
+        };
+        self.finished = !matches!(item, Some(Ok(_)));
+        item
+    }
+}
+
+impl<R: Read> FusedIterator for Documents<R> {}

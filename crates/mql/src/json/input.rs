@@ -1,0 +1,215 @@
+//! Text pulled from a reader on demand, with the place of every byte.
+//!
+//! The buffer holds the current document from its first byte, so the parser can name a place by its
+//! offset, and lines and columns are counted only when someone asks.
+
+use std::fmt::Display;
+use std::io::{self, Read};
+
+use super::{Error, MAX_TEXT_BYTES};
+
+/// Reads start small, because most texts are one short filter or index definition.
+const SMALLEST_READ: usize = 256;
+const LARGEST_READ: usize = 64 * 1024;
+const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
+
+pub struct Input<R> {
+    reader: R,
+    /// Only the first `filled` bytes are text.
+    buffer: Vec<u8>,
+    filled: usize,
+    /// The offset of the next byte.
+    next: usize,
+    /// The offset and the place of the oldest byte that is still needed.
+    anchor: usize,
+    anchor_place: Place,
+    end: Option<End>,
+}
+
+/// Why there is no more text. To the parser these all look alike.
+enum End {
+    Finished,
+    TooLong,
+    Failed(io::Error),
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    line: u64,
+    column: u64,
+}
+
+impl Place {
+    fn after(self, text: &[u8]) -> Self {
+        let is_continuation = |byte: u8| byte & 0xC0 == 0x80;
+        let characters = |text: &[u8]| text.iter().filter(|&&byte| !is_continuation(byte)).count() as u64;
+        match memchr::memrchr(b'\n', text) {
+            None => Self { column: self.column + characters(text), ..self },
+            Some(last) => Self {
+                line: self.line + memchr::memchr_iter(b'\n', text).count() as u64,
+                column: 1 + characters(&text[last + 1..]),
+            },
+        }
+    }
+}
+
+impl<R: Read> Input<R> {
+    pub fn new(reader: R) -> Self {
+        let anchor_place = Place { line: 1, column: 1 };
+        Self { reader, buffer: Vec::new(), filled: 0, next: 0, anchor: 0, anchor_place, end: None }
+    }
+
+    /// Names the place of the next byte, until [`Self::forget_behind`].
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.next
+    }
+
+    /// What was consumed since `offset`.
+    #[inline]
+    pub fn since(&self, offset: usize) -> &[u8] {
+        &self.buffer[offset..self.next]
+    }
+
+    #[inline]
+    pub fn peek(&mut self) -> Option<u8> {
+        (self.next < self.filled || self.read_more()).then(|| self.buffer[self.next])
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> Option<u8> {
+        self.peek().inspect(|_| self.next += 1)
+    }
+
+    /// Consumes `byte` if it comes next.
+    #[inline]
+    pub fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.next += usize::from(found);
+        found
+    }
+
+    /// Consumes `text` if it comes next.
+    pub fn eat_all(&mut self, text: &[u8]) -> bool {
+        let start = self.next;
+        let found = text.iter().all(|&byte| self.eat(byte));
+        if !found {
+            self.next = start;
+        }
+        found
+    }
+
+    #[inline]
+    pub fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &[u8] {
+        let start = self.next;
+        loop {
+            self.next += self.buffer[self.next..self.filled].iter().take_while(|&&byte| wanted(byte)).count();
+            if self.next < self.filled || !self.read_more() {
+                return self.since(start);
+            }
+        }
+    }
+
+    /// Passes white space, comments and byte-order marks, and peeks at what follows.
+    #[inline]
+    pub fn skip_blanks(&mut self) -> Result<Option<u8>, Error> {
+        loop {
+            match self.peek() {
+                Some(b' ' | b'\t' | b'\r' | b'\n') => self.next += 1,
+                Some(b'/') if self.skip_comment()? => {}
+                Some(0xEF) if self.eat_all(BYTE_ORDER_MARK) => {}
+                next => return Ok(next),
+            }
+        }
+    }
+
+    fn skip_comment(&mut self) -> Result<bool, Error> {
+        let start = self.next;
+        if self.eat_all(b"//") {
+            self.take_while(|byte| byte != b'\n' && byte != b'\r');
+        } else if self.eat_all(b"/*") {
+            while !self.eat_all(b"*/") {
+                self.take().ok_or_else(|| self.error_at(start, "this comment is never closed"))?;
+            }
+        }
+        Ok(self.next > start)
+    }
+
+    /// Lets go of all that was consumed, and returns the line of the next byte.
+    pub fn forget_behind(&mut self) -> u64 {
+        self.anchor_place = self.anchor_place.after(self.since(self.anchor));
+        // Moving no more than was consumed keeps the whole pass linear.
+        if self.next >= self.filled - self.next {
+            self.buffer.copy_within(self.next..self.filled, 0);
+            self.filled -= self.next;
+            self.next = 0;
+        }
+        self.anchor = self.next;
+        self.anchor_place.line
+    }
+
+    /// The reader's own error, if that is what ended the text.
+    pub fn take_failure(&mut self) -> Option<io::Error> {
+        match self.end.take_if(|end| matches!(end, End::Failed(_))) {
+            Some(End::Failed(error)) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// Fails if it is the limit on length that ended the text.
+    pub fn check_length(&self) -> Result<(), Error> {
+        if !matches!(self.end, Some(End::TooLong)) {
+            return Ok(());
+        }
+        let Place { line, column } = self.anchor_place;
+        let message = format!("the text of one document is longer than {} MB", MAX_TEXT_BYTES >> 20);
+        Err(Error { line, column, message })
+    }
+
+    #[cold]
+    pub fn error_at(&self, offset: usize, message: impl Display) -> Error {
+        // Past the limit, what looks like a mistake is only where the text was cut.
+        self.check_length().err().unwrap_or_else(|| {
+            let Place { line, column } = self.anchor_place.after(&self.buffer[self.anchor..offset]);
+            Error { line, column, message: message.to_string() }
+        })
+    }
+
+    /// An error about what comes next.
+    #[cold]
+    pub fn unexpected(&mut self, expected: &str) -> Error {
+        let start = self.next;
+        let ahead: Vec<u8> = std::iter::from_fn(|| self.take()).take(char::MAX_LEN_UTF8).collect();
+        let found = match ahead.utf8_chunks().next().map(|chunk| chunk.valid().chars().next()) {
+            Some(Some(character)) if character.is_control() => format!("found {character:?}"),
+            Some(Some(character)) => format!("found `{character}`"),
+            Some(None) => format!("found the byte {:#04x}, which is not UTF-8", ahead[0]),
+            None => "the text ends here; is it truncated?".to_owned(),
+        };
+        self.error_at(start, format_args!("expected {expected}, but {found}"))
+    }
+
+    #[cold]
+    fn read_more(&mut self) -> bool {
+        let allowed = MAX_TEXT_BYTES - (self.filled - self.anchor);
+        if allowed == 0 {
+            self.end.get_or_insert(End::TooLong);
+        }
+        let wanted = (2 * self.buffer.len()).clamp(SMALLEST_READ, LARGEST_READ).min(allowed);
+        if self.buffer.len() < self.filled + wanted {
+            self.buffer.resize(self.filled + wanted, 0);
+        }
+        while self.end.is_none() {
+            match self.reader.read(&mut self.buffer[self.filled..][..wanted]) {
+                Ok(0) => self.end = Some(End::Finished),
+                Ok(count) => {
+                    self.filled += count;
+                    return true;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => self.end = Some(End::Failed(error)),
+            }
+        }
+        false
+    }
+}
