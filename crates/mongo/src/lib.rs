@@ -1,1 +1,27 @@
-//! MongoDB's side: dumps, exports and live servers.
+//! MongoDB's side of a migration: reading dumps, exports and live servers, and writing dumps.
+//!
+//! A [`Source`] lists its [`Collection`]s when it is opened, and streams their documents as raw BSON. Each
+//! [`Record`] carries a [`Position`] that a later run can resume after.
+
+mod builder;
+mod catalog;
+mod collection;
+mod error;
+mod files;
+mod generated_id;
+mod legacy;
+mod live;
+mod position;
+mod record;
+mod selection;
+mod source;
+mod timeseries;
+mod writer;
+
+pub use collection::{Collection, CollectionKind};
+pub use error::Error;
+pub use position::{Id, Position, Range};
+pub use record::{Batch, Place, Record, Slice};
+pub use selection::Selection;
+pub use source::Source;
+pub use writer::{CollectionWriter, DumpWriter};

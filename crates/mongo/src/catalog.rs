@@ -1,0 +1,80 @@
+//! Decides which of a source's collections take part, and gathers them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dynaport_mql::Namespace;
+
+use crate::collection::Description;
+use crate::{Collection, Error, Selection};
+
+/// How many namespaces a message lists as examples.
+const EXAMPLES: usize = 5;
+
+pub struct Catalog {
+    selection: Selection,
+    /// The application's collections, selected or not.
+    offered: BTreeSet<String>,
+    collections: BTreeMap<Namespace, Collection>,
+    warnings: Vec<String>,
+}
+
+impl Catalog {
+    pub fn new(selection: Selection) -> Self {
+        Self { selection, offered: BTreeSet::new(), collections: BTreeMap::new(), warnings: Vec::new() }
+    }
+
+    /// Notes that the source has this collection, and says whether to read it.
+    pub fn wants(&mut self, namespace: &Namespace) -> bool {
+        !is_internal(namespace) && {
+            self.offered.insert(namespace.to_string());
+            self.selection.includes(namespace)
+        }
+    }
+
+    /// Whether this is one of MongoDB's own collections that holds what users put there, so that leaving it
+    /// out deserves [`Self::warn_left_out`].
+    pub fn would_miss(&self, namespace: &Namespace) -> bool {
+        let holds_user_data = match namespace.collection.strip_prefix("system.") {
+            Some(name) => matches!(name, "js" | "users" | "roles"),
+            None => namespace.database == "admin",
+        };
+        holds_user_data && self.selection.includes(namespace)
+    }
+
+    pub fn warn_left_out(&mut self, namespace: &Namespace) {
+        self.warn(format!(
+            "{namespace} is left out: admin, config, local and system.* belong to MongoDB itself"
+        ));
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    pub fn add(&mut self, namespace: Namespace, description: Description) -> &mut Collection {
+        let collection = Collection::new(namespace.clone(), description, &mut self.warnings);
+        self.collections.entry(namespace).insert_entry(collection).into_mut()
+    }
+
+    /// The collections in order, and the warnings.
+    pub fn finish(self, source: &str) -> Result<(Vec<Collection>, Vec<String>), Error> {
+        let offered = Vec::from_iter(self.offered);
+        if offered.is_empty() {
+            let problem = "there are no collections to read (admin, config, local and system.* do not count)";
+            return Err(Error::at(source, problem));
+        }
+        if let Some(glob) = self.selection.unmatched(&offered) {
+            let mut examples = offered[..offered.len().min(EXAMPLES)].join(", ");
+            if offered.len() > EXAMPLES {
+                examples += &format!(" and {} more", offered.len() - EXAMPLES);
+            }
+            return Err(Error::at(source, format!("--ns `{glob}` matches no collection; it has {examples}")));
+        }
+        Ok((self.collections.into_values().collect(), self.warnings))
+    }
+}
+
+pub fn is_internal(namespace: &Namespace) -> bool {
+    matches!(namespace.database.as_str(), "admin" | "config" | "local")
+        || namespace.collection.starts_with("system.")
+}

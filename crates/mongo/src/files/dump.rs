@@ -1,0 +1,250 @@
+//! Finds the collections in a folder that mongodump wrote.
+//!
+//! A root holds a folder for each database. There a collection is `<stem>.bson` and `<stem>.metadata.json`;
+//! either may be missing. Before 2.2 there was no metadata, and indexes were in `system.indexes.bson`.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use bson::Document;
+use dynaport_mql::Namespace;
+
+use super::frames::{self, Frames};
+use super::input::Input;
+use super::metadata::{self, Metadata};
+use super::names::{self, DEFAULT_DATABASE, FileName, Role};
+use super::{Folder, Inputs, oplog_warning, two_files};
+use crate::catalog::Catalog;
+use crate::collection::Description;
+use crate::timeseries::{self, BUCKETS_PREFIX};
+use crate::{CollectionKind, Error};
+
+/// Opens a root or a database folder. `None` if it is neither.
+pub fn open_folder(top: &Folder, catalog: &mut Catalog) -> Result<Option<Inputs>, Error> {
+    let subfolders = dump_folders_in(top)?;
+    if subfolders.is_empty() && !top.files.iter().any(is_dump_file) {
+        return Ok(None);
+    }
+    let oplog = top.files.iter().find(|file| is_oplog(file, top));
+    if let Some(oplog) = oplog
+        && holds_documents(oplog)?
+    {
+        catalog.warn(oplog_warning(&oplog.path));
+    }
+    let is_oplog = |file: &FileName| is_oplog(file, top);
+
+    let mut dump = Dump { catalog, inputs: Inputs::new(), claimed: HashMap::new() };
+    // A root has no metadata of its own.
+    if subfolders.is_empty() || top.with_role(Role::Metadata).next().is_some() {
+        dump.add_database(top, |file| !is_oplog(file))?;
+        dump.warn_unread_around(top)?;
+    } else {
+        top.warn_unread(dump.catalog, |file| {
+            is_foreign_data(file) || file.role == Role::Bson && !is_oplog(file)
+        });
+        for database in &subfolders {
+            dump.add_database(database, |_| true)?;
+            dump.warn_unread_around(database)?;
+        }
+    }
+    Ok(Some(dump.inputs))
+}
+
+/// Opens the one collection that a file belongs to, with its other file beside it.
+pub fn open_file(file: &FileName, catalog: &mut Catalog) -> Result<Inputs, Error> {
+    let mut folder = Folder::list(file.path.parent().filter(|path| *path != "").unwrap_or(Path::new(".")))?;
+    if is_oplog(file, &folder) {
+        return Err(Error::at(
+            file.path.display(),
+            "this is a dump's oplog, not a collection; name the dump's folder",
+        ));
+    }
+    let stem = file.stem.strip_prefix(BUCKETS_PREFIX).unwrap_or(&file.stem);
+    // The file that was named wins over a packed or unpacked copy of itself.
+    folder.files.retain(|other| (&other.stem, other.role) != (&file.stem, file.role));
+    folder.files.push(file.clone());
+    let mut dump = Dump { catalog, inputs: Inputs::new(), claimed: HashMap::new() };
+    dump.add_database(&folder, |other| {
+        other.stem.strip_prefix(BUCKETS_PREFIX).unwrap_or(&other.stem) == stem
+    })?;
+    Ok(dump.inputs)
+}
+
+struct Dump<'a> {
+    catalog: &'a mut Catalog,
+    inputs: Inputs,
+    /// The file that stands for each collection so far.
+    claimed: HashMap<Namespace, PathBuf>,
+}
+
+impl Dump<'_> {
+    fn add_database(&mut self, folder: &Folder, include: impl Fn(&FileName) -> bool) -> Result<(), Error> {
+        let database = self.database_name(&folder.path)?;
+        let mut data = by_stem(&database, folder.with_role(Role::Bson).filter(|file| include(file)))?;
+        let described = folder.with_role(Role::Metadata).filter(|file| include(file));
+        // Buckets are described by their time series. Metadata of their own would only hide them.
+        let described = by_stem(&database, described.filter(|file| !file.stem.starts_with(BUCKETS_PREFIX)))?;
+        let mut old_indexes = read_system_indexes(folder)?;
+
+        for (stem, file) in described {
+            let named = names::collection_of(stem);
+            let data_file = data.remove(stem);
+            let Metadata { collection, mut description } = match (Metadata::read(&file.path), &named) {
+                (Err(_), Some(name)) if !self.catalog.wants(&Namespace::new(&database, name)) => continue,
+                (metadata, _) => metadata?,
+            };
+            let name = collection.or(named).ok_or_else(|| name_is_lost(file))?;
+            let buckets = data.remove(names::stem_of(&format!("{BUCKETS_PREFIX}{name}")).as_str());
+            if description.indexes.is_empty() {
+                description.indexes = old_indexes.remove(&name).unwrap_or_default();
+            }
+            let namespace = Namespace::new(&database, name);
+            match (data_file, buckets) {
+                (Some(first), Some(second)) => return Err(two_files(&namespace, &first.path, &second.path)),
+                (data_file, buckets) => self.add(namespace, description, data_file.or(buckets), file)?,
+            }
+        }
+        for (stem, file) in data {
+            let name = names::collection_of(stem).ok_or_else(|| name_is_lost(file))?;
+            let name = name.strip_prefix(BUCKETS_PREFIX).unwrap_or(&name);
+            let indexes = old_indexes.remove(name).unwrap_or_default();
+            self.add(
+                Namespace::new(&database, name),
+                Description { indexes, ..Default::default() },
+                Some(file),
+                file,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        namespace: Namespace,
+        description: Description,
+        data: Option<&FileName>,
+        named_by: &FileName,
+    ) -> Result<(), Error> {
+        if !self.catalog.wants(&namespace) {
+            if self.catalog.would_miss(&namespace) && data.map_or(Ok(false), holds_documents)? {
+                self.catalog.warn_left_out(&namespace);
+            }
+            return Ok(());
+        }
+        if let Some(earlier) = self.claimed.insert(namespace.clone(), named_by.path.clone()) {
+            return Err(two_files(&namespace, &earlier, &named_by.path));
+        }
+        match (description.kind(), data) {
+            (kind, Some(file))
+                if kind != CollectionKind::TimeSeries && file.stem.starts_with(BUCKETS_PREFIX) =>
+            {
+                return Err(Error::at(file.path.display(), timeseries::NO_METADATA));
+            }
+            (CollectionKind::View, _) => {}
+            (_, Some(file)) => {
+                self.inputs.insert(namespace.clone(), Input::by_name(file));
+            }
+            (_, None) => self.catalog.warn(format!(
+                "{} has no .bson file beside it, so {namespace} is taken to be empty",
+                named_by.path.display()
+            )),
+        }
+        self.catalog.add(namespace, description);
+        Ok(())
+    }
+
+    fn database_name(&mut self, folder: &Path) -> Result<String, Error> {
+        // `.` and `..` have a name only once resolved. A link keeps the name that the user gave it.
+        let resolved = folder.canonicalize().map_err(|cause| Error::unreadable(folder, cause))?;
+        let name = folder.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy();
+        if names::is_database_name(&name) {
+            return Ok(name.into_owned());
+        }
+        self.catalog.warn(format!(
+            "the folder name `{name}` cannot name a database, so its collections are in `{DEFAULT_DATABASE}`"
+        ));
+        Ok(DEFAULT_DATABASE.into())
+    }
+
+    fn warn_unread_around(&mut self, database: &Folder) -> Result<(), Error> {
+        database.warn_unread(self.catalog, is_foreign_data);
+        for nested in dump_folders_in(database)? {
+            self.catalog.warn(format!(
+                "{} lies inside a database's folder and is not read; to migrate it, name it as the source",
+                nested.path.display()
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn dump_folders_in(folder: &Folder) -> Result<Vec<Folder>, Error> {
+    let mut folders =
+        folder.subfolders.iter().map(|path| Folder::list(path)).collect::<Result<Vec<_>, _>>()?;
+    folders.retain(|folder| folder.files.iter().any(is_dump_file));
+    Ok(folders)
+}
+
+fn is_dump_file(file: &FileName) -> bool {
+    matches!(file.role, Role::Bson | Role::Metadata)
+}
+
+fn is_foreign_data(file: &FileName) -> bool {
+    matches!(file.role, Role::Json | Role::Csv | Role::Archive)
+}
+
+/// A collection that happens to be called `oplog` has metadata.
+fn is_oplog(file: &FileName, folder: &Folder) -> bool {
+    (file.role, file.stem.as_str()) == (Role::Bson, "oplog")
+        && !folder.with_role(Role::Metadata).any(|metadata| metadata.stem == file.stem)
+}
+
+fn holds_documents(file: &FileName) -> Result<bool, Error> {
+    Ok(!Input::by_name(file).head(1)?.is_empty())
+}
+
+fn name_is_lost(file: &FileName) -> Error {
+    let problem = "mongodump shortened this name, and no metadata holds the full one; put back the \
+                   .metadata.json file or rename this one";
+    Error::at(file.path.display(), problem)
+}
+
+fn by_stem<'a>(
+    database: &str,
+    files: impl Iterator<Item = &'a FileName>,
+) -> Result<BTreeMap<&'a str, &'a FileName>, Error> {
+    let mut stems = BTreeMap::new();
+    for file in files {
+        match stems.entry(file.stem.as_str()) {
+            Entry::Vacant(entry) => entry.insert(file),
+            Entry::Occupied(earlier) => {
+                return Err(two_files(
+                    &Namespace::new(database, &file.stem),
+                    &earlier.get().path,
+                    &file.path,
+                ));
+            }
+        };
+    }
+    Ok(stems)
+}
+
+/// The indexes in `system.indexes.bson`, by collection.
+fn read_system_indexes(folder: &Folder) -> Result<HashMap<String, Vec<Document>>, Error> {
+    let mut indexes: HashMap<String, Vec<Document>> = HashMap::new();
+    let Some(file) = folder.with_role(Role::Bson).find(|file| file.stem == "system.indexes") else {
+        return Ok(indexes);
+    };
+    let input = Input::by_name(file);
+    let mut frames = Frames::open(&input)?;
+    while let Some((bytes, place)) = frames.next_document()? {
+        let spec = frames::parse(&bytes).and_then(|spec| metadata::index_spec(spec.into()));
+        let spec = spec.map_err(|problem| input.damaged(place, problem))?;
+        // The folder may have been renamed, so only the collection's part of `ns` counts.
+        let namespace = spec.get_str("ns").unwrap_or_default().parse::<Namespace>();
+        let namespace = namespace.map_err(|_| input.damaged(place, "an index names no collection"))?;
+        indexes.entry(namespace.collection).or_default().push(spec);
+    }
+    Ok(indexes)
+}

@@ -1,0 +1,75 @@
+//! A file to read, perhaps through gzip.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::read::MultiGzDecoder;
+
+use super::names::FileName;
+use crate::{Error, Place};
+
+const GZIP_MAGIC: [u8; 3] = [0x1F, 0x8B, 0x08];
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub path: PathBuf,
+    is_gzip: bool,
+}
+
+impl Input {
+    /// For BSON, whose content cannot tell: a document of 559,903 bytes begins just as gzip does.
+    pub fn by_name(file: &FileName) -> Self {
+        Self { path: file.path.clone(), is_gzip: file.is_gzip }
+    }
+
+    pub fn by_content(path: &Path) -> Result<Self, Error> {
+        let mut input = Self { path: path.into(), is_gzip: false };
+        input.is_gzip = input.head(GZIP_MAGIC.len())? == GZIP_MAGIC;
+        Ok(input)
+    }
+
+    pub fn open(&self) -> Result<Box<dyn Read>, Error> {
+        let file = File::open(&self.path).map_err(|cause| Error::unreadable(&self.path, cause))?;
+        Ok(if self.is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+    }
+
+    /// The first bytes, or all of them if there are fewer.
+    pub fn head(&self, most: usize) -> Result<Vec<u8>, Error> {
+        let mut head = Vec::new();
+        let outcome = self.open()?.take(most as u64).read_to_end(&mut head);
+        outcome.map_err(|cause| self.read_error(Place::Byte(head.len() as u64), cause))?;
+        Ok(head)
+    }
+
+    pub fn locate(&self, place: Place) -> String {
+        let path = self.path.display();
+        match place {
+            Place::Byte(offset) if self.is_gzip => format!("{path}, byte {offset} once unpacked"),
+            Place::Byte(offset) => format!("{path}, byte {offset}"),
+            Place::Line(line) => format!("{path}, line {line}"),
+            Place::Server => path.to_string(),
+        }
+    }
+
+    pub fn error(&self, place: Place, problem: impl Display) -> Error {
+        Error::at(self.locate(place), problem)
+    }
+
+    pub fn truncated(&self, place: Place, how: impl Display) -> Error {
+        self.error(place, format!("the file is truncated: {how}; copy or dump it again"))
+    }
+
+    pub fn damaged(&self, place: Place, how: impl Display) -> Error {
+        self.error(place, format!("the file is damaged: {how}; copy or dump it again"))
+    }
+
+    pub fn read_error(&self, place: Place, cause: io::Error) -> Error {
+        match cause.kind() {
+            io::ErrorKind::UnexpectedEof => self.truncated(place, "its gzip stream ends early"),
+            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => self.damaged(place, cause),
+            _ => self.error(place, format!("cannot read on: {cause}")),
+        }
+    }
+}

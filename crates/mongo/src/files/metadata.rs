@@ -1,0 +1,60 @@
+//! What mongodump records about a collection, in `.metadata.json` or in an archive's prelude.
+
+use std::path::Path;
+
+use bson::{Bson, Document};
+use dynaport_mql::json;
+use dynaport_mql::raw::MAX_DOCUMENT_BYTES;
+
+use super::input::Input;
+use crate::Error;
+use crate::collection::Description;
+
+#[derive(Debug, Default)]
+pub struct Metadata {
+    /// Recorded since the tools began to cut long file names.
+    pub collection: Option<String>,
+    pub description: Description,
+}
+
+impl Metadata {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let bytes = Input::by_content(path)?.head(MAX_DOCUMENT_BYTES)?;
+        let text = str::from_utf8(&bytes).map_err(|cause| cause.to_string());
+        text.and_then(Self::parse).map_err(|problem| {
+            Error::at(path.display(), format!("this is not mongodump's metadata: {problem}"))
+        })
+    }
+
+    /// Empty text is valid: some tools wrote it for a collection with nothing to say.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{FEFF}');
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        let bytes = json::parse_document(text).map_err(|cause| cause.to_string())?;
+        let mut fields = Document::from_reader(&bytes[..]).map_err(|cause| cause.to_string())?;
+        let options = match fields.remove("options") {
+            None | Some(Bson::Null) => Document::new(),
+            Some(Bson::Document(options)) => options,
+            Some(_) => return Err("`options` is not a document".into()),
+        };
+        let indexes = match fields.remove("indexes") {
+            None | Some(Bson::Null) => Vec::new(),
+            Some(Bson::Array(indexes)) => indexes.into_iter().map(index_spec).collect::<Result<_, _>>()?,
+            Some(_) => return Err("`indexes` is not an array".into()),
+        };
+        let text = |name| fields.get_str(name).ok().filter(|text| !text.is_empty()).map(String::from);
+        Ok(Self {
+            collection: text("collectionName"),
+            description: Description { options, indexes, uuid: text("uuid") },
+        })
+    }
+}
+
+pub fn index_spec(value: Bson) -> Result<Document, String> {
+    match value {
+        Bson::Document(spec) if spec.get_document("key").is_ok_and(|key| !key.is_empty()) => Ok(spec),
+        other => Err(format!("the index {other} has no key")),
+    }
+}

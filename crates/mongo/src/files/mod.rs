@@ -1,0 +1,171 @@
+//! Sources on disk: dump folders, archives and JSON exports.
+
+mod archive;
+mod dump;
+mod export;
+mod frames;
+mod input;
+mod metadata;
+pub mod names;
+mod outlet;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use dynaport_mql::Namespace;
+
+use self::frames::Frames;
+use self::input::Input;
+use self::names::{FileName, Role};
+use self::outlet::{Outlet, Stop};
+use crate::catalog::Catalog;
+use crate::source::{Request, Sender};
+use crate::{Error, Place};
+
+pub enum Files {
+    /// One file holds every collection.
+    Archive(Input),
+    /// A collection has a file of its own, or none if it is empty or a view.
+    Dump(Inputs),
+    Exports(Inputs),
+}
+
+type Inputs = HashMap<Namespace, Input>;
+
+impl Files {
+    pub fn open(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
+        let kind = fs::metadata(path).map_err(|cause| Error::unreadable(path, cause))?;
+        if kind.is_dir() {
+            Self::open_folder(path, catalog)
+        } else if kind.is_file() {
+            Self::open_file(path, catalog)
+        } else {
+            Err(Error::at(
+                path.display(),
+                "a source is read more than once, so save this stream to a file first",
+            ))
+        }
+    }
+
+    fn open_folder(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
+        let folder = Folder::list(path)?;
+        if let Some(inputs) = dump::open_folder(&folder, catalog)? {
+            return Ok(Self::Dump(inputs));
+        }
+        if folder.with_role(Role::Json).chain(folder.with_role(Role::Csv)).next().is_none() {
+            let problem = "there is no dump or JSON export in this folder; name the folder that mongodump \
+                           wrote, one of its database folders, or an archive file";
+            return Err(Error::at(path.display(), problem));
+        }
+        folder.warn_unread(catalog, |file| file.role == Role::Archive);
+        export::open(&folder.files, catalog).map(Self::Exports)
+    }
+
+    fn open_file(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
+        let input = Input::by_content(path)?;
+        let file = FileName::parse(path);
+        match file.role {
+            _ if archive::is_archive(&input) => archive::open(&input, catalog).map(|()| Self::Archive(input)),
+            Role::Bson | Role::Metadata => dump::open_file(&file, catalog).map(Self::Dump),
+            Role::Json | Role::Csv => export::open(&[file], catalog).map(Self::Exports),
+            Role::Archive | Role::Prelude | Role::Other => {
+                let problem = "this is not a mongodump archive, and its name does not end in .bson, .json, \
+                               .jsonl or .ndjson (with or without .gz)";
+                Err(Error::at(path.display(), problem))
+            }
+        }
+    }
+
+    pub fn read(&self, requests: Vec<Request>, sender: &Sender) -> Result<(), Error> {
+        let outlets = requests.into_iter().map(|request| Outlet::new(request, sender));
+        let outlets = outlets.collect::<Result<Vec<_>, _>>()?;
+        let outcome = match self {
+            Self::Archive(input) => archive::read(input, outlets),
+            Self::Dump(inputs) => read_each(inputs, outlets, read_bson),
+            Self::Exports(inputs) => read_each(inputs, outlets, export::read),
+        };
+        match outcome {
+            Ok(()) | Err(Stop::Abandoned) => Ok(()),
+            Err(Stop::Failed(error)) => Err(error),
+        }
+    }
+
+    pub fn locate(&self, namespace: &Namespace, place: Place) -> Option<String> {
+        match self {
+            Self::Archive(input) => Some(input.locate(place)),
+            Self::Dump(inputs) | Self::Exports(inputs) => Some(inputs.get(namespace)?.locate(place)),
+        }
+    }
+}
+
+fn read_each(
+    inputs: &Inputs,
+    outlets: Vec<Outlet>,
+    read: fn(&Input, &mut Outlet) -> Result<(), Stop>,
+) -> Result<(), Stop> {
+    for mut outlet in outlets {
+        if let Some(input) = inputs.get(&outlet.collection().namespace) {
+            read(input, &mut outlet)?;
+        }
+        outlet.finish()?;
+    }
+    Ok(())
+}
+
+fn read_bson(input: &Input, outlet: &mut Outlet) -> Result<(), Stop> {
+    let mut frames = Frames::open(input)?;
+    while let Some((document, place)) = frames.next_document()? {
+        outlet.push(document, input, place)?;
+    }
+    Ok(())
+}
+
+fn two_files(namespace: &Namespace, first: &Path, second: &Path) -> Error {
+    Error::BadInput(format!(
+        "{} and {} are both for {namespace}; move one of them away",
+        first.display(),
+        second.display()
+    ))
+}
+
+fn oplog_warning(path: &Path) -> String {
+    format!(
+        "the oplog in {} is not replayed, so writes made while the dump ran may be missing",
+        path.display()
+    )
+}
+
+/// The contents of a folder, sorted by name.
+struct Folder {
+    path: PathBuf,
+    files: Vec<FileName>,
+    subfolders: Vec<PathBuf>,
+}
+
+impl Folder {
+    fn list(path: &Path) -> Result<Self, Error> {
+        let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<PathBuf> = entries.map_err(|cause| Error::unreadable(path, cause))?;
+        paths.retain(|path| !names::is_clutter(path));
+        paths.sort();
+        let (subfolders, files): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| path.is_dir());
+        Ok(Self {
+            path: path.into(),
+            files: files.iter().map(|path| FileName::parse(path)).collect(),
+            subfolders,
+        })
+    }
+
+    fn with_role(&self, role: Role) -> impl Iterator<Item = &FileName> {
+        self.files.iter().filter(move |file| file.role == role)
+    }
+
+    /// Data that lies in the source's folder is never passed over in silence.
+    fn warn_unread(&self, catalog: &mut Catalog, is_unread: impl Fn(&FileName) -> bool) {
+        for file in self.files.iter().filter(|file| is_unread(file)) {
+            catalog
+                .warn(format!("{} is not read; to migrate it, name it as the source", file.path.display()));
+        }
+    }
+}

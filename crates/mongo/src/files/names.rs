@@ -1,0 +1,110 @@
+//! How files are named after collections, and collections after files.
+
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use sha1::{Digest, Sha1};
+
+/// The database of a file that names none, as in mongoimport.
+pub const DEFAULT_DATABASE: &str = "test";
+
+/// The longest stem that leaves room for `.metadata.json.gz` in a file name of 255 bytes.
+const LONGEST_STEM: usize = 238;
+/// A longer stem is cut here, and ends with an escaped `$` and a hash.
+const CUT_AT: usize = 208;
+const CUT_MARK: &str = "%24";
+
+/// What a URL query escapes, as mongodump does. A space becomes `+` afterwards.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b' ');
+
+const NOT_IN_DATABASE_NAMES: [char; 7] = ['/', '\\', '.', ' ', '"', '$', '\0'];
+
+/// What a file holds, going by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Bson,
+    Metadata,
+    Prelude,
+    Archive,
+    Json,
+    Csv,
+    Other,
+}
+
+const EXTENSIONS: [(&str, Role); 8] = [
+    (".bson", Role::Bson),
+    (".metadata.json", Role::Metadata),
+    (".archive", Role::Archive),
+    (".json", Role::Json),
+    (".jsonl", Role::Json),
+    (".ndjson", Role::Json),
+    (".csv", Role::Csv),
+    (".tsv", Role::Csv),
+];
+
+#[derive(Clone, Debug)]
+pub struct FileName {
+    pub path: PathBuf,
+    /// The name without its extensions, still escaped.
+    pub stem: String,
+    pub role: Role,
+    pub is_gzip: bool,
+}
+
+impl FileName {
+    pub fn parse(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let unpacked = strip_extension(&name, ".gz");
+        let name = unpacked.unwrap_or(&name);
+        let known =
+            EXTENSIONS.iter().find_map(|&(extension, role)| Some((strip_extension(name, extension)?, role)));
+        let (stem, role) = match known {
+            _ if name == "prelude.json" => (name, Role::Prelude),
+            Some(known) => known,
+            None => (name, Role::Other),
+        };
+        Self { path: path.into(), stem: stem.into(), role, is_gzip: unpacked.is_some() }
+    }
+}
+
+fn strip_extension<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
+    let (stem, found) = name.split_at_checked(name.len().checked_sub(extension.len())?)?;
+    (found.eq_ignore_ascii_case(extension) && !stem.is_empty()).then_some(stem)
+}
+
+/// What operating systems and tools leave in folders: `._orders.bson`, `.git`, a volume's `lost+found`.
+pub fn is_clutter(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("._") || path.is_dir() && (name.starts_with('.') || name == "lost+found")
+}
+
+/// The stem of a collection's files.
+pub fn stem_of(collection: &str) -> String {
+    let escaped = utf8_percent_encode(collection, ESCAPED).to_string().replace(' ', "+");
+    if escaped.len() <= LONGEST_STEM {
+        return escaped;
+    }
+    format!("{}{CUT_MARK}{}", &escaped[..CUT_AT], URL_SAFE_NO_PAD.encode(Sha1::digest(collection)))
+}
+
+/// The collection that a stem stands for, unless it was cut.
+pub fn collection_of(stem: &str) -> Option<String> {
+    let is_cut = stem.len() == LONGEST_STEM && stem.as_bytes()[CUT_AT..].starts_with(CUT_MARK.as_bytes());
+    (!is_cut).then(|| percent_decode_str(&stem.replace('+', " ")).decode_utf8_lossy().into_owned())
+}
+
+pub fn is_database_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(NOT_IN_DATABASE_NAMES)
+}
+
+/// The folder of a database: its name, with anything that MongoDB would refuse there escaped.
+pub fn folder_of(database: &str) -> String {
+    const REFUSED: &AsciiSet = &CONTROLS.add(b'/').add(b'\\').add(b'.').add(b' ').add(b'"').add(b'$');
+    match database {
+        "" => DEFAULT_DATABASE.into(),
+        name if is_database_name(name) => name.into(),
+        name => utf8_percent_encode(name, REFUSED).to_string(),
+    }
+}

@@ -1,0 +1,89 @@
+//! Turns the documents in a file into the batches of one slice.
+
+use bytes::Bytes;
+
+use super::input::Input;
+use crate::generated_id::ensure_id;
+use crate::record::Batcher;
+use crate::source::{Request, Sender};
+use crate::timeseries::Measurements;
+use crate::{Batch, Collection, CollectionKind, Error, Place, Position, Range, Record};
+
+/// Why a read ends early.
+pub enum Stop {
+    /// The receiver was dropped.
+    Abandoned,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub struct Outlet<'a> {
+    collection: &'a Collection,
+    sender: &'a Sender,
+    batcher: Batcher,
+    /// The ordinal of the next document.
+    next: u64,
+    /// The first ordinal that no earlier run dealt with.
+    resume_at: u64,
+}
+
+impl<'a> Outlet<'a> {
+    pub fn new(request: Request<'a>, sender: &'a Sender) -> Result<Self, Error> {
+        let Request { index, slice, collection } = request;
+        let is_whole = slice.range == Range::default();
+        let resume_at = match slice.after {
+            None if is_whole => 0,
+            Some(Position::Ordinal(last)) if is_whole => last.saturating_add(1),
+            _ => return Err(Error::foreign_checkpoint(&slice.namespace)),
+        };
+        Ok(Self { collection, sender, batcher: Batcher::new(index), next: 0, resume_at })
+    }
+
+    pub fn collection(&self) -> &'a Collection {
+        self.collection
+    }
+
+    /// Takes the next document as stored, which in a time series is a bucket.
+    #[inline]
+    pub fn push(&mut self, stored: Bytes, input: &Input, place: Place) -> Result<(), Stop> {
+        if self.collection.kind == CollectionKind::TimeSeries {
+            let refuse = |undecodable| input.error(place, undecodable);
+            for measurement in Measurements::new(&stored, self.collection).map_err(refuse)? {
+                self.emit(measurement.map_err(refuse)?, place)?;
+            }
+            return Ok(());
+        }
+        self.emit(ensure_id(stored, &self.collection.namespace, &self.next.to_le_bytes()), place)
+    }
+
+    pub fn flush(&mut self) -> Result<(), Stop> {
+        self.batcher.flush().map_or(Ok(()), |batch| send(self.sender, batch))
+    }
+
+    pub fn finish(self) -> Result<(), Stop> {
+        if self.next < self.resume_at {
+            return Err(Error::foreign_checkpoint(&self.collection.namespace).into());
+        }
+        send(self.sender, self.batcher.finish())
+    }
+
+    #[inline]
+    fn emit(&mut self, bson: Bytes, place: Place) -> Result<(), Stop> {
+        let ordinal = self.next;
+        self.next += 1;
+        if ordinal < self.resume_at {
+            return if self.sender.is_closed() { Err(Stop::Abandoned) } else { Ok(()) };
+        }
+        let full = self.batcher.push(Record { bson, position: Position::Ordinal(ordinal), place });
+        full.map_or(Ok(()), |batch| send(self.sender, batch))
+    }
+}
+
+fn send(sender: &Sender, batch: Batch) -> Result<(), Stop> {
+    sender.blocking_send(Ok(batch)).map_err(|_| Stop::Abandoned)
+}

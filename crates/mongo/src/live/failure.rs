@@ -1,0 +1,67 @@
+//! The driver's errors: which will pass, and how to word the rest.
+
+use mongodb::error::{Error as DriverError, ErrorKind};
+
+use crate::Error;
+
+const UNAUTHORIZED: i32 = 13;
+
+const TRANSIENT_CODES: [i32; 14] = [
+    6,     // HostUnreachable
+    7,     // HostNotFound
+    43,    // CursorNotFound
+    89,    // NetworkTimeout
+    91,    // ShutdownInProgress
+    134,   // ReadConcernMajorityNotAvailableYet
+    189,   // PrimarySteppedDown
+    237,   // CursorKilled
+    9001,  // SocketException
+    10107, // NotWritablePrimary
+    11600, // InterruptedAtShutdown
+    11602, // InterruptedDueToReplStateChange
+    13435, // NotPrimaryNoSecondaryOk
+    13436, // NotPrimaryOrSecondary
+];
+
+/// Whether a new cursor might succeed where this one failed.
+pub fn is_transient(error: &DriverError) -> bool {
+    match &*error.kind {
+        ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. } | ErrorKind::ServerSelection { .. } => {
+            true
+        }
+        ErrorKind::Command(refusal) => TRANSIENT_CODES.contains(&refusal.code),
+        _ => false,
+    }
+}
+
+pub fn explain(subject: &str, error: &DriverError) -> Error {
+    let problem = match &*error.kind {
+        ErrorKind::InvalidArgument { message, .. } | ErrorKind::InvalidTlsConfig { message, .. } => {
+            return Error::at(subject, format!("the URI's options cannot be used: {message}"));
+        }
+        ErrorKind::Authentication { .. } => {
+            "authentication failed; check the user name, the password and authSource in the URI".into()
+        }
+        ErrorKind::Command(refusal) if refusal.code == UNAUTHORIZED => {
+            "not authorized; put a user in the URI who has the `read` role on the database".into()
+        }
+        ErrorKind::Command(refusal) => {
+            format!("the server refused: {} (code {})", refusal.message, refusal.code)
+        }
+        ErrorKind::ServerSelection { message, .. } => format!(
+            "cannot reach the server ({}); check the host, the port and the TLS and replica set options",
+            root_cause(message)
+        ),
+        ErrorKind::IncompatibleServer { .. } => {
+            "the driver does not support this version of MongoDB; migrate from a mongodump of it".into()
+        }
+        other => other.to_string(),
+    };
+    Error::Failed(format!("{subject}: {problem}"))
+}
+
+/// The driver gives the reason only as text, inside a description of the whole topology.
+fn root_cause(message: &str) -> &str {
+    let cause = message.split_once("Error: Kind: ").and_then(|(_, rest)| rest.split_once(", labels: "));
+    cause.map_or("no suitable member answered in time", |(cause, _)| cause)
+}

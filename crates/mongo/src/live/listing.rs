@@ -1,0 +1,126 @@
+//! Asks a server for its collections, their options and their indexes.
+
+use std::collections::HashMap;
+
+use bson::{Bson, Document, RawDocumentBuf, rawdoc};
+use dynaport_mql::Namespace;
+
+use super::{Server, failure};
+use crate::catalog::Catalog;
+use crate::collection::Description;
+use crate::timeseries::BUCKETS_PREFIX;
+use crate::{CollectionKind, Error, legacy};
+
+impl Server {
+    /// Lists the database that the URI names, or else every one that the user may see.
+    pub(super) async fn list(&self, database: Option<String>, catalog: &mut Catalog) -> Result<(), Error> {
+        // `/admin` in a URI says where the user is defined, not what to read.
+        let databases = match database.filter(|name| name != "admin") {
+            Some(name) => vec![name],
+            None => {
+                let names = self.client.list_database_names().authorized_databases(true).await;
+                names.map_err(|cause| failure::explain(&self.description, &cause))?
+            }
+        };
+        for database in databases.iter().filter(|name| !matches!(name.as_str(), "config" | "local")) {
+            self.list_database(database, catalog).await?;
+        }
+        Ok(())
+    }
+
+    async fn list_database(&self, database: &str, catalog: &mut Catalog) -> Result<(), Error> {
+        // Anyone may ask for the names. Options need a privilege, so only where something is selected.
+        let names = rawdoc! { "listCollections": 1, "nameOnly": true, "authorizedCollections": true };
+        let mut wanted = Vec::new();
+        for name in self.collections_by_name(database, names).await?.into_keys() {
+            let namespace = Namespace::new(database, name);
+            if catalog.wants(&namespace) {
+                wanted.push(namespace);
+            } else if catalog.would_miss(&namespace)
+                && self.count(&namespace).await.is_ok_and(|count| count > 0)
+            {
+                catalog.warn_left_out(&namespace);
+            }
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        wanted.sort();
+        let listings = self.collections_by_name(database, rawdoc! { "listCollections": 1 }).await?;
+        for namespace in wanted {
+            let description = self.describe_collection(&namespace, &listings).await?;
+            let count = match description.kind() {
+                CollectionKind::Ordinary => Some(self.count(&namespace).await?),
+                CollectionKind::View | CollectionKind::TimeSeries => None,
+            };
+            catalog.add(namespace, description).estimated_documents = count;
+        }
+        Ok(())
+    }
+
+    async fn describe_collection(
+        &self,
+        namespace: &Namespace,
+        listings: &HashMap<String, Document>,
+    ) -> Result<Description, Error> {
+        let subject = format!("{}, {namespace}", self.description);
+        let listing = listings.get(&namespace.collection);
+        let listing = listing.ok_or_else(|| Error::Failed(format!("{subject}: it was dropped just now")))?;
+        let uuid = match listing.get_document("info").ok().and_then(|info| info.get("uuid")) {
+            Some(Bson::Binary(uuid)) => Some(hex::encode(&uuid.bytes)),
+            _ => None,
+        };
+        let options = listing.get_document("options").cloned().unwrap_or_default();
+        let mut description = Description { options, indexes: Vec::new(), uuid };
+        if description.kind() != CollectionKind::View {
+            let command = rawdoc! { "listIndexes": namespace.collection.as_str() };
+            let indexes = self.fetch_parsed(&namespace.database, command).await;
+            description.indexes = indexes.map_err(|cause| self.error_in(namespace, &cause))?;
+        }
+        match description.kind() {
+            CollectionKind::Ordinary if !description.indexes.iter().any(legacy::is_id_index) => {
+                Err(Error::at(
+                    subject,
+                    "with no `_id` index a read could not resume; migrate from a mongodump of it",
+                ))
+            }
+            // Reading buckets that are not there would look like reading an empty collection.
+            CollectionKind::TimeSeries
+                if !listings.contains_key(&format!("{BUCKETS_PREFIX}{}", namespace.collection)) =>
+            {
+                Err(Error::at(
+                    subject,
+                    "the server shows no buckets for this time series; export it with mongoexport",
+                ))
+            }
+            _ => Ok(description),
+        }
+    }
+
+    async fn collections_by_name(
+        &self,
+        database: &str,
+        command: RawDocumentBuf,
+    ) -> Result<HashMap<String, Document>, Error> {
+        let listings = self.fetch_parsed(database, command).await;
+        let listings = listings.map_err(|cause| self.error_in(format!("database {database}"), &cause))?;
+        Ok(listings
+            .into_iter()
+            .map(|listing| (listing.get_str("name").unwrap_or_default().into(), listing))
+            .collect())
+    }
+
+    async fn fetch_parsed(
+        &self,
+        database: &str,
+        command: RawDocumentBuf,
+    ) -> mongodb::error::Result<Vec<Document>> {
+        self.fetch(database, command).await?.into_iter().map(|raw| Ok(Document::try_from(raw)?)).collect()
+    }
+
+    async fn count(&self, namespace: &Namespace) -> Result<u64, Error> {
+        let collection =
+            self.client.database(&namespace.database).collection::<Document>(&namespace.collection);
+        collection.estimated_document_count().await.map_err(|cause| self.error_in(namespace, &cause))
+    }
+}

@@ -1,0 +1,92 @@
+//! A running MongoDB, through the official driver.
+//!
+//! Documents stay raw from the socket on: the driver's own types refuse some of what a server stores.
+
+mod failure;
+mod listing;
+mod scan;
+mod split;
+mod uri;
+
+use std::fmt::Display;
+use std::io;
+
+use bson::{RawDocument, RawDocumentBuf};
+use futures::{StreamExt, TryStreamExt, stream};
+use mongodb::Client;
+use mongodb::options::RunCursorCommandOptions;
+use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
+
+use self::scan::Scan;
+pub use self::uri::resembles_uri;
+use crate::Error;
+use crate::catalog::Catalog;
+use crate::source::{Request, Sender};
+
+/// How many cursors are open at once. Each may hold a reply of 16 MB.
+const CONCURRENT_SCANS: usize = 4;
+
+pub struct Server {
+    client: Client,
+    /// The URI without its credentials and options.
+    description: String,
+}
+
+impl Server {
+    pub async fn open(uri: &str, catalog: &mut Catalog) -> Result<Self, Error> {
+        let (description, options) = uri::parse(uri).await?;
+        let database = options.default_database.clone();
+        let client = Client::with_options(options).map_err(|cause| failure::explain(&description, &cause))?;
+        let server = Self { client, description };
+        server.list(database, catalog).await?;
+        Ok(server)
+    }
+
+    pub fn describe(&self) -> &str {
+        &self.description
+    }
+
+    pub async fn read(&self, requests: Vec<Request<'_>>, sender: &Sender) -> Result<(), Error> {
+        let scans = requests.into_iter().map(|request| Scan::new(self, request, sender));
+        let scans = scans.collect::<Result<Vec<_>, _>>()?;
+        stream::iter(scans).map(Ok).try_for_each_concurrent(CONCURRENT_SCANS, Scan::run).await
+    }
+
+    /// Opens a cursor under the URI's read preference, which the driver does not apply to a raw command.
+    async fn cursor(
+        &self,
+        database: &str,
+        command: RawDocumentBuf,
+    ) -> mongodb::error::Result<RawBatchCursor> {
+        let criteria = self.client.selection_criteria().cloned();
+        let options = RunCursorCommandOptions::builder().selection_criteria(criteria).build();
+        self.client.database(database).run_raw_cursor_command(command).with_options(options).batch().await
+    }
+
+    /// Every result of a command that has few.
+    async fn fetch(
+        &self,
+        database: &str,
+        command: RawDocumentBuf,
+    ) -> mongodb::error::Result<Vec<RawDocumentBuf>> {
+        let mut cursor = self.cursor(database, command).await?;
+        let mut documents = Vec::new();
+        while let Some(reply) = cursor.try_next().await? {
+            documents.extend(documents_in(&reply)?.into_iter().map(RawDocument::to_owned));
+        }
+        Ok(documents)
+    }
+
+    fn error_in(&self, subject: impl Display, cause: &mongodb::error::Error) -> Error {
+        failure::explain(&format!("{}, {subject}", self.description), cause)
+    }
+}
+
+fn documents_in(reply: &RawBatch) -> mongodb::error::Result<Vec<&RawDocument>> {
+    let not_a_document = || io::Error::new(io::ErrorKind::InvalidData, "a result is not a document");
+    reply
+        .doc_slices()?
+        .into_iter()
+        .map(|value| Ok(value?.as_document().ok_or_else(not_a_document)?))
+        .collect()
+}

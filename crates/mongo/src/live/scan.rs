@@ -1,0 +1,179 @@
+//! Reads one slice from a server, in `_id` order.
+//!
+//! The bounds are `min` and `max` on the `_id` index. A filter such as `{_id: {$gt: last}}` would not do: it
+//! matches only `_id`s of the same type as `last`, and skips the rest without a word.
+
+use std::time::Duration;
+
+use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
+use bytes::Bytes;
+use dynaport_mql::raw::Kind;
+use futures::TryStreamExt;
+
+use super::{Server, documents_in, failure};
+use crate::record::Batcher;
+use crate::source::{Request, Sender};
+use crate::timeseries::{BUCKETS_PREFIX, Measurements};
+use crate::{Collection, CollectionKind, Error, Id, Place, Position, Range, Record};
+
+/// How often a lost cursor is replaced without any progress in between.
+const RETRIES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Scan<'a> {
+    server: &'a Server,
+    collection: &'a Collection,
+    range: &'a Range,
+    sender: &'a Sender,
+    batcher: Batcher,
+    /// The latest record, of this run or an earlier one. A new cursor starts there.
+    latest: Option<Position>,
+}
+
+enum Interruption {
+    Driver(mongodb::error::Error),
+    Final(Error),
+}
+
+impl From<mongodb::error::Error> for Interruption {
+    fn from(error: mongodb::error::Error) -> Self {
+        Self::Driver(error)
+    }
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(server: &'a Server, request: Request<'a>, sender: &'a Sender) -> Result<Self, Error> {
+        let Request { index, slice, collection } = request;
+        match (collection.kind, &slice.after) {
+            (CollectionKind::Ordinary, None | Some(Position::Id(_))) | (CollectionKind::View, None) => {}
+            (CollectionKind::TimeSeries, None | Some(Position::Measurement { .. }))
+                if slice.range == Range::default() => {}
+            _ => return Err(Error::foreign_checkpoint(&slice.namespace)),
+        }
+        let (batcher, latest) = (Batcher::new(index), slice.after.clone());
+        Ok(Self { server, collection, range: &slice.range, sender, batcher, latest })
+    }
+
+    pub async fn run(mut self) -> Result<(), Error> {
+        let mut retries = 0;
+        loop {
+            let before = self.latest.clone();
+            let cause = match self.read_on().await {
+                Ok(()) => break,
+                Err(Interruption::Final(error)) => return Err(error),
+                Err(Interruption::Driver(cause)) => cause,
+            };
+            if self.latest != before {
+                retries = 0;
+            }
+            if retries == RETRIES || !failure::is_transient(&cause) {
+                return Err(self.server.error_in(&self.collection.namespace, &cause));
+            }
+            tracing::debug!(namespace = %self.collection.namespace, cause = %cause.kind, "resuming a lost cursor");
+            tokio::time::sleep(FIRST_PAUSE * 2u32.pow(retries)).await;
+            retries += 1;
+        }
+        // If the receiver is gone, the whole read is being cancelled.
+        let _ = self.sender.send(Ok(self.batcher.finish())).await;
+        Ok(())
+    }
+
+    async fn read_on(&mut self) -> Result<(), Interruption> {
+        match self.collection.kind {
+            CollectionKind::View => Ok(()),
+            CollectionKind::TimeSeries => self.drain(self.find_buckets()).await,
+            CollectionKind::Ordinary => {
+                if !self.is_at_max_key() {
+                    self.drain(self.find_documents()).await?;
+                }
+                // Given only `min`, the server stops short of an `_id` of MaxKey.
+                if self.range.max.is_none() && !self.is_at_max_key() {
+                    let name = self.collection.namespace.collection.as_str();
+                    self.drain(rawdoc! { "find": name, "filter": { "_id": bson::RawBson::MaxKey } }).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn is_at_max_key(&self) -> bool {
+        matches!(&self.latest, Some(Position::Id(id)) if id.kind() == Kind::MaxKey)
+    }
+
+    fn find_documents(&self) -> RawDocumentBuf {
+        // The index gives the order on one server. The sort makes a router merge its shards in that order.
+        let name = self.collection.namespace.collection.as_str();
+        let mut find = rawdoc! { "find": name, "hint": { "_id": 1 }, "sort": { "_id": 1 } };
+        let min = match &self.latest {
+            Some(Position::Id(latest)) => Some(latest),
+            _ => self.range.min.as_ref(),
+        };
+        if let Some(min) = min {
+            find.append(cstr!("min"), min.named("_id"));
+        }
+        if let Some(max) = &self.range.max {
+            find.append(cstr!("max"), max.named("_id"));
+        }
+        find
+    }
+
+    /// Measurements have no order to resume by, but their buckets do: every bucket's `_id` is an ObjectId.
+    fn find_buckets(&self) -> RawDocumentBuf {
+        let name = format!("{BUCKETS_PREFIX}{}", self.collection.namespace.collection);
+        let mut find = rawdoc! { "find": name, "sort": { "_id": 1 }, "allowDiskUse": true };
+        if let Some(Position::Measurement { bucket, .. }) = &self.latest {
+            find.append(cstr!("filter"), rawdoc! { "_id": bucket.named("$gte") });
+        }
+        find
+    }
+
+    async fn drain(&mut self, mut find: RawDocumentBuf) -> Result<(), Interruption> {
+        if let Some(concern) = self.server.client.read_concern() {
+            let concern =
+                bson::serialize_to_raw_document_buf(concern).map_err(mongodb::error::Error::from)?;
+            find.append(cstr!("readConcern"), concern);
+        }
+        let mut cursor = self.server.cursor(&self.collection.namespace.database, find).await?;
+        // Lower bounds are inclusive, so the first result may be one that was dealt with.
+        let mut overlap = self.latest.clone();
+        while let Some(reply) = cursor.try_next().await? {
+            for stored in documents_in(&reply)? {
+                self.take(stored, overlap.take()).await.map_err(Interruption::Final)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn take(&mut self, stored: &RawDocument, overlap: Option<Position>) -> Result<(), Error> {
+        let (server, collection) = (self.server, self.collection);
+        let subject = || format!("{}, {}", server.description, collection.namespace);
+        let id = Id::of(stored).ok_or_else(|| Error::at(subject(), "a document has no readable `_id`"))?;
+        if collection.kind != CollectionKind::TimeSeries {
+            let position = Position::Id(id);
+            if overlap.as_ref() != Some(&position) {
+                self.emit(Bytes::copy_from_slice(stored.as_bytes()), position).await;
+            }
+            return Ok(());
+        }
+        let first_row = match overlap {
+            Some(Position::Measurement { bucket, row }) if bucket == id => row.saturating_add(1),
+            _ => 0,
+        };
+        let refuse = |undecodable| Error::at(subject(), undecodable);
+        for (row, measurement) in (0..).zip(Measurements::new(stored.as_bytes(), collection).map_err(refuse)?)
+        {
+            let measurement = measurement.map_err(refuse)?;
+            if row >= first_row {
+                self.emit(measurement, Position::Measurement { bucket: id.clone(), row }).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn emit(&mut self, bson: Bytes, position: Position) {
+        self.latest = Some(position.clone());
+        if let Some(batch) = self.batcher.push(Record { bson, position, place: Place::Server }) {
+            let _ = self.sender.send(Ok(batch)).await;
+        }
+    }
+}

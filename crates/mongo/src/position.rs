@@ -1,0 +1,86 @@
+//! Where a read starts and stops. These types are saved in checkpoints, so their JSON must not change.
+
+use bson::{RawDocument, RawDocumentBuf};
+use dynaport_mql::raw::{Doc, Kind};
+use serde::{Deserialize, Serialize};
+
+use crate::builder::DocumentBuilder;
+
+/// Identifies a record within its collection, on every run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Position {
+    /// In a file: how many of the collection's documents come before it.
+    Ordinal(u64),
+    /// On a server: its `_id`.
+    Id(Id),
+    /// In a time series on a server, where `_id` is neither required nor indexed.
+    Measurement { bucket: Id, row: u64 },
+}
+
+/// A span of `_id`s in MongoDB's order, which runs across types. The default is everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Range {
+    /// Included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) min: Option<Id>,
+    /// Excluded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) max: Option<Id>,
+}
+
+/// An `_id` exactly as stored: its type byte, then its value. Saved as hex.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Id(Box<[u8]>);
+
+/// Where the value starts in a document whose first field is `_id`.
+const LEADING_ID_VALUE: usize = 9;
+
+/// Whether `_id` is the first field, which is where MongoDB puts it.
+#[inline]
+pub(crate) fn starts_with_id(document: &[u8]) -> bool {
+    document.get(5..LEADING_ID_VALUE) == Some(b"_id\0")
+}
+
+impl Id {
+    /// A leading `_id` is found even if the rest of the document is malformed.
+    pub(crate) fn of(document: &RawDocument) -> Option<Self> {
+        let bytes = document.as_bytes();
+        let (kind, value) = if starts_with_id(bytes) {
+            let size = document.iter_elements().next()?.ok()?.size();
+            (bytes[4], bytes.get(LEADING_ID_VALUE..LEADING_ID_VALUE + size)?)
+        } else {
+            let id = Doc::parse(bytes).ok()?.get("_id")?;
+            (id.kind() as u8, id.as_bytes())
+        };
+        Some(Self([&[kind], value].concat().into()))
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        Kind::from_byte(self.0[0]).expect("an Id starts with a type")
+    }
+
+    /// The document `{name: id}`.
+    pub(crate) fn named(&self, name: &str) -> RawDocumentBuf {
+        let mut document = DocumentBuilder::new();
+        document.field(name.as_bytes(), self.kind(), &self.0[1..]);
+        RawDocumentBuf::from_bytes(document.finish()).expect("the builder frames its documents")
+    }
+}
+
+impl From<Id> for String {
+    fn from(id: Id) -> Self {
+        hex::encode(id.0)
+    }
+}
+
+impl TryFrom<String> for Id {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes = hex::decode(text).map_err(|_| "an _id is saved as hex")?;
+        bytes.first().copied().and_then(Kind::from_byte).ok_or("a saved _id starts with its BSON type")?;
+        Ok(Self(bytes.into()))
+    }
+}

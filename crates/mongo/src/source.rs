@@ -1,0 +1,157 @@
+//! One face for every kind of source.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, thread};
+
+use dynaport_mql::Namespace;
+use futures::FutureExt;
+use tokio::sync::mpsc::{self, Receiver};
+
+use crate::catalog::Catalog;
+use crate::files::Files;
+use crate::live::{self, Server};
+use crate::{Batch, Collection, Error, Place, Range, Selection, Slice};
+
+/// How many batches a reader may run ahead of its consumer.
+const READ_AHEAD: usize = 4;
+
+pub(crate) type Sender = mpsc::Sender<Result<Batch, Error>>;
+
+/// A slice, with its index among those asked for and the collection that it names.
+pub(crate) struct Request<'a> {
+    pub index: usize,
+    pub slice: &'a Slice,
+    pub collection: &'a Collection,
+}
+
+/// A dump, an export or a live server. It is only ever read.
+#[derive(Clone)]
+pub struct Source(Arc<Opened>);
+
+struct Opened {
+    description: String,
+    collections: Vec<Collection>,
+    warnings: Vec<String>,
+    backend: Backend,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Files(Arc<Files>),
+    Server(Arc<Server>),
+}
+
+impl Source {
+    /// Opens a URI or a path, and lists the selected collections.
+    pub async fn open(spec: &str, selection: &Selection) -> Result<Self, Error> {
+        let mut catalog = Catalog::new(selection.clone());
+        let path = PathBuf::from(spec);
+        let (description, backend) = if live::resembles_uri(spec) && !path.exists() {
+            let server = Server::open(spec, &mut catalog).await?;
+            (server.describe().to_owned(), Backend::Server(server.into()))
+        } else {
+            let opening =
+                tokio::task::spawn_blocking(move || Ok((Files::open(&path, &mut catalog)?, catalog)));
+            let files;
+            (files, catalog) = opening.await.unwrap_or_else(|_| Err(Error::panicked()))?;
+            (spec.to_owned(), Backend::Files(files.into()))
+        };
+        let (collections, warnings) = catalog.finish(&description)?;
+        Ok(Self(Arc::new(Opened { description, collections, warnings, backend })))
+    }
+
+    /// The path, or the URI without its credentials and options.
+    pub fn describe(&self) -> &str {
+        &self.0.description
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.0.backend, Backend::Server(_))
+    }
+
+    /// Sorted by namespace, and never empty.
+    pub fn collections(&self) -> &[Collection] {
+        &self.0.collections
+    }
+
+    /// What was left out or changed while listing the collections.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
+    /// Cuts a collection into at most `most` ranges that together hold every document once. The cuts come
+    /// from a random sample, so save them to resume. Files and small collections are one range.
+    pub async fn split(&self, namespace: &Namespace, most: usize) -> Result<Vec<Range>, Error> {
+        let collection = self.collection(namespace)?;
+        match &self.0.backend {
+            Backend::Files(_) => Ok(vec![Range::default()]),
+            Backend::Server(server) => server.split(collection, most).await,
+        }
+    }
+
+    /// Streams the slices, each in order; their batches may interleave. An error is the last message.
+    /// Dropping the receiver stops the read. A live source must be read from within a Tokio runtime.
+    pub fn read(&self, slices: Vec<Slice>) -> Receiver<Result<Batch, Error>> {
+        let (sender, receiver) = mpsc::channel(READ_AHEAD);
+        let source = self.clone();
+        match self.0.backend.clone() {
+            Backend::Files(files) => {
+                thread::spawn(move || source.read_files(&files, &slices, &sender));
+            }
+            Backend::Server(server) => {
+                tokio::spawn(async move { source.read_server(&server, &slices, &sender).await });
+            }
+        }
+        receiver
+    }
+
+    /// Where a record is, for a message: `dump/shop/orders.bson, byte 1234`.
+    pub fn locate(&self, namespace: &Namespace, place: Place) -> String {
+        match &self.0.backend {
+            Backend::Files(files) => files.locate(namespace, place),
+            Backend::Server(_) => None,
+        }
+        .unwrap_or_else(|| self.describe().to_owned())
+    }
+
+    fn read_files(&self, files: &Files, slices: &[Slice], sender: &Sender) {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| files.read(self.requests(slices)?, sender)));
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::panicked())) {
+            // Sending fails only if nobody is left to tell.
+            let _ = sender.blocking_send(Err(error));
+        }
+    }
+
+    async fn read_server(&self, server: &Server, slices: &[Slice], sender: &Sender) {
+        let reading = AssertUnwindSafe(async { server.read(self.requests(slices)?, sender).await });
+        let outcome = tokio::select! {
+            outcome = reading.catch_unwind() => outcome,
+            () = sender.closed() => return,
+        };
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::panicked())) {
+            let _ = sender.send(Err(error)).await;
+        }
+    }
+
+    fn requests<'a>(&'a self, slices: &'a [Slice]) -> Result<Vec<Request<'a>>, Error> {
+        let request = |(index, slice): (usize, &'a Slice)| {
+            Ok(Request { index, slice, collection: self.collection(&slice.namespace)? })
+        };
+        slices.iter().enumerate().map(request).collect()
+    }
+
+    fn collection(&self, namespace: &Namespace) -> Result<&Collection, Error> {
+        match self.collections().binary_search_by(|collection| collection.namespace.cmp(namespace)) {
+            Ok(index) => Ok(&self.collections()[index]),
+            Err(_) => Err(Error::at(self.describe(), format!("there is no collection {namespace}"))),
+        }
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Source").field(&self.describe()).finish()
+    }
+}
