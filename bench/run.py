@@ -1,0 +1,245 @@
+"""dynaport's benchmark. Prints Markdown, and exits 1 if a target is missed. `scripts/bench` runs it."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import orders
+from endpoint import Endpoint, serve
+from measure import Command, Usage, measure, output_of
+
+HERE = Path(__file__).resolve().parent
+TABLE = f"{orders.DATABASE}.{orders.COLLECTION}"
+
+RIVALS: dict[str, Command] = {
+    "boto3": [sys.executable, HERE / "copy_boto3.py"],
+    "Node": ["node", HERE / "copy_node.mjs"],
+}
+LEAST_CPU_RATIO = {"boto3": 30, "Node": 6}
+MOST_COPY_MB = 512
+# "Flat" leaves room for noise. Over a tenfold range, anything quadratic is far past it.
+MOST_GROWTH = 1.5
+
+
+@dataclass(frozen=True)
+class Settings:
+    binary: Path
+    documents: int
+    rounds: int
+    scale: Sequence[int]
+    on_disk: bool
+
+
+@dataclass(frozen=True)
+class Target:
+    description: str
+    met: bool
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="dynaport-bench-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def endpoint_for(settings: Settings) -> Iterator[Endpoint]:
+    with (
+        scratch() as folder,
+        serve(settings.binary, folder / "local.db" if settings.on_disk else None) as endpoint,
+    ):
+        yield endpoint
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print(f"## {title}\n")
+    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def run_dynaport(settings: Settings, command: str, dump: Path, endpoint: Endpoint) -> Usage:
+    with scratch() as out:
+        return measure([settings.binary, command, dump, "--target", endpoint.url, "--out", out, "--json"])
+
+
+def copy_once(settings: Settings, client: str, dump: Path, documents: int, endpoint: Endpoint) -> Usage:
+    """Copy to an empty endpoint, check that everything arrived, and leave it empty again."""
+    if client in RIVALS:
+        endpoint.create_table(TABLE)
+        usage = measure([*RIVALS[client], orders.bson_file(dump), endpoint.url, TABLE])
+    else:
+        usage = run_dynaport(settings, "copy", dump, endpoint)
+    endpoint.expect_items(TABLE, documents, client)
+    endpoint.delete_tables()
+    return usage
+
+
+def compare_clients(settings: Settings) -> list[Target]:
+    """CPU per document. A run on an empty dump measures each client's start-up, which is subtracted."""
+    count = settings.documents
+    runs: dict[str, list[tuple[Usage, Usage]]] = {client: [] for client in ("dynaport", *RIVALS)}
+    with scratch() as folder, endpoint_for(settings) as endpoint:
+        empty, full = orders.write_dump(folder / "empty", 0), orders.write_dump(folder / "full", count)
+        mean_bytes = orders.bson_file(full).stat().st_size / count
+        # The clients take turns, so that a busy spell on the machine falls on all of them.
+        for round_number in range(1, settings.rounds + 1):
+            for client, pairs in runs.items():
+                progress(f"round {round_number} of {settings.rounds}: {client}")
+                idle = copy_once(settings, client, empty, 0, endpoint)
+                pairs.append((idle, copy_once(settings, client, full, count, endpoint)))
+
+    micros = {
+        client: median(busy.cpu_seconds - idle.cpu_seconds for idle, busy in pairs) / count * 1e6
+        for client, pairs in runs.items()
+    }
+    if min(micros.values()) <= 0:
+        sys.exit(f"{count:,} documents are too few to tell a copy from its start-up")
+    ratio = {client: micros[client] / micros["dynaport"] for client in runs}
+    print_table(
+        f"CPU per document: {count:,} documents of {mean_bytes:,.0f} bytes, median of {settings.rounds}",
+        ["Client", "CPU µs per document", "Against dynaport", "Start-up CPU s (subtracted)", "Peak RSS MB"],
+        [
+            [
+                client,
+                f"{micros[client]:.1f}",
+                f"{ratio[client]:.1f}x",
+                f"{median(idle.cpu_seconds for idle, _ in pairs):.2f}",
+                f"{max(busy.peak_mb for _, busy in pairs):.0f}",
+            ]
+            for client, pairs in runs.items()
+        ],
+    )
+    return [
+        Target(f"at least {least}x less CPU than {rival}: {ratio[rival]:.1f}x", ratio[rival] >= least)
+        for rival, least in LEAST_CPU_RATIO.items()
+    ]
+
+
+def compare_scales(settings: Settings) -> list[Target]:
+    """Time per document and memory, for `copy` and then `verify`, on a small and a large dump."""
+    commands = ("copy", "verify")
+    usage: dict[tuple[str, int], Usage] = {}
+    for count in settings.scale:
+        with scratch() as folder, endpoint_for(settings) as endpoint:
+            dump = orders.write_dump(folder, count)
+            for command in commands:
+                progress(f"{command}: {count:,} documents")
+                usage[command, count] = run_dynaport(settings, command, dump, endpoint)
+            endpoint.expect_items(TABLE, count, "dynaport")
+
+    wall = {(command, count): used.wall_seconds / count * 1e6 for (command, count), used in usage.items()}
+    cpu = {(command, count): used.cpu_seconds / count * 1e6 for (command, count), used in usage.items()}
+    print_table(
+        "Scale",
+        ["Command", "Documents", "Wall µs per document", "CPU µs per document", "Peak RSS MB"],
+        [
+            [
+                command,
+                f"{count:,}",
+                f"{wall[command, count]:.1f}",
+                f"{cpu[command, count]:.1f}",
+                f"{used.peak_mb:.0f}",
+            ]
+            for (command, count), used in sorted(usage.items())
+        ],
+    )
+
+    small, large = settings.scale
+    peak_mb = max(usage["copy", count].peak_mb for count in settings.scale)
+    targets = [Target(f"copy stays under {MOST_COPY_MB} MB: {peak_mb:.0f} MB", peak_mb < MOST_COPY_MB)]
+    for command in commands:
+        for clock, micros in (("wall", wall), ("CPU", cpu)):
+            growth = micros[command, large] / micros[command, small]
+            description = f"{command}'s {clock} time per document grows at most {MOST_GROWTH}x: {growth:.2f}x"
+            targets.append(Target(description, growth <= MOST_GROWTH))
+    return targets
+
+
+def compare_bytes(settings: Settings) -> list[Target]:
+    """Item bytes against BSON bytes for the public data sets. There is no target."""
+    if "DYNAPORT_TEST_DATA" not in os.environ:
+        progress("DYNAPORT_TEST_DATA is not set, so there are no data sets to measure")
+        return []
+    data = Path(os.environ["DYNAPORT_TEST_DATA"])
+    inputs = json.loads((data / "expected.json").read_text(encoding="utf-8"))["inputs"]
+    rows = []
+    for name in (name for name in inputs if name.startswith("datasets/")):
+        progress(f"migrate: {name}")
+        with scratch() as out:
+            report = json.loads(output_of([settings.binary, "migrate", data / name, "--out", out, "--json"]))
+        documents, bson_bytes, item_bytes = totals = [
+            sum(collection[figure] for collection in report["collections"])
+            for figure in ("documents", "bson_bytes", "item_bytes")
+        ]
+        expected = sum(namespace["documents"] for namespace in inputs[name]["namespaces"].values())
+        if documents != expected:
+            sys.exit(f"{name} migrated {documents:,} documents, not {expected:,}")
+        figures = [f"{total:,}" for total in totals]
+        rows.append([name.removeprefix("datasets/"), *figures, f"{item_bytes / bson_bytes:.2f}"])
+    print_table("Item size", ["Data set", "Documents", "BSON bytes", "Item bytes", "Item / BSON"], rows)
+    return []
+
+
+PARTS = {"cpu": compare_clients, "scale": compare_scales, "size": compare_bytes}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("--binary", type=Path, help="the dynaport to measure (default: build one with --release)")
+    add("--part", choices=PARTS, action="append", help="run only this part; may be repeated")
+    add("--documents", type=positive, default=100_000, help="for the cpu part (default: %(default)s)")
+    add("--rounds", type=positive, default=3, help="for the cpu part (default: %(default)s)")
+    add(
+        "--scale",
+        type=positive,
+        nargs=2,
+        default=[100_000, 1_000_000],
+        metavar=("SMALL", "LARGE"),
+        help="documents for the scale part (default: %(default)s)",
+    )
+    add("--on-disk", action="store_true", help="keep the endpoint's tables in a file, not in memory")
+    options = parser.parse_args()
+
+    binary = options.binary.resolve() if options.binary else build()
+    settings = Settings(binary, options.documents, options.rounds, options.scale, options.on_disk)
+    targets = [target for part in options.part or PARTS for target in PARTS[part](settings)]
+    for target in targets:
+        print(f"- {'met' if target.met else '**missed**'}: {target.description}")
+    return 0 if all(target.met for target in targets) else 1
+
+
+def build() -> Path:
+    progress("cargo build --release")
+    cargo: Command = [
+        "cargo",
+        "build",
+        "--release",
+        "--locked",
+        "--manifest-path",
+        HERE.parent / "Cargo.toml",
+    ]
+    messages = map(json.loads, output_of([*cargo, "--message-format=json-render-diagnostics"]).splitlines())
+    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
