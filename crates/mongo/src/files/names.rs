@@ -33,8 +33,10 @@ pub enum Role {
     Other,
 }
 
-const EXTENSIONS: [(&str, Role); 8] = [
+const EXTENSIONS: [(&str, Role); 9] = [
     (".bson", Role::Bson),
+    // mongorestore takes this for BSON too.
+    (".bin", Role::Bson),
     (".metadata.json", Role::Metadata),
     (".archive", Role::Archive),
     (".json", Role::Json),

@@ -34,6 +34,10 @@ pub fn is_transient(error: &DriverError) -> bool {
     }
 }
 
+pub fn is_unauthorized(error: &DriverError) -> bool {
+    matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == UNAUTHORIZED)
+}
+
 pub fn explain(subject: &str, error: &DriverError) -> Error {
     let problem = match &*error.kind {
         ErrorKind::InvalidArgument { message, .. } | ErrorKind::InvalidTlsConfig { message, .. } => {
@@ -42,7 +46,7 @@ pub fn explain(subject: &str, error: &DriverError) -> Error {
         ErrorKind::Authentication { .. } => {
             "authentication failed; check the user name, the password and authSource in the URI".into()
         }
-        ErrorKind::Command(refusal) if refusal.code == UNAUTHORIZED => {
+        _ if is_unauthorized(error) => {
             "not authorized; put a user in the URI who has the `read` role on the database".into()
         }
         ErrorKind::Command(refusal) => {

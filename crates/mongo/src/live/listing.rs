@@ -84,16 +84,31 @@ impl Server {
                     "with no `_id` index a read could not resume; migrate from a mongodump of it",
                 ))
             }
-            // Reading buckets that are not there would look like reading an empty collection.
-            CollectionKind::TimeSeries
-                if !listings.contains_key(&format!("{BUCKETS_PREFIX}{}", namespace.collection)) =>
-            {
-                Err(Error::at(
-                    subject,
-                    "the server shows no buckets for this time series; export it with mongoexport",
-                ))
-            }
+            CollectionKind::TimeSeries => self.check_buckets(namespace, listings).await.map(|()| description),
             _ => Ok(description),
+        }
+    }
+
+    /// Finds out before any copying whether the buckets of a time series can be read.
+    async fn check_buckets(
+        &self,
+        series: &Namespace,
+        listings: &HashMap<String, Document>,
+    ) -> Result<(), Error> {
+        let subject = format!("{}, {series}", self.description);
+        let buckets = format!("{BUCKETS_PREFIX}{}", series.collection);
+        // Reading buckets that are not there would look like reading an empty collection.
+        if !listings.contains_key(&buckets) {
+            let problem = "the server shows no buckets for this time series; export it with mongoexport";
+            return Err(Error::at(subject, problem));
+        }
+        match self.fetch(&series.database, rawdoc! { "find": buckets, "limit": 1 }).await {
+            Ok(_) => Ok(()),
+            Err(cause) if failure::is_unauthorized(&cause) => Err(Error::Failed(format!(
+                "{subject}: not authorized to read the buckets of this time series; use a user with the \
+                 `readAnyDatabase` or `backup` role, or export it with mongoexport"
+            ))),
+            Err(cause) => Err(failure::explain(&subject, &cause)),
         }
     }
 

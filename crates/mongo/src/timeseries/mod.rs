@@ -50,7 +50,7 @@ pub struct Measurements<'a> {
 
 enum Cells<'a> {
     Plain(Peekable<Fields<'a>>),
-    Compressed(Column<'a>),
+    Compressed(Box<Column<'a>>),
 }
 
 impl<'a> Measurements<'a> {
@@ -70,10 +70,12 @@ impl<'a> Measurements<'a> {
             columns.push(match (version, column.view()) {
                 (Some(1), View::Document(rows)) => (name, Cells::Plain(rows.fields().peekable())),
                 (Some(2 | 3), View::Binary { subtype: COLUMN_SUBTYPE, data }) => {
-                    (name, Cells::Compressed(Column::new(data)))
+                    (name, Cells::Compressed(Column::new(data).into()))
                 }
                 _ => {
-                    return Err(Undecodable("its version is unknown, or its columns are not of that version"));
+                    return Err(Undecodable(
+                        "its version is unknown, or its columns are not of that version",
+                    ));
                 }
             });
         }

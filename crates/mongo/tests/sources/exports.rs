@@ -1,0 +1,71 @@
+//! JSON exports.
+
+use bson::doc;
+use dynaport_mql::json;
+use dynaport_mql::raw::Doc;
+use dynaport_testkit::{arbitrary, config};
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use crate::support::*;
+
+const LINES: &str = "{\"_id\": 1}\n\n{\"_id\": \"é\"}\n";
+
+#[tokio::test]
+async fn files_are_named_and_decoded_in_every_form() {
+    let utf16: Vec<u8> = format!("\u{FEFF}{LINES}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let exports = folder(&[
+        ("shop.orders.2024.json", LINES.as_bytes()),
+        ("array.JSON", r#"[{"_id": 1}, {"_id": "é"}]"#.as_bytes()),
+        ("marked.jsonl", format!("\u{FEFF}{LINES}").as_bytes()),
+        ("packed.NDJSON.gz", &gzip(LINES.as_bytes())),
+        ("my copy.1.json", &utf16),
+        ("README.md", b"Not data."),
+    ]);
+    let contents = contents(&exports).await.unwrap();
+    assert!(contents.keys().eq([
+        "shop.orders.2024",
+        "test.array",
+        "test.marked",
+        "test.my copy.1",
+        "test.packed"
+    ]));
+    for (name, documents) in contents {
+        assert_eq!(documents, encode([doc! { "_id": 1 }, doc! { "_id": "é" }]), "{name}");
+    }
+
+    let source = open(exports.path().join("marked.jsonl")).await.unwrap();
+    let last = records(&source, "test.marked", None).await.pop().unwrap();
+    assert!(source.locate(&source.collections()[0].namespace, last.place).ends_with("marked.jsonl, line 3"));
+    assert_resumes(&source, "test.marked", 1).await;
+}
+
+#[tokio::test]
+async fn bad_exports_are_refused_with_their_position() {
+    let packed = gzip(LINES.as_bytes());
+    let cases: [(&str, &[u8], &[&str]); 6] = [
+        ("c.json", b"{\"a\": 1}\n{\"a\": }\n", &["c.json, line 2, column"]),
+        ("c.json", b"[{\"a\": 1},\n", &["c.json, line"]),
+        ("c.json", b"{\"a\": \"\xFF\"}", &["c.json, line 1"]),
+        ("c.json.gz", &packed[..packed.len() - 3], &["c.json.gz", "truncated"]),
+        ("c.csv", b"a,b\n", &["c.csv", "CSV", "mongodump"]),
+        ("c.txt", b"{}", &["c.txt", ".json"]),
+    ];
+    for (name, bytes, parts) in cases {
+        assert_mentions(&refusal(folder(&[(name, bytes)]).path().join(name)).await, parts);
+    }
+    let twice = folder(&[("c.json", b""), ("test.c.jsonl", b"")]);
+    assert_mentions(&refusal(&twice).await, &["c.json and", "test.c.jsonl"]);
+}
+
+proptest! {
+    #![proptest_config(config(32))]
+
+    #[test]
+    fn canonical_lines_come_back_as_the_same_bytes(numbers in vec((any::<i64>(), arbitrary::text()), 0..8)) {
+        let documents = encode(numbers.into_iter().map(|(id, text)| doc! { "_id": id, "text": text }));
+        let lines = documents.iter().map(|bytes| json::to_canonical(Doc::parse(bytes).unwrap().into()) + "\n");
+        let export = folder(&[("c.json.gz", &gzip(lines.collect::<String>().as_bytes()))]);
+        prop_assert_eq!(&block_on(contents(&export)).unwrap()["test.c"], &documents);
+    }
+}

@@ -1,0 +1,43 @@
+//! Dumps and exports that others published, against what the real tools load from them.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use dynaport_mongo::CollectionKind;
+use dynaport_testkit::shared_data;
+use serde_json::Value;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn every_input_has_the_expected_documents_and_indexes() {
+    let Some(data) = shared_data() else { return };
+    let expected: Value = serde_json::from_slice(&fs::read(data.join("expected.json")).unwrap()).unwrap();
+    for (input, expected) in expected["inputs"].as_object().unwrap() {
+        let source = open(data.join(input)).await.unwrap();
+        let contents = contents(data.join(input)).await.unwrap();
+        let namespaces: BTreeMap<_, _> = expected["namespaces"].as_object().unwrap().iter().collect();
+        assert!(contents.keys().eq(namespaces.keys().copied()), "{input}: {:?}", contents.keys());
+
+        for collection in source.collections() {
+            let name = collection.namespace.to_string();
+            let counts = namespaces[&name];
+            let kind = match counts["type"].as_str() {
+                Some("view") => CollectionKind::View,
+                Some("timeseries") => CollectionKind::TimeSeries,
+                _ => CollectionKind::Ordinary,
+            };
+            assert_eq!(collection.kind, kind, "{input}: {name}");
+            if kind == CollectionKind::View {
+                assert!(contents[&name].is_empty() && collection.indexes.is_empty(), "{input}: {name}");
+                continue;
+            }
+            assert_eq!(counts["documents"], contents[&name].len(), "{input}: {name}");
+            if !expected["loaded_with"].as_str().unwrap().contains("--noIndexRestore") {
+                assert_eq!(counts["indexes"], collection.indexes.len() + 1, "{input}: {name}");
+            }
+        }
+        let warns_of_oplog = source.warnings().iter().any(|warning| warning.contains("is not replayed"));
+        assert_eq!(warns_of_oplog, expected.get("namespaces_after_oplog_replay").is_some(), "{input}");
+    }
+}
