@@ -1,1 +1,22 @@
-//! How documents lie in DynamoDB: the plan, keys and items, without I/O.
+//! How documents lie in DynamoDB, without I/O.
+//!
+//! A [`plan::CollectionPlan`] is data that a person can edit. [`Table::new`] checks it and gives the
+//! thing that turns each document into items. [`codec::decode`] goes the other way, and needs no plan.
+//! `docs/format.md` specifies what is stored.
+
+mod attribute;
+pub mod codec;
+pub mod key;
+pub mod names;
+pub mod plan;
+pub mod side;
+mod table;
+mod time;
+mod wire;
+
+pub use attribute::{Attribute, Item, ItemKey};
+pub use table::{Claim, InvalidPlan, NativeIndex, Schema, Stored, Table, Unstorable};
+pub use wire::WireItem;
+
+/// The version of the stored format. It is the first byte of every item's shape.
+pub const FORMAT_VERSION: u8 = 1;

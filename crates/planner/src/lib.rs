@@ -1,1 +1,8 @@
-//! Designs a plan for a source, and reads and writes plan files.
+//! Designs a plan for a source, checks any plan against it, and reads and writes plan files.
+
+mod design;
+pub mod file;
+mod review;
+
+pub use design::design;
+pub use review::{Review, review, source_enforces};

@@ -1,0 +1,103 @@
+//! Items as DynamoDB returns them, free of any SDK.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use crate::codec::parse_number;
+use crate::names::{PARTITION_KEY, SORT_KEY};
+
+/// Attributes by name. DynamoDB keeps no order among them.
+pub type Item = BTreeMap<String, Attribute>;
+
+/// A DynamoDB value. It deserializes from DynamoDB's JSON.
+#[derive(Clone, Debug, Deserialize)]
+pub enum Attribute {
+    #[serde(rename = "S")]
+    Text(String),
+    #[serde(rename = "N")]
+    Number(String),
+    #[serde(rename = "B", deserialize_with = "from_base64")]
+    Binary(Vec<u8>),
+    #[serde(rename = "BOOL")]
+    Bool(bool),
+    #[serde(rename = "NULL")]
+    Null(bool),
+    #[serde(rename = "L")]
+    List(Vec<Attribute>),
+    #[serde(rename = "M")]
+    Map(Item),
+    /// dynaport writes no sets, but an SDK may.
+    #[serde(skip)]
+    Set(Vec<Attribute>),
+}
+
+impl Attribute {
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+/// Numbers are equal by value, because DynamoDB respells them.
+impl PartialEq for Attribute {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Text(a), Self::Text(b)) => a == b,
+            (Self::Number(a), Self::Number(b)) => a == b || parse_number(a).is_some_and(|a| Some(a) == parse_number(b)),
+            (Self::Binary(a), Self::Binary(b)) => a == b,
+            (Self::Bool(a), Self::Bool(b)) | (Self::Null(a), Self::Null(b)) => a == b,
+            (Self::List(a), Self::List(b)) | (Self::Set(a), Self::Set(b)) => a == b,
+            (Self::Map(a), Self::Map(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)
+}
+
+/// The primary key of an item in any of dynaport's tables.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ItemKey {
+    pub partition: String,
+    pub sort: Option<String>,
+}
+
+impl ItemKey {
+    pub fn of(item: &Item) -> Option<Self> {
+        Self::in_attributes(item, PARTITION_KEY, SORT_KEY)
+    }
+
+    pub(crate) fn in_attributes(item: &Item, partition: &str, sort: &str) -> Option<Self> {
+        let text = |name| item.get(name).and_then(Attribute::as_text).map(String::from);
+        Some(Self { partition: text(partition)?, sort: text(sort) })
+    }
+
+    /// The names and values of the key's attributes.
+    pub fn attributes(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let sort = self.sort.as_deref().map(|sort| (SORT_KEY, sort));
+        [(PARTITION_KEY, self.partition.as_str())].into_iter().chain(sort)
+    }
+
+    /// Stands for the key where billions must be compared. It is never stored.
+    pub fn digest(&self) -> u128 {
+        use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+        let partition = xxh3_128_with_seed(self.partition.as_bytes(), 0);
+        let sort = |sort: &String| xxh3_128_with_seed(sort.as_bytes(), xxh3_64(&partition.to_le_bytes()));
+        partition ^ self.sort.as_ref().map_or(0, sort)
+    }
+}
+
+impl fmt::Display for ItemKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PARTITION_KEY} {:?}", self.partition)?;
+        self.sort.iter().try_for_each(|sort| write!(f, ", {SORT_KEY} {sort:?}"))
+    }
+}

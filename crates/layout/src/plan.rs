@@ -1,0 +1,169 @@
+//! The plan as data: what `plan.toml` says and the catalog keeps.
+//!
+//! MongoDB's own definitions are carried as Extended JSON text, so that nothing about them is lost on
+//! the way to an export.
+
+use std::fmt;
+
+use dynaport_mql::Namespace;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// Where each collection of a source goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub collections: Vec<CollectionPlan>,
+    pub views: Vec<ViewPlan>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CollectionPlan {
+    pub namespace: Namespace,
+    /// The table's name, without the prefix.
+    pub table: String,
+    /// The collection's options in MongoDB.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub options: Option<String>,
+    pub partition_key: Vec<KeyPart>,
+    #[serde(default)]
+    pub sort_key: Vec<KeyPart>,
+    /// Whether `_id` gets a unique index where the key is something else.
+    #[serde(default = "yes")]
+    pub index_id: bool,
+    #[serde(default, rename = "index")]
+    pub indexes: Vec<IndexPlan>,
+}
+
+/// A view holds no data; its definition is all there is to keep.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ViewPlan {
+    pub namespace: Namespace,
+    pub options: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct IndexPlan {
+    pub name: String,
+    /// The index as MongoDB declares it, without its name.
+    pub definition: String,
+    pub storage: Storage,
+    #[serde(default)]
+    pub partition_key: Vec<KeyPart>,
+    #[serde(default)]
+    pub sort_key: Vec<KeyPart>,
+    /// The top-level fields that an LSI or a GSI carries. Unset means all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub projection: Option<Vec<String>>,
+}
+
+/// What stands in for a MongoDB index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Storage {
+    /// Items in the side table.
+    #[serde(alias = "Entries", alias = "ENTRIES")]
+    Entries,
+    /// The table's own key.
+    #[serde(alias = "Key", alias = "KEY")]
+    Key,
+    #[serde(alias = "Lsi", alias = "LSI")]
+    Lsi,
+    #[serde(alias = "Gsi", alias = "GSI")]
+    Gsi,
+    /// Nothing: only the definition is kept.
+    #[serde(alias = "None", alias = "NONE")]
+    None,
+}
+
+/// A span of UTC time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bucket {
+    #[serde(alias = "Hour", alias = "HOUR")]
+    Hour,
+    #[serde(alias = "Day", alias = "DAY")]
+    Day,
+    #[serde(alias = "Month", alias = "MONTH")]
+    Month,
+    #[serde(alias = "Year", alias = "YEAR")]
+    Year,
+}
+
+/// One part of a key. A plain ascending field is written as its name alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum KeyPart {
+    Field {
+        field: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        bucket: Option<Bucket>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        descending: bool,
+    },
+    /// A number below `shards`, drawn from the values of the fields in `of`.
+    Shard { shards: u32, of: Vec<String> },
+}
+
+impl KeyPart {
+    pub fn field(field: impl Into<String>) -> Self {
+        Self::Field { field: field.into(), bucket: None, descending: false }
+    }
+
+    /// Shards drawn from `_id`, which spreads any collection evenly.
+    pub fn shards(shards: u32) -> Self {
+        Self::Shard { shards, of: vec!["_id".into()] }
+    }
+}
+
+// By hand, because a derived reader for several spellings cannot say what was wrong with any of them.
+impl<'de> Deserialize<'de> for KeyPart {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(KeyPartVisitor)
+    }
+}
+
+struct KeyPartVisitor;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KeyPartTable {
+    field: Option<String>,
+    bucket: Option<Bucket>,
+    descending: Option<bool>,
+    shards: Option<u32>,
+    of: Option<Vec<String>>,
+}
+
+impl<'de> de::Visitor<'de> for KeyPartVisitor {
+    type Value = KeyPart;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a field's name, or a table with `field` or `shards`")
+    }
+
+    fn visit_str<E: de::Error>(self, field: &str) -> Result<KeyPart, E> {
+        Ok(KeyPart::field(field))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<KeyPart, A::Error> {
+        match KeyPartTable::deserialize(MapAccessDeserializer::new(map))? {
+            KeyPartTable { field: Some(field), bucket, descending, shards: None, of: None } => {
+                Ok(KeyPart::Field { field, bucket, descending: descending.unwrap_or(false) })
+            }
+            KeyPartTable { field: None, bucket: None, descending: None, shards: Some(shards), of } => {
+                Ok(of.map_or_else(|| KeyPart::shards(shards), |of| KeyPart::Shard { shards, of }))
+            }
+            _ => Err(de::Error::custom(
+                "a key part has either `field` (with `bucket` or `descending`) or `shards` (with `of`)",
+            )),
+        }
+    }
+}
+
+fn yes() -> bool {
+    true
+}

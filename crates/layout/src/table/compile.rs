@@ -1,0 +1,196 @@
+//! Checks a collection's plan against DynamoDB's limits and MongoDB's promises.
+
+use std::collections::HashSet;
+
+use dynaport_mql::raw::Doc;
+use dynaport_mql::{Collation, IndexSpec, Namespace, Path, Unsupported, json};
+
+use super::{Index, Key, NativeIndex, Table};
+use crate::key::Part;
+use crate::names;
+use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
+
+pub(super) const ID_INDEX: &str = "_id_";
+
+const MAX_LSIS: usize = 5;
+const MAX_GSIS: usize = 20;
+const MAX_PROJECTED: usize = 100;
+const MAX_SHARDS: u32 = 10_000;
+
+/// A plan that cannot be carried out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{namespace}: {problem}")]
+pub struct InvalidPlan {
+    pub namespace: Namespace,
+    pub problem: String,
+}
+
+type Checked<T> = Result<T, Unsupported>;
+
+fn require(holds: bool, problem: impl Into<String>) -> Checked<()> {
+    if holds { Ok(()) } else { Err(Unsupported(problem.into())) }
+}
+
+impl Table {
+    pub fn new(plan: &CollectionPlan) -> Result<Self, InvalidPlan> {
+        compile(plan).map_err(|Unsupported(problem)| InvalidPlan { namespace: plan.namespace.clone(), problem })
+    }
+}
+
+impl IndexPlan {
+    /// Whether the definition asks for uniqueness, and what it means if DynamoDB has an equivalent.
+    pub fn parse_definition(&self) -> Checked<(bool, Checked<IndexSpec>)> {
+        read_json("definition", &self.definition, |doc| Ok((IndexSpec::is_unique(doc), IndexSpec::parse(doc))))
+    }
+}
+
+fn compile(plan: &CollectionPlan) -> Checked<Table> {
+    require(
+        names::is_valid_table(&plan.table),
+        format!("`{}` cannot name a table: use 3 to 255 letters, digits and `_.-`, not ending in --side", plan.table),
+    )?;
+    require(!plan.partition_key.is_empty(), "`partition_key` needs at least one part")?;
+    let collation = read_json("options", plan.options.as_deref().unwrap_or("{}"), Collation::in_options)?;
+    let mut key = compile_key(&plan.partition_key, &plan.sort_key)?;
+
+    let mut names = HashSet::from([ID_INDEX]);
+    let mut indexes = Vec::new();
+    for index in &plan.indexes {
+        require(!index.name.is_empty() && names.insert(&index.name), format!("index name `{}` is empty or taken", index.name))?;
+        indexes.extend(compile_index(index).map_err(|problem| in_index(&index.name, problem))?);
+    }
+
+    let on_id = IndexSpec::on_id(collation.clone());
+    let applies_to_key = |spec: &IndexSpec| spec.is_total() && spec.collation == collation;
+    let makes_key_unique = |spec: &IndexSpec| spec.unique && applies_to_key(spec) && key.covers(spec);
+    if !makes_key_unique(&on_id) && !indexes.iter().any(|index| makes_key_unique(&index.spec)) {
+        key.sort.push(id_part());
+    }
+    for index in &indexes {
+        let is_enforced = applies_to_key(&index.spec) && key.enforces(&index.spec);
+        check_against_key(index, &key, is_enforced).map_err(|problem| in_index(&index.name, problem))?;
+    }
+    check_counts(&indexes)?;
+
+    if plan.index_id && !key.enforces(&on_id) {
+        let key = Key { partition: vec![id_part()], sort: Vec::new() };
+        indexes.push(Index { name: ID_INDEX.into(), spec: on_id, storage: Storage::Entries, key, native: None });
+    }
+    Ok(Table { plan: plan.clone(), key, collation, indexes })
+}
+
+/// `None` for an index that has no bearing on what is stored.
+fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
+    let (is_unique, spec) = plan.parse_definition()?;
+    let storage = plan.storage;
+    if is_unique && !matches!(storage, Storage::Entries | Storage::Key) {
+        let cause = spec.err().map_or_else(|| "only \"entries\" or \"key\" can enforce it".into(), |cause| cause.0);
+        return Err(Unsupported(format!("it is unique, but {cause}; to give that up, write \"unique\": false")));
+    }
+    let spec = match (spec, storage) {
+        (Err(_), Storage::None) => return Ok(None),
+        (spec, _) => spec.map_err(|cause| Unsupported(format!("{cause}; its storage must be \"none\"")))?,
+    };
+
+    let mut key = compile_key(&plan.partition_key, &plan.sort_key)?;
+    match storage {
+        Storage::Entries if is_unique => require(
+            key.enforces(&spec),
+            "to be unique, its keys must hold each of its fields and depend on no other",
+        )?,
+        Storage::Entries => {
+            require(key.parts().next().is_some(), "it needs a `partition_key` or a `sort_key`")?;
+            // Documents with equal values need entries of their own.
+            if !key.parts().any(|part| part.spells(&Path::id())) {
+                key.sort.push(id_part());
+            }
+        }
+        Storage::Gsi => require(!key.partition.is_empty(), "a GSI needs a `partition_key`")?,
+        Storage::Lsi => require(!key.sort.is_empty(), "an LSI needs a `sort_key`")?,
+        Storage::Key | Storage::None => {}
+    }
+    let native = matches!(storage, Storage::Lsi | Storage::Gsi).then(|| native_index(plan));
+    require(native.is_some() || plan.projection.is_none(), "only an LSI or a GSI has a `projection`")?;
+    Ok(Some(Index { name: plan.name.clone(), spec, storage, key, native }))
+}
+
+fn native_index(plan: &IndexPlan) -> NativeIndex {
+    let name = names::native_index(&plan.name);
+    let is_local = plan.storage == Storage::Lsi;
+    let projection = plan.projection.as_ref().map(|fields| {
+        let fields = fields.iter().map(|field| names::attribute_for(field, true).into_owned());
+        // Without these, what the index returns could not be decoded.
+        let mut attributes: Vec<_> = fields.chain(["_id", names::SHAPE, names::PARTS].map(String::from)).collect();
+        attributes.sort();
+        attributes.dedup();
+        attributes
+    });
+    NativeIndex {
+        partition_attribute: if is_local { names::PARTITION_KEY.into() } else { format!("{}_{name}", names::PARTITION_KEY) },
+        sort_attribute: (!plan.sort_key.is_empty()).then(|| format!("{}_{name}", names::SORT_KEY)),
+        name,
+        is_local,
+        projection,
+    }
+}
+
+fn check_against_key(index: &Index, key: &Key, is_enforced: bool) -> Checked<()> {
+    match index.storage {
+        Storage::Key if index.spec.unique => require(
+            is_enforced,
+            "the table's key enforces a unique index only if it is made of exactly that index's fields, \
+             and the index is neither sparse nor partial; use \"entries\"",
+        ),
+        Storage::Key => require(key.covers(&index.spec), "the table's key does not hold all of its fields"),
+        Storage::Lsi => {
+            require(!key.sort.is_empty(), "DynamoDB allows an LSI only on a table with a sort key")?;
+            let shares_partition = index.key.partition.is_empty() || index.key.partition == key.partition;
+            require(shares_partition, "an LSI has the table's `partition_key`; leave its own out")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_counts(indexes: &[Index]) -> Checked<()> {
+    let count = |storage| indexes.iter().filter(|index| index.storage == storage).count();
+    require(count(Storage::Lsi) <= MAX_LSIS, format!("DynamoDB allows {MAX_LSIS} LSIs on a table"))?;
+    require(count(Storage::Gsi) <= MAX_GSIS, format!("DynamoDB allows {MAX_GSIS} GSIs on a table"))?;
+    let projected = indexes.iter().filter_map(|index| index.native.as_ref()?.projection.as_ref()).flatten();
+    require(projected.count() <= MAX_PROJECTED, format!("DynamoDB allows {MAX_PROJECTED} projected attributes on a table"))
+}
+
+fn compile_key(partition: &[KeyPart], sort: &[KeyPart]) -> Checked<Key> {
+    let compile = |parts: &[KeyPart]| parts.iter().map(compile_part).collect::<Checked<_>>();
+    Ok(Key { partition: compile(partition)?, sort: compile(sort)? })
+}
+
+fn compile_part(part: &KeyPart) -> Checked<Part> {
+    Ok(match *part {
+        KeyPart::Field { ref field, bucket, descending } => {
+            let path = Path::parse(field)?;
+            match bucket {
+                Some(bucket) => Part::Bucket { path, bucket, descending },
+                None => Part::Field { path, descending },
+            }
+        }
+        KeyPart::Shard { shards, ref of } => {
+            require((1..=MAX_SHARDS).contains(&shards), format!("`shards` must be from 1 to {MAX_SHARDS}"))?;
+            require(!of.is_empty(), "`of` needs at least one field")?;
+            Part::Shard { count: shards, of: of.iter().map(|field| Path::parse(field)).collect::<Checked<_>>()? }
+        }
+    })
+}
+
+fn id_part() -> Part {
+    Part::Field { path: Path::id(), descending: false }
+}
+
+fn in_index(name: &str, problem: Unsupported) -> Unsupported {
+    Unsupported(format!("index `{name}`: {problem}"))
+}
+
+fn read_json<T>(setting: &str, text: &str, read: impl FnOnce(Doc<'_>) -> Checked<T>) -> Checked<T> {
+    let invalid = |cause: &dyn std::fmt::Display| Unsupported(format!("`{setting}` is not valid JSON: {cause}"));
+    let bson = json::parse_document(text).map_err(|cause| invalid(&cause))?;
+    read(Doc::parse(&bson).map_err(|cause| invalid(&cause))?)
+}

@@ -1,0 +1,127 @@
+//! A collection's plan, checked and ready to lay documents out.
+
+mod compile;
+mod place;
+mod store;
+
+use dynaport_mql::raw::Malformed;
+use dynaport_mql::{Collation, IndexSpec, ParallelArrays, Path};
+
+pub use compile::InvalidPlan;
+pub use place::Claim;
+pub use store::Stored;
+
+use crate::key::Part;
+use crate::plan::{CollectionPlan, Storage};
+
+/// Turns a collection's documents into items.
+#[derive(Clone, Debug)]
+pub struct Table {
+    plan: CollectionPlan,
+    key: Key,
+    collation: Collation,
+    indexes: Vec<Index>,
+}
+
+#[derive(Clone, Debug)]
+struct Key {
+    partition: Vec<Part>,
+    sort: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+struct Index {
+    name: String,
+    spec: IndexSpec,
+    storage: Storage,
+    key: Key,
+    native: Option<NativeIndex>,
+}
+
+/// What CreateTable needs to know. Every key attribute is a string.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schema {
+    pub has_sort_key: bool,
+    pub indexes: Vec<NativeIndex>,
+}
+
+/// An LSI or a GSI.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NativeIndex {
+    pub name: String,
+    pub is_local: bool,
+    pub partition_attribute: String,
+    pub sort_attribute: Option<String>,
+    /// The attributes that it carries beside the keys, sorted. Unset means all.
+    pub projection: Option<Vec<String>>,
+}
+
+/// Why a document has no place under a plan.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unstorable {
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("it has {0} bytes, over MongoDB's limit of 16 MB")]
+    TooLarge(usize),
+    #[error("its `_id` is missing, an array or a regular expression, which MongoDB does not allow")]
+    InvalidId,
+    #[error("`{path}` is or lies in an array, but the plan makes it part of {key}; choose another key")]
+    ArrayInKey { path: Path, key: String },
+    #[error("index `{index}` cannot hold it: {cause}")]
+    ParallelArrays { index: String, cause: ParallelArrays },
+}
+
+impl Schema {
+    /// The schema of every side table, and of the catalog.
+    pub const SORTED: Self = Self { has_sort_key: true, indexes: Vec::new() };
+}
+
+impl Table {
+    pub fn plan(&self) -> &CollectionPlan {
+        &self.plan
+    }
+
+    pub fn schema(&self) -> Schema {
+        let mut indexes: Vec<_> = self.indexes.iter().filter_map(|index| index.native.clone()).collect();
+        indexes.sort();
+        Schema { has_sort_key: !self.key.sort.is_empty(), indexes }
+    }
+
+    /// The rules by which `_id` and the table's key compare strings.
+    pub fn collation(&self) -> &Collation {
+        &self.collation
+    }
+
+    /// Whether any index keeps entries in the side table.
+    pub fn has_entries(&self) -> bool {
+        self.indexes.iter().any(|index| index.storage == Storage::Entries)
+    }
+
+    /// Whether any index expires documents.
+    pub fn expires(&self) -> bool {
+        self.indexes.iter().any(|index| index.spec.expire_after_seconds.is_some())
+    }
+
+    /// The unique indexes that the table enforces, other than that on `_id`.
+    pub fn unique_indexes(&self) -> impl Iterator<Item = &IndexSpec> {
+        let declared = self.indexes.iter().filter(|index| index.name != compile::ID_INDEX);
+        declared.map(|index| &index.spec).filter(|spec| spec.unique)
+    }
+}
+
+impl Key {
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.partition.iter().chain(&self.sort)
+    }
+
+    /// Documents that differ in these fields get different keys.
+    fn covers(&self, spec: &IndexSpec) -> bool {
+        spec.fields.iter().all(|field| self.parts().any(|part| part.spells(&field.path)))
+    }
+
+    /// And documents that agree in them get the same key, so a second one is noticed.
+    fn enforces(&self, spec: &IndexSpec) -> bool {
+        let is_indexed = |path: &Path| spec.fields.iter().any(|field| field.path == *path);
+        self.covers(spec) && self.parts().flat_map(Part::inputs).all(is_indexed)
+    }
+}

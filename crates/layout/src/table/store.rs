@@ -1,0 +1,88 @@
+//! A document as the items that hold it.
+
+use dynaport_mql::raw::{Doc, Value};
+
+use super::place::{Placement, admit};
+use super::{Table, Unstorable};
+use crate::codec::{Irregular, write_fields};
+use crate::plan::Storage;
+use crate::side::{self, Overflow};
+use crate::wire::ItemWriter;
+use crate::{WireItem, names};
+
+/// DynamoDB's 400 KB, less room for the revision to grow.
+const ITEM_BUDGET: usize = 399 * 1024;
+
+/// BSON can be several times the size of its item. Past this, it is not worth encoding to find out.
+const SURELY_OVERFLOWS: usize = 2 * 1024 * 1024;
+
+/// An overflowed document's item keeps copies of its small fields, so that an SDK can see what it is.
+const PREVIEW_FIELD_BYTES: usize = 1024;
+const PREVIEW_BYTES: usize = 8 * 1024;
+
+/// The revision of an item that a copy wrote.
+const COPIED: &str = "0";
+
+/// Everything that one document puts into DynamoDB.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    /// For the collection's table.
+    pub item: WireItem,
+    /// For the side table.
+    pub entries: Vec<WireItem>,
+    /// For the side table, before the item, which points to them.
+    pub parts: Vec<WireItem>,
+}
+
+impl Table {
+    pub fn store(&self, bson: &[u8]) -> Result<Stored, Unstorable> {
+        let (doc, _) = admit(bson)?;
+        let placement = self.place(doc)?;
+        let (item, parts) = match self.whole_item(doc, &placement) {
+            Some(item) => (item, Vec::new()),
+            None => self.overflowed_item(doc, &placement),
+        };
+        let entries = placement.entries.into_iter().map(|(_, key)| side::entry(key, &item.key)).collect();
+        Ok(Stored { item, entries, parts })
+    }
+
+    fn whole_item(&self, doc: Doc<'_>, placement: &Placement<'_>) -> Option<WireItem> {
+        let length = Some(doc.as_bytes().len()).filter(|&length| length < SURELY_OVERFLOWS)?;
+        let mut item = self.begin_item(doc, placement, 2 * length);
+        write_fields(doc, |_, _| true, &mut item).ok()?;
+        // An item and its entries in LSIs share one limit.
+        let copies = 1 + self.indexes.iter().filter(|index| index.storage == Storage::Lsi).count();
+        Some(item.finish(placement.key.clone())).filter(|item| item.size <= ITEM_BUDGET / copies)
+    }
+
+    fn overflowed_item(&self, doc: Doc<'_>, placement: &Placement<'_>) -> (WireItem, Vec<WireItem>) {
+        let (overflow, parts) = Overflow::split(doc.as_bytes(), &placement.key);
+        let mut item = self.begin_item(doc, placement, 0);
+        overflow.write(&mut item);
+
+        let mut room = PREVIEW_BYTES;
+        let is_previewed = |name: &str, value: Value<'_>| {
+            let size = name.len() + value.as_bytes().len() + 2;
+            let fits = size <= PREVIEW_FIELD_BYTES && (size <= room || name == "_id");
+            room = room.saturating_sub(if fits { size } else { 0 });
+            fits
+        };
+        if let Err(Irregular) = write_fields(doc, is_previewed, &mut item) {
+            // The shape still has to be there, to carry the format's version.
+            write_fields(Doc::EMPTY, |_, _| true, &mut item).expect("no fields, no clash");
+        }
+        (item.finish(placement.key.clone()), parts)
+    }
+
+    /// Starts an item with the attributes that are dynaport's own.
+    fn begin_item(&self, doc: Doc<'_>, placement: &Placement<'_>, capacity: usize) -> ItemWriter {
+        let mut item = ItemWriter::new(&placement.key, 256 + capacity);
+        item.name(names::REVISION).text(COPIED);
+        placement.native.iter().for_each(|(name, key)| item.name(name).text(key));
+        if let Some(millis) = self.indexes.iter().filter_map(|index| index.spec.expiry(doc)).min() {
+            // Rounded up: a document may outlive its time, but must not go early.
+            item.name(names::EXPIRY).integer((i128::from(millis) + 999).div_euclid(1000));
+        }
+        item
+    }
+}

@@ -1,0 +1,129 @@
+//! Items written straight into DynamoDB's JSON.
+//!
+//! Building a tree of values for the SDK to serialize costs three times as much as this.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use dynaport_mql::decimal::Finite;
+
+use crate::codec::number_size;
+use crate::{Item, ItemKey};
+
+/// An item, ready to send.
+#[derive(Clone, Debug)]
+pub struct WireItem {
+    pub key: ItemKey,
+    /// What DynamoDB counts against its limits and bills for, in bytes.
+    pub size: usize,
+    json: Vec<u8>,
+}
+
+impl WireItem {
+    /// An item whose attributes are all strings.
+    pub fn of_text(key: ItemKey, attributes: &[(&str, &str)]) -> Self {
+        let mut writer = ItemWriter::new(&key, 128);
+        attributes.iter().for_each(|(name, text)| writer.name(name).text(text));
+        writer.finish(key)
+    }
+
+    /// The item as a JSON object: `{"$pk":{"S":"a"},…}`.
+    pub fn json(&self) -> &[u8] {
+        &self.json
+    }
+
+    /// What reading the item back should give.
+    pub fn to_item(&self) -> Item {
+        serde_json::from_slice(&self.json).expect("an item writer writes DynamoDB's JSON")
+    }
+}
+
+/// Writes one item and keeps its size. Every value ends in a comma, which closing its parent removes.
+pub(crate) struct ItemWriter {
+    json: Vec<u8>,
+    size: usize,
+}
+
+impl ItemWriter {
+    pub fn new(key: &ItemKey, capacity: usize) -> Self {
+        let mut writer = Self { json: Vec::with_capacity(capacity), size: 0 };
+        writer.json.push(b'{');
+        key.attributes().for_each(|(name, text)| writer.name(name).text(text));
+        writer
+    }
+
+    pub fn finish(mut self, key: ItemKey) -> WireItem {
+        self.end(b"}");
+        WireItem { key, size: self.size, json: self.json }
+    }
+
+    pub fn name(&mut self, name: &str) -> &mut Self {
+        self.quoted(name);
+        self.json.push(b':');
+        self
+    }
+
+    pub fn text(&mut self, text: &str) {
+        self.json.extend_from_slice(b"{\"S\":");
+        self.quoted(text);
+        self.json.extend_from_slice(b"},");
+    }
+
+    pub fn integer(&mut self, integer: i128) {
+        let value = Finite { negative: integer < 0, coefficient: integer.unsigned_abs(), exponent: 0 };
+        self.number(itoa::Buffer::new().format(integer), value);
+    }
+
+    /// A number that DynamoDB can hold, and a spelling of it.
+    pub fn number(&mut self, text: &str, value: Finite) {
+        self.json.extend_from_slice(b"{\"N\":\"");
+        self.json.extend_from_slice(text.as_bytes());
+        self.json.extend_from_slice(b"\"},");
+        self.size += number_size(value);
+    }
+
+    pub fn binary(&mut self, data: &[u8]) {
+        self.json.extend_from_slice(b"{\"B\":\"");
+        let start = self.json.len();
+        self.json.resize(start + data.len().div_ceil(3) * 4, 0);
+        BASE64_STANDARD.encode_slice(data, &mut self.json[start..]).expect("the room was just made");
+        self.json.extend_from_slice(b"\"},");
+        self.size += data.len();
+    }
+
+    pub fn bool(&mut self, value: bool) {
+        self.json.extend_from_slice(if value { b"{\"BOOL\":true}," } else { b"{\"BOOL\":false}," });
+        self.size += 1;
+    }
+
+    pub fn null(&mut self) {
+        self.json.extend_from_slice(b"{\"NULL\":true},");
+        self.size += 1;
+    }
+
+    pub fn open_map(&mut self) {
+        self.json.extend_from_slice(b"{\"M\":{");
+    }
+
+    pub fn close_map(&mut self, members: usize) {
+        self.end(b"}},");
+        self.size += 3 + members;
+    }
+
+    pub fn open_list(&mut self) {
+        self.json.extend_from_slice(b"{\"L\":[");
+    }
+
+    pub fn close_list(&mut self, members: usize) {
+        self.end(b"]},");
+        self.size += 3 + members;
+    }
+
+    fn quoted(&mut self, text: &str) {
+        serde_json::to_writer(&mut self.json, text).expect("writing to memory cannot fail");
+        self.size += text.len();
+    }
+
+    fn end(&mut self, closing: &[u8]) {
+        self.json.pop_if(|last| *last == b',');
+        self.json.extend_from_slice(closing);
+    }
+}
