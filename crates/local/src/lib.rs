@@ -1,1 +1,85 @@
 //! An embedded DynamoDB with AWS's limits and scripted faults.
+//!
+//! A request comes in through the SDK's `client` or the HTTP `server`, meets its fault, if it has
+//! one, in `service`, and is run by the `engine`: dynoxide on SQLite, with what dynoxide lacks.
+
+mod client;
+mod counters;
+mod engine;
+mod error;
+mod faults;
+mod operation;
+mod reply;
+mod server;
+mod service;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use aws_smithy_runtime_api::client::http::SharedHttpClient;
+use tokio::net::TcpListener;
+
+pub use crate::counters::Counters;
+use crate::engine::Engine;
+pub use crate::error::Error;
+pub use crate::faults::{Fault, Faults, ParseFaultsError};
+pub use crate::operation::Operation;
+use crate::service::Service;
+
+/// A DynamoDB inside this process. Clones share its tables, faults and counters.
+#[derive(Clone)]
+pub struct Local {
+    service: Arc<Service>,
+}
+
+impl Local {
+    /// A database that lasts as long as this value and its clones.
+    pub fn in_memory() -> Result<Local, Error> {
+        Engine::in_memory().map(Local::new).map_err(Error::storage)
+    }
+
+    /// The database in a file, which is created, with its folder, if need be. Processes may share it.
+    pub fn open(path: &Path) -> Result<Local, Error> {
+        Engine::open(path).map(Local::new)
+    }
+
+    fn new(engine: Engine) -> Local {
+        Local { service: Arc::new(Service::new(engine)) }
+    }
+
+    /// Replaces the faults. Scripted calls are numbered from here.
+    pub fn set_faults(&self, faults: Faults) {
+        self.service.set_faults(faults);
+    }
+
+    /// A transport for the AWS SDK that needs no socket. It ignores the endpoint and the credentials.
+    pub fn http_client(&self) -> SharedHttpClient {
+        client::in_process(self.service.clone())
+    }
+
+    /// Answers DynamoDB's JSON protocol, and deletes expired items, until `shutdown` completes.
+    pub async fn serve(
+        &self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> io::Result<()> {
+        server::serve(self.service.clone(), listener, shutdown).await
+    }
+
+    /// Deletes the items whose time to live has run out, and returns how many there were.
+    pub async fn delete_expired(&self) -> Result<u64, Error> {
+        self.service.delete_expired().await
+    }
+
+    /// What this value and its clones have been asked to do so far.
+    pub fn counters(&self) -> Counters {
+        self.service.counters()
+    }
+}
+
+impl fmt::Debug for Local {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Local").field("counters", &self.counters()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,98 @@
+//! DynamoDB's operations: dynoxide's actions, run on a connection of our own.
+//!
+//! Every request is first offered to `direct`, which answers the three that a migration is made of
+//! (BatchWriteItem, BatchGetItem and Scan) straight from the rows. It takes only plain, valid ones, so
+//! dynoxide stays the one judge of what is invalid and of how to say so. The rest go to `dispatch`.
+
+mod control;
+mod database;
+mod direct;
+mod dispatch;
+mod item;
+mod limits;
+mod names;
+mod paging;
+mod partiql;
+mod request;
+mod rows;
+mod table;
+mod tokens;
+mod ttl;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use dynoxide::{DynoxideError, Result};
+
+use self::database::Database;
+use self::names::Names;
+use self::request::Request;
+pub(crate) use self::ttl::Sweep;
+use crate::reply::Reply;
+use crate::{Error, Operation};
+
+/// One database. Its methods block.
+pub(crate) struct Engine {
+    database: Mutex<Database>,
+    alias_prefix: String,
+    items_written: AtomicU64,
+}
+
+impl Engine {
+    pub fn in_memory() -> Result<Engine> {
+        Engine::new(Database::in_memory()?)
+    }
+
+    pub fn open(path: &Path) -> std::result::Result<Engine, Error> {
+        Engine::new(Database::open(path)?).map_err(Error::storage)
+    }
+
+    fn new(database: Database) -> Result<Engine> {
+        let alias_prefix = database.alias_prefix()?;
+        Ok(Engine { database: Mutex::new(database), alias_prefix, items_written: AtomicU64::new(0) })
+    }
+
+    pub fn execute(&self, operation: Operation, body: &[u8]) -> Reply {
+        let mut names = Names::new(&self.alias_prefix);
+        let outcome = self.run(operation, body, &mut names).map_err(limits::recognise);
+        let look_up = |alias: &str| names::saved(self.lock().ok()?.sql(), alias).ok()?;
+        Reply::from(outcome).map_body(|body| names.restore(body, look_up))
+    }
+
+    fn run(&self, operation: Operation, body: &[u8], names: &mut Names) -> Result<String> {
+        if let Some(reply) = direct::answer(self, operation, body, names)? {
+            return Ok(reply);
+        }
+        let mut request = Request::parse(body)?;
+        names.alias_all(&mut request);
+        dispatch::answer(self, operation, request, names)
+    }
+
+    /// Takes a sweep for expired items one stretch further.
+    pub fn advance(&self, sweep: Sweep) -> Result<Sweep> {
+        sweep.advance(&*self.lock()?)
+    }
+
+    pub fn items_written(&self) -> u64 {
+        self.items_written.load(Ordering::Relaxed)
+    }
+
+    fn count_written(&self, items: usize) {
+        self.items_written.fetch_add(items as u64, Ordering::Relaxed);
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, Database>> {
+        let mut database = self.database.lock().unwrap_or_else(PoisonError::into_inner);
+        database.catch_up()?;
+        Ok(database)
+    }
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(internal)
+}
+
+fn internal(cause: impl ToString) -> DynoxideError {
+    DynoxideError::InternalServerError(cause.to_string())
+}

@@ -1,0 +1,32 @@
+-- What we keep beside dynoxide's own tables. No client's table is stored under a name that begins
+-- with `_dynaport`: see names.rs.
+
+CREATE TABLE IF NOT EXISTS _dynaport (
+    id INTEGER PRIMARY KEY CHECK (id = 1),
+    alias_prefix TEXT NOT NULL,
+    catalog_version INTEGER NOT NULL
+);
+INSERT OR IGNORE INTO _dynaport VALUES (1, '_' || lower(hex(randomblob(8))), 0);
+
+CREATE TABLE IF NOT EXISTS _dynaport_names (alias TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE IF NOT EXISTS _dynaport_totals (
+    table_name TEXT PRIMARY KEY,
+    items INTEGER NOT NULL,
+    bytes INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- Each connection caches table definitions, and learns from this that they have changed.
+CREATE TRIGGER IF NOT EXISTS _dynaport_table_updated AFTER UPDATE ON _tables BEGIN
+    UPDATE _dynaport SET catalog_version = catalog_version + 1;
+END;
+
+CREATE TRIGGER IF NOT EXISTS _dynaport_table_deleted AFTER DELETE ON _tables BEGIN
+    UPDATE _dynaport SET catalog_version = catalog_version + 1;
+    DELETE FROM _dynaport_totals WHERE table_name = OLD.table_name;
+    DELETE FROM _stream_records WHERE table_name = OLD.table_name;
+END;
+
+-- Every write to a table with a stream asks for the highest sequence number so far.
+CREATE INDEX IF NOT EXISTS _dynaport_stream_order
+    ON _stream_records (table_name, CAST(sequence_number AS INTEGER));
