@@ -1,1 +1,26 @@
 //! The one way to DynamoDB: client, retries, bulk writes and the catalog.
+//!
+//! The SDK supplies credentials, endpoints and signing. Its own retries are off; every request goes
+//! through one function here, which knows which failures are worth another try.
+
+mod bulk;
+mod catalog;
+mod client;
+mod collection;
+mod error;
+mod read;
+mod retry;
+mod tables;
+mod target;
+mod write;
+
+pub use bulk::{BulkOptions, BulkWriter, Settled};
+pub use catalog::{Catalog, Record};
+pub use client::Dynamo;
+pub use collection::CollectionTables;
+pub use error::Error;
+pub use read::{Pages, Segment};
+pub use retry::Setbacks;
+pub use tables::Presence;
+pub use target::{InvalidTarget, Target};
+pub use write::{Change, Write};

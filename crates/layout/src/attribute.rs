@@ -8,6 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::codec::parse_number;
+use crate::key::{MAX_PARTITION_BYTES, MAX_SORT_BYTES};
 use crate::names::{PARTITION_KEY, SORT_KEY};
 
 /// Attributes by name. DynamoDB keeps no order among them.
@@ -49,7 +50,9 @@ impl PartialEq for Attribute {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Text(a), Self::Text(b)) => a == b,
-            (Self::Number(a), Self::Number(b)) => a == b || parse_number(a).is_some_and(|a| Some(a) == parse_number(b)),
+            (Self::Number(a), Self::Number(b)) => {
+                a == b || parse_number(a).is_some_and(|a| Some(a) == parse_number(b))
+            }
             (Self::Binary(a), Self::Binary(b)) => a == b,
             (Self::Bool(a), Self::Bool(b)) | (Self::Null(a), Self::Null(b)) => a == b,
             (Self::List(a), Self::List(b)) | (Self::Set(a), Self::Set(b)) => a == b,
@@ -78,6 +81,12 @@ impl ItemKey {
     pub(crate) fn in_attributes(item: &Item, partition: &str, sort: &str) -> Option<Self> {
         let text = |name| item.get(name).and_then(Attribute::as_text).map(String::from);
         Some(Self { partition: text(partition)?, sort: text(sort) })
+    }
+
+    /// Whether DynamoDB would take it as a key. Those that dynaport makes always are.
+    pub fn is_valid(&self) -> bool {
+        (1..=MAX_PARTITION_BYTES).contains(&self.partition.len())
+            && self.sort.as_ref().is_none_or(|sort| (1..=MAX_SORT_BYTES).contains(&sort.len()))
     }
 
     /// The names and values of the key's attributes.

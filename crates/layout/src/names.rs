@@ -34,8 +34,14 @@ pub(crate) fn field_in(attribute: &str, is_top: bool) -> Option<&str> {
     attribute.strip_prefix(ESCAPE).or((!is_top || !attribute.starts_with('$')).then_some(attribute))
 }
 
+/// Whether a top-level attribute is neither a field nor a note on how the fields were written. Such
+/// attributes, like index keys and the expiry time, follow from the document and the plan alone.
+pub fn is_derived(attribute: &str) -> bool {
+    field_in(attribute, true).is_none() && ![SHAPE, REVISION, PARTS].contains(&attribute)
+}
+
 /// Whether DynamoDB takes these characters in the name of a table or an index.
-pub fn has_allowed_characters(name: &str) -> bool {
+fn has_allowed_characters(name: &str) -> bool {
     name.chars().all(is_allowed)
 }
 

@@ -71,8 +71,10 @@ impl Overflow {
 
     /// Each part has a partition key of its own, so one document does not heat one partition.
     pub fn keys(&self) -> impl Iterator<Item = ItemKey> {
-        (0..self.count)
-            .map(|number| ItemKey { partition: format!("!part#{}#{number}", self.write_id), sort: Some(NO_SORT.into()) })
+        (0..self.count).map(|number| ItemKey {
+            partition: format!("!part#{}#{number}", self.write_id),
+            sort: Some(NO_SORT.into()),
+        })
     }
 
     /// The document's BSON. `parts` are the items at [`Self::keys`], in that order.

@@ -25,7 +25,15 @@ impl PartialEq for Rules {
     fn eq(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|rules| {
             let set = rules.collator.resolved_options();
-            (&rules.locale, set.strength, set.alternate_handling, set.case_first, set.max_variable, set.case_level, set.numeric)
+            (
+                &rules.locale,
+                set.strength,
+                set.alternate_handling,
+                set.case_first,
+                set.max_variable,
+                set.case_level,
+                set.numeric,
+            )
         });
         ours == theirs
     }
@@ -79,8 +87,11 @@ impl Collation {
             "alternate",
             &[("non-ignorable", AlternateHandling::NonIgnorable), ("shifted", AlternateHandling::Shifted)],
         )?;
-        rules.max_variable =
-            choice(spec, "maxVariable", &[("punct", MaxVariable::Punctuation), ("space", MaxVariable::Space)])?;
+        rules.max_variable = choice(
+            spec,
+            "maxVariable",
+            &[("punct", MaxVariable::Punctuation), ("space", MaxVariable::Space)],
+        )?;
 
         let mut preferences = CollatorPreferences::from(&locale);
         preferences.numeric_ordering =
@@ -94,7 +105,8 @@ impl Collation {
                 ("off", CollationCaseFirst::False),
             ],
         )?;
-        let collator = CollatorBorrowed::try_new(preferences, rules).map_err(|error| refuse(format!("locale ({error})")))?;
+        let collator = CollatorBorrowed::try_new(preferences, rules)
+            .map_err(|error| refuse(format!("locale ({error})")))?;
         Ok(Self(Some(Arc::new(Rules { locale, collator }))))
     }
 }

@@ -68,9 +68,12 @@ fn parse_branches(operator: &str, list: Value<'_>) -> Result<Vec<Node>, Unsuppor
 
 fn parse_tests(condition: Value<'_>) -> Result<Vec<Test>, Unsupported> {
     let is_operator = |name: &[u8]| name.starts_with(b"$") && !matches!(name, b"$ref" | b"$id" | b"$db");
-    match condition.as_document().filter(|doc| doc.fields().next().is_some_and(|(name, _)| is_operator(name))) {
+    match condition.as_document().filter(|doc| doc.fields().next().is_some_and(|(name, _)| is_operator(name)))
+    {
         None => Ok(vec![Test::Compare(EQUAL, literal(condition)?)]),
-        Some(operators) => operators.fields().map(|(name, operand)| parse_test(name, operand, operators)).collect(),
+        Some(operators) => {
+            operators.fields().map(|(name, operand)| parse_test(name, operand, operators)).collect()
+        }
     }
 }
 
@@ -115,7 +118,9 @@ impl Node {
         match self {
             Self::All(nodes) => nodes.iter().all(|node| node.matches(doc, collation)),
             Self::Any(nodes) => nodes.iter().any(|node| node.matches(doc, collation)),
-            Self::Field(path, test) => any_at(Some(doc.into()), path.names(), &|value| test.passes(value, collation)),
+            Self::Field(path, test) => {
+                any_at(Some(doc.into()), path.names(), &|value| test.passes(value, collation))
+            }
         }
     }
 }
@@ -124,7 +129,8 @@ impl Node {
 fn any_at(value: Option<Value<'_>>, path: &[String], passes: &dyn Fn(Option<Value<'_>>) -> bool) -> bool {
     let elements = value.and_then(Value::as_array);
     let Some((name, rest)) = path.split_first() else {
-        return passes(value) || elements.is_some_and(|list| list.values().any(|element| passes(Some(element))));
+        return passes(value)
+            || elements.is_some_and(|list| list.values().any(|element| passes(Some(element))));
     };
     let Some(elements) = elements else {
         return any_at(value.and_then(Value::as_document).and_then(|doc| doc.get(name)), rest, passes);
@@ -133,7 +139,9 @@ fn any_at(value: Option<Value<'_>>, path: &[String], passes: &dyn Fn(Option<Valu
     elements.fields().any(|(position, element)| {
         let by_position = || match rest {
             [] => passes(Some(element)),
-            _ => matches!(element.kind(), Kind::Document | Kind::Array) && any_at(Some(element), rest, passes),
+            _ => {
+                matches!(element.kind(), Kind::Document | Kind::Array) && any_at(Some(element), rest, passes)
+            }
         };
         (element.kind() == Kind::Document && any_at(Some(element), path, passes))
             || (position == name.as_bytes() && by_position())
@@ -143,7 +151,8 @@ fn any_at(value: Option<Value<'_>>, path: &[String], passes: &dyn Fn(Option<Valu
 impl Test {
     fn passes(&self, value: Option<Value<'_>>, collation: &Collation) -> bool {
         let stands = |wanted: &[Ordering], operand: &OwnedValue| {
-            relation(value.unwrap_or(Value::NULL), operand.as_value(), collation).is_some_and(|is| wanted.contains(&is))
+            relation(value.unwrap_or(Value::NULL), operand.as_value(), collation)
+                .is_some_and(|is| wanted.contains(&is))
         };
         match self {
             Self::Compare(wanted, operand) => stands(wanted, operand),

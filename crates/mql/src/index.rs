@@ -89,7 +89,11 @@ impl IndexSpec {
     }
 
     /// Fields that pass through the same array take their values from the same element.
-    fn expand<'a>(&self, mut walks: Vec<Walk<'a, '_>>, keys: &mut Vec<IndexKey<'a>>) -> Result<(), ParallelArrays> {
+    fn expand<'a>(
+        &self,
+        mut walks: Vec<Walk<'a, '_>>,
+        keys: &mut Vec<IndexKey<'a>>,
+    ) -> Result<(), ParallelArrays> {
         walks.iter_mut().for_each(|walk| *walk = walk.advance());
         let mut arrays = walks.iter().enumerate().filter_map(|(field, walk)| Some((field, walk.array()?)));
         let Some((first, array)) = arrays.next() else {
@@ -98,7 +102,8 @@ impl IndexSpec {
             }
             return Ok(());
         };
-        if let Some((second, _)) = arrays.find(|(_, other)| !std::ptr::eq(other.as_bytes(), array.as_bytes())) {
+        if let Some((second, _)) = arrays.find(|(_, other)| !std::ptr::eq(other.as_bytes(), array.as_bytes()))
+        {
             return Err(ParallelArrays(self.fields[first].path.clone(), self.fields[second].path.clone()));
         }
         // An empty array is indexed as `undefined`, which keeps it apart from null.

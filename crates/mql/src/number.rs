@@ -77,7 +77,11 @@ impl Number {
     }
 
     fn integer(integer: i64) -> Self {
-        Self::finite(Finite { negative: integer < 0, coefficient: integer.unsigned_abs().into(), exponent: 0 })
+        Self::finite(Finite {
+            negative: integer < 0,
+            coefficient: integer.unsigned_abs().into(),
+            exponent: 0,
+        })
     }
 
     fn double(double: f64) -> Self {

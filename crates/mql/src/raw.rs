@@ -218,7 +218,9 @@ impl<'a> Value<'a> {
                 let end = name_length(bytes).unwrap_or(0);
                 View::Regex { pattern: &bytes[..end], flags: &bytes[end + 1..bytes.len() - 1] }
             }
-            Kind::DbPointer => View::DbPointer { namespace: text(&bytes[..bytes.len() - 12]), id: last(bytes) },
+            Kind::DbPointer => {
+                View::DbPointer { namespace: text(&bytes[..bytes.len() - 12]), id: last(bytes) }
+            }
             Kind::Code => View::Code(text(bytes)),
             Kind::Symbol => View::Symbol(text(bytes)),
             Kind::CodeWithScope => {

@@ -37,7 +37,9 @@ pub fn design<'a>(collections: &[&Collection], taken: impl IntoIterator<Item = &
         index_id: true,
         indexes: collection.indexes.iter().map(design_index).collect(),
     });
-    let views = views.iter().map(|view| ViewPlan { namespace: view.namespace.clone(), options: to_text(&view.options) });
+    let views = views
+        .iter()
+        .map(|view| ViewPlan { namespace: view.namespace.clone(), options: to_text(&view.options) });
     Plan { collections: collections.collect(), views: views.collect() }
 }
 
@@ -66,7 +68,9 @@ fn design_index(spec: &Document) -> IndexPlan {
         IndexSpec { fields, unique: false, expire_after_seconds: Some(_), .. } => {
             (vec![KeyPart::shards(EXPIRY_SHARDS)], sort_parts(fields))
         }
-        IndexSpec { fields, .. } => (vec![KeyPart::field(fields[0].path.to_string())], sort_parts(&fields[1..])),
+        IndexSpec { fields, .. } => {
+            (vec![KeyPart::field(fields[0].path.to_string())], sort_parts(&fields[1..]))
+        }
     };
     IndexPlan { storage: Storage::Entries, partition_key, sort_key, ..unplaced }
 }
@@ -82,6 +86,7 @@ fn sort_parts(fields: &[IndexField]) -> Vec<KeyPart> {
 }
 
 pub(crate) fn to_text(definition: &Document) -> String {
-    let raw = RawDocumentBuf::try_from(definition).expect("a definition that was read as BSON can be written as BSON");
+    let raw = RawDocumentBuf::try_from(definition)
+        .expect("a definition that was read as BSON can be written as BSON");
     json::to_text(Doc::parse(raw.as_bytes()).expect("the bson crate writes valid BSON").into())
 }

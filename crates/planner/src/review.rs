@@ -22,7 +22,8 @@ pub struct Review {
 /// Reviews the part of the plan that concerns these collections.
 pub fn review(plan: &Plan, collections: &[Collection]) -> Review {
     let mut review = Review::default();
-    let planned: HashMap<_, _> = plan.collections.iter().map(|planned| (&planned.namespace, planned)).collect();
+    let planned: HashMap<_, _> =
+        plan.collections.iter().map(|planned| (&planned.namespace, planned)).collect();
     for collection in collections {
         let namespace = &collection.namespace;
         let is_view = collection.kind == CollectionKind::View;
@@ -55,16 +56,21 @@ pub fn source_enforces(table: &Table, collection: &Collection) -> bool {
         && table.unique_indexes().all(|spec| enforced.contains(spec))
 }
 
-fn review_collection(plan: &CollectionPlan, source: &Collection) -> Result<(Table, Vec<String>), InvalidPlan> {
+fn review_collection(
+    plan: &CollectionPlan,
+    source: &Collection,
+) -> Result<(Table, Vec<String>), InvalidPlan> {
     let table = Table::new(plan)?;
     let mut warnings = differences(plan, source);
     for declared in source.indexes.iter().map(declared) {
         let name = &declared.name;
         let is_unique = declared.parse_definition().is_ok_and(|(is_unique, _)| is_unique);
-        let is_enforced = || meaning(&declared).is_some_and(|spec| table.unique_indexes().any(|kept| *kept == spec));
+        let is_enforced =
+            || meaning(&declared).is_some_and(|spec| table.unique_indexes().any(|kept| *kept == spec));
         match (is_unique, plan.indexes.iter().any(|index| index.name == *name)) {
             (true, _) if is_enforced() => {}
-            (true, true) => warnings.push(format!("index `{name}` is unique in MongoDB, and the plan does not enforce that")),
+            (true, true) => warnings
+                .push(format!("index `{name}` is unique in MongoDB, and the plan does not enforce that")),
             (true, false) => {
                 let problem = format!(
                     "the plan leaves out the unique index `{name}`; list it, with \"unique\": false if it is not to be enforced"
@@ -84,18 +90,39 @@ fn review_collection(plan: &CollectionPlan, source: &Collection) -> Result<(Tabl
 /// What will not behave as it does in MongoDB.
 fn differences(plan: &CollectionPlan, source: &Collection) -> Vec<String> {
     let of_collection = [
-        (source.kind == CollectionKind::TimeSeries, "the time series becomes a table with one item for each measurement"),
-        (source.options.get_bool("capped").unwrap_or(false), "it is capped, but a table keeps neither a size limit nor insertion order"),
-        (source.options.contains_key("expireAfterSeconds"), "its `expireAfterSeconds` is recorded, but nothing expires by it"),
-        (source.options.contains_key("validator"), "its validator is recorded, but DynamoDB does not apply it"),
+        (
+            source.kind == CollectionKind::TimeSeries,
+            "the time series becomes a table with one item for each measurement",
+        ),
+        (
+            source.options.get_bool("capped").unwrap_or(false),
+            "it is capped, but a table keeps neither a size limit nor insertion order",
+        ),
+        (
+            source.options.contains_key("expireAfterSeconds"),
+            "its `expireAfterSeconds` is recorded, but nothing expires by it",
+        ),
+        (
+            source.options.contains_key("validator"),
+            "its validator is recorded, but DynamoDB does not apply it",
+        ),
         (!plan.index_id, "`index_id` is false, so after the copy `_id` is not checked for uniqueness"),
     ];
-    let of_indexes = plan.indexes.iter().filter_map(|index| match (index.parse_definition().ok()?.1, index.storage) {
-        (Err(cause), _) => Some(format!("index `{}` is recorded but not built: {cause}", index.name)),
-        (_, Storage::Gsi) => Some(format!("index `{}` is a GSI, so reads through it can miss the latest writes", index.name)),
-        _ => None,
-    });
-    of_collection.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.into()).chain(of_indexes).collect()
+    let of_indexes =
+        plan.indexes.iter().filter_map(|index| match (index.parse_definition().ok()?.1, index.storage) {
+            (Err(cause), _) => Some(format!("index `{}` is recorded but not built: {cause}", index.name)),
+            (_, Storage::Gsi) => Some(format!(
+                "index `{}` is a GSI, so reads through it can miss the latest writes",
+                index.name
+            )),
+            _ => None,
+        });
+    of_collection
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, warning)| warning.into())
+        .chain(of_indexes)
+        .collect()
 }
 
 /// Namespaces that are planned twice, and tables that are used twice.
@@ -109,12 +136,17 @@ fn clashes(plan: &Plan) -> Vec<String> {
 
     let mut users = HashMap::new();
     for CollectionPlan { namespace, table, .. } in &plan.collections {
-        if let Some(other) = users.insert(table.to_ascii_lowercase(), namespace).filter(|other| *other != namespace) {
+        if let Some(other) =
+            users.insert(table.to_ascii_lowercase(), namespace).filter(|other| *other != namespace)
+        {
             blockers.push(format!("{namespace}: table `{table}` already holds {other}, letter case aside"));
         }
     }
-    let unreadable = plan.views.iter().filter_map(|view| Some((view, json::parse_document(&view.options).err()?)));
-    blockers.extend(unreadable.map(|(view, cause)| format!("{}: `options` is not valid JSON: {cause}", view.namespace)));
+    let unreadable =
+        plan.views.iter().filter_map(|view| Some((view, json::parse_document(&view.options).err()?)));
+    blockers.extend(
+        unreadable.map(|(view, cause)| format!("{}: `options` is not valid JSON: {cause}", view.namespace)),
+    );
     blockers
 }
 

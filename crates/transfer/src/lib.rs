@@ -1,1 +1,81 @@
-//! Copies, verifies and exports collections.
+//! Copies, verifies and exports collections. Each public function is one command.
+//!
+//! Any of them may be killed at any time and run again: all that they remember is in the catalog.
+
+mod context;
+mod copy;
+mod error;
+mod export;
+mod job;
+mod journal;
+mod planning;
+mod report;
+mod sorter;
+mod state;
+mod status;
+mod survey;
+mod verify;
+
+use std::path::Path;
+
+use dynaport_dynamo::Catalog;
+use dynaport_mongo::Source;
+
+pub use context::{Context, Observer};
+pub use copy::{CopyOptions, Reject};
+pub use error::{Error, Fault};
+pub use export::{Export, Exported, export_dump};
+pub use journal::Findings;
+pub use report::{CollectionReport, PlanReport, PlannedCollection, Report, Verdict};
+pub use state::Tally;
+pub use status::{CollectionStatus, Standing, Status, status};
+pub use verify::{Difference, Problem};
+
+use job::Job;
+
+/// Writes the default plan into `out`, and tries it on the source's documents. Needs no target.
+pub async fn plan(source: &Source, out: &Path, observer: &dyn Observer) -> Result<PlanReport, Error> {
+    let planned = planning::afresh(source, out, observer)?;
+    let job = Job::survey(source, planned.tables, out, observer).await?;
+    Ok(PlanReport::new(&job, planned.views, planned.file, planned.blockers))
+}
+
+/// Plans, creates the tables and copies every document.
+pub async fn copy(context: &Context, source: &Source, options: &CopyOptions) -> Result<Report, Error> {
+    copy_job(context, source, options).await.map(|(_, _, report)| report)
+}
+
+/// [`copy`], and then [`verify`].
+pub async fn migrate(context: &Context, source: &Source, options: &CopyOptions) -> Result<Report, Error> {
+    let (job, catalog, mut report) = copy_job(context, source, options).await?;
+    verify::run(context, &job, &catalog, &mut report).await?;
+    Ok(report)
+}
+
+/// Compares the source with the target, byte for byte and in both directions.
+pub async fn verify(context: &Context, source: &Source) -> Result<Report, Error> {
+    let catalog = context.catalog().await?;
+    let planned = planning::as_copied(source, &catalog.plan().await?)?;
+    let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
+    let mut report = Report::new(context, &job, planned.views, None);
+    verify::run(context, &job, &catalog, &mut report).await?;
+    Ok(report)
+}
+
+async fn copy_job(
+    context: &Context,
+    source: &Source,
+    options: &CopyOptions,
+) -> Result<(Job, Catalog, Report), Error> {
+    let catalog = Catalog::open(&context.dynamo, &context.prefix).await?;
+    let cataloged = match &catalog {
+        Some(catalog) => catalog.plan().await?,
+        None => Default::default(),
+    };
+    let planned = planning::for_copy(context, source, cataloged, options)?;
+    let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
+    let (catalog, states) = copy::prepare(context, &job, &planned.views, catalog, options).await?;
+    let mut report = Report::new(context, &job, planned.views, planned.file);
+    copy::run(context, &job, &catalog, states, options, &mut report).await?;
+    Ok((job, catalog, report))
+}

@@ -25,7 +25,9 @@ pub fn decode(item: &Item) -> Result<Vec<u8>, Undecodable> {
     let mut out = Vec::with_capacity(1024);
     match item.get(names::SHAPE) {
         Some(Attribute::Binary(shape)) => match shape.split_first() {
-            Some((&FORMAT_VERSION, shape)) => write_map(item, Some(&Form::parse(shape).ok_or(damaged)?), true, &mut out)?,
+            Some((&FORMAT_VERSION, shape)) => {
+                write_map(item, Some(&Form::parse(shape).ok_or(damaged)?), true, &mut out)?
+            }
             Some((&other, _)) => return Err(Undecodable::OtherVersion(other)),
             None => return Err(damaged),
         },
@@ -52,7 +54,12 @@ fn with_id_first(item: &Item) -> (Item, Form<'static>) {
 }
 
 /// Fields that the shape names come first, in its order; any others follow, by name.
-fn write_map(map: &Item, form: Option<&Form<'_>>, is_top: bool, out: &mut Vec<u8>) -> Result<(), Undecodable> {
+fn write_map(
+    map: &Item,
+    form: Option<&Form<'_>>,
+    is_top: bool,
+    out: &mut Vec<u8>,
+) -> Result<(), Undecodable> {
     let known = match form {
         Some(Form::Map(known)) => known.as_slice(),
         _ => &[],
@@ -64,7 +71,8 @@ fn write_map(map: &Item, form: Option<&Form<'_>>, is_top: bool, out: &mut Vec<u8
     let mut fields = Vec::with_capacity(map.len());
     for (attribute_name, attribute) in map {
         let Some(name) = names::field_in(attribute_name, is_top) else { continue };
-        let place = place_of(Name::Hashed(name_hash(name.as_bytes()))).or_else(|| place_of(Name::Spelled(name.as_bytes())));
+        let place = place_of(Name::Hashed(name_hash(name.as_bytes())))
+            .or_else(|| place_of(Name::Spelled(name.as_bytes())));
         fields.push((place.unwrap_or(known.len()), name, attribute));
     }
     fields.sort_by_key(|(place, ..)| *place);
@@ -93,7 +101,12 @@ fn write_list(elements: &[Attribute], form: Option<&Form<'_>>, out: &mut Vec<u8>
     Ok(())
 }
 
-fn write_field(name: &str, attribute: &Attribute, form: Option<&Form<'_>>, out: &mut Vec<u8>) -> Result<(), Undecodable> {
+fn write_field(
+    name: &str,
+    attribute: &Attribute,
+    form: Option<&Form<'_>>,
+    out: &mut Vec<u8>,
+) -> Result<(), Undecodable> {
     let impossible = || Undecodable::Attribute(name.to_owned());
     if name.contains('\0') {
         return Err(impossible());
@@ -104,7 +117,9 @@ fn write_field(name: &str, attribute: &Attribute, form: Option<&Form<'_>>, out: 
     out.push(0);
     let kind = match (attribute, form) {
         (Attribute::Map(map), _) => write_map(map, form, false, out).map(|()| Some(Kind::Document))?,
-        (Attribute::List(list) | Attribute::Set(list), _) => write_list(list, form, out).map(|()| Some(Kind::Array))?,
+        (Attribute::List(list) | Attribute::Set(list), _) => {
+            write_list(list, form, out).map(|()| Some(Kind::Array))?
+        }
         (_, Some(Form::Scalar(form))) => scalar::read(attribute, *form, out),
         _ => None,
     };

@@ -25,7 +25,8 @@ pub(crate) fn write_fields(
     mut is_wanted: impl FnMut(&str, Value<'_>) -> bool,
     item: &mut ItemWriter,
 ) -> Result<(), Irregular> {
-    let mut encoder = Encoder { item, shape: Vec::with_capacity(256), fields: Vec::with_capacity(64), hashes: Vec::new() };
+    let mut encoder =
+        Encoder { item, shape: Vec::with_capacity(256), fields: Vec::with_capacity(64), hashes: Vec::new() };
     encoder.shape.push(FORMAT_VERSION);
     let tag = encoder.gather(doc)?;
     encoder.fields.retain(|field| is_wanted(field.name, field.value));
@@ -78,7 +79,8 @@ impl<'a> Encoder<'a, '_> {
         self.hashes.clear();
         for (name, value) in doc.fields() {
             let hash = name_hash(name);
-            let name = str::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME_BYTES).ok_or(Irregular)?;
+            let name =
+                str::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME_BYTES).ok_or(Irregular)?;
             self.fields.push(Field { name, hash, value });
             self.hashes.push(hash);
         }
@@ -87,7 +89,11 @@ impl<'a> Encoder<'a, '_> {
             return Ok(Kind::Document as u8);
         }
         let mut seen = HashSet::new();
-        self.fields[start..].iter().all(|field| seen.insert(field.name)).then_some(SPELLED_MAP).ok_or(Irregular)
+        self.fields[start..]
+            .iter()
+            .all(|field| seen.insert(field.name))
+            .then_some(SPELLED_MAP)
+            .ok_or(Irregular)
     }
 
     fn write_gathered(&mut self, start: usize, tag: u8, level: usize) {

@@ -33,7 +33,8 @@ pub(crate) fn parse_number(text: &str) -> Option<Finite> {
             }
             b'0' => zeros += u32::from(coefficient != 0),
             b'1'..=b'9' => {
-                let scale = if zeros == 0 { 10 } else { 10u128.checked_pow(std::mem::take(&mut zeros) + 1)? };
+                let scale =
+                    if zeros == 0 { 10 } else { 10u128.checked_pow(std::mem::take(&mut zeros) + 1)? };
                 coefficient = coefficient.checked_mul(scale)?.checked_add((byte - b'0').into())?;
             }
             _ => return None,

@@ -56,7 +56,9 @@ fn write_readably(value: Value<'_>, item: &mut ItemWriter) -> Option<Scalar> {
             let flags = str::from_utf8(flags).ok().filter(|flags| !flags.contains('/'))?;
             item.text(&format!("/{}/{flags}", str::from_utf8(pattern).ok()?));
         }
-        View::Document(_) | View::Array(_) | View::DbPointer { .. } | View::CodeWithScope { .. } => return None,
+        View::Document(_) | View::Array(_) | View::DbPointer { .. } | View::CodeWithScope { .. } => {
+            return None;
+        }
     }
     Some(Scalar::Plain(value.kind()))
 }
@@ -110,7 +112,9 @@ pub(super) fn read(attribute: &Attribute, form: Scalar, out: &mut Vec<u8>) -> Op
             out.push(0);
         }
         (Plain(Kind::Int32), Number(text)) => out.extend(integer::<i32>(text)?.to_le_bytes()),
-        (Plain(Kind::Int64) | Alternate(Kind::Date), Number(text)) => out.extend(integer::<i64>(text)?.to_le_bytes()),
+        (Plain(Kind::Int64) | Alternate(Kind::Date), Number(text)) => {
+            out.extend(integer::<i64>(text)?.to_le_bytes())
+        }
         (Plain(Kind::Timestamp), Number(text)) => out.extend(integer::<u64>(text)?.to_le_bytes()),
         (Plain(Kind::Double), Number(text)) => out.extend(exact_double(text)?.to_le_bytes()),
         (Alternate(Kind::Double), Text(text)) => out.extend(double_in_text(text)?.to_le_bytes()),

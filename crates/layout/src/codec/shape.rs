@@ -24,9 +24,13 @@ pub(super) const THE_REST: usize = 0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scalar {
     Plain(Kind),
-    Binary { subtype: u8 },
+    Binary {
+        subtype: u8,
+    },
     /// DynamoDB drops trailing zeros; the exponent brings them back.
-    Decimal { exponent: i16 },
+    Decimal {
+        exponent: i16,
+    },
     Alternate(Kind),
     Raw(Kind),
 }
@@ -48,7 +52,8 @@ impl Scalar {
 
 /// Two bytes that stand for a field's name: 32-bit FNV-1a, its halves xored.
 pub(super) fn name_hash(name: &[u8]) -> u16 {
-    let hash = name.iter().fold(0x811C_9DC5u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let hash =
+        name.iter().fold(0x811C_9DC5u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     (hash >> 16) as u16 ^ hash as u16
 }
 
@@ -87,7 +92,9 @@ impl<'a> Reader<'a> {
         const MAP: u8 = Kind::Document as u8;
         const LIST: u8 = Kind::Array as u8;
         let scalar = match self.byte().filter(|_| depth < MAX_DEPTH)? {
-            MAP => return self.fields(depth, |reader| reader.pair().map(u16::from_le_bytes).map(Name::Hashed)),
+            MAP => {
+                return self.fields(depth, |reader| reader.pair().map(u16::from_le_bytes).map(Name::Hashed));
+            }
             SPELLED_MAP => return self.fields(depth, |reader| reader.name().map(Name::Spelled)),
             LIST => return self.members(depth, Self::count).map(Form::List),
             ALTERNATE => Scalar::Alternate(Kind::from_byte(self.byte()?)?),

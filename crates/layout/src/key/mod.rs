@@ -11,8 +11,8 @@ use dynaport_mql::raw::{Value, View};
 use dynaport_mql::{Collation, Path};
 use sha2::{Digest, Sha256};
 
-pub(crate) use value::{OBJECT_ID, push_text};
 pub use value::push_value;
+pub(crate) use value::{OBJECT_ID, push_text};
 
 use crate::plan::Bucket;
 

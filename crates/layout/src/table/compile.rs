@@ -33,21 +33,27 @@ fn require(holds: bool, problem: impl Into<String>) -> Checked<()> {
 
 impl Table {
     pub fn new(plan: &CollectionPlan) -> Result<Self, InvalidPlan> {
-        compile(plan).map_err(|Unsupported(problem)| InvalidPlan { namespace: plan.namespace.clone(), problem })
+        compile(plan)
+            .map_err(|Unsupported(problem)| InvalidPlan { namespace: plan.namespace.clone(), problem })
     }
 }
 
 impl IndexPlan {
     /// Whether the definition asks for uniqueness, and what it means if DynamoDB has an equivalent.
     pub fn parse_definition(&self) -> Checked<(bool, Checked<IndexSpec>)> {
-        read_json("definition", &self.definition, |doc| Ok((IndexSpec::is_unique(doc), IndexSpec::parse(doc))))
+        read_json("definition", &self.definition, |doc| {
+            Ok((IndexSpec::is_unique(doc), IndexSpec::parse(doc)))
+        })
     }
 }
 
 fn compile(plan: &CollectionPlan) -> Checked<Table> {
     require(
         names::is_valid_table(&plan.table),
-        format!("`{}` cannot name a table: use 3 to 255 letters, digits and `_.-`, not ending in --side", plan.table),
+        format!(
+            "`{}` cannot name a table: use 3 to 255 letters, digits and `_.-`, not ending in --side",
+            plan.table
+        ),
     )?;
     require(!plan.partition_key.is_empty(), "`partition_key` needs at least one part")?;
     let collation = read_json("options", plan.options.as_deref().unwrap_or("{}"), Collation::in_options)?;
@@ -56,7 +62,10 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
     let mut names = HashSet::from([ID_INDEX]);
     let mut indexes = Vec::new();
     for index in &plan.indexes {
-        require(!index.name.is_empty() && names.insert(&index.name), format!("index name `{}` is empty or taken", index.name))?;
+        require(
+            !index.name.is_empty() && names.insert(&index.name),
+            format!("index name `{}` is empty or taken", index.name),
+        )?;
         indexes.extend(compile_index(index).map_err(|problem| in_index(&index.name, problem))?);
     }
 
@@ -74,7 +83,13 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
 
     if plan.index_id && !key.enforces(&on_id) {
         let key = Key { partition: vec![id_part()], sort: Vec::new() };
-        indexes.push(Index { name: ID_INDEX.into(), spec: on_id, storage: Storage::Entries, key, native: None });
+        indexes.push(Index {
+            name: ID_INDEX.into(),
+            spec: on_id,
+            storage: Storage::Entries,
+            key,
+            native: None,
+        });
     }
     Ok(Table { plan: plan.clone(), key, collation, indexes })
 }
@@ -84,8 +99,11 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
     let (is_unique, spec) = plan.parse_definition()?;
     let storage = plan.storage;
     if is_unique && !matches!(storage, Storage::Entries | Storage::Key) {
-        let cause = spec.err().map_or_else(|| "only \"entries\" or \"key\" can enforce it".into(), |cause| cause.0);
-        return Err(Unsupported(format!("it is unique, but {cause}; to give that up, write \"unique\": false")));
+        let cause =
+            spec.err().map_or_else(|| "only \"entries\" or \"key\" can enforce it".into(), |cause| cause.0);
+        return Err(Unsupported(format!(
+            "it is unique, but {cause}; to give that up, write \"unique\": false"
+        )));
     }
     let spec = match (spec, storage) {
         (Err(_), Storage::None) => return Ok(None),
@@ -111,7 +129,7 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
     }
     let native = matches!(storage, Storage::Lsi | Storage::Gsi).then(|| native_index(plan));
     require(native.is_some() || plan.projection.is_none(), "only an LSI or a GSI has a `projection`")?;
-    Ok(Some(Index { name: plan.name.clone(), spec, storage, key, native }))
+    Ok(Some(Index { name: plan.name.as_str().into(), spec, storage, key, native }))
 }
 
 fn native_index(plan: &IndexPlan) -> NativeIndex {
@@ -120,13 +138,18 @@ fn native_index(plan: &IndexPlan) -> NativeIndex {
     let projection = plan.projection.as_ref().map(|fields| {
         let fields = fields.iter().map(|field| names::attribute_for(field, true).into_owned());
         // Without these, what the index returns could not be decoded.
-        let mut attributes: Vec<_> = fields.chain(["_id", names::SHAPE, names::PARTS].map(String::from)).collect();
+        let mut attributes: Vec<_> =
+            fields.chain(["_id", names::SHAPE, names::PARTS].map(String::from)).collect();
         attributes.sort();
         attributes.dedup();
         attributes
     });
     NativeIndex {
-        partition_attribute: if is_local { names::PARTITION_KEY.into() } else { format!("{}_{name}", names::PARTITION_KEY) },
+        partition_attribute: if is_local {
+            names::PARTITION_KEY.into()
+        } else {
+            format!("{}_{name}", names::PARTITION_KEY)
+        },
         sort_attribute: (!plan.sort_key.is_empty()).then(|| format!("{}_{name}", names::SORT_KEY)),
         name,
         is_local,
@@ -156,7 +179,10 @@ fn check_counts(indexes: &[Index]) -> Checked<()> {
     require(count(Storage::Lsi) <= MAX_LSIS, format!("DynamoDB allows {MAX_LSIS} LSIs on a table"))?;
     require(count(Storage::Gsi) <= MAX_GSIS, format!("DynamoDB allows {MAX_GSIS} GSIs on a table"))?;
     let projected = indexes.iter().filter_map(|index| index.native.as_ref()?.projection.as_ref()).flatten();
-    require(projected.count() <= MAX_PROJECTED, format!("DynamoDB allows {MAX_PROJECTED} projected attributes on a table"))
+    require(
+        projected.count() <= MAX_PROJECTED,
+        format!("DynamoDB allows {MAX_PROJECTED} projected attributes on a table"),
+    )
 }
 
 fn compile_key(partition: &[KeyPart], sort: &[KeyPart]) -> Checked<Key> {
@@ -176,7 +202,10 @@ fn compile_part(part: &KeyPart) -> Checked<Part> {
         KeyPart::Shard { shards, ref of } => {
             require((1..=MAX_SHARDS).contains(&shards), format!("`shards` must be from 1 to {MAX_SHARDS}"))?;
             require(!of.is_empty(), "`of` needs at least one field")?;
-            Part::Shard { count: shards, of: of.iter().map(|field| Path::parse(field)).collect::<Checked<_>>()? }
+            Part::Shard {
+                count: shards,
+                of: of.iter().map(|field| Path::parse(field)).collect::<Checked<_>>()?,
+            }
         }
     })
 }
@@ -190,7 +219,8 @@ fn in_index(name: &str, problem: Unsupported) -> Unsupported {
 }
 
 fn read_json<T>(setting: &str, text: &str, read: impl FnOnce(Doc<'_>) -> Checked<T>) -> Checked<T> {
-    let invalid = |cause: &dyn std::fmt::Display| Unsupported(format!("`{setting}` is not valid JSON: {cause}"));
+    let invalid =
+        |cause: &dyn std::fmt::Display| Unsupported(format!("`{setting}` is not valid JSON: {cause}"));
     let bson = json::parse_document(text).map_err(|cause| invalid(&cause))?;
     read(Doc::parse(&bson).map_err(|cause| invalid(&cause))?)
 }

@@ -4,6 +4,8 @@ mod compile;
 mod place;
 mod store;
 
+use std::sync::Arc;
+
 use dynaport_mql::raw::Malformed;
 use dynaport_mql::{Collation, IndexSpec, ParallelArrays, Path};
 
@@ -31,7 +33,7 @@ struct Key {
 
 #[derive(Clone, Debug)]
 struct Index {
-    name: String,
+    name: Arc<str>,
     spec: IndexSpec,
     storage: Storage,
     key: Key,
@@ -104,7 +106,7 @@ impl Table {
 
     /// The unique indexes that the table enforces, other than that on `_id`.
     pub fn unique_indexes(&self) -> impl Iterator<Item = &IndexSpec> {
-        let declared = self.indexes.iter().filter(|index| index.name != compile::ID_INDEX);
+        let declared = self.indexes.iter().filter(|index| &*index.name != compile::ID_INDEX);
         declared.map(|index| &index.spec).filter(|spec| spec.unique)
     }
 }

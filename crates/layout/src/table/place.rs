@@ -25,6 +25,12 @@ pub struct Claim<'t> {
     pub digest: u128,
 }
 
+impl Claim<'_> {
+    pub fn is_on_id(&self) -> bool {
+        self.index == ID_INDEX
+    }
+}
+
 impl Table {
     /// What the document must not share with another: its `_id`, and its keys in unique indexes.
     ///
@@ -42,7 +48,8 @@ impl Table {
             // Inverted, to keep it apart from an `_id` that is spelled like this key.
             claims.push(Claim { index: &index.name, digest: !placement.key.digest() });
         }
-        let entries = placement.entries.iter().filter(|(index, _)| index.spec.unique && index.name != ID_INDEX);
+        let entries =
+            placement.entries.iter().filter(|(index, _)| index.spec.unique && &*index.name != ID_INDEX);
         claims.extend(entries.map(|(index, key)| Claim { index: &index.name, digest: key.digest() }));
         Ok(claims)
     }
@@ -80,7 +87,9 @@ pub(super) fn admit(bson: &[u8]) -> Result<(Doc<'_>, Value<'_>), Unstorable> {
 
 impl Index {
     fn keys<'a>(&self, doc: Doc<'a>) -> Result<Vec<IndexKey<'a>>, Unstorable> {
-        self.spec.keys(doc).map_err(|cause| Unstorable::ParallelArrays { index: self.name.clone(), cause })
+        self.spec
+            .keys(doc)
+            .map_err(|cause| Unstorable::ParallelArrays { index: self.name.to_string(), cause })
     }
 
     /// All indexes share the side table, so each entry's partition key starts with its index's name.
@@ -113,7 +122,10 @@ impl Key {
             push_parts(&mut key, parts, collation, &value_of).map(|()| fit(key, limit))
         };
         let sort = (!self.sort.is_empty()).then(|| encode(String::new(), &self.sort, MAX_SORT_BYTES));
-        Ok(ItemKey { partition: encode(opening, &self.partition, MAX_PARTITION_BYTES)?, sort: sort.transpose()? })
+        Ok(ItemKey {
+            partition: encode(opening, &self.partition, MAX_PARTITION_BYTES)?,
+            sort: sort.transpose()?,
+        })
     }
 }
 
@@ -121,6 +133,7 @@ impl Key {
 fn single<'a>(doc: Doc<'a>, path: &Path, index: Option<&Index>) -> Result<Value<'a>, Unstorable> {
     path.single(doc).map(|value| value.unwrap_or(Value::NULL)).map_err(|_| Unstorable::ArrayInKey {
         path: path.clone(),
-        key: index.map_or_else(|| "the table's key".into(), |index| format!("the key of index `{}`", index.name)),
+        key: index
+            .map_or_else(|| "the table's key".into(), |index| format!("the key of index `{}`", index.name)),
     })
 }

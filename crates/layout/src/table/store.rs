@@ -1,5 +1,7 @@
 //! A document as the items that hold it.
 
+use std::sync::Arc;
+
 use dynaport_mql::raw::{Doc, Value};
 
 use super::place::{Placement, admit};
@@ -28,8 +30,8 @@ const COPIED: &str = "0";
 pub struct Stored {
     /// For the collection's table.
     pub item: WireItem,
-    /// For the side table.
-    pub entries: Vec<WireItem>,
+    /// For the side table, each with the name of its index.
+    pub entries: Vec<(Arc<str>, WireItem)>,
     /// For the side table, before the item, which points to them.
     pub parts: Vec<WireItem>,
 }
@@ -42,7 +44,11 @@ impl Table {
             Some(item) => (item, Vec::new()),
             None => self.overflowed_item(doc, &placement),
         };
-        let entries = placement.entries.into_iter().map(|(_, key)| side::entry(key, &item.key)).collect();
+        let entries = placement
+            .entries
+            .into_iter()
+            .map(|(index, key)| (index.name.clone(), side::entry(key, &item.key)))
+            .collect();
         Ok(Stored { item, entries, parts })
     }
 

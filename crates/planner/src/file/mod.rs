@@ -65,7 +65,11 @@ pub struct Written {
 pub fn write(plan: &Plan, folder: &Path) -> Result<Written, Error> {
     let usual = folder.join("plan.toml");
     let others = (2..).map(|number| folder.join(format!("plan-{number}.toml")));
-    let path = [usual.clone()].into_iter().chain(others).find(|path| is_replaceable(path)).expect("the names never end");
+    let path = [usual.clone()]
+        .into_iter()
+        .chain(others)
+        .find(|path| is_replaceable(path))
+        .expect("the names never end");
 
     let body = render(plan);
     // By way of another name: a half-written plan would pass for an edited one.
@@ -79,10 +83,14 @@ pub fn write(plan: &Plan, folder: &Path) -> Result<Written, Error> {
 
 /// On failure, the offset of the problem and what it is.
 fn parse(text: &str) -> Result<Plan, (usize, String)> {
-    let placed = |error: toml::de::Error| (error.span().map_or(0, |span| span.start), error.message().to_owned());
+    let placed =
+        |error: toml::de::Error| (error.span().map_or(0, |span| span.start), error.message().to_owned());
     let Versioned { format } = toml::from_str(text).map_err(placed)?;
     if *format.get_ref() != FORMAT_VERSION {
-        return Err((format.span().start, format!("this dynaport reads plans of format {FORMAT_VERSION} only")));
+        return Err((
+            format.span().start,
+            format!("this dynaport reads plans of format {FORMAT_VERSION} only"),
+        ));
     }
     let file: PlanFile = toml::from_str(text).map_err(placed)?;
     Ok(Plan { collections: file.collection, views: file.view })
@@ -98,7 +106,9 @@ fn read_text(path: &Path) -> io::Result<String> {
 
 fn is_replaceable(path: &Path) -> bool {
     let is_sealed = |text: String| {
-        text.strip_prefix(SEAL).and_then(|rest| rest.split_once('\n')).is_some_and(|(sum, body)| sum == checksum(body))
+        text.strip_prefix(SEAL)
+            .and_then(|rest| rest.split_once('\n'))
+            .is_some_and(|(sum, body)| sum == checksum(body))
     };
     !path.exists() || read_text(path).is_ok_and(is_sealed)
 }

@@ -1,0 +1,144 @@
+//! The table in which dynaport keeps what it knows: plans and checkpoints.
+//!
+//! A record is one item: its kind, the namespace that it is about, and its value as JSON.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aws_sdk_dynamodb::types::AttributeValue;
+use dynaport_layout::names::{PARTITION_KEY, Prefix, SORT_KEY};
+use dynaport_layout::plan::{CollectionPlan, Plan, ViewPlan};
+use dynaport_layout::{FORMAT_VERSION, ItemKey, Schema, WireItem};
+use dynaport_mql::Namespace;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::read::{SdkItem, sdk_key};
+use crate::{Dynamo, Error, Presence, Write};
+
+const VALUE: &str = "value";
+const FORMAT: &str = "format";
+
+/// Something that the catalog keeps, at most one for each namespace.
+pub trait Record: Serialize + DeserializeOwned {
+    const KIND: &'static str;
+}
+
+impl Record for CollectionPlan {
+    const KIND: &'static str = "collection";
+}
+
+impl Record for ViewPlan {
+    const KIND: &'static str = "view";
+}
+
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    dynamo: Dynamo,
+    table: Arc<str>,
+}
+
+impl Catalog {
+    /// `None` if nothing was ever copied to this target under this prefix.
+    pub async fn open(dynamo: &Dynamo, prefix: &Prefix) -> Result<Option<Self>, Error> {
+        let catalog = Self::named(dynamo, prefix);
+        Ok((dynamo.inspect(&catalog.table, prefix).await? != Presence::Absent).then_some(catalog))
+    }
+
+    pub async fn create(dynamo: &Dynamo, prefix: &Prefix) -> Result<Self, Error> {
+        let catalog = Self::named(dynamo, prefix);
+        dynamo.create_table(&catalog.table, &Schema::SORTED, prefix).await.map(|()| catalog)
+    }
+
+    fn named(dynamo: &Dynamo, prefix: &Prefix) -> Self {
+        Self { dynamo: dynamo.clone(), table: prefix.catalog().into() }
+    }
+
+    pub async fn plan(&self) -> Result<Plan, Error> {
+        Ok(Plan {
+            collections: self.all().await?.into_values().collect(),
+            views: self.all().await?.into_values().collect(),
+        })
+    }
+
+    pub async fn all<R: Record>(&self) -> Result<BTreeMap<Namespace, R>, Error> {
+        let query = (self.dynamo.sdk.query().table_name(&*self.table).consistent_read(true).limit(1000))
+            .key_condition_expression("#kind = :kind")
+            .expression_attribute_names("#kind", PARTITION_KEY)
+            .expression_attribute_values(":kind", AttributeValue::S(R::KIND.into()));
+        let (mut records, mut after) = (BTreeMap::new(), None);
+        loop {
+            let page = || query.clone().set_exclusive_start_key(after.clone()).send();
+            let reply = self.dynamo.send(&format!("Query on {}", self.table), page).await?;
+            records.extend(reply.items().iter().map(parse::<R>).collect::<Result<Vec<_>, _>>()?);
+            after = reply.last_evaluated_key.filter(|key| !key.is_empty());
+            if after.is_none() {
+                return Ok(records);
+            }
+        }
+    }
+
+    /// Stores a record unless another is there, so that two processes cannot each go on with their own.
+    pub async fn establish<R: Record>(&self, namespace: &Namespace, record: &R) -> Result<(), Error> {
+        let value = AttributeValue::S(to_json(record));
+        let put = (self
+            .dynamo
+            .sdk
+            .put_item()
+            .table_name(&*self.table)
+            .set_item(Some(sdk_key(&key::<R>(namespace)))))
+        .item(FORMAT, AttributeValue::S(FORMAT_VERSION.to_string()))
+        .item(VALUE, value.clone())
+        // Finding the same value there is what a lost reply looks like.
+        .condition_expression("attribute_not_exists(#value) OR #value = :value")
+        .expression_attribute_names("#value", VALUE)
+        .expression_attribute_values(":value", value);
+        match self.dynamo.send(&format!("PutItem on {}", self.table), || put.clone().send()).await {
+            Err(error) if error.has_code("ConditionalCheckFailedException") => Err(Error::Catalog {
+                kind: R::KIND,
+                name: namespace.to_string(),
+                problem: "was just written by another process, and differs; run the command again".into(),
+            }),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    pub async fn save<'r, R: Record + 'r>(
+        &self,
+        records: impl IntoIterator<Item = (&'r Namespace, &'r R)>,
+    ) -> Result<(), Error> {
+        let format = FORMAT_VERSION.to_string();
+        let item = |(namespace, record)| {
+            WireItem::of_text(key::<R>(namespace), &[(FORMAT, &format), (VALUE, &to_json(record))])
+        };
+        let writes: Vec<_> =
+            records.into_iter().map(|record| Write::put(&self.table, item(record))).collect();
+        self.dynamo.write_all(&writes).await
+    }
+
+    pub async fn remove<R: Record>(&self, namespace: &Namespace) -> Result<(), Error> {
+        self.dynamo.write_all([&Write::delete(&self.table, key::<R>(namespace))]).await
+    }
+}
+
+fn key<R: Record>(namespace: &Namespace) -> ItemKey {
+    ItemKey { partition: R::KIND.into(), sort: Some(namespace.to_string()) }
+}
+
+fn to_json(record: &impl Serialize) -> String {
+    serde_json::to_string(record).expect("records have only text for keys")
+}
+
+fn parse<R: Record>(item: &SdkItem) -> Result<(Namespace, R), Error> {
+    let text = |name| item.get(name).and_then(|value| value.as_s().ok()).map_or("", String::as_str);
+    let refuse = |problem| Error::Catalog { kind: R::KIND, name: text(SORT_KEY).into(), problem };
+    let damaged = |cause: &dyn std::fmt::Display| refuse(format!("is damaged: {cause}"));
+    if text(FORMAT) != FORMAT_VERSION.to_string() {
+        return Err(refuse(format!(
+            "has format `{}`, and this dynaport reads {FORMAT_VERSION}; upgrade dynaport",
+            text(FORMAT)
+        )));
+    }
+    let namespace = text(SORT_KEY).parse().map_err(|cause| damaged(&cause))?;
+    Ok((namespace, serde_json::from_str(text(VALUE)).map_err(|cause| damaged(&cause))?))
+}

@@ -1,0 +1,94 @@
+//! Connecting to a target.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider};
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::meta::region::RegionProviderChain;
+use aws_sdk_dynamodb::config::retry::RetryConfig;
+use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
+use aws_sdk_dynamodb::config::{Builder, Credentials, Region, StalledStreamProtectionConfig};
+use aws_sdk_dynamodb::{Client, Config};
+use dynaport_local::Local;
+
+use crate::retry::History;
+use crate::target::is_loopback;
+use crate::{Error, Target};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Signing needs a Region even where the endpoint has none.
+const ANY_REGION: &str = "us-east-1";
+
+/// A connection to DynamoDB. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Dynamo {
+    pub(crate) sdk: Client,
+    pub(crate) history: Arc<History>,
+    pub(crate) name: Arc<str>,
+}
+
+impl Dynamo {
+    /// Sends nothing yet: a wrong address or wrong credentials show at the first request.
+    pub async fn connect(target: &Target) -> Result<Self, Error> {
+        let config = match target {
+            Target::Local(path) => embedded_config(&Local::open(path)?),
+            Target::Endpoint(url) if is_loopback(url) => {
+                loopback_config().await.endpoint_url(target.to_string())
+            }
+            Target::Endpoint(_) => {
+                let region = RegionProviderChain::default_provider().or_else(ANY_REGION);
+                Builder::from(&aws_config::from_env().region(region).load().await)
+                    .endpoint_url(target.to_string())
+            }
+            Target::Aws { region } => {
+                let region =
+                    RegionProviderChain::first_try(region.clone().map(Region::new)).or_default_provider();
+                let shared = aws_config::from_env().region(region).load().await;
+                shared.region().ok_or(Error::NoRegion)?;
+                Builder::from(&shared)
+            }
+        };
+        Ok(Self::new(config, &target.to_string()))
+    }
+
+    /// A connection to an embedded DynamoDB in this process.
+    pub fn embedded(local: &Local) -> Self {
+        Self::new(embedded_config(local), "local")
+    }
+
+    fn new(config: Builder, name: &str) -> Self {
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .operation_attempt_timeout(REQUEST_TIMEOUT);
+        let config = config
+            // The SDK would resend a write whose reply was lost, without knowing whether that is safe.
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(timeouts.build())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+        Self { sdk: Client::from_conf(config.build()), history: Arc::default(), name: name.into() }
+    }
+}
+
+fn embedded_config(local: &Local) -> Builder {
+    Config::builder()
+        .http_client(local.http_client())
+        .endpoint_url("http://localhost")
+        .region(Region::new(ANY_REGION))
+        .credentials_provider(any_credentials())
+}
+
+/// Takes what the environment says and looks no further, so that nothing leaves this machine.
+async fn loopback_config() -> Builder {
+    let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new()).or_else(ANY_REGION);
+    let credentials =
+        CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
+            .or_else("none needed", any_credentials());
+    Config::builder().region(region.region().await).credentials_provider(credentials)
+}
+
+fn any_credentials() -> Credentials {
+    Credentials::new("local", "local", None, None, "dynaport")
+}

@@ -1,0 +1,63 @@
+//! What can go wrong with a target, in words that say what to do.
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Local(#[from] dynaport_local::Error),
+
+    #[error("no AWS Region is configured; name one, as in --target aws:eu-west-1")]
+    NoRegion,
+
+    #[error(
+        "{target}: found no usable AWS credentials ({cause}); set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    )]
+    NoCredentials { target: String, cause: String },
+
+    /// DynamoDB's own message is left out: for a bad signature, it quotes the session token.
+    #[error(
+        "{target} does not accept the AWS credentials ({code}); check the access key, its secret and their expiry"
+    )]
+    WrongCredentials { target: String, code: String },
+
+    #[error(
+        "cannot reach {target}: {cause}; check --target and the network, then run the same command again"
+    )]
+    Unreachable { target: String, cause: String },
+
+    #[error("{target} does not answer like DynamoDB (HTTP {status}); check --target")]
+    NotDynamoDb { target: String, status: u16 },
+
+    /// A final error: the same request would get it again.
+    #[error("{request} failed: {code}: {message}")]
+    Refused { request: String, code: String, message: String },
+
+    #[error("{request} kept failing for {seconds} s: {cause}; run the same command again to go on")]
+    GaveUp { request: String, seconds: u64, cause: String },
+
+    #[error(
+        "table {0} exists, and dynaport did not create it; it was left alone. Choose other names with --prefix"
+    )]
+    ForeignTable(String),
+
+    #[error(
+        "table {0} has other keys or indexes than the plan asks for; copy with --start-over to replace it"
+    )]
+    OtherSchema(String),
+
+    #[error("table {table} is {state}, not ACTIVE; run the same command again once it is")]
+    NotActive { table: String, state: String },
+
+    #[error("the catalog's {kind} record for {name} {problem}")]
+    Catalog { kind: &'static str, name: String, problem: String },
+}
+
+impl Error {
+    /// Whether the command was wrong, rather than the target at fault.
+    pub fn is_bad_usage(&self) -> bool {
+        matches!(self, Self::NoRegion | Self::OtherSchema(_))
+    }
+
+    pub(crate) fn has_code(&self, wanted: &str) -> bool {
+        matches!(self, Self::Refused { code, .. } if code == wanted)
+    }
+}

@@ -1,0 +1,145 @@
+//! Strongly consistent reads: by key, and of whole tables.
+
+use std::collections::{BTreeSet, HashMap};
+
+use aws_sdk_dynamodb::operation::scan::builders::ScanFluentBuilder;
+use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes};
+use dynaport_layout::names::{PARTITION_KEY, SORT_KEY};
+use dynaport_layout::{Attribute, Item, ItemKey};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+
+use crate::retry::Backoff;
+use crate::{Dynamo, Error};
+
+const BATCH_KEYS: usize = 100;
+const PAGE_ITEMS: i32 = 2000;
+
+pub(crate) type SdkItem = HashMap<String, AttributeValue>;
+
+/// One of `of` equal shares of a table, which can be scanned side by side.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    number: i32,
+    of: i32,
+}
+
+impl Segment {
+    pub const WHOLE: Self = Self { number: 0, of: 1 };
+
+    /// Enough segments to keep a scan of so many items busy.
+    pub fn covering(items: u64) -> impl Iterator<Item = Self> {
+        let of = (items / 50_000).clamp(1, 16) as i32;
+        (0..of).map(move |number| Self { number, of })
+    }
+}
+
+/// The pages of a scan. One may be empty and still not be the last.
+pub type Pages = BoxStream<'static, Result<Vec<Item>, Error>>;
+
+impl Dynamo {
+    /// The items that exist among these keys.
+    pub async fn get_all<'k>(
+        &self,
+        table: &str,
+        keys: impl IntoIterator<Item = &'k ItemKey>,
+    ) -> Result<HashMap<ItemKey, Item>, Error> {
+        let keys = Vec::from_iter(BTreeSet::from_iter(keys));
+        let request = format!("BatchGetItem on {table}");
+        let mut found = HashMap::with_capacity(keys.len());
+        for batch in keys.chunks(BATCH_KEYS) {
+            let mut backoff = Backoff::new(self, &request);
+            let mut wanted: Vec<_> = batch.iter().map(|key| sdk_key(key)).collect();
+            while !wanted.is_empty() {
+                let asked = wanted.len();
+                let ask = KeysAndAttributes::builder().set_keys(Some(wanted)).consistent_read(true).build();
+                let ask = ask.expect("the keys are set");
+                let reply = self
+                    .send(&request, || self.sdk.batch_get_item().request_items(table, ask.clone()).send())
+                    .await?;
+                let items =
+                    reply.responses.into_iter().flat_map(HashMap::into_values).flatten().map(from_sdk);
+                found.extend(items.filter_map(|item| Some((ItemKey::of(&item)?, item))));
+                wanted = reply
+                    .unprocessed_keys
+                    .into_iter()
+                    .flat_map(HashMap::into_values)
+                    .flat_map(|left| left.keys)
+                    .collect();
+                if !wanted.is_empty() {
+                    backoff.wait_for_leftovers(wanted.len(), asked).await?;
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn scan(&self, table: &str, segment: Segment) -> Pages {
+        self.pages(table, segment, self.sdk.scan())
+    }
+
+    /// Scans only the keys, which costs the same capacity but much less time.
+    pub fn scan_keys(&self, table: &str, segment: Segment) -> Pages {
+        let scan = (self.sdk.scan().projection_expression("#pk, #sk"))
+            .expression_attribute_names("#pk", PARTITION_KEY)
+            .expression_attribute_names("#sk", SORT_KEY);
+        self.pages(table, segment, scan)
+    }
+
+    pub async fn is_empty(&self, table: &str) -> Result<bool, Error> {
+        self.scan_keys(table, Segment::WHOLE).try_all(|page| async move { page.is_empty() }).await
+    }
+
+    fn pages(&self, table: &str, segment: Segment, scan: ScanFluentBuilder) -> Pages {
+        let mut scan = scan.table_name(table).consistent_read(true).limit(PAGE_ITEMS);
+        if segment.of > 1 {
+            scan = scan.segment(segment.number).total_segments(segment.of);
+        }
+        let (dynamo, request) = (self.clone(), format!("Scan on {table}"));
+        let pages = stream::try_unfold(Some(scan), move |next: Option<ScanFluentBuilder>| {
+            let (dynamo, request) = (dynamo.clone(), request.clone());
+            async move {
+                let Some(scan) = next else { return Ok(None) };
+                let reply = dynamo.send(&request, || scan.clone().send()).await?;
+                let last_key = reply.last_evaluated_key.filter(|key| !key.is_empty());
+                let next = last_key.map(|key| scan.set_exclusive_start_key(Some(key)));
+                Ok(Some((reply.items.into_iter().flatten().map(from_sdk).collect(), next)))
+            }
+        });
+        pages.boxed()
+    }
+}
+
+pub(crate) fn sdk_key(key: &ItemKey) -> SdkItem {
+    key.attributes().map(|(name, text)| (name.to_owned(), AttributeValue::S(text.to_owned()))).collect()
+}
+
+pub(crate) fn key_of(item: &SdkItem) -> Option<ItemKey> {
+    let text = |name| item.get(name)?.as_s().ok().cloned();
+    Some(ItemKey { partition: text(PARTITION_KEY)?, sort: text(SORT_KEY) })
+}
+
+fn from_sdk(item: SdkItem) -> Item {
+    item.into_iter().map(|(name, value)| (name, attribute(value))).collect()
+}
+
+fn attribute(value: AttributeValue) -> Attribute {
+    /// Sorted, so that a set reads the same every time.
+    fn set<T: Ord>(mut members: Vec<T>, wrap: fn(T) -> Attribute) -> Attribute {
+        members.sort();
+        Attribute::Set(members.into_iter().map(wrap).collect())
+    }
+    match value {
+        AttributeValue::S(text) => Attribute::Text(text),
+        AttributeValue::N(number) => Attribute::Number(number),
+        AttributeValue::B(data) => Attribute::Binary(data.into_inner()),
+        AttributeValue::Bool(flag) => Attribute::Bool(flag),
+        AttributeValue::L(list) => Attribute::List(list.into_iter().map(attribute).collect()),
+        AttributeValue::M(map) => Attribute::Map(from_sdk(map)),
+        AttributeValue::Ss(texts) => set(texts, Attribute::Text),
+        AttributeValue::Ns(numbers) => set(numbers, Attribute::Number),
+        AttributeValue::Bs(blobs) => {
+            set(blobs.into_iter().map(|data| data.into_inner()).collect(), Attribute::Binary)
+        }
+        _ => Attribute::Null(true),
+    }
+}

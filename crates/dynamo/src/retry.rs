@@ -1,0 +1,184 @@
+//! The one function that retries.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use tokio::time::Instant;
+
+use crate::{Dynamo, Error};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// How a request failed, if trying again might help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Setback {
+    /// Not applied: DynamoDB wants less traffic.
+    Throttled,
+    /// Perhaps applied: a server error, or a clash with other work.
+    Failed,
+    /// Perhaps applied: no reply came.
+    Unanswered,
+}
+
+/// How many requests had to be sent again, and why.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Setbacks {
+    pub throttled: u64,
+    pub failed: u64,
+}
+
+/// What a connection has been through.
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    has_answered: AtomicBool,
+    throttled: AtomicU64,
+    failed: AtomicU64,
+}
+
+impl Dynamo {
+    pub fn setbacks(&self) -> Setbacks {
+        Setbacks {
+            throttled: self.history.throttled.load(Relaxed),
+            failed: self.history.failed.load(Relaxed),
+        }
+    }
+
+    /// Sends a request until it succeeds, fails for good, or has failed for too long.
+    ///
+    /// The request must be safe to apply twice, because it is sent again when its outcome is unknown.
+    pub(crate) async fn send<T, E, Reply>(
+        &self,
+        request: &str,
+        attempt: impl Fn() -> Reply,
+    ) -> Result<T, Error>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        Reply: Future<Output = Result<T, SdkError<E>>>,
+    {
+        let mut backoff = Backoff::new(self, request);
+        loop {
+            let outcome = attempt().await;
+            if outcome.as_ref().err().is_none_or(|error| error.raw_response().is_some()) {
+                self.history.has_answered.store(true, Relaxed);
+            }
+            let (setback, cause) = match outcome {
+                Ok(reply) => return Ok(reply),
+                Err(error) => self.judge(request, &error)?,
+            };
+            backoff.wait(setback, cause).await?;
+        }
+    }
+
+    /// Tells a setback from a final error.
+    fn judge<E>(&self, request: &str, error: &SdkError<E>) -> Result<(Setback, String), Error>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let target = self.name.to_string();
+        let status = match error {
+            SdkError::ServiceError(service) => service.raw().status().as_u16(),
+            _ if is_about_credentials(error) => {
+                return Err(Error::NoCredentials { target, cause: root_cause(error) });
+            }
+            SdkError::ConstructionFailure(_) => {
+                return Err(Error::Refused {
+                    request: request.into(),
+                    code: "SDK".into(),
+                    message: root_cause(error),
+                });
+            }
+            _ => return Ok((Setback::Unanswered, root_cause(error))),
+        };
+        let setback = match (error.code(), status) {
+            (
+                Some(
+                    "ProvisionedThroughputExceededException" | "ThrottlingException" | "RequestLimitExceeded",
+                ),
+                _,
+            )
+            | (Some("LimitExceededException"), _)
+            | (None, 429) => Setback::Throttled,
+            (Some("TransactionConflictException" | "ReplicatedWriteConflictException"), _)
+            | (_, 500 | 502..=504) => Setback::Failed,
+            (
+                Some(
+                    code @ ("UnrecognizedClientException"
+                    | "InvalidSignatureException"
+                    | "IncompleteSignatureException"
+                    | "MissingAuthenticationTokenException"
+                    | "InvalidClientTokenId"
+                    | "SignatureDoesNotMatch"
+                    | "ExpiredTokenException"),
+                ),
+                _,
+            ) => return Err(Error::WrongCredentials { target, code: code.into() }),
+            (Some(code), _) => {
+                let message = error.message().unwrap_or_default().into();
+                return Err(Error::Refused { request: request.into(), code: code.into(), message });
+            }
+            (None, _) => return Err(Error::NotDynamoDb { target, status }),
+        };
+        let described = |code| format!("{code}: {}", error.message().unwrap_or_default());
+        Ok((setback, error.code().map_or_else(|| format!("HTTP {status}"), described)))
+    }
+}
+
+/// Pauses that double, each drawn at random from below its ceiling so that senders do not fall into step.
+pub(crate) struct Backoff<'a> {
+    dynamo: &'a Dynamo,
+    request: &'a str,
+    began: Instant,
+    ceiling: Duration,
+}
+
+impl<'a> Backoff<'a> {
+    pub fn new(dynamo: &'a Dynamo, request: &'a str) -> Self {
+        Self { dynamo, request, began: Instant::now(), ceiling: FIRST_PAUSE }
+    }
+
+    pub async fn wait(&mut self, setback: Setback, cause: String) -> Result<(), Error> {
+        let history = &self.dynamo.history;
+        let (counter, patience) = match setback {
+            // Splitting a hot partition or raising capacity takes minutes.
+            Setback::Throttled => (&history.throttled, 600),
+            // A target that has never answered is most likely a typing mistake.
+            Setback::Unanswered if !history.has_answered.load(Relaxed) => (&history.failed, 2),
+            Setback::Failed | Setback::Unanswered => (&history.failed, 45),
+        };
+        if self.began.elapsed().as_secs() >= patience {
+            return Err(match setback {
+                Setback::Unanswered => Error::Unreachable { target: self.dynamo.name.to_string(), cause },
+                _ => Error::GaveUp { request: self.request.into(), seconds: patience, cause },
+            });
+        }
+        counter.fetch_add(1, Relaxed);
+        tracing::debug!("retrying {}: {cause}", self.request);
+        tokio::time::sleep(self.ceiling.mul_f64(fastrand::f64())).await;
+        self.ceiling = LONGEST_PAUSE.min(2 * self.ceiling);
+        Ok(())
+    }
+
+    /// Waits before resending what a batch left over. If some of it got through, patience starts anew.
+    pub async fn wait_for_leftovers(&mut self, left: usize, sent: usize) -> Result<(), Error> {
+        if left < sent {
+            self.began = Instant::now();
+        }
+        self.wait(Setback::Throttled, format!("{left} of {sent} items were left unprocessed")).await
+    }
+}
+
+fn causes<'e>(
+    error: &'e (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'e (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+fn is_about_credentials(error: &(dyn std::error::Error + 'static)) -> bool {
+    causes(error).any(|cause| cause.is::<aws_credential_types::provider::error::CredentialsError>())
+}

@@ -1,0 +1,207 @@
+//! Creating and deleting tables, and telling dynaport's from anyone else's.
+//!
+//! A table is dynaport's if it carries a tag that names the catalog. The tag is part of the CreateTable
+//! request, so no crash can leave a table of ours without it.
+
+use std::time::Duration;
+
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, BillingMode, GlobalSecondaryIndex, IndexStatus, KeySchemaElement, KeyType,
+    LocalSecondaryIndex, Projection, ProjectionType, ScalarAttributeType, TableDescription, TableStatus, Tag,
+    TimeToLiveSpecification, TimeToLiveStatus,
+};
+use dynaport_layout::names::{EXPIRY, PARTITION_KEY, Prefix, SORT_KEY};
+use dynaport_layout::{NativeIndex, Schema};
+use tokio::time::Instant;
+
+use crate::{Dynamo, Error};
+
+const OWNER_TAG: &str = "dynaport:catalog";
+const NOT_FOUND: &str = "ResourceNotFoundException";
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const COMPLETE: &str = "every required member is set";
+
+/// What was found under a table's name. Someone else's table is an error.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Absent,
+    Ours(Schema),
+}
+
+impl Dynamo {
+    /// Waits out a table that is being created or deleted.
+    pub async fn inspect(&self, table: &str, prefix: &Prefix) -> Result<Presence, Error> {
+        let Some(description) = self.settled(table, false).await? else { return Ok(Presence::Absent) };
+        let ask = self.sdk.list_tags_of_resource().resource_arn(description.table_arn().unwrap_or(table));
+        let mut page = None;
+        loop {
+            let request = format!("ListTagsOfResource on {table}");
+            let reply = self.send(&request, || ask.clone().set_next_token(page.clone()).send()).await?;
+            if reply.tags().iter().any(|tag| tag.key == OWNER_TAG && tag.value == prefix.catalog()) {
+                return Ok(Presence::Ours(schema_of(&description)));
+            }
+            page = Some(reply.next_token.ok_or_else(|| Error::ForeignTable(table.into()))?);
+        }
+    }
+
+    /// Creates an on-demand table and waits until it takes writes. One of ours that matches will do.
+    pub async fn create_table(&self, table: &str, schema: &Schema, prefix: &Prefix) -> Result<(), Error> {
+        let keys = key_schema(PARTITION_KEY, schema.has_sort_key.then_some(SORT_KEY));
+        let mut attributes: Vec<_> = keys.iter().map(|key| key.attribute_name.clone()).collect();
+        let mut create = self
+            .sdk
+            .create_table()
+            .table_name(table)
+            .billing_mode(BillingMode::PayPerRequest)
+            .set_key_schema(Some(keys))
+            .tags(Tag::builder().key(OWNER_TAG).value(prefix.catalog()).build().expect(COMPLETE));
+        for index in &schema.indexes {
+            let keys = Some(key_schema(&index.partition_attribute, index.sort_attribute.as_deref()));
+            let kind = if index.projection.is_some() { ProjectionType::Include } else { ProjectionType::All };
+            let projection =
+                Projection::builder().projection_type(kind).set_non_key_attributes(index.projection.clone());
+            attributes.extend(index.sort_attribute.clone());
+            create = if index.is_local {
+                let built = LocalSecondaryIndex::builder().index_name(&index.name).set_key_schema(keys);
+                create.local_secondary_indexes(built.projection(projection.build()).build().expect(COMPLETE))
+            } else {
+                attributes.push(index.partition_attribute.clone());
+                let built = GlobalSecondaryIndex::builder().index_name(&index.name).set_key_schema(keys);
+                create.global_secondary_indexes(built.projection(projection.build()).build().expect(COMPLETE))
+            };
+        }
+        for name in attributes {
+            let definition =
+                AttributeDefinition::builder().attribute_name(name).attribute_type(ScalarAttributeType::S);
+            create = create.attribute_definitions(definition.build().expect(COMPLETE));
+        }
+
+        match self.send(&format!("CreateTable on {table}"), || create.clone().send()).await {
+            Ok(_) => self.settled(table, true).await.map(drop),
+            // Our own request whose reply was lost, or another process of ours, or a stranger.
+            Err(error) if error.has_code("ResourceInUseException") => {
+                self.settled(table, true).await?;
+                let is_as_planned = self.inspect(table, prefix).await? == Presence::Ours(schema.clone());
+                if is_as_planned { Ok(()) } else { Err(Error::OtherSchema(table.into())) }
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Deletes a table if it is ours, and waits until it is gone.
+    pub async fn delete_table(&self, table: &str, prefix: &Prefix) -> Result<(), Error> {
+        while self.inspect(table, prefix).await? != Presence::Absent {
+            match self
+                .send(&format!("DeleteTable on {table}"), || self.sdk.delete_table().table_name(table).send())
+                .await
+            {
+                Err(error) if !error.has_code(NOT_FOUND) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets DynamoDB delete the table's items once their expiry attribute has passed.
+    pub async fn start_expiry(&self, table: &str) -> Result<(), Error> {
+        let setting =
+            TimeToLiveSpecification::builder().enabled(true).attribute_name(EXPIRY).build().expect(COMPLETE);
+        let update = self.sdk.update_time_to_live().table_name(table).time_to_live_specification(setting);
+        let Err(refusal) = self.send(&format!("UpdateTimeToLive on {table}"), || update.clone().send()).await
+        else {
+            return Ok(());
+        };
+        // DynamoDB refuses to switch it on twice.
+        let describe = || self.sdk.describe_time_to_live().table_name(table).send();
+        let state =
+            self.send(&format!("DescribeTimeToLive on {table}"), describe).await?.time_to_live_description;
+        let is_on = state.is_some_and(|state| {
+            matches!(state.time_to_live_status, Some(TimeToLiveStatus::Enabled | TimeToLiveStatus::Enabling))
+                && state.attribute_name() == Some(EXPIRY)
+        });
+        if is_on { Ok(()) } else { Err(refusal) }
+    }
+
+    /// The table once it is usable, or `None` once it is gone. A new table may at first be "not found".
+    async fn settled(&self, table: &str, must_exist: bool) -> Result<Option<TableDescription>, Error> {
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(100));
+        loop {
+            let describe = || self.sdk.describe_table().table_name(table).send();
+            let description = match self.send(&format!("DescribeTable on {table}"), describe).await {
+                Ok(reply) => reply.table,
+                Err(error) if error.has_code(NOT_FOUND) => None,
+                Err(error) => return Err(error),
+            };
+            let is_building = |table: &TableDescription| {
+                table
+                    .global_secondary_indexes()
+                    .iter()
+                    .any(|index| index.index_status == Some(IndexStatus::Creating))
+            };
+            let status = description.as_ref().and_then(TableDescription::table_status);
+            let will_change = match status {
+                None if !must_exist => return Ok(None),
+                Some(TableStatus::Active | TableStatus::Updating)
+                    if !description.as_ref().is_some_and(is_building) =>
+                {
+                    return Ok(description);
+                }
+                None
+                | Some(
+                    TableStatus::Creating
+                    | TableStatus::Deleting
+                    | TableStatus::Active
+                    | TableStatus::Updating,
+                ) => true,
+                Some(_) => false,
+            };
+            if !will_change || began.elapsed() > LONGEST_WAIT {
+                let state = status.map_or("missing", TableStatus::as_str).into();
+                return Err(Error::NotActive { table: table.into(), state });
+            }
+            tokio::time::sleep(pause).await;
+            pause = Duration::from_secs(2).min(2 * pause);
+        }
+    }
+}
+
+fn key_schema(partition: &str, sort: Option<&str>) -> Vec<KeySchemaElement> {
+    let element =
+        |name, role| KeySchemaElement::builder().attribute_name(name).key_type(role).build().expect(COMPLETE);
+    [element(partition, KeyType::Hash)]
+        .into_iter()
+        .chain(sort.map(|sort| element(sort, KeyType::Range)))
+        .collect()
+}
+
+fn schema_of(table: &TableDescription) -> Schema {
+    let attribute = |keys: &[KeySchemaElement], role| {
+        keys.iter().find(|key| key.key_type == role).map(|key| key.attribute_name.clone())
+    };
+    let index = |name: Option<&str>, keys: &[KeySchemaElement], projection: Option<&Projection>, is_local| {
+        NativeIndex {
+            name: name.unwrap_or_default().into(),
+            is_local,
+            partition_attribute: attribute(keys, KeyType::Hash).unwrap_or_default(),
+            sort_attribute: attribute(keys, KeyType::Range),
+            projection: projection
+                .filter(|projection| projection.projection_type != Some(ProjectionType::All))
+                .map(|projection| {
+                    let mut attributes = projection.non_key_attributes().to_vec();
+                    attributes.sort();
+                    attributes
+                }),
+        }
+    };
+    let local = table
+        .local_secondary_indexes()
+        .iter()
+        .map(|lsi| index(lsi.index_name(), lsi.key_schema(), lsi.projection(), true));
+    let global = table
+        .global_secondary_indexes()
+        .iter()
+        .map(|gsi| index(gsi.index_name(), gsi.key_schema(), gsi.projection(), false));
+    let mut indexes: Vec<_> = local.chain(global).collect();
+    indexes.sort();
+    Schema { has_sort_key: attribute(table.key_schema(), KeyType::Range).is_some(), indexes }
+}

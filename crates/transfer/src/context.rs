@@ -1,0 +1,57 @@
+//! What every command that touches a target is given.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use dynaport_dynamo::{Catalog, CollectionTables, Dynamo, Presence};
+use dynaport_layout::names::Prefix;
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_mql::Namespace;
+
+use crate::Error;
+
+#[derive(Clone)]
+pub struct Context {
+    pub dynamo: Dynamo,
+    pub prefix: Prefix,
+    /// Takes the plan, rejects, differences, exports and scratch files.
+    pub out: PathBuf,
+    pub observer: Arc<dyn Observer>,
+}
+
+/// Hears how a command is getting on. `()` ignores it all.
+pub trait Observer: Send + Sync {
+    /// A phase begins, and the one before it has ended.
+    fn begin(&self, _phase: &'static str, _total: Option<u64>, _done_before: u64) {}
+    fn advance(&self, _count: u64) {}
+    /// Why the phase is slow; empty once it no longer is.
+    fn hindrance(&self, _reason: &str) {}
+    fn warn(&self, _warning: &str) {}
+}
+
+impl Observer for () {}
+
+impl Context {
+    pub(crate) fn tables(&self, plan: &CollectionPlan) -> CollectionTables {
+        CollectionTables::new(&self.prefix, &plan.table)
+    }
+
+    /// The catalog, for a command that makes sense only after a copy.
+    pub(crate) async fn catalog(&self) -> Result<Catalog, Error> {
+        Catalog::open(&self.dynamo, &self.prefix).await?.ok_or(Error::NothingCopied)
+    }
+
+    /// Makes sure that a copied collection's tables are still there, and still dynaport's.
+    pub(crate) async fn require(
+        &self,
+        namespace: &Namespace,
+        tables: &CollectionTables,
+    ) -> Result<(), Error> {
+        for table in tables.both() {
+            if self.dynamo.inspect(table, &self.prefix).await? == Presence::Absent {
+                return Err(Error::TableGone { namespace: namespace.clone(), table: table.to_string() });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! A source, and the layout of each of its collections.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use dynaport_layout::{Stored, Table};
+use dynaport_mongo::{Record, Slice, Source};
+use dynaport_mql::raw::Doc;
+use dynaport_mql::{Namespace, json};
+
+use crate::state::Checkpoint;
+use crate::survey::{Survey, survey};
+use crate::{Error, Observer};
+
+/// How many ranges of one live collection are read side by side.
+const RANGES: usize = 8;
+
+/// Enough to recognise an `_id` by, without letting one flood a message.
+const ID_CHARACTERS: usize = 2000;
+
+pub(crate) struct Job {
+    pub source: Source,
+    pub collections: Vec<Arc<Surveyed>>,
+}
+
+pub(crate) struct Surveyed {
+    pub table: Table,
+    pub survey: Survey,
+}
+
+impl Job {
+    pub async fn survey(
+        source: &Source,
+        tables: Vec<Table>,
+        scratch: &Path,
+        observer: &dyn Observer,
+    ) -> Result<Self, Error> {
+        let surveys = survey(source, &tables, scratch, observer).await?;
+        let collections =
+            tables.into_iter().zip(surveys).map(|(table, survey)| Arc::new(Surveyed { table, survey }));
+        Ok(Self { source: source.clone(), collections: collections.collect() })
+    }
+
+    pub fn expected_documents(&self) -> Option<u64> {
+        self.collections.iter().map(|collection| collection.survey.documents).sum()
+    }
+
+    /// The ranges that make up a collection, none of them begun.
+    pub async fn split(&self, collection: &Surveyed) -> Result<Vec<Checkpoint>, Error> {
+        let ranges = self.source.split(collection.namespace(), RANGES).await?;
+        Ok(ranges.into_iter().map(|range| Checkpoint { range, after: None }).collect())
+    }
+}
+
+impl Surveyed {
+    pub fn namespace(&self) -> &Namespace {
+        &self.table.plan().namespace
+    }
+
+    /// What is left of a range.
+    pub fn slice(&self, Checkpoint { range, after }: Checkpoint) -> Slice {
+        Slice { namespace: self.namespace().clone(), range, after }
+    }
+
+    /// The items for a document, or why it gets none. Copy and verify agree because both ask here.
+    pub fn store(&self, record: &Record) -> Result<Stored, String> {
+        match self.survey.duplicates.get(&record.position) {
+            Some(reason) => Err(reason.clone()),
+            None => self.table.store(&record.bson).map_err(|reason| reason.to_string()),
+        }
+    }
+}
+
+/// A document's `_id` as Extended JSON, if it can be read.
+pub(crate) fn id_text(bson: &[u8]) -> Option<String> {
+    let mut text = json::to_text(Doc::parse(bson).ok()?.get("_id")?);
+    if let Some((end, _)) = text.char_indices().nth(ID_CHARACTERS) {
+        text.replace_range(end.., "…");
+    }
+    Some(text)
+}

@@ -1,0 +1,126 @@
+//! What commands have to say when they end. With `--json`, these are printed as they stand.
+
+use std::path::PathBuf;
+
+use dynaport_dynamo::Setbacks;
+use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_mql::Namespace;
+use serde::Serialize;
+
+use crate::job::Job;
+use crate::{Context, Difference, Findings, Reject, Tally};
+
+/// The result of `migrate`, `copy` or `verify`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub source: String,
+    /// Unset if the plan came from the catalog.
+    pub plan: Option<PathBuf>,
+    pub collections: Vec<CollectionReport>,
+    pub views: Vec<Namespace>,
+    pub rejects: Findings<Reject>,
+    /// Unset if nothing was verified.
+    pub differences: Option<Findings<Difference>>,
+    pub retries: Setbacks,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CollectionReport {
+    pub namespace: Namespace,
+    pub table: String,
+    /// Counted as MongoDB does, with the one on `_id`.
+    pub indexes: usize,
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// How many of the documents this run wrote; an earlier one wrote the rest.
+    pub written: u64,
+    #[serde(flatten)]
+    pub verdict: Option<Verdict>,
+}
+
+/// What verifying one collection found.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Verdict {
+    /// Documents that are the same on both sides, index entries included.
+    pub verified: u64,
+    /// Documents that DynamoDB's TTL has rightly deleted.
+    pub expired: u64,
+    pub differences: u64,
+}
+
+impl Report {
+    pub(crate) fn new(context: &Context, job: &Job, views: Vec<ViewPlan>, plan: Option<PathBuf>) -> Self {
+        let collections =
+            job.collections.iter().map(|collection| collection.table.plan()).map(|plan| CollectionReport {
+                namespace: plan.namespace.clone(),
+                table: context.tables(plan).main.to_string(),
+                indexes: index_count(plan),
+                tally: Tally::default(),
+                written: 0,
+                verdict: None,
+            });
+        Self {
+            source: job.source.describe().into(),
+            plan,
+            collections: collections.collect(),
+            views: views.into_iter().map(|view| view.namespace).collect(),
+            rejects: Findings::default(),
+            differences: None,
+            retries: Setbacks::default(),
+        }
+    }
+
+    /// Whether every document of the source is in the target, as far as the command looked.
+    pub fn is_clean(&self) -> bool {
+        self.rejects.count == 0 && self.differences.as_ref().is_none_or(|differences| differences.count == 0)
+    }
+}
+
+/// The result of `plan`.
+#[derive(Clone, Debug, Serialize)]
+pub struct PlanReport {
+    pub source: String,
+    pub plan: Option<PathBuf>,
+    pub collections: Vec<PlannedCollection>,
+    pub views: Vec<Namespace>,
+    pub blockers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PlannedCollection {
+    pub namespace: Namespace,
+    pub table: String,
+    pub indexes: usize,
+    /// An estimate, for a live source.
+    pub documents: Option<u64>,
+    /// How many of them a copy would reject.
+    pub rejected: u64,
+}
+
+impl PlanReport {
+    pub(crate) fn new(job: &Job, views: Vec<ViewPlan>, plan: Option<PathBuf>, blockers: Vec<String>) -> Self {
+        let collections = job.collections.iter().map(|collection| PlannedCollection {
+            namespace: collection.namespace().clone(),
+            table: collection.table.plan().table.clone(),
+            indexes: index_count(collection.table.plan()),
+            documents: collection.survey.documents,
+            rejected: collection.survey.unstorable + collection.survey.duplicates.len() as u64,
+        });
+        let views = views.into_iter().map(|view| view.namespace).collect();
+        Self {
+            source: job.source.describe().into(),
+            plan,
+            collections: collections.collect(),
+            views,
+            blockers,
+        }
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.blockers.is_empty() && self.collections.iter().all(|collection| collection.rejected == 0)
+    }
+}
+
+pub(crate) fn index_count(plan: &CollectionPlan) -> usize {
+    1 + plan.indexes.len()
+}

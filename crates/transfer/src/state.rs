@@ -1,0 +1,86 @@
+//! How far a collection has come, as the catalog keeps it. It is saved after the work, never before.
+
+use std::ops::AddAssign;
+
+use dynaport_mongo::{Position, Range};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CopyState {
+    /// Where the documents come from, for people.
+    pub source: String,
+    /// Tells this source from any other, for which the checkpoints would mean nothing.
+    pub fingerprint: String,
+    pub expected_documents: Option<u64>,
+    /// Counts what lies before the checkpoints.
+    pub tally: Tally,
+    pub stage: Stage,
+    /// Whether DynamoDB's TTL has been switched on.
+    pub is_expiring: bool,
+}
+
+impl dynaport_dynamo::Record for CopyState {
+    const KIND: &'static str = "copy";
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    /// With the ranges that are not finished yet.
+    Copying {
+        checkpoints: Vec<Checkpoint>,
+    },
+    Copied,
+    /// With the last verification's UTC time and result.
+    Verified {
+        at: String,
+        differences: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub range: Range,
+    /// Every document of the range up to this one has been written or rejected.
+    pub after: Option<Position>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Those that are stored; the rejected ones are not among them.
+    pub documents: u64,
+    pub rejected: u64,
+    pub entries: u64,
+    pub bson_bytes: u64,
+    /// DynamoDB's measure of the documents' items and parts.
+    pub item_bytes: u64,
+}
+
+impl Tally {
+    pub(crate) const REJECT: Self =
+        Self { documents: 0, rejected: 1, entries: 0, bson_bytes: 0, item_bytes: 0 };
+
+    pub(crate) fn of(bson: &[u8], stored: &dynaport_layout::Stored) -> Self {
+        Self {
+            documents: 1,
+            rejected: 0,
+            entries: stored.entries.len() as u64,
+            bson_bytes: bson.len() as u64,
+            item_bytes: stored.parts.iter().chain([&stored.item]).map(|item| item.size as u64).sum(),
+        }
+    }
+
+    pub(crate) fn read(&self) -> u64 {
+        self.documents + self.rejected
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.documents += other.documents;
+        self.rejected += other.rejected;
+        self.entries += other.entries;
+        self.bson_bytes += other.bson_bytes;
+        self.item_bytes += other.item_bytes;
+    }
+}

@@ -1,0 +1,72 @@
+//! Where everything stands, from the catalog alone.
+
+use dynaport_dynamo::Catalog;
+use dynaport_mongo::Selection;
+use dynaport_mql::Namespace;
+use serde::Serialize;
+
+use crate::planning::retain;
+use crate::report::index_count;
+use crate::state::{CopyState, Stage};
+use crate::{Context, Error, Tally};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Status {
+    pub collections: Vec<CollectionStatus>,
+    pub views: Vec<Namespace>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CollectionStatus {
+    pub namespace: Namespace,
+    pub table: String,
+    pub indexes: usize,
+    pub source: Option<String>,
+    #[serde(flatten)]
+    pub standing: Standing,
+    /// As of the copy's last checkpoint.
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Standing {
+    Planned,
+    Copying { expected_documents: Option<u64> },
+    Copied,
+    Verified { at: String },
+    Differs { at: String, differences: u64 },
+}
+
+pub async fn status(context: &Context, selection: &Selection) -> Result<Status, Error> {
+    let Some(catalog) = Catalog::open(&context.dynamo, &context.prefix).await? else {
+        return Ok(Status::default());
+    };
+    let (mut plan, states) = (catalog.plan().await?, catalog.all::<CopyState>().await?);
+    retain(&mut plan, |namespace| selection.includes(namespace));
+    let collections = plan.collections.iter().map(|plan| {
+        let state = states.get(&plan.namespace);
+        CollectionStatus {
+            namespace: plan.namespace.clone(),
+            table: context.tables(plan).main.to_string(),
+            indexes: index_count(plan),
+            source: state.map(|state| state.source.clone()),
+            standing: state.map_or(Standing::Planned, standing),
+            tally: state.map(|state| state.tally).unwrap_or_default(),
+        }
+    });
+    Ok(Status {
+        collections: collections.collect(),
+        views: plan.views.into_iter().map(|view| view.namespace).collect(),
+    })
+}
+
+fn standing(state: &CopyState) -> Standing {
+    match state.stage.clone() {
+        Stage::Copying { .. } => Standing::Copying { expected_documents: state.expected_documents },
+        Stage::Copied => Standing::Copied,
+        Stage::Verified { at, differences: 0 } => Standing::Verified { at },
+        Stage::Verified { at, differences } => Standing::Differs { at, differences },
+    }
+}

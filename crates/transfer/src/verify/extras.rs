@@ -1,0 +1,173 @@
+//! From the target to the source: does any item belong to no document?
+//!
+//! The keys that the source accounts for and the keys that a scan finds go into one sorter, as digests.
+//! A found key with no expected one beside it is an extra. Only then is its table scanned again, to put
+//! a name to it.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use dynaport_dynamo::{Dynamo, Segment};
+use dynaport_layout::{Item, ItemKey, side};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use super::difference::{Difference, Problem};
+use super::documents::Subject;
+use crate::sorter::Sorter;
+use crate::{Context, Error, Tally};
+
+const SCANS_AT_ONCE: usize = 16;
+
+/// How many extras are named by one more scan. It bounds the memory that they take.
+const NAMED_AT_ONCE: usize = 2_000_000;
+
+/// A mark is 24 bits for the table, 103 of the key's digest, and one that is set if a scan found it.
+const TABLE_SHIFT: u32 = 104;
+const FOUND: u128 = 1;
+
+/// Which of a collection's two tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Side {
+    Main,
+    Side,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct TableId {
+    collection: usize,
+    side: Side,
+}
+
+impl TableId {
+    fn mark(self, digest: u128) -> u128 {
+        let table = (2 * self.collection + self.side as usize) as u128;
+        table << TABLE_SHIFT | digest >> (128 - TABLE_SHIFT) & !FOUND
+    }
+
+    fn in_mark(mark: u128) -> Self {
+        let table = (mark >> TABLE_SHIFT) as usize;
+        Self { collection: table / 2, side: if table.is_multiple_of(2) { Side::Main } else { Side::Side } }
+    }
+}
+
+pub(super) struct Extras<'a> {
+    context: &'a Context,
+    subjects: &'a [Arc<Subject>],
+    marks: Sorter,
+}
+
+impl<'a> Extras<'a> {
+    pub fn new(context: &'a Context, subjects: &'a [Arc<Subject>]) -> Self {
+        Self { context, subjects, marks: Sorter::new(&context.out) }
+    }
+
+    pub fn expect(&mut self, collection: usize, side: Side, digest: u128) -> Result<(), Error> {
+        self.marks.push(TableId { collection, side }.mark(digest))
+    }
+
+    /// Reports each extra, with the number of its collection. `tallies` say how large the tables are.
+    pub async fn find(
+        self,
+        tallies: &[Tally],
+        mut report: impl FnMut(usize, Difference) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Self { context, subjects, mut marks } = self;
+        let scanner = Scanner { dynamo: &context.dynamo, subjects, tallies };
+        context.observer.begin(
+            "Checking for extras",
+            Some(tallies.iter().map(|tally| tally.documents + tally.entries).sum()),
+            0,
+        );
+        let tables = (0..subjects.len())
+            .flat_map(|collection| [Side::Main, Side::Side].map(|side| TableId { collection, side }));
+        let mut pages = std::pin::pin!(scanner.keys(tables.collect()));
+        while let Some((table, keys)) = pages.try_next().await? {
+            keys.iter().try_for_each(|key| marks.push(table.mark(key.digest()) | FOUND))?;
+            context.observer.advance(keys.len() as u64);
+        }
+
+        let (mut previous, mut extras) = (None, HashSet::new());
+        for mark in marks.into_sorted()? {
+            let mark = mark?;
+            if mark & FOUND != 0 && previous != Some(mark & !FOUND) {
+                extras.insert(mark & !FOUND);
+            }
+            previous = Some(mark);
+            if extras.len() == NAMED_AT_ONCE {
+                scanner.name(std::mem::take(&mut extras), &mut report).await?;
+            }
+        }
+        scanner.name(extras, &mut report).await
+    }
+}
+
+struct Scanner<'a> {
+    dynamo: &'a Dynamo,
+    subjects: &'a [Arc<Subject>],
+    tallies: &'a [Tally],
+}
+
+impl Scanner<'_> {
+    /// Every key of these tables, a page at a time.
+    fn keys(&self, tables: Vec<TableId>) -> impl Stream<Item = Result<(TableId, Vec<ItemKey>), Error>> {
+        let scans = tables.into_iter().flat_map(move |table| {
+            let (tables, tally) = (&self.subjects[table.collection].tables, &self.tallies[table.collection]);
+            let (name, items) = match table.side {
+                Side::Main => (&tables.main, tally.documents),
+                Side::Side => (&tables.side, tally.entries),
+            };
+            Segment::covering(items).map(move |segment| {
+                let keys = move |page: Vec<Item>| (table, page.iter().filter_map(ItemKey::of).collect());
+                self.dynamo.scan_keys(name, segment).map_ok(keys).err_into()
+            })
+        });
+        stream::iter(scans).flatten_unordered(SCANS_AT_ONCE)
+    }
+
+    async fn name(
+        &self,
+        extras: HashSet<u128>,
+        report: &mut impl FnMut(usize, Difference) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let tables: BTreeSet<_> = extras.iter().copied().map(TableId::in_mark).collect();
+        let mut pages = std::pin::pin!(self.keys(tables.into_iter().collect()));
+        while let Some((table, mut keys)) = pages.try_next().await? {
+            keys.retain(|key| extras.contains(&table.mark(key.digest())));
+            for keys in keys.chunks(100) {
+                let differences = self.describe(table, keys).await?;
+                differences.into_iter().try_for_each(|difference| report(table.collection, difference))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds the document that each item is, or belongs to.
+    async fn describe(&self, table: TableId, keys: &[ItemKey]) -> Result<Vec<Difference>, Error> {
+        let subject = &self.subjects[table.collection];
+        let owners: Vec<_> = match table.side {
+            Side::Main => keys.iter().cloned().map(Some).collect(),
+            Side::Side => {
+                let items = self.dynamo.get_all(&subject.tables.side, keys).await?;
+                keys.iter().map(|key| items.get(key).and_then(side::owner)).collect()
+            }
+        };
+        let has_sort_key = subject.collection.table.schema().has_sort_key;
+        let askable =
+            owners.iter().flatten().filter(|owner| owner.is_valid() && owner.sort.is_some() == has_sort_key);
+        let items = self.dynamo.get_all(&subject.tables.main, askable).await?;
+
+        let mut differences = Vec::new();
+        for (key, owner) in keys.iter().zip(&owners) {
+            let document = match owner.as_ref().and_then(|owner| items.get(owner)) {
+                Some(item) => self.dynamo.document(&subject.tables, item).await?.and_then(Result::ok),
+                None => None,
+            };
+            let problem = match table.side {
+                Side::Main => Problem::Extra { key: key.to_string() },
+                Side::Side => Problem::ExtraEntry { key: key.to_string() },
+            };
+            differences.push(subject.difference(&document.unwrap_or_default(), problem));
+        }
+        Ok(differences)
+    }
+}

@@ -1,0 +1,143 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use dynaport_layout::names::Prefix;
+use dynaport_local::Faults;
+use dynaport_transfer::CopyOptions;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done
+  1  failed; the same command may work later
+  2  bad usage or unreadable input
+  3  finished, but with differences, rejected documents or blockers";
+
+/// Moves data from MongoDB to DynamoDB, and proves that every byte arrived.
+#[derive(Debug, Parser)]
+#[command(name = "dynaport", version, after_help = EXIT_CODES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// local[:PATH] (the embedded DynamoDB; by default a file in --out), aws[:REGION], or an endpoint URL
+    #[arg(long, global = true, default_value = "local", value_name = "TARGET")]
+    pub target: String,
+
+    /// The folder for the plan, rejects, differences and exports
+    #[arg(long, global = true, default_value = "dynaport-out", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub out: PathBuf,
+
+    /// Goes before every table's name, to keep several migrations apart
+    #[arg(long, global = true, default_value = "", hide_default_value = true)]
+    pub prefix: Prefix,
+
+    /// Only the namespaces that match, such as 'shop.*'; may be repeated
+    #[arg(long = "ns", global = true, value_name = "GLOB")]
+    pub namespaces: Vec<String>,
+
+    /// Print the result as one JSON object, on failure too
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    /// Log each retry
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Plan, create the tables, copy, and verify every document
+    Migrate(CopyArgs),
+    /// Write plan.toml for a source; needs no target
+    Plan(SourceArg),
+    /// Create the tables and copy, or go on with a copy that was interrupted
+    Copy(CopyArgs),
+    /// Compare every document and index entry, in both directions
+    Verify(SourceArg),
+    /// Write the target's collections to a folder in --out
+    Export {
+        #[arg(long, ignore_case = true)]
+        format: Format,
+    },
+    /// Show how far each collection has come
+    Status,
+    /// Serve the embedded DynamoDB on a port, for any AWS SDK
+    Local(LocalArgs),
+    /// Print a shell's completion script
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct SourceArg {
+    /// A mongodb:// or mongodb+srv:// URI, a mongodump folder, .bson file or archive, or a JSON export
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub source: String,
+}
+
+#[derive(Debug, Args)]
+pub struct CopyArgs {
+    #[command(flatten)]
+    pub from: SourceArg,
+
+    /// Follow this plan instead of making one
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    plan: Option<PathBuf>,
+
+    /// Delete the tables of an earlier copy of these collections, with all that they hold, and copy anew
+    #[arg(long)]
+    start_over: bool,
+
+    /// How many batches of writes may be in flight
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = CopyOptions::default().concurrency,
+        value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=512),
+    )]
+    concurrency: usize,
+}
+
+impl CopyArgs {
+    pub fn options(&self) -> CopyOptions {
+        CopyOptions { plan: self.plan.clone(), start_over: self.start_over, concurrency: self.concurrency }
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Format {
+    /// A mongodump folder, for mongorestore
+    Dump,
+}
+
+#[derive(Debug, Args)]
+pub struct LocalArgs {
+    /// The database file; without one, everything is in memory
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub path: Option<PathBuf>,
+
+    /// The address and port; port 0 takes any that is free
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8000", value_parser = socket_address)]
+    pub listen: SocketAddr,
+
+    /// Misbehave on a share of writes, as in throttle=0.05,unprocessed=0.05,error=0.03,lost=0.02,seed=7
+    #[arg(long, value_name = "SPEC")]
+    pub faults: Option<Faults>,
+}
+
+fn socket_address(text: &str) -> std::io::Result<SocketAddr> {
+    std::net::ToSocketAddrs::to_socket_addrs(text)?
+        .next()
+        .ok_or_else(|| std::io::Error::other("it has no address"))
+}

@@ -1,0 +1,102 @@
+//! From arguments to the function that does the work.
+
+use std::sync::Arc;
+
+use clap::CommandFactory;
+use dynaport_dynamo::{Dynamo, Target};
+use dynaport_local::Local;
+use dynaport_mongo::{Selection, Source};
+use dynaport_transfer::{self as transfer, Context, Error, Observer, Status};
+use serde_json::json;
+
+use crate::args::{Cli, Command, Common, Format, LocalArgs, SourceArg};
+use crate::outcome::{Exit, Outcome};
+use crate::progress::Progress;
+use crate::summary::Summary;
+
+/// The embedded DynamoDB's file in `--out`.
+const LOCAL_FILE: &str = "local.db";
+
+/// `Err` is an outcome too, so that `?` can end a command.
+pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome> {
+    let common = &cli.common;
+    let target = Target::parse(&common.target, &common.out.join(LOCAL_FILE))
+        .map_err(|error| Outcome::failure(Exit::Usage, error))?;
+    let selection = Selection::new(&common.namespaces);
+    let open = async |from: &SourceArg| Source::open(&from.source, &selection).await.map_err(Error::from);
+    let summary = Summary::new(common, &target);
+
+    let outcome = match &cli.command {
+        Command::Plan(from) => {
+            let report = transfer::plan(&open(from).await?, &common.out, &**progress).await?;
+            return Ok(Outcome::finished(report.is_clean(), &report, summary.plan(&report)));
+        }
+        Command::Migrate(args) | Command::Copy(args) => {
+            let (source, context) = (open(&args.from).await?, connect(common, &target, progress).await?);
+            let report = match cli.command {
+                Command::Migrate(_) => transfer::migrate(&context, &source, &args.options()).await?,
+                _ => transfer::copy(&context, &source, &args.options()).await?,
+            };
+            Outcome::finished(report.is_clean(), &report, summary.copy(&report))
+        }
+        // Commands that only look should not leave an empty database behind.
+        Command::Verify(_) | Command::Export { .. } if target.is_absent() => {
+            return Err(Error::NothingCopied.into());
+        }
+        Command::Status if target.is_absent() => {
+            Outcome::finished(true, &Status::default(), summary.status(&Status::default()))
+        }
+        Command::Verify(from) => {
+            let source = open(from).await?;
+            let report = transfer::verify(&connect(common, &target, progress).await?, &source).await?;
+            Outcome::finished(report.is_clean(), &report, summary.verify(&report))
+        }
+        Command::Export { format: Format::Dump } => {
+            let export =
+                transfer::export_dump(&connect(common, &target, progress).await?, &selection).await?;
+            Outcome::finished(export.unreadable.count == 0, &export, summary.export(&export))
+        }
+        Command::Status => {
+            let status = transfer::status(&connect(common, &target, progress).await?, &selection).await?;
+            Outcome::finished(true, &status, summary.status(&status))
+        }
+        Command::Local(args) => return serve_local(args, common.json, progress).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "dynaport", &mut script);
+            let script = String::from_utf8_lossy(&script).into_owned();
+            return Ok(Outcome::finished(true, &json!({ "script": script }), script));
+        }
+    };
+    Ok(outcome.with("target", target.to_string()))
+}
+
+async fn connect(common: &Common, target: &Target, progress: &Arc<Progress>) -> Result<Context, Error> {
+    let dynamo = Dynamo::connect(target).await?;
+    Ok(Context { dynamo, prefix: common.prefix.clone(), out: common.out.clone(), observer: progress.clone() })
+}
+
+/// Prints its result, the address, as soon as it is ready, and then serves until it is interrupted.
+async fn serve_local(args: &LocalArgs, as_json: bool, progress: &Progress) -> Result<Outcome, Outcome> {
+    let failed = |error: std::io::Error| {
+        Outcome::failure(Exit::Failed, format!("cannot listen on {}: {error}", args.listen))
+    };
+    let listener = tokio::net::TcpListener::bind(args.listen).await.map_err(failed)?;
+    let local = args
+        .path
+        .as_deref()
+        .map_or_else(Local::in_memory, Local::open)
+        .map_err(|error| Outcome::failure(Exit::Failed, error))?;
+    local.set_faults(args.faults.clone().unwrap_or_default());
+    if !args.listen.ip().is_loopback() {
+        progress.warn("the embedded DynamoDB checks no credentials: anyone who can reach this address can read and change it");
+    }
+
+    let address = format!("http://{}", listener.local_addr().map_err(failed)?);
+    let announcement = format!("The embedded DynamoDB is listening on {address}\n");
+    let _ = Outcome::finished(true, &json!({ "address": address, "path": args.path }), announcement)
+        .print(as_json, &progress.finish());
+    let interrupted = async { drop(tokio::signal::ctrl_c().await) };
+    local.serve(listener, interrupted).await.map_err(failed)?;
+    Ok(Outcome::already_printed())
+}

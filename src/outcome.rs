@@ -1,0 +1,104 @@
+//! How a command ends: an exit code, and a result for people or for scripts.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use dynaport_transfer::{Error, Fault};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    /// Finished, but with differences, rejected documents or blockers.
+    Flawed = 3,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    exit: Exit,
+    fields: Map<String, Value>,
+    text: Text,
+}
+
+#[derive(Debug)]
+enum Text {
+    Summary(String),
+    Error(String),
+    AlreadyPrinted,
+}
+
+impl Outcome {
+    pub fn finished(is_clean: bool, result: &impl Serialize, summary: String) -> Self {
+        let exit = if is_clean { Exit::Done } else { Exit::Flawed };
+        // A path that is not UTF-8 is the one thing here that JSON cannot say.
+        match serde_json::to_value(result) {
+            Ok(Value::Object(fields)) => Self { exit, fields, text: Text::Summary(summary) },
+            _ => Self { exit, fields: Map::new(), text: Text::Summary(summary) },
+        }
+    }
+
+    pub fn failure(exit: Exit, error: impl Display) -> Self {
+        let message = error.to_string();
+        Self { exit, fields: Map::new(), text: Text::Error(format!("error: {message}\n")) }
+            .with("error", message)
+    }
+
+    /// clap quotes an argument that it did not expect, and that could be a URI with a password.
+    pub fn from_usage(error: &clap::Error) -> Self {
+        let arguments = std::env::args_os().filter_map(|argument| argument.into_string().ok());
+        let uris = arguments
+            .filter_map(|argument| Some(argument.split_once("://")?.1.to_owned()))
+            .filter(|rest| !rest.is_empty());
+        let text =
+            uris.fold(error.render().to_string(), |text, rest| text.replace(&format!("://{rest}"), "://…"));
+        let message = text.trim_start_matches("error: ").trim_end().to_owned();
+        Self { exit: Exit::Usage, fields: Map::new(), text: Text::Error(text) }.with("error", message)
+    }
+
+    pub fn already_printed() -> Self {
+        Self { exit: Exit::Done, fields: Map::new(), text: Text::AlreadyPrinted }
+    }
+
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.fields.insert(name.into(), value.into());
+        self
+    }
+
+    /// A reader that has gone away, as `head` does, does not change how the command went.
+    pub fn print(self, as_json: bool, warnings: &[String]) -> ExitCode {
+        if let Text::Error(text) = &self.text {
+            let _ = std::io::stderr().write_all(printable(text).as_bytes());
+        }
+        let _ = match self.text {
+            Text::AlreadyPrinted => Ok(()),
+            _ if as_json => {
+                let mut object = json!({ "ok": self.exit == Exit::Done, "exit_code": self.exit as u8, "warnings": warnings });
+                self.fields.into_iter().for_each(|(name, value)| object[name] = value);
+                writeln!(std::io::stdout(), "{object}")
+            }
+            Text::Summary(text) => std::io::stdout().write_all(printable(&text).as_bytes()),
+            Text::Error(_) => Ok(()),
+        };
+        ExitCode::from(self.exit as u8)
+    }
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        let exit = match error.fault() {
+            Fault::Failure => Exit::Failed,
+            Fault::Usage => Exit::Usage,
+            Fault::Blocker => Exit::Flawed,
+        };
+        Self::failure(exit, error)
+    }
+}
+
+/// Names come from users' data, and must not be able to send commands to the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|character: char| character.is_control() && !matches!(character, '\n' | '\t'), "\u{FFFD}")
+}
