@@ -8,6 +8,7 @@ mod attribute;
 pub mod codec;
 pub mod key;
 pub mod names;
+pub mod partition;
 pub mod plan;
 pub mod side;
 mod table;
