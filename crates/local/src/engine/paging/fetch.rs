@@ -31,7 +31,9 @@ impl Fetch {
             get.0.extend(request.0.get(member).map(|value| (member.to_owned(), value.clone())));
         }
         for name in placeholders(request.get(PROJECTION).as_str().unwrap_or_default()) {
-            get = get.defining(NAMES, name, request.get(NAMES)[name].clone());
+            if let Some(meaning) = request.get(NAMES)[name].as_str() {
+                get = get.defining(NAMES, name, meaning);
+            }
         }
         Some(Fetch(get))
     }

@@ -118,3 +118,36 @@ fn measure(
 fn run(database: &Database, request: &Request, limit: usize) -> Result<Page> {
     block_on(execute(&database.storage, QueryRequest { limit: Some(limit), ..request.typed()? }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_is_restated_from_the_start_key() {
+        let request = json!({
+            CONDITION: "#p = :p AND begins_with(#s, :prefix)",
+            "FilterExpression": "kind = :prefix",
+            NAMES: {"#p": "p", "#s": "s"},
+            VALUES: {":p": {"S": "x"}, ":prefix": {"S": "a"}},
+        });
+        let request = Request::parse(request.to_string().as_bytes()).unwrap();
+        let key = Key { partition: vec!["p".into()], sort: vec!["s".into()] };
+        let item = |sort: &str| Item::from([("p".into(), "x".into()), ("s".into(), sort.into())]);
+
+        assert_eq!(
+            json!(narrowed(request, &key, &item("a5"), &item("a9")).0),
+            json!({
+                CONDITION: "#_page_pk = :_page_pk AND #_page_sk BETWEEN :_page_low AND :_page_high",
+                "FilterExpression": "kind = :prefix",
+                NAMES: {"#_page_pk": "p", "#_page_sk": "s"},
+                VALUES: {
+                    ":prefix": {"S": "a"},
+                    ":_page_pk": {"S": "x"},
+                    ":_page_low": {"S": "a5"},
+                    ":_page_high": {"S": "a9"},
+                },
+            })
+        );
+    }
+}

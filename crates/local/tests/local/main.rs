@@ -1,0 +1,13 @@
+//! The embedded DynamoDB as the AWS SDK sees it, in process and over HTTP.
+
+#[macro_use]
+mod support;
+
+mod batches;
+mod faults;
+mod file;
+mod limits;
+mod names;
+mod paging;
+mod protocol;
+mod tables;
