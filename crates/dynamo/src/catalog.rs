@@ -42,7 +42,11 @@ impl Catalog {
     /// `None` if nothing was ever copied to this target under this prefix.
     pub async fn open(dynamo: &Dynamo, prefix: &Prefix) -> Result<Option<Self>, Error> {
         let catalog = Self::named(dynamo, prefix);
-        Ok((dynamo.inspect(&catalog.table, prefix).await? != Presence::Absent).then_some(catalog))
+        match dynamo.inspect(&catalog.table, prefix).await? {
+            Presence::Absent => Ok(None),
+            Presence::Ours(schema) if schema.has_sort_key => Ok(Some(catalog)),
+            Presence::Ours(_) => Err(Error::ForeignTable(catalog.table.to_string())),
+        }
     }
 
     pub async fn create(dynamo: &Dynamo, prefix: &Prefix) -> Result<Self, Error> {

@@ -44,6 +44,9 @@ pub enum Error {
     )]
     OtherSchema(String),
 
+    #[error("table {0} has deletion protection, so nothing was deleted; switch that off, or use --prefix")]
+    Protected(String),
+
     #[error("table {table} is {state}, not ACTIVE; run the same command again once it is")]
     NotActive { table: String, state: String },
 
@@ -54,7 +57,7 @@ pub enum Error {
 impl Error {
     /// Whether the command was wrong, rather than the target at fault.
     pub fn is_bad_usage(&self) -> bool {
-        matches!(self, Self::NoRegion | Self::OtherSchema(_))
+        matches!(self, Self::NoRegion | Self::OtherSchema(_) | Self::Protected(_))
     }
 
     pub(crate) fn has_code(&self, wanted: &str) -> bool {

@@ -10,14 +10,15 @@ use aws_sdk_dynamodb::types::{
     LocalSecondaryIndex, Projection, ProjectionType, ScalarAttributeType, TableDescription, TableStatus, Tag,
     TimeToLiveSpecification, TimeToLiveStatus,
 };
-use dynaport_layout::names::{EXPIRY, PARTITION_KEY, Prefix, SORT_KEY};
+use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix, SORT_KEY};
 use dynaport_layout::{NativeIndex, Schema};
 use tokio::time::Instant;
 
+use crate::retry::{Backoff, Setback};
 use crate::{Dynamo, Error};
 
-const OWNER_TAG: &str = "dynaport:catalog";
 const NOT_FOUND: &str = "ResourceNotFoundException";
+const IN_USE: &str = "ResourceInUseException";
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const COMPLETE: &str = "every required member is set";
 
@@ -31,17 +32,20 @@ pub enum Presence {
 impl Dynamo {
     /// Waits out a table that is being created or deleted.
     pub async fn inspect(&self, table: &str, prefix: &Prefix) -> Result<Presence, Error> {
-        let Some(description) = self.settled(table, false).await? else { return Ok(Presence::Absent) };
-        let ask = self.sdk.list_tags_of_resource().resource_arn(description.table_arn().unwrap_or(table));
-        let mut page = None;
-        loop {
-            let request = format!("ListTagsOfResource on {table}");
-            let reply = self.send(&request, || ask.clone().set_next_token(page.clone()).send()).await?;
-            if reply.tags().iter().any(|tag| tag.key == OWNER_TAG && tag.value == prefix.catalog()) {
-                return Ok(Presence::Ours(schema_of(&description)));
+        let request = format!("ListTagsOfResource on {table}");
+        let mut backoff = Backoff::new(self, &request);
+        while let Some(description) = self.settled(table, false).await? {
+            match self.is_ours(&request, description.table_arn().unwrap_or(table), prefix).await {
+                Ok(true) if has_our_keys(&description) => return Ok(Presence::Ours(schema_of(&description))),
+                Ok(_) => return Err(Error::ForeignTable(table.into())),
+                // Descriptions and tags both lag, so they can disagree about a table that just came or went.
+                Err(error) if error.has_code(NOT_FOUND) => {
+                    backoff.wait(Setback::Failed, NOT_FOUND.into()).await?
+                }
+                Err(error) => return Err(error),
             }
-            page = Some(reply.next_token.ok_or_else(|| Error::ForeignTable(table.into()))?);
         }
+        Ok(Presence::Absent)
     }
 
     /// Creates an on-demand table and waits until it takes writes. One of ours that matches will do.
@@ -79,7 +83,7 @@ impl Dynamo {
         match self.send(&format!("CreateTable on {table}"), || create.clone().send()).await {
             Ok(_) => self.settled(table, true).await.map(drop),
             // Our own request whose reply was lost, or another process of ours, or a stranger.
-            Err(error) if error.has_code("ResourceInUseException") => {
+            Err(error) if error.has_code(IN_USE) => {
                 self.settled(table, true).await?;
                 let is_as_planned = self.inspect(table, prefix).await? == Presence::Ours(schema.clone());
                 if is_as_planned { Ok(()) } else { Err(Error::OtherSchema(table.into())) }
@@ -90,11 +94,12 @@ impl Dynamo {
 
     /// Deletes a table if it is ours, and waits until it is gone.
     pub async fn delete_table(&self, table: &str, prefix: &Prefix) -> Result<(), Error> {
+        let request = format!("DeleteTable on {table}");
+        let mut backoff = Backoff::new(self, &request);
         while self.inspect(table, prefix).await? != Presence::Absent {
-            match self
-                .send(&format!("DeleteTable on {table}"), || self.sdk.delete_table().table_name(table).send())
-                .await
-            {
+            match self.send(&request, || self.sdk.delete_table().table_name(table).send()).await {
+                // It is being changed, or deleted by a request of ours whose reply was lost.
+                Err(error) if error.has_code(IN_USE) => backoff.wait(Setback::Failed, IN_USE.into()).await?,
                 Err(error) if !error.has_code(NOT_FOUND) => return Err(error),
                 _ => {}
             }
@@ -112,14 +117,40 @@ impl Dynamo {
             return Ok(());
         };
         // DynamoDB refuses to switch it on twice.
+        if self.expiry_attribute(table).await?.as_deref() == Some(EXPIRY) { Ok(()) } else { Err(refusal) }
+    }
+
+    /// The attribute by which DynamoDB deletes the table's items, if its TTL is on.
+    pub async fn expiry_attribute(&self, table: &str) -> Result<Option<String>, Error> {
         let describe = || self.sdk.describe_time_to_live().table_name(table).send();
         let state =
             self.send(&format!("DescribeTimeToLive on {table}"), describe).await?.time_to_live_description;
-        let is_on = state.is_some_and(|state| {
+        let on = state.filter(|state| {
             matches!(state.time_to_live_status, Some(TimeToLiveStatus::Enabled | TimeToLiveStatus::Enabling))
-                && state.attribute_name() == Some(EXPIRY)
         });
-        if is_on { Ok(()) } else { Err(refusal) }
+        Ok(on.and_then(|state| state.attribute_name))
+    }
+
+    /// Fails if the table has deletion protection, as those from a template do.
+    pub async fn require_deletable(&self, table: &str) -> Result<(), Error> {
+        match self.settled(table, false).await?.and_then(|found| found.deletion_protection_enabled) {
+            Some(true) => Err(Error::Protected(table.into())),
+            _ => Ok(()),
+        }
+    }
+
+    async fn is_ours(&self, request: &str, arn: &str, prefix: &Prefix) -> Result<bool, Error> {
+        let ask = self.sdk.list_tags_of_resource().resource_arn(arn);
+        let mut page = None;
+        loop {
+            let reply = self.send(request, || ask.clone().set_next_token(page.clone()).send()).await?;
+            let is_ours =
+                reply.tags().iter().any(|tag| tag.key == OWNER_TAG && tag.value == prefix.catalog());
+            page = reply.next_token;
+            if is_ours || page.is_none() {
+                return Ok(is_ours);
+            }
+        }
     }
 
     /// The table once it is usable, or `None` once it is gone. A new table may at first be "not found".
@@ -172,6 +203,14 @@ fn key_schema(partition: &str, sort: Option<&str>) -> Vec<KeySchemaElement> {
         .into_iter()
         .chain(sort.map(|sort| element(sort, KeyType::Range)))
         .collect()
+}
+
+/// What a [`Schema`] takes for granted. Anyone can copy the tag, but no plan gives other keys than these.
+fn has_our_keys(table: &TableDescription) -> bool {
+    let sort = (table.key_schema().len() > 1).then_some(SORT_KEY);
+    let mut ours = table.attribute_definitions().iter().filter(|key| key.attribute_name.starts_with('$'));
+    key_schema(PARTITION_KEY, sort).iter().all(|key| table.key_schema().contains(key))
+        && ours.all(|key| key.attribute_type == ScalarAttributeType::S)
 }
 
 fn schema_of(table: &TableDescription) -> Schema {

@@ -1,0 +1,56 @@
+//! The catalog's records.
+
+use std::collections::BTreeMap;
+
+use dynaport_dynamo::{Catalog, Record, Write};
+use dynaport_layout::WireItem;
+use dynaport_layout::names::Prefix;
+use dynaport_local::{Fault, Faults, Operation};
+use dynaport_mql::Namespace;
+use serde::{Deserialize, Serialize};
+
+use crate::support::*;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Note(u32);
+
+impl Record for Note {
+    const KIND: &'static str = "note";
+}
+
+fn namespace(number: u32) -> Namespace {
+    format!("shop.c{number}").parse().unwrap()
+}
+
+#[tokio::test]
+async fn the_first_record_stands_even_if_its_reply_is_lost() {
+    let (local, dynamo) = empty_target();
+    let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
+    local.set_faults(Faults::default().on(Operation::PutItem, 1, Fault::LoseReply));
+    catalog.establish(&namespace(0), &Note(1)).await.unwrap();
+
+    let error = catalog.establish(&namespace(0), &Note(2)).await.unwrap_err();
+    assert!(error.to_string().contains("by another process"), "{error}");
+    assert_eq!(catalog.all().await.unwrap(), BTreeMap::from([(namespace(0), Note(1))]));
+}
+
+#[tokio::test]
+async fn records_are_read_past_the_first_page() {
+    let (_local, dynamo) = empty_target();
+    let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
+    let notes: BTreeMap<_, _> = (0..1100).map(|number| (namespace(number), Note(number))).collect();
+    catalog.save(&notes).await.unwrap();
+    assert_eq!(catalog.all().await.unwrap(), notes);
+}
+
+#[tokio::test]
+async fn a_newer_or_damaged_record_is_refused_by_name() {
+    let (_local, dynamo) = empty_target();
+    let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
+    for (format, value, problem) in [("2", "1", "has format `2`"), ("1", "{", "is damaged")] {
+        let item = WireItem::of_text(key("note", "shop.c0"), &[("format", format), ("value", value)]);
+        dynamo.write_all([&Write::put(&Prefix::default().catalog().into(), item)]).await.unwrap();
+        let error = catalog.all::<Note>().await.unwrap_err().to_string();
+        assert!(error.starts_with(&format!("the catalog's note record for shop.c0 {problem}")), "{error}");
+    }
+}

@@ -1,0 +1,6 @@
+//! The client against the embedded DynamoDB, with scripted faults.
+
+mod catalog;
+mod support;
+mod tables;
+mod writes;
