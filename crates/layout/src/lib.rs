@@ -5,18 +5,20 @@
 //! `docs/format.md` specifies what is stored.
 
 mod attribute;
+pub mod capacity;
 pub mod codec;
 pub mod key;
 pub mod names;
 pub mod partition;
 pub mod plan;
+pub mod route;
 pub mod side;
 mod table;
 mod time;
 mod wire;
 
 pub use attribute::{Attribute, Item, ItemKey};
-pub use table::{Claim, InvalidPlan, NativeIndex, Schema, Stored, Table, Unstorable};
+pub use table::{Claim, Index, InvalidPlan, Key, NativeIndex, Schema, Stored, Table, Unstorable};
 pub use wire::WireItem;
 
 /// The version of the stored format. It is the first byte of every item's shape.

@@ -3,6 +3,7 @@
 //! MongoDB's own definitions are carried as Extended JSON text, so that nothing about them is lost on
 //! the way to an export.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use dynaport_mql::Namespace;
@@ -34,6 +35,38 @@ pub struct CollectionPlan {
     pub index_id: bool,
     #[serde(default, rename = "index")]
     pub indexes: Vec<IndexPlan>,
+    /// What the planner expects. It has no bearing on what is stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sizing: Option<Sizing>,
+}
+
+/// Figures for `explain` and `template`, which see no data.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sizing {
+    /// The mean size of an item.
+    pub item_bytes: u64,
+    #[serde(default)]
+    pub table: Capacity,
+    #[serde(default)]
+    pub side_table: Capacity,
+    /// By the name of the index in the plan.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub gsi: BTreeMap<String, Capacity>,
+}
+
+/// The least and the most units a second that auto scaling may provision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Capacity {
+    pub reads: [u64; 2],
+    pub writes: [u64; 2],
+}
+
+impl Default for Capacity {
+    fn default() -> Self {
+        Self { reads: [1, 100], writes: [1, 100] }
+    }
 }
 
 /// A view holds no data; its definition is all there is to keep.
@@ -58,6 +91,15 @@ pub struct IndexPlan {
     /// The top-level fields that an LSI or a GSI carries. Unset means all of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub projection: Option<Vec<String>>,
+    /// The planner's idea, which MongoDB does not have. An export leaves it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proposed: bool,
+    /// Lets every read use this GSI. Otherwise only those with a secondary read preference do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub eventual: bool,
+    /// Fields that are never arrays, which lets entries give their order and both ends of a range.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scalar: Vec<String>,
 }
 
 /// What stands in for a MongoDB index.
@@ -80,7 +122,7 @@ pub enum Storage {
 }
 
 /// A span of UTC time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Bucket {
     #[serde(alias = "Hour", alias = "HOUR")]
@@ -91,6 +133,21 @@ pub enum Bucket {
     Month,
     #[serde(alias = "Year", alias = "YEAR")]
     Year,
+}
+
+impl Bucket {
+    /// The finest first.
+    pub const ALL: [Self; 4] = [Self::Hour, Self::Day, Self::Month, Self::Year];
+
+    pub fn name(self) -> &'static str {
+        ["hour", "day", "month", "year"][self as usize]
+    }
+
+    /// Counts buckets: two dates share one exactly if they get the same number. Only the years that
+    /// ISO 8601 can spell have one.
+    pub fn number(self, millis: i64) -> Option<i64> {
+        crate::time::bucket_number(millis, self)
+    }
 }
 
 /// One part of a key. A plain ascending field is written as its name alone.

@@ -11,6 +11,10 @@ use icu_locale_core::Locale;
 use crate::options::{self, Unsupported};
 use crate::raw::Doc;
 
+/// Languages and variants that MongoDB knows and our ICU data lacks. ICU would quietly use other rules.
+const MISSING_RULES: &[&str] =
+    &["haw", "kl", "lkt", "ln", "se", "smn", "yi", "big5han", "gb2312han", "search", "searchjl"];
+
 /// The rules named by a `collation` option.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Collation(Option<Arc<Rules>>);
@@ -66,8 +70,9 @@ impl Collation {
             Some("simple") => return Ok(Self::SIMPLE),
             Some(name) => parse_locale(name).ok_or_else(|| refuse(format!("locale `{name}`")))?,
         };
-        // Only Canadian French compares accents from the end, and it does so by itself.
-        if options::flag(spec, "backwards") && locale.id.to_string() != "fr-CA" {
+        // Only Canadian French compares accents from the end, and it always does.
+        let is_backwards = locale.id.to_string() == "fr-CA";
+        if spec.get("backwards").is_some() && options::flag(spec, "backwards") != is_backwards {
             return Err(refuse("option `backwards`".into()));
         }
 
@@ -121,12 +126,14 @@ fn choice<T: Copy>(spec: Doc<'_>, name: &str, choices: &[(&str, T)]) -> Result<O
 
 /// MongoDB writes `de_AT@collation=phonebook` where BCP 47 has `de-AT-u-co-phonebk`.
 fn parse_locale(name: &str) -> Option<Locale> {
+    if name.split(['_', '@', '=']).any(|word| MISSING_RULES.contains(&word)) {
+        return None;
+    }
     let tag = name
         .replace('_', "-")
         .replace("@collation=", "-u-co-")
         .replace("phonebook", "phonebk")
         .replace("traditional", "trad")
-        .replace("dictionary", "dict")
-        .replace("gb2312han", "gb2312");
+        .replace("dictionary", "dict");
     tag.parse().ok()
 }

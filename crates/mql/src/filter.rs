@@ -1,127 +1,50 @@
-//! Filters, as far as a partial index may use them.
+//! Matching documents against a filter, for the operators that a partial index may use.
 
 use std::cmp::Ordering;
 
-use crate::options::{self, Unsupported};
+use crate::options::Unsupported;
 use crate::order::{Class, compare};
 use crate::raw::{Doc, Kind, OwnedValue, Value};
-use crate::{Collation, Number, Path};
+use crate::{Collation, Comparison, Condition, Number, Test};
 
-/// A parsed filter. Operators that it does not know are refused by name, never skipped.
+/// A condition that can be evaluated. Operators that it does not know are refused by name, never skipped.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Filter(Node);
-
-#[derive(Clone, Debug, PartialEq)]
-enum Node {
-    All(Vec<Node>),
-    Any(Vec<Node>),
-    Field(Path, Test),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Test {
-    /// Passes if the field stands to the operand in one of these ways.
-    Compare(&'static [Ordering], OwnedValue),
-    In(Vec<OwnedValue>),
-    Exists,
-    Type(Vec<Kind>),
-}
-
-const EQUAL: &[Ordering] = &[Ordering::Equal];
+pub struct Filter(Condition);
 
 impl Filter {
     pub fn parse(filter: Doc<'_>) -> Result<Self, Unsupported> {
-        parse_document(filter).map(Self)
+        let condition = Condition::parse(filter);
+        let unknown = condition.leaves().into_iter().find_map(|leaf| match leaf {
+            Condition::Other(operator) | Condition::Field(_, Test::Other(operator)) => {
+                Some(format!("this use of `{operator}`"))
+            }
+            Condition::Field(_, Test::Regex { .. }) => Some("a regular expression".into()),
+            _ => None,
+        });
+        match unknown {
+            Some(what) => Err(Unsupported(format!("{what} is not supported in a filter"))),
+            None => Ok(Self(condition)),
+        }
+    }
+
+    pub fn condition(&self) -> &Condition {
+        &self.0
     }
 
     pub fn matches(&self, doc: Doc<'_>, collation: &Collation) -> bool {
-        self.0.matches(doc, collation)
+        matches(&self.0, doc, collation)
     }
 }
 
-fn refuse(what: &str) -> Unsupported {
-    Unsupported(format!("{what} is not supported in a filter"))
-}
-
-fn parse_document(filter: Doc<'_>) -> Result<Node, Unsupported> {
-    let mut nodes = Vec::new();
-    for (name, value) in filter.fields() {
-        match &*String::from_utf8_lossy(name) {
-            "$and" => nodes.push(Node::All(parse_branches("$and", value)?)),
-            "$or" => nodes.push(Node::Any(parse_branches("$or", value)?)),
-            "$comment" => {}
-            operator if operator.starts_with('$') => return Err(refuse(&format!("`{operator}`"))),
-            field => {
-                let path = Path::parse(field)?;
-                nodes.extend(parse_tests(value)?.into_iter().map(|test| Node::Field(path.clone(), test)));
-            }
+fn matches(condition: &Condition, doc: Doc<'_>, collation: &Collation) -> bool {
+    match condition {
+        Condition::All(all) => all.iter().all(|condition| matches(condition, doc, collation)),
+        Condition::Any(any) => any.iter().any(|condition| matches(condition, doc, collation)),
+        Condition::Field(path, test) => {
+            let is_negated = *test == Test::Exists(false);
+            any_at(Some(doc.into()), path.names(), &|value| passes(test, value, collation)) != is_negated
         }
-    }
-    Ok(Node::All(nodes))
-}
-
-fn parse_branches(operator: &str, list: Value<'_>) -> Result<Vec<Node>, Unsupported> {
-    let misuse = || Unsupported(format!("`{operator}` takes a list of filters"));
-    let branches = list.as_array().filter(|list| !list.is_empty()).ok_or_else(misuse)?;
-    branches.values().map(|branch| parse_document(branch.as_document().ok_or_else(misuse)?)).collect()
-}
-
-fn parse_tests(condition: Value<'_>) -> Result<Vec<Test>, Unsupported> {
-    let is_operator = |name: &[u8]| name.starts_with(b"$") && !matches!(name, b"$ref" | b"$id" | b"$db");
-    match condition.as_document().filter(|doc| doc.fields().next().is_some_and(|(name, _)| is_operator(name)))
-    {
-        None => Ok(vec![Test::Compare(EQUAL, literal(condition)?)]),
-        Some(operators) => {
-            operators.fields().map(|(name, operand)| parse_test(name, operand, operators)).collect()
-        }
-    }
-}
-
-fn parse_test(operator: &[u8], operand: Value<'_>, operators: Doc<'_>) -> Result<Test, Unsupported> {
-    use Ordering::{Equal, Greater, Less};
-    Ok(match operator {
-        b"$eq" => Test::Compare(EQUAL, operand.into()),
-        b"$gt" => Test::Compare(&[Greater], operand.into()),
-        b"$gte" => Test::Compare(&[Greater, Equal], operand.into()),
-        b"$lt" => Test::Compare(&[Less], operand.into()),
-        b"$lte" => Test::Compare(&[Less, Equal], operand.into()),
-        b"$in" => {
-            let list = operand.as_array().ok_or_else(|| Unsupported("`$in` takes a list".into()))?;
-            Test::In(list.values().map(literal).collect::<Result<_, _>>()?)
-        }
-        b"$exists" if options::flag(operators, "$exists") => Test::Exists,
-        b"$exists" => return Err(refuse("`$exists: false`")),
-        b"$type" => {
-            let names = operand.as_array().map_or_else(|| vec![operand], |list| list.values().collect());
-            Test::Type(names.into_iter().map(parse_type).collect::<Result<Vec<_>, _>>()?.concat())
-        }
-        other => return Err(refuse(&format!("`{}`", String::from_utf8_lossy(other)))),
-    })
-}
-
-/// An operand in a place where MongoDB would run a regular expression instead of comparing with it.
-fn literal(operand: Value<'_>) -> Result<OwnedValue, Unsupported> {
-    if operand.kind() == Kind::Regex { Err(refuse("a regular expression")) } else { Ok(operand.into()) }
-}
-
-fn parse_type(name: Value<'_>) -> Result<Vec<Kind>, Unsupported> {
-    let kind = match (name.as_str(), Number::of(name.view()).map(Number::truncated)) {
-        (Some("number"), _) => return Ok(vec![Kind::Int32, Kind::Int64, Kind::Double, Kind::Decimal]),
-        (Some(alias), _) => Kind::from_alias(alias),
-        (None, code) => code.and_then(|code| Kind::from_byte(i8::try_from(code).ok()?.cast_unsigned())),
-    };
-    kind.map(|kind| vec![kind]).ok_or_else(|| Unsupported("`$type` names no BSON type".into()))
-}
-
-impl Node {
-    fn matches(&self, doc: Doc<'_>, collation: &Collation) -> bool {
-        match self {
-            Self::All(nodes) => nodes.iter().all(|node| node.matches(doc, collation)),
-            Self::Any(nodes) => nodes.iter().any(|node| node.matches(doc, collation)),
-            Self::Field(path, test) => {
-                any_at(Some(doc.into()), path.names(), &|value| test.passes(value, collation))
-            }
-        }
+        Condition::Other(_) => unreachable!("`Filter::parse` refuses it"),
     }
 }
 
@@ -148,18 +71,17 @@ fn any_at(value: Option<Value<'_>>, path: &[String], passes: &dyn Fn(Option<Valu
     })
 }
 
-impl Test {
-    fn passes(&self, value: Option<Value<'_>>, collation: &Collation) -> bool {
-        let stands = |wanted: &[Ordering], operand: &OwnedValue| {
-            relation(value.unwrap_or(Value::NULL), operand.as_value(), collation)
-                .is_some_and(|is| wanted.contains(&is))
-        };
-        match self {
-            Self::Compare(wanted, operand) => stands(wanted, operand),
-            Self::In(operands) => operands.iter().any(|operand| stands(EQUAL, operand)),
-            Self::Exists => value.is_some(),
-            Self::Type(kinds) => value.is_some_and(|value| kinds.contains(&value.kind())),
-        }
+fn passes(test: &Test, value: Option<Value<'_>>, collation: &Collation) -> bool {
+    let stands = |comparison: Comparison, operand: &OwnedValue| {
+        relation(value.unwrap_or(Value::NULL), operand.as_value(), collation)
+            .is_some_and(|is| comparison.admits(is))
+    };
+    match test {
+        Test::Compare(comparison, operand) => stands(*comparison, operand),
+        Test::In(operands) => operands.iter().any(|operand| stands(Comparison::Equal, operand)),
+        Test::Exists(_) => value.is_some(),
+        Test::Type(kinds) => value.is_some_and(|value| kinds.contains(&value.kind())),
+        Test::Regex { .. } | Test::Other(_) => unreachable!("`Filter::parse` refuses them"),
     }
 }
 

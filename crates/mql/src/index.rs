@@ -45,7 +45,7 @@ impl IndexSpec {
             sparse: options::flag(spec, "sparse"),
             partial: options::document(spec, "partialFilterExpression")?.map(Filter::parse).transpose()?,
             // MongoDB never expires through a compound index.
-            expire_after_seconds: options::integer(spec, "expireAfterSeconds")?.filter(|_| fields.len() == 1),
+            expire_after_seconds: parse_lifetime(spec)?.filter(|_| fields.len() == 1),
             collation: Collation::in_options(spec)?,
             fields,
         })
@@ -106,13 +106,24 @@ impl IndexSpec {
         {
             return Err(ParallelArrays(self.fields[first].path.clone(), self.fields[second].path.clone()));
         }
+        // A path that names a position goes there, whichever element the others are at.
+        let placed: Vec<_> = walks.iter().map(|walk| walk.enter_position()).collect();
+        let forks = walks.iter().zip(&placed).any(|(walk, placed)| walk.array().is_some() && placed.is_none());
         // An empty array is indexed as `undefined`, which keeps it apart from null.
         let stand_in = array.is_empty().then_some(Value::UNDEFINED);
-        for element in array.values().chain(stand_in) {
-            self.expand(walks.iter().map(|walk| walk.enter(element)).collect(), keys)?;
+        for element in array.values().chain(stand_in).take(if forks { usize::MAX } else { 1 }) {
+            let next = walks.iter().zip(&placed).map(|(walk, placed)| placed.unwrap_or(walk.enter(element)));
+            self.expand(next.collect(), keys)?;
         }
         Ok(())
     }
+}
+
+/// Old servers accepted NaN and negative lifetimes. They must not be read as "expire at once".
+fn parse_lifetime(spec: Doc<'_>) -> Result<Option<i64>, Unsupported> {
+    const NAME: &str = "expireAfterSeconds";
+    let is_nan = spec.get(NAME).and_then(|value| Number::of(value.view())) == Some(Number::NaN);
+    Ok(options::integer(spec, NAME)?.filter(|&seconds| seconds >= 0 && !is_nan))
 }
 
 fn parse_field((name, direction): (&[u8], Value<'_>)) -> Result<IndexField, Unsupported> {
@@ -135,21 +146,17 @@ fn parse_field((name, direction): (&[u8], Value<'_>)) -> Result<IndexField, Unsu
 #[derive(Clone, Copy)]
 enum Walk<'a, 'p> {
     At(Value<'a>, &'p [String]),
+    /// At an array that the end of the path names by its position. It is a key as a whole.
+    Whole(Value<'a>),
     Ended(Option<Value<'a>>),
 }
 
 impl<'a> Walk<'a, '_> {
-    /// Goes on until the path ends or an array forks it.
+    /// Goes on until the path ends or meets an array.
     fn advance(self) -> Self {
         let Self::At(value, path) = self else { return self };
         match (value.view(), path) {
-            (View::Array(elements), [name, rest @ ..]) => match elements.get(name) {
-                // An array that is named by its position is a key as a whole.
-                Some(element) if rest.is_empty() => Self::Ended(Some(element)),
-                Some(element) => Self::At(element, rest).advance(),
-                None => self,
-            },
-            (View::Array(_), []) => self,
+            (View::Array(_), _) => self,
             (_, []) => Self::Ended(Some(value)),
             (View::Document(doc), [name, rest @ ..]) => {
                 doc.get(name).map_or(Self::Ended(None), |child| Self::At(child, rest).advance())
@@ -158,26 +165,35 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
+    /// Goes to the element whose position comes next in the path, if the array has it.
+    fn enter_position(self) -> Option<Self> {
+        let Self::At(value, [position, rest @ ..]) = self else { return None };
+        let element = value.as_array()?.get(position)?;
+        let is_whole = rest.is_empty() && element.as_array().is_some_and(|inner| !inner.is_empty());
+        Some(if is_whole { Self::Whole(element) } else { Self::At(element, rest) })
+    }
+
     /// Takes one branch of the fork. Arrays directly inside arrays do not fork again.
     fn enter(self, element: Value<'a>) -> Self {
         match self {
             Self::At(_, []) => Self::Ended(Some(element)),
             Self::At(_, path) if element.kind() == Kind::Document => Self::At(element, path),
             Self::At(..) => Self::Ended(None),
+            Self::Whole(array) => Self::Ended(Some(array)),
             ended => ended,
         }
     }
 
     fn array(self) -> Option<Doc<'a>> {
         match self {
-            Self::At(value, _) => value.as_array(),
+            Self::At(value, _) | Self::Whole(value) => value.as_array(),
             Self::Ended(_) => None,
         }
     }
 
     fn found(self) -> Option<Value<'a>> {
         match self {
-            Self::At(..) => None,
+            Self::At(..) | Self::Whole(_) => None,
             Self::Ended(value) => value,
         }
     }

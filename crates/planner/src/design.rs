@@ -36,6 +36,7 @@ pub fn design<'a>(collections: &[&Collection], taken: impl IntoIterator<Item = &
         sort_key: Vec::new(),
         index_id: true,
         indexes: collection.indexes.iter().map(design_index).collect(),
+        sizing: None,
     });
     let views = views
         .iter()
@@ -54,6 +55,9 @@ pub(crate) fn declared(spec: &Document) -> IndexPlan {
         partition_key: Vec::new(),
         sort_key: Vec::new(),
         projection: None,
+        proposed: false,
+        eventual: false,
+        scalar: Vec::new(),
     }
 }
 

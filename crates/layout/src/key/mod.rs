@@ -5,20 +5,24 @@
 //! `a`. Values that MongoDB holds equal, such as 1 and 1.0, have one spelling.
 
 mod number;
+mod text;
 mod value;
 
 use dynaport_mql::raw::{Value, View};
 use dynaport_mql::{Collation, Path};
 use sha2::{Digest, Sha256};
 
+pub(crate) use number::read_positive;
+pub(crate) use text::{push_text, read_text};
 pub use value::push_value;
-pub(crate) use value::{OBJECT_ID, push_text};
+pub(crate) use value::{DATE, OBJECT_ID};
 
 use crate::plan::Bucket;
 
 pub(crate) const SEPARATOR: char = '#';
 pub const MAX_PARTITION_BYTES: usize = 2048;
 pub const MAX_SORT_BYTES: usize = 1024;
+const HASH_BYTES: usize = 16;
 
 /// One part of a key, checked and ready to encode.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,20 +30,38 @@ pub enum Part {
     Field { path: Path, descending: bool },
     Bucket { path: Path, bucket: Bucket, descending: bool },
     Shard { count: u32, of: Vec<Path> },
+    /// A field whose strings go by their bytes whatever the collation. It tells apart the entries of
+    /// documents that a collated index holds equal, and no query can name it.
+    TieBreak { path: Path },
 }
 
 impl Part {
     /// The fields that the part depends on.
     pub fn inputs(&self) -> &[Path] {
         match self {
-            Self::Field { path, .. } | Self::Bucket { path, .. } => std::slice::from_ref(path),
+            Self::Field { path, .. } | Self::Bucket { path, .. } | Self::TieBreak { path } => std::slice::from_ref(path),
             Self::Shard { of, .. } => of,
         }
+    }
+
+    pub fn is_descending(&self) -> bool {
+        matches!(self, Self::Field { descending: true, .. } | Self::Bucket { descending: true, .. })
     }
 
     /// Whether the field's whole value can be told from this part.
     pub fn spells(&self, field: &Path) -> bool {
         matches!(self, Self::Field { path, .. } if path == field)
+    }
+}
+
+impl std::fmt::Display for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Field { path, .. } | Self::TieBreak { path } => write!(f, "{path}")?,
+            Self::Bucket { path, bucket, .. } => write!(f, "{}({path})", bucket.name())?,
+            Self::Shard { count, .. } => write!(f, "shard({count})")?,
+        }
+        f.write_str(if self.is_descending() { " desc" } else { "" })
     }
 }
 
@@ -62,6 +84,7 @@ pub fn push_parts<'a, E>(
                 // Anything but a date is a bucket of its own, which keeps the order and the spread.
                 value => push_value(key, value, collation),
             },
+            Part::TieBreak { path } => push_value(key, value_of(path)?, &Collation::SIMPLE),
             Part::Shard { count, of } => {
                 let mut inputs = String::new();
                 for path in of {
@@ -71,7 +94,7 @@ pub fn push_parts<'a, E>(
                 key.push_str(itoa::Buffer::new().format(shard(&inputs, *count)));
             }
         }
-        if matches!(part, Part::Field { descending: true, .. } | Part::Bucket { descending: true, .. }) {
+        if part.is_descending() {
             reverse_order(key, start);
         }
     }
@@ -83,13 +106,15 @@ pub fn push_parts<'a, E>(
 /// Every key that goes past the cut is hashed, even one that would have fitted. That way only keys
 /// that agree up to the cut can be out of order, and a reader can find them and sort them again.
 pub fn fit(mut key: String, limit: usize) -> String {
-    const HASH_BYTES: usize = 16;
-    let cut = key.ceil_char_boundary(limit - 2 * HASH_BYTES - 4);
-    if cut < key.len() {
-        let hash = hex::encode(&Sha256::digest(&key)[..HASH_BYTES]);
-        key = format!("{}~{hash}", &key[..cut]);
+    if let Some(kept) = cut(&key, limit) {
+        key = format!("{kept}~{}", hex::encode(&Sha256::digest(&key)[..HASH_BYTES]));
     }
     key
+}
+
+/// What is kept of a key that is too long to keep whole.
+pub(crate) fn cut(key: &str, limit: usize) -> Option<&str> {
+    Some(&key[..key.ceil_char_boundary(limit - 2 * HASH_BYTES - 4)]).filter(|kept| kept.len() < key.len())
 }
 
 fn shard(inputs: &str, count: u32) -> u32 {
@@ -98,7 +123,7 @@ fn shard(inputs: &str, count: u32) -> u32 {
 }
 
 /// Inverts each byte, in hex. The `~` outsorts every digit, so that the shorter part now comes last.
-fn reverse_order(key: &mut String, start: usize) {
+pub(crate) fn reverse_order(key: &mut String, start: usize) {
     let inverted: Vec<u8> = key.split_off(start).bytes().map(|byte| !byte).collect();
     key.push_str(&hex::encode(inverted));
     key.push('~');

@@ -28,6 +28,16 @@ pub(super) fn push_number(key: &mut String, number: Number) {
     }
 }
 
+/// The digits in the spelling of zero or of a positive number of everyday size.
+pub(crate) fn read_positive(spelling: &str) -> Option<&str> {
+    let (count, number) = spelling.strip_prefix('!')?.split_at_checked(1)?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let is_spelled_so = (1..=MOST_WHOLE_DIGITS as usize).contains(&whole.len())
+        && count.starts_with(letter(whole.len()))
+        && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    is_spelled_so.then_some(number)
+}
+
 /// A length, spelled like a whole number.
 pub(super) fn push_length(key: &mut String, length: usize) {
     let digits = length.to_string();

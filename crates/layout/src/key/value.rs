@@ -11,15 +11,12 @@ use dynaport_mql::{Collation, Number};
 
 use super::SEPARATOR;
 use super::number::{push_length, push_number};
+use super::text::push_text;
 use crate::plan::Bucket;
 use crate::time::Iso;
 
 pub(crate) const OBJECT_ID: &str = "~i";
-const DATE: &str = "~t";
-const ESCAPE: u8 = b'$';
-
-/// Goes before a string that starts with this character or a later one.
-const HIGH_START: u8 = b'}';
+pub(crate) const DATE: &str = "~t";
 
 /// Closes a document or an array. It sorts before anything that could have come next.
 const CLOSE: char = '!';
@@ -89,27 +86,6 @@ pub(super) fn push_bucket(key: &mut String, millis: i64, bucket: Bucket) {
     match Iso::new(millis) {
         Some(iso) => tagged(key, DATE).push_str(&iso.as_str()[..length]),
         None => tagged(key, DATE).push(far_side(millis)),
-    }
-}
-
-/// Bytes up to `$`, and bytes that are not UTF-8, become `$` and two hex digits. Nothing is `$` alone.
-pub(crate) fn push_text(key: &mut String, text: &[u8]) {
-    match text.first() {
-        None => key.push(ESCAPE.into()),
-        Some(HIGH_START..) => key.push(HIGH_START.into()),
-        Some(_) => {}
-    }
-    let escape = |key: &mut String, byte: u8| {
-        let _ = write!(key, "{}{byte:02X}", char::from(ESCAPE));
-    };
-    for chunk in text.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match u8::try_from(character) {
-                Ok(byte @ ..=ESCAPE) => escape(key, byte),
-                _ => key.push(character),
-            }
-        }
-        chunk.invalid().iter().for_each(|&byte| escape(key, byte));
     }
 }
 

@@ -86,9 +86,7 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
         indexes.push(Index {
             name: ID_INDEX.into(),
             spec: on_id,
-            storage: Storage::Entries,
-            key,
-            native: None,
+            storage: Storage::Entries, key, native: None, is_eventual: false, scalar: Vec::new(),
         });
     }
     Ok(Table { plan: plan.clone(), key, collation, indexes })
@@ -119,7 +117,9 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
         Storage::Entries => {
             require(key.parts().next().is_some(), "it needs a `partition_key` or a `sort_key`")?;
             // Documents with equal values need entries of their own.
-            if !key.parts().any(|part| part.spells(&Path::id())) {
+            if spec.collation != Collation::SIMPLE {
+                key.sort.push(Part::TieBreak { path: Path::id() });
+            } else if !key.parts().any(|part| part.spells(&Path::id())) {
                 key.sort.push(id_part());
             }
         }
@@ -129,7 +129,9 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
     }
     let native = matches!(storage, Storage::Lsi | Storage::Gsi).then(|| native_index(plan));
     require(native.is_some() || plan.projection.is_none(), "only an LSI or a GSI has a `projection`")?;
-    Ok(Some(Index { name: plan.name.as_str().into(), spec, storage, key, native }))
+    require(storage == Storage::Gsi || !plan.eventual, "only a GSI can be `eventual`")?;
+    let scalar = plan.scalar.iter().map(|field| Path::parse(field)).collect::<Checked<_>>()?;
+    Ok(Some(Index { name: plan.name.as_str().into(), spec, storage, key, native, is_eventual: plan.eventual, scalar }))
 }
 
 fn native_index(plan: &IndexPlan) -> NativeIndex {

@@ -20,24 +20,28 @@ use crate::plan::{CollectionPlan, Storage};
 #[derive(Clone, Debug)]
 pub struct Table {
     plan: CollectionPlan,
-    key: Key,
-    collation: Collation,
-    indexes: Vec<Index>,
+    pub(crate) key: Key,
+    pub(crate) collation: Collation,
+    pub(crate) indexes: Vec<Index>,
 }
 
-#[derive(Clone, Debug)]
-struct Key {
-    partition: Vec<Part>,
-    sort: Vec<Part>,
+/// A key as it is stored, with whatever was appended to make it unique.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub partition: Vec<Part>,
+    pub sort: Vec<Part>,
 }
 
+/// An index that has a bearing on what is stored.
 #[derive(Clone, Debug)]
-struct Index {
-    name: Arc<str>,
-    spec: IndexSpec,
-    storage: Storage,
-    key: Key,
-    native: Option<NativeIndex>,
+pub struct Index {
+    pub name: Arc<str>,
+    pub spec: IndexSpec,
+    pub storage: Storage,
+    pub key: Key,
+    pub native: Option<NativeIndex>,
+    pub(crate) is_eventual: bool,
+    scalar: Vec<Path>,
 }
 
 /// What CreateTable needs to know. Every key attribute is a string.
@@ -83,6 +87,15 @@ impl Table {
         &self.plan
     }
 
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// With the one that keeps `_id` unique, if the key does not.
+    pub fn indexes(&self) -> &[Index] {
+        &self.indexes
+    }
+
     pub fn schema(&self) -> Schema {
         let mut indexes: Vec<_> = self.indexes.iter().filter_map(|index| index.native.clone()).collect();
         indexes.sort();
@@ -111,8 +124,18 @@ impl Table {
     }
 }
 
+impl Index {
+    /// Whether a document is refused if this field is an array. Only entries can hold arrays.
+    pub(crate) fn is_scalar(&self, path: &Path) -> bool {
+        self.storage != Storage::Entries
+            || path.names() == ["_id"]
+            || self.scalar.contains(path)
+            || self.spec.fields.iter().all(|field| field.path != *path)
+    }
+}
+
 impl Key {
-    fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.partition.iter().chain(&self.sort)
     }
 

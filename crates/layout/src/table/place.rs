@@ -96,6 +96,7 @@ impl Index {
     fn entries(&self, doc: Doc<'_>) -> Result<Vec<ItemKey>, Unstorable> {
         let mut entries = Vec::new();
         for values in self.keys(doc)? {
+            self.scalar.iter().try_for_each(|path| single(doc, path, Some(self)).map(drop))?;
             let mut name = String::with_capacity(64);
             push_text(&mut name, self.name.as_bytes());
             let mut key = self.key.encode(name, &self.spec.collation, |path| {

@@ -58,7 +58,7 @@ impl Table {
         write_fields(doc, |_, _| true, &mut item).ok()?;
         // An item and its entries in LSIs share one limit.
         let copies = 1 + self.indexes.iter().filter(|index| index.storage == Storage::Lsi).count();
-        Some(item.finish(placement.key.clone())).filter(|item| item.size <= ITEM_BUDGET / copies)
+        Some(item.finish(placement.key.clone())).filter(|item| item.size + item.doubt <= ITEM_BUDGET / copies)
     }
 
     fn overflowed_item(&self, doc: Doc<'_>, placement: &Placement<'_>) -> (WireItem, Vec<WireItem>) {

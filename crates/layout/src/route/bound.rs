@@ -1,0 +1,114 @@
+//! What one branch of a filter says about one field, in the terms that a key can use.
+
+use dynaport_mql::raw::{Kind, Value};
+use dynaport_mql::{Comparison, Condition, Path, Test};
+
+#[derive(Clone, Debug)]
+pub(super) enum Narrowing<'c> {
+    Values(Vec<Value<'c>>),
+    /// At least one end is set.
+    Range {
+        low: Option<End<'c>>,
+        high: Option<End<'c>>,
+    },
+    Prefix(&'c str),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct End<'c> {
+    pub value: Value<'c>,
+    pub is_included: bool,
+}
+
+/// A narrowing, and the tests that it came from.
+#[derive(Clone, Debug)]
+pub(super) struct Narrowed<'c> {
+    pub path: &'c Path,
+    pub narrowing: Narrowing<'c>,
+    pub tests: Vec<&'c Test>,
+}
+
+/// What is known of the key or index that would do the narrowing.
+#[derive(Clone, Copy)]
+pub(super) struct Abilities {
+    /// Whether the field is never an array. In an array, one element can pass `> 3` and another `< 5`.
+    pub is_scalar: bool,
+    /// Whether it compares strings as the operation does.
+    pub has_same_collation: bool,
+    pub has_byte_order: bool,
+}
+
+pub(super) fn narrow<'c>(
+    branch: &[&'c Condition],
+    field: &Path,
+    abilities: Abilities,
+) -> Option<Narrowed<'c>> {
+    let tests = || {
+        branch.iter().filter_map(move |&condition| match condition {
+            Condition::Field(path, test) if path == field => Some((path, test)),
+            _ => None,
+        })
+    };
+    let is_usable = |value: &Value<'_>| match value.kind() {
+        // An index holds an array's elements, not the array.
+        Kind::Array | Kind::Undefined => false,
+        Kind::String | Kind::Symbol | Kind::Document => abilities.has_same_collation,
+        _ => true,
+    };
+    let listed = tests().filter_map(|(path, test)| {
+        Some((path, test, test.values().filter(|values| values.iter().all(is_usable))?))
+    });
+    if let Some((path, test, values)) = listed.min_by_key(|(.., values)| values.len()) {
+        return Some(Narrowed { path, narrowing: Narrowing::Values(values), tests: vec![test] });
+    }
+
+    let end = |excluding, including| {
+        tests().find_map(|(path, test)| match test {
+            Test::Compare(comparison, value) if [excluding, including].contains(comparison) => {
+                // MinKey and MaxKey reach across types, so they bound nothing.
+                let value = Some(value.as_value()).filter(|value| {
+                    is_usable(value) && !matches!(value.kind(), Kind::MinKey | Kind::MaxKey)
+                })?;
+                Some((path, test, End { value, is_included: *comparison == including }))
+            }
+            _ => None,
+        })
+    };
+    let low = end(Comparison::Greater, Comparison::AtLeast);
+    let high = end(Comparison::Less, Comparison::AtMost).filter(|_| abilities.is_scalar || low.is_none());
+    if let Some((path, ..)) = low.or(high) {
+        let narrowing = Narrowing::Range { low: low.map(|(.., end)| end), high: high.map(|(.., end)| end) };
+        return Some(Narrowed {
+            path,
+            narrowing,
+            tests: low.iter().chain(&high).map(|(_, test, _)| *test).collect(),
+        });
+    }
+
+    tests().find_map(|(path, test)| match test {
+        Test::Regex { prefix: Some(prefix) } if abilities.has_byte_order => {
+            Some(Narrowed { path, narrowing: Narrowing::Prefix(prefix), tests: vec![test] })
+        }
+        _ => None,
+    })
+}
+
+impl<'c> Narrowed<'c> {
+    pub fn values(&self) -> Option<&[Value<'c>]> {
+        match &self.narrowing {
+            Narrowing::Values(values) => Some(values),
+            _ => None,
+        }
+    }
+
+    /// How much it is likely to exclude. Null and booleans are what most documents have.
+    pub fn weight(&self) -> u32 {
+        let is_common = |value: &Value<'_>| matches!(value.kind(), Kind::Null | Kind::Bool);
+        match &self.narrowing {
+            Narrowing::Values(values) if values.iter().any(is_common) => 1,
+            Narrowing::Values(_) => 4,
+            Narrowing::Range { low: Some(_), high: Some(_) } | Narrowing::Prefix(_) => 3,
+            Narrowing::Range { .. } => 2,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The router: which DynamoDB requests answer an operation.
+//!
+//! A [`Route`] is a value, so the planner can price it, `explain` can print it and an executor can run
+//! it. It reads at least every document that matches; the whole filter is always applied again to what
+//! it reads. The choice rests on the plan alone, never on statistics, so that all of them agree.
+
+mod bound;
+mod display;
+mod implication;
+mod path;
+mod ranges;
+
+use dynaport_mql::{Condition, Operation, Path};
+
+use crate::{ItemKey, Table};
+
+/// An `$or` is opened into at most this many branches.
+const MAX_BRANCHES: usize = 256;
+
+/// No branch becomes more key ranges than this, whether by `$in`, buckets or shards.
+pub const MAX_RANGES: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    /// Their results are merged, each document once. An insert has none.
+    pub accesses: Vec<Access>,
+    pub limit: Option<u64>,
+}
+
+/// One way into the table, for the whole filter or for a branch of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    pub via: Via,
+    pub method: Method,
+    /// The fields that the keys narrow down, in the key's order.
+    pub bound: Vec<Bound>,
+    /// What is left to filter.
+    pub residual: Vec<Condition>,
+    pub order: Order,
+    /// Whether each key that it names holds at most one document.
+    pub is_unique: bool,
+    /// Whether what it finds lacks fields, so that each item has to be read from the table as well.
+    pub fetches: bool,
+    /// Whether it sees every write that has been acknowledged.
+    pub is_consistent: bool,
+}
+
+/// Indexes go by their names in the plan.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Via {
+    Table,
+    Lsi(String),
+    Gsi(String),
+    Entries(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// GetItem, or BatchGetItem for several keys.
+    Get(Vec<ItemKey>),
+    /// One Query for each range.
+    Query(Vec<KeyRange>),
+    Scan,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyRange {
+    pub partition: String,
+    pub sort: SortRange,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SortRange {
+    All,
+    BeginsWith(String),
+    /// Both ends included.
+    Between(String, String),
+}
+
+/// The tests on one field that a key takes care of.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bound {
+    pub path: Path,
+    pub tests: Vec<dynaport_mql::Test>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// The operation asks for none, or there is only one document.
+    Any,
+    /// Each range comes in the order asked for, but for keys that were cut.
+    Forward,
+    Backward,
+    /// Every match has to be read and then sorted.
+    InMemory,
+}
+
+impl Table {
+    pub fn route(&self, operation: &Operation) -> Route {
+        let mut route = Route { accesses: Vec::new(), limit: operation.limit };
+        if operation.verb == dynaport_mql::Verb::Insert {
+            return route;
+        }
+        let whole = path::best(self, operation, &operation.filter.conjuncts());
+        let branches = operation.filter.branches(MAX_BRANCHES);
+        let mut separate = Vec::new();
+        if branches.len() > 1 {
+            // Opening an `$or` costs requests, so every branch has to gain by it.
+            let choices = branches.iter().map(|branch| path::best(self, operation, branch));
+            separate = choices.take_while(|choice| choice.narrowness > whole.narrowness).collect();
+        }
+        let chosen = if separate.len() == branches.len() { separate } else { vec![whole] };
+        route.accesses = chosen.into_iter().map(|choice| choice.access).collect();
+        route
+    }
+}
+
+impl Access {
+    /// How many keys or ranges it asks for.
+    pub fn fan_out(&self) -> usize {
+        match &self.method {
+            Method::Get(keys) => keys.len(),
+            Method::Query(ranges) => ranges.len(),
+            Method::Scan => 1,
+        }
+    }
+}
+
+impl Via {
+    pub fn index(&self) -> Option<&str> {
+        match self {
+            Self::Table => None,
+            Self::Lsi(name) | Self::Gsi(name) | Self::Entries(name) => Some(name),
+        }
+    }
+}
+
+impl KeyRange {
+    pub fn contains(&self, key: &ItemKey) -> bool {
+        let sort = key.sort.as_deref().unwrap_or_default();
+        key.partition == self.partition
+            && match &self.sort {
+                SortRange::All => true,
+                SortRange::BeginsWith(prefix) => sort.starts_with(prefix),
+                SortRange::Between(low, high) => (low.as_str()..=high.as_str()).contains(&sort),
+            }
+    }
+}

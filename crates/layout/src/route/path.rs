@@ -1,0 +1,241 @@
+//! Tries the table's key and each index on one branch of a filter, and keeps the best.
+
+use std::cmp::Reverse;
+
+use dynaport_mql::{Collation, Condition, IndexField, Operation, Path};
+
+use super::bound::{Abilities, Narrowed, Narrowing, narrow};
+use super::implication::holds_every_match;
+use super::{Access, Bound, Method, Order, Via, ranges};
+use crate::key::Part;
+use crate::plan::Storage;
+use crate::table::{Index, Key};
+use crate::{Table, names};
+
+/// What a partial or sparse index is worth for the documents that it leaves out; see [`Narrowed::weight`].
+const PARTIAL_WEIGHT: u32 = 1;
+
+pub(super) struct Choice {
+    pub access: Access,
+    /// How much of the collection the keys rule out, by a rule of thumb. Zero is nothing.
+    pub narrowness: u32,
+}
+
+pub(super) fn best(table: &Table, operation: &Operation, branch: &[&Condition]) -> Choice {
+    let indexes = table.indexes.iter().filter(|index| match index.storage {
+        Storage::Entries | Storage::Lsi => true,
+        Storage::Gsi => index.is_eventual || operation.accepts_lag,
+        Storage::Key | Storage::None => false,
+    });
+    let paths = [None].into_iter().chain(indexes.map(Some));
+    let choices = paths.filter_map(|index| Candidate::new(table, index, operation).try_on(branch));
+    let merit = |choice: &Choice| {
+        let access = &choice.access;
+        (choice.narrowness, access.order != Order::InMemory, !access.fetches, Reverse(access.fan_out()))
+    };
+    // Of equals the first wins, and the table comes first.
+    choices
+        .min_by_key(|choice| Reverse(merit(choice)))
+        .unwrap_or_else(|| Choice { access: scan(operation, branch), narrowness: 0 })
+}
+
+fn scan(operation: &Operation, branch: &[&Condition]) -> Access {
+    Access {
+        via: Via::Table,
+        method: Method::Scan,
+        bound: Vec::new(),
+        residual: branch.iter().copied().cloned().collect(),
+        order: if operation.sort.is_empty() { Order::Any } else { Order::InMemory },
+        is_unique: false,
+        fetches: false,
+        is_consistent: !operation.accepts_lag,
+    }
+}
+
+/// The table's key or an index, as one operation sees it.
+pub(super) struct Candidate<'a> {
+    table: &'a Table,
+    index: Option<&'a Index>,
+    operation: &'a Operation,
+    /// An LSI's partition key is the table's, and has the table's collation.
+    pub partition: (&'a [Part], &'a Collation),
+    pub sort: (&'a [Part], &'a Collation),
+}
+
+impl<'a> Candidate<'a> {
+    fn new(table: &'a Table, index: Option<&'a Index>, operation: &'a Operation) -> Self {
+        let of_table = (&table.key, &table.collation);
+        let own: (&Key, _) = index.map_or(of_table, |index| (&index.key, &index.spec.collation));
+        let partition = if index.is_some_and(|index| index.storage == Storage::Lsi) { of_table } else { own };
+        Self {
+            table,
+            index,
+            operation,
+            partition: (&partition.0.partition, partition.1),
+            sort: (&own.0.sort, own.1),
+        }
+    }
+
+    /// The name that opens an entry's partition key.
+    pub fn entries_name(&self) -> Option<&str> {
+        self.index.filter(|index| index.storage == Storage::Entries).map(|index| &*index.name)
+    }
+
+    fn try_on(&self, branch: &[&Condition]) -> Option<Choice> {
+        let shared_collation = Some(self.sort.1).filter(|collation| self.agrees_with(collation));
+        if self.index.is_some_and(|index| !holds_every_match(&index.spec, branch, shared_collation)) {
+            return None;
+        }
+        let (narrowed, fixed_parts) = self.narrow(branch)?;
+        let is_whole_key =
+            fixed_parts == self.sort.0.len() && narrowed.iter().all(|field| field.values().is_some());
+        // A native index may repeat a key; the table and the side table cannot.
+        let is_unique = is_whole_key && self.index.is_none_or(|index| index.storage == Storage::Entries);
+        let method = ranges::method(self, &narrowed, fixed_parts, is_unique)?;
+
+        let order = match &method {
+            Method::Get(keys) if keys.len() <= 1 => Order::Any,
+            _ => self.order(&narrowed, fixed_parts),
+        };
+        let is_partial = self.index.is_some_and(|index| !index.spec.is_total());
+        let weights =
+            narrowed.iter().map(Narrowed::weight).sum::<u32>() + if is_partial { PARTIAL_WEIGHT } else { 0 };
+        let stops_early = matches!(order, Order::Forward | Order::Backward) && self.operation.limit.is_some();
+        if weights == 0 && !stops_early {
+            return None;
+        }
+
+        let partial = self.index.and_then(|index| index.spec.partial.as_ref());
+        let guaranteed = partial.map(|filter| filter.condition().conjuncts()).unwrap_or_default();
+        let is_settled = |condition: &&Condition| {
+            guaranteed.contains(condition)
+                || matches!(condition, Condition::Field(_, test) if narrowed.iter().flat_map(|field| &field.tests).any(|used| std::ptr::eq(*used, test)))
+        };
+        let bound = |field: &Narrowed<'_>| Bound {
+            path: field.path.clone(),
+            tests: field.tests.iter().copied().cloned().collect(),
+        };
+        let access = Access {
+            via: self.index.map_or(Via::Table, Index::via),
+            method,
+            bound: narrowed.iter().map(bound).collect(),
+            residual: branch.iter().copied().filter(|condition| !is_settled(condition)).cloned().collect(),
+            order,
+            is_unique,
+            fetches: self.fetches(),
+            is_consistent: !self.operation.accepts_lag
+                && self.index.is_none_or(|index| index.storage != Storage::Gsi),
+        };
+        Some(Choice { access, narrowness: if is_unique { u32::MAX } else { weights } })
+    }
+
+    /// The fields that the branch pins in the key, and how many of the sort key's parts that fixes.
+    fn narrow<'c>(&self, branch: &[&'c Condition]) -> Option<(Vec<Narrowed<'c>>, usize)> {
+        let mut narrowed: Vec<Narrowed<'c>> = Vec::new();
+        let mut pin = |path: &Path, collation: &Collation, accepts: fn(&Narrowing<'_>) -> bool| {
+            let is_scalar = self.is_scalar(path);
+            let abilities = Abilities {
+                is_scalar,
+                has_same_collation: self.agrees_with(collation),
+                has_byte_order: *collation == Collation::SIMPLE,
+            };
+            // Two fields of one array's elements are paired in an index, but not in a filter.
+            let shares_array = |other: &Narrowed<'_>| {
+                other.path != path && !self.is_scalar(other.path) && other.path.names()[0] == path.names()[0]
+            };
+            let field = narrow(branch, path, abilities).filter(|field| accepts(&field.narrowing));
+            let field = field.filter(|_| is_scalar || !narrowed.iter().any(shares_array))?;
+            let is_listed = field.values().is_some();
+            if narrowed.iter().all(|other| other.path != path) {
+                narrowed.push(field);
+            }
+            Some(is_listed)
+        };
+        let is_list = |narrowing: &Narrowing<'_>| matches!(narrowing, Narrowing::Values(_));
+        let is_not_prefix = |narrowing: &Narrowing<'_>| !matches!(narrowing, Narrowing::Prefix(_));
+
+        let (parts, collation) = self.partition;
+        for part in parts {
+            match part {
+                Part::Field { path, .. } => _ = pin(path, collation, is_list)?,
+                Part::Bucket { path, .. } => _ = pin(path, collation, is_not_prefix)?,
+                // A shard that cannot be worked out is no obstacle: all of them are read.
+                Part::Shard { of, .. } => of.iter().for_each(|path| _ = pin(path, collation, is_list)),
+                Part::TieBreak { .. } => return None,
+            }
+        }
+        let (parts, collation) = self.sort;
+        let fixed = parts.iter().take_while(|part| match part {
+            Part::Field { path, descending: false } => pin(path, collation, |_| true) == Some(true),
+            Part::Field { path, .. } | Part::Bucket { path, .. } => {
+                pin(path, collation, is_not_prefix) == Some(true)
+            }
+            Part::Shard { of, .. } => of.iter().all(|path| pin(path, collation, is_list).is_some()),
+            Part::TieBreak { .. } => false,
+        });
+        let fixed = fixed.count();
+        Some((narrowed, fixed))
+    }
+
+    fn order(&self, narrowed: &[Narrowed<'_>], fixed_parts: usize) -> Order {
+        // Within one range, a field that the key fixes has one value. A bucket does not fix its field.
+        let is_constant = |path: &Path| {
+            let mut fixed = self.partition.0.iter().chain(&self.sort.0[..fixed_parts]);
+            self.is_scalar(path)
+                && fixed.any(|part| part.spells(path))
+                && narrowed.iter().any(|field| field.path == path && field.values().is_some())
+        };
+        let wanted: Vec<&IndexField> =
+            self.operation.sort.iter().filter(|field| !is_constant(&field.path)).collect();
+        if self.operation.sort.is_empty() {
+            return Order::Any;
+        }
+        // A bucket just before its own field changes nothing about the order.
+        let parts = &self.sort.0[fixed_parts..];
+        let is_redundant = |at: usize| match (&parts[at], parts.get(at + 1)) {
+            (Part::Bucket { path, descending, .. }, Some(next)) => {
+                *next == Part::Field { path: path.clone(), descending: *descending }
+            }
+            _ => false,
+        };
+        let mut stored = (0..parts.len()).filter(|&at| !is_redundant(at)).map(|at| &parts[at]);
+        let mut is_backward = None;
+        let is_in_order = wanted.iter().all(|field| match stored.next() {
+            Some(Part::Field { path, descending }) if *path == field.path && self.is_scalar(path) => {
+                let differs = *descending != field.descending;
+                *is_backward.get_or_insert(differs) == differs
+            }
+            _ => false,
+        });
+        match (is_in_order && self.agrees_with(self.sort.1), is_backward) {
+            (false, _) => Order::InMemory,
+            (true, Some(true)) => Order::Backward,
+            (true, _) => Order::Forward,
+        }
+    }
+
+    fn is_scalar(&self, path: &Path) -> bool {
+        self.index.is_none_or(|index| index.is_scalar(path))
+    }
+
+    fn agrees_with(&self, collation: &Collation) -> bool {
+        self.operation.collation.as_ref().unwrap_or(&self.table.collation) == collation
+    }
+
+    fn fetches(&self) -> bool {
+        let Some(index) = self.index else { return false };
+        let Some(native) = &index.native else { return true };
+        let operation = self.operation;
+        // A write must start from the item as it is now, which a GSI may not have seen yet.
+        let needs_item = operation.change.is_some() && !native.is_local;
+        let Some(projection) = &native.projection else { return needs_item };
+        let is_projected =
+            |path: &Path| projection.iter().any(|name| *name == names::attribute_for(&path.names()[0], true));
+        let is_tested_there =
+            |leaf: &&Condition| matches!(leaf, Condition::Field(path, _) if is_projected(path));
+        !(operation.change.is_none()
+            && operation.returns.as_ref().is_some_and(|paths| paths.iter().all(is_projected))
+            && operation.sort.iter().all(|field| is_projected(&field.path))
+            && operation.filter.leaves().iter().all(is_tested_there))
+    }
+}
