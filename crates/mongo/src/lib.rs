@@ -1,7 +1,8 @@
 //! MongoDB's side of a migration: reading dumps, exports and live servers, and writing dumps.
 //!
 //! A [`Source`] lists its [`Collection`]s when it is opened, and streams their documents as raw BSON. Each
-//! [`Record`] carries a [`Position`] that a later run can resume after.
+//! [`Record`] carries a [`Position`] that a later run can resume after. The [`workload`] module reads what
+//! the application asks of those collections.
 
 mod builder;
 mod catalog;
@@ -16,6 +17,7 @@ mod record;
 mod selection;
 mod source;
 mod timeseries;
+pub mod workload;
 mod writer;
 
 pub use collection::{Collection, CollectionKind};

@@ -1,11 +1,11 @@
 //! Sources on disk: dump folders, archives and JSON exports.
 
-mod archive;
+pub mod archive;
 mod dump;
 mod export;
-mod frames;
-mod input;
-mod metadata;
+pub mod frames;
+pub mod input;
+pub mod metadata;
 pub mod names;
 mod outlet;
 

@@ -1,0 +1,66 @@
+//! A command, statement or filter as it was recorded, which may be only its beginning.
+
+use dynaport_mql::raw::{Doc, Kind, Value};
+
+use super::entry::{Entry, text};
+use super::notation;
+
+/// How the profiler marks the text that stands in for a large document.
+pub const TRUNCATED: &str = "$truncated";
+/// How servers before 3.2 mark the place of one.
+const NOT_RECORDED: &str = "$msg";
+
+#[derive(Clone, Copy)]
+pub struct Body<'a> {
+    pub doc: Doc<'a>,
+    /// The last field may be unfinished, and others may have followed it.
+    pub is_cut: bool,
+}
+
+impl<'a> Body<'a> {
+    pub const EMPTY: Body<'static> = Body { doc: Doc::EMPTY, is_cut: false };
+
+    /// A field of an entry. `buffer` takes the BSON if the field holds only text.
+    pub fn of(entry: &Entry<'a>, name: &str, buffer: &'a mut Vec<u8>) -> Option<Self> {
+        let value = entry.fields.get(name)?;
+        let doc = value.as_document();
+        if let Some(beginning) = value.as_str().or_else(|| text(doc?, TRUNCATED)) {
+            let rest;
+            (*buffer, rest) = notation::document(beginning);
+            return Some(Self { doc: Doc::parse(buffer).ok()?, is_cut: rest.is_none() });
+        }
+        Some(match doc? {
+            doc if doc.get(NOT_RECORDED).is_some() => Self { doc: Doc::EMPTY, is_cut: true },
+            doc => Self { doc, is_cut: entry.shortened.get(name).is_some() },
+        })
+    }
+
+    /// The first field, which names a command.
+    pub fn first(self) -> Option<(&'a [u8], Value<'a>)> {
+        self.doc.fields().next()
+    }
+
+    /// The fields that are sure to be complete.
+    pub fn whole_fields(self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> {
+        let whole = if self.is_cut { self.doc.fields().count().saturating_sub(1) } else { usize::MAX };
+        self.doc.fields().take(whole)
+    }
+
+    pub fn whole(self, name: &str) -> Option<Value<'a>> {
+        self.whole_fields().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value)
+    }
+
+    /// A document or an array inside this one, complete or not.
+    pub fn child(self, name: &str, kind: Kind) -> Option<Self> {
+        let value = self.doc.get(name).filter(|value| value.kind() == kind)?;
+        Some(Self { doc: value.as_document().or(value.as_array())?, is_cut: self.whole(name).is_none() })
+    }
+
+    /// The documents of an array, complete or not.
+    pub fn elements(self) -> impl Iterator<Item = Self> {
+        let whole = self.whole_fields().count();
+        self.doc.values().enumerate().filter_map(move |(index, value)| {
+            Some(Self { doc: value.as_document()?, is_cut: index >= whole })
+        })
+    }
+}

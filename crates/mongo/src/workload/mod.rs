@@ -1,0 +1,73 @@
+//! What an application asks of MongoDB, read from profiles, logs and the server's own counters.
+//!
+//! ```text
+//! profile ──┐
+//! JSON log ─┼─> Entry ─> today's command ─> not seen before? ─> Observed
+//! text log ─┘
+//! ```
+//!
+//! Whatever falls out along the way is counted in that input's [`Evidence`].
+
+mod body;
+mod command;
+mod entry;
+mod evidence;
+mod files;
+mod notation;
+mod reader;
+mod repeats;
+
+use std::path::Path;
+
+use dynaport_mql::Namespace;
+
+pub use self::evidence::{Evidence, EvidenceKind};
+use self::reader::Reader;
+use crate::Error;
+
+/// One operation of the application, counted once.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observed {
+    /// The collection, also where the source says `db.$cmd`.
+    pub namespace: Namespace,
+    /// Valid BSON in today's form, whatever the source's age: a `find`, `aggregate`, `count`, `distinct` or
+    /// `findAndModify`, an `update` or `delete` of one statement, or an `insert` without its documents.
+    pub command: Vec<u8>,
+    /// Milliseconds since 1970.
+    pub at: Option<i64>,
+    /// 1, or the count of a `$queryStats` row. A `getMore` has 0 and the command that opened its cursor.
+    pub executions: u64,
+    /// Returned, matched, inserted or deleted, by all the executions together.
+    pub documents: Option<u64>,
+    pub upserted: u64,
+    pub examined: Option<u64>,
+    /// The time over which a `$queryStats` row was counted.
+    pub seconds: Option<f64>,
+}
+
+/// How often the server used an index, and for how long it has been counting.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexUse {
+    pub namespace: Namespace,
+    pub index: String,
+    pub operations: u64,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// One for each file; for a dump or a server, one for each database's profile and each kind of counter.
+    pub evidence: Vec<Evidence>,
+    pub index_uses: Vec<IndexUse>,
+}
+
+/// Streams paths and URIs in turn, in bounded memory and linear time. Files are read on the calling thread.
+///
+/// `visit` gets each operation with the index of its source in [`Reading::evidence`].
+pub async fn read(inputs: &[String], visit: &mut dyn FnMut(usize, Observed)) -> Result<Reading, Error> {
+    let mut reader = Reader::new(visit, inputs.len());
+    for input in inputs {
+        files::read(Path::new(input), &mut reader)?;
+    }
+    Ok(Reading { evidence: reader.finish(), index_uses: Vec::new() })
+}

@@ -1,0 +1,115 @@
+//! Takes the entries of every input, and passes each operation on once.
+
+use dynaport_mql::raw::Doc;
+
+use super::Observed;
+use super::command::{self, Action, Skip, Verb};
+use super::entry::Entry;
+use super::evidence::{Evidence, EvidenceKind, Tally};
+use super::repeats::{Echoes, Overlaps};
+use crate::Place;
+
+pub struct Reader<'a> {
+    visit: &'a mut dyn FnMut(usize, Observed),
+    tallies: Vec<Tally>,
+    echoes: Echoes,
+    /// A single input cannot overlap another.
+    overlaps: Option<Overlaps>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(visit: &'a mut dyn FnMut(usize, Observed), inputs: usize) -> Self {
+        Self {
+            visit,
+            tallies: Vec::new(),
+            echoes: Echoes::default(),
+            overlaps: (inputs > 1).then(Overlaps::new),
+        }
+    }
+
+    /// Starts on a source of evidence, and returns the index that stands for it.
+    pub fn begin(&mut self, name: String, kind: EvidenceKind) -> usize {
+        self.echoes = Echoes::default();
+        self.tallies.push(Tally::new(Evidence::new(name, kind)));
+        self.tallies.len() - 1
+    }
+
+    pub fn tally(&mut self, source: usize) -> &mut Tally {
+        &mut self.tallies[source]
+    }
+
+    pub fn take_profiled(&mut self, source: usize, bson: &[u8], place: Place) {
+        match Doc::parse(bson).ok().and_then(Entry::of_profile) {
+            Some(entry) => self.take(source, &entry, place),
+            None => self.tallies[source].unreadable(place, "it is not a document of the profiler"),
+        }
+    }
+
+    pub fn take(&mut self, source: usize, entry: &Entry, place: Place) {
+        let tally = &mut self.tallies[source];
+        tally.logged(entry);
+        let action = command::action(entry);
+        if self.echoes.is_echo(entry, action.as_ref().ok().map(|action| action.verb)) {
+            tally.evidence.repeated += 1;
+            return;
+        }
+        match action {
+            Ok(action) => self.take_action(source, entry, action, place),
+            Err(Skip::Truncated) => tally.truncated(place, false),
+            Err(skip) => {
+                tally.evidence.ignored += 1;
+                tally.obsolete += u64::from(matches!(skip, Skip::Obsolete));
+            }
+        }
+    }
+
+    fn take_action(&mut self, source: usize, entry: &Entry, action: Action, place: Place) {
+        let (earlier, [tally, ..]) = self.tallies.split_at_mut(source) else {
+            unreachable!("`begin` gave the index")
+        };
+        tally.timed(entry);
+        if action.is_truncated {
+            tally.truncated(place, !action.commands.is_empty());
+        }
+        // The counters of a batch do not say which statement they belong to.
+        let is_alone = action.commands.len() == 1;
+        for command in action.commands {
+            let observed = Observed {
+                namespace: action.namespace.clone(),
+                command,
+                at: entry.at,
+                executions: u64::from(!action.is_get_more),
+                documents: documents(action.verb, entry).filter(|_| is_alone),
+                upserted: if is_alone { entry.upserted() } else { 0 },
+                examined: entry.examined().filter(|_| is_alone),
+                seconds: None,
+            };
+            let kind = tally.evidence.kind;
+            if self
+                .overlaps
+                .as_mut()
+                .is_some_and(|overlaps| overlaps.is_repeat(&observed, entry, kind, earlier))
+            {
+                tally.evidence.repeated += 1;
+                tally.seen_elsewhere += 1;
+            } else {
+                tally.evidence.operations += observed.executions;
+                (self.visit)(source, observed);
+            }
+        }
+    }
+
+    pub fn finish(self) -> Vec<Evidence> {
+        self.tallies.into_iter().map(Tally::finish).collect()
+    }
+}
+
+fn documents(verb: Verb, entry: &Entry) -> Option<u64> {
+    match verb {
+        Verb::Find | Verb::Aggregate => entry.counter(&["nreturned"]),
+        // Their `nreturned`, where there is one, is the reply itself.
+        Verb::Count | Verb::Distinct => None,
+        Verb::Insert => entry.counter(&["ninserted"]),
+        Verb::Update | Verb::FindAndModify | Verb::Delete => entry.matched().or(entry.deleted()),
+    }
+}
