@@ -1,24 +1,22 @@
 //! Simulates traffic on DynamoDB's partitions in virtual time, without I/O.
+//!
+//! The rules are those of [`dynaport_layout::partition`]. This crate decides where traffic falls, at a
+//! cost that grows with neither the rate nor the number of partitions: even traffic is a fluid, only
+//! bursts are drawn, and partitions that fare alike are simulated as one. The same scenario always has
+//! the same outcome. `docs/rehearsal.md` gives the assumptions.
 
+mod chance;
+mod chart;
+mod keys;
+mod load;
 mod outcome;
 mod scenario;
+mod sites;
+mod workload;
 
 pub use dynaport_layout::partition::Model;
 
+pub use crate::load::rehearse_load;
 pub use crate::outcome::{HotKey, Moment, Outcome, ResourceOutcome};
 pub use crate::scenario::{Flow, HeavyKey, Keys, Resource, Scenario, Touch};
-
-/// An hour of the scenario's flows, on tables that already hold their data.
-pub fn rehearse_workload(_scenario: &Scenario, _model: Model) -> Outcome {
-    unimplemented!("the workload rehearsal")
-}
-
-/// The bulk load into empty tables.
-pub fn rehearse_load(
-    _scenario: &Scenario,
-    _model: Model,
-    _write_units_per_second: f64,
-    _shuffle_length: usize,
-) -> Outcome {
-    unimplemented!("the load rehearsal")
-}
+pub use crate::workload::rehearse_workload;

@@ -1,7 +1,12 @@
 //! What a rehearsal found. Every figure is simulated.
 
-use dynaport_layout::partition::Model;
+use std::collections::HashSet;
+
+use dynaport_layout::partition::{Access, Capacity, Model, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS, Units};
 use serde::Serialize;
+
+const KEYS_SHOWN: usize = 8;
+const ROUNDING: f64 = 1e-9;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Outcome {
@@ -10,7 +15,8 @@ pub struct Outcome {
     pub seconds: f64,
     /// Of all units, the share that was refused at the first attempt.
     pub throttled_share: f64,
-    /// Of the provisioned capacity, the most that this pattern of traffic can use.
+    /// Of the provisioned capacity, the most that this pattern of traffic can use: its throughput if it
+    /// were sent, in order, exactly as fast as its busiest partition and the table allow.
     pub usable_share: f64,
     /// In the scenario's order.
     pub resources: Vec<ResourceOutcome>,
@@ -22,6 +28,7 @@ pub struct ResourceOutcome {
     /// At the end.
     pub partitions: u64,
     pub splits_for_heat: u64,
+    /// What its own limits refused, and what back-pressure did.
     pub throttled_share: f64,
     pub usable_share: f64,
     /// Of the write units, the share that was held up by a GSI.
@@ -54,4 +61,41 @@ pub struct Moment {
     pub demanded_reads: f64,
     pub consumed_reads: f64,
     pub provisioned_reads: f64,
+}
+
+impl HotKey {
+    /// Judges a key by the most that it asked for in a second, and by what it asked for in all.
+    pub(crate) fn new(label: &str, peak: Units, total: Units, seconds: f64, capacity: &Capacity) -> HotKey {
+        let outlasts = |units: Units, seconds: f64| {
+            let takes = |access| capacity.seconds_for(access, units[access]);
+            Access::BOTH.into_iter().any(|access| takes(access) > seconds * (1.0 + ROUNDING))
+        };
+        HotKey {
+            label: label.to_owned(),
+            peak_write_units: peak.writes,
+            peak_read_units: peak.reads,
+            is_hot: outlasts(peak, 1.0) || outlasts(total, seconds.max(1.0)),
+        }
+    }
+
+    /// The hottest of the keys that had any traffic, one for each label.
+    pub(crate) fn hottest(mut keys: Vec<HotKey>) -> Vec<HotKey> {
+        let heat = |key: &HotKey| {
+            (key.peak_write_units / PARTITION_WRITE_UNITS).max(key.peak_read_units / PARTITION_READ_UNITS)
+        };
+        keys.sort_by(|a, b| b.is_hot.cmp(&a.is_hot).then(heat(b).total_cmp(&heat(a))));
+        let mut labels = HashSet::new();
+        keys.retain(|key| heat(key) > 0.0 && labels.insert(key.label.clone()));
+        keys.truncate(KEYS_SHOWN);
+        keys
+    }
+}
+
+/// `part` over `whole`, without the dust that sums leave: nothing is exactly 0, and everything exactly 1.
+pub(crate) fn share(part: f64, whole: f64) -> f64 {
+    match part / whole {
+        share if share > 1.0 - ROUNDING => 1.0,
+        share if share > ROUNDING => share,
+        _ => 0.0,
+    }
 }

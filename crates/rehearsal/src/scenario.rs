@@ -2,6 +2,7 @@
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scenario {
+    /// The first holds one item for each document of the source.
     pub resources: Vec<Resource>,
     pub flows: Vec<Flow>,
     pub seed: u64,
@@ -11,7 +12,7 @@ pub struct Scenario {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resource {
     pub name: String,
-    /// A GSI belongs to the nearest table before it in the scenario.
+    /// A GSI holds back the writes of every flow that writes to it.
     pub is_gsi: bool,
     pub bytes: f64,
     pub has_lsi: bool,
