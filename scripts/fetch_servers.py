@@ -1,4 +1,4 @@
-"""Install mongod and the MongoDB database tools from conda-forge into the folder given."""
+"""Install mongod, the MongoDB database tools and OpenTofu from conda-forge into the folder given."""
 
 import asyncio
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
 
-PACKAGES = ["mongodb 8.0.*", "mongo-tools 100.*"]
+PACKAGES = ["mongodb 8.0.*", "mongo-tools 100.*", "opentofu 1.11.*"]
 
 
 async def fetch(prefix: Path) -> None:

@@ -59,6 +59,8 @@ pub enum Command {
     Migrate(CopyArgs),
     /// Write plan.toml for a source; needs no target
     Plan(SourceArg),
+    /// Print CloudFormation, Terraform or an IAM policy for a plan's tables; needs no target
+    Template(TemplateArgs),
     /// Create the tables and copy, or go on with a copy that was interrupted
     Copy(CopyArgs),
     /// Compare every document and index entry, in both directions
@@ -119,6 +121,36 @@ impl CopyArgs {
 pub enum Format {
     /// A mongodump folder, for mongorestore
     Dump,
+}
+
+#[derive(Debug, Args)]
+pub struct TemplateArgs {
+    /// The plan whose tables to describe
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub plan: PathBuf,
+
+    #[arg(long, ignore_case = true)]
+    pub format: TemplateFormat,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum TemplateFormat {
+    /// A template in JSON
+    Cloudformation,
+    /// A module of one file
+    Terraform,
+    /// A least-privilege policy for dynaport and the application
+    Iam,
+}
+
+impl From<TemplateFormat> for dynaport_template::Format {
+    fn from(format: TemplateFormat) -> Self {
+        match format {
+            TemplateFormat::Cloudformation => Self::CloudFormation,
+            TemplateFormat::Terraform => Self::Terraform,
+            TemplateFormat::Iam => Self::Iam,
+        }
+    }
 }
 
 #[derive(Debug, Args)]

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 use dynaport_dynamo::{Dynamo, Target};
+use dynaport_layout::Table;
 use dynaport_local::Local;
 use dynaport_mongo::{Selection, Source};
 use dynaport_transfer::{self as transfer, Context, Error, Observer, Status};
 use serde_json::json;
 
-use crate::args::{Cli, Command, Common, Format, LocalArgs, SourceArg};
+use crate::args::{Cli, Command, Common, Format, LocalArgs, SourceArg, TemplateArgs};
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 use crate::summary::Summary;
@@ -60,6 +61,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             let status = transfer::status(&connect(common, &target, progress).await?, &selection).await?;
             Outcome::finished(true, &status, summary.status(&status))
         }
+        Command::Template(args) => return template(args, common, &selection),
         Command::Local(args) => return serve_local(args, common.json, progress).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -74,6 +76,24 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
 async fn connect(common: &Common, target: &Target, progress: &Arc<Progress>) -> Result<Context, Error> {
     let dynamo = Dynamo::connect(target).await?;
     Ok(Context { dynamo, prefix: common.prefix.clone(), out: common.out.clone(), observer: progress.clone() })
+}
+
+fn template(args: &TemplateArgs, common: &Common, selection: &Selection) -> Result<Outcome, Outcome> {
+    let plan = dynaport_planner::file::read(&args.plan).map_err(Error::from)?;
+    let mut problems = dynaport_planner::review(&plan, &[]).blockers;
+    let selected = plan.collections.iter().filter(|planned| selection.includes(&planned.namespace));
+    let tables: Vec<_> = selected
+        .filter_map(|planned| Table::new(planned).map_err(|invalid| problems.push(invalid.to_string())).ok())
+        .collect();
+    if !problems.is_empty() {
+        return Err(Error::InvalidPlan { origin: args.plan.display().to_string(), problems }.into());
+    }
+    if tables.is_empty() && !common.namespaces.is_empty() {
+        return Err(Outcome::failure(Exit::Usage, "--ns selects none of the plan's collections"));
+    }
+    let text = dynaport_template::render(&tables, &common.prefix, args.format.into())
+        .map_err(|error| Outcome::failure(Exit::Usage, error))?;
+    Ok(Outcome::finished(true, &json!({ "template": text }), text))
 }
 
 /// Prints its result, the address, as soon as it is ready, and then serves until it is interrupted.

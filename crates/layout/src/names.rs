@@ -12,6 +12,9 @@ pub const REVISION: &str = "$rev";
 pub const EXPIRY: &str = "$ttl";
 pub const PARTS: &str = "$parts";
 
+/// The tag that marks a table as dynaport's. Its value is the name of the catalog.
+pub const OWNER_TAG: &str = "dynaport:catalog";
+
 /// Put before a field's name when the name alone would be refused or mistaken.
 const ESCAPE: &str = "$$";
 
@@ -57,7 +60,7 @@ pub fn escaped(name: &str) -> String {
 }
 
 /// The name of an LSI or a GSI, with room left to name its key attributes after it.
-pub(crate) fn native_index(name: &str) -> String {
+pub fn native_index(name: &str) -> String {
     fitted(name, MAX_NAME - "$pk_".len())
 }
 

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Once;
 
-/// A command for `mongod`, a database tool such as `mongodump`, or `python` with boto3 and PyMongo.
+/// A command for `mongod`, a database tool such as `mongodump`, `tofu`, `cfn-lint`, or `python` with
+/// boto3 and PyMongo.
 ///
 /// The first call in a fresh checkout fetches them all.
 pub fn tool(name: &str) -> Command {
@@ -16,7 +17,7 @@ pub fn tool(name: &str) -> Command {
         assert!(status.success(), "scripts/setup could not fetch the test tools: {status}");
     });
 
-    let folder = if name == "python" { ".tools/venv/bin" } else { ".tools/servers/bin" };
+    let folder = if matches!(name, "python" | "cfn-lint") { ".tools/venv/bin" } else { ".tools/servers/bin" };
     let mut command = Command::new(root.join(folder).join(name));
     command.env("AWS_EC2_METADATA_DISABLED", "true");
     command

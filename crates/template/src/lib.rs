@@ -1,0 +1,38 @@
+//! Infrastructure code for a plan: CloudFormation, Terraform and IAM.
+//!
+//! `resource` lists the tables that `copy` would create, and each format is one view of that list.
+//! `docs/templates.md` says how to deploy them.
+
+mod cloudformation;
+mod error;
+mod hcl;
+mod iam;
+mod json;
+mod resource;
+mod switch;
+mod terraform;
+
+use dynaport_layout::Table;
+use dynaport_layout::names::Prefix;
+
+pub use error::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// A template, in JSON.
+    CloudFormation,
+    /// A module of one file.
+    Terraform,
+    /// An identity policy for dynaport and the application.
+    Iam,
+}
+
+/// Describes the catalog, and each collection's table and side table.
+pub fn render(tables: &[Table], prefix: &Prefix, format: Format) -> Result<String, Error> {
+    let resources = resource::list(tables, prefix)?;
+    match format {
+        Format::CloudFormation => cloudformation::render(&resources, prefix),
+        Format::Terraform => Ok(terraform::render(&resources, prefix)),
+        Format::Iam => iam::render(&resources),
+    }
+}

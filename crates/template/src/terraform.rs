@@ -1,0 +1,155 @@
+//! The Terraform module.
+
+use dynaport_layout::NativeIndex;
+use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix};
+use dynaport_layout::plan::Capacity;
+
+use crate::hcl::{Body, quoted};
+use crate::resource::{Resource, Scalable, TARGET_PERCENT, switches, words};
+use crate::switch::{AUTO_SCALING, CREATE_CATALOG, DECLARE_TTL};
+
+const PREAMBLE: &str = r#"# DynamoDB tables for a dynaport plan.
+
+terraform {
+  required_providers {
+    aws = {
+      source  = "hashicorp/aws"
+      version = ">= 6.46"
+    }
+  }
+}
+"#;
+
+/// A GSI's capacity cannot be ignored as well: the switch to provisioned would then send none for it,
+/// and DynamoDB would refuse the switch.
+const LIFECYCLE: &str = "lifecycle {
+  prevent_destroy = true
+  ignore_changes  = [read_capacity, write_capacity] # Auto scaling sets them.
+}
+";
+
+pub(crate) fn render(tables: &[Resource], prefix: &Prefix) -> String {
+    let mut file = Body::default().paragraph(PREAMBLE);
+    for switch in switches(tables) {
+        let variable = Body::default()
+            .text("description", switch.description)
+            .set("type", "bool")
+            .set("default", switch.default);
+        file = file.block(&format!("variable {}", quoted(switch.variable)), variable);
+    }
+    for table in tables {
+        file = file.block(&resource("aws_dynamodb_table", &label(table)), table_resource(table, prefix));
+    }
+    let mut scalables = Body::default();
+    for table in tables {
+        for scalable in table.scalables() {
+            let key = format!("{}:{}", scalable.resource_id(&table.name), scalable.access);
+            scalables = scalables.block(&format!("{} =", quoted(&key)), scalable_object(table, &scalable));
+        }
+    }
+    file.block("locals", Body::default().block("scalables =", scalables))
+        .block(&resource("aws_appautoscaling_target", "dynaport"), scalable_targets())
+        .block(&resource("aws_appautoscaling_policy", "dynaport"), scaling_policies())
+        .finish()
+}
+
+fn table_resource(table: &Resource, prefix: &Prefix) -> Body {
+    let mut body = Body::default();
+    if table.is_catalog {
+        body = body.paragraph(&format!("count = var.{} ? 1 : 0\n", CREATE_CATALOG.variable));
+    }
+    body = body
+        .text("name", &table.name)
+        .text("hash_key", PARTITION_KEY)
+        .text_if("range_key", table.sort_key)
+        .set("billing_mode", format!(r#"var.{} ? "PROVISIONED" : "PAY_PER_REQUEST""#, AUTO_SCALING.variable));
+
+    let attributes = table.key_attributes().map(|name| Body::default().text("name", name).text("type", "S"));
+    let lsis = table.lsis.iter().map(|lsi| index(lsi).text_if("range_key", lsi.sort_attribute.as_deref()));
+    let gsis = table
+        .gsis
+        .iter()
+        .map(|(gsi, capacity)| provisioned(index(gsi), capacity).blocks("key_schema", keys(gsi)));
+    provisioned(body, &table.capacity)
+        .set("deletion_protection_enabled", true)
+        .set("tags", format!("{{ {} = {} }}", quoted(OWNER_TAG), quoted(&prefix.catalog())))
+        .blocks("attribute", attributes)
+        .blocks("local_secondary_index", lsis)
+        .blocks("global_secondary_index", gsis)
+        .blocks(r#"dynamic "ttl""#, table.may_expire.then(ttl))
+        .block("point_in_time_recovery", Body::default().set("enabled", true))
+        .paragraph(LIFECYCLE)
+}
+
+fn index(index: &NativeIndex) -> Body {
+    let body = Body::default().text("name", &index.name);
+    let Some(attributes) = &index.projection else { return body.text("projection_type", "ALL") };
+    let attributes: Vec<_> = attributes.iter().map(|name| quoted(name)).collect();
+    body.text("projection_type", "INCLUDE").set("non_key_attributes", format!("[{}]", attributes.join(", ")))
+}
+
+fn keys(gsi: &NativeIndex) -> impl Iterator<Item = Body> {
+    let keys = [(&gsi.partition_attribute, "HASH")].into_iter();
+    keys.chain(gsi.sort_attribute.as_ref().map(|sort| (sort, "RANGE")))
+        .map(|(name, role)| Body::default().text("attribute_name", name).text("key_type", role))
+}
+
+fn provisioned(body: Body, capacity: &Capacity) -> Body {
+    let least = |[units, _]: [u64; 2]| format!("var.{} ? {units} : null", AUTO_SCALING.variable);
+    body.set("read_capacity", least(capacity.reads)).set("write_capacity", least(capacity.writes))
+}
+
+/// With no `ttl` block, the provider accepts whatever setting it finds.
+fn ttl() -> Body {
+    Body::default()
+        .set("for_each", format!("var.{} ? [true] : []", DECLARE_TTL.variable))
+        .block("content", Body::default().text("attribute_name", EXPIRY).set("enabled", true))
+}
+
+fn scalable_object(table: &Resource, scalable: &Scalable) -> Body {
+    // By reference, so that the table comes first. It is null for a catalog that is created elsewhere.
+    let address = format!("aws_dynamodb_table.{}", label(table));
+    let name = if table.is_catalog { format!("one({address}[*].name)") } else { format!("{address}.name") };
+    Body::default()
+        .set("table", name)
+        .text("suffix", &scalable.index.map_or_else(String::new, |index| format!("/index/{index}")))
+        .text("dimension", &scalable.dimension())
+        .text("metric", &scalable.metric())
+        .set("bounds", format!("{:?}", scalable.bounds))
+}
+
+fn scalable_targets() -> Body {
+    let is_wanted = format!("var.{} && it.table != null", AUTO_SCALING.variable);
+    Body::default()
+        .paragraph(&format!("for_each = {{ for key, it in local.scalables : key => it if {is_wanted} }}\n"))
+        .text("service_namespace", "dynamodb")
+        .set("resource_id", r#""table/${each.value.table}${each.value.suffix}""#)
+        .set("scalable_dimension", "each.value.dimension")
+        .set("min_capacity", "each.value.bounds[0]")
+        .set("max_capacity", "each.value.bounds[1]")
+}
+
+fn scaling_policies() -> Body {
+    let metric = "local.scalables[each.key].metric";
+    let tracking = Body::default()
+        .set("target_value", TARGET_PERCENT)
+        .block("predefined_metric_specification", Body::default().set("predefined_metric_type", metric));
+    Body::default()
+        .paragraph("for_each = aws_appautoscaling_target.dynaport\n")
+        .set("name", metric)
+        .text("policy_type", "TargetTrackingScaling")
+        .set("service_namespace", "each.value.service_namespace")
+        .set("resource_id", "each.value.resource_id")
+        .set("scalable_dimension", "each.value.scalable_dimension")
+        .block("target_tracking_scaling_policy_configuration", tracking)
+}
+
+fn resource(kind: &str, label: &str) -> String {
+    format!("resource {} {}", quoted(kind), quoted(label))
+}
+
+/// A table's name may start with a digit, and a label may not.
+fn label(table: &Resource) -> String {
+    let label = words(&table.name).join("_");
+    if label.starts_with(|first: char| first.is_ascii_digit()) { format!("_{label}") } else { label }
+}

@@ -1,0 +1,52 @@
+//! A plan with every feature. `UPDATE_GOLDEN=1` rewrites the files, so that a change shows as a diff.
+
+use std::path::Path;
+
+use dynaport_layout::Table;
+use dynaport_template::{Format, render};
+
+use crate::support::{assert_lints, assert_parses, rendered};
+
+fn golden(format: Format, file: &str) -> String {
+    let plan: toml::Table = toml::from_str(include_str!("golden/plan.toml")).unwrap();
+    let collections = plan["collection"].as_array().unwrap().iter().cloned();
+    let tables: Vec<_> = collections.map(|plan| Table::new(&plan.try_into().unwrap()).unwrap()).collect();
+    let text = render(&tables, &"prod-".parse().unwrap(), format).unwrap();
+
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/templates/golden").join(file);
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        std::fs::write(&path, &text).unwrap();
+    }
+    assert!(
+        text == std::fs::read_to_string(&path).unwrap(),
+        "{file} would change; set UPDATE_GOLDEN=1 to see how"
+    );
+    text
+}
+
+#[test]
+fn cloudformation_is_as_reviewed_and_passes_cfn_lint() {
+    assert_lints(&golden(Format::CloudFormation, "stack.json"));
+}
+
+#[test]
+fn terraform_is_as_reviewed_and_parses() {
+    assert_parses(&golden(Format::Terraform, "main.tf"));
+}
+
+#[test]
+fn the_policy_is_as_reviewed_and_passes_cfn_lint() {
+    let policy = golden(Format::Iam, "policy.json");
+    let resource =
+        format!(r#"{{"Type": "AWS::IAM::ManagedPolicy", "Properties": {{"PolicyDocument": {policy}}}}}"#);
+    assert_lints(&format!(r#"{{"Resources": {{"Policy": {resource}}}}}"#));
+}
+
+#[test]
+fn a_plan_without_collections_still_has_a_catalog() {
+    let template = rendered(&[], Format::CloudFormation).unwrap();
+    assert!(template.contains("dynaport-catalog") && !template.contains("DeclareTtl"));
+    assert_lints(&template);
+    assert_parses(&rendered(&[], Format::Terraform).unwrap());
+    assert_eq!(rendered(&[], Format::Iam).unwrap().matches("\"Effect\"").count(), 1);
+}

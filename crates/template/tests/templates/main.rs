@@ -1,0 +1,6 @@
+//! The three formats, held against golden files and against the tools that read them.
+
+mod golden;
+mod limits;
+mod names;
+mod support;
