@@ -64,7 +64,9 @@ pub(crate) fn bucket_number(millis: i64, bucket: Bucket) -> Option<i64> {
 
 /// The first millisecond of the bucket with that number.
 pub(crate) fn bucket_start(number: i64, bucket: Bucket) -> i64 {
-    let of_month = |year: i64, month: i64| datetime(year as i16, month as i8, 1, 0, 0, 0, 0).duration_since(EPOCH).as_millis() as i64;
+    let of_month = |year: i64, month: i64| {
+        datetime(year as i16, month as i8, 1, 0, 0, 0, 0).duration_since(EPOCH).as_millis() as i64
+    };
     match bucket {
         Bucket::Hour => number * HOUR,
         Bucket::Day => number * 24 * HOUR,

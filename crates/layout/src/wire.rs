@@ -14,6 +14,8 @@ pub struct WireItem {
     pub key: ItemKey,
     /// What DynamoDB counts against its limits and bills for, in bytes.
     pub size: usize,
+    /// How much more DynamoDB may count for its numbers. An item must fit even so.
+    pub(crate) doubt: usize,
     json: Vec<u8>,
 }
 
@@ -40,11 +42,12 @@ impl WireItem {
 pub(crate) struct ItemWriter {
     json: Vec<u8>,
     size: usize,
+    doubt: usize,
 }
 
 impl ItemWriter {
     pub fn new(key: &ItemKey, capacity: usize) -> Self {
-        let mut writer = Self { json: Vec::with_capacity(capacity), size: 0 };
+        let mut writer = Self { json: Vec::with_capacity(capacity), size: 0, doubt: 0 };
         writer.json.push(b'{');
         key.attributes().for_each(|(name, text)| writer.name(name).text(text));
         writer
@@ -52,7 +55,7 @@ impl ItemWriter {
 
     pub fn finish(mut self, key: ItemKey) -> WireItem {
         self.end(b"}");
-        WireItem { key, size: self.size, json: self.json }
+        WireItem { key, size: self.size, doubt: self.doubt, json: self.json }
     }
 
     pub fn name(&mut self, name: &str) -> &mut Self {
@@ -77,7 +80,9 @@ impl ItemWriter {
         self.json.extend_from_slice(b"{\"N\":\"");
         self.json.extend_from_slice(text.as_bytes());
         self.json.extend_from_slice(b"\"},");
-        self.size += number_size(value);
+        let (size, most) = number_size(value);
+        self.size += size;
+        self.doubt += most - size;
     }
 
     pub fn binary(&mut self, data: &[u8]) {

@@ -108,7 +108,8 @@ impl IndexSpec {
         }
         // A path that names a position goes there, whichever element the others are at.
         let placed: Vec<_> = walks.iter().map(|walk| walk.enter_position()).collect();
-        let forks = walks.iter().zip(&placed).any(|(walk, placed)| walk.array().is_some() && placed.is_none());
+        let forks =
+            walks.iter().zip(&placed).any(|(walk, placed)| walk.array().is_some() && placed.is_none());
         // An empty array is indexed as `undefined`, which keeps it apart from null.
         let stand_in = array.is_empty().then_some(Value::UNDEFINED);
         for element in array.values().chain(stand_in).take(if forks { usize::MAX } else { 1 }) {

@@ -4,7 +4,10 @@ use dynaport_mql::raw::Kind;
 
 use super::scalar;
 use super::shape::{Form, Name, Scalar, THE_REST, name_hash};
-use crate::{Attribute, FORMAT_VERSION, Item, key, names};
+use crate::{Attribute, FORMAT_VERSION, Item, ItemKey, key, names};
+
+/// The types that look like strings as attributes, and that a key tells apart by a tag.
+const TAGGED_TEXT: [(&str, Kind); 2] = [(key::OBJECT_ID, Kind::ObjectId), (key::DATE, Kind::Date)];
 
 /// Why an item gives no document.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,15 +45,27 @@ pub fn decode(item: &Item) -> Result<Vec<u8>, Undecodable> {
 
 /// An item that an SDK made has no shape, and perhaps no `_id`. Its key says what it can about both.
 fn with_id_first(item: &Item) -> (Item, Form<'static>) {
-    let mut item = item.clone();
-    let partition = item.get(names::PARTITION_KEY).and_then(Attribute::as_text).unwrap_or_default();
-    let object_id = partition.strip_prefix(key::OBJECT_ID);
-    let implied = Attribute::Text(object_id.unwrap_or(partition).to_owned());
-    let kind = if object_id.is_some() { Kind::ObjectId } else { Kind::String };
-    if !item.contains_key(names::SORT_KEY) {
-        item.entry("_id".into()).or_insert(implied);
+    let (mut item, item_key) = (item.clone(), ItemKey::of(item));
+    if let Some(ItemKey { partition, sort: None }) = &item_key {
+        item.entry("_id".into()).or_insert_with(|| attribute_in(partition));
     }
+    let id = item.get("_id").and_then(Attribute::as_text);
+    let is_keyed_as = |tag: &str| {
+        let keys = item_key.iter().flat_map(ItemKey::attributes);
+        let mut parts = keys.flat_map(|(_, text)| text.split(key::SEPARATOR));
+        id.is_some() && parts.any(|part| part.strip_prefix(tag) == id)
+    };
+    let kind = TAGGED_TEXT.iter().find(|(tag, _)| is_keyed_as(tag)).map_or(Kind::String, |(_, kind)| *kind);
     (item, Form::Map(vec![(Form::Scalar(Scalar::Plain(kind)), Name::Spelled(b"_id"))]))
+}
+
+/// The attribute for the value that a key of one part spells, or else the key itself.
+fn attribute_in(key: &str) -> Attribute {
+    if let Some(digits) = key::read_positive(key) {
+        return Attribute::Number(digits.into());
+    }
+    let untagged = TAGGED_TEXT.iter().find_map(|(tag, _)| key.strip_prefix(tag));
+    Attribute::Text(key::read_text(key).unwrap_or_else(|| untagged.unwrap_or(key).into()))
 }
 
 /// Fields that the shape names come first, in its order; any others follow, by name.

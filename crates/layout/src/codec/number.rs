@@ -47,10 +47,13 @@ pub(crate) fn parse_number(text: &str) -> Option<Finite> {
     })
 }
 
-/// DynamoDB packs significant digits in pairs, outwards from the decimal point.
-pub(crate) fn number_size(mut number: Finite) -> usize {
+/// The bytes that an N counts for, and the most that it may count for.
+///
+/// DynamoDB packs significant digits in pairs, outwards from the decimal point. AWS gives the rule only
+/// roughly, and those who measured it disagree on whether the zeros in 120 and 0.012 shift the pairs.
+pub(crate) fn number_size(mut number: Finite) -> (usize, usize) {
     if number.coefficient == 0 {
-        return 1;
+        return (1, 1);
     }
     while number.coefficient.is_multiple_of(10) {
         number.coefficient /= 10;
@@ -58,5 +61,8 @@ pub(crate) fn number_size(mut number: Finite) -> usize {
     }
     let digits = number.digits();
     let fraction = number.exponent.min(0).unsigned_abs().min(digits);
-    (1 + (digits - fraction).div_ceil(2) + fraction.div_ceil(2) + u32::from(number.negative)) as usize
+    let pairs = (digits - fraction).div_ceil(2) + fraction.div_ceil(2);
+    let shifted_pairs = (digits + number.exponent.unsigned_abs() % 2).div_ceil(2);
+    let size = |pairs| (1 + pairs + u32::from(number.negative)) as usize;
+    (size(pairs), size(shifted_pairs))
 }

@@ -92,7 +92,7 @@ fn write_decimal(bytes: [u8; 16], item: &mut ItemWriter) -> Option<Scalar> {
         Decimal::Finite(number) if number.to_bytes() != Some(bytes) => None,
         _ => {
             let text = Decimal128::from_bytes(bytes).to_string();
-            (text.parse::<Decimal128>().ok()?.bytes() == bytes).then(|| {
+            (decimal_in_text(&text)? == bytes).then(|| {
                 item.text(&text);
                 Scalar::Alternate(Kind::Decimal)
             })
@@ -116,20 +116,25 @@ pub(super) fn read(attribute: &Attribute, form: Scalar, out: &mut Vec<u8>) -> Op
             out.extend(integer::<i64>(text)?.to_le_bytes())
         }
         (Plain(Kind::Timestamp), Number(text)) => out.extend(integer::<u64>(text)?.to_le_bytes()),
-        (Plain(Kind::Double), Number(text)) => out.extend(exact_double(text)?.to_le_bytes()),
+        (Plain(Kind::Double) | Alternate(Kind::Double), Number(text)) => {
+            out.extend(exact_double(text)?.to_le_bytes())
+        }
         (Alternate(Kind::Double), Text(text)) => out.extend(double_in_text(text)?.to_le_bytes()),
         (Scalar::Decimal { exponent }, Number(text)) => {
             let number = parse_number(text)?;
             let scaled = number.with_exponent(exponent.into()).and_then(Finite::to_bytes);
             out.extend(scaled.or_else(|| rounded(number).to_bytes())?);
         }
-        (Alternate(Kind::Decimal), Text(text)) => out.extend(text.parse::<Decimal128>().ok()?.bytes()),
+        (Alternate(Kind::Decimal), Text(text)) => out.extend(decimal_in_text(text)?),
+        (Alternate(Kind::Decimal), Number(_)) => {
+            return read(attribute, Scalar::Decimal { exponent: 0 }, out);
+        }
         (Plain(Kind::Bool), Bool(flag)) => out.push((*flag).into()),
         (Plain(Kind::Null | Kind::Undefined), Null(_)) => {}
         (Plain(Kind::MinKey), Text(text)) if text == "MinKey" => {}
         (Plain(Kind::MaxKey), Text(text)) if text == "MaxKey" => {}
         (Plain(Kind::ObjectId), Text(text)) => out.extend(<[u8; 12] as hex::FromHex>::from_hex(text).ok()?),
-        (Plain(Kind::Date), Text(text)) => out.extend(parse_iso(text)?.to_le_bytes()),
+        (Plain(Kind::Date) | Alternate(Kind::Date), Text(text)) => out.extend(parse_iso(text)?.to_le_bytes()),
         (Plain(Kind::Regex), Text(text)) if !text.contains('\0') => {
             let (pattern, flags) = text.strip_prefix('/')?.rsplit_once('/')?;
             out.extend([pattern, "\0", flags, "\0"].concat().bytes());
@@ -184,8 +189,22 @@ fn exact_double(text: &str) -> Option<f64> {
 }
 
 fn double_in_text(text: &str) -> Option<f64> {
-    // Rust does not promise which NaN it parses, and the stored format must.
-    if text == "NaN" { Some(f64::from_bits(0x7FF8 << 48)) } else { text.parse().ok() }
+    match text {
+        // Rust does not promise which NaN it parses, and the stored format must.
+        "NaN" => Some(f64::from_bits(0x7FF8 << 48)),
+        "Infinity" | "-Infinity" => text.parse().ok(),
+        _ => exact_double(text).filter(|_| needs_text(text)),
+    }
+}
+
+fn decimal_in_text(text: &str) -> Option<[u8; 16]> {
+    let is_decimal = matches!(text, "NaN" | "Infinity" | "-Infinity") || needs_text(text);
+    is_decimal.then(|| text.parse::<Decimal128>().ok()).flatten().map(|decimal| decimal.bytes())
+}
+
+/// Whether this is a number that no N holds. Other text in a number's place is a string from an SDK.
+fn needs_text(text: &str) -> bool {
+    parse_number(text).is_some_and(|number| !is_native(Finite { negative: text.starts_with('-'), ..number }))
 }
 
 /// An SDK can write 38 digits; no BSON number has more than 34.

@@ -78,10 +78,10 @@ pub(super) enum Name<'a> {
 }
 
 impl<'a> Form<'a> {
-    /// Reads what follows the version.
+    /// Reads what follows the version, which is always a map.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
-        reader.form(0).filter(|_| reader.0.is_empty())
+        reader.form(0).filter(|form| matches!(form, Self::Map(_)) && reader.0.is_empty())
     }
 }
 

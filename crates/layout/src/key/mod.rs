@@ -27,19 +27,33 @@ const HASH_BYTES: usize = 16;
 /// One part of a key, checked and ready to encode.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
-    Field { path: Path, descending: bool },
-    Bucket { path: Path, bucket: Bucket, descending: bool },
-    Shard { count: u32, of: Vec<Path> },
+    Field {
+        path: Path,
+        descending: bool,
+    },
+    Bucket {
+        path: Path,
+        bucket: Bucket,
+        descending: bool,
+    },
+    Shard {
+        count: u32,
+        of: Vec<Path>,
+    },
     /// A field whose strings go by their bytes whatever the collation. It tells apart the entries of
     /// documents that a collated index holds equal, and no query can name it.
-    TieBreak { path: Path },
+    TieBreak {
+        path: Path,
+    },
 }
 
 impl Part {
     /// The fields that the part depends on.
     pub fn inputs(&self) -> &[Path] {
         match self {
-            Self::Field { path, .. } | Self::Bucket { path, .. } | Self::TieBreak { path } => std::slice::from_ref(path),
+            Self::Field { path, .. } | Self::Bucket { path, .. } | Self::TieBreak { path } => {
+                std::slice::from_ref(path)
+            }
             Self::Shard { of, .. } => of,
         }
     }
