@@ -1,0 +1,9 @@
+//! MongoDB's semantics, against the real server wherever it can be asked.
+
+mod collation;
+mod filter;
+mod index;
+mod json;
+mod order;
+mod raw;
+mod support;
