@@ -11,6 +11,7 @@ use dynaport_mql::{Namespace, json};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
+use crate::journal::Journal;
 use crate::planning::retain;
 use crate::state::{CopyState, Stage};
 use crate::{Context, Error, Findings};
@@ -46,7 +47,9 @@ pub async fn export_dump(context: &Context, selection: &Selection) -> Result<Exp
     for collection in &plan.collections {
         let state =
             states.get(&collection.namespace).filter(|state| !matches!(state.stage, Stage::Copying { .. }));
-        sizes.push(state.ok_or_else(|| Error::Unfinished(collection.namespace.clone()))?.tally.documents);
+        let state = state.ok_or_else(|| Error::Unfinished(collection.namespace.clone()))?;
+        warn_of_gaps(context, &collection.namespace, state);
+        sizes.push(state.tally.documents);
         context.require(&collection.namespace, &context.tables(collection)).await?;
     }
 
@@ -61,10 +64,13 @@ pub async fn export_dump(context: &Context, selection: &Selection) -> Result<Exp
     context.observer.begin("Exporting", Some(sizes.iter().sum()), 0);
     let mut export =
         Export { path, collections: Vec::new(), views: Vec::new(), unreadable: Findings::default() };
+    let mut journal = Journal::replacing(context.out.join("unreadable.jsonl"))?;
     for (collection, size) in plan.collections.iter().zip(sizes) {
-        let exported = export_collection(context, &writer, collection, size, &mut export.unreadable).await?;
-        export.collections.push(exported);
+        let unreadable = |item| journal.append(&item).map(|()| export.unreadable.note(item));
+        export.collections.push(export_collection(context, &writer, collection, size, unreadable).await?);
     }
+    journal.sync()?;
+    export.unreadable.file = (export.unreadable.count > 0).then_some(journal.path);
     for view in plan.views {
         let options = parse(&view.namespace, &view.options)?;
         writer.collection(&describe(&view.namespace, CollectionKind::View, options, Vec::new()))?.finish()?;
@@ -81,12 +87,23 @@ pub async fn export_dump(context: &Context, selection: &Selection) -> Result<Exp
     remove(&outdated).map(|()| export)
 }
 
+/// An export may be taken for a backup of the source, so it says where it is known not to be one.
+fn warn_of_gaps(context: &Context, namespace: &Namespace, state: &CopyState) {
+    let warn = |gap: String| context.observer.warn(&format!("{namespace}: {gap}"));
+    if let rejected @ 1.. = state.tally.rejected {
+        warn(format!("the copy rejected {rejected} of the source's documents, so the export lacks them"));
+    }
+    if let Stage::Verified { at, differences: 1.. } = &state.stage {
+        warn(format!("it differed from the source when it was verified at {at}"));
+    }
+}
+
 async fn export_collection(
     context: &Context,
     writer: &DumpWriter,
     plan: &CollectionPlan,
     size: u64,
-    unreadable: &mut Findings<String>,
+    mut unreadable: impl FnMut(String) -> Result<(), Error>,
 ) -> Result<Exported, Error> {
     let namespace = &plan.namespace;
     let options = parse(namespace, plan.options.as_deref().unwrap_or("{}"))?;
@@ -119,7 +136,7 @@ async fn export_collection(
                 }
                 Some(Err(cause)) => {
                     let key = ItemKey::of(item).map(|key| key.to_string()).unwrap_or_default();
-                    unreadable.note(format!("{namespace} ({key}): {cause}"));
+                    unreadable(format!("{namespace} ({key}): {cause}"))?;
                 }
                 None => {}
             }

@@ -15,8 +15,7 @@ pub(crate) struct CopyState {
     /// Counts what lies before the checkpoints.
     pub tally: Tally,
     pub stage: Stage,
-    /// Whether DynamoDB's TTL has been switched on.
-    pub is_expiring: bool,
+    pub expiry: Expiry,
 }
 
 impl dynaport_dynamo::Record for CopyState {
@@ -36,6 +35,16 @@ pub(crate) enum Stage {
         at: String,
         differences: u64,
     },
+}
+
+/// Whether dynaport has switched on DynamoDB's TTL. It does so once, so whoever switches it off is obeyed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Expiry {
+    Off,
+    /// Saved before the request, so that no document goes before a verification knows to expect that.
+    Starting,
+    Started,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

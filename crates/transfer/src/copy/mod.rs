@@ -24,6 +24,7 @@ use crate::{Context, Error, Report, Tally};
 use ledger::Ledger;
 use rejects::Rejects;
 
+/// Checkpoints are saved this often, and sooner whenever they have passed a shuffle's worth of documents.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Reading pauses if one stuck write holds a checkpoint this many documents back.
@@ -69,6 +70,8 @@ struct Copier<'a> {
     rejects: Rejects,
     /// The collections whose state has moved since it was saved.
     unsaved: BTreeSet<usize>,
+    unsaved_documents: u64,
+    shuffle_length: usize,
     setbacks: Setbacks,
 }
 
@@ -85,8 +88,8 @@ pub(crate) async fn run(
 
     let mut copier = Copier::new(context, job, states, options)?;
     if let Err(error) = copier.pump(catalog).await {
-        // Unless the target is what failed, the work since the last checkpoint can still be kept.
-        if !matches!(error, Error::Target(_)) {
+        // The work since the last checkpoint can be kept only if neither the target nor the rejects failed.
+        if matches!(error, Error::Source(_)) {
             copier.save(catalog).await?;
         }
         return Err(error);
@@ -97,7 +100,8 @@ pub(crate) async fn run(
         collection.tally = state.tally;
         collection.written = state.tally.documents - before.documents;
     }
-    report.rejects = copier.rejects.finish(copier.states.iter().map(|state| state.tally.rejected).sum());
+    let rejected = copier.states.iter().map(|state| state.tally.rejected).sum();
+    report.rejects = copier.rejects.finish(rejected, &*context.observer);
     report.retries = context.dynamo.setbacks();
     Ok(())
 }
@@ -109,6 +113,8 @@ impl<'a> Copier<'a> {
         states: Vec<CopyState>,
         options: &CopyOptions,
     ) -> Result<Self, Error> {
+        let tables: Vec<_> =
+            job.collections.iter().map(|collection| context.tables(collection.table.plan())).collect();
         let mut lanes = Vec::new();
         let (mut fresh, mut resumed) = (HashSet::new(), HashSet::new());
         for (collection, state) in states.iter().enumerate() {
@@ -118,24 +124,22 @@ impl<'a> Copier<'a> {
                 );
             }
             let group = if state.tally.read() == 0 { &mut fresh } else { &mut resumed };
-            group.insert(job.collections[collection].namespace());
+            group.insert(&*tables[collection].main);
         }
-        // A longer shuffle spreads better, but a crash repeats up to two of them.
+        // A longer shuffle spreads better, but a crash repeats a few of them.
         let shuffle_length = (job.expected_documents().unwrap_or(u64::MAX) / 32).clamp(250, 32_000) as usize;
         let bulk = BulkOptions { concurrency: options.concurrency, shuffle_length, seed: fastrand::u64(..) };
         Ok(Self {
             context,
             job,
-            tables: job
-                .collections
-                .iter()
-                .map(|collection| context.tables(collection.table.plan()))
-                .collect(),
+            rejects: Rejects::open(&context.out, &fresh, &resumed)?,
+            tables,
             states,
             lanes,
             writer: BulkWriter::new(&context.dynamo, bulk),
-            rejects: Rejects::open(&context.out, &fresh, &resumed)?,
             unsaved: BTreeSet::new(),
+            unsaved_documents: 0,
+            shuffle_length,
             setbacks: context.dynamo.setbacks(),
         })
     }
@@ -167,6 +171,9 @@ impl<'a> Copier<'a> {
             let is_writing = self.writer.dispatch();
             if is_read && !is_writing {
                 return Ok(());
+            }
+            if self.unsaved_documents >= self.shuffle_length as u64 {
+                self.save(catalog).await?;
             }
             if current.is_some() && self.writer.has_room() {
                 continue;
@@ -232,7 +239,8 @@ impl<'a> Copier<'a> {
 
     fn reject(&mut self, collection: usize, record: &Record, reason: String) -> Result<(), Error> {
         let namespace = self.job.collections[collection].namespace();
-        self.rejects.add(Reject::new(&self.job.source, namespace, record, reason), record)
+        let reject = Reject::new(&self.job.source, namespace, record, reason);
+        self.rejects.add(&self.tables[collection].main, reject, record)
     }
 
     fn advance(&mut self, lane: usize) {
@@ -241,6 +249,7 @@ impl<'a> Copier<'a> {
         if passed.read() > 0 || ledger.checkpoint().is_none() {
             self.states[*collection].tally += passed;
             self.unsaved.insert(*collection);
+            self.unsaved_documents += passed.read();
             self.context.observer.advance(passed.read());
         }
     }
@@ -249,6 +258,7 @@ impl<'a> Copier<'a> {
         // Rejects first: once a checkpoint has passed one, this file is the only word of it.
         self.rejects.sync()?;
         let unsaved = std::mem::take(&mut self.unsaved);
+        self.unsaved_documents = 0;
         for &collection in &unsaved {
             let lanes = self.lanes.iter().filter(|lane| lane.collection == collection);
             let checkpoints: Vec<_> = lanes.filter_map(|lane| lane.ledger.checkpoint().cloned()).collect();

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::CopyOptions;
 use crate::job::{Job, Surveyed};
-use crate::state::{CopyState, Stage};
+use crate::state::{CopyState, Expiry, Stage};
 use crate::{Context, Error, Tally};
 
 const TABLES_AT_ONCE: usize = 8;
@@ -70,7 +70,7 @@ async fn check(
     let tables = context.tables(collection.table.plan());
     for (table, schema) in tables.both().into_iter().zip([collection.table.schema(), Schema::SORTED]) {
         match (context.dynamo.inspect(table, &context.prefix).await?, state) {
-            _ if options.start_over => {}
+            _ if options.start_over => context.dynamo.require_deletable(table).await?,
             (Presence::Absent, Some(_)) => {
                 return Err(Error::TableGone {
                     namespace: collection.namespace().clone(),
@@ -83,6 +83,11 @@ async fn check(
             (Presence::Ours(_), None) if !context.dynamo.is_empty(table).await? => {
                 return occupied(format!(
                     "table {table} holds items, and the catalog knows of no copy into it"
+                ));
+            }
+            (Presence::Ours(_), None) if context.dynamo.expiry_attribute(table).await?.is_some() => {
+                return occupied(format!(
+                    "table {table} has its TTL on, which could delete documents before they are verified"
                 ));
             }
             _ => {}
@@ -141,7 +146,7 @@ async fn begin(
         expected_documents: collection.survey.documents,
         tally: Tally::default(),
         stage: Stage::Copying { checkpoints: job.split(collection).await? },
-        is_expiring: false,
+        expiry: Expiry::Off,
     };
     catalog.establish(&plan.namespace, &state).await?;
     Ok(state)

@@ -13,9 +13,9 @@ use dynaport_mql::{Namespace, json};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::Error;
 use crate::job::id_text;
 use crate::journal::{Findings, Journal};
+use crate::{Error, Observer};
 
 /// A document that is not in the target, and why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,10 +43,11 @@ impl fmt::Display for Reject {
     }
 }
 
-/// What tells one line's document from every other.
-#[derive(Deserialize)]
+/// What tells one line's document from every other. Migrations under several prefixes can share the
+/// file, so a namespace would not do.
+#[derive(PartialEq, Eq, Hash, Deserialize)]
 struct Heading {
-    namespace: Namespace,
+    table: String,
     position: Position,
 }
 
@@ -54,6 +55,7 @@ struct Heading {
 struct Line<'a> {
     #[serde(flatten)]
     reject: &'a Reject,
+    table: &'a str,
     position: &'a Position,
     /// As Extended JSON where that loses nothing, and otherwise as BSON in base64.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,16 +68,12 @@ pub(super) struct Rejects {
     journal: Journal,
     findings: Findings<Reject>,
     /// What an earlier run wrote. Those past its last checkpoint will be rejected again.
-    listed: HashSet<(Namespace, Position)>,
+    listed: HashSet<Heading>,
 }
 
 impl Rejects {
-    /// Keeps the lines of other collections and of the `resumed` ones, and drops those of the `fresh`.
-    pub fn open(
-        out: &Path,
-        fresh: &HashSet<&Namespace>,
-        resumed: &HashSet<&Namespace>,
-    ) -> Result<Self, Error> {
+    /// Keeps the lines of other tables and of the `resumed` ones, and drops those of the `fresh`.
+    pub fn open(out: &Path, fresh: &HashSet<&str>, resumed: &HashSet<&str>) -> Result<Self, Error> {
         let path = out.join("rejects.jsonl");
         let (mut findings, mut listed) = (Findings::default(), HashSet::new());
         if path.exists() {
@@ -85,10 +83,10 @@ impl Rejects {
                 // A line that a crash cut short lies past the checkpoint, so it will be written again.
                 let Ok(whole) = serde_json::from_slice::<&RawValue>(&text) else { continue };
                 match serde_json::from_slice::<Heading>(&text) {
-                    Ok(Heading { namespace, .. }) if fresh.contains(&namespace) => continue,
-                    Ok(Heading { namespace, position }) if resumed.contains(&namespace) => {
+                    Ok(heading) if fresh.contains(&*heading.table) => continue,
+                    Ok(heading) if resumed.contains(&*heading.table) => {
                         serde_json::from_slice(&text).into_iter().for_each(|reject| findings.note(reject));
-                        listed.insert((namespace, position));
+                        listed.insert(heading);
                     }
                     _ => {}
                 }
@@ -102,8 +100,8 @@ impl Rejects {
         Ok(Self { journal: Journal::continuing(path), findings, listed })
     }
 
-    pub fn add(&mut self, reject: Reject, record: &Record) -> Result<(), Error> {
-        if self.listed.contains(&(reject.namespace.clone(), record.position.clone())) {
+    pub fn add(&mut self, table: &str, reject: Reject, record: &Record) -> Result<(), Error> {
+        if self.listed.contains(&Heading { table: table.into(), position: record.position.clone() }) {
             return Ok(());
         }
         let document = Doc::parse(&record.bson)
@@ -112,7 +110,7 @@ impl Rejects {
             .filter(|text| json::parse_document(text).is_ok_and(|bson| bson == record.bson))
             .and_then(|text| RawValue::from_string(text).ok());
         let bson = document.is_none().then(|| BASE64_STANDARD.encode(&record.bson));
-        self.journal.append(&Line { reject: &reject, position: &record.position, document, bson })?;
+        self.journal.append(&Line { reject: &reject, table, position: &record.position, document, bson })?;
         self.findings.note(reject);
         Ok(())
     }
@@ -122,7 +120,14 @@ impl Rejects {
     }
 
     /// The catalog has the true count, since earlier runs may have had another `--out`.
-    pub fn finish(self, count: u64) -> Findings<Reject> {
+    pub fn finish(self, count: u64, observer: &dyn Observer) -> Findings<Reject> {
+        if self.findings.count < count {
+            observer.warn(&format!(
+                "{} lacks {} of the {count} rejected documents; an earlier run listed them in its own --out",
+                self.journal.path.display(),
+                count - self.findings.count
+            ));
+        }
         Findings { count, file: (self.findings.count > 0).then_some(self.journal.path), ..self.findings }
     }
 }

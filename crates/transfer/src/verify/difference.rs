@@ -32,6 +32,8 @@ pub enum Problem {
     MissingEntry { index: String },
     #[error("its entry in index `{index}` was changed")]
     ChangedEntry { index: String },
+    #[error("its part {part} in the side table was changed")]
+    ChangedPart { part: usize },
     #[error("the side table has an item that no document accounts for ({key})")]
     ExtraEntry { key: String },
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dynaport_dynamo::{CollectionTables, Dynamo};
 use dynaport_layout::codec::decode;
 use dynaport_layout::side::Overflow;
-use dynaport_layout::{Attribute, Item, ItemKey, Stored, names};
+use dynaport_layout::{Attribute, Item, ItemKey, Stored, WireItem, names};
 use dynaport_mongo::Record;
 
 use super::difference::{Difference, Problem, changed_fields};
@@ -65,7 +65,7 @@ impl Subject {
                 .extend(overflow.iter().flat_map(Overflow::keys).map(|key| (Side::Side, key.digest())));
 
             let mut problems = match found {
-                Some(found) => self.compare(dynamo, &record.bson, &wanted, found).await?,
+                Some(found) => self.compare(dynamo, &record.bson, &stored.parts, &wanted, found).await?,
                 None if self.is_expiring && has_expired(&wanted) => {
                     checked.verdict.expired += 1;
                     continue;
@@ -89,6 +89,7 @@ impl Subject {
         &self,
         dynamo: &Dynamo,
         source: &[u8],
+        parts: &[WireItem],
         wanted: &Item,
         found: &Item,
     ) -> Result<Vec<Problem>, Error> {
@@ -97,6 +98,9 @@ impl Subject {
             Some(Err(cause)) => return Ok(vec![Problem::Unreadable { cause: cause.to_string() }]),
             Some(Ok(target)) => changed_fields(source, &target),
         };
+        if problems.is_empty() && wanted.get(names::PARTS) == found.get(names::PARTS) {
+            problems = self.changed_parts(dynamo, parts).await?;
+        }
         // An SDK sees the fields beside a large document's parts, so an edit there is drift too.
         if problems.is_empty()
             && [wanted, found].iter().all(|item| item.contains_key(names::PARTS))
@@ -114,6 +118,14 @@ impl Subject {
             }),
         );
         Ok(problems)
+    }
+
+    /// Parts can give the right bytes and still name the wrong owner, which would pass them off as orphans.
+    async fn changed_parts(&self, dynamo: &Dynamo, parts: &[WireItem]) -> Result<Vec<Problem>, Error> {
+        let keys: Vec<_> = parts.iter().map(|part| &part.key).collect();
+        let found = dynamo.get_all(&self.tables.side, keys).await?;
+        let is_changed = |&part: &usize| found.get(&parts[part].key) != Some(&parts[part].to_item());
+        Ok((0..parts.len()).filter(is_changed).map(|part| Problem::ChangedPart { part }).collect())
     }
 }
 

@@ -15,7 +15,7 @@ pub use difference::{Difference, Problem};
 
 use crate::job::Job;
 use crate::journal::{Findings, Journal};
-use crate::state::{CopyState, Stage};
+use crate::state::{CopyState, Expiry, Stage};
 use crate::{Context, Error, Reject, Report, Tally, Verdict};
 use documents::{Checked, Subject};
 use extras::Extras;
@@ -61,7 +61,7 @@ pub(crate) async fn run(
         subjects.push(Arc::new(Subject {
             collection: collection.clone(),
             tables,
-            is_expiring: state.is_expiring,
+            is_expiring: state.expiry != Expiry::Off,
         }));
     }
 
@@ -169,22 +169,37 @@ async fn record(
     let at = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     state.stage = Stage::Verified { at, differences: verdict.differences };
 
+    let namespace = collection.namespace();
+    catalog.save([(namespace, &state)]).await?;
+
     // DynamoDB's TTL deletes an item and nothing else, so it is safe only where there is nothing else.
     let may_expire =
         verdict.differences == 0 && collection.table.expires() && !collection.table.has_entries();
-    if may_expire && !state.is_expiring {
-        state.is_expiring = context.dynamo.is_empty(&subject.tables.side).await?;
-        if !state.is_expiring {
-            let namespace = collection.namespace();
-            context.observer.warn(&format!(
-                "{namespace}: DynamoDB's TTL stays off, because it would leave large documents' parts behind"
-            ));
-        }
-    }
-    // Saved first, so that no document is deleted before a verification knows to expect that.
-    catalog.save([(collection.namespace(), &state)]).await?;
-    if may_expire && state.is_expiring {
-        context.dynamo.start_expiry(&subject.tables.main).await?;
+    if may_expire
+        && state.expiry != Expiry::Started
+        && let Err(error) = start_expiry(context, catalog, subject, state).await
+    {
+        context
+            .observer
+            .warn(&format!("{namespace}: DynamoDB's TTL may still be off; verify again: {error}"));
     }
     Ok(())
+}
+
+async fn start_expiry(
+    context: &Context,
+    catalog: &Catalog,
+    subject: &Subject,
+    state: CopyState,
+) -> Result<(), Error> {
+    let namespace = subject.collection.namespace();
+    if !context.dynamo.is_empty(&subject.tables.side).await? {
+        context.observer.warn(&format!(
+            "{namespace}: DynamoDB's TTL stays off, because it would leave large documents' parts behind"
+        ));
+        return Ok(());
+    }
+    catalog.save([(namespace, &CopyState { expiry: Expiry::Starting, ..state.clone() })]).await?;
+    context.dynamo.start_expiry(&subject.tables.main).await?;
+    Ok(catalog.save([(namespace, &CopyState { expiry: Expiry::Started, ..state })]).await?)
 }

@@ -1,0 +1,53 @@
+//! An export replaces only an earlier export, and says what it lacks.
+
+use crate::support::*;
+
+const EXPORT: [&str; 3] = ["export", "--format", "dump"];
+
+#[test]
+fn a_folder_that_is_not_an_export_is_left_alone() {
+    let sandbox = Sandbox::with("shop.users", &numbered(3), &[]);
+    sandbox.run(&["migrate", "dump", "--out", "."]).json(0);
+    sandbox.dynamo.delete("shop.users", &sandbox.dynamo.item("shop.users", "name", "n0"));
+    sandbox.run(&[&EXPORT[..], &["--out", "."]].concat()).fails(2, &["dump", "left alone"]);
+    assert_same(&contents(sandbox.path("dump"))["shop.users"], &numbered(3));
+}
+
+#[test]
+fn a_second_export_keeps_nothing_of_the_first() {
+    let sandbox = Sandbox::with("shop.users", &numbered(3), &[]);
+    sandbox.dump("dump", "blog.posts", &numbered(2), &[]);
+    sandbox.run(&EXPORT).fails(2, &["nothing has been copied"]);
+    sandbox.run(&["migrate", "dump"]).json(0);
+    assert_eq!(sandbox.exported().len(), 2);
+
+    sandbox.run(&[&EXPORT[..], &["--ns", "blog.*"]].concat()).json(0);
+    sandbox.run(&[&EXPORT[..], &["--ns", "wiki.*"]].concat()).fails(2, &["--ns selects nothing"]);
+    assert_eq!(Vec::from_iter(contents(sandbox.path("dynaport-out/dump")).into_keys()), ["blog.posts"]);
+}
+
+#[test]
+fn every_unreadable_item_is_listed_and_the_rest_exported() {
+    let sandbox = Sandbox::with("shop.users", &numbered(40), &[]);
+    sandbox.run(&["copy", "dump"]).json(0);
+    for item in &sandbox.dynamo.items("shop.users")[..30] {
+        sandbox.dynamo.put("shop.users", item, [("$shape", text("damaged"))]);
+    }
+    let export = sandbox.run(&EXPORT).json(3);
+    assert_eq!(export["unreadable"]["count"], 30);
+    assert_eq!(sandbox.journal("unreadable.jsonl").len(), 30);
+    assert_eq!(contents(sandbox.path("dynaport-out/dump"))["shop.users"].len(), 10);
+}
+
+#[test]
+fn known_gaps_are_warned_of() {
+    let sandbox = Sandbox::with("shop.users", &documents(&["{_id: 'a'}", "{_id: 'a'}", "{_id: 'b'}"]), &[]);
+    sandbox.run(&["copy", "dump"]).json(3);
+    sandbox.dynamo.delete("shop.users", &sandbox.dynamo.item("shop.users", "_id", "b"));
+    sandbox.run(&["verify", "dump"]).json(3);
+    sandbox
+        .run(&EXPORT)
+        .warns("rejected 1 of the source's documents")
+        .warns("differed from the source")
+        .json(0);
+}

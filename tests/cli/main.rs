@@ -1,0 +1,17 @@
+//! The `dynaport` command, end to end: the real program, DynamoDB on a loopback port, and a real MongoDB.
+
+mod bad_input;
+mod boto3;
+mod commands;
+mod connections;
+mod crashes;
+mod expiry;
+mod export;
+mod lossless;
+mod occupied;
+mod plans;
+mod public_data;
+mod rejects;
+mod support;
+mod template;
+mod verify;

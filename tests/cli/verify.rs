@@ -1,0 +1,134 @@
+//! `verify` finds whatever was done to the tables, and says to which document.
+
+use aws_sdk_dynamodb::types::AttributeValue;
+
+use crate::support::*;
+
+const MAIN: &str = "shop.users";
+const SIDE: &str = "shop.users--side";
+
+/// Three small documents with an entry each, and `large`, which has two parts and no entry.
+fn migrated() -> Sandbox {
+    let mut users = documents(&[
+        "{_id: 'ann', email: 'ann@x', home: {city: 'Oslo'}, visits: [1, 2]}",
+        "{_id: 'bob', email: 'bob@x'}",
+        "{_id: 'cy', email: 'cy@x'}",
+    ]);
+    users.push(bson(&format!("{{_id: 'large', title: 'big', text: '{}'}}", "x".repeat(500_000))));
+    let sandbox = Sandbox::with(MAIN, &users, &[r#"{"name": "email", "key": {"email": 1}, "sparse": true}"#]);
+    sandbox.run(&["migrate", "dump"]).json(0);
+    sandbox
+}
+
+/// Each difference as its `_id`, its kind, and the field, index or part that it names.
+#[track_caller]
+fn differences(sandbox: &Sandbox) -> Vec<String> {
+    let report = sandbox.run(&["verify", "dump"]).json(3);
+    let lines = sandbox.journal("differences.jsonl");
+    assert_eq!(report["differences"]["count"], lines.len());
+    let words = lines.iter().map(|line| {
+        let words = ["_id", "kind", "field", "index", "part"].into_iter().filter_map(|name| line.get(name));
+        Vec::from_iter(words.map(|word| word.to_string().replace(['"', '\\'], ""))).join(" ")
+    });
+    let mut differences = Vec::from_iter(words);
+    differences.sort();
+    differences
+}
+
+fn parts(sandbox: &Sandbox) -> Vec<Item> {
+    sandbox.dynamo.items(SIDE).into_iter().filter(|item| item.contains_key("$data")).collect()
+}
+
+#[test]
+fn a_changed_a_missing_and_an_extra_item() {
+    let sandbox = migrated();
+    let dynamo = &sandbox.dynamo;
+    let [ann, bob, cy] = ["ann", "bob", "cy"].map(|id| dynamo.item(MAIN, "_id", id));
+    let home = AttributeValue::M([("city".to_owned(), text("Bergen"))].into());
+    dynamo.put(MAIN, &ann, [("home", home), ("visits", text("many"))]);
+    dynamo.delete(MAIN, &bob);
+    dynamo.put(MAIN, &cy, [("$pk", text("dee")), ("_id", text("dee"))]);
+    assert_eq!(
+        differences(&sandbox),
+        ["ann changed home.city", "ann changed visits", "bob missing", "dee extra"]
+    );
+    let status = &sandbox.run(&["status"]).json(0)["collections"][0];
+    assert_eq!((&status["state"], &status["differences"]), (&"differs".into(), &4.into()));
+
+    dynamo.put(MAIN, &ann, []);
+    dynamo.put(MAIN, &bob, []);
+    dynamo.delete(MAIN, &dynamo.item(MAIN, "_id", "dee"));
+    sandbox.run(&["verify", "dump"]).json(0);
+    assert!(!sandbox.path("dynaport-out/differences.jsonl").exists());
+}
+
+#[test]
+fn a_changed_a_missing_and_an_extra_entry() {
+    let sandbox = migrated();
+    let dynamo = &sandbox.dynamo;
+    let [ann, bob, cy] = ["ann", "bob", "cy"].map(|id| dynamo.item(SIDE, "$owner_pk", id));
+    dynamo.put(SIDE, &ann, [("$owner_pk", text("bob"))]);
+    dynamo.delete(SIDE, &bob);
+    dynamo.put(SIDE, &cy, [("$pk", text("email#old@x"))]);
+    dynamo.put(SIDE, &cy, [("$pk", text("email#nobody@x")), ("$owner_pk", text(""))]);
+    assert_eq!(
+        differences(&sandbox),
+        ["ann changed_entry email", "bob missing_entry email", "cy extra_entry", "null extra_entry"]
+    );
+}
+
+#[test]
+fn a_changed_a_missing_and_an_extra_part() {
+    let sandbox = migrated();
+    let (dynamo, part) = (&sandbox.dynamo, &parts(&sandbox)[1]);
+
+    let mut data = part["$data"].as_b().unwrap().clone().into_inner();
+    data[1000] = b'y';
+    dynamo.put(SIDE, part, [("$data", AttributeValue::B(data.into()))]);
+    assert_eq!(differences(&sandbox), ["large changed text"]);
+
+    dynamo.put(SIDE, part, [("$owner_pk", text("ann"))]);
+    assert_eq!(differences(&sandbox), ["large changed_part 1"]);
+
+    dynamo.delete(SIDE, part);
+    assert_eq!(differences(&sandbox), ["large unreadable"]);
+
+    dynamo.put(SIDE, part, []);
+    dynamo.put(SIDE, part, [("$pk", text("!part#orphan#0"))]);
+    assert_eq!(differences(&sandbox), ["large extra_entry"]);
+}
+
+#[test]
+fn drift_in_what_dynaport_keeps_beside_the_fields() {
+    let sandbox = migrated();
+    let dynamo = &sandbox.dynamo;
+    let [ann, bob, cy, large] = ["ann", "bob", "cy", "large"].map(|id| dynamo.item(MAIN, "_id", id));
+    dynamo.put(MAIN, &ann, [("$ttl", AttributeValue::N("1".into()))]);
+    dynamo.put(MAIN, &bob, [("$shape", text("damaged"))]);
+    dynamo.put(MAIN, &cy, [("$rev", text("a new revision alone is no difference"))]);
+    dynamo.put(MAIN, &large, [("title", text("small"))]);
+    assert_eq!(differences(&sandbox), ["ann changed $ttl", "bob unreadable", "large changed title"]);
+}
+
+#[test]
+fn a_source_that_has_moved_on_differs_without_spoiling_the_record() {
+    let sandbox = Sandbox::with(MAIN, &documents(&["{_id: 1, n: 1}", "{_id: 2}"]), &[]);
+    sandbox.run(&["migrate", "dump"]).json(0);
+    sandbox.dump("dump", MAIN, &documents(&["{_id: 1, n: 1.0}", "{_id: 3}"]), &[]);
+    assert_eq!(differences(&sandbox), ["1 changed n", "2 extra", "3 missing"]);
+    assert_eq!(sandbox.run(&["status"]).json(0)["collections"][0]["state"], "verified");
+}
+
+#[test]
+fn what_was_never_copied_or_is_gone_does_not_pass() {
+    let sandbox = Sandbox::with(MAIN, &numbered(1), &[]);
+    sandbox.run(&["verify", "dump"]).fails(2, &["nothing has been copied"]);
+    sandbox.run(&["copy", "dump"]).json(0);
+    sandbox.dump("dump", "shop.orders", &numbered(1), &[]);
+    sandbox.run(&["verify", "dump"]).fails(2, &["shop.orders has not been copied"]);
+
+    block_on(sandbox.dynamo.sdk.delete_table().table_name(SIDE).send()).unwrap();
+    for command in ["verify", "copy"] {
+        sandbox.run(&[command, "dump", "--ns", MAIN]).fails(1, &[SIDE, "has been deleted"]);
+    }
+}
