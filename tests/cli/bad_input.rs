@@ -64,6 +64,15 @@ fn malformed_metadata() {
 }
 
 #[test]
+fn empty_files_are_valid_but_suspect() {
+    let sandbox = Sandbox::with("shop.users", &numbered(1), &[]);
+    for (source, file) in [("dump", "dump/shop/users.metadata.json"), ("orders.json", "orders.json")] {
+        sandbox.write(file, "");
+        sandbox.run(&["migrate", source]).warns(&format!("{file} is empty")).json(0);
+    }
+}
+
+#[test]
 fn a_source_that_is_absent_or_empty() {
     let sandbox = Sandbox::new();
     assert_refused(&sandbox, "nowhere", &["nowhere"]);

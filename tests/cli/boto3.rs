@@ -14,7 +14,8 @@ from decimal import Decimal
 import boto3
 
 table = boto3.resource(
-    "dynamodb", endpoint_url=sys.argv[1], region_name="us-east-1", aws_access_key_id="any", aws_secret_access_key="any"
+    "dynamodb", endpoint_url=sys.argv[1], region_name="us-east-1",
+    aws_access_key_id="any", aws_secret_access_key="any"
 ).Table("shop.orders")
 "#;
 
@@ -89,7 +90,8 @@ assert len(table.scan()["Items"]) == 3
 #[test]
 fn edits_are_exported_and_named_by_verify() {
     let (sandbox, server) = Server::after_migrating(&[
-        "{_id: 'edited', total: NumberLong(5), ship: {to: 'Oslo', at: ISODate('2030-01-01T00:00:00Z')}, old: 1.0}",
+        "{_id: 'edited', total: NumberLong(5), ship: {to: 'Oslo', at: ISODate('2030-01-01T00:00:00Z')},
+          old: 1.0}",
         "{_id: 'rewritten', z: 1.0, a: NaN, owner: ObjectId('66b100000000000000000001')}",
     ]);
     server.python(
@@ -107,7 +109,8 @@ table.put_item(Item={"$pk": "created", "_id": "created", "count": 3, "sizes": {"
 
     sandbox.bare(&["export", "--format", "dump"]).finish().exits(0);
     let expected = documents(&[
-        "{_id: 'edited', total: NumberLong(6), ship: {to: 'Bergen', at: ISODate('2030-01-01T00:00:00Z')}, tags: ['new']}",
+        "{_id: 'edited', total: NumberLong(6), ship: {to: 'Bergen', at: ISODate('2030-01-01T00:00:00Z')},
+          tags: ['new']}",
         "{_id: 'rewritten', z: 1.0, a: NaN, owner: ObjectId('66b100000000000000000001')}",
         "{_id: 'created', count: 3, sizes: ['l', 'm']}",
     ]);

@@ -52,7 +52,8 @@ fn completions_know_the_commands_and_their_options() {
         assert!(script.contains("migrate") && script.contains("start-over"), "{shell}");
         sandbox.write(shell, script);
     }
-    let complete = "source ./bash; COMP_WORDS=(dynaport mig); COMP_CWORD=1; _dynaport dynaport mig dynaport; echo $COMPREPLY";
+    let complete = "source ./bash; COMP_WORDS=(dynaport mig); COMP_CWORD=1
+        _dynaport dynaport mig dynaport; echo $COMPREPLY";
     assert_eq!(sandbox.program("/bin/bash").args(["-c", complete]).finish().exits(0).stdout, "migrate\n");
 }
 

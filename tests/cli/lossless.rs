@@ -82,7 +82,8 @@ fn awkward_ids_values_and_names() {
         &format!("{{_id: '{long}b', tag: '{long}'}}"),
         "{_id: 'special', a: NaN, b: -Infinity, c: -0.0, d: NumberDecimal('NaN')}",
         "{_id: 'floats', a: 0.1, b: 1e300, c: 5e-324, d: NumberDecimal('1.500'), e: NumberDecimal('1E+6000')}",
-        "{_id: 'binary', m: {l: [BinData(128, 'AQID'), BinData(4, 'AAAAAAAAAAAAAAAAAAAAAA==')]}, e: BinData(0, '')}",
+        "{_id: 'binary', m: {l: [BinData(128, 'AQID'), BinData(4, 'AAAAAAAAAAAAAAAAAAAAAA==')]},
+          e: BinData(0, '')}",
         "{_id: 'names', '': {'': 1}, 'a.b': 1, m: {$pk: 1, $$x: 2}, z: 1, a: 2}",
     ]);
     let sandbox = assert_round_trip_from_mongodump(&cases, &[r#"{"name": "tag", "key": {"tag": 1}}"#]);

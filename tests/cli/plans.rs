@@ -13,7 +13,8 @@ fn posts() -> Vec<Vec<u8>> {
     let post = |id: usize| {
         let (user, day, hour, likes) = (["ann", "bob"][id % 2], 1 + id / 6, 10 + id, id * 7 % 12 * 10);
         bson(&format!(
-            "{{_id: 'p{id}', site: 'eu', user: '{user}', at: ISODate('2030-01-0{day}T{hour}:00:00Z'), likes: {likes}, body: 'text'}}"
+            "{{_id: 'p{id}', site: 'eu', user: '{user}', at: ISODate('2030-01-0{day}T{hour}:00:00Z'),
+              likes: {likes}, body: 'text'}}"
         ))
     };
     (0..12).map(post).collect()

@@ -132,6 +132,10 @@ impl Dump<'_> {
             }
             return Ok(());
         }
+        if named_by.role == Role::Metadata && Input::by_content(&named_by.path)?.head(1)?.is_empty() {
+            let path = named_by.path.display();
+            self.catalog.warn(format!("{path} is empty, so the indexes of {namespace} may be lost"));
+        }
         if let Some(earlier) = self.claimed.insert(namespace.clone(), named_by.path.clone()) {
             return Err(two_files(&namespace, &earlier, &named_by.path));
         }

@@ -25,7 +25,11 @@ pub fn open(files: &[FileName], catalog: &mut Catalog) -> Result<Inputs, Error> 
             let problem = "CSV has lost the documents' types and nesting; use mongodump, or export as JSON";
             return Err(Error::at(file.path.display(), problem));
         }
-        if let Some(earlier) = inputs.insert(namespace.clone(), Input::by_content(&file.path)?) {
+        let input = Input::by_content(&file.path)?;
+        if input.head(1)?.is_empty() {
+            catalog.warn(format!("{} is empty, as a failed export would leave it", file.path.display()));
+        }
+        if let Some(earlier) = inputs.insert(namespace.clone(), input) {
             return Err(two_files(&namespace, &earlier.path, &file.path));
         }
         catalog.add(namespace, Description::default());
