@@ -1,0 +1,58 @@
+//! What the templates are given: the analysis, its collections in reading order, and their drawings.
+
+use dynaport_planner::analysis::{Analysis, CollectionAnalysis, ShapeVerdict};
+use serde::Serialize;
+
+use crate::heat;
+use crate::rehearsal::{self, Panel};
+
+/// Graphs are most of a collection's bytes. Past this many collections, rehearsals are given in figures.
+const MOST_WITH_GRAPHS: usize = 12;
+
+#[derive(Serialize)]
+pub struct Page<'a> {
+    analysis: &'a Analysis,
+    sections: Vec<Section<'a>>,
+    most_with_graphs: usize,
+    heat_levels: &'static [f64],
+}
+
+#[derive(Serialize)]
+struct Section<'a> {
+    /// Stands for the collection in anchors, where its name has no place.
+    number: usize,
+    collection: &'a CollectionAnalysis,
+    has_graphs: bool,
+    workload: Vec<Panel<'a>>,
+    load: Vec<Panel<'a>>,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(analysis: &'a Analysis) -> Self {
+        let mut collections: Vec<_> = analysis.collections.iter().collect();
+        let dollars = |collection: &CollectionAnalysis| collection.cost.on_demand.dollars;
+        collections.sort_by(|a, b| urgency(b).cmp(&urgency(a)).then(dollars(b).total_cmp(&dollars(a))));
+        let sections = collections.into_iter().zip(1..).map(Section::new).collect();
+        Self { analysis, sections, most_with_graphs: MOST_WITH_GRAPHS, heat_levels: &heat::LEVELS }
+    }
+}
+
+impl<'a> Section<'a> {
+    fn new((collection, number): (&'a CollectionAnalysis, usize)) -> Self {
+        let has_graphs = number <= MOST_WITH_GRAPHS;
+        Self {
+            number,
+            collection,
+            has_graphs,
+            workload: rehearsal::panels(collection, |rehearsal| &rehearsal.workload, has_graphs),
+            load: rehearsal::panels(collection, |rehearsal| &rehearsal.load, has_graphs),
+        }
+    }
+}
+
+/// What a review should come to first: a query that cannot run, one that grows, then throttling.
+fn urgency(collection: &CollectionAnalysis) -> [bool; 3] {
+    let has = |verdict| collection.shapes.iter().any(|shape| shape.verdict == verdict);
+    let [today, _] = &collection.rehearsal.workload;
+    [has(ShapeVerdict::Unsupported), has(ShapeVerdict::Grows), today.throttled_share > 0.0]
+}
