@@ -21,11 +21,6 @@ impl Chance {
         self.0.usize(..count)
     }
 
-    /// One of the two nearest whole numbers, without bias.
-    pub fn round(&mut self, value: f64) -> f64 {
-        (value + self.fraction()).floor()
-    }
-
     pub fn poisson(&mut self, mean: f64) -> f64 {
         poisson_quantile(mean, self.fraction())
     }

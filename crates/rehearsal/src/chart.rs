@@ -46,7 +46,8 @@ impl Chart {
             if moment.second >= period.end {
                 break;
             }
-            let overlap = period.end.min(moment.second + self.moment_seconds) - period.start.max(moment.second);
+            let overlap =
+                period.end.min(moment.second + self.moment_seconds) - period.start.max(moment.second);
             let per_second = overlap / period.seconds() / self.moment_seconds;
             moment.demanded_writes += demanded.writes * per_second;
             moment.consumed_writes += consumed.writes * per_second;

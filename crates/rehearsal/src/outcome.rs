@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use dynaport_layout::partition::{Access, Capacity, Model, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS, Units};
+use dynaport_layout::partition::{
+    Access, Capacity, Model, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS, Units,
+};
 use serde::Serialize;
 
 const KEYS_SHOWN: usize = 8;

@@ -55,7 +55,8 @@ impl Sites {
             if let Some(&first) = site.keys.first() {
                 let (leader, home) = (&self.keys[first], slot(&self.keys[first]));
                 (site.position, site.count) = (leader.position, site.count.max(leader.span(bytes)));
-                let leaves = |key: &mut usize| *key != first && (home.is_none() || slot(&self.keys[*key]) != home);
+                let leaves =
+                    |key: &mut usize| *key != first && (home.is_none() || slot(&self.keys[*key]) != home);
                 let keys: Vec<_> = site.keys.extract_if(.., leaves).collect();
                 if !keys.is_empty() {
                     let parted = Site { keys, count: 1.0, ..site.clone() };

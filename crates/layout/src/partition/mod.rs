@@ -136,7 +136,8 @@ mod tests {
 
     #[test]
     fn partitions_follow_capacity_or_size_whichever_needs_more() {
-        let count = |reads, writes, full: f64| partitions_for(Units { reads, writes }, full * PARTITION_BYTES);
+        let count =
+            |reads, writes, full: f64| partitions_for(Units { reads, writes }, full * PARTITION_BYTES);
         assert_eq!(count(0.0, 0.0, 0.0), 1);
         assert_eq!(count(1_000.0, 500.0, 0.0), 1);
         assert_eq!(count(1_000.0, 1_000.0, 0.0), 2);

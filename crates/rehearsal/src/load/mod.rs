@@ -39,7 +39,8 @@ pub fn rehearse_load(
         let limits: Vec<_> = targets.iter_mut().map(|target| target.limit(loaded)).collect();
         let pace = limits.iter().map(|limit| limit.pace).fold(full_pace, f64::min);
         let refused = limits.iter().map(|limit| limit.refused).fold(0.0, f64::max);
-        let by_gsis = limits.iter().filter(|limit| limit.is_gsi).map(|limit| limit.refused).fold(0.0, f64::max);
+        let by_gsis =
+            limits.iter().filter(|limit| limit.is_gsi).map(|limit| limit.refused).fold(0.0, f64::max);
 
         let longest = FIRST_STEP_SECONDS.max(now * STEP_GROWTH);
         let progress = (pace * longest).min(0.5 / MOMENTS as f64).min(1.0 - loaded);

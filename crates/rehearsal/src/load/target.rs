@@ -118,7 +118,8 @@ impl<'a> Target<'a> {
         let seconds = (self.window / self.full_pace).max(1.0);
         let idle = &Default::default();
         let room = self.sites.capacity.partition_room(idle, Write, Period { start: 0.0, end: seconds });
-        let by_chance = chance::mean_excess(mean, room / (run * self.resource.load_units)) * partitions / self.runs;
+        let by_chance =
+            chance::mean_excess(mean, room / (run * self.resource.load_units)) * partitions / self.runs;
         by_chance.max(tail_share * (1.0 - 1.0 / steady.max(1.0)))
     }
 
@@ -145,7 +146,12 @@ impl<'a> Target<'a> {
     pub fn advance(&mut self, period: Period, progress: f64, limit: Limit, by_gsis: f64) {
         let units = progress * self.resource.load_units;
         for (at, share) in self.shares_by_site().into_iter().enumerate() {
-            self.sites.capacity.charge_partition(&mut self.sites.all[at].partition, Write, period, units * share);
+            self.sites.capacity.charge_partition(
+                &mut self.sites.all[at].partition,
+                Write,
+                period,
+                units * share,
+            );
         }
         self.sites.split_for_heat(period.end, self.spread.tail_share > 0.0);
 
@@ -169,7 +175,11 @@ impl<'a> Target<'a> {
             partitions: self.sites.partitions(),
             splits_for_heat: self.sites.splits_for_heat as u64,
             throttled_share: share(self.refused + self.held_back, 1.0),
-            usable_share: if provisioned > 0.0 { share(1.0, self.seconds_alone * self.full_pace) } else { 1.0 },
+            usable_share: if provisioned > 0.0 {
+                share(1.0, self.seconds_alone * self.full_pace)
+            } else {
+                1.0
+            },
             back_pressure_share: share(self.held_back, 1.0),
             hottest_keys: self.hottest_keys(),
             timeline: chart.timeline,
@@ -184,8 +194,12 @@ impl<'a> Target<'a> {
             let total = writes(share * self.resource.load_units);
             HotKey::new(&key.label, peak, total, 1.0 / self.full_pace, &self.sites.capacity)
         };
-        let mut keys: Vec<_> =
-            self.spread.shares.iter().map(|&(key, share)| judge(&self.sites.keys[key], share, share)).collect();
+        let mut keys: Vec<_> = self
+            .spread
+            .shares
+            .iter()
+            .map(|&(key, share)| judge(&self.sites.keys[key], share, share))
+            .collect();
         let share = self.spread.tail_share / self.spread.tail_keys;
         keys.push(judge(&self.tail, share.max(1.0 / self.runs).min(self.spread.tail_share), share));
         HotKey::hottest(keys)

@@ -10,8 +10,8 @@ use dynaport_layout::partition::{Access, Capacity, Partition, Period, Units};
 use crate::chance::Chance;
 
 /// The sample is as large as lets about so many bursts be drawn each second.
-const DRAWS_PER_SECOND: f64 = 2.0;
-const SMALLEST_SAMPLE: f64 = 4.0;
+const DRAWS_PER_SECOND: f64 = 8.0;
+const SMALLEST_SAMPLE: f64 = 8.0;
 
 pub(super) struct Sample {
     size: f64,
@@ -45,7 +45,8 @@ impl Sample {
     pub fn scatter(&self, bursts: f64, keys: f64, partitions: f64, chance: &mut Chance) -> Vec<Hit> {
         let reached = keys.min(partitions).max(1.0);
         let slots = (self.size * reached / partitions.max(1.0)).ceil().min(self.size);
-        let drawn = chance.round(bursts * slots / reached).max(1.0);
+        // The sample is seen as a burst sees it: that burst is in it, and each other one may be.
+        let drawn = 1.0 + chance.binomial(bursts - 1.0, slots / reached);
         let hit = |slot, bursts| Hit { slot, bursts, share: bursts / drawn };
         if drawn <= slots {
             return (0..drawn as usize).map(|_| hit(chance.below(slots as usize), 1.0)).collect();
@@ -71,7 +72,8 @@ impl Sample {
 
     /// A slot's partition, charged with what it has served since it was last hit.
     pub fn recall(&self, slot: usize, capacity: &Capacity, now: f64) -> Partition {
-        let Remembered { mut partition, at, background } = self.partitions.get(&slot).copied().unwrap_or_default();
+        let Remembered { mut partition, at, background } =
+            self.partitions.get(&slot).copied().unwrap_or_default();
         let since = Period { start: at, end: now };
         for access in Access::BOTH {
             let room = capacity.partition_room(&partition, access, since);

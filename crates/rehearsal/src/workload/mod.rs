@@ -24,7 +24,8 @@ const SECONDS: usize = 3_600;
 
 /// An hour of the scenario's flows, on tables that already hold their data.
 pub fn rehearse_workload(scenario: &Scenario, model: Model) -> Outcome {
-    let mut stages: Vec<_> = (0..scenario.resources.len()).map(|at| Stage::new(scenario, at, model)).collect();
+    let mut stages: Vec<_> =
+        (0..scenario.resources.len()).map(|at| Stage::new(scenario, at, model)).collect();
     let arrivals = |(at, flow)| match stages.iter().any(|stage| stage.feels_each_event_of(at)) {
         true => Arrivals::drawn(flow, Chance::new(scenario.seed, at as u64)),
         false => Arrivals::Fluid(flow),
@@ -54,6 +55,7 @@ fn periods(arrivals: &[Arrivals]) -> Vec<Period> {
     for second in arrivals.iter().flat_map(Arrivals::seconds_with_bursts) {
         is_edge[second..=second + 1].fill(true);
     }
-    let edges: Vec<f64> = (0..=SECONDS).filter(|&second| is_edge[second]).map(|second| second as f64).collect();
+    let edges: Vec<f64> =
+        (0..=SECONDS).filter(|&second| is_edge[second]).map(|second| second as f64).collect();
     edges.windows(2).map(|edges| Period { start: edges[0], end: edges[1] }).collect()
 }

@@ -117,7 +117,8 @@ impl<'a> Stage<'a> {
         let (mut visits_left, mut share_left) = (visits, 1.0);
 
         for &(key, share) in &stream.spread.shares {
-            let to_key = if are_bursts { self.chance.binomial(visits_left, share / share_left) } else { share };
+            let to_key =
+                if are_bursts { self.chance.binomial(visits_left, share / share_left) } else { share };
             (visits_left, share_left) = (visits_left - to_key, (share_left - share).max(f64::MIN_POSITIVE));
             if to_key > 0.0 {
                 let (spot, in_all) = (self.sites.homes[key], units * to_key / visits);
@@ -158,7 +159,8 @@ impl<'a> Stage<'a> {
             for hit in sample.scatter(bursts, spread.tail_keys, partitions, chance) {
                 let alike = bursts * hit.share;
                 let spot = placement.spot_for(&hit, alike / hit.bursts, sample, &sites.capacity);
-                placement.claim(*access, Claim { stream, spot, each: hit.bursts * units, in_all: alike * units });
+                placement
+                    .claim(*access, Claim { stream, spot, each: hit.bursts * units, in_all: alike * units });
             }
         }
     }
@@ -169,7 +171,8 @@ impl<'a> Stage<'a> {
         // For each stream, the share of what its partitions had room for that is in fact served.
         let mut served = vec![0.0; self.streams.len()];
         for ((stream, offer), served) in self.streams.iter().zip(&self.offers).zip(&mut served) {
-            let verdict = if stream.access == Access::Write { verdicts[stream.flow] } else { Verdict::default() };
+            let verdict =
+                if stream.access == Access::Write { verdicts[stream.flow] } else { Verdict::default() };
             let units = offer.accepted.min(offer.units * (1.0 - verdict.by_any));
             self.tally.refused += offer.units - offer.accepted;
             if !self.resource.is_gsi {

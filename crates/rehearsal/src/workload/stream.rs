@@ -26,7 +26,8 @@ impl<'a> Stream<'a> {
         let resource = &scenario.resources[at];
         let touches = || {
             let flows = scenario.flows.iter().enumerate().filter(|(_, flow)| mean_rate(flow) > 0.0);
-            let touches = flows.flat_map(|(number, flow)| flow.touches.iter().map(move |it| (number, flow, it)));
+            let touches =
+                flows.flat_map(|(number, flow)| flow.touches.iter().map(move |it| (number, flow, it)));
             touches.filter(move |(_, _, touch)| touch.resource == at)
         };
         let weights = touches().map(|(_, flow, touch)| (&touch.keys, weight(flow, touch)));
@@ -55,7 +56,13 @@ impl<'a> Stream<'a> {
     }
 
     /// A steady tail with fewer keys than there are partitions cannot use them all.
-    fn follow_narrow_tail(&mut self, resource: &Resource, partitions: u64, followed: &mut Vec<Key>, seed: u64) {
+    fn follow_narrow_tail(
+        &mut self,
+        resource: &Resource,
+        partitions: u64,
+        followed: &mut Vec<Key>,
+        seed: u64,
+    ) {
         let tail = Key::for_tail(resource, self.spread.tail_keys, seed);
         let is_steady = self.visits_per_second * self.spread.tail_share >= tail.copies;
         if is_steady && tail.span(resource.bytes) < partitions as f64 {

@@ -64,8 +64,8 @@ impl Tally {
         for access in Access::BOTH {
             self.demanded[access] += demanded[access];
             self.consumed[access] += consumed[access];
-            self.paced_seconds[access] +=
-                (demanded[access] / capacity.provisioned()[access]).max(busiest[access] / capacity.peak(access));
+            self.paced_seconds[access] += (demanded[access] / capacity.provisioned()[access])
+                .max(busiest[access] / capacity.peak(access));
         }
     }
 
@@ -96,7 +96,8 @@ impl Tally {
     }
 
     pub fn hottest_keys(&self, capacity: &Capacity, keys: &[Key], streams: &[Stream]) -> Vec<HotKey> {
-        let judge = |label: &str, key: &KeyTally| HotKey::new(label, key.peak, key.total, SECONDS as f64, capacity);
+        let judge =
+            |label: &str, key: &KeyTally| HotKey::new(label, key.peak, key.total, SECONDS as f64, capacity);
         let followed = keys.iter().zip(&self.keys).map(|(key, tally)| judge(&key.label, tally));
         let tails = streams.iter().zip(&self.tails);
         let tails = tails.map(|(stream, tally)| judge(&format!("an ordinary key of {}", stream.name), tally));
