@@ -10,6 +10,8 @@ pub struct Counters {
     /// Puts, updates and deletes applied: alone, in batches or in transactions, but not by PartiQL.
     pub items_written: u64,
     pub faults_injected: u64,
+    /// Requests, and entries of batches and transactions, for which the partition model had no room.
+    pub throttled: u64,
     /// Requests received, those that failed included.
     pub requests: BTreeMap<Operation, u64>,
 }

@@ -1,9 +1,12 @@
-//! An embedded DynamoDB with AWS's limits and scripted faults.
+//! An embedded DynamoDB with AWS's limits, throttling, index lag and scripted faults.
 //!
-//! A request comes in through the SDK's `client` or the HTTP `server`, meets its fault, if it has
-//! one, in `service`, and is run by the `engine`: dynoxide on SQLite, with what dynoxide lacks.
+//! A request comes in through the SDK's `client` or the HTTP `server`, meets its latency and its
+//! fault, if it has one, in `service`, and is run by the `engine`: dynoxide on SQLite, with what
+//! dynoxide lacks.
 
 mod client;
+mod clock;
+mod conditions;
 mod counters;
 mod engine;
 mod error;
@@ -18,8 +21,11 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use aws_smithy_runtime_api::client::http::SharedHttpClient;
+pub use dynaport_layout::partition::Model;
 use tokio::net::TcpListener;
 
+pub use crate::clock::{Clock, ManualClock};
+pub use crate::conditions::Conditions;
 pub use crate::counters::Counters;
 use crate::engine::Engine;
 pub use crate::error::Error;
@@ -27,7 +33,7 @@ pub use crate::faults::{Fault, Faults, ParseFaultsError};
 pub use crate::operation::Operation;
 use crate::service::Service;
 
-/// A DynamoDB inside this process. Clones share its tables, faults and counters.
+/// A DynamoDB inside this process. Clones share its tables, conditions, faults and counters.
 #[derive(Clone)]
 pub struct Local {
     service: Arc<Service>,
@@ -51,6 +57,11 @@ impl Local {
     /// Replaces the faults. Scripted calls are numbered from here.
     pub fn set_faults(&self, faults: Faults) {
         self.service.set_faults(faults);
+    }
+
+    /// Replaces the conditions. Every table starts with its whole burst, and every index up to date.
+    pub fn set_conditions(&self, conditions: Conditions) -> Result<(), Error> {
+        self.service.set_conditions(conditions)
     }
 
     /// A transport for the AWS SDK that needs no socket. It ignores the endpoint and the credentials.

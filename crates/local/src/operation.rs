@@ -50,6 +50,15 @@ impl Operation {
             || matches!(self, ExecuteStatement | BatchExecuteStatement | ExecuteTransaction)
     }
 
+    /// How many items one request may name.
+    pub(crate) fn max_entries(self) -> usize {
+        match self {
+            Operation::BatchWriteItem => 25,
+            Operation::BatchGetItem | Operation::TransactGetItems | Operation::TransactWriteItems => 100,
+            _ => 1,
+        }
+    }
+
     pub(crate) fn is_batch(self) -> bool {
         matches!(self, Operation::BatchWriteItem | Operation::BatchGetItem)
     }

@@ -2,7 +2,7 @@
 
 use axum::http::Response;
 use dynoxide::DynoxideError;
-use serde_json::json;
+use serde_json::{Value, json};
 
 const REQUEST_ID_LENGTH: usize = 52;
 
@@ -19,12 +19,21 @@ impl Reply {
 
     /// The refusal of a partition that has no capacity left.
     pub fn throttled(reason: &str, table_arn: &str) -> Reply {
-        let body = json!({
-            "__type": "com.amazonaws.dynamodb.v20120810#ProvisionedThroughputExceededException",
+        let members = json!({
             "message": "Throughput exceeds the capacity of the table (an injected fault)",
             "ThrottlingReasons": [{"reason": reason, "resource": table_arn}],
         });
-        Reply { status: 400, body: body.to_string() }
+        Reply::refusal("ProvisionedThroughputExceededException", members)
+    }
+
+    /// An error that says more than a message.
+    pub fn refusal(code: &str, mut members: Value) -> Reply {
+        members["__type"] = format!("com.amazonaws.dynamodb.v20120810#{code}").into();
+        Reply { status: 400, body: members.to_string() }
+    }
+
+    pub fn body(&self) -> &str {
+        &self.body
     }
 
     pub fn map_body(self, edit: impl FnOnce(String) -> String) -> Reply {

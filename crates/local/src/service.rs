@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 use crate::engine::{Engine, Sweep};
 use crate::faults::{Injector, Split};
 use crate::reply::Reply;
-use crate::{Counters, Error, Fault, Faults, Operation};
+use crate::{Conditions, Counters, Error, Fault, Faults, Operation};
 
 pub(crate) const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
 
@@ -25,6 +25,7 @@ pub(crate) struct Service {
 
 #[derive(Default)]
 struct Front {
+    conditions: Conditions,
     injector: Injector,
     counters: Counters,
 }
@@ -38,8 +39,15 @@ impl Service {
         self.front().injector = Injector::new(faults);
     }
 
+    pub fn set_conditions(&self, conditions: Conditions) -> Result<(), Error> {
+        self.engine.set_conditions(&conditions).map_err(Error::storage)?;
+        self.front().conditions = conditions;
+        Ok(())
+    }
+
     pub fn counters(&self) -> Counters {
-        Counters { items_written: self.engine.items_written(), ..self.front().counters.clone() }
+        let (items_written, throttled) = (self.engine.items_written(), self.engine.throttled());
+        Counters { items_written, throttled, ..self.front().counters.clone() }
     }
 
     /// Answers one request, given its `X-Amz-Target` header and its body.
@@ -54,7 +62,10 @@ impl Service {
         if body.len() > MAX_REQUEST_BYTES {
             return Ok(Reply::error(413, "RequestEntityTooLarge", "The request is larger than 16 MB"));
         }
-        let fault = self.admit(operation);
+        let (fault, latency) = self.admit(operation);
+        if let Some(latency) = latency {
+            latency.await;
+        }
         let service = self.clone();
         spawn_blocking(move || service.run(operation, &body, fault))
             .await
@@ -73,12 +84,13 @@ impl Service {
     }
 
     /// Counts a request and settles its fate, in order of arrival.
-    fn admit(&self, operation: Operation) -> Option<Fault> {
+    fn admit(&self, operation: Operation) -> (Option<Fault>, Option<impl Future<Output = ()> + use<>>) {
         let mut front = self.front();
         let fault = front.injector.next(operation);
         *front.counters.requests.entry(operation).or_default() += 1;
         front.counters.faults_injected += u64::from(fault.is_some());
-        fault
+        let Conditions { latency, clock, .. } = &front.conditions;
+        (fault, (!latency.is_zero()).then(|| clock.sleep(*latency)))
     }
 
     fn run(&self, operation: Operation, body: &[u8], fault: Option<Fault>) -> Result<Reply, ReplyLost> {

@@ -9,6 +9,7 @@ use dynoxide::actions::vector_lifecycle::VectorIndexLifecycle;
 use dynoxide::storage::Storage;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
+use super::lag::Lag;
 use super::limits;
 use super::tokens::Tokens;
 use crate::Error;
@@ -34,6 +35,7 @@ pub(super) struct Database {
     pub storage: Storage,
     pub vector_indexes: VectorIndexLifecycle,
     pub tokens: Tokens,
+    pub lag: Option<Lag>,
     catalog_version: i64,
 }
 
@@ -72,7 +74,7 @@ impl Database {
 
     fn new(storage: Storage) -> Result<Database> {
         let (vector_indexes, tokens) = Default::default();
-        let database = Database { storage, vector_indexes, tokens, catalog_version: 0 };
+        let database = Database { storage, vector_indexes, tokens, lag: None, catalog_version: 0 };
         let sql = database.sql();
         sql.busy_timeout(PATIENCE)?;
         sql.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
@@ -118,7 +120,7 @@ impl Database {
             self.forget_definitions()?;
             self.catalog_version = version;
         }
-        Ok(())
+        self.lag.as_mut().map_or(Ok(()), |lag| lag.catch_up(self.storage.conn()))
     }
 
     /// dynoxide's cache of table definitions cannot be cleared, so the connection moves to an empty one.

@@ -5,7 +5,7 @@ use futures::executor::block_on;
 
 use super::names::Names;
 use super::request::Request;
-use super::{Engine, control, paging, to_json};
+use super::{Engine, control, lag, paging, to_json};
 use crate::Operation;
 
 pub(super) fn answer(
@@ -41,8 +41,8 @@ pub(super) fn answer(
         Operation::GetItem => run!(get_item),
         Operation::BatchGetItem => run!(batch_get_item),
         Operation::TransactGetItems => database.read(|| run!(transact_get_items)),
-        Operation::Query => paging::query(database, request),
-        Operation::Scan => paging::scan(database, request),
+        Operation::Query => lag::behind(database, request, paging::query),
+        Operation::Scan => lag::behind(database, request, paging::scan),
         Operation::SearchVectors => run!(search_vectors, &database.vector_indexes),
 
         Operation::PutItem => run!(put_item).inspect(applied),

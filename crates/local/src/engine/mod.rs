@@ -3,12 +3,14 @@
 //! Every request is first offered to `direct`, which answers the three that a migration is made of
 //! (BatchWriteItem, BatchGetItem and Scan) straight from the rows. It takes only plain, valid ones, so
 //! dynoxide stays the one judge of what is invalid and of how to say so. The rest go to `dispatch`.
+//! Where the conditions name a partition model, `throttle` stands in front of both.
 
 mod control;
 mod database;
 mod direct;
 mod dispatch;
 mod item;
+mod lag;
 mod limits;
 mod names;
 mod paging;
@@ -16,6 +18,7 @@ mod partiql;
 mod request;
 mod rows;
 mod table;
+mod throttle;
 mod tokens;
 mod ttl;
 
@@ -26,17 +29,22 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use dynoxide::{DynoxideError, Result};
 
 use self::database::Database;
+use self::lag::Lag;
 use self::names::Names;
 use self::request::Request;
+use self::throttle::Throttle;
 pub(crate) use self::ttl::Sweep;
 use crate::reply::Reply;
-use crate::{Error, Operation};
+use crate::{Conditions, Error, Operation};
 
 /// One database. Its methods block.
 pub(crate) struct Engine {
     database: Mutex<Database>,
+    /// Held from a request's admission to its charge, and taken before `database`.
+    throttle: Mutex<Option<Throttle>>,
     alias_prefix: String,
     items_written: AtomicU64,
+    throttled: AtomicU64,
 }
 
 impl Engine {
@@ -50,14 +58,39 @@ impl Engine {
 
     fn new(database: Database) -> Result<Engine> {
         let alias_prefix = database.alias_prefix()?;
-        Ok(Engine { database: Mutex::new(database), alias_prefix, items_written: AtomicU64::new(0) })
+        let (throttle, items_written, throttled) = Default::default();
+        Ok(Engine { database: Mutex::new(database), throttle, alias_prefix, items_written, throttled })
+    }
+
+    pub fn set_conditions(&self, conditions: &Conditions) -> Result<()> {
+        *self.throttle() = conditions.model.map(|model| Throttle::new(model, conditions)).transpose()?;
+        let mut database = self.lock()?;
+        if let Some(lag) = database.lag.take() {
+            lag.stop(database.sql())?;
+        }
+        if !conditions.index_lag.is_zero() {
+            database.lag = Some(Lag::start(database.sql(), conditions.index_lag, &conditions.clock)?);
+        }
+        Ok(())
     }
 
     pub fn execute(&self, operation: Operation, body: &[u8]) -> Reply {
+        if let Some(throttle) = &mut *self.throttle() {
+            return throttle.execute(self, operation, body);
+        }
+        self.execute_unthrottled(operation, body)
+    }
+
+    fn execute_unthrottled(&self, operation: Operation, body: &[u8]) -> Reply {
         let mut names = Names::new(&self.alias_prefix);
         let outcome = self.run(operation, body, &mut names).map_err(limits::recognise);
+        self.restore(Reply::from(outcome), &names)
+    }
+
+    /// Puts the client's names back into a reply.
+    fn restore(&self, reply: Reply, names: &Names) -> Reply {
         let look_up = |alias: &str| names::saved(self.lock().ok()?.sql(), alias).ok()?;
-        Reply::from(outcome).map_body(|body| names.restore(body, look_up))
+        reply.map_body(|body| names.restore(body, look_up))
     }
 
     fn run(&self, operation: Operation, body: &[u8], names: &mut Names) -> Result<String> {
@@ -80,6 +113,18 @@ impl Engine {
 
     fn count_written(&self, items: usize) {
         self.items_written.fetch_add(items as u64, Ordering::Relaxed);
+    }
+
+    pub fn throttled(&self) -> u64 {
+        self.throttled.load(Ordering::Relaxed)
+    }
+
+    fn count_throttled(&self, entries: usize) {
+        self.throttled.fetch_add(entries as u64, Ordering::Relaxed);
+    }
+
+    fn throttle(&self) -> MutexGuard<'_, Option<Throttle>> {
+        self.throttle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, Database>> {

@@ -113,12 +113,9 @@ impl<'a> Writer<'a> {
             insert(storage, table, &index.name, &at.partition, &at.sort, &key.partition, &key.sort, &json)?;
         }
 
-        // An entry that moves is deleted and then put; one that stays is overwritten.
-        let stays = matches!((&old, &new), (Some((from, _)), Some((to, _))) if from == to);
-        let [old, new] =
-            [old, new].map(|entry| entry.map_or(0.0, |(_, item)| write_capacity_units(item_size(&item))));
         let units = if index.is_local { &mut self.local_units } else { &mut self.global_units };
-        *units.entry(index.name.clone()).or_default() += if stays { old.max(new) } else { old + new };
+        *units.entry(index.name.clone()).or_default() +=
+            entry_writes(old.as_ref(), new.as_ref()).map(|(_, units)| units).sum::<f64>();
         Ok(())
     }
 
@@ -132,4 +129,19 @@ impl<'a> Writer<'a> {
             detail,
         )
     }
+}
+
+/// Where an index is written when an item's entry changes, and the units of each write.
+pub(super) fn entry_writes<'a>(
+    old: Option<&'a (RowKey, Item)>,
+    new: Option<&'a (RowKey, Item)>,
+) -> impl Iterator<Item = (&'a RowKey, f64)> {
+    let write = |(at, entry): &'a (RowKey, Item)| (at, write_capacity_units(item_size(entry)));
+    let writes = match [old.map(write), new.map(write)] {
+        _ if old == new => [None, None],
+        // An entry that stays is overwritten; one that moves is deleted and then put.
+        [Some((from, old)), Some((to, new))] if from == to => [Some((to, old.max(new))), None],
+        writes => writes,
+    };
+    writes.into_iter().flatten()
 }

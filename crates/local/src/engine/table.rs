@@ -1,8 +1,8 @@
 //! A table's keys and indexes, and where they put an item in dynoxide's rows.
 
 use dynoxide::types::{
-    AttributeDefinition, KeySchemaElement, KeyType, Projection, ProjectionType, ScalarAttributeType,
-    VectorIndex,
+    AttributeDefinition, KeySchemaElement, KeyType, Projection, ProjectionType, ProvisionedThroughput,
+    ScalarAttributeType, VectorIndex,
 };
 use dynoxide::{AttributeValue, Item, Result, TableMetadata};
 use serde::Deserialize;
@@ -38,6 +38,7 @@ pub(super) struct Index {
     #[serde(rename = "KeySchema")]
     pub key: Key,
     projection: Projection,
+    pub provisioned_throughput: Option<ProvisionedThroughput>,
     #[serde(skip)]
     pub is_local: bool,
 }
@@ -115,6 +116,11 @@ impl Key {
     /// `None` if the item lacks part of this key.
     pub fn locate(&self, item: &Item) -> Option<RowKey> {
         Some(RowKey { partition: column(&self.partition, item)?, sort: column(&self.sort, item)? })
+    }
+
+    /// Where the rows that share an item's partition key begin.
+    pub fn locate_first(&self, item: &Item) -> Option<RowKey> {
+        Some(RowKey { partition: column(&self.partition, item)?, sort: String::new() })
     }
 
     /// The attributes of the partition or sort key that is too long, with their size and its limit.
