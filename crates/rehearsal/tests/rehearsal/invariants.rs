@@ -102,3 +102,14 @@ fn the_seed_alone_decides_what_is_drawn() {
     assert_eq!(rehearse_workload(&bursts, Today), rehearse_workload(&bursts, Today));
     assert_ne!(rehearse_workload(&bursts, Today), rehearse_workload(&reseeded, Today));
 }
+
+#[test]
+fn a_crowded_scenario_is_served_when_it_has_capacity_to_spare() {
+    let heavy = |id| HeavyKey { id, label: format!("key {id}"), share: 0.01, is_one_item: false };
+    let keys = Keys { distinct: 1e9, heaviest: (0..32).map(heavy).collect() };
+    let flow = |units| steady(0.5, (0..5).map(|at| writes(at, units, keys.clone())).collect::<Vec<_>>());
+    let flows: Vec<_> = (0..20).map(|at| flow(if at % 2 == 0 { 1.0 } else { 110.0 })).collect();
+    let outcome = rehearse_workload(&scenario(vec![table(1e6); 5], flows), Today);
+    assert_eq!(outcome.throttled_share, 0.0);
+    assert!(outcome.resources.iter().all(|resource| resource.hottest_keys.len() == 8));
+}
