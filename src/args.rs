@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use dynaport_layout::names::Prefix;
-use dynaport_local::Faults;
+use dynaport_local::{Conditions, Faults, Model};
 use dynaport_transfer::CopyOptions;
 
 const EXIT_CODES: &str = "\
@@ -166,6 +167,58 @@ pub struct LocalArgs {
     /// Misbehave on a share of writes, as in throttle=0.05,unprocessed=0.05,error=0.03,lost=0.02,seed=7
     #[arg(long, value_name = "SPEC")]
     pub faults: Option<Faults>,
+
+    /// Throttle as DynamoDB's partitions do: today (adaptive capacity, splits) or classic (even shares)
+    #[arg(long, value_name = "MODEL")]
+    pub partitions: Option<Model>,
+
+    /// Give every table and global index at least this many partitions, as if it held 10 GB for each
+    #[arg(long, value_name = "N", requires = "partitions", value_parser = at_least_one())]
+    #[arg(default_value_t = Conditions::default().partitions)]
+    pub min_partitions: u64,
+
+    /// Read units a second for each on-demand table and global index
+    #[arg(long, value_name = "UNITS", requires = "partitions", value_parser = at_least_one())]
+    #[arg(default_value_t = Conditions::default().read_capacity)]
+    pub read_capacity: u64,
+
+    /// Write units a second for each on-demand table and global index
+    #[arg(long, value_name = "UNITS", requires = "partitions", value_parser = at_least_one())]
+    #[arg(default_value_t = Conditions::default().write_capacity)]
+    pub write_capacity: u64,
+
+    /// Make every request wait, as in 4ms
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub latency: Option<Duration>,
+
+    /// Show a write in global indexes only after this long, as in 1s
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub index_lag: Option<Duration>,
+}
+
+impl LocalArgs {
+    pub fn conditions(&self) -> Conditions {
+        Conditions {
+            model: self.partitions,
+            partitions: self.min_partitions,
+            read_capacity: self.read_capacity,
+            write_capacity: self.write_capacity,
+            latency: self.latency.unwrap_or_default(),
+            index_lag: self.index_lag.unwrap_or_default(),
+            ..Conditions::default()
+        }
+    }
+}
+
+fn at_least_one() -> clap::builder::RangedU64ValueParser {
+    clap::value_parser!(u64).range(1..)
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let signed = text.parse::<jiff::SignedDuration>();
+    signed
+        .and_then(Duration::try_from)
+        .map_err(|_| "write a length of time with its unit, such as 4ms or 1.5s")
 }
 
 fn socket_address(text: &str) -> std::io::Result<SocketAddr> {

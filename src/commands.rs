@@ -108,6 +108,7 @@ async fn serve_local(args: &LocalArgs, as_json: bool, progress: &Progress) -> Re
         .map_or_else(Local::in_memory, Local::open)
         .map_err(|error| Outcome::failure(Exit::Failed, error))?;
     local.set_faults(args.faults.clone().unwrap_or_default());
+    local.set_conditions(args.conditions()).map_err(|error| Outcome::failure(Exit::Failed, error))?;
     if !args.listen.ip().is_loopback() {
         progress.warn("the embedded DynamoDB checks no credentials: anyone who can reach this address can read and change it");
     }
