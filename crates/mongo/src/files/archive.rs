@@ -131,14 +131,14 @@ impl Stream<'_> {
     }
 }
 
-struct Archive<'a> {
+pub struct Archive<'a> {
     input: &'a Input,
     frames: Frames<'a>,
 }
 
 impl<'a> Archive<'a> {
     /// Reads the listings, and stops before the first block.
-    fn open(input: &'a Input) -> Result<(Self, BTreeMap<Namespace, Description>), Error> {
+    pub fn open(input: &'a Input) -> Result<(Self, BTreeMap<Namespace, Description>), Error> {
         let mut archive = Self { input, frames: Frames::open(input)? };
         if !archive.frames.skip_marker(MAGIC)? || archive.next_in_block()?.is_none() {
             return Err(input.damaged(Place::Byte(0), "it has no archive header"));
@@ -155,6 +155,24 @@ impl<'a> Archive<'a> {
             }
         }
         Ok((archive, listings))
+    }
+
+    pub fn place(&self) -> Place {
+        self.frames.place()
+    }
+
+    /// Visits the documents of every collection as they come, without checking their sums.
+    pub fn for_each_document(
+        &mut self,
+        mut visit: impl FnMut(&Namespace, &[u8], Place),
+    ) -> Result<(), Error> {
+        while let Some((header, place)) = self.frames.next_document()? {
+            let (namespace, _) = self.parse_header(&header, place)?;
+            while let Some((document, place)) = self.next_in_block()? {
+                visit(&namespace, &document, place);
+            }
+        }
+        Ok(())
     }
 
     fn next_in_block(&mut self) -> Result<Option<(Bytes, Place)>, Error> {

@@ -1,9 +1,8 @@
 //! JSON exports: one file for each collection, with no indexes or options.
 
 use dynaport_mql::{Namespace, json};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::input::Input;
+use super::input::{Input, decode};
 use super::names::{self, DEFAULT_DATABASE, FileName, Role};
 use super::outlet::{Outlet, Stop};
 use super::{Inputs, two_files};
@@ -44,8 +43,7 @@ fn namespace_of(stem: &str) -> Namespace {
 }
 
 pub fn read(input: &Input, outlet: &mut Outlet) -> Result<(), Stop> {
-    // Windows shells write UTF-16. UTF-8 passes untouched, so that a bad byte is reported and not replaced.
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input.open()?);
+    let text = decode(input.open()?);
     let mut place = Place::Line(1);
     for parsed in json::Documents::new(text) {
         let parsed = parsed.map_err(|error| match error {

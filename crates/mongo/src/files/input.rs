@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use super::names::FileName;
@@ -72,4 +73,9 @@ impl Input {
             _ => self.error(place, format!("cannot read on: {cause}")),
         }
     }
+}
+
+/// Windows shells write UTF-16. UTF-8 passes untouched, so that a bad byte is reported and not replaced.
+pub fn decode(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }

@@ -121,6 +121,18 @@ fn read_bson(input: &Input, outlet: &mut Outlet) -> Result<(), Stop> {
     Ok(())
 }
 
+/// The `.bson` files of every collection of that name, in a dump's root or in one of its database folders.
+pub fn dumped_files(path: &Path, collection: &str) -> Result<Vec<FileName>, Error> {
+    let top = Folder::list(path)?;
+    let mut files = top.files;
+    for database in &top.subfolders {
+        files.extend(Folder::list(database)?.files);
+    }
+    let stem = names::stem_of(collection);
+    files.retain(|file| file.role == Role::Bson && file.stem == stem);
+    Ok(files)
+}
+
 fn two_files(namespace: &Namespace, first: &Path, second: &Path) -> Error {
     Error::BadInput(format!(
         "{} and {} are both for {namespace}; move one of them away",

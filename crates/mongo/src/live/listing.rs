@@ -12,16 +12,18 @@ use crate::timeseries::BUCKETS_PREFIX;
 use crate::{CollectionKind, Error, legacy};
 
 impl Server {
-    /// Lists the database that the URI names, or else every one that the user may see.
-    pub(super) async fn list(&self, database: Option<String>, catalog: &mut Catalog) -> Result<(), Error> {
+    /// The database that the URI names, or else every one that the user may see.
+    pub async fn databases(&self, named: Option<String>) -> Result<Vec<String>, Error> {
         // `/admin` in a URI says where the user is defined, not what to read.
-        let databases = match database.filter(|name| name != "admin") {
-            Some(name) => vec![name],
-            None => {
-                let names = self.client.list_database_names().authorized_databases(true).await;
-                names.map_err(|cause| failure::explain(&self.description, &cause))?
-            }
-        };
+        if let Some(name) = named.filter(|name| name != "admin") {
+            return Ok(vec![name]);
+        }
+        let names = self.client.list_database_names().authorized_databases(true).await;
+        names.map_err(|cause| failure::explain(&self.description, &cause))
+    }
+
+    pub(super) async fn list(&self, database: Option<String>, catalog: &mut Catalog) -> Result<(), Error> {
+        let databases = self.databases(database).await?;
         for database in databases.iter().filter(|name| !matches!(name.as_str(), "config" | "local")) {
             self.list_database(database, catalog).await?;
         }
@@ -112,7 +114,7 @@ impl Server {
         }
     }
 
-    async fn collections_by_name(
+    pub async fn collections_by_name(
         &self,
         database: &str,
         command: RawDocumentBuf,

@@ -2,7 +2,7 @@
 //!
 //! Documents stay raw from the socket on: the driver's own types refuse some of what a server stores.
 
-mod failure;
+pub mod failure;
 mod listing;
 mod scan;
 mod split;
@@ -34,12 +34,17 @@ pub struct Server {
 
 impl Server {
     pub async fn open(uri: &str, catalog: &mut Catalog) -> Result<Self, Error> {
+        let (server, database) = Self::connect(uri).await?;
+        server.list(database, catalog).await?;
+        Ok(server)
+    }
+
+    /// The server, and the database that the URI names.
+    pub async fn connect(uri: &str) -> Result<(Self, Option<String>), Error> {
         let (description, options) = uri::parse(uri).await?;
         let database = options.default_database.clone();
         let client = Client::with_options(options).map_err(|cause| failure::explain(&description, &cause))?;
-        let server = Self { client, description };
-        server.list(database, catalog).await?;
-        Ok(server)
+        Ok((Self { client, description }, database))
     }
 
     pub fn describe(&self) -> &str {
@@ -53,7 +58,7 @@ impl Server {
     }
 
     /// Opens a cursor under the URI's read preference, which the driver does not apply to a raw command.
-    async fn cursor(
+    pub async fn cursor(
         &self,
         database: &str,
         command: RawDocumentBuf,
@@ -82,7 +87,7 @@ impl Server {
     }
 }
 
-fn documents_in(reply: &RawBatch) -> mongodb::error::Result<Vec<&RawDocument>> {
+pub fn documents_in(reply: &RawBatch) -> mongodb::error::Result<Vec<&RawDocument>> {
     let not_a_document = || io::Error::new(io::ErrorKind::InvalidData, "a result is not a document");
     reply
         .doc_slices()?

@@ -2,25 +2,26 @@
 
 use dynaport_mql::raw::{Doc, Kind, Value};
 
-use super::entry::{Entry, text};
+use super::entry::{Entry, child, text};
 use super::notation;
+use crate::builder::DocumentBuilder;
 
 /// How the profiler marks the text that stands in for a large document.
-pub const TRUNCATED: &str = "$truncated";
+const TRUNCATED: &str = "$truncated";
 /// How servers before 3.2 mark the place of one.
-const NOT_RECORDED: &str = "$msg";
+pub const NOT_RECORDED: &str = "$msg";
 
 #[derive(Clone, Copy)]
 pub struct Body<'a> {
     pub doc: Doc<'a>,
-    /// The last field may be unfinished, and others may have followed it.
+    /// The last field is unfinished, or null if nothing of it is known, and others may have followed it.
     pub is_cut: bool,
 }
 
 impl<'a> Body<'a> {
     pub const EMPTY: Body<'static> = Body { doc: Doc::EMPTY, is_cut: false };
 
-    /// A field of an entry. `buffer` takes the BSON if the field holds only text.
+    /// A field of an entry. `buffer` takes the BSON if that has to be made.
     pub fn of(entry: &Entry<'a>, name: &str, buffer: &'a mut Vec<u8>) -> Option<Self> {
         let value = entry.fields.get(name)?;
         let doc = value.as_document();
@@ -29,10 +30,20 @@ impl<'a> Body<'a> {
             (*buffer, rest) = notation::document(beginning);
             return Some(Self { doc: Doc::parse(buffer).ok()?, is_cut: rest.is_none() });
         }
-        Some(match doc? {
-            doc if doc.get(NOT_RECORDED).is_some() => Self { doc: Doc::EMPTY, is_cut: true },
-            doc => Self { doc, is_cut: entry.shortened.get(name).is_some() },
-        })
+        let doc = doc?;
+        if doc.get(NOT_RECORDED).is_some() {
+            return Some(Self { doc: Doc::EMPTY, is_cut: true });
+        }
+        let Some(note) = child(entry.shortened, name) else { return Some(Self { doc, is_cut: false }) };
+        // Newer servers wrap the note, to put the number of lost fields beside it.
+        let (cut_in, _) = child(note, "truncated").unwrap_or(note).fields().next()?;
+        let mut fields = DocumentBuilder::new();
+        fields.fields_of(doc.as_bytes());
+        if doc.fields().all(|(name, _)| name != cut_in) {
+            fields.value(cut_in, Value::NULL);
+        }
+        *buffer = fields.finish();
+        Some(Self { doc: Doc::parse(buffer).ok()?, is_cut: true })
     }
 
     /// The first field, which names a command.
@@ -48,6 +59,11 @@ impl<'a> Body<'a> {
 
     pub fn whole(self, name: &str) -> Option<Value<'a>> {
         self.whole_fields().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value)
+    }
+
+    /// As much of an update as there is, since even a part tells which fields it changes.
+    pub fn update(self, name: &str) -> Option<Value<'a>> {
+        self.doc.get(name).map(|update| if update == Value::NULL { Doc::EMPTY.into() } else { update })
     }
 
     /// A document or an array inside this one, complete or not.

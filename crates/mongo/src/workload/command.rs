@@ -3,113 +3,14 @@
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, Kind};
 
+use super::action::{Action, Skip, Verb, is_application_data, is_report, is_tool};
 use super::body::Body;
-use super::entry::{Entry, Op};
+use super::entry::{Entry, Op, number, text};
 use crate::builder::DocumentBuilder;
-
-/// Programs that copy, browse or watch over the data, by the start of their `appName`.
-const TOOLS: [&str; 10] = [
-    "dynaport",
-    "mongodump",
-    "mongorestore",
-    "mongoexport",
-    "mongoimport",
-    "mongosync",
-    "MongoDB Compass",
-    "MongoDB Automation Agent",
-    "MongoDB Monitoring Module",
-    "MongoDB CPS Module",
-];
-
-/// Stages that begin a pipeline about a collection, rather than one over its documents.
-const REPORTS: [&str; 5] =
-    ["$changeStream", "$collStats", "$indexStats", "$listSearchIndexes", "$planCacheStats"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Find,
-    Aggregate,
-    Count,
-    Distinct,
-    FindAndModify,
-    Insert,
-    Update,
-    Delete,
-}
-
-impl Verb {
-    const ALL: [Self; 8] = [
-        Self::Find,
-        Self::Aggregate,
-        Self::Count,
-        Self::Distinct,
-        Self::FindAndModify,
-        Self::Insert,
-        Self::Update,
-        Self::Delete,
-    ];
-
-    /// Old shells send `findandmodify`.
-    pub fn parse(name: &[u8]) -> Option<Self> {
-        Self::ALL.into_iter().find(|verb| verb.name().as_bytes().eq_ignore_ascii_case(name))
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Find => "find",
-            Self::Aggregate => "aggregate",
-            Self::Count => "count",
-            Self::Distinct => "distinct",
-            Self::FindAndModify => "findAndModify",
-            Self::Insert => "insert",
-            Self::Update => "update",
-            Self::Delete => "delete",
-        }
-    }
-
-    pub fn begin(self, collection: &str) -> DocumentBuilder {
-        let mut command = DocumentBuilder::new();
-        command.string(self.name().as_bytes(), collection);
-        command
-    }
-}
-
-/// What an entry says that the application did.
-pub struct Action {
-    pub verb: Verb,
-    pub namespace: Namespace,
-    /// One for each statement whose filter is known.
-    pub commands: Vec<Vec<u8>>,
-    pub is_truncated: bool,
-    pub is_get_more: bool,
-}
-
-/// Why an entry is no action.
-pub enum Skip {
-    /// It is not a read or a write by the application.
-    Ignored,
-    /// It is, but in a command that has no form today.
-    Obsolete,
-    /// Too little was recorded to tell.
-    Truncated,
-}
-
-pub fn is_tool(app_name: &str) -> bool {
-    TOOLS.iter().any(|tool| app_name.starts_with(tool))
-}
-
-pub fn is_application_data(database: &str, collection: &str) -> bool {
-    !matches!(database, "" | "admin" | "config" | "local") && !collection.starts_with("system.")
-}
-
-pub fn is_report(pipeline: Doc) -> bool {
-    let first = pipeline.values().next().and_then(|stage| stage.as_document());
-    first.is_some_and(|stage| REPORTS.iter().any(|name| stage.get(name).is_some()))
-}
 
 pub fn action(entry: &Entry) -> Result<Action, Skip> {
     let (database, collection) = entry.namespace.split_once('.').ok_or(Skip::Ignored)?;
-    let app_name = entry.fields.get("appName").and_then(|name| name.as_str());
+    let app_name = text(entry.fields, "appName");
     if collection.is_empty() || !is_application_data(database, collection) || app_name.is_some_and(is_tool) {
         return Err(Skip::Ignored);
     }
@@ -120,12 +21,9 @@ pub fn action(entry: &Entry) -> Result<Action, Skip> {
         return recorded.command(origin).map(Action::into_get_more);
     }
     match (entry.op, command) {
-        (Op::Other, _) | (Op::Command, None) => Err(Skip::Ignored),
-        (Op::Insert, _) => Ok(recorded.action(
-            Verb::Insert,
-            Some(Verb::Insert.begin(collection)),
-            command.is_some_and(|body| body.is_cut),
-        )),
+        (Op::Other, _) | (Op::Command | Op::Bulk, None) => Err(Skip::Ignored),
+        (Op::Bulk, Some(statement)) => recorded.bulk_statement(statement),
+        (Op::Insert, _) => Ok(recorded.insert(command.is_some_and(|body| body.is_cut))),
         (Op::Update, Some(statement)) => Ok(recorded.statements(Verb::Update, [statement], statement.is_cut)),
         (Op::Remove, Some(statement)) => Ok(recorded.statements(Verb::Delete, [statement], statement.is_cut)),
         (_, Some(command)) => recorded.command(command),
@@ -135,12 +33,6 @@ pub fn action(entry: &Entry) -> Result<Action, Skip> {
             Ok(recorded.old_write(Verb::Update, query, Body::of(entry, "updateobj", update)))
         }
         (Op::Remove, None) => Ok(recorded.old_write(Verb::Delete, query, None)),
-    }
-}
-
-impl Action {
-    fn into_get_more(self) -> Self {
-        Self { is_get_more: true, ..self }
     }
 }
 
@@ -156,6 +48,10 @@ impl Recorded<'_> {
         let commands: Vec<_> = commands.into_iter().map(DocumentBuilder::finish).collect();
         let namespace = Namespace::new(self.database, self.collection);
         Action { verb, namespace, is_truncated: is_cut || commands.is_empty(), commands, is_get_more: false }
+    }
+
+    fn insert(self, is_cut: bool) -> Action {
+        self.action(Verb::Insert, [Verb::Insert.begin(self.collection)], is_cut)
     }
 
     fn command(self, outer: Body) -> Result<Action, Skip> {
@@ -208,9 +104,7 @@ impl Recorded<'_> {
             }
             _ => {
                 body.whole("query")?;
-                // Part of an update still tells which fields it changes.
-                command
-                    .optional(b"update", body.doc.get("update").filter(|_| body.whole("update").is_none()));
+                command.optional(b"update", body.update("update").filter(|_| body.whole("update").is_none()));
             }
         }
         Some(command)
@@ -223,13 +117,13 @@ impl Recorded<'_> {
 
     /// Where an option was not recorded, what the statement did stands in for it.
     fn statement(self, verb: Verb, recorded: Body) -> Option<DocumentBuilder> {
-        let flag = |name| recorded.whole(name).and_then(super::entry::number).map(|flag| flag != 0.0);
+        let flag = |name| recorded.whole(name).and_then(number).map(|flag| flag != 0.0);
         let mut statement = DocumentBuilder::new();
         statement.value(b"q", recorded.whole("q")?.as_document()?.into());
         let list: &[u8] = if verb == Verb::Update {
             let multi = flag("multi").unwrap_or(self.entry.matched() > Some(1));
             let upsert = flag("upsert").unwrap_or(self.entry.upserted() > 0);
-            statement.value(b"u", recorded.doc.get("u").unwrap_or(Doc::EMPTY.into()));
+            statement.value(b"u", recorded.update("u").unwrap_or(Doc::EMPTY.into()));
             statement.field(b"multi", Kind::Bool, &[multi.into()]);
             statement.field(b"upsert", Kind::Bool, &[upsert.into()]);
             b"updates"
@@ -248,15 +142,35 @@ impl Recorded<'_> {
         Some(command)
     }
 
+    /// `bulkWrite` has its own names for the parts of a statement.
+    fn bulk_statement(self, recorded: Body) -> Result<Action, Skip> {
+        let verb = match recorded.first().and_then(|(name, _)| Verb::parse(name)) {
+            Some(Verb::Insert) => return Ok(self.insert(recorded.is_cut)),
+            Some(verb @ (Verb::Update | Verb::Delete)) => verb,
+            _ => return Err(Skip::Ignored),
+        };
+        let mut statement = DocumentBuilder::new();
+        statement.optional(b"q", recorded.whole("filter"));
+        statement.optional(b"u", recorded.update("updateMods"));
+        if let Some(multi) = recorded.whole("multi").and_then(number) {
+            statement.field(b"limit", Kind::Bool, &[(multi == 0.0).into()]);
+        }
+        recorded.whole_fields().for_each(|(name, value)| statement.value(name, value));
+        Ok(self.assembled(verb, statement, recorded.is_cut))
+    }
+
+    fn assembled(self, verb: Verb, statement: DocumentBuilder, is_cut: bool) -> Action {
+        let statement = statement.finish();
+        self.statements(verb, Doc::parse(&statement).map(|doc| Body { doc, is_cut: false }), is_cut)
+    }
+
     /// Before 3.6 a write has its filter and its update side by side, and no options.
     fn old_write(self, verb: Verb, query: Option<Body>, update: Option<Body>) -> Action {
         let query = query.unwrap_or(Body::EMPTY);
         let mut statement = DocumentBuilder::new();
         statement.optional(b"q", (!query.is_cut).then_some(query.doc.into()));
         statement.optional(b"u", update.map(|update| update.doc.into()));
-        let statement = statement.finish();
-        let statement = Doc::parse(&statement).map(|doc| Body { doc, is_cut: false });
-        self.statements(verb, statement, update.is_some_and(|update| update.is_cut))
+        self.assembled(verb, statement, update.is_some_and(|update| update.is_cut))
     }
 
     /// Before 3.6, `query` holds a bare filter, a filter with modifiers, or a whole command.
@@ -290,7 +204,8 @@ impl Recorded<'_> {
 
 /// The filter or command that an old driver wrapped, in order to put modifiers beside it.
 fn unwrap(body: Body<'_>) -> Option<Body<'_>> {
-    let is_first = |name: &str| body.first().is_some_and(|(first, _)| first == name.as_bytes());
+    let is_modifier = |name: &[u8]| matches!(name, b"query" | b"orderby" | [b'$', ..]);
+    let is_wrapper = || body.doc.fields().all(|(name, _)| is_modifier(name));
     body.child("$query", Kind::Document)
-        .or_else(|| body.child("query", Kind::Document).filter(|_| is_first("query")))
+        .or_else(|| body.child("query", Kind::Document).filter(|_| is_wrapper()))
 }

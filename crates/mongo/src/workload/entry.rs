@@ -11,6 +11,8 @@ pub enum Op {
     Insert,
     Update,
     Remove,
+    /// One statement of a `bulkWrite` command.
+    Bulk,
     Other,
 }
 
@@ -23,7 +25,8 @@ impl Op {
             "insert" => Self::Insert,
             "update" => Self::Update,
             "remove" => Self::Remove,
-            "killcursors" | "bulkWrite" | "none" => Self::Other,
+            "bulkWrite" | "msg" => Self::Bulk,
+            "killcursors" | "none" => Self::Other,
             _ => return None,
         })
     }
@@ -40,7 +43,7 @@ pub struct Entry<'a> {
     pub connection: Option<&'a str>,
     /// The command and the counters.
     pub fields: Doc<'a>,
-    /// Has a field for each of `fields` that lost its tail without any sign of that in itself.
+    /// A JSON log drops the tail of a long command, and notes here, under the same name, where it cut.
     pub shortened: Doc<'a>,
 }
 

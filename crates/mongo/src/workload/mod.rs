@@ -8,22 +8,37 @@
 //!
 //! Whatever falls out along the way is counted in that input's [`Evidence`].
 
+mod action;
 mod body;
 mod command;
 mod entry;
 mod evidence;
 mod files;
+mod format;
+mod index_stats;
+mod json_log;
+mod lines;
+mod live;
 mod notation;
+mod query_stats;
 mod reader;
 mod repeats;
+mod tally;
+mod text_log;
 
 use std::path::Path;
 
 use dynaport_mql::Namespace;
 
 pub use self::evidence::{Evidence, EvidenceKind};
+use self::index_stats::IndexStats;
+use self::live::Live;
+use self::query_stats::QueryStats;
 use self::reader::Reader;
 use crate::Error;
+use crate::live::resembles_uri;
+
+const PROFILE: &str = "system.profile";
 
 /// One operation of the application, counted once.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,8 +81,23 @@ pub struct Reading {
 /// `visit` gets each operation with the index of its source in [`Reading::evidence`].
 pub async fn read(inputs: &[String], visit: &mut dyn FnMut(usize, Observed)) -> Result<Reading, Error> {
     let mut reader = Reader::new(visit, inputs.len());
+    let mut index_stats = IndexStats::default();
+    let mut servers = Vec::new();
     for input in inputs {
-        files::read(Path::new(input), &mut reader)?;
+        let path = Path::new(input);
+        if resembles_uri(input) && !path.exists() {
+            let server = Live::open(input).await?;
+            server.read_profiles(&mut reader).await?;
+            server.read_index_stats(&mut index_stats, &mut reader).await?;
+            servers.push(server);
+        } else {
+            files::read(path, &mut reader)?;
+        }
     }
-    Ok(Reading { evidence: reader.finish(), index_uses: Vec::new() })
+    // These only fill in for collections that nothing else covers, so they come last.
+    let mut query_stats = QueryStats::new(reader.fully_recorded());
+    for server in &servers {
+        server.read_query_stats(&mut query_stats, &mut reader).await?;
+    }
+    Ok(Reading { evidence: reader.finish(), index_uses: index_stats.finish() })
 }

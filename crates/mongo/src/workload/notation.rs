@@ -76,9 +76,9 @@ impl<'a> Parser<'a> {
     }
 
     fn name(&mut self) -> &'a str {
+        let is_name = |name: &str| !name.contains('\0') && !name.trim_start().starts_with("...");
         let name;
-        (name, self.rest) =
-            self.rest.split_once(": ").filter(|(name, _)| !name.contains('\0')).unwrap_or_default();
+        (name, self.rest) = self.rest.split_once(": ").filter(|(name, _)| is_name(name)).unwrap_or_default();
         name.trim_start()
     }
 

@@ -1,12 +1,17 @@
 //! Takes the entries of every input, and passes each operation on once.
 
+use std::collections::BTreeSet;
+
+use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
 
 use super::Observed;
-use super::command::{self, Action, Skip, Verb};
+use super::action::{Action, Skip, Verb};
+use super::command;
 use super::entry::Entry;
-use super::evidence::{Evidence, EvidenceKind, Tally};
+use super::evidence::{Evidence, EvidenceKind};
 use super::repeats::{Echoes, Overlaps};
+use super::tally::Tally;
 use crate::Place;
 
 pub struct Reader<'a> {
@@ -49,7 +54,7 @@ impl<'a> Reader<'a> {
         let tally = &mut self.tallies[source];
         tally.logged(entry);
         let action = command::action(entry);
-        if self.echoes.is_echo(entry, action.as_ref().ok().map(|action| action.verb)) {
+        if self.echoes.is_echo(entry, &action) {
             tally.evidence.repeated += 1;
             return;
         }
@@ -64,10 +69,8 @@ impl<'a> Reader<'a> {
     }
 
     fn take_action(&mut self, source: usize, entry: &Entry, action: Action, place: Place) {
-        let (earlier, [tally, ..]) = self.tallies.split_at_mut(source) else {
-            unreachable!("`begin` gave the index")
-        };
-        tally.timed(entry);
+        let tally = &mut self.tallies[source];
+        tally.acted(&action.namespace, entry);
         if action.is_truncated {
             tally.truncated(place, !action.commands.is_empty());
         }
@@ -84,19 +87,29 @@ impl<'a> Reader<'a> {
                 examined: entry.examined().filter(|_| is_alone),
                 seconds: None,
             };
-            let kind = tally.evidence.kind;
+            let (earlier, kind) = (&self.tallies[..source], self.tallies[source].evidence.kind);
             if self
                 .overlaps
                 .as_mut()
                 .is_some_and(|overlaps| overlaps.is_repeat(&observed, entry, kind, earlier))
             {
-                tally.evidence.repeated += 1;
-                tally.seen_elsewhere += 1;
+                self.tallies[source].evidence.repeated += 1;
+                self.tallies[source].seen_elsewhere += 1;
             } else {
-                tally.evidence.operations += observed.executions;
-                (self.visit)(source, observed);
+                self.pass_on(source, observed);
             }
         }
+    }
+
+    pub fn pass_on(&mut self, source: usize, observed: Observed) {
+        self.tallies[source].evidence.operations += observed.executions;
+        (self.visit)(source, observed);
+    }
+
+    /// The collections for which a profile or a log holds the fast operations too.
+    pub fn fully_recorded(&self) -> BTreeSet<Namespace> {
+        let complete = self.tallies.iter().filter(|tally| !tally.is_slow_only());
+        complete.flat_map(|tally| tally.collections.iter().cloned()).collect()
     }
 
     pub fn finish(self) -> Vec<Evidence> {

@@ -8,9 +8,10 @@ use fastbloom::BloomFilter;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::Observed;
-use super::command::Verb;
-use super::entry::{Entry, Op, number};
-use super::evidence::{EvidenceKind, Tally};
+use super::action::{Action, Skip, Verb};
+use super::entry::{Entry, Op, child, number};
+use super::evidence::EvidenceKind;
+use super::tally::Tally;
 
 /// More connections than a server has open. The old write operations, which no command follows, would
 /// otherwise pile up.
@@ -23,8 +24,7 @@ const FILTER_HASHES: u32 = 6;
 /// How far apart the log and the profiler may stamp one operation.
 const SLACK_MILLIS: i64 = 1000;
 
-/// A log and a profile truncate at different lengths, so only this much of a command identifies it.
-const VALUES_COMPARED: usize = 16;
+/// The text notation shortens longer strings and binary data.
 const BYTES_COMPARED: usize = 64;
 
 /// A log has a line for each statement of a write, and then one for the command that carried them.
@@ -36,22 +36,20 @@ pub struct Echoes {
 
 impl Echoes {
     /// A command with no statements before it is no echo: together they were slow, but none was by itself.
-    pub fn is_echo(&mut self, entry: &Entry, verb: Option<Verb>) -> bool {
-        let is_write = matches!(verb, Some(Verb::Insert | Verb::Update | Verb::Delete));
-        let Some(connection) = entry.connection else { return is_write && entry.op == Op::Command };
+    pub fn is_echo(&mut self, entry: &Entry, action: &Result<Action, Skip>) -> bool {
+        let write = action.as_ref().ok().map(|action| action.verb);
+        let write = write.filter(|verb| matches!(verb, Verb::Insert | Verb::Update | Verb::Delete));
+        let Some(connection) = entry.connection else { return write.is_some() && entry.op == Op::Command };
         let awaited = self.awaited.remove(connection);
-        match verb {
-            Some(verb) if is_write && entry.op != Op::Command => {
-                if self.awaited.len() == MOST_CONNECTIONS {
-                    self.awaited.clear();
-                }
-                self.awaited.insert(connection.into(), verb);
-                false
-            }
+        if entry.op == Op::Command {
             // The command may be too large to have been recorded at all.
-            None => awaited.is_some() && entry.op == Op::Command && entry.namespace.ends_with(".$cmd"),
-            verb => awaited == verb,
+            return awaited.is_some() && (awaited == write || matches!(action, Err(Skip::Truncated)));
         }
+        if self.awaited.len() == MOST_CONNECTIONS {
+            self.awaited.clear();
+        }
+        self.awaited.extend(write.map(|verb| (connection.into(), verb)));
+        false
     }
 }
 
@@ -63,10 +61,12 @@ impl Echoes {
 pub struct Overlaps(BloomFilter);
 
 #[derive(Hash)]
-enum Time {
-    /// Two profiles, or two logs, agree to the millisecond.
-    Exact(i64),
-    Rough(i64),
+enum Print {
+    /// Two profiles, or two logs, agree on the whole command and on the millisecond.
+    Exact(u64, i64),
+    /// A profile and a log truncate differently and read the clock apart, so they agree only on the filter and,
+    /// give or take one, on the second.
+    Rough(u64, i64),
 }
 
 impl Overlaps {
@@ -82,49 +82,62 @@ impl Overlaps {
         kind: EvidenceKind,
         earlier: &[Tally],
     ) -> bool {
-        let print = fingerprint(observed, entry);
+        let command = Doc::parse(&observed.command).unwrap_or(Doc::EMPTY);
+        let whole = fingerprint(observed, entry, command);
+        let filter = fingerprint(observed, entry, filter_of(command).unwrap_or(Doc::EMPTY));
         let at = observed.at.unwrap_or(0);
-        let tick = at.div_euclid(SLACK_MILLIS);
-        let is_repeat = earlier.iter().map(|tally| &tally.evidence).enumerate().any(|(source, evidence)| {
+        let second = at.div_euclid(SLACK_MILLIS);
+        let is_repeat = earlier.iter().enumerate().any(|(source, Tally { evidence, .. })| {
             let from = evidence.first.unwrap_or(0).saturating_sub(SLACK_MILLIS);
             let to = evidence.last.unwrap_or(0).saturating_add(SLACK_MILLIS);
-            let had = |time| self.0.contains(&(source, print, time));
+            let had = |print| self.0.contains(&(source, print));
             match (from..=to).contains(&at) {
                 false => false,
-                true if evidence.kind == kind => had(Time::Exact(at)),
-                true => (tick - 1..=tick + 1).map(Time::Rough).any(had),
+                true if is_profile(evidence.kind) == is_profile(kind) => had(Print::Exact(whole, at)),
+                true => (second - 1..=second + 1).any(|second| had(Print::Rough(filter, second))),
             }
         });
         if !is_repeat {
-            self.0.insert(&(earlier.len(), print, Time::Exact(at)));
-            self.0.insert(&(earlier.len(), print, Time::Rough(tick)));
+            self.0.insert(&(earlier.len(), Print::Exact(whole, at)));
+            self.0.insert(&(earlier.len(), Print::Rough(filter, second)));
         }
         is_repeat
     }
 }
 
-fn fingerprint(observed: &Observed, entry: &Entry) -> u64 {
+fn is_profile(kind: EvidenceKind) -> bool {
+    kind == EvidenceKind::Profile
+}
+
+/// For a pipeline, its first stage.
+fn filter_of(command: Doc<'_>) -> Option<Doc<'_>> {
+    let first_of = |list| child(command.get(list)?.as_array()?, "0");
+    let statement = first_of("updates").or_else(|| first_of("deletes")).unwrap_or(command);
+    ["filter", "query", "q"]
+        .into_iter()
+        .find_map(|name| child(statement, name))
+        .or_else(|| first_of("pipeline"))
+}
+
+fn fingerprint(observed: &Observed, entry: &Entry, values: Doc) -> u64 {
     let mut hasher = Xxh3Default::new();
-    (&observed.namespace, observed.executions, observed.documents, observed.examined, entry.millis)
-        .hash(&mut hasher);
-    hash_values(Doc::parse(&observed.command).unwrap_or(Doc::EMPTY), &mut { VALUES_COMPARED }, &mut hasher);
+    let Observed { namespace, executions, documents, examined, .. } = observed;
+    (namespace, executions, documents, examined, entry.millis).hash(&mut hasher);
+    hash_values(values, &mut hasher);
     hasher.finish()
 }
 
 /// Hashes names and values, leaving out what does not survive every notation.
-fn hash_values(document: Doc, left: &mut usize, hasher: &mut impl Hasher) {
+fn hash_values(document: Doc, hasher: &mut impl Hasher) {
     for (name, value) in document.fields() {
-        let Some(fewer) = left.checked_sub(1) else { return };
-        *left = fewer;
         hasher.write(name);
         match value.view() {
-            View::Document(inner) | View::Array(inner) => hash_values(inner, left, hasher),
+            View::Document(inner) | View::Array(inner) => hash_values(inner, hasher),
             View::String(bytes) | View::Binary { data: bytes, .. } => {
                 hasher.write(&bytes[..bytes.len().min(BYTES_COMPARED)])
             }
             View::ObjectId(_) | View::Date(_) => hasher.write(value.as_bytes()),
-            // A text log rounds doubles.
-            _ => number(value).map(|number| (number as f32).to_bits()).hash(hasher),
+            _ => number(value).map(f64::to_bits).hash(hasher),
         }
     }
 }

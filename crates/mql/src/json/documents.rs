@@ -16,18 +16,35 @@ pub struct Parsed {
 
 /// Reads UTF-8 documents that follow one another, however they are laid out, or that stand in arrays.
 ///
-/// It holds one document's text at a time, does its own buffering, and ends after the first error.
+/// It holds one document's text at a time, does its own buffering, and ends after an error unless
+/// it is told to [`resume`](Self::resume).
 pub struct Documents<R> {
     input: Input<R>,
     /// The line that opened the array we are in.
     array_line: Option<u64>,
+    /// Where the latest document began on its line.
+    column: u64,
     after_document: bool,
     finished: bool,
 }
 
 impl<R: Read> Documents<R> {
     pub fn new(reader: R) -> Self {
-        Self { input: Input::new(reader), array_line: None, after_document: false, finished: false }
+        Self {
+            input: Input::new(reader),
+            array_line: None,
+            column: 1,
+            after_document: false,
+            finished: false,
+        }
+    }
+
+    /// After a syntax error, goes on at the next line that opens a document no deeper than the latest one.
+    /// Returns whether there is such a line.
+    pub fn resume(&mut self) -> bool {
+        self.after_document = false;
+        self.finished = !self.input.seek_brace(self.column);
+        !self.finished
     }
 
     fn next_document(&mut self) -> Result<Option<Parsed>, Error> {
@@ -47,6 +64,9 @@ impl<R: Read> Documents<R> {
                 (_, Some(_)) if self.after_document => return Err(self.input.unexpected("`,` or `]`")),
                 _ => {
                     self.after_document = true;
+                    if next == Some(b'{') {
+                        self.column = self.input.anchor_column();
+                    }
                     return parser::document(&mut self.input).map(|bson| Some(Parsed { bson, line }));
                 }
             }

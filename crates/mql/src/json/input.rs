@@ -148,6 +148,29 @@ impl<R: Read> Input<R> {
         self.anchor_place.line
     }
 
+    /// The column of the oldest byte that is still needed.
+    pub fn anchor_column(&self) -> u64 {
+        self.anchor_place.column
+    }
+
+    /// Goes back to what was last kept, and from there to the next line that begins with `{` no further right
+    /// than `column`. Returns whether there is one.
+    pub fn seek_brace(&mut self, column: u64) -> bool {
+        self.next = self.anchor;
+        while self.check_length().is_ok() {
+            self.take_while(|byte| byte != b'\n');
+            if self.take().is_none() {
+                break;
+            }
+            self.forget_behind();
+            let indent = self.take_while(|byte| byte == b' ' || byte == b'\t').len() as u64;
+            if indent < column && self.peek() == Some(b'{') {
+                return true;
+            }
+        }
+        false
+    }
+
     /// The reader's own error, if that is what ended the text.
     pub fn take_failure(&mut self) -> Option<io::Error> {
         match self.end.take_if(|end| matches!(end, End::Failed(_))) {

@@ -1,0 +1,198 @@
+//! `$queryStats`: a count for each shape of read, with the values replaced by their types.
+//!
+//! ```text
+//! { key: { queryShape: { cmdNs: { db, coll }, command: "find", filter: { age: { $gt: "?number" } } } }, metrics }
+//! ```
+
+use std::collections::{BTreeSet, HashSet};
+
+use dynaport_mql::raw::{Doc, Kind, Value, View};
+use dynaport_mql::{Namespace, json};
+
+use super::action::{Verb, is_application_data, is_report, is_tool};
+use super::entry::{child, count, date, text};
+use super::reader::Reader;
+use super::{EvidenceKind, Observed};
+use crate::builder::DocumentBuilder;
+
+/// What is known across servers.
+pub struct QueryStats {
+    /// Collections whose reads are already on record in full.
+    recorded: BTreeSet<Namespace>,
+    /// The key and first sighting of each row, which another URI for the same server would repeat.
+    seen: HashSet<(String, i64)>,
+}
+
+/// The rows of one server, oldest first.
+pub struct Rows<'a, 'r> {
+    stats: &'a mut QueryStats,
+    databases: &'a [String],
+    reader: &'a mut Reader<'r>,
+    source: usize,
+}
+
+impl QueryStats {
+    pub fn new(recorded: BTreeSet<Namespace>) -> Self {
+        Self { recorded, seen: HashSet::new() }
+    }
+
+    pub fn begin<'a, 'r>(
+        &'a mut self,
+        name: String,
+        databases: &'a [String],
+        reader: &'a mut Reader<'r>,
+    ) -> Rows<'a, 'r> {
+        Rows { source: reader.begin(name, EvidenceKind::QueryStats), stats: self, databases, reader }
+    }
+}
+
+impl Rows<'_, '_> {
+    pub fn take(&mut self, bson: &[u8]) {
+        let evidence = &mut self.reader.tally(self.source).evidence;
+        let Some(row) = Doc::parse(bson).ok().and_then(Row::parse) else {
+            evidence.unreadable += 1;
+            return;
+        };
+        // A rare query's own first sighting may be a moment ago, which would make it look frequent.
+        let counting_since = *evidence.first.get_or_insert(row.first_seen);
+        evidence.last = Some(row.as_of);
+        let observed = row.observed(counting_since);
+        let Some(observed) =
+            observed.filter(|observed| self.databases.contains(&observed.namespace.database))
+        else {
+            evidence.ignored += row.executions;
+            return;
+        };
+        if self.stats.recorded.contains(&observed.namespace)
+            || !self.stats.seen.insert((row.hash.into(), row.first_seen))
+        {
+            evidence.repeated += row.executions;
+        } else {
+            self.reader.pass_on(self.source, observed);
+        }
+    }
+
+    pub fn finish(self, refusal: Option<String>) {
+        let evidence = &mut self.reader.tally(self.source).evidence;
+        if evidence.operations > 0 {
+            let gap = "It has no writes and no values, so it shows neither hot keys nor the width of a range, and \
+                       it may count only a sample; add a profile.";
+            evidence.gaps.push(gap.into());
+        }
+        if evidence.repeated > 0 {
+            let gap = format!(
+                "{} of its reads are left out, since another input covers their collections.",
+                evidence.repeated
+            );
+            evidence.gaps.push(gap);
+        }
+        let empty =
+            "It is empty; set the server parameter `internalQueryStatsRateLimit` to -1 to count every read.";
+        evidence.gaps.extend(refusal.or_else(|| evidence.first.is_none().then(|| empty.into())));
+    }
+}
+
+struct Row<'a> {
+    hash: &'a str,
+    key: Doc<'a>,
+    shape: Doc<'a>,
+    metrics: Doc<'a>,
+    executions: u64,
+    first_seen: i64,
+    as_of: i64,
+}
+
+impl<'a> Row<'a> {
+    fn parse(row: Doc<'a>) -> Option<Self> {
+        let (key, metrics) = (child(row, "key")?, child(row, "metrics")?);
+        Some(Self {
+            hash: text(row, "keyHash")?,
+            key,
+            shape: child(key, "queryShape")?,
+            metrics,
+            executions: count(metrics, "execCount")?,
+            first_seen: date(metrics, "firstSeenTimestamp")?,
+            as_of: date(row, "asOf")?,
+        })
+    }
+
+    /// `None` unless this is a read by the application.
+    fn observed(&self, counting_since: i64) -> Option<Observed> {
+        let target = child(self.shape, "cmdNs")?;
+        let (database, collection) = (text(target, "db")?, text(target, "coll")?);
+        let verb = Verb::parse(text(self.shape, "command")?.as_bytes())?;
+        let app_name =
+            child(self.key, "client").and_then(|client| text(child(client, "application")?, "name"));
+        let is_ignored = !matches!(verb, Verb::Find | Verb::Aggregate | Verb::Count | Verb::Distinct)
+            || !is_application_data(database, collection)
+            || app_name.is_some_and(is_tool)
+            || self.key.get("explain").is_some()
+            || self.shape.get("pipeline").and_then(Value::as_array).is_some_and(is_report);
+        if is_ignored || self.executions == 0 {
+            return None;
+        }
+
+        let metric = |name, part| count(child(self.metrics, name)?, part);
+        let limit = metric("docsReturned", "max").unwrap_or(1).max(1).cast_signed();
+        let mut command = verb.begin(collection);
+        for (name, value) in self.shape.fields().filter(|(name, _)| !matches!(*name, b"cmdNs" | b"command")) {
+            fill_in(name, value, limit, &mut command);
+        }
+        command.optional(b"$readPreference", self.key.get("$readPreference"));
+        Some(Observed {
+            namespace: Namespace::new(database, collection),
+            command: command.finish(),
+            at: None,
+            executions: self.executions,
+            documents: metric("docsReturned", "sum").filter(|_| matches!(verb, Verb::Find | Verb::Aggregate)),
+            upserted: 0,
+            examined: metric("docsExamined", "sum"),
+            seconds: Some((self.as_of.abs_diff(counting_since) as f64 / 1000.0).max(1.0)),
+        })
+    }
+}
+
+/// Copies a field, with stand-ins for its placeholders. The largest answer on record stands in for a limit.
+fn fill_in(name: &[u8], value: Value, limit: i64, out: &mut DocumentBuilder) {
+    match (name, value.view()) {
+        (b"limit" | b"$limit", View::String(b"?number")) => {
+            out.field(name, Kind::Int64, &limit.to_le_bytes())
+        }
+        (b"$options", View::String(b"?string")) => out.string(name, ""),
+        (_, View::Document(inner) | View::Array(inner)) => {
+            let mut filled = DocumentBuilder::new();
+            inner.fields().for_each(|(name, value)| fill_in(name, value, limit, &mut filled));
+            out.field(name, value.kind(), &filled.finish());
+        }
+        _ => match value.as_str().and_then(stand_in).and_then(|text| json::parse_value(&text).ok()) {
+            Some(stand_in) => out.value(name, stand_in.as_value()),
+            None => out.value(name, value),
+        },
+    }
+}
+
+/// A value of a placeholder's type, in the shell's notation.
+fn stand_in(placeholder: &str) -> Option<String> {
+    if let Some(element) = placeholder.strip_prefix("?array<").and_then(|rest| rest.strip_suffix('>')) {
+        return Some(format!("[{}]", stand_in(element).as_deref().unwrap_or("1")));
+    }
+    let value = match placeholder {
+        "[]" => "[]",
+        "?number" => "1",
+        "?string" => "'a'",
+        "?bool" => "true",
+        "?null" => "null",
+        "?undefined" => "undefined",
+        "?date" => "new Date(0)",
+        "?timestamp" => "Timestamp(1, 1)",
+        "?objectId" => "ObjectId('000000000000000000000000')",
+        "?binData" => "BinData(0, '')",
+        "?regex" => "/a/",
+        "?object" => "{ a: 1 }",
+        "?array" => "[1]",
+        "?minKey" => "MinKey",
+        "?maxKey" => "MaxKey",
+        _ => return None,
+    };
+    Some(value.into())
+}

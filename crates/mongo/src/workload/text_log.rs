@@ -1,0 +1,122 @@
+//! The log of MongoDB 2.6 to 4.2. A line is rewritten as the document that the profiler would have stored.
+//!
+//! ```text
+//! TIME [conn7] update shop.orders query: { _id: 1 } update: { $set: { n: 2 } } nMatched:1 0ms
+//! TIME I COMMAND  [conn7] command shop.orders appName: "web" command: find { find: "orders" } nreturned:9 3ms
+//! ```
+
+use dynaport_mql::raw::{Doc, Kind};
+use jiff::Timestamp;
+
+use super::body::NOT_RECORDED;
+use super::entry::{Entry, Op};
+use super::notation;
+use super::reader::Reader;
+use crate::Place;
+use crate::builder::DocumentBuilder;
+
+/// A long line has a warning that ends like this, then its beginning, a row of dots and its end.
+const SHORTENED: &str = "printing beginning and end ... ";
+const ELISION: &str = " .......... ";
+
+pub struct Line<'a> {
+    at: i64,
+    connection: &'a str,
+    message: &'a str,
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(line: &'a str) -> Option<Self> {
+        let (time, rest) =
+            line.split_once(' ').filter(|_| line.starts_with(|first: char| first.is_ascii_digit()))?;
+        let (severity_and_component, rest) = rest.split_once('[')?;
+        let is_header =
+            |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || b" _-".contains(&byte);
+        let (connection, message) =
+            rest.split_once(']').filter(|_| severity_and_component.bytes().all(is_header))?;
+        Some(Self {
+            at: time.parse::<Timestamp>().ok()?.as_millisecond(),
+            connection,
+            message: message.trim_start(),
+        })
+    }
+
+    pub fn take(&self, source: usize, place: Place, reader: &mut Reader) {
+        let shortened = self.message.strip_prefix("warning: ").and_then(|rest| rest.split_once(SHORTENED));
+        let message = shortened.map_or(self.message, |(_, message)| message);
+        let Some((op, rest)) = message.split_once(' ') else { return };
+        let Some(op) = Op::parse(op) else { return };
+        let (namespace, details) = split_namespace(rest);
+        let Some(millis) = duration(rest) else {
+            if ["appName: ", "command: ", "query: "].iter().any(|label| details.starts_with(label)) {
+                reader.tally(source).unreadable(place, "the line ends before its duration");
+            }
+            return;
+        };
+        let (head, tail) = shortened.and_then(|_| details.split_once(ELISION)).unwrap_or((details, ""));
+        let mut fields = DocumentBuilder::new();
+        let rest = read_labelled(head, &mut fields);
+        rest.split(' ').chain(tail.split(' ')).for_each(|word| read_counter(word, &mut fields));
+        let fields = fields.finish();
+        let entry = Entry {
+            op,
+            namespace,
+            at: Some(self.at),
+            millis: Some(millis),
+            connection: Some(self.connection),
+            fields: Doc::parse(&fields).expect("the notation's depth is limited"),
+            shortened: Doc::EMPTY,
+        };
+        reader.take(source, &entry, place);
+    }
+}
+
+fn duration(text: &str) -> Option<u64> {
+    text.strip_suffix("ms")?.rsplit(' ').next()?.parse().ok()
+}
+
+/// A collection's name may hold spaces, so it runs up to the first label.
+fn split_namespace(text: &str) -> (&str, &str) {
+    let end = text.find(':').and_then(|colon| text[..colon].rfind(' ')).or_else(|| text.find(' '));
+    end.map_or((text, ""), |end| (text[..end].trim_end(), &text[end + 1..]))
+}
+
+/// Reads `label: value` for as long as the line has more documents, and returns the rest.
+fn read_labelled<'a>(mut text: &'a str, fields: &mut DocumentBuilder) -> &'a str {
+    if let Some((name, rest)) = text.strip_prefix("appName: \"").and_then(|rest| rest.split_once("\" ")) {
+        fields.string(b"appName", name);
+        text = rest;
+    }
+    while let Some((label, rest)) = text.trim_start().split_once(": ") {
+        let field = match label {
+            "command" | "originatingCommand" | "query" => label,
+            "update" => "updateobj",
+            _ => break,
+        };
+        let Some(open) = rest.find('{') else { break };
+        let (command_name, document) = (rest[..open].trim(), &rest[open..]);
+        let (bson, after) = notation::document(document);
+        let first = Doc::parse(&bson).ok().and_then(|parsed| parsed.fields().next());
+        let is_nameless = first.is_some_and(|(name, _)| name.is_empty() || name == NOT_RECORDED.as_bytes());
+        // As in a profile, text stands for a document that is cut short.
+        match after {
+            _ if is_nameless && !command_name.is_empty() => {
+                fields.string(field.as_bytes(), &format!("{{ {command_name}: "))
+            }
+            Some(_) => fields.field(field.as_bytes(), Kind::Document, &bson),
+            None => fields.string(field.as_bytes(), document),
+        }
+        let Some(after) = after else { return document };
+        text = after;
+    }
+    text
+}
+
+fn read_counter(word: &str, fields: &mut DocumentBuilder) {
+    if let Some((name, count)) = word.split_once(':')
+        && name.bytes().all(|byte| byte.is_ascii_alphabetic())
+        && let Ok(count) = count.parse::<i64>()
+    {
+        fields.field(name.as_bytes(), Kind::Int64, &count.to_le_bytes());
+    }
+}
