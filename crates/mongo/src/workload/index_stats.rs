@@ -6,7 +6,7 @@ use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
 
 use super::entry::{child, count, date, text};
-use super::tally::duration;
+use super::gaps::duration;
 use super::{Evidence, IndexUse};
 
 /// How many unused indexes a gap names.

@@ -15,6 +15,7 @@ mod entry;
 mod evidence;
 mod files;
 mod format;
+mod gaps;
 mod index_stats;
 mod json_log;
 mod lines;

@@ -8,7 +8,7 @@ use dynaport_mql::raw::Doc;
 use super::Observed;
 use super::action::{Action, Skip, Verb};
 use super::command;
-use super::entry::Entry;
+use super::entry::{Entry, Op};
 use super::evidence::{Evidence, EvidenceKind};
 use super::repeats::{Echoes, Overlaps};
 use super::tally::Tally;
@@ -54,7 +54,16 @@ impl<'a> Reader<'a> {
         let tally = &mut self.tallies[source];
         tally.logged(entry);
         let action = command::action(entry);
-        if self.echoes.is_echo(entry, &action) {
+        let is_echo = self.echoes.is_echo(entry, &action);
+        if let Ok(Action { verb: Verb::Update | Verb::Delete, commands, .. }) = &action {
+            if entry.op != Op::Command {
+                tally.statements += 1;
+            } else if commands.is_empty() {
+                tally.bare_batches += 1;
+                return;
+            }
+        }
+        if is_echo {
             tally.evidence.repeated += 1;
             return;
         }

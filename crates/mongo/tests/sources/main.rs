@@ -7,4 +7,5 @@ mod live;
 mod public_data;
 mod support;
 mod timeseries;
+mod workload;
 mod writer;
