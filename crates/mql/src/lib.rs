@@ -4,6 +4,7 @@
 mod collation;
 mod condition;
 pub mod decimal;
+mod error;
 mod filter;
 mod index;
 pub mod json;
@@ -15,9 +16,11 @@ pub mod order;
 mod path;
 mod pattern;
 pub mod raw;
+mod scope;
 
 pub use collation::Collation;
 pub use condition::{Comparison, Condition, Test};
+pub use error::{Code, Error};
 pub use filter::Filter;
 pub use index::{IndexField, IndexKey, IndexSpec, ParallelArrays};
 pub use namespace::{InvalidNamespace, Namespace};
@@ -25,3 +28,4 @@ pub use number::{Magnitude, Number};
 pub use operation::{Change, Operation, Verb};
 pub use options::Unsupported;
 pub use path::{MeetsArray, Path};
+pub use scope::Scope;

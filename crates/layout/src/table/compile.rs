@@ -86,7 +86,11 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
         indexes.push(Index {
             name: ID_INDEX.into(),
             spec: on_id,
-            storage: Storage::Entries, key, native: None, is_eventual: false, scalar: Vec::new(),
+            storage: Storage::Entries,
+            key,
+            native: None,
+            is_eventual: false,
+            scalar: Vec::new(),
         });
     }
     Ok(Table { plan: plan.clone(), key, collation, indexes })
@@ -131,7 +135,15 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
     require(native.is_some() || plan.projection.is_none(), "only an LSI or a GSI has a `projection`")?;
     require(storage == Storage::Gsi || !plan.eventual, "only a GSI can be `eventual`")?;
     let scalar = plan.scalar.iter().map(|field| Path::parse(field)).collect::<Checked<_>>()?;
-    Ok(Some(Index { name: plan.name.as_str().into(), spec, storage, key, native, is_eventual: plan.eventual, scalar }))
+    Ok(Some(Index {
+        name: plan.name.as_str().into(),
+        spec,
+        storage,
+        key,
+        native,
+        is_eventual: plan.eventual,
+        scalar,
+    }))
 }
 
 fn native_index(plan: &IndexPlan) -> NativeIndex {

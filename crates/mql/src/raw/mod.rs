@@ -4,6 +4,10 @@
 //! field names, arrays with odd keys. A lossless copy has to carry them, so this reader checks only the
 //! structure. It checks once, in [`Doc::parse`]; nothing after that can fail.
 
+mod owned;
+
+pub use owned::{Builder, DocBuf, OwnedValue};
+
 /// The largest document that MongoDB stores.
 pub const MAX_DOCUMENT_BYTES: usize = 16 * 1024 * 1024;
 
@@ -252,25 +256,6 @@ impl<'a> Value<'a> {
 impl<'a> From<Doc<'a>> for Value<'a> {
     fn from(doc: Doc<'a>) -> Self {
         Self { kind: Kind::Document, bytes: doc.0 }
-    }
-}
-
-/// A [`Value`] that owns its bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OwnedValue {
-    kind: Kind,
-    bytes: Box<[u8]>,
-}
-
-impl OwnedValue {
-    pub fn as_value(&self) -> Value<'_> {
-        Value { kind: self.kind, bytes: &self.bytes }
-    }
-}
-
-impl From<Value<'_>> for OwnedValue {
-    fn from(value: Value<'_>) -> Self {
-        Self { kind: value.kind, bytes: value.bytes.into() }
     }
 }
 
