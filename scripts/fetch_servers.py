@@ -1,4 +1,4 @@
-"""Install mongod, the MongoDB database tools and OpenTofu from conda-forge into the folder given."""
+"""Install mongod, its database tools, Valkey, Node.js and OpenTofu from conda-forge into the folder given."""
 
 import asyncio
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
 
-PACKAGES = ["mongodb 8.0.*", "mongo-tools 100.*", "opentofu 1.11.*"]
+PACKAGES = ["mongodb 8.0.*", "mongo-tools 100.*", "valkey-server", "nodejs 22.*", "opentofu 1.11.*"]
 
 
 async def fetch(prefix: Path) -> None:

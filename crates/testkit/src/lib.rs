@@ -8,4 +8,4 @@ mod tools;
 pub use arbitrary::config;
 pub use data::{CorpusCase, bson_corpus, shared_data};
 pub use mongod::Mongod;
-pub use tools::tool;
+pub use tools::{app, tool};
