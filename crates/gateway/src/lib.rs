@@ -1,0 +1,1 @@
+//! Serves MongoDB's wire protocol from DynamoDB.

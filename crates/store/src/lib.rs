@@ -1,0 +1,1 @@
+//! Runs MongoDB's reads, writes and transactions on DynamoDB.
