@@ -1,5 +1,6 @@
 //! Designs a plan for a source, checks any plan against it, and reads and writes plan files.
 
+pub mod analysis;
 mod design;
 pub mod file;
 mod review;
