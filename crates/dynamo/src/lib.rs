@@ -15,7 +15,9 @@ mod target;
 mod write;
 
 pub use bulk::{BulkOptions, BulkWriter, Settled};
-pub use catalog::{Catalog, Record};
+pub use catalog::{
+    Amendment, Catalog, Contents, Custody, Definition, GATEWAY_LEASE, Phase, Record, State, Verified,
+};
 pub use client::Dynamo;
 pub use collection::CollectionTables;
 pub use error::Error;

@@ -2,6 +2,10 @@
 //!
 //! A record is one item: its kind, the namespace that it is about, and its value as JSON.
 
+mod custody;
+mod definition;
+mod version;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -12,6 +16,10 @@ use dynaport_layout::{FORMAT_VERSION, ItemKey, Schema, WireItem};
 use dynaport_mql::Namespace;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub use custody::{Custody, Verified};
+pub use definition::{Amendment, Contents, Definition, Phase, State};
+pub use version::GATEWAY_LEASE;
 
 use crate::read::{SdkItem, sdk_key};
 use crate::{Dynamo, Error, Presence, Write};
@@ -65,38 +73,46 @@ impl Catalog {
         })
     }
 
+    pub async fn get<R: Record>(&self, namespace: &Namespace) -> Result<Option<R>, Error> {
+        self.item(&key::<R>(namespace)).await?.map(|item| Ok(parse(&item)?.1)).transpose()
+    }
+
     pub async fn all<R: Record>(&self) -> Result<BTreeMap<Namespace, R>, Error> {
+        self.items(R::KIND).await?.iter().map(parse).collect()
+    }
+
+    async fn item(&self, key: &ItemKey) -> Result<Option<SdkItem>, Error> {
+        let get = self.dynamo.sdk.get_item().table_name(&*self.table).set_key(Some(sdk_key(key)));
+        let get = || get.clone().consistent_read(true).send();
+        Ok(self.dynamo.send(&format!("GetItem on {}", self.table), get).await?.item)
+    }
+
+    async fn items(&self, kind: &str) -> Result<Vec<SdkItem>, Error> {
         let query = (self.dynamo.sdk.query().table_name(&*self.table).consistent_read(true).limit(1000))
             .key_condition_expression("#kind = :kind")
             .expression_attribute_names("#kind", PARTITION_KEY)
-            .expression_attribute_values(":kind", AttributeValue::S(R::KIND.into()));
-        let (mut records, mut after) = (BTreeMap::new(), None);
+            .expression_attribute_values(":kind", AttributeValue::S(kind.into()));
+        let (mut items, mut after) = (Vec::new(), None);
         loop {
             let page = || query.clone().set_exclusive_start_key(after.clone()).send();
             let reply = self.dynamo.send(&format!("Query on {}", self.table), page).await?;
-            records.extend(reply.items().iter().map(parse::<R>).collect::<Result<Vec<_>, _>>()?);
+            items.extend(reply.items.into_iter().flatten());
             after = reply.last_evaluated_key.filter(|key| !key.is_empty());
             if after.is_none() {
-                return Ok(records);
+                return Ok(items);
             }
         }
     }
 
     /// Stores a record unless another is there, so that two processes cannot each go on with their own.
     pub async fn establish<R: Record>(&self, namespace: &Namespace, record: &R) -> Result<(), Error> {
-        let value = AttributeValue::S(to_json(record));
-        let put = (self
-            .dynamo
-            .sdk
-            .put_item()
-            .table_name(&*self.table)
-            .set_item(Some(sdk_key(&key::<R>(namespace)))))
-        .item(FORMAT, AttributeValue::S(FORMAT_VERSION.to_string()))
-        .item(VALUE, value.clone())
-        // Finding the same value there is what a lost reply looks like.
-        .condition_expression("attribute_not_exists(#value) OR #value = :value")
-        .expression_attribute_names("#value", VALUE)
-        .expression_attribute_values(":value", value);
+        let item = record_item(namespace, record);
+        let value = item[VALUE].clone();
+        let put = (self.dynamo.sdk.put_item().table_name(&*self.table).set_item(Some(item)))
+            // Finding the same value there is what a lost reply looks like.
+            .condition_expression("attribute_not_exists(#value) OR #value = :value")
+            .expression_attribute_names("#value", VALUE)
+            .expression_attribute_values(":value", value);
         match self.dynamo.send(&format!("PutItem on {}", self.table), || put.clone().send()).await {
             Err(error) if error.has_code("ConditionalCheckFailedException") => Err(Error::Catalog {
                 kind: R::KIND,
@@ -133,16 +149,32 @@ fn to_json(record: &impl Serialize) -> String {
     serde_json::to_string(record).expect("records have only text for keys")
 }
 
+fn record_item<R: Record>(namespace: &Namespace, record: &R) -> SdkItem {
+    let mut item = sdk_key(&key::<R>(namespace));
+    item.insert(FORMAT.into(), AttributeValue::S(FORMAT_VERSION.to_string()));
+    item.insert(VALUE.into(), AttributeValue::S(to_json(record)));
+    item
+}
+
+fn text<'i>(item: &'i SdkItem, name: &str) -> &'i str {
+    item.get(name).and_then(|value| value.as_s().ok()).map_or("", String::as_str)
+}
+
 fn parse<R: Record>(item: &SdkItem) -> Result<(Namespace, R), Error> {
-    let text = |name| item.get(name).and_then(|value| value.as_s().ok()).map_or("", String::as_str);
-    let refuse = |problem| Error::Catalog { kind: R::KIND, name: text(SORT_KEY).into(), problem };
-    let damaged = |cause: &dyn std::fmt::Display| refuse(format!("is damaged: {cause}"));
-    if text(FORMAT) != FORMAT_VERSION.to_string() {
-        return Err(refuse(format!(
-            "has format `{}`, and this dynaport reads {FORMAT_VERSION}; upgrade dynaport",
-            text(FORMAT)
-        )));
+    let format = text(item, FORMAT);
+    if format != FORMAT_VERSION.to_string() {
+        let problem =
+            format!("has format `{format}`, and this dynaport reads {FORMAT_VERSION}; upgrade dynaport");
+        return Err(Error::Catalog { kind: R::KIND, name: text(item, SORT_KEY).into(), problem });
     }
-    let namespace = text(SORT_KEY).parse().map_err(|cause| damaged(&cause))?;
-    Ok((namespace, serde_json::from_str(text(VALUE)).map_err(|cause| damaged(&cause))?))
+    let namespace = text(item, SORT_KEY).parse().map_err(|cause| damaged(item, R::KIND, cause))?;
+    Ok((namespace, parse_attribute(item, R::KIND, VALUE)?))
+}
+
+fn parse_attribute<T: DeserializeOwned>(item: &SdkItem, kind: &'static str, name: &str) -> Result<T, Error> {
+    serde_json::from_str(text(item, name)).map_err(|cause| damaged(item, kind, cause))
+}
+
+fn damaged(item: &SdkItem, kind: &'static str, cause: impl std::fmt::Display) -> Error {
+    Error::Catalog { kind, name: text(item, SORT_KEY).into(), problem: format!("is damaged: {cause}") }
 }

@@ -1,0 +1,183 @@
+//! A collection as gateways keep it: its plan, and what is being done to it.
+//!
+//! Both are attributes of one item, so whoever replaces or removes the plan does away with the rest.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_dynamodb::types::{AttributeValue, Delete, Put, TransactWriteItem};
+use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, ViewPlan};
+use dynaport_mql::Namespace;
+use serde::{Deserialize, Serialize};
+
+use super::version::{NUMBER, numeral, version_key};
+use super::{Catalog, Custody, Record, VALUE, key, parse, parse_attribute, record_item, to_json};
+use crate::Error;
+use crate::read::{SdkItem, sdk_key};
+
+const STATE: &str = "state";
+const COMPLETE: &str = "every required member is set";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition {
+    /// With the indexes that are ready. Those that are stored but not declared are `proposed`.
+    pub plan: CollectionPlan,
+    pub state: State,
+}
+
+/// The default is that of a collection which is as a copy left it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub phase: Phase,
+    /// The catalog's version that first had this definition.
+    pub version: u64,
+    /// The gateway that takes it to the next phase, for as long as its lease lasts.
+    pub worker: String,
+    /// Whether a gateway made it from nothing, so that it holds no copy.
+    pub is_created: bool,
+    /// The planned keys of indexes that were dropped, for when they are declared again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shelved: Vec<IndexPlan>,
+}
+
+/// A phase's work begins once every gateway has acknowledged the phase.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// It can be read. Writes wait, so that no gateway denies a document which another has stored.
+    Opening,
+    #[default]
+    Open,
+    /// Writes keep these indexes in place of the plan's, and older items are being brought in line.
+    Building { indexes: Vec<IndexPlan> },
+    /// Writes still keep these, for the sake of gateways that still read them.
+    Retiring { indexes: Vec<IndexPlan> },
+    /// What these had beyond the plan's is being removed.
+    Clearing { indexes: Vec<IndexPlan> },
+    /// Its tables are being emptied.
+    Dropping,
+    /// Only its design is left.
+    Dropped,
+}
+
+impl Definition {
+    pub fn exists(&self) -> bool {
+        !matches!(self.state.phase, Phase::Dropping | Phase::Dropped)
+    }
+
+    /// Whether there is no work left to do on it.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.state.phase, Phase::Open | Phase::Dropped)
+    }
+}
+
+/// What a gateway needs of the catalog. The records are at least as new as the version.
+#[derive(Clone, Debug, Default)]
+pub struct Contents {
+    pub version: u64,
+    pub collections: BTreeMap<Namespace, Definition>,
+    pub views: BTreeMap<Namespace, ViewPlan>,
+    pub custody: BTreeMap<Namespace, Custody>,
+}
+
+/// A record to write, or with `None` to remove.
+#[derive(Clone, Debug)]
+pub enum Amendment {
+    Collection(Namespace, Option<Box<Definition>>),
+    View(Namespace, Option<ViewPlan>),
+}
+
+impl Catalog {
+    pub async fn contents(&self) -> Result<Contents, Error> {
+        let version = self.version().await?;
+        let (collections, views, custody) = tokio::try_join!(self.definitions(), self.all(), self.all())?;
+        Ok(Contents { version, collections, views, custody })
+    }
+
+    pub async fn definitions(&self) -> Result<BTreeMap<Namespace, Definition>, Error> {
+        let read = |item: &SdkItem| {
+            let (namespace, plan) = parse(item)?;
+            let state = item.contains_key(STATE).then(|| parse_attribute(item, CollectionPlan::KIND, STATE));
+            Ok((namespace, Definition { plan, state: state.transpose()?.unwrap_or_default() }))
+        };
+        self.items(CollectionPlan::KIND).await?.iter().map(read).collect()
+    }
+
+    /// The [`plan`](Self::plan) without the collections that were dropped.
+    pub async fn existing(&self) -> Result<Plan, Error> {
+        let existing = self.definitions().await?.into_values().filter(Definition::exists);
+        Ok(Plan {
+            collections: existing.map(|definition| definition.plan).collect(),
+            views: self.all().await?.into_values().collect(),
+        })
+    }
+
+    /// Makes all the amendments and raises the version by one, in a single transaction.
+    ///
+    /// `None` if the catalog is no longer what `base` says: read it again, and decide again.
+    pub async fn amend(
+        &self,
+        base: &Contents,
+        amendments: Vec<Amendment>,
+    ) -> Result<Option<Contents>, Error> {
+        let mut next = Contents { version: base.version + 1, ..base.clone() };
+        let raise = (Put::builder().table_name(&*self.table).set_item(Some(sdk_key(&version_key()))))
+            .item(NUMBER, numeral(next.version))
+            .condition_expression("attribute_not_exists(#number) OR #number = :number")
+            .expression_attribute_names("#number", NUMBER)
+            .expression_attribute_values(":number", numeral(base.version));
+        let mut writes = vec![TransactWriteItem::builder().put(raise.build().expect(COMPLETE)).build()];
+        for amendment in amendments {
+            writes.push(match amendment {
+                Amendment::Collection(namespace, definition) => {
+                    let is_new = next.collections.remove(&namespace).is_none();
+                    let item = definition.map(|mut definition| {
+                        definition.state.version = next.version;
+                        let mut item = record_item(&namespace, &definition.plan);
+                        item.insert(STATE.into(), AttributeValue::S(to_json(&definition.state)));
+                        next.collections.insert(namespace.clone(), *definition);
+                        item
+                    });
+                    self.replace::<CollectionPlan>(&namespace, item, is_new)
+                }
+                Amendment::View(namespace, view) => {
+                    let is_new = next.views.remove(&namespace).is_none();
+                    let item = view.as_ref().map(|view| record_item(&namespace, view));
+                    next.views.extend(view.map(|view| (namespace.clone(), view)));
+                    self.replace::<ViewPlan>(&namespace, item, is_new)
+                }
+            });
+        }
+        // With a token, sending it again after a lost reply gives the first answer.
+        let transaction = (self.dynamo.sdk.transact_write_items().set_transact_items(Some(writes)))
+            .client_request_token(format!("{:032x}", fastrand::u128(..)));
+        let request = format!("TransactWriteItems on {}", self.table);
+        match self.dynamo.send(&request, || transaction.clone().send()).await {
+            Ok(_) => Ok(Some(next)),
+            Err(error) if error.has_code("TransactionCanceledException") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A copy adds and removes records before it raises the version, so their presence is checked too.
+    fn replace<R: Record>(
+        &self,
+        namespace: &Namespace,
+        item: Option<SdkItem>,
+        is_new: bool,
+    ) -> TransactWriteItem {
+        let write = TransactWriteItem::builder();
+        let Some(item) = item else {
+            let delete =
+                Delete::builder().table_name(&*self.table).set_key(Some(sdk_key(&key::<R>(namespace))));
+            return write.delete(delete.build().expect(COMPLETE)).build();
+        };
+        let put = (Put::builder().table_name(&*self.table).set_item(Some(item)))
+            .condition_expression(if is_new {
+                "attribute_not_exists(#value)"
+            } else {
+                "attribute_exists(#value)"
+            })
+            .expression_attribute_names("#value", VALUE);
+        write.put(put.build().expect(COMPLETE)).build()
+    }
+}
