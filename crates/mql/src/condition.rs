@@ -48,6 +48,10 @@ impl Comparison {
         (Self::AtMost, "$lte"),
     ];
 
+    pub fn named(operator: &str) -> Option<Self> {
+        Self::OPERATORS.iter().find(|(_, name)| *name == operator).map(|(comparison, _)| *comparison)
+    }
+
     pub fn operator(self) -> &'static str {
         Self::OPERATORS[self as usize].1
     }
@@ -192,8 +196,8 @@ fn parse_tests(path: &Path, value: Value<'_>, conditions: &mut Vec<Condition>) {
                 conditions.extend(implied_by_element(path, operand));
                 Test::Other(operator.into())
             }
-            other => match Comparison::OPERATORS.iter().find(|(_, name)| *name == other) {
-                Some((comparison, _)) => Test::Compare(*comparison, operand.into()),
+            other => match Comparison::named(other) {
+                Some(comparison) => Test::Compare(comparison, operand.into()),
                 None => Test::Other(operator.into()),
             },
         };
@@ -238,8 +242,7 @@ fn regex(pattern: &[u8], flags: &[u8]) -> Test {
 
 fn parse_types(operand: Value<'_>) -> Option<Vec<Kind>> {
     let parse = |name: Value<'_>| match (name.as_str(), Number::of(name.view())) {
-        (Some("number"), _) => Some(vec![Kind::Int32, Kind::Int64, Kind::Double, Kind::Decimal]),
-        (Some(alias), _) => Some(vec![Kind::from_alias(alias)?]),
+        (Some(alias), _) => Kind::named(alias),
         (None, code) => Some(vec![Kind::from_byte(i8::try_from(code?.truncated()).ok()?.cast_unsigned())?]),
     };
     let names = operand.as_array().map_or_else(|| vec![operand], |list| list.values().collect());

@@ -4,9 +4,6 @@ use crate::options::{self, Unsupported};
 use crate::raw::{Doc, Kind, Value, View};
 use crate::{Collation, Filter, Number, Path};
 
-/// The most fields that MongoDB allows in one index.
-const MAX_FIELDS: usize = 32;
-
 /// An index over the values of fields. Text, geospatial and wildcard indexes are not of this kind.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IndexSpec {
@@ -33,20 +30,25 @@ pub type IndexKey<'a> = Vec<Value<'a>>;
 pub struct ParallelArrays(Path, Path);
 
 impl IndexSpec {
+    /// The most fields that MongoDB allows in one index.
+    pub const MAX_FIELDS: usize = 32;
+
     /// Reads what `createIndexes` takes and `listIndexes` gives.
     pub fn parse(spec: Doc<'_>) -> Result<Self, Unsupported> {
         let key = options::document(spec, "key")?.unwrap_or(Doc::EMPTY);
         let fields: Vec<_> = key.fields().map(parse_field).collect::<Result<_, _>>()?;
-        if !(1..=MAX_FIELDS).contains(&fields.len()) {
-            return Err(Unsupported(format!("`key` must name from 1 to {MAX_FIELDS} fields")));
+        if !(1..=Self::MAX_FIELDS).contains(&fields.len()) {
+            return Err(Unsupported(format!("`key` must name from 1 to {} fields", Self::MAX_FIELDS)));
         }
+        let collation = Collation::in_options(spec)?;
+        let partial = options::document(spec, "partialFilterExpression")?;
         Ok(Self {
             unique: Self::is_unique(spec),
             sparse: options::flag(spec, "sparse"),
-            partial: options::document(spec, "partialFilterExpression")?.map(Filter::parse).transpose()?,
+            partial: partial.map(|filter| Filter::parse(filter, &collation)).transpose()?,
             // MongoDB never expires through a compound index.
             expire_after_seconds: parse_lifetime(spec)?.filter(|_| fields.len() == 1),
-            collation: Collation::in_options(spec)?,
+            collation,
             fields,
         })
     }
@@ -70,7 +72,7 @@ impl IndexSpec {
     /// The document's keys: one for each element where a field is an array. They may repeat.
     pub fn keys<'a>(&self, doc: Doc<'a>) -> Result<Vec<IndexKey<'a>>, ParallelArrays> {
         let mut keys = Vec::new();
-        if self.partial.as_ref().is_none_or(|filter| filter.matches(doc, &self.collation)) {
+        if self.partial.as_ref().is_none_or(|filter| filter.matches(doc)) {
             let start = self.fields.iter().map(|field| Walk::At(doc.into(), field.path.names()));
             self.expand(start.collect(), &mut keys)?;
         }

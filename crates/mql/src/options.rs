@@ -10,11 +10,15 @@ pub struct Unsupported(pub String);
 
 /// Whether the option is present and is neither false, null nor zero.
 pub(crate) fn flag(options: Doc<'_>, name: &str) -> bool {
-    options.get(name).is_some_and(|value| match value.view() {
+    options.get(name).is_some_and(is_true)
+}
+
+pub(crate) fn is_true(value: crate::raw::Value<'_>) -> bool {
+    match value.view() {
         View::Bool(flag) => flag,
         View::Null | View::Undefined => false,
         other => Number::of(other) != Some(Number::Zero),
-    })
+    }
 }
 
 pub(crate) fn integer(options: Doc<'_>, name: &str) -> Result<Option<i64>, Unsupported> {

@@ -75,9 +75,19 @@ pub fn compare(a: Value<'_>, b: Value<'_>, collation: &Collation) -> Ordering {
         (CodeWithScope { code: a, scope: a_scope }, CodeWithScope { code: b, scope: b_scope }) => {
             a.cmp(b).then_with(|| compare_documents(a_scope, b_scope, &Collation::SIMPLE))
         }
+        // The common pairs of numbers need none of `Number`'s exact digits.
+        (Int32(a), Int32(b)) => a.cmp(&b),
+        (Int64(a), Int64(b)) => a.cmp(&b),
+        (Double(a), Double(b)) => compare_doubles(a, b),
+        (Double(a), Int32(b)) => compare_doubles(a, b.into()),
+        (Int32(a), Double(b)) => compare_doubles(a.into(), b),
         // What is left is two numbers, or two values of a type that has only one.
         (a, b) => Number::of(a).cmp(&Number::of(b)),
     })
+}
+
+fn compare_doubles(a: f64, b: f64) -> Ordering {
+    a.partial_cmp(&b).unwrap_or_else(|| b.is_nan().cmp(&a.is_nan()))
 }
 
 fn compare_documents(a: Doc<'_>, b: Doc<'_>, collation: &Collation) -> Ordering {

@@ -44,6 +44,14 @@ impl Path {
     }
 }
 
+/// The first name of a dotted path, and what follows its dot.
+pub(crate) fn split_first(dotted: &[u8]) -> (&[u8], Option<&[u8]>) {
+    match dotted.iter().position(|&byte| byte == b'.') {
+        Some(dot) => (&dotted[..dot], Some(&dotted[dot + 1..])),
+        None => (dotted, None),
+    }
+}
+
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.join("."))

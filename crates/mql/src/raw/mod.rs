@@ -83,6 +83,14 @@ impl Kind {
         Self::ALIASES.iter().find(|(_, name)| *name == alias).map(|(kind, _)| *kind)
     }
 
+    /// The types that a name in `$type` stands for: one, or four for `number`.
+    pub fn named(name: &str) -> Option<Vec<Self>> {
+        match name {
+            "number" => Some(vec![Self::Int32, Self::Int64, Self::Double, Self::Decimal]),
+            alias => Self::from_alias(alias).map(|kind| vec![kind]),
+        }
+    }
+
     pub fn alias(self) -> &'static str {
         Self::ALIASES.iter().find(|(kind, _)| *kind == self).map_or("", |(_, name)| name)
     }
@@ -131,7 +139,12 @@ impl<'a> Doc<'a> {
 
     /// The first field of that name, which is the one that MongoDB's queries see.
     pub fn get(self, name: &str) -> Option<Value<'a>> {
-        self.fields().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value)
+        self.field(name.as_bytes())
+    }
+
+    /// [`get`](Self::get), for a name that need not be UTF-8.
+    pub fn field(self, name: &[u8]) -> Option<Value<'a>> {
+        self.fields().find(|(found, _)| *found == name).map(|(_, value)| value)
     }
 }
 

@@ -63,14 +63,14 @@ async fn a_filter_matches_what_mongod_finds() {
 
     let mut differences = Vec::new();
     for text in filters() {
-        let filter = Filter::parse(view(&bson(&text))).unwrap();
         let caseless = text.contains("'a'}").then_some("{locale: 'en', strength: 2}");
         for rules in ["{locale: 'simple'}"].into_iter().chain(caseless) {
             let collation = Collation::in_options(view(&bson(&format!("{{collation: {rules}}}")))).unwrap();
+            let filter = Filter::parse(view(&bson(&text)), &collation).unwrap();
             let find = doc! {"find": "c", "filter": document(&text), "collation": document(rules)};
             let theirs = found(&database, find).await;
             for (id, doc) in documents.iter().enumerate() {
-                let matches = filter.matches(view(doc), &collation);
+                let matches = filter.matches(view(doc));
                 if matches != theirs.contains(&id) {
                     differences.push(format!("{text} on {} should not be {matches}", texts[id]));
                 }
@@ -92,7 +92,7 @@ fn what_cannot_be_evaluated_is_refused_by_name() {
         ("{a: {$type: 'text'}}", "$type"),
         ("{'a..b': 1}", "a..b"),
     ] {
-        let Unsupported(message) = Filter::parse(view(&bson(text))).unwrap_err();
+        let Unsupported(message) = Filter::parse(view(&bson(text)), &Collation::SIMPLE).unwrap_err();
         assert!(message.contains(named), "{text}: {message}");
     }
 }

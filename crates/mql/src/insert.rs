@@ -1,0 +1,96 @@
+//! What MongoDB checks and changes in a document before it stores it.
+
+use crate::operand::{bad_value, text};
+use crate::raw::{Builder, Doc, DocBuf, Kind, MAX_DOCUMENT_BYTES, OwnedValue, Value, View};
+use crate::{Code, Error, Scope};
+
+/// The deepest nesting that MongoDB stores. The document itself is the first level.
+pub const MAX_STORED_DEPTH: usize = 180;
+
+/// The document as MongoDB would store it: `_id` first, `new_id` if it has none, and the time in place
+/// of any empty timestamp at the top level.
+pub fn prepare_insert(doc: Doc<'_>, new_id: [u8; 12], scope: &Scope) -> Result<DocBuf, Error> {
+    let too_large = |size: usize| {
+        bad_value(format!(
+            "object to insert too large. size in bytes: {size}, max size: {MAX_DOCUMENT_BYTES}"
+        ))
+    };
+    check_depth(doc)?;
+    let mut ids = doc.fields().filter(|(name, _)| *name == b"_id").map(|(_, id)| id);
+    let new_id = OwnedValue::object_id(new_id);
+    let id = ids.next().unwrap_or(new_id.as_value());
+    check_id(id)?;
+    if ids.next().is_some() {
+        return Err(bad_value("can't have multiple _id fields in one document"));
+    }
+    let stored = stamped(Some(id), doc, scope);
+    match stored.as_bytes().len() {
+        ..=MAX_DOCUMENT_BYTES => Ok(stored),
+        size => Err(too_large(size)),
+    }
+}
+
+/// `id`, then the other fields, with the time in place of empty timestamps.
+pub(crate) fn stamped(id: Option<Value<'_>>, doc: Doc<'_>, scope: &Scope) -> DocBuf {
+    let mut stored = Builder::new();
+    id.into_iter().for_each(|id| stored.push("_id", id));
+    for (name, value) in doc.fields().filter(|(name, _)| *name != b"_id") {
+        match value.view() {
+            View::Timestamp(0) => stored.push(name, timestamp(scope).as_value()),
+            _ => stored.push(name, value),
+        }
+    }
+    stored.finish()
+}
+
+/// MongoDB counts writes within the second. Milliseconds keep the same order without a counter.
+pub(crate) fn timestamp(scope: &Scope) -> OwnedValue {
+    let millis = scope.now.max(0).cast_unsigned();
+    OwnedValue::timestamp((millis / 1000) << 32 | (millis % 1000 + 1))
+}
+
+pub(crate) fn check_id(id: Value<'_>) -> Result<(), Error> {
+    match id.kind() {
+        Kind::Array | Kind::Regex | Kind::Undefined => Err(Error::new(
+            Code::InvalidIdField,
+            format!("The '_id' value cannot be of type {}", id.kind().alias()),
+        )),
+        _ => check_names_in_id(id),
+    }
+}
+
+/// Inside an `_id`, only the fields of a DBRef may start with `$`.
+fn check_names_in_id(value: Value<'_>) -> Result<(), Error> {
+    let (View::Document(doc) | View::Array(doc)) = value.view() else { return Ok(()) };
+    let fields = Vec::from_iter(doc.fields().map(|(name, value)| (name, value.kind())));
+    let reference = match fields[..] {
+        [(b"$ref", Kind::String), (b"$id", _), (b"$db", Kind::String), ..] => 3,
+        [(b"$ref", Kind::String), (b"$id", _), ..] => 2,
+        _ => 0,
+    };
+    if let Some((name, _)) = fields[reference..].iter().find(|(name, _)| name.starts_with(b"$")) {
+        let message = format!(
+            "_id fields may not contain '$'-prefixed fields: {} is not valid for storage.",
+            text(name)
+        );
+        return Err(Error::new(Code::DollarPrefixedFieldName, message));
+    }
+    doc.values().try_for_each(check_names_in_id)
+}
+
+pub(crate) fn check_depth(doc: Doc<'_>) -> Result<(), Error> {
+    fn fits(doc: Doc<'_>, levels: usize) -> bool {
+        // Each level takes seven bytes at least, so small documents need no look.
+        doc.as_bytes().len() / 7 < levels
+            || levels > 0
+                && doc.values().all(|value| match value.view() {
+                    View::Document(inner) | View::Array(inner) => fits(inner, levels - 1),
+                    _ => true,
+                })
+    }
+    if fits(doc, MAX_STORED_DEPTH) { Ok(()) } else { Err(too_deep()) }
+}
+
+pub(crate) fn too_deep() -> Error {
+    Error::new(Code::Overflow, format!("Document exceeds maximum nesting depth of {MAX_STORED_DEPTH}"))
+}

@@ -1,0 +1,70 @@
+//! Which documents a filter matches.
+//!
+//! A filter is parsed into a tree of [`Node`]s and simplified as MongoDB simplifies it, because the
+//! simplified tree decides what `$` means and what an upsert starts from. [`walk`] finds the values
+//! that a path reaches, and a [`Test`] judges each.
+
+mod bits;
+mod node;
+mod parse;
+mod regex;
+mod simplify;
+mod test;
+mod walk;
+
+pub(crate) use node::Node;
+pub(crate) use parse::Parser;
+use test::Test;
+
+use crate::raw::{Doc, Value};
+use crate::{Collation, Comparison, Error, Scope};
+
+/// A filter, ready to be tried on documents. The default matches all.
+///
+/// ```
+/// # use dynaport_mql::{Matcher, Scope, json, raw::Doc};
+/// let filter = json::parse_document("{'lines.count': {$gt: 2}}")?;
+/// let order = json::parse_document("{lines: [{count: 1}, {count: 3}]}")?;
+/// let matcher = Matcher::parse(Doc::parse(&filter)?, &Scope::default())?;
+/// assert!(matcher.matches(Doc::parse(&order)?)?);
+/// assert_eq!(matcher.position(Doc::parse(&order)?)?, Some(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Matcher {
+    root: Node,
+    collation: Collation,
+}
+
+impl Matcher {
+    pub fn parse(filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
+        Ok(Self::new(Parser::new(scope).filter(filter)?.simplified(&scope.collation), scope))
+    }
+
+    pub(crate) fn new(root: Node, scope: &Scope) -> Self {
+        Self { root, collation: scope.collation.clone() }
+    }
+
+    pub fn matches(&self, doc: Doc<'_>) -> Result<bool, Error> {
+        self.root.matches(doc, &self.collation, &mut None)
+    }
+
+    /// The array element through which the document matches: the one that `$` means.
+    pub fn position(&self, doc: Doc<'_>) -> Result<Option<usize>, Error> {
+        let mut position = None;
+        let matches = self.root.matches(doc, &self.collation, &mut position)?;
+        Ok(position.filter(|_| matches))
+    }
+
+    /// The dotted paths that the filter holds to one value each.
+    pub(crate) fn equalities(&self) -> impl Iterator<Item = (&[u8], Value<'_>)> {
+        let conjuncts = match &self.root {
+            Node::And(all) => all,
+            only => std::slice::from_ref(only),
+        };
+        conjuncts.iter().filter_map(|node| match node {
+            Node::Field(path, Test::Compare(Comparison::Equal, value)) => Some((&path[..], value.as_value())),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! A parsed filter, and how it is evaluated.
+
+use super::Test;
+use super::walk::Walk;
+use crate::raw::{Doc, Value};
+use crate::{Collation, Error};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Node {
+    And(Vec<Node>),
+    Or(Vec<Node>),
+    Not(Box<Node>),
+    /// A dotted path, and what one of the values there must pass.
+    Field(Box<[u8]>, Test),
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self::ALWAYS
+    }
+}
+
+impl Node {
+    pub const ALWAYS: Self = Self::And(Vec::new());
+    pub const NEVER: Self = Self::Or(Vec::new());
+
+    pub fn negated(self) -> Self {
+        Self::Not(Box::new(self))
+    }
+
+    /// Sets `position` to the array element that matched. The last test to find one decides, and those
+    /// under `$or` and `$not` have no say.
+    pub fn matches(
+        &self,
+        doc: Doc<'_>,
+        collation: &Collation,
+        position: &mut Option<usize>,
+    ) -> Result<bool, Error> {
+        match self {
+            Self::And(nodes) => all(nodes, |node| node.matches(doc, collation, position)),
+            Self::Or(nodes) => any(nodes, |node| node.matches(doc, collation, &mut None)),
+            Self::Not(node) => Ok(!node.matches(doc, collation, &mut None)?),
+            Self::Field(path, test) => {
+                let visit = |value: Option<Value<'_>>, element: Option<usize>| {
+                    let passes = test.passes(value, collation, position)?;
+                    if passes && element.is_some() {
+                        *position = element;
+                    }
+                    Ok(passes)
+                };
+                Walk { visit, enters_last_array: !test.is_about_arrays() }.any(doc, path)
+            }
+        }
+    }
+
+    /// Tries the tests on the value itself, whatever their paths, as `$elemMatch: {$gt: 1}` does.
+    pub fn accepts(&self, value: Value<'_>, collation: &Collation) -> Result<bool, Error> {
+        match self {
+            Self::And(nodes) => all(nodes, |node| node.accepts(value, collation)),
+            Self::Or(nodes) => any(nodes, |node| node.accepts(value, collation)),
+            Self::Not(node) => Ok(!node.accepts(value, collation)?),
+            Self::Field(_, test) => test.passes(Some(value), collation, &mut None),
+        }
+    }
+}
+
+/// [`Iterator::any`] for a question that can fail.
+pub(super) fn any<T>(
+    items: impl IntoIterator<Item = T>,
+    mut holds: impl FnMut(T) -> Result<bool, Error>,
+) -> Result<bool, Error> {
+    for item in items {
+        if holds(item)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub(super) fn all<T>(
+    items: impl IntoIterator<Item = T>,
+    mut holds: impl FnMut(T) -> Result<bool, Error>,
+) -> Result<bool, Error> {
+    Ok(!any(items, |item| Ok(!holds(item)?))?)
+}

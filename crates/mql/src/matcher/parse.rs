@@ -1,0 +1,254 @@
+//! Reading a filter, and refusing what MongoDB refuses.
+
+use super::bits::Bits;
+use super::regex::Regex;
+use super::{Node, Test};
+use crate::operand::{bad_value, failed_to_parse, first_name, integer, quoted, text, whole_part};
+use crate::operators::{self, is_among};
+use crate::options::is_true;
+use crate::order::Class;
+use crate::raw::{Doc, Kind, Value, View};
+use crate::set::ValueSet;
+use crate::{Code, Comparison, Error, Scope};
+
+/// The fields of a DBRef, which look like operators.
+const REFERENCE: &[&str] = &["$ref", "$id", "$db"];
+
+#[derive(Clone, Copy)]
+pub(crate) struct Parser<'s> {
+    scope: &'s Scope,
+    /// The code with which `$expr` and `$jsonSchema` are refused, where the filter is not about a whole document.
+    partial: Option<Code>,
+}
+
+impl<'s> Parser<'s> {
+    pub fn new(scope: &'s Scope) -> Self {
+        Self { scope, partial: None }
+    }
+
+    /// For the filters in `$pull` and `arrayFilters`.
+    pub fn for_elements(scope: &'s Scope) -> Self {
+        Self { scope, partial: Some(Code::QueryFeatureNotAllowed) }
+    }
+
+    pub fn filter(self, filter: Doc<'_>) -> Result<Node, Error> {
+        let conjunct = |(name, value): (&[u8], Value<'_>)| match name {
+            [b'$', ..] => self.pathless(&text(name), value),
+            path => self.field(path, value),
+        };
+        filter.fields().map(conjunct).collect::<Result<_, _>>().map(Node::And)
+    }
+
+    /// What stands after a field's name: operators, a regular expression or a value.
+    pub fn field(self, path: &[u8], value: Value<'_>) -> Result<Node, Error> {
+        match operators_in(value) {
+            Some(operators) => self.operators(path, operators),
+            None => literal(path, value),
+        }
+    }
+
+    fn pathless(self, operator: &str, operand: Value<'_>) -> Result<Node, Error> {
+        let branches = || {
+            let list = operand.as_array().filter(|list| !list.is_empty());
+            let list = list.ok_or_else(|| bad_value(format!("{operator} must be a nonempty array")))?;
+            let branch = |entry: Value<'_>| match entry.as_document() {
+                Some(filter) => self.filter(filter),
+                None => Err(bad_value(format!("{operator} entries need to be full objects"))),
+            };
+            list.values().map(branch).collect::<Result<_, _>>()
+        };
+        match operator {
+            "$and" => branches().map(Node::And),
+            "$or" => branches().map(Node::Or),
+            "$nor" => Ok(Node::Or(branches()?).negated()),
+            "$comment" => Ok(Node::ALWAYS),
+            "$alwaysTrue" | "$alwaysFalse" if integer(operand) != Some(1) => {
+                Err(failed_to_parse(format!("{operator} must be an integer value of 1")))
+            }
+            "$alwaysTrue" => Ok(Node::ALWAYS),
+            "$alwaysFalse" => Ok(Node::NEVER),
+            "$expr" | "$jsonSchema" if let Some(code) = self.partial => {
+                Err(Error::new(code, format!("{operator} can only be applied to the top-level document")))
+            }
+            "$expr" | "$jsonSchema" => Err(Error::not_implemented(operator)),
+            _ if REFERENCE.contains(&operator) => compare(operator.as_bytes(), Comparison::Equal, operand),
+            _ if operators::REFUSED_FILTER.contains(&operator) => Err(Error::not_implemented(operator)),
+            _ => Err(bad_value(format!(
+                "unknown top level operator: {operator}. If you have a field name that starts with a '$' \
+                 symbol, consider using $getField or $setField."
+            ))),
+        }
+    }
+
+    fn operators(self, path: &[u8], operators: Doc<'_>) -> Result<Node, Error> {
+        let conjunct = |(name, operand): (&[u8], _)| self.operator(path, &text(name), operand, operators);
+        operators.fields().map(conjunct).collect::<Result<_, _>>().map(Node::And)
+    }
+
+    fn operator(self, path: &[u8], name: &str, operand: Value<'_>, siblings: Doc<'_>) -> Result<Node, Error> {
+        let field = |test| Node::Field(path.into(), test);
+        if let Some(comparison) = Comparison::named(name) {
+            return compare(path, comparison, operand);
+        }
+        Ok(match name {
+            "$ne" if operand.kind() == Kind::Regex => {
+                return Err(bad_value("Can't have regex as arg to $ne."));
+            }
+            "$ne" => compare(path, Comparison::Equal, operand)?.negated(),
+            "$in" => field(self.list(name, operand)?),
+            "$nin" => field(self.list(name, operand)?).negated(),
+            "$not" => match operand.view() {
+                View::Regex { .. } => literal(path, operand)?.negated(),
+                View::Document(inner) if !inner.is_empty() => self.operators(path, inner)?.negated(),
+                _ => return Err(bad_value("$not needs a regex or a document that is not empty")),
+            },
+            "$exists" if is_true(operand) => field(Test::Exists),
+            "$exists" => field(Test::Exists).negated(),
+            "$type" => field(Test::Type(types(operand)?)),
+            "$all" => self.all(path, operand)?,
+            "$elemMatch" => field(self.element(operand)?),
+            "$size" => match integer(operand).map(i32::try_from) {
+                Some(Ok(size @ 0..)) => field(Test::Size(size as usize)),
+                _ => return Err(bad_value(format!("$size needs a count, not {}", quoted(operand)))),
+            },
+            "$regex" => field(Test::Regex(regex_with_options(siblings)?)),
+            "$options" if siblings.get("$regex").is_some() => Node::ALWAYS,
+            "$options" => return Err(bad_value("$options needs a $regex")),
+            "$mod" => field(modulo(operand)?),
+            "$bitsAllSet" | "$bitsAllClear" | "$bitsAnySet" | "$bitsAnyClear" => {
+                field(Test::Bits(Bits::parse(name, operand)?))
+            }
+            _ if operators::REFUSED_FIELD.contains(&name) => return Err(Error::not_implemented(name)),
+            _ => return Err(bad_value(format!("unknown operator: {name}"))),
+        })
+    }
+
+    fn list(self, operator: &str, operand: Value<'_>) -> Result<Test, Error> {
+        let list = operand.as_array().ok_or_else(|| bad_value(format!("{operator} needs an array")))?;
+        let (mut values, mut patterns) = (Vec::new(), Vec::new());
+        for value in list.values() {
+            match value.view() {
+                View::Regex { pattern, flags } => patterns.push(Regex::new(pattern, flags)?),
+                View::Undefined => return Err(bad_value("cannot compare to undefined")),
+                _ if operators_in(value).is_some() => {
+                    return Err(bad_value(format!("cannot nest $ under {operator}")));
+                }
+                _ => values.push(value),
+            }
+        }
+        Ok(Test::In(ValueSet::new(values, &self.scope.collation), patterns))
+    }
+
+    fn all(self, path: &[u8], operand: Value<'_>) -> Result<Node, Error> {
+        let list = operand.as_array().ok_or_else(|| bad_value("$all needs an array"))?;
+        let Some(first) = list.values().next() else { return Ok(Node::NEVER) };
+        let of_elements = first.as_document().and_then(first_name) == Some(b"$elemMatch");
+        let conjunct = |value: Value<'_>| match value.as_document().and_then(|doc| doc.fields().next()) {
+            Some((b"$elemMatch", filter)) if of_elements => {
+                Ok(Node::Field(path.into(), self.element(filter)?))
+            }
+            _ if of_elements => Err(bad_value("$all/$elemMatch has to be consistent")),
+            Some((name, _)) if is_field_operator(name) => Err(bad_value("no $ expressions in $all")),
+            _ => literal(path, value),
+        };
+        list.values().map(conjunct).collect::<Result<_, _>>().map(Node::And)
+    }
+
+    fn element(self, operand: Value<'_>) -> Result<Test, Error> {
+        let filter = operand.as_document().ok_or_else(|| bad_value("$elemMatch needs an Object"))?;
+        let inner = Self { partial: Some(Code::BadValue), ..self };
+        let is_about_value = first_name(filter).is_some_and(|name| {
+            name.starts_with(b"$")
+                && !is_among(operators::FILTER, name)
+                && !is_among(operators::REFUSED_FILTER, name)
+        });
+        Ok(if is_about_value && !filter.fields().any(|(name, _)| is_among(REFERENCE, name)) {
+            Test::ElementValue(Box::new(inner.operators(b"", filter)?))
+        } else {
+            Test::ElementFields(Box::new(inner.filter(filter)?))
+        })
+    }
+}
+
+/// Whether a document that starts with this name tests a value, where a value could stand too.
+pub(crate) fn is_field_operator(name: &[u8]) -> bool {
+    name != b"$not" && (is_among(operators::FIELD, name) || is_among(operators::REFUSED_FIELD, name))
+}
+
+fn operators_in(value: Value<'_>) -> Option<Doc<'_>> {
+    let is_reference = |doc: Doc<'_>| doc.get("$ref").is_some() && doc.get("$id").is_some();
+    let starts_with_operator = |doc| first_name(doc).is_some_and(|name| name.starts_with(b"$"));
+    value.as_document().filter(|doc| starts_with_operator(*doc) && !is_reference(*doc))
+}
+
+fn literal(path: &[u8], value: Value<'_>) -> Result<Node, Error> {
+    match value.view() {
+        View::Regex { pattern, flags } => {
+            Ok(Node::Field(path.into(), Test::Regex(Regex::new(pattern, flags)?)))
+        }
+        _ => compare(path, Comparison::Equal, value),
+    }
+}
+
+fn compare(path: &[u8], comparison: Comparison, operand: Value<'_>) -> Result<Node, Error> {
+    match operand.kind() {
+        Kind::Undefined => Err(bad_value("cannot compare to undefined")),
+        Kind::Regex if comparison != Comparison::Equal => {
+            Err(bad_value(format!("Can't have RegEx as arg to predicate over field '{}'.", text(path))))
+        }
+        _ => Ok(Node::Field(path.into(), Test::Compare(comparison, operand.into()))),
+    }
+}
+
+fn regex_with_options(operators: Doc<'_>) -> Result<Regex, Error> {
+    let (mut source, mut options): (&[u8], &[u8]) = (b"", b"");
+    for (name, operand) in operators.fields() {
+        let flags;
+        (source, flags) = match (name, operand.view()) {
+            (b"$regex", View::Regex { pattern, flags }) => (pattern, flags),
+            (b"$regex", View::String(pattern)) => (pattern, &b""[..]),
+            (b"$options", View::String(flags)) => (source, flags),
+            (b"$regex" | b"$options", _) => {
+                return Err(bad_value(format!("{} has to be a string", text(name))));
+            }
+            _ => continue,
+        };
+        if !options.is_empty() && (name == b"$options" || !flags.is_empty()) {
+            let code = Code(if name == b"$regex" { 51074 } else { 51075 });
+            return Err(Error::new(code, "options set in both $regex and $options"));
+        }
+        options = if flags.is_empty() { options } else { flags };
+    }
+    Regex::new(source, options)
+}
+
+fn modulo(operand: Value<'_>) -> Result<Test, Error> {
+    let numbers = operand.as_array().map(|list| Vec::from_iter(list.values().take(3).map(whole_part)));
+    match numbers.as_deref() {
+        Some([Some(0), Some(_)]) => Err(bad_value("divisor cannot be 0")),
+        Some(&[Some(divisor), Some(remainder)]) => Ok(Test::Mod { divisor, remainder }),
+        _ => Err(bad_value("malformed mod, needs to be an array of a divisor and a remainder")),
+    }
+}
+
+fn types(operand: Value<'_>) -> Result<Vec<Kind>, Error> {
+    let names = operand.as_array().map_or_else(|| vec![operand], |list| list.values().collect());
+    let mut kinds = Vec::new();
+    for name in names {
+        let unknown = || bad_value(format!("Unknown type name alias or code: {}", quoted(name)));
+        match name.view() {
+            View::String(alias) => kinds.extend(Kind::named(&text(alias)).ok_or_else(unknown)?),
+            _ if Class::of(name) == Class::Number => {
+                let code = integer(name).and_then(|code| i8::try_from(code).ok());
+                kinds.push(code.and_then(|code| Kind::from_byte(code.cast_unsigned())).ok_or_else(unknown)?);
+            }
+            _ => {
+                return Err(Error::new(
+                    Code::TypeMismatch,
+                    "type must be represented as a number or a string",
+                ));
+            }
+        }
+    }
+    if kinds.is_empty() { Err(failed_to_parse("$type must match at least one type")) } else { Ok(kinds) }
+}

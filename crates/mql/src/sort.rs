@@ -1,0 +1,105 @@
+//! The order that a `sort` asks for.
+
+use std::cmp::Reverse;
+
+use crate::operand::{bad_value, first_name, quoted, text};
+use crate::raw::{Doc, MAX_DEPTH, Value};
+use crate::set::Collated;
+use crate::{Code, Collation, Error, IndexField, IndexSpec, Number, Path};
+
+/// A document sorts by the first of the keys that it would have in an index on the same fields. So
+/// an array counts as its least element going up, and as its greatest going down.
+#[derive(Clone, Debug)]
+pub struct Sort(IndexSpec);
+
+/// A document's place in a [`Sort`]: the lesser key comes first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SortKey(Vec<Part>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Ascending(Collated),
+    Descending(Reverse<Collated>),
+}
+
+impl Sort {
+    /// `{$natural: 1}` asks for no order. Its reverse, the newest first, is refused.
+    pub fn parse(spec: Doc<'_>, collation: &Collation) -> Result<Self, Error> {
+        let fields = match spec.get("$natural") {
+            None => spec.fields().map(parse_field).collect::<Result<Vec<_>, _>>()?,
+            Some(direction) => match (spec.fields().count(), is_descending(direction)) {
+                (1, Ok(false)) => Vec::new(),
+                (1, Ok(true)) => return Err(Error::not_implemented("sorting by {$natural: -1}")),
+                _ => {
+                    return Err(bad_value("$natural must be 1 or -1, and cannot be part of a compound sort"));
+                }
+            },
+        };
+        if fields.len() > IndexSpec::MAX_FIELDS {
+            return Err(Error::new(Code(13103), "too many compound keys"));
+        }
+        Ok(Self(IndexSpec { fields, unique: false, ..IndexSpec::on_id(collation.clone()) }))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.fields.is_empty()
+    }
+
+    pub fn fields(&self) -> &[IndexField] {
+        &self.0.fields
+    }
+
+    pub fn key(&self, doc: Doc<'_>) -> Result<SortKey, Error> {
+        let keys =
+            self.0.keys(doc).map_err(|_| bad_value("cannot sort with keys that are parallel arrays"))?;
+        let part = |(value, field): (Value<'_>, &IndexField)| match Collated::new(value, &self.0.collation) {
+            value if field.descending => Part::Descending(Reverse(value)),
+            value => Part::Ascending(value),
+        };
+        let keys = keys.into_iter().map(|key| key.into_iter().zip(self.fields()).map(part).collect());
+        Ok(SortKey(keys.min().unwrap_or_default()))
+    }
+}
+
+impl SortKey {
+    /// The bytes of memory that it takes.
+    pub fn size(&self) -> usize {
+        let size = |(Part::Ascending(part) | Part::Descending(Reverse(part))): &Part| {
+            size_of::<Part>() + part.value.as_value().as_bytes().len()
+        };
+        size_of::<Self>() + self.0.iter().map(size).sum::<usize>()
+    }
+}
+
+fn parse_field((name, direction): (&[u8], Value<'_>)) -> Result<IndexField, Error> {
+    let descending = is_descending(direction)?;
+    let name = text(name);
+    let is_operator = |part: &str| part.starts_with('$') && !matches!(part, "$ref" | "$id" | "$db");
+    let (code, problem) = match name.split('.').find(|part| part.is_empty() || is_operator(part)) {
+        _ if name.is_empty() => (Code(40352), "is empty"),
+        _ if name.ends_with('.') => (Code(40353), "ends with a '.'"),
+        _ if name.split('.').count() > MAX_DEPTH => (Code::Overflow, "is too long"),
+        Some("") => (Code(15998), "has an empty field name"),
+        Some(_) => (Code(16410), "has a field name that starts with '$'"),
+        None => return Ok(IndexField { path: Path::parse(&name)?, descending }),
+    };
+    Err(Error::new(code, format!("cannot sort by a path that {problem}: '{name}'")))
+}
+
+fn is_descending(direction: Value<'_>) -> Result<bool, Error> {
+    match Number::of(direction.view()).map(Number::truncated) {
+        Some(1) => Ok(false),
+        Some(-1) => Ok(true),
+        Some(_) => Err(Error::new(
+            Code(15975),
+            "$sort key ordering must be 1 (for ascending) or -1 (for descending)",
+        )),
+        None => Err(match direction.as_document().map(first_name) {
+            Some(Some(b"$meta")) => Error::not_implemented("sorting by $meta"),
+            Some(_) => Error::new(Code(17312), "$meta is the only expression supported by $sort right now"),
+            None => {
+                Error::new(Code(15974), format!("Illegal key in $sort specification: {}", quoted(direction)))
+            }
+        }),
+    }
+}
