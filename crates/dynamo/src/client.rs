@@ -14,7 +14,7 @@ use dynaport_local::Local;
 
 use crate::retry::History;
 use crate::target::is_loopback;
-use crate::{Error, Target};
+use crate::{Error, Meter, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -28,6 +28,7 @@ pub struct Dynamo {
     pub(crate) sdk: Client,
     pub(crate) history: Arc<History>,
     pub(crate) name: Arc<str>,
+    pub(crate) meter: Option<Arc<Meter>>,
 }
 
 impl Dynamo {
@@ -68,7 +69,12 @@ impl Dynamo {
             .retry_config(RetryConfig::disabled())
             .timeout_config(timeouts.build())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        Self { sdk: Client::from_conf(config.build()), history: Arc::default(), name: name.into() }
+        Self {
+            sdk: Client::from_conf(config.build()),
+            history: Arc::default(),
+            name: name.into(),
+            meter: None,
+        }
     }
 }
 

@@ -60,7 +60,8 @@ impl Error {
         matches!(self, Self::NoRegion | Self::OtherSchema(_) | Self::Protected(_))
     }
 
-    pub(crate) fn has_code(&self, wanted: &str) -> bool {
+    /// Whether DynamoDB refused the request with this error.
+    pub fn has_code(&self, wanted: &str) -> bool {
         matches!(self, Self::Refused { code, .. } if code == wanted)
     }
 }

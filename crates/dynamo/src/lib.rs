@@ -3,17 +3,21 @@
 //! The SDK supplies credentials, endpoints and signing. Its own retries are off; every request goes
 //! through one function here, which knows which failures are worth another try.
 
+mod action;
 mod bulk;
 mod catalog;
 mod client;
 mod collection;
 mod error;
+mod meter;
+mod query;
 mod read;
 mod retry;
 mod tables;
 mod target;
 mod write;
 
+pub use action::{Action, Outcome, Refusal};
 pub use bulk::{BulkOptions, BulkWriter, Settled};
 pub use catalog::{
     Amendment, Catalog, Contents, Custody, Definition, GATEWAY_LEASE, Phase, Record, State, Verified,
@@ -21,7 +25,9 @@ pub use catalog::{
 pub use client::Dynamo;
 pub use collection::CollectionTables;
 pub use error::Error;
-pub use read::{Pages, Segment};
+pub use meter::{Consumed, Meter};
+pub use query::{Bookmark, Page, Query};
+pub use read::{Consistency, Pages, Segment};
 pub use retry::Setbacks;
 pub use tables::Presence;
 pub use target::{InvalidTarget, Target};

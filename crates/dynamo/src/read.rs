@@ -1,4 +1,4 @@
-//! Strongly consistent reads: by key, and of whole tables.
+//! Reads by key, and of whole tables.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -36,14 +36,48 @@ impl Segment {
 /// The pages of a scan. One may be empty and still not be the last.
 pub type Pages = BoxStream<'static, Result<Vec<Item>, Error>>;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consistency {
+    /// Sees every write that has been acknowledged.
+    Strong,
+    /// May miss the latest writes, and costs half.
+    Eventual,
+}
+
 impl Dynamo {
-    /// The items that exist among these keys.
+    pub async fn get(
+        &self,
+        table: &str,
+        key: &ItemKey,
+        consistency: Consistency,
+    ) -> Result<Option<Item>, Error> {
+        let get = || {
+            (self.sdk.get_item().table_name(table).set_key(Some(sdk_key(key))))
+                .consistent_read(consistency == Consistency::Strong)
+                .set_return_consumed_capacity(self.capacity_wanted())
+                .send()
+        };
+        let reply = self.send(&format!("GetItem on {table}"), get).await?;
+        self.record_read(&reply.consumed_capacity);
+        Ok(reply.item.map(from_sdk))
+    }
+
+    /// The items that exist among these keys, read with strong consistency.
     pub async fn get_all<'k>(
         &self,
         table: &str,
         keys: impl IntoIterator<Item = &'k ItemKey>,
     ) -> Result<HashMap<ItemKey, Item>, Error> {
-        let keys = Vec::from_iter(BTreeSet::from_iter(keys));
+        self.get_batch(table, BTreeSet::from_iter(keys), Consistency::Strong).await
+    }
+
+    pub async fn get_batch(
+        &self,
+        table: &str,
+        keys: BTreeSet<&ItemKey>,
+        consistency: Consistency,
+    ) -> Result<HashMap<ItemKey, Item>, Error> {
+        let keys = Vec::from_iter(keys);
         let request = format!("BatchGetItem on {table}");
         let mut found = HashMap::with_capacity(keys.len());
         for batch in keys.chunks(BATCH_KEYS) {
@@ -51,11 +85,15 @@ impl Dynamo {
             let mut wanted: Vec<_> = batch.iter().map(|key| sdk_key(key)).collect();
             while !wanted.is_empty() {
                 let asked = wanted.len();
-                let ask = KeysAndAttributes::builder().set_keys(Some(wanted)).consistent_read(true).build();
-                let ask = ask.expect("the keys are set");
-                let reply = self
-                    .send(&request, || self.sdk.batch_get_item().request_items(table, ask.clone()).send())
-                    .await?;
+                let ask = KeysAndAttributes::builder().set_keys(Some(wanted));
+                let ask = ask
+                    .consistent_read(consistency == Consistency::Strong)
+                    .build()
+                    .expect("the keys are set");
+                let get = self.sdk.batch_get_item().set_return_consumed_capacity(self.capacity_wanted());
+                let reply =
+                    self.send(&request, || get.clone().request_items(table, ask.clone()).send()).await?;
+                self.record_read(reply.consumed_capacity());
                 let items =
                     reply.responses.into_iter().flat_map(HashMap::into_values).flatten().map(from_sdk);
                 found.extend(items.filter_map(|item| Some((ItemKey::of(&item)?, item))));
@@ -118,7 +156,7 @@ pub(crate) fn key_of(item: &SdkItem) -> Option<ItemKey> {
     Some(ItemKey { partition: text(PARTITION_KEY)?, sort: text(SORT_KEY) })
 }
 
-fn from_sdk(item: SdkItem) -> Item {
+pub(crate) fn from_sdk(item: SdkItem) -> Item {
     item.into_iter().map(|(name, value)| (name, attribute(value))).collect()
 }
 

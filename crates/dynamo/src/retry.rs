@@ -16,7 +16,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 pub(crate) enum Setback {
     /// Not applied: DynamoDB wants less traffic.
     Throttled,
-    /// Perhaps applied: a server error, or a clash with other work.
+    /// Not applied: it met a transaction, or a write in another Region.
+    Clashed,
+    /// Perhaps applied: a server error.
     Failed,
     /// Perhaps applied: no reply came.
     Unanswered,
@@ -57,6 +59,20 @@ impl Dynamo {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         Reply: Future<Output = Result<T, SdkError<E>>>,
     {
+        self.send_or(request, attempt, |_| None).await
+    }
+
+    /// As [`send`](Self::send), but `if_unknown` may end it when an attempt has perhaps been applied.
+    pub(crate) async fn send_or<T, E, Reply>(
+        &self,
+        request: &str,
+        attempt: impl Fn() -> Reply,
+        if_unknown: impl Fn(&str) -> Option<T>,
+    ) -> Result<T, Error>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        Reply: Future<Output = Result<T, SdkError<E>>>,
+    {
         let mut backoff = Backoff::new(self, request);
         loop {
             let outcome = attempt().await;
@@ -67,6 +83,12 @@ impl Dynamo {
                 Ok(reply) => return Ok(reply),
                 Err(error) => self.judge(request, &error)?,
             };
+            if matches!(setback, Setback::Failed | Setback::Unanswered)
+                && let Some(answer) = if_unknown(&cause)
+            {
+                self.history.failed.fetch_add(1, Relaxed);
+                return Ok(answer);
+            }
             backoff.wait(setback, cause).await?;
         }
     }
@@ -100,8 +122,10 @@ impl Dynamo {
             )
             | (Some("LimitExceededException"), _)
             | (None, 429) => Setback::Throttled,
-            (Some("TransactionConflictException" | "ReplicatedWriteConflictException"), _)
-            | (_, 500 | 502..=504) => Setback::Failed,
+            (Some("TransactionConflictException" | "ReplicatedWriteConflictException"), _) => {
+                Setback::Clashed
+            }
+            (Some("TransactionInProgressException"), _) | (_, 500 | 502..=504) => Setback::Failed,
             (
                 Some(
                     code @ ("UnrecognizedClientException"
@@ -145,7 +169,7 @@ impl<'a> Backoff<'a> {
             Setback::Throttled => (&history.throttled, 600),
             // A target that has never answered is most likely a typing mistake.
             Setback::Unanswered if !history.has_answered.load(Relaxed) => (&history.failed, 2),
-            Setback::Failed | Setback::Unanswered => (&history.failed, 45),
+            Setback::Clashed | Setback::Failed | Setback::Unanswered => (&history.failed, 45),
         };
         if self.began.elapsed().as_secs() >= patience {
             return Err(match setback {

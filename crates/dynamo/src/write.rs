@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use aws_sdk_dynamodb::config::http::HttpRequest;
 use aws_sdk_dynamodb::types::WriteRequest;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
@@ -80,13 +81,7 @@ impl Dynamo {
         loop {
             let body = batch_body(&writes);
             let reply = self.send(&request, || {
-                // The items are JSON already, so the SDK is handed the finished body to sign.
-                let body = body.clone();
-                let with_body = self.sdk.batch_write_item().customize().mutate_request(move |http| {
-                    http.headers_mut().insert("content-length", body.len().to_string());
-                    *http.body_mut() = SdkBody::from(body.clone());
-                });
-                with_body.send()
+                self.sdk.batch_write_item().customize().mutate_request(with_body(&body)).send()
             });
             let unprocessed = reply.await?.unprocessed_items.unwrap_or_default();
             let left: Vec<_> = unprocessed
@@ -109,6 +104,15 @@ impl Dynamo {
             }
             backoff.wait_for_leftovers(writes.len(), sent).await?;
         }
+    }
+}
+
+/// Items are JSON already, so the SDK is handed the finished body to sign.
+pub(crate) fn with_body(body: &Bytes) -> impl Fn(&mut HttpRequest) + Send + Sync + use<> {
+    let body = body.clone();
+    move |http| {
+        http.headers_mut().insert("content-length", body.len().to_string());
+        *http.body_mut() = SdkBody::from(body.clone());
     }
 }
 

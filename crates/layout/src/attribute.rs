@@ -5,7 +5,7 @@ use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::codec::parse_number;
 use crate::key::{MAX_PARTITION_BYTES, MAX_SORT_BYTES};
@@ -14,14 +14,14 @@ use crate::names::{PARTITION_KEY, SORT_KEY};
 /// Attributes by name. DynamoDB keeps no order among them.
 pub type Item = BTreeMap<String, Attribute>;
 
-/// A DynamoDB value. It deserializes from DynamoDB's JSON.
-#[derive(Clone, Debug, Deserialize)]
+/// A DynamoDB value. It is written and read as DynamoDB's JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Attribute {
     #[serde(rename = "S")]
     Text(String),
     #[serde(rename = "N")]
     Number(String),
-    #[serde(rename = "B", deserialize_with = "from_base64")]
+    #[serde(rename = "B", serialize_with = "to_base64", deserialize_with = "from_base64")]
     Binary(Vec<u8>),
     #[serde(rename = "BOOL")]
     Bool(bool),
@@ -60,6 +60,10 @@ impl PartialEq for Attribute {
             _ => false,
         }
     }
+}
+
+fn to_base64<S: Serializer>(data: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(data))
 }
 
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {

@@ -7,6 +7,7 @@
 mod attribute;
 pub mod capacity;
 pub mod codec;
+mod expression;
 pub mod key;
 pub mod names;
 pub mod partition;
@@ -18,6 +19,7 @@ mod time;
 mod wire;
 
 pub use attribute::{Attribute, Item, ItemKey};
+pub use expression::Expression;
 pub use table::{Claim, Index, InvalidPlan, Key, NativeIndex, Schema, Stored, Table, Unstorable};
 pub use wire::WireItem;
 

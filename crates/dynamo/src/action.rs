@@ -1,0 +1,233 @@
+//! Conditional writes: one item, or several in a transaction.
+
+use std::sync::Arc;
+
+use aws_sdk_dynamodb::error::SdkError;
+use aws_sdk_dynamodb::operation::delete_item::DeleteItemError;
+use aws_sdk_dynamodb::operation::put_item::PutItemError;
+use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
+use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
+use aws_sdk_dynamodb::types::CancellationReason;
+use bytes::Bytes;
+use dynaport_layout::{Expression, Item, ItemKey, WireItem};
+use serde::Serialize;
+
+use crate::read::from_sdk;
+use crate::retry::{Backoff, Setback};
+use crate::write::with_body;
+use crate::{Dynamo, Error};
+
+/// A write to one item, and the condition on which it happens.
+#[derive(Clone, Debug)]
+pub struct Action {
+    table: Arc<str>,
+    verb: Verb,
+    /// The new item, or else only the key.
+    subject: WireItem,
+    expression: Expression,
+    returns_old: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verb {
+    Put,
+    Update,
+    Delete,
+    ConditionCheck,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    /// With the item as it was before, if the action asked for that and was sent alone.
+    Applied(Option<Item>),
+    /// Not applied, because these conditions failed.
+    Refused(Vec<Refusal>),
+    /// It may have been applied, or may yet be. With the cause.
+    Unknown(String),
+}
+
+#[derive(Debug)]
+pub struct Refusal {
+    /// The action's position among those sent.
+    pub action: usize,
+    /// The item that is there.
+    pub found: Option<Item>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Members<'a> {
+    table_name: &'a str,
+    #[serde(flatten)]
+    expression: &'a Expression,
+    return_values_on_condition_check_failure: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    return_values: Option<&'static str>,
+}
+
+impl Action {
+    /// The most actions in one transaction.
+    pub const MOST: usize = 100;
+    /// The most that the items of one transaction may add up to.
+    pub const MOST_BYTES: usize = 4 * 1024 * 1024;
+
+    pub fn put(table: &Arc<str>, item: WireItem, expression: Expression) -> Self {
+        Self { table: table.clone(), verb: Verb::Put, subject: item, expression, returns_old: false }
+    }
+
+    /// Creates the item if it is missing, unless the condition forbids that.
+    pub fn update(table: &Arc<str>, key: ItemKey, expression: Expression) -> Self {
+        Self::on_key(Verb::Update, table, key, expression)
+    }
+
+    pub fn delete(table: &Arc<str>, key: ItemKey, expression: Expression) -> Self {
+        Self::on_key(Verb::Delete, table, key, expression)
+    }
+
+    /// Writes nothing, but holds a transaction to the condition.
+    pub fn check(table: &Arc<str>, key: ItemKey, expression: Expression) -> Self {
+        Self::on_key(Verb::ConditionCheck, table, key, expression)
+    }
+
+    pub fn returning_old(self) -> Self {
+        Self { returns_old: true, ..self }
+    }
+
+    /// What it counts towards [`MOST_BYTES`](Self::MOST_BYTES).
+    pub fn bytes(&self) -> usize {
+        self.subject.size
+    }
+
+    fn on_key(verb: Verb, table: &Arc<str>, key: ItemKey, expression: Expression) -> Self {
+        Self { verb, ..Self::put(table, WireItem::of_text(key, &[]), expression) }
+    }
+
+    /// Appends the action as a JSON object, which it leaves open.
+    fn write_open(&self, body: &mut Vec<u8>, is_alone: bool) {
+        let members = Members {
+            table_name: &self.table,
+            expression: &self.expression,
+            return_values_on_condition_check_failure: "ALL_OLD",
+            return_values: (is_alone && self.returns_old).then_some("ALL_OLD"),
+        };
+        serde_json::to_writer(&mut *body, &members).expect("dynaport's expressions hold no sets");
+        body.pop();
+        body.extend(if self.verb == Verb::Put { r#","Item":"# } else { r#","Key":"# }.bytes());
+        body.extend(self.subject.json());
+    }
+}
+
+impl Dynamo {
+    /// Applies all of the actions or none, at most once. Throttling and clashes are waited out.
+    ///
+    /// A lone write is sent as itself, at half the price of a transaction. It has no request token, so
+    /// it alone can end as [`Outcome::Unknown`].
+    pub async fn apply(&self, actions: &[Action]) -> Result<Outcome, Error> {
+        let [action] = actions else { return self.transact(actions).await };
+        let mut body = Vec::with_capacity(action.subject.json().len() + 512);
+        action.write_open(&mut body, true);
+        let (body, request) = (self.close(body), format!("{:?}Item on {}", action.verb, action.table));
+        // The three operations have the same members, but no trait in common.
+        macro_rules! send {
+            ($operation:ident, $Error:ident) => {{
+                let attempt = || async {
+                    let reply =
+                        self.sdk.$operation().customize().mutate_request(with_body(&body)).send().await;
+                    match reply {
+                        Ok(reply) => {
+                            self.record_write(&reply.consumed_capacity);
+                            Ok(Outcome::Applied(reply.attributes.map(from_sdk)))
+                        }
+                        Err(error) => match error.as_service_error() {
+                            Some($Error::ConditionalCheckFailedException(failure)) => {
+                                self.record_write([]);
+                                let found = failure.item.clone().map(from_sdk);
+                                Ok(Outcome::Refused(vec![Refusal { action: 0, found }]))
+                            }
+                            _ => Err(error),
+                        },
+                    }
+                };
+                self.send_or(&request, attempt, |cause| Some(Outcome::Unknown(cause.into()))).await
+            }};
+        }
+        match action.verb {
+            Verb::Put => send!(put_item, PutItemError),
+            Verb::Update => send!(update_item, UpdateItemError),
+            Verb::Delete => send!(delete_item, DeleteItemError),
+            Verb::ConditionCheck => self.transact(actions).await,
+        }
+    }
+
+    /// As [`apply`](Self::apply), but always as a transaction. Its token makes it safe to send again, so
+    /// the outcome is never unknown, short of an error.
+    pub async fn transact(&self, actions: &[Action]) -> Result<Outcome, Error> {
+        let Some(first) = actions.first() else { return Ok(Outcome::Applied(None)) };
+        let mut body = format!(r#"{{"ClientRequestToken":"{:032x}","TransactItems":["#, token()).into_bytes();
+        for action in actions {
+            body.extend(format!(r#"{{"{:?}":"#, action.verb).bytes());
+            action.write_open(&mut body, false);
+            body.extend(b"}},");
+        }
+        body.pop();
+        body.push(b']');
+        let (body, request) = (self.close(body), format!("TransactWriteItems on {}", first.table));
+
+        let mut backoff = Backoff::new(self, &request);
+        loop {
+            let Some(reasons) = self.send(&request, || self.try_transaction(&body)).await? else {
+                return Ok(Outcome::Applied(None));
+            };
+            let has = |reason: &CancellationReason, code| reason.code() == Some(code);
+            let failed =
+                reasons.iter().enumerate().filter(|(_, reason)| has(reason, "ConditionalCheckFailed"));
+            let refusals: Vec<_> = failed
+                .map(|(action, reason)| Refusal { action, found: reason.item.clone().map(from_sdk) })
+                .collect();
+            if !refusals.is_empty() {
+                return Ok(Outcome::Refused(refusals));
+            }
+            let reason = reasons.iter().find(|reason| !has(reason, "None"));
+            let code = reason.and_then(CancellationReason::code).unwrap_or("TransactionCanceledException");
+            let message = reason.and_then(CancellationReason::message).unwrap_or_default();
+            let setback = match code {
+                "TransactionConflict" => Setback::Clashed,
+                "ThrottlingError" | "ProvisionedThroughputExceeded" => Setback::Throttled,
+                _ => return Err(Error::Refused { request, code: code.into(), message: message.into() }),
+            };
+            backoff.wait(setback, format!("{code}: {message}")).await?;
+        }
+    }
+
+    /// Gives the reasons if the transaction was cancelled.
+    async fn try_transaction(
+        &self,
+        body: &Bytes,
+    ) -> Result<Option<Vec<CancellationReason>>, SdkError<TransactWriteItemsError>> {
+        match self.sdk.transact_write_items().customize().mutate_request(with_body(body)).send().await {
+            Ok(reply) => {
+                self.record_write(reply.consumed_capacity());
+                Ok(None)
+            }
+            Err(error) => match error.as_service_error() {
+                Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) => {
+                    self.record_write([]);
+                    Ok(Some(cancelled.cancellation_reasons().to_vec()))
+                }
+                _ => Err(error),
+            },
+        }
+    }
+
+    fn close(&self, mut body: Vec<u8>) -> Bytes {
+        body.extend(if self.meter.is_some() { r#","ReturnConsumedCapacity":"TOTAL"}"# } else { "}" }.bytes());
+        body.into()
+    }
+}
+
+/// From the system's randomness: two processes that drew one token would lose a write.
+fn token() -> u128 {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    u128::from_le_bytes(bytes)
+}
