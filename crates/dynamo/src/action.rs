@@ -42,8 +42,8 @@ pub enum Outcome {
     Applied(Option<Item>),
     /// Not applied, because these conditions failed.
     Refused(Vec<Refusal>),
-    /// It may have been applied, or may yet be. With the cause.
-    Unknown(String),
+    /// It may have been applied. Unless it `has_ended` in a server's error, it may yet be.
+    Unknown { cause: String, has_ended: bool },
 }
 
 #[derive(Debug)]
@@ -148,7 +148,7 @@ impl Dynamo {
                         },
                     }
                 };
-                self.send_or(&request, attempt, |cause| Some(Outcome::Unknown(cause.into()))).await
+                self.send_or(&request, attempt, unknown).await
             }};
         }
         match action.verb {
@@ -223,6 +223,10 @@ impl Dynamo {
         body.extend(if self.meter.is_some() { r#","ReturnConsumedCapacity":"TOTAL"}"# } else { "}" }.bytes());
         body.into()
     }
+}
+
+fn unknown(setback: Setback, cause: &str) -> Option<Outcome> {
+    Some(Outcome::Unknown { cause: cause.into(), has_ended: setback == Setback::Failed })
 }
 
 /// From the system's randomness: two processes that drew one token would lose a write.

@@ -59,7 +59,7 @@ impl Dynamo {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         Reply: Future<Output = Result<T, SdkError<E>>>,
     {
-        self.send_or(request, attempt, |_| None).await
+        self.send_or(request, attempt, |_, _| None).await
     }
 
     /// As [`send`](Self::send), but `if_unknown` may end it when an attempt has perhaps been applied.
@@ -67,7 +67,7 @@ impl Dynamo {
         &self,
         request: &str,
         attempt: impl Fn() -> Reply,
-        if_unknown: impl Fn(&str) -> Option<T>,
+        if_unknown: impl Fn(Setback, &str) -> Option<T>,
     ) -> Result<T, Error>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -84,7 +84,7 @@ impl Dynamo {
                 Err(error) => self.judge(request, &error)?,
             };
             if matches!(setback, Setback::Failed | Setback::Unanswered)
-                && let Some(answer) = if_unknown(&cause)
+                && let Some(answer) = if_unknown(setback, &cause)
             {
                 self.history.failed.fetch_add(1, Relaxed);
                 return Ok(answer);

@@ -1,1 +1,13 @@
 //! Runs MongoDB's reads, writes and transactions on DynamoDB.
+
+mod collection;
+mod error;
+mod query;
+mod store;
+
+pub use collection::Collection;
+pub use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
+pub use dynaport_mql::{Code, Error, Namespace};
+pub use error::Result;
+pub use query::{Documents, Found, Inserted, Modification, Query, Return, Updated};
+pub use store::{Scans, Settings, Store};

@@ -1,0 +1,33 @@
+//! What goes wrong below the store, as the errors that a MongoDB application expects.
+
+use dynaport_dynamo::Error as TargetError;
+use dynaport_layout::Unstorable;
+use dynaport_mql::raw::Malformed;
+use dynaport_mql::{Code, Error};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// For `map_err` on anything from `dynaport_dynamo`.
+pub(crate) fn from_target(error: TargetError) -> Error {
+    match error {
+        TargetError::Unreachable { target, cause } => {
+            Error::new(Code::HostUnreachable, format!("cannot reach DynamoDB at {target}: {cause}"))
+        }
+        TargetError::GaveUp { request, seconds, cause } => {
+            Error::new(Code::ExceededTimeLimit, format!("{request} kept failing for {seconds} s: {cause}"))
+        }
+        other => Error::new(Code::OperationFailed, other.to_string()),
+    }
+}
+
+pub(crate) fn unstorable(cause: Unstorable) -> Error {
+    let code = match cause {
+        Unstorable::Malformed(Malformed::TooDeep) => Code::Overflow,
+        Unstorable::Malformed(_) => Code::InvalidBSON,
+        Unstorable::TooLarge(_) => Code::BSONObjectTooLarge,
+        Unstorable::InvalidId => Code::InvalidIdField,
+        Unstorable::ArrayInKey { .. } => Code::NotSingleValueField,
+        Unstorable::ParallelArrays { .. } => Code::CannotIndexParallelArrays,
+    };
+    Error::new(code, format!("the document cannot be stored: {cause}"))
+}

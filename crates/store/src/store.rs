@@ -1,0 +1,64 @@
+//! A connection to the collections of one target.
+
+use std::sync::Arc;
+
+use dynaport_dynamo::Dynamo;
+use dynaport_layout::names::Prefix;
+use dynaport_mql::Namespace;
+
+use crate::{Collection, Result};
+
+/// Clones share it. Any number of stores, in any number of processes, may serve one target.
+#[derive(Clone)]
+pub struct Store(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub dynamo: Dynamo,
+    pub prefix: Prefix,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub scans: Scans,
+    /// The memory that one sort, or one blocking stage of a pipeline, may take.
+    pub sort_bytes: usize,
+    /// How many items one operation may read without returning them.
+    pub scanned_items: u64,
+    /// Whether a collection that exists may be dropped or replaced.
+    pub allow_drop: bool,
+}
+
+/// What becomes of an operation that no key or index can answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scans {
+    /// It reads the whole table, and each query shape that does so is logged once.
+    Warn,
+    Deny,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            scans: Scans::Warn,
+            sort_bytes: 100 * 1024 * 1024,
+            scanned_items: 10_000_000,
+            allow_drop: false,
+        }
+    }
+}
+
+impl Store {
+    pub async fn open(dynamo: Dynamo, prefix: Prefix, settings: Settings) -> Result<Self> {
+        Ok(Self(Arc::new(Shared { dynamo, prefix, settings })))
+    }
+
+    /// The collection need not exist: the first write creates it.
+    pub fn collection(&self, namespace: Namespace) -> Collection {
+        Collection::new(self.clone(), namespace)
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+}
