@@ -13,7 +13,6 @@ const WRITE_UNIT_BYTES: f64 = 1024.0;
 const READ_UNIT_BYTES: f64 = 4096.0;
 const PAGE_BYTES: f64 = 1024.0 * 1024.0;
 const BATCH_GET_KEYS: f64 = 100.0;
-const BATCH_WRITE_ITEMS: f64 = 25.0;
 
 /// What is known or assumed of a collection's items.
 pub trait Sizes {
@@ -128,7 +127,6 @@ impl Table {
         }
         meter.usage.requests += match method {
             Some(WriteMethod::UpdateInPlace | WriteMethod::DeleteInPlace) => 1.0,
-            Some(WriteMethod::Put) => (written / BATCH_WRITE_ITEMS).ceil(),
             _ => written,
         };
         Usage { write: method, ..meter.usage }
@@ -141,36 +139,32 @@ impl Table {
         meter.usage
     }
 
-    fn write_method(&self, operation: &Operation, route: &Route) -> Option<WriteMethod> {
+    /// The store takes the ways that need no read exactly when this names them.
+    pub fn write_method(&self, operation: &Operation, route: &Route) -> Option<WriteMethod> {
         let Some(change) = &operation.change else {
             let method = if self.has_entries() { WriteMethod::Transaction } else { WriteMethod::Put };
             return (operation.verb == Verb::Insert).then_some(method);
         };
         let moves = *change != Change::Remove && self.key.is_touched_by(change);
-        let is_one_item = matches!(&route.accesses[..], [access] if access.via == Via::Table && access.is_unique && access.fan_out() == 1);
-        let is_direct = is_one_item && route.accesses[0].residual.iter().all(is_expressible);
+        let touched = || self.indexes.iter().filter(|index| index.is_touched_by(change));
+        let is_direct = matches!(&route.accesses[..], [access] if access.via == Via::Table
+            && access.is_unique
+            && access.fan_out() == 1
+            && self.tests_beyond_key(access).is_some());
         Some(match change {
-            _ if moves
-                || self
-                    .indexes
-                    .iter()
-                    .any(|index| index.storage == Storage::Entries && index.is_touched_by(change)) =>
-            {
+            _ if moves || touched().any(|index| index.storage == Storage::Entries) => {
                 WriteMethod::Transaction
             }
             Change::Remove if is_direct => WriteMethod::DeleteInPlace,
             Change::Remove => WriteMethod::Delete,
-            Change::Fields { is_plain: true, .. } if is_direct && !operation.upserts => {
+            Change::Fields { is_plain: true, .. }
+                if is_direct && !operation.upserts && touched().next().is_none() =>
+            {
                 WriteMethod::UpdateInPlace
             }
             _ => WriteMethod::Rewrite,
         })
     }
-}
-
-/// Whether a condition expression can check it.
-fn is_expressible(condition: &dynaport_mql::Condition) -> bool {
-    matches!(condition, dynaport_mql::Condition::Field(_, dynaport_mql::Test::Compare(..)))
 }
 
 impl Key {
@@ -193,6 +187,7 @@ impl Index {
     fn is_touched_by(&self, change: &Change) -> bool {
         let tested = self.spec.partial.iter().flat_map(|filter| filter.condition().leaves());
         self.key.is_touched_by(change)
+            || self.spec.fields.iter().any(|field| change.touches(&field.path))
             || tested
                 .into_iter()
                 .any(|leaf| matches!(leaf, dynaport_mql::Condition::Field(path, _) if change.touches(path)))

@@ -12,6 +12,7 @@ pub mod key;
 pub mod names;
 pub mod partition;
 pub mod plan;
+mod revision;
 pub mod route;
 pub mod side;
 mod table;
@@ -20,6 +21,7 @@ mod wire;
 
 pub use attribute::{Attribute, Item, ItemKey};
 pub use expression::Expression;
+pub use revision::{Revision, WriteId};
 pub use table::{Claim, Index, InvalidPlan, Key, NativeIndex, Schema, Stored, Table, Unstorable};
 pub use wire::WireItem;
 

@@ -9,6 +9,8 @@ pub const PARTITION_KEY: &str = "$pk";
 pub const SORT_KEY: &str = "$sk";
 pub const SHAPE: &str = "$shape";
 pub const REVISION: &str = "$rev";
+/// The ids of the last write and of those before it.
+pub const REVISIONS: [&str; 4] = [REVISION, "$rev1", "$rev2", "$rev3"];
 pub const EXPIRY: &str = "$ttl";
 pub const PARTS: &str = "$parts";
 
@@ -40,7 +42,9 @@ pub(crate) fn field_in(attribute: &str, is_top: bool) -> Option<&str> {
 /// Whether a top-level attribute is neither a field nor a note on how the fields were written. Such
 /// attributes, like index keys and the expiry time, follow from the document and the plan alone.
 pub fn is_derived(attribute: &str) -> bool {
-    field_in(attribute, true).is_none() && ![SHAPE, REVISION, PARTS].contains(&attribute)
+    field_in(attribute, true).is_none()
+        && ![SHAPE, PARTS].contains(&attribute)
+        && !REVISIONS.contains(&attribute)
 }
 
 /// Whether DynamoDB takes these characters in the name of a table or an index.

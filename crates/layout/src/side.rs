@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 use crate::codec::Undecodable;
 use crate::wire::ItemWriter;
-use crate::{Attribute, Item, ItemKey, WireItem, names};
+use crate::{Attribute, Expression, Item, ItemKey, WireItem, names};
 
 /// Entries and parts both name the item that they belong to.
 const OWNER_PARTITION: &str = "$owner_pk";
@@ -23,7 +23,14 @@ pub fn owner(side_item: &Item) -> Option<ItemKey> {
     ItemKey::in_attributes(side_item, OWNER_PARTITION, OWNER_SORT)
 }
 
-pub(crate) fn entry(key: ItemKey, owner: &ItemKey) -> WireItem {
+/// Requires that a side item belongs to this item.
+pub fn is_owned_by(owner: &ItemKey) -> Expression {
+    Expression::default()
+        .and_text(OWNER_PARTITION, Some(&owner.partition))
+        .and_text(OWNER_SORT, owner.sort.as_deref())
+}
+
+pub fn entry(key: ItemKey, owner: &ItemKey) -> WireItem {
     owned_by(&key, owner, 0).finish(key)
 }
 
@@ -42,9 +49,9 @@ pub struct Overflow {
 }
 
 impl Overflow {
-    /// Cuts a document. The write id is a hash of it, so that copying it again leaves no orphans.
-    pub(crate) fn split(bson: &[u8], owner: &ItemKey) -> (Self, Vec<WireItem>) {
-        let write_id = hex::encode(&Sha256::digest(bson)[..16]);
+    /// Cuts a document. Without a write id it takes a hash of it, so that copying it again leaves no orphans.
+    pub(crate) fn split(bson: &[u8], owner: &ItemKey, write_id: Option<&str>) -> (Self, Vec<WireItem>) {
+        let write_id = write_id.map_or_else(|| hex::encode(&Sha256::digest(bson)[..16]), String::from);
         let overflow = Self { write_id, count: bson.len().div_ceil(PART_BYTES) };
         let parts = overflow.keys().zip(bson.chunks(PART_BYTES)).map(|(key, data)| {
             let mut part = owned_by(&key, owner, data.len().div_ceil(3) * 4);

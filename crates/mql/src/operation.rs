@@ -87,6 +87,12 @@ impl Operation {
         }
     }
 
+    /// A find with this filter, sort and projection.
+    pub fn find(filter: Doc<'_>, sort: Doc<'_>, projection: Doc<'_>) -> Self {
+        let (filter, sort, returns) = (Condition::parse(filter), parse_sort(sort), included(projection));
+        Self { filter, sort, returns, ..Self::new(Verb::Find) }
+    }
+
     /// Reads a command as a driver sends it. An insert is one operation, however many its documents.
     pub fn parse(command: Doc<'_>) -> Result<Vec<Self>, Unsupported> {
         let name = command.fields().next().map(|(name, _)| String::from_utf8_lossy(name)).unwrap_or_default();
@@ -181,6 +187,11 @@ impl Operation {
 }
 
 impl Change {
+    /// What an update's operators, replacement or pipeline do.
+    pub fn of(update: Value<'_>) -> Self {
+        parse_change(Some(update))
+    }
+
     /// Whether the value at the path may be another afterwards.
     pub fn touches(&self, path: &Path) -> bool {
         match self {

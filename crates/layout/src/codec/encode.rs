@@ -7,7 +7,7 @@ use dynaport_mql::raw::{Doc, Kind, Value, View};
 use super::scalar;
 use super::shape::{END, SPELLED_MAP, THE_REST, count_bytes, name_hash};
 use crate::wire::ItemWriter;
-use crate::{FORMAT_VERSION, names};
+use crate::{Attribute, FORMAT_VERSION, ItemKey, names};
 
 /// DynamoDB takes 31 levels of maps and lists below the item. One is kept in hand.
 const MAX_LEVELS: usize = 30;
@@ -25,14 +25,29 @@ pub(crate) fn write_fields(
     mut is_wanted: impl FnMut(&str, Value<'_>) -> bool,
     item: &mut ItemWriter,
 ) -> Result<(), Irregular> {
-    let mut encoder =
-        Encoder { item, shape: Vec::with_capacity(256), fields: Vec::with_capacity(64), hashes: Vec::new() };
-    encoder.shape.push(FORMAT_VERSION);
+    let mut encoder = Encoder::new(item);
     let tag = encoder.gather(doc)?;
     encoder.fields.retain(|field| is_wanted(field.name, field.value));
     encoder.write_gathered(0, tag, 0);
     encoder.item.name(names::SHAPE).binary(&encoder.shape);
     Ok(())
+}
+
+/// The shape that a document's item has, if the item holds the document.
+pub(crate) fn shape_of(doc: Doc<'_>) -> Option<Vec<u8>> {
+    let mut scratch = ItemWriter::new(&ItemKey::default(), 2 * doc.as_bytes().len());
+    let mut encoder = Encoder::new(&mut scratch);
+    let tag = encoder.gather(doc).ok()?;
+    encoder.write_gathered(0, tag, 0);
+    Some(encoder.shape)
+}
+
+/// The attribute for a value so many levels below the item.
+pub(crate) fn attribute_of(value: Value<'_>, level: usize) -> Attribute {
+    const NAME: &str = "value";
+    let mut item = ItemWriter::new(&ItemKey::default(), 64 + 2 * value.as_bytes().len());
+    Encoder::new(item.name(NAME)).write_value(value, level);
+    item.finish(ItemKey::default()).to_item().remove(NAME).expect("it was just written")
 }
 
 #[derive(Clone, Copy)]
@@ -51,7 +66,13 @@ struct Encoder<'a, 'w> {
     hashes: Vec<u16>,
 }
 
-impl<'a> Encoder<'a, '_> {
+impl<'a, 'w> Encoder<'a, 'w> {
+    fn new(item: &'w mut ItemWriter) -> Self {
+        let mut shape = Vec::with_capacity(256);
+        shape.push(FORMAT_VERSION);
+        Self { item, shape, fields: Vec::with_capacity(64), hashes: Vec::new() }
+    }
+
     /// A map or list that DynamoDB cannot hold as one is stored as its BSON, like any other odd value.
     fn write_value(&mut self, value: Value<'a>, level: usize) {
         let start = self.fields.len();

@@ -131,6 +131,11 @@ pub(crate) fn cut(key: &str, limit: usize) -> Option<&str> {
     Some(&key[..key.ceil_char_boundary(limit - 2 * HASH_BYTES - 4)]).filter(|kept| kept.len() < key.len())
 }
 
+/// What a stored sort key has in common with those that may be out of order with it, if it was cut.
+pub fn stem(sort_key: &str) -> Option<&str> {
+    cut(sort_key, MAX_SORT_BYTES)
+}
+
 fn shard(inputs: &str, count: u32) -> u32 {
     let hash = Sha256::digest(inputs);
     u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]) % count

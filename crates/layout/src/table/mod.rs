@@ -1,6 +1,7 @@
 //! A collection's plan, checked and ready to lay documents out.
 
 mod compile;
+mod in_place;
 mod place;
 mod store;
 

@@ -54,8 +54,13 @@ impl Table {
         Ok(claims)
     }
 
+    /// The key of a document's item.
+    pub fn key_of(&self, doc: Doc<'_>) -> Result<ItemKey, Unstorable> {
+        self.key.encode(String::new(), &self.collation, |path| single(doc, path, None))
+    }
+
     pub(super) fn place(&self, doc: Doc<'_>) -> Result<Placement<'_>, Unstorable> {
-        let key = self.key.encode(String::new(), &self.collation, |path| single(doc, path, None))?;
+        let key = self.key_of(doc)?;
         let mut placement = Placement { key, entries: Vec::new(), native: Vec::new() };
         for index in &self.indexes {
             if index.storage == Storage::Entries {
@@ -92,23 +97,31 @@ impl Index {
             .map_err(|cause| Unstorable::ParallelArrays { index: self.name.to_string(), cause })
     }
 
-    /// All indexes share the side table, so each entry's partition key starts with its index's name.
-    fn entries(&self, doc: Doc<'_>) -> Result<Vec<ItemKey>, Unstorable> {
-        let mut entries = Vec::new();
-        for values in self.keys(doc)? {
-            self.scalar.iter().try_for_each(|path| single(doc, path, Some(self)).map(drop))?;
-            let mut name = String::with_capacity(64);
-            push_text(&mut name, self.name.as_bytes());
-            let mut key = self.key.encode(name, &self.spec.collation, |path| {
-                let position = self.spec.fields.iter().position(|field| field.path == *path);
-                position.map_or_else(|| single(doc, path, Some(self)), |position| Ok(values[position]))
-            })?;
-            key.sort.get_or_insert_with(|| side::NO_SORT.into());
-            entries.push(key);
-        }
+    /// The keys of a document's entries, sorted and none twice.
+    pub fn entries(&self, doc: Doc<'_>) -> Result<Vec<ItemKey>, Unstorable> {
+        let mut entries =
+            self.keys(doc)?.iter().map(|values| self.entry(doc, values)).collect::<Result<Vec<_>, _>>()?;
         entries.sort_unstable();
         entries.dedup();
         Ok(entries)
+    }
+
+    /// The values that give a document this entry.
+    pub fn values_at<'a>(&self, doc: Doc<'a>, entry: &ItemKey) -> Option<IndexKey<'a>> {
+        self.keys(doc).ok()?.into_iter().find(|values| self.entry(doc, values).as_ref() == Ok(entry))
+    }
+
+    /// All indexes share the side table, so each entry's partition key starts with its index's name.
+    fn entry(&self, doc: Doc<'_>, values: &[Value<'_>]) -> Result<ItemKey, Unstorable> {
+        self.scalar.iter().try_for_each(|path| single(doc, path, Some(self)).map(drop))?;
+        let mut name = String::with_capacity(64);
+        push_text(&mut name, self.name.as_bytes());
+        let mut key = self.key.encode(name, &self.spec.collation, |path| {
+            let position = self.spec.fields.iter().position(|field| field.path == *path);
+            position.map_or_else(|| single(doc, path, Some(self)), |position| Ok(values[position]))
+        })?;
+        key.sort.get_or_insert_with(|| side::NO_SORT.into());
+        Ok(key)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::codec::{Irregular, write_fields};
 use crate::plan::Storage;
 use crate::side::{self, Overflow};
 use crate::wire::ItemWriter;
-use crate::{WireItem, names};
+use crate::{ItemKey, Revision, WireItem, names};
 
 /// DynamoDB's 400 KB, less room for the revision to grow.
 const ITEM_BUDGET: usize = 399 * 1024;
@@ -21,9 +21,6 @@ const SURELY_OVERFLOWS: usize = 2 * 1024 * 1024;
 /// An overflowed document's item keeps copies of its small fields, so that an SDK can see what it is.
 const PREVIEW_FIELD_BYTES: usize = 1024;
 const PREVIEW_BYTES: usize = 8 * 1024;
-
-/// The revision of an item that a copy wrote.
-const COPIED: &str = "0";
 
 /// Everything that one document puts into DynamoDB.
 #[derive(Clone, Debug)]
@@ -37,12 +34,24 @@ pub struct Stored {
 }
 
 impl Table {
+    /// The items as a copy writes them: the same every time.
     pub fn store(&self, bson: &[u8]) -> Result<Stored, Unstorable> {
+        self.store_as(bson, &Revision::copied(), None)
+    }
+
+    /// `parts_id` names the parts, if there are any. It must be new, or they could be deleted under a reader.
+    pub fn store_as(
+        &self,
+        bson: &[u8],
+        revision: &Revision,
+        parts_id: Option<&str>,
+    ) -> Result<Stored, Unstorable> {
         let (doc, _) = admit(bson)?;
         let placement = self.place(doc)?;
-        let (item, parts) = match self.whole_item(doc, &placement) {
+        let begin = |capacity| self.begin_item(doc, &placement, revision, capacity);
+        let (item, parts) = match self.whole_item(doc, &placement.key, begin) {
             Some(item) => (item, Vec::new()),
-            None => self.overflowed_item(doc, &placement),
+            None => Self::overflowed_item(doc, &placement.key, begin(0), parts_id),
         };
         let entries = placement
             .entries
@@ -52,18 +61,27 @@ impl Table {
         Ok(Stored { item, entries, parts })
     }
 
-    fn whole_item(&self, doc: Doc<'_>, placement: &Placement<'_>) -> Option<WireItem> {
+    fn whole_item(
+        &self,
+        doc: Doc<'_>,
+        key: &ItemKey,
+        begin: impl Fn(usize) -> ItemWriter,
+    ) -> Option<WireItem> {
         let length = Some(doc.as_bytes().len()).filter(|&length| length < SURELY_OVERFLOWS)?;
-        let mut item = self.begin_item(doc, placement, 2 * length);
+        let mut item = begin(2 * length);
         write_fields(doc, |_, _| true, &mut item).ok()?;
         // An item and its entries in LSIs share one limit.
         let copies = 1 + self.indexes.iter().filter(|index| index.storage == Storage::Lsi).count();
-        Some(item.finish(placement.key.clone())).filter(|item| item.size + item.doubt <= ITEM_BUDGET / copies)
+        Some(item.finish(key.clone())).filter(|item| item.size + item.doubt <= ITEM_BUDGET / copies)
     }
 
-    fn overflowed_item(&self, doc: Doc<'_>, placement: &Placement<'_>) -> (WireItem, Vec<WireItem>) {
-        let (overflow, parts) = Overflow::split(doc.as_bytes(), &placement.key);
-        let mut item = self.begin_item(doc, placement, 0);
+    fn overflowed_item(
+        doc: Doc<'_>,
+        key: &ItemKey,
+        mut item: ItemWriter,
+        parts_id: Option<&str>,
+    ) -> (WireItem, Vec<WireItem>) {
+        let (overflow, parts) = Overflow::split(doc.as_bytes(), key, parts_id);
         overflow.write(&mut item);
 
         let mut room = PREVIEW_BYTES;
@@ -77,13 +95,19 @@ impl Table {
             // The shape still has to be there, to carry the format's version.
             write_fields(Doc::EMPTY, |_, _| true, &mut item).expect("no fields, no clash");
         }
-        (item.finish(placement.key.clone()), parts)
+        (item.finish(key.clone()), parts)
     }
 
     /// Starts an item with the attributes that are dynaport's own.
-    fn begin_item(&self, doc: Doc<'_>, placement: &Placement<'_>, capacity: usize) -> ItemWriter {
+    fn begin_item(
+        &self,
+        doc: Doc<'_>,
+        placement: &Placement<'_>,
+        revision: &Revision,
+        capacity: usize,
+    ) -> ItemWriter {
         let mut item = ItemWriter::new(&placement.key, 256 + capacity);
-        item.name(names::REVISION).text(COPIED);
+        revision.write(&mut item);
         placement.native.iter().for_each(|(name, key)| item.name(name).text(key));
         if let Some(millis) = self.indexes.iter().filter_map(|index| index.spec.expiry(doc)).min() {
             // Rounded up: a document may outlive its time, but must not go early.

@@ -26,6 +26,11 @@ impl DocBuf {
         self.0
     }
 
+    /// Reads it as a `bson::Document`, or as any type of your own.
+    pub fn deserialize<'a, T: serde::Deserialize<'a>>(&'a self) -> bson::error::Result<T> {
+        bson::deserialize_from_slice(&self.0)
+    }
+
     pub fn get(&self, name: &str) -> Option<Value<'_>> {
         self.as_doc().get(name)
     }
@@ -40,6 +45,16 @@ impl Default for DocBuf {
 impl From<Doc<'_>> for DocBuf {
     fn from(doc: Doc<'_>) -> Self {
         Self(doc.0.into())
+    }
+}
+
+/// For `bson::rawdoc!`.
+///
+/// # Panics
+/// If it is malformed or nested too deeply. Use [`DocBuf::parse`] for bytes from outside the program.
+impl From<bson::RawDocumentBuf> for DocBuf {
+    fn from(doc: bson::RawDocumentBuf) -> Self {
+        Self::parse(doc.into_bytes()).expect("a well-formed document")
     }
 }
 
