@@ -1,11 +1,13 @@
 //! MongoDB's semantics, without I/O: what BSON holds, how values compare, which documents a filter
 //! matches and which keys a document has in an index.
 
+pub mod arithmetic;
 mod collation;
 mod condition;
 pub mod decimal;
 mod distinct;
 mod error;
+mod expression;
 mod filter;
 mod index;
 mod insert;
@@ -20,6 +22,8 @@ mod options;
 pub mod order;
 mod path;
 mod pattern;
+pub mod pipeline;
+mod projection;
 pub mod raw;
 mod scope;
 mod set;
@@ -29,6 +33,7 @@ pub use collation::Collation;
 pub use condition::{Comparison, Condition, Test};
 pub use distinct::Distinct;
 pub use error::{Code, Error};
+pub use expression::Expression;
 pub use filter::Filter;
 pub use index::{IndexField, IndexKey, IndexSpec, ParallelArrays};
 pub use insert::{MAX_STORED_DEPTH, prepare_insert};
@@ -38,5 +43,7 @@ pub use number::{Magnitude, Number};
 pub use operation::{Change, Operation, Verb};
 pub use options::Unsupported;
 pub use path::{MeetsArray, Path};
-pub use scope::Scope;
+pub use pipeline::Reshape;
+pub use projection::Projection;
+pub use scope::{Scope, Variable};
 pub use sort::{Sort, SortKey};

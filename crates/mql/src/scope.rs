@@ -1,5 +1,8 @@
 //! What a command's filters and expressions are evaluated in.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::Collation;
 use crate::raw::OwnedValue;
 
@@ -8,9 +11,28 @@ use crate::raw::OwnedValue;
 pub struct Scope {
     pub collation: Collation,
     /// From `let`. Of two with one name, the later counts.
-    pub variables: Vec<(String, OwnedValue)>,
+    pub variables: Vec<(String, Variable)>,
     /// `$$NOW` and `$currentDate`, in milliseconds since 1970.
     pub now: i64,
     /// For `$sample` and `$rand`.
     pub seed: u64,
+    /// How many generators this scope and its clones have handed out.
+    pub generators: Arc<AtomicU64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Variable {
+    Value(OwnedValue),
+    /// Defined as a field that the document lacks.
+    Missing,
+    /// Declared by a `$lookup` whose pipeline is being checked before any document is at hand.
+    Unknown,
+}
+
+impl Scope {
+    /// A generator that is independent of those before it, so that two `$rand` do not agree.
+    pub(crate) fn chance(&self) -> fastrand::Rng {
+        let number = self.generators.fetch_add(1, Ordering::Relaxed);
+        fastrand::Rng::with_seed(self.seed ^ fastrand::Rng::with_seed(number).u64(..))
+    }
 }

@@ -31,6 +31,11 @@ impl DocBuf {
         bson::deserialize_from_slice(&self.0)
     }
 
+    /// The array whose body this is. Its fields should be named 0, 1, 2 and so on.
+    pub fn into_array(self) -> OwnedValue {
+        OwnedValue::new(Kind::Array, self.0)
+    }
+
     pub fn get(&self, name: &str) -> Option<Value<'_>> {
         self.as_doc().get(name)
     }

@@ -1,0 +1,197 @@
+//! The parsed tree, and walking it.
+
+use std::cell::Cell;
+use std::sync::Mutex;
+
+use super::build::{Array, Object};
+use super::operators::{Operator, RegexCache};
+use super::{Datum, FieldPath, Result};
+use crate::raw::Doc;
+use crate::{Code, Collation, Scope};
+
+/// An evaluation cannot be interrupted, so its work is limited: it is counted in bytes read, and each
+/// step counts as [`STEP`] bytes more.
+const MAX_WORK: usize = 1 << 31;
+const STEP: usize = 64;
+
+#[derive(Debug)]
+pub enum Node {
+    /// An optional argument that was left out.
+    Absent,
+    Constant(Datum<'static>),
+    /// A variable whose value is not known yet. Such a tree is parsed only to be checked.
+    Unknown,
+    Field(FieldPath),
+    /// A variable of `$let`, `$map` and their like: so many frames out, and which of that frame's.
+    Local {
+        up: usize,
+        slot: usize,
+        path: FieldPath,
+    },
+    Array(Vec<Node>),
+    Object(Vec<(String, Node)>),
+    Call(&'static Operator, Vec<Node>),
+}
+
+impl Node {
+    pub fn constant(&self) -> Option<Datum<'_>> {
+        match self {
+            Self::Constant(datum) => Some(datum.get().into()),
+            Self::Absent => Some(Datum::Missing),
+            _ => None,
+        }
+    }
+
+    pub fn reads_document(&self) -> bool {
+        match self {
+            Self::Field(_) => true,
+            Self::Array(nodes) | Self::Call(_, nodes) => nodes.iter().any(Self::reads_document),
+            Self::Object(fields) => fields.iter().any(|(_, node)| node.reads_document()),
+            _ => false,
+        }
+    }
+}
+
+/// What an expression keeps from one document to the next.
+#[derive(Debug)]
+pub struct Context {
+    pub collation: Collation,
+    pub chance: Mutex<fastrand::Rng>,
+    pub regexes: RegexCache,
+}
+
+impl Context {
+    pub fn new(scope: &Scope) -> Self {
+        Self {
+            collation: scope.collation.clone(),
+            chance: scope.chance().into(),
+            regexes: RegexCache::default(),
+        }
+    }
+
+    pub fn evaluate<'a>(&self, node: &'a Node, root: Doc<'a>) -> Result<Datum<'a>> {
+        Environment { root, frame: None }.evaluate(node, &Run { context: self, work: Cell::new(0) })
+    }
+}
+
+/// One evaluation against one document.
+struct Run<'a> {
+    context: &'a Context,
+    work: Cell<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Environment<'a> {
+    root: Doc<'a>,
+    frame: Option<&'a Frame<'a>>,
+}
+
+struct Frame<'a> {
+    values: &'a [Datum<'a>],
+    outer: Option<&'a Frame<'a>>,
+}
+
+impl<'a> Environment<'a> {
+    fn evaluate(self, node: &'a Node, run: &Run<'_>) -> Result<Datum<'a>> {
+        let datum = match node {
+            Node::Absent | Node::Unknown => Datum::Missing,
+            Node::Constant(datum) => datum.get().into(),
+            Node::Field(path) => path.read(self.root.into())?,
+            Node::Local { up, slot, path } => {
+                let frame = std::iter::successors(self.frame, |frame| frame.outer).nth(*up);
+                let value = frame.and_then(|frame| frame.values[*slot].get());
+                value.map_or(Ok(Datum::Missing), |value| path.read(value))?
+            }
+            Node::Array(elements) => self.array(elements, run)?,
+            Node::Object(fields) => self.object(fields, run)?,
+            Node::Call(operator, arguments) => {
+                (operator.evaluate)(&Call { name: operator.name, arguments, environment: self, run })?
+            }
+        };
+        run.work.set(run.work.get() + STEP + datum.size());
+        if run.work.get() > MAX_WORK {
+            fail!(Code::ExceededMemoryLimit, "an expression takes too much work for one document");
+        }
+        Ok(datum)
+    }
+
+    fn array(self, elements: &'a [Node], run: &Run<'_>) -> Result<Datum<'a>> {
+        let mut array = Array::default();
+        for element in elements {
+            array.push(self.evaluate(element, run)?.or_null())?;
+        }
+        array.finish().map(Datum::from)
+    }
+
+    fn object(self, fields: &'a [(String, Node)], run: &Run<'_>) -> Result<Datum<'a>> {
+        let mut object = Object::default();
+        for (name, value) in fields {
+            object.push(name, self.evaluate(value, run)?)?;
+        }
+        object.finish().map(Datum::from)
+    }
+}
+
+/// An operator's view of its arguments, which are evaluated only when it asks for them.
+pub struct Call<'a> {
+    pub name: &'static str,
+    arguments: &'a [Node],
+    environment: Environment<'a>,
+    run: &'a Run<'a>,
+}
+
+impl<'a> Call<'a> {
+    pub fn count(&self) -> usize {
+        self.arguments.len()
+    }
+
+    pub fn context(&self) -> &'a Context {
+        self.run.context
+    }
+
+    pub fn collation(&self) -> &'a Collation {
+        &self.run.context.collation
+    }
+
+    pub fn argument(&self, index: usize) -> Result<Datum<'a>> {
+        self.environment.evaluate(&self.arguments[index], self.run)
+    }
+
+    /// `None` if it was left out, which differs from its being missing.
+    pub fn optional(&self, index: usize) -> Result<Option<Datum<'a>>> {
+        match self.arguments.get(index) {
+            None | Some(Node::Absent) => Ok(None),
+            Some(_) => self.argument(index).map(Some),
+        }
+    }
+
+    pub fn first<const N: usize>(&self) -> Result<[Datum<'a>; N]> {
+        let mut arguments = [const { Datum::Missing }; N];
+        for (index, argument) in arguments.iter_mut().enumerate() {
+            *argument = self.argument(index)?;
+        }
+        Ok(arguments)
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = Result<Datum<'a>>> {
+        (0..self.count()).map(|index| self.argument(index))
+    }
+
+    /// The arguments in a range, for an operator that must hold them all at once.
+    pub fn hold(&self, range: std::ops::Range<usize>) -> Result<Vec<Datum<'a>>> {
+        let mut bytes = 0;
+        let held = range.map(|index| {
+            let argument = self.argument(index)?;
+            bytes += argument.size();
+            super::build::check_size(bytes).map(|()| argument)
+        });
+        held.collect()
+    }
+
+    /// Evaluates an argument that was parsed with variables of its own.
+    pub fn with(&self, index: usize, values: &[Datum<'_>]) -> Result<Datum<'static>> {
+        let frame = Frame { values, outer: self.environment.frame };
+        let environment = Environment { root: self.environment.root, frame: Some(&frame) };
+        environment.evaluate(&self.arguments[index], self.run).map(Datum::into_owned)
+    }
+}

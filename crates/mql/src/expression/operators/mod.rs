@@ -1,0 +1,128 @@
+//! The operators. Each module has a table of its own; a name in none of them is refused.
+
+mod logic;
+mod math;
+
+use std::ops::RangeInclusive;
+
+use super::evaluate::{Call, Node};
+use super::parse::Parser;
+use super::{Datum, Result};
+use crate::raw::Value;
+use crate::{Code, Error};
+
+#[derive(Debug, Default)]
+pub struct RegexCache;
+
+const TABLES: &[&[Operator]] = &[logic::OPERATORS, math::OPERATORS];
+
+/// MongoDB has these, and dynaport does not.
+const UNSUPPORTED: &[&str] =
+    &["$accumulator", "$function", "$median", "$meta", "$percentile", "$toHashedIndexKey"];
+
+#[derive(Debug)]
+pub struct Operator {
+    pub name: &'static str,
+    pub syntax: Syntax,
+    pub evaluate: Evaluate,
+}
+
+type Outcome = Result<Datum<'static>>;
+type Evaluate = fn(&Call<'_>) -> Outcome;
+type Parse = fn(&mut Parser<'_>, &'static str, Value<'_>) -> Result<Vec<Node>>;
+
+/// How an operator's arguments are written. Whichever way, it finds them by position.
+#[derive(Debug)]
+pub enum Syntax {
+    List(RangeInclusive<usize>),
+    Named(Named),
+    Own(Parse),
+    /// Like `Own`, but never computed ahead of the document, even from constants.
+    Deferred(Parse),
+}
+
+/// Arguments in a document, with MongoDB's code for each way of getting them wrong.
+#[derive(Debug)]
+pub struct Named {
+    pub not_a_document: i32,
+    pub unknown: i32,
+    /// Each name, with the code for leaving it out, or [`OPTIONAL`].
+    pub fields: &'static [(&'static str, i32)],
+}
+
+pub const OPTIONAL: i32 = 0;
+const ANY: RangeInclusive<usize> = 0..=usize::MAX;
+
+impl Named {
+    pub const fn new(not_a_document: i32, unknown: i32, fields: &'static [(&'static str, i32)]) -> Self {
+        Self { not_a_document, unknown, fields }
+    }
+
+    /// The values, in the order of `fields`.
+    pub fn read<'a>(&self, owner: &str, argument: Value<'a>) -> Result<Vec<Option<Value<'a>>>> {
+        let Some(given) = argument.as_document() else {
+            fail!(self.not_a_document, "{owner} takes an object, not {}", argument.kind().alias());
+        };
+        let mut values = vec![None; self.fields.len()];
+        for (name, value) in given.fields() {
+            match self.fields.iter().position(|(known, _)| known.as_bytes() == name) {
+                Some(position) => values[position] = Some(value),
+                None => fail!(self.unknown, "{owner} has no argument '{}'", name.escape_ascii()),
+            }
+        }
+        for (&(name, code), value) in self.fields.iter().zip(&values) {
+            if value.is_none() && code != OPTIONAL {
+                fail!(code, "{owner} requires '{name}'");
+            }
+        }
+        Ok(values)
+    }
+}
+
+const fn list(name: &'static str, counts: RangeInclusive<usize>, evaluate: Evaluate) -> Operator {
+    Operator { name, syntax: Syntax::List(counts), evaluate }
+}
+
+const fn named(name: &'static str, arguments: Named, evaluate: Evaluate) -> Operator {
+    Operator { name, syntax: Syntax::Named(arguments), evaluate }
+}
+
+const fn own(name: &'static str, parse: Parse, evaluate: Evaluate) -> Operator {
+    Operator { name, syntax: Syntax::Own(parse), evaluate }
+}
+
+const fn deferred(name: &'static str, parse: Parse, evaluate: Evaluate) -> Operator {
+    Operator { name, syntax: Syntax::Deferred(parse), evaluate }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Operator> {
+    TABLES.iter().copied().flatten()
+}
+
+pub fn find(name: &str) -> Result<&'static Operator> {
+    match all().find(|operator| operator.name == name) {
+        Some(operator) => Ok(operator),
+        None if UNSUPPORTED.contains(&name) => {
+            Err(Error::not_implemented(format_args!("the expression {name}")))
+        }
+        None => fail!(Code::InvalidPipelineOperator, "Unrecognized expression '{name}'"),
+    }
+}
+
+impl Call<'_> {
+    /// The error for an argument that is not what the operator needs.
+    fn needs(&self, code: impl Into<Code>, expected: &str, found: &Datum<'_>) -> Error {
+        let found = found.number().map_or(found.type_name().into(), |_| crate::json::to_text(found.value()));
+        Error::new(code.into(), format!("{} needs {expected}, but found {found}", self.name))
+    }
+}
+
+/// Most operators give null as soon as an argument is null or missing.
+macro_rules! null_if_nullish {
+    ($($datum:expr),+) => {
+        if $($datum.is_nullish())||+ {
+            return Ok(Datum::NULL);
+        }
+    };
+}
+use null_if_nullish;

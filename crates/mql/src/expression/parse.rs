@@ -1,0 +1,165 @@
+//! From BSON to a tree.
+
+use std::collections::HashSet;
+
+use super::evaluate::{Context, Node};
+use super::operators::{self, Named, Syntax};
+use super::{Datum, FieldPath, Result, check_field_name};
+use crate::raw::{Doc, OwnedValue, Value, View};
+use crate::{Code, Error, Scope, Variable};
+
+pub struct Parser<'a> {
+    scope: &'a Scope,
+    context: &'a Context,
+    /// The names of the enclosing operators' variables, outermost first.
+    frames: Vec<Vec<String>>,
+}
+
+/// Checks the name of a variable that a user defines.
+pub fn check_variable_name(name: &[u8]) -> Result<&str> {
+    if name == b"CURRENT" { Ok("CURRENT") } else { variable_name(name, u8::is_ascii_lowercase) }
+}
+
+fn variable_name(name: &[u8], may_start: fn(&u8) -> bool) -> Result<&str> {
+    let is_valid = name.first().is_some_and(|first| may_start(first) || !first.is_ascii())
+        && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii());
+    match str::from_utf8(name) {
+        Ok(name) if is_valid => Ok(name),
+        _ => fail!(Code::FailedToParse, "'{}' is not a valid name for a variable", name.escape_ascii()),
+    }
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(scope: &'a Scope, context: &'a Context) -> Self {
+        Self { scope, context, frames: Vec::new() }
+    }
+
+    pub fn operand(&mut self, value: Value<'_>) -> Result<Node> {
+        match value.view() {
+            View::String([b'$', b'$', variable @ ..]) => self.variable(variable),
+            View::String(b"$") => fail!(16872, "'$' by itself is not a valid FieldPath"),
+            View::String([b'$', path @ ..]) => self.variable(&[b"CURRENT.", path].concat()),
+            View::Array(elements) => {
+                let elements = self.operands(elements)?;
+                self.folded(Node::Array(elements))
+            }
+            View::Document(doc) => match doc.fields().next() {
+                Some((name @ [b'$', ..], argument)) if doc.fields().count() == 1 => self.call(name, argument),
+                Some(([b'$', ..], _)) => {
+                    fail!(15983, "an object that is an expression must have exactly one field")
+                }
+                _ => self.object(doc),
+            },
+            _ => Ok(Node::Constant(OwnedValue::from(value).into())),
+        }
+    }
+
+    pub fn operands(&mut self, list: Doc<'_>) -> Result<Vec<Node>> {
+        list.values().map(|value| self.operand(value)).collect()
+    }
+
+    /// The arguments of an operator that takes a list of them, or one on its own.
+    pub fn list(&mut self, argument: Value<'_>) -> Result<Vec<Node>> {
+        match argument.as_array() {
+            Some(list) => self.operands(list),
+            None => Ok(vec![self.operand(argument)?]),
+        }
+    }
+
+    pub fn optional(&mut self, value: Option<Value<'_>>) -> Result<Node> {
+        value.map_or(Ok(Node::Absent), |value| self.operand(value))
+    }
+
+    pub fn named(&mut self, operator: &str, named: &Named, argument: Value<'_>) -> Result<Vec<Node>> {
+        named.read(operator, argument)?.into_iter().map(|value| self.optional(value)).collect()
+    }
+
+    /// Parses an operand that may use more variables.
+    pub fn with(&mut self, variables: Vec<String>, value: Option<Value<'_>>) -> Result<Node> {
+        self.frames.push(variables);
+        let node = self.optional(value);
+        self.frames.pop();
+        node
+    }
+
+    fn object(&mut self, doc: Doc<'_>) -> Result<Node> {
+        let (mut fields, mut seen) = (Vec::new(), HashSet::new());
+        for (name, value) in doc.fields() {
+            if !seen.insert(name) {
+                fail!(16406, "duplicate field name specified in object literal: {}", name.escape_ascii());
+            }
+            fields.push((check_field_name(name)?, self.operand(value)?));
+        }
+        self.folded(Node::Object(fields))
+    }
+
+    fn call(&mut self, name: &[u8], argument: Value<'_>) -> Result<Node> {
+        let operator = operators::find(&String::from_utf8_lossy(name))?;
+        let name = operator.name;
+        let arguments = match &operator.syntax {
+            Syntax::List(counts) => {
+                let arguments = self.list(argument)?;
+                let (least, most, given) = (counts.start(), counts.end(), arguments.len());
+                match counts.contains(&given) {
+                    true => arguments,
+                    false if least == most => {
+                        fail!(
+                            16020,
+                            "Expression {name} takes exactly {least} arguments. {given} were passed in."
+                        )
+                    }
+                    false => {
+                        fail!(28667, "Expression {name} takes {least} to {most} arguments, not {given}.")
+                    }
+                }
+            }
+            Syntax::Named(named) => self.named(name, named, argument)?,
+            Syntax::Own(parse) => parse(self, name, argument)?,
+            Syntax::Deferred(parse) => return Ok(Node::Call(operator, parse(self, name, argument)?)),
+        };
+        self.folded(Node::Call(operator, arguments))
+    }
+
+    fn variable(&self, reference: &[u8]) -> Result<Node> {
+        let dot = reference.iter().position(|&byte| byte == b'.');
+        let name = variable_name(&reference[..dot.unwrap_or(reference.len())], u8::is_ascii_alphabetic)?;
+        let path = || {
+            dot.map_or(Ok(FieldPath::default()), |_| {
+                Ok::<_, Error>(FieldPath(FieldPath::parse(reference)?.0.split_off(1)))
+            })
+        };
+        for (up, frame) in self.frames.iter().rev().enumerate() {
+            if let Some(slot) = frame.iter().rposition(|local| local == name) {
+                return Ok(Node::Local { up, slot, path: path()? });
+            }
+        }
+        let constant = |value: &OwnedValue| Ok(Node::Constant(path()?.read(value.as_value())?.into_owned()));
+        match (self.scope.variables.iter().rfind(|(bound, _)| bound == name), name) {
+            (Some((_, Variable::Value(value))), _) => constant(value),
+            (Some((_, Variable::Unknown)), _) => path().map(|_| Node::Unknown),
+            (Some((_, Variable::Missing)), _) | (_, "REMOVE") => {
+                path().map(|_| Node::Constant(Datum::Missing))
+            }
+            (_, "ROOT" | "CURRENT") => path().map(Node::Field),
+            (_, "NOW") => constant(&OwnedValue::date(self.scope.now)),
+            (_, "CLUSTER_TIME" | "USER_ROLES" | "SEARCH_META") => {
+                Err(Error::not_implemented(format_args!("the variable $${name}")))
+            }
+            _ => fail!(17276, "Use of undefined variable: {name}"),
+        }
+    }
+
+    /// Computes a node whose parts are all constants.
+    fn folded(&self, node: Node) -> Result<Node> {
+        let is_constant = match &node {
+            Node::Array(parts) | Node::Call(_, parts) => parts.iter().all(|part| part.constant().is_some()),
+            Node::Object(fields) => fields.iter().all(|(_, part)| part.constant().is_some()),
+            _ => false,
+        };
+        if is_constant {
+            Ok(Node::Constant(self.context.evaluate(&node, Doc::EMPTY)?.into_owned()))
+        } else {
+            Ok(node)
+        }
+    }
+}

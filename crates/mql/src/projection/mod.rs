@@ -1,0 +1,50 @@
+//! Choosing and computing a document's fields: `find`'s projection, `$project`, `$unset` and `$addFields`.
+
+mod add_fields;
+mod arrays;
+mod parse;
+mod tree;
+
+pub(crate) use arrays::Slice;
+use tree::{Mode, Tree};
+
+use crate::expression::{FieldPath, Result};
+use crate::raw::{Doc, DocBuf};
+use crate::{Matcher, Scope};
+
+#[derive(Clone, Debug)]
+pub struct Projection {
+    mode: Mode,
+    tree: Tree,
+    slices: Vec<(FieldPath, Slice)>,
+    positional: Option<FieldPath>,
+}
+
+impl Projection {
+    /// The projection of a `find`. An empty one keeps everything.
+    pub fn parse(spec: Doc<'_>, scope: &Scope) -> Result<Self> {
+        parse::parse(spec, scope, parse::Dialect::Find)
+    }
+
+    /// `$project`, which has none of `find`'s array operators.
+    pub(crate) fn parse_stage(spec: Doc<'_>, scope: &Scope) -> Result<Self> {
+        parse::parse(spec, scope, parse::Dialect::Stage)
+    }
+
+    /// `filter` is the one that found the document, and tells which element `$` means.
+    pub fn apply(&self, doc: Doc<'_>, filter: &Matcher) -> Result<DocBuf> {
+        let mut projected = self.reshape(doc)?;
+        if let Some(path) = &self.positional {
+            projected = arrays::positional(path, projected, filter.position(doc)?)?;
+        }
+        self.slices.iter().try_fold(projected, |doc, (path, slice)| slice.at(&path.0, doc.as_doc()))
+    }
+
+    pub(crate) fn reshape(&self, doc: Doc<'_>) -> Result<DocBuf> {
+        self.tree.apply(self.mode, doc)
+    }
+
+    fn new(mode: Mode) -> Self {
+        Self { mode, tree: Tree::default(), slices: Vec::new(), positional: None }
+    }
+}
