@@ -56,6 +56,11 @@ impl Catalog {
         self.collections.entry(namespace).insert_entry(collection).into_mut()
     }
 
+    /// The collections in order, even if there are none.
+    pub fn into_collections(self) -> Vec<Collection> {
+        self.collections.into_values().collect()
+    }
+
     /// The collections in order, and the warnings.
     pub fn finish(self, source: &str) -> Result<(Vec<Collection>, Vec<String>), Error> {
         let offered = Vec::from_iter(self.offered);

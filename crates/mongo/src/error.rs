@@ -13,6 +13,9 @@ pub enum Error {
     /// A server or a disk let us down.
     #[error("{0}")]
     Failed(String),
+    /// The oplog no longer reaches back to a change stream's position.
+    #[error("{0}: the oplog no longer holds the changes since the saved position")]
+    HistoryLost(String),
 }
 
 impl Error {

@@ -2,10 +2,11 @@
 //!
 //! A [`Source`] lists its [`Collection`]s when it is opened, and streams their documents as raw BSON. Each
 //! [`Record`] carries a [`Position`] that a later run can resume after. The [`workload`] module reads what
-//! the application asks of those collections.
+//! the application asks of those collections. A [`Replica`] tells what changes on a live server.
 
 mod builder;
 mod catalog;
+mod changes;
 mod collection;
 mod error;
 mod files;
@@ -20,6 +21,7 @@ mod timeseries;
 pub mod workload;
 mod writer;
 
+pub use changes::{Change, Changes, Edit, Event, Feed, Found, Moment, Refusal, Replica, Token};
 pub use collection::{Collection, CollectionKind};
 pub use error::Error;
 pub use position::{Id, Position, Range};

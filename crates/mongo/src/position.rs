@@ -1,7 +1,7 @@
 //! Where a read starts and stops. These types are saved in checkpoints, so their JSON must not change.
 
 use bson::{RawDocument, RawDocumentBuf};
-use dynaport_mql::raw::{Doc, Kind};
+use dynaport_mql::raw::{Doc, Kind, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::builder::DocumentBuilder;
@@ -57,6 +57,11 @@ impl Id {
         Some(Self([&[kind], value].concat().into()))
     }
 
+    /// `None` if it is malformed.
+    pub fn value(&self) -> Option<Value<'_>> {
+        Value::parse(self.kind(), &self.0[1..]).ok()
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         Kind::from_byte(self.0[0]).expect("an Id starts with a type")
     }
@@ -66,6 +71,12 @@ impl Id {
         let mut document = DocumentBuilder::new();
         document.field(name.as_bytes(), self.kind(), &self.0[1..]);
         RawDocumentBuf::from_bytes(document.finish()).expect("the builder frames its documents")
+    }
+}
+
+impl From<Value<'_>> for Id {
+    fn from(id: Value<'_>) -> Self {
+        Self([&[id.kind() as u8], id.as_bytes()].concat().into())
     }
 }
 

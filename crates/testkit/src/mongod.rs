@@ -14,6 +14,14 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// mongod's exit code when it cannot listen.
 const PORT_TAKEN: i32 = 48;
 
+const INITIATE: &str = "
+import sys, time, pymongo
+admin = pymongo.MongoClient(sys.argv[1], directConnection=True).admin
+admin.command('replSetInitiate', {'_id': 'test', 'members': [{'_id': 0, 'host': sys.argv[1]}]})
+while not admin.command('hello')['isWritablePrimary']:
+    time.sleep(0.05)
+";
+
 /// An empty server on a free loopback port. Dropping it kills the server and deletes its data.
 ///
 /// Its TTL monitor is off, so expired documents stay where the test put them.
@@ -42,6 +50,15 @@ impl Mongod {
                 Some(status) => panic!("mongod stopped with {status}:\n{}", server.log()),
             }
         }
+        server
+    }
+
+    /// Starts a replica set of one member, which has change streams and transactions, and waits until it
+    /// takes writes.
+    pub fn replica_set(arguments: &[&str]) -> Self {
+        let server = Self::start_with(&[&["--replSet", "test"], arguments].concat());
+        let status = tool("python").args(["-c", INITIATE, &format!("127.0.0.1:{}", server.port)]).status();
+        assert!(status.expect("python starts").success(), "no replica set:\n{}", server.log());
         server
     }
 

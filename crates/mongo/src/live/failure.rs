@@ -6,19 +6,25 @@ use crate::Error;
 
 const UNAUTHORIZED: i32 = 13;
 
-const TRANSIENT_CODES: [i32; 14] = [
+const TRANSIENT_CODES: [i32; 20] = [
     6,     // HostUnreachable
     7,     // HostNotFound
     43,    // CursorNotFound
+    63,    // StaleShardVersion
     89,    // NetworkTimeout
     91,    // ShutdownInProgress
+    133,   // FailedToSatisfyReadPreference
     134,   // ReadConcernMajorityNotAvailableYet
+    150,   // StaleEpoch
     189,   // PrimarySteppedDown
+    234,   // RetryChangeStream
     237,   // CursorKilled
+    262,   // ExceededTimeLimit
     9001,  // SocketException
     10107, // NotWritablePrimary
     11600, // InterruptedAtShutdown
     11602, // InterruptedDueToReplStateChange
+    13388, // StaleConfig
     13435, // NotPrimaryNoSecondaryOk
     13436, // NotPrimaryOrSecondary
 ];
@@ -35,7 +41,11 @@ pub fn is_transient(error: &DriverError) -> bool {
 }
 
 pub fn is_unauthorized(error: &DriverError) -> bool {
-    matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == UNAUTHORIZED)
+    has_code(error, UNAUTHORIZED)
+}
+
+pub fn has_code(error: &DriverError, code: i32) -> bool {
+    matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == code)
 }
 
 pub fn explain(subject: &str, error: &DriverError) -> Error {

@@ -22,7 +22,7 @@ impl Server {
         names.map_err(|cause| failure::explain(&self.description, &cause))
     }
 
-    pub(super) async fn list(&self, database: Option<String>, catalog: &mut Catalog) -> Result<(), Error> {
+    pub async fn list(&self, database: Option<String>, catalog: &mut Catalog) -> Result<(), Error> {
         let databases = self.databases(database).await?;
         for database in databases.iter().filter(|name| !matches!(name.as_str(), "config" | "local")) {
             self.list_database(database, catalog).await?;

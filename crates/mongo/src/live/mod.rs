@@ -27,7 +27,7 @@ use crate::source::{Request, Sender};
 const CONCURRENT_SCANS: usize = 4;
 
 pub struct Server {
-    client: Client,
+    pub(crate) client: Client,
     /// The URI without its credentials and options.
     description: String,
 }
@@ -69,7 +69,7 @@ impl Server {
     }
 
     /// Every result of a command that has few.
-    async fn fetch(
+    pub async fn fetch(
         &self,
         database: &str,
         command: RawDocumentBuf,
@@ -82,7 +82,7 @@ impl Server {
         Ok(documents)
     }
 
-    fn error_in(&self, subject: impl Display, cause: &mongodb::error::Error) -> Error {
+    pub fn error_in(&self, subject: impl Display, cause: &mongodb::error::Error) -> Error {
         failure::explain(&format!("{}, {subject}", self.description), cause)
     }
 }

@@ -1,0 +1,155 @@
+//! A change stream that outlives its cursors.
+
+use std::time::Duration;
+
+use bson::{cstr, rawdoc};
+use dynaport_mql::raw::Doc;
+use futures::TryStreamExt;
+use mongodb::error::Result as DriverResult;
+use mongodb::options::RunCursorCommandOptions;
+use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
+use tokio::time::Instant;
+
+use super::{Event, Moment, Replica, Token, event};
+use crate::live::{documents_in, failure};
+use crate::{Error, Selection};
+
+const BATCH_EVENTS: u32 = 4000;
+
+/// How long the server waits for an event before it answers with none.
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+
+const HISTORY_LOST: i32 = 286;
+/// The oplog reaches back to the token's time and lacks its event.
+const TOKEN_NOT_FOUND: i32 = 280;
+
+pub struct Feed {
+    replica: Replica,
+    selection: Selection,
+    /// Where a new cursor starts. Unset means now.
+    position: Option<Token>,
+    cursor: Option<RawBatchCursor>,
+}
+
+/// Consecutive events. A position comes even with none, so that an idle stream's does not age out.
+pub struct Changes {
+    pub events: Vec<Event>,
+    pub position: Token,
+    /// Counts those outside the selection too.
+    received: usize,
+}
+
+impl Changes {
+    /// Whether every event up to that moment has now come.
+    pub fn reach(&self, moment: Moment) -> bool {
+        // A transaction's events share their moment, and may go on in the next batch.
+        self.position.moment() > moment || self.position.moment() == moment && self.received == 0
+    }
+
+    /// Whether more events were waiting than the batch could take.
+    pub fn is_full(&self) -> bool {
+        self.received == BATCH_EVENTS as usize
+    }
+}
+
+impl Replica {
+    /// The changes to the selected collections after a position.
+    pub fn feed(&self, selection: &Selection, after: &Token) -> Feed {
+        Feed {
+            replica: self.clone(),
+            selection: selection.clone(),
+            position: Some(after.clone()),
+            cursor: None,
+        }
+    }
+
+    /// A position before every change that a read begun later could miss.
+    pub async fn position(&self) -> Result<Token, Error> {
+        let mut feed =
+            Feed { replica: self.clone(), selection: Selection::of([]), position: None, cursor: None };
+        Ok(feed.next().await?.position)
+    }
+}
+
+impl Feed {
+    /// Waits only a moment for events. Dropping this future loses none.
+    pub async fn next(&mut self) -> Result<Changes, Error> {
+        let began = Instant::now();
+        loop {
+            match self.reply().await {
+                Ok(Some(reply)) => {
+                    let changes =
+                        self.parse(&reply).map_err(|problem| Error::at(self.replica.describe(), problem))?;
+                    self.replica.witness(changes.position.moment());
+                    self.position = Some(changes.position.clone());
+                    return Ok(changes);
+                }
+                // Dropping a database ends its stream.
+                Ok(None) => self.cursor = None,
+                Err(cause)
+                    if [HISTORY_LOST, TOKEN_NOT_FOUND]
+                        .iter()
+                        .any(|&code| failure::has_code(&cause, code)) =>
+                {
+                    return Err(Error::HistoryLost(self.replica.describe().into()));
+                }
+                Err(cause) if failure::is_unauthorized(&cause) && self.replica.database().is_none() => {
+                    return Err(Error::Failed(format!(
+                        "{}: not authorized to follow every database; name one in the URI, or use a user with \
+                         the `readAnyDatabase` role",
+                        self.replica.describe()
+                    )));
+                }
+                Err(cause) => {
+                    self.cursor = None;
+                    self.replica.outwait("the change stream", &cause, began).await?;
+                }
+            }
+        }
+    }
+
+    async fn reply(&mut self) -> DriverResult<Option<RawBatch>> {
+        let cursor = match &mut self.cursor {
+            Some(cursor) => cursor,
+            none => none.insert(open(&self.replica, self.position.as_ref()).await?),
+        };
+        cursor.try_next().await
+    }
+
+    fn parse(&self, reply: &RawBatch) -> Result<Changes, Box<dyn std::error::Error>> {
+        let (received, mut events) = (documents_in(reply)?, Vec::new());
+        for raw in &received {
+            event::parse(Doc::parse(raw.as_bytes())?, &mut events)?;
+        }
+        events.retain(|event| self.replica.offers(&event.namespace, &self.selection));
+        let token = reply.as_raw_document().get_document("cursor")?.get_document("postBatchResumeToken")?;
+        Ok(Changes {
+            events,
+            position: token.get_str("_data")?.to_owned().try_into()?,
+            received: received.len(),
+        })
+    }
+}
+
+async fn open(replica: &Replica, after: Option<&Token>) -> DriverResult<RawBatchCursor> {
+    let mut stream = rawdoc! { "showExpandedEvents": true };
+    if replica.database().is_none() {
+        stream.append(cstr!("allChangesForCluster"), true);
+    }
+    // Unlike `resumeAfter`, this passes the event that ends a dropped database's stream.
+    if let Some(token) = after {
+        stream.append(cstr!("startAfter"), rawdoc! { "_data": token.data.as_str() });
+    }
+    let aggregate = rawdoc! {
+        "aggregate": 1,
+        "pipeline": [{ "$changeStream": stream }, event::projection()],
+        "cursor": { "batchSize": BATCH_EVENTS as i32 },
+    };
+    let client = &replica.0.server.client;
+    let options = (RunCursorCommandOptions::builder()
+        .selection_criteria(client.selection_criteria().cloned()))
+    .batch_size(BATCH_EVENTS)
+    .max_time(IDLE_WAIT);
+    let database = client.database(replica.database().unwrap_or("admin"));
+    database.run_raw_cursor_command(aggregate).with_options(options.build()).batch().await
+}

@@ -1,0 +1,218 @@
+//! A replica set or a sharded cluster, as a live migration needs it.
+//!
+//! A [`Feed`] only names what has changed, and [`Replica::lookup`] reads those documents as they are now.
+//! So no event is too large for the stream, a document that changed a thousand times is read once, and
+//! replaying old events never brings an old version back.
+
+mod event;
+mod feed;
+mod sink;
+mod token;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bson::{Bson, RawDocumentBuf, doc, rawdoc};
+use dynaport_mql::Namespace;
+use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
+use futures::TryStreamExt;
+use mongodb::error::{Error as DriverError, Result as DriverResult};
+use tokio::time::{Instant, sleep};
+
+pub use event::{Change, Event};
+pub use feed::{Changes, Feed};
+pub use sink::{Edit, Refusal};
+pub use token::{Moment, Token};
+
+use crate::catalog::{Catalog, is_internal};
+use crate::live::{Server, documents_in, failure, resembles_uri};
+use crate::{Collection, Error, Selection, Source};
+
+/// MongoDB 6.0, the first whose change streams tell of new collections and indexes.
+const OLDEST_WIRE_VERSION: i32 = 17;
+
+/// How long a failing command is tried again. An election takes about twelve seconds.
+const PATIENCE: Duration = Duration::from_secs(120);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Clones share the connection.
+#[derive(Clone)]
+pub struct Replica(Arc<Connected>);
+
+struct Connected {
+    uri: String,
+    server: Server,
+    /// The one that the URI names.
+    database: Option<String>,
+    /// The latest moment that any reply has shown. No read sees an earlier one, whichever member answers.
+    seen: AtomicU64,
+}
+
+/// The documents that a query matched.
+pub struct Found {
+    pub documents: Vec<DocBuf>,
+    /// False if there are more than fit in one reply of 16 MB.
+    pub is_complete: bool,
+}
+
+impl Replica {
+    /// Fails, with the remedy, unless the server has change streams.
+    pub async fn connect(uri: &str) -> Result<Self, Error> {
+        if !resembles_uri(uri) {
+            return Err(Error::at(uri, "only a live server has changes to follow; give its mongodb:// URI"));
+        }
+        let (server, database) = Server::connect(uri).await?;
+        let hello = server.client.database("admin").run_command(doc! { "hello": 1 }).await;
+        let hello = hello.map_err(|cause| failure::explain(server.describe(), &cause))?;
+        if !hello.contains_key("setName") && !hello.get_str("msg").is_ok_and(|kind| kind == "isdbgrid") {
+            let problem = "a standalone server has no change streams. Make it a replica set of one member \
+                           (restart mongod with --replSet rs0, and run rs.initiate() in mongosh), or stop the \
+                           application and migrate without --follow";
+            return Err(Error::at(server.describe(), problem));
+        }
+        if hello.get_i32("maxWireVersion").unwrap_or(0) < OLDEST_WIRE_VERSION {
+            let problem = "following needs MongoDB 6.0 or later; upgrade, or stop the application and \
+                           migrate without --follow";
+            return Err(Error::at(server.describe(), problem));
+        }
+        let database = database.filter(|name| name != "admin");
+        Ok(Self(Arc::new(Connected { uri: uri.into(), server, database, seen: AtomicU64::new(0) })))
+    }
+
+    /// The URI without its credentials and options.
+    pub fn describe(&self) -> &str {
+        self.0.server.describe()
+    }
+
+    /// The database that the URI names. Nothing outside it is seen.
+    pub fn database(&self) -> Option<&str> {
+        self.0.database.as_deref()
+    }
+
+    /// Whether a migration of this selection takes the collection in.
+    pub fn offers(&self, namespace: &Namespace, selection: &Selection) -> bool {
+        self.database().is_none_or(|name| name == namespace.database)
+            && !is_internal(namespace)
+            && selection.includes(namespace)
+    }
+
+    /// The same server, for reading whole collections.
+    pub async fn source(&self, selection: &Selection) -> Result<Source, Error> {
+        Source::open(&self.0.uri, selection).await
+    }
+
+    /// The selected collections and views that exist now.
+    pub async fn collections(&self, selection: &Selection) -> Result<Vec<Collection>, Error> {
+        let mut catalog = Catalog::new(selection.clone());
+        self.0.server.list(self.0.database.clone(), &mut catalog).await?;
+        Ok(catalog.into_collections())
+    }
+
+    /// A moment no earlier than any write that has been acknowledged.
+    pub async fn now(&self) -> Result<Moment, Error> {
+        let admin = self.0.server.client.database("admin");
+        let reply = self.persist("the clock", || admin.run_command(doc! { "ping": 1 }).into_future()).await?;
+        let time = reply.get_timestamp("operationTime");
+        let time =
+            time.map_err(|_| Error::at(self.describe(), "the server does not tell its cluster time"))?;
+        Ok(self.witness(time.into()))
+    }
+
+    /// The documents with these `_id`s, as the majority has them now.
+    pub async fn lookup(&self, namespace: &Namespace, ids: &[OwnedValue]) -> Result<Found, Error> {
+        let among = Builder::new().with("$in", OwnedValue::array(ids.iter().map(OwnedValue::as_value)));
+        self.find(namespace, Builder::new().with("_id", among.finish()).finish(), None).await
+    }
+
+    /// The documents that match, as the majority has them now.
+    pub async fn find(
+        &self,
+        namespace: &Namespace,
+        filter: DocBuf,
+        collation: Option<DocBuf>,
+    ) -> Result<Found, Error> {
+        let mut concern = Builder::new().with("level", "majority");
+        if let seen @ 1.. = self.0.seen.load(Relaxed) {
+            concern = concern.with("afterClusterTime", OwnedValue::timestamp(seen));
+        }
+        let mut find = (Builder::new().with("find", namespace.collection.as_str()).with("filter", filter))
+            .with("batchSize", i32::MAX)
+            .with("readConcern", concern.finish());
+        collation.iter().for_each(|collation| find.push("collation", collation.as_doc().into()));
+        let find = command(find);
+
+        let attempt = async || {
+            let mut cursor = self.0.server.cursor(&namespace.database, find.clone()).await?;
+            let reply = cursor.try_next().await?.ok_or_else(|| malformed("a query has no first batch"))?;
+            let documents =
+                documents_in(&reply)?.into_iter().map(|raw| Doc::parse(raw.as_bytes()).map(DocBuf::from));
+            let documents = documents.collect::<Result<_, _>>().map_err(malformed)?;
+            let reply = reply.as_raw_document();
+            self.witness(reply.get_timestamp("operationTime")?.into());
+            Ok(Found { documents, is_complete: reply.get_document("cursor")?.get_i64("id")? == 0 })
+        };
+        self.persist(namespace, attempt).await
+    }
+
+    /// About how much of the oplog's room the changes since this position take: at 1 they begin to be
+    /// overwritten. `None` if the user may not read the oplog, or a router stands before it.
+    pub async fn oplog_use(&self, position: &Token) -> Option<f64> {
+        let server = &self.0.server;
+        let oldest = rawdoc! { "find": "oplog.rs", "limit": 1, "projection": { "ts": 1 } };
+        let oldest =
+            Moment::from(server.fetch("local", oldest).await.ok()?.first()?.get_timestamp("ts").ok()?);
+        let sizes =
+            server.client.database("local").run_command(doc! { "collStats": "oplog.rs" }).await.ok()?;
+        let bytes = |name| match sizes.get(name)? {
+            Bson::Int32(bytes) => Some(f64::from(*bytes)),
+            Bson::Int64(bytes) => Some(*bytes as f64),
+            other => other.as_f64(),
+        };
+        let now = self.now().await.ok()?;
+        let share = now.seconds_since(position.moment()) as f64 / now.seconds_since(oldest).max(1) as f64;
+        Some(share * (bytes("size")? / bytes("maxSize")?).min(1.0))
+    }
+
+    fn witness(&self, moment: Moment) -> Moment {
+        self.0.seen.fetch_max(moment.0, Relaxed);
+        moment
+    }
+
+    /// Tries again across step-downs and broken connections. The attempt must be safe to repeat.
+    async fn persist<T, Attempt: Future<Output = DriverResult<T>>>(
+        &self,
+        subject: impl std::fmt::Display,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T, Error> {
+        let began = Instant::now();
+        loop {
+            match attempt().await {
+                Ok(result) => return Ok(result),
+                Err(cause) => self.outwait(&subject, &cause, began).await?,
+            }
+        }
+    }
+
+    async fn outwait(
+        &self,
+        subject: impl std::fmt::Display,
+        cause: &DriverError,
+        since: Instant,
+    ) -> Result<(), Error> {
+        if !failure::is_transient(cause) || since.elapsed() > PATIENCE {
+            return Err(self.0.server.error_in(subject, cause));
+        }
+        tracing::debug!(cause = %cause.kind, "trying {subject} again");
+        sleep(RETRY_PAUSE).await;
+        Ok(())
+    }
+}
+
+fn command(fields: Builder) -> RawDocumentBuf {
+    RawDocumentBuf::from_bytes(fields.finish().into_bytes()).expect("the builder frames its documents")
+}
+
+fn malformed(problem: impl ToString) -> DriverError {
+    DriverError::custom(problem.to_string())
+}

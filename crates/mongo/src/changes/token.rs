@@ -1,0 +1,53 @@
+//! Places in a cluster's history.
+
+use serde::{Deserialize, Serialize};
+
+/// A cluster time: seconds, and a count within the second. The events of a transaction share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub(super) u64);
+
+impl Moment {
+    pub fn seconds(self) -> u64 {
+        self.0 >> 32
+    }
+
+    pub fn seconds_since(self, earlier: Self) -> u64 {
+        self.seconds().saturating_sub(earlier.seconds())
+    }
+}
+
+impl From<bson::Timestamp> for Moment {
+    fn from(time: bson::Timestamp) -> Self {
+        Self(u64::from(time.time) << 32 | u64::from(time.increment))
+    }
+}
+
+/// A resume token's `_data`. Tokens sort in the order of their events.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Token {
+    moment: Moment,
+    pub(super) data: String,
+}
+
+impl Token {
+    pub fn moment(&self) -> Moment {
+        self.moment
+    }
+}
+
+impl TryFrom<String> for Token {
+    type Error = &'static str;
+
+    /// It is hex, and begins with the byte for a timestamp and the eight of the cluster time.
+    fn try_from(data: String) -> Result<Self, Self::Error> {
+        let time = data.strip_prefix("82").and_then(|rest| u64::from_str_radix(rest.get(..16)?, 16).ok());
+        Ok(Self { moment: Moment(time.ok_or("a resume token does not begin with its cluster time")?), data })
+    }
+}
+
+impl From<Token> for String {
+    fn from(token: Token) -> Self {
+        token.data
+    }
+}
