@@ -80,13 +80,22 @@ fn design_index(spec: &Document) -> IndexPlan {
 }
 
 /// A query can read a sort key backwards, so only a change of direction has to be stored.
-fn sort_parts(fields: &[IndexField]) -> Vec<KeyPart> {
+pub(crate) fn sort_parts(fields: &[IndexField]) -> Vec<KeyPart> {
     let part = |field: &IndexField| KeyPart::Field {
         field: field.path.to_string(),
         bucket: None,
         descending: field.descending != fields[0].descending,
     };
     fields.iter().map(part).collect()
+}
+
+pub(crate) fn from_text(text: &str) -> Option<Document> {
+    RawDocumentBuf::from_bytes(json::parse_document(text).ok()?).ok()?.try_into().ok()
+}
+
+/// What an index means, if DynamoDB has an equivalent.
+pub(crate) fn meaning(index: &IndexPlan) -> Option<IndexSpec> {
+    index.parse_definition().ok()?.1.ok()
 }
 
 pub(crate) fn to_text(definition: &Document) -> String {

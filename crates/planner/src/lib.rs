@@ -1,9 +1,32 @@
-//! Designs a plan for a source, checks any plan against it, and reads and writes plan files.
+//! Designs a plan from a source and its workload, says what any plan would do, and reads and writes plan
+//! files.
+//!
+//! ```text
+//! workload ─> shapes ──┐
+//!                      ├─> search ─> estimate ─> scenario ─> describe ─> Analysis
+//! source ───> profile ─┘     └─> Plan
+//! ```
+//!
+//! `docs/planner.md` gives the rules by which it chooses.
 
 pub mod analysis;
+mod cost;
+mod describe;
 mod design;
+mod error;
+mod estimate;
 pub mod file;
+mod input;
+mod profile;
+mod reservoir;
 mod review;
+mod scenario;
+mod search;
+mod study;
+pub mod words;
+mod workload;
 
 pub use design::design;
+pub use error::Error;
 pub use review::{Review, review, source_enforces};
+pub use study::{Brief, Settings, Study, study};

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, Storage};
+use dynaport_layout::plan::{CollectionPlan, Plan, Storage};
 use dynaport_layout::{InvalidPlan, Table};
 use dynaport_mongo::{Collection, CollectionKind};
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Collation, IndexSpec, json};
+use dynaport_mql::{Collation, json};
 
-use crate::design::{declared, to_text};
+use crate::design::{declared, meaning, to_text};
 
 #[derive(Debug, Default)]
 pub struct Review {
@@ -148,8 +148,4 @@ fn clashes(plan: &Plan) -> Vec<String> {
         unreadable.map(|(view, cause)| format!("{}: `options` is not valid JSON: {cause}", view.namespace)),
     );
     blockers
-}
-
-fn meaning(index: &IndexPlan) -> Option<IndexSpec> {
-    index.parse_definition().ok()?.1.ok()
 }

@@ -2,7 +2,6 @@
 
 mod render;
 
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use dynaport_layout::FORMAT_VERSION;
@@ -12,21 +11,12 @@ use sha2::{Digest, Sha256};
 
 pub use render::render;
 
+use crate::Error;
+use crate::analysis::Analysis;
+use crate::input::TomlFile;
+
 /// Starts the first line of a plan that dynaport wrote. The line ends with a checksum of the rest.
 const SEAL: &str = "# dynaport replaces this file only while it is unedited. Checksum: ";
-
-/// Room for 2,500 tables, the most that an account has by default, with 64 indexes each.
-const MAX_BYTES: u64 = 64 * 1024 * 1024;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot read the plan {}: {cause}", path.display())]
-    Read { path: PathBuf, cause: io::Error },
-    #[error("{}, line {line}: {problem}", path.display())]
-    Invalid { path: PathBuf, line: usize, problem: String },
-    #[error("cannot write {}: {cause}", path.display())]
-    Write { path: PathBuf, cause: io::Error },
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,11 +36,13 @@ struct Versioned {
 }
 
 pub fn read(path: &Path) -> Result<Plan, Error> {
-    let text = read_text(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
-    parse(&text).map_err(|(offset, problem)| {
-        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Error::Invalid { path: path.into(), line, problem }
-    })
+    let file = TomlFile::open(path)?;
+    let Versioned { format } = file.parse()?;
+    if *format.get_ref() != FORMAT_VERSION {
+        return Err(file.invalid(format.span().start, format!("this dynaport reads plans of format {FORMAT_VERSION} only")));
+    }
+    let PlanFile { collection, view, .. } = file.parse()?;
+    Ok(Plan { collections: collection, views: view })
 }
 
 /// Where a plan went.
@@ -62,7 +54,7 @@ pub struct Written {
 }
 
 /// Writes `plan.toml` in the folder; if the user has edited that, `plan-2.toml`, and so on.
-pub fn write(plan: &Plan, folder: &Path) -> Result<Written, Error> {
+pub fn write(plan: &Plan, analysis: Option<&Analysis>, folder: &Path) -> Result<Written, Error> {
     let usual = folder.join("plan.toml");
     let others = (2..).map(|number| folder.join(format!("plan-{number}.toml")));
     let path = [usual.clone()]
@@ -71,7 +63,7 @@ pub fn write(plan: &Plan, folder: &Path) -> Result<Written, Error> {
         .find(|path| is_replaceable(path))
         .expect("the names never end");
 
-    let body = render(plan);
+    let body = render(plan, analysis);
     // By way of another name: a half-written plan would pass for an edited one.
     let draft = path.with_extension(format!("{}.tmp", std::process::id()));
     std::fs::create_dir_all(folder)
@@ -81,36 +73,13 @@ pub fn write(plan: &Plan, folder: &Path) -> Result<Written, Error> {
     Ok(Written { spared: (path != usual).then_some(usual), path })
 }
 
-/// On failure, the offset of the problem and what it is.
-fn parse(text: &str) -> Result<Plan, (usize, String)> {
-    let placed =
-        |error: toml::de::Error| (error.span().map_or(0, |span| span.start), error.message().to_owned());
-    let Versioned { format } = toml::from_str(text).map_err(placed)?;
-    if *format.get_ref() != FORMAT_VERSION {
-        return Err((
-            format.span().start,
-            format!("this dynaport reads plans of format {FORMAT_VERSION} only"),
-        ));
-    }
-    let file: PlanFile = toml::from_str(text).map_err(placed)?;
-    Ok(Plan { collections: file.collection, views: file.view })
-}
-
-fn read_text(path: &Path) -> io::Result<String> {
-    let file = std::fs::File::open(path)?;
-    if file.metadata()?.len() > MAX_BYTES {
-        return Err(io::Error::other("it is over 64 MB, more than any plan needs"));
-    }
-    io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file.take(MAX_BYTES)))
-}
-
 fn is_replaceable(path: &Path) -> bool {
-    let is_sealed = |text: String| {
-        text.strip_prefix(SEAL)
+    let is_sealed = |file: TomlFile| {
+        file.text.strip_prefix(SEAL)
             .and_then(|rest| rest.split_once('\n'))
             .is_some_and(|(sum, body)| sum == checksum(body))
     };
-    !path.exists() || read_text(path).is_ok_and(is_sealed)
+    !path.exists() || TomlFile::open(path).is_ok_and(is_sealed)
 }
 
 fn checksum(body: &str) -> String {

@@ -1,15 +1,24 @@
 //! A plan as commented TOML.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use dynaport_layout::FORMAT_VERSION;
-use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Plan, Storage};
+use dynaport_layout::plan::{Capacity, CollectionPlan, IndexPlan, KeyPart, Plan, Sizing, Storage};
 use serde::Serialize;
 
-pub fn render(plan: &Plan) -> String {
+use crate::analysis::{Analysis, CollectionAnalysis};
+use crate::words::quoted;
+
+/// With the analysis, the plan also says what it assumes of the data.
+pub fn render(plan: &Plan, analysis: Option<&Analysis>) -> String {
     let mut page = Page(format!("#\n{}\n", include_str!("guide.toml")));
     page.set("format", &FORMAT_VERSION);
-    plan.collections.iter().for_each(|collection| page.collection(collection));
+    let analysed = analysis.into_iter().flat_map(|analysis| &analysis.collections);
+    let analysed: HashMap<_, _> = analysed.map(|collection| (&collection.namespace, collection)).collect();
+    for collection in &plan.collections {
+        page.collection(collection, analysed.get(&collection.namespace).copied());
+    }
     for view in &plan.views {
         page.section("view");
         page.set("namespace", &view.namespace);
@@ -21,18 +30,43 @@ pub fn render(plan: &Plan) -> String {
 struct Page(String);
 
 impl Page {
-    fn collection(&mut self, plan: &CollectionPlan) {
+    fn collection(&mut self, plan: &CollectionPlan, analysis: Option<&CollectionAnalysis>) {
         self.0.push('\n');
         self.section("collection");
         self.set("namespace", &plan.namespace);
         self.set("table", &plan.table);
         plan.options.iter().for_each(|options| self.set("options", options));
+        analysis.into_iter().for_each(|analysis| self.growth(analysis));
         self.key("partition_key", &plan.partition_key);
         self.key("sort_key", &plan.sort_key);
         if !plan.index_id {
             self.set("index_id", &false);
         }
+        plan.sizing.iter().for_each(|sizing| self.sizing(sizing));
         plan.indexes.iter().for_each(|index| self.index(index));
+    }
+
+    /// What more data is assumed to do to the fields of the partition key.
+    fn growth(&mut self, analysis: &CollectionAnalysis) {
+        let in_key = analysis.fields.iter().filter(|field| field.path != "_id" && analysis.design.partition_key.contains(&field.path));
+        let (growing, fixed): (Vec<_>, Vec<_>) = in_key.partition(|field| field.is_growing);
+        for (fields, what) in [(growing, "new values"), (fixed, "no new values")] {
+            if !fields.is_empty() {
+                self.comment(&format!("More data is assumed to bring {what} of {}", quoted(fields.iter().map(|field| &field.path), "and")));
+            }
+        }
+    }
+
+    fn sizing(&mut self, sizing: &Sizing) {
+        self.set("sizing.item_bytes", &sizing.item_bytes);
+        for (name, capacity) in [("sizing.table", sizing.table), ("sizing.side_table", sizing.side_table)] {
+            if capacity != Capacity::default() {
+                self.set(name, &capacity);
+            }
+        }
+        if !sizing.gsi.is_empty() {
+            self.set("sizing.gsi", &sizing.gsi);
+        }
     }
 
     fn index(&mut self, plan: &IndexPlan) {
@@ -50,6 +84,14 @@ impl Page {
             }
         }
         plan.projection.iter().for_each(|projection| self.set("projection", projection));
+        if !plan.scalar.is_empty() {
+            self.set("scalar", &plan.scalar);
+        }
+        for (name, is_set) in [("eventual", plan.eventual), ("proposed", plan.proposed)] {
+            if is_set {
+                self.set(name, &true);
+            }
+        }
     }
 
     fn key(&mut self, name: &str, parts: &[KeyPart]) {

@@ -1,0 +1,81 @@
+//! A design in brief: its keys, its fields, and what it asks of the application.
+
+use std::collections::BTreeSet;
+
+use dynaport_layout::Index;
+use dynaport_layout::key::Part;
+use dynaport_layout::plan::Storage;
+use dynaport_mql::Path;
+
+use crate::analysis::{DesignSummary, FieldAnalysis};
+use crate::design::meaning;
+use crate::estimate::{Estimate, Facts};
+use crate::profile::Group;
+use crate::words::{list, quoted};
+
+pub(super) fn summary(design: &Estimate, facts: &Facts<'_>) -> DesignSummary {
+    let (key, keys) = (design.table.key(), design.places[0].keys);
+    DesignSummary {
+        partition_key: spell(&key.partition),
+        sort_key: spell(&key.sort),
+        indexes: design.table.indexes().iter().filter_map(index_in_brief).collect(),
+        monthly_dollars: design.monthly_dollars,
+        partition_keys: if facts.is_nominal() { 0.0 } else { keys },
+        items_per_key: if facts.is_nominal() { 0.0 } else { (facts.documents / keys).max(1.0) },
+        peak_key_writes: design.peak_key_writes(),
+    }
+}
+
+pub(super) fn spell(parts: &[Part]) -> Vec<String> {
+    let spell = |part: &Part| {
+        let name = match part {
+            Part::Field { path, .. } | Part::TieBreak { path } => path.to_string(),
+            Part::Bucket { path, bucket, .. } => format!("{}({path})", bucket.name()),
+            Part::Shard { count, .. } => format!("shard({count})"),
+        };
+        if part.is_descending() { name + " desc" } else { name }
+    };
+    parts.iter().map(spell).collect()
+}
+
+fn index_in_brief(index: &Index) -> Option<String> {
+    let fields = list(index.spec.fields.iter().map(|field| &field.path));
+    match index.storage {
+        Storage::Lsi => Some(format!("LSI on {}", list(spell(&index.key.sort)))),
+        Storage::Gsi => Some(format!("GSI on {fields}")),
+        Storage::Entries => Some(format!("entries on {fields}")),
+        Storage::Key | Storage::None => None,
+    }
+}
+
+pub(super) fn fields(facts: &Facts<'_>) -> Vec<FieldAnalysis> {
+    let analyse = |(path, field): (&Path, &crate::profile::FieldProfile)| {
+        let group = facts.group(&Group::of_fields([path]))?;
+        Some(FieldAnalysis {
+            path: path.to_string(),
+            types: field.types(),
+            distinct: group.distinct,
+            is_growing: facts.is_growing(path),
+            null_or_missing_share: field.null_share(),
+            heaviest_value_share: group.heaviest.first().map_or(1.0 / group.distinct, |(_, share)| *share),
+            most_elements: field.most_elements,
+        })
+    };
+    facts.profile.fields.iter().filter_map(analyse).collect()
+}
+
+/// What this design changes for the application, beyond what the review of any plan says.
+pub(super) fn differences(design: &Estimate) -> Vec<String> {
+    let (table, plan) = (&design.table, design.table.plan());
+    let native = table.indexes().iter().filter(|index| index.native.is_some()).map(|index| &index.key);
+    let in_keys = native.chain([table.key()]).flat_map(|key| key.parts()).flat_map(Part::inputs).map(Path::to_string);
+    let mut single: BTreeSet<_> = in_keys.chain(plan.indexes.iter().flat_map(|index| index.scalar.clone())).collect();
+    single.remove("_id");
+    let is_buildable = |index| meaning(index).is_some_and(|spec| spec.expire_after_seconds.is_none());
+    let dropped: Vec<_> = plan.indexes.iter().filter(|index| index.storage == Storage::None && is_buildable(*index)).map(|index| &index.name).collect();
+    let differences = [
+        (!single.is_empty()).then(|| format!("a write that makes an array of {} is refused, because keys hold one value", quoted(&single, "or"))),
+        (!dropped.is_empty()).then(|| format!("only the definition of index {} is kept, so a new query that needs it may scan", quoted(dropped, "and"))),
+    ];
+    differences.into_iter().flatten().collect()
+}

@@ -1,0 +1,102 @@
+//! Each query shape's verdict, route and arithmetic.
+
+use dynaport_layout::capacity::{Charge, WriteMethod};
+use dynaport_layout::route::{Order, Via};
+
+use super::Judged;
+use crate::analysis::{ShapeAnalysis, ShapeVerdict};
+use crate::estimate::{Growth, Routed};
+use crate::words::{count, number, sentence};
+use crate::workload::{Demand, Origin, Shape, Unserved};
+
+pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
+    let demand = judged.facts.demand;
+    let served = demand.shapes.iter().zip(&judged.chosen().shapes).map(|(shape, routed)| {
+        let (verdict, units) = (verdict(routed), routed.units());
+        ShapeAnalysis {
+            route: routed.route.to_string() + routed.usage.write.map_or("", write_step),
+            is_consistent: routed.route.accesses.iter().all(|access| access.is_consistent),
+            requests: routed.usage.requests,
+            read_units: units.reads,
+            write_units: units.writes,
+            arithmetic: Vec::from_iter(routed.usage.charges.iter().map(arithmetic)).join("; "),
+            monthly_dollars: judged.prices.monthly(units.times(shape.per_second), 0.0),
+            ..unrouted(shape, verdict, remark(shape, routed, verdict))
+        }
+    });
+    let unserved = demand.unserved.iter().map(|unserved| unrouted(&unserved.shape, ShapeVerdict::Unsupported, sentence(&obstacle(unserved))));
+    let mut all: Vec<_> = served.chain(unserved).collect();
+    all.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
+    all
+}
+
+pub(super) fn blockers(demand: &Demand) -> impl Iterator<Item = String> {
+    demand.unserved.iter().map(|unserved| format!("`{}` cannot be served: {}", unserved.shape, obstacle(unserved)))
+}
+
+fn obstacle(Unserved { operator, remedy, .. }: &Unserved) -> String {
+    format!("DynamoDB has nothing like `{operator}`; {remedy}")
+}
+
+fn unrouted(shape: &Shape, verdict: ShapeVerdict, remark: String) -> ShapeAnalysis {
+    ShapeAnalysis {
+        shape: shape.to_string(),
+        per_second: shape.per_second,
+        is_assumed: shape.origin == Origin::Assumed,
+        verdict,
+        remark,
+        route: String::new(),
+        is_consistent: true,
+        requests: 0.0,
+        read_units: 0.0,
+        write_units: 0.0,
+        arithmetic: String::new(),
+        monthly_dollars: 0.0,
+    }
+}
+
+fn verdict(routed: &Routed) -> ShapeVerdict {
+    let route = &routed.route;
+    let sorts = route.accesses.iter().any(|access| access.order == Order::InMemory && !access.is_unique);
+    match (routed.growth, route.limit) {
+        (Growth::WithData, _) => ShapeVerdict::Grows,
+        (_, Some(_)) if sorts => ShapeVerdict::SortsInMemory,
+        (_, None) if routed.scans() => ShapeVerdict::Scan,
+        _ => ShapeVerdict::Direct,
+    }
+}
+
+fn remark(shape: &Shape, routed: &Routed, verdict: ShapeVerdict) -> String {
+    let read = routed.volume.read.iter().sum::<f64>().round();
+    let items = count(read, "item");
+    match verdict {
+        ShapeVerdict::Grows if routed.scans() => format!("No key narrows it, so it reads about {items}, and more as the collection grows."),
+        ShapeVerdict::Grows => format!("It reads about {items} and filters most of them out, and more as the collection grows."),
+        ShapeVerdict::Scan => format!("It asks for most of the collection, and reads all {items}."),
+        ShapeVerdict::SortsInMemory => format!("It reads every match, about {items}, and sorts them to find the first."),
+        _ if !shape.operation.stages.is_empty() => format!("The gateway runs {} over about {items}.", shape.operation.stages.join(", ")),
+        _ if read > 1.0 => format!("It reads about {items}."),
+        _ => String::new(),
+    }
+}
+
+fn write_step(method: WriteMethod) -> &'static str {
+    match method {
+        WriteMethod::Put => "PutItem",
+        WriteMethod::UpdateInPlace => "as one conditional UpdateItem, with no read",
+        WriteMethod::DeleteInPlace => "as one conditional DeleteItem, with no read",
+        WriteMethod::Rewrite => "then PutItem, if the revision is unchanged",
+        WriteMethod::Delete => "then DeleteItem, if the revision is unchanged",
+        WriteMethod::Transaction => "TransactWriteItems: the item and its entries",
+    }
+}
+
+/// Such as `table, item in a transaction: 3 × 2 = 6 write units`.
+fn arithmetic(charge: &Charge) -> String {
+    let place = match &charge.on {
+        Via::Table => "table".into(),
+        Via::Lsi(name) | Via::Gsi(name) | Via::Entries(name) => format!("`{name}`"),
+    };
+    let units = count(charge.units(), if charge.is_write { "write unit" } else { "read unit" });
+    format!("{place}, {}: {} × {} = {units}", charge.what, number(charge.count), number(charge.each))
+}

@@ -1,0 +1,134 @@
+//! The profile at the planned scale, with what the user overrode.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use dynaport_layout::Index;
+use dynaport_mql::Path;
+use dynaport_mql::raw::Doc;
+
+use crate::profile::{FieldProfile, Group, GroupProfile, Profile};
+use crate::workload::{Demand, Hints};
+
+/// A field with fewer values than this is taken to keep them, however much data comes.
+const FEW_VALUES: f64 = 100.0;
+
+/// What an empty collection is taken to hold, so that its queries still tell designs apart.
+const NOMINAL_DOCUMENTS: f64 = 10_000.0;
+const NOMINAL_ITEM_BYTES: f64 = 1000.0;
+
+pub(crate) struct Facts<'a> {
+    pub profile: &'a Profile,
+    pub demand: &'a Demand,
+    /// Fields that a unique index of their own makes different in every document.
+    unique_fields: Vec<Path>,
+    /// At the planned scale.
+    pub documents: f64,
+    /// How many times the profiled data that is.
+    pub growth: f64,
+    /// Sizes of items under the default key, evenly drawn, with the right mean.
+    pub item_sizes: Vec<f64>,
+    /// By each index's name and fields, since the search asks again and again.
+    entry_counts: RefCell<HashMap<String, f64>>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(profile: &'a Profile, demand: &'a Demand, unique_fields: Vec<Path>, scale: f64) -> Self {
+        let profiled = if profile.documents > 0.0 { profile.documents } else { NOMINAL_DOCUMENTS };
+        let documents = (demand.hints.documents.unwrap_or(profiled) * scale).max(1.0);
+        let (item_sizes, entry_counts) = (item_sizes(profile, &demand.hints), RefCell::default());
+        Self { profile, demand, unique_fields, documents, growth: documents / profiled, item_sizes, entry_counts }
+    }
+
+    pub fn hints(&self) -> &'a Hints {
+        &self.demand.hints
+    }
+
+    /// Whether the size is made up, because there is no data.
+    pub fn is_nominal(&self) -> bool {
+        self.profile.documents == 0.0 && self.hints().documents.is_none()
+    }
+
+    pub fn field(&self, path: &Path) -> Option<&'a FieldProfile> {
+        self.profile.fields.get(path)
+    }
+
+    pub fn group(&self, group: &Group) -> Option<&'a GroupProfile> {
+        self.profile.groups.get(group).filter(|_| self.profile.documents > 0.0)
+    }
+
+    /// The most documents that were inserted together.
+    pub fn largest_burst(&self) -> f64 {
+        self.group(&Group::default()).map_or(0.0, |all| all.peak_burst)
+    }
+
+    pub fn is_array(&self, path: &Path) -> bool {
+        self.field(path).is_some_and(|field| field.most_elements > 0)
+    }
+
+    /// Whether more data brings new values of the field, rather than more documents for each value.
+    pub fn is_growing(&self, path: &Path) -> bool {
+        let is_listed = |fields: &[String]| !fields.is_empty() && fields.contains(&path.to_string());
+        let has_many_values = || self.group(&Group::of_fields([path])).is_none_or(|group| group.distinct >= FEW_VALUES);
+        is_listed(&self.hints().growing) || (!is_listed(&self.hints().fixed) && (self.unique_fields.contains(path) || has_many_values()))
+    }
+
+    /// By how much the group's keys multiply at the planned scale. More data brings no more days.
+    pub fn key_growth(&self, group: &Group) -> f64 {
+        if group.fields().any(|path| self.is_growing(path)) { self.growth } else { 1.0 }
+    }
+
+    /// How many keys the group has at the planned scale.
+    pub fn distinct(&self, group: &Group) -> f64 {
+        let alone = |member: &(Path, _)| {
+            let profile = self.group(&Group::new([member.clone()]));
+            profile.map_or(FEW_VALUES, |profile| profile.distinct)
+        };
+        let profiled = match self.group(group) {
+            Some(profile) => profile.distinct,
+            None if group.fields().any(|path| self.unique_fields.contains(path)) => self.documents / self.growth,
+            // Fields that were not profiled together are taken to be independent.
+            None => group.members().iter().map(alone).product::<f64>().min(self.documents / self.growth),
+        };
+        (profiled * self.key_growth(group)).max(1.0)
+    }
+
+    /// The keys that stand out at the planned scale, with their shares of the documents.
+    pub fn heaviest(&self, group: &Group) -> Vec<(&'a str, f64)> {
+        // A field that is often missing stays so, however many other values it gains.
+        let thinning = |key: &str| if key.split('#').all(|part| part == "!&null") { 1.0 } else { self.key_growth(group).max(1.0) };
+        let keys = self.group(group).into_iter().flat_map(|profile| &profile.heaviest);
+        keys.map(|(key, share)| (key.as_str(), share / thinning(key))).collect()
+    }
+
+    /// The mean number of entries that a document has in the index.
+    pub fn entries(&self, index: &Index) -> f64 {
+        let spec = &index.spec;
+        let fan_out = spec.fields.iter().filter_map(|field| self.field(&field.path)).map(FieldProfile::mean_values).fold(1.0, f64::max);
+        if spec.is_total() {
+            return fan_out;
+        }
+        let count = || {
+            let sample: Vec<_> = self.profile.sample.iter().filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok()).collect();
+            let keys: usize = sample.iter().map(|doc| spec.keys(*doc).map_or(0, |keys| keys.len())).sum();
+            // Half a document more on each side: a sample that has none does not show that there are none.
+            (keys as f64 + 0.5 * fan_out) / (sample.len() as f64 + 0.5)
+        };
+        *self.entry_counts.borrow_mut().entry(format!("{:?}{:?}{}", spec.fields, spec.partial, spec.sparse)).or_insert_with(count)
+    }
+}
+
+/// The sample gives the spread of sizes, and the whole collection their mean.
+fn item_sizes(profile: &Profile, hints: &Hints) -> Vec<f64> {
+    const KEPT: usize = 32;
+    let mut sizes: Vec<_> = profile.sample.iter().map(|sampled| sampled.item_bytes as f64).collect();
+    if sizes.is_empty() {
+        return vec![hints.item_bytes.unwrap_or(NOMINAL_ITEM_BYTES)];
+    }
+    let sampled_bson: f64 = profile.sample.iter().map(|sampled| sampled.bson_bytes as f64).sum();
+    let mean = hints.item_bytes.unwrap_or(profile.bson_bytes / profile.documents * sizes.iter().sum::<f64>() / sampled_bson);
+    sizes.sort_by(f64::total_cmp);
+    let quantiles: Vec<_> = sizes.chunks(sizes.len().div_ceil(KEPT)).map(|chunk| chunk[chunk.len() / 2]).collect();
+    let factor = mean * quantiles.len() as f64 / quantiles.iter().sum::<f64>();
+    quantiles.into_iter().map(|size| size * factor).collect()
+}

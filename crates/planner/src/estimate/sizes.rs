@@ -1,0 +1,91 @@
+//! How large items and entries are under one design.
+
+use dynaport_layout::capacity::Sizes;
+use dynaport_layout::key::Part;
+use dynaport_layout::plan::Storage;
+use dynaport_layout::{Index, Key, Table};
+use dynaport_mql::Path;
+
+use super::Facts;
+
+/// For a field of which nothing is known.
+const NOMINAL_FIELD_BYTES: f64 = 24.0;
+
+/// The names of an entry's four attributes.
+const ENTRY_NAME_BYTES: f64 = 24.0;
+
+/// DynamoDB bills this much more for each item and each index entry that it stores.
+const STORAGE_OVERHEAD: f64 = 100.0;
+
+pub(crate) struct Measures<'a> {
+    facts: &'a Facts<'a>,
+    table_key_bytes: f64,
+    /// What the design's keys add to an item under the default key.
+    extra_bytes: f64,
+}
+
+impl<'a> Measures<'a> {
+    pub fn new(facts: &'a Facts<'a>, table: &Table) -> Self {
+        let table_key_bytes = key_bytes(facts, table.key());
+        let native = table.indexes().iter().filter(|index| index.native.is_some());
+        let native_key_bytes: f64 = native.map(|index| facts.entries(index) * (key_bytes(facts, &index.key) + index.name.len() as f64 + 4.0)).sum();
+        // A size that the user gave is that of the finished item.
+        let is_given = facts.hints().item_bytes.is_some();
+        let extra_bytes = if is_given { 0.0 } else { table_key_bytes - field_bytes(facts, &Path::id()) + native_key_bytes };
+        Self { facts, table_key_bytes, extra_bytes }
+    }
+
+    /// What the table, or one of its indexes, is billed for storing.
+    pub fn stored_bytes(&self, index: Option<&Index>) -> f64 {
+        self.facts.documents
+            * match index {
+                None => self.item_bytes() + STORAGE_OVERHEAD,
+                Some(index) if matches!(index.storage, Storage::Key | Storage::None) => 0.0,
+                Some(index) => self.entries(index) * (self.entry_bytes(index) + STORAGE_OVERHEAD),
+            }
+    }
+
+    fn mean(&self, of: impl Fn(f64) -> f64) -> f64 {
+        let sizes = &self.facts.item_sizes;
+        sizes.iter().map(|size| of((size + self.extra_bytes).max(1.0))).sum::<f64>() / sizes.len() as f64
+    }
+}
+
+impl Sizes for Measures<'_> {
+    fn item_bytes(&self) -> f64 {
+        self.mean(|size| size)
+    }
+
+    fn item_units(&self, unit_bytes: f64) -> f64 {
+        self.mean(|size| (size / unit_bytes).ceil())
+    }
+
+    fn entry_bytes(&self, index: &Index) -> f64 {
+        let keys = key_bytes(self.facts, &index.key) + self.table_key_bytes + index.name.len() as f64 + ENTRY_NAME_BYTES;
+        match index.native.as_ref().map(|native| &native.projection) {
+            None => keys,
+            Some(None) => self.item_bytes(),
+            Some(Some(names)) => {
+                let carried = names.iter().map(|name| name.len() as f64 + Path::parse(name).map_or(0.0, |path| field_bytes(self.facts, &path)));
+                self.item_bytes().min(keys + carried.sum::<f64>())
+            }
+        }
+    }
+
+    fn entries(&self, index: &Index) -> f64 {
+        self.facts.entries(index)
+    }
+}
+
+fn key_bytes(facts: &Facts<'_>, key: &Key) -> f64 {
+    let part_bytes = |part: &Part| match part {
+        Part::Shard { .. } => 2.0,
+        Part::Bucket { .. } => 12.0,
+        field => field_bytes(facts, &field.inputs()[0]) * if field.is_descending() { 2.0 } else { 1.0 },
+    };
+    key.parts().map(|part| part_bytes(part) + 1.0).sum()
+}
+
+fn field_bytes(facts: &Facts<'_>, path: &Path) -> f64 {
+    facts.field(path).map(|field| field.mean_key_bytes()).filter(|&bytes| bytes > 0.0).unwrap_or(NOMINAL_FIELD_BYTES)
+}

@@ -1,0 +1,248 @@
+//! An estimate as something to rehearse: its tables, and the traffic of each shape.
+
+use std::collections::{BTreeSet, HashMap};
+
+use dynaport_layout::capacity::Sizes;
+use dynaport_layout::key::Part;
+use dynaport_layout::plan::{Capacity, Sizing, Storage};
+use dynaport_layout::route::{Method, Via};
+use dynaport_mql::{Path, Verb};
+use dynaport_rehearsal::{Flow, HeavyKey, Keys, Model, Outcome, Resource, Scenario, Touch, rehearse_load, rehearse_workload};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::Settings;
+use crate::cost::{Consumption, Units};
+use crate::estimate::{Estimate, Facts, Measures, Place, Routed, Spread, lies_in, units_on};
+use crate::workload::Shape;
+
+/// A load is given the capacity to finish in an hour, between a new table's and the default quota.
+const LOAD_SECONDS: f64 = 3600.0;
+const LOAD_UNITS: [f64; 2] = [4_000.0, 40_000.0];
+const SHUFFLED_ITEMS: usize = 32_000;
+
+/// A long read or a write of many documents goes on for a while, about a page of 1 MB at a time.
+const PAGE_UNITS: f64 = 256.0;
+
+/// Capacity is this many times the largest burst, since two may coincide.
+const BURST_ROOM: f64 = 2.0;
+const ONCE_A_DAY: f64 = 1.0 / 86_400.0;
+
+/// Of a heavy key's shards, so many are followed. The others are ordinary keys.
+const FOLLOWED_SHARDS: f64 = 8.0;
+
+/// Auto scaling may go to twice the expected peak, within these bounds.
+const LEAST_CEILING: f64 = 100.0;
+const MOST_UNITS: f64 = 1e9;
+
+const MODELS: [Model; 2] = [Model::Today, Model::Classic];
+
+pub(crate) struct Staged<'a> {
+    design: &'a Estimate,
+    facts: &'a Facts<'a>,
+    settings: &'a Settings,
+    /// For each of the design's places, its position among the resources. Entries share the side table.
+    homes: Vec<usize>,
+    /// What masked keys are called, by id.
+    numbers: HashMap<u64, usize>,
+    scenario: Scenario,
+}
+
+impl<'a> Staged<'a> {
+    pub fn new(design: &'a Estimate, facts: &'a Facts<'a>, settings: &'a Settings) -> Self {
+        let scenario = Scenario { seed: settings.seed, ..Scenario::default() };
+        let mut staged = Self { design, facts, settings, homes: Vec::new(), numbers: HashMap::new(), scenario };
+        design.places.iter().for_each(|place| staged.add_place(place));
+        for (shape, routed) in facts.demand.shapes.iter().zip(&design.shapes) {
+            staged.add_shape(shape, routed);
+        }
+        staged.add_burst();
+        staged.provision();
+        staged
+    }
+
+    pub fn workload(&self) -> [Outcome; 2] {
+        MODELS.map(|model| rehearse_workload(&self.scenario, model))
+    }
+
+    pub fn load(&self) -> [Outcome; 2] {
+        let capacity = (self.load_units() / LOAD_SECONDS).clamp(LOAD_UNITS[0], LOAD_UNITS[1]);
+        MODELS.map(|model| rehearse_load(&self.scenario, model, capacity, SHUFFLED_ITEMS))
+    }
+
+    pub fn consumption(&self) -> Consumption {
+        let resources = &self.scenario.resources;
+        let bytes = resources.iter().map(|resource| resource.bytes).sum::<f64>();
+        let item_units = Measures::new(self.facts, &self.design.table).item_units(4096.0);
+        // Verification gets each item and entry, and then scans for any others.
+        let gets = resources.iter().filter(|resource| !resource.is_gsi).map(|resource| resource.items).sum::<f64>() + resources[0].items * (item_units - 1.0);
+        Consumption {
+            per_second: self.design.per_second,
+            provisioned: (0..resources.len()).map(|at| self.mean(at).provisioned()).sum(),
+            bytes,
+            load: Units { writes: self.load_units(), reads: gets + bytes / 4096.0 },
+        }
+    }
+
+    pub fn sizing(&self) -> Sizing {
+        let mut sizing = Sizing { item_bytes: self.design.item_bytes(self.facts).round() as u64, ..Sizing::default() };
+        for (place, &at) in self.design.places.iter().zip(&self.homes) {
+            let (least, resource) = (self.mean(at).provisioned(), &self.scenario.resources[at]);
+            let bounds = |least: f64, peak: f64| [least, (2.0 * peak).max(LEAST_CEILING)].map(|units| units.min(MOST_UNITS).ceil() as u64);
+            let capacity = Capacity { reads: bounds(least.reads, resource.provisioned_reads), writes: bounds(least.writes, resource.provisioned_writes) };
+            match &place.via {
+                Via::Gsi(name) => _ = sizing.gsi.insert(name.clone(), capacity),
+                Via::Entries(_) => sizing.side_table = capacity,
+                Via::Table | Via::Lsi(_) => sizing.table = capacity,
+            }
+        }
+        sizing
+    }
+
+    fn load_units(&self) -> f64 {
+        self.scenario.resources.iter().map(|resource| resource.load_units).sum()
+    }
+
+    fn mean(&self, resource: usize) -> Units {
+        self.design.places.iter().zip(&self.homes).filter(|(_, home)| **home == resource).map(|(place, _)| place.per_second).sum()
+    }
+
+    fn add_place(&mut self, place: &Place) {
+        let (facts, table) = (self.facts, &self.design.table);
+        let index = table.indexes().iter().find(|index| place.via != Via::Table && index.via() == place.via);
+        let name = match &place.via {
+            Via::Gsi(name) => format!("GSI {name}"),
+            Via::Entries(_) => "side table".into(),
+            Via::Table | Via::Lsi(_) => "table".into(),
+        };
+        let is_rising = |part: &Part| match part {
+            Part::Field { path, .. } if *path == Path::id() => facts.profile.has_only_object_ids,
+            Part::Field { path, .. } => facts.field(path).is_some_and(|field| field.is_rising()),
+            _ => false,
+        };
+        let documents = if facts.is_nominal() { 0.0 } else { facts.documents };
+        let run_length = facts.group(&place.partitioning.group).map_or(1.0, |group| group.run_length);
+        let resource = Resource {
+            is_gsi: matches!(place.via, Via::Gsi(_)),
+            bytes: place.bytes * documents / facts.documents,
+            has_lsi: index.is_none() && table.indexes().iter().any(|index| index.storage == Storage::Lsi),
+            has_rising_sort_key: index.map_or(table.key(), |index| &index.key).sort.first().is_some_and(is_rising),
+            keys: self.keys(place, &place.partitioning.stored(facts)),
+            items: documents * index.map_or(1.0, |index| facts.entries(index)),
+            load_units: documents * units_on(&table.load_usage(&Measures::new(facts, table)), &place.via).writes,
+            run_length: (run_length / place.partitioning.shards).max(1.0),
+            name,
+            ..Resource::default()
+        };
+        let resources = &mut self.scenario.resources;
+        let home = resources.iter().position(|other| other.name == resource.name);
+        self.homes.push(home.unwrap_or(resources.len()));
+        match home {
+            Some(home) => merge(&mut resources[home], resource),
+            None => resources.push(resource),
+        }
+    }
+
+    fn add_shape(&mut self, shape: &Shape, routed: &Routed) {
+        let (design, units) = (self.design, routed.units());
+        let is_insert = shape.operation.verb == Verb::Insert;
+        let pieces = if is_insert { 1.0 } else { ((units.reads + units.writes) / PAGE_UNITS).ceil().max(1.0) };
+        let mut touches = Vec::new();
+        for (at, place) in design.places.iter().enumerate() {
+            let units = routed.units_on(&place.via).times(1.0 / pieces);
+            if units == Units::default() {
+                continue;
+            }
+            let fan_out = match is_insert {
+                true => routed.volume.inserted / place.partitioning.burst(self.facts).1.max(1.0),
+                false => partition_keys(routed, place, pieces),
+            };
+            let spread = place.partitioning.traffic(self.facts, shape, &routed.route, place.via == Via::Table);
+            touches.push(self.touch(at, units, &spread, fan_out));
+        }
+        let (per_second, per_second_at_end) = (shape.per_second_now * pieces, shape.per_second * pieces);
+        self.scenario.flows.push(Flow { name: shape.to_string(), per_second, per_second_at_end, touches });
+    }
+
+    /// The data's own largest burst, if it is larger than any insert that the workload shows.
+    fn add_burst(&mut self) {
+        let (design, facts) = (self.design, self.facts);
+        let documents = facts.largest_burst();
+        if design.shapes.iter().all(|routed| routed.volume.inserted < documents / 2.0) && documents * design.places[0].insert_units > PAGE_UNITS {
+            let touch = |(at, place): (usize, &Place)| {
+                let units = Units { writes: documents * place.insert_units, reads: 0.0 };
+                self.touch(at, units, &place.partitioning.stored(facts), documents / place.partitioning.burst(facts).0.max(1.0))
+            };
+            let touches = design.places.iter().enumerate().map(touch).collect();
+            let name = "the data's largest burst of inserts".into();
+            self.scenario.flows.push(Flow { name, per_second: ONCE_A_DAY, per_second_at_end: ONCE_A_DAY, touches });
+        }
+    }
+
+    /// Enough for the busiest minute and for the largest burst, so that what throttles is the key's doing.
+    fn provision(&mut self) {
+        for at in 0..self.scenario.resources.len() {
+            let touches = self.scenario.flows.iter().flat_map(|flow| &flow.touches).filter(|touch| touch.resource == at);
+            let peak = touches.fold(self.mean(at).times(self.facts.demand.peak_factor).provisioned(), |peak, touch| Units {
+                reads: peak.reads.max(BURST_ROOM * touch.read_units),
+                writes: peak.writes.max(BURST_ROOM * touch.write_units),
+            });
+            let resource = &mut self.scenario.resources[at];
+            (resource.provisioned_reads, resource.provisioned_writes) = (peak.reads.ceil(), peak.writes.ceil());
+        }
+    }
+
+    fn touch(&mut self, place: usize, units: Units, spread: &Spread, fan_out: f64) -> Touch {
+        let design = self.design;
+        Touch {
+            resource: self.homes[place],
+            read_units: units.reads,
+            write_units: units.writes,
+            keys: self.keys(&design.places[place], spread),
+            fan_out: fan_out.min(spread.distinct).floor().max(1.0),
+        }
+    }
+
+    fn keys(&mut self, place: &Place, spread: &Spread) -> Keys {
+        let within = place.via.index().map(|name| format!(" of {name}")).unwrap_or_default();
+        let mut heaviest = Vec::new();
+        for heavy in &spread.heaviest {
+            let id = xxh3_64(format!("{}{within}", heavy.key).as_bytes());
+            let next = self.numbers.len() + 1;
+            let number = *self.numbers.entry(id).or_insert(next);
+            let label = if self.settings.shows_values { format!("{}{within}", heavy.key) } else { format!("key {number}{within}") };
+            let shards = if heavy.is_one_item { 1.0 } else { place.partitioning.shards.min(FOLLOWED_SHARDS) };
+            let shard = |shard| HeavyKey { id: id.wrapping_add(shard), label: label.clone(), share: heavy.share, is_one_item: heavy.is_one_item };
+            heaviest.extend((0..shards as u64).map(shard));
+        }
+        Keys { distinct: spread.distinct, heaviest }
+    }
+}
+
+/// How many of a place's partition keys one piece of an execution reaches.
+fn partition_keys(routed: &Routed, place: &Place, pieces: f64) -> f64 {
+    let mut keys = BTreeSet::new();
+    for access in routed.route.accesses.iter().filter(|access| lies_in(&access.via, &place.via)) {
+        match &access.method {
+            Method::Get(items) => keys.extend(items.iter().map(|item| &item.partition)),
+            Method::Query(ranges) => keys.extend(ranges.iter().map(|range| &range.partition)),
+            Method::Scan => return place.keys / pieces,
+        }
+    }
+    let charges = routed.usage.charges.iter().filter(|charge| charge.on == place.via);
+    if keys.is_empty() { charges.map(|charge| charge.count).fold(0.0, f64::max) / pieces } else { keys.len() as f64 }
+}
+
+/// Adds another index's entries to the side table.
+fn merge(side: &mut Resource, mut more: Resource) {
+    let items = side.items + more.items;
+    let own = if items > 0.0 { side.items / items } else { 0.5 };
+    side.keys.heaviest.iter_mut().for_each(|key| key.share *= own);
+    more.keys.heaviest.iter_mut().for_each(|key| key.share *= 1.0 - own);
+    side.keys.heaviest.extend(more.keys.heaviest);
+    side.keys.distinct += more.keys.distinct;
+    side.run_length = 1.0 / (own / side.run_length + (1.0 - own) / more.run_length);
+    side.has_rising_sort_key |= more.has_rising_sort_key;
+    side.items = items;
+    side.bytes += more.bytes;
+    side.load_units += more.load_units;
+}

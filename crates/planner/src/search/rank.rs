@@ -1,0 +1,97 @@
+//! Which of several designs is best, and what decided it.
+
+use dynaport_layout::partition::PARTITION_WRITE_UNITS;
+
+use crate::estimate::{Breach, Estimate, Growth};
+
+/// Costs that differ by less than this share are a tie.
+pub(super) const COST_TIE: f64 = 0.05;
+
+/// In order of importance. Each decides only among the designs that tie on all before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Criterion {
+    Limits,
+    GrowsWithData,
+    GrowsWithMatches,
+    Cost,
+    Requests,
+    HeaviestKey,
+    DistinctKeys,
+    Simplicity,
+}
+
+impl Criterion {
+    const ALL: [Self; 8] = [
+        Self::Limits,
+        Self::GrowsWithData,
+        Self::GrowsWithMatches,
+        Self::Cost,
+        Self::Requests,
+        Self::HeaviestKey,
+        Self::DistinctKeys,
+        Self::Simplicity,
+    ];
+
+    /// Less is better.
+    pub(super) fn measure(self, design: &Estimate) -> f64 {
+        match self {
+            Self::Limits => design.breaches.iter().map(Breach::gravity).sum(),
+            Self::GrowsWithData => design.count(Growth::WithData) as f64,
+            Self::GrowsWithMatches => design.count(Growth::WithMatches) as f64,
+            Self::Cost => design.monthly_dollars,
+            Self::Requests => design.requests_per_second,
+            // A key that gets a few writes a second is as cool as one that gets none.
+            Self::HeaviestKey => design.peak_key_writes().max(PARTITION_WRITE_UNITS / 100.0),
+            Self::DistinctKeys => 1.0 / design.places[0].keys,
+            Self::Simplicity => design.table.indexes().iter().filter(|index| index.via() != dynaport_layout::route::Via::Table).count() as f64,
+        }
+    }
+
+    /// The share by which a measure may exceed the best and still tie. Sketches are not exact.
+    fn tolerance(self) -> f64 {
+        match self {
+            Self::Cost | Self::DistinctKeys => COST_TIE,
+            Self::Requests => 0.01,
+            Self::HeaviestKey => 0.25,
+            _ => 0.0,
+        }
+    }
+}
+
+impl Breach {
+    /// A hot key only throttles, and matters by how hot it is. The others refuse writes.
+    fn gravity(&self) -> f64 {
+        match self {
+            Self::HotKey { write_units, .. } => (write_units / PARTITION_WRITE_UNITS).log2().ceil(),
+            _ => 1000.0,
+        }
+    }
+}
+
+/// The position of the winner, and for every design the criterion on which it fell out.
+///
+/// Of designs that tie on everything, the first wins; the others have no criterion.
+pub(crate) fn rank(designs: &[Estimate]) -> (usize, Vec<Option<Criterion>>) {
+    let mut fell_on = vec![None; designs.len()];
+    for criterion in Criterion::ALL {
+        let running = || (0..designs.len()).filter(|&at| fell_on[at].is_none());
+        let best = running().map(|at| criterion.measure(&designs[at])).fold(f64::INFINITY, f64::min);
+        let fallen: Vec<_> = running().filter(|&at| criterion.measure(&designs[at]) > best * (1.0 + criterion.tolerance())).collect();
+        fallen.into_iter().for_each(|at| fell_on[at] = Some(criterion));
+    }
+    (fell_on.iter().position(Option::is_none).unwrap_or(0), fell_on)
+}
+
+/// The positions of the designs: the winner, and then those that stayed in the running longest.
+pub(crate) fn closest_first(designs: &[Estimate], fell_on: &[Option<Criterion>]) -> Vec<usize> {
+    let measure = |at: usize| fell_on[at].map_or(0.0, |criterion| criterion.measure(&designs[at]));
+    let stage = |at: usize| (fell_on[at].is_some(), std::cmp::Reverse(fell_on[at]));
+    let mut order = Vec::from_iter(0..designs.len());
+    order.sort_by(|&a, &b| stage(a).cmp(&stage(b)).then(measure(a).total_cmp(&measure(b))));
+    order
+}
+
+/// How a design does on what outranks cost.
+pub(super) fn soundness(design: &Estimate) -> [f64; 3] {
+    [Criterion::Limits, Criterion::GrowsWithData, Criterion::GrowsWithMatches].map(|criterion| criterion.measure(design))
+}

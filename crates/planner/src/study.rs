@@ -1,0 +1,139 @@
+//! From a source and its workload to a plan and its analysis, with one pass over the data.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use dynaport_layout::Table;
+use dynaport_layout::plan::{CollectionPlan, Plan};
+use dynaport_mongo::{Range, Slice, Source};
+use dynaport_mql::Namespace;
+
+use crate::analysis::Analysis;
+use crate::cost::Prices;
+use crate::describe::{self, Basis, Judged};
+use crate::estimate::{Estimate, Facts};
+use crate::profile::{Bursts, Profile, Profiler};
+use crate::search::{Found, Space};
+use crate::workload::{Demand, Workload};
+use crate::{Error, review};
+
+/// What the user says about the application, and about how to report on it.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Paths and URIs.
+    pub workloads: Vec<String>,
+    /// Multiplies the data and the sustained rates.
+    pub scale: f64,
+    pub prices: Option<PathBuf>,
+    /// Whether hot keys are named by their values.
+    pub shows_values: bool,
+    pub seed: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { workloads: Vec::new(), scale: 1.0, prices: None, shows_values: false, seed: 0 }
+    }
+}
+
+/// What is decided already, and what is left to the planner.
+#[derive(Clone, Debug, Default)]
+pub struct Brief {
+    pub plan: Plan,
+    /// The collections for which `plan` is only the default.
+    pub open: HashSet<Namespace>,
+    /// Another plan, to be rehearsed beside it.
+    pub versus: Plan,
+}
+
+#[derive(Debug)]
+pub struct Study {
+    pub plan: Plan,
+    pub analysis: Analysis,
+}
+
+/// One collection, as far as it is known before its data is read.
+struct Subject<'a> {
+    base: &'a CollectionPlan,
+    is_open: bool,
+    rival: Option<&'a CollectionPlan>,
+    demand: &'a Demand,
+    space: Space,
+}
+
+/// Designs the open collections and judges all of the source's. `advance` hears of the documents read.
+pub async fn study(source: &Source, brief: &Brief, settings: &Settings, advance: &dyn Fn(u64)) -> Result<Study, Error> {
+    let prices = Prices::read(settings.prices.as_deref())?;
+    let present: HashSet<_> = source.collections().iter().map(|collection| &collection.namespace).collect();
+    let mut in_source = brief.plan.clone();
+    in_source.collections.retain(|collection| present.contains(&collection.namespace));
+    let workload = Workload::read(&settings.workloads, &in_source, settings.scale).await?;
+    let subjects: Vec<_> = in_source.collections.iter().map(|base| Subject::new(base, brief, &workload)).collect();
+    let profiles = profile(source, &subjects, advance).await?;
+
+    let mut plan = brief.plan.clone();
+    let mut described = Vec::new();
+    for (subject, profile) in subjects.iter().zip(&profiles) {
+        let facts = Facts::new(profile, subject.demand, subject.space.unique_fields(), settings.scale);
+        let Some(judged) = subject.judge(&facts, &prices)? else { continue };
+        let description = describe::collection(&judged, settings);
+        if subject.is_open && let Some(planned) = plan.collections.iter_mut().find(|planned| planned.namespace == subject.base.namespace) {
+            *planned = CollectionPlan { sizing: Some(description.sizing.clone()), ..judged.chosen().table.plan().clone() };
+        }
+        described.push(description);
+    }
+    let review = review(&plan, source.collections());
+    let analysis = describe::analysis(source.describe(), described, &review, &workload, &prices, settings);
+    Ok(Study { plan, analysis })
+}
+
+impl<'a> Subject<'a> {
+    fn new(base: &'a CollectionPlan, brief: &'a Brief, workload: &'a Workload) -> Self {
+        let demand = &workload.collections[&base.namespace];
+        Self {
+            base,
+            is_open: brief.open.contains(&base.namespace),
+            rival: brief.versus.collections.iter().find(|rival| rival.namespace == base.namespace),
+            demand,
+            space: Space::new(base, demand),
+        }
+    }
+
+    fn profiler(&self) -> Profiler {
+        let mut groups = self.space.groups(self.demand);
+        groups.extend(self.rival.iter().flat_map(|rival| Space::new(rival, self.demand).groups(self.demand)));
+        Profiler::new(self.base, groups, Bursts::as_hinted(&self.demand.hints))
+    }
+
+    /// `None` if no table can be made of it, which the review reports.
+    fn judge<'f>(&self, facts: &'f Facts<'f>, prices: &'f Prices) -> Result<Option<Judged<'f>>, Error> {
+        let estimate = |plan| Some(Estimate::new(Table::new(plan).ok()?, facts, &facts.demand.shapes, prices));
+        let as_it_stands = || estimate(self.base).map(|design| Found { designs: vec![design], tried: 1 });
+        let hints = &self.demand.hints;
+        let (basis, found) = if !self.is_open {
+            (Basis::Given, as_it_stands())
+        } else if !self.demand.has_evidence() && !hints.pins_anything() {
+            (Basis::Default, as_it_stands())
+        } else {
+            let found = match self.space.search(facts, prices) {
+                Ok(found) => Some(found),
+                Err(objection) if Table::new(self.base).is_ok() => return Err(Error::Pin(objection)),
+                Err(_) => None,
+            };
+            (if hints.partition_key.is_some() { Basis::Pinned } else { Basis::Searched }, found)
+        };
+        Ok(found.map(|found| Judged::new(facts, prices, basis, found, self.rival.and_then(estimate))))
+    }
+}
+
+/// Reads each collection whole and in order, since neighbours tell of bursts and of the load's locality.
+async fn profile(source: &Source, subjects: &[Subject<'_>], advance: &dyn Fn(u64)) -> Result<Vec<Profile>, Error> {
+    let mut profilers: Vec<_> = subjects.iter().map(Subject::profiler).collect();
+    let whole = |subject: &Subject<'_>| Slice { namespace: subject.base.namespace.clone(), range: Range::default(), after: None };
+    let mut batches = source.read(subjects.iter().map(whole).collect());
+    while let Some(batch) = batches.recv().await.transpose()? {
+        batch.records.iter().for_each(|record| profilers[batch.slice].add(&record.bson));
+        advance(batch.records.len() as u64);
+    }
+    Ok(profilers.into_iter().map(Profiler::finish).collect())
+}

@@ -1,0 +1,182 @@
+//! The workload: for each collection, what the application does to it and how often.
+
+mod assumed;
+mod shape;
+mod tally;
+mod unserved;
+mod written;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use dynaport_layout::plan::Plan;
+use dynaport_mongo::workload::{self as logs, Evidence, EvidenceKind};
+use dynaport_mql::raw::Doc;
+use dynaport_mql::{Condition, Namespace, Operation, Verb};
+
+pub(crate) use shape::{DateRange, Origin, Shape};
+pub(crate) use unserved::Unserved;
+pub(crate) use written::Hints;
+
+use crate::Error;
+use crate::design::from_text;
+use crate::words::{count, list};
+use tally::{LEAST_SECONDS, MAX_SHAPES, Tally};
+
+pub(crate) struct Workload {
+    pub collections: BTreeMap<Namespace, Demand>,
+    pub evidence: Vec<Evidence>,
+    pub written: Vec<String>,
+    /// What the evidence lacks, and what stands in for it.
+    pub assumptions: Vec<String>,
+}
+
+/// What is asked of one collection.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Demand {
+    /// The busiest first.
+    pub shapes: Vec<Shape>,
+    pub unserved: Vec<Unserved>,
+    pub hints: Hints,
+    /// The server's own count of each index's uses, a second.
+    pub index_rates: BTreeMap<String, f64>,
+    /// How many times the mean its busiest minute was.
+    pub peak_factor: f64,
+}
+
+impl Demand {
+    /// Whether anything was seen or written, as against assumed.
+    pub fn has_evidence(&self) -> bool {
+        self.shapes.iter().any(|shape| shape.origin != Origin::Assumed)
+    }
+}
+
+impl Workload {
+    /// Reads the inputs, and keeps what concerns the plan's collections.
+    pub async fn read(inputs: &[String], plan: &Plan, scale: f64) -> Result<Self, Error> {
+        let is_toml = |input: &String| Path::new(input).extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
+        let (mut written, logged): (Vec<_>, Vec<_>) = inputs.iter().cloned().partition(is_toml);
+        let mut seen = BTreeSet::new();
+        written.retain(|path| seen.insert(Path::new(path).canonicalize().unwrap_or_else(|_| path.into())));
+        let files = written.iter().map(|path| written::read(Path::new(path))).collect::<Result<Vec<_>, _>>()?;
+        let mut tally = Tally::default();
+        let reading = logs::read(&logged, &mut |source, observed| tally.add(source, observed)).await?;
+
+        let demands = plan.collections.iter().map(|collection| {
+            (collection.namespace.clone(), Demand { peak_factor: tally.peak_factor(&collection.namespace), ..Demand::default() })
+        });
+        let mut workload = Self { collections: demands.collect(), evidence: reading.evidence, written, assumptions: Vec::new() };
+        let mut strangers = BTreeSet::new();
+        let mut shapes = tally.take_shapes();
+        for file in files {
+            shapes.extend(file.shapes);
+            for (namespace, hints) in file.hints {
+                match workload.collections.get_mut(&namespace) {
+                    Some(demand) => demand.hints.extend(hints),
+                    None => _ = strangers.insert(namespace),
+                }
+            }
+        }
+        for (namespace, shape) in shapes.into_iter().map(|shape| through_views(plan, shape)).flat_map(with_lookups) {
+            match workload.collections.get_mut(&namespace) {
+                Some(demand) => demand.shapes.push(shape),
+                None => _ = strangers.insert(namespace),
+            }
+        }
+        for used in reading.index_uses {
+            if let Some(demand) = workload.collections.get_mut(&used.namespace) {
+                *demand.index_rates.entry(used.index).or_default() += used.operations as f64 / used.seconds.max(LEAST_SECONDS);
+            }
+        }
+
+        workload.note_gaps(&tally, &strangers);
+        workload.fill_in(plan, &tally);
+        for Demand { shapes, unserved, .. } in workload.collections.values_mut() {
+            shapes.iter_mut().for_each(|shape| (shape.per_second, shape.per_second_now) = (shape.per_second * scale, shape.per_second_now * scale));
+            shapes.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
+            shapes.retain(|shape| Unserved::of(shape).map(|found| unserved.push(found)).is_none());
+        }
+        Ok(workload)
+    }
+
+    /// Adds assumed shapes wherever the evidence is known to miss some.
+    fn fill_in(&mut self, plan: &Plan, tally: &Tally) {
+        let (mut unseen, mut partly_seen, mut unused) = (Vec::new(), Vec::new(), Vec::new());
+        for collection in &plan.collections {
+            let namespace = &collection.namespace;
+            let demand = self.collections.get_mut(namespace).expect("every collection has a demand");
+            let sees_all = |&source: &usize| !self.evidence[source].is_slow_only && self.evidence[source].kind != EvidenceKind::QueryStats;
+            let is_complete = demand.shapes.iter().any(|shape| shape.origin == Origin::Written)
+                || tally.sources.get(namespace).is_some_and(|sources| sources.iter().any(sees_all));
+            if !is_complete {
+                if demand.shapes.is_empty() { &mut unseen } else { &mut partly_seen }.push(namespace);
+                if demand.shapes.iter().all(|shape| shape.operation.verb != Verb::Insert) {
+                    demand.shapes.push(assumed::inserts());
+                }
+            }
+            demand.shapes.extend(assumed::index_reads(collection, &demand.shapes, &demand.index_rates, is_complete));
+            let idle = demand.index_rates.iter().filter(|(name, rate)| **rate == 0.0 && *name != "_id_");
+            unused.extend(idle.map(|(name, _)| format!("`{name}` of {namespace}")));
+        }
+        let stand_ins = "inserts, lookups by `_id` and a read through each declared index are assumed, once a second each unless the server counted them";
+        if !unseen.is_empty() {
+            self.assumptions.push(format!("No workload shows {}, so `_id` stays the key, and {stand_ins}.", some_of(&unseen)));
+        }
+        if !partly_seen.is_empty() {
+            self.assumptions.push(format!("Only some of the operations on {} were recorded, so {stand_ins}.", some_of(&partly_seen)));
+        }
+        if !unused.is_empty() {
+            self.assumptions.push(format!("By the server's counters, nobody has used index {}.", some_of(&unused)));
+        }
+    }
+
+    fn note_gaps(&mut self, tally: &Tally, strangers: &BTreeSet<Namespace>) {
+        let databases: BTreeSet<_> = self.collections.keys().map(|namespace| &namespace.database).collect();
+        let brief: Vec<_> = databases.into_iter().filter(|database| tally.seconds(database).is_some_and(|seconds| seconds < LEAST_SECONDS)).collect();
+        let notes = [
+            (!brief.is_empty()).then(|| format!("The evidence for {} covers under a minute; its rates are those of one minute that held all of it.", some_of(&brief))),
+            (!strangers.is_empty()).then(|| format!("The workload also names {}, which the source does not have or --ns leaves out.", some_of(&Vec::from_iter(strangers)))),
+            (tally.uncounted > 0).then(|| format!("Past {MAX_SHAPES} shapes, {} of further shapes went uncounted.", count(tally.uncounted as f64, "operation"))),
+            (tally.unparsed > 0).then(|| format!("{} had options that could not be read, and went uncounted.", count(tally.unparsed as f64, "operation"))),
+        ];
+        self.assumptions.extend(notes.into_iter().flatten());
+    }
+}
+
+/// A read of a view is a read of its collection: the view's pipeline first, and the reader's filter too
+/// if the pipeline leaves fields as they are.
+fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) -> (Namespace, Shape) {
+    // MongoDB allows views on views twenty deep.
+    for _ in 0..20 {
+        let view = plan.views.iter().find(|view| view.namespace == namespace);
+        let Some((collection, pipeline)) = view.and_then(|view| read_view(&view.options)) else { break };
+        namespace.collection = collection;
+        let keeps_fields = pipeline.stages.iter().all(|stage| ["$project", "$unset"].contains(&stage.as_str()));
+        if keeps_fields && pipeline.limit.is_none() {
+            shape.operation.filter = Condition::All(vec![pipeline.filter, shape.operation.filter]);
+        } else {
+            (shape.operation, shape.documents) = (Operation { accepts_lag: shape.operation.accepts_lag, ..pipeline }, None);
+        }
+    }
+    (namespace, shape)
+}
+
+fn read_view(options: &str) -> Option<(String, Operation)> {
+    let options = from_text(options)?;
+    let command = bson::doc! { "aggregate": 1, "pipeline": options.get("pipeline")? }.to_vec().ok()?;
+    Some((options.get_str("viewOn").ok()?.into(), Operation::parse(Doc::parse(&command).ok()?).ok()?.pop()?))
+}
+
+fn with_lookups((namespace, shape): (Namespace, Shape)) -> Vec<(Namespace, Shape)> {
+    let per_second = shape.per_second * shape.documents.unwrap_or(1.0).max(1.0);
+    let lookup = |(collection, field): &(String, _)| (Namespace::new(&namespace.database, collection), assumed::lookup(field, per_second));
+    let mut shapes: Vec<_> = shape.operation.lookups.iter().map(lookup).collect();
+    shapes.push((namespace, shape));
+    shapes
+}
+
+fn some_of(names: &[impl ToString]) -> String {
+    const SHOWN: usize = 8;
+    let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
+    list(names.iter().take(SHOWN).map(ToString::to_string)) + &more
+}
