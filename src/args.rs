@@ -9,6 +9,8 @@ use dynaport_layout::names::Prefix;
 use dynaport_local::{Conditions, Faults, Model};
 use dynaport_transfer::CopyOptions;
 
+use crate::planning::{PlanArgs, RehearseArgs, StudyArgs};
+
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
@@ -33,7 +35,7 @@ pub struct Common {
     #[arg(long, global = true, default_value = "local", value_name = "TARGET")]
     pub target: String,
 
-    /// The folder for the plan, rejects, differences and exports
+    /// The folder for the plan, report, rejects, differences and exports
     #[arg(long, global = true, default_value = "dynaport-out", value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub out: PathBuf,
 
@@ -57,9 +59,16 @@ pub struct Common {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Plan, create the tables, copy, and verify every document
-    Migrate(CopyArgs),
-    /// Write plan.toml for a source; needs no target
-    Plan(SourceArg),
+    Migrate {
+        #[command(flatten)]
+        copy: CopyArgs,
+        #[command(flatten)]
+        study: StudyArgs,
+    },
+    /// Design the keys, and write plan.toml and report.html; needs no target
+    Plan(PlanArgs),
+    /// Simulate a plan's load and workload on DynamoDB's partitions; needs no target
+    Rehearse(RehearseArgs),
     /// Print CloudFormation, Terraform or an IAM policy for a plan's tables; needs no target
     Template(TemplateArgs),
     /// Create the tables and copy, or go on with a copy that was interrupted
@@ -114,7 +123,12 @@ pub struct CopyArgs {
 
 impl CopyArgs {
     pub fn options(&self) -> CopyOptions {
-        CopyOptions { plan: self.plan.clone(), start_over: self.start_over, concurrency: self.concurrency }
+        CopyOptions {
+            plan: self.plan.clone(),
+            study: None,
+            start_over: self.start_over,
+            concurrency: self.concurrency,
+        }
     }
 }
 

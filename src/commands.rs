@@ -7,13 +7,13 @@ use dynaport_dynamo::{Dynamo, Target};
 use dynaport_layout::Table;
 use dynaport_local::Local;
 use dynaport_mongo::{Selection, Source};
-use dynaport_transfer::{self as transfer, Context, Error, Observer, Status};
+use dynaport_transfer::{self as transfer, Context, CopyOptions, Error, Observer, Status};
 use serde_json::json;
 
 use crate::args::{Cli, Command, Common, Format, LocalArgs, SourceArg, TemplateArgs};
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
-use crate::summary::Summary;
+use crate::summary::{Summary, rehearsal};
 
 /// The embedded DynamoDB's file in `--out`.
 const LOCAL_FILE: &str = "local.db";
@@ -28,14 +28,32 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
     let summary = Summary::new(common, &target);
 
     let outcome = match &cli.command {
-        Command::Plan(from) => {
-            let report = transfer::plan(&open(from).await?, &common.out, &**progress).await?;
+        Command::Rehearse(args) => {
+            let (source, settings) = (open(&args.from).await?, args.study.settings());
+            let report = transfer::rehearse(
+                &source,
+                &args.plan,
+                args.versus.as_deref(),
+                &settings,
+                &common.out,
+                &**progress,
+            )
+            .await?;
+            return Ok(Outcome::finished(report.analysis.blockers.is_empty(), &report, rehearsal(&report)));
+        }
+        Command::Plan(args) => {
+            let (source, settings) = (open(&args.from).await?, args.study.settings());
+            let report =
+                transfer::plan(&source, args.plan.as_deref(), &settings, &common.out, &**progress).await?;
             return Ok(Outcome::finished(report.is_clean(), &report, summary.plan(&report)));
         }
-        Command::Migrate(args) | Command::Copy(args) => {
+        Command::Migrate { copy: args, .. } | Command::Copy(args) => {
             let (source, context) = (open(&args.from).await?, connect(common, &target, progress).await?);
-            let report = match cli.command {
-                Command::Migrate(_) => transfer::migrate(&context, &source, &args.options()).await?,
+            let report = match &cli.command {
+                Command::Migrate { study, .. } => {
+                    let options = CopyOptions { study: Some(study.settings()), ..args.options() };
+                    transfer::migrate(&context, &source, &options).await?
+                }
                 _ => transfer::copy(&context, &source, &args.options()).await?,
             };
             Outcome::finished(report.is_clean(), &report, summary.copy(&report))

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod outcome;
+mod planning;
 mod progress;
 mod summary;
 

@@ -1,5 +1,6 @@
 //! Results in words, each ending with what to do next.
 
+mod design;
 mod table;
 
 use std::fmt::Display;
@@ -11,6 +12,7 @@ use dynaport_transfer::{CollectionReport, Export, Findings, PlanReport, Report, 
 use indicatif::{BinaryBytes, HumanCount};
 
 use crate::args::Common;
+pub use design::rehearsal;
 use table::table;
 
 const SHOWN_FINDINGS: usize = 10;
@@ -39,17 +41,16 @@ impl<'a> Summary<'a> {
             ]
         });
         let path = report.plan.as_deref().map(quoted).unwrap_or_default();
-        let blockers: String =
-            report.blockers.iter().map(|blocker| format!("Blocker: {blocker}.\n")).collect();
         let rejected: u64 = report.collections.iter().map(|row| row.rejected).sum();
         let rejects = (rejected > 0).then(|| {
             format!("A copy would reject {}, and list each with its reason.\n", count(rejected, "document"))
         });
         paragraphs([
-            format!("Wrote {path}.\n"),
+            format!("The plan is {path}, and the report {}.\n", quoted(&report.assessment.report)),
             table(["Collection", "Table", "Documents", "Indexes", "Rejected"], NUMERIC, rows)
                 + &views(&report.views),
-            blockers + &rejects.unwrap_or_default(),
+            design::findings(&report.assessment),
+            design::blockers(&report.blockers) + &rejects.unwrap_or_default(),
             next([(
                 format!("dynaport migrate SOURCE --plan {path}{}", self.options()),
                 "once you have read or edited it",
@@ -67,8 +68,11 @@ impl<'a> Summary<'a> {
             headline += &format!("An earlier run had copied the other {}.\n", number(documents - written));
         }
         let plan = report.plan.as_deref().map(|plan| format!("The plan is {}.\n", quoted(plan)));
+        let assessment = report.assessment.as_ref();
+        let page = assessment.map(|assessment| format!("The report is {}.\n", quoted(&assessment.report)));
         paragraphs([
-            headline + &plan.unwrap_or_default(),
+            assessment.map(design::findings).unwrap_or_default(),
+            headline + &plan.unwrap_or_default() + &page.unwrap_or_default(),
             collections(report),
             verdict(report),
             self.next_steps(report),

@@ -47,19 +47,28 @@ pub(crate) struct Consumption {
 impl Prices {
     /// The built-in list, with whatever the file overrides.
     pub fn read(overrides: Option<&Path>) -> Result<Self, Error> {
-        let mut table: toml::Table = include_str!("prices.toml").parse().expect("the built-in prices are TOML");
+        let mut table: toml::Table =
+            include_str!("prices.toml").parse().expect("the built-in prices are TOML");
         if let Some(path) = overrides {
             let file = TomlFile::open(path)?;
-            table["name"] = format!("{}, changed by {}", table["name"].as_str().unwrap_or_default(), path.display()).into();
-            for (name, value) in file.parse::<std::collections::BTreeMap<String, toml::Spanned<toml::Value>>>()? {
-                let price = value.get_ref().as_float().or(value.get_ref().as_integer().map(|whole| whole as f64));
+            table["name"] =
+                format!("{}, changed by {}", table["name"].as_str().unwrap_or_default(), path.display())
+                    .into();
+            for (name, value) in
+                file.parse::<std::collections::BTreeMap<String, toml::Spanned<toml::Value>>>()?
+            {
+                let price =
+                    value.get_ref().as_float().or(value.get_ref().as_integer().map(|whole| whole as f64));
                 let is_valid = match name.as_str() {
                     "name" => value.get_ref().is_str(),
                     _ => table.contains_key(&name) && price.is_some_and(|price| (0.0..1e9).contains(&price)),
                 };
                 if !is_valid {
                     let known = Vec::from_iter(table.keys().map(String::as_str)).join(", ");
-                    return Err(file.invalid(value.span().start, format!("`{name}` is not a price; the list has {known}, each zero or more")));
+                    return Err(file.invalid(
+                        value.span().start,
+                        format!("`{name}` is not a price; the list has {known}, each zero or more"),
+                    ));
                 }
                 table[&name] = value.into_inner();
             }
@@ -74,17 +83,29 @@ impl Prices {
 
     pub fn cost(&self, used: &Consumption) -> Cost {
         let gigabytes = used.bytes / GB;
-        let stored = |name, price: f64| line(name, format!("{} GB × {} a GB", number(gigabytes), dollars(price)), gigabytes * price);
-        let storage = [stored("Storage", self.storage_gb_month), stored("Point-in-time recovery", self.recovery_gb_month)];
+        let stored = |name, price: f64| {
+            line(name, format!("{} GB × {} a GB", number(gigabytes), dollars(price)), gigabytes * price)
+        };
+        let storage = [
+            stored("Storage", self.storage_gb_month),
+            stored("Point-in-time recovery", self.recovery_gb_month),
+        ];
         let on_demand = |name, rate: f64, price: f64| {
-            let arithmetic = format!("{} units/s × {} s × ${price} per million", number(rate), number(MONTH_SECONDS));
+            let arithmetic =
+                format!("{} units/s × {} s × ${price} per million", number(rate), number(MONTH_SECONDS));
             line(name, arithmetic, rate * MONTH_SECONDS * price / 1e6)
         };
         let provisioned = |name, units: f64, price: f64| {
-            let arithmetic = format!("{} units, at {}% use, × {MONTH_HOURS} h × ${price}", number(units), TARGET_USE * 100.0);
+            let arithmetic = format!(
+                "{} units, at {}% use, × {MONTH_HOURS} h × ${price}",
+                number(units),
+                TARGET_USE * 100.0
+            );
             line(name, arithmetic, units * MONTH_HOURS * price)
         };
-        let once = |name, units: f64, price: f64| line(name, format!("{} units × ${price} per million", number(units)), units * price / 1e6);
+        let once = |name, units: f64, price: f64| {
+            line(name, format!("{} units × ${price} per million", number(units)), units * price / 1e6)
+        };
         let requests = [
             on_demand("Writes", used.per_second.writes, self.write_units_per_million),
             on_demand("Reads", used.per_second.reads, self.read_units_per_million),
@@ -122,7 +143,10 @@ impl Units {
 
 impl std::iter::Sum for Units {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |sum, next| Self { reads: sum.reads + next.reads, writes: sum.writes + next.writes })
+        all.fold(Self::default(), |sum, next| Self {
+            reads: sum.reads + next.reads,
+            writes: sum.writes + next.writes,
+        })
     }
 }
 

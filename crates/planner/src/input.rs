@@ -24,11 +24,15 @@ impl TomlFile {
             }
             io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file.take(MAX_BYTES)))
         };
-        Ok(Self { path: path.into(), text: read().map_err(|cause| Error::Read { path: path.into(), cause })? })
+        Ok(Self {
+            path: path.into(),
+            text: read().map_err(|cause| Error::Read { path: path.into(), cause })?,
+        })
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        toml::from_str(&self.text).map_err(|error| self.invalid(error.span().map_or(0, |span| span.start), error.message()))
+        toml::from_str(&self.text)
+            .map_err(|error| self.invalid(error.span().map_or(0, |span| span.start), error.message()))
     }
 
     pub fn invalid(&self, offset: usize, problem: impl ToString) -> Error {

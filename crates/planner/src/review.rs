@@ -10,6 +10,9 @@ use dynaport_mql::{Collation, json};
 
 use crate::design::{declared, meaning, to_text};
 
+pub(crate) const UNCHECKED_ID: &str =
+    "`_id` has no index, so after the copy it is not checked for uniqueness";
+
 #[derive(Debug, Default)]
 pub struct Review {
     /// The layout of each collection that has no blocker.
@@ -106,7 +109,6 @@ fn differences(plan: &CollectionPlan, source: &Collection) -> Vec<String> {
             source.options.contains_key("validator"),
             "its validator is recorded, but DynamoDB does not apply it",
         ),
-        (!plan.index_id, "`index_id` is false, so after the copy `_id` is not checked for uniqueness"),
     ];
     let of_indexes =
         plan.indexes.iter().filter_map(|index| match (index.parse_definition().ok()?.1, index.storage) {

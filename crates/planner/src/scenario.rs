@@ -7,7 +7,9 @@ use dynaport_layout::key::Part;
 use dynaport_layout::plan::{Capacity, Sizing, Storage};
 use dynaport_layout::route::{Method, Via};
 use dynaport_mql::{Path, Verb};
-use dynaport_rehearsal::{Flow, HeavyKey, Keys, Model, Outcome, Resource, Scenario, Touch, rehearse_load, rehearse_workload};
+use dynaport_rehearsal::{
+    Flow, HeavyKey, Keys, Model, Outcome, Resource, Scenario, Touch, rehearse_load, rehearse_workload,
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Settings;
@@ -50,7 +52,8 @@ pub(crate) struct Staged<'a> {
 impl<'a> Staged<'a> {
     pub fn new(design: &'a Estimate, facts: &'a Facts<'a>, settings: &'a Settings) -> Self {
         let scenario = Scenario { seed: settings.seed, ..Scenario::default() };
-        let mut staged = Self { design, facts, settings, homes: Vec::new(), numbers: HashMap::new(), scenario };
+        let mut staged =
+            Self { design, facts, settings, homes: Vec::new(), numbers: HashMap::new(), scenario };
         design.places.iter().for_each(|place| staged.add_place(place));
         for (shape, routed) in facts.demand.shapes.iter().zip(&design.shapes) {
             staged.add_shape(shape, routed);
@@ -74,7 +77,9 @@ impl<'a> Staged<'a> {
         let bytes = resources.iter().map(|resource| resource.bytes).sum::<f64>();
         let item_units = Measures::new(self.facts, &self.design.table).item_units(4096.0);
         // Verification gets each item and entry, and then scans for any others.
-        let gets = resources.iter().filter(|resource| !resource.is_gsi).map(|resource| resource.items).sum::<f64>() + resources[0].items * (item_units - 1.0);
+        let gets =
+            resources.iter().filter(|resource| !resource.is_gsi).map(|resource| resource.items).sum::<f64>()
+                + resources[0].items * (item_units - 1.0);
         Consumption {
             per_second: self.design.per_second,
             provisioned: (0..resources.len()).map(|at| self.mean(at).provisioned()).sum(),
@@ -84,11 +89,17 @@ impl<'a> Staged<'a> {
     }
 
     pub fn sizing(&self) -> Sizing {
-        let mut sizing = Sizing { item_bytes: self.design.item_bytes(self.facts).round() as u64, ..Sizing::default() };
+        let mut sizing =
+            Sizing { item_bytes: self.design.item_bytes(self.facts).round() as u64, ..Sizing::default() };
         for (place, &at) in self.design.places.iter().zip(&self.homes) {
             let (least, resource) = (self.mean(at).provisioned(), &self.scenario.resources[at]);
-            let bounds = |least: f64, peak: f64| [least, (2.0 * peak).max(LEAST_CEILING)].map(|units| units.min(MOST_UNITS).ceil() as u64);
-            let capacity = Capacity { reads: bounds(least.reads, resource.provisioned_reads), writes: bounds(least.writes, resource.provisioned_writes) };
+            let bounds = |least: f64, peak: f64| {
+                [least, (2.0 * peak).max(LEAST_CEILING)].map(|units| units.min(MOST_UNITS).ceil() as u64)
+            };
+            let capacity = Capacity {
+                reads: bounds(least.reads, resource.provisioned_reads),
+                writes: bounds(least.writes, resource.provisioned_writes),
+            };
             match &place.via {
                 Via::Gsi(name) => _ = sizing.gsi.insert(name.clone(), capacity),
                 Via::Entries(_) => sizing.side_table = capacity,
@@ -103,7 +114,13 @@ impl<'a> Staged<'a> {
     }
 
     fn mean(&self, resource: usize) -> Units {
-        self.design.places.iter().zip(&self.homes).filter(|(_, home)| **home == resource).map(|(place, _)| place.per_second).sum()
+        self.design
+            .places
+            .iter()
+            .zip(&self.homes)
+            .filter(|(_, home)| **home == resource)
+            .map(|(place, _)| place.per_second)
+            .sum()
     }
 
     fn add_place(&mut self, place: &Place) {
@@ -125,10 +142,15 @@ impl<'a> Staged<'a> {
             is_gsi: matches!(place.via, Via::Gsi(_)),
             bytes: place.bytes * documents / facts.documents,
             has_lsi: index.is_none() && table.indexes().iter().any(|index| index.storage == Storage::Lsi),
-            has_rising_sort_key: index.map_or(table.key(), |index| &index.key).sort.first().is_some_and(is_rising),
+            has_rising_sort_key: index
+                .map_or(table.key(), |index| &index.key)
+                .sort
+                .first()
+                .is_some_and(is_rising),
             keys: self.keys(place, &place.partitioning.stored(facts)),
             items: documents * index.map_or(1.0, |index| facts.entries(index)),
-            load_units: documents * units_on(&table.load_usage(&Measures::new(facts, table)), &place.via).writes,
+            load_units: documents
+                * units_on(&table.load_usage(&Measures::new(facts, table)), &place.via).writes,
             run_length: (run_length / place.partitioning.shards).max(1.0),
             name,
             ..Resource::default()
@@ -145,7 +167,8 @@ impl<'a> Staged<'a> {
     fn add_shape(&mut self, shape: &Shape, routed: &Routed) {
         let (design, units) = (self.design, routed.units());
         let is_insert = shape.operation.verb == Verb::Insert;
-        let pieces = if is_insert { 1.0 } else { ((units.reads + units.writes) / PAGE_UNITS).ceil().max(1.0) };
+        let pieces =
+            if is_insert { 1.0 } else { ((units.reads + units.writes) / PAGE_UNITS).ceil().max(1.0) };
         let mut touches = Vec::new();
         for (at, place) in design.places.iter().enumerate() {
             let units = routed.units_on(&place.via).times(1.0 / pieces);
@@ -156,7 +179,8 @@ impl<'a> Staged<'a> {
                 true => routed.volume.inserted / place.partitioning.burst(self.facts).1.max(1.0),
                 false => partition_keys(routed, place, pieces),
             };
-            let spread = place.partitioning.traffic(self.facts, shape, &routed.route, place.via == Via::Table);
+            let spread =
+                place.partitioning.traffic(self.facts, shape, &routed.route, place.via == Via::Table);
             touches.push(self.touch(at, units, &spread, fan_out));
         }
         let (per_second, per_second_at_end) = (shape.per_second_now * pieces, shape.per_second * pieces);
@@ -167,27 +191,48 @@ impl<'a> Staged<'a> {
     fn add_burst(&mut self) {
         let (design, facts) = (self.design, self.facts);
         let documents = facts.largest_burst();
-        if design.shapes.iter().all(|routed| routed.volume.inserted < documents / 2.0) && documents * design.places[0].insert_units > PAGE_UNITS {
+        if design.shapes.iter().all(|routed| routed.volume.inserted < documents / 2.0)
+            && documents * design.places[0].insert_units > PAGE_UNITS
+        {
             let touch = |(at, place): (usize, &Place)| {
                 let units = Units { writes: documents * place.insert_units, reads: 0.0 };
-                self.touch(at, units, &place.partitioning.stored(facts), documents / place.partitioning.burst(facts).0.max(1.0))
+                self.touch(
+                    at,
+                    units,
+                    &place.partitioning.stored(facts),
+                    documents / place.partitioning.burst(facts).0.max(1.0),
+                )
             };
             let touches = design.places.iter().enumerate().map(touch).collect();
             let name = "the data's largest burst of inserts".into();
-            self.scenario.flows.push(Flow { name, per_second: ONCE_A_DAY, per_second_at_end: ONCE_A_DAY, touches });
+            self.scenario.flows.push(Flow {
+                name,
+                per_second: ONCE_A_DAY,
+                per_second_at_end: ONCE_A_DAY,
+                touches,
+            });
         }
     }
 
     /// Enough for the busiest minute and for the largest burst, so that what throttles is the key's doing.
     fn provision(&mut self) {
         for at in 0..self.scenario.resources.len() {
-            let touches = self.scenario.flows.iter().flat_map(|flow| &flow.touches).filter(|touch| touch.resource == at);
-            let peak = touches.fold(self.mean(at).times(self.facts.demand.peak_factor).provisioned(), |peak, touch| Units {
-                reads: peak.reads.max(BURST_ROOM * touch.read_units),
-                writes: peak.writes.max(BURST_ROOM * touch.write_units),
-            });
+            let touches = self
+                .scenario
+                .flows
+                .iter()
+                .flat_map(|flow| &flow.touches)
+                .filter(|touch| touch.resource == at);
+            let peak = touches.fold(
+                self.mean(at).times(self.facts.demand.peak_factor).provisioned(),
+                |peak, touch| Units {
+                    reads: peak.reads.max(BURST_ROOM * touch.read_units),
+                    writes: peak.writes.max(BURST_ROOM * touch.write_units),
+                },
+            );
             let resource = &mut self.scenario.resources[at];
-            (resource.provisioned_reads, resource.provisioned_writes) = (peak.reads.ceil(), peak.writes.ceil());
+            (resource.provisioned_reads, resource.provisioned_writes) =
+                (peak.reads.ceil(), peak.writes.ceil());
         }
     }
 
@@ -209,9 +254,18 @@ impl<'a> Staged<'a> {
             let id = xxh3_64(format!("{}{within}", heavy.key).as_bytes());
             let next = self.numbers.len() + 1;
             let number = *self.numbers.entry(id).or_insert(next);
-            let label = if self.settings.shows_values { format!("{}{within}", heavy.key) } else { format!("key {number}{within}") };
+            let label = if self.settings.shows_values {
+                format!("{}{within}", heavy.key)
+            } else {
+                format!("key {number}{within}")
+            };
             let shards = if heavy.is_one_item { 1.0 } else { place.partitioning.shards.min(FOLLOWED_SHARDS) };
-            let shard = |shard| HeavyKey { id: id.wrapping_add(shard), label: label.clone(), share: heavy.share, is_one_item: heavy.is_one_item };
+            let shard = |shard| HeavyKey {
+                id: id.wrapping_add(shard),
+                label: label.clone(),
+                share: heavy.share,
+                is_one_item: heavy.is_one_item,
+            };
             heaviest.extend((0..shards as u64).map(shard));
         }
         Keys { distinct: spread.distinct, heaviest }
@@ -229,7 +283,11 @@ fn partition_keys(routed: &Routed, place: &Place, pieces: f64) -> f64 {
         }
     }
     let charges = routed.usage.charges.iter().filter(|charge| charge.on == place.via);
-    if keys.is_empty() { charges.map(|charge| charge.count).fold(0.0, f64::max) / pieces } else { keys.len() as f64 }
+    if keys.is_empty() {
+        charges.map(|charge| charge.count).fold(0.0, f64::max) / pieces
+    } else {
+        keys.len() as f64
+    }
 }
 
 /// Adds another index's entries to the side table.

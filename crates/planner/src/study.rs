@@ -62,13 +62,19 @@ struct Subject<'a> {
 }
 
 /// Designs the open collections and judges all of the source's. `advance` hears of the documents read.
-pub async fn study(source: &Source, brief: &Brief, settings: &Settings, advance: &dyn Fn(u64)) -> Result<Study, Error> {
+pub async fn study(
+    source: &Source,
+    brief: &Brief,
+    settings: &Settings,
+    advance: &dyn Fn(u64),
+) -> Result<Study, Error> {
     let prices = Prices::read(settings.prices.as_deref())?;
     let present: HashSet<_> = source.collections().iter().map(|collection| &collection.namespace).collect();
     let mut in_source = brief.plan.clone();
     in_source.collections.retain(|collection| present.contains(&collection.namespace));
     let workload = Workload::read(&settings.workloads, &in_source, settings.scale).await?;
-    let subjects: Vec<_> = in_source.collections.iter().map(|base| Subject::new(base, brief, &workload)).collect();
+    let subjects: Vec<_> =
+        in_source.collections.iter().map(|base| Subject::new(base, brief, &workload)).collect();
     let profiles = profile(source, &subjects, advance).await?;
 
     let mut plan = brief.plan.clone();
@@ -77,8 +83,14 @@ pub async fn study(source: &Source, brief: &Brief, settings: &Settings, advance:
         let facts = Facts::new(profile, subject.demand, subject.space.unique_fields(), settings.scale);
         let Some(judged) = subject.judge(&facts, &prices)? else { continue };
         let description = describe::collection(&judged, settings);
-        if subject.is_open && let Some(planned) = plan.collections.iter_mut().find(|planned| planned.namespace == subject.base.namespace) {
-            *planned = CollectionPlan { sizing: Some(description.sizing.clone()), ..judged.chosen().table.plan().clone() };
+        if subject.is_open
+            && let Some(planned) =
+                plan.collections.iter_mut().find(|planned| planned.namespace == subject.base.namespace)
+        {
+            *planned = CollectionPlan {
+                sizing: Some(description.sizing.clone()),
+                ..judged.chosen().table.plan().clone()
+            };
         }
         described.push(description);
     }
@@ -107,7 +119,8 @@ impl<'a> Subject<'a> {
 
     /// `None` if no table can be made of it, which the review reports.
     fn judge<'f>(&self, facts: &'f Facts<'f>, prices: &'f Prices) -> Result<Option<Judged<'f>>, Error> {
-        let estimate = |plan| Some(Estimate::new(Table::new(plan).ok()?, facts, &facts.demand.shapes, prices));
+        let estimate =
+            |plan| Some(Estimate::new(Table::new(plan).ok()?, facts, &facts.demand.shapes, prices));
         let as_it_stands = || estimate(self.base).map(|design| Found { designs: vec![design], tried: 1 });
         let hints = &self.demand.hints;
         let (basis, found) = if !self.is_open {
@@ -127,9 +140,17 @@ impl<'a> Subject<'a> {
 }
 
 /// Reads each collection whole and in order, since neighbours tell of bursts and of the load's locality.
-async fn profile(source: &Source, subjects: &[Subject<'_>], advance: &dyn Fn(u64)) -> Result<Vec<Profile>, Error> {
+async fn profile(
+    source: &Source,
+    subjects: &[Subject<'_>],
+    advance: &dyn Fn(u64),
+) -> Result<Vec<Profile>, Error> {
     let mut profilers: Vec<_> = subjects.iter().map(Subject::profiler).collect();
-    let whole = |subject: &Subject<'_>| Slice { namespace: subject.base.namespace.clone(), range: Range::default(), after: None };
+    let whole = |subject: &Subject<'_>| Slice {
+        namespace: subject.base.namespace.clone(),
+        range: Range::default(),
+        after: None,
+    };
     let mut batches = source.read(subjects.iter().map(whole).collect());
     while let Some(batch) = batches.recv().await.transpose()? {
         batch.records.iter().for_each(|record| profilers[batch.slice].add(&record.bson));

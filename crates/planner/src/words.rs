@@ -28,7 +28,18 @@ pub fn percent(share: f64) -> String {
 
 pub fn bytes(value: f64) -> String {
     let power = (value.max(1.0).log(1024.0).floor() as usize).min(5);
-    format!("{} {}", number(value / 1024f64.powi(power as i32)), ["bytes", "KB", "MB", "GB", "TB", "PB"][power])
+    format!(
+        "{} {}",
+        number(value / 1024f64.powi(power as i32)),
+        ["bytes", "KB", "MB", "GB", "TB", "PB"][power]
+    )
+}
+
+pub fn duration(seconds: f64) -> String {
+    let units = [(365.25 * 86_400.0, "year"), (86_400.0, "day"), (3600.0, "hour"), (60.0, "minute")];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= 2.0 * length).unwrap_or((1.0, "second"));
+    count((seconds / length).ceil(), unit)
 }
 
 /// "1 shape", "2 shapes".

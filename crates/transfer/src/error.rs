@@ -4,7 +4,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use dynaport_mql::Namespace;
-use dynaport_planner::file;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -13,7 +12,7 @@ pub enum Error {
     #[error(transparent)]
     Target(#[from] dynaport_dynamo::Error),
     #[error(transparent)]
-    PlanFile(#[from] file::Error),
+    Planner(#[from] dynaport_planner::Error),
 
     #[error("{origin} is not valid: {}", problems.join("\n  "))]
     InvalidPlan { origin: String, problems: Vec<String> },
@@ -78,9 +77,8 @@ impl Error {
         match self {
             Self::Source(error) if !error.is_bad_input() => Fault::Failure,
             Self::Target(error) if !error.is_bad_usage() => Fault::Failure,
-            Self::PlanFile(file::Error::Write { .. }) | Self::Output { .. } | Self::TableGone { .. } => {
-                Fault::Failure
-            }
+            Self::Planner(error) if !error.is_bad_input() => Fault::Failure,
+            Self::Output { .. } | Self::TableGone { .. } => Fault::Failure,
             Self::Blocked { .. } => Fault::Blocker,
             _ => Fault::Usage,
         }

@@ -108,7 +108,7 @@ async fn export_collection(
     let namespace = &plan.namespace;
     let options = parse(namespace, plan.options.as_deref().unwrap_or("{}"))?;
     let mut indexes = Vec::new();
-    for index in &plan.indexes {
+    for index in plan.indexes.iter().filter(|index| !index.proposed) {
         let mut spec = parse(namespace, &index.definition)?;
         spec.insert("name", &index.name);
         indexes.push(spec);

@@ -2,6 +2,7 @@
 //!
 //! Any of them may be killed at any time and run again: all that they remember is in the catalog.
 
+mod assess;
 mod context;
 mod copy;
 mod error;
@@ -16,29 +17,22 @@ mod status;
 mod survey;
 mod verify;
 
-use std::path::Path;
-
 use dynaport_dynamo::Catalog;
 use dynaport_mongo::Source;
 
+pub use assess::{Assessment, rehearse};
 pub use context::{Context, Observer};
 pub use copy::{CopyOptions, Reject};
 pub use error::{Error, Fault};
 pub use export::{Export, Exported, export_dump};
 pub use journal::Findings;
+pub use planning::plan;
 pub use report::{CollectionReport, PlanReport, PlannedCollection, Report, Verdict};
 pub use state::Tally;
 pub use status::{CollectionStatus, Standing, Status, status};
 pub use verify::{Difference, Problem};
 
 use job::Job;
-
-/// Writes the default plan into `out`, and tries it on the source's documents. Needs no target.
-pub async fn plan(source: &Source, out: &Path, observer: &dyn Observer) -> Result<PlanReport, Error> {
-    let planned = planning::afresh(source, out, observer)?;
-    let job = Job::survey(source, planned.tables, out, observer).await?;
-    Ok(PlanReport::new(&job, planned.views, planned.file, planned.blockers))
-}
 
 /// Plans, creates the tables and copies every document.
 pub async fn copy(context: &Context, source: &Source, options: &CopyOptions) -> Result<Report, Error> {
@@ -72,10 +66,10 @@ async fn copy_job(
         Some(catalog) => catalog.plan().await?,
         None => Default::default(),
     };
-    let planned = planning::for_copy(context, source, cataloged, options)?;
+    let planned = planning::for_copy(context, source, cataloged, options).await?;
     let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
     let (catalog, states) = copy::prepare(context, &job, &planned.views, catalog, options).await?;
-    let mut report = Report::new(context, &job, planned.views, planned.file);
+    let mut report = Report::new(context, &job, planned.views, planned.file).with(planned.assessment);
     copy::run(context, &job, &catalog, states, options, &mut report).await?;
     Ok((job, catalog, report))
 }

@@ -4,12 +4,15 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use dynaport_layout::Table;
-use dynaport_layout::plan::{Plan, ViewPlan};
+use dynaport_layout::plan::{CollectionPlan, Plan, ViewPlan};
 use dynaport_mongo::Source;
 use dynaport_mql::Namespace;
-use dynaport_planner::{design, file, review};
+use dynaport_planner::analysis::Analysis;
+use dynaport_planner::{Brief, Settings, design, file, review};
 
-use crate::{Context, CopyOptions, Error, Observer};
+use crate::assess::{REPORT, assess};
+use crate::job::Job;
+use crate::{Assessment, Context, CopyOptions, Error, Observer, PlanReport};
 
 pub(crate) const CATALOG_PLAN: &str = "the plan in the target's catalog";
 
@@ -19,12 +22,34 @@ pub(crate) struct Planned {
     pub views: Vec<ViewPlan>,
     pub blockers: Vec<String>,
     pub file: Option<PathBuf>,
+    pub assessment: Option<Assessment>,
 }
 
-pub(crate) fn afresh(source: &Source, out: &Path, observer: &dyn Observer) -> Result<Planned, Error> {
-    let plan = design(&Vec::from_iter(source.collections()), []);
-    let file = write(&plan, out, observer)?;
-    Ok(reviewed(source, &plan, Some(file), observer))
+/// Designs a plan or takes the given one, reports on it, and tries it on the documents. Needs no target.
+pub async fn plan(
+    source: &Source,
+    given_plan: Option<&Path>,
+    settings: &Settings,
+    out: &Path,
+    observer: &dyn Observer,
+) -> Result<PlanReport, Error> {
+    let (planned, assessment) = match given_plan {
+        Some(path) => {
+            let brief = Brief { plan: given(path, source)?, ..Brief::default() };
+            let planned = reviewed(source, &brief.plan, Some(path.into()), observer)
+                .unless_invalid(&path.display().to_string())?;
+            (planned, assess(source, &brief, settings, out.join(REPORT), observer).await?.1)
+        }
+        None => {
+            let (plan, assessment) =
+                assess(source, &completed(Plan::default(), source), settings, out.join(REPORT), observer)
+                    .await?;
+            let path = write(&plan, Some(&assessment.analysis), out, observer)?;
+            (reviewed(source, &plan, Some(path), observer), assessment)
+        }
+    };
+    let job = Job::survey(source, planned.tables, out, observer).await?;
+    Ok(PlanReport::new(&job, planned.views, planned.file, assessment))
 }
 
 pub(crate) fn as_copied(source: &Source, cataloged: &Plan) -> Result<Planned, Error> {
@@ -38,57 +63,97 @@ pub(crate) fn as_copied(source: &Source, cataloged: &Plan) -> Result<Planned, Er
 }
 
 /// The catalog decides for the collections that it knows; a target can take more from other sources.
-pub(crate) fn for_copy(
+pub(crate) async fn for_copy(
     context: &Context,
     source: &Source,
     mut plan: Plan,
     options: &CopyOptions,
 ) -> Result<Planned, Error> {
     let observer = &*context.observer;
-    let wanted: HashSet<_> =
-        source.collections().iter().map(|collection| collection.namespace.clone()).collect();
     if options.start_over {
-        retain(&mut plan, |namespace| !wanted.contains(namespace));
+        retain(&mut plan, |namespace| !has(source, namespace));
     }
     let known = namespaces(&plan);
+    let is_resumed = source.collections().iter().all(|collection| known.contains(&collection.namespace));
+    // A copy that only goes on is not held up by a reading of the whole source, unless that is asked for.
+    let settings = options.study.as_ref().filter(|settings| !is_resumed || !settings.workloads.is_empty());
+    let study = async |brief: Brief| match settings {
+        Some(settings) => assess(source, &brief, settings, context.out.join(REPORT), observer)
+            .await
+            .map(|(plan, assessment)| (plan, Some(assessment))),
+        None => Ok((brief.plan, None)),
+    };
 
-    if let Some(path) = &options.plan {
-        let mut given = file::read(path)?;
-        retain(&mut given, |namespace| wanted.contains(namespace));
-        let tables = given
-            .collections
-            .iter()
-            .filter(|given| !plan.collections.contains(given))
-            .map(|given| &given.namespace);
-        let views =
-            given.views.iter().filter(|given| !plan.views.contains(given)).map(|given| &given.namespace);
-        if let Some(namespace) = tables.chain(views).find(|namespace| known.contains(namespace)) {
-            return Err(Error::OtherPlan { namespace: namespace.clone(), path: path.clone() });
+    if is_resumed || options.plan.is_some() {
+        let mut origin = CATALOG_PLAN.to_owned();
+        if let Some(path) = &options.plan {
+            adopt(&mut plan, given(path, source)?)
+                .map_err(|namespace| Error::OtherPlan { namespace, path: path.clone() })?;
+            origin = path.display().to_string();
         }
-        retain(&mut given, |namespace| !known.contains(namespace));
-        extend(&mut plan, given);
-        return reviewed(source, &plan, Some(path.clone()), observer)
-            .unless_invalid(&path.display().to_string());
+        let planned = reviewed(source, &plan, options.plan.clone(), observer).unless_invalid(&origin)?;
+        let (_, assessment) = study(Brief { plan, ..Brief::default() }).await?;
+        assessment
+            .iter()
+            .flat_map(|assessment| &assessment.analysis.blockers)
+            .for_each(|blocker| observer.warn(blocker));
+        return Ok(Planned { assessment, ..planned });
     }
 
-    let unknown: Vec<_> =
-        source.collections().iter().filter(|collection| !known.contains(&collection.namespace)).collect();
-    if unknown.is_empty() {
-        return reviewed(source, &plan, None, observer).unless_invalid(CATALOG_PLAN);
-    }
-    let fresh = design(&unknown, plan.collections.iter().map(|planned| planned.table.as_str()));
-    extend(&mut plan, fresh);
-    let path = write(&plan, &context.out, observer)?;
+    let (plan, assessment) = study(completed(plan, source)).await?;
+    let analysis = assessment.as_ref().map(|assessment| &assessment.analysis);
+    let path = write(&plan, analysis, &context.out, observer)?;
     let planned = reviewed(source, &plan, Some(path.clone()), observer);
-    if planned.blockers.is_empty() {
-        Ok(planned)
-    } else {
-        Err(Error::Blocked { plan: path, blockers: planned.blockers })
+    match analysis.map_or(&planned.blockers, |analysis| &analysis.blockers).clone() {
+        blockers if blockers.is_empty() => Ok(Planned { assessment, ..planned }),
+        blockers => Err(Error::Blocked { plan: path, blockers }),
     }
 }
 
+/// The part of a plan file that concerns the source.
+pub(crate) fn given(path: &Path, source: &Source) -> Result<Plan, Error> {
+    let wanted: HashSet<_> = source.collections().iter().map(|collection| &collection.namespace).collect();
+    let mut plan = file::read(path)?;
+    retain(&mut plan, |namespace| wanted.contains(namespace));
+    Ok(plan)
+}
+
+/// The plan with the default design, left open, for whatever it lacks of the source.
+fn completed(mut plan: Plan, source: &Source) -> Brief {
+    let known = namespaces(&plan);
+    let unknown: Vec<_> =
+        source.collections().iter().filter(|collection| !known.contains(&collection.namespace)).collect();
+    let fresh = design(&unknown, plan.collections.iter().map(|planned| planned.table.as_str()));
+    let open = namespaces(&fresh);
+    extend(&mut plan, fresh);
+    Brief { plan, open, ..Brief::default() }
+}
+
+/// Adds what is new in a given plan. Fails with the first namespace that it would store otherwise.
+fn adopt(plan: &mut Plan, mut given: Plan) -> Result<(), Namespace> {
+    let known = namespaces(plan);
+    let stored = |collection: &CollectionPlan| CollectionPlan { sizing: None, ..collection.clone() };
+    let cataloged: Vec<_> = plan.collections.iter().map(stored).collect();
+    let tables = given
+        .collections
+        .iter()
+        .filter(|given| !cataloged.contains(&stored(given)))
+        .map(|given| &given.namespace);
+    let views = given.views.iter().filter(|given| !plan.views.contains(given)).map(|given| &given.namespace);
+    if let Some(namespace) = tables.chain(views).find(|namespace| known.contains(namespace)) {
+        return Err(namespace.clone());
+    }
+    retain(&mut given, |namespace| !known.contains(namespace));
+    extend(plan, given);
+    Ok(())
+}
+
+fn has(source: &Source, namespace: &Namespace) -> bool {
+    source.collections().iter().any(|collection| collection.namespace == *namespace)
+}
+
 impl Planned {
-    fn unless_invalid(self, origin: &str) -> Result<Self, Error> {
+    pub(crate) fn unless_invalid(self, origin: &str) -> Result<Self, Error> {
         if self.blockers.is_empty() {
             Ok(self)
         } else {
@@ -97,18 +162,25 @@ impl Planned {
     }
 }
 
-fn reviewed(source: &Source, plan: &Plan, file: Option<PathBuf>, observer: &dyn Observer) -> Planned {
+pub(crate) fn reviewed(
+    source: &Source,
+    plan: &Plan,
+    file: Option<PathBuf>,
+    observer: &dyn Observer,
+) -> Planned {
     let review = review(plan, source.collections());
     source.warnings().iter().chain(&review.warnings).for_each(|warning| observer.warn(warning));
-    let is_in_source = |view: &&ViewPlan| {
-        source.collections().iter().any(|collection| collection.namespace == view.namespace)
-    };
-    let views = plan.views.iter().filter(is_in_source).cloned().collect();
-    Planned { tables: review.tables, views, blockers: review.blockers, file }
+    let views = plan.views.iter().filter(|view| has(source, &view.namespace)).cloned().collect();
+    Planned { tables: review.tables, views, blockers: review.blockers, file, assessment: None }
 }
 
-fn write(plan: &Plan, out: &Path, observer: &dyn Observer) -> Result<PathBuf, Error> {
-    let file::Written { path, spared } = file::write(plan, out)?;
+fn write(
+    plan: &Plan,
+    analysis: Option<&Analysis>,
+    out: &Path,
+    observer: &dyn Observer,
+) -> Result<PathBuf, Error> {
+    let file::Written { path, spared } = file::write(plan, analysis, out)?;
     if let Some(edited) = spared {
         let (edited, fresh) = (edited.display(), path.display());
         observer.warn(&format!(

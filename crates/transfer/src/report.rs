@@ -8,7 +8,7 @@ use dynaport_mql::Namespace;
 use serde::Serialize;
 
 use crate::job::Job;
-use crate::{Context, Difference, Findings, Reject, Tally};
+use crate::{Assessment, Context, Difference, Findings, Reject, Tally};
 
 /// The result of `migrate`, `copy` or `verify`.
 #[derive(Clone, Debug, Serialize)]
@@ -16,6 +16,9 @@ pub struct Report {
     pub source: String,
     /// Unset if the plan came from the catalog.
     pub plan: Option<PathBuf>,
+    /// Unset but for `migrate`.
+    #[serde(flatten)]
+    pub assessment: Option<Assessment>,
     pub collections: Vec<CollectionReport>,
     pub views: Vec<Namespace>,
     pub rejects: Findings<Reject>,
@@ -62,12 +65,17 @@ impl Report {
         Self {
             source: job.source.describe().into(),
             plan,
+            assessment: None,
             collections: collections.collect(),
             views: views.into_iter().map(|view| view.namespace).collect(),
             rejects: Findings::default(),
             differences: None,
             retries: Setbacks::default(),
         }
+    }
+
+    pub(crate) fn with(self, assessment: Option<Assessment>) -> Self {
+        Self { assessment, ..self }
     }
 
     /// Whether every document of the source is in the target, as far as the command looked.
@@ -81,6 +89,8 @@ impl Report {
 pub struct PlanReport {
     pub source: String,
     pub plan: Option<PathBuf>,
+    #[serde(flatten)]
+    pub assessment: Assessment,
     pub collections: Vec<PlannedCollection>,
     pub views: Vec<Namespace>,
     pub blockers: Vec<String>,
@@ -98,7 +108,12 @@ pub struct PlannedCollection {
 }
 
 impl PlanReport {
-    pub(crate) fn new(job: &Job, views: Vec<ViewPlan>, plan: Option<PathBuf>, blockers: Vec<String>) -> Self {
+    pub(crate) fn new(
+        job: &Job,
+        views: Vec<ViewPlan>,
+        plan: Option<PathBuf>,
+        assessment: Assessment,
+    ) -> Self {
         let collections = job.collections.iter().map(|collection| PlannedCollection {
             namespace: collection.namespace().clone(),
             table: collection.table.plan().table.clone(),
@@ -112,7 +127,8 @@ impl PlanReport {
             plan,
             collections: collections.collect(),
             views,
-            blockers,
+            blockers: assessment.analysis.blockers.clone(),
+            assessment,
         }
     }
 
@@ -122,5 +138,5 @@ impl PlanReport {
 }
 
 pub(crate) fn index_count(plan: &CollectionPlan) -> usize {
-    1 + plan.indexes.len()
+    1 + plan.indexes.iter().filter(|index| !index.proposed).count()
 }

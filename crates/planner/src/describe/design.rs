@@ -11,6 +11,7 @@ use crate::analysis::{DesignSummary, FieldAnalysis};
 use crate::design::meaning;
 use crate::estimate::{Estimate, Facts};
 use crate::profile::Group;
+use crate::review::UNCHECKED_ID;
 use crate::words::{list, quoted};
 
 pub(super) fn summary(design: &Estimate, facts: &Facts<'_>) -> DesignSummary {
@@ -68,14 +69,32 @@ pub(super) fn fields(facts: &Facts<'_>) -> Vec<FieldAnalysis> {
 pub(super) fn differences(design: &Estimate) -> Vec<String> {
     let (table, plan) = (&design.table, design.table.plan());
     let native = table.indexes().iter().filter(|index| index.native.is_some()).map(|index| &index.key);
-    let in_keys = native.chain([table.key()]).flat_map(|key| key.parts()).flat_map(Part::inputs).map(Path::to_string);
-    let mut single: BTreeSet<_> = in_keys.chain(plan.indexes.iter().flat_map(|index| index.scalar.clone())).collect();
+    let in_keys =
+        native.chain([table.key()]).flat_map(|key| key.parts()).flat_map(Part::inputs).map(Path::to_string);
+    let mut single: BTreeSet<_> =
+        in_keys.chain(plan.indexes.iter().flat_map(|index| index.scalar.clone())).collect();
     single.remove("_id");
     let is_buildable = |index| meaning(index).is_some_and(|spec| spec.expire_after_seconds.is_none());
-    let dropped: Vec<_> = plan.indexes.iter().filter(|index| index.storage == Storage::None && is_buildable(*index)).map(|index| &index.name).collect();
+    let dropped: Vec<_> = plan
+        .indexes
+        .iter()
+        .filter(|index| index.storage == Storage::None && is_buildable(*index))
+        .map(|index| &index.name)
+        .collect();
     let differences = [
-        (!single.is_empty()).then(|| format!("a write that makes an array of {} is refused, because keys hold one value", quoted(&single, "or"))),
-        (!dropped.is_empty()).then(|| format!("only the definition of index {} is kept, so a new query that needs it may scan", quoted(dropped, "and"))),
+        (!plan.index_id).then(|| UNCHECKED_ID.into()),
+        (!single.is_empty()).then(|| {
+            format!(
+                "a write that makes an array of {} is refused, because keys hold one value",
+                quoted(&single, "or")
+            )
+        }),
+        (!dropped.is_empty()).then(|| {
+            format!(
+                "only the definition of index {} is kept, so a new query that needs it may scan",
+                quoted(dropped, "and")
+            )
+        }),
     ];
     differences.into_iter().flatten().collect()
 }

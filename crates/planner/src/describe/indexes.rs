@@ -43,9 +43,12 @@ fn analyse(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> Inde
     if via == Via::Table {
         return described;
     }
-    let load = |(shape, routed): (&crate::workload::Shape, &Routed)| units_of(routed.usage.charges.iter().filter(|charge| charge.on == via)).times(shape.per_second);
+    let load = |(shape, routed): (&crate::workload::Shape, &Routed)| {
+        units_of(routed.usage.charges.iter().filter(|charge| charge.on == via)).times(shape.per_second)
+    };
     let units: Units = facts.demand.shapes.iter().zip(&design.shapes).map(load).sum();
-    let bytes = if facts.is_nominal() { 0.0 } else { Measures::new(facts, &design.table).stored_bytes(Some(index)) };
+    let bytes =
+        if facts.is_nominal() { 0.0 } else { Measures::new(facts, &design.table).stored_bytes(Some(index)) };
     let partition = if index.storage == Storage::Lsi { design.table.key() } else { &index.key };
     IndexAnalysis {
         partition_key: spell(&partition.partition),
@@ -61,28 +64,42 @@ fn analyse(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> Inde
 
 fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String {
     let (facts, spec) = (judged.facts, &index.spec);
-    let is_reader = |routed: &&Routed| routed.route.accesses.iter().any(|access| access.via.index() == Some(&index.name));
+    let is_reader =
+        |routed: &&Routed| routed.route.accesses.iter().any(|access| access.via.index() == Some(&index.name));
     let readers = judged.chosen().shapes.iter().filter(is_reader).count();
-    let is_pinned = judged.basis != Basis::Given && facts.hints().indexes.iter().any(|pinned| pinned.name == *index.name);
+    let is_pinned =
+        judged.basis != Basis::Given && facts.hints().indexes.iter().any(|pinned| pinned.name == *index.name);
     let why = match index.storage {
         _ if plan.is_none() => "It finds a document by `_id`, and keeps `_id` unique.",
         _ if is_pinned => "The workload file pins it.",
         Storage::Key => "The table's key holds its fields, so it costs nothing.",
         Storage::None if spec.expire_after_seconds.is_some() => "DynamoDB's own TTL does its work.",
         Storage::None if judged.basis == Basis::Given => "The plan keeps only its definition.",
-        Storage::None if facts.demand.shapes.iter().any(|shape| shape.tests(&spec.fields[0].path)) => "Its queries do as well without it, so only its definition is kept.",
+        Storage::None if facts.demand.shapes.iter().any(|shape| shape.tests(&spec.fields[0].path)) => {
+            "Its queries do as well without it, so only its definition is kept."
+        }
         Storage::None => "No query of the workload uses it, so only its definition is kept.",
         Storage::Lsi => "It shares the table's partition key, so it is consistent without a transaction.",
         Storage::Gsi => "Its reads may lag, which spares writes a transaction.",
         Storage::Entries if spec.unique => "It is unique, which only entries can enforce beside the key.",
-        Storage::Entries if spec.expire_after_seconds.is_some() => "Expiry reads it, since DynamoDB's own TTL would leave the side table's items behind.",
-        Storage::Entries if spec.fields.iter().any(|field| facts.is_array(&field.path)) => "It indexes an array, which only entries can hold.",
+        Storage::Entries if spec.expire_after_seconds.is_some() => {
+            "Expiry reads it, since DynamoDB's own TTL would leave the side table's items behind."
+        }
+        Storage::Entries if spec.fields.iter().any(|field| facts.is_array(&field.path)) => {
+            "It indexes an array, which only entries can hold."
+        }
         Storage::Entries => "Entries let its reads see the latest write.",
     };
     let notes = [
-        plan.is_some_and(|plan| plan.proposed).then(|| "MongoDB has no such index; the planner proposes it.".into()),
+        plan.is_some_and(|plan| plan.proposed)
+            .then(|| "MongoDB has no such index; the planner proposes it.".into()),
         Some(why.into()),
-        (!spec.is_total() && index.via() != Via::Table).then(|| format!("It has {} for every 100 documents.", count((100.0 * facts.entries(index)).round(), "item"))),
+        (!spec.is_total() && index.via() != Via::Table).then(|| {
+            format!(
+                "It has {} for every 100 documents.",
+                count((100.0 * facts.entries(index)).round(), "item")
+            )
+        }),
         (readers > 0).then(|| format!("It serves {}.", count(readers as f64, "shape"))),
     ];
     Vec::from_iter(notes.into_iter().flatten()).join(" ")
@@ -90,14 +107,17 @@ fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String 
 
 fn saving_as_gsi(judged: &Judged<'_>, index: &Index) -> Option<f64> {
     let (facts, design) = (judged.facts, judged.chosen());
-    let needs_entries = index.spec.unique || index.spec.expire_after_seconds.is_some() || index.spec.fields.iter().any(|field| facts.is_array(&field.path));
+    let needs_entries = index.spec.unique
+        || index.spec.expire_after_seconds.is_some()
+        || index.spec.fields.iter().any(|field| facts.is_array(&field.path));
     if needs_entries || index.storage == Storage::Gsi {
         return None;
     }
     let mut plan = design.table.plan().clone();
     let changed = plan.indexes.iter_mut().find(|planned| planned.name == *index.name)?;
     if changed.partition_key.is_empty() {
-        changed.partition_key = if index.storage == Storage::Lsi { plan.partition_key.clone() } else { vec![KeyPart::shards(1)] };
+        changed.partition_key =
+            if index.storage == Storage::Lsi { plan.partition_key.clone() } else { vec![KeyPart::shards(1)] };
     }
     (changed.storage, changed.eventual, changed.scalar) = (Storage::Gsi, true, Vec::new());
     let with_gsi = Estimate::new(Table::new(&plan).ok()?, facts, &facts.demand.shapes, judged.prices);

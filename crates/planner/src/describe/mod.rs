@@ -53,7 +53,13 @@ pub(crate) struct Described {
 }
 
 impl<'a> Judged<'a> {
-    pub fn new(facts: &'a Facts<'a>, prices: &'a Prices, basis: Basis, found: Found, rival: Option<Estimate>) -> Self {
+    pub fn new(
+        facts: &'a Facts<'a>,
+        prices: &'a Prices,
+        basis: Basis,
+        found: Found,
+        rival: Option<Estimate>,
+    ) -> Self {
         let (winner, fell_on) = rank(&found.designs);
         Self { facts, prices, basis, found, winner, fell_on, rival }
     }
@@ -64,7 +70,9 @@ impl<'a> Judged<'a> {
 
     /// The first key to be tried that would be hot. It is usually the one that a person would try first too.
     fn hot_design(&self) -> Option<usize> {
-        let is_hot = |design: &Estimate| design.breaches.iter().any(|breach| matches!(breach, Breach::HotKey { via: Via::Table, .. }));
+        let is_hot = |design: &Estimate| {
+            design.breaches.iter().any(|breach| matches!(breach, Breach::HotKey { via: Via::Table, .. }))
+        };
         self.found.designs.iter().position(is_hot).filter(|_| !is_hot(self.chosen()))
     }
 
@@ -90,7 +98,11 @@ impl<'a> Judged<'a> {
 
 pub(crate) fn collection(judged: &Judged<'_>, settings: &Settings) -> Described {
     let (facts, chosen) = (judged.facts, judged.chosen());
-    let rehearse = |design: &Estimate, staged: &Staged<'_>| Rehearsal { design: design::summary(design, facts), load: staged.load(), workload: staged.workload() };
+    let rehearse = |design: &Estimate, staged: &Staged<'_>| Rehearsal {
+        design: design::summary(design, facts),
+        load: staged.load(),
+        workload: staged.workload(),
+    };
     let contrast = judged.rival.as_ref().or(judged.hot_design().map(|at| &judged.found.designs[at]));
     let staged = Staged::new(chosen, facts, settings);
     let (plan, consumption) = (chosen.table.plan(), staged.consumption());
@@ -115,14 +127,26 @@ pub(crate) fn collection(judged: &Judged<'_>, settings: &Settings) -> Described 
         sizing: staged.sizing(),
         blockers: shapes::blockers(facts.demand).map(named).collect(),
         differences: design::differences(chosen).into_iter().map(named).collect(),
-        concerns: verdict::concerns(judged, &analysis).into_iter().map(|(fit, text)| (fit, named(text))).collect(),
+        concerns: verdict::concerns(judged, &analysis)
+            .into_iter()
+            .map(|(fit, text)| (fit, named(text)))
+            .collect(),
         analysis,
         consumption,
     }
 }
 
-pub(crate) fn analysis(source: &str, described: Vec<Described>, review: &Review, workload: &Workload, prices: &Prices, settings: &Settings) -> Analysis {
-    let gather = |first: &[String], of: fn(&Described) -> &Vec<String>| Vec::from_iter(first.iter().chain(described.iter().flat_map(of)).cloned());
+pub(crate) fn analysis(
+    source: &str,
+    described: Vec<Described>,
+    review: &Review,
+    workload: &Workload,
+    prices: &Prices,
+    settings: &Settings,
+) -> Analysis {
+    let gather = |first: &[String], of: fn(&Described) -> &Vec<String>| {
+        Vec::from_iter(first.iter().chain(described.iter().flat_map(of)).cloned())
+    };
     let blockers = gather(&review.blockers, |one| &one.blockers);
     Analysis {
         source: source.into(),

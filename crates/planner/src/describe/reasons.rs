@@ -14,60 +14,101 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
     let (facts, design) = (judged.facts, judged.chosen());
     let (table, home) = (&design.table, &design.places[0]);
     let basis = match judged.basis {
-        Basis::Given if facts.hints().pins_anything() => Some("The plan was given, so no other key was tried and the workload's pins do not apply."),
+        Basis::Given if facts.hints().pins_anything() => {
+            Some("The plan was given, so no other key was tried and the workload's pins do not apply.")
+        }
         Basis::Given => Some("The plan was given, so no other key was tried."),
-        Basis::Default => Some("No workload shows how the collection is used, and `_id` is the one key that is always safe."),
+        Basis::Default => Some(
+            "No workload shows how the collection is used, and `_id` is the one key that is always safe.",
+        ),
         Basis::Pinned => Some("The workload file pins this key."),
         Basis::Searched => None,
     };
     let enforced = table.indexes().iter().find(|index| index.spec.unique && index.storage == Storage::Key);
     let parts = table.key().partition.iter().filter_map(|part| match part {
-        Part::Bucket { path, bucket, .. } => Some(format!("Each {} of `{path}` is a partition key of its own, and a read asks only for those in its range.", bucket.name())),
-        Part::Shard { count, .. } => Some(format!("Writes are spread over {count} shards, and a read that cannot tell the shard asks them all.")),
+        Part::Bucket { path, bucket, .. } => Some(format!(
+            "Each {} of `{path}` is a partition key of its own, and a read asks only for those in its range.",
+            bucket.name()
+        )),
+        Part::Shard { count, .. } => Some(format!(
+            "Writes are spread over {count} shards, and a read that cannot tell the shard asks them all."
+        )),
         _ => None,
     });
     let has_lsi = table.indexes().iter().any(|index| index.storage == Storage::Lsi);
     let lsi = has_lsi.then(|| {
         let heaviest = bytes(home.heaviest_key_bytes(facts));
-        format!("With an LSI, one partition key may hold {} at most; the heaviest holds about {heaviest}.", bytes(PARTITION_BYTES))
+        format!(
+            "With an LSI, one partition key may hold {} at most; the heaviest holds about {heaviest}.",
+            bytes(PARTITION_BYTES)
+        )
     });
     let heat = (home.peak.writes > 0.0 && design.breaches.is_empty()).then(|| {
-        let when = if home.peaks_in_burst { "in the data's largest burst" } else { "at the workload's rates" };
-        format!("The busiest key takes {} a second {when}; a partition allows {}.", count(home.peak.writes, "write unit"), number(PARTITION_WRITE_UNITS))
+        let when =
+            if home.peaks_in_burst { "in the data's largest burst" } else { "at the workload's rates" };
+        format!(
+            "The busiest key takes {} a second {when}; a partition allows {}.",
+            count(home.peak.writes, "write unit"),
+            number(PARTITION_WRITE_UNITS)
+        )
     });
     let mut reasons = Vec::from_iter(basis.map(String::from));
     reasons.extend(coverage(design).filter(|_| facts.demand.has_evidence()));
-    reasons.extend(enforced.map(|index| format!("The key enforces the unique index `{}` at no cost.", index.name)));
+    reasons.extend(
+        enforced.map(|index| format!("The key enforces the unique index `{}` at no cost.", index.name)),
+    );
     reasons.extend(parts.chain(lsi).chain(heat));
     reasons.extend(design.breaches.iter().map(|broken| sentence(&breach(design, broken))));
-    reasons.extend(facts.is_nominal().then(|| format!("The collection is empty, so it was judged as if it held {}.", count(facts.documents, "document"))));
+    reasons.extend(facts.is_nominal().then(|| {
+        format!(
+            "The collection is empty, so it was judged as if it held {}.",
+            count(facts.documents, "document")
+        )
+    }));
     reasons
 }
 
 fn coverage(design: &Estimate) -> Option<String> {
     let reading: Vec<_> = design.shapes.iter().filter(|routed| !routed.route.accesses.is_empty()).collect();
-    let is_by_key = |routed: &Routed| !routed.scans() && routed.route.accesses.iter().all(|access| access.via == Via::Table);
+    let is_by_key = |routed: &Routed| {
+        !routed.scans() && routed.route.accesses.iter().all(|access| access.via == Via::Table)
+    };
     let by_key = reading.iter().filter(|routed| is_by_key(routed)).count();
     let scans = reading.iter().filter(|routed| routed.scans()).count();
     let shapes = count(reading.len() as f64, "shape");
     match reading.len() {
         0 => None,
         all if all == by_key => Some("The key alone serves every query shape.".into()),
-        all if scans == 0 => Some(format!("Of {shapes}, the key alone serves {by_key} and indexes serve {}.", all - by_key)),
-        all => Some(format!("Of {shapes}, the key alone serves {by_key}, indexes {} and scans {scans}.", all - by_key - scans)),
+        all if scans == 0 => {
+            Some(format!("Of {shapes}, the key alone serves {by_key} and indexes serve {}.", all - by_key))
+        }
+        all => Some(format!(
+            "Of {shapes}, the key alone serves {by_key}, indexes {} and scans {scans}.",
+            all - by_key - scans
+        )),
     }
 }
 
 pub(super) fn breach(design: &Estimate, breach: &Breach) -> String {
     match breach {
         Breach::ArrayInKey(path) => format!("`{path}` is sometimes an array, which a key cannot hold"),
-        Breach::LsiTooLarge(size) => format!("one partition key would hold {}, and an LSI allows {}", bytes(*size), bytes(PARTITION_BYTES)),
-        Breach::TooManyEntries(entries) => format!("a document may have {entries} index entries, and one transaction writes 99 at most"),
+        Breach::LsiTooLarge(size) => format!(
+            "one partition key would hold {}, and an LSI allows {}",
+            bytes(*size),
+            bytes(PARTITION_BYTES)
+        ),
+        Breach::TooManyEntries(entries) => {
+            format!("a document may have {entries} index entries, and one transaction writes 99 at most")
+        }
         Breach::HotKey { via, write_units } => {
             let within = via.index().map(|name| format!(" of index `{name}`")).unwrap_or_default();
             let in_burst = design.places.iter().any(|place| place.via == *via && place.peaks_in_burst);
             let when = if in_burst { "in one burst of inserts" } else { "a second" };
-            format!("one key{within} would take {} write units {when}, and a partition allows {} a second", number(*write_units), number(PARTITION_WRITE_UNITS))
+            format!(
+                "one key{within} would take {} write units {when}, and a partition allows {} a second",
+                number(*write_units),
+                number(PARTITION_WRITE_UNITS)
+            )
         }
     }
 }
@@ -79,21 +120,33 @@ pub(super) fn lost(judged: &Judged<'_>, loser: &Estimate, criterion: Option<Crit
         let shape = shapes.find(|(_, (lost, won))| lost.growth == growth && won.growth != growth);
         shape.map_or_else(|| "a shape".into(), |(shape, _)| format!("`{shape}`"))
     };
-    let against = |of: fn(&Estimate) -> f64, unit: &str| format!("{} {unit}, against {}", number(of(loser)), number(of(winner)));
+    let against = |of: fn(&Estimate) -> f64, unit: &str| {
+        format!("{} {unit}, against {}", number(of(loser)), number(of(winner)))
+    };
     sentence(&match criterion {
         Some(Criterion::Limits) => {
             let new = loser.breaches.iter().find(|broken| !winner.breaches.contains(broken));
             new.map_or_else(|| "it breaks more limits".into(), |broken| breach(loser, broken))
         }
-        Some(Criterion::GrowsWithData) => format!("the reads of {} would grow with the data", worse(Growth::WithData)),
-        Some(Criterion::GrowsWithMatches) => format!("{} would read every match in order to sort them", worse(Growth::WithMatches)),
+        Some(Criterion::GrowsWithData) => {
+            format!("the reads of {} would grow with the data", worse(Growth::WithData))
+        }
+        Some(Criterion::GrowsWithMatches) => {
+            format!("{} would read every match in order to sort them", worse(Growth::WithMatches))
+        }
         Some(Criterion::Cost) => {
             let more = (loser.monthly_dollars - winner.monthly_dollars).max(0.0);
             format!("it costs {} more, or {} a month", percent(more / winner.monthly_dollars), dollars(more))
         }
-        Some(Criterion::Requests) => format!("it needs {}", against(|design| design.requests_per_second, "requests a second")),
-        Some(Criterion::HeaviestKey) => format!("its busiest key takes {}", against(Estimate::peak_key_writes, "write units a second")),
-        Some(Criterion::DistinctKeys) => format!("it has {}", against(|design| design.places[0].keys, "partition keys")),
+        Some(Criterion::Requests) => {
+            format!("it needs {}", against(|design| design.requests_per_second, "requests a second"))
+        }
+        Some(Criterion::HeaviestKey) => {
+            format!("its busiest key takes {}", against(Estimate::peak_key_writes, "write units a second"))
+        }
+        Some(Criterion::DistinctKeys) => {
+            format!("it has {}", against(|design| design.places[0].keys, "partition keys"))
+        }
         Some(Criterion::Simplicity) => "it does as well, but needs more indexes".into(),
         None => "it does as well; of equals, the first to be tried is kept".into(),
     })

@@ -24,14 +24,20 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
             ..unrouted(shape, verdict, remark(shape, routed, verdict))
         }
     });
-    let unserved = demand.unserved.iter().map(|unserved| unrouted(&unserved.shape, ShapeVerdict::Unsupported, sentence(&obstacle(unserved))));
+    let unserved = demand
+        .unserved
+        .iter()
+        .map(|unserved| unrouted(&unserved.shape, ShapeVerdict::Unsupported, sentence(&obstacle(unserved))));
     let mut all: Vec<_> = served.chain(unserved).collect();
     all.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
     all
 }
 
 pub(super) fn blockers(demand: &Demand) -> impl Iterator<Item = String> {
-    demand.unserved.iter().map(|unserved| format!("`{}` cannot be served: {}", unserved.shape, obstacle(unserved)))
+    demand
+        .unserved
+        .iter()
+        .map(|unserved| format!("`{}` cannot be served: {}", unserved.shape, obstacle(unserved)))
 }
 
 fn obstacle(Unserved { operator, remedy, .. }: &Unserved) -> String {
@@ -70,11 +76,19 @@ fn remark(shape: &Shape, routed: &Routed, verdict: ShapeVerdict) -> String {
     let read = routed.volume.read.iter().sum::<f64>().round();
     let items = count(read, "item");
     match verdict {
-        ShapeVerdict::Grows if routed.scans() => format!("No key narrows it, so it reads about {items}, and more as the collection grows."),
-        ShapeVerdict::Grows => format!("It reads about {items} and filters most of them out, and more as the collection grows."),
+        ShapeVerdict::Grows if routed.scans() => {
+            format!("No key narrows it, so it reads about {items}, and more as the collection grows.")
+        }
+        ShapeVerdict::Grows => {
+            format!("It reads about {items} and filters most of them out, and more as the collection grows.")
+        }
         ShapeVerdict::Scan => format!("It asks for most of the collection, and reads all {items}."),
-        ShapeVerdict::SortsInMemory => format!("It reads every match, about {items}, and sorts them to find the first."),
-        _ if !shape.operation.stages.is_empty() => format!("The gateway runs {} over about {items}.", shape.operation.stages.join(", ")),
+        ShapeVerdict::SortsInMemory => {
+            format!("It reads every match, about {items}, and sorts them to find the first.")
+        }
+        _ if !shape.operation.stages.is_empty() => {
+            format!("The gateway runs {} over about {items}.", shape.operation.stages.join(", "))
+        }
         _ if read > 1.0 => format!("It reads about {items}."),
         _ => String::new(),
     }

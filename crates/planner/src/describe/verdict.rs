@@ -25,22 +25,43 @@ pub(super) fn concerns(judged: &Judged<'_>, collection: &CollectionAnalysis) -> 
     let design = judged.chosen();
     // What was only assumed is a reason to look, not to give up.
     let grave = if judged.facts.demand.has_evidence() { Fit::Poor } else { Fit::Fair };
-    let mut concerns: Vec<_> = design.breaches.iter().map(|broken| (grave, reasons::breach(design, broken))).collect();
+    let mut concerns: Vec<_> =
+        design.breaches.iter().map(|broken| (grave, reasons::breach(design, broken))).collect();
     let reads = design.places.iter().map(|place| place.peak.reads).fold(0.0, f64::max);
     if reads > PARTITION_READ_UNITS {
-        concerns.push((grave, format!("one key would take {} read units a second, and a partition allows {}; it needs a cache", number(reads), number(PARTITION_READ_UNITS))));
+        concerns.push((
+            grave,
+            format!(
+                "one key would take {} read units a second, and a partition allows {}; it needs a cache",
+                number(reads),
+                number(PARTITION_READ_UNITS)
+            ),
+        ));
     }
     let throttled = collection.rehearsal.workload[0].throttled_share;
     if throttled > TELLING_THROTTLED_SHARE {
-        concerns.push((Fit::Fair, format!("{} of the workload is throttled in the simulation", percent(throttled))));
+        concerns.push((
+            Fit::Fair,
+            format!("{} of the workload is throttled in the simulation", percent(throttled)),
+        ));
     }
     if collection.item_bytes > LARGE_ITEM_BYTES {
         let fit = if collection.cost.on_demand.dollars > MATERIAL_DOLLARS { grave } else { Fit::Fair };
-        concerns.push((fit, format!("items average {}, and every write is billed for all of one; large values are cheaper in S3", bytes(collection.item_bytes))));
+        concerns.push((
+            fit,
+            format!(
+                "items average {}, and every write is billed for all of one; large values are cheaper in S3",
+                bytes(collection.item_bytes)
+            ),
+        ));
     }
     let scans: Vec<_> = collection.shapes.iter().filter(|shape| is_wasteful(shape)).collect();
     if let Some(dearest) = scans.iter().max_by(|a, b| a.monthly_dollars.total_cmp(&b.monthly_dollars)) {
-        let others = if scans.len() > 1 { format!(", as for {}", count(scans.len() as f64 - 1.0, "other shape")) } else { String::new() };
+        let others = if scans.len() > 1 {
+            format!(", as for {}", count(scans.len() as f64 - 1.0, "other shape"))
+        } else {
+            String::new()
+        };
         concerns.push((Fit::Fair, format!("the reads of `{}` grow with the data{others}", dearest.shape)));
     }
     concerns
@@ -56,27 +77,39 @@ pub(super) fn overall(described: &[Described], blockers: usize) -> Verdict {
 
     let worst = concerns.first().map_or(Fit::Good, |(fit, _)| *fit);
     let (fit, headline) = match worst {
-        _ if blockers > 0 => (Fit::Blocked, format!("{} must be cleared before the application can move.", count(blockers as f64, "blocker"))),
+        _ if blockers > 0 => (
+            Fit::Blocked,
+            format!("{} must be cleared before the application can move.", count(blockers as f64, "blocker")),
+        ),
         Fit::Poor => (worst, "DynamoDB is a poor fit for this workload.".into()),
-        _ if seen.is_empty() => (Fit::Fair, "The data fits DynamoDB, but no workload shows how it is used.".into()),
+        _ if seen.is_empty() => {
+            (Fit::Fair, "The data fits DynamoDB, but no workload shows how it is used.".into())
+        }
         Fit::Good => (worst, "DynamoDB is a good fit for this workload.".into()),
         _ => (worst, "DynamoDB fits this workload, with reservations.".into()),
     };
     let direct = seen.iter().filter(|shape| shape.verdict == ShapeVerdict::Direct).count();
     let coverage = match seen.len() {
-        0 => "Rates and bills are assumed. With --workload, the keys are designed for the real queries.".into(),
+        0 => {
+            "Rates and bills are assumed. With --workload, the keys are designed for the real queries.".into()
+        }
         all if all == direct => "Every query shape reads about as much as it answers.".into(),
         all => format!("Query shapes that read about as much as they answer: {direct} of {all}."),
     };
-    let mut reasons = Vec::from_iter(concerns.iter().take(SHOWN_CONCERNS).map(|(_, text)| format!("{text}.")));
-    reasons.extend((concerns.len() > SHOWN_CONCERNS).then(|| format!("Each collection has the rest: {} more.", concerns.len() - SHOWN_CONCERNS)));
+    let mut reasons =
+        Vec::from_iter(concerns.iter().take(SHOWN_CONCERNS).map(|(_, text)| format!("{text}.")));
+    reasons.extend(
+        (concerns.len() > SHOWN_CONCERNS)
+            .then(|| format!("Each collection has the rest: {} more.", concerns.len() - SHOWN_CONCERNS)),
+    );
     reasons.push(coverage);
     Verdict { fit, headline, reasons }
 }
 
 fn reliance_on_scans(seen: &[&ShapeAnalysis], bill: f64) -> Option<String> {
     let scans = || seen.iter().filter(|shape| is_wasteful(shape));
-    let share = scans().map(|shape| shape.per_second).sum::<f64>() / seen.iter().map(|shape| shape.per_second).sum::<f64>();
+    let share = scans().map(|shape| shape.per_second).sum::<f64>()
+        / seen.iter().map(|shape| shape.per_second).sum::<f64>();
     let cost: f64 = scans().map(|shape| shape.monthly_dollars).sum();
     (share >= POOR_SCAN_SHARE || cost > MATERIAL_DOLLARS.max(bill / 2.0)).then(|| {
         format!(
@@ -89,5 +122,7 @@ fn reliance_on_scans(seen: &[&ShapeAnalysis], bill: f64) -> Option<String> {
 }
 
 fn is_wasteful(shape: &ShapeAnalysis) -> bool {
-    matches!(shape.verdict, ShapeVerdict::Scan | ShapeVerdict::Grows) && !shape.is_assumed && shape.read_units > HARMLESS_SCAN_UNITS
+    matches!(shape.verdict, ShapeVerdict::Scan | ShapeVerdict::Grows)
+        && !shape.is_assumed
+        && shape.read_units > HARMLESS_SCAN_UNITS
 }

@@ -37,7 +37,15 @@ impl<'a> Facts<'a> {
         let profiled = if profile.documents > 0.0 { profile.documents } else { NOMINAL_DOCUMENTS };
         let documents = (demand.hints.documents.unwrap_or(profiled) * scale).max(1.0);
         let (item_sizes, entry_counts) = (item_sizes(profile, &demand.hints), RefCell::default());
-        Self { profile, demand, unique_fields, documents, growth: documents / profiled, item_sizes, entry_counts }
+        Self {
+            profile,
+            demand,
+            unique_fields,
+            documents,
+            growth: documents / profiled,
+            item_sizes,
+            entry_counts,
+        }
     }
 
     pub fn hints(&self) -> &'a Hints {
@@ -69,8 +77,10 @@ impl<'a> Facts<'a> {
     /// Whether more data brings new values of the field, rather than more documents for each value.
     pub fn is_growing(&self, path: &Path) -> bool {
         let is_listed = |fields: &[String]| !fields.is_empty() && fields.contains(&path.to_string());
-        let has_many_values = || self.group(&Group::of_fields([path])).is_none_or(|group| group.distinct >= FEW_VALUES);
-        is_listed(&self.hints().growing) || (!is_listed(&self.hints().fixed) && (self.unique_fields.contains(path) || has_many_values()))
+        let has_many_values =
+            || self.group(&Group::of_fields([path])).is_none_or(|group| group.distinct >= FEW_VALUES);
+        is_listed(&self.hints().growing)
+            || (!is_listed(&self.hints().fixed) && (self.unique_fields.contains(path) || has_many_values()))
     }
 
     /// By how much the group's keys multiply at the planned scale. More data brings no more days.
@@ -86,7 +96,9 @@ impl<'a> Facts<'a> {
         };
         let profiled = match self.group(group) {
             Some(profile) => profile.distinct,
-            None if group.fields().any(|path| self.unique_fields.contains(path)) => self.documents / self.growth,
+            None if group.fields().any(|path| self.unique_fields.contains(path)) => {
+                self.documents / self.growth
+            }
             // Fields that were not profiled together are taken to be independent.
             None => group.members().iter().map(alone).product::<f64>().min(self.documents / self.growth),
         };
@@ -96,7 +108,9 @@ impl<'a> Facts<'a> {
     /// The keys that stand out at the planned scale, with their shares of the documents.
     pub fn heaviest(&self, group: &Group) -> Vec<(&'a str, f64)> {
         // A field that is often missing stays so, however many other values it gains.
-        let thinning = |key: &str| if key.split('#').all(|part| part == "!&null") { 1.0 } else { self.key_growth(group).max(1.0) };
+        let thinning = |key: &str| {
+            if key.split('#').all(|part| part == "!&null") { 1.0 } else { self.key_growth(group).max(1.0) }
+        };
         let keys = self.group(group).into_iter().flat_map(|profile| &profile.heaviest);
         keys.map(|(key, share)| (key.as_str(), share / thinning(key))).collect()
     }
@@ -104,17 +118,31 @@ impl<'a> Facts<'a> {
     /// The mean number of entries that a document has in the index.
     pub fn entries(&self, index: &Index) -> f64 {
         let spec = &index.spec;
-        let fan_out = spec.fields.iter().filter_map(|field| self.field(&field.path)).map(FieldProfile::mean_values).fold(1.0, f64::max);
+        let fan_out = spec
+            .fields
+            .iter()
+            .filter_map(|field| self.field(&field.path))
+            .map(FieldProfile::mean_values)
+            .fold(1.0, f64::max);
         if spec.is_total() {
             return fan_out;
         }
         let count = || {
-            let sample: Vec<_> = self.profile.sample.iter().filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok()).collect();
+            let sample: Vec<_> = self
+                .profile
+                .sample
+                .iter()
+                .filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok())
+                .collect();
             let keys: usize = sample.iter().map(|doc| spec.keys(*doc).map_or(0, |keys| keys.len())).sum();
             // Half a document more on each side: a sample that has none does not show that there are none.
             (keys as f64 + 0.5 * fan_out) / (sample.len() as f64 + 0.5)
         };
-        *self.entry_counts.borrow_mut().entry(format!("{:?}{:?}{}", spec.fields, spec.partial, spec.sparse)).or_insert_with(count)
+        *self
+            .entry_counts
+            .borrow_mut()
+            .entry(format!("{:?}{:?}{}", spec.fields, spec.partial, spec.sparse))
+            .or_insert_with(count)
     }
 }
 
@@ -126,9 +154,12 @@ fn item_sizes(profile: &Profile, hints: &Hints) -> Vec<f64> {
         return vec![hints.item_bytes.unwrap_or(NOMINAL_ITEM_BYTES)];
     }
     let sampled_bson: f64 = profile.sample.iter().map(|sampled| sampled.bson_bytes as f64).sum();
-    let mean = hints.item_bytes.unwrap_or(profile.bson_bytes / profile.documents * sizes.iter().sum::<f64>() / sampled_bson);
+    let mean = hints
+        .item_bytes
+        .unwrap_or(profile.bson_bytes / profile.documents * sizes.iter().sum::<f64>() / sampled_bson);
     sizes.sort_by(f64::total_cmp);
-    let quantiles: Vec<_> = sizes.chunks(sizes.len().div_ceil(KEPT)).map(|chunk| chunk[chunk.len() / 2]).collect();
+    let quantiles: Vec<_> =
+        sizes.chunks(sizes.len().div_ceil(KEPT)).map(|chunk| chunk[chunk.len() / 2]).collect();
     let factor = mean * quantiles.len() as f64 / quantiles.iter().sum::<f64>();
     quantiles.into_iter().map(|size| size * factor).collect()
 }

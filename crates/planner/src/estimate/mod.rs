@@ -33,7 +33,6 @@ pub(crate) struct Estimate {
     pub breaches: Vec<Breach>,
     pub per_second: Units,
     pub requests_per_second: f64,
-    pub bytes: f64,
     pub monthly_dollars: f64,
 }
 
@@ -68,7 +67,10 @@ pub(crate) enum Breach {
     /// With the bytes under the heaviest partition key.
     LsiTooLarge(f64),
     TooManyEntries(u64),
-    HotKey { via: Via, write_units: f64 },
+    HotKey {
+        via: Via,
+        write_units: f64,
+    },
 }
 
 impl Routed {
@@ -95,7 +97,15 @@ pub(crate) fn units_on(usage: &Usage, place: &Via) -> Units {
 }
 
 pub(crate) fn units_of<'c>(charges: impl Iterator<Item = &'c Charge>) -> Units {
-    charges.map(|charge| if charge.is_write { Units { writes: charge.units(), reads: 0.0 } } else { Units { reads: charge.units(), writes: 0.0 } }).sum()
+    charges
+        .map(|charge| {
+            if charge.is_write {
+                Units { writes: charge.units(), reads: 0.0 }
+            } else {
+                Units { reads: charge.units(), writes: 0.0 }
+            }
+        })
+        .sum()
 }
 
 impl Estimate {
@@ -108,30 +118,41 @@ impl Estimate {
         };
         let routed: Vec<_> = shapes.iter().map(route).collect();
         let insert = Operation::new(Verb::Insert);
-        let one_insert = table.usage(&insert, &table.route(&insert), &Volume { inserted: 1.0, ..Volume::default() }, &measures);
+        let one_insert = table.usage(
+            &insert,
+            &table.route(&insert),
+            &Volume { inserted: 1.0, ..Volume::default() },
+            &measures,
+        );
 
         let place = |index: Option<&Index>| {
             let via = index.map_or(Via::Table, Index::via);
-            let lsis = table.indexes().iter().filter(|other| index.is_none() && other.storage == Storage::Lsi);
-            let bytes = measures.stored_bytes(index) + lsis.map(|lsi| measures.stored_bytes(Some(lsi))).sum::<f64>();
+            let lsis =
+                table.indexes().iter().filter(|other| index.is_none() && other.storage == Storage::Lsi);
+            let bytes =
+                measures.stored_bytes(index) + lsis.map(|lsi| measures.stored_bytes(Some(lsi))).sum::<f64>();
             let partitioning = Partitioning::of(&index.map_or(table.key(), |index| &index.key).partition);
             let insert_units = units_on(&one_insert, &via).writes;
             Place::new(facts, via, partitioning, bytes, insert_units, shapes.iter().zip(&routed))
         };
-        let apart = table.indexes().iter().filter(|index| matches!(index.storage, Storage::Entries | Storage::Gsi));
+        let apart =
+            table.indexes().iter().filter(|index| matches!(index.storage, Storage::Entries | Storage::Gsi));
         let places: Vec<_> = [None].into_iter().chain(apart.map(Some)).map(place).collect();
 
         let per_second = places.iter().map(|place| place.per_second).sum();
         let bytes = places.iter().map(|place| place.bytes).sum();
         Self {
             breaches: breaches(facts, &table, &places),
-            requests_per_second: shapes.iter().zip(&routed).map(|(shape, routed)| shape.per_second * routed.usage.requests).sum(),
+            requests_per_second: shapes
+                .iter()
+                .zip(&routed)
+                .map(|(shape, routed)| shape.per_second * routed.usage.requests)
+                .sum(),
             monthly_dollars: prices.monthly(per_second, bytes),
             shapes: routed,
             table,
             places,
             per_second,
-            bytes,
         }
     }
 
@@ -162,14 +183,16 @@ impl Place {
         insert_units: f64,
         shapes: impl Iterator<Item = (&'s Shape, &'s Routed)>,
     ) -> Self {
-        let loads = shapes.map(|(shape, routed)| (shape, routed, routed.units_on(&via).times(shape.per_second)));
+        let loads =
+            shapes.map(|(shape, routed)| (shape, routed, routed.units_on(&via).times(shape.per_second)));
         let loads: Vec<_> = loads.filter(|(.., load)| *load != Units::default()).collect();
         // Each shape's heaviest key is taken to be the same one, which errs on the safe side.
         let on_heaviest = |(shape, routed, load): &(&Shape, &Routed, Units)| {
             load.times(partitioning.traffic(facts, shape, &routed.route, via == Via::Table).top_share())
         };
         let steady: Units = loads.iter().map(on_heaviest).sum();
-        let per_entry = insert_units / facts.group(&partitioning.group).map_or(1.0, |group| group.entries / facts.profile.documents);
+        let per_entry = insert_units
+            / facts.group(&partitioning.group).map_or(1.0, |group| group.entries / facts.profile.documents);
         let burst = partitioning.burst(facts).0 * per_entry;
         Self {
             keys: partitioning.stored(facts).distinct,
@@ -185,20 +208,39 @@ impl Place {
 }
 
 fn breaches(facts: &Facts<'_>, table: &Table, places: &[Place]) -> Vec<Breach> {
-    let (native, entries): (Vec<&Index>, Vec<_>) = table.indexes().iter().filter(|index| index.via() != Via::Table).partition(|index| index.native.is_some());
-    let single_valued = native.iter().map(|index| &index.key).chain([table.key()]).flat_map(|key| key.parts()).flat_map(|part| part.inputs());
-    let mut breaches: Vec<_> = single_valued.filter(|path| facts.is_array(path)).cloned().map(Breach::ArrayInKey).collect();
+    let (native, entries): (Vec<&Index>, Vec<_>) = table
+        .indexes()
+        .iter()
+        .filter(|index| index.via() != Via::Table)
+        .partition(|index| index.native.is_some());
+    let single_valued = native
+        .iter()
+        .map(|index| &index.key)
+        .chain([table.key()])
+        .flat_map(|key| key.parts())
+        .flat_map(|part| part.inputs());
+    let mut breaches: Vec<_> =
+        single_valued.filter(|path| facts.is_array(path)).cloned().map(Breach::ArrayInKey).collect();
 
     let heaviest_key_bytes = places[0].heaviest_key_bytes(facts);
     if native.iter().any(|index| index.storage == Storage::Lsi) && heaviest_key_bytes > PARTITION_BYTES {
         breaches.push(Breach::LsiTooLarge(heaviest_key_bytes));
     }
-    let most_entries = |index: &&Index| index.spec.fields.iter().filter_map(|field| facts.field(&field.path)).map(|field| field.most_elements).fold(1, u64::max);
+    let most_entries = |index: &&Index| {
+        index
+            .spec
+            .fields
+            .iter()
+            .filter_map(|field| facts.field(&field.path))
+            .map(|field| field.most_elements)
+            .fold(1, u64::max)
+    };
     let most_entries = entries.iter().map(most_entries).sum();
     if most_entries > MOST_ENTRIES {
         breaches.push(Breach::TooManyEntries(most_entries));
     }
     let hot = places.iter().filter(|place| place.peak.writes > PARTITION_WRITE_UNITS);
-    breaches.extend(hot.map(|place| Breach::HotKey { via: place.via.clone(), write_units: place.peak.writes }));
+    breaches
+        .extend(hot.map(|place| Breach::HotKey { via: place.via.clone(), write_units: place.peak.writes }));
     breaches
 }

@@ -28,10 +28,15 @@ impl<'a> Measures<'a> {
     pub fn new(facts: &'a Facts<'a>, table: &Table) -> Self {
         let table_key_bytes = key_bytes(facts, table.key());
         let native = table.indexes().iter().filter(|index| index.native.is_some());
-        let native_key_bytes: f64 = native.map(|index| facts.entries(index) * (key_bytes(facts, &index.key) + index.name.len() as f64 + 4.0)).sum();
+        let native_key_bytes: f64 = native
+            .map(|index| {
+                facts.entries(index) * (key_bytes(facts, &index.key) + index.name.len() as f64 + 4.0)
+            })
+            .sum();
         // A size that the user gave is that of the finished item.
         let is_given = facts.hints().item_bytes.is_some();
-        let extra_bytes = if is_given { 0.0 } else { table_key_bytes - field_bytes(facts, &Path::id()) + native_key_bytes };
+        let extra_bytes =
+            if is_given { 0.0 } else { table_key_bytes - field_bytes(facts, &Path::id()) + native_key_bytes };
         Self { facts, table_key_bytes, extra_bytes }
     }
 
@@ -61,12 +66,17 @@ impl Sizes for Measures<'_> {
     }
 
     fn entry_bytes(&self, index: &Index) -> f64 {
-        let keys = key_bytes(self.facts, &index.key) + self.table_key_bytes + index.name.len() as f64 + ENTRY_NAME_BYTES;
+        let keys = key_bytes(self.facts, &index.key)
+            + self.table_key_bytes
+            + index.name.len() as f64
+            + ENTRY_NAME_BYTES;
         match index.native.as_ref().map(|native| &native.projection) {
             None => keys,
             Some(None) => self.item_bytes(),
             Some(Some(names)) => {
-                let carried = names.iter().map(|name| name.len() as f64 + Path::parse(name).map_or(0.0, |path| field_bytes(self.facts, &path)));
+                let carried = names.iter().map(|name| {
+                    name.len() as f64 + Path::parse(name).map_or(0.0, |path| field_bytes(self.facts, &path))
+                });
                 self.item_bytes().min(keys + carried.sum::<f64>())
             }
         }
@@ -87,5 +97,9 @@ fn key_bytes(facts: &Facts<'_>, key: &Key) -> f64 {
 }
 
 fn field_bytes(facts: &Facts<'_>, path: &Path) -> f64 {
-    facts.field(path).map(|field| field.mean_key_bytes()).filter(|&bytes| bytes > 0.0).unwrap_or(NOMINAL_FIELD_BYTES)
+    facts
+        .field(path)
+        .map(|field| field.mean_key_bytes())
+        .filter(|&bytes| bytes > 0.0)
+        .unwrap_or(NOMINAL_FIELD_BYTES)
 }

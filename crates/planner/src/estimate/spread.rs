@@ -46,7 +46,9 @@ impl Spread {
 
 impl Partitioning {
     pub fn of(parts: &[Part]) -> Self {
-        let shards = parts.iter().map(|part| if let Part::Shard { count, .. } = part { f64::from(*count) } else { 1.0 });
+        let shards = parts
+            .iter()
+            .map(|part| if let Part::Shard { count, .. } = part { f64::from(*count) } else { 1.0 });
         Self { group: Group::of_parts(parts), shards: shards.product() }
     }
 
@@ -59,7 +61,9 @@ impl Partitioning {
     pub fn traffic(&self, facts: &Facts<'_>, shape: &Shape, route: &Route, is_table: bool) -> Spread {
         if shape.operation.verb == Verb::Insert {
             // The buckets of a date that follows the clock are filled one at a time.
-            let is_open = |(path, bucket): &&(_, Option<_>)| bucket.is_none() || !facts.field(path).is_some_and(|field| field.is_rising());
+            let is_open = |(path, bucket): &&(_, Option<_>)| {
+                bucket.is_none() || !facts.field(path).is_some_and(|field| field.is_rising())
+            };
             return self.like_data(facts, &Group::new(self.group.members().iter().filter(is_open).cloned()));
         }
         let stored = self.stored(facts);
@@ -71,9 +75,12 @@ impl Partitioning {
         let mut spread = asked(&self.group).map_or(stored.clone(), |heaviest| Spread { heaviest, ..stored });
         if is_one_item {
             // Shards divide a key's documents, but not the traffic of any one of them.
-            let identity = Group::of_fields(route.accesses.iter().flat_map(|access| &access.bound).map(|bound| &bound.path));
+            let identity = Group::of_fields(
+                route.accesses.iter().flat_map(|access| &access.bound).map(|bound| &bound.path),
+            );
             let item = asked(&identity).and_then(|items| items.into_iter().next());
-            if let Some(item) = item.map(|item| Heavy { share: item.share * self.shards, is_one_item: true, ..item })
+            if let Some(item) =
+                item.map(|item| Heavy { share: item.share * self.shards, is_one_item: true, ..item })
                 && item.share >= 0.9 * spread.top_share()
             {
                 spread.heaviest = vec![item];
@@ -85,12 +92,18 @@ impl Partitioning {
     /// The most documents that one key gets in one burst of inserts, and the mean.
     pub fn burst(&self, facts: &Facts<'_>) -> (f64, f64) {
         let of = |documents: f64| if documents > 0.0 { (documents / self.shards).max(1.0) } else { 0.0 };
-        facts.group(&self.group).map_or((0.0, 0.0), |&GroupProfile { peak_burst, mean_burst, .. }| (of(peak_burst), of(mean_burst)))
+        facts.group(&self.group).map_or((0.0, 0.0), |&GroupProfile { peak_burst, mean_burst, .. }| {
+            (of(peak_burst), of(mean_burst))
+        })
     }
 
     fn like_data(&self, facts: &Facts<'_>, group: &Group) -> Spread {
         let distinct = (facts.distinct(group) * self.shards).min(facts.documents.max(facts.distinct(group)));
-        let heavy = |(key, share): (&str, f64)| Heavy { key: key.into(), share: share / self.shards, is_one_item: false };
+        let heavy = |(key, share): (&str, f64)| Heavy {
+            key: key.into(),
+            share: share / self.shards,
+            is_one_item: false,
+        };
         Spread { distinct, heaviest: facts.heaviest(group).into_iter().map(heavy).collect() }
     }
 
@@ -98,12 +111,21 @@ impl Partitioning {
     fn asked(&self, facts: &Facts<'_>, shape: &Shape, group: &Group) -> Option<Vec<Heavy>> {
         let mut counts = BTreeMap::<Vec<&str>, usize>::new();
         for sample in &shape.samples {
-            let values = group.members().iter().map(|(path, bucket)| sample.get(path).filter(|_| bucket.is_none()).map(String::as_str));
+            let values = group
+                .members()
+                .iter()
+                .map(|(path, bucket)| sample.get(path).filter(|_| bucket.is_none()).map(String::as_str));
             *counts.entry(values.collect::<Option<_>>()?).or_default() += 1;
         }
         let thinning = shape.samples.len() as f64 * facts.key_growth(group).max(1.0) * self.shards;
         let telling = counts.into_iter().filter(|(_, count)| *count >= TELLING_COUNT);
-        let mut heaviest: Vec<_> = telling.map(|(key, count)| Heavy { key: key.join("#"), share: count as f64 / thinning, is_one_item: false }).collect();
+        let mut heaviest: Vec<_> = telling
+            .map(|(key, count)| Heavy {
+                key: key.join("#"),
+                share: count as f64 / thinning,
+                is_one_item: false,
+            })
+            .collect();
         heaviest.sort_by(|a, b| b.share.total_cmp(&a.share));
         (shape.samples.len() >= TELLING_COUNT).then_some(heaviest)
     }
@@ -113,7 +135,10 @@ impl Partitioning {
         match shape.hottest_share.filter(|_| names_key || is_one_item) {
             Some(share) => {
                 let share = if is_one_item { share } else { share / self.shards };
-                Spread { heaviest: vec![Heavy { key: "the stated key".into(), share, is_one_item }], ..spread }
+                Spread {
+                    heaviest: vec![Heavy { key: "the stated key".into(), share, is_one_item }],
+                    ..spread
+                }
             }
             None => spread,
         }

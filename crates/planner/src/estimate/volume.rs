@@ -30,18 +30,35 @@ pub(crate) enum Growth {
 
 pub(crate) fn estimate(facts: &Facts<'_>, table: &Table, shape: &Shape, route: &Route) -> (Volume, Growth) {
     if shape.operation.verb == Verb::Insert {
-        return (Volume { inserted: shape.documents.unwrap_or(1.0), ..Volume::default() }, Growth::WithAnswer);
+        return (
+            Volume { inserted: shape.documents.unwrap_or(1.0), ..Volume::default() },
+            Growth::WithAnswer,
+        );
     }
     let limit = route.limit.map_or(f64::INFINITY, |limit| limit as f64);
     let answered = answered(facts, shape, limit);
-    let reads: Vec<_> = route.accesses.iter().map(|access| read(facts, table, access, answered.map(|all| all / route.accesses.len() as f64), limit)).collect();
+    let reads: Vec<_> = route
+        .accesses
+        .iter()
+        .map(|access| {
+            read(facts, table, access, answered.map(|all| all / route.accesses.len() as f64), limit)
+        })
+        .collect();
 
     let matched = answered.unwrap_or_else(|| reads.iter().map(|read| read.matches).sum()).min(limit);
     // Where a log gives a count that has reached the limit, that is still what was written.
-    let matched = if answered.is_none() && route.limit.is_some() { shape.documents.unwrap_or(1.0).min(limit) } else { matched };
+    let matched = if answered.is_none() && route.limit.is_some() {
+        shape.documents.unwrap_or(1.0).min(limit)
+    } else {
+        matched
+    };
     let volume = Volume {
         read: reads.iter().map(|read| read.items).collect(),
-        changed: if shape.operation.change.is_some() { matched.min(limit - shape.upserted).max(0.0) } else { 0.0 },
+        changed: if shape.operation.change.is_some() {
+            matched.min(limit - shape.upserted).max(0.0)
+        } else {
+            0.0
+        },
         inserted: shape.upserted,
     };
     (volume, reads.iter().map(|read| read.growth).max().unwrap_or(Growth::WithAnswer))
@@ -50,13 +67,16 @@ pub(crate) fn estimate(facts: &Facts<'_>, table: &Table, shape: &Shape, route: &
 /// How many documents match, where the evidence tells.
 fn answered(facts: &Facts<'_>, shape: &Shape, limit: f64) -> Option<f64> {
     let operation = &shape.operation;
-    let counts_matches = !matches!(operation.verb, Verb::Count | Verb::Distinct) && operation.stages.is_empty();
+    let counts_matches =
+        !matches!(operation.verb, Verb::Count | Verb::Distinct) && operation.stages.is_empty();
     // An answer that the limit cut says only that there were at least so many.
     let documents = shape.documents.filter(|&documents| documents < 0.9 * limit)?;
     if shape.origin == Origin::Written {
         return Some(documents);
     }
-    let is_within_one_key = operation.filter.leaves().iter().any(|leaf| matches!(leaf, Condition::Field(path, test) if names_values(test) && facts.is_growing(path)));
+    let is_within_one_key = operation.filter.leaves().iter().any(
+        |leaf| matches!(leaf, Condition::Field(path, test) if names_values(test) && facts.is_growing(path)),
+    );
     counts_matches.then(|| if is_within_one_key { documents } else { documents * facts.growth })
 }
 
@@ -68,9 +88,14 @@ struct Read {
 
 fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>, limit: f64) -> Read {
     let ranges = access.fan_out() as f64;
-    let passing = access.residual.iter().fold(1.0, |passing, condition| passing * share(facts, condition)).max(f64::MIN_POSITIVE);
+    let passing = access
+        .residual
+        .iter()
+        .fold(1.0, |passing, condition| passing * share(facts, condition))
+        .max(f64::MIN_POSITIVE);
     if access.is_unique {
-        let is_found = if access.residual.is_empty() { answered.unwrap_or(ranges).min(ranges) } else { ranges };
+        let is_found =
+            if access.residual.is_empty() { answered.unwrap_or(ranges).min(ranges) } else { ranges };
         return Read { items: is_found, matches: is_found, growth: Growth::WithAnswer };
     }
     let (reachable, is_guess) = reachable(facts, table, access);
@@ -82,10 +107,18 @@ fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>
     };
     // Reading stops at the limit, but a merge needs the start of every range.
     let stops_early = access.order != Order::InMemory && matches > limit;
-    let items = if stops_early { in_ranges.min((limit * in_ranges / matches).max(limit * ranges)) } else { in_ranges };
+    let items = if stops_early {
+        in_ranges.min((limit * in_ranges / matches).max(limit * ranges))
+    } else {
+        in_ranges
+    };
 
-    let is_within_one_key = access.bound.iter().any(|bound| bound.tests.iter().any(names_values) && facts.is_growing(&bound.path));
-    let answers_with_most = answered.is_some() && access.method == Method::Scan && matches > HARMLESS_SHARE * reachable;
+    let is_within_one_key = access
+        .bound
+        .iter()
+        .any(|bound| bound.tests.iter().any(names_values) && facts.is_growing(&bound.path));
+    let answers_with_most =
+        answered.is_some() && access.method == Method::Scan && matches > HARMLESS_SHARE * reachable;
     let growth = match access.order {
         _ if is_within_one_key => Growth::WithAnswer,
         _ if passing <= HARMLESS_SHARE && !answers_with_most => Growth::WithData,
@@ -100,17 +133,23 @@ fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>
 fn reachable(facts: &Facts<'_>, table: &Table, access: &Access) -> (f64, bool) {
     let index = access.via.index().and_then(|name| table.indexes().iter().find(|index| &*index.name == name));
     let mut items = facts.documents * index.map_or(1.0, |index| facts.entries(index));
-    let (named, ranged): (Vec<&Bound>, Vec<_>) = access.bound.iter().partition(|bound| bound.tests.iter().any(names_values));
+    let (named, ranged): (Vec<&Bound>, Vec<_>) =
+        access.bound.iter().partition(|bound| bound.tests.iter().any(names_values));
     if !named.is_empty() {
-        let combinations: usize = named.iter().map(|bound| bound.tests[0].values().map_or(1, |values| values.len())).product();
-        items *= (combinations as f64 / facts.distinct(&Group::of_fields(named.iter().map(|bound| &bound.path)))).min(1.0);
+        let combinations: usize =
+            named.iter().map(|bound| bound.tests[0].values().map_or(1, |values| values.len())).product();
+        items *= (combinations as f64
+            / facts.distinct(&Group::of_fields(named.iter().map(|bound| &bound.path))))
+        .min(1.0);
     }
     let mut is_guess = false;
     for Bound { path, tests } in ranged {
         let of_dates = DateRange::of(tests.iter()).zip(facts.field(path).and_then(|field| field.dates));
         is_guess |= of_dates.is_none() && tests[0].values().is_none();
         items *= match of_dates {
-            Some((range, (earliest, latest))) => (range.millis() / (latest as f64 - earliest as f64).max(1.0)).min(1.0),
+            Some((range, (earliest, latest))) => {
+                (range.millis() / (latest as f64 - earliest as f64).max(1.0)).min(1.0)
+            }
             None => test_share(facts, path, &tests[0]),
         };
     }
@@ -127,7 +166,9 @@ fn share(facts: &Facts<'_>, condition: &Condition) -> f64 {
     match condition {
         Condition::All(all) => all.iter().map(|condition| share(facts, condition)).product(),
         // Whichever branch is the point of the query, the others must not make it look harmless.
-        Condition::Any(any) => any.iter().map(|condition| share(facts, condition)).sum::<f64>().min(HARMLESS_SHARE),
+        Condition::Any(any) => {
+            any.iter().map(|condition| share(facts, condition)).sum::<f64>().min(HARMLESS_SHARE)
+        }
         Condition::Field(path, test) => test_share(facts, path, test),
         Condition::Other(_) => UNKNOWN_SHARE,
     }
@@ -140,10 +181,14 @@ fn test_share(facts: &Facts<'_>, path: &Path, test: &Test) -> f64 {
         _ => (1.0 / facts.distinct(&Group::of_fields([path]))).min(HARMLESS_SHARE),
     };
     let share = match (test.values(), test) {
-        (Some(values), _) if names_values(test) => values.iter().map(of_value).sum::<f64>().min(HARMLESS_SHARE),
+        (Some(values), _) if names_values(test) => {
+            values.iter().map(of_value).sum::<f64>().min(HARMLESS_SHARE)
+        }
         (Some(values), _) => values.iter().map(of_value).sum(),
         (_, Test::Exists(true) | Test::Type(_)) => 1.0 - null_share,
-        (_, Test::Other(operator)) if ["$ne", "$nin", "$not", "$elemMatch"].contains(&operator.as_str()) => NEGATION_SHARE,
+        (_, Test::Other(operator)) if ["$ne", "$nin", "$not", "$elemMatch"].contains(&operator.as_str()) => {
+            NEGATION_SHARE
+        }
         _ => UNKNOWN_SHARE * (1.0 - null_share),
     };
     share.clamp(1.0 / facts.documents.max(2.0), 1.0)

@@ -39,7 +39,10 @@ pub fn read(path: &Path) -> Result<Plan, Error> {
     let file = TomlFile::open(path)?;
     let Versioned { format } = file.parse()?;
     if *format.get_ref() != FORMAT_VERSION {
-        return Err(file.invalid(format.span().start, format!("this dynaport reads plans of format {FORMAT_VERSION} only")));
+        return Err(file.invalid(
+            format.span().start,
+            format!("this dynaport reads plans of format {FORMAT_VERSION} only"),
+        ));
     }
     let PlanFile { collection, view, .. } = file.parse()?;
     Ok(Plan { collections: collection, views: view })
@@ -75,7 +78,8 @@ pub fn write(plan: &Plan, analysis: Option<&Analysis>, folder: &Path) -> Result<
 
 fn is_replaceable(path: &Path) -> bool {
     let is_sealed = |file: TomlFile| {
-        file.text.strip_prefix(SEAL)
+        file.text
+            .strip_prefix(SEAL)
             .and_then(|rest| rest.split_once('\n'))
             .is_some_and(|(sum, body)| sum == checksum(body))
     };

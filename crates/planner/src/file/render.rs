@@ -8,6 +8,7 @@ use dynaport_layout::plan::{Capacity, CollectionPlan, IndexPlan, KeyPart, Plan, 
 use serde::Serialize;
 
 use crate::analysis::{Analysis, CollectionAnalysis};
+use crate::review::UNCHECKED_ID;
 use crate::words::quoted;
 
 /// With the analysis, the plan also says what it assumes of the data.
@@ -40,6 +41,7 @@ impl Page {
         self.key("partition_key", &plan.partition_key);
         self.key("sort_key", &plan.sort_key);
         if !plan.index_id {
+            self.comment(UNCHECKED_ID);
             self.set("index_id", &false);
         }
         plan.sizing.iter().for_each(|sizing| self.sizing(sizing));
@@ -48,11 +50,17 @@ impl Page {
 
     /// What more data is assumed to do to the fields of the partition key.
     fn growth(&mut self, analysis: &CollectionAnalysis) {
-        let in_key = analysis.fields.iter().filter(|field| field.path != "_id" && analysis.design.partition_key.contains(&field.path));
+        let in_key = analysis
+            .fields
+            .iter()
+            .filter(|field| field.path != "_id" && analysis.design.partition_key.contains(&field.path));
         let (growing, fixed): (Vec<_>, Vec<_>) = in_key.partition(|field| field.is_growing);
         for (fields, what) in [(growing, "new values"), (fixed, "no new values")] {
             if !fields.is_empty() {
-                self.comment(&format!("More data is assumed to bring {what} of {}", quoted(fields.iter().map(|field| &field.path), "and")));
+                self.comment(&format!(
+                    "More data is assumed to bring {what} of {}",
+                    quoted(fields.iter().map(|field| &field.path), "and")
+                ));
             }
         }
     }

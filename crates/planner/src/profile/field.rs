@@ -37,7 +37,8 @@ impl FieldProfile {
             if let View::Date(millis) = value.view() {
                 let (earliest, latest) = self.dates.unwrap_or((millis, millis));
                 self.dates = Some((earliest.min(millis), latest.max(millis)));
-                self.current_dates += u64::from(millis.abs_diff(created.unwrap_or(latest.max(millis))) < DAY_MILLIS);
+                self.current_dates +=
+                    u64::from(millis.abs_diff(created.unwrap_or(latest.max(millis))) < DAY_MILLIS);
             }
         }
     }

@@ -109,7 +109,8 @@ impl GroupSketch {
     pub fn finish(self) -> GroupProfile {
         let entries = self.entries.max(1) as f64;
         let rows = self.frequent.frequent_items(ErrorType::NoFalsePositives);
-        let mut heaviest: Vec<_> = rows.iter().map(|row| (row.item().clone(), row.estimate() as f64 / entries)).collect();
+        let mut heaviest: Vec<_> =
+            rows.iter().map(|row| (row.item().clone(), row.estimate() as f64 / entries)).collect();
         heaviest.sort_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         heaviest.truncate(HEAVIEST);
         let mean_burst = self.entries_in_bursts as f64 / self.keys_by_burst.estimate().max(1.0);

@@ -12,10 +12,10 @@ use dynaport_mql::raw::{Doc, Value, View};
 use dynaport_mql::{Collation, IndexField, IndexSpec, Path};
 
 pub(crate) use field::FieldProfile;
-pub(crate) use crate::workload::Hints;
-use group::{Group, GroupProfile};
+pub(crate) use group::{Group, GroupProfile};
 
 use crate::reservoir::Reservoir;
+use crate::workload::Hints;
 use group::GroupSketch;
 
 const SAMPLE_DOCUMENTS: usize = 256;
@@ -62,7 +62,9 @@ impl Bursts {
         match (hints.bursts, &hints.inserted_together[..]) {
             (Some(false), _) => Self::Unknown,
             (_, []) => Self::ByObjectId,
-            (_, fields) => Self::ByFields(fields.iter().filter_map(|field| Path::parse(field).ok()).collect()),
+            (_, fields) => {
+                Self::ByFields(fields.iter().filter_map(|field| Path::parse(field).ok()).collect())
+            }
         }
     }
 }
@@ -94,15 +96,31 @@ pub(crate) fn key_text(value: Value<'_>) -> String {
 impl Profiler {
     /// Each field of the groups is profiled by itself too.
     pub fn new(plan: &CollectionPlan, mut groups: BTreeSet<Group>, bursts: Bursts) -> Self {
-        let paths: BTreeSet<Path> = groups.iter().flat_map(Group::members).map(|(path, _)| path.clone()).chain([Path::id()]).collect();
+        let paths: BTreeSet<Path> = groups
+            .iter()
+            .flat_map(Group::members)
+            .map(|(path, _)| path.clone())
+            .chain([Path::id()])
+            .collect();
         groups.extend(paths.iter().map(|path| Group::of_fields([path])).chain([Group::default()]));
         let track = |group: Group| {
-            let members = group.members().iter().map(|(path, bucket)| (paths.range(..path).count(), *bucket)).collect();
+            let members =
+                group.members().iter().map(|(path, bucket)| (paths.range(..path).count(), *bucket)).collect();
             Tracked { group, members, sketch: GroupSketch::new() }
         };
-        let alone = |path: &Path| IndexSpec { fields: vec![IndexField { path: path.clone(), descending: false }], ..IndexSpec::on_id(Collation::SIMPLE) };
+        let alone = |path: &Path| IndexSpec {
+            fields: vec![IndexField { path: path.clone(), descending: false }],
+            ..IndexSpec::on_id(Collation::SIMPLE)
+        };
         let (partition_key, table) = (vec![KeyPart::field("_id")], "sample".into());
-        let by_id = CollectionPlan { table, options: None, partition_key, sort_key: Vec::new(), indexes: Vec::new(), ..plan.clone() };
+        let by_id = CollectionPlan {
+            table,
+            options: None,
+            partition_key,
+            sort_key: Vec::new(),
+            indexes: Vec::new(),
+            ..plan.clone()
+        };
         Self {
             profile: Profile { has_only_object_ids: true, ..Profile::default() },
             fields: paths.iter().map(|path| (alone(path), FieldProfile::default())).collect(),
@@ -126,14 +144,17 @@ impl Profiler {
         self.profile.has_only_object_ids &= created.is_some();
         self.sample.offer(|| Sampled {
             bson_bytes: bson.len(),
-            item_bytes: self.by_id.store(bson).map_or(bson.len(), |stored| stored.parts.iter().chain([&stored.item]).map(|item| item.size).sum()),
+            item_bytes: self.by_id.store(bson).map_or(bson.len(), |stored| {
+                stored.parts.iter().chain([&stored.item]).map(|item| item.size).sum()
+            }),
             bson: (bson.len() <= KEPT_BYTES).then(|| bson.to_vec()),
         });
 
         let mut values = Vec::with_capacity(self.fields.len());
         for (spec, field) in &mut self.fields {
             let single = spec.fields[0].path.single(doc).map(|value| value.unwrap_or(Value::NULL));
-            let found = single.map_or_else(|_| spec.keys(doc).unwrap_or_default().concat(), |value| vec![value]);
+            let found =
+                single.map_or_else(|_| spec.keys(doc).unwrap_or_default().concat(), |value| vec![value]);
             let found: Vec<_> = found.into_iter().map(|value| (value, key_text(value))).collect();
             field.add(&found, single.is_err(), created.map(|second| i64::from(second) * 1000));
             values.push(found);
@@ -141,7 +162,10 @@ impl Profiler {
         let burst = match &self.bursts {
             Bursts::ByObjectId => created.map(u64::from),
             Bursts::ByFields(paths) => Some(paths.iter().fold(0, |seed, path| {
-                xxhash_rust::xxh3::xxh3_64_with_seed(path.single(doc).ok().flatten().map_or(&[], Value::as_bytes), seed)
+                xxhash_rust::xxh3::xxh3_64_with_seed(
+                    path.single(doc).ok().flatten().map_or(&[], Value::as_bytes),
+                    seed,
+                )
             })),
             Bursts::Unknown => None,
         };
@@ -152,7 +176,11 @@ impl Profiler {
     pub fn finish(self) -> Profile {
         Profile {
             has_only_object_ids: self.profile.has_only_object_ids && self.profile.documents > 0.0,
-            fields: self.fields.into_iter().map(|(mut spec, field)| (spec.fields.remove(0).path, field)).collect(),
+            fields: self
+                .fields
+                .into_iter()
+                .map(|(mut spec, field)| (spec.fields.remove(0).path, field))
+                .collect(),
             groups: self.groups.into_iter().map(|tracked| (tracked.group, tracked.sketch.finish())).collect(),
             sample: self.sample.into_vec(),
             ..self.profile
@@ -167,11 +195,16 @@ impl Tracked {
         for element in 0..count.min(COUNTED_ELEMENTS) {
             key.clear();
             for &(field, bucket) in &self.members {
-                let Some((value, text)) = values[field].get(element).or(values[field].last()) else { continue };
+                let Some((value, text)) = values[field].get(element).or(values[field].last()) else {
+                    continue;
+                };
                 match bucket {
                     Some(bucket) => {
                         let part = [Part::Bucket { path: Path::id(), bucket, descending: false }];
-                        let Ok(()) = push_parts::<std::convert::Infallible>(key, &part, &Collation::SIMPLE, |_| Ok(*value));
+                        let Ok(()) =
+                            push_parts::<std::convert::Infallible>(key, &part, &Collation::SIMPLE, |_| {
+                                Ok(*value)
+                            });
                     }
                     None => key.extend([if key.is_empty() { "" } else { "#" }, text]),
                 }

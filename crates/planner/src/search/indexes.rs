@@ -17,13 +17,19 @@ const WORTH_LEAVING_OUT: f64 = 0.2;
 const WORTH_PROJECTING_BYTES: f64 = 900.0;
 
 /// Every way to give the layout to `plan` as an index, for the sake of `shape`. Declared indexes come first.
-pub(super) fn for_layout(facts: &Facts<'_>, plan: &CollectionPlan, layout: &Layout, shape: &Shape) -> Vec<IndexPlan> {
+pub(super) fn for_layout(
+    facts: &Facts<'_>,
+    plan: &CollectionPlan,
+    layout: &Layout,
+    shape: &Shape,
+) -> Vec<IndexPlan> {
     let arrays = layout.fields().filter(|path| facts.is_array(path)).count();
     let buckets_array = layout.bucket.is_some() && facts.is_array(&layout.ordered[0].path);
     if buckets_array {
         return Vec::new();
     }
-    let mut definitions: Vec<_> = plan.indexes.iter().filter(|index| is_reusable(index, layout)).cloned().collect();
+    let mut definitions: Vec<_> =
+        plan.indexes.iter().filter(|index| is_reusable(index, layout)).cloned().collect();
     if arrays <= 1 && shape.operation.collation.is_none() {
         definitions.extend(proposals(facts, plan, layout, shape));
     }
@@ -31,19 +37,36 @@ pub(super) fn for_layout(facts: &Facts<'_>, plan: &CollectionPlan, layout: &Layo
 
     let (partition_key, sort_key) = (layout.partition_key(), layout.sort_key());
     let is_sharded = plan.partition_key.iter().any(|part| matches!(part, KeyPart::Shard { .. }));
-    let shares_partition = partition_key.len() == plan.partition_key.len() && partition_key.iter().all(|part| plan.partition_key.contains(part));
+    let shares_partition = partition_key.len() == plan.partition_key.len()
+        && partition_key.iter().all(|part| plan.partition_key.contains(part));
     let mut indexes = Vec::new();
     for definition in definitions {
         let is_unique = meaning(&definition).is_some_and(|spec| spec.unique);
         let eventual = facts.hints().allows_lag(&definition.name);
-        let base = IndexPlan { partition_key: partition_key.clone(), sort_key: sort_key.clone(), projection: None, eventual: false, scalar: Vec::new(), ..definition };
+        let base = IndexPlan {
+            partition_key: partition_key.clone(),
+            sort_key: sort_key.clone(),
+            projection: None,
+            eventual: false,
+            scalar: Vec::new(),
+            ..definition
+        };
         let may_be_native = arrays == 0 && !is_unique;
         if may_be_native && shares_partition && !is_sharded && !sort_key.is_empty() {
-            indexes.extend(projected(facts, shape, IndexPlan { storage: Storage::Lsi, partition_key: Vec::new(), ..base.clone() }));
+            indexes.extend(projected(
+                facts,
+                shape,
+                IndexPlan { storage: Storage::Lsi, partition_key: Vec::new(), ..base.clone() },
+            ));
         }
         if may_be_native && (eventual || shape.operation.accepts_lag) {
-            let partition_key = if partition_key.is_empty() { vec![KeyPart::shards(1)] } else { partition_key.clone() };
-            indexes.extend(projected(facts, shape, IndexPlan { storage: Storage::Gsi, partition_key, eventual, ..base.clone() }));
+            let partition_key =
+                if partition_key.is_empty() { vec![KeyPart::shards(1)] } else { partition_key.clone() };
+            indexes.extend(projected(
+                facts,
+                shape,
+                IndexPlan { storage: Storage::Gsi, partition_key, eventual, ..base.clone() },
+            ));
         }
         indexes.push(IndexPlan { storage: Storage::Entries, scalar: scalar_fields(facts, layout), ..base });
     }
@@ -53,24 +76,43 @@ pub(super) fn for_layout(facts: &Facts<'_>, plan: &CollectionPlan, layout: &Layo
 /// A declared index on just these fields can take the layout, unless it has other work to do.
 fn is_reusable(index: &IndexPlan, layout: &Layout) -> bool {
     meaning(index).is_some_and(|spec| {
-        let has_same_fields = spec.fields.len() == layout.fields().count() && spec.fields.iter().all(|field| layout.fields().any(|path| *path == field.path));
-        has_same_fields && !index.proposed && index.storage != Storage::Key && spec.expire_after_seconds.is_none()
+        let has_same_fields = spec.fields.len() == layout.fields().count()
+            && spec.fields.iter().all(|field| layout.fields().any(|path| *path == field.path));
+        has_same_fields
+            && !index.proposed
+            && index.storage != Storage::Key
+            && spec.expire_after_seconds.is_none()
     })
 }
 
 /// An index that MongoDB does not have: whole, and without the documents that the shape can never match.
 fn proposals(facts: &Facts<'_>, plan: &CollectionPlan, layout: &Layout, shape: &Shape) -> Vec<IndexPlan> {
-    let direction = |path: &Path| if layout.ordered.iter().any(|field| field.path == *path && field.descending) { -1 } else { 1 };
+    let direction = |path: &Path| {
+        if layout.ordered.iter().any(|field| field.path == *path && field.descending) { -1 } else { 1 }
+    };
     let key: Document = layout.fields().map(|path| (path.to_string(), direction(path).into())).collect();
     let stem = format!("by_{}", Vec::from_iter(key.keys().map(String::as_str)).join("_"));
     let names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
-    let name = names.into_iter().find(|name| plan.indexes.iter().all(|index| index.name != *name)).expect("the names never end");
+    let name = names
+        .into_iter()
+        .find(|name| plan.indexes.iter().all(|index| index.name != *name))
+        .expect("the names never end");
 
     let mut whole = doc! { "name": name, "key": key };
     // An index follows its collection's collation only if it says so.
-    whole.extend(plan.options.as_deref().and_then(from_text).and_then(|options| Some(("collation".into(), options.get("collation")?.clone()))));
-    let is_sparse = |path: &&Path| facts.field(path).is_some_and(|field| field.null_share() >= WORTH_LEAVING_OUT);
-    let presence: Document = layout.fields().filter(is_sparse).filter_map(|path| Some((path.to_string(), presence(shape, path)?.into()))).collect();
+    whole.extend(
+        plan.options
+            .as_deref()
+            .and_then(from_text)
+            .and_then(|options| Some(("collation".into(), options.get("collation")?.clone()))),
+    );
+    let is_sparse =
+        |path: &&Path| facts.field(path).is_some_and(|field| field.null_share() >= WORTH_LEAVING_OUT);
+    let presence: Document = layout
+        .fields()
+        .filter(is_sparse)
+        .filter_map(|path| Some((path.to_string(), presence(shape, path)?.into())))
+        .collect();
     let mut partial = whole.clone();
     let has_partial = !presence.is_empty();
     partial.insert("partialFilterExpression", presence);
@@ -97,9 +139,17 @@ fn projected(facts: &Facts<'_>, shape: &Shape, index: IndexPlan) -> Vec<IndexPla
     if facts.item_sizes.last().is_some_and(|&largest| largest > WORTH_PROJECTING_BYTES) {
         projections.push(Some(Vec::new()));
         projections.extend(shape.operation.returns.as_ref().map(|returned| {
-            let tested = shape.operation.filter.leaves().into_iter().filter_map(|leaf| if let Condition::Field(path, _) = leaf { Some(path) } else { None });
-            let needed = returned.iter().chain(tested).chain(shape.operation.sort.iter().map(|field| &field.path));
-            Some(Vec::from_iter(std::collections::BTreeSet::from_iter(needed.map(|path| path.names()[0].clone()))))
+            let tested = shape
+                .operation
+                .filter
+                .leaves()
+                .into_iter()
+                .filter_map(|leaf| if let Condition::Field(path, _) = leaf { Some(path) } else { None });
+            let needed =
+                returned.iter().chain(tested).chain(shape.operation.sort.iter().map(|field| &field.path));
+            Some(Vec::from_iter(std::collections::BTreeSet::from_iter(
+                needed.map(|path| path.names()[0].clone()),
+            )))
         }));
     }
     projections.into_iter().map(|projection| IndexPlan { projection, ..index.clone() }).collect()
@@ -107,7 +157,8 @@ fn projected(facts: &Facts<'_>, shape: &Shape, index: IndexPlan) -> Vec<IndexPla
 
 /// The promise costs the freedom to make them arrays later, so it is made only where routes gain by it.
 fn scalar_fields(facts: &Facts<'_>, layout: &Layout) -> Vec<String> {
-    let has_sibling = |path: &&Path| layout.fields().any(|other| other != *path && other.names()[0] == path.names()[0]);
+    let has_sibling =
+        |path: &&Path| layout.fields().any(|other| other != *path && other.names()[0] == path.names()[0]);
     let ordered = layout.ordered.iter().map(|field| &field.path);
     let wanted = layout.partition.iter().chain(&layout.named).filter(has_sibling).chain(ordered);
     wanted.filter(|path| !facts.is_array(path) && **path != Path::id()).map(Path::to_string).collect()
@@ -117,7 +168,8 @@ fn scalar_fields(facts: &Facts<'_>, layout: &Layout) -> Vec<String> {
 pub(super) fn shard(partition: &mut Vec<KeyPart>, unique_by: Option<Vec<String>>, factor: f64) {
     const MOST_SHARDS: f64 = 4096.0;
     let before = partition.pop_if(|part| matches!(part, KeyPart::Shard { .. }));
-    let count = factor * if let Some(KeyPart::Shard { shards, .. }) = before { f64::from(shards) } else { 1.0 };
+    let count =
+        factor * if let Some(KeyPart::Shard { shards, .. }) = before { f64::from(shards) } else { 1.0 };
     let shards = (count.clamp(2.0, MOST_SHARDS).ceil() as u32).next_power_of_two();
     partition.push(unique_by.map_or_else(|| KeyPart::shards(shards), |of| KeyPart::Shard { shards, of }));
 }

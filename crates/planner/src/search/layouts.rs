@@ -33,12 +33,20 @@ impl Layout {
     }
 
     pub fn partition_key(&self) -> Vec<KeyPart> {
-        let bucket = self.bucket.map(|bucket| KeyPart::Field { field: self.ordered[0].path.to_string(), bucket: Some(bucket), descending: false });
+        let bucket = self.bucket.map(|bucket| KeyPart::Field {
+            field: self.ordered[0].path.to_string(),
+            bucket: Some(bucket),
+            descending: false,
+        });
         self.partition.iter().map(|path| KeyPart::field(path.to_string())).chain(bucket).collect()
     }
 
     pub fn sort_key(&self) -> Vec<KeyPart> {
-        self.named.iter().map(|path| KeyPart::field(path.to_string())).chain(crate::design::sort_parts(&self.ordered)).collect()
+        self.named
+            .iter()
+            .map(|path| KeyPart::field(path.to_string()))
+            .chain(crate::design::sort_parts(&self.ordered))
+            .collect()
     }
 
     /// What the profile must know in order to judge it.
@@ -87,11 +95,23 @@ struct Wants {
 
 impl Wants {
     fn of(branch: &[&Condition], sort: &[IndexField], declared: &[IndexSpec]) -> Self {
-        let tests: Vec<_> = branch.iter().filter_map(|condition| if let Condition::Field(path, test) = condition { Some((path, test)) } else { None }).collect();
+        let tests: Vec<_> =
+            branch
+                .iter()
+                .filter_map(|condition| {
+                    if let Condition::Field(path, test) = condition { Some((path, test)) } else { None }
+                })
+                .collect();
         let mut wants = Self::default();
-        let is_new = |wants: &Self, path: &Path| !wants.named.contains(path) && !wants.flags.contains(path) && wants.ranged.iter().all(|(other, _)| other != path);
+        let is_new = |wants: &Self, path: &Path| {
+            !wants.named.contains(path)
+                && !wants.flags.contains(path)
+                && wants.ranged.iter().all(|(other, _)| other != path)
+        };
         for &(path, test) in &tests {
-            let has = |values: &[Value<'_>], kinds: &[Kind]| values.iter().any(|value| kinds.contains(&value.kind()));
+            let has = |values: &[Value<'_>], kinds: &[Kind]| {
+                values.iter().any(|value| kinds.contains(&value.kind()))
+            };
             match test.values().filter(|values| is_new(&wants, path) && !has(values, &[Kind::Array])) {
                 Some(values) if has(&values, &[Kind::Null, Kind::Bool]) => wants.flags.push(path.clone()),
                 Some(_) => wants.named.push(path.clone()),
@@ -99,14 +119,21 @@ impl Wants {
             }
         }
         for &(path, test) in &tests {
-            let is_range = matches!(test, Test::Compare(comparison, _) if *comparison != Comparison::Equal) || matches!(test, Test::Regex { prefix: Some(_) });
+            let is_range = matches!(test, Test::Compare(comparison, _) if *comparison != Comparison::Equal)
+                || matches!(test, Test::Regex { prefix: Some(_) });
             if is_range && is_new(&wants, path) {
                 let on_field = tests.iter().filter(|(other, _)| *other == path).map(|(_, test)| *test);
                 wants.ranged.push((path.clone(), DateRange::of(on_field).is_some()));
             }
         }
         // The order of an index is a person's choice; that of a filter's fields is an accident.
-        let position = |path: &Path| declared.iter().flat_map(|spec| &spec.fields).position(|field| field.path == *path).unwrap_or(usize::MAX);
+        let position = |path: &Path| {
+            declared
+                .iter()
+                .flat_map(|spec| &spec.fields)
+                .position(|field| field.path == *path)
+                .unwrap_or(usize::MAX)
+        };
         wants.named.sort_by_key(position);
         wants.sort = sort.iter().filter(|field| !wants.named.contains(&field.path)).cloned().collect();
         wants
@@ -114,7 +141,9 @@ impl Wants {
 
     fn layouts(&self, declared: &[IndexSpec]) -> Vec<Layout> {
         // One document is all that it asks for, and the index that says so has layouts of its own.
-        let is_named = |spec: &IndexSpec| spec.unique && spec.is_total() && spec.fields.iter().all(|field| self.named.contains(&field.path));
+        let is_named = |spec: &IndexSpec| {
+            spec.unique && spec.is_total() && spec.fields.iter().all(|field| self.named.contains(&field.path))
+        };
         if self.named.contains(&Path::id()) || declared.iter().any(is_named) {
             return Vec::new();
         }
@@ -122,23 +151,37 @@ impl Wants {
             Some(first) if first.path == *path => self.sort.clone(),
             _ => vec![IndexField { path: path.clone(), descending: false }],
         };
-        let mut tails: Vec<_> = self.ranged.iter().take(2).map(|(path, has_both_ends)| (led_by(path), *has_both_ends)).collect();
+        let mut tails: Vec<_> =
+            self.ranged.iter().take(2).map(|(path, has_both_ends)| (led_by(path), *has_both_ends)).collect();
         if tails.iter().all(|(tail, _)| *tail != self.sort) && (tails.is_empty() || !self.sort.is_empty()) {
             tails.push((self.sort.clone(), false));
         }
         let mut layouts = Vec::new();
         for (ordered, has_both_ends) in tails {
-            let flags: Vec<_> = self.flags.iter().filter(|flag| ordered.iter().all(|field| field.path != **flag)).cloned().collect();
+            let flags: Vec<_> = self
+                .flags
+                .iter()
+                .filter(|flag| ordered.iter().all(|field| field.path != **flag))
+                .cloned()
+                .collect();
             let buckets = Bucket::ALL.map(Some).into_iter().filter(|_| has_both_ends);
             let partitions = partitions(&self.named).into_iter().chain([Vec::new()]);
-            for (partition, bucket) in partitions.flat_map(|partition| [None].into_iter().chain(buckets.clone()).map(move |bucket| (partition.clone(), bucket))) {
+            for (partition, bucket) in partitions.flat_map(|partition| {
+                [None].into_iter().chain(buckets.clone()).map(move |bucket| (partition.clone(), bucket))
+            }) {
                 if partition.is_empty() && bucket.is_none() && !self.named.is_empty() {
                     continue;
                 }
-                let rest: Vec<_> = self.named.iter().filter(|path| !partition.contains(path)).cloned().collect();
+                let rest: Vec<_> =
+                    self.named.iter().filter(|path| !partition.contains(path)).cloned().collect();
                 let mut heads = vec![[&rest[..], &flags].concat(), rest];
                 heads.dedup();
-                layouts.extend(heads.into_iter().map(|named| Layout { partition: partition.clone(), bucket, named, ordered: ordered.clone() }));
+                layouts.extend(heads.into_iter().map(|named| Layout {
+                    partition: partition.clone(),
+                    bucket,
+                    named,
+                    ordered: ordered.clone(),
+                }));
             }
         }
         layouts.retain(|layout| layout.fields().next().is_some());
@@ -155,7 +198,11 @@ fn prefixes(paths: &[Path]) -> Vec<Vec<Path>> {
 fn partitions(paths: &[Path]) -> Vec<Vec<Path>> {
     let mut all = prefixes(paths);
     let few = &paths[..paths.len().min(MOST_SUBSET_FIELDS)];
-    let subset = |bits: usize| Vec::from_iter(few.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1).map(|(_, path)| path.clone()));
+    let subset = |bits: usize| {
+        Vec::from_iter(
+            few.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1).map(|(_, path)| path.clone()),
+        )
+    };
     let others: Vec<_> = (1..1 << few.len()).map(subset).filter(|subset| !all.contains(subset)).collect();
     all.extend(others);
     all

@@ -43,7 +43,12 @@ impl Criterion {
             // A key that gets a few writes a second is as cool as one that gets none.
             Self::HeaviestKey => design.peak_key_writes().max(PARTITION_WRITE_UNITS / 100.0),
             Self::DistinctKeys => 1.0 / design.places[0].keys,
-            Self::Simplicity => design.table.indexes().iter().filter(|index| index.via() != dynaport_layout::route::Via::Table).count() as f64,
+            Self::Simplicity => design
+                .table
+                .indexes()
+                .iter()
+                .filter(|index| index.via() != dynaport_layout::route::Via::Table)
+                .count() as f64,
         }
     }
 
@@ -76,7 +81,9 @@ pub(crate) fn rank(designs: &[Estimate]) -> (usize, Vec<Option<Criterion>>) {
     for criterion in Criterion::ALL {
         let running = || (0..designs.len()).filter(|&at| fell_on[at].is_none());
         let best = running().map(|at| criterion.measure(&designs[at])).fold(f64::INFINITY, f64::min);
-        let fallen: Vec<_> = running().filter(|&at| criterion.measure(&designs[at]) > best * (1.0 + criterion.tolerance())).collect();
+        let fallen: Vec<_> = running()
+            .filter(|&at| criterion.measure(&designs[at]) > best * (1.0 + criterion.tolerance()))
+            .collect();
         fallen.into_iter().for_each(|at| fell_on[at] = Some(criterion));
     }
     (fell_on.iter().position(Option::is_none).unwrap_or(0), fell_on)
@@ -93,5 +100,6 @@ pub(crate) fn closest_first(designs: &[Estimate], fell_on: &[Option<Criterion>])
 
 /// How a design does on what outranks cost.
 pub(super) fn soundness(design: &Estimate) -> [f64; 3] {
-    [Criterion::Limits, Criterion::GrowsWithData, Criterion::GrowsWithMatches].map(|criterion| criterion.measure(design))
+    [Criterion::Limits, Criterion::GrowsWithData, Criterion::GrowsWithMatches]
+        .map(|criterion| criterion.measure(design))
 }

@@ -18,14 +18,20 @@ const PAGE: u64 = 20;
 /// A read through each index that may be in use although no shape shows it.
 ///
 /// `rates` are the server's own counts for each index. `is_complete` says that the shapes are all there is.
-pub(super) fn index_reads(plan: &CollectionPlan, shapes: &[Shape], rates: &BTreeMap<String, f64>, is_complete: bool) -> Vec<Shape> {
+pub(super) fn index_reads(
+    plan: &CollectionPlan,
+    shapes: &[Shape],
+    rates: &BTreeMap<String, f64>,
+    is_complete: bool,
+) -> Vec<Shape> {
     let declared = plan.indexes.iter().filter(|index| !index.proposed);
     let declared = declared.filter_map(|index| Some((index.name.as_str(), meaning(index)?)));
     let read = |(name, spec): (&str, IndexSpec)| {
         let is_explained = is_complete && shapes.iter().any(|shape| shape.tests(&spec.fields[0].path));
         let rate = rates.get(name).copied().unwrap_or(if is_complete { 0.0 } else { UNKNOWN_RATE });
         // MongoDB's own expiry is what reads a TTL index.
-        (rate > 0.0 && !is_explained && spec.expire_after_seconds.is_none()).then(|| Shape::new(through(&spec), rate, Origin::Assumed))
+        (rate > 0.0 && !is_explained && spec.expire_after_seconds.is_none())
+            .then(|| Shape::new(through(&spec), rate, Origin::Assumed))
     };
     let by_id = ("_id_", IndexSpec::on_id(Collation::SIMPLE));
     [by_id].into_iter().chain(declared).filter_map(read).collect()
@@ -37,12 +43,17 @@ pub(super) fn inserts() -> Shape {
 
 /// What a `$lookup` does to the other collection, for each document that reaches it.
 pub(super) fn lookup(field: &Path, per_second: f64) -> Shape {
-    Shape::new(Operation { filter: Condition::All(vec![equals(field)]), ..Operation::new(Verb::Find) }, per_second, Origin::Observed)
+    Shape::new(
+        Operation { filter: Condition::All(vec![equals(field)]), ..Operation::new(Verb::Find) },
+        per_second,
+        Origin::Observed,
+    )
 }
 
 /// A unique index suggests a lookup. Any other suggests a page of one value of its first field.
 fn through(spec: &IndexSpec) -> Operation {
-    let (compared, sorted): (&[IndexField], _) = spec.fields.split_at(if spec.unique { spec.fields.len() } else { 1 });
+    let (compared, sorted): (&[IndexField], _) =
+        spec.fields.split_at(if spec.unique { spec.fields.len() } else { 1 });
     let partial = spec.partial.iter().map(|filter| filter.condition().clone());
     Operation {
         filter: Condition::All(compared.iter().map(|field| equals(&field.path)).chain(partial).collect()),

@@ -54,18 +54,29 @@ impl Demand {
 impl Workload {
     /// Reads the inputs, and keeps what concerns the plan's collections.
     pub async fn read(inputs: &[String], plan: &Plan, scale: f64) -> Result<Self, Error> {
-        let is_toml = |input: &String| Path::new(input).extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
+        let is_toml = |input: &String| {
+            Path::new(input).extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"))
+        };
         let (mut written, logged): (Vec<_>, Vec<_>) = inputs.iter().cloned().partition(is_toml);
         let mut seen = BTreeSet::new();
         written.retain(|path| seen.insert(Path::new(path).canonicalize().unwrap_or_else(|_| path.into())));
-        let files = written.iter().map(|path| written::read(Path::new(path))).collect::<Result<Vec<_>, _>>()?;
+        let files =
+            written.iter().map(|path| written::read(Path::new(path))).collect::<Result<Vec<_>, _>>()?;
         let mut tally = Tally::default();
         let reading = logs::read(&logged, &mut |source, observed| tally.add(source, observed)).await?;
 
         let demands = plan.collections.iter().map(|collection| {
-            (collection.namespace.clone(), Demand { peak_factor: tally.peak_factor(&collection.namespace), ..Demand::default() })
+            (
+                collection.namespace.clone(),
+                Demand { peak_factor: tally.peak_factor(&collection.namespace), ..Demand::default() },
+            )
         });
-        let mut workload = Self { collections: demands.collect(), evidence: reading.evidence, written, assumptions: Vec::new() };
+        let mut workload = Self {
+            collections: demands.collect(),
+            evidence: reading.evidence,
+            written,
+            assumptions: Vec::new(),
+        };
         let mut strangers = BTreeSet::new();
         let mut shapes = tally.take_shapes();
         for file in files {
@@ -77,7 +88,9 @@ impl Workload {
                 }
             }
         }
-        for (namespace, shape) in shapes.into_iter().map(|shape| through_views(plan, shape)).flat_map(with_lookups) {
+        for (namespace, shape) in
+            shapes.into_iter().map(|shape| through_views(plan, shape)).flat_map(with_lookups)
+        {
             match workload.collections.get_mut(&namespace) {
                 Some(demand) => demand.shapes.push(shape),
                 None => _ = strangers.insert(namespace),
@@ -85,14 +98,18 @@ impl Workload {
         }
         for used in reading.index_uses {
             if let Some(demand) = workload.collections.get_mut(&used.namespace) {
-                *demand.index_rates.entry(used.index).or_default() += used.operations as f64 / used.seconds.max(LEAST_SECONDS);
+                *demand.index_rates.entry(used.index).or_default() +=
+                    used.operations as f64 / used.seconds.max(LEAST_SECONDS);
             }
         }
 
         workload.note_gaps(&tally, &strangers);
         workload.fill_in(plan, &tally);
         for Demand { shapes, unserved, .. } in workload.collections.values_mut() {
-            shapes.iter_mut().for_each(|shape| (shape.per_second, shape.per_second_now) = (shape.per_second * scale, shape.per_second_now * scale));
+            shapes.iter_mut().for_each(|shape| {
+                (shape.per_second, shape.per_second_now) =
+                    (shape.per_second * scale, shape.per_second_now * scale)
+            });
             shapes.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
             shapes.retain(|shape| Unserved::of(shape).map(|found| unserved.push(found)).is_none());
         }
@@ -105,7 +122,9 @@ impl Workload {
         for collection in &plan.collections {
             let namespace = &collection.namespace;
             let demand = self.collections.get_mut(namespace).expect("every collection has a demand");
-            let sees_all = |&source: &usize| !self.evidence[source].is_slow_only && self.evidence[source].kind != EvidenceKind::QueryStats;
+            let sees_all = |&source: &usize| {
+                !self.evidence[source].is_slow_only && self.evidence[source].kind != EvidenceKind::QueryStats
+            };
             let is_complete = demand.shapes.iter().any(|shape| shape.origin == Origin::Written)
                 || tally.sources.get(namespace).is_some_and(|sources| sources.iter().any(sees_all));
             if !is_complete {
@@ -114,25 +133,40 @@ impl Workload {
                     demand.shapes.push(assumed::inserts());
                 }
             }
-            demand.shapes.extend(assumed::index_reads(collection, &demand.shapes, &demand.index_rates, is_complete));
+            demand.shapes.extend(assumed::index_reads(
+                collection,
+                &demand.shapes,
+                &demand.index_rates,
+                is_complete,
+            ));
             let idle = demand.index_rates.iter().filter(|(name, rate)| **rate == 0.0 && *name != "_id_");
             unused.extend(idle.map(|(name, _)| format!("`{name}` of {namespace}")));
         }
         let stand_ins = "inserts, lookups by `_id` and a read through each declared index are assumed, once a second each unless the server counted them";
         if !unseen.is_empty() {
-            self.assumptions.push(format!("No workload shows {}, so `_id` stays the key, and {stand_ins}.", some_of(&unseen)));
+            self.assumptions.push(format!(
+                "No workload shows {}, so `_id` stays the key, and {stand_ins}.",
+                some_of(&unseen)
+            ));
         }
         if !partly_seen.is_empty() {
-            self.assumptions.push(format!("Only some of the operations on {} were recorded, so {stand_ins}.", some_of(&partly_seen)));
+            self.assumptions.push(format!(
+                "Only some of the operations on {} were recorded, so {stand_ins}.",
+                some_of(&partly_seen)
+            ));
         }
         if !unused.is_empty() {
-            self.assumptions.push(format!("By the server's counters, nobody has used index {}.", some_of(&unused)));
+            self.assumptions
+                .push(format!("By the server's counters, nobody has used index {}.", some_of(&unused)));
         }
     }
 
     fn note_gaps(&mut self, tally: &Tally, strangers: &BTreeSet<Namespace>) {
         let databases: BTreeSet<_> = self.collections.keys().map(|namespace| &namespace.database).collect();
-        let brief: Vec<_> = databases.into_iter().filter(|database| tally.seconds(database).is_some_and(|seconds| seconds < LEAST_SECONDS)).collect();
+        let brief: Vec<_> = databases
+            .into_iter()
+            .filter(|database| tally.seconds(database).is_some_and(|seconds| seconds < LEAST_SECONDS))
+            .collect();
         let notes = [
             (!brief.is_empty()).then(|| format!("The evidence for {} covers under a minute; its rates are those of one minute that held all of it.", some_of(&brief))),
             (!strangers.is_empty()).then(|| format!("The workload also names {}, which the source does not have or --ns leaves out.", some_of(&Vec::from_iter(strangers)))),
@@ -151,11 +185,13 @@ fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) ->
         let view = plan.views.iter().find(|view| view.namespace == namespace);
         let Some((collection, pipeline)) = view.and_then(|view| read_view(&view.options)) else { break };
         namespace.collection = collection;
-        let keeps_fields = pipeline.stages.iter().all(|stage| ["$project", "$unset"].contains(&stage.as_str()));
+        let keeps_fields =
+            pipeline.stages.iter().all(|stage| ["$project", "$unset"].contains(&stage.as_str()));
         if keeps_fields && pipeline.limit.is_none() {
             shape.operation.filter = Condition::All(vec![pipeline.filter, shape.operation.filter]);
         } else {
-            (shape.operation, shape.documents) = (Operation { accepts_lag: shape.operation.accepts_lag, ..pipeline }, None);
+            (shape.operation, shape.documents) =
+                (Operation { accepts_lag: shape.operation.accepts_lag, ..pipeline }, None);
         }
     }
     (namespace, shape)
@@ -169,7 +205,9 @@ fn read_view(options: &str) -> Option<(String, Operation)> {
 
 fn with_lookups((namespace, shape): (Namespace, Shape)) -> Vec<(Namespace, Shape)> {
     let per_second = shape.per_second * shape.documents.unwrap_or(1.0).max(1.0);
-    let lookup = |(collection, field): &(String, _)| (Namespace::new(&namespace.database, collection), assumed::lookup(field, per_second));
+    let lookup = |(collection, field): &(String, _)| {
+        (Namespace::new(&namespace.database, collection), assumed::lookup(field, per_second))
+    };
     let mut shapes: Vec<_> = shape.operation.lookups.iter().map(lookup).collect();
     shapes.push((namespace, shape));
     shapes

@@ -42,11 +42,24 @@ pub(crate) type Asked = BTreeMap<Path, String>;
 impl Shape {
     pub fn new(operation: Operation, per_second: f64, origin: Origin) -> Self {
         let per_second_now = per_second;
-        Self { operation, per_second, per_second_now, documents: None, upserted: 0.0, origin, samples: Vec::new(), hottest_share: None }
+        Self {
+            operation,
+            per_second,
+            per_second_now,
+            documents: None,
+            upserted: 0.0,
+            origin,
+            samples: Vec::new(),
+            hottest_share: None,
+        }
     }
 
     pub fn tests(&self, field: &Path) -> bool {
-        self.operation.filter.leaves().iter().any(|leaf| matches!(leaf, Condition::Field(path, _) if path == field))
+        self.operation
+            .filter
+            .leaves()
+            .iter()
+            .any(|leaf| matches!(leaf, Condition::Field(path, _) if path == field))
     }
 }
 
@@ -71,12 +84,17 @@ pub(super) fn signature(operation: &Operation) -> String {
     for word in text.split(' ') {
         let digits = word.trim_start_matches('×').trim_end_matches([']', '}', ',']);
         match digits.parse::<u64>() {
-            Ok(count) => signature.push_str(&count.saturating_mul(2).saturating_sub(1).max(1).ilog(4).to_string()),
+            Ok(count) => {
+                signature.push_str(&count.saturating_mul(2).saturating_sub(1).max(1).ilog(4).to_string())
+            }
             Err(_) => signature.push_str(word),
         }
         signature.push(' ');
     }
-    let mut ranges: Vec<_> = date_ranges(&operation.filter).iter().map(|range| (range.hours().log2().round() as i64, range.is_aligned())).collect();
+    let mut ranges: Vec<_> = date_ranges(&operation.filter)
+        .iter()
+        .map(|range| (range.hours().log2().round() as i64, range.is_aligned()))
+        .collect();
     ranges.sort_unstable();
     ranges.dedup();
     format!("{signature}{ranges:?}")
@@ -84,7 +102,9 @@ pub(super) fn signature(operation: &Operation) -> String {
 
 pub(super) fn asked(operation: &Operation) -> Asked {
     let equality = |condition: &Condition| match condition {
-        Condition::Field(path, Test::Compare(Comparison::Equal, value)) => Some((path.clone(), key_text(value.as_value()))),
+        Condition::Field(path, Test::Compare(Comparison::Equal, value)) => {
+            Some((path.clone(), key_text(value.as_value())))
+        }
         _ => None,
     };
     operation.filter.conjuncts().into_iter().filter_map(equality).collect()
@@ -102,14 +122,19 @@ impl DateRange {
     pub fn of<'t>(tests: impl Iterator<Item = &'t Test> + Clone) -> Option<Self> {
         let end = |wanted: [Comparison; 2]| {
             tests.clone().find_map(|test| match test {
-                Test::Compare(comparison, value) if wanted.contains(comparison) => match value.as_value().view() {
-                    View::Date(millis) => Some(millis),
-                    _ => None,
-                },
+                Test::Compare(comparison, value) if wanted.contains(comparison) => {
+                    match value.as_value().view() {
+                        View::Date(millis) => Some(millis),
+                        _ => None,
+                    }
+                }
                 _ => None,
             })
         };
-        Some(Self { from: end([Comparison::Greater, Comparison::AtLeast])?, until: end([Comparison::Less, Comparison::AtMost])? })
+        Some(Self {
+            from: end([Comparison::Greater, Comparison::AtLeast])?,
+            until: end([Comparison::Less, Comparison::AtMost])?,
+        })
     }
 
     pub fn millis(self) -> f64 {

@@ -52,7 +52,9 @@ struct Minutes {
 
 impl Tally {
     pub fn add(&mut self, source: usize, observed: Observed) {
-        let Some(operation) = Doc::parse(&observed.command).ok().and_then(|command| Operation::parse(command).ok()?.pop()) else {
+        let Some(operation) =
+            Doc::parse(&observed.command).ok().and_then(|command| Operation::parse(command).ok()?.pop())
+        else {
             self.unparsed += observed.executions;
             return;
         };
@@ -63,7 +65,8 @@ impl Tally {
             return;
         }
         if let Some(at) = observed.at.filter(|_| observed.seconds.is_none()) {
-            let span = self.spans.entry(key.0.database.clone()).or_default().entry(source).or_insert((at, at));
+            let span =
+                self.spans.entry(key.0.database.clone()).or_default().entry(source).or_insert((at, at));
             *span = (span.0.min(at), span.1.max(at));
             self.minutes.entry(key.0.clone()).or_default().add(at, observed.executions);
         }
@@ -109,12 +112,17 @@ impl Tally {
     pub fn peak_factor(&self, namespace: &Namespace) -> f64 {
         let seconds = self.seconds(&namespace.database).unwrap_or(0.0).max(LEAST_SECONDS);
         let minutes = self.minutes.get(namespace).filter(|minutes| minutes.total > 0);
-        minutes.map_or(1.0, |minutes| (minutes.busiest as f64 / 60.0 / (minutes.total as f64 / seconds)).max(1.0))
+        minutes.map_or(1.0, |minutes| {
+            (minutes.busiest as f64 / 60.0 / (minutes.total as f64 / seconds)).max(1.0)
+        })
     }
 
     /// In the order in which they first appeared.
     pub fn take_shapes(&mut self) -> Vec<(Namespace, Shape)> {
-        let mut all: Vec<_> = std::mem::take(&mut self.shapes).into_iter().filter(|(_, counted)| counted.executions > 0.0).collect();
+        let mut all: Vec<_> = std::mem::take(&mut self.shapes)
+            .into_iter()
+            .filter(|(_, counted)| counted.executions > 0.0)
+            .collect();
         all.sort_by_key(|(_, counted)| counted.order);
         let shape = |((namespace, _), counted): ((Namespace, String), Counted)| {
             let seconds = self.seconds(&namespace.database).unwrap_or(0.0).max(LEAST_SECONDS);

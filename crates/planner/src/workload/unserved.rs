@@ -7,7 +7,10 @@ use super::Shape;
 /// Operators and stages, with what to do instead.
 const OBSTACLES: [(&[&str], &str); 3] = [
     (&["$text", "$search", "$searchMeta", "$vectorSearch"], "send it to a search engine"),
-    (&["$near", "$nearSphere", "$geoNear", "$geoWithin", "$within", "$geoIntersects"], "store a geohash and query ranges of it"),
+    (
+        &["$near", "$nearSphere", "$geoNear", "$geoWithin", "$within", "$geoIntersects"],
+        "store a geohash and query ranges of it",
+    ),
     (&["$where"], "write the test with query operators or `$expr`"),
 ];
 
@@ -25,7 +28,8 @@ impl Unserved {
             _ => None,
         });
         operators.chain(&shape.operation.stages).find_map(|operator| {
-            let (_, remedy) = OBSTACLES.iter().find(|(operators, _)| operators.contains(&operator.as_str()))?;
+            let (_, remedy) =
+                OBSTACLES.iter().find(|(operators, _)| operators.contains(&operator.as_str()))?;
             Some(Self { shape: shape.clone(), operator: operator.clone(), remedy })
         })
     }

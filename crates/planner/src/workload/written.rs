@@ -93,16 +93,26 @@ pub(super) fn read(path: &FilePath) -> Result<Written, Error> {
     if query.is_empty() && collection.is_empty() {
         return Err(file.invalid(0, "this is no workload: it has neither a [[query]] nor a [[collection]]"));
     }
-    let shapes = query.iter().map(|query| query.get_ref().shape().map_err(|problem| file.invalid(query.span().start, problem)));
-    let hints = collection.iter().map(|hints| hints.get_ref().checked().map_err(|problem| file.invalid(hints.span().start, problem)));
+    let shapes = query
+        .iter()
+        .map(|query| query.get_ref().shape().map_err(|problem| file.invalid(query.span().start, problem)));
+    let hints = collection
+        .iter()
+        .map(|hints| hints.get_ref().checked().map_err(|problem| file.invalid(hints.span().start, problem)));
     Ok(Written { shapes: shapes.collect::<Result<_, _>>()?, hints: hints.collect::<Result<_, _>>()? })
 }
 
 impl Query {
     fn shape(&self) -> Result<(Namespace, Shape), String> {
-        let rates = [(self.per_second, 1.0), (self.per_minute, 60.0), (self.per_hour, 3600.0), (self.per_day, 86_400.0)];
+        let rates = [
+            (self.per_second, 1.0),
+            (self.per_minute, 60.0),
+            (self.per_hour, 3600.0),
+            (self.per_day, 86_400.0),
+        ];
         let rates = rates.into_iter().filter_map(|(rate, seconds)| Some((rate?, seconds)));
-        let (rate, seconds) = only(rates).ok_or("a query needs one of per_second, per_minute, per_hour and per_day")?;
+        let (rate, seconds) =
+            only(rates).ok_or("a query needs one of per_second, per_minute, per_hour and per_day")?;
         within("the rate", Some(rate), LARGEST)?;
         within("`rising_to`", self.rising_to, LARGEST)?;
         within("`documents`", self.documents, LARGEST)?;
@@ -113,10 +123,17 @@ impl Query {
         let command = Doc::parse(command.as_bytes()).map_err(|error| error.to_string())?;
         let operation = Operation::parse(command).map_err(|error| error.0)?.remove(0);
         let unused = [
-            ("sort", self.sort.is_some() && !matches!(operation.verb, Verb::Find | Verb::FindAndModify | Verb::Update)),
+            (
+                "sort",
+                self.sort.is_some()
+                    && !matches!(operation.verb, Verb::Find | Verb::FindAndModify | Verb::Update),
+            ),
             ("limit", self.limit.is_some() && !matches!(operation.verb, Verb::Find | Verb::Count)),
             ("projection", self.projection.is_some() && operation.verb != Verb::Find),
-            ("change", self.change.is_some() && !matches!(operation.verb, Verb::Update | Verb::FindAndModify)),
+            (
+                "change",
+                self.change.is_some() && !matches!(operation.verb, Verb::Update | Verb::FindAndModify),
+            ),
             ("hottest_share", self.hottest_share.is_some() && operation.verb == Verb::Insert),
             ("upsert", self.upsert && !operation.upserts),
             ("many", self.many && !matches!(operation.verb, Verb::Update | Verb::Delete)),
@@ -146,17 +163,32 @@ impl Query {
             ("insert", &self.insert.map(|_| "{}".into())),
         ];
         let (verb, text) = only(verbs.into_iter().filter_map(|(verb, text)| Some((verb, text.clone()?))))
-            .ok_or("a query needs one of find, count, aggregate, insert, update, find_and_modify and delete")?;
+            .ok_or(
+                "a query needs one of find, count, aggregate, insert, update, find_and_modify and delete",
+            )?;
         let filter = parse(verb, &text)?;
         let optional = |name, text: &Option<String>| parse(name, text.as_deref().unwrap_or("{}"));
         let (sort, limit) = (optional("sort", &self.sort)?, i64::from(self.limit.unwrap_or(0)));
-        let change = || parse("change", self.change.as_deref().ok_or(format!("{verb} needs a `change`, such as '{{$set: {{state: 1}}}}'"))?);
+        let change = || {
+            parse(
+                "change",
+                self.change
+                    .as_deref()
+                    .ok_or(format!("{verb} needs a `change`, such as '{{$set: {{state: 1}}}}'"))?,
+            )
+        };
         let mut command = match verb {
-            "find" => doc! { "find": 1, "filter": filter, "sort": sort, "limit": limit, "projection": optional("projection", &self.projection)? },
+            "find" => {
+                doc! { "find": 1, "filter": filter, "sort": sort, "limit": limit, "projection": optional("projection", &self.projection)? }
+            }
             "count" => doc! { "count": 1, "query": filter, "limit": limit },
             "aggregate" => doc! { "aggregate": 1, "pipeline": filter },
-            "update" => doc! { "update": 1, "updates": [{ "q": filter, "u": change()?, "sort": sort, "multi": self.many, "upsert": self.upsert }] },
-            "find_and_modify" => doc! { "findAndModify": 1, "query": filter, "update": change()?, "sort": sort, "upsert": self.upsert },
+            "update" => {
+                doc! { "update": 1, "updates": [{ "q": filter, "u": change()?, "sort": sort, "multi": self.many, "upsert": self.upsert }] }
+            }
+            "find_and_modify" => {
+                doc! { "findAndModify": 1, "query": filter, "update": change()?, "sort": sort, "upsert": self.upsert }
+            }
             "delete" => doc! { "delete": 1, "deletes": [{ "q": filter, "limit": i32::from(!self.many) }] },
             _ => doc! { "insert": 1 },
         };
@@ -202,7 +234,10 @@ impl Hints {
     }
 
     pub fn pins_anything(&self) -> bool {
-        self.partition_key.is_some() || self.index_id.is_some() || !self.indexes.is_empty() || !self.eventual.is_empty()
+        self.partition_key.is_some()
+            || self.index_id.is_some()
+            || !self.indexes.is_empty()
+            || !self.eventual.is_empty()
     }
 
     pub fn allows_lag(&self, index: &str) -> bool {
@@ -215,14 +250,22 @@ fn only<T>(mut all: impl Iterator<Item = T>) -> Option<T> {
 }
 
 fn within(name: &str, value: Option<f64>, largest: f64) -> Result<(), String> {
-    if value.is_none_or(|value| (0.0..=largest).contains(&value)) { Ok(()) } else { Err(format!("{name} must be from 0 to {largest:e}")) }
+    if value.is_none_or(|value| (0.0..=largest).contains(&value)) {
+        Ok(())
+    } else {
+        Err(format!("{name} must be from 0 to {largest:e}"))
+    }
 }
 
 fn parse(name: &str, text: &str) -> Result<Bson, String> {
     let invalid = |cause: &dyn std::fmt::Display| format!("`{name}` is not valid JSON: {cause}");
     let value = json::parse_value(text).map_err(|cause| invalid(&cause))?;
     let value = value.as_value();
-    let raw = || bson::RawDocument::from_bytes(value.as_bytes()).and_then(bson::Document::try_from).map_err(|cause| invalid(&cause));
+    let raw = || {
+        bson::RawDocument::from_bytes(value.as_bytes())
+            .and_then(bson::Document::try_from)
+            .map_err(|cause| invalid(&cause))
+    };
     match (value.as_document(), value.as_array()) {
         (Some(_), _) => raw().map(Bson::Document),
         (_, Some(_)) => Ok(Bson::Array(raw()?.into_iter().map(|(_, element)| element).collect())),

@@ -34,6 +34,8 @@ const MAX_OPEN_DOCUMENTS: usize = 500_000;
 pub struct CopyOptions {
     /// A plan file, for the collections that the catalog has no plan for.
     pub plan: Option<PathBuf>,
+    /// What the planner is told. Unset, a fresh plan is the default one, and there is no report.
+    pub study: Option<dynaport_planner::Settings>,
     /// Delete the tables of an earlier copy of these collections first.
     pub start_over: bool,
     /// How many batches of writes may be in flight.
@@ -42,7 +44,7 @@ pub struct CopyOptions {
 
 impl Default for CopyOptions {
     fn default() -> Self {
-        Self { plan: None, start_over: false, concurrency: 32 }
+        Self { plan: None, study: None, start_over: false, concurrency: 32 }
     }
 }
 

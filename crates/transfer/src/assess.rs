@@ -1,0 +1,64 @@
+//! The planner's study of a source, and the page that reports it.
+
+use std::path::{Path, PathBuf};
+
+use dynaport_layout::plan::Plan;
+use dynaport_mongo::Source;
+use dynaport_planner::analysis::Analysis;
+use dynaport_planner::{Brief, Settings, Study, study};
+use serde::Serialize;
+
+use crate::planning::{given, reviewed};
+use crate::{Error, Observer};
+
+pub(crate) const REPORT: &str = "report.html";
+const REHEARSAL: &str = "rehearsal.html";
+
+/// The result of `rehearse`, and part of that of `plan` and `migrate`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Assessment {
+    pub report: PathBuf,
+    pub analysis: Analysis,
+}
+
+/// Simulates a plan, and perhaps another beside it. Needs no target.
+pub async fn rehearse(
+    source: &Source,
+    plan: &Path,
+    versus: Option<&Path>,
+    settings: &Settings,
+    out: &Path,
+    observer: &dyn Observer,
+) -> Result<Assessment, Error> {
+    let read = |path: &Path, observer: &dyn Observer| {
+        let plan = given(path, source)?;
+        reviewed(source, &plan, None, observer).unless_invalid(&path.display().to_string()).map(|_| plan)
+    };
+    let brief = Brief {
+        plan: read(plan, observer)?,
+        versus: versus.map(|path| read(path, &())).transpose()?.unwrap_or_default(),
+        ..Brief::default()
+    };
+    Ok(assess(source, &brief, settings, out.join(REHEARSAL), observer).await?.1)
+}
+
+/// Gives the plan with its open collections designed, and writes the page.
+pub(crate) async fn assess(
+    source: &Source,
+    brief: &Brief,
+    settings: &Settings,
+    report: PathBuf,
+    observer: &dyn Observer,
+) -> Result<(Plan, Assessment), Error> {
+    observer.begin("Profiling", None, 0);
+    let Study { plan, analysis } = study(source, brief, settings, &|count| observer.advance(count)).await?;
+    for evidence in &analysis.evidence {
+        evidence.gaps.iter().for_each(|gap| observer.warn(&format!("{}: {gap}", evidence.name)));
+    }
+    report
+        .parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .and_then(|()| std::fs::write(&report, dynaport_report::render(&analysis)))
+        .map_err(Error::output(&report))?;
+    Ok((plan, Assessment { report, analysis }))
+}
