@@ -218,6 +218,8 @@ fn implied_by_element(path: &Path, element: Value<'_>) -> Vec<Condition> {
     // A null also matches elements that are arrays, which a dotted path does not look into.
     let is_not_null = |value: &OwnedValue| value.as_value() != Value::NULL;
     implied.retain(|condition| match condition {
+        // A position in an element is not that position in the array.
+        Condition::Field(inner, _) if inner != path && inner.has_position() => false,
         Condition::Field(_, Test::Compare(_, value)) => is_not_null(value),
         Condition::Field(_, Test::In(values)) => values.iter().all(is_not_null),
         _ => false,
@@ -226,18 +228,28 @@ fn implied_by_element(path: &Path, element: Value<'_>) -> Vec<Condition> {
 }
 
 fn regex(pattern: &[u8], flags: &[u8]) -> Test {
-    let prefix = || {
-        let pattern =
-            str::from_utf8(pattern).ok().filter(|pattern| !pattern.contains('|'))?.strip_prefix('^')?;
-        let end = pattern.find(|character| r"\^$.[]()?*+{".contains(character)).unwrap_or(pattern.len());
-        let mut prefix = pattern[..end].to_owned();
-        // The last character is optional if a quantifier follows it.
-        if pattern[end..].starts_with(['?', '*', '{']) {
-            prefix.pop();
-        }
-        Some(prefix).filter(|prefix| !prefix.is_empty() && flags.iter().all(|flag| b"su".contains(flag)))
-    };
-    Test::Regex { prefix: prefix() }
+    let pattern = str::from_utf8(pattern).ok().filter(|_| flags.iter().all(|flag| b"su".contains(flag)));
+    Test::Regex { prefix: pattern.and_then(literal_prefix) }
+}
+
+fn literal_prefix(pattern: &str) -> Option<String> {
+    let mut rest =
+        pattern.strip_prefix('^').or(pattern.strip_prefix(r"\A")).filter(|rest| !rest.contains('|'))?;
+    let mut prefix = String::new();
+    loop {
+        let mut characters = rest.chars();
+        prefix.push(match characters.next() {
+            Some('\\') if let Some(escaped) = characters.next().filter(|c| !c.is_alphanumeric()) => escaped,
+            Some(plain) if !r"\^$.[]()?*+{".contains(plain) => plain,
+            _ => break,
+        });
+        rest = characters.as_str();
+    }
+    // The last character is optional if a quantifier follows it, even past a comment or an empty quotation.
+    if ["?", "*", "{", "(?#", r"\E", r"\Q"].iter().any(|opening| rest.starts_with(opening)) {
+        prefix.pop();
+    }
+    Some(prefix).filter(|prefix| !prefix.is_empty())
 }
 
 fn parse_types(operand: Value<'_>) -> Option<Vec<Kind>> {

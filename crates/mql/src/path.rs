@@ -30,6 +30,11 @@ impl Path {
         &self.0
     }
 
+    /// Whether a name after the first is a number, and so may be a position in an array.
+    pub fn has_position(&self) -> bool {
+        self.0[1..].iter().any(|name| name.bytes().all(|byte| byte.is_ascii_digit()))
+    }
+
     /// The one value at this path, or `None` if it is missing.
     pub fn single<'a>(&self, doc: Doc<'a>) -> Result<Option<Value<'a>>, MeetsArray> {
         let mut value = Value::from(doc);

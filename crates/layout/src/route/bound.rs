@@ -36,6 +36,8 @@ pub(super) struct Abilities {
     /// Whether it compares strings as the operation does.
     pub has_same_collation: bool,
     pub has_byte_order: bool,
+    /// A sparse index skips an element that lacks the field, even if another element has it.
+    pub holds_every_null: bool,
 }
 
 pub(super) fn narrow<'c>(
@@ -52,6 +54,7 @@ pub(super) fn narrow<'c>(
     let is_usable = |value: &Value<'_>| match value.kind() {
         // An index holds an array's elements, not the array.
         Kind::Array | Kind::Undefined => false,
+        Kind::Null => abilities.holds_every_null,
         Kind::String | Kind::Symbol | Kind::Document => abilities.has_same_collation,
         _ => true,
     };

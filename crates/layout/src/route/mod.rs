@@ -7,6 +7,7 @@
 mod bound;
 mod display;
 mod implication;
+mod order;
 mod path;
 mod ranges;
 
@@ -15,9 +16,9 @@ use dynaport_mql::{Condition, Operation, Path};
 use crate::{ItemKey, Table};
 
 /// An `$or` is opened into at most this many branches.
-const MAX_BRANCHES: usize = 256;
+const MAX_BRANCHES: usize = 1000;
 
-/// No branch becomes more key ranges than this, whether by `$in`, buckets or shards.
+/// No route has more keys or ranges than this, whether by `$in`, `$or`, buckets or shards.
 pub const MAX_RANGES: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +35,8 @@ pub struct Access {
     pub method: Method,
     /// The fields that the keys narrow down, in the key's order.
     pub bound: Vec<Bound>,
-    /// What is left to filter.
+    /// What is left to filter. After a Get that is all of it; a range may also hold a few strays, such
+    /// as NaN or the value at an excluded end.
     pub residual: Vec<Condition>,
     pub order: Order,
     /// Whether each key that it names holds at most one document.
@@ -86,7 +88,7 @@ pub struct Bound {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// The operation asks for none, or there is only one document.
+    /// The operation asks for none, or the route reads only one document.
     Any,
     /// Each range comes in the order asked for, but for keys that were cut.
     Forward,
@@ -102,16 +104,25 @@ impl Table {
             return route;
         }
         let whole = path::best(self, operation, &operation.filter.conjuncts());
-        let branches = operation.filter.branches(MAX_BRANCHES);
-        let mut separate = Vec::new();
-        if branches.len() > 1 {
-            // Opening an `$or` costs requests, so every branch has to gain by it.
-            let choices = branches.iter().map(|branch| path::best(self, operation, branch));
-            separate = choices.take_while(|choice| choice.narrowness > whole.narrowness).collect();
-        }
-        let chosen = if separate.len() == branches.len() { separate } else { vec![whole] };
-        route.accesses = chosen.into_iter().map(|choice| choice.access).collect();
+        route.accesses = self.by_branch(operation, whole.narrowness).unwrap_or_else(|| vec![whole.access]);
         route
+    }
+
+    /// Opening an `$or` costs requests, so every branch has to be narrower than the whole.
+    fn by_branch(&self, operation: &Operation, narrowness: u32) -> Option<Vec<Access>> {
+        let branches = Some(operation.filter.branches(MAX_BRANCHES)).filter(|branches| branches.len() > 1)?;
+        let mut room = MAX_RANGES;
+        let access = |branch: &Vec<&Condition>| {
+            let choice = path::best(self, operation, branch);
+            let mut access = (choice.narrowness > narrowness).then_some(choice.access)?;
+            room = room.checked_sub(access.fan_out())?;
+            // A single document needs no sorting, but it has its place among those of the other branches.
+            if access.order == Order::Any && !operation.sort.is_empty() {
+                access.order = Order::Forward;
+            }
+            Some(access)
+        };
+        branches.iter().map(access).collect()
     }
 }
 

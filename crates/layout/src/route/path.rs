@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use dynaport_mql::{Collation, Condition, IndexField, Operation, Path};
+use dynaport_mql::raw::Value;
+use dynaport_mql::{Collation, Condition, Operation, Path, Test};
 
 use super::bound::{Abilities, Narrowed, Narrowing, narrow};
 use super::implication::holds_every_match;
@@ -56,7 +57,7 @@ fn scan(operation: &Operation, branch: &[&Condition]) -> Access {
 pub(super) struct Candidate<'a> {
     table: &'a Table,
     index: Option<&'a Index>,
-    operation: &'a Operation,
+    pub operation: &'a Operation,
     /// An LSI's partition key is the table's, and has the table's collation.
     pub partition: (&'a [Part], &'a Collation),
     pub sort: (&'a [Part], &'a Collation),
@@ -86,6 +87,11 @@ impl<'a> Candidate<'a> {
         if self.index.is_some_and(|index| !holds_every_match(&index.spec, branch, shared_collation)) {
             return None;
         }
+        // To a filter `a.0` is both an array's first element and a field of any element. Entries hold one.
+        let is_ambiguous = |path: &Path| path.has_position() && !self.is_scalar(path);
+        if self.index.is_some_and(|index| index.spec.fields.iter().any(|field| is_ambiguous(&field.path))) {
+            return None;
+        }
         let (narrowed, fixed_parts) = self.narrow(branch)?;
         let is_whole_key =
             fixed_parts == self.sort.0.len() && narrowed.iter().all(|field| field.values().is_some());
@@ -105,12 +111,6 @@ impl<'a> Candidate<'a> {
             return None;
         }
 
-        let partial = self.index.and_then(|index| index.spec.partial.as_ref());
-        let guaranteed = partial.map(|filter| filter.condition().conjuncts()).unwrap_or_default();
-        let is_settled = |condition: &&Condition| {
-            guaranteed.contains(condition)
-                || matches!(condition, Condition::Field(_, test) if narrowed.iter().flat_map(|field| &field.tests).any(|used| std::ptr::eq(*used, test)))
-        };
         let bound = |field: &Narrowed<'_>| Bound {
             path: field.path.clone(),
             tests: field.tests.iter().copied().cloned().collect(),
@@ -119,7 +119,7 @@ impl<'a> Candidate<'a> {
             via: self.index.map_or(Via::Table, Index::via),
             method,
             bound: narrowed.iter().map(bound).collect(),
-            residual: branch.iter().copied().filter(|condition| !is_settled(condition)).cloned().collect(),
+            residual: self.residual(branch, &narrowed, fixed_parts),
             order,
             is_unique,
             fetches: self.fetches(),
@@ -138,6 +138,7 @@ impl<'a> Candidate<'a> {
                 is_scalar,
                 has_same_collation: self.agrees_with(collation),
                 has_byte_order: *collation == Collation::SIMPLE,
+                holds_every_null: is_scalar || self.index.is_none_or(|index| !index.spec.sparse),
             };
             // Two fields of one array's elements are paired in an index, but not in a filter.
             let shares_array = |other: &Narrowed<'_>| {
@@ -177,48 +178,37 @@ impl<'a> Candidate<'a> {
         Some((narrowed, fixed))
     }
 
-    fn order(&self, narrowed: &[Narrowed<'_>], fixed_parts: usize) -> Order {
-        // Within one range, a field that the key fixes has one value. A bucket does not fix its field.
-        let is_constant = |path: &Path| {
-            let mut fixed = self.partition.0.iter().chain(&self.sort.0[..fixed_parts]);
-            self.is_scalar(path)
-                && fixed.any(|part| part.spells(path))
-                && narrowed.iter().any(|field| field.path == path && field.values().is_some())
+    fn residual(
+        &self,
+        branch: &[&Condition],
+        narrowed: &[Narrowed<'_>],
+        fixed_parts: usize,
+    ) -> Vec<Condition> {
+        let partial = self.index.and_then(|index| index.spec.partial.as_ref());
+        let guaranteed = partial.map(|filter| filter.condition().conjuncts()).unwrap_or_default();
+        let is_settled = |path: &Path, test: &Test| {
+            let mut parts = self.partition.0.iter().chain(self.sort.0.iter().take(fixed_parts + 1));
+            // Null's key is also that of a missing field, and of an array whose elements are no documents.
+            let finds_too_much = *test == Test::Exists(false)
+                || (!self.is_scalar(path)
+                    && test.values().is_some_and(|values| values.contains(&Value::NULL)));
+            // A bucket or a shard holds other values too.
+            parts.any(|part| part.spells(path))
+                && narrowed.iter().flat_map(|field| &field.tests).any(|used| std::ptr::eq(*used, test))
+                && !finds_too_much
         };
-        let wanted: Vec<&IndexField> =
-            self.operation.sort.iter().filter(|field| !is_constant(&field.path)).collect();
-        if self.operation.sort.is_empty() {
-            return Order::Any;
-        }
-        // A bucket just before its own field changes nothing about the order.
-        let parts = &self.sort.0[fixed_parts..];
-        let is_redundant = |at: usize| match (&parts[at], parts.get(at + 1)) {
-            (Part::Bucket { path, descending, .. }, Some(next)) => {
-                *next == Part::Field { path: path.clone(), descending: *descending }
-            }
-            _ => false,
+        let is_left = |condition: &&Condition| {
+            !guaranteed.contains(condition)
+                && !matches!(condition, Condition::Field(path, test) if is_settled(path, test))
         };
-        let mut stored = (0..parts.len()).filter(|&at| !is_redundant(at)).map(|at| &parts[at]);
-        let mut is_backward = None;
-        let is_in_order = wanted.iter().all(|field| match stored.next() {
-            Some(Part::Field { path, descending }) if *path == field.path && self.is_scalar(path) => {
-                let differs = *descending != field.descending;
-                *is_backward.get_or_insert(differs) == differs
-            }
-            _ => false,
-        });
-        match (is_in_order && self.agrees_with(self.sort.1), is_backward) {
-            (false, _) => Order::InMemory,
-            (true, Some(true)) => Order::Backward,
-            (true, _) => Order::Forward,
-        }
+        branch.iter().copied().filter(is_left).cloned().collect()
     }
 
-    fn is_scalar(&self, path: &Path) -> bool {
+    pub fn is_scalar(&self, path: &Path) -> bool {
         self.index.is_none_or(|index| index.is_scalar(path))
     }
 
-    fn agrees_with(&self, collation: &Collation) -> bool {
+    pub fn agrees_with(&self, collation: &Collation) -> bool {
         self.operation.collation.as_ref().unwrap_or(&self.table.collation) == collation
     }
 

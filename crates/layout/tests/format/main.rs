@@ -7,5 +7,6 @@ mod keys;
 mod mongod;
 mod page;
 mod round_trip;
+mod route;
 mod support;
 mod values;
