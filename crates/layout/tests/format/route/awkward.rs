@@ -94,6 +94,8 @@ impl Awkward {
         let [one, other] = [(); 2].map(|()| self.scalar(field));
         let (low, high) = (self.pick(&["$gt", "$gte"]), self.pick(&["$lt", "$lte"]));
         match self.0.u8(..if field == "a" { 24 } else { 20 }) {
+            // Most plans have `b` in their partition key.
+            _ if field == "b" && self.chance(0.4) => one,
             0..5 => one,
             5..9 => format!("{{$in: [{one}, {other}, {}]}}", self.scalar(field)),
             9..11 => format!("{{{low}: {one}}}"),
