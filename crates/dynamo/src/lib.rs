@@ -29,6 +29,6 @@ pub use meter::{Consumed, Meter};
 pub use query::{Bookmark, Page, Query};
 pub use read::{Consistency, Pages, Segment};
 pub use retry::Setbacks;
-pub use tables::Presence;
+pub use tables::{Presence, TableSize};
 pub use target::{InvalidTarget, Target};
 pub use write::{Change, Write};

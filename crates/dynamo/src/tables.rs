@@ -29,6 +29,13 @@ pub enum Presence {
     Ours(Schema),
 }
 
+/// As DynamoDB reports it. AWS brings it up to date about every six hours.
+#[derive(Clone, Copy, Debug)]
+pub struct TableSize {
+    pub items: u64,
+    pub bytes: u64,
+}
+
 impl Dynamo {
     /// Waits out a table that is being created or deleted.
     pub async fn inspect(&self, table: &str, prefix: &Prefix) -> Result<Presence, Error> {
@@ -109,15 +116,29 @@ impl Dynamo {
 
     /// Lets DynamoDB delete the table's items once their expiry attribute has passed.
     pub async fn start_expiry(&self, table: &str) -> Result<(), Error> {
+        self.switch_expiry(table, true).await
+    }
+
+    /// Undoes [`start_expiry`](Self::start_expiry). AWS refuses within an hour of the last switch.
+    pub async fn stop_expiry(&self, table: &str) -> Result<(), Error> {
+        if self.is_expiring(table).await? { self.switch_expiry(table, false).await } else { Ok(()) }
+    }
+
+    /// Whether DynamoDB deletes the table's items by dynaport's expiry attribute.
+    pub async fn is_expiring(&self, table: &str) -> Result<bool, Error> {
+        Ok(self.expiry_attribute(table).await?.as_deref() == Some(EXPIRY))
+    }
+
+    async fn switch_expiry(&self, table: &str, is_on: bool) -> Result<(), Error> {
         let setting =
-            TimeToLiveSpecification::builder().enabled(true).attribute_name(EXPIRY).build().expect(COMPLETE);
+            TimeToLiveSpecification::builder().enabled(is_on).attribute_name(EXPIRY).build().expect(COMPLETE);
         let update = self.sdk.update_time_to_live().table_name(table).time_to_live_specification(setting);
         let Err(refusal) = self.send(&format!("UpdateTimeToLive on {table}"), || update.clone().send()).await
         else {
             return Ok(());
         };
-        // DynamoDB refuses to switch it on twice.
-        if self.expiry_attribute(table).await?.as_deref() == Some(EXPIRY) { Ok(()) } else { Err(refusal) }
+        // DynamoDB refuses to switch it the same way twice.
+        if self.is_expiring(table).await? == is_on { Ok(()) } else { Err(refusal) }
     }
 
     /// The attribute by which DynamoDB deletes the table's items, if its TTL is on.
@@ -129,6 +150,17 @@ impl Dynamo {
             matches!(state.time_to_live_status, Some(TimeToLiveStatus::Enabled | TimeToLiveStatus::Enabling))
         });
         Ok(on.and_then(|state| state.attribute_name))
+    }
+
+    pub async fn table_size(&self, table: &str) -> Result<TableSize, Error> {
+        let found = self.settled(table, false).await?;
+        let figure = |of: fn(&TableDescription) -> Option<i64>| {
+            found.as_ref().and_then(of).map_or(0, i64::unsigned_abs)
+        };
+        Ok(TableSize {
+            items: figure(TableDescription::item_count),
+            bytes: figure(TableDescription::table_size_bytes),
+        })
     }
 
     /// Fails if the table has deletion protection, as those from a template do.

@@ -89,6 +89,11 @@ impl Expression {
         self.update += &format!("{target} = {value}");
     }
 
+    /// Makes the removal of an attribute the whole update.
+    pub fn remove_only(&mut self, target: &str) {
+        self.update = format!("REMOVE {target}");
+    }
+
     pub fn fits(&self) -> bool {
         self.condition.len().max(self.update.len()) <= Self::MAX_BYTES
     }

@@ -7,6 +7,7 @@
 mod attribute;
 pub mod capacity;
 pub mod codec;
+mod design;
 mod expression;
 pub mod key;
 pub mod names;

@@ -3,6 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::codec::Undecodable;
+use crate::key::{SEPARATOR, push_text};
 use crate::wire::ItemWriter;
 use crate::{Attribute, Expression, Item, ItemKey, WireItem, names};
 
@@ -28,6 +29,13 @@ pub fn is_owned_by(owner: &ItemKey) -> Expression {
     Expression::default()
         .and_text(OWNER_PARTITION, Some(&owner.partition))
         .and_text(OWNER_SORT, owner.sort.as_deref())
+}
+
+/// Whether a side item is an entry of the index with this name.
+pub fn is_entry_of(key: &ItemKey, index: &str) -> bool {
+    let mut name = String::new();
+    push_text(&mut name, index.as_bytes());
+    key.partition.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATOR))
 }
 
 pub fn entry(key: ItemKey, owner: &ItemKey) -> WireItem {

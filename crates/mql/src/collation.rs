@@ -9,7 +9,7 @@ use icu_collator::{CollatorBorrowed, CollatorPreferences};
 use icu_locale_core::Locale;
 
 use crate::options::{self, Unsupported};
-use crate::raw::Doc;
+use crate::raw::{Builder, Doc, DocBuf};
 
 /// Languages and variants that MongoDB knows and our ICU data lacks. ICU would quietly use other rules.
 const MISSING_RULES: &[&str] =
@@ -52,6 +52,30 @@ impl Collation {
         options::document(owner, "collation")?.map_or(Ok(Self::SIMPLE), Self::parse)
     }
 
+    /// A specification with its locale's defaults filled in, as MongoDB lists it. The simple one has none.
+    pub fn spelled_out(spec: Doc<'_>) -> Result<Option<DocBuf>, Unsupported> {
+        let Some(rules) = Self::parse(spec)?.0 else { return Ok(None) };
+        let set = rules.collator.resolved_options();
+        let case_first = match set.case_first {
+            CollationCaseFirst::Upper => "upper",
+            CollationCaseFirst::Lower => "lower",
+            _ => "off",
+        };
+        let is_shifted = set.alternate_handling == AlternateHandling::Shifted;
+        let spelled = (Builder::new().with("locale", options::text(spec, "locale")?.unwrap_or_default()))
+            .with("caseLevel", set.case_level == CaseLevel::On)
+            .with("caseFirst", case_first)
+            .with("strength", (set.strength as i32 + 1).min(5))
+            .with("numericOrdering", set.numeric == CollationNumericOrdering::True)
+            .with("alternate", if is_shifted { "shifted" } else { "non-ignorable" })
+            .with("maxVariable", if set.max_variable == MaxVariable::Space { "space" } else { "punct" })
+            .with("normalization", options::flag(spec, "normalization"))
+            .with("backwards", is_backwards(&rules.locale))
+            // Of MongoDB's rules. It refuses to restore a dump that names another.
+            .with("version", "57.1");
+        Ok(Some(spelled.finish()))
+    }
+
     pub fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
         self.0.as_ref().map_or_else(|| a.cmp(b), |rules| rules.collator.compare_utf8(a, b))
     }
@@ -70,9 +94,7 @@ impl Collation {
             Some("simple") => return Ok(Self::SIMPLE),
             Some(name) => parse_locale(name).ok_or_else(|| refuse(format!("locale `{name}`")))?,
         };
-        // Only Canadian French compares accents from the end, and it always does.
-        let is_backwards = locale.id.to_string() == "fr-CA";
-        if spec.get("backwards").is_some() && options::flag(spec, "backwards") != is_backwards {
+        if spec.get("backwards").is_some() && options::flag(spec, "backwards") != is_backwards(&locale) {
             return Err(refuse("option `backwards`".into()));
         }
 
@@ -114,6 +136,11 @@ impl Collation {
             .map_err(|error| refuse(format!("locale ({error})")))?;
         Ok(Self(Some(Arc::new(Rules { locale, collator }))))
     }
+}
+
+/// Only Canadian French compares accents from the end, and it always does.
+fn is_backwards(locale: &Locale) -> bool {
+    locale.id.to_string() == "fr-CA"
 }
 
 fn choice<T: Copy>(spec: Doc<'_>, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Unsupported> {

@@ -18,7 +18,7 @@ mod number;
 mod operand;
 mod operation;
 pub mod operators;
-mod options;
+pub mod options;
 pub mod order;
 mod path;
 mod pattern;

@@ -9,7 +9,7 @@ use crate::raw::{Doc, View};
 pub struct Unsupported(pub String);
 
 /// Whether the option is present and is neither false, null nor zero.
-pub(crate) fn flag(options: Doc<'_>, name: &str) -> bool {
+pub fn flag(options: Doc<'_>, name: &str) -> bool {
     options.get(name).is_some_and(is_true)
 }
 
@@ -21,15 +21,15 @@ pub(crate) fn is_true(value: crate::raw::Value<'_>) -> bool {
     }
 }
 
-pub(crate) fn integer(options: Doc<'_>, name: &str) -> Result<Option<i64>, Unsupported> {
+pub fn integer(options: Doc<'_>, name: &str) -> Result<Option<i64>, Unsupported> {
     typed(options, name, "a number", |value| Number::of(value.view()).map(Number::truncated))
 }
 
-pub(crate) fn text<'a>(options: Doc<'a>, name: &str) -> Result<Option<&'a str>, Unsupported> {
+pub fn text<'a>(options: Doc<'a>, name: &str) -> Result<Option<&'a str>, Unsupported> {
     typed(options, name, "a string", |value| value.as_str())
 }
 
-pub(crate) fn document<'a>(options: Doc<'a>, name: &str) -> Result<Option<Doc<'a>>, Unsupported> {
+pub fn document<'a>(options: Doc<'a>, name: &str) -> Result<Option<Doc<'a>>, Unsupported> {
     typed(options, name, "a document", |value| value.as_document())
 }
 

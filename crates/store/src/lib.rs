@@ -1,11 +1,15 @@
 //! Runs MongoDB's reads, writes and transactions on DynamoDB.
 
+mod build;
 mod collection;
+mod define;
+mod directory;
 mod error;
 mod query;
 mod store;
 
 pub use collection::Collection;
+pub use define::{IndexesCreated, Statistics};
 pub use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Code, Error, Namespace};
 pub use error::Result;

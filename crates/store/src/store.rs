@@ -6,6 +6,7 @@ use dynaport_dynamo::Dynamo;
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
+use crate::directory::Directory;
 use crate::{Collection, Result};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
@@ -14,7 +15,7 @@ pub struct Store(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub dynamo: Dynamo,
-    pub prefix: Prefix,
+    pub directory: Directory,
     pub settings: Settings,
 }
 
@@ -50,7 +51,14 @@ impl Default for Settings {
 
 impl Store {
     pub async fn open(dynamo: Dynamo, prefix: Prefix, settings: Settings) -> Result<Self> {
-        Ok(Self(Arc::new(Shared { dynamo, prefix, settings })))
+        let directory = Directory::open(dynamo.clone(), prefix).await?;
+        Ok(Self(Arc::new(Shared { dynamo, directory, settings })))
+    }
+
+    /// Lets the writes under way finish, and gives up the store's lease. Without this, changes of
+    /// definition on other stores wait for the lease to run out.
+    pub async fn close(&self) {
+        self.0.directory.close().await;
     }
 
     /// The collection need not exist: the first write creates it.

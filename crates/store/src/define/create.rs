@@ -1,0 +1,154 @@
+//! Creating collections and views.
+
+use dynaport_dynamo::{Amendment, CollectionTables, Definition, Phase, Presence, State};
+use dynaport_layout::Schema;
+use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_mql::raw::{Doc, DocBuf};
+use dynaport_mql::{Code, Collation, Namespace, order};
+
+use super::{design, options, read_definition, refuse, write_definition};
+use crate::directory::{Decision, Directory, Snapshot, View};
+use crate::error::from_target;
+use crate::{Result, Store};
+
+const MAX_VIEW_DEPTH: usize = 20;
+
+impl Store {
+    /// Creates a collection, or with `viewOn` a view. One that exists with the same options will do.
+    pub async fn create(&self, namespace: &Namespace, options: Doc<'_>) -> Result<()> {
+        let directory = &self.0.directory;
+        let options = options::normalize("create", options)?;
+        let existing = match options.get("viewOn") {
+            Some(_) => directory.create_view(namespace, &options).await?,
+            None => directory.create(namespace, &options).await?,
+        };
+        match existing {
+            Some(existing) if !have_the_same_fields(existing.as_doc(), options.as_doc()) => refuse(
+                Code::NamespaceExists,
+                format!("namespace {namespace} already exists, but with different options: {existing:?}"),
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Directory {
+    /// Creates a collection. If the name is taken it changes nothing, and gives the options of what has it.
+    pub async fn create(&self, namespace: &Namespace, options: &DocBuf) -> Result<Option<DocBuf>> {
+        options::check_name(namespace)?;
+        // A collection is in the catalog only once its tables are there, so it may take two tries.
+        let mut prepared: Option<CollectionPlan> = None;
+        loop {
+            let decide = |snapshot: &Snapshot| {
+                if let Some(existing) = options_of(snapshot, namespace)? {
+                    return Ok(Decision::unchanged(Ok(Some(existing))));
+                }
+                self.require_custody(snapshot, namespace)?;
+                let Definition { plan, state } = match snapshot.definition(namespace) {
+                    Some(dropped) => dropped.clone(),
+                    None => match default_design(snapshot, namespace) {
+                        plan if prepared.as_ref() == Some(&plan) => {
+                            Definition { plan, state: State::default() }
+                        }
+                        plan => return Ok(Decision::unchanged(Err(plan))),
+                    },
+                };
+                let state = State { phase: Phase::Opening, is_created: true, ..state };
+                Ok(Decision::redefine(
+                    Definition { plan: design::with_options(plan, options)?, state },
+                    Ok(None),
+                ))
+            };
+            match self.define(&[namespace], decide).await? {
+                Ok(existing) => return Ok(existing),
+                Err(plan) => {
+                    let tables = CollectionTables::new(&self.prefix, &plan.table);
+                    let by_id = Schema { has_sort_key: false, indexes: Vec::new() };
+                    tokio::try_join!(
+                        self.prepare(&plan, &tables.main, by_id),
+                        self.prepare(&plan, &tables.side, Schema::SORTED)
+                    )?;
+                    prepared = Some(plan);
+                }
+            }
+        }
+    }
+
+    /// A table that is there already is a rival's, or a killed gateway's. Anything in it must be accounted for.
+    async fn prepare(&self, plan: &CollectionPlan, table: &str, schema: Schema) -> Result<()> {
+        let is_there =
+            self.dynamo.inspect(table, &self.prefix).await.map_err(from_target)? != Presence::Absent;
+        if is_there && !self.dynamo.is_empty(table).await.map_err(from_target)? {
+            let known = self.catalog.definitions().await.map_err(from_target)?;
+            if known.values().all(|known| known.plan.table != plan.table) {
+                let message =
+                    format!("table {table} holds items, and the catalog knows of no collection in it");
+                return refuse(Code::OperationFailed, message);
+            }
+        }
+        self.dynamo.create_table(table, &schema, &self.prefix).await.map_err(from_target)
+    }
+
+    async fn create_view(&self, namespace: &Namespace, options: &DocBuf) -> Result<Option<DocBuf>> {
+        options::check_name(namespace)?;
+        self.define(&[namespace], |snapshot| match options_of(snapshot, namespace)? {
+            None => define_view(snapshot, namespace, options, None),
+            existing => Ok(Decision::unchanged(existing)),
+        })
+        .await
+    }
+}
+
+pub(super) fn define_view<T>(
+    snapshot: &Snapshot,
+    namespace: &Namespace,
+    options: &DocBuf,
+    reply: T,
+) -> Result<Decision<T>> {
+    let plan = ViewPlan { namespace: namespace.clone(), options: write_definition(options) };
+    let mut source = View::new(&plan)?.source;
+    for _ in 0..MAX_VIEW_DEPTH {
+        if source == *namespace {
+            return refuse(
+                Code::GraphContainsCycle,
+                format!("View cycle detected: {namespace} would rest on itself"),
+            );
+        }
+        match snapshot.contents.views.get(&source) {
+            Some(below) => source = View::new(below)?.source,
+            None => {
+                return Ok(Decision {
+                    amendments: vec![Amendment::View(namespace.clone(), Some(plan))],
+                    reply,
+                });
+            }
+        }
+    }
+    refuse(
+        Code::ViewDepthLimitExceeded,
+        format!("View depth limit exceeded; maximum depth is {MAX_VIEW_DEPTH}"),
+    )
+}
+
+/// Those of the collection or the view, if there is one.
+pub(super) fn options_of(snapshot: &Snapshot, namespace: &Namespace) -> Result<Option<DocBuf>> {
+    let of_view = snapshot.contents.views.get(namespace).map(|view| Some(&*view.options));
+    let of_collection = snapshot.existing(namespace).map(|found| found.plan.options.as_deref());
+    of_view.or(of_collection).map(read_definition).transpose()
+}
+
+fn default_design(snapshot: &Snapshot, namespace: &Namespace) -> CollectionPlan {
+    let others = &snapshot.contents.collections;
+    CollectionPlan::by_id(namespace, |table| {
+        others.values().any(|other| other.plan.table.eq_ignore_ascii_case(table))
+    })
+}
+
+/// In any order, and with numbers compared by value.
+pub(super) fn have_the_same_fields(a: Doc<'_>, b: Doc<'_>) -> bool {
+    let is_in_b = |(name, ours)| {
+        b.fields()
+            .any(|(other, theirs)| name == other && order::compare(ours, theirs, &Collation::SIMPLE).is_eq())
+    };
+    a.fields().count() == b.fields().count() && a.fields().all(is_in_b)
+}

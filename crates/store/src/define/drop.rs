@@ -1,0 +1,89 @@
+//! Dropping and renaming collections.
+
+use dynaport_dynamo::{Amendment, Definition, Phase};
+use dynaport_mql::{Code, Namespace};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::specification::Declared;
+use super::{design, options, refuse, required};
+use crate::directory::{Decision, Snapshot};
+use crate::{Result, Store};
+
+const DROPS_AT_ONCE: usize = 8;
+
+impl Store {
+    /// Empties a collection and forgets its options and indexes, or forgets a view. The tables and their
+    /// design stay, for when the collection is created again.
+    ///
+    /// Gives the number of indexes that it had, which for a view is none, or `None` if it did not exist.
+    pub async fn drop(&self, namespace: &Namespace) -> Result<Option<usize>> {
+        let decide = |snapshot: &Snapshot| {
+            if snapshot.contents.views.contains_key(namespace) {
+                return Ok(Decision {
+                    amendments: vec![Amendment::View(namespace.clone(), None)],
+                    reply: Some(0),
+                });
+            }
+            let Some(found) = snapshot.existing(namespace) else { return Ok(Decision::unchanged(None)) };
+            Ok(Decision::redefine(self.dropped(found)?, Some(Declared::all_in(&found.plan)?.len())))
+        };
+        self.0.directory.define(&[namespace], decide).await
+    }
+
+    /// Drops nothing unless it may drop everything.
+    pub async fn drop_database(&self, database: &str) -> Result<()> {
+        let directory = &self.0.directory;
+        directory.refresh().await?;
+        let snapshot = directory.snapshot();
+        let mut doomed = Vec::new();
+        for namespace in snapshot.namespaces().filter(|namespace| namespace.database == database) {
+            snapshot.existing(namespace).map(|found| self.dropped(found)).transpose()?;
+            directory.require_custody(&snapshot, namespace)?;
+            doomed.push(namespace.clone());
+        }
+        let drop = |namespace| async move { self.drop(&namespace).await.map(drop) };
+        stream::iter(doomed).map(Ok).try_for_each_concurrent(DROPS_AT_ONCE, drop).await
+    }
+
+    /// Renames a collection in one step. Its tables keep their names.
+    pub async fn rename(&self, from: &Namespace, to: &Namespace, drop_target: bool) -> Result<()> {
+        options::check_name(to)?;
+        let renamed = |mut definition: Definition, namespace: &Namespace| {
+            definition.plan.namespace = namespace.clone();
+            definition.state.is_created = true;
+            definition
+        };
+        let decide = |snapshot: &Snapshot| {
+            let mut moved = renamed(required(snapshot, from)?.clone(), to);
+            moved.state.phase = Phase::Opening;
+            let mut decision = Decision::redefine(moved, ());
+            // The tables that the new name had go to the old name, so none are left behind.
+            match snapshot.definition(to) {
+                _ if from == to => refuse(Code::IllegalOperation, "Can't rename a collection to itself"),
+                _ if snapshot.contents.views.contains_key(to) => {
+                    refuse(Code::NamespaceExists, format!("a view already exists with that name: {to}"))
+                }
+                Some(target) if !target.exists() => Ok(decision.and(renamed(target.clone(), from))),
+                Some(target) if drop_target => Ok(decision.and(renamed(self.dropped(target)?, from))),
+                Some(_) => refuse(Code::NamespaceExists, "target namespace exists"),
+                None => {
+                    decision.amendments.push(Amendment::Collection(from.clone(), None));
+                    Ok(decision)
+                }
+            }
+        };
+        self.0.directory.define(&[from, to], decide).await
+    }
+
+    fn dropped(&self, definition: &Definition) -> Result<Definition> {
+        if !self.0.settings.allow_drop {
+            let namespace = &definition.plan.namespace;
+            let message = format!("not authorized to drop {namespace}; start the gateway with --allow-drop");
+            return refuse(Code::Unauthorized, message);
+        }
+        let mut dropped = design::undeclare(definition, |_| true)?;
+        dropped.plan = design::with_options(dropped.plan, &Default::default())?;
+        dropped.state.phase = Phase::Dropping;
+        Ok(dropped)
+    }
+}

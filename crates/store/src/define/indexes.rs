@@ -1,0 +1,155 @@
+//! Creating, dropping and listing a collection's indexes.
+
+use dynaport_dynamo::{Definition, Phase};
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_mql::raw::{Doc, DocBuf, Value};
+use dynaport_mql::{Code, Error, json};
+
+use super::specification::{Declared, ID_INDEX};
+use super::{design, not_found, refuse, required, wrong_type};
+use crate::directory::{Decision, Entry, Snapshot, is_a_view};
+use crate::{Collection, Result};
+
+const MAX_INDEXES: usize = 64;
+
+/// The counts include `_id_`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IndexesCreated {
+    pub before: usize,
+    pub after: usize,
+    pub created_collection: bool,
+}
+
+impl Collection {
+    /// Builds the indexes that do not exist yet, while reads and writes go on. Either all of them come
+    /// to exist, or none. An index without a `name` gets the one that drivers give it.
+    pub async fn create_indexes(&self, specifications: Vec<DocBuf>) -> Result<IndexesCreated> {
+        if specifications.is_empty() {
+            return refuse(Code::BadValue, "Must specify at least one index to create");
+        }
+        let (directory, namespace) = (&self.store.0.directory, &self.namespace);
+        let (mut created_collection, mut before) = (false, None);
+        // Success is finding them there: another gateway may have taken the build over, and failed.
+        loop {
+            let snapshot = directory.trusted_snapshot().await?;
+            let existing = match snapshot.entry(namespace)? {
+                Some(Entry::View(_)) => return Err(is_a_view(namespace)),
+                Some(Entry::Collection(layout)) => Declared::all_in(layout.read.plan())?,
+                None => {
+                    missing(&specifications, &[Declared::on_id(None)])?;
+                    created_collection |= directory.create(namespace, &DocBuf::default()).await?.is_none();
+                    continue;
+                }
+            };
+            // A conflict with an index that is just being dropped is for the latest catalog to decide.
+            if missing(&specifications, &existing).is_ok_and(|missing| missing.is_empty()) {
+                let after = existing.len();
+                return Ok(IndexesCreated { before: before.unwrap_or(after), after, created_collection });
+            }
+            let decide = |snapshot: &Snapshot| match snapshot.existing(namespace) {
+                Some(definition) => build(definition, &specifications),
+                None => Ok(Decision::unchanged(None)),
+            };
+            before = directory.define(&[namespace], decide).await?.or(before);
+        }
+    }
+
+    /// Drops the indexes that a name, an array of names, a key pattern or `"*"` selects, and removes their
+    /// entries. Gives the number of indexes that there were.
+    pub async fn drop_indexes(&self, which: Value<'_>) -> Result<usize> {
+        let decide = |snapshot: &Snapshot| {
+            let definition = required(snapshot, &self.namespace)?;
+            let existing = Declared::all_in(&definition.plan)?;
+            let chosen = select(&existing, which)?;
+            if chosen.contains(&ID_INDEX) {
+                return refuse(Code::InvalidOptions, "cannot drop _id index");
+            } else if chosen.is_empty() {
+                return Ok(Decision::unchanged(existing.len()));
+            }
+            let mut next = design::undeclare(definition, |name| chosen.contains(&name))?;
+            next.state.phase = Phase::Retiring { indexes: definition.plan.indexes.clone() };
+            Ok(Decision::redefine(next, existing.len()))
+        };
+        self.store.0.directory.define(&[&self.namespace], decide).await
+    }
+
+    /// As `listIndexes` gives them, `_id_` first.
+    pub async fn indexes(&self) -> Result<Vec<DocBuf>> {
+        match self.store.0.directory.entry(&self.namespace).await? {
+            Some(Entry::Collection(layout)) => Ok(layout.declared_indexes()),
+            Some(Entry::View(_)) => Err(is_a_view(&self.namespace)),
+            None => Err(not_found(&self.namespace)),
+        }
+    }
+}
+
+/// Replies with the number of indexes before, if it adds any.
+fn build(definition: &Definition, specifications: &[DocBuf]) -> Result<Decision<Option<usize>>> {
+    let existing = Declared::all_in(&definition.plan)?;
+    let missing = missing(specifications, &existing)?;
+    if missing.is_empty() {
+        return Ok(Decision::unchanged(None));
+    }
+    let built = missing.iter().try_fold(definition.clone(), |next, index| design::declare(&next, index))?;
+    Ok(Decision::redefine(building(definition, built), Some(existing.len())))
+}
+
+/// The definition that takes a collection from the indexes of `now` to those of `next`.
+pub(super) fn building(now: &Definition, mut next: Definition) -> Definition {
+    next.state.phase = Phase::Building { indexes: next.plan.indexes };
+    Definition { plan: CollectionPlan { indexes: now.plan.indexes.clone(), ..next.plan }, state: next.state }
+}
+
+/// The specified indexes that do not exist.
+fn missing(specifications: &[DocBuf], existing: &[Declared]) -> Result<Vec<Declared>> {
+    let mut missing = Vec::new();
+    for specification in specifications {
+        let index = Declared::parse(specification.as_doc(), &existing[0]).map_err(|error| Error {
+            message: format!("Error in specification {specification:?} :: caused by :: {error}"),
+            ..error
+        })?;
+        if index.is_among(existing)? {
+            continue;
+        } else if index.is_among(&missing)? {
+            return refuse(
+                Code::IndexAlreadyExists,
+                format!("Identical index already exists: {}", index.name),
+            );
+        } else if existing.len() + missing.len() >= MAX_INDEXES {
+            return refuse(
+                Code::CannotCreateIndex,
+                format!("add index fails, too many indexes: the limit is {MAX_INDEXES}"),
+            );
+        }
+        missing.push(index);
+    }
+    Ok(missing)
+}
+
+fn select<'a>(existing: &'a [Declared], which: Value<'_>) -> Result<Vec<&'a str>> {
+    let names = match (which.as_str(), which.as_array()) {
+        (Some("*"), _) => return Ok(existing[1..].iter().map(|index| &*index.name).collect()),
+        (_, Some(names)) => Doc::values(names).collect(),
+        _ => vec![which],
+    };
+    names.into_iter().map(|which| Ok(&*find(existing, which)?.name)).collect()
+}
+
+/// The one index with this name or this key pattern.
+pub(super) fn find<'a>(existing: &'a [Declared], which: Value<'_>) -> Result<&'a Declared> {
+    if let Some(name) = which.as_str() {
+        let found = existing.iter().find(|index| index.name == name);
+        return found
+            .ok_or_else(|| Error::new(Code::IndexNotFound, format!("index not found with name [{name}]")));
+    }
+    which.as_document().ok_or_else(|| wrong_type("index", "a name or a key pattern", which))?;
+    let key = json::to_text(which);
+    match existing.iter().filter(|index| index.has_key(which)).collect::<Vec<_>>()[..] {
+        [index] => Ok(index),
+        [] => refuse(Code::IndexNotFound, format!("can't find index with key: {key}")),
+        _ => refuse(
+            Code::AmbiguousIndexKeyPattern,
+            format!("several indexes found for key: {key}, identify by name instead"),
+        ),
+    }
+}

@@ -1,0 +1,64 @@
+//! What there is, and how large.
+
+use std::collections::BTreeSet;
+
+use dynaport_mql::raw::{Builder, DocBuf};
+
+use super::create::options_of;
+use super::specification::Declared;
+use crate::directory::{Entry, is_a_view};
+use crate::error::from_target;
+use crate::{Collection, Result, Store};
+
+/// DynamoDB's own figures, which cost nothing to read. AWS brings them up to date about every six hours.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    pub documents: u64,
+    /// Of the collection's table.
+    pub bytes: u64,
+    /// Of its side table: index entries, and the parts of large documents.
+    pub side_bytes: u64,
+    pub indexes: usize,
+}
+
+impl Store {
+    /// The names of the databases that have a collection or a view.
+    pub async fn databases(&self) -> Result<Vec<String>> {
+        let snapshot = self.0.directory.trusted_snapshot().await?;
+        Ok(Vec::from_iter(BTreeSet::from_iter(
+            snapshot.namespaces().map(|namespace| namespace.database.clone()),
+        )))
+    }
+
+    /// A database's collections and views, as `listCollections` gives them.
+    pub async fn collections(&self, database: &str) -> Result<Vec<DocBuf>> {
+        let snapshot = self.0.directory.trusted_snapshot().await?;
+        let describe = |namespace| {
+            let options = options_of(&snapshot, namespace)?.unwrap_or_default();
+            let is_view = snapshot.contents.views.contains_key(namespace);
+            let on_id = Declared::on_id(options.get("collation")).listed();
+            let listed = (Builder::new().with("name", &*namespace.collection))
+                .with("type", if is_view { "view" } else { "collection" })
+                .with("options", options)
+                .with("info", Builder::new().with("readOnly", is_view).finish());
+            Ok(if is_view { listed } else { listed.with("idIndex", on_id) }.finish())
+        };
+        snapshot.namespaces().filter(|namespace| namespace.database == database).map(describe).collect()
+    }
+}
+
+impl Collection {
+    /// All zero if the collection does not exist.
+    pub async fn statistics(&self) -> Result<Statistics> {
+        let directory = &self.store.0.directory;
+        let layout = match directory.entry(&self.namespace).await? {
+            Some(Entry::Collection(layout)) => layout,
+            Some(Entry::View(_)) => return Err(is_a_view(&self.namespace)),
+            None => return Ok(Statistics::default()),
+        };
+        let [main, side] = layout.tables.both().map(|table| directory.dynamo.table_size(table));
+        let (main, side) = tokio::try_join!(main, side).map_err(from_target)?;
+        let indexes = layout.declared_indexes().len();
+        Ok(Statistics { documents: main.items, bytes: main.bytes, side_bytes: side.bytes, indexes })
+    }
+}

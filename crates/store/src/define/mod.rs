@@ -1,0 +1,73 @@
+//! Commands that define collections, views and indexes, and those that list them.
+
+mod create;
+mod design;
+mod drop;
+mod indexes;
+mod listing;
+mod modify;
+mod options;
+mod specification;
+
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
+use dynaport_mql::{Code, Error, Namespace, json};
+
+pub use indexes::IndexesCreated;
+pub use listing::Statistics;
+
+use crate::Result;
+use crate::directory::{Snapshot, is_a_view};
+use specification::Declared;
+
+/// As `listIndexes` gives them, `_id_` first.
+pub(crate) fn declared_indexes(plan: &CollectionPlan) -> Result<Vec<DocBuf>> {
+    Ok(Declared::all_in(plan)?.iter().map(Declared::listed).collect())
+}
+
+/// Options or an index's definition, from the catalog's Extended JSON.
+pub(crate) fn read_definition(text: Option<&str>) -> Result<DocBuf> {
+    let bson = json::parse_document(text.unwrap_or("{}")).map_err(|cause| cause.to_string());
+    bson.and_then(|bson| DocBuf::parse(bson).map_err(|cause| cause.to_string())).map_err(|cause| {
+        Error::new(
+            Code::OperationFailed,
+            format!("the catalog holds a definition that is not valid JSON: {cause}"),
+        )
+    })
+}
+
+fn write_definition(definition: &DocBuf) -> String {
+    json::to_text(definition.as_doc().into())
+}
+
+/// The document with one field replaced, appended or, for `None`, removed.
+fn with_field(doc: Doc<'_>, name: &str, value: Option<Value<'_>>) -> DocBuf {
+    let mut changed = Builder::new();
+    for (field, old) in doc.fields() {
+        let kept = if field == name.as_bytes() { value } else { Some(old) };
+        kept.into_iter().for_each(|kept| changed.push(field, kept));
+    }
+    value.filter(|_| doc.get(name).is_none()).into_iter().for_each(|value| changed.push(name, value));
+    changed.finish()
+}
+
+/// The definition of a collection that a command cannot do without.
+fn required<'s>(snapshot: &'s Snapshot, namespace: &Namespace) -> Result<&'s dynaport_dynamo::Definition> {
+    if snapshot.contents.views.contains_key(namespace) {
+        return Err(is_a_view(namespace));
+    }
+    snapshot.existing(namespace).ok_or_else(|| not_found(namespace))
+}
+
+fn not_found(namespace: &Namespace) -> Error {
+    Error::new(Code::NamespaceNotFound, format!("ns not found: {namespace} does not exist"))
+}
+
+fn refuse<T>(code: Code, message: impl Into<String>) -> Result<T> {
+    Err(Error::new(code, message))
+}
+
+fn wrong_type(field: &str, expected: &str, value: Value<'_>) -> Error {
+    let found = value.kind().alias();
+    Error::new(Code::TypeMismatch, format!("The field '{field}' must be {expected}, but got {found}"))
+}

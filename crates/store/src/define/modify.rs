@@ -1,0 +1,135 @@
+//! `collMod`: validation, a view's definition, and an index's lifetime or visibility.
+
+use dynaport_dynamo::Definition;
+use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
+use dynaport_mql::{Code, Error, IndexSpec, Namespace, options};
+
+use super::create::{define_view, options_of};
+use super::options::{OF_VIEWS, normalize};
+use super::specification::{Declared, ID_INDEX, LIFETIME, read_lifetime};
+use super::{design, indexes, not_found, refuse, required, with_field, write_definition, wrong_type};
+use crate::directory::{Decision, Snapshot};
+use crate::{Result, Store};
+
+const OF_COLLECTIONS: [&str; 5] =
+    ["validator", "validationLevel", "validationAction", "changeStreamPreAndPostImages", "index"];
+const REFUSED: [&str; 5] = ["cappedSize", "cappedMax", "timeseries", "expireAfterSeconds", "dryRun"];
+
+impl Store {
+    /// Takes the fields of `collMod`, and gives those of its reply.
+    pub async fn modify(&self, namespace: &Namespace, changes: Doc<'_>) -> Result<DocBuf> {
+        let decide = |snapshot: &Snapshot| {
+            let old = options_of(snapshot, namespace)?.ok_or_else(|| not_found(namespace))?;
+            let is_view = snapshot.contents.views.contains_key(namespace);
+            let options = changed_options(&old, changes, is_view)?;
+            if is_view {
+                return define_view(
+                    snapshot,
+                    namespace,
+                    &normalize("collMod", options.as_doc())?,
+                    DocBuf::default(),
+                );
+            }
+            let now = required(snapshot, namespace)?;
+            let mut next = now.clone();
+            if options != old {
+                next.plan.options = Some(write_definition(&options));
+            }
+            let reply = changes
+                .get("index")
+                .map(|change| change_index(&mut next, change))
+                .transpose()?
+                .unwrap_or_default();
+            Ok(if next == *now {
+                Decision::unchanged(reply)
+            } else {
+                Decision::redefine(indexes::building(now, next), reply)
+            })
+        };
+        self.0.directory.define(&[namespace], decide).await
+    }
+}
+
+fn changed_options(old: &DocBuf, changes: Doc<'_>, is_view: bool) -> Result<DocBuf> {
+    let mut options = old.clone();
+    for (name, value) in changes.fields() {
+        let name = &*String::from_utf8_lossy(name);
+        let kept = match (OF_VIEWS.contains(&name), OF_COLLECTIONS.contains(&name)) {
+            (true, _) if is_view => Some(OwnedValue::from(value)),
+            (true, _) => {
+                return refuse(Code::InvalidOptions, format!("option only supported on a view: {name}"));
+            }
+            (_, true) if is_view => {
+                return refuse(Code::InvalidOptions, format!("option not supported on a view: {name}"));
+            }
+            (_, true) if name == "index" => continue,
+            (_, true) => normalize("collMod", Builder::new().with(name, value).finish().as_doc())?
+                .get(name)
+                .map(OwnedValue::from),
+            _ if REFUSED.contains(&name) => {
+                return Err(Error::not_implemented(format_args!("`{name}` in collMod")));
+            }
+            _ => {
+                return refuse(
+                    Code::IDLUnknownField,
+                    format!("BSON field 'collMod.{name}' is an unknown field."),
+                );
+            }
+        };
+        options = with_field(options.as_doc(), name, kept.as_ref().map(OwnedValue::as_value));
+    }
+    if changes.get("validator").is_some() {
+        for (name, default) in [("validationLevel", "strict"), ("validationAction", "error")] {
+            let default = OwnedValue::from(default);
+            options = with_field(options.as_doc(), name, options.get(name).or(Some(default.as_value())));
+        }
+    }
+    Ok(options)
+}
+
+/// Gives the old and the new value of what changes.
+fn change_index(definition: &mut Definition, change: Value<'_>) -> Result<DocBuf> {
+    let change = change.as_document().ok_or_else(|| wrong_type("index", "an object", change))?;
+    let is_known =
+        |name: &&[u8]| matches!(*name, b"name" | b"keyPattern" | b"hidden" | b"expireAfterSeconds");
+    if let Some(name) = change.fields().map(|(name, _)| name).find(|name| !is_known(name)) {
+        return Err(Error::not_implemented(format_args!(
+            "`index.{}` in collMod",
+            String::from_utf8_lossy(name)
+        )));
+    }
+    let ((Some(which), None) | (None, Some(which))) = (change.get("name"), change.get("keyPattern")) else {
+        return refuse(Code::InvalidOptions, "Must specify either index name or key pattern");
+    };
+    if change.fields().count() == 1 {
+        return refuse(Code::InvalidOptions, "no expireAfterSeconds or hidden field");
+    }
+    let existing = Declared::all_in(&definition.plan)?;
+    let Declared { name, definition: old } = indexes::find(&existing, which)?;
+    let Some(index) = definition.plan.indexes.iter_mut().find(|index| index.name == *name) else {
+        let code = if change.get(LIFETIME).is_some() { Code::InvalidOptions } else { Code::BadValue };
+        return refuse(code, format!("the index {ID_INDEX} can neither be hidden nor expire documents"));
+    };
+
+    let mut reply = Builder::new();
+    if let Some(lifetime) = change.get(LIFETIME) {
+        let seconds = read_lifetime(lifetime, Code::InvalidOptions)?;
+        if !IndexSpec::parse(old.as_doc()).is_ok_and(|spec| spec.fields.len() == 1) {
+            return refuse(
+                Code::InvalidOptions,
+                "TTL indexes are single-field indexes, compound indexes do not support TTL",
+            );
+        }
+        if let Some(seconds) = options::integer(old.as_doc(), LIFETIME)? {
+            reply = reply.with("expireAfterSeconds_old", seconds);
+        }
+        reply = reply.with("expireAfterSeconds_new", i64::from(seconds));
+        design::set_option(index, LIFETIME, Some(OwnedValue::from(seconds).as_value()))?;
+    }
+    let [was_hidden, is_hidden] = [old.as_doc(), change].map(|options| options::flag(options, "hidden"));
+    if change.get("hidden").is_some() && is_hidden != was_hidden {
+        reply = reply.with("hidden_old", was_hidden).with("hidden_new", is_hidden);
+        design::set_option(index, "hidden", is_hidden.then_some(OwnedValue::from(true).as_value()))?;
+    }
+    Ok(reply.finish())
+}

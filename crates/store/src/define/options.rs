@@ -1,0 +1,148 @@
+//! What `create` and `collMod` take.
+//!
+//! ```text
+//! honoured  collation validator validationLevel validationAction viewOn pipeline
+//! recorded  storageEngine indexOptionDefaults changeStreamPreAndPostImages   (they cannot change an answer)
+//! ignored   idIndex autoIndexId flags
+//! refused   capped timeseries clusteredIndex encryptedFields
+//! ```
+
+use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
+use dynaport_mql::{Code, Collation, Error, Namespace, options};
+
+use super::{refuse, wrong_type};
+use crate::Result;
+use crate::directory::Validator;
+
+/// In the order in which MongoDB lists them.
+const KEPT: [&str; 9] = [
+    "viewOn",
+    "pipeline",
+    "changeStreamPreAndPostImages",
+    "storageEngine",
+    "indexOptionDefaults",
+    "validator",
+    "validationLevel",
+    "validationAction",
+    "collation",
+];
+pub(super) const OF_VIEWS: [&str; 2] = ["viewOn", "pipeline"];
+
+const MAX_NAMESPACE_BYTES: usize = 255;
+const MAX_DATABASE_BYTES: usize = 63;
+
+/// The options as `listCollections` will give them.
+pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
+    for (name, _) in given.fields() {
+        let name = &*String::from_utf8_lossy(name);
+        let is_on = options::flag(given, name);
+        match name {
+            "capped" | "timeseries" | "clusteredIndex" | "encryptedFields" if is_on => {
+                return Err(Error::not_implemented(format_args!("the collection option `{name}`")));
+            }
+            "autoIndexId" if !is_on => {
+                return Err(Error::not_implemented("a collection without an `_id` index"));
+            }
+            "size" | "max" if !options::flag(given, "capped") => {
+                return refuse(
+                    Code::InvalidOptions,
+                    format!("the 'capped' field needs to be true when '{name}' is present"),
+                );
+            }
+            "expireAfterSeconds"
+                if !["timeseries", "clusteredIndex"].iter().any(|kind| options::flag(given, kind)) =>
+            {
+                return refuse(
+                    Code::InvalidOptions,
+                    "'expireAfterSeconds' is only supported on time-series or clustered collections",
+                );
+            }
+            "capped" | "timeseries" | "clusteredIndex" | "encryptedFields" | "size" | "max"
+            | "expireAfterSeconds" => {}
+            "idIndex" | "autoIndexId" | "flags" => {}
+            _ if KEPT.contains(&name) => {}
+            _ => {
+                return refuse(
+                    Code::IDLUnknownField,
+                    format!("BSON field '{command}.{name}' is an unknown field."),
+                );
+            }
+        }
+    }
+
+    let is_view = given.get("viewOn").is_some();
+    let mut kept = Builder::new();
+    for name in KEPT {
+        let Some(value) = given.get(name).filter(|value| *value != Value::NULL) else {
+            if is_view && name == "pipeline" {
+                kept.push(name, OwnedValue::array([]).as_value());
+            }
+            continue;
+        };
+        if is_view && !OF_VIEWS.contains(&name) && name != "collation" {
+            return refuse(Code::InvalidOptions, format!("option not supported on a view: {name}"));
+        }
+        let document = || value.as_document().ok_or_else(|| wrong_type(name, "an object", value));
+        let text = || value.as_str().ok_or_else(|| wrong_type(name, "a string", value));
+        match name {
+            "viewOn" if text()?.is_empty() => return refuse(Code::BadValue, "'viewOn' cannot be empty"),
+            "pipeline" if !is_view => {
+                return refuse(Code::InvalidOptions, "'pipeline' requires 'viewOn' to also be specified");
+            }
+            "pipeline" => check_pipeline(value)?,
+            "validationLevel" if ["off", "strict", "moderate"].contains(&text()?) => {}
+            "validationAction" if ["error", "warn"].contains(&text()?) => {}
+            "validationLevel" | "validationAction" => {
+                let message = format!(
+                    "Enumeration value '{}' for field '{command}.{name}' is not a valid value.",
+                    text()?
+                );
+                return refuse(Code::BadValue, message);
+            }
+            "viewOn" => {}
+            _ if document()?.is_empty() => continue,
+            "collation" => {
+                let collation = Collation::spelled_out(document()?)?;
+                collation.into_iter().for_each(|collation| kept.push(name, collation.as_doc().into()));
+                continue;
+            }
+            _ => {}
+        }
+        kept.push(name, value);
+    }
+    let kept = kept.finish();
+    Validator::in_options(kept.as_doc()).map(|_| kept)
+}
+
+fn check_pipeline(pipeline: Value<'_>) -> Result<()> {
+    for stage in pipeline.as_array().ok_or_else(|| wrong_type("pipeline", "an array", pipeline))?.values() {
+        let stage =
+            stage.as_document().ok_or_else(|| wrong_type("pipeline", "an array of objects", stage))?;
+        if let Some(name) = ["$out", "$merge"].iter().find(|name| stage.get(name).is_some()) {
+            let message = format!(
+                "The aggregation stage {name} cannot be used in a view's definition, because it writes"
+            );
+            return refuse(Code::OptionNotSupportedOnView, message);
+        }
+    }
+    Ok(())
+}
+
+/// Whether MongoDB would create a collection of this name.
+pub(super) fn check_name(namespace: &Namespace) -> Result<()> {
+    let Namespace { database, collection } = namespace;
+    let problem = if !(1..=MAX_DATABASE_BYTES).contains(&database.len())
+        || database.contains(['/', '\\', '.', ' ', '"', '$', '\0'])
+    {
+        "Invalid database name"
+    } else if collection.is_empty() || collection.starts_with('.') || collection.contains(['$', '\0']) {
+        "Invalid collection name"
+    } else if collection.starts_with("system.") && collection != "system.js" {
+        "Invalid system namespace"
+    } else if database.len() + 1 + collection.len() > MAX_NAMESPACE_BYTES {
+        "Fully qualified namespace is too long"
+    } else {
+        return Ok(());
+    };
+    refuse(Code::InvalidNamespace, format!("{problem}: {namespace}"))
+}

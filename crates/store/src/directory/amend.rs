@@ -1,0 +1,191 @@
+//! Changing the catalog, safely beside other gateways that do the same.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use dynaport_dynamo::{Amendment, Custody, Definition, Phase};
+use dynaport_mql::{Code, Error, Namespace};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::{Directory, Snapshot};
+use crate::Result;
+use crate::error::from_target;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// A command's reply, and what has to change in the catalog for it to be true.
+pub(crate) struct Decision<T> {
+    pub amendments: Vec<Amendment>,
+    pub reply: T,
+}
+
+impl<T> Decision<T> {
+    pub fn unchanged(reply: T) -> Self {
+        Self { amendments: Vec::new(), reply }
+    }
+
+    pub fn redefine(definition: Definition, reply: T) -> Self {
+        Self { amendments: vec![amendment(definition)], reply }
+    }
+
+    pub fn and(mut self, definition: Definition) -> Self {
+        self.amendments.push(amendment(definition));
+        self
+    }
+}
+
+fn amendment(definition: Definition) -> Amendment {
+    Amendment::Collection(definition.plan.namespace.clone(), Some(definition.into()))
+}
+
+impl Directory {
+    /// Runs a command that changes these namespaces, and all the work that follows from it.
+    ///
+    /// `decide` sees them at rest. It is asked again whenever the catalog changes under it.
+    pub async fn define<T>(
+        &self,
+        namespaces: &[&Namespace],
+        decide: impl Fn(&Snapshot) -> Result<Decision<T>>,
+    ) -> Result<T> {
+        let mut in_order = namespaces.to_vec();
+        in_order.sort();
+        in_order.dedup();
+        let mut turns = Vec::new();
+        for namespace in in_order {
+            turns.push(self.turn(namespace).lock_owned().await);
+        }
+        self.refresh().await?;
+
+        let reply = loop {
+            for namespace in namespaces {
+                // If an earlier command's build fails, that is not this command's failure.
+                self.bring_to_rest(namespace).await?;
+            }
+            let decide_at_rest = |snapshot: &Snapshot| {
+                let mut definitions =
+                    namespaces.iter().filter_map(|namespace| snapshot.definition(namespace));
+                if !definitions
+                    .all(|found| found.is_at_rest() && found.state.version <= self.settled.load(Relaxed))
+                {
+                    return Ok(Decision::unchanged(None));
+                }
+                let Decision { amendments, reply } = decide(snapshot)?;
+                let has_changed = !amendments.is_empty();
+                Ok(Decision { amendments, reply: Some((reply, has_changed)) })
+            };
+            match self.amend(decide_at_rest).await? {
+                Some((reply, true)) => break reply,
+                Some((reply, false)) => return Ok(reply),
+                None => {}
+            }
+        };
+        self.settle(self.snapshot().contents.version).await?;
+        for namespace in namespaces {
+            self.bring_to_rest(namespace).await?.map_or(Ok(()), Err)?;
+        }
+        Ok(reply)
+    }
+
+    /// Writes what `decide` makes of the latest catalog. This store becomes the worker on all of it.
+    pub async fn amend<T>(&self, decide: impl Fn(&Snapshot) -> Result<Decision<T>>) -> Result<T> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let reading = self.reading.lock().await;
+            let snapshot = self.snapshot();
+            let Decision { mut amendments, reply } = decide(&snapshot)?;
+            if amendments.is_empty() {
+                return Ok(reply);
+            }
+            for amendment in &mut amendments {
+                let (Amendment::Collection(namespace, _) | Amendment::View(namespace, _)) = amendment;
+                self.require_custody(&snapshot, namespace)?;
+                if let Amendment::Collection(_, Some(definition)) = amendment {
+                    definition.state.worker.clone_from(&self.name);
+                }
+            }
+            if let Some(amended) =
+                self.catalog.amend(&snapshot.contents, amendments).await.map_err(from_target)?
+            {
+                self.install(amended);
+                return Ok(reply);
+            }
+            drop(reading);
+            tokio::time::sleep(pause.mul_f64(fastrand::f64())).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+            let _reading = self.reading.lock().await;
+            self.install(self.catalog.contents().await.map_err(from_target)?);
+        }
+    }
+
+    /// Waits until no gateway, this one included, acts on a version before this one.
+    pub async fn settle(&self, version: u64) -> Result<()> {
+        if version <= self.settled.load(Relaxed) {
+            return Ok(());
+        }
+        let retired = self.standing.borrow().retired.clone();
+        for (_, layout) in retired.iter().filter(|(last_version, _)| *last_version < version) {
+            layout.permits.closed().await;
+        }
+        self.catalog.await_gateways(version, Some(&self.name)).await.map_err(from_target)?;
+        self.settled.fetch_max(version, Relaxed);
+        Ok(())
+    }
+
+    pub fn require_custody(&self, snapshot: &Snapshot, namespace: &Namespace) -> Result<()> {
+        let reason = match snapshot.custody(namespace) {
+            Custody::Target { .. } if self.has_lease => return Ok(()),
+            Custody::Target { .. } => "the AWS credentials may only read",
+            Custody::Copying => "it is being copied; it takes writes once `dynaport copy` has finished",
+            Custody::Following => "it follows MongoDB; it takes writes after `dynaport cutover`",
+        };
+        Err(Error::new(Code::IllegalOperation, format!("{namespace} is read-only, because {reason}")))
+    }
+
+    /// Waits until a new collection takes writes, but not for any work on it after that.
+    pub(super) async fn await_opening(&self, namespace: &Namespace) -> Result<()> {
+        let is_opening = |snapshot: &Snapshot| {
+            snapshot.definition(namespace).is_some_and(|found| found.state.phase == Phase::Opening)
+        };
+        let mut changes = self.standing.subscribe();
+        let opened = async { changes.wait_for(|standing| !is_opening(&standing.snapshot)).await.is_ok() };
+        let turn = tokio::select! {
+            biased;
+            _ = opened => None,
+            turn = self.turn(namespace).lock_owned() => Some(turn),
+        };
+        while turn.is_some() && is_opening(&self.snapshot()) {
+            self.advance(namespace).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes up work that no command of this store is attending to: a dead gateway's, or a cancelled one's.
+    pub(super) fn adopt_unfinished(&self) {
+        let snapshot = self.snapshot();
+        for (namespace, definition) in &snapshot.contents.collections {
+            if !definition.is_at_rest()
+                && self.require_custody(&snapshot, namespace).is_ok()
+                && let Ok(turn) = self.turn(namespace).try_lock_owned()
+            {
+                self.spawn(self.clone().finish(namespace.clone(), turn));
+            }
+        }
+    }
+
+    async fn finish(self, namespace: Namespace, _turn: OwnedMutexGuard<()>) {
+        if let Ok(Some(error)) | Err(error) = self.bring_to_rest(&namespace).await {
+            tracing::warn!("{namespace}: an interrupted change could not be finished: {error}");
+        }
+    }
+
+    /// Spares this store from racing itself. Nothing rests on it: the catalog's conditions decide.
+    fn turn(&self, namespace: &Namespace) -> Arc<Mutex<()>> {
+        let mut turns = self.turns.lock().expect("no holder panics");
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(namespace).and_then(std::sync::Weak::upgrade).unwrap_or_default();
+        turns.insert(namespace.clone(), Arc::downgrade(&turn));
+        turn
+    }
+}

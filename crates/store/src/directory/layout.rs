@@ -1,0 +1,166 @@
+//! What a namespace stands for.
+
+use std::sync::Arc;
+
+use dynaport_dynamo::{CollectionTables, Definition, Phase};
+use dynaport_layout::Table;
+use dynaport_layout::names::Prefix;
+use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
+use dynaport_mql::{Code, Error, IndexSpec, Namespace, json, options};
+use tokio::sync::watch;
+
+use super::Validator;
+use crate::Result;
+use crate::define::{declared_indexes, read_definition};
+
+/// Options of a migrated collection that give its writes a meaning which DynamoDB cannot keep.
+const READ_ONLY_OPTIONS: [&str; 4] = ["capped", "timeseries", "expireAfterSeconds", "encryptedFields"];
+
+#[derive(Clone)]
+pub(crate) enum Entry {
+    Collection(Arc<Layout>),
+    View(Arc<View>),
+}
+
+pub(crate) struct Layout {
+    pub namespace: Namespace,
+    pub tables: CollectionTables,
+    /// With the indexes that are ready.
+    pub read: Table,
+    /// With those too that are being built or retired.
+    pub write: Table,
+    pub definition: Definition,
+    pub options: DocBuf,
+    declared: Vec<DocBuf>,
+    /// One that cannot be evaluated fails the writes that it would judge.
+    validator: Result<Option<Validator>>,
+    /// Each permit holds a receiver.
+    pub(super) permits: watch::Sender<()>,
+}
+
+pub(crate) struct View {
+    pub source: Namespace,
+    pub pipeline: Vec<DocBuf>,
+    pub collation: Option<DocBuf>,
+}
+
+impl Layout {
+    pub(super) fn new(definition: &Definition, prefix: &Prefix) -> Result<Self> {
+        let plan = &definition.plan;
+        let compile = |plan: &CollectionPlan| {
+            Table::new(plan)
+                .map_err(|cause| Error::new(Code::OperationFailed, format!("the catalog's plan for {cause}")))
+        };
+        let read = compile(plan)?;
+        let write = match &definition.state.phase {
+            Phase::Building { indexes } | Phase::Retiring { indexes } => {
+                compile(&CollectionPlan { indexes: indexes.clone(), ..plan.clone() })?
+            }
+            _ => read.clone(),
+        };
+        let options = read_definition(plan.options.as_deref())?;
+        Ok(Self {
+            namespace: plan.namespace.clone(),
+            tables: CollectionTables::new(prefix, &plan.table),
+            declared: declared_indexes(plan)?,
+            validator: Validator::in_options(options.as_doc()),
+            definition: definition.clone(),
+            permits: watch::Sender::new(()),
+            read,
+            write,
+            options,
+        })
+    }
+
+    /// As `listIndexes` gives them, `_id_` first.
+    pub fn declared_indexes(&self) -> Vec<DocBuf> {
+        self.declared.clone()
+    }
+
+    /// Whether the collection's validator lets a document be inserted, or replace `before`.
+    pub fn validate(&self, before: Option<Doc<'_>>, after: Doc<'_>) -> Result<()> {
+        match &self.validator {
+            Ok(Some(validator)) => validator.check(&self.namespace, before, after),
+            Ok(None) => Ok(()),
+            Err(cause) => Err(Error::new(
+                cause.code,
+                format!("the validator of {} cannot be applied: {cause}", self.namespace),
+            )),
+        }
+    }
+
+    /// Whether a write has to know the whole document, to have it validated.
+    pub fn has_validator(&self) -> bool {
+        !matches!(self.validator, Ok(None))
+    }
+
+    /// The error for a document whose `values` in a unique index of [`write`](Self::write) are taken.
+    ///
+    /// An index that was dropped, but that the table's key rests on, is still enforced. MongoDB would
+    /// have taken the document, so that is not reported as a duplicate key.
+    pub fn duplicate_key(&self, index: &str, spec: &IndexSpec, values: &[Value<'_>]) -> Error {
+        let plans = &self.write.plan().indexes;
+        let is_declared = |name: &str| !plans.iter().any(|plan| plan.name == name && plan.proposed);
+        let position = |path: &_| spec.fields.iter().position(|field| field.path == *path);
+        let is_violated_too = |other: &IndexSpec| {
+            (other.unique && other.is_total() && other.collation == spec.collation)
+                && other.fields.iter().all(|field| position(&field.path).is_some())
+        };
+        let others = self.write.indexes().iter().filter(|other| is_violated_too(&other.spec));
+        let mut violated = [(index, spec)].into_iter().chain(others.map(|other| (&*other.name, &other.spec)));
+        let Some((name, declared)) = violated.find(|(name, _)| is_declared(name)) else {
+            return Error::not_implemented(format_args!(
+                "two documents with one key in `{index}`: that unique index was dropped, but the table of {} is keyed by it",
+                self.namespace
+            ));
+        };
+
+        let (mut pattern, mut key) = (Builder::new(), Builder::new());
+        for field in &declared.fields {
+            pattern = pattern.with(field.path.to_string(), if field.descending { -1 } else { 1 });
+            key.push(field.path.to_string(), position(&field.path).map_or(Value::NULL, |at| values[at]));
+        }
+        let key = key.finish();
+        let shown = key
+            .as_doc()
+            .fields()
+            .map(|(field, value)| format!("{}: {}", String::from_utf8_lossy(field), json::to_text(value)));
+        let shown = shown.collect::<Vec<_>>().join(", ");
+        Error {
+            code: Code::DuplicateKey,
+            message: format!(
+                "E11000 duplicate key error collection: {} index: {name} dup key: {{ {shown} }}",
+                self.namespace
+            ),
+            details: Some(Builder::new().with("keyPattern", pattern.finish()).with("keyValue", key).finish()),
+        }
+    }
+
+    /// False for now if it is still opening, and an error if it never will.
+    pub(super) fn takes_writes(&self) -> Result<bool> {
+        match READ_ONLY_OPTIONS.iter().find(|option| options::flag(self.options.as_doc(), option)) {
+            Some(option) => Err(Error::not_implemented(format_args!(
+                "writes to {}, which was migrated with the option `{option}`",
+                self.namespace
+            ))),
+            None => Ok(self.definition.state.phase != Phase::Opening),
+        }
+    }
+}
+
+impl View {
+    pub fn new(plan: &ViewPlan) -> Result<Self> {
+        let options = read_definition(Some(&plan.options))?;
+        let options = options.as_doc();
+        let stages = options.get("pipeline").and_then(Value::as_array).unwrap_or(Doc::EMPTY);
+        Ok(Self {
+            source: Namespace::new(
+                &plan.namespace.database,
+                options::text(options, "viewOn")?.unwrap_or_default(),
+            ),
+            pipeline: stages.values().filter_map(Value::as_document).map(DocBuf::from).collect(),
+            collation: options::document(options, "collation")?.map(DocBuf::from),
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! One version of the catalog, compiled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use dynaport_dynamo::{Contents, Custody, Definition};
+use dynaport_layout::names::Prefix;
+use dynaport_mql::Namespace;
+
+use super::{Entry, Layout, View};
+use crate::Result;
+
+/// A definition that cannot be compiled fails the commands on its own namespace, and no others.
+pub(crate) struct Snapshot {
+    pub contents: Contents,
+    /// Those of dropped collections too.
+    layouts: HashMap<Namespace, Result<Arc<Layout>>>,
+    views: HashMap<Namespace, Result<Arc<View>>>,
+}
+
+impl Snapshot {
+    /// A collection that is as it was in `previous` keeps the very same layout.
+    pub(super) fn new(contents: Contents, prefix: &Prefix, previous: Option<&Self>) -> Self {
+        let layouts = contents.collections.iter().map(|(namespace, definition)| {
+            let unchanged = previous.filter(|previous| {
+                previous.definition(namespace) == Some(definition)
+                    && previous.contents.custody.get(namespace) == contents.custody.get(namespace)
+            });
+            let layout = match unchanged {
+                Some(previous) => previous.layouts[namespace].clone(),
+                None => Layout::new(definition, prefix).map(Arc::new),
+            };
+            (namespace.clone(), layout)
+        });
+        let views =
+            contents.views.iter().map(|(namespace, plan)| (namespace.clone(), View::new(plan).map(Arc::new)));
+        Self { layouts: layouts.collect(), views: views.collect(), contents }
+    }
+
+    pub fn entry(&self, namespace: &Namespace) -> Result<Option<Entry>> {
+        if let Some(view) = self.views.get(namespace) {
+            return Ok(Some(Entry::View(view.clone()?)));
+        }
+        Ok(self
+            .existing(namespace)
+            .and(self.layouts.get(namespace).cloned())
+            .transpose()?
+            .map(Entry::Collection))
+    }
+
+    /// That of a dropped collection too.
+    pub fn definition(&self, namespace: &Namespace) -> Option<&Definition> {
+        self.contents.collections.get(namespace)
+    }
+
+    pub fn existing(&self, namespace: &Namespace) -> Option<&Definition> {
+        self.definition(namespace).filter(|definition| definition.exists())
+    }
+
+    /// That of a dropped collection too.
+    pub fn layout(&self, namespace: &Namespace) -> Result<Option<Arc<Layout>>> {
+        self.layouts.get(namespace).cloned().transpose()
+    }
+
+    /// Those of the collections that exist, and of the views.
+    pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
+        let collections = self.contents.collections.iter().filter(|(_, definition)| definition.exists());
+        collections.map(|(namespace, _)| namespace).chain(self.contents.views.keys())
+    }
+
+    pub fn layouts(&self) -> impl Iterator<Item = &Arc<Layout>> {
+        self.layouts.values().flatten()
+    }
+
+    pub fn custody(&self, namespace: &Namespace) -> Custody {
+        self.contents.custody.get(namespace).copied().unwrap_or_default()
+    }
+
+    pub fn has(&self, layout: &Arc<Layout>) -> bool {
+        matches!(self.layouts.get(&layout.namespace), Some(Ok(current)) if Arc::ptr_eq(current, layout))
+    }
+}
