@@ -12,9 +12,10 @@ use aws_sdk_dynamodb::config::{Builder, Credentials, Region, StalledStreamProtec
 use aws_sdk_dynamodb::{Client, Config};
 use dynaport_local::Local;
 
+use crate::lease::Sightings;
 use crate::retry::History;
 use crate::target::is_loopback;
-use crate::{Error, Meter, Target};
+use crate::{Error, Lease, Meter, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,6 +30,8 @@ pub struct Dynamo {
     pub(crate) history: Arc<History>,
     pub(crate) name: Arc<str>,
     pub(crate) meter: Option<Arc<Meter>>,
+    pub(crate) lease_length: Duration,
+    pub(crate) sightings: Arc<Sightings>,
 }
 
 impl Dynamo {
@@ -74,6 +77,8 @@ impl Dynamo {
             history: Arc::default(),
             name: name.into(),
             meter: None,
+            lease_length: Lease::DEFAULT_LENGTH,
+            sightings: Arc::default(),
         }
     }
 }

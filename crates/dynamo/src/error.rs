@@ -50,6 +50,11 @@ pub enum Error {
     #[error("table {table} is {state}, not ACTIVE; run the same command again once it is")]
     NotActive { table: String, state: String },
 
+    #[error(
+        "this process stalled for longer than its lease ({0}), and another has taken over its work; run the same command again to rejoin"
+    )]
+    LeaseLost(String),
+
     #[error("the catalog's {kind} record for {name} {problem}")]
     Catalog { kind: &'static str, name: String, problem: String },
 }

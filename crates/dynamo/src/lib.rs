@@ -9,6 +9,7 @@ mod catalog;
 mod client;
 mod collection;
 mod error;
+mod lease;
 mod meter;
 mod query;
 mod read;
@@ -20,11 +21,12 @@ mod write;
 pub use action::{Action, Outcome, Refusal};
 pub use bulk::{BulkOptions, BulkWriter, Settled};
 pub use catalog::{
-    Amendment, Catalog, Contents, Custody, Definition, GATEWAY_LEASE, Phase, Record, State, Verified,
+    Amendment, Catalog, Contents, Custody, Definition, GATEWAY_LEASE, Phase, Record, Slot, State, Verified,
 };
 pub use client::Dynamo;
 pub use collection::CollectionTables;
 pub use error::Error;
+pub use lease::{Holder, Lease};
 pub use meter::{Consumed, Meter};
 pub use query::{Bookmark, Page, Query};
 pub use read::{Consistency, Pages, Segment};

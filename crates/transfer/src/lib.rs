@@ -11,6 +11,7 @@ mod job;
 mod journal;
 mod planning;
 mod report;
+pub mod share;
 mod sorter;
 mod state;
 mod status;

@@ -4,11 +4,13 @@
 
 mod custody;
 mod definition;
+mod slot;
 mod version;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
 use aws_sdk_dynamodb::types::AttributeValue;
 use dynaport_layout::names::{PARTITION_KEY, Prefix, SORT_KEY};
 use dynaport_layout::plan::{CollectionPlan, Plan, ViewPlan};
@@ -19,6 +21,7 @@ use serde::de::DeserializeOwned;
 
 pub use custody::{Custody, Verified};
 pub use definition::{Amendment, Contents, Definition, Phase, State};
+pub use slot::Slot;
 pub use version::GATEWAY_LEASE;
 
 use crate::read::{SdkItem, sdk_key};
@@ -42,8 +45,8 @@ impl Record for ViewPlan {
 
 #[derive(Clone, Debug)]
 pub struct Catalog {
-    dynamo: Dynamo,
-    table: Arc<str>,
+    pub(crate) dynamo: Dynamo,
+    pub(crate) table: Arc<str>,
 }
 
 impl Catalog {
@@ -88,8 +91,11 @@ impl Catalog {
     }
 
     async fn items(&self, kind: &str) -> Result<Vec<SdkItem>, Error> {
-        let query = (self.dynamo.sdk.query().table_name(&*self.table).consistent_read(true).limit(1000))
-            .key_condition_expression("#kind = :kind")
+        self.query(kind, self.dynamo.sdk.query().key_condition_expression("#kind = :kind")).await
+    }
+
+    async fn query(&self, kind: &str, query: QueryFluentBuilder) -> Result<Vec<SdkItem>, Error> {
+        let query = (query.table_name(&*self.table).consistent_read(true).limit(1000))
             .expression_attribute_names("#kind", PARTITION_KEY)
             .expression_attribute_values(":kind", AttributeValue::S(kind.into()));
         let (mut items, mut after) = (Vec::new(), None);
@@ -161,14 +167,18 @@ fn text<'i>(item: &'i SdkItem, name: &str) -> &'i str {
 }
 
 fn parse<R: Record>(item: &SdkItem) -> Result<(Namespace, R), Error> {
+    let (name, record) = parse_named(item)?;
+    Ok((name.parse().map_err(|cause| damaged(item, R::KIND, cause))?, record))
+}
+
+fn parse_named<R: Record>(item: &SdkItem) -> Result<(&str, R), Error> {
     let format = text(item, FORMAT);
     if format != FORMAT_VERSION.to_string() {
         let problem =
             format!("has format `{format}`, and this dynaport reads {FORMAT_VERSION}; upgrade dynaport");
         return Err(Error::Catalog { kind: R::KIND, name: text(item, SORT_KEY).into(), problem });
     }
-    let namespace = text(item, SORT_KEY).parse().map_err(|cause| damaged(item, R::KIND, cause))?;
-    Ok((namespace, parse_attribute(item, R::KIND, VALUE)?))
+    Ok((text(item, SORT_KEY), parse_attribute(item, R::KIND, VALUE)?))
 }
 
 fn parse_attribute<T: DeserializeOwned>(item: &SdkItem, kind: &'static str, name: &str) -> Result<T, Error> {

@@ -1,6 +1,7 @@
 //! The client against the embedded DynamoDB, with scripted faults.
 
 mod catalog;
+mod leases;
 mod support;
 mod tables;
 mod writes;

@@ -1,0 +1,188 @@
+//! A named lease in the catalog: at most one holder at a time, and a dead one is soon replaced.
+//!
+//! The holder counts its time from before it sent a renewal, and others from after they saw it, so the
+//! holder always stops first. It asks [`Lease::is_held`], which sends nothing, before each batch of work.
+
+mod pulse;
+mod watch;
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+pub use watch::Holder;
+pub(crate) use watch::Sightings;
+
+use crate::{Catalog, Dynamo, Error, Slot};
+use pulse::Pulse;
+use watch::{Tenure, Title};
+
+/// Renews itself until it is released or lost, or its last clone is dropped.
+#[derive(Clone)]
+pub struct Lease(Arc<Held>);
+
+struct Held {
+    catalog: Catalog,
+    holder: Holder,
+    length: Duration,
+    /// Locked across each write, so that a release cannot overtake a renewal.
+    record: Mutex<Record>,
+    /// When the last renewal that succeeded was sent. `None` once the lease has ended.
+    renewed: tokio::sync::watch::Sender<Option<Moment>>,
+    _pulse: Option<Pulse>,
+}
+
+struct Record {
+    slot: Slot<Title>,
+    /// When the renewal in hand was first sent. One that was given up may have landed all the same.
+    renewing_since: Option<Moment>,
+}
+
+/// The monotonic clock cannot be set back, but only the wall clock runs while the machine sleeps.
+#[derive(Clone, Copy)]
+struct Moment(Instant, SystemTime);
+
+impl Moment {
+    fn now() -> Self {
+        Self(Instant::now(), SystemTime::now())
+    }
+
+    fn elapsed(self) -> Duration {
+        self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
+    }
+}
+
+impl Dynamo {
+    /// Sets the length of the leases that are acquired through this connection.
+    pub fn with_lease_length(self, lease_length: Duration) -> Self {
+        Self { lease_length, ..self }
+    }
+
+    pub fn lease_length(&self) -> Duration {
+        self.lease_length
+    }
+}
+
+impl Lease {
+    pub const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
+
+    /// Waits for as long as someone else holds it.
+    pub async fn acquire(catalog: &Catalog, name: &str) -> Result<Self, Error> {
+        loop {
+            if let Some(lease) = Self::try_acquire(catalog, name).await? {
+                return Ok(lease);
+            }
+            sleep(catalog.dynamo.lease_length / 50).await;
+        }
+    }
+
+    /// `None` if someone else may hold it. A holder that died on another machine is taken to hold it until
+    /// this connection has been asking for the length of the lease.
+    pub async fn try_acquire(catalog: &Catalog, name: &str) -> Result<Option<Self>, Error> {
+        let mut slot = catalog.slot::<Title>(name).await?;
+        if catalog.is_live(&slot) {
+            return Ok(None);
+        }
+        let token = getrandom::u64().expect("the system has a source of randomness");
+        let (pulse, length) = (Pulse::start(token), catalog.dynamo.lease_length);
+        let fence = slot.value.map_or(1, |title| title.fence + 1);
+        let tenure = Some(Tenure { token, renewals: 0, millis: length.as_millis() as u64 });
+        let sent = Moment::now();
+        if !catalog.succeed(&mut slot, Title { fence, tenure }).await? {
+            pulse::forget(token);
+            return Ok(None);
+        }
+        let held = Arc::new(Held {
+            catalog: catalog.clone(),
+            holder: Holder { lease: name.into(), fence },
+            length,
+            record: Mutex::new(Record { slot, renewing_since: None }),
+            renewed: tokio::sync::watch::Sender::new(Some(sent)),
+            _pulse: pulse,
+        });
+        tokio::spawn(keep(Arc::downgrade(&held), length / 5));
+        Ok(Some(Self(held)))
+    }
+
+    pub fn holder(&self) -> &Holder {
+        &self.0.holder
+    }
+
+    /// Greater than that of every earlier holder.
+    pub fn fence(&self) -> u64 {
+        self.0.holder.fence
+    }
+
+    /// Whether work may begin now. The last quarter of the lease is left for that work to land.
+    pub fn is_held(&self) -> bool {
+        self.0.renewed.borrow().is_some_and(|sent| sent.elapsed() < self.0.length.mul_f64(0.75))
+    }
+
+    /// Returns at once if work may begin. After a stall it renews first, which fails if the lease is gone.
+    pub async fn confirm(&self) -> Result<(), Error> {
+        while !self.is_held() {
+            self.renew_unless(Self::is_held).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails with [`Error::LeaseLost`] if the lease has passed to someone else.
+    pub async fn renew(&self) -> Result<(), Error> {
+        self.renew_unless(|_| false).await
+    }
+
+    /// Completes once the lease is known to have ended.
+    pub async fn ended(&self) {
+        let _ = self.0.renewed.subscribe().wait_for(Option::is_none).await;
+    }
+
+    /// Lets the next holder in at once. Call it only when no work is in flight.
+    pub async fn release(&self) -> Result<(), Error> {
+        let slot = &mut self.0.record.lock().await.slot;
+        if self.0.renewed.send_replace(None).is_some() {
+            self.0.catalog.succeed(slot, Title { fence: self.fence(), tenure: None }).await?;
+        }
+        Ok(())
+    }
+
+    async fn renew_unless(&self, is_needless: impl Fn(&Self) -> bool) -> Result<(), Error> {
+        let Record { slot, renewing_since } = &mut *self.0.record.lock().await;
+        if is_needless(self) {
+            return Ok(());
+        }
+        let has_ended = self.0.renewed.borrow().is_none();
+        if let Some(tenure) = slot.value.and_then(|title| title.tenure).filter(|_| !has_ended) {
+            let sent = *renewing_since.get_or_insert_with(Moment::now);
+            let next = Tenure { renewals: tenure.renewals + 1, ..tenure };
+            let title = Title { fence: self.fence(), tenure: Some(next) };
+            let is_renewed = self.0.catalog.swap(slot, title).await?;
+            *renewing_since = None;
+            self.0.renewed.send_replace(is_renewed.then_some(sent));
+            if is_renewed {
+                return Ok(());
+            }
+            pulse::forget(tenure.token);
+        }
+        Err(Error::LeaseLost(slot.name.clone()))
+    }
+}
+
+impl std::fmt::Debug for Lease {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.holder.fmt(f)
+    }
+}
+
+async fn keep(held: Weak<Held>, interval: Duration) {
+    loop {
+        sleep(interval).await;
+        let Some(lease) = held.upgrade().map(Lease) else { return };
+        match lease.renew().await {
+            Ok(()) => {}
+            Err(Error::LeaseLost(_)) => return,
+            Err(error) => tracing::debug!("the lease {} was not renewed: {error}", lease.holder().lease),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A lease as others see it. No two clocks are compared: a lease has run out once one observer has seen it
+//! go unrenewed for its whole length.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::pulse;
+use crate::{Catalog, Error, Record, Slot};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Title {
+    /// Rises with each holder.
+    pub fence: u64,
+    pub tenure: Option<Tenure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Tenure {
+    /// Random, so that a contender knows its own write from a rival's.
+    pub token: u64,
+    pub renewals: u64,
+    pub millis: u64,
+}
+
+impl Record for Title {
+    const KIND: &'static str = "lease";
+}
+
+/// One holding of one lease. Once it has ended, it never resumes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Holder {
+    pub lease: String,
+    pub fence: u64,
+}
+
+/// What a connection has seen of others' leases, and since when.
+#[derive(Debug, Default)]
+pub(crate) struct Sightings(Mutex<HashMap<(String, String), (Title, Instant)>>);
+
+impl Catalog {
+    /// Whether someone may still be working under the lease.
+    pub(super) fn is_live(&self, slot: &Slot<Title>) -> bool {
+        let Some((title, tenure)) = slot.value.and_then(|title| Some((title, title.tenure?))) else {
+            return false;
+        };
+        let mut sightings = self.dynamo.sightings.0.lock().expect("nothing panics under this lock");
+        let fresh = (title, Instant::now());
+        let sighting = sightings.entry((self.table.to_string(), slot.name.clone())).or_insert(fresh);
+        if sighting.0 != title {
+            *sighting = fresh;
+        }
+        sighting.1.elapsed() < Duration::from_millis(tenure.millis) && !pulse::has_stopped(tenure.token)
+    }
+
+    /// Ends the tenure that was seen, unless it has been renewed since.
+    pub(super) async fn succeed(&self, slot: &mut Slot<Title>, title: Title) -> Result<bool, Error> {
+        let ended = slot.value.and_then(|title| title.tenure);
+        let is_done = self.swap(slot, title).await?;
+        ended.iter().filter(|_| is_done).for_each(|tenure| pulse::forget(tenure.token));
+        Ok(is_done)
+    }
+
+    /// Who may still be working under a lease whose name begins with `prefix`.
+    ///
+    /// Leases that have run out are revoked, so whoever is not listed has stopped for good. A holder that
+    /// died on another machine stays listed until it has been asked about for the length of its lease.
+    pub async fn holders(&self, prefix: &str) -> Result<Vec<Holder>, Error> {
+        let mut holders = Vec::new();
+        for mut slot in self.slots::<Title>(prefix).await? {
+            let Some(Title { fence, tenure: Some(_) }) = slot.value else { continue };
+            if self.is_live(&slot) || !self.succeed(&mut slot, Title { fence, tenure: None }).await? {
+                holders.push(Holder { lease: slot.name, fence });
+            }
+        }
+        Ok(holders)
+    }
+}
