@@ -131,8 +131,9 @@ impl Dynamo {
         macro_rules! send {
             ($operation:ident, $Error:ident) => {{
                 let attempt = || async {
-                    let reply =
-                        self.sdk.$operation().customize().mutate_request(with_body(&body)).send().await;
+                    // The SDK picks the endpoint by the table's name, so it needs that beside the body.
+                    let named = self.sdk.$operation().table_name(&*action.table);
+                    let reply = named.customize().mutate_request(with_body(&body)).send().await;
                     match reply {
                         Ok(reply) => {
                             self.record_write(&reply.consumed_capacity);
