@@ -6,7 +6,10 @@
 mod pulse;
 mod watch;
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::Mutex;
@@ -126,6 +129,21 @@ impl Lease {
             self.renew_unless(Self::is_held).await?;
         }
         Ok(())
+    }
+
+    /// Lets the work go on only while the lease is held, and drops it if the lease is lost.
+    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let mut work = pin!(work);
+        loop {
+            self.confirm().await?;
+            let step = poll_fn(|waker| match self.is_held() {
+                true => work.as_mut().poll(waker).map(Some),
+                false => Poll::Ready(None),
+            });
+            if let Some(outcome) = step.await {
+                return Ok(outcome);
+            }
+        }
     }
 
     /// Fails with [`Error::LeaseLost`] if the lease has passed to someone else.
