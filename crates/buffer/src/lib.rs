@@ -1,0 +1,1 @@
+//! A Redis write buffer that spreads bursts over DynamoDB partitions.

@@ -1,0 +1,1 @@
+//! An exclusive work queue and CRON on DynamoDB.
