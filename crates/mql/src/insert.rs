@@ -23,24 +23,30 @@ pub fn prepare_insert(doc: Doc<'_>, new_id: [u8; 12], scope: &Scope) -> Result<D
     if ids.next().is_some() {
         return Err(bad_value("can't have multiple _id fields in one document"));
     }
-    let stored = stamped(Some(id), doc, scope);
+    let stored = with_id_first(stamped(doc, scope).as_doc(), id);
     match stored.as_bytes().len() {
         ..=MAX_DOCUMENT_BYTES => Ok(stored),
         size => Err(too_large(size)),
     }
 }
 
-/// `id`, then the other fields, with the time in place of empty timestamps.
-pub(crate) fn stamped(id: Option<Value<'_>>, doc: Doc<'_>, scope: &Scope) -> DocBuf {
-    let mut stored = Builder::new();
-    id.into_iter().for_each(|id| stored.push("_id", id));
-    for (name, value) in doc.fields().filter(|(name, _)| *name != b"_id") {
+pub(crate) fn with_id_first(doc: Doc<'_>, id: Value<'_>) -> DocBuf {
+    let mut moved = Builder::new();
+    moved.push("_id", id);
+    doc.fields().filter(|(name, _)| *name != b"_id").for_each(|(name, value)| moved.push(name, value));
+    moved.finish()
+}
+
+/// The document with the time in place of empty timestamps.
+pub(crate) fn stamped(doc: Doc<'_>, scope: &Scope) -> DocBuf {
+    let mut stamped = Builder::new();
+    for (name, value) in doc.fields() {
         match value.view() {
-            View::Timestamp(0) => stored.push(name, timestamp(scope).as_value()),
-            _ => stored.push(name, value),
+            View::Timestamp(0) if name != b"_id" => stamped.push(name, timestamp(scope).as_value()),
+            _ => stamped.push(name, value),
         }
     }
-    stored.finish()
+    stamped.finish()
 }
 
 /// MongoDB counts writes within the second. Milliseconds keep the same order without a counter.

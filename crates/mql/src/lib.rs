@@ -28,6 +28,7 @@ pub mod raw;
 mod scope;
 mod set;
 mod sort;
+mod update;
 
 pub use collation::Collation;
 pub use condition::{Comparison, Condition, Test};
@@ -47,3 +48,4 @@ pub use pipeline::Reshape;
 pub use projection::Projection;
 pub use scope::{Scope, Variable};
 pub use sort::{Sort, SortKey};
+pub use update::Update;

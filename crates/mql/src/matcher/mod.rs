@@ -13,7 +13,7 @@ mod test;
 mod walk;
 
 pub(crate) use node::Node;
-pub(crate) use parse::Parser;
+pub(crate) use parse::{Parser, is_field_operator};
 use test::Test;
 
 use crate::raw::{Doc, Value};
@@ -38,11 +38,11 @@ pub struct Matcher {
 
 impl Matcher {
     pub fn parse(filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
-        Ok(Self::new(Parser::new(scope).filter(filter)?.simplified(&scope.collation), scope))
+        Parser::new(scope).matcher(filter)
     }
 
     pub(crate) fn new(root: Node, scope: &Scope) -> Self {
-        Self { root, collation: scope.collation.clone() }
+        Self { root: root.simplified(&scope.collation), collation: scope.collation.clone() }
     }
 
     pub fn matches(&self, doc: Doc<'_>) -> Result<bool, Error> {

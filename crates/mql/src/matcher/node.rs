@@ -3,7 +3,7 @@
 use super::Test;
 use super::walk::Walk;
 use crate::raw::{Doc, Value};
-use crate::{Collation, Error};
+use crate::{Collation, Error, Expression};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Node {
@@ -12,6 +12,7 @@ pub(crate) enum Node {
     Not(Box<Node>),
     /// A dotted path, and what one of the values there must pass.
     Field(Box<[u8]>, Test),
+    Expression(Expression),
 }
 
 impl Default for Node {
@@ -28,6 +29,16 @@ impl Node {
         Self::Not(Box::new(self))
     }
 
+    /// The paths that it tests, but not those inside `$elemMatch`.
+    pub fn paths(&self) -> Vec<&[u8]> {
+        match self {
+            Self::And(nodes) | Self::Or(nodes) => nodes.iter().flat_map(Self::paths).collect(),
+            Self::Not(node) => node.paths(),
+            Self::Field(path, _) => vec![path],
+            Self::Expression(_) => Vec::new(),
+        }
+    }
+
     /// Sets `position` to the array element that matched. The last test to find one decides, and those
     /// under `$or` and `$not` have no say.
     pub fn matches(
@@ -40,6 +51,7 @@ impl Node {
             Self::And(nodes) => all(nodes, |node| node.matches(doc, collation, position)),
             Self::Or(nodes) => any(nodes, |node| node.matches(doc, collation, &mut None)),
             Self::Not(node) => Ok(!node.matches(doc, collation, &mut None)?),
+            Self::Expression(expression) => expression.is_true(doc),
             Self::Field(path, test) => {
                 let visit = |value: Option<Value<'_>>, element: Option<usize>| {
                     let passes = test.passes(value, collation, position)?;
@@ -59,6 +71,7 @@ impl Node {
             Self::And(nodes) => all(nodes, |node| node.accepts(value, collation)),
             Self::Or(nodes) => any(nodes, |node| node.accepts(value, collation)),
             Self::Not(node) => Ok(!node.accepts(value, collation)?),
+            Self::Expression(_) => unreachable!("it is not among the operators of a field"),
             Self::Field(_, test) => test.passes(Some(value), collation, &mut None),
         }
     }

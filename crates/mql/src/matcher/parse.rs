@@ -2,14 +2,14 @@
 
 use super::bits::Bits;
 use super::regex::Regex;
-use super::{Node, Test};
+use super::{Matcher, Node, Test};
 use crate::operand::{bad_value, failed_to_parse, first_name, integer, quoted, text, whole_part};
 use crate::operators::{self, is_among};
 use crate::options::is_true;
 use crate::order::Class;
 use crate::raw::{Doc, Kind, Value, View};
 use crate::set::ValueSet;
-use crate::{Code, Comparison, Error, Scope};
+use crate::{Code, Comparison, Error, Expression, Scope};
 
 /// The fields of a DBRef, which look like operators.
 const REFERENCE: &[&str] = &["$ref", "$id", "$db"];
@@ -17,18 +17,46 @@ const REFERENCE: &[&str] = &["$ref", "$id", "$db"];
 #[derive(Clone, Copy)]
 pub(crate) struct Parser<'s> {
     scope: &'s Scope,
-    /// The code with which `$expr` and `$jsonSchema` are refused, where the filter is not about a whole document.
-    partial: Option<Code>,
+    context: Context,
+}
+
+/// Where a filter stands, which decides whether it may hold `$expr` and `$jsonSchema`.
+#[derive(Clone, Copy)]
+enum Context {
+    Query,
+    Upsert,
+    ElemMatch,
+    /// `$pull` and `arrayFilters`.
+    Update,
+}
+
+impl Context {
+    fn refusal(self, operator: &str) -> Option<Error> {
+        let (code, place) = match (self, operator) {
+            (Self::ElemMatch, _) => (Code::BadValue, "inside $elemMatch"),
+            (Self::Update, _) => (Code::QueryFeatureNotAllowed, "in $pull or arrayFilters"),
+            (Self::Upsert, "$expr") => (Code::QueryFeatureNotAllowed, "in the query predicate for an upsert"),
+            _ => return None,
+        };
+        Some(Error::new(code, format!("{operator} is not allowed {place}")))
+    }
 }
 
 impl<'s> Parser<'s> {
     pub fn new(scope: &'s Scope) -> Self {
-        Self { scope, partial: None }
+        Self { scope, context: Context::Query }
     }
 
-    /// For the filters in `$pull` and `arrayFilters`.
+    pub fn for_upsert(scope: &'s Scope) -> Self {
+        Self { scope, context: Context::Upsert }
+    }
+
     pub fn for_elements(scope: &'s Scope) -> Self {
-        Self { scope, partial: Some(Code::QueryFeatureNotAllowed) }
+        Self { scope, context: Context::Update }
+    }
+
+    pub fn matcher(self, filter: Doc<'_>) -> Result<Matcher, Error> {
+        Ok(Matcher::new(self.filter(filter)?, self.scope))
     }
 
     pub fn filter(self, filter: Doc<'_>) -> Result<Node, Error> {
@@ -67,10 +95,9 @@ impl<'s> Parser<'s> {
             }
             "$alwaysTrue" => Ok(Node::ALWAYS),
             "$alwaysFalse" => Ok(Node::NEVER),
-            "$expr" | "$jsonSchema" if let Some(code) = self.partial => {
-                Err(Error::new(code, format!("{operator} can only be applied to the top-level document")))
-            }
-            "$expr" | "$jsonSchema" => Err(Error::not_implemented(operator)),
+            "$expr" | "$jsonSchema" if let Some(refusal) = self.context.refusal(operator) => Err(refusal),
+            "$expr" => Expression::parse(operand, self.scope).map(Node::Expression),
+            "$jsonSchema" => Err(Error::not_implemented(operator)),
             _ if REFERENCE.contains(&operator) => compare(operator.as_bytes(), Comparison::Equal, operand),
             _ if operators::REFUSED_FILTER.contains(&operator) => Err(Error::not_implemented(operator)),
             _ => Err(bad_value(format!(
@@ -156,7 +183,7 @@ impl<'s> Parser<'s> {
 
     fn element(self, operand: Value<'_>) -> Result<Test, Error> {
         let filter = operand.as_document().ok_or_else(|| bad_value("$elemMatch needs an Object"))?;
-        let inner = Self { partial: Some(Code::BadValue), ..self };
+        let inner = Self { context: Context::ElemMatch, ..self };
         let is_about_value = first_name(filter).is_some_and(|name| {
             name.starts_with(b"$")
                 && !is_among(operators::FILTER, name)
