@@ -20,6 +20,12 @@ pub struct WriteId(String);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Revision(Vec<String>);
 
+impl std::fmt::Display for WriteId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 impl WriteId {
     pub fn new(random: [u8; 6]) -> Self {
         Self(format!("{MARK}{}", BASE64_URL_SAFE_NO_PAD.encode(random)))
@@ -75,6 +81,16 @@ impl Revision {
         };
         // An SDK replaces the newest id without keeping it, and that may have been ours.
         self.0[..since].iter().all(|id| id.starts_with(MARK)).then_some(false)
+    }
+
+    /// Whether this write was the last.
+    pub fn ends_with(&self, id: &WriteId) -> bool {
+        self.0.first() == Some(&id.0)
+    }
+
+    /// Whether this write came straight after the revision `before`.
+    pub fn has_step(&self, before: &Self, id: &WriteId) -> bool {
+        self.0.windows(2).any(|step| step[0] == id.0 && Some(&step[1]) == before.0.first())
     }
 
     pub(crate) fn write(&self, item: &mut ItemWriter) {

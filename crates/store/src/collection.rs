@@ -2,23 +2,29 @@
 
 use dynaport_mql::Namespace;
 
-use crate::Store;
+use crate::{Store, Transaction};
 
 /// Cheap to make and to clone.
 #[derive(Clone)]
 pub struct Collection {
     pub(crate) store: Store,
     pub(crate) namespace: Namespace,
+    pub(crate) transaction: Option<Transaction>,
     pub(crate) validates: bool,
 }
 
 impl Collection {
     pub(crate) fn new(store: Store, namespace: Namespace) -> Self {
-        Self { store, namespace, validates: true }
+        Self { store, namespace, transaction: None, validates: true }
     }
 
     pub fn namespace(&self) -> &Namespace {
         &self.namespace
+    }
+
+    /// The same collection, with its reads and writes made in a transaction.
+    pub fn within(self, transaction: &Transaction) -> Self {
+        Self { transaction: Some(transaction.clone()), ..self }
     }
 
     /// The same collection, with writes that skip its validator.

@@ -1,12 +1,16 @@
 //! Runs MongoDB's reads, writes and transactions on DynamoDB.
 
+mod aggregate;
 mod build;
 mod collection;
 mod define;
 mod directory;
 mod error;
 mod query;
+mod read;
 mod store;
+mod transaction;
+mod write;
 
 pub use collection::Collection;
 pub use define::{IndexesCreated, Statistics};
@@ -15,3 +19,4 @@ pub use dynaport_mql::{Code, Error, Namespace};
 pub use error::Result;
 pub use query::{Documents, Found, Inserted, Modification, Query, Return, Updated};
 pub use store::{Scans, Settings, Store};
+pub use transaction::Transaction;

@@ -7,6 +7,8 @@ use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
 use crate::directory::Directory;
+use crate::read::ScanLog;
+use crate::write::{Caution, Recent};
 use crate::{Collection, Result};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
@@ -17,6 +19,9 @@ pub(crate) struct Shared {
     pub dynamo: Dynamo,
     pub directory: Directory,
     pub settings: Settings,
+    pub recent: Recent,
+    pub caution: Caution,
+    pub scans: ScanLog,
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +57,14 @@ impl Default for Settings {
 impl Store {
     pub async fn open(dynamo: Dynamo, prefix: Prefix, settings: Settings) -> Result<Self> {
         let directory = Directory::open(dynamo.clone(), prefix).await?;
-        Ok(Self(Arc::new(Shared { dynamo, directory, settings })))
+        Ok(Self(Arc::new(Shared {
+            dynamo,
+            directory,
+            settings,
+            recent: Recent::default(),
+            caution: Caution::default(),
+            scans: ScanLog::default(),
+        })))
     }
 
     /// Lets the writes under way finish, and gives up the store's lease. Without this, changes of

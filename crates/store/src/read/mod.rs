@@ -1,0 +1,135 @@
+//! Reads: the router's choice, carried out.
+//!
+//! `selection` parses and routes a query. `access` turns each part of the route into streams of rows, and
+//! `order` makes one stream of those. The whole filter is applied to every row, whatever the keys promised.
+
+mod access;
+mod entries;
+mod order;
+mod pages;
+mod row;
+mod scans;
+mod selection;
+
+use std::future::ready;
+use std::sync::Arc;
+
+use dynaport_dynamo::Consistency;
+use dynaport_layout::route::Route;
+use dynaport_mql::raw::{DocBuf, OwnedValue};
+use dynaport_mql::{Distinct, Operation, Path, Projection, Verb};
+use futures::{StreamExt, TryStreamExt};
+
+use pages::{PageSizes, Pages};
+pub(crate) use row::{Reader, Row, Rows};
+pub(crate) use scans::ScanLog;
+pub(crate) use selection::{Selection, plain_scope};
+
+use crate::directory::{Entry, Layout};
+use crate::{Collection, Documents, Query, Result};
+
+impl Collection {
+    /// The documents that match. A query with no sort gets them in no promised order.
+    pub async fn find(&self, query: Query) -> Result<Documents> {
+        self.documents(query, |_| {}).await
+    }
+
+    pub async fn find_one(&self, query: Query) -> Result<Option<DocBuf>> {
+        self.find(query.limited(1)).await?.try_next().await
+    }
+
+    pub async fn count(&self, query: Query) -> Result<u64> {
+        let as_count =
+            |operation: &mut Operation| (operation.verb, operation.returns) = (Verb::Count, Some(Vec::new()));
+        if let Some(Entry::Collection(layout)) = self.entry().await?
+            && let selection = Selection::new(self, Some(layout.clone()), &query, as_count)?
+            && selection.is_everything()
+            && query.limit.is_none()
+        {
+            return Ok(self.count_items(&layout, &selection.operation).await?.saturating_sub(query.skip));
+        }
+        let counted =
+            |count, _| ready(self.store.admit_unreturned(&self.namespace, count + 1).map(|()| count + 1));
+        self.documents(query, as_count).await?.try_fold(0, counted).await
+    }
+
+    /// The values of a field among the documents that match, with arrays taken apart.
+    pub async fn distinct(&self, key: &str, query: Query) -> Result<Vec<OwnedValue>> {
+        let collation = self.collation_for(&query).await?;
+        let mut values = Distinct::new(key, &collation)?;
+        let as_distinct = |operation: &mut Operation| {
+            (operation.verb, operation.returns) =
+                (Verb::Distinct, Path::parse(key).ok().map(|path| vec![path]))
+        };
+        let (mut documents, mut read) = (self.documents(query, as_distinct).await?, 0);
+        while let Some(doc) = documents.try_next().await? {
+            read += 1;
+            self.store.admit_unreturned(&self.namespace, read)?;
+            values.add(doc.as_doc())?;
+        }
+        Ok(values.finish())
+    }
+
+    /// The DynamoDB requests that an operation would take. `None` unless this is a collection that exists.
+    pub async fn route(&self, operation: &Operation) -> Result<Option<Route>> {
+        Ok(match self.entry().await? {
+            Some(Entry::Collection(layout)) => Some(layout.read.route(operation)),
+            _ => None,
+        })
+    }
+
+    pub(crate) async fn entry(&self) -> Result<Option<Entry>> {
+        self.store.0.directory.entry(&self.namespace).await
+    }
+
+    async fn collation_for(&self, query: &Query) -> Result<dynaport_mql::Collation> {
+        let (layout, collation) = match self.entry().await? {
+            Some(Entry::Collection(layout)) => (Some(layout), query.collation.clone()),
+            Some(Entry::View(view)) => (None, query.collation.clone().or(view.collation.clone())),
+            None => (None, query.collation.clone()),
+        };
+        Ok(Selection::new(self, layout, &Query { collation, ..Query::default() }, |_| {})?.scope.collation)
+    }
+
+    async fn documents(&self, query: Query, adjust: impl FnOnce(&mut Operation)) -> Result<Documents> {
+        let layout = match self.entry().await? {
+            Some(Entry::View(view)) => return self.find_in_view(&view, query).await,
+            Some(Entry::Collection(layout)) => Some(layout),
+            None => None,
+        };
+        let selection = Selection::new(self, layout.clone(), &query, adjust)?;
+        let projection = Projection::parse(query.projection.as_doc(), &selection.scope)?;
+        let (criteria, keeps_all) = (selection.criteria.clone(), query.projection.as_doc().is_empty());
+        // The first document is the likeliest to be updated next. One from a projected index is not whole.
+        let mut to_remember =
+            layout.filter(|_| selection.operation.returns.is_none() && self.transaction.is_none());
+        let (store, mut to_skip) = (self.store.clone(), query.skip);
+
+        let rows = selection.rows().await?.try_skip_while(move |_| {
+            let is_skipped = to_skip > 0;
+            to_skip = to_skip.saturating_sub(1);
+            ready(Ok(is_skipped))
+        });
+        let limit = query.limit.map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(usize::MAX));
+        let project = move |row: Result<Row>| {
+            let row = row?;
+            to_remember.take().iter().for_each(|layout| store.0.recent.remember(layout, &row));
+            if keeps_all { Ok(row.doc) } else { projection.apply(row.doc.as_doc(), &criteria.matcher) }
+        };
+        Ok(rows.take(limit).map(project).boxed())
+    }
+
+    async fn count_items(&self, layout: &Arc<Layout>, operation: &Operation) -> Result<u64> {
+        const PAGE: PageSizes = PageSizes { first: 100_000, most: 100_000 };
+        self.store.admit_scan(&self.namespace, operation)?;
+        let consistency = if operation.accepts_lag { Consistency::Eventual } else { Consistency::Strong };
+        let scan = dynaport_dynamo::Query::new(&layout.tables.main, None);
+        let scan = dynaport_dynamo::Query { consistency, only_counts: true, ..scan };
+        let (mut pages, mut total) = (Pages::new(&self.store.0.dynamo, scan, PAGE), 0);
+        while let Some((_, count)) = pages.next().await? {
+            total += count;
+            self.store.admit_unreturned(&self.namespace, total)?;
+        }
+        Ok(total)
+    }
+}

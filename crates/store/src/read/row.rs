@@ -1,0 +1,100 @@
+//! From items to documents.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use dynaport_dynamo::{Consistency, Dynamo};
+use dynaport_layout::codec::decode;
+use dynaport_layout::{Item, ItemKey, Revision, names};
+use dynaport_mql::raw::{DocBuf, Value};
+use dynaport_mql::{Code, Error};
+use futures::stream::BoxStream;
+
+use crate::Result;
+use crate::directory::Layout;
+use crate::error::from_target;
+
+/// A document, and the item that it was read from.
+#[derive(Clone, Debug)]
+pub(crate) struct Row {
+    pub key: ItemKey,
+    pub doc: DocBuf,
+    pub revision: Revision,
+    /// The item itself, if it only points to the document's parts.
+    pub pointer: Option<Arc<Item>>,
+    /// Set if the sort key that it was found under was cut. Neighbours with one stem are in no order.
+    pub stem: Option<String>,
+}
+
+pub(crate) type Rows = BoxStream<'static, Result<Row>>;
+
+/// Reads one collection's items.
+#[derive(Clone)]
+pub(crate) struct Reader {
+    pub dynamo: Dynamo,
+    pub layout: Arc<Layout>,
+    pub consistency: Consistency,
+}
+
+impl Row {
+    pub fn id(&self) -> Value<'_> {
+        self.doc.get("_id").unwrap_or(Value::NULL)
+    }
+}
+
+impl Reader {
+    pub fn consistent(dynamo: &Dynamo, layout: &Arc<Layout>) -> Self {
+        Self { dynamo: dynamo.clone(), layout: layout.clone(), consistency: Consistency::Strong }
+    }
+
+    pub async fn get(&self, key: &ItemKey) -> Result<Option<Row>> {
+        let item = self.dynamo.get(&self.layout.tables.main, key, self.consistency).await;
+        self.row(item.map_err(from_target)?).await
+    }
+
+    /// The items that exist among the keys, in one request for each hundred.
+    pub async fn items(&self, table: &str, keys: BTreeSet<&ItemKey>) -> Result<HashMap<ItemKey, Item>> {
+        let found = match keys.first() {
+            Some(&key) if keys.len() == 1 => {
+                let item = self.dynamo.get(table, key, self.consistency).await;
+                item.map(|item| item.map(|item| (key.clone(), item)).into_iter().collect())
+            }
+            _ => self.dynamo.get_batch(table, keys, self.consistency).await,
+        };
+        found.map_err(from_target)
+    }
+
+    pub async fn row(&self, item: Option<Item>) -> Result<Option<Row>> {
+        match item {
+            Some(item) => self.complete(self.preview(item)?).await,
+            None => Ok(None),
+        }
+    }
+
+    /// As much of the document as the item itself holds.
+    pub fn preview(&self, item: Item) -> Result<Row> {
+        let key = ItemKey::of(&item).unwrap_or_default();
+        let bson = decode(&item).map_err(|cause| self.unreadable(&key, cause))?;
+        let doc = DocBuf::parse(bson).map_err(|cause| self.unreadable(&key, cause))?;
+        let revision = Revision::of(&item);
+        let pointer = item.contains_key(names::PARTS).then(|| Arc::new(item));
+        Ok(Row { key, doc, revision, pointer, stem: None })
+    }
+
+    /// Fetches a large document's parts. `None` means that it was deleted meanwhile.
+    ///
+    /// If it was replaced meanwhile, the document is newer than the revision, so a write will start again.
+    pub async fn complete(&self, row: Row) -> Result<Option<Row>> {
+        let Some(pointer) = &row.pointer else { return Ok(Some(row)) };
+        // Boxed, so that the rare case does not weigh on the future of every row.
+        let joined = Box::pin(self.dynamo.document(&self.layout.tables, pointer)).await;
+        let Some(joined) = joined.map_err(from_target)? else { return Ok(None) };
+        let bson = joined.map_err(|cause| self.unreadable(&row.key, cause))?;
+        Ok(Some(Row { doc: DocBuf::parse(bson).map_err(|cause| self.unreadable(&row.key, cause))?, ..row }))
+    }
+
+    fn unreadable(&self, key: &ItemKey, cause: impl std::fmt::Display) -> Error {
+        let table = &self.layout.tables.main;
+        Error::new(Code::InvalidBSON, format!("the item at {key} in table {table} cannot be read: {cause}"))
+    }
+}

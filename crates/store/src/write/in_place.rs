@@ -1,0 +1,157 @@
+//! The fast path: one UpdateItem or DeleteItem, with no read before it.
+
+use std::sync::Arc;
+
+use dynaport_dynamo::{Action, Consistency, Outcome, Write};
+use dynaport_layout::capacity::WriteMethod;
+use dynaport_layout::route::Method;
+use dynaport_layout::side::Overflow;
+use dynaport_layout::{Item, ItemKey, Revision, WriteId};
+use dynaport_mql::raw::DocBuf;
+
+use super::commit::new_write_id;
+use super::modify::{Job, Modified};
+use super::recent::Seen;
+use super::send::in_doubt;
+use crate::Result;
+use crate::directory::Layout;
+use crate::error::from_target;
+use crate::read::{Reader, Row};
+
+pub(super) enum InPlace {
+    Done(Modified),
+    /// Nothing was written. This is the only document that could match.
+    Found(Option<Row>),
+    /// The write cannot be made this way.
+    Unsuited,
+}
+
+/// One request, and what it takes to make sense of the reply.
+struct Attempt<'a> {
+    job: &'a Job,
+    reader: Reader,
+    key: ItemKey,
+    id: WriteId,
+    seen: Option<Arc<Seen>>,
+    /// What an update makes of the document that was seen.
+    updated: Option<DocBuf>,
+}
+
+impl Job {
+    pub async fn in_place(&self) -> Result<InPlace> {
+        let (collection, store) = (&self.selection.collection, &self.selection.collection.store.0);
+        if collection.transaction.is_some() || store.caution.is_raised() || self.has_hint {
+            return Ok(InPlace::Unsuited);
+        }
+        let Some(permit) = store.directory.writable(&collection.namespace, false).await? else {
+            return Ok(InPlace::Unsuited);
+        };
+        let Some((attempt, action)) = self.prepare(permit.layout()) else { return Ok(InPlace::Unsuited) };
+        match permit.cover(store.dynamo.apply(&[action])).await? {
+            Ok(Outcome::Applied(old)) => attempt.applied(old).await.map(InPlace::Done),
+            Ok(Outcome::Refused(mut refusals)) => {
+                attempt.reader.row(refusals.remove(0).found).await.map(InPlace::Found)
+            }
+            Ok(Outcome::Unknown { cause, has_ended }) => {
+                store.caution.raise();
+                Box::pin(attempt.recover(&cause, has_ended)).await
+            }
+            // The item has outgrown its limit, or a map on the path is stored as bytes.
+            Err(error) if error.has_code("ValidationException") => Ok(InPlace::Unsuited),
+            Err(error) => Err(from_target(error)),
+        }
+    }
+
+    fn prepare(&self, layout: &Arc<Layout>) -> Option<(Attempt<'_>, Action)> {
+        let (selection, table) = (&self.selection, &layout.write);
+        let (store, collation) = (&selection.collection.store.0, &selection.scope.collation);
+        let route = table.route(&selection.operation);
+        let method = table.write_method(&selection.operation, &route)?;
+        let access = route.accesses.first()?;
+        let Method::Get(keys) = &access.method else { return None };
+        let (key, id) = (keys.first()?.clone(), new_write_id());
+        let seen = store.recent.like(layout, &key);
+        let specimen = seen.as_ref().map(|seen| seen.doc.as_doc());
+
+        let (action, updated) = match (method, &self.update) {
+            (WriteMethod::DeleteInPlace, _) => {
+                let condition = table.matches_in_place(access, collation, specimen)?;
+                (Action::delete(&layout.tables.main, key.clone(), condition).returning_old(), None)
+            }
+            (WriteMethod::UpdateInPlace, Some((update, operators))) if !layout.has_validator() => {
+                let updated = update.apply(specimen?, &selection.criteria.matcher).ok()?;
+                let (operators, versions) =
+                    (operators.as_value().as_document()?, (specimen?, updated.as_doc()));
+                let expression = table.update_in_place(access, collation, operators, versions, &id)?;
+                let action = Action::update(&layout.tables.main, key.clone(), expression);
+                (if self.returns.is_some() { action.returning_old() } else { action }, Some(updated))
+            }
+            _ => return None,
+        };
+        Some((
+            Attempt { job: self, reader: Reader::consistent(&store.dynamo, layout), key, id, seen, updated },
+            action,
+        ))
+    }
+}
+
+impl Attempt<'_> {
+    async fn applied(mut self, old: Option<Item>) -> Result<Modified> {
+        let Some(old) = old else {
+            let (doc, revision) = (self.updated.take().unwrap_or_default(), Revision::default());
+            self.note(doc, &revision, false);
+            return Ok(Modified::UNSEEN);
+        };
+        let mut row = self.reader.preview(old)?;
+        if let Some(parts) = row.pointer.as_ref().and_then(|item| Overflow::of(item).ok()?) {
+            // The item is gone, and nobody else will delete its parts.
+            if self.job.returns.is_some() {
+                row = self.reader.complete(row).await?.ok_or_else(|| in_doubt("its parts are missing"))?;
+            }
+            let removals: Vec<_> =
+                parts.keys().map(|key| Write::delete(&self.reader.layout.tables.side, key)).collect();
+            if let Err(error) = self.reader.dynamo.write_all(&removals).await {
+                tracing::warn!("a delete left unused items in the side table: {error}");
+            }
+        }
+        let after = self.job.apply(row.doc.as_doc())?;
+        after.iter().for_each(|after| self.note(after.clone(), &row.revision, true));
+        Ok(Modified { before: Some(row.doc), after, is_changed: true })
+    }
+
+    /// The request had no revision to guard it, so it is repeated only if it has surely come to nothing.
+    async fn recover(self, cause: &str, has_ended: bool) -> Result<InPlace> {
+        let item =
+            self.reader.dynamo.get(&self.reader.layout.tables.main, &self.key, Consistency::Strong).await;
+        let Some(row) = self.reader.row(item.map_err(from_target)?).await? else {
+            return Err(in_doubt(cause));
+        };
+        let seen = self.seen.as_ref().filter(|seen| seen.key == self.key);
+        let known = seen.map_or_else(Revision::copied, |seen| seen.revision.clone());
+        match row.revision.includes(&self.id, &known) {
+            Some(false) if has_ended => Ok(InPlace::Found(Some(row))),
+            Some(true) if self.job.returns.is_none() => Ok(InPlace::Done(Modified::UNSEEN)),
+            Some(true)
+                if let Some(seen) =
+                    seen.filter(|seen| seen.is_exact && row.revision.has_step(&known, &self.id)) =>
+            {
+                Ok(InPlace::Done(Modified {
+                    before: Some(seen.doc.clone()),
+                    after: self.updated,
+                    is_changed: true,
+                }))
+            }
+            Some(true)
+                if self.job.returns == Some(crate::Return::After) && row.revision.ends_with(&self.id) =>
+            {
+                Ok(InPlace::Done(Modified { before: None, after: Some(row.doc), is_changed: true }))
+            }
+            _ => Err(in_doubt(cause)),
+        }
+    }
+
+    fn note(&self, doc: DocBuf, before: &Revision, is_exact: bool) {
+        let seen = Seen { key: self.key.clone(), doc, revision: before.followed_by(&self.id), is_exact };
+        self.job.selection.collection.store.0.recent.note(&self.reader.layout, seen);
+    }
+}

@@ -1,0 +1,159 @@
+//! Inserts.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use dynaport_dynamo::Action;
+use dynaport_layout::plan::Storage;
+use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
+use dynaport_mql::{Code, Error, prepare_insert};
+use futures::{StreamExt, stream};
+
+use super::commit::{Commit, Edit};
+use super::send::Sent;
+use super::{WRITES_AT_ONCE, new_id};
+use crate::directory::Layout;
+use crate::read::plain_scope;
+use crate::{Collection, Inserted, Result};
+
+/// Leaves room under DynamoDB's 4 MB for items to be larger than their BSON.
+const PACK_BYTES: usize = 512 * 1024;
+
+impl Collection {
+    /// Gives the document's `_id`, which is a new ObjectId if it had none.
+    pub async fn insert_one(&self, doc: impl Into<DocBuf>) -> Result<OwnedValue> {
+        let doc = prepare(doc.into().as_doc())?;
+        self.insert(&doc).await.map(|()| doc.get("_id").unwrap_or(Value::NULL).into())
+    }
+
+    /// If `ordered`, nothing after the first failure is inserted. Otherwise several are written at once.
+    pub async fn insert_many(&self, docs: Vec<DocBuf>, ordered: bool) -> Result<Inserted> {
+        let docs: Vec<_> = docs.into_iter().map(|doc| prepare(doc.as_doc())).collect();
+        let creates = docs.iter().take(if ordered { 1 } else { usize::MAX }).any(Result::is_ok);
+        let permit = self.store.0.directory.writable(&self.namespace, creates).await?;
+        let layout = permit
+            .map(|permit| permit.layout().clone())
+            .filter(|_| docs.len() > 1 && self.transaction.is_none());
+        let mut outcomes = match layout {
+            Some(layout) if !ordered => self.insert_in_any_order(&layout, &docs).await,
+            layout => self.insert_in_order(layout.as_deref(), &docs, ordered).await,
+        };
+        outcomes.sort_by_key(|(position, _)| *position);
+        let count = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).count() as u64;
+        let failures =
+            outcomes.into_iter().filter_map(|(position, outcome)| Some((position, outcome.err()?)));
+        Ok(Inserted { count, failures: failures.collect() })
+    }
+
+    async fn insert(&self, doc: &DocBuf) -> Result<()> {
+        match self.write(None, Some(doc)).await? {
+            Sent::Duplicate(duplicate) => Err(duplicate.error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn insert_in_order(
+        &self,
+        layout: Option<&Layout>,
+        docs: &[Result<DocBuf>],
+        stops: bool,
+    ) -> Vec<(usize, Result<()>)> {
+        let mut outcomes = Vec::with_capacity(docs.len());
+        while outcomes.len() < docs.len() {
+            let (start, rest) = (outcomes.len(), &docs[outcomes.len()..]);
+            let pack = layout.map(|layout| pack(layout, rest)).unwrap_or_default();
+            match self.insert_together(&pack).await {
+                Ok(true) => outcomes.extend((start..start + pack.len()).map(|position| (position, Ok(())))),
+                Ok(false) => {
+                    for doc in &rest[..pack.len().max(1)] {
+                        let outcome = self.insert_prepared(doc).await;
+                        let has_failed = outcome.is_err();
+                        outcomes.push((outcomes.len(), outcome));
+                        if has_failed && stops {
+                            return outcomes;
+                        }
+                    }
+                }
+                Err(error) => {
+                    outcomes.push((start, Err(error)));
+                    break;
+                }
+            }
+        }
+        outcomes
+    }
+
+    /// False if none was inserted, and they have to be tried one by one.
+    async fn insert_together(&self, docs: &[&DocBuf]) -> Result<bool> {
+        if docs.len() < 2 {
+            return Ok(false);
+        }
+        let Some(permit) = self.store.0.directory.writable(&self.namespace, true).await? else {
+            return Ok(false);
+        };
+        let edits: Result<Vec<Edit>> =
+            docs.iter().map(|doc| self.edit(permit.layout(), None, Some(doc))).collect();
+        let Ok((commit, edits)) = edits.and_then(|edits| Ok((Commit::new(&edits)?, edits))) else {
+            return Ok(false);
+        };
+        Ok(matches!(permit.cover(self.store.send(&edits, commit)).await??, Sent::Applied))
+    }
+
+    async fn insert_in_any_order(
+        &self,
+        layout: &Layout,
+        docs: &[Result<DocBuf>],
+    ) -> Vec<(usize, Result<()>)> {
+        // Of documents that share a unique value the first must win, so the others wait.
+        let mut claimed = HashSet::new();
+        let (free, contested): (Vec<_>, Vec<_>) = (0..docs.len()).partition(|&position| {
+            let claims =
+                docs[position].iter().flat_map(|doc| layout.write.claims(doc.as_bytes()).unwrap_or_default());
+            claims.filter(|claim| !claimed.insert(claim.digest)).count() == 0
+        });
+        // Once DynamoDB is out of reach, the rest need not each wait to find that out.
+        let outage = OnceLock::<Error>::new();
+        let insert = async |position: usize| {
+            let outcome = match outage.get() {
+                Some(error) => Err(error.clone()),
+                None => self.insert_prepared(&docs[position]).await,
+            };
+            if let Err(error @ Error { code: Code::HostUnreachable | Code::ExceededTimeLimit, .. }) = &outcome
+            {
+                outage.get_or_init(|| error.clone());
+            }
+            (position, outcome)
+        };
+        let mut outcomes: Vec<_> = stream::iter(free)
+            .map(|position| insert(position))
+            .buffer_unordered(WRITES_AT_ONCE)
+            .collect()
+            .await;
+        for position in contested {
+            outcomes.push(insert(position).await);
+        }
+        outcomes
+    }
+
+    async fn insert_prepared(&self, doc: &Result<DocBuf>) -> Result<()> {
+        self.insert(doc.as_ref().map_err(Error::clone)?).await
+    }
+}
+
+fn prepare(doc: Doc<'_>) -> Result<DocBuf> {
+    prepare_insert(doc, new_id(), &plain_scope())
+}
+
+/// The first documents, as many as one transaction takes. One that has entries needs a transaction
+/// anyway, so sharing it costs no more capacity.
+fn pack<'d>(layout: &Layout, docs: &'d [Result<DocBuf>]) -> Vec<&'d DocBuf> {
+    let (mut actions, mut bytes) = (0, 0);
+    let fits = |doc: &&DocBuf| {
+        let indexes = layout.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
+        let entries: usize =
+            indexes.map(|index| index.entries(doc.as_doc()).map_or(0, |keys| keys.len())).sum();
+        (actions, bytes) = (actions + 1 + entries, bytes + doc.as_bytes().len());
+        entries > 0 && actions <= Action::MOST && bytes <= PACK_BYTES
+    };
+    docs.iter().map_while(|doc| doc.as_ref().ok()).take_while(fits).collect()
+}

@@ -1,0 +1,66 @@
+//! Writes.
+//!
+//! `insert` and `modify` decide what each document is to become. `commit` turns that into conditional
+//! writes of items and entries, and `send` applies them at most once. `in_place` is a short cut past both.
+
+mod commit;
+mod duplicate;
+mod in_place;
+mod insert;
+mod modify;
+mod recent;
+mod send;
+
+use std::sync::Arc;
+
+use dynaport_mql::raw::DocBuf;
+
+pub(crate) use commit::{Commit, Edit, Guard};
+pub(crate) use duplicate::Duplicate;
+pub(crate) use recent::Recent;
+use recent::Seen;
+pub(crate) use send::{Caution, Sent};
+
+use crate::directory::Layout;
+use crate::read::Row;
+use crate::{Collection, Result};
+
+/// How many documents of one command are written side by side.
+const WRITES_AT_ONCE: usize = 32;
+
+impl Collection {
+    /// Takes one document from one state to another, or has the transaction do so when it commits.
+    async fn write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Sent> {
+        let store = &self.store;
+        let Some(permit) = store.0.directory.writable(&self.namespace, before.is_none()).await? else {
+            return Ok(Sent::Outdated(None));
+        };
+        let edit = self.edit(permit.layout(), before, after)?;
+        if let Some(transaction) = &self.transaction {
+            drop(permit);
+            return Box::pin(transaction.stage(edit)).await;
+        }
+        let edits = [edit];
+        let commit = Commit::new(&edits)?;
+        let revision = commit.new_parts.is_empty().then(|| commit.revision_after(&edits[0]));
+        let sent = permit.cover(store.send(&edits, commit)).await??;
+        if let (Sent::Applied, Some(revision), [Edit { layout, after: Some(doc), .. }]) =
+            (&sent, revision, edits)
+            && let Ok(key) = layout.write.key_of(doc.as_doc())
+        {
+            store.0.recent.note(&layout, Seen { key, doc, revision, is_exact: true });
+        }
+        Ok(sent)
+    }
+
+    fn edit(&self, layout: &Arc<Layout>, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Edit> {
+        if let Some(after) = after.filter(|_| self.validates) {
+            layout.validate(before.map(|row| row.doc.as_doc()), after.as_doc())?;
+        }
+        Ok(Edit { layout: layout.clone(), before: before.cloned(), after: after.cloned() })
+    }
+}
+
+fn new_id() -> [u8; 12] {
+    bson::oid::ObjectId::new().bytes()
+}

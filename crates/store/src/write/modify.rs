@@ -1,0 +1,277 @@
+//! Updates and deletes. The general path reads, applies the change, and writes if the revision still holds.
+
+use std::future::ready;
+use std::time::Duration;
+
+use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
+use dynaport_mql::{Change, Projection, Update, Verb};
+use futures::{StreamExt, TryStreamExt};
+
+use super::in_place::InPlace;
+use super::send::Sent;
+use super::{WRITES_AT_ONCE, new_id};
+use crate::read::{Reader, Row, Selection};
+use crate::{Collection, Found, Modification, Query, Result, Return, Updated};
+
+/// An update or a delete, parsed.
+pub(super) struct Job {
+    pub selection: Selection,
+    /// Unset for a delete. With the update as it was given.
+    pub update: Option<(Update, OwnedValue)>,
+    pub returns: Option<Return>,
+    pub has_hint: bool,
+}
+
+/// What became of one document. The versions are known if the job asked for one.
+pub(super) struct Modified {
+    pub before: Option<DocBuf>,
+    pub after: Option<DocBuf>,
+    pub is_changed: bool,
+}
+
+impl Modified {
+    pub const UNSEEN: Self = Self { before: None, after: None, is_changed: true };
+}
+
+impl Collection {
+    /// Updates the first document that matches. The query's skip and limit do not apply.
+    pub async fn update_one(&self, query: Query, modification: Modification) -> Result<Updated> {
+        Ok(self.modify_one(query, Some(modification), None).await?.updated)
+    }
+
+    /// Each document is updated atomically, but not all of them together.
+    pub async fn update_many(&self, query: Query, modification: Modification) -> Result<Updated> {
+        loop {
+            let job = self.job(&query, Some(&modification), None, None).await?;
+            let updated = job.modify_all().await?;
+            if updated.matched > 0 || !modification.upsert {
+                return Ok(updated);
+            }
+            if let Some(doc) = job.upsert(query.filter.as_doc()).await? {
+                return Ok(upserted(&doc));
+            }
+        }
+    }
+
+    /// Gives how many were deleted: 0 or 1.
+    pub async fn delete_one(&self, query: Query) -> Result<u64> {
+        Ok(self.modify_one(query, None, None).await?.updated.matched)
+    }
+
+    pub async fn delete_many(&self, query: Query) -> Result<u64> {
+        Ok(self.job(&query, None, None, None).await?.modify_all().await?.matched)
+    }
+
+    /// Updates the first document that matches, and gives it back. Of racing callers each gets its own.
+    pub async fn find_and_update(
+        &self,
+        query: Query,
+        modification: Modification,
+        version: Return,
+    ) -> Result<Found> {
+        self.modify_one(query, Some(modification), Some(version)).await
+    }
+
+    pub async fn find_and_delete(&self, query: Query) -> Result<Option<DocBuf>> {
+        Ok(self.modify_one(query, None, Some(Return::Before)).await?.document)
+    }
+
+    async fn modify_one(
+        &self,
+        query: Query,
+        modification: Option<Modification>,
+        returns: Option<Return>,
+    ) -> Result<Found> {
+        loop {
+            let job = self.job(&query, modification.as_ref(), Some(1), returns).await?;
+            let projection = Projection::parse(query.projection.as_doc(), &job.selection.scope)?;
+            let (modified, updated) = match job.modify_first().await? {
+                Some(modified) => {
+                    let updated =
+                        Updated { matched: 1, modified: modified.is_changed.into(), upserted: None };
+                    (modified, updated)
+                }
+                None if !job.selection.operation.upserts => return Ok(Found::default()),
+                None => match job.upsert(query.filter.as_doc()).await? {
+                    Some(doc) => (Modified { after: Some(doc.clone()), ..Modified::UNSEEN }, upserted(&doc)),
+                    None => continue,
+                },
+            };
+            let document = returns
+                .and_then(|version| if version == Return::Before { modified.before } else { modified.after });
+            let project = |doc: DocBuf| projection.apply(doc.as_doc(), &job.selection.criteria.matcher);
+            return Ok(Found { document: document.map(project).transpose()?, updated });
+        }
+    }
+
+    async fn job(
+        &self,
+        query: &Query,
+        modification: Option<&Modification>,
+        limit: Option<u64>,
+        returns: Option<Return>,
+    ) -> Result<Job> {
+        // A collection that takes no writes says so even if nothing matches.
+        let permit = self.store.0.directory.writable(&self.namespace, false).await?;
+        let selection =
+            Selection::new(self, permit.map(|permit| permit.layout().clone()), query, |operation| {
+                operation.verb = match (returns, modification) {
+                    (Some(_), _) => Verb::FindAndModify,
+                    (None, Some(_)) => Verb::Update,
+                    (None, None) => Verb::Delete,
+                };
+                operation.change =
+                    Some(modification.map_or(Change::Remove, |given| Change::of(given.update.as_value())));
+                operation.upserts = modification.is_some_and(|given| given.upsert);
+                (operation.limit, operation.returns) = (limit, None);
+            })?;
+        let parse = |given: &Modification| {
+            let filters = given.array_filters.as_ref().map(DocBuf::as_doc);
+            Update::parse(given.update.as_value(), filters, &selection.scope)
+                .map(|update| (update, given.update.clone()))
+        };
+        let update = modification.map(parse).transpose()?;
+        if limit.is_none() && update.as_ref().is_some_and(|(update, _)| update.is_replacement()) {
+            let message = "multi update is not supported for replacement-style update";
+            return Err(crate::Error::new(crate::Code::FailedToParse, message));
+        }
+        Ok(Job { selection, update, returns, has_hint: query.hint.is_some() })
+    }
+}
+
+impl Job {
+    /// The document as it is to be. `None` is for a delete.
+    pub fn apply(&self, doc: Doc<'_>) -> Result<Option<DocBuf>> {
+        self.update
+            .as_ref()
+            .map(|(update, _)| update.apply(doc, &self.selection.criteria.matcher))
+            .transpose()
+    }
+
+    async fn modify_first(&self) -> Result<Option<Modified>> {
+        match self.in_place().await? {
+            InPlace::Done(modified) => return Ok(Some(modified)),
+            InPlace::Found(Some(row)) if self.selection.criteria.admit(row.doc.as_doc())? => {
+                let after = self.apply(row.doc.as_doc())?;
+                return self.rewrite(row, after).await;
+            }
+            InPlace::Found(_) => return Ok(None),
+            InPlace::Unsuited => {}
+        }
+        loop {
+            let (mut rows, mut has_lost) = (self.selection.rows().await?, false);
+            while let Some(row) = rows.try_next().await? {
+                let after = self.apply(row.doc.as_doc())?;
+                match self.rewrite(row, after).await? {
+                    None => has_lost = true,
+                    won => return Ok(won),
+                }
+            }
+            // The winner may have left a match behind where this pass had already been.
+            if !has_lost {
+                return Ok(None);
+            }
+        }
+    }
+
+    async fn modify_all(&self) -> Result<Updated> {
+        let mut updated = Updated::default();
+        let mut tally = |modified: Option<Modified>| {
+            updated.matched += u64::from(modified.is_some());
+            updated.modified += u64::from(modified.is_some_and(|modified| modified.is_changed));
+        };
+        let Some(layout) = &self.selection.layout else { return Ok(Updated::default()) };
+        let (table, operation) = (&layout.write, &self.selection.operation);
+        if table
+            .route(operation)
+            .accesses
+            .iter()
+            .map(|access| if access.is_unique { access.fan_out() } else { 2 })
+            .sum::<usize>()
+            == 1
+        {
+            tally(self.modify_first().await?);
+            return Ok(updated);
+        }
+        // Where one document's write can refuse another's, the order matters.
+        let can_clash = self.update.is_some() && table.unique_indexes().next().is_some();
+        let is_serial = can_clash || self.selection.collection.transaction.is_some();
+
+        let mut has_failed = false;
+        let changes = self
+            .selection
+            .rows()
+            .await?
+            .map(|row| row.and_then(|row| Ok((self.apply(row.doc.as_doc())?, row))));
+        // As in MongoDB, no document after one that cannot be updated is touched.
+        let changes =
+            changes.take_while(|change| ready(!std::mem::replace(&mut has_failed, change.is_err())));
+        let writes =
+            changes.map(|change| self.carry_out(change)).buffered(if is_serial { 1 } else { WRITES_AT_ONCE });
+        writes.map_ok(tally).try_collect::<()>().await?;
+        Ok(updated)
+    }
+
+    async fn carry_out(&self, change: Result<(Option<DocBuf>, Row)>) -> Result<Option<Modified>> {
+        let (after, row) = change?;
+        self.rewrite(row, after).await
+    }
+
+    /// Changes one document, however often others get there first. `None` if they make it no longer the one.
+    async fn rewrite(&self, mut row: Row, mut after: Option<DocBuf>) -> Result<Option<Modified>> {
+        let Selection { collection, criteria, sort, .. } = &self.selection;
+        let Some(layout) = &self.selection.layout else { return Ok(None) };
+        let reader = Reader::consistent(&collection.store.0.dynamo, layout);
+        let mut losses = 0;
+        loop {
+            let is_changed = after.as_ref() != Some(&row.doc);
+            let sent =
+                if is_changed { collection.write(Some(&row), after.as_ref()).await? } else { Sent::Applied };
+            let current = match sent {
+                Sent::Applied => return Ok(Some(Modified { before: Some(row.doc), after, is_changed })),
+                Sent::Duplicate(duplicate) => return Err(duplicate.error),
+                Sent::Outdated(found) if losses < 2 => reader.row(found).await?,
+                // A crowd thins out only if its members step back for different times.
+                Sent::Outdated(_) => {
+                    tokio::time::sleep(Duration::from_millis(1 << losses.min(7)).mul_f64(fastrand::f64()))
+                        .await;
+                    reader.get(&row.key).await?
+                }
+            };
+            let Some(current) = current else { return Ok(None) };
+            let (was, is) = (row.doc.as_doc(), current.doc.as_doc());
+            if current.id() != row.id() || !criteria.admit(is)? || sort.key(is)? != sort.key(was)? {
+                return Ok(None);
+            }
+            (after, row, losses) = (self.apply(is)?, current, losses + 1);
+        }
+    }
+
+    /// Inserts what the filter and the update describe. `None` if a rival's document now matches instead.
+    async fn upsert(&self, filter: Doc<'_>) -> Result<Option<DocBuf>> {
+        let (update, _) = self.update.as_ref().expect("only an update upserts");
+        let (collection, doc) = (&self.selection.collection, update.upsert(filter, new_id())?);
+        let mut absent = None;
+        loop {
+            let duplicate = match collection.write(None, Some(&doc)).await? {
+                Sent::Applied => return Ok(Some(doc)),
+                Sent::Outdated(_) => return Ok(None),
+                Sent::Duplicate(duplicate) => duplicate,
+            };
+            let permit = collection.store.0.directory.writable(&collection.namespace, false).await?;
+            let layout =
+                permit.map(|permit| permit.layout().clone()).filter(|_| collection.transaction.is_none());
+            let Some((layout, holder)) = layout.zip(duplicate.holder) else { return Err(duplicate.error) };
+            match Reader::consistent(&collection.store.0.dynamo, &layout).get(&holder).await? {
+                Some(row) if self.selection.criteria.admit(row.doc.as_doc())? => return Ok(None),
+                // Deleted since, so the value may be free. If it is not, the entry is stale.
+                None if absent.replace(holder.clone()) != Some(holder) => {}
+                _ => return Err(duplicate.error),
+            }
+        }
+    }
+}
+
+fn upserted(doc: &DocBuf) -> Updated {
+    Updated { upserted: doc.get("_id").map(OwnedValue::from), ..Updated::default() }
+}

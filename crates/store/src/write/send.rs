@@ -1,0 +1,163 @@
+//! Sends a commit so that it is applied at most once, and says what became of it.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use dynaport_dynamo::{Action, Change, Consistency, Outcome, Refusal, Write};
+use dynaport_layout::{Item, Revision};
+use dynaport_mql::{Code, Error};
+
+use super::commit::{Commit, Edit, Guard};
+use super::duplicate::Duplicate;
+use crate::error::{from_target, unstorable};
+use crate::{Result, Store};
+
+/// Parts that are older than this and have no item will never get one, so they can be collected.
+const PARTS_PATIENCE: Duration = Duration::from_secs(600);
+
+pub(crate) enum Sent {
+    Applied,
+    /// Not applied, because an item was written after it was read. With what is there now.
+    Outdated(Option<Item>),
+    Duplicate(Box<Duplicate>),
+}
+
+/// A lone write has no request token, so after a lost reply its outcome cannot always be told. Losses
+/// come in spells: after one, the next writes go as transactions, which cost double and leave no doubt.
+#[derive(Default)]
+pub(crate) struct Caution(AtomicU32);
+
+impl Caution {
+    const WRITES: u32 = 200;
+
+    pub fn raise(&self) {
+        self.0.store(Self::WRITES, Relaxed);
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Relaxed) > 0
+    }
+
+    fn spend(&self) -> bool {
+        self.0.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+}
+
+pub(super) fn in_doubt(cause: &str) -> Error {
+    let message = format!("the write may or may not have been applied, and was not repeated: {cause}");
+    Error::new(Code::NetworkTimeout, message)
+}
+
+impl Store {
+    /// The caller holds a permit for each of the edits' layouts.
+    pub(crate) async fn send(&self, edits: &[Edit], mut commit: Commit) -> Result<Sent> {
+        if let Some(claim) = &commit.clash {
+            return Ok(Sent::Duplicate(Duplicate::among(edits, [(claim, None)]).expect("there is one")));
+        }
+        let sent = if commit.new_parts.is_empty() {
+            self.send_actions(edits, &mut commit).await?
+        } else {
+            let parts_first = async {
+                self.0.dynamo.write_all(&commit.new_parts).await.map_err(from_target)?;
+                self.send_actions(edits, &mut commit).await
+            };
+            let sent = tokio::time::timeout(PARTS_PATIENCE, Box::pin(parts_first)).await;
+            sent.map_err(|_| in_doubt("DynamoDB took too long over a large document"))??
+        };
+        // What is left to do only saves space, so it cannot fail the write.
+        if let Err(error) = Box::pin(self.tidy(&commit, matches!(sent, Sent::Applied))).await {
+            tracing::warn!("a write left unused items in the side table: {error}");
+        }
+        Ok(sent)
+    }
+
+    async fn send_actions(&self, edits: &[Edit], commit: &mut Commit) -> Result<Sent> {
+        let dynamo = &self.0.dynamo;
+        loop {
+            let outcome = match commit.needs_token || self.0.caution.spend() {
+                true => dynamo.transact(&commit.actions).await,
+                false => dynamo.apply(&commit.actions).await,
+            };
+            let outcome = match outcome.map_err(from_target)? {
+                Outcome::Unknown { cause, has_ended } => {
+                    Box::pin(self.recover(edits, commit, &cause, has_ended)).await?
+                }
+                known => known,
+            };
+            let Outcome::Refused(mut refusals) = outcome else { return Ok(Sent::Applied) };
+
+            let guard = |refusal: &Refusal| &commit.guards[refusal.action];
+            if let Some(at) = refusals.iter().position(|refusal| matches!(guard(refusal), Guard::Unchanged)) {
+                return Ok(Sent::Outdated(refusals.swap_remove(at).found));
+            }
+            let taken = refusals.iter().filter_map(|refusal| match guard(refusal) {
+                Guard::Free(claim) => Some((claim, refusal.found.as_ref())),
+                _ => None,
+            });
+            if let Some(duplicate) = Duplicate::among(edits, taken) {
+                return Ok(Sent::Duplicate(duplicate));
+            }
+            // Only removals of entries that are not ours are left, and they need not be made.
+            for refusal in refusals.iter().rev() {
+                commit.actions.remove(refusal.action);
+                commit.guards.remove(refusal.action);
+            }
+        }
+    }
+
+    /// Finds out what became of a lone put or delete, and finishes it if that is safe.
+    async fn recover(
+        &self,
+        edits: &[Edit],
+        commit: &Commit,
+        cause: &str,
+        has_ended: bool,
+    ) -> Result<Outcome> {
+        self.0.caution.raise();
+        let (dynamo, edit) = (&self.0.dynamo, &edits[0]);
+        let found = match (&edit.before, &edit.after) {
+            // The revision lets only one of two sendings through.
+            (Some(_), _) => match dynamo.transact(&commit.actions).await.map_err(from_target)? {
+                Outcome::Refused(mut refusals) => refusals.remove(0).found,
+                applied => return Ok(applied),
+            },
+            (None, after) => {
+                let key = edit
+                    .layout
+                    .write
+                    .key_of(after.as_ref().expect("an insert").as_doc())
+                    .map_err(unstorable)?;
+                match dynamo
+                    .get(&edit.layout.tables.main, &key, Consistency::Strong)
+                    .await
+                    .map_err(from_target)?
+                {
+                    None if has_ended => return dynamo.transact(&commit.actions).await.map_err(from_target),
+                    found => found,
+                }
+            }
+        };
+        let before = edit.before.as_ref().map(|row| row.revision.clone()).unwrap_or_default();
+        match found.as_ref().and_then(|item| Revision::of(item).includes(&commit.id, &before)) {
+            Some(true) => Ok(Outcome::Applied(None)),
+            Some(false) => Ok(Outcome::Refused(vec![Refusal { action: 0, found }])),
+            None => Err(in_doubt(cause)),
+        }
+    }
+
+    async fn tidy(&self, commit: &Commit, is_applied: bool) -> Result<(), dynaport_dynamo::Error> {
+        let dynamo = &self.0.dynamo;
+        if !is_applied {
+            let removal = |part: &Write| {
+                let (Change::Put(dynaport_layout::WireItem { key, .. }) | Change::Delete(key)) = &part.change;
+                Write::delete(&part.table, key.clone())
+            };
+            return dynamo.write_all(&Vec::from_iter(commit.new_parts.iter().map(removal))).await;
+        }
+        for removals in commit.leftovers.chunks(Action::MOST - 1) {
+            // If the document has been written again, it may have some of these entries back.
+            dynamo.transact(&[commit.leftover_guard.as_slice(), removals].concat()).await?;
+        }
+        dynamo.write_all(&commit.old_parts).await
+    }
+}
