@@ -1,11 +1,17 @@
 //! What dynaport's tests share: a real MongoDB to compare with, public data and random BSON.
 
 pub mod arbitrary;
+mod awkward;
+mod connection;
 mod data;
+mod differences;
 mod mongod;
 mod tools;
 
 pub use arbitrary::config;
+pub use awkward::{Awkward, UpdateText};
+pub use connection::Connection;
 pub use data::{CorpusCase, bson_corpus, shared_data};
+pub use differences::{Differences, seeds};
 pub use mongod::Mongod;
 pub use tools::{app, tool};
