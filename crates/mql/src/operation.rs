@@ -1,8 +1,10 @@
 //! What a command asks of a collection: which documents, in which order, and what becomes of them.
 
+use std::collections::BTreeSet;
+
 use crate::options::{self, Unsupported};
 use crate::raw::{Doc, Kind, Value};
-use crate::{Collation, Condition, IndexField, Number, Path};
+use crate::{Collation, Condition, IndexField, Namespace, Number, Path};
 
 /// One read or write. A command with several statements is several operations.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,6 +93,25 @@ impl Operation {
     pub fn find(filter: Doc<'_>, sort: Doc<'_>, projection: Doc<'_>) -> Self {
         let (filter, sort, returns) = (Condition::parse(filter), parse_sort(sort), included(projection));
         Self { filter, sort, returns, ..Self::new(Verb::Find) }
+    }
+
+    /// What it has in common with operations that differ only in their values, in bounded space.
+    pub fn shape(&self, namespace: &Namespace) -> String {
+        const MOST_FIELDS: usize = 16;
+        let list = |names: Vec<String>| {
+            Vec::from_iter(names.iter().take(MOST_FIELDS).map(|name| format!("{name:.64}"))).join(", ")
+        };
+        let tested = self.filter.leaves().into_iter().filter_map(|leaf| match leaf {
+            Condition::Field(path, _) => Some(path.to_string()),
+            Condition::Other(operator) => Some(operator.to_string()),
+            _ => None,
+        });
+        let tested = list(BTreeSet::from_iter(tested).into_iter().collect());
+        let shape = format!("{} on {namespace} by {{{tested}}}", self.verb.name());
+        match list(self.sort.iter().map(|field| field.path.to_string()).collect()) {
+            order if order.is_empty() => shape,
+            order => format!("{shape} sorted by {{{order}}}"),
+        }
     }
 
     /// Reads a command as a driver sends it. An insert is one operation, however many its documents.

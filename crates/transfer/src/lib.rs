@@ -2,6 +2,7 @@
 //!
 //! Any of them may be killed at any time and run again: all that they remember is in the catalog.
 
+mod answers;
 mod assess;
 mod context;
 mod copy;
@@ -21,6 +22,7 @@ mod verify;
 use dynaport_dynamo::Catalog;
 use dynaport_mongo::Source;
 
+pub use answers::{Answers, DifferentAnswer, verify_answers};
 pub use assess::{Assessment, rehearse};
 pub use context::{Context, Observer};
 pub use copy::{CopyOptions, Reject};

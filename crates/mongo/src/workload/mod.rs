@@ -24,6 +24,7 @@ mod notation;
 mod query_stats;
 mod reader;
 mod repeats;
+mod respondent;
 mod tally;
 mod text_log;
 
@@ -36,6 +37,7 @@ use self::index_stats::IndexStats;
 use self::live::Live;
 use self::query_stats::QueryStats;
 use self::reader::Reader;
+pub use self::respondent::{Declined, Respondent};
 use crate::Error;
 use crate::live::resembles_uri;
 

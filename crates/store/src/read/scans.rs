@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use dynaport_mql::{Code, Condition, Error, Namespace, Operation};
+use dynaport_mql::{Code, Error, Namespace, Operation};
 
 use crate::{Result, Scans, Store};
 
@@ -21,7 +21,7 @@ impl Store {
     }
 
     pub(super) fn admit_scan(&self, namespace: &Namespace, operation: &Operation) -> Result<()> {
-        let shape = shape(namespace, operation);
+        let shape = operation.shape(namespace);
         if self.settings().scans == Scans::Deny {
             let message =
                 format!("no key or index serves {shape}, and scans are denied; add an index, or plan again");
@@ -48,16 +48,4 @@ impl Store {
         );
         Err(Error::new(Code::OperationFailed, message))
     }
-}
-
-fn shape(namespace: &Namespace, operation: &Operation) -> String {
-    const MOST_FIELDS: usize = 16;
-    let name = |leaf: &Condition| match leaf {
-        Condition::Field(path, _) => format!("{:.64}", path.to_string()),
-        Condition::Other(operator) => format!("{operator:.64}"),
-        _ => unreachable!("a leaf has no children"),
-    };
-    let fields = std::collections::BTreeSet::from_iter(operation.filter.leaves().into_iter().map(name));
-    let fields = Vec::from_iter(fields.into_iter().take(MOST_FIELDS)).join(", ");
-    format!("{} on {namespace} by {{{fields}}}", operation.verb.name())
 }
