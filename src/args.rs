@@ -10,6 +10,7 @@ use dynaport_local::{Conditions, Faults, Model};
 use dynaport_transfer::CopyOptions;
 
 use crate::planning::{PlanArgs, RehearseArgs, StudyArgs};
+use crate::serve::{ServeArgs, UserArgs};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -80,6 +81,10 @@ pub enum Command {
         #[arg(long, ignore_case = true)]
         format: Format,
     },
+    /// Answer an application's MongoDB driver from the target
+    Serve(ServeArgs),
+    /// Print a line for the gateway's --users file, for a password on standard input
+    User(UserArgs),
     /// Show how far each collection has come
     Status,
     /// Serve the embedded DynamoDB on a port, for any AWS SDK
@@ -235,7 +240,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .map_err(|_| "write a length of time with its unit, such as 4ms or 1.5s")
 }
 
-fn socket_address(text: &str) -> std::io::Result<SocketAddr> {
+pub fn socket_address(text: &str) -> std::io::Result<SocketAddr> {
     std::net::ToSocketAddrs::to_socket_addrs(text)?
         .next()
         .ok_or_else(|| std::io::Error::other("it has no address"))

@@ -80,6 +80,8 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             Outcome::finished(true, &status, summary.status(&status))
         }
         Command::Template(args) => return template(args, common, &selection),
+        Command::Serve(args) => return args.run(common, &target, progress).await,
+        Command::User(args) => return args.run(),
         Command::Local(args) => return serve_local(args, common.json, progress).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -5,6 +5,7 @@ mod commands;
 mod outcome;
 mod planning;
 mod progress;
+mod serve;
 mod summary;
 
 use std::process::ExitCode;

@@ -1,1 +1,33 @@
 //! Serves MongoDB's wire protocol from DynamoDB.
+//!
+//! A [`Server`] gives each connection one task, which reads a message (`wire`), hands it to `dispatch` and
+//! writes the reply. `dispatch` does what all commands share: it checks the user and the options, joins the
+//! transaction and keeps the time. Then a module of `commands` turns the command into calls on the store.
+
+mod arguments;
+mod auth;
+mod batch;
+mod client;
+mod command;
+mod commands;
+mod connection;
+mod cursors;
+mod dispatch;
+mod gateway;
+mod limits;
+mod request;
+mod server;
+mod sessions;
+mod statements;
+pub mod testing;
+mod tls;
+mod wire;
+
+pub use auth::{InvalidUser, Role, User, Users};
+pub use command::{Access, Command, InTransaction, Options};
+pub use commands::COMMANDS;
+pub use limits::Limits;
+pub use server::{Config, Server};
+pub use tls::{InvalidTls, Tls};
+
+type Result<T, E = dynaport_mql::Error> = std::result::Result<T, E>;

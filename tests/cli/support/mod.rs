@@ -2,6 +2,7 @@
 
 mod documents;
 mod endpoint;
+mod gateway;
 mod mongo;
 mod run;
 mod sandbox;
@@ -12,6 +13,7 @@ use tokio::runtime::Runtime;
 
 pub use documents::{Contents, assert_same, bson, contents, documents, numbered};
 pub use endpoint::{Endpoint, Item, text};
+pub use gateway::Gateway;
 pub use mongo::{client, mongodump, mongorestore};
 pub use run::{Finish, Run};
 pub use sandbox::Sandbox;

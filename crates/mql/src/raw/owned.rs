@@ -109,9 +109,7 @@ impl OwnedValue {
 
     pub fn array<'a>(elements: impl IntoIterator<Item = Value<'a>>) -> Self {
         let mut list = Builder::new();
-        for (position, element) in elements.into_iter().enumerate() {
-            list.push(itoa::Buffer::new().format(position), element);
-        }
+        list.push_elements(elements);
         Self::new(Kind::Array, list.finish().0)
     }
 
@@ -195,15 +193,42 @@ impl Builder {
         self
     }
 
+    /// Writes a document in place, which saves copying a large one. `fill` pushes its fields.
+    pub fn push_document(&mut self, name: impl AsRef<[u8]>, fill: impl FnOnce(&mut Self)) {
+        self.push_nested(name, Kind::Document, fill);
+    }
+
+    pub fn push_array<'a>(&mut self, name: impl AsRef<[u8]>, elements: impl IntoIterator<Item = Value<'a>>) {
+        self.push_nested(name, Kind::Array, |list| list.push_elements(elements));
+    }
+
+    fn push_elements<'a>(&mut self, elements: impl IntoIterator<Item = Value<'a>>) {
+        for (position, element) in elements.into_iter().enumerate() {
+            self.push(itoa::Buffer::new().format(position), element);
+        }
+    }
+
+    fn push_nested(&mut self, name: impl AsRef<[u8]>, kind: Kind, fill: impl FnOnce(&mut Self)) {
+        self.push(name, Value { kind, bytes: &Self::LENGTH });
+        let start = self.0.len() - Self::LENGTH.len();
+        fill(self);
+        self.close(start);
+    }
+
+    /// Ends the document that begins at this offset.
+    fn close(&mut self, start: usize) {
+        self.0.push(0);
+        let length = (self.0.len() - start) as u32;
+        self.0[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    }
+
     /// Appends every field of another document.
     pub fn extend(&mut self, doc: Doc<'_>) {
         self.0.extend_from_slice(doc.fields().0);
     }
 
     pub fn finish(mut self) -> DocBuf {
-        self.0.push(0);
-        let length = self.0.len() as u32;
-        self.0[..4].copy_from_slice(&length.to_le_bytes());
+        self.close(0);
         DocBuf(self.0)
     }
 }

@@ -1,0 +1,164 @@
+//! A command's fields by type, with MongoDB's errors for the wrong one. Null counts as left out.
+
+use dynaport_mql::raw::{Doc, DocBuf, Fields, Kind, OwnedValue, Value, View};
+use dynaport_mql::{Code, Error, Number};
+
+use crate::wire::Sequence;
+use crate::{Result, limits};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Arguments<'a> {
+    /// What errors call the document, such as `find` or `update.updates`.
+    owner: &'static str,
+    body: Doc<'a>,
+    sequences: &'a [Sequence<'a>],
+}
+
+impl<'a> Arguments<'a> {
+    pub fn new(owner: &'static str, body: Doc<'a>) -> Self {
+        Self { owner, body, sequences: &[] }
+    }
+
+    pub fn with_sequences(self, sequences: &'a [Sequence<'a>]) -> Self {
+        Self { sequences, ..self }
+    }
+
+    pub fn body(self) -> Doc<'a> {
+        self.body
+    }
+
+    pub fn fields(self) -> Fields<'a> {
+        self.body.fields()
+    }
+
+    pub fn sequences(self) -> &'a [Sequence<'a>] {
+        self.sequences
+    }
+
+    /// The value of the first field, whose name is the command's.
+    pub fn subject(self) -> Value<'a> {
+        self.body.values().next().unwrap_or(Value::NULL)
+    }
+
+    pub fn value(self, name: &str) -> Option<Value<'a>> {
+        self.body.get(name).filter(|value| value.kind() != Kind::Null)
+    }
+
+    /// Makes any of the readers below insist, as in `arguments.required("key", Arguments::text)`.
+    pub fn required<T>(self, name: &str, read: fn(Self, &str) -> Result<Option<T>>) -> Result<T> {
+        read(self, name)?.ok_or_else(|| self.missing(name))
+    }
+
+    pub fn missing(self, name: &str) -> Error {
+        let message = format!("BSON field '{}.{name}' is missing but a required field", self.owner);
+        Error::new(Code::IDLFailedToParse, message)
+    }
+
+    pub fn text(self, name: &str) -> Result<Option<&'a str>> {
+        self.typed(name, "string", Value::as_str)
+    }
+
+    pub fn document(self, name: &str) -> Result<Option<Doc<'a>>> {
+        self.typed(name, "object", Value::as_document)
+    }
+
+    /// A copy, which is empty if the field is left out.
+    pub fn owned_document(self, name: &str) -> Result<DocBuf> {
+        Ok(self.document(name)?.unwrap_or(Doc::EMPTY).into())
+    }
+
+    pub fn array(self, name: &str) -> Result<Option<Doc<'a>>> {
+        self.typed(name, "array", Value::as_array)
+    }
+
+    pub fn binary(self, name: &str) -> Result<Option<&'a [u8]>> {
+        self.typed(name, "binData", |value| match value.view() {
+            View::Binary { data, .. } => Some(data),
+            _ => None,
+        })
+    }
+
+    pub fn boolean(self, name: &str) -> Result<Option<bool>> {
+        self.typed(name, "bool", |value| match value.view() {
+            View::Bool(flag) => Some(flag),
+            other => Number::of(other).map(|number| number != Number::Zero),
+        })
+    }
+
+    /// False if it is left out.
+    pub fn flag(self, name: &str) -> Result<bool> {
+        Ok(self.boolean(name)?.unwrap_or(false))
+    }
+
+    pub fn integer(self, name: &str) -> Result<Option<i64>> {
+        self.typed(name, "long", |value| match value.view() {
+            View::Int32(integer) => Some(integer.into()),
+            View::Int64(integer) => Some(integer),
+            other => Number::of(other).map(Number::truncated),
+        })
+    }
+
+    /// An integer that is not negative.
+    pub fn count(self, name: &str) -> Result<Option<u64>> {
+        let negative = |integer| {
+            let message = format!("BSON field '{name}' value must be >= 0, actual value '{integer}'");
+            Error::new(Code::BadValue, message)
+        };
+        self.integer(name)?.map(|integer| u64::try_from(integer).map_err(|_| negative(integer))).transpose()
+    }
+
+    /// An array of documents, whether it is in the body or was sent beside it.
+    pub fn documents(self, name: &str) -> Result<Option<Vec<Doc<'a>>>> {
+        let in_body = self.typed(name, "array of objects", |list| {
+            list.as_array()?.values().map(Value::as_document).collect()
+        })?;
+        let beside = self.sequences.iter().filter(|sequence| sequence.name == name);
+        let mut lists = in_body.into_iter().chain(beside.map(|sequence| sequence.documents.clone()));
+        match (lists.next(), lists.next()) {
+            (list, None) => Ok(list),
+            _ => Err(Error::new(
+                Code(40413),
+                format!("BSON field '{}.{name}' is a duplicate field", self.owner),
+            )),
+        }
+    }
+
+    /// The documents or statements of a write.
+    pub fn batch(self, name: &str) -> Result<Vec<Doc<'a>>> {
+        let batch = self.required(name, Self::documents)?;
+        if (1..=limits::WRITE_BATCH).contains(&batch.len()) { Ok(batch) } else { Err(bad_batch_size()) }
+    }
+
+    /// An empty one means none.
+    pub fn collation(self) -> Result<Option<DocBuf>> {
+        Ok(self.document("collation")?.filter(|collation| !collation.is_empty()).map(DocBuf::from))
+    }
+
+    /// An index's name or keys. Empty keys mean no hint.
+    pub fn hint(self) -> Result<Option<OwnedValue>> {
+        match self.value("hint").filter(|&hint| hint != Doc::EMPTY.into()) {
+            Some(hint) if !matches!(hint.kind(), Kind::String | Kind::Document) => {
+                Err(Error::new(Code::FailedToParse, "Hint must be a string or an object"))
+            }
+            hint => Ok(hint.map(OwnedValue::from)),
+        }
+    }
+
+    fn typed<T>(self, name: &str, expected: &str, read: fn(Value<'a>) -> Option<T>) -> Result<Option<T>> {
+        let mismatch = |value: Value<'_>| {
+            let (owner, found) = (self.owner, value.kind().alias());
+            let message = format!(
+                "BSON field '{owner}.{name}' is the wrong type '{found}', expected type '{expected}'"
+            );
+            Error::new(Code::TypeMismatch, message)
+        };
+        self.value(name).map(|value| read(value).ok_or_else(|| mismatch(value))).transpose()
+    }
+}
+
+pub fn bad_batch_size() -> Error {
+    Error::new(
+        Code::InvalidLength,
+        format!("Write batch sizes must be between 1 and {}.", limits::WRITE_BATCH),
+    )
+}

@@ -1,0 +1,99 @@
+//! A stream of documents, handed out in batches.
+
+use std::time::{Duration, Instant};
+
+use dynaport_mql::Namespace;
+use dynaport_mql::raw::{Builder, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
+use dynaport_store::Documents;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::Result;
+use crate::arguments::Arguments;
+use crate::request::Request;
+
+/// How many documents a first batch has, unless the client says.
+pub const FIRST_BATCH: u64 = 101;
+/// The most that an array adds to an element: its type, and its position as a name.
+const ELEMENT_OVERHEAD: usize = 9;
+
+/// Between batches it holds at most one document, and whatever page its stream is reading.
+pub struct Cursor {
+    pub namespace: Namespace,
+    /// Whether it lives as long as a session, for `noCursorTimeout`.
+    pub is_patient: bool,
+    /// What is left of `maxTimeMS`, which covers all of a cursor's batches.
+    pub time_left: Option<Duration>,
+    documents: Documents,
+    /// Read, but too large for the last batch.
+    held: Option<DocBuf>,
+    /// How many more it can give at most. Knowing this saves the client a `getMore`.
+    remaining: u64,
+}
+
+impl Cursor {
+    pub fn new(namespace: Namespace, documents: Documents) -> Self {
+        Self { namespace, is_patient: false, time_left: None, documents, held: None, remaining: u64::MAX }
+    }
+
+    /// For an answer that is at hand, such as a listing.
+    pub fn over(namespace: Namespace, documents: Vec<DocBuf>) -> Self {
+        let count = documents.len() as u64;
+        Self::new(namespace, stream::iter(documents).map(Ok).boxed()).at_most(count)
+    }
+
+    pub fn at_most(self, remaining: u64) -> Self {
+        Self { remaining, ..self }
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.remaining == 0
+    }
+
+    /// Replies to a command that takes `cursor: {batchSize}`. The default is for when it gives no size.
+    pub async fn open(self, request: &Request<'_>, default_size: u64) -> Result<Builder> {
+        let options = request.arguments.document("cursor")?.map(|options| Arguments::new("cursor", options));
+        let size = options.map(|options| options.count("batchSize")).transpose()?.flatten();
+        self.first_batch(request, size.unwrap_or(default_size), false).await
+    }
+
+    /// Keeps the cursor for `getMore`, unless it is exhausted or one batch is all that is wanted.
+    pub async fn first_batch(mut self, request: &Request<'_>, size: u64, is_only: bool) -> Result<Builder> {
+        let batch = self.next_batch(size, request.deadline).await?;
+        let namespace = self.namespace.to_string();
+        let id =
+            if is_only || self.is_exhausted() { 0 } else { request.gateway.cursors.keep(request, self)? };
+        Ok(reply("firstBatch", &batch, id, &namespace))
+    }
+
+    pub async fn next_batch(&mut self, size: u64, deadline: Option<Instant>) -> Result<Vec<DocBuf>> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while (batch.len() as u64) < size && !self.is_exhausted() {
+            let next = if self.held.is_some() { self.held.take() } else { self.documents.try_next().await? };
+            let Some(document) = next else {
+                self.remaining = 0;
+                break;
+            };
+            bytes += document.as_bytes().len() + ELEMENT_OVERHEAD;
+            if bytes > MAX_DOCUMENT_BYTES && !batch.is_empty() {
+                self.held = Some(document);
+                break;
+            }
+            batch.push(document);
+            self.remaining -= 1;
+            // A stream with all its documents at hand never waits, and so would keep the thread and miss its deadline.
+            tokio::task::coop::consume_budget().await;
+        }
+        self.time_left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        Ok(batch)
+    }
+}
+
+pub fn reply(name: &str, batch: &[DocBuf], id: i64, namespace: &str) -> Builder {
+    let mut reply = Builder::new();
+    reply.push_document("cursor", |cursor| {
+        cursor.push_array(name, batch.iter().map(|document| document.as_doc().into()));
+        cursor.push("id", OwnedValue::from(id).as_value());
+        cursor.push("ns", OwnedValue::from(namespace).as_value());
+    });
+    reply
+}

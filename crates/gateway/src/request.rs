@@ -1,0 +1,195 @@
+//! One command, as its module sees it.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use dynaport_mql::raw::{Doc, Value};
+use dynaport_mql::{Code, Error, Namespace};
+use dynaport_store::{Collection, Query, Store, Transaction};
+
+use crate::arguments::Arguments;
+use crate::client::Client;
+use crate::gateway::Gateway;
+use crate::sessions::{SessionId, TransactionId};
+use crate::{Access, Command, Result, Role};
+
+const MAX_DATABASE_BYTES: usize = 63;
+const MAX_NAMESPACE_BYTES: usize = 255;
+
+pub struct Request<'a> {
+    pub gateway: &'a Gateway,
+    pub client: &'a Client,
+    pub command: &'static Command,
+    pub database: &'a str,
+    pub arguments: Arguments<'a>,
+    pub session: Option<SessionId>,
+    pub transaction_number: Option<i64>,
+    /// Set once the command has joined it.
+    pub transaction: Option<Transaction>,
+    /// When `maxTimeMS` runs out.
+    pub deadline: Option<Instant>,
+    /// The first failure of a statement, which a write reports inside a reply that is `ok`.
+    pub statement_failure: OnceLock<Code>,
+}
+
+impl<'a> Request<'a> {
+    /// Checks all that does not depend on what the command does.
+    pub fn new(
+        gateway: &'a Gateway,
+        client: &'a Client,
+        command: &'static Command,
+        database: &'a str,
+        arguments: Arguments<'a>,
+    ) -> Result<Self> {
+        let mut request = Self {
+            gateway,
+            client,
+            command,
+            database,
+            arguments,
+            session: None,
+            transaction_number: None,
+            transaction: None,
+            deadline: None,
+            statement_failure: OnceLock::new(),
+        };
+        request.authorize(command.access)?;
+        check_database(database)?;
+        request.session =
+            arguments.document("lsid")?.map(|lsid| SessionId::parse(client, lsid)).transpose()?;
+        request.transaction_number = arguments.integer("txnNumber")?;
+        let allowed = arguments.count("maxTimeMS")?.filter(|&millis| millis > 0);
+        request.deadline =
+            allowed.and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
+        Ok(request)
+    }
+
+    pub fn store(&self) -> &'a Store {
+        &self.gateway.store
+    }
+
+    pub fn authorize(&self, access: Access) -> Result<()> {
+        let name = self.command.name();
+        let message = match self.client.user.get() {
+            None if self.gateway.users.is_some() && access > Access::Anyone => {
+                format!("Command {name} requires authentication")
+            }
+            Some(user) if user.role == Role::ReadOnly && access == Access::Write => {
+                format!(
+                    "not authorized on {} to execute command {name}: `{}` may only read",
+                    self.database, user.name
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(Code::Unauthorized, message))
+    }
+
+    pub fn require_admin_database(&self) -> Result<()> {
+        if self.database == "admin" {
+            return Ok(());
+        }
+        let message = format!("{} may only be run against the admin database.", self.command.name());
+        Err(Error::new(Code::Unauthorized, message))
+    }
+
+    /// The collection that the command's first field names.
+    pub fn namespace(&self) -> Result<Namespace> {
+        let subject = self.arguments.subject();
+        let name = subject.as_str().ok_or_else(|| {
+            Error::new(
+                Code::TypeMismatch,
+                format!("collection name has invalid type {}", subject.kind().alias()),
+            )
+        })?;
+        self.checked(Namespace::new(self.database, name))
+    }
+
+    /// A namespace that is written in full, as `database.collection`.
+    pub fn parse_namespace(&self, text: &str) -> Result<Namespace> {
+        let namespace: Namespace = text.parse().map_err(|_| invalid_namespace(text))?;
+        check_database(&namespace.database)?;
+        self.checked(namespace)
+    }
+
+    /// [`Self::namespace`], within the request's transaction.
+    pub fn collection(&self) -> Result<Collection> {
+        self.open(self.namespace()?)
+    }
+
+    pub fn open(&self, namespace: Namespace) -> Result<Collection> {
+        let mut collection = self.store().collection(namespace);
+        if let Some(transaction) = &self.transaction {
+            collection = collection.within(transaction);
+        }
+        Ok(if self.arguments.flag("bypassDocumentValidation")? {
+            collection.unvalidated()
+        } else {
+            collection
+        })
+    }
+
+    /// What every statement that chooses documents may have: a filter of this name, a sort, a hint and a collation.
+    pub fn query(&self, statement: Arguments<'_>, filter: &str) -> Result<Query> {
+        Ok(Query {
+            filter: statement.owned_document(filter)?,
+            sort: statement.owned_document("sort")?,
+            hint: statement.hint()?,
+            collation: statement.collation()?,
+            variables: self.arguments.owned_document("let")?,
+            ..Query::default()
+        })
+    }
+
+    pub fn transaction_id(&self) -> Option<TransactionId> {
+        Some(TransactionId { session: self.session.clone()?, number: self.transaction_number? })
+    }
+
+    /// Whether a read may miss the latest writes. Most drivers keep their read preference from a standalone
+    /// server, so the read concern `available` says the same.
+    pub fn accepts_lag(&self) -> Result<bool> {
+        let text = |field, name| -> Result<_> {
+            Ok(self.arguments.document(field)?.unwrap_or(Doc::EMPTY).get(name).and_then(Value::as_str))
+        };
+        let level_accepts = match text("readConcern", "level")? {
+            Some("available") => true,
+            None | Some("local" | "majority") => false,
+            Some("linearizable") => return Ok(false),
+            Some("snapshot") if self.transaction_number.is_some() => false,
+            Some("snapshot") => return Err(Error::not_implemented("snapshot reads outside a transaction")),
+            Some(other) => {
+                return Err(Error::new(Code::BadValue, format!("`{other}` is not a read concern")));
+            }
+        };
+        // Drivers send primaryPreferred to any server that they connect to directly.
+        let prefers_secondary =
+            matches!(text("$readPreference", "mode")?, Some("secondary" | "secondaryPreferred" | "nearest"));
+        Ok((level_accepts || prefers_secondary) && self.transaction_number.is_none())
+    }
+
+    /// [`Self::query`] for a command that only reads.
+    pub fn read_query(&self, filter: &str) -> Result<Query> {
+        Ok(Query { accepts_lag: self.accepts_lag()?, ..self.query(self.arguments, filter)? })
+    }
+
+    fn checked(&self, namespace: Namespace) -> Result<Namespace> {
+        let name = &namespace.collection;
+        let is_malformed = name.is_empty() || name.starts_with('.') || name.contains(['$', '\0']);
+        let is_long = namespace.database.len() + 1 + name.len() > MAX_NAMESPACE_BYTES;
+        let is_reserved =
+            self.command.access == Access::Write && name.starts_with("system.") && name != "system.js";
+        if is_malformed || is_long || is_reserved { Err(invalid_namespace(namespace)) } else { Ok(namespace) }
+    }
+}
+
+fn check_database(name: &str) -> Result<()> {
+    let is_malformed = name.contains(['/', '\\', '.', ' ', '"', '$', '\0']) && name != "$external";
+    if name.is_empty() || name.len() > MAX_DATABASE_BYTES || is_malformed {
+        return Err(Error::new(Code::InvalidNamespace, format!("Invalid database name: '{name:.100}'")));
+    }
+    Ok(())
+}
+
+fn invalid_namespace(name: impl std::fmt::Display) -> Error {
+    Error::new(Code::InvalidNamespace, format!("Invalid namespace specified '{name:.300}'"))
+}

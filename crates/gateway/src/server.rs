@@ -1,0 +1,120 @@
+//! Listening, and stopping without cutting a command short.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dynaport_store::Store;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{interval, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::client::Client;
+use crate::connection::Connection;
+use crate::gateway::Gateway;
+use crate::{Limits, Tls, Users};
+
+/// Pools open their connections all at once.
+const BACKLOG: u32 = 4096;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// The wait after a failed accept. The usual cause, a lack of file descriptors, does not pass at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Default)]
+pub struct Config {
+    /// Without them, anyone who can connect may read and write.
+    pub users: Option<Users>,
+    /// With it, every connection must use TLS.
+    pub tls: Option<Tls>,
+    pub limits: Limits,
+}
+
+/// ```no_run
+/// # async fn example(store: dynaport_store::Store) -> std::io::Result<()> {
+/// use dynaport_gateway::{Config, Server};
+///
+/// let server = Server::bind(([127, 0, 0, 1], 0).into(), Config::default())?;
+/// println!("mongodb://{}", server.address()?);
+/// server.serve(store, std::future::pending()).await;
+/// # Ok(())
+/// # }
+/// ```
+pub struct Server {
+    listener: TcpListener,
+    config: Config,
+}
+
+impl Server {
+    pub fn bind(address: SocketAddr, config: Config) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        // Connections inherit it, so that those of a machine that has vanished are closed in the end.
+        socket.set_keepalive(true)?;
+        socket.bind(address)?;
+        Ok(Self { listener: socket.listen(BACKLOG)?, config })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    /// Serves until `stop` is ready, and then lets running commands finish. Closing the store is the caller's job.
+    pub async fn serve(self, store: Store, stop: impl Future<Output = ()>) {
+        let Self { listener, config: Config { users, tls, limits } } = self;
+        let gateway = Arc::new(Gateway::new(store, users, limits));
+        let (stopping, mut connections, mut accepted) = (CancellationToken::new(), JoinSet::new(), 0);
+        let (mut stop, mut sweeps) = (pin!(stop), interval(SWEEP_INTERVAL));
+        loop {
+            tokio::select! {
+                () = &mut stop => break,
+                Some(_) = connections.join_next() => {}
+                _ = sweeps.tick() => gateway.sweep(),
+                arrival = listener.accept() => match arrival {
+                    Ok((stream, address)) => {
+                        accepted += 1;
+                        let client = Client::new(accepted, address);
+                        connections.spawn(attend(gateway.clone(), client, stream, tls.clone(), stopping.child_token()));
+                    }
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(ACCEPT_PAUSE).await;
+                    }
+                },
+            }
+        }
+        drop(listener);
+        stopping.cancel();
+        if timeout(limits.drain, async { while connections.join_next().await.is_some() {} }).await.is_err() {
+            tracing::warn!("{} commands did not finish within {:?}", connections.len(), limits.drain);
+            connections.shutdown().await;
+        }
+    }
+}
+
+async fn attend(
+    gateway: Arc<Gateway>,
+    client: Client,
+    stream: TcpStream,
+    tls: Option<Tls>,
+    stopping: CancellationToken,
+) {
+    let address = client.address;
+    let served = async {
+        stream.set_nodelay(true)?;
+        let Some(tls) = tls else { return Connection::new(&gateway, client, stream).serve(&stopping).await };
+        match stopping.run_until_cancelled(tls.accept(stream)).await {
+            Some(stream) => Connection::new(&gateway, client, stream?).serve(&stopping).await,
+            None => Ok(()),
+        }
+    };
+    match served.await {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            tracing::warn!("the connection from {address} failed TLS: {error}");
+        }
+        Err(error) => tracing::debug!("the connection from {address} ended: {error}"),
+        Ok(()) => {}
+    }
+}

@@ -1,0 +1,91 @@
+//! What the writes that take a list of statements share: when to go on, and how to report a failure.
+
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
+use dynaport_mql::{Code, Error};
+
+use crate::Result;
+use crate::dispatch::describe;
+use crate::request::Request;
+use crate::sessions::is_transient;
+
+/// Past this, failures keep only their codes, so that the reply stays within a document's size.
+const DESCRIBED_BYTES: usize = 4 * 1024 * 1024;
+
+/// The failures of a command's statements. They are reported inside a reply that is `ok`.
+pub struct Failures<'a> {
+    request: &'a Request<'a>,
+    /// Whether the first failure is the end.
+    pub is_ordered: bool,
+    listed: Vec<(usize, Error)>,
+    bytes: usize,
+    /// Once DynamoDB is out of reach, the remaining statements need not each wait to find that out.
+    outage: Option<Error>,
+}
+
+impl<'a> Failures<'a> {
+    pub fn new(request: &'a Request<'a>) -> Result<Self> {
+        let is_ordered =
+            request.arguments.boolean("ordered")? != Some(false) || request.transaction.is_some();
+        Ok(Self { request, is_ordered, listed: Vec::new(), bytes: 0, outage: None })
+    }
+
+    /// Runs a statement, unless an earlier failure has ended the command. `None` if it did not succeed.
+    pub async fn attempt<T>(
+        &mut self,
+        index: usize,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
+        let outcome = match &self.outage {
+            _ if self.is_ordered && !self.listed.is_empty() => return Ok(None),
+            Some(error) => Err(error.clone()),
+            None => work.await,
+        };
+        outcome.map(Some).or_else(|error| self.add(index, error).map(|()| None))
+    }
+
+    /// Gives the error back if drivers must see it as the whole command's.
+    pub fn add(&mut self, index: usize, mut error: Error) -> Result<()> {
+        let ends_transaction = self.request.transaction.is_some() && is_transient(error.code);
+        if ends_transaction || (error.code == Code::NotWritablePrimary && index == 0) {
+            return Err(error);
+        }
+        if matches!(error.code, Code::HostUnreachable | Code::ExceededTimeLimit) {
+            self.outage.get_or_insert_with(|| error.clone());
+        }
+        self.request.statement_failure.get_or_init(|| error.code);
+        self.bytes += error.message.len() + error.details.as_ref().map_or(0, |more| more.as_bytes().len());
+        if self.bytes > DESCRIBED_BYTES && !self.listed.is_empty() {
+            error = Error::new(error.code, "");
+        }
+        self.listed.push((index, error));
+        Ok(())
+    }
+
+    pub fn listed(&self) -> &[(usize, Error)] {
+        &self.listed
+    }
+
+    /// Adds `writeErrors` to a reply, if there are any.
+    pub fn report(&self, reply: Builder) -> Builder {
+        let entry = |(index, error): &(usize, Error)| describe(at("index", *index), error).finish();
+        with_list(reply, "writeErrors", &Vec::from_iter(self.listed.iter().map(entry)))
+    }
+}
+
+/// The start of what a reply says about one statement.
+pub fn at(name: &str, index: usize) -> Builder {
+    Builder::new().with(name, index as i32)
+}
+
+/// Replies leave an empty list out.
+pub fn with_list(mut reply: Builder, name: &str, entries: &[DocBuf]) -> Builder {
+    if !entries.is_empty() {
+        reply.push_array(name, entries.iter().map(|entry| entry.as_doc().into()));
+    }
+    reply
+}
+
+/// A count, in the narrowest type that holds it.
+pub fn number(count: u64) -> OwnedValue {
+    i32::try_from(count).map_or_else(|_| (count as i64).into(), OwnedValue::from)
+}
