@@ -1,6 +1,7 @@
 //! MongoDB's semantics, against the real server wherever it can be asked.
 
 mod collation;
+mod differential;
 mod filter;
 mod index;
 mod json;

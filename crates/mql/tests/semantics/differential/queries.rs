@@ -1,0 +1,112 @@
+//! Filters, sorts, projections and `distinct`.
+
+use dynaport_mql::raw::{DocBuf, OwnedValue};
+use dynaport_mql::{Distinct, Error, Matcher, Projection, Sort};
+use dynaport_testkit::{Awkward, Differences, seeds};
+
+use super::{Answer, Context, Oracle, awkward, parsed};
+
+const DOCUMENTS: usize = 40;
+
+/// mongod reads in the order of insertion under this hint, and says what the matcher alone would.
+const SCAN: &str = "hint: {$natural: 1}";
+
+/// Runs `case` so many times for each seed, on documents that mongod holds too.
+fn on_documents(cases: usize, mut case: impl FnMut(&mut Awkward, &mut Trial)) {
+    let mut trial = Trial { oracle: Oracle::start(), documents: Vec::new(), differences: Differences::default(), seed: 0 };
+    for seed in seeds() {
+        let mut awkward = awkward(seed);
+        let texts = Vec::from_iter((0..DOCUMENTS).map(|number| awkward.document(&Awkward::id(number))));
+        trial.oracle.load(&texts).unwrap();
+        (trial.documents, trial.seed) = (texts.iter().map(|text| parsed(text)).collect(), seed);
+        (0..cases).for_each(|_| case(&mut awkward, &mut trial));
+    }
+    trial.differences.assert_none();
+}
+
+struct Trial {
+    oracle: Oracle,
+    documents: Vec<DocBuf>,
+    differences: Differences,
+    seed: u64,
+}
+
+impl Trial {
+    fn find(&mut self, filter: &str, sort: &str, projection: &str, context: &Context) {
+        let Context { collation, variables } = context;
+        let options = format!(
+            "filter: {filter}, sort: {sort}, projection: {projection}, collation: {collation}, let: {variables}"
+        );
+        let theirs = self.oracle.find(&format!("{options}, {SCAN}"));
+        let ours = self.our_find([filter, sort, projection].map(parsed), context).map_err(|error| error.code);
+        let (theirs, ours) = from_first_difference(theirs, ours);
+        self.differences.compare(&theirs, &ours, || format!("seed {}: {options}", self.seed));
+    }
+
+    fn our_find(&self, [filter, sort, projection]: [DocBuf; 3], context: &Context) -> Result<Vec<DocBuf>, Error> {
+        let scope = context.scope();
+        let matcher = Matcher::parse(filter.as_doc(), &scope)?;
+        let projection = Projection::parse(projection.as_doc(), &scope)?;
+        let sort = Sort::parse(sort.as_doc(), &scope.collation)?;
+        let mut found = Vec::new();
+        for doc in self.documents.iter().map(DocBuf::as_doc) {
+            if matcher.matches(doc)? {
+                found.push((sort.key(doc)?, doc));
+            }
+        }
+        found.sort_by(|(a, _), (b, _)| a.cmp(b));
+        found.into_iter().map(|(_, doc)| projection.apply(doc, &matcher)).collect()
+    }
+}
+
+/// One document of each answer is enough to show how they differ.
+fn from_first_difference(
+    theirs: Answer<Vec<DocBuf>>,
+    ours: Answer<Vec<DocBuf>>,
+) -> (Answer<Option<DocBuf>>, Answer<Option<DocBuf>>) {
+    let both = theirs.iter().flatten().zip(ours.iter().flatten());
+    let shared = both.take_while(|(theirs, ours)| theirs == ours).count();
+    let next = |answer: Answer<Vec<DocBuf>>| answer.map(|docs| docs.into_iter().nth(shared));
+    (next(theirs), next(ours))
+}
+
+#[test]
+fn filters_match_what_they_do_in_mongod() {
+    on_documents(1500, |awkward, trial| trial.find(&awkward.filter(), "{}", "{}", &Context::random(awkward)));
+}
+
+#[test]
+fn sorts_give_mongods_order() {
+    on_documents(300, |awkward, trial| {
+        let sort = format!("{{{}, _id: {}}}", awkward.sort(), awkward.pick(&[1, -1]));
+        trial.find("{}", &sort, "{}", &Context::random(awkward));
+    });
+}
+
+#[test]
+fn projections_give_mongods_bytes() {
+    on_documents(400, |awkward, trial| {
+        let context = Context::random(awkward);
+        if awkward.chance(0.7) {
+            return trial.find("{}", "{}", &awkward.projection(), &context);
+        }
+        let array = awkward.pick(&["a", "d"]);
+        let filter = format!("{{{} $and: [{}]}}", awkward.element_clause(array), awkward.filter());
+        trial.find(&filter, "{}", &format!("{{'{array}.$': 1}}"), &context);
+    });
+}
+
+#[test]
+fn distinct_gathers_mongods_values() {
+    on_documents(150, |awkward, trial| {
+        let (key, context) = (awkward.path(), Context::random(awkward));
+        let command = format!("distinct: 'c', key: '{key}', collation: {}, {SCAN}", context.collation);
+        let theirs = trial.oracle.run(&command).unwrap();
+        let mut values = Distinct::new(key, &context.scope().collation).unwrap();
+        trial.documents.iter().for_each(|doc| values.add(doc.as_doc()).unwrap());
+        let ours = OwnedValue::array(values.finish().iter().map(OwnedValue::as_value));
+        let [theirs, ours] =
+            [theirs.get("values").unwrap(), ours.as_value()].map(|list| DocBuf::from(list.as_array().unwrap()));
+        trial.differences.compare(&theirs, &ours, || format!("seed {}: {command}", trial.seed));
+    });
+}

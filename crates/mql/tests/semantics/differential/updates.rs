@@ -1,0 +1,185 @@
+//! Updates and upserts.
+
+use dynaport_mql::raw::{DocBuf, Kind};
+use dynaport_mql::{Error, Matcher, Update, json};
+use dynaport_testkit::{Awkward, Differences, UpdateText, seeds};
+
+use super::{Context, Oracle, awkward, parsed};
+
+struct Case {
+    /// Without one, the update is an upsert.
+    document: Option<String>,
+    filter: String,
+    update: UpdateText,
+    context: Context,
+}
+
+impl Case {
+    /// Compares the collection afterwards, which holds one document at most.
+    fn check(&self, oracle: &mut Oracle, differences: &mut Differences) {
+        let Self { document, filter, update: UpdateText { update, array_filters, .. }, context } = self;
+        let statement = format!(
+            "q: {filter}, u: {update}, arrayFilters: [{array_filters}], upsert: {}, collation: {}",
+            document.is_none(),
+            context.collation
+        );
+        let command = format!("update: 'c', updates: [{{{statement}}}], let: {}", context.variables);
+        oracle.load(document.as_slice()).unwrap();
+        let theirs = oracle.run(&command).and_then(|_| oracle.find("filter: {}")).map(|mut all| all.pop());
+        let id = theirs.iter().flatten().filter_map(|doc| doc.get("_id")).find(|id| id.kind() == Kind::ObjectId);
+        let new_id = id.map_or([0; 12], |id| id.as_bytes().try_into().unwrap());
+        let ours = self.ours(new_id).map(Some).map_err(|error| error.code);
+        differences.compare(&theirs, &ours, || format!("{command}\n  on {document:?}"));
+    }
+
+    fn ours(&self, new_id: [u8; 12]) -> Result<DocBuf, Error> {
+        let (scope, filter) = (self.context.scope(), parsed(&self.filter));
+        let update = json::parse_value(&self.update.update).unwrap();
+        let array_filters = json::parse_value(&format!("[{}]", self.update.array_filters)).unwrap();
+        let update = Update::parse(update.as_value(), array_filters.as_value().as_array(), &scope)?;
+        let Some(before) = self.document.as_deref().map(parsed) else {
+            return update.upsert(filter.as_doc(), new_id);
+        };
+        let matcher = Matcher::parse(filter.as_doc(), &scope)?;
+        if matcher.matches(before.as_doc())? { update.apply(before.as_doc(), &matcher) } else { Ok(before) }
+    }
+}
+
+fn check(cases: impl Iterator<Item = Case>) {
+    let (mut oracle, mut differences) = (Oracle::start(), Differences::default());
+    // An update is parsed only once there is a collection.
+    oracle.run("create: 'c'").unwrap();
+    cases.for_each(|case| case.check(&mut oracle, &mut differences));
+    differences.assert_none();
+}
+
+fn random(count: usize, case: fn(&mut Awkward) -> Case) -> impl Iterator<Item = Case> {
+    seeds().map(awkward).flat_map(move |mut awkward| (0..count).map(move |_| case(&mut awkward)))
+}
+
+#[test]
+fn updates_give_mongods_bytes() {
+    check(random(1200, |awkward| {
+        let (update, context) = (awkward.update(), Context::random(awkward));
+        let more = if awkward.chance(0.2) { format!("$and: [{}]", awkward.filter()) } else { String::new() };
+        let filter = format!("{{{} {more}}}", update.clauses);
+        // An update that matches nothing shows little.
+        let matcher = Matcher::parse(parsed(&filter).as_doc(), &context.scope()).unwrap_or_default();
+        let mut documents = (0..10).map(|_| awkward.document("1"));
+        let found = documents.find(|text| matcher.matches(parsed(text).as_doc()) == Ok(true));
+        Case { document: found.or_else(|| Some(awkward.document("1"))), filter, update, context }
+    }));
+}
+
+#[test]
+fn upserts_start_from_what_mongod_takes_from_the_filter() {
+    check(random(600, |awkward| {
+        let path = awkward.path();
+        let equality = format!("'{path}': {}", awkward.key_test(path));
+        let filter = match awkward.below(3) {
+            0 => awkward.filter(),
+            _ => format!("{{{equality}, $and: [{}]}}", awkward.filter()),
+        };
+        Case { document: None, filter, update: awkward.update(), context: Context::random(awkward) }
+    }));
+}
+
+/// A document (none for an upsert), a filter and an update that chance would seldom bring together.
+#[rustfmt::skip]
+const CORNERS: &[(&str, &str, &str)] = &[
+    ("{_id: 1}", "{}", "{$set: {_id: 1}}"),
+    ("{_id: 1}", "{}", "{$set: {_id: 1.0}}"),
+    ("{_id: 1}", "{}", "{$set: {_id: 2}}"),
+    ("{_id: 1}", "{}", "{$set: {_id: [1]}}"),
+    ("{_id: 1}", "{}", "{$inc: {_id: 0.0}}"),
+    ("{_id: 1}", "{}", "{$unset: {_id: 1}}"),
+    ("{_id: 1, a: 1}", "{}", "{$rename: {a: '_id'}}"),
+    ("{_id: 1}", "{}", "{$rename: {_id: 'a'}}"),
+    ("{_id: {x: 1}}", "{}", "{$set: {'_id.x': 1.0}}"),
+    ("{_id: {x: 1}}", "{}", "{$set: {'_id.y': 1}}"),
+    ("{_id: 1}", "{}", "{_id: 1.0, a: 1}"),
+    ("{_id: 1}", "{}", "{a: 1, _id: 1}"),
+    ("{_id: 1}", "{}", "{_id: 2}"),
+    ("{_id: 1}", "{}", "{_id: [1]}"),
+    ("{_id: 1, a: 1}", "{}", "{}"),
+    ("{_id: 1, a: 1}", "{}", "[]"),
+    ("{_id: 1}", "{}", "{$set: {}}"),
+    ("{_id: 1}", "{}", "{$set: 1}"),
+    ("{_id: 1}", "{}", "{a: 1, $set: {b: 1}}"),
+    ("{_id: 1}", "{}", "{$set: {b: 1}, a: 1}"),
+    ("{_id: 1}", "{}", "{$set: {b: 1}, $set: {a: 1}}"),
+    ("{_id: 1}", "{}", "{'a.b': 1, c: {$d: 1}}"),
+    ("{_id: 1}", "{}", "{$set: {a: {$b: 1, 'c.d': 1, '': 1}}}"),
+    ("{_id: 1}", "{}", "{$set: {a: Timestamp(0, 0)}}"),
+    ("{_id: 1}", "{}", "{$set: {b: 1, '10': 1, a: 1, '9': 1, B: 1, '09': 1}}"),
+    ("{_id: 1, $a: 1}", "{}", "{$set: {b: 1}}"),
+    ("{_id: 1, $a: 1}", "{}", "{$inc: {$a: 1}}"),
+    ("{_id: 1, $a: 1}", "{}", "{$unset: {$a: 1}}"),
+    ("{_id: 1, $a: {b: 1}}", "{}", "{$set: {'$a.b': 2}}"),
+    ("{_id: 1, a: 1, b: 2, c: 3}", "{}", "{$rename: {c: 'a'}}"),
+    ("{_id: 1, a: 1, b: 2, c: 3}", "{}", "{$rename: {a: 'c'}}"),
+    ("{_id: 1, a: 1, b: 1}", "{}", "{$rename: {a: 'b'}}"),
+    ("{_id: 1, a: 1, a: 2}", "{}", "{$inc: {a: 1}}"),
+    ("{_id: 1, a: [1, 2]}", "{}", "{$set: {'a.01': 5}}"),
+    ("{_id: 1, a: [1, 2]}", "{}", "{$set: {'a.-1': 5}}"),
+    ("{_id: 1, a: [1, 2]}", "{}", "{$set: {'a.10': 5, 'a.9': 4}}"),
+    ("{_id: 1, a: [1, 2]}", "{a: 2}", "{$set: {'a.1': 5, 'a.$': 4}}"),
+    ("{_id: 1, a: [1, 2]}", "{}", "{$set: {'a.1': 5, 'a.$[]': 4}}"),
+    ("{_id: 1, a: [1, 2], b: [3, 4]}", "{a: 2, b: 3}", "{$set: {'a.$': 0}}"),
+    ("{_id: 1, a: [1, 2], b: [3, 4]}", "{b: 3, a: {$gt: 1}}", "{$set: {'a.$': 0}}"),
+    ("{_id: 1, a: [1, 2]}", "{$or: [{a: 2}, {a: 5}]}", "{$set: {'a.$': 0}}"),
+    ("{_id: 1, a: [1, 2]}", "{$or: [{a: 2}, {b: 5}]}", "{$set: {'a.$': 0}}"),
+    ("{_id: 1, a: [undefined, null]}", "{}", "{$pull: {a: null}}"),
+    ("{_id: 1, a: undefined}", "{a: null}", "{$set: {b: 1}}"),
+    ("{_id: 1, a: {$symbol: 'e'}}", "{a: /e/}", "{$max: {a: 'e'}}"),
+    ("{_id: 1, a: 2147483647}", "{}", "{$inc: {a: 1}}"),
+    ("{_id: 1, a: {$ref: 'c', $id: 1}}", "{a: {$ref: 'c', $id: 1}}", "{$set: {'a.$id': 2}}"),
+    ("{_id: 1, a: [{$ref: 'c', $id: 1}]}", "{a: {$elemMatch: {$id: 1}}}", "{$pull: {a: {$ref: 'c', $id: 1}}}"),
+    ("{_id: 1}", "{}", "[{$set: {_id: 1.0}}]"),
+    ("{_id: 1}", "{}", "[{$set: {_id: 2}}]"),
+    ("{_id: 1, a: 1}", "{}", "[{$unset: '_id'}]"),
+    ("{_id: 1, a: 1}", "{}", "[{$replaceWith: {a: '$a', _id: 1}}]"),
+    ("{_id: 1}", "{}", "[{$replaceWith: {$literal: {$a: 1}}}]"),
+    ("{_id: 1}", "{}", "[{$match: {}}]"),
+    ("", "{_id: 1}", "{$set: {_id: 1.0}}"),
+    ("", "{_id: 1}", "{$set: {_id: 2}}"),
+    ("", "{_id: 1}", "{_id: 2}"),
+    ("", "{_id: 1}", "{$unset: {_id: 1}}"),
+    ("", "{_id: [1]}", "{$set: {a: 1}}"),
+    ("", "{_id: {$eq: /e/}}", "{$set: {a: 1}}"),
+    ("", "{'_id.x': 1}", "{$set: {a: 1}}"),
+    ("", "{'_id.x': 1}", "{$set: {'_id.y': 1}}"),
+    ("", "{'_id.x': 1}", "{a: 1}"),
+    ("", "{a: 1}", "{$set: {_id: [1]}}"),
+    ("", "{a: 1}", "{$set: {_id: {$x: 1}}}"),
+    ("", "{a: 1}", "{b: 1, _id: 2}"),
+    ("", "{a: 1}", "[{$set: {_id: '$a'}}]"),
+    ("", "{a: 1}", "[{$set: {b: {$type: '$_id'}}}]"),
+    ("", "{a: 1, 'a.b': 1}", "{$set: {c: 1}}"),
+    ("", "{$and: [{a: 1}, {a: 1}]}", "{$set: {c: 1}}"),
+    ("", "{$or: [{a: 1}, {a: 1}]}", "{$set: {c: 1}}"),
+    ("", "{$or: [{a: 1, b: 1}, {a: 1, b: 2}]}", "{$set: {c: 1}}"),
+    ("", "{$nor: [{a: {$ne: 1}}]}", "{$set: {c: 1}}"),
+    ("", "{a: {$not: {$ne: 1}}}", "{$set: {c: 1}}"),
+    ("", "{a: {$all: [1]}, b: {$in: [2]}}", "{$set: {c: 1}}"),
+    ("", "{a: {$all: [1, 2]}}", "{$set: {c: 1}}"),
+    ("", "{b: 1, '10': 1, a: 1, '9': 1}", "{$set: {c: 1}}"),
+    ("", "{'a.b': 1, 'a-': 1, 'a.0': 1}", "{$set: {c: 1}}"),
+    ("", "{'a.$b': 1}", "{$set: {c: 1}}"),
+    ("", "{'a.$': 1}", "{$set: {c: 1}}"),
+    ("", "{'a..b': 1}", "{$set: {c: 1}}"),
+    ("", "{'': 1}", "{$set: {c: 1}}"),
+    ("", "{a: [1]}", "{$set: {'a.$[]': 2}}"),
+    ("", "{a: [1]}", "{$set: {'a.$': 2}}"),
+    ("", "{a: 1}", "{$rename: {a: 'b'}}"),
+];
+
+#[test]
+fn corners_are_as_in_mongod() {
+    check(CORNERS.iter().map(|&(document, filter, update)| Case {
+        document: (!document.is_empty()).then(|| document.into()),
+        filter: filter.into(),
+        update: UpdateText { update: update.into(), ..UpdateText::default() },
+        context: Context::plain(),
+    }));
+}
