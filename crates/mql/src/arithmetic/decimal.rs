@@ -10,7 +10,7 @@ const INFINITY: u128 = 0b11110 << 122;
 /// The library does not show a number's bits, but its text is exact: `-150E-2`.
 pub fn to_bytes(number: d128) -> [u8; 16] {
     let negative = number.is_sign_minus();
-    let finite = number.to_string().split_once('E').and_then(|(coefficient, exponent)| {
+    let finite = text(number).split_once('E').and_then(|(coefficient, exponent)| {
         let coefficient = coefficient.trim_start_matches(['+', '-']).parse().ok()?;
         Finite { negative, coefficient, exponent: exponent.parse().ok()? }.to_bytes()
     });
@@ -32,7 +32,13 @@ pub fn from_double_exactly(double: f64) -> d128 {
 }
 
 pub fn to_double(number: d128) -> f64 {
-    number.to_string().parse().unwrap_or(f64::NAN)
+    text(number).parse().unwrap_or(f64::NAN)
+}
+
+/// Where overflow is checked, the library panics on printing a zero such as 0.0.
+fn text(number: d128) -> String {
+    let sign = if number.is_sign_minus() { '-' } else { '+' };
+    if number.is_zero() { format!("{sign}0E{}", number.quantexp(&mut 0)) } else { number.to_string() }
 }
 
 /// The result of an operation, unless it reports that there is none.

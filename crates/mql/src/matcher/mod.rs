@@ -34,6 +34,7 @@ use crate::{Collation, Comparison, Error, Scope};
 pub struct Matcher {
     root: Node,
     collation: Collation,
+    has_expression: bool,
 }
 
 impl Matcher {
@@ -42,7 +43,13 @@ impl Matcher {
     }
 
     pub(crate) fn new(root: Node, scope: &Scope) -> Self {
-        Self { root: root.simplified(&scope.collation), collation: scope.collation.clone() }
+        let has_expression = root.leaves().iter().any(|leaf| matches!(leaf, Node::Expression(_)));
+        Self { root: root.simplified(&scope.collation), collation: scope.collation.clone(), has_expression }
+    }
+
+    /// Whether `$expr` stands anywhere in the filter.
+    pub(crate) fn has_expression(&self) -> bool {
+        self.has_expression
     }
 
     pub fn matches(&self, doc: Doc<'_>) -> Result<bool, Error> {

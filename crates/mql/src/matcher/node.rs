@@ -29,13 +29,12 @@ impl Node {
         Self::Not(Box::new(self))
     }
 
-    /// The paths that it tests, but not those inside `$elemMatch`.
-    pub fn paths(&self) -> Vec<&[u8]> {
+    /// Its fields and expressions, but not what is inside `$elemMatch`.
+    pub fn leaves(&self) -> Vec<&Self> {
         match self {
-            Self::And(nodes) | Self::Or(nodes) => nodes.iter().flat_map(Self::paths).collect(),
-            Self::Not(node) => node.paths(),
-            Self::Field(path, _) => vec![path],
-            Self::Expression(_) => Vec::new(),
+            Self::And(nodes) | Self::Or(nodes) => nodes.iter().flat_map(Self::leaves).collect(),
+            Self::Not(node) => node.leaves(),
+            Self::Field(..) | Self::Expression(_) => vec![self],
         }
     }
 

@@ -10,7 +10,7 @@ use tree::{Mode, Tree};
 
 use crate::expression::{FieldPath, Result};
 use crate::raw::{Doc, DocBuf};
-use crate::{Matcher, Scope};
+use crate::{Code, Error, Matcher, Scope};
 
 #[derive(Clone, Debug)]
 pub struct Projection {
@@ -29,6 +29,15 @@ impl Projection {
     /// `$project`, which has none of `find`'s array operators.
     pub(crate) fn parse_stage(spec: Doc<'_>, scope: &Scope) -> Result<Self> {
         parse::parse(spec, scope, parse::Dialect::Stage)
+    }
+
+    /// Refuses a filter that cannot tell which element `$` means.
+    pub fn paired_with(self, filter: &Matcher) -> Result<Self> {
+        if self.positional.is_some() && filter.has_expression() {
+            let message = "$expr is not allowed in the filter of a positional projection";
+            return Err(Error::new(Code::QueryFeatureNotAllowed, message));
+        }
+        Ok(self)
     }
 
     /// `filter` is the one that found the document, and tells which element `$` means.

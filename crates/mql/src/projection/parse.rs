@@ -29,7 +29,7 @@ pub fn parse(spec: Doc<'_>, scope: &Scope, dialect: Dialect) -> Result<Projectio
         Parser { scope, dialect, projection, mode: None, includes_id: false, has_elem_match: false };
     parser.fields(&[], spec)?;
     let Parser { mut projection, mode, includes_id, has_elem_match, .. } = parser;
-    let only_includes = (includes_id || has_elem_match) && projection.slices.is_empty();
+    let only_includes = includes_id || (has_elem_match && projection.slices.is_empty());
     projection.mode = mode.unwrap_or(if only_includes { Mode::Include } else { Mode::Amend });
     if projection.mode == Mode::Include && !projection.tree.names("_id") {
         projection.tree.insert(&["_id".into()], Rule::Keep)?;

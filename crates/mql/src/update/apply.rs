@@ -112,8 +112,9 @@ impl Pass<'_> {
             Operator::RenameFrom(source) => rename::arrive(self.root, source, place)?,
             _ => operator.apply(place, &self.scope.collation)?,
         };
+        let is_renamed = matches!(operator, Operator::RenameFrom(_));
         match change {
-            Change::Set(value) if place.value() == Some(value.as_value()) => Ok(Change::Keep),
+            Change::Set(value) if place.value() == Some(value.as_value()) && !is_renamed => Ok(Change::Keep),
             Change::Set(_) => place.check_viable().map(|()| change),
             _ => Ok(change),
         }
@@ -132,11 +133,22 @@ impl Pass<'_> {
             let place = Place { parent, name, found: object.get(name).into() };
             let change = self.change(tree, &place)?;
             if parent.is_none() {
-                check_top_level(&place, &change)?;
+                self.check_top_level(tree, &place, &change)?;
             }
             object.change(name, change)?;
         }
         Ok(object.finish())
+    }
+
+    /// A name that starts with `$` may be upserted, and what is inside it may be changed.
+    fn check_top_level(&self, tree: &Tree, place: &Place<'_>, change: &Change) -> Result<(), Error> {
+        let is_passed_through = place.value().is_some() && !matches!(tree, Tree::Leaf(_));
+        match change {
+            Change::Keep => Ok(()),
+            _ if place.name == b"_id" && place.value().is_some() => Err(immutable_id()),
+            Change::Set(_) if !self.inserts && !is_passed_through => check_top_level_name(place.name),
+            _ => Ok(()),
+        }
     }
 
     fn array(&self, value: Value<'_>, branches: &Branches, place: &Place<'_>) -> Result<Change, Error> {
@@ -211,13 +223,4 @@ fn sort_numbers(steps: &mut [Step<'_>]) {
     let mut numbered = Vec::from_iter(places.iter().map(|&place| steps[place].clone()));
     numbered.sort_by_key(|(name, _)| name.len());
     places.into_iter().zip(numbered).for_each(|(place, step)| steps[place] = step);
-}
-
-fn check_top_level(place: &Place<'_>, change: &Change) -> Result<(), Error> {
-    match change {
-        Change::Keep => Ok(()),
-        _ if place.name == b"_id" && place.value().is_some() => Err(immutable_id()),
-        Change::Set(_) => check_top_level_name(place.name),
-        Change::Remove => Ok(()),
-    }
 }

@@ -62,7 +62,10 @@ impl ArrayFilters {
 
 /// The name that all of a filter's paths start with.
 fn identifier(root: &Node) -> Result<&[u8], Error> {
-    let mut names = root.paths().into_iter().map(|path| split_first(path).0);
+    let mut names = root.leaves().into_iter().filter_map(|leaf| match leaf {
+        Node::Field(path, _) => Some(split_first(path).0),
+        _ => None,
+    });
     let id = names.next().ok_or_else(|| {
         failed_to_parse("Cannot use an expression without a top-level field name in arrayFilters")
     })?;

@@ -1,4 +1,7 @@
 //! The document that an upsert starts from: what the filter holds to one value.
+//!
+//! MongoDB puts these fields in the order of a hash table, which differs from one run to the next. Here they
+//! stand in the order of their paths.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +35,12 @@ fn document<'a>(equalities: impl Iterator<Item = Equality<'a>>) -> Result<DocBuf
     };
     let mut sorted = BTreeMap::new();
     for (path, value) in equalities {
-        if sorted.insert(path, value).is_some() {
+        if path.is_empty() {
+            return Err(Error::new(
+                Code::IllegalOperation,
+                "an upsert cannot take a field with an empty name from the filter",
+            ));
+        } else if sorted.insert(path, value).is_some() {
             return Err(twice(path));
         }
     }

@@ -98,7 +98,8 @@ impl Collection {
             None => None,
         };
         let selection = Selection::new(self, layout.clone(), &query, adjust)?;
-        let projection = Projection::parse(query.projection.as_doc(), &selection.scope)?;
+        let projection = Projection::parse(query.projection.as_doc(), &selection.scope)?
+            .paired_with(&selection.criteria.matcher)?;
         let (criteria, keeps_all) = (selection.criteria.clone(), query.projection.as_doc().is_empty());
         // The first document is the likeliest to be updated next. One from a projected index is not whole.
         let mut to_remember =

@@ -84,7 +84,8 @@ impl Collection {
     ) -> Result<Found> {
         loop {
             let job = self.job(&query, modification.as_ref(), Some(1), returns).await?;
-            let projection = Projection::parse(query.projection.as_doc(), &job.selection.scope)?;
+            let projection = Projection::parse(query.projection.as_doc(), &job.selection.scope)?
+                .paired_with(&job.selection.criteria.matcher)?;
             let (modified, updated) = match job.modify_first().await? {
                 Some(modified) => {
                     let updated =

@@ -25,7 +25,8 @@ impl Oracle {
 
     /// `command` has no braces. A statement's error counts as the command's.
     fn run(&mut self, command: &str) -> Answer<DocBuf> {
-        let reply = DocBuf::parse(self.connection.run(&bson(&format!("{{{command}, $db: 'test'}}")))).unwrap();
+        let reply =
+            DocBuf::parse(self.connection.run(&bson(&format!("{{{command}, $db: 'test'}}")))).unwrap();
         let failure = reply.get("writeErrors").and_then(|errors| errors.as_array()?.get("0")?.as_document());
         match failure.unwrap_or(reply.as_doc()).get("code") {
             Some(code) => Err(Code(i32::from_le_bytes(code.as_bytes().try_into().unwrap()))),
@@ -35,7 +36,8 @@ impl Oracle {
 
     fn find(&mut self, options: &str) -> Answer<Vec<DocBuf>> {
         let reply = self.run(&format!("find: 'c', batchSize: 10000, {options}"))?;
-        let batch = reply.get("cursor").and_then(|cursor| cursor.as_document()?.get("firstBatch")?.as_array());
+        let batch =
+            reply.get("cursor").and_then(|cursor| cursor.as_document()?.get("firstBatch")?.as_array());
         Ok(batch.unwrap().values().map(|doc| doc.as_document().unwrap().into()).collect())
     }
 
@@ -61,13 +63,15 @@ impl Context {
     }
 
     fn random(awkward: &mut Awkward) -> Self {
-        let collation = if awkward.chance(0.25) { awkward.collation().into() } else { Self::plain().collation };
+        let collation =
+            if awkward.chance(0.25) { awkward.collation().into() } else { Self::plain().collation };
         Self { collation, variables: awkward.variables() }
     }
 
     fn scope(&self) -> Scope {
         let options = parsed(&format!("{{collation: {}}}", self.collation));
-        let mut scope = Scope { collation: Collation::in_options(options.as_doc()).unwrap(), ..Scope::default() };
+        let mut scope =
+            Scope { collation: Collation::in_options(options.as_doc()).unwrap(), ..Scope::default() };
         scope.bind(parsed(&self.variables).as_doc()).unwrap();
         scope
     }

@@ -13,7 +13,12 @@ const SCAN: &str = "hint: {$natural: 1}";
 
 /// Runs `case` so many times for each seed, on documents that mongod holds too.
 fn on_documents(cases: usize, mut case: impl FnMut(&mut Awkward, &mut Trial)) {
-    let mut trial = Trial { oracle: Oracle::start(), documents: Vec::new(), differences: Differences::default(), seed: 0 };
+    let mut trial = Trial {
+        oracle: Oracle::start(),
+        documents: Vec::new(),
+        differences: Differences::default(),
+        seed: 0,
+    };
     for seed in seeds() {
         let mut awkward = awkward(seed);
         let texts = Vec::from_iter((0..DOCUMENTS).map(|number| awkward.document(&Awkward::id(number))));
@@ -43,10 +48,14 @@ impl Trial {
         self.differences.compare(&theirs, &ours, || format!("seed {}: {options}", self.seed));
     }
 
-    fn our_find(&self, [filter, sort, projection]: [DocBuf; 3], context: &Context) -> Result<Vec<DocBuf>, Error> {
+    fn our_find(
+        &self,
+        [filter, sort, projection]: [DocBuf; 3],
+        context: &Context,
+    ) -> Result<Vec<DocBuf>, Error> {
         let scope = context.scope();
         let matcher = Matcher::parse(filter.as_doc(), &scope)?;
-        let projection = Projection::parse(projection.as_doc(), &scope)?;
+        let projection = Projection::parse(projection.as_doc(), &scope)?.paired_with(&matcher)?;
         let sort = Sort::parse(sort.as_doc(), &scope.collation)?;
         let mut found = Vec::new();
         for doc in self.documents.iter().map(DocBuf::as_doc) {
@@ -105,8 +114,8 @@ fn distinct_gathers_mongods_values() {
         let mut values = Distinct::new(key, &context.scope().collation).unwrap();
         trial.documents.iter().for_each(|doc| values.add(doc.as_doc()).unwrap());
         let ours = OwnedValue::array(values.finish().iter().map(OwnedValue::as_value));
-        let [theirs, ours] =
-            [theirs.get("values").unwrap(), ours.as_value()].map(|list| DocBuf::from(list.as_array().unwrap()));
+        let [theirs, ours] = [theirs.get("values").unwrap(), ours.as_value()]
+            .map(|list| DocBuf::from(list.as_array().unwrap()));
         trial.differences.compare(&theirs, &ours, || format!("seed {}: {command}", trial.seed));
     });
 }

@@ -1,6 +1,6 @@
 //! Updates and upserts.
 
-use dynaport_mql::raw::{DocBuf, Kind};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, Value};
 use dynaport_mql::{Error, Matcher, Update, json};
 use dynaport_testkit::{Awkward, Differences, UpdateText, seeds};
 
@@ -26,10 +26,20 @@ impl Case {
         let command = format!("update: 'c', updates: [{{{statement}}}], let: {}", context.variables);
         oracle.load(document.as_slice()).unwrap();
         let theirs = oracle.run(&command).and_then(|_| oracle.find("filter: {}")).map(|mut all| all.pop());
-        let id = theirs.iter().flatten().filter_map(|doc| doc.get("_id")).find(|id| id.kind() == Kind::ObjectId);
+        let id =
+            theirs.iter().flatten().filter_map(|doc| doc.get("_id")).find(|id| id.kind() == Kind::ObjectId);
         let new_id = id.map_or([0; 12], |id| id.as_bytes().try_into().unwrap());
         let ours = self.ours(new_id).map(Some).map_err(|error| error.code);
+        let [theirs, ours] = [theirs, ours].map(|answer| match answer {
+            Ok(Some(doc)) if self.is_order_open() => Ok(Some(by_name(doc.as_doc()))),
+            answer => answer,
+        });
         differences.compare(&theirs, &ours, || format!("{command}\n  on {document:?}"));
+    }
+
+    /// mongod takes an upsert's fields from the filter in an order that differs from run to run.
+    fn is_order_open(&self) -> bool {
+        self.document.is_none() && self.filter.matches(':').count() > 1
     }
 
     fn ours(&self, new_id: [u8; 12]) -> Result<DocBuf, Error> {
@@ -43,6 +53,16 @@ impl Case {
         let matcher = Matcher::parse(filter.as_doc(), &scope)?;
         if matcher.matches(before.as_doc())? { update.apply(before.as_doc(), &matcher) } else { Ok(before) }
     }
+}
+
+fn by_name(doc: Doc<'_>) -> DocBuf {
+    let mut fields = Vec::from_iter(doc.fields());
+    fields.sort_by_key(|(name, _)| (*name != b"_id", *name));
+    let add = |sorted: Builder, (name, value): (_, Value<'_>)| match value.as_document() {
+        Some(inner) => sorted.with(name, by_name(inner)),
+        None => sorted.with(name, value),
+    };
+    fields.into_iter().fold(Builder::new(), add).finish()
 }
 
 fn check(cases: impl Iterator<Item = Case>) {
@@ -78,6 +98,7 @@ fn upserts_start_from_what_mongod_takes_from_the_filter() {
         let equality = format!("'{path}': {}", awkward.key_test(path));
         let filter = match awkward.below(3) {
             0 => awkward.filter(),
+            1 => format!("{{{equality}}}"),
             _ => format!("{{{equality}, $and: [{}]}}", awkward.filter()),
         };
         Case { document: None, filter, update: awkward.update(), context: Context::random(awkward) }
