@@ -1,21 +1,29 @@
 //! The ways in and out of `decmathlib`, a port of the decimal library that MongoDB uses.
 
+use std::hash::{Hash, Hasher};
+
 use decmathlib_rs::d128::{StatusFlags, d128};
 
-use crate::decimal::Finite;
+use crate::decimal::{Decimal, Finite};
 
-const NAN: u128 = 0b11111 << 122;
-const INFINITY: u128 = 0b11110 << 122;
-
-/// The library does not show a number's bits, but its text is exact: `-150E-2`.
+/// The library shows a number's bits only to a hasher. Its text would do, but printing a negative
+/// exponent panics wherever overflow is checked.
 pub fn to_bytes(number: d128) -> [u8; 16] {
-    let negative = number.is_sign_minus();
-    let finite = text(number).split_once('E').and_then(|(coefficient, exponent)| {
-        let coefficient = coefficient.trim_start_matches(['+', '-']).parse().ok()?;
-        Finite { negative, coefficient, exponent: exponent.parse().ok()? }.to_bytes()
-    });
-    let special = if number.is_infinite() { INFINITY } else { NAN };
-    finite.unwrap_or((u128::from(negative) << 127 | special).to_le_bytes())
+    struct Words(u128);
+    impl Hasher for Words {
+        fn write_u64(&mut self, word: u64) {
+            self.0 = self.0 >> 64 | u128::from(word) << 64;
+        }
+        fn write(&mut self, _: &[u8]) {
+            unreachable!("a decimal hashes as two words, the low one first")
+        }
+        fn finish(&self) -> u64 {
+            self.0 as u64
+        }
+    }
+    let mut words = Words(0);
+    number.hash(&mut words);
+    words.0.to_le_bytes()
 }
 
 /// With exactly the 15 digits that a double is sure of: 2.5 becomes 2.50000000000000.
@@ -32,13 +40,14 @@ pub fn from_double_exactly(double: f64) -> d128 {
 }
 
 pub fn to_double(number: d128) -> f64 {
-    text(number).parse().unwrap_or(f64::NAN)
-}
-
-/// Where overflow is checked, the library panics on printing a zero such as 0.0.
-fn text(number: d128) -> String {
-    let sign = if number.is_sign_minus() { '-' } else { '+' };
-    if number.is_zero() { format!("{sign}0E{}", number.quantexp(&mut 0)) } else { number.to_string() }
+    let magnitude = match Decimal::from_bytes(to_bytes(number)) {
+        Decimal::NaN => return f64::NAN,
+        Decimal::Infinite { .. } => f64::INFINITY,
+        Decimal::Finite(Finite { coefficient, exponent, .. }) => {
+            format!("{coefficient}e{exponent}").parse().expect("digits and an exponent")
+        }
+    };
+    if number.is_sign_minus() { -magnitude } else { magnitude }
 }
 
 /// The result of an operation, unless it reports that there is none.

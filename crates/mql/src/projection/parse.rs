@@ -98,8 +98,12 @@ impl Parser<'_> {
                 fail!(51270, "An empty sub-projection is not a valid value. Found empty object at {path}")
             }
             Some((b"$elemMatch", condition)) if is_alone => self.elem_match(&path, object, condition),
-            Some((b"$slice", argument)) if is_alone && let Some(slice) = parse_slice(argument) => {
-                self.insert(&path, Rule::Keep)?;
+            // MongoDB tries a `$slice` that fails, even by a collision, as the expression of that name.
+            Some((b"$slice", argument))
+                if is_alone
+                    && let Some(slice) = parse_slice(argument)
+                    && self.insert(&path, Rule::Keep).is_ok() =>
+            {
                 self.projection.slices.push((path, slice));
                 Ok(())
             }
