@@ -42,12 +42,11 @@ impl Tree {
                     tree.insert(&target, Operator::RenameFrom(path.into()))?;
                     continue;
                 }
-                let operator = Operator::parse(&text(name), operand, scope)?;
+                tree.insert(&names, Operator::parse(&text(name), operand, scope)?)?;
                 for id in names.iter().filter_map(|name| identifier(name)).filter(|id| !id.is_empty()) {
                     filters.require(id, path)?;
                     used.insert(id);
                 }
-                tree.insert(&names, operator)?;
             }
         }
         filters.check_used(&used).map(|()| tree)
