@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Collation;
-use crate::raw::OwnedValue;
+use crate::raw::{Builder, DocBuf, OwnedValue};
+use std::collections::BTreeMap;
 
 /// Everything but the document that an answer may depend on. Time and chance are passed in.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +31,16 @@ pub enum Variable {
 }
 
 impl Scope {
+    /// A command's `let` that binds the same variables.
+    pub fn to_let(&self) -> DocBuf {
+        let latest = BTreeMap::from_iter(self.variables.iter().map(|(name, variable)| (name, variable)));
+        let define = |all: Builder, (name, variable): (&String, &Variable)| match variable {
+            Variable::Value(value) => all.with(name, Builder::new().with("$literal", value.clone()).finish()),
+            Variable::Missing | Variable::Unknown => all.with(name, "$$REMOVE"),
+        };
+        latest.into_iter().fold(Builder::new(), define).finish()
+    }
+
     /// A generator that is independent of those before it, so that two `$rand` do not agree.
     pub(crate) fn chance(&self) -> fastrand::Rng {
         let number = self.generators.fetch_add(1, Ordering::Relaxed);

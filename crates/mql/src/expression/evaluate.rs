@@ -22,6 +22,7 @@ pub enum Node {
     /// A variable whose value is not known yet. Such a tree is parsed only to be checked.
     Unknown,
     Field(FieldPath),
+    Root(FieldPath),
     /// A variable of `$let`, `$map` and their like: so many frames out, and which of that frame's.
     Local {
         up: usize,
@@ -44,7 +45,7 @@ impl Node {
 
     pub fn reads_document(&self) -> bool {
         match self {
-            Self::Field(_) => true,
+            Self::Field(_) | Self::Root(_) => true,
             Self::Array(nodes) | Self::Call(_, nodes) => nodes.iter().any(Self::reads_document),
             Self::Object(fields) => fields.iter().any(|(_, node)| node.reads_document()),
             _ => false,
@@ -69,8 +70,8 @@ impl Context {
         }
     }
 
-    pub fn evaluate<'a>(&self, node: &'a Node, root: Doc<'a>) -> Result<Datum<'a>> {
-        Environment { root, frame: None }.evaluate(node, &Run { context: self, work: Cell::new(0) })
+    pub fn evaluate<'a>(&self, node: &'a Node, root: Doc<'a>, current: Doc<'a>) -> Result<Datum<'a>> {
+        Environment { root, current, frame: None }.evaluate(node, &Run { context: self, work: Cell::new(0) })
     }
 }
 
@@ -83,6 +84,7 @@ struct Run<'a> {
 #[derive(Clone, Copy)]
 struct Environment<'a> {
     root: Doc<'a>,
+    current: Doc<'a>,
     frame: Option<&'a Frame<'a>>,
 }
 
@@ -96,7 +98,8 @@ impl<'a> Environment<'a> {
         let datum = match node {
             Node::Absent | Node::Unknown => Datum::Missing,
             Node::Constant(datum) => datum.get().into(),
-            Node::Field(path) => path.read(self.root.into())?,
+            Node::Field(path) => path.read(self.current.into())?,
+            Node::Root(path) => path.read(self.root.into())?,
             Node::Local { up, slot, path } => {
                 let frame = std::iter::successors(self.frame, |frame| frame.outer).nth(*up);
                 let value = frame.and_then(|frame| frame.values[*slot].get());
@@ -191,7 +194,7 @@ impl<'a> Call<'a> {
     /// Evaluates an argument that was parsed with variables of its own.
     pub fn with(&self, index: usize, values: &[Datum<'_>]) -> Result<Datum<'static>> {
         let frame = Frame { values, outer: self.environment.frame };
-        let environment = Environment { root: self.environment.root, frame: Some(&frame) };
+        let environment = Environment { frame: Some(&frame), ..self.environment };
         environment.evaluate(&self.arguments[index], self.run).map(Datum::into_owned)
     }
 }

@@ -8,6 +8,7 @@ macro_rules! fail {
 }
 pub(crate) use fail;
 
+pub(crate) mod accumulator;
 pub(crate) mod build;
 mod datum;
 mod evaluate;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub(crate) use datum::Datum;
 use evaluate::{Context, Node};
 pub(crate) use field_path::{FieldPath, check_field_name};
+pub(crate) use operators::{BY_ARRIVAL, BY_VALUE, Named, OPTIONAL};
 pub(crate) use parse::check_variable_name;
 
 use crate::raw::{Doc, Value};
@@ -34,6 +36,9 @@ pub struct Expression {
 }
 
 impl Expression {
+    /// The operators that MongoDB has and dynaport refuses with `NotImplemented`.
+    pub const REFUSED: &[&str] = operators::REFUSED;
+
     /// What does not depend on the document is computed now, so its errors come now, as in MongoDB.
     pub fn parse(expression: Value<'_>, scope: &Scope) -> Result<Self> {
         let context = Context::new(scope);
@@ -51,7 +56,16 @@ impl Expression {
     }
 
     pub(crate) fn evaluate<'a>(&'a self, doc: Doc<'a>) -> Result<Datum<'a>> {
-        self.context.evaluate(&self.root, doc)
+        self.evaluate_within(doc, doc)
+    }
+
+    /// Fields are read from `current`, which is a part of `$$ROOT`.
+    pub(crate) fn evaluate_within<'a>(&'a self, root: Doc<'a>, current: Doc<'a>) -> Result<Datum<'a>> {
+        self.context.evaluate(&self.root, root, current)
+    }
+
+    pub(crate) fn reads_document(&self) -> bool {
+        self.root.reads_document()
     }
 
     /// The value, if it is the same for every document.
@@ -66,7 +80,7 @@ impl Scope {
         for (name, definition) in variables.fields() {
             let name = check_variable_name(name)?;
             let expression = Expression::parse(definition, self)?;
-            if expression.root.reads_document() {
+            if expression.reads_document() {
                 fail!(4890500, "the variable `{name}` of a command's `let` cannot use a field");
             }
             self.variables.push((name.into(), expression.evaluate(Doc::EMPTY)?.into()));

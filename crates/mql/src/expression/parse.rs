@@ -140,7 +140,8 @@ impl<'a> Parser<'a> {
             (Some((_, Variable::Missing)), _) | (_, "REMOVE") => {
                 path().map(|_| Node::Constant(Datum::Missing))
             }
-            (_, "ROOT" | "CURRENT") => path().map(Node::Field),
+            (_, "ROOT") => path().map(Node::Root),
+            (_, "CURRENT") => path().map(Node::Field),
             (_, "NOW") => constant(&OwnedValue::date(self.scope.now)),
             (_, "CLUSTER_TIME" | "USER_ROLES" | "SEARCH_META") => {
                 Err(Error::not_implemented(format_args!("the variable $${name}")))
@@ -157,7 +158,7 @@ impl<'a> Parser<'a> {
             _ => false,
         };
         if is_constant {
-            Ok(Node::Constant(self.context.evaluate(&node, Doc::EMPTY)?.into_owned()))
+            Ok(Node::Constant(self.context.evaluate(&node, Doc::EMPTY, Doc::EMPTY)?.into_owned()))
         } else {
             Ok(node)
         }

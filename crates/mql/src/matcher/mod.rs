@@ -14,6 +14,7 @@ mod walk;
 
 pub(crate) use node::Node;
 pub(crate) use parse::{Parser, is_field_operator};
+pub(crate) use regex::Regex;
 use test::Test;
 
 use crate::raw::{Doc, Value};

@@ -1,5 +1,6 @@
 //! Regular expressions in filters. MongoDB runs them with PCRE2 too.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use pcre2::bytes::RegexBuilder;
@@ -71,11 +72,22 @@ impl Regex {
         if str::from_utf8(text).is_err() {
             return Ok(false);
         }
-        self.0.program.is_match(text).map_err(|error| {
-            Error::new(
-                MATCH_FAILED,
-                format!("/{}/ backtracks too much; simplify it ({error})", self.0.pattern),
-            )
-        })
+        self.0.program.is_match(text).map_err(|error| self.gave_up(&error))
+    }
+
+    /// Where the first match from `offset` on lies, and then each of its groups. Empty if there is none.
+    pub fn groups_from(&self, text: &[u8], offset: usize) -> Result<Vec<Option<Range<usize>>>, Error> {
+        let mut groups = self.0.program.capture_locations();
+        let found = self
+            .0
+            .program
+            .captures_read_at(&mut groups, text, offset)
+            .map_err(|error| self.gave_up(&error))?;
+        let count = found.map_or(0, |_| groups.len());
+        Ok((0..count).map(|group| groups.get(group).map(|(start, end)| start..end)).collect())
+    }
+
+    fn gave_up(&self, error: &pcre2::Error) -> Error {
+        Error::new(MATCH_FAILED, format!("/{}/ backtracks too much; simplify it ({error})", self.0.pattern))
     }
 }

@@ -1,7 +1,7 @@
 //! The stages that make one document of each, which are also those that an update may use.
 
-use super::split_stage;
-use crate::expression::{Result, fail};
+use super::stage::{self, split_stage};
+use crate::expression::{Named, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, Value, View};
 use crate::{Code, Expression, Projection, Scope};
 
@@ -40,6 +40,7 @@ impl Reshape {
             ("$replaceRoot", None) => {
                 fail!(40229, "expected an object as specification for $replaceRoot stage")
             }
+            _ if !stage::exists(name) => fail!(40324, "Unrecognized pipeline stage name: '{name}'"),
             _ => fail!(Code::InvalidOptions, "{name} is not allowed to be used within an update"),
         };
         Ok(Self(vec![step]))
@@ -91,11 +92,6 @@ fn exclusion(paths: Value<'_>) -> Result<DocBuf> {
 }
 
 fn new_root(spec: Doc<'_>) -> Result<Value<'_>> {
-    match (spec.fields().find(|(name, _)| *name != b"newRoot"), spec.get("newRoot")) {
-        (Some((name, _)), _) => {
-            fail!(Code::IDLUnknownField, "$replaceRoot has no argument '{}'", name.escape_ascii())
-        }
-        (None, None) => fail!(Code::IDLFailedToParse, "$replaceRoot requires 'newRoot'"),
-        (None, Some(root)) => Ok(root),
-    }
+    Ok(Named::new(40229, 40415, &[("newRoot", 40414)]).read("$replaceRoot", spec.into())?[0]
+        .unwrap_or(Value::NULL))
 }

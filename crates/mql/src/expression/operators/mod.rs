@@ -1,24 +1,54 @@
 //! The operators. Each module has a table of its own; a name in none of them is refused.
 
+mod argument;
+mod array;
+mod convert;
+mod date;
+mod iterate;
 mod logic;
 mod math;
+mod object;
+mod real;
+mod regex;
+mod set;
+mod summary;
+mod text;
 
 use std::ops::RangeInclusive;
+
+pub use regex::RegexCache;
+pub use summary::{BY_ARRIVAL, BY_VALUE};
 
 use super::evaluate::{Call, Node};
 use super::parse::Parser;
 use super::{Datum, Result};
+use crate::operand::first_name;
 use crate::raw::Value;
 use crate::{Code, Error};
 
-#[derive(Debug, Default)]
-pub struct RegexCache;
-
-const TABLES: &[&[Operator]] = &[logic::OPERATORS, math::OPERATORS];
+const TABLES: &[&[Operator]] = &[
+    array::OPERATORS,
+    convert::OPERATORS,
+    iterate::OPERATORS,
+    logic::OPERATORS,
+    math::OPERATORS,
+    object::OPERATORS,
+    real::OPERATORS,
+    regex::OPERATORS,
+    set::OPERATORS,
+    summary::OPERATORS,
+    text::OPERATORS,
+    date::ARITHMETIC,
+    date::PARTS,
+    date::TEXT,
+];
 
 /// MongoDB has these, and dynaport does not.
-const UNSUPPORTED: &[&str] =
-    &["$accumulator", "$function", "$median", "$meta", "$percentile", "$toHashedIndexKey"];
+#[rustfmt::skip]
+pub const REFUSED: &[&str] = &[
+    "$accumulator", "$acosh", "$asinh", "$atanh", "$cosh", "$function", "$median", "$meta", "$percentile",
+    "$sinh", "$tanh", "$toHashedIndexKey", "$toUUID", "$tsIncrement", "$tsSecond",
+];
 
 #[derive(Debug)]
 pub struct Operator {
@@ -102,19 +132,19 @@ pub fn all() -> impl Iterator<Item = &'static Operator> {
 pub fn find(name: &str) -> Result<&'static Operator> {
     match all().find(|operator| operator.name == name) {
         Some(operator) => Ok(operator),
-        None if UNSUPPORTED.contains(&name) => {
-            Err(Error::not_implemented(format_args!("the expression {name}")))
-        }
+        None if REFUSED.contains(&name) => Err(Error::not_implemented(format_args!("the expression {name}"))),
         None => fail!(Code::InvalidPipelineOperator, "Unrecognized expression '{name}'"),
     }
 }
 
-impl Call<'_> {
-    /// The error for an argument that is not what the operator needs.
-    fn needs(&self, code: impl Into<Code>, expected: &str, found: &Datum<'_>) -> Error {
-        let found = found.number().map_or(found.type_name().into(), |_| crate::json::to_text(found.value()));
-        Error::new(code.into(), format!("{} needs {expected}, but found {found}", self.name))
-    }
+/// A length or a position. No value is large enough to need an int64.
+fn count(count: usize) -> Datum<'static> {
+    (count as i32).into()
+}
+
+/// Whether it is a document of named arguments, and not an expression that stands for the only one.
+fn is_named_arguments(argument: Value<'_>) -> bool {
+    argument.as_document().is_some_and(|doc| !first_name(doc).is_some_and(|name| name.starts_with(b"$")))
 }
 
 /// Most operators give null as soon as an argument is null or missing.

@@ -1,0 +1,207 @@
+//! Folding many values into one, for `$group` and for the expressions of the same names.
+
+use std::collections::VecDeque;
+
+use indexmap::IndexMap;
+
+use super::build::{self, Array};
+use super::{Datum, Result};
+use crate::arithmetic::Sum;
+use crate::raw::OwnedValue;
+use crate::set::{Collated, Seen};
+use crate::{Collation, SortKey};
+
+/// What a kept value takes in memory besides its bytes.
+const OVERHEAD: usize = 48;
+
+#[derive(Clone, Debug)]
+pub struct Accumulator {
+    state: State,
+    bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+enum State {
+    Sum(Sum),
+    Mean(Sum),
+    /// Welford's method. A sample's deviation has one degree of freedom less.
+    Deviation {
+        count: f64,
+        mean: f64,
+        squares: f64,
+        lost_freedom: f64,
+    },
+    Push(Array),
+    Set(Seen),
+    Merge(IndexMap<Vec<u8>, OwnedValue>),
+    Select(Selection, VecDeque<(Rank, OwnedValue)>),
+}
+
+/// Which few values to keep.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub end: End,
+    /// `None` for one value that is not in an array.
+    pub count: Option<usize>,
+    pub collation: Collation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    First,
+    Last,
+    Least,
+    Greatest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Arrival,
+    Value(Collated),
+    Key(SortKey),
+}
+
+impl Accumulator {
+    /// One of those that take a single expression.
+    pub fn named(name: &str, collation: &Collation) -> Option<Self> {
+        let deviation = |lost_freedom| State::Deviation { count: 0.0, mean: 0.0, squares: 0.0, lost_freedom };
+        let one = |end| Self::selecting(Selection { end, count: None, collation: collation.clone() }).state;
+        let state = match name {
+            "$sum" => State::Sum(Sum::default()),
+            "$avg" => State::Mean(Sum::default()),
+            "$stdDevPop" => deviation(0.0),
+            "$stdDevSamp" => deviation(1.0),
+            "$push" => State::Push(Array::default()),
+            "$addToSet" => State::Set(Seen::new(collation)),
+            "$mergeObjects" => State::Merge(IndexMap::new()),
+            "$first" => one(End::First),
+            "$last" => one(End::Last),
+            "$min" => one(End::Least),
+            "$max" => one(End::Greatest),
+            _ => return None,
+        };
+        Some(Self { state, bytes: 0 })
+    }
+
+    pub fn selecting(selection: Selection) -> Self {
+        Self { state: State::Select(selection, VecDeque::new()), bytes: 0 }
+    }
+
+    /// The bytes of memory that it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.bytes
+    }
+
+    pub fn add(&mut self, datum: &Datum<'_>) -> Result<()> {
+        match (&mut self.state, datum.get()) {
+            (State::Sum(sum) | State::Mean(sum), _) => {
+                datum.number().into_iter().for_each(|term| sum.add(term))
+            }
+            (State::Deviation { count, mean, squares, .. }, _) => {
+                if let Some(number) = datum.number() {
+                    let distance = number.to_double() - *mean;
+                    *count += 1.0;
+                    if distance != 0.0 {
+                        *mean += distance / *count;
+                        *squares += distance * (number.to_double() - *mean);
+                    }
+                }
+            }
+            (State::Push(array), Some(value)) => {
+                self.bytes += datum.size() + size_of::<usize>();
+                array.push(value)?;
+            }
+            (State::Set(seen), Some(value)) => {
+                self.bytes += usize::from(seen.insert(value)) * (datum.size() + OVERHEAD)
+            }
+            (State::Push(_) | State::Set(_), None) => {}
+            (State::Select(Selection { end: End::First | End::Last, .. }, _), _) => {
+                self.select(Rank::Arrival, datum)
+            }
+            _ if datum.is_nullish() => {}
+            (State::Select(selection, _), _) => {
+                let rank = Rank::Value(Collated::new(datum.value(), &selection.collation));
+                self.select(rank, datum);
+            }
+            (State::Merge(fields), _) => {
+                let Some(doc) = datum.document() else {
+                    fail!(40400, "$mergeObjects requires object inputs, but found {}", datum.type_name());
+                };
+                for (name, value) in doc.fields() {
+                    let size = |value: crate::raw::Value<'_>| name.len() + value.as_bytes().len() + OVERHEAD;
+                    self.bytes += size(value);
+                    self.bytes -=
+                        fields.insert(name.into(), value.into()).map_or(0, |old| size(old.as_value()));
+                }
+                build::check_size(self.bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For `$top` and `$bottom`, which keep the values whose keys are least and greatest.
+    pub fn add_ranked(&mut self, key: SortKey, datum: &Datum<'_>) {
+        self.select(Rank::Key(key), datum);
+    }
+
+    /// The kept values stay in the order of their ranks, and of equals the earliest is kept.
+    fn select(&mut self, rank: Rank, datum: &Datum<'_>) {
+        let State::Select(selection, kept) = &mut self.state else { return };
+        let size = |(rank, value): &(Rank, OwnedValue)| {
+            let value = value.as_value().as_bytes().len() + OVERHEAD;
+            value + if let Rank::Key(key) = rank { key.size() } else { value }
+        };
+        let position = match selection.end {
+            End::Greatest => kept.partition_point(|(other, _)| *other < rank),
+            _ => kept.partition_point(|(other, _)| *other <= rank),
+        };
+        let entry = (rank, datum.or_null().into());
+        self.bytes += size(&entry);
+        kept.insert(position, entry);
+        if kept.len() > selection.count.unwrap_or(1) {
+            let dropped = if matches!(selection.end, End::First | End::Least) {
+                kept.pop_back()
+            } else {
+                kept.pop_front()
+            };
+            self.bytes -= dropped.as_ref().map_or(0, size);
+        }
+    }
+
+    pub fn finish(self) -> Result<Datum<'static>> {
+        Ok(match self.state {
+            State::Sum(sum) => sum.total().into(),
+            State::Mean(sum) => sum.mean().map_or(Datum::NULL, Datum::from),
+            State::Deviation { count, lost_freedom, .. } if count <= lost_freedom => Datum::NULL,
+            State::Deviation { count, squares, lost_freedom, .. } => {
+                (squares / (count - lost_freedom)).sqrt().into()
+            }
+            State::Push(array) => array.finish()?.into(),
+            State::Set(seen) => build::array(seen.into_sorted().iter().map(OwnedValue::as_value))?,
+            State::Merge(fields) => {
+                build::object(fields.iter().map(|(name, value)| (&name[..], value.as_value())))?
+            }
+            State::Select(Selection { count: None, .. }, mut kept) => {
+                kept.pop_front().map_or(Datum::NULL, |(_, value)| value.into())
+            }
+            State::Select(Selection { end, .. }, mut kept) => {
+                if end == End::Greatest && matches!(kept.front(), Some((Rank::Value(_), _))) {
+                    kept.make_contiguous().reverse();
+                }
+                build::array(kept.iter().map(|(_, value)| value.as_value()))?
+            }
+        })
+    }
+}
+
+impl Selection {
+    /// Reads the `n` of `$firstN` and its like.
+    pub fn of(end: End, n: &Datum<'_>, collation: &Collation) -> Result<Self> {
+        match n.long() {
+            Some(count @ 1..) => Ok(Self { end, count: Some(count as usize), collation: collation.clone() }),
+            Some(count) => fail!(5787908, "'n' must be greater than 0, found {count}"),
+            None if n.number().is_some() => fail!(5787903, "Value for 'n' must be a whole number"),
+            None => fail!(5787902, "Value for 'n' must be of integral type, but found {}", n.type_name()),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Types, and conversions between them.
+
+use std::borrow::Cow;
+
+use decmathlib_rs::d128::{StatusFlags, d128};
+
+use super::date::{self, Zone};
+use super::*;
+use crate::arithmetic::Numeric;
+use crate::raw::{Kind, OwnedValue, View};
+
+const CONVERT: Named = Named::new(
+    9,
+    9,
+    &[("input", 9), ("to", 9), ("onError", OPTIONAL), ("onNull", OPTIONAL), ("format", OPTIONAL)],
+);
+
+pub const OPERATORS: &[Operator] = &[
+    list("$type", 1..=1, |call| Ok(call.argument(0)?.type_name().into())),
+    list("$isNumber", 1..=1, |call| Ok(call.argument(0)?.number().is_some().into())),
+    named("$convert", CONVERT, convert),
+    list("$toBool", 1..=1, |call| to(call, Kind::Bool)),
+    list("$toDate", 1..=1, |call| to(call, Kind::Date)),
+    list("$toDecimal", 1..=1, |call| to(call, Kind::Decimal)),
+    list("$toDouble", 1..=1, |call| to(call, Kind::Double)),
+    list("$toInt", 1..=1, |call| to(call, Kind::Int32)),
+    list("$toLong", 1..=1, |call| to(call, Kind::Int64)),
+    list("$toObjectId", 1..=1, |call| to(call, Kind::ObjectId)),
+    list("$toString", 1..=1, |call| to(call, Kind::String)),
+];
+
+fn to(call: &Call<'_>, kind: Kind) -> Outcome {
+    let input = call.argument(0)?;
+    null_if_nullish!(input);
+    converted(&input, kind)
+}
+
+fn convert(call: &Call<'_>) -> Outcome {
+    let (target, input) = (call.argument(1)?, call.argument(0)?);
+    let kind = (!target.is_nullish()).then(|| target_kind(call, &target)).transpose()?;
+    if input.is_nullish() {
+        return Ok(call.optional(3)?.map_or(Datum::NULL, Datum::into_owned));
+    }
+    kind.map_or(Ok(Datum::NULL), |kind| call.or_on_error(2, converted(&input, kind)))
+}
+
+fn target_kind(call: &Call<'_>, target: &Datum<'_>) -> Result<Kind> {
+    if let Some(described) = target.document().and_then(|target| target.get("type")) {
+        return target_kind(call, &described.into());
+    }
+    if let Some(name) = target.value().as_str() {
+        return Kind::from_alias(name)
+            .ok_or_else(|| Error::new(Code::BadValue, format!("Unknown type name: {name}")));
+    }
+    let kind = target.int().and_then(|number| Kind::from_byte(i8::try_from(number).ok()? as u8));
+    kind.ok_or_else(|| call.needs(Code::FailedToParse, "a type's name or number for 'to'", target))
+}
+
+fn converted(input: &Datum<'_>, kind: Kind) -> Outcome {
+    let from = input.value().kind();
+    let output = match (kind, input.view()) {
+        (Kind::Binary, View::String(_) | View::Binary { .. }) | (Kind::String, View::Binary { .. }) => {
+            return Err(Error::not_implemented("converting between strings and binary data"));
+        }
+        (Kind::Bool, _) => Some(input.is_true().into()),
+        (Kind::String | Kind::ObjectId | Kind::Date, _) if kind == from => Some(input.clone().into_owned()),
+        (Kind::String, View::Bool(flag)) => Some(flag.to_string().as_str().into()),
+        (Kind::String, View::ObjectId(id)) => Some(hex::encode(id).as_str().into()),
+        (Kind::String, View::Double(double)) => Some(double_to_text(double).as_str().into()),
+        (Kind::String, View::Int32(_) | View::Int64(_) | View::Decimal(_) | View::Date(_)) => {
+            let text =
+                coerce_to_text(input).map_err(|error| Error { code: Code::ConversionFailure, ..error })?;
+            Some(OwnedValue::string(&text).into())
+        }
+        (Kind::ObjectId, View::String(text)) => {
+            hex::FromHex::from_hex(text).ok().map(|id| OwnedValue::object_id(id).into())
+        }
+        (Kind::Date, View::String(text)) => Some(OwnedValue::date(date::parse(text, None, None)?).into()),
+        (Kind::Date, View::Int32(_)) => None,
+        (Kind::Date, _) => date::millis(input)
+            .or_else(|| input.number()?.truncated())
+            .map(|millis| OwnedValue::date(millis).into()),
+        (_, View::String(text)) => {
+            str::from_utf8(text).ok().and_then(|text| parse_number(text, kind)).map(Datum::from)
+        }
+        (_, View::Bool(flag)) => cast(Numeric::Int(flag.into()), kind).map(Datum::from),
+        (Kind::Int32, View::Date(_)) => None,
+        (_, View::Date(millis)) => cast(Numeric::Long(millis), kind).map(Datum::from),
+        _ => input.number().and_then(|number| cast(number, kind)).map(Datum::from),
+    };
+    output.ok_or_else(|| {
+        let value = crate::operand::quoted(input.value());
+        let message = format!(
+            "cannot convert the {} {value} to {}, and there is no onError",
+            from.alias(),
+            kind.alias()
+        );
+        Error::new(Code::ConversionFailure, message)
+    })
+}
+
+fn cast(number: Numeric, kind: Kind) -> Option<Numeric> {
+    match (kind, number) {
+        (Kind::Int32, _) => number.truncated()?.try_into().ok().map(Numeric::Int),
+        (Kind::Int64, _) => number.truncated().map(Numeric::Long),
+        (Kind::Double, Numeric::Decimal(decimal)) => {
+            let double = number.to_double();
+            (double.is_normal() || decimal.is_zero() || !decimal.is_finite())
+                .then_some(Numeric::Double(double))
+        }
+        (Kind::Double, _) => Some(Numeric::Double(number.to_double())),
+        (Kind::Decimal, _) => Some(Numeric::Decimal(number.to_decimal())),
+        _ => None,
+    }
+}
+
+fn parse_number(text: &str, kind: Kind) -> Option<Numeric> {
+    match kind {
+        Kind::Int32 => text.parse().ok().map(Numeric::Int),
+        Kind::Int64 => text.parse().ok().map(Numeric::Long),
+        Kind::Double => {
+            let double: f64 = text.parse().ok()?;
+            let mantissa = text.split(['e', 'E']).next()?;
+            let is_out_of_range =
+                !double.is_normal() && mantissa.contains(|digit| matches!(digit, '1'..='9'));
+            (!is_out_of_range).then_some(Numeric::Double(double))
+        }
+        Kind::Decimal => {
+            // The library reads bad text as NaN, so its form is checked as a double's is.
+            text.parse::<f64>().ok()?;
+            let mut flags = 0;
+            let decimal = d128::convert_from_decimal_character(text, None, &mut flags);
+            let out_of_range = StatusFlags::BID_OVERFLOW_EXCEPTION | StatusFlags::BID_UNDERFLOW_EXCEPTION;
+            (flags & out_of_range == 0).then_some(Numeric::Decimal(decimal))
+        }
+        _ => None,
+    }
+}
+
+/// The fewest digits that read back as the same double.
+fn double_to_text(double: f64) -> String {
+    match double {
+        f64::INFINITY => "Infinity".into(),
+        f64::NEG_INFINITY => "-Infinity".into(),
+        _ if double.is_nan() => "NaN".into(),
+        _ => positioned(&format!("{double:e}"), 16),
+    }
+}
+
+/// Rewrites `1.5e3` as C's `%g` would: with an exponent only below 1e-4 and from 10^`limit` up.
+fn positioned(scientific: &str, limit: i32) -> String {
+    let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific.to_lowercase() };
+    let plain = |text: &str| text.parse::<f64>().unwrap_or_default().to_string();
+    match exponent.parse().unwrap_or(0) {
+        exponent if (-4..limit).contains(&exponent) => plain(scientific),
+        exponent => format!("{}e{exponent:+03}", mantissa.trim_end_matches('0').trim_end_matches('.')),
+    }
+}
+
+/// The looser reading of the older string operators, for which null is the empty string.
+pub fn coerce_to_text<'a>(datum: &'a Datum<'_>) -> Result<Cow<'a, [u8]>> {
+    let text = match datum.view() {
+        View::String(text) | View::Symbol(text) | View::Code(text) => return Ok(text.into()),
+        View::Null | View::Undefined => String::new(),
+        View::Int32(int) => int.to_string(),
+        View::Int64(long) => long.to_string(),
+        View::Double(double) => positioned(&format!("{double:.5e}"), 6),
+        View::Decimal(bytes) => bson::Decimal128::from_bytes(bytes).to_string(),
+        View::Date(millis) => return date::format(date::ISO_FORMAT, &Zone::UTC.at(millis)?).map(Cow::from),
+        _ => fail!(16007, "can't convert from BSON type {} to String", datum.type_name()),
+    };
+    Ok(text.into_bytes().into())
+}

@@ -1,0 +1,154 @@
+//! Adding to dates, measuring between them and rounding them down.
+
+use jiff::Span;
+use jiff::civil::Date;
+
+use super::*;
+
+const ADD: Named = Named::new(
+    5166400,
+    5166401,
+    &[("startDate", 5166402), ("unit", 5166402), ("amount", 5166402), ("timezone", OPTIONAL)],
+);
+#[rustfmt::skip]
+const DIFF: Named = Named::new(5166301, 5166302, &[
+    ("startDate", 5166303), ("endDate", 5166304), ("unit", 5166305), ("timezone", OPTIONAL), ("startOfWeek", OPTIONAL),
+]);
+#[rustfmt::skip]
+const TRUNC: Named = Named::new(5439007, 5439008, &[
+    ("date", 5439009), ("unit", 5439010), ("binSize", OPTIONAL), ("timezone", OPTIONAL), ("startOfWeek", OPTIONAL),
+]);
+
+pub const OPERATORS: &[Operator] = &[
+    named("$dateAdd", ADD, |call| add(call, 1)),
+    named("$dateSubtract", ADD, |call| add(call, -1)),
+    named("$dateDiff", DIFF, difference),
+    named("$dateTrunc", TRUNC, truncate),
+];
+
+/// Bins are counted from here, a Saturday.
+const REFERENCE: Date = Date::constant(2000, 1, 1);
+const WEEKDAYS: [&str; 7] = ["saturday", "sunday", "monday", "tuesday", "wednesday", "thursday", "friday"];
+const WEEK: Unit = Unit::Days(7);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Unit {
+    Millis(i64),
+    Days(i64),
+    Months(i64),
+}
+
+impl Unit {
+    fn of(call: &Call<'_>, name: &Datum<'_>) -> Result<Self> {
+        Ok(match call.text(5439013, name)? {
+            b"millisecond" => Self::Millis(1),
+            b"second" => Self::Millis(1000),
+            b"minute" => Self::Millis(60_000),
+            b"hour" => Self::Millis(3_600_000),
+            b"day" => Self::Days(1),
+            b"week" => WEEK,
+            b"month" => Self::Months(1),
+            b"quarter" => Self::Months(3),
+            b"year" => Self::Months(12),
+            other => fail!(Code::FailedToParse, "unknown time unit value: {}", other.escape_ascii()),
+        })
+    }
+}
+
+/// The days from the reference to the first start of a week, or `None` if that argument is null.
+fn week_start(call: &Call<'_>, unit: Unit) -> Result<Option<i64>> {
+    let name = if unit == WEEK { call.optional(4)?.unwrap_or("sunday".into()) } else { return Ok(Some(0)) };
+    if name.is_nullish() {
+        return Ok(None);
+    }
+    let name = String::from_utf8_lossy(call.text(5439015, &name)?).to_lowercase();
+    match WEEKDAYS.iter().position(|day| *day == name || day[..3] == name) {
+        Some(days) => Ok(Some(days as i64)),
+        None => fail!(5439016, "{}: 'startOfWeek' is not a day of the week: {name}", call.name),
+    }
+}
+
+fn days(time: &Zoned) -> i64 {
+    time.date().duration_since(REFERENCE).as_hours() / 24
+}
+
+fn months(time: &Zoned) -> i64 {
+    i64::from(time.year() - REFERENCE.year()) * 12 + i64::from(time.month() - 1)
+}
+
+fn add(call: &Call<'_>, sign: i64) -> Outcome {
+    let [start, unit, amount] = call.first()?;
+    null_if_nullish!(start, unit, amount);
+    let Some(zone) = Zone::of(call, 3)? else { return Ok(Datum::NULL) };
+    let (start, unit) = (call.date(5166403, &start)?, Unit::of(call, &unit)?);
+    let amount = amount.long().ok_or_else(|| call.needs(5166405, "a whole amount", &amount))?;
+    let Some(amount) = amount.checked_mul(sign) else {
+        fail!(6045000, "invalid {} amount: {amount}", call.name)
+    };
+    let span = match unit {
+        Unit::Millis(length) => match amount.checked_mul(length).map(|millis| start.checked_add(millis)) {
+            Some(Some(millis)) => return Ok(date(millis)),
+            Some(None) => fail!(5166406, "{} overflowed", call.name),
+            None => fail!(5976500, "invalid {} amount: {amount}", call.name),
+        },
+        Unit::Days(length) => Span::new().try_days(amount.saturating_mul(length)),
+        Unit::Months(length) => Span::new().try_months(amount.saturating_mul(length)),
+    };
+    let local = zone.at(start)?.datetime().checked_add(span.map_err(out_of_range)?).map_err(out_of_range)?;
+    if amount == 0 { Ok(date(start)) } else { zone.millis(local).map(date) }
+}
+
+/// How many of the unit's boundaries lie between the two.
+fn difference(call: &Call<'_>) -> Outcome {
+    let [start, end, unit] = call.first()?;
+    null_if_nullish!(start, end, unit);
+    let unit = Unit::of(call, &unit)?;
+    let Some(first_day) = week_start(call, unit)? else { return Ok(Datum::NULL) };
+    let Some(zone) = Zone::of(call, 3)? else { return Ok(Datum::NULL) };
+    let (start, end) = (call.date(5166307, &start)?, call.date(5166307, &end)?);
+    let ordinal = |millis: i64| -> Result<i64> {
+        Ok(match unit {
+            Unit::Millis(1) => millis,
+            // Hours begin when the zone's do, but one that the clocks skip is not counted.
+            Unit::Millis(length) => {
+                let offset = i64::from(zone.at(millis)?.offset().seconds()) * 1000;
+                (millis + offset).div_euclid(length) - offset / length
+            }
+            Unit::Days(length) => (days(&zone.at(millis)?) - first_day).div_euclid(length),
+            Unit::Months(length) => months(&zone.at(millis)?).div_euclid(length),
+        })
+    };
+    match ordinal(end)?.checked_sub(ordinal(start)?) {
+        Some(difference) => Ok(difference.into()),
+        None => fail!(5166308, "$dateDiff overflowed"),
+    }
+}
+
+fn truncate(call: &Call<'_>) -> Outcome {
+    let [time, unit] = call.first()?;
+    let size = call.optional(2)?.unwrap_or(1.into());
+    null_if_nullish!(time, unit, size);
+    let unit = Unit::of(call, &unit)?;
+    let Some(first_day) = week_start(call, unit)? else { return Ok(Datum::NULL) };
+    let Some(zone) = Zone::of(call, 3)? else { return Ok(Datum::NULL) };
+    let millis = call.date(5439012, &time)?;
+    let size = match size.long() {
+        Some(size @ 1..) => size,
+        Some(_) => return Err(call.needs(5439018, "a 'binSize' greater than 0", &size)),
+        None => return Err(call.needs(5439017, "a whole 'binSize'", &size)),
+    };
+    let floor = |count: i64, length: i64| count - count.rem_euclid(length.saturating_mul(size));
+    let span = match unit {
+        Unit::Millis(length) => {
+            let reference = zone.millis(REFERENCE.into())?;
+            return Ok(date(
+                reference + floor(zone.at(millis)?.timestamp().as_millisecond() - reference, length),
+            ));
+        }
+        Unit::Days(length) => {
+            Span::new().try_days(floor(days(&zone.at(millis)?) - first_day, length) + first_day)
+        }
+        Unit::Months(length) => Span::new().try_months(floor(months(&zone.at(millis)?), length)),
+    };
+    zone.millis(span.and_then(|span| REFERENCE.checked_add(span)).map_err(out_of_range)?.into()).map(date)
+}

@@ -1,0 +1,90 @@
+//! Dates, in any time zone, from the year -9999 to 9999.
+
+mod arithmetic;
+mod parts;
+mod text;
+
+use jiff::civil::DateTime;
+use jiff::tz::{Offset, TimeZone};
+use jiff::{Timestamp, Zoned};
+pub use text::{ISO_FORMAT, format, parse};
+
+use super::*;
+use crate::raw::{OwnedValue, View};
+
+pub const ARITHMETIC: &[Operator] = arithmetic::OPERATORS;
+pub const PARTS: &[Operator] = parts::OPERATORS;
+pub const TEXT: &[Operator] = text::OPERATORS;
+
+#[derive(Clone, Debug)]
+pub struct Zone(TimeZone);
+
+impl Zone {
+    pub const UTC: Self = Self(TimeZone::UTC);
+
+    /// The zone in an optional argument, or `None` if that is null.
+    fn of(call: &Call<'_>, index: usize) -> Result<Option<Self>> {
+        let Some(name) = call.optional(index)? else { return Ok(Some(Self::UTC)) };
+        if name.is_nullish() {
+            return Ok(None);
+        }
+        let name = String::from_utf8_lossy(call.text(40517, &name)?);
+        let named = || TimeZone::get(&name).ok().filter(|zone| zone.iana_name() == Some(&name));
+        match parse_offset(&name).map(TimeZone::fixed).or_else(named) {
+            Some(zone) => Ok(Some(Self(zone))),
+            None => fail!(40485, "unrecognized time zone identifier: \"{name}\""),
+        }
+    }
+
+    pub fn at(&self, millis: i64) -> Result<Zoned> {
+        // Whole seconds first, so that the fraction counts forwards before 1970 too.
+        let time = Timestamp::from_millisecond(millis).map_err(out_of_range)?;
+        let second = Timestamp::from_second(millis.div_euclid(1000)).map_err(out_of_range)?;
+        let offset = self.0.to_offset(second);
+        Ok(time.to_zoned(TimeZone::fixed(offset)))
+    }
+
+    /// A time that the clocks skipped is read as after the change, and one that they repeated as its first.
+    fn millis(&self, local: DateTime) -> Result<i64> {
+        self.0.to_timestamp(local).map(Timestamp::as_millisecond).map_err(out_of_range)
+    }
+}
+
+fn out_of_range<E>(_: E) -> Error {
+    Error::not_implemented("calendar operations on dates outside the years -9999 to 9999")
+}
+
+/// `+hh`, `+hhmm` or `+hh:mm`.
+fn parse_offset(text: &str) -> Option<Offset> {
+    let (sign, hours, minutes) = match text.as_bytes() {
+        [sign, a, b] => (sign, [*a, *b], *b"00"),
+        [sign, a, b, c, d] | [sign, a, b, b':', c, d] => (sign, [*a, *b], [*c, *d]),
+        _ => return None,
+    };
+    let number = |digits: [u8; 2]| {
+        digits.iter().try_fold(0, |sum, &digit| Some(sum * 10 + char::from(digit).to_digit(10)?))
+    };
+    let seconds = (number(hours)? * 3600 + number(minutes)? * 60) as i32;
+    let sign = [(b'+', 1), (b'-', -1)].into_iter().find(|(symbol, _)| symbol == sign)?.1;
+    Offset::from_seconds(sign * seconds).ok()
+}
+
+/// The time in a date, a timestamp or an ObjectId.
+pub fn millis(datum: &Datum<'_>) -> Option<i64> {
+    match datum.view() {
+        View::Date(millis) => Some(millis),
+        View::Timestamp(bits) => Some((bits >> 32) as i64 * 1000),
+        View::ObjectId([a, b, c, d, ..]) => Some(i64::from(u32::from_be_bytes([a, b, c, d])) * 1000),
+        _ => None,
+    }
+}
+
+fn date(millis: i64) -> Datum<'static> {
+    OwnedValue::date(millis).into()
+}
+
+impl Call<'_> {
+    fn date(&self, code: i32, datum: &Datum<'_>) -> Result<i64> {
+        millis(datum).ok_or_else(|| self.needs(code, "a date", datum))
+    }
+}

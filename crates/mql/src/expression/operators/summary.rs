@@ -1,0 +1,42 @@
+//! Accumulators used as expressions, over their arguments or over one array.
+
+use super::*;
+use crate::expression::accumulator::{Accumulator, End, Selection};
+
+const N_FIELDS: &[(&str, i32)] = &[("n", 5787906), ("input", 5787907)];
+pub const BY_ARRIVAL: Named = Named::new(5787801, 5787901, N_FIELDS);
+pub const BY_VALUE: Named = Named::new(5787900, 5787901, N_FIELDS);
+
+pub const OPERATORS: &[Operator] = &[
+    list("$sum", ANY, accumulate),
+    list("$avg", ANY, accumulate),
+    list("$min", ANY, accumulate),
+    list("$max", ANY, accumulate),
+    list("$stdDevPop", ANY, accumulate),
+    list("$stdDevSamp", ANY, accumulate),
+    list("$mergeObjects", ANY, accumulate),
+    named("$firstN", BY_ARRIVAL, |call| select(call, End::First)),
+    named("$lastN", BY_ARRIVAL, |call| select(call, End::Last)),
+    named("$minN", BY_VALUE, |call| select(call, End::Least)),
+    named("$maxN", BY_VALUE, |call| select(call, End::Greatest)),
+];
+
+fn accumulate(call: &Call<'_>) -> Outcome {
+    let mut accumulator =
+        Accumulator::named(call.name, call.collation()).expect("each of these is an accumulator");
+    for operand in call.each() {
+        let operand = operand?;
+        match operand.array().filter(|_| call.count() == 1) {
+            Some(elements) => elements.values().try_for_each(|element| accumulator.add(&element.into()))?,
+            None => accumulator.add(&operand)?,
+        }
+    }
+    accumulator.finish()
+}
+
+fn select(call: &Call<'_>, end: End) -> Outcome {
+    let mut accumulator = Accumulator::selecting(Selection::of(end, &call.argument(0)?, call.collation())?);
+    let input = call.argument(1)?;
+    call.elements(5788200, &input)?.try_for_each(|element| accumulator.add(&element.into()))?;
+    accumulator.finish()
+}

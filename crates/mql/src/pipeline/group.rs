@@ -1,0 +1,219 @@
+//! `$group`.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use futures::TryStreamExt;
+
+use super::stage::parse_sort;
+use super::{Documents, Held};
+use crate::expression::accumulator::{Accumulator, End, Selection};
+use crate::expression::build::Object;
+use crate::expression::{BY_ARRIVAL, BY_VALUE, Datum, Named, Result, fail};
+use crate::raw::{Doc, DocBuf, OwnedValue, Value};
+use crate::set::Collated;
+use crate::{Code, Collation, Error, Expression, Scope, Sort};
+
+#[rustfmt::skip]
+pub const ACCUMULATORS: &[&str] = &[
+    "$addToSet", "$avg", "$bottom", "$bottomN", "$count", "$first", "$firstN", "$last", "$lastN", "$max", "$maxN",
+    "$mergeObjects", "$min", "$minN", "$push", "$stdDevPop", "$stdDevSamp", "$sum", "$top", "$topN",
+];
+
+#[derive(Debug)]
+pub struct Group {
+    key: Key,
+    fields: Vec<(Vec<u8>, Field)>,
+    collation: Collation,
+}
+
+#[derive(Debug)]
+enum Key {
+    Whole(Expression),
+    /// In a key of exactly one field, MongoDB puts null for what is missing.
+    OneField(Vec<u8>, Expression),
+}
+
+#[derive(Debug)]
+struct Field {
+    input: Expression,
+    start: Start,
+    /// The `sortBy` of `$top` and `$bottom`.
+    order: Option<Sort>,
+}
+
+#[derive(Debug)]
+enum Start {
+    Plain(Accumulator),
+    /// `n` may depend on the group's key.
+    Selecting(End, Expression),
+}
+
+impl Group {
+    pub fn parse(spec: Doc<'_>, scope: &Scope) -> Result<Self> {
+        let (mut key, mut fields) = (None, Vec::<(Vec<u8>, Field)>::new());
+        for (name, value) in spec.fields() {
+            if name != b"_id" {
+                fields.push((name.into(), Field::parse(&String::from_utf8_lossy(name), value, scope)?));
+            } else if key.replace(Key::parse(value, scope)?).is_some() {
+                fail!(15948, "a group's _id may only be specified once");
+            }
+        }
+        let Some(key) = key else { fail!(15955, "a group specification must include an _id") };
+        Ok(Self { key, fields, collation: scope.collation.clone() })
+    }
+
+    /// If not, only the number of documents matters.
+    pub fn reads_documents(&self) -> bool {
+        let (Key::Whole(key) | Key::OneField(_, key)) = &self.key;
+        key.reads_document()
+            || self.fields.iter().any(|(_, field)| field.input.reads_document() || field.order.is_some())
+    }
+
+    /// The groups come out in the order of their keys. MongoDB promises none.
+    pub async fn run(&self, mut input: Documents, mut held: Held) -> Result<Documents> {
+        let mut groups = BTreeMap::new();
+        while let Some(doc) = input.try_next().await? {
+            let key = self.key.of(doc.as_doc())?;
+            let accumulators = match groups.entry(Collated::new(key.or_null(), &self.collation)) {
+                Entry::Occupied(group) => group.into_mut(),
+                Entry::Vacant(group) => {
+                    held.grow(
+                        2 * size_of::<Collated>() + key.size() + self.fields.len() * size_of::<Accumulator>(),
+                    )?;
+                    let started = self.fields.iter().map(|(_, field)| field.start(&key, &self.collation));
+                    group.insert(started.collect::<Result<Vec<_>>>()?)
+                }
+            };
+            for ((_, field), accumulator) in self.fields.iter().zip(accumulators) {
+                let before = accumulator.size();
+                field.add(doc.as_doc(), accumulator)?;
+                held.shrink(before.saturating_sub(accumulator.size()));
+                held.grow(accumulator.size().saturating_sub(before))?;
+            }
+        }
+        let finished = groups.into_iter().map(|(key, accumulators)| self.finish(key.value, accumulators));
+        Ok(held.release(finished.collect::<Result<_>>()?))
+    }
+
+    fn finish(&self, key: OwnedValue, accumulators: Vec<Accumulator>) -> Result<DocBuf> {
+        let mut group = Object::default();
+        group.push("_id", key)?;
+        for ((name, _), accumulator) in self.fields.iter().zip(accumulators) {
+            group.push(name, accumulator.finish()?)?;
+        }
+        group.finish()
+    }
+}
+
+impl Key {
+    fn parse(value: Value<'_>, scope: &Scope) -> Result<Self> {
+        let fields = value.as_document().unwrap_or(Doc::EMPTY).fields();
+        let fields = Vec::from_iter(fields.take_while(|(name, _)| !name.starts_with(b"$")));
+        if fields.iter().any(|&(_, value)| {
+            Datum::from(value).number().is_some() || value.kind() == crate::raw::Kind::Bool
+        }) {
+            fail!(17390, "$group does not support inclusion-style expressions");
+        }
+        let whole = Expression::parse(value, scope)?;
+        Ok(match fields[..] {
+            [(name, value)] => Self::OneField(name.into(), Expression::parse(value, scope)?),
+            _ => Self::Whole(whole),
+        })
+    }
+
+    fn of<'a>(&'a self, doc: Doc<'a>) -> Result<Datum<'a>> {
+        match self {
+            Self::Whole(key) => key.evaluate(doc),
+            Self::OneField(name, key) => {
+                crate::expression::build::object([(&name[..], key.evaluate(doc)?.or_null())])
+            }
+        }
+    }
+}
+
+impl Field {
+    fn parse(name: &str, spec: Value<'_>, scope: &Scope) -> Result<Self> {
+        let spec = spec.as_document().unwrap_or(Doc::EMPTY);
+        let Some((operator @ [b'$', ..], argument)) = spec.fields().next() else {
+            fail!(40234, "The field '{name}' must be an accumulator object");
+        };
+        let operator = &*String::from_utf8_lossy(operator);
+        if name.contains('.') {
+            fail!(40235, "The field name '{name}' cannot contain '.'");
+        } else if name.starts_with('$') {
+            fail!(40236, "The field name '{name}' cannot be an operator name");
+        } else if spec.fields().count() > 1 {
+            fail!(40238, "The field '{name}' must specify one accumulator");
+        } else if argument.as_array().is_some() {
+            fail!(40237, "The {operator} accumulator is a unary operator");
+        }
+        let plain = |operator, input| {
+            let start = Accumulator::named(operator, &scope.collation).map(Start::Plain);
+            let start = start
+                .ok_or_else(|| Error::new(Code(15952), format!("unknown group operator '{operator}'")))?;
+            Ok(Self { input: Expression::parse(input, scope)?, start, order: None })
+        };
+        let selecting =
+            |end, named: &Named| Self::parse_selecting(end, &named.read(operator, argument)?, scope);
+        const ONE: Named = Named::new(5788001, 5788002, &[("", 0), ("output", 5788004), ("sortBy", 5788005)]);
+        const MANY: Named =
+            Named::new(5788001, 5788002, &[("n", 5788003), ("output", 5788004), ("sortBy", 5788005)]);
+        match operator {
+            "$count" if argument == Doc::EMPTY.into() => plain("$sum", OwnedValue::from(1).as_value()),
+            "$count" => fail!(Code::TypeMismatch, "$count takes no arguments, i.e. $count:{{}}"),
+            "$firstN" => selecting(End::First, &BY_ARRIVAL),
+            "$lastN" => selecting(End::Last, &BY_ARRIVAL),
+            "$minN" => selecting(End::Least, &BY_VALUE),
+            "$maxN" => selecting(End::Greatest, &BY_VALUE),
+            "$top" => selecting(End::Least, &ONE),
+            "$topN" => selecting(End::Least, &MANY),
+            "$bottom" => selecting(End::Greatest, &ONE),
+            "$bottomN" => selecting(End::Greatest, &MANY),
+            "$accumulator" | "$median" | "$percentile" => {
+                Err(Error::not_implemented(format_args!("the accumulator {operator}")))
+            }
+            _ => plain(operator, argument),
+        }
+    }
+
+    /// `given` is `n`, the input and perhaps the order.
+    fn parse_selecting(end: End, given: &[Option<Value<'_>>], scope: &Scope) -> Result<Self> {
+        let start = match given[0].map(|n| Expression::parse(n, scope)).transpose()? {
+            Some(n) => {
+                n.constant().map(|n| Selection::of(end, &n, &scope.collation)).transpose()?;
+                Start::Selecting(end, n)
+            }
+            None => Start::Plain(Accumulator::selecting(Selection {
+                end,
+                count: None,
+                collation: scope.collation.clone(),
+            })),
+        };
+        let order = match given.get(2).copied().flatten().map(Value::as_document) {
+            Some(Some(order)) => Some(parse_sort(order, scope)?),
+            Some(None) => fail!(5788604, "'sortBy' must be an object"),
+            None => None,
+        };
+        Ok(Self { input: Expression::parse(given[1].unwrap_or(Value::NULL), scope)?, start, order })
+    }
+
+    fn start(&self, key: &Datum<'_>, collation: &Collation) -> Result<Accumulator> {
+        Ok(match &self.start {
+            Start::Plain(accumulator) => accumulator.clone(),
+            Start::Selecting(end, n) => Accumulator::selecting(Selection::of(
+                *end,
+                &n.evaluate(key.document().unwrap_or(Doc::EMPTY))?,
+                collation,
+            )?),
+        })
+    }
+
+    fn add(&self, doc: Doc<'_>, accumulator: &mut Accumulator) -> Result<()> {
+        let value = self.input.evaluate(doc)?;
+        match &self.order {
+            Some(order) => order.key(doc).map(|key| accumulator.add_ranked(key, &value)),
+            None => accumulator.add(&value),
+        }
+    }
+}

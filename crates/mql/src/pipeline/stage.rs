@@ -1,0 +1,204 @@
+//! Reading stages.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::graph::GraphLookup;
+use super::group::Group;
+use super::lookup::{Foreign, Lookup};
+use super::unwind::{Redact, Unwind};
+use super::{MAX_STAGES, Output, Place, Reshape, shorthand};
+use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
+use crate::raw::{Doc, DocBuf, Value};
+use crate::{Code, Error, Expression, Matcher, Scope, Sort};
+
+#[rustfmt::skip]
+pub const STAGES: &[&str] = &[
+    "$addFields", "$bucket", "$collStats", "$count", "$documents", "$facet", "$graphLookup", "$group", "$limit",
+    "$lookup", "$match", "$merge", "$out", "$project", "$redact", "$replaceRoot", "$replaceWith", "$sample",
+    "$set", "$skip", "$sort", "$sortByCount", "$unionWith", "$unset", "$unwind",
+];
+
+/// The stages that MongoDB has and dynaport refuses with `NotImplemented`.
+#[rustfmt::skip]
+pub const REFUSED_STAGES: &[&str] = &[
+    "$bucketAuto", "$changeStream", "$changeStreamSplitLargeEvent", "$currentOp", "$densify", "$fill", "$geoNear",
+    "$indexStats", "$listLocalSessions", "$listSampledQueries", "$listSearchIndexes", "$listSessions",
+    "$planCacheStats", "$querySettings", "$queryStats", "$search", "$searchMeta", "$setWindowFields",
+    "$shardedDataDistribution", "$vectorSearch",
+];
+
+#[derive(Clone, Debug)]
+pub(super) enum Stage {
+    /// These two keep what they were read from, in case a `find` does their work.
+    Match(Matcher, DocBuf),
+    Sort(Sort, DocBuf),
+    Skip(u64),
+    Limit(u64),
+    Reshape(Reshape),
+    Redact(Redact),
+    Unwind(Unwind),
+    Group(Arc<Group>),
+    Sample(usize),
+    Facet(Arc<[(String, Vec<Stage>)]>),
+    Lookup(Arc<Lookup>),
+    GraphLookup(Arc<GraphLookup>),
+    UnionWith(Foreign),
+    Documents(Expression),
+    Statistics {
+        count: bool,
+        storage_scale: Option<i64>,
+    },
+    Output(Output),
+}
+
+pub fn exists(name: &str) -> bool {
+    STAGES.contains(&name) || REFUSED_STAGES.contains(&name)
+}
+
+/// A stage's name and its argument.
+pub fn split_stage(stage: Value<'_>) -> Result<(Cow<'_, str>, Value<'_>)> {
+    let mut fields = as_stage(stage)?.fields();
+    match (fields.next(), fields.next()) {
+        (Some((name, argument)), None) => Ok((String::from_utf8_lossy(name), argument)),
+        _ => fail!(40323, "A pipeline stage specification object must contain exactly one field."),
+    }
+}
+
+fn as_stage(stage: Value<'_>) -> Result<Doc<'_>> {
+    stage
+        .as_document()
+        .ok_or_else(|| Error::new(Code::TypeMismatch, "each stage of a pipeline must be an object"))
+}
+
+/// The stages of a pipeline inside another.
+pub fn list(pipeline: Value<'_>) -> Result<Vec<DocBuf>> {
+    let Some(stages) = pipeline.as_array() else { fail!(Code::TypeMismatch, "a pipeline must be an array") };
+    stages.values().map(|stage| as_stage(stage).map(DocBuf::from)).collect()
+}
+
+pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: Place) -> Result<Vec<Stage>> {
+    if written.len() > MAX_STAGES {
+        fail!(7749501, "Pipeline length must be no longer than {MAX_STAGES} stages.");
+    }
+    let mut stages = Vec::new();
+    for (position, stage) in written.iter().enumerate() {
+        let (name, argument) = split_stage(stage.as_doc().into())?;
+        match (&*name, place.within) {
+            ("$out" | "$merge" | "$facet" | "$collStats" | "$documents", Some("$facet")) => {
+                fail!(40600, "{name} is not allowed to be used within a $facet stage")
+            }
+            ("$out" | "$merge", Some(outer)) => {
+                fail!(if outer == "$lookup" { 51047 } else { 31441 }, "{name} is not allowed within {outer}")
+            }
+            ("$out" | "$merge", None) if position + 1 < written.len() => {
+                fail!(40601, "{name} can only be the final stage in the pipeline")
+            }
+            ("$collStats" | "$documents", _) if position > 0 => {
+                fail!(40602, "{name} is only valid as the first stage in a pipeline")
+            }
+            ("$count", _) => stages.extend(shorthand::count(argument, scope)?),
+            ("$sortByCount", _) => stages.extend(shorthand::sort_by_count(argument, scope)?),
+            ("$bucket", _) => stages.extend(shorthand::bucket(argument, scope)?),
+            _ => stages.push(parse(&name, argument, scope, place)?),
+        }
+    }
+    Ok(stages)
+}
+
+pub(super) fn parse(name: &str, argument: Value<'_>, scope: &Scope, place: Place) -> Result<Stage> {
+    Ok(match (name, argument.as_document()) {
+        ("$match", Some(filter)) => Stage::Match(Matcher::parse(filter, scope)?, filter.into()),
+        ("$match", None) => fail!(15959, "the match filter must be an expression in an object"),
+        ("$sort", Some(spec)) => Stage::Sort(parse_sort(spec, scope)?, spec.into()),
+        ("$sort", None) => fail!(15973, "the $sort key specification must be an object"),
+        ("$skip" | "$limit", _) => match (name, Datum::from(argument).long().map(u64::try_from)) {
+            ("$skip", Some(Ok(count))) => Stage::Skip(count),
+            (_, Some(Ok(0))) => fail!(15958, "the limit must be positive"),
+            (_, Some(Ok(count))) => Stage::Limit(count),
+            _ => fail!(
+                if name == "$skip" { 5107200 } else { 5107201 },
+                "{name} needs a whole number that is not negative"
+            ),
+        },
+        ("$redact", _) => Stage::Redact(Redact::parse(argument, scope)?),
+        ("$unwind", _) => Stage::Unwind(Unwind::parse(argument)?),
+        ("$group", Some(spec)) => Stage::Group(Group::parse(spec, scope)?.into()),
+        ("$group", None) => fail!(15947, "a group's fields must be specified in an object"),
+        ("$sample", _) => parse_sample(argument)?,
+        ("$facet", spec) => parse_facet(spec.unwrap_or(Doc::EMPTY), scope, place)?,
+        ("$lookup", _) => Stage::Lookup(Lookup::parse(argument, scope, place)?.into()),
+        ("$graphLookup", _) => Stage::GraphLookup(GraphLookup::parse(argument, scope)?.into()),
+        ("$unionWith", _) => Stage::UnionWith(Foreign::parse_union(argument, scope, place)?),
+        ("$documents", _) => Stage::Documents(Expression::parse(argument, scope)?),
+        ("$collStats", _) => parse_statistics(argument)?,
+        ("$out", _) => Stage::Output(Output::parse_out(argument)?),
+        ("$merge", _) => Stage::Output(Output::parse_merge(argument, scope)?),
+        _ if REFUSED_STAGES.contains(&name) => {
+            return Err(Error::not_implemented(format_args!("the stage {name}")));
+        }
+        _ => Stage::Reshape(Reshape::parse_stage(name, argument, scope)?),
+    })
+}
+
+pub fn parse_sort(spec: Doc<'_>, scope: &Scope) -> Result<Sort> {
+    if spec.is_empty() {
+        fail!(15976, "$sort stage must have at least one sort key");
+    } else if spec.get("$natural").is_some() {
+        fail!(16410, "a pipeline cannot sort by $natural");
+    }
+    Sort::parse(spec, &scope.collation)
+}
+
+fn parse_sample(argument: Value<'_>) -> Result<Stage> {
+    let size = Named::new(28745, 28748, &[("size", 28749)]).read("$sample", argument)?[0];
+    match Datum::from(size).number().map(|size| size.to_double().trunc()) {
+        Some(size @ 0.0..) => Ok(Stage::Sample(size as usize)),
+        Some(_) => fail!(28747, "size argument to $sample must not be negative"),
+        None => fail!(28746, "size argument to $sample must be a number"),
+    }
+}
+
+fn parse_facet(spec: Doc<'_>, scope: &Scope, place: Place) -> Result<Stage> {
+    if spec.is_empty() {
+        fail!(40169, "the $facet specification must be a non-empty object");
+    }
+    let facet = |(name, pipeline): (&[u8], Value<'_>)| {
+        let name = crate::expression::check_field_name(name)?;
+        let code = if pipeline.as_array().is_some() { 40171 } else { 40170 };
+        let stages = list(pipeline).map_err(|error| Error { code: Code(code), ..error })?;
+        Ok((name, parse_all(&stages, scope, place.inside("$facet")?)?))
+    };
+    spec.fields().map(facet).collect::<Result<_>>().map(Stage::Facet)
+}
+
+fn parse_statistics(argument: Value<'_>) -> Result<Stage> {
+    const PARTS: &[(&str, i32)] = &[
+        ("count", OPTIONAL),
+        ("storageStats", OPTIONAL),
+        ("latencyStats", OPTIONAL),
+        ("queryExecStats", OPTIONAL),
+    ];
+    let given = Named::new(5447000, 40415, PARTS).read("$collStats", argument)?;
+    if given.iter().flatten().any(|part| part.as_document().is_none()) {
+        fail!(Code::TypeMismatch, "each option of $collStats must be an object");
+    } else if given[2].or(given[3]).is_some() {
+        return Err(Error::not_implemented("latencyStats and queryExecStats in $collStats"));
+    }
+    let scale = |options: Value<'_>| match options.as_document().and_then(|options| options.get("scale")) {
+        None => Ok(1),
+        Some(scale) => match Datum::from(scale).number().and_then(|scale| scale.truncated()) {
+            Some(scale @ 1..) => Ok(scale),
+            _ => fail!(Code::BadValue, "the scale must be a number of at least 1"),
+        },
+    };
+    Ok(Stage::Statistics { count: given[0].is_some(), storage_scale: given[1].map(scale).transpose()? })
+}
+
+/// An argument that names a field, without a `$`.
+pub fn path(value: Value<'_>, code: i32, argument: &str) -> Result<FieldPath> {
+    match Datum::from(value).text() {
+        Some(path) => FieldPath::parse(path),
+        None => fail!(code, "'{argument}' must be a string, not {}", value.kind().alias()),
+    }
+}

@@ -1,0 +1,92 @@
+//! The stages, besides `$group`, that must see all their input before they give anything.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::channel::mpsc;
+use futures::future::{try_join, try_join_all};
+use futures::{SinkExt, StreamExt, TryStreamExt};
+
+use super::memory::footprint;
+use super::stage::Stage;
+use super::{Documents, Execution, Held, run};
+use crate::Sort;
+use crate::expression::Result;
+use crate::expression::build::{self, Object};
+use crate::raw::DocBuf;
+
+/// Keeps only the first `wanted`. Equal keys stay in the order in which they came.
+pub(super) async fn sort(sort: Sort, wanted: usize, input: Documents, mut held: Held) -> Result<Documents> {
+    let (mut kept, mut input) = (BTreeMap::new(), input.enumerate());
+    while let Some((arrival, doc)) = input.next().await {
+        let doc = doc?;
+        let key = sort.key(doc.as_doc())?;
+        held.grow(key.size() + footprint(&doc))?;
+        kept.insert((key, arrival), doc);
+        if kept.len() > wanted
+            && let Some(((key, _), doc)) = kept.pop_last()
+        {
+            held.shrink(key.size() + footprint(&doc));
+        }
+    }
+    Ok(held.release(kept.into_values().collect()))
+}
+
+/// Reservoir sampling, which holds no more than the sample.
+pub(super) async fn sample(
+    size: usize,
+    mut chance: fastrand::Rng,
+    input: Documents,
+    mut held: Held,
+) -> Result<Documents> {
+    let (mut kept, mut input) = (Vec::new(), input.enumerate());
+    while let Some((arrival, doc)) = input.next().await {
+        let (doc, place) = (doc?, chance.usize(..=arrival));
+        if place < size {
+            held.grow(footprint(&doc))?;
+            kept.push(doc);
+            let last = kept.len() - 1;
+            kept.swap(place, last);
+            if last == size
+                && let Some(displaced) = kept.pop()
+            {
+                held.shrink(footprint(&displaced));
+            }
+        }
+    }
+    Ok(held.release(kept))
+}
+
+/// The facets run side by side, so only their results are held, and not the input.
+pub(super) async fn facet(
+    facets: Arc<[(String, Vec<Stage>)]>,
+    mut input: Documents,
+    execution: Execution,
+) -> Result<DocBuf> {
+    let (mut senders, mut branches) = (Vec::new(), Vec::new());
+    for (_, stages) in facets.iter() {
+        let (sender, receiver) = mpsc::channel(0);
+        let (output, mut held) =
+            (run::run(stages, receiver.map(Ok).boxed(), &execution), execution.budget.hold("$facet"));
+        senders.push(sender);
+        branches.push(async move { Ok((held.collect(output).await?, held)) });
+    }
+    let feed = async move {
+        while !senders.is_empty()
+            && let Some(doc) = input.try_next().await?
+        {
+            for sender in &mut senders {
+                // This fails only when the facet has had enough.
+                sender.feed(doc.clone()).await.ok();
+            }
+            senders.retain(|sender| !sender.is_closed());
+        }
+        Result::Ok(())
+    };
+    let ((), results) = try_join(feed, try_join_all(branches)).await?;
+    let mut output = Object::default();
+    for ((name, _), (documents, _held)) in facets.iter().zip(results) {
+        output.push(name, build::array(documents.iter().map(|doc| doc.as_doc().into()))?)?;
+    }
+    output.finish()
+}
