@@ -1,6 +1,8 @@
 //! A handle on one collection. Its reads, writes and indexes each have a module of their own.
 
-use dynaport_mql::Namespace;
+use std::sync::Arc;
+
+use dynaport_mql::{Namespace, Scope};
 
 use crate::{Store, Transaction};
 
@@ -11,11 +13,13 @@ pub struct Collection {
     pub(crate) namespace: Namespace,
     pub(crate) transaction: Option<Transaction>,
     pub(crate) validates: bool,
+    /// Set while it works for a pipeline, whose collation, variables and time its queries then share.
+    pub(crate) scope: Option<Arc<Scope>>,
 }
 
 impl Collection {
     pub(crate) fn new(store: Store, namespace: Namespace) -> Self {
-        Self { store, namespace, transaction: None, validates: true }
+        Self { store, namespace, transaction: None, validates: true, scope: None }
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -30,6 +34,10 @@ impl Collection {
     /// The same collection, with writes that skip its validator.
     pub fn unvalidated(self) -> Self {
         Self { validates: false, ..self }
+    }
+
+    pub(crate) fn in_scope(self, scope: Scope) -> Self {
+        Self { scope: Some(scope.into()), ..self }
     }
 
     /// Another collection of the same database, in the same transaction.

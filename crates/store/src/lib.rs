@@ -12,6 +12,7 @@ mod store;
 mod transaction;
 mod write;
 
+pub use aggregate::Aggregation;
 pub use collection::Collection;
 pub use define::{IndexesCreated, Statistics};
 pub use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};

@@ -1,5 +1,6 @@
 //! MongoDB's semantics, against the real server wherever it can be asked.
 
+mod aggregation;
 mod collation;
 mod differential;
 mod filter;

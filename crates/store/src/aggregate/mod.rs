@@ -1,10 +1,157 @@
 //! Pipelines and views.
+//!
+//! `mql` runs the stages. This module feeds them, through the router as far as the leading stages are a
+//! `find`, and carries out a final `$out` or `$merge`.
 
-use crate::directory::View;
-use crate::{Collection, Documents, Error, Query, Result};
+mod merge;
+mod out;
+mod statistics;
+mod view;
+
+use std::sync::Arc;
+
+use dynaport_mql::pipeline::{Budget, Database, Execution, Leading, Output, Pipeline, Source, Target};
+use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
+use dynaport_mql::{Code, Error, Namespace};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+
+use crate::read::scope_of;
+use crate::{Collection, Documents, Query, Result, Store};
+use view::Resolved;
+
+/// The name that MongoDB gives the collection of a pipeline that has none.
+const NO_COLLECTION: &str = "$cmd.aggregate";
+
+/// A pipeline and its options. Each member means what it does in MongoDB.
+#[derive(Clone, Debug, Default)]
+pub struct Aggregation {
+    pub pipeline: Vec<DocBuf>,
+    /// Unset means the collection's.
+    pub collation: Option<DocBuf>,
+    /// A command's `let`.
+    pub variables: DocBuf,
+    pub hint: Option<OwnedValue>,
+    /// Lets it miss the latest writes, at half the price.
+    pub accepts_lag: bool,
+}
+
+impl Aggregation {
+    pub fn new(stages: impl IntoIterator<Item = impl Into<DocBuf>>) -> Self {
+        Self { pipeline: stages.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+impl Store {
+    /// Stands in for the collection of a pipeline that starts with `$documents`.
+    pub fn without_collection(&self, database: &str) -> Collection {
+        self.collection(Namespace::new(database, NO_COLLECTION))
+    }
+}
 
 impl Collection {
-    pub(crate) async fn find_in_view(&self, _: &View, _: Query) -> Result<Documents> {
-        Err(Error::not_implemented("reading a view"))
+    /// Runs a pipeline as its answer is consumed. One that ends in `$out` or `$merge` has done its
+    /// writes when this returns, and its answer is empty.
+    ///
+    /// Together, the stages that cannot stream may hold [`sort_bytes`](crate::Settings::sort_bytes).
+    pub async fn aggregate(&self, aggregation: Aggregation) -> Result<Documents> {
+        let Aggregation { pipeline, collation, variables, hint, accepts_lag } = aggregation;
+        let resolved = self.resolve().await?;
+        let collation = collation.as_ref().filter(|named| !named.as_doc().is_empty());
+        let scope = match &resolved.view {
+            Some(view) => scope_of(collation.or(view.collation.as_ref()), variables.as_doc(), None)?,
+            None => scope_of(collation, variables.as_doc(), resolved.layout.as_deref())?,
+        };
+        let pipeline = resolved.parse(pipeline, &scope)?;
+        self.admit(&pipeline)?;
+
+        let neighbours = Neighbours { of: self.clone(), accepts_lag };
+        let execution = Execution::new(scope, Arc::new(neighbours), Budget::new(self.store.settings().sort_bytes));
+        let reading = Query { hint, accepts_lag, ..Query::default() };
+        let input = resolved.feed(&pipeline.source, reading, &execution).await?;
+        let documents = pipeline.run(input, &execution).map(|doc| doc.and_then(within_size)).boxed();
+        match &pipeline.output {
+            None => return Ok(documents),
+            Some(Output::Replace(target)) => self.target(target).replace_all(documents, &execution.budget).await?,
+            Some(Output::Merge(merge)) => self.target(&merge.into).merge_all(documents, merge, &execution.scope).await?,
+        }
+        Ok(stream::empty().boxed())
+    }
+
+    fn admit(&self, pipeline: &Pipeline) -> Result<()> {
+        let needs_none = matches!(pipeline.source, Source::Itself);
+        if needs_none != (self.namespace.collection == NO_COLLECTION) {
+            let message = "{aggregate: 1} is for the pipelines that start with $documents, and only for those";
+            return Err(Error::new(Code::InvalidNamespace, message));
+        }
+        let stage = match (&pipeline.source, &pipeline.output) {
+            _ if self.transaction.is_none() => return Ok(()),
+            (Source::Statistics { .. }, _) => "$collStats",
+            (_, Some(Output::Replace(_))) => "$out",
+            (_, Some(Output::Merge(_))) => "$merge",
+            (_, None) => return Ok(()),
+        };
+        Err(Error::new(Code::OperationNotSupportedInTransaction, format!("{stage} cannot be used in a transaction")))
+    }
+
+    fn target(&self, target: &Target) -> Self {
+        let database = target.database.as_ref().unwrap_or(&self.namespace.database);
+        Self { namespace: Namespace::new(database, &target.collection), ..self.clone() }
+    }
+}
+
+impl Resolved {
+    /// A pipeline's input. Boxed, because a `find` may in turn be a pipeline.
+    fn feed<'a>(&'a self, source: &'a Source, reading: Query, execution: &Execution) -> BoxFuture<'a, Result<Documents>> {
+        let (collection, scope) = (self.collection.clone().in_scope(execution.scope.clone()), execution.scope.clone());
+        let query = move |leading: &Leading| {
+            let Leading { filter, sort, skip, limit } = leading.clone().with_variables_as_keys(&scope);
+            Query { filter, sort, skip, limit, ..reading }
+        };
+        let input = async move {
+            Ok(match source {
+                Source::Find(leading) => collection.find(query(leading)).await?,
+                Source::Count(leading) => {
+                    let count = collection.count(query(leading)).await?;
+                    stream::iter(0..count).map(|_| Ok(DocBuf::default())).boxed()
+                }
+                &Source::Statistics { count, storage_scale } => {
+                    stream::iter([self.statistics(count, storage_scale).await]).boxed()
+                }
+                Source::Itself => stream::empty().boxed(),
+            })
+        };
+        input.boxed()
+    }
+}
+
+/// The other collections of a pipeline's database, which it reads as it does its own.
+struct Neighbours {
+    of: Collection,
+    accepts_lag: bool,
+}
+
+impl Database for Neighbours {
+    fn aggregate(&self, collection: Option<&str>, stages: Vec<DocBuf>, execution: Execution) -> Documents {
+        let collection = self.of.sibling(collection.unwrap_or(NO_COLLECTION));
+        let reading = Query { accepts_lag: self.accepts_lag, ..Query::default() };
+        let documents = async move {
+            let resolved = collection.resolve().await?;
+            let pipeline = resolved.parse(stages, &execution.scope)?;
+            let input = resolved.feed(&pipeline.source, reading, &execution).await?;
+            Ok(pipeline.run(input, &execution))
+        };
+        documents.try_flatten_stream().boxed()
+    }
+}
+
+/// Between stages a document may be larger than it may be in the end.
+fn within_size(doc: DocBuf) -> Result<DocBuf> {
+    match doc.as_bytes().len() {
+        ..=MAX_DOCUMENT_BYTES => Ok(doc),
+        size => {
+            let message = format!("the pipeline gives a document of {size} bytes, and the limit is {MAX_DOCUMENT_BYTES}");
+            Err(Error::new(Code::BSONObjectTooLarge, message))
+        }
     }
 }

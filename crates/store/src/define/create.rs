@@ -11,8 +11,6 @@ use crate::directory::{Decision, Directory, Snapshot, View};
 use crate::error::from_target;
 use crate::{Result, Store};
 
-const MAX_VIEW_DEPTH: usize = 20;
-
 impl Store {
     /// Creates a collection, or with `viewOn` a view. One that exists with the same options will do.
     pub async fn create(&self, namespace: &Namespace, options: Doc<'_>) -> Result<()> {
@@ -107,7 +105,7 @@ pub(super) fn define_view<T>(
 ) -> Result<Decision<T>> {
     let plan = ViewPlan { namespace: namespace.clone(), options: write_definition(options) };
     let mut source = View::new(&plan)?.source;
-    for _ in 0..MAX_VIEW_DEPTH {
+    for _ in 0..View::MAX_DEPTH {
         if source == *namespace {
             return refuse(
                 Code::GraphContainsCycle,
@@ -126,7 +124,7 @@ pub(super) fn define_view<T>(
     }
     refuse(
         Code::ViewDepthLimitExceeded,
-        format!("View depth limit exceeded; maximum depth is {MAX_VIEW_DEPTH}"),
+        format!("View depth limit exceeded; maximum depth is {}", View::MAX_DEPTH),
     )
 }
 

@@ -150,6 +150,9 @@ impl Layout {
 }
 
 impl View {
+    /// How many views may rest on one another.
+    pub const MAX_DEPTH: usize = 20;
+
     pub fn new(plan: &ViewPlan) -> Result<Self> {
         let options = read_definition(Some(&plan.options))?;
         let options = options.as_doc();

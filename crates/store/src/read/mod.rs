@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt};
 use pages::{PageSizes, Pages};
 pub(crate) use row::{Reader, Row, Rows};
 pub(crate) use scans::ScanLog;
-pub(crate) use selection::{Selection, plain_scope};
+pub(crate) use selection::{Selection, plain_scope, scope_of};
 
 use crate::directory::{Entry, Layout};
 use crate::{Collection, Documents, Query, Result};
@@ -93,7 +93,7 @@ impl Collection {
 
     async fn documents(&self, query: Query, adjust: impl FnOnce(&mut Operation)) -> Result<Documents> {
         let layout = match self.entry().await? {
-            Some(Entry::View(view)) => return self.find_in_view(&view, query).await,
+            Some(Entry::View(_)) => return self.find_in_view(query).await,
             Some(Entry::Collection(layout)) => Some(layout),
             None => None,
         };

@@ -46,6 +46,17 @@ pub(crate) fn plain_scope() -> Scope {
     Scope { now, seed: fastrand::u64(..), ..Scope::default() }
 }
 
+/// The scope of a command. Unless it names a collation, it has its collection's.
+pub(crate) fn scope_of(collation: Option<&DocBuf>, variables: Doc<'_>, layout: Option<&Layout>) -> Result<Scope> {
+    let collation = match collation.filter(|named| !named.as_doc().is_empty()) {
+        Some(named) => Collation::in_options(Builder::new().with("collation", named.clone()).finish().as_doc())?,
+        None => layout.map(|layout| layout.read.collation().clone()).unwrap_or_default(),
+    };
+    let mut scope = Scope { collation, ..plain_scope() };
+    scope.bind(variables)?;
+    Ok(scope)
+}
+
 impl Selection {
     /// `adjust` makes the find into the operation that is meant.
     pub fn new(
@@ -54,14 +65,10 @@ impl Selection {
         query: &Query,
         adjust: impl FnOnce(&mut Operation),
     ) -> Result<Self> {
-        let named = query.collation.clone().filter(|collation| !collation.as_doc().is_empty());
-        let named = named
-            .map(|named| Collation::in_options(Builder::new().with("collation", named).finish().as_doc()));
-        let named = named.transpose()?;
-        let inherited = || layout.as_ref().map(|layout| layout.read.collation().clone()).unwrap_or_default();
-        let mut scope = Scope { collation: named.clone().unwrap_or_else(inherited), ..plain_scope() };
-        scope.bind(query.variables.as_doc())?;
-
+        let scope = match &collection.scope {
+            Some(scope) => Scope::clone(scope),
+            None => scope_of(query.collation.as_ref(), query.variables.as_doc(), layout.as_deref())?,
+        };
         let matcher = Matcher::parse(query.filter.as_doc(), &scope)?;
         let order = if is_natural(query.sort.as_doc())? { Doc::EMPTY } else { query.sort.as_doc() };
         let sort = Arc::new(Sort::parse(order, &scope.collation)?);
@@ -70,7 +77,7 @@ impl Selection {
 
         let mut operation = Operation {
             limit: query.limit.map(|limit| limit.saturating_add(query.skip)),
-            collation: named,
+            collation: Some(scope.collation.clone()),
             accepts_lag: query.accepts_lag,
             ..Operation::find(query.filter.as_doc(), order, query.projection.as_doc())
         };

@@ -26,11 +26,11 @@ use crate::read::Row;
 use crate::{Collection, Result};
 
 /// How many documents of one command are written side by side.
-const WRITES_AT_ONCE: usize = 32;
+pub(crate) const WRITES_AT_ONCE: usize = 32;
 
 impl Collection {
     /// Takes one document from one state to another, or has the transaction do so when it commits.
-    async fn write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Sent> {
+    pub(crate) async fn write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Sent> {
         let store = &self.store;
         let Some(permit) = store.0.directory.writable(&self.namespace, before.is_none()).await? else {
             return Ok(Sent::Outdated(None));
@@ -61,6 +61,6 @@ impl Collection {
     }
 }
 
-fn new_id() -> [u8; 12] {
+pub(crate) fn new_id() -> [u8; 12] {
     bson::oid::ObjectId::new().bytes()
 }

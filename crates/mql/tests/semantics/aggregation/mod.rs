@@ -1,0 +1,147 @@
+//! Expressions, projections and pipelines give mongod's bytes, in mongod's order, or mongod's error code.
+
+mod grammar;
+mod oracle;
+
+use dynaport_mql::pipeline::{ACCUMULATORS, Budget, REFUSED_STAGES, STAGES};
+use dynaport_mql::raw::DocBuf;
+use dynaport_mql::{Code, Expression};
+use grammar::Grammar;
+use oracle::{Memory, Oracle, parsed};
+
+use crate::support::document;
+
+/// `DYNAPORT_ROUNDS` multiplies the number of random cases.
+fn rounds(quick: usize) -> usize {
+    quick * std::env::var("DYNAPORT_ROUNDS").map_or(1, |times| times.parse().unwrap())
+}
+
+fn as_given(_: &mut Vec<DocBuf>) {}
+
+fn in_any_order(answer: &mut Vec<DocBuf>) {
+    answer.sort_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
+}
+
+fn evaluating(expression: &str, doc: &str, options: &str) -> String {
+    format!("{{aggregate: 1, pipeline: [{{$documents: {{$literal: [{doc}]}}}}, {{$project: {{r: {expression}}}}}], cursor: {{}}{options}}}")
+}
+
+fn aggregating(stages: &str, options: &str) -> String {
+    format!(r#"{{aggregate: "c", pipeline: [{stages}], cursor: {{batchSize: 100000}}{options}}}"#)
+}
+
+/// Now and then, a collation that ignores case.
+fn options(grammar: &mut Grammar) -> &'static str {
+    if grammar.chance.u8(..5) == 0 { r#", collation: {locale: "en", strength: 2}"# } else { "" }
+}
+
+async fn fill(oracle: &mut Oracle, grammar: &mut Grammar) {
+    for (name, count) in [("c", 8), ("other", 5)] {
+        let documents = Vec::from_iter((0..count).map(|id| grammar.expand(&format!("{{_id: {id}, <fields>}}"))));
+        oracle.fill(name, &documents).await;
+    }
+}
+
+#[tokio::test]
+async fn expressions() {
+    let (mut oracle, mut grammar) = (Oracle::start().await, Grammar::new());
+    for template in [grammar.alternatives("expression"), grammar.alternatives("malformed")].concat() {
+        for _ in 0..rounds(12) {
+            let expression = grammar.expand(&template);
+            let command = evaluating(&expression, &grammar.take_operands(), options(&mut grammar));
+            oracle.compare(&template, &command, as_given).await;
+        }
+    }
+    oracle.finish();
+}
+
+#[tokio::test]
+async fn operators_with_the_wrong_arguments() {
+    let mut oracle = Oracle::start().await;
+    for operator in Expression::operators() {
+        for arguments in ["[]", r#""$a""#, r#"["$a", "$a"]"#, r#"["$a", "$a", "$a", "$a", "$a"]"#, "{}", "{other: 1}"] {
+            let command = evaluating(&format!("{{{operator}: {arguments}}}"), "{a: null}", "");
+            if operator != "$rand" {
+                oracle.compare(operator, &command, as_given).await;
+            }
+        }
+    }
+    oracle.finish();
+}
+
+#[tokio::test]
+async fn projections() {
+    let (mut oracle, mut grammar) = (Oracle::start().await, Grammar::new());
+    for _ in 0..rounds(6) {
+        fill(&mut oracle, &mut grammar).await;
+        for template in grammar.alternatives("projection").iter().flat_map(|template| [template; 8]) {
+            let command = grammar.expand(&format!(r#"{{find: "c", filter: <filter>, projection: {template}}}"#));
+            oracle.compare(template, &command, as_given).await;
+        }
+    }
+    oracle.finish();
+}
+
+#[tokio::test]
+async fn stages() {
+    let (mut oracle, mut grammar) = (Oracle::start().await, Grammar::new());
+    for _ in 0..rounds(6) {
+        fill(&mut oracle, &mut grammar).await;
+        let kinds = [("ordered", 4, as_given as fn(&mut _)), ("unordered", 8, in_any_order), ("malformed_stage", 1, in_any_order)];
+        for (rule, times, arrange) in kinds {
+            for template in grammar.alternatives(rule).iter().flat_map(|template| vec![template; times]) {
+                let command = aggregating(&grammar.expand(template), options(&mut grammar));
+                oracle.compare(template, &command, arrange).await;
+            }
+        }
+    }
+    oracle.finish();
+}
+
+#[test]
+fn the_grammar_has_every_operator_and_stage() {
+    let source = concat!(include_str!("expressions.grammar"), include_str!("stages.grammar"));
+    let names = Expression::operators().chain(STAGES.iter().chain(ACCUMULATORS).copied());
+    assert_eq!(Vec::from_iter(names.filter(|name| !source.contains(&format!("{{{name}: ")))), [""; 0]);
+}
+
+#[tokio::test]
+async fn what_is_refused_is_named_and_exists_in_mongodb() {
+    let oracle = Oracle::start().await;
+    let expressions = Expression::REFUSED.iter().map(|name| (name, format!("{{$set: {{r: {{{name}: 1}}}}}}")));
+    for (name, stage) in REFUSED_STAGES.iter().map(|name| (name, format!("{{{name}: 1}}"))).chain(expressions) {
+        let command = aggregating(&stage, "");
+        let error = Memory::default().run(parsed(&command).as_doc(), Budget::new(0)).await.unwrap_err();
+        assert!(error.code == Code::NotImplemented && error.message.contains(name), "{name}: {error}");
+        let unknown = [Code(40324), Code::InvalidPipelineOperator];
+        assert!(!oracle.ask(document(&command)).await.is_err_and(|error| unknown.contains(&error.code)), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn only_stages_that_cannot_stream_run_out_of_memory() {
+    let run = async |stage: &str| {
+        let many = r#"{$documents: {$map: {input: {$range: [0, 5000]}, in: {n: "$$this"}}}}"#;
+        let command = parsed(&aggregating(&format!("{many}, {stage}"), ""));
+        Memory::default().run(command.as_doc(), Budget::new(20_000)).await
+    };
+    let holding = [
+        ("$sort", "{$sort: {n: -1}}"),
+        ("$group", r#"{$group: {_id: "$n"}}"#),
+        ("$group", r#"{$group: {_id: 1, all: {$push: "$n"}}}"#),
+        ("$facet", "{$facet: {all: [{$skip: 1}]}}"),
+        ("$sample", "{$sample: {size: 4000}}"),
+    ];
+    for (name, stage) in holding {
+        let error = run(stage).await.unwrap_err();
+        assert!(error.code.0 == 292 && error.message.starts_with(name), "{stage}: {error}");
+    }
+    let streaming = [
+        ("{$sort: {n: -1}}, {$skip: 2}, {$limit: 1}", "{n: 4997}"),
+        (r#"{$group: {_id: 1, most: {$max: "$n"}}}"#, "{_id: 1, most: 4999}"),
+        (r#"{$facet: {all: [{$count: "n"}]}}"#, "{all: [{n: 5000}]}"),
+    ];
+    for (stages, expected) in streaming {
+        assert_eq!(run(stages).await.unwrap(), [parsed(expected)]);
+    }
+}
