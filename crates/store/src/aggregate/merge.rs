@@ -12,12 +12,21 @@ use crate::write::{WRITES_AT_ONCE, new_id};
 use crate::{Collection, Documents, Modification, Query, Result};
 
 impl Collection {
-    pub(super) async fn merge_all(&self, mut documents: Documents, merge: &Merge, scope: &Scope) -> Result<()> {
+    pub(super) async fn merge_all(
+        &self,
+        mut documents: Documents,
+        merge: &Merge,
+        scope: &Scope,
+    ) -> Result<()> {
         // Where one document's write can refuse another's, the order matters.
         let unique = self.unique_indexes().await?;
-        let at_once = if unique.iter().all(|index| identifies(index, merge, scope)) { WRITES_AT_ONCE } else { 1 };
+        let at_once =
+            if unique.iter().all(|index| identifies(index, merge, scope)) { WRITES_AT_ONCE } else { 1 };
         if merge.on() != ["_id"] && !unique.iter().any(|index| identifies(index, merge, scope)) {
-            return Err(Error::new(Code(51183), "Cannot find index to verify that join fields will be unique"));
+            return Err(Error::new(
+                Code(51183),
+                "Cannot find index to verify that join fields will be unique",
+            ));
         }
         let mut batch: Vec<(DocBuf, DocBuf)> = Vec::new();
         while let Some(doc) = documents.try_next().await? {
@@ -38,11 +47,15 @@ impl Collection {
     async fn unique_indexes(&self) -> Result<Vec<IndexSpec>> {
         let permit = self.store.0.directory.writable(&self.namespace, false).await?;
         let declared = permit.iter().flat_map(|permit| permit.layout().declared_indexes()).skip(1);
-        Ok(declared.filter_map(|index| IndexSpec::parse(index.as_doc()).ok()).filter(|index| index.unique).collect())
+        Ok(declared
+            .filter_map(|index| IndexSpec::parse(index.as_doc()).ok())
+            .filter(|index| index.unique)
+            .collect())
     }
 
     async fn merge_together(&self, batch: Vec<(DocBuf, DocBuf)>, merge: &Merge, scope: &Scope) -> Result<()> {
-        let writes = batch.into_iter().map(|(filter, doc)| self.merge_one(Query::matching(filter), doc, merge, scope));
+        let writes =
+            batch.into_iter().map(|(filter, doc)| self.merge_one(Query::matching(filter), doc, merge, scope));
         join_all(writes).await.into_iter().collect()
     }
 

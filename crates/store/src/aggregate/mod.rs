@@ -66,14 +66,19 @@ impl Collection {
         self.admit(&pipeline)?;
 
         let neighbours = Neighbours { of: self.clone(), accepts_lag };
-        let execution = Execution::new(scope, Arc::new(neighbours), Budget::new(self.store.settings().sort_bytes));
+        let execution =
+            Execution::new(scope, Arc::new(neighbours), Budget::new(self.store.settings().sort_bytes));
         let reading = Query { hint, accepts_lag, ..Query::default() };
         let input = resolved.feed(&pipeline.source, reading, &execution).await?;
         let documents = pipeline.run(input, &execution).map(|doc| doc.and_then(within_size)).boxed();
         match &pipeline.output {
             None => return Ok(documents),
-            Some(Output::Replace(target)) => self.target(target).replace_all(documents, &execution.budget).await?,
-            Some(Output::Merge(merge)) => self.target(&merge.into).merge_all(documents, merge, &execution.scope).await?,
+            Some(Output::Replace(target)) => {
+                self.target(target).replace_all(documents, &execution.budget).await?
+            }
+            Some(Output::Merge(merge)) => {
+                self.target(&merge.into).merge_all(documents, merge, &execution.scope).await?
+            }
         }
         Ok(stream::empty().boxed())
     }
@@ -81,7 +86,8 @@ impl Collection {
     fn admit(&self, pipeline: &Pipeline) -> Result<()> {
         let needs_none = matches!(pipeline.source, Source::Itself);
         if needs_none != (self.namespace.collection == NO_COLLECTION) {
-            let message = "{aggregate: 1} is for the pipelines that start with $documents, and only for those";
+            let message =
+                "{aggregate: 1} is for the pipelines that start with $documents, and only for those";
             return Err(Error::new(Code::InvalidNamespace, message));
         }
         let stage = match (&pipeline.source, &pipeline.output) {
@@ -91,7 +97,10 @@ impl Collection {
             (_, Some(Output::Merge(_))) => "$merge",
             (_, None) => return Ok(()),
         };
-        Err(Error::new(Code::OperationNotSupportedInTransaction, format!("{stage} cannot be used in a transaction")))
+        Err(Error::new(
+            Code::OperationNotSupportedInTransaction,
+            format!("{stage} cannot be used in a transaction"),
+        ))
     }
 
     fn target(&self, target: &Target) -> Self {
@@ -102,8 +111,14 @@ impl Collection {
 
 impl Resolved {
     /// A pipeline's input. Boxed, because a `find` may in turn be a pipeline.
-    fn feed<'a>(&'a self, source: &'a Source, reading: Query, execution: &Execution) -> BoxFuture<'a, Result<Documents>> {
-        let (collection, scope) = (self.collection.clone().in_scope(execution.scope.clone()), execution.scope.clone());
+    fn feed<'a>(
+        &'a self,
+        source: &'a Source,
+        reading: Query,
+        execution: &Execution,
+    ) -> BoxFuture<'a, Result<Documents>> {
+        let (collection, scope) =
+            (self.collection.clone().in_scope(execution.scope.clone()), execution.scope.clone());
         let query = move |leading: &Leading| {
             let Leading { filter, sort, skip, limit } = leading.clone().with_variables_as_keys(&scope);
             Query { filter, sort, skip, limit, ..reading }
@@ -150,7 +165,9 @@ fn within_size(doc: DocBuf) -> Result<DocBuf> {
     match doc.as_bytes().len() {
         ..=MAX_DOCUMENT_BYTES => Ok(doc),
         size => {
-            let message = format!("the pipeline gives a document of {size} bytes, and the limit is {MAX_DOCUMENT_BYTES}");
+            let message = format!(
+                "the pipeline gives a document of {size} bytes, and the limit is {MAX_DOCUMENT_BYTES}"
+            );
             Err(Error::new(Code::BSONObjectTooLarge, message))
         }
     }

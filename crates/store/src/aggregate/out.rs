@@ -22,7 +22,10 @@ impl Collection {
         let directory = &self.store.0.directory;
         let exists = directory.writable(&self.namespace, false).await?.is_some();
         if exists && !self.store.settings().allow_drop {
-            let message = format!("not authorized to replace {} by $out; start the gateway with --allow-drop", self.namespace);
+            let message = format!(
+                "not authorized to replace {} by $out; start the gateway with --allow-drop",
+                self.namespace
+            );
             return Err(Error::new(Code::Unauthorized, message));
         }
         let prepared = documents.map(|doc| prepare_insert(doc?.as_doc(), new_id(), &plain_scope()));
@@ -74,7 +77,8 @@ impl Collection {
 
         let mut kept: HashSet<_> = result.iter().map(identity).collect();
         waiting.iter().for_each(|doc| _ = kept.remove(&identity(doc)));
-        let stale = self.all_rows().await?.try_filter(|row| std::future::ready(!kept.contains(&identity(&row.doc))));
+        let stale =
+            self.all_rows().await?.try_filter(|row| std::future::ready(!kept.contains(&identity(&row.doc))));
         let delete = |row: Row| async move { self.write(Some(&row), None).await.map(drop) };
         stale.boxed().try_for_each_concurrent(WRITES_AT_ONCE, delete).await?;
         self.insert_all(waiting).await
@@ -93,7 +97,8 @@ impl Collection {
 
     async fn all_rows(&self) -> Result<Rows> {
         let layout = self.resolve().await?.layout;
-        let selection = Selection::new(self, layout, &Query::default(), |read| read.change = Some(Change::Whole))?;
+        let selection =
+            Selection::new(self, layout, &Query::default(), |read| read.change = Some(Change::Whole))?;
         selection.rows().await
     }
 }

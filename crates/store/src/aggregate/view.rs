@@ -34,12 +34,15 @@ impl Collection {
             ("$limit", limit.map(count)),
             ("$project", given(projection)),
         ];
-        let stages = stages.into_iter().filter_map(|(name, spec)| Some(Builder::new().with(name, spec?).finish()));
-        self.aggregate(Aggregation { pipeline: stages.collect(), collation, variables, hint, accepts_lag }).await
+        let stages =
+            stages.into_iter().filter_map(|(name, spec)| Some(Builder::new().with(name, spec?).finish()));
+        self.aggregate(Aggregation { pipeline: stages.collect(), collation, variables, hint, accepts_lag })
+            .await
     }
 
     pub(super) async fn resolve(&self) -> Result<Resolved> {
-        let mut resolved = Resolved { collection: self.clone(), layout: None, view: None, stages: Vec::new() };
+        let mut resolved =
+            Resolved { collection: self.clone(), layout: None, view: None, stages: Vec::new() };
         for _ in 0..=View::MAX_DEPTH {
             match resolved.collection.entry().await? {
                 Some(Entry::View(view)) => {
@@ -61,7 +64,10 @@ impl Resolved {
         if let Some(view) = &self.view
             && scope_of(view.collation.as_ref(), Doc::EMPTY, None)?.collation != scope.collation
         {
-            return Err(Error::new(Code::OptionNotSupportedOnView, "Cannot override a view's default collation"));
+            return Err(Error::new(
+                Code::OptionNotSupportedOnView,
+                "Cannot override a view's default collation",
+            ));
         }
         Pipeline::parse(&[self.stages.clone(), stages].concat(), scope)
     }

@@ -47,9 +47,15 @@ pub(crate) fn plain_scope() -> Scope {
 }
 
 /// The scope of a command. Unless it names a collation, it has its collection's.
-pub(crate) fn scope_of(collation: Option<&DocBuf>, variables: Doc<'_>, layout: Option<&Layout>) -> Result<Scope> {
+pub(crate) fn scope_of(
+    collation: Option<&DocBuf>,
+    variables: Doc<'_>,
+    layout: Option<&Layout>,
+) -> Result<Scope> {
     let collation = match collation.filter(|named| !named.as_doc().is_empty()) {
-        Some(named) => Collation::in_options(Builder::new().with("collation", named.clone()).finish().as_doc())?,
+        Some(named) => {
+            Collation::in_options(Builder::new().with("collation", named.clone()).finish().as_doc())?
+        }
         None => layout.map(|layout| layout.read.collation().clone()).unwrap_or_default(),
     };
     let mut scope = Scope { collation, ..plain_scope() };

@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
-const SOURCE: &str =
-    concat!(include_str!("values.grammar"), include_str!("expressions.grammar"), include_str!("stages.grammar"));
+const SOURCE: &str = concat!(
+    include_str!("values.grammar"),
+    include_str!("expressions.grammar"),
+    include_str!("stages.grammar")
+);
 
 pub struct Grammar {
     rules: HashMap<&'static str, Vec<String>>,
@@ -13,7 +16,7 @@ pub struct Grammar {
 }
 
 impl Grammar {
-    pub fn new() -> Self {
+    pub fn new(seed: u64) -> Self {
         let mut bodies = Vec::<(&str, String)>::new();
         for line in SOURCE.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
             match line.split_once(" =").filter(|_| !line.starts_with(' ')) {
@@ -25,7 +28,7 @@ impl Grammar {
             body.split(" | ").map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect()
         };
         let rules = bodies.iter().map(|(name, body)| (*name, alternatives(body))).collect();
-        Self { rules, chance: fastrand::Rng::with_seed(7), operands: Vec::new() }
+        Self { rules, chance: fastrand::Rng::with_seed(seed), operands: Vec::new() }
     }
 
     pub fn alternatives(&self, rule: &str) -> Vec<String> {
@@ -36,11 +39,16 @@ impl Grammar {
         let mut pieces = template.split('<');
         let mut text = pieces.next().unwrap().to_owned();
         for piece in pieces {
-            let Some((rule, rest)) = piece.split_once('>').filter(|(rule, _)| self.rules.contains_key(rule)) else {
+            let Some((rule, rest)) = piece.split_once('>').filter(|(rule, _)| self.rules.contains_key(rule))
+            else {
                 text += &format!("<{piece}");
                 continue;
             };
-            let expansion = if text.ends_with('@') { text.pop().map(|_| self.operand(rule)).unwrap() } else { self.draw(rule) };
+            let expansion = if text.ends_with('@') {
+                text.pop().map(|_| self.operand(rule)).unwrap()
+            } else {
+                self.draw(rule)
+            };
             text += &(expansion + rest);
         }
         text

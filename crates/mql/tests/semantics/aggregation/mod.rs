@@ -6,14 +6,13 @@ mod oracle;
 use dynaport_mql::pipeline::{ACCUMULATORS, Budget, REFUSED_STAGES, STAGES};
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Expression};
+use dynaport_testkit::seeds;
 use grammar::Grammar;
 use oracle::{Memory, Oracle, parsed};
 
-use crate::support::document;
-
-/// `DYNAPORT_ROUNDS` multiplies the number of random cases.
-fn rounds(quick: usize) -> usize {
-    quick * std::env::var("DYNAPORT_ROUNDS").map_or(1, |times| times.parse().unwrap())
+/// So many for each of the test's seeds.
+fn grammars(count: u64) -> impl Iterator<Item = Grammar> {
+    seeds().flat_map(move |seed| seed * count..(seed + 1) * count).map(Grammar::new)
 }
 
 fn as_given(_: &mut Vec<DocBuf>) {}
@@ -23,7 +22,9 @@ fn in_any_order(answer: &mut Vec<DocBuf>) {
 }
 
 fn evaluating(expression: &str, doc: &str, options: &str) -> String {
-    format!("{{aggregate: 1, pipeline: [{{$documents: {{$literal: [{doc}]}}}}, {{$project: {{r: {expression}}}}}], cursor: {{}}{options}}}")
+    format!(
+        "{{aggregate: 1, pipeline: [{{$documents: {{$literal: [{doc}]}}}}, {{$project: {{r: {expression}}}}}], cursor: {{}}{options}}}"
+    )
 }
 
 fn aggregating(stages: &str, options: &str) -> String {
@@ -35,63 +36,71 @@ fn options(grammar: &mut Grammar) -> &'static str {
     if grammar.chance.u8(..5) == 0 { r#", collation: {locale: "en", strength: 2}"# } else { "" }
 }
 
-async fn fill(oracle: &mut Oracle, grammar: &mut Grammar) {
+fn fill(oracle: &mut Oracle, grammar: &mut Grammar) {
     for (name, count) in [("c", 8), ("other", 5)] {
-        let documents = Vec::from_iter((0..count).map(|id| grammar.expand(&format!("{{_id: {id}, <fields>}}"))));
-        oracle.fill(name, &documents).await;
+        let documents =
+            Vec::from_iter((0..count).map(|id| grammar.expand(&format!("{{_id: {id}, <fields>}}"))));
+        oracle.fill(name, &documents);
     }
 }
 
-#[tokio::test]
-async fn expressions() {
-    let (mut oracle, mut grammar) = (Oracle::start().await, Grammar::new());
-    for template in [grammar.alternatives("expression"), grammar.alternatives("malformed")].concat() {
-        for _ in 0..rounds(12) {
+#[test]
+fn expressions() {
+    let mut oracle = Oracle::start();
+    for mut grammar in grammars(20) {
+        for template in [grammar.alternatives("expression"), grammar.alternatives("malformed")].concat() {
             let expression = grammar.expand(&template);
             let command = evaluating(&expression, &grammar.take_operands(), options(&mut grammar));
-            oracle.compare(&template, &command, as_given).await;
+            oracle.compare(&template, &command, as_given);
         }
     }
     oracle.finish();
 }
 
-#[tokio::test]
-async fn operators_with_the_wrong_arguments() {
-    let mut oracle = Oracle::start().await;
+#[test]
+fn operators_with_the_wrong_arguments() {
+    let mut oracle = Oracle::start();
     for operator in Expression::operators() {
-        for arguments in ["[]", r#""$a""#, r#"["$a", "$a"]"#, r#"["$a", "$a", "$a", "$a", "$a"]"#, "{}", "{other: 1}"] {
+        for arguments in
+            ["[]", r#""$a""#, r#"["$a", "$a"]"#, r#"["$a", "$a", "$a", "$a", "$a"]"#, "{}", "{other: 1}"]
+        {
             let command = evaluating(&format!("{{{operator}: {arguments}}}"), "{a: null}", "");
             if operator != "$rand" {
-                oracle.compare(operator, &command, as_given).await;
+                oracle.compare(operator, &command, as_given);
             }
         }
     }
     oracle.finish();
 }
 
-#[tokio::test]
-async fn projections() {
-    let (mut oracle, mut grammar) = (Oracle::start().await, Grammar::new());
-    for _ in 0..rounds(6) {
-        fill(&mut oracle, &mut grammar).await;
+#[test]
+fn projections() {
+    let mut oracle = Oracle::start();
+    for mut grammar in grammars(6) {
+        fill(&mut oracle, &mut grammar);
         for template in grammar.alternatives("projection").iter().flat_map(|template| [template; 8]) {
-            let command = grammar.expand(&format!(r#"{{find: "c", filter: <filter>, projection: {template}}}"#));
-            oracle.compare(template, &command, as_given).await;
+            let command =
+                grammar.expand(&format!(r#"{{find: "c", filter: <filter>, projection: {template}}}"#));
+            oracle.compare(template, &command, as_given);
         }
     }
     oracle.finish();
 }
 
-#[tokio::test]
-async fn stages() {
-    let (mut oracle, mut grammar) = (Oracle::start().await, Grammar::new());
-    for _ in 0..rounds(6) {
-        fill(&mut oracle, &mut grammar).await;
-        let kinds = [("ordered", 4, as_given as fn(&mut _)), ("unordered", 8, in_any_order), ("malformed_stage", 1, in_any_order)];
+#[test]
+fn stages() {
+    let mut oracle = Oracle::start();
+    for mut grammar in grammars(6) {
+        fill(&mut oracle, &mut grammar);
+        let kinds = [
+            ("ordered", 4, as_given as fn(&mut _)),
+            ("unordered", 8, in_any_order),
+            ("malformed_stage", 1, in_any_order),
+        ];
         for (rule, times, arrange) in kinds {
             for template in grammar.alternatives(rule).iter().flat_map(|template| vec![template; times]) {
                 let command = aggregating(&grammar.expand(template), options(&mut grammar));
-                oracle.compare(template, &command, arrange).await;
+                oracle.compare(template, &command, arrange);
             }
         }
     }
@@ -105,25 +114,27 @@ fn the_grammar_has_every_operator_and_stage() {
     assert_eq!(Vec::from_iter(names.filter(|name| !source.contains(&format!("{{{name}: ")))), [""; 0]);
 }
 
-#[tokio::test]
-async fn what_is_refused_is_named_and_exists_in_mongodb() {
-    let oracle = Oracle::start().await;
-    let expressions = Expression::REFUSED.iter().map(|name| (name, format!("{{$set: {{r: {{{name}: 1}}}}}}")));
-    for (name, stage) in REFUSED_STAGES.iter().map(|name| (name, format!("{{{name}: 1}}"))).chain(expressions) {
+#[test]
+fn what_is_refused_is_named_and_exists_in_mongodb() {
+    let mut oracle = Oracle::start();
+    let expressions =
+        Expression::REFUSED.iter().map(|name| (name, format!("{{$set: {{r: {{{name}: 1}}}}}}")));
+    for (name, stage) in REFUSED_STAGES.iter().map(|name| (name, format!("{{{name}: 1}}"))).chain(expressions)
+    {
         let command = aggregating(&stage, "");
-        let error = Memory::default().run(parsed(&command).as_doc(), Budget::new(0)).await.unwrap_err();
+        let error = Memory::default().run(&command, Budget::new(0)).unwrap_err();
         assert!(error.code == Code::NotImplemented && error.message.contains(name), "{name}: {error}");
         let unknown = [Code(40324), Code::InvalidPipelineOperator];
-        assert!(!oracle.ask(document(&command)).await.is_err_and(|error| unknown.contains(&error.code)), "{name}");
+        assert!(!oracle.ask(&command).is_err_and(|error| unknown.contains(&error.code)), "{name}");
     }
 }
 
-#[tokio::test]
-async fn only_stages_that_cannot_stream_run_out_of_memory() {
-    let run = async |stage: &str| {
+#[test]
+fn only_stages_that_cannot_stream_run_out_of_memory() {
+    let run = |stage: &str| {
         let many = r#"{$documents: {$map: {input: {$range: [0, 5000]}, in: {n: "$$this"}}}}"#;
-        let command = parsed(&aggregating(&format!("{many}, {stage}"), ""));
-        Memory::default().run(command.as_doc(), Budget::new(20_000)).await
+        let command = aggregating(&format!("{many}, {stage}"), "");
+        Memory::default().run(&command, Budget::new(20_000))
     };
     let holding = [
         ("$sort", "{$sort: {n: -1}}"),
@@ -133,7 +144,7 @@ async fn only_stages_that_cannot_stream_run_out_of_memory() {
         ("$sample", "{$sample: {size: 4000}}"),
     ];
     for (name, stage) in holding {
-        let error = run(stage).await.unwrap_err();
+        let error = run(stage).unwrap_err();
         assert!(error.code.0 == 292 && error.message.starts_with(name), "{stage}: {error}");
     }
     let streaming = [
@@ -142,6 +153,6 @@ async fn only_stages_that_cannot_stream_run_out_of_memory() {
         (r#"{$facet: {all: [{$count: "n"}]}}"#, "{all: [{n: 5000}]}"),
     ];
     for (stages, expected) in streaming {
-        assert_eq!(run(stages).await.unwrap(), [parsed(expected)]);
+        assert_eq!(run(stages).unwrap(), [parsed(expected)]);
     }
 }

@@ -68,11 +68,11 @@ fn week_start(call: &Call<'_>, unit: Unit) -> Result<Option<i64>> {
     }
 }
 
-fn days(time: &Zoned) -> i64 {
+fn days(time: &ZonedDateTime) -> i64 {
     time.date().duration_since(REFERENCE).as_hours() / 24
 }
 
-fn months(time: &Zoned) -> i64 {
+fn months(time: &ZonedDateTime) -> i64 {
     i64::from(time.year() - REFERENCE.year()) * 12 + i64::from(time.month() - 1)
 }
 

@@ -6,7 +6,7 @@ mod text;
 
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
-use jiff::{Timestamp, Zoned};
+use jiff::{Timestamp, ZonedDateTime};
 pub use text::{ISO_FORMAT, format, parse};
 
 use super::*;
@@ -36,12 +36,12 @@ impl Zone {
         }
     }
 
-    pub fn at(&self, millis: i64) -> Result<Zoned> {
+    pub fn at(&self, millis: i64) -> Result<ZonedDateTime> {
         // Whole seconds first, so that the fraction counts forwards before 1970 too.
         let time = Timestamp::from_millisecond(millis).map_err(out_of_range)?;
         let second = Timestamp::from_second(millis.div_euclid(1000)).map_err(out_of_range)?;
         let offset = self.0.to_offset(second);
-        Ok(time.to_zoned(TimeZone::fixed(offset)))
+        Ok(time.to_zoned_datetime(TimeZone::fixed(offset)))
     }
 
     /// A time that the clocks skipped is read as after the change, and one that they repeated as its first.

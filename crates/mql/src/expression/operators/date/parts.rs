@@ -35,7 +35,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// A part by the name of its operator, or of its field in `$dateToParts`.
-pub fn part(name: &str, time: &Zoned) -> i32 {
+pub fn part(name: &str, time: &ZonedDateTime) -> i32 {
     match name {
         "year" => time.year().into(),
         "month" => time.month().into(),

@@ -66,7 +66,7 @@ fn to_string(call: &Call<'_>) -> Outcome {
     build::string(&format(pattern, &zone.at(call.date(16006, &date)?)?)?)
 }
 
-pub fn format(pattern: &[u8], time: &Zoned) -> Result<Vec<u8>> {
+pub fn format(pattern: &[u8], time: &ZonedDateTime) -> Result<Vec<u8>> {
     let (mut text, mut bytes) = (Vec::new(), pattern.iter().copied());
     let padded = |name, width: usize| match part(name, time) {
         number @ 0.. => Ok(format!("{number:0width$}")),
