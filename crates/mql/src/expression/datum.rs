@@ -8,7 +8,7 @@ use crate::{Collation, order};
 
 /// A value, or the lack of one, which is not the same as null.
 #[derive(Clone, Debug)]
-pub enum Datum<'a> {
+pub(crate) enum Datum<'a> {
     Missing,
     Borrowed(Value<'a>),
     Owned(OwnedValue),

@@ -67,7 +67,9 @@ pub(super) fn bucket(argument: Value<'_>, scope: &Scope) -> Result<[Stage; 2]> {
     };
     let boundaries = boundaries(given[1].unwrap_or(Value::NULL), scope)?;
     let literal = |value: &OwnedValue| one("$literal", value.clone());
-    let test = |operator, bound: &OwnedValue| one(operator, OwnedValue::array([key, literal(bound).as_doc().into()]));
+    let test = |operator, bound: &OwnedValue| {
+        one(operator, OwnedValue::array([key, literal(bound).as_doc().into()]))
+    };
     let branch = |pair: &[OwnedValue]| {
         let within = OwnedValue::array([
             test("$gte", &pair[0]).as_doc().into(),

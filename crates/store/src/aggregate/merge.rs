@@ -74,7 +74,7 @@ impl Collection {
         let modification = Modification { update, array_filters: None, upsert };
         let update = async || {
             let updated = target.update_one(query.clone(), modification.clone()).await?;
-            Result::Ok(updated.matched > 0 || updated.upserted.is_some())
+            Ok::<_, Error>(updated.matched > 0 || updated.upserted.is_some())
         };
         match merge.when_not_matched {
             _ if update().await? => Ok(()),
