@@ -70,6 +70,8 @@ pub enum Command {
     Plan(PlanArgs),
     /// Simulate a plan's load and workload on DynamoDB's partitions; needs no target
     Rehearse(RehearseArgs),
+    /// Show the DynamoDB requests behind a MongoDB command, their cost, and boto3 code; needs no target
+    Explain(crate::explain::ExplainArgs),
     /// Print CloudFormation, Terraform or an IAM policy for a plan's tables; needs no target
     Template(TemplateArgs),
     /// Create the tables and copy, or go on with a copy that was interrupted

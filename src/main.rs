@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod explain;
 mod outcome;
 mod planning;
 mod progress;

@@ -168,7 +168,7 @@ impl Table {
 }
 
 impl Key {
-    fn is_touched_by(&self, change: &Change) -> bool {
+    pub(crate) fn is_touched_by(&self, change: &Change) -> bool {
         self.parts().flat_map(Part::inputs).any(|path| change.touches(path))
     }
 }
@@ -184,7 +184,7 @@ impl Index {
     }
 
     /// Whether the change can move the document in the index, or into or out of it.
-    fn is_touched_by(&self, change: &Change) -> bool {
+    pub(crate) fn is_touched_by(&self, change: &Change) -> bool {
         let tested = self.spec.partial.iter().flat_map(|filter| filter.condition().leaves());
         self.key.is_touched_by(change)
             || self.spec.fields.iter().any(|field| change.touches(&field.path))

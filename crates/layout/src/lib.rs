@@ -8,6 +8,7 @@ mod attribute;
 pub mod capacity;
 pub mod codec;
 mod design;
+pub mod explain;
 mod expression;
 pub mod key;
 pub mod names;

@@ -69,6 +69,15 @@ impl Verb {
         ["find", "count", "distinct", "aggregate", "insert", "update", "delete", "findAndModify"]
             [self as usize]
     }
+
+    /// What a statement calls its filter.
+    pub fn filter_name(self) -> &'static str {
+        match self {
+            Self::Find => "filter",
+            Self::Update | Self::Delete => "q",
+            _ => "query",
+        }
+    }
 }
 
 impl Operation {
@@ -116,6 +125,11 @@ impl Operation {
 
     /// Reads a command as a driver sends it. An insert is one operation, however many its documents.
     pub fn parse(command: Doc<'_>) -> Result<Vec<Self>, Unsupported> {
+        Ok(Self::with_statements(command)?.into_iter().map(|(operation, _)| operation).collect())
+    }
+
+    /// Each operation beside the part of the command that it was read from.
+    pub fn with_statements(command: Doc<'_>) -> Result<Vec<(Self, Doc<'_>)>, Unsupported> {
         let name = command.fields().next().map(|(name, _)| String::from_utf8_lossy(name)).unwrap_or_default();
         let verb =
             Verb::ALL.into_iter().find(|verb| verb.name().eq_ignore_ascii_case(&name)).ok_or_else(|| {
@@ -129,17 +143,15 @@ impl Operation {
             Verb::Delete => documents(command, "deletes")?,
             _ => vec![command],
         };
-        statements.into_iter().map(|statement| Self::parse_statement(verb, statement)).collect()
+        statements
+            .into_iter()
+            .map(|statement| Ok((Self::parse_statement(verb, statement)?, statement)))
+            .collect()
     }
 
     fn parse_statement(verb: Verb, statement: Doc<'_>) -> Result<Self, Unsupported> {
         let mut operation = Self::new(verb);
-        let filter_name = match verb {
-            Verb::Find => "filter",
-            Verb::Update | Verb::Delete => "q",
-            _ => "query",
-        };
-        operation.filter = Condition::parse(document(statement, filter_name)?);
+        operation.filter = Condition::parse(document(statement, verb.filter_name())?);
         operation.sort = parse_sort(document(statement, "sort")?);
         operation.upserts = options::flag(statement, "upsert");
         operation.collation =

@@ -39,17 +39,23 @@ impl Display for Route {
     }
 }
 
+impl Display for Via {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Table => f.write_str("table"),
+            Self::Lsi(name) => write!(f, "LSI {name}"),
+            Self::Gsi(name) => write!(f, "GSI {name}"),
+            Self::Entries(name) => write!(f, "entries {name}"),
+        }
+    }
+}
+
 #[derive(PartialEq)]
 struct Node(String, Vec<Node>);
 
 impl Node {
     fn of(access: &Access) -> Self {
-        let place = match &access.via {
-            Via::Table => "table".into(),
-            Via::Lsi(name) => format!("LSI {name}"),
-            Via::Gsi(name) => format!("GSI {name}"),
-            Via::Entries(name) => format!("entries {name}"),
-        };
+        let place = &access.via;
         let request = match (&access.method, access.fan_out()) {
             (_, 0) => return Self("Nothing: no key can match".into(), Vec::new()),
             (Method::Scan, _) => format!("Scan {place}"),

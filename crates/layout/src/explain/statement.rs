@@ -1,0 +1,102 @@
+//! One statement, checked and routed, with the parts of it that an [`Operation`] does not keep.
+
+use dynaport_mql::raw::{Doc, Value};
+use dynaport_mql::{Collation, Matcher, Number, Operation, Scope, Unsupported, Verb};
+
+use crate::names::Prefix;
+use crate::route::{Access, Order, Route};
+use crate::{Index, Stored, Table};
+
+pub(super) struct Statement<'a> {
+    pub table: &'a Table,
+    pub table_name: String,
+    pub side_name: String,
+    pub operation: Operation,
+    pub body: Doc<'a>,
+    pub route: Route,
+}
+
+impl<'a> Statement<'a> {
+    pub fn new(
+        table: &'a Table,
+        prefix: &Prefix,
+        operation: Operation,
+        body: Doc<'a>,
+    ) -> Result<Self, Unsupported> {
+        let (name, route) = (&table.plan().table, table.route(&operation));
+        let statement = Self {
+            table,
+            table_name: prefix.main(name),
+            side_name: prefix.side(name),
+            operation,
+            body,
+            route,
+        };
+        // The router takes any filter. One that MongoDB refuses should not get a route that looks right.
+        let refused = |error: dynaport_mql::Error| Unsupported(error.to_string());
+        for filter in statement.filters() {
+            // What `$expr` makes of variables and of the clock is of no concern here.
+            if !statement.operation.filter.leaves().iter().any(|leaf| leaf.to_string() == "$expr") {
+                Matcher::parse(filter, &Scope::default()).map_err(refused)?;
+            }
+        }
+        Ok(statement)
+    }
+
+    /// A pipeline may have several.
+    pub fn filters(&self) -> Vec<Doc<'a>> {
+        let name = match self.operation.verb {
+            Verb::Aggregate => "$match",
+            verb => verb.filter_name(),
+        };
+        self.options(name).filter_map(Value::as_document).collect()
+    }
+
+    pub fn skip(&self) -> u64 {
+        let name = if self.operation.verb == Verb::Aggregate { "$skip" } else { "skip" };
+        let counts = self.options(name).filter_map(|count| Number::of(count.view()));
+        counts.fold(0, |sum, count| sum.saturating_add(count.truncated().unsigned_abs()))
+    }
+
+    /// An option of the statement, or those of the stages that the route takes care of.
+    fn options(&self, name: &str) -> impl Iterator<Item = Value<'a>> {
+        let mut owners = vec![self.body];
+        if self.operation.verb == Verb::Aggregate {
+            owners = self.list("pipeline").filter(|stage| !stage.is_empty()).collect();
+            owners.truncate(owners.len() - self.operation.stages.len());
+        }
+        owners.into_iter().filter_map(move |owner| owner.get(name))
+    }
+
+    fn list(&self, name: &str) -> impl Iterator<Item = Doc<'a>> + use<'a> {
+        self.body
+            .get(name)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flat_map(Doc::values)
+            .filter_map(Value::as_document)
+    }
+
+    /// The items of each document that it inserts, or why there are none.
+    pub fn inserted(&self) -> Vec<Result<Stored, crate::Unstorable>> {
+        self.list("documents").map(|document| self.table.store(document.as_bytes())).collect()
+    }
+
+    pub fn is_collated(&self) -> bool {
+        *self.operation.collation.as_ref().unwrap_or(&self.table.collation) != Collation::SIMPLE
+    }
+
+    pub fn index(&self, access: &Access) -> Option<&'a Index> {
+        self.table.indexes.iter().find(|index| Some(&*index.name) == access.via.index())
+    }
+
+    /// After how many matches a range need not be read further.
+    pub fn enough(&self, access: &Access) -> Option<u64> {
+        self.route.limit.filter(|_| access.order != Order::InMemory)
+    }
+
+    /// The same, where all that is read is expected to match.
+    pub fn page_limit(&self, access: &Access) -> Option<u64> {
+        self.enough(access).filter(|_| access.residual.is_empty())
+    }
+}
