@@ -54,6 +54,7 @@ pub fn dollars(value: f64) -> String {
         ..0.0 => format!("−{}", dollars(-value)),
         ..SMALLEST => format!("<${SMALLEST}"),
         ..0.00995 => format!("${value:.4}"),
+        ..0.0995 => format!("${value:.3}"),
         ..99.995 => format!("${value:.2}"),
         _ => format!("${}", number(value)),
     }
@@ -150,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_small_cost_is_not_free() {
-        check(dollars, &[(0.0, "$0"), (1e-7, "<$0.0001"), (0.000_42, "$0.0004"), (0.009_99, "$0.01")]);
+        check(dollars, &[(0.0, "$0"), (1e-7, "<$0.0001"), (0.000_42, "$0.0004"), (0.009_99, "$0.010")]);
         check(dollars, &[(12.5, "$12.50"), (99.999, "$100"), (28_412.3, "$28,412"), (-3.0, "−$3.00")]);
     }
 

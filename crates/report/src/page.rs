@@ -1,5 +1,7 @@
 //! What the templates are given: the analysis, its collections in reading order, and their drawings.
 
+use std::collections::BTreeMap;
+
 use dynaport_planner::analysis::{Analysis, CollectionAnalysis, ShapeVerdict};
 use serde::Serialize;
 
@@ -13,6 +15,9 @@ const MOST_WITH_GRAPHS: usize = 12;
 pub struct Page<'a> {
     analysis: &'a Analysis,
     sections: Vec<Section<'a>>,
+    differences: Vec<Difference<'a>>,
+    /// What the evidence lacks, and what was assumed for that.
+    caveats: usize,
     most_with_graphs: usize,
     heat_levels: &'static [f64],
 }
@@ -27,13 +32,28 @@ struct Section<'a> {
     load: Vec<Panel<'a>>,
 }
 
+/// One sentence, with all the collections of which it is true.
+#[derive(Serialize)]
+struct Difference<'a> {
+    sentence: &'a str,
+    namespaces: Vec<&'a str>,
+}
+
 impl<'a> Page<'a> {
     pub fn new(analysis: &'a Analysis) -> Self {
         let mut collections: Vec<_> = analysis.collections.iter().collect();
         let dollars = |collection: &CollectionAnalysis| collection.cost.on_demand.dollars;
         collections.sort_by(|a, b| urgency(b).cmp(&urgency(a)).then(dollars(b).total_cmp(&dollars(a))));
         let sections = collections.into_iter().zip(1..).map(Section::new).collect();
-        Self { analysis, sections, most_with_graphs: MOST_WITH_GRAPHS, heat_levels: &heat::LEVELS }
+        let gaps: usize = analysis.evidence.iter().map(|input| input.gaps.len()).sum();
+        Self {
+            analysis,
+            sections,
+            differences: gathered(&analysis.differences),
+            caveats: gaps + analysis.assumptions.len(),
+            most_with_graphs: MOST_WITH_GRAPHS,
+            heat_levels: &heat::LEVELS,
+        }
     }
 }
 
@@ -48,6 +68,16 @@ impl<'a> Section<'a> {
             load: rehearsal::panels(collection, |rehearsal| &rehearsal.load, has_graphs),
         }
     }
+}
+
+/// The planner writes `namespace: sentence`, and says much the same of most collections.
+fn gathered(differences: &[String]) -> Vec<Difference<'_>> {
+    let mut gathered = BTreeMap::<_, Vec<_>>::new();
+    for difference in differences {
+        let (namespace, sentence) = difference.split_once(": ").unzip();
+        gathered.entry(sentence.unwrap_or(difference)).or_default().extend(namespace);
+    }
+    gathered.into_iter().map(|(sentence, namespaces)| Difference { sentence, namespaces }).collect()
 }
 
 /// What a review should come to first: a query that cannot run, one that grows, then throttling.
