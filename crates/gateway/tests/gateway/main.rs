@@ -1,0 +1,9 @@
+//! The gateway on the embedded DynamoDB, through a driver and through a bare socket.
+
+mod cursors;
+mod limits;
+mod logins;
+mod messages;
+mod replies;
+mod socket;
+mod transactions;
