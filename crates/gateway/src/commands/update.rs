@@ -40,16 +40,17 @@ impl Statement {
     pub fn parse(request: &Request<'_>, fields: Arguments<'_>, filter: &str, update: &str) -> Result<Self> {
         fields.required(filter, Arguments::document)?;
         let modification = modification(fields, update)?.ok_or_else(|| fields.missing(update))?;
-        Ok(Self { query: request.query(fields, filter)?, modification, is_multi: fields.flag("multi")? })
+        let (query, is_multi) = (request.query(fields, filter)?, fields.flag("multi")?);
+        if is_multi && fields.value("sort").is_some() {
+            return Err(Error::new(Code::FailedToParse, "Cannot specify sort with multi=true"));
+        }
+        Ok(Self { query, modification, is_multi })
     }
 
     pub async fn run(self, collection: &Collection) -> Result<Updated> {
         match self.is_multi {
             false => collection.update_one(self.query, self.modification).await,
-            true if self.query.sort.as_doc().is_empty() => {
-                collection.update_many(self.query, self.modification).await
-            }
-            true => Err(Error::new(Code::FailedToParse, "Cannot specify sort with multi=true")),
+            true => collection.update_many(self.query, self.modification).await,
         }
     }
 }

@@ -27,8 +27,11 @@ struct Sent {
 
 impl Sent {
     fn any() -> impl Strategy<Value = Self> {
-        (document(), vec(document(), 0..3), any::<bool>())
-            .prop_map(|(body, documents, is_body_first)| Self { body, documents, is_body_first })
+        (document(), vec(document(), 0..3), any::<bool>()).prop_map(|(body, documents, is_body_first)| Self {
+            body,
+            documents,
+            is_body_first,
+        })
     }
 
     fn payload(&self, flags: u32) -> Vec<u8> {

@@ -38,7 +38,8 @@ async fn a_batch_stays_within_the_size_of_a_document() {
 
 #[tokio::test]
 async fn cursors_are_limited_and_can_be_closed() {
-    let (_gateway, mut socket) = connected_with(Settings::default(), Limits { cursors: 1, ..Limits::default() }).await;
+    let (_gateway, mut socket) =
+        connected_with(Settings::default(), Limits { cursors: 1, ..Limits::default() }).await;
     socket.fill(3).await;
     let open = format!("find: 'c', batchSize: 0, {}", session(1));
     let (id, _) = batch(&socket.ok(&open).await);
@@ -56,7 +57,8 @@ async fn an_idle_cursor_expires_unless_it_was_asked_not_to() {
     let (_gateway, mut socket) = connected_with(Settings::default(), limits).await;
     socket.fill(3).await;
     for (is_patient, code) in [(false, 43), (true, 0)] {
-        let (id, _) = batch(&socket.ok(&format!("find: 'c', batchSize: 1, noCursorTimeout: {is_patient}")).await);
+        let (id, _) =
+            batch(&socket.ok(&format!("find: 'c', batchSize: 1, noCursorTimeout: {is_patient}")).await);
         assert_eq!(socket.code(&more(id, "")).await, code);
     }
 }

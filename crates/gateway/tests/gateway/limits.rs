@@ -49,7 +49,8 @@ async fn sorts_and_scans_are_limited() {
 async fn throttling_is_absorbed_until_the_time_runs_out() {
     let (gateway, mut socket) = connected().await;
     socket.fill(1).await;
-    let twice = Faults::default().on(Operation::Scan, 1, Fault::Throttle).on(Operation::Scan, 2, Fault::Throttle);
+    let twice =
+        Faults::default().on(Operation::Scan, 1, Fault::Throttle).on(Operation::Scan, 2, Fault::Throttle);
     gateway.local.set_faults(twice);
     assert_eq!(batch(&socket.ok("find: 'c'").await), (0, 1));
 
@@ -81,7 +82,13 @@ async fn a_read_that_accepts_lag_costs_half() {
     ] {
         let client = Client::with_uri_str(format!("mongodb://{address}/?{options}")).await.unwrap();
         meter.take();
-        client.database("test").collection::<Document>("c").find_one(doc! { "_id": 1 }).await.unwrap().unwrap();
+        client
+            .database("test")
+            .collection::<Document>("c")
+            .find_one(doc! { "_id": 1 })
+            .await
+            .unwrap()
+            .unwrap();
         assert_eq!(meter.take().read_units < 75.0, is_half, "{options}");
     }
 }
@@ -92,7 +99,8 @@ async fn stopping_lets_a_running_command_finish() {
     busy.fill(1).await;
     let mut idle = Socket::to(gateway.address).await;
     idle.ok("ping: 1").await;
-    let (local, puts) = (gateway.local.clone(), |local: &Local| local.counters().requests_of(Operation::PutItem));
+    let (local, puts) =
+        (gateway.local.clone(), |local: &Local| local.counters().requests_of(Operation::PutItem));
     local.set_conditions(Conditions { latency: Duration::from_millis(50), ..Conditions::default() }).unwrap();
     let before = puts(&local);
     busy.send(&message("insert: 'c', documents: [{}, {}, {}, {}, {}, {}]")).await;

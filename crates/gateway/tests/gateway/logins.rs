@@ -49,12 +49,14 @@ async fn a_wrong_name_and_a_wrong_password_fail_alike() {
 #[tokio::test]
 async fn a_read_only_user_cannot_write_by_any_means() {
     let gateway = guarded().await;
-    let (writer, reader) = (database(&gateway, "writer:pencil").await, database(&gateway, "reader:pencil").await);
+    let (writer, reader) =
+        (database(&gateway, "writer:pencil").await, database(&gateway, "reader:pencil").await);
     writer.collection("c").insert_one(doc! { "_id": 1 }).await.unwrap();
     assert!(reader.collection::<Document>("c").find_one(doc! {}).await.unwrap().is_some());
 
     let writes = COMMANDS.iter().filter(|command| command.access == Access::Write);
-    let pipelines = ["$out", "$merge"].map(|stage| doc! { "aggregate": "c", "pipeline": [{ stage: "d" }], "cursor": {} });
+    let pipelines =
+        ["$out", "$merge"].map(|stage| doc! { "aggregate": "c", "pipeline": [{ stage: "d" }], "cursor": {} });
     for command in writes.map(|command| doc! { command.name(): "c" }).chain(pipelines) {
         assert!(reader.run_command(command.clone()).await.is_err_and(is_unauthorized), "{command}");
     }

@@ -3,6 +3,7 @@
 mod cursors;
 mod limits;
 mod logins;
+mod manual;
 mod messages;
 mod replies;
 mod socket;

@@ -83,7 +83,8 @@ async fn every_command_answers_whatever_its_options_hold() {
     let mut runner = TestRunner::deterministic();
     let value = prop_oneof![arbitrary::value(), arbitrary::document().prop_map(|doc| vec![doc].into())];
     for command in COMMANDS.iter().cycle().take(rounds * COMMANDS.len()) {
-        let names = [command.options.honoured, &[command.name(), "lsid", "readConcern", "txnNumber"]].concat();
+        let names =
+            [command.options.honoured, &[command.name(), "lsid", "readConcern", "txnNumber"]].concat();
         let options = proptest::collection::vec((proptest::sample::select(names), &value), 0..3);
         let mut sent = bson::doc! { command.name(): "c", "$db": "test" };
         for (name, value) in options.new_tree(&mut runner).unwrap().current() {

@@ -66,7 +66,7 @@ const COMMANDS: &str = "
     aggregate: 1, pipeline: [{$documents: [{a: 1}]}], cursor: {}
     aggregate: 'c', pipeline: []
     aggregate: 'c', pipeline: [1], cursor: {}
-    aggregate: 'c', pipeline: [{$out: 'copy'}], cursor: {batchSize: 0}
+    aggregate: 'c', pipeline: [{$out: 'copy'}], cursor: {}
     bulkWrite: 1, nsInfo: [{ns: 'test.c'}, {ns: 'other.d'}], $db: 'admin', ordered: false, ops: [\
         {insert: 1, document: {_id: 1}}, {insert: 0, document: {_id: 1}}, {delete: 0, filter: {b: 1}, multi: true}, \
         {update: 1, filter: {_id: 2}, updateMods: {$set: {a: 1}}, upsert: true}]
@@ -84,7 +84,10 @@ fn comparable(mut reply: Document) -> Document {
     for (name, value) in reply.iter_mut() {
         match (name.as_str(), value) {
             ("writeErrors" | "firstBatch", Bson::Array(entries)) => {
-                entries.iter_mut().filter_map(Bson::as_document_mut).for_each(|entry| drop(entry.remove("errmsg")));
+                entries
+                    .iter_mut()
+                    .filter_map(Bson::as_document_mut)
+                    .for_each(|entry| drop(entry.remove("errmsg")));
             }
             ("cursor", Bson::Document(cursor)) => *cursor = comparable(cursor.clone()),
             _ => {}
@@ -131,7 +134,11 @@ async fn explain_shows_the_requests_and_changes_nothing() {
         ("explain: {find: 'c', filter: {_id: 1}}", "FETCH", "GetItem"),
         ("explain: {find: 'c', sort: {a: 1}}", "SORT", "Sort in memory"),
         ("explain: {delete: 'c', deletes: [{q: {a: null}, limit: 0}]}", "COLLSCAN", "Scan"),
-        ("aggregate: 'c', pipeline: [{$match: {_id: {$in: [1, 2]}}}], explain: true", "FETCH", "BatchGetItem"),
+        (
+            "aggregate: 'c', pipeline: [{$match: {_id: {$in: [1, 2]}}}], explain: true",
+            "FETCH",
+            "BatchGetItem",
+        ),
     ] {
         let reply = socket.ok(command).await;
         let plan = reply.get_document("queryPlanner").unwrap().get_document("winningPlan").unwrap();

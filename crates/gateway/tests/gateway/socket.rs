@@ -70,7 +70,8 @@ pub fn batch(reply: &Document) -> (i64, usize) {
 }
 
 pub fn bson(fields: &str) -> Vec<u8> {
-    dynaport_mql::json::parse_document(&format!("{{{fields}}}")).unwrap_or_else(|error| panic!("{fields}: {error}"))
+    dynaport_mql::json::parse_document(&format!("{{{fields}}}"))
+        .unwrap_or_else(|error| panic!("{fields}: {error}"))
 }
 
 pub fn message(command: &str) -> Vec<u8> {

@@ -23,7 +23,10 @@ fn starting(number: i64, command: &str) -> String {
 
 /// The code, and whether a driver would run the transaction again.
 fn verdict(reply: Document) -> (i32, bool) {
-    (code(&reply), reply.get_array("errorLabels").is_ok_and(|labels| *labels == ["TransientTransactionError".into()]))
+    (
+        code(&reply),
+        reply.get_array("errorLabels").is_ok_and(|labels| *labels == ["TransientTransactionError".into()]),
+    )
 }
 
 async fn counter_is(socket: &mut Socket, value: &str) -> bool {
@@ -48,7 +51,9 @@ async fn writes_show_at_the_commit_and_a_repeated_commit_applies_nothing() {
 async fn an_abort_a_failure_or_a_newer_transaction_discards_the_writes() {
     let (_gateway, mut socket) = connected().await;
     socket.fill(1).await;
-    for (number, ending) in (1..).zip([ABORT, "insert: 'c', documents: [{_id: 0}]", "find: 'c', filter: {$no: 1}"]) {
+    for (number, ending) in
+        (1..).zip([ABORT, "insert: 'c', documents: [{_id: 0}]", "find: 'c', filter: {$no: 1}"])
+    {
         socket.ok(&starting(number, INCREMENT)).await;
         socket.run(&within(number, ending)).await;
         assert_eq!(verdict(socket.run(&within(number, COMMIT)).await), (251, true), "{ending}");

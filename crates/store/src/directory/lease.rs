@@ -12,7 +12,7 @@ use crate::error::from_target;
 
 /// A store stops this long before others take its lease for lost. It has to cover the difference
 /// between two machines' clocks, and a request that is already on its way.
-const MARGIN: Duration = Duration::from_secs(3);
+pub(super) const MARGIN: Duration = Duration::from_secs(3);
 pub(super) const TRUST: Duration = GATEWAY_LEASE.saturating_sub(MARGIN);
 const RENEW_AFTER: Duration = Duration::from_secs(2);
 

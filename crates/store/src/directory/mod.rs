@@ -196,10 +196,29 @@ impl Permit {
                 tokio::time::sleep_until(trusted_until()).await;
             }
         };
-        tokio::select! {
+        let mut abandoned = Abandoned(Some(&self.layout));
+        let outcome = tokio::select! {
             biased;
             () = lapse => Err(lapsed()),
             outcome = write => Ok(outcome),
+        };
+        abandoned.0 = None;
+        outcome
+    }
+}
+
+/// A caller may stop waiting for a write, as `maxTimeMS` does, while its request is on its way. An index
+/// build that began then could miss the write, so a permit stays out until the request must have arrived.
+struct Abandoned<'a>(Option<&'a Layout>);
+
+impl Drop for Abandoned<'_> {
+    fn drop(&mut self) {
+        if let (Some(layout), Ok(runtime)) = (self.0, tokio::runtime::Handle::try_current()) {
+            let counted = layout.permits.subscribe();
+            runtime.spawn(async move {
+                tokio::time::sleep(lease::MARGIN).await;
+                drop(counted);
+            });
         }
     }
 }
