@@ -122,11 +122,13 @@ impl<'a> Request<'a> {
         if let Some(transaction) = &self.transaction {
             collection = collection.within(transaction);
         }
-        Ok(if self.arguments.flag("bypassDocumentValidation")? {
-            collection.unvalidated()
-        } else {
-            collection
-        })
+        if self.arguments.flag("bypassDocumentValidation")? {
+            collection = collection.unvalidated();
+        }
+        if self.arguments.flag("bypassEmptyTsReplacement")? {
+            collection = collection.keeping_empty_timestamps();
+        }
+        Ok(collection)
     }
 
     /// What every statement that chooses documents may have: a filter of this name, a sort, a hint and a collation.

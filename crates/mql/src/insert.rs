@@ -42,7 +42,9 @@ pub(crate) fn stamped(doc: Doc<'_>, scope: &Scope) -> DocBuf {
     let mut stamped = Builder::new();
     for (name, value) in doc.fields() {
         match value.view() {
-            View::Timestamp(0) if name != b"_id" => stamped.push(name, timestamp(scope).as_value()),
+            View::Timestamp(0) if name != b"_id" && !scope.keeps_empty_timestamps => {
+                stamped.push(name, timestamp(scope).as_value())
+            }
             _ => stamped.push(name, value),
         }
     }

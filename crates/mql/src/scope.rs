@@ -15,6 +15,8 @@ pub struct Scope {
     pub variables: Vec<(String, Variable)>,
     /// `$$NOW` and `$currentDate`, in milliseconds since 1970.
     pub now: i64,
+    /// Whether an empty timestamp is stored as it is, as a restore needs, and not as the time.
+    pub keeps_empty_timestamps: bool,
     /// For `$sample` and `$rand`.
     pub seed: u64,
     /// How many generators this scope and its clones have handed out.

@@ -13,13 +13,21 @@ pub struct Collection {
     pub(crate) namespace: Namespace,
     pub(crate) transaction: Option<Transaction>,
     pub(crate) validates: bool,
+    pub(crate) keeps_empty_timestamps: bool,
     /// Set while it works for a pipeline, whose collation, variables and time its queries then share.
     pub(crate) scope: Option<Arc<Scope>>,
 }
 
 impl Collection {
     pub(crate) fn new(store: Store, namespace: Namespace) -> Self {
-        Self { store, namespace, transaction: None, validates: true, scope: None }
+        Self {
+            store,
+            namespace,
+            transaction: None,
+            validates: true,
+            keeps_empty_timestamps: false,
+            scope: None,
+        }
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -34,6 +42,11 @@ impl Collection {
     /// The same collection, with writes that skip its validator.
     pub fn unvalidated(self) -> Self {
         Self { validates: false, ..self }
+    }
+
+    /// The same collection, with writes that do not put the time in place of an empty timestamp.
+    pub fn keeping_empty_timestamps(self) -> Self {
+        Self { keeps_empty_timestamps: true, ..self }
     }
 
     pub(crate) fn in_scope(self, scope: Scope) -> Self {

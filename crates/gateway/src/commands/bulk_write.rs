@@ -17,8 +17,17 @@ pub const COMMAND: Command = Command {
     access: Access::Write,
     in_transaction: InTransaction::Allowed,
     options: Options {
-        honoured: &["ops", "nsInfo", "ordered", "errorsOnly", "cursor", "let", "bypassDocumentValidation"],
-        ignored: &["bypassEmptyTsReplacement"],
+        honoured: &[
+            "ops",
+            "nsInfo",
+            "ordered",
+            "errorsOnly",
+            "cursor",
+            "let",
+            "bypassDocumentValidation",
+            "bypassEmptyTsReplacement",
+        ],
+        ignored: &[],
         refused: &[],
         nested: &[
             ("nsInfo", Options { honoured: &["ns"], ..Options::NONE }),

@@ -26,8 +26,8 @@ pub const COMMAND: Command = Command {
             "collation",
             "let",
             "bypassDocumentValidation",
+            "bypassEmptyTsReplacement",
         ],
-        ignored: &["bypassEmptyTsReplacement"],
         ..Options::NONE
     },
     run: |request| Box::pin(run(request)),

@@ -12,9 +12,7 @@ pub const COMMAND: Command = Command {
     access: Access::Write,
     in_transaction: InTransaction::Allowed,
     options: Options {
-        honoured: &["documents", "ordered", "bypassDocumentValidation"],
-        // An empty timestamp is always stored as it is given.
-        ignored: &["bypassEmptyTsReplacement"],
+        honoured: &["documents", "ordered", "bypassDocumentValidation", "bypassEmptyTsReplacement"],
         ..Options::NONE
     },
     run: |request| Box::pin(run(request)),

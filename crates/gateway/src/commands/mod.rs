@@ -1,5 +1,6 @@
 //! A module for each command. Each opens with its [`Command`]: who may run it, and what becomes of each option.
 
+mod aggregate;
 mod bulk_write;
 mod count;
 mod delete;
@@ -28,6 +29,7 @@ pub static COMMANDS: &[&Command] = &[
     &update::COMMAND,
     &delete::COMMAND,
     &find_and_modify::COMMAND,
+    &aggregate::COMMAND,
     &get_more::COMMAND,
     &kill_cursors::COMMAND,
     &count::COMMAND,

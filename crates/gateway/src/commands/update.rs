@@ -14,8 +14,8 @@ pub const COMMAND: Command = Command {
     access: Access::Write,
     in_transaction: InTransaction::Allowed,
     options: Options {
-        honoured: &["updates", "ordered", "let", "bypassDocumentValidation"],
-        ignored: &["bypassEmptyTsReplacement"],
+        honoured: &["updates", "ordered", "let", "bypassDocumentValidation", "bypassEmptyTsReplacement"],
+        ignored: &[],
         refused: &[],
         nested: &[(
             "updates",

@@ -1,4 +1,4 @@
-//! The table of commands in docs/gateway.md. `DYNAPORT_BLESS=1` rewrites it.
+//! The table of commands in docs/gateway.md. `UPDATE_GOLDEN=1` rewrites it.
 
 use std::fs;
 
@@ -45,9 +45,9 @@ fn the_manual_lists_every_command_and_option() {
     let page = fs::read_to_string(PAGE).unwrap();
     let (before, rest) = page.split_once(HEAD).unwrap();
     let expected = format!("{before}{HEAD}{}{}", table(), &rest[rest.find("\n## ").unwrap()..]);
-    if std::env::var_os("DYNAPORT_BLESS").is_some() {
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
         fs::write(PAGE, &expected).unwrap();
     } else {
-        assert!(page == expected, "docs/gateway.md is out of date; run this test with DYNAPORT_BLESS=1");
+        assert!(page == expected, "docs/gateway.md is out of date; run this test with UPDATE_GOLDEN=1");
     }
 }

@@ -74,10 +74,10 @@ async fn a_bad_document_costs_only_its_command() {
     socket.ok("ping: 1").await;
 }
 
-/// A panic would close the connection. `DYNAPORT_FUZZ_ROUNDS` makes the run longer.
+/// A panic would close the connection. `DYNAPORT_SEEDS` makes the run longer.
 #[tokio::test]
 async fn every_command_answers_whatever_its_options_hold() {
-    let rounds = std::env::var("DYNAPORT_FUZZ_ROUNDS").map_or(40, |rounds| rounds.parse().unwrap());
+    let rounds = 40 * dynaport_testkit::seeds().count();
     let (_gateway, mut socket) = connected().await;
     socket.fill(3).await;
     let mut runner = TestRunner::deterministic();

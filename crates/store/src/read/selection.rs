@@ -71,10 +71,11 @@ impl Selection {
         query: &Query,
         adjust: impl FnOnce(&mut Operation),
     ) -> Result<Self> {
-        let scope = match &collection.scope {
+        let mut scope = match &collection.scope {
             Some(scope) => Scope::clone(scope),
             None => scope_of(query.collation.as_ref(), query.variables.as_doc(), layout.as_deref())?,
         };
+        scope.keeps_empty_timestamps = collection.keeps_empty_timestamps;
         let matcher = Matcher::parse(query.filter.as_doc(), &scope)?;
         let order = if is_natural(query.sort.as_doc())? { Doc::EMPTY } else { query.sort.as_doc() };
         let sort = Arc::new(Sort::parse(order, &scope.collation)?);

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use dynaport_dynamo::Action;
 use dynaport_layout::plan::Storage;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Error, prepare_insert};
+use dynaport_mql::{Code, Error, Scope, prepare_insert};
 use futures::{StreamExt, stream};
 
 use super::commit::{Commit, Edit};
@@ -22,13 +22,13 @@ const PACK_BYTES: usize = 512 * 1024;
 impl Collection {
     /// Gives the document's `_id`, which is a new ObjectId if it had none.
     pub async fn insert_one(&self, doc: impl Into<DocBuf>) -> Result<OwnedValue> {
-        let doc = prepare(doc.into().as_doc())?;
+        let doc = self.prepare(doc.into().as_doc())?;
         self.insert(&doc).await.map(|()| doc.get("_id").unwrap_or(Value::NULL).into())
     }
 
     /// If `ordered`, nothing after the first failure is inserted. Otherwise several are written at once.
     pub async fn insert_many(&self, docs: Vec<DocBuf>, ordered: bool) -> Result<Inserted> {
-        let docs: Vec<_> = docs.into_iter().map(|doc| prepare(doc.as_doc())).collect();
+        let docs: Vec<_> = docs.into_iter().map(|doc| self.prepare(doc.as_doc())).collect();
         let creates = docs.iter().take(if ordered { 1 } else { usize::MAX }).any(Result::is_ok);
         let permit = self.store.0.directory.writable(&self.namespace, creates).await?;
         let layout = permit
@@ -138,10 +138,14 @@ impl Collection {
     async fn insert_prepared(&self, doc: &Result<DocBuf>) -> Result<()> {
         self.insert(doc.as_ref().map_err(Error::clone)?).await
     }
-}
 
-fn prepare(doc: Doc<'_>) -> Result<DocBuf> {
-    prepare_insert(doc, new_id(), &plain_scope())
+    fn prepare(&self, doc: Doc<'_>) -> Result<DocBuf> {
+        prepare_insert(
+            doc,
+            new_id(),
+            &Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..plain_scope() },
+        )
+    }
 }
 
 /// The first documents, as many as one transaction takes. One that has entries needs a transaction

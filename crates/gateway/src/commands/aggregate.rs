@@ -1,0 +1,59 @@
+//! `aggregate`.
+
+use dynaport_mql::raw::{Builder, Doc, DocBuf};
+use dynaport_mql::{Code, Error};
+use dynaport_store::Aggregation;
+
+use super::explain;
+use crate::arguments::Arguments;
+use crate::batch::{Cursor, FIRST_BATCH};
+use crate::request::Request;
+use crate::{Access, Command, InTransaction, Options, Result};
+
+pub const COMMAND: Command = Command {
+    names: &["aggregate"],
+    access: Access::Read,
+    in_transaction: InTransaction::Allowed,
+    options: Options {
+        honoured: &["pipeline", "cursor", "hint", "collation", "let", "explain", "bypassDocumentValidation"],
+        ignored: &["allowDiskUse"],
+        refused: &[],
+        nested: &[("cursor", Options { honoured: &["batchSize"], ..Options::NONE })],
+    },
+    run: |request| Box::pin(run(request)),
+};
+
+async fn run(request: &Request<'_>) -> Result<Builder> {
+    let arguments = request.arguments;
+    let stages = arguments.required("pipeline", Arguments::documents)?;
+    if stages.iter().any(writes) {
+        request.authorize(Access::Write)?;
+    }
+    if arguments.flag("explain")? {
+        return explain::plan(request).await;
+    }
+    if arguments.document("cursor")?.is_none() {
+        let message = "The 'cursor' option is required, except for aggregate with the explain argument";
+        return Err(Error::new(Code::FailedToParse, message));
+    }
+    let collection = match arguments.integer("aggregate") {
+        Ok(Some(1)) => {
+            request.open(request.store().without_collection(request.database).namespace().clone())?
+        }
+        _ => request.collection()?,
+    };
+    let aggregation = Aggregation {
+        pipeline: stages.into_iter().map(DocBuf::from).collect(),
+        collation: arguments.collation()?,
+        variables: arguments.owned_document("let")?,
+        hint: arguments.hint()?,
+        accepts_lag: request.accepts_lag()?,
+    };
+    let documents = collection.aggregate(aggregation).await?;
+    Cursor::new(collection.namespace().clone(), documents).open(request, FIRST_BATCH).await
+}
+
+/// No pipeline within a stage may write, so only the outermost needs a look.
+fn writes(stage: &Doc<'_>) -> bool {
+    stage.get("$out").or(stage.get("$merge")).is_some()
+}
