@@ -124,10 +124,6 @@ impl Numeric {
         self.exact() == Some(0)
     }
 
-    pub fn is_nan(self) -> bool {
-        self.to_double().is_nan()
-    }
-
     /// `None` if whole numbers give more than an int64 holds.
     pub fn checked(self, operation: Operation, other: Self) -> Option<Self> {
         let width = self.width().max(other.width());

@@ -19,15 +19,23 @@ pub const OPERATORS: &[Operator] = &[
     list("$type", 1..=1, |call| Ok(call.argument(0)?.type_name().into())),
     list("$isNumber", 1..=1, |call| Ok(call.argument(0)?.number().is_some().into())),
     named("$convert", CONVERT, convert),
-    list("$toBool", 1..=1, |call| to(call, Kind::Bool)),
-    list("$toDate", 1..=1, |call| to(call, Kind::Date)),
-    list("$toDecimal", 1..=1, |call| to(call, Kind::Decimal)),
-    list("$toDouble", 1..=1, |call| to(call, Kind::Double)),
-    list("$toInt", 1..=1, |call| to(call, Kind::Int32)),
-    list("$toLong", 1..=1, |call| to(call, Kind::Int64)),
-    list("$toObjectId", 1..=1, |call| to(call, Kind::ObjectId)),
-    list("$toString", 1..=1, |call| to(call, Kind::String)),
+    own("$toBool", parse_one, |call| to(call, Kind::Bool)),
+    own("$toDate", parse_one, |call| to(call, Kind::Date)),
+    own("$toDecimal", parse_one, |call| to(call, Kind::Decimal)),
+    own("$toDouble", parse_one, |call| to(call, Kind::Double)),
+    own("$toInt", parse_one, |call| to(call, Kind::Int32)),
+    own("$toLong", parse_one, |call| to(call, Kind::Int64)),
+    own("$toObjectId", parse_one, |call| to(call, Kind::ObjectId)),
+    own("$toString", parse_one, |call| to(call, Kind::String)),
 ];
+
+fn parse_one(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
+    let operands = parser.list(argument)?;
+    if operands.len() != 1 {
+        fail!(50723, "{name} requires a single argument, got {}", operands.len());
+    }
+    Ok(operands)
+}
 
 fn to(call: &Call<'_>, kind: Kind) -> Outcome {
     let input = call.argument(0)?;

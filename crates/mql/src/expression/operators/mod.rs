@@ -46,7 +46,7 @@ const TABLES: &[&[Operator]] = &[
 /// MongoDB has these, and dynaport does not.
 #[rustfmt::skip]
 pub const REFUSED: &[&str] = &[
-    "$accumulator", "$acosh", "$asinh", "$atanh", "$cosh", "$function", "$median", "$meta", "$percentile",
+    "$acosh", "$asinh", "$atanh", "$cosh", "$function", "$median", "$meta", "$percentile",
     "$sinh", "$tanh", "$toHashedIndexKey", "$toUUID", "$tsIncrement", "$tsSecond",
 ];
 

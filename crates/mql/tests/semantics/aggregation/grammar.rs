@@ -1,12 +1,14 @@
 //! Seeded random text from the rules in the `.grammar` files.
 
 use std::collections::HashMap;
+use std::fs;
+use std::sync::LazyLock;
 
-const SOURCE: &str = concat!(
-    include_str!("values.grammar"),
-    include_str!("expressions.grammar"),
-    include_str!("stages.grammar")
-);
+pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/semantics/aggregation");
+    let read = |name| fs::read_to_string(format!("{folder}/{name}.grammar")).unwrap();
+    ["values", "expressions", "stages"].map(read).concat()
+});
 
 pub struct Grammar {
     rules: HashMap<&'static str, Vec<String>>,

@@ -5,9 +5,9 @@ mod oracle;
 
 use dynaport_mql::pipeline::{ACCUMULATORS, Budget, REFUSED_STAGES, STAGES};
 use dynaport_mql::raw::DocBuf;
-use dynaport_mql::{Code, Expression};
+use dynaport_mql::{Code, Error, Expression};
 use dynaport_testkit::seeds;
-use grammar::Grammar;
+use grammar::{Grammar, SOURCE};
 use oracle::{Memory, Oracle, parsed};
 
 /// So many for each of the test's seeds.
@@ -109,14 +109,13 @@ fn stages() {
 
 #[test]
 fn the_grammar_has_every_operator_and_stage() {
-    let source = concat!(include_str!("expressions.grammar"), include_str!("stages.grammar"));
     let names = Expression::operators().chain(STAGES.iter().chain(ACCUMULATORS).copied());
-    assert_eq!(Vec::from_iter(names.filter(|name| !source.contains(&format!("{{{name}: ")))), [""; 0]);
+    assert_eq!(Vec::from_iter(names.filter(|name| !SOURCE.contains(&format!("{{{name}: ")))), [""; 0]);
 }
 
 #[test]
 fn what_is_refused_is_named_and_exists_in_mongodb() {
-    let mut oracle = Oracle::start();
+    let (mut oracle, mut unknown) = (Oracle::start(), Vec::new());
     let expressions =
         Expression::REFUSED.iter().map(|name| (name, format!("{{$set: {{r: {{{name}: 1}}}}}}")));
     for (name, stage) in REFUSED_STAGES.iter().map(|name| (name, format!("{{{name}: 1}}"))).chain(expressions)
@@ -124,9 +123,10 @@ fn what_is_refused_is_named_and_exists_in_mongodb() {
         let command = aggregating(&stage, "");
         let error = Memory::default().run(&command, Budget::new(0)).unwrap_err();
         assert!(error.code == Code::NotImplemented && error.message.contains(name), "{name}: {error}");
-        let unknown = [Code(40324), Code::InvalidPipelineOperator];
-        assert!(!oracle.ask(&command).is_err_and(|error| unknown.contains(&error.code)), "{name}");
+        let is_unknown = |error: Error| [Code(40324), Code::InvalidPipelineOperator].contains(&error.code);
+        unknown.extend(oracle.ask(&command).is_err_and(is_unknown).then_some(*name));
     }
+    assert_eq!(unknown, [""; 0]);
 }
 
 #[test]
