@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -47,6 +48,15 @@ pub struct Common {
     /// Only the namespaces that match, such as 'shop.*'; may be repeated
     #[arg(long = "ns", global = true, value_name = "GLOB")]
     pub namespaces: Vec<String>,
+
+    /// The most documents that this process reads from a MongoDB server in a second
+    #[arg(long, global = true, value_name = "N")]
+    pub max_reads: Option<NonZeroU32>,
+
+    /// How long others wait for this process if it stalls or dies
+    #[arg(long, global = true, default_value = "10s", value_name = "TIME", value_parser = lease_length)]
+    #[arg(hide_short_help = true)]
+    pub lease: Duration,
 
     /// Print the result as one JSON object, on failure too
     #[arg(long, global = true)]
@@ -118,6 +128,18 @@ pub struct CopyArgs {
     #[arg(long)]
     start_over: bool,
 
+    /// With --start-over: go on even if the application has written to the tables since they were copied
+    #[arg(long, requires = "start_over")]
+    discard_writes: bool,
+
+    /// The most write units to use in a second, for all workers together
+    #[arg(long, value_name = "UNITS")]
+    max_wcu: Option<NonZeroU32>,
+
+    /// Buy this much warm throughput, in write units a second, for each on-demand table. AWS bills it
+    #[arg(long, value_name = "UNITS")]
+    warm_wcu: Option<NonZeroU32>,
+
     /// How many batches of writes may be in flight
     #[arg(
         long,
@@ -134,6 +156,9 @@ impl CopyArgs {
             plan: self.plan.clone(),
             study: None,
             start_over: self.start_over,
+            discard_writes: self.discard_writes,
+            max_wcu: self.max_wcu,
+            warm_wcu: self.warm_wcu,
             concurrency: self.concurrency,
         }
     }
@@ -240,6 +265,11 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     signed
         .and_then(Duration::try_from)
         .map_err(|_| "write a length of time with its unit, such as 4ms or 1.5s")
+}
+
+fn lease_length(text: &str) -> Result<Duration, &'static str> {
+    let bounds = Duration::from_millis(100)..=Duration::from_secs(3600);
+    Some(duration(text)?).filter(|length| bounds.contains(length)).ok_or("a lease lasts from 100ms to 1h")
 }
 
 pub fn socket_address(text: &str) -> std::io::Result<SocketAddr> {

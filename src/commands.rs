@@ -24,7 +24,11 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
     let target = Target::parse(&common.target, &common.out.join(LOCAL_FILE))
         .map_err(|error| Outcome::failure(Exit::Usage, error))?;
     let selection = Selection::new(&common.namespaces);
-    let open = async |from: &SourceArg| Source::open(&from.source, &selection).await.map_err(Error::from);
+    let open = async |from: &SourceArg| {
+        let source = Source::open(&from.source, &selection).await?;
+        common.max_reads.into_iter().for_each(|most| source.cap_reads(most));
+        Ok::<_, Error>(source)
+    };
     let summary = Summary::new(common, &target);
 
     let outcome = match &cli.command {
@@ -95,7 +99,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
 }
 
 async fn connect(common: &Common, target: &Target, progress: &Arc<Progress>) -> Result<Context, Error> {
-    let dynamo = Dynamo::connect(target).await?;
+    let dynamo = Dynamo::connect(target).await?.with_lease_length(common.lease);
     Ok(Context { dynamo, prefix: common.prefix.clone(), out: common.out.clone(), observer: progress.clone() })
 }
 

@@ -65,7 +65,7 @@ impl<'a> Summary<'a> {
         let mut headline =
             format!("Copied {} to {} in {}.\n", count(written, "document"), self.target, self.elapsed());
         if written < documents {
-            headline += &format!("An earlier run had copied the other {}.\n", number(documents - written));
+            headline += &format!("Other runs or workers copied the other {}.\n", number(documents - written));
         }
         let plan = report.plan.as_deref().map(|plan| format!("The plan is {}.\n", quoted(plan)));
         let assessment = report.assessment.as_ref();

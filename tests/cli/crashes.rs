@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use dynaport_local::Operation::{BatchGetItem, BatchWriteItem, CreateTable, DeleteTable};
+use dynaport_local::Operation::{BatchGetItem, BatchWriteItem, CreateTable, DeleteTable, PutItem};
 use dynaport_local::{Fault, Faults};
 use dynaport_testkit::Mongod;
-use serde_json::Value;
 
 use crate::support::*;
 
@@ -17,10 +16,7 @@ const INDEX: &str = r#"{"name": "name", "key": {"name": 1}, "unique": true}"#;
 
 /// How many documents the catalog says are behind the checkpoints.
 fn checkpointed(sandbox: &Sandbox) -> u64 {
-    let states =
-        sandbox.dynamo.items("dynaport-catalog").into_iter().filter(|item| item["$pk"] == text("copy"));
-    let states = states.map(|item| serde_json::from_str::<Value>(item["value"].as_s().unwrap()).unwrap());
-    states.map(|state| state["tally"]["documents"].as_u64().unwrap()).sum()
+    sandbox.run(&["status"]).json(0)["collections"][0]["documents"].as_u64().unwrap_or(0)
 }
 
 /// Kills `migrate` at random numbers of written items. Gives the report of the run that got through.
@@ -46,7 +42,7 @@ fn migrate_through_kills(sandbox: &Sandbox, source: &str, documents: u64, items_
     let after = local.counters();
     // The last process to be killed may have left four batches in flight.
     let resent = 25 * (4 + after.faults_injected - before.faults_injected);
-    let checkpoints = after.requests_of(BatchWriteItem) - before.requests_of(BatchWriteItem);
+    let checkpoints = after.requests_of(PutItem) - before.requests_of(PutItem);
     let written = after.items_written - before.items_written;
     assert!(
         written <= (documents - done) * items_each + resent + checkpoints,

@@ -113,13 +113,15 @@ fn a_damaged_document_is_kept_as_bytes() {
 
 #[test]
 fn a_document_that_dynamodb_refuses_is_a_reject() {
-    let sandbox = Sandbox::with(USERS, &numbered(10), &[]);
+    let sandbox = Sandbox::with(USERS, &numbered(10), &[r#"{"name": "name", "key": {"name": 1}}"#]);
     let refusal = Fault::refuse("ItemCollectionSizeLimitExceededException", "Collection size exceeded");
     // The whole batch, and then the first of its items to be tried alone.
     let faults = Faults::default().on(Operation::BatchWriteItem, 1, refusal.clone());
     sandbox.dynamo.local.set_faults(faults.on(Operation::BatchWriteItem, 2, refusal));
     let rejects = &sandbox.run(&["copy", "dump"]).json(3)["rejects"];
     assert!(rejects["first"][0]["reason"].as_str().unwrap().contains("Collection size exceeded"));
+
+    assert_eq!([USERS, "shop.users--side"].map(|table| sandbox.dynamo.items(table).len()), [9, 9]);
 
     let mut accounted_for = sandbox.exported()[USERS].clone();
     accounted_for
@@ -149,6 +151,16 @@ fn migrations_that_share_a_folder_keep_each_others_rejects() {
         Vec::from_iter(sandbox.journal("rejects.jsonl").iter().map(|line| &line["table"])),
         ["westshop.users"]
     );
+}
+
+#[test]
+fn targets_that_share_a_folder_and_a_prefix_keep_each_others_rejects() {
+    let sandbox = Sandbox::with(USERS, &[numbered(1), numbered(1)].concat(), &[]);
+    for target in ["local:east.db", "local:west.db"] {
+        sandbox.bare(&["copy", "dump", "--target", target]).finish().exits(3);
+    }
+    let lines = sandbox.journal("rejects.jsonl");
+    assert!(lines.len() == 2 && lines[0]["target"] != lines[1]["target"], "{lines:?}");
 }
 
 #[test]

@@ -16,10 +16,11 @@ mod read;
 mod retry;
 mod tables;
 mod target;
+mod warm;
 mod write;
 
 pub use action::{Action, Outcome, Refusal};
-pub use bulk::{BulkOptions, BulkWriter, Settled};
+pub use bulk::{BulkOptions, BulkWriter, Hindrance, Settled};
 pub use catalog::{
     Amendment, Catalog, Contents, Custody, Definition, GATEWAY_LEASE, Phase, Record, Slot, State, Verified,
 };

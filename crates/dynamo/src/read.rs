@@ -123,6 +123,13 @@ impl Dynamo {
         self.pages(table, segment, scan)
     }
 
+    /// Scans one attribute of every item.
+    pub fn scan_attribute(&self, table: &str, segment: Segment, attribute: &str) -> Pages {
+        let scan =
+            self.sdk.scan().projection_expression("#name").expression_attribute_names("#name", attribute);
+        self.pages(table, segment, scan)
+    }
+
     pub async fn is_empty(&self, table: &str) -> Result<bool, Error> {
         self.scan_keys(table, Segment::WHOLE).try_all(|page| async move { page.is_empty() }).await
     }

@@ -11,6 +11,9 @@ use crate::{Dynamo, Error};
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
+/// Splitting a hot partition or raising capacity takes minutes.
+pub(crate) const THROTTLED_PATIENCE: Duration = Duration::from_secs(600);
+
 /// How a request failed, if trying again might help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Setback {
@@ -45,6 +48,11 @@ impl Dynamo {
             throttled: self.history.throttled.load(Relaxed),
             failed: self.history.failed.load(Relaxed),
         }
+    }
+
+    /// For a caller that waits out throttling in its own way.
+    pub(crate) fn count_throttle(&self) {
+        self.history.throttled.fetch_add(1, Relaxed);
     }
 
     /// Sends a request until it succeeds, fails for good, or has failed for too long.
@@ -165,8 +173,7 @@ impl<'a> Backoff<'a> {
     pub async fn wait(&mut self, setback: Setback, cause: String) -> Result<(), Error> {
         let history = &self.dynamo.history;
         let (counter, patience) = match setback {
-            // Splitting a hot partition or raising capacity takes minutes.
-            Setback::Throttled => (&history.throttled, 600),
+            Setback::Throttled => (&history.throttled, THROTTLED_PATIENCE.as_secs()),
             // A target that has never answered is most likely a typing mistake.
             Setback::Unanswered if !history.has_answered.load(Relaxed) => (&history.failed, 2),
             Setback::Clashed | Setback::Failed | Setback::Unanswered => (&history.failed, 45),

@@ -163,6 +163,13 @@ impl Dynamo {
         })
     }
 
+    /// Tells a table from those of its name at other endpoints, and in other Regions and accounts.
+    pub async fn locate(&self, table: &str) -> Result<String, Error> {
+        let arn = self.settled(table, true).await?.and_then(|found| found.table_arn);
+        let endpoint = if self.name.starts_with("aws") { "aws" } else { &self.name };
+        Ok(format!("{endpoint} {}", arn.as_deref().unwrap_or(table)))
+    }
+
     /// Fails if the table has deletion protection, as those from a template do.
     pub async fn require_deletable(&self, table: &str) -> Result<(), Error> {
         match self.settled(table, false).await?.and_then(|found| found.deletion_protection_enabled) {

@@ -4,18 +4,19 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use aws_sdk_dynamodb::config::http::HttpRequest;
-use aws_sdk_dynamodb::types::WriteRequest;
+use aws_sdk_dynamodb::operation::batch_write_item::BatchWriteItemError;
+use aws_sdk_dynamodb::types::{ThrottlingReason, WriteRequest};
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 use dynaport_layout::{ItemKey, WireItem};
 
 use crate::read::key_of;
 use crate::retry::Backoff;
-use crate::{Dynamo, Error};
+use crate::{Dynamo, Error, Lease};
 
 /// DynamoDB takes 25 writes and 16 MB. A batch closes once it passes 4 MB, so one more item still fits.
-const BATCH_WRITES: usize = 25;
-const BATCH_BYTES: usize = 4 * 1024 * 1024;
+pub(crate) const BATCH_WRITES: usize = 25;
+pub(crate) const BATCH_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Clone, Debug)]
 pub struct Write {
@@ -46,7 +47,7 @@ impl Write {
         }
     }
 
-    fn address(&self) -> (&str, &ItemKey) {
+    pub(crate) fn address(&self) -> (&str, &ItemKey) {
         match &self.change {
             Change::Put(WireItem { key, .. }) | Change::Delete(key) => (&self.table, key),
         }
@@ -54,7 +55,7 @@ impl Write {
 }
 
 /// How many of these sizes make the next batch.
-pub(crate) fn batch_length(sizes: impl Iterator<Item = usize>) -> usize {
+fn batch_length(sizes: impl Iterator<Item = usize>) -> usize {
     let before_each = sizes.scan(0, |total, size| Some(std::mem::replace(total, *total + size)));
     before_each.take(BATCH_WRITES).take_while(|&total| total < BATCH_BYTES).count()
 }
@@ -75,36 +76,108 @@ impl Dynamo {
     }
 
     async fn write_batch(&self, mut writes: Vec<&Write>) -> Result<(), Error> {
-        writes.sort_by_key(|write| &write.table);
-        let request = format!("BatchWriteItem on {}", writes[0].table);
+        let request = request_for(&writes);
         let mut backoff = Backoff::new(self, &request);
         loop {
-            let body = batch_body(&writes);
-            let reply = self.send(&request, || {
-                self.sdk.batch_write_item().customize().mutate_request(with_body(&body)).send()
-            });
-            let unprocessed = reply.await?.unprocessed_items.unwrap_or_default();
-            let left: Vec<_> = unprocessed
-                .iter()
-                .flat_map(|(table, requests)| {
-                    requests.iter().map(move |request| (table.as_str(), written_key(request)))
-                })
-                .collect();
-            if left.is_empty() {
-                return Ok(());
-            }
-            // Should a leftover not be recognised, everything is sent again: a write is never dropped.
-            let is_left = |write: &&Write| {
-                left.iter()
-                    .any(|(table, key)| key.as_ref().is_some_and(|key| (*table, key) == write.address()))
-            };
+            let mut is_left = self.try_batch(&writes, None).await?.is_left.into_iter();
             let sent = writes.len();
-            if writes.iter().filter(|write| is_left(write)).count() == left.len() {
-                writes.retain(is_left);
+            writes.retain(|_| is_left.next() == Some(true));
+            if writes.is_empty() {
+                return Ok(());
             }
             backoff.wait_for_leftovers(writes.len(), sent).await?;
         }
     }
+
+    /// Sends one batch, and leaves it to the caller to wait out throttling.
+    pub(crate) async fn attempt_batch(
+        &self,
+        writes: &[&Write],
+        lease: Option<&Lease>,
+    ) -> Result<Attempt, Error> {
+        let attempt = self.try_batch(writes, lease).await?;
+        if attempt.is_left.contains(&true) {
+            self.count_throttle();
+        }
+        Ok(attempt)
+    }
+
+    async fn try_batch(&self, writes: &[&Write], lease: Option<&Lease>) -> Result<Attempt, Error> {
+        let mut distinct = writes.to_vec();
+        distinct.sort_by_key(|write| write.address());
+        distinct.dedup_by_key(|write| write.address());
+        let (request, body) = (request_for(writes), batch_body(&distinct));
+        let all_left = |reason| Attempt { is_left: vec![true; writes.len()], reason };
+        let attempt = || async {
+            if lease.is_some_and(|lease| !lease.is_held()) {
+                return Ok(None);
+            }
+            match self.sdk.batch_write_item().customize().mutate_request(with_body(&body)).send().await {
+                Ok(reply) => Ok(Some(Ok(reply.unprocessed_items.unwrap_or_default()))),
+                Err(error) => match error.as_service_error().and_then(throttling_reasons) {
+                    Some(reasons) => Ok(Some(Err(reasons.first().and_then(Throttling::of)))),
+                    None => Err(error),
+                },
+            }
+        };
+        let unprocessed = loop {
+            match self.send(&request, attempt).await? {
+                Some(Ok(unprocessed)) => break unprocessed,
+                Some(Err(reason)) => return Ok(all_left(reason)),
+                None => lease.expect("only a lease stops an attempt").confirm().await?,
+            }
+        };
+
+        let mut is_left = vec![false; writes.len()];
+        for (table, requests) in &unprocessed {
+            for key in requests.iter().map(written_key) {
+                let is_it =
+                    |write: &&Write| key.as_ref().is_some_and(|key| (&**table, key) == write.address());
+                // Should a leftover not be recognised, everything is sent again: a write is never dropped.
+                if !writes.iter().any(is_it) {
+                    return Ok(all_left(None));
+                }
+                writes.iter().zip(&mut is_left).for_each(|(write, is_left)| *is_left |= is_it(write));
+            }
+        }
+        Ok(Attempt { is_left, reason: None })
+    }
+}
+
+/// What became of a batch.
+pub(crate) struct Attempt {
+    /// For each write, whether it was throttled.
+    pub is_left: Vec<bool>,
+    pub reason: Option<Throttling>,
+}
+
+/// What DynamoDB says of a request that it throttled whole.
+pub(crate) struct Throttling {
+    /// `TABLE`, or `TABLE/index/INDEX`.
+    pub resource: String,
+    pub reason: String,
+}
+
+impl Throttling {
+    fn of(given: &ThrottlingReason) -> Option<Self> {
+        let (_, resource) = given.resource()?.split_once(":table/")?;
+        Some(Self { resource: resource.into(), reason: given.reason()?.into() })
+    }
+}
+
+fn throttling_reasons(error: &BatchWriteItemError) -> Option<&[ThrottlingReason]> {
+    match error {
+        BatchWriteItemError::ProvisionedThroughputExceededException(error) => {
+            Some(error.throttling_reasons())
+        }
+        BatchWriteItemError::ThrottlingException(error) => Some(error.throttling_reasons()),
+        BatchWriteItemError::RequestLimitExceeded(error) => Some(error.throttling_reasons()),
+        _ => None,
+    }
+}
+
+fn request_for(writes: &[&Write]) -> String {
+    format!("BatchWriteItem on {}", writes[0].table)
 }
 
 /// Items are JSON already, so the SDK is handed the finished body to sign.

@@ -18,7 +18,7 @@ pub enum Position {
     Measurement { bucket: Id, row: u64 },
 }
 
-/// A span of `_id`s in MongoDB's order, which runs across types. The default is everything.
+/// A span of `_id`s in MongoDB's order, which runs across types, or of a file. The default is everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Range {
     /// Included.
@@ -27,6 +27,38 @@ pub struct Range {
     /// Excluded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) max: Option<Id>,
+    /// The first document, in a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) from: Option<Mark>,
+    /// The ordinal of the first document that is excluded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) until: Option<u64>,
+}
+
+/// A document of a file that reading can begin at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub ordinal: u64,
+    pub byte: u64,
+}
+
+impl Range {
+    /// A file cut before each of these documents, which must be in order.
+    pub fn cut_at(marks: &[Mark]) -> Vec<Self> {
+        let starts = [None].into_iter().chain(marks.iter().copied().map(Some));
+        let ends = marks.iter().map(|mark| Some(mark.ordinal)).chain([None]);
+        starts.zip(ends).map(|(from, until)| Self { from, until, ..Self::default() }).collect()
+    }
+}
+
+impl Position {
+    /// The size of the `_id` in it, which only the limit on documents bounds.
+    pub fn id_bytes(&self) -> usize {
+        match self {
+            Self::Ordinal(_) => 0,
+            Self::Id(id) | Self::Measurement { bucket: id, .. } => id.bytes(),
+        }
+    }
 }
 
 /// An `_id` exactly as stored: its type byte, then its value. Saved as hex.
@@ -60,6 +92,10 @@ impl Id {
     /// `None` if it is malformed.
     pub fn value(&self) -> Option<Value<'_>> {
         Value::parse(self.kind(), &self.0[1..]).ok()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn kind(&self) -> Kind {

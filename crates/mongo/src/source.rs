@@ -1,5 +1,6 @@
 //! One face for every kind of source.
 
+use std::num::NonZeroU32;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,6 +25,17 @@ pub(crate) struct Request<'a> {
     pub index: usize,
     pub slice: &'a Slice,
     pub collection: &'a Collection,
+}
+
+/// What it takes to read one range of a collection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// A server, or a plain `.bson` file: reading begins at the range.
+    Direct,
+    /// gzip, JSON or the buckets of a time series: the collection's file, from its start.
+    WholeFile,
+    /// An archive: every collection, so it pays to read many in one pass.
+    WholeSource,
 }
 
 /// A dump, an export or a live server. It is only ever read.
@@ -81,8 +93,23 @@ impl Source {
         &self.0.warnings
     }
 
+    /// Caps the documents a second that this process reads from a server. The first cap stands.
+    pub fn cap_reads(&self, per_second: NonZeroU32) {
+        if let Backend::Server(server) = &self.0.backend {
+            server.cap_reads(per_second);
+        }
+    }
+
+    pub fn reach(&self, namespace: &Namespace) -> Result<Reach, Error> {
+        Ok(match &self.0.backend {
+            Backend::Files(files) => files.reach(self.collection(namespace)?),
+            Backend::Server(_) => Reach::Direct,
+        })
+    }
+
     /// Cuts a collection into at most `most` ranges that together hold every document once. The cuts come
-    /// from a random sample, so save them to resume. Files and small collections are one range.
+    /// from a random sample, so save them to resume. Small collections are one range, and so are files:
+    /// only a reader can find where to cut those, with [`Range::cut_at`].
     pub async fn split(&self, namespace: &Namespace, most: usize) -> Result<Vec<Range>, Error> {
         let collection = self.collection(namespace)?;
         match &self.0.backend {

@@ -35,6 +35,26 @@ pub enum Error {
     #[error("{namespace}: table {table} has been deleted since the copy began; copy again with --start-over")]
     TableGone { namespace: Namespace, table: String },
 
+    #[error(
+        "{0}: another process has just planned it otherwise; run the same command again to follow that plan"
+    )]
+    PlannedMeanwhile(Namespace),
+
+    #[error(
+        "other workers are copying to this target; leave out --start-over to join them, or stop them first"
+    )]
+    WorkersRunning,
+
+    #[error(
+        "{namespace}: {how}, and --start-over would undo that. Use --prefix for new tables, or add --discard-writes"
+    )]
+    WrittenSince { namespace: Namespace, how: String },
+
+    #[error(
+        "{0} has been cut over, so the target has the only current data and no copy may replace it. Use --prefix or another --target for new tables"
+    )]
+    CopyAfterCutover(Namespace),
+
     #[error("nothing has been copied to this target; check --target, --out and --prefix")]
     NothingCopied,
 
@@ -79,6 +99,7 @@ impl Error {
             Self::Target(error) if !error.is_bad_usage() => Fault::Failure,
             Self::Planner(error) if !error.is_bad_input() => Fault::Failure,
             Self::Output { .. } | Self::TableGone { .. } => Fault::Failure,
+            Self::PlannedMeanwhile(_) => Fault::Failure,
             Self::Blocked { .. } => Fault::Blocker,
             _ => Fault::Usage,
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use dynaport_layout::{Stored, Table};
-use dynaport_mongo::{Record, Slice, Source};
+use dynaport_mongo::{Range, Record, Slice, Source};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Namespace, json};
 
@@ -12,8 +12,10 @@ use crate::state::Checkpoint;
 use crate::survey::{Survey, survey};
 use crate::{Error, Observer};
 
-/// How many ranges of one live collection are read side by side.
-const RANGES: usize = 8;
+/// A live collection gets a range for every so many documents, within these bounds.
+const DOCUMENTS_PER_RANGE: u64 = 1_000_000;
+const FEWEST_RANGES: u64 = 64;
+const MOST_RANGES: u64 = 1024;
 
 /// Enough to recognise an `_id` by, without letting one flood a message.
 const ID_CHARACTERS: usize = 2000;
@@ -45,9 +47,19 @@ impl Job {
         self.collections.iter().map(|collection| collection.survey.documents).sum()
     }
 
-    /// The ranges that make up a collection, none of them begun.
+    /// The ranges that make up a collection. A server's are different each time.
+    pub async fn ranges(&self, collection: &Surveyed) -> Result<Vec<Range>, Error> {
+        if !self.source.is_live() {
+            return Ok(Range::cut_at(&collection.survey.marks.taken));
+        }
+        let most = (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_RANGE)
+            .clamp(FEWEST_RANGES, MOST_RANGES);
+        Ok(self.source.split(collection.namespace(), most as usize).await?)
+    }
+
+    /// The [`ranges`](Self::ranges), none of them begun.
     pub async fn split(&self, collection: &Surveyed) -> Result<Vec<Checkpoint>, Error> {
-        let ranges = self.source.split(collection.namespace(), RANGES).await?;
+        let ranges = self.ranges(collection).await?;
         Ok(ranges.into_iter().map(|range| Checkpoint { range, after: None }).collect())
     }
 }

@@ -10,6 +10,7 @@ mod error;
 mod export;
 mod job;
 mod journal;
+mod marks;
 mod planning;
 mod report;
 pub mod share;
@@ -59,7 +60,19 @@ pub async fn verify(context: &Context, source: &Source) -> Result<Report, Error>
     Ok(report)
 }
 
+/// Of workers that each planned afresh, the first to reach the catalog decides, and the rest read its plan.
 async fn copy_job(
+    context: &Context,
+    source: &Source,
+    options: &CopyOptions,
+) -> Result<(Job, Catalog, Report), Error> {
+    match plan_and_copy(context, source, options).await {
+        Err(Error::PlannedMeanwhile(_)) => plan_and_copy(context, source, options).await,
+        outcome => outcome,
+    }
+}
+
+async fn plan_and_copy(
     context: &Context,
     source: &Source,
     options: &CopyOptions,
@@ -71,8 +84,8 @@ async fn copy_job(
     };
     let planned = planning::for_copy(context, source, cataloged, options).await?;
     let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
-    let (catalog, states) = copy::prepare(context, &job, &planned.views, catalog, options).await?;
+    let (catalog, prepared) = copy::prepare(context, &job, &planned.views, catalog, options).await?;
     let mut report = Report::new(context, &job, planned.views, planned.file).with(planned.assessment);
-    copy::run(context, &job, &catalog, states, options, &mut report).await?;
+    copy::run(context, &job, &catalog, prepared, options, &mut report).await?;
     Ok((job, catalog, report))
 }

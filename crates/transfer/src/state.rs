@@ -5,17 +5,35 @@ use std::ops::AddAssign;
 use dynaport_mongo::{Position, Range};
 use serde::{Deserialize, Serialize};
 
+use crate::job::{Job, Surveyed};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CopyState {
+    /// Random. Tells this copy from an earlier one into the same tables.
+    pub id: String,
     /// Where the documents come from, for people.
     pub source: String,
     /// Tells this source from any other, for which the checkpoints would mean nothing.
     pub fingerprint: String,
     pub expected_documents: Option<u64>,
-    /// Counts what lies before the checkpoints.
+    /// Zero while copying, when each range keeps its own.
     pub tally: Tally,
     pub stage: Stage,
     pub expiry: Expiry,
+}
+
+impl CopyState {
+    pub fn new(job: &Job, collection: &Surveyed, stage: Stage) -> Self {
+        Self {
+            id: format!("{:016x}", fastrand::u64(..) ^ jiff::Timestamp::now().as_nanosecond() as u64),
+            source: job.source.describe().into(),
+            fingerprint: collection.survey.fingerprint.clone(),
+            expected_documents: collection.survey.documents,
+            tally: Tally::default(),
+            stage,
+            expiry: Expiry::Off,
+        }
+    }
 }
 
 impl dynaport_dynamo::Record for CopyState {
@@ -25,9 +43,9 @@ impl dynaport_dynamo::Record for CopyState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Stage {
-    /// With the ranges that are not finished yet.
+    /// With the ranges that workers share. They never change.
     Copying {
-        checkpoints: Vec<Checkpoint>,
+        ranges: Vec<Range>,
     },
     Copied,
     /// With the last verification's UTC time and result.
@@ -52,6 +70,19 @@ pub(crate) struct Checkpoint {
     pub range: Range,
     /// Every document of the range up to this one has been written or rejected.
     pub after: Option<Position>,
+}
+
+/// How far one range has been copied.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Copied {
+    /// Every document up to this one has been written or rejected.
+    pub after: Option<Position>,
+    /// Counts those documents.
+    pub tally: Tally,
+}
+
+impl crate::share::Progress for Copied {
+    const JOB: &'static str = "copying";
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

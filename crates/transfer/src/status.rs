@@ -5,6 +5,7 @@ use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 use serde::Serialize;
 
+use crate::copy::tally_so_far;
 use crate::planning::retain;
 use crate::report::index_count;
 use crate::state::{CopyState, Stage};
@@ -43,8 +44,13 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
     let Some(catalog) = Catalog::open(&context.dynamo, &context.prefix).await? else {
         return Ok(Status::default());
     };
-    let (mut plan, states) = (catalog.plan().await?, catalog.all::<CopyState>().await?);
+    let (mut plan, mut states) = (catalog.plan().await?, catalog.all::<CopyState>().await?);
     retain(&mut plan, |namespace| selection.includes(namespace));
+    for (namespace, state) in &mut states {
+        if matches!(state.stage, Stage::Copying { .. }) && selection.includes(namespace) {
+            state.tally = tally_so_far(&catalog, namespace).await?;
+        }
+    }
     let collections = plan.collections.iter().map(|plan| {
         let state = states.get(&plan.namespace);
         CollectionStatus {

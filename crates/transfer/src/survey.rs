@@ -11,11 +11,12 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use dynaport_layout::{Claim, Table};
-use dynaport_mongo::{Position, Range, Record, Slice, Source};
+use dynaport_mongo::{Position, Range, Reach, Record, Slice, Source};
 use dynaport_planner::source_enforces;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::job::id_text;
+use crate::marks::Marks;
 use crate::sorter::Sorter;
 use crate::{Error, Observer};
 
@@ -32,6 +33,8 @@ pub(crate) struct Survey {
     pub unstorable: u64,
     /// The documents that lose to an earlier one, each with the reason.
     pub duplicates: HashMap<Position, String>,
+    /// Where its file can be cut.
+    pub marks: Marks,
 }
 
 pub(crate) async fn survey(
@@ -60,8 +63,13 @@ pub(crate) async fn survey(
     let reading = Reading { source, tables, observer };
     let mut digests = Sorter::new(scratch);
     let mut contents = vec![Xxh3Default::new(); tables.len()];
+    let can_seek = |table: &Table| Ok(source.reach(&table.plan().namespace)? == Reach::Direct);
+    let can_seek = tables.iter().map(can_seek).collect::<Result<Vec<_>, Error>>()?;
     let first_pass = reading.each("Reading", &to_read, |number, record| {
         contents[number].update(&record.bson);
+        if can_seek[number] {
+            surveys[number].marks.pass(record);
+        }
         *surveys[number].documents.get_or_insert(0) += 1;
         match tables[number].claims(&record.bson) {
             Ok(claims) => claims.iter().try_for_each(|claim| digests.push(digest(number, claim)))?,

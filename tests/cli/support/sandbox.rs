@@ -38,6 +38,7 @@ impl Sandbox {
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env_clear().env("HOME", self.folder.path());
+        command.env("TMPDIR", self.folder.path());
         command.env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_ENDPOINT_URL", &self.dynamo.url);
         command
     }

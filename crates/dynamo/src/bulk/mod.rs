@@ -1,17 +1,36 @@
-//! Many writes at once: shuffled, batched and sent concurrently.
+//! Many writes at once: shuffled, batched, sent concurrently, and paced by the throttling that comes back.
 //!
-//! A fixed number of batches is in flight. One that is throttled keeps its place while it backs off, so
-//! the writer slows down as much as DynamoDB asks it to.
+//! A batch is sent once. What DynamoDB throttles waits with the other writes for its partition key, in
+//! `throttled`, while the rest go on. `pace` bounds how much may be throttled, and how much may be written.
 
+mod batch;
+mod hindrance;
+mod pace;
 mod shuffle;
+mod throttled;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 
-use crate::write::batch_length;
-use crate::{Dynamo, Error, Write};
+pub use hindrance::Hindrance;
+
+use crate::retry::THROTTLED_PATIENCE;
+use crate::write::{BATCH_BYTES, BATCH_WRITES};
+use crate::{Dynamo, Error, Lease, Write};
+use batch::{Fate, Job, Sent};
+use hindrance::Recent;
+use pace::{Stakes, UnitCap};
 use shuffle::Shuffle;
+use throttled::Throttled;
 
 const IN_FLIGHT_BYTES: usize = 48 * 1024 * 1024;
+
+/// How often writes that are held back are looked at again.
+const TICK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug)]
 pub struct BulkOptions {
@@ -30,116 +49,192 @@ pub struct Settled<Ticket> {
     pub refusal: Option<String>,
 }
 
-/// Writes items in no particular order, so it must be given at most one write for each.
+/// Writes items in no particular order, so it must be given at most one write for each at a time.
 pub struct BulkWriter<Ticket> {
     dynamo: Dynamo,
+    lease: Option<Lease>,
     concurrency: usize,
     shuffle: Shuffle<Job<Ticket>>,
-    in_flight: JoinSet<Result<Finished<Ticket>, Error>>,
+    throttled: Throttled<Job<Ticket>>,
+    /// Apart, so that writes which are throttled again and again cannot hold back untried ones.
+    fresh_stakes: Stakes,
+    retry_stakes: Stakes,
+    cap: UnitCap,
+    /// How many native indexes a write to each table also pays for.
+    indexes: HashMap<Arc<str>, usize>,
+    in_flight: JoinSet<Result<Sent<Ticket>, Error>>,
     in_flight_bytes: usize,
-}
-
-struct Job<Ticket> {
-    ticket: Ticket,
-    first: Vec<Write>,
-    write: Write,
-}
-
-struct Finished<Ticket> {
-    settled: Vec<Settled<Ticket>>,
-    bytes: usize,
-}
-
-impl<Ticket> Job<Ticket> {
-    fn bytes(&self) -> usize {
-        self.first.iter().chain([&self.write]).map(Write::bytes).sum()
-    }
+    last_settled: Instant,
+    recent: Recent,
 }
 
 impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
     pub fn new(dynamo: &Dynamo, options: BulkOptions) -> Self {
+        let concurrency = options.concurrency.max(1);
         Self {
             dynamo: dynamo.clone(),
-            concurrency: options.concurrency.max(1),
+            lease: None,
+            concurrency,
             shuffle: Shuffle::new(options.shuffle_length.max(1), options.seed),
+            throttled: Throttled::default(),
+            fresh_stakes: Stakes::new(concurrency * BATCH_WRITES),
+            retry_stakes: Stakes::new(concurrency * BATCH_WRITES),
+            cap: UnitCap::default(),
+            indexes: HashMap::new(),
             in_flight: JoinSet::new(),
             in_flight_bytes: 0,
+            last_settled: Instant::now(),
+            recent: Recent::new(dynamo),
         }
     }
 
-    /// Memory stays bounded as long as the caller pushes only while there is room.
+    /// Sends nothing, not even a retry, unless the lease is held.
+    pub fn under(self, lease: &Lease) -> Self {
+        Self { lease: Some(lease.clone()), ..self }
+    }
+
+    /// The most write units to use in a second, from now on.
+    pub fn cap_units(&mut self, per_second: Option<f64>) {
+        self.cap.per_second = per_second;
+    }
+
+    /// Counts each write to the table once more for each of its native indexes.
+    pub fn count_indexes(&mut self, table: &Arc<str>, indexes: usize) {
+        self.indexes.insert(table.clone(), indexes);
+    }
+
+    /// Whether it wants more. Throttled writes take up no room, so the caller must also bound how many
+    /// it leaves unsettled.
     pub fn has_room(&self) -> bool {
         self.shuffle.has_room()
     }
 
+    pub fn is_throttled(&self) -> bool {
+        !self.throttled.is_empty()
+    }
+
     /// Queues a write, to be sent only once everything in `first` has been written.
     pub fn push(&mut self, ticket: Ticket, first: Vec<Write>, write: Write) {
-        let job = Job { ticket, first, write };
+        let copies = 1 + self.indexes.get(&write.table).unwrap_or(&0);
+        let job = Job::new(ticket, first, write, copies);
         let bytes = job.bytes();
         self.shuffle.push(job, bytes);
     }
 
-    /// No more writes are coming.
-    pub fn close(&mut self) {
-        self.shuffle.close();
+    /// Nothing more is coming for now, so what has been pushed need not wait for a full shuffle.
+    pub fn flush(&mut self) {
+        self.shuffle.flush();
     }
 
     /// Starts what can be started, and says whether [`Self::settled`] has anything to wait for.
     pub fn dispatch(&mut self) -> bool {
-        while self.in_flight.len() < self.concurrency && self.in_flight_bytes < IN_FLIGHT_BYTES {
-            let ready = self.shuffle.ready();
-            let length = batch_length(ready.iter().rev().map(Job::bytes));
-            if length == 0 {
+        let now = Instant::now();
+        self.fresh_stakes.accrue(now);
+        self.retry_stakes.accrue(now);
+        while self.has_free_slot() && self.cap.may_begin(now) {
+            let jobs = self.next_batch(now);
+            if jobs.is_empty() {
                 break;
             }
-            let jobs = ready.split_off(ready.len() - length);
-            let bytes = jobs.iter().map(Job::bytes).sum();
-            let dynamo = self.dynamo.clone();
-            self.in_flight_bytes += bytes;
-            self.in_flight.spawn(async move { Ok(Finished { settled: send(&dynamo, jobs).await?, bytes }) });
+            self.in_flight_bytes += jobs.iter().map(|job| job.next().bytes()).sum::<usize>();
+            self.in_flight.spawn(batch::send(self.dynamo.clone(), self.lease.clone(), jobs));
         }
-        !self.in_flight.is_empty()
+        self.recent.was_capped |= self.is_holding_back() && !self.cap.may_begin(now);
+        let is_busy = !self.in_flight.is_empty() || self.is_holding_back();
+        if !is_busy {
+            self.last_settled = now;
+        }
+        is_busy
     }
 
-    /// The next batch to end; none if nothing is in flight. Dropping this future loses nothing.
+    /// Waits until there is reason to dispatch again, and gives the writes that have ended, which may be
+    /// none. Dropping this future loses nothing.
     pub async fn settled(&mut self) -> Result<Vec<Settled<Ticket>>, Error> {
-        let Some(joined) = self.in_flight.join_next().await else { return Ok(Vec::new()) };
-        let finished = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
-        self.in_flight_bytes -= finished.bytes;
-        Ok(finished.settled)
-    }
-}
-
-async fn send<Ticket>(dynamo: &Dynamo, jobs: Vec<Job<Ticket>>) -> Result<Vec<Settled<Ticket>>, Error> {
-    let is_refused = refusal(write_jobs(dynamo, &jobs).await)?.is_some();
-    let mut settled = Vec::with_capacity(jobs.len());
-    for job in jobs {
-        // One bad item fails its whole batch, and the error does not say which it was.
-        let refusal =
-            if is_refused { refusal(write_jobs(dynamo, std::slice::from_ref(&job)).await)? } else { None };
-        settled.push(Settled { ticket: job.ticket, refusal });
-    }
-    Ok(settled)
-}
-
-async fn write_jobs<Ticket>(dynamo: &Dynamo, jobs: &[Job<Ticket>]) -> Result<(), Error> {
-    let first: Vec<_> = jobs.iter().flat_map(|job| &job.first).collect();
-    dynamo.write_all(first).await?;
-    let writes: Vec<_> = jobs.iter().map(|job| &job.write).collect();
-    dynamo.write_all(writes).await
-}
-
-/// Separates errors that are about an item from those that would fail any write.
-fn refusal(outcome: Result<(), Error>) -> Result<Option<String>, Error> {
-    match outcome {
-        Err(Error::Refused { code, message, .. })
-            if matches!(
-                code.as_str(),
-                "ValidationException" | "ItemCollectionSizeLimitExceededException"
-            ) =>
-        {
-            Ok(Some(format!("DynamoDB refused it: {code}: {message}")))
+        let is_waiting_for_time = self.is_holding_back() && self.has_free_slot();
+        let joined = tokio::select! {
+            Some(joined) = self.in_flight.join_next() => joined,
+            () = sleep(TICK), if is_waiting_for_time => return Ok(Vec::new()),
+            else => return Ok(Vec::new()),
+        };
+        let sent = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
+        self.recent.reason = sent.reason.or(self.recent.reason.take());
+        let now = Instant::now();
+        let settled: Vec<_> =
+            sent.jobs.into_iter().filter_map(|(job, fate)| self.land(job, fate, now)).collect();
+        if now - self.last_settled > THROTTLED_PATIENCE {
+            let (request, cause) = ("BatchWriteItem".into(), "every write was throttled".into());
+            return Err(Error::GaveUp { request, seconds: THROTTLED_PATIENCE.as_secs(), cause });
         }
-        outcome => outcome.map(|()| None),
+        Ok(settled)
+    }
+
+    /// Sends no more, and waits for the batches in flight, however they end.
+    pub async fn stop(mut self) {
+        while self.in_flight.join_next().await.is_some() {}
+    }
+
+    fn has_free_slot(&self) -> bool {
+        self.in_flight.len() < self.concurrency && self.in_flight_bytes < IN_FLIGHT_BYTES
+    }
+
+    fn is_holding_back(&self) -> bool {
+        self.is_throttled() || self.shuffle.has_ready()
+    }
+
+    fn next_batch(&mut self, now: Instant) -> Vec<Job<Ticket>> {
+        let (mut jobs, mut bytes) = (Vec::new(), 0);
+        while jobs.len() < BATCH_WRITES && bytes < BATCH_BYTES && self.cap.may_go_on(now) {
+            let Some(job) = self.next_retry(now).or_else(|| self.next_fresh(now)) else { break };
+            bytes += job.next().bytes();
+            self.cap.spend(job.units(), now);
+            jobs.push(job);
+        }
+        jobs
+    }
+
+    fn next_retry(&mut self, now: Instant) -> Option<Job<Ticket>> {
+        let job = self.retry_stakes.has_one().then(|| self.throttled.take(now))??;
+        self.retry_stakes.place();
+        Some(Job { is_retry: true, ..job })
+    }
+
+    fn next_fresh(&mut self, now: Instant) -> Option<Job<Ticket>> {
+        while self.fresh_stakes.has_one() {
+            let job = self.shuffle.ready().pop()?;
+            if self.is_throttled() && self.throttled.has(job.key()) {
+                self.throttled.queue(job.key(), job, now);
+            } else {
+                self.fresh_stakes.place();
+                return Some(Job { is_retry: false, ..job });
+            }
+        }
+        None
+    }
+
+    fn land(&mut self, mut job: Job<Ticket>, fate: Fate, now: Instant) -> Option<Settled<Ticket>> {
+        self.in_flight_bytes -= job.next().bytes();
+        let refusal = match fate {
+            Fate::Written => None,
+            Fate::Refused(reason) => Some(reason),
+            Fate::Throttled => {
+                self.cap.spend(-job.units(), now);
+                self.recent.throttled_on = Some(job.next().table.clone());
+                self.throttled.rest(job.key(), job.is_retry, job, now);
+                return None;
+            }
+        };
+        self.last_settled = now;
+        self.recent.units += job.units();
+        self.retry_stakes.win(job.is_retry);
+        if job.is_retry {
+            self.throttled.succeed(job.key(), now);
+        } else {
+            self.fresh_stakes.win(true);
+        }
+        if refusal.is_none() && job.advance() {
+            self.shuffle.push_ready(job);
+            return None;
+        }
+        Some(Settled { ticket: job.ticket, refusal })
     }
 }

@@ -4,14 +4,14 @@
 //! and each block is shuffled and sent while the next one fills. Nothing is held back for longer than
 //! its block, which is what lets checkpoints move.
 
-const BLOCK_BYTES: usize = 32 * 1024 * 1024;
+const BLOCK_BYTES: usize = 24 * 1024 * 1024;
 
 pub(super) struct Shuffle<T> {
     filling: Vec<T>,
     filling_bytes: usize,
     shuffled: Vec<T>,
     block_length: usize,
-    is_closed: bool,
+    is_flushed: bool,
     chance: fastrand::Rng,
 }
 
@@ -23,7 +23,7 @@ impl<T> Shuffle<T> {
             filling_bytes: 0,
             shuffled: Vec::new(),
             block_length,
-            is_closed: false,
+            is_flushed: false,
             chance,
         }
     }
@@ -37,16 +37,25 @@ impl<T> Shuffle<T> {
         self.filling_bytes += bytes;
     }
 
-    /// No more is coming, so the last block need not fill.
-    pub fn close(&mut self) {
-        self.is_closed = true;
+    /// Goes next, past the shuffle.
+    pub fn push_ready(&mut self, element: T) {
+        self.shuffled.push(element);
+    }
+
+    /// The block in hand need not fill.
+    pub fn flush(&mut self) {
+        self.is_flushed = !self.filling.is_empty();
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.shuffled.is_empty() || self.is_flushed || !self.has_room()
     }
 
     /// What may be sent now. Take from its end.
     pub fn ready(&mut self) -> &mut Vec<T> {
-        if self.shuffled.is_empty() && (self.is_closed || !self.has_room()) {
+        if self.shuffled.is_empty() && self.has_ready() {
             std::mem::swap(&mut self.filling, &mut self.shuffled);
-            self.filling_bytes = 0;
+            (self.filling_bytes, self.is_flushed) = (0, false);
             self.chance.shuffle(&mut self.shuffled);
         }
         &mut self.shuffled
@@ -66,7 +75,7 @@ mod tests {
             order.append(shuffle.ready());
         }
         assert_eq!(order.len(), 2000);
-        shuffle.close();
+        shuffle.flush();
         order.append(shuffle.ready());
 
         assert!(order.iter().enumerate().all(|(place, number)| place / 1000 == number / 1000));

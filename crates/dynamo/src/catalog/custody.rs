@@ -3,7 +3,7 @@
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Record};
+use super::{Catalog, Record, record_item};
 use crate::Error;
 
 /// Gateways refuse writes and changes of definition unless it is [`Custody::Target`].
@@ -44,8 +44,11 @@ impl Catalog {
         namespaces: impl IntoIterator<Item = &'n Namespace>,
         custody: Custody,
     ) -> Result<(), Error> {
-        let records: Vec<_> = namespaces.into_iter().map(|namespace| (namespace, &custody)).collect();
-        self.save(records).await?;
+        let request = format!("PutItem on {}", self.table);
+        for item in Vec::from_iter(namespaces.into_iter().map(|namespace| record_item(namespace, &custody))) {
+            let put = self.dynamo.sdk.put_item().table_name(&*self.table).set_item(Some(item));
+            self.dynamo.send(&request, || put.clone().send()).await?;
+        }
         self.publish().await
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dynaport_dynamo::{BulkOptions, BulkWriter, Setbacks, Settled};
 use dynaport_local::Operation::{BatchGetItem, BatchWriteItem};
-use dynaport_local::{Fault, Faults};
+use dynaport_local::{Conditions, Fault, Faults, ManualClock, Model};
 
 use crate::support::*;
 
@@ -87,7 +87,7 @@ async fn a_refused_item_takes_no_other_with_it() {
         let first = Vec::from_iter((number == 20).then(|| put(key("part", "#"), &too_large)));
         writer.push(number, first, put(numbered(number), if number == 7 { &too_large } else { "v" }));
     }
-    writer.close();
+    writer.flush();
     let mut refusals = BTreeMap::new();
     while writer.dispatch() {
         for Settled { ticket, refusal } in writer.settled().await.unwrap() {
@@ -100,4 +100,28 @@ async fn a_refused_item_takes_no_other_with_it() {
     assert_eq!(Vec::from_iter(refusals.into_keys()), [7, 20]);
     let written = (0..60).filter(|number| ![7, 20].contains(number)).map(numbered);
     assert!(values(&dynamo).await.into_keys().eq(written));
+}
+
+#[tokio::test]
+async fn a_hot_key_holds_back_no_other_and_is_only_probed() {
+    let (local, dynamo) = target_with_table().await;
+    // The clock stands still, so each partition takes 301 writes and no more.
+    let (model, clock) = (Some(Model::Classic), ManualClock::default().clock());
+    let conditions =
+        Conditions { model, clock, partitions: 10_000, write_capacity: 10_000, ..Conditions::default() };
+    local.set_conditions(conditions).unwrap();
+    let mut writer = BulkWriter::new(&dynamo, BulkOptions { concurrency: 2, shuffle_length: 100, seed: 1 });
+    let hot = (0..1000).map(|number| (false, numbered(number)));
+    let mut writes = hot.chain((0..500).map(|number| (true, key(&format!("cool {number}"), "#")))).peekable();
+    let mut cool_ones = 0;
+    while cool_ones < 500 {
+        while let Some((is_cool, key)) = writes.next_if(|_| writer.has_room()) {
+            writer.push(is_cool, Vec::new(), put(key, "v"));
+        }
+        writer.dispatch();
+        cool_ones += writer.settled().await.unwrap().iter().filter(|settled| settled.ticket).count();
+    }
+    assert_eq!(values(&dynamo).await.len(), 801);
+    assert!(local.counters().throttled < 300, "{:?}", local.counters());
+    assert_eq!(writer.report().1.unwrap().to_string(), "throttled: a hot key in things");
 }

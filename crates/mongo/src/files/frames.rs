@@ -29,7 +29,11 @@ pub struct Frames<'a> {
 
 impl<'a> Frames<'a> {
     pub fn open(input: &'a Input) -> Result<Self, Error> {
-        Ok(Self { input, reader: input.open()?, chunk: Bytes::new(), offset: 0 })
+        Self::open_at(input, 0)
+    }
+
+    pub fn open_at(input: &'a Input, offset: u64) -> Result<Self, Error> {
+        Ok(Self { input, reader: input.open_at(offset)?, chunk: Bytes::new(), offset })
     }
 
     pub fn place(&self) -> Place {

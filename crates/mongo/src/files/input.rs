@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -16,7 +16,7 @@ const GZIP_MAGIC: [u8; 3] = [0x1F, 0x8B, 0x08];
 #[derive(Clone, Debug)]
 pub struct Input {
     pub path: PathBuf,
-    is_gzip: bool,
+    pub is_gzip: bool,
 }
 
 impl Input {
@@ -32,7 +32,16 @@ impl Input {
     }
 
     pub fn open(&self) -> Result<Box<dyn Read>, Error> {
-        let file = File::open(&self.path).map_err(|cause| Error::unreadable(&self.path, cause))?;
+        self.open_at(0)
+    }
+
+    /// The byte is counted in the file as it is stored, so only zero makes sense for gzip.
+    pub fn open_at(&self, byte: u64) -> Result<Box<dyn Read>, Error> {
+        let unreadable = |cause| Error::unreadable(&self.path, cause);
+        let mut file = File::open(&self.path).map_err(unreadable)?;
+        if byte > 0 {
+            file.seek(SeekFrom::Start(byte)).map_err(unreadable)?;
+        }
         Ok(if self.is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
     }
 

@@ -21,7 +21,7 @@ use self::names::{FileName, Role};
 use self::outlet::{Outlet, Stop};
 use crate::catalog::Catalog;
 use crate::source::{Request, Sender};
-use crate::{Error, Place};
+use crate::{Collection, CollectionKind, Error, Place, Reach};
 
 pub enum Files {
     /// One file holds every collection.
@@ -91,6 +91,18 @@ impl Files {
         }
     }
 
+    pub fn reach(&self, collection: &Collection) -> Reach {
+        match self {
+            Self::Archive(_) => Reach::WholeSource,
+            Self::Dump(inputs)
+                if inputs.get(&collection.namespace).is_some_and(|input| can_seek(input, collection)) =>
+            {
+                Reach::Direct
+            }
+            Self::Dump(_) | Self::Exports(_) => Reach::WholeFile,
+        }
+    }
+
     pub fn locate(&self, namespace: &Namespace, place: Place) -> Option<String> {
         match self {
             Self::Archive(input) => Some(input.locate(place)),
@@ -113,9 +125,16 @@ fn read_each(
     Ok(())
 }
 
+fn can_seek(input: &Input, collection: &Collection) -> bool {
+    !input.is_gzip && collection.kind == CollectionKind::Ordinary
+}
+
 fn read_bson(input: &Input, outlet: &mut Outlet) -> Result<(), Stop> {
-    let mut frames = Frames::open(input)?;
-    while let Some((document, place)) = frames.next_document()? {
+    let byte = if can_seek(input, outlet.collection()) { outlet.skip_to_range() } else { 0 };
+    let mut frames = Frames::open_at(input, byte)?;
+    while !outlet.is_past_range()
+        && let Some((document, place)) = frames.next_document()?
+    {
         outlet.push(document, input, place)?;
     }
     Ok(())

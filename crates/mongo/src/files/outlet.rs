@@ -24,6 +24,7 @@ impl From<Error> for Stop {
 
 pub struct Outlet<'a> {
     collection: &'a Collection,
+    range: &'a Range,
     sender: &'a Sender,
     batcher: Batcher,
     /// The ordinal of the next document.
@@ -35,17 +36,30 @@ pub struct Outlet<'a> {
 impl<'a> Outlet<'a> {
     pub fn new(request: Request<'a>, sender: &'a Sender) -> Result<Self, Error> {
         let Request { index, slice, collection } = request;
-        let is_whole = slice.range == Range::default();
+        let range = &slice.range;
+        let is_of_file = range.min.is_none() && range.max.is_none();
         let resume_at = match slice.after {
-            None if is_whole => 0,
-            Some(Position::Ordinal(last)) if is_whole => last.saturating_add(1),
+            None if is_of_file => range.from.map_or(0, |mark| mark.ordinal),
+            Some(Position::Ordinal(last)) if is_of_file => last.saturating_add(1),
             _ => return Err(Error::foreign_checkpoint(&slice.namespace)),
         };
-        Ok(Self { collection, sender, batcher: Batcher::new(index), next: 0, resume_at })
+        Ok(Self { collection, range, sender, batcher: Batcher::new(index), next: 0, resume_at })
     }
 
     pub fn collection(&self) -> &'a Collection {
         self.collection
+    }
+
+    /// Gives the byte at which the range begins, and expects the next document from there.
+    pub fn skip_to_range(&mut self) -> u64 {
+        let Some(mark) = self.range.from else { return 0 };
+        self.next = mark.ordinal;
+        mark.byte
+    }
+
+    #[inline]
+    pub fn is_past_range(&self) -> bool {
+        self.range.until.is_some_and(|until| self.next >= until)
     }
 
     /// Takes the next document as stored, which in a time series is a bucket.
@@ -66,7 +80,7 @@ impl<'a> Outlet<'a> {
     }
 
     pub fn finish(self) -> Result<(), Stop> {
-        if self.next < self.resume_at {
+        if self.next < self.resume_at.max(self.range.until.unwrap_or(0)) {
             return Err(Error::foreign_checkpoint(&self.collection.namespace).into());
         }
         send(self.sender, self.batcher.finish())
@@ -74,9 +88,9 @@ impl<'a> Outlet<'a> {
 
     #[inline]
     fn emit(&mut self, bson: Bytes, place: Place) -> Result<(), Stop> {
-        let ordinal = self.next;
+        let (ordinal, is_past_range) = (self.next, self.is_past_range());
         self.next += 1;
-        if ordinal < self.resume_at {
+        if ordinal < self.resume_at || is_past_range {
             return if self.sender.is_closed() { Err(Stop::Abandoned) } else { Ok(()) };
         }
         let full = self.batcher.push(Record { bson, position: Position::Ordinal(ordinal), place });

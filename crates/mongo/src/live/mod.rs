@@ -4,12 +4,15 @@
 
 pub mod failure;
 mod listing;
+mod pace;
 mod scan;
 mod split;
 mod uri;
 
 use std::fmt::Display;
 use std::io;
+use std::num::NonZeroU32;
+use std::sync::OnceLock;
 
 use bson::{RawDocument, RawDocumentBuf};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -17,6 +20,7 @@ use mongodb::Client;
 use mongodb::options::RunCursorCommandOptions;
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 
+use self::pace::Pace;
 use self::scan::Scan;
 pub use self::uri::resembles_uri;
 use crate::Error;
@@ -30,6 +34,7 @@ pub struct Server {
     pub(crate) client: Client,
     /// The URI without its credentials and options.
     description: String,
+    pace: OnceLock<Pace>,
 }
 
 impl Server {
@@ -44,11 +49,15 @@ impl Server {
         let (description, options) = uri::parse(uri).await?;
         let database = options.default_database.clone();
         let client = Client::with_options(options).map_err(|cause| failure::explain(&description, &cause))?;
-        Ok((Self { client, description }, database))
+        Ok((Self { client, description, pace: OnceLock::new() }, database))
     }
 
     pub fn describe(&self) -> &str {
         &self.description
+    }
+
+    pub fn cap_reads(&self, per_second: NonZeroU32) {
+        self.pace.get_or_init(|| Pace::new(per_second));
     }
 
     pub async fn read(&self, requests: Vec<Request<'_>>, sender: &Sender) -> Result<(), Error> {
@@ -64,7 +73,10 @@ impl Server {
         command: RawDocumentBuf,
     ) -> mongodb::error::Result<RawBatchCursor> {
         let criteria = self.client.selection_criteria().cloned();
-        let options = RunCursorCommandOptions::builder().selection_criteria(criteria).build();
+        let options = RunCursorCommandOptions::builder()
+            .selection_criteria(criteria)
+            .batch_size(self.pace.get().map(Pace::batch_size))
+            .build();
         self.client.database(database).run_raw_cursor_command(command).with_options(options).batch().await
     }
 

@@ -45,6 +45,9 @@ impl<'a> Scan<'a> {
     pub fn new(server: &'a Server, request: Request<'a>, sender: &'a Sender) -> Result<Self, Error> {
         let Request { index, slice, collection } = request;
         match (collection.kind, &slice.after) {
+            _ if slice.range.from.is_some() || slice.range.until.is_some() => {
+                return Err(Error::foreign_checkpoint(&slice.namespace));
+            }
             (CollectionKind::Ordinary, None | Some(Position::Id(_))) | (CollectionKind::View, None) => {}
             (CollectionKind::TimeSeries, None | Some(Position::Measurement { .. }))
                 if slice.range == Range::default() => {}
@@ -133,12 +136,23 @@ impl<'a> Scan<'a> {
                 bson::serialize_to_raw_document_buf(concern).map_err(mongodb::error::Error::from)?;
             find.append(cstr!("readConcern"), concern);
         }
+        if let Some(pace) = self.server.pace.get() {
+            find.append(cstr!("batchSize"), i64::from(pace.batch_size()));
+        }
         let mut cursor = self.server.cursor(&self.collection.namespace.database, find).await?;
         // Lower bounds are inclusive, so the first result may be one that was dealt with.
         let mut overlap = self.latest.clone();
         while let Some(reply) = cursor.try_next().await? {
-            for stored in documents_in(&reply)? {
+            let documents = documents_in(&reply)?;
+            for stored in &documents {
                 self.take(stored, overlap.take()).await.map_err(Interruption::Final)?;
+            }
+            if let Some(pace) = self.server.pace.get() {
+                // A batch that waited until it was full would hold back the checkpoint for long.
+                if let Some(batch) = self.batcher.flush() {
+                    let _ = self.sender.send(Ok(batch)).await;
+                }
+                pace.pay_for(documents.len()).await;
             }
         }
         Ok(())

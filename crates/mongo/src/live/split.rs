@@ -12,6 +12,9 @@ const FEWEST_DOCUMENTS_PER_RANGE: u64 = 10_000;
 /// Enough for even ranges, and far below the 5% of a collection at which `$sample` scans all of it.
 const SAMPLES_PER_RANGE: usize = 64;
 
+/// The ranges are saved in one item, where each cut stands twice and in hex.
+const BYTES_OF_ALL_CUTS: usize = 48 * 1024;
+
 impl Server {
     pub async fn split(&self, collection: &Collection, most: usize) -> Result<Vec<Range>, Error> {
         let worthwhile = collection.estimated_documents.unwrap_or(0) / FEWEST_DOCUMENTS_PER_RANGE;
@@ -43,8 +46,15 @@ impl Server {
         // The server refuses a range that is empty by definition.
         cuts.retain(|cut| !matches!(cut.kind(), Kind::MinKey | Kind::MaxKey));
         cuts.dedup();
+        cuts.retain(|cut| cut.bytes() <= BYTES_OF_ALL_CUTS);
+        while cuts.iter().map(Id::bytes).sum::<usize>() > BYTES_OF_ALL_CUTS {
+            cuts = cuts.into_iter().skip(1).step_by(2).collect();
+        }
 
         let bounds: Vec<_> = [None].into_iter().chain(cuts.into_iter().map(Some)).chain([None]).collect();
-        Ok(bounds.array_windows().map(|[min, max]| Range { min: min.clone(), max: max.clone() }).collect())
+        Ok(bounds
+            .array_windows()
+            .map(|[min, max]| Range { min: min.clone(), max: max.clone(), ..Range::default() })
+            .collect())
     }
 }

@@ -6,12 +6,18 @@ use std::collections::VecDeque;
 use dynaport_mongo::{Position, Record};
 
 use crate::Tally;
-use crate::state::Checkpoint;
+use crate::state::Copied;
+
+/// A checkpoint does not stop at a longer `_id`, which might not fit in its record.
+const MAX_ID_BYTES: usize = 32 * 1024;
 
 pub(super) struct Ledger {
-    checkpoint: Checkpoint,
-    /// The documents after the checkpoint, in the source's order.
+    checkpoint: Copied,
+    /// Counts the checkpoint's documents, and those after it that it could not stop at.
+    tally: Tally,
+    /// The documents that have not been passed, in the source's order.
     open: VecDeque<Entry>,
+    open_bytes: usize,
     /// How many have left `open`, which makes it the number of the first one there.
     closed: u64,
     is_read: bool,
@@ -20,25 +26,32 @@ pub(super) struct Ledger {
 struct Entry {
     position: Position,
     unsettled_writes: usize,
+    bytes: usize,
     /// Kept while DynamoDB could still refuse it.
     record: Option<Record>,
+    refusal: Option<String>,
     tally: Tally,
 }
 
 impl Ledger {
-    pub fn new(checkpoint: Checkpoint) -> Self {
-        Self { checkpoint, open: VecDeque::new(), closed: 0, is_read: false }
+    pub fn new(checkpoint: Copied) -> Self {
+        let tally = checkpoint.tally;
+        Self { checkpoint, tally, open: VecDeque::new(), open_bytes: 0, closed: 0, is_read: false }
     }
 
-    /// Enters the next document, and gives its number.
-    pub fn enter(&mut self, record: Record, writes: usize, tally: Tally) -> u64 {
-        let position = record.position.clone();
+    /// Enters the next document, with the memory that its writes take, and gives its number.
+    pub fn enter(&mut self, record: Record, writes: usize, bytes: usize, tally: Tally) -> u64 {
+        let (position, bytes) = (record.position.clone(), bytes + record.bson.len() + size_of::<Entry>());
+        let record = (writes > 0).then_some(record);
         self.open.push_back(Entry {
             position,
             unsettled_writes: writes,
-            record: (writes > 0).then_some(record),
+            bytes,
+            record,
+            refusal: None,
             tally,
         });
+        self.open_bytes += bytes;
         self.closed + self.open.len() as u64 - 1
     }
 
@@ -47,33 +60,106 @@ impl Ledger {
         self.is_read = true;
     }
 
-    /// One of a document's writes has ended. The first refusal makes it a reject, and hands it back.
-    pub fn settle(&mut self, number: u64, is_refused: bool) -> Option<Record> {
-        let entry = &mut self.open[(number - self.closed) as usize];
+    /// One of a document's writes has ended. Once all have, a document with a refusal among them becomes
+    /// a reject, and is handed back with the reason.
+    pub fn settle(&mut self, number: u64, refusal: Option<String>) -> Option<(Record, String)> {
+        let entry = self.entry(number);
         entry.unsettled_writes -= 1;
-        if is_refused {
-            entry.tally = Tally::REJECT;
-        }
-        entry.record.take_if(|_| is_refused || entry.unsettled_writes == 0).filter(|_| is_refused)
+        entry.refusal = entry.refusal.take().or(refusal);
+        let record = entry.record.take_if(|_| entry.unsettled_writes == 0)?;
+        let reason = entry.refusal.take()?;
+        entry.tally = Tally::REJECT;
+        Some((record, reason))
     }
 
-    /// Moves the checkpoint as far as it may go, and counts what it passed.
+    /// Holds the checkpoint before a reject until so many more writes have ended, in any way.
+    pub fn reopen(&mut self, number: u64, writes: usize) {
+        self.entry(number).unsettled_writes += writes;
+    }
+
+    /// Moves the checkpoint as far as it may go, and counts what was passed.
     pub fn advance(&mut self) -> Tally {
         let mut passed = Tally::default();
         while let Some(entry) = self.open.pop_front_if(|entry| entry.unsettled_writes == 0) {
-            self.checkpoint.after = Some(entry.position);
             self.closed += 1;
+            self.open_bytes -= entry.bytes;
+            self.tally += entry.tally;
             passed += entry.tally;
+            if entry.position.id_bytes() <= MAX_ID_BYTES {
+                self.checkpoint = Copied { after: Some(entry.position), tally: self.tally };
+            }
         }
         passed
     }
 
-    /// Where to resume, unless the range is finished.
-    pub fn checkpoint(&self) -> Option<&Checkpoint> {
-        (!self.is_read || !self.open.is_empty()).then_some(&self.checkpoint)
+    pub fn is_finished(&self) -> bool {
+        self.is_read && self.open.is_empty()
     }
 
-    pub fn open_documents(&self) -> usize {
-        self.open.len()
+    pub fn checkpoint(&self) -> Copied {
+        if self.is_finished() { Copied { after: None, tally: self.tally } } else { self.checkpoint.clone() }
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    /// The most memory that the documents past the checkpoint can be holding.
+    pub fn open_bytes(&self) -> usize {
+        self.open_bytes
+    }
+
+    fn entry(&mut self, number: u64) -> &mut Entry {
+        &mut self.open[(number - self.closed) as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dynaport_mongo::{Id, Place};
+
+    use super::*;
+
+    const ONE: Tally = Tally { documents: 1, rejected: 0, ..Tally::REJECT };
+
+    fn record(position: Position) -> Record {
+        Record { bson: Default::default(), position, place: Place::Server }
+    }
+
+    #[test]
+    fn a_checkpoint_never_passes_an_unsettled_write() {
+        for seed in 0..50 {
+            let (mut chance, mut ledger) = (fastrand::Rng::with_seed(seed), Ledger::new(Copied::default()));
+            let mut unsettled = Vec::new();
+            for ordinal in 0..40 {
+                let writes = chance.usize(0..4);
+                let number = ledger.enter(record(Position::Ordinal(ordinal)), writes, 10, ONE);
+                unsettled.extend(std::iter::repeat_n(number, writes));
+            }
+            ledger.end();
+            while !unsettled.is_empty() {
+                let number = unsettled.swap_remove(chance.usize(..unsettled.len()));
+                if ledger.settle(number, (chance.u8(..10) == 0).then(String::new)).is_some() {
+                    ledger.reopen(number, 1);
+                    unsettled.push(number);
+                }
+                ledger.advance();
+                let passed = unsettled.iter().copied().min().unwrap_or(40);
+                assert_eq!(ledger.checkpoint().tally.read(), passed, "seed={seed}");
+            }
+            assert!(ledger.is_finished() && ledger.open_bytes() == 0);
+        }
+    }
+
+    #[test]
+    fn a_checkpoint_and_its_tally_stop_short_of_a_huge_id() {
+        let id = |bytes: usize| Position::Id(Id::try_from("02".repeat(bytes)).unwrap());
+        let mut ledger = Ledger::new(Copied::default());
+        for (bytes, after, documents) in [(9, 9, 1), (500_000, 9, 1), (7, 7, 3)] {
+            ledger.enter(record(id(bytes)), 0, 0, ONE);
+            ledger.advance();
+            let checkpoint = ledger.checkpoint();
+            assert_eq!((checkpoint.after, checkpoint.tally.documents), (Some(id(after)), documents));
+        }
     }
 }

@@ -1,49 +1,119 @@
-//! Makes the target ready for a copy. Everything is checked before anything is changed.
+//! Makes the target ready for a copy. Everything is checked before any table is changed.
 //!
-//! A collection's plan is recorded first, then its tables are created, and its copy state comes last.
-//! So a state vouches for its tables, and tables without one have had nothing written to them.
+//! Gateways are shut out of a collection first. Then its plan is recorded and its tables are created, and
+//! its copy state comes last. So a state vouches for its tables, and tables without one have had nothing
+//! copied to them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, Presence};
+use dynaport_dynamo::{Catalog, Custody, Presence};
 use dynaport_layout::Schema;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
-use dynaport_mql::Namespace;
+use dynaport_mongo::Range;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::CopyOptions;
+use super::start_over::start_over;
+use super::{CopyOptions, Destination, Rejects, alone};
 use crate::job::{Job, Surveyed};
-use crate::state::{CopyState, Expiry, Stage};
-use crate::{Context, Error, Tally};
+use crate::share::{self, Part, Share};
+use crate::state::{Copied, CopyState, Stage};
+use crate::{Context, Error};
 
 const TABLES_AT_ONCE: usize = 8;
 
-/// Gives the state that each of the job's collections starts from.
+/// A worker's place in a copy whose tables are ready.
+pub(crate) struct Prepared {
+    /// For each of the job's collections.
+    pub(super) states: Vec<CopyState>,
+    /// The shared parts, each with the number of its collection.
+    pub(super) ranges: Vec<(usize, Range)>,
+    pub(super) share: Arc<Share<Copied>>,
+}
+
+impl Prepared {
+    pub(super) async fn rejects(&self, context: &Context, job: &Job) -> Result<Rejects, Error> {
+        let target = context.dynamo.locate(&context.prefix.catalog()).await?;
+        let destination = |(collection, state): (&Arc<Surveyed>, &CopyState)| Destination {
+            target: target.clone(),
+            table: context.tables(collection.table.plan()).main.to_string(),
+            copy: state.id.clone(),
+        };
+        Rejects::open(&context.out, job.collections.iter().zip(&self.states).map(destination).collect())
+    }
+}
+
 pub(crate) async fn prepare(
     context: &Context,
     job: &Job,
     views: &[ViewPlan],
     catalog: Option<Catalog>,
     options: &CopyOptions,
-) -> Result<(Catalog, Vec<CopyState>), Error> {
+) -> Result<(Catalog, Prepared), Error> {
     context.observer.begin("Preparing tables", Some(job.collections.len() as u64), 0);
-    let states = match &catalog {
-        Some(catalog) if !options.start_over => catalog.all::<CopyState>().await?,
-        _ => BTreeMap::new(),
+    let catalog = match catalog {
+        Some(catalog) => catalog,
+        None => {
+            // Among a stranger's tables, not even the catalog is created.
+            let tables = job.collections.iter().map(|collection| context.tables(collection.table.plan()));
+            let tables = Vec::from_iter(tables.flat_map(|tables| [tables.main, tables.side]));
+            for_each(&tables, async |table| Ok(context.dynamo.inspect(table, &context.prefix).await?))
+                .await?;
+            Catalog::create(&context.dynamo, &context.prefix).await?
+        }
     };
-    for_each(&job.collections, |collection| {
-        check(context, collection, states.get(collection.namespace()), options)
+    let prepared = alone(&catalog, async {
+        let states = set_up(context, job, views, &catalog, options).await?;
+        let (mut ranges, mut parts) = (Vec::new(), Vec::new());
+        for (collection, state) in states.iter().enumerate() {
+            let Stage::Copying { ranges: own } = &state.stage else { continue };
+            let namespace = job.collections[collection].namespace();
+            parts.extend((0..own.len()).map(|number| Part { namespace: namespace.clone(), number }));
+            ranges.extend(own.iter().map(|range| (collection, range.clone())));
+        }
+        // Joined before the next process comes in, which might otherwise start over beneath this one.
+        Ok(Prepared { states, ranges, share: Share::join(&catalog, parts).await? })
+    });
+    let prepared = prepared.await?;
+    Ok((catalog, prepared))
+}
+
+async fn set_up(
+    context: &Context,
+    job: &Job,
+    views: &[ViewPlan],
+    catalog: &Catalog,
+    options: &CopyOptions,
+) -> Result<Vec<CopyState>, Error> {
+    let (plans, custody) = (catalog.all::<CollectionPlan>().await?, catalog.all::<Custody>().await?);
+    let states = if options.start_over { BTreeMap::new() } else { catalog.all::<CopyState>().await? };
+    let custody = |collection: &Surveyed| custody.get(collection.namespace()).copied().unwrap_or_default();
+    for_each(&job.collections, async |collection| {
+        let namespace = collection.namespace();
+        if !options.start_over && plans.get(namespace).is_some_and(|plan| plan != collection.table.plan()) {
+            return Err(Error::PlannedMeanwhile(namespace.clone()));
+        }
+        check_custody(collection, states.get(namespace), custody(collection))?;
+        check_tables(context, collection, states.get(namespace), options).await
     })
     .await?;
 
-    let catalog = match catalog {
-        Some(catalog) => catalog,
-        None => Catalog::create(&context.dynamo, &context.prefix).await?,
-    };
     if options.start_over {
-        let plans = catalog.all::<CollectionPlan>().await?;
-        let erase = async |namespace| forget(context, &catalog, namespace, plans.get(namespace)).await;
-        for_each(job.source.collections(), |collection| erase(&collection.namespace)).await?;
+        start_over(context, job, catalog, options.discard_writes).await?;
+    }
+    let fresh = job.collections.iter().filter(|collection| !states.contains_key(collection.namespace()));
+    let unheld = Vec::from_iter(fresh.filter(|collection| custody(collection) == Custody::default()));
+    if !unheld.is_empty() {
+        catalog.hand_over(unheld.iter().map(|collection| collection.namespace()), Custody::Copying).await?;
+        // A gateway may have written between the check and now.
+        if let Err(error) =
+            for_each(&unheld, |collection| check_tables(context, collection, None, options)).await
+        {
+            catalog
+                .hand_over(unheld.iter().map(|collection| collection.namespace()), Custody::default())
+                .await?;
+            return Err(error);
+        }
     }
     for view in views {
         catalog.establish(&view.namespace, view).await?;
@@ -51,16 +121,36 @@ pub(crate) async fn prepare(
     let ready = for_each(&job.collections, async |collection| {
         let state = match states.get(collection.namespace()) {
             Some(state) => state.clone(),
-            None => begin(context, job, &catalog, collection, options).await?,
+            None => begin(context, job, catalog, collection).await?,
         };
+        if let Some(units) = options.warm_wcu.filter(|_| matches!(state.stage, Stage::Copying { .. })) {
+            warm(context, collection, units.get()).await?;
+        }
         context.observer.advance(1);
         Ok(state)
     });
     let ready = ready.await?;
-    Ok((catalog, ready))
+    if !views.is_empty() || states.len() < ready.len() || !unheld.is_empty() {
+        catalog.publish().await?;
+    }
+    Ok(ready)
 }
 
-async fn check(
+fn check_custody(collection: &Surveyed, state: Option<&CopyState>, custody: Custody) -> Result<(), Error> {
+    let namespace = collection.namespace().clone();
+    match (custody, state.map(|state| &state.stage)) {
+        (Custody::Target { cut_over: true }, _) => Err(Error::CopyAfterCutover(namespace)),
+        (Custody::Target { .. }, Some(Stage::Copying { .. })) => Err(Error::Occupied {
+            namespace,
+            conflict:
+                "its copy is unfinished, yet gateways may write to it, and going on could undo their writes"
+                    .into(),
+        }),
+        _ => Ok(()),
+    }
+}
+
+async fn check_tables(
     context: &Context,
     collection: &Surveyed,
     state: Option<&CopyState>,
@@ -102,58 +192,37 @@ async fn check(
     }
 }
 
-async fn forget(
-    context: &Context,
-    catalog: &Catalog,
-    namespace: &Namespace,
-    plan: Option<&CollectionPlan>,
-) -> Result<(), Error> {
-    catalog.remove::<CopyState>(namespace).await?;
-    if let Some(plan) = plan {
-        delete_tables(context, plan).await?;
-    }
-    catalog.remove::<CollectionPlan>(namespace).await?;
-    Ok(catalog.remove::<ViewPlan>(namespace).await?)
-}
-
-async fn delete_tables(context: &Context, plan: &CollectionPlan) -> Result<(), Error> {
-    for table in context.tables(plan).both() {
-        context.dynamo.delete_table(table, &context.prefix).await?;
-    }
-    Ok(())
-}
-
 async fn begin(
     context: &Context,
     job: &Job,
     catalog: &Catalog,
     collection: &Surveyed,
-    options: &CopyOptions,
 ) -> Result<CopyState, Error> {
     let plan = collection.table.plan();
-    if options.start_over {
-        delete_tables(context, plan).await?;
-    }
     catalog.establish(&plan.namespace, plan).await?;
     let (tables, schema, side_schema) = (context.tables(plan), collection.table.schema(), Schema::SORTED);
     tokio::try_join!(
         context.dynamo.create_table(&tables.main, &schema, &context.prefix),
         context.dynamo.create_table(&tables.side, &side_schema, &context.prefix),
     )?;
-    let state = CopyState {
-        source: job.source.describe().into(),
-        fingerprint: collection.survey.fingerprint.clone(),
-        expected_documents: collection.survey.documents,
-        tally: Tally::default(),
-        stage: Stage::Copying { checkpoints: job.split(collection).await? },
-        expiry: Expiry::Off,
-    };
+    share::forget::<Copied>(catalog, &plan.namespace).await?;
+    let state = CopyState::new(job, collection, Stage::Copying { ranges: job.ranges(collection).await? });
     catalog.establish(&plan.namespace, &state).await?;
     Ok(state)
 }
 
+async fn warm(context: &Context, collection: &Surveyed, units: u32) -> Result<(), Error> {
+    let tables = context.tables(collection.table.plan());
+    for table in [&tables.main].into_iter().chain(collection.table.has_entries().then_some(&tables.side)) {
+        if !context.dynamo.warm(table, units).await? {
+            context.observer.warn(&format!("table {table} is provisioned, so --warm-wcu leaves it as it is"));
+        }
+    }
+    Ok(())
+}
+
 /// Works on a few collections at a time, since creating a table takes AWS several seconds.
-async fn for_each<'a, T, R, Work: Future<Output = Result<R, Error>>>(
+pub(crate) async fn for_each<'a, T, R, Work: Future<Output = Result<R, Error>>>(
     collections: &'a [T],
     work: impl FnMut(&'a T) -> Work,
 ) -> Result<Vec<R>, Error> {

@@ -1,10 +1,12 @@
 //! `rejects.jsonl`: every document that could not be stored, whole, with the reason.
+//!
+//! Workers and migrations may share the file, so each changes it only under a lock on its folder.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dynaport_mongo::{Position, Record, Source};
@@ -14,8 +16,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::job::id_text;
-use crate::journal::{Findings, Journal};
-use crate::{Error, Observer};
+use crate::{Error, Findings, Observer};
+
+/// Lines are written at each checkpoint, and sooner past this many bytes.
+const BUFFER_BYTES: usize = 1024 * 1024;
 
 /// A document that is not in the target, and why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,11 +47,20 @@ impl fmt::Display for Reject {
     }
 }
 
-/// What tells one line's document from every other. Migrations under several prefixes can share the
-/// file, so a namespace would not do.
-#[derive(PartialEq, Eq, Hash, Deserialize)]
+/// Where a collection was going.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Destination {
+    pub target: String,
+    pub table: String,
+    /// The id of the copy. A later copy into the same table replaces its lines.
+    pub copy: String,
+}
+
+/// What tells one line's document from every other.
+#[derive(Deserialize)]
 struct Heading {
-    table: String,
+    #[serde(flatten)]
+    destination: Destination,
     position: Position,
 }
 
@@ -55,7 +68,8 @@ struct Heading {
 struct Line<'a> {
     #[serde(flatten)]
     reject: &'a Reject,
-    table: &'a str,
+    #[serde(flatten)]
+    destination: &'a Destination,
     position: &'a Position,
     /// As Extended JSON where that loses nothing, and otherwise as BSON in base64.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,70 +78,117 @@ struct Line<'a> {
     bson: Option<String>,
 }
 
-pub(super) struct Rejects {
-    journal: Journal,
-    findings: Findings<Reject>,
-    /// What an earlier run wrote. Those past its last checkpoint will be rejected again.
-    listed: HashSet<Heading>,
+pub(crate) struct Rejects {
+    folder: PathBuf,
+    path: PathBuf,
+    /// For each of the job's collections.
+    destinations: Vec<Destination>,
+    unwritten: Vec<u8>,
 }
 
 impl Rejects {
-    /// Keeps the lines of other tables and of the `resumed` ones, and drops those of the `fresh`.
-    pub fn open(out: &Path, fresh: &HashSet<&str>, resumed: &HashSet<&str>) -> Result<Self, Error> {
+    pub fn open(out: &Path, destinations: Vec<Destination>) -> Result<Self, Error> {
         let path = out.join("rejects.jsonl");
-        let (mut findings, mut listed) = (Findings::default(), HashSet::new());
-        if path.exists() {
-            let mut kept = Journal::replacing(path.with_extension("tmp"))?;
-            for text in BufReader::new(File::open(&path).map_err(Error::output(&path))?).split(b'\n') {
-                let text = text.map_err(Error::output(&path))?;
-                // A line that a crash cut short lies past the checkpoint, so it will be written again.
-                let Ok(whole) = serde_json::from_slice::<&RawValue>(&text) else { continue };
-                match serde_json::from_slice::<Heading>(&text) {
-                    Ok(heading) if fresh.contains(&*heading.table) => continue,
-                    Ok(heading) if resumed.contains(&*heading.table) => {
-                        serde_json::from_slice(&text).into_iter().for_each(|reject| findings.note(reject));
-                        listed.insert(heading);
-                    }
-                    _ => {}
-                }
-                kept.append(&whole)?;
-            }
-            kept.sync()?;
-            let replaced =
-                if kept.path.exists() { fs::rename(&kept.path, &path) } else { fs::remove_file(&path) };
-            replaced.map_err(Error::output(&path))?;
-        }
-        Ok(Self { journal: Journal::continuing(path), findings, listed })
+        let rejects = Self { folder: out.into(), path, destinations, unwritten: Vec::new() };
+        rejects.tidy().map_err(Error::output(&rejects.path))?;
+        Ok(rejects)
     }
 
-    pub fn add(&mut self, table: &str, reject: Reject, record: &Record) -> Result<(), Error> {
-        if self.listed.contains(&Heading { table: table.into(), position: record.position.clone() }) {
-            return Ok(());
-        }
+    pub fn add(&mut self, collection: usize, reject: &Reject, record: &Record) -> Result<(), Error> {
         let document = Doc::parse(&record.bson)
             .ok()
             .map(|doc| json::to_text(doc.into()))
             .filter(|text| json::parse_document(text).is_ok_and(|bson| bson == record.bson))
             .and_then(|text| RawValue::from_string(text).ok());
         let bson = document.is_none().then(|| BASE64_STANDARD.encode(&record.bson));
-        self.journal.append(&Line { reject: &reject, table, position: &record.position, document, bson })?;
-        self.findings.note(reject);
+        let (destination, position) = (&self.destinations[collection], &record.position);
+        serde_json::to_writer(&mut self.unwritten, &Line { reject, destination, position, document, bson })
+            .expect("a line has only text for keys");
+        self.unwritten.push(b'\n');
+        if self.unwritten.len() > BUFFER_BYTES { self.sync() } else { Ok(()) }
+    }
+
+    /// Makes the lines so far outlast a crash.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        if !self.unwritten.is_empty() {
+            self.append().map_err(Error::output(&self.path))?;
+            self.unwritten.clear();
+        }
         Ok(())
     }
 
-    pub fn sync(&mut self) -> Result<(), Error> {
-        self.journal.sync()
-    }
-
-    /// The catalog has the true count, since earlier runs may have had another `--out`.
-    pub fn finish(self, count: u64, observer: &dyn Observer) -> Findings<Reject> {
-        if self.findings.count < count {
+    /// The catalog has the true count, since earlier runs and other workers may have had another `--out`.
+    pub fn finish(mut self, count: u64, observer: &dyn Observer) -> Result<Findings<Reject>, Error> {
+        self.sync()?;
+        let listed = self.tidy().map_err(Error::output(&self.path))?;
+        if listed.count < count {
             observer.warn(&format!(
-                "{} lacks {} of the {count} rejected documents; an earlier run listed them in its own --out",
-                self.journal.path.display(),
-                count - self.findings.count
+                "{} lacks {} of the {count} rejected documents; another run or worker listed them in its own --out",
+                self.path.display(),
+                count - listed.count
             ));
         }
-        Findings { count, file: (self.findings.count > 0).then_some(self.journal.path), ..self.findings }
+        Ok(Findings { count, file: (listed.count > 0).then_some(self.path), ..listed })
+    }
+
+    fn append(&self) -> io::Result<()> {
+        let _lock = self.lock()?;
+        let mut file = File::options().create(true).append(true).open(&self.path)?;
+        // Another worker may have been killed in the middle of a line.
+        if file.metadata()?.len() > 0 {
+            file.write_all(b"\n")?;
+        }
+        file.write_all(&self.unwritten)?;
+        file.sync_data()
+    }
+
+    /// Drops the lines of copies that these have replaced, and repeated ones. Gives those of these copies.
+    fn tidy(&self) -> io::Result<Findings<Reject>> {
+        let (mut findings, mut listed) = (Findings::default(), HashSet::new());
+        if !self.path.exists() {
+            return Ok(findings);
+        }
+        let _lock = self.lock()?;
+        let lines = match File::open(&self.path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(findings),
+            file => BufReader::new(file?).split(b'\n'),
+        };
+        let ours: HashMap<_, _> = self
+            .destinations
+            .iter()
+            .map(|ours| ((ours.target.clone(), ours.table.clone()), &ours.copy))
+            .collect();
+        let draft = self.path.with_extension("tmp");
+        let mut kept = BufWriter::new(File::create(&draft)?);
+        for text in lines {
+            let text = text?;
+            // A line that a crash cut short lies past the checkpoint, so it will be written again.
+            if serde_json::from_slice::<&RawValue>(&text).is_err() {
+                continue;
+            }
+            if let Ok(heading) = serde_json::from_slice::<Heading>(&text)
+                && let Some(&copy) = ours.get(&(heading.destination.target, heading.destination.table))
+            {
+                if *copy != heading.destination.copy || !listed.insert((copy, heading.position)) {
+                    continue;
+                }
+                serde_json::from_slice(&text).into_iter().for_each(|reject| findings.note(reject));
+            }
+            kept.write_all(&text)?;
+            kept.write_all(b"\n")?;
+        }
+        let kept = kept.into_inner()?;
+        kept.sync_data()?;
+        fs::rename(&draft, &self.path)?;
+        if kept.metadata()?.len() == 0 {
+            fs::remove_file(&self.path)?;
+        }
+        Ok(findings)
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        fs::create_dir_all(&self.folder)?;
+        let folder = File::open(&self.folder)?;
+        folder.lock().map(|()| folder)
     }
 }

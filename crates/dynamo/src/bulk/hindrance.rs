@@ -1,0 +1,93 @@
+//! Why a bulk writer is not going faster.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::BulkWriter;
+use crate::Dynamo;
+use crate::write::Throttling;
+
+/// Throttled keys with this many writes each are hot. With fewer, any key would have been throttled.
+const WRITES_OF_A_HOT_KEY: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hindrance {
+    HotKeys {
+        keys: usize,
+        table: String,
+    },
+    /// With DynamoDB's reason, which it gives only when it takes nothing of a batch.
+    Throttled {
+        resource: String,
+        reason: Option<String>,
+    },
+    Capped,
+    Failures,
+}
+
+/// What has happened since the last report.
+#[derive(Default)]
+pub(super) struct Recent {
+    pub units: f64,
+    pub was_capped: bool,
+    pub throttled_on: Option<Arc<str>>,
+    pub reason: Option<Throttling>,
+    failures_before: u64,
+}
+
+impl Recent {
+    pub fn new(dynamo: &Dynamo) -> Self {
+        Self { failures_before: dynamo.setbacks().failed, ..Self::default() }
+    }
+}
+
+impl<Ticket> BulkWriter<Ticket> {
+    /// The write units used since the last call, and what kept them from being more.
+    pub fn report(&mut self) -> (f64, Option<Hindrance>) {
+        let recent = std::mem::replace(&mut self.recent, Recent::new(&self.dynamo));
+        let (keys, writes) = self.throttled.backlog();
+        let hindrance = match (recent.throttled_on, recent.reason) {
+            _ if recent.was_capped => Some(Hindrance::Capped),
+            (Some(table), reason)
+                if writes > keys * WRITES_OF_A_HOT_KEY
+                    && reason.as_ref().is_none_or(|why| why.reason.starts_with("TableWriteKeyRange")) =>
+            {
+                Some(Hindrance::HotKeys { keys, table: table.to_string() })
+            }
+            (_, Some(Throttling { resource, reason })) => {
+                Some(Hindrance::Throttled { resource, reason: Some(reason) })
+            }
+            (Some(table), None) => Some(Hindrance::Throttled { resource: table.to_string(), reason: None }),
+            (None, None) => {
+                (self.recent.failures_before > recent.failures_before).then_some(Hindrance::Failures)
+            }
+        };
+        (recent.units, hindrance)
+    }
+}
+
+impl fmt::Display for Hindrance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::HotKeys { keys: 1, table } => write!(f, "throttled: a hot key in {table}"),
+            Self::HotKeys { keys, table } => write!(f, "throttled: {keys} hot keys in {table}"),
+            Self::Throttled { resource, reason } => match reason.as_deref().unwrap_or_default() {
+                reason if reason.contains("KeyRange") => {
+                    write!(f, "throttled: a hot partition in {resource}")
+                }
+                reason if reason.contains("Provisioned") => {
+                    write!(f, "throttled: {resource} is at its provisioned capacity")
+                }
+                reason if reason.contains("MaxOnDemand") => {
+                    write!(f, "throttled: {resource} is at its on-demand maximum")
+                }
+                reason if reason.contains("AccountLimit") => {
+                    write!(f, "throttled: {resource} is at the account's quota")
+                }
+                _ => write!(f, "throttled: {resource} takes no more"),
+            },
+            Self::Capped => f.write_str("held to --max-wcu"),
+            Self::Failures => f.write_str("retrying failed requests"),
+        }
+    }
+}

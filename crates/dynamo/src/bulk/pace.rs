@@ -1,0 +1,126 @@
+//! How fast writes may be sent.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// How many more writes may be throttled for each that succeeds.
+const WINNINGS: f64 = 0.5;
+
+/// How many may be throttled each second when none succeeds.
+const PROBES_PER_SECOND: f64 = 50.0;
+
+/// Keeps throttled writes to a share of those that succeed, without knowing the table's capacity.
+///
+/// Sending a write takes a stake. It is lost if the write is throttled, and otherwise returned with
+/// winnings. So the writer offers a little more than DynamoDB takes, and speeds up by half with each round
+/// trip once there is room.
+pub(super) struct Stakes {
+    left: f64,
+    most: f64,
+    accrued: Instant,
+}
+
+impl Stakes {
+    pub fn new(most: usize) -> Self {
+        Self { left: most as f64, most: most as f64, accrued: Instant::now() }
+    }
+
+    pub fn accrue(&mut self, now: Instant) {
+        let elapsed = now - std::mem::replace(&mut self.accrued, now);
+        self.add(PROBES_PER_SECOND * elapsed.as_secs_f64());
+    }
+
+    pub fn has_one(&self) -> bool {
+        self.left >= 1.0
+    }
+
+    pub fn place(&mut self) {
+        self.left -= 1.0;
+    }
+
+    pub fn win(&mut self, was_staked_here: bool) {
+        self.add(WINNINGS + f64::from(u8::from(was_staked_here)));
+    }
+
+    fn add(&mut self, stakes: f64) {
+        self.left = self.most.min(self.left + stakes);
+    }
+}
+
+/// How far a capped writer may run ahead, so that batches fill, and behind, so that a late tick costs nothing.
+const SLACK: Duration = Duration::from_millis(100);
+
+/// A limit on write units a second, kept as the time up to which they are spent.
+pub(super) struct UnitCap {
+    pub per_second: Option<f64>,
+    spent_until: Instant,
+}
+
+impl Default for UnitCap {
+    fn default() -> Self {
+        Self { per_second: None, spent_until: Instant::now() }
+    }
+}
+
+impl UnitCap {
+    pub fn may_begin(&self, now: Instant) -> bool {
+        self.spent_until <= now
+    }
+
+    pub fn may_go_on(&self, now: Instant) -> bool {
+        self.spent_until <= now + SLACK
+    }
+
+    /// Negative units are a refund.
+    pub fn spend(&mut self, units: f64, now: Instant) {
+        let Some(per_second) = self.per_second else { return };
+        let (from, time) =
+            (self.spent_until.max(now - SLACK), Duration::from_secs_f64(units.abs() / per_second));
+        self.spent_until = if units < 0.0 { from.checked_sub(time).unwrap_or(now) } else { from + time };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Offers as much as the stakes allow, fifty times a second for a minute. Gives (written, throttled).
+    fn minute_against(capacity_per_trip: usize) -> (usize, usize) {
+        let (mut stakes, mut written, mut throttled) = (Stakes::new(800), 0, 0);
+        for trip in 0..3000 {
+            stakes.accrue(stakes.accrued + Duration::from_millis(20));
+            let sent = std::iter::from_fn(|| stakes.has_one().then(|| stakes.place())).count();
+            // An outage, so that the writer has to find its way back.
+            let taken = if (1000..1010).contains(&trip) { 0 } else { sent.min(capacity_per_trip) };
+            (0..taken).for_each(|_| stakes.win(true));
+            (written, throttled) = (written + taken, throttled + sent - taken);
+        }
+        (written, throttled)
+    }
+
+    #[test]
+    fn stakes_fill_any_capacity_and_bound_the_waste() {
+        for capacity in [1, 20, 500] {
+            let (written, throttled) = minute_against(capacity);
+            assert!(written > 3000 * capacity * 98 / 100, "{capacity}: {written}");
+            assert!(throttled <= written / 2 + 3000 + 800, "{capacity}: {throttled}");
+        }
+    }
+
+    #[test]
+    fn a_cap_holds_whatever_the_writes_weigh() {
+        for units in [1.0, 7.0, 400.0] {
+            let mut cap = UnitCap { per_second: Some(100.0), ..UnitCap::default() };
+            let (began, mut spent) = (cap.spent_until, 0.0);
+            for now in (0..3000).map(|tick| began + tick * Duration::from_millis(20)) {
+                let may_begin = cap.may_begin(now);
+                while may_begin && cap.may_go_on(now) {
+                    cap.spend(units, now);
+                    spent += units;
+                }
+            }
+            assert!((5990.0..=6010.0 + units).contains(&spent), "{units}: {spent}");
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The ranges that one worker has in hand, and their documents' way through the writer.
+
+use std::collections::BTreeMap;
+
+use dynaport_dynamo::{BulkWriter, CollectionTables, Settled, Write};
+use dynaport_layout::{Stored, WireItem};
+use dynaport_mongo::Record;
+
+use super::ledger::Ledger;
+use super::{Reject, Rejects};
+use crate::job::Job;
+use crate::share::Claim;
+use crate::state::Copied;
+use crate::{Context, Error, Tally};
+
+/// What a write takes in memory beyond its JSON: its key, its place in a queue, and spare capacity.
+const WRITE_OVERHEAD: usize = 600;
+
+/// Names a document on its way through the writer.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
+    part: usize,
+    document: u64,
+}
+
+/// One range of one collection.
+pub(super) struct Lane {
+    collection: usize,
+    pub ledger: Ledger,
+    /// Away while a checkpoint is being saved.
+    pub claim: Option<Claim<Copied>>,
+}
+
+pub(super) struct Lanes<'a> {
+    job: &'a Job,
+    tables: Vec<CollectionTables>,
+    /// By their numbers among the job's parts.
+    pub open: BTreeMap<usize, Lane>,
+    pub writer: BulkWriter<Ticket>,
+    pub rejects: &'a mut Rejects,
+    /// How many documents of each collection this worker has written.
+    pub written: Vec<u64>,
+    /// How many documents the checkpoints have passed since this was last taken.
+    pub passed: u64,
+}
+
+impl<'a> Lanes<'a> {
+    pub fn new(
+        context: &Context,
+        job: &'a Job,
+        mut writer: BulkWriter<Ticket>,
+        rejects: &'a mut Rejects,
+    ) -> Self {
+        let tables: Vec<_> =
+            job.collections.iter().map(|collection| context.tables(collection.table.plan())).collect();
+        for (collection, tables) in job.collections.iter().zip(&tables) {
+            writer.count_indexes(&tables.main, collection.table.schema().indexes.len());
+        }
+        Self {
+            job,
+            written: vec![0; tables.len()],
+            tables,
+            open: BTreeMap::new(),
+            writer,
+            rejects,
+            passed: 0,
+        }
+    }
+
+    pub fn add(&mut self, collection: usize, claim: Claim<Copied>) {
+        let ledger = Ledger::new(claim.progress().clone());
+        self.open.insert(claim.part, Lane { collection, ledger, claim: Some(claim) });
+    }
+
+    /// None for a range that is finished.
+    pub fn open_bytes(&self, part: usize) -> usize {
+        self.open.get(&part).map_or(0, |lane| lane.ledger.open_bytes())
+    }
+
+    pub fn all_open_bytes(&self) -> usize {
+        self.open.values().map(|lane| lane.ledger.open_bytes()).sum()
+    }
+
+    pub fn take(&mut self, part: usize, record: Record) -> Result<(), Error> {
+        let collection = self.lane(part).collection;
+        let stored = match self.job.collections[collection].store(&record) {
+            Ok(stored) => stored,
+            Err(reason) => {
+                self.reject(collection, &record, reason)?;
+                self.lane(part).ledger.enter(record, 0, 0, Tally::REJECT);
+                return Ok(());
+            }
+        };
+        let bytes = side_items(&stored).chain([&stored.item]).map(|item| item.json().len() + WRITE_OVERHEAD);
+        let (bytes, tally) = (bytes.sum(), Tally::of(&record.bson, &stored));
+        let document = self.lane(part).ledger.enter(record, 1 + stored.entries.len(), bytes, tally);
+        let (ticket, CollectionTables { main, side }) = (Ticket { part, document }, &self.tables[collection]);
+        for (_, entry) in stored.entries {
+            self.writer.push(ticket, Vec::new(), Write::put(side, entry));
+        }
+        let parts = stored.parts.into_iter().map(|part| Write::put(side, part)).collect();
+        self.writer.push(ticket, parts, Write::put(main, stored.item));
+        Ok(())
+    }
+
+    /// A batch of the range has been taken whole.
+    pub fn end_batch(&mut self, part: usize, is_last: bool) {
+        if is_last {
+            self.lane(part).ledger.end();
+        }
+        self.advance(part);
+    }
+
+    pub fn settle(&mut self, settled: Vec<Settled<Ticket>>) -> Result<(), Error> {
+        for Settled { ticket, refusal } in settled {
+            if let Some((record, reason)) = self.lane(ticket.part).ledger.settle(ticket.document, refusal) {
+                self.withdraw(ticket, &record, reason)?;
+            }
+            self.advance(ticket.part);
+        }
+        Ok(())
+    }
+
+    /// DynamoDB refused one of a document's items, so the others must go.
+    fn withdraw(&mut self, ticket: Ticket, record: &Record, reason: String) -> Result<(), Error> {
+        let collection = self.lane(ticket.part).collection;
+        self.reject(collection, record, reason)?;
+        let stored = self.job.collections[collection].store(record).expect("it was stored this way before");
+        let CollectionTables { main, side } = &self.tables[collection];
+        let items = side_items(&stored).map(|item| (side, item)).chain([(main, &stored.item)]);
+        let deletes: Vec<_> = items.map(|(table, item)| Write::delete(table, item.key.clone())).collect();
+        self.lane(ticket.part).ledger.reopen(ticket.document, deletes.len());
+        deletes.into_iter().for_each(|delete| self.writer.push(ticket, Vec::new(), delete));
+        Ok(())
+    }
+
+    fn reject(&mut self, collection: usize, record: &Record, reason: String) -> Result<(), Error> {
+        let namespace = self.job.collections[collection].namespace();
+        self.rejects.add(collection, &Reject::new(&self.job.source, namespace, record, reason), record)
+    }
+
+    fn advance(&mut self, part: usize) {
+        let lane = self.lane(part);
+        let (collection, passed) = (lane.collection, lane.ledger.advance());
+        self.written[collection] += passed.documents;
+        self.passed += passed.read();
+    }
+
+    pub fn lane(&mut self, part: usize) -> &mut Lane {
+        self.open.get_mut(&part).expect("a lane stays until its last checkpoint is saved")
+    }
+}
+
+fn side_items(stored: &Stored) -> impl Iterator<Item = &WireItem> {
+    stored.entries.iter().map(|(_, entry)| entry).chain(&stored.parts)
+}

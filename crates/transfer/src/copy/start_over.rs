@@ -1,0 +1,117 @@
+//! `--start-over`: removes an earlier copy, unless that would undo someone's work.
+
+use dynaport_dynamo::{Catalog, Custody, Presence, Segment, Verified};
+use dynaport_layout::names::REVISION;
+use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_layout::Revision;
+use dynaport_mql::Namespace;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+use super::prepare::for_each;
+use crate::job::Job;
+use crate::state::{Copied, CopyState, Expiry, Stage};
+use crate::{Context, Error, share};
+
+pub(super) async fn start_over(
+    context: &Context,
+    job: &Job,
+    catalog: &Catalog,
+    discard_writes: bool,
+) -> Result<(), Error> {
+    require_no_workers(context, catalog).await?;
+    let namespaces = Vec::from_iter(job.source.collections().iter().map(|collection| &collection.namespace));
+    let (plans, states) = (catalog.all::<CollectionPlan>().await?, catalog.all::<CopyState>().await?);
+    let custody = catalog.all::<Custody>().await?;
+    let custody = |namespace: &Namespace| custody.get(namespace).copied().unwrap_or_default();
+    let require_unchanged = async |namespace: &Namespace| match plans.get(namespace) {
+        Some(plan) if !discard_writes => {
+            require_as_copied(context, plan, states.get(namespace), custody(namespace)).await
+        }
+        _ => Ok(()),
+    };
+
+    // First while gateways go on, so that a refusal disturbs nobody, and again once they have stopped.
+    for_each(&namespaces, |namespace| require_unchanged(namespace)).await?;
+    let is_open =
+        |namespace: &&Namespace| plans.contains_key(*namespace) && custody(namespace) == Custody::default();
+    let open = Vec::from_iter(namespaces.iter().copied().filter(is_open));
+    catalog.hand_over(open.iter().copied(), Custody::Copying).await?;
+    if let Err(error) = for_each(&open, |namespace| require_unchanged(namespace)).await {
+        catalog.hand_over(open.iter().copied(), Custody::default()).await?;
+        return Err(error);
+    }
+    for_each(&namespaces, |namespace| erase(context, catalog, namespace, plans.get(*namespace))).await?;
+    for_each(&job.collections, |collection| delete_tables(context, collection.table.plan())).await.map(drop)
+}
+
+/// A worker that has died on another machine takes a lease to tell from one that has not.
+async fn require_no_workers(context: &Context, catalog: &Catalog) -> Result<(), Error> {
+    let (lease, mut first_seen) = (context.dynamo.lease_length(), None);
+    loop {
+        let asked = Instant::now();
+        if share::workers::<Copied>(catalog).await?.is_empty() {
+            return Ok(());
+        }
+        if asked > *first_seen.get_or_insert_with(Instant::now) + lease {
+            return Err(Error::WorkersRunning);
+        }
+        context.observer.hindrance("waiting for another worker's lease");
+        sleep(lease / 20).await;
+    }
+}
+
+/// Every write through a gateway gives its item a new revision, and deletions show in the count.
+async fn require_as_copied(
+    context: &Context,
+    plan: &CollectionPlan,
+    state: Option<&CopyState>,
+    custody: Custody,
+) -> Result<(), Error> {
+    let table = context.tables(plan).main;
+    let was_never_open = state.is_some_and(|state| matches!(state.stage, Stage::Copying { .. }))
+        && matches!(custody, Custody::Copying | Custody::Following);
+    if was_never_open || context.dynamo.inspect(&table, &context.prefix).await? == Presence::Absent {
+        return Ok(());
+    }
+    let changed = |how: String| Err(Error::WrittenSince { namespace: plan.namespace.clone(), how });
+    let copied = state.map_or(0, |state| state.tally.documents);
+    let scans =
+        Segment::covering(copied).map(|segment| context.dynamo.scan_attribute(&table, segment, REVISION));
+    let (mut pages, mut found) = (stream::iter(scans).flatten_unordered(None), 0);
+    while let Some(page) = pages.try_next().await? {
+        if page.iter().any(|item| Revision::of(item) != Revision::copied()) {
+            return changed("it holds documents that were written after the copy".into());
+        }
+        found += page.len() as u64;
+    }
+    // A follower and DynamoDB's TTL delete only what the source deletes too.
+    let may_shrink = custody == Custody::Following || state.is_some_and(|state| state.expiry != Expiry::Off);
+    if found < copied && !may_shrink {
+        return changed(format!("{} of its documents were deleted after the copy", copied - found));
+    }
+    Ok(())
+}
+
+/// Removes a collection's tables and records, all but its custody.
+pub(crate) async fn erase(
+    context: &Context,
+    catalog: &Catalog,
+    namespace: &Namespace,
+    plan: Option<&CollectionPlan>,
+) -> Result<(), Error> {
+    catalog.remove::<Verified>(namespace).await?;
+    catalog.remove::<CopyState>(namespace).await?;
+    if let Some(plan) = plan {
+        delete_tables(context, plan).await?;
+    }
+    catalog.remove::<CollectionPlan>(namespace).await?;
+    Ok(catalog.remove::<ViewPlan>(namespace).await?)
+}
+
+async fn delete_tables(context: &Context, plan: &CollectionPlan) -> Result<(), Error> {
+    for table in context.tables(plan).both() {
+        context.dynamo.delete_table(table, &context.prefix).await?;
+    }
+    Ok(())
+}

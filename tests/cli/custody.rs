@@ -1,0 +1,59 @@
+//! A copy and the application never write to one collection at once, and neither undoes the other.
+
+use dynaport_local::Operation::BatchWriteItem;
+use dynaport_local::{Fault, Faults};
+
+use crate::support::*;
+
+const USERS: &str = "shop.users";
+const CATALOG: &str = "dynaport-catalog";
+const OPEN: &str = r#"{"target":{"cut_over":false}}"#;
+
+fn custody(sandbox: &Sandbox) -> String {
+    sandbox.dynamo.item(CATALOG, "$pk", "custody")["value"].as_s().unwrap().clone()
+}
+
+fn set_custody(sandbox: &Sandbox, value: &str) {
+    sandbox.dynamo.put(CATALOG, &sandbox.dynamo.item(CATALOG, "$pk", "custody"), [("value", text(value))]);
+}
+
+#[test]
+fn a_collection_is_closed_until_its_copy_is_whole_and_no_copy_resumes_in_an_open_one() {
+    let sandbox = Sandbox::with(USERS, &numbered(30), &[]);
+    let local = &sandbox.dynamo.local;
+    local.set_faults(Faults::default().starting_at(BatchWriteItem, 1, Fault::Throttle));
+    assert!(
+        sandbox.command(&["copy", "dump"]).kill_when(|| local.counters().requests_of(BatchWriteItem) > 0)
+    );
+    local.set_faults(Faults::default());
+    assert_eq!(custody(&sandbox), r#""copying""#);
+
+    set_custody(&sandbox, OPEN);
+    sandbox.run(&["copy", "dump"]).fails(2, &[USERS, "could undo their writes"]);
+    set_custody(&sandbox, r#""copying""#);
+    sandbox.run(&["copy", "dump"]).json(0);
+    assert_eq!(custody(&sandbox), OPEN);
+
+    set_custody(&sandbox, r#"{"target":{"cut_over":true}}"#);
+    for arguments in [&["copy", "dump"][..], &["copy", "dump", "--start-over", "--discard-writes"]] {
+        sandbox.run(arguments).fails(2, &[USERS, "cut over"]);
+    }
+}
+
+#[test]
+fn starting_over_discards_later_writes_only_when_told_to() {
+    let sandbox = Sandbox::with(USERS, &numbered(3), &[]);
+    let dynamo = &sandbox.dynamo;
+    sandbox.run(&["copy", "dump"]).json(0);
+    let item = dynamo.item(USERS, "name", "n1");
+    let rewrite = || dynamo.put(USERS, &item, [("$rev", text("later"))]);
+    let changes: [(&dyn Fn(), _); 2] =
+        [(&rewrite, "written after"), (&|| dynamo.delete(USERS, &item), "deleted after")];
+    for (change, words) in changes {
+        change();
+        let before = dynamo.items(USERS);
+        sandbox.run(&["copy", "dump", "--start-over"]).fails(2, &[USERS, words, "--discard-writes"]);
+        assert_eq!((dynamo.items(USERS), custody(&sandbox)), (before, OPEN.into()));
+        sandbox.run(&["migrate", "dump", "--start-over", "--discard-writes"]).json(0);
+    }
+}
