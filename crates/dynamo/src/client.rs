@@ -15,7 +15,7 @@ use dynaport_local::Local;
 use crate::lease::Sightings;
 use crate::retry::History;
 use crate::target::is_loopback;
-use crate::{Error, Lease, Meter, Target};
+use crate::{Error, Lease, Meter, Patience, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,6 +30,7 @@ pub struct Dynamo {
     pub(crate) history: Arc<History>,
     pub(crate) name: Arc<str>,
     pub(crate) meter: Option<Arc<Meter>>,
+    pub(crate) patience: Patience,
     pub(crate) lease_length: Duration,
     pub(crate) sightings: Arc<Sightings>,
 }
@@ -77,6 +78,7 @@ impl Dynamo {
             history: Arc::default(),
             name: name.into(),
             meter: None,
+            patience: Patience::default(),
             lease_length: Lease::DEFAULT_LENGTH,
             sightings: Arc::default(),
         }

@@ -31,7 +31,7 @@ pub use lease::{Holder, Lease};
 pub use meter::{Consumed, Meter};
 pub use query::{Bookmark, Page, Query};
 pub use read::{Consistency, Pages, Segment};
-pub use retry::Setbacks;
+pub use retry::{Patience, Setbacks};
 pub use tables::{Presence, TableSize};
 pub use target::{InvalidTarget, Target};
 pub use write::{Change, Write};

@@ -11,8 +11,25 @@ use crate::{Dynamo, Error};
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
-/// Splitting a hot partition or raising capacity takes minutes.
-pub(crate) const THROTTLED_PATIENCE: Duration = Duration::from_secs(600);
+/// How long a request is retried before it is given up.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// While nothing gets through. Splitting a hot partition or raising capacity takes minutes.
+    pub throttled: Duration,
+    /// Through server errors, clashes and lost replies.
+    pub failing: Duration,
+    /// With a target that has never answered, which is most likely a typing mistake.
+    pub unknown_target: Duration,
+    /// With a table that has dynaport's keys and no tags. AWS shows a new table's tags a few seconds late.
+    pub untagged: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        let [throttled, failing, unknown_target, untagged] = [600, 45, 2, 5].map(Duration::from_secs);
+        Self { throttled, failing, unknown_target, untagged }
+    }
+}
 
 /// How a request failed, if trying again might help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +60,10 @@ pub(crate) struct History {
 }
 
 impl Dynamo {
+    pub fn with_patience(self, patience: Patience) -> Self {
+        Self { patience, ..self }
+    }
+
     pub fn setbacks(&self) -> Setbacks {
         Setbacks {
             throttled: self.history.throttled.load(Relaxed),
@@ -171,17 +192,16 @@ impl<'a> Backoff<'a> {
     }
 
     pub async fn wait(&mut self, setback: Setback, cause: String) -> Result<(), Error> {
-        let history = &self.dynamo.history;
+        let Dynamo { history, patience, .. } = self.dynamo;
         let (counter, patience) = match setback {
-            Setback::Throttled => (&history.throttled, THROTTLED_PATIENCE.as_secs()),
-            // A target that has never answered is most likely a typing mistake.
-            Setback::Unanswered if !history.has_answered.load(Relaxed) => (&history.failed, 2),
-            Setback::Clashed | Setback::Failed | Setback::Unanswered => (&history.failed, 45),
+            Setback::Throttled => (&history.throttled, patience.throttled),
+            Setback::Unanswered if !history.has_answered.load(Relaxed) => (&history.failed, patience.unknown_target),
+            Setback::Clashed | Setback::Failed | Setback::Unanswered => (&history.failed, patience.failing),
         };
-        if self.began.elapsed().as_secs() >= patience {
+        if self.began.elapsed() >= patience {
             return Err(match setback {
                 Setback::Unanswered => Error::Unreachable { target: self.dynamo.name.to_string(), cause },
-                _ => Error::GaveUp { request: self.request.into(), seconds: patience, cause },
+                _ => Error::GaveUp { request: self.request.into(), seconds: patience.as_secs(), cause },
             });
         }
         counter.fetch_add(1, Relaxed);

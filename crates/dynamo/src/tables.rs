@@ -20,6 +20,7 @@ use crate::{Dynamo, Error};
 const NOT_FOUND: &str = "ResourceNotFoundException";
 const IN_USE: &str = "ResourceInUseException";
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const TAG_INTERVAL: Duration = Duration::from_millis(250);
 const COMPLETE: &str = "every required member is set";
 
 /// What was found under a table's name. Someone else's table is an error.
@@ -41,9 +42,16 @@ impl Dynamo {
     pub async fn inspect(&self, table: &str, prefix: &Prefix) -> Result<Presence, Error> {
         let request = format!("ListTagsOfResource on {table}");
         let mut backoff = Backoff::new(self, &request);
+        let mut first_asked = None;
         while let Some(description) = self.settled(table, false).await? {
-            match self.is_ours(&request, description.table_arn().unwrap_or(table), prefix).await {
-                Ok(true) if has_our_keys(&description) => return Ok(Presence::Ours(schema_of(&description))),
+            let may_lag = first_asked.get_or_insert_with(Instant::now).elapsed() < self.patience.untagged;
+            match self.tags(&request, description.table_arn().unwrap_or(table)).await {
+                Ok(tags) if has_our_keys(&description) && tags.contains(&owner_tag(prefix)) => {
+                    return Ok(Presence::Ours(schema_of(&description)));
+                }
+                Ok(tags) if has_our_keys(&description) && tags.is_empty() && may_lag => {
+                    tokio::time::sleep(TAG_INTERVAL).await;
+                }
                 Ok(_) => return Err(Error::ForeignTable(table.into())),
                 // Descriptions and tags both lag, so they can disagree about a table that just came or went.
                 Err(error) if error.has_code(NOT_FOUND) => {
@@ -65,7 +73,7 @@ impl Dynamo {
             .table_name(table)
             .billing_mode(BillingMode::PayPerRequest)
             .set_key_schema(Some(keys))
-            .tags(Tag::builder().key(OWNER_TAG).value(prefix.catalog()).build().expect(COMPLETE));
+            .tags(owner_tag(prefix));
         for index in &schema.indexes {
             let keys = Some(key_schema(&index.partition_attribute, index.sort_attribute.as_deref()));
             let kind = if index.projection.is_some() { ProjectionType::Include } else { ProjectionType::All };
@@ -178,16 +186,15 @@ impl Dynamo {
         }
     }
 
-    async fn is_ours(&self, request: &str, arn: &str, prefix: &Prefix) -> Result<bool, Error> {
+    async fn tags(&self, request: &str, arn: &str) -> Result<Vec<Tag>, Error> {
         let ask = self.sdk.list_tags_of_resource().resource_arn(arn);
-        let mut page = None;
+        let (mut tags, mut page) = (Vec::new(), None);
         loop {
             let reply = self.send(request, || ask.clone().set_next_token(page.clone()).send()).await?;
-            let is_ours =
-                reply.tags().iter().any(|tag| tag.key == OWNER_TAG && tag.value == prefix.catalog());
+            tags.extend(reply.tags.into_iter().flatten());
             page = reply.next_token;
-            if is_ours || page.is_none() {
-                return Ok(is_ours);
+            if page.is_none() {
+                return Ok(tags);
             }
         }
     }
@@ -233,6 +240,10 @@ impl Dynamo {
             pause = Duration::from_secs(2).min(2 * pause);
         }
     }
+}
+
+fn owner_tag(prefix: &Prefix) -> Tag {
+    Tag::builder().key(OWNER_TAG).value(prefix.catalog()).build().expect(COMPLETE)
 }
 
 fn key_schema(partition: &str, sort: Option<&str>) -> Vec<KeySchemaElement> {

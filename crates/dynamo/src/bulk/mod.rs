@@ -18,7 +18,6 @@ use tokio::time::{Instant, sleep};
 
 pub use hindrance::Hindrance;
 
-use crate::retry::THROTTLED_PATIENCE;
 use crate::write::{BATCH_BYTES, BATCH_WRITES};
 use crate::{Dynamo, Error, Lease, Write};
 use batch::{Fate, Job, Sent};
@@ -161,9 +160,10 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
         let now = Instant::now();
         let settled: Vec<_> =
             sent.jobs.into_iter().filter_map(|(job, fate)| self.land(job, fate, now)).collect();
-        if now - self.last_settled > THROTTLED_PATIENCE {
+        let patience = self.dynamo.patience.throttled;
+        if now - self.last_settled > patience {
             let (request, cause) = ("BatchWriteItem".into(), "every write was throttled".into());
-            return Err(Error::GaveUp { request, seconds: THROTTLED_PATIENCE.as_secs(), cause });
+            return Err(Error::GaveUp { request, seconds: patience.as_secs(), cause });
         }
         Ok(settled)
     }

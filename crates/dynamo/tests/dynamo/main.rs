@@ -2,6 +2,7 @@
 
 mod catalog;
 mod leases;
+mod patience;
 mod support;
 mod tables;
 mod writes;
