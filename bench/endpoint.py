@@ -3,8 +3,9 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import boto3
@@ -37,16 +38,24 @@ class Endpoint:
         if found != expected:
             sys.exit(f"{writer} left {found:,} items in {table}, not {expected:,}")
 
+    def items_by_partition(self, table: str, partitions: int) -> list[int]:
+        """In the embedded DynamoDB, a parallel Scan's segments are the partitions."""
+        scan = partial(self._client.get_paginator("scan").paginate, TableName=table, Select="COUNT")
+        segments = (scan(Segment=number, TotalSegments=partitions) for number in range(partitions))
+        return [sum(page["Count"] for page in pages) for pages in segments]
+
     def delete_tables(self) -> None:
         for table in self._client.list_tables()["TableNames"]:
             self._client.delete_table(TableName=table)
 
 
 @contextmanager
-def serve(dynaport: Path, file: Path | None) -> Iterator[Endpoint]:
+def serve(dynaport: Path, file: Path | None, conditions: Sequence[str] = ()) -> Iterator[Endpoint]:
     """An empty endpoint on a free loopback port, kept in `file` or else in memory."""
     command = [str(dynaport), "local", "--listen", "127.0.0.1:0", "--json", *([str(file)] if file else [])]
-    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [*command, *conditions], env=ENVIRONMENT, stdout=subprocess.PIPE, text=True
+    ) as server:
         try:
             ready = server.stdout and server.stdout.readline()
             if not ready:

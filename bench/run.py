@@ -12,6 +12,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import orders
+import posts
 from endpoint import Endpoint, serve
 from measure import Command, Usage, measure, output_of
 
@@ -27,6 +28,10 @@ MOST_COPY_MB = 512
 # "Flat" leaves room for noise. Over a tenfold range, anything quadratic is far past it.
 MOST_GROWTH = 1.5
 
+LEAST_SHARE_OF_BEST = 0.9
+PARTITIONS = 8
+USERS = 64
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -35,6 +40,7 @@ class Settings:
     rounds: int
     scale: Sequence[int]
     on_disk: bool
+    capacity: int
 
 
 @dataclass(frozen=True)
@@ -167,6 +173,38 @@ def compare_scales(settings: Settings) -> list[Target]:
     return targets
 
 
+def compare_pacing(settings: Settings) -> list[Target]:
+    """A dump sorted by user, into partitions with equal shares of the capacity and no burst to draw on."""
+    capacity = settings.capacity
+    limits = ["--partitions", "classic", "--min-partitions", str(PARTITIONS), "--burst", "0s"]
+    limits += ["--write-capacity", str(capacity), "--read-capacity", "12000"]
+    with scratch() as folder, serve(settings.binary, None, limits) as endpoint:
+        # The dump grows with the capacity, so that a run always takes between one minute and two.
+        dump, count = folder / "dump", USERS * capacity
+        file, plan = posts.write_dump(dump, USERS, capacity), posts.write_plan(folder / "plan.toml")
+        progress(f"copy: {count:,} posts at {capacity:,} write units a second")
+        copy: Command = [settings.binary, "copy", dump, "--plan", plan, "--target", endpoint.url]
+        seconds = measure([*copy, "--out", folder]).wall_seconds
+        loads = endpoint.items_by_partition(posts.TABLE, PARTITIONS)
+        if sum(loads) != count:
+            sys.exit(f"dynaport left {sum(loads):,} items in {posts.TABLE}, not {count:,}")
+        endpoint.delete_tables()
+        progress("the in-order loader, for as long")
+        rival: Command = [sys.executable, HERE / "load_in_order.py", file, endpoint.url, posts.TABLE]
+        rival_rate = float(output_of([*rival, str(seconds)]))
+
+    # Each post costs one unit, and no loader is done before the fullest partition is.
+    best, rate = count / (max(loads) / (capacity / PARTITIONS)), count / seconds
+    rates = {"best possible": best, "dynaport": rate, "in order, with plain retries": rival_rate}
+    print_table(
+        f"Pacing: {count:,} posts of {USERS} users, {PARTITIONS} partitions, {capacity:,} WCU",
+        ["Loader", "Posts a second", "Of the best possible"],
+        [[loader, f"{figure:,.0f}", f"{figure / best:.0%}"] for loader, figure in rates.items()],
+    )
+    description = f"copy reaches {LEAST_SHARE_OF_BEST:.0%} of the best possible rate: {rate / best:.0%}"
+    return [Target(description, rate / best >= LEAST_SHARE_OF_BEST)]
+
+
 def compare_bytes(settings: Settings) -> list[Target]:
     """Item bytes against BSON bytes for the public data sets. There is no target."""
     if "DYNAPORT_TEST_DATA" not in os.environ:
@@ -192,7 +230,7 @@ def compare_bytes(settings: Settings) -> list[Target]:
     return []
 
 
-PARTS = {"cpu": compare_clients, "scale": compare_scales, "size": compare_bytes}
+PARTS = {"cpu": compare_clients, "scale": compare_scales, "pacing": compare_pacing, "size": compare_bytes}
 
 
 def positive(text: str) -> int:
@@ -216,11 +254,19 @@ def main() -> int:
         metavar=("SMALL", "LARGE"),
         help="documents for the scale part (default: %(default)s)",
     )
+    add(
+        "--capacity",
+        type=positive,
+        default=4000,
+        help="write units a second for the pacing part (default: %(default)s)",
+    )
     add("--on-disk", action="store_true", help="keep the endpoint's tables in a file, not in memory")
     options = parser.parse_args()
 
     binary = options.binary.resolve() if options.binary else build()
-    settings = Settings(binary, options.documents, options.rounds, options.scale, options.on_disk)
+    settings = Settings(
+        binary, options.documents, options.rounds, options.scale, options.on_disk, options.capacity
+    )
     targets = [target for part in options.part or PARTS for target in PARTS[part](settings)]
     for target in targets:
         print(f"- {'met' if target.met else '**missed**'}: {target.description}")

@@ -233,6 +233,10 @@ pub struct LocalArgs {
     #[arg(default_value_t = Conditions::default().write_capacity)]
     pub write_capacity: u64,
 
+    /// How long unused capacity keeps
+    #[arg(long, value_name = "TIME", requires = "partitions", value_parser = duration, default_value = "300s")]
+    pub burst: Duration,
+
     /// Make every request wait, as in 4ms
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub latency: Option<Duration>,
@@ -249,6 +253,7 @@ impl LocalArgs {
             partitions: self.min_partitions,
             read_capacity: self.read_capacity,
             write_capacity: self.write_capacity,
+            burst: self.burst,
             latency: self.latency.unwrap_or_default(),
             index_lag: self.index_lag.unwrap_or_default(),
             ..Conditions::default()

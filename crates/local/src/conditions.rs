@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dynaport_layout::partition::Model;
+use dynaport_layout::partition::{BURST_SECONDS, Model};
 
 use crate::Clock;
 
@@ -28,6 +28,8 @@ pub struct Conditions {
     /// Units a second for each on-demand table, and for each of its GSIs. Provisioned ones have their own.
     pub read_capacity: u64,
     pub write_capacity: u64,
+    /// How long unused capacity keeps.
+    pub burst: Duration,
     /// How long every request waits before it is run.
     pub latency: Duration,
     /// How long a write takes to show in a GSI.
@@ -43,6 +45,7 @@ impl Default for Conditions {
             // What AWS gives a new on-demand table.
             read_capacity: 12_000,
             write_capacity: 4_000,
+            burst: Duration::from_secs_f64(BURST_SECONDS),
             latency: Duration::ZERO,
             index_lag: Duration::ZERO,
             clock: Clock::default(),

@@ -17,6 +17,7 @@ pub struct Capacity {
     model: Model,
     provisioned: Units,
     partitions: u64,
+    burst_seconds: f64,
     meters: [Meter; 2],
 }
 
@@ -32,7 +33,12 @@ impl Capacity {
     /// A table that has been idle. As on AWS, it has at least one unit of each kind.
     pub fn new(model: Model, provisioned: Units, partitions: u64) -> Capacity {
         let provisioned = Units { reads: provisioned.reads.max(1.0), writes: provisioned.writes.max(1.0) };
-        Capacity { model, provisioned, partitions: partitions.max(1), meters: Default::default() }
+        Capacity { model, provisioned, partitions: partitions.max(1), burst_seconds: BURST_SECONDS, meters: Default::default() }
+    }
+
+    /// Unused capacity keeps for so long instead. AWS promises no burst.
+    pub fn with_burst(self, burst_seconds: f64) -> Capacity {
+        Capacity { burst_seconds, ..self }
     }
 
     pub fn provisioned(&self) -> Units {
@@ -101,13 +107,13 @@ impl Capacity {
     }
 
     fn whole(&self, access: Access) -> Allowance {
-        Allowance { rate: self.provisioned[access], burst: BURST_SECONDS }
+        Allowance { rate: self.provisioned[access], burst: self.burst_seconds }
     }
 
     /// Adaptive capacity is the absence of this limit.
     fn even_share(&self, access: Access) -> Option<Allowance> {
         let rate = self.provisioned[access] / self.partitions as f64;
-        matches!(self.model, Model::Classic).then_some(Allowance { rate, burst: BURST_SECONDS })
+        matches!(self.model, Model::Classic).then_some(Allowance { rate, burst: self.burst_seconds })
     }
 }
 

@@ -12,7 +12,7 @@ use dynoxide::types::{
 use dynoxide::{AttributeValue, Item};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use xxhash_rust::xxh3::xxh3_64;
+use dynoxide::storage::compute_hash_prefix;
 
 use super::ledger::Position;
 use super::preview::Preview;
@@ -173,9 +173,16 @@ impl Demand {
         let global = index.filter(|index| !index.is_local);
         let is_divisible = global.is_some() || table.indexes.iter().all(|index| !index.is_local);
         let sort = if is_divisible { at.sort.clone() } else { String::new() };
-        let position = Position { hash: xxh3_64(at.partition.as_bytes()), sort };
+        let position = Position { hash: hash(&at.partition), sort };
         Demand { resource: Resource::new(table, global), access, position, units }
     }
+}
+
+/// For a string, the hash that orders a parallel Scan, so that its segments line up with the partitions.
+fn hash(partition_key: &str) -> u64 {
+    let text = partition_key.strip_prefix("S:").unwrap_or(partition_key);
+    let digits = compute_hash_prefix(&AttributeValue::S(text.into()));
+    u64::from_str_radix(&format!("{digits:0<16}"), 16).expect("the hash is a few hex digits")
 }
 
 impl Resource {
