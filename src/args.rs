@@ -89,10 +89,7 @@ pub enum Command {
     /// Compare every document and index entry, in both directions
     Verify(SourceArg),
     /// Write the target's collections to a folder in --out
-    Export {
-        #[arg(long, ignore_case = true)]
-        format: Format,
-    },
+    Export(ExportArgs),
     /// Answer an application's MongoDB driver from the target
     Serve(ServeArgs),
     /// Print a line for the gateway's --users file, for a password on standard input
@@ -164,10 +161,26 @@ impl CopyArgs {
     }
 }
 
+#[derive(Debug, Args)]
+pub struct ExportArgs {
+    #[arg(long, ignore_case = true)]
+    pub format: Format,
+
+    /// With --format s3: make the files straight from this source, and use no target
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub source: Option<String>,
+
+    /// With a source: follow this plan instead of making one
+    #[arg(long, value_name = "FILE", requires = "source", value_hint = ValueHint::FilePath)]
+    pub plan: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Format {
     /// A mongodump folder, for mongorestore
     Dump,
+    /// Shuffled DynamoDB JSON for AWS's managed loaders, and a script that runs them
+    S3,
 }
 
 #[derive(Debug, Args)]

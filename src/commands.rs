@@ -10,7 +10,7 @@ use dynaport_mongo::{Selection, Source};
 use dynaport_transfer::{self as transfer, Context, CopyOptions, Error, Observer, Status};
 use serde_json::json;
 
-use crate::args::{Cli, Command, Common, Format, LocalArgs, SourceArg, TemplateArgs};
+use crate::args::{Cli, Command, Common, ExportArgs, Format, LocalArgs, SourceArg, TemplateArgs};
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 use crate::summary::{Summary, rehearsal};
@@ -62,8 +62,21 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             };
             Outcome::finished(report.is_clean(), &report, summary.copy(&report))
         }
+        Command::Export(ExportArgs { format: Format::Dump, source: Some(_), .. }) => {
+            return Err(Outcome::failure(
+                Exit::Usage,
+                "--format dump exports the target, and takes no source",
+            ));
+        }
+        Command::Export(ExportArgs { format: Format::S3, source: Some(source), plan }) => {
+            let (source, plan) = (open(&SourceArg { source: source.clone() }).await?, plan.as_deref());
+            let export =
+                transfer::export_source_to_s3(&source, plan, &common.prefix, &common.out, &**progress)
+                    .await?;
+            return Ok(Outcome::finished(export.rejects.count == 0, &export, summary.s3(&export)));
+        }
         // Commands that only look should not leave an empty database behind.
-        Command::Verify(_) | Command::Export { .. } if target.is_absent() => {
+        Command::Verify(_) | Command::Export(_) if target.is_absent() => {
             return Err(Error::NothingCopied.into());
         }
         Command::Status if target.is_absent() => {
@@ -74,7 +87,11 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             let report = transfer::verify(&connect(common, &target, progress).await?, &source).await?;
             Outcome::finished(report.is_clean(), &report, summary.verify(&report))
         }
-        Command::Export { format: Format::Dump } => {
+        Command::Export(ExportArgs { format: Format::S3, .. }) => {
+            let export = transfer::export_s3(&connect(common, &target, progress).await?, &selection).await?;
+            Outcome::finished(true, &export, summary.s3(&export))
+        }
+        Command::Export(ExportArgs { format: Format::Dump, .. }) => {
             let export =
                 transfer::export_dump(&connect(common, &target, progress).await?, &selection).await?;
             Outcome::finished(export.unreadable.count == 0, &export, summary.export(&export))

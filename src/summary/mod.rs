@@ -1,6 +1,7 @@
 //! Results in words, each ending with what to do next.
 
 mod design;
+mod s3;
 mod table;
 
 use std::fmt::Display;

@@ -15,6 +15,7 @@ mod plans;
 mod public_data;
 mod rejects;
 mod report;
+mod s3;
 mod support;
 mod template;
 mod verify;

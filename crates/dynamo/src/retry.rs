@@ -195,7 +195,9 @@ impl<'a> Backoff<'a> {
         let Dynamo { history, patience, .. } = self.dynamo;
         let (counter, patience) = match setback {
             Setback::Throttled => (&history.throttled, patience.throttled),
-            Setback::Unanswered if !history.has_answered.load(Relaxed) => (&history.failed, patience.unknown_target),
+            Setback::Unanswered if !history.has_answered.load(Relaxed) => {
+                (&history.failed, patience.unknown_target)
+            }
             Setback::Clashed | Setback::Failed | Setback::Unanswered => (&history.failed, patience.failing),
         };
         if self.began.elapsed() >= patience {

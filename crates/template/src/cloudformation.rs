@@ -52,8 +52,6 @@ pub(crate) fn render(tables: &[Resource], prefix: &Prefix) -> Result<String, Err
 }
 
 fn table_resource(table: &Resource, prefix: &Prefix, after: Option<String>) -> Value {
-    let attributes =
-        table.key_attributes().map(|name| json!({ "AttributeName": name, "AttributeType": "S" }));
     let gsis = table.gsis.iter().map(|(gsi, capacity)| {
         let mut gsi = index(gsi);
         gsi["ProvisionedThroughput"] = throughput(capacity);
@@ -62,7 +60,7 @@ fn table_resource(table: &Resource, prefix: &Prefix, after: Option<String>) -> V
     let ttl = || only_if(DECLARE_TTL, json!({ "AttributeName": EXPIRY, "Enabled": true }));
     let properties = without_nulls(json!({
         "TableName": table.name,
-        "AttributeDefinitions": Value::from_iter(attributes),
+        "AttributeDefinitions": attribute_definitions(table),
         "KeySchema": key_schema(PARTITION_KEY, table.sort_key),
         "LocalSecondaryIndexes": unless_empty(table.lsis.iter().map(index)),
         "GlobalSecondaryIndexes": unless_empty(gsis),
@@ -87,7 +85,11 @@ fn table_resource(table: &Resource, prefix: &Prefix, after: Option<String>) -> V
     }))
 }
 
-fn index(index: &NativeIndex) -> Value {
+pub(crate) fn attribute_definitions(table: &Resource) -> Value {
+    table.key_attributes().map(|name| json!({ "AttributeName": name, "AttributeType": "S" })).collect()
+}
+
+pub(crate) fn index(index: &NativeIndex) -> Value {
     json!({
         "IndexName": index.name,
         "KeySchema": key_schema(&index.partition_attribute, index.sort_attribute.as_deref()),
@@ -98,7 +100,7 @@ fn index(index: &NativeIndex) -> Value {
     })
 }
 
-fn key_schema(partition: &str, sort: Option<&str>) -> Value {
+pub(crate) fn key_schema(partition: &str, sort: Option<&str>) -> Value {
     let keys = [(partition, "HASH")].into_iter().chain(sort.map(|sort| (sort, "RANGE")));
     keys.map(|(name, role)| json!({ "AttributeName": name, "KeyType": role })).collect()
 }
@@ -169,11 +171,11 @@ fn only_if(switch: Switch, value: Value) -> Value {
     json!({ "Fn::If": [condition(&switch), value, { "Ref": "AWS::NoValue" }] })
 }
 
-fn unless_empty(items: impl ExactSizeIterator<Item = Value>) -> Option<Value> {
+pub(crate) fn unless_empty(items: impl ExactSizeIterator<Item = Value>) -> Option<Value> {
     (items.len() > 0).then(|| items.collect())
 }
 
-fn without_nulls(mut object: Value) -> Value {
+pub(crate) fn without_nulls(mut object: Value) -> Value {
     if let Value::Object(members) = &mut object {
         members.retain(|_, member| !member.is_null());
     }

@@ -7,6 +7,7 @@ mod cloudformation;
 mod error;
 mod hcl;
 mod iam;
+pub mod import;
 mod json;
 mod resource;
 mod switch;

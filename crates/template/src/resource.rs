@@ -108,7 +108,7 @@ pub(crate) fn words(name: &str) -> Vec<String> {
 
 impl Resource {
     /// A table of [`Schema::SORTED`].
-    fn sorted(name: String, capacity: Capacity) -> Self {
+    pub fn sorted(name: String, capacity: Capacity) -> Self {
         let (lsis, gsis) = Default::default();
         Self { name, is_catalog: false, sort_key: Some(SORT_KEY), capacity, lsis, gsis, may_expire: false }
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use dynaport_layout::{Stored, Table};
+use dynaport_layout::{Stored, Table, WireItem};
 use dynaport_mongo::{Range, Record, Slice, Source};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Namespace, json};
@@ -81,6 +81,10 @@ impl Surveyed {
             None => self.table.store(&record.bson).map_err(|reason| reason.to_string()),
         }
     }
+}
+
+pub(crate) fn side_items(stored: &Stored) -> impl Iterator<Item = &WireItem> {
+    stored.entries.iter().map(|(_, entry)| entry).chain(&stored.parts)
 }
 
 /// A document's `_id` as Extended JSON, if it can be read.

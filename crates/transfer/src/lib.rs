@@ -28,7 +28,7 @@ pub use assess::{Assessment, rehearse};
 pub use context::{Context, Observer};
 pub use copy::{CopyOptions, Reject};
 pub use error::{Error, Fault};
-pub use export::{Export, Exported, export_dump};
+pub use export::{Export, Exported, S3Export, S3Table, export_dump, export_s3, export_source_to_s3};
 pub use journal::Findings;
 pub use planning::plan;
 pub use report::{CollectionReport, PlanReport, PlannedCollection, Report, Verdict};
@@ -82,7 +82,7 @@ async fn plan_and_copy(
         Some(catalog) => catalog.plan().await?,
         None => Default::default(),
     };
-    let planned = planning::for_copy(context, source, cataloged, options).await?;
+    let planned = planning::for_copy(&context.out, &*context.observer, source, cataloged, options).await?;
     let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
     let (catalog, prepared) = copy::prepare(context, &job, &planned.views, catalog, options).await?;
     let mut report = Report::new(context, &job, planned.views, planned.file).with(planned.assessment);

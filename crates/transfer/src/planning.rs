@@ -12,7 +12,7 @@ use dynaport_planner::{Brief, Settings, design, file, review};
 
 use crate::assess::{REPORT, assess};
 use crate::job::Job;
-use crate::{Assessment, Context, CopyOptions, Error, Observer, PlanReport};
+use crate::{Assessment, CopyOptions, Error, Observer, PlanReport};
 
 pub(crate) const CATALOG_PLAN: &str = "the plan in the target's catalog";
 
@@ -64,12 +64,12 @@ pub(crate) fn as_copied(source: &Source, cataloged: &Plan) -> Result<Planned, Er
 
 /// The catalog decides for the collections that it knows; a target can take more from other sources.
 pub(crate) async fn for_copy(
-    context: &Context,
+    out: &Path,
+    observer: &dyn Observer,
     source: &Source,
     mut plan: Plan,
     options: &CopyOptions,
 ) -> Result<Planned, Error> {
-    let observer = &*context.observer;
     if options.start_over {
         retain(&mut plan, |namespace| !has(source, namespace));
     }
@@ -78,7 +78,7 @@ pub(crate) async fn for_copy(
     // A copy that only goes on is not held up by a reading of the whole source, unless that is asked for.
     let settings = options.study.as_ref().filter(|settings| !is_resumed || !settings.workloads.is_empty());
     let study = async |brief: Brief| match settings {
-        Some(settings) => assess(source, &brief, settings, context.out.join(REPORT), observer)
+        Some(settings) => assess(source, &brief, settings, out.join(REPORT), observer)
             .await
             .map(|(plan, assessment)| (plan, Some(assessment))),
         None => Ok((brief.plan, None)),
@@ -102,7 +102,7 @@ pub(crate) async fn for_copy(
 
     let (plan, assessment) = study(completed(plan, source)).await?;
     let analysis = assessment.as_ref().map(|assessment| &assessment.analysis);
-    let path = write(&plan, analysis, &context.out, observer)?;
+    let path = write(&plan, analysis, out, observer)?;
     let planned = reviewed(source, &plan, Some(path.clone()), observer);
     match analysis.map_or(&planned.blockers, |analysis| &analysis.blockers).clone() {
         blockers if blockers.is_empty() => Ok(Planned { assessment, ..planned }),

@@ -133,13 +133,18 @@ impl Catalog {
         &self,
         records: impl IntoIterator<Item = (&'r Namespace, &'r R)>,
     ) -> Result<(), Error> {
-        let format = FORMAT_VERSION.to_string();
-        let item = |(namespace, record)| {
-            WireItem::of_text(key::<R>(namespace), &[(FORMAT, &format), (VALUE, &to_json(record))])
-        };
+        let item = |(namespace, record): (_, &R)| Self::item_of(namespace, record);
         let writes: Vec<_> =
             records.into_iter().map(|record| Write::put(&self.table, item(record))).collect();
         self.dynamo.write_all(&writes).await
+    }
+
+    /// A record as [`save`](Self::save) writes it.
+    pub fn item_of<R: Record>(namespace: &Namespace, record: &R) -> WireItem {
+        WireItem::of_text(
+            key::<R>(namespace),
+            &[(FORMAT, &FORMAT_VERSION.to_string()), (VALUE, &to_json(record))],
+        )
     }
 
     pub async fn remove<R: Record>(&self, namespace: &Namespace) -> Result<(), Error> {

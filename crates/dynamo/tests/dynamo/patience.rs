@@ -21,7 +21,8 @@ const ENDLESS: Patience =
 #[tokio::test]
 async fn each_kind_of_setback_is_given_up_on_after_its_own_time() {
     let (local, dynamo) = target_with_table().await;
-    let (failing, throttled) = (Patience { failing: BRIEF, ..ENDLESS }, Patience { throttled: BRIEF, ..ENDLESS });
+    let (failing, throttled) =
+        (Patience { failing: BRIEF, ..ENDLESS }, Patience { throttled: BRIEF, ..ENDLESS });
     for (fault, patience, words) in [
         (Fault::Throttle, throttled, "left unprocessed"),
         (Fault::Error, failing, "InternalServerError"),
@@ -29,7 +30,8 @@ async fn each_kind_of_setback_is_given_up_on_after_its_own_time() {
         (Fault::LoseReply, failing, "cannot reach"),
     ] {
         local.set_faults(Faults::default().starting_at(BatchWriteItem, 1, fault));
-        let error = dynamo.clone().with_patience(patience).write_all([&put(numbered(1), "v")]).await.unwrap_err();
+        let error =
+            dynamo.clone().with_patience(patience).write_all([&put(numbered(1), "v")]).await.unwrap_err();
         assert!(error.to_string().contains(words) && !error.is_bad_usage(), "{error}");
     }
 }
@@ -51,7 +53,8 @@ async fn a_bulk_writer_gives_up_only_when_nothing_gets_through() {
     let dynamo = dynamo.with_patience(Patience { throttled: Duration::ZERO, ..ENDLESS });
     for (fault, gets_through) in [(Fault::Unprocessed(20), true), (Fault::Throttle, false)] {
         local.set_faults(Faults::default().on(BatchWriteItem, 1, fault));
-        let mut writer = BulkWriter::new(&dynamo, BulkOptions { concurrency: 1, shuffle_length: 25, seed: 1 });
+        let mut writer =
+            BulkWriter::new(&dynamo, BulkOptions { concurrency: 1, shuffle_length: 25, seed: 1 });
         (0..25).for_each(|number| writer.push((), Vec::new(), put(numbered(number), "v")));
         writer.dispatch();
         match writer.settled().await {

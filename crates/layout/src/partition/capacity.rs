@@ -33,7 +33,13 @@ impl Capacity {
     /// A table that has been idle. As on AWS, it has at least one unit of each kind.
     pub fn new(model: Model, provisioned: Units, partitions: u64) -> Capacity {
         let provisioned = Units { reads: provisioned.reads.max(1.0), writes: provisioned.writes.max(1.0) };
-        Capacity { model, provisioned, partitions: partitions.max(1), burst_seconds: BURST_SECONDS, meters: Default::default() }
+        Capacity {
+            model,
+            provisioned,
+            partitions: partitions.max(1),
+            burst_seconds: BURST_SECONDS,
+            meters: Default::default(),
+        }
     }
 
     /// Unused capacity keeps for so long instead. AWS promises no burst.

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use dynaport_dynamo::{BulkWriter, CollectionTables, Settled, Write};
-use dynaport_layout::{Stored, WireItem};
 use dynaport_mongo::Record;
 
 use super::ledger::Ledger;
 use super::{Reject, Rejects};
-use crate::job::Job;
+use crate::job::{Job, side_items};
 use crate::share::Claim;
 use crate::state::Copied;
 use crate::{Context, Error, Tally};
@@ -149,8 +148,4 @@ impl<'a> Lanes<'a> {
     pub fn lane(&mut self, part: usize) -> &mut Lane {
         self.open.get_mut(&part).expect("a lane stays until its last checkpoint is saved")
     }
-}
-
-fn side_items(stored: &Stored) -> impl Iterator<Item = &WireItem> {
-    stored.entries.iter().map(|(_, entry)| entry).chain(&stored.parts)
 }

@@ -1,9 +1,9 @@
 //! `--start-over`: removes an earlier copy, unless that would undo someone's work.
 
 use dynaport_dynamo::{Catalog, Custody, Presence, Segment, Verified};
+use dynaport_layout::Revision;
 use dynaport_layout::names::REVISION;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
-use dynaport_layout::Revision;
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};

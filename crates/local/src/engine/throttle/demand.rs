@@ -6,13 +6,13 @@
 use std::collections::HashSet;
 
 use dynaport_layout::partition::{Access, Units};
+use dynoxide::storage::compute_hash_prefix;
 use dynoxide::types::{
     ProvisionedThroughput, item_size, read_capacity_units_with_consistency, table_write_capacity_units,
 };
 use dynoxide::{AttributeValue, Item};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use dynoxide::storage::compute_hash_prefix;
 
 use super::ledger::Position;
 use super::preview::Preview;

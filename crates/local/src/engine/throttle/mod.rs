@@ -119,7 +119,8 @@ impl Throttle {
             let Conditions { read_capacity, write_capacity, partitions, burst, .. } = self.conditions;
             let on_demand = Units { reads: read_capacity as f64, writes: write_capacity as f64 };
             let units = resource.provisioned.unwrap_or(on_demand);
-            let capacity = Capacity::new(self.model, units, partitions_for(units, 0.0).max(partitions)).with_burst(burst.as_secs_f64());
+            let capacity = Capacity::new(self.model, units, partitions_for(units, 0.0).max(partitions))
+                .with_burst(burst.as_secs_f64());
             (resource.clone(), Ledger::new(capacity))
         });
         ledger

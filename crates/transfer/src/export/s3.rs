@@ -1,0 +1,237 @@
+//! Files for AWS's managed loaders, and a script that runs them.
+//!
+//! The catalog is one of the tables, and is loaded last. So a load that has finished is a finished copy to
+//! every other command, and one that has not is no copy at all.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dynaport_dynamo::{Catalog, CollectionTables, Custody, Record, Segment, Verified};
+use dynaport_layout::names::Prefix;
+use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_layout::{Attribute, Item, Schema, Table};
+use dynaport_mongo::{Selection, Source};
+use dynaport_mql::Namespace;
+use dynaport_template::import::{self, Load};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::folder::Draft;
+use super::objects::Objects;
+use super::{Held, selected};
+use crate::copy::{Destination, Rejects};
+use crate::job::{Job, Surveyed};
+use crate::state::{CopyState, Expiry, Stage};
+use crate::{Context, CopyOptions, Error, Findings, Observer, Reject, Tally, planning};
+
+const FOLDER: &str = "s3";
+
+/// What AWS's loaders take.
+const MOST_OBJECTS: u64 = 50_000;
+const IMPORT_QUOTA_BYTES: u64 = 1_000_000_000_000;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct S3Export {
+    pub path: PathBuf,
+    pub script: PathBuf,
+    /// With the catalog last.
+    pub tables: Vec<S3Table>,
+    pub rejects: Findings<Reject>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct S3Table {
+    pub name: String,
+    pub load: Load,
+    pub items: u64,
+    pub objects: u64,
+    pub json_bytes: u64,
+    pub gzip_bytes: u64,
+}
+
+/// Writes `s3` in the output folder, from the items that the target holds.
+pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Export, Error> {
+    let (held, views) = selected(context, &context.catalog().await?, selection).await?;
+    let mut bundle = Bundle::begin(&context.out, &context.prefix, &*context.observer)?;
+    context.observer.begin("Exporting", Some(held.iter().map(|held| held.size).sum()), 0);
+    for Held { plan, custody, copy, size } in held {
+        let table = Table::new(&plan).map_err(|invalid| Error::InvalidPlan {
+            origin: planning::CATALOG_PLAN.into(),
+            problems: vec![invalid.to_string()],
+        })?;
+        let (tables, mut both) = (context.tables(&plan), bundle.objects(&table));
+        for (name, objects) in tables.both().into_iter().zip(&mut both) {
+            let scans = Segment::covering(size).map(|segment| context.dynamo.scan(name, segment));
+            let mut pages = stream::iter(scans).flatten_unordered(None);
+            while let Some(page) = pages.try_next().await? {
+                page.iter().try_for_each(|item| objects.push(item_json(item).to_string().as_bytes()))?;
+                context.observer.advance(if *name == tables.main { page.len() as u64 } else { 0 });
+            }
+        }
+        let copy = copy.map(|copy| CopyState { stage: Stage::Copied, expiry: Expiry::Off, ..copy });
+        bundle.add(&plan, custody, copy, both)?;
+    }
+    bundle.finish(&views, Findings::default())
+}
+
+/// Writes `s3` in the output folder, with the items that a copy would write. Needs no target.
+pub async fn export_source_to_s3(
+    source: &Source,
+    plan: Option<&Path>,
+    prefix: &Prefix,
+    out: &Path,
+    observer: &dyn Observer,
+) -> Result<S3Export, Error> {
+    let options = CopyOptions { plan: plan.map(PathBuf::from), ..CopyOptions::default() };
+    let planned = planning::for_copy(out, observer, source, Default::default(), &options).await?;
+    let mut bundle = Bundle::begin(out, prefix, observer)?;
+    let job = Job::survey(source, planned.tables, out, observer).await?;
+    let states = job.collections.iter().map(|collection| CopyState::new(&job, collection, Stage::Copied));
+    let states = Vec::from_iter(states);
+    let destination = |(collection, state): (&Arc<Surveyed>, &CopyState)| Destination {
+        target: FOLDER.into(),
+        table: prefix.main(&collection.table.plan().table),
+        copy: state.id.clone(),
+    };
+    let mut rejects = Rejects::open(out, job.collections.iter().zip(&states).map(destination).collect())?;
+
+    observer.begin("Exporting", job.expected_documents(), 0);
+    let mut rejected = 0;
+    for (number, (collection, state)) in job.collections.iter().zip(states).enumerate() {
+        let mut both = bundle.objects(&collection.table);
+        let tally = lay_out(&job, number, &mut both, &mut rejects, observer).await?;
+        rejected += tally.rejected;
+        bundle.add(collection.table.plan(), Custody::default(), Some(CopyState { tally, ..state }), both)?;
+    }
+    bundle.finish(&planned.views, rejects.finish(rejected, observer)?)
+}
+
+async fn lay_out(
+    job: &Job,
+    number: usize,
+    [main, side]: &mut [Objects; 2],
+    rejects: &mut Rejects,
+    observer: &dyn Observer,
+) -> Result<Tally, Error> {
+    let (collection, mut tally) = (&job.collections[number], Tally::default());
+    let slices = job.split(collection).await?.into_iter().map(|range| collection.slice(range));
+    let mut batches = job.source.read(slices.collect());
+    while let Some(batch) = batches.recv().await.transpose()? {
+        for record in &batch.records {
+            match collection.store(record) {
+                Ok(stored) => {
+                    tally += Tally::of(&record.bson, &stored);
+                    main.push(stored.item.json())?;
+                    crate::job::side_items(&stored).try_for_each(|item| side.push(item.json()))?;
+                }
+                Err(reason) => {
+                    tally += Tally::REJECT;
+                    let reject = Reject::new(&job.source, collection.namespace(), record, reason);
+                    rejects.add(number, &reject, record)?;
+                }
+            }
+        }
+        observer.advance(batch.records.len() as u64);
+    }
+    Ok(tally)
+}
+
+/// The export while it is being written.
+struct Bundle<'a> {
+    draft: Draft,
+    prefix: &'a Prefix,
+    observer: &'a dyn Observer,
+    tables: Vec<S3Table>,
+    catalog: Objects,
+}
+
+impl<'a> Bundle<'a> {
+    fn begin(out: &Path, prefix: &'a Prefix, observer: &'a dyn Observer) -> Result<Self, Error> {
+        let draft = Draft::begin(out.join(FOLDER))?;
+        let catalog = Objects::new(&draft.path, &prefix.catalog(), Schema::SORTED);
+        Ok(Self { draft, prefix, observer, tables: Vec::new(), catalog })
+    }
+
+    /// For the main table and the side table.
+    fn objects(&self, table: &Table) -> [Objects; 2] {
+        let CollectionTables { main, side } = CollectionTables::new(self.prefix, &table.plan().table);
+        [(main, table.schema()), (side, Schema::SORTED)]
+            .map(|(name, schema)| Objects::new(&self.draft.path, &name, schema))
+    }
+
+    fn add(
+        &mut self,
+        plan: &CollectionPlan,
+        custody: Custody,
+        copy: Option<CopyState>,
+        both: [Objects; 2],
+    ) -> Result<(), Error> {
+        for objects in both {
+            self.observer.hindrance(&format!("shuffling {}", plan.namespace));
+            let table = objects.finish()?;
+            caveats(&table).for_each(|caveat| self.observer.warn(&format!("table {} {caveat}", table.name)));
+            self.tables.push(table);
+        }
+        self.observer.hindrance("");
+        self.record(&plan.namespace, plan)?;
+        self.record(&plan.namespace, &custody)?;
+        match copy {
+            Some(copy) => self.record(&plan.namespace, &copy),
+            // It has no source to be verified against, and its documents must still expire.
+            None => self.record(&plan.namespace, &Verified {}),
+        }
+    }
+
+    fn record(&mut self, namespace: &Namespace, record: &impl Record) -> Result<(), Error> {
+        self.catalog.push(Catalog::item_of(namespace, record).json())
+    }
+
+    fn finish(mut self, views: &[ViewPlan], rejects: Findings<Reject>) -> Result<S3Export, Error> {
+        views.iter().try_for_each(|view| self.record(&view.namespace, view))?;
+        let loads = Vec::from_iter(self.tables.iter().map(|table| (&*table.name, table.load)));
+        let id = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
+        let script = self.draft.path.join(import::SCRIPT);
+        fs::write(&script, import::script(&loads, self.prefix, &id)).map_err(Error::output(&script))?;
+        self.tables.push(self.catalog.finish()?);
+        let path = self.draft.publish()?;
+        Ok(S3Export { script: path.join(import::SCRIPT), path, tables: self.tables, rejects })
+    }
+}
+
+fn caveats(table: &S3Table) -> impl Iterator<Item = &'static str> {
+    let caveats = [
+        (
+            table.load == Load::BulkPut,
+            "has an LSI, which rules out ImportTable; the script creates it and fills it with StartBulkPutItems",
+        ),
+        (
+            table.load == Load::Import && table.gzip_bytes > IMPORT_QUOTA_BYTES,
+            "is over ImportTable's quota of 1 TB in most Regions; if so, change its `import` in the script to `bulk_put`",
+        ),
+        (table.objects > MOST_OBJECTS, "has more than the 50,000 objects that one load takes; use `copy`"),
+    ];
+    caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat))
+}
+
+fn item_json(item: &Item) -> Value {
+    item.iter().map(|(name, value)| (name, attribute_json(value))).collect()
+}
+
+/// dynaport writes no sets, but an SDK may have added one.
+fn attribute_json(attribute: &Attribute) -> Value {
+    match attribute {
+        Attribute::List(members) => json!({ "L": Value::from_iter(members.iter().map(attribute_json)) }),
+        Attribute::Map(members) => json!({ "M": item_json(members) }),
+        Attribute::Set(members) => {
+            let kind = match members.first() {
+                Some(Attribute::Number(_)) => "N",
+                Some(Attribute::Binary(_)) => "B",
+                _ => "S",
+            };
+            json!({ format!("{kind}S"): Value::from_iter(members.iter().map(|member| json!(member)[kind].take())) })
+        }
+        scalar => json!(scalar),
+    }
+}
