@@ -84,7 +84,7 @@ pub enum Command {
     Explain(crate::explain::ExplainArgs),
     /// Print CloudFormation, Terraform or an IAM policy for a plan's tables; needs no target
     Template(TemplateArgs),
-    /// Create the tables and copy, or go on with a copy that was interrupted
+    /// Create the tables and copy, or go on with a copy; run it on several machines to share the work
     Copy(CopyArgs),
     /// Compare every document and index entry, in both directions
     Verify(SourceArg),

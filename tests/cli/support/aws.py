@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import botocore.session
-import jmespath  # type: ignore[import-untyped]
+import jmespath
 from botocore import xform_name
 from botocore.validate import validate_parameters
 
