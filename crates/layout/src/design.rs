@@ -56,22 +56,24 @@ impl IndexPlan {
             }
             // Expiry reads by time alone.
             IndexSpec { fields, unique: false, expire_after_seconds: Some(_), .. } => {
-                (vec![KeyPart::shards(EXPIRY_SHARDS)], sort_parts(fields))
+                (vec![KeyPart::shards(EXPIRY_SHARDS)], KeyPart::sorting(fields))
             }
             IndexSpec { fields, .. } => {
-                (vec![KeyPart::field(fields[0].path.to_string())], sort_parts(&fields[1..]))
+                (vec![KeyPart::field(fields[0].path.to_string())], KeyPart::sorting(&fields[1..]))
             }
         };
         Self { storage: Storage::Entries, partition_key, sort_key, ..self }
     }
 }
 
-/// A query can read a sort key backwards, so only a change of direction has to be stored.
-fn sort_parts(fields: &[IndexField]) -> Vec<KeyPart> {
-    let part = |field: &IndexField| KeyPart::Field {
-        field: field.path.to_string(),
-        bucket: None,
-        descending: field.descending != fields[0].descending,
-    };
-    fields.iter().map(part).collect()
+impl KeyPart {
+    /// A query can read a sort key backwards, so only a change of direction has to be stored.
+    pub fn sorting(fields: &[IndexField]) -> Vec<Self> {
+        let part = |field: &IndexField| KeyPart::Field {
+            field: field.path.to_string(),
+            bucket: None,
+            descending: field.descending != fields[0].descending,
+        };
+        fields.iter().map(part).collect()
+    }
 }

@@ -12,6 +12,9 @@ const OWNER_PARTITION: &str = "$owner_pk";
 const OWNER_SORT: &str = "$owner_sk";
 const DATA: &str = "$data";
 
+/// No entry's key begins like this, because `!` is escaped in an index's name.
+const PART: &str = "!part#";
+
 /// The sort key of a side item that needs none.
 pub(crate) const NO_SORT: &str = "#";
 
@@ -36,6 +39,12 @@ pub fn is_entry_of(key: &ItemKey, index: &str) -> bool {
     let mut name = String::new();
     push_text(&mut name, index.as_bytes());
     key.partition.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATOR))
+}
+
+/// When a gateway made the part with this key, in seconds since 1970. `None` for a copy's part, or an entry.
+pub fn made_at(key: &ItemKey) -> Option<u64> {
+    let (seconds, _) = key.partition.strip_prefix(PART)?.split_once('-')?;
+    u64::from_str_radix(seconds, 16).ok()
 }
 
 pub fn entry(key: ItemKey, owner: &ItemKey) -> WireItem {
@@ -87,7 +96,7 @@ impl Overflow {
     /// Each part has a partition key of its own, so one document does not heat one partition.
     pub fn keys(&self) -> impl Iterator<Item = ItemKey> {
         (0..self.count).map(|number| ItemKey {
-            partition: format!("!part#{}#{number}", self.write_id),
+            partition: format!("{PART}{}#{number}", self.write_id),
             sort: Some(NO_SORT.into()),
         })
     }

@@ -16,6 +16,8 @@ pub struct Collection {
     pub(crate) keeps_empty_timestamps: bool,
     /// Set while it works for a pipeline, whose collation, variables and time its queries then share.
     pub(crate) scope: Option<Arc<Scope>>,
+    /// False for the store's own work, which may scan whatever the settings say.
+    pub(crate) limits_scans: bool,
 }
 
 impl Collection {
@@ -27,6 +29,7 @@ impl Collection {
             validates: true,
             keeps_empty_timestamps: false,
             scope: None,
+            limits_scans: true,
         }
     }
 

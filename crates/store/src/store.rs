@@ -9,7 +9,7 @@ use dynaport_mql::Namespace;
 use crate::directory::Directory;
 use crate::read::ScanLog;
 use crate::write::{Caution, Recent};
-use crate::{Collection, Result};
+use crate::{Collection, Result, expiry};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
 #[derive(Clone)]
@@ -57,14 +57,16 @@ impl Default for Settings {
 impl Store {
     pub async fn open(dynamo: Dynamo, prefix: Prefix, settings: Settings) -> Result<Self> {
         let directory = Directory::open(dynamo.clone(), prefix).await?;
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             dynamo,
             directory,
             settings,
             recent: Recent::default(),
             caution: Caution::default(),
             scans: ScanLog::default(),
-        })))
+        });
+        shared.directory.spawn(expiry::keep_house(Arc::downgrade(&shared)));
+        Ok(Self(shared))
     }
 
     /// Lets the writes under way finish, and gives up the store's lease. Without this, changes of

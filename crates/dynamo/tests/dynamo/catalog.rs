@@ -1,10 +1,12 @@
 //! The catalog's records.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Record, Write};
+use dynaport_dynamo::{Amendment, Catalog, Definition, Record, State, Write};
 use dynaport_layout::WireItem;
 use dynaport_layout::names::Prefix;
+use dynaport_layout::plan::CollectionPlan;
 use dynaport_local::{Fault, Faults, Operation};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
@@ -53,4 +55,46 @@ async fn a_newer_or_damaged_record_is_refused_by_name() {
         let error = catalog.all::<Note>().await.unwrap_err().to_string();
         assert!(error.starts_with(&format!("the catalog's note record for shop.c0 {problem}")), "{error}");
     }
+}
+
+#[tokio::test]
+async fn publishing_waits_for_each_gateway_to_acknowledge_or_leave() {
+    let (_local, dynamo) = empty_target();
+    let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
+    catalog.publish().await.unwrap();
+    for gateway in ["slow", "leaving"] {
+        catalog.renew_gateway(gateway, 1).await.unwrap();
+    }
+
+    let publisher = catalog.clone();
+    let mut publishing = tokio::spawn(async move { publisher.publish().await });
+    while catalog.version().await.unwrap() < 2 {}
+    catalog.renew_gateway("slow", 2).await.unwrap();
+    assert!(tokio::time::timeout(Duration::from_millis(200), &mut publishing).await.is_err());
+    catalog.release_gateway("leaving").await.unwrap();
+    publishing.await.unwrap().unwrap();
+    assert_eq!(catalog.gateways().await.unwrap(), BTreeMap::from([("slow".into(), 2)]));
+}
+
+#[tokio::test]
+async fn of_two_amendments_to_one_version_only_the_first_stands() {
+    let (local, dynamo) = empty_target();
+    let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
+    let create = |number| {
+        let plan = CollectionPlan::by_id(&namespace(number), |_| false);
+        vec![Amendment::Collection(
+            namespace(number),
+            Some(Definition { plan, state: State::default() }.into()),
+        )]
+    };
+    let empty = catalog.contents().await.unwrap();
+    local.set_faults(Faults::default().on(Operation::TransactWriteItems, 1, Fault::LoseReply));
+    let first = catalog.amend(&empty, create(1)).await.unwrap().unwrap();
+    assert!(catalog.amend(&empty, create(2)).await.unwrap().is_none());
+    let stored = catalog.contents().await.unwrap();
+    assert_eq!((stored.version, &stored.collections), (1, &first.collections));
+
+    // A copy records its plan before it raises the version.
+    catalog.establish(&namespace(2), &CollectionPlan::by_id(&namespace(2), |_| false)).await.unwrap();
+    assert!(catalog.amend(&first, create(2)).await.unwrap().is_none());
 }

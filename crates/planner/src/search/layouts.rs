@@ -45,7 +45,7 @@ impl Layout {
         self.named
             .iter()
             .map(|path| KeyPart::field(path.to_string()))
-            .chain(crate::design::sort_parts(&self.ordered))
+            .chain(KeyPart::sorting(&self.ordered))
             .collect()
     }
 

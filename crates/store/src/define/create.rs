@@ -1,17 +1,64 @@
 //! Creating collections and views.
 
 use dynaport_dynamo::{Amendment, CollectionTables, Definition, Phase, Presence, State};
-use dynaport_layout::Schema;
-use dynaport_layout::plan::{CollectionPlan, ViewPlan};
-use dynaport_mql::raw::{Doc, DocBuf};
-use dynaport_mql::{Code, Collation, Namespace, order};
+use dynaport_layout::{Schema, Table};
+use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage, ViewPlan};
+use dynaport_mql::raw::{Builder, Doc, DocBuf};
+use dynaport_mql::{Code, Collation, Error, Namespace, order};
 
-use super::{design, options, read_definition, refuse, write_definition};
+use super::specification::default_name;
+use super::{declared_indexes, design, options, read_definition, refuse, write_definition};
 use crate::directory::{Decision, Directory, Snapshot, View};
 use crate::error::from_target;
-use crate::{Result, Store};
+use crate::{Collection, Result, Store};
+
+
+/// The keys of a new collection's table. The members mean what they do in `plan.toml`.
+#[derive(Clone, Debug)]
+pub struct Design {
+    pub partition_key: Vec<KeyPart>,
+    pub sort_key: Vec<KeyPart>,
+    /// Whether `_id` gets a unique index where the key is something else.
+    pub index_id: bool,
+    pub indexes: Vec<IndexPlan>,
+}
+
+impl Design {
+    /// Keyed by these fields, which a unique index declares to name one document. Nothing checks that `_id`
+    /// is unique, so that a write is one request: leave it to the store to make one.
+    pub fn keyed_by(partition: &[&str], sort: &[&str]) -> Self {
+        let key = [partition, sort].concat().into_iter().fold(Builder::new(), |key, field| key.with(field, 1));
+        let key = key.finish();
+        let name = default_name(key.as_doc());
+        let definition = write_definition(&Builder::new().with("key", key).with("unique", true).finish());
+        let parts = |fields: &[&str]| fields.iter().copied().map(KeyPart::field).collect();
+        Self {
+            partition_key: parts(partition),
+            sort_key: parts(sort),
+            index_id: false,
+            indexes: vec![IndexPlan { storage: Storage::Key, ..IndexPlan::unplaced(name, definition) }],
+        }
+    }
+
+    fn applied_to(&self, plan: CollectionPlan) -> CollectionPlan {
+        let Self { partition_key, sort_key, index_id, indexes } = self.clone();
+        CollectionPlan { partition_key, sort_key, index_id, indexes, ..plan }
+    }
+}
 
 impl Store {
+    /// Creates a collection with keys of your choice, where [`create`](Self::create) keys it by `_id`.
+    ///
+    /// A collection that exists, or once did, keeps its keys. It gets those of the indexes that it lacks.
+    pub async fn create_designed(&self, namespace: &Namespace, design: &Design) -> Result<Collection> {
+        let indexes = declared_indexes(&design.applied_to(CollectionPlan::by_id(namespace, |_| false)))?;
+        let collection = self.collection(namespace.clone());
+        if collection.entry().await?.is_none() {
+            self.0.directory.create_as(namespace, &DocBuf::default(), Some(design)).await?;
+        }
+        collection.create_indexes(indexes).await.map(|_| collection)
+    }
+
     /// Creates a collection, or with `viewOn` a view. One that exists with the same options will do.
     pub async fn create(&self, namespace: &Namespace, options: Doc<'_>) -> Result<()> {
         let directory = &self.0.directory;
@@ -33,6 +80,10 @@ impl Store {
 impl Directory {
     /// Creates a collection. If the name is taken it changes nothing, and gives the options of what has it.
     pub async fn create(&self, namespace: &Namespace, options: &DocBuf) -> Result<Option<DocBuf>> {
+        self.create_as(namespace, options, None).await
+    }
+
+    async fn create_as(&self, namespace: &Namespace, options: &DocBuf, design: Option<&Design>) -> Result<Option<DocBuf>> {
         options::check_name(namespace)?;
         // A collection is in the catalog only once its tables are there, so it may take two tries.
         let mut prepared: Option<CollectionPlan> = None;
@@ -44,7 +95,7 @@ impl Directory {
                 self.require_custody(snapshot, namespace)?;
                 let Definition { plan, state } = match snapshot.definition(namespace) {
                     Some(dropped) => dropped.clone(),
-                    None => match default_design(snapshot, namespace) {
+                    None => match new_plan(snapshot, namespace, design) {
                         plan if prepared.as_ref() == Some(&plan) => {
                             Definition { plan, state: State::default() }
                         }
@@ -61,9 +112,9 @@ impl Directory {
                 Ok(existing) => return Ok(existing),
                 Err(plan) => {
                     let tables = CollectionTables::new(&self.prefix, &plan.table);
-                    let by_id = Schema { has_sort_key: false, indexes: Vec::new() };
+                    let table = Table::new(&plan).map_err(|cause| Error::new(Code::BadValue, cause.to_string()))?;
                     tokio::try_join!(
-                        self.prepare(&plan, &tables.main, by_id),
+                        self.prepare(&plan, &tables.main, table.schema()),
                         self.prepare(&plan, &tables.side, Schema::SORTED)
                     )?;
                     prepared = Some(plan);
@@ -135,11 +186,15 @@ pub(super) fn options_of(snapshot: &Snapshot, namespace: &Namespace) -> Result<O
     of_view.or(of_collection).map(read_definition).transpose()
 }
 
-fn default_design(snapshot: &Snapshot, namespace: &Namespace) -> CollectionPlan {
+fn new_plan(snapshot: &Snapshot, namespace: &Namespace, design: Option<&Design>) -> CollectionPlan {
     let others = &snapshot.contents.collections;
-    CollectionPlan::by_id(namespace, |table| {
+    let by_id = CollectionPlan::by_id(namespace, |table| {
         others.values().any(|other| other.plan.table.eq_ignore_ascii_case(table))
-    })
+    });
+    match design {
+        Some(design) => design.applied_to(by_id),
+        None => by_id,
+    }
 }
 
 /// In any order, and with numbers compared by value.

@@ -13,6 +13,7 @@ use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, Namespace, json};
 
+pub use create::Design;
 pub use indexes::IndexesCreated;
 pub use listing::Statistics;
 

@@ -346,7 +346,7 @@ fn has_plugin(key: Doc<'_>, plugin: &str) -> bool {
 }
 
 /// The name that drivers give an index: `a_1_b_-1`.
-fn default_name(key: Doc<'_>) -> String {
+pub(super) fn default_name(key: Doc<'_>) -> String {
     let part = |(field, direction): (&[u8], Value<'_>)| {
         let number = Number::of(direction.view()).map(|number| number.truncated().to_string());
         format!(

@@ -138,7 +138,7 @@ impl Layout {
     }
 
     /// False for now if it is still opening, and an error if it never will.
-    pub(super) fn takes_writes(&self) -> Result<bool> {
+    pub fn takes_writes(&self) -> Result<bool> {
         match READ_ONLY_OPTIONS.iter().find(|option| options::flag(self.options.as_doc(), option)) {
             Some(option) => Err(Error::not_implemented(format_args!(
                 "writes to {}, which was migrated with the option `{option}`",

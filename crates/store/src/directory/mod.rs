@@ -158,6 +158,12 @@ impl Directory {
         self.trusted(|standing| standing.snapshot.has(layout).then(|| self.permit(layout.clone()))).await
     }
 
+    /// Returns once the collection has another layout than this.
+    pub async fn replacement_of(&self, layout: &Arc<Layout>) {
+        let mut changes = self.standing.subscribe();
+        changes.wait_for(|standing| !standing.snapshot.has(layout)).await.expect("the sender is in `self`");
+    }
+
     pub async fn trusted_snapshot(&self) -> Result<Arc<Snapshot>> {
         self.trusted(|standing| standing.snapshot.clone()).await
     }

@@ -111,7 +111,7 @@ impl Selection {
     pub async fn rows(&self) -> Result<Rows> {
         let Some(layout) = &self.layout else { return Ok(stream::empty().boxed()) };
         let (store, route) = (&self.collection.store, layout.read.route(&self.operation));
-        if route.accesses.iter().any(|access| access.method == Method::Scan) {
+        if self.collection.limits_scans && route.accesses.iter().any(|access| access.method == Method::Scan) {
             store.admit_scan(&layout.namespace, &self.operation)?;
         }
         let sorter = Sorter { sort: self.sort.clone(), most_bytes: store.settings().sort_bytes };
@@ -164,7 +164,7 @@ impl Selection {
             if criteria.admit(row.doc.as_doc())? && (!is_deduplicated || seen.insert(digest())) {
                 return Ok(Some(row));
             }
-            discarded += 1;
+            discarded += u64::from(collection.limits_scans);
             collection.store.admit_unreturned(&collection.namespace, discarded).map(|()| None)
         };
         rows.try_filter_map(move |row| ready(admit(row))).boxed()

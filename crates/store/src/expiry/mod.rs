@@ -1,0 +1,151 @@
+//! Deleting what has had its time: expired documents, and parts that no document points to.
+//!
+//! Of the stores that hold a lease, the one whose name comes first does it. That only saves capacity:
+//! two at once would be just as correct.
+
+mod orphans;
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use dynaport_dynamo::{Custody, Verified};
+use dynaport_layout::route::Method;
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
+use dynaport_mql::{IndexSpec, options};
+
+use crate::directory::{Layout, Snapshot};
+use crate::error::from_target;
+use crate::read::Selection;
+use crate::store::Shared;
+use crate::{Collection, Query, Result, Store};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(15);
+
+/// The sweeps and collections that scan a table are made as an hour or a day begins, in UTC. That keeps
+/// their pace when gateways come and go.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Occasion {
+    Routine,
+    NewHour,
+    NewDay,
+}
+
+pub(crate) async fn keep_house(shared: Weak<Shared>) {
+    let this_hour = || since_1970().as_secs() / 3600;
+    let mut hour = this_hour();
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(store) = shared.upgrade().map(Store) else { return };
+        let occasion = match std::mem::replace(&mut hour, this_hour()) {
+            last if last / 24 != hour / 24 => Occasion::NewDay,
+            last if last != hour => Occasion::NewHour,
+            _ => Occasion::Routine,
+        };
+        if let Err(error) = store.keep_house_once(occasion).await {
+            tracing::warn!("expired documents could not all be deleted: {error}");
+        }
+    }
+}
+
+impl Store {
+    /// Deletes the documents that a TTL index has expired, and says how many. An open store does this
+    /// by itself every 15 seconds, or every hour where it takes a scan.
+    pub async fn remove_expired(&self) -> Result<u64> {
+        self.sweep_all(Occasion::NewHour).await
+    }
+
+    async fn keep_house_once(&self, occasion: Occasion) -> Result<()> {
+        let directory = &self.0.directory;
+        if occasion < Occasion::NewDay && !directory.snapshot().layouts().any(|layout| layout.read.expires()) {
+            return Ok(());
+        }
+        let gateways = directory.catalog.gateways().await.map_err(from_target)?;
+        if gateways.keys().next() != Some(&directory.name) {
+            return Ok(());
+        }
+        if occasion == Occasion::NewDay {
+            let store = self.clone();
+            directory.spawn(async move {
+                if let Err(error) = store.remove_orphans().await {
+                    tracing::warn!("orphaned parts could not all be deleted: {error}");
+                }
+            });
+        }
+        self.sweep_all(occasion).await.map(drop)
+    }
+
+    /// One collection's failure does not hold up the others.
+    async fn sweep_all(&self, occasion: Occasion) -> Result<u64> {
+        let snapshot = self.0.directory.trusted_snapshot().await?;
+        let mut outcomes = Vec::new();
+        for layout in self.writable_layouts(&snapshot) {
+            outcomes.push(self.sweep(&layout, snapshot.custody(&layout.namespace), occasion).await);
+        }
+        outcomes.into_iter().sum()
+    }
+
+    fn writable_layouts(&self, snapshot: &Snapshot) -> Vec<Arc<Layout>> {
+        let is_writable = |layout: &&Arc<Layout>| {
+            (layout.definition.exists() && layout.takes_writes() == Ok(true))
+                && self.0.directory.require_custody(snapshot, &layout.namespace).is_ok()
+        };
+        snapshot.layouts().filter(is_writable).cloned().collect()
+    }
+
+    async fn sweep(&self, layout: &Arc<Layout>, custody: Custody, occasion: Occasion) -> Result<u64> {
+        let directory = &self.0.directory;
+        let queries = layout.declared_indexes().into_iter().filter_map(|index| expired_by(&index).transpose());
+        let mut queries = queries.collect::<Result<Vec<_>>>()?;
+        let collection = Collection { limits_scans: false, ..self.collection(layout.namespace.clone()) };
+        queries.retain(|query| occasion > Occasion::Routine || !takes_a_scan(&collection, layout, query));
+        if queries.is_empty() || !self.is_swept(layout, custody).await.map_err(from_target)? {
+            return Ok(0);
+        }
+        let mut deleted = 0;
+        for query in queries {
+            tokio::select! {
+                biased;
+                // The index may have been dropped, or given a longer lifetime.
+                () = directory.replacement_of(layout) => break,
+                count = collection.delete_many(query) => deleted += count?,
+            }
+        }
+        Ok(deleted)
+    }
+
+    /// Not if it is an unproven copy, nor if DynamoDB's own TTL is at work on it.
+    async fn is_swept(&self, layout: &Layout, custody: Custody) -> Result<bool, dynaport_dynamo::Error> {
+        let is_trusted = layout.definition.state.is_created
+            || custody == Custody::Target { cut_over: true }
+            || self.0.directory.catalog.get::<Verified>(&layout.namespace).await?.is_some();
+        Ok(is_trusted && (layout.write.has_entries() || !self.0.dynamo.is_expiring(&layout.tables.main).await?))
+    }
+}
+
+fn takes_a_scan(collection: &Collection, layout: &Arc<Layout>, query: &Query) -> bool {
+    let selection = Selection::new(collection, Some(layout.clone()), query, |_| {});
+    let route = selection.map(|selection| layout.read.route(&selection.operation));
+    route.is_ok_and(|route| route.accesses.iter().any(|access| access.method == Method::Scan))
+}
+
+/// The query for the documents that an index has expired by now, if it expires any.
+fn expired_by(index: &DocBuf) -> Result<Option<Query>> {
+    let index = index.as_doc();
+    let Ok(IndexSpec { fields, expire_after_seconds: Some(seconds), .. }) = IndexSpec::parse(index) else {
+        return Ok(None);
+    };
+    let cutoff = (since_1970().as_millis() as i64).saturating_sub(seconds.saturating_mul(1000));
+    let is_old = Builder::new().with("$lte", OwnedValue::date(cutoff)).finish();
+    let is_old = Builder::new().with(fields[0].path.to_string(), is_old).finish();
+    let conditions = [is_old.as_doc()].into_iter().chain(options::document(index, "partialFilterExpression")?);
+    let simple = || Builder::new().with("locale", "simple").finish();
+    Ok(Some(Query {
+        filter: Builder::new().with("$and", OwnedValue::array(conditions.map(Into::into))).finish(),
+        collation: Some(options::document(index, "collation")?.map_or_else(simple, DocBuf::from)),
+        ..Query::default()
+    }))
+}
+
+fn since_1970() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}

@@ -1,0 +1,69 @@
+//! Compare-and-swap, for a program that decides in its own code what a document is to become.
+
+use dynaport_mql::raw::DocBuf;
+use dynaport_mql::{Code, Error, Namespace, prepare_insert};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::directory::{Entry, is_a_view};
+use crate::read::{Row, Selection, plain_scope};
+use crate::write::Sent;
+use crate::{Collection, Query, Result};
+
+/// A document as it was read. It stays good for one write, until anybody writes the document.
+#[derive(Clone, Debug)]
+pub struct Versioned {
+    namespace: Namespace,
+    row: Row,
+}
+
+impl Versioned {
+    pub fn document(&self) -> &DocBuf {
+        &self.row.doc
+    }
+}
+
+impl Collection {
+    /// Like [`find`](Self::find), but each document can then be written with no further read. They come
+    /// whole and up to date, whatever the query says of projection and lag.
+    pub async fn find_versioned(&self, query: Query) -> Result<Vec<Versioned>> {
+        let layout = match self.entry().await? {
+            Some(Entry::View(_)) => return Err(is_a_view(&self.namespace)),
+            Some(Entry::Collection(layout)) => Some(layout),
+            None => None,
+        };
+        let selection = Selection::new(self, layout, &query, |operation| {
+            (operation.change, operation.returns) = (Some(dynaport_mql::Change::Whole), None);
+        })?;
+        let wanted = selection.operation.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+        let rows: Vec<_> = selection.rows().await?.take(wanted).try_collect().await?;
+        let rows = rows.into_iter().skip(query.skip.try_into().unwrap_or(usize::MAX));
+        Ok(rows.map(|row| Versioned { namespace: self.namespace.clone(), row }).collect())
+    }
+
+    /// Replaces the document, unless it has been written since it was read. Says whether it did.
+    /// The replacement keeps the `_id`. In a transaction, it is the commit that finds out.
+    pub async fn replace_if_unchanged(&self, seen: &Versioned, replacement: impl Into<DocBuf>) -> Result<bool> {
+        let replacement = replacement.into();
+        if replacement.get("_id") != Some(seen.row.id()) {
+            return Err(Error::new(Code::ImmutableField, "a replacement must have the document's `_id`"));
+        }
+        self.swap(seen, Some(&prepare_insert(replacement.as_doc(), Default::default(), &plain_scope())?)).await
+    }
+
+    /// Deletes the document, unless it has been written since it was read. Says whether it did.
+    pub async fn delete_if_unchanged(&self, seen: &Versioned) -> Result<bool> {
+        self.swap(seen, None).await
+    }
+
+    async fn swap(&self, seen: &Versioned, after: Option<&DocBuf>) -> Result<bool> {
+        if seen.namespace != self.namespace {
+            let message = format!("the document was read from {}, not {}", seen.namespace, self.namespace);
+            return Err(Error::new(Code::InvalidNamespace, message));
+        }
+        match self.write(Some(&seen.row), after).await? {
+            Sent::Applied => Ok(true),
+            Sent::Outdated(_) => Ok(false),
+            Sent::Duplicate(duplicate) => Err(duplicate.error),
+        }
+    }
+}

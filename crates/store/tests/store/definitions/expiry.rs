@@ -1,0 +1,106 @@
+//! Expired documents and orphaned parts.
+
+use std::time::{Duration, SystemTime};
+
+use dynaport_dynamo::{Custody, Verified, Write};
+use dynaport_layout::Revision;
+use dynaport_store::Scans;
+use serde_json::json;
+
+use super::*;
+
+const PAST: &str = r#"{"$date": "2001-01-01T00:00:00Z"}"#;
+const FUTURE: &str = r#"{"$date": "2999-01-01T00:00:00Z"}"#;
+const HOURLY: &str = r#"{"key": {"at": 1}, "name": "ttl", "expireAfterSeconds": 3600}"#;
+
+/// A TTL index with no storage, as on a table that DynamoDB's TTL can serve.
+async fn without_entries() -> Target {
+    let definition = r#"{"key": {"at": 1}, "expireAfterSeconds": 3600}"#;
+    Target::planned(json!({"partition_key": ["_id"], "index": [{"name": "ttl", "definition": definition, "storage": "none"}]})).await
+}
+
+#[tokio::test]
+async fn the_sweeper_deletes_what_mongodb_would_through_the_index() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    let mixed = format!("[{FUTURE}, {PAST}]");
+    for (at, kind) in [(PAST, 1), (&mixed, 1), (PAST, 2), (FUTURE, 1), ("5", 1), (r#""2001""#, 1)] {
+        insert(&things, &format!(r#"{{"at": {at}, "kind": {kind}}}"#)).await.unwrap();
+    }
+    index(&things, r#"{"key": {"at": 1}, "expireAfterSeconds": 0, "partialFilterExpression": {"kind": 1}}"#).await.unwrap();
+    assert_eq!(target.audit().await, 6);
+
+    let scans = || target.local.counters().requests_of(dynaport_local::Operation::Scan);
+    let before = scans();
+    assert_eq!((store.remove_expired().await.unwrap(), scans()), (2, before));
+    assert_eq!((count(&things, "{}").await, target.audit().await), (4, 3));
+}
+
+#[tokio::test]
+async fn nothing_expires_before_a_copy_is_verified_and_writable() {
+    let target = without_entries().await;
+    let (store, things) = target.open_with(Settings { scans: Scans::Deny, ..Settings::default() }).await;
+    insert(&things, &format!(r#"{{"at": {PAST}}}"#)).await.unwrap();
+    assert_eq!(store.remove_expired().await, Ok(0));
+    target.catalog.hand_over([things.namespace()], Custody::Following).await.unwrap();
+    target.catalog.save([(things.namespace(), &Verified {})]).await.unwrap();
+    assert_eq!(store.remove_expired().await, Ok(0));
+    target.catalog.hand_over([things.namespace()], Custody::default()).await.unwrap();
+    assert_eq!(store.remove_expired().await, Ok(1));
+}
+
+#[tokio::test]
+async fn dynamodbs_own_ttl_obeys_a_changed_index_and_yields_to_entries() {
+    let target = without_entries().await;
+    target.catalog.save([(&things(), &Verified {})]).await.unwrap();
+    target.dynamo.start_expiry("shop.things").await.unwrap();
+    let (store, things) = target.open().await;
+    let yesterday = 1000 * (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 86_400);
+    insert(&things, &format!(r#"{{"at": {{"$date": {yesterday}}}}}"#)).await.unwrap();
+
+    let longer = doc(r#"{"index": {"name": "ttl", "expireAfterSeconds": 999999}}"#);
+    store.modify(things.namespace(), longer.as_doc()).await.unwrap();
+    assert_eq!((target.local.delete_expired().await.unwrap(), target.audit().await), (0, 0));
+    drop_index(&things, "ttl").await;
+    assert_eq!(target.audit().await, 0);
+
+    index(&things, HOURLY).await.unwrap();
+    assert_eq!(target.local.delete_expired().await.unwrap(), 0);
+    assert_eq!((store.remove_expired().await.unwrap(), target.audit().await), (1, 0));
+}
+
+#[tokio::test]
+async fn only_old_parts_that_nothing_points_to_are_collected() {
+    let target = Target::planned(json!({"partition_key": ["_id"]})).await;
+    let plan = target.definition().await.plan;
+    let (table, tables) = (Table::new(&plan).unwrap(), tables(&plan));
+    let recent = format!("{:x}-slow", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 900);
+    let writes = [(1, Some("1-kept"), true), (1, Some("1-replaced"), false), (2, Some("1-deleted"), false), (3, Some(&*recent), false), (4, None, false)];
+    for (id, parts_id, has_item) in writes {
+        let large = doc(&format!(r#"{{"_id": {id}, "text": "{}"}}"#, "x".repeat(410_000)));
+        let stored = table.store_as(large.as_bytes(), &Revision::copied(), parts_id).unwrap();
+        let parts = stored.parts.into_iter().map(|part| Write::put(&tables.side, part));
+        let item = has_item.then(|| Write::put(&tables.main, stored.item));
+        target.dynamo.write_all(&Vec::from_iter(parts.chain(item))).await.unwrap();
+    }
+    let (store, things) = target.open().await;
+    assert_eq!(store.remove_orphans().await, Ok(4));
+    assert_eq!(target.items(&tables.side).await.len(), 6);
+    assert_eq!(count(&things, r#"{"text": {"$exists": true}}"#).await, 1);
+}
+
+#[tokio::test]
+async fn an_open_store_sweeps_by_itself() {
+    let target = Target::empty().await;
+    let (_store, things) = target.open().await;
+    index(&things, HOURLY).await.unwrap();
+    for at in [PAST, FUTURE] {
+        insert(&things, &format!(r#"{{"at": {at}}}"#)).await.unwrap();
+    }
+    let swept = async {
+        while count(&things, "{}").await != 1 {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), swept).await.unwrap();
+}

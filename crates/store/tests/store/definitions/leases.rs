@@ -1,0 +1,97 @@
+//! What one store may assume about the others.
+
+use std::time::Duration;
+
+use dynaport_dynamo::{Custody, GATEWAY_LEASE};
+use dynaport_local::{Fault, Faults, Operation};
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use super::*;
+
+#[tokio::test]
+async fn what_one_store_creates_another_reads_at_once() {
+    let target = Target::empty().await;
+    let ((here, _), (there, _)) = (target.open().await, target.open().await);
+    let create = async |name| {
+        let [ours, theirs] = [&here, &there].map(|store| store.collection(Namespace::new("shop", name)));
+        let write_and_read = async |writer: &Collection, reader: &Collection, document| {
+            insert(writer, document).await.unwrap();
+            assert_eq!(count(reader, document).await, 1);
+        };
+        tokio::join!(
+            write_and_read(&ours, &theirs, r#"{"_id": 1}"#),
+            write_and_read(&ours, &theirs, r#"{"_id": 2}"#),
+            write_and_read(&theirs, &ours, r#"{"_id": 3}"#)
+        );
+    };
+    join_all(["a", "A", "b c"].map(create)).await;
+    let plans = target.catalog.plan().await.unwrap().collections;
+    assert_eq!(BTreeSet::from_iter(plans.iter().map(|plan| plan.table.to_lowercase())).len(), 3);
+}
+
+#[tokio::test]
+async fn a_collection_takes_no_writes_while_a_copy_has_it() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    let on_a = r#"{"key": {"a": 1}}"#;
+    index(&things, on_a).await.unwrap();
+    for custody in [Custody::Copying, Custody::Following] {
+        target.catalog.hand_over([things.namespace()], custody).await.unwrap();
+        assert_eq!(code(insert(&things, "{}").await), Some(Code::IllegalOperation));
+        assert_eq!(code(index(&things, r#"{"key": {"b": 1}}"#).await), Some(Code::IllegalOperation));
+        assert_eq!(code(store.drop(things.namespace()).await), Some(Code::IllegalOperation));
+        index(&things, on_a).await.unwrap();
+    }
+    target.catalog.hand_over([things.namespace()], Custody::Target { cut_over: true }).await.unwrap();
+    insert(&things, "{}").await.unwrap();
+    store.close().await;
+    assert_eq!(target.catalog.gateways().await.unwrap().len(), 0);
+}
+
+#[tokio::test]
+async fn publishing_waits_for_a_write_that_is_under_way() {
+    let target = Target::empty().await;
+    let (_store, things) = target.open().await;
+    index(&things, r#"{"key": {"a": 1}}"#).await.unwrap();
+    target.local.set_faults(Faults::default().starting_at(Operation::TransactWriteItems, 1, Fault::Throttle));
+    let writer = things.clone();
+    let write = tokio::spawn(async move { insert(&writer, "{}").await });
+    while target.local.counters().faults_injected == 0 {
+        sleep(Duration::from_millis(5)).await;
+    }
+
+    let mut handing_over = Box::pin(target.catalog.hand_over([things.namespace()], Custody::Copying));
+    assert!(timeout(Duration::from_millis(1200), &mut handing_over).await.is_err());
+    target.local.set_faults(Faults::default());
+    handing_over.await.unwrap();
+    assert_eq!(count(&things, "{}").await, 1);
+    write.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_store_that_cannot_renew_stops_before_others_go_on() {
+    let target = Target::empty().await;
+    let (_store, things) = target.open().await;
+    index(&things, r#"{"key": {"a": 1}}"#).await.unwrap();
+    // Renewals are single puts, and a write with an entry is a transaction.
+    target.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, Fault::Error));
+    timeout(3 * GATEWAY_LEASE, target.catalog.publish()).await.unwrap().unwrap();
+
+    let mut write = Box::pin(insert(&things, "{}"));
+    assert!(timeout(Duration::from_millis(300), &mut write).await.is_err());
+    target.local.set_faults(Faults::default());
+    write.await.unwrap();
+}
+
+#[tokio::test]
+async fn credentials_that_only_read_serve_reads() {
+    let target = Target::empty().await;
+    let (writer, things) = target.open().await;
+    insert(&things, "{}").await.unwrap();
+    writer.close().await;
+    target.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, Fault::refuse("AccessDeniedException", "no")));
+    let (_, things) = target.open().await;
+    assert_eq!(count(&things, "{}").await, 1);
+    assert_eq!(code(insert(&things, "{}").await), Some(Code::IllegalOperation));
+}

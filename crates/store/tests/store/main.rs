@@ -1,0 +1,3 @@
+//! The store on the embedded DynamoDB.
+
+mod definitions;
