@@ -42,12 +42,17 @@ impl Collection {
 
     /// Replaces the document, unless it has been written since it was read. Says whether it did.
     /// The replacement keeps the `_id`. In a transaction, it is the commit that finds out.
-    pub async fn replace_if_unchanged(&self, seen: &Versioned, replacement: impl Into<DocBuf>) -> Result<bool> {
+    pub async fn replace_if_unchanged(
+        &self,
+        seen: &Versioned,
+        replacement: impl Into<DocBuf>,
+    ) -> Result<bool> {
         let replacement = replacement.into();
         if replacement.get("_id") != Some(seen.row.id()) {
             return Err(Error::new(Code::ImmutableField, "a replacement must have the document's `_id`"));
         }
-        self.swap(seen, Some(&prepare_insert(replacement.as_doc(), Default::default(), &plain_scope())?)).await
+        self.swap(seen, Some(&prepare_insert(replacement.as_doc(), Default::default(), &plain_scope())?))
+            .await
     }
 
     /// Deletes the document, unless it has been written since it was read. Says whether it did.
@@ -60,7 +65,7 @@ impl Collection {
             let message = format!("the document was read from {}, not {}", seen.namespace, self.namespace);
             return Err(Error::new(Code::InvalidNamespace, message));
         }
-        match self.write(Some(&seen.row), after).await? {
+        match Box::pin(self.write(Some(&seen.row), after)).await? {
             Sent::Applied => Ok(true),
             Sent::Outdated(_) => Ok(false),
             Sent::Duplicate(duplicate) => Err(duplicate.error),

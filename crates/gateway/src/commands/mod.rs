@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod bulk_write;
+mod collections;
 mod count;
 mod delete;
 mod diagnostics;
@@ -11,8 +12,10 @@ mod find;
 mod find_and_modify;
 mod get_more;
 mod hello;
+mod indexes;
 mod insert;
 mod kill_cursors;
+mod listings;
 mod sasl;
 mod session;
 mod update;
@@ -36,6 +39,18 @@ pub static COMMANDS: &[&Command] = &[
     &explain::COMMAND,
     &distinct::COMMAND,
     &bulk_write::COMMAND,
+    &indexes::CREATE,
+    &indexes::DROP,
+    &indexes::LIST,
+    &collections::CREATE,
+    &collections::COLL_MOD,
+    &collections::RENAME,
+    &collections::DROP,
+    &collections::DROP_DATABASE,
+    &listings::LIST_COLLECTIONS,
+    &listings::LIST_DATABASES,
+    &listings::COLL_STATS,
+    &listings::DB_STATS,
     &session::COMMIT,
     &session::ABORT,
     &session::START,

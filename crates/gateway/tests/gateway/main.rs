@@ -1,6 +1,7 @@
 //! The gateway on the embedded DynamoDB, through a driver and through a bare socket.
 
 mod cursors;
+mod definitions;
 mod limits;
 mod logins;
 mod manual;

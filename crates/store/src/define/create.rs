@@ -1,8 +1,8 @@
 //! Creating collections and views.
 
 use dynaport_dynamo::{Amendment, CollectionTables, Definition, Phase, Presence, State};
-use dynaport_layout::{Schema, Table};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage, ViewPlan};
+use dynaport_layout::{Schema, Table};
 use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Collation, Error, Namespace, order};
 
@@ -11,7 +11,6 @@ use super::{declared_indexes, design, options, read_definition, refuse, write_de
 use crate::directory::{Decision, Directory, Snapshot, View};
 use crate::error::from_target;
 use crate::{Collection, Result, Store};
-
 
 /// The keys of a new collection's table. The members mean what they do in `plan.toml`.
 #[derive(Clone, Debug)]
@@ -27,7 +26,8 @@ impl Design {
     /// Keyed by these fields, which a unique index declares to name one document. Nothing checks that `_id`
     /// is unique, so that a write is one request: leave it to the store to make one.
     pub fn keyed_by(partition: &[&str], sort: &[&str]) -> Self {
-        let key = [partition, sort].concat().into_iter().fold(Builder::new(), |key, field| key.with(field, 1));
+        let key =
+            [partition, sort].concat().into_iter().fold(Builder::new(), |key, field| key.with(field, 1));
         let key = key.finish();
         let name = default_name(key.as_doc());
         let definition = write_definition(&Builder::new().with("key", key).with("unique", true).finish());
@@ -54,9 +54,9 @@ impl Store {
         let indexes = declared_indexes(&design.applied_to(CollectionPlan::by_id(namespace, |_| false)))?;
         let collection = self.collection(namespace.clone());
         if collection.entry().await?.is_none() {
-            self.0.directory.create_as(namespace, &DocBuf::default(), Some(design)).await?;
+            Box::pin(self.0.directory.create_as(namespace, &DocBuf::default(), Some(design))).await?;
         }
-        collection.create_indexes(indexes).await.map(|_| collection)
+        Box::pin(collection.create_indexes(indexes)).await.map(|_| collection)
     }
 
     /// Creates a collection, or with `viewOn` a view. One that exists with the same options will do.
@@ -83,7 +83,12 @@ impl Directory {
         self.create_as(namespace, options, None).await
     }
 
-    async fn create_as(&self, namespace: &Namespace, options: &DocBuf, design: Option<&Design>) -> Result<Option<DocBuf>> {
+    async fn create_as(
+        &self,
+        namespace: &Namespace,
+        options: &DocBuf,
+        design: Option<&Design>,
+    ) -> Result<Option<DocBuf>> {
         options::check_name(namespace)?;
         // A collection is in the catalog only once its tables are there, so it may take two tries.
         let mut prepared: Option<CollectionPlan> = None;
@@ -112,7 +117,8 @@ impl Directory {
                 Ok(existing) => return Ok(existing),
                 Err(plan) => {
                     let tables = CollectionTables::new(&self.prefix, &plan.table);
-                    let table = Table::new(&plan).map_err(|cause| Error::new(Code::BadValue, cause.to_string()))?;
+                    let table =
+                        Table::new(&plan).map_err(|cause| Error::new(Code::BadValue, cause.to_string()))?;
                     tokio::try_join!(
                         self.prepare(&plan, &tables.main, table.schema()),
                         self.prepare(&plan, &tables.side, Schema::SORTED)

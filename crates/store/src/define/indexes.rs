@@ -112,8 +112,8 @@ fn missing(specifications: &[DocBuf], existing: &[Declared]) -> Result<Vec<Decla
             continue;
         } else if index.is_among(&missing)? {
             return refuse(
-                Code::IndexAlreadyExists,
-                format!("Identical index already exists: {}", index.name),
+                Code::OperationFailed,
+                format!("Cannot build two identical indexes: {}", index.name),
             );
         } else if existing.len() + missing.len() >= MAX_INDEXES {
             return refuse(

@@ -7,8 +7,9 @@
 //! refused   capped timeseries clusteredIndex encryptedFields
 //! ```
 
+use dynaport_mql::pipeline::Pipeline;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Collation, Error, Namespace, options};
+use dynaport_mql::{Code, Collation, Error, Namespace, Scope, options};
 
 use super::{refuse, wrong_type};
 use crate::Result;
@@ -100,6 +101,11 @@ pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
                 return refuse(Code::BadValue, message);
             }
             "viewOn" => {}
+            "collation" if document()?.get("locale").is_none() => {
+                let message =
+                    format!("BSON field '{command}.collation.locale' is missing but a required field");
+                return refuse(Code::IDLFailedToParse, message);
+            }
             _ if document()?.is_empty() => continue,
             "collation" => {
                 let collation = Collation::spelled_out(document()?)?;
@@ -115,6 +121,7 @@ pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
 }
 
 fn check_pipeline(pipeline: Value<'_>) -> Result<()> {
+    let mut stages = Vec::new();
     for stage in pipeline.as_array().ok_or_else(|| wrong_type("pipeline", "an array", pipeline))?.values() {
         let stage =
             stage.as_document().ok_or_else(|| wrong_type("pipeline", "an array of objects", stage))?;
@@ -124,8 +131,13 @@ fn check_pipeline(pipeline: Value<'_>) -> Result<()> {
             );
             return refuse(Code::OptionNotSupportedOnView, message);
         }
+        stages.push(DocBuf::from(stage));
     }
-    Ok(())
+    match Pipeline::parse(&stages, &Scope::default()) {
+        // A restore may bring such a view along. Only reading it fails.
+        Err(error) if error.code == Code::NotImplemented => Ok(()),
+        parsed => parsed.map(drop),
+    }
 }
 
 /// Whether MongoDB would create a collection of this name.

@@ -56,7 +56,8 @@ impl Store {
 
     async fn keep_house_once(&self, occasion: Occasion) -> Result<()> {
         let directory = &self.0.directory;
-        if occasion < Occasion::NewDay && !directory.snapshot().layouts().any(|layout| layout.read.expires()) {
+        if occasion < Occasion::NewDay && !directory.snapshot().layouts().any(|layout| layout.read.expires())
+        {
             return Ok(());
         }
         let gateways = directory.catalog.gateways().await.map_err(from_target)?;
@@ -94,7 +95,8 @@ impl Store {
 
     async fn sweep(&self, layout: &Arc<Layout>, custody: Custody, occasion: Occasion) -> Result<u64> {
         let directory = &self.0.directory;
-        let queries = layout.declared_indexes().into_iter().filter_map(|index| expired_by(&index).transpose());
+        let queries =
+            layout.declared_indexes().into_iter().filter_map(|index| expired_by(&index).transpose());
         let mut queries = queries.collect::<Result<Vec<_>>>()?;
         let collection = Collection { limits_scans: false, ..self.collection(layout.namespace.clone()) };
         queries.retain(|query| occasion > Occasion::Routine || !takes_a_scan(&collection, layout, query));
@@ -118,7 +120,8 @@ impl Store {
         let is_trusted = layout.definition.state.is_created
             || custody == Custody::Target { cut_over: true }
             || self.0.directory.catalog.get::<Verified>(&layout.namespace).await?.is_some();
-        Ok(is_trusted && (layout.write.has_entries() || !self.0.dynamo.is_expiring(&layout.tables.main).await?))
+        Ok(is_trusted
+            && (layout.write.has_entries() || !self.0.dynamo.is_expiring(&layout.tables.main).await?))
     }
 }
 
@@ -137,7 +140,8 @@ fn expired_by(index: &DocBuf) -> Result<Option<Query>> {
     let cutoff = (since_1970().as_millis() as i64).saturating_sub(seconds.saturating_mul(1000));
     let is_old = Builder::new().with("$lte", OwnedValue::date(cutoff)).finish();
     let is_old = Builder::new().with(fields[0].path.to_string(), is_old).finish();
-    let conditions = [is_old.as_doc()].into_iter().chain(options::document(index, "partialFilterExpression")?);
+    let conditions =
+        [is_old.as_doc()].into_iter().chain(options::document(index, "partialFilterExpression")?);
     let simple = || Builder::new().with("locale", "simple").finish();
     Ok(Some(Query {
         filter: Builder::new().with("$and", OwnedValue::array(conditions.map(Into::into))).finish(),

@@ -41,7 +41,8 @@ impl Store {
                 if side::made_at(&key).is_none_or(|seconds| seconds > latest) {
                     continue;
                 }
-                let item = dynamo.get(&tables.main, &owner, Consistency::Strong).await.map_err(from_target)?;
+                let item =
+                    dynamo.get(&tables.main, &owner, Consistency::Strong).await.map_err(from_target)?;
                 let is_orphan = match item.as_ref().map(Overflow::of) {
                     None | Some(Ok(None)) => true,
                     Some(Ok(Some(overflow))) => overflow.keys().all(|kept| kept != key),

@@ -46,7 +46,7 @@ impl Collection {
     }
 
     async fn insert(&self, doc: &DocBuf) -> Result<()> {
-        match self.write(None, Some(doc)).await? {
+        match Box::pin(self.write(None, Some(doc))).await? {
             Sent::Duplicate(duplicate) => Err(duplicate.error),
             _ => Ok(()),
         }

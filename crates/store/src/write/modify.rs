@@ -226,8 +226,11 @@ impl Job {
         let mut losses = 0;
         loop {
             let is_changed = after.as_ref() != Some(&row.doc);
-            let sent =
-                if is_changed { collection.write(Some(&row), after.as_ref()).await? } else { Sent::Applied };
+            let sent = if is_changed {
+                Box::pin(collection.write(Some(&row), after.as_ref())).await?
+            } else {
+                Sent::Applied
+            };
             let current = match sent {
                 Sent::Applied => return Ok(Some(Modified { before: Some(row.doc), after, is_changed })),
                 Sent::Duplicate(duplicate) => return Err(duplicate.error),

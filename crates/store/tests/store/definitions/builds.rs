@@ -28,7 +28,10 @@ async fn churn(collection: &Collection, seed: u64, is_done: &AtomicBool) {
             1 => doc(&format!(r#"{{"$inc": {{"unindexed": 1}}, "$setOnInsert": {fields}}}"#)),
             _ => doc(&format!(r#"{{"$set": {fields}}}"#)),
         };
-        collection.update_one(one, Modification { update: update.into(), array_filters: None, upsert: true }).await.unwrap();
+        collection
+            .update_one(one, Modification { update: update.into(), array_filters: None, upsert: true })
+            .await
+            .unwrap();
         tokio::time::sleep(Duration::from_millis(2)).await;
     }
 }
@@ -39,7 +42,9 @@ async fn entries_stay_right_under_writers_on_two_stores_and_faults() {
         let target = Target::empty().await;
         let (_, here) = target.open().await;
         for id in 0..DOCUMENTS {
-            insert(&here, &format!(r#"{{"_id": {id}, "u": {}, "n": 3, "tags": [1, 2]}}"#, 10 * id)).await.unwrap();
+            insert(&here, &format!(r#"{{"_id": {id}, "u": {}, "n": 3, "tags": [1, 2]}}"#, 10 * id))
+                .await
+                .unwrap();
         }
         let (_, there) = target.open().await;
         let faults = format!("throttle=0.05,unprocessed=0.2,error=0.02,lost=0.03,seed={seed}");
@@ -69,7 +74,9 @@ async fn entries_stay_right_under_writers_on_two_stores_and_faults() {
 async fn racing_identical_builds_all_succeed_and_a_repeat_costs_nothing() {
     let target = Target::empty().await;
     let ((_, here), (_, there)) = (target.open().await, target.open().await);
-    let create = |collection| Collection::create_indexes(collection, vec![doc(r#"{"key": {"a": 1}, "unique": true}"#)]);
+    let create = |collection| {
+        Collection::create_indexes(collection, vec![doc(r#"{"key": {"a": 1}, "unique": true}"#)])
+    };
     let replies = join_all([&here, &there, &here, &there].map(create)).await;
     let replies: Vec<_> = replies.into_iter().map(Result::unwrap).collect();
     assert_eq!(replies.iter().filter(|reply| reply.created_collection).count(), 1);
@@ -95,7 +102,10 @@ async fn a_failed_build_leaves_nothing_and_can_be_tried_again() {
     let error = things.create_indexes(vec![doc(r#"{"key": {"a": 1}}"#), doc(unique)]).await.unwrap_err();
     assert_eq!(error.code, Code::DuplicateKey);
     assert_eq!(error.details.unwrap().get("keyPattern"), Some(doc(r#"{"name": 1}"#).as_doc().into()));
-    assert_eq!(code(index(&things, r#"{"key": {"a": 1, "b": 1}}"#).await), Some(Code::CannotIndexParallelArrays));
+    assert_eq!(
+        code(index(&things, r#"{"key": {"a": 1, "b": 1}}"#).await),
+        Some(Code::CannotIndexParallelArrays)
+    );
     assert_eq!((index_names(&things).await, target.audit().await), (vec!["_id_".into()], 0));
 
     things.delete_one(matching(r#"{"_id": 3}"#)).await.unwrap();
@@ -117,7 +127,10 @@ async fn dropping_an_index_spares_those_whose_names_begin_alike() {
 
 #[tokio::test]
 async fn another_store_finishes_whatever_a_killed_one_began() {
-    let on = |field| IndexPlan::unplaced(format!("{field}_1"), format!(r#"{{"key": {{"{field}": 1}}}}"#)).placed_by_default();
+    let on = |field| {
+        IndexPlan::unplaced(format!("{field}_1"), format!(r#"{{"key": {{"{field}": 1}}}}"#))
+            .placed_by_default()
+    };
     // The phase that was reached, whether `a_1` is still in the plan, and the entries that there should be.
     let cases = [
         (Phase::Opening, true, 1),
@@ -136,7 +149,12 @@ async fn another_store_finishes_whatever_a_killed_one_began() {
         left.plan.indexes.retain(|_| keeps_index);
         left.state.phase = phase.clone();
         let amendment = Amendment::Collection(super::things(), Some(left.into()));
-        target.catalog.amend(&target.catalog.contents().await.unwrap(), vec![amendment]).await.unwrap().unwrap();
+        target
+            .catalog
+            .amend(&target.catalog.contents().await.unwrap(), vec![amendment])
+            .await
+            .unwrap()
+            .unwrap();
 
         let (_heir, things) = target.open().await;
         while !target.definition().await.is_at_rest() {

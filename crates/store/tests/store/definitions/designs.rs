@@ -53,27 +53,42 @@ async fn a_key_whose_index_is_undeclared_refuses_by_name() {
     assert_eq!(index_names(&things).await, ["_id_"]);
     let twin = r#"{"shop": 1, "name": "a"}"#;
     assert_eq!(code(insert(&things, twin).await), Some(Code::NotImplemented));
-    assert_eq!(code(index(&things, r#"{"key": {"x": 1}, "name": "shop_1_due_1"}"#).await), Some(Code::NotImplemented));
+    assert_eq!(
+        code(index(&things, r#"{"key": {"x": 1}, "name": "shop_1_due_1"}"#).await),
+        Some(Code::NotImplemented)
+    );
 
     // The key enforces any unique index on just its fields, and an LSI serves its twin.
-    index(&things, r#"{"key": {"name": -1, "shop": 1}, "unique": true, "name": "shop_1_name_1"}"#).await.unwrap();
+    index(&things, r#"{"key": {"name": -1, "shop": 1}, "unique": true, "name": "shop_1_name_1"}"#)
+        .await
+        .unwrap();
     index(&things, r#"{"key": {"shop": 1, "due": 1}, "name": "due"}"#).await.unwrap();
     let error = insert(&things, twin).await.unwrap_err();
-    assert_eq!(error.details, Some(doc(r#"{"keyPattern": {"name": -1, "shop": 1}, "keyValue": {"name": "a", "shop": 1}}"#)));
+    assert_eq!(
+        error.details,
+        Some(doc(r#"{"keyPattern": {"name": -1, "shop": 1}, "keyValue": {"name": "a", "shop": 1}}"#))
+    );
     assert_eq!(target.audit().await, 0);
 }
 
 #[tokio::test]
 async fn no_index_that_comes_or_goes_changes_the_key() {
-    let by_shop = |indexes| Target::planned(json!({"partition_key": ["shop"], "sort_key": ["name"], "index": indexes}));
+    let by_shop =
+        |indexes| Target::planned(json!({"partition_key": ["shop"], "sort_key": ["name"], "index": indexes}));
     let target = by_shop(json!([])).await;
     let (_, things) = target.open().await;
     insert(&things, r#"{"shop": 1, "name": "a"}"#).await.unwrap();
     index(&things, NATURAL).await.unwrap();
-    assert_eq!((target.definition().await.plan.indexes[0].storage, target.audit().await), (Storage::Entries, 2));
+    assert_eq!(
+        (target.definition().await.plan.indexes[0].storage, target.audit().await),
+        (Storage::Entries, 2)
+    );
 
     let on_name = r#"{"key": {"name": 1}, "unique": true}"#;
-    let target = by_shop(json!([{"name": "n", "definition": on_name, "storage": "entries", "partition_key": ["name"]}])).await;
+    let target = by_shop(
+        json!([{"name": "n", "definition": on_name, "storage": "entries", "partition_key": ["name"]}]),
+    )
+    .await;
     let (_, things) = target.open().await;
     insert(&things, r#"{"shop": 1, "name": "a"}"#).await.unwrap();
     drop_index(&things, "n").await;
@@ -85,7 +100,10 @@ async fn a_kept_key_takes_the_new_collections_collation() {
     let target = naturally_keyed().await;
     let (store, things) = target.open().await;
     store.drop(things.namespace()).await.unwrap();
-    store.create(things.namespace(), doc(r#"{"collation": {"locale": "en", "strength": 2}}"#).as_doc()).await.unwrap();
+    store
+        .create(things.namespace(), doc(r#"{"collation": {"locale": "en", "strength": 2}}"#).as_doc())
+        .await
+        .unwrap();
     index(&things, NATURAL).await.unwrap();
     insert(&things, r#"{"shop": 1, "name": "a"}"#).await.unwrap();
     assert_eq!(code(insert(&things, r#"{"shop": 1, "name": "A"}"#).await), Some(Code::DuplicateKey));
@@ -99,7 +117,10 @@ async fn renaming_reuses_tables_and_never_shares_one() {
     for round in 0..3 {
         insert(&draft, &format!(r#"{{"round": {round}}}"#)).await.unwrap();
         store.rename(draft.namespace(), things.namespace(), true).await.unwrap();
-        assert_eq!((count(&things, "{}").await, count(&things, &format!(r#"{{"round": {round}}}"#)).await), (1, 1));
+        assert_eq!(
+            (count(&things, "{}").await, count(&things, &format!(r#"{{"round": {round}}}"#)).await),
+            (1, 1)
+        );
         assert_eq!(count(&draft, "{}").await, 0);
     }
     assert_eq!(target.local.counters().requests_of(dynaport_local::Operation::CreateTable), 1 + 2 * 2);
@@ -121,7 +142,9 @@ async fn nothing_that_exists_is_dropped_without_leave() {
 
 #[tokio::test]
 async fn a_migrated_capped_collection_is_only_read() {
-    let target = Target::planned(json!({"partition_key": ["_id"], "options": r#"{"capped": true, "size": 4096}"#})).await;
+    let target =
+        Target::planned(json!({"partition_key": ["_id"], "options": r#"{"capped": true, "size": 4096}"#}))
+            .await;
     let (_, things) = target.open().await;
     assert_eq!(code(insert(&things, "{}").await), Some(Code::NotImplemented));
     assert_eq!(count(&things, "{}").await, 0);
@@ -132,8 +155,11 @@ async fn a_program_chooses_its_keys_and_swaps_what_it_read() {
     let target = Target::empty().await;
     let ((here, _), (there, _)) = (target.open().await, target.open().await);
     let (namespace, design) = (things(), Design::keyed_by(&["shop"], &["name"]));
-    let (things, _) =
-        tokio::try_join!(here.create_designed(&namespace, &design), there.create_designed(&namespace, &design)).unwrap();
+    let (things, _) = tokio::try_join!(
+        here.create_designed(&namespace, &design),
+        there.create_designed(&namespace, &design)
+    )
+    .unwrap();
     let named = r#"{"shop": 1, "name": "a"}"#;
     things.insert_one(doc(r#"{"_id": 1, "shop": 1, "name": "a"}"#)).await.unwrap();
     assert_eq!(code(insert(&things, named).await), Some(Code::DuplicateKey));

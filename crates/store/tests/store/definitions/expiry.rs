@@ -27,7 +27,9 @@ async fn the_sweeper_deletes_what_mongodb_would_through_the_index() {
     for (at, kind) in [(PAST, 1), (&mixed, 1), (PAST, 2), (FUTURE, 1), ("5", 1), (r#""2001""#, 1)] {
         insert(&things, &format!(r#"{{"at": {at}, "kind": {kind}}}"#)).await.unwrap();
     }
-    index(&things, r#"{"key": {"at": 1}, "expireAfterSeconds": 0, "partialFilterExpression": {"kind": 1}}"#).await.unwrap();
+    index(&things, r#"{"key": {"at": 1}, "expireAfterSeconds": 0, "partialFilterExpression": {"kind": 1}}"#)
+        .await
+        .unwrap();
     assert_eq!(target.audit().await, 6);
 
     let scans = || target.local.counters().requests_of(dynaport_local::Operation::Scan);
@@ -75,7 +77,13 @@ async fn only_old_parts_that_nothing_points_to_are_collected() {
     let plan = target.definition().await.plan;
     let (table, tables) = (Table::new(&plan).unwrap(), tables(&plan));
     let recent = format!("{:x}-slow", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 900);
-    let writes = [(1, Some("1-kept"), true), (1, Some("1-replaced"), false), (2, Some("1-deleted"), false), (3, Some(&*recent), false), (4, None, false)];
+    let writes = [
+        (1, Some("1-kept"), true),
+        (1, Some("1-replaced"), false),
+        (2, Some("1-deleted"), false),
+        (3, Some(&*recent), false),
+        (4, None, false),
+    ];
     for (id, parts_id, has_item) in writes {
         let large = doc(&format!(r#"{{"_id": {id}, "text": "{}"}}"#, "x".repeat(410_000)));
         let stored = table.store_as(large.as_bytes(), &Revision::copied(), parts_id).unwrap();

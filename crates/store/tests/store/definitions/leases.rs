@@ -90,7 +90,11 @@ async fn credentials_that_only_read_serve_reads() {
     let (writer, things) = target.open().await;
     insert(&things, "{}").await.unwrap();
     writer.close().await;
-    target.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, Fault::refuse("AccessDeniedException", "no")));
+    target.local.set_faults(Faults::default().starting_at(
+        Operation::PutItem,
+        1,
+        Fault::refuse("AccessDeniedException", "no"),
+    ));
     let (_, things) = target.open().await;
     assert_eq!(count(&things, "{}").await, 1);
     assert_eq!(code(insert(&things, "{}").await), Some(Code::IllegalOperation));

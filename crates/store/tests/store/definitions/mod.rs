@@ -70,7 +70,8 @@ impl Target {
             let stored = table.store(&bson).unwrap();
             assert_eq!(ItemKey::of(&item).as_ref(), Some(&stored.item.key));
             assert_eq!(item.get(EXPIRY), stored.item.to_item().get(EXPIRY));
-            expected.extend(stored.entries.into_iter().map(|(_, entry)| (entry.key, stored.item.key.clone())));
+            expected
+                .extend(stored.entries.into_iter().map(|(_, entry)| (entry.key, stored.item.key.clone())));
         }
         let found = self.items(&tables.side).await;
         let found = found.iter().map(|entry| (ItemKey::of(entry).unwrap(), side::owner(entry).unwrap()));

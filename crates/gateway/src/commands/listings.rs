@@ -1,0 +1,164 @@
+//! What there is, and how large. Counts and sizes are DynamoDB's own, and may be six hours old.
+
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue, Value};
+use dynaport_mql::{Code, Error, Matcher, Namespace, Scope};
+use dynaport_store::{Statistics, Store};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::batch::Cursor;
+use crate::request::Request;
+use crate::statements::number;
+use crate::{Access, Command, InTransaction, Options, Result};
+
+const DESCRIBED_AT_ONCE: usize = 8;
+
+pub const LIST_COLLECTIONS: Command = Command {
+    names: &["listCollections"],
+    access: Access::Read,
+    in_transaction: InTransaction::Refused,
+    // Whoever may read one may read them all.
+    options: Options {
+        honoured: &["filter", "nameOnly", "cursor"],
+        ignored: &["authorizedCollections"],
+        ..Options::NONE
+    },
+    run: |request| Box::pin(list_collections(request)),
+};
+
+pub const LIST_DATABASES: Command = Command {
+    names: &["listDatabases"],
+    options: Options {
+        honoured: &["filter", "nameOnly"],
+        ignored: &["authorizedDatabases"],
+        ..Options::NONE
+    },
+    run: |request| Box::pin(list_databases(request)),
+    ..LIST_COLLECTIONS
+};
+
+pub const COLL_STATS: Command = Command {
+    names: &["collStats", "collstats"],
+    options: Options { honoured: &["scale"], ignored: &["verbose"], ..Options::NONE },
+    run: |request| Box::pin(collection_statistics(request)),
+    ..LIST_COLLECTIONS
+};
+
+pub const DB_STATS: Command = Command {
+    names: &["dbStats", "dbstats"],
+    options: Options { honoured: &["scale"], refused: &["freeStorage"], ..Options::NONE },
+    run: |request| Box::pin(database_statistics(request)),
+    ..LIST_COLLECTIONS
+};
+
+async fn list_collections(request: &Request<'_>) -> Result<Builder> {
+    let listed = chosen(request, request.store().collections(request.database).await?, &["name", "type"])?;
+    Cursor::over(Namespace::new(request.database, "$cmd.listCollections"), listed)
+        .open(request, u64::MAX)
+        .await
+}
+
+async fn list_databases(request: &Request<'_>) -> Result<Builder> {
+    request.require_admin_database()?;
+    let has_sizes = !request.arguments.flag("nameOnly")?;
+    let mut databases = Vec::new();
+    for name in request.store().databases().await? {
+        let mut database = Builder::new().with("name", &*name);
+        if has_sizes {
+            let Statistics { bytes, side_bytes, .. } = Totals::of(request.store(), &name).await?.sum;
+            database = database.with("sizeOnDisk", (bytes + side_bytes) as i64).with("empty", false);
+        }
+        databases.push(database.finish());
+    }
+    let databases = chosen(request, databases, &["name"])?;
+    let reply = Builder::new()
+        .with("databases", OwnedValue::array(databases.iter().map(|listed| listed.as_doc().into())));
+    let size = |listed: &DocBuf| dynaport_mql::options::integer(listed.as_doc(), "sizeOnDisk").ok().flatten();
+    let total: i64 = databases.iter().filter_map(size).sum();
+    Ok(if has_sizes { reply.with("totalSize", total).with("totalSizeMb", total >> 20) } else { reply })
+}
+
+/// The entries that pass `filter`, which with `nameOnly` are cut down to the brief fields.
+fn chosen(request: &Request<'_>, entries: Vec<DocBuf>, brief: &[&str]) -> Result<Vec<DocBuf>> {
+    let filter = Matcher::parse(request.arguments.owned_document("filter")?.as_doc(), &Scope::default())?;
+    let is_brief = request.arguments.flag("nameOnly")?;
+    let mut chosen = Vec::new();
+    for entry in entries {
+        let keep = |kept: Builder, name: &&str| kept.with(name, entry.get(name).unwrap_or(Value::NULL));
+        let entry = if is_brief { brief.iter().fold(Builder::new(), keep).finish() } else { entry };
+        if filter.matches(entry.as_doc())? {
+            chosen.push(entry);
+        }
+    }
+    Ok(chosen)
+}
+
+async fn collection_statistics(request: &Request<'_>) -> Result<Builder> {
+    let (collection, scale) = (request.collection()?, scale(request)?);
+    let Statistics { documents, bytes, side_bytes, indexes } = collection.statistics().await?;
+    let mut reply = (Builder::new().with("ns", &*collection.namespace().to_string()))
+        .with("size", number(bytes / scale))
+        .with("count", number(documents));
+    if let Some(mean) = bytes.checked_div(documents) {
+        reply = reply.with("avgObjSize", number(mean));
+    }
+    if indexes > 0 {
+        reply = reply.with("capped", false);
+    }
+    Ok((reply.with("storageSize", number(bytes / scale)))
+        .with("nindexes", number(indexes as u64))
+        .with("totalIndexSize", number(side_bytes / scale))
+        .with("totalSize", number((bytes + side_bytes) / scale))
+        .with("indexSizes", DocBuf::default())
+        .with("scaleFactor", number(scale)))
+}
+
+async fn database_statistics(request: &Request<'_>) -> Result<Builder> {
+    let scale = scale(request)?;
+    let Totals { collections, views, sum } = Totals::of(request.store(), request.database).await?;
+    let scaled = |bytes: u64| bytes as f64 / scale as f64;
+    Ok((Builder::new().with("db", request.database).with("collections", collections).with("views", views))
+        .with("objects", sum.documents as i64)
+        .with("avgObjSize", sum.bytes as f64 / sum.documents.max(1) as f64)
+        .with("dataSize", scaled(sum.bytes))
+        .with("storageSize", scaled(sum.bytes))
+        .with("indexes", sum.indexes as i64)
+        .with("indexSize", scaled(sum.side_bytes))
+        .with("totalSize", scaled(sum.bytes + sum.side_bytes))
+        .with("scaleFactor", scale as i64))
+}
+
+fn scale(request: &Request<'_>) -> Result<u64> {
+    let scale =
+        u64::try_from(request.arguments.integer("scale")?.unwrap_or(1)).ok().filter(|&scale| scale > 0);
+    scale.ok_or_else(|| Error::new(Code::BadValue, "Scale factor must be greater than zero"))
+}
+
+/// Of one database.
+struct Totals {
+    collections: i64,
+    views: i64,
+    sum: Statistics,
+}
+
+impl Totals {
+    async fn of(store: &Store, database: &str) -> Result<Self> {
+        let listed = store.collections(database).await?;
+        let mut collections = Vec::new();
+        for entry in &listed {
+            if let [Some(name), Some("collection")] = ["name", "type"].map(|field| entry.get(field)?.as_str())
+            {
+                collections.push(store.collection(Namespace::new(database, name)));
+            }
+        }
+        let (count, views) = (collections.len() as i64, (listed.len() - collections.len()) as i64);
+        let each = stream::iter(collections).map(|collection| async move { collection.statistics().await });
+        let each: Vec<_> = each.buffer_unordered(DESCRIBED_AT_ONCE).try_collect().await?;
+        let sum = each.into_iter().fold(Statistics::default(), |sum, one| Statistics {
+            documents: sum.documents + one.documents,
+            bytes: sum.bytes + one.bytes,
+            side_bytes: sum.side_bytes + one.side_bytes,
+            indexes: sum.indexes + one.indexes,
+        });
+        Ok(Self { collections: count, views, sum })
+    }
+}
