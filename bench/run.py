@@ -4,13 +4,16 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import live
 import orders
 import posts
 from endpoint import Endpoint, serve
@@ -32,6 +35,11 @@ LEAST_SHARE_OF_BEST = 0.9
 PARTITIONS = 8
 USERS = 64
 
+LATENCY = ["--latency", "4ms"]
+LEAST_FOLLOW_RATIO = 20
+RIVAL_SECONDS = 10
+LAST_CHANGES = 1000
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -41,6 +49,7 @@ class Settings:
     scale: Sequence[int]
     on_disk: bool
     capacity: int
+    events: int
 
 
 @dataclass(frozen=True)
@@ -205,6 +214,85 @@ def compare_pacing(settings: Settings) -> list[Target]:
     return [Target(description, rate / best >= LEAST_SHARE_OF_BEST)]
 
 
+@contextmanager
+def followed(
+    settings: Settings, keys: str, documents: int
+) -> Iterator[tuple[live.Application, str, Endpoint, Callable[..., Any]]]:
+    """A source that is copied and verified, its URI, its target, and a way to run dynaport on the two."""
+    with (
+        scratch() as folder,
+        live.replica_set(folder) as server,
+        serve(settings.binary, None, LATENCY) as endpoint,
+    ):
+        uri = f"{server}/app"
+        application = live.Application(uri, keys, documents)
+
+        def dynaport(command: str, *options: str | Path) -> Any:
+            common: Command = ["--target", endpoint.url, "--out", folder / "out", "--json"]
+            return json.loads(output_of([settings.binary, command, uri, *options, *common]))
+
+        progress(f"migrate --follow: {documents:,} documents, {keys} keys")
+        dynaport("migrate", "--follow", "--once", "--plan", application.write_plan(folder / "plan.toml"))
+        yield application, uri, endpoint, dynaport
+
+
+def compare_followers(settings: Settings) -> list[Target]:
+    """Events a second over one backlog. dynaport's time includes its start-up; the script's does not."""
+    rates: dict[str, tuple[float, float]] = {}
+    for keys in live.KEYS:
+        with followed(settings, keys, settings.events) as (application, uri, endpoint, dynaport):
+            since = int(time.time()) + 1
+            time.sleep(since - time.time())
+            application.change(settings.events)
+            began = time.perf_counter()
+            events = dynaport("follow", "--once")["events"]
+            rate = events / (time.perf_counter() - began)
+            if events != settings.events:
+                sys.exit(f"dynaport applied {events:,} events, not {settings.events:,}")
+            dynaport("verify")
+            for table in ("rival-items", "rival-ids"):
+                endpoint.create_table(table)
+            rival: Command = [sys.executable, HERE / "follow_one_by_one.py", uri, endpoint.url, keys]
+            rates[keys] = rate, float(output_of([*rival, str(since), str(RIVAL_SECONDS)]))
+    print_table(
+        f"Following: a backlog of {settings.events:,} events, {LATENCY[1]} added to each request",
+        ["Keys", "dynaport, events a second", "One at a time", "Ratio"],
+        [
+            [keys, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x"]
+            for keys, (ours, theirs) in rates.items()
+        ],
+    )
+    return [
+        Target(
+            f"follow is {LEAST_FOLLOW_RATIO}x as fast with {keys} keys: {ours / theirs:.1f}x",
+            ours / theirs >= LEAST_FOLLOW_RATIO,
+        )
+        for keys, (ours, theirs) in rates.items()
+    ]
+
+
+def compare_pauses(settings: Settings) -> list[Target]:
+    """The cut-over's pause after the same last changes, on a small and a large table with natural keys."""
+    reports = {}
+    for count in settings.scale:
+        with followed(settings, "natural", count) as (application, _, _, dynaport):
+            application.change(LAST_CHANGES)
+            reports[count] = dynaport("cutover")
+    print_table(
+        f"Cut-over: {LAST_CHANGES:,} changes still to apply, {LATENCY[1]} added to each request",
+        ["Documents", "Changes applied", "Documents compared", "Pause s", "Of that, quiet time s"],
+        [
+            [f"{count:,}", *(f"{report[name]:,}" for name in ("drained", "rechecked"))]
+            + [f"{report[name]:.2f}" for name in ("pause_seconds", "quiet_seconds")]
+            for count, report in reports.items()
+        ],
+    )
+    small, large = (reports[count]["pause_seconds"] for count in settings.scale)
+    return [
+        Target(f"the pause grows at most {MOST_GROWTH}x: {large / small:.2f}x", large / small <= MOST_GROWTH)
+    ]
+
+
 def compare_bytes(settings: Settings) -> list[Target]:
     """Item bytes against BSON bytes for the public data sets. There is no target."""
     if "DYNAPORT_TEST_DATA" not in os.environ:
@@ -230,7 +318,14 @@ def compare_bytes(settings: Settings) -> list[Target]:
     return []
 
 
-PARTS = {"cpu": compare_clients, "scale": compare_scales, "pacing": compare_pacing, "size": compare_bytes}
+PARTS = {
+    "cpu": compare_clients,
+    "scale": compare_scales,
+    "pacing": compare_pacing,
+    "follow": compare_followers,
+    "cutover": compare_pauses,
+    "size": compare_bytes,
+}
 
 
 def positive(text: str) -> int:
@@ -252,7 +347,7 @@ def main() -> int:
         nargs=2,
         default=[100_000, 1_000_000],
         metavar=("SMALL", "LARGE"),
-        help="documents for the scale part (default: %(default)s)",
+        help="documents for the scale and cutover parts (default: %(default)s)",
     )
     add(
         "--capacity",
@@ -260,12 +355,19 @@ def main() -> int:
         default=4000,
         help="write units a second for the pacing part (default: %(default)s)",
     )
+    add("--events", type=positive, default=100_000, help="for the follow part (default: %(default)s)")
     add("--on-disk", action="store_true", help="keep the endpoint's tables in a file, not in memory")
     options = parser.parse_args()
 
     binary = options.binary.resolve() if options.binary else build()
     settings = Settings(
-        binary, options.documents, options.rounds, options.scale, options.on_disk, options.capacity
+        binary,
+        options.documents,
+        options.rounds,
+        options.scale,
+        options.on_disk,
+        options.capacity,
+        options.events,
     )
     targets = [target for part in options.part or PARTS for target in PARTS[part](settings)]
     for target in targets:

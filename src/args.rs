@@ -10,6 +10,7 @@ use dynaport_layout::names::Prefix;
 use dynaport_local::{Conditions, Faults, Model};
 use dynaport_transfer::CopyOptions;
 
+use crate::live::{CutoverArgs, FollowArgs};
 use crate::planning::{PlanArgs, RehearseArgs, StudyArgs};
 use crate::serve::{ServeArgs, UserArgs};
 
@@ -18,7 +19,8 @@ Exit codes:
   0  done
   1  failed; the same command may work later
   2  bad usage or unreadable input
-  3  finished, but with differences, rejected documents or blockers";
+  3  finished, but with differences, rejected documents or blockers
+  4  the history of changes is lost; use --resync, or copy again";
 
 /// Moves data from MongoDB to DynamoDB, and proves that every byte arrived.
 #[derive(Debug, Parser)]
@@ -75,6 +77,12 @@ pub enum Command {
         copy: CopyArgs,
         #[command(flatten)]
         study: StudyArgs,
+        /// Copy a server that is in use, and go on applying its changes until `dynaport cutover`
+        #[arg(long)]
+        follow: bool,
+        /// With --follow: end once the target has caught up and is verified
+        #[arg(long, requires = "follow")]
+        once: bool,
     },
     /// Design the keys, and write plan.toml and report.html; needs no target
     Plan(PlanArgs),
@@ -87,7 +95,17 @@ pub enum Command {
     /// Create the tables and copy, or go on with a copy; run it on several machines to share the work
     Copy(CopyArgs),
     /// Compare every document and index entry, in both directions
-    Verify(SourceArg),
+    Verify {
+        #[command(flatten)]
+        from: SourceArg,
+        /// Make the target as the source is, wherever they differ
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Apply a server's changes, until signalled or cut over
+    Follow(FollowArgs),
+    /// With the application stopped: apply the last changes, check them, and let gateways write
+    Cutover(CutoverArgs),
     /// Write the target's collections to a folder in --out
     Export(ExportArgs),
     /// Answer an application's MongoDB driver from the target
@@ -278,7 +296,7 @@ fn at_least_one() -> clap::builder::RangedU64ValueParser {
     clap::value_parser!(u64).range(1..)
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let signed = text.parse::<jiff::SignedDuration>();
     signed
         .and_then(Duration::try_from)

@@ -7,10 +7,13 @@ use dynaport_dynamo::{Dynamo, Target};
 use dynaport_layout::Table;
 use dynaport_local::Local;
 use dynaport_mongo::{Selection, Source};
-use dynaport_transfer::{self as transfer, Context, CopyOptions, Error, Observer, Status};
+use dynaport_transfer::{
+    self as transfer, Context, CopyOptions, Error, FollowOptions, Observer, Remedy, Status,
+};
 use serde_json::json;
 
 use crate::args::{Cli, Command, Common, ExportArgs, Format, LocalArgs, SourceArg, TemplateArgs};
+use crate::live;
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 use crate::summary::{Summary, rehearsal};
@@ -51,6 +54,14 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
                 transfer::plan(&source, args.plan.as_deref(), &settings, &common.out, &**progress).await?;
             return Ok(Outcome::finished(report.is_clean(), &report, summary.plan(&report)));
         }
+        Command::Migrate { copy: args, study, follow: true, once } => {
+            let (source, context) = (open(&args.from).await?, connect(common, &target, progress).await?);
+            let copying = CopyOptions { study: Some(study.settings()), ..args.options() };
+            let following = FollowOptions { selection, once: *once, ..FollowOptions::default() };
+            let report =
+                transfer::migrate_live(&context, &source, &copying, &following, live::signalled()?).await?;
+            Outcome::finished(report.is_clean(), &report, summary.follow(&report))
+        }
         Command::Migrate { copy: args, .. } | Command::Copy(args) => {
             let (source, context) = (open(&args.from).await?, connect(common, &target, progress).await?);
             let report = match &cli.command {
@@ -76,15 +87,24 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             return Ok(Outcome::finished(export.rejects.count == 0, &export, summary.s3(&export)));
         }
         // Commands that only look should not leave an empty database behind.
-        Command::Verify(_) | Command::Export(_) if target.is_absent() => {
+        Command::Verify { .. } | Command::Export(_) | Command::Follow(_) | Command::Cutover(_)
+            if target.is_absent() =>
+        {
             return Err(Error::NothingCopied.into());
         }
         Command::Status if target.is_absent() => {
             Outcome::finished(true, &Status::default(), summary.status(&Status::default()))
         }
-        Command::Verify(from) => {
-            let source = open(from).await?;
-            let report = transfer::verify(&connect(common, &target, progress).await?, &source).await?;
+        Command::Follow(args) => {
+            live::follow(args, common, &connect(common, &target, progress).await?, &summary).await?
+        }
+        Command::Cutover(args) => {
+            live::cutover(args, common, &connect(common, &target, progress).await?, &summary).await?
+        }
+        Command::Verify { from, repair } => {
+            let (source, remedy) = (open(from).await?, if *repair { Remedy::Repair } else { Remedy::Report });
+            let report =
+                transfer::verify(&connect(common, &target, progress).await?, &source, remedy).await?;
             Outcome::finished(report.is_clean(), &report, summary.verify(&report))
         }
         Command::Export(ExportArgs { format: Format::S3, .. }) => {

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod explain;
+mod live;
 mod outcome;
 mod planning;
 mod progress;

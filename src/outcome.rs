@@ -15,6 +15,7 @@ pub enum Exit {
     Usage = 2,
     /// Finished, but with differences, rejected documents or blockers.
     Flawed = 3,
+    HistoryLost = 4,
 }
 
 #[derive(Debug)]
@@ -93,6 +94,7 @@ impl From<Error> for Outcome {
             Fault::Failure => Exit::Failed,
             Fault::Usage => Exit::Usage,
             Fault::Blocker => Exit::Flawed,
+            Fault::HistoryLost => Exit::HistoryLost,
         };
         Self::failure(exit, error)
     }

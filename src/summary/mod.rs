@@ -1,6 +1,7 @@
 //! Results in words, each ending with what to do next.
 
 mod design;
+mod live;
 mod s3;
 mod table;
 
@@ -140,6 +141,7 @@ impl<'a> Summary<'a> {
             format!("Target {}\n", self.target),
             table(["Collection", "Table", "Documents", "Rejected", "State"], NUMERIC, rows)
                 + &views(&status.views),
+            status.live.as_ref().map(live::status).unwrap_or_default(),
             if is_unfinished {
                 "If no copy is running, the command that began it will finish it.\n".into()
             } else {
@@ -193,6 +195,8 @@ fn collections(report: &Report) -> String {
             row.verdict
                 .filter(|verdict| verdict.expired > 0)
                 .map(|verdict| format!("{} expired", number(verdict.expired))),
+            (row.verdict.filter(|verdict| verdict.changing > 0))
+                .map(|verdict| format!("{} kept changing", number(verdict.changing))),
             (row.table != row.namespace.to_string()).then(|| format!("in table {}", row.table)),
         ];
         let notes = Vec::from_iter(notes.into_iter().flatten()).join(", ");
@@ -219,7 +223,8 @@ fn verdict(report: &Report) -> String {
         }
         None => String::new(),
     };
-    findings(&report.rejects, "rejected document") + &compared
+    let repairs = report.repairs.as_ref().map(|repairs| findings(repairs, "repaired difference"));
+    findings(&report.rejects, "rejected document") + &repairs.unwrap_or_default() + &compared
 }
 
 fn findings(findings: &Findings<impl Display>, noun: &str) -> String {

@@ -9,6 +9,7 @@ mod custody;
 mod expiry;
 mod explain;
 mod export;
+mod live;
 mod lossless;
 mod occupied;
 mod plans;

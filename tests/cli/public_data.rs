@@ -47,14 +47,18 @@ fn round_trip_inputs(is_chosen: fn(&str) -> bool) {
 /// Documents and indexes, by namespace.
 type Counts = BTreeMap<String, [u64; 2]>;
 
+fn namespaces(expected: &Value) -> &serde_json::Map<String, Value> {
+    expected.get("namespaces_after_oplog_replay").unwrap_or(&expected["namespaces"]).as_object().unwrap()
+}
+
 fn counts(expected: &Value) -> Counts {
     let of = |counts: &Value| ["documents", "indexes"].map(|name| counts[name].as_u64().unwrap());
-    let namespaces = expected["namespaces"].as_object().unwrap();
+    let namespaces = namespaces(expected);
     namespaces.iter().map(|(namespace, counts)| (namespace.clone(), of(counts))).collect()
 }
 
 fn assert_counts(report: &Value, expected: &Value) {
-    let namespaces = expected["namespaces"].as_object().unwrap();
+    let namespaces = namespaces(expected);
     let (views, stored): (Vec<_>, Vec<_>) =
         namespaces.iter().partition(|(_, counts)| counts["type"] == "view");
     assert_eq!(report["views"], Value::from_iter(views.iter().map(|(name, _)| name.as_str())));
@@ -69,8 +73,6 @@ fn assert_counts(report: &Value, expected: &Value) {
             assert_eq!(row["indexes"], counts["indexes"], "{row}");
         }
     }
-    let warns_of_oplog = report["warnings"].to_string().contains("is not replayed");
-    assert_eq!(warns_of_oplog, expected.get("namespaces_after_oplog_replay").is_some());
 }
 
 async fn count_and_drop(client: &Client) -> Counts {

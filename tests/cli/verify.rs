@@ -1,6 +1,8 @@
 //! `verify` finds whatever was done to the tables, and says to which document.
 
 use aws_sdk_dynamodb::types::AttributeValue;
+use dynaport_local::Operation::BatchGetItem;
+use dynaport_local::{Fault, Faults};
 
 use crate::support::*;
 
@@ -131,4 +133,56 @@ fn what_was_never_copied_or_is_gone_does_not_pass() {
     for command in ["verify", "copy"] {
         sandbox.run(&[command, "dump", "--ns", MAIN]).fails(1, &[SIDE, "has been deleted"]);
     }
+}
+
+#[test]
+fn repair_mends_every_kind_of_difference_but_only_from_the_source_that_was_copied() {
+    let sandbox = migrated();
+    let dynamo = &sandbox.dynamo;
+    let before = [MAIN, SIDE].map(|table| dynamo.items(table));
+    let [ann, bob, cy] = ["ann", "bob", "cy"].map(|id| dynamo.item(MAIN, "_id", id));
+    dynamo.put(MAIN, &ann, [("email", text("other@x"))]);
+    dynamo.delete(MAIN, &bob);
+    dynamo.put(MAIN, &cy, [("$pk", text("dee")), ("_id", text("dee"))]);
+    dynamo.put(SIDE, &dynamo.item(SIDE, "$owner_pk", "cy"), [("$pk", text("email#stray"))]);
+    dynamo.delete(SIDE, &parts(&sandbox)[1]);
+
+    sandbox.dump("other", MAIN, &numbered(1), &[]);
+    sandbox.run(&["verify", "other", "--repair"]).fails(2, &[MAIN, "other documents"]);
+    assert_eq!(sandbox.run(&["verify", "dump", "--repair"]).json(0)["repairs"]["count"], 5);
+    assert_eq!(sandbox.journal("repairs.jsonl").len(), 5);
+    assert!([MAIN, SIDE].map(|table| dynamo.items(table)) == before);
+}
+
+#[test]
+fn workers_share_a_verification_and_go_on_where_one_was_killed() {
+    const DOCUMENTS: usize = 4000;
+    let padded = |id| bson(&format!("{{_id: {id}, name: 'n{id}', text: '{}'}}", "x".repeat(500)));
+    let sandbox = Sandbox::with(MAIN, &Vec::from_iter((0..DOCUMENTS).map(padded)), &[]);
+    let (dynamo, local) = (&sandbox.dynamo, &sandbox.dynamo.local);
+    sandbox.run(&["copy", "dump"]).json(0);
+    dynamo.put(MAIN, &dynamo.item(MAIN, "name", "n0"), [("$pk", text("stray"))]);
+    let parts = || dynamo.items("dynaport-catalog").into_iter().filter(|item| item["$pk"] == text("verify"));
+    let count = |words: &str| parts().filter(|part| part["value"].as_s().unwrap().contains(words)).count();
+
+    // The first wave of ranges takes under 22 reads, and the second never ends.
+    local.set_faults(Faults::default().starting_at(BatchGetItem, 22, Fault::Throttle));
+    assert!(sandbox.command(&["verify", "dump"]).kill_when(|| count(r#""is_done":true"#) >= 4));
+
+    local.set_faults(Faults::default().starting_at(BatchGetItem, 1, Fault::Throttle));
+    let (reports, reads_before) = std::thread::scope(|scope| {
+        let workers = ["a", "b"].map(|out| sandbox.command(&["verify", "dump", "--out", out]));
+        let workers = workers.map(|mut worker| scope.spawn(move || worker.finish().json(3)));
+        wait_until(|| count("verify/1") > 0);
+        let reads = local.counters().requests_of(BatchGetItem);
+        local.set_faults(Faults::default());
+        (workers.map(|worker| worker.join().unwrap()), reads)
+    });
+    for report in &reports {
+        assert_eq!(
+            (&report["collections"][0]["verified"], &report["differences"]["count"]),
+            (&DOCUMENTS.into(), &1.into())
+        );
+    }
+    assert!(local.counters().requests_of(BatchGetItem) - reads_before < DOCUMENTS as u64 / 100);
 }

@@ -1,7 +1,7 @@
 //! Several workers on one copy: each does a share, and the rest finish for one that dies or stalls.
 
 use std::process::{Child, Command, Stdio};
-use std::thread::{scope, sleep};
+use std::thread::scope;
 use std::time::Duration;
 
 use dynaport_local::Operation::BatchWriteItem;
@@ -20,16 +20,6 @@ fn worker(sandbox: &Sandbox, name: &str, source: &str, lease: &str) -> Command {
         sandbox.command(&["copy", source, "--out", name, "--lease", lease, "--concurrency", "2"]);
     command.env("TMPDIR", sandbox.path(format!("{name}/tmp")));
     command
-}
-
-fn wait_until(mut has_come: impl FnMut() -> bool) {
-    for _ in 0..30_000 {
-        if has_come() {
-            return;
-        }
-        sleep(Duration::from_millis(5));
-    }
-    panic!("the moment never came");
 }
 
 /// How many workers have claimed a range.
@@ -59,11 +49,6 @@ fn start_together(sandbox: &Sandbox, source: &str, lease: &str) -> [Child; 2] {
 
 fn result(worker: Child) -> Value {
     serde_json::from_slice(&worker.wait_with_output().unwrap().stdout).unwrap()
-}
-
-fn signal(worker: &Child, name: &str) {
-    let mut kill = Command::new("/bin/sh");
-    kill.args(["-c", r#"kill -s "$0" "$1""#, name, &worker.id().to_string()]).finish().exits(0);
 }
 
 #[test]

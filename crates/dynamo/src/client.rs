@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_config::SdkConfig;
 use aws_config::environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider};
 use aws_config::meta::credentials::CredentialsProviderChain;
 use aws_config::meta::region::RegionProviderChain;
+use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::retry::RetryConfig;
 use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
-use aws_sdk_dynamodb::config::{Builder, Credentials, Region, StalledStreamProtectionConfig};
-use aws_sdk_dynamodb::{Client, Config};
+use aws_sdk_dynamodb::config::{
+    Credentials, Region, SharedCredentialsProvider, StalledStreamProtectionConfig,
+};
 use dynaport_local::Local;
 
 use crate::lease::Sightings;
@@ -27,6 +30,8 @@ const ANY_REGION: &str = "us-east-1";
 #[derive(Clone, Debug)]
 pub struct Dynamo {
     pub(crate) sdk: Client,
+    /// Few commands need a client for Streams.
+    pub(crate) streams: Arc<aws_sdk_dynamodbstreams::Config>,
     pub(crate) history: Arc<History>,
     pub(crate) name: Arc<str>,
     pub(crate) meter: Option<Arc<Meter>>,
@@ -38,43 +43,50 @@ pub struct Dynamo {
 impl Dynamo {
     /// Sends nothing yet: a wrong address or wrong credentials show at the first request.
     pub async fn connect(target: &Target) -> Result<Self, Error> {
-        let config = match target {
+        let shared = match target {
             Target::Local(path) => embedded_config(&Local::open(path)?),
-            Target::Endpoint(url) if is_loopback(url) => {
-                loopback_config().await.endpoint_url(target.to_string())
-            }
+            Target::Endpoint(url) if is_loopback(url) => loopback_config().await,
             Target::Endpoint(_) => {
                 let region = RegionProviderChain::default_provider().or_else(ANY_REGION);
-                Builder::from(&aws_config::from_env().region(region).load().await)
-                    .endpoint_url(target.to_string())
+                aws_config::from_env().region(region).load().await
             }
             Target::Aws { region } => {
                 let region =
                     RegionProviderChain::first_try(region.clone().map(Region::new)).or_default_provider();
                 let shared = aws_config::from_env().region(region).load().await;
                 shared.region().ok_or(Error::NoRegion)?;
-                Builder::from(&shared)
+                shared
             }
         };
-        Ok(Self::new(config, &target.to_string()))
+        let name = target.to_string();
+        Ok(Self::new(shared, matches!(target, Target::Endpoint(_)).then_some(&name), &name))
     }
 
     /// A connection to an embedded DynamoDB in this process.
     pub fn embedded(local: &Local) -> Self {
-        Self::new(embedded_config(local), "local")
+        Self::new(embedded_config(local), None, "local")
     }
 
-    fn new(config: Builder, name: &str) -> Self {
+    /// An `endpoint` wins over any that the environment names.
+    fn new(shared: SdkConfig, endpoint: Option<&str>, name: &str) -> Self {
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(CONNECT_TIMEOUT)
             .operation_attempt_timeout(REQUEST_TIMEOUT);
-        let config = config
+        let shared = shared
+            .into_builder()
             // The SDK would resend a write whose reply was lost, without knowing whether that is safe.
             .retry_config(RetryConfig::disabled())
             .timeout_config(timeouts.build())
-            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .build();
+        let mut config = aws_sdk_dynamodb::config::Builder::from(&shared);
+        let mut streams = aws_sdk_dynamodbstreams::config::Builder::from(&shared);
+        if let Some(url) = endpoint {
+            (config, streams) = (config.endpoint_url(url), streams.endpoint_url(url));
+        }
         Self {
             sdk: Client::from_conf(config.build()),
+            streams: streams.build().into(),
             history: Arc::default(),
             name: name.into(),
             meter: None,
@@ -85,21 +97,25 @@ impl Dynamo {
     }
 }
 
-fn embedded_config(local: &Local) -> Builder {
-    Config::builder()
+fn embedded_config(local: &Local) -> SdkConfig {
+    SdkConfig::builder()
         .http_client(local.http_client())
         .endpoint_url("http://localhost")
         .region(Region::new(ANY_REGION))
-        .credentials_provider(any_credentials())
+        .credentials_provider(SharedCredentialsProvider::new(any_credentials()))
+        .build()
 }
 
 /// Takes what the environment says and looks no further, so that nothing leaves this machine.
-async fn loopback_config() -> Builder {
+async fn loopback_config() -> SdkConfig {
     let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new()).or_else(ANY_REGION);
     let credentials =
         CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
             .or_else("none needed", any_credentials());
-    Config::builder().region(region.region().await).credentials_provider(credentials)
+    SdkConfig::builder()
+        .region(region.region().await)
+        .credentials_provider(SharedCredentialsProvider::new(credentials))
+        .build()
 }
 
 fn any_credentials() -> Credentials {

@@ -55,6 +55,12 @@ pub enum Error {
     )]
     LeaseLost(String),
 
+    #[error("the stream of table {0} no longer holds the changes since the saved position")]
+    StreamLost(String),
+
+    #[error("the stream of table {0} has no old images; switch it off, or to NEW_AND_OLD_IMAGES")]
+    StreamTooThin(String),
+
     #[error("the catalog's {kind} record for {name} {problem}")]
     Catalog { kind: &'static str, name: String, problem: String },
 }
@@ -62,7 +68,12 @@ pub enum Error {
 impl Error {
     /// Whether the command was wrong, rather than the target at fault.
     pub fn is_bad_usage(&self) -> bool {
-        matches!(self, Self::NoRegion | Self::OtherSchema(_) | Self::Protected(_))
+        matches!(self, Self::NoRegion | Self::OtherSchema(_) | Self::Protected(_) | Self::StreamTooThin(_))
+    }
+
+    /// Whether the credentials lack the right, as those that may only read do for a write.
+    pub fn is_denied(&self) -> bool {
+        self.has_code("AccessDeniedException")
     }
 
     /// Whether DynamoDB refused the request with this error.

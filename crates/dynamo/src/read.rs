@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use aws_sdk_dynamodb::operation::scan::builders::ScanFluentBuilder;
 use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes};
 use dynaport_layout::names::{PARTITION_KEY, SORT_KEY};
-use dynaport_layout::{Attribute, Item, ItemKey};
+use dynaport_layout::{Item, ItemKey};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use crate::retry::Backoff;
@@ -25,6 +25,10 @@ pub struct Segment {
 
 impl Segment {
     pub const WHOLE: Self = Self { number: 0, of: 1 };
+
+    pub fn new(number: u16, of: u16) -> Self {
+        Self { number: number.into(), of: of.into() }
+    }
 
     /// Enough segments to keep a scan of so many items busy.
     pub fn covering(items: u64) -> impl Iterator<Item = Self> {
@@ -163,28 +167,39 @@ pub(crate) fn key_of(item: &SdkItem) -> Option<ItemKey> {
     Some(ItemKey { partition: text(PARTITION_KEY)?, sort: text(SORT_KEY) })
 }
 
-pub(crate) fn from_sdk(item: SdkItem) -> Item {
-    item.into_iter().map(|(name, value)| (name, attribute(value))).collect()
-}
-
-fn attribute(value: AttributeValue) -> Attribute {
-    /// Sorted, so that a set reads the same every time.
-    fn set<T: Ord>(mut members: Vec<T>, wrap: fn(T) -> Attribute) -> Attribute {
-        members.sort();
-        Attribute::Set(members.into_iter().map(wrap).collect())
-    }
-    match value {
-        AttributeValue::S(text) => Attribute::Text(text),
-        AttributeValue::N(number) => Attribute::Number(number),
-        AttributeValue::B(data) => Attribute::Binary(data.into_inner()),
-        AttributeValue::Bool(flag) => Attribute::Bool(flag),
-        AttributeValue::L(list) => Attribute::List(list.into_iter().map(attribute).collect()),
-        AttributeValue::M(map) => Attribute::Map(from_sdk(map)),
-        AttributeValue::Ss(texts) => set(texts, Attribute::Text),
-        AttributeValue::Ns(numbers) => set(numbers, Attribute::Number),
-        AttributeValue::Bs(blobs) => {
-            set(blobs.into_iter().map(|data| data.into_inner()).collect(), Attribute::Binary)
+/// DynamoDB and its Streams each have an `AttributeValue` of their own. This reads the one in scope.
+macro_rules! define_from_sdk {
+    () => {
+        pub(crate) fn from_sdk(
+            item: std::collections::HashMap<String, AttributeValue>,
+        ) -> dynaport_layout::Item {
+            item.into_iter().map(|(name, value)| (name, attribute(value))).collect()
         }
-        _ => Attribute::Null(true),
-    }
+
+        fn attribute(value: AttributeValue) -> dynaport_layout::Attribute {
+            use dynaport_layout::Attribute;
+            /// Sorted, so that a set reads the same every time.
+            fn set<T: Ord>(mut members: Vec<T>, wrap: fn(T) -> Attribute) -> Attribute {
+                members.sort();
+                Attribute::Set(members.into_iter().map(wrap).collect())
+            }
+            match value {
+                AttributeValue::S(text) => Attribute::Text(text),
+                AttributeValue::N(number) => Attribute::Number(number),
+                AttributeValue::B(data) => Attribute::Binary(data.into_inner()),
+                AttributeValue::Bool(flag) => Attribute::Bool(flag),
+                AttributeValue::L(list) => Attribute::List(list.into_iter().map(attribute).collect()),
+                AttributeValue::M(map) => Attribute::Map(from_sdk(map)),
+                AttributeValue::Ss(texts) => set(texts, Attribute::Text),
+                AttributeValue::Ns(numbers) => set(numbers, Attribute::Number),
+                AttributeValue::Bs(blobs) => {
+                    set(blobs.into_iter().map(|data| data.into_inner()).collect(), Attribute::Binary)
+                }
+                _ => Attribute::Null(true),
+            }
+        }
+    };
 }
+pub(crate) use define_from_sdk;
+
+define_from_sdk!();

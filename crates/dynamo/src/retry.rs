@@ -104,7 +104,8 @@ impl Dynamo {
     {
         let mut backoff = Backoff::new(self, request);
         loop {
-            let outcome = attempt().await;
+            // The SDK's futures are large, and every caller's would otherwise hold one.
+            let outcome = Box::pin(attempt()).await;
             if outcome.as_ref().err().is_none_or(|error| error.raw_response().is_some()) {
                 self.history.has_answered.store(true, Relaxed);
             }

@@ -17,8 +17,8 @@ use tokio::time::Instant;
 use crate::retry::{Backoff, Setback};
 use crate::{Dynamo, Error};
 
-const NOT_FOUND: &str = "ResourceNotFoundException";
-const IN_USE: &str = "ResourceInUseException";
+pub(crate) const NOT_FOUND: &str = "ResourceNotFoundException";
+pub(crate) const IN_USE: &str = "ResourceInUseException";
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const TAG_INTERVAL: Duration = Duration::from_millis(250);
 const COMPLETE: &str = "every required member is set";
@@ -200,7 +200,11 @@ impl Dynamo {
     }
 
     /// The table once it is usable, or `None` once it is gone. A new table may at first be "not found".
-    async fn settled(&self, table: &str, must_exist: bool) -> Result<Option<TableDescription>, Error> {
+    pub(crate) async fn settled(
+        &self,
+        table: &str,
+        must_exist: bool,
+    ) -> Result<Option<TableDescription>, Error> {
         let (began, mut pause) = (Instant::now(), Duration::from_millis(100));
         loop {
             let describe = || self.sdk.describe_table().table_name(table).send();

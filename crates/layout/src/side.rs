@@ -59,7 +59,7 @@ fn owned_by(key: &ItemKey, owner: &ItemKey, payload: usize) -> ItemWriter {
 }
 
 /// Where to find a document that does not fit in its item: its BSON, cut into parts that never change.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Overflow {
     write_id: String,
     count: usize,

@@ -56,6 +56,28 @@ impl Catalog {
         self.collections.entry(namespace).insert_entry(collection).into_mut()
     }
 
+    /// As [`Self::wants`], of a collection that the source may not have.
+    pub fn selects(&self, namespace: &Namespace) -> bool {
+        !is_internal(namespace) && self.selection.includes(namespace)
+    }
+
+    pub fn get(&self, namespace: &Namespace) -> Option<&Collection> {
+        self.collections.get(namespace)
+    }
+
+    pub fn has(&self, namespace: &Namespace) -> bool {
+        self.collections.contains_key(namespace)
+    }
+
+    pub fn in_database(&self, database: &str) -> Vec<Namespace> {
+        self.collections.keys().filter(|namespace| namespace.database == database).cloned().collect()
+    }
+
+    pub fn remove(&mut self, namespace: &Namespace) -> Option<Description> {
+        let Collection { options, indexes, uuid, .. } = self.collections.remove(namespace)?;
+        Some(Description { options, indexes, uuid })
+    }
+
     /// The collections in order, even if there are none.
     pub fn into_collections(self) -> Vec<Collection> {
         self.collections.into_values().collect()

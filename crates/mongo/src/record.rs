@@ -45,6 +45,8 @@ pub enum Place {
     /// Counted after any decompression.
     Byte(u64),
     Line(u64),
+    /// A byte of a dump's oplog.
+    Oplog(u64),
     Server,
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::mpsc::{self, Receiver};
 use crate::catalog::Catalog;
 use crate::files::Files;
 use crate::live::{self, Server};
-use crate::{Batch, Collection, Error, Place, Range, Selection, Slice};
+use crate::{Batch, Collection, Error, Place, Range, Replica, Selection, Slice};
 
 /// How many batches a reader may run ahead of its consumer.
 const READ_AHEAD: usize = 4;
@@ -74,6 +74,16 @@ impl Source {
         Ok(Self(Arc::new(Opened { description, collections, warnings, backend })))
     }
 
+    pub(crate) fn live(server: Arc<Server>, collections: Vec<Collection>) -> Self {
+        let description = server.describe().to_owned();
+        Self(Arc::new(Opened {
+            description,
+            collections,
+            warnings: Vec::new(),
+            backend: Backend::Server(server),
+        }))
+    }
+
     /// The path, or the URI without its credentials and options.
     pub fn describe(&self) -> &str {
         &self.0.description
@@ -81,6 +91,14 @@ impl Source {
 
     pub fn is_live(&self) -> bool {
         matches!(self.0.backend, Backend::Server(_))
+    }
+
+    /// The same server, for following. It fails unless there is one that can be followed.
+    pub async fn replica(&self) -> Result<Replica, Error> {
+        match &self.0.backend {
+            Backend::Server(server) => Replica::on(server.clone()).await,
+            Backend::Files(_) => Err(Replica::not_a_server(self.describe())),
+        }
     }
 
     /// Sorted by namespace, and never empty.

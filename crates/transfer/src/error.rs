@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use dynaport_mql::Namespace;
 
+use crate::Difference;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Source(#[from] dynaport_mongo::Error),
+    Source(dynaport_mongo::Error),
     #[error(transparent)]
     Target(#[from] dynaport_dynamo::Error),
     #[error(transparent)]
@@ -77,6 +79,68 @@ pub enum Error {
     #[error("{} exists and is not one of dynaport's exports, so it was left alone; choose another --out", .0.display())]
     ForeignFolder(PathBuf),
 
+    #[error("{namespace} cannot be repaired from this source: {problem}")]
+    NoRepair { namespace: Namespace, problem: String },
+
+    #[error(
+        "a document still differs after it was written again, so something else writes to the target: {0}"
+    )]
+    Unmendable(Box<Difference>),
+
+    #[error(
+        "this target does not follow a source. Begin with `dynaport migrate URI --follow`; over an earlier copy, \
+         add --start-over, or keep its documents with `dynaport follow URI --resync`"
+    )]
+    NotFollowing,
+
+    #[error("this target follows {0}; give that source, or use --prefix for another migration")]
+    OtherScope(String),
+
+    #[error("{0}: the copy is not finished; `dynaport migrate URI --follow` finishes it")]
+    StillCopying(Namespace),
+
+    #[error("{namespace} cannot be followed: {problem}")]
+    Unfollowable { namespace: Namespace, problem: String },
+
+    #[error(
+        "{0} was dropped or renamed in the source, and the target still has its documents. If that was meant, \
+         `dynaport follow URI --allow-drop` deletes them and goes on"
+    )]
+    Dropped(Namespace),
+
+    #[error(
+        "the plan has no place for over {most} documents, such as {example}. Change it and use --start-over"
+    )]
+    TooManyUnstorable { most: usize, example: String },
+
+    #[error(
+        "{0}. Run `dynaport follow URI --resync`, which compares everything and mends the target, or copy \
+         again with `dynaport migrate URI --follow --start-over`"
+    )]
+    HistoryLost(dynaport_mongo::Error),
+
+    #[error("nothing was cut over: {}", .0.join(";\n  and "))]
+    NotReady(Vec<String>),
+
+    #[error(
+        "nothing was cut over: changes keep arriving ({0} during this command). Stop all that writes to the source"
+    )]
+    StillChanging(u64),
+
+    #[error(
+        "this target was cut over at {at}, and is now the newer side; `dynaport follow URI --reverse` keeps MongoDB current"
+    )]
+    HandedOver { at: String },
+
+    #[error("this target has not been cut over, so there is nothing to carry back")]
+    NotCutOver,
+
+    #[error("{namespace} cannot be carried back: {problem}")]
+    NoWayBack { namespace: Namespace, problem: String },
+
+    #[error("{0}. Run `dynaport follow URI --reverse --resync`, which compares everything and mends MongoDB")]
+    WayBackLost(dynaport_dynamo::Error),
+
     #[error("cannot write {}: {cause}", path.display())]
     Output { path: PathBuf, cause: io::Error },
 }
@@ -88,8 +152,19 @@ pub enum Fault {
     Failure,
     /// The command or its input has to change.
     Usage,
-    /// The plan needs a decision.
+    /// The plan, or something else, needs a decision.
     Blocker,
+    /// The changes since the saved position are gone.
+    HistoryLost,
+}
+
+impl From<dynaport_mongo::Error> for Error {
+    fn from(error: dynaport_mongo::Error) -> Self {
+        match error {
+            dynaport_mongo::Error::HistoryLost(_) => Self::HistoryLost(error),
+            _ => Self::Source(error),
+        }
+    }
 }
 
 impl Error {
@@ -100,7 +175,10 @@ impl Error {
             Self::Planner(error) if !error.is_bad_input() => Fault::Failure,
             Self::Output { .. } | Self::TableGone { .. } => Fault::Failure,
             Self::PlannedMeanwhile(_) => Fault::Failure,
-            Self::Blocked { .. } => Fault::Blocker,
+            Self::Unmendable(_) | Self::NoWayBack { .. } | Self::Dropped(_) => Fault::Failure,
+            Self::Blocked { .. } | Self::TooManyUnstorable { .. } => Fault::Blocker,
+            Self::NotReady(_) | Self::StillChanging(_) => Fault::Blocker,
+            Self::HistoryLost(_) | Self::WayBackLost(_) => Fault::HistoryLost,
             _ => Fault::Usage,
         }
     }

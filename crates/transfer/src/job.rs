@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dynaport_layout::{Stored, Table, WireItem};
 use dynaport_mongo::{Range, Record, Slice, Source};
-use dynaport_mql::raw::Doc;
+use dynaport_mql::raw::{Doc, OwnedValue, Value};
 use dynaport_mql::{Namespace, json};
 
 use crate::state::Checkpoint;
@@ -43,6 +43,16 @@ impl Job {
         Ok(Self { source: source.clone(), collections: collections.collect() })
     }
 
+    /// For a server that itself enforces all that the tables take to be unique, and so need not be read.
+    pub fn live(source: &Source, tables: Vec<Table>) -> Self {
+        let surveyed = |table: Table| {
+            let listed =
+                source.collections().iter().find(|listed| listed.namespace == table.plan().namespace);
+            Some(Arc::new(Surveyed { survey: Survey::unread(listed?), table }))
+        };
+        Self { source: source.clone(), collections: tables.into_iter().filter_map(surveyed).collect() }
+    }
+
     pub fn expected_documents(&self) -> Option<u64> {
         self.collections.iter().map(|collection| collection.survey.documents).sum()
     }
@@ -55,12 +65,6 @@ impl Job {
         let most = (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_RANGE)
             .clamp(FEWEST_RANGES, MOST_RANGES);
         Ok(self.source.split(collection.namespace(), most as usize).await?)
-    }
-
-    /// The [`ranges`](Self::ranges), none of them begun.
-    pub async fn split(&self, collection: &Surveyed) -> Result<Vec<Checkpoint>, Error> {
-        let ranges = self.ranges(collection).await?;
-        Ok(ranges.into_iter().map(|range| Checkpoint { range, after: None }).collect())
     }
 }
 
@@ -89,9 +93,17 @@ pub(crate) fn side_items(stored: &Stored) -> impl Iterator<Item = &WireItem> {
 
 /// A document's `_id` as Extended JSON, if it can be read.
 pub(crate) fn id_text(bson: &[u8]) -> Option<String> {
-    let mut text = json::to_text(Doc::parse(bson).ok()?.get("_id")?);
+    Doc::parse(bson).ok()?.get("_id").map(value_text)
+}
+
+pub(crate) fn id_in(bson: &[u8]) -> Option<OwnedValue> {
+    Doc::parse(bson).ok()?.get("_id").map(OwnedValue::from)
+}
+
+pub(crate) fn value_text(id: Value<'_>) -> String {
+    let mut text = json::to_text(id);
     if let Some((end, _)) = text.char_indices().nth(ID_CHARACTERS) {
         text.replace_range(end.., "…");
     }
-    Some(text)
+    text
 }

@@ -1,4 +1,4 @@
-//! Copies, verifies and exports collections. Each public function is one command.
+//! Copies, verifies, follows and exports collections. Each public function is one command.
 //!
 //! Any of them may be killed at any time and run again: all that they remember is in the catalog.
 
@@ -6,13 +6,17 @@ mod answers;
 mod assess;
 mod context;
 mod copy;
+mod cutover;
 mod error;
 mod export;
+mod follow;
 mod job;
 mod journal;
 mod marks;
+mod mirror;
 mod planning;
 mod report;
+mod reverse;
 pub mod share;
 mod sorter;
 mod state;
@@ -21,42 +25,61 @@ mod survey;
 mod verify;
 
 use dynaport_dynamo::Catalog;
-use dynaport_mongo::Source;
+use dynaport_layout::Table;
+use dynaport_mongo::{Selection, Source};
 
 pub use answers::{Answers, DifferentAnswer, verify_answers};
 pub use assess::{Assessment, rehearse};
 pub use context::{Context, Observer};
 pub use copy::{CopyOptions, Reject};
+pub use cutover::{Cutover, cutover};
 pub use error::{Error, Fault};
 pub use export::{Export, Exported, S3Export, S3Table, export_dump, export_s3, export_source_to_s3};
+pub use follow::{Ending, FollowOptions, Following, follow, migrate_live};
 pub use journal::Findings;
 pub use planning::plan;
 pub use report::{CollectionReport, PlanReport, PlannedCollection, Report, Verdict};
+pub use reverse::{Reversal, follow_back};
 pub use state::Tally;
-pub use status::{CollectionStatus, Standing, Status, status};
-pub use verify::{Difference, Problem};
+pub use status::{CollectionStatus, LiveStatus, Standing, Status, status};
+pub use verify::{Difference, Problem, Remedy};
 
+use follow::{Live, Start};
 use job::Job;
 
 /// Plans, creates the tables and copies every document.
 pub async fn copy(context: &Context, source: &Source, options: &CopyOptions) -> Result<Report, Error> {
-    copy_job(context, source, options).await.map(|(_, _, report)| report)
+    copy_job(context, source, options, None).await.map(|(_, _, report)| report)
 }
 
 /// [`copy`], and then [`verify`].
 pub async fn migrate(context: &Context, source: &Source, options: &CopyOptions) -> Result<Report, Error> {
-    let (job, catalog, mut report) = copy_job(context, source, options).await?;
-    verify::run(context, &job, &catalog, &mut report).await?;
+    let (job, catalog, mut report) = copy_job(context, source, options, None).await?;
+    if follow::is_followed(&catalog, source).await? {
+        context.observer.warn("the target follows this source, and `dynaport follow` is what verifies it");
+    } else {
+        verify::run(context, &job, &catalog, Remedy::Report, &mut report).await?;
+    }
     Ok(report)
 }
 
-/// Compares the source with the target, byte for byte and in both directions.
-pub async fn verify(context: &Context, source: &Source) -> Result<Report, Error> {
+/// Compares the source with the target, byte for byte and in both directions. A source that is followed may
+/// change meanwhile.
+pub async fn verify(context: &Context, source: &Source, remedy: Remedy) -> Result<Report, Error> {
     let catalog = context.catalog().await?;
-    let planned = planning::as_copied(source, &catalog.plan().await?)?;
+    let is_followed = follow::is_followed(&catalog, source).await?;
+    if is_followed && source.is_live() {
+        let live = Live::open(context, catalog, source.replica().await?, false).await?;
+        let namespaces = source.collections().iter().map(|collection| collection.namespace.clone());
+        return verify::run_live(&live, &Selection::of(namespaces), remedy).await;
+    }
+    let mut planned = planning::as_copied(source, &catalog.plan().await?)?;
+    if is_followed {
+        planned.tables = planned.tables.iter().map(Table::with_id_map).collect();
+    }
     let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
     let mut report = Report::new(context, &job, planned.views, None);
-    verify::run(context, &job, &catalog, &mut report).await?;
+    verify::run(context, &job, &catalog, remedy, &mut report).await?;
     Ok(report)
 }
 
@@ -65,9 +88,10 @@ async fn copy_job(
     context: &Context,
     source: &Source,
     options: &CopyOptions,
+    start: Option<&Start>,
 ) -> Result<(Job, Catalog, Report), Error> {
-    match plan_and_copy(context, source, options).await {
-        Err(Error::PlannedMeanwhile(_)) => plan_and_copy(context, source, options).await,
+    match plan_and_copy(context, source, options, start).await {
+        Err(Error::PlannedMeanwhile(_)) => plan_and_copy(context, source, options, start).await,
         outcome => outcome,
     }
 }
@@ -76,15 +100,24 @@ async fn plan_and_copy(
     context: &Context,
     source: &Source,
     options: &CopyOptions,
+    start: Option<&Start>,
 ) -> Result<(Job, Catalog, Report), Error> {
     let catalog = Catalog::open(&context.dynamo, &context.prefix).await?;
     let cataloged = match &catalog {
         Some(catalog) => catalog.plan().await?,
         None => Default::default(),
     };
-    let planned = planning::for_copy(&context.out, &*context.observer, source, cataloged, options).await?;
+    let mut planned =
+        planning::for_copy(&context.out, &*context.observer, source, cataloged, options).await?;
+    let joins_following = match &catalog {
+        Some(catalog) if !options.start_over => follow::is_followed(catalog, source).await?,
+        _ => false,
+    };
+    if start.is_some() || joins_following {
+        planned.tables = follow::laid_out(source, planned.tables)?;
+    }
     let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
-    let (catalog, prepared) = copy::prepare(context, &job, &planned.views, catalog, options).await?;
+    let (catalog, prepared) = copy::prepare(context, &job, &planned.views, catalog, options, start).await?;
     let mut report = Report::new(context, &job, planned.views, planned.file).with(planned.assessment);
     copy::run(context, &job, &catalog, prepared, options, &mut report).await?;
     Ok((job, catalog, report))

@@ -118,6 +118,22 @@ pub(crate) fn given(path: &Path, source: &Source) -> Result<Plan, Error> {
     Ok(plan)
 }
 
+/// Once a follower has had the plan, its indexes are the source's, and only the keys must be the file's.
+pub(crate) fn require_same_keys(path: &Path, cataloged: &Plan) -> Result<(), Error> {
+    for given in file::read(path)?.collections {
+        let keys =
+            |plan: &CollectionPlan| (plan.table.clone(), plan.partition_key.clone(), plan.sort_key.clone());
+        if cataloged
+            .collections
+            .iter()
+            .any(|plan| plan.namespace == given.namespace && keys(plan) != keys(&given))
+        {
+            return Err(Error::OtherPlan { namespace: given.namespace, path: path.into() });
+        }
+    }
+    Ok(())
+}
+
 /// The plan with the default design, left open, for whatever it lacks of the source.
 fn completed(mut plan: Plan, source: &Source) -> Brief {
     let known = namespaces(&plan);

@@ -1,11 +1,12 @@
 //! What commands have to say when they end. With `--json`, these are printed as they stand.
 
+use std::ops::AddAssign;
 use std::path::PathBuf;
 
 use dynaport_dynamo::Setbacks;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mql::Namespace;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
 use crate::{Assessment, Context, Difference, Findings, Reject, Tally};
@@ -24,6 +25,8 @@ pub struct Report {
     pub rejects: Findings<Reject>,
     /// Unset if nothing was verified.
     pub differences: Option<Findings<Difference>>,
+    /// The differences that were mended. Unset unless that was asked for.
+    pub repairs: Option<Findings<Difference>>,
     pub retries: Setbacks,
 }
 
@@ -42,13 +45,26 @@ pub struct CollectionReport {
 }
 
 /// What verifying one collection found.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Verdict {
     /// Documents that are the same on both sides, index entries included.
     pub verified: u64,
     /// Documents that DynamoDB's TTL has rightly deleted.
     pub expired: u64,
+    /// Documents of a followed source that changed during every look. The follower reads them back later.
+    pub changing: u64,
     pub differences: u64,
+    pub repaired: u64,
+}
+
+impl AddAssign for Verdict {
+    fn add_assign(&mut self, other: Self) {
+        self.verified += other.verified;
+        self.expired += other.expired;
+        self.changing += other.changing;
+        self.differences += other.differences;
+        self.repaired += other.repaired;
+    }
 }
 
 impl Report {
@@ -70,6 +86,7 @@ impl Report {
             views: views.into_iter().map(|view| view.namespace).collect(),
             rejects: Findings::default(),
             differences: None,
+            repairs: None,
             retries: Setbacks::default(),
         }
     }

@@ -55,6 +55,11 @@ pub(crate) enum Stage {
     },
 }
 
+/// The UTC time, to the second.
+pub(crate) fn timestamp() -> String {
+    jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
 /// Whether dynaport has switched on DynamoDB's TTL. It does so once, so whoever switches it off is obeyed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,11 +1,12 @@
 //! Where everything stands, from the catalog alone.
 
-use dynaport_dynamo::Catalog;
+use dynaport_dynamo::{Catalog, Custody};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 use serde::Serialize;
 
 use crate::copy::tally_so_far;
+use crate::follow::{FollowState, followed};
 use crate::planning::retain;
 use crate::report::index_count;
 use crate::state::{CopyState, Stage};
@@ -15,6 +16,18 @@ use crate::{Context, Error, Tally};
 pub struct Status {
     pub collections: Vec<CollectionStatus>,
     pub views: Vec<Namespace>,
+    /// Unset unless the migration is a live one.
+    pub live: Option<LiveStatus>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LiveStatus {
+    pub source: String,
+    /// Every change up to this UTC time, by the source's clock, is in the target.
+    pub applied_through: String,
+    pub cut_over_at: Option<String>,
+    /// What keeps a cut-over from being made.
+    pub obstacles: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -23,6 +36,7 @@ pub struct CollectionStatus {
     pub table: String,
     pub indexes: usize,
     pub source: Option<String>,
+    pub custody: Custody,
     #[serde(flatten)]
     pub standing: Standing,
     /// As of the copy's last checkpoint.
@@ -51,6 +65,15 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
             state.tally = tally_so_far(&catalog, namespace).await?;
         }
     }
+    let (custody, followed) = (catalog.all::<Custody>().await?, followed(&catalog).await?);
+    let live = FollowState::load(&catalog).await?.map(|state| LiveStatus {
+        applied_through: jiff::Timestamp::from_second(state.applied.moment().seconds() as i64)
+            .unwrap_or_default()
+            .to_string(),
+        obstacles: state.obstacles(&followed),
+        source: state.source,
+        cut_over_at: state.cut_over_at,
+    });
     let collections = plan.collections.iter().map(|plan| {
         let state = states.get(&plan.namespace);
         CollectionStatus {
@@ -58,6 +81,7 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
             table: context.tables(plan).main.to_string(),
             indexes: index_count(plan),
             source: state.map(|state| state.source.clone()),
+            custody: custody.get(&plan.namespace).copied().unwrap_or_default(),
             standing: state.map_or(Standing::Planned, standing),
             tally: state.map(|state| state.tally).unwrap_or_default(),
         }
@@ -65,6 +89,7 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
     Ok(Status {
         collections: collections.collect(),
         views: plan.views.into_iter().map(|view| view.namespace).collect(),
+        live,
     })
 }
 

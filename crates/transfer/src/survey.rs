@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use dynaport_layout::{Claim, Table};
-use dynaport_mongo::{Position, Range, Reach, Record, Slice, Source};
+use dynaport_mongo::{Collection, Position, Range, Reach, Record, Slice, Source};
 use dynaport_planner::source_enforces;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
@@ -37,6 +37,20 @@ pub(crate) struct Survey {
     pub marks: Marks,
 }
 
+impl Survey {
+    pub fn unread(collection: &Collection) -> Self {
+        Self {
+            fingerprint: live_fingerprint(collection),
+            documents: collection.estimated_documents,
+            ..Self::default()
+        }
+    }
+}
+
+pub(crate) fn live_fingerprint(collection: &Collection) -> String {
+    format!("live {}", collection.uuid.as_deref().unwrap_or_default())
+}
+
 pub(crate) async fn survey(
     source: &Source,
     tables: &[Table],
@@ -49,8 +63,7 @@ pub(crate) async fn survey(
     let mut to_read = Vec::new();
     for (number, table) in tables.iter().enumerate() {
         let collection = collections[&table.plan().namespace];
-        let fingerprint = format!("live {}", collection.uuid.as_deref().unwrap_or_default());
-        surveys.push(Survey { fingerprint, documents: collection.estimated_documents, ..Survey::default() });
+        surveys.push(Survey::unread(collection));
         if !(source.is_live() && source_enforces(table, collection)) {
             surveys[number].documents = Some(0);
             to_read.push(number);

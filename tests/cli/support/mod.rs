@@ -15,7 +15,7 @@ pub use documents::{Contents, assert_same, bson, contents, documents, numbered};
 pub use endpoint::{Endpoint, Item, text};
 pub use gateway::Gateway;
 pub use mongo::{client, mongodump, mongorestore};
-pub use run::{Finish, Run};
+pub use run::{Finish, Run, signal, wait_until};
 pub use sandbox::Sandbox;
 
 /// A dump with four collections, indexes of every kind, and a view.

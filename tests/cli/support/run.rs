@@ -1,6 +1,6 @@
 //! A command that has ended, and what can be asserted of it.
 
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -71,4 +71,20 @@ impl Run {
         assert!(self.stderr.lines().any(is_it), "no warning of {words:?} in:\n{}", self.stderr);
         self
     }
+}
+
+#[track_caller]
+pub fn wait_until(mut has_come: impl FnMut() -> bool) {
+    for _ in 0..30_000 {
+        if has_come() {
+            return;
+        }
+        sleep(Duration::from_millis(5));
+    }
+    panic!("the moment never came");
+}
+
+pub fn signal(process: &Child, name: &str) {
+    let mut kill = Command::new("/bin/sh");
+    kill.args(["-c", r#"kill -s "$0" "$1""#, name, &process.id().to_string()]).finish().exits(0);
 }

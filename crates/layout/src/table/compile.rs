@@ -36,6 +36,21 @@ impl Table {
         compile(plan)
             .map_err(|Unsupported(problem)| InvalidPlan { namespace: plan.namespace.clone(), problem })
     }
+
+    /// The table as it is until cut-over. A change names only `_id`, so each document must be found by it,
+    /// even where the plan keeps no index on `_id`.
+    pub fn with_id_map(&self) -> Self {
+        let mapped = compile(&CollectionPlan { index_id: true, ..self.plan.clone() });
+        Self {
+            plan: self.plan.clone(),
+            ..mapped.expect("`index_id` has no bearing on whether a plan is valid")
+        }
+    }
+
+    /// The entries that lead from `_id` to the item, where the table has them.
+    pub fn id_map(&self) -> Option<&Index> {
+        self.indexes.iter().find(|index| &*index.name == ID_INDEX)
+    }
 }
 
 impl IndexPlan {

@@ -1,6 +1,6 @@
 //! The keys that a document has: its item's, its entries' and those in native indexes.
 
-use dynaport_mql::raw::{Doc, Kind, MAX_DOCUMENT_BYTES, Value};
+use dynaport_mql::raw::{Builder, Doc, Kind, MAX_DOCUMENT_BYTES, Value};
 use dynaport_mql::{Collation, IndexKey, Path};
 
 use super::compile::ID_INDEX;
@@ -57,6 +57,18 @@ impl Table {
     /// The key of a document's item.
     pub fn key_of(&self, doc: Doc<'_>) -> Result<ItemKey, Unstorable> {
         self.key.encode(String::new(), &self.collation, |path| single(doc, path, None))
+    }
+
+    /// The key that `_id` alone gives: that of the entry in the id map, or else of the item. Values that
+    /// MongoDB holds to be one `_id` share it. Unset where there is no such key.
+    pub fn locator(&self, id: Value<'_>) -> Option<ItemKey> {
+        let bare = Builder::new().with("_id", id).finish();
+        let is_keyed_by_id =
+            || self.key().parts().flat_map(|part| part.inputs()).all(|path| *path == Path::id());
+        match self.id_map() {
+            Some(map) => map.entries(bare.as_doc()).ok()?.pop(),
+            None => self.key_of(bare.as_doc()).ok().filter(|_| is_keyed_by_id()),
+        }
     }
 
     pub(super) fn place(&self, doc: Doc<'_>) -> Result<Placement<'_>, Unstorable> {

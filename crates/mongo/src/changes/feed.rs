@@ -26,9 +26,14 @@ const TOKEN_NOT_FOUND: i32 = 280;
 pub struct Feed {
     replica: Replica,
     selection: Selection,
-    /// Where a new cursor starts. Unset means now.
-    position: Option<Token>,
+    start: Start,
     cursor: Option<RawBatchCursor>,
+}
+
+/// Where a new cursor starts.
+enum Start {
+    At(Moment),
+    After(Token),
 }
 
 /// Consecutive events. A position comes even with none, so that an idle stream's does not age out.
@@ -58,15 +63,16 @@ impl Replica {
         Feed {
             replica: self.clone(),
             selection: selection.clone(),
-            position: Some(after.clone()),
+            start: Start::After(after.clone()),
             cursor: None,
         }
     }
 
     /// A position before every change that a read begun later could miss.
     pub async fn position(&self) -> Result<Token, Error> {
-        let mut feed =
-            Feed { replica: self.clone(), selection: Selection::of([]), position: None, cursor: None };
+        // Left to itself, the server starts one tick in the future, which no read may ask to follow.
+        let start = Start::At(self.now().await?);
+        let mut feed = Feed { replica: self.clone(), selection: Selection::of([]), start, cursor: None };
         Ok(feed.next().await?.position)
     }
 }
@@ -81,7 +87,7 @@ impl Feed {
                     let changes =
                         self.parse(&reply).map_err(|problem| Error::at(self.replica.describe(), problem))?;
                     self.replica.witness(changes.position.moment());
-                    self.position = Some(changes.position.clone());
+                    self.start = Start::After(changes.position.clone());
                     return Ok(changes);
                 }
                 // Dropping a database ends its stream.
@@ -111,7 +117,7 @@ impl Feed {
     async fn reply(&mut self) -> DriverResult<Option<RawBatch>> {
         let cursor = match &mut self.cursor {
             Some(cursor) => cursor,
-            none => none.insert(open(&self.replica, self.position.as_ref()).await?),
+            none => none.insert(open(&self.replica, &self.start).await?),
         };
         cursor.try_next().await
     }
@@ -131,14 +137,15 @@ impl Feed {
     }
 }
 
-async fn open(replica: &Replica, after: Option<&Token>) -> DriverResult<RawBatchCursor> {
+async fn open(replica: &Replica, start: &Start) -> DriverResult<RawBatchCursor> {
     let mut stream = rawdoc! { "showExpandedEvents": true };
     if replica.database().is_none() {
         stream.append(cstr!("allChangesForCluster"), true);
     }
-    // Unlike `resumeAfter`, this passes the event that ends a dropped database's stream.
-    if let Some(token) = after {
-        stream.append(cstr!("startAfter"), rawdoc! { "_data": token.data.as_str() });
+    match start {
+        Start::At(moment) => stream.append(cstr!("startAtOperationTime"), bson::Timestamp::from(*moment)),
+        // Unlike `resumeAfter`, this passes the event that ends a dropped database's stream.
+        Start::After(token) => stream.append(cstr!("startAfter"), rawdoc! { "_data": token.data.as_str() }),
     }
     let aggregate = rawdoc! {
         "aggregate": 1,

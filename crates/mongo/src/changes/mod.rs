@@ -9,6 +9,7 @@ mod feed;
 mod sink;
 mod token;
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -36,13 +37,15 @@ const OLDEST_WIRE_VERSION: i32 = 17;
 const PATIENCE: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
+/// A listing fails if a collection is dropped, or the primary steps down, while it is under way.
+const LISTING_ATTEMPTS: u32 = 5;
+
 /// Clones share the connection.
 #[derive(Clone)]
 pub struct Replica(Arc<Connected>);
 
 struct Connected {
-    uri: String,
-    server: Server,
+    server: Arc<Server>,
     /// The one that the URI names.
     database: Option<String>,
     /// The latest moment that any reply has shown. No read sees an earlier one, whichever member answers.
@@ -60,9 +63,16 @@ impl Replica {
     /// Fails, with the remedy, unless the server has change streams.
     pub async fn connect(uri: &str) -> Result<Self, Error> {
         if !resembles_uri(uri) {
-            return Err(Error::at(uri, "only a live server has changes to follow; give its mongodb:// URI"));
+            return Err(Self::not_a_server(uri));
         }
-        let (server, database) = Server::connect(uri).await?;
+        Self::on(Server::connect(uri).await?.into()).await
+    }
+
+    pub(crate) fn not_a_server(path: &str) -> Error {
+        Error::at(path, "only a live server has changes to follow; give its mongodb:// URI")
+    }
+
+    pub(crate) async fn on(server: Arc<Server>) -> Result<Self, Error> {
         let hello = server.client.database("admin").run_command(doc! { "hello": 1 }).await;
         let hello = hello.map_err(|cause| failure::explain(server.describe(), &cause))?;
         if !hello.contains_key("setName") && !hello.get_str("msg").is_ok_and(|kind| kind == "isdbgrid") {
@@ -76,8 +86,8 @@ impl Replica {
                            migrate without --follow";
             return Err(Error::at(server.describe(), problem));
         }
-        let database = database.filter(|name| name != "admin");
-        Ok(Self(Arc::new(Connected { uri: uri.into(), server, database, seen: AtomicU64::new(0) })))
+        let database = server.database.clone().filter(|name| name != "admin");
+        Ok(Self(Arc::new(Connected { server, database, seen: AtomicU64::new(0) })))
     }
 
     /// The URI without its credentials and options.
@@ -90,6 +100,11 @@ impl Replica {
         self.0.database.as_deref()
     }
 
+    /// See [`Source::cap_reads`]. It caps the reading of whole collections, and never holds up a change.
+    pub fn cap_reads(&self, per_second: NonZeroU32) {
+        self.0.server.cap_reads(per_second);
+    }
+
     /// Whether a migration of this selection takes the collection in.
     pub fn offers(&self, namespace: &Namespace, selection: &Selection) -> bool {
         self.database().is_none_or(|name| name == namespace.database)
@@ -97,16 +112,21 @@ impl Replica {
             && selection.includes(namespace)
     }
 
-    /// The same server, for reading whole collections.
+    /// The same server, for reading the selected collections whole. There may be none.
     pub async fn source(&self, selection: &Selection) -> Result<Source, Error> {
-        Source::open(&self.0.uri, selection).await
+        Ok(Source::live(self.0.server.clone(), self.collections(selection).await?))
     }
 
     /// The selected collections and views that exist now.
     pub async fn collections(&self, selection: &Selection) -> Result<Vec<Collection>, Error> {
-        let mut catalog = Catalog::new(selection.clone());
-        self.0.server.list(self.0.database.clone(), &mut catalog).await?;
-        Ok(catalog.into_collections())
+        let mut attempts = 1..LISTING_ATTEMPTS;
+        loop {
+            let mut catalog = Catalog::new(selection.clone());
+            match self.0.server.list(self.0.database.clone(), &mut catalog).await {
+                Err(Error::Failed(_)) if attempts.next().is_some() => sleep(RETRY_PAUSE).await,
+                outcome => return outcome.map(|()| catalog.into_collections()),
+            }
+        }
     }
 
     /// A moment no earlier than any write that has been acknowledged.
@@ -121,25 +141,24 @@ impl Replica {
 
     /// The documents with these `_id`s, as the majority has them now.
     pub async fn lookup(&self, namespace: &Namespace, ids: &[OwnedValue]) -> Result<Found, Error> {
-        let among = Builder::new().with("$in", OwnedValue::array(ids.iter().map(OwnedValue::as_value)));
-        self.find(namespace, Builder::new().with("_id", among.finish()).finish(), None).await
+        self.find(namespace, among(ids)).await
     }
 
-    /// The documents that match, as the majority has them now.
-    pub async fn find(
-        &self,
-        namespace: &Namespace,
-        filter: DocBuf,
-        collation: Option<DocBuf>,
-    ) -> Result<Found, Error> {
+    /// The same, with nothing of each but its `_id`.
+    pub async fn existing(&self, namespace: &Namespace, ids: &[OwnedValue]) -> Result<Found, Error> {
+        self.find(namespace, among(ids).with("projection", Builder::new().with("_id", 1).finish())).await
+    }
+
+    /// What a query matches, as the majority has it now. `query` holds the options of `find`.
+    pub async fn find(&self, namespace: &Namespace, query: Builder) -> Result<Found, Error> {
         let mut concern = Builder::new().with("level", "majority");
         if let seen @ 1.. = self.0.seen.load(Relaxed) {
             concern = concern.with("afterClusterTime", OwnedValue::timestamp(seen));
         }
-        let mut find = (Builder::new().with("find", namespace.collection.as_str()).with("filter", filter))
+        let mut find = (Builder::new().with("find", namespace.collection.as_str()))
             .with("batchSize", i32::MAX)
             .with("readConcern", concern.finish());
-        collation.iter().for_each(|collation| find.push("collation", collation.as_doc().into()));
+        find.extend(query.finish().as_doc());
         let find = command(find);
 
         let attempt = async || {
@@ -207,6 +226,11 @@ impl Replica {
         sleep(RETRY_PAUSE).await;
         Ok(())
     }
+}
+
+fn among(ids: &[OwnedValue]) -> Builder {
+    let listed = Builder::new().with("$in", OwnedValue::array(ids.iter().map(OwnedValue::as_value)));
+    Builder::new().with("filter", Builder::new().with("_id", listed.finish()).finish())
 }
 
 fn command(fields: Builder) -> RawDocumentBuf {

@@ -1,11 +1,11 @@
 //! The only writes that dynaport makes to MongoDB: whole documents, for the way back.
 
 use bson::{Bson, Document};
-use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
+use dynaport_mql::{IndexSpec, Namespace};
 
 use super::{Replica, command};
-use crate::Error;
+use crate::{Collection, Error, Selection};
 
 /// A command takes 16 MB and a little more, which is room for the largest document alone.
 const COMMAND_BYTES: usize = 8 * 1024 * 1024;
@@ -80,6 +80,29 @@ impl Replica {
         Ok(refusals)
     }
 
+    /// The collection, which is created if there is none.
+    pub async fn ensure(&self, namespace: &Namespace) -> Result<Collection, Error> {
+        let selection = Selection::of([namespace.clone()]);
+        if self.collections(&selection).await?.is_empty() {
+            self.write(namespace, Builder::new().with("create", namespace.collection.as_str())).await?;
+        }
+        let created = self.collections(&selection).await?.pop();
+        created.ok_or_else(|| Error::Failed(format!("{}: {namespace} was dropped just now", self.describe())))
+    }
+
+    /// The documents that share a key of some unique index with this one, itself included.
+    pub async fn rivals(&self, namespace: &Namespace, document: Doc<'_>) -> Result<Vec<DocBuf>, Error> {
+        let mut rivals = Vec::new();
+        for collection in self.collections(&Selection::of([namespace.clone()])).await? {
+            let indexes =
+                collection.indexes.iter().filter_map(|index| DocBuf::parse(index.to_vec().ok()?).ok());
+            for query in Vec::from_iter(indexes.filter_map(|index| sharing_a_key(index.as_doc(), document))) {
+                rivals.extend(self.find(namespace, query).await?.documents);
+            }
+        }
+        Ok(rivals)
+    }
+
     /// The place and the code of each statement that failed.
     async fn write(&self, namespace: &Namespace, write: Builder) -> Result<Vec<(usize, i32)>, Error> {
         let (database, write) = (self.0.server.client.database(&namespace.database), command(write));
@@ -102,6 +125,31 @@ impl Replica {
 fn by_id(document: Doc<'_>) -> Builder {
     let equal = Builder::new().with("$eq", document.get("_id").unwrap_or(Value::NULL));
     Builder::new().with("q", Builder::new().with("_id", equal.finish()).finish())
+}
+
+/// The options of a `find` for the document's keys in an index. Unset if it is not unique, or lacks them.
+fn sharing_a_key(index: Doc<'_>, document: Doc<'_>) -> Option<Builder> {
+    let spec = IndexSpec::parse(index).ok().filter(|spec| spec.unique)?;
+    let equal = |key: Vec<Value<'_>>| {
+        let fields = spec.fields.iter().zip(key).fold(Builder::new(), |filter, (field, value)| {
+            // An index files an empty array under `undefined`, which no filter may name.
+            let value = if value.kind() == Kind::Undefined { OwnedValue::array([]) } else { value.into() };
+            filter.with(field.path.to_string(), Builder::new().with("$eq", value).finish())
+        });
+        fields.finish()
+    };
+    let list = |filters: &[DocBuf]| OwnedValue::array(filters.iter().map(|filter| filter.as_doc().into()));
+    let keys =
+        Vec::from_iter(spec.keys(document).ok().filter(|keys| !keys.is_empty())?.into_iter().map(equal));
+    let mut all = vec![Builder::new().with("$or", list(&keys)).finish()];
+    all.extend(index.get("partialFilterExpression").and_then(Value::as_document).map(DocBuf::from));
+    let simple = Builder::new().with("locale", "simple").finish();
+    let query = Builder::new().with("filter", Builder::new().with("$and", list(&all)).finish());
+    Some(
+        query
+            .with("hint", index.get("name")?)
+            .with("collation", index.get("collation").unwrap_or(simple.as_doc().into())),
+    )
 }
 
 /// MongoDB would put the time in its place.

@@ -22,6 +22,12 @@ impl From<bson::Timestamp> for Moment {
     }
 }
 
+impl From<Moment> for bson::Timestamp {
+    fn from(moment: Moment) -> Self {
+        Self { time: moment.seconds() as u32, increment: moment.0 as u32 }
+    }
+}
+
 /// A resume token's `_data`. Tokens sort in the order of their events.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -19,7 +19,7 @@ use dynaport_mql::Namespace;
 use super::frames::{self, Frames};
 use super::input::Input;
 use super::metadata::Metadata;
-use super::oplog_warning;
+use super::oplog::{Oplog, Replay};
 use super::outlet::{Outlet, Stop};
 use crate::catalog::Catalog;
 use crate::collection::Description;
@@ -35,10 +35,11 @@ pub fn is_archive(input: &Input) -> bool {
     input.head(MAGIC.len()).is_ok_and(|head| head == MAGIC)
 }
 
-pub fn open(input: &Input, catalog: &mut Catalog) -> Result<(), Error> {
-    for (namespace, description) in Archive::open(input)?.1 {
+pub fn open(input: &Input, catalog: &mut Catalog) -> Result<Oplog, Error> {
+    let ((archive, listings), mut has_oplog) = (Archive::open(input)?, false);
+    for (namespace, description) in listings {
         if namespace.database.is_empty() {
-            catalog.warn(oplog_warning(&input.path));
+            has_oplog = true;
         } else if let Some(series) = namespace.collection.strip_prefix(BUCKETS_PREFIX) {
             if catalog.wants(&Namespace::new(&namespace.database, series)) {
                 return Err(Error::at(
@@ -52,7 +53,30 @@ pub fn open(input: &Input, catalog: &mut Catalog) -> Result<(), Error> {
             catalog.warn_left_out(&namespace);
         }
     }
-    Ok(())
+    if has_oplog { read_oplog(archive, catalog) } else { Ok(Oplog::default()) }
+}
+
+/// It comes last, and belongs to no database.
+fn read_oplog(mut archive: Archive<'_>, catalog: &mut Catalog) -> Result<Oplog, Error> {
+    let input = archive.input;
+    let (mut replay, mut checksum) = (Replay::new(input, catalog), CHECKSUM.digest());
+    while let Some((bytes, place)) = archive.frames.next_document()? {
+        let (namespace, header) = archive.parse_header(&bytes, place)?;
+        let is_oplog = namespace.database.is_empty();
+        while let Some((entry, place)) = archive.next_in_block()? {
+            if is_oplog {
+                checksum.update(&entry);
+                replay.take(&entry, place)?;
+            }
+        }
+        if is_oplog && header.get_bool("EOF").unwrap_or(false) {
+            return match header.get_i64("CRC").ok() == Some(checksum.finalize().cast_signed()) {
+                true => Ok(replay.finish()),
+                false => Err(input.damaged(place, "the checksum of its oplog does not match")),
+            };
+        }
+    }
+    Err(input.truncated(archive.frames.place(), "it ends before its oplog does"))
 }
 
 /// Feeds every outlet in one pass over the archive.
@@ -68,7 +92,9 @@ pub fn read(input: &Input, outlets: Vec<Outlet>) -> Result<(), Stop> {
     for outlet in outlets {
         match unfinished.get_mut(&outlet.collection().namespace) {
             Some(stream) => stream.outlets.push(outlet),
-            None if outlet.collection().kind == CollectionKind::View => outlet.finish()?,
+            None if outlet.collection().kind == CollectionKind::View || outlet.has_overlay() => {
+                outlet.finish()?
+            }
             None => {
                 return Err(Error::at(input.path.display(), "the archive changed while it was in use").into());
             }

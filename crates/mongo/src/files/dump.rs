@@ -14,24 +14,20 @@ use super::frames::{self, Frames};
 use super::input::Input;
 use super::metadata::{self, Metadata};
 use super::names::{self, DEFAULT_DATABASE, FileName, Role};
-use super::{Folder, Inputs, oplog_warning, two_files};
+use super::oplog::Oplog;
+use super::{Folder, Inputs, two_files};
 use crate::catalog::Catalog;
 use crate::collection::Description;
 use crate::timeseries::{self, BUCKETS_PREFIX};
 use crate::{CollectionKind, Error};
 
 /// Opens a root or a database folder. `None` if it is neither.
-pub fn open_folder(top: &Folder, catalog: &mut Catalog) -> Result<Option<Inputs>, Error> {
+pub fn open_folder(top: &Folder, catalog: &mut Catalog) -> Result<Option<(Inputs, Oplog)>, Error> {
     let subfolders = dump_folders_in(top)?;
     if subfolders.is_empty() && !top.files.iter().any(is_dump_file) {
         return Ok(None);
     }
     let oplog = top.files.iter().find(|file| is_oplog(file, top));
-    if let Some(oplog) = oplog
-        && holds_documents(oplog)?
-    {
-        catalog.warn(oplog_warning(&oplog.path));
-    }
     let is_oplog = |file: &FileName| is_oplog(file, top);
 
     let mut dump = Dump { catalog, inputs: Inputs::new(), claimed: HashMap::new() };
@@ -39,6 +35,7 @@ pub fn open_folder(top: &Folder, catalog: &mut Catalog) -> Result<Option<Inputs>
     if subfolders.is_empty() || top.with_role(Role::Metadata).next().is_some() {
         dump.add_database(top, |file| !is_oplog(file))?;
         dump.warn_unread_around(top)?;
+        dump.warn_of_oplog_above(top);
     } else {
         top.warn_unread(dump.catalog, |file| {
             is_foreign_data(file) || file.role == Role::Bson && !is_oplog(file)
@@ -48,7 +45,8 @@ pub fn open_folder(top: &Folder, catalog: &mut Catalog) -> Result<Option<Inputs>
             dump.warn_unread_around(database)?;
         }
     }
-    Ok(Some(dump.inputs))
+    let oplog = oplog.map(|file| Oplog::read(&Input::by_name(file), dump.catalog)).transpose()?;
+    Ok(Some((dump.inputs, oplog.unwrap_or_default())))
 }
 
 /// Opens the one collection that a file belongs to, with its other file beside it.
@@ -68,6 +66,7 @@ pub fn open_file(file: &FileName, catalog: &mut Catalog) -> Result<Inputs, Error
     dump.add_database(&folder, |other| {
         other.stem.strip_prefix(BUCKETS_PREFIX).unwrap_or(&other.stem) == stem
     })?;
+    dump.warn_of_oplog_above(&folder);
     Ok(dump.inputs)
 }
 
@@ -169,6 +168,14 @@ impl Dump<'_> {
             "the folder name `{name}` cannot name a database, so its collections are in `{DEFAULT_DATABASE}`"
         ));
         Ok(DEFAULT_DATABASE.into())
+    }
+
+    fn warn_of_oplog_above(&mut self, database: &Folder) {
+        let above =
+            ["oplog.bson", "oplog.bson.gz"].map(|name| FileName::parse(&database.path.join("..").join(name)));
+        if above.iter().any(|oplog| holds_documents(oplog).unwrap_or(false)) {
+            self.catalog.warn("the dump's oplog is not replayed; for that, name the dump's own folder, and select with --ns".into());
+        }
     }
 
     fn warn_unread_around(&mut self, database: &Folder) -> Result<(), Error> {

@@ -57,7 +57,7 @@ impl Input {
         let path = self.path.display();
         match place {
             Place::Byte(offset) if self.is_gzip => format!("{path}, byte {offset} once unpacked"),
-            Place::Byte(offset) => format!("{path}, byte {offset}"),
+            Place::Byte(offset) | Place::Oplog(offset) => format!("{path}, byte {offset}"),
             Place::Line(line) => format!("{path}, line {line}"),
             Place::Server => path.to_string(),
         }

@@ -7,6 +7,7 @@ pub mod frames;
 pub mod input;
 pub mod metadata;
 pub mod names;
+mod oplog;
 mod outlet;
 
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use dynaport_mql::Namespace;
 use self::frames::Frames;
 use self::input::Input;
 use self::names::{FileName, Role};
+use self::oplog::Oplog;
 use self::outlet::{Outlet, Stop};
 use crate::catalog::Catalog;
 use crate::source::{Request, Sender};
@@ -25,9 +27,9 @@ use crate::{Collection, CollectionKind, Error, Place, Reach};
 
 pub enum Files {
     /// One file holds every collection.
-    Archive(Input),
+    Archive(Input, Oplog),
     /// A collection has a file of its own, or none if it is empty or a view.
-    Dump(Inputs),
+    Dump(Inputs, Oplog),
     Exports(Inputs),
 }
 
@@ -50,8 +52,8 @@ impl Files {
 
     fn open_folder(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
         let folder = Folder::list(path)?;
-        if let Some(inputs) = dump::open_folder(&folder, catalog)? {
-            return Ok(Self::Dump(inputs));
+        if let Some((inputs, oplog)) = dump::open_folder(&folder, catalog)? {
+            return Ok(Self::Dump(inputs, oplog));
         }
         if folder.with_role(Role::Json).chain(folder.with_role(Role::Csv)).next().is_none() {
             let problem = "there is no dump or JSON export in this folder; name the folder that mongodump \
@@ -66,8 +68,12 @@ impl Files {
         let input = Input::by_content(path)?;
         let file = FileName::parse(path);
         match file.role {
-            _ if archive::is_archive(&input) => archive::open(&input, catalog).map(|()| Self::Archive(input)),
-            Role::Bson | Role::Metadata => dump::open_file(&file, catalog).map(Self::Dump),
+            _ if archive::is_archive(&input) => {
+                archive::open(&input, catalog).map(|oplog| Self::Archive(input, oplog))
+            }
+            Role::Bson | Role::Metadata => {
+                dump::open_file(&file, catalog).map(|inputs| Self::Dump(inputs, Oplog::default()))
+            }
             Role::Json | Role::Csv => export::open(&[file], catalog).map(Self::Exports),
             Role::Archive | Role::Prelude | Role::Other => {
                 let problem = "this is not a mongodump archive, and its name does not end in .bson, .json, \
@@ -78,11 +84,14 @@ impl Files {
     }
 
     pub fn read(&self, requests: Vec<Request>, sender: &Sender) -> Result<(), Error> {
-        let outlets = requests.into_iter().map(|request| Outlet::new(request, sender));
+        let outlets = requests.into_iter().map(|request| {
+            let overlay = self.oplog().and_then(|oplog| oplog.overlay(&request.collection.namespace));
+            Outlet::new(request, overlay, sender)
+        });
         let outlets = outlets.collect::<Result<Vec<_>, _>>()?;
         let outcome = match self {
-            Self::Archive(input) => archive::read(input, outlets),
-            Self::Dump(inputs) => read_each(inputs, outlets, read_bson),
+            Self::Archive(input, _) => archive::read(input, outlets),
+            Self::Dump(inputs, _) => read_each(inputs, outlets, read_bson),
             Self::Exports(inputs) => read_each(inputs, outlets, export::read),
         };
         match outcome {
@@ -93,20 +102,28 @@ impl Files {
 
     pub fn reach(&self, collection: &Collection) -> Reach {
         match self {
-            Self::Archive(_) => Reach::WholeSource,
-            Self::Dump(inputs)
+            Self::Archive(..) => Reach::WholeSource,
+            Self::Dump(inputs, _)
                 if inputs.get(&collection.namespace).is_some_and(|input| can_seek(input, collection)) =>
             {
                 Reach::Direct
             }
-            Self::Dump(_) | Self::Exports(_) => Reach::WholeFile,
+            Self::Dump(..) | Self::Exports(_) => Reach::WholeFile,
         }
     }
 
     pub fn locate(&self, namespace: &Namespace, place: Place) -> Option<String> {
+        match (self, place) {
+            (_, Place::Oplog(byte)) => self.oplog()?.locate(byte),
+            (Self::Archive(input, _), _) => Some(input.locate(place)),
+            (Self::Dump(inputs, _) | Self::Exports(inputs), _) => Some(inputs.get(namespace)?.locate(place)),
+        }
+    }
+
+    fn oplog(&self) -> Option<&Oplog> {
         match self {
-            Self::Archive(input) => Some(input.locate(place)),
-            Self::Dump(inputs) | Self::Exports(inputs) => Some(inputs.get(namespace)?.locate(place)),
+            Self::Archive(_, oplog) | Self::Dump(_, oplog) => Some(oplog),
+            Self::Exports(_) => None,
         }
     }
 }
@@ -158,13 +175,6 @@ fn two_files(namespace: &Namespace, first: &Path, second: &Path) -> Error {
         first.display(),
         second.display()
     ))
-}
-
-fn oplog_warning(path: &Path) -> String {
-    format!(
-        "the oplog in {} is not replayed, so writes made while the dump ran may be missing",
-        path.display()
-    )
 }
 
 /// The contents of a folder, sorted by name.

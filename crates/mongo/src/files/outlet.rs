@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::input::Input;
+use super::oplog::Overlay;
 use crate::generated_id::ensure_id;
 use crate::record::Batcher;
 use crate::source::{Request, Sender};
@@ -25,6 +26,7 @@ impl From<Error> for Stop {
 pub struct Outlet<'a> {
     collection: &'a Collection,
     range: &'a Range,
+    overlay: Option<&'a Overlay>,
     sender: &'a Sender,
     batcher: Batcher,
     /// The ordinal of the next document.
@@ -34,7 +36,11 @@ pub struct Outlet<'a> {
 }
 
 impl<'a> Outlet<'a> {
-    pub fn new(request: Request<'a>, sender: &'a Sender) -> Result<Self, Error> {
+    pub fn new(
+        request: Request<'a>,
+        overlay: Option<&'a Overlay>,
+        sender: &'a Sender,
+    ) -> Result<Self, Error> {
         let Request { index, slice, collection } = request;
         let range = &slice.range;
         let is_of_file = range.min.is_none() && range.max.is_none();
@@ -43,11 +49,16 @@ impl<'a> Outlet<'a> {
             Some(Position::Ordinal(last)) if is_of_file => last.saturating_add(1),
             _ => return Err(Error::foreign_checkpoint(&slice.namespace)),
         };
-        Ok(Self { collection, range, sender, batcher: Batcher::new(index), next: 0, resume_at })
+        Ok(Self { collection, range, overlay, sender, batcher: Batcher::new(index), next: 0, resume_at })
     }
 
     pub fn collection(&self) -> &'a Collection {
         self.collection
+    }
+
+    /// Whether the dump's oplog bears on the collection.
+    pub fn has_overlay(&self) -> bool {
+        self.overlay.is_some()
     }
 
     /// Gives the byte at which the range begins, and expects the next document from there.
@@ -65,10 +76,22 @@ impl<'a> Outlet<'a> {
     /// Takes the next document as stored, which in a time series is a bucket.
     #[inline]
     pub fn push(&mut self, stored: Bytes, input: &Input, place: Place) -> Result<(), Stop> {
+        let revised = match self.overlay {
+            Some(overlay) => overlay
+                .revise(stored)
+                .map_err(|problem| input.error(place, format!("in the oplog, {problem}")))?,
+            None => Some(stored),
+        };
+        revised.map_or(Ok(()), |stored| self.unpack(stored, place, |problem| input.error(place, problem)))
+    }
+
+    #[inline]
+    fn unpack(&mut self, stored: Bytes, place: Place, refuse: impl Fn(String) -> Error) -> Result<(), Stop> {
         if self.collection.kind == CollectionKind::TimeSeries {
-            let refuse = |undecodable| input.error(place, undecodable);
-            for measurement in Measurements::new(&stored, self.collection).map_err(refuse)? {
-                self.emit(measurement.map_err(refuse)?, place)?;
+            for measurement in
+                Measurements::new(&stored, self.collection).map_err(|cause| refuse(cause.to_string()))?
+            {
+                self.emit(measurement.map_err(|cause| refuse(cause.to_string()))?, place)?;
             }
             return Ok(());
         }
@@ -79,7 +102,14 @@ impl<'a> Outlet<'a> {
         self.batcher.flush().map_or(Ok(()), |batch| send(self.sender, batch))
     }
 
-    pub fn finish(self) -> Result<(), Stop> {
+    pub fn finish(mut self) -> Result<(), Stop> {
+        // The documents that the oplog has whole come after the file's, and so belong to its last range.
+        let namespace = &self.collection.namespace;
+        for (stored, place) in
+            self.overlay.filter(|_| self.range.until.is_none()).into_iter().flat_map(Overlay::written)
+        {
+            self.unpack(stored, place, |problem| Error::at(format!("the oplog of {namespace}"), problem))?;
+        }
         if self.next < self.resume_at.max(self.range.until.unwrap_or(0)) {
             return Err(Error::foreign_checkpoint(&self.collection.namespace).into());
         }

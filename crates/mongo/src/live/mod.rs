@@ -34,22 +34,23 @@ pub struct Server {
     pub(crate) client: Client,
     /// The URI without its credentials and options.
     description: String,
+    /// The one that the URI names.
+    pub(crate) database: Option<String>,
     pace: OnceLock<Pace>,
 }
 
 impl Server {
     pub async fn open(uri: &str, catalog: &mut Catalog) -> Result<Self, Error> {
-        let (server, database) = Self::connect(uri).await?;
-        server.list(database, catalog).await?;
+        let server = Self::connect(uri).await?;
+        server.list(server.database.clone(), catalog).await?;
         Ok(server)
     }
 
-    /// The server, and the database that the URI names.
-    pub async fn connect(uri: &str) -> Result<(Self, Option<String>), Error> {
+    pub async fn connect(uri: &str) -> Result<Self, Error> {
         let (description, options) = uri::parse(uri).await?;
         let database = options.default_database.clone();
         let client = Client::with_options(options).map_err(|cause| failure::explain(&description, &cause))?;
-        Ok((Self { client, description, pace: OnceLock::new() }, database))
+        Ok(Self { client, description, database, pace: OnceLock::new() })
     }
 
     pub fn describe(&self) -> &str {

@@ -149,7 +149,7 @@ fn entries(count: u64) -> String {
 fn at(place: Place) -> String {
     match place {
         Place::Line(line) => format!(" at line {line}"),
-        Place::Byte(offset) => format!(" at byte {offset}"),
+        Place::Byte(offset) | Place::Oplog(offset) => format!(" at byte {offset}"),
         Place::Server => " on the server".into(),
     }
 }

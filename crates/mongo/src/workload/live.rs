@@ -22,7 +22,8 @@ pub struct Live {
 
 impl Live {
     pub async fn open(uri: &str) -> Result<Self, Error> {
-        let (server, database) = Server::connect(uri).await?;
+        let server = Server::connect(uri).await?;
+        let database = server.database.clone();
         let mut databases = server.databases(database).await?;
         databases.retain(|database| is_application_data(database, ""));
         databases.sort();

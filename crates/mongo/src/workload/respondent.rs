@@ -20,7 +20,7 @@ pub struct Declined {
 
 impl Respondent {
     pub async fn connect(uri: &str) -> Result<Self, Error> {
-        Ok(Self(Server::connect(uri).await?.0))
+        Ok(Self(Server::connect(uri).await?))
     }
 
     /// `visit` gets each document of a cursor, or the whole reply to a command that opens none.

@@ -64,7 +64,6 @@ async fn globs_select_and_a_glob_that_matches_nothing_is_an_error() {
 async fn whatever_is_left_out_is_mentioned() {
     let document = &numbered(1)[0];
     let dump = folder(&[
-        ("oplog.bson", document),
         ("loose.bson", document),
         ("admin/settings.bson", document),
         ("shop/system.js.bson", document),
@@ -76,15 +75,7 @@ async fn whatever_is_left_out_is_mentioned() {
     assert_eq!(names(&source), ["shop.orders"]);
     assert_mentions(
         &source.warnings().join("\n"),
-        &[
-            "not replayed",
-            "loose.bson",
-            "admin.settings",
-            "shop.system.js",
-            "taken to be empty",
-            "extra.json",
-            "old lies",
-        ],
+        &["loose.bson", "admin.settings", "shop.system.js", "taken to be empty", "extra.json", "old lies"],
     );
 }
 

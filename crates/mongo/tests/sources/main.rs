@@ -4,6 +4,7 @@ mod archives;
 mod dumps;
 mod exports;
 mod live;
+mod oplog;
 mod public_data;
 mod support;
 mod timeseries;

@@ -16,7 +16,8 @@ async fn every_input_has_the_expected_documents_and_indexes() {
     for (input, expected) in expected["inputs"].as_object().unwrap() {
         let source = open(data.join(input)).await.unwrap();
         let contents = contents(data.join(input)).await.unwrap();
-        let namespaces: BTreeMap<_, _> = expected["namespaces"].as_object().unwrap().iter().collect();
+        let namespaces = expected.get("namespaces_after_oplog_replay").unwrap_or(&expected["namespaces"]);
+        let namespaces: BTreeMap<_, _> = namespaces.as_object().unwrap().iter().collect();
         assert!(contents.keys().eq(namespaces.keys().copied()), "{input}: {:?}", contents.keys());
 
         for collection in source.collections() {
@@ -37,7 +38,5 @@ async fn every_input_has_the_expected_documents_and_indexes() {
                 assert_eq!(counts["indexes"], collection.indexes.len() + 1, "{input}: {name}");
             }
         }
-        let warns_of_oplog = source.warnings().iter().any(|warning| warning.contains("is not replayed"));
-        assert_eq!(warns_of_oplog, expected.get("namespaces_after_oplog_replay").is_some(), "{input}");
     }
 }

@@ -20,9 +20,10 @@ use std::path::PathBuf;
 use dynaport_dynamo::{Catalog, Custody, Lease};
 use dynaport_mql::Namespace;
 
-pub(crate) use prepare::{Prepared, prepare};
+pub(crate) use prepare::{Prepared, prepare, prepare_empty};
 pub use rejects::Reject;
 pub(crate) use rejects::{Destination, Rejects};
+pub(crate) use start_over::{erase, require_as_copied};
 
 use crate::job::Job;
 use crate::state::{Copied, CopyState, Stage};

@@ -15,6 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::start_over::start_over;
 use super::{CopyOptions, Destination, Rejects, alone};
+use crate::follow::{self, Start};
 use crate::job::{Job, Surveyed};
 use crate::share::{self, Part, Share};
 use crate::state::{Copied, CopyState, Stage};
@@ -49,6 +50,7 @@ pub(crate) async fn prepare(
     views: &[ViewPlan],
     catalog: Option<Catalog>,
     options: &CopyOptions,
+    start: Option<&Start>,
 ) -> Result<(Catalog, Prepared), Error> {
     context.observer.begin("Preparing tables", Some(job.collections.len() as u64), 0);
     let catalog = match catalog {
@@ -64,6 +66,7 @@ pub(crate) async fn prepare(
     };
     let prepared = alone(&catalog, async {
         let states = set_up(context, job, views, &catalog, options).await?;
+        follow::prepared(&catalog, job, start).await?;
         let (mut ranges, mut parts) = (Vec::new(), Vec::new());
         for (collection, state) in states.iter().enumerate() {
             let Stage::Copying { ranges: own } = &state.stage else { continue };
@@ -121,7 +124,10 @@ async fn set_up(
     let ready = for_each(&job.collections, async |collection| {
         let state = match states.get(collection.namespace()) {
             Some(state) => state.clone(),
-            None => begin(context, job, catalog, collection).await?,
+            None => {
+                let ranges = job.ranges(collection).await?;
+                begin(context, job, catalog, collection, Stage::Copying { ranges }).await?
+            }
         };
         if let Some(units) = options.warm_wcu.filter(|_| matches!(state.stage, Stage::Copying { .. })) {
             warm(context, collection, units.get()).await?;
@@ -134,6 +140,15 @@ async fn set_up(
         catalog.publish().await?;
     }
     Ok(ready)
+}
+
+/// Makes the tables of collections that are to be filled otherwise than by a copy.
+pub(crate) async fn prepare_empty(context: &Context, job: &Job, catalog: &Catalog) -> Result<(), Error> {
+    for collection in &job.collections {
+        check_tables(context, collection, None, &CopyOptions::default()).await?;
+        begin(context, job, catalog, collection, Stage::Copied).await?;
+    }
+    Ok(())
 }
 
 fn check_custody(collection: &Surveyed, state: Option<&CopyState>, custody: Custody) -> Result<(), Error> {
@@ -197,6 +212,7 @@ async fn begin(
     job: &Job,
     catalog: &Catalog,
     collection: &Surveyed,
+    stage: Stage,
 ) -> Result<CopyState, Error> {
     let plan = collection.table.plan();
     catalog.establish(&plan.namespace, plan).await?;
@@ -206,7 +222,7 @@ async fn begin(
         context.dynamo.create_table(&tables.side, &side_schema, &context.prefix),
     )?;
     share::forget::<Copied>(catalog, &plan.namespace).await?;
-    let state = CopyState::new(job, collection, Stage::Copying { ranges: job.ranges(collection).await? });
+    let state = CopyState::new(job, collection, stage);
     catalog.establish(&plan.namespace, &state).await?;
     Ok(state)
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::prepare::for_each;
 use crate::job::Job;
 use crate::state::{Copied, CopyState, Expiry, Stage};
-use crate::{Context, Error, share};
+use crate::{Context, Error, follow, share, verify};
 
 pub(super) async fn start_over(
     context: &Context,
@@ -41,6 +41,9 @@ pub(super) async fn start_over(
         catalog.hand_over(open.iter().copied(), Custody::default()).await?;
         return Err(error);
     }
+    if namespaces.iter().any(|namespace| custody(namespace) == Custody::Following) {
+        follow::abandon(catalog).await?;
+    }
     for_each(&namespaces, |namespace| erase(context, catalog, namespace, plans.get(*namespace))).await?;
     for_each(&job.collections, |collection| delete_tables(context, collection.table.plan())).await.map(drop)
 }
@@ -62,7 +65,7 @@ async fn require_no_workers(context: &Context, catalog: &Catalog) -> Result<(), 
 }
 
 /// Every write through a gateway gives its item a new revision, and deletions show in the count.
-async fn require_as_copied(
+pub(crate) async fn require_as_copied(
     context: &Context,
     plan: &CollectionPlan,
     state: Option<&CopyState>,
@@ -100,6 +103,7 @@ pub(crate) async fn erase(
     namespace: &Namespace,
     plan: Option<&CollectionPlan>,
 ) -> Result<(), Error> {
+    verify::abandon(catalog, namespace).await?;
     catalog.remove::<Verified>(namespace).await?;
     catalog.remove::<CopyState>(namespace).await?;
     if let Some(plan) = plan {

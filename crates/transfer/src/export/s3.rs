@@ -23,7 +23,7 @@ use super::objects::Objects;
 use super::{Held, selected};
 use crate::copy::{Destination, Rejects};
 use crate::job::{Job, Surveyed};
-use crate::state::{CopyState, Expiry, Stage};
+use crate::state::{Checkpoint, CopyState, Expiry, Stage};
 use crate::{Context, CopyOptions, Error, Findings, Observer, Reject, Tally, planning};
 
 const FOLDER: &str = "s3";
@@ -116,7 +116,11 @@ async fn lay_out(
     observer: &dyn Observer,
 ) -> Result<Tally, Error> {
     let (collection, mut tally) = (&job.collections[number], Tally::default());
-    let slices = job.split(collection).await?.into_iter().map(|range| collection.slice(range));
+    let slices = job
+        .ranges(collection)
+        .await?
+        .into_iter()
+        .map(|range| collection.slice(Checkpoint { range, after: None }));
     let mut batches = job.source.read(slices.collect());
     while let Some(batch) = batches.recv().await.transpose()? {
         for record in &batch.records {

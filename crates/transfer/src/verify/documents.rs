@@ -8,11 +8,15 @@ use dynaport_layout::codec::decode;
 use dynaport_layout::side::Overflow;
 use dynaport_layout::{Attribute, Item, ItemKey, Stored, WireItem, names};
 use dynaport_mongo::Record;
+use futures::future::try_join_all;
 
 use super::difference::{Difference, Problem, changed_fields};
 use super::extras::Side;
 use crate::job::{Surveyed, id_text};
 use crate::{Error, Tally, Verdict};
+
+/// As many as one BatchGetItem takes.
+pub(super) const CHUNK_DOCUMENTS: usize = 100;
 
 /// One collection, on both sides.
 pub(super) struct Subject {
@@ -26,11 +30,20 @@ pub(super) struct Subject {
 #[derive(Default)]
 pub(super) struct Checked {
     pub tally: Tally,
+    /// Counts only the documents that are as they should be.
     pub verdict: Verdict,
-    pub differences: Vec<Difference>,
+    pub differing: Vec<(Record, Vec<Problem>)>,
     pub rejects: Vec<(Record, String)>,
     /// The digest of every key that these documents account for.
     pub keys: Vec<(Side, u128)>,
+}
+
+/// How the target holds one document.
+pub(crate) struct Compared {
+    pub problems: Vec<Problem>,
+    has_item: bool,
+    /// A gateway names its parts otherwise than a copy does.
+    overflow: Option<Overflow>,
 }
 
 impl Subject {
@@ -46,37 +59,21 @@ impl Subject {
                 }
             }
         }
-        let item_keys: Vec<_> = expected.iter().map(|(_, stored)| &stored.item.key).collect();
-        let entry_keys: Vec<_> =
-            expected.iter().flat_map(|(_, stored)| &stored.entries).map(|(_, entry)| &entry.key).collect();
-        checked.keys.extend(item_keys.iter().map(|key| (Side::Main, key.digest())));
-        checked.keys.extend(entry_keys.iter().map(|key| (Side::Side, key.digest())));
-        let (items, entries) = tokio::try_join!(
-            dynamo.get_all(&self.tables.main, item_keys),
-            dynamo.get_all(&self.tables.side, entry_keys)
-        )?;
-
-        for (record, stored) in &expected {
-            checked.tally += Tally::of(&record.bson, stored);
-            let (wanted, found) = (stored.item.to_item(), items.get(&stored.item.key));
-            let overflow = Overflow::of(found.unwrap_or(&wanted)).ok().flatten();
-            checked
-                .keys
-                .extend(overflow.iter().flat_map(Overflow::keys).map(|key| (Side::Side, key.digest())));
-
-            let mut problems = match found {
-                Some(found) => self.compare(dynamo, &record.bson, &stored.parts, &wanted, found).await?,
-                None if self.is_expiring && has_expired(&wanted) => {
-                    checked.verdict.expired += 1;
-                    continue;
-                }
-                None => vec![Problem::Missing],
-            };
-            problems.extend(entry_problems(stored, &entries));
-            checked.verdict.verified += u64::from(problems.is_empty());
-            checked
-                .differences
-                .extend(problems.into_iter().map(|problem| self.difference(&record.bson, problem)));
+        let documents: Vec<_> = expected.iter().map(|(record, stored)| (&record.bson[..], stored)).collect();
+        let compared = compare_all(dynamo, &self.tables, &documents).await?;
+        for ((record, stored), compared) in expected.into_iter().zip(compared) {
+            checked.tally += Tally::of(&record.bson, &stored);
+            checked.keys.extend(keys_of(&stored));
+            checked.keys.extend(
+                compared.overflow.iter().flat_map(Overflow::keys).map(|key| (Side::Side, key.digest())),
+            );
+            if compared.problems.is_empty() {
+                checked.verdict.verified += 1;
+            } else if !compared.has_item && self.is_expiring && has_expired(&stored.item.to_item()) {
+                checked.verdict.expired += 1;
+            } else {
+                checked.differing.push((record, compared.problems));
+            }
         }
         Ok(checked)
     }
@@ -84,49 +81,93 @@ impl Subject {
     pub fn difference(&self, bson: &[u8], problem: Problem) -> Difference {
         Difference { namespace: self.collection.namespace().clone(), id: id_text(bson), problem }
     }
+}
 
-    async fn compare(
-        &self,
-        dynamo: &Dynamo,
-        source: &[u8],
-        parts: &[WireItem],
-        wanted: &Item,
-        found: &Item,
-    ) -> Result<Vec<Problem>, Error> {
-        let mut problems = match dynamo.document(&self.tables, found).await? {
-            None => return Ok(vec![Problem::Missing]),
-            Some(Err(cause)) => return Ok(vec![Problem::Unreadable { cause: cause.to_string() }]),
-            Some(Ok(target)) => changed_fields(source, &target),
+/// The digests of the keys of a document's item and entries.
+pub(super) fn keys_of(stored: &Stored) -> impl Iterator<Item = (Side, u128)> {
+    let entries = stored.entries.iter().map(|(_, entry)| (Side::Side, entry.key.digest()));
+    entries.chain([(Side::Main, stored.item.key.digest())])
+}
+
+/// Compares each document's bytes, and the items that it should have, with what the tables hold.
+pub(crate) async fn compare_all(
+    dynamo: &Dynamo,
+    tables: &CollectionTables,
+    documents: &[(&[u8], &Stored)],
+) -> Result<Vec<Compared>, Error> {
+    let chunks: Vec<_> =
+        documents.chunks(CHUNK_DOCUMENTS).map(|chunk| compare_chunk(dynamo, tables, chunk)).collect();
+    Ok(try_join_all(chunks).await?.into_iter().flatten().collect())
+}
+
+async fn compare_chunk(
+    dynamo: &Dynamo,
+    tables: &CollectionTables,
+    documents: &[(&[u8], &Stored)],
+) -> Result<Vec<Compared>, Error> {
+    let item_keys: Vec<_> = documents.iter().map(|(_, stored)| &stored.item.key).collect();
+    let entry_keys: Vec<_> =
+        documents.iter().flat_map(|(_, stored)| &stored.entries).map(|(_, entry)| &entry.key).collect();
+    let (items, entries) =
+        tokio::try_join!(dynamo.get_all(&tables.main, item_keys), dynamo.get_all(&tables.side, entry_keys))?;
+
+    let mut compared = Vec::with_capacity(documents.len());
+    for (bson, stored) in documents {
+        let (wanted, found) = (stored.item.to_item(), items.get(&stored.item.key));
+        let mut problems = match found {
+            Some(found) => compare(dynamo, tables, bson, &stored.parts, &wanted, found).await?,
+            None => vec![Problem::Missing],
         };
-        if problems.is_empty() && wanted.get(names::PARTS) == found.get(names::PARTS) {
-            problems = self.changed_parts(dynamo, parts).await?;
-        }
-        // An SDK sees the fields beside a large document's parts, so an edit there is drift too.
-        if problems.is_empty()
-            && [wanted, found].iter().all(|item| item.contains_key(names::PARTS))
-            && let (Ok(wanted), Ok(found)) = (decode(wanted), decode(found))
-        {
-            problems = changed_fields(&wanted, &found);
-        }
-        let derived: BTreeSet<_> =
-            wanted.keys().chain(found.keys()).filter(|name| names::is_derived(name)).collect();
-        let drifted = derived.into_iter().filter(|name| wanted.get(*name) != found.get(*name));
-        problems.extend(
-            drifted.map(|name| Problem::Changed {
-                field: name.clone(),
-                how: "is not what the plan gives".into(),
-            }),
-        );
-        Ok(problems)
+        problems.extend(entry_problems(stored, &entries));
+        let overflow = Overflow::of(found.unwrap_or(&wanted)).ok().flatten();
+        compared.push(Compared { problems, has_item: found.is_some(), overflow });
     }
+    Ok(compared)
+}
 
-    /// Parts can give the right bytes and still name the wrong owner, which would pass them off as orphans.
-    async fn changed_parts(&self, dynamo: &Dynamo, parts: &[WireItem]) -> Result<Vec<Problem>, Error> {
-        let keys: Vec<_> = parts.iter().map(|part| &part.key).collect();
-        let found = dynamo.get_all(&self.tables.side, keys).await?;
-        let is_changed = |&part: &usize| found.get(&parts[part].key) != Some(&parts[part].to_item());
-        Ok((0..parts.len()).filter(is_changed).map(|part| Problem::ChangedPart { part }).collect())
+async fn compare(
+    dynamo: &Dynamo,
+    tables: &CollectionTables,
+    source: &[u8],
+    parts: &[WireItem],
+    wanted: &Item,
+    found: &Item,
+) -> Result<Vec<Problem>, Error> {
+    let mut problems = match dynamo.document(tables, found).await? {
+        None => return Ok(vec![Problem::Missing]),
+        Some(Err(cause)) => return Ok(vec![Problem::Unreadable { cause: cause.to_string() }]),
+        Some(Ok(target)) => changed_fields(source, &target),
+    };
+    if problems.is_empty() && wanted.get(names::PARTS) == found.get(names::PARTS) {
+        problems = changed_parts(dynamo, tables, parts).await?;
     }
+    // An SDK sees the fields beside a large document's parts, so an edit there is drift too.
+    if problems.is_empty()
+        && [wanted, found].iter().all(|item| item.contains_key(names::PARTS))
+        && let (Ok(wanted), Ok(found)) = (decode(wanted), decode(found))
+    {
+        problems = changed_fields(&wanted, &found);
+    }
+    let derived: BTreeSet<_> =
+        wanted.keys().chain(found.keys()).filter(|name| names::is_derived(name)).collect();
+    let drifted = derived.into_iter().filter(|name| wanted.get(*name) != found.get(*name));
+    problems.extend(
+        drifted
+            .map(|name| Problem::Changed { field: name.clone(), how: "is not what the plan gives".into() }),
+    );
+    Ok(problems)
+}
+
+/// Parts can give the right bytes and still name the wrong owner, which would pass them off as orphans.
+async fn changed_parts(
+    dynamo: &Dynamo,
+    tables: &CollectionTables,
+    parts: &[WireItem],
+) -> Result<Vec<Problem>, Error> {
+    let keys: Vec<_> = parts.iter().map(|part| &part.key).collect();
+    let found = dynamo.get_all(&tables.side, keys).await?;
+    let is_changed = |&part: &usize| found.get(&parts[part].key) != Some(&parts[part].to_item());
+    Ok((0..parts.len()).filter(is_changed).map(|part| Problem::ChangedPart { part }).collect())
 }
 
 fn entry_problems(stored: &Stored, found: &HashMap<ItemKey, Item>) -> impl Iterator<Item = Problem> {

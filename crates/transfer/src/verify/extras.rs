@@ -7,12 +7,14 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use dynaport_dynamo::{Dynamo, Segment};
+use dynaport_dynamo::{Dynamo, Segment, Write};
 use dynaport_layout::{Item, ItemKey, side};
+use dynaport_mongo::{Range, Slice};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::difference::{Difference, Problem};
-use super::documents::Subject;
+use super::documents::{Subject, keys_of};
+use crate::job::Job;
 use crate::sorter::Sorter;
 use crate::{Context, Error, Tally};
 
@@ -65,21 +67,50 @@ impl<'a> Extras<'a> {
         self.marks.push(TableId { collection, side }.mark(digest))
     }
 
-    /// Reports each extra, with the number of its collection. `tallies` say how large the tables are.
+    /// Reads the source again for the keys that these collections account for. Another worker, or an earlier
+    /// run, has seen some of their documents.
+    pub async fn expect_again(&mut self, job: &Job, collections: &[usize]) -> Result<(), Error> {
+        self.context.observer.begin("Reading", None, 0);
+        let whole = |&number: &usize| Slice {
+            namespace: job.collections[number].namespace().clone(),
+            range: Range::default(),
+            after: None,
+        };
+        let mut batches = job.source.read(collections.iter().map(whole).collect());
+        while let Some(batch) = batches.recv().await.transpose()? {
+            self.context.observer.advance(batch.records.len() as u64);
+            let (number, subjects) = (collections[batch.slice], self.subjects);
+            for record in batch.records {
+                let keys = match subjects[number].collection.store(&record) {
+                    Ok(stored) if stored.parts.is_empty() => keys_of(&stored).collect(),
+                    // Only the item knows the keys of its parts.
+                    _ => subjects[number].check(&self.context.dynamo, vec![record]).await?.keys,
+                };
+                keys.into_iter().try_for_each(|(side, digest)| self.expect(number, side, digest))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports each extra in these collections, with the number of its own, and deletes it if that is asked
+    /// for. `tallies` say how large the tables are.
     pub async fn find(
         self,
+        collections: &[usize],
         tallies: &[Tally],
+        deletes: bool,
         mut report: impl FnMut(usize, Difference) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Self { context, subjects, mut marks } = self;
-        let scanner = Scanner { dynamo: &context.dynamo, subjects, tallies };
+        let scanner = Scanner { dynamo: &context.dynamo, subjects, tallies, deletes };
         context.observer.begin(
             "Checking for extras",
-            Some(tallies.iter().map(|tally| tally.documents + tally.entries).sum()),
+            Some(collections.iter().map(|&number| tallies[number].documents + tallies[number].entries).sum()),
             0,
         );
-        let tables = (0..subjects.len())
-            .flat_map(|collection| [Side::Main, Side::Side].map(|side| TableId { collection, side }));
+        let tables = collections
+            .iter()
+            .flat_map(|&collection| [Side::Main, Side::Side].map(|side| TableId { collection, side }));
         let mut pages = std::pin::pin!(scanner.keys(tables.collect()));
         while let Some((table, keys)) = pages.try_next().await? {
             keys.iter().try_for_each(|key| marks.push(table.mark(key.digest()) | FOUND))?;
@@ -105,6 +136,7 @@ struct Scanner<'a> {
     dynamo: &'a Dynamo,
     subjects: &'a [Arc<Subject>],
     tallies: &'a [Tally],
+    deletes: bool,
 }
 
 impl Scanner<'_> {
@@ -135,6 +167,12 @@ impl Scanner<'_> {
             keys.retain(|key| extras.contains(&table.mark(key.digest())));
             for keys in keys.chunks(100) {
                 let differences = self.describe(table, keys).await?;
+                if self.deletes {
+                    let name = self.subjects[table.collection].tables.both()[table.side as usize];
+                    self.dynamo
+                        .write_all(&Vec::from_iter(keys.iter().map(|key| Write::delete(name, key.clone()))))
+                        .await?;
+                }
                 differences.into_iter().try_for_each(|difference| report(table.collection, difference))?;
             }
         }

@@ -1,205 +1,190 @@
 //! Verification: the source and the target hold the same bytes, and nothing else.
+//!
+//! It first goes from the source to the target, a range at a time, and then back. Any number of workers
+//! share those parts, and one that is killed loses only the work since its last checkpoint.
 
+mod account;
 mod difference;
 mod documents;
 mod extras;
+mod ranges;
+mod recheck;
+mod round;
+mod segments;
+mod verdict;
 
 use std::sync::Arc;
 
-use dynaport_dynamo::Catalog;
-use dynaport_mongo::Record;
-use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
+use dynaport_dynamo::{Catalog, Custody};
+use dynaport_mongo::Selection;
 
 pub use difference::{Difference, Problem};
+pub(crate) use documents::compare_all;
+pub(crate) use round::abandon;
+pub(crate) use verdict::begin_expiry;
 
+use crate::follow::Live;
 use crate::job::Job;
-use crate::journal::{Findings, Journal};
 use crate::state::{CopyState, Expiry, Stage};
-use crate::{Context, Error, Reject, Report, Tally, Verdict};
-use documents::{Checked, Subject};
+use crate::{Context, Error, Report, Tally, Verdict};
+use account::Account;
+use documents::Subject;
 use extras::Extras;
+use round::{Crew, Rounds};
 
-/// As many as one BatchGetItem takes.
-const CHUNK_DOCUMENTS: usize = 100;
-
-/// Chunks are checked side by side, up to this much of the source. Each counts as at least 1 MB.
-const MEGABYTES_AT_ONCE: usize = 16;
-
-/// Everything found so far.
-struct Account {
-    tallies: Vec<Tally>,
-    verdicts: Vec<Verdict>,
-    rejects: Findings<Reject>,
-    differences: Findings<Difference>,
-    journal: Journal,
+/// What to do about a difference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    Report,
+    /// Make the target as the source is.
+    Repair,
 }
 
-impl Account {
-    fn differ(&mut self, collection: usize, difference: Difference) -> Result<(), Error> {
-        self.verdicts[collection].differences += 1;
-        self.journal.append(&difference)?;
-        self.differences.note(difference);
-        Ok(())
-    }
+struct Verification<'a> {
+    context: &'a Context,
+    catalog: &'a Catalog,
+    job: &'a Job,
+    /// Set if the source is being followed. A difference may then be only a change that is on its way.
+    live: Option<&'a Live<'a>>,
+    remedy: Remedy,
+    subjects: Vec<Arc<Subject>>,
+    rounds: Rounds,
 }
 
+/// Verifies against a source that is taken to stand still.
 pub(crate) async fn run(
     context: &Context,
     job: &Job,
     catalog: &Catalog,
+    remedy: Remedy,
     report: &mut Report,
 ) -> Result<(), Error> {
-    let mut states = catalog.all::<CopyState>().await?;
-    let mut subjects = Vec::new();
-    for collection in &job.collections {
-        let state = states
-            .get(collection.namespace())
-            .ok_or_else(|| Error::NotCopied(collection.namespace().clone()))?;
-        let tables = context.tables(collection.table.plan());
-        context.require(collection.namespace(), &tables).await?;
-        subjects.push(Arc::new(Subject {
-            collection: collection.clone(),
-            tables,
-            is_expiring: state.expiry != Expiry::Off,
-        }));
-    }
-
-    let mut account = Account {
-        tallies: vec![Tally::default(); subjects.len()],
-        verdicts: vec![Verdict::default(); subjects.len()],
-        rejects: Findings::default(),
-        differences: Findings::default(),
-        journal: Journal::replacing(context.out.join("differences.jsonl"))?,
-    };
-    let mut extras = Extras::new(context, &subjects);
-    check_documents(context, job, &subjects, &mut account, &mut extras).await?;
-    let tallies = account.tallies.clone();
-    extras.find(&tallies, |collection, difference| account.differ(collection, difference)).await?;
-    account.journal.sync()?;
-
-    for (((subject, collection), tally), verdict) in
-        subjects.iter().zip(&mut report.collections).zip(tallies).zip(account.verdicts)
-    {
-        (collection.tally, collection.verdict) = (tally, Some(verdict));
-        let state = states.remove(&collection.namespace).expect("every subject has a state");
-        // The verdict stands even for someone who may only read the target.
-        if let Err(error) = record(context, catalog, subject, state, verdict).await {
-            context.observer.warn(&format!("{}: the result was not recorded: {error}", collection.namespace));
-        }
-    }
-    if report.rejects.count == 0 {
-        report.rejects = account.rejects;
-    }
-    let file = (account.differences.count > 0).then_some(account.journal.path);
-    report.differences = Some(Findings { file, ..account.differences });
-    report.retries = context.dynamo.setbacks();
-    Ok(())
+    let subjects = subjects(context, job, catalog, None, remedy).await?;
+    let rounds = Rounds::begin(context, catalog, job, None).await?;
+    Verification { context, catalog, job, live: None, remedy, subjects, rounds }.run(report).await
 }
 
-async fn check_documents(
+/// Verifies the selected collections of a followed target, while the source changes.
+pub(crate) async fn run_live(
+    live: &Live<'_>,
+    selection: &Selection,
+    remedy: Remedy,
+) -> Result<Report, Error> {
+    let (context, catalog) = (live.context, &live.catalog);
+    // In one turn, so that a change of definition comes either before these layouts or after these rounds.
+    let begun = live.turn(async |follower| {
+        follower.catch_up(|_, _| {}).await?;
+        let source = live.replica.source(selection).await?;
+        let mirrors =
+            source.collections().iter().filter_map(|collection| follower.mirror(&collection.namespace));
+        let job = Job::live(&source, mirrors.map(|mirror| mirror.table.clone()).collect());
+        let rounds = Rounds::begin(context, catalog, &job, Some(&follower.state.applied)).await?;
+        Ok((job, rounds))
+    });
+    let (job, rounds) = begun.await?;
+    let subjects = subjects(context, &job, catalog, Some(live), remedy).await?;
+    let views = catalog.plan().await?.views.into_iter().filter(|view| selection.includes(&view.namespace));
+    let mut report = Report::new(context, &job, views.collect(), None);
+    Verification { context, catalog, job: &job, live: Some(live), remedy, subjects, rounds }
+        .run(&mut report)
+        .await?;
+    Ok(report)
+}
+
+async fn subjects(
     context: &Context,
     job: &Job,
-    subjects: &[Arc<Subject>],
-    account: &mut Account,
-    extras: &mut Extras<'_>,
-) -> Result<(), Error> {
-    context.observer.begin("Verifying", job.expected_documents(), 0);
-    let (mut slices, mut owners) = (Vec::new(), Vec::new());
-    for (number, collection) in job.collections.iter().enumerate() {
-        slices.extend(job.split(collection).await?.into_iter().map(|range| collection.slice(range)));
-        owners.resize(slices.len(), number);
-    }
-
-    let mut enter = |joined: Result<(usize, Result<Checked, Error>), tokio::task::JoinError>| {
-        let (number, checked) = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
-        let checked = checked?;
-        context.observer.advance(checked.tally.read());
-        account.tallies[number] += checked.tally;
-        account.verdicts[number].verified += checked.verdict.verified;
-        account.verdicts[number].expired += checked.verdict.expired;
-        for (record, reason) in checked.rejects {
-            account.rejects.note(Reject::new(
-                &job.source,
-                job.collections[number].namespace(),
-                &record,
-                reason,
-            ));
+    catalog: &Catalog,
+    live: Option<&Live<'_>>,
+    remedy: Remedy,
+) -> Result<Vec<Arc<Subject>>, Error> {
+    let states = catalog.all::<CopyState>().await?;
+    let mut subjects = Vec::new();
+    for collection in &job.collections {
+        let namespace = collection.namespace();
+        let state = states.get(namespace).ok_or_else(|| Error::NotCopied(namespace.clone()))?;
+        if remedy == Remedy::Repair && live.is_none() {
+            let problem = match catalog.custody(namespace).await? {
+                Custody::Target { cut_over: true } => {
+                    Some("it has been cut over, so the target is the newer side".into())
+                }
+                Custody::Following => Some(format!("it follows {}; give that URI", state.source)),
+                _ if matches!(state.stage, Stage::Copying { .. }) => {
+                    Some("its copy is not finished; finish that first".into())
+                }
+                _ if state.fingerprint != collection.survey.fingerprint => Some(format!(
+                    "it was copied from other documents than these, those of {}; use --start-over to replace them",
+                    state.source
+                )),
+                _ => None,
+            };
+            if let Some(problem) = problem {
+                return Err(Error::NoRepair { namespace: namespace.clone(), problem });
+            }
         }
-        checked.keys.into_iter().try_for_each(|(side, digest)| extras.expect(number, side, digest))?;
-        checked.differences.into_iter().try_for_each(|difference| account.differ(number, difference))
-    };
-
-    let room = Arc::new(Semaphore::new(MEGABYTES_AT_ONCE));
-    let mut checks = JoinSet::new();
-    let mut batches = job.source.read(slices);
-    while let Some(batch) = batches.recv().await.transpose()? {
-        for chunk in batch.records.chunks(CHUNK_DOCUMENTS).map(<[Record]>::to_vec) {
-            let megabytes = (chunk.iter().map(|record| record.bson.len()).sum::<usize>() >> 20)
-                .clamp(1, MEGABYTES_AT_ONCE);
-            let permit =
-                room.clone().acquire_many_owned(megabytes as u32).await.expect("the semaphore stays open");
-            let number = owners[batch.slice];
-            let (subject, dynamo) = (subjects[number].clone(), context.dynamo.clone());
-            checks.spawn(async move {
-                let _permit = permit;
-                (number, subject.check(&dynamo, chunk).await)
-            });
-            std::iter::from_fn(|| checks.try_join_next()).try_for_each(&mut enter)?;
-        }
+        let tables = context.tables(collection.table.plan());
+        context.require(namespace, &tables).await?;
+        let is_expiring = state.expiry != Expiry::Off && live.is_none();
+        subjects.push(Arc::new(Subject { collection: collection.clone(), tables, is_expiring }));
     }
-    while let Some(joined) = checks.join_next().await {
-        enter(joined)?;
-    }
-    Ok(())
+    Ok(subjects)
 }
 
-/// Notes the verdict in the catalog, if it is about a finished copy of this very source.
-async fn record(
-    context: &Context,
-    catalog: &Catalog,
-    subject: &Subject,
-    mut state: CopyState,
-    verdict: Verdict,
-) -> Result<(), Error> {
-    let collection = &subject.collection;
-    if matches!(state.stage, Stage::Copying { .. }) || state.fingerprint != collection.survey.fingerprint {
-        return Ok(());
-    }
-    let at = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-    state.stage = Stage::Verified { at, differences: verdict.differences };
+impl Verification<'_> {
+    async fn run(&self, report: &mut Report) -> Result<(), Error> {
+        let mut account = Account::open(self.context, self.subjects.len())?;
+        let mut extras = Extras::new(self.context, &self.subjects);
+        let mut forward = Crew::join(self.catalog, &self.rounds, self.rounds.ranges()).await?;
+        self.check_ranges(&mut forward, &mut account, &mut extras).await?;
+        let (tallies, mut verdicts) = forward.totals(self.subjects.len());
 
-    let namespace = collection.namespace();
-    catalog.save([(namespace, &state)]).await?;
+        let mut back = Crew::join(self.catalog, &self.rounds, self.rounds.scans()).await?;
+        match self.live {
+            Some(live) => self.check_segments(live, &mut back, &tallies, &mut account).await?,
+            None => self.check_extras(&mut back, &tallies, &mut account, extras).await?,
+        }
+        verdicts
+            .iter_mut()
+            .zip(back.totals(self.subjects.len()).1)
+            .for_each(|(verdict, more)| *verdict += more);
 
-    // DynamoDB's TTL deletes an item and nothing else, so it is safe only where there is nothing else.
-    let may_expire =
-        verdict.differences == 0 && collection.table.expires() && !collection.table.has_entries();
-    if may_expire
-        && state.expiry != Expiry::Started
-        && let Err(error) = start_expiry(context, catalog, subject, state).await
-    {
-        context
-            .observer
-            .warn(&format!("{namespace}: DynamoDB's TTL may still be off; verify again: {error}"));
+        self.record(&verdicts).await?;
+        forward.leave().await?;
+        back.leave().await?;
+        for ((collection, tally), verdict) in report.collections.iter_mut().zip(tallies).zip(verdicts) {
+            (collection.tally, collection.verdict) = (tally, Some(verdict));
+        }
+        report.retries = self.context.dynamo.setbacks();
+        account.close(report, self.remedy, &*self.context.observer)
     }
-    Ok(())
-}
 
-async fn start_expiry(
-    context: &Context,
-    catalog: &Catalog,
-    subject: &Subject,
-    state: CopyState,
-) -> Result<(), Error> {
-    let namespace = subject.collection.namespace();
-    if !context.dynamo.is_empty(&subject.tables.side).await? {
-        context.observer.warn(&format!(
-            "{namespace}: DynamoDB's TTL stays off, because it would leave large documents' parts behind"
-        ));
-        return Ok(());
+    /// Each collection is one part here, since its expected keys must all be in one place.
+    async fn check_extras(
+        &self,
+        crew: &mut Crew,
+        tallies: &[Tally],
+        account: &mut Account,
+        extras: Extras<'_>,
+    ) -> Result<(), Error> {
+        let mut first = Some(extras);
+        while let Some(mut tasks) = crew.claim(usize::MAX).await? {
+            let collections: Vec<_> = tasks.iter().map(|task| task.collection).collect();
+            let is_seen = |&number: &usize| first.is_some() && account.read[number] == tallies[number].read();
+            let unseen: Vec<_> = collections.iter().copied().filter(|number| !is_seen(number)).collect();
+            let mut extras = first.take().unwrap_or_else(|| Extras::new(self.context, &self.subjects));
+            if !unseen.is_empty() {
+                extras.expect_again(self.job, &unseen).await?;
+            }
+            let mut verdicts = vec![Verdict::default(); self.subjects.len()];
+            let enter =
+                |number: usize, difference| account.enter(&mut verdicts[number], difference, self.remedy);
+            extras.find(&collections, tallies, self.remedy == Remedy::Repair, enter).await?;
+            account.sync()?;
+            for task in &mut tasks {
+                task.progress.verdict = verdicts[task.collection];
+                crew.save(task, true).await?;
+            }
+        }
+        Ok(())
     }
-    catalog.save([(namespace, &CopyState { expiry: Expiry::Starting, ..state.clone() })]).await?;
-    context.dynamo.start_expiry(&subject.tables.main).await?;
-    Ok(catalog.save([(namespace, &CopyState { expiry: Expiry::Started, ..state })]).await?)
 }

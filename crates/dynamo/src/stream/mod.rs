@@ -1,0 +1,271 @@
+//! A table's stream: which items have changed, and what they were before.
+
+mod lineage;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use aws_sdk_dynamodb::types::{StreamSpecification, StreamViewType};
+use aws_sdk_dynamodbstreams::Client;
+use aws_sdk_dynamodbstreams::types::{AttributeValue, ShardIteratorType, StreamRecord, StreamStatus};
+use dynaport_layout::{Item, ItemKey};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::read::define_from_sdk;
+use crate::retry::{Backoff, Setback};
+use crate::tables::{IN_USE, NOT_FOUND};
+use crate::{Dynamo, Error};
+use lineage::{Lineage, Reached};
+
+define_from_sdk!();
+
+/// A stream keeps 24 hours, and a shard that is read from its start does not say what it has lost.
+const SURELY_KEPT_SECONDS: u64 = 23 * 3600;
+
+/// AWS takes ten DescribeStream requests a second.
+const LISTING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Each may answer with 1 MB.
+const SHARDS_AT_ONCE: usize = 32;
+
+/// How far a stream has been read. It is saved in checkpoints.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StreamPosition {
+    arn: String,
+    shards: BTreeMap<String, Reached>,
+    /// No change before this Unix time is unread.
+    read_through: u64,
+}
+
+/// One change to one item.
+#[derive(Clone, Debug)]
+pub struct Touch {
+    pub key: ItemKey,
+    pub before: Option<Item>,
+}
+
+pub struct StreamReader {
+    dynamo: Dynamo,
+    client: Client,
+    table: String,
+    position: StreamPosition,
+    lineage: Lineage,
+    listed_at: Option<Instant>,
+    iterators: HashMap<String, String>,
+    /// The shards that this pass has yet to ask, and the time that it has read through so far.
+    pass: (Vec<String>, u64),
+}
+
+impl Dynamo {
+    /// Switches the table's stream on, unless it is, and gives the position of its oldest record.
+    pub async fn start_stream(&self, table: &str) -> Result<StreamPosition, Error> {
+        let request = format!("UpdateTable on {table}");
+        let (mut backoff, mut was_refused) = (Backoff::new(self, &request), false);
+        loop {
+            if let Some(arn) = self.stream_of(table).await? {
+                let position = StreamPosition { arn, shards: BTreeMap::new(), read_through: now() };
+                if self.read_stream(table, position.clone()).is_enabled().await? {
+                    return Ok(position);
+                }
+            } else {
+                let setting = StreamSpecification::builder()
+                    .stream_enabled(true)
+                    .stream_view_type(StreamViewType::NewAndOldImages);
+                let update = self
+                    .sdk
+                    .update_table()
+                    .table_name(table)
+                    .stream_specification(setting.build().expect("it is set"));
+                match self.send(&request, || update.clone().send()).await {
+                    Ok(_) => {}
+                    Err(error) if error.has_code(IN_USE) => {}
+                    // DynamoDB refuses to switch it on twice, which is what a lost reply leads to.
+                    Err(error) if error.has_code("ValidationException") && !was_refused => was_refused = true,
+                    Err(error) => return Err(error),
+                }
+            }
+            backoff.wait(Setback::Clashed, "its stream is not enabled yet".into()).await?;
+        }
+    }
+
+    pub fn read_stream(&self, table: &str, position: StreamPosition) -> StreamReader {
+        StreamReader {
+            dynamo: self.clone(),
+            client: Client::from_conf((*self.streams).clone()),
+            table: table.into(),
+            position,
+            lineage: Lineage::default(),
+            listed_at: None,
+            iterators: HashMap::new(),
+            pass: (Vec::new(), 0),
+        }
+    }
+
+    async fn stream_of(&self, table: &str) -> Result<Option<String>, Error> {
+        let Some(found) = self.settled(table, false).await? else { return Ok(None) };
+        match found
+            .stream_specification
+            .filter(|stream| stream.stream_enabled)
+            .and_then(|stream| stream.stream_view_type)
+        {
+            None => Ok(None),
+            Some(StreamViewType::NewAndOldImages | StreamViewType::OldImage) => Ok(found.latest_stream_arn),
+            Some(_) => Err(Error::StreamTooThin(table.into())),
+        }
+    }
+}
+
+impl StreamPosition {
+    /// How long ago the oldest unread change may have been made.
+    pub fn lag_seconds(&self) -> u64 {
+        now().saturating_sub(self.read_through)
+    }
+}
+
+impl StreamReader {
+    /// After all that [`next`](Self::next) has given.
+    pub fn position(&self) -> &StreamPosition {
+        &self.position
+    }
+
+    /// The next changes, those of one item in order. Empty only if no shard had any to give.
+    pub async fn next(&mut self) -> Result<Vec<Touch>, Error> {
+        match self.advance().await {
+            Err(error) if error.has_code("TrimmedDataAccessException") || error.has_code(NOT_FOUND) => {
+                Err(self.lost())
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn advance(&mut self) -> Result<Vec<Touch>, Error> {
+        let (mut touches, mut is_whole_pass) = (Vec::new(), false);
+        // A shard that has ended leaves children to be read.
+        while touches.is_empty() && !(is_whole_pass && self.pass.0.is_empty() && self.listed_at.is_some()) {
+            if self.pass.0.is_empty() {
+                self.begin_pass().await?;
+                is_whole_pass = true;
+            }
+            let shards = self.pass.0.split_off(self.pass.0.len().saturating_sub(SHARDS_AT_ONCE));
+            let pages = stream::iter(&shards).map(|shard| self.page(shard)).buffered(SHARDS_AT_ONCE);
+            let pages: Vec<_> = pages.try_collect().await?;
+            for (shard, (records, iterator)) in shards.into_iter().zip(pages) {
+                if let Some(last) = records.last() {
+                    let made = last.approximate_creation_date_time.map(|time| time.secs().unsigned_abs());
+                    self.pass.1 = self.pass.1.min(made.unwrap_or(u64::MAX));
+                    self.position.shards.extend(
+                        last.sequence_number.clone().map(|number| (shard.clone(), Reached::After(number))),
+                    );
+                }
+                match iterator {
+                    Some(iterator) => drop(self.iterators.insert(shard, iterator)),
+                    None => {
+                        self.iterators.remove(&shard);
+                        self.position.shards.insert(shard, Reached::End);
+                        self.listed_at = None;
+                    }
+                }
+                touches.extend(records.into_iter().filter_map(|record| {
+                    Some(Touch {
+                        key: ItemKey::of(&from_sdk(record.keys?))?,
+                        before: record.old_image.map(from_sdk),
+                    })
+                }));
+            }
+            if self.pass.0.is_empty() && self.listed_at.is_some() {
+                self.position.read_through = self.position.read_through.max(self.pass.1);
+            }
+        }
+        Ok(touches)
+    }
+
+    async fn begin_pass(&mut self) -> Result<(), Error> {
+        if self.listed_at.is_none_or(|at| at.elapsed() >= LISTING_INTERVAL) {
+            let is_same = self.dynamo.stream_of(&self.table).await?.as_ref() == Some(&self.position.arn);
+            if !is_same || self.position.lag_seconds() > SURELY_KEPT_SECONDS {
+                return Err(self.lost());
+            }
+            (self.lineage, self.listed_at) = (self.list().await?, Some(Instant::now()));
+        }
+        let readable = self.lineage.readable(&mut self.position.shards).ok_or_else(|| self.lost())?;
+        self.pass = (readable, now());
+        Ok(())
+    }
+
+    async fn is_enabled(&self) -> Result<bool, Error> {
+        let describe = || self.client.describe_stream().stream_arn(&self.position.arn).limit(1).send();
+        match self.dynamo.send(&format!("DescribeStream on {}", self.table), describe).await {
+            Ok(reply) => Ok(reply.stream_description.and_then(|stream| stream.stream_status)
+                == Some(StreamStatus::Enabled)),
+            Err(error) if error.has_code(NOT_FOUND) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn list(&self) -> Result<Lineage, Error> {
+        let (mut lineage, mut after) = (Lineage::default(), None);
+        loop {
+            let describe = || {
+                self.client
+                    .describe_stream()
+                    .stream_arn(&self.position.arn)
+                    .set_exclusive_start_shard_id(after.clone())
+                    .send()
+            };
+            let reply = self.dynamo.send(&format!("DescribeStream on {}", self.table), describe).await?;
+            let Some(stream) = reply.stream_description else { return Ok(lineage) };
+            let shards = stream.shards.into_iter().flatten();
+            lineage.parents.extend(shards.filter_map(|shard| Some((shard.shard_id?, shard.parent_shard_id))));
+            after = stream.last_evaluated_shard_id;
+            if after.is_none() {
+                return Ok(lineage);
+            }
+        }
+    }
+
+    /// A shard's next records, and the iterator for those after them unless it has ended.
+    async fn page(&self, shard: &str) -> Result<(Vec<StreamRecord>, Option<String>), Error> {
+        let mut known = self.iterators.get(shard).cloned();
+        loop {
+            let iterator = match known.take() {
+                None => self.iterator(shard).await?,
+                known => known,
+            };
+            let Some(iterator) = iterator else { return Ok((Vec::new(), None)) };
+            let get = || self.client.get_records().shard_iterator(&iterator).send();
+            match self.dynamo.send(&format!("GetRecords on {}", self.table), get).await {
+                Err(error) if error.has_code("ExpiredIteratorException") => {}
+                Err(error) => return Err(error),
+                Ok(reply) => {
+                    let records = reply.records.into_iter().flatten().filter_map(|record| record.dynamodb);
+                    return Ok((records.collect(), reply.next_shard_iterator));
+                }
+            }
+        }
+    }
+
+    async fn iterator(&self, shard: &str) -> Result<Option<String>, Error> {
+        let ask = self.client.get_shard_iterator().stream_arn(&self.position.arn).shard_id(shard);
+        let ask = match self.position.shards.get(shard) {
+            Some(Reached::After(number)) => {
+                ask.shard_iterator_type(ShardIteratorType::AfterSequenceNumber).sequence_number(number)
+            }
+            _ => ask.shard_iterator_type(ShardIteratorType::TrimHorizon),
+        };
+        Ok(self
+            .dynamo
+            .send(&format!("GetShardIterator on {}", self.table), || ask.clone().send())
+            .await?
+            .shard_iterator)
+    }
+
+    fn lost(&self) -> Error {
+        Error::StreamLost(self.table.clone())
+    }
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}

@@ -1,0 +1,141 @@
+//! Hands a followed target over to the application.
+//!
+//! The application is stopped while this runs, so nothing before the hand-over depends on the size of a table.
+
+use std::time::{Duration, Instant};
+
+use dynaport_dynamo::{Custody, Segment, Write};
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_layout::side::is_entry_of;
+use dynaport_layout::{Index, ItemKey};
+use dynaport_mongo::Replica;
+use dynaport_mql::Namespace;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use crate::follow::{FollowState, Follower, Live, Rechecked, compile, followed};
+use crate::state::{CopyState, timestamp};
+use crate::{Context, Error, reverse, verify};
+
+/// How often a late change may break the quiet. MongoDB's own TTL deletes once a minute.
+const ATTEMPTS: usize = 3;
+
+const TABLES_AT_ONCE: usize = 8;
+
+/// The result of `cutover`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Cutover {
+    pub source: String,
+    pub at: String,
+    /// True if an earlier run made it. This one then only finished what follows the hand-over.
+    pub was_made_before: bool,
+    pub collections: Vec<Namespace>,
+    /// How many change events were still to be applied.
+    pub drained: u64,
+    /// How many recently changed documents were compared with the source, and how many of them were wrong.
+    pub rechecked: u64,
+    pub repaired: u64,
+    /// How long no change came.
+    pub quiet_seconds: f64,
+    /// From the start of the command until gateways took writes.
+    pub pause_seconds: f64,
+}
+
+/// Drains, rechecks, turns Streams on and hands over, once no change has come for `quiet`.
+pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Result<Cutover, Error> {
+    let began = Instant::now();
+    let live = Live::open(context, context.catalog().await?, replica, false).await?;
+    let catalog = &live.catalog;
+    let mut report = Cutover {
+        source: live.replica.describe().into(),
+        quiet_seconds: quiet.as_secs_f64(),
+        ..Cutover::default()
+    };
+    context.observer.begin("Cutting over", None, 0);
+    match live.turn(async |follower| decide(follower, quiet, &mut report).await).await {
+        Err(Error::HandedOver { at }) => {
+            report = Cutover { at, was_made_before: true, quiet_seconds: 0.0, ..report }
+        }
+        outcome => outcome?,
+    }
+    catalog.hand_over(followed(catalog).await?.keys(), Custody::Target { cut_over: true }).await?;
+    report.pause_seconds = began.elapsed().as_secs_f64();
+
+    let (custody, plans, copies) = tokio::try_join!(
+        catalog.all::<Custody>(),
+        catalog.all::<CollectionPlan>(),
+        catalog.all::<CopyState>()
+    )?;
+    for (namespace, copy) in copies {
+        let Some(plan) = plans
+            .get(&namespace)
+            .filter(|_| custody.get(&namespace) == Some(&Custody::Target { cut_over: true }))
+        else {
+            continue;
+        };
+        let table = compile(plan)?;
+        if let (None, Some(map)) = (table.id_map(), table.with_id_map().id_map()) {
+            remove_id_map(context, plan, map, &copy).await?;
+        }
+        verify::begin_expiry(context, catalog, &table, copy).await?;
+        report.collections.push(namespace);
+    }
+    Ok(report)
+}
+
+/// Everything up to the point of no return.
+async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutover) -> Result<(), Error> {
+    let live = follower.live;
+    let mut rechecked = Rechecked::default();
+    for _ in 0..ATTEMPTS {
+        follower.catch_up(|_, _| {}).await?;
+        let (events, drained_at) = (follower.events, tokio::time::Instant::now());
+        let now = live.replica.now().await?;
+        while !follower.recheck(&mut rechecked).await?.reach(now) {}
+        let obstacles = live.obstacles().await?;
+        if !obstacles.is_empty() {
+            return Err(Error::NotReady(obstacles));
+        }
+        let tables = live.tables().await?;
+        let opened = stream::iter(&tables)
+            .map(|table| reverse::open_way_back(live.context, &live.catalog, table.plan()));
+        opened.buffer_unordered(TABLES_AT_ONCE).try_collect::<()>().await?;
+
+        tokio::time::sleep_until(drained_at + quiet).await;
+        follower.catch_up(|_, _| {}).await?;
+        if follower.events == events {
+            (report.drained, report.rechecked, report.repaired) =
+                (events, rechecked.documents, rechecked.mended);
+            report.at = timestamp();
+            return FollowState { cut_over_at: Some(report.at.clone()), ..follower.state.clone() }
+                .save(&live.catalog)
+                .await;
+        }
+    }
+    Err(Error::StillChanging(follower.events))
+}
+
+/// Gateways neither read nor write these entries, so the application can run meanwhile.
+async fn remove_id_map(
+    context: &Context,
+    plan: &CollectionPlan,
+    map: &Index,
+    copy: &CopyState,
+) -> Result<(), Error> {
+    context.observer.warn(&format!(
+        "{}: it is cut over, and the application may start while its id map is removed",
+        plan.namespace
+    ));
+    context.observer.begin("Removing the id map", Some(copy.tally.documents), 0);
+    let (dynamo, side) = (&context.dynamo, &context.tables(plan).side);
+    let pages = stream::select_all(
+        Segment::covering(copy.tally.entries).map(|segment| dynamo.scan_keys(side, segment)),
+    );
+    let removed = pages.try_for_each_concurrent(TABLES_AT_ONCE, async |page| {
+        let keys = page.iter().filter_map(ItemKey::of).filter(|key| is_entry_of(key, &map.name));
+        let deletes: Vec<_> = keys.map(|key| Write::delete(side, key)).collect();
+        context.observer.advance(deletes.len() as u64);
+        dynamo.write_all(&deletes).await
+    });
+    Ok(removed.await?)
+}

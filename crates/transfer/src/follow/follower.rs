@@ -1,0 +1,204 @@
+//! Applies the change stream, a batch at a time. It exists only during a turn.
+
+use std::collections::BTreeMap;
+
+use dynaport_dynamo::Catalog;
+use dynaport_layout::Table;
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_mongo::{Change, Changes, Event, Feed, Replica};
+use dynaport_mql::Namespace;
+use dynaport_mql::raw::OwnedValue;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::adapt::Redefinition;
+use super::state::{FollowState, followed};
+use super::sync::Check;
+use super::turn::in_turn;
+use crate::mirror::{Mirror, sweep_loose_parts};
+use crate::planning::CATALOG_PLAN;
+use crate::state::Stage;
+use crate::survey::live_fingerprint;
+use crate::{Context, Error};
+
+const COLLECTIONS_AT_ONCE: usize = 4;
+
+/// A followed target and its source.
+pub(crate) struct Live<'a> {
+    pub context: &'a Context,
+    pub catalog: Catalog,
+    pub replica: Replica,
+    /// Whether a collection that is gone from the source may be deleted from the target.
+    pub allow_drop: bool,
+}
+
+pub(crate) struct Follower<'a> {
+    pub live: &'a Live<'a>,
+    pub state: FollowState,
+    pub(super) mirrors: BTreeMap<Namespace, Mirror>,
+    feed: Feed,
+    /// Read while the batch before it was being written.
+    ahead: Option<Changes>,
+    /// Trails behind `feed`; see [`Self::recheck`].
+    pub(super) audit: Option<Feed>,
+    /// How many events this turn has applied.
+    pub events: u64,
+    /// Whether a collection may have come to need a verification since this was last cleared.
+    pub is_redefined: bool,
+}
+
+impl<'a> Live<'a> {
+    /// Fails unless the target is being followed from this very source.
+    pub async fn open(
+        context: &'a Context,
+        catalog: Catalog,
+        replica: Replica,
+        allow_drop: bool,
+    ) -> Result<Self, Error> {
+        let state = FollowState::load(&catalog).await?.ok_or(Error::NotFollowing)?;
+        state.require_scope(&replica, &Default::default())?;
+        // Hosts come and go, but a collection keeps its identity.
+        if state.source != replica.describe() && state.cut_over_at.is_none() {
+            let (copies, offered) =
+                (followed(&catalog).await?, replica.collections(&state.selection()).await?);
+            let is_copied =
+                |collection| copies.values().any(|copy| copy.fingerprint == live_fingerprint(collection));
+            if !offered.iter().any(is_copied) {
+                return Err(Error::OtherScope(state.source));
+            }
+        }
+        Ok(Self { context, catalog, replica, allow_drop })
+    }
+
+    /// Waits for a turn, and does the work as the follower.
+    pub async fn turn<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Follower<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        in_turn(&self.catalog, Box::pin(async { work(&mut Follower::resume(self).await?).await })).await
+    }
+
+    /// The layout of each followed collection. Their copies must be finished.
+    pub async fn tables(&self) -> Result<Vec<Table>, Error> {
+        let (copies, mut plans) =
+            (followed(&self.catalog).await?, self.catalog.all::<CollectionPlan>().await?);
+        let mut tables = Vec::new();
+        for (namespace, copy) in copies {
+            match plans.remove(&namespace).filter(|_| !matches!(copy.stage, Stage::Copying { .. })) {
+                Some(plan) => tables.push(compile(&plan)?.with_id_map()),
+                None => return Err(Error::StillCopying(namespace)),
+            }
+        }
+        Ok(tables)
+    }
+}
+
+pub(crate) fn compile(plan: &CollectionPlan) -> Result<Table, Error> {
+    Table::new(plan).map_err(|invalid| Error::InvalidPlan {
+        origin: CATALOG_PLAN.into(),
+        problems: vec![invalid.to_string()],
+    })
+}
+
+impl<'a> Follower<'a> {
+    async fn resume(live: &'a Live<'a>) -> Result<Self, Error> {
+        let Live { context, catalog, replica, .. } = live;
+        let state = FollowState::load(catalog).await?.ok_or(Error::NotFollowing)?;
+        if let Some(at) = state.cut_over_at {
+            return Err(Error::HandedOver { at });
+        }
+        let mirror = |table: Table| (table.plan().namespace.clone(), Mirror::new(context, catalog, table));
+        let mirrors: BTreeMap<_, _> = live.tables().await?.into_iter().map(mirror).collect();
+        sweep_loose_parts(catalog, mirrors.values()).await?;
+        // No read of this turn may be older than one of the turn before.
+        replica.now().await?;
+        let feed = replica.feed(&state.selection(), &state.applied);
+        let mut follower =
+            Self { live, state, mirrors, feed, ahead: None, audit: None, events: 0, is_redefined: true };
+        if follower.state.is_adrift {
+            follower.adapt_everything().await?;
+        }
+        Ok(follower)
+    }
+
+    /// Applies the next batch, which is empty if no change comes within a moment.
+    pub async fn step(&mut self) -> Result<Changes, Error> {
+        let changes = match self.ahead.take() {
+            Some(changes) => changes,
+            None => self.feed.next().await?,
+        };
+        for (namespace, redefinition) in self.redefinitions(&changes.events) {
+            Box::pin(self.adapt(&namespace, redefinition)).await?;
+        }
+
+        let (live, mirrors, feed) = (self.live, &self.mirrors, &mut self.feed);
+        let syncs = changed_ids(&changes.events)
+            .into_iter()
+            .filter_map(|(namespace, ids)| Some((mirrors.get(namespace)?, ids)));
+        let syncs = stream::iter(syncs).map(|(mirror, ids)| live.sync(mirror, ids, Check::No));
+        let read_ahead = async { if changes.is_full() { Ok(Some(feed.next().await?)) } else { Ok(None) } };
+        let synced: Vec<_>;
+        (synced, self.ahead) =
+            tokio::try_join!(syncs.buffer_unordered(COLLECTIONS_AT_ONCE).try_collect(), read_ahead)?;
+        synced.into_iter().try_for_each(|synced| self.note(synced))?;
+
+        // An idle position is saved too, or the oplog would outgrow it. Once a second is enough for that.
+        if !changes.events.is_empty()
+            || changes.position.moment().seconds_since(self.state.applied.moment()) > 0
+        {
+            self.state.applied = changes.position.clone();
+            self.save().await?;
+        }
+        self.events += changes.events.len() as u64;
+        Ok(changes)
+    }
+
+    /// Applies every change that has been acknowledged by now, and shows each to `watch`.
+    pub async fn catch_up(&mut self, mut watch: impl FnMut(&Self, &Event)) -> Result<(), Error> {
+        let now = self.live.replica.now().await?;
+        loop {
+            let changes = self.step().await?;
+            changes.events.iter().for_each(|event| watch(self, event));
+            if changes.reach(now) {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn mirror(&self, namespace: &Namespace) -> Option<&Mirror> {
+        self.mirrors.get(namespace)
+    }
+
+    pub fn collections(&self) -> usize {
+        self.mirrors.len()
+    }
+
+    pub async fn save(&self) -> Result<(), Error> {
+        self.state.save(&self.live.catalog).await
+    }
+
+    fn redefinitions(&self, events: &[Event]) -> BTreeMap<Namespace, Redefinition> {
+        let mut all = BTreeMap::<_, Redefinition>::new();
+        for Event { namespace, change } in events {
+            if matches!(change, Change::Document(_)) && self.mirrors.contains_key(namespace) {
+                continue;
+            }
+            let redefinition = all.entry(namespace.clone()).or_default();
+            match change {
+                Change::Document(_) => {}
+                Change::Definition { indexes } => redefinition.indexes.extend(indexes.iter().cloned()),
+                Change::Renamed => redefinition.is_unaccounted = true,
+            }
+        }
+        all
+    }
+}
+
+pub(super) fn changed_ids(events: &[Event]) -> BTreeMap<&Namespace, Vec<OwnedValue>> {
+    let mut ids = BTreeMap::<_, Vec<_>>::new();
+    for event in events {
+        if let Change::Document(id) = &event.change {
+            ids.entry(&event.namespace).or_default().push(id.clone());
+        }
+    }
+    ids
+}

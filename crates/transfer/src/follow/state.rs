@@ -1,0 +1,109 @@
+//! How far following has come, as the catalog keeps it. Only whoever has the turn saves it.
+
+use std::collections::BTreeMap;
+
+use dynaport_dynamo::{Catalog, Custody, Record};
+use dynaport_mongo::{Id, Replica, Selection, Token};
+use dynaport_mql::Namespace;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::state::{CopyState, Stage};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FollowState {
+    /// Where the changes come from, for people.
+    pub source: String,
+    /// The database that the URI named, and the globs of `--ns`. New collections that match are followed too.
+    pub database: Option<String>,
+    pub selection: Vec<String>,
+    /// Every change up to here is in the target.
+    pub applied: Token,
+    /// Every document that changed up to here has been read back and compared since.
+    pub checked: Token,
+    /// Set while collections may have come, gone or changed with no event to say so.
+    pub is_adrift: bool,
+    /// Documents that the plan has no place for. The target lacks them until they change.
+    pub unstorable: Vec<Unstorable>,
+    /// Saving it is the cut-over; the rest of that can be done again.
+    pub cut_over_at: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Unstorable {
+    pub namespace: Namespace,
+    pub id: Id,
+    pub reason: String,
+}
+
+impl Record for FollowState {
+    const KIND: &'static str = "follow";
+}
+
+/// A catalog has one such record, for all of its collections.
+fn everything() -> Namespace {
+    Namespace::new("*", "*")
+}
+
+impl FollowState {
+    pub fn new(replica: &Replica, selection: &Selection, position: Token) -> Self {
+        Self {
+            source: replica.describe().into(),
+            database: replica.database().map(String::from),
+            selection: selection.globs(),
+            applied: position.clone(),
+            checked: position,
+            is_adrift: false,
+            unstorable: Vec::new(),
+            cut_over_at: None,
+        }
+    }
+
+    pub async fn load(catalog: &Catalog) -> Result<Option<Self>, Error> {
+        Ok(catalog.get(&everything()).await?)
+    }
+
+    pub async fn save(&self, catalog: &Catalog) -> Result<(), Error> {
+        Ok(catalog.save([(&everything(), self)]).await?)
+    }
+
+    pub async fn remove(catalog: &Catalog) -> Result<(), Error> {
+        Ok(catalog.remove::<Self>(&everything()).await?)
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection::new(&self.selection)
+    }
+
+    /// What keeps a cut-over from being made, each with its remedy.
+    pub fn obstacles(&self, followed: &BTreeMap<Namespace, CopyState>) -> Vec<String> {
+        let unverified = followed.iter().filter_map(|(namespace, copy)| match copy.stage {
+            Stage::Verified { differences: 0, .. } => None,
+            Stage::Verified { .. } => {
+                Some(format!("{namespace} differs; run `dynaport verify URI --repair`"))
+            }
+            Stage::Copied => Some(format!("{namespace} is not verified; let `dynaport follow URI` do that")),
+            Stage::Copying { .. } => Some(format!("the copy of {namespace} is not finished")),
+        });
+        let unstorable =
+            self.unstorable.iter().map(|document| format!("{document}, or change or delete the document"));
+        unverified.chain(unstorable).collect()
+    }
+
+    /// Refuses a URI or a selection that would see other collections than those which are followed.
+    pub fn require_scope(&self, replica: &Replica, selection: &Selection) -> Result<(), Error> {
+        let globs = selection.globs();
+        if replica.database() == self.database.as_deref() && (globs.is_empty() || globs == self.selection) {
+            return Ok(());
+        }
+        let globs: String = self.selection.iter().map(|glob| format!(" --ns '{glob}'")).collect();
+        Err(Error::OtherScope(format!("{}{globs}", self.source)))
+    }
+}
+
+/// The collections that are followed, and how far the copy of each has come.
+pub(crate) async fn followed(catalog: &Catalog) -> Result<BTreeMap<Namespace, CopyState>, Error> {
+    let (custody, mut states) = tokio::try_join!(catalog.all::<Custody>(), catalog.all::<CopyState>())?;
+    states.retain(|namespace, _| custody.get(namespace) == Some(&Custody::Following));
+    Ok(states)
+}

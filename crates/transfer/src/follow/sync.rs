@@ -1,0 +1,244 @@
+//! Brings documents up to date, given only their `_id`s.
+//!
+//! Each round reads the source anew, so what it writes is newer than all that the target holds. If that
+//! displaces another document, the other must have changed since it was read, and its event is still to come.
+
+use std::collections::{BTreeMap, HashSet};
+
+use dynaport_layout::{ItemKey, Stored};
+use dynaport_mongo::Id;
+use dynaport_mql::Namespace;
+use dynaport_mql::raw::{DocBuf, OwnedValue};
+
+use super::follower::{Follower, Live};
+use super::state::Unstorable;
+use crate::job::value_text;
+use crate::mirror::{Mirror, Revision};
+use crate::verify::compare_all;
+use crate::{Difference, Error, Problem};
+
+/// The most that one round asks for. The answer is cut off at 16 MB.
+const ROUND_IDS: usize = 2000;
+const ROUND_ID_BYTES: usize = 4 * 1024 * 1024;
+
+/// They are all named in one catalog record, and more than a few mean that the plan is wrong.
+const MAX_UNSTORABLE: usize = 50;
+
+/// Whether to read back what was written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Check {
+    No,
+    Yes,
+}
+
+/// One document as the source has it now.
+struct Reading {
+    id: OwnedValue,
+    locator: ItemKey,
+    /// Unset if the source has none, or the plan has no place for it.
+    stored: Option<(DocBuf, Stored)>,
+    refusal: Option<String>,
+}
+
+pub(super) struct Synced {
+    namespace: Namespace,
+    settled: HashSet<ItemKey>,
+    unstorable: Vec<Unstorable>,
+}
+
+/// `_id`s by their locators.
+type Pending = BTreeMap<ItemKey, OwnedValue>;
+
+impl Live<'_> {
+    pub(super) async fn sync(
+        &self,
+        mirror: &Mirror,
+        ids: Vec<OwnedValue>,
+        check: Check,
+    ) -> Result<Synced, Error> {
+        let namespace = mirror.namespace();
+        let mut synced =
+            Synced { namespace: namespace.clone(), settled: HashSet::new(), unstorable: Vec::new() };
+        let mut pending = locate(mirror, ids)?;
+        while !pending.is_empty() {
+            let (mut taken, mut round) = (HashSet::new(), Vec::new());
+            for reading in self.read(mirror, &mut pending).await? {
+                // A query is no snapshot. Of two documents with one key either may be the stale one, so the
+                // second waits for a newer reading.
+                if claims(&reading).any(|claim| taken.contains(&claim)) {
+                    pending.insert(reading.locator, reading.id);
+                    continue;
+                }
+                taken.extend(claims(&reading));
+                synced.settled.insert(reading.locator.clone());
+                synced.unstorable.extend(reading.refusal.clone().map(|reason| Unstorable {
+                    namespace: namespace.clone(),
+                    id: Id::from(reading.id.as_value()),
+                    reason,
+                }));
+                round.push(reading);
+            }
+            if check == Check::No {
+                mirror.apply(round.into_iter().map(Reading::into_revision).collect(), &[]).await?;
+                continue;
+            }
+            mirror.apply(round.iter().map(Reading::revision).collect(), &[]).await?;
+            if let Some((_, difference)) = self.differences(mirror, round).await?.pop() {
+                return Err(Error::Unmendable(Box::new(difference)));
+            }
+        }
+        Ok(synced)
+    }
+
+    /// How the target differs from the source now. A difference may be a change that is on its way.
+    pub(crate) async fn examine(
+        &self,
+        mirror: &Mirror,
+        ids: Vec<OwnedValue>,
+    ) -> Result<Vec<(OwnedValue, Difference)>, Error> {
+        let (mut pending, mut differences) = (locate(mirror, ids)?, Vec::new());
+        while !pending.is_empty() {
+            let round = self.read(mirror, &mut pending).await?;
+            differences.extend(self.differences(mirror, round).await?);
+        }
+        Ok(differences)
+    }
+
+    /// Takes at least one `_id` from those that are pending, and reads them.
+    async fn read(&self, mirror: &Mirror, pending: &mut Pending) -> Result<Vec<Reading>, Error> {
+        let (mut asked, mut bytes) = (Pending::new(), 0);
+        while asked.len() < ROUND_IDS
+            && bytes < ROUND_ID_BYTES
+            && let Some((locator, id)) = pending.pop_first()
+        {
+            bytes += id.as_value().as_bytes().len();
+            asked.insert(locator, id);
+        }
+        let found = self.replica.lookup(mirror.namespace(), &Vec::from_iter(asked.values().cloned())).await?;
+        let mut readings = Vec::with_capacity(asked.len());
+        for document in found.documents {
+            let locator = document.get("_id").and_then(|id| mirror.locator(id));
+            let Some((locator, id)) = locator.and_then(|locator| asked.remove_entry(&locator)) else {
+                continue;
+            };
+            readings.push(match mirror.table.store(document.as_bytes()) {
+                Ok(stored) => Reading { id, locator, stored: Some((document, stored)), refusal: None },
+                Err(reason) => Reading { id, locator, stored: None, refusal: Some(reason.to_string()) },
+            });
+        }
+        if found.is_complete {
+            readings.extend(asked.into_iter().map(|(locator, id)| Reading {
+                id,
+                locator,
+                stored: None,
+                refusal: None,
+            }));
+        } else {
+            pending.extend(asked);
+        }
+        Ok(readings)
+    }
+
+    async fn differences(
+        &self,
+        mirror: &Mirror,
+        readings: Vec<Reading>,
+    ) -> Result<Vec<(OwnedValue, Difference)>, Error> {
+        let (present, absent): (Vec<_>, Vec<_>) =
+            readings.into_iter().partition(|reading| reading.stored.is_some());
+        let documents = present.iter().filter_map(|reading| reading.stored.as_ref());
+        let documents: Vec<_> = documents.map(|(document, stored)| (document.as_bytes(), stored)).collect();
+        let compared = compare_all(&self.context.dynamo, &mirror.tables, &documents).await?;
+        let mut problems = Vec::new();
+        for (reading, compared) in present.iter().zip(compared) {
+            problems.extend(compared.problems.into_iter().map(|problem| (reading.id.clone(), problem)));
+        }
+
+        let traces =
+            mirror.traces(&Vec::from_iter(absent.iter().map(|reading| reading.locator.clone()))).await?;
+        let extra = absent.into_iter().filter(|reading| traces.contains(&reading.locator));
+        problems
+            .extend(extra.map(|reading| (reading.id, Problem::Extra { key: reading.locator.to_string() })));
+        let described = problems.into_iter().map(|(id, problem)| {
+            let difference = Difference {
+                namespace: mirror.namespace().clone(),
+                id: Some(value_text(id.as_value())),
+                problem,
+            };
+            (id, difference)
+        });
+        Ok(described.collect())
+    }
+}
+
+impl Follower<'_> {
+    /// Rewrites these documents, and fails unless they then read back as the source had them.
+    pub async fn mend(&mut self, namespace: &Namespace, ids: Vec<OwnedValue>) -> Result<(), Error> {
+        let Some(mirror) = self.mirrors.get(namespace).filter(|_| !ids.is_empty()) else { return Ok(()) };
+        let synced = self.live.sync(mirror, ids, Check::Yes).await?;
+        self.note(synced)?;
+        self.save().await
+    }
+
+    pub(super) fn note(&mut self, Synced { namespace, settled, unstorable }: Synced) -> Result<(), Error> {
+        let (mirror, listed) = (&self.mirrors[&namespace], &mut self.state.unstorable);
+        for new in unstorable.iter().filter(|new| !listed.contains(new)) {
+            self.live
+                .context
+                .observer
+                .warn(&format!("{new}. The target lacks it until it is changed or deleted"));
+        }
+        let is_settled = |old: &Unstorable| {
+            old.id.value().and_then(|id| mirror.locator(id)).is_some_and(|key| settled.contains(&key))
+        };
+        listed.retain(|old| old.namespace != namespace || !is_settled(old));
+        listed.extend(unstorable);
+        match listed.get(MAX_UNSTORABLE) {
+            Some(last) => Err(Error::TooManyUnstorable { most: MAX_UNSTORABLE, example: last.to_string() }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::fmt::Display for Unstorable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} _id {}: {}",
+            self.namespace,
+            self.id.value().map(value_text).unwrap_or_default(),
+            self.reason
+        )
+    }
+}
+
+impl Reading {
+    fn revision(&self) -> Revision {
+        Revision {
+            locator: Some(self.locator.clone()),
+            stored: self.stored.as_ref().map(|(_, stored)| stored.clone()),
+        }
+    }
+
+    fn into_revision(self) -> Revision {
+        Revision { locator: Some(self.locator), stored: self.stored.map(|(_, stored)| stored) }
+    }
+}
+
+fn locate(mirror: &Mirror, ids: Vec<OwnedValue>) -> Result<Pending, Error> {
+    let unplaced = |id: &OwnedValue| Error::Unfollowable {
+        namespace: mirror.namespace().clone(),
+        problem: format!(
+            "the plan has no key for the _id {}; choose another key and start over",
+            value_text(id.as_value())
+        ),
+    };
+    ids.into_iter().map(|id| Ok((mirror.locator(id.as_value()).ok_or_else(|| unplaced(&id))?, id))).collect()
+}
+
+/// Digests of the keys that a document takes. The item's is inverted, because it is in another table.
+fn claims(reading: &Reading) -> impl Iterator<Item = u128> {
+    reading.stored.iter().flat_map(|(_, stored)| {
+        stored.entries.iter().map(|(_, entry)| entry.key.digest()).chain([!stored.item.key.digest()])
+    })
+}

@@ -1,0 +1,172 @@
+//! Makes a collection's tables hold given versions of some documents, whatever they held before.
+//!
+//! It reads what is there and writes the difference, in batches that have no conditions. So it must be the
+//! only writer, and the order of its writes has to make up for transactions: see [`steps`].
+
+mod parts;
+mod steps;
+mod strays;
+
+use std::cell::Cell;
+use std::collections::{BTreeSet, HashMap};
+
+use dynaport_dynamo::{Catalog, CollectionTables, Dynamo, Write};
+use dynaport_layout::plan::Storage;
+use dynaport_layout::side::{self, Overflow};
+use dynaport_layout::{Item, ItemKey, Stored, Table};
+use dynaport_mql::Namespace;
+use dynaport_mql::raw::{Doc, OwnedValue, Value};
+use futures::{StreamExt, TryStreamExt, stream};
+
+pub(crate) use parts::sweep_loose_parts;
+
+use crate::{Context, Error};
+use steps::Steps;
+
+const REQUESTS_AT_ONCE: usize = 32;
+const KEYS_PER_READ: usize = 100;
+const WRITES_PER_BATCH: usize = 25;
+
+/// Each may take 16 MB.
+const LARGE_DOCUMENTS_AT_ONCE: usize = 4;
+
+pub(crate) struct Mirror {
+    dynamo: Dynamo,
+    catalog: Catalog,
+    pub table: Table,
+    pub tables: CollectionTables,
+    /// Unset until it matters.
+    has_side_items: Cell<Option<bool>>,
+}
+
+/// What one document is to become.
+pub(crate) struct Revision {
+    /// See [`Table::locator`].
+    pub locator: Option<ItemKey>,
+    /// Unset if it is to be gone.
+    pub stored: Option<Stored>,
+}
+
+/// An item that is in the table, and what belongs to it.
+#[derive(Default)]
+struct Occupant {
+    /// Unset if the item cannot be read.
+    id: Option<OwnedValue>,
+    locator: Option<ItemKey>,
+    /// Whether the plan gives its document this key.
+    is_in_place: bool,
+    entries: Vec<ItemKey>,
+    overflow: Option<Overflow>,
+}
+
+impl Mirror {
+    pub fn new(context: &Context, catalog: &Catalog, table: Table) -> Self {
+        let (dynamo, tables) = (context.dynamo.clone(), context.tables(table.plan()));
+        Self { dynamo, catalog: catalog.clone(), table, tables, has_side_items: Cell::new(None) }
+    }
+
+    pub fn namespace(&self) -> &Namespace {
+        &self.table.plan().namespace
+    }
+
+    pub fn locator(&self, id: Value<'_>) -> Option<ItemKey> {
+        self.table.locator(id)
+    }
+
+    /// Applies revisions of which no two want the same key, and removes the items at `strays`.
+    ///
+    /// A revision displaces any other document that has its key or one of its unique values.
+    pub async fn apply(&self, revisions: Vec<Revision>, strays: &[ItemKey]) -> Result<(), Error> {
+        let stored = || revisions.iter().filter_map(|revision| revision.stored.as_ref());
+        let locators = || revisions.iter().filter_map(|revision| revision.locator.as_ref());
+        if stored().any(|stored| !stored.parts.is_empty()) {
+            self.has_side_items.set(Some(true));
+        }
+        let (mut side, mut occupants) = (HashMap::new(), HashMap::new());
+        if !strays.is_empty() || self.has_side_items().await? {
+            let entries = stored().flat_map(|stored| &stored.entries).map(|(_, entry)| &entry.key);
+            let mapped = locators().filter(|_| self.table.id_map().is_some());
+            let asked: BTreeSet<_> = entries.chain(mapped).collect();
+            side = self.read(&self.tables.side, asked.iter().copied()).await?;
+
+            let homes: Vec<_> = locators().filter_map(|locator| self.home(locator, &side)).collect();
+            let keys = stored().map(|stored| &stored.item.key).chain(&homes).chain(strays);
+            occupants = self.occupants(self.read(&self.tables.main, keys).await?).await?;
+
+            let theirs = occupants.values().flat_map(|occupant| &occupant.entries);
+            side.extend(self.read(&self.tables.side, theirs.filter(|key| !asked.contains(key))).await?);
+        } else {
+            // An item is all there is to a document here, so nothing need be read.
+            let deleted = revisions.iter().filter(|revision| revision.stored.is_none());
+            for key in deleted.filter_map(|revision| revision.locator.clone()) {
+                occupants.insert(key.clone(), Occupant { locator: Some(key), ..Occupant::default() });
+            }
+        }
+        let steps = Steps::new(self, revisions, strays, &occupants, &side);
+        self.guarding_parts(steps.parts, async {
+            for writes in &steps.writes {
+                self.write(writes).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The key of the item that a locator leads to.
+    fn home(&self, locator: &ItemKey, side: &HashMap<ItemKey, Item>) -> Option<ItemKey> {
+        match self.table.id_map() {
+            Some(_) => self.owner(side.get(locator)?),
+            None => Some(locator.clone()),
+        }
+    }
+
+    /// Unset too if someone has edited it into what cannot be a key of this table.
+    fn owner(&self, side_item: &Item) -> Option<ItemKey> {
+        side::owner(side_item)
+            .filter(|owner| owner.is_valid() && owner.sort.is_none() == self.table.key().sort.is_empty())
+    }
+
+    async fn has_side_items(&self) -> Result<bool, Error> {
+        let has_any = match self.has_side_items.get() {
+            Some(has_any) => has_any,
+            None => self.table.has_entries() || !self.dynamo.is_empty(&self.tables.side).await?,
+        };
+        self.has_side_items.set(Some(has_any));
+        Ok(has_any)
+    }
+
+    async fn occupants(&self, items: HashMap<ItemKey, Item>) -> Result<HashMap<ItemKey, Occupant>, Error> {
+        let describe = async |(key, item): (ItemKey, Item)| {
+            let mut occupant =
+                Occupant { overflow: Overflow::of(&item).ok().flatten(), ..Occupant::default() };
+            let bson =
+                self.dynamo.document(&self.tables, &item).await?.and_then(Result::ok).unwrap_or_default();
+            if let Ok(document) = Doc::parse(&bson) {
+                occupant.id = document.get("_id").map(OwnedValue::from);
+                occupant.locator = document.get("_id").and_then(|id| self.locator(id));
+                occupant.is_in_place = self.table.key_of(document).is_ok_and(|planned| planned == key);
+                let indexes = self.table.indexes().iter().filter(|index| index.storage == Storage::Entries);
+                occupant.entries =
+                    indexes.flat_map(|index| index.entries(document).unwrap_or_default()).collect();
+            }
+            Ok((key, occupant))
+        };
+        stream::iter(items).map(describe).buffer_unordered(LARGE_DOCUMENTS_AT_ONCE).try_collect().await
+    }
+
+    pub async fn read<'k>(
+        &self,
+        table: &str,
+        keys: impl IntoIterator<Item = &'k ItemKey>,
+    ) -> Result<HashMap<ItemKey, Item>, Error> {
+        let keys = Vec::from_iter(BTreeSet::from_iter(keys));
+        let reads = keys.chunks(KEYS_PER_READ).map(|keys| self.dynamo.get_all(table, keys.iter().copied()));
+        let found: Vec<_> = stream::iter(reads).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    async fn write(&self, writes: &[Write]) -> Result<(), Error> {
+        let batches = writes.chunks(WRITES_PER_BATCH).map(|batch| self.dynamo.write_all(batch));
+        Ok(stream::iter(batches).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?)
+    }
+}

@@ -1,0 +1,48 @@
+//! Parts are written before their item and removed after it, so a crash can leave some that nothing leads
+//! to. The catalog names them for as long as that is possible.
+
+use dynaport_dynamo::{Catalog, Record};
+use dynaport_layout::side::Overflow;
+use serde::{Deserialize, Serialize};
+
+use super::Mirror;
+use crate::Error;
+
+#[derive(Serialize, Deserialize)]
+struct LooseParts(Vec<Overflow>);
+
+impl Record for LooseParts {
+    const KIND: &'static str = "loose parts";
+}
+
+impl Mirror {
+    pub(super) async fn guarding_parts(
+        &self,
+        parts: Vec<Overflow>,
+        work: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
+        if parts.is_empty() {
+            return work.await;
+        }
+        self.catalog.save([(self.namespace(), &LooseParts(parts))]).await?;
+        work.await?;
+        Ok(self.catalog.remove::<LooseParts>(self.namespace()).await?)
+    }
+}
+
+/// Removes the parts that an earlier writer left behind.
+pub(crate) async fn sweep_loose_parts<'m>(
+    catalog: &Catalog,
+    mirrors: impl IntoIterator<Item = &'m Mirror>,
+) -> Result<(), Error> {
+    let loose = catalog.all::<LooseParts>().await?;
+    for mirror in mirrors {
+        let Some(LooseParts(overflows)) = loose.get(mirror.namespace()) else { continue };
+        for overflow in overflows {
+            let parts = mirror.read(&mirror.tables.side, &Vec::from_iter(overflow.keys())).await?;
+            mirror.remove_side_items(mirror.unaccounted(parts).await?).await?;
+        }
+        catalog.remove::<LooseParts>(mirror.namespace()).await?;
+    }
+    Ok(())
+}

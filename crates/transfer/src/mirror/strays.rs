@@ -1,0 +1,60 @@
+//! Whether the tables agree with themselves. That can be told without the source, however fast it changes.
+
+use std::collections::{HashMap, HashSet};
+
+use dynaport_dynamo::Write;
+use dynaport_layout::side::Overflow;
+use dynaport_layout::{Item, ItemKey};
+use dynaport_mql::raw::OwnedValue;
+
+use super::Mirror;
+use crate::Error;
+
+/// An item of the main table.
+pub(crate) struct Resident {
+    pub key: ItemKey,
+    /// Unset if the item cannot be read.
+    pub id: Option<OwnedValue>,
+    /// Whether its `_id` leads to it. If not, no change to the source will ever touch it.
+    pub is_reachable: bool,
+}
+
+impl Mirror {
+    pub async fn residents(&self, items: HashMap<ItemKey, Item>) -> Result<Vec<Resident>, Error> {
+        let occupants = self.occupants(items).await?;
+        let locators = occupants.values().filter_map(|occupant| occupant.locator.as_ref());
+        let map = self.read(&self.tables.side, locators.filter(|_| self.table.id_map().is_some())).await?;
+        let residents = occupants.into_iter().map(|(key, occupant)| {
+            let home = occupant.locator.and_then(|locator| self.home(&locator, &map));
+            Resident {
+                is_reachable: occupant.is_in_place && home.as_ref() == Some(&key),
+                key,
+                id: occupant.id,
+            }
+        });
+        Ok(residents.collect())
+    }
+
+    /// The side items that are neither an entry nor a part of the item that they name.
+    pub async fn unaccounted(&self, side_items: HashMap<ItemKey, Item>) -> Result<Vec<ItemKey>, Error> {
+        let owned: Vec<_> = side_items.into_iter().map(|(key, item)| (key, self.owner(&item))).collect();
+        let owners =
+            self.read(&self.tables.main, owned.iter().filter_map(|(_, owner)| owner.as_ref())).await?;
+        let mut accounted = HashSet::new();
+        for (owner, occupant) in self.occupants(owners).await? {
+            let keys = occupant.entries.into_iter().chain(occupant.overflow.iter().flat_map(Overflow::keys));
+            accounted.extend(keys.map(|key| (key, Some(owner.clone()))));
+        }
+        Ok(owned.into_iter().filter(|owned| !accounted.contains(owned)).map(|(key, _)| key).collect())
+    }
+
+    /// Those of the locators at which there is something.
+    pub async fn traces(&self, locators: &[ItemKey]) -> Result<HashSet<ItemKey>, Error> {
+        let table = if self.table.id_map().is_some() { &self.tables.side } else { &self.tables.main };
+        Ok(self.read(table, locators).await?.into_keys().collect())
+    }
+
+    pub async fn remove_side_items(&self, keys: Vec<ItemKey>) -> Result<(), Error> {
+        self.write(&Vec::from_iter(keys.into_iter().map(|key| Write::delete(&self.tables.side, key)))).await
+    }
+}

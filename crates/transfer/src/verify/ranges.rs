@@ -1,0 +1,216 @@
+//! From the source to the target: reads ranges, has their documents checked, and saves checkpoints.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use dynaport_mongo::{Position, Reach, Record, Slice};
+use dynaport_mql::raw::OwnedValue;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::account::Account;
+use super::documents::{CHUNK_DOCUMENTS, Checked};
+use super::extras::Extras;
+use super::recheck::{MOST_SUSPECTS, Suspects};
+use super::round::{Crew, Task};
+use super::{Problem, Remedy, Verification};
+use crate::follow::in_turn;
+use crate::job::id_in;
+use crate::mirror::{Mirror, Revision};
+use crate::{Error, Reject};
+
+/// Chunks are checked side by side, up to this much of the source. Each counts as at least 1 MB.
+const MEGABYTES_AT_ONCE: usize = 16;
+
+/// A worker takes so many ranges at a time, except from an archive, which is read in one pass.
+const RANGES_AT_ONCE: usize = 4;
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Suspects hold a checkpoint back, and judging them holds the follower up.
+const JUDGING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Some documents of one task, being checked.
+struct Chunk {
+    task: usize,
+    last: Option<Position>,
+    ends_range: bool,
+    megabytes: usize,
+    check: JoinHandle<Result<Checked, Error>>,
+}
+
+/// The tasks in hand, and what has come of them since the last checkpoint.
+struct Wave<'w> {
+    crew: &'w mut Crew,
+    account: &'w mut Account,
+    tasks: Vec<Task>,
+    suspects: Vec<Suspects>,
+    /// Set for a task that has moved, to whether it has ended.
+    unsaved: Vec<Option<bool>>,
+    saved_at: Instant,
+}
+
+impl Verification<'_> {
+    pub(super) async fn check_ranges(
+        &self,
+        crew: &mut Crew,
+        account: &mut Account,
+        extras: &mut Extras<'_>,
+    ) -> Result<(), Error> {
+        let done_before = crew.totals(self.subjects.len()).0.iter().map(|tally| tally.read()).sum();
+        self.context.observer.begin("Verifying", self.job.expected_documents(), done_before);
+        let is_one_pass =
+            |(namespace, _): &(_, _)| matches!(self.job.source.reach(namespace), Ok(Reach::WholeSource));
+        let most = if self.rounds.each.iter().any(is_one_pass) { usize::MAX } else { RANGES_AT_ONCE };
+        while let Some(tasks) = crew.claim(most).await? {
+            let (suspects, unsaved) = (vec![Suspects::default(); tasks.len()], vec![None; tasks.len()]);
+            self.check_wave(
+                Wave { crew, account, tasks, suspects, unsaved, saved_at: Instant::now() },
+                extras,
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn check_wave(&self, mut wave: Wave<'_>, extras: &mut Extras<'_>) -> Result<(), Error> {
+        let slice = |task: &Task| {
+            let (namespace, round) = &self.rounds.each[task.collection];
+            Slice {
+                namespace: namespace.clone(),
+                range: round.ranges[task.place].clone(),
+                after: task.progress.after.clone(),
+            }
+        };
+        let mut batches = self.job.source.read(wave.tasks.iter().map(slice).collect());
+        let mut chunks = VecDeque::new();
+        while let Some(batch) = batches.recv().await.transpose()? {
+            let end = batch.is_last.then_some(&[][..]);
+            for records in batch.records.chunks(CHUNK_DOCUMENTS).chain(end) {
+                let (subject, dynamo) =
+                    (self.subjects[wave.tasks[batch.slice].collection].clone(), self.context.dynamo.clone());
+                let owned = records.to_vec();
+                chunks.push_back(Chunk {
+                    task: batch.slice,
+                    last: records.last().map(|record| record.position.clone()),
+                    ends_range: records.is_empty(),
+                    megabytes: (records.iter().map(|record| record.bson.len()).sum::<usize>() >> 20).max(1),
+                    check: tokio::spawn(async move { subject.check(&dynamo, owned).await }),
+                });
+                while chunks.iter().map(|chunk| chunk.megabytes).sum::<usize>() >= MEGABYTES_AT_ONCE
+                    && let Some(oldest) = chunks.pop_front()
+                {
+                    self.enter(&mut wave, oldest, extras).await?;
+                }
+            }
+        }
+        for chunk in chunks {
+            self.enter(&mut wave, chunk, extras).await?;
+        }
+        self.checkpoint(&mut wave).await
+    }
+
+    /// Chunks come here in the order in which they were read, so a checkpoint passes none that is unjudged.
+    async fn enter(&self, wave: &mut Wave<'_>, chunk: Chunk, extras: &mut Extras<'_>) -> Result<(), Error> {
+        let mut checked =
+            chunk.check.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
+        let Task { collection, progress, .. } = &mut wave.tasks[chunk.task];
+        let subject = &self.subjects[*collection];
+        if self.live.is_some() {
+            let records = checked.differing.iter().map(|(record, _)| record);
+            wave.suspects[chunk.task].ids.extend(records.filter_map(id_of));
+            wave.suspects[chunk.task]
+                .rejected
+                .extend(checked.rejects.iter().filter_map(|(record, _)| id_of(record)));
+        } else {
+            let mut differing = std::mem::take(&mut checked.differing);
+            if self.remedy == Remedy::Repair && !differing.is_empty() {
+                let again = self.repair(*collection, &differing).await?;
+                differing.retain(|(record, _)| {
+                    again.differing.iter().all(|(left, _)| left.position != record.position)
+                });
+                for (record, problem) in flatten(&differing) {
+                    wave.account.enter(
+                        &mut progress.verdict,
+                        subject.difference(&record.bson, problem),
+                        Remedy::Repair,
+                    )?;
+                }
+                checked.verdict += again.verdict;
+                checked.keys.extend(again.keys);
+                differing = again.differing;
+            }
+            for (record, problem) in flatten(&differing) {
+                wave.account.enter(
+                    &mut progress.verdict,
+                    subject.difference(&record.bson, problem),
+                    Remedy::Report,
+                )?;
+            }
+            checked
+                .keys
+                .into_iter()
+                .try_for_each(|(side, digest)| extras.expect(*collection, side, digest))?;
+        }
+        for (record, reason) in checked.rejects {
+            wave.account.rejects.note(Reject::new(
+                &self.job.source,
+                subject.collection.namespace(),
+                &record,
+                reason,
+            ));
+        }
+        self.context.observer.advance(checked.tally.read());
+        wave.account.read[*collection] += checked.tally.read();
+        progress.tally += checked.tally;
+        progress.verdict += checked.verdict;
+        progress.after = chunk.last.or(progress.after.take());
+        wave.unsaved[chunk.task] = Some(chunk.ends_range);
+
+        let suspects: usize = wave.suspects.iter().map(Suspects::count).sum();
+        let interval = if suspects == 0 { CHECKPOINT_INTERVAL } else { JUDGING_INTERVAL };
+        if suspects >= MOST_SUSPECTS || wave.saved_at.elapsed() >= interval {
+            self.checkpoint(wave).await?;
+        }
+        Ok(())
+    }
+
+    async fn checkpoint(&self, wave: &mut Wave<'_>) -> Result<(), Error> {
+        self.judge(&mut wave.tasks, &mut wave.suspects, wave.account).await?;
+        wave.account.sync()?;
+        for (task, unsaved) in wave.tasks.iter_mut().zip(&mut wave.unsaved) {
+            if let Some(is_done) = unsaved.take() {
+                wave.crew.save(task, is_done).await?;
+            }
+        }
+        wave.saved_at = Instant::now();
+        Ok(())
+    }
+
+    /// Writes the documents as they were read, and checks them again.
+    async fn repair(
+        &self,
+        collection: usize,
+        differing: &[(Record, Vec<Problem>)],
+    ) -> Result<Checked, Error> {
+        let subject = &self.subjects[collection];
+        let mirror = Mirror::new(self.context, self.catalog, subject.collection.table.clone());
+        let records: Vec<_> = differing.iter().map(|(record, _)| record.clone()).collect();
+        let revision = |record: &Record| Revision {
+            locator: id_of(record).and_then(|id| mirror.locator(id.as_value())),
+            stored: subject.collection.store(record).ok(),
+        };
+        in_turn(self.catalog, mirror.apply(records.iter().map(revision).collect(), &[])).await?;
+        subject.check(&self.context.dynamo, records).await
+    }
+}
+
+fn id_of(record: &Record) -> Option<OwnedValue> {
+    id_in(&record.bson)
+}
+
+fn flatten(differing: &[(Record, Vec<Problem>)]) -> impl Iterator<Item = (&Record, Problem)> {
+    differing
+        .iter()
+        .flat_map(|(record, problems)| problems.iter().map(move |problem| (record, problem.clone())))
+}

@@ -1,0 +1,255 @@
+//! One verification of one collection, as the catalog keeps it: its parts, and how far each has come.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dynaport_dynamo::{Catalog, Lease, Record};
+use dynaport_mongo::{Position, Range, Reach, Token};
+use dynaport_mql::Namespace;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Job, Surveyed};
+use crate::share::{self, Claim, Part, Share};
+use crate::state::{CopyState, timestamp};
+use crate::{Context, Error, Tally, Verdict};
+
+/// A part's number is its round's times this, plus its place in the round.
+const PARTS_PER_ROUND: usize = 1 << 16;
+
+/// How often a worker with nothing to do looks for a part that has come free.
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+const DOCUMENTS_PER_SEGMENT: u64 = 100_000;
+const MOST_SEGMENTS: u64 = 1024;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Round {
+    number: u32,
+    at: String,
+    /// Set if the source is followed: every change up to here was in the target before the round began.
+    pub began: Option<Token>,
+    pub ranges: Vec<Range>,
+    /// Into how many segments each table of a followed collection is cut.
+    pub segments: u16,
+}
+
+/// It is there only while the round is unfinished.
+impl Record for Round {
+    const KIND: &'static str = "verification";
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// Every document of the range up to this one has been judged.
+    pub after: Option<Position>,
+    pub tally: Tally,
+    pub verdict: Verdict,
+}
+
+impl share::Progress for Progress {
+    const JOB: &'static str = "verify";
+}
+
+/// A round for each of a job's collections.
+pub(super) struct Rounds {
+    pub each: Vec<(Namespace, Round)>,
+    /// False for someone who may only read the target, or compares it with another source than its own.
+    pub is_shared: bool,
+}
+
+/// Makes sure that a verification which is under way will not count.
+pub(crate) async fn abandon(catalog: &Catalog, namespace: &Namespace) -> Result<(), Error> {
+    Ok(catalog.remove::<Round>(namespace).await?)
+}
+
+impl Rounds {
+    /// Goes on with the rounds that are unfinished, and begins the others.
+    pub async fn begin(
+        context: &Context,
+        catalog: &Catalog,
+        job: &Job,
+        began: Option<&Token>,
+    ) -> Result<Self, Error> {
+        let copies = catalog.all::<CopyState>().await?;
+        let is_own = |collection: &Arc<Surveyed>| {
+            copies
+                .get(collection.namespace())
+                .is_some_and(|copy| copy.fingerprint == collection.survey.fingerprint)
+        };
+        let lease = match began.is_some() || job.collections.iter().all(is_own) {
+            true => match Lease::acquire(catalog, "verification").await {
+                Err(error) if error.is_denied() => None,
+                lease => Some(lease?),
+            },
+            false => None,
+        };
+        let (mut saved, is_alone) = match lease {
+            Some(_) => (catalog.all::<Round>().await?, share::workers::<Progress>(catalog).await?.is_empty()),
+            None => Default::default(),
+        };
+
+        let mut each = Vec::new();
+        for collection in &job.collections {
+            let namespace = collection.namespace();
+            let mut round = saved.remove(namespace).filter(|round| round.began.is_some() == began.is_some());
+            if round.is_some() && is_alone {
+                // What an earlier run found may have been mended since, and is not in this run's list.
+                let parts = share::progress::<Progress>(catalog, namespace).await?;
+                let is_flawless =
+                    parts.iter().all(|part| part.verdict.differences + part.tally.rejected == 0);
+                round.take_if(|_| !is_flawless || parts.iter().all(|part| part.tally.read() == 0));
+                if let Some(Round { at, .. }) = &round {
+                    context
+                        .observer
+                        .warn(&format!("{namespace}: going on with the verification that began at {at}"));
+                }
+            }
+            let round = match round {
+                Some(round) => round,
+                None => {
+                    let round = Round::new(job, collection, began).await?;
+                    if lease.is_some() {
+                        share::forget::<Progress>(catalog, namespace).await?;
+                        catalog.save([(namespace, &round)]).await?;
+                    }
+                    round
+                }
+            };
+            each.push((namespace.clone(), round));
+        }
+        if let Some(lease) = &lease {
+            lease.release().await?;
+        }
+        Ok(Self { each, is_shared: lease.is_some() })
+    }
+
+    /// The parts that go from the source to the target, each as its collection and its place in the round.
+    pub fn ranges(&self) -> Vec<(usize, usize)> {
+        self.places(|round| 0..round.ranges.len())
+    }
+
+    /// The parts that go back.
+    pub fn scans(&self) -> Vec<(usize, usize)> {
+        let count = |round: &Round| if round.began.is_some() { 2 * usize::from(round.segments) } else { 1 };
+        self.places(|round| round.ranges.len()..round.ranges.len() + count(round))
+    }
+
+    fn places(&self, of: impl Fn(&Round) -> std::ops::Range<usize>) -> Vec<(usize, usize)> {
+        self.each
+            .iter()
+            .enumerate()
+            .flat_map(|(number, (_, round))| of(round).map(move |place| (number, place)))
+            .collect()
+    }
+}
+
+impl Round {
+    async fn new(job: &Job, collection: &Surveyed, began: Option<&Token>) -> Result<Self, Error> {
+        let ranges = match job.source.reach(collection.namespace())? {
+            Reach::Direct => job.ranges(collection).await?,
+            // Each range would be reached by reading all that lies before it.
+            Reach::WholeFile | Reach::WholeSource => vec![Range::default()],
+        };
+        let segments =
+            (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_SEGMENT).clamp(1, MOST_SEGMENTS) as u16;
+        Ok(Self { number: fastrand::u32(..), at: timestamp(), began: began.cloned(), ranges, segments })
+    }
+}
+
+/// This worker's view of some parts.
+pub(super) struct Crew {
+    share: Option<Arc<Share<Progress>>>,
+    places: Vec<(usize, usize)>,
+    progress: Vec<Progress>,
+    /// How many parts a worker who shares with nobody has taken.
+    taken: usize,
+}
+
+/// A part that this worker has to itself.
+pub(super) struct Task {
+    pub collection: usize,
+    pub place: usize,
+    pub progress: Progress,
+    part: usize,
+    claim: Option<Claim<Progress>>,
+}
+
+impl Crew {
+    pub async fn join(
+        catalog: &Catalog,
+        rounds: &Rounds,
+        places: Vec<(usize, usize)>,
+    ) -> Result<Self, Error> {
+        let part = |&(collection, place): &(usize, usize)| {
+            let (namespace, round) = &rounds.each[collection];
+            Part { namespace: namespace.clone(), number: round.number as usize * PARTS_PER_ROUND + place }
+        };
+        let mut crew =
+            Self { share: None, progress: vec![Progress::default(); places.len()], places, taken: 0 };
+        if rounds.is_shared {
+            let share = Share::join(catalog, crew.places.iter().map(part).collect()).await?;
+            crew.progress = share.look().await?.1;
+            crew.share = Some(share);
+        }
+        Ok(crew)
+    }
+
+    /// At least one part and at most so many, or `None` once every worker's parts are finished.
+    pub async fn claim(&mut self, most: usize) -> Result<Option<Vec<Task>>, Error> {
+        let Some(share) = self.share.clone() else {
+            let parts = self.taken..self.places.len().min(self.taken.saturating_add(most));
+            self.taken = parts.end;
+            return Ok((!parts.is_empty()).then(|| parts.map(|part| self.task(part, None)).collect()));
+        };
+        loop {
+            let outlook;
+            (outlook, self.progress) = share.look().await?;
+            if outlook.is_finished() {
+                return Ok(None);
+            }
+            let mut tasks = Vec::new();
+            while tasks.len() < most
+                && let Some(claim) = share.claim().await?
+            {
+                tasks.push(self.task(claim.part, Some(claim)));
+            }
+            if !tasks.is_empty() {
+                return Ok(Some(tasks));
+            }
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    fn task(&self, part: usize, claim: Option<Claim<Progress>>) -> Task {
+        let (collection, place) = self.places[part];
+        let progress = claim.as_ref().map(|claim| claim.progress().clone()).unwrap_or_default();
+        Task { collection, place, progress, part, claim }
+    }
+
+    /// Call it after the work that it records.
+    pub async fn save(&mut self, task: &mut Task, is_done: bool) -> Result<(), Error> {
+        self.progress[task.part] = task.progress.clone();
+        match &mut task.claim {
+            Some(claim) => claim.save(task.progress.clone(), is_done).await,
+            None => Ok(()),
+        }
+    }
+
+    /// By collection, over every worker.
+    pub fn totals(&self, collections: usize) -> (Vec<Tally>, Vec<Verdict>) {
+        let (mut tallies, mut verdicts) =
+            (vec![Tally::default(); collections], vec![Verdict::default(); collections]);
+        for ((collection, _), progress) in self.places.iter().zip(&self.progress) {
+            tallies[*collection] += progress.tally;
+            verdicts[*collection] += progress.verdict;
+        }
+        (tallies, verdicts)
+    }
+
+    pub async fn leave(self) -> Result<(), Error> {
+        match self.share {
+            Some(share) => Ok(share.lease().release().await?),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! From a followed target back to its source: does any item belong to no document?
+//!
+//! The source's keys of an hour ago say nothing here, so each item is asked about as it is scanned.
+
+use std::collections::{HashMap, HashSet};
+
+use dynaport_dynamo::Segment;
+use dynaport_layout::{Item, ItemKey};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Verification;
+use super::account::Account;
+use super::recheck::{MOST_SUSPECTS, Suspects};
+use super::round::{Crew, Task};
+use crate::follow::Live;
+use crate::mirror::Mirror;
+use crate::{Error, Tally};
+
+const SEGMENTS_AT_ONCE: usize = 8;
+
+impl Verification<'_> {
+    pub(super) async fn check_segments(
+        &self,
+        live: &Live<'_>,
+        crew: &mut Crew,
+        tallies: &[Tally],
+        account: &mut Account,
+    ) -> Result<(), Error> {
+        let items = tallies.iter().map(|tally| tally.documents + tally.entries).sum();
+        self.context.observer.begin("Checking for extras", Some(items), 0);
+        let mirrors: Vec<_> = self
+            .job
+            .collections
+            .iter()
+            .map(|collection| Mirror::new(self.context, self.catalog, collection.table.clone()))
+            .collect();
+        while let Some(mut tasks) = crew.claim(SEGMENTS_AT_ONCE).await? {
+            let scan = |(number, task): (usize, &Task)| {
+                let (mirror, (_, round)) = (&mirrors[task.collection], &self.rounds.each[task.collection]);
+                let place = task.place - round.ranges.len();
+                let is_side = place % 2 == 1;
+                let table = if is_side { &mirror.tables.side } else { &mirror.tables.main };
+                let pages = self.context.dynamo.scan(table, Segment::new((place / 2) as u16, round.segments));
+                let sift = move |page: Vec<Item>| async move {
+                    self.context.observer.advance(page.len() as u64);
+                    let items =
+                        page.into_iter().filter_map(|item| Some((ItemKey::of(&item)?, item))).collect();
+                    Ok((
+                        number,
+                        is_side,
+                        if is_side {
+                            mirror.unaccounted(items).await?
+                        } else {
+                            unwanted(live, mirror, items).await?
+                        },
+                    ))
+                };
+                pages.err_into::<Error>().and_then(sift).boxed_local()
+            };
+            let mut pages = stream::select_all(tasks.iter().enumerate().map(scan));
+            let mut suspects = vec![Suspects::default(); tasks.len()];
+            while let Some((number, is_side, keys)) = pages.try_next().await? {
+                let Suspects { items, side_items, .. } = &mut suspects[number];
+                if is_side { side_items } else { items }.extend(keys);
+                if suspects.iter().map(Suspects::count).sum::<usize>() >= MOST_SUSPECTS {
+                    self.judge(&mut tasks, &mut suspects, account).await?;
+                }
+            }
+            self.judge(&mut tasks, &mut suspects, account).await?;
+            account.sync()?;
+            for task in &mut tasks {
+                crew.save(task, true).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The items that their `_id` does not lead to, or whose `_id` the source lacks.
+async fn unwanted(
+    live: &Live<'_>,
+    mirror: &Mirror,
+    items: HashMap<ItemKey, Item>,
+) -> Result<Vec<ItemKey>, Error> {
+    let mut residents = mirror.residents(items).await?;
+    let ids: Vec<_> = residents
+        .iter()
+        .filter(|resident| resident.is_reachable)
+        .filter_map(|resident| resident.id.clone())
+        .collect();
+    let found = live.replica.existing(mirror.namespace(), &ids).await?;
+    let existing: HashSet<_> =
+        found.documents.iter().filter_map(|document| mirror.locator(document.get("_id")?)).collect();
+    residents.retain(|resident| {
+        let locator = resident.id.as_ref().and_then(|id| mirror.locator(id.as_value()));
+        !resident.is_reachable || locator.is_none_or(|locator| !existing.contains(&locator))
+    });
+    Ok(residents.into_iter().map(|resident| resident.key).collect())
+}

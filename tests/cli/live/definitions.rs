@@ -1,0 +1,56 @@
+//! Collections, views and indexes that come and go, and other ways to begin.
+
+use super::*;
+
+#[test]
+fn definitions_are_followed_and_a_drop_waits_for_permission() {
+    let migration = Migration::new().followed();
+    migration.mongo(&[
+        "{insert: 'later', documents: [{_id: 1, code: 7}]}",
+        "{createIndexes: 'later', indexes: [{name: 'code', key: {code: 1}, unique: true}]}",
+        "{createIndexes: 'posts', indexes: [{name: 'name', key: {name: 1}}]}",
+        "{dropIndexes: 'users', index: 'email'}",
+        "{update: 'users', updates: [{q: {}, u: {$set: {email: 'same'}}, multi: true}]}",
+        "{create: 'names', viewOn: 'users', pipeline: [{$project: {name: 1}}]}",
+    ]);
+    migration.cut_over().fails(3, &["is not verified"]);
+    migration.catch_up();
+    migration.assert_equal();
+    let status = migration.sandbox.run(&["status"]).json(0);
+    let indexes = status["collections"].as_array().unwrap().iter().map(|row| row["indexes"].clone());
+    assert_eq!(Vec::from_iter(indexes), [2, 1, 2, 3], "later, notes, posts and users");
+
+    let name = migration.database.name();
+    send(&migration.admin(), &format!("{{renameCollection: '{name}.notes', to: '{name}.memos'}}")).unwrap();
+    migration.mongo(&["{drop: 'later'}", "{drop: 'names'}"]);
+    migration.run("follow", &["--once"]).fails(1, &["dropped or renamed", "--allow-drop"]);
+    assert_eq!(migration.sandbox.dynamo.items("notes").len(), 3);
+    migration.run("follow", &["--once", "--allow-drop"]).json(0);
+    migration.assert_equal();
+
+    migration.mongo(&["{dropIndexes: 'users', index: 'key'}"]);
+    migration.run("follow", &["--once"]).fails(2, &["users cannot be followed", "--start-over"]);
+    migration.run("migrate", &["--follow", "--once", "--start-over"]).json(0);
+    migration.cut_over().json(0);
+    migration.assert_equal();
+}
+
+#[test]
+fn following_takes_over_from_a_copy_of_a_dump() {
+    let migration = Migration::new();
+    migration.mongo(&["{insert: 'posts', documents: [{_id: 1, org: 'a'}, {_id: 2, org: 'a'}]}"]);
+    let dump = migration.sandbox.path("dump");
+    dynaport_testkit::tool("mongodump").args(["--uri", &migration.uri, "--out"]).arg(dump).finish().exits(0);
+    migration.sandbox.run(&["copy", "dump", "--plan", "plan.toml"]).json(0);
+    migration.mongo(&[
+        "{update: 'posts', updates: [{q: {_id: 1}, u: {org: 'b'}}]}",
+        "{delete: 'posts', deletes: [{q: {_id: 2}, limit: 1}]}",
+    ]);
+
+    migration.run("follow", &["--once"]).fails(2, &["--resync"]);
+    migration.run("migrate", &["--follow", "--once"]).fails(2, &["--resync"]);
+    migration.run("follow", &["--once", "--resync"]).json(0);
+    migration.run("follow", &["--once", "--ns", "*.posts"]).fails(2, &["this target follows"]);
+    migration.cut_over().json(0);
+    migration.assert_equal();
+}

@@ -1,0 +1,188 @@
+//! Live migrations from a real replica set: follow, verify, cut over, and go back.
+
+mod application;
+mod changes;
+mod cutover;
+mod definitions;
+mod history;
+mod reverse;
+mod schedules;
+
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use bson::Document;
+use dynaport_testkit::Mongod;
+use mongodb::{Client, Database};
+use serde_json::Value;
+
+use crate::support::*;
+
+/// `users` has a natural key and more unique and multikey indexes, `posts` keeps no index on `_id`, and
+/// `notes` is keyed by it.
+const PLAN: &str = r#"
+format = 1
+
+[[collection]]
+namespace = "DB.users"
+table = "users"
+partition_key = ["org"]
+sort_key = ["name"]
+index = [
+  { name = "key", definition = '{"v":2,"key":{"org":1,"name":1},"unique":true}', storage = "key" },
+  { name = "email", definition = '{"v":2,"key":{"email":1},"unique":true}', storage = "entries", partition_key = ["email"] },
+  { name = "tags", definition = '{"v":2,"key":{"tags":1}}', storage = "entries", partition_key = ["tags"] },
+]
+
+[[collection]]
+namespace = "DB.posts"
+table = "posts"
+partition_key = ["org"]
+index_id = false
+
+[[collection]]
+namespace = "DB.notes"
+table = "notes"
+partition_key = ["_id"]
+"#;
+
+/// A database of its own with the collections of [`PLAN`], and a target.
+struct Migration {
+    sandbox: Sandbox,
+    uri: String,
+    database: Database,
+    server: Arc<Mongod>,
+}
+
+/// A command in the background. Dropping it is `kill -9`.
+struct Running(Option<Child>);
+
+/// Tests that run at the same time share it.
+fn shared_server() -> Arc<Mongod> {
+    static SERVER: Mutex<Weak<Mongod>> = Mutex::new(Weak::new());
+    let mut shared = SERVER.lock().unwrap();
+    let server = shared.upgrade().unwrap_or_else(|| Arc::new(Mongod::replica_set(&[])));
+    *shared = Arc::downgrade(&server);
+    server
+}
+
+impl Migration {
+    fn new() -> Self {
+        Self::on(shared_server())
+    }
+
+    fn on(server: Arc<Mongod>) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name = format!("app{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let (uri, database) = (format!("{}/{name}", server.uri()), client(&server).database(&name));
+        let migration = Self { sandbox: Sandbox::new(), uri, database, server };
+        migration.sandbox.write("plan.toml", PLAN.replace("DB", &name));
+        migration.mongo(&[
+            "{create: 'posts'}",
+            "{create: 'notes'}",
+            "{createIndexes: 'users', indexes: [{name: 'key', key: {org: 1, name: 1}, unique: true},
+                {name: 'email', key: {email: 1}, unique: true}, {name: 'tags', key: {tags: 1}}]}",
+        ]);
+        migration
+    }
+
+    /// With three documents in each collection, copied and verified.
+    fn followed(self) -> Self {
+        for collection in ["users", "posts", "notes"] {
+            let documents = [1, 2, 3]
+                .map(|id| format!("{{_id: {id}, org: 'a', name: 'n{id}', email: 'e{id}', tags: [{id}]}}"));
+            self.mongo(&[&format!("{{insert: '{collection}', documents: [{}]}}", documents.join(", "))]);
+        }
+        self.run("migrate", &["--follow", "--once", "--plan", "plan.toml"]).json(0);
+        self
+    }
+
+    #[track_caller]
+    fn mongo(&self, commands: &[&str]) {
+        commands.iter().for_each(|command| drop(send(&self.database, command).unwrap()));
+    }
+
+    fn admin(&self) -> Database {
+        self.database.client().database("admin")
+    }
+
+    fn through(&self, gateway: &Client) -> Database {
+        gateway.database(self.database.name())
+    }
+
+    fn command(&self, name: &str, options: &[&str]) -> Command {
+        self.sandbox.command(&[&[name, &self.uri], options].concat())
+    }
+
+    fn run(&self, name: &str, options: &[&str]) -> Run {
+        self.command(name, options).finish()
+    }
+
+    fn spawn(&self, name: &str, options: &[&str]) -> Running {
+        Running(Some(
+            self.command(name, options).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(),
+        ))
+    }
+
+    #[track_caller]
+    fn catch_up(&self) -> Value {
+        self.run("follow", &["--once"]).json(0)
+    }
+
+    fn cut_over(&self) -> Run {
+        self.run("cutover", &["--quiet-for", "0s"])
+    }
+
+    /// The catalog's records of one kind.
+    fn records(&self, kind: &str) -> Vec<Value> {
+        let query = (self
+            .sandbox
+            .dynamo
+            .sdk
+            .query()
+            .table_name("dynaport-catalog")
+            .key_condition_expression("#kind = :kind"))
+        .expression_attribute_names("#kind", "$pk")
+        .expression_attribute_values(":kind", text(kind));
+        let items = block_on(query.send()).ok().and_then(|reply| reply.items).unwrap_or_default();
+        items.iter().map(|item| serde_json::from_str(item["value"].as_s().unwrap()).unwrap()).collect()
+    }
+
+    /// Byte for byte by way of an export, and then with every index entry.
+    #[track_caller]
+    fn assert_equal(&self) {
+        let (found, expected) = (self.sandbox.exported(), contents(&self.uri));
+        assert_eq!(Vec::from_iter(found.keys()), Vec::from_iter(expected.keys()));
+        expected.iter().for_each(|(namespace, documents)| assert_same(&found[namespace], documents));
+        self.run("verify", &[]).json(0);
+    }
+}
+
+/// Runs a command in the shell's notation. A statement that fails is an error too.
+fn send(database: &Database, command: &str) -> Result<Document, String> {
+    let reply = block_on(database.run_command(Document::from_reader(&bson(command)[..]).unwrap()));
+    let reply = reply.map_err(|error| error.to_string())?;
+    if reply.contains_key("writeErrors") { Err(reply.to_string()) } else { Ok(reply) }
+}
+
+impl Running {
+    fn has_ended(&mut self) -> bool {
+        self.0.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
+    fn result(mut self) -> Value {
+        serde_json::from_slice(&self.0.take().unwrap().wait_with_output().unwrap().stdout).unwrap()
+    }
+
+    fn terminate(self) -> Value {
+        signal(self.0.as_ref().unwrap(), "TERM");
+        self.result()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|child| drop(child.kill().and_then(|()| child.wait())));
+    }
+}
