@@ -74,13 +74,15 @@ impl Dynamo {
             .operation_attempt_timeout(REQUEST_TIMEOUT);
         let shared = shared
             .into_builder()
-            // The SDK would resend a write whose reply was lost, without knowing whether that is safe.
-            .retry_config(RetryConfig::disabled())
             .timeout_config(timeouts.build())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
             .build();
-        let mut config = aws_sdk_dynamodb::config::Builder::from(&shared);
-        let mut streams = aws_sdk_dynamodbstreams::config::Builder::from(&shared);
+        // The SDK would resend a write whose reply was lost, without knowing whether that is safe. This must
+        // be said to each service: DynamoDB's raises the shared setting to four attempts.
+        let mut config =
+            aws_sdk_dynamodb::config::Builder::from(&shared).retry_config(RetryConfig::disabled());
+        let mut streams =
+            aws_sdk_dynamodbstreams::config::Builder::from(&shared).retry_config(RetryConfig::disabled());
         if let Some(url) = endpoint {
             (config, streams) = (config.endpoint_url(url), streams.endpoint_url(url));
         }
