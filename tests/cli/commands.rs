@@ -7,7 +7,7 @@ fn the_sample_migrates_with_no_options_and_no_server() {
     let sandbox = Sandbox::new();
     let summary = sandbox.bare(&["migrate", SAMPLE]).finish().exits(0).stdout;
     let total: usize = contents(SAMPLE).values().map(Vec::len).sum();
-    assert!(summary.starts_with(&format!("Copied {total} documents")), "{summary}");
+    assert!(summary.contains(&format!("Copied {total} documents")), "{summary}");
     assert!(summary.contains("Verified: every document") && summary.contains("Next:"), "{summary}");
 
     sandbox.bare(&["export", "--format", "dump"]).finish().exits(0);

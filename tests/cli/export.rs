@@ -51,3 +51,15 @@ fn known_gaps_are_warned_of() {
         .warns("differed from the source")
         .json(0);
 }
+
+#[test]
+fn an_export_has_what_the_application_created_and_not_what_it_dropped() {
+    let sandbox = Sandbox::with("shop.users", &numbered(3), &[]);
+    sandbox.run(&["copy", "dump"]).json(0);
+    let gateway = sandbox.serve(&["--allow-drop"]);
+    let client = gateway.client();
+    let collection = |name| client.database("shop").collection::<bson::Document>(name);
+    block_on(collection("notes").insert_one(bson::doc! { "_id": 1 })).unwrap();
+    block_on(collection("users").drop()).unwrap();
+    assert_eq!(sandbox.exported(), Contents::from([("shop.notes".into(), documents(&["{_id: 1}"]))]));
+}

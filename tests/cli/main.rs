@@ -12,6 +12,7 @@ mod export;
 mod live;
 mod lossless;
 mod occupied;
+mod pacing;
 mod plans;
 mod public_data;
 mod rejects;

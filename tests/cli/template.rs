@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use dynaport_local::Operation;
 use serde_json::{Value, json};
 
-use crate::support::{Finish, Run, Sandbox, block_on, contents, documents};
+use crate::support::{Finish, Run, Sandbox, block_on, contents, documents, text};
 
 /// Has every feature. The template crate keeps its output as golden files.
 const PLAN: &str = include_str!("../../crates/template/tests/templates/golden/plan.toml");
@@ -187,8 +187,11 @@ fn assert_refused_untouched(sandbox: &Sandbox, words: &[&str]) {
 
     let mut sent = sandbox.dynamo.local.counters().requests;
     sent.retain(|&operation, count| *count > before.requests_of(operation));
-    let looks = [DescribeTable, DescribeTimeToLive, ListTagsOfResource, Query, Scan];
+    let looks = [DescribeTable, DescribeTimeToLive, ListTagsOfResource, GetItem, Query, Scan, PutItem];
     assert!(sent.keys().all(|operation| looks.contains(operation)), "{sent:?}");
+    // The lease under which it looked is all that it wrote.
+    let written = sandbox.dynamo.tables().into_iter().flat_map(|table| sandbox.dynamo.items(&table));
+    assert!(written.into_iter().all(|item| item["$pk"] == text("lease")));
 }
 
 #[test]

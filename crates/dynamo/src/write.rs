@@ -96,7 +96,12 @@ impl Dynamo {
         lease: Option<&Lease>,
     ) -> Result<Attempt, Error> {
         let attempt = self.try_batch(writes, lease).await?;
-        if attempt.is_left.contains(&true) {
+        if let left @ 1.. = attempt.is_left.iter().filter(|&&is_left| is_left).count() {
+            tracing::debug!(
+                "retrying {}: {left} of {} items were throttled",
+                request_for(writes),
+                writes.len()
+            );
             self.count_throttle();
         }
         Ok(attempt)

@@ -3,6 +3,7 @@
 use dynoxide::Result;
 use dynoxide::actions::{create_table, delete_table, describe_table, list_tables, update_table};
 use futures::executor::block_on;
+use serde_json::{Value, json};
 
 use super::database::Database;
 use super::names::{self, Names};
@@ -49,12 +50,30 @@ pub(super) fn delete(database: &Database, request: &Request) -> Result<String> {
 
 pub(super) fn update(database: &Database, request: &Request, names: &Names) -> Result<String> {
     names.save(database.sql())?;
+    if only_warms(&request.typed()?) {
+        return to_json(&json!({ "TableDescription": description(database, request)?.table }));
+    }
     to_json(&block_on(update_table::execute(&database.storage, request.typed()?, &database.vector_indexes))?)
+}
+
+/// dynoxide does not know warm throughput, and would find nothing to do.
+fn only_warms(update: &Value) -> bool {
+    let is_harmless = |(member, value): (&String, &Value)| match member.as_str() {
+        "GlobalSecondaryIndexUpdates" => {
+            value.as_array().is_some_and(|actions| actions.iter().all(|action| only_warms(&action["Update"])))
+        }
+        member => matches!(member, "TableName" | "IndexName" | "WarmThroughput"),
+    };
+    update.as_object().is_some_and(|members| members.len() > 1 && members.iter().all(is_harmless))
+}
+
+pub(super) fn describe(database: &Database, request: &Request) -> Result<String> {
+    to_json(&description(database, request)?)
 }
 
 /// dynoxide counts every row of the table and of its indexes, so it is shown empty ones, and the
 /// table's figures come from the running totals.
-pub(super) fn describe(database: &Database, request: &Request) -> Result<String> {
+fn description(database: &Database, request: &Request) -> Result<describe_table::DescribeTableResponse> {
     let request: describe_table::DescribeTableRequest = request.typed()?;
     database.read(|| {
         if let Some(table) = Table::load(database, &request.table_name)? {
@@ -72,7 +91,7 @@ pub(super) fn describe(database: &Database, request: &Request) -> Result<String>
             [&table.table_name],
             |row| row.try_into(),
         )?;
-        to_json(&reply)
+        Ok(reply)
     })
 }
 

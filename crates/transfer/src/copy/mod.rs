@@ -119,10 +119,8 @@ pub(crate) async fn conclude(catalog: &Catalog, namespaces: &[&Namespace]) -> Re
         tallies.push(state.tally);
     }
     let is_held = |namespace: &&Namespace| custody.get(*namespace) == Some(&Custody::Copying);
-    let held = Vec::from_iter(namespaces.iter().copied().filter(is_held));
-    if !held.is_empty() {
-        catalog.hand_over(held, Custody::default()).await?;
-    }
+    // Even with none held: a worker may have died before it told the gateways.
+    catalog.hand_over(Vec::from_iter(namespaces.iter().copied().filter(is_held)), Custody::default()).await?;
     Ok(tallies)
 }
 
