@@ -16,6 +16,7 @@ from typing import Any
 import live
 import orders
 import posts
+import queries
 from endpoint import Endpoint, serve
 from measure import Command, Usage, measure, output_of
 
@@ -293,6 +294,40 @@ def compare_pauses(settings: Settings) -> list[Target]:
     ]
 
 
+def compare_planning(settings: Settings) -> list[Target]:
+    """Time and memory for `plan`, with as many log lines as documents."""
+    usage: dict[int, Usage] = {}
+    for count in settings.scale:
+        with scratch() as folder:
+            progress(f"plan: {count:,} documents and log lines")
+            dump, log = orders.write_dump(folder / "dump", count), queries.write_log(folder / "log", count)
+            usage[count] = measure([settings.binary, "plan", dump, "--workload", log, "--out", folder])
+            if "customer.number" not in (folder / "plan.toml").read_text(encoding="utf-8"):
+                sys.exit("the plan does not serve the log's queries")
+    print_table(
+        "Planning",
+        ["Documents and log lines", "Wall s", "CPU µs for one of each", "Peak RSS MB"],
+        [
+            [
+                f"{count:,}",
+                f"{used.wall_seconds:.1f}",
+                f"{used.cpu_seconds / count * 1e6:.1f}",
+                f"{used.peak_mb:.0f}",
+            ]
+            for count, used in usage.items()
+        ],
+    )
+    small, large = settings.scale
+    growths = {
+        "CPU time per document": usage[large].cpu_seconds / large / (usage[small].cpu_seconds / small),
+        "peak memory": usage[large].peak_mb / usage[small].peak_mb,
+    }
+    return [
+        Target(f"plan's {figure} grows at most {MOST_GROWTH}x: {growth:.2f}x", growth <= MOST_GROWTH)
+        for figure, growth in growths.items()
+    ]
+
+
 def compare_bytes(settings: Settings) -> list[Target]:
     """Item bytes against BSON bytes for the public data sets. There is no target."""
     if "DYNAPORT_TEST_DATA" not in os.environ:
@@ -324,6 +359,7 @@ PARTS = {
     "pacing": compare_pacing,
     "follow": compare_followers,
     "cutover": compare_pauses,
+    "planning": compare_planning,
     "size": compare_bytes,
 }
 
@@ -347,7 +383,7 @@ def main() -> int:
         nargs=2,
         default=[100_000, 1_000_000],
         metavar=("SMALL", "LARGE"),
-        help="documents for the scale and cutover parts (default: %(default)s)",
+        help="documents for the scale, cutover and planning parts (default: %(default)s)",
     )
     add(
         "--capacity",

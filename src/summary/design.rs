@@ -1,6 +1,6 @@
 //! The planner's findings in words: the keys, the verdict and the simulation.
 
-use dynaport_planner::analysis::{Analysis, CollectionAnalysis, DesignSummary, Rehearsal};
+use dynaport_planner::analysis::{Analysis, CollectionAnalysis, DesignSummary, HotKey, Rehearsal};
 use dynaport_planner::words::{dollars, duration, number, percent};
 use dynaport_transfer::Assessment;
 
@@ -64,25 +64,18 @@ fn figures(Rehearsal { design, load, workload }: &Rehearsal) -> Vec<(&'static st
     let DesignSummary { partition_key, sort_key, partition_keys, items_per_key, .. } = design;
     let both = |[today, classic]: [String; 2]| format!("{today}, classic {classic}");
     let keys = || workload[0].resources.iter().flat_map(|resource| &resource.hottest_keys);
-    let hottest = keys().find(|key| key.is_hot).or_else(|| keys().next()).map_or("none".into(), |key| {
-        format!(
-            "{}: {} write, {} read units/s",
-            key.label,
-            number(key.peak_write_units),
-            number(key.peak_read_units)
-        )
-    });
+    let peak =
+        |units: fn(&HotKey) -> f64| format!("{} units/s", number(keys().map(units).fold(0.0, f64::max)));
+    let hot = keys().find(|key| key.is_hot).map_or("none", |key| &key.label);
     vec![
         ("Partition key", partition_key.join(", ")),
         ("Sort key", if sort_key.is_empty() { "none".into() } else { sort_key.join(", ") }),
         ("Partition keys", number(partition_keys.round())),
         ("Items a key", number(*items_per_key)),
-        (
-            "Partitions",
-            workload[0].resources.iter().map(|resource| resource.partitions).sum::<u64>().to_string(),
-        ),
-        ("Busiest key", hottest),
-        ("Hot keys", if keys().any(|key| key.is_hot) { "yes" } else { "none" }.into()),
+        ("Partitions", number(workload[0].resources.iter().map(|resource| resource.partitions as f64).sum())),
+        ("Peak writes on a key", peak(|key| key.peak_write_units)),
+        ("Peak reads on a key", peak(|key| key.peak_read_units)),
+        ("Hot key", format!("{hot:.56}")),
         ("Throttled", both(workload.each_ref().map(|outcome| percent(outcome.throttled_share)))),
         ("Usable capacity", both(workload.each_ref().map(|outcome| percent(outcome.usable_share)))),
         ("Bulk load", both(load.each_ref().map(|outcome| duration(outcome.seconds)))),

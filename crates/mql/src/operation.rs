@@ -181,11 +181,24 @@ impl Operation {
                     Some(if removes { Change::Remove } else { parse_change(statement.get("update")) });
             }
         }
+        operation.leave_out_restated(document(statement, filter_name)?, statement);
         let mode = document(statement, "$readPreference")?.get("mode").and_then(Value::as_str);
         // Drivers send primaryPreferred to any server that they connect to directly.
         operation.accepts_lag = operation.change.is_none()
             && matches!(mode, Some("secondary" | "secondaryPreferred" | "nearest"));
         Ok(operation)
+    }
+
+    /// Mappers set every field, even `_id`, which cannot change, and those that the filter has fixed.
+    fn leave_out_restated(&mut self, filter: Doc<'_>, statement: Doc<'_>) {
+        let update = statement.get(if self.verb == Verb::Update { "u" } else { "update" });
+        let set = update.and_then(|update| update.as_document()?.get("$set")?.as_document());
+        let (Some(Change::Fields { paths, is_plain }), Some(set)) = (&mut self.change, set) else { return };
+        let is_restated =
+            |name: &str| set.get(name).is_some_and(|value| name == "_id" || filter.get(name) == Some(value));
+        let before = paths.len();
+        paths.retain(|path| !is_restated(&path.to_string()));
+        *is_plain &= paths.len() == before;
     }
 
     /// The stages at the front that only choose and order documents become the filter, sort and limit.

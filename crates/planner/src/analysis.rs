@@ -5,7 +5,7 @@
 use dynaport_layout::plan::Storage;
 use dynaport_mongo::workload::Evidence;
 use dynaport_mql::Namespace;
-use dynaport_rehearsal::Outcome;
+pub use dynaport_rehearsal::{HotKey, Outcome};
 use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]

@@ -4,6 +4,7 @@ mod documents;
 mod endpoint;
 mod gateway;
 mod mongo;
+mod recording;
 mod run;
 mod sandbox;
 
@@ -15,6 +16,7 @@ pub use documents::{Contents, assert_same, bson, contents, documents, numbered};
 pub use endpoint::{Endpoint, Item, text};
 pub use gateway::Gateway;
 pub use mongo::{client, mongodump, mongorestore};
+pub use recording::Recording;
 pub use run::{Finish, Run, signal, wait_until};
 pub use sandbox::Sandbox;
 

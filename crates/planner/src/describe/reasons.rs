@@ -8,7 +8,7 @@ use dynaport_layout::route::Via;
 use super::{Basis, Judged};
 use crate::estimate::{Breach, Estimate, Growth, Routed};
 use crate::search::Criterion;
-use crate::words::{bytes, count, dollars, number, percent, sentence};
+use crate::words::{bytes, count, dollars, list, number, percent, sentence};
 
 pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
     let (facts, design) = (judged.facts, judged.chosen());
@@ -43,15 +43,16 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
             bytes(PARTITION_BYTES)
         )
     });
-    let heat = (home.peak.writes > 0.0 && design.breaches.is_empty()).then(|| {
-        let when =
-            if home.peaks_in_burst { "in the data's largest burst" } else { "at the workload's rates" };
-        format!(
-            "The busiest key takes {} a second {when}; a partition allows {}.",
-            count(home.peak.writes, "write unit"),
-            number(PARTITION_WRITE_UNITS)
-        )
-    });
+    let heat =
+        (home.peak.writes > 0.0 && facts.demand.has_evidence() && design.breaches.is_empty()).then(|| {
+            let when =
+                if home.peaks_in_burst { "in the data's largest burst" } else { "at the workload's rates" };
+            format!(
+                "The busiest key takes {} a second {when}; a partition allows {}.",
+                count(home.peak.writes, "write unit"),
+                number(PARTITION_WRITE_UNITS)
+            )
+        });
     let mut reasons = Vec::from_iter(basis.map(String::from));
     reasons.extend(coverage(design).filter(|_| facts.demand.has_evidence()));
     reasons.extend(
@@ -75,17 +76,13 @@ fn coverage(design: &Estimate) -> Option<String> {
     };
     let by_key = reading.iter().filter(|routed| is_by_key(routed)).count();
     let scans = reading.iter().filter(|routed| routed.scans()).count();
-    let shapes = count(reading.len() as f64, "shape");
+    let ways = [("the key alone", by_key), ("an index", reading.len() - by_key - scans), ("a scan", scans)];
+    let ways =
+        ways.into_iter().filter(|(_, shapes)| *shapes > 0).map(|(way, shapes)| format!("{shapes} by {way}"));
     match reading.len() {
         0 => None,
         all if all == by_key => Some("The key alone serves every query shape.".into()),
-        all if scans == 0 => {
-            Some(format!("Of {shapes}, the key alone serves {by_key} and indexes serve {}.", all - by_key))
-        }
-        all => Some(format!(
-            "Of {shapes}, the key alone serves {by_key}, indexes {} and scans {scans}.",
-            all - by_key - scans
-        )),
+        _ => Some(format!("Query shapes served: {}.", list(ways))),
     }
 }
 

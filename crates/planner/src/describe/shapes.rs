@@ -14,7 +14,7 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
     let served = demand.shapes.iter().zip(&judged.chosen().shapes).map(|(shape, routed)| {
         let (verdict, units) = (verdict(routed), routed.units());
         ShapeAnalysis {
-            route: routed.route.to_string() + routed.usage.write.map_or("", write_step),
+            route: requests(routed),
             is_consistent: routed.route.accesses.iter().all(|access| access.is_consistent),
             requests: routed.usage.requests,
             read_units: units.reads,
@@ -74,7 +74,7 @@ fn verdict(routed: &Routed) -> ShapeVerdict {
 
 fn remark(shape: &Shape, routed: &Routed, verdict: ShapeVerdict) -> String {
     let read = routed.volume.read.iter().sum::<f64>().round();
-    let items = count(read, "item");
+    let items = count(read.max(1.0), "item");
     match verdict {
         ShapeVerdict::Grows if routed.scans() => {
             format!("No key narrows it, so it reads about {items}, and more as the collection grows.")
@@ -94,14 +94,19 @@ fn remark(shape: &Shape, routed: &Routed, verdict: ShapeVerdict) -> String {
     }
 }
 
-fn write_step(method: WriteMethod) -> &'static str {
-    match method {
-        WriteMethod::Put => "PutItem",
-        WriteMethod::UpdateInPlace => "as one conditional UpdateItem, with no read",
-        WriteMethod::DeleteInPlace => "as one conditional DeleteItem, with no read",
-        WriteMethod::Rewrite => "then PutItem, if the revision is unchanged",
-        WriteMethod::Delete => "then DeleteItem, if the revision is unchanged",
-        WriteMethod::Transaction => "TransactWriteItems: the item and its entries",
+/// The route, and the write that ends it.
+fn requests(routed: &Routed) -> String {
+    let route = routed.route.to_string();
+    let in_place =
+        |request| route.replacen("GetItem", request, 1).replacen("then filter:", "on condition:", 1);
+    match routed.usage.write {
+        None => route,
+        Some(WriteMethod::UpdateInPlace) => in_place("UpdateItem"),
+        Some(WriteMethod::DeleteInPlace) => in_place("DeleteItem"),
+        Some(WriteMethod::Put) => route + "PutItem",
+        Some(WriteMethod::Rewrite) => route + "PutItem, if the revision is unchanged",
+        Some(WriteMethod::Delete) => route + "DeleteItem, if the revision is unchanged",
+        Some(WriteMethod::Transaction) => route + "TransactWriteItems: the item and its entries",
     }
 }
 

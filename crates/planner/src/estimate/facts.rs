@@ -70,6 +70,12 @@ impl<'a> Facts<'a> {
         self.group(&Group::default()).map_or(0.0, |all| all.peak_burst)
     }
 
+    /// Whether the field holds one value. Of one that no document has, that cannot be told.
+    pub fn can_be_key(&self, path: &Path) -> bool {
+        *path == Path::id()
+            || self.field(path).is_some_and(|field| field.most_elements == 0 && field.null_share() < 1.0)
+    }
+
     pub fn is_array(&self, path: &Path) -> bool {
         self.field(path).is_some_and(|field| field.most_elements > 0)
     }
@@ -85,7 +91,7 @@ impl<'a> Facts<'a> {
 
     /// By how much the group's keys multiply at the planned scale. More data brings no more days.
     pub fn key_growth(&self, group: &Group) -> f64 {
-        if group.fields().any(|path| self.is_growing(path)) { self.growth } else { 1.0 }
+        if self.growth != 1.0 && group.fields().any(|path| self.is_growing(path)) { self.growth } else { 1.0 }
     }
 
     /// How many keys the group has at the planned scale.
@@ -108,9 +114,8 @@ impl<'a> Facts<'a> {
     /// The keys that stand out at the planned scale, with their shares of the documents.
     pub fn heaviest(&self, group: &Group) -> Vec<(&'a str, f64)> {
         // A field that is often missing stays so, however many other values it gains.
-        let thinning = |key: &str| {
-            if key.split('#').all(|part| part == "!&null") { 1.0 } else { self.key_growth(group).max(1.0) }
-        };
+        let growth = self.key_growth(group).max(1.0);
+        let thinning = |key: &str| if key.split('#').all(|part| part == "!&null") { 1.0 } else { growth };
         let keys = self.group(group).into_iter().flat_map(|profile| &profile.heaviest);
         keys.map(|(key, share)| (key.as_str(), share / thinning(key))).collect()
     }

@@ -74,6 +74,12 @@ pub(crate) enum Breach {
 }
 
 impl Routed {
+    pub fn new(table: &Table, facts: &Facts<'_>, measures: &Measures<'_>, shape: &Shape) -> Self {
+        let route = table.route(&shape.operation);
+        let (volume, growth) = volume::estimate(facts, table, shape, &route);
+        Self { usage: table.usage(&shape.operation, &route, &volume, measures), route, volume, growth }
+    }
+
     pub fn units_on(&self, place: &Via) -> Units {
         units_on(&self.usage, place)
     }
@@ -111,12 +117,8 @@ pub(crate) fn units_of<'c>(charges: impl Iterator<Item = &'c Charge>) -> Units {
 impl Estimate {
     pub fn new(table: Table, facts: &Facts<'_>, shapes: &[Shape], prices: &Prices) -> Self {
         let measures = Measures::new(facts, &table);
-        let route = |shape: &Shape| {
-            let route = table.route(&shape.operation);
-            let (volume, growth) = volume::estimate(facts, &table, shape, &route);
-            Routed { usage: table.usage(&shape.operation, &route, &volume, &measures), route, volume, growth }
-        };
-        let routed: Vec<_> = shapes.iter().map(route).collect();
+        let routed: Vec<_> =
+            shapes.iter().map(|shape| Routed::new(&table, facts, &measures, shape)).collect();
         let insert = Operation::new(Verb::Insert);
         let one_insert = table.usage(
             &insert,

@@ -87,7 +87,7 @@ impl Page {
         self.set("storage", &plan.storage);
         let has_keys = !matches!(plan.storage, Storage::Key | Storage::None);
         for (name, parts) in [("partition_key", &plan.partition_key), ("sort_key", &plan.sort_key)] {
-            if has_keys || !parts.is_empty() {
+            if !parts.is_empty() || (has_keys && plan.storage != Storage::Lsi) {
                 self.key(name, parts);
             }
         }

@@ -10,7 +10,7 @@ use super::shape::{Origin, Shape};
 use crate::design::meaning;
 
 /// The rate of a shape of which nothing is known.
-const UNKNOWN_RATE: f64 = 1.0;
+pub(super) const UNKNOWN_RATE: f64 = 1.0;
 
 /// A page of results, for a read that an index suggests.
 const PAGE: u64 = 20;
@@ -23,12 +23,13 @@ pub(super) fn index_reads(
     shapes: &[Shape],
     rates: &BTreeMap<String, f64>,
     is_complete: bool,
+    guess: f64,
 ) -> Vec<Shape> {
     let declared = plan.indexes.iter().filter(|index| !index.proposed);
     let declared = declared.filter_map(|index| Some((index.name.as_str(), meaning(index)?)));
     let read = |(name, spec): (&str, IndexSpec)| {
         let is_explained = is_complete && shapes.iter().any(|shape| shape.tests(&spec.fields[0].path));
-        let rate = rates.get(name).copied().unwrap_or(if is_complete { 0.0 } else { UNKNOWN_RATE });
+        let rate = rates.get(name).copied().unwrap_or(if is_complete { 0.0 } else { guess });
         // MongoDB's own expiry is what reads a TTL index.
         (rate > 0.0 && !is_explained && spec.expire_after_seconds.is_none())
             .then(|| Shape::new(through(&spec), rate, Origin::Assumed))
@@ -37,8 +38,8 @@ pub(super) fn index_reads(
     [by_id].into_iter().chain(declared).filter_map(read).collect()
 }
 
-pub(super) fn inserts() -> Shape {
-    Shape { documents: Some(1.0), ..Shape::new(Operation::new(Verb::Insert), UNKNOWN_RATE, Origin::Assumed) }
+pub(super) fn inserts(per_second: f64) -> Shape {
+    Shape { documents: Some(1.0), ..Shape::new(Operation::new(Verb::Insert), per_second, Origin::Assumed) }
 }
 
 /// What a `$lookup` does to the other collection, for each document that reaches it.

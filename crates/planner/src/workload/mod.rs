@@ -1,6 +1,7 @@
 //! The workload: for each collection, what the application does to it and how often.
 
 mod assumed;
+mod hints;
 mod shape;
 mod tally;
 mod unserved;
@@ -14,9 +15,9 @@ use dynaport_mongo::workload::{self as logs, Evidence, EvidenceKind};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Condition, Namespace, Operation, Verb};
 
+pub(crate) use hints::Hints;
 pub(crate) use shape::{DateRange, Origin, Shape};
 pub(crate) use unserved::Unserved;
-pub(crate) use written::Hints;
 
 use crate::Error;
 use crate::design::from_text;
@@ -127,10 +128,17 @@ impl Workload {
             };
             let is_complete = demand.shapes.iter().any(|shape| shape.origin == Origin::Written)
                 || tally.sources.get(namespace).is_some_and(|sources| sources.iter().any(sees_all));
+            // What a full record of the database does not show is rarer than once in that time.
+            let mut neighbours =
+                tally.sources.iter().filter(|(other, _)| other.database == namespace.database);
+            let recorded = tally
+                .seconds(&namespace.database)
+                .filter(|_| neighbours.any(|(_, sources)| sources.iter().any(sees_all)));
+            let guess = recorded.map_or(assumed::UNKNOWN_RATE, |seconds| 1.0 / seconds.max(LEAST_SECONDS));
             if !is_complete {
                 if demand.shapes.is_empty() { &mut unseen } else { &mut partly_seen }.push(namespace);
                 if demand.shapes.iter().all(|shape| shape.operation.verb != Verb::Insert) {
-                    demand.shapes.push(assumed::inserts());
+                    demand.shapes.push(assumed::inserts(guess));
                 }
             }
             demand.shapes.extend(assumed::index_reads(
@@ -138,11 +146,12 @@ impl Workload {
                 &demand.shapes,
                 &demand.index_rates,
                 is_complete,
+                guess,
             ));
             let idle = demand.index_rates.iter().filter(|(name, rate)| **rate == 0.0 && *name != "_id_");
             unused.extend(idle.map(|(name, _)| format!("`{name}` of {namespace}")));
         }
-        let stand_ins = "inserts, lookups by `_id` and a read through each declared index are assumed, once a second each unless the server counted them";
+        let stand_ins = "inserts, lookups by `_id` and a read through each declared index are assumed";
         if !unseen.is_empty() {
             self.assumptions.push(format!(
                 "No workload shows {}, so `_id` stays the key, and {stand_ins}.",

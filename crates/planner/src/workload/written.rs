@@ -1,21 +1,21 @@
 //! The hand-written workload: queries and rates for a team with no logs, and what any team knows that
 //! its data cannot show.
 
-use std::path::Path as FilePath;
+use std::path::Path;
 
 use bson::{Bson, RawDocumentBuf, doc};
-use dynaport_layout::plan::{IndexPlan, KeyPart};
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Namespace, Operation, Path, Verb, json};
+use dynaport_mql::{Namespace, Operation, Verb, json};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::Hints;
 use super::shape::{Origin, Shape};
 use crate::Error;
 use crate::input::TomlFile;
 
 /// Far above any real rate or size, and far below where arithmetic overflows.
-const LARGEST: f64 = 1e18;
+pub(super) const LARGEST: f64 = 1e18;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,35 +59,12 @@ struct Query {
     hottest_share: Option<f64>,
 }
 
-/// What the user says of one collection. Each line overrides what the planner would assume or choose.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub(crate) struct Hints {
-    namespace: Option<Namespace>,
-    /// The real size, where the source is a sample.
-    pub documents: Option<f64>,
-    pub item_bytes: Option<f64>,
-    pub growing: Vec<String>,
-    pub fixed: Vec<String>,
-    /// The fields that the documents of one insert have in common. Otherwise ObjectIds show the bursts.
-    pub inserted_together: Vec<String>,
-    /// False where ObjectIds tell of a one-off import, not of the application.
-    pub bursts: Option<bool>,
-    /// Indexes whose readers can do with missing the latest writes; `*` for all.
-    pub eventual: Vec<String>,
-    pub partition_key: Option<Vec<KeyPart>>,
-    pub sort_key: Option<Vec<KeyPart>>,
-    pub index_id: Option<bool>,
-    #[serde(rename = "index")]
-    pub indexes: Vec<IndexPlan>,
-}
-
 pub(super) struct Written {
     pub shapes: Vec<(Namespace, Shape)>,
     pub hints: Vec<(Namespace, Hints)>,
 }
 
-pub(super) fn read(path: &FilePath) -> Result<Written, Error> {
+pub(super) fn read(path: &Path) -> Result<Written, Error> {
     let file = TomlFile::open(path)?;
     let File { query, collection } = file.parse()?;
     if query.is_empty() && collection.is_empty() {
@@ -199,57 +176,11 @@ impl Query {
     }
 }
 
-impl Hints {
-    fn checked(&self) -> Result<(Namespace, Self), String> {
-        within("`documents`", self.documents, LARGEST)?;
-        within("`item_bytes`", self.item_bytes, dynaport_mql::raw::MAX_DOCUMENT_BYTES as f64)?;
-        for field in self.growing.iter().chain(&self.fixed).chain(&self.inserted_together) {
-            Path::parse(field).map_err(|error| error.0)?;
-        }
-        if let Some(field) = self.growing.iter().find(|field| self.fixed.contains(field)) {
-            return Err(format!("`{field}` cannot be both growing and fixed"));
-        }
-        if self.sort_key.is_some() && self.partition_key.is_none() {
-            return Err("`sort_key` can be pinned only together with `partition_key`".into());
-        }
-        Ok((self.namespace.clone().ok_or("a collection needs a `namespace`")?, self.clone()))
-    }
-
-    /// Adds what another file says. Where both speak, the later one counts.
-    pub(super) fn extend(&mut self, later: Self) {
-        self.documents = later.documents.or(self.documents);
-        self.item_bytes = later.item_bytes.or(self.item_bytes);
-        self.bursts = later.bursts.or(self.bursts);
-        self.index_id = later.index_id.or(self.index_id);
-        if later.partition_key.is_some() {
-            (self.partition_key, self.sort_key) = (later.partition_key, later.sort_key);
-        }
-        self.growing.retain(|field| !later.fixed.contains(field));
-        self.growing.extend(later.growing);
-        self.fixed.extend(later.fixed);
-        self.inserted_together.extend(later.inserted_together);
-        self.eventual.extend(later.eventual);
-        self.indexes.retain(|index| later.indexes.iter().all(|other| other.name != index.name));
-        self.indexes.extend(later.indexes);
-    }
-
-    pub fn pins_anything(&self) -> bool {
-        self.partition_key.is_some()
-            || self.index_id.is_some()
-            || !self.indexes.is_empty()
-            || !self.eventual.is_empty()
-    }
-
-    pub fn allows_lag(&self, index: &str) -> bool {
-        self.eventual.iter().any(|name| name == index || name == "*")
-    }
-}
-
 fn only<T>(mut all: impl Iterator<Item = T>) -> Option<T> {
     all.next().filter(|_| all.next().is_none())
 }
 
-fn within(name: &str, value: Option<f64>, largest: f64) -> Result<(), String> {
+pub(super) fn within(name: &str, value: Option<f64>, largest: f64) -> Result<(), String> {
     if value.is_none_or(|value| (0.0..=largest).contains(&value)) {
         Ok(())
     } else {

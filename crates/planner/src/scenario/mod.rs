@@ -1,33 +1,30 @@
 //! An estimate as something to rehearse: its tables, and the traffic of each shape.
 
-use std::collections::{BTreeSet, HashMap};
+mod flows;
+
+use std::collections::HashMap;
 
 use dynaport_layout::capacity::Sizes;
 use dynaport_layout::key::Part;
 use dynaport_layout::plan::{Capacity, Sizing, Storage};
-use dynaport_layout::route::{Method, Via};
-use dynaport_mql::{Path, Verb};
+use dynaport_layout::route::Via;
+use dynaport_mql::Path;
 use dynaport_rehearsal::{
-    Flow, HeavyKey, Keys, Model, Outcome, Resource, Scenario, Touch, rehearse_load, rehearse_workload,
+    Flow, HeavyKey, Keys, Model, Outcome, Resource, Scenario, rehearse_load, rehearse_workload,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Settings;
 use crate::cost::{Consumption, Units};
-use crate::estimate::{Estimate, Facts, Measures, Place, Routed, Spread, lies_in, units_on};
-use crate::workload::Shape;
+use crate::estimate::{Estimate, Facts, Measures, Place, Spread, units_on};
 
 /// A load is given the capacity to finish in an hour, between a new table's and the default quota.
 const LOAD_SECONDS: f64 = 3600.0;
 const LOAD_UNITS: [f64; 2] = [4_000.0, 40_000.0];
 const SHUFFLED_ITEMS: usize = 32_000;
 
-/// A long read or a write of many documents goes on for a while, about a page of 1 MB at a time.
-const PAGE_UNITS: f64 = 256.0;
-
 /// Capacity is this many times the largest burst, since two may coincide.
 const BURST_ROOM: f64 = 2.0;
-const ONCE_A_DAY: f64 = 1.0 / 86_400.0;
 
 /// Of a heavy key's shards, so many are followed. The others are ordinary keys.
 const FOLLOWED_SHARDS: f64 = 8.0;
@@ -164,86 +161,25 @@ impl<'a> Staged<'a> {
         }
     }
 
-    fn add_shape(&mut self, shape: &Shape, routed: &Routed) {
-        let (design, units) = (self.design, routed.units());
-        let is_insert = shape.operation.verb == Verb::Insert;
-        let pieces =
-            if is_insert { 1.0 } else { ((units.reads + units.writes) / PAGE_UNITS).ceil().max(1.0) };
-        let mut touches = Vec::new();
-        for (at, place) in design.places.iter().enumerate() {
-            let units = routed.units_on(&place.via).times(1.0 / pieces);
-            if units == Units::default() {
-                continue;
-            }
-            let fan_out = match is_insert {
-                true => routed.volume.inserted / place.partitioning.burst(self.facts).1.max(1.0),
-                false => partition_keys(routed, place, pieces),
-            };
-            let spread =
-                place.partitioning.traffic(self.facts, shape, &routed.route, place.via == Via::Table);
-            touches.push(self.touch(at, units, &spread, fan_out));
-        }
-        let (per_second, per_second_at_end) = (shape.per_second_now * pieces, shape.per_second * pieces);
-        self.scenario.flows.push(Flow { name: shape.to_string(), per_second, per_second_at_end, touches });
-    }
-
-    /// The data's own largest burst, if it is larger than any insert that the workload shows.
-    fn add_burst(&mut self) {
-        let (design, facts) = (self.design, self.facts);
-        let documents = facts.largest_burst();
-        if design.shapes.iter().all(|routed| routed.volume.inserted < documents / 2.0)
-            && documents * design.places[0].insert_units > PAGE_UNITS
-        {
-            let touch = |(at, place): (usize, &Place)| {
-                let units = Units { writes: documents * place.insert_units, reads: 0.0 };
-                self.touch(
-                    at,
-                    units,
-                    &place.partitioning.stored(facts),
-                    documents / place.partitioning.burst(facts).0.max(1.0),
-                )
-            };
-            let touches = design.places.iter().enumerate().map(touch).collect();
-            let name = "the data's largest burst of inserts".into();
-            self.scenario.flows.push(Flow {
-                name,
-                per_second: ONCE_A_DAY,
-                per_second_at_end: ONCE_A_DAY,
-                touches,
-            });
-        }
-    }
-
     /// Enough for the busiest minute and for the largest burst, so that what throttles is the key's doing.
     fn provision(&mut self) {
         for at in 0..self.scenario.resources.len() {
-            let touches = self
-                .scenario
-                .flows
-                .iter()
-                .flat_map(|flow| &flow.touches)
-                .filter(|touch| touch.resource == at);
-            let peak = touches.fold(
-                self.mean(at).times(self.facts.demand.peak_factor).provisioned(),
-                |peak, touch| Units {
-                    reads: peak.reads.max(BURST_ROOM * touch.read_units),
-                    writes: peak.writes.max(BURST_ROOM * touch.write_units),
-                },
-            );
+            let burst = |flow: &Flow| -> Units {
+                let touches = flow.touches.iter().filter(|touch| touch.resource == at);
+                touches
+                    .map(|touch| {
+                        Units { reads: touch.read_units, writes: touch.write_units }.times(BURST_ROOM)
+                    })
+                    .sum()
+            };
+            let steady = self.mean(at).times(self.facts.demand.peak_factor).provisioned();
+            let peak = self.scenario.flows.iter().map(burst).fold(steady, |peak, burst| Units {
+                reads: peak.reads.max(burst.reads),
+                writes: peak.writes.max(burst.writes),
+            });
             let resource = &mut self.scenario.resources[at];
             (resource.provisioned_reads, resource.provisioned_writes) =
                 (peak.reads.ceil(), peak.writes.ceil());
-        }
-    }
-
-    fn touch(&mut self, place: usize, units: Units, spread: &Spread, fan_out: f64) -> Touch {
-        let design = self.design;
-        Touch {
-            resource: self.homes[place],
-            read_units: units.reads,
-            write_units: units.writes,
-            keys: self.keys(&design.places[place], spread),
-            fan_out: fan_out.min(spread.distinct).floor().max(1.0),
         }
     }
 
@@ -269,24 +205,6 @@ impl<'a> Staged<'a> {
             heaviest.extend((0..shards as u64).map(shard));
         }
         Keys { distinct: spread.distinct, heaviest }
-    }
-}
-
-/// How many of a place's partition keys one piece of an execution reaches.
-fn partition_keys(routed: &Routed, place: &Place, pieces: f64) -> f64 {
-    let mut keys = BTreeSet::new();
-    for access in routed.route.accesses.iter().filter(|access| lies_in(&access.via, &place.via)) {
-        match &access.method {
-            Method::Get(items) => keys.extend(items.iter().map(|item| &item.partition)),
-            Method::Query(ranges) => keys.extend(ranges.iter().map(|range| &range.partition)),
-            Method::Scan => return place.keys / pieces,
-        }
-    }
-    let charges = routed.usage.charges.iter().filter(|charge| charge.on == place.via);
-    if keys.is_empty() {
-        charges.map(|charge| charge.count).fold(0.0, f64::max) / pieces
-    } else {
-        keys.len() as f64
     }
 }
 

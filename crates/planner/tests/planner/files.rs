@@ -1,0 +1,91 @@
+//! Hand-written workloads and prices, and the arithmetic that follows from them.
+
+use dynaport_planner::Settings;
+
+use crate::support::{Data, Folder};
+
+const READS: &str = "[[query]]\nnamespace = 'app.things'\nfind = '{owner: 1}'\nper_second = 100\n";
+const WRITES: &str = "[[query]]\nnamespace = 'app.things'\ninsert = 1\nper_minute = 600\n";
+
+fn folder() -> Folder {
+    let fields = "owner: 'owner-<n%200>'".into();
+    Folder::with(&Data { documents: 400, seconds_apart: 60.0, fields, indexes: Vec::new(), scale: None })
+}
+
+fn assert_near(found: f64, expected: f64) {
+    assert!((found - expected).abs() < 0.001 * expected, "{found} is not {expected}");
+}
+
+#[tokio::test]
+async fn bills_follow_the_rates_the_scale_and_the_prices() {
+    let folder = folder();
+    let settings = folder.settings([READS, WRITES].concat());
+    let cost = folder.study(&settings).await.unwrap().analysis.cost;
+    // A month has 2.628 million seconds, or 730 hours. Each operation takes one unit.
+    assert_near(cost.on_demand.dollars, 2.628 * (100.0 * 0.125 + 10.0 * 0.625));
+    assert_near(cost.provisioned.dollars, 730.0 * (143.0 * 0.00013 + 15.0 * 0.00065));
+    assert_near(cost.load.lines[0].dollars, 400.0 * 0.625e-6);
+
+    let prices = Some(folder.write("prices.toml", "write_units_per_million = 2"));
+    let analysis = folder.study(&Settings { scale: 10.0, prices, ..settings }).await.unwrap().analysis;
+    assert_near(analysis.cost.on_demand.dollars, 2.628 * (1000.0 * 0.125 + 100.0 * 2.0));
+    assert_eq!(analysis.collections[0].documents, 4000.0);
+    assert!(analysis.prices.contains("prices.toml"), "{}", analysis.prices);
+}
+
+#[tokio::test]
+async fn a_workload_reads_the_same_however_it_was_saved() {
+    let folder = folder();
+    let text = [READS, WRITES].concat();
+    let plan = folder.study(&folder.settings(&text)).await.unwrap().plan;
+    let utf16 = format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [format!("\u{FEFF}\r\n{}", text.replace('\n', "\r\n\r\n")).into_bytes(), utf16] {
+        assert_eq!(folder.study(&folder.settings(saved)).await.unwrap().plan, plan);
+    }
+}
+
+#[tokio::test]
+async fn mistakes_are_refused_with_their_place() {
+    let folder = folder();
+    let query = |lines: &str| format!("{READS}\n[[query]]\nnamespace = 'app.things'\n{lines}");
+    let collection = |lines: &str| format!("{READS}\n[[collection]]\nnamespace = 'app.things'\n{lines}");
+    let mistakes = [
+        (String::new(), "workload.toml, line 1: this is no workload"),
+        ("[package]\nname = 'x'".into(), "line 1: unknown field `package`"),
+        (query("find = '{}'"), "line 6: a query needs one of per_second"),
+        (query("per_day = 1"), "line 6: a query needs one of find"),
+        (query("find = '{a: }'\nper_day = 1"), "line 6: `find` is not valid JSON"),
+        (query("find = '{}'\nper_day = -1"), "line 6: the rate must be from 0"),
+        (query("find = '{}'\nper_day = nan"), "line 6: the rate must be from 0"),
+        (query("find = '{}'\nper_day = 1\nmany = true"), "line 6: `many` does not go with find"),
+        (query("update = '{}'\nper_day = 1"), "line 6: update needs a `change`"),
+        (query("find = '{}'\nper_week = 1"), "line 9: unknown field `per_week`"),
+        (collection("growing = ['a']\nfixed = ['a']"), "line 6: `a` cannot be both"),
+        (
+            collection("partition_key = [{ shards = 0 }]"),
+            "cannot be built: app.things: `shards` must be from 1",
+        ),
+    ];
+    for (text, words) in mistakes {
+        let error = folder.study(&folder.settings(text)).await.unwrap_err();
+        assert!(error.is_bad_input() && error.to_string().contains(words), "no {words:?} in: {error}");
+    }
+    for text in ["\nreads = 1", "\nstorage_gb_month = -1", "\nstorage_gb_month = 'free'"] {
+        let settings = Settings { prices: Some(folder.write("prices.toml", text)), ..Settings::default() };
+        let error = folder.study(&settings).await.unwrap_err().to_string();
+        assert!(error.contains("prices.toml, line 2") && error.contains("is not a price"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn extreme_sizes_and_rates_give_finite_figures() {
+    let folder = folder();
+    for (rate, documents, scale) in [("0", "0", 1e-6), ("1e18", "1e18", 1e12), ("1e-9", "1e15", 1.0)] {
+        let workload = [READS.replace("100", rate), WRITES.replace("600", rate)].concat();
+        let workload = format!("{workload}[[collection]]\nnamespace = 'app.things'\ndocuments = {documents}");
+        let analysis = folder.study(&Settings { scale, ..folder.settings(workload) }).await.unwrap().analysis;
+        let outcomes = &analysis.collections[0].rehearsal.workload;
+        assert!(analysis.cost.on_demand.dollars.is_finite() && analysis.cost.provisioned.dollars.is_finite());
+        assert!(outcomes.iter().all(|outcome| (0.0..=1.0).contains(&outcome.throttled_share)), "{rate}");
+    }
+}

@@ -1,0 +1,5 @@
+//! The planner on made-up collections. The command's own tests plan real applications.
+
+mod cases;
+mod files;
+mod support;

@@ -1,0 +1,166 @@
+//! `--workload` on `plan`, `rehearse` and `migrate`.
+
+use std::fs;
+
+use bson::doc;
+use serde_json::json;
+
+use crate::support::{Finish, SAMPLE, Sandbox, contents};
+
+const PROFILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/extend/profile.json");
+const TIMEHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/timehop");
+const PLAN: &str = "dynaport-out/plan.toml";
+const REPORT: &str = "dynaport-out/report.html";
+
+/// Orders of which one customer has half, and a workload with this query beside a lookup by `_id`.
+fn shop(query: &str) -> Sandbox {
+    let order = |n: i32| {
+        doc! { "_id": n, "customer": if n % 2 == 0 { "secret-name".into() } else { format!("c{n}") } }
+            .to_vec()
+            .unwrap()
+    };
+    let sandbox = Sandbox::with("shop.orders", &Vec::from_iter((0..400).map(order)), &[]);
+    let entry = |filter| format!("[[query]]\nnamespace = 'shop.orders'\nfind = '{filter}'\nper_second = 5\n");
+    sandbox.write("work.toml", entry("{_id: 1}") + &entry(query));
+    sandbox
+}
+
+#[test]
+fn the_readmes_first_command_designs_copies_and_reports() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.bare(&["migrate", SAMPLE, "--workload", PROFILE]).finish().exits(0);
+    assert_eq!(run.stderr, "");
+    for words in
+        ["deployment_key, container", "LSI on next_available_at", "a good fit", "report.html", "Verified"]
+    {
+        assert!(run.stdout.contains(words), "no {words:?} in:\n{}", run.stdout);
+    }
+    assert!(sandbox.read(REPORT).contains("extend.cron_jobs"));
+    assert!(!(sandbox.read(REPORT) + &sandbox.read(PLAN)).contains("us-east#"));
+    sandbox.bare(&["export", "--format", "dump"]).finish().exits(0);
+    assert!(contents(sandbox.path("dynaport-out/dump")) == contents(SAMPLE));
+}
+
+#[test]
+fn timehops_two_keys_side_by_side_at_their_real_size() {
+    let sandbox = Sandbox::new();
+    let [dump, workload, by_day, by_user] = ["dump", "workload.toml", "by-user-and-day.toml", "by-user.toml"]
+        .map(|name| format!("{TIMEHOP}/{name}"));
+    let arguments = ["rehearse", &dump, "--workload", &workload, "--plan", &by_day, "--versus", &by_user];
+    let rehearsed = &sandbox.run(&arguments).json(0)["analysis"]["collections"][0];
+    let (good, bad) = (&rehearsed["rehearsal"], &rehearsed["contrast"]);
+    let figure = |value: &serde_json::Value| value.as_f64().unwrap();
+    assert_eq!(rehearsed["documents"], 6e10);
+    assert!((2.0..2.5).contains(&figure(&good["design"]["items_per_key"])));
+    assert!(figure(&good["design"]["partition_keys"]) > 2000.0 * figure(&bad["design"]["partition_keys"]));
+    for model in 0..2 {
+        let [good, bad] = [good, bad].map(|rehearsal| &rehearsal["workload"][model]);
+        assert!(figure(&bad["usable_share"]) < 0.2 && figure(&good["usable_share"]) > 0.9);
+        assert_eq!(
+            [good, bad].map(|outcome| &outcome["resources"][0]["hottest_keys"][0]["is_hot"]),
+            [false, true]
+        );
+    }
+    let text = sandbox.bare(&arguments).finish().exits(0).stdout;
+    assert!(text.starts_with("Simulated") && text.contains("user_id, day(created_at)"), "{text}");
+
+    // The planner finds the one key and sets the other beside it, unasked.
+    let planned =
+        &sandbox.run(&["plan", &dump, "--workload", &workload]).json(0)["analysis"]["collections"][0];
+    assert_eq!((&planned["design"], &planned["contrast"]["design"]), (&good["design"], &bad["design"]));
+}
+
+#[test]
+fn a_proposed_index_is_built_but_neither_counted_nor_exported() {
+    let sandbox = shop("{customer: 1}");
+    sandbox.write("pin.toml", "[[collection]]\nnamespace = 'shop.orders'\npartition_key = ['_id']");
+    let result =
+        sandbox.run(&["migrate", "dump", "--workload", "work.toml", "--workload", "pin.toml"]).json(0);
+    assert!(sandbox.read(PLAN).contains("proposed = true"));
+    assert_eq!(
+        (&result["collections"][0]["indexes"], &result["collections"][0]["entries"]),
+        (&json!(1), &json!(400))
+    );
+    sandbox.exported();
+    assert!(!sandbox.read("dynaport-out/dump/shop/orders.metadata.json").contains("customer"));
+}
+
+#[test]
+fn a_blocker_stops_migrate_before_any_table_unless_a_plan_is_given() {
+    let sandbox = shop(r#"{$text: {$search: "x"}}"#);
+    let result = sandbox.run(&["plan", "dump", "--workload", "work.toml"]).json(3);
+    assert_eq!(result["analysis"]["verdict"]["fit"], "blocked");
+    sandbox
+        .run(&["migrate", "dump", "--workload", "work.toml"])
+        .fails(3, &["shop.orders", "$text", "--plan"]);
+    assert_eq!(sandbox.dynamo.tables(), [""; 0]);
+    assert!(sandbox.read(REPORT).contains("$text"));
+    sandbox.run(&["migrate", "dump", "--workload", "work.toml", "--plan", PLAN]).warns("$text").exits(0);
+}
+
+#[test]
+fn what_is_no_workload_is_refused_by_name_and_a_damaged_line_is_counted() {
+    let sandbox = Sandbox::new();
+    sandbox.write("notes.txt", "buy milk\n");
+    for name in ["notes.txt", "absent.log", "absent.toml", &format!("{SAMPLE}/extend/logs.bson")] {
+        sandbox.run(&["migrate", SAMPLE, "--workload", name]).fails(2, &[name]);
+    }
+    assert!(sandbox.dynamo.tables().is_empty() && !sandbox.path(PLAN).exists());
+    for scale in ["0", "-1", "nan", "many"] {
+        sandbox.run(&["plan", SAMPLE, &format!("--scale={scale}")]).exits(2);
+    }
+
+    sandbox.write("damaged.json", fs::read_to_string(PROFILE).unwrap().replacen('\n', "\n{\"op\": \n", 1));
+    let run = sandbox.run(&["plan", SAMPLE, "--ns", "extend.logs", "--workload", "damaged.json"]);
+    let evidence = &run.warns("damaged.json").json(0)["analysis"]["evidence"][0];
+    assert_eq!((&evidence["operations"], &evidence["unreadable"]), (&json!(600), &json!(1)));
+}
+
+#[test]
+fn values_are_masked_unless_asked_for_and_the_same_input_gives_the_same_files() {
+    let sandbox = shop(r#"{customer: "secret-name"}"#);
+    let outputs = |options: &[&str]| {
+        let run = sandbox.run(&[&["plan", "dump", "--workload", "work.toml"], options].concat()).exits(0);
+        [sandbox.read(PLAN), sandbox.read(REPORT), run.stdout]
+    };
+    let masked = outputs(&[]);
+    assert!(masked == outputs(&[]) && !masked.concat().contains("secret"));
+    assert_eq!(outputs(&["--show-values"]).map(|text| text.contains("secret-name")), [false, true, true]);
+}
+
+#[test]
+fn markup_in_names_stays_text() {
+    let (collection, field) = ("<img src=x onerror=alert(1)>", "<script>\"'\n&");
+    let documents = Vec::from_iter((0..200).map(|n| doc! { "_id": n, field: n }.to_vec().unwrap()));
+    let sandbox = Sandbox::with(&format!("shop.{collection}"), &documents, &[]);
+    let filter = json!(json!({ field: 1 }).to_string());
+    sandbox.write(
+        "work.toml",
+        format!("[[query]]\nnamespace = 'shop.{collection}'\nfind = {filter}\nper_second = 5"),
+    );
+    sandbox.run(&["plan", "dump", "--workload", "work.toml"]).exits(0);
+    let page = sandbox.read(REPORT);
+    assert!(
+        page.contains("&lt;img")
+            && page.contains("&lt;script")
+            && !page.contains("<img")
+            && !page.contains("<script")
+    );
+    let again = sandbox.run(&["plan", "dump", "--plan", PLAN]).json(0);
+    assert_eq!(again["analysis"]["collections"][0]["design"]["partition_key"], json!([field]));
+}
+
+#[test]
+fn only_a_workload_changes_the_default_and_sizing_changes_no_plan() {
+    let sandbox = shop("{customer: 1}");
+    sandbox.run(&["copy", "dump"]).exits(0);
+    assert!(!sandbox.path(REPORT).exists());
+    let copied = sandbox.read(PLAN);
+    sandbox.run(&["plan", "dump", "--scale", "1000"]).exits(0);
+    assert!(sandbox.read(PLAN) != copied && sandbox.read(PLAN).contains("\nsizing.table"));
+    sandbox.run(&["migrate", "dump", "--plan", PLAN]).exits(0);
+
+    // The catalog's plan wins, and the report says how the workload fares on it.
+    let result = sandbox.run(&["migrate", "dump", "--workload", "work.toml"]).json(0);
+    assert_eq!(result["analysis"]["collections"][0]["shapes"][1]["verdict"], "grows");
+}
