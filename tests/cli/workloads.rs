@@ -3,7 +3,7 @@
 use std::fs;
 
 use bson::doc;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Finish, SAMPLE, Sandbox, contents};
 
@@ -49,7 +49,7 @@ fn timehops_two_keys_side_by_side_at_their_real_size() {
     let arguments = ["rehearse", &dump, "--workload", &workload, "--plan", &by_day, "--versus", &by_user];
     let rehearsed = &sandbox.run(&arguments).json(0)["analysis"]["collections"][0];
     let (good, bad) = (&rehearsed["rehearsal"], &rehearsed["contrast"]);
-    let figure = |value: &serde_json::Value| value.as_f64().unwrap();
+    let figure = |value: &Value| value.as_f64().unwrap();
     assert_eq!(rehearsed["documents"], 6e10);
     assert!((2.0..2.5).contains(&figure(&good["design"]["items_per_key"])));
     assert!(figure(&good["design"]["partition_keys"]) > 2000.0 * figure(&bad["design"]["partition_keys"]));
@@ -96,6 +96,52 @@ fn a_blocker_stops_migrate_before_any_table_unless_a_plan_is_given() {
     assert_eq!(sandbox.dynamo.tables(), [""; 0]);
     assert!(sandbox.read(REPORT).contains("$text"));
     sandbox.run(&["migrate", "dump", "--workload", "work.toml", "--plan", PLAN]).warns("$text").exits(0);
+}
+
+/// A profile with each of these entries, on `shop.orders`, once a second for two minutes.
+fn profile(entries: &[Value]) -> String {
+    let line = |second: i64, entry: &Value| {
+        let mut entry = entry.clone();
+        (entry["ns"], entry["millis"]) = (json!("shop.orders"), json!(0));
+        entry["ts"] = json!({ "$date": second * 1000 });
+        format!("{entry}\n")
+    };
+    (0..120).flat_map(|second| entries.iter().map(move |entry| line(second, entry))).collect()
+}
+
+#[test]
+fn a_change_stream_and_a_tailable_cursor_are_blockers() {
+    let sandbox = shop("{_id: 1}");
+    let watch = json!({ "aggregate": "orders", "pipeline": [{ "$changeStream": {} }] });
+    let entries = [
+        json!({ "op": "query", "command": { "find": "orders", "filter": {} } }),
+        json!({ "op": "query", "command": { "find": "orders", "filter": {}, "tailable": true } }),
+        // The stream was opened long before the recording began.
+        json!({ "op": "getmore", "command": { "getMore": 1, "collection": "orders" }, "originatingCommand": watch }),
+    ];
+    sandbox.write("profile.json", profile(&entries));
+    let analysis = &sandbox.run(&["plan", "dump", "--workload", "profile.json"]).json(3)["analysis"];
+    let blockers = analysis["blockers"].to_string();
+    assert!(blockers.contains("tailable") && blockers.contains("$changeStream"), "{blockers}");
+    let verdicts = [0, 1, 2].map(|at| &analysis["collections"][0]["shapes"][at]["verdict"]);
+    assert_eq!(verdicts, ["scan", "unsupported", "unsupported"]);
+}
+
+#[test]
+fn a_counter_gets_hotter_with_scale() {
+    let sandbox = Sandbox::with("shop.orders", &[doc! { "_id": "serial", "n": 1 }.to_vec().unwrap()], &[]);
+    let update = json!({ "q": { "_id": "serial" }, "u": { "$inc": { "n": 1 } } });
+    sandbox.write("profile.json", profile(&[json!({ "op": "update", "command": update, "nMatched": 1 })]));
+    for (scale, fit) in [("100", "good"), ("5000", "poor")] {
+        let result = sandbox.run(&["plan", "dump", "--workload", "profile.json", "--scale", scale]).json(0);
+        assert_eq!(result["analysis"]["verdict"]["fit"], fit, "{}", result["analysis"]["verdict"]);
+    }
+}
+
+#[test]
+fn a_workload_of_another_database_is_warned_of() {
+    let sandbox = shop("{_id: 1}");
+    sandbox.run(&["plan", "dump", "--workload", PROFILE]).warns("extend.webtasks").exits(0);
 }
 
 #[test]

@@ -50,6 +50,8 @@ pub struct Brief {
 pub struct Study {
     pub plan: Plan,
     pub analysis: Analysis,
+    /// What looks like a mistake in the inputs. The analysis has these among its assumptions.
+    pub doubts: Vec<String>,
 }
 
 /// One collection, as far as it is known before its data is read.
@@ -72,7 +74,7 @@ pub async fn study(
     let present: HashSet<_> = source.collections().iter().map(|collection| &collection.namespace).collect();
     let mut in_source = brief.plan.clone();
     in_source.collections.retain(|collection| present.contains(&collection.namespace));
-    let workload = Workload::read(&settings.workloads, &in_source, settings.scale).await?;
+    let mut workload = Workload::read(&settings.workloads, &in_source, settings.scale).await?;
     let subjects: Vec<_> =
         in_source.collections.iter().map(|base| Subject::new(base, brief, &workload)).collect();
     let profiles = profile(source, &subjects, advance).await?;
@@ -94,9 +96,10 @@ pub async fn study(
         }
         described.push(description);
     }
+    workload.doubts.extend(described.iter().flat_map(|one| one.doubts.clone()));
     let review = review(&plan, source.collections());
     let analysis = describe::analysis(source.describe(), described, &review, &workload, &prices, settings);
-    Ok(Study { plan, analysis })
+    Ok(Study { plan, analysis, doubts: workload.doubts })
 }
 
 impl<'a> Subject<'a> {

@@ -51,10 +51,12 @@ pub(crate) async fn assess(
     observer: &dyn Observer,
 ) -> Result<(Plan, Assessment), Error> {
     observer.begin("Profiling", None, 0);
-    let Study { plan, analysis } = study(source, brief, settings, &|count| observer.advance(count)).await?;
+    let Study { plan, analysis, doubts } =
+        study(source, brief, settings, &|count| observer.advance(count)).await?;
     for evidence in &analysis.evidence {
         evidence.gaps.iter().for_each(|gap| observer.warn(&format!("{}: {gap}", evidence.name)));
     }
+    doubts.iter().for_each(|doubt| observer.warn(doubt));
     report
         .parent()
         .map_or(Ok(()), std::fs::create_dir_all)

@@ -20,8 +20,7 @@ const TOOLS: [&str; 10] = [
 ];
 
 /// Stages that begin a pipeline about a collection, rather than one over its documents.
-const REPORTS: [&str; 5] =
-    ["$changeStream", "$collStats", "$indexStats", "$listSearchIndexes", "$planCacheStats"];
+const REPORTS: [&str; 4] = ["$collStats", "$indexStats", "$listSearchIndexes", "$planCacheStats"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {

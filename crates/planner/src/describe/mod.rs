@@ -1,6 +1,7 @@
 //! Estimates in words and figures: everything that goes into an [`Analysis`].
 
 mod design;
+mod doubts;
 mod indexes;
 mod reasons;
 mod shapes;
@@ -45,6 +46,7 @@ pub(crate) struct Judged<'a> {
 
 pub(crate) struct Described {
     pub sizing: Sizing,
+    pub doubts: Vec<String>,
     analysis: CollectionAnalysis,
     consumption: Consumption,
     blockers: Vec<String>,
@@ -125,6 +127,7 @@ pub(crate) fn collection(judged: &Judged<'_>, settings: &Settings) -> Described 
     let named = |text: String| format!("{}: {text}", plan.namespace);
     Described {
         sizing: staged.sizing(),
+        doubts: doubts::all(judged).into_iter().map(named).collect(),
         blockers: shapes::blockers(facts.demand).map(named).collect(),
         differences: design::differences(chosen).into_iter().map(named).collect(),
         concerns: verdict::concerns(judged, &analysis)
@@ -157,7 +160,7 @@ pub(crate) fn analysis(
         differences: gather(&review.warnings, |one| &one.differences),
         evidence: workload.evidence.clone(),
         written_workloads: workload.written.clone(),
-        assumptions: workload.assumptions.clone(),
+        assumptions: [&workload.doubts[..], &workload.assumptions].concat(),
         prices: prices.name.clone(),
         cost: prices.cost(&described.iter().map(|one| one.consumption).sum()),
         collections: described.into_iter().map(|one| one.analysis).collect(),

@@ -59,6 +59,13 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
         enforced.map(|index| format!("The key enforces the unique index `{}` at no cost.", index.name)),
     );
     reasons.extend(parts.chain(lsi).chain(heat));
+    reasons.extend((design.expiry.writes > 0.0).then(|| {
+        format!(
+            "The gateway deletes what expires. At the rate of inserts, that takes {} a second, or {} a month.",
+            count(design.expiry.writes, "write unit"),
+            dollars(judged.prices.monthly(design.expiry, 0.0))
+        )
+    }));
     reasons.extend(design.breaches.iter().map(|broken| sentence(&breach(design, broken))));
     reasons.extend(facts.is_nominal().then(|| {
         format!(

@@ -6,8 +6,8 @@ use dynaport_layout::route::{Order, Via};
 use super::Judged;
 use crate::analysis::{ShapeAnalysis, ShapeVerdict};
 use crate::estimate::{Growth, Routed};
-use crate::words::{count, number, sentence};
-use crate::workload::{Demand, Origin, Shape, Unserved};
+use crate::words::{count, number};
+use crate::workload::{Demand, Origin, Shape};
 
 pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
     let demand = judged.facts.demand;
@@ -24,10 +24,9 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
             ..unrouted(shape, verdict, remark(shape, routed, verdict))
         }
     });
-    let unserved = demand
-        .unserved
-        .iter()
-        .map(|unserved| unrouted(&unserved.shape, ShapeVerdict::Unsupported, sentence(&obstacle(unserved))));
+    let unserved = demand.unserved.iter().map(|unserved| {
+        unrouted(&unserved.shape, ShapeVerdict::Unsupported, format!("{}.", unserved.obstacle))
+    });
     let mut all: Vec<_> = served.chain(unserved).collect();
     all.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
     all
@@ -37,11 +36,7 @@ pub(super) fn blockers(demand: &Demand) -> impl Iterator<Item = String> {
     demand
         .unserved
         .iter()
-        .map(|unserved| format!("`{}` cannot be served: {}", unserved.shape, obstacle(unserved)))
-}
-
-fn obstacle(Unserved { operator, remedy, .. }: &Unserved) -> String {
-    format!("DynamoDB has nothing like `{operator}`; {remedy}")
+        .map(|unserved| format!("`{}` cannot be served: {}", unserved.shape, unserved.obstacle))
 }
 
 fn unrouted(shape: &Shape, verdict: ShapeVerdict, remark: String) -> ShapeAnalysis {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use dynaport_layout::Index;
+use dynaport_layout::{Index, Table};
 use dynaport_mql::Path;
 use dynaport_mql::raw::Doc;
 
@@ -16,6 +16,9 @@ const FEW_VALUES: f64 = 100.0;
 /// What an empty collection is taken to hold, so that its queries still tell designs apart.
 const NOMINAL_DOCUMENTS: f64 = 10_000.0;
 const NOMINAL_ITEM_BYTES: f64 = 1000.0;
+
+/// Past this, a document may be stored in parts, which DynamoDB's own TTL would leave behind.
+const OVERFLOW_BYTES: usize = 300 * 1024;
 
 pub(crate) struct Facts<'a> {
     pub profile: &'a Profile,
@@ -65,6 +68,11 @@ impl<'a> Facts<'a> {
         self.profile.groups.get(group).filter(|_| self.profile.documents > 0.0)
     }
 
+    /// Whether the gateway has to delete what expires, because DynamoDB's own TTL cannot be used.
+    pub fn is_swept(&self, table: &Table) -> bool {
+        table.expires() && (table.has_entries() || self.profile.largest_bson_bytes > OVERFLOW_BYTES)
+    }
+
     /// The most documents that were inserted together.
     pub fn largest_burst(&self) -> f64 {
         self.group(&Group::default()).map_or(0.0, |all| all.peak_burst)
@@ -92,6 +100,15 @@ impl<'a> Facts<'a> {
     /// By how much the group's keys multiply at the planned scale. More data brings no more days.
     pub fn key_growth(&self, group: &Group) -> f64 {
         if self.growth != 1.0 && group.fields().any(|path| self.is_growing(path)) { self.growth } else { 1.0 }
+    }
+
+    /// Over how many times more keys the group's traffic spreads at the planned scale. A handful of
+    /// documents with names for `_id`s are counters or settings, which more users only make hotter.
+    pub fn traffic_growth(&self, group: &Group) -> f64 {
+        let is_handful =
+            (1.0..FEW_VALUES).contains(&self.profile.documents) && !self.profile.has_only_object_ids;
+        let is_overridden = self.hints().documents.is_some() || !self.hints().growing.is_empty();
+        if is_handful && !is_overridden { 1.0 } else { self.key_growth(group).max(1.0) }
     }
 
     /// How many keys the group has at the planned scale.

@@ -31,6 +31,8 @@ pub(crate) struct Estimate {
     /// The table first, with its LSIs; then each GSI and each index of entries.
     pub places: Vec<Place>,
     pub breaches: Vec<Breach>,
+    /// What deleting expired documents takes. DynamoDB's own TTL is free.
+    pub expiry: Units,
     pub per_second: Units,
     pub requests_per_second: f64,
     pub monthly_dollars: f64,
@@ -126,6 +128,10 @@ impl Estimate {
             &Volume { inserted: 1.0, ..Volume::default() },
             &measures,
         );
+        // In the long run as many documents expire as are inserted, and a delete is billed like an insert.
+        let inserted =
+            shapes.iter().zip(&routed).map(|(shape, routed)| shape.per_second * routed.volume.inserted);
+        let swept = if facts.is_swept(&table) { inserted.sum() } else { 0.0 };
 
         let place = |index: Option<&Index>| {
             let via = index.map_or(Via::Table, Index::via);
@@ -135,7 +141,10 @@ impl Estimate {
                 measures.stored_bytes(index) + lsis.map(|lsi| measures.stored_bytes(Some(lsi))).sum::<f64>();
             let partitioning = Partitioning::of(&index.map_or(table.key(), |index| &index.key).partition);
             let insert_units = units_on(&one_insert, &via).writes;
-            Place::new(facts, via, partitioning, bytes, insert_units, shapes.iter().zip(&routed))
+            let mut place =
+                Place::new(facts, via, partitioning, bytes, insert_units, shapes.iter().zip(&routed));
+            place.per_second.writes += swept * insert_units;
+            place
         };
         let apart =
             table.indexes().iter().filter(|index| matches!(index.storage, Storage::Entries | Storage::Gsi));
@@ -145,6 +154,7 @@ impl Estimate {
         let bytes = places.iter().map(|place| place.bytes).sum();
         Self {
             breaches: breaches(facts, &table, &places),
+            expiry: Units { writes: swept * one_insert.write_units(), reads: 0.0 },
             requests_per_second: shapes
                 .iter()
                 .zip(&routed)

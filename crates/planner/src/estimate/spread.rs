@@ -117,7 +117,7 @@ impl Partitioning {
                 .map(|(path, bucket)| sample.get(path).filter(|_| bucket.is_none()).map(String::as_str));
             *counts.entry(values.collect::<Option<_>>()?).or_default() += 1;
         }
-        let thinning = shape.samples.len() as f64 * facts.key_growth(group).max(1.0) * self.shards;
+        let thinning = shape.samples.len() as f64 * facts.traffic_growth(group) * self.shards;
         let telling = counts.into_iter().filter(|(_, count)| *count >= TELLING_COUNT);
         let mut heaviest: Vec<_> = telling
             .map(|(key, count)| Heavy {

@@ -11,7 +11,7 @@ use crate::analysis::{Analysis, CollectionAnalysis};
 use crate::review::UNCHECKED_ID;
 use crate::words::quoted;
 
-/// With the analysis, the plan also says what it assumes of the data.
+/// With the analysis, the plan also gives its reasons, and what it assumes of the data.
 pub fn render(plan: &Plan, analysis: Option<&Analysis>) -> String {
     let mut page = Page(format!("#\n{}\n", include_str!("guide.toml")));
     page.set("format", &FORMAT_VERSION);
@@ -37,7 +37,10 @@ impl Page {
         self.set("namespace", &plan.namespace);
         self.set("table", &plan.table);
         plan.options.iter().for_each(|options| self.set("options", options));
-        analysis.into_iter().for_each(|analysis| self.growth(analysis));
+        if let Some(analysis) = analysis {
+            analysis.reasons.iter().for_each(|reason| self.comment(reason));
+            self.growth(analysis);
+        }
         self.key("partition_key", &plan.partition_key);
         self.key("sort_key", &plan.sort_key);
         if !plan.index_id {
@@ -45,7 +48,10 @@ impl Page {
             self.set("index_id", &false);
         }
         plan.sizing.iter().for_each(|sizing| self.sizing(sizing));
-        plan.indexes.iter().for_each(|index| self.index(index));
+        for index in &plan.indexes {
+            let mut analysed = analysis.iter().flat_map(|analysis| &analysis.indexes);
+            self.index(index, analysed.find(|other| other.name == index.name).map(|other| &*other.note));
+        }
     }
 
     /// What more data is assumed to do to the fields of the partition key.
@@ -77,12 +83,14 @@ impl Page {
         }
     }
 
-    fn index(&mut self, plan: &IndexPlan) {
+    fn index(&mut self, plan: &IndexPlan, note: Option<&str>) {
         self.section("collection.index");
         self.set("name", &plan.name);
         self.set("definition", &plan.definition);
-        if let Ok((_, Err(cause))) = plan.parse_definition() {
-            self.comment(&cause.to_string());
+        match (plan.parse_definition(), note) {
+            (Ok((_, Err(cause))), _) => self.comment(&cause.to_string()),
+            (_, Some(note)) => self.comment(note),
+            _ => {}
         }
         self.set("storage", &plan.storage);
         let has_keys = !matches!(plan.storage, Storage::Key | Storage::None);
@@ -120,7 +128,7 @@ impl Page {
 
     /// The text may quote a user's field, and a line break in that would end the comment.
     fn comment(&mut self, text: &str) {
-        let _ = writeln!(self.0, "# {}.", text.replace(char::is_control, " "));
+        let _ = writeln!(self.0, "# {}.", text.trim_end_matches('.').replace(char::is_control, " "));
     }
 }
 

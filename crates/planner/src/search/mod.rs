@@ -78,7 +78,7 @@ impl Space {
     /// What to profile, so that every design here can be judged, and the plan as it stands too.
     pub fn groups(&self, demand: &Demand) -> BTreeSet<Group> {
         let pinned = pinned(&self.base, demand);
-        let mut groups = BTreeSet::new();
+        let mut groups: BTreeSet<_> = demand.hints.fields().map(|path| Group::of_fields([&path])).collect();
         for table in [&self.base, &pinned].into_iter().filter_map(|plan| Table::new(plan).ok()) {
             for key in table.indexes().iter().map(|index| &index.key).chain([table.key()]) {
                 let partition = Group::of_parts(&key.partition);
@@ -95,7 +95,9 @@ impl Space {
         let tested = tested.filter_map(|leaf| {
             if let Condition::Field(path, _) = leaf { Some(Group::of_fields([path])) } else { None }
         });
-        for group in indexed.chain(suggested).chain(tested) {
+        let sorted = demand.shapes.iter().flat_map(|shape| &shape.operation.sort);
+        let sorted = sorted.map(|field| Group::of_fields([&field.path]));
+        for group in indexed.chain(suggested).chain(tested).chain(sorted) {
             // Without a field's own profile, an array in it would go unnoticed.
             if groups.len() < MOST_GROUPS || (group.members().len() == 1 && groups.len() < 4 * MOST_GROUPS) {
                 groups.insert(group);

@@ -19,9 +19,6 @@ use crate::workload::Shape;
 /// Shards are counted so that each runs at this share of a partition's limit.
 const SHARD_LOAD: f64 = 0.7;
 
-/// Past this, a document may be stored in parts, which DynamoDB's own TTL would leave behind.
-const OVERFLOW_BYTES: usize = 300 * 1024;
-
 pub(super) struct Search<'a> {
     pub space: &'a Space,
     pub facts: &'a Facts<'a>,
@@ -202,8 +199,7 @@ impl Search<'_> {
         };
         let mut table = compile(&plan)?;
         // Where DynamoDB's own TTL cannot be used, expiry needs entries to find what is due.
-        if table.expires() && (table.has_entries() || self.facts.profile.largest_bson_bytes > OVERFLOW_BYTES)
-        {
+        if self.facts.is_swept(&table) {
             let is_idle = |index: &&mut IndexPlan| {
                 index.storage == Storage::None
                     && meaning(index).is_some_and(|spec| spec.expire_after_seconds.is_some())

@@ -63,6 +63,12 @@ impl Hints {
         self.indexes.extend(later.indexes);
     }
 
+    /// The fields of which it states a fact.
+    pub fn fields(&self) -> impl Iterator<Item = Path> {
+        let names = self.growing.iter().chain(&self.fixed).chain(&self.inserted_together);
+        names.filter_map(|name| Path::parse(name).ok())
+    }
+
     pub fn pins_anything(&self) -> bool {
         self.partition_key.is_some()
             || self.index_id.is_some()

@@ -30,6 +30,8 @@ pub(crate) struct Workload {
     pub written: Vec<String>,
     /// What the evidence lacks, and what stands in for it.
     pub assumptions: Vec<String>,
+    /// What looks like a mistake in the inputs.
+    pub doubts: Vec<String>,
 }
 
 /// What is asked of one collection.
@@ -77,10 +79,14 @@ impl Workload {
             evidence: reading.evidence,
             written,
             assumptions: Vec::new(),
+            doubts: Vec::new(),
         };
         let mut strangers = BTreeSet::new();
         let mut shapes = tally.take_shapes();
+        let mut named = BTreeSet::new();
         for file in files {
+            named.extend(file.shapes.iter().map(|(namespace, _)| namespace.clone()));
+            named.extend(file.hints.iter().map(|(namespace, _)| namespace.clone()));
             shapes.extend(file.shapes);
             for (namespace, hints) in file.hints {
                 match workload.collections.get_mut(&namespace) {
@@ -104,7 +110,8 @@ impl Workload {
             }
         }
 
-        workload.note_gaps(&tally, &strangers);
+        workload.note_gaps(&tally);
+        workload.note_strangers(&strangers, &named);
         workload.fill_in(plan, &tally);
         for Demand { shapes, unserved, .. } in workload.collections.values_mut() {
             shapes.iter_mut().for_each(|shape| {
@@ -112,7 +119,10 @@ impl Workload {
                     (shape.per_second * scale, shape.per_second_now * scale)
             });
             shapes.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
-            shapes.retain(|shape| Unserved::of(shape).map(|found| unserved.push(found)).is_none());
+            let refused = shapes.extract_if(.., |shape| shape.obstacle.is_some());
+            unserved.extend(
+                refused.filter_map(|mut shape| Some(Unserved { obstacle: shape.obstacle.take()?, shape })),
+            );
         }
         Ok(workload)
     }
@@ -170,7 +180,21 @@ impl Workload {
         }
     }
 
-    fn note_gaps(&mut self, tally: &Tally, strangers: &BTreeSet<Namespace>) {
+    /// A server's log names other collections as a matter of course. A person who does has probably slipped.
+    fn note_strangers(&mut self, strangers: &BTreeSet<Namespace>, named_by_hand: &BTreeSet<Namespace>) {
+        if strangers.is_empty() {
+            return;
+        }
+        let is_beside_the_point = !self.collections.values().any(Demand::has_evidence);
+        let is_doubtful = is_beside_the_point || !strangers.is_disjoint(named_by_hand);
+        let notes = if is_doubtful { &mut self.doubts } else { &mut self.assumptions };
+        notes.push(format!(
+            "The workload names {}, which the source does not have or --ns leaves out.",
+            some_of(&Vec::from_iter(strangers))
+        ));
+    }
+
+    fn note_gaps(&mut self, tally: &Tally) {
         let databases: BTreeSet<_> = self.collections.keys().map(|namespace| &namespace.database).collect();
         let brief: Vec<_> = databases
             .into_iter()
@@ -178,7 +202,6 @@ impl Workload {
             .collect();
         let notes = [
             (!brief.is_empty()).then(|| format!("The evidence for {} covers under a minute; its rates are those of one minute that held all of it.", some_of(&brief))),
-            (!strangers.is_empty()).then(|| format!("The workload also names {}, which the source does not have or --ns leaves out.", some_of(&Vec::from_iter(strangers)))),
             (tally.uncounted > 0).then(|| format!("Past {MAX_SHAPES} shapes, {} of further shapes went uncounted.", count(tally.uncounted as f64, "operation"))),
             (tally.unparsed > 0).then(|| format!("{} had options that could not be read, and went uncounted.", count(tally.unparsed as f64, "operation"))),
         ];

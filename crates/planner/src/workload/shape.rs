@@ -26,6 +26,8 @@ pub(crate) struct Shape {
     pub samples: Vec<Asked>,
     /// The share that a hand-written workload says goes to one key.
     pub hottest_share: Option<f64>,
+    /// Why the gateway would refuse it.
+    pub obstacle: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +53,7 @@ impl Shape {
             origin,
             samples: Vec::new(),
             hottest_share: None,
+            obstacle: None,
         }
     }
 

@@ -7,6 +7,7 @@ use dynaport_mql::raw::Doc;
 use dynaport_mql::{Namespace, Operation};
 
 use super::shape::{Asked, Origin, Shape, asked, signature};
+use super::unserved::{is_tailable, obstacle};
 use crate::reservoir::Reservoir;
 
 /// An application that builds field names from its data has no end of shapes.
@@ -18,9 +19,12 @@ const SAMPLES: usize = 100;
 /// A few seconds of log say little about a rate, and taken as they are would make every test run a flood.
 pub(super) const LEAST_SECONDS: f64 = 60.0;
 
+/// The collection, the signature, and whether the cursor is tailable.
+type Key = (Namespace, String, bool);
+
 #[derive(Default)]
 pub(super) struct Tally {
-    shapes: HashMap<(Namespace, String), Counted>,
+    shapes: HashMap<Key, Counted>,
     /// For each database and each source, the first and the last millisecond seen.
     spans: BTreeMap<String, BTreeMap<usize, (i64, i64)>>,
     minutes: BTreeMap<Namespace, Minutes>,
@@ -33,6 +37,7 @@ pub(super) struct Tally {
 struct Counted {
     order: usize,
     operation: Operation,
+    obstacle: Option<String>,
     executions: f64,
     /// Of those, the ones that fall in the database's span. The others bring their own rate.
     timed: f64,
@@ -52,13 +57,12 @@ struct Minutes {
 
 impl Tally {
     pub fn add(&mut self, source: usize, observed: Observed) {
-        let Some(operation) =
-            Doc::parse(&observed.command).ok().and_then(|command| Operation::parse(command).ok()?.pop())
-        else {
+        let parse = |command| Some((command, Operation::parse(command).ok()?.pop()?));
+        let Some((command, operation)) = Doc::parse(&observed.command).ok().and_then(parse) else {
             self.unparsed += observed.executions;
             return;
         };
-        let key = (observed.namespace.clone(), signature(&operation));
+        let key = (observed.namespace.clone(), signature(&operation), is_tailable(command));
         let order = self.shapes.len();
         if order == MAX_SHAPES && !self.shapes.contains_key(&key) {
             self.uncounted += observed.executions;
@@ -75,6 +79,7 @@ impl Tally {
         let counted = self.shapes.entry(key).or_insert_with(|| Counted {
             order,
             operation: operation.clone(),
+            obstacle: obstacle(command, &operation),
             executions: 0.0,
             timed: 0.0,
             own_rate: 0.0,
@@ -119,17 +124,19 @@ impl Tally {
 
     /// In the order in which they first appeared.
     pub fn take_shapes(&mut self) -> Vec<(Namespace, Shape)> {
-        let mut all: Vec<_> = std::mem::take(&mut self.shapes)
-            .into_iter()
-            .filter(|(_, counted)| counted.executions > 0.0)
-            .collect();
+        let mut all: Vec<_> = std::mem::take(&mut self.shapes).into_iter().collect();
         all.sort_by_key(|(_, counted)| counted.order);
-        let shape = |((namespace, _), counted): ((Namespace, String), Counted)| {
+        let shape = |((namespace, ..), mut counted): (Key, Counted)| {
+            // Only its `getMore`s were recorded, so it ran at least once.
+            if counted.executions == 0.0 {
+                (counted.executions, counted.timed) = (1.0, 1.0);
+            }
             let seconds = self.seconds(&namespace.database).unwrap_or(0.0).max(LEAST_SECONDS);
             let shape = Shape {
                 documents: counted.documents.map(|documents| documents / counted.executions),
                 upserted: counted.upserted / counted.executions,
                 samples: counted.samples.into_vec(),
+                obstacle: counted.obstacle,
                 ..Shape::new(counted.operation, counted.timed / seconds + counted.own_rate, Origin::Observed)
             };
             (namespace, shape)

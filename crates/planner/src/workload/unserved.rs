@@ -1,36 +1,71 @@
-//! Shapes that DynamoDB has no equivalent for. They are blockers, and take no part in the design.
+//! Shapes that the gateway would refuse. They are blockers, and take no part in the design.
 
-use dynaport_mql::{Condition, Test};
+use dynaport_mql::pipeline::Pipeline;
+use dynaport_mql::raw::{Doc, DocBuf, Value};
+use dynaport_mql::{Code, Condition, Matcher, Operation, Projection, Scope, Sort, Test, Update, options};
 
 use super::Shape;
 
-/// Operators and stages, with what to do instead.
-const OBSTACLES: [(&[&str], &str); 3] = [
+const READ_THE_STREAM: &str = "read the table's DynamoDB stream";
+
+/// Operators and stages that have no equivalent, with what to do instead.
+const REMEDIES: [(&[&str], &str); 4] = [
     (&["$text", "$search", "$searchMeta", "$vectorSearch"], "send it to a search engine"),
     (
         &["$near", "$nearSphere", "$geoNear", "$geoWithin", "$within", "$geoIntersects"],
         "store a geohash and query ranges of it",
     ),
     (&["$where"], "write the test with query operators or `$expr`"),
+    (&["$changeStream"], READ_THE_STREAM),
 ];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Unserved {
     pub shape: Shape,
-    pub operator: String,
-    pub remedy: &'static str,
+    pub obstacle: String,
 }
 
-impl Unserved {
-    pub(super) fn of(shape: &Shape) -> Option<Self> {
-        let operators = shape.operation.filter.leaves().into_iter().filter_map(|leaf| match leaf {
-            Condition::Other(operator) | Condition::Field(_, Test::Other(operator)) => Some(operator),
-            _ => None,
-        });
-        operators.chain(&shape.operation.stages).find_map(|operator| {
-            let (_, remedy) =
-                OBSTACLES.iter().find(|(operators, _)| operators.contains(&operator.as_str()))?;
-            Some(Self { shape: shape.clone(), operator: operator.clone(), remedy })
-        })
+/// Why the command cannot be served, if it cannot. `operation` is what it was read as.
+pub(super) fn obstacle(command: Doc<'_>, operation: &Operation) -> Option<String> {
+    if is_tailable(command) {
+        return Some(format!("DynamoDB has nothing like a tailable cursor; {READ_THE_STREAM}"));
     }
+    let operators = operation.filter.leaves().into_iter().filter_map(|leaf| match leaf {
+        Condition::Other(operator) | Condition::Field(_, Test::Other(operator)) => Some(operator),
+        _ => None,
+    });
+    let known = operators.chain(&operation.stages).find_map(|operator| {
+        let (_, remedy) = REMEDIES.iter().find(|(operators, _)| operators.contains(&operator.as_str()))?;
+        Some(format!("DynamoDB has nothing like `{operator}`; {remedy}"))
+    });
+    known.or_else(|| refusal(command).map(|refusal| format!("{refusal}; rewrite the query without it")))
+}
+
+pub(super) fn is_tailable(command: Doc<'_>) -> bool {
+    options::flag(command, "tailable")
+}
+
+/// Asks the gateway's own parsers. Other errors are no obstacle: a log may have cut or masked the command.
+fn refusal(command: Doc<'_>) -> Option<String> {
+    let first_of = |list| command.get(list)?.as_array()?.values().next()?.as_document();
+    let statement = first_of("updates").or(first_of("deletes")).unwrap_or(command);
+    let scope = Scope::default();
+    let error = |(name, value): (&[u8], Value<'_>)| match name {
+        b"filter" | b"query" | b"q" => Matcher::parse(value.as_document()?, &scope).err(),
+        b"projection" | b"fields" => Projection::parse(value.as_document()?, &scope).err(),
+        b"sort" => Sort::parse(value.as_document()?, &scope.collation).err(),
+        b"u" | b"update" => {
+            Update::parse(value, statement.get("arrayFilters").and_then(Value::as_array), &scope).err()
+        }
+        b"pipeline" => {
+            let stages = value.as_array()?.values().filter_map(Value::as_document).map(DocBuf::from);
+            Pipeline::parse(&Vec::from_iter(stages), &scope).err()
+        }
+        _ => None,
+    };
+    statement
+        .fields()
+        .filter_map(error)
+        .find(|error| error.code == Code::NotImplemented)
+        .map(|error| error.message)
 }

@@ -11,6 +11,7 @@ use toml::Spanned;
 
 use super::Hints;
 use super::shape::{Origin, Shape};
+use super::unserved::obstacle;
 use crate::Error;
 use crate::input::TomlFile;
 
@@ -123,6 +124,7 @@ impl Query {
             per_second_now: rate / seconds,
             documents: self.insert.or(self.documents),
             hottest_share: self.hottest_share,
+            obstacle: obstacle(command, &operation),
             ..Shape::new(operation, self.rising_to.unwrap_or(rate).max(rate) / seconds, Origin::Written)
         };
         Ok((self.namespace.clone(), shape))

@@ -33,9 +33,11 @@ cases! {
     an_array_gets_entries,
     restating_a_key_does_not_move_the_item,
     pins_win,
+    expiry_beside_entries_is_paid_for,
     analytics_is_a_poor_fit,
     one_hot_document_is_a_poor_fit,
     text_geo_and_javascript_are_blockers,
+    what_the_gateway_refuses_is_a_blocker,
 }
 
 async fn check(name: &str) {
@@ -47,7 +49,7 @@ async fn check(name: &str) {
     let data: Data = toml::from_str(described).unwrap();
     let folder = Folder::with(&data);
     let settings = Settings { scale: data.scale.unwrap_or(1.0), ..folder.settings(workload) };
-    let Study { plan, analysis } = folder.study(&settings).await.unwrap();
+    let Study { plan, analysis, .. } = folder.study(&settings).await.unwrap();
 
     let written = folder.write("plan.toml", file::render(&plan, Some(&analysis)));
     assert_eq!(file::read(&written).unwrap(), plan, "the plan's file does not say all of it");
@@ -68,6 +70,7 @@ fn transcript(analysis: &Analysis) -> Result<String, std::fmt::Error> {
         writeln!(text, "  {line}")?;
     }
     writeln!(text, "\nkey {}", key(&collection.design))?;
+    collection.reasons.iter().try_for_each(|reason| writeln!(text, "  {reason}"))?;
     for loser in &collection.runners_up {
         writeln!(text, "not {}: {}", key(&loser.design), loser.lost_because)?;
     }

@@ -1,6 +1,6 @@
 //! Hand-written workloads and prices, and the arithmetic that follows from them.
 
-use dynaport_planner::Settings;
+use dynaport_planner::{Settings, Study};
 
 use crate::support::{Data, Folder};
 
@@ -75,6 +75,27 @@ async fn mistakes_are_refused_with_their_place() {
         let error = folder.study(&settings).await.unwrap_err().to_string();
         assert!(error.contains("prices.toml, line 2") && error.contains("is not a price"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn names_that_match_nothing_are_doubted() {
+    let folder = folder();
+    let collection = |line: &str| format!("{READS}[[collection]]\nnamespace = 'app.things'\n{line}");
+    let slips = [
+        (READS.replace("things", "thing") + WRITES, "names app.thing, which the source does not have"),
+        (READS.replace("owner", "onwer"), "a value for `onwer`, which the workload file names"),
+        (format!("{READS}sort = '{{at: 1}}'"), "a value for `at`, which the workload file names"),
+        (collection("growing = ['onwer']"), "a value for `onwer`, which the workload file names"),
+        (collection("partition_key = ['onwer']"), "a value for `onwer`, which the key is made of"),
+        (collection("eventual = ['owner_1']"), "`owner_1`, and the plan has no such index"),
+    ];
+    for (text, words) in slips {
+        let Study { doubts, analysis, .. } = folder.study(&folder.settings(text)).await.unwrap();
+        assert!(doubts.len() == 1 && doubts[0].contains(words), "no {words:?} in: {doubts:?}");
+        assert!(analysis.assumptions.contains(&doubts[0]));
+    }
+    let sound = collection("growing = ['owner']\neventual = ['*']");
+    assert_eq!(folder.study(&folder.settings(sound)).await.unwrap().doubts, [""; 0]);
 }
 
 #[tokio::test]
