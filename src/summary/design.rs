@@ -1,5 +1,6 @@
 //! The planner's findings in words: the keys, the verdict and the simulation.
 
+use dynaport_layout::plan::Storage;
 use dynaport_planner::analysis::{Analysis, CollectionAnalysis, DesignSummary, HotKey, Rehearsal};
 use dynaport_planner::words::{dollars, duration, number, percent};
 use dynaport_transfer::Assessment;
@@ -29,8 +30,15 @@ pub fn findings(Assessment { analysis, .. }: &Assessment) -> String {
         0 => String::new(),
         some => format!("  The report lists {} from MongoDB.\n", count(some as u64, "deliberate difference")),
     };
+    let dropped = analysis.collections.iter().flat_map(|collection| {
+        let dropped = collection.indexes.iter().filter(|index| index.storage == Storage::None);
+        dropped.map(|index| {
+            format!("  Not built: `{}` of {}. {}\n", index.name, collection.namespace, index.note)
+        })
+    });
     paragraphs([
         table(["Collection", "Partition key", "Sort key", "Indexes"], &[], rows),
+        dropped.collect(),
         format!(
             "{verdict}  Estimated: {on_demand} a month on demand or {provisioned} provisioned, and {load} to load.\n{differences}"
         ),

@@ -114,9 +114,15 @@ fn extend_gets_its_published_keys_until_a_deployment_outgrows_an_lsi() {
     );
     assert!(sandbox.exported() == contents(&recording.dump));
 
-    let (_, larger) = planned(&recording, &["--ns", "extend.cron_jobs", "--scale", "1000000"]);
-    let [.., indexes] = design(&larger, "extend.cron_jobs");
-    assert!(!indexes.contains("LSI") && indexes.contains("next_available_at"), "{indexes}");
+    sandbox.write("larger.toml", "[[collection]]\nnamespace = 'extend.cron_jobs'\ndocuments = 500_000_000");
+    let larger = sandbox.path("larger.toml").display().to_string();
+    // With the traffic of a million such deployments, no index is cool. A scan would still be worse.
+    for options in [["--workload", &larger], ["--scale", "1000000"]] {
+        let (_, larger) = planned(&recording, &[&["--ns", "extend.cron_jobs"], &options[..]].concat());
+        let design = design(&larger, "extend.cron_jobs").join(" | ");
+        assert!(!design.contains("LSI") && design.contains("next_available_at"), "{design}");
+        assert_eq!(scans(&larger, "extend.cron_jobs"), [""; 0]);
+    }
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn a_key_that_is_unique_only_in_the_plan_overwrites_nothing_even_from_a_live_ser
 #[test]
 fn an_invalid_plan_is_refused_before_any_table() {
     let sandbox = Sandbox::with(POSTS, &posts(), &[]);
-    sandbox.run(&MIGRATE).fails(2, &["cannot read the plan plan.toml"]);
+    sandbox.run(&MIGRATE).fails(2, &["cannot read plan.toml"]);
     let index =
         |settings| format!("partition_key = ['_id']\n[[collection.index]]\nname = 'by_user'\n{settings}");
     for (settings, words) in [

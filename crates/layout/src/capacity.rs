@@ -232,9 +232,15 @@ impl Meter<'_> {
         }
     }
 
-    /// Inserts or deletes: the item, and every entry that it has.
+    /// Inserts or deletes: the item, and every entry that it has. One that has none needs no transaction.
     fn whole_documents(&mut self, documents: f64) {
-        self.write(documents, self.table.has_entries(), |_| 1.0);
+        let is_entries = |index: &Index| index.storage == Storage::Entries;
+        let indexes = self.table.indexes.iter().filter(|index| is_entries(index));
+        let share = indexes.map(|index| self.sizes.entries(index)).sum::<f64>().min(1.0);
+        if share > 0.0 {
+            self.write(documents * share, true, |index| if is_entries(index) { 1.0 / share } else { 1.0 });
+        }
+        self.write(documents * (1.0 - share), false, |index| if is_entries(index) { 0.0 } else { 1.0 });
     }
 
     /// The item goes from one key to another, and all that points to it follows.

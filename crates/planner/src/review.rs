@@ -85,7 +85,7 @@ fn review_collection(
         }
     }
     if table.expires() && table.has_entries() {
-        warnings.push("items carry their expiry time in `$ttl`, but DynamoDB's TTL stays off, because it would leave index entries behind".into());
+        warnings.push("DynamoDB's TTL stays off, because it would leave index entries behind, so documents expire only while a gateway runs".into());
     }
     Ok((table, warnings))
 }

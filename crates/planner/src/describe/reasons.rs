@@ -1,12 +1,12 @@
 //! Why a design won, and why the others lost.
 
 use dynaport_layout::key::Part;
-use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_WRITE_UNITS};
+use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS};
 use dynaport_layout::plan::Storage;
 use dynaport_layout::route::Via;
 
 use super::{Basis, Judged};
-use crate::estimate::{Breach, Estimate, Growth, Routed};
+use crate::estimate::{Breach, Estimate, Growth, Routed, TABLE_READ_UNITS};
 use crate::search::Criterion;
 use crate::words::{bytes, count, dollars, list, number, percent, sentence};
 
@@ -43,13 +43,19 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
             bytes(PARTITION_BYTES)
         )
     });
-    let heat =
-        (home.peak.writes > 0.0 && facts.demand.has_evidence() && design.breaches.is_empty()).then(|| {
-            let when =
-                if home.peaks_in_burst { "in the data's largest burst" } else { "at the workload's rates" };
+    let hottest =
+        design.places.iter().find(|place| place.peak.writes == design.peak_key_writes()).unwrap_or(home);
+    let heat = (hottest.peak.writes >= 1.0 && facts.demand.has_evidence() && design.breaches.is_empty())
+        .then(|| {
+            let when = if hottest.peaks_in_burst {
+                "in the data's largest burst"
+            } else {
+                "at the workload's rates"
+            };
             format!(
-                "The busiest key takes {} a second {when}; a partition allows {}.",
-                count(home.peak.writes, "write unit"),
+                "The busiest key{} takes {} a second {when}; a partition allows {}.",
+                within(&hottest.via),
+                count(hottest.peak.writes, "write unit"),
                 number(PARTITION_WRITE_UNITS)
             )
         });
@@ -93,6 +99,10 @@ fn coverage(design: &Estimate) -> Option<String> {
     }
 }
 
+fn within(place: &Via) -> String {
+    place.index().map(|name| format!(" of index `{name}`")).unwrap_or_default()
+}
+
 pub(super) fn breach(design: &Estimate, breach: &Breach) -> String {
     match breach {
         Breach::ArrayInKey(path) => format!("`{path}` is sometimes an array, which a key cannot hold"),
@@ -104,8 +114,18 @@ pub(super) fn breach(design: &Estimate, breach: &Breach) -> String {
         Breach::TooManyEntries(entries) => {
             format!("a document may have {entries} index entries, and one transaction writes 99 at most")
         }
+        Breach::HotReads(units) => format!(
+            "one key would take {} read units a second, and a partition allows {}; it needs a cache",
+            number(*units),
+            number(PARTITION_READ_UNITS)
+        ),
+        Breach::Flood(units) => format!(
+            "queries that no key narrows would take {} read units a second, and a table's default quota is {}",
+            number(*units),
+            number(TABLE_READ_UNITS)
+        ),
         Breach::HotKey { via, write_units } => {
-            let within = via.index().map(|name| format!(" of index `{name}`")).unwrap_or_default();
+            let within = within(via);
             let in_burst = design.places.iter().any(|place| place.via == *via && place.peaks_in_burst);
             let when = if in_burst { "in one burst of inserts" } else { "a second" };
             format!(

@@ -1,7 +1,5 @@
 //! Whether DynamoDB suits the application, and what speaks against it.
 
-use dynaport_layout::partition::PARTITION_READ_UNITS;
-
 use super::{Described, Judged, reasons};
 use crate::analysis::{CollectionAnalysis, Fit, ShapeAnalysis, ShapeVerdict, Verdict};
 use crate::words::{bytes, count, dollars, number, percent};
@@ -9,8 +7,10 @@ use crate::words::{bytes, count, dollars, number, percent};
 /// A scan of a few kilobytes, such as of a list of settings, is no dearer than a query.
 const HARMLESS_SCAN_UNITS: f64 = 4.0;
 
-/// The fit is poor if scans are this share of all operations, or most of a bill of at least this much.
+/// The fit is poor if scans are this share of all operations and cost more than pocket money, or if they
+/// are most of the bill and that is material.
 const POOR_SCAN_SHARE: f64 = 0.25;
+const POCKET_DOLLARS: f64 = 10.0;
 const MATERIAL_DOLLARS: f64 = 100.0;
 
 /// Every write is billed for the whole item, so at this size it takes a tenth of a partition's second.
@@ -27,19 +27,8 @@ pub(super) fn concerns(judged: &Judged<'_>, collection: &CollectionAnalysis) -> 
     let grave = if judged.facts.demand.has_evidence() { Fit::Poor } else { Fit::Fair };
     let mut concerns: Vec<_> =
         design.breaches.iter().map(|broken| (grave, reasons::breach(design, broken))).collect();
-    let reads = design.places.iter().map(|place| place.peak.reads).fold(0.0, f64::max);
-    if reads > PARTITION_READ_UNITS {
-        concerns.push((
-            grave,
-            format!(
-                "one key would take {} read units a second, and a partition allows {}; it needs a cache",
-                number(reads),
-                number(PARTITION_READ_UNITS)
-            ),
-        ));
-    }
     let throttled = collection.rehearsal.workload[0].throttled_share;
-    if throttled > TELLING_THROTTLED_SHARE {
+    if throttled > TELLING_THROTTLED_SHARE && design.breaches.is_empty() {
         concerns.push((
             Fit::Fair,
             format!("{} of the workload is throttled in the simulation", percent(throttled)),
@@ -58,7 +47,7 @@ pub(super) fn concerns(judged: &Judged<'_>, collection: &CollectionAnalysis) -> 
     let scans: Vec<_> = collection.shapes.iter().filter(|shape| is_wasteful(shape)).collect();
     if let Some(dearest) = scans.iter().max_by(|a, b| a.monthly_dollars.total_cmp(&b.monthly_dollars)) {
         let others = if scans.len() > 1 {
-            format!(", as for {}", count(scans.len() as f64 - 1.0, "other shape"))
+            format!(", as do those of {}", count(scans.len() as f64 - 1.0, "other shape"))
         } else {
             String::new()
         };
@@ -98,10 +87,12 @@ pub(super) fn overall(described: &[Described], blockers: usize) -> Verdict {
     };
     let mut reasons =
         Vec::from_iter(concerns.iter().take(SHOWN_CONCERNS).map(|(_, text)| format!("{text}.")));
-    reasons.extend(
-        (concerns.len() > SHOWN_CONCERNS)
-            .then(|| format!("Each collection has the rest: {} more.", concerns.len() - SHOWN_CONCERNS)),
-    );
+    reasons.extend((concerns.len() > SHOWN_CONCERNS).then(|| {
+        format!(
+            "There are {} more; plan one collection with --ns to see all of its own.",
+            concerns.len() - SHOWN_CONCERNS
+        )
+    }));
     reasons.push(coverage);
     Verdict { fit, headline, reasons }
 }
@@ -111,7 +102,7 @@ fn reliance_on_scans(seen: &[&ShapeAnalysis], bill: f64) -> Option<String> {
     let share = scans().map(|shape| shape.per_second).sum::<f64>()
         / seen.iter().map(|shape| shape.per_second).sum::<f64>();
     let cost: f64 = scans().map(|shape| shape.monthly_dollars).sum();
-    (share >= POOR_SCAN_SHARE || cost > MATERIAL_DOLLARS.max(bill / 2.0)).then(|| {
+    ((share >= POOR_SCAN_SHARE && cost > POCKET_DOLLARS) || cost > MATERIAL_DOLLARS.max(bill / 2.0)).then(|| {
         format!(
             "Queries that no key can narrow are {} of the operations and {} of the bill, or {} a month. DynamoDB charges for every item read, so they belong in an analytics or search engine",
             percent(share),

@@ -6,7 +6,7 @@ mod spread;
 mod volume;
 
 use dynaport_layout::capacity::{Charge, Sizes, Usage, Volume};
-use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_WRITE_UNITS};
+use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS};
 use dynaport_layout::plan::Storage;
 use dynaport_layout::route::{Method, Route, Via};
 use dynaport_layout::{Index, Table};
@@ -23,6 +23,9 @@ use crate::workload::Shape;
 /// A transaction takes 100 items: the document's own, and its entries.
 const MOST_ENTRIES: u64 = 99;
 
+/// Read units a second for one table, unless AWS raises the quota.
+pub(crate) const TABLE_READ_UNITS: f64 = 40_000.0;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Estimate {
     pub table: Table,
@@ -36,6 +39,8 @@ pub(crate) struct Estimate {
     pub per_second: Units,
     pub requests_per_second: f64,
     pub monthly_dollars: f64,
+    /// The part of that which goes on scans.
+    pub scan_dollars: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +78,10 @@ pub(crate) enum Breach {
         via: Via,
         write_units: f64,
     },
+    /// With the read units a second on the busiest key.
+    HotReads(f64),
+    /// With the read units a second of the shapes that grow with the data.
+    Flood(f64),
 }
 
 impl Routed {
@@ -152,8 +161,13 @@ impl Estimate {
 
         let per_second = places.iter().map(|place| place.per_second).sum();
         let bytes = places.iter().map(|place| place.bytes).sum();
+        let reads = |is_counted: fn(&Routed) -> bool| {
+            let counted = shapes.iter().zip(&routed).filter(|(_, routed)| is_counted(routed));
+            counted.map(|(shape, routed)| shape.per_second * routed.usage.read_units()).sum::<f64>()
+        };
         Self {
-            breaches: breaches(facts, &table, &places),
+            breaches: breaches(facts, &table, &places, reads(|routed| routed.growth == Growth::WithData)),
+            scan_dollars: prices.monthly(Units { reads: reads(Routed::scans), writes: 0.0 }, 0.0),
             expiry: Units { writes: swept * one_insert.write_units(), reads: 0.0 },
             requests_per_second: shapes
                 .iter()
@@ -170,6 +184,11 @@ impl Estimate {
 
     pub fn count(&self, growth: Growth) -> usize {
         self.shapes.iter().filter(|shape| shape.growth == growth).count()
+    }
+
+    /// The bill without the scans, which no key changes and which would drown every difference.
+    pub fn keyed_dollars(&self) -> f64 {
+        (self.monthly_dollars - self.scan_dollars).max(0.0)
     }
 
     /// Write units a second on the busiest key anywhere.
@@ -219,7 +238,7 @@ impl Place {
     }
 }
 
-fn breaches(facts: &Facts<'_>, table: &Table, places: &[Place]) -> Vec<Breach> {
+fn breaches(facts: &Facts<'_>, table: &Table, places: &[Place], growing_reads: f64) -> Vec<Breach> {
     let (native, entries): (Vec<&Index>, Vec<_>) = table
         .indexes()
         .iter()
@@ -254,5 +273,8 @@ fn breaches(facts: &Facts<'_>, table: &Table, places: &[Place]) -> Vec<Breach> {
     let hot = places.iter().filter(|place| place.peak.writes > PARTITION_WRITE_UNITS);
     breaches
         .extend(hot.map(|place| Breach::HotKey { via: place.via.clone(), write_units: place.peak.writes }));
+    let hottest_reads = places.iter().map(|place| place.peak.reads).fold(0.0, f64::max);
+    breaches.extend((hottest_reads > PARTITION_READ_UNITS).then_some(Breach::HotReads(hottest_reads)));
+    breaches.extend((growing_reads > TABLE_READ_UNITS).then_some(Breach::Flood(growing_reads)));
     breaches
 }

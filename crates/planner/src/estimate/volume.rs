@@ -132,7 +132,8 @@ fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>
 /// How many items lie in the access's ranges, and whether a range of unknown width made that a guess.
 fn reachable(facts: &Facts<'_>, table: &Table, access: &Access) -> (f64, bool) {
     let index = access.via.index().and_then(|name| table.indexes().iter().find(|index| &*index.name == name));
-    let mut items = facts.documents * index.map_or(1.0, |index| facts.entries(index));
+    let entries = index.map_or(1.0, |index| facts.entries(index));
+    let mut items = facts.documents * entries;
     let (named, ranged): (Vec<&Bound>, Vec<_>) =
         access.bound.iter().partition(|bound| bound.tests.iter().any(names_values));
     if !named.is_empty() {
@@ -150,7 +151,11 @@ fn reachable(facts: &Facts<'_>, table: &Table, access: &Access) -> (f64, bool) {
             Some((range, (earliest, latest))) => {
                 (range.millis() / (latest as f64 - earliest as f64).max(1.0)).min(1.0)
             }
-            None => test_share(facts, path, &tests[0]),
+            // A partial index has already left out the documents that lack the field.
+            None => {
+                let present = 1.0 - facts.field(path).map_or(0.0, |field| field.null_share());
+                (test_share(facts, path, &tests[0]) / present.max(entries).min(1.0)).min(1.0)
+            }
         };
     }
     (items, is_guess)

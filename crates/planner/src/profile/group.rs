@@ -118,7 +118,7 @@ impl GroupSketch {
             entries,
             distinct: self.keys.estimate().round().clamp(1.0, entries),
             heaviest,
-            peak_burst: mean_burst.max(self.bursts.peak.into()),
+            peak_burst: mean_burst.round().max(self.bursts.peak.into()),
             mean_burst,
             run_length: entries / self.runs.max(1) as f64,
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use dynaport_layout::route::Method;
+use dynaport_layout::route::{Method, Via};
 use dynaport_mql::Verb;
 use dynaport_rehearsal::{Flow, Touch};
 

@@ -91,7 +91,8 @@ fn proposals(facts: &Facts<'_>, plan: &CollectionPlan, layout: &Layout, shape: &
         if layout.ordered.iter().any(|field| field.path == *path && field.descending) { -1 } else { 1 }
     };
     let key: Document = layout.fields().map(|path| (path.to_string(), direction(path).into())).collect();
-    let stem = format!("by_{}", Vec::from_iter(key.keys().map(String::as_str)).join("_"));
+    let stem =
+        format!("by_{}", Vec::from_iter(key.keys().map(|field| field.trim_start_matches('_'))).join("_"));
     let names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
     let name = names
         .into_iter()

@@ -52,23 +52,28 @@ impl Criterion {
         }
     }
 
-    /// The share by which a measure may exceed the best and still tie. Sketches are not exact.
-    fn tolerance(self) -> f64 {
-        match self {
-            Self::Cost | Self::DistinctKeys => COST_TIE,
-            Self::Requests => 0.01,
-            Self::HeaviestKey => 0.25,
-            _ => 0.0,
-        }
+    /// The largest measure that still ties with this design's. Sketches are not exact.
+    pub(super) fn tie_with(self, best: &Estimate) -> f64 {
+        let measure = self.measure(best);
+        measure
+            + match self {
+                Self::Cost => COST_TIE * best.keyed_dollars(),
+                Self::DistinctKeys => COST_TIE * measure,
+                Self::Requests => 0.01 * measure,
+                Self::HeaviestKey => 0.25 * measure,
+                _ => 0.0,
+            }
     }
 }
 
 impl Breach {
-    /// A hot key only throttles, and matters by how hot it is. The others refuse writes.
+    /// A hot key only throttles, and is never worth a flood of scans. The others refuse writes.
     fn gravity(&self) -> f64 {
         match self {
             Self::HotKey { write_units, .. } => (write_units / PARTITION_WRITE_UNITS).log2().ceil(),
-            _ => 1000.0,
+            Self::HotReads(_) => 1.0,
+            Self::Flood(_) => 1e3,
+            _ => 1e6,
         }
     }
 }
@@ -80,10 +85,10 @@ pub(crate) fn rank(designs: &[Estimate]) -> (usize, Vec<Option<Criterion>>) {
     let mut fell_on = vec![None; designs.len()];
     for criterion in Criterion::ALL {
         let running = || (0..designs.len()).filter(|&at| fell_on[at].is_none());
-        let best = running().map(|at| criterion.measure(&designs[at])).fold(f64::INFINITY, f64::min);
-        let fallen: Vec<_> = running()
-            .filter(|&at| criterion.measure(&designs[at]) > best * (1.0 + criterion.tolerance()))
-            .collect();
+        let by_measure = |a: &&Estimate, b: &&Estimate| criterion.measure(a).total_cmp(&criterion.measure(b));
+        let best = running().map(|at| &designs[at]).min_by(by_measure);
+        let tie = best.map_or(f64::INFINITY, |best| criterion.tie_with(best));
+        let fallen: Vec<_> = running().filter(|&at| criterion.measure(&designs[at]) > tie).collect();
         fallen.into_iter().for_each(|at| fell_on[at] = Some(criterion));
     }
     (fell_on.iter().position(Option::is_none).unwrap_or(0), fell_on)

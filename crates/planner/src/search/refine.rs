@@ -9,7 +9,7 @@ use dynaport_layout::{InvalidPlan, Table};
 use dynaport_mql::{IndexSpec, Path};
 
 use super::layouts::{self, Layout};
-use super::rank::{COST_TIE, rank, soundness};
+use super::rank::{COST_TIE, Criterion, rank, soundness};
 use super::{Space, indexes};
 use crate::cost::Prices;
 use crate::design::meaning;
@@ -53,7 +53,8 @@ impl Search<'_> {
 
     /// The plan with no index but those that must be there: the unique and the pinned.
     fn bare(&self, mut plan: CollectionPlan) -> CollectionPlan {
-        let uses_id = self.facts.demand.shapes.iter().any(|shape| shape.tests(&Path::id()));
+        // A range of `_id`s, as in paging, has no use for that index.
+        let uses_id = self.facts.demand.shapes.iter().any(|shape| shape.looks_up(&Path::id()));
         let is_keyed_by_id = plan.partition_key == [KeyPart::field("_id")];
         plan.index_id = self
             .facts
@@ -85,7 +86,7 @@ impl Search<'_> {
             |at: usize| self.prices.monthly(design.shapes[at].units().times(self.shapes[at].per_second), 0.0);
         let is_needy = |&at: &usize| {
             let is_costly =
-                cost(at) > COST_TIE * design.monthly_dollars && design.shapes[at].usage.read_units() > 0.0;
+                cost(at) > COST_TIE * design.keyed_dollars() && design.shapes[at].usage.read_units() > 0.0;
             is_costly || design.shapes[at].growth != Growth::WithAnswer
         };
         let mut needy: Vec<_> = (0..self.shapes.len()).filter(is_needy).collect();
@@ -222,7 +223,7 @@ impl Search<'_> {
 fn is_gain(new: &Estimate, old: &Estimate) -> bool {
     let (new_soundness, old_soundness) = (soundness(new), soundness(old));
     new_soundness < old_soundness
-        || (new_soundness == old_soundness && new.monthly_dollars * (1.0 + COST_TIE) < old.monthly_dollars)
+        || (new_soundness == old_soundness && Criterion::Cost.tie_with(new) < old.monthly_dollars)
 }
 
 /// How many times more partition keys the place needs.

@@ -47,7 +47,7 @@ pub(super) fn lookup(field: &Path, per_second: f64) -> Shape {
     Shape::new(
         Operation { filter: Condition::All(vec![equals(field)]), ..Operation::new(Verb::Find) },
         per_second,
-        Origin::Observed,
+        Origin::Joined,
     )
 }
 

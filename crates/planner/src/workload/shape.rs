@@ -34,6 +34,8 @@ pub(crate) struct Shape {
 pub(crate) enum Origin {
     Observed,
     Written,
+    /// It is what a `$lookup` does to the other collection.
+    Joined,
     /// It stands in for evidence that is missing.
     Assumed,
 }
@@ -57,6 +59,14 @@ impl Shape {
         }
     }
 
+    /// Whether it asks for particular values of the field.
+    pub fn looks_up(&self, field: &Path) -> bool {
+        let leaves = self.operation.filter.leaves();
+        leaves.iter().any(
+            |leaf| matches!(leaf, Condition::Field(path, test) if path == field && test.values().is_some()),
+        )
+    }
+
     pub fn tests(&self, field: &Path) -> bool {
         self.operation
             .filter
@@ -70,6 +80,7 @@ impl std::fmt::Display for Shape {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}", self.operation)?;
         match (date_ranges(&self.operation.filter).first(), self.documents) {
+            _ if self.origin == Origin::Joined => f.write_str(", for a $lookup"),
             (Some(range), _) => write!(f, ", over {range}"),
             (_, Some(documents @ 1.5..)) if self.operation.verb == dynaport_mql::Verb::Insert => {
                 write!(f, " {} at once", count(documents.round(), "document"))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use dynaport_mongo::workload::Observed;
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Namespace, Operation};
+use dynaport_mql::{Namespace, Number, Operation};
 
 use super::shape::{Asked, Origin, Shape, asked, signature};
 use super::unserved::{is_tailable, obstacle};
@@ -91,7 +91,10 @@ impl Tally {
         counted.executions += executions;
         counted.upserted += observed.upserted as f64;
         if let Some(documents) = observed.documents {
-            *counted.documents.get_or_insert(0.0) += documents as f64;
+            // What a page skips is read all the same.
+            let skip = command.get("skip").and_then(|skip| Number::of(skip.view())).filter(|_| documents > 0);
+            let skipped = executions * skip.map_or(0, |skip| skip.truncated().max(0)) as f64;
+            *counted.documents.get_or_insert(0.0) += documents as f64 + skipped;
         }
         match observed.seconds {
             Some(seconds) => counted.own_rate += executions / seconds.max(LEAST_SECONDS),

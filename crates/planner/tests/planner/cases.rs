@@ -32,6 +32,9 @@ cases! {
     reads_that_may_lag_get_a_gsi,
     an_array_gets_entries,
     restating_a_key_does_not_move_the_item,
+    paging_by_id_needs_no_index_on_it,
+    a_dear_scan_hides_no_saving,
+    a_key_that_is_read_too_fast_loses,
     pins_win,
     expiry_beside_entries_is_paid_for,
     analytics_is_a_poor_fit,
@@ -61,22 +64,22 @@ async fn check(name: &str) {
 }
 
 fn transcript(analysis: &Analysis) -> Result<String, std::fmt::Error> {
-    let key = |design: &DesignSummary| {
-        format!("({}) ({})", design.partition_key.join(", "), design.sort_key.join(", "))
-    };
+    let key =
+        |partition: &[String], sort: &[String]| format!(" ({}) ({})", partition.join(", "), sort.join(", "));
+    let table_key = |design: &DesignSummary| key(&design.partition_key, &design.sort_key);
     let (collection, mut text) = (&analysis.collections[0], String::new());
     writeln!(text, "{}", analysis.verdict.headline)?;
     for line in analysis.verdict.reasons.iter().chain(&analysis.blockers) {
         writeln!(text, "  {line}")?;
     }
-    writeln!(text, "\nkey {}", key(&collection.design))?;
+    writeln!(text, "\nkey{}", table_key(&collection.design))?;
     collection.reasons.iter().try_for_each(|reason| writeln!(text, "  {reason}"))?;
     for loser in &collection.runners_up {
-        writeln!(text, "not {}: {}", key(&loser.design), loser.lost_because)?;
+        writeln!(text, "not{}: {}", table_key(&loser.design), loser.lost_because)?;
     }
     for index in &collection.indexes {
-        let (partition, sort) = (index.partition_key.join(", "), index.sort_key.join(", "));
-        writeln!(text, "index {} as {:?} ({partition}) ({sort}): {}", index.name, index.storage, index.note)?;
+        let keys = key(&index.partition_key, &index.sort_key).replace(" () ()", "");
+        writeln!(text, "index {} as {:?}{keys}: {}", index.name, index.storage, index.note)?;
     }
     for shape in &collection.shapes {
         writeln!(text, "\n{}: {:?}", shape.shape, shape.verdict)?;
