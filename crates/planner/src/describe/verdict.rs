@@ -2,7 +2,7 @@
 
 use super::{Described, Judged, reasons};
 use crate::analysis::{CollectionAnalysis, Fit, ShapeAnalysis, ShapeVerdict, Verdict};
-use crate::words::{bytes, count, dollars, number, percent};
+use crate::words::{bytes, count, dollars, percent};
 
 /// A scan of a few kilobytes, such as of a list of settings, is no dearer than a query.
 const HARMLESS_SCAN_UNITS: f64 = 4.0;

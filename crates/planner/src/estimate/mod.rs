@@ -218,7 +218,9 @@ impl Place {
             shapes.map(|(shape, routed)| (shape, routed, routed.units_on(&via).times(shape.per_second)));
         let loads: Vec<_> = loads.filter(|(.., load)| *load != Units::default()).collect();
         // Each shape's heaviest key is taken to be the same one, which errs on the safe side.
-        let on_heaviest = |(shape, routed, load): &(&Shape, &Routed, Units)| {
+        let on_heaviest = |&(shape, routed, load): &(&Shape, &Routed, Units)| {
+            // Reads that grow with the data want an index, and say nothing against the key.
+            let load = if routed.growth == Growth::WithData { Units { reads: 0.0, ..load } } else { load };
             load.times(partitioning.traffic(facts, shape, &routed.route, via == Via::Table).top_share())
         };
         let steady: Units = loads.iter().map(on_heaviest).sum();

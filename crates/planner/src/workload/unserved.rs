@@ -1,6 +1,7 @@
 //! Shapes that the gateway would refuse. They are blockers, and take no part in the design.
 
-use dynaport_mql::raw::{Doc, Value};
+use dynaport_mql::pipeline::Pipeline;
+use dynaport_mql::raw::{Doc, DocBuf, Value};
 use dynaport_mql::{Code, Condition, Matcher, Operation, Projection, Scope, Sort, Test, Update, options};
 
 use super::Shape;
@@ -55,6 +56,10 @@ fn refusal(command: Doc<'_>) -> Option<String> {
         b"sort" => Sort::parse(value.as_document()?, &scope.collation).err(),
         b"u" | b"update" => {
             Update::parse(value, statement.get("arrayFilters").and_then(Value::as_array), &scope).err()
+        }
+        b"pipeline" => {
+            let stages = value.as_array()?.values().filter_map(Value::as_document).map(DocBuf::from);
+            Pipeline::parse(&Vec::from_iter(stages), &scope).err()
         }
         _ => None,
     };
