@@ -181,7 +181,7 @@ impl Operation {
                     Some(if removes { Change::Remove } else { parse_change(statement.get("update")) });
             }
         }
-        operation.leave_out_restated(document(statement, filter_name)?, statement);
+        operation.leave_out_restated(document(statement, verb.filter_name())?, statement);
         let mode = document(statement, "$readPreference")?.get("mode").and_then(Value::as_str);
         // Drivers send primaryPreferred to any server that they connect to directly.
         operation.accepts_lag = operation.change.is_none()
