@@ -21,6 +21,7 @@ def write_log(path: Path, lines: int) -> Path:
                 "s": "I",
                 "c": "COMMAND",
                 "id": 51803,
+                "ctx": "conn1",
                 "msg": "Slow query",
                 "attr": attributes,
             }
