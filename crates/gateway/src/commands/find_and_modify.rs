@@ -2,7 +2,7 @@
 
 use dynaport_mql::raw::{Builder, DocBuf, Value};
 use dynaport_mql::{Code, Error};
-use dynaport_store::{Found, Query, Return};
+use dynaport_store::{Found, Modification, Query, Return};
 
 use super::update::modification;
 use crate::request::Request;
@@ -51,6 +51,11 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
         (None, true) => {
             let document = collection.find_and_delete(query).await?;
             Ok(reply(Builder::new().with("n", i32::from(document.is_some())), document))
+        }
+        (Some(Modification { update, array_filters: Some(_), .. }), false)
+            if update.as_value().as_array().is_some() =>
+        {
+            invalid("Cannot specify arrayFilters and a pipeline update")
         }
         (Some(modification), false) => {
             let Found { document, updated } =

@@ -2,6 +2,7 @@
 
 mod cursors;
 mod definitions;
+mod differential;
 mod limits;
 mod logins;
 mod manual;

@@ -1,0 +1,55 @@
+//! Random commands on awkward data go to mongod and to the gateway, under each kind of plan. The replies
+//! must agree in bytes, order, counts and error codes, and so must the collection after every write.
+//!
+//! `DYNAPORT_SEEDS=200` makes a long run, and `DYNAPORT_SEEDS=41..42` replays one seed.
+
+mod designs;
+mod reads;
+mod server;
+mod trial;
+mod writes;
+
+use designs::Design;
+use dynaport_testkit::{Differences, Mongod, seeds};
+use trial::Trial;
+
+const COMMANDS_PER_SEED: usize = 200;
+
+fn compare_under(design: &'static Design) {
+    let (mongod, mut differences, mut commands) = (Mongod::start(), Differences::default(), 0);
+    for seed in seeds() {
+        let mut trial = Trial::begin(design, seed, &mongod, &mut differences);
+        // Once the collections differ, all that follows would too.
+        while trial.commands < COMMANDS_PER_SEED && trial.is_in_step {
+            trial.step();
+        }
+        commands += trial.commands;
+    }
+    println!("{}: {commands} commands from seeds {:?}", design.name, seeds());
+    differences.assert_none();
+}
+
+#[test]
+fn under_the_default_plan() {
+    compare_under(&designs::DEFAULT);
+}
+
+#[test]
+fn under_a_composite_key() {
+    compare_under(&designs::COMPOSITE);
+}
+
+#[test]
+fn under_local_indexes() {
+    compare_under(&designs::LSI);
+}
+
+#[test]
+fn under_time_buckets() {
+    compare_under(&designs::BUCKETS);
+}
+
+#[test]
+fn under_shards() {
+    compare_under(&designs::SHARDS);
+}

@@ -1,0 +1,250 @@
+//! One seed's run: two servers that start empty and are sent the same commands.
+
+use dynaport_dynamo::{Catalog, CollectionTables, Dynamo};
+use dynaport_gateway::Config;
+use dynaport_gateway::testing::TestGateway;
+use dynaport_layout::names::Prefix;
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_layout::{Schema, Table};
+use dynaport_local::Local;
+use dynaport_mql::json;
+use dynaport_mql::raw::DocBuf;
+use dynaport_store::Settings;
+use dynaport_testkit::{Awkward, Connection, Differences, Mongod};
+use tokio::runtime::Runtime;
+
+use super::designs::{Design, INDEXES};
+use super::server::{Answer, Server};
+
+pub struct Trial<'a> {
+    pub design: &'static Design,
+    pub awkward: Awkward,
+    pub mongod: Server,
+    /// What mongod held after the last write.
+    pub contents: Vec<DocBuf>,
+    /// The names of those that exist.
+    pub indexes: Vec<String>,
+    /// How many random commands both servers were sent.
+    pub commands: usize,
+    pub is_in_step: bool,
+    seed: u64,
+    gateway: Server,
+    differences: &'a mut Differences,
+    _served: (TestGateway, Runtime),
+}
+
+/// Which documents a command is about.
+pub struct Selection {
+    /// The filter's clauses, each followed by a comma. None is a `$nor`.
+    pub clauses: String,
+    /// `collation` and `hint`, each followed by a comma.
+    pub options: String,
+    pub variables: String,
+}
+
+impl Selection {
+    pub fn filter(&self) -> String {
+        format!("{{{}}}", self.clauses)
+    }
+
+    /// Leaves these documents out, and keeps the route.
+    pub fn exclude<'d>(&mut self, documents: impl IntoIterator<Item = &'d DocBuf>) {
+        let ids =
+            Vec::from_iter(documents.into_iter().map(|doc| json::to_canonical(doc.get("_id").unwrap())));
+        if !ids.is_empty() {
+            self.clauses += &format!("$nor: [{{_id: {{$in: [{}]}}}}], ", ids.join(", "));
+        }
+    }
+}
+
+impl<'a> Trial<'a> {
+    pub fn begin(
+        design: &'static Design,
+        seed: u64,
+        mongod: &Mongod,
+        differences: &'a mut Differences,
+    ) -> Self {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let plan = design.plan.map(|keys| {
+            toml::from_str::<CollectionPlan>(&format!("namespace = 'test.c'\ntable = 'test.c'\n{keys}"))
+                .unwrap()
+        });
+        let gateway = runtime.block_on(serve(plan.as_ref()));
+        let mut trial = Self {
+            design,
+            // Each plan gets commands of its own.
+            awkward: Awkward::new(
+                design.name.bytes().fold(seed, |mixed, byte| mixed.wrapping_mul(257) ^ u64::from(byte)),
+            ),
+            mongod: Server(Connection::open(mongod.port())),
+            contents: Vec::new(),
+            indexes: vec!["_id_".into()],
+            commands: 0,
+            is_in_step: true,
+            seed,
+            gateway: Server(Connection::open(gateway.address.port())),
+            differences,
+            _served: (gateway, runtime),
+        };
+        trial.mongod.run("drop: 'c'");
+        for index in plan.iter().flat_map(|plan| &plan.indexes) {
+            trial.declare(&format!(
+                "name: '{}', {}",
+                index.name,
+                index.definition.trim_matches(['{']).strip_suffix('}').unwrap()
+            ));
+        }
+        for index in INDEXES {
+            if trial.awkward.chance(0.45) {
+                trial.declare(index);
+            }
+        }
+        if trial.awkward.chance(0.02) {
+            trial.insert_large();
+        }
+        trial.awkward.mistakes = 0.004;
+        trial
+    }
+
+    pub fn step(&mut self) {
+        match self.awkward.below(100) {
+            _ if self.contents.len() < 10 => self.insert(),
+            0..30 => self.find(),
+            30..40 => self.count(),
+            40..46 => self.distinct(),
+            46..54 => self.aggregate(),
+            54..58 => self.insert(),
+            58..80 => self.update(),
+            80..94 => self.find_and_modify(),
+            _ => self.delete(),
+        }
+    }
+
+    /// Most filters are about the plan's keys or an index's, and many are about a document that exists.
+    pub fn selection(&mut self) -> Selection {
+        let mut paths = match self.awkward.below(10) {
+            0..6 => self.design.keys[..=self.awkward.below(self.design.keys.len())].to_vec(),
+            6..9 => self
+                .awkward
+                .pick::<&[_]>(&[&["_id"], &["u"], &["m"], &["s", "n"], &["n"], &["o.x"], &["t"]])
+                .to_vec(),
+            _ => Vec::new(),
+        };
+        if self.awkward.chance(0.1) {
+            paths = self.design.keys.to_vec();
+        }
+        let model = self.contents.get(self.awkward.below(self.contents.len() + 3));
+        let mut clauses = String::new();
+        for path in paths {
+            let test = match model.and_then(|doc| doc.get(path)).filter(|_| self.awkward.chance(0.7)) {
+                Some(value) if self.awkward.chance(0.8) => json::to_canonical(value),
+                Some(value) => format!("{{$gte: {}}}", json::to_canonical(value)),
+                None => self.awkward.key_test(path),
+            };
+            clauses += &format!("'{path}': {test}, ");
+        }
+        if clauses.is_empty() || self.awkward.chance(0.3) {
+            clauses += &format!("$and: [{}], ", self.awkward.filter());
+        }
+        let mut options = String::new();
+        if self.awkward.chance(0.12) {
+            options += &format!("collation: {}, ", self.awkward.collation());
+        }
+        if self.awkward.chance(0.08) {
+            let hint = self.indexes.get(self.awkward.below(self.indexes.len() + 1));
+            options += &format!("hint: '{}', ", hint.map_or("unknown", |name| name));
+        }
+        Selection { clauses, options, variables: self.awkward.variables() }
+    }
+
+    /// Asks mongod alone which documents are selected, to see what the command would leave open.
+    pub fn selected(&mut self, selection: &Selection, sort: &str) -> Vec<DocBuf> {
+        let Selection { clauses, options, variables } = selection;
+        self.mongod
+            .run(&format!("find: 'c', filter: {{{clauses}}}, {options} let: {variables}, sort: {{{sort}}}"))
+            .documents
+    }
+
+    /// The fields of a sort that leaves no order open: `_id` is added if there would be ties.
+    pub fn total_sort(&mut self, selection: &Selection) -> String {
+        let direction = self.awkward.pick(&[1, -1]);
+        let mut sort = match self.awkward.below(10) {
+            0..2 => String::new(),
+            2..6 => format!("{}: {direction}, ", self.awkward.pick(&["t", "t", "u", "n"])),
+            _ => format!("{}, ", self.awkward.sort()),
+        };
+        let [up, down] =
+            [1, -1].map(|direction| self.selected(selection, &format!("{sort} _id: {direction}")));
+        if up != down || self.awkward.chance(0.1) {
+            sort += &format!("_id: {}", if self.awkward.chance(0.7) { direction } else { -direction });
+        }
+        sort
+    }
+
+    pub fn read(&mut self, command: &str) {
+        let theirs = self.mongod.run(command);
+        self.follow(command, &theirs);
+    }
+
+    pub fn write(&mut self, command: &str) {
+        let theirs = self.mongod.run(command);
+        self.follow_write(command, &theirs);
+    }
+
+    /// Sends the gateway a write that mongod has had, and compares the collections as well as the replies.
+    pub fn follow_write(&mut self, command: &str, theirs: &Answer) {
+        self.follow(command, theirs);
+        let (theirs, ours) = (self.mongod.contents(), self.gateway.contents());
+        self.is_in_step = self.compare(&theirs, &ours, &format!("the collection after {command}"));
+        self.contents = theirs.documents;
+    }
+
+    fn follow(&mut self, command: &str, theirs: &Answer) {
+        self.commands += 1;
+        let ours = self.gateway.run(command);
+        self.compare(theirs, &ours, command);
+    }
+
+    /// Shows the first document that differs, and how many there were.
+    fn compare(&mut self, theirs: &Answer, ours: &Answer, what: &str) -> bool {
+        let shared = theirs.documents.iter().zip(&ours.documents).take_while(|(a, b)| a == b).count();
+        let [theirs, ours] = [theirs, ours]
+            .map(|Answer { fields, documents }| (fields, documents.len(), documents.get(shared)));
+        let case =
+            || format!("seed {}, command {}, indexes {:?}: {what}", self.seed, self.commands, self.indexes);
+        self.differences.compare(&theirs, &ours, case)
+    }
+
+    fn declare(&mut self, index: &str) {
+        let command = format!("createIndexes: 'c', indexes: [{{{index}}}]");
+        let spec = DocBuf::parse(json::parse_document(&format!("{{{index}}}")).unwrap()).unwrap();
+        self._served
+            .1
+            .block_on(
+                self._served
+                    .0
+                    .store
+                    .collection(dynaport_mql::Namespace::new("test", "c"))
+                    .create_indexes(vec![spec]),
+            )
+            .unwrap();
+        for answer in [self.mongod.run(&command)] {
+            assert!(!answer.has_failed(), "{command}: {answer:?}");
+        }
+        self.indexes.push(index.split('\'').nth(1).expect("the name comes first").into());
+    }
+}
+
+/// A gateway on a target that is empty, or as `migrate` leaves it for an empty collection.
+async fn serve(plan: Option<&CollectionPlan>) -> TestGateway {
+    let (local, prefix) = (Local::in_memory().unwrap(), Prefix::default());
+    if let Some(plan) = plan {
+        let (dynamo, tables) = (Dynamo::embedded(&local), CollectionTables::new(&prefix, &plan.table));
+        dynamo.create_table(&tables.main, &Table::new(plan).unwrap().schema(), &prefix).await.unwrap();
+        dynamo.create_table(&tables.side, &Schema::SORTED, &prefix).await.unwrap();
+        let catalog = Catalog::create(&dynamo, &prefix).await.unwrap();
+        catalog.establish(&plan.namespace, plan).await.unwrap();
+    }
+    TestGateway::on(&local, Settings::default(), Config::default()).await
+}
