@@ -43,6 +43,11 @@ impl Matcher {
         Parser::new(scope).matcher(filter)
     }
 
+    /// Refuses `$expr`, as MongoDB does in an upsert whether or not a document matches.
+    pub fn parse_for_upsert(filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
+        Parser::for_upsert(scope).matcher(filter)
+    }
+
     pub(crate) fn new(root: Node, scope: &Scope) -> Self {
         let has_expression = root.leaves().iter().any(|leaf| matches!(leaf, Node::Expression(_)));
         Self { root: root.simplified(&scope.collation), collation: scope.collation.clone(), has_expression }

@@ -24,6 +24,9 @@ impl Node {
                 ([], [only]) => Self::Field(path, Test::Regex(only.clone())),
                 _ => Self::Field(path, Test::In(values, patterns)),
             },
+            Self::Field(_, Test::ElementFields(inner) | Test::ElementValue(inner)) if matches!(inner.clone().simplified(collation), Self::Or(any) if any.is_empty()) => {
+                Self::NEVER
+            }
             other => other,
         }
     }

@@ -98,12 +98,15 @@ impl Parser<'_> {
                 fail!(51270, "An empty sub-projection is not a valid value. Found empty object at {path}")
             }
             Some((b"$elemMatch", condition)) if is_alone => self.elem_match(&path, object, condition),
-            // MongoDB tries a `$slice` that fails, even by a collision, as the expression of that name.
-            Some((b"$slice", argument))
-                if is_alone
-                    && let Some(slice) = parse_slice(argument)
-                    && self.insert(&path, Rule::Keep).is_ok() =>
-            {
+            Some((b"$slice", argument)) if is_alone && let Some(slice) = parse_slice(argument) => {
+                // After a collision MongoDB tries it as the expression of that name, and reports how that fails.
+                self.insert(&path, Rule::Keep).map_err(|collision| {
+                    match (self.mode, argument.as_array()) {
+                        (Some(Mode::Amend), _) => Error { code: Code(31252), ..collision },
+                        (_, None) => Error { code: Code(28667), ..collision },
+                        _ => collision,
+                    }
+                })?;
                 self.projection.slices.push((path, slice));
                 Ok(())
             }

@@ -18,7 +18,6 @@ use filters::ArrayFilters;
 use tree::Tree;
 
 use crate::insert::{check_depth, check_id, stamped, with_id_first};
-use crate::matcher::Parser;
 use crate::operand::{failed_to_parse, first_name, text};
 use crate::order::compare;
 use crate::raw::{Doc, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue, Value, View};
@@ -84,7 +83,7 @@ impl Update {
 
     /// The document to insert when `filter` has matched none. It gets `new_id` if it would have no `_id`.
     pub fn upsert(&self, filter: Doc<'_>, new_id: [u8; 12]) -> Result<DocBuf, Error> {
-        let matcher = Parser::for_upsert(&self.scope).matcher(filter)?;
+        let matcher = Matcher::parse_for_upsert(filter, &self.scope)?;
         let seed = if self.is_replacement() { seed::id(&matcher)? } else { seed::fields(&matcher)? };
         let changed = self.changed(seed.as_doc(), None, true)?;
         changed.get("_id").map_or(Ok(()), check_id)?;

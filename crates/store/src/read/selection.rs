@@ -63,6 +63,16 @@ pub(crate) fn scope_of(
     Ok(scope)
 }
 
+impl Collection {
+    pub(crate) fn scope_for(&self, query: &Query, layout: Option<&Layout>) -> Result<Scope> {
+        let scope = match &self.scope {
+            Some(scope) => Scope::clone(scope),
+            None => scope_of(query.collation.as_ref(), query.variables.as_doc(), layout)?,
+        };
+        Ok(Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..scope })
+    }
+}
+
 impl Selection {
     /// `adjust` makes the find into the operation that is meant.
     pub fn new(
@@ -71,14 +81,18 @@ impl Selection {
         query: &Query,
         adjust: impl FnOnce(&mut Operation),
     ) -> Result<Self> {
-        let mut scope = match &collection.scope {
-            Some(scope) => Scope::clone(scope),
-            None => scope_of(query.collation.as_ref(), query.variables.as_doc(), layout.as_deref())?,
-        };
-        scope.keeps_empty_timestamps = collection.keeps_empty_timestamps;
-        let matcher = Matcher::parse(query.filter.as_doc(), &scope)?;
+        let scope = collection.scope_for(query, layout.as_deref())?;
+        Self::in_scope(collection, layout, query, scope, adjust)
+    }
+
+    pub fn in_scope(
+        collection: &Collection,
+        layout: Option<Arc<Layout>>,
+        query: &Query,
+        scope: Scope,
+        adjust: impl FnOnce(&mut Operation),
+    ) -> Result<Self> {
         let order = if is_natural(query.sort.as_doc())? { Doc::EMPTY } else { query.sort.as_doc() };
-        let sort = Arc::new(Sort::parse(order, &scope.collation)?);
         let hinted =
             layout.as_ref().zip(query.hint.as_ref()).map(|(layout, hint)| hinted(layout, hint.as_value()));
 
@@ -89,6 +103,9 @@ impl Selection {
             ..Operation::find(query.filter.as_doc(), order, query.projection.as_doc())
         };
         adjust(&mut operation);
+        let parse = if operation.upserts { Matcher::parse_for_upsert } else { Matcher::parse };
+        let matcher = parse(query.filter.as_doc(), &scope)?;
+        let sort = Arc::new(Sort::parse(order, &scope.collation)?);
         let hinted = hinted.transpose()?.flatten();
         if collection.transaction.is_some() {
             // A transaction checks what it read, so it needs each item whole and as it is now.

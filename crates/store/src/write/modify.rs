@@ -114,21 +114,12 @@ impl Collection {
     ) -> Result<Job> {
         // A collection that takes no writes says so even if nothing matches.
         let permit = self.store.0.directory.writable(&self.namespace, false).await?;
-        let selection =
-            Selection::new(self, permit.map(|permit| permit.layout().clone()), query, |operation| {
-                operation.verb = match (returns, modification) {
-                    (Some(_), _) => Verb::FindAndModify,
-                    (None, Some(_)) => Verb::Update,
-                    (None, None) => Verb::Delete,
-                };
-                operation.change =
-                    Some(modification.map_or(Change::Remove, |given| Change::of(given.update.as_value())));
-                operation.upserts = modification.is_some_and(|given| given.upsert);
-                (operation.limit, operation.returns) = (limit, None);
-            })?;
+        let layout = permit.map(|permit| permit.layout().clone());
+        let scope = self.scope_for(query, layout.as_deref())?;
+        // MongoDB reports a fault in the update before one in the filter or the hint.
         let parse = |given: &Modification| {
             let filters = given.array_filters.as_ref().map(DocBuf::as_doc);
-            Update::parse(given.update.as_value(), filters, &selection.scope)
+            Update::parse(given.update.as_value(), filters, &scope)
                 .map(|update| (update, given.update.clone()))
         };
         let update = modification.map(parse).transpose()?;
@@ -136,6 +127,17 @@ impl Collection {
             let message = "multi update is not supported for replacement-style update";
             return Err(crate::Error::new(crate::Code::FailedToParse, message));
         }
+        let selection = Selection::in_scope(self, layout, query, scope, |operation| {
+            operation.verb = match (returns, modification) {
+                (Some(_), _) => Verb::FindAndModify,
+                (None, Some(_)) => Verb::Update,
+                (None, None) => Verb::Delete,
+            };
+            operation.change =
+                Some(modification.map_or(Change::Remove, |given| Change::of(given.update.as_value())));
+            operation.upserts = modification.is_some_and(|given| given.upsert);
+            (operation.limit, operation.returns) = (limit, None);
+        })?;
         Ok(Job { selection, update, returns, has_hint: query.hint.is_some() })
     }
 }

@@ -36,6 +36,12 @@ impl Awkward {
         format!("{{{}}}", self.clauses(2))
     }
 
+    /// Whether MongoDB may or may not notice that the filter can match nothing. An upsert takes no fields
+    /// from a filter if it does.
+    pub fn may_be_void(filter: &str) -> bool {
+        (filter.contains("$nor") || filter.contains("$not")) && filter.contains("[]")
+    }
+
     /// A `let` for the filters and updates.
     pub fn variables(&mut self) -> String {
         format!("{{bound: {{$literal: {}}}}}", self.scalar())

@@ -33,7 +33,7 @@ const WRONG_ARRAY_FILTERS: &[&str] = &["{}", "{r: 1}", "{i: 1, j: 1}", "{R: 1}",
 
 #[rustfmt::skip]
 const STAGES: &[&str] = &[
-    "{$set: {n: '$o.x'}}", "{$set: {z: '$$bound', v: '$d.x'}}", "{$addFields: {'o.z': {$type: '$v'}}}",
+    "{$set: {w: '$o.x'}}", "{$set: {z: '$$bound', v: '$d.x'}}", "{$addFields: {'o.z': {$type: '$v'}}}",
     "{$set: {s: {$ifNull: ['$s', 'e']}}}", "{$set: {n: {$cond: [{$gt: ['$n', 1]}, 0, '$$REMOVE']}}}",
     "{$set: {z: {$add: ['$n', 1]}}}", "{$unset: ['a', 'd.y']}", "{$project: {v: 0}}",
 ];

@@ -1,10 +1,8 @@
 //! Random reads. Where MongoDB would leave the answer open, the command is narrowed until it does not.
 
-use dynaport_mql::Collation;
 use dynaport_mql::order::compare;
 use dynaport_mql::raw::{Doc, OwnedValue, Value, View};
 
-use super::server::parsed;
 use super::trial::{Selection, Trial};
 
 #[rustfmt::skip]
@@ -51,8 +49,7 @@ impl Trial<'_> {
     /// out if it spells a value otherwise than one before it.
     pub fn distinct(&mut self) {
         let (mut selection, key) = (self.selection(), self.awkward.path());
-        let options = parsed(&format!("{{{}}}", selection.options));
-        let collation = Collation::in_options(options.as_doc()).unwrap();
+        let collation = selection.collation();
         let mut seen = Vec::<OwnedValue>::new();
         let mut documents = self.selected(&selection, "_id: 1");
         documents.retain(|doc| {

@@ -7,14 +7,18 @@ use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::{Schema, Table};
 use dynaport_local::Local;
-use dynaport_mql::json;
 use dynaport_mql::raw::DocBuf;
+use dynaport_mql::{Collation, json};
 use dynaport_store::Settings;
 use dynaport_testkit::{Awkward, Connection, Differences, Mongod};
 use tokio::runtime::Runtime;
 
 use super::designs::{Design, INDEXES};
-use super::server::{Answer, Server};
+use super::server::{Answer, Server, parsed};
+
+/// mongod alone gets this hint. Through some indexes it answers otherwise than through a scan: a sparse
+/// one loses documents from `{$lte: MaxKey}`, and `distinct` finds nulls that no document has.
+const SCAN: &str = "hint: {$natural: 1}, ";
 
 pub struct Trial<'a> {
     pub design: &'static Design,
@@ -45,6 +49,10 @@ pub struct Selection {
 impl Selection {
     pub fn filter(&self) -> String {
         format!("{{{}}}", self.clauses)
+    }
+
+    pub fn collation(&self) -> Collation {
+        Collation::in_options(parsed(&format!("{{{}}}", self.options)).as_doc()).unwrap()
     }
 
     /// Leaves these documents out, and keeps the route.
@@ -89,17 +97,11 @@ impl<'a> Trial<'a> {
         };
         trial.mongod.run("drop: 'c'");
         for index in plan.iter().flat_map(|plan| &plan.indexes) {
-            trial.declare(&format!(
-                "name: '{}', {}",
-                index.name,
-                index.definition.trim_matches(['{']).strip_suffix('}').unwrap()
-            ));
+            let definition = &index.definition[1..index.definition.len() - 1];
+            trial.declare(&format!("name: '{}', {definition}", index.name));
         }
-        for index in INDEXES {
-            if trial.awkward.chance(0.45) {
-                trial.declare(index);
-            }
-        }
+        let declared = Vec::from_iter(INDEXES.iter().filter(|_| trial.awkward.chance(0.45)));
+        declared.into_iter().for_each(|index| trial.declare(index));
         if trial.awkward.chance(0.02) {
             trial.insert_large();
         }
@@ -154,6 +156,8 @@ impl<'a> Trial<'a> {
         if self.awkward.chance(0.08) {
             let hint = self.indexes.get(self.awkward.below(self.indexes.len() + 1));
             options += &format!("hint: '{}', ", hint.map_or("unknown", |name| name));
+        } else {
+            options += SCAN;
         }
         Selection { clauses, options, variables: self.awkward.variables() }
     }
@@ -202,7 +206,7 @@ impl<'a> Trial<'a> {
 
     fn follow(&mut self, command: &str, theirs: &Answer) {
         self.commands += 1;
-        let ours = self.gateway.run(command);
+        let ours = self.gateway.run(&command.replace(SCAN, ""));
         self.compare(theirs, &ours, command);
     }
 

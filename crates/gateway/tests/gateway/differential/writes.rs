@@ -12,10 +12,17 @@ const IDS: usize = 24;
 
 impl Trial<'_> {
     pub fn insert(&mut self) {
-        let documents = self.awkward.list(1..=4, |awkward| {
-            let id = Awkward::id(awkward.below(IDS));
-            if awkward.chance(0.9) { awkward.document(&id) } else { format!("{{z: 1, _id: {id}}}") }
-        });
+        let mut documents = String::new();
+        for _ in 0..=self.awkward.below(4) {
+            let id = Awkward::id(self.awkward.below(IDS));
+            let is_taken = self.holds(&id) || documents.contains(&format!("_id: {id},"));
+            documents += &match self.awkward.below(10) {
+                0 => format!("{{z: 1, _id: {id},}}, "),
+                // No parallel arrays, which the gateway would report before the duplicate `_id`.
+                _ if is_taken => format!("{{_id: {id}, u: {}}}, ", self.awkward.value_at("u")),
+                _ => format!("{}, ", self.awkward.document(&id)),
+            };
+        }
         let ordered = self.awkward.chance(0.5);
         self.write(&format!("insert: 'c', documents: [{documents}], ordered: {ordered}"));
     }
@@ -85,7 +92,9 @@ impl Trial<'_> {
     /// documents leaves unique fields alone, since whether two can trade values depends on their order.
     fn change(&mut self, is_multi: bool) -> (Selection, UpdateText, bool) {
         let (mut selection, id) = (self.selection(), Awkward::id(self.awkward.below(IDS)));
-        let upserts = self.awkward.chance(0.2) && !selection.clauses.contains("_id");
+        let upserts = self.awkward.chance(0.2)
+            && !selection.clauses.contains("_id")
+            && !Awkward::may_be_void(&selection.clauses);
         let names_id = upserts && self.awkward.chance(0.5);
         let mut update = loop {
             let update = match self.awkward.below(8) {
@@ -104,12 +113,17 @@ impl Trial<'_> {
         if names_id {
             selection.clauses += &format!("_id: {id}, ");
         }
-        if upserts && seeds_several_fields(&selection.filter()) {
+        if upserts && leaves_upsert_open(&selection, names_id) {
             let fields = "k: '$k', t: '$t', u: '$u', m: '$m', n: '$n', s: '$s'";
             let in_order = format!("[{{$replaceWith: {{_id: {{$ifNull: ['$_id', {id}]}}, {fields}}}}}]");
             update = UpdateText { update: in_order, ..UpdateText::default() };
         }
         (selection, update, upserts)
+    }
+
+    fn holds(&self, id: &str) -> bool {
+        let id = parsed(&format!("{{_id: {id}}}"));
+        self.contents.iter().any(|doc| doc.get("_id") == id.get("_id"))
     }
 
     fn spared(&self, is_multi: bool) -> &'static [&'static str] {
@@ -148,12 +162,16 @@ impl Trial<'_> {
     }
 }
 
-/// mongod takes an upsert's fields from the filter in an order that differs from run to run.
-fn seeds_several_fields(filter: &str) -> bool {
+/// mongod takes an upsert's fields from the filter in an order that differs from run to run. From a filter
+/// that can match nothing it takes none, and makes up an `_id`.
+fn leaves_upsert_open(selection: &Selection, names_id: bool) -> bool {
     fn branches(doc: Doc<'_>) -> bool {
         let fields = Vec::from_iter(doc.fields().filter(|(name, _)| *name != b"_id"));
         fields.len() > 1 || fields.iter().any(|(_, value)| value.as_document().is_some_and(branches))
     }
-    let nothing = Update::parse(parsed("{$set: {}}").as_doc().into(), None, &Scope::default()).unwrap();
-    nothing.upsert(parsed(filter).as_doc(), [0; 12]).is_ok_and(|seed| branches(seed.as_doc()))
+    let (scope, made_up) = (Scope { collation: selection.collation(), ..Scope::default() }, [0; 12]);
+    let nothing = Update::parse(parsed("{$set: {}}").as_doc().into(), None, &scope).unwrap();
+    nothing.upsert(parsed(&selection.filter()).as_doc(), made_up).is_ok_and(|seed| {
+        branches(seed.as_doc()) || (names_id && seed.get("_id").unwrap().as_bytes() == made_up)
+    })
 }

@@ -101,6 +101,7 @@ fn upserts_start_from_what_mongod_takes_from_the_filter() {
             1 => format!("{{{equality}}}"),
             _ => format!("{{{equality}, $and: [{}]}}", awkward.filter()),
         };
+        let filter = if Awkward::may_be_void(&filter) { "{}".into() } else { filter };
         Case { document: None, filter, update: awkward.update(), context: Context::random(awkward) }
     }));
 }
@@ -183,6 +184,8 @@ const CORNERS: &[(&str, &str, &str)] = &[
     ("", "{$nor: [{a: {$ne: 1}}]}", "{$set: {c: 1}}"),
     ("", "{a: {$not: {$ne: 1}}}", "{$set: {c: 1}}"),
     ("", "{a: {$all: [1]}, b: {$in: [2]}}", "{$set: {c: 1}}"),
+    ("", "{a: 1, b: {$elemMatch: {$in: []}}}", "{$set: {c: 1}}"),
+    ("{_id: 1, a: NumberDecimal('0.00')}", "{}", "{$mul: {a: 0.5}}"),
     ("", "{a: {$all: [1, 2]}}", "{$set: {c: 1}}"),
     ("", "{b: 1, '10': 1, a: 1, '9': 1}", "{$set: {c: 1}}"),
     ("", "{'a.b': 1, 'a-': 1, 'a.0': 1}", "{$set: {c: 1}}"),
