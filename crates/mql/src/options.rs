@@ -13,7 +13,7 @@ pub fn flag(options: Doc<'_>, name: &str) -> bool {
     options.get(name).is_some_and(is_true)
 }
 
-pub(crate) fn is_true(value: crate::raw::Value<'_>) -> bool {
+pub fn is_true(value: crate::raw::Value<'_>) -> bool {
     match value.view() {
         View::Bool(flag) => flag,
         View::Null | View::Undefined => false,

@@ -78,9 +78,10 @@ impl fmt::Display for Place<'_> {
 type Step<'t> = (Cow<'t, [u8]>, Cow<'t, Tree>);
 
 impl Pass<'_> {
-    pub fn run(&self, tree: &Tree) -> Result<DocBuf, Error> {
+    /// `None` if no operator had anything to do.
+    pub fn run(&self, tree: &Tree) -> Result<Option<DocBuf>, Error> {
         let Tree::Fields(branches) = tree else { unreachable!("every path starts with a field's name") };
-        Ok(self.document(self.root, branches, None)?.unwrap_or_else(|| self.root.into()))
+        self.document(self.root, branches, None)
     }
 
     fn change(&self, tree: &Tree, place: &Place<'_>) -> Result<Change, Error> {
@@ -112,9 +113,10 @@ impl Pass<'_> {
             Operator::RenameFrom(source) => rename::arrive(self.root, source, place)?,
             _ => operator.apply(place, &self.scope.collation)?,
         };
-        let is_renamed = matches!(operator, Operator::RenameFrom(_));
         match change {
-            Change::Set(value) if place.value() == Some(value.as_value()) && !is_renamed => Ok(Change::Keep),
+            Change::Set(value) if place.value() == Some(value.as_value()) && !operator.always_writes() => {
+                Ok(Change::Keep)
+            }
             Change::Set(_) => place.check_viable().map(|()| change),
             _ => Ok(change),
         }

@@ -73,12 +73,16 @@ impl Update {
     /// The document after the update; the same bytes if that changes nothing. `matcher` found the
     /// document, and says what `$` means.
     pub fn apply(&self, doc: Doc<'_>, matcher: &Matcher) -> Result<DocBuf, Error> {
-        let position = match self.form {
-            Form::Operators { is_positional: true, .. } => matcher.position(doc)?,
-            _ => None,
-        };
-        let changed = self.changed(doc, position, false)?;
+        let changed = self.changed(doc, self.position(doc, matcher)?, false)?;
         if changed.as_doc() == doc { Ok(changed) } else { storable(changed, None) }
+    }
+
+    /// Whether MongoDB counts a document as modified though [`apply`](Self::apply) gave the same bytes, as
+    /// after a `$push` that sorts what was in order.
+    pub fn rewrites(&self, doc: Doc<'_>, matcher: &Matcher) -> Result<bool, Error> {
+        let Form::Operators { tree, filters, .. } = &self.form else { return Ok(false) };
+        let position = self.position(doc, matcher)?;
+        Ok(Pass { root: doc, filters, position, inserts: false, scope: &self.scope }.run(tree)?.is_some())
     }
 
     /// The document to insert when `filter` has matched none. It gets `new_id` if it would have no `_id`.
@@ -90,10 +94,18 @@ impl Update {
         storable(changed, Some(OwnedValue::object_id(new_id).as_value()))
     }
 
+    fn position(&self, doc: Doc<'_>, matcher: &Matcher) -> Result<Option<usize>, Error> {
+        match self.form {
+            Form::Operators { is_positional: true, .. } => matcher.position(doc),
+            _ => Ok(None),
+        }
+    }
+
     fn changed(&self, doc: Doc<'_>, position: Option<usize>, inserts: bool) -> Result<DocBuf, Error> {
         match &self.form {
             Form::Operators { tree, filters, .. } => {
-                Pass { root: doc, filters, position, inserts, scope: &self.scope }.run(tree)
+                let pass = Pass { root: doc, filters, position, inserts, scope: &self.scope };
+                Ok(pass.run(tree)?.unwrap_or_else(|| doc.into()))
             }
             Form::Pipeline(stages) => replaced(doc, stages.apply(doc)?.as_doc()),
             Form::Replacement(replacement) if replacement.as_doc() == doc => Ok(doc.into()),

@@ -10,7 +10,7 @@ use crate::insert::timestamp;
 use crate::operand::{bad_value, failed_to_parse, integer, quoted};
 use crate::order::{Class, compare};
 use crate::raw::{Doc, Kind, OwnedValue, Value, View};
-use crate::{Code, Collation, Error, Scope, arithmetic};
+use crate::{Code, Collation, Error, Number, Scope, arithmetic};
 
 #[derive(Debug)]
 pub(super) enum Operator {
@@ -63,6 +63,15 @@ impl Operator {
             "$pullAll" => Self::Pull(Pull::parse_all(operand, scope)?),
             _ => return Err(failed_to_parse(format!("Unknown modifier: {name}"))),
         })
+    }
+
+    /// Whether it counts as a change when it sets the value that is there. `$inc` and `$mul` get that far
+    /// only with NaN.
+    pub fn always_writes(&self) -> bool {
+        match self {
+            Self::Push(push) => push.always_writes(),
+            other => matches!(other, Self::RenameFrom(_) | Self::Add(_) | Self::Multiply(_)),
+        }
     }
 
     pub fn apply(&self, place: &Place<'_>, collation: &Collation) -> Result<Change, Error> {
@@ -119,7 +128,9 @@ fn calculate(
     })?;
     // -0.0 stays when it would become 0.0, and so does decimal 1.0 when it would become 1.00.
     let is_same = |old: Value<'_>| {
-        old.kind() == new.as_value().kind() && compare(old, new.as_value(), &Collation::SIMPLE).is_eq()
+        old.kind() == new.as_value().kind()
+            && compare(old, new.as_value(), &Collation::SIMPLE).is_eq()
+            && Number::of(old.view()) != Some(Number::NaN)
     };
     Ok(if place.value().is_some_and(is_same) { Change::Keep } else { Change::Set(new) })
 }

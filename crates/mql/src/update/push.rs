@@ -52,6 +52,10 @@ impl Push {
         Ok(push)
     }
 
+    pub fn always_writes(&self) -> bool {
+        !self.values.is_empty() || !self.sort.is_empty()
+    }
+
     pub fn apply(&self, old: Doc<'_>, collation: &Collation) -> OwnedValue {
         let mut elements = Vec::from_iter(old.values());
         let at = self.position.map_or(elements.len(), |position| offset(position, elements.len()));

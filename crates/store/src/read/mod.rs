@@ -17,7 +17,7 @@ use std::sync::Arc;
 use dynaport_dynamo::Consistency;
 use dynaport_layout::route::Route;
 use dynaport_mql::raw::{DocBuf, OwnedValue};
-use dynaport_mql::{Distinct, Operation, Path, Projection, Verb};
+use dynaport_mql::{Distinct, Operation, Path, Verb};
 use futures::{StreamExt, TryStreamExt};
 
 use pages::{PageSizes, Pages};
@@ -98,8 +98,6 @@ impl Collection {
             None => None,
         };
         let selection = Selection::new(self, layout.clone(), &query, adjust)?;
-        let projection = Projection::parse(query.projection.as_doc(), &selection.scope)?
-            .paired_with(&selection.criteria.matcher)?;
         let (criteria, keeps_all) = (selection.criteria.clone(), query.projection.as_doc().is_empty());
         // The first document is the likeliest to be updated next. One from a projected index is not whole.
         let mut to_remember =
@@ -115,7 +113,7 @@ impl Collection {
         let project = move |row: Result<Row>| {
             let row = row?;
             to_remember.take().iter().for_each(|layout| store.0.recent.remember(layout, &row));
-            if keeps_all { Ok(row.doc) } else { projection.apply(row.doc.as_doc(), &criteria.matcher) }
+            if keeps_all { Ok(row.doc) } else { criteria.project(row.doc.as_doc()) }
         };
         Ok(rows.take(limit).map(project).boxed())
     }

@@ -7,7 +7,9 @@ use std::time::SystemTime;
 
 use dynaport_layout::route::{Access, Method, Order, Route, Via};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
-use dynaport_mql::{Change, Code, Collation, Error, IndexSpec, Matcher, Operation, Scope, Sort, order};
+use dynaport_mql::{
+    Change, Code, Collation, Error, IndexSpec, Matcher, Operation, Projection, Scope, Sort, order,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::access::{self, Appetite};
@@ -26,14 +28,19 @@ pub(crate) struct Selection {
     pub operation: Operation,
 }
 
-/// What a document has to pass.
+/// What a document has to pass, and what is shown of it.
 pub(crate) struct Criteria {
     pub matcher: Matcher,
+    projection: Projection,
     /// A hint at a sparse or partial index leaves out the documents that the index does.
     hinted: Option<IndexSpec>,
 }
 
 impl Criteria {
+    pub fn project(&self, doc: Doc<'_>) -> Result<DocBuf> {
+        self.projection.apply(doc, &self.matcher)
+    }
+
     pub fn admit(&self, doc: Doc<'_>) -> Result<bool> {
         let is_indexed = |index: &IndexSpec| index.keys(doc).is_ok_and(|keys| !keys.is_empty());
         Ok(self.hinted.as_ref().is_none_or(is_indexed) && self.matcher.matches(doc)?)
@@ -105,6 +112,7 @@ impl Selection {
         adjust(&mut operation);
         let parse = if operation.upserts { Matcher::parse_for_upsert } else { Matcher::parse };
         let matcher = parse(query.filter.as_doc(), &scope)?;
+        let projection = Projection::parse(query.projection.as_doc(), &scope)?.paired_with(&matcher)?;
         let sort = Arc::new(Sort::parse(order, &scope.collation)?);
         let hinted = hinted.transpose()?.flatten();
         if collection.transaction.is_some() {
@@ -113,7 +121,7 @@ impl Selection {
         }
         operation.accepts_lag &= operation.change.is_none();
         operation.returns = operation.returns.filter(|_| hinted.is_none());
-        let criteria = Arc::new(Criteria { matcher, hinted });
+        let criteria = Arc::new(Criteria { matcher, projection, hinted });
         Ok(Self { collection: collection.clone(), layout, scope, criteria, sort, operation })
     }
 

@@ -4,7 +4,7 @@ use std::future::ready;
 use std::time::Duration;
 
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
-use dynaport_mql::{Change, Projection, Update, Verb};
+use dynaport_mql::{Change, Update, Verb};
 use futures::{StreamExt, TryStreamExt};
 
 use super::in_place::InPlace;
@@ -84,8 +84,6 @@ impl Collection {
     ) -> Result<Found> {
         loop {
             let job = self.job(&query, modification.as_ref(), Some(1), returns).await?;
-            let projection = Projection::parse(query.projection.as_doc(), &job.selection.scope)?
-                .paired_with(&job.selection.criteria.matcher)?;
             let (modified, updated) = match job.modify_first().await? {
                 Some(modified) => {
                     let updated =
@@ -100,7 +98,7 @@ impl Collection {
             };
             let document = returns
                 .and_then(|version| if version == Return::Before { modified.before } else { modified.after });
-            let project = |doc: DocBuf| projection.apply(doc.as_doc(), &job.selection.criteria.matcher);
+            let project = |doc: DocBuf| job.selection.criteria.project(doc.as_doc());
             return Ok(Found { document: document.map(project).transpose()?, updated });
         }
     }
@@ -149,6 +147,12 @@ impl Job {
             .as_ref()
             .map(|(update, _)| update.apply(doc, &self.selection.criteria.matcher))
             .transpose()
+    }
+
+    fn rewrites(&self, doc: Doc<'_>) -> Result<bool> {
+        self.update
+            .as_ref()
+            .map_or(Ok(false), |(update, _)| update.rewrites(doc, &self.selection.criteria.matcher))
     }
 
     async fn modify_first(&self) -> Result<Option<Modified>> {
@@ -233,6 +237,7 @@ impl Job {
             } else {
                 Sent::Applied
             };
+            let is_changed = is_changed || self.rewrites(row.doc.as_doc())?;
             let current = match sent {
                 Sent::Applied => return Ok(Some(Modified { before: Some(row.doc), after, is_changed })),
                 Sent::Duplicate(duplicate) => return Err(duplicate.error),

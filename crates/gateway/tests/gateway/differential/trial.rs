@@ -117,7 +117,8 @@ impl<'a> Trial<'a> {
             40..46 => self.distinct(),
             46..54 => self.aggregate(),
             54..58 => self.insert(),
-            58..80 => self.update(),
+            58..78 => self.update(),
+            78..80 => self.update_batch(),
             80..94 => self.find_and_modify(),
             _ => self.delete(),
         }
@@ -180,6 +181,10 @@ impl<'a> Trial<'a> {
         };
         let [up, down] =
             [1, -1].map(|direction| self.selected(selection, &format!("{sort} _id: {direction}")));
+        // Whether a lone document is sorted, and so refused for parallel arrays, depends on the route.
+        if up.is_empty() && self.selected(selection, "").len() == 1 {
+            return String::new();
+        }
         if up != down || self.awkward.chance(0.1) {
             sort += &format!("_id: {}", if self.awkward.chance(0.7) { direction } else { -direction });
         }
@@ -222,18 +227,7 @@ impl<'a> Trial<'a> {
 
     fn declare(&mut self, index: &str) {
         let command = format!("createIndexes: 'c', indexes: [{{{index}}}]");
-        let spec = DocBuf::parse(json::parse_document(&format!("{{{index}}}")).unwrap()).unwrap();
-        self._served
-            .1
-            .block_on(
-                self._served
-                    .0
-                    .store
-                    .collection(dynaport_mql::Namespace::new("test", "c"))
-                    .create_indexes(vec![spec]),
-            )
-            .unwrap();
-        for answer in [self.mongod.run(&command)] {
+        for answer in [self.mongod.run(&command), self.gateway.run(&command)] {
             assert!(!answer.has_failed(), "{command}: {answer:?}");
         }
         self.indexes.push(index.split('\'').nth(1).expect("the name comes first").into());

@@ -59,6 +59,20 @@ impl Trial<'_> {
         self.write(&command(&selection));
     }
 
+    /// Several statements, each about one `_id`.
+    pub fn update_batch(&mut self) {
+        let statements = self.awkward.list(2..=4, |awkward| {
+            let (id, UpdateText { update, array_filters, .. }) =
+                (Awkward::id(awkward.below(IDS)), awkward.update());
+            format!(
+                "{{q: {{_id: {id}}}, u: {update}, arrayFilters: [{array_filters}], upsert: {}}}",
+                awkward.chance(0.5)
+            )
+        });
+        let (ordered, variables) = (self.awkward.chance(0.5), self.awkward.variables());
+        self.write(&format!("update: 'c', updates: [{statements}], ordered: {ordered}, let: {variables}"));
+    }
+
     pub fn find_and_modify(&mut self) {
         let (selection, UpdateText { update, array_filters, .. }, upserts) = self.change(false);
         let is_given = !array_filters.is_empty() || self.awkward.chance(0.05);

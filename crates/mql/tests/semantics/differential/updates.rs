@@ -1,7 +1,8 @@
-//! Updates and upserts.
+//! Updates, upserts and inserts.
 
+use dynaport_mql::options::is_true;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, Value};
-use dynaport_mql::{Error, Matcher, Update, json};
+use dynaport_mql::{Error, Matcher, Scope, Update, json, prepare_insert};
 use dynaport_testkit::{Awkward, Differences, UpdateText, seeds};
 
 use super::{Context, Oracle, awkward, parsed};
@@ -15,7 +16,7 @@ struct Case {
 }
 
 impl Case {
-    /// Compares the collection afterwards, which holds one document at most.
+    /// Compares the one document afterwards, and whether it counts as modified.
     fn check(&self, oracle: &mut Oracle, differences: &mut Differences) {
         let Self { document, filter, update: UpdateText { update, array_filters, .. }, context } = self;
         let statement = format!(
@@ -25,15 +26,16 @@ impl Case {
         );
         let command = format!("update: 'c', updates: [{{{statement}}}], let: {}", context.variables);
         oracle.load(document.as_slice()).unwrap();
-        let theirs = oracle.run(&command).and_then(|_| oracle.find("filter: {}")).map(|mut all| all.pop());
-        let id =
-            theirs.iter().flatten().filter_map(|doc| doc.get("_id")).find(|id| id.kind() == Kind::ObjectId);
-        let new_id = id.map_or([0; 12], |id| id.as_bytes().try_into().unwrap());
-        let ours = self.ours(new_id).map(Some).map_err(|error| error.code);
-        let [theirs, ours] = [theirs, ours].map(|answer| match answer {
-            Ok(Some(doc)) if self.is_order_open() => Ok(Some(by_name(doc.as_doc()))),
-            answer => answer,
+        let theirs = oracle.run(&command).map(|reply| {
+            (oracle.find("filter: {}").unwrap().remove(0), reply.get("nModified").is_some_and(is_true))
         });
+        let id = theirs.iter().filter_map(|(doc, _)| doc.get("_id")).find(|id| id.kind() == Kind::ObjectId);
+        let new_id = id.map_or([0; 12], |id| id.as_bytes().try_into().unwrap());
+        let [theirs, ours] =
+            [theirs, self.ours(new_id).map_err(|error| error.code)].map(|answer| match answer {
+                Ok((doc, is_modified)) if self.is_order_open() => Ok((by_name(doc.as_doc()), is_modified)),
+                answer => answer,
+            });
         differences.compare(&theirs, &ours, || format!("{command}\n  on {document:?}"));
     }
 
@@ -42,16 +44,21 @@ impl Case {
         self.document.is_none() && self.filter.matches(':').count() > 1
     }
 
-    fn ours(&self, new_id: [u8; 12]) -> Result<DocBuf, Error> {
+    fn ours(&self, new_id: [u8; 12]) -> Result<(DocBuf, bool), Error> {
         let (scope, filter) = (self.context.scope(), parsed(&self.filter));
         let update = json::parse_value(&self.update.update).unwrap();
         let array_filters = json::parse_value(&format!("[{}]", self.update.array_filters)).unwrap();
         let update = Update::parse(update.as_value(), array_filters.as_value().as_array(), &scope)?;
         let Some(before) = self.document.as_deref().map(parsed) else {
-            return update.upsert(filter.as_doc(), new_id);
+            return Ok((update.upsert(filter.as_doc(), new_id)?, false));
         };
         let matcher = Matcher::parse(filter.as_doc(), &scope)?;
-        if matcher.matches(before.as_doc())? { update.apply(before.as_doc(), &matcher) } else { Ok(before) }
+        if !matcher.matches(before.as_doc())? {
+            return Ok((before, false));
+        }
+        let after = update.apply(before.as_doc(), &matcher)?;
+        let is_modified = after != before || update.rewrites(before.as_doc(), &matcher)?;
+        Ok((after, is_modified))
     }
 }
 
@@ -186,6 +193,11 @@ const CORNERS: &[(&str, &str, &str)] = &[
     ("", "{a: {$all: [1]}, b: {$in: [2]}}", "{$set: {c: 1}}"),
     ("", "{a: 1, b: {$elemMatch: {$in: []}}}", "{$set: {c: 1}}"),
     ("{_id: 1, a: NumberDecimal('0.00')}", "{}", "{$mul: {a: 0.5}}"),
+    ("{_id: 1, a: NaN}", "{}", "{$inc: {a: 1}}"),
+    ("{_id: 1, a: NumberDecimal('NaN')}", "{}", "{$mul: {a: 2}}"),
+    ("{_id: 1, a: [null]}", "{}", "{$unset: {'a.0': 1}}"),
+    ("{_id: 1, a: [1]}", "{}", "{$push: {a: {$each: [], $sort: 1}}}"),
+    ("{_id: 1, a: [1]}", "{}", "{$push: {a: {$each: [2], $slice: 1}}}"),
     ("", "{a: {$all: [1, 2]}}", "{$set: {c: 1}}"),
     ("", "{b: 1, '10': 1, a: 1, '9': 1}", "{$set: {c: 1}}"),
     ("", "{'a.b': 1, 'a-': 1, 'a.0': 1}", "{$set: {c: 1}}"),
@@ -206,4 +218,34 @@ fn corners_are_as_in_mongod() {
         update: UpdateText { update: update.into(), ..UpdateText::default() },
         context: Context::plain(),
     }));
+}
+
+#[test]
+fn current_date_is_the_time_of_the_command() {
+    let scope = Scope { now: 5_250, ..Scope::default() };
+    let operators = parsed("{$currentDate: {a: true, b: {$type: 'date'}, c: {$type: 'timestamp'}}}");
+    let update = Update::parse(operators.as_doc().into(), None, &scope).unwrap();
+    let after = update.apply(parsed("{_id: 1, b: 1}").as_doc(), &Matcher::default()).unwrap();
+    assert_eq!(after, parsed("{_id: 1, b: {$date: 5250}, a: {$date: 5250}, c: Timestamp(5, 251)}"));
+}
+
+#[rustfmt::skip]
+const INSERTS: &[&str] = &[
+    "{a: 1, _id: 1}", "{_id: null}", "{_id: [1]}", "{_id: /e/}", "{_id: undefined}", "{_id: {$a: 1}}",
+    "{_id: {a: {$b: 1}}}", "{_id: {a: [1], 'b.c': /e/}}", "{_id: {$ref: 'c', $id: 1}}", "{_id: 1, _id: 2}",
+    "{_id: 1, $a: 1, 'b.c': 1, '': 1}", "{_id: 1, a: 1, a: 2}", "{_id: Timestamp(0, 0)}",
+    "{_id: 1, a: [Timestamp(0, 0)]}",
+];
+
+#[test]
+fn inserts_are_checked_and_rearranged_as_in_mongod() {
+    let (mut oracle, mut differences) = (Oracle::start(), Differences::default());
+    let nested = |depth| format!("{{_id: 1, a: {}{}}}", "[".repeat(depth), "]".repeat(depth));
+    for text in INSERTS.iter().map(ToString::to_string).chain([179, 180].map(nested)) {
+        let theirs =
+            oracle.load(std::slice::from_ref(&text)).map(|()| oracle.find("filter: {}").unwrap().remove(0));
+        let ours = prepare_insert(parsed(&text).as_doc(), [0; 12], &Scope::default());
+        differences.compare(&theirs, &ours.map_err(|error| error.code), || text);
+    }
+    differences.assert_none();
 }
