@@ -88,8 +88,9 @@ fn check_names_in_id(value: Value<'_>) -> Result<(), Error> {
 
 pub(crate) fn check_depth(doc: Doc<'_>) -> Result<(), Error> {
     fn fits(doc: Doc<'_>, levels: usize) -> bool {
-        // Each level takes seven bytes at least, so small documents need no look.
-        doc.as_bytes().len() / 7 < levels
+        // Each level takes seven bytes at least, so small documents need no look. An empty one is no level.
+        doc.is_empty()
+            || doc.as_bytes().len() / 7 < levels
             || levels > 0
                 && doc.values().all(|value| match value.view() {
                     View::Document(inner) | View::Array(inner) => fits(inner, levels - 1),

@@ -80,9 +80,15 @@ impl Update {
     /// Whether MongoDB counts a document as modified though [`apply`](Self::apply) gave the same bytes, as
     /// after a `$push` that sorts what was in order.
     pub fn rewrites(&self, doc: Doc<'_>, matcher: &Matcher) -> Result<bool, Error> {
-        let Form::Operators { tree, filters, .. } = &self.form else { return Ok(false) };
-        let position = self.position(doc, matcher)?;
-        Ok(Pass { root: doc, filters, position, inserts: false, scope: &self.scope }.run(tree)?.is_some())
+        Ok(match &self.form {
+            Form::Operators { tree, filters, .. } => {
+                let position = self.position(doc, matcher)?;
+                Pass { root: doc, filters, position, inserts: false, scope: &self.scope }.run(tree)?.is_some()
+            }
+            // It may have moved or dropped `_id`, which is put back.
+            Form::Pipeline(stages) => stages.apply(doc)?.as_doc() != doc,
+            Form::Replacement(_) => false,
+        })
     }
 
     /// The document to insert when `filter` has matched none. It gets `new_id` if it would have no `_id`.

@@ -241,7 +241,7 @@ const INSERTS: &[&str] = &[
 fn inserts_are_checked_and_rearranged_as_in_mongod() {
     let (mut oracle, mut differences) = (Oracle::start(), Differences::default());
     let nested = |depth| format!("{{_id: 1, a: {}{}}}", "[".repeat(depth), "]".repeat(depth));
-    for text in INSERTS.iter().map(ToString::to_string).chain([179, 180].map(nested)) {
+    for text in INSERTS.iter().map(ToString::to_string).chain([180, 181].map(nested)) {
         let theirs =
             oracle.load(std::slice::from_ref(&text)).map(|()| oracle.find("filter: {}").unwrap().remove(0));
         let ours = prepare_insert(parsed(&text).as_doc(), [0; 12], &Scope::default());
