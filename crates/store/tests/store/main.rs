@@ -1,3 +1,5 @@
 //! The store on the embedded DynamoDB.
 
 mod definitions;
+mod operations;
+mod support;

@@ -1,5 +1,6 @@
 //! What one store may assume about the others.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use dynaport_dynamo::{Custody, GATEWAY_LEASE};

@@ -1,0 +1,52 @@
+//! Order across cut keys, and the limits on what one read may take.
+
+use dynaport_store::{Code, Query, Scans, Settings};
+use futures::TryStreamExt;
+
+use super::{all, jobs, number};
+use crate::support::{Target, code, count, doc, insert, matching};
+
+#[tokio::test]
+async fn values_too_long_for_a_key_still_come_in_order() {
+    let target = jobs().await;
+    let (_store, jobs) = target.open().await;
+    let long = "x".repeat(1500);
+    for n in [3, 0, 4, 1, 2] {
+        insert(&jobs, &format!(r#"{{"site": "a", "owner": "{long}{n}", "name": "", "n": {n}}}"#))
+            .await
+            .unwrap();
+    }
+    let later = matching(&format!(r#"{{"site": "a", "owner": {{"$gt": "{long}0"}}}}"#));
+    let found = all(&jobs, later.sorted(doc(r#"{"owner": -1}"#)).limited(3)).await;
+    assert_eq!(Vec::from_iter(found.iter().map(|job| number(job, "n"))), [4, 3, 2]);
+}
+
+#[tokio::test]
+async fn scans_are_counted_by_shape_or_denied() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    insert(&things, r#"{"_id": 1, "n": 1}"#).await.unwrap();
+    for filter in [r#"{"n": 1}"#, r#"{"n": "a secret"}"#, r#"{"_id": 1}"#] {
+        count(&things, filter).await;
+    }
+    assert_eq!(Vec::from_iter(store.scans()), [("count on shop.things by {n}".into(), 2)]);
+
+    let (_store, things) = target.open_with(Settings { scans: Scans::Deny, ..Settings::default() }).await;
+    assert_eq!(code(things.count(matching(r#"{"n": 1}"#)).await), Some(Code::NoQueryExecutionPlans));
+    assert_eq!(count(&things, r#"{"_id": 1}"#).await, 1);
+}
+
+#[tokio::test]
+async fn a_sort_and_a_fruitless_scan_stop_at_their_limits() {
+    let target = Target::empty().await;
+    let (_store, things) =
+        target.open_with(Settings { sort_bytes: 4096, scanned_items: 50, ..Settings::default() }).await;
+    things.insert_many((0..60).map(|n| doc(&format!(r#"{{"n": {n}}}"#))).collect(), false).await.unwrap();
+    let failure = async |query| code(things.find(query).await.unwrap().try_collect::<Vec<_>>().await);
+
+    let sorted = Query::default().sorted(doc(r#"{"n": -1}"#));
+    assert_eq!(failure(sorted.clone()).await, Some(Code::QueryExceededMemoryLimitNoDiskUseAllowed));
+    assert_eq!(number(&all(&things, sorted.limited(3)).await[2], "n"), 57);
+    assert_eq!(failure(matching(r#"{"n": -1}"#)).await, Some(Code::OperationFailed));
+    assert_eq!(failure(Query::default()).await, None);
+}

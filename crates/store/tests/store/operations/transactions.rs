@@ -1,0 +1,102 @@
+//! All or nothing, and nothing on the strength of a read that has gone out of date.
+
+use dynaport_store::{Code, Query};
+
+use super::{all, number, only, update};
+use crate::support::{Target, code, count, doc, index, insert, matching};
+
+#[tokio::test]
+async fn a_transaction_reads_its_own_writes_and_nobody_else_does_until_it_commits() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    index(&things, r#"{"key": {"n": 1}, "name": "n"}"#).await.unwrap();
+    let [one, two, three] = [1, 2, 3].map(|id| doc(&format!(r#"{{"_id": {id}, "n": {id}}}"#)));
+    things.insert_many(vec![one.clone(), two.clone(), three.clone()], true).await.unwrap();
+
+    let transaction = store.begin();
+    let inside = things.clone().within(&transaction);
+    insert(&inside, r#"{"_id": 4, "n": 0}"#).await.unwrap();
+    update(&inside, r#"{"n": 1}"#, r#"{"$inc": {"n": 8}}"#).await.unwrap();
+    update(&inside, r#"{"n": 9}"#, r#"{"$inc": {"n": 1}}"#).await.unwrap();
+    assert_eq!(inside.delete_one(matching(r#"{"_id": 2}"#)).await.unwrap(), 1);
+
+    let by_n = || matching(r#"{"n": {"$gte": 0}}"#).sorted(doc(r#"{"n": 1}"#));
+    let expected = [doc(r#"{"_id": 4, "n": 0}"#), three.clone(), doc(r#"{"_id": 1, "n": 10}"#)];
+    assert_eq!(all(&inside, by_n()).await, expected);
+    assert_eq!(all(&things, by_n()).await, [one, two, three]);
+    transaction.commit().await.unwrap();
+    assert_eq!((all(&things, by_n()).await, target.audit().await), (expected.into(), 3));
+    assert_eq!(code(insert(&inside, "{}").await), Some(Code::NoSuchTransaction));
+}
+
+#[tokio::test]
+async fn a_commit_fails_whole_if_anything_that_it_read_or_wrote_has_changed() {
+    for changed in [r#"{"_id": "read"}"#, r#"{"_id": "written"}"#] {
+        let target = Target::empty().await;
+        let (store, things) = target.open().await;
+        for document in [r#"{"_id": "read", "n": 0}"#, r#"{"_id": "written", "n": 0}"#] {
+            insert(&things, document).await.unwrap();
+        }
+        let transaction = store.begin();
+        let inside = things.clone().within(&transaction);
+        only(&inside, r#"{"_id": "read"}"#).await;
+        update(&inside, r#"{"_id": "written"}"#, r#"{"$set": {"n": 5}}"#).await.unwrap();
+        insert(&inside, r#"{"n": 5}"#).await.unwrap();
+
+        update(&things, changed, r#"{"$inc": {"n": 1}}"#).await.unwrap();
+        assert_eq!(code(transaction.commit().await), Some(Code::WriteConflict));
+        assert_eq!(count(&things, r#"{"n": 5}"#).await, 0);
+    }
+}
+
+#[tokio::test]
+async fn more_reads_than_one_request_can_check_are_still_checked() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    things
+        .insert_many((0..150).map(|id| doc(&format!(r#"{{"_id": {id}}}"#))).collect(), false)
+        .await
+        .unwrap();
+    for is_disturbed in [true, false] {
+        let transaction = store.begin();
+        let inside = things.clone().within(&transaction);
+        assert_eq!(all(&inside, Query::default()).await.len(), 150);
+        insert(&inside, r#"{"_id": "total"}"#).await.unwrap();
+        if is_disturbed {
+            update(&things, r#"{"_id": 149}"#, r#"{"$set": {"n": 1}}"#).await.unwrap();
+        }
+        assert_eq!(code(transaction.commit().await), is_disturbed.then_some(Code::WriteConflict));
+    }
+}
+
+#[tokio::test]
+async fn two_documents_may_trade_unique_values_but_not_share_one() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    index(&things, r#"{"key": {"seat": 1}, "name": "seat", "unique": true}"#).await.unwrap();
+    for id in 1..=3 {
+        insert(&things, &format!(r#"{{"_id": {id}, "seat": {id}}}"#)).await.unwrap();
+    }
+    let transaction = store.begin();
+    let inside = things.clone().within(&transaction);
+    let seat = async |id: i32, seat: i32| {
+        code(
+            update(&inside, &format!(r#"{{"_id": {id}}}"#), &format!(r#"{{"$set": {{"seat": {seat}}}}}"#))
+                .await,
+        )
+    };
+    assert_eq!([seat(1, 0).await, seat(2, 1).await, seat(1, 2).await], [None; 3]);
+    assert_eq!([seat(1, 1).await, seat(1, 3).await], [Some(Code::DuplicateKey); 2]);
+    transaction.commit().await.unwrap();
+    assert_eq!((number(&only(&things, r#"{"seat": 1}"#).await, "_id"), target.audit().await), (2, 3));
+}
+
+#[tokio::test]
+async fn a_write_that_the_commit_has_no_room_for_is_refused_at_once() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    let transaction = store.begin();
+    let inserted = things.clone().within(&transaction).insert_many(vec![doc("{}"); 101], true).await.unwrap();
+    assert_eq!((inserted.count, inserted.failures[0].1.code), (100, Code::TransactionTooLarge));
+    assert_eq!(count(&things, "{}").await, 0);
+}

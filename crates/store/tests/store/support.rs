@@ -1,0 +1,117 @@
+//! A target of a test's own, and shorthands for documents and commands.
+
+use std::collections::BTreeSet;
+
+use dynaport_dynamo::{Catalog, CollectionTables, Definition, Dynamo, Segment};
+use dynaport_layout::names::{EXPIRY, Prefix};
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_layout::{Item, ItemKey, Schema, Table, side};
+use dynaport_local::Local;
+use dynaport_mql::json;
+use dynaport_store::{Code, Collection, DocBuf, Namespace, OwnedValue, Query, Result, Settings, Store};
+use futures::TryStreamExt;
+
+pub struct Target {
+    pub local: Local,
+    pub dynamo: Dynamo,
+    pub catalog: Catalog,
+}
+
+impl Target {
+    pub async fn empty() -> Self {
+        let local = Local::in_memory().unwrap();
+        let dynamo = Dynamo::embedded(&local);
+        Self { catalog: Catalog::create(&dynamo, &Prefix::default()).await.unwrap(), local, dynamo }
+    }
+
+    /// As a copy of an empty collection leaves it. The plan is given without its names.
+    pub async fn planned(mut plan: serde_json::Value) -> Self {
+        let target = Self::empty().await;
+        (plan["namespace"], plan["table"]) = ("shop.things".into(), "shop.things".into());
+        let plan: CollectionPlan = serde_json::from_value(plan).unwrap();
+        let schemas = [Table::new(&plan).unwrap().schema(), Schema::SORTED];
+        for (table, schema) in tables(&plan).both().into_iter().zip(schemas) {
+            target.dynamo.create_table(table, &schema, &Prefix::default()).await.unwrap();
+        }
+        target.catalog.establish(&things(), &plan).await.unwrap();
+        target
+    }
+
+    pub async fn open_with(&self, settings: Settings) -> (Store, Collection) {
+        let store = Store::open(self.dynamo.clone(), Prefix::default(), settings).await.unwrap();
+        (store.clone(), store.collection(things()))
+    }
+
+    pub async fn open(&self) -> (Store, Collection) {
+        self.open_with(Settings { allow_drop: true, ..Settings::default() }).await
+    }
+
+    pub async fn definition(&self) -> Definition {
+        self.catalog.definitions().await.unwrap().remove(&things()).unwrap()
+    }
+
+    pub async fn items(&self, table: &str) -> Vec<Item> {
+        self.dynamo.scan(table, Segment::WHOLE).try_concat().await.unwrap()
+    }
+
+    /// Checks the side table and the times of expiry against what the items give. Counts the entries.
+    pub async fn audit(&self) -> usize {
+        let definition = self.definition().await;
+        assert!(definition.is_at_rest(), "{:?}", definition.state);
+        let (table, tables) = (Table::new(&definition.plan).unwrap(), tables(&definition.plan));
+        let mut expected = BTreeSet::new();
+        for item in self.items(&tables.main).await {
+            let bson = self.dynamo.document(&tables, &item).await.unwrap().unwrap().unwrap();
+            let stored = table.store(&bson).unwrap();
+            assert_eq!(ItemKey::of(&item).as_ref(), Some(&stored.item.key));
+            assert_eq!(item.get(EXPIRY), stored.item.to_item().get(EXPIRY));
+            expected
+                .extend(stored.entries.into_iter().map(|(_, entry)| (entry.key, stored.item.key.clone())));
+        }
+        let found = self.items(&tables.side).await;
+        let found = found.iter().map(|entry| (ItemKey::of(entry).unwrap(), side::owner(entry).unwrap()));
+        assert_eq!(BTreeSet::from_iter(found), expected);
+        expected.len()
+    }
+}
+
+pub fn things() -> Namespace {
+    Namespace::new("shop", "things")
+}
+
+pub fn tables(plan: &CollectionPlan) -> CollectionTables {
+    CollectionTables::new(&Prefix::default(), &plan.table)
+}
+
+pub fn doc(text: &str) -> DocBuf {
+    DocBuf::parse(json::parse_document(text).unwrap()).unwrap()
+}
+
+pub fn matching(filter: &str) -> Query {
+    Query { filter: doc(filter), ..Query::default() }
+}
+
+pub fn code<T>(outcome: Result<T>) -> Option<Code> {
+    outcome.err().map(|error| error.code)
+}
+
+pub async fn insert(collection: &Collection, document: &str) -> Result<()> {
+    collection.insert_one(doc(document).as_doc()).await.map(drop)
+}
+
+pub async fn index(collection: &Collection, specification: &str) -> Result<()> {
+    collection.create_indexes(vec![doc(specification)]).await.map(drop)
+}
+
+pub async fn drop_index(collection: &Collection, name: &str) {
+    collection.drop_indexes(OwnedValue::from(name).as_value()).await.unwrap();
+}
+
+pub async fn index_names(collection: &Collection) -> Vec<String> {
+    let indexes = collection.indexes().await.unwrap();
+    indexes.iter().map(|index| index.get("name").unwrap().as_str().unwrap().into()).collect()
+}
+
+pub async fn count(collection: &Collection, filter: &str) -> u64 {
+    collection.count(matching(filter)).await.unwrap()
+}
