@@ -22,6 +22,8 @@ const ESCAPE: &str = "$$";
 
 const SIDE_SUFFIX: &str = "--side";
 const CATALOG: &str = "dynaport-catalog";
+/// The table that names the active Region, before the prefix is put on.
+pub const EPOCH: &str = "dynaport-epoch";
 const MAX_NAME: usize = 255;
 const HASH_DIGITS: usize = 12;
 
@@ -55,7 +57,7 @@ fn has_allowed_characters(name: &str) -> bool {
 /// Whether a plan may give a collection's table this name.
 pub fn is_valid_table(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
-    is_valid(name, MAX_NAME) && !lower.ends_with(SIDE_SUFFIX) && lower != CATALOG
+    is_valid(name, MAX_NAME) && !lower.ends_with(SIDE_SUFFIX) && lower != CATALOG && !lower.ends_with(EPOCH)
 }
 
 /// A valid name that stays recognisable, and that no other text gives.
@@ -91,6 +93,10 @@ impl Prefix {
 
     pub fn catalog(&self) -> String {
         self.main(CATALOG)
+    }
+
+    pub fn epoch(&self) -> String {
+        self.main(EPOCH)
     }
 
     pub fn main(&self, table: &str) -> String {

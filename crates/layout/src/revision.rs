@@ -83,6 +83,11 @@ impl Revision {
         self.0[..since].iter().all(|id| id.starts_with(MARK)).then_some(false)
     }
 
+    /// Whether it is known to have been made from the other.
+    pub fn descends_from(&self, other: &Self) -> bool {
+        other.0.first().is_some_and(|newest| self.0.iter().skip(1).any(|id| id == newest))
+    }
+
     /// Whether this write was the last.
     pub fn ends_with(&self, id: &WriteId) -> bool {
         self.0.first() == Some(&id.0)

@@ -41,6 +41,11 @@ pub fn is_entry_of(key: &ItemKey, index: &str) -> bool {
     key.partition.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATOR))
 }
 
+/// Whether a side item is a part of a large document, and so no entry.
+pub fn is_part(key: &ItemKey) -> bool {
+    key.partition.starts_with(PART)
+}
+
 /// When a gateway made the part with this key, in seconds since 1970. `None` for a copy's part, or an entry.
 pub fn made_at(key: &ItemKey) -> Option<u64> {
     let (seconds, _) = key.partition.strip_prefix(PART)?.split_once('-')?;

@@ -12,6 +12,7 @@ mod engine;
 mod error;
 mod faults;
 mod operation;
+mod regions;
 mod reply;
 mod server;
 mod service;
@@ -31,6 +32,7 @@ use crate::engine::Engine;
 pub use crate::error::Error;
 pub use crate::faults::{Fault, Faults, ParseFaultsError};
 pub use crate::operation::Operation;
+pub use crate::regions::{Health, Regions};
 use crate::service::Service;
 
 /// A DynamoDB inside this process. Clones share its tables, conditions, faults and counters.
@@ -51,7 +53,7 @@ impl Local {
     }
 
     fn new(engine: Engine) -> Local {
-        Local { service: Arc::new(Service::new(engine)) }
+        Local { service: Arc::new(Service::new(Arc::new(engine), None)) }
     }
 
     /// Replaces the faults. Scripted calls are numbered from here.

@@ -50,6 +50,14 @@ impl Operation {
             || matches!(self, ExecuteStatement | BatchExecuteStatement | ExecuteTransaction)
     }
 
+    pub(crate) fn defines_tables(self) -> bool {
+        use Operation::*;
+        matches!(
+            self,
+            CreateTable | DeleteTable | UpdateTable | UpdateTimeToLive | TagResource | UntagResource
+        )
+    }
+
     /// How many items one request may name.
     pub(crate) fn max_entries(self) -> usize {
         match self {

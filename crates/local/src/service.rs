@@ -9,17 +9,19 @@ use tokio::task::spawn_blocking;
 use crate::engine::{Engine, Sweep};
 use crate::faults::{Injector, Split};
 use crate::reply::Reply;
-use crate::{Conditions, Counters, Error, Fault, Faults, Operation};
+use crate::{Conditions, Counters, Error, Fault, Faults, Operation, Regions};
 
 pub(crate) const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
 
-/// The request was run, and the transport must now fail without answering it.
+/// The transport must fail without answering the request, which may have been run.
 #[derive(Debug, thiserror::Error)]
 #[error("the connection closed before the reply (an injected fault)")]
 pub(crate) struct ReplyLost;
 
 pub(crate) struct Service {
-    engine: Engine,
+    engine: Arc<Engine>,
+    /// Set if the engine is one of two Regions, with its number.
+    region: Option<(Regions, usize)>,
     front: Mutex<Front>,
 }
 
@@ -31,8 +33,8 @@ struct Front {
 }
 
 impl Service {
-    pub fn new(engine: Engine) -> Service {
-        Service { engine, front: Mutex::default() }
+    pub fn new(engine: Arc<Engine>, region: Option<(Regions, usize)>) -> Service {
+        Service { engine, region, front: Mutex::default() }
     }
 
     pub fn set_faults(&self, faults: Faults) {
@@ -66,8 +68,13 @@ impl Service {
         if let Some(latency) = latency {
             latency.await;
         }
-        let service = self.clone();
-        spawn_blocking(move || service.run(operation, &body, fault))
+        let (service, delay) = (self.clone(), fault.as_ref().and_then(Fault::delay));
+        let run = move || {
+            // On this thread, so that the request still arrives if its sender gives up.
+            delay.into_iter().for_each(std::thread::sleep);
+            service.run(operation, &body, fault)
+        };
+        spawn_blocking(run)
             .await
             .unwrap_or_else(|panic| Ok(Reply::error(500, "InternalServerError", &panic.to_string())))
     }
@@ -95,10 +102,11 @@ impl Service {
 
     fn run(&self, operation: Operation, body: &[u8], fault: Option<Fault>) -> Result<Reply, ReplyLost> {
         Ok(match fault {
-            None => self.engine.execute(operation, body),
+            None | Some(Fault::Delay(_)) => self.execute(operation, body)?,
+            Some(Fault::LoseRequest) => return Err(ReplyLost),
             Some(Fault::Throttle) => throttle(operation, body),
             Some(Fault::Unprocessed(count)) => match Split::new(operation, body, count) {
-                Some(split) => split.report(self.engine.execute(operation, split.processed())),
+                Some(split) => split.report(self.execute(operation, split.processed())?),
                 None => throttle(operation, body),
             },
             Some(Fault::Error) => {
@@ -106,10 +114,17 @@ impl Service {
             }
             Some(Fault::Refuse { code, message }) => Reply::error(400, &code, &message),
             Some(Fault::LoseReply) => {
-                self.engine.execute(operation, body);
+                self.execute(operation, body)?;
                 return Err(ReplyLost);
             }
         })
+    }
+
+    fn execute(&self, operation: Operation, body: &[u8]) -> Result<Reply, ReplyLost> {
+        match &self.region {
+            Some((regions, region)) => regions.execute(*region, operation, body).ok_or(ReplyLost),
+            None => Ok(self.engine.execute(operation, body)),
+        }
     }
 
     fn front(&self) -> MutexGuard<'_, Front> {

@@ -81,7 +81,7 @@ impl Engine {
         self.execute_unthrottled(operation, body)
     }
 
-    fn execute_unthrottled(&self, operation: Operation, body: &[u8]) -> Reply {
+    pub fn execute_unthrottled(&self, operation: Operation, body: &[u8]) -> Reply {
         let mut names = Names::new(&self.alias_prefix);
         let outcome = self.run(operation, body, &mut names).map_err(limits::recognise);
         self.restore(Reply::from(outcome), &names)

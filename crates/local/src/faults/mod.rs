@@ -5,6 +5,7 @@ mod split;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 pub use self::spec::ParseFaultsError;
 pub(crate) use self::split::Split;
@@ -22,6 +23,10 @@ pub enum Fault {
     Error,
     /// The request is applied, and then the connection breaks.
     LoseReply,
+    /// The connection breaks; nothing is applied.
+    LoseRequest,
+    /// The request is applied after this long, even if its sender has stopped waiting.
+    Delay(Duration),
     /// HTTP 400 with this error, such as `UnrecognizedClientException`; nothing is applied.
     Refuse { code: String, message: String },
 }
@@ -29,6 +34,10 @@ pub enum Fault {
 impl Fault {
     pub fn refuse(code: &str, message: &str) -> Fault {
         Fault::Refuse { code: code.to_owned(), message: message.to_owned() }
+    }
+
+    pub(crate) fn delay(&self) -> Option<Duration> {
+        if let Fault::Delay(delay) = self { Some(*delay) } else { None }
     }
 }
 
@@ -56,23 +65,29 @@ pub struct Faults {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Step {
-    operation: Operation,
+    /// Unset for every operation.
+    operation: Option<Operation>,
     calls: RangeInclusive<u64>,
     fault: Fault,
 }
 
 impl Faults {
+    /// Gives a fault to every request.
+    pub fn always(fault: Fault) -> Faults {
+        Faults { script: vec![Step { operation: None, calls: 1..=u64::MAX, fault }], ..Faults::default() }
+    }
+
     /// Gives a fault to one call of an operation. The first call is number 1.
     #[must_use]
     pub fn on(mut self, operation: Operation, call: u64, fault: Fault) -> Faults {
-        self.script.push(Step { operation, calls: call..=call, fault });
+        self.script.push(Step { operation: Some(operation), calls: call..=call, fault });
         self
     }
 
     /// Gives a fault to one call of an operation and to all that follow. Earlier steps take precedence.
     #[must_use]
     pub fn starting_at(mut self, operation: Operation, call: u64, fault: Fault) -> Faults {
-        self.script.push(Step { operation, calls: call..=u64::MAX, fault });
+        self.script.push(Step { operation: Some(operation), calls: call..=u64::MAX, fault });
         self
     }
 }
@@ -93,7 +108,11 @@ impl Injector {
     pub fn next(&mut self, operation: Operation) -> Option<Fault> {
         let call = self.calls.entry(operation).or_default();
         *call += 1;
-        match self.faults.script.iter().find(|step| step.operation == operation && step.calls.contains(call))
+        match self
+            .faults
+            .script
+            .iter()
+            .find(|step| step.operation.is_none_or(|only| only == operation) && step.calls.contains(call))
         {
             Some(step) => Some(step.fault.clone()),
             None => self.draw(operation),
