@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use dynaport_dynamo::{Dynamo, InvalidTarget, Target};
 use dynaport_layout::names::Prefix;
 use dynaport_local::{Conditions, Faults, Model};
-use dynaport_transfer::CopyOptions;
+use dynaport_transfer::{CopyOptions, Error};
 
 use crate::live::{CutoverArgs, FollowArgs};
 use crate::planning::{PlanArgs, RehearseArgs, StudyArgs};
+use crate::regions::FailoverArgs;
 use crate::serve::{ServeArgs, UserArgs};
 
 const EXIT_CODES: &str = "\
@@ -69,6 +71,17 @@ pub struct Common {
     pub verbose: bool,
 }
 
+impl Common {
+    /// Plain `local` is a file in `--out`.
+    pub fn parse_target(&self, text: &str) -> Result<Target, InvalidTarget> {
+        Target::parse(text, &self.out.join("local.db"))
+    }
+
+    pub async fn connect(&self, target: &Target) -> Result<Dynamo, Error> {
+        Ok(Dynamo::connect(target).await?.with_lease_length(self.lease))
+    }
+}
+
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Plan, create the tables, copy, and verify every document
@@ -101,6 +114,9 @@ pub enum Command {
         /// Make the target as the source is, wherever they differ
         #[arg(long)]
         repair: bool,
+        /// Also put this workload's reads to the source and to a gateway, and compare the answers; may be repeated
+        #[arg(long = "workload", value_name = "FILE", value_hint = ValueHint::AnyPath)]
+        workloads: Vec<String>,
     },
     /// Apply a server's changes, until signalled or cut over
     Follow(FollowArgs),
@@ -110,6 +126,8 @@ pub enum Command {
     Export(ExportArgs),
     /// Answer an application's MongoDB driver from the target
     Serve(ServeArgs),
+    /// Make the other of two Regions the one that takes writes
+    Failover(FailoverArgs),
     /// Print a line for the gateway's --users file, for a password on standard input
     User(UserArgs),
     /// Show how far each collection has come

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clap::CommandFactory;
-use dynaport_dynamo::{Dynamo, Target};
+use dynaport_dynamo::Target;
 use dynaport_layout::Table;
 use dynaport_local::Local;
 use dynaport_mongo::{Selection, Source};
@@ -13,19 +13,16 @@ use dynaport_transfer::{
 use serde_json::json;
 
 use crate::args::{Cli, Command, Common, ExportArgs, Format, LocalArgs, SourceArg, TemplateArgs};
-use crate::live;
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 use crate::summary::{Summary, rehearsal};
-
-/// The embedded DynamoDB's file in `--out`.
-const LOCAL_FILE: &str = "local.db";
+use crate::{answers, live};
 
 /// `Err` is an outcome too, so that `?` can end a command.
 pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome> {
     let common = &cli.common;
-    let target = Target::parse(&common.target, &common.out.join(LOCAL_FILE))
-        .map_err(|error| Outcome::failure(Exit::Usage, error))?;
+    let target = common.parse_target(&common.target);
+    let target = target.map_err(|error| Outcome::failure(Exit::Usage, format!("--target {error}")))?;
     let selection = Selection::new(&common.namespaces);
     let open = async |from: &SourceArg| {
         let source = Source::open(&from.source, &selection).await?;
@@ -101,11 +98,19 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
         Command::Cutover(args) => {
             live::cutover(args, common, &connect(common, &target, progress).await?, &summary).await?
         }
-        Command::Verify { from, repair } => {
-            let (source, remedy) = (open(from).await?, if *repair { Remedy::Repair } else { Remedy::Report });
+        Command::Verify { from, repair, workloads } => {
+            let (source, context) = (open(from).await?, connect(common, &target, progress).await?);
+            let answers = answers::Replay::of(&source, &from.source, workloads)?;
             let report =
-                transfer::verify(&connect(common, &target, progress).await?, &source, remedy).await?;
-            Outcome::finished(report.is_clean(), &report, summary.verify(&report))
+                transfer::verify(&context, &source, if *repair { Remedy::Repair } else { Remedy::Report })
+                    .await?;
+            let answers = answers.run(&context).await?;
+            let is_clean = report.is_clean() && answers.iter().all(|answers| answers.differences.count == 0);
+            Outcome::finished(is_clean, &report, summary.verify(&report, answers.as_ref()))
+                .with("answers", json!(answers))
+        }
+        Command::Failover(args) => {
+            args.run(common, &connect(common, &target, progress).await?, &summary).await?
         }
         Command::Export(ExportArgs { format: Format::S3, .. }) => {
             let export = transfer::export_s3(&connect(common, &target, progress).await?, &selection).await?;
@@ -136,7 +141,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
 }
 
 async fn connect(common: &Common, target: &Target, progress: &Arc<Progress>) -> Result<Context, Error> {
-    let dynamo = Dynamo::connect(target).await?.with_lease_length(common.lease);
+    let dynamo = common.connect(target).await?;
     Ok(Context { dynamo, prefix: common.prefix.clone(), out: common.out.clone(), observer: progress.clone() })
 }
 

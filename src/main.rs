@@ -1,5 +1,6 @@
 //! The `dynaport` command: arguments, progress and exit codes. The work is in `crates/`.
 
+mod answers;
 mod args;
 mod commands;
 mod explain;
@@ -7,6 +8,7 @@ mod live;
 mod outcome;
 mod planning;
 mod progress;
+mod regions;
 mod serve;
 mod summary;
 

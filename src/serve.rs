@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum, ValueHint};
-use dynaport_dynamo::{Dynamo, Target};
+use dynaport_dynamo::Target;
 use dynaport_gateway::{Config, Limits, Role, Server, Tls, User, Users};
 use dynaport_store::{Scans, Settings, Store};
-use dynaport_transfer::{Error, Observer};
+use dynaport_transfer::Observer;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Common, socket_address};
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
+use crate::regions::StandbyArgs;
 
 const MEBIBYTE: usize = 1024 * 1024;
 
@@ -24,6 +25,9 @@ pub struct ServeArgs {
     /// The address and port; port 0 takes any that is free
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:27017", value_parser = socket_address)]
     listen: SocketAddr,
+
+    #[command(flatten)]
+    regions: StandbyArgs,
 
     /// Let clients drop or replace collections and databases that exist
     #[arg(long)]
@@ -103,7 +107,7 @@ impl ServeArgs {
         let options = if self.tls_cert.is_some() { "/?tls=true" } else { "" };
         let address = format!("mongodb://{}{options}", server.address().map_err(failed)?);
 
-        let dynamo = Dynamo::connect(target).await.map_err(Error::from)?;
+        let dynamo = self.regions.connect(common, target).await?;
         let store = Store::open(dynamo, common.prefix.clone(), self.settings()).await;
         let store = store.map_err(|error| Outcome::failure(Exit::Failed, error))?;
         let stop = stop_signal().map_err(failed)?;
@@ -147,6 +151,7 @@ impl ServeArgs {
             sort_bytes: self.max_sort_memory.saturating_mul(MEBIBYTE),
             scanned_items: self.max_scanned_items,
             allow_drop: self.allow_drop,
+            ..Settings::default()
         }
     }
 }

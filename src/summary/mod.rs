@@ -2,6 +2,7 @@
 
 mod design;
 mod live;
+mod regions;
 mod s3;
 mod table;
 
@@ -10,7 +11,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use dynaport_dynamo::Target;
-use dynaport_transfer::{CollectionReport, Export, Findings, PlanReport, Report, Standing, Status};
+use dynaport_transfer::{Answers, CollectionReport, Export, Findings, PlanReport, Report, Standing, Status};
 use indicatif::{BinaryBytes, HumanCount};
 
 use crate::args::Common;
@@ -81,9 +82,14 @@ impl<'a> Summary<'a> {
         ])
     }
 
-    pub fn verify(&self, report: &Report) -> String {
+    pub fn verify(&self, report: &Report, answers: Option<&Answers>) -> String {
         let headline = format!("Compared {} with {} in {}.\n", report.source, self.target, self.elapsed());
-        paragraphs([headline, collections(report), verdict(report)])
+        paragraphs([
+            headline,
+            collections(report),
+            verdict(report),
+            answers.map(replayed).unwrap_or_default(),
+        ])
     }
 
     pub fn export(&self, export: &Export) -> String {
@@ -142,6 +148,7 @@ impl<'a> Summary<'a> {
             table(["Collection", "Table", "Documents", "Rejected", "State"], NUMERIC, rows)
                 + &views(&status.views),
             status.live.as_ref().map(live::status).unwrap_or_default(),
+            status.epoch.as_ref().map(regions::status).unwrap_or_default(),
             if is_unfinished {
                 "If no copy is running, the command that began it will finish it.\n".into()
             } else {
@@ -225,6 +232,23 @@ fn verdict(report: &Report) -> String {
     };
     let repairs = report.repairs.as_ref().map(|repairs| findings(repairs, "repaired difference"));
     findings(&report.rejects, "rejected document") + &repairs.unwrap_or_default() + &compared
+}
+
+fn replayed(answers: &Answers) -> String {
+    let (reads, shapes) = (count(answers.replayed, "read"), count(answers.shapes as u64, "shape"));
+    let mut text = format!("Replayed {reads} of {shapes} on both sides");
+    text += if answers.differences.count == 0 { ": no answer is wrong.\n" } else { ".\n" };
+    if answers.skipped > 0 {
+        text +=
+            &format!("Skipped {} that are random, or that the source refuses.\n", number(answers.skipped));
+    }
+    if !answers.unordered.is_empty() {
+        text += "These answers differ where MongoDB promises no order. Add a sort if the application relies on it:\n";
+        text.extend(
+            answers.unordered.iter().map(|(shape, reads)| format!("  {shape}: {}\n", count(*reads, "read"))),
+        );
+    }
+    text + &findings(&answers.differences, "different answer")
 }
 
 fn findings(findings: &Findings<impl Display>, noun: &str) -> String {

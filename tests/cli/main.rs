@@ -1,5 +1,6 @@
 //! The `dynaport` command, end to end: the real program, DynamoDB on a loopback port, and a real MongoDB.
 
+mod answers;
 mod bad_input;
 mod boto3;
 mod commands;
@@ -10,12 +11,15 @@ mod designs;
 mod expiry;
 mod explain;
 mod export;
+mod gateways;
 mod live;
 mod lossless;
 mod occupied;
 mod pacing;
 mod plans;
 mod public_data;
+mod region_schedules;
+mod regions;
 mod rejects;
 mod report;
 mod s3;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::error::SdkError;
 use aws_sdk_dynamodb::operation::delete_item::DeleteItemError;
 use aws_sdk_dynamodb::operation::put_item::PutItemError;
@@ -127,12 +128,13 @@ impl Dynamo {
         let mut body = Vec::with_capacity(action.subject.json().len() + 512);
         action.write_open(&mut body, true);
         let (body, request) = (self.close(body), format!("{:?}Item on {}", action.verb, action.table));
+        let sdk = self.sdk();
         // The three operations have the same members, but no trait in common.
         macro_rules! send {
             ($operation:ident, $Error:ident) => {{
                 let attempt = || async {
                     // The SDK picks the endpoint by the table's name, so it needs that beside the body.
-                    let named = self.sdk.$operation().table_name(&*action.table);
+                    let named = sdk.$operation().table_name(&*action.table);
                     let reply = named.customize().mutate_request(with_body(&body)).send().await;
                     match reply {
                         Ok(reply) => {
@@ -174,9 +176,9 @@ impl Dynamo {
         body.push(b']');
         let (body, request) = (self.close(body), format!("TransactWriteItems on {}", first.table));
 
-        let mut backoff = Backoff::new(self, &request);
+        let (sdk, mut backoff) = (self.sdk(), Backoff::new(self, &request));
         loop {
-            let Some(reasons) = self.send(&request, || self.try_transaction(&body)).await? else {
+            let Some(reasons) = self.send(&request, || self.try_transaction(sdk, &body)).await? else {
                 return Ok(Outcome::Applied(None));
             };
             let has = |reason: &CancellationReason, code| reason.code() == Some(code);
@@ -203,9 +205,10 @@ impl Dynamo {
     /// Gives the reasons if the transaction was cancelled.
     async fn try_transaction(
         &self,
+        sdk: &Client,
         body: &Bytes,
     ) -> Result<Option<Vec<CancellationReason>>, SdkError<TransactWriteItemsError>> {
-        match self.sdk.transact_write_items().customize().mutate_request(with_body(body)).send().await {
+        match sdk.transact_write_items().customize().mutate_request(with_body(body)).send().await {
             Ok(reply) => {
                 self.record_write(reply.consumed_capacity());
                 Ok(None)

@@ -16,6 +16,7 @@ use aws_sdk_dynamodb::config::{
 use dynaport_local::Local;
 
 use crate::lease::Sightings;
+use crate::regions::Regions;
 use crate::retry::History;
 use crate::target::is_loopback;
 use crate::{Error, Lease, Meter, Patience, Target};
@@ -29,7 +30,9 @@ const ANY_REGION: &str = "us-east-1";
 /// A connection to DynamoDB. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Dynamo {
-    pub(crate) sdk: Client,
+    /// Use [`sdk`](Self::sdk), which knows of Regions.
+    pub(crate) client: Client,
+    pub(crate) regions: Option<Arc<Regions>>,
     /// Few commands need a client for Streams.
     pub(crate) streams: Arc<aws_sdk_dynamodbstreams::Config>,
     pub(crate) history: Arc<History>,
@@ -67,6 +70,23 @@ impl Dynamo {
         Self::new(embedded_config(local), None, "local")
     }
 
+    /// The same connection under another name, which is how the epoch tells Regions apart.
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// As `--target` names it, with the Region spelled out.
+    pub fn region(&self) -> String {
+        match self.client.config().region() {
+            Some(region) if self.is_aws() => format!("aws:{region}"),
+            _ => self.name.to_string(),
+        }
+    }
+
+    pub(crate) fn is_aws(&self) -> bool {
+        self.name.split(':').next() == Some("aws")
+    }
+
     /// An `endpoint` wins over any that the environment names.
     fn new(shared: SdkConfig, endpoint: Option<&str>, name: &str) -> Self {
         let timeouts = TimeoutConfig::builder()
@@ -87,7 +107,8 @@ impl Dynamo {
             (config, streams) = (config.endpoint_url(url), streams.endpoint_url(url));
         }
         Self {
-            sdk: Client::from_conf(config.build()),
+            regions: None,
+            client: Client::from_conf(config.build()),
             streams: streams.build().into(),
             history: Arc::default(),
             name: name.into(),

@@ -55,6 +55,16 @@ pub enum Error {
     )]
     LeaseLost(String),
 
+    /// Nothing was applied.
+    #[error("{0}")]
+    NoActiveRegion(String),
+
+    #[error("{request} may or may not have been applied: {cause}")]
+    InDoubt { request: String, cause: String },
+
+    #[error("{0}")]
+    Regions(String),
+
     #[error("the stream of table {0} no longer holds the changes since the saved position")]
     StreamLost(String),
 

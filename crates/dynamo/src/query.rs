@@ -63,6 +63,7 @@ impl Query {
 impl Dynamo {
     /// Reads up to `limit` items, or 1 MB.
     pub async fn query(&self, query: &Query, after: Option<&Bookmark>, limit: u32) -> Result<Page, Error> {
+        self.admit_read().await?;
         let select = match query {
             Query { only_counts: true, .. } => Some(Select::Count),
             Query { fetches: true, .. } => Some(Select::AllAttributes),
@@ -90,7 +91,7 @@ impl Dynamo {
         }
         Ok(match &query.range {
             Some(range) => send!("Query", self.within(query, range)),
-            None => send!("Scan", self.sdk.scan()),
+            None => send!("Scan", self.sdk().scan()),
         })
     }
 
@@ -100,7 +101,7 @@ impl Dynamo {
             None => (PARTITION_KEY, SORT_KEY),
         };
         let text = |text: &String| AttributeValue::S(text.clone());
-        let request = (self.sdk.query().scan_index_forward(!query.is_backward))
+        let request = (self.sdk().query().scan_index_forward(!query.is_backward))
             .expression_attribute_names("#pk", partition)
             .expression_attribute_values(":pk", text(&range.partition));
         match &range.sort {

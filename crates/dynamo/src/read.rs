@@ -55,8 +55,9 @@ impl Dynamo {
         key: &ItemKey,
         consistency: Consistency,
     ) -> Result<Option<Item>, Error> {
+        self.admit_read().await?;
         let get = || {
-            (self.sdk.get_item().table_name(table).set_key(Some(sdk_key(key))))
+            (self.sdk().get_item().table_name(table).set_key(Some(sdk_key(key))))
                 .consistent_read(consistency == Consistency::Strong)
                 .set_return_consumed_capacity(self.capacity_wanted())
                 .send()
@@ -81,6 +82,7 @@ impl Dynamo {
         keys: BTreeSet<&ItemKey>,
         consistency: Consistency,
     ) -> Result<HashMap<ItemKey, Item>, Error> {
+        self.admit_read().await?;
         let keys = Vec::from_iter(keys);
         let request = format!("BatchGetItem on {table}");
         let mut found = HashMap::with_capacity(keys.len());
@@ -94,9 +96,8 @@ impl Dynamo {
                     .consistent_read(consistency == Consistency::Strong)
                     .build()
                     .expect("the keys are set");
-                let get = self.sdk.batch_get_item().set_return_consumed_capacity(self.capacity_wanted());
-                let reply =
-                    self.send(&request, || get.clone().request_items(table, ask.clone()).send()).await?;
+                let get = || self.sdk().batch_get_item().set_return_consumed_capacity(self.capacity_wanted());
+                let reply = self.send(&request, || get().request_items(table, ask.clone()).send()).await?;
                 self.record_read(reply.consumed_capacity());
                 let items =
                     reply.responses.into_iter().flat_map(HashMap::into_values).flatten().map(from_sdk);
@@ -116,12 +117,12 @@ impl Dynamo {
     }
 
     pub fn scan(&self, table: &str, segment: Segment) -> Pages {
-        self.pages(table, segment, self.sdk.scan())
+        self.pages(table, segment, self.sdk().scan())
     }
 
     /// Scans only the keys, which costs the same capacity but much less time.
     pub fn scan_keys(&self, table: &str, segment: Segment) -> Pages {
-        let scan = (self.sdk.scan().projection_expression("#pk, #sk"))
+        let scan = (self.sdk().scan().projection_expression("#pk, #sk"))
             .expression_attribute_names("#pk", PARTITION_KEY)
             .expression_attribute_names("#sk", SORT_KEY);
         self.pages(table, segment, scan)
@@ -130,7 +131,7 @@ impl Dynamo {
     /// Scans one attribute of every item.
     pub fn scan_attribute(&self, table: &str, segment: Segment, attribute: &str) -> Pages {
         let scan =
-            self.sdk.scan().projection_expression("#name").expression_attribute_names("#name", attribute);
+            self.sdk().scan().projection_expression("#name").expression_attribute_names("#name", attribute);
         self.pages(table, segment, scan)
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use tokio::time::Instant;
 
+use crate::regions::Fenced;
 use crate::{Dynamo, Error};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -59,6 +60,12 @@ pub(crate) struct History {
     failed: AtomicU64,
 }
 
+impl History {
+    pub fn note_answer(&self) {
+        self.has_answered.store(true, Relaxed);
+    }
+}
+
 impl Dynamo {
     pub fn with_patience(self, patience: Patience) -> Self {
         Self { patience, ..self }
@@ -102,17 +109,28 @@ impl Dynamo {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         Reply: Future<Output = Result<T, SdkError<E>>>,
     {
-        let mut backoff = Backoff::new(self, request);
+        let (mut backoff, mut is_in_doubt) = (Backoff::new(self, request), false);
         loop {
-            // The SDK's futures are large, and every caller's would otherwise hold one.
-            let outcome = Box::pin(attempt()).await;
+            let outcome = tokio::select! {
+                biased;
+                // The SDK's futures are large, and every caller's would otherwise hold one.
+                outcome = Box::pin(attempt()) => outcome,
+                () = self.region_lost() => Err(SdkError::timeout_error("its Region has stopped answering")),
+            };
             if outcome.as_ref().err().is_none_or(|error| error.raw_response().is_some()) {
-                self.history.has_answered.store(true, Relaxed);
+                self.history.note_answer();
             }
             let (setback, cause) = match outcome {
                 Ok(reply) => return Ok(reply),
-                Err(error) => self.judge(request, &error)?,
+                Err(error) => match causes(&error).find_map(|cause| cause.downcast_ref()) {
+                    Some(Fenced { reason, was_sent }) if *was_sent || is_in_doubt => {
+                        return Err(Error::InDoubt { request: request.into(), cause: reason.clone() });
+                    }
+                    Some(Fenced { reason, .. }) => return Err(Error::NoActiveRegion(reason.clone())),
+                    None => self.judge(request, &error)?,
+                },
             };
+            is_in_doubt |= matches!(setback, Setback::Failed | Setback::Unanswered);
             if matches!(setback, Setback::Failed | Setback::Unanswered)
                 && let Some(answer) = if_unknown(setback, &cause)
             {

@@ -68,7 +68,7 @@ impl Dynamo {
         let keys = key_schema(PARTITION_KEY, schema.has_sort_key.then_some(SORT_KEY));
         let mut attributes: Vec<_> = keys.iter().map(|key| key.attribute_name.clone()).collect();
         let mut create = self
-            .sdk
+            .sdk()
             .create_table()
             .table_name(table)
             .billing_mode(BillingMode::PayPerRequest)
@@ -95,6 +95,9 @@ impl Dynamo {
             create = create.attribute_definitions(definition.build().expect(COMPLETE));
         }
 
+        if self.regions.is_some() {
+            tracing::warn!("new table {table} is in one Region only; add a replica before any failover");
+        }
         match self.send(&format!("CreateTable on {table}"), || create.clone().send()).await {
             Ok(_) => self.settled(table, true).await.map(drop),
             // Our own request whose reply was lost, or another process of ours, or a stranger.
@@ -112,7 +115,7 @@ impl Dynamo {
         let request = format!("DeleteTable on {table}");
         let mut backoff = Backoff::new(self, &request);
         while self.inspect(table, prefix).await? != Presence::Absent {
-            match self.send(&request, || self.sdk.delete_table().table_name(table).send()).await {
+            match self.send(&request, || self.sdk().delete_table().table_name(table).send()).await {
                 // It is being changed, or deleted by a request of ours whose reply was lost.
                 Err(error) if error.has_code(IN_USE) => backoff.wait(Setback::Failed, IN_USE.into()).await?,
                 Err(error) if !error.has_code(NOT_FOUND) => return Err(error),
@@ -140,7 +143,7 @@ impl Dynamo {
     async fn switch_expiry(&self, table: &str, is_on: bool) -> Result<(), Error> {
         let setting =
             TimeToLiveSpecification::builder().enabled(is_on).attribute_name(EXPIRY).build().expect(COMPLETE);
-        let update = self.sdk.update_time_to_live().table_name(table).time_to_live_specification(setting);
+        let update = self.sdk().update_time_to_live().table_name(table).time_to_live_specification(setting);
         let Err(refusal) = self.send(&format!("UpdateTimeToLive on {table}"), || update.clone().send()).await
         else {
             return Ok(());
@@ -151,7 +154,7 @@ impl Dynamo {
 
     /// The attribute by which DynamoDB deletes the table's items, if its TTL is on.
     pub async fn expiry_attribute(&self, table: &str) -> Result<Option<String>, Error> {
-        let describe = || self.sdk.describe_time_to_live().table_name(table).send();
+        let describe = || self.sdk().describe_time_to_live().table_name(table).send();
         let state =
             self.send(&format!("DescribeTimeToLive on {table}"), describe).await?.time_to_live_description;
         let on = state.filter(|state| {
@@ -174,7 +177,7 @@ impl Dynamo {
     /// Tells a table from those of its name at other endpoints, and in other Regions and accounts.
     pub async fn locate(&self, table: &str) -> Result<String, Error> {
         let arn = self.settled(table, true).await?.and_then(|found| found.table_arn);
-        let endpoint = if self.name.starts_with("aws") { "aws" } else { &self.name };
+        let endpoint = if self.is_aws() { "aws" } else { &self.name };
         Ok(format!("{endpoint} {}", arn.as_deref().unwrap_or(table)))
     }
 
@@ -187,7 +190,7 @@ impl Dynamo {
     }
 
     async fn tags(&self, request: &str, arn: &str) -> Result<Vec<Tag>, Error> {
-        let ask = self.sdk.list_tags_of_resource().resource_arn(arn);
+        let ask = self.sdk().list_tags_of_resource().resource_arn(arn);
         let (mut tags, mut page) = (Vec::new(), None);
         loop {
             let reply = self.send(request, || ask.clone().set_next_token(page.clone()).send()).await?;
@@ -207,7 +210,7 @@ impl Dynamo {
     ) -> Result<Option<TableDescription>, Error> {
         let (began, mut pause) = (Instant::now(), Duration::from_millis(100));
         loop {
-            let describe = || self.sdk.describe_table().table_name(table).send();
+            let describe = || self.sdk().describe_table().table_name(table).send();
             let description = match self.send(&format!("DescribeTable on {table}"), describe).await {
                 Ok(reply) => reply.table,
                 Err(error) if error.has_code(NOT_FOUND) => None,

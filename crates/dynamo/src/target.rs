@@ -18,7 +18,7 @@ pub enum Target {
 
 /// It does not repeat what it was given, which may hold a password.
 #[derive(Debug, thiserror::Error)]
-#[error("--target {0}")]
+#[error("{0}")]
 pub struct InvalidTarget(&'static str);
 
 impl Target {

@@ -18,7 +18,7 @@ impl Dynamo {
         let warmth = WarmThroughput::builder().write_units_per_second(write_units.into()).build();
         let is_cold = |units: Option<i64>| units.is_none_or(|units| units < write_units.into());
         loop {
-            let describe = || self.sdk.describe_table().table_name(table).send();
+            let describe = || self.sdk().describe_table().table_name(table).send();
             let found = self.send(&format!("DescribeTable on {table}"), describe).await?.table;
             let Some(found) = found.filter(|found| {
                 found.billing_mode_summary().and_then(|summary| summary.billing_mode())
@@ -27,7 +27,7 @@ impl Dynamo {
                 return Ok(false);
             };
 
-            let mut update = self.sdk.update_table().table_name(table);
+            let mut update = self.sdk().update_table().table_name(table);
             if is_cold(found.warm_throughput().and_then(|warm| warm.write_units_per_second)) {
                 update = update.warm_throughput(warmth.clone());
             }

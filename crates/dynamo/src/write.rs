@@ -117,7 +117,7 @@ impl Dynamo {
             if lease.is_some_and(|lease| !lease.is_held()) {
                 return Ok(None);
             }
-            match self.sdk.batch_write_item().customize().mutate_request(with_body(&body)).send().await {
+            match self.sdk().batch_write_item().customize().mutate_request(with_body(&body)).send().await {
                 Ok(reply) => Ok(Some(Ok(reply.unprocessed_items.unwrap_or_default()))),
                 Err(error) => match error.as_service_error().and_then(throttling_reasons) {
                     Some(reasons) => Ok(Some(Err(reasons.first().and_then(Throttling::of)))),

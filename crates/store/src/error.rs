@@ -16,6 +16,8 @@ pub(crate) fn from_target(error: TargetError) -> Error {
         TargetError::GaveUp { request, seconds, cause } => {
             Error::new(Code::ExceededTimeLimit, format!("{request} kept failing for {seconds} s: {cause}"))
         }
+        TargetError::NoActiveRegion(reason) => Error::new(Code::OperationFailed, reason),
+        doubt @ TargetError::InDoubt { .. } => Error::new(Code::NetworkTimeout, doubt.to_string()),
         other => Error::new(Code::OperationFailed, other.to_string()),
     }
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use dynaport_dynamo::Dynamo;
+use dynaport_dynamo::{Dynamo, Routing};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
 use crate::directory::Directory;
+use crate::error::from_target;
 use crate::read::ScanLog;
 use crate::write::{Caution, Recent};
 use crate::{Collection, Result, expiry};
@@ -33,6 +34,8 @@ pub struct Settings {
     pub scanned_items: u64,
     /// Whether a collection that exists may be dropped or replaced.
     pub allow_drop: bool,
+    /// Refuses writes, holds no lease, and leaves expired documents to other stores.
+    pub read_only: bool,
 }
 
 /// What becomes of an operation that no key or index can answer.
@@ -50,13 +53,16 @@ impl Default for Settings {
             sort_bytes: 100 * 1024 * 1024,
             scanned_items: 10_000_000,
             allow_drop: false,
+            read_only: false,
         }
     }
 }
 
 impl Store {
+    /// Creates the catalog if the target has none. For two Regions, see [`Dynamo::with_standby`].
     pub async fn open(dynamo: Dynamo, prefix: Prefix, settings: Settings) -> Result<Self> {
-        let directory = Directory::open(dynamo.clone(), prefix).await?;
+        let dynamo = dynamo.heeding_epoch(&prefix).await.map_err(from_target)?;
+        let directory = Directory::open(dynamo.clone(), prefix, settings.read_only).await?;
         let shared = Arc::new(Shared {
             dynamo,
             directory,
@@ -78,6 +84,11 @@ impl Store {
     /// The collection need not exist: the first write creates it.
     pub fn collection(&self, namespace: Namespace) -> Collection {
         Collection::new(self.clone(), namespace)
+    }
+
+    /// Which Region is active, and whether reads may be stale. `None` if there is only one.
+    pub fn routing(&self) -> Option<Routing> {
+        self.0.dynamo.routing()
     }
 
     pub fn settings(&self) -> &Settings {

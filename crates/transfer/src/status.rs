@@ -1,6 +1,6 @@
 //! Where everything stands, from the catalog alone.
 
-use dynaport_dynamo::{Catalog, Custody};
+use dynaport_dynamo::{Catalog, Custody, Epoch, EpochTable};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 use serde::Serialize;
@@ -18,6 +18,8 @@ pub struct Status {
     pub views: Vec<Namespace>,
     /// Unset unless the migration is a live one.
     pub live: Option<LiveStatus>,
+    /// Unset unless there are two Regions.
+    pub epoch: Option<Epoch>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,6 +92,7 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
         collections: collections.collect(),
         views: plan.views.into_iter().map(|view| view.namespace).collect(),
         live,
+        epoch: EpochTable::new(&context.dynamo, &context.prefix).read_if_allowed().await?,
     })
 }
 

@@ -29,7 +29,10 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn start() -> Self {
-        let local = Local::in_memory().unwrap();
+        Self::serving(Local::in_memory().unwrap())
+    }
+
+    pub fn serving(local: Local) -> Self {
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (stop, stopped) = oneshot::channel();

@@ -46,7 +46,7 @@ impl Catalog {
     ) -> Result<(), Error> {
         let request = format!("PutItem on {}", self.table);
         for item in Vec::from_iter(namespaces.into_iter().map(|namespace| record_item(namespace, &custody))) {
-            let put = self.dynamo.sdk.put_item().table_name(&*self.table).set_item(Some(item));
+            let put = self.dynamo.sdk().put_item().table_name(&*self.table).set_item(Some(item));
             self.dynamo.send(&request, || put.clone().send()).await?;
         }
         self.publish().await

@@ -148,7 +148,7 @@ impl Catalog {
             });
         }
         // With a token, sending it again after a lost reply gives the first answer.
-        let transaction = (self.dynamo.sdk.transact_write_items().set_transact_items(Some(writes)))
+        let transaction = (self.dynamo.sdk().transact_write_items().set_transact_items(Some(writes)))
             .client_request_token(format!("{:032x}", fastrand::u128(..)));
         let request = format!("TransactWriteItems on {}", self.table);
         match self.dynamo.send(&request, || transaction.clone().send()).await {

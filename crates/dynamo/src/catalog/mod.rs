@@ -85,22 +85,30 @@ impl Catalog {
     }
 
     async fn item(&self, key: &ItemKey) -> Result<Option<SdkItem>, Error> {
-        let get = self.dynamo.sdk.get_item().table_name(&*self.table).set_key(Some(sdk_key(key)));
-        let get = || get.clone().consistent_read(true).send();
+        let get = || {
+            let get = self.dynamo.sdk().get_item().table_name(&*self.table);
+            get.set_key(Some(sdk_key(key))).consistent_read(true).send()
+        };
         Ok(self.dynamo.send(&format!("GetItem on {}", self.table), get).await?.item)
     }
 
     async fn items(&self, kind: &str) -> Result<Vec<SdkItem>, Error> {
-        self.query(kind, self.dynamo.sdk.query().key_condition_expression("#kind = :kind")).await
+        self.query(kind, |query| query.key_condition_expression("#kind = :kind")).await
     }
 
-    async fn query(&self, kind: &str, query: QueryFluentBuilder) -> Result<Vec<SdkItem>, Error> {
-        let query = (query.table_name(&*self.table).consistent_read(true).limit(1000))
-            .expression_attribute_names("#kind", PARTITION_KEY)
-            .expression_attribute_values(":kind", AttributeValue::S(kind.into()));
+    async fn query(
+        &self,
+        kind: &str,
+        narrow: impl Fn(QueryFluentBuilder) -> QueryFluentBuilder,
+    ) -> Result<Vec<SdkItem>, Error> {
+        let query = || {
+            narrow(self.dynamo.sdk().query().table_name(&*self.table).consistent_read(true).limit(1000))
+                .expression_attribute_names("#kind", PARTITION_KEY)
+                .expression_attribute_values(":kind", AttributeValue::S(kind.into()))
+        };
         let (mut items, mut after) = (Vec::new(), None);
         loop {
-            let page = || query.clone().set_exclusive_start_key(after.clone()).send();
+            let page = || query().set_exclusive_start_key(after.clone()).send();
             let reply = self.dynamo.send(&format!("Query on {}", self.table), page).await?;
             items.extend(reply.items.into_iter().flatten());
             after = reply.last_evaluated_key.filter(|key| !key.is_empty());
@@ -114,7 +122,7 @@ impl Catalog {
     pub async fn establish<R: Record>(&self, namespace: &Namespace, record: &R) -> Result<(), Error> {
         let item = record_item(namespace, record);
         let value = item[VALUE].clone();
-        let put = (self.dynamo.sdk.put_item().table_name(&*self.table).set_item(Some(item)))
+        let put = (self.dynamo.sdk().put_item().table_name(&*self.table).set_item(Some(item)))
             // Finding the same value there is what a lost reply looks like.
             .condition_expression("attribute_not_exists(#value) OR #value = :value")
             .expression_attribute_names("#value", VALUE)

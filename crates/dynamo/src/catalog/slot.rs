@@ -1,5 +1,6 @@
 //! Catalog records that several processes compete for. Each changes only by compare-and-swap.
 
+use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
 use aws_sdk_dynamodb::types::AttributeValue;
 use dynaport_layout::names::SORT_KEY;
 use dynaport_layout::{Expression, FORMAT_VERSION, ItemKey, WireItem};
@@ -31,10 +32,11 @@ impl Catalog {
 
     /// Those whose names begin with `prefix`, which may not be empty.
     pub async fn slots<R: Record>(&self, prefix: &str) -> Result<Vec<Slot<R>>, Error> {
-        let query =
-            (self.dynamo.sdk.query().key_condition_expression("#kind = :kind AND begins_with(#name, :name)"))
+        let query = |query: QueryFluentBuilder| {
+            (query.key_condition_expression("#kind = :kind AND begins_with(#name, :name)"))
                 .expression_attribute_names("#name", SORT_KEY)
-                .expression_attribute_values(":name", AttributeValue::S(prefix.into()));
+                .expression_attribute_values(":name", AttributeValue::S(prefix.into()))
+        };
         self.query(R::KIND, query).await?.iter().map(slot_of).collect()
     }
 

@@ -38,7 +38,7 @@ impl Catalog {
     /// that it began before, or has lost its lease.
     pub async fn publish(&self) -> Result<(), Error> {
         // Raising it twice after a lost reply does no harm.
-        let raise = (self.dynamo.sdk.update_item().table_name(&*self.table))
+        let raise = (self.dynamo.sdk().update_item().table_name(&*self.table))
             .set_key(Some(sdk_key(&version_key())))
             .update_expression("ADD #number :one")
             .expression_attribute_names("#number", NUMBER)
@@ -76,10 +76,16 @@ impl Catalog {
         Ok(live)
     }
 
+    /// When a gateway last renewed its lease, as far as this Region has heard.
+    pub async fn last_renewal(&self) -> Result<Option<SystemTime>, Error> {
+        let expires = self.items(GATEWAY).await?.iter().map(|lease| number(lease, EXPIRES)).max();
+        Ok(expires.map(|millis| UNIX_EPOCH + Duration::from_millis(millis) - GATEWAY_LEASE))
+    }
+
     /// Takes or renews a gateway's lease, for [`GATEWAY_LEASE`] from the moment of the call.
     pub async fn renew_gateway(&self, name: &str, acknowledged: u64) -> Result<(), Error> {
         let expires = numeral(millis(SystemTime::now() + GATEWAY_LEASE));
-        let put = (self.dynamo.sdk.put_item().table_name(&*self.table))
+        let put = (self.dynamo.sdk().put_item().table_name(&*self.table))
             .set_item(Some(sdk_key(&lease_key(name))))
             .item(ACKNOWLEDGED, numeral(acknowledged))
             .item(EXPIRES, expires.clone())
@@ -96,7 +102,7 @@ impl Catalog {
     }
 
     async fn remove_lease(&self, name: &str, expiring_by: u64) -> Result<(), Error> {
-        let delete = (self.dynamo.sdk.delete_item().table_name(&*self.table))
+        let delete = (self.dynamo.sdk().delete_item().table_name(&*self.table))
             .set_key(Some(sdk_key(&lease_key(name))))
             .condition_expression("#expires <= :expires")
             .expression_attribute_names("#expires", EXPIRES)

@@ -44,6 +44,8 @@ pub struct StreamPosition {
 pub struct Touch {
     pub key: ItemKey,
     pub before: Option<Item>,
+    /// To the second.
+    pub made_at: Option<SystemTime>,
 }
 
 pub struct StreamReader {
@@ -64,8 +66,7 @@ impl Dynamo {
         let request = format!("UpdateTable on {table}");
         let (mut backoff, mut was_refused) = (Backoff::new(self, &request), false);
         loop {
-            if let Some(arn) = self.stream_of(table).await? {
-                let position = StreamPosition { arn, shards: BTreeMap::new(), read_through: now() };
+            if let Some(position) = self.stream_start(table).await? {
                 if self.read_stream(table, position.clone()).is_enabled().await? {
                     return Ok(position);
                 }
@@ -74,7 +75,7 @@ impl Dynamo {
                     .stream_enabled(true)
                     .stream_view_type(StreamViewType::NewAndOldImages);
                 let update = self
-                    .sdk
+                    .sdk()
                     .update_table()
                     .table_name(table)
                     .stream_specification(setting.build().expect("it is set"));
@@ -88,6 +89,12 @@ impl Dynamo {
             }
             backoff.wait(Setback::Clashed, "its stream is not enabled yet".into()).await?;
         }
+    }
+
+    /// The position of the oldest record, if the table has a stream.
+    pub async fn stream_start(&self, table: &str) -> Result<Option<StreamPosition>, Error> {
+        let start = |arn| StreamPosition { arn, shards: BTreeMap::new(), read_through: now() };
+        Ok(self.stream_of(table).await?.map(start))
     }
 
     pub fn read_stream(&self, table: &str, position: StreamPosition) -> StreamReader {
@@ -171,6 +178,7 @@ impl StreamReader {
                     Some(Touch {
                         key: ItemKey::of(&from_sdk(record.keys?))?,
                         before: record.old_image.map(from_sdk),
+                        made_at: record.approximate_creation_date_time.and_then(|time| time.try_into().ok()),
                     })
                 }));
             }

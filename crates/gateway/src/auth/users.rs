@@ -98,6 +98,13 @@ impl Users {
         }
     }
 
+    /// A read-only user with a random password, and the two as a URI spells them.
+    pub fn one_reader() -> (Self, String) {
+        let password = format!("{:x}", u128::from_le_bytes(random()));
+        let user = User::new("reader", Role::ReadOnly, &password).expect("both are valid");
+        (Self::parse(&user.to_string()).expect("it is a user's line"), format!("reader:{password}"))
+    }
+
     pub(super) fn named(&self, name: &str) -> Option<Arc<User>> {
         self.by_name.get(name).cloned()
     }

@@ -136,7 +136,7 @@ impl Directory {
     pub fn require_custody(&self, snapshot: &Snapshot, namespace: &Namespace) -> Result<()> {
         let reason = match snapshot.custody(namespace) {
             Custody::Target { .. } if self.has_lease => return Ok(()),
-            Custody::Target { .. } => "the AWS credentials may only read",
+            Custody::Target { .. } => "this store, or its AWS credentials, may only read",
             Custody::Copying => "it is being copied; it takes writes once `dynaport copy` has finished",
             Custody::Following => "it follows MongoDB; it takes writes after `dynaport cutover`",
         };
@@ -166,6 +166,7 @@ impl Directory {
         let snapshot = self.snapshot();
         for (namespace, definition) in &snapshot.contents.collections {
             if !definition.is_at_rest()
+                && self.dynamo.is_writable()
                 && self.require_custody(&snapshot, namespace).is_ok()
                 && let Ok(turn) = self.turn(namespace).try_lock_owned()
             {

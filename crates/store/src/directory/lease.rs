@@ -59,10 +59,19 @@ pub(super) async fn keep(shared: Weak<Shared>) {
 
 impl Keeper {
     async fn round(&mut self, directory: &Directory) -> Result<()> {
+        if !directory.dynamo.is_writable() {
+            let began = Instant::now();
+            directory.refresh().await?;
+            directory.standing.send_modify(|standing| standing.readable_until = began + TRUST);
+            return Ok(());
+        }
         let renewed_at = self.renew(directory).await?;
         let has_changed = directory.refresh().await?;
         // Only now: a version that was raised before the renewal arrived does not wait for this store.
-        directory.standing.send_modify(|standing| standing.trusted_until = renewed_at + TRUST);
+        let until = renewed_at + TRUST;
+        directory
+            .standing
+            .send_modify(|standing| (standing.trusted_until, standing.readable_until) = (until, until));
         if has_changed {
             self.hurried_until = Some(Instant::now() + HURRY);
             self.renew(directory).await?;

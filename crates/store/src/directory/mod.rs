@@ -55,6 +55,8 @@ struct Standing {
     snapshot: Arc<Snapshot>,
     /// Until then, nobody acts on a newer version without this store's acknowledgement.
     trusted_until: Instant,
+    /// As long, or longer while no Region takes writes: the catalog cannot change then, nor the lease be renewed.
+    readable_until: Instant,
     /// Replaced layouts that still have permits out, each with the last version that had it.
     retired: Vec<(u64, Arc<Layout>)>,
 }
@@ -76,17 +78,20 @@ impl std::ops::Deref for Directory {
 
 impl Directory {
     /// Creates the catalog if the target has none.
-    pub async fn open(dynamo: Dynamo, prefix: Prefix) -> Result<Self> {
+    pub async fn open(dynamo: Dynamo, prefix: Prefix, read_only: bool) -> Result<Self> {
         let catalog = match Catalog::open(&dynamo, &prefix).await.map_err(from_target)? {
             Some(catalog) => catalog,
             None => Catalog::create(&dynamo, &prefix).await.map_err(from_target)?,
         };
         let name = bson::oid::ObjectId::new().to_hex();
         let began = Instant::now();
-        let has_lease = lease::take(&catalog, &name).await?;
+        let is_writable = dynamo.is_writable();
+        let has_lease = !read_only && (!is_writable || lease::take(&catalog, &name).await?);
         let contents = catalog.contents().await.map_err(from_target)?;
         let snapshot = Arc::new(Snapshot::new(contents, &prefix, None));
-        let standing = Standing { snapshot, trusted_until: began + lease::TRUST, retired: Vec::new() };
+        let readable_until = began + lease::TRUST;
+        let trusted_until = if is_writable { readable_until } else { began };
+        let standing = Standing { snapshot, trusted_until, readable_until, retired: Vec::new() };
         let directory = Self(Arc::new(Shared {
             dynamo,
             prefix,
@@ -107,7 +112,8 @@ impl Directory {
     pub async fn close(&self) {
         let mut tasks = std::mem::take(&mut *self.tasks.lock().expect("no holder panics"));
         tasks.shutdown().await;
-        self.standing.send_modify(|standing| standing.trusted_until = Instant::now());
+        let now = Instant::now();
+        self.standing.send_modify(|standing| (standing.trusted_until, standing.readable_until) = (now, now));
         let mut layouts: Vec<_> = self.snapshot().layouts().cloned().collect();
         layouts.extend(self.standing.borrow().retired.iter().map(|(_, layout)| layout.clone()));
         let release = async {
@@ -129,7 +135,7 @@ impl Directory {
 
     /// `None` if there is no such collection or view.
     pub async fn entry(&self, namespace: &Namespace) -> Result<Option<Entry>> {
-        self.trusted(|standing| standing.snapshot.entry(namespace)).await?
+        self.look(|standing| standing.readable_until, |standing| standing.snapshot.entry(namespace)).await?
     }
 
     /// `None` if the collection does not exist, and `create` is false.
@@ -165,7 +171,7 @@ impl Directory {
     }
 
     pub async fn trusted_snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.trusted(|standing| standing.snapshot.clone()).await
+        self.look(|standing| standing.readable_until, |standing| standing.snapshot.clone()).await
     }
 
     /// What was last read, however long ago.
@@ -178,10 +184,15 @@ impl Directory {
         Permit { _counted: layout.permits.subscribe(), layout, standing: self.standing.subscribe() }
     }
 
-    /// Looks at the standing, once it can be trusted.
+    /// Looks at the standing, once a write can rest on it.
     async fn trusted<T>(&self, look: impl FnOnce(&Standing) -> T) -> Result<T> {
+        self.dynamo.until_writable().await.map_err(from_target)?;
+        self.look(|standing| standing.trusted_until, look).await
+    }
+
+    async fn look<T>(&self, until: fn(&Standing) -> Instant, look: impl FnOnce(&Standing) -> T) -> Result<T> {
         let mut changes = self.standing.subscribe();
-        let is_trusted = |standing: &Standing| Instant::now() < standing.trusted_until;
+        let is_trusted = |standing: &Standing| Instant::now() < until(standing);
         match tokio::time::timeout(PATIENCE, changes.wait_for(is_trusted)).await {
             Ok(Ok(standing)) => Ok(look(&standing)),
             _ => Err(lapsed()),

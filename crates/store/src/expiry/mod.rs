@@ -60,6 +60,9 @@ impl Store {
         {
             return Ok(());
         }
+        if !self.0.dynamo.is_writable() {
+            return Ok(());
+        }
         let gateways = directory.catalog.gateways().await.map_err(from_target)?;
         if gateways.keys().next() != Some(&directory.name) {
             return Ok(());

@@ -56,7 +56,7 @@ impl<'a> Carrier<'a> {
     /// False if some old item did not show its `_id`, so that only a sweep can find its document.
     pub async fn carry_touched(&mut self, touches: Vec<Touch>) -> Result<bool, Error> {
         let (mut named, mut is_whole) = (Named::new(), true);
-        for Touch { key, before } in touches {
+        for Touch { key, before, .. } in touches {
             let ids = named.entry(key).or_default();
             match before.map(|item| id_in(&decode(&item).ok()?)) {
                 Some(Some(id)) if !ids.contains(&id) => ids.push(id),

@@ -1,0 +1,176 @@
+//! Two Regions, of which one takes writes.
+//!
+//! Eventually consistent global tables check conditions only locally, so a second writing Region would break
+//! every unique index and every revision check. The `epoch` names the active one, and lives in a table that is
+//! strongly consistent across Regions. Reading it grants a short lease (`watch`, `view`), without which no write
+//! leaves this process (`fence`). Whoever changes the active Region waits that lease out.
+
+mod epoch;
+mod fence;
+mod view;
+mod watch;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use aws_sdk_dynamodb::Client;
+use dynaport_layout::names::Prefix;
+use futures::future::select_ok;
+use serde::Serialize;
+use tokio::sync::watch::Sender;
+use tokio::time::timeout;
+
+pub use epoch::{Aftermath, Epoch, EpochTable, Switch};
+use fence::Fence;
+pub(crate) use fence::Fenced;
+use view::{Leave, View};
+
+use crate::{Dynamo, Error};
+
+/// How long a request waits for a planned switch to end.
+const SWITCH_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What becomes of reads while they cannot go to a Region that is known to be the active one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StaleReads {
+    /// They go to whichever Region answers, and may miss the latest writes.
+    #[default]
+    Serve,
+    Refuse,
+}
+
+/// Where a connection's requests go just now.
+#[derive(Clone, Debug, Serialize)]
+pub struct Routing {
+    pub epoch: Epoch,
+    pub reads_from: String,
+    /// Set while writes are refused and reads are possibly stale.
+    pub obstacle: Option<String>,
+    /// How many requests have been sent while that was so.
+    pub stale_reads: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Regions {
+    /// Fenced, and in the order of the view's names.
+    clients: Vec<Client>,
+    view: Arc<Sender<View>>,
+    policy: StaleReads,
+    stale_reads: AtomicU64,
+}
+
+impl Dynamo {
+    /// A connection that writes only to whichever of the two Regions is active, and reads from the other when
+    /// that one does not answer. If neither has been active yet, this one becomes so.
+    pub async fn with_standby(
+        self,
+        standby: Self,
+        prefix: &Prefix,
+        policy: StaleReads,
+    ) -> Result<Self, Error> {
+        let epoch = self.epoch_with(&standby, prefix).await?;
+        Ok(Self::routed(&[self, standby], prefix, epoch, policy).await)
+    }
+
+    /// The same connection, made to heed the epoch if its Region has one.
+    pub async fn heeding_epoch(self, prefix: &Prefix) -> Result<Self, Error> {
+        if self.regions.is_some() {
+            return Ok(self);
+        }
+        Ok(match EpochTable::new(&self, prefix).read_if_allowed().await? {
+            Some(epoch) => Self::routed(&[self], prefix, epoch, StaleReads::Serve).await,
+            None => self,
+        })
+    }
+
+    /// The epoch, from whichever of two Regions gives it. If there is none, the first names this Region.
+    pub async fn epoch_with(&self, standby: &Self, prefix: &Prefix) -> Result<Epoch, Error> {
+        if self.region() == standby.region() {
+            return Err(Error::Regions(format!("the target and the standby are both {}", self.region())));
+        }
+        let tables = [self, standby].map(|region| EpochTable::new(region, prefix));
+        let (found, mut readings) = select_ok(tables.each_ref().map(|table| Box::pin(table.read()))).await?;
+        // A moment for the other Region, so that two which share nothing still agree on the later epoch.
+        let other = async { readings.pop()?.await.ok()? };
+        let other = timeout(self.lease_length / 10, other).await.ok().flatten();
+        match found.into_iter().chain(other).max_by_key(|epoch| epoch.number) {
+            Some(epoch) => Ok(epoch),
+            None => {
+                match (tables[0].establish(self, prefix).await, tables[1].establish(self, prefix).await) {
+                    (Err(Error::Unreachable { .. }), Ok(epoch))
+                    | (Ok(epoch), Err(Error::Unreachable { .. })) => Ok(epoch),
+                    (first, second) => first.and(second),
+                }
+            }
+        }
+    }
+
+    /// `None` for a connection to a single Region.
+    pub fn routing(&self) -> Option<Routing> {
+        let regions = self.regions.as_ref()?;
+        let view = regions.view.borrow();
+        Some(Routing {
+            epoch: view.epoch.clone(),
+            reads_from: view.names[view.route()].clone(),
+            obstacle: (view.leave() != Leave::Given).then(|| view.obstacle()),
+            stale_reads: regions.stale_reads.load(Relaxed),
+        })
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.regions.as_ref().is_none_or(|regions| regions.view.borrow().leave() == Leave::Given)
+    }
+
+    /// Waits for a planned switch to end, and fails at once for any other reason that writes cannot be made.
+    pub async fn until_writable(&self) -> Result<(), Error> {
+        let Some(regions) = self.regions.as_ref().filter(|_| !self.is_writable()) else { return Ok(()) };
+        let mut view = regions.view.subscribe();
+        let _ = timeout(SWITCH_PATIENCE, view.wait_for(|view| view.leave() != Leave::Soon)).await.map(drop);
+        let view = view.borrow();
+        if view.leave() == Leave::Given { Ok(()) } else { Err(Error::NoActiveRegion(view.obstacle())) }
+    }
+
+    /// Counts or refuses a read of items that may be stale.
+    pub(crate) async fn admit_read(&self) -> Result<(), Error> {
+        match self.regions.as_ref().filter(|_| !self.is_writable()) {
+            Some(regions) if regions.policy == StaleReads::Refuse => Box::pin(self.until_writable()).await?,
+            Some(regions) => drop(regions.stale_reads.fetch_add(1, Relaxed)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// The client of the Region that requests go to. A write keeps one for all its attempts.
+    pub(crate) fn sdk(&self) -> &Client {
+        self.regions.as_ref().map_or(&self.client, |regions| &regions.clients[regions.view.borrow().route()])
+    }
+
+    /// Ready once the Region that requests now go to is found not to answer.
+    pub(crate) async fn region_lost(&self) {
+        let Some(regions) = &self.regions else { return std::future::pending().await };
+        let mut view = regions.view.subscribe();
+        let used = view.borrow().route();
+        let _ = view.wait_for(|view| !view.is_answering[used] && view.route() != used).await;
+    }
+
+    async fn routed(regions: &[Self], prefix: &Prefix, epoch: Epoch, policy: StaleReads) -> Self {
+        let names = regions.iter().map(|region| region.region()).collect();
+        let view = View { epoch: epoch.clone(), lease: None, names, is_answering: vec![true; regions.len()] };
+        let view = Arc::new(Sender::new(view));
+        let start = |(number, region): (usize, &Self)| {
+            tokio::spawn(watch::watch(number, EpochTable::new(region, prefix), Arc::downgrade(&view)));
+            let fence = Fence { region: number, view: view.subscribe() };
+            Client::from_conf(region.client.config().to_builder().interceptor(fence).build())
+        };
+        let clients = regions.iter().enumerate().map(start).collect();
+        let mut news = view.subscribe();
+        let is_known = |view: &View| view.lease.is_some() || view.epoch.switch.is_some();
+        let _ = timeout(epoch.lease() / 5, news.wait_for(is_known)).await.map(drop);
+        tokio::spawn(watch::narrate(news));
+
+        let routed = Regions { clients, view, policy, stale_reads: AtomicU64::default() };
+        regions[0].history.note_answer();
+        Self { regions: Some(Arc::new(routed)), ..regions[0].clone() }
+    }
+}

@@ -1,0 +1,89 @@
+//! What one process knows of the Regions, and what it may therefore do.
+
+use tokio::time::Instant;
+
+use super::epoch::Epoch;
+
+#[derive(Clone, Debug)]
+pub(super) struct View {
+    /// The newest that has been read.
+    pub epoch: Epoch,
+    /// From the last reading that named an active Region.
+    pub lease: Option<Lease>,
+    pub names: Vec<String>,
+    pub is_answering: Vec<bool>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lease {
+    pub epoch: u64,
+    pub region: usize,
+    pub until: Instant,
+}
+
+/// Whether a write may begin, and whether a read sees every write.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Leave {
+    Given,
+    /// A planned switch is worth waiting for.
+    Soon,
+    Refused,
+}
+
+impl View {
+    /// `asked_at` is when the request for the epoch was sent.
+    pub fn learn(&mut self, epoch: Epoch, asked_at: Instant) {
+        if epoch.number < self.epoch.number {
+            return;
+        }
+        self.epoch = epoch;
+        if let Some(region) = self.active().filter(|_| self.epoch.switch.is_none()) {
+            let until = asked_at + self.epoch.trust();
+            let earlier = self.lease.filter(|lease| lease.region == region && lease.until > until);
+            self.lease = Some(earlier.unwrap_or(Lease { epoch: self.epoch.number, region, until }));
+        }
+    }
+
+    pub fn lease_on(&self, region: usize) -> Option<Lease> {
+        self.lease.filter(|lease| lease.region == region && Instant::now() < lease.until)
+    }
+
+    /// The Region that requests go to.
+    pub fn route(&self) -> usize {
+        let preferred = self.active().into_iter().chain(0..self.names.len());
+        preferred.clone().find(|&region| self.is_answering[region]).or(preferred.clone().next()).unwrap_or(0)
+    }
+
+    pub fn leave(&self) -> Leave {
+        let route = self.route();
+        match &self.epoch.switch {
+            Some(switch) if !switch.is_forced => Leave::Soon,
+            None if self.is_answering[route] && self.lease_on(route).is_some() => Leave::Given,
+            _ => Leave::Refused,
+        }
+    }
+
+    /// Why leave is not given.
+    pub fn obstacle(&self) -> String {
+        let active = &self.epoch.active;
+        match (&self.epoch.switch, self.active()) {
+            (Some(switch), _) => format!(
+                "writing is being switched from {active} to {}; if no `dynaport failover` is running, run it again",
+                switch.to
+            ),
+            (None, None) => {
+                format!("the active Region is {active}, which was given as neither target nor standby")
+            }
+            (None, Some(region)) if !self.is_answering[region] => {
+                format!(
+                    "the active Region, {active}, does not answer; if it is lost, run `dynaport failover --force`"
+                )
+            }
+            _ => "the epoch cannot be read, so another Region may have become the active one".into(),
+        }
+    }
+
+    fn active(&self) -> Option<usize> {
+        self.names.iter().position(|name| *name == self.epoch.active)
+    }
+}

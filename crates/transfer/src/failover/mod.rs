@@ -1,0 +1,251 @@
+//! Switching the Region that takes writes.
+//!
+//! ```text
+//! epoch n: A writes ──> n+1: nobody does ──> wait out the lease ──> n+2: B writes
+//!                       planned: then wait until B has all that A had, or else reopen A
+//!                       forced:  then repair what reached B in part
+//! ```
+//!
+//! Each step is in the epoch, so the same command finishes a switch that was interrupted.
+
+mod repair;
+mod replication;
+
+use std::pin::pin;
+use std::time::Duration;
+
+use dynaport_dynamo::{Aftermath, Dynamo, Epoch, EpochTable, Error as TargetError, Switch};
+use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{Context, Error};
+pub use repair::{Damage, Repair};
+use replication::Replication;
+
+#[derive(Clone, Debug)]
+pub struct FailoverOptions {
+    /// Switch without the active Region, and without its latest writes.
+    pub force: bool,
+    /// Do not switch: only repair the active Region.
+    pub repair_only: bool,
+    /// Delete large documents whose parts never arrived.
+    pub discard_incomplete: bool,
+    /// How long a planned switch may hold writes up while replication catches up.
+    pub patience: Duration,
+}
+
+impl Default for FailoverOptions {
+    fn default() -> Self {
+        Self {
+            force: false,
+            repair_only: false,
+            discard_incomplete: false,
+            patience: Duration::from_secs(15),
+        }
+    }
+}
+
+/// The result of `failover`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Failover {
+    pub epoch: Epoch,
+    /// Unset if it only repaired.
+    pub switched: Option<Switched>,
+    pub repair: Option<Repair>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Switched {
+    pub from: String,
+    pub is_forced: bool,
+    /// For how long this command kept both Regions closed to writes.
+    pub paused_seconds: f64,
+    /// Recent writes that were found to have reached both Regions.
+    pub compared: u64,
+    /// For a forced switch: the last sign of a gateway's life that arrived. Later writes may be lost.
+    pub last_heard: Option<String>,
+}
+
+struct Run<'a> {
+    /// The Region that is active at the start, and the other.
+    old: Context,
+    new: Context,
+    options: &'a FailoverOptions,
+}
+
+impl Failover {
+    pub fn is_clean(&self) -> bool {
+        self.repair.as_ref().is_none_or(|repair| repair.damage.count == 0)
+    }
+}
+
+/// Makes whichever of the two Regions is not active the active one.
+pub async fn failover(
+    context: &Context,
+    standby: &Dynamo,
+    options: &FailoverOptions,
+) -> Result<Failover, Error> {
+    let epoch = context.dynamo.epoch_with(standby, &context.prefix).await?;
+    let mut regions =
+        [&context.dynamo, standby].map(|dynamo| Context { dynamo: dynamo.clone(), ..context.clone() });
+    regions.sort_by_key(|region| region.dynamo.region() != epoch.active);
+    let [old, new] = regions;
+    if old.dynamo.region() != epoch.active {
+        return Err(refusal(format!(
+            "the active Region is {}; give it as --target or --standby",
+            epoch.active
+        )));
+    }
+    let run = Run { old, new, options };
+    // Running a forced switch again must finish its repair, not undo it.
+    let is_unfinished = epoch.switch.is_none() && epoch.aftermath == Aftermath::Unrepaired;
+    if options.repair_only || is_unfinished && answers(&run.old, &epoch).await {
+        return run.repair_only(epoch).await;
+    }
+    match &epoch.switch {
+        Some(switch) if !answers(&run.new, &epoch).await => {
+            Err(run.abandon(&epoch, refusal(format!("{} does not answer", switch.to))).await)
+        }
+        switch if options.force || switch.as_ref().is_some_and(|switch| switch.is_forced) => {
+            run.forced(epoch).await
+        }
+        _ => run.planned(epoch).await,
+    }
+}
+
+impl Run<'_> {
+    async fn planned(&self, epoch: Epoch) -> Result<Failover, Error> {
+        if !answers(&self.old, &epoch).await {
+            let active = &epoch.active;
+            return Err(refusal(format!(
+                "{active} does not answer; --force switches without its latest writes"
+            )));
+        }
+        let needs_repair = epoch.aftermath != Aftermath::None;
+        let mut replication = Replication::between(&self.old, &self.new, needs_repair).await?;
+        replication.catch_up().await?;
+
+        let (began, closed) = (Instant::now(), self.close(epoch, false).await?);
+        if let Err(error) = replication.finish(closed.number, self.options.patience).await {
+            return Err(self.abandon(&closed, error).await);
+        }
+        let switched = Switched { compared: replication.compared, ..self.switched(false) };
+        self.open(closed, switched, began, needs_repair.then_some(Aftermath::None)).await
+    }
+
+    async fn forced(&self, epoch: Epoch) -> Result<Failover, Error> {
+        let catalog = self.new.catalog().await?;
+        for plan in catalog.plan().await?.collections {
+            self.new.require(&plan.namespace, &self.new.tables(&plan)).await.unwrap_or_else(|error| {
+                self.new.observer.warn(&format!("{} is not in the standby: {error}", plan.namespace))
+            });
+        }
+        let (began, closed) = (Instant::now(), self.close(epoch, true).await?);
+        let last_heard = catalog.last_renewal().await?.and_then(|time| jiff::Timestamp::try_from(time).ok());
+        let switched =
+            Switched { last_heard: last_heard.map(|time| format!("{time:.0}")), ..self.switched(true) };
+        self.open(closed, switched, began, Some(Aftermath::Unreconciled)).await
+    }
+
+    async fn repair_only(&self, epoch: Epoch) -> Result<Failover, Error> {
+        if epoch.switch.is_some() {
+            return Err(refusal("a switch is unfinished; run `dynaport failover` without --repair".into()));
+        }
+        let may_change = epoch.aftermath != Aftermath::None
+            && !(self.options.repair_only && self.reconciles(&epoch).await?);
+        let repair = repair::run(&self.old, self.options.discard_incomplete).await?;
+        let aftermath = if may_change { Aftermath::Unreconciled } else { Aftermath::None };
+        let epoch = match epoch.aftermath == aftermath {
+            true => epoch,
+            false => advance(&self.old, Epoch { aftermath, ..epoch.next() }).await?,
+        };
+        Ok(Failover { epoch, switched: None, repair: Some(repair) })
+    }
+
+    /// Whether the Region that was lost is back, and all that it held has arrived.
+    async fn reconciles(&self, epoch: &Epoch) -> Result<bool, Error> {
+        if !answers(&self.new, epoch).await {
+            return Ok(false);
+        }
+        let mut replication = Replication::between(&self.new, &self.old, false).await?;
+        replication.catch_up().await?;
+        replication.settle(self.options.patience).await.map(|()| true)
+    }
+
+    /// Returns once nobody writes. Even if it was closed before, there is no telling how long ago.
+    async fn close(&self, epoch: Epoch, is_forced: bool) -> Result<Epoch, Error> {
+        let switch = Some(Switch { to: self.new.dynamo.region(), is_forced });
+        let closed = advance(&self.new, Epoch { switch, ..epoch.next() }).await?;
+        self.new.observer.begin("Waiting for the gateways' leases to run out", None, 0);
+        sleep(closed.lease()).await;
+        Ok(closed)
+    }
+
+    /// With `repaired`, what will be left after a repair. A short one ends before writes resume.
+    async fn open(
+        &self,
+        closed: Epoch,
+        mut switched: Switched,
+        began: Instant,
+        repaired: Option<Aftermath>,
+    ) -> Result<Failover, Error> {
+        let mut open = async |aftermath| {
+            let opened = Epoch { active: self.new.dynamo.region(), switch: None, aftermath, ..closed.next() };
+            let opened = advance(&self.new, opened).await;
+            switched.paused_seconds = began.elapsed().as_secs_f64();
+            opened
+        };
+        let Some(aftermath) = repaired else {
+            return Ok(Failover {
+                epoch: open(Aftermath::None).await?,
+                switched: Some(switched),
+                repair: None,
+            });
+        };
+        let mut repair = pin!(repair::run(&self.new, self.options.discard_incomplete));
+        let (epoch, repair) = match timeout(closed.lease(), &mut repair).await {
+            Ok(Ok(repair)) => (open(aftermath).await?, repair),
+            Ok(Err(error)) => return open(Aftermath::Unrepaired).await.and(Err(error)),
+            Err(_) => {
+                let (opened, repair) = tokio::join!(open(Aftermath::Unrepaired), repair);
+                let (opened, repair) = (opened?, repair?);
+                (advance(&self.new, Epoch { aftermath, ..opened.next() }).await?, repair)
+            }
+        };
+        Ok(Failover { epoch, switched: Some(switched), repair: Some(repair) })
+    }
+
+    /// Opens the old Region again, and words the reason.
+    async fn abandon(&self, closed: &Epoch, cause: Error) -> Error {
+        let active = &closed.active;
+        refusal(match advance(&self.old, Epoch { switch: None, ..closed.next() }).await {
+            Ok(_) => format!("nothing was switched, and {active} takes writes again: {cause}"),
+            Err(_) => {
+                format!("no Region takes writes; run this again, with --force if {active} is lost: {cause}")
+            }
+        })
+    }
+
+    fn switched(&self, is_forced: bool) -> Switched {
+        let from = self.old.dynamo.region();
+        Switched { from, is_forced, paused_seconds: 0.0, compared: 0, last_heard: None }
+    }
+}
+
+async fn advance(region: &Context, next: Epoch) -> Result<Epoch, Error> {
+    match EpochTable::new(&region.dynamo, &region.prefix).advance(&next).await? {
+        true => Ok(next),
+        false => {
+            Err(refusal("another `dynaport failover` has changed the epoch; see `dynaport status`".into()))
+        }
+    }
+}
+
+async fn answers(region: &Context, epoch: &Epoch) -> bool {
+    let table = EpochTable::new(&region.dynamo, &region.prefix);
+    matches!(timeout(epoch.lease() / 2, table.read()).await, Ok(Ok(_)))
+}
+
+fn refusal(message: String) -> Error {
+    TargetError::Regions(message).into()
+}

@@ -1,0 +1,170 @@
+//! Finds out whether one Region has all that another has.
+//!
+//! Items replicate in no order, so the arrival of one says nothing of the rest. But a global table's stream
+//! names every item written in the last day: when each of those is the same in both Regions, all is there.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use dynaport_dynamo::{Record, StreamReader, Touch};
+use dynaport_layout::ItemKey;
+use dynaport_mql::Namespace;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use super::refusal;
+use crate::{Context, Error};
+
+const TABLES_AT_ONCE: usize = 8;
+/// With more items of one table on their way than this, replication is not keeping up.
+const MOST_UNEQUAL: usize = 1_000_000;
+/// AWS may answer with no records while it has more.
+const IDLE_PASSES: u32 = 5;
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Replication<'a> {
+    regions: [&'a Context; 2],
+    lanes: Vec<Lane>,
+    pub compared: u64,
+}
+
+/// One table's stream in one Region.
+struct Lane {
+    table: String,
+    reader: StreamReader,
+    unequal: BTreeSet<ItemKey>,
+}
+
+/// Written last. An item that came and went looks the same on both sides of a broken link; this does not.
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    epoch: u64,
+}
+
+impl Record for Marker {
+    const KIND: &'static str = "switch";
+}
+
+impl<'a> Replication<'a> {
+    pub async fn between(from: &'a Context, to: &'a Context, both_ways: bool) -> Result<Self, Error> {
+        let mut replication = Self { regions: [from, to], lanes: Vec::new(), compared: 0 };
+        replication.add_tables(&[from, to][..1 + usize::from(both_ways)]).await.map(|()| replication)
+    }
+
+    /// Compares what was written before now, while writes go on.
+    pub async fn catch_up(&mut self) -> Result<(), Error> {
+        self.regions[0].observer.begin("Comparing the Regions", None, 0);
+        self.read(Some(SystemTime::now())).await
+    }
+
+    /// With writes stopped: compares the rest, and waits until nothing differs.
+    pub async fn finish(&mut self, epoch: u64, patience: Duration) -> Result<(), Error> {
+        let from = self.regions[0];
+        from.observer.begin("Waiting for replication", None, 0);
+        let read_rest = async {
+            from.catalog().await?.save([(&Namespace::new("dynaport", "regions"), &Marker { epoch })]).await?;
+            self.add_tables(&[from]).await?;
+            self.read(None).await
+        };
+        let too_slow = |_| refusal(format!("{} is too slow to read", from.dynamo.region()));
+        timeout(patience, read_rest).await.map_err(too_slow)??;
+        self.settle(patience).await
+    }
+
+    /// Waits until each item that differed has been seen equal.
+    pub async fn settle(&mut self, patience: Duration) -> Result<(), Error> {
+        let (regions, lanes) = (self.regions, &mut self.lanes);
+        let wait = async {
+            for lane in lanes.iter_mut() {
+                while !lane.unequal.is_empty() {
+                    lane.unequal = unequal(regions, &lane.table, &lane.unequal).await?;
+                    sleep(if lane.unequal.is_empty() { Duration::ZERO } else { PAUSE }).await;
+                }
+            }
+            Ok(())
+        };
+        timeout(patience, wait).await.unwrap_or_else(|_| {
+            let behind = self.lanes.iter().find(|lane| !lane.unequal.is_empty());
+            Err(not_replicated(behind.expect("the wait was for it"), regions[1]))
+        })
+    }
+
+    /// Those of the catalog that have no lane yet.
+    async fn add_tables(&mut self, writers: &[&Context]) -> Result<(), Error> {
+        let [from, to] = self.regions;
+        let mut tables = vec![from.prefix.catalog()];
+        for plan in from.catalog().await?.plan().await?.collections {
+            tables.extend(from.tables(&plan).both().map(|table| table.to_string()));
+        }
+        tables.retain(|table| self.lanes.iter().all(|lane| lane.table != *table));
+        for table in tables {
+            if to.dynamo.inspect(&table, &to.prefix).await? == dynaport_dynamo::Presence::Absent {
+                let region = to.dynamo.region();
+                return Err(refusal(format!("table {table} has no replica in {region}; add one first")));
+            }
+            for Context { dynamo, .. } in writers {
+                let position = dynamo.stream_start(&table).await?.ok_or_else(|| {
+                    refusal(format!(
+                        "table {table} has no stream in {}, so it is no global table",
+                        dynamo.region()
+                    ))
+                })?;
+                let reader = dynamo.read_stream(&table, position);
+                self.lanes.push(Lane { table: table.clone(), reader, unequal: BTreeSet::new() });
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, until: Option<SystemTime>) -> Result<(), Error> {
+        let regions = self.regions;
+        let readings = Vec::from_iter(self.lanes.iter_mut().map(|lane| lane.read(regions, until)));
+        let counts: Vec<u64> = stream::iter(readings).buffer_unordered(TABLES_AT_ONCE).try_collect().await?;
+        self.compared += counts.iter().sum::<u64>();
+        Ok(())
+    }
+}
+
+impl Lane {
+    /// Reads to the stream's end, or until it has only later records. Gives how many items it compared.
+    async fn read(&mut self, regions: [&Context; 2], until: Option<SystemTime>) -> Result<u64, Error> {
+        let (mut compared, mut idle_passes) = (0, 0);
+        while idle_passes < IDLE_PASSES {
+            let touches = self.reader.next().await?;
+            idle_passes = if touches.is_empty() { idle_passes + 1 } else { 0 };
+            let is_later = |touch: &Touch| touch.made_at >= until;
+            let has_caught_up = until.is_some() && touches.iter().all(is_later);
+            let keys = BTreeSet::from_iter(touches.into_iter().map(|touch| touch.key));
+            keys.iter().for_each(|key| _ = self.unequal.remove(key));
+            self.unequal.extend(unequal(regions, &self.table, &keys).await?);
+            compared += keys.len() as u64;
+            regions[0].observer.advance(keys.len() as u64);
+            if self.unequal.len() > MOST_UNEQUAL {
+                return Err(not_replicated(self, regions[1]));
+            } else if has_caught_up {
+                break;
+            }
+        }
+        Ok(compared)
+    }
+}
+
+async fn unequal(
+    regions: [&Context; 2],
+    table: &str,
+    keys: &BTreeSet<ItemKey>,
+) -> Result<BTreeSet<ItemKey>, Error> {
+    let (here, there) =
+        tokio::try_join!(regions[0].dynamo.get_all(table, keys), regions[1].dynamo.get_all(table, keys))?;
+    Ok(keys.iter().filter(|&key| here.get(key) != there.get(key)).cloned().collect())
+}
+
+fn not_replicated(lane: &Lane, to: &Context) -> Error {
+    refusal(format!(
+        "{} items of table {} have not reached {}",
+        lane.unequal.len(),
+        lane.table,
+        to.dynamo.region()
+    ))
+}

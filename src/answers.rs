@@ -1,0 +1,49 @@
+//! `verify --workload`: a private gateway answers for the target, exactly as the application's would.
+
+use std::net::Ipv4Addr;
+
+use dynaport_gateway::{Config, Server, Users};
+use dynaport_mongo::Source;
+use dynaport_store::{Settings, Store};
+use dynaport_transfer::{self as transfer, Answers, Context};
+
+use crate::outcome::{Exit, Outcome};
+
+pub struct Replay<'a> {
+    source: &'a Source,
+    uri: &'a str,
+    workloads: &'a [String],
+}
+
+impl<'a> Replay<'a> {
+    /// Refuses a source that cannot answer, before any long work.
+    pub fn of(source: &'a Source, uri: &'a str, workloads: &'a [String]) -> Result<Self, Outcome> {
+        if !workloads.is_empty() && !source.is_live() {
+            let problem = "--workload puts reads to the source, so that has to be a mongodb:// URI";
+            return Err(Outcome::failure(Exit::Usage, problem));
+        }
+        Ok(Self { source, uri, workloads })
+    }
+
+    /// `None` without a workload.
+    pub async fn run(self, context: &Context) -> Result<Option<Answers>, Outcome> {
+        let Self { source, uri, workloads } = self;
+        if workloads.is_empty() {
+            return Ok(None);
+        }
+        let failed =
+            |error| Outcome::failure(Exit::Failed, format!("cannot start a gateway on loopback: {error}"));
+        let (users, login) = Users::one_reader();
+        let config = Config { users: Some(users), ..Config::default() };
+        let server = Server::bind((Ipv4Addr::LOCALHOST, 0).into(), config).map_err(failed)?;
+        let gateway = format!("mongodb://{login}@{}", server.address().map_err(failed)?);
+
+        let settings = Settings { read_only: true, ..Settings::default() };
+        let store = Store::open(context.dynamo.clone(), context.prefix.clone(), settings).await;
+        let store = store.map_err(|error| Outcome::failure(Exit::Failed, error))?;
+        tokio::select! {
+            answers = transfer::verify_answers(context, source, [uri, &gateway], workloads) => Ok(Some(answers?)),
+            () = server.serve(store, std::future::pending()) => unreachable!("nothing stops it"),
+        }
+    }
+}

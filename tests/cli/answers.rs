@@ -1,0 +1,70 @@
+//! `verify --workload`: the application's own reads, put to both sides.
+
+use aws_sdk_dynamodb::types::AttributeValue;
+use bson::{Document, doc};
+use dynaport_testkit::Mongod;
+
+use crate::support::{Sandbox, block_on, client};
+
+/// A source whose profile holds these commands, copied to the target.
+fn copied(commands: &[Document]) -> (Sandbox, Mongod) {
+    let (sandbox, server) = (Sandbox::new(), Mongod::start());
+    let shop = client(&server).database("shop");
+    // MongoDB's natural order is the reverse of that of `_id`.
+    let order = |id: i32| doc! { "_id": format!("o{id}"), "total": id, "kind": id % 2 };
+    block_on(shop.collection("orders").insert_many((0..10).rev().map(order))).unwrap();
+    for command in [&[doc! { "profile": 2 }], commands, &[doc! { "profile": 0 }]].concat() {
+        block_on(shop.run_command(command)).unwrap();
+    }
+    sandbox.run(&["copy", &server.uri()]).json(0);
+    (sandbox, server)
+}
+
+fn aggregate(stage: Document) -> Document {
+    doc! { "aggregate": "orders", "pipeline": [stage], "cursor": {} }
+}
+
+#[test]
+fn reads_are_replayed_and_an_order_that_mongodb_never_promised_is_no_difference() {
+    let (sandbox, server) = copied(&[
+        doc! { "find": "orders", "filter": { "total": { "$gt": 3 } }, "sort": { "total": -1 } },
+        doc! { "find": "orders", "filter": { "kind": 1 }, "limit": 2 },
+        doc! { "count": "orders", "query": { "kind": 0 } },
+        doc! { "distinct": "orders", "key": "kind" },
+        aggregate(doc! { "$group": { "_id": null, "all": { "$addToSet": "$total" } } }),
+        aggregate(doc! { "$sample": { "size": 2 } }),
+        doc! { "update": "orders", "updates": [{ "q": { "_id": "o1" }, "u": { "$inc": { "total": 1 } } }] },
+    ]);
+    let result = sandbox.run(&["verify", &server.uri(), "--workload", &server.uri()]).json(0);
+    let answers = &result["answers"];
+    assert_eq!([&answers["replayed"], &answers["skipped"], &answers["differences"]["count"]], [5, 1, 0]);
+    assert_eq!(answers["unordered"], serde_json::json!({ "find on shop.orders by {kind}": 1 }));
+    // No write was replayed on either side.
+    sandbox.run(&["verify", &server.uri()]).json(0);
+}
+
+#[test]
+fn a_wrong_or_refused_answer_is_named() {
+    let (sandbox, server) = copied(&[
+        doc! { "find": "orders", "filter": { "total": 4 } },
+        doc! { "count": "orders", "query": { "total": 4 } },
+        doc! { "find": "orders", "filter": { "$where": "true" } },
+        doc! { "find": "orders", "filter": { "total": 5 } },
+    ]);
+    let item = sandbox.dynamo.item("shop.orders", "_id", "o4");
+    sandbox.dynamo.put("shop.orders", &item, [("total", AttributeValue::N("40".into()))]);
+    sandbox.run(&["verify", &server.uri(), "--workload", &server.uri()]).json(3);
+    let problems = sandbox.journal("answers.jsonl");
+    let problems = Vec::from_iter(problems.iter().map(|line| line["problem"].as_str().unwrap()));
+    assert_eq!(
+        problems[..2],
+        [r#"only the source gives _id "o4""#, "the source gives a count of 1, the target a count of 0"]
+    );
+    assert!(problems.len() == 3 && problems[2].contains("$where"), "{problems:?}");
+}
+
+#[test]
+fn a_dump_cannot_answer() {
+    let sandbox = Sandbox::with("shop.orders", &[], &[]);
+    sandbox.run(&["verify", "dump", "--workload", "dump"]).fails(2, &["--workload", "mongodb://"]);
+}

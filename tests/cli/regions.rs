@@ -1,0 +1,159 @@
+//! `serve --standby` and `failover`, on two simulated Regions.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use bson::{Document, doc};
+use dynaport_local::{Health, Regions};
+use mongodb::Collection;
+
+use crate::support::{Endpoint, Gateway, Run, Sandbox, block_on, documents, text};
+
+const EMAIL: &str = r#"{"v": 2, "key": {"email": 1}, "name": "email_1", "unique": true}"#;
+
+struct Deployment {
+    regions: Regions,
+    /// Its target is the first Region.
+    sandbox: Sandbox,
+    standby: Endpoint,
+}
+
+impl Deployment {
+    fn migrated() -> Self {
+        let regions = Regions::in_memory(Duration::from_millis(200), 1).unwrap();
+        let (mut sandbox, standby) = (Sandbox::new(), Endpoint::serving(regions.connect(1)));
+        sandbox.dynamo = Endpoint::serving(regions.connect(0));
+        sandbox.dump(
+            "dump",
+            "app.users",
+            &documents(&["{_id: 1, email: 'a'}", "{_id: 2, email: 'b'}"]),
+            &[EMAIL],
+        );
+        sandbox.run(&["migrate", "dump"]).json(0);
+        let deployment = Self { regions, sandbox, standby };
+        eventually(|| deployment.regions.backlog() == 0);
+        deployment
+    }
+
+    fn serve(&self, options: &[&str]) -> (Gateway, Collection<Document>) {
+        let gateway =
+            self.sandbox.serve(&[&["--standby", &self.standby.url, "--lease", "4s"], options].concat());
+        let users = gateway.client().database("app").collection("users");
+        (gateway, users)
+    }
+
+    fn failover(&self, options: &[&str]) -> Run {
+        self.sandbox.run(&[&["failover", "--standby", &self.standby.url, "--lease", "4s"], options].concat())
+    }
+}
+
+#[track_caller]
+fn eventually(mut has_come: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !has_come() {
+        assert!(began.elapsed() < Duration::from_secs(60), "it never came");
+        sleep(Duration::from_millis(50));
+    }
+}
+
+fn insert(users: &Collection<Document>, email: &str) -> Result<(), String> {
+    block_on(users.insert_one(doc! { "email": email })).map(drop).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_planned_switch_holds_writes_up_but_fails_none_and_a_gateway_without_a_standby_stops_writing() {
+    let deployment = Deployment::migrated();
+    let (_gateway, users) = deployment.serve(&[]);
+    let unaware = deployment.sandbox.serve(&[]);
+    let mut written = 2;
+    let report = std::thread::scope(|scope| {
+        let switch = scope.spawn(|| deployment.failover(&[]).json(0));
+        while !switch.is_finished() {
+            written += 1;
+            insert(&users, &written.to_string()).unwrap();
+            sleep(Duration::from_millis(10));
+        }
+        switch.join().unwrap()
+    });
+    assert_eq!(report["epoch"]["active"], deployment.standby.url);
+    assert_eq!(deployment.standby.items("app.users").len(), written);
+    assert!(insert(&users, "a").unwrap_err().contains("E11000"));
+
+    let refusal = insert(&unaware.client().database("app").collection("users"), "c").unwrap_err();
+    assert!(refusal.contains(&format!("the active Region is {}", deployment.standby.url)), "{refusal}");
+    assert_eq!(deployment.sandbox.run(&["status"]).json(0)["epoch"], report["epoch"]);
+}
+
+#[test]
+fn a_lost_region_leaves_stale_reads_until_a_forced_switch_repairs_the_other() {
+    let deployment = Deployment::migrated();
+    let ((gateway, users), (_strict, strict_users)) =
+        (deployment.serve(&[]), deployment.serve(&["--stale-reads", "refuse"]));
+    deployment.regions.set_health(0, Health::Partitioned);
+    insert(&users, "unreplicated").unwrap();
+    // As if only the item's half of an update had arrived.
+    let user = deployment.standby.item("app.users", "email", "a");
+    deployment.standby.put("app.users", &user, [("email", text("moved")), ("$rev", text("1"))]);
+    deployment.regions.set_health(0, Health::Down);
+
+    assert_eq!(block_on(users.count_documents(doc! {})).unwrap(), 2);
+    assert!(insert(&users, "c").unwrap_err().contains("dynaport failover --force"));
+    assert!(gateway.log().contains("possibly stale"));
+    assert!(
+        block_on(strict_users.find_one(doc! { "_id": 1 }))
+            .unwrap_err()
+            .to_string()
+            .contains("does not answer")
+    );
+
+    deployment.failover(&[]).fails(1, &["does not answer", "--force"]);
+    let report = deployment.failover(&["--force"]).json(0);
+    assert_eq!([&report["repair"]["entries_added"], &report["repair"]["entries_removed"]], [1, 1]);
+    assert!(report["switched"]["last_heard"].is_string());
+    eventually(|| insert(&users, "a").is_ok());
+    assert!(insert(&users, "moved").unwrap_err().contains("E11000"));
+
+    // Two documents now have the value, and the late one's entry loses.
+    insert(&users, "unreplicated").unwrap();
+    deployment.regions.set_health(0, Health::Up);
+    let report = deployment.failover(&["--repair"]).json(3);
+    assert_eq!(report["epoch"]["aftermath"], "none");
+    assert!(
+        report["repair"]["damage"]["first"][0]["problem"].as_str().unwrap().contains("shares a unique value")
+    );
+}
+
+#[test]
+fn a_planned_switch_gives_up_if_replication_does_not_catch_up() {
+    let deployment = Deployment::migrated();
+    let (_gateway, users) = deployment.serve(&[]);
+    deployment.regions.set_health(1, Health::Partitioned);
+    insert(&users, "c").unwrap();
+    deployment.failover(&["--wait", "3s"]).fails(1, &["nothing was switched", "takes writes again"]);
+    insert(&users, "d").unwrap();
+    assert_eq!(deployment.sandbox.dynamo.items("app.users").len(), 4);
+}
+
+#[test]
+fn a_large_document_without_its_parts_is_reported_and_deleted_only_when_asked() {
+    let deployment = Deployment::migrated();
+    let (_gateway, users) = deployment.serve(&[]);
+    block_on(users.insert_one(doc! { "email": "c", "photo": "x".repeat(500_000) })).unwrap();
+    let dynamo = &deployment.sandbox.dynamo;
+    let part = dynamo.items("app.users--side").into_iter().find(|item| item.contains_key("$data")).unwrap();
+    dynamo.delete("app.users--side", &part);
+
+    assert_eq!(deployment.failover(&["--repair"]).json(3)["repair"]["damage"]["count"], 1);
+    assert_eq!(dynamo.items("app.users").len(), 3);
+    deployment.failover(&["--repair", "--discard-incomplete"]).json(0);
+    insert(&users, "c").unwrap();
+}
+
+#[test]
+fn the_standby_is_another_region() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&["failover", "--standby", &sandbox.dynamo.url]).fails(1, &["are both"]);
+    sandbox
+        .run(&["serve", "--listen", "127.0.0.1:0", "--standby", "elsewhere"])
+        .fails(2, &["--standby must be"]);
+}
