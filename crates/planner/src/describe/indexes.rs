@@ -8,7 +8,7 @@ use super::design::spell;
 use super::{Basis, Judged};
 use crate::analysis::IndexAnalysis;
 use crate::cost::Units;
-use crate::estimate::{Estimate, Measures, Routed, units_of};
+use crate::estimate::{Estimate, Growth, MOST_ENTRIES, Measures, Routed, units_of};
 use crate::words::{count, sentence};
 
 pub(super) fn all(judged: &Judged<'_>) -> Vec<IndexAnalysis> {
@@ -69,13 +69,27 @@ fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String 
     let readers = judged.chosen().shapes.iter().filter(is_reader).count();
     let is_pinned =
         judged.basis != Basis::Given && facts.hints().indexes.iter().any(|pinned| pinned.name == *index.name);
+    let shapes = facts.demand.shapes.iter().zip(&judged.chosen().shapes);
+    let worst =
+        shapes.filter(|(shape, _)| shape.tests(&spec.fields[0].path)).map(|(_, routed)| routed.growth).max();
+    let has_long_array = spec
+        .fields
+        .iter()
+        .filter_map(|field| facts.field(&field.path))
+        .any(|field| field.most_elements > MOST_ENTRIES);
     let why = match index.storage {
         _ if plan.is_none() => "It finds a document by `_id`, and keeps `_id` unique.",
         _ if is_pinned => "The workload file pins it.",
         Storage::Key => "The table's key holds its fields, so it costs nothing.",
         Storage::None if spec.expire_after_seconds.is_some() => "DynamoDB's own TTL does its work.",
         Storage::None if judged.basis == Basis::Given => "The plan keeps only its definition.",
-        Storage::None if facts.demand.shapes.iter().any(|shape| shape.tests(&spec.fields[0].path)) => {
+        Storage::None if worst.is_some() && has_long_array => {
+            "Some document has more elements than the 99 entries that one write can take. Move the array to a collection of its own."
+        }
+        Storage::None if worst == Some(Growth::WithData) => {
+            "Its queries would grow with the data all the same, or it would break a limit, so only its definition is kept."
+        }
+        Storage::None if worst.is_some() => {
             "Its queries do as well without it, so only its definition is kept."
         }
         Storage::None => "No query of the workload uses it, so only its definition is kept.",

@@ -13,6 +13,14 @@ use crate::workload::{Demand, Hints};
 /// A field with fewer values than this is taken to keep them, however much data comes.
 const FEW_VALUES: f64 = 100.0;
 
+/// A key with this many times the mean share is an outlier, such as the one huge customer.
+const OUTLIER_FACTOR: f64 = 10.0;
+
+/// A field that is null or missing more often than this would put too much under one partition key.
+const MOST_NULL_SHARE: f64 = 0.2;
+
+const NULL_TEXT: &str = "!&null";
+
 /// What an empty collection is taken to hold, so that its queries still tell designs apart.
 const NOMINAL_DOCUMENTS: f64 = 10_000.0;
 const NOMINAL_ITEM_BYTES: f64 = 1000.0;
@@ -84,6 +92,11 @@ impl<'a> Facts<'a> {
             || self.field(path).is_some_and(|field| field.most_elements == 0 && field.null_share() < 1.0)
     }
 
+    /// Whether nearly every document has a value there.
+    pub fn is_usual(&self, path: &Path) -> bool {
+        self.field(path).is_none_or(|field| field.null_share() <= MOST_NULL_SHARE)
+    }
+
     pub fn is_array(&self, path: &Path) -> bool {
         self.field(path).is_some_and(|field| field.most_elements > 0)
     }
@@ -130,11 +143,34 @@ impl<'a> Facts<'a> {
 
     /// The keys that stand out at the planned scale, with their shares of the documents.
     pub fn heaviest(&self, group: &Group) -> Vec<(&'a str, f64)> {
-        // A field that is often missing stays so, however many other values it gains.
         let growth = self.key_growth(group).max(1.0);
-        let thinning = |key: &str| if key.split('#').all(|part| part == "!&null") { 1.0 } else { growth };
+        let thinning = |key: &str| if self.keeps_its_share(group, key) { 1.0 } else { growth };
         let keys = self.group(group).into_iter().flat_map(|profile| &profile.heaviest);
         keys.map(|(key, share)| (key.as_str(), share / thinning(key))).collect()
+    }
+
+    /// Whether the key grows with the data, however many others come: an outlier does, and so does null.
+    pub fn keeps_its_share(&self, group: &Group, key: &str) -> bool {
+        let is_outlier = |profile: &GroupProfile| {
+            profile
+                .heaviest
+                .iter()
+                .any(|(heavy, share)| heavy == key && share * profile.distinct >= OUTLIER_FACTOR)
+        };
+        key.split('#').all(|part| part == NULL_TEXT) || self.group(group).is_some_and(is_outlier)
+    }
+
+    /// The share of the documents under the key that a query names. Of many keys, a heavy one is asked for
+    /// as often as it occurs. Of a few, such as states, the rare ones are asked for just as much.
+    pub fn share_of_a_key(&self, group: &Group) -> f64 {
+        let even = 1.0 / self.distinct(group);
+        if !group.fields().any(|path| self.is_growing(path)) {
+            return even;
+        }
+        let heaviest = self.heaviest(group);
+        let named = heaviest.iter().filter(|(key, _)| key.split('#').all(|part| part != NULL_TEXT));
+        let others = 1.0 - heaviest.iter().map(|(_, share)| share).sum::<f64>();
+        named.map(|(_, share)| share * share).sum::<f64>() + others.max(even) * even
     }
 
     /// The mean number of entries that a document has in the index.

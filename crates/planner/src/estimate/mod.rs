@@ -21,7 +21,7 @@ use crate::cost::{Prices, Units};
 use crate::workload::Shape;
 
 /// A transaction takes 100 items: the document's own, and its entries.
-const MOST_ENTRIES: u64 = 99;
+pub(crate) const MOST_ENTRIES: u64 = 99;
 
 /// Read units a second for one table, unless AWS raises the quota.
 pub(crate) const TABLE_READ_UNITS: f64 = 40_000.0;

@@ -117,13 +117,14 @@ impl Partitioning {
                 .map(|(path, bucket)| sample.get(path).filter(|_| bucket.is_none()).map(String::as_str));
             *counts.entry(values.collect::<Option<_>>()?).or_default() += 1;
         }
-        let thinning = shape.samples.len() as f64 * facts.traffic_growth(group) * self.shards;
         let telling = counts.into_iter().filter(|(_, count)| *count >= TELLING_COUNT);
         let mut heaviest: Vec<_> = telling
-            .map(|(key, count)| Heavy {
-                key: key.join("#"),
-                share: count as f64 / thinning,
-                is_one_item: false,
+            .map(|(key, count)| {
+                let key = key.join("#");
+                let thinning =
+                    if facts.keeps_its_share(group, &key) { 1.0 } else { facts.traffic_growth(group) };
+                let share = count as f64 / (shape.samples.len() as f64 * thinning * self.shards);
+                Heavy { key, share, is_one_item: false }
             })
             .collect();
         heaviest.sort_by(|a, b| b.share.total_cmp(&a.share));

@@ -139,9 +139,8 @@ fn reachable(facts: &Facts<'_>, table: &Table, access: &Access) -> (f64, bool) {
     if !named.is_empty() {
         let combinations: usize =
             named.iter().map(|bound| bound.tests[0].values().map_or(1, |values| values.len())).product();
-        items *= (combinations as f64
-            / facts.distinct(&Group::of_fields(named.iter().map(|bound| &bound.path))))
-        .min(1.0);
+        let group = Group::of_fields(named.iter().map(|bound| &bound.path));
+        items *= (combinations as f64 * facts.share_of_a_key(&group)).min(1.0);
     }
     let mut is_guess = false;
     for Bound { path, tests } in ranged {

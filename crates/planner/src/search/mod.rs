@@ -11,6 +11,7 @@ mod refine;
 
 use std::collections::BTreeSet;
 
+use dynaport_layout::partition::PARTITION_WRITE_UNITS;
 use dynaport_layout::plan::{CollectionPlan, KeyPart};
 use dynaport_layout::route::Via;
 use dynaport_layout::{InvalidPlan, Table};
@@ -20,7 +21,7 @@ pub(crate) use rank::{Criterion, closest_first, rank};
 
 use crate::cost::Prices;
 use crate::design::meaning;
-use crate::estimate::{Estimate, Facts};
+use crate::estimate::{Estimate, Facts, Growth};
 use crate::profile::Group;
 use crate::workload::Demand;
 use layouts::Layout;
@@ -123,6 +124,7 @@ impl Space {
                 .keys
                 .iter()
                 .filter(|key| key.fields().all(|path| facts.can_be_key(path)))
+                .filter(|key| key.partition.iter().all(|path| facts.is_usual(path)))
                 .map(|key| (key.partition_key(), key.sort_key()))
                 .collect(),
         };
@@ -141,7 +143,11 @@ impl Space {
                 }) else {
                     break;
                 };
-                let (heat, unique_by) = (excess_heat(&design, &Via::Table), enforced_by_key(&design.table));
+                // Entries double the table's writes, so a warm key may have had to go without an index.
+                let is_cramped = design.count(Growth::WithData) > 0
+                    && 2.0 * design.places[0].peak.writes > PARTITION_WRITE_UNITS;
+                let heat = excess_heat(&design, &Via::Table).or(is_cramped.then_some(2.0));
+                let unique_by = enforced_by_key(&design.table);
                 designs.push(design);
                 let Some(factor) = heat.filter(|_| !is_pinned && partition_key != [KeyPart::field("_id")])
                 else {

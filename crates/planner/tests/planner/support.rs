@@ -19,8 +19,8 @@ pub struct Data {
     pub documents: u64,
     /// The time from one insert to the next.
     pub seconds_apart: f64,
-    /// JSON fields. For document number n, `<n>` is n, `<n%7>` and `<n/7>` are what they say, `<now>` is the
-    /// date of its insertion and `<day n%7>` a date so many days into 2024.
+    /// JSON fields. For document number n, `<n>` is n, `<n%7>` and `<n/7>` are what they say, `<odd n>` is 0
+    /// for an even n, `<now>` is the date of its insertion and `<day n%7>` a date so many days into 2024.
     pub fields: String,
     #[serde(default)]
     pub indexes: Vec<String>,
@@ -82,6 +82,7 @@ impl Data {
             fields += &pieces.next().map_or_else(String::new, |blank| match blank.strip_prefix("day ") {
                 Some(days) => date(FIRST_SECOND + 86_400 * number(days)),
                 None if blank == "now" => date(second),
+                None if blank == "odd n" => (n % 2 * n).to_string(),
                 None => number(blank).to_string(),
             });
         }
