@@ -13,7 +13,8 @@ const EXPECTED_FAILURES: &str = include_str!("../crud_spec/expected-failures.txt
 fn run(uri: &str) -> Option<(usize, Vec<String>)> {
     let run = tool("python").arg(RUNNER).arg(shared_data()?.join("crud-spec")).arg(uri).finish().exits(0);
     let outcomes: BTreeMap<String, Option<String>> = serde_json::from_str(&run.stdout).unwrap();
-    let failures = outcomes.iter().filter_map(|(test, failure)| Some(format!("{test} => {}", failure.as_ref()?)));
+    let failures =
+        outcomes.iter().filter_map(|(test, failure)| Some(format!("{test} => {}", failure.as_ref()?)));
     Some((outcomes.len(), failures.collect()))
 }
 

@@ -31,7 +31,9 @@ fn ask_in(database: &Database, command: &str, session: Option<&mut ClientSession
         command.insert("cursor", doc! {});
     }
     let run = database.run_command(command);
-    match block_on(if let Some(session) = session { run.session(session) } else { run }).map_err(|error| *error.kind) {
+    match block_on(if let Some(session) = session { run.session(session) } else { run })
+        .map_err(|error| *error.kind)
+    {
         Ok(reply) => match (reply.get_document("cursor"), reply.get_array("writeErrors")) {
             (Ok(cursor), _) => Ok(cursor.get_array("firstBatch").unwrap().clone()),
             (_, Ok(errors)) => Err(errors[0].as_document().unwrap().get_i32("code").unwrap()),
@@ -57,7 +59,8 @@ fn compare(script: &[&str]) {
         for command in [line.trim_start_matches('!')].into_iter().chain(then) {
             // Unlike `==`, the text tells the order of fields.
             let [ours, theirs] = databases.each_ref().map(|database| format!("{:?}", ask(database, command)));
-            differences.extend((ours != theirs).then(|| format!("{line}\n  ours   {ours}\n  mongod {theirs}")));
+            differences
+                .extend((ours != theirs).then(|| format!("{line}\n  ours   {ours}\n  mongod {theirs}")));
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
@@ -132,7 +135,9 @@ fn out_replaces_all_or_nothing() {
 #[test]
 fn merge_has_every_mode() {
     let mut script = Vec::new();
-    for matched in ["'merge'", "'replace'", "'keepExisting'", "'fail'", "[{$set: {n: {$add: ['$n', '$$new.n']}}}]"] {
+    for matched in
+        ["'merge'", "'replace'", "'keepExisting'", "'fail'", "[{$set: {n: {$add: ['$n', '$$new.n']}}}]"]
+    {
         for unmatched in ["insert", "discard", "fail"] {
             let merge = format!("{{into: 'out', whenMatched: {matched}, whenNotMatched: '{unmatched}'}}");
             script.extend([
@@ -176,7 +181,9 @@ fn leading_stages_and_joins_use_keys() {
         "$graphLookup: {from: 'people', startWith: '$boss', connectFromField: 'boss', connectToField: '_id', as: 'j'}",
     ];
     for join in joins {
-        let stages = format!("{{$match: {{_id: {{$in: [1, 2]}}}}}}, {{$sort: {{_id: 1}}}}, {{{join}}}, {{$project: {{n: {{$size: '$j'}}}}}}");
+        let stages = format!(
+            "{{$match: {{_id: {{$in: [1, 2]}}}}}}, {{$sort: {{_id: 1}}}}, {{{join}}}, {{$project: {{n: {{$size: '$j'}}}}}}"
+        );
         let answer = ask(&shop, &format!("{{aggregate: 'people', pipeline: [{stages}]}}"));
         assert_eq!(answer, documents(&["{_id: 1, n: 2}", "{_id: 2, n: 1}"]), "{join}");
     }
@@ -206,5 +213,8 @@ fn a_pipeline_in_a_transaction_reads_its_writes_and_makes_none() {
     ask_in(&shop, "{insert: 'orders', documents: [{_id: 5, by: 2, n: 10}]}", Some(&mut session)).unwrap();
     assert_eq!(ask_in(&shop, total, Some(&mut session)), documents(&["{_id: 2, n: 11}"]));
     assert_eq!(ask(&shop, total), documents(&["{_id: 2, n: 1}"]));
-    assert_eq!(ask_in(&shop, "{aggregate: 'orders', pipeline: [{$merge: 'out'}]}", Some(&mut session)), Err(263));
+    assert_eq!(
+        ask_in(&shop, "{aggregate: 'orders', pipeline: [{$merge: 'out'}]}", Some(&mut session)),
+        Err(263)
+    );
 }

@@ -144,21 +144,22 @@ impl Accumulator {
         self.select(Rank::Key(key), datum);
     }
 
-    /// The kept values stay in the order of their ranks, and of equals the earliest is kept.
+    /// The kept values stay in the order of their ranks, and a value displaces none that it equals.
     fn select(&mut self, rank: Rank, datum: &Datum<'_>) {
         let State::Select(selection, kept) = &mut self.state else { return };
         let size = |(rank, value): &(Rank, OwnedValue)| {
             let value = value.as_value().as_bytes().len() + OVERHEAD;
             value + if let Rank::Key(key) = rank { key.size() } else { value }
         };
-        let position = match selection.end {
-            End::Greatest => kept.partition_point(|(other, _)| *other < rank),
-            _ => kept.partition_point(|(other, _)| *other <= rank),
-        };
+        let is_full = kept.len() == selection.count.unwrap_or(1);
+        if is_full && selection.end == End::Greatest && rank <= kept[0].0 {
+            return;
+        }
+        let position = kept.partition_point(|(other, _)| *other <= rank);
         let entry = (rank, datum.or_null().into());
         self.bytes += size(&entry);
         kept.insert(position, entry);
-        if kept.len() > selection.count.unwrap_or(1) {
+        if is_full {
             let dropped = if matches!(selection.end, End::First | End::Least) {
                 kept.pop_back()
             } else {
@@ -200,6 +201,9 @@ impl Selection {
         match n.long() {
             Some(count @ 1..) => Ok(Self { end, count: Some(count as usize), collation: collation.clone() }),
             Some(count) => fail!(5787908, "'n' must be greater than 0, found {count}"),
+            None if n.number().is_some_and(|n| n.truncated().is_none()) => {
+                fail!(31109, "'n' is out of an int64's range")
+            }
             None if n.number().is_some() => fail!(5787903, "Value for 'n' must be a whole number"),
             None => fail!(5787902, "Value for 'n' must be of integral type, but found {}", n.type_name()),
         }

@@ -95,6 +95,13 @@ impl From<Datum<'_>> for Variable {
     }
 }
 
+impl Error {
+    /// For an operator that has a code of its own for a common mistake.
+    fn recoded(self, common: i32, own: i32) -> Self {
+        if self.code == Code(common) { Self { code: Code(own), ..self } } else { self }
+    }
+}
+
 impl From<i32> for Code {
     fn from(number: i32) -> Self {
         Self(number)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 
 use super::Execution;
-use super::leading::all_of;
+use super::leading::{all_of, test};
 use super::lookup::{collection_name, matching, one_of, values_at};
 use super::memory::footprint;
 use super::stage::path;
@@ -79,7 +79,9 @@ impl GraphLookup {
             }
             let connected =
                 one_of(&self.to_field, std::mem::take(&mut frontier).iter().map(OwnedValue::as_value));
-            let filter = all_of([connected].into_iter().chain(self.restriction.clone()).collect());
+            // Unlike in `$lookup`, null does not connect to a field that is missing.
+            let present = test(&self.to_field, "$exists", true);
+            let filter = all_of([connected, present].into_iter().chain(self.restriction.clone()).collect());
             let mut level =
                 execution.read(Some(&self.collection), vec![matching(filter)], execution.scope.clone());
             while let Some(mut node) = level.try_next().await? {

@@ -192,7 +192,7 @@ impl Field {
         };
         let order = match given.get(2).copied().flatten().map(Value::as_document) {
             Some(Some(order)) => Some(parse_sort(order, scope)?),
-            Some(None) => fail!(5788604, "'sortBy' must be an object"),
+            Some(None) => fail!(10065, "'sortBy' must be an object"),
             None => None,
         };
         Ok(Self { input: Expression::parse(given[1].unwrap_or(Value::NULL), scope)?, start, order })

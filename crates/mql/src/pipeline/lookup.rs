@@ -75,6 +75,9 @@ impl Lookup {
             ("pipeline", OPTIONAL),
         ]);
         let given = LOOKUP.read("$lookup", argument)?;
+        if given[1].and_then(Value::as_str) == Some("") {
+            fail!(9, "$lookup requires 'as'");
+        }
         let on = match (given[2], given[3], given[4], given[5]) {
             (_, _, Some(_), None) => fail!(9, "$lookup with a 'let' argument must also specify 'pipeline'"),
             (Some(local), Some(foreign), ..) => {

@@ -70,7 +70,7 @@ impl Output {
 
     pub(super) fn parse_merge(argument: Value<'_>, scope: &Scope) -> Result<Self> {
         #[rustfmt::skip]
-        const MERGE: Named = Named::new(51182, 40415, &[
+        const MERGE: Named = Named::new(14, 40415, &[
             ("into", 40414), ("on", OPTIONAL), ("let", OPTIONAL), ("whenMatched", OPTIONAL), ("whenNotMatched", OPTIONAL),
         ]);
         const INTO: Named = Named::new(51178, 40415, &[("db", OPTIONAL), ("coll", 73)]);
@@ -113,7 +113,7 @@ fn parse_modes(
         Some(_) => fail!(51191, "'whenMatched' must be a string or an array"),
     };
     let when_not_matched = match unmatched.map(Value::view) {
-        None | Some(View::String(b"insert")) => WhenNotMatched::Insert,
+        None | Some(View::Null | View::Undefined | View::String(b"insert")) => WhenNotMatched::Insert,
         Some(View::String(b"discard")) => WhenNotMatched::Discard,
         Some(View::String(b"fail")) => WhenNotMatched::Fail,
         Some(other) => fail!(
@@ -124,7 +124,7 @@ fn parse_modes(
     if matches!(when_matched, WhenMatched::KeepExisting | WhenMatched::Fail)
         && when_not_matched != WhenNotMatched::Insert
     {
-        fail!(51189, "with that 'whenMatched', the 'whenNotMatched' of $merge must be insert");
+        fail!(51181, "with that 'whenMatched', the 'whenNotMatched' of $merge must be insert");
     }
     Ok((when_matched, when_not_matched))
 }

@@ -80,7 +80,9 @@ fn exclusion(paths: Value<'_>) -> Result<DocBuf> {
     let mut spec = Builder::new();
     for path in paths {
         match path.view() {
-            View::String(path) if path.contains(&0) => fail!(16411, "a field's name cannot hold a zero byte"),
+            View::String(path) if path.contains(&0) => {
+                fail!(9527900, "a field's name cannot hold a zero byte")
+            }
             View::String(path) => spec = spec.with(path, false),
             _ => fail!(
                 31120,

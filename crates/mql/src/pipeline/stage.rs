@@ -153,8 +153,8 @@ pub fn parse_sort(spec: Doc<'_>, scope: &Scope) -> Result<Sort> {
 fn parse_sample(argument: Value<'_>) -> Result<Stage> {
     let size = Named::new(28745, 28748, &[("size", 28749)]).read("$sample", argument)?[0];
     match Datum::from(size).number().map(|size| size.to_double().trunc()) {
-        Some(size @ 0.0..) => Ok(Stage::Sample(size as usize)),
-        Some(_) => fail!(28747, "size argument to $sample must not be negative"),
+        Some(..0.0) => fail!(28747, "size argument to $sample must not be negative"),
+        Some(size) => Ok(Stage::Sample(size as usize)),
         None => fail!(28746, "size argument to $sample must be a number"),
     }
 }

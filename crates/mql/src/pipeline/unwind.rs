@@ -64,7 +64,13 @@ impl Unwind {
                 });
                 return Ok(stream::iter(each).boxed());
             }
-            Some(_) => self.keeps_empty.then(|| self.path.set(doc.as_doc(), None)).transpose()?,
+            Some(_) => {
+                // An index that goes in the array's field takes its place.
+                let is_reused = self.index.as_ref().is_some_and(|index| index.0.starts_with(&self.path.0));
+                self.keeps_empty
+                    .then(|| self.path.set(doc.as_doc(), is_reused.then_some(Value::NULL)))
+                    .transpose()?
+            }
             None => (self.keeps_empty || !found.is_nullish()).then_some(doc),
         };
         Ok(stream::iter(unwound.map(|doc| self.indexed(doc, Datum::NULL))).boxed())

@@ -60,7 +60,10 @@ impl Parser<'_> {
                 (None, true) if is_flag => self.positional(path, Datum::from(value).is_true())?,
                 (None, true) => fail!(31308, "positional projection cannot be used with a literal"),
                 (None, false) if is_flag => self.flag(&path, Datum::from(value).is_true())?,
-                (None, false) => self.compute(&path, Expression::parse(value, self.scope)?, 31310)?,
+                (None, false) => {
+                    self.insert(&path, Rule::Compute(Expression::parse(value, self.scope)?))?;
+                    self.settle(Mode::Include, 31310, "compute", &path)?;
+                }
             }
         }
         Ok(())
@@ -116,8 +119,10 @@ impl Parser<'_> {
                     let is_unknown = error.code == Code::InvalidPipelineOperator && is_outermost;
                     if is_unknown { Error { code: Code(31325), ..error } } else { error }
                 })?;
-                self.compute(&path, expression, 31252)
+                self.settle(Mode::Include, 31252, "compute", &path)?;
+                self.insert(&path, Rule::Compute(expression))
             }
+            _ if self.projection.tree.ends_at(&path.0) => fail!(31250, "Path collision at {path}"),
             _ => self.fields(&path.0, object),
         }
     }
@@ -137,11 +142,6 @@ impl Parser<'_> {
         self.has_elem_match = true;
         let filter = Builder::new().with(&path.0[0], DocBuf::from(object)).finish();
         self.insert(path, Rule::FirstMatch(Matcher::parse(filter.as_doc(), self.scope)?))
-    }
-
-    fn compute(&mut self, path: &FieldPath, expression: Expression, code: i32) -> Result<()> {
-        self.settle(Mode::Include, code, "compute", path)?;
-        self.insert(path, Rule::Compute(expression))
     }
 
     fn settle(&mut self, mode: Mode, code: i32, action: &str, path: &FieldPath) -> Result<()> {

@@ -60,6 +60,15 @@ impl Tree {
         Ok(tree.0.insert(last.clone().into(), rule).map(|_| Collision::AtTheEnd))
     }
 
+    /// Whether a rule has exactly this path.
+    pub fn ends_at(&self, path: &[String]) -> bool {
+        let Some((name, rest)) = path.split_first() else { return false };
+        match self.0.get(name.as_bytes()) {
+            Some(Rule::Nested(child)) => child.ends_at(rest),
+            rule => rule.is_some() && rest.is_empty(),
+        }
+    }
+
     pub fn names(&self, field: &str) -> bool {
         self.0.contains_key(field.as_bytes())
     }

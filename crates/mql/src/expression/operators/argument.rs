@@ -30,13 +30,13 @@ impl Call<'_> {
         datum.int().ok_or_else(|| self.needs(code, "a whole number that an int32 holds", datum))
     }
 
-    /// The optional start and end of `$indexOfArray` and its like. The second code is for a negative one.
-    pub(super) fn search_range(&self, codes: [i32; 2]) -> Result<Range<usize>> {
+    /// The optional start and end of `$indexOfArray` and its like.
+    pub(super) fn search_range(&self) -> Result<Range<usize>> {
         let bound = |index, default| {
             self.optional(index)?.map_or(Ok(default), |bound| {
-                let position = self.int([codes[0]; 2], &bound)?;
+                let position = self.int([40096; 2], &bound)?;
                 usize::try_from(position)
-                    .map_err(|_| self.needs(codes[1], "a position that is not negative", &bound))
+                    .map_err(|_| self.needs(40097, "a position that is not negative", &bound))
             })
         };
         Ok(bound(2, 0)?..bound(3, usize::MAX)?)

@@ -40,7 +40,7 @@ fn index_of(call: &Call<'_>) -> Outcome {
     let array = call.argument(0)?;
     null_if_nullish!(array);
     let elements = call.elements(40090, &array)?;
-    let (range, sought) = (call.search_range([9711600, 9711601])?, call.argument(1)?);
+    let (range, sought) = (call.search_range()?, call.argument(1)?);
     let mut searched = elements.enumerate().take(range.end).skip(range.start);
     let found = searched.find(|(_, element)| sought.compare(&(*element).into(), call.collation()).is_eq());
     Ok(found.map_or((-1).into(), |(position, _)| count(position)))
@@ -117,7 +117,7 @@ fn parse_zip(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result
     } else if !defaults.is_empty() && defaults.len() != inputs.len() {
         fail!(34467, "defaults and inputs must have the same length");
     }
-    defaults.resize_with(inputs.len(), || Node::Absent);
+    defaults.resize_with(inputs.len(), || Node::Constant(Datum::NULL));
     Ok([Node::Constant(longest.into())].into_iter().chain(inputs).chain(defaults).collect())
 }
 
@@ -132,10 +132,8 @@ fn zip(call: &Call<'_>) -> Outcome {
     let length = if call.argument(0)?.is_true() { lengths.max() } else { lengths.min() };
     let (defaults, mut rows) = (call.hold(1 + width..call.count())?, Array::default());
     for _ in 0..length.unwrap_or(0) {
-        let row = columns
-            .iter_mut()
-            .zip(&defaults)
-            .map(|(column, default)| column.next().unwrap_or(default.or_null()));
+        let row =
+            columns.iter_mut().zip(&defaults).filter_map(|(column, default)| column.next().or(default.get()));
         rows.push(build::array(row)?.value())?;
     }
     rows.finish().map(Datum::from)

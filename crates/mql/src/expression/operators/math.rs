@@ -5,7 +5,7 @@ use decmathlib_rs::d128::{RoundingMode, d128};
 use super::*;
 use crate::arithmetic::Numeric::{self, Decimal, Double, Int, Long};
 use crate::arithmetic::{Operation, Width, decimal};
-use crate::raw::{OwnedValue, View};
+use crate::raw::{Kind, OwnedValue, View};
 
 pub const OPERATORS: &[Operator] = &[
     list("$add", ANY, add),
@@ -19,9 +19,9 @@ pub const OPERATORS: &[Operator] = &[
     list("$round", 1..=2, |call| round(call, RoundingMode::NearestEven)),
     list("$trunc", 1..=2, |call| round(call, RoundingMode::TowardZero)),
     list("$sqrt", 1..=1, |call| unary(call, square_root)),
-    list("$bitAnd", ANY, |call| bitwise(call, -1, |a, b| a & b)),
-    list("$bitOr", ANY, |call| bitwise(call, 0, |a, b| a | b)),
-    list("$bitXor", ANY, |call| bitwise(call, 0, |a, b| a ^ b)),
+    own("$bitAnd", parse_commutative, |call| bitwise(call, -1, |a, b| a & b)),
+    own("$bitOr", parse_commutative, |call| bitwise(call, 0, |a, b| a | b)),
+    own("$bitXor", parse_commutative, |call| bitwise(call, 0, |a, b| a ^ b)),
     list("$bitNot", 1..=1, |call| unary(call, complement)),
     deferred("$rand", parse_rand, |call| {
         Ok(call.context().chance.lock().map_or(0.0, |mut rng| rng.f64()).into())
@@ -40,9 +40,11 @@ fn narrowed(total: Numeric, widest: Width) -> Datum<'static> {
 }
 
 fn shifted(date: i64, millis: Option<i64>) -> Result<i64> {
-    millis
-        .and_then(|millis| date.checked_add(millis))
-        .ok_or_else(|| Error::new(Code::Overflow, "date overflow"))
+    millis.and_then(|millis| date.checked_add(millis)).ok_or_else(date_overflow)
+}
+
+fn date_overflow() -> Error {
+    Error::new(Code::Overflow, "date overflow")
 }
 
 fn add(call: &Call<'_>) -> Outcome {
@@ -69,9 +71,10 @@ fn subtract(call: &Call<'_>) -> Outcome {
     Ok(match (a.view(), b.view(), a.number(), b.number()) {
         (_, _, Some(a), Some(b)) => a.widening(Operation::Subtract, b).into(),
         (View::Date(a), View::Date(b), ..) => a.wrapping_sub(b).into(),
-        (View::Date(date), _, _, Some(millis)) => {
-            OwnedValue::date(shifted(date, millis.rounded().and_then(i64::checked_neg))?).into()
-        }
+        (View::Date(date), _, _, Some(millis)) => OwnedValue::date(
+            millis.rounded().and_then(|millis| date.checked_sub(millis)).ok_or_else(date_overflow)?,
+        )
+        .into(),
         _ => fail!(Code::TypeMismatch, "can't $subtract {} from {}", b.type_name(), a.type_name()),
     })
 }
@@ -157,7 +160,9 @@ fn round(call: &Call<'_>, mode: RoundingMode) -> Outcome {
     let place = match (place.number().map(Numeric::truncated), place.int()) {
         (_, Some(place @ -20..=100)) => place,
         (None, _) => return Err(call.needs(16004, "a number of places", &place)),
-        (Some(None), _) => return Err(call.needs(31109, "a number of places", &place)),
+        (Some(None), _) if place.value().kind() == Kind::Double => {
+            return Err(call.needs(31109, "a number of places", &place));
+        }
         (_, None) => return Err(call.needs(51082, "a whole number of places", &place)),
         _ => return Err(call.needs(51083, "from -20 to 100 places", &place)),
     };
@@ -167,7 +172,8 @@ fn round(call: &Call<'_>, mode: RoundingMode) -> Outcome {
         Some(d128::quantize(&exact, &quantum, Some(mode), &mut 0)).filter(|rounded| !rounded.is_nan())
     };
     Ok(match number {
-        Decimal(exact) => rounded(exact).map_or(number, Decimal),
+        // Adding a zero pads it with as many of the places as it has room for.
+        Decimal(exact) => Decimal(rounded(exact).unwrap_or_else(|| exact + (quantum - quantum))),
         Double(double) => {
             rounded(decimal::from_double_exactly(double)).map(decimal::to_double).map_or(number, Double)
         }

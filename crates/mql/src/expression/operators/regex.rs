@@ -33,9 +33,7 @@ impl RegexCache {
         if let Some((_, regex)) = known.iter().find(|(source, _)| *source == [pattern, flags]) {
             return Ok(regex.clone());
         }
-        let regex = Regex::new(pattern, flags).map_err(|error| {
-            if error.code == Code(51091) { Error { code: Code(51111), ..error } } else { error }
-        })?;
+        let regex = Regex::new(pattern, flags).map_err(|error| error.recoded(51091, 51111))?;
         known.truncate(Self::CAPACITY - 1);
         known.insert(0, ([pattern.into(), flags.into()], regex.clone()));
         Ok(regex)

@@ -7,8 +7,8 @@ use crate::raw::OwnedValue;
 use crate::set::{Seen, ValueSet};
 
 pub const OPERATORS: &[Operator] = &[
-    list("$setUnion", ANY, union),
-    list("$setIntersection", ANY, intersection),
+    own("$setUnion", parse_commutative, union),
+    own("$setIntersection", parse_commutative, intersection),
     list("$setDifference", 2..=2, difference),
     list("$setIsSubset", 2..=2, is_subset),
     own("$setEquals", parse_equals, equals),
@@ -41,7 +41,9 @@ fn intersection(call: &Call<'_>) -> Outcome {
         let next = members(call, 17047, &operand)?;
         common = Some(match common {
             Some(common) => {
-                ValueSet::new(values(&common).filter(|value| next.contains(*value)), call.collation())
+                let is_larger = common.members().len() > next.members().len();
+                let (smaller, larger) = if is_larger { (next, common) } else { (common, next) };
+                ValueSet::new(values(&smaller).filter(|value| larger.contains(*value)), call.collation())
             }
             None => next,
         });

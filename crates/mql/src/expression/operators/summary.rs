@@ -10,8 +10,8 @@ pub const BY_VALUE: Named = Named::new(5787900, 5787901, N_FIELDS);
 pub const OPERATORS: &[Operator] = &[
     list("$sum", ANY, accumulate),
     list("$avg", ANY, accumulate),
-    list("$min", ANY, accumulate),
-    list("$max", ANY, accumulate),
+    own("$min", parse_commutative, accumulate),
+    own("$max", parse_commutative, accumulate),
     list("$stdDevPop", ANY, accumulate),
     list("$stdDevSamp", ANY, accumulate),
     list("$mergeObjects", ANY, accumulate),

@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use super::convert::coerce_to_text;
 use super::*;
-use crate::arithmetic::Width;
+
 use crate::expression::build::{self, Array};
 use crate::raw::{OwnedValue, View};
 
@@ -79,10 +79,8 @@ fn binary_size(call: &Call<'_>) -> Outcome {
 fn substring_of_bytes(call: &Call<'_>) -> Outcome {
     let [text, start, length] = call.first()?;
     let text = coerce_to_text(&text)?;
-    let number = |datum: &Datum<'_>, code: i32| {
-        let number = datum.number().filter(|number| number.width() != Width::Decimal);
-        number.ok_or_else(|| call.needs(code, "a number", datum))
-    };
+    let number =
+        |datum: &Datum<'_>, code: i32| datum.number().ok_or_else(|| call.needs(code, "a number", datum));
     let (from, count) = (number(&start, 16034)?, number(&length, 16035)?);
     let from = from.truncated().ok_or_else(|| call.needs(31109, "a start that an int64 holds", &start))?;
     let from =
@@ -115,7 +113,7 @@ fn index_of_bytes(call: &Call<'_>) -> Outcome {
     let text = call.argument(0)?;
     null_if_nullish!(text);
     let (text, sought) = (call.text(40091, &text)?, call.argument(1)?);
-    let (sought, range) = (call.text(40092, &sought)?, call.search_range([40096, 40097])?);
+    let (sought, range) = (call.text(40092, &sought)?, call.search_range()?);
     let found = text.get(range.start..range.end.min(text.len())).and_then(|part| memmem::find(part, sought));
     Ok(found.map_or((-1).into(), |at| count(range.start + at)))
 }
@@ -124,7 +122,7 @@ fn index_of_characters(call: &Call<'_>) -> Outcome {
     let text = call.argument(0)?;
     null_if_nullish!(text);
     let (text, sought) = (call.text(40093, &text)?, call.argument(1)?);
-    let (sought, range) = (call.text(40094, &sought)?, call.search_range([40096, 40097])?);
+    let (sought, range) = (call.text(40094, &sought)?, call.search_range()?);
     if text.is_empty() && sought.is_empty() && range.start == 0 {
         return Ok(0.into());
     }

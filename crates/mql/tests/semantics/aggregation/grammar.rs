@@ -15,6 +15,8 @@ pub struct Grammar {
     pub chance: fastrand::Rng,
     /// The fields that the operands written so far refer to.
     operands: Vec<String>,
+    /// Whether one of them may be wrong. Of two mistakes, MongoDB's optimizer decides which is reported.
+    has_stray: bool,
 }
 
 impl Grammar {
@@ -30,7 +32,7 @@ impl Grammar {
             body.split(" | ").map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect()
         };
         let rules = bodies.iter().map(|(name, body)| (*name, alternatives(body))).collect();
-        Self { rules, chance: fastrand::Rng::with_seed(seed), operands: Vec::new() }
+        Self { rules, chance: fastrand::Rng::with_seed(seed), operands: Vec::new(), has_stray: false }
     }
 
     pub fn alternatives(&self, rule: &str) -> Vec<String> {
@@ -58,6 +60,7 @@ impl Grammar {
 
     /// The document that holds the operands written since the last call.
     pub fn take_operands(&mut self) -> String {
+        self.has_stray = false;
         format!("{{{}}}", std::mem::take(&mut self.operands).join(", "))
     }
 
@@ -67,10 +70,14 @@ impl Grammar {
     }
 
     fn operand(&mut self, rule: &str) -> String {
-        let value = match self.chance.u8(..20) {
+        let strays = !self.has_stray && self.chance.u8(..5) == 0;
+        self.has_stray |= strays;
+        let wrong = format!("wrong_{rule}");
+        let value = match self.chance.u8(..3) {
+            _ if !strays => self.draw(rule),
             0 => return r#""$missing""#.into(),
-            1 | 2 => self.draw("any"),
-            _ => self.draw(rule),
+            1 if self.rules.contains_key(&*wrong) => self.draw(&wrong),
+            _ => self.draw("any"),
         };
         if self.chance.u8(..5) == 0 {
             return format!("{{$literal: {value}}}");

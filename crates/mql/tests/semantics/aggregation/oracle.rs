@@ -5,11 +5,22 @@ use std::sync::Arc;
 
 use dynaport_mql::pipeline::{Budget, Database, Documents, Execution, Leading, Pipeline, Source};
 use dynaport_mql::raw::{Builder, Doc, DocBuf};
-use dynaport_mql::{Code, Collation, Error, Matcher, Projection, Scope, Sort, options};
+use dynaport_mql::{Code, Collation, Error, Matcher, Projection, Scope, Sort, json, options};
 use dynaport_testkit::{Connection, Differences, Mongod};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::support::{bson, view};
+
+/// Where mongod's optimizer finds a mistake before its evaluator does, it has another code for it.
+const SECOND_CODES: &[(i64, i64)] = &[
+    (17310, 17046),
+    (17311, 17042),
+    (5887502, 17044),
+    (50809, 40090),
+    (159, 5166406),
+    (9711600, 40096),
+    (9711601, 40097),
+];
 
 pub type Answer = Result<Vec<DocBuf>, Error>;
 
@@ -28,6 +39,7 @@ impl Memory {
         if command.get("find").is_some() {
             let (matcher, projection) =
                 (Matcher::parse(part("filter"), &scope)?, Projection::parse(part("projection"), &scope)?);
+            let projection = projection.paired_with(&matcher)?;
             let found = self.find(
                 Some("c"),
                 &Leading { filter: part("filter").into(), ..Leading::default() },
@@ -133,7 +145,9 @@ impl Oracle {
         let reply = self.connection.run(addressed.with("$db", "test").finish().as_bytes());
         let reply = view(&reply);
         if let Some(code) = options::integer(reply, "code")? {
-            return Err(Error::new(Code(code as i32), options::text(reply, "errmsg")?.unwrap()));
+            let code =
+                SECOND_CODES.iter().find(|(second, _)| *second == code).map_or(code, |(_, first)| *first);
+            return Err(Error::new(Code(code as i32), json::to_text(reply.get("errmsg").unwrap())));
         }
         let batch =
             options::document(reply, "cursor")?.and_then(|cursor| cursor.get("firstBatch")?.as_array());

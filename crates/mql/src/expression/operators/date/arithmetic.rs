@@ -94,8 +94,9 @@ fn add(call: &Call<'_>, sign: i64) -> Outcome {
         Unit::Days(length) => Span::new().try_days(amount.saturating_mul(length)),
         Unit::Months(length) => Span::new().try_months(amount.saturating_mul(length)),
     };
-    let local = zone.at(start)?.datetime().checked_add(span.map_err(out_of_range)?).map_err(out_of_range)?;
-    if amount == 0 { Ok(date(start)) } else { zone.millis(local).map(date) }
+    let start = zone.at(start)?;
+    let local = start.datetime().checked_add(span.map_err(out_of_range)?).map_err(out_of_range)?;
+    zone.millis_keeping(local, start.offset()).map(date)
 }
 
 /// How many of the unit's boundaries lie between the two.

@@ -44,9 +44,15 @@ impl Zone {
         Ok(time.to_zoned_datetime(TimeZone::fixed(offset)))
     }
 
-    /// A time that the clocks skipped is read as after the change, and one that they repeated as its first.
+    /// A time that the clocks skipped, or repeated, is read as after the change.
     fn millis(&self, local: DateTime) -> Result<i64> {
-        self.0.to_timestamp(local).map(Timestamp::as_millisecond).map_err(out_of_range)
+        self.0.to_ambiguous_timestamp(local).later().map(Timestamp::as_millisecond).map_err(out_of_range)
+    }
+
+    /// Like `millis`, but a repeated time keeps this offset if it can.
+    fn millis_keeping(&self, local: DateTime, offset: Offset) -> Result<i64> {
+        let kept = offset.to_timestamp(local).map_err(out_of_range)?;
+        if self.0.to_offset(kept) == offset { Ok(kept.as_millisecond()) } else { self.millis(local) }
     }
 }
 
@@ -69,12 +75,12 @@ fn parse_offset(text: &str) -> Option<Offset> {
     Offset::from_seconds(sign * seconds).ok()
 }
 
-/// The time in a date, a timestamp or an ObjectId.
+/// The time in a date, a timestamp or an ObjectId, whose seconds MongoDB reads as signed.
 pub fn millis(datum: &Datum<'_>) -> Option<i64> {
     match datum.view() {
         View::Date(millis) => Some(millis),
         View::Timestamp(bits) => Some((bits >> 32) as i64 * 1000),
-        View::ObjectId([a, b, c, d, ..]) => Some(i64::from(u32::from_be_bytes([a, b, c, d])) * 1000),
+        View::ObjectId([a, b, c, d, ..]) => Some(i64::from(i32::from_be_bytes([a, b, c, d])) * 1000),
         _ => None,
     }
 }

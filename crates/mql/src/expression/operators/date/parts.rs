@@ -70,7 +70,8 @@ fn parse_part(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Resul
 fn extract(call: &Call<'_>) -> Outcome {
     let date = call.argument(0)?;
     null_if_nullish!(date);
-    let Some(zone) = Zone::of(call, 1)? else { return Ok(Datum::NULL) };
+    let zone = Zone::of(call, 1).map_err(|error| error.recoded(40517, 40533))?;
+    let Some(zone) = zone else { return Ok(Datum::NULL) };
     let part = part(&call.name[1..], &zone.at(call.date(16006, &date)?)?);
     Ok(if call.name == "$isoWeekYear" { i64::from(part).into() } else { part.into() })
 }

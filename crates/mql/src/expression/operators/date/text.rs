@@ -135,6 +135,10 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
         }
         Some(pattern) => {
             let pattern = pattern.replace("%L", "%f");
+            let text = match text.strip_suffix('Z').filter(|_| pattern.ends_with("%z")) {
+                Some(in_utc) => format!("{in_utc}+00"),
+                None => text.to_string(),
+            };
             ["%z", "%:z", "%:::z"].iter().find_map(|offset| read_with(&pattern.replace("%z", offset), &text))
         }
         None => {
@@ -155,6 +159,9 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
             read
         }
     };
+    // jiff takes a leap second for the one before it.
+    let read =
+        read.filter(|(time, _)| !text.contains(&format!("{:02}:{:02}:60", time.hour(), time.minute())));
     match (read, zone) {
         (None, _) => fail!(Code::ConversionFailure, "Error parsing date string {quoted}"),
         (Some((_, Some(_))), Some(_)) => {
