@@ -18,6 +18,7 @@ fn run(uri: &str) -> Option<(usize, Vec<String>)> {
     Some((outcomes.len(), failures.collect()))
 }
 
+/// This checks the runner.
 #[test]
 fn all_pass_on_mongod() {
     let Some((_, failures)) = shared_data().and_then(|_| run(&Mongod::start().uri())) else { return };

@@ -218,3 +218,12 @@ fn a_pipeline_in_a_transaction_reads_its_writes_and_makes_none() {
         Err(263)
     );
 }
+
+#[test]
+fn what_a_pipeline_reads_and_does_not_return_is_limited() {
+    let sandbox = Sandbox::new();
+    let gateway = sandbox.serve(&["--max-scanned-items", "2"]);
+    let shop = shop(&gateway);
+    assert_eq!(ask(&shop, "{aggregate: 'orders', pipeline: [{$unset: 'n'}]}").unwrap().len(), 4);
+    assert_eq!(ask(&shop, "{aggregate: 'orders', pipeline: [{$group: {_id: '$by'}}]}"), Err(96));
+}

@@ -1,11 +1,15 @@
-//! The table of commands in docs/gateway.md. `UPDATE_GOLDEN=1` rewrites it.
+//! The tables of commands and operators in docs/compatibility.md. `UPDATE_GOLDEN=1` rewrites them.
 
 use std::fs;
 
 use dynaport_gateway::{Access, COMMANDS, Options};
+use dynaport_mql::pipeline::{ACCUMULATORS, Pipeline, REFUSED_ACCUMULATORS, REFUSED_STAGES, STAGES};
+use dynaport_mql::raw::Doc;
+use dynaport_mql::{Code, Error, Expression, Scope, Update, json, operators};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/gateway.md");
-const HEAD: &str = "| Command | Needs | Honoured | Ignored | Refused |\n|---|---|---|---|---|\n";
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
+const OPERATORS_HEAD: &str = "| Kind | Supported | Refused |\n|---|---|---|\n";
+const COMMANDS_HEAD: &str = "| Command | Needs | Honoured | Ignored | Refused |\n|---|---|---|---|---|\n";
 
 fn listed(names: &[&str]) -> String {
     let show = |name: &&str| if *name == "*" { "any other".into() } else { format!("`{name}`") };
@@ -22,7 +26,7 @@ fn nested_rows(options: &Options) -> String {
     )
 }
 
-fn table() -> String {
+fn commands() -> String {
     let mut table =
         format!("| every command | | {} |\n{}", cells(&Options::COMMON), nested_rows(&Options::COMMON));
     let facts = |command: &dynaport_gateway::Command| {
@@ -40,14 +44,61 @@ fn table() -> String {
     table
 }
 
+fn parse_stage(stage: &str) -> Result<(), Error> {
+    let stage = json::parse_document(stage).unwrap();
+    Pipeline::parse(&[Doc::parse(&stage).unwrap().into()], &Scope::default()).map(drop)
+}
+
+fn parse_update(update: &str) -> Result<(), Error> {
+    Update::parse(json::parse_value(update).unwrap().as_value(), None, &Scope::default()).map(drop)
+}
+
+/// Each name goes in the column that the parser puts it in, when it stands for `@` in the example.
+fn row(kind: &str, names: &[&[&str]], example: &str, parse: fn(&str) -> Result<(), Error>) -> String {
+    let mut names = names.concat();
+    names.sort_unstable();
+    let (refused, supported): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| {
+        parse(&example.replace('@', name))
+            .is_err_and(|error| error.code == Code::NotImplemented && error.message.contains(name))
+    });
+    format!("| {kind} | {} | {} |\n", listed(&supported), listed(&refused))
+}
+
+fn operators() -> String {
+    let expressions = Vec::from_iter(Expression::operators());
+    [
+        row("Filter", &[operators::FILTER, operators::REFUSED_FILTER], "{$match: {@: {}}}", parse_stage),
+        row(
+            "Filter on a field",
+            &[operators::FIELD, operators::REFUSED_FIELD],
+            "{$match: {a: {@: {}}}}",
+            parse_stage,
+        ),
+        row("Update", &[operators::UPDATE], "{@: {}}", parse_update),
+        row("Stage", &[STAGES, REFUSED_STAGES], "{@: {}}", parse_stage),
+        row(
+            "Accumulator",
+            &[ACCUMULATORS, REFUSED_ACCUMULATORS],
+            "{$group: {_id: 1, a: {@: {}}}}",
+            parse_stage,
+        ),
+        row("Expression", &[&expressions, Expression::REFUSED], "{$set: {a: {@: {}}}}", parse_stage),
+    ]
+    .concat()
+}
+
 #[test]
-fn the_manual_lists_every_command_and_option() {
+fn the_manual_lists_every_command_option_and_operator() {
     let page = fs::read_to_string(PAGE).unwrap();
-    let (before, rest) = page.split_once(HEAD).unwrap();
-    let expected = format!("{before}{HEAD}{}{}", table(), &rest[rest.find("\n## ").unwrap()..]);
+    let mut expected = page.clone();
+    for (head, rows) in [(COMMANDS_HEAD, commands()), (OPERATORS_HEAD, operators())] {
+        let (before, rest) = expected.split_once(head).unwrap();
+        let after = String::from_iter(rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')));
+        expected = format!("{before}{head}{rows}{after}");
+    }
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
         fs::write(PAGE, &expected).unwrap();
     } else {
-        assert!(page == expected, "docs/gateway.md is out of date; run this test with UPDATE_GOLDEN=1");
+        assert!(page == expected, "docs/compatibility.md is out of date; run this test with UPDATE_GOLDEN=1");
     }
 }

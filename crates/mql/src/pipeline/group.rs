@@ -20,6 +20,9 @@ pub const ACCUMULATORS: &[&str] = &[
     "$mergeObjects", "$min", "$minN", "$push", "$stdDevPop", "$stdDevSamp", "$sum", "$top", "$topN",
 ];
 
+/// Those that MongoDB has and dynaport refuses with `NotImplemented`.
+pub const REFUSED_ACCUMULATORS: &[&str] = &["$accumulator", "$median", "$percentile"];
+
 #[derive(Debug)]
 pub struct Group {
     key: Key,
@@ -170,7 +173,7 @@ impl Field {
             "$topN" => selecting(End::Least, &MANY),
             "$bottom" => selecting(End::Greatest, &ONE),
             "$bottomN" => selecting(End::Greatest, &MANY),
-            "$accumulator" | "$median" | "$percentile" => {
+            _ if REFUSED_ACCUMULATORS.contains(&operator) => {
                 Err(Error::not_implemented(format_args!("the accumulator {operator}")))
             }
             _ => plain(operator, argument),

@@ -15,7 +15,7 @@ mod unwind;
 mod whole;
 
 use futures::stream::BoxStream;
-pub use group::ACCUMULATORS;
+pub use group::{ACCUMULATORS, REFUSED_ACCUMULATORS};
 pub use leading::Leading;
 pub use memory::{Budget, Held};
 pub use output::{Merge, Output, Target, WhenMatched, WhenNotMatched};

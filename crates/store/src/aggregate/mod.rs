@@ -9,6 +9,7 @@ mod statistics;
 mod view;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dynaport_mql::pipeline::{Budget, Database, Execution, Leading, Output, Pipeline, Source, Target};
 use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
@@ -70,7 +71,7 @@ impl Collection {
             Execution::new(scope, Arc::new(neighbours), Budget::new(self.store.settings().sort_bytes));
         let reading = Query { hint, accepts_lag, ..Query::default() };
         let input = resolved.feed(&pipeline.source, reading, &execution).await?;
-        let documents = pipeline.run(input, &execution).map(|doc| doc.and_then(within_size)).boxed();
+        let documents = self.run(&pipeline, input, &execution);
         match &pipeline.output {
             None => return Ok(documents),
             Some(Output::Replace(target)) => {
@@ -81,6 +82,21 @@ impl Collection {
             }
         }
         Ok(stream::empty().boxed())
+    }
+
+    /// Runs the stages, within the limits on a result's size and on reading what is not returned.
+    fn run(&self, pipeline: &Pipeline, input: Documents, execution: &Execution) -> Documents {
+        let returned = Arc::new(AtomicU64::new(0));
+        let (collection, so_far) = (self.clone(), returned.clone());
+        let admit = move |(doc, read): (Result<DocBuf>, u64)| {
+            let unreturned = read.saturating_sub(so_far.load(Relaxed));
+            collection.store.admit_unreturned(&collection.namespace, unreturned).and(doc)
+        };
+        let output = pipeline.run(input.zip(stream::iter(0..)).map(admit).boxed(), execution);
+        output
+            .inspect(move |_| _ = returned.fetch_add(1, Relaxed))
+            .map(|doc| doc.and_then(within_size))
+            .boxed()
     }
 
     fn admit(&self, pipeline: &Pipeline) -> Result<()> {

@@ -40,6 +40,8 @@ impl Validator {
         }
         let mut info = Builder::new();
         after.get("_id").into_iter().for_each(|id| info.push("failingDocumentId", id));
+        let reason = Builder::new().with("reason", "the document does not match the collection's validator");
+        let info = info.with("details", reason.finish());
         let details = Some(Builder::new().with("errInfo", info.finish()).finish());
         Err(Error { details, ..Error::new(Code::DocumentValidationFailure, "Document failed validation") })
     }

@@ -38,7 +38,7 @@ impl Store {
     }
 
     /// Fails once an operation has read too many items that it does not return.
-    pub(super) fn admit_unreturned(&self, namespace: &Namespace, items: u64) -> Result<()> {
+    pub(crate) fn admit_unreturned(&self, namespace: &Namespace, items: u64) -> Result<()> {
         let most = self.settings().scanned_items;
         if items <= most {
             return Ok(());
