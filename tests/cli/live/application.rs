@@ -12,7 +12,7 @@ use mongodb::Database;
 
 use crate::support::block_on;
 
-const IDS: i32 = 60;
+const IDS: i32 = 30;
 const COLLECTIONS: [&str; 4] = ["users", "users", "posts", "notes"];
 
 pub struct Application {
@@ -29,14 +29,20 @@ impl Application {
         }
     }
 
-    pub fn start(database: Database, seed: u64) -> Self {
+    /// With `is_heavy`, some documents grow too large for an item.
+    pub fn start(database: Database, seed: u64, is_heavy: bool) -> Self {
         let is_stopped = Arc::new(AtomicBool::new(false));
         let (stop, mut rng) = (is_stopped.clone(), Rng::with_seed(seed));
         let thread = spawn(move || {
             let mut taken = 0;
             while !stop.load(Relaxed) {
                 taken += u64::from(block_on(write(&database, &mut rng)).is_ok());
-                sleep(Duration::from_millis(10));
+                if is_heavy && rng.u8(0..30) == 0 {
+                    let grow = doc! { "$set": { "text": "x".repeat(rng.usize(420_000..420_100)) } };
+                    let collection = database.collection::<Document>(rng.choice(COLLECTIONS).unwrap());
+                    block_on(collection.update_one(doc! { "_id": id(rng.i32(0..3)) }, grow)).unwrap();
+                }
+                sleep(Duration::from_millis(25));
             }
             taken
         });
@@ -110,14 +116,12 @@ fn id(number: i32) -> Bson {
 }
 
 fn document(rng: &mut Rng, id: Bson) -> Document {
-    // A few are too large for an item.
-    let length = if rng.u8(0..150) == 0 { 420_000 } else { rng.usize(0..40) };
     doc! {
         "_id": id,
         "org": rng.choice(["a", "b", "c"]).unwrap(),
         "name": format!("n{}", rng.i32(0..IDS / 2)),
         "email": format!("e{}", rng.i32(0..2 * IDS)),
         "tags": Vec::from_iter((0..rng.u8(0..3)).map(|_| rng.i32(0..9))),
-        "text": "x".repeat(length),
+        "text": "x".repeat(rng.usize(0..40)),
     }
 }

@@ -24,7 +24,7 @@ fn keys_and_unique_values_pass_between_documents() {
     assert_eq!(migration.catch_up()["events"], 12);
     migration.assert_equal();
 
-    // With the document before and after, this event is over 16 MB.
+    // With its full document beside the change, this event would be over 16 MB.
     let notes = migration.database.collection::<Document>("notes");
     block_on(notes.update_one(doc! { "_id": 1 }, doc! { "$set": { "text": "x".repeat(8_500_000) } }))
         .unwrap();

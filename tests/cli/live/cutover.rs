@@ -17,7 +17,7 @@ fn the_gateway_writes_only_after_the_cut_over_and_a_copy_only_before() {
     migration.run("copy", &[]).json(0);
     assert!(insert().is_err());
 
-    let application = Application::start(migration.database.clone(), 1);
+    let application = Application::start(migration.database.clone(), 1, false);
     migration.run("cutover", &["--quiet-for", "1s"]).fails(3, &["changes keep arriving"]);
     application.stop();
     assert!(insert().is_err());

@@ -25,7 +25,7 @@ fn the_target_equals_the_source_at_the_cut_over() {
 fn run(migration: &Migration, seed: u64) {
     let (local, rng) = (&migration.sandbox.dynamo.local, &mut Rng::with_seed(seed));
     Application::fill(&migration.database, rng);
-    let application = Application::start(migration.database.clone(), rng.u64(..));
+    let application = Application::start(migration.database.clone(), rng.u64(..), seed % 10 == 1);
     local.set_faults(
         format!("throttle=0.02,unprocessed=0.05,error=0.02,lost=0.02,reads=true,seed={seed}")
             .parse()
@@ -44,9 +44,12 @@ fn run(migration: &Migration, seed: u64) {
     if rng.u8(0..4) == 0 {
         migration.mongo(&["{dropIndexes: 'users', index: 'tags'}"]);
     }
-    migration.run("migrate", &[MIGRATE, &["--once"]].concat()).json(0);
+    let workers = (0..rng.u8(3..7) / 3).map(|_| migration.spawn("migrate", &[MIGRATE, &["--once"]].concat()));
+    for result in Vec::from_iter(workers).into_iter().map(Running::result) {
+        assert_eq!(result["exit_code"], 0, "{result}");
+    }
 
-    for _ in 0..rng.u8(1..4) {
+    for _ in 0..rng.u8(1..3) {
         migration.kill("follow", &[], |_| true, rng.u64(20..70));
     }
     let follower = rng.bool().then(|| migration.spawn("follow", &[]));

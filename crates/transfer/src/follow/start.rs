@@ -152,7 +152,12 @@ pub(super) async fn resync(
             ..FollowState::new(replica, &selection, replica.position().await?)
         };
         let mut copies = catalog.all::<CopyState>().await?;
-        copies.retain(|namespace, _| replica.offers(namespace, &selection));
+        let (listed, before) = (replica.collections(&selection).await?, followed(catalog).await?);
+        // The target may hold collections from elsewhere too.
+        copies.retain(|namespace, _| match before.contains_key(namespace) {
+            true => replica.offers(namespace, &selection),
+            false => listed.iter().any(|collection| collection.namespace == *namespace),
+        });
         if copies.is_empty() {
             return Err(Error::NothingSelected);
         }
@@ -181,11 +186,7 @@ pub(super) async fn resync(
             ));
         }
         // Those that are no longer selected stay read-only, but nothing keeps them up to date.
-        let left: Vec<_> = followed(catalog)
-            .await?
-            .into_keys()
-            .filter(|namespace| !copies.contains_key(namespace))
-            .collect();
+        let left: Vec<_> = before.into_keys().filter(|namespace| !copies.contains_key(namespace)).collect();
         catalog.save(left.iter().map(|namespace| (namespace, &Custody::Copying))).await?;
         catalog.hand_over(copies.keys(), Custody::Following).await?;
         state.save(catalog).await
