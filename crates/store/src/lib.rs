@@ -18,7 +18,7 @@ pub use aggregate::Aggregation;
 pub use collection::Collection;
 pub use define::{Design, IndexesCreated, Statistics};
 pub use dynaport_layout::plan::{Bucket, IndexPlan, KeyPart, Storage};
-pub use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
+pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Code, Error, Namespace};
 pub use error::Result;
 pub use query::{Documents, Found, Inserted, Modification, Query, Return, Updated};
