@@ -118,6 +118,7 @@ impl<'a> Summary<'a> {
         let rows = status.collections.iter().map(|row| {
             let state = match &row.standing {
                 Standing::Planned => "planned".into(),
+                Standing::Created => "created through a gateway".into(),
                 Standing::Copying { expected_documents: Some(total) } => {
                     format!(
                         "copying, {}% done",

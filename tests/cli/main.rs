@@ -8,6 +8,7 @@ mod connections;
 mod crashes;
 mod crud_spec;
 mod custody;
+mod definitions;
 mod designs;
 mod expiry;
 mod explain;

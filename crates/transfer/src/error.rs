@@ -63,6 +63,9 @@ pub enum Error {
     #[error("{0} has not been copied to this target; copy it, or leave it out with --ns")]
     NotCopied(Namespace),
 
+    #[error("{0} is being indexed or dropped, which any gateway that runs will finish; verify it after that")]
+    BeingRedefined(Namespace),
+
     #[error(
         "{0}: the copy is not finished, so an export would lack documents; finish it, or leave it out with --ns"
     )]
@@ -174,7 +177,7 @@ impl Error {
             Self::Target(error) if !error.is_bad_usage() => Fault::Failure,
             Self::Planner(error) if !error.is_bad_input() => Fault::Failure,
             Self::Output { .. } | Self::TableGone { .. } => Fault::Failure,
-            Self::PlannedMeanwhile(_) => Fault::Failure,
+            Self::PlannedMeanwhile(_) | Self::BeingRedefined(_) => Fault::Failure,
             Self::Unmendable(_) | Self::NoWayBack { .. } | Self::Dropped(_) => Fault::Failure,
             Self::Blocked { .. } | Self::TooManyUnstorable { .. } => Fault::Blocker,
             Self::NotReady(_) | Self::StillChanging(_) => Fault::Blocker,

@@ -5,7 +5,7 @@ use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 use serde::Serialize;
 
-use crate::copy::tally_so_far;
+use crate::copy::{for_each, tally_so_far};
 use crate::follow::{FollowState, followed};
 use crate::planning::retain;
 use crate::report::index_count;
@@ -50,17 +50,26 @@ pub struct CollectionStatus {
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Standing {
     Planned,
-    Copying { expected_documents: Option<u64> },
+    /// A gateway made it, so it is no copy. Its documents are as DynamoDB last counted them.
+    Created,
+    Copying {
+        expected_documents: Option<u64>,
+    },
     Copied,
-    Verified { at: String },
-    Differs { at: String, differences: u64 },
+    Verified {
+        at: String,
+    },
+    Differs {
+        at: String,
+        differences: u64,
+    },
 }
 
 pub async fn status(context: &Context, selection: &Selection) -> Result<Status, Error> {
     let Some(catalog) = Catalog::open(&context.dynamo, &context.prefix).await? else {
         return Ok(Status::default());
     };
-    let (mut plan, mut states) = (catalog.plan().await?, catalog.all::<CopyState>().await?);
+    let (mut plan, mut states) = (catalog.existing().await?, catalog.all::<CopyState>().await?);
     retain(&mut plan, |namespace| selection.includes(namespace));
     for (namespace, state) in &mut states {
         if matches!(state.stage, Stage::Copying { .. }) && selection.includes(namespace) {
@@ -76,20 +85,32 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
         source: state.source,
         cut_over_at: state.cut_over_at,
     });
-    let collections = plan.collections.iter().map(|plan| {
-        let state = states.get(&plan.namespace);
-        CollectionStatus {
+    let definitions = catalog.definitions().await?;
+    let collections = for_each(&plan.collections, async |plan| {
+        let is_created = definitions.get(&plan.namespace).is_some_and(|found| found.state.is_created);
+        // The copy may be that of a collection which had this name, and was dropped.
+        let state = states.get(&plan.namespace).filter(|_| !is_created);
+        let table = context.tables(plan).main;
+        let (standing, tally) = match state {
+            Some(state) => (standing(state), state.tally),
+            None if is_created => {
+                let documents = context.dynamo.table_size(&table).await?.items;
+                (Standing::Created, Tally { documents, ..Tally::default() })
+            }
+            None => (Standing::Planned, Tally::default()),
+        };
+        Ok(CollectionStatus {
             namespace: plan.namespace.clone(),
-            table: context.tables(plan).main.to_string(),
+            table: table.to_string(),
             indexes: index_count(plan),
             source: state.map(|state| state.source.clone()),
             custody: custody.get(&plan.namespace).copied().unwrap_or_default(),
-            standing: state.map_or(Standing::Planned, standing),
-            tally: state.map(|state| state.tally).unwrap_or_default(),
-        }
+            standing,
+            tally,
+        })
     });
     Ok(Status {
-        collections: collections.collect(),
+        collections: collections.await?,
         views: plan.views.into_iter().map(|view| view.namespace).collect(),
         live,
         epoch: EpochTable::new(&context.dynamo, &context.prefix).read_if_allowed().await?,

@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use dynaport_dynamo::{Catalog, Custody, Lease};
 use dynaport_mql::Namespace;
 
-pub(crate) use prepare::{Prepared, prepare, prepare_empty};
+pub(crate) use prepare::{Prepared, for_each, prepare, prepare_empty};
 pub use rejects::Reject;
 pub(crate) use rejects::{Destination, Rejects};
 pub(crate) use start_over::{erase, require_as_copied};

@@ -15,7 +15,7 @@ mod verdict;
 
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, Custody};
+use dynaport_dynamo::{Catalog, Custody, Verified};
 use dynaport_mongo::Selection;
 
 pub use difference::{Difference, Problem};
@@ -99,9 +99,14 @@ async fn subjects(
     remedy: Remedy,
 ) -> Result<Vec<Arc<Subject>>, Error> {
     let states = catalog.all::<CopyState>().await?;
+    let (definitions, proven) = (catalog.definitions().await?, catalog.all::<Verified>().await?);
     let mut subjects = Vec::new();
     for collection in &job.collections {
         let namespace = collection.namespace();
+        let definition = definitions.get(namespace);
+        if definition.is_some_and(|found| !found.is_at_rest()) {
+            return Err(Error::BeingRedefined(namespace.clone()));
+        }
         let state = states.get(namespace).ok_or_else(|| Error::NotCopied(namespace.clone()))?;
         if remedy == Remedy::Repair && live.is_none() {
             let problem = match catalog.custody(namespace).await? {
@@ -109,6 +114,9 @@ async fn subjects(
                     Some("it has been cut over, so the target is the newer side".into())
                 }
                 Custody::Following => Some(format!("it follows {}; give that URI", state.source)),
+                _ if definition.is_some_and(|found| !found.exists() || found.state.is_created) => Some(
+                    "it was dropped or renamed through a gateway; use --start-over to copy it again".into(),
+                ),
                 _ if matches!(state.stage, Stage::Copying { .. }) => {
                     Some("its copy is not finished; finish that first".into())
                 }
@@ -124,7 +132,8 @@ async fn subjects(
         }
         let tables = context.tables(collection.table.plan());
         context.require(namespace, &tables).await?;
-        let is_expiring = state.expiry != Expiry::Off && live.is_none();
+        // Gateways sweep a proven copy that DynamoDB's TTL cannot serve.
+        let is_expiring = (state.expiry != Expiry::Off || proven.contains_key(namespace)) && live.is_none();
         subjects.push(Arc::new(Subject { collection: collection.clone(), tables, is_expiring }));
     }
     Ok(subjects)

@@ -1,6 +1,6 @@
 //! Expired documents and orphaned parts.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use dynaport_dynamo::{Custody, Verified, Write};
 use dynaport_layout::Revision;
@@ -95,20 +95,4 @@ async fn only_old_parts_that_nothing_points_to_are_collected() {
     assert_eq!(store.remove_orphans().await, Ok(4));
     assert_eq!(target.items(&tables.side).await.len(), 6);
     assert_eq!(count(&things, r#"{"text": {"$exists": true}}"#).await, 1);
-}
-
-#[tokio::test]
-async fn an_open_store_sweeps_by_itself() {
-    let target = Target::empty().await;
-    let (_store, things) = target.open().await;
-    index(&things, HOURLY).await.unwrap();
-    for at in [PAST, FUTURE] {
-        insert(&things, &format!(r#"{{"at": {at}}}"#)).await.unwrap();
-    }
-    let swept = async {
-        while count(&things, "{}").await != 1 {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(120), swept).await.unwrap();
 }
