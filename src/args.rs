@@ -130,6 +130,8 @@ pub enum Command {
     Failover(FailoverArgs),
     /// Print a line for the gateway's --users file, for a password on standard input
     User(UserArgs),
+    /// Write the documents that wait in a Redis write buffer to the target
+    Drain(crate::drain::DrainArgs),
     /// Show how far each collection has come
     Status,
     /// Serve the embedded DynamoDB on a port, for any AWS SDK

@@ -125,6 +125,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             let status = transfer::status(&connect(common, &target, progress).await?, &selection).await?;
             Outcome::finished(true, &status, summary.status(&status))
         }
+        Command::Drain(args) => args.run(common, &target, progress).await?,
         Command::Explain(args) => return crate::explain::run(args, common),
         Command::Template(args) => return template(args, common, &selection),
         Command::Serve(args) => return args.run(common, &target, progress).await,

@@ -3,6 +3,7 @@
 mod answers;
 mod args;
 mod commands;
+mod drain;
 mod explain;
 mod live;
 mod outcome;

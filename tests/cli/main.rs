@@ -28,6 +28,7 @@ mod report;
 mod s3;
 mod support;
 mod template;
+mod timeline;
 mod verify;
 mod workers;
 mod workloads;

@@ -7,6 +7,7 @@ mod data;
 mod differences;
 mod mongod;
 mod tools;
+mod valkey;
 
 pub use arbitrary::config;
 pub use awkward::{Awkward, UpdateText};
@@ -15,3 +16,4 @@ pub use data::{CorpusCase, bson_corpus, shared_data};
 pub use differences::{Differences, seeds};
 pub use mongod::Mongod;
 pub use tools::{app, tool};
+pub use valkey::Valkey;

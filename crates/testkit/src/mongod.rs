@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::tool;
 
-const START_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// mongod's exit code when it cannot listen.
 const PORT_TAKEN: i32 = 48;
 
@@ -106,7 +106,7 @@ impl Drop for Mongod {
     }
 }
 
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
     listener.and_then(|listener| listener.local_addr()).expect("a free loopback port").port()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use dynaport_layout::Table;
 use dynaport_mql::raw::{Builder, DocBuf};
 
 use super::create::options_of;
@@ -48,6 +49,14 @@ impl Store {
 }
 
 impl Collection {
+    /// Its keys, and the indexes that a write keeps up. `None` unless this is a collection that exists.
+    pub async fn table(&self) -> Result<Option<Table>> {
+        Ok(match self.entry().await? {
+            Some(Entry::Collection(layout)) => Some(layout.write.clone()),
+            _ => None,
+        })
+    }
+
     /// All zero if the collection does not exist.
     pub async fn statistics(&self) -> Result<Statistics> {
         let directory = &self.store.0.directory;

@@ -1,0 +1,114 @@
+//! One collection's documents in Redis. Each change to them is one script of `scripts/`, and so atomic.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use dynaport_store::Namespace;
+use redis::{FromRedisValue, Script, ToRedisArgs};
+use serde::Serialize;
+
+use crate::{Error, Redis, Result};
+
+/// A document's BSON, unless something else was put into the set.
+pub(crate) type Member = Vec<u8>;
+
+macro_rules! script {
+    ($file:literal) => {{
+        static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
+            Script::new(concat!(
+                include_str!("scripts/prelude.lua"),
+                include_str!(concat!("scripts/", $file))
+            ))
+        });
+        &*SCRIPT
+    }};
+}
+
+/// What an operator can see of, and do to, the buffer of one collection.
+#[derive(Clone)]
+pub struct Backlog {
+    redis: Redis,
+    namespace: Namespace,
+}
+
+/// How many documents are in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Depth {
+    pub waiting: u64,
+    /// Being written by a drain, or left by one that died moments ago.
+    pub taken: u64,
+    pub dead: u64,
+}
+
+/// A member of the set that can never be written as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeadLetter {
+    pub bson: Vec<u8>,
+    pub cause: String,
+}
+
+impl Depth {
+    /// What counts towards the cap.
+    pub fn unwritten(&self) -> u64 {
+        self.waiting + self.taken
+    }
+}
+
+impl Backlog {
+    pub(crate) fn new(redis: Redis, namespace: Namespace) -> Self {
+        Self { redis, namespace }
+    }
+
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    pub async fn depth(&self) -> Result<Depth> {
+        let (waiting, taken, dead) = self.run(script!("depth.lua"), None::<u8>).await?;
+        Ok(Depth { waiting, taken, dead })
+    }
+
+    /// At most so many, drawn at random. They stay where they are.
+    pub async fn dead_letters(&self, most: u32) -> Result<Vec<DeadLetter>> {
+        let letters: Vec<(Member, String)> = self.run(script!("dead_letters.lua"), most).await?;
+        Ok(letters.into_iter().map(|(bson, cause)| DeadLetter { bson, cause }).collect())
+    }
+
+    /// Has every dead letter tried again, and says how many there were.
+    pub async fn revive(&self) -> Result<u64> {
+        self.run(script!("revive.lua"), None::<u8>).await
+    }
+
+    pub(crate) async fn push(&self, members: &[Member], cap: u64) -> Result<u64> {
+        let full = |limit| Error::Full { namespace: self.namespace.clone(), limit };
+        match self.run::<Option<u64>>(script!("push.lua"), (self.namespace.to_string(), cap, members)).await {
+            Err(Error::Unavailable { cause, .. }) if cause.code() == Some("OOM") => {
+                Err(full("Redis's maxmemory".into()))
+            }
+            added => added?.ok_or_else(|| full(format!("its cap of {cap} documents"))),
+        }
+    }
+
+    /// Draws members at random. No other drain gets them until the hold has run out.
+    pub(crate) async fn take(&self, most: usize, hold: Duration) -> Result<Vec<Member>> {
+        self.run(script!("take.lua"), (most, hold.as_millis() as u64)).await
+    }
+
+    /// Sets the hold of taken members anew. Zero gives them back.
+    pub(crate) async fn hold(&self, members: &[&Member], hold: Duration) -> Result<()> {
+        self.run(script!("hold.lua"), (hold.as_millis() as u64, members)).await
+    }
+
+    /// Removes members. One that has a cause beside it, not an empty string, becomes a dead letter.
+    pub(crate) async fn settle(&self, members: &[(Member, String)]) -> Result<()> {
+        self.run(script!("settle.lua"), members).await
+    }
+
+    async fn run<T: FromRedisValue>(&self, script: &Script, arguments: impl ToRedisArgs) -> Result<T> {
+        let own = ["waiting", "taken", "dead", "causes"]
+            .map(|set| self.redis.key(&format!("{set}:{}", self.namespace)));
+        let mut call = script.prepare_invoke();
+        let call = &*call.key(&own[..]).key(self.redis.key("collections")).arg(arguments);
+        self.redis.send(|mut redis| async move { call.invoke_async(&mut redis).await }).await
+    }
+}

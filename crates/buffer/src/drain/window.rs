@@ -1,0 +1,140 @@
+//! The writes that a drain has under way for one collection.
+//!
+//! The window is refilled as they end. A throttled write keeps its place while it backs off, so the drain
+//! goes as fast as DynamoDB lets it, and one hot partition holds up only its own documents.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use dynaport_store::{Code, Collection};
+use tokio::task::{Id, JoinError, JoinSet};
+use tokio::time::{Instant, timeout_at};
+
+use super::write::{Fate, write};
+use super::{Drain, Tally};
+use crate::backlog::Member;
+use crate::{Backlog, Error, Result};
+
+/// How long one turn waits for writes to end, or for documents to come.
+const TURN: Duration = Duration::from_millis(100);
+/// How long a drain that is stopped waits for its writes.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub(super) struct Window<'d> {
+    drain: &'d Drain,
+    backlog: Backlog,
+    collection: Collection,
+    tasks: JoinSet<dynaport_store::Result<Fate>>,
+    members: HashMap<Id, Member>,
+    /// Written or hopeless, but still in Redis. The hopeless have a cause.
+    ended: Vec<(Member, String)>,
+    held_at: Instant,
+}
+
+impl<'d> Window<'d> {
+    pub fn new(drain: &'d Drain, backlog: Backlog) -> Self {
+        Self {
+            collection: drain.store.collection(backlog.namespace().clone()),
+            tasks: JoinSet::new(),
+            members: HashMap::new(),
+            ended: Vec::new(),
+            held_at: Instant::now(),
+            drain,
+            backlog,
+        }
+    }
+
+    /// Starts a batch of writes and removes those that have ended. True if nothing is left to write.
+    pub async fn turn(&mut self) -> Result<bool> {
+        if self.held_at.elapsed() > self.drain.hold / 3 {
+            self.hold(self.drain.hold).await?;
+        }
+        self.refill().await?;
+        if self.tasks.is_empty() {
+            tokio::time::sleep(TURN).await;
+        }
+        let collected = self.collect(self.drain.window.div_ceil(4), TURN).await;
+        self.settle().await?;
+        collected?;
+        Ok(self.tasks.is_empty() && self.backlog.depth().await?.unwritten() == 0)
+    }
+
+    /// Gives back what is not written in time, so that another drain need not wait for the hold to run out.
+    pub async fn close(mut self) -> Result<()> {
+        let collected = self.collect(usize::MAX, GRACE).await;
+        self.tasks.shutdown().await;
+        self.settle().await?;
+        self.hold(Duration::ZERO).await.and(collected)
+    }
+
+    async fn refill(&mut self) -> Result<()> {
+        // An insert would create the collection, and so a wrong --target would swallow the buffer.
+        if self.collection.table().await?.is_none() {
+            return match self.backlog.depth().await?.unwritten() {
+                0 => Ok(()),
+                _ => Err(Error::NoCollection(self.collection.namespace().clone())),
+            };
+        }
+        for member in self.backlog.take(self.drain.window - self.tasks.len(), self.drain.hold).await? {
+            let (collection, bson) = (self.collection.clone(), member.clone());
+            self.members
+                .insert(self.tasks.spawn(async move { write(&collection, &bson).await }).id(), member);
+        }
+        Ok(())
+    }
+
+    /// Waits until `enough` writes have ended, or all, or the time is up.
+    async fn collect(&mut self, enough: usize, patience: Duration) -> Result<()> {
+        let (deadline, mut outcome) = (Instant::now() + patience, Ok(()));
+        for _ in 0..enough {
+            let Ok(Some(ended)) = timeout_at(deadline, self.tasks.join_next_with_id()).await else { break };
+            outcome = outcome.and(self.note(ended));
+        }
+        while let Some(ended) = self.tasks.try_join_next_with_id() {
+            outcome = outcome.and(self.note(ended));
+        }
+        outcome
+    }
+
+    /// A member whose write failed is merely forgotten. It comes back when its hold has run out.
+    fn note(&mut self, ended: Result<(Id, dynaport_store::Result<Fate>), JoinError>) -> Result<()> {
+        let (task, fate) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
+        let member = self.members.remove(&task).expect("every task has its member");
+        let count =
+            |counter: fn(&mut Tally) -> &mut u64| self.drain.tally.send_modify(|tally| *counter(tally) += 1);
+        let mut cause = String::new();
+        match fate {
+            Ok(Fate::Written) => count(|tally| &mut tally.written),
+            Ok(Fate::Repeated) => count(|tally| &mut tally.repeated),
+            Ok(Fate::Dead(reason)) => {
+                count(|tally| &mut tally.dead);
+                tracing::warn!(
+                    "a document for {} is now a dead letter: {reason:?}",
+                    self.collection.namespace()
+                );
+                cause = reason;
+            }
+            // A lost reply says nothing of the target's health, and the next try finds out what happened.
+            Err(error) if error.code == Code::NetworkTimeout => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+        self.ended.push((member, cause));
+        Ok(())
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        if !self.ended.is_empty() {
+            self.backlog.settle(&self.ended).await?;
+            self.ended.clear();
+        }
+        Ok(())
+    }
+
+    async fn hold(&mut self, length: Duration) -> Result<()> {
+        if !self.members.is_empty() {
+            self.backlog.hold(&Vec::from_iter(self.members.values()), length).await?;
+        }
+        self.held_at = Instant::now();
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! What becomes of one member of the set.
+//!
+//! It is inserted on the condition that its key is free. BatchWriteItem takes no condition, so with that
+//! a second sending, after a crash, would undo whatever the application had since done to the document.
+
+use dynaport_layout::key::Part;
+use dynaport_mql::raw::{Builder, Value};
+use dynaport_store::{Code, Collection, Doc, DocBuf, Query, Result};
+
+/// Errors that lie in the document. Any other may pass, so it is no reason to give up.
+const HOPELESS: [Code; 10] = [
+    Code::BadValue,
+    Code::BSONObjectTooLarge,
+    Code::CannotIndexParallelArrays,
+    Code::DocumentValidationFailure,
+    Code::DollarPrefixedFieldName,
+    Code::InvalidBSON,
+    Code::InvalidIdField,
+    Code::NotSingleValueField,
+    Code::Overflow,
+    Code::TransactionTooLarge,
+];
+
+pub(super) enum Fate {
+    Written,
+    /// The very same document is there already.
+    Repeated,
+    Dead(String),
+}
+
+pub(super) async fn write(collection: &Collection, member: &[u8]) -> Result<Fate> {
+    let document = match Doc::parse(member) {
+        Ok(document) if document.get("_id").is_some() => document,
+        Ok(_) => return Ok(Fate::Dead("it has no `_id`, so a second sending could not be noticed".into())),
+        Err(cause) => return Ok(Fate::Dead(format!("it is not BSON: {cause}"))),
+    };
+    match collection.insert_one(document).await {
+        Ok(_) => Ok(Fate::Written),
+        Err(error) if error.code == Code::DuplicateKey => Ok(match holder(collection, document).await? {
+            Some(holder) if holder.as_bytes() == member => Fate::Repeated,
+            _ => Fate::Dead(error.message),
+        }),
+        Err(error) if HOPELESS.contains(&error.code) => Ok(Fate::Dead(error.message)),
+        Err(error) => Err(error),
+    }
+}
+
+/// The document that is stored under this one's key. It goes by the key's fields: `_id` may have no index.
+async fn holder(collection: &Collection, document: Doc<'_>) -> Result<Option<DocBuf>> {
+    let Some(table) = collection.table().await? else { return Ok(None) };
+    let mut filter = Builder::new();
+    for path in table.key().parts().flat_map(Part::inputs) {
+        let mut equal = Builder::new();
+        equal.push("$eq", path.single(document).ok().flatten().unwrap_or(Value::NULL));
+        filter = filter.with(path.to_string(), equal.finish());
+    }
+    collection.find_one(Query::matching(filter.finish())).await
+}

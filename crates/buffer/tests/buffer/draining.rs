@@ -1,0 +1,171 @@
+use std::collections::HashSet;
+use std::future::pending;
+use std::time::Duration;
+
+use bson::rawdoc;
+use dynaport_buffer::{Buffer, Depth, Drain, Error, Redis, Tally};
+use dynaport_local::{Fault, Faults, Local, Operation};
+use dynaport_store::{Doc, DocBuf, Modification, Namespace, Query};
+use futures::future::try_join_all;
+
+use crate::support::*;
+
+const SHORT_HOLD: Duration = Duration::from_millis(300);
+
+#[tokio::test]
+async fn several_drains_share_the_work_and_write_each_document_once() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..300)).await.unwrap();
+    assert!(setup.stored().await.is_empty());
+
+    let drains =
+        [(); 3].map(|()| setup.drain().with_window(8).with_hold(Duration::from_secs(600)).until_empty());
+    let tallies = try_join_all(drains.iter().map(|drain| drain.run(pending()))).await.unwrap();
+    assert!(tallies.iter().all(|tally| tally.written > 0 && tally.repeated == 0), "{tallies:?}");
+    assert_eq!(tallies.iter().map(|tally| tally.written).sum::<u64>(), 300);
+    assert_eq!(setup.stored().await, posts(0..300));
+    assert_eq!(setup.depth().await, Depth::default());
+}
+
+#[tokio::test]
+async fn the_first_writes_are_drawn_from_all_of_the_buffer_and_a_stop_gives_the_rest_back() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..2000)).await.unwrap();
+    let drain = setup.drain().with_window(16);
+    let mut tally = drain.tally();
+    let tally = drain.run(async { drop(tally.wait_for(|tally| tally.written >= 60).await) }).await.unwrap();
+
+    // In the order of arrival they would be one user's. Sixty draws miss half of twenty once in 10^12.
+    let stored = setup.stored().await;
+    let users: HashSet<_> = stored.iter().map(|post| post.get("user").unwrap().as_bytes()).collect();
+    assert!(users.len() > 10, "{} users", users.len());
+    assert_eq!(setup.depth().await.unwritten(), 2000 - tally.written);
+}
+
+#[tokio::test]
+async fn a_drain_that_dies_among_throttled_writes_loses_nothing() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..20)).await.unwrap();
+    setup.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, Fault::Throttle));
+    let doomed = setup.drain().with_window(5).with_hold(SHORT_HOLD);
+    tokio::select! {
+        _ = doomed.run(pending()) => unreachable!(),
+        () = until(async || setup.local.counters().faults_injected > 10) => {}
+    }
+    assert_eq!(setup.depth().await.unwritten(), 20);
+    setup.local.set_faults(Faults::default());
+    setup.empty().await;
+    assert_eq!(setup.stored().await, posts(0..20));
+}
+
+#[tokio::test]
+async fn throttling_errors_and_lost_replies_lose_nothing() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..150)).await.unwrap();
+    setup.local.set_faults("throttle=0.1,error=0.05,lost=0.1,seed=3".parse().unwrap());
+    let tally = setup.drain().with_hold(SHORT_HOLD).until_empty().run(pending()).await.unwrap();
+    assert!(setup.local.counters().faults_injected > 10);
+    assert_eq!((tally.dead, setup.stored().await), (0, posts(0..150)));
+}
+
+#[tokio::test]
+async fn a_running_drain_finds_a_new_buffer_and_outlives_a_restart_of_valkey() {
+    let Setup { mut valkey, store, redis, posts: collection, buffer, .. } = Setup::new().await;
+    let drain = Drain::new(&redis, &store).with_window(4).with_hold(SHORT_HOLD);
+    let mut tally = drain.tally();
+    let events = async {
+        buffer.push(posts(0..200)).await.unwrap();
+        tally.wait_for(|tally| tally.written >= 30).await.unwrap();
+        valkey.kill();
+        assert!(buffer.backlog().depth().await.is_err());
+        valkey.restart();
+        until(async || buffer.backlog().depth().await.is_ok_and(|depth| depth == Depth::default())).await;
+    };
+    drain.run(events).await.unwrap();
+    assert_eq!(collection.count(Query::default()).await.unwrap(), 200);
+}
+
+#[tokio::test]
+async fn a_second_sending_adds_nothing_and_undoes_no_edit() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..3)).await.unwrap();
+    setup.empty().await;
+    let edit = Modification::new(rawdoc! {"$set": {"text": "edited"}});
+    setup.posts.update_one(Query::matching(rawdoc! {"user": 0, "number": 2}), edit).await.unwrap();
+    let edited = setup.stored().await;
+
+    setup.buffer.push(posts(0..3)).await.unwrap();
+    assert_eq!(setup.empty().await, Tally { written: 0, repeated: 2, dead: 1 });
+    assert_eq!(setup.stored().await, edited);
+    let letters = setup.buffer.backlog().dead_letters(10).await.unwrap();
+    assert!(letters[0].bson == post(2).as_bytes() && letters[0].cause.contains("E11000"), "{letters:?}");
+}
+
+#[tokio::test]
+async fn what_can_never_be_written_is_kept_with_its_cause_and_holds_up_nothing() {
+    let setup = Setup::new().await;
+    let members = [
+        (b"\xFF junk".to_vec(), "not BSON"),
+        (Vec::new(), "not BSON"),
+        (rawdoc! {"user": 1}.into_bytes(), "no `_id`"),
+        (rawdoc! {"_id": 99, "user": [1]}.into_bytes(), "array"),
+    ];
+    members.iter().for_each(|(member, _)| setup.operate(redis::cmd("SADD").arg(WAITING).arg(member)));
+    setup.buffer.push(posts(0..10)).await.unwrap();
+
+    assert_eq!(setup.empty().await, Tally { written: 10, repeated: 0, dead: 4 });
+    assert_eq!(setup.depth().await, Depth { waiting: 0, taken: 0, dead: 4 });
+    let letters = setup.buffer.backlog().dead_letters(10).await.unwrap();
+    for (member, cause) in members {
+        assert!(
+            letters.iter().any(|letter| letter.bson == member && letter.cause.contains(cause)),
+            "{letters:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_unique_index_made_later_is_enforced_and_its_victims_can_be_revived() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..3)).await.unwrap();
+    let index = rawdoc! {"name": "text", "key": {"text": 1}, "unique": true};
+    setup.posts.create_indexes(vec![index.into()]).await.unwrap();
+    assert_eq!(setup.empty().await, Tally { written: 1, repeated: 0, dead: 2 });
+
+    let name = DocBuf::from(rawdoc! {"index": "text"});
+    setup.posts.drop_indexes(name.get("index").unwrap()).await.unwrap();
+    assert_eq!(setup.buffer.backlog().revive().await.unwrap(), 2);
+    setup.empty().await;
+    assert_eq!((setup.stored().await, setup.depth().await), (posts(0..3), Depth::default()));
+}
+
+#[tokio::test]
+async fn a_target_that_refuses_writes_makes_no_dead_letters() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..5)).await.unwrap();
+    let denial = Fault::refuse("AccessDeniedException", "Not allowed");
+    setup.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, denial));
+    let error = setup.drain().until_empty().run(pending()).await.unwrap_err();
+    assert!(error.to_string().contains("AccessDenied"), "{error}");
+    let depth = setup.depth().await;
+    assert_eq!((depth.unwritten(), depth.dead), (5, 0));
+}
+
+#[tokio::test]
+async fn another_target_prefix_or_selection_takes_nothing() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..5)).await.unwrap();
+    let elsewhere = open(&Local::in_memory().unwrap()).await;
+    let wrong = Drain::new(&setup.redis, &elsewhere).until_empty().run(pending()).await;
+    assert!(matches!(wrong, Err(Error::NoCollection(_))), "{wrong:?}");
+
+    let staging = Redis::new(&setup.valkey.url(), &"staging.".parse().unwrap()).unwrap();
+    assert!(staging.backlogs().await.unwrap().is_empty());
+
+    let likes = setup.store.collection(Namespace::new("app", "likes"));
+    setup.store.create(likes.namespace(), Doc::EMPTY).await.unwrap();
+    Buffer::open(&setup.redis, &likes).await.unwrap().push(posts(0..2)).await.unwrap();
+    let drain = setup.drain().only(|namespace| namespace.collection == "likes").until_empty();
+    assert_eq!(drain.run(pending()).await.unwrap().written, 2);
+    assert_eq!(setup.depth().await.waiting, 5);
+}

@@ -1,0 +1,146 @@
+//! `dynaport drain`: from the write buffer into DynamoDB.
+
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+use dynaport_buffer::{Depth, Drain, Error, Redis, Tally};
+use dynaport_dynamo::Target;
+use dynaport_mongo::Selection;
+use dynaport_store::{Namespace, Settings, Store};
+use dynaport_transfer::Observer;
+use serde::Serialize;
+
+use crate::args::Common;
+use crate::outcome::{Exit, Outcome};
+use crate::progress::Progress;
+use crate::regions::StandbyArgs;
+use crate::serve::stop_signal;
+
+/// How many causes of dead letters are shown for each collection.
+const CAUSES: u32 = 5;
+
+#[derive(Debug, Args)]
+pub struct DrainArgs {
+    /// The Redis or Valkey that producers write to: redis://, rediss:// or unix://
+    #[arg(long, value_name = "URL", env = "DYNAPORT_REDIS", hide_env_values = true)]
+    redis: String,
+
+    /// Exit once the buffer is empty, or on a failure, instead of running until a signal
+    #[arg(long)]
+    until_empty: bool,
+
+    /// First put the dead letters back, to be tried again
+    #[arg(long)]
+    revive: bool,
+
+    /// How many writes may be in flight for each collection
+    #[arg(long, value_name = "N", default_value_t = Drain::DEFAULT_WINDOW)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    concurrency: usize,
+
+    #[command(flatten)]
+    regions: StandbyArgs,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    tally: Tally,
+    buffers: Vec<Left>,
+}
+
+/// What a buffer holds when the drain ends.
+#[derive(Serialize)]
+struct Left {
+    namespace: Namespace,
+    #[serde(flatten)]
+    depth: Depth,
+    causes: Vec<String>,
+}
+
+impl DrainArgs {
+    pub async fn run(
+        &self,
+        common: &Common,
+        target: &Target,
+        progress: &Progress,
+    ) -> Result<Outcome, Outcome> {
+        let redis = Redis::new(&self.redis, &common.prefix)?;
+        // A wrong address or password shows here. A hosted Redis may keep its settings to itself.
+        redis.backlogs().await?;
+        redis.risks().await.unwrap_or_default().into_iter().for_each(|risk| progress.warn(risk));
+
+        let dynamo = self.regions.connect(common, target).await?;
+        let store =
+            Store::open(dynamo, common.prefix.clone(), Settings::default()).await.map_err(Error::from)?;
+        let selection = Selection::new(&common.namespaces);
+        let drain = Drain::new(&redis, &store).with_window(self.concurrency);
+        let drain = drain.only(move |namespace| selection.includes(namespace));
+        let drain = if self.until_empty { drain.until_empty() } else { drain };
+
+        eprintln!("Draining {} into {target}", redis.address());
+        let report = self.drive(&drain, progress).await;
+        store.close().await;
+        let report = report?;
+        // A drain that is told to stop has done its job, whatever others have left in the buffer.
+        let dead = if self.until_empty {
+            report.buffers.iter().map(|left| left.depth.dead).sum()
+        } else {
+            report.tally.dead
+        };
+        Ok(Outcome::finished(dead == 0, &report, report.summary()))
+    }
+
+    async fn drive(&self, drain: &Drain, progress: &Progress) -> Result<Report, Outcome> {
+        let stop = stop_signal().map_err(|error| Outcome::failure(Exit::Failed, error))?;
+        if self.revive {
+            for backlog in drain.backlogs().await? {
+                backlog.revive().await?;
+            }
+        }
+        let show_progress = async {
+            let (mut tally, mut shown) = (drain.tally(), 0);
+            progress.begin("Draining", None, 0);
+            while tally.changed().await.is_ok() {
+                let written = tally.borrow().written;
+                progress.advance(written - std::mem::replace(&mut shown, written));
+            }
+        };
+        let stop = async {
+            tokio::select! {
+                () = stop => {}
+                () = show_progress => {}
+            }
+        };
+        let tally = drain.run(stop).await?;
+
+        let mut buffers = Vec::new();
+        for backlog in drain.backlogs().await? {
+            let causes = backlog.dead_letters(CAUSES).await?.into_iter().map(|letter| letter.cause).collect();
+            buffers.push(Left {
+                namespace: backlog.namespace().clone(),
+                depth: backlog.depth().await?,
+                causes,
+            });
+        }
+        Ok(Report { tally, buffers })
+    }
+}
+
+impl Report {
+    fn summary(&self) -> String {
+        let Tally { written, repeated, dead } = self.tally;
+        let mut text = format!("Written: {written}. There already: {repeated}. New dead letters: {dead}.\n");
+        for Left { namespace, depth, causes } in &self.buffers {
+            text += &format!("  {namespace}: {} left to write, {} dead\n", depth.unwritten(), depth.dead);
+            text.extend(causes.iter().map(|cause| format!("    {cause}\n")));
+        }
+        text
+    }
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        let is_usage = matches!(error, Error::InvalidUrl | Error::NoCollection(_));
+        Self::failure(if is_usage { Exit::Usage } else { Exit::Failed }, error)
+    }
+}
