@@ -5,10 +5,10 @@ use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, Value};
 
 use super::{Overlay, Replay, namespace_in, of_buckets};
+use crate::CollectionKind;
 use crate::collection::Description;
 use crate::files::{frames, metadata};
 use crate::timeseries::BUCKETS_PREFIX;
-use crate::{CollectionKind, legacy};
 
 impl Replay<'_> {
     pub(super) fn command(&mut self, database: &str, command: Doc<'_>, entry: Doc<'_>) -> Result<(), String> {
@@ -66,7 +66,9 @@ impl Replay<'_> {
             }
             "dropIndexes" | "deleteIndexes" => {
                 let is_dropped = |index: &Document| match options.get("index") {
-                    Some(Bson::String(name)) => name == "*" || legacy::name(index) == *name,
+                    Some(Bson::String(name)) => {
+                        name == "*" || index.get_str("name").ok() == Some(name.as_str())
+                    }
                     key => index.get("key") == key,
                 };
                 self.redefine(&namespace, |description| {
@@ -138,7 +140,7 @@ impl Replay<'_> {
 
 /// The dump may have it already.
 fn put_index(description: &mut Description, spec: Document) {
-    description.indexes.retain(|index| legacy::name(index) != legacy::name(&spec));
+    description.indexes.retain(|index| index.get("name") != spec.get("name"));
     description.indexes.push(spec);
 }
 
