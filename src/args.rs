@@ -229,6 +229,10 @@ pub struct TemplateArgs {
 
     #[arg(long, ignore_case = true)]
     pub format: TemplateFormat,
+
+    /// Make global tables in two Regions, and the epoch table with a third as its witness
+    #[arg(long, value_name = "A,B[,WITNESS]")]
+    pub regions: Option<dynaport_template::Regions>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

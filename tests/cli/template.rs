@@ -224,7 +224,7 @@ fn the_policy_allows_all_that_was_sent_on_just_the_tables_that_were_made() {
     }
     assert!(!actions.contains("dynamodb:DeleteTable"));
 
-    let mut arns = BTreeSet::new();
+    let mut arns = BTreeSet::from(["arn:aws:dynamodb:*:*:table/dynaport-epoch".to_owned()]);
     for name in sandbox.dynamo.tables() {
         let table =
             block_on(sandbox.dynamo.sdk.describe_table().table_name(&name).send()).unwrap().table.unwrap();
@@ -234,7 +234,10 @@ fn the_policy_allows_all_that_was_sent_on_just_the_tables_that_were_made() {
         arns.extend(lsis.chain(gsis).map(|index| format!("{arn}/index/{index}")));
         arns.insert(arn);
     }
-    assert_eq!(listed("Resource"), arns);
+    let (streams, others): (BTreeSet<_>, _) =
+        listed("Resource").into_iter().partition(|arn| arn.ends_with("/stream/*"));
+    assert_eq!(others, arns);
+    assert!(!streams.is_empty() && streams.iter().all(|arn| arns.contains(arn.trim_end_matches("/stream/*"))));
 }
 
 #[test]

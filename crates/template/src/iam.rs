@@ -1,8 +1,11 @@
 //! The IAM policy.
 
+use std::iter::once;
+
+use dynaport_layout::names::Prefix;
 use serde_json::{Value, json};
 
-use crate::resource::Resource;
+use crate::resource::{Resource, Role};
 use crate::{Error, json};
 
 /// For a managed policy, white space aside.
@@ -16,6 +19,8 @@ const ON_TABLES: &[&str] = &[
     "DescribeTable",
     "DescribeTimeToLive",
     "ListTagsOfResource",
+    // Switching a stream on at the cut-over, and buying warm throughput.
+    "UpdateTable",
     // Items. A transaction has no action of its own: it needs that of each of its steps.
     "GetItem",
     "BatchGetItem",
@@ -29,15 +34,25 @@ const ON_TABLES: &[&str] = &[
 ];
 const ON_INDEXES: &[&str] = &["Query", "Scan"];
 const ON_EXPIRING_TABLES: &[&str] = &["UpdateTimeToLive"];
+const ON_STREAMS: &[&str] = &["DescribeStream", "GetShardIterator", "GetRecords"];
+/// A gateway in one Region only looks whether there is an epoch.
+const ON_ABSENT_EPOCH: &[&str] = &["GetItem"];
+const ON_EPOCH: &[&str] = &["DescribeTable", "ListTagsOfResource", "GetItem", "PutItem"];
 
-pub(crate) fn render(tables: &[Resource]) -> Result<String, Error> {
+pub(crate) fn render(tables: &[Resource], prefix: &Prefix, is_global: bool) -> Result<String, Error> {
+    let tables: Vec<_> = tables.iter().filter(|table| table.role != Role::Epoch).collect();
+    let arn = |table: &&Resource| table_arn(&table.name);
+    // The way back reads the streams of the documents. A planned switch of Regions reads them all.
+    let streamed = tables.iter().filter(|table| is_global || table.role == Role::Main);
     let indexes = tables
         .iter()
-        .flat_map(|table| table.indexes().map(|index| format!("{}/index/{}", arn(table), index.name)));
+        .flat_map(|table| table.indexes().map(move |index| format!("{}/index/{}", arn(table), index.name)));
     let statements = [
         allow("Tables", ON_TABLES, tables.iter().map(arn)),
         allow("Indexes", ON_INDEXES, indexes),
         allow("Expiry", ON_EXPIRING_TABLES, tables.iter().filter(|table| table.may_expire).map(arn)),
+        allow("Streams", ON_STREAMS, streamed.map(|table| format!("{}/stream/*", arn(table)))),
+        allow("Epoch", if is_global { ON_EPOCH } else { ON_ABSENT_EPOCH }, once(table_arn(&prefix.epoch()))),
     ];
     let policy =
         json!({ "Version": "2012-10-17", "Statement": Value::from_iter(statements.into_iter().flatten()) });
@@ -55,6 +70,6 @@ fn allow(id: &str, actions: &[&str], arns: impl Iterator<Item = String>) -> Opti
 }
 
 /// A plan names neither a Region nor an account.
-fn arn(table: &Resource) -> String {
-    format!("arn:aws:dynamodb:*:*:table/{}", table.name)
+fn table_arn(name: &str) -> String {
+    format!("arn:aws:dynamodb:*:*:table/{name}")
 }

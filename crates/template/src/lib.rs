@@ -9,6 +9,7 @@ mod hcl;
 mod iam;
 pub mod import;
 mod json;
+mod regions;
 mod resource;
 mod switch;
 mod terraform;
@@ -17,6 +18,7 @@ use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 
 pub use error::Error;
+pub use regions::{InvalidRegions, Regions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -30,10 +32,20 @@ pub enum Format {
 
 /// Describes the catalog, and each collection's table and side table.
 pub fn render(tables: &[Table], prefix: &Prefix, format: Format) -> Result<String, Error> {
-    let resources = resource::list(tables, prefix)?;
+    render_in(tables, prefix, format, None)
+}
+
+/// As [`render`]. With Regions they are global tables, and the epoch table joins them.
+pub fn render_in(
+    tables: &[Table],
+    prefix: &Prefix,
+    format: Format,
+    regions: Option<&Regions>,
+) -> Result<String, Error> {
+    let resources = resource::list(tables, prefix, regions.is_some())?;
     match format {
-        Format::CloudFormation => cloudformation::render(&resources, prefix),
-        Format::Terraform => Ok(terraform::render(&resources, prefix)),
-        Format::Iam => iam::render(&resources),
+        Format::CloudFormation => cloudformation::render(&resources, prefix, regions),
+        Format::Terraform => Ok(terraform::render(&resources, prefix, regions)),
+        Format::Iam => iam::render(&resources, prefix, regions.is_some()),
     }
 }

@@ -13,6 +13,9 @@ use crate::switch::{AUTO_SCALING, CREATE_CATALOG, DECLARE_TTL, Switch};
 /// The share of provisioned capacity that auto scaling aims to keep in use.
 pub(crate) const TARGET_PERCENT: u8 = 70;
 
+/// What replication needs of a stream.
+pub(crate) const STREAM_VIEW: &str = "NEW_AND_OLD_IMAGES";
+
 /// Application Auto Scaling counts in 32 bits.
 const MAX_UNITS: u64 = i32::MAX as u64;
 
@@ -23,13 +26,22 @@ const HASH_BYTES: usize = 6;
 /// attributes that an index projects may hold anything.
 pub(crate) struct Resource {
     pub name: String,
-    pub is_catalog: bool,
+    pub role: Role,
     pub sort_key: Option<&'static str>,
     pub capacity: Capacity,
     pub lsis: Vec<NativeIndex>,
     pub gsis: Vec<(NativeIndex, Capacity)>,
     /// Whether DynamoDB's own TTL may serve it.
     pub may_expire: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Catalog,
+    /// Names the active Region. It alone is strongly consistent across Regions.
+    Epoch,
+    Main,
+    Side,
 }
 
 /// The reads or the writes of a table or a GSI.
@@ -40,9 +52,14 @@ pub(crate) struct Scalable<'a> {
     pub bounds: [u64; 2],
 }
 
-pub(crate) fn list(tables: &[Table], prefix: &Prefix) -> Result<Vec<Resource>, Error> {
+pub(crate) fn list(tables: &[Table], prefix: &Prefix, has_epoch: bool) -> Result<Vec<Resource>, Error> {
     let mut resources =
-        vec![Resource { is_catalog: true, ..Resource::sorted(prefix.catalog(), Capacity::default()) }];
+        vec![Resource { role: Role::Catalog, ..Resource::sorted(prefix.catalog(), Capacity::default()) }];
+    resources.extend(has_epoch.then(|| Resource {
+        role: Role::Epoch,
+        sort_key: None,
+        ..Resource::sorted(prefix.epoch(), Capacity::default())
+    }));
     for table in tables {
         resources.extend(of_collection(table, prefix)?);
     }
@@ -79,7 +96,7 @@ fn of_collection(table: &Table, prefix: &Prefix) -> Result<[Resource; 2], Error>
     let gsis = gsis.into_iter().map(|gsi| capacity_of(&gsi).map(|capacity| (gsi, capacity)));
     let main = Resource {
         name: prefix.main(&plan.table),
-        is_catalog: false,
+        role: Role::Main,
         sort_key: has_sort_key.then_some(SORT_KEY),
         capacity: checked("table", sizing.table)?,
         lsis,
@@ -110,7 +127,12 @@ impl Resource {
     /// A table of [`Schema::SORTED`].
     pub fn sorted(name: String, capacity: Capacity) -> Self {
         let (lsis, gsis) = Default::default();
-        Self { name, is_catalog: false, sort_key: Some(SORT_KEY), capacity, lsis, gsis, may_expire: false }
+        Self { name, role: Role::Side, sort_key: Some(SORT_KEY), capacity, lsis, gsis, may_expire: false }
+    }
+
+    /// Whether all deployments with one prefix share it, so that only one of them creates it.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.role, Role::Catalog | Role::Epoch)
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = &NativeIndex> {

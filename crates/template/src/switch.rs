@@ -1,6 +1,7 @@
 //! The choices that are left to whoever deploys a template.
 
 /// A parameter in CloudFormation, a variable in Terraform.
+#[derive(PartialEq, Eq)]
 pub(crate) struct Switch {
     pub parameter: &'static str,
     pub variable: &'static str,

@@ -4,8 +4,10 @@ use dynaport_layout::NativeIndex;
 use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix};
 use dynaport_layout::plan::Capacity;
 
+use crate::Regions;
 use crate::hcl::{Body, quoted};
-use crate::resource::{Resource, Scalable, TARGET_PERCENT, switches, words};
+use crate::regions::WITNESS_DESCRIPTION;
+use crate::resource::{Resource, Role, STREAM_VIEW, Scalable, TARGET_PERCENT, switches, words};
 use crate::switch::{AUTO_SCALING, CREATE_CATALOG, DECLARE_TTL};
 
 const PREAMBLE: &str = r#"# DynamoDB tables for a dynaport plan.
@@ -28,17 +30,29 @@ const LIFECYCLE: &str = "lifecycle {
 }
 ";
 
-pub(crate) fn render(tables: &[Resource], prefix: &Prefix) -> String {
+const WITNESS: &str = "witness_region";
+
+/// Global tables are on demand. DynamoDB gives a replica only to a provisioned table that is already scaled
+/// automatically, and in Terraform the scaling can only come after the table.
+pub(crate) fn render(tables: &[Resource], prefix: &Prefix, regions: Option<&Regions>) -> String {
     let mut file = Body::default().paragraph(PREAMBLE);
-    for switch in switches(tables) {
+    for switch in switches(tables).filter(|switch| regions.is_none() || *switch != AUTO_SCALING) {
         let variable = Body::default()
             .text("description", switch.description)
             .set("type", "bool")
             .set("default", switch.default);
         file = file.block(&format!("variable {}", quoted(switch.variable)), variable);
     }
+    if regions.is_some_and(|regions| regions.witness.is_none()) {
+        let variable = Body::default().text("description", WITNESS_DESCRIPTION).set("type", "string");
+        file = file.block(&format!("variable {}", quoted(WITNESS)), variable);
+    }
     for table in tables {
-        file = file.block(&resource("aws_dynamodb_table", &label(table)), table_resource(table, prefix));
+        let body = table_resource(table, prefix, regions);
+        file = file.block(&resource("aws_dynamodb_table", &label(table)), body);
+    }
+    if regions.is_some() {
+        return file.finish();
     }
     let mut scalables = Body::default();
     for table in tables {
@@ -53,16 +67,22 @@ pub(crate) fn render(tables: &[Resource], prefix: &Prefix) -> String {
         .finish()
 }
 
-fn table_resource(table: &Resource, prefix: &Prefix) -> Body {
+fn table_resource(table: &Resource, prefix: &Prefix, regions: Option<&Regions>) -> Body {
     let mut body = Body::default();
-    if table.is_catalog {
+    if table.is_shared() {
         body = body.paragraph(&format!("count = var.{} ? 1 : 0\n", CREATE_CATALOG.variable));
     }
-    body = body
-        .text("name", &table.name)
-        .text("hash_key", PARTITION_KEY)
-        .text_if("range_key", table.sort_key)
-        .set("billing_mode", format!(r#"var.{} ? "PROVISIONED" : "PAY_PER_REQUEST""#, AUTO_SCALING.variable));
+    body = body.text("name", &table.name).text("hash_key", PARTITION_KEY).text_if("range_key", table.sort_key);
+    body = match regions {
+        None => body
+            .set("billing_mode", format!(r#"var.{} ? "PROVISIONED" : "PAY_PER_REQUEST""#, AUTO_SCALING.variable)),
+        Some(regions) => body
+            .text("billing_mode", "PAY_PER_REQUEST")
+            .text("region", &regions.replicas[0])
+            .set("stream_enabled", true)
+            .text("stream_view_type", STREAM_VIEW),
+    };
+    let provisioned = |body, capacity| if regions.is_none() { provisioned(body, capacity) } else { body };
 
     let attributes = table.key_attributes().map(|name| Body::default().text("name", name).text("type", "S"));
     let lsis = table.lsis.iter().map(|lsi| index(lsi).text_if("range_key", lsi.sort_attribute.as_deref()));
@@ -70,15 +90,33 @@ fn table_resource(table: &Resource, prefix: &Prefix) -> Body {
         .gsis
         .iter()
         .map(|(gsi, capacity)| provisioned(index(gsi), capacity).blocks("key_schema", keys(gsi)));
-    provisioned(body, &table.capacity)
+    let body = provisioned(body, &table.capacity)
         .set("deletion_protection_enabled", true)
         .set("tags", format!("{{ {} = {} }}", quoted(OWNER_TAG), quoted(&prefix.catalog())))
         .blocks("attribute", attributes)
         .blocks("local_secondary_index", lsis)
         .blocks("global_secondary_index", gsis)
         .blocks(r#"dynamic "ttl""#, table.may_expire.then(ttl))
-        .block("point_in_time_recovery", Body::default().set("enabled", true))
-        .paragraph(LIFECYCLE)
+        .block("point_in_time_recovery", Body::default().set("enabled", true));
+    match regions {
+        None => body.paragraph(LIFECYCLE),
+        Some(regions) => {
+            replicated(body, table, regions).block("lifecycle", Body::default().set("prevent_destroy", true))
+        }
+    }
+}
+
+fn replicated(body: Body, table: &Resource, regions: &Regions) -> Body {
+    let is_epoch = table.role == Role::Epoch;
+    let replica = Body::default()
+        .text("region_name", &regions.replicas[1])
+        .text("consistency_mode", if is_epoch { "STRONG" } else { "EVENTUAL" })
+        .set("propagate_tags", true)
+        .set("point_in_time_recovery", true)
+        .set("deletion_protection_enabled", true);
+    let witness = regions.witness.as_deref().map_or_else(|| format!("var.{WITNESS}"), quoted);
+    body.block("replica", replica)
+        .blocks("global_table_witness", is_epoch.then(|| Body::default().set("region_name", witness)))
 }
 
 fn index(index: &NativeIndex) -> Body {
@@ -109,7 +147,7 @@ fn ttl() -> Body {
 fn scalable_object(table: &Resource, scalable: &Scalable) -> Body {
     // By reference, so that the table comes first. It is null for a catalog that is created elsewhere.
     let address = format!("aws_dynamodb_table.{}", label(table));
-    let name = if table.is_catalog { format!("one({address}[*].name)") } else { format!("{address}.name") };
+    let name = if table.is_shared() { format!("one({address}[*].name)") } else { format!("{address}.name") };
     Body::default()
         .set("table", name)
         .text("suffix", &scalable.index.map_or_else(String::new, |index| format!("/index/{index}")))

@@ -7,11 +7,14 @@ use dynaport_template::{Format, render};
 
 use crate::support::{assert_lints, assert_parses, rendered};
 
-fn golden(format: Format, file: &str) -> String {
+pub fn tables() -> Vec<Table> {
     let plan: toml::Table = toml::from_str(include_str!("golden/plan.toml")).unwrap();
     let collections = plan["collection"].as_array().unwrap().iter().cloned();
-    let tables: Vec<_> = collections.map(|plan| Table::new(&plan.try_into().unwrap()).unwrap()).collect();
-    let text = render(&tables, &"prod-".parse().unwrap(), format).unwrap();
+    collections.map(|plan| Table::new(&plan.try_into().unwrap()).unwrap()).collect()
+}
+
+fn golden(format: Format, file: &str) -> String {
+    let text = render(&tables(), &"prod-".parse().unwrap(), format).unwrap();
 
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/templates/golden").join(file);
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
@@ -48,5 +51,5 @@ fn a_plan_without_collections_still_has_a_catalog() {
     assert!(template.contains("dynaport-catalog") && !template.contains("DeclareTtl"));
     assert_lints(&template);
     assert_parses(&rendered(&[], Format::Terraform).unwrap());
-    assert_eq!(rendered(&[], Format::Iam).unwrap().matches("\"Effect\"").count(), 1);
+    assert_eq!(rendered(&[], Format::Iam).unwrap().matches("\"Effect\"").count(), 2);
 }

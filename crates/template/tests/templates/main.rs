@@ -3,4 +3,5 @@
 mod golden;
 mod limits;
 mod names;
+mod regions;
 mod support;

@@ -1,5 +1,7 @@
 //! The CloudFormation template.
 
+mod global;
+
 use dynaport_layout::NativeIndex;
 use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix};
 use dynaport_layout::plan::Capacity;
@@ -7,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::resource::{Resource, Scalable, TARGET_PERCENT, switches, words};
 use crate::switch::{AUTO_SCALING, CREATE_CATALOG, DECLARE_TTL, Switch};
-use crate::{Error, json};
+use crate::{Error, Regions, json};
 
 const MAX_RESOURCES: usize = 500;
 const MAX_BYTES: usize = 1_000_000;
@@ -15,7 +17,7 @@ const MAX_BYTES: usize = 1_000_000;
 const DYNAMIC_REFERENCE: &str = "{{resolve:";
 const SCALES_CATALOG: &str = "IfAutoScalingAndCreateCatalog";
 
-pub(crate) fn render(tables: &[Resource], prefix: &Prefix) -> Result<String, Error> {
+pub(crate) fn render(tables: &[Resource], prefix: &Prefix, regions: Option<&Regions>) -> Result<String, Error> {
     let (mut parameters, mut conditions) = (Map::new(), Map::new());
     for switch in switches(tables) {
         let declaration = json!({
@@ -28,7 +30,10 @@ pub(crate) fn render(tables: &[Resource], prefix: &Prefix) -> Result<String, Err
         conditions.insert(condition(&switch), json!({ "Fn::Equals": [{ "Ref": switch.parameter }, "true"] }));
     }
     let both = [AUTO_SCALING, CREATE_CATALOG].map(|switch| json!({ "Condition": condition(&switch) }));
-    conditions.insert(SCALES_CATALOG.into(), json!({ "Fn::And": both }));
+    match regions {
+        None => _ = conditions.insert(SCALES_CATALOG.into(), json!({ "Fn::And": both })),
+        Some(regions) => parameters.extend(global::witness_parameter(regions)),
+    }
 
     let (mut resources, mut last_indexed) = (Map::new(), None);
     for table in tables {
@@ -36,8 +41,14 @@ pub(crate) fn render(tables: &[Resource], prefix: &Prefix) -> Result<String, Err
         let id = logical_id("Table", &table.name);
         // DynamoDB limits how many tables with indexes are being created at once.
         let after = table.indexes().next().and_then(|_| last_indexed.replace(id.clone()));
-        resources.insert(id.clone(), table_resource(table, prefix, after));
-        resources.extend(table.scalables().flat_map(|scalable| scaling(table, &id, &scalable)));
+        if let Some(regions) = regions {
+            let properties = global::properties(table, prefix, regions);
+            resources.insert(id, table_resource(table, "AWS::DynamoDB::GlobalTable", properties, after));
+        } else {
+            let properties = regional_properties(table, prefix);
+            resources.insert(id.clone(), table_resource(table, "AWS::DynamoDB::Table", properties, after));
+            resources.extend(table.scalables().flat_map(|scalable| scaling(table, &id, &scalable)));
+        }
     }
     within(resources.len(), MAX_RESOURCES, "resources")?;
 
@@ -51,33 +62,47 @@ pub(crate) fn render(tables: &[Resource], prefix: &Prefix) -> Result<String, Err
     within(text.len(), MAX_BYTES, "bytes").map(|()| text)
 }
 
-fn table_resource(table: &Resource, prefix: &Prefix, after: Option<String>) -> Value {
+fn regional_properties(table: &Resource, prefix: &Prefix) -> Value {
     let gsis = table.gsis.iter().map(|(gsi, capacity)| {
         let mut gsi = index(gsi);
         gsi["ProvisionedThroughput"] = throughput(capacity);
         gsi
     });
+    let mut properties = definition(table, gsis);
+    properties["ProvisionedThroughput"] = throughput(&table.capacity);
+    safeguarded(properties, prefix)
+}
+
+/// What a table and a global table say alike.
+fn definition(table: &Resource, gsis: impl ExactSizeIterator<Item = Value>) -> Value {
     let ttl = || only_if(DECLARE_TTL, json!({ "AttributeName": EXPIRY, "Enabled": true }));
-    let properties = without_nulls(json!({
+    without_nulls(json!({
         "TableName": table.name,
         "AttributeDefinitions": attribute_definitions(table),
         "KeySchema": key_schema(PARTITION_KEY, table.sort_key),
         "LocalSecondaryIndexes": unless_empty(table.lsis.iter().map(index)),
         "GlobalSecondaryIndexes": unless_empty(gsis),
         "BillingMode": { "Fn::If": [condition(&AUTO_SCALING), "PROVISIONED", "PAY_PER_REQUEST"] },
-        "ProvisionedThroughput": throughput(&table.capacity),
         "TimeToLiveSpecification": table.may_expire.then(ttl),
-        "PointInTimeRecoverySpecification": { "PointInTimeRecoveryEnabled": true },
-        "DeletionProtectionEnabled": true,
-        "Tags": [{ "Key": OWNER_TAG, "Value": prefix.catalog() }],
-    }));
+    }))
+}
+
+/// Adds what a table, or each replica of one, has for itself.
+fn safeguarded(mut properties: Value, prefix: &Prefix) -> Value {
+    properties["PointInTimeRecoverySpecification"] = json!({ "PointInTimeRecoveryEnabled": true });
+    properties["DeletionProtectionEnabled"] = json!(true);
+    properties["Tags"] = json!([{ "Key": OWNER_TAG, "Value": prefix.catalog() }]);
+    properties
+}
+
+fn table_resource(table: &Resource, kind: &str, properties: Value, after: Option<String>) -> Value {
     // Outside `Fn::Sub`, `${` is plain text, but cfn-lint takes it for a slip.
     let mut projected = table.indexes().flat_map(|index| index.projection.iter().flatten());
     let excuse = json!({ "cfn-lint": { "config": { "ignore_checks": ["E1029"] } } });
     without_nulls(json!({
-        "Type": "AWS::DynamoDB::Table",
+        "Type": kind,
         "Metadata": projected.any(|name| name.contains("${")).then_some(excuse),
-        "Condition": table.is_catalog.then(|| condition(&CREATE_CATALOG)),
+        "Condition": table.is_shared().then(|| condition(&CREATE_CATALOG)),
         "DependsOn": after,
         "DeletionPolicy": "Retain",
         "UpdateReplacePolicy": "Retain",
@@ -111,7 +136,7 @@ fn throughput(Capacity { reads: [reads, _], writes: [writes, _] }: &Capacity) ->
 
 /// A scalable target and its policy. With no `RoleARN`, AWS uses the service-linked role.
 fn scaling(table: &Resource, table_id: &str, scalable: &Scalable) -> [(String, Value); 2] {
-    let condition = if table.is_catalog { SCALES_CATALOG.into() } else { condition(&AUTO_SCALING) };
+    let condition = if table.is_shared() { SCALES_CATALOG.into() } else { condition(&AUTO_SCALING) };
     let name = scalable.index.map_or_else(|| table.name.clone(), |index| format!("{}/{index}", table.name));
     let [target_id, policy_id] =
         ["Target", "Policy"].map(|kind| logical_id(&format!("{}{kind}", scalable.access), &name));
