@@ -61,7 +61,7 @@ pub enum WriteMethod {
     /// Read, changed, and written back if the revision is the same.
     Rewrite,
     Delete,
-    /// Together with its entries, or with the removal of the item under its old key.
+    /// Together with its entries, the removal of the item under its old key, or the application's other writes.
     Transaction,
 }
 
@@ -106,8 +106,10 @@ impl Usage {
 
 impl Table {
     pub fn usage(&self, operation: &Operation, route: &Route, volume: &Volume, sizes: &dyn Sizes) -> Usage {
-        let mut meter = Meter { table: self, sizes, usage: Usage::default() };
-        let method = self.write_method(operation, route);
+        let in_transaction = operation.in_transaction;
+        let mut meter = Meter { table: self, sizes, in_transaction, usage: Usage::default() };
+        let method =
+            if in_transaction { Some(WriteMethod::Transaction) } else { self.write_method(operation, route) };
         let is_in_place = matches!(method, Some(WriteMethod::UpdateInPlace | WriteMethod::DeleteInPlace));
         if !is_in_place {
             route.accesses.iter().zip(&volume.read).for_each(|(access, &items)| meter.read(access, items));
@@ -134,7 +136,7 @@ impl Table {
 
     /// What a bulk load spends on one document: it needs no transactions.
     pub fn load_usage(&self, sizes: &dyn Sizes) -> Usage {
-        let mut meter = Meter { table: self, sizes, usage: Usage::default() };
+        let mut meter = Meter { table: self, sizes, in_transaction: false, usage: Usage::default() };
         meter.write(1.0, false, |_| 1.0);
         meter.usage
     }
@@ -197,6 +199,8 @@ impl Index {
 struct Meter<'a> {
     table: &'a Table,
     sizes: &'a dyn Sizes,
+    /// Whether the application's own transaction makes every write part of one.
+    in_transaction: bool,
     usage: Usage,
 }
 
@@ -268,7 +272,7 @@ impl Meter<'_> {
 
     /// `writes_in` says how often each of a document's entries in an index is written.
     fn write(&mut self, documents: f64, is_transaction: bool, writes_in: impl Fn(&Index) -> f64) {
-        let (factor, item, entry) = if is_transaction {
+        let (factor, item, entry) = if is_transaction || self.in_transaction {
             (2.0, "item in a transaction", "entry in a transaction")
         } else {
             (1.0, "item", "entry")

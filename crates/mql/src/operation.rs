@@ -22,6 +22,8 @@ pub struct Operation {
     pub accepts_lag: bool,
     pub change: Option<Change>,
     pub upserts: bool,
+    /// Whether it is a write in a transaction of the application's.
+    pub in_transaction: bool,
     /// The names of the pipeline's stages that come after the reading.
     pub stages: Vec<String>,
     /// The collection and the field that each `$lookup` joins on.
@@ -93,6 +95,7 @@ impl Operation {
             accepts_lag: false,
             change: None,
             upserts: false,
+            in_transaction: false,
             stages: Vec::new(),
             lookups: Vec::new(),
         }
@@ -143,9 +146,11 @@ impl Operation {
             Verb::Delete => documents(command, "deletes")?,
             _ => vec![command],
         };
+        let is_write = matches!(verb, Verb::Insert | Verb::Update | Verb::Delete | Verb::FindAndModify);
+        let in_transaction = is_write && command.get("autocommit").is_some();
         statements
             .into_iter()
-            .map(|statement| Ok((Self::parse_statement(verb, statement)?, statement)))
+            .map(|statement| Ok((Self { in_transaction, ..Self::parse_statement(verb, statement)? }, statement)))
             .collect()
     }
 

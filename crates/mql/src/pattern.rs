@@ -41,6 +41,7 @@ impl Display for Operation {
             (self.upserts, " or insert"),
             (self.collation.is_some(), " with a collation"),
             (self.accepts_lag, " from a secondary"),
+            (self.in_transaction, " in a transaction"),
         ];
         notes.iter().filter(|(applies, _)| *applies).try_for_each(|(_, note)| f.write_str(note))
     }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use dynaport_layout::{Index, Table};
 use dynaport_mql::Path;
-use dynaport_mql::raw::Doc;
 
+use super::Coverage;
 use crate::profile::{FieldProfile, Group, GroupProfile, Profile};
 use crate::workload::{Demand, Hints};
 
@@ -40,14 +40,14 @@ pub(crate) struct Facts<'a> {
     /// Sizes of items under the default key, evenly drawn, with the right mean.
     pub item_sizes: Vec<f64>,
     /// By each index's name and fields, since the search asks again and again.
-    entry_counts: RefCell<HashMap<String, f64>>,
+    coverages: RefCell<HashMap<String, Coverage>>,
 }
 
 impl<'a> Facts<'a> {
     pub fn new(profile: &'a Profile, demand: &'a Demand, unique_fields: Vec<Path>, scale: f64) -> Self {
         let profiled = if profile.documents > 0.0 { profile.documents } else { NOMINAL_DOCUMENTS };
         let documents = (demand.hints.documents.unwrap_or(profiled) * scale).max(1.0);
-        let (item_sizes, entry_counts) = (item_sizes(profile, &demand.hints), RefCell::default());
+        let (item_sizes, coverages) = (item_sizes(profile, &demand.hints), RefCell::default());
         Self {
             profile,
             demand,
@@ -55,7 +55,7 @@ impl<'a> Facts<'a> {
             documents,
             growth: documents / profiled,
             item_sizes,
-            entry_counts,
+            coverages,
         }
     }
 
@@ -163,18 +163,29 @@ impl<'a> Facts<'a> {
     /// The share of the documents under the key that a query names. Of many keys, a heavy one is asked for
     /// as often as it occurs. Of a few, such as states, the rare ones are asked for just as much.
     pub fn share_of_a_key(&self, group: &Group) -> f64 {
-        let even = 1.0 / self.distinct(group);
+        let (distinct, present) = (self.distinct(group), self.present(group));
+        let (unnamed, named): (Vec<_>, Vec<_>) =
+            self.heaviest(group).into_iter().partition(|(key, _)| has_null(key));
         if !group.fields().any(|path| self.is_growing(path)) {
-            return even;
+            return present / (distinct - unnamed.len() as f64).max(1.0);
         }
-        let heaviest = self.heaviest(group);
-        let named = heaviest.iter().filter(|(key, _)| key.split('#').all(|part| part != NULL_TEXT));
-        let others = 1.0 - heaviest.iter().map(|(_, share)| share).sum::<f64>();
-        named.map(|(_, share)| share * share).sum::<f64>() + others.max(even) * even
+        let others = present - named.iter().map(|(_, share)| share).sum::<f64>();
+        let of_heavy = named.iter().map(|(_, share)| share * share).sum::<f64>() / present;
+        of_heavy + others.max(1.0 / distinct) / distinct
+    }
+
+    /// The share of the documents that have a value in each of the group's fields.
+    pub fn present(&self, group: &Group) -> f64 {
+        let fields = group.members().iter().filter_map(|(path, _)| self.field(path));
+        fields.map(|field| 1.0 - field.null_share()).fold(1.0, f64::min).max(1.0 / self.documents)
     }
 
     /// The mean number of entries that a document has in the index.
     pub fn entries(&self, index: &Index) -> f64 {
+        self.coverage(index, &Group::default()).with_values
+    }
+
+    pub fn coverage(&self, index: &Index, group: &Group) -> Coverage {
         let spec = &index.spec;
         let fan_out = spec
             .fields
@@ -183,25 +194,19 @@ impl<'a> Facts<'a> {
             .map(FieldProfile::mean_values)
             .fold(1.0, f64::max);
         if spec.is_total() {
-            return fan_out;
+            return Coverage { with_values: fan_out, with_null: fan_out };
         }
-        let count = || {
-            let sample: Vec<_> = self
-                .profile
-                .sample
-                .iter()
-                .filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok())
-                .collect();
-            let keys: usize = sample.iter().map(|doc| spec.keys(*doc).map_or(0, |keys| keys.len())).sum();
-            // Half a document more on each side: a sample that has none does not show that there are none.
-            (keys as f64 + 0.5 * fan_out) / (sample.len() as f64 + 0.5)
-        };
         *self
-            .entry_counts
+            .coverages
             .borrow_mut()
-            .entry(format!("{:?}{:?}{}", spec.fields, spec.partial, spec.sparse))
-            .or_insert_with(count)
+            .entry(format!("{:?}{:?}{}{group:?}", spec.fields, spec.partial, spec.sparse))
+            .or_insert_with(|| Coverage::sampled(self, spec, group, fan_out))
     }
+}
+
+/// Whether a key of the profile stands for documents that lack one of its fields.
+pub(super) fn has_null(key: &str) -> bool {
+    key.split('#').any(|part| part == NULL_TEXT)
 }
 
 /// The sample gives the spread of sizes, and the whole collection their mean.

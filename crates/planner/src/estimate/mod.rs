@@ -1,5 +1,6 @@
 //! What one design would do under the workload: routes, capacity, heat and cost.
 
+mod coverage;
 mod facts;
 mod sizes;
 mod spread;
@@ -12,6 +13,7 @@ use dynaport_layout::route::{Method, Route, Via};
 use dynaport_layout::{Index, Table};
 use dynaport_mql::{Operation, Path, Verb};
 
+pub(crate) use coverage::Coverage;
 pub(crate) use facts::Facts;
 pub(crate) use sizes::Measures;
 pub(crate) use spread::{Partitioning, Spread};
@@ -148,7 +150,7 @@ impl Estimate {
                 table.indexes().iter().filter(|other| index.is_none() && other.storage == Storage::Lsi);
             let bytes =
                 measures.stored_bytes(index) + lsis.map(|lsi| measures.stored_bytes(Some(lsi))).sum::<f64>();
-            let partitioning = Partitioning::of(&index.map_or(table.key(), |index| &index.key).partition);
+            let partitioning = Partitioning::of(facts, &table, index);
             let insert_units = units_on(&one_insert, &via).writes;
             let mut place =
                 Place::new(facts, via, partitioning, bytes, insert_units, shapes.iter().zip(&routed));

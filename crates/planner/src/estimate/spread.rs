@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use dynaport_layout::key::Part;
 use dynaport_layout::route::{Method, Route};
+use dynaport_layout::{Index, Table};
 use dynaport_mql::Verb;
 
-use super::Facts;
+use super::facts::has_null;
+use super::{Coverage, Facts};
 use crate::profile::{Group, GroupProfile};
 use crate::workload::Shape;
 
@@ -18,6 +20,8 @@ const TELLING_COUNT: usize = 3;
 pub(crate) struct Partitioning {
     pub group: Group,
     pub shards: f64,
+    /// Set for a sparse or partial index.
+    coverage: Option<Coverage>,
 }
 
 /// How something is shared among partition keys.
@@ -45,11 +49,15 @@ impl Spread {
 }
 
 impl Partitioning {
-    pub fn of(parts: &[Part]) -> Self {
+    /// That of the index, or else of the table.
+    pub fn of(facts: &Facts<'_>, table: &Table, index: Option<&Index>) -> Self {
+        let parts = &index.map_or(table.key(), |index| &index.key).partition;
+        let group = Group::of_parts(parts);
+        let coverage = index.filter(|index| !index.spec.is_total()).map(|index| facts.coverage(index, &group));
         let shards = parts
             .iter()
             .map(|part| if let Part::Shard { count, .. } = part { f64::from(*count) } else { 1.0 });
-        Self { group: Group::of_parts(parts), shards: shards.product() }
+        Self { group, shards: shards.product(), coverage }
     }
 
     /// How the stored documents spread.
@@ -92,19 +100,25 @@ impl Partitioning {
     /// The most documents that one key gets in one burst of inserts, and the mean.
     pub fn burst(&self, facts: &Facts<'_>) -> (f64, f64) {
         let of = |documents: f64| if documents > 0.0 { (documents / self.shards).max(1.0) } else { 0.0 };
-        facts.group(&self.group).map_or((0.0, 0.0), |&GroupProfile { peak_burst, mean_burst, .. }| {
-            (of(peak_burst), of(mean_burst))
+        facts.group(&self.group).map_or((0.0, 0.0), |GroupProfile { peak_burst, mean_burst, heaviest, .. }| {
+            // The peak is then that of a key which the index does not have.
+            let omits_heaviest = self.coverage.is_some_and(|coverage| coverage.with_null == 0.0)
+                && heaviest.first().is_some_and(|(key, _)| has_null(key));
+            (of(if omits_heaviest { *mean_burst } else { *peak_burst }), of(*mean_burst))
         })
     }
 
     fn like_data(&self, facts: &Facts<'_>, group: &Group) -> Spread {
         let distinct = (facts.distinct(group) * self.shards).min(facts.documents.max(facts.distinct(group)));
-        let heavy = |(key, share): (&str, f64)| Heavy {
-            key: key.into(),
-            share: share / self.shards,
-            is_one_item: false,
-        };
-        Spread { distinct, heaviest: facts.heaviest(group).into_iter().map(heavy).collect() }
+        let weight =
+            |key| self.coverage.map_or(1.0, |coverage| coverage.weight(has_null(key), facts.present(group)));
+        let mut heaviest = Vec::new();
+        for (key, share) in facts.heaviest(group) {
+            let share = (share * weight(key)).min(1.0) / self.shards;
+            heaviest.extend((share > 0.0).then(|| Heavy { key: key.into(), share, is_one_item: false }));
+        }
+        heaviest.sort_by(|a, b| b.share.total_cmp(&a.share));
+        Spread { distinct, heaviest }
     }
 
     /// The keys that the shape's sample asks for most. `None` if it does not name the whole group.

@@ -133,13 +133,14 @@ fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>
 fn reachable(facts: &Facts<'_>, table: &Table, access: &Access) -> (f64, bool) {
     let index = access.via.index().and_then(|name| table.indexes().iter().find(|index| &*index.name == name));
     let entries = index.map_or(1.0, |index| facts.entries(index));
-    let mut items = facts.documents * entries;
     let (named, ranged): (Vec<&Bound>, Vec<_>) =
         access.bound.iter().partition(|bound| bound.tests.iter().any(names_values));
+    let group = Group::of_fields(named.iter().map(|bound| &bound.path));
+    // The documents that a lookup by value asks for have values, so leaving out the others costs it none.
+    let mut items = facts.documents * index.map_or(1.0, |index| facts.coverage(index, &group).with_values);
     if !named.is_empty() {
         let combinations: usize =
             named.iter().map(|bound| bound.tests[0].values().map_or(1, |values| values.len())).product();
-        let group = Group::of_fields(named.iter().map(|bound| &bound.path));
         items *= (combinations as f64 * facts.share_of_a_key(&group)).min(1.0);
     }
     let mut is_guess = false;

@@ -56,6 +56,8 @@ struct Query {
     upsert: bool,
     #[serde(default)]
     secondary: bool,
+    #[serde(default)]
+    transaction: bool,
     documents: Option<f64>,
     hottest_share: Option<f64>,
 }
@@ -113,6 +115,7 @@ impl Query {
                 self.change.is_some() && !matches!(operation.verb, Verb::Update | Verb::FindAndModify),
             ),
             ("hottest_share", self.hottest_share.is_some() && operation.verb == Verb::Insert),
+            ("transaction", self.transaction && !operation.in_transaction),
             ("upsert", self.upsert && !operation.upserts),
             ("many", self.many && !matches!(operation.verb, Verb::Update | Verb::Delete)),
             ("secondary", self.secondary && (!operation.accepts_lag || operation.verb == Verb::Insert)),
@@ -173,6 +176,9 @@ impl Query {
         };
         if self.secondary {
             command.insert("$readPreference", doc! { "mode": "secondary" });
+        }
+        if self.transaction {
+            command.insert("autocommit", false);
         }
         Ok(command)
     }

@@ -37,6 +37,7 @@ cases! {
     a_key_that_is_read_too_fast_loses,
     one_huge_customer_stays_huge,
     a_field_that_most_documents_lack_is_no_key,
+    a_transaction_doubles_its_writes,
     a_long_array_cannot_be_indexed,
     shards_make_room_for_entries,
     pins_win,
