@@ -237,7 +237,9 @@ fn the_policy_allows_all_that_was_sent_on_just_the_tables_that_were_made() {
     let (streams, others): (BTreeSet<_>, _) =
         listed("Resource").into_iter().partition(|arn| arn.ends_with("/stream/*"));
     assert_eq!(others, arns);
-    assert!(!streams.is_empty() && streams.iter().all(|arn| arns.contains(arn.trim_end_matches("/stream/*"))));
+    assert!(
+        !streams.is_empty() && streams.iter().all(|arn| arns.contains(arn.trim_end_matches("/stream/*")))
+    );
 }
 
 #[test]

@@ -35,7 +35,8 @@ impl FromStr for Regions {
 
 /// By its form alone, since AWS adds Regions. The form holds no markup of any format.
 fn is_region(name: &str) -> bool {
-    let is_made_of = |word: &str, class: fn(&u8) -> bool| !word.is_empty() && word.as_bytes().iter().all(class);
+    let is_made_of =
+        |word: &str, class: fn(&u8) -> bool| !word.is_empty() && word.as_bytes().iter().all(class);
     name.rsplit_once('-').is_some_and(|(place, number)| {
         place.contains('-')
             && place.split('-').all(|word| is_made_of(word, u8::is_ascii_lowercase))

@@ -72,10 +72,13 @@ fn table_resource(table: &Resource, prefix: &Prefix, regions: Option<&Regions>) 
     if table.is_shared() {
         body = body.paragraph(&format!("count = var.{} ? 1 : 0\n", CREATE_CATALOG.variable));
     }
-    body = body.text("name", &table.name).text("hash_key", PARTITION_KEY).text_if("range_key", table.sort_key);
+    body =
+        body.text("name", &table.name).text("hash_key", PARTITION_KEY).text_if("range_key", table.sort_key);
     body = match regions {
-        None => body
-            .set("billing_mode", format!(r#"var.{} ? "PROVISIONED" : "PAY_PER_REQUEST""#, AUTO_SCALING.variable)),
+        None => body.set(
+            "billing_mode",
+            format!(r#"var.{} ? "PROVISIONED" : "PAY_PER_REQUEST""#, AUTO_SCALING.variable),
+        ),
         Some(regions) => body
             .text("billing_mode", "PAY_PER_REQUEST")
             .text("region", &regions.replicas[0])

@@ -22,7 +22,8 @@ pub(super) fn properties(table: &Resource, prefix: &Prefix, regions: &Regions) -
     let replica = |region: &String| {
         let gsis = (table.gsis.iter())
             .map(|(gsi, capacity)| scaled(json!({ "IndexName": gsi.name }), "Read", capacity.reads));
-        let replica = without_nulls(json!({ "Region": region, "GlobalSecondaryIndexes": unless_empty(gsis) }));
+        let replica =
+            without_nulls(json!({ "Region": region, "GlobalSecondaryIndexes": unless_empty(gsis) }));
         safeguarded(provisioned(table, replica, "Read", table.capacity.reads), prefix)
     };
     let mut properties = provisioned(table, definition(table, gsis), "Write", table.capacity.writes);

@@ -17,7 +17,11 @@ const MAX_BYTES: usize = 1_000_000;
 const DYNAMIC_REFERENCE: &str = "{{resolve:";
 const SCALES_CATALOG: &str = "IfAutoScalingAndCreateCatalog";
 
-pub(crate) fn render(tables: &[Resource], prefix: &Prefix, regions: Option<&Regions>) -> Result<String, Error> {
+pub(crate) fn render(
+    tables: &[Resource],
+    prefix: &Prefix,
+    regions: Option<&Regions>,
+) -> Result<String, Error> {
     let (mut parameters, mut conditions) = (Map::new(), Map::new());
     for switch in switches(tables) {
         let declaration = json!({

@@ -29,7 +29,10 @@ fn every_table_has_two_tagged_replicas_and_only_the_epoch_is_strongly_consistent
             for (at, region) in TWO.split(',').enumerate() {
                 let replica = &table["Replicas"][at];
                 assert_eq!(replica["Region"], region);
-                assert_eq!(replica["Tags"], json!([{ "Key": "dynaport:catalog", "Value": "dynaport-catalog" }]));
+                assert_eq!(
+                    replica["Tags"],
+                    json!([{ "Key": "dynaport:catalog", "Value": "dynaport-catalog" }])
+                );
             }
             if table["TableName"] == Prefix::default().epoch() {
                 assert_eq!(table["MultiRegionConsistency"], "STRONG");
@@ -56,17 +59,27 @@ fn terraform_replicates_every_table_with_its_tag() {
         };
         assert_eq!((replica("EVENTUAL"), replica("STRONG")), (1 + 2 * tables().len(), 1));
         assert_eq!(count(&format!("global_table_witness {{ region_name = {witness} }}")), 1);
-        assert_eq!((count("auto_scaling"), count("variable \"witness_region\"")), (0, (regions == TWO).into()));
+        assert_eq!(
+            (count("auto_scaling"), count("variable \"witness_region\"")),
+            (0, (regions == TWO).into())
+        );
     }
 }
 
 #[test]
 fn only_the_policy_for_two_regions_changes_the_epoch_and_reads_every_stream() {
     let statement = |policy: &Value, id: &str| {
-        policy["Statement"].as_array().unwrap().iter().find(|statement| statement["Sid"] == id).unwrap().clone()
+        policy["Statement"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|statement| statement["Sid"] == id)
+            .unwrap()
+            .clone()
     };
     let streams = |policy| statement(policy, "Streams")["Resource"].as_array().unwrap().len();
-    let (one, two) = (parsed(&tables(), Format::Iam), serde_json::from_str(&global(Format::Iam, TWO)).unwrap());
+    let (one, two): (Value, Value) =
+        (parsed(&tables(), Format::Iam), serde_json::from_str(&global(Format::Iam, TWO)).unwrap());
     assert_eq!((streams(&one), streams(&two)), (tables().len(), 1 + 2 * tables().len()));
     assert_eq!(statement(&one, "Epoch")["Action"], json!(["dynamodb:GetItem"]));
     assert!(statement(&two, "Epoch")["Action"].as_array().unwrap().contains(&json!("dynamodb:PutItem")));
