@@ -9,8 +9,8 @@ use crate::plan::Storage;
 use crate::route::{Access, Method, Route, Via};
 use crate::{Index, Key, Table};
 
-const WRITE_UNIT_BYTES: f64 = 1024.0;
-const READ_UNIT_BYTES: f64 = 4096.0;
+pub const WRITE_UNIT_BYTES: f64 = 1024.0;
+pub const READ_UNIT_BYTES: f64 = 4096.0;
 const PAGE_BYTES: f64 = 1024.0 * 1024.0;
 const BATCH_GET_KEYS: f64 = 100.0;
 

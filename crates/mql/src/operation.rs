@@ -67,6 +67,10 @@ impl Verb {
         Self::FindAndModify,
     ];
 
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|verb| verb.name().eq_ignore_ascii_case(name))
+    }
+
     pub fn name(self) -> &'static str {
         ["find", "count", "distinct", "aggregate", "insert", "update", "delete", "findAndModify"]
             [self as usize]
@@ -134,13 +138,12 @@ impl Operation {
     /// Each operation beside the part of the command that it was read from.
     pub fn with_statements(command: Doc<'_>) -> Result<Vec<(Self, Doc<'_>)>, Unsupported> {
         let name = command.fields().next().map(|(name, _)| String::from_utf8_lossy(name)).unwrap_or_default();
-        let verb =
-            Verb::ALL.into_iter().find(|verb| verb.name().eq_ignore_ascii_case(&name)).ok_or_else(|| {
-                Unsupported(format!(
-                    "a command starts with one of {}, not `{name}`",
-                    Verb::ALL.map(Verb::name).join(", ")
-                ))
-            })?;
+        let verb = Verb::named(&name).ok_or_else(|| {
+            Unsupported(format!(
+                "a command starts with one of {}, not `{name}`",
+                Verb::ALL.map(Verb::name).join(", ")
+            ))
+        })?;
         let statements = match verb {
             Verb::Update => documents(command, "updates")?,
             Verb::Delete => documents(command, "deletes")?,
@@ -150,7 +153,9 @@ impl Operation {
         let in_transaction = is_write && command.get("autocommit").is_some();
         statements
             .into_iter()
-            .map(|statement| Ok((Self { in_transaction, ..Self::parse_statement(verb, statement)? }, statement)))
+            .map(|statement| {
+                Ok((Self { in_transaction, ..Self::parse_statement(verb, statement)? }, statement))
+            })
             .collect()
     }
 

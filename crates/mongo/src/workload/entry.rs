@@ -79,6 +79,20 @@ impl<'a> Entry<'a> {
         self.counter(&["nUpserted", "upsert"]).unwrap_or(0)
     }
 
+    /// Whether the server says for how long the write held its place in the oplog.
+    pub fn times_oplog(&self) -> bool {
+        self.fields.get("totalOplogSlotDurationMicros").is_some()
+    }
+
+    /// A command says so itself. A lone statement shows it by changing documents without a place in the oplog,
+    /// which a transaction takes only when it commits; that tells something only if its server times others.
+    pub fn is_in_transaction(&self, server_times_oplog: bool) -> bool {
+        let has_changed = self.counter(&["nModified", "ndeleted"]) > Some(0) || self.upserted() > 0;
+        let is_statement = matches!(self.op, Op::Update | Op::Remove);
+        child(self.fields, "command").is_some_and(|command| command.get("autocommit").is_some())
+            || (is_statement && has_changed && server_times_oplog && !self.times_oplog())
+    }
+
     pub fn examined(&self) -> Option<u64> {
         self.counter(&["docsExamined", "nscannedObjects", "nscanned"])
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use dynaport_mql::Namespace;
-use dynaport_mql::raw::Doc;
+use dynaport_mql::raw::{Doc, Kind};
 
 use super::Observed;
 use super::action::{Action, Skip, Verb};
@@ -13,6 +13,7 @@ use super::evidence::{Evidence, EvidenceKind};
 use super::repeats::{Echoes, Overlaps};
 use super::tally::Tally;
 use crate::Place;
+use crate::builder::DocumentBuilder;
 
 pub struct Reader<'a> {
     visit: &'a mut dyn FnMut(usize, Observed),
@@ -83,6 +84,9 @@ impl<'a> Reader<'a> {
         if action.is_truncated {
             tally.truncated(place, !action.commands.is_empty());
         }
+        // The other commands keep their own `autocommit`.
+        let needs_mark = matches!(action.verb, Verb::Insert | Verb::Update | Verb::Delete)
+            && entry.is_in_transaction(tally.times_oplog);
         // The counters of a batch do not say which statement they belong to.
         let is_alone = action.commands.len() == 1;
         for command in action.commands {
@@ -104,6 +108,8 @@ impl<'a> Reader<'a> {
             {
                 self.tallies[source].evidence.repeated += 1;
                 self.tallies[source].seen_elsewhere += 1;
+            } else if needs_mark {
+                self.pass_on(source, Observed { command: in_transaction(&observed.command), ..observed });
             } else {
                 self.pass_on(source, observed);
             }
@@ -124,6 +130,13 @@ impl<'a> Reader<'a> {
     pub fn finish(self) -> Vec<Evidence> {
         self.tallies.into_iter().map(Tally::finish).collect()
     }
+}
+
+fn in_transaction(command: &[u8]) -> Vec<u8> {
+    let mut marked = DocumentBuilder::new();
+    marked.fields_of(command);
+    marked.field(b"autocommit", Kind::Bool, &[0]);
+    marked.finish()
 }
 
 fn documents(verb: Verb, entry: &Entry) -> Option<u64> {

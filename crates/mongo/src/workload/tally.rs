@@ -33,6 +33,8 @@ pub struct Tally {
     pub statements: u64,
     pub bare_batches: u64,
     pub without_filter: u64,
+    /// Whether any entry so far has timed its place in the oplog.
+    pub times_oplog: bool,
     timed: u64,
     fast: u64,
     pub first_truncated: Option<Place>,
@@ -52,6 +54,7 @@ impl Tally {
             statements: 0,
             bare_batches: 0,
             without_filter: 0,
+            times_oplog: false,
             timed: 0,
             fast: 0,
             first_truncated: None,
@@ -62,6 +65,7 @@ impl Tally {
 
     pub fn logged(&mut self, entry: &Entry) {
         self.evidence.slow_operations += 1;
+        self.times_oplog |= entry.times_oplog();
         self.bytes += entry.fields.as_bytes().len() as u64;
         let namespaces = &mut self.evidence.logged_namespaces;
         if let Some(count) = namespaces.get_mut(entry.namespace) {

@@ -23,7 +23,8 @@ impl Coverage {
             };
             !group.members().iter().any(|(path, _)| is_null(path))
         };
-        let sample = facts.profile.sample.iter().filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok());
+        let sample =
+            facts.profile.sample.iter().filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok());
         let (valued, others): (Vec<_>, Vec<_>) = sample.partition(has_values);
         let keys = |docs: &[Doc<'_>]| {
             docs.iter().map(|doc| spec.keys(*doc).map_or(0, |keys| keys.len())).sum::<usize>() as f64

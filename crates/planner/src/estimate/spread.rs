@@ -53,7 +53,8 @@ impl Partitioning {
     pub fn of(facts: &Facts<'_>, table: &Table, index: Option<&Index>) -> Self {
         let parts = &index.map_or(table.key(), |index| &index.key).partition;
         let group = Group::of_parts(parts);
-        let coverage = index.filter(|index| !index.spec.is_total()).map(|index| facts.coverage(index, &group));
+        let coverage =
+            index.filter(|index| !index.spec.is_total()).map(|index| facts.coverage(index, &group));
         let shards = parts
             .iter()
             .map(|part| if let Part::Shard { count, .. } = part { f64::from(*count) } else { 1.0 });
@@ -100,12 +101,15 @@ impl Partitioning {
     /// The most documents that one key gets in one burst of inserts, and the mean.
     pub fn burst(&self, facts: &Facts<'_>) -> (f64, f64) {
         let of = |documents: f64| if documents > 0.0 { (documents / self.shards).max(1.0) } else { 0.0 };
-        facts.group(&self.group).map_or((0.0, 0.0), |GroupProfile { peak_burst, mean_burst, heaviest, .. }| {
-            // The peak is then that of a key which the index does not have.
-            let omits_heaviest = self.coverage.is_some_and(|coverage| coverage.with_null == 0.0)
-                && heaviest.first().is_some_and(|(key, _)| has_null(key));
-            (of(if omits_heaviest { *mean_burst } else { *peak_burst }), of(*mean_burst))
-        })
+        facts.group(&self.group).map_or(
+            (0.0, 0.0),
+            |GroupProfile { peak_burst, mean_burst, heaviest, .. }| {
+                // The peak is then that of a key which the index does not have.
+                let omits_heaviest = self.coverage.is_some_and(|coverage| coverage.with_null == 0.0)
+                    && heaviest.first().is_some_and(|(key, _)| has_null(key));
+                (of(if omits_heaviest { *mean_burst } else { *peak_burst }), of(*mean_burst))
+            },
+        )
     }
 
     fn like_data(&self, facts: &Facts<'_>, group: &Group) -> Spread {
