@@ -112,8 +112,8 @@ impl Selection {
         adjust(&mut operation);
         let parse = if operation.upserts { Matcher::parse_for_upsert } else { Matcher::parse };
         let matcher = parse(query.filter.as_doc(), &scope)?;
-        let projection = Projection::parse(query.projection.as_doc(), &scope)?.paired_with(&matcher)?;
         let sort = Arc::new(Sort::parse(order, &scope.collation)?);
+        let projection = Projection::parse(query.projection.as_doc(), &scope)?.paired_with(&matcher)?;
         let hinted = hinted.transpose()?.flatten();
         if collection.transaction.is_some() {
             // A transaction checks what it read, so it needs each item whole and as it is now.
