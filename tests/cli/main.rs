@@ -1,6 +1,7 @@
 //! The `dynaport` command, end to end: the real program, DynamoDB on a loopback port, and a real MongoDB.
 
 mod answers;
+mod applications;
 mod bad_input;
 mod boto3;
 mod commands;
@@ -26,9 +27,11 @@ mod regions;
 mod rejects;
 mod report;
 mod s3;
+mod serve;
 mod support;
 mod template;
 mod timeline;
+mod tools;
 mod verify;
 mod workers;
 mod workloads;
