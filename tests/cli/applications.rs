@@ -1,6 +1,7 @@
 //! The applications of `tests/apps`, unchanged, through `dynaport serve`. Each checks its own answers.
 
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use dynaport_local::Conditions;
@@ -8,24 +9,41 @@ use dynaport_testkit::app;
 
 use crate::support::{Finish, Recording, Sandbox};
 
-/// Runs an application on an empty target and on a plan made from its own profile, side by side.
-fn passes(database: &str, application: impl Fn(&str) -> Command + Sync) {
-    std::thread::scope(|threads| {
-        threads.spawn(|| in_calm_and_in_rough_weather(&Sandbox::new(), &application));
-        let (sandbox, recording) = (Sandbox::new(), Recording::of(database, &application));
-        sandbox.run(&["migrate", &recording.dump, "--workload", &recording.profile]).exits(0);
-        in_calm_and_in_rough_weather(&sandbox, &application);
-    });
+/// Several of them wait only so long for their jobs, so they must not starve each other.
+static TURN: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Copy, PartialEq)]
+enum Weather {
+    Calm,
+    /// Global indexes lag, and some reads and writes are throttled.
+    Rough,
 }
 
-fn in_calm_and_in_rough_weather(sandbox: &Sandbox, application: impl Fn(&str) -> Command) {
-    let (gateway, local) = (sandbox.serve(&["--allow-drop"]), &sandbox.dynamo.local);
-    application(&gateway.uri).finish().exits(0);
+/// With `DYNAPORT_ALL_WEATHERS`, each kind of target meets both weathers.
+fn is_thorough() -> bool {
+    std::env::var_os("DYNAPORT_ALL_WEATHERS").is_some()
+}
 
-    local.set_conditions(Conditions { index_lag: Duration::from_secs(1), ..Conditions::default() }).unwrap();
-    local.set_faults("throttle=0.03,unprocessed=0.03,reads=true,seed=7".parse().unwrap());
-    application(&gateway.uri).finish().exits(0);
-    assert!(local.counters().faults_injected > 0);
+/// Runs an application on an empty target, and on a plan made from its own profile.
+fn passes(database: &str, application: impl Fn(&str) -> Command) {
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let (planned, recording) = (Sandbox::new(), Recording::of(database, &application));
+    planned.run(&["migrate", &recording.dump, "--workload", &recording.profile]).exits(0);
+
+    for (sandbox, usual) in [(planned, Weather::Rough), (Sandbox::new(), Weather::Calm)] {
+        let (gateway, local) = (sandbox.serve(&["--allow-drop"]), &sandbox.dynamo.local);
+        for weather in [Weather::Calm, Weather::Rough].into_iter().filter(|&it| it == usual || is_thorough())
+        {
+            if weather == Weather::Rough {
+                local
+                    .set_conditions(Conditions { index_lag: Duration::from_secs(1), ..Conditions::default() })
+                    .unwrap();
+                local.set_faults("throttle=0.03,unprocessed=0.03,reads=true,seed=7".parse().unwrap());
+            }
+            application(&gateway.uri).finish().exits(0);
+            assert_eq!(local.counters().faults_injected > 0, weather == Weather::Rough);
+        }
+    }
 }
 
 #[test]
@@ -36,9 +54,10 @@ fn webtasks() {
 #[test]
 fn timeline() {
     passes("timeline", |uri| {
-        let mut two_users = app("timeline.py", uri);
-        two_users.arg("2");
-        two_users
+        let mut command = app("timeline.py", uri);
+        // The number of users, each with 5,000 posts.
+        command.args((!is_thorough()).then_some("1"));
+        command
     });
 }
 

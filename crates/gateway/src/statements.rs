@@ -45,8 +45,7 @@ impl<'a> Failures<'a> {
 
     /// Gives the error back if drivers must see it as the whole command's.
     pub fn add(&mut self, index: usize, mut error: Error) -> Result<()> {
-        let ends_transaction = self.request.transaction.is_some() && is_transient(error.code);
-        if ends_transaction || (error.code == Code::NotWritablePrimary && index == 0) {
+        if self.request.transaction.is_some() && is_transient(error.code) {
             return Err(error);
         }
         if matches!(error.code, Code::HostUnreachable | Code::ExceededTimeLimit) {

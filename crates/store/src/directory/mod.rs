@@ -205,22 +205,34 @@ impl Permit {
         &self.layout
     }
 
-    /// Runs a write, but stops its retries if the lease lapses: others will soon go on without it.
+    /// Runs a write, but holds its retries while the lease has lapsed: others will soon go on without it. A
+    /// mere overload lapses a lease too, so the write goes on if the layout turns out to be unchanged.
     pub async fn cover<T>(&self, write: impl Future<Output = T>) -> Result<T> {
-        let lapse = async {
-            let trusted_until = || self.standing.borrow().trusted_until;
-            while Instant::now() < trusted_until() {
-                tokio::time::sleep_until(trusted_until()).await;
+        let (mut write, mut abandoned) = (std::pin::pin!(write), Abandoned(Some(&self.layout)));
+        let outcome = loop {
+            tokio::select! {
+                biased;
+                () = self.lapse() => if !Box::pin(self.outlasts_lapse()).await {
+                    break Err(lapsed());
+                },
+                outcome = &mut write => break Ok(outcome),
             }
-        };
-        let mut abandoned = Abandoned(Some(&self.layout));
-        let outcome = tokio::select! {
-            biased;
-            () = lapse => Err(lapsed()),
-            outcome = write => Ok(outcome),
         };
         abandoned.0 = None;
         outcome
+    }
+
+    async fn lapse(&self) {
+        let trusted_until = || self.standing.borrow().trusted_until;
+        while Instant::now() < trusted_until() {
+            tokio::time::sleep_until(trusted_until()).await;
+        }
+    }
+
+    async fn outlasts_lapse(&self) -> bool {
+        let mut changes = self.standing.clone();
+        let renewed = changes.wait_for(|standing| Instant::now() < standing.trusted_until);
+        matches!(tokio::time::timeout(PATIENCE, renewed).await, Ok(Ok(standing)) if standing.snapshot.has(&self.layout))
     }
 }
 

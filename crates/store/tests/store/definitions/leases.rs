@@ -86,6 +86,20 @@ async fn a_store_that_cannot_renew_stops_before_others_go_on() {
 }
 
 #[tokio::test]
+async fn a_write_that_is_under_way_outlasts_a_lapse_of_the_lease() {
+    let target = Target::empty().await;
+    let (_store, things) = target.open().await;
+    index(&things, r#"{"key": {"a": 1}}"#).await.unwrap();
+    let overload = Faults::default().starting_at(Operation::PutItem, 1, Fault::Throttle);
+    target.local.set_faults(overload.starting_at(Operation::TransactWriteItems, 1, Fault::Throttle));
+    let mut write = Box::pin(insert(&things, "{}"));
+    assert!(timeout(GATEWAY_LEASE, &mut write).await.is_err());
+    target.local.set_faults(Faults::default());
+    write.await.unwrap();
+    assert_eq!(count(&things, "{}").await, 1);
+}
+
+#[tokio::test]
 async fn credentials_that_only_read_serve_reads() {
     let target = Target::empty().await;
     let (writer, things) = target.open().await;
