@@ -9,7 +9,7 @@ use dynaport_mql::Namespace;
 use crate::directory::Directory;
 use crate::error::from_target;
 use crate::read::ScanLog;
-use crate::write::{Caution, Recent};
+use crate::write::{Caution, Recent, Rivals};
 use crate::{Collection, Result, expiry};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
@@ -22,6 +22,7 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub recent: Recent,
     pub caution: Caution,
+    pub rivals: Rivals,
     pub scans: ScanLog,
 }
 
@@ -69,6 +70,7 @@ impl Store {
             settings,
             recent: Recent::default(),
             caution: Caution::default(),
+            rivals: Rivals::default(),
             scans: ScanLog::default(),
         });
         shared.directory.spawn(expiry::keep_house(Arc::downgrade(&shared)));

@@ -9,6 +9,7 @@ mod in_place;
 mod insert;
 mod modify;
 mod recent;
+mod rivals;
 mod send;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) use commit::{Commit, Edit, Guard};
 pub(crate) use duplicate::Duplicate;
 pub(crate) use recent::Recent;
 use recent::Seen;
+pub(crate) use rivals::Rivals;
 pub(crate) use send::{Caution, Sent};
 
 use crate::directory::Layout;

@@ -165,18 +165,20 @@ impl Job {
             InPlace::Found(_) => return Ok(None),
             InPlace::Unsuited => {}
         }
+        let mut turn = None;
         loop {
-            let (mut rows, mut has_lost) = (self.selection.rows().await?, false);
+            let (mut rows, mut lost) = (self.selection.rows().await?, None);
             while let Some(row) = rows.try_next().await? {
-                let after = self.apply(row.doc.as_doc())?;
+                let (key, after) = (row.key.clone(), self.apply(row.doc.as_doc())?);
                 match self.rewrite(row, after).await? {
-                    None => has_lost = true,
+                    None => lost = Some(key),
                     won => return Ok(won),
                 }
             }
             // The winner may have left a match behind where this pass had already been.
-            if !has_lost {
-                return Ok(None);
+            let Some(lost) = lost else { return Ok(None) };
+            if turn.is_none() && !self.selection.sort.is_empty() {
+                turn = Some(self.selection.collection.store.0.rivals.turn_after_losing(&lost).await);
             }
         }
     }
