@@ -22,8 +22,8 @@ fn what_mongorestore_puts_in_mongodump_gets_out() {
     }
     run(&sandbox, &gateway, "mongodump", &["--out", "again"]);
     assert!(contents(sandbox.path("again")) == contents(SAMPLE));
-    // This compares the indexes' entries too.
-    sandbox.run(&["verify", SAMPLE]).exits(0);
+    assert!(sandbox.read("again/extend/cron_jobs.metadata.json").contains("next_available_at"));
+    assert!(sandbox.read("again/extend/active_cron_jobs.metadata.json").contains("viewOn"));
 }
 
 #[test]

@@ -118,6 +118,10 @@ impl Dynamo {
         })
     }
 
+    pub fn has_regions(&self) -> bool {
+        self.regions.is_some()
+    }
+
     pub fn is_writable(&self) -> bool {
         self.regions.as_ref().is_none_or(|regions| regions.view.borrow().leave() == Leave::Given)
     }

@@ -66,6 +66,8 @@ pub(crate) struct Permit {
     layout: Arc<Layout>,
     _counted: watch::Receiver<()>,
     standing: watch::Receiver<Standing>,
+    /// Then a lapse ends the write: it must not begin in one Region and go on in the other.
+    may_change_region: bool,
 }
 
 impl std::ops::Deref for Directory {
@@ -181,7 +183,12 @@ impl Directory {
 
     /// Called with the standing borrowed, so that no permit is given for a layout that is being retired.
     fn permit(&self, layout: Arc<Layout>) -> Permit {
-        Permit { _counted: layout.permits.subscribe(), layout, standing: self.standing.subscribe() }
+        Permit {
+            _counted: layout.permits.subscribe(),
+            layout,
+            standing: self.standing.subscribe(),
+            may_change_region: self.dynamo.has_regions(),
+        }
     }
 
     /// Looks at the standing, once a write can rest on it.
@@ -212,7 +219,7 @@ impl Permit {
         let outcome = loop {
             tokio::select! {
                 biased;
-                () = self.lapse() => if !Box::pin(self.outlasts_lapse()).await {
+                () = self.lapse() => if self.may_change_region || !Box::pin(self.outlasts_lapse()).await {
                     break Err(lapsed());
                 },
                 outcome = &mut write => break Ok(outcome),
