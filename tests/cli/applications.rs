@@ -67,6 +67,7 @@ fn mongoose() {
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "its 90 polls a second take a whole core of an unoptimised build")]
 fn agenda() {
     passes("agenda_app", |uri| app("agenda.mjs", uri));
 }
