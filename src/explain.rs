@@ -29,7 +29,7 @@ pub struct ExplainArgs {
     #[arg(value_name = "COMMAND_JSON")]
     command: String,
 
-    /// Assume that each Query or Scan reads this many items or entries [default: its limit, or 100]
+    /// Assume that each Query or Scan reads this many items or entries; with 0, an upsert inserts [default: its limit, or 100]
     #[arg(long, value_name = "N")]
     items: Option<u64>,
 

@@ -4,6 +4,7 @@ mod answers;
 mod applications;
 mod bad_input;
 mod boto3;
+mod capacity;
 mod commands;
 mod connections;
 mod crashes;

@@ -17,7 +17,7 @@ const ITEMS_READ: u64 = 100;
 /// What the caller knows of the data. Whatever is unset comes from the plan, or is a round guess.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Assumptions {
-    /// How many items or entries each Query or Scan reads.
+    /// How many items or entries each Query or Scan reads. With 0 no key is found either, so an upsert inserts.
     pub items: Option<u64>,
     pub item_bytes: Option<u64>,
 }
@@ -69,6 +69,10 @@ pub(super) fn of(statement: &Statement<'_>, given: Assumptions) -> Estimate {
     }
 
     let read = |access: &Access| match (&access.method, statement.page_limit(access), given.items) {
+        (.., Some(0)) => {
+            assume(&"nothing is found");
+            0
+        }
         (Method::Get(_), ..) => {
             assume(&"every key is found");
             1
@@ -90,7 +94,10 @@ pub(super) fn of(statement: &Statement<'_>, given: Assumptions) -> Estimate {
     if operation.change.is_some() {
         assume(&format_args!("it writes {changed} of the documents that it reads"));
     }
-    let inserted = if operation.verb == Verb::Insert { inserted.len().max(1) as f64 } else { 0.0 };
+    let inserted = match operation.verb {
+        Verb::Insert => inserted.len().max(1) as f64,
+        _ => f64::from(u8::from(operation.upserts && changed == 0.0)),
+    };
 
     let sizes = measured.as_ref().map_or(&guessed as &dyn Sizes, |measured| measured);
     let usage = table.usage(operation, route, &Volume { read, changed, inserted }, sizes);
