@@ -211,6 +211,10 @@ pub struct ExportArgs {
     /// With a source: follow this plan instead of making one
     #[arg(long, value_name = "FILE", requires = "source", value_hint = ValueHint::FilePath)]
     pub plan: Option<PathBuf>,
+
+    /// With a server for a source: note its position, from which `follow` goes on after the load
+    #[arg(long, requires = "source")]
+    pub follow: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -76,12 +76,12 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
                 "--format dump exports the target, and takes no source",
             ));
         }
-        Command::Export(ExportArgs { format: Format::S3, source: Some(source), plan }) => {
+        Command::Export(ExportArgs { format: Format::S3, source: Some(source), plan, follow }) => {
             let (source, plan) = (open(&SourceArg { source: source.clone() }).await?, plan.as_deref());
+            let (following, Common { prefix, out, .. }) = (follow.then_some(&selection), common);
             let export =
-                transfer::export_source_to_s3(&source, plan, &common.prefix, &common.out, &**progress)
-                    .await?;
-            return Ok(Outcome::finished(export.rejects.count == 0, &export, summary.s3(&export)));
+                transfer::export_source_to_s3(&source, plan, following, prefix, out, &**progress).await?;
+            return Ok(Outcome::finished(export.rejects.count == 0, &export, summary.s3(&export, *follow)));
         }
         // Commands that only look should not leave an empty database behind.
         Command::Verify { .. } | Command::Export(_) | Command::Follow(_) | Command::Cutover(_)
@@ -114,7 +114,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
         }
         Command::Export(ExportArgs { format: Format::S3, .. }) => {
             let export = transfer::export_s3(&connect(common, &target, progress).await?, &selection).await?;
-            Outcome::finished(true, &export, summary.s3(&export))
+            Outcome::finished(true, &export, summary.s3(&export, false))
         }
         Command::Export(ExportArgs { format: Format::Dump, .. }) => {
             let export =

@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use aws_sdk_dynamodb::types::AttributeValue;
-use dynaport_testkit::tool;
+use bson::{Document, doc};
+use dynaport_testkit::{Mongod, tool};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -106,4 +107,30 @@ fn sets_that_an_sdk_added_are_exported_and_no_load_begins_beside_a_catalog() {
 
     assert!(import(&sandbox, "").exits(1).stderr.contains("another --prefix"));
     sandbox.run(&["export", "--format", "dump", "dump"]).fails(2, &["takes no source"]);
+}
+
+#[test]
+fn follow_takes_over_from_a_load_with_or_without_a_noted_position() {
+    let (sandbox, server) = (Sandbox::new(), Mongod::replica_set(&[]));
+    let (uri, posts) = (server.uri(), client(&server).database("blog").collection::<Document>("posts"));
+    let post = |id: i32| doc! { "_id": id, "user": format!("u{id}"), "likes": id };
+    block_on(posts.insert_many((0..10).map(post))).unwrap();
+    sandbox.write("plan.toml", PLAN);
+
+    for (id, prefix, exporting, following) in
+        [(0, "a-", &["--follow"][..], &[][..]), (2, "b-", &[], &["--resync"])]
+    {
+        let run = |parts: &[&[&str]]| sandbox.command(&parts.concat()).args(["--prefix", prefix]).finish();
+        run(&[&EXPORT, &[&uri, "--plan", "plan.toml"], exporting]).json(0);
+        block_on(posts.delete_one(doc! { "_id": id })).unwrap();
+        block_on(posts.update_one(doc! { "_id": id + 1 }, doc! { "$set": { "user": "moved" } })).unwrap();
+        block_on(posts.insert_one(post(id + 10))).unwrap();
+        import(&sandbox, "").exits(0);
+
+        let followed = run(&[&["follow", &uri, "--once"], following]).json(0);
+        assert_eq!(followed["events"], if following.is_empty() { 3 } else { 0 });
+        run(&[&["cutover", &uri]]).json(0);
+        run(&[&["export", "--format", "dump"]]).json(0);
+        assert_same(&contents(sandbox.path("dynaport-out/dump"))[POSTS], &contents(&uri)[POSTS]);
+    }
 }

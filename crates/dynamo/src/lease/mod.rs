@@ -77,7 +77,7 @@ impl Lease {
             if let Some(lease) = Self::try_acquire(catalog, name).await? {
                 return Ok(lease);
             }
-            sleep(catalog.dynamo.lease_length / 50).await;
+            sleep(catalog.dynamo.lease_length.min(Self::DEFAULT_LENGTH) / 50).await;
         }
     }
 

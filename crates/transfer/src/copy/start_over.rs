@@ -1,6 +1,6 @@
 //! `--start-over`: removes an earlier copy, unless that would undo someone's work.
 
-use dynaport_dynamo::{Catalog, Custody, Presence, Segment, Verified};
+use dynaport_dynamo::{Catalog, Custody, Lease, Presence, Segment, Verified};
 use dynaport_layout::Revision;
 use dynaport_layout::names::REVISION;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
@@ -60,7 +60,7 @@ async fn require_no_workers(context: &Context, catalog: &Catalog) -> Result<(), 
             return Err(Error::WorkersRunning);
         }
         context.observer.hindrance("waiting for another worker's lease");
-        sleep(lease / 20).await;
+        sleep(lease.min(Lease::DEFAULT_LENGTH) / 20).await;
     }
 }
 

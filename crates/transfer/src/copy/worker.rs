@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dynaport_dynamo::{BulkOptions, BulkWriter};
+use dynaport_dynamo::{BulkOptions, BulkWriter, Lease};
 use dynaport_mongo::Reach;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -264,7 +264,11 @@ impl<'a> Worker<'a> {
         let workers = outlook.busy_workers.max(1);
         self.lanes.writer.cap_units(self.options.max_wcu.map(|most| f64::from(most.get()) / workers as f64));
         let is_idle = self.lanes.open.is_empty() && outlook.free == 0;
-        let pause = if is_idle { Duration::ZERO } else { self.context.dynamo.lease_length() / 5 };
+        let pause = if is_idle {
+            Duration::ZERO
+        } else {
+            self.context.dynamo.lease_length().min(Lease::DEFAULT_LENGTH) / 5
+        };
         self.next_look = Some(Instant::now() + pause.max(LOOK_INTERVAL * workers as u32));
     }
 

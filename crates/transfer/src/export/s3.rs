@@ -22,6 +22,7 @@ use super::folder::Draft;
 use super::objects::Objects;
 use super::{Held, selected};
 use crate::copy::{Destination, Rejects};
+use crate::follow::{self, FollowState};
 use crate::job::{Job, Surveyed};
 use crate::state::{Checkpoint, CopyState, Expiry, Stage};
 use crate::{Context, CopyOptions, Error, Findings, Observer, Reject, Tally, planning};
@@ -77,17 +78,36 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
 }
 
 /// Writes `s3` in the output folder, with the items that a copy would write. Needs no target.
+///
+/// With a selection to follow, the catalog also notes where in the server's history `follow` is to begin.
 pub async fn export_source_to_s3(
     source: &Source,
     plan: Option<&Path>,
+    following: Option<&Selection>,
     prefix: &Prefix,
     out: &Path,
     observer: &dyn Observer,
 ) -> Result<S3Export, Error> {
+    let (source, start) = match following {
+        Some(selection) => {
+            let replica = source.replica().await?;
+            let start = FollowState::new(&replica, selection, replica.position().await?);
+            // Listed again now that the position is noted, so that nothing can change unseen.
+            (&replica.source(selection).await?, Some(start))
+        }
+        None => (source, None),
+    };
     let options = CopyOptions { plan: plan.map(PathBuf::from), ..CopyOptions::default() };
     let planned = planning::for_copy(out, observer, source, Default::default(), &options).await?;
     let mut bundle = Bundle::begin(out, prefix, observer)?;
-    let job = Job::survey(source, planned.tables, out, observer).await?;
+    let (tables, custody) = match start {
+        Some(start) => {
+            bundle.record(&follow::everything(), &start)?;
+            (follow::laid_out(source, planned.tables)?, Custody::Following)
+        }
+        None => (planned.tables, Custody::default()),
+    };
+    let job = Job::survey(source, tables, out, observer).await?;
     let states = job.collections.iter().map(|collection| CopyState::new(&job, collection, Stage::Copied));
     let states = Vec::from_iter(states);
     let destination = |(collection, state): (&Arc<Surveyed>, &CopyState)| Destination {
@@ -103,7 +123,7 @@ pub async fn export_source_to_s3(
         let mut both = bundle.objects(&collection.table);
         let tally = lay_out(&job, number, &mut both, &mut rejects, observer).await?;
         rejected += tally.rejected;
-        bundle.add(collection.table.plan(), Custody::default(), Some(CopyState { tally, ..state }), both)?;
+        bundle.add(collection.table.plan(), custody, Some(CopyState { tally, ..state }), both)?;
     }
     bundle.finish(&planned.views, rejects.finish(rejected, observer)?)
 }

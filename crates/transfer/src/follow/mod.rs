@@ -26,7 +26,7 @@ pub(crate) use follower::{Follower, Live, compile};
 pub(crate) use monitor::is_due;
 pub use start::migrate_live;
 pub(crate) use start::{Start, abandon, is_followed, laid_out, prepared};
-pub(crate) use state::{FollowState, followed};
+pub(crate) use state::{FollowState, everything, followed};
 pub(crate) use turn::in_turn;
 
 use crate::state::Stage;

@@ -41,7 +41,7 @@ impl Record for FollowState {
 }
 
 /// A catalog has one such record, for all of its collections.
-fn everything() -> Namespace {
+pub(crate) fn everything() -> Namespace {
     Namespace::new("*", "*")
 }
 
