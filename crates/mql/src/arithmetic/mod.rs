@@ -111,6 +111,14 @@ impl Numeric {
         }
     }
 
+    /// As MongoDB reads a count: a double is truncated, and a decimal is rounded and clamped.
+    pub fn coerced(self) -> Option<i64> {
+        match self {
+            Self::Decimal(_) => self.rounded().or(Some(self.to_double() as i64)),
+            other => other.truncated(),
+        }
+    }
+
     /// The number as an int64, if that loses nothing.
     pub fn exact(self) -> Option<i64> {
         self.truncated().filter(|&whole| match self {

@@ -201,7 +201,7 @@ impl Selection {
         match n.long() {
             Some(count @ 1..) => Ok(Self { end, count: Some(count as usize), collation: collation.clone() }),
             Some(count) => fail!(5787908, "'n' must be greater than 0, found {count}"),
-            None if n.number().is_some_and(|n| n.truncated().is_none()) => {
+            None if n.number().is_some_and(|n| n.coerced().is_none()) => {
                 fail!(31109, "'n' is out of an int64's range")
             }
             None if n.number().is_some() => fail!(5787903, "Value for 'n' must be a whole number"),

@@ -41,8 +41,8 @@ impl GraphLookup {
             None => i64::MAX,
             Some((None, _)) => fail!(40100, "maxDepth must be numeric"),
             Some((_, Some(depth @ 0..))) => depth,
-            Some((_, whole)) => fail!(
-                if whole.is_some() { 40101 } else { 40102 },
+            Some((Some(depth), _)) => fail!(
+                if depth.coerced().unwrap_or(depth.to_double() as i64) < 0 { 40101 } else { 40102 },
                 "maxDepth must be a whole number that is not negative"
             ),
         };

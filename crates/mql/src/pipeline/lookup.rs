@@ -35,6 +35,9 @@ pub struct Question {
 pub fn collection_name(name: Value<'_>, code: i32) -> Result<String> {
     match name.as_str() {
         Some("") => fail!(Code::InvalidNamespace, "a collection's name cannot be empty"),
+        Some(name) if name.contains('\0') => {
+            fail!(Code::InvalidNamespace, "a collection's name cannot hold a zero byte")
+        }
         Some(name) => Ok(name.into()),
         None => fail!(code, "a collection must be named by a string, not by {}", name.kind().alias()),
     }
@@ -75,8 +78,8 @@ impl Lookup {
             ("pipeline", OPTIONAL),
         ]);
         let given = LOOKUP.read("$lookup", argument)?;
-        if given[1].and_then(Value::as_str) == Some("") {
-            fail!(9, "$lookup requires 'as'");
+        if given[1..4].iter().flatten().any(|field| field.as_str() == Some("")) {
+            fail!(9, "'as', 'localField' and 'foreignField' of $lookup cannot be empty");
         }
         let on = match (given[2], given[3], given[4], given[5]) {
             (_, _, Some(_), None) => fail!(9, "$lookup with a 'let' argument must also specify 'pipeline'"),

@@ -5,7 +5,7 @@ use super::{Projection, Slice};
 use crate::arithmetic::Numeric;
 use crate::expression::{Datum, FieldPath, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, Kind, Value};
-use crate::{Code, Error, Expression, Matcher, Number, Scope};
+use crate::{Code, Error, Expression, Matcher, Scope};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -163,7 +163,9 @@ impl Parser<'_> {
 
 /// `find`'s own forms of `$slice`. Any other is read as the expression of that name.
 fn parse_slice(argument: Value<'_>) -> Option<Slice> {
-    let whole = |value: Value<'_>| Number::of(value.view()).map(Number::truncated);
+    let whole = |value: Value<'_>| {
+        Numeric::of(value).map(|number| number.coerced().unwrap_or(number.to_double() as i64))
+    };
     let Some(pair) = argument.as_array() else { return whole(argument).map(Slice::end) };
     match pair.values().map(whole).collect::<Option<Vec<_>>>()?[..] {
         [skip, limit] if limit > 0 => Some(Slice { skip, limit: limit as usize }),

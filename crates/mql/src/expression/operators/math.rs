@@ -5,7 +5,7 @@ use decmathlib_rs::d128::{RoundingMode, d128};
 use super::*;
 use crate::arithmetic::Numeric::{self, Decimal, Double, Int, Long};
 use crate::arithmetic::{Operation, Width, decimal};
-use crate::raw::{Kind, OwnedValue, View};
+use crate::raw::{OwnedValue, View};
 
 pub const OPERATORS: &[Operator] = &[
     list("$add", ANY, add),
@@ -157,10 +157,10 @@ fn round(call: &Call<'_>, mode: RoundingMode) -> Outcome {
     let number = argument.number().ok_or_else(|| call.needs(51081, "a number", &argument))?;
     let place = call.optional(1)?.unwrap_or(0.into());
     null_if_nullish!(place);
-    let place = match (place.number().map(Numeric::truncated), place.int()) {
+    let place = match (place.number().map(Numeric::coerced), place.int()) {
         (_, Some(place @ -20..=100)) => place,
         (None, _) => return Err(call.needs(16004, "a number of places", &place)),
-        (Some(None), _) if place.value().kind() == Kind::Double => {
+        (Some(None), _) => {
             return Err(call.needs(31109, "a number of places", &place));
         }
         (_, None) => return Err(call.needs(51082, "a whole number of places", &place)),

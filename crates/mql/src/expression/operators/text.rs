@@ -82,11 +82,10 @@ fn substring_of_bytes(call: &Call<'_>) -> Outcome {
     let number =
         |datum: &Datum<'_>, code: i32| datum.number().ok_or_else(|| call.needs(code, "a number", datum));
     let (from, count) = (number(&start, 16034)?, number(&length, 16035)?);
-    let from = from.truncated().ok_or_else(|| call.needs(31109, "a start that an int64 holds", &start))?;
+    let from = from.coerced().ok_or_else(|| call.needs(31109, "a start that an int64 holds", &start))?;
     let from =
         usize::try_from(from).map_err(|_| call.needs(50752, "a start that is not negative", &start))?;
-    let count =
-        count.truncated().ok_or_else(|| call.needs(31109, "a length that an int64 holds", &length))?;
+    let count = count.coerced().ok_or_else(|| call.needs(31109, "a length that an int64 holds", &length))?;
     let rest = text.get(from..).unwrap_or_default();
     let (part, after) = rest.split_at(usize::try_from(count).unwrap_or(usize::MAX).min(rest.len()));
     for (edge, code) in [(rest, 28656), (after, 28657)] {
