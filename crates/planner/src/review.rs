@@ -107,7 +107,7 @@ fn differences(plan: &CollectionPlan, source: &Collection) -> Vec<String> {
         ),
         (
             source.options.contains_key("validator"),
-            "its validator is recorded, but DynamoDB does not apply it",
+            "its validator applies to writes through the gateway, but not to those of an SDK",
         ),
     ];
     let of_indexes =

@@ -8,6 +8,7 @@ mod bits;
 mod node;
 mod parse;
 mod regex;
+mod schema;
 mod simplify;
 mod test;
 mod walk;
@@ -15,6 +16,7 @@ mod walk;
 pub(crate) use node::Node;
 pub(crate) use parse::{Parser, is_field_operator};
 pub(crate) use regex::Regex;
+use schema::Schema;
 use test::Test;
 
 use crate::raw::{Doc, Value};

@@ -1,7 +1,7 @@
 //! A parsed filter, and how it is evaluated.
 
-use super::Test;
 use super::walk::Walk;
+use super::{Schema, Test};
 use crate::raw::{Doc, Value};
 use crate::{Collation, Error, Expression};
 
@@ -13,6 +13,7 @@ pub(crate) enum Node {
     /// A dotted path, and what one of the values there must pass.
     Field(Box<[u8]>, Test),
     Expression(Expression),
+    Schema(Schema),
 }
 
 impl Default for Node {
@@ -34,7 +35,7 @@ impl Node {
         match self {
             Self::And(nodes) | Self::Or(nodes) => nodes.iter().flat_map(Self::leaves).collect(),
             Self::Not(node) => node.leaves(),
-            Self::Field(..) | Self::Expression(_) => vec![self],
+            Self::Field(..) | Self::Expression(_) | Self::Schema(_) => vec![self],
         }
     }
 
@@ -51,6 +52,7 @@ impl Node {
             Self::Or(nodes) => any(nodes, |node| node.matches(doc, collation, &mut None)),
             Self::Not(node) => Ok(!node.matches(doc, collation, &mut None)?),
             Self::Expression(expression) => expression.is_true(doc),
+            Self::Schema(schema) => schema.accepts(doc.into()),
             Self::Field(path, test) => {
                 let visit = |value: Option<Value<'_>>, element: Option<usize>| {
                     let passes = test.passes(value, collation, position)?;
@@ -70,7 +72,7 @@ impl Node {
             Self::And(nodes) => all(nodes, |node| node.accepts(value, collation)),
             Self::Or(nodes) => any(nodes, |node| node.accepts(value, collation)),
             Self::Not(node) => Ok(!node.accepts(value, collation)?),
-            Self::Expression(_) => unreachable!("it is not among the operators of a field"),
+            Self::Expression(_) | Self::Schema(_) => unreachable!("it is not among the operators of a field"),
             Self::Field(_, test) => test.passes(Some(value), collation, &mut None),
         }
     }

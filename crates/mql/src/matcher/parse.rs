@@ -2,7 +2,7 @@
 
 use super::bits::Bits;
 use super::regex::Regex;
-use super::{Matcher, Node, Test};
+use super::{Matcher, Node, Schema, Test};
 use crate::operand::{bad_value, failed_to_parse, first_name, integer, quoted, text, whole_part};
 use crate::operators::{self, is_among};
 use crate::options::is_true;
@@ -97,7 +97,7 @@ impl<'s> Parser<'s> {
             "$alwaysFalse" => Ok(Node::NEVER),
             "$expr" | "$jsonSchema" if let Some(refusal) = self.context.refusal(operator) => Err(refusal),
             "$expr" => Expression::parse(operand, self.scope).map(Node::Expression),
-            "$jsonSchema" => Err(Error::not_implemented(operator)),
+            "$jsonSchema" => Schema::parse(operand).map(Node::Schema),
             _ if REFERENCE.contains(&operator) => compare(operator.as_bytes(), Comparison::Equal, operand),
             _ if operators::REFUSED_FILTER.contains(&operator) => Err(Error::not_implemented(operator)),
             _ => Err(bad_value(format!(
@@ -258,11 +258,15 @@ fn modulo(operand: Value<'_>) -> Result<Test, Error> {
     }
 }
 
+pub(super) fn unknown_type(name: Value<'_>) -> Error {
+    bad_value(format!("Unknown type name alias or code: {}", quoted(name)))
+}
+
 fn types(operand: Value<'_>) -> Result<Vec<Kind>, Error> {
     let names = operand.as_array().map_or_else(|| vec![operand], |list| list.values().collect());
     let mut kinds = Vec::new();
     for name in names {
-        let unknown = || bad_value(format!("Unknown type name alias or code: {}", quoted(name)));
+        let unknown = || unknown_type(name);
         match name.view() {
             View::String(alias) => kinds.extend(Kind::named(&text(alias)).ok_or_else(unknown)?),
             _ if Class::of(name) == Class::Number => {

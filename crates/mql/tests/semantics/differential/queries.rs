@@ -119,3 +119,94 @@ fn distinct_gathers_mongods_values() {
         trial.differences.compare(&theirs, &ours, || format!("seed {}: {command}", trial.seed));
     });
 }
+
+/// Keywords, each with operands that are right and a few that are not. `S` stands for a schema.
+const KEYWORDS: &[&str] = &[
+    "type: 'number'",
+    "type: ['string', 'boolean', 'null']",
+    "type: 'object'",
+    "type: 'array'",
+    "bsonType: 'int'",
+    "bsonType: ['date', 'double', 'long']",
+    "enum: [1, 'a', null, [1, 2], {y: 1, x: 1}]",
+    "minimum: 1",
+    "maximum: 2.5",
+    "minimum: 1, exclusiveMinimum: true",
+    "maximum: 2, exclusiveMaximum: true",
+    "multipleOf: 2",
+    "multipleOf: 0.5",
+    "minLength: 2",
+    "maxLength: 1",
+    "pattern: '^a'",
+    "required: ['x']",
+    "required: ['n', 'a']",
+    "minProperties: 2",
+    "maxProperties: 6",
+    "minItems: 2",
+    "maxItems: 1",
+    "uniqueItems: true",
+    "title: 't'",
+    "allOf: [S, S]",
+    "anyOf: [S, S]",
+    "oneOf: [S, S]",
+    "not: S",
+    "items: S",
+    "items: [S], additionalItems: S",
+    "items: [S, S], additionalItems: false",
+    "properties: {x: S}, additionalProperties: false",
+    "patternProperties: {'^[xn]': S}, additionalProperties: S",
+    "dependencies: {x: ['y'], n: S}",
+];
+const WRONG_KEYWORDS: &[&str] = &[
+    "type: 'integer'",
+    "type: 'int'",
+    "type: []",
+    "type: 1",
+    "bsonType: 'text'",
+    "bsonType: ['int', 'int']",
+    "type: 'null', bsonType: 'null'",
+    "enum: []",
+    "enum: [1, 1.0]",
+    "enum: 1",
+    "minimum: 'a'",
+    "exclusiveMinimum: true",
+    "multipleOf: 0",
+    "minLength: -1",
+    "maxItems: 1.5",
+    "pattern: 1",
+    "required: []",
+    "required: [1]",
+    "required: ['a', 'a']",
+    "properties: []",
+    "properties: {a: 1}",
+    "additionalProperties: 1",
+    "allOf: []",
+    "not: 1",
+    "items: 1",
+    "uniqueItems: 1",
+    "title: 1",
+    "format: 'email'",
+    "$ref: 'a'",
+    "colour: 1",
+    "dependencies: {a: []}",
+];
+
+fn schema(awkward: &mut Awkward, depth: usize) -> String {
+    let keyword = if depth == 0 { "" } else { awkward.pick(KEYWORDS) };
+    let mut pieces = keyword.split('S');
+    let first = String::from(pieces.next().unwrap());
+    format!("{{{}}}", pieces.fold(first, |text, piece| text + &schema(awkward, depth - 1) + piece))
+}
+
+#[test]
+fn json_schemas() {
+    let mut wrong = WRONG_KEYWORDS.iter().map(|keyword| format!("{{{keyword}}}"));
+    on_documents(500, |awkward, trial| {
+        let schema =
+            wrong.next().unwrap_or_else(|| match awkward.pick(&["", "n", "s", "a", "m", "o", "d", "v"]) {
+                "" => schema(awkward, 3),
+                field => format!("{{properties: {{{field}: {}}}}}", schema(awkward, 3)),
+            });
+        trial.find(&format!("{{$jsonSchema: {schema}}}"), "{}", "{}", &Context::random(awkward));
+    });
+}
