@@ -114,7 +114,9 @@ impl Pass<'_> {
             _ => operator.apply(place, &self.scope.collation)?,
         };
         match change {
-            Change::Set(value) if place.value() == Some(value.as_value()) && !operator.always_writes() => {
+            Change::Set(value)
+                if place.value() == Some(value.as_value()) && !operator.rewrites(value.as_value()) =>
+            {
                 Ok(Change::Keep)
             }
             Change::Set(_) => place.check_viable().map(|()| change),

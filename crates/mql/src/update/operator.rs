@@ -67,9 +67,9 @@ impl Operator {
 
     /// Whether it counts as a change when it sets the value that is there. `$inc` and `$mul` get that far
     /// only with NaN.
-    pub fn always_writes(&self) -> bool {
+    pub fn rewrites(&self, old: Value<'_>) -> bool {
         match self {
-            Self::Push(push) => push.always_writes(),
+            Self::Push(push) => old.as_array().is_some_and(|old| push.rewrites(old)),
             other => matches!(other, Self::RenameFrom(_) | Self::Add(_) | Self::Multiply(_)),
         }
     }

@@ -52,8 +52,8 @@ impl Push {
         Ok(push)
     }
 
-    pub fn always_writes(&self) -> bool {
-        !self.values.is_empty() || !self.sort.is_empty()
+    pub fn rewrites(&self, old: Doc<'_>) -> bool {
+        !self.values.is_empty() || (!self.sort.is_empty() && !old.is_empty())
     }
 
     pub fn apply(&self, old: Doc<'_>, collation: &Collation) -> OwnedValue {

@@ -23,9 +23,10 @@ impl Trial<'_> {
         let projection = match self.awkward.below(20) {
             0..5 => self.awkward.projection(),
             5..7 => "{_id: 0, u: 1, n: 1}".into(),
+            // MongoDB leaves `$` undefined if the filter tests more than one array.
             7 => {
                 let array = self.awkward.pick(&["a", "d"]);
-                selection.clauses += &self.awkward.element_clause(array);
+                selection.clauses = self.awkward.element_clause(array);
                 format!("{{'{array}.$': 1}}")
             }
             _ => "{}".into(),

@@ -195,6 +195,7 @@ const CORNERS: &[(&str, &str, &str)] = &[
     ("{_id: 1, a: NumberDecimal('0.00')}", "{}", "{$mul: {a: 0.5}}"),
     ("{_id: 1, a: NaN}", "{}", "{$inc: {a: 1}}"),
     ("{_id: 1, a: NumberDecimal('NaN')}", "{}", "{$mul: {a: 2}}"),
+    ("{_id: 1, a: []}", "{}", "{$push: {a: {$each: [], $sort: -1, $slice: 1}}}"),
     ("{_id: 1, a: [null]}", "{}", "{$unset: {'a.0': 1}}"),
     ("{_id: 1, a: [1]}", "{}", "{$push: {a: {$each: [], $sort: 1}}}"),
     ("{_id: 1, a: [1]}", "{}", "{$push: {a: {$each: [2], $slice: 1}}}"),
