@@ -54,3 +54,14 @@ fn following_takes_over_from_a_copy_of_a_dump() {
     migration.cut_over().json(0);
     migration.assert_equal();
 }
+
+#[test]
+fn starting_over_leaves_out_no_collection_that_is_followed() {
+    let migration = Migration::new().followed();
+    migration
+        .run("migrate", &["--follow", "--once", "--start-over", "--ns", "*.notes"])
+        .fails(2, &["posts cannot be followed", "--ns"]);
+    migration.mongo(&["{insert: 'posts', documents: [{_id: 4, org: 'a'}]}"]);
+    migration.cut_over().json(0);
+    migration.assert_equal();
+}

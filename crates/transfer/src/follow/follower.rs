@@ -11,7 +11,7 @@ use dynaport_mql::raw::OwnedValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::adapt::Redefinition;
-use super::state::{FollowState, followed};
+use super::state::{FollowState, followed, require_covered};
 use super::sync::Check;
 use super::turn::in_turn;
 use crate::mirror::{Mirror, sweep_loose_parts};
@@ -108,6 +108,7 @@ impl<'a> Follower<'a> {
         }
         let mirror = |table: Table| (table.plan().namespace.clone(), Mirror::new(context, catalog, table));
         let mirrors: BTreeMap<_, _> = live.tables().await?.into_iter().map(mirror).collect();
+        require_covered(replica, &state.selection(), mirrors.keys())?;
         sweep_loose_parts(catalog, mirrors.values()).await?;
         // No read of this turn may be older than one of the turn before.
         replica.now().await?;

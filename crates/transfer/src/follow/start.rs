@@ -6,7 +6,7 @@ use dynaport_mongo::{Collection, Replica, Selection, Source};
 
 use super::adapt::require_followable;
 use super::monitor::Monitor;
-use super::state::{FollowState, followed};
+use super::state::{FollowState, followed, require_covered};
 use super::turn::in_turn;
 use super::{Ending, FollowOptions, Following, follow};
 use crate::job::Job;
@@ -71,6 +71,9 @@ async fn resumable(
     let saved = FollowState::load(catalog).await?;
     if let Some(at) = saved.as_ref().and_then(|state| state.cut_over_at.clone()) {
         return Err(Error::HandedOver { at });
+    }
+    if copying.start_over || saved.is_none() {
+        require_covered(replica, selection, followed(catalog).await?.keys())?;
     }
     if copying.start_over {
         return Ok(None);

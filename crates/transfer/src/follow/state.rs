@@ -101,6 +101,20 @@ impl FollowState {
     }
 }
 
+/// Refuses a scope that leaves out a followed collection. That would get no changes, and yet be cut over.
+pub(super) fn require_covered<'n>(
+    replica: &Replica,
+    selection: &Selection,
+    followed: impl IntoIterator<Item = &'n Namespace>,
+) -> Result<(), Error> {
+    let Some(left_out) = followed.into_iter().find(|namespace| !replica.offers(namespace, selection)) else {
+        return Ok(());
+    };
+    let problem = "the target has been following it, and the URI or --ns leaves it out. Take it in, or \
+                   choose anew what is followed with `dynaport follow URI --resync --ns GLOB`";
+    Err(Error::Unfollowable { namespace: left_out.clone(), problem: problem.into() })
+}
+
 /// The collections that are followed, and how far the copy of each has come.
 pub(crate) async fn followed(catalog: &Catalog) -> Result<BTreeMap<Namespace, CopyState>, Error> {
     let (custody, mut states) = tokio::try_join!(catalog.all::<Custody>(), catalog.all::<CopyState>())?;
