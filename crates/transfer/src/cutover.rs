@@ -86,6 +86,7 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
 /// Everything up to the point of no return.
 async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutover) -> Result<(), Error> {
     let live = follower.live;
+    live.replica.require_primary().await?;
     let mut rechecked = Rechecked::default();
     for _ in 0..ATTEMPTS {
         follower.catch_up(|_, _| {}).await?;

@@ -11,7 +11,7 @@ mod token;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bson::{Bson, RawDocumentBuf, doc, rawdoc};
@@ -48,8 +48,6 @@ struct Connected {
     server: Arc<Server>,
     /// The one that the URI names.
     database: Option<String>,
-    /// The latest moment that any reply has shown. No read sees an earlier one, whichever member answers.
-    seen: AtomicU64,
 }
 
 /// The documents that a query matched.
@@ -87,7 +85,7 @@ impl Replica {
             return Err(Error::at(server.describe(), problem));
         }
         let database = server.database.clone().filter(|name| name != "admin");
-        Ok(Self(Arc::new(Connected { server, database, seen: AtomicU64::new(0) })))
+        Ok(Self(Arc::new(Connected { server, database })))
     }
 
     /// The URI without its credentials and options.
@@ -139,6 +137,18 @@ impl Replica {
         Ok(self.witness(time.into()))
     }
 
+    /// Fails if the URI connects directly to a secondary, whose [`now`](Self::now) may be long past.
+    pub async fn require_primary(&self) -> Result<(), Error> {
+        let admin = self.0.server.client.database("admin");
+        let hello = self.persist("its role", || admin.run_command(doc! { "hello": 1 }).into_future()).await?;
+        if hello.get_bool("isWritablePrimary").unwrap_or(false) {
+            return Ok(());
+        }
+        let problem = "this member is not the primary, and may lack the last writes; leave directConnection \
+                       out of the URI, or name the primary";
+        Err(Error::at(self.describe(), problem))
+    }
+
     /// The documents with these `_id`s, as the majority has them now.
     pub async fn lookup(&self, namespace: &Namespace, ids: &[OwnedValue]) -> Result<Found, Error> {
         self.find(namespace, among(ids)).await
@@ -152,7 +162,7 @@ impl Replica {
     /// What a query matches, as the majority has it now. `query` holds the options of `find`.
     pub async fn find(&self, namespace: &Namespace, query: Builder) -> Result<Found, Error> {
         let mut concern = Builder::new().with("level", "majority");
-        if let seen @ 1.. = self.0.seen.load(Relaxed) {
+        if let seen @ 1.. = self.0.server.seen.load(Relaxed) {
             concern = concern.with("afterClusterTime", OwnedValue::timestamp(seen));
         }
         let mut find = (Builder::new().with("find", namespace.collection.as_str()))
@@ -194,7 +204,7 @@ impl Replica {
     }
 
     fn witness(&self, moment: Moment) -> Moment {
-        self.0.seen.fetch_max(moment.0, Relaxed);
+        self.0.server.seen.fetch_max(moment.0, Relaxed);
         moment
     }
 

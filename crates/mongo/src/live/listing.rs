@@ -132,7 +132,8 @@ impl Server {
         database: &str,
         command: RawDocumentBuf,
     ) -> mongodb::error::Result<Vec<Document>> {
-        self.fetch(database, command).await?.into_iter().map(|raw| Ok(Document::try_from(raw)?)).collect()
+        let listed = self.fetch_listing(database, command).await?;
+        listed.into_iter().map(|raw| Ok(Document::try_from(raw)?)).collect()
     }
 
     async fn count(&self, namespace: &Namespace) -> Result<u64, Error> {

@@ -13,11 +13,12 @@ use std::fmt::Display;
 use std::io;
 use std::num::NonZeroU32;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bson::{RawDocument, RawDocumentBuf};
 use futures::{StreamExt, TryStreamExt, stream};
 use mongodb::Client;
-use mongodb::options::RunCursorCommandOptions;
+use mongodb::options::{RunCursorCommandOptions, SelectionCriteria};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 
 use self::pace::Pace;
@@ -37,6 +38,9 @@ pub struct Server {
     /// The one that the URI names.
     pub(crate) database: Option<String>,
     pace: OnceLock<Pace>,
+    /// The latest cluster time that a follower has been shown, or zero if the server is not followed. No
+    /// read sees an earlier one, whichever member answers.
+    pub(crate) seen: AtomicU64,
 }
 
 impl Server {
@@ -50,7 +54,7 @@ impl Server {
         let (description, options) = uri::parse(uri).await?;
         let database = options.default_database.clone();
         let client = Client::with_options(options).map_err(|cause| failure::explain(&description, &cause))?;
-        Ok(Self { client, description, database, pace: OnceLock::new() })
+        Ok(Self { client, description, database, pace: OnceLock::new(), seen: AtomicU64::new(0) })
     }
 
     pub fn describe(&self) -> &str {
@@ -73,7 +77,16 @@ impl Server {
         database: &str,
         command: RawDocumentBuf,
     ) -> mongodb::error::Result<RawBatchCursor> {
-        let criteria = self.client.selection_criteria().cloned();
+        self.cursor_on(self.client.selection_criteria().cloned(), database, command).await
+    }
+
+    /// With no criteria, the primary answers.
+    async fn cursor_on(
+        &self,
+        criteria: Option<SelectionCriteria>,
+        database: &str,
+        command: RawDocumentBuf,
+    ) -> mongodb::error::Result<RawBatchCursor> {
         let options = RunCursorCommandOptions::builder()
             .selection_criteria(criteria)
             .batch_size(self.pace.get().map(Pace::batch_size))
@@ -87,17 +100,31 @@ impl Server {
         database: &str,
         command: RawDocumentBuf,
     ) -> mongodb::error::Result<Vec<RawDocumentBuf>> {
-        let mut cursor = self.cursor(database, command).await?;
-        let mut documents = Vec::new();
-        while let Some(reply) = cursor.try_next().await? {
-            documents.extend(documents_in(&reply)?.into_iter().map(RawDocument::to_owned));
-        }
-        Ok(documents)
+        all_results(self.cursor(database, command).await?).await
+    }
+
+    /// The same for a listing. That cannot be told to wait for a cluster time, so a follower asks the primary.
+    pub async fn fetch_listing(
+        &self,
+        database: &str,
+        command: RawDocumentBuf,
+    ) -> mongodb::error::Result<Vec<RawDocumentBuf>> {
+        let is_followed = self.seen.load(Relaxed) > 0;
+        let criteria = if is_followed { None } else { self.client.selection_criteria().cloned() };
+        all_results(self.cursor_on(criteria, database, command).await?).await
     }
 
     pub fn error_in(&self, subject: impl Display, cause: &mongodb::error::Error) -> Error {
         failure::explain(&format!("{}, {subject}", self.description), cause)
     }
+}
+
+async fn all_results(mut cursor: RawBatchCursor) -> mongodb::error::Result<Vec<RawDocumentBuf>> {
+    let mut documents = Vec::new();
+    while let Some(reply) = cursor.try_next().await? {
+        documents.extend(documents_in(&reply)?.into_iter().map(RawDocument::to_owned));
+    }
+    Ok(documents)
 }
 
 pub fn documents_in(reply: &RawBatch) -> mongodb::error::Result<Vec<&RawDocument>> {

@@ -3,6 +3,7 @@
 //! The bounds are `min` and `max` on the `_id` index. A filter such as `{_id: {$gt: last}}` would not do: it
 //! matches only `_id`s of the same type as `last`, and skips the rest without a word.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
@@ -131,7 +132,13 @@ impl<'a> Scan<'a> {
     }
 
     async fn drain(&mut self, mut find: RawDocumentBuf) -> Result<(), Interruption> {
-        if let Some(concern) = self.server.client.read_concern() {
+        if let seen @ 1.. = self.server.seen.load(Relaxed) {
+            // A member that lags would lack changes which the stream has passed.
+            let mut concern = rawdoc! { "level": "majority" };
+            let time = bson::Timestamp { time: (seen >> 32) as u32, increment: seen as u32 };
+            concern.append(cstr!("afterClusterTime"), time);
+            find.append(cstr!("readConcern"), concern);
+        } else if let Some(concern) = self.server.client.read_concern() {
             let concern =
                 bson::serialize_to_raw_document_buf(concern).map_err(mongodb::error::Error::from)?;
             find.append(cstr!("readConcern"), concern);
