@@ -48,7 +48,11 @@ impl Survey {
 }
 
 pub(crate) fn live_fingerprint(collection: &Collection) -> String {
-    format!("live {}", collection.uuid.as_deref().unwrap_or_default())
+    uuid_fingerprint(collection.uuid.as_deref())
+}
+
+pub(crate) fn uuid_fingerprint(uuid: Option<&str>) -> String {
+    format!("live {}", uuid.unwrap_or_default())
 }
 
 pub(crate) async fn survey(

@@ -65,3 +65,14 @@ fn starting_over_leaves_out_no_collection_that_is_followed() {
     migration.cut_over().json(0);
     migration.assert_equal();
 }
+
+#[test]
+fn a_drop_behind_a_backlog_deletes_nothing() {
+    let migration = Migration::new().followed();
+    let bump = "{q: {}, u: {$inc: {n: 1}}, multi: true}";
+    // More events than one batch takes.
+    let updates = format!("{{update: 'notes', updates: [{}]}}", vec![bump; 1400].join(", "));
+    migration.mongo(&[&updates, "{drop: 'notes'}"]);
+    migration.run("follow", &["--once"]).fails(1, &["dropped or renamed"]);
+    assert_eq!(migration.sandbox.dynamo.items("notes").len(), 3);
+}

@@ -127,6 +127,15 @@ impl Replica {
         }
     }
 
+    /// The [`Collection::uuid`] of whatever has this name now, in one request.
+    pub async fn uuid(&self, namespace: &Namespace) -> Result<Option<String>, Error> {
+        let (server, database) = (&self.0.server, namespace.database.as_str());
+        let list = rawdoc! { "listCollections": 1, "filter": { "name": namespace.collection.as_str() } };
+        let listed = self.persist(namespace, || server.fetch_listing(database, list.clone())).await?;
+        let info = listed.first().and_then(|listing| listing.get_document("info").ok());
+        Ok(info.and_then(|info| info.get_binary("uuid").ok()).map(|uuid| hex::encode(uuid.bytes)))
+    }
+
     /// A moment no earlier than any write that has been acknowledged.
     pub async fn now(&self) -> Result<Moment, Error> {
         let admin = self.0.server.client.database("admin");

@@ -14,6 +14,8 @@ use super::follower::{Follower, Live};
 use super::state::Unstorable;
 use crate::job::value_text;
 use crate::mirror::{Mirror, Revision};
+use crate::state::CopyState;
+use crate::survey::uuid_fingerprint;
 use crate::verify::compare_all;
 use crate::{Difference, Error, Problem};
 
@@ -78,6 +80,9 @@ impl Live<'_> {
                 }));
                 round.push(reading);
             }
+            if round.iter().any(|reading| reading.stored.is_none()) {
+                self.require_undropped(namespace).await?;
+            }
             if check == Check::No {
                 mirror.apply(round.into_iter().map(Reading::into_revision).collect(), &[]).await?;
                 continue;
@@ -88,6 +93,20 @@ impl Live<'_> {
             }
         }
         Ok(synced)
+    }
+
+    /// Every document of a dropped collection reads as deleted, and the drop's event may be batches away.
+    async fn require_undropped(&self, namespace: &Namespace) -> Result<(), Error> {
+        if self.allow_drop {
+            return Ok(());
+        }
+        let (uuid, copy) =
+            tokio::join!(self.replica.uuid(namespace), self.catalog.get::<CopyState>(namespace));
+        let fingerprint = uuid_fingerprint(uuid?.as_deref());
+        match copy? {
+            Some(copy) if copy.fingerprint != fingerprint => Err(Error::Dropped(namespace.clone())),
+            _ => Ok(()),
+        }
     }
 
     /// How the target differs from the source now. A difference may be a change that is on its way.
