@@ -76,3 +76,15 @@ fn a_drop_behind_a_backlog_deletes_nothing() {
     migration.run("follow", &["--once"]).fails(1, &["dropped or renamed"]);
     assert_eq!(migration.sandbox.dynamo.items("notes").len(), 3);
 }
+
+#[test]
+fn a_unique_index_that_was_away_calls_for_a_verification() {
+    let migration = Migration::new().followed();
+    migration.mongo(&[
+        "{dropIndexes: 'users', index: 'email'}",
+        "{createIndexes: 'users', indexes: [{name: 'email', key: {email: 1}, unique: true}]}",
+    ]);
+    migration.cut_over().fails(3, &["users is not verified"]);
+    migration.catch_up();
+    migration.cut_over().json(0);
+}

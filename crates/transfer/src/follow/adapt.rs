@@ -147,7 +147,11 @@ impl Follower<'_> {
         }
         require_followable(&table, collection)?;
 
-        if is_unaccounted || plan.indexes != before.indexes {
+        // While a unique index was away, one document may have displaced another that never changed.
+        let may_have_lapsed = before.indexes.iter().any(|index| {
+            names.contains(&index.name) && index.parse_definition().is_ok_and(|(is_unique, _)| is_unique)
+        });
+        if is_unaccounted || may_have_lapsed || plan.indexes != before.indexes {
             self.doubt(namespace, |copy| copy.fingerprint = fingerprint).await?;
         }
         if plan != before {
