@@ -53,6 +53,11 @@ impl<'a> Carrier<'a> {
         &self.table.plan().namespace
     }
 
+    /// The plan's name for the table that it reads.
+    pub fn table_name(&self) -> &str {
+        &self.table.plan().table
+    }
+
     /// False if some old item did not show its `_id`, so that only a sweep can find its document.
     pub async fn carry_touched(&mut self, touches: Vec<Touch>) -> Result<bool, Error> {
         let (mut named, mut is_whole) = (Named::new(), true);

@@ -152,9 +152,23 @@ impl Run<'_> {
     async fn take_stock(&mut self) -> Result<(), Error> {
         let (contents, listed) =
             (self.catalog.contents().await?, self.replica.collections(&self.selection).await?);
+        // A rename gives a table to another name, and its lane would go on writing to the old one.
+        for (namespace, lane) in &self.lanes {
+            let table = contents.collections.get(namespace).map(|found| found.plan.table.as_str());
+            if table != Some(lane.carrier.table_name()) {
+                let problem = "a gateway has renamed it, or another collection to its name. Go on with \
+                               --resync, and drop from MongoDB any name that the target no longer has";
+                return Err(Error::NoWayBack { namespace: namespace.clone(), problem: problem.into() });
+            }
+        }
         for (namespace, Definition { plan, state }) in &contents.collections {
             let custody = contents.custody.get(namespace).copied().unwrap_or_default();
             let is_ours = state.is_created || custody != Custody::default();
+            if state.is_created && !self.replica.offers(namespace, &self.selection) {
+                self.context.observer.warn(&format!(
+                    "{namespace} is new in the target and lies outside the URI or --ns, so it is not carried back"
+                ));
+            }
             if !is_ours
                 || custody == Custody::Copying
                 || state.phase == Phase::Opening
