@@ -160,7 +160,10 @@ impl Job {
             InPlace::Done(modified) => return Ok(Some(modified)),
             InPlace::Found(Some(row)) if self.selection.criteria.admit(row.doc.as_doc())? => {
                 let after = self.apply(row.doc.as_doc())?;
-                return self.rewrite(row, after).await;
+                // After a lost race it may match still, with another place in the sort or another `_id`.
+                if let Some(modified) = self.rewrite(row, after).await? {
+                    return Ok(Some(modified));
+                }
             }
             InPlace::Found(_) => return Ok(None),
             InPlace::Unsuited => {}

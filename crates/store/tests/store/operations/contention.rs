@@ -129,3 +129,19 @@ async fn an_update_of_many_does_not_meet_a_document_again_where_it_put_it() {
     let updated = jobs.update_many(matching(r#"{"site": "a", "due": {"$gte": 0}}"#), later).await.unwrap();
     assert_eq!((updated.modified, count(&jobs, r#"{"due": {"$gte": 1000, "$lt": 1150}}"#).await), (150, 150));
 }
+
+#[tokio::test]
+async fn a_sorted_update_by_key_still_finds_its_document_after_a_lost_race() {
+    let target = Target::empty().await;
+    let (_store, things) = target.open().await;
+    // A double is never added to in place, so each attempt there fails and feeds the general path.
+    insert(&things, r#"{"_id": 1, "n": 0, "x": 0.5}"#).await.unwrap();
+    race(&target, async |things, rival| {
+        insert(things, &format!(r#"{{"_id": {}, "n": 0, "x": 0}}"#, rival + 2)).await.unwrap();
+        let first = matching(r#"{"_id": 1}"#).sorted(doc(r#"{"n": 1}"#));
+        let found = things.find_and_update(first, change(r#"{"$inc": {"n": 1, "x": 1}}"#), Return::After);
+        assert!(found.await.unwrap().document.is_some());
+    })
+    .await;
+    assert_eq!(number(&only(&things, r#"{"_id": 1}"#).await, "n"), RIVALS as i32);
+}
