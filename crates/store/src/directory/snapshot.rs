@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dynaport_dynamo::{Contents, Custody, Definition};
+use dynaport_dynamo::{Contents, Custody, Definition, Phase};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
@@ -78,5 +78,15 @@ impl Snapshot {
 
     pub fn has(&self, layout: &Arc<Layout>) -> bool {
         matches!(self.layouts.get(&layout.namespace), Some(Ok(current)) if Arc::ptr_eq(current, layout))
+    }
+
+    /// Whether the collection still has this layout's tables, and all the entries of these indexes.
+    pub fn still_serves(&self, layout: &Layout, indexes: &[String]) -> bool {
+        let Some(Ok(current)) = self.layouts.get(&layout.namespace) else { return false };
+        let is_retiring = matches!(current.definition.state.phase, Phase::Retiring { .. });
+        let whole = if is_retiring { current.write.indexes() } else { current.read.indexes() };
+        current.definition.exists()
+            && current.tables.main == layout.tables.main
+            && indexes.iter().all(|name| whole.iter().any(|index| &*index.name == name.as_str()))
     }
 }

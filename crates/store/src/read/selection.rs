@@ -156,7 +156,7 @@ impl Selection {
             chain(ranges.collect())
         };
 
-        let mut rows = self.matching(rows, &route);
+        let mut rows = self.matching(self.until_dropped(layout, &route, rows), &route);
         if let Some(transaction) = &self.collection.transaction {
             let (stored, pending) = transaction.overlay(layout, rows).await?;
             let by_id = Builder::new().with("_id", 1).finish();
@@ -173,6 +173,24 @@ impl Selection {
             Some(transaction) => transaction.noting_reads(layout, rows),
             None => rows,
         })
+    }
+
+    /// Fails once what it reads is being emptied, as the answer would otherwise just end early.
+    fn until_dropped(&self, layout: &Arc<Layout>, route: &Route, rows: Rows) -> Rows {
+        let (directory, layout) = (self.collection.store.0.directory.clone(), layout.clone());
+        let indexes = Vec::from_iter(route.accesses.iter().filter_map(|access| match &access.via {
+            Via::Entries(name) => Some(name.clone()),
+            _ => None,
+        }));
+        let check = move |row: Option<Result<Row>>| {
+            if directory.snapshot().still_serves(&layout, &indexes) {
+                return ready(row);
+            }
+            let message = format!("{} or its index was dropped or renamed during the read", layout.namespace);
+            ready(Some(Err(Error::new(Code::QueryPlanKilled, message))))
+        };
+        // The `None` has the end checked too.
+        rows.map(Some).chain(stream::iter([None])).filter_map(check).boxed()
     }
 
     /// Applies the whole filter, and lets no document through twice.

@@ -4,7 +4,7 @@ use dynaport_store::{Code, Query, Scans, Settings};
 use futures::TryStreamExt;
 
 use super::{all, jobs, number};
-use crate::support::{Target, code, count, doc, insert, matching};
+use crate::support::{Target, code, count, doc, drop_index, index, insert, matching, things};
 
 #[tokio::test]
 async fn values_too_long_for_a_key_still_come_in_order() {
@@ -49,4 +49,22 @@ async fn a_sort_and_a_fruitless_scan_stop_at_their_limits() {
     assert_eq!(number(&all(&things, sorted.limited(3)).await[2], "n"), 57);
     assert_eq!(failure(matching(r#"{"n": -1}"#)).await, Some(Code::OperationFailed));
     assert_eq!(failure(Query::default()).await, None);
+}
+
+#[tokio::test]
+async fn a_cursor_fails_rather_than_ends_early_once_its_index_or_collection_is_dropped() {
+    let target = Target::empty().await;
+    let (store, collection) = target.open().await;
+    index(&collection, r#"{"key": {"n": 1}, "name": "n"}"#).await.unwrap();
+    insert(&collection, r#"{"_id": 1, "n": 1}"#).await.unwrap();
+
+    let by_index = collection.find(matching(r#"{"n": 1}"#)).await.unwrap();
+    let by_key = collection.find(matching(r#"{"_id": 1}"#)).await.unwrap();
+    drop_index(&collection, "n").await;
+    assert_eq!(code(by_index.try_collect::<Vec<_>>().await), Some(Code::QueryPlanKilled));
+    assert_eq!(by_key.try_collect::<Vec<_>>().await.unwrap().len(), 1);
+
+    let everything = collection.find(Query::default()).await.unwrap();
+    store.drop(&things()).await.unwrap();
+    assert_eq!(code(everything.try_collect::<Vec<_>>().await), Some(Code::QueryPlanKilled));
 }
