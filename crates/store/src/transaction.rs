@@ -62,6 +62,16 @@ impl Transaction {
         }
 
         let mut commit = Commit { needs_token: true, ..Commit::new(&edits)? };
+        // A key that it read a document at and now takes for free has lost that document to a rival.
+        for guard in &commit.guards {
+            if let Guard::Free(claim) = guard
+                && claim.index.is_none()
+                && let Some(read) = reads.get(&edits[claim.edit].layout.namespace)
+                && read.revisions.contains_key(&claim.key)
+            {
+                return Err(conflict());
+            }
+        }
         let read_count: usize = reads.values().map(|reads| reads.revisions.len()).sum();
         let has_room = !commit.actions.is_empty() && commit.actions.len() + read_count <= Action::MOST;
         for Reads { layout, revisions } in reads.into_values() {

@@ -274,9 +274,14 @@ impl Job {
                 Sent::Outdated(_) => return Ok(None),
                 Sent::Duplicate(duplicate) => duplicate,
             };
+            if collection.transaction.is_some() {
+                // The holder may be one that the transaction has changed, so only its own view can tell.
+                let is_new = self.selection.layout.is_none();
+                let may_match = is_new || self.selection.rows().await?.try_next().await?.is_some();
+                return if may_match { Ok(None) } else { Err(duplicate.error) };
+            }
             let permit = collection.store.0.directory.writable(&collection.namespace, false).await?;
-            let layout =
-                permit.map(|permit| permit.layout().clone()).filter(|_| collection.transaction.is_none());
+            let layout = permit.map(|permit| permit.layout().clone());
             let Some((layout, holder)) = layout.zip(duplicate.holder) else { return Err(duplicate.error) };
             match Reader::consistent(&collection.store.0.dynamo, &layout).get(&holder).await? {
                 Some(row) if self.selection.criteria.admit(row.doc.as_doc())? => return Ok(None),

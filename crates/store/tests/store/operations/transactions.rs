@@ -1,8 +1,12 @@
 //! All or nothing, and nothing on the strength of a read that has gone out of date.
 
-use dynaport_store::{Code, Query};
+use std::time::Duration;
 
-use super::{all, number, only, update};
+use dynaport_local::Conditions;
+use dynaport_store::{Code, Query};
+use futures::future::join_all;
+
+use super::{all, change, number, only, update};
 use crate::support::{Target, code, count, doc, index, insert, matching};
 
 #[tokio::test]
@@ -99,4 +103,43 @@ async fn a_write_that_the_commit_has_no_room_for_is_refused_at_once() {
     let inserted = things.clone().within(&transaction).insert_many(vec![doc("{}"); 101], true).await.unwrap();
     assert_eq!((inserted.count, inserted.failures[0].1.code), (100, Code::TransactionTooLarge));
     assert_eq!(count(&things, "{}").await, 0);
+}
+
+#[tokio::test]
+async fn inserting_what_a_rival_deleted_after_it_was_read_is_a_conflict() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    insert(&things, r#"{"_id": 1}"#).await.unwrap();
+    let transaction = store.begin();
+    let inside = things.clone().within(&transaction);
+    only(&inside, r#"{"_id": 1}"#).await;
+    things.delete_one(matching(r#"{"_id": 1}"#)).await.unwrap();
+    insert(&inside, r#"{"_id": 1, "n": 1}"#).await.unwrap();
+    assert_eq!(code(transaction.commit().await), Some(Code::WriteConflict));
+}
+
+#[tokio::test]
+async fn racing_upserts_meet_conflicts_but_no_duplicate_key() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    insert(&things, r#"{"_id": 0}"#).await.unwrap();
+    let slow = Conditions { latency: Duration::from_millis(10), ..Conditions::default() };
+    target.local.set_conditions(slow).unwrap();
+    let (store, things) = (&store, &things);
+    let visit = |rival: u64| async move {
+        tokio::time::sleep(Duration::from_millis(5 * rival)).await;
+        loop {
+            let transaction = store.begin();
+            let inside = things.clone().within(&transaction);
+            let visited = change(r#"{"$inc": {"n": 1}}"#).or_insert();
+            let failure = match code(inside.update_one(matching(r#"{"_id": 1}"#), visited).await) {
+                None => code(transaction.commit().await),
+                failure => failure,
+            };
+            let Some(failure) = failure else { break };
+            assert_eq!(failure, Code::WriteConflict);
+        }
+    };
+    join_all((0..8).map(visit)).await;
+    assert_eq!(number(&only(things, r#"{"_id": 1}"#).await, "n"), 8);
 }
