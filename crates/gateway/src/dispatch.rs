@@ -11,7 +11,7 @@ use crate::gateway::Gateway;
 use crate::request::Request;
 use crate::sessions::{TransactionId, is_transient};
 use crate::wire::Message;
-use crate::{Command, InTransaction, Result, commands};
+use crate::{Access, Command, InTransaction, Result, commands};
 
 /// A message may quote a value, and a value may be as large as a reply.
 const MAX_ERROR_CHARACTERS: usize = 8 * 1024;
@@ -88,6 +88,8 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
 
 /// As in MongoDB, any failure aborts the transaction.
 async fn run_in_transaction(request: &mut Request<'_>, id: &TransactionId) -> Result<Builder> {
+    // Even for `hello`: a transaction takes one of the places that all users share.
+    request.authorize(Access::Read)?;
     let gateway = request.gateway;
     match request.command.in_transaction {
         InTransaction::Ends => return run(request).await,

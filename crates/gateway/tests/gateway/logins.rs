@@ -8,7 +8,7 @@ use dynaport_store::Settings;
 use mongodb::error::{Error, ErrorKind};
 use mongodb::{Client, Database};
 
-use crate::socket::{Socket, code, message};
+use crate::socket::{Socket, code, message, session};
 
 async fn guarded() -> TestGateway {
     let lines = [("writer", Role::ReadWrite), ("reader", Role::ReadOnly)]
@@ -33,6 +33,8 @@ async fn without_a_login_only_the_handshake_works() {
     for command in COMMANDS.iter().filter(|command| command.access > Access::Anyone) {
         assert_eq!(socket.code(&format!("{}: 'c'", command.name())).await, 13, "{}", command.name());
     }
+    let begin = format!("hello: 1, {}, txnNumber: 1, autocommit: false, startTransaction: true", session(1));
+    assert_eq!(socket.code(&begin).await, 13);
     socket.send(&message(&format!("ping: '{}'", "x".repeat(20_000)))).await;
     assert_eq!(code(&socket.reply().await.unwrap()), 17);
 }
