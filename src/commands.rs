@@ -159,8 +159,9 @@ fn template(args: &TemplateArgs, common: &Common, selection: &Selection) -> Resu
     if tables.is_empty() && !common.namespaces.is_empty() {
         return Err(Outcome::failure(Exit::Usage, "--ns selects none of the plan's collections"));
     }
-    let text = dynaport_template::render_in(&tables, &common.prefix, args.format.into(), args.regions.as_ref())
-        .map_err(|error| Outcome::failure(Exit::Usage, error))?;
+    let text =
+        dynaport_template::render_in(&tables, &common.prefix, args.format.into(), args.regions.as_ref())
+            .map_err(|error| Outcome::failure(Exit::Usage, error))?;
     Ok(Outcome::finished(true, &json!({ "template": text }), text))
 }
 

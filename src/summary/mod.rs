@@ -223,10 +223,10 @@ fn verdict(report: &Report) -> String {
     let compared = match &report.differences {
         Some(differences) if differences.count > 0 => findings(differences, "difference"),
         Some(_) if report.rejects.count > 0 => {
-            "Verified: all other documents are identical, and the target holds nothing else.\n".into()
+            "Verified: all other documents are identical, and their tables hold nothing else.\n".into()
         }
         Some(_) => {
-            "Verified: every document and index entry is identical, and the target holds nothing else.\n"
+            "Verified: every document and index entry is identical, and their tables hold nothing else.\n"
                 .into()
         }
         None => String::new(),

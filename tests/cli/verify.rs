@@ -186,3 +186,13 @@ fn workers_share_a_verification_and_go_on_where_one_was_killed() {
     }
     assert!(local.counters().requests_of(BatchGetItem) - reads_before < DOCUMENTS as u64 / 100);
 }
+
+#[test]
+fn a_collection_that_only_the_target_has_is_named() {
+    let sandbox = Sandbox::with("shop.orders", &[], &[]);
+    sandbox.dump("more", "shop.users", &[], &[]);
+    for dump in ["dump", "more"] {
+        sandbox.run(&["copy", dump]).json(0);
+    }
+    sandbox.run(&["verify", "dump"]).warns("shop.users").json(0);
+}

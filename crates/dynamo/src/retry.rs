@@ -173,7 +173,9 @@ impl Dynamo {
             (Some("TransactionConflictException" | "ReplicatedWriteConflictException"), _) => {
                 Setback::Clashed
             }
-            (Some("TransactionInProgressException"), _) | (_, 500 | 502..=504) => Setback::Failed,
+            (Some("TransactionInProgressException"), _) | (_, 500 | 503) => Setback::Failed,
+            // A proxy has given up on it, but DynamoDB may not have.
+            (_, 502 | 504) => Setback::Unanswered,
             (
                 Some(
                     code @ ("UnrecognizedClientException"

@@ -18,6 +18,8 @@ use crate::{Result, Store};
 
 /// Each is remembered until the commit, and read again then.
 const MOST_READS: usize = 100_000;
+/// The parts of large documents are outside DynamoDB's own limit, but in memory until the commit.
+const MOST_BYTES: usize = 64 * 1024 * 1024;
 
 /// Reads and writes that take effect together or not at all. Clones share it; dropping them all aborts it.
 ///
@@ -118,6 +120,13 @@ impl Transaction {
             None => edit,
         };
         edits.push(edit);
+
+        let versions =
+            edits.iter().flat_map(|edit| edit.before.iter().map(|row| &row.doc).chain(&edit.after));
+        if versions.map(|doc| doc.as_bytes().len()).sum::<usize>() > MOST_BYTES {
+            let message = format!("a transaction may hold {MOST_BYTES} bytes of old and new documents");
+            return Err(Error::new(Code::TransactionTooLarge, message));
+        }
 
         let (commit, last) = (Commit::new(&edits)?, edits.len() - 1);
         let mut taken = Vec::from_iter(commit.clash.iter().map(|claim| (claim, None)));

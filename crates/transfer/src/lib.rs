@@ -69,6 +69,7 @@ pub async fn migrate(context: &Context, source: &Source, options: &CopyOptions) 
 /// change meanwhile.
 pub async fn verify(context: &Context, source: &Source, remedy: Remedy) -> Result<Report, Error> {
     let catalog = context.catalog().await?;
+    verify::warn_of_the_uncompared(context, &catalog, source).await?;
     let is_followed = follow::is_followed(&catalog, source).await?;
     if is_followed && source.is_live() {
         let live = Live::open(context, catalog, source.replica().await?, false).await?;

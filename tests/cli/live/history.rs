@@ -36,6 +36,16 @@ fn a_position_outlives_an_election_and_others_writes_but_a_lost_one_is_never_ski
     migration.assert_equal();
 }
 
+#[test]
+fn a_resync_does_not_empty_the_target_for_a_collection_that_was_made_anew() {
+    let migration = Migration::on(Mongod::replica_set(&[]).into()).followed();
+    migration.mongo(&["{drop: 'notes'}", "{create: 'notes'}"]);
+    migration.run("follow", &["--once", "--resync"]).fails(1, &["notes", "--allow-drop"]);
+    assert_eq!(migration.sandbox.dynamo.items("notes").len(), 3);
+    migration.run("follow", &["--once", "--resync", "--allow-drop"]).json(0);
+    migration.assert_equal();
+}
+
 /// Writes to another database until the oplog has lost all that it holds now.
 fn roll_oplog(migration: &Migration, after_each: impl Fn(u64)) {
     let client = client(&migration.server);

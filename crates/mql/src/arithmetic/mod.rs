@@ -114,6 +114,7 @@ impl Numeric {
     /// As MongoDB reads a count: a double is truncated, and a decimal is rounded and clamped.
     pub fn coerced(self) -> Option<i64> {
         match self {
+            Self::Decimal(number) if number.is_nan() => Some(i64::MIN),
             Self::Decimal(_) => self.rounded().or(Some(self.to_double() as i64)),
             other => other.truncated(),
         }

@@ -78,7 +78,10 @@ impl Schema {
 impl Rule {
     /// `None` for a keyword that only qualifies another, or is read together with others.
     fn parse(name: &str, operand: Value<'_>, keywords: Doc<'_>) -> Result<Option<Self>, Error> {
-        let schemas = || filled(name, operand)?.values().map(Schema::parse).collect::<Result<Vec<_>, _>>();
+        let schemas = || match operand.as_array().is_some_and(Doc::is_empty) {
+            true => Err(Error { code: Code::BadValue, ..invalid(name, "an array that is not empty") }),
+            false => filled(name, operand)?.values().map(Schema::parse).collect::<Result<Vec<_>, _>>(),
+        };
         let count = || {
             let count = integer(operand).and_then(|count| usize::try_from(count).ok());
             count.ok_or_else(|| invalid(name, "a whole number that is not negative"))

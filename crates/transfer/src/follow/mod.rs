@@ -90,7 +90,7 @@ pub async fn follow(
 ) -> Result<Following, Error> {
     let catalog = context.catalog().await?;
     if options.resync {
-        start::resync(context, &catalog, &replica, &options.selection).await?;
+        start::resync(context, &catalog, &replica, options).await?;
     }
     FollowState::load(&catalog)
         .await?

@@ -11,6 +11,7 @@ use super::turn::in_turn;
 use super::{Ending, FollowOptions, Following, follow};
 use crate::job::Job;
 use crate::state::{CopyState, Expiry, Stage};
+use crate::survey::live_fingerprint;
 use crate::{Context, CopyOptions, Error, copy};
 
 /// Where a copy's follower is to begin.
@@ -142,7 +143,7 @@ pub(super) async fn resync(
     context: &Context,
     catalog: &Catalog,
     replica: &Replica,
-    selection: &Selection,
+    FollowOptions { selection, allow_drop, .. }: &FollowOptions,
 ) -> Result<(), Error> {
     in_turn(catalog, async {
         let selection = match FollowState::load(catalog).await? {
@@ -168,6 +169,17 @@ pub(super) async fn resync(
             copies.iter().find(|(_, copy)| matches!(copy.stage, Stage::Copying { .. }))
         {
             return Err(Error::StillCopying(namespace.clone()));
+        }
+        // The repair would make the target as that collection is, which may be empty, or another system's.
+        let is_stranger = |collection: &&Collection| {
+            before.get(&collection.namespace).is_some_and(|copy| {
+                copy.source.starts_with("mongodb") && copy.fingerprint != live_fingerprint(collection)
+            })
+        };
+        if let Some(stranger) = listed.iter().find(is_stranger).filter(|_| !allow_drop) {
+            let problem = "it is not the collection that was copied. Check the URI; with --allow-drop the target \
+                           is made equal to it all the same";
+            return Err(Error::Unfollowable { namespace: stranger.namespace.clone(), problem: problem.into() });
         }
         for (namespace, copy) in &copies {
             let (custody, plan) = tokio::try_join!(catalog.custody(namespace), catalog.get(namespace))?;

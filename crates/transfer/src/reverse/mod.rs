@@ -8,7 +8,7 @@ mod carrier;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use dynaport_dynamo::{Catalog, Custody, Definition, Phase, Record, StreamPosition, StreamReader};
 use dynaport_layout::plan::CollectionPlan;
@@ -264,7 +264,12 @@ impl Run<'_> {
 impl Lane<'_> {
     /// Gives how many records it carried.
     async fn step(&mut self, catalog: &Catalog) -> Result<u64, Error> {
-        let touches = self.reader.next().await?;
+        let began = Some(SystemTime::now() - Duration::from_secs(1));
+        let mut touches = self.reader.next().await?;
+        // The sweep covers these, and a position among the oldest records would not outlast it.
+        while self.needs_sweep && touches.iter().any(|touch| touch.made_at < began) {
+            touches = self.reader.next().await?;
+        }
         let records = touches.len() as u64;
         let is_sweeping = !self.carrier.carry_touched(touches).await? || self.needs_sweep;
         if is_sweeping {

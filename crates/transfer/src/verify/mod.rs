@@ -13,10 +13,12 @@ mod round;
 mod segments;
 mod verdict;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dynaport_dynamo::{Catalog, Custody, Verified};
-use dynaport_mongo::Selection;
+use dynaport_layout::plan::Plan;
+use dynaport_mongo::{Selection, Source};
 
 pub use difference::{Difference, Problem};
 pub(crate) use documents::compare_all;
@@ -62,6 +64,28 @@ pub(crate) async fn run(
     let subjects = subjects(context, job, catalog, None, remedy).await?;
     let rounds = Rounds::begin(context, catalog, job, None).await?;
     Verification { context, catalog, job, live: None, remedy, subjects, rounds }.run(report).await
+}
+
+/// Names the collections of the source's databases that only one side has, since no comparison covers them.
+pub(crate) async fn warn_of_the_uncompared(
+    context: &Context,
+    catalog: &Catalog,
+    source: &Source,
+) -> Result<(), Error> {
+    let offered = BTreeSet::from_iter(source.collections().iter().map(|collection| &collection.namespace));
+    let databases = BTreeSet::from_iter(offered.iter().map(|namespace| &namespace.database));
+    let Plan { collections, views } = catalog.existing().await?;
+    let held = collections.iter().map(|plan| &plan.namespace).chain(views.iter().map(|view| &view.namespace));
+    let held = BTreeSet::from_iter(held.filter(|namespace| databases.contains(&namespace.database)));
+    for (lone, side) in [(&held - &offered, "target"), (&offered - &held, "source")] {
+        if !lone.is_empty() {
+            let names = Vec::from_iter(lone.iter().map(ToString::to_string)).join(", ");
+            context.observer.warn(&format!(
+                "not compared, because only the {side} has them or they are not selected: {names}"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Verifies the selected collections of a followed target, while the source changes.

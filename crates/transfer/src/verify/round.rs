@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Lease, Record};
+use dynaport_dynamo::{Catalog, Custody, Lease, Record};
 use dynaport_mongo::{Position, Range, Reach, Token};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
@@ -97,7 +97,11 @@ impl Rounds {
                 let parts = share::progress::<Progress>(catalog, namespace).await?;
                 let is_flawless =
                     parts.iter().all(|part| part.verdict.differences + part.tally.rejected == 0);
-                round.take_if(|_| !is_flawless || parts.iter().all(|part| part.tally.read() == 0));
+                // The application has been writing since, so what was equal then says nothing now.
+                let is_outdated = catalog.custody(namespace).await? == Custody::Target { cut_over: true };
+                round.take_if(|_| {
+                    !is_flawless || is_outdated || parts.iter().all(|part| part.tally.read() == 0)
+                });
                 if let Some(Round { at, .. }) = &round {
                     context
                         .observer

@@ -173,7 +173,7 @@ fn round(call: &Call<'_>, mode: RoundingMode) -> Outcome {
     };
     Ok(match number {
         // Adding a zero pads it with as many of the places as it has room for.
-        Decimal(exact) => Decimal(rounded(exact).unwrap_or_else(|| exact + (quantum - quantum))),
+        Decimal(exact) => Decimal(rounded(exact).unwrap_or_else(|| exact + quantum * d128::from(0))),
         Double(double) => {
             rounded(decimal::from_double_exactly(double)).map(decimal::to_double).map_or(number, Double)
         }
