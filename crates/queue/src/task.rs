@@ -89,12 +89,12 @@ impl Task {
 
     /// It runs at this time, or with a schedule from this time on.
     pub fn starting(self, time: Timestamp) -> Self {
-        Self { starts_at: Some(time), ..self }
+        Self { starts_at: Some(time::as_stored(time)), ..self }
     }
 
     /// No attempt starts from this time on.
     pub fn expiring(self, time: Timestamp) -> Self {
-        Self { expires_at: Some(time), ..self }
+        Self { expires_at: Some(time::as_stored(time)), ..self }
     }
 
     pub fn retrying(self, retry: Retry) -> Self {

@@ -121,8 +121,9 @@ fn no_change_by_its_owner_frees_a_running_job() {
 
 #[test]
 fn putting_again_keeps_a_tick_and_repeats_a_single_job() {
-    let mut job = put(hourly(Missed::RunAll));
-    job.redefine(hourly(Missed::RunAll), at("01:00:05"));
+    let task = || hourly(Missed::RunAll).starting(at("00:00:00.0000005"));
+    let mut job: Job = crate::queue::document(&put(task())).unwrap().deserialize().unwrap();
+    job.redefine(task(), at("01:00:05"));
     assert_eq!(drain(&mut job, Outcome::Succeeded, "01:00:05"), [at("01:00")]);
 
     let mut job = put(once());
