@@ -37,9 +37,9 @@ pub struct Cli {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// local[:PATH] (the embedded DynamoDB; by default a file in --out), aws[:REGION], or an endpoint URL
-    #[arg(long, global = true, default_value = "local", value_name = "TARGET")]
-    pub target: String,
+    /// local[:PATH] (the embedded DynamoDB; by default a file in --out), aws[:REGION], or an endpoint URL [default: local]
+    #[arg(long, global = true, value_name = "TARGET")]
+    pub target: Option<String>,
 
     /// The folder for the plan, report, rejects, differences and exports
     #[arg(long, global = true, default_value = "dynaport-out", value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -72,6 +72,10 @@ pub struct Common {
 }
 
 impl Common {
+    pub fn target_name(&self) -> &str {
+        self.target.as_deref().unwrap_or("local")
+    }
+
     /// Plain `local` is a file in `--out`.
     pub fn parse_target(&self, text: &str) -> Result<Target, InvalidTarget> {
         Target::parse(text, &self.out.join("local.db"))
@@ -97,7 +101,7 @@ pub enum Command {
         #[arg(long, requires = "follow")]
         once: bool,
     },
-    /// Design the keys, and write plan.toml and report.html; needs no target
+    /// Design the keys, and write plan.toml and report.html; with --target, compare with the design in use
     Plan(PlanArgs),
     /// Simulate a plan's load and workload on DynamoDB's partitions; needs no target
     Rehearse(RehearseArgs),

@@ -21,7 +21,7 @@ use crate::{answers, live};
 /// `Err` is an outcome too, so that `?` can end a command.
 pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome> {
     let common = &cli.common;
-    let target = common.parse_target(&common.target);
+    let target = common.parse_target(common.target_name());
     let target = target.map_err(|error| Outcome::failure(Exit::Usage, format!("--target {error}")))?;
     let selection = Selection::new(&common.namespaces);
     let open = async |from: &SourceArg| {
@@ -46,10 +46,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             return Ok(Outcome::finished(report.analysis.blockers.is_empty(), &report, rehearsal(&report)));
         }
         Command::Plan(args) => {
-            let (source, settings) = (open(&args.from).await?, args.study.settings());
-            let report =
-                transfer::plan(&source, args.plan.as_deref(), &settings, &common.out, &**progress).await?;
-            return Ok(Outcome::finished(report.is_clean(), &report, summary.plan(&report)));
+            return args.run(&open(&args.from).await?, common, &target, &**progress, &summary).await;
         }
         Command::Migrate { copy: args, study, follow: true, once } => {
             let (source, context) = (open(&args.from).await?, connect(common, &target, progress).await?);

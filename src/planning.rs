@@ -1,11 +1,19 @@
-//! The arguments of `plan`, `rehearse` and `migrate` that concern the planner.
+//! `plan`, and the arguments of `rehearse` and `migrate` that concern the planner.
 
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
+use dynaport_dynamo::{Catalog, Dynamo, Target};
+use dynaport_layout::plan::Plan;
+use dynaport_mongo::Source;
 use dynaport_planner::Settings;
+use dynaport_planner::analysis::Comparison;
+use dynaport_store::Store;
+use dynaport_transfer::{self as transfer, Error, Observer};
 
-use crate::args::SourceArg;
+use crate::args::{Common, SourceArg};
+use crate::outcome::{Exit, Outcome};
+use crate::summary::Summary;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Planning")]
@@ -38,7 +46,11 @@ pub struct PlanArgs {
 
     /// Report on this plan instead of making one
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    pub plan: Option<PathBuf>,
+    plan: Option<PathBuf>,
+
+    /// Build the new indexes that the comparison with --target finds worth having, while gateways serve
+    #[arg(long, requires = "workloads")]
+    build_indexes: bool,
 
     #[command(flatten)]
     pub study: StudyArgs,
@@ -59,6 +71,62 @@ pub struct RehearseArgs {
 
     #[command(flatten)]
     pub study: StudyArgs,
+}
+
+impl PlanArgs {
+    /// The target is looked at only if it was named.
+    pub async fn run(
+        &self,
+        source: &Source,
+        common: &Common,
+        target: &Target,
+        observer: &dyn Observer,
+        summary: &Summary<'_>,
+    ) -> Result<Outcome, Outcome> {
+        let is_compared = common.target.is_some() && !self.study.workloads.is_empty() && !target.is_absent();
+        let dynamo = if is_compared { Some(common.connect(target).await?) } else { None };
+        let today = match &dynamo {
+            Some(dynamo) => in_use(dynamo, common).await?,
+            None => Plan::default(),
+        };
+        if self.build_indexes && today.collections.is_empty() {
+            return Err(Outcome::failure(
+                Exit::Usage,
+                "--build-indexes needs a --target that holds collections",
+            ));
+        }
+        let settings = self.study.settings();
+        let report =
+            transfer::plan(source, self.plan.as_deref(), today, &settings, &common.out, observer).await?;
+        if let Some(dynamo) = dynamo.filter(|_| self.build_indexes) {
+            observer.begin("Building indexes", None, 0);
+            let built = build(dynamo, common, &report.assessment.comparisons).await;
+            built.map_err(|error| Outcome::failure(Exit::Failed, error))?;
+        }
+        Ok(Outcome::finished(report.is_clean(), &report, summary.plan(&report, self.build_indexes)))
+    }
+}
+
+async fn in_use(dynamo: &Dynamo, common: &Common) -> Result<Plan, Error> {
+    match Catalog::open(dynamo, &common.prefix).await? {
+        Some(catalog) => Ok(catalog.existing().await?),
+        None => Ok(Plan::default()),
+    }
+}
+
+/// It joins the gateways as one of them, so any of those finishes a build that is interrupted.
+async fn build(dynamo: Dynamo, common: &Common, comparisons: &[Comparison]) -> dynaport_store::Result<()> {
+    let store = Store::open(dynamo, common.prefix.clone(), dynaport_store::Settings::default()).await?;
+    let building = async {
+        for Comparison { namespace, new_indexes, .. } in comparisons.iter().filter(|one| one.online.is_some())
+        {
+            store.collection(namespace.clone()).build_planned(new_indexes).await?;
+        }
+        Ok(())
+    };
+    let outcome = building.await;
+    store.close().await;
+    outcome
 }
 
 impl StudyArgs {

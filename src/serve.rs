@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum, ValueHint};
 use dynaport_dynamo::Target;
-use dynaport_gateway::{Config, Limits, Role, Server, Tls, User, Users};
+use dynaport_gateway::{Config, Limits, Recorder, Role, Server, Tls, User, Users};
 use dynaport_store::{Scans, Settings, Store};
 use dynaport_transfer::Observer;
 use serde_json::json;
@@ -36,6 +36,10 @@ pub struct ServeArgs {
     /// What becomes of a query that no key or index can answer
     #[arg(long, default_value = "warn", ignore_case = true)]
     scans: ScanPolicy,
+
+    /// Count the shapes of queries in this file, without their values, for `plan --workload`
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    record: Option<PathBuf>,
 
     /// Make clients log in as one of these users; `dynaport user` writes the file's lines
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
@@ -103,6 +107,7 @@ impl ServeArgs {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             progress.warn(&format!("cannot raise the limit on open files: {error}"));
         }
+        let recorder = config.recorder.clone();
         let server = Server::bind(self.listen, config).map_err(failed)?;
         let options = if self.tls_cert.is_some() { "/?tls=true" } else { "" };
         let address = format!("mongodb://{}{options}", server.address().map_err(failed)?);
@@ -115,7 +120,11 @@ impl ServeArgs {
         let _ =
             Outcome::finished(true, &result, format!("The gateway to {target} is listening on {address}\n"))
                 .print(common.json, &progress.finish());
-        server.serve(store.clone(), stop).await;
+        let serving = server.serve(store.clone(), stop);
+        match recorder {
+            Some(recorder) => recorder.save_during(serving).await,
+            None => serving.await,
+        }
         store.close().await;
         Ok(Outcome::already_printed())
     }
@@ -139,7 +148,12 @@ impl ServeArgs {
         }
         let limits =
             Limits { connections: self.max_connections, cursors: self.max_cursors, ..Limits::default() };
-        Ok(Config { users, tls, limits })
+        let open = |path: &Path| {
+            Recorder::open(path)
+                .map_err(|error| usage(format!("cannot record in {}: {error}", path.display())))
+        };
+        let recorder = self.record.as_deref().map(open).transpose()?;
+        Ok(Config { users, tls, limits, recorder })
     }
 
     fn settings(&self) -> Settings {

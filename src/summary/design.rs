@@ -45,7 +45,7 @@ pub fn findings(Assessment { analysis, .. }: &Assessment) -> String {
     ])
 }
 
-pub fn rehearsal(Assessment { report, analysis }: &Assessment) -> String {
+pub fn rehearsal(Assessment { report, analysis, .. }: &Assessment) -> String {
     let collections = Vec::from_iter(analysis.collections.iter().map(side_by_side)).join("\n");
     paragraphs([
         "Simulated, on today's model of partitions and on the classic one.\n".into(),

@@ -1,5 +1,6 @@
 //! Results in words, each ending with what to do next.
 
+mod comparison;
 mod design;
 mod live;
 mod regions;
@@ -32,7 +33,10 @@ impl<'a> Summary<'a> {
         Self { common, target, began: Instant::now() }
     }
 
-    pub fn plan(&self, report: &PlanReport) -> String {
+    pub fn plan(&self, report: &PlanReport, is_applied: bool) -> String {
+        if !report.assessment.comparisons.is_empty() {
+            return self.comparison(report, is_applied);
+        }
         let rows = report.collections.iter().map(|row| {
             let documents = row.documents.map_or_else(|| "?".into(), number);
             [
@@ -181,7 +185,7 @@ impl<'a> Summary<'a> {
     fn options(&self) -> String {
         let common = self.common;
         let given = [
-            ("target", common.target.clone(), "local"),
+            ("target", common.target_name().to_owned(), "local"),
             ("out", common.out.display().to_string(), "dynaport-out"),
             ("prefix", common.prefix.as_str().into(), ""),
         ];

@@ -23,6 +23,7 @@ mod pacing;
 mod pipelines;
 mod plans;
 mod public_data;
+mod redesign;
 mod region_schedules;
 mod regions;
 mod rejects;

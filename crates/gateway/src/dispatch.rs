@@ -32,7 +32,11 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
         duration = ?started.elapsed(),
         "served"
     );
-    reply.finish()
+    let reply = reply.finish();
+    if let Some(recorder) = &gateway.recorder {
+        recorder.note(name, message, reply.as_doc(), failure);
+    }
+    reply
 }
 
 fn collection_of(command: Doc<'_>) -> Option<&str> {

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use crate::auth::random;
 use crate::cursors::Cursors;
 use crate::sessions::Sessions;
-use crate::{Limits, Users};
+use crate::{Limits, Recorder, Users};
 
 pub struct Gateway {
     pub store: Store,
@@ -22,13 +22,24 @@ pub struct Gateway {
     /// One permit for each further connection.
     pub room: Semaphore,
     pub started: Instant,
+    pub recorder: Option<Recorder>,
 }
 
 impl Gateway {
     pub fn new(store: Store, users: Option<Users>, limits: Limits) -> Self {
         let (cursors, sessions) = (Cursors::new(limits), Sessions::new(limits));
         let room = Semaphore::new(limits.connections);
-        Self { store, users, limits, cursors, sessions, service_id: random(), room, started: Instant::now() }
+        Self {
+            store,
+            users,
+            limits,
+            cursors,
+            sessions,
+            service_id: random(),
+            room,
+            started: Instant::now(),
+            recorder: None,
+        }
     }
 
     /// Forgets the cursors and transactions that their clients have abandoned.

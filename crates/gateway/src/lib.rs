@@ -15,6 +15,7 @@ mod cursors;
 mod dispatch;
 mod gateway;
 mod limits;
+mod recorder;
 mod request;
 mod server;
 mod sessions;
@@ -27,6 +28,7 @@ pub use auth::{InvalidUser, Role, User, Users};
 pub use command::{Access, Command, InTransaction, Options};
 pub use commands::COMMANDS;
 pub use limits::Limits;
+pub use recorder::Recorder;
 pub use server::{Config, Server};
 pub use tls::{InvalidTls, Tls};
 

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::client::Client;
 use crate::connection::Connection;
 use crate::gateway::Gateway;
-use crate::{Limits, Tls, Users};
+use crate::{Limits, Recorder, Tls, Users};
 
 /// Pools open their connections all at once.
 const BACKLOG: u32 = 4096;
@@ -30,6 +30,8 @@ pub struct Config {
     /// With it, every connection must use TLS.
     pub tls: Option<Tls>,
     pub limits: Limits,
+    /// Counts the shapes of commands.
+    pub recorder: Option<Recorder>,
 }
 
 /// ```no_run
@@ -63,8 +65,8 @@ impl Server {
 
     /// Serves until `stop` is ready, and then lets running commands finish. Closing the store is the caller's job.
     pub async fn serve(self, store: Store, stop: impl Future<Output = ()>) {
-        let Self { listener, config: Config { users, tls, limits } } = self;
-        let gateway = Arc::new(Gateway::new(store, users, limits));
+        let Self { listener, config: Config { users, tls, limits, recorder } } = self;
+        let gateway = Arc::new(Gateway { recorder, ..Gateway::new(store, users, limits) });
         let (stopping, mut connections, mut accepted) = (CancellationToken::new(), JoinSet::new(), 0);
         let (mut stop, mut sweeps) = (pin!(stop), interval(SWEEP_INTERVAL));
         loop {

@@ -25,6 +25,7 @@ mod pattern;
 pub mod pipeline;
 mod projection;
 pub mod raw;
+pub mod recording;
 mod scope;
 mod set;
 mod sort;

@@ -2,7 +2,7 @@
 //!
 //! It holds data values only in the labels of hot keys, and only when they were asked for.
 
-use dynaport_layout::plan::Storage;
+use dynaport_layout::plan::{IndexPlan, Storage};
 use dynaport_mongo::workload::Evidence;
 use dynaport_mql::Namespace;
 pub use dynaport_rehearsal::{HotKey, Outcome};
@@ -185,4 +185,28 @@ pub struct Rehearsal {
     pub design: DesignSummary,
     pub load: [Outcome; 2],
     pub workload: [Outcome; 2],
+}
+
+/// A collection's design in the target, beside the best one for the workload.
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub namespace: Namespace,
+    pub today: Alternative,
+    /// Today's with `new_indexes`, if there are any.
+    pub online: Option<Alternative>,
+    /// Those that are worth having, and that gateways can build while they serve.
+    pub new_indexes: Vec<IndexPlan>,
+    /// The best design, if it is clearly better still. It needs new tables.
+    pub rebuilt: Option<Alternative>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Alternative {
+    pub design: DesignSummary,
+    /// The shapes whose reads grow with the data rather than with the answer.
+    pub growing_shapes: Vec<String>,
+    /// How many of DynamoDB's limits it would break.
+    pub broken_limits: usize,
+    /// What it costs to get there from today's design.
+    pub dollars_once: f64,
 }

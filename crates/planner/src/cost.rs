@@ -124,7 +124,7 @@ impl Prices {
         }
     }
 
-    fn of(&self, units: Units) -> f64 {
+    pub fn of(&self, units: Units) -> f64 {
         (units.reads * self.read_units_per_million + units.writes * self.write_units_per_million) / 1e6
     }
 }

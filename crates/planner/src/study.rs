@@ -8,7 +8,7 @@ use dynaport_layout::plan::{CollectionPlan, Plan};
 use dynaport_mongo::{Range, Slice, Source};
 use dynaport_mql::Namespace;
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Comparison};
 use crate::cost::Prices;
 use crate::describe::{self, Basis, Judged};
 use crate::estimate::{Estimate, Facts};
@@ -44,12 +44,16 @@ pub struct Brief {
     pub open: HashSet<Namespace>,
     /// Another plan, to be rehearsed beside it.
     pub versus: Plan,
+    /// The designs that are in use, to be compared with the outcome.
+    pub today: Plan,
 }
 
 #[derive(Debug)]
 pub struct Study {
     pub plan: Plan,
     pub analysis: Analysis,
+    /// For the collections of the brief's `today`.
+    pub comparisons: Vec<Comparison>,
     /// What looks like a mistake in the inputs. The analysis has these among its assumptions.
     pub doubts: Vec<String>,
 }
@@ -59,6 +63,7 @@ struct Subject<'a> {
     base: &'a CollectionPlan,
     is_open: bool,
     rival: Option<&'a CollectionPlan>,
+    today: Option<(Table, Space)>,
     demand: &'a Demand,
     space: Space,
 }
@@ -80,11 +85,15 @@ pub async fn study(
     let profiles = profile(source, &subjects, advance).await?;
 
     let mut plan = brief.plan.clone();
-    let mut described = Vec::new();
+    let (mut described, mut comparisons) = (Vec::new(), Vec::new());
     for (subject, profile) in subjects.iter().zip(&profiles) {
         let facts = Facts::new(profile, subject.demand, subject.space.unique_fields(), settings.scale);
         let Some(judged) = subject.judge(&facts, &prices)? else { continue };
         let description = describe::collection(&judged, settings);
+        if let Some((table, space)) = &subject.today {
+            let today = Estimate::new(table.clone(), &facts, &subject.demand.shapes, &prices);
+            comparisons.push(describe::compare(&judged, &description, &today, space));
+        }
         if subject.is_open
             && let Some(planned) =
                 plan.collections.iter_mut().find(|planned| planned.namespace == subject.base.namespace)
@@ -99,14 +108,16 @@ pub async fn study(
     workload.doubts.extend(described.iter().flat_map(|one| one.doubts.clone()));
     let review = review(&plan, source.collections());
     let analysis = describe::analysis(source.describe(), described, &review, &workload, &prices, settings);
-    Ok(Study { plan, analysis, doubts: workload.doubts })
+    Ok(Study { plan, analysis, comparisons, doubts: workload.doubts })
 }
 
 impl<'a> Subject<'a> {
     fn new(base: &'a CollectionPlan, brief: &'a Brief, workload: &'a Workload) -> Self {
         let demand = &workload.collections[&base.namespace];
+        let today = brief.today.collections.iter().find(|today| today.namespace == base.namespace);
         Self {
             base,
+            today: today.and_then(|today| Some((Table::new(today).ok()?, Space::new(today, demand)))),
             is_open: brief.open.contains(&base.namespace),
             rival: brief.versus.collections.iter().find(|rival| rival.namespace == base.namespace),
             demand,
@@ -117,6 +128,7 @@ impl<'a> Subject<'a> {
     fn profiler(&self) -> Profiler {
         let mut groups = self.space.groups(self.demand);
         groups.extend(self.rival.iter().flat_map(|rival| Space::new(rival, self.demand).groups(self.demand)));
+        groups.extend(self.today.iter().flat_map(|(_, space)| space.groups(self.demand)));
         Profiler::new(self.base, groups, Bursts::as_hinted(&self.demand.hints))
     }
 

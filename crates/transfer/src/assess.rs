@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use dynaport_layout::plan::Plan;
 use dynaport_mongo::Source;
-use dynaport_planner::analysis::Analysis;
+use dynaport_planner::analysis::{Analysis, Comparison};
 use dynaport_planner::{Brief, Settings, Study, study};
 use serde::Serialize;
 
@@ -19,6 +19,9 @@ const REHEARSAL: &str = "rehearsal.html";
 pub struct Assessment {
     pub report: PathBuf,
     pub analysis: Analysis,
+    /// With the designs in a target, if `plan` was given one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub comparisons: Vec<Comparison>,
 }
 
 /// Simulates a plan, and perhaps another beside it. Needs no target.
@@ -51,7 +54,7 @@ pub(crate) async fn assess(
     observer: &dyn Observer,
 ) -> Result<(Plan, Assessment), Error> {
     observer.begin("Profiling", None, 0);
-    let Study { plan, analysis, doubts } =
+    let Study { plan, analysis, comparisons, doubts } =
         study(source, brief, settings, &|count| observer.advance(count)).await?;
     for evidence in &analysis.evidence {
         evidence.gaps.iter().for_each(|gap| observer.warn(&format!("{}: {gap}", evidence.name)));
@@ -62,5 +65,5 @@ pub(crate) async fn assess(
         .map_or(Ok(()), std::fs::create_dir_all)
         .and_then(|()| std::fs::write(&report, dynaport_report::render(&analysis)))
         .map_err(Error::output(&report))?;
-    Ok((plan, Assessment { report, analysis }))
+    Ok((plan, Assessment { report, analysis, comparisons }))
 }

@@ -26,24 +26,26 @@ pub(crate) struct Planned {
 }
 
 /// Designs a plan or takes the given one, reports on it, and tries it on the documents. Needs no target.
+///
+/// The outcome is compared with `today`, the designs that are in use.
 pub async fn plan(
     source: &Source,
     given_plan: Option<&Path>,
+    today: Plan,
     settings: &Settings,
     out: &Path,
     observer: &dyn Observer,
 ) -> Result<PlanReport, Error> {
     let (planned, assessment) = match given_plan {
         Some(path) => {
-            let brief = Brief { plan: given(path, source)?, ..Brief::default() };
+            let brief = Brief { plan: given(path, source)?, today, ..Brief::default() };
             let planned = reviewed(source, &brief.plan, Some(path.into()), observer)
                 .unless_invalid(&path.display().to_string())?;
             (planned, assess(source, &brief, settings, out.join(REPORT), observer).await?.1)
         }
         None => {
-            let (plan, assessment) =
-                assess(source, &completed(Plan::default(), source), settings, out.join(REPORT), observer)
-                    .await?;
+            let brief = Brief { today, ..completed(Plan::default(), source) };
+            let (plan, assessment) = assess(source, &brief, settings, out.join(REPORT), observer).await?;
             let path = write(&plan, Some(&assessment.analysis), out, observer)?;
             (reviewed(source, &plan, Some(path), observer), assessment)
         }

@@ -12,6 +12,8 @@ pub enum EvidenceKind {
     TextLog,
     QueryStats,
     IndexStats,
+    /// Written by a gateway.
+    Recording,
 }
 
 /// What one input holds, and what it lacks.

@@ -10,7 +10,7 @@ use dynaport_mql::json::{Documents, ReadError};
 use super::format::{Format, HEAD_BYTES};
 use super::reader::Reader;
 use super::tally::cap_in;
-use super::{EvidenceKind, PROFILE, json_log, lines};
+use super::{EvidenceKind, PROFILE, json_log, lines, recording};
 use crate::files::frames::Frames;
 use crate::files::input::{Input, decode};
 use crate::files::metadata::Metadata;
@@ -58,6 +58,9 @@ fn read_file(file: &FileName, reader: &mut Reader) -> Result<(), Error> {
         (None, Ok(0)) => return Err(Error::at(name, "this is not a workload: the file is empty")),
         (None, Ok(_)) => return Err(Error::at(name, NO_WORKLOAD)),
         (Some(Format::Bson), _) => return read_bson(&input, file, reader),
+        (Some(Format::Lines(EvidenceKind::Recording) | Format::Documents(EvidenceKind::Recording)), _) => {
+            return recording::read(decode(input.open()?), name, reader);
+        }
         (Some(Format::Lines(kind)), _) => {
             let source = reader.begin(name, kind);
             (source, lines::read(decode(input.open()?), source, reader))

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use dynaport_mql::json;
 use dynaport_mql::raw::Doc;
+use dynaport_mql::recording::Recording;
 
 use super::entry::Entry;
 use super::{EvidenceKind, json_log, text_log};
@@ -55,6 +56,7 @@ fn kind_of_document(bson: &[u8]) -> Option<EvidenceKind> {
     match Doc::parse(bson).ok()? {
         document if Entry::of_profile(document).is_some() => Some(EvidenceKind::Profile),
         document if json_log::is_record(document) => Some(EvidenceKind::JsonLog),
+        document if Recording::is_first_line(document) => Some(EvidenceKind::Recording),
         _ => None,
     }
 }

@@ -13,7 +13,10 @@ impl Tally {
     /// Those that the counts reveal, and then those that were noted while reading.
     pub fn gaps(&self) -> Vec<String> {
         let noted = self.evidence.gaps.iter().cloned();
-        if matches!(self.evidence.kind, EvidenceKind::QueryStats | EvidenceKind::IndexStats) {
+        if matches!(
+            self.evidence.kind,
+            EvidenceKind::QueryStats | EvidenceKind::IndexStats | EvidenceKind::Recording
+        ) {
             return noted.collect();
         }
         let checks = [
@@ -50,13 +53,7 @@ impl Tally {
                 )
             });
         };
-        let seconds = last.abs_diff(first) as f64 / 1000.0;
-        (seconds < DAY_SECONDS).then(|| {
-            format!(
-                "It covers {}, so daily peaks and nightly jobs may be missing; record a whole day.",
-                duration(seconds)
-            )
-        })
+        shortness(last.abs_diff(first) as f64 / 1000.0)
     }
 
     fn slow_only(&self) -> Option<String> {
@@ -140,6 +137,15 @@ impl Tally {
             )
         })
     }
+}
+
+pub fn shortness(seconds: f64) -> Option<String> {
+    (seconds < DAY_SECONDS).then(|| {
+        format!(
+            "It covers {}, so daily peaks and nightly jobs may be missing; record a whole day.",
+            duration(seconds)
+        )
+    })
 }
 
 fn entries(count: u64) -> String {

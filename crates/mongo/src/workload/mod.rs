@@ -23,6 +23,7 @@ mod live;
 mod notation;
 mod query_stats;
 mod reader;
+mod recording;
 mod repeats;
 mod respondent;
 mod tally;
@@ -53,13 +54,13 @@ pub struct Observed {
     pub command: Vec<u8>,
     /// Milliseconds since 1970.
     pub at: Option<i64>,
-    /// 1, or the count of a `$queryStats` row. A `getMore` has 0 and the command that opened its cursor.
+    /// 1, or the count in `$queryStats` or a recording. A `getMore` has 0 and the command that opened its cursor.
     pub executions: u64,
     /// Returned, matched, inserted or deleted, by all the executions together.
     pub documents: Option<u64>,
     pub upserted: u64,
     pub examined: Option<u64>,
-    /// The time over which a `$queryStats` row was counted.
+    /// The time over which such a count was taken.
     pub seconds: Option<f64>,
 }
 

@@ -1,5 +1,6 @@
 //! Estimates in words and figures: everything that goes into an [`Analysis`].
 
+mod comparison;
 mod design;
 mod doubts;
 mod indexes;
@@ -9,6 +10,8 @@ mod verdict;
 
 use dynaport_layout::plan::Sizing;
 use dynaport_layout::route::Via;
+
+pub(crate) use comparison::compare;
 
 use crate::analysis::{Analysis, CollectionAnalysis, Fit, Rehearsal, RunnerUp};
 use crate::cost::{Consumption, Prices};

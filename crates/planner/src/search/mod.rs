@@ -12,12 +12,13 @@ mod refine;
 use std::collections::BTreeSet;
 
 use dynaport_layout::partition::PARTITION_WRITE_UNITS;
-use dynaport_layout::plan::{CollectionPlan, KeyPart};
+use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
 use dynaport_layout::route::Via;
 use dynaport_layout::{InvalidPlan, Table};
 use dynaport_mql::{Condition, IndexSpec, Path};
 
 pub(crate) use rank::{Criterion, closest_first, rank};
+pub(crate) use refine::is_gain;
 
 use crate::cost::Prices;
 use crate::design::meaning;
@@ -167,6 +168,24 @@ impl Space {
             None => Ok(Found { designs, tried: search.tried }),
         }
     }
+
+    /// The best that a design in use can become while it stays in use.
+    pub fn extend(&self, today: &Estimate, facts: &Facts<'_>, prices: &Prices) -> Estimate {
+        let shapes = &facts.demand.shapes[..self.for_shapes.len()];
+        let mut search = Search { space: self, facts, shapes, prices, tried: 0, work: 0, objection: None };
+        let start = Estimate::new(today.table.clone(), facts, shapes, prices);
+        let best =
+            search.improved(start, |design| additions(today.table.plan(), design.table.plan()).is_some());
+        Estimate::new(best.table, facts, &facts.demand.shapes, prices)
+    }
+}
+
+/// The indexes that `next` has beyond `today`. `None` unless gateways can build them all, and no other changes.
+pub(crate) fn additions(today: &CollectionPlan, next: &CollectionPlan) -> Option<Vec<IndexPlan>> {
+    let added: Vec<_> = next.indexes.iter().filter(|index| !today.indexes.contains(index)).cloned().collect();
+    let keeps_all =
+        today.indexes.iter().all(|index| index.storage == Storage::None || next.indexes.contains(index));
+    (keeps_all && added.iter().all(|index| index.storage == Storage::Entries)).then_some(added)
 }
 
 /// The default plan with the user's pins in place.

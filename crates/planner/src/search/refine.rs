@@ -38,17 +38,24 @@ impl Search<'_> {
 
     /// The best design with this key.
     pub fn under_key(&mut self, plan: CollectionPlan) -> Option<Estimate> {
-        let mut best = self.estimate_cooled(self.bare(plan))?;
+        let bare = self.estimate_cooled(self.bare(plan))?;
+        let best = self.improved(bare, |_| true);
+        Some(self.without_needless_indexes(best))
+    }
+
+    /// Gives each shape in turn the index that helps most, of those that leave the design allowed.
+    pub fn improved(&mut self, mut best: Estimate, is_allowed: impl Fn(&Estimate) -> bool) -> Estimate {
         let mut tended = BTreeSet::new();
         while let Some(shape) = self.neediest(&best).into_iter().find(|shape| !tended.contains(shape)) {
             tended.insert(shape);
             let designs = self.cures(&best, shape).into_iter().filter_map(|plan| self.estimate_cooled(plan));
-            let mut better: Vec<_> = designs.filter(|design| is_gain(design, &best)).collect();
+            let mut better: Vec<_> =
+                designs.filter(|design| is_allowed(design) && is_gain(design, &best)).collect();
             if !better.is_empty() {
                 best = better.swap_remove(rank(&better).0);
             }
         }
-        Some(self.without_needless_indexes(best))
+        best
     }
 
     /// The plan with no index but those that must be there: the unique and the pinned.
@@ -220,7 +227,7 @@ impl Search<'_> {
 }
 
 /// Sounder, or as sound and clearly cheaper.
-fn is_gain(new: &Estimate, old: &Estimate) -> bool {
+pub(crate) fn is_gain(new: &Estimate, old: &Estimate) -> bool {
     let (new_soundness, old_soundness) = (soundness(new), soundness(old));
     new_soundness < old_soundness
         || (new_soundness == old_soundness && Criterion::Cost.tie_with(new) < old.monthly_dollars)

@@ -67,6 +67,32 @@ pub(super) fn declare(definition: &Definition, index: &Declared) -> Result<Defin
     Ok(Definition { plan, ..next })
 }
 
+/// The definition with an index of entries as a plan lays it out. It may stand for one that has no storage.
+pub(super) fn place(definition: &Definition, index: &IndexPlan) -> Result<Definition> {
+    let (mut next, table) = pinned(definition)?;
+    let is_unbuilt =
+        |other: &IndexPlan| other.storage == Storage::None && other.definition == index.definition;
+    let problem = match next.plan.indexes.iter_mut().find(|other| other.name == index.name) {
+        _ if index.storage != Storage::Entries => Some("only entries can be added to a table in use"),
+        Some(namesake) if namesake != index && !is_unbuilt(namesake) => Some("another index has its name"),
+        Some(namesake) => {
+            namesake.clone_from(index);
+            None
+        }
+        None => {
+            next.plan.indexes.push(index.clone());
+            None
+        }
+    };
+    match problem.or((!fits(&next.plan, &table)).then_some("it does not fit the table")) {
+        None => Ok(next),
+        Some(problem) => Err(Error::new(
+            Code::CannotCreateIndex,
+            format!("cannot build index `{}`: {problem}", index.name),
+        )),
+    }
+}
+
 /// The definition without the declared indexes whose names are chosen.
 pub(super) fn undeclare(definition: &Definition, is_chosen: impl Fn(&str) -> bool) -> Result<Definition> {
     let (mut next, table) = pinned(definition)?;

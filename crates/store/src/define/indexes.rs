@@ -1,7 +1,7 @@
 //! Creating, dropping and listing a collection's indexes.
 
 use dynaport_dynamo::{Definition, Phase};
-use dynaport_layout::plan::CollectionPlan;
+use dynaport_layout::plan::{CollectionPlan, IndexPlan};
 use dynaport_mql::raw::{Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, json};
 
@@ -52,6 +52,20 @@ impl Collection {
             };
             before = directory.define(&[namespace], decide).await?.or(before);
         }
+    }
+
+    /// As [`create_indexes`](Self::create_indexes), for indexes of entries with the keys that a plan gives them.
+    pub async fn build_planned(&self, indexes: &[IndexPlan]) -> Result<()> {
+        let decide = |snapshot: &Snapshot| {
+            let now = required(snapshot, &self.namespace)?;
+            if indexes.iter().all(|index| now.plan.indexes.contains(index)) {
+                return Ok(Decision::unchanged(true));
+            }
+            let next = indexes.iter().try_fold(now.clone(), |next, index| design::place(&next, index))?;
+            Ok(Decision::redefine(building(now, next), false))
+        };
+        while !self.store.0.directory.define(&[&self.namespace], decide).await? {}
+        Ok(())
     }
 
     /// Drops the indexes that a name, an array of names, a key pattern or `"*"` selects, and removes their

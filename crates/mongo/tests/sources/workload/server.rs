@@ -178,3 +178,31 @@ async fn a_missing_right_is_a_gap_and_a_wrong_password_an_error() {
     let error = Outcome::of(&[uri("reader:hunter3")]).await.err().unwrap().to_string();
     assert!(error.contains("authentication failed") && !error.contains("hunter"), "{error}");
 }
+
+#[tokio::test]
+async fn the_writes_of_a_transaction_are_told_from_the_same_writes_alone() {
+    let server = Mongod::replica_set(&["--slowms", "0"]);
+    let client = connect(&server).await;
+    let shop = client.database("shop");
+    run(&shop, [doc! { "create": "orders" }, doc! { "profile": 2 }]).await;
+    let writes = [
+        doc! { "insert": "orders", "documents": [{ "_id": 1 }] },
+        doc! { "update": "orders", "updates": [{ "q": { "_id": 1 }, "u": { "n": 1 } }] },
+        doc! { "findAndModify": "orders", "query": { "_id": 1 }, "update": { "n": 2 } },
+        doc! { "delete": "orders", "deletes": [{ "q": { "_id": 1 }, "limit": 1 }] },
+    ];
+    run(&shop, writes.clone()).await;
+    let mut session = client.start_session().await.unwrap();
+    session.start_transaction().await.unwrap();
+    for write in writes {
+        shop.run_command(write).session(&mut session).await.unwrap();
+    }
+    session.commit_transaction().await.unwrap();
+
+    let log = folder(&[("log", server.log().as_bytes())]);
+    for input in [log.path().join("log").display().to_string(), server.uri()] {
+        let transcript = Outcome::of(&[&input]).await.unwrap().transcript();
+        let marked = Vec::from_iter(transcript.iter().map(|line| line.contains("autocommit: false")));
+        assert_eq!(marked, [[false; 4], [true; 4]].concat(), "{input}: {transcript:#?}");
+    }
+}

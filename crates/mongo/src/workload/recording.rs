@@ -1,0 +1,43 @@
+//! What `dynaport serve --record` writes: a count for each shape, as in `$queryStats`, but of writes too.
+
+use std::io::{self, Read};
+
+use dynaport_mql::recording::{Counts, MOST_TEXT_BYTES, Recording};
+
+use super::gaps::shortness;
+use super::reader::Reader;
+use super::{EvidenceKind, Observed};
+use crate::Error;
+
+/// The answers that go unmeasured are the long ones, so the mean of the rest holds only while they are few.
+const LEAST_MEASURED: f64 = 0.9;
+
+pub fn read(text: impl Read, name: String, reader: &mut Reader) -> Result<(), Error> {
+    let text = io::read_to_string(text.take(MOST_TEXT_BYTES))
+        .map_err(|cause| Error::at(&name, cause.to_string()))?;
+    let recording = text.parse::<Recording>().map_err(|cause| Error::at(&name, cause.to_string()))?;
+    let source = reader.begin(name, EvidenceKind::Recording);
+    for (namespace, command, Counts { executions, measured, documents, upserted }) in recording.shapes() {
+        let share = measured as f64 / executions.max(1) as f64;
+        let observed = Observed {
+            namespace: namespace.clone(),
+            command: command.as_bytes().into(),
+            at: None,
+            executions,
+            documents: (share >= LEAST_MEASURED).then(|| (documents as f64 / share) as u64),
+            upserted,
+            examined: None,
+            seconds: Some(recording.seconds),
+        };
+        reader.tally(source).collections.insert(namespace.clone());
+        reader.pass_on(source, observed);
+    }
+    let overflow = (recording.uncounted > 0).then(|| {
+        format!(
+            "It had no room for the shapes of {} operations; describe the busiest of them in a workload file.",
+            recording.uncounted
+        )
+    });
+    reader.tally(source).evidence.gaps.extend(shortness(recording.seconds).into_iter().chain(overflow));
+    Ok(())
+}

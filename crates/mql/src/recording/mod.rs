@@ -1,0 +1,157 @@
+//! A gateway's traffic as a workload: commands without their values, and how often each ran.
+//!
+//! ```text
+//! {"recording": 1, "seconds": 86400.0, "uncounted": 0}
+//! {"ns": "shop.orders", "executions": 912, "measured": 912, "documents": 2736, "upserted": 0, "command": {…}}
+//! ```
+
+mod mask;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::str::FromStr;
+
+pub use mask::masked;
+
+use crate::raw::{Builder, Doc, DocBuf, Value, View};
+use crate::{Namespace, Number, json};
+
+const VERSION: i32 = 1;
+
+// An application that builds field names from its data has no end of shapes.
+pub const MOST_SHAPES: usize = 5_000;
+const MOST_SHAPE_BYTES: usize = 64 * 1024;
+const MOST_BYTES: usize = 4 * 1024 * 1024;
+
+/// No recording's text is longer: JSON spells no byte of BSON with more than a dozen.
+pub const MOST_TEXT_BYTES: u64 = 16 * MOST_BYTES as u64;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recording {
+    /// For how long gateways were counting.
+    pub seconds: f64,
+    /// Operations whose shapes found no room.
+    pub uncounted: u64,
+    shapes: HashMap<(Namespace, DocBuf), Counts>,
+    bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub executions: u64,
+    /// The executions of which it is known how many documents they returned, matched or inserted.
+    pub measured: u64,
+    /// For those together.
+    pub documents: u64,
+    pub upserted: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {0} is not part of a recording that this version of `dynaport serve --record` would write")]
+pub struct InvalidRecording(usize);
+
+impl Recording {
+    /// Counts a command that [`masked`] has made.
+    pub fn add(&mut self, namespace: Namespace, command: DocBuf, more: Counts) {
+        let bytes = namespace.database.len() + namespace.collection.len() + command.as_bytes().len();
+        let key = (namespace, command);
+        if let Some(counts) = self.shapes.get_mut(&key) {
+            counts.executions = counts.executions.saturating_add(more.executions);
+            counts.measured = counts.measured.saturating_add(more.measured);
+            counts.documents = counts.documents.saturating_add(more.documents);
+            counts.upserted = counts.upserted.saturating_add(more.upserted);
+        } else if self.shapes.len() < MOST_SHAPES && bytes <= MOST_SHAPE_BYTES.min(MOST_BYTES - self.bytes) {
+            self.bytes += bytes;
+            self.shapes.insert(key, more);
+        } else {
+            self.uncounted = self.uncounted.saturating_add(more.executions);
+        }
+    }
+
+    /// The busiest first.
+    pub fn shapes(&self) -> Vec<(&Namespace, Doc<'_>, Counts)> {
+        let shapes =
+            self.shapes.iter().map(|((namespace, command), counts)| (namespace, command.as_doc(), *counts));
+        let mut shapes: Vec<_> = shapes.collect();
+        shapes.sort_by_key(|&(namespace, command, counts)| {
+            (std::cmp::Reverse(counts.executions), namespace, command.as_bytes())
+        });
+        shapes
+    }
+
+    pub fn is_first_line(line: Doc<'_>) -> bool {
+        line.fields().next().is_some_and(|(name, _)| name == b"recording")
+    }
+
+    fn from_first_line(line: Doc<'_>) -> Option<Self> {
+        let seconds = match line.get("seconds")?.view() {
+            View::Double(seconds) => {
+                Some(seconds).filter(|seconds| seconds.is_finite() && *seconds >= 0.0)?
+            }
+            _ => count(line, "seconds")? as f64,
+        };
+        let recording = Self { seconds, uncounted: count(line, "uncounted")?, ..Self::default() };
+        (count(line, "recording")? == VERSION as u64).then_some(recording)
+    }
+
+    fn with_line(mut self, line: Doc<'_>) -> Option<Self> {
+        let [executions, measured, documents, upserted] =
+            ["executions", "measured", "documents", "upserted"].map(|name| count(line, name));
+        let counts = Counts {
+            executions: executions?,
+            measured: measured?,
+            documents: documents?,
+            upserted: upserted?,
+        };
+        let namespace = line.get("ns")?.as_str()?.to_owned().try_into().ok()?;
+        self.add(namespace, line.get("command")?.as_document()?.into(), counts);
+        Some(self)
+    }
+}
+
+impl FromStr for Recording {
+    type Err = InvalidRecording;
+
+    fn from_str(text: &str) -> Result<Self, InvalidRecording> {
+        let mut recording = None;
+        for (at, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+            let line = json::parse_document(line).ok().and_then(|bson| DocBuf::parse(bson).ok());
+            let read = line.and_then(|line| match recording.take() {
+                None => Self::from_first_line(line.as_doc()),
+                Some(recording) => Self::with_line(recording, line.as_doc()),
+            });
+            recording = Some(read.ok_or(InvalidRecording(at + 1))?);
+        }
+        recording.ok_or(InvalidRecording(1))
+    }
+}
+
+impl fmt::Display for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let signed = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
+        let text = |line: Builder| json::to_text(Value::from(line.finish().as_doc()));
+        let first = Builder::new().with("recording", VERSION).with("seconds", self.seconds);
+        writeln!(f, "{}", text(first.with("uncounted", signed(self.uncounted))))?;
+        for (namespace, command, counts) in self.shapes() {
+            let line = (Builder::new().with("ns", &*namespace.to_string()))
+                .with("executions", signed(counts.executions))
+                .with("measured", signed(counts.measured))
+                .with("documents", signed(counts.documents))
+                .with("upserted", signed(counts.upserted))
+                .with("command", Value::from(command));
+            let line = text(line);
+            // A client can send what JSON cannot say, such as a field named `$oid`. It must not spoil the rest.
+            if json::parse_document(&line).is_ok() {
+                writeln!(f, "{line}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn count(line: Doc<'_>, name: &str) -> Option<u64> {
+    Number::of(line.get(name)?.view())?.truncated().try_into().ok()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,86 @@
+use super::*;
+use crate::Operation;
+
+const ONCE: Counts = Counts { executions: 1, measured: 1, documents: 2, upserted: 0 };
+
+fn document(text: &str) -> DocBuf {
+    DocBuf::parse(json::parse_document(text).unwrap()).unwrap()
+}
+
+fn operation(command: &DocBuf) -> Operation {
+    Operation::parse(command.as_doc()).unwrap().remove(0)
+}
+
+fn mask(command: &str) -> DocBuf {
+    let command = document(command);
+    let (operation, statement) = Operation::with_statements(command.as_doc()).unwrap().remove(0);
+    masked(operation.verb, "c", statement, operation.in_transaction)
+}
+
+fn add(recording: &mut Recording, command: &str) {
+    recording.add(Namespace::new("db", "c"), mask(command), ONCE);
+}
+
+#[test]
+fn a_command_keeps_its_shape_and_loses_its_values() {
+    let mut recording = Recording::default();
+    for command in [
+        "{find: 'c', filter: {limit: 777, a: {$in: ['secret', 'x']}, b: null}, sort: {b: -1}, limit: 20, comment: 'secret'}",
+        "{find: 'c', filter: {a: /^secret/, b: {$regex: 'secret'}, c: {$exists: 0}}, projection: {a: 777}}",
+        "{count: 'c', query: {$or: [{a: {$gt: 777, $lt: 7777}}, {b: {c: ['secret']}}]}, $readPreference: {mode: 'nearest', tags: [{a: 'secret'}]}}",
+        "{distinct: 'c', key: 'a', query: {_id: ObjectId('777777777777777777777777')}}",
+        "{aggregate: 'c', pipeline: [{$match: {a: '$secret'}}, {$group: {_id: '$secret', n: {$sum: 777}}}], let: {a: 'secret'}}",
+        "{update: 'c', updates: [{q: {a: 'secret'}, u: {$set: {a: 'secret 2', b: {secret: 1}}, $inc: {n: 777}}}], autocommit: false}",
+        "{update: 'c', updates: [{q: {a: 'secret'}, u: {$set: {a: 'secret'}, $inc: {n: 777.5}}, multi: true}]}",
+        "{findAndModify: 'c', query: {a: true}, update: {secret: 'secret'}, upsert: true}",
+        "{delete: 'c', deletes: [{q: {$where: 'secret'}, limit: 1}]}",
+        "{insert: 'c', documents: [{secret: 1}], lsid: {id: 'secret'}}",
+    ] {
+        let (before, after) = (operation(&document(command)), operation(&mask(command)));
+        assert_eq!((after.to_string(), after.change), (before.to_string(), before.change));
+        add(&mut recording, command);
+    }
+    let text = recording.to_string();
+    assert!(!text.contains("secret") && !text.contains("777"), "{text}");
+    assert_eq!(text.parse::<Recording>().unwrap(), recording);
+}
+
+#[test]
+fn a_range_of_dates_keeps_about_its_width_and_whether_it_starts_at_midnight() {
+    let find = |from: &str, until: &str| {
+        format!("{{find: 'c', filter: {{at: {{$gte: ISODate('{from}Z'), $lt: ISODate('{until}Z')}}}}}}")
+    };
+    let recorded = |from, until| mask(&find(from, until));
+    assert_eq!(
+        recorded("2019-05-07T00:00:00", "2019-05-08T00:00:00"),
+        document(&find("2024-01-01T00:00:00", "2024-01-02T00:00:00"))
+    );
+    assert_eq!(
+        recorded("2019-05-07T13:14:15", "2019-05-13T13:14:15"),
+        document(&find("2024-01-01T00:00:30", "2024-01-08T00:00:30"))
+    );
+}
+
+#[test]
+fn shapes_past_the_limit_are_only_counted() {
+    let mut recording = Recording::default();
+    for number in (0..MOST_SHAPES + 3).chain([0]) {
+        add(&mut recording, &format!("{{find: 'c', filter: {{field{number}: {number}}}}}"));
+    }
+    let shapes = recording.shapes();
+    assert_eq!((shapes.len(), shapes[0].2.executions, recording.uncounted), (MOST_SHAPES, 2, 3));
+}
+
+#[test]
+fn a_damaged_recording_is_refused_at_its_line_or_read_as_far_as_it_goes() {
+    let mut recording = Recording::default();
+    add(&mut recording, "{find: 'c', filter: {a: 1}}");
+    let text = recording.to_string();
+    for cut in 0..text.len() - 1 {
+        let kept = &text[..cut];
+        match kept.parse::<Recording>() {
+            Ok(read) => assert!(read.shapes().is_empty()),
+            Err(InvalidRecording(line)) => assert_eq!(line, kept.lines().count().max(1)),
+        }
+    }
+}
