@@ -6,7 +6,7 @@ use dynaport_testkit::{Mongod, shared_data, tool};
 
 use crate::support::{Finish, Sandbox};
 
-const RUNNER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/crud_spec/run.py");
+const RUNNER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/crud_spec/runner.py");
 const EXPECTED_FAILURES: &str = include_str!("../crud_spec/expected-failures.txt");
 
 /// How many tests ran, and a line for each that failed.

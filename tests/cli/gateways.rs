@@ -142,7 +142,7 @@ impl Trial {
                     .upsert(true)
                     .await?;
             }
-            3 => drop(collection("users").delete_one(doc! { "email": random.u32(..2 * EMAILS) }).await?),
+            3 => _ = collection("users").delete_one(doc! { "email": random.u32(..2 * EMAILS) }).await?,
             4 => {
                 let (jobs, claim) =
                     (collection("jobs"), doc! { "$set": { "state": "taken" }, "$inc": { "runs": 1 } });

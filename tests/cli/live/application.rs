@@ -70,7 +70,7 @@ pub async fn write(database: &Database, rng: &mut Rng) -> mongodb::error::Result
     let set = |names: &[&str]| doc! { "$set": Document::from_iter(names.iter().map(|&name| (name.into(), new.get(name).unwrap().clone()))) };
     match rng.u8(0..10) {
         0 => drop(collection.insert_one(&new).await?),
-        1 => drop(collection.delete_one(filter).await?),
+        1 => _ = collection.delete_one(filter).await?,
         2 | 3 => drop(collection.replace_one(filter, &new).upsert(true).await?),
         4 => drop(collection.update_one(filter, set(&["org", "name"])).await?),
         5 => drop(collection.update_one(filter, set(&["email", "tags"])).await?),

@@ -41,7 +41,7 @@ impl Browser {
             let reason = format!("none of {} is on PATH", PROGRAMS.join(", "));
             assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "CI needs a browser, and {reason}");
             // Unlike `eprintln!`, this shows although the test passes.
-            writeln!(stderr(), "skipped a test of report.html in a browser: {reason}").unwrap();
+            let _ = writeln!(stderr(), "skipped a test of report.html in a browser: {reason}");
             return None;
         };
         let profile = TempDir::with_prefix("dynaport-browser-").unwrap();

@@ -20,6 +20,7 @@ const NEGATION_SHARE: f64 = 0.9;
 const HARMLESS_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::enum_variant_names, reason = "the prefix makes each read as a phrase")]
 pub(crate) enum Growth {
     /// Reads stay in proportion to the answer, or within one key of many.
     WithAnswer,
@@ -77,7 +78,7 @@ fn answered(facts: &Facts<'_>, shape: &Shape, limit: f64) -> Option<f64> {
     let is_within_one_key = operation.filter.leaves().iter().any(
         |leaf| matches!(leaf, Condition::Field(path, test) if names_values(test) && facts.is_growing(path)),
     );
-    counts_matches.then(|| if is_within_one_key { documents } else { documents * facts.growth })
+    counts_matches.then_some(if is_within_one_key { documents } else { documents * facts.growth })
 }
 
 struct Read {

@@ -50,7 +50,10 @@ pub(super) fn open(reader: &Reader, access: &Access, appetite: Appetite) -> Vec<
         (Method::Get(keys), None) => vec![by_keys(&reader, keys.clone())],
         (Method::Query(ranges), Some(index)) => {
             let pages = |range| Pages::new(&reader.dynamo, query(&tables.side, Some(range)), sizes);
-            ranges.iter().map(|range| entries::walk(&reader, index, Entries::Range(pages(range)))).collect()
+            ranges
+                .iter()
+                .map(|range| entries::walk(&reader, index, Entries::Range(pages(range).into())))
+                .collect()
         }
         (Method::Query(ranges), None) => {
             let fetches = access.fetches && matches!(access.via, Via::Gsi(_));

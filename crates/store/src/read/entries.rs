@@ -25,7 +25,7 @@ struct Entry {
 
 /// Where entries come from.
 pub(super) enum Entries {
-    Range(Pages),
+    Range(Box<Pages>),
     /// With how many of them have been asked for.
     Keys(Vec<ItemKey>, usize),
 }

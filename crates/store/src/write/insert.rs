@@ -124,11 +124,8 @@ impl Collection {
             }
             (position, outcome)
         };
-        let mut outcomes: Vec<_> = stream::iter(free)
-            .map(|position| insert(position))
-            .buffer_unordered(WRITES_AT_ONCE)
-            .collect()
-            .await;
+        let mut outcomes: Vec<_> =
+            stream::iter(free).map(&insert).buffer_unordered(WRITES_AT_ONCE).collect().await;
         for position in contested {
             outcomes.push(insert(position).await);
         }

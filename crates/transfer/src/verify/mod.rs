@@ -131,8 +131,12 @@ async fn subjects(
         if definition.is_some_and(|found| !found.is_at_rest()) {
             return Err(Error::BeingRedefined(namespace.clone()));
         }
-        let state = states.get(namespace).ok_or_else(|| Error::NotCopied(namespace.clone()))?;
-        if remedy == Remedy::Repair && live.is_none() {
+        // A collection that a gateway made holds no copy, but can still be compared with an export of it.
+        let state = states.get(namespace);
+        if state.is_none() && (remedy == Remedy::Repair || definition.is_none()) {
+            return Err(Error::NotCopied(namespace.clone()));
+        }
+        if let Some(state) = state.filter(|_| remedy == Remedy::Repair && live.is_none()) {
             let problem = match catalog.custody(namespace).await? {
                 Custody::Target { cut_over: true } => {
                     Some("it has been cut over, so the target is the newer side".into())
@@ -157,7 +161,9 @@ async fn subjects(
         let tables = context.tables(collection.table.plan());
         context.require(namespace, &tables).await?;
         // Gateways sweep a proven copy that DynamoDB's TTL cannot serve.
-        let is_expiring = (state.expiry != Expiry::Off || proven.contains_key(namespace)) && live.is_none();
+        let is_expiring =
+            state.is_none_or(|state| state.expiry != Expiry::Off) || proven.contains_key(namespace);
+        let is_expiring = is_expiring && live.is_none();
         subjects.push(Arc::new(Subject { collection: collection.clone(), tables, is_expiring }));
     }
     Ok(subjects)

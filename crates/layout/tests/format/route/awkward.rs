@@ -41,7 +41,7 @@ impl Awkward {
     pub fn document(&mut self, number: usize) -> String {
         let id = match number % 4 {
             0 => format!("'e{number}'"),
-            1 if number % 3 == 0 => format!("'LONG{number}'"),
+            1 if number.is_multiple_of(3) => format!("'LONG{number}'"),
             _ => number.to_string(),
         };
         let a = if self.chance(0.35) { self.nested(2) } else { self.stored("a") };

@@ -15,9 +15,9 @@ fn grammars(count: u64) -> impl Iterator<Item = Grammar> {
     seeds().flat_map(move |seed| seed * count..(seed + 1) * count).map(Grammar::new)
 }
 
-fn as_given(_: &mut Vec<DocBuf>) {}
+fn as_given(_: &mut [DocBuf]) {}
 
-fn in_any_order(answer: &mut Vec<DocBuf>) {
+fn in_any_order(answer: &mut [DocBuf]) {
     answer.sort_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
 }
 

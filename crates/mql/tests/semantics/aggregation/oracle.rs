@@ -117,7 +117,7 @@ impl Oracle {
     }
 
     /// `arrange` takes out of an answer whatever MongoDB leaves open.
-    pub fn compare(&mut self, template: &str, command: &str, arrange: fn(&mut Vec<DocBuf>)) {
+    pub fn compare(&mut self, template: &str, command: &str, arrange: fn(&mut [DocBuf])) {
         let mut ours = self.memory.run(command, Budget::new(1 << 26));
         self.asked += 1;
         if ours.as_ref().is_err_and(|error| error.code == Code::NotImplemented) {

@@ -1,6 +1,6 @@
 """Runs the CRUD tests of MongoDB's driver specifications through PyMongo.
 
-Usage: run.py FOLDER URI. Prints one JSON object, which gives each test's failure or null.
+Usage: runner.py FOLDER URI. Prints one JSON object, which gives each test's failure or null.
 
 Results, errors and the collections' final contents are checked. `expectEvents` is not: it says what
 the driver must send, and nothing about the server.
