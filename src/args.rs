@@ -3,20 +3,27 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use dynaport_dynamo::{Dynamo, InvalidTarget, Target};
 use dynaport_layout::names::Prefix;
 use dynaport_local::{Conditions, Faults, Model};
-use dynaport_transfer::{CopyOptions, Error};
+use dynaport_transfer::{Context, CopyOptions, Error, Observer};
 
 use crate::live::{CutoverArgs, FollowArgs};
+use crate::log::LogFormat;
+use crate::monitor::MonitorArgs;
 use crate::planning::{PlanArgs, RehearseArgs, StudyArgs};
 use crate::regions::FailoverArgs;
 use crate::serve::{ServeArgs, UserArgs};
+use crate::status::StatusArgs;
 
-const EXIT_CODES: &str = "\
+const AFTER_HELP: &str = "\
+Every option is also an environment variable: --max-wcu is DYNAPORT_MAX_WCU, and a source is
+DYNAPORT_SOURCE.
+
 Exit codes:
   0  done
   1  failed; the same command may work later
@@ -26,7 +33,7 @@ Exit codes:
 
 /// Moves data from MongoDB to DynamoDB, and proves that every byte arrived.
 #[derive(Debug, Parser)]
-#[command(name = "dynaport", version, after_help = EXIT_CODES, max_term_width = 100)]
+#[command(name = "dynaport", version, after_help = AFTER_HELP, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -66,7 +73,11 @@ pub struct Common {
     #[arg(long, global = true)]
     pub json: bool,
 
-    /// Log each retry
+    /// The form of the log on stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log: LogFormat,
+
+    /// Log each retry, and each command that a gateway serves
     #[arg(short, long, global = true)]
     pub verbose: bool,
 }
@@ -84,6 +95,11 @@ impl Common {
     pub async fn connect(&self, target: &Target) -> Result<Dynamo, Error> {
         Ok(Dynamo::connect(target).await?.with_lease_length(self.lease))
     }
+
+    pub async fn context(&self, target: &Target, observer: Arc<dyn Observer>) -> Result<Context, Error> {
+        let dynamo = self.connect(target).await?;
+        Ok(Context { dynamo, prefix: self.prefix.clone(), out: self.out.clone(), observer })
+    }
 }
 
 #[derive(Debug, Subcommand)]
@@ -100,6 +116,8 @@ pub enum Command {
         /// With --follow: end once the target has caught up and is verified
         #[arg(long, requires = "follow")]
         once: bool,
+        #[command(flatten)]
+        monitor: MonitorArgs,
     },
     /// Design the keys, and write plan.toml and report.html; with --target, compare with the design in use
     Plan(PlanArgs),
@@ -137,7 +155,7 @@ pub enum Command {
     /// Write the documents that wait in a Redis write buffer to the target
     Drain(crate::drain::DrainArgs),
     /// Show how far each collection has come
-    Status,
+    Status(StatusArgs),
     /// Serve the embedded DynamoDB on a port, for any AWS SDK
     Local(LocalArgs),
     /// Print a shell's completion script

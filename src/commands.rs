@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use clap::CommandFactory;
-use dynaport_dynamo::Target;
 use dynaport_layout::Table;
 use dynaport_local::Local;
 use dynaport_mongo::{Selection, Source};
-use dynaport_transfer::{
-    self as transfer, Context, CopyOptions, Error, FollowOptions, Observer, Remedy, Status,
-};
+use dynaport_transfer::{self as transfer, CopyOptions, Error, FollowOptions, Observer, Remedy};
 use serde_json::json;
 
 use crate::args::{Cli, Command, Common, ExportArgs, Format, LocalArgs, SourceArg, TemplateArgs};
@@ -29,6 +26,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
         common.max_reads.into_iter().for_each(|most| source.cap_reads(most));
         Ok::<_, Error>(source)
     };
+    let connect = async || common.context(&target, progress.clone()).await;
     let summary = Summary::new(common, &target);
 
     let outcome = match &cli.command {
@@ -48,8 +46,9 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
         Command::Plan(args) => {
             return args.run(&open(&args.from).await?, common, &target, &**progress, &summary).await;
         }
-        Command::Migrate { copy: args, study, follow: true, once } => {
-            let (source, context) = (open(&args.from).await?, connect(common, &target, progress).await?);
+        Command::Migrate { copy: args, study, follow: true, once, monitor } => {
+            let (source, context) =
+                (open(&args.from).await?, monitor.follow(connect().await?, progress).await?);
             let copying = CopyOptions { study: Some(study.settings()), ..args.options() };
             let following = FollowOptions { selection, once: *once, ..FollowOptions::default() };
             let report =
@@ -57,9 +56,10 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             Outcome::finished(report.is_clean(), &report, summary.follow(&report))
         }
         Command::Migrate { copy: args, .. } | Command::Copy(args) => {
-            let (source, context) = (open(&args.from).await?, connect(common, &target, progress).await?);
+            let (source, context) = (open(&args.from).await?, connect().await?);
             let report = match &cli.command {
-                Command::Migrate { study, .. } => {
+                Command::Migrate { study, monitor, .. } => {
+                    let context = monitor.follow(context, progress).await?;
                     let options = CopyOptions { study: Some(study.settings()), ..args.options() };
                     transfer::migrate(&context, &source, &options).await?
                 }
@@ -86,17 +86,13 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
         {
             return Err(Error::NothingCopied.into());
         }
-        Command::Status if target.is_absent() => {
-            Outcome::finished(true, &Status::default(), summary.status(&Status::default()))
-        }
         Command::Follow(args) => {
-            live::follow(args, common, &connect(common, &target, progress).await?, &summary).await?
+            live::follow(args, common, &args.monitor.follow(connect().await?, progress).await?, &summary)
+                .await?
         }
-        Command::Cutover(args) => {
-            live::cutover(args, common, &connect(common, &target, progress).await?, &summary).await?
-        }
+        Command::Cutover(args) => live::cutover(args, common, &connect().await?, &summary).await?,
         Command::Verify { from, repair, workloads } => {
-            let (source, context) = (open(from).await?, connect(common, &target, progress).await?);
+            let (source, context) = (open(from).await?, connect().await?);
             let answers = answers::Replay::of(&source, &from.source, workloads)?;
             let report =
                 transfer::verify(&context, &source, if *repair { Remedy::Repair } else { Remedy::Report })
@@ -106,28 +102,22 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             Outcome::finished(is_clean, &report, summary.verify(&report, answers.as_ref()))
                 .with("answers", json!(answers))
         }
-        Command::Failover(args) => {
-            args.run(common, &connect(common, &target, progress).await?, &summary).await?
-        }
+        Command::Failover(args) => args.run(common, &connect().await?, &summary).await?,
         Command::Export(ExportArgs { format: Format::S3, .. }) => {
-            let export = transfer::export_s3(&connect(common, &target, progress).await?, &selection).await?;
+            let export = transfer::export_s3(&connect().await?, &selection).await?;
             Outcome::finished(true, &export, summary.s3(&export, false))
         }
         Command::Export(ExportArgs { format: Format::Dump, .. }) => {
-            let export =
-                transfer::export_dump(&connect(common, &target, progress).await?, &selection).await?;
+            let export = transfer::export_dump(&connect().await?, &selection).await?;
             Outcome::finished(export.unreadable.count == 0, &export, summary.export(&export))
         }
-        Command::Status => {
-            let status = transfer::status(&connect(common, &target, progress).await?, &selection).await?;
-            Outcome::finished(true, &status, summary.status(&status))
-        }
+        Command::Status(args) => return args.run(common, &target, progress).await,
         Command::Drain(args) => args.run(common, &target, progress).await?,
         Command::Explain(args) => return crate::explain::run(args, common),
         Command::Template(args) => return template(args, common, &selection),
         Command::Serve(args) => return args.run(common, &target, progress).await,
         Command::User(args) => return args.run(),
-        Command::Local(args) => return serve_local(args, common.json, progress).await,
+        Command::Local(args) => return serve_local(args, common, progress).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "dynaport", &mut script);
@@ -136,11 +126,6 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
         }
     };
     Ok(outcome.with("target", target.to_string()))
-}
-
-async fn connect(common: &Common, target: &Target, progress: &Arc<Progress>) -> Result<Context, Error> {
-    let dynamo = common.connect(target).await?;
-    Ok(Context { dynamo, prefix: common.prefix.clone(), out: common.out.clone(), observer: progress.clone() })
 }
 
 fn template(args: &TemplateArgs, common: &Common, selection: &Selection) -> Result<Outcome, Outcome> {
@@ -163,7 +148,7 @@ fn template(args: &TemplateArgs, common: &Common, selection: &Selection) -> Resu
 }
 
 /// Prints its result, the address, as soon as it is ready, and then serves until it is interrupted.
-async fn serve_local(args: &LocalArgs, as_json: bool, progress: &Progress) -> Result<Outcome, Outcome> {
+async fn serve_local(args: &LocalArgs, common: &Common, progress: &Progress) -> Result<Outcome, Outcome> {
     let failed = |error: std::io::Error| {
         Outcome::failure(Exit::Failed, format!("cannot listen on {}: {error}", args.listen))
     };
@@ -181,8 +166,11 @@ async fn serve_local(args: &LocalArgs, as_json: bool, progress: &Progress) -> Re
 
     let address = format!("http://{}", listener.local_addr().map_err(failed)?);
     let announcement = format!("The embedded DynamoDB is listening on {address}\n");
-    let _ = Outcome::finished(true, &json!({ "address": address, "path": args.path }), announcement)
-        .print(as_json, &progress.finish());
+    let _ = Outcome::finished(true, &json!({ "address": address, "path": args.path }), announcement).print(
+        common.json,
+        common.log,
+        &progress.finish(),
+    );
     let interrupted = async { drop(tokio::signal::ctrl_c().await) };
     local.serve(listener, interrupted).await.map_err(failed)?;
     Ok(Outcome::already_printed())

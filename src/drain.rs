@@ -1,5 +1,7 @@
 //! `dynaport drain`: from the write buffer into DynamoDB.
 
+use std::sync::Arc;
+
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use dynaport_buffer::{Depth, Drain, Error, Redis, Tally};
@@ -10,6 +12,7 @@ use dynaport_transfer::Observer;
 use serde::Serialize;
 
 use crate::args::Common;
+use crate::monitor::{Draining, MonitorArgs};
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 use crate::regions::StandbyArgs;
@@ -21,7 +24,7 @@ const CAUSES: u32 = 5;
 #[derive(Debug, Args)]
 pub struct DrainArgs {
     /// The Redis or Valkey that producers write to: redis://, rediss:// or unix://
-    #[arg(long, value_name = "URL", env = "DYNAPORT_REDIS", hide_env_values = true)]
+    #[arg(long, value_name = "URL")]
     redis: String,
 
     /// Exit once the buffer is empty, or on a failure, instead of running until a signal
@@ -39,6 +42,9 @@ pub struct DrainArgs {
 
     #[command(flatten)]
     regions: StandbyArgs,
+
+    #[command(flatten)]
+    monitor: MonitorArgs,
 }
 
 #[derive(Serialize)]
@@ -69,15 +75,18 @@ impl DrainArgs {
         redis.backlogs().await?;
         redis.risks().await.unwrap_or_default().into_iter().for_each(|risk| progress.warn(risk));
 
-        let dynamo = self.regions.connect(common, target).await?;
+        let monitor = self.monitor.start(progress).await?;
+        let dynamo = self.regions.connect(common, target, &monitor).await?;
         let store =
             Store::open(dynamo, common.prefix.clone(), Settings::default()).await.map_err(Error::from)?;
         let selection = Selection::new(&common.namespaces);
         let drain = Drain::new(&redis, &store).with_window(self.concurrency);
         let drain = drain.only(move |namespace| selection.includes(namespace));
-        let drain = if self.until_empty { drain.until_empty() } else { drain };
+        let drain = Arc::new(if self.until_empty { drain.until_empty() } else { drain });
+        monitor.watch(store.clone());
+        monitor.watch(Draining(drain.clone()));
 
-        eprintln!("Draining {} into {target}", redis.address());
+        progress.note(&format!("Draining {} into {target}", redis.address()));
         let report = self.drive(&drain, progress).await;
         store.close().await;
         let report = report?;

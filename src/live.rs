@@ -7,6 +7,7 @@ use dynaport_mongo::{Replica, Selection};
 use dynaport_transfer::{self as transfer, Context, Error, FollowOptions};
 
 use crate::args::{Common, duration};
+use crate::monitor::MonitorArgs;
 use crate::outcome::{Exit, Outcome};
 use crate::serve::stop_signal;
 use crate::summary::Summary;
@@ -31,6 +32,9 @@ pub struct FollowArgs {
     /// Delete from the target a collection that the source drops or renames, rather than stop
     #[arg(long, conflicts_with = "reverse")]
     allow_drop: bool,
+
+    #[command(flatten)]
+    pub monitor: MonitorArgs,
 }
 
 #[derive(Debug, Args)]

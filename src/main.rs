@@ -4,24 +4,26 @@ mod answers;
 mod args;
 mod commands;
 mod drain;
+mod environment;
 mod explain;
 mod live;
+mod log;
+mod monitor;
 mod outcome;
 mod planning;
 mod progress;
 mod regions;
 mod serve;
+mod status;
 mod summary;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::Parser;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use clap::{CommandFactory, FromArgMatches};
 
 use args::Cli;
+use log::LogFormat;
 use outcome::Outcome;
 use progress::Progress;
 
@@ -31,22 +33,21 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let mut command = environment::heeding_variables(Cli::command());
+    let variables = environment::variables_of(&command);
+    let parsed = command.try_get_matches_from_mut(std::env::args_os());
+    let cli = match parsed.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => {
-            return Outcome::from_usage(&error).print(std::env::args_os().any(|arg| arg == "--json"), &[]);
+            let as_json = std::env::args_os().any(|arg| arg == "--json")
+                || variables.iter().any(|name| name == "DYNAPORT_JSON");
+            return Outcome::from_usage(&error, &variables).print(as_json, LogFormat::Text, &[]);
         }
     };
+    log::start(cli.common.log, cli.common.verbose);
 
-    // Only our own events: the SDK's and the driver's can quote requests, and so credentials.
-    let level = if cli.common.verbose { Level::DEBUG } else { Level::WARN };
-    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry()
-        .with(log.with_filter(Targets::new().with_target("dynaport", level)))
-        .init();
-
-    let progress = Arc::new(Progress::default());
+    let progress = Arc::new(Progress::new(cli.common.log));
     let outcome = commands::run(&cli, &progress).await.unwrap_or_else(|failure| failure);
-    outcome.print(cli.common.json, &progress.finish())
+    outcome.print(cli.common.json, cli.common.log, &progress.finish())
 }

@@ -8,6 +8,8 @@ use dynaport_transfer::{Error, Fault};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use crate::log::LogFormat;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,
@@ -49,13 +51,16 @@ impl Outcome {
     }
 
     /// clap quotes an argument that it did not expect, and that could be a URI with a password.
-    pub fn from_usage(error: &clap::Error) -> Self {
-        let arguments = std::env::args_os().filter_map(|argument| argument.into_string().ok());
-        let uris = arguments
-            .filter_map(|argument| Some(argument.split_once("://")?.1.to_owned()))
+    pub fn from_usage(error: &clap::Error, variables: &[String]) -> Self {
+        let given = std::env::args_os().chain(variables.iter().filter_map(std::env::var_os));
+        let uris = given
+            .filter_map(|argument| Some(argument.to_str()?.split_once("://")?.1.to_owned()))
             .filter(|rest| !rest.is_empty());
-        let text =
+        let mut text =
             uris.fold(error.render().to_string(), |text, rest| text.replace(&format!("://{rest}"), "://…"));
+        if !variables.is_empty() {
+            text += &format!("These variables count as options too: {}.\n", variables.join(", "));
+        }
         let message = text.trim_start_matches("error: ").trim_end().to_owned();
         Self { exit: Exit::Usage, fields: Map::new(), text: Text::Error(text) }.with("error", message)
     }
@@ -70,21 +75,34 @@ impl Outcome {
     }
 
     /// A reader that has gone away, as `head` does, does not change how the command went.
-    pub fn print(self, as_json: bool, warnings: &[String]) -> ExitCode {
-        if let Text::Error(text) = &self.text {
-            let _ = std::io::stderr().write_all(printable(text).as_bytes());
+    pub fn print(self, as_json: bool, log: LogFormat, warnings: &[String]) -> ExitCode {
+        match (&self.text, log) {
+            (Text::Error(text), LogFormat::Text) => {
+                _ = std::io::stderr().write_all(printable(text).as_bytes())
+            }
+            (Text::Error(_), LogFormat::Json) => {
+                let message = self.fields["error"].as_str().unwrap_or_default();
+                tracing::error!(exit_code = self.exit as u8, "{message}");
+            }
+            _ => {}
         }
-        let _ = match self.text {
-            Text::AlreadyPrinted => Ok(()),
+        let exit = ExitCode::from(self.exit as u8);
+        let _ = std::io::stdout().write_all(self.result(as_json, warnings).as_bytes());
+        exit
+    }
+
+    /// What goes to stdout.
+    pub fn result(self, as_json: bool, warnings: &[String]) -> String {
+        match self.text {
+            Text::AlreadyPrinted => String::new(),
             _ if as_json => {
                 let mut object = json!({ "ok": self.exit == Exit::Done, "exit_code": self.exit as u8, "warnings": warnings });
                 self.fields.into_iter().for_each(|(name, value)| object[name] = value);
-                writeln!(std::io::stdout(), "{object}")
+                format!("{object}\n")
             }
-            Text::Summary(text) => std::io::stdout().write_all(printable(&text).as_bytes()),
-            Text::Error(_) => Ok(()),
-        };
-        ExitCode::from(self.exit as u8)
+            Text::Summary(text) => printable(&text),
+            Text::Error(_) => String::new(),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use dynaport_dynamo::{Dynamo, StaleReads, Target};
 use dynaport_transfer::{self as transfer, Context, Error, FailoverOptions};
 
 use crate::args::{Common, duration};
+use crate::monitor::Monitor;
 use crate::outcome::{Exit, Outcome};
 use crate::summary::Summary;
 
@@ -54,8 +55,13 @@ pub struct FailoverArgs {
 }
 
 impl StandbyArgs {
-    pub async fn connect(&self, common: &Common, target: &Target) -> Result<Dynamo, Outcome> {
-        let dynamo = common.connect(target).await?;
+    pub async fn connect(
+        &self,
+        common: &Common,
+        target: &Target,
+        monitor: &Monitor,
+    ) -> Result<Dynamo, Outcome> {
+        let dynamo = monitor.metered(common.connect(target).await?);
         let Some(standby) = &self.standby else { return Ok(dynamo) };
         let policy = match self.stale_reads {
             StalePolicy::Serve => StaleReads::Serve,

@@ -3,17 +3,19 @@
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum, ValueHint};
 use dynaport_dynamo::Target;
 use dynaport_gateway::{Config, Limits, Recorder, Role, Server, Tls, User, Users};
-use dynaport_store::{Scans, Settings, Store};
+use dynaport_store::{CacheLimits, Scans, Settings, Store};
 use dynaport_transfer::Observer;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Common, socket_address};
+use crate::args::{Common, duration, socket_address};
+use crate::monitor::MonitorArgs;
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 use crate::regions::StandbyArgs;
@@ -29,6 +31,9 @@ pub struct ServeArgs {
     #[command(flatten)]
     regions: StandbyArgs,
 
+    #[command(flatten)]
+    monitor: MonitorArgs,
+
     /// Let clients drop or replace collections and databases that exist
     #[arg(long)]
     allow_drop: bool,
@@ -40,6 +45,14 @@ pub struct ServeArgs {
     /// Count the shapes of queries in this file, without their values, for `plan --workload`
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     record: Option<PathBuf>,
+
+    /// Keep this much of the answers to reads that accept lag, and give them again
+    #[arg(long, value_name = "MIB", value_parser = limit())]
+    cache: Option<usize>,
+
+    /// How long an answer is kept
+    #[arg(long, value_name = "TIME", default_value = "1s", requires = "cache", value_parser = duration)]
+    cache_age: Duration,
 
     /// Make clients log in as one of these users; `dynaport user` writes the file's lines
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
@@ -107,19 +120,20 @@ impl ServeArgs {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             progress.warn(&format!("cannot raise the limit on open files: {error}"));
         }
-        let recorder = config.recorder.clone();
-        let server = Server::bind(self.listen, config).map_err(failed)?;
+        let (recorder, monitor) = (config.recorder.clone(), self.monitor.start(progress).await?);
+        let server =
+            Server::bind(self.listen, Config { metrics: monitor.0.clone(), ..config }).map_err(failed)?;
         let options = if self.tls_cert.is_some() { "/?tls=true" } else { "" };
         let address = format!("mongodb://{}{options}", server.address().map_err(failed)?);
 
-        let dynamo = self.regions.connect(common, target).await?;
+        let dynamo = self.regions.connect(common, target, &monitor).await?;
         let store = Store::open(dynamo, common.prefix.clone(), self.settings()).await;
         let store = store.map_err(|error| Outcome::failure(Exit::Failed, error))?;
         let stop = stop_signal().map_err(failed)?;
         let result = json!({ "address": address, "target": target.to_string() });
         let _ =
             Outcome::finished(true, &result, format!("The gateway to {target} is listening on {address}\n"))
-                .print(common.json, &progress.finish());
+                .print(common.json, common.log, &progress.finish());
         let serving = server.serve(store.clone(), stop);
         match recorder {
             Some(recorder) => recorder.save_during(serving).await,
@@ -153,7 +167,7 @@ impl ServeArgs {
                 .map_err(|error| usage(format!("cannot record in {}: {error}", path.display())))
         };
         let recorder = self.record.as_deref().map(open).transpose()?;
-        Ok(Config { users, tls, limits, recorder })
+        Ok(Config { users, tls, limits, recorder, metrics: None })
     }
 
     fn settings(&self) -> Settings {
@@ -165,6 +179,9 @@ impl ServeArgs {
             sort_bytes: self.max_sort_memory.saturating_mul(MEBIBYTE),
             scanned_items: self.max_scanned_items,
             allow_drop: self.allow_drop,
+            cache: self
+                .cache
+                .map(|size| CacheLimits { bytes: size.saturating_mul(MEBIBYTE) as u64, age: self.cache_age }),
             ..Settings::default()
         }
     }

@@ -1,11 +1,13 @@
 //! The gateway beside hand-written SDK calls. Prints Markdown, and exits 1 if a target is missed.
 //!
 //! `cargo bench --bench gateway [-- PART...]`, where a part is `latency`, `connections` or `cursor`.
+//! The part `soak` takes 20 minutes, and runs only when it is named.
 
 mod latency;
 mod load;
 mod patterns;
 mod servers;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,9 @@ async fn main() -> ExitCode {
     }
     if is_wanted("cursor") {
         goals.push(load::cursor().await);
+    }
+    if parts.iter().any(|part| part == "soak") {
+        goals.extend(soak::run().await);
     }
     for (goal, is_met) in &goals {
         println!("- {}: {goal}", if *is_met { "met" } else { "**missed**" });

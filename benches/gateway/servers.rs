@@ -56,11 +56,17 @@ impl Servers {
 }
 
 impl Server {
-    fn start(arguments: &[&str]) -> Self {
+    pub fn start(arguments: &[&str]) -> Self {
         let mut process = dynaport(arguments).args(["--listen", "127.0.0.1:0"]).spawn().unwrap();
         let ready = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let ready: serde_json::Value = serde_json::from_str(&ready).unwrap();
         Self { address: ready["address"].as_str().unwrap_or_else(|| panic!("{ready}")).into(), process }
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    pub fn terminate(mut self) {
+        Command::new("sh").args(["-c", r#"kill "$0""#, &self.process.id().to_string()]).status().unwrap();
+        assert!(self.process.wait().unwrap().success());
     }
 
     pub fn resident_mb(&self) -> f64 {

@@ -7,7 +7,7 @@ use bson::{Document, doc};
 use dynaport_local::{Health, Regions};
 use mongodb::Collection;
 
-use crate::support::{Endpoint, Gateway, Run, Sandbox, block_on, documents, text};
+use crate::support::{Endpoint, Gateway, METRICS, Run, Sandbox, Scraper, block_on, documents, text};
 
 const EMAIL: &str = r#"{"v": 2, "key": {"email": 1}, "name": "email_1", "unique": true}"#;
 
@@ -88,7 +88,7 @@ fn a_planned_switch_holds_writes_up_but_fails_none_and_a_gateway_without_a_stand
 fn a_lost_region_leaves_stale_reads_until_a_forced_switch_repairs_the_other() {
     let deployment = Deployment::migrated();
     let ((gateway, users), (_strict, strict_users)) =
-        (deployment.serve(&[]), deployment.serve(&["--stale-reads", "refuse"]));
+        (deployment.serve(&METRICS), deployment.serve(&["--stale-reads", "refuse"]));
     deployment.regions.set_health(0, Health::Partitioned);
     insert(&users, "unreplicated").unwrap();
     // As if only the item's half of an update had arrived.
@@ -99,6 +99,9 @@ fn a_lost_region_leaves_stale_reads_until_a_forced_switch_repairs_the_other() {
     assert_eq!(block_on(users.count_documents(doc! {})).unwrap(), 2);
     assert!(insert(&users, "c").unwrap_err().contains("dynaport failover --force"));
     assert!(gateway.log().contains("possibly stale"));
+    let metrics = Scraper::from_log(|| gateway.log());
+    assert_eq!((metrics.sum("region_writable", &[]), metrics.get("/readyz").0), (Some(0.0), 200));
+    assert!(metrics.sum("stale_reads_total", &[]) >= Some(1.0));
     assert!(
         block_on(strict_users.find_one(doc! { "_id": 1 }))
             .unwrap_err()

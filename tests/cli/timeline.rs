@@ -12,7 +12,7 @@ use std::time::Duration;
 use dynaport_buffer::{Buffer, Depth, Redis};
 use dynaport_dynamo::Dynamo;
 use dynaport_layout::names::Prefix;
-use dynaport_local::{Conditions, Operation};
+use dynaport_local::{Conditions, Fault, Faults, Operation};
 use dynaport_store::{Settings, Store};
 use dynaport_testkit::{Valkey, tool};
 use serde_json::{Value, json};
@@ -244,4 +244,28 @@ fn exit_codes_tell_dead_letters_from_a_wrong_target_and_from_an_outage() {
     assert!(!format!("{run:?}").contains("secret"));
     run.fails(1, &["cannot use Redis at 127.0.0.1"]);
     service.sandbox.run(&["drain", "--redis", "127.0.0.1"]).fails(2, &["redis://"]);
+}
+
+#[test]
+fn a_drain_s_metrics_show_the_depth_and_a_redis_that_has_gone() {
+    let mut valkey = Valkey::start();
+    let service = Service::start(Some(&valkey));
+    service.post("ada", &history(30));
+    service.sandbox.dynamo.local.set_faults(Faults::default().starting_at(
+        Operation::PutItem,
+        20,
+        Fault::Throttle,
+    ));
+    let drain = Monitored::start(service.drain(&valkey, &[]));
+    let metrics = &drain.scraper;
+    let depth = || metrics.sum("buffer_documents", &["timeline.posts"]);
+    wait_until(|| metrics.sum("throttles_total", &["insert on timeline.posts"]).is_some());
+    assert!(depth() >= Some(10.0));
+
+    service.sandbox.dynamo.local.set_faults(Faults::default());
+    wait_until(|| metrics.sum("drained_documents_total", &["written"]) == Some(30.0) && depth() == Some(0.0));
+    assert_eq!(metrics.sum("capacity_units_total", &["insert on timeline.posts", "write"]), Some(30.0));
+    assert_eq!(metrics.get("/readyz").0, 200);
+    valkey.kill();
+    assert_eq!(metrics.get("/readyz").0, 503);
 }

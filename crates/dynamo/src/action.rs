@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::read::from_sdk;
 use crate::retry::{Backoff, Setback};
 use crate::write::with_body;
-use crate::{Dynamo, Error};
+use crate::{Dynamo, Error, Event};
 
 /// A write to one item, and the condition on which it happens.
 #[derive(Clone, Debug)]
@@ -103,6 +103,10 @@ impl Action {
         Self { verb, ..Self::put(table, WireItem::of_text(key, &[]), expression) }
     }
 
+    fn addressed(&self) -> Event<'_> {
+        Event::Addressed { table: &self.table, key: &self.subject.key.partition }
+    }
+
     /// Appends the action as a JSON object, which it leaves open.
     fn write_open(&self, body: &mut Vec<u8>, is_alone: bool) {
         let members = Members {
@@ -124,9 +128,12 @@ impl Dynamo {
     /// A lone write is sent as itself, at half the price of a transaction. It has no request token, so
     /// it alone can end as [`Outcome::Unknown`].
     pub async fn apply(&self, actions: &[Action]) -> Result<Outcome, Error> {
-        let [action] = actions else { return self.transact(actions).await };
+        let [action @ Action { verb: Verb::Put | Verb::Update | Verb::Delete, .. }] = actions else {
+            return self.transact(actions).await;
+        };
         let mut body = Vec::with_capacity(action.subject.json().len() + 512);
         action.write_open(&mut body, true);
+        self.tell(action.addressed());
         let (body, request) = (self.close(body), format!("{:?}Item on {}", action.verb, action.table));
         let sdk = self.sdk();
         // The three operations have the same members, but no trait in common.
@@ -157,8 +164,7 @@ impl Dynamo {
         match action.verb {
             Verb::Put => send!(put_item, PutItemError),
             Verb::Update => send!(update_item, UpdateItemError),
-            Verb::Delete => send!(delete_item, DeleteItemError),
-            Verb::ConditionCheck => self.transact(actions).await,
+            _ => send!(delete_item, DeleteItemError),
         }
     }
 
@@ -170,6 +176,7 @@ impl Dynamo {
         for action in actions {
             body.extend(format!(r#"{{"{:?}":"#, action.verb).bytes());
             action.write_open(&mut body, false);
+            self.tell(action.addressed());
             body.extend(b"}},");
         }
         body.pop();
@@ -195,7 +202,10 @@ impl Dynamo {
             let message = reason.and_then(CancellationReason::message).unwrap_or_default();
             let setback = match code {
                 "TransactionConflict" => Setback::Clashed,
-                "ThrottlingError" | "ProvisionedThroughputExceeded" => Setback::Throttled,
+                "ThrottlingError" | "ProvisionedThroughputExceeded" => {
+                    self.tell(Event::Throttled { reason: code });
+                    Setback::Throttled
+                }
                 _ => return Err(Error::Refused { request, code: code.into(), message: message.into() }),
             };
             backoff.wait(setback, format!("{code}: {message}")).await?;
@@ -221,11 +231,6 @@ impl Dynamo {
                 _ => Err(error),
             },
         }
-    }
-
-    fn close(&self, mut body: Vec<u8>) -> Bytes {
-        body.extend(if self.meter.is_some() { r#","ReturnConsumedCapacity":"TOTAL"}"# } else { "}" }.bytes());
-        body.into()
     }
 }
 

@@ -19,7 +19,7 @@ use crate::lease::Sightings;
 use crate::regions::Regions;
 use crate::retry::History;
 use crate::target::is_loopback;
-use crate::{Error, Lease, Meter, Patience, Target};
+use crate::{Error, Lease, Patience, Target, Witness};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,7 +37,7 @@ pub struct Dynamo {
     pub(crate) streams: Arc<aws_sdk_dynamodbstreams::Config>,
     pub(crate) history: Arc<History>,
     pub(crate) name: Arc<str>,
-    pub(crate) meter: Option<Arc<Meter>>,
+    pub(crate) witness: Option<Arc<dyn Witness>>,
     pub(crate) patience: Patience,
     pub(crate) lease_length: Duration,
     pub(crate) sightings: Arc<Sightings>,
@@ -112,7 +112,7 @@ impl Dynamo {
             streams: streams.build().into(),
             history: Arc::default(),
             name: name.into(),
-            meter: None,
+            witness: None,
             patience: Patience::default(),
             lease_length: Lease::DEFAULT_LENGTH,
             sightings: Arc::default(),

@@ -19,6 +19,7 @@ mod stream;
 mod tables;
 mod target;
 mod warm;
+mod witness;
 mod write;
 
 pub use action::{Action, Outcome, Refusal};
@@ -38,4 +39,5 @@ pub use retry::{Patience, Setbacks};
 pub use stream::{StreamPosition, StreamReader, Touch};
 pub use tables::{Presence, TableSize};
 pub use target::{InvalidTarget, Target};
+pub use witness::{Event, Witness};
 pub use write::{Change, Write};

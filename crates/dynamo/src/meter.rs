@@ -1,12 +1,10 @@
 //! Counting the capacity that DynamoDB says it consumed.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
+use crate::{Event, Witness};
 
-use crate::Dynamo;
-
-/// Requests for items, and their capacity units. DynamoDB reports none for a condition that fails.
+/// Requests for items, and their capacity units.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Consumed {
     pub requests: u64,
@@ -14,6 +12,7 @@ pub struct Consumed {
     pub write_units: f64,
 }
 
+/// The simplest witness for [`Dynamo::metered`](crate::Dynamo::metered).
 #[derive(Debug, Default)]
 pub struct Meter(Mutex<Consumed>);
 
@@ -24,33 +23,14 @@ impl Meter {
     }
 }
 
-impl Dynamo {
-    /// The same connection, with its reads by key, its pages and its actions counted on `meter`.
-    pub fn metered(&self, meter: Arc<Meter>) -> Self {
-        Self { meter: Some(meter), ..self.clone() }
-    }
-
-    pub(crate) fn capacity_wanted(&self) -> Option<ReturnConsumedCapacity> {
-        self.meter.as_ref().map(|_| ReturnConsumedCapacity::Total)
-    }
-
-    pub(crate) fn record_read<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {
-        self.record(|consumed| consumed.read_units += units(reported));
-    }
-
-    pub(crate) fn record_write<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {
-        self.record(|consumed| consumed.write_units += units(reported));
-    }
-
-    fn record(&self, add: impl FnOnce(&mut Consumed)) {
-        if let Some(meter) = &self.meter {
-            let mut consumed = meter.0.lock().expect("adding cannot panic");
-            consumed.requests += 1;
-            add(&mut consumed);
+impl Witness for Meter {
+    fn see(&self, event: Event<'_>) {
+        let mut consumed = self.0.lock().expect("adding cannot panic");
+        match event {
+            Event::Read { units } => consumed.read_units += units,
+            Event::Wrote { units } => consumed.write_units += units,
+            _ => return,
         }
+        consumed.requests += 1;
     }
-}
-
-fn units<'c>(reported: impl IntoIterator<Item = &'c ConsumedCapacity>) -> f64 {
-    reported.into_iter().filter_map(|capacity| capacity.capacity_units).sum()
 }

@@ -9,7 +9,7 @@ use dynaport_layout::route::{KeyRange, SortRange};
 use dynaport_layout::{Item, ItemKey, NativeIndex};
 
 use crate::read::{SdkItem, from_sdk, sdk_key};
-use crate::{Consistency, Dynamo, Error};
+use crate::{Consistency, Dynamo, Error, Event};
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -90,7 +90,10 @@ impl Dynamo {
             }};
         }
         Ok(match &query.range {
-            Some(range) => send!("Query", self.within(query, range)),
+            Some(range) => {
+                self.tell(Event::Addressed { table: &query.table, key: &range.partition });
+                send!("Query", self.within(query, range))
+            }
             None => send!("Scan", self.sdk().scan()),
         })
     }

@@ -9,7 +9,7 @@ use dynaport_layout::{Item, ItemKey};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use crate::retry::Backoff;
-use crate::{Dynamo, Error};
+use crate::{Dynamo, Error, Event};
 
 const BATCH_KEYS: usize = 100;
 const PAGE_ITEMS: i32 = 2000;
@@ -56,6 +56,7 @@ impl Dynamo {
         consistency: Consistency,
     ) -> Result<Option<Item>, Error> {
         self.admit_read().await?;
+        self.tell(Event::Addressed { table, key: &key.partition });
         let get = || {
             (self.sdk().get_item().table_name(table).set_key(Some(sdk_key(key))))
                 .consistent_read(consistency == Consistency::Strong)
@@ -84,6 +85,7 @@ impl Dynamo {
     ) -> Result<HashMap<ItemKey, Item>, Error> {
         self.admit_read().await?;
         let keys = Vec::from_iter(keys);
+        keys.iter().for_each(|key| self.tell(Event::Addressed { table, key: &key.partition }));
         let request = format!("BatchGetItem on {table}");
         let mut found = HashMap::with_capacity(keys.len());
         for batch in keys.chunks(BATCH_KEYS) {
@@ -109,6 +111,7 @@ impl Dynamo {
                     .flat_map(|left| left.keys)
                     .collect();
                 if !wanted.is_empty() {
+                    self.tell(Event::Throttled { reason: "UnprocessedKeys" });
                     backoff.wait_for_leftovers(wanted.len(), asked).await?;
                 }
             }
@@ -140,7 +143,8 @@ impl Dynamo {
     }
 
     fn pages(&self, table: &str, segment: Segment, scan: ScanFluentBuilder) -> Pages {
-        let mut scan = scan.table_name(table).consistent_read(true).limit(PAGE_ITEMS);
+        let scan = scan.table_name(table).consistent_read(true).limit(PAGE_ITEMS);
+        let mut scan = scan.set_return_consumed_capacity(self.capacity_wanted());
         if segment.of > 1 {
             scan = scan.segment(segment.number).total_segments(segment.of);
         }
@@ -150,6 +154,7 @@ impl Dynamo {
             async move {
                 let Some(scan) = next else { return Ok(None) };
                 let reply = dynamo.send(&request, || scan.clone().send()).await?;
+                dynamo.record_read(&reply.consumed_capacity);
                 let last_key = reply.last_evaluated_key.filter(|key| !key.is_empty());
                 let next = last_key.map(|key| scan.set_exclusive_start_key(Some(key)));
                 Ok(Some((reply.items.into_iter().flatten().map(from_sdk).collect(), next)))

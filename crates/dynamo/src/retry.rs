@@ -7,7 +7,7 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use tokio::time::Instant;
 
 use crate::regions::Fenced;
-use crate::{Dynamo, Error};
+use crate::{Dynamo, Error, Event};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -111,12 +111,15 @@ impl Dynamo {
     {
         let (mut backoff, mut is_in_doubt) = (Backoff::new(self, request), false);
         loop {
+            let began = Instant::now();
             let outcome = tokio::select! {
                 biased;
                 // The SDK's futures are large, and every caller's would otherwise hold one.
                 outcome = Box::pin(attempt()) => outcome,
                 () = self.region_lost() => Err(SdkError::timeout_error("its Region has stopped answering")),
             };
+            let operation = request.split(' ').next().unwrap_or(request);
+            self.tell(Event::Attempted { operation, took: began.elapsed() });
             if outcome.as_ref().err().is_none_or(|error| error.raw_response().is_some()) {
                 self.history.note_answer();
             }
@@ -135,6 +138,7 @@ impl Dynamo {
                 && let Some(answer) = if_unknown(setback, &cause)
             {
                 self.history.failed.fetch_add(1, Relaxed);
+                self.tell(Event::Failed);
                 return Ok(answer);
             }
             backoff.wait(setback, cause).await?;
@@ -194,6 +198,10 @@ impl Dynamo {
             }
             (None, _) => return Err(Error::NotDynamoDb { target, status }),
         };
+        if setback == Setback::Throttled {
+            let reason = throttling_reason(error);
+            self.tell(Event::Throttled { reason: reason.as_deref().or(error.code()).unwrap_or("HTTP 429") });
+        }
         let described = |code| format!("{code}: {}", error.message().unwrap_or_default());
         Ok((setback, error.code().map_or_else(|| format!("HTTP {status}"), described)))
     }
@@ -228,6 +236,9 @@ impl<'a> Backoff<'a> {
             });
         }
         counter.fetch_add(1, Relaxed);
+        if setback != Setback::Throttled {
+            self.dynamo.tell(Event::Failed);
+        }
         tracing::debug!("retrying {}: {cause}", self.request);
         tokio::time::sleep(self.ceiling.mul_f64(fastrand::f64())).await;
         self.ceiling = LONGEST_PAUSE.min(2 * self.ceiling);
@@ -241,6 +252,13 @@ impl<'a> Backoff<'a> {
         }
         self.wait(Setback::Throttled, format!("{left} of {sent} items were left unprocessed")).await
     }
+}
+
+/// Read from the reply itself: the SDK gives it only in each operation's own type of error.
+fn throttling_reason<E>(error: &SdkError<E>) -> Option<String> {
+    let reply: serde_json::Value = serde_json::from_slice(error.raw_response()?.body().bytes()?).ok()?;
+    let reasons = reply.get("ThrottlingReasons").or(reply.get("throttlingReasons"))?;
+    reasons[0]["reason"].as_str().map(String::from)
 }
 
 fn causes<'e>(

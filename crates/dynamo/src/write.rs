@@ -12,7 +12,7 @@ use dynaport_layout::{ItemKey, WireItem};
 
 use crate::read::key_of;
 use crate::retry::Backoff;
-use crate::{Dynamo, Error, Lease};
+use crate::{Dynamo, Error, Event, Lease};
 
 /// DynamoDB takes 25 writes and 16 MB. A batch closes once it passes 4 MB, so one more item still fits.
 pub(crate) const BATCH_WRITES: usize = 25;
@@ -111,14 +111,20 @@ impl Dynamo {
         let mut distinct = writes.to_vec();
         distinct.sort_by_key(|write| write.address());
         distinct.dedup_by_key(|write| write.address());
-        let (request, body) = (request_for(writes), batch_body(&distinct));
+        let (request, body) = (request_for(writes), self.close(open_batch(&distinct)));
+        for (table, key) in distinct.iter().map(|write| write.address()) {
+            self.tell(Event::Addressed { table, key: &key.partition });
+        }
         let all_left = |reason| Attempt { is_left: vec![true; writes.len()], reason };
         let attempt = || async {
             if lease.is_some_and(|lease| !lease.is_held()) {
                 return Ok(None);
             }
             match self.sdk().batch_write_item().customize().mutate_request(with_body(&body)).send().await {
-                Ok(reply) => Ok(Some(Ok(reply.unprocessed_items.unwrap_or_default()))),
+                Ok(reply) => {
+                    self.record_write(reply.consumed_capacity());
+                    Ok(Some(Ok(reply.unprocessed_items.unwrap_or_default())))
+                }
                 Err(error) => match error.as_service_error().and_then(throttling_reasons) {
                     Some(reasons) => Ok(Some(Err(reasons.first().and_then(Throttling::of)))),
                     None => Err(error),
@@ -128,11 +134,18 @@ impl Dynamo {
         let unprocessed = loop {
             match self.send(&request, attempt).await? {
                 Some(Ok(unprocessed)) => break unprocessed,
-                Some(Err(reason)) => return Ok(all_left(reason)),
+                Some(Err(why)) => {
+                    let reason = why.as_ref().map_or("ThrottlingException", |why: &Throttling| &why.reason);
+                    self.tell(Event::Throttled { reason });
+                    return Ok(all_left(why));
+                }
                 None => lease.expect("only a lease stops an attempt").confirm().await?,
             }
         };
 
+        if unprocessed.values().any(|requests| !requests.is_empty()) {
+            self.tell(Event::Throttled { reason: "UnprocessedItems" });
+        }
         let mut is_left = vec![false; writes.len()];
         for (table, requests) in &unprocessed {
             for key in requests.iter().map(written_key) {
@@ -203,8 +216,8 @@ fn written_key(request: &WriteRequest) -> Option<ItemKey> {
     )
 }
 
-/// Writes to one table must stand together.
-fn batch_body(writes: &[&Write]) -> Bytes {
+/// The request's JSON, left open. Writes to one table must stand together.
+fn open_batch(writes: &[&Write]) -> Vec<u8> {
     let mut body = Vec::with_capacity(writes.iter().map(|write| write.bytes() + 64).sum::<usize>() + 512);
     body.extend(br#"{"RequestItems":{"#);
     for group in writes.chunk_by(|a, b| a.table == b.table) {
@@ -227,6 +240,6 @@ fn batch_body(writes: &[&Write]) -> Bytes {
         body.extend(b"],");
     }
     body.pop();
-    body.extend(b"}}");
-    body.into()
+    body.push(b'}');
+    body
 }

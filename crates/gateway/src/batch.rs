@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Builder, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
-use dynaport_store::Documents;
+use dynaport_store::{Activity, Documents};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
@@ -23,6 +23,8 @@ pub struct Cursor {
     pub is_patient: bool,
     /// What is left of `maxTimeMS`, which covers all of a cursor's batches.
     pub time_left: Option<Duration>,
+    /// The command that opened it, if there are metrics.
+    pub origin: Option<Activity>,
     documents: Documents,
     /// Read, but too large for the last batch.
     held: Option<DocBuf>,
@@ -32,7 +34,16 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn new(namespace: Namespace, documents: Documents) -> Self {
-        Self { namespace, is_patient: false, time_left: None, documents, held: None, remaining: u64::MAX }
+        let origin = Activity::current();
+        Self {
+            namespace,
+            is_patient: false,
+            time_left: None,
+            origin,
+            documents,
+            held: None,
+            remaining: u64::MAX,
+        }
     }
 
     /// For an answer that is at hand, such as a listing.

@@ -20,9 +20,15 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
     let started = Instant::now();
     let command = commands::named(message.body);
     let name = command.as_ref().map_or("unknown", |command| command.name());
-    let (reply, failure) = match async { serve(gateway, client, command?, message).await }.await {
-        Ok((reply, failure)) => (reply.with("ok", 1.0), failure),
-        Err(error) => (refusal(&error), Some(error.code)),
+    let answer = async {
+        match async { serve(gateway, client, command?, message).await }.await {
+            Ok((reply, failure)) => (reply.with("ok", 1.0), failure),
+            Err(error) => (refusal(&error), Some(error.code)),
+        }
+    };
+    let (reply, failure) = match &gateway.metrics {
+        Some(metrics) => metrics.measure(name, answer, |(_, failure)| *failure).await,
+        None => answer.await,
     };
     tracing::debug!(
         command = name,

@@ -1,9 +1,13 @@
 //! What all connections share.
 
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use dynaport_metrics::{Metrics, Probe, Readings};
 use dynaport_store::Store;
+use futures::future::BoxFuture;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use crate::auth::random;
 use crate::cursors::Cursors;
@@ -23,6 +27,13 @@ pub struct Gateway {
     pub room: Semaphore,
     pub started: Instant,
     pub recorder: Option<Recorder>,
+    pub metrics: Option<Arc<Metrics>>,
+}
+
+/// What the metrics show of a gateway.
+pub struct Vitals {
+    pub gateway: Weak<Gateway>,
+    pub stopping: CancellationToken,
 }
 
 impl Gateway {
@@ -39,6 +50,7 @@ impl Gateway {
             room,
             started: Instant::now(),
             recorder: None,
+            metrics: None,
         }
     }
 
@@ -46,5 +58,20 @@ impl Gateway {
     pub fn sweep(&self) {
         self.cursors.sweep();
         self.sessions.sweep();
+    }
+}
+
+impl Probe for Vitals {
+    fn look<'a>(&'a self, readings: &'a mut Readings) -> BoxFuture<'a, ()> {
+        if self.stopping.is_cancelled() {
+            readings.not_ready("stopping");
+        }
+        Box::pin(async {
+            let Some(gateway) = self.gateway.upgrade() else { return };
+            let connections = gateway.limits.connections - gateway.room.available_permits();
+            readings.gauge("connections", "Clients that are connected", connections as f64);
+            readings.gauge("cursors", "Cursors that are open", gateway.cursors.count() as f64);
+            gateway.store.look(readings).await;
+        })
     }
 }

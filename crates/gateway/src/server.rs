@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dynaport_metrics::Metrics;
 use dynaport_store::Store;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::client::Client;
 use crate::connection::Connection;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Vitals};
 use crate::{Limits, Recorder, Tls, Users};
 
 /// Pools open their connections all at once.
@@ -32,6 +33,8 @@ pub struct Config {
     pub limits: Limits,
     /// Counts the shapes of commands.
     pub recorder: Option<Recorder>,
+    /// Times each command, and watches the gateway and its store.
+    pub metrics: Option<Arc<Metrics>>,
 }
 
 /// ```no_run
@@ -65,9 +68,12 @@ impl Server {
 
     /// Serves until `stop` is ready, and then lets running commands finish. Closing the store is the caller's job.
     pub async fn serve(self, store: Store, stop: impl Future<Output = ()>) {
-        let Self { listener, config: Config { users, tls, limits, recorder } } = self;
-        let gateway = Arc::new(Gateway { recorder, ..Gateway::new(store, users, limits) });
+        let Self { listener, config: Config { users, tls, limits, recorder, metrics } } = self;
+        let gateway = Arc::new(Gateway { recorder, metrics, ..Gateway::new(store, users, limits) });
         let (stopping, mut connections, mut accepted) = (CancellationToken::new(), JoinSet::new(), 0);
+        if let Some(metrics) = &gateway.metrics {
+            metrics.watch(Vitals { gateway: Arc::downgrade(&gateway), stopping: stopping.clone() });
+        }
         let (mut stop, mut sweeps) = (pin!(stop), interval(SWEEP_INTERVAL));
         loop {
             tokio::select! {

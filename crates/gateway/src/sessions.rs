@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Error};
-use dynaport_store::{Store, Transaction};
+use dynaport_store::{Activity, Store, Transaction};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
@@ -99,7 +99,8 @@ impl Sessions {
                 return Ok(commit.clone());
             }
             let transaction = stage.running(id)?;
-            let task = tokio::spawn(async move { transaction.commit().await });
+            let activity = Activity::new("commitTransaction");
+            let task = tokio::spawn(activity.carry_out(async move { transaction.commit().await }));
             let failed = |cause| Err(Error::new(Code::InternalError, format!("the commit failed: {cause}")));
             let commit = task.map(move |joined| joined.unwrap_or_else(failed)).boxed().shared();
             *stage = Stage::Committing(commit.clone());

@@ -1,5 +1,6 @@
 //! Runs MongoDB's reads, writes and transactions on DynamoDB.
 
+mod activity;
 mod aggregate;
 mod build;
 mod collection;
@@ -14,6 +15,7 @@ mod transaction;
 mod versioned;
 mod write;
 
+pub use activity::Activity;
 pub use aggregate::Aggregation;
 pub use collection::Collection;
 pub use define::{Design, IndexesCreated, Statistics};
@@ -22,6 +24,7 @@ pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Code, Error, Namespace};
 pub use error::Result;
 pub use query::{Documents, Found, Inserted, Modification, Query, Return, Updated};
+pub use read::{CacheLimits, CacheUse};
 pub use store::{Scans, Settings, Store};
 pub use transaction::Transaction;
 pub use versioned::Versioned;

@@ -8,9 +8,9 @@ use dynaport_mql::Namespace;
 
 use crate::directory::Directory;
 use crate::error::from_target;
-use crate::read::ScanLog;
+use crate::read::{ReadCache, ScanLog};
 use crate::write::{Caution, Recent, Rivals};
-use crate::{Collection, Result, expiry};
+use crate::{CacheLimits, Collection, Result, expiry};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
 #[derive(Clone)]
@@ -24,6 +24,7 @@ pub(crate) struct Shared {
     pub caution: Caution,
     pub rivals: Rivals,
     pub scans: ScanLog,
+    pub cache: Option<Arc<ReadCache>>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +38,8 @@ pub struct Settings {
     pub allow_drop: bool,
     /// Refuses writes, holds no lease, and leaves expired documents to other stores.
     pub read_only: bool,
+    /// Keeps the answers to reads that accept lag, and gives them again.
+    pub cache: Option<CacheLimits>,
 }
 
 /// What becomes of an operation that no key or index can answer.
@@ -55,6 +58,7 @@ impl Default for Settings {
             scanned_items: 10_000_000,
             allow_drop: false,
             read_only: false,
+            cache: None,
         }
     }
 }
@@ -67,6 +71,7 @@ impl Store {
         let shared = Arc::new(Shared {
             dynamo,
             directory,
+            cache: settings.cache.map(|limits| ReadCache::new(limits).into()),
             settings,
             recent: Recent::default(),
             caution: Caution::default(),
@@ -86,6 +91,11 @@ impl Store {
     /// The collection need not exist: the first write creates it.
     pub fn collection(&self, namespace: Namespace) -> Collection {
         Collection::new(self.clone(), namespace)
+    }
+
+    /// False while the catalog cannot be read, so that commands would wait and then fail, and once closed.
+    pub fn is_ready(&self) -> bool {
+        self.0.directory.is_readable()
     }
 
     /// Which Region is active, and whether reads may be stale. `None` if there is only one.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dynaport_dynamo::{Catalog, CollectionTables, Dynamo, Presence};
 use dynaport_layout::names::Prefix;
@@ -26,6 +27,8 @@ pub trait Observer: Send + Sync {
     fn advance(&self, _count: u64) {}
     /// Why the phase is slow; empty once it no longer is.
     fn hindrance(&self, _reason: &str) {}
+    /// How far behind a follower is. It says so about once a second.
+    fn lag(&self, _lag: Duration) {}
     fn warn(&self, _warning: &str) {}
 }
 

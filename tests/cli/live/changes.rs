@@ -77,3 +77,20 @@ fn only_a_replica_set_can_be_followed() {
     sandbox.run(&["migrate", SAMPLE, "--follow"]).fails(2, &["mongodb:// URI"]);
     assert_eq!(sandbox.dynamo.tables(), [""; 0]);
 }
+
+#[test]
+fn a_follower_s_metrics_show_its_lag_grow_while_the_target_refuses_writes() {
+    let migration = Migration::new().followed();
+    let follower = Monitored::start(migration.command("follow", &[]));
+    let (metrics, local) = (&follower.scraper, &migration.sandbox.dynamo.local);
+    wait_until(|| metrics.get("/readyz").0 == 200);
+
+    local.set_faults("throttle=1".parse().unwrap());
+    migration.mongo(&["{insert: 'notes', documents: [{_id: 'late'}]}"]);
+    wait_until(|| {
+        metrics.sum("lag_seconds", &[]) >= Some(3.0) && metrics.sum("throttles_total", &[]).is_some()
+    });
+    local.set_faults(Default::default());
+    wait_until(|| metrics.sum("progress_total", &["Following"]) >= Some(1.0));
+    assert!(metrics.sum("capacity_units_total", &["write"]) > Some(0.0));
+}

@@ -3,6 +3,7 @@
 mod documents;
 mod endpoint;
 mod gateway;
+mod metrics;
 mod mongo;
 mod recording;
 mod run;
@@ -15,6 +16,7 @@ use tokio::runtime::Runtime;
 pub use documents::{Contents, assert_same, bson, contents, documents, numbered};
 pub use endpoint::{Endpoint, Item, text};
 pub use gateway::Gateway;
+pub use metrics::{METRICS, Monitored, Scraper};
 pub use mongo::{client, mongodump, mongorestore};
 pub use recording::Recording;
 pub use run::{Finish, Run, signal, wait_until};

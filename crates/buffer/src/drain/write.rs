@@ -5,7 +5,7 @@
 
 use dynaport_layout::key::Part;
 use dynaport_mql::raw::{Builder, Value};
-use dynaport_store::{Code, Collection, Doc, DocBuf, Query, Result};
+use dynaport_store::{Activity, Code, Collection, Doc, DocBuf, Query, Result};
 
 /// Errors that lie in the document. Any other may pass, so it is no reason to give up.
 const HOPELESS: [Code; 10] = [
@@ -34,7 +34,7 @@ pub(super) async fn write(collection: &Collection, member: &[u8]) -> Result<Fate
         Ok(_) => return Ok(Fate::Dead("it has no `_id`, so a second sending could not be noticed".into())),
         Err(cause) => return Ok(Fate::Dead(format!("it is not BSON: {cause}"))),
     };
-    match collection.insert_one(document).await {
+    match Activity::new("insert").carry_out(collection.insert_one(document)).await {
         Ok(_) => Ok(Fate::Written),
         Err(error) if error.code == Code::DuplicateKey => Ok(match holder(collection, document).await? {
             Some(holder) if holder.as_bytes() == member => Fate::Repeated,

@@ -136,7 +136,7 @@ impl Dynamo {
     }
 
     /// Counts or refuses a read of items that may be stale.
-    pub(crate) async fn admit_read(&self) -> Result<(), Error> {
+    pub async fn admit_read(&self) -> Result<(), Error> {
         match self.regions.as_ref().filter(|_| !self.is_writable()) {
             Some(regions) if regions.policy == StaleReads::Refuse => Box::pin(self.until_writable()).await?,
             Some(regions) => drop(regions.stale_reads.fetch_add(1, Relaxed)),

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Builder;
+use dynaport_store::Activity;
 
 use crate::arguments::Arguments;
 use crate::dispatch::until;
@@ -25,6 +26,7 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
     let size = arguments.count("batchSize")?.filter(|&size| size > 0).unwrap_or(u64::MAX);
 
     let (mut cursor, loan) = request.gateway.cursors.borrow(request, id, &namespace)?;
+    cursor.origin.iter().for_each(|origin| Activity::describe(|| origin.shape().into()));
     let deadline = cursor.time_left.map(|left| Instant::now() + left);
     let batch = until(deadline, cursor.next_batch(size, deadline)).await?;
     let id = if cursor.is_exhausted() {

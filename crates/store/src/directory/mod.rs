@@ -176,6 +176,10 @@ impl Directory {
         self.look(|standing| standing.readable_until, |standing| standing.snapshot.clone()).await
     }
 
+    pub fn is_readable(&self) -> bool {
+        Instant::now() < self.standing.borrow().readable_until
+    }
+
     /// What was last read, however long ago.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.standing.borrow().snapshot.clone()

@@ -4,6 +4,7 @@
 //! `order` makes one stream of those. The whole filter is applied to every row, whatever the keys promised.
 
 mod access;
+mod cache;
 mod entries;
 mod order;
 mod pages;
@@ -16,10 +17,12 @@ use std::sync::Arc;
 
 use dynaport_dynamo::Consistency;
 use dynaport_layout::route::Route;
-use dynaport_mql::raw::{DocBuf, OwnedValue};
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue, View};
 use dynaport_mql::{Distinct, Operation, Path, Verb};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 
+pub(crate) use cache::ReadCache;
+pub use cache::{CacheLimits, CacheUse};
 use pages::{PageSizes, Pages};
 pub(crate) use row::{Reader, Row, Rows};
 pub(crate) use scans::ScanLog;
@@ -46,7 +49,7 @@ impl Collection {
             && selection.is_everything()
             && query.limit.is_none()
         {
-            return Ok(self.count_items(&layout, &selection.operation).await?.saturating_sub(query.skip));
+            return Ok(self.count_all(&layout, &selection).await?.saturating_sub(query.skip));
         }
         let counted =
             |count, _| ready(self.store.admit_unreturned(&self.namespace, count + 1).map(|()| count + 1));
@@ -88,7 +91,7 @@ impl Collection {
             Some(Entry::View(view)) => (None, query.collation.clone().or(view.collation.clone())),
             None => (None, query.collation.clone()),
         };
-        Ok(Selection::new(self, layout, &Query { collation, ..Query::default() }, |_| {})?.scope.collation)
+        Ok(self.scope_for(&Query { collation, ..Query::default() }, layout.as_deref())?.collation)
     }
 
     async fn documents(&self, query: Query, adjust: impl FnOnce(&mut Operation)) -> Result<Documents> {
@@ -97,11 +100,17 @@ impl Collection {
             Some(Entry::Collection(layout)) => Some(layout),
             None => None,
         };
-        let selection = Selection::new(self, layout.clone(), &query, adjust)?;
+        let selection = Selection::new(self, layout, &query, adjust)?;
+        selection.cached(&query, self.read(&selection, &query)).await
+    }
+
+    async fn read(&self, selection: &Selection, query: &Query) -> Result<Documents> {
         let (criteria, keeps_all) = (selection.criteria.clone(), query.projection.as_doc().is_empty());
         // The first document is the likeliest to be updated next. One from a projected index is not whole.
-        let mut to_remember =
-            layout.filter(|_| selection.operation.returns.is_none() && self.transaction.is_none());
+        let mut to_remember = selection
+            .layout
+            .clone()
+            .filter(|_| selection.operation.returns.is_none() && self.transaction.is_none());
         let (store, mut to_skip) = (self.store.clone(), query.skip);
 
         let rows = selection.rows().await?.try_skip_while(move |_| {
@@ -116,6 +125,21 @@ impl Collection {
             if keeps_all { Ok(row.doc) } else { criteria.project(row.doc.as_doc()) }
         };
         Ok(rows.take(limit).map(project).boxed())
+    }
+
+    /// The cache holds documents, so the count passes through it as one.
+    async fn count_all(&self, layout: &Arc<Layout>, selection: &Selection) -> Result<u64> {
+        let counted = async {
+            let total = self.count_items(layout, &selection.operation).await?;
+            Ok(stream::iter([Ok(Builder::new().with("n", total.cast_signed()).finish())]).boxed())
+        };
+        // No filter can be this, so no other count is taken for it.
+        let question = Query::matching(Builder::new().with("$count", "all").finish()).limited(1);
+        let answer = selection.cached(&question, counted).await?.try_next().await?;
+        match answer.as_ref().and_then(|answer| answer.get("n")).map(|total| total.view()) {
+            Some(View::Int64(total)) => Ok(total.cast_unsigned()),
+            _ => unreachable!("it was written just above"),
+        }
     }
 
     async fn count_items(&self, layout: &Arc<Layout>, operation: &Operation) -> Result<u64> {

@@ -16,7 +16,7 @@ use super::access::{self, Appetite};
 use super::order::{RANGES_AT_ONCE, Sorter, chain};
 use super::row::{Reader, Row, Rows};
 use crate::directory::Layout;
-use crate::{Collection, Query, Result};
+use crate::{Activity, Collection, Query, Result};
 
 pub(crate) struct Selection {
     pub collection: Collection,
@@ -110,6 +110,7 @@ impl Selection {
             ..Operation::find(query.filter.as_doc(), order, query.projection.as_doc())
         };
         adjust(&mut operation);
+        Activity::describe(|| operation.shape(&collection.namespace));
         let parse = if operation.upserts { Matcher::parse_for_upsert } else { Matcher::parse };
         let matcher = parse(query.filter.as_doc(), &scope)?;
         let sort = Arc::new(Sort::parse(order, &scope.collation)?);

@@ -14,7 +14,7 @@ use super::send::Sent;
 use super::{WRITES_AT_ONCE, new_id};
 use crate::directory::Layout;
 use crate::read::plain_scope;
-use crate::{Collection, Inserted, Result};
+use crate::{Activity, Collection, Inserted, Result};
 
 /// Leaves room under DynamoDB's 4 MB for items to be larger than their BSON.
 const PACK_BYTES: usize = 512 * 1024;
@@ -22,12 +22,14 @@ const PACK_BYTES: usize = 512 * 1024;
 impl Collection {
     /// Gives the document's `_id`, which is a new ObjectId if it had none.
     pub async fn insert_one(&self, doc: impl Into<DocBuf>) -> Result<OwnedValue> {
+        self.describe_insert();
         let doc = self.prepare(doc.into().as_doc())?;
         self.insert(&doc).await.map(|()| doc.get("_id").unwrap_or(Value::NULL).into())
     }
 
     /// If `ordered`, nothing after the first failure is inserted. Otherwise several are written at once.
     pub async fn insert_many(&self, docs: Vec<DocBuf>, ordered: bool) -> Result<Inserted> {
+        self.describe_insert();
         let docs: Vec<_> = docs.into_iter().map(|doc| self.prepare(doc.as_doc())).collect();
         let creates = docs.iter().take(if ordered { 1 } else { usize::MAX }).any(Result::is_ok);
         let permit = self.store.0.directory.writable(&self.namespace, creates).await?;
@@ -43,6 +45,10 @@ impl Collection {
         let failures =
             outcomes.into_iter().filter_map(|(position, outcome)| Some((position, outcome.err()?)));
         Ok(Inserted { count, failures: failures.collect() })
+    }
+
+    fn describe_insert(&self) {
+        Activity::describe(|| format!("insert on {}", self.namespace));
     }
 
     async fn insert(&self, doc: &DocBuf) -> Result<()> {

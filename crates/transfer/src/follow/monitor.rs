@@ -57,6 +57,7 @@ impl<'a> Monitor<'a> {
             let lag = self.replica.now().await?.seconds_since(position.moment());
             let standing = self.standing.borrow().clone().unwrap_or_default();
             self.context.observer.hindrance(&format!("lag {lag} s{standing}"));
+            self.context.observer.lag(Duration::from_secs(lag));
             self.watch_window(position).await;
         }
         Ok(())

@@ -132,8 +132,10 @@ impl Run<'_> {
                 if version.replace(current) != Some(current) {
                     self.take_stock().await?;
                 }
-                let lag = self.lanes.values().map(|lane| lane.reader.position().lag_seconds()).max();
-                self.context.observer.hindrance(&format!("lag {} s", lag.unwrap_or(0)));
+                let lag =
+                    self.lanes.values().map(|lane| lane.reader.position().lag_seconds()).max().unwrap_or(0);
+                self.context.observer.hindrance(&format!("lag {lag} s"));
+                self.context.observer.lag(Duration::from_secs(lag));
             }
             let steps = stream::iter(self.lanes.values_mut()).map(|lane| lane.step(self.catalog));
             let records: Vec<u64> = steps.buffer_unordered(COLLECTIONS_AT_ONCE).try_collect().await?;

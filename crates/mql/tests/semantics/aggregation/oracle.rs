@@ -124,7 +124,7 @@ impl Oracle {
             self.refused += 1;
         } else if !self.differing.contains(template) {
             let mut theirs = self.ask(command);
-            ours.iter_mut().chain(&mut theirs).for_each(arrange);
+            ours.iter_mut().chain(&mut theirs).for_each(|documents| arrange(documents));
             if let (Ok(ours), Ok(theirs)) = (&mut ours, &mut theirs) {
                 let same = ours.iter().zip(&*theirs).take_while(|(ours, theirs)| ours == theirs).count();
                 for all in [ours, theirs] {

@@ -2,6 +2,7 @@
 //!
 //! Whether their answers are MongoDB's is tested through the gateway, against a real server.
 
+mod cache;
 mod contention;
 mod large;
 mod lost_replies;

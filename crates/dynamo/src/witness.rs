@@ -1,0 +1,75 @@
+//! Telling a listener what requests cost, and what became of them.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
+
+use crate::Dynamo;
+
+/// Hears of each request, on the task that sends it. It must not block.
+pub trait Witness: Debug + Send + Sync {
+    fn see(&self, event: Event<'_>);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    /// A partition key is about to be read or written, however many attempts that takes.
+    Addressed {
+        table: &'a str,
+        key: &'a str,
+    },
+    /// One attempt has ended, well or not.
+    Attempted {
+        operation: &'a str,
+        took: Duration,
+    },
+    Read {
+        units: f64,
+    },
+    /// DynamoDB reports no units for a condition that fails.
+    Wrote {
+        units: f64,
+    },
+    /// DynamoDB's own reason if it gave one, or else its name for the refusal.
+    Throttled {
+        reason: &'a str,
+    },
+    /// A server error, a clash or a lost reply.
+    Failed,
+}
+
+impl Dynamo {
+    /// The same connection, with its requests told to `witness`.
+    pub fn metered(&self, witness: Arc<dyn Witness>) -> Self {
+        Self { witness: Some(witness), ..self.clone() }
+    }
+
+    pub(crate) fn tell(&self, event: Event<'_>) {
+        self.witness.iter().for_each(|witness| witness.see(event));
+    }
+
+    pub(crate) fn capacity_wanted(&self) -> Option<ReturnConsumedCapacity> {
+        self.witness.as_ref().map(|_| ReturnConsumedCapacity::Total)
+    }
+
+    /// Ends a request's JSON, as [`capacity_wanted`](Self::capacity_wanted) would have it.
+    pub(crate) fn close(&self, mut body: Vec<u8>) -> bytes::Bytes {
+        let end = if self.witness.is_some() { r#","ReturnConsumedCapacity":"TOTAL"}"# } else { "}" };
+        body.extend(end.bytes());
+        body.into()
+    }
+
+    pub(crate) fn record_read<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {
+        self.tell(Event::Read { units: units(reported) });
+    }
+
+    pub(crate) fn record_write<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {
+        self.tell(Event::Wrote { units: units(reported) });
+    }
+}
+
+fn units<'c>(reported: impl IntoIterator<Item = &'c ConsumedCapacity>) -> f64 {
+    reported.into_iter().filter_map(|capacity| capacity.capacity_units).sum()
+}
