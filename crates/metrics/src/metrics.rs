@@ -165,10 +165,12 @@ mod tests {
         for number in (0..MOST_SHAPES + 50).chain([0]) {
             metrics.measure("find", async { Activity::describe(|| number.to_string()) }, |()| None).await;
         }
-        let count = |shape: &str| {
-            let labels = vec![("command", "find".into()), ("shape", shape.into())];
-            metrics.commands.get(&labels).unwrap().count()
-        };
-        assert_eq!((metrics.commands.len(), count("other"), count("0")), (MOST_SHAPES + 1, 50, 2));
+        let text = metrics.render().await;
+        let counts = Vec::from_iter(
+            text.lines().filter_map(|line| line.strip_prefix("dynaport_command_duration_seconds_count")),
+        );
+        assert_eq!(counts.len(), MOST_SHAPES + 1);
+        assert!(counts.contains(&r#"{command="find",shape="other"} 50"#));
+        assert!(counts.contains(&r#"{command="find",shape="0"} 2"#));
     }
 }

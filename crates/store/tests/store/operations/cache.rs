@@ -80,7 +80,7 @@ async fn an_answer_outlasts_a_write_but_not_its_age_or_a_drop() {
     assert_eq!(all(&things, query()).await.len(), 4);
     assert_eq!(all(&things.clone().within(&store.begin()), query()).await.len(), 3);
     assert_eq!(things.delete_many(query()).await.unwrap(), 3);
-    things.drop().await.unwrap();
+    store.drop(things.namespace()).await.unwrap();
     assert_eq!(all(&things, query()).await, []);
 }
 
