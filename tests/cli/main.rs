@@ -33,6 +33,7 @@ mod rejects;
 mod report;
 mod s3;
 mod serve;
+mod sparse_streams;
 mod support;
 mod template;
 mod timeline;

@@ -1,6 +1,6 @@
 //! Seeded schedules of outages, partitions, stalled gateways and interrupted switches, under constant writes.
 //!
-//! `DYNAPORT_TEST_SCHEDULES=200` runs more of them.
+//! `DYNAPORT_SEEDS=200` runs more of them.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,8 +50,7 @@ struct Trial {
 
 #[test]
 fn two_regions_never_acknowledge_writes_in_one_epoch() {
-    let count = std::env::var("DYNAPORT_TEST_SCHEDULES").map_or(3, |count| count.parse().unwrap());
-    block_on(stream::iter(0..count).for_each_concurrent(AT_ONCE, run));
+    block_on(stream::iter(dynaport_testkit::seeds_or(3)).for_each_concurrent(AT_ONCE, run));
 }
 
 async fn run(seed: u64) {

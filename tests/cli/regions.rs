@@ -96,18 +96,20 @@ fn a_lost_region_leaves_stale_reads_until_a_forced_switch_repairs_the_other() {
     deployment.standby.put("app.users", &user, [("email", text("moved")), ("$rev", text("1"))]);
     deployment.regions.set_health(0, Health::Down);
 
-    assert_eq!(block_on(users.count_documents(doc! {})).unwrap(), 2);
+    // Both reads set out for the lost Region, and only their retries reach the other.
+    let (counted, refused) = block_on(async {
+        tokio::join!(
+            users.count_documents(doc! {}).into_future(),
+            strict_users.find_one(doc! { "_id": 1 }).into_future()
+        )
+    });
+    assert_eq!(counted.unwrap(), 2);
+    assert!(refused.unwrap_err().to_string().contains("does not answer"));
     assert!(insert(&users, "c").unwrap_err().contains("dynaport failover --force"));
     assert!(gateway.log().contains("possibly stale"));
     let metrics = Scraper::from_log(|| gateway.log());
     assert_eq!((metrics.sum("region_writable", &[]), metrics.get("/readyz").0), (Some(0.0), 200));
     assert!(metrics.sum("stale_reads_total", &[]) >= Some(1.0));
-    assert!(
-        block_on(strict_users.find_one(doc! { "_id": 1 }))
-            .unwrap_err()
-            .to_string()
-            .contains("does not answer")
-    );
 
     deployment.failover(&[]).fails(1, &["does not answer", "--force"]);
     let report = deployment.failover(&["--force"]).json(0);

@@ -63,7 +63,6 @@ impl Query {
 impl Dynamo {
     /// Reads up to `limit` items, or 1 MB.
     pub async fn query(&self, query: &Query, after: Option<&Bookmark>, limit: u32) -> Result<Page, Error> {
-        self.admit_read().await?;
         let select = match query {
             Query { only_counts: true, .. } => Some(Select::Count),
             Query { fetches: true, .. } => Some(Select::AllAttributes),
@@ -80,7 +79,7 @@ impl Dynamo {
                         .set_return_consumed_capacity(self.capacity_wanted())
                         .send()
                 };
-                let reply = self.send(&format!("{} on {}", $name, query.table), attempt).await?;
+                let reply = self.send_read(&format!("{} on {}", $name, query.table), attempt).await?;
                 self.record_read(&reply.consumed_capacity);
                 Page {
                     items: reply.items.into_iter().flatten().map(from_sdk).collect(),

@@ -55,7 +55,6 @@ impl Dynamo {
         key: &ItemKey,
         consistency: Consistency,
     ) -> Result<Option<Item>, Error> {
-        self.admit_read().await?;
         self.tell(Event::Addressed { table, key: &key.partition });
         let get = || {
             (self.sdk().get_item().table_name(table).set_key(Some(sdk_key(key))))
@@ -63,7 +62,7 @@ impl Dynamo {
                 .set_return_consumed_capacity(self.capacity_wanted())
                 .send()
         };
-        let reply = self.send(&format!("GetItem on {table}"), get).await?;
+        let reply = self.send_read(&format!("GetItem on {table}"), get).await?;
         self.record_read(&reply.consumed_capacity);
         Ok(reply.item.map(from_sdk))
     }
@@ -83,7 +82,6 @@ impl Dynamo {
         keys: BTreeSet<&ItemKey>,
         consistency: Consistency,
     ) -> Result<HashMap<ItemKey, Item>, Error> {
-        self.admit_read().await?;
         let keys = Vec::from_iter(keys);
         keys.iter().for_each(|key| self.tell(Event::Addressed { table, key: &key.partition }));
         let request = format!("BatchGetItem on {table}");
@@ -99,7 +97,8 @@ impl Dynamo {
                     .build()
                     .expect("the keys are set");
                 let get = || self.sdk().batch_get_item().set_return_consumed_capacity(self.capacity_wanted());
-                let reply = self.send(&request, || get().request_items(table, ask.clone()).send()).await?;
+                let reply =
+                    self.send_read(&request, || get().request_items(table, ask.clone()).send()).await?;
                 self.record_read(reply.consumed_capacity());
                 let items =
                     reply.responses.into_iter().flat_map(HashMap::into_values).flatten().map(from_sdk);

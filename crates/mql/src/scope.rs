@@ -1,7 +1,7 @@
 //! What a command's filters and expressions are evaluated in.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::Collation;
 use crate::raw::{Builder, DocBuf, OwnedValue};
@@ -21,6 +21,8 @@ pub struct Scope {
     pub seed: u64,
     /// How many generators this scope and its clones have handed out.
     pub generators: Arc<AtomicU64>,
+    /// Set once a `$rand` has been evaluated in this scope or a clone.
+    pub has_gambled: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug)]

@@ -8,7 +8,12 @@ const SHOWN: usize = 25;
 
 /// One seed, unless `DYNAPORT_SEEDS` gives a count, such as `100`, or a range, such as `41..42`.
 pub fn seeds() -> Range<u64> {
-    let Ok(seeds) = env::var("DYNAPORT_SEEDS") else { return 0..1 };
+    seeds_or(1)
+}
+
+/// As [`seeds`], for a test that usually runs several.
+pub fn seeds_or(usual: u64) -> Range<u64> {
+    let Ok(seeds) = env::var("DYNAPORT_SEEDS") else { return 0..usual };
     let (start, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
     let [start, end] = [start, end].map(|bound| bound.parse().expect("DYNAPORT_SEEDS is N or A..B"));
     start..end

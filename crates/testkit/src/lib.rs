@@ -13,7 +13,7 @@ pub use arbitrary::config;
 pub use awkward::{Awkward, UpdateText};
 pub use connection::Connection;
 pub use data::{CorpusCase, bson_corpus, shared_data};
-pub use differences::{Differences, seeds};
+pub use differences::{Differences, seeds, seeds_or};
 pub use mongod::Mongod;
 pub use tools::{app, tool};
 pub use valkey::Valkey;

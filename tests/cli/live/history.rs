@@ -40,7 +40,7 @@ fn a_position_outlives_an_election_and_others_writes_but_a_lost_one_is_never_ski
 fn a_resync_does_not_empty_the_target_for_a_collection_that_was_made_anew() {
     let migration = Migration::on(Mongod::replica_set(&[]).into()).followed();
     migration.mongo(&["{drop: 'notes'}", "{create: 'notes'}"]);
-    migration.run("follow", &["--once", "--resync"]).fails(1, &["notes", "--allow-drop"]);
+    migration.run("follow", &["--once", "--resync"]).fails(2, &["notes", "--allow-drop"]);
     assert_eq!(migration.sandbox.dynamo.items("notes").len(), 3);
     migration.run("follow", &["--once", "--resync", "--allow-drop"]).json(0);
     migration.assert_equal();

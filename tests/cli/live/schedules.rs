@@ -1,6 +1,6 @@
 //! A whole migration under constant writes and faults, with `kill -9` in every phase.
 //!
-//! `DYNAPORT_SCHEDULES=0..200` names the seeds. A seed fixes the writes, the faults and the kills' moments,
+//! `DYNAPORT_SEEDS=200` runs more of them. A seed fixes the writes, the faults and the kills' moments,
 //! but not how the processes interleave.
 
 use dynaport_local::Faults;
@@ -13,10 +13,8 @@ const MIGRATE: &[&str] = &["--follow", "--plan", "plan.toml"];
 
 #[test]
 fn the_target_equals_the_source_at_the_cut_over() {
-    let seeds = std::env::var("DYNAPORT_SCHEDULES").unwrap_or_else(|_| "0..2".into());
-    let (first, end) = seeds.split_once("..").expect("DYNAPORT_SCHEDULES is a range, such as 0..200");
     let server = shared_server();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in dynaport_testkit::seeds_or(2) {
         println!("seed={seed}");
         run(&Migration::on(server.clone()), seed);
     }

@@ -11,10 +11,11 @@ mod view;
 mod watch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use dynaport_layout::names::Prefix;
 use futures::future::select_ok;
 use serde::Serialize;
@@ -135,14 +136,39 @@ impl Dynamo {
         if view.leave() == Leave::Given { Ok(()) } else { Err(Error::NoActiveRegion(view.obstacle())) }
     }
 
-    /// Counts or refuses a read of items that may be stale.
+    /// Waits or fails as a write would, if reads that may be stale are refused.
     pub async fn admit_read(&self) -> Result<(), Error> {
-        match self.regions.as_ref().filter(|_| !self.is_writable()) {
-            Some(regions) if regions.policy == StaleReads::Refuse => Box::pin(self.until_writable()).await?,
-            Some(regions) => drop(regions.stale_reads.fetch_add(1, Relaxed)),
-            None => {}
+        match &self.regions {
+            Some(regions) if regions.policy == StaleReads::Refuse => Box::pin(self.until_writable()).await,
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    /// Sends a read of items. Its last attempt decides whether it may be stale: a retry can change Region.
+    pub(crate) async fn send_read<T, E, Reply>(
+        &self,
+        request: &str,
+        attempt: impl Fn() -> Reply,
+    ) -> Result<T, Error>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        Reply: Future<Output = Result<T, SdkError<E>>>,
+    {
+        let may_be_stale = AtomicBool::default();
+        let attempt = || {
+            may_be_stale.store(!self.is_writable(), Relaxed);
+            attempt()
+        };
+        loop {
+            self.admit_read().await?;
+            let reply = self.send(request, &attempt).await?;
+            match self.regions.as_ref().filter(|_| may_be_stale.load(Relaxed)) {
+                Some(regions) if regions.policy == StaleReads::Refuse => continue,
+                Some(regions) => _ = regions.stale_reads.fetch_add(1, Relaxed),
+                None => {}
+            }
+            return Ok(reply);
+        }
     }
 
     /// The client of the Region that requests go to. A write keeps one for all its attempts.

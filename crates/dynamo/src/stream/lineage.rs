@@ -16,6 +16,8 @@ pub(super) enum Reached {
 #[derive(Default)]
 pub(super) struct Lineage {
     pub parents: BTreeMap<String, Option<String>>,
+    /// Those that get no more records, and so have an end.
+    pub closed: HashSet<String>,
 }
 
 impl Lineage {
@@ -55,7 +57,8 @@ mod tests {
     /// A shard's name is its parent's and one more letter.
     fn lineage(shards: &[&str]) -> Lineage {
         let parent = |shard: &str| (shard.len() > 1).then(|| shard[..shard.len() - 1].to_owned());
-        Lineage { parents: shards.iter().map(|&shard| (shard.to_owned(), parent(shard))).collect() }
+        let parents = shards.iter().map(|&shard| (shard.to_owned(), parent(shard))).collect();
+        Lineage { parents, ..Lineage::default() }
     }
 
     #[test]

@@ -30,6 +30,10 @@ const LISTING_INTERVAL: Duration = Duration::from_secs(10);
 /// Each may answer with 1 MB.
 const SHARDS_AT_ONCE: usize = 32;
 
+/// AWS crosses a quiet stretch of a shard in empty pages, and does not say when it has reached the present.
+/// An open shard is a few hours old at most, and is believed to have no more after so many in a row.
+const EMPTY_PAGES: u32 = 500;
+
 /// How far a stream has been read. It is saved in checkpoints.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StreamPosition {
@@ -48,6 +52,14 @@ pub struct Touch {
     pub made_at: Option<SystemTime>,
 }
 
+/// Where the next page of a shard begins.
+#[derive(Clone)]
+struct Place {
+    iterator: String,
+    /// Once it has reached the present, an empty page means that there is nothing new.
+    is_current: bool,
+}
+
 pub struct StreamReader {
     dynamo: Dynamo,
     client: Client,
@@ -55,7 +67,7 @@ pub struct StreamReader {
     position: StreamPosition,
     lineage: Lineage,
     listed_at: Option<Instant>,
-    iterators: HashMap<String, String>,
+    places: HashMap<String, Place>,
     /// The shards that this pass has yet to ask, and the time that it has read through so far.
     pass: (Vec<String>, u64),
 }
@@ -105,7 +117,7 @@ impl Dynamo {
             position,
             lineage: Lineage::default(),
             listed_at: None,
-            iterators: HashMap::new(),
+            places: HashMap::new(),
             pass: (Vec::new(), 0),
         }
     }
@@ -158,7 +170,7 @@ impl StreamReader {
             let shards = self.pass.0.split_off(self.pass.0.len().saturating_sub(SHARDS_AT_ONCE));
             let pages = stream::iter(&shards).map(|shard| self.page(shard)).buffered(SHARDS_AT_ONCE);
             let pages: Vec<_> = pages.try_collect().await?;
-            for (shard, (records, iterator)) in shards.into_iter().zip(pages) {
+            for (shard, (records, place)) in shards.into_iter().zip(pages) {
                 if let Some(last) = records.last() {
                     let made = last.approximate_creation_date_time.map(|time| time.secs().unsigned_abs());
                     self.pass.1 = self.pass.1.min(made.unwrap_or(u64::MAX));
@@ -166,10 +178,10 @@ impl StreamReader {
                         last.sequence_number.clone().map(|number| (shard.clone(), Reached::After(number))),
                     );
                 }
-                match iterator {
-                    Some(iterator) => drop(self.iterators.insert(shard, iterator)),
+                match place {
+                    Some(place) => drop(self.places.insert(shard, place)),
                     None => {
-                        self.iterators.remove(&shard);
+                        self.places.remove(&shard);
                         self.position.shards.insert(shard, Reached::End);
                         self.listed_at = None;
                     }
@@ -224,8 +236,12 @@ impl StreamReader {
             };
             let reply = self.dynamo.send(&format!("DescribeStream on {}", self.table), describe).await?;
             let Some(stream) = reply.stream_description else { return Ok(lineage) };
-            let shards = stream.shards.into_iter().flatten();
-            lineage.parents.extend(shards.filter_map(|shard| Some((shard.shard_id?, shard.parent_shard_id))));
+            for shard in stream.shards.into_iter().flatten() {
+                let Some(id) = shard.shard_id else { continue };
+                let end = shard.sequence_number_range.and_then(|range| range.ending_sequence_number);
+                lineage.closed.extend(end.map(|_| id.clone()));
+                lineage.parents.insert(id, shard.parent_shard_id);
+            }
             after = stream.last_evaluated_shard_id;
             if after.is_none() {
                 return Ok(lineage);
@@ -233,23 +249,31 @@ impl StreamReader {
         }
     }
 
-    /// A shard's next records, and the iterator for those after them unless it has ended.
-    async fn page(&self, shard: &str) -> Result<(Vec<StreamRecord>, Option<String>), Error> {
-        let mut known = self.iterators.get(shard).cloned();
+    /// A shard's next records, and the place after them unless it has ended.
+    async fn page(&self, shard: &str) -> Result<(Vec<StreamRecord>, Option<Place>), Error> {
+        let (mut known, mut empty_pages) = (self.places.get(shard).cloned(), 0);
         loop {
-            let iterator = match known.take() {
-                None => self.iterator(shard).await?,
+            let place = match known.take() {
+                // Emulators have no quiet stretches.
+                None => self
+                    .iterator(shard)
+                    .await?
+                    .map(|iterator| Place { iterator, is_current: !self.dynamo.is_aws() }),
                 known => known,
             };
-            let Some(iterator) = iterator else { return Ok((Vec::new(), None)) };
+            let Some(Place { iterator, is_current }) = place else { return Ok((Vec::new(), None)) };
             let get = || self.client.get_records().shard_iterator(&iterator).send();
-            match self.dynamo.send(&format!("GetRecords on {}", self.table), get).await {
-                Err(error) if error.has_code("ExpiredIteratorException") => {}
-                Err(error) => return Err(error),
-                Ok(reply) => {
-                    let records = reply.records.into_iter().flatten().filter_map(|record| record.dynamodb);
-                    return Ok((records.collect(), reply.next_shard_iterator));
-                }
+            let reply = match self.dynamo.send(&format!("GetRecords on {}", self.table), get).await {
+                Err(error) if error.has_code("ExpiredIteratorException") => continue,
+                reply => reply?,
+            };
+            let records =
+                Vec::from_iter(reply.records.into_iter().flatten().filter_map(|record| record.dynamodb));
+            empty_pages += u32::from(records.is_empty());
+            let is_current = is_current || empty_pages >= EMPTY_PAGES && !self.lineage.closed.contains(shard);
+            known = reply.next_shard_iterator.map(|iterator| Place { iterator, is_current });
+            if !records.is_empty() || is_current || known.is_none() {
+                return Ok((records, known));
             }
         }
     }

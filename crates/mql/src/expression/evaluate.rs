@@ -1,7 +1,8 @@
 //! The parsed tree, and walking it.
 
 use std::cell::Cell;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use super::build::{Array, Object};
 use super::operators::{Operator, RegexCache};
@@ -57,7 +58,8 @@ impl Node {
 #[derive(Debug)]
 pub struct Context {
     pub collation: Collation,
-    pub chance: Mutex<fastrand::Rng>,
+    chance: Mutex<fastrand::Rng>,
+    has_gambled: Arc<AtomicBool>,
     pub regexes: RegexCache,
 }
 
@@ -66,8 +68,14 @@ impl Context {
         Self {
             collation: scope.collation.clone(),
             chance: scope.chance().into(),
+            has_gambled: scope.has_gambled.clone(),
             regexes: RegexCache::default(),
         }
+    }
+
+    pub fn random_fraction(&self) -> f64 {
+        self.has_gambled.store(true, Relaxed);
+        self.chance.lock().map_or(0.0, |mut rng| rng.f64())
     }
 
     pub fn evaluate<'a>(&self, node: &'a Node, root: Doc<'a>, current: Doc<'a>) -> Result<Datum<'a>> {

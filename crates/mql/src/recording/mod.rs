@@ -13,7 +13,7 @@ use std::str::FromStr;
 
 pub use mask::masked;
 
-use crate::raw::{Builder, Doc, DocBuf, Value, View};
+use crate::raw::{Doc, DocBuf, OwnedValue, View};
 use crate::{Namespace, Number, json};
 
 const VERSION: i32 = 1;
@@ -128,18 +128,15 @@ impl FromStr for Recording {
 
 impl fmt::Display for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let signed = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
-        let text = |line: Builder| json::to_text(Value::from(line.finish().as_doc()));
-        let first = Builder::new().with("recording", VERSION).with("seconds", self.seconds);
-        writeln!(f, "{}", text(first.with("uncounted", signed(self.uncounted))))?;
-        for (namespace, command, counts) in self.shapes() {
-            let line = (Builder::new().with("ns", &*namespace.to_string()))
-                .with("executions", signed(counts.executions))
-                .with("measured", signed(counts.measured))
-                .with("documents", signed(counts.documents))
-                .with("upserted", signed(counts.upserted))
-                .with("command", Value::from(command));
-            let line = text(line);
+        // Written out, as `json` would wrap each count to say how wide it is.
+        let Self { seconds, uncounted, .. } = self;
+        writeln!(f, r#"{{"recording": {VERSION}, "seconds": {seconds}, "uncounted": {uncounted}}}"#)?;
+        for (namespace, command, Counts { executions, measured, documents, upserted }) in self.shapes() {
+            let namespace = OwnedValue::from(&*namespace.to_string());
+            let [namespace, command] = [namespace.as_value(), command.into()].map(json::to_text);
+            let line = format!(
+                r#"{{"ns": {namespace}, "executions": {executions}, "measured": {measured}, "documents": {documents}, "upserted": {upserted}, "command": {command}}}"#
+            );
             // A client can send what JSON cannot say, such as a field named `$oid`. It must not spoil the rest.
             if json::parse_document(&line).is_ok() {
                 writeln!(f, "{line}")?;

@@ -152,7 +152,7 @@ impl Draft {
             }
         }
         // Whoever asks for chance wants another answer each time.
-        if self.scope.generators.load(Relaxed) == 0 {
+        if !self.scope.has_gambled.load(Relaxed) {
             self.cache.answers.insert(self.question, self.answer.into());
         }
         None

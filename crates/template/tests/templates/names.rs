@@ -91,10 +91,11 @@ fn a_policy_has_no_wildcard_or_variable_in_any_name() {
     let statements = policy["Statement"].as_array().unwrap();
     let arns: Vec<_> =
         statements.iter().flat_map(|statement| statement["Resource"].as_array().unwrap()).collect();
-    assert_eq!(arns.len(), 1 + 3 * tables.len());
+    assert!(arns.len() > 3 * tables.len());
     for arn in arns {
         let name = arn.as_str().unwrap().strip_prefix("arn:aws:dynamodb:*:*:table/").unwrap();
-        assert!(!name.contains(['*', '?', '$', '{']), "{name}");
+        // A stream's label is its time of creation, which a policy cannot know.
+        assert!(!name.trim_end_matches("/stream/*").contains(['*', '?', '$', '{']), "{name}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! Random queries, answered by mongod with no index to help it, and routed under every kind of plan.
 //!
-//! `ROUTE_SEEDS=100` runs more of them.
+//! `DYNAPORT_SEEDS=100` runs more of them.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -169,7 +169,7 @@ async fn every_match_is_read_and_ranges_come_in_the_order_asked_for() {
     let plans = plans::all();
     let (mut served, mut ordered, mut faults) = (vec![0; plans.len()], 0, BTreeMap::new());
 
-    for seed in 0..std::env::var("ROUTE_SEEDS").map_or(1, |count| count.parse().unwrap()) {
+    for seed in dynaport_testkit::seeds() {
         let mut awkward = Awkward(Rng::with_seed(seed));
         let texts = Vec::from_iter((0..DOCUMENTS).map(|number| awkward.document(number)));
         let documents = Vec::from_iter(texts.iter().map(|text| bson(&lengthened(text))));

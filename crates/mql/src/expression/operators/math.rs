@@ -23,9 +23,7 @@ pub const OPERATORS: &[Operator] = &[
     own("$bitOr", parse_commutative, |call| bitwise(call, 0, |a, b| a | b)),
     own("$bitXor", parse_commutative, |call| bitwise(call, 0, |a, b| a ^ b)),
     list("$bitNot", 1..=1, |call| unary(call, complement)),
-    deferred("$rand", parse_rand, |call| {
-        Ok(call.context().chance.lock().map_or(0.0, |mut rng| rng.f64()).into())
-    }),
+    deferred("$rand", parse_rand, |call| Ok(call.context().random_fraction().into())),
 ];
 
 pub fn unary(call: &Call<'_>, compute: impl Fn(Numeric) -> Result<Numeric>) -> Outcome {

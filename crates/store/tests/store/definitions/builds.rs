@@ -20,25 +20,22 @@ async fn churn(collection: &Collection, seed: u64, is_done: &AtomicBool) {
         let (id, n) = (random.u32(..DOCUMENTS), random.u32(..5));
         let fields = format!(r#"{{"u": {}, "n": {n}, "tags": [{n}, {}]}}"#, 10 * id + n, random.u32(..5));
         let one = matching(&format!(r#"{{"_id": {id}}}"#));
-        let update = match random.u32(..4) {
-            0 => {
-                collection.delete_one(one).await.unwrap();
-                continue;
-            }
-            1 => doc(&format!(r#"{{"$inc": {{"unindexed": 1}}, "$setOnInsert": {fields}}}"#)),
-            _ => doc(&format!(r#"{{"$set": {fields}}}"#)),
+        let upsert =
+            |update: String| collection.update_one(one.clone(), Modification::new(doc(&update)).or_insert());
+        let failure = match random.u32(..4) {
+            0 => code(collection.delete_one(one.clone()).await),
+            1 => code(upsert(format!(r#"{{"$inc": {{"unindexed": 1}}, "$setOnInsert": {fields}}}"#)).await),
+            _ => code(upsert(format!(r#"{{"$set": {fields}}}"#)).await),
         };
-        collection
-            .update_one(one, Modification { update: update.into(), array_filters: None, upsert: true })
-            .await
-            .unwrap();
+        // After a lost reply, a rival's delete can leave no trace of whether the write was applied.
+        assert!(matches!(failure, None | Some(Code::NetworkTimeout)), "{failure:?}");
         tokio::time::sleep(Duration::from_millis(2)).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn entries_stay_right_under_writers_on_two_stores_and_faults() {
-    for seed in 0..std::env::var("DYNAPORT_SEEDS").map_or(1, |count| count.parse().unwrap()) {
+    for seed in dynaport_testkit::seeds() {
         let target = Target::empty().await;
         let (_, here) = target.open().await;
         for id in 0..DOCUMENTS {

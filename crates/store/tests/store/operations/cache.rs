@@ -88,14 +88,14 @@ async fn an_answer_outlasts_a_write_but_not_its_age_or_a_drop() {
 async fn answers_that_are_random_or_unfinished_are_not_kept() {
     let (store, things) = cached(HOUR).await;
     for _ in 0..2 {
-        all(&things, lagging(matching("{$sampleRate: 0.5}"))).await;
+        all(&things, lagging(matching("{$expr: {$lt: [{$rand: {}}, 0.5]}}"))).await;
         things.find(lagging(matching("{}"))).await.unwrap().try_next().await.unwrap();
     }
     assert_eq!(hits(&store), 0);
 
     let pipeline = Aggregation {
         accepts_lag: true,
-        ..Aggregation::new([doc("{$match: {n: 0}}"), doc("{$unset: 'n'}")])
+        ..Aggregation::new([doc("{$match: {n: 0}}"), doc("{$set: {m: {$add: ['$n', 1]}}}")])
     };
     for _ in 0..2 {
         let found: Vec<_> = things.aggregate(pipeline.clone()).await.unwrap().try_collect().await.unwrap();
