@@ -68,3 +68,17 @@ fn a_dump_cannot_answer() {
     let sandbox = Sandbox::with("shop.orders", &[], &[]);
     sandbox.run(&["verify", "dump", "--workload", "dump"]).fails(2, &["--workload", "mongodb://"]);
 }
+
+#[test]
+fn a_wrong_order_is_a_difference_though_the_answer_hides_what_it_is_sorted_by() {
+    let stages = [doc! { "$sort": { "total": 1 } }, doc! { "$project": { "kind": 1 } }];
+    let (sandbox, server) = copied(&[
+        doc! { "find": "orders", "sort": { "total": 1 }, "projection": { "kind": 1 } },
+        doc! { "aggregate": "orders", "pipeline": stages.to_vec(), "cursor": {} },
+        doc! { "find": "orders", "sort": { "kind": 1 }, "projection": { "_id": 1 } },
+    ]);
+    let item = sandbox.dynamo.item("shop.orders", "_id", "o4");
+    sandbox.dynamo.put("shop.orders", &item, [("total", AttributeValue::N("40".into()))]);
+    let result = sandbox.run(&["verify", &server.uri(), "--workload", &server.uri()]).json(3);
+    assert_eq!(result["answers"]["differences"]["count"], 2, "ties in the third are still open");
+}

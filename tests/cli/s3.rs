@@ -134,3 +134,16 @@ fn follow_takes_over_from_a_load_with_or_without_a_noted_position() {
         assert_same(&contents(sandbox.path("dynaport-out/dump"))[POSTS], &contents(&uri)[POSTS]);
     }
 }
+
+#[test]
+fn documents_that_were_expiring_in_the_target_will_after_a_load_of_its_export() {
+    let sandbox = Sandbox::with("app.a", &numbered(1), &[]);
+    sandbox.run(&["migrate", "dump"]).json(0);
+    sandbox.run(&EXPORT).json(0);
+    let catalog = items(&sandbox.path("dynaport-out/s3/tables/dynaport-catalog"));
+    assert!(
+        catalog
+            .iter()
+            .any(|item| item["$pk"]["S"] == <dynaport_dynamo::Verified as dynaport_dynamo::Record>::KIND)
+    );
+}

@@ -5,7 +5,7 @@ use std::fs;
 use bson::doc;
 use serde_json::{Value, json};
 
-use crate::support::{Finish, SAMPLE, Sandbox, contents};
+use crate::support::{Finish, SAMPLE, Sandbox, contents, documents};
 
 const PROFILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/extend/profile.json");
 const TIMEHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/timehop");
@@ -209,4 +209,12 @@ fn only_a_workload_changes_the_default_and_sizing_changes_no_plan() {
     // The catalog's plan wins, and the report says how the workload fares on it.
     let result = sandbox.run(&["migrate", "dump", "--workload", "work.toml"]).json(0);
     assert_eq!(result["analysis"]["collections"][0]["shapes"][1]["verdict"], "grows");
+}
+
+#[test]
+fn a_collection_whose_only_id_is_null_is_planned() {
+    let sandbox = Sandbox::with("app.totals", &documents(&["{_id: null, sum: 5}"]), &[]);
+    sandbox.write("workload.toml", "[[query]]\nnamespace = 'app.totals'\nfind = '{}'\nper_second = 1\n");
+    sandbox.run(&["migrate", "dump", "--workload", "workload.toml"]).json(0);
+    assert_eq!(sandbox.dynamo.items("app.totals").len(), 1);
 }

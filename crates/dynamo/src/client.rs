@@ -87,6 +87,14 @@ impl Dynamo {
         self.name.split(':').next() == Some("aws")
     }
 
+    /// Also true of AWS when it is named by an endpoint's URL, as a private one is.
+    pub(crate) fn is_real(&self) -> bool {
+        let is_amazon = |host: &str| {
+            [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"].iter().any(|end| host.ends_with(end))
+        };
+        self.is_aws() || url::Url::parse(&self.name).is_ok_and(|url| url.host_str().is_some_and(is_amazon))
+    }
+
     /// An `endpoint` wins over any that the environment names.
     fn new(shared: SdkConfig, endpoint: Option<&str>, name: &str) -> Self {
         let timeouts = TimeoutConfig::builder()

@@ -212,24 +212,29 @@ pub(crate) struct Backoff<'a> {
     dynamo: &'a Dynamo,
     request: &'a str,
     began: Instant,
+    /// The first of the setbacks in a row that were not throttling. One attempt alone can take a minute.
+    failing_since: Option<Instant>,
     ceiling: Duration,
 }
 
 impl<'a> Backoff<'a> {
     pub fn new(dynamo: &'a Dynamo, request: &'a str) -> Self {
-        Self { dynamo, request, began: Instant::now(), ceiling: FIRST_PAUSE }
+        Self { dynamo, request, began: Instant::now(), failing_since: None, ceiling: FIRST_PAUSE }
     }
 
     pub async fn wait(&mut self, setback: Setback, cause: String) -> Result<(), Error> {
         let Dynamo { history, patience, .. } = self.dynamo;
-        let (counter, patience) = match setback {
-            Setback::Throttled => (&history.throttled, patience.throttled),
-            Setback::Unanswered if !history.has_answered.load(Relaxed) => {
-                (&history.failed, patience.unknown_target)
+        let longest = patience.throttled.max(patience.failing);
+        self.failing_since =
+            (setback != Setback::Throttled).then(|| self.failing_since.unwrap_or_else(Instant::now));
+        let (counter, patience, since) = match self.failing_since {
+            None => (&history.throttled, patience.throttled, self.began),
+            Some(_) if setback == Setback::Unanswered && !history.has_answered.load(Relaxed) => {
+                (&history.failed, patience.unknown_target, self.began)
             }
-            Setback::Clashed | Setback::Failed | Setback::Unanswered => (&history.failed, patience.failing),
+            Some(since) => (&history.failed, patience.failing, since),
         };
-        if self.began.elapsed() >= patience {
+        if since.elapsed() >= patience || self.began.elapsed() >= longest {
             return Err(match setback {
                 Setback::Unanswered => Error::Unreachable { target: self.dynamo.name.to_string(), cause },
                 _ => Error::GaveUp { request: self.request.into(), seconds: patience.as_secs(), cause },

@@ -13,9 +13,6 @@ use crate::gateway::Gateway;
 use crate::sessions::{SessionId, TransactionId};
 use crate::{Access, Command, Result, Role};
 
-const MAX_DATABASE_BYTES: usize = 63;
-const MAX_NAMESPACE_BYTES: usize = 255;
-
 pub struct Request<'a> {
     pub gateway: &'a Gateway,
     pub client: &'a Client,
@@ -175,18 +172,17 @@ impl<'a> Request<'a> {
     }
 
     fn checked(&self, namespace: Namespace) -> Result<Namespace> {
-        let name = &namespace.collection;
-        let is_malformed = name.is_empty() || name.starts_with('.') || name.contains(['$', '\0']);
-        let is_long = namespace.database.len() + 1 + name.len() > MAX_NAMESPACE_BYTES;
-        let is_reserved =
-            self.command.access == Access::Write && name.starts_with("system.") && name != "system.js";
-        if is_malformed || is_long || is_reserved { Err(invalid_namespace(namespace)) } else { Ok(namespace) }
+        let is_reserved = self.command.access == Access::Write && namespace.is_reserved();
+        if namespace.has_valid_collection() && !is_reserved {
+            Ok(namespace)
+        } else {
+            Err(invalid_namespace(namespace))
+        }
     }
 }
 
 fn check_database(name: &str) -> Result<()> {
-    let is_malformed = name.contains(['/', '\\', '.', ' ', '"', '$', '\0']) && name != "$external";
-    if name.is_empty() || name.len() > MAX_DATABASE_BYTES || is_malformed {
+    if !Namespace::is_valid_database(name) && name != "$external" {
         return Err(Error::new(Code::InvalidNamespace, format!("Invalid database name: '{name:.100}'")));
     }
     Ok(())

@@ -12,7 +12,7 @@ use crate::{Index, Key, Table};
 pub const WRITE_UNIT_BYTES: f64 = 1024.0;
 pub const READ_UNIT_BYTES: f64 = 4096.0;
 const PAGE_BYTES: f64 = 1024.0 * 1024.0;
-const BATCH_GET_KEYS: f64 = 100.0;
+pub(crate) const BATCH_GET_KEYS: f64 = 100.0;
 
 /// What is known or assumed of a collection's items.
 pub trait Sizes {

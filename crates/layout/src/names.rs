@@ -10,7 +10,7 @@ pub const SORT_KEY: &str = "$sk";
 pub const SHAPE: &str = "$shape";
 pub const REVISION: &str = "$rev";
 /// The ids of the last write and of those before it.
-pub const REVISIONS: [&str; 4] = [REVISION, "$rev1", "$rev2", "$rev3"];
+pub(crate) const REVISIONS: [&str; 4] = [REVISION, "$rev1", "$rev2", "$rev3"];
 pub const EXPIRY: &str = "$ttl";
 pub const PARTS: &str = "$parts";
 
@@ -55,7 +55,7 @@ fn has_allowed_characters(name: &str) -> bool {
 }
 
 /// Whether a plan may give a collection's table this name.
-pub fn is_valid_table(name: &str) -> bool {
+pub(crate) fn is_valid_table(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
     is_valid(name, MAX_NAME) && !lower.ends_with(SIDE_SUFFIX) && lower != CATALOG && !lower.ends_with(EPOCH)
 }

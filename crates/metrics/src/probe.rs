@@ -11,6 +11,7 @@ use prometheus_client::registry::Registry;
 use crate::Labels;
 
 pub trait Probe: Send + Sync {
+    /// Runs for every scrape and every `/readyz`, so it must end soon.
     fn look<'a>(&'a self, readings: &'a mut Readings) -> BoxFuture<'a, ()>;
 }
 
@@ -37,6 +38,7 @@ impl Readings {
         self.registry.register(name, help, family);
     }
 
+    /// A counter. Its name gets `_total`.
     pub fn total(&mut self, name: &str, help: &str, total: u64) {
         let counter = Counter::<u64>::default();
         counter.inc_by(total);

@@ -1,10 +1,10 @@
 //! A filter, taken apart as far as keys and indexes can make use of it.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
-use crate::options;
 use crate::raw::{Doc, Kind, OwnedValue, Value, View};
-use crate::{Number, Path};
+use crate::{Path, matcher, options};
 
 /// Any filter has this form. What it does not break down is kept by its operator's name.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +19,8 @@ pub enum Condition {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Test {
     Compare(Comparison, OwnedValue),
-    In(Vec<OwnedValue>),
+    /// Shared, as each branch of an `$or` has its own copy of the conditions around it.
+    In(Arc<[OwnedValue]>),
     Exists(bool),
     Type(Vec<Kind>),
     /// With the text that every match starts with, if the pattern says so.
@@ -82,7 +83,7 @@ impl Test {
 }
 
 impl Condition {
-    pub const ALWAYS: Self = Self::All(Vec::new());
+    pub(crate) const ALWAYS: Self = Self::All(Vec::new());
 
     pub fn parse(filter: Doc<'_>) -> Self {
         Self::All(parse_fields(filter, None))
@@ -160,7 +161,7 @@ fn operators_in(value: Value<'_>) -> Option<Doc<'_>> {
     let is_operator = |name: &[u8]| {
         name.starts_with(b"$") && !matches!(name, b"$ref" | b"$id" | b"$db" | b"$and" | b"$or" | b"$nor")
     };
-    value.as_document().filter(|doc| doc.fields().next().is_some_and(|(name, _)| is_operator(name)))
+    matcher::operators_in(value).filter(|doc| doc.fields().next().is_some_and(|(name, _)| is_operator(name)))
 }
 
 fn parse_tests(path: &Path, value: Value<'_>, conditions: &mut Vec<Condition>) {
@@ -179,7 +180,7 @@ fn parse_tests(path: &Path, value: Value<'_>, conditions: &mut Vec<Condition>) {
             "$options" => continue,
             "$in" if let Some(list) = literals => Test::In(list.values().map(OwnedValue::from).collect()),
             "$exists" => Test::Exists(options::flag(operators, "$exists")),
-            "$type" if let Some(kinds) = parse_types(operand) => Test::Type(kinds),
+            "$type" if let Ok(kinds) = matcher::types(operand) => Test::Type(kinds),
             "$regex" => {
                 let options = operators.get("$options").and_then(Value::as_str).map(str::as_bytes);
                 match operand.view() {
@@ -227,7 +228,7 @@ fn implied_by_element(path: &Path, element: Value<'_>) -> Vec<Condition> {
     implied
 }
 
-fn regex(pattern: &[u8], flags: &[u8]) -> Test {
+pub(crate) fn regex(pattern: &[u8], flags: &[u8]) -> Test {
     let pattern = str::from_utf8(pattern).ok().filter(|_| flags.iter().all(|flag| b"su".contains(flag)));
     Test::Regex { prefix: pattern.and_then(literal_prefix) }
 }
@@ -250,13 +251,4 @@ fn literal_prefix(pattern: &str) -> Option<String> {
         prefix.pop();
     }
     Some(prefix).filter(|prefix| !prefix.is_empty())
-}
-
-fn parse_types(operand: Value<'_>) -> Option<Vec<Kind>> {
-    let parse = |name: Value<'_>| match (name.as_str(), Number::of(name.view())) {
-        (Some(alias), _) => Kind::named(alias),
-        (None, code) => Some(vec![Kind::from_byte(i8::try_from(code?.truncated()).ok()?.cast_unsigned())?]),
-    };
-    let names = operand.as_array().map_or_else(|| vec![operand], |list| list.values().collect());
-    Some(names.into_iter().map(parse).collect::<Option<Vec<_>>>()?.concat())
 }

@@ -1,7 +1,7 @@
 //! MongoDB's semantics, without I/O: what BSON holds, how values compare, which documents a filter
 //! matches and which keys a document has in an index.
 
-pub mod arithmetic;
+mod arithmetic;
 mod collation;
 mod condition;
 pub mod decimal;
@@ -38,14 +38,13 @@ pub use error::{Code, Error};
 pub use expression::Expression;
 pub use filter::Filter;
 pub use index::{IndexField, IndexKey, IndexSpec, ParallelArrays};
-pub use insert::{MAX_STORED_DEPTH, prepare_insert};
+pub use insert::prepare_insert;
 pub use matcher::Matcher;
 pub use namespace::{InvalidNamespace, Namespace};
 pub use number::{Magnitude, Number};
 pub use operation::{Change, Operation, Verb};
 pub use options::Unsupported;
 pub use path::{MeetsArray, Path};
-pub use pipeline::Reshape;
 pub use projection::Projection;
 pub use scope::{Scope, Variable};
 pub use sort::{Sort, SortKey};

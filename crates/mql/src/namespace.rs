@@ -18,6 +18,25 @@ pub struct Namespace {
 pub struct InvalidNamespace(String);
 
 impl Namespace {
+    /// Whether MongoDB takes this as a database's name.
+    pub fn is_valid_database(name: &str) -> bool {
+        (1..=63).contains(&name.len()) && !name.contains(['/', '\\', '.', ' ', '"', '$', '\0'])
+    }
+
+    /// Whether MongoDB takes the collection's name, and the length of the whole.
+    pub fn has_valid_collection(&self) -> bool {
+        let name = &self.collection;
+        !name.is_empty()
+            && !name.starts_with('.')
+            && !name.contains(['$', '\0'])
+            && self.database.len() + 1 + name.len() <= 255
+    }
+
+    /// Whether only the server itself may write to it.
+    pub fn is_reserved(&self) -> bool {
+        self.collection.starts_with("system.") && self.collection != "system.js"
+    }
+
     pub fn new(database: impl Into<String>, collection: impl Into<String>) -> Self {
         Self { database: database.into(), collection: collection.into() }
     }

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::raw::{Doc, Value, View};
-use crate::{Code, Error, Number, json};
+use crate::arithmetic::Numeric;
+use crate::raw::{Doc, Value};
+use crate::{Code, Error, json};
 
 /// An error quotes no more of a value than this many bytes.
 const QUOTED_BYTES: usize = 200;
@@ -34,26 +35,10 @@ pub(crate) fn first_name(doc: Doc<'_>) -> Option<&[u8]> {
 
 /// A number without its fraction, if an `i64` holds that.
 pub(crate) fn whole_part(value: Value<'_>) -> Option<i64> {
-    const LIMIT: f64 = -(i64::MIN as f64);
-    match value.view() {
-        View::Int32(integer) => Some(integer.into()),
-        View::Int64(integer) => Some(integer),
-        View::Double(double) => (-LIMIT..LIMIT).contains(&double).then_some(double as i64),
-        other => match Number::of(other)? {
-            Number::NaN => None,
-            number if Some(number) == Number::of(View::Int64(i64::MIN)) => Some(i64::MIN),
-            number => {
-                let range = Number::of(View::Int64(i64::MIN))?..Number::of(View::Double(LIMIT))?;
-                range.contains(&number).then(|| number.truncated())
-            }
-        },
-    }
+    Numeric::of(value)?.truncated()
 }
 
 /// A number of any type that is exactly an `i64`.
 pub(crate) fn integer(value: Value<'_>) -> Option<i64> {
-    whole_part(value).filter(|&whole| match value.view() {
-        View::Double(double) => double.fract() == 0.0,
-        other => Number::of(other) == Number::of(View::Int64(whole)),
-    })
+    Numeric::of(value)?.exact()
 }

@@ -298,7 +298,8 @@ fn included(projection: Doc<'_>) -> Option<Vec<Path>> {
         Path::parse(str::from_utf8(name).ok().filter(|_| is_picked)?).ok()
     };
     let only_id = projection.fields().count() == 1;
-    let fields = projection.fields().filter(|(name, _)| only_id || *name != b"_id");
+    let is_flag = |value: &Value<'_>| value.kind() == Kind::Bool || Number::of(value.view()).is_some();
+    let fields = projection.fields().filter(|(name, value)| only_id || *name != b"_id" || !is_flag(value));
     fields.map(picked).collect::<Option<Vec<_>>>().filter(|paths| !paths.is_empty())
 }
 

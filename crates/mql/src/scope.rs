@@ -1,7 +1,7 @@
 //! What a command's filters and expressions are evaluated in.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use crate::Collation;
 use crate::raw::{Builder, DocBuf, OwnedValue};
@@ -23,6 +23,8 @@ pub struct Scope {
     pub generators: Arc<AtomicU64>,
     /// Set once a `$rand` has been evaluated in this scope or a clone.
     pub has_gambled: Arc<AtomicBool>,
+    /// The bytes of the constants that live expressions of this scope and its clones have computed.
+    pub constant_bytes: Arc<AtomicUsize>,
 }
 
 #[derive(Clone, Debug)]

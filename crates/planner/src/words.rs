@@ -21,6 +21,7 @@ pub fn dollars(value: f64) -> String {
 
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
+        99.5..99.999_999 => "over 99%".into(),
         percent @ (1.0.. | 0.0) => format!("{percent:.0}%"),
         _ => "under 1%".into(),
     }
@@ -74,6 +75,7 @@ mod tests {
         let spelled = [0.0, 0.000_123_4, 0.5, 2.274, 10.0, 99.96, 1234.5, 6e10].map(number);
         assert_eq!(spelled, ["0", "0.000123", "0.5", "2.27", "10", "100", "1,234", "60,000,000,000"]);
         assert_eq!([0.0, 0.001, 0.25, 1234.0].map(dollars), ["$0.00", "under $0.01", "$0.25", "$1,234"]);
+        assert_eq!([0.001, 0.996, 1.0].map(percent), ["under 1%", "over 99%", "100%"]);
         assert_eq!([300.0, 1536.0, 1.1e14].map(bytes), ["300 bytes", "1.5 KB", "100 TB"]);
     }
 }

@@ -162,11 +162,18 @@ impl Queue {
         Ok(())
     }
 
-    /// The results go first, so that a crash leaves none behind. A new one would change the job.
+    /// The job goes first, so that one which survives keeps its results. Those that a crash leaves are cleared
+    /// by the first report of a namesake.
     pub(crate) async fn delete(&self, seen: &Versioned) -> Result<bool> {
-        let name = name_of(seen);
-        self.reports.delete_many(Query::matching(self.named(name))).await?;
-        Ok(self.jobs.delete_if_unchanged(seen).await?)
+        let reports = self.reports.find_versioned(Query::matching(self.named(name_of(seen)))).await?;
+        let is_deleted = self.jobs.delete_if_unchanged(seen).await?;
+        if is_deleted {
+            futures::future::try_join_all(
+                reports.iter().map(|report| self.reports.delete_if_unchanged(report)),
+            )
+            .await?;
+        }
+        Ok(is_deleted)
     }
 }
 

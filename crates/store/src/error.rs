@@ -17,9 +17,16 @@ pub(crate) fn from_target(error: TargetError) -> Error {
             Error::new(Code::ExceededTimeLimit, format!("{request} kept failing for {seconds} s: {cause}"))
         }
         TargetError::NoActiveRegion(reason) => Error::new(Code::OperationFailed, reason),
-        doubt @ TargetError::InDoubt { .. } => Error::new(Code::NetworkTimeout, doubt.to_string()),
+        doubt @ TargetError::InDoubt { .. } => in_doubt(&doubt.to_string()),
         other => Error::new(Code::OperationFailed, other.to_string()),
     }
+}
+
+/// It is logged too, since the client that gets it may tell nobody.
+pub(crate) fn in_doubt(cause: &str) -> Error {
+    let message = format!("the write may or may not have been applied, and was not repeated: {cause}");
+    tracing::warn!("{message}");
+    Error::new(Code::NetworkTimeout, message)
 }
 
 pub(crate) fn unstorable(cause: Unstorable) -> Error {

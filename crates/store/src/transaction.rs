@@ -44,12 +44,15 @@ struct Reads {
 }
 
 impl Store {
+    /// Sends nothing. Use it through [`Collection::within`](crate::Collection::within); dropping it aborts it.
     pub fn begin(&self) -> Transaction {
         Transaction { store: self.clone(), state: Arc::new(Mutex::new(Some(State::default()))) }
     }
 }
 
 impl Transaction {
+    /// Applies all of its writes or none. After `WriteConflict` or `DuplicateKey` none was applied. After
+    /// `NetworkTimeout`, `HostUnreachable` or `ExceededTimeLimit` there is no telling.
     pub async fn commit(&self) -> Result<()> {
         let State { mut edits, mut reads } = self.state.lock().await.take().ok_or_else(ended)?;
         let mut permits = BTreeMap::new();

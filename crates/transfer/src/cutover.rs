@@ -13,7 +13,8 @@ use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use crate::follow::{FollowState, Follower, Live, Rechecked, compile, followed};
+use crate::follow::{FollowState, Follower, Live, Rechecked, followed};
+use crate::planning::compile;
 use crate::state::{CopyState, timestamp};
 use crate::{Context, Error, reverse, verify};
 

@@ -18,7 +18,7 @@ mod mirror;
 mod planning;
 mod report;
 mod reverse;
-pub mod share;
+mod share;
 mod sorter;
 mod state;
 mod status;

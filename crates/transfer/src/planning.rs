@@ -16,6 +16,14 @@ use crate::{Assessment, CopyOptions, Error, Observer, PlanReport};
 
 pub(crate) const CATALOG_PLAN: &str = "the plan in the target's catalog";
 
+/// For a plan that was read from the catalog.
+pub(crate) fn compile(plan: &CollectionPlan) -> Result<Table, Error> {
+    Table::new(plan).map_err(|invalid| Error::InvalidPlan {
+        origin: CATALOG_PLAN.into(),
+        problems: vec![invalid.to_string()],
+    })
+}
+
 /// The part of a plan that concerns one source.
 pub(crate) struct Planned {
     pub tables: Vec<Table>,

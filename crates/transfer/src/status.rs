@@ -65,6 +65,7 @@ pub enum Standing {
     },
 }
 
+/// A target with no catalog has an empty status.
 pub async fn status(context: &Context, selection: &Selection) -> Result<Status, Error> {
     let Some(catalog) = Catalog::open(&context.dynamo, &context.prefix).await? else {
         return Ok(Status::default());

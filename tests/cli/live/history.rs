@@ -65,3 +65,16 @@ fn roll_oplog(migration: &Migration, after_each: impl Fn(u64)) {
         time(1).is_some_and(|oldest| oldest > newest)
     });
 }
+
+#[test]
+fn a_resync_does_not_make_a_plain_copy_equal_to_another_server() {
+    let migration = Migration::new();
+    migration.mongo(&["{insert: 'notes', documents: [{_id: 1}]}"]);
+    migration.run("migrate", &["--plan", "plan.toml"]).json(0);
+    let staging = Mongod::replica_set(&[]);
+    let name = migration.database.name();
+    send(&client(&staging).database(name), "{create: 'notes'}").unwrap();
+    let uri = format!("{}/{name}", staging.uri());
+    migration.sandbox.run(&["follow", &uri, "--once", "--resync"]).fails(2, &["notes", "Check the URI"]);
+    assert_eq!(migration.sandbox.dynamo.items("notes").len(), 1);
+}

@@ -54,7 +54,7 @@ pub struct Tally {
 
 impl Drain {
     pub const DEFAULT_WINDOW: usize = 128;
-    pub const DEFAULT_HOLD: Duration = Duration::from_secs(10);
+    const DEFAULT_HOLD: Duration = Duration::from_secs(10);
 
     pub fn new(redis: &Redis, store: &Store) -> Self {
         Self {

@@ -108,10 +108,8 @@ impl<'d> Window<'d> {
             Ok(Fate::Repeated) => count(|tally| &mut tally.repeated),
             Ok(Fate::Dead(reason)) => {
                 count(|tally| &mut tally.dead);
-                tracing::warn!(
-                    "a document for {} is now a dead letter: {reason:?}",
-                    self.collection.namespace()
-                );
+                // The cause may quote the document, so it is kept with the letter and not logged.
+                tracing::warn!("a document for {} is now a dead letter", self.collection.namespace());
                 cause = reason;
             }
             // A lost reply says nothing of the target's health, and the next try finds out what happened.

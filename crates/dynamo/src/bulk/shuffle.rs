@@ -4,7 +4,7 @@
 //! and each block is shuffled and sent while the next one fills. Nothing is held back for longer than
 //! its block, which is what lets checkpoints move.
 
-const BLOCK_BYTES: usize = 24 * 1024 * 1024;
+use dynaport_layout::partition::SHUFFLE_BYTES;
 
 pub(super) struct Shuffle<T> {
     filling: Vec<T>,
@@ -29,7 +29,7 @@ impl<T> Shuffle<T> {
     }
 
     pub fn has_room(&self) -> bool {
-        self.filling.len() < self.block_length && self.filling_bytes < BLOCK_BYTES
+        self.filling.len() < self.block_length && self.filling_bytes < SHUFFLE_BYTES
     }
 
     pub fn push(&mut self, element: T, bytes: usize) {
@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn large_writes_fill_a_block_early() {
         let mut shuffle = Shuffle::new(1000, 7);
-        shuffle.push((), BLOCK_BYTES);
+        shuffle.push((), SHUFFLE_BYTES);
         assert!(!shuffle.has_room());
         assert_eq!(shuffle.ready().len(), 1);
     }

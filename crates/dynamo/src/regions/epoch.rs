@@ -84,9 +84,7 @@ impl EpochTable {
 
     /// `None` too if the credentials may not read it: a policy for one Region need not mention the table.
     pub async fn read_if_allowed(&self) -> Result<Option<Epoch>, Error> {
-        self.read()
-            .await
-            .or_else(|error| if error.has_code("AccessDeniedException") { Ok(None) } else { Err(error) })
+        self.read().await.or_else(|error| if error.is_denied() { Ok(None) } else { Err(error) })
     }
 
     /// Gives the epoch. If there is none, the first names `active`.
@@ -147,7 +145,7 @@ impl EpochTable {
     async fn require_table(&self, prefix: &Prefix) -> Result<(), Error> {
         let (dynamo, table) = (&self.dynamo, &self.table);
         let is_absent = dynamo.inspect(table, prefix).await? == Presence::Absent;
-        if !dynamo.is_aws() {
+        if !dynamo.is_real() {
             let schema = Schema { has_sort_key: false, indexes: Vec::new() };
             return if is_absent { dynamo.create_table(table, &schema, prefix).await } else { Ok(()) };
         }

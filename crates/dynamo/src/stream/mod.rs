@@ -33,6 +33,8 @@ const SHARDS_AT_ONCE: usize = 32;
 /// AWS crosses a quiet stretch of a shard in empty pages, and does not say when it has reached the present.
 /// An open shard is a few hours old at most, and is believed to have no more after so many in a row.
 const EMPTY_PAGES: u32 = 500;
+/// A record this young shows that too, so a busy shard needs no such run.
+const FRESH_SECONDS: u64 = 30;
 
 /// How far a stream has been read. It is saved in checkpoints.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -258,7 +260,7 @@ impl StreamReader {
                 None => self
                     .iterator(shard)
                     .await?
-                    .map(|iterator| Place { iterator, is_current: !self.dynamo.is_aws() }),
+                    .map(|iterator| Place { iterator, is_current: !self.dynamo.is_real() }),
                 known => known,
             };
             let Some(Place { iterator, is_current }) = place else { return Ok((Vec::new(), None)) };
@@ -270,7 +272,10 @@ impl StreamReader {
             let records =
                 Vec::from_iter(reply.records.into_iter().flatten().filter_map(|record| record.dynamodb));
             empty_pages += u32::from(records.is_empty());
-            let is_current = is_current || empty_pages >= EMPTY_PAGES && !self.lineage.closed.contains(shard);
+            let made = records.last().and_then(|record| record.approximate_creation_date_time);
+            let is_fresh = made.is_some_and(|time| time.secs().unsigned_abs() + FRESH_SECONDS >= now());
+            let has_end = self.dynamo.is_real() && self.lineage.closed.contains(shard);
+            let is_current = (is_current || is_fresh || empty_pages >= EMPTY_PAGES) && !has_end;
             known = reply.next_shard_iterator.map(|iterator| Place { iterator, is_current });
             if !records.is_empty() || is_current || known.is_none() {
                 return Ok((records, known));

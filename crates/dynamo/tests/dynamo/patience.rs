@@ -5,10 +5,10 @@ use std::time::Duration;
 use aws_sdk_dynamodb::config::{Credentials, Region};
 use aws_sdk_dynamodb::types::Tag;
 use aws_sdk_dynamodb::{Client, Config};
-use dynaport_dynamo::{BulkOptions, BulkWriter, Dynamo, Error, Patience, Presence};
+use dynaport_dynamo::{BulkOptions, BulkWriter, Consistency, Dynamo, Error, Patience, Presence};
 use dynaport_layout::Schema;
 use dynaport_layout::names::{OWNER_TAG, Prefix};
-use dynaport_local::Operation::{BatchWriteItem, ListTagsOfResource};
+use dynaport_local::Operation::{BatchWriteItem, GetItem, ListTagsOfResource};
 use dynaport_local::{Fault, Faults};
 
 use crate::support::*;
@@ -89,4 +89,15 @@ async fn tags_that_lag_are_waited_for_but_a_table_that_gets_none_is_a_strangers(
     };
     let (found, ()) = tokio::try_join!(patient.inspect(TABLE, &prefix), tag_late).unwrap();
     assert_eq!(found, Presence::Ours(Schema::SORTED));
+}
+
+#[tokio::test]
+async fn time_that_went_on_waiting_does_not_use_up_the_patience_for_errors() {
+    let (local, dynamo) = target_with_table().await;
+    let throttled_long =
+        (1..=6).fold(Faults::default(), |faults, call| faults.on(GetItem, call, Fault::Throttle));
+    local.set_faults(throttled_long.on(GetItem, 7, Fault::Error));
+    let dynamo = dynamo.with_patience(Patience { failing: Duration::from_millis(10), ..ENDLESS });
+    assert_eq!(dynamo.get(TABLE, &numbered(1), Consistency::Strong).await.unwrap(), None);
+    assert_eq!(dynamo.setbacks().failed, 1);
 }

@@ -66,12 +66,6 @@ fn index_for(statement: &Statement<'_>) -> IndexPlan {
     let mut definition = Builder::new().with("key", key.finish());
     body.get("collation").into_iter().for_each(|collation| definition.push("collation", collation));
     let name = fields.iter().map(|field| format!("{}_{}", field.path, direction(field)));
-    let part = |field: &IndexField| KeyPart::Field {
-        field: field.path.to_string(),
-        bucket: None,
-        // A Query can read backwards, so only a change of direction is stored.
-        descending: field.descending != sort[0].descending,
-    };
     IndexPlan {
         name: format!("by_{}", Vec::from_iter(name).join("_")),
         definition: json::to_text(OwnedValue::from(definition.finish()).as_value()),
@@ -79,7 +73,7 @@ fn index_for(statement: &Statement<'_>) -> IndexPlan {
         partition_key: vec![
             partition.first().map_or(KeyPart::shards(SHARDS), |field| KeyPart::field(field.path.to_string())),
         ],
-        sort_key: sort.iter().map(part).collect(),
+        sort_key: KeyPart::sorting(sort),
         projection: None,
         proposed: true,
         eventual: false,

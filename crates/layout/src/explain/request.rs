@@ -7,8 +7,6 @@ use super::statement::Statement;
 use crate::route::{Access, KeyRange, Method, Order, SortRange, Via};
 use crate::{ItemKey, names};
 
-const BATCH_GET_KEYS: usize = 100;
-
 /// `input` is in DynamoDB's JSON, as the AWS CLI and the low-level client of any SDK take it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Request {
@@ -39,7 +37,7 @@ impl Statement<'_> {
                 operation: "GetItem",
                 input: json!({"TableName": table, "Key": key(only), "ConsistentRead": is_consistent}),
             }],
-            Method::Get(keys) => keys.chunks(BATCH_GET_KEYS).map(batch).collect(),
+            Method::Get(keys) => keys.chunks(crate::capacity::BATCH_GET_KEYS as usize).map(batch).collect(),
             Method::Query(ranges) => {
                 ranges.iter().map(|range| paged("Query", self.query(table, access, range))).collect()
             }

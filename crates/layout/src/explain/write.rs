@@ -29,7 +29,10 @@ pub(super) fn safely(statement: &Statement<'_>, notes: &mut Vec<String>) -> Resu
         }
         Some(Change::Remove) => for_each_item("delete_item", Edit::default()),
         Some(Change::Whole) => return Err("a replacement or a pipeline may change any key".into()),
-        Some(change) => {
+        Some(_) => {
+            // The operation leaves out fields that the update only restates, but the program would write them.
+            let update = statement.body.get(if operation.verb == Verb::Update { "u" } else { "update" });
+            let change = &update.map_or(Change::Whole, Change::of);
             let touched = table.indexes.iter().find(|index| index.is_touched_by(change) && is_derived(index));
             if let Some(index) = touched.filter(|_| !table.key.is_touched_by(change)) {
                 return Err(format!(
@@ -39,7 +42,6 @@ pub(super) fn safely(statement: &Statement<'_>, notes: &mut Vec<String>) -> Resu
             } else if table.key.is_touched_by(change) {
                 return Err("the table's key depends on a changed field: leave that to the gateway".into());
             }
-            let update = statement.body.get(if operation.verb == Verb::Update { "u" } else { "update" });
             let edit = Edit::of(update.and_then(Value::as_document).unwrap_or(Doc::EMPTY))?;
             if edit.needs_shape {
                 notes.push("A field keeps its type. A new one reads as a plain string or number, not a date or the like.".into());

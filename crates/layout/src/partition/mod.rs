@@ -23,7 +23,9 @@ pub const PARTITION_BYTES: f64 = 10.0 * 1024.0 * 1024.0 * 1024.0;
 /// How long unused capacity keeps.
 pub const BURST_SECONDS: f64 = 300.0;
 /// How long a partition stays hot before it splits. AWS publishes no figure.
-pub const SPLIT_AFTER_SECONDS: f64 = 300.0;
+pub(crate) const SPLIT_AFTER_SECONDS: f64 = 300.0;
+/// A bulk load spreads its writes over partitions by shuffling blocks of at most this size.
+pub const SHUFFLE_BYTES: usize = 24 * 1024 * 1024;
 
 /// The rules by which partitions get their capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

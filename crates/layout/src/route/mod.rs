@@ -19,7 +19,7 @@ use crate::{ItemKey, Table};
 const MAX_BRANCHES: usize = 1000;
 
 /// No route has more keys or ranges than this, whether by `$in`, `$or`, buckets or shards.
-pub const MAX_RANGES: usize = 10_000;
+pub(crate) const MAX_RANGES: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {

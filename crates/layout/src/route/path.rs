@@ -92,12 +92,18 @@ impl<'a> Candidate<'a> {
         if self.index.is_some_and(|index| index.spec.fields.iter().any(|field| is_ambiguous(&field.path))) {
             return None;
         }
-        let (narrowed, fixed_parts) = self.narrow(branch)?;
-        let is_whole_key =
-            fixed_parts == self.sort.0.len() && narrowed.iter().all(|field| field.values().is_some());
-        // A native index may repeat a key; the table and the side table cannot.
-        let is_unique = is_whole_key && self.index.is_none_or(|index| index.storage == Storage::Entries);
-        let method = ranges::method(self, &narrowed, fixed_parts, is_unique)?;
+        // If the sort key's values make too many ranges, its last parts are left to the filter.
+        let (narrowed, fixed_parts, is_unique, method) =
+            (0..=self.sort.0.len()).rev().find_map(|sort_parts| {
+                let (narrowed, fixed_parts) = self.narrow(branch, sort_parts)?;
+                let is_whole_key =
+                    fixed_parts == self.sort.0.len() && narrowed.iter().all(|field| field.values().is_some());
+                // A native index may repeat a key; the table and the side table cannot.
+                let is_unique =
+                    is_whole_key && self.index.is_none_or(|index| index.storage == Storage::Entries);
+                let method = ranges::method(self, &narrowed, fixed_parts, is_unique)?;
+                Some((narrowed, fixed_parts, is_unique, method))
+            })?;
 
         let order = match &method {
             Method::Get(keys) if keys.len() <= 1 => Order::Any,
@@ -130,7 +136,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// The fields that the branch pins in the key, and how many of the sort key's parts that fixes.
-    fn narrow<'c>(&self, branch: &[&'c Condition]) -> Option<(Vec<Narrowed<'c>>, usize)> {
+    fn narrow<'c>(&self, branch: &[&'c Condition], sort_parts: usize) -> Option<(Vec<Narrowed<'c>>, usize)> {
         let mut narrowed: Vec<Narrowed<'c>> = Vec::new();
         let mut pin = |path: &Path, collation: &Collation, accepts: fn(&Narrowing<'_>) -> bool| {
             let is_scalar = self.is_scalar(path);
@@ -166,7 +172,7 @@ impl<'a> Candidate<'a> {
             }
         }
         let (parts, collation) = self.sort;
-        let fixed = parts.iter().take_while(|part| match part {
+        let fixed = parts[..sort_parts].iter().take_while(|part| match part {
             Part::Field { path, descending: false } => pin(path, collation, |_| true) == Some(true),
             Part::Field { path, .. } | Part::Bucket { path, .. } => {
                 pin(path, collation, is_not_prefix) == Some(true)

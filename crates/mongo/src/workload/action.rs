@@ -1,9 +1,10 @@
 //! The reads and writes that make up a workload, and how to tell them from all else that a server does.
 
-use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
+use dynaport_mql::{Namespace, Verb};
 
 use crate::builder::DocumentBuilder;
+use crate::catalog::is_internal;
 
 /// Programs that copy, browse or watch over the data, by the start of their `appName`.
 const TOOLS: [&str; 10] = [
@@ -22,53 +23,14 @@ const TOOLS: [&str; 10] = [
 /// Stages that begin a pipeline about a collection, rather than one over its documents.
 const REPORTS: [&str; 4] = ["$collStats", "$indexStats", "$listSearchIndexes", "$planCacheStats"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Find,
-    Aggregate,
-    Count,
-    Distinct,
-    FindAndModify,
-    Insert,
-    Update,
-    Delete,
+pub fn verb_named(name: &[u8]) -> Option<Verb> {
+    Verb::named(str::from_utf8(name).ok()?)
 }
 
-impl Verb {
-    const ALL: [Self; 8] = [
-        Self::Find,
-        Self::Aggregate,
-        Self::Count,
-        Self::Distinct,
-        Self::FindAndModify,
-        Self::Insert,
-        Self::Update,
-        Self::Delete,
-    ];
-
-    /// Old shells send `findandmodify`.
-    pub fn parse(name: &[u8]) -> Option<Self> {
-        Self::ALL.into_iter().find(|verb| verb.name().as_bytes().eq_ignore_ascii_case(name))
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Find => "find",
-            Self::Aggregate => "aggregate",
-            Self::Count => "count",
-            Self::Distinct => "distinct",
-            Self::FindAndModify => "findAndModify",
-            Self::Insert => "insert",
-            Self::Update => "update",
-            Self::Delete => "delete",
-        }
-    }
-
-    pub fn begin(self, collection: &str) -> DocumentBuilder {
-        let mut command = DocumentBuilder::new();
-        command.string(self.name().as_bytes(), collection);
-        command
-    }
+pub fn begin(verb: Verb, collection: &str) -> DocumentBuilder {
+    let mut command = DocumentBuilder::new();
+    command.string(verb.name().as_bytes(), collection);
+    command
 }
 
 /// What an entry says that the application did.
@@ -102,7 +64,7 @@ pub fn is_tool(app_name: &str) -> bool {
 }
 
 pub fn is_application_data(database: &str, collection: &str) -> bool {
-    !matches!(database, "" | "admin" | "config" | "local") && !collection.starts_with("system.")
+    !database.is_empty() && !is_internal(&Namespace::new(database, collection))
 }
 
 pub fn is_report(pipeline: Doc) -> bool {

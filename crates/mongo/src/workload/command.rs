@@ -1,9 +1,9 @@
 //! Rewrites what any version of MongoDB recorded as the command that a driver would send today.
 
-use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, Kind};
+use dynaport_mql::{Namespace, Verb};
 
-use super::action::{Action, Skip, Verb, is_application_data, is_report, is_tool};
+use super::action::{Action, Skip, begin, is_application_data, is_report, is_tool, verb_named};
 use super::body::Body;
 use super::entry::{Entry, Op, number, text};
 use crate::builder::DocumentBuilder;
@@ -51,7 +51,7 @@ impl Recorded<'_> {
     }
 
     fn insert(self, is_cut: bool) -> Action {
-        self.action(Verb::Insert, [Verb::Insert.begin(self.collection)], is_cut)
+        self.action(Verb::Insert, [begin(Verb::Insert, self.collection)], is_cut)
     }
 
     fn command(self, outer: Body) -> Result<Action, Skip> {
@@ -59,7 +59,7 @@ impl Recorded<'_> {
         let (name, target) = body.first().ok_or(if body.is_cut { Skip::Truncated } else { Skip::Ignored })?;
         let is_obsolete =
             [&b"mapreduce"[..], b"group", b"geoNear"].iter().any(|old| old.eq_ignore_ascii_case(name));
-        let verb = Verb::parse(name).ok_or(if is_obsolete { Skip::Obsolete } else { Skip::Ignored })?;
+        let verb = verb_named(name).ok_or(if is_obsolete { Skip::Obsolete } else { Skip::Ignored })?;
         let collection = match target.as_str() {
             Some(collection) => collection,
             None if !body.is_cut => return Err(Skip::Ignored),
@@ -86,7 +86,7 @@ impl Recorded<'_> {
 
     /// What is known of a command that has no statements, or `None` if that does not include its filter.
     fn surviving(self, verb: Verb, body: Body) -> Option<DocumentBuilder> {
-        let mut command = verb.begin(self.collection);
+        let mut command = begin(verb, self.collection);
         for (name, value) in body.whole_fields().skip(1).filter(|(name, _)| *name != b"documents") {
             command.value(name, value);
         }
@@ -137,14 +137,14 @@ impl Recorded<'_> {
         }
         let mut statements = DocumentBuilder::new();
         statements.field(b"0", Kind::Document, &statement.finish());
-        let mut command = verb.begin(self.collection);
+        let mut command = begin(verb, self.collection);
         command.field(list, Kind::Array, &statements.finish());
         Some(command)
     }
 
     /// `bulkWrite` has its own names for the parts of a statement.
     fn bulk_statement(self, recorded: Body) -> Result<Action, Skip> {
-        let verb = match recorded.first().and_then(|(name, _)| Verb::parse(name)) {
+        let verb = match recorded.first().and_then(|(name, _)| verb_named(name)) {
             Some(Verb::Insert) => return Ok(self.insert(recorded.is_cut)),
             Some(verb @ (Verb::Update | Verb::Delete)) => verb,
             _ => return Err(Skip::Ignored),
@@ -187,7 +187,7 @@ impl Recorded<'_> {
         if modifiers.whole("$explain").is_some() {
             return Err(Skip::Ignored);
         }
-        let mut command = Verb::Find.begin(self.collection);
+        let mut command = begin(Verb::Find, self.collection);
         command.value(b"filter", filter.doc.into());
         command.optional(b"sort", modifiers.whole("$orderby").or(modifiers.whole("orderby")));
         command.optional(b"$readPreference", modifiers.whole("$readPreference"));

@@ -7,9 +7,9 @@
 use std::collections::{BTreeSet, HashSet};
 
 use dynaport_mql::raw::{Doc, Kind, Value, View};
-use dynaport_mql::{Namespace, json};
+use dynaport_mql::{Namespace, Verb, json};
 
-use super::action::{Verb, is_application_data, is_report, is_tool};
+use super::action::{begin, is_application_data, is_report, is_tool, verb_named};
 use super::entry::{child, count, date, text};
 use super::reader::Reader;
 use super::{EvidenceKind, Observed};
@@ -120,7 +120,7 @@ impl<'a> Row<'a> {
     fn observed(&self, counting_since: i64) -> Option<Observed> {
         let target = child(self.shape, "cmdNs")?;
         let (database, collection) = (text(target, "db")?, text(target, "coll")?);
-        let verb = Verb::parse(text(self.shape, "command")?.as_bytes())?;
+        let verb = verb_named(text(self.shape, "command")?.as_bytes())?;
         let app_name =
             child(self.key, "client").and_then(|client| text(child(client, "application")?, "name"));
         let is_ignored = !matches!(verb, Verb::Find | Verb::Aggregate | Verb::Count | Verb::Distinct)
@@ -134,7 +134,7 @@ impl<'a> Row<'a> {
 
         let metric = |name, part| count(child(self.metrics, name)?, part);
         let limit = metric("docsReturned", "max").unwrap_or(1).max(1).cast_signed();
-        let mut command = verb.begin(collection);
+        let mut command = begin(verb, collection);
         for (name, value) in self.shape.fields().filter(|(name, _)| !matches!(*name, b"cmdNs" | b"command")) {
             fill_in(name, value, limit, &mut command);
         }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, Kind};
+use dynaport_mql::{Namespace, Verb};
 
 use super::Observed;
-use super::action::{Action, Skip, Verb};
+use super::action::{Action, Skip};
 use super::command;
 use super::entry::{Entry, Op};
 use super::evidence::{Evidence, EvidenceKind};

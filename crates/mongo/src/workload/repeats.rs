@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
+use dynaport_mql::Verb;
 use dynaport_mql::raw::{Doc, View};
 use fastbloom::BloomFilter;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::Observed;
-use super::action::{Action, Skip, Verb};
+use super::action::{Action, Skip};
 use super::entry::{Entry, Op, child, number};
 use super::evidence::EvidenceKind;
 use super::tally::Tally;

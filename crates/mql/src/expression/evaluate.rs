@@ -1,7 +1,7 @@
 //! The parsed tree, and walking it.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::build::{Array, Object};
@@ -9,6 +9,8 @@ use super::operators::{Operator, RegexCache};
 use super::{Datum, FieldPath, Result};
 use crate::raw::Doc;
 use crate::{Code, Collation, Scope};
+
+const MAX_CONSTANT_BYTES: usize = 256 * 1024 * 1024;
 
 /// An evaluation cannot be interrupted, so its work is limited: it is counted in bytes read, and each
 /// step counts as [`STEP`] bytes more.
@@ -60,7 +62,16 @@ pub struct Context {
     pub collation: Collation,
     chance: Mutex<fastrand::Rng>,
     has_gambled: Arc<AtomicBool>,
+    /// Its own share of the scope's constants, and the whole.
+    constant_bytes: (AtomicUsize, Arc<AtomicUsize>),
     pub regexes: RegexCache,
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        let (own, all) = &self.constant_bytes;
+        all.fetch_sub(own.load(Relaxed), Relaxed);
+    }
 }
 
 impl Context {
@@ -68,9 +79,24 @@ impl Context {
         Self {
             collation: scope.collation.clone(),
             chance: scope.chance().into(),
+            constant_bytes: (AtomicUsize::default(), scope.constant_bytes.clone()),
             has_gambled: scope.has_gambled.clone(),
             regexes: RegexCache::default(),
         }
+    }
+
+    /// A few bytes of a command can compute a large constant, and a command may have any number of them.
+    pub fn keep(&self, constant: Datum<'static>) -> Result<Node> {
+        let ((own, all), size) = (&self.constant_bytes, constant.size());
+        own.fetch_add(size, Relaxed);
+        if all.fetch_add(size, Relaxed) + size > MAX_CONSTANT_BYTES {
+            fail!(
+                Code::ExceededMemoryLimit,
+                "the command's constants are larger than {} MiB",
+                MAX_CONSTANT_BYTES >> 20
+            );
+        }
+        Ok(Node::Constant(constant))
     }
 
     pub fn random_fraction(&self) -> f64 {

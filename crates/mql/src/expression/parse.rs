@@ -133,7 +133,7 @@ impl<'a> Parser<'a> {
                 return Ok(Node::Local { up, slot, path: path()? });
             }
         }
-        let constant = |value: &OwnedValue| Ok(Node::Constant(path()?.read(value.as_value())?.into_owned()));
+        let constant = |value: &OwnedValue| self.context.keep(path()?.read(value.as_value())?.into_owned());
         match (self.scope.variables.iter().rfind(|(bound, _)| bound == name), name) {
             (Some((_, Variable::Value(value))), _) => constant(value),
             (Some((_, Variable::Unknown)), _) => path().map(|_| Node::Unknown),
@@ -158,7 +158,7 @@ impl<'a> Parser<'a> {
             _ => false,
         };
         if is_constant {
-            Ok(Node::Constant(self.context.evaluate(&node, Doc::EMPTY, Doc::EMPTY)?.into_owned()))
+            self.context.keep(self.context.evaluate(&node, Doc::EMPTY, Doc::EMPTY)?.into_owned())
         } else {
             Ok(node)
         }

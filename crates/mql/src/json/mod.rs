@@ -37,7 +37,7 @@ pub use print::{to_canonical, to_text};
 use crate::raw::{OwnedValue, Value};
 
 /// The longest text of one document. Indentation and wrappers make it many times longer than the BSON.
-pub const MAX_TEXT_BYTES: usize = 256 * 1024 * 1024;
+pub(crate) const MAX_TEXT_BYTES: usize = 256 * 1024 * 1024;
 
 /// What is wrong with some text, and where. Lines and columns count from 1, and a column is a character.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -14,7 +14,7 @@ mod test;
 mod walk;
 
 pub(crate) use node::Node;
-pub(crate) use parse::{Parser, is_field_operator};
+pub(crate) use parse::{Parser, is_field_operator, operators_in, types};
 pub(crate) use regex::Regex;
 use schema::Schema;
 use test::Test;

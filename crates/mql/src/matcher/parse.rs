@@ -202,7 +202,7 @@ pub(crate) fn is_field_operator(name: &[u8]) -> bool {
     name != b"$not" && (is_among(operators::FIELD, name) || is_among(operators::REFUSED_FIELD, name))
 }
 
-fn operators_in(value: Value<'_>) -> Option<Doc<'_>> {
+pub(crate) fn operators_in(value: Value<'_>) -> Option<Doc<'_>> {
     let is_reference = |doc: Doc<'_>| doc.get("$ref").is_some() && doc.get("$id").is_some();
     let starts_with_operator = |doc| first_name(doc).is_some_and(|name| name.starts_with(b"$"));
     value.as_document().filter(|doc| starts_with_operator(*doc) && !is_reference(*doc))
@@ -262,7 +262,7 @@ pub(super) fn unknown_type(name: Value<'_>) -> Error {
     bad_value(format!("Unknown type name alias or code: {}", quoted(name)))
 }
 
-fn types(operand: Value<'_>) -> Result<Vec<Kind>, Error> {
+pub(crate) fn types(operand: Value<'_>) -> Result<Vec<Kind>, Error> {
     let names = operand.as_array().map_or_else(|| vec![operand], |list| list.values().collect());
     let mut kinds = Vec::new();
     for name in names {

@@ -19,7 +19,7 @@ pub use group::{ACCUMULATORS, REFUSED_ACCUMULATORS};
 pub use leading::Leading;
 pub use memory::{Budget, Held};
 pub use output::{Merge, Output, Target, WhenMatched, WhenNotMatched};
-pub use reshape::Reshape;
+pub(crate) use reshape::Reshape;
 pub use run::{Database, Execution};
 use stage::Stage;
 pub use stage::{REFUSED_STAGES, STAGES};

@@ -79,7 +79,7 @@ impl Kind {
         }
     }
 
-    pub fn from_alias(alias: &str) -> Option<Self> {
+    pub(crate) fn from_alias(alias: &str) -> Option<Self> {
         Self::ALIASES.iter().find(|(_, name)| *name == alias).map(|(kind, _)| *kind)
     }
 

@@ -32,7 +32,7 @@ impl DocBuf {
     }
 
     /// The array whose body this is. Its fields should be named 0, 1, 2 and so on.
-    pub fn into_array(self) -> OwnedValue {
+    pub(crate) fn into_array(self) -> OwnedValue {
         OwnedValue::new(Kind::Array, self.0)
     }
 

@@ -4,7 +4,7 @@
 //! would notice: that a list's elements differ, that a range is not empty, and about how long either is.
 
 use crate::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
-use crate::{Number, Verb};
+use crate::{Number, Test, Verb, condition};
 
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -76,8 +76,7 @@ fn stand_in(value: Value<'_>, rank: usize) -> OwnedValue {
             OwnedValue::object_id(id)
         }
         View::Regex { pattern, flags } => {
-            let regex: &[u8] =
-                if pattern.starts_with(b"^") && flags.is_empty() { b"^v\0\0" } else { b"v\0\0" };
+            let regex: &[u8] = if has_prefix(pattern, flags) { b"^v\0\0" } else { b"v\0\0" };
             Value::parse(Kind::Regex, regex).expect("it is a pattern with no flags").into()
         }
         _ => OwnedValue::from(&*format!("v{number}")),
@@ -90,7 +89,7 @@ fn test(name: &[u8], operand: Value<'_>, operators: Doc<'_>, rank: usize) -> Own
         (b"$type" | b"$options" | b"$meta", _) => operand.into(),
         (b"$exists", _) => directions(operand),
         (b"$regex", View::String(pattern)) => {
-            OwnedValue::from(if pattern.starts_with(b"^") { "^v" } else { "v" })
+            OwnedValue::from(if has_prefix(pattern, b"") { "^v" } else { "v" })
         }
         (b"$in" | b"$nin" | b"$all", View::Array(list)) => alternatives(list),
         (b"$gt" | b"$gte", View::Date(_)) if let Some((from, _)) = range(operators) => OwnedValue::date(from),
@@ -104,6 +103,10 @@ fn test(name: &[u8], operand: Value<'_>, operators: Doc<'_>, rank: usize) -> Own
         (b"$and" | b"$nor", View::Array(list)) => array(list.values().map(|one| stand_in(one, rank))),
         _ => stand_in(operand, rank),
     }
+}
+
+fn has_prefix(pattern: &[u8], flags: &[u8]) -> bool {
+    matches!(condition::regex(pattern, flags), Test::Regex { prefix: Some(_) })
 }
 
 /// Both ends of a range that is about as wide, and that starts on the hour or at midnight if this one does.
@@ -123,8 +126,13 @@ fn range(operators: Doc<'_>) -> Option<(i64, i64)> {
 fn alternatives(list: Doc<'_>) -> OwnedValue {
     let is_plain = |value: &Value<'_>| !matches!(value.kind(), Kind::Null | Kind::Bool);
     let length = nearest_power_of_two(list.values().filter(is_plain).take(LONGEST_LIST).count() as u64);
-    let first = list.values().find(is_plain).into_iter();
-    let plain = first.flat_map(|first| (0..length as usize).map(move |rank| stand_in(first, rank)));
+    let first = list.values().find(is_plain);
+    // Repeating a value that holds lists of its own would multiply their lengths.
+    let values: Vec<_> = match first.map(Value::kind) {
+        Some(Kind::Document | Kind::Array) => list.values().filter(is_plain).take(length as usize).collect(),
+        _ => first.into_iter().cycle().take(length as usize).collect(),
+    };
+    let plain = values.into_iter().enumerate().map(|(rank, value)| stand_in(value, rank));
     let others = [Value::NULL.into(), OwnedValue::from(false), OwnedValue::from(true)];
     array(
         plain.chain(others.into_iter().filter(|other| list.values().any(|value| value == other.as_value()))),

@@ -84,3 +84,18 @@ fn a_damaged_recording_is_refused_at_its_line_or_read_as_far_as_it_goes() {
         }
     }
 }
+
+#[test]
+fn lists_within_lists_are_not_multiplied() {
+    let nested = (0..40).fold("1".to_owned(), |inner, _| format!("{{a: {{$in: [{inner}, 1]}}}}"));
+    let command = format!("{{find: 'c', filter: {nested}}}");
+    assert!(mask(&command).as_bytes().len() < 2 * document(&command).as_bytes().len());
+}
+
+#[test]
+fn a_regex_keeps_a_prefix_only_if_the_router_sees_one() {
+    let masked = |regex| mask(&format!("{{find: 'c', filter: {{a: {regex}}}}}"));
+    assert_eq!(["/^.*x/", "/^(a|b)/", "/^a/i"].map(masked), ["/x/"; 3].map(masked));
+    assert_eq!(masked("/^abc/s"), masked("/^x/"));
+    assert_ne!(masked("/^x/"), masked("/x/"));
+}

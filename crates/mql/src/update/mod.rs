@@ -20,8 +20,9 @@ use tree::Tree;
 use crate::insert::{check_depth, check_id, stamped, with_id_first};
 use crate::operand::{failed_to_parse, first_name, text};
 use crate::order::compare;
+use crate::pipeline::Reshape;
 use crate::raw::{Doc, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue, Value, View};
-use crate::{Code, Collation, Error, Matcher, Reshape, Scope};
+use crate::{Code, Collation, Error, Matcher, Scope};
 
 /// Operators, a replacement or a pipeline, ready to be applied to documents.
 ///

@@ -94,7 +94,8 @@ impl<'a> Facts<'a> {
 
     /// Whether nearly every document has a value there.
     pub fn is_usual(&self, path: &Path) -> bool {
-        self.field(path).is_none_or(|field| field.null_share() <= MOST_NULL_SHARE)
+        // Null is an `_id` like any other, and `_id` is the key of last resort.
+        *path == Path::id() || self.field(path).is_none_or(|field| field.null_share() <= MOST_NULL_SHARE)
     }
 
     pub fn is_array(&self, path: &Path) -> bool {

@@ -14,7 +14,7 @@ use crate::outcome::share;
 use crate::{Outcome, Scenario};
 
 /// The copy's shuffle ends a block at this size, even if it is short of its length.
-const BLOCK_BYTES: f64 = 32.0 * 1024.0 * 1024.0;
+const BLOCK_BYTES: f64 = dynaport_layout::partition::SHUFFLE_BYTES as f64;
 /// Short enough to time the first splits for heat.
 const FIRST_STEP_SECONDS: f64 = 60.0;
 /// A later step lasts this share of the time so far.

@@ -29,9 +29,6 @@ const KEPT: [&str; 9] = [
 ];
 pub(super) const OF_VIEWS: [&str; 2] = ["viewOn", "pipeline"];
 
-const MAX_NAMESPACE_BYTES: usize = 255;
-const MAX_DATABASE_BYTES: usize = 63;
-
 /// The options as `listCollections` will give them.
 pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
     for (name, _) in given.fields() {
@@ -142,17 +139,12 @@ fn check_pipeline(pipeline: Value<'_>) -> Result<()> {
 
 /// Whether MongoDB would create a collection of this name.
 pub(super) fn check_name(namespace: &Namespace) -> Result<()> {
-    let Namespace { database, collection } = namespace;
-    let problem = if !(1..=MAX_DATABASE_BYTES).contains(&database.len())
-        || database.contains(['/', '\\', '.', ' ', '"', '$', '\0'])
-    {
+    let problem = if !Namespace::is_valid_database(&namespace.database) {
         "Invalid database name"
-    } else if collection.is_empty() || collection.starts_with('.') || collection.contains(['$', '\0']) {
-        "Invalid collection name"
-    } else if collection.starts_with("system.") && collection != "system.js" {
+    } else if !namespace.has_valid_collection() {
+        "Invalid or too long collection name"
+    } else if namespace.is_reserved() {
         "Invalid system namespace"
-    } else if database.len() + 1 + collection.len() > MAX_NAMESPACE_BYTES {
-        "Fully qualified namespace is too long"
     } else {
         return Ok(());
     };

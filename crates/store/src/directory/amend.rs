@@ -177,7 +177,8 @@ impl Directory {
 
     async fn finish(self, namespace: Namespace, _turn: OwnedMutexGuard<()>) {
         if let Ok(Some(error)) | Err(error) = self.bring_to_rest(&namespace).await {
-            tracing::warn!("{namespace}: an interrupted change could not be finished: {error}");
+            // The message may quote a duplicate value.
+            tracing::warn!("{namespace}: an interrupted change could not be finished: {}", error.code.name());
         }
     }
 

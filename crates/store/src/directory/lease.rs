@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Contents, Error as TargetError, GATEWAY_LEASE};
+use dynaport_dynamo::{Catalog, Contents, GATEWAY_LEASE};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Directory, Shared, Snapshot, Standing};
@@ -26,7 +26,7 @@ const HURRY: Duration = Duration::from_secs(1);
 pub(super) async fn take(catalog: &Catalog, name: &str) -> Result<bool> {
     match catalog.renew_gateway(name, 0).await {
         Ok(()) => Ok(true),
-        Err(TargetError::Refused { code, .. }) if code == "AccessDeniedException" => {
+        Err(error) if error.is_denied() => {
             tracing::warn!("the AWS credentials may not write to the catalog, so only reads are served");
             Ok(false)
         }

@@ -25,7 +25,7 @@ pub(crate) use snapshot::Snapshot;
 pub(crate) use validator::Validator;
 
 use crate::Result;
-use crate::error::from_target;
+use crate::error::{from_target, in_doubt};
 
 /// How long a request waits for a lease that has lapsed.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -224,7 +224,7 @@ impl Permit {
             tokio::select! {
                 biased;
                 () = self.lapse() => if self.may_change_region || !Box::pin(self.outlasts_lapse()).await {
-                    break Err(lapsed());
+                    break Err(in_doubt(&lapsed().message));
                 },
                 outcome = &mut write => break Ok(outcome),
             }

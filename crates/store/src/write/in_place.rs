@@ -12,10 +12,9 @@ use dynaport_mql::raw::DocBuf;
 use super::commit::new_write_id;
 use super::modify::{Job, Modified};
 use super::recent::Seen;
-use super::send::in_doubt;
 use crate::Result;
 use crate::directory::Layout;
-use crate::error::from_target;
+use crate::error::{from_target, in_doubt};
 use crate::read::{Reader, Row};
 
 pub(super) enum InPlace {

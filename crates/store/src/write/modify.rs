@@ -58,6 +58,7 @@ impl Collection {
         Ok(self.modify_one(query, None, None).await?.updated.matched)
     }
 
+    /// Outside a transaction each document is deleted by itself, so a failure can leave some of them.
     pub async fn delete_many(&self, query: Query) -> Result<u64> {
         Ok(self.job(&query, None, None, None).await?.modify_all().await?.matched)
     }

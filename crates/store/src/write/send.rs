@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use dynaport_dynamo::{Action, Change, Consistency, Outcome, Refusal, Write};
 use dynaport_layout::{Item, Revision};
-use dynaport_mql::{Code, Error};
 
 use super::commit::{Commit, Edit, Guard};
 use super::duplicate::Duplicate;
-use crate::error::{from_target, unstorable};
+use crate::error::{from_target, in_doubt, unstorable};
 use crate::{Result, Store};
 
 /// Parts that are older than this and have no item will never get one, so they can be collected.
@@ -41,11 +40,6 @@ impl Caution {
     fn spend(&self) -> bool {
         self.0.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
-}
-
-pub(super) fn in_doubt(cause: &str) -> Error {
-    let message = format!("the write may or may not have been applied, and was not repeated: {cause}");
-    Error::new(Code::NetworkTimeout, message)
 }
 
 impl Store {

@@ -143,12 +143,17 @@ impl Examiner<'_> {
         if expected.in_order == found.in_order {
             return Ok(Verdict::Same);
         }
+        // Where the sort keys were not all seen, only the read without ties can vouch for the order.
+        let is_order_unseen = question.is_sorted()
+            && (question.command.get("projection").is_some()
+                || (expected.sort_keys.len() as u64) < expected.count);
+        let digest = |answer: &Answer| if is_order_unseen { answer.in_order } else { answer.in_any_order };
         let is_open = expected.sort_keys == found.sort_keys
             && match question.without_ties() {
-                _ if expected.in_any_order == found.in_any_order => true,
+                _ if digest(&expected) == digest(&found) => true,
                 Some(pinned) if expected.count == found.count => {
                     let answers = self.ask_both(question, &pinned).await?;
-                    matches!(answers, (Ok(expected), Ok(found)) if expected.in_any_order == found.in_any_order)
+                    matches!(answers, (Ok(expected), Ok(found)) if digest(&expected) == digest(&found))
                 }
                 _ => false,
             };

@@ -12,6 +12,9 @@ const WRITING: [&str; 2] = ["$out", "$merge"];
 const UNREPEATABLE: [&str; 4] = ["$sample", "$rand", "$sampleRate", "$$NOW"];
 /// They give arrays in no promised order.
 const SET_VALUED: [&str; 4] = ["$addToSet", "$setUnion", "$setIntersection", "$setDifference"];
+/// Stages that keep the order, without and with a change to the documents.
+const PASSING: &[&str] = &["$limit", "$skip", "$match"];
+const RESHAPING: &[&str] = &["$project", "$set", "$addFields", "$unset"];
 
 pub(super) struct Question {
     pub namespace: Namespace,
@@ -53,8 +56,7 @@ impl Question {
     /// The order that the answer is promised in. `inherited` is the collection's collation.
     pub fn order(&self, inherited: &Collation) -> Option<Sort> {
         let command = self.command.as_doc();
-        let keeps_order =
-            |stage: &Doc<'_>| ["$limit", "$skip", "$match"].iter().any(|it| stage.get(it).is_some());
+        let keeps_order = |stage: &Doc<'_>| PASSING.iter().any(|it| stage.get(it).is_some());
         let pattern = match self.verb {
             Verb::Aggregate => self.stages().filter(|stage| !keeps_order(stage)).last()?.get("$sort"),
             _ => command.get("sort"),
@@ -63,10 +65,19 @@ impl Question {
         Sort::parse(pattern?.as_document()?, named.as_ref().unwrap_or(inherited)).ok()
     }
 
-    /// The same read with every tie broken by `_id`, if ties can change which documents it gives.
+    /// Whether an order is promised, even if the answer does not show the fields that it goes by.
+    pub fn is_sorted(&self) -> bool {
+        let keeps_order =
+            |stage: &Doc<'_>| [PASSING, RESHAPING].concat().iter().any(|it| stage.get(it).is_some());
+        let last_sort = || self.stages().filter(|stage| !keeps_order(stage)).last()?.get("$sort");
+        let pattern = self.command.get("sort").or_else(last_sort).and_then(Value::as_document);
+        pattern.is_some_and(|pattern| !pattern.is_empty() && pattern.get("$natural").is_none())
+    }
+
+    /// The same read with every tie broken by `_id`, if ties can change its documents or their order.
     pub fn without_ties(&self) -> Option<DocBuf> {
         let (member, value) = match self.verb {
-            Verb::Find if self.command.get("limit").or(self.command.get("skip")).is_some() => {
+            Verb::Find if ["sort", "limit", "skip"].iter().any(|name| self.command.get(name).is_some()) => {
                 ("sort", then_by_id(self.command.get("sort")).into())
             }
             Verb::Aggregate => {

@@ -54,14 +54,13 @@ pub struct S3Table {
 
 /// Writes `s3` in the output folder, from the items that the target holds.
 pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Export, Error> {
-    let (held, views) = selected(context, &context.catalog().await?, selection).await?;
+    let catalog = context.catalog().await?;
+    let ((held, views), verified) =
+        (selected(context, &catalog, selection).await?, catalog.all::<Verified>().await?);
     let mut bundle = Bundle::begin(&context.out, &context.prefix, &*context.observer)?;
     context.observer.begin("Exporting", Some(held.iter().map(|held| held.size).sum()), 0);
     for Held { plan, custody, copy, size } in held {
-        let table = Table::new(&plan).map_err(|invalid| Error::InvalidPlan {
-            origin: planning::CATALOG_PLAN.into(),
-            problems: vec![invalid.to_string()],
-        })?;
+        let table = planning::compile(&plan)?;
         let (tables, mut both) = (context.tables(&plan), bundle.objects(&table));
         for (name, objects) in tables.both().into_iter().zip(&mut both) {
             let scans = Segment::covering(size).map(|segment| context.dynamo.scan(name, segment));
@@ -70,6 +69,10 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
                 page.iter().try_for_each(|item| objects.push(item_json(item).to_string().as_bytes()))?;
                 context.observer.advance(if *name == tables.main { page.len() as u64 } else { 0 });
             }
+        }
+        // The application may have written since, so it cannot earn the right to expire a second time.
+        if copy.is_some() && verified.contains_key(&plan.namespace) {
+            bundle.record(&plan.namespace, &Verified {})?;
         }
         let copy = copy.map(|copy| CopyState { stage: Stage::Copied, expiry: Expiry::Off, ..copy });
         bundle.add(&plan, custody, copy, both)?;

@@ -7,6 +7,7 @@ use std::fmt;
 use std::sync::Mutex;
 
 use dynaport_dynamo::{Action, CollectionTables, Consistency, Dynamo, Outcome, Presence, Segment};
+use dynaport_layout::codec::Undecodable;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Expression, Item, ItemKey, Revision, Table, side};
 use dynaport_mql::raw::{DocBuf, Value};
@@ -14,8 +15,8 @@ use dynaport_mql::{Namespace, json};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::refusal;
 use crate::journal::Journal;
+use crate::planning::compile;
 use crate::{Context, Error, Findings};
 
 const FILE: &str = "damage.jsonl";
@@ -46,6 +47,7 @@ struct Holder {
     revision: Option<Revision>,
     /// An error if the item is there, but its document cannot be put together.
     document: Result<DocBuf, String>,
+    lacks_parts: bool,
     entries: Vec<ItemKey>,
 }
 
@@ -65,7 +67,7 @@ pub(super) async fn run(context: &Context, discards_incomplete: bool) -> Result<
         if dynamo.inspect(&tables.main, &context.prefix).await? == Presence::Absent {
             continue;
         }
-        let table = Table::new(&plan).map_err(|invalid| refusal(invalid.to_string()))?;
+        let table = compile(&plan)?;
         let mender = Mender { dynamo, table, tables, discards_incomplete, record: &record };
         let mut pages = mender.pages(&mender.tables.main);
         while let Some(items) = pages.try_next().await? {
@@ -99,6 +101,7 @@ impl Mender<'_> {
         let found = self.dynamo.get_all(&self.tables.side, wanted).await?;
         for holder in &holders {
             match &holder.document {
+                Err(cause) if !holder.lacks_parts => self.report(holder, cause.clone())?,
                 Err(_) if self.discards_incomplete => self.remove(holder).await?,
                 Err(cause) => {
                     self.report(holder, format!("{cause}; it may arrive when the other Region returns"))?
@@ -144,7 +147,10 @@ impl Mender<'_> {
 
     async fn remove_stale(&self, side_items: Vec<Item>) -> Result<(), Error> {
         let entries = side_items.iter().filter_map(|item| ItemKey::of(item).zip(side::owner(item)));
-        let entries = Vec::from_iter(entries.filter(|(key, _)| !side::is_part(key)));
+        // An index that is being built is not in the plan yet, and its entries are not stale.
+        let is_known =
+            |key: &ItemKey| self.table.indexes().iter().any(|index| side::is_entry_of(key, &index.name));
+        let entries = Vec::from_iter(entries.filter(|(key, _)| !side::is_part(key) && is_known(key)));
         let owners = Vec::from_iter(entries.iter().map(|(_, owner)| owner));
         let items = self.dynamo.get_all(&self.tables.main, owners).await?;
         for (entry, owner) in entries {
@@ -175,10 +181,12 @@ impl Mender<'_> {
             key,
             revision: item.map(Revision::of),
             document: Ok(DocBuf::default()),
+            lacks_parts: false,
             entries: Vec::new(),
         };
         let Some(item) = item else { return Ok(holder) };
         let Some(joined) = self.dynamo.document(&self.tables, item).await? else { return Ok(holder) };
+        holder.lacks_parts = matches!(joined, Err(Undecodable::MissingPart(_)));
         let parse = |bson| DocBuf::parse(bson).map_err(|cause| cause.to_string());
         holder.document = joined.map_err(|cause| cause.to_string()).and_then(parse);
         for index in self.table.indexes().iter().filter(|index| index.storage == Storage::Entries) {

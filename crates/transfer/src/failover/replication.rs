@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Record, StreamReader, Touch};
+use dynaport_dynamo::{Catalog, Record, StreamReader, Touch};
 use dynaport_layout::ItemKey;
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::refusal;
 use crate::{Context, Error};
@@ -62,14 +62,17 @@ impl<'a> Replication<'a> {
     pub async fn finish(&mut self, epoch: u64, patience: Duration) -> Result<(), Error> {
         let from = self.regions[0];
         from.observer.begin("Waiting for replication", None, 0);
+        let (began, name, marker) = (Instant::now(), Namespace::new("dynaport", "regions"), Marker { epoch });
         let read_rest = async {
-            from.catalog().await?.save([(&Namespace::new("dynaport", "regions"), &Marker { epoch })]).await?;
+            from.catalog().await?.save([(&name, &marker)]).await?;
             self.add_tables(&[from]).await?;
             self.read(None).await
         };
         let too_slow = |_| refusal(format!("{} is too slow to read", from.dynamo.region()));
         timeout(patience, read_rest).await.map_err(too_slow)??;
-        self.settle(patience).await
+        // The first lane is the catalog's. Its stream may not show the marker yet.
+        self.lanes[0].unequal.insert(Catalog::item_of(&name, &marker).key);
+        self.settle(patience.saturating_sub(began.elapsed())).await
     }
 
     /// Waits until each item that differed has been seen equal.
@@ -86,7 +89,7 @@ impl<'a> Replication<'a> {
         };
         timeout(patience, wait).await.unwrap_or_else(|_| {
             let behind = self.lanes.iter().find(|lane| !lane.unequal.is_empty());
-            Err(not_replicated(behind.expect("the wait was for it"), regions[1]))
+            behind.map_or(Ok(()), |lane| Err(not_replicated(lane, regions[1])))
         })
     }
 

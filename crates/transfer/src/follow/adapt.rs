@@ -12,9 +12,10 @@ use dynaport_mongo::{Collection, CollectionKind, Selection};
 use dynaport_mql::Namespace;
 use dynaport_planner::{design, source_enforces};
 
-use super::follower::{Follower, compile};
+use super::follower::Follower;
 use crate::job::Job;
 use crate::mirror::Mirror;
+use crate::planning::compile;
 use crate::state::{CopyState, Stage};
 use crate::survey::live_fingerprint;
 use crate::{Error, copy, verify};

@@ -15,7 +15,7 @@ use super::state::{FollowState, followed, require_covered};
 use super::sync::Check;
 use super::turn::in_turn;
 use crate::mirror::{Mirror, sweep_loose_parts};
-use crate::planning::CATALOG_PLAN;
+use crate::planning::compile;
 use crate::state::Stage;
 use crate::survey::live_fingerprint;
 use crate::{Context, Error};
@@ -90,13 +90,6 @@ impl<'a> Live<'a> {
         }
         Ok(tables)
     }
-}
-
-pub(crate) fn compile(plan: &CollectionPlan) -> Result<Table, Error> {
-    Table::new(plan).map_err(|invalid| Error::InvalidPlan {
-        origin: CATALOG_PLAN.into(),
-        problems: vec![invalid.to_string()],
-    })
 }
 
 impl<'a> Follower<'a> {

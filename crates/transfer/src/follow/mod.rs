@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 pub(crate) use audit::Rechecked;
-pub(crate) use follower::{Follower, Live, compile};
+pub(crate) use follower::{Follower, Live};
 pub(crate) use monitor::is_due;
 pub use start::migrate_live;
 pub(crate) use start::{Start, abandon, is_followed, laid_out, prepared};

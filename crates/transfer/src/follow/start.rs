@@ -11,7 +11,7 @@ use super::turn::in_turn;
 use super::{Ending, FollowOptions, Following, follow};
 use crate::job::Job;
 use crate::state::{CopyState, Expiry, Stage};
-use crate::survey::live_fingerprint;
+use crate::survey::{live_fingerprint, uuid_fingerprint};
 use crate::{Context, CopyOptions, Error, copy};
 
 /// Where a copy's follower is to begin.
@@ -172,8 +172,8 @@ pub(super) async fn resync(
         }
         // The repair would make the target as that collection is, which may be empty, or another system's.
         let is_stranger = |collection: &&Collection| {
-            before.get(&collection.namespace).is_some_and(|copy| {
-                copy.source.starts_with("mongodb") && copy.fingerprint != live_fingerprint(collection)
+            copies.get(&collection.namespace).is_some_and(|copy| {
+                copy.fingerprint.starts_with(&uuid_fingerprint(None)) && copy.fingerprint != live_fingerprint(collection)
             })
         };
         if let Some(stranger) = listed.iter().find(is_stranger).filter(|_| !allow_drop) {

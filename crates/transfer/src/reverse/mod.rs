@@ -19,7 +19,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::follow::{Ending, FollowOptions, FollowState, compile, is_due, take_seat};
+use crate::follow::{Ending, FollowOptions, FollowState, is_due, take_seat};
+use crate::planning::compile;
 use crate::state::CopyState;
 use crate::survey::live_fingerprint;
 use crate::{Context, Error};

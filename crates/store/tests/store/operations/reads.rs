@@ -68,3 +68,39 @@ async fn a_cursor_fails_rather_than_ends_early_once_its_index_or_collection_is_d
     store.drop(&things()).await.unwrap();
     assert_eq!(code(everything.try_collect::<Vec<_>>().await), Some(Code::QueryPlanKilled));
 }
+
+#[tokio::test]
+async fn a_computed_id_is_read_from_the_whole_document_and_not_from_an_index_that_lacks_its_input() {
+    let definition = r#"{"key": {"site": 1, "due": 1}, "name": "due"}"#;
+    let target = Target::planned(serde_json::json!({"partition_key": ["site"], "index": [
+        {"name": "due", "definition": definition, "storage": "lsi", "sort_key": ["due"], "projection": ["site", "due"]},
+    ]}))
+    .await;
+    let (_store, jobs) = target.open().await;
+    insert(&jobs, "{site: 'a', due: 1, name: 'first'}").await.unwrap();
+    let query = matching("{site: 'a', due: 1}").projected(doc("{_id: '$name', due: 1}"));
+    assert_eq!(all(&jobs, query).await[0].get("_id").and_then(|id| id.as_str()), Some("first"));
+}
+
+#[tokio::test]
+async fn more_sort_key_values_than_ranges_are_filtered_within_their_partition() {
+    let target = jobs().await;
+    let (_store, jobs) = target.open_with(Settings { scans: Scans::Deny, ..Settings::default() }).await;
+    for owner in [5, -5] {
+        insert(&jobs, &format!("{{site: 'a', owner: {owner}, name: ''}}")).await.unwrap();
+    }
+    let owners = Vec::from_iter(0..=10_000);
+    assert_eq!(count(&jobs, &format!("{{site: 'a', owner: {{$in: {owners:?}}}}}")).await, 1);
+}
+
+#[tokio::test]
+async fn the_constants_of_one_command_are_bounded_together() {
+    let (_store, things) = Target::empty().await.open().await;
+    let large = |fields| {
+        let projection =
+            String::from_iter((0..fields).map(|number| format!("f{number}: {{$concat: ['$$text']}}, ")));
+        let variables = doc(&format!("{{text: '{}'}}", "x".repeat(8 << 20)));
+        things.find(Query { variables, ..matching("{}").projected(doc(&format!("{{{projection} a: 1}}"))) })
+    };
+    assert_eq!((code(large(4).await), code(large(40).await)), (None, Some(Code::ExceededMemoryLimit)));
+}
