@@ -25,17 +25,32 @@ pub async fn connections() -> Goal {
             Pattern::Get.through_gateway(&jobs, round).await;
         }
     };
+    let connected = async || {
+        let status = admin.run_command(doc! { "serverStatus": 1 }).await.unwrap();
+        status
+            .get_document("connections")
+            .unwrap()
+            .get("current")
+            .unwrap()
+            .to_string()
+            .parse::<usize>()
+            .unwrap()
+    };
+    // The driver fills its pool a few connections at a time.
+    let filling = Instant::now();
+    while connected().await < CONNECTIONS && filling.elapsed().as_secs() < 60 {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
     let began = Instant::now();
     join_all((0..CONNECTIONS).map(read)).await;
     let rate = (CONNECTIONS * READS_EACH) as f64 / began.elapsed().as_secs_f64();
 
-    let status = admin.run_command(doc! { "serverStatus": 1 }).await.unwrap();
-    let open = status.get_document("connections").unwrap().get("current").unwrap().to_string();
+    let open = connected().await;
     let goal = format!(
         "it holds {CONNECTIONS} busy connections: {open} open, {rate:.0} reads a second, {:.0} MB",
         servers.gateway.resident_mb()
     );
-    (goal, open.parse::<usize>().unwrap() >= CONNECTIONS)
+    (goal, open >= CONNECTIONS)
 }
 
 pub async fn cursor() -> Goal {

@@ -9,13 +9,12 @@ use aws_sdk_dynamodb::operation::put_item::PutItemError;
 use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
 use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::CancellationReason;
-use bytes::Bytes;
 use dynaport_layout::{Expression, Item, ItemKey, WireItem};
 use serde::Serialize;
 
+use crate::body::Body;
 use crate::read::from_sdk;
 use crate::retry::{Backoff, Setback};
-use crate::write::with_body;
 use crate::{Dynamo, Error, Event};
 
 /// A write to one item, and the condition on which it happens.
@@ -142,7 +141,7 @@ impl Dynamo {
                 let attempt = || async {
                     // The SDK picks the endpoint by the table's name, so it needs that beside the body.
                     let named = sdk.$operation().table_name(&*action.table);
-                    let reply = named.customize().mutate_request(with_body(&body)).send().await;
+                    let reply = named.customize().interceptor(body.clone()).send().await;
                     match reply {
                         Ok(reply) => {
                             self.record_write(&reply.consumed_capacity);
@@ -216,9 +215,9 @@ impl Dynamo {
     async fn try_transaction(
         &self,
         sdk: &Client,
-        body: &Bytes,
+        body: &Body,
     ) -> Result<Option<Vec<CancellationReason>>, SdkError<TransactWriteItemsError>> {
-        match sdk.transact_write_items().customize().mutate_request(with_body(body)).send().await {
+        match sdk.transact_write_items().customize().interceptor(body.clone()).send().await {
             Ok(reply) => {
                 self.record_write(reply.consumed_capacity());
                 Ok(None)

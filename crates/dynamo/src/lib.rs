@@ -4,6 +4,7 @@
 //! through one function here, which knows which failures are worth another try.
 
 mod action;
+mod body;
 mod bulk;
 mod catalog;
 mod client;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
 
 use crate::Dynamo;
+use crate::body::Body;
 
 /// Hears of each request, on the task that sends it. It must not block.
 pub trait Witness: Debug + Send + Sync {
@@ -55,10 +56,10 @@ impl Dynamo {
     }
 
     /// Ends a request's JSON, as [`capacity_wanted`](Self::capacity_wanted) would have it.
-    pub(crate) fn close(&self, mut body: Vec<u8>) -> bytes::Bytes {
+    pub(crate) fn close(&self, mut body: Vec<u8>) -> Body {
         let end = if self.witness.is_some() { r#","ReturnConsumedCapacity":"TOTAL"}"# } else { "}" };
         body.extend(end.bytes());
-        body.into()
+        Body(body.into())
     }
 
     pub(crate) fn record_read<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {

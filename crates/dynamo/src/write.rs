@@ -3,11 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use aws_sdk_dynamodb::config::http::HttpRequest;
 use aws_sdk_dynamodb::operation::batch_write_item::BatchWriteItemError;
 use aws_sdk_dynamodb::types::{ThrottlingReason, WriteRequest};
-use aws_smithy_types::body::SdkBody;
-use bytes::Bytes;
 use dynaport_layout::{ItemKey, WireItem};
 
 use crate::read::key_of;
@@ -120,7 +117,7 @@ impl Dynamo {
             if lease.is_some_and(|lease| !lease.is_held()) {
                 return Ok(None);
             }
-            match self.sdk().batch_write_item().customize().mutate_request(with_body(&body)).send().await {
+            match self.sdk().batch_write_item().customize().interceptor(body.clone()).send().await {
                 Ok(reply) => {
                     self.record_write(reply.consumed_capacity());
                     Ok(Some(Ok(reply.unprocessed_items.unwrap_or_default())))
@@ -196,15 +193,6 @@ fn throttling_reasons(error: &BatchWriteItemError) -> Option<&[ThrottlingReason]
 
 fn request_for(writes: &[&Write]) -> String {
     format!("BatchWriteItem on {}", writes[0].table)
-}
-
-/// Items are JSON already, so the SDK is handed the finished body to sign.
-pub(crate) fn with_body(body: &Bytes) -> impl Fn(&mut HttpRequest) + Send + Sync + use<> {
-    let body = body.clone();
-    move |http| {
-        http.headers_mut().insert("content-length", body.len().to_string());
-        *http.body_mut() = SdkBody::from(body.clone());
-    }
 }
 
 fn written_key(request: &WriteRequest) -> Option<ItemKey> {

@@ -123,7 +123,14 @@ impl ItemWriter {
     }
 
     fn quoted(&mut self, text: &str) {
-        serde_json::to_writer(&mut self.json, text).expect("writing to memory cannot fail");
+        // With no early exit the test is vectorised, and most text needs no escape.
+        if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+            serde_json::to_writer(&mut self.json, text).expect("writing to memory cannot fail");
+        } else {
+            self.json.push(b'"');
+            self.json.extend_from_slice(text.as_bytes());
+            self.json.push(b'"');
+        }
         self.size += text.len();
     }
 

@@ -69,6 +69,8 @@ pub async fn write(database: &Database, rng: &mut Rng) -> mongodb::error::Result
     let (filter, new) = (doc! { "_id": &this }, document(rng, this.clone()));
     let set = |names: &[&str]| doc! { "$set": Document::from_iter(names.iter().map(|&name| (name.into(), new.get(name).unwrap().clone()))) };
     match rng.u8(0..10) {
+        // Behind a gateway, nothing would refuse a second post with that `_id`: its plan has no index on it.
+        0 if collection.find_one(filter.clone()).await?.is_some() => {}
         0 => drop(collection.insert_one(&new).await?),
         1 => _ = collection.delete_one(filter).await?,
         2 | 3 => drop(collection.replace_one(filter, &new).upsert(true).await?),

@@ -47,7 +47,11 @@ pub fn push_value(key: &mut String, value: Value<'_>, collation: &Collation) {
             push_length(tagged(key, "~b"), data.len());
             let _ = write!(key, ":{subtype:02x}:{}", hex::encode(data));
         }
-        View::ObjectId(id) => tagged(key, OBJECT_ID).push_str(&hex::encode(id)),
+        View::ObjectId(id) => {
+            let mut digits = [0; 24];
+            hex::encode_to_slice(id, &mut digits).expect("there are two digits for each byte");
+            tagged(key, OBJECT_ID).push_str(&String::from_utf8_lossy(&digits));
+        }
         View::Bool(flag) => key.push_str(if flag { "~ltrue" } else { "~lfalse" }),
         View::Date(millis) => match Iso::new(millis) {
             Some(iso) => tagged(key, DATE).push_str(iso.as_str()),
