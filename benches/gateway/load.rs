@@ -18,7 +18,11 @@ const MOST_GROWTH: f64 = 1.5;
 pub async fn connections() -> Goal {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let servers = Servers::start(DESIGN, (0..CONNECTIONS).map(|round| job(DEPLOYMENTS[1], round)));
-    let jobs = servers.collection(&format!("maxPoolSize={CONNECTIONS}&minPoolSize={CONNECTIONS}")).await;
+    let jobs = servers
+        .collection(&format!(
+            "maxPoolSize={CONNECTIONS}&minPoolSize={CONNECTIONS}&maxConnecting={CONNECTIONS}"
+        ))
+        .await;
     let admin = jobs.client().database("admin");
     let read = async |round| {
         for _ in 0..READS_EACH {
@@ -36,7 +40,7 @@ pub async fn connections() -> Goal {
             .parse::<usize>()
             .unwrap()
     };
-    // The driver fills its pool a few connections at a time.
+    // The driver fills its pool in the background.
     let filling = Instant::now();
     while connected().await < CONNECTIONS && filling.elapsed().as_secs() < 60 {
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
