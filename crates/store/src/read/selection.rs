@@ -113,8 +113,9 @@ impl Selection {
         Activity::describe(|| operation.shape(&collection.namespace));
         let parse = if operation.upserts { Matcher::parse_for_upsert } else { Matcher::parse };
         let matcher = parse(query.filter.as_doc(), &scope)?;
-        let sort = Arc::new(Sort::parse(order, &scope.collation)?);
+        // In MongoDB's order, which decides the error of a query with two mistakes.
         let projection = Projection::parse(query.projection.as_doc(), &scope)?.paired_with(&matcher)?;
+        let sort = Arc::new(Sort::parse(order, &scope.collation)?);
         let hinted = hinted.transpose()?.flatten();
         if collection.transaction.is_some() {
             // A transaction checks what it read, so it needs each item whole and as it is now.
