@@ -1,12 +1,15 @@
 //! Error 11000, as applications expect it.
 
+use dynaport_dynamo::{Action, Consistency, Dynamo};
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Item, ItemKey, codec, side};
 use dynaport_mql::raw::{Doc, DocBuf, Value};
 use dynaport_mql::{Error, IndexSpec, order};
 
 use super::commit::{Claim, Edit};
+use crate::Result;
 use crate::directory::Layout;
+use crate::error::from_target;
 
 const ID_INDEX: &str = "_id_";
 
@@ -14,6 +17,8 @@ pub(crate) struct Duplicate {
     pub error: Error,
     /// The key of the document that has the value.
     pub holder: Option<ItemKey>,
+    /// Where the index comes in the order in which they were made. Unset for `_id`, which is first.
+    rank: Option<usize>,
 }
 
 impl Duplicate {
@@ -30,13 +35,41 @@ impl Duplicate {
             let name = index.map_or(ID_INDEX, |index| &index.name);
             let rank =
                 layout.write.indexes().iter().position(|index| &*index.name == name && name != ID_INDEX);
-            let holder =
-                if claim.index.is_some() { found.and_then(side::owner) } else { Some(claim.key.clone()) };
             let on_id = IndexSpec::on_id(layout.write.collation().clone());
             let error = layout.duplicate_key(name, index.map_or(&on_id, |index| &index.spec), &values);
-            ((claim.edit, rank), Self { error, holder })
+            (claim.edit, Self { error, holder: claim.holder(found), rank })
         });
-        ranked.min_by_key(|(rank, _)| *rank).map(|(_, duplicate)| Box::new(duplicate))
+        ranked.min_by_key(|(edit, duplicate)| (*edit, duplicate.rank)).map(|(_, first)| Box::new(first))
+    }
+
+    /// For a document with parallel arrays in some index: the duplicate that MongoDB would meet before it
+    /// got to that index. Nothing is written either way, but callers ignore 11000 and not other errors.
+    pub async fn before_parallel_arrays(dynamo: &Dynamo, edits: &[Edit; 1]) -> Result<Option<Box<Self>>> {
+        let [Edit { layout, before, after: Some(doc) }] = edits else { return Ok(None) };
+        let (indexes, own_key) = (layout.write.indexes(), before.as_ref().map(|row| &row.key));
+        let claim = |index, key| Claim { edit: 0, index, key, is_new: true };
+        let mut claims = Vec::from_iter(layout.write.key_of(doc.as_doc()).map(|key| claim(None, key)));
+        for index in indexes.iter().filter(|index| index.spec.unique && index.storage == Storage::Entries) {
+            let entries = index.entries(doc.as_doc()).unwrap_or_default();
+            claims.extend(entries.into_iter().map(|key| claim(Some(index.name.clone()), key)));
+        }
+        let mut taken = Vec::new();
+        for claim in claims.iter().take(Action::MOST) {
+            let table = if claim.index.is_some() { &layout.tables.side } else { &layout.tables.main };
+            let found = dynamo.get(table, &claim.key, Consistency::Strong).await.map_err(from_target)?;
+            let is_anothers = |item: &Item| claim.holder(Some(item)).as_ref() != own_key;
+            taken.extend(found.filter(is_anothers).map(|item| (claim, item)));
+        }
+        let unfit = indexes.iter().position(|index| index.spec.keys(doc.as_doc()).is_err());
+        let first = Self::among(edits, taken.iter().map(|(claim, item)| (*claim, Some(item))));
+        Ok(first.filter(|duplicate| duplicate.rank < unfit))
+    }
+}
+
+impl Claim {
+    /// The key of the document that has it, from the item in its place.
+    fn holder(&self, found: Option<&Item>) -> Option<ItemKey> {
+        if self.index.is_some() { found.and_then(side::owner) } else { Some(self.key.clone()) }
     }
 }
 

@@ -14,6 +14,7 @@ mod send;
 
 use std::sync::Arc;
 
+use dynaport_mql::Code;
 use dynaport_mql::raw::DocBuf;
 
 pub(crate) use commit::{Commit, Edit, Guard};
@@ -43,7 +44,13 @@ impl Collection {
             return Box::pin(transaction.stage(edit)).await;
         }
         let edits = [edit];
-        let commit = Commit::new(&edits)?;
+        let commit = match Commit::new(&edits) {
+            Err(error) if error.code == Code::CannotIndexParallelArrays => {
+                let duplicate = Box::pin(Duplicate::before_parallel_arrays(&store.0.dynamo, &edits)).await?;
+                return duplicate.map(Sent::Duplicate).ok_or(error);
+            }
+            commit => commit?,
+        };
         let revision = commit.new_parts.is_empty().then(|| commit.revision_after(&edits[0]));
         let sent = permit.cover(store.send(&edits, commit)).await??;
         if let (Sent::Applied, Some(revision), [Edit { layout, after: Some(doc), .. }]) =

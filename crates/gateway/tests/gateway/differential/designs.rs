@@ -10,13 +10,13 @@ pub struct Design {
     pub unique: &'static [&'static str],
 }
 
-/// Each seed declares some of these, whatever the plan. Of a document with parallel arrays and a duplicate
-/// key, mongod reports the fault in the older index, and the gateway the arrays. So those indexes come first.
+/// Each seed declares some of these, whatever the plan. Unique and compound ones alternate, because of a
+/// duplicate key and parallel arrays in one document, the fault in the older index is the one reported.
 pub const INDEXES: &[&str] = &[
-    "name: 'compound', key: {s: 1, n: -1}",
-    "name: 'nested', key: {'d.x': 1, 'd.y': 1}",
     "name: 'unique', key: {u: 1}, unique: true",
+    "name: 'compound', key: {s: 1, n: -1}",
     "name: 'unique_multikey', key: {m: 1}, unique: true, sparse: true",
+    "name: 'nested', key: {'d.x': 1, 'd.y': 1}",
     "name: 'unique_partial', key: {u: -1}, unique: true, partialFilterExpression: {m: {$gt: 10}}",
     "name: 'multikey', key: {a: 1}",
     "name: 'sparse', key: {'o.x': 1}, sparse: true",

@@ -15,11 +15,8 @@ impl Trial<'_> {
         let mut documents = String::new();
         for _ in 0..=self.awkward.below(4) {
             let id = Awkward::id(self.awkward.below(IDS));
-            let is_taken = self.holds(&id) || documents.contains(&format!("_id: {id},"));
             documents += &match self.awkward.below(10) {
                 0 => format!("{{z: 1, _id: {id},}}, "),
-                // No parallel arrays, which the gateway would report before the duplicate `_id`.
-                _ if is_taken => format!("{{_id: {id}, u: {}}}, ", self.awkward.value_at("u")),
                 _ => format!("{}, ", self.awkward.document(&id)),
             };
         }
@@ -133,11 +130,6 @@ impl Trial<'_> {
             update = UpdateText { update: in_order, ..UpdateText::default() };
         }
         (selection, update, upserts)
-    }
-
-    fn holds(&self, id: &str) -> bool {
-        let id = parsed(&format!("{{_id: {id}}}"));
-        self.contents.iter().any(|doc| doc.get("_id") == id.get("_id"))
     }
 
     fn spared(&self, is_multi: bool) -> &'static [&'static str] {

@@ -161,3 +161,27 @@ async fn another_store_finishes_whatever_a_killed_one_began() {
         assert_eq!(count(&things, "{}").await, u64::from(phase != Phase::Dropping));
     }
 }
+
+#[tokio::test]
+async fn of_a_duplicate_and_parallel_arrays_the_fault_in_the_older_index_is_reported() {
+    let target = Target::empty().await;
+    let (_, things) = target.open().await;
+    index(&things, r#"{"key": {"older": 1}, "unique": true}"#).await.unwrap();
+    index(&things, r#"{"key": {"a": 1, "b": 1}}"#).await.unwrap();
+    index(&things, r#"{"key": {"newer": 1}, "unique": true}"#).await.unwrap();
+    insert(&things, r#"{"_id": 1, "older": 1, "newer": 1}"#).await.unwrap();
+    insert(&things, r#"{"_id": 2, "older": 2, "newer": 2}"#).await.unwrap();
+
+    let arrays = r#""a": [1], "b": [2]"#;
+    let inserted = async |fields| code(insert(&things, &format!("{{{fields}, {arrays}}}")).await);
+    assert_eq!(inserted(r#""_id": 1"#).await, Some(Code::DuplicateKey));
+    assert_eq!(inserted(r#""older": 1"#).await, Some(Code::DuplicateKey));
+    assert_eq!(inserted(r#""newer": 1"#).await, Some(Code::CannotIndexParallelArrays));
+    let updated = async |older: u8| {
+        let update = Modification::new(doc(&format!(r#"{{"$set": {{"older": {older}, {arrays}}}}}"#)));
+        code(things.update_one(matching(r#"{"_id": 2}"#), update).await)
+    };
+    assert_eq!(updated(1).await, Some(Code::DuplicateKey));
+    assert_eq!(updated(2).await, Some(Code::CannotIndexParallelArrays));
+    assert_eq!(target.audit().await, 6);
+}
