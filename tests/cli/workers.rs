@@ -1,7 +1,7 @@
 //! Several workers on one copy: each does a share, and the rest finish for one that dies or stalls.
 
 use std::process::{Child, Command, Stdio};
-use std::thread::scope;
+use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use dynaport_local::Operation::BatchWriteItem;
@@ -83,15 +83,17 @@ fn a_killed_workers_ranges_of_a_live_server_are_taken_over() {
 }
 
 #[test]
-fn a_worker_that_stalled_writes_nothing_when_it_wakes() {
+fn a_worker_that_stalled_begins_no_batch_when_it_wakes() {
     let sandbox = Sandbox::with(USERS, &numbered(300), &[]);
-    let local = &sandbox.dynamo.local;
-    local.set_faults(Faults::default().starting_at(BatchWriteItem, 1, Fault::Throttle));
+    let (local, delay) = (&sandbox.dynamo.local, Duration::from_secs(5));
+    // It stalls while it awaits two replies, which is all its concurrency: no batch is half sent.
+    local.set_faults(Faults::default().starting_at(BatchWriteItem, 1, Fault::Delay(delay)));
     let sleeper =
         worker(&sandbox, "a", "dump", "1s").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    wait_until(|| local.counters().requests_of(BatchWriteItem) > 2);
+    wait_until(|| local.counters().requests_of(BatchWriteItem) >= 2);
     signal(&sleeper, "STOP");
     local.set_faults(Faults::default());
+    sleep(delay);
     let successor = worker(&sandbox, "b", "dump", "60s").finish();
 
     let batches = local.counters().requests_of(BatchWriteItem);

@@ -94,8 +94,10 @@ impl<P: Progress> Share<P> {
 
     /// Reads the catalog, and notes which parts are free. With each part's progress, in the parts' order.
     pub async fn look(&self) -> Result<(Outlook, Vec<P>), Error> {
-        let mut free = self.free.lock().await;
-        self.refill(&mut free).await
+        let seen = self.refill(&mut *self.free.lock().await).await?;
+        // A worker that has been replaced must not take its successor's work for its own success.
+        self.lease.confirm().await?;
+        Ok(seen)
     }
 
     /// A part that was free at the last [`look`](Self::look), if one still is.
