@@ -57,6 +57,8 @@ pub enum Skip {
     Obsolete,
     /// Too little was recorded to tell.
     Truncated,
+    /// A tool such as `jq -S` has moved its fields, so its sort is not to be trusted either.
+    Reordered,
 }
 
 pub fn is_tool(app_name: &str) -> bool {

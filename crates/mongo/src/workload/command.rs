@@ -1,6 +1,6 @@
 //! Rewrites what any version of MongoDB recorded as the command that a driver would send today.
 
-use dynaport_mql::raw::{Doc, Kind};
+use dynaport_mql::raw::{Doc, Kind, Value};
 use dynaport_mql::{Namespace, Verb};
 
 use super::action::{Action, Skip, begin, is_application_data, is_report, is_tool, verb_named};
@@ -57,6 +57,10 @@ impl Recorded<'_> {
     fn command(self, outer: Body) -> Result<Action, Skip> {
         let body = unwrap(outer).unwrap_or(outer);
         let (name, target) = body.first().ok_or(if body.is_cut { Skip::Truncated } else { Skip::Ignored })?;
+        let naming = |(name, target): (&[u8], Value)| verb_named(name).is_some() && target.as_str().is_some();
+        if body.doc.fields().position(naming) > Some(0) {
+            return Err(Skip::Reordered);
+        }
         let is_obsolete =
             [&b"mapreduce"[..], b"group", b"geoNear"].iter().any(|old| old.eq_ignore_ascii_case(name));
         let verb = verb_named(name).ok_or(if is_obsolete { Skip::Obsolete } else { Skip::Ignored })?;

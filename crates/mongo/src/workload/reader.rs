@@ -71,6 +71,9 @@ impl<'a> Reader<'a> {
         match action {
             Ok(action) => self.take_action(source, entry, action, place),
             Err(Skip::Truncated) => tally.truncated(place, false),
+            Err(Skip::Reordered) => {
+                tally.unreadable(place, "a tool has changed the order of the command's fields")
+            }
             Err(skip) => {
                 tally.evidence.ignored += 1;
                 tally.obsolete += u64::from(matches!(skip, Skip::Obsolete));

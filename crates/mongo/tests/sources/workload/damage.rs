@@ -117,3 +117,16 @@ proptest! {
         prop_assert!(outcome.observed.starts_with(&intact) && outcome.observed.ends_with(&intact[1..]));
     }
 }
+
+#[test]
+fn a_command_whose_fields_were_reordered_is_reported() {
+    let outcome = Outcome::of_text(
+        r#"{"op":"query","ns":"shop.orders","command":{"find":"orders","filter":{"a":1}},"millis":0}
+        {"command":{"$db":"shop","filter":{"a":2},"find":"orders"},"millis":0,"ns":"shop.orders","op":"query"}
+        {"command":{"update":{"b":1},"query":{},"findAndModify":"jobs"},"millis":0,"ns":"shop.jobs","op":"command"}
+        {"op":"command","ns":"shop.orders","command":{"explain":{"find":"orders"}},"millis":0}"#,
+    );
+    let evidence = outcome.evidence();
+    assert_eq!((evidence.operations, evidence.unreadable, evidence.ignored), (1, 2, 1));
+    assert_mentions(&outcome.gaps(), &["2 entries could not be read, the first at line 2", "the order of"]);
+}
