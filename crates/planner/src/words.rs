@@ -19,9 +19,13 @@ pub fn dollars(value: f64) -> String {
     }
 }
 
+/// A part of a whole is never rounded up to all of it.
 pub fn percent(share: f64) -> String {
-    match share * 100.0 {
-        99.5..99.999_999 => "over 99%".into(),
+    if (0.995..0.999_999_99).contains(&share) { "over 99%".into() } else { increase(share) }
+}
+
+pub fn increase(ratio: f64) -> String {
+    match ratio * 100.0 {
         percent @ (1.0.. | 0.0) => format!("{percent:.0}%"),
         _ => "under 1%".into(),
     }

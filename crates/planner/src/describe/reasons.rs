@@ -8,7 +8,7 @@ use dynaport_layout::route::Via;
 use super::{Basis, Judged};
 use crate::estimate::{Breach, Estimate, Growth, Routed, TABLE_READ_UNITS};
 use crate::search::Criterion;
-use crate::words::{bytes, count, dollars, list, number, percent, sentence};
+use crate::words::{bytes, count, dollars, increase, list, number, sentence};
 
 pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
     let (facts, design) = (judged.facts, judged.chosen());
@@ -160,7 +160,7 @@ pub(super) fn lost(judged: &Judged<'_>, loser: &Estimate, criterion: Option<Crit
         }
         Some(Criterion::Cost) => {
             let more = (loser.monthly_dollars - winner.monthly_dollars).max(0.0);
-            format!("it costs {} more, or {} a month", percent(more / winner.monthly_dollars), dollars(more))
+            format!("it costs {} more, or {} a month", increase(more / winner.monthly_dollars), dollars(more))
         }
         Some(Criterion::Requests) => {
             format!("it needs {}", against(|design| design.requests_per_second, "requests a second"))
