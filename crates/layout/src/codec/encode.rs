@@ -70,7 +70,7 @@ impl<'a, 'w> Encoder<'a, 'w> {
     fn new(item: &'w mut ItemWriter) -> Self {
         let mut shape = Vec::with_capacity(256);
         shape.push(FORMAT_VERSION);
-        Self { item, shape, fields: Vec::with_capacity(64), hashes: Vec::new() }
+        Self { item, shape, fields: Vec::with_capacity(64), hashes: Vec::with_capacity(32) }
     }
 
     /// A map or list that DynamoDB cannot hold as one is stored as its BSON, like any other odd value.

@@ -293,7 +293,7 @@ fn name_length(bytes: &[u8]) -> Option<usize> {
     bytes.iter().position(|&byte| byte == 0)
 }
 
-#[inline]
+#[inline(always)]
 fn value_length(kind: Kind, bytes: &[u8]) -> Option<usize> {
     Some(match kind {
         Kind::Undefined | Kind::Null | Kind::MinKey | Kind::MaxKey => 0,
@@ -313,7 +313,8 @@ fn value_length(kind: Kind, bytes: &[u8]) -> Option<usize> {
     })
 }
 
-#[inline]
+/// As a call, with its result passed through memory, it is a twentieth of a copy's work.
+#[inline(always)]
 fn split_field(bytes: &[u8]) -> Result<(&[u8], Value<'_>, &[u8]), Malformed> {
     let (&type_byte, rest) = bytes.split_first().ok_or(Malformed::Length)?;
     let kind = Kind::from_byte(type_byte).ok_or(Malformed::UnknownType(type_byte))?;
