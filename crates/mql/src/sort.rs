@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::operand::{bad_value, first_name, quoted, text};
-use crate::raw::{Doc, MAX_DEPTH, Value};
+use crate::raw::{Doc, MAX_DEPTH, Value, View};
 use crate::set::Collated;
 use crate::{Code, Collation, Error, IndexField, IndexSpec, Number, Path};
 
@@ -52,6 +52,10 @@ impl Sort {
     pub fn key(&self, doc: Doc<'_>) -> Result<SortKey, Error> {
         let keys =
             self.0.keys(doc).map_err(|_| bad_value("cannot sort with keys that are parallel arrays"))?;
+        if let Some(field) = self.fields().iter().find(|field| is_ambiguous(doc.into(), field.path.names())) {
+            let problem = "a number in it is both a position in an array and a field of an element";
+            return Err(Error::new(Code(16746), format!("cannot sort by `{}`: {problem}", field.path)));
+        }
         let part = |(value, field): (Value<'_>, &IndexField)| match Collated::new(value, &self.0.collation) {
             value if field.descending => Part::Descending(Reverse(value)),
             value => Part::Ascending(value),
@@ -68,6 +72,21 @@ impl SortKey {
             size_of::<Part>() + part.value.as_value().as_bytes().len()
         };
         size_of::<Self>() + self.0.iter().map(size).sum::<usize>()
+    }
+}
+
+fn is_ambiguous(value: Value<'_>, path: &[String]) -> bool {
+    let [name, rest @ ..] = path else { return false };
+    match value.view() {
+        View::Document(doc) => doc.get(name).is_some_and(|child| is_ambiguous(child, rest)),
+        View::Array(array) => {
+            let mut named = array.values().filter_map(|element| element.as_document()?.get(name));
+            match array.get(name) {
+                Some(placed) => named.next().is_some() || is_ambiguous(placed, rest),
+                None => named.any(|child| is_ambiguous(child, rest)),
+            }
+        }
+        _ => false,
     }
 }
 

@@ -37,6 +37,11 @@ impl Mongod {
         Self::start_with(&[])
     }
 
+    /// Of MongoDB's two query engines, it uses only the one that can run everything.
+    pub fn classic() -> Self {
+        Self::start_with(&["--setParameter", "internalQueryFrameworkControl=forceClassicEngine"])
+    }
+
     /// Starts a server with more arguments, such as `--auth`, and waits until it accepts connections.
     pub fn start_with(arguments: &[&str]) -> Self {
         let deadline = Instant::now() + START_TIMEOUT;

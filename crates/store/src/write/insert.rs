@@ -110,13 +110,6 @@ impl Collection {
         layout: &Layout,
         docs: &[Result<DocBuf>],
     ) -> Vec<(usize, Result<()>)> {
-        // Of documents that share a unique value the first must win, so the others wait.
-        let mut claimed = HashSet::new();
-        let (free, contested): (Vec<_>, Vec<_>) = (0..docs.len()).partition(|&position| {
-            let claims =
-                docs[position].iter().flat_map(|doc| layout.write.claims(doc.as_bytes()).unwrap_or_default());
-            claims.filter(|claim| !claimed.insert(claim.digest)).count() == 0
-        });
         // Once DynamoDB is out of reach, the rest need not each wait to find that out.
         let outage = OnceLock::<Error>::new();
         let insert = async |position: usize| {
@@ -130,10 +123,14 @@ impl Collection {
             }
             (position, outcome)
         };
-        let mut outcomes: Vec<_> =
-            stream::iter(free).map(&insert).buffer_unordered(WRITES_AT_ONCE).collect().await;
-        for position in contested {
-            outcomes.push(insert(position).await);
+        let mut outcomes = Vec::with_capacity(docs.len());
+        while outcomes.len() < docs.len() {
+            let (free, contested) = next_round(layout, docs, outcomes.len());
+            let at_once = stream::iter(free).map(&insert).buffer_unordered(WRITES_AT_ONCE);
+            outcomes.extend(at_once.collect::<Vec<_>>().await);
+            for position in contested {
+                outcomes.push(insert(position).await);
+            }
         }
         outcomes
     }
@@ -149,6 +146,25 @@ impl Collection {
             &Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..plain_scope() },
         )
     }
+}
+
+/// The positions that may be written at once, and those that must follow in turn: of documents that share
+/// a unique value, the first has to win. One whose values cannot be told ends the round, since it may be
+/// refused as a duplicate of an earlier document, but not of a later one.
+fn next_round(layout: &Layout, docs: &[Result<DocBuf>], start: usize) -> (Vec<usize>, Vec<usize>) {
+    let (mut claimed, mut free, mut contested) = (HashSet::new(), Vec::new(), Vec::new());
+    for (position, doc) in docs.iter().enumerate().skip(start) {
+        let Ok(claims) = doc.as_ref().map_or(Ok(Vec::new()), |doc| layout.write.claims(doc.as_bytes()))
+        else {
+            contested.push(position);
+            break;
+        };
+        match claims.iter().filter(|claim| !claimed.insert(claim.digest)).count() {
+            0 => free.push(position),
+            _ => contested.push(position),
+        }
+    }
+    (free, contested)
 }
 
 /// The first documents, as many as one transaction takes. One that has entries needs a transaction

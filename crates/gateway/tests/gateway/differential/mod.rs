@@ -16,7 +16,8 @@ use trial::Trial;
 const COMMANDS_PER_SEED: usize = 200;
 
 fn compare_under(design: &'static Design) {
-    let (mongod, mut differences, mut commands) = (Mongod::start(), Differences::default(), 0);
+    // The other engine of 8.0.23 can crash on a collated sort before a `$group`.
+    let (mongod, mut differences, mut commands) = (Mongod::classic(), Differences::default(), 0);
     for seed in seeds() {
         let mut trial = Trial::begin(design, seed, &mongod, &mut differences);
         // Once the collections differ, all that follows would too.

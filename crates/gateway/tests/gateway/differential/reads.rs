@@ -32,6 +32,10 @@ impl Trial<'_> {
             _ => "{}".into(),
         };
         let (sort, window) = (self.total_sort(&selection), self.window());
+        // MongoDB may project first. That takes a position for a field's name, and leaves nothing to sort by.
+        let names_position = |paths: &str| paths.contains(".0") || paths.contains(".1");
+        let projection =
+            if names_position(&sort) && names_position(&projection) { "{}" } else { &projection };
         let batch = self.awkward.pick(&[101, 101, 101, 2, 0]);
         let Selection { clauses, options, variables } = selection;
         self.read(&format!(

@@ -95,10 +95,9 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    /// MongoDB has two engines, whose error codes differ. The classic one can run everything.
+    /// MongoDB has two engines, whose error codes differ.
     pub fn start() -> Self {
-        let server =
-            Mongod::start_with(&["--setParameter", "internalQueryFrameworkControl=forceClassicEngine"]);
+        let server = Mongod::classic();
         Self {
             connection: Connection::open(server.port()),
             _server: server,

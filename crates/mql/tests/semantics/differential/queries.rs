@@ -93,6 +93,22 @@ fn sorts_give_mongods_order() {
 }
 
 #[test]
+fn a_sort_fails_where_a_number_is_both_a_position_and_a_name() {
+    let values =
+        ["[{'0': 1}]", "[5, {'0': 1}]", "[{'1': 1}]", "[[{'0': 1}]]", "[{x: [{'0': 1}]}]", "{'0': [1]}"];
+    on_documents(1, |_, trial| {
+        for value in values {
+            let texts = [format!("{{_id: 1, v: {value}}}"), "{_id: 2}".into()];
+            trial.oracle.load(&texts).unwrap();
+            trial.documents = texts.iter().map(|text| parsed(text)).collect();
+            for path in ["v.0", "v.1", "v.0.0", "v.0.x", "v.x.0"] {
+                trial.find("{}", &format!("{{'{path}': 1, _id: 1}}"), "{}", &Context::plain());
+            }
+        }
+    });
+}
+
+#[test]
 fn projections_give_mongods_bytes() {
     on_documents(400, |awkward, trial| {
         let context = Context::random(awkward);

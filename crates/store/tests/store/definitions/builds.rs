@@ -185,3 +185,15 @@ async fn of_a_duplicate_and_parallel_arrays_the_fault_in_the_older_index_is_repo
     assert_eq!(updated(2).await, Some(Code::CannotIndexParallelArrays));
     assert_eq!(target.audit().await, 6);
 }
+
+#[tokio::test]
+async fn parallel_arrays_are_no_duplicate_of_a_later_document_in_their_batch() {
+    let target = Target::empty().await;
+    let (_, things) = target.open().await;
+    index(&things, r#"{"key": {"a": 1, "b": 1}}"#).await.unwrap();
+    let pairs = (0..20).flat_map(|id| [format!("{{_id: {id}, a: [1], b: [2]}}"), format!("{{_id: {id}}}")]);
+    let inserted = things.insert_many(pairs.map(|text| doc(&text)).collect(), false).await.unwrap();
+    assert_eq!(inserted.count, 20);
+    let codes = Vec::from_iter(inserted.failures.iter().map(|(_, error)| error.code));
+    assert_eq!(codes, [Code::CannotIndexParallelArrays; 20]);
+}
