@@ -47,6 +47,9 @@ pub enum Phase {
     Opening,
     #[default]
     Open,
+    /// Writes remove the entries of these indexes, but add none to a new one: a gateway that has not heard
+    /// of it would leave them behind.
+    Announcing { indexes: Vec<IndexPlan> },
     /// Writes keep these indexes in place of the plan's, and older items are being brought in line.
     Building { indexes: Vec<IndexPlan> },
     /// Writes still keep these, for the sake of gateways that still read them.

@@ -83,6 +83,7 @@ impl Directory {
                 Phase::Clearing { indexes: indexes.clone() }
             }
             (Err(Stop::Impossible(error) | Stop::Failed(error)), _) => return Err(error),
+            (Ok(()), Phase::Announcing { indexes }) => Phase::Building { indexes: indexes.clone() },
             (Ok(()), Phase::Building { indexes }) => {
                 next.plan = CollectionPlan { indexes: indexes.clone(), ..plan.clone() };
                 Phase::Open
@@ -125,7 +126,11 @@ impl Directory {
                 let empty = |table| self.delete_where(layout, table, |_| true);
                 tokio::try_join!(empty(&tables.main), empty(&tables.side))?;
             }
-            Phase::Opening | Phase::Retiring { .. } | Phase::Open | Phase::Dropped => {}
+            Phase::Opening
+            | Phase::Announcing { .. }
+            | Phase::Retiring { .. }
+            | Phase::Open
+            | Phase::Dropped => {}
         }
         Ok(())
     }

@@ -110,7 +110,7 @@ fn build(definition: &Definition, specifications: &[DocBuf]) -> Result<Decision<
 
 /// The definition that takes a collection from the indexes of `now` to those of `next`.
 pub(super) fn building(now: &Definition, mut next: Definition) -> Definition {
-    next.state.phase = Phase::Building { indexes: next.plan.indexes };
+    next.state.phase = Phase::Announcing { indexes: next.plan.indexes };
     Definition { plan: CollectionPlan { indexes: now.plan.indexes.clone(), ..next.plan }, state: next.state }
 }
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use dynaport_dynamo::{CollectionTables, Definition, Phase};
-use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_layout::{Index, Table};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, IndexSpec, Namespace, json, options};
 use tokio::sync::watch;
@@ -54,7 +54,7 @@ impl Layout {
         };
         let read = compile(plan)?;
         let write = match &definition.state.phase {
-            Phase::Building { indexes } | Phase::Retiring { indexes } => {
+            Phase::Announcing { indexes } | Phase::Building { indexes } | Phase::Retiring { indexes } => {
                 compile(&CollectionPlan { indexes: indexes.clone(), ..plan.clone() })?
             }
             _ => read.clone(),
@@ -76,6 +76,16 @@ impl Layout {
     /// As `listIndexes` gives them, `_id_` first.
     pub fn declared_indexes(&self) -> Vec<DocBuf> {
         self.declared.clone()
+    }
+
+    /// Whether writes add to the entries of one of the indexes of [`write`](Self::write), as well as remove them.
+    pub fn adds_to(&self, index: &Index) -> bool {
+        !matches!(self.definition.state.phase, Phase::Announcing { .. })
+            || self
+                .read
+                .indexes()
+                .iter()
+                .any(|ready| ready.name == index.name && ready.storage == index.storage)
     }
 
     /// Whether the collection's validator lets a document be inserted, or replace `before`.

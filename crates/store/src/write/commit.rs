@@ -107,7 +107,8 @@ impl Commit {
                             Some(&row.key);
                     }
                 }
-                let Some((doc, item)) = edit.after.as_ref().zip(item.as_ref()) else { continue };
+                let after = edit.after.as_ref().filter(|_| edit.layout.adds_to(index));
+                let Some((doc, item)) = after.zip(item.as_ref()) else { continue };
                 for key in index.entries(doc.as_doc()).map_err(unstorable)? {
                     let (_, slot) =
                         entries.entry((tables.side.clone(), key.clone())).or_insert((index, Slot::default()));

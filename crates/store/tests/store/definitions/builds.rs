@@ -131,6 +131,7 @@ async fn another_store_finishes_whatever_a_killed_one_began() {
     // The phase that was reached, whether `a_1` is still in the plan, and the entries that there should be.
     let cases = [
         (Phase::Opening, true, 1),
+        (Phase::Announcing { indexes: vec![on("a"), on("b")] }, true, 2),
         (Phase::Building { indexes: vec![on("a"), on("b")] }, true, 2),
         (Phase::Retiring { indexes: vec![on("a")] }, false, 0),
         (Phase::Clearing { indexes: vec![on("a")] }, false, 0),
@@ -196,4 +197,27 @@ async fn parallel_arrays_are_no_duplicate_of_a_later_document_in_their_batch() {
     assert_eq!(inserted.count, 20);
     let codes = Vec::from_iter(inserted.failures.iter().map(|(_, error)| error.code));
     assert_eq!(codes, [Code::CannotIndexParallelArrays; 20]);
+}
+
+#[tokio::test]
+async fn a_store_that_has_not_heard_of_an_index_leaves_no_entry_behind() {
+    let target = Target::empty().await;
+    let (_, here) = target.open().await;
+    insert(&here, r#"{"_id": "first"}"#).await.unwrap();
+    let (_, there) = target.open().await;
+    // Past its first look at the catalog, so that the next is some way off.
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    let is_done = AtomicBool::new(false);
+    let define = async {
+        index(&here, r#"{"key": {"u": 1}, "unique": true}"#).await.unwrap();
+        is_done.store(true, Relaxed);
+    };
+    let come_and_go = async {
+        for id in (0..).take_while(|_| !is_done.load(Relaxed)) {
+            insert(&here, &format!(r#"{{"_id": {id}, "u": {id}}}"#)).await.unwrap();
+            assert_eq!(there.delete_one(matching(&format!(r#"{{"_id": {id}}}"#))).await.unwrap(), 1);
+        }
+    };
+    tokio::join!(define, come_and_go);
+    assert_eq!(target.audit().await, 1);
 }
