@@ -38,6 +38,40 @@ impl WireItem {
     }
 }
 
+/// UTF-8. Most is plain ASCII, and one look then shows both that it is valid and that it needs no escape.
+#[derive(Clone, Copy)]
+pub(crate) enum Text<'a> {
+    Plain(&'a [u8]),
+    Other(&'a str),
+}
+
+impl<'a> Text<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Option<Self> {
+        if is_plain(bytes) { Some(Self::Plain(bytes)) } else { str::from_utf8(bytes).ok().map(Self::Other) }
+    }
+
+    pub fn as_bytes(self) -> &'a [u8] {
+        match self {
+            Self::Plain(bytes) => bytes,
+            Self::Other(text) => text.as_bytes(),
+        }
+    }
+}
+
+impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Text<'a> {
+    fn from(text: &'a T) -> Self {
+        let text = text.as_ref();
+        if is_plain(text.as_bytes()) { Self::Plain(text.as_bytes()) } else { Self::Other(text) }
+    }
+}
+
+/// With no early exit, the test is vectorised.
+#[inline]
+fn is_plain(bytes: &[u8]) -> bool {
+    bytes.iter().fold(true, |all, &byte| all & matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\'))
+}
+
 /// Writes one item and keeps its size. Every value ends in a comma, which closing its parent removes.
 pub(crate) struct ItemWriter {
     json: Vec<u8>,
@@ -58,15 +92,17 @@ impl ItemWriter {
         WireItem { key, size: self.size, doubt: self.doubt, json: self.json }
     }
 
-    pub fn name(&mut self, name: &str) -> &mut Self {
-        self.quoted(name);
+    #[inline]
+    pub fn name<'t>(&mut self, name: impl Into<Text<'t>>) -> &mut Self {
+        self.quoted(name.into());
         self.json.push(b':');
         self
     }
 
-    pub fn text(&mut self, text: &str) {
+    #[inline]
+    pub fn text<'t>(&mut self, text: impl Into<Text<'t>>) {
         self.json.extend_from_slice(b"{\"S\":");
-        self.quoted(text);
+        self.quoted(text.into());
         self.json.extend_from_slice(b"},");
     }
 
@@ -122,16 +158,17 @@ impl ItemWriter {
         self.size += 3 + members;
     }
 
-    fn quoted(&mut self, text: &str) {
-        // With no early exit the test is vectorised, and most text needs no escape.
-        if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-            serde_json::to_writer(&mut self.json, text).expect("writing to memory cannot fail");
-        } else {
-            self.json.push(b'"');
-            self.json.extend_from_slice(text.as_bytes());
-            self.json.push(b'"');
+    #[inline]
+    fn quoted(&mut self, text: Text<'_>) {
+        match text {
+            Text::Plain(bytes) => {
+                self.json.push(b'"');
+                self.json.extend_from_slice(bytes);
+                self.json.push(b'"');
+            }
+            Text::Other(text) => serde_json::to_writer(&mut self.json, text).expect("memory takes any write"),
         }
-        self.size += text.len();
+        self.size += text.as_bytes().len();
     }
 
     fn end(&mut self, closing: &[u8]) {

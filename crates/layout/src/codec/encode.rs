@@ -6,7 +6,7 @@ use dynaport_mql::raw::{Doc, Kind, Value, View};
 
 use super::scalar;
 use super::shape::{END, SPELLED_MAP, THE_REST, count_bytes, name_hash};
-use crate::wire::ItemWriter;
+use crate::wire::{ItemWriter, Text};
 use crate::{Attribute, FORMAT_VERSION, ItemKey, names};
 
 /// DynamoDB takes 31 levels of maps and lists below the item. One is kept in hand.
@@ -22,12 +22,12 @@ pub(crate) struct Irregular;
 /// Writes the wanted fields of a document at the top of an item, and then their shape.
 pub(crate) fn write_fields(
     doc: Doc<'_>,
-    mut is_wanted: impl FnMut(&str, Value<'_>) -> bool,
+    mut is_wanted: impl FnMut(&[u8], Value<'_>) -> bool,
     item: &mut ItemWriter,
 ) -> Result<(), Irregular> {
     let mut encoder = Encoder::new(item);
     let tag = encoder.gather(doc)?;
-    encoder.fields.retain(|field| is_wanted(field.name, field.value));
+    encoder.fields.retain(|field| is_wanted(field.name.as_bytes(), field.value));
     encoder.write_gathered(0, tag, 0);
     encoder.item.name(names::SHAPE).binary(&encoder.shape);
     Ok(())
@@ -52,7 +52,7 @@ pub(crate) fn attribute_of(value: Value<'_>, level: usize) -> Attribute {
 
 #[derive(Clone, Copy)]
 struct Field<'a> {
-    name: &'a str,
+    name: Text<'a>,
     hash: u16,
     value: Value<'a>,
 }
@@ -100,8 +100,7 @@ impl<'a, 'w> Encoder<'a, 'w> {
         self.hashes.clear();
         for (name, value) in doc.fields() {
             let hash = name_hash(name);
-            let name =
-                str::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME_BYTES).ok_or(Irregular)?;
+            let name = Text::new(name).filter(|_| name.len() <= MAX_NAME_BYTES).ok_or(Irregular)?;
             self.fields.push(Field { name, hash, value });
             self.hashes.push(hash);
         }
@@ -112,7 +111,7 @@ impl<'a, 'w> Encoder<'a, 'w> {
         let mut seen = HashSet::new();
         self.fields[start..]
             .iter()
-            .all(|field| seen.insert(field.name))
+            .all(|field| seen.insert(field.name.as_bytes()))
             .then_some(SPELLED_MAP)
             .ok_or(Irregular)
     }
@@ -121,10 +120,15 @@ impl<'a, 'w> Encoder<'a, 'w> {
         self.shape.push(tag);
         for at in start..self.fields.len() {
             let Field { name, hash, value } = self.fields[at];
-            self.item.name(&names::attribute_for(name, level == 0));
+            match name.as_bytes() {
+                odd @ ([] | [b'$', ..]) => {
+                    self.item.name(&names::attribute_for(&String::from_utf8_lossy(odd), level == 0))
+                }
+                _ => self.item.name(name),
+            };
             self.write_value(value, level + 1);
             if tag == SPELLED_MAP {
-                self.shape.extend(name.bytes().chain([0]));
+                self.shape.extend(name.as_bytes().iter().chain(&[0]));
             } else {
                 self.shape.extend(hash.to_le_bytes());
             }

@@ -8,7 +8,7 @@ use super::number::{is_native, parse_number};
 use super::shape::Scalar;
 use crate::Attribute;
 use crate::time::{Iso, parse_iso};
-use crate::wire::ItemWriter;
+use crate::wire::{ItemWriter, Text};
 
 /// The binary subtype that repeats its length inside its data.
 const OLD_BINARY: u8 = 2;
@@ -23,7 +23,7 @@ pub(super) fn write(value: Value<'_>, item: &mut ItemWriter) -> Scalar {
 
 fn write_readably(value: Value<'_>, item: &mut ItemWriter) -> Option<Scalar> {
     match value.view() {
-        View::String(text) | View::Code(text) | View::Symbol(text) => item.text(str::from_utf8(text).ok()?),
+        View::String(text) | View::Code(text) | View::Symbol(text) => item.text(Text::new(text)?),
         View::Int32(integer) => item.integer(integer.into()),
         View::Int64(integer) => item.integer(integer.into()),
         View::Timestamp(timestamp) => item.integer(timestamp.into()),
@@ -36,7 +36,7 @@ fn write_readably(value: Value<'_>, item: &mut ItemWriter) -> Option<Scalar> {
         View::ObjectId(id) => {
             let mut digits = [0; 24];
             hex::encode_to_slice(id, &mut digits).ok()?;
-            item.text(str::from_utf8(&digits).ok()?);
+            item.text(Text::Plain(&digits));
         }
         View::Date(millis) => match Iso::new(millis) {
             Some(iso) => item.text(iso.as_str()),

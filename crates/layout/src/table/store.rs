@@ -85,9 +85,9 @@ impl Table {
         overflow.write(&mut item);
 
         let mut room = PREVIEW_BYTES;
-        let is_previewed = |name: &str, value: Value<'_>| {
+        let is_previewed = |name: &[u8], value: Value<'_>| {
             let size = name.len() + value.as_bytes().len() + 2;
-            let fits = size <= PREVIEW_FIELD_BYTES && (size <= room || name == "_id");
+            let fits = size <= PREVIEW_FIELD_BYTES && (size <= room || name == b"_id");
             room = room.saturating_sub(if fits { size } else { 0 });
             fits
         };

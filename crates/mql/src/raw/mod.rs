@@ -288,9 +288,15 @@ fn length(bytes: &[u8]) -> Option<usize> {
     usize::try_from(i32::from_le_bytes(*bytes.first_chunk()?)).ok()
 }
 
+/// Most names end within 16 bytes, where one subtraction finds the zero sooner than a search can start.
 #[inline]
 fn name_length(bytes: &[u8]) -> Option<usize> {
-    bytes.iter().position(|&byte| byte == 0)
+    const ONES: u128 = u128::MAX / 0xFF;
+    let word = bytes.first_chunk().map_or(u128::MAX, |chunk| u128::from_le_bytes(*chunk));
+    match word.wrapping_sub(ONES) & !word & (ONES << 7) {
+        0 => bytes.iter().position(|&byte| byte == 0),
+        zeros => Some(zeros.trailing_zeros() as usize / 8),
+    }
 }
 
 #[inline(always)]
