@@ -78,12 +78,20 @@ impl Tree {
     }
 
     fn insert(&mut self, names: &[&[u8]], operator: Operator) -> Result<(), Error> {
+        let path = || text(&names.join(&b'.')).into_owned();
+        // Unlike a leading `$`, MongoDB finds this only after a fault in the operand.
+        if identifier(names[0]).is_some() {
+            return Err(bad_value(format!(
+                "Cannot have an array filter in the first position in path '{}'",
+                path()
+            )));
+        }
         let chain =
             names.iter().rfold(Self::Leaf(Arc::new(operator)), |below, name| match identifier(name) {
                 Some(id) => Self::Elements([(id.into(), below)].into()),
                 None => Self::Fields([((*name).into(), below)].into()),
             });
-        self.merge(chain).ok_or_else(|| conflict(&text(&names.join(&b'.'))))
+        self.merge(chain).ok_or_else(|| conflict(&path()))
     }
 }
 
@@ -124,7 +132,7 @@ fn split(path: &[u8]) -> Result<Vec<&[u8]>, Error> {
         Err(Error::new(Code::EmptyFieldName, message))
     } else if names.iter().filter(|name| **name == POSITIONAL).count() > 1 {
         Err(bad_value(format!("Too many positional (i.e. '$') elements found in path '{path}'")))
-    } else if names[0] == POSITIONAL || identifier(names[0]).is_some() {
+    } else if names[0] == POSITIONAL {
         Err(bad_value(format!("Cannot have a positional element in the first position in path '{path}'")))
     } else {
         Ok(names)
