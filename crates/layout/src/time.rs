@@ -34,6 +34,10 @@ impl Iso {
         Some(Self(text))
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("digits and punctuation are ASCII")
     }

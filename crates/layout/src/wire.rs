@@ -106,8 +106,9 @@ impl ItemWriter {
         self.json.extend_from_slice(b"},");
     }
 
-    pub fn integer(&mut self, integer: i128) {
-        let value = Finite { negative: integer < 0, coefficient: integer.unsigned_abs(), exponent: 0 };
+    pub fn integer(&mut self, integer: impl itoa::Integer + Into<i128>) {
+        let wide: i128 = integer.into();
+        let value = Finite { negative: wide < 0, coefficient: wide.unsigned_abs(), exponent: 0 };
         self.number(itoa::Buffer::new().format(integer), value);
     }
 

@@ -24,9 +24,9 @@ pub(super) fn write(value: Value<'_>, item: &mut ItemWriter) -> Scalar {
 fn write_readably(value: Value<'_>, item: &mut ItemWriter) -> Option<Scalar> {
     match value.view() {
         View::String(text) | View::Code(text) | View::Symbol(text) => item.text(Text::new(text)?),
-        View::Int32(integer) => item.integer(integer.into()),
-        View::Int64(integer) => item.integer(integer.into()),
-        View::Timestamp(timestamp) => item.integer(timestamp.into()),
+        View::Int32(integer) => item.integer(integer),
+        View::Int64(integer) => item.integer(integer),
+        View::Timestamp(timestamp) => item.integer(timestamp),
         View::Double(double) => return write_double(double, item),
         View::Decimal(bytes) => return write_decimal(bytes, item),
         View::Bool(flag) => item.bool(flag),
@@ -39,9 +39,9 @@ fn write_readably(value: Value<'_>, item: &mut ItemWriter) -> Option<Scalar> {
             item.text(Text::Plain(&digits));
         }
         View::Date(millis) => match Iso::new(millis) {
-            Some(iso) => item.text(iso.as_str()),
+            Some(iso) => item.text(Text::Plain(iso.as_bytes())),
             None => {
-                item.integer(millis.into());
+                item.integer(millis);
                 return Some(Scalar::Alternate(Kind::Date));
             }
         },
