@@ -5,11 +5,21 @@ use aws_runtime::auth::PayloadSigningOverride;
 use aws_sdk_dynamodb::config::interceptors::BeforeTransmitInterceptorContextMut;
 use aws_sdk_dynamodb::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_dynamodb::error::BoxError;
+use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Body(pub Bytes);
+
+impl Body {
+    /// Gives the hash to sign. On a processor without SHA instructions, the SDK's own is much slower.
+    pub fn put_in(&self, request: &mut HttpRequest) -> String {
+        request.headers_mut().insert("content-length", self.0.len().to_string());
+        *request.body_mut() = SdkBody::from(self.0.clone());
+        hex::encode(digest(&SHA256, &self.0))
+    }
+}
 
 impl Intercept for Body {
     fn name(&self) -> &'static str {
@@ -22,11 +32,7 @@ impl Intercept for Body {
         _: &RuntimeComponents,
         config: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        let request = context.request_mut();
-        request.headers_mut().insert("content-length", self.0.len().to_string());
-        *request.body_mut() = SdkBody::from(self.0.clone());
-        // On a processor without SHA instructions, the SDK's own hash is a quarter of a copy's work.
-        let hash = hex::encode(digest(&SHA256, &self.0));
+        let hash = self.put_in(context.request_mut());
         config.interceptor_state().store_put(PayloadSigningOverride::Precomputed(hash));
         Ok(())
     }

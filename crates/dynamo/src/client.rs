@@ -15,6 +15,7 @@ use aws_sdk_dynamodb::config::{
 };
 use dynaport_local::Local;
 
+use crate::direct::Direct;
 use crate::lease::Sightings;
 use crate::regions::Regions;
 use crate::retry::History;
@@ -22,7 +23,7 @@ use crate::target::is_loopback;
 use crate::{Error, Lease, Patience, Target, Witness};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Signing needs a Region even where the endpoint has none.
 const ANY_REGION: &str = "us-east-1";
@@ -32,6 +33,8 @@ const ANY_REGION: &str = "us-east-1";
 pub struct Dynamo {
     /// Use [`sdk`](Self::sdk), which knows of Regions.
     pub(crate) client: Client,
+    /// Likewise, use [`direct`](Self::direct).
+    pub(crate) direct: Arc<Direct>,
     pub(crate) regions: Option<Arc<Regions>>,
     /// Few commands need a client for Streams.
     pub(crate) streams: Arc<aws_sdk_dynamodbstreams::Config>,
@@ -96,7 +99,7 @@ impl Dynamo {
     }
 
     /// An `endpoint` wins over any that the environment names.
-    fn new(shared: SdkConfig, endpoint: Option<&str>, name: &str) -> Self {
+    pub(crate) fn new(shared: SdkConfig, endpoint: Option<&str>, name: &str) -> Self {
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(CONNECT_TIMEOUT)
             .operation_attempt_timeout(REQUEST_TIMEOUT);
@@ -114,9 +117,11 @@ impl Dynamo {
         if let Some(url) = endpoint {
             (config, streams) = (config.endpoint_url(url), streams.endpoint_url(url));
         }
+        let client = Client::from_conf(config.build());
         Self {
             regions: None,
-            client: Client::from_conf(config.build()),
+            direct: Direct::new(&client, None).into(),
+            client,
             streams: streams.build().into(),
             history: Arc::default(),
             name: name.into(),

@@ -1,6 +1,6 @@
 //! The one way to DynamoDB: client, retries, bulk writes and the catalog.
 //!
-//! The SDK supplies credentials, endpoints and signing. Its own retries are off; every request goes
+//! The SDK supplies credentials, endpoints and connections. Its own retries are off; every request goes
 //! through one function here, which knows which failures are worth another try.
 
 mod action;
@@ -9,6 +9,7 @@ mod bulk;
 mod catalog;
 mod client;
 mod collection;
+mod direct;
 mod error;
 mod lease;
 mod meter;

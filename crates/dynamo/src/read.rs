@@ -167,11 +167,6 @@ pub(crate) fn sdk_key(key: &ItemKey) -> SdkItem {
     key.attributes().map(|(name, text)| (name.to_owned(), AttributeValue::S(text.to_owned()))).collect()
 }
 
-pub(crate) fn key_of(item: &SdkItem) -> Option<ItemKey> {
-    let text = |name| item.get(name)?.as_s().ok().cloned();
-    Some(ItemKey { partition: text(PARTITION_KEY)?, sort: text(SORT_KEY) })
-}
-
 /// DynamoDB and its Streams each have an `AttributeValue` of their own. This reads the one in scope.
 macro_rules! define_from_sdk {
     () => {

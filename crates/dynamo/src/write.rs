@@ -3,11 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use aws_sdk_dynamodb::operation::batch_write_item::BatchWriteItemError;
-use aws_sdk_dynamodb::types::{ThrottlingReason, WriteRequest};
 use dynaport_layout::{ItemKey, WireItem};
 
-use crate::read::key_of;
+use crate::direct::{BatchReply, Throttling};
 use crate::retry::Backoff;
 use crate::{Dynamo, Error, Event, Lease};
 
@@ -117,22 +115,16 @@ impl Dynamo {
             if lease.is_some_and(|lease| !lease.is_held()) {
                 return Ok(None);
             }
-            match self.sdk().batch_write_item().customize().interceptor(body.clone()).send().await {
-                Ok(reply) => {
-                    self.record_write(reply.consumed_capacity());
-                    Ok(Some(Ok(reply.unprocessed_items.unwrap_or_default())))
-                }
-                Err(error) => match error.as_service_error().and_then(throttling_reasons) {
-                    Some(reasons) => Ok(Some(Err(reasons.first().and_then(Throttling::of)))),
-                    None => Err(error),
-                },
-            }
+            self.direct().batch_write(&body).await.map(Some)
         };
         let unprocessed = loop {
             match self.send(&request, attempt).await? {
-                Some(Ok(unprocessed)) => break unprocessed,
-                Some(Err(why)) => {
-                    let reason = why.as_ref().map_or("ThrottlingException", |why: &Throttling| &why.reason);
+                Some(BatchReply::Taken { unprocessed, units }) => {
+                    self.tell(Event::Wrote { units });
+                    break unprocessed;
+                }
+                Some(BatchReply::Throttled(why)) => {
+                    let reason = why.as_ref().map_or("ThrottlingException", |why| &why.reason);
                     self.tell(Event::Throttled { reason });
                     return Ok(all_left(why));
                 }
@@ -140,20 +132,17 @@ impl Dynamo {
             }
         };
 
-        if unprocessed.values().any(|requests| !requests.is_empty()) {
+        if !unprocessed.is_empty() {
             self.tell(Event::Throttled { reason: "UnprocessedItems" });
         }
         let mut is_left = vec![false; writes.len()];
-        for (table, requests) in &unprocessed {
-            for key in requests.iter().map(written_key) {
-                let is_it =
-                    |write: &&Write| key.as_ref().is_some_and(|key| (&**table, key) == write.address());
-                // Should a leftover not be recognised, everything is sent again: a write is never dropped.
-                if !writes.iter().any(is_it) {
-                    return Ok(all_left(None));
-                }
-                writes.iter().zip(&mut is_left).for_each(|(write, is_left)| *is_left |= is_it(write));
+        for (table, key) in &unprocessed {
+            let is_it = |write: &&Write| key.as_ref().is_some_and(|key| (&**table, key) == write.address());
+            // Should a leftover not be recognised, everything is sent again: a write is never dropped.
+            if !writes.iter().any(is_it) {
+                return Ok(all_left(None));
             }
+            writes.iter().zip(&mut is_left).for_each(|(write, is_left)| *is_left |= is_it(write));
         }
         Ok(Attempt { is_left, reason: None })
     }
@@ -166,42 +155,8 @@ pub(crate) struct Attempt {
     pub reason: Option<Throttling>,
 }
 
-/// What DynamoDB says of a request that it throttled whole.
-pub(crate) struct Throttling {
-    /// `TABLE`, or `TABLE/index/INDEX`.
-    pub resource: String,
-    pub reason: String,
-}
-
-impl Throttling {
-    fn of(given: &ThrottlingReason) -> Option<Self> {
-        let (_, resource) = given.resource()?.split_once(":table/")?;
-        Some(Self { resource: resource.into(), reason: given.reason()?.into() })
-    }
-}
-
-fn throttling_reasons(error: &BatchWriteItemError) -> Option<&[ThrottlingReason]> {
-    match error {
-        BatchWriteItemError::ProvisionedThroughputExceededException(error) => {
-            Some(error.throttling_reasons())
-        }
-        BatchWriteItemError::ThrottlingException(error) => Some(error.throttling_reasons()),
-        BatchWriteItemError::RequestLimitExceeded(error) => Some(error.throttling_reasons()),
-        _ => None,
-    }
-}
-
 fn request_for(writes: &[&Write]) -> String {
     format!("BatchWriteItem on {}", writes[0].table)
-}
-
-fn written_key(request: &WriteRequest) -> Option<ItemKey> {
-    key_of(
-        request
-            .put_request()
-            .map(|put| put.item())
-            .or(request.delete_request().map(|delete| delete.key()))?,
-    )
 }
 
 /// The request's JSON, left open. Writes to one table must stand together.

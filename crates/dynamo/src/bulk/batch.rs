@@ -2,7 +2,8 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::write::{Attempt, Throttling};
+use crate::direct::Throttling;
+use crate::write::Attempt;
 use crate::{Change, Dynamo, Error, Lease, Write};
 
 /// A write, and those that must come before it. They are sent one at a time.

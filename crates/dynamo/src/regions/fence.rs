@@ -1,8 +1,8 @@
 //! Keeps every write within the lease on the epoch.
 //!
-//! It sits inside the SDK, so no request can go round it, and it looks at the last moment before one leaves.
-//! A process can still stall after that look, so it looks again when the reply comes: a write that outlasted
-//! the lease may have reached a Region that is no longer active, and is not acknowledged.
+//! It sits inside the SDK and inside `direct`, so no request can go round it, and it looks at the last moment
+//! before one leaves. A process can still stall after that look, so it looks again when the reply comes: a write
+//! that outlasted the lease may have reached a Region that is no longer active, and is not acknowledged.
 
 use aws_sdk_dynamodb::config::interceptors::{
     BeforeDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextRef,
@@ -17,10 +17,10 @@ use super::view::View;
 /// The operations whose names begin so change nothing.
 const READING: [&str; 7] = ["Get", "BatchGet", "TransactGet", "Query", "Scan", "Describe", "List"];
 
-#[derive(Debug)]
-pub(super) struct Fence {
-    pub region: usize,
-    pub view: watch::Receiver<View>,
+#[derive(Clone, Debug)]
+pub(crate) struct Fence {
+    pub(super) region: usize,
+    pub(super) view: watch::Receiver<View>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,10 +32,27 @@ pub(crate) struct Fenced {
 
 /// The epoch under which a write was let through.
 #[derive(Clone, Debug)]
-struct Admitted(u64);
+pub(crate) struct Admitted(u64);
 
 impl Storable for Admitted {
     type Storer = StoreReplace<Self>;
+}
+
+impl Fence {
+    pub fn admit(&self) -> Result<Admitted, Fenced> {
+        let view = self.view.borrow();
+        let lease = view.lease_on(self.region).filter(|_| view.is_answering[self.region]);
+        let lease = lease.ok_or_else(|| Fenced { reason: view.obstacle(), was_sent: false })?;
+        Ok(Admitted(lease.epoch))
+    }
+
+    pub fn confirm(&self, Admitted(epoch): &Admitted) -> Result<(), Fenced> {
+        // A switch takes two steps, so an epoch that is one later is the same Region's, with a note changed.
+        match self.view.borrow().lease_on(self.region) {
+            Some(lease) if lease.epoch <= epoch + 1 => Ok(()),
+            _ => Err(Fenced { reason: "it outlasted the lease on the epoch".into(), was_sent: true }),
+        }
+    }
 }
 
 impl Intercept for Fence {
@@ -51,13 +68,9 @@ impl Intercept for Fence {
     ) -> Result<(), BoxError> {
         let target = context.request().headers().get("x-amz-target").unwrap_or_default();
         let operation = target.rsplit('.').next().unwrap_or_default();
-        if READING.iter().any(|start| operation.starts_with(start)) {
-            return Ok(());
+        if !READING.iter().any(|start| operation.starts_with(start)) {
+            config.interceptor_state().store_put(self.admit()?);
         }
-        let view = self.view.borrow();
-        let lease = view.lease_on(self.region).filter(|_| view.is_answering[self.region]);
-        let lease = lease.ok_or_else(|| Fenced { reason: view.obstacle(), was_sent: false })?;
-        config.interceptor_state().store_put(Admitted(lease.epoch));
         Ok(())
     }
 
@@ -67,11 +80,6 @@ impl Intercept for Fence {
         _: &RuntimeComponents,
         config: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        let Some(Admitted(epoch)) = config.load::<Admitted>() else { return Ok(()) };
-        // A switch takes two steps, so an epoch that is one later is the same Region's, with a note changed.
-        match self.view.borrow().lease_on(self.region) {
-            Some(lease) if lease.epoch <= epoch + 1 => Ok(()),
-            _ => Err(Fenced { reason: "it outlasted the lease on the epoch".into(), was_sent: true }.into()),
-        }
+        Ok(config.load::<Admitted>().map_or(Ok(()), |admitted| self.confirm(admitted))?)
     }
 }

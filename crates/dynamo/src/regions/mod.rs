@@ -23,10 +23,10 @@ use tokio::sync::watch::Sender;
 use tokio::time::timeout;
 
 pub use epoch::{Aftermath, Epoch, EpochTable, Switch};
-use fence::Fence;
-pub(crate) use fence::Fenced;
+pub(crate) use fence::{Fence, Fenced};
 use view::{Leave, View};
 
+use crate::direct::Direct;
 use crate::{Dynamo, Error};
 
 /// How long a request waits for a planned switch to end.
@@ -55,7 +55,7 @@ pub struct Routing {
 #[derive(Debug)]
 pub(crate) struct Regions {
     /// Fenced, and in the order of the view's names.
-    clients: Vec<Client>,
+    clients: Vec<(Client, Direct)>,
     view: Arc<Sender<View>>,
     policy: StaleReads,
     stale_reads: AtomicU64,
@@ -173,7 +173,15 @@ impl Dynamo {
 
     /// The client of the Region that requests go to. A write keeps one for all its attempts.
     pub(crate) fn sdk(&self) -> &Client {
-        self.regions.as_ref().map_or(&self.client, |regions| &regions.clients[regions.view.borrow().route()])
+        self.routed_clients().map_or(&self.client, |(client, _)| client)
+    }
+
+    pub(crate) fn direct(&self) -> &Direct {
+        self.routed_clients().map_or(&self.direct, |(_, direct)| direct)
+    }
+
+    fn routed_clients(&self) -> Option<&(Client, Direct)> {
+        self.regions.as_ref().map(|regions| &regions.clients[regions.view.borrow().route()])
     }
 
     /// Ready once the Region that requests now go to is found not to answer.
@@ -191,7 +199,8 @@ impl Dynamo {
         let start = |(number, region): (usize, &Self)| {
             tokio::spawn(watch::watch(number, EpochTable::new(region, prefix), Arc::downgrade(&view)));
             let fence = Fence { region: number, view: view.subscribe() };
-            Client::from_conf(region.client.config().to_builder().interceptor(fence).build())
+            let fenced = region.client.config().to_builder().interceptor(fence.clone());
+            (Client::from_conf(fenced.build()), Direct::new(&region.client, Some(fence)))
         };
         let clients = regions.iter().enumerate().map(start).collect();
         let mut news = view.subscribe();

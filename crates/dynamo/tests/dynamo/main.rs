@@ -1,6 +1,7 @@
 //! The client against the embedded DynamoDB, with scripted faults.
 
 mod catalog;
+mod fence;
 mod leases;
 mod patience;
 mod support;

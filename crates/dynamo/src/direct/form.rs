@@ -1,0 +1,135 @@
+//! A BatchWriteItem request as the SDK would send it now, lacking only its body and signature.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use aws_runtime::auth::sigv4::{SCHEME_ID, SigV4Signer};
+use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
+use aws_sdk_dynamodb::config::{ConfigBag, RuntimeComponents};
+use aws_sdk_dynamodb::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::{Client, Config};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+use aws_smithy_runtime_api::client::auth::{AuthScheme, AuthSchemeEndpointConfig, AuthSchemeId, Sign};
+use aws_smithy_runtime_api::client::http::{HttpClient, HttpConnectorSettings, SharedHttpConnector};
+use aws_smithy_runtime_api::client::identity::{Identity, SharedIdentityResolver};
+use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
+use aws_smithy_runtime_api::client::runtime_components::GetIdentityResolver;
+
+use super::Failure;
+use crate::body::Body;
+
+/// The SDK renews credentials some seconds before they expire, and AWS takes a signature for minutes.
+pub(super) const LIFETIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Form {
+    blank: HttpRequest,
+    identity: Identity,
+    region: String,
+    service: String,
+    /// By the server's clock, as far as the SDK has learnt it.
+    signed_at: SystemTime,
+    /// Not an `Instant`, which stands still while a laptop sleeps.
+    made_at: SystemTime,
+    pub connector: SharedHttpConnector,
+}
+
+impl Form {
+    /// Has the SDK begin a request, and stops it once it is signed. Nothing is sent.
+    pub async fn fill_in(client: &Client) -> Result<Self, Failure> {
+        let clerk = Clerk::default();
+        let with_clerk = Config::builder().push_auth_scheme(clerk.clone());
+        let stopped = client.batch_write_item().customize().config_override(with_clerk).send().await;
+        clerk.0.lock().expect("no one panics while holding it").take().ok_or_else(|| match stopped {
+            Err(error) => error.map_service_error(|error| ProvideErrorMetadata::meta(&error).clone()),
+            Ok(_) => SdkError::construction_failure("the SDK did not sign it"),
+        })
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.made_at.elapsed().is_ok_and(|age| age < LIFETIME)
+    }
+
+    pub fn signed(&self, body: &Body) -> Result<HttpRequest, BoxError> {
+        let mut request = self.blank.try_clone().ok_or("the SDK's request cannot be copied")?;
+        let hash = SignableBody::Precomputed(body.put_in(&mut request));
+        let params = SigningParams::builder()
+            .identity(&self.identity)
+            .region(&self.region)
+            .name(&self.service)
+            .time(self.signed_at)
+            .settings(SigningSettings::default())
+            .build()?;
+        let signable = SignableRequest::new(request.method(), request.uri(), request.headers().iter(), hash)?;
+        let (signature, _) = sign(signable, &params.into())?.into_parts();
+        let mut request = request.try_into_http1x()?;
+        signature.apply_to_request_http1x(&mut request);
+        Ok(request.try_into()?)
+    }
+}
+
+/// It holds credentials.
+impl std::fmt::Debug for Form {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Form").field("uri", &self.blank.uri()).finish_non_exhaustive()
+    }
+}
+
+/// Stands in for the SDK's signer, which alone is shown both the finished request and the credentials.
+#[derive(Clone, Debug, Default)]
+struct Clerk(Arc<Mutex<Option<Form>>>);
+
+impl AuthScheme for Clerk {
+    fn scheme_id(&self) -> AuthSchemeId {
+        SCHEME_ID
+    }
+
+    fn identity_resolver(&self, resolvers: &dyn GetIdentityResolver) -> Option<SharedIdentityResolver> {
+        resolvers.identity_resolver(SCHEME_ID)
+    }
+
+    fn signer(&self) -> &dyn Sign {
+        self
+    }
+}
+
+impl Sign for Clerk {
+    fn sign_http_request(
+        &self,
+        request: &mut HttpRequest,
+        identity: &Identity,
+        endpoint: AuthSchemeEndpointConfig<'_>,
+        components: &RuntimeComponents,
+        config: &ConfigBag,
+    ) -> Result<(), BoxError> {
+        let blank = request.try_clone().ok_or("the SDK's request cannot be copied")?;
+        // The endpoint can change the Region to sign for, and the server's clock the time.
+        SigV4Signer.sign_http_request(request, identity, endpoint, components, config)?;
+        let header = |name| request.headers().get(name).unwrap_or_default();
+        let (region, service) = scope(header("authorization")).ok_or("the SDK's signature has no scope")?;
+        let form = Form {
+            blank,
+            identity: identity.clone(),
+            region: region.into(),
+            service: service.into(),
+            signed_at: header("x-amz-date").parse::<jiff::Timestamp>()?.try_into()?,
+            made_at: SystemTime::now(),
+            connector: connector(components, config).ok_or("the SDK has no HTTP client")?,
+        };
+        *self.0.lock().expect("no one panics while holding it") = Some(form);
+        Err("only the form was wanted".into())
+    }
+}
+
+/// From `… Credential=KEY/DAY/REGION/SERVICE/aws4_request, …`.
+fn scope(authorization: &str) -> Option<(&str, &str)> {
+    let (rest, service) = authorization.rsplit_once("/aws4_request")?.0.rsplit_once('/')?;
+    Some((rest.rsplit_once('/')?.1, service))
+}
+
+/// The SDK keeps one pool of connections for each set of timeouts.
+fn connector(components: &RuntimeComponents, config: &ConfigBag) -> Option<SharedHttpConnector> {
+    let (timeouts, mut settings) = (config.load::<TimeoutConfig>()?, HttpConnectorSettings::builder());
+    settings.set_connect_timeout(timeouts.connect_timeout()).set_read_timeout(timeouts.read_timeout());
+    Some(components.http_client()?.http_connector(&settings.build(), components))
+}

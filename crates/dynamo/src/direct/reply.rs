@@ -1,0 +1,98 @@
+//! What DynamoDB answers to BatchWriteItem.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_dynamodb::error::ErrorMetadata;
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use dynaport_layout::{Item, ItemKey};
+use serde::Deserialize;
+
+const THROTTLED: [&str; 3] =
+    ["ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"];
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum BatchReply {
+    Taken {
+        /// The table and key of each write that was throttled.
+        unprocessed: Vec<(String, Option<ItemKey>)>,
+        units: f64,
+    },
+    /// No write was applied.
+    Throttled(Option<Throttling>),
+}
+
+/// What DynamoDB says of a request that it throttled whole.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Throttling {
+    /// `TABLE`, or `TABLE/index/INDEX`.
+    pub resource: String,
+    pub reason: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Success {
+    unprocessed_items: Option<BTreeMap<String, Vec<Leftover>>>,
+    consumed_capacity: Option<Vec<Capacity>>,
+}
+
+#[derive(Deserialize)]
+struct Leftover {
+    #[serde(rename = "PutRequest")]
+    put: Option<Named>,
+    #[serde(rename = "DeleteRequest")]
+    delete: Option<Named>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    #[serde(rename = "Key", alias = "Item")]
+    attributes: Item,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Capacity {
+    capacity_units: Option<f64>,
+}
+
+/// A response that is neither a success nor an error of DynamoDB's gives an error without a code.
+pub(super) fn read(response: &HttpResponse) -> Result<BatchReply, ErrorMetadata> {
+    let body = response.body().bytes().unwrap_or_default();
+    if response.status().is_success() {
+        return serde_json::from_slice(body).map(taken).map_err(|_| ErrorMetadata::default());
+    }
+
+    // The first letter of a member's name differs from one error to the next.
+    let error: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let member = |name: &str| error.as_object()?.iter().find(|(found, _)| found.eq_ignore_ascii_case(name));
+    let text = |name| member(name)?.1.as_str();
+    let code = response.headers().get("x-amzn-errortype").or_else(|| text("__type"));
+    let code = code.map(bare).ok_or_else(ErrorMetadata::default)?;
+    if THROTTLED.contains(&code) {
+        let first = member("ThrottlingReasons").map(|(_, reasons)| &reasons[0]);
+        return Ok(BatchReply::Throttled(first.and_then(throttling)));
+    }
+    Err(ErrorMetadata::builder().code(code).message(text("message").unwrap_or_default()).build())
+}
+
+fn taken(success: Success) -> BatchReply {
+    let mut unprocessed = Vec::new();
+    for (table, leftovers) in success.unprocessed_items.unwrap_or_default() {
+        let key = |left: Leftover| ItemKey::of(&left.put.or(left.delete)?.attributes);
+        unprocessed.extend(leftovers.into_iter().map(|left| (table.clone(), key(left))));
+    }
+    let capacities = success.consumed_capacity.into_iter().flatten();
+    BatchReply::Taken { unprocessed, units: capacities.filter_map(|capacity| capacity.capacity_units).sum() }
+}
+
+/// From `NAMESPACE#CODE:URL`, of which only the code is always there.
+fn bare(code: &str) -> &str {
+    let code = code.split_once(':').map_or(code, |(code, _)| code);
+    code.split_once('#').map_or(code, |(_, code)| code)
+}
+
+fn throttling(given: &serde_json::Value) -> Option<Throttling> {
+    let (_, resource) = given["resource"].as_str()?.split_once(":table/")?;
+    Some(Throttling { resource: resource.into(), reason: given["reason"].as_str()?.into() })
+}

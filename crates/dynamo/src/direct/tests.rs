@@ -1,0 +1,234 @@
+//! The SDK is the oracle: the same bytes must go out, and each reply must mean the same.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use aws_config::SdkConfig;
+use aws_credential_types::credential_fn::provide_credentials_fn;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_dynamodb::config::{Credentials, IdentityCache, Region, SharedCredentialsProvider};
+use aws_sdk_dynamodb::error::ProvideErrorMetadata;
+use aws_smithy_runtime_api::client::http::{HttpConnectorFuture, SharedHttpConnector, http_client_fn};
+use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
+use dynaport_layout::ItemKey;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::*;
+use crate::{Dynamo, Error, Write};
+
+const BODY: &str = r#"{"RequestItems":{"t":[{"DeleteRequest":{"Key":{"$pk":{"S":"é"}}}}]}}"#;
+const LEFTOVERS: &str = r#"{"ConsumedCapacity":[{"CapacityUnits":2.0,"TableName":"t"},{"CapacityUnits":0.5}],
+    "UnprocessedItems":{"t":[{"PutRequest":{"Item":{"n":{"L":[{"N":"1"}]},"$pk":{"S":"a"},"$sk":{"S":"b"}}}}],
+    "u":[{"DeleteRequest":{"Key":{"$pk":{"S":"c"}}}},{"DeleteRequest":{"Key":{"other":{"S":"d"}}}}]}}"#;
+
+/// Keeps the requests, and gives each the same reply.
+#[derive(Clone, Debug, Default)]
+struct Server {
+    requests: Arc<Mutex<Vec<HttpRequest>>>,
+    reply: (u16, Option<(&'static str, &'static str)>, &'static str),
+}
+
+impl HttpConnector for Server {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        self.requests.lock().unwrap().push(request);
+        HttpConnectorFuture::ready(Ok(response(self.reply.0, self.reply.1, self.reply.2.as_bytes())))
+    }
+}
+
+impl Server {
+    fn replying(status: u16, header: Option<(&'static str, &'static str)>, body: &'static str) -> Self {
+        Self { reply: (status, header, body), ..Self::default() }
+    }
+
+    fn connect(&self, config: SdkConfig, endpoint: Option<&str>) -> Dynamo {
+        let connector = SharedHttpConnector::new(self.clone());
+        let config = config.into_builder().http_client(http_client_fn(move |_, _| connector.clone()));
+        Dynamo::new(config.build(), endpoint, "server")
+    }
+
+    /// The one request since the last call, less the headers that count the SDK's own attempts.
+    fn heard(&self) -> BTreeMap<String, String> {
+        let [request] = std::mem::take(&mut *self.requests.lock().unwrap()).try_into().unwrap();
+        let body = str::from_utf8(request.body().bytes().unwrap()).unwrap();
+        let headers = request.headers().iter().filter(|(name, _)| !name.starts_with("amz-sdk-"));
+        let all = headers.chain([("method", request.method()), ("uri", request.uri()), ("body", body)]);
+        all.map(|(name, value)| (name.into(), value.into())).collect()
+    }
+}
+
+fn response(status: u16, header: Option<(&'static str, &'static str)>, body: &[u8]) -> HttpResponse {
+    let mut response = HttpResponse::new(status.try_into().unwrap(), body.into());
+    header.into_iter().for_each(|(name, value)| _ = response.headers_mut().insert(name, value));
+    response
+}
+
+fn body() -> Body {
+    Body(BODY.into())
+}
+
+fn config(region: &'static str, token: Option<&str>) -> SdkConfig {
+    let credentials = Credentials::new("KEY", "secret/key", token.map(String::from), None, "tests");
+    let credentials = SharedCredentialsProvider::new(credentials);
+    SdkConfig::builder().region(Region::new(region)).credentials_provider(credentials).build()
+}
+
+const LOOPBACK: Option<&str> = Some("http://127.0.0.1:8000");
+
+#[tokio::test]
+async fn a_batch_goes_out_as_the_sdk_would_send_it() {
+    for (region, endpoint, token, scope) in [
+        ("eu-west-1", LOOPBACK, None, "/eu-west-1/dynamodb/"),
+        ("ap-south-1", Some("https://localhost/a%20b/../c"), Some("token+/="), "/ap-south-1/dynamodb/"),
+        // The SDK's rules give this Region an endpoint on localhost, and another Region to sign for.
+        ("local", None, None, "/us-east-1/dynamodb/"),
+    ] {
+        let server = Server::replying(200, None, "{}");
+        // A signature covers the second in which it was made.
+        let (ours, theirs) = loop {
+            let dynamo = server.connect(config(region, token), endpoint);
+            dynamo.direct().batch_write(&body()).await.unwrap();
+            let ours = server.heard();
+            dynamo.sdk().batch_write_item().customize().interceptor(body()).send().await.unwrap();
+            let theirs = server.heard();
+            if ours["x-amz-date"] == theirs["x-amz-date"] {
+                break (ours, theirs);
+            }
+        };
+        assert_eq!(ours, theirs);
+        assert!(ours["authorization"].contains(scope) && ours["body"] == BODY, "{ours:?}");
+        assert_eq!(ours.get("x-amz-security-token").map(String::as_str), token);
+    }
+}
+
+#[tokio::test]
+async fn renewed_credentials_and_the_servers_clock_are_taken_up() {
+    let issued = Arc::new(AtomicUsize::default());
+    let provider = provide_credentials_fn(move || {
+        let key = format!("KEY{}", issued.fetch_add(1, Relaxed));
+        async move { Ok(Credentials::new(key, "secret", Some("token".into()), Some(SystemTime::now()), "tests")) }
+    });
+    let renewing = (config("eu-west-1", None).into_builder())
+        .credentials_provider(SharedCredentialsProvider::new(provider))
+        .identity_cache(IdentityCache::no_cache());
+    let server = Server::replying(200, Some(("date", "Sat, 01 Jun 2999 12:00:00 GMT")), "{}");
+    let dynamo = server.connect(renewing.build(), LOOPBACK);
+
+    dynamo.direct().batch_write(&body()).await.unwrap();
+    assert!(server.heard()["authorization"].contains("Credential=KEY0/"));
+    dynamo.sdk().list_tables().send().await.unwrap();
+    server.heard();
+
+    tokio::time::sleep(form::LIFETIME).await;
+    dynamo.direct().batch_write(&body()).await.unwrap();
+    let signature = &server.heard()["authorization"];
+    assert!(signature.contains("Credential=KEY2/29990601/"), "{signature}");
+    let described = format!("{:?}", dynamo.direct().form);
+    assert!(!["KEY", "secret", "token"].iter().any(|word| described.contains(word)), "{described}");
+}
+
+#[tokio::test]
+async fn without_credentials_nothing_is_sent() {
+    let none = provide_credentials_fn(|| async { Err(CredentialsError::not_loaded("no profile")) });
+    let config = config("eu-west-1", None).into_builder();
+    let server = Server::replying(200, None, "{}");
+    let config = config.credentials_provider(SharedCredentialsProvider::new(none)).build();
+    let delete = Write::delete(&"t".into(), ItemKey::default());
+    let outcome = server.connect(config, LOOPBACK).write_all([&delete]).await;
+    assert!(matches!(outcome, Err(Error::NoCredentials { .. })), "{outcome:?}");
+    assert!(server.requests.lock().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn an_error_has_the_code_and_message_that_the_sdk_finds() {
+    let typed = Some(("x-amzn-errortype", "ExpiredTokenException:http://internal.example/coral/"));
+    for (status, header, text) in [
+        (400, None, r#"{"__type":"com.amazon.coral.validate#ValidationException","message":"too \"big\""}"#),
+        (400, None, r#"{"__type":"com.amazon.coral.service#AccessDeniedException","Message":"not yours"}"#),
+        (400, None, r#"{"__type":"ResourceNotFoundException","message":null}"#),
+        (400, typed, r#"{"__type":"Other","message":"expired"}"#),
+        (500, None, r#"{"__type":"com.amazonaws.dynamodb.v20120810#InternalServerError"}"#),
+        (502, None, "<html>Bad Gateway</html>"),
+        (429, None, ""),
+        (200, None, "<html>Please log in</html>"),
+        (200, None, r#"{"UnprocessedItems":{"t":[{"PutRequest":"#),
+    ] {
+        let dynamo = Server::replying(status, header, text).connect(config("eu-west-1", None), LOOPBACK);
+        let ours = dynamo.direct().batch_write(&body()).await.unwrap_err();
+        let theirs = dynamo.sdk().batch_write_item().send().await.unwrap_err();
+        assert_eq!(ours.code(), theirs.code(), "{text}");
+        assert_eq!(ours.message().unwrap_or_default(), theirs.message().unwrap_or_default(), "{text}");
+        assert!(matches!(&ours, SdkError::ServiceError(error) if error.raw().status().as_u16() == status));
+    }
+}
+
+#[test]
+fn throttling_is_read_in_each_of_its_forms() {
+    let read = |status, text: &str| reply::read(&response(status, None, text.as_bytes())).unwrap();
+    let key = |partition: &str, sort: Option<&str>| {
+        Some(ItemKey { partition: partition.into(), sort: sort.map(String::from) })
+    };
+    let unprocessed =
+        vec![("t".into(), key("a", Some("b"))), ("u".into(), key("c", None)), ("u".into(), None)];
+    assert_eq!(read(200, LEFTOVERS), BatchReply::Taken { unprocessed, units: 2.5 });
+
+    let reasons = r#"[{"reason":"Hot","resource":"arn:aws:dynamodb:eu-west-1:1:table/t/index/i"}]"#;
+    for (code, member) in [
+        ("ProvisionedThroughputExceededException", "ThrottlingReasons"),
+        ("RequestLimitExceeded", "ThrottlingReasons"),
+        ("ThrottlingException", "throttlingReasons"),
+    ] {
+        let why = Throttling { resource: "t/index/i".into(), reason: "Hot".into() };
+        let explained = format!(r#"{{"__type":"x#{code}","{member}":{reasons}}}"#);
+        assert_eq!(read(400, &explained), BatchReply::Throttled(Some(why)));
+        assert_eq!(read(400, &format!(r#"{{"__type":"{code}"}}"#)), BatchReply::Throttled(None));
+    }
+}
+
+#[test]
+fn a_damaged_reply_is_never_taken_for_a_batch_written_whole() {
+    let mut chance = fastrand::Rng::with_seed(1);
+    let leftovers = LEFTOVERS.find(r#"{"t":"#).unwrap()..LEFTOVERS.len();
+    for _ in 0..5000 {
+        let mut damaged = LEFTOVERS.as_bytes().to_vec();
+        match chance.u8(..3) {
+            0 => damaged.truncate(chance.usize(..damaged.len())),
+            1 => _ = damaged.remove(chance.usize(leftovers.clone())),
+            _ => damaged[chance.usize(leftovers.clone())] = chance.u8(..),
+        }
+        if let Ok(reply) = reply::read(&response(200, None, &damaged)) {
+            let is_safe = matches!(&reply, BatchReply::Taken { unprocessed, .. } if unprocessed.len() == 3);
+            assert!(is_safe, "{reply:?} from {}", damaged.escape_ascii());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_connection_is_kept_unless_its_server_fails() {
+    for (status, connections) in [(200, 1), (500, 3)] {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (dynamo, mut accepted) = (Dynamo::new(config("eu-west-1", None), Some(&url), &url), 0);
+        let serve = async {
+            loop {
+                let (mut socket, mut heard) = (listener.accept().await.unwrap().0, Vec::new());
+                accepted += 1;
+                while socket.read_buf(&mut heard).await.is_ok_and(|length| length > 0) {
+                    if heard.ends_with(BODY.as_bytes()) {
+                        let reply = format!("HTTP/1.1 {status} \r\ncontent-length: 2\r\n\r\n{{}}");
+                        socket.write_all(reply.as_bytes()).await.unwrap();
+                    }
+                }
+            }
+        };
+        let ask = async {
+            for _ in 0..3 {
+                assert_eq!(dynamo.direct().batch_write(&body()).await.is_ok(), status == 200);
+                // Lets the connection's task hand it back to the pool.
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::select! { () = serve => {}, () = ask => {} }
+        assert_eq!(accepted, connections);
+    }
+}
