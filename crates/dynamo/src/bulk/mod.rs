@@ -4,6 +4,7 @@
 //! `throttled`, while the rest go on. `pace` bounds how much may be throttled, and how much may be written.
 
 mod batch;
+mod flight;
 mod hindrance;
 mod pace;
 mod shuffle;
@@ -13,7 +14,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 pub use hindrance::Hindrance;
@@ -21,12 +21,16 @@ pub use hindrance::Hindrance;
 use crate::write::{BATCH_BYTES, BATCH_WRITES};
 use crate::{Dynamo, Error, Lease, Write};
 use batch::{Fate, Job, Sent};
+use flight::Flight;
 use hindrance::Recent;
 use pace::{Stakes, UnitCap};
 use shuffle::Shuffle;
 use throttled::Throttled;
 
 const IN_FLIGHT_BYTES: usize = 48 * 1024 * 1024;
+
+/// A full flight is refilled in so many parts, which leaves on average a sixteenth of it empty.
+const REFILLS: usize = 8;
 
 /// How often writes that are held back are looked at again.
 const TICK: Duration = Duration::from_millis(20);
@@ -61,7 +65,7 @@ pub struct BulkWriter<Ticket> {
     cap: UnitCap,
     /// How many native indexes a write to each table also pays for.
     indexes: HashMap<Arc<str>, usize>,
-    in_flight: JoinSet<Result<Sent<Ticket>, Error>>,
+    in_flight: Flight<Result<Sent<Ticket>, Error>>,
     in_flight_bytes: usize,
     last_settled: Instant,
     recent: Recent,
@@ -80,7 +84,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
             retry_stakes: Stakes::new(concurrency * BATCH_WRITES),
             cap: UnitCap::default(),
             indexes: HashMap::new(),
-            in_flight: JoinSet::new(),
+            in_flight: Flight::new(),
             in_flight_bytes: 0,
             last_settled: Instant::now(),
             recent: Recent::new(dynamo),
@@ -136,7 +140,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
                 break;
             }
             self.in_flight_bytes += jobs.iter().map(|job| job.next().bytes()).sum::<usize>();
-            self.in_flight.spawn(batch::send(self.dynamo.clone(), self.lease.clone(), jobs));
+            self.in_flight.launch(batch::send(self.dynamo.clone(), self.lease.clone(), jobs));
         }
         self.recent.was_capped |= self.is_holding_back() && !self.cap.may_begin(now);
         let is_busy = !self.in_flight.is_empty() || self.is_holding_back();
@@ -150,16 +154,18 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
     /// none. Dropping this future loses nothing.
     pub async fn settled(&mut self) -> Result<Vec<Settled<Ticket>>, Error> {
         let is_waiting_for_time = self.is_holding_back() && self.has_free_slot();
-        let joined = tokio::select! {
-            Some(joined) = self.in_flight.join_next() => joined,
+        let wanted = if self.in_flight.len() == self.concurrency { self.concurrency / REFILLS } else { 1 };
+        let batches = tokio::select! {
+            Some(batches) = self.in_flight.collect(wanted as u32, TICK) => batches,
             () = sleep(TICK), if is_waiting_for_time => return Ok(Vec::new()),
             else => return Ok(Vec::new()),
         };
-        let sent = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
-        self.recent.reason = sent.reason.or(self.recent.reason.take());
-        let now = Instant::now();
-        let settled: Vec<_> =
-            sent.jobs.into_iter().filter_map(|(job, fate)| self.land(job, fate, now)).collect();
+        let (now, mut settled) = (Instant::now(), Vec::new());
+        for sent in batches {
+            let Sent { jobs, reason } = sent?;
+            self.recent.reason = reason.or(self.recent.reason.take());
+            settled.extend(jobs.into_iter().filter_map(|(job, fate)| self.land(job, fate, now)));
+        }
         let patience = self.dynamo.patience.throttled;
         if now - self.last_settled > patience {
             let (request, cause) = ("BatchWriteItem".into(), "every write was throttled".into());
@@ -170,7 +176,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
 
     /// Sends no more, and waits for the batches in flight, however they end.
     pub async fn stop(mut self) {
-        while self.in_flight.join_next().await.is_some() {}
+        while self.in_flight.collect(1, TICK).await.is_some() {}
     }
 
     fn has_free_slot(&self) -> bool {
