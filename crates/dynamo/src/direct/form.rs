@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use aws_runtime::auth::sigv4::{SCHEME_ID, SigV4Signer};
 use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
 use aws_sdk_dynamodb::config::{ConfigBag, RuntimeComponents};
-use aws_sdk_dynamodb::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::error::{BoxError, ErrorMetadata, SdkError};
 use aws_sdk_dynamodb::{Client, Config};
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
@@ -41,8 +41,11 @@ impl Form {
         let with_clerk = Config::builder().push_auth_scheme(clerk.clone());
         let stopped = client.batch_write_item().customize().config_override(with_clerk).send().await;
         clerk.0.lock().expect("no one panics while holding it").take().ok_or_else(|| match stopped {
-            Err(error) => error.map_service_error(|error| ProvideErrorMetadata::meta(&error).clone()),
-            Ok(_) => SdkError::construction_failure("the SDK did not sign it"),
+            // An answer to the empty request must not be taken for a verdict on the batch's items.
+            Ok(_) | Err(SdkError::ServiceError(_)) => {
+                SdkError::construction_failure("the SDK passed over the signer")
+            }
+            Err(error) => error.map_service_error(|_| ErrorMetadata::default()),
         })
     }
 

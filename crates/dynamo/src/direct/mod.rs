@@ -2,7 +2,8 @@
 //!
 //! For each request the SDK assembles its plugins, resolves the endpoint and looks up credentials anew, which
 //! would be a quarter of a copy's work. So it fills in a `form` once a second, and the batches of that second
-//! are signed from it and go out on the SDK's own connections.
+//! are signed from it and go out on the SDK's own connections. It does not see their replies, so it learns
+//! of the server's clock, and of a token that expired early, only from other requests.
 
 mod form;
 mod reply;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
 use aws_credential_types::credential_fn::provide_credentials_fn;
@@ -20,7 +20,7 @@ use crate::{Dynamo, Error, Write};
 const BODY: &str = r#"{"RequestItems":{"t":[{"DeleteRequest":{"Key":{"$pk":{"S":"é"}}}}]}}"#;
 const LEFTOVERS: &str = r#"{"ConsumedCapacity":[{"CapacityUnits":2.0,"TableName":"t"},{"CapacityUnits":0.5}],
     "UnprocessedItems":{"t":[{"PutRequest":{"Item":{"n":{"L":[{"N":"1"}]},"$pk":{"S":"a"},"$sk":{"S":"b"}}}}],
-    "u":[{"DeleteRequest":{"Key":{"$pk":{"S":"c"}}}},{"DeleteRequest":{"Key":{"other":{"S":"d"}}}}]}}"#;
+    "side":[{"DeleteRequest":{"Key":{"$pk":{"S":"c"}}}},{"DeleteRequest":{"Key":{"other":{"S":"d"}}}}]}}"#;
 
 /// Keeps the requests, and gives each the same reply.
 #[derive(Clone, Debug, Default)]
@@ -73,6 +73,17 @@ fn config(region: &'static str, token: Option<&str>) -> SdkConfig {
     SdkConfig::builder().region(Region::new(region)).credentials_provider(credentials).build()
 }
 
+/// Each fetch gives the next of KEY0, KEY1 and so on.
+fn numbered_keys(lifetime: Duration) -> SdkConfig {
+    let issued = AtomicUsize::default();
+    let provider = provide_credentials_fn(move || {
+        let (key, expiry) = (format!("KEY{}", issued.fetch_add(1, Relaxed)), SystemTime::now() + lifetime);
+        async move { Ok(Credentials::new(key, "secret", Some("token".into()), Some(expiry), "tests")) }
+    });
+    let provider = SharedCredentialsProvider::new(provider);
+    config("eu-west-1", None).into_builder().credentials_provider(provider).build()
+}
+
 const LOOPBACK: Option<&str> = Some("http://127.0.0.1:8000");
 
 #[tokio::test]
@@ -103,14 +114,7 @@ async fn a_batch_goes_out_as_the_sdk_would_send_it() {
 
 #[tokio::test]
 async fn renewed_credentials_and_the_servers_clock_are_taken_up() {
-    let issued = Arc::new(AtomicUsize::default());
-    let provider = provide_credentials_fn(move || {
-        let key = format!("KEY{}", issued.fetch_add(1, Relaxed));
-        async move { Ok(Credentials::new(key, "secret", Some("token".into()), Some(SystemTime::now()), "tests")) }
-    });
-    let renewing = (config("eu-west-1", None).into_builder())
-        .credentials_provider(SharedCredentialsProvider::new(provider))
-        .identity_cache(IdentityCache::no_cache());
+    let renewing = numbered_keys(Duration::ZERO).into_builder().identity_cache(IdentityCache::no_cache());
     let server = Server::replying(200, Some(("date", "Sat, 01 Jun 2999 12:00:00 GMT")), "{}");
     let dynamo = server.connect(renewing.build(), LOOPBACK);
 
@@ -125,6 +129,21 @@ async fn renewed_credentials_and_the_servers_clock_are_taken_up() {
     assert!(signature.contains("Credential=KEY2/29990601/"), "{signature}");
     let described = format!("{:?}", dynamo.direct().form);
     assert!(!["KEY", "secret", "token"].iter().any(|word| described.contains(word)), "{described}");
+}
+
+#[tokio::test]
+async fn batches_share_a_form_and_forms_share_the_sdks_credentials() {
+    let server = Server::replying(200, None, "{}");
+    let dynamo = server.connect(numbered_keys(Duration::from_secs(3600)), LOOPBACK);
+    let (direct, mut shared) = (dynamo.direct(), 0);
+    for _ in 0..3 {
+        direct.batch_write(&body()).await.unwrap();
+        assert!(server.heard()["authorization"].contains("Credential=KEY0/"));
+        shared += usize::from(Arc::ptr_eq(&direct.form().await.unwrap(), &direct.form().await.unwrap()));
+        direct.form.lock().unwrap().take();
+    }
+    // A stall can come between any two, but not between all.
+    assert!(shared > 0);
 }
 
 #[tokio::test]
@@ -169,7 +188,7 @@ fn throttling_is_read_in_each_of_its_forms() {
         Some(ItemKey { partition: partition.into(), sort: sort.map(String::from) })
     };
     let unprocessed =
-        vec![("t".into(), key("a", Some("b"))), ("u".into(), key("c", None)), ("u".into(), None)];
+        vec![("side".into(), key("c", None)), ("side".into(), None), ("t".into(), key("a", Some("b")))];
     assert_eq!(read(200, LEFTOVERS), BatchReply::Taken { unprocessed, units: 2.5 });
 
     let reasons = r#"[{"reason":"Hot","resource":"arn:aws:dynamodb:eu-west-1:1:table/t/index/i"}]"#;
@@ -186,7 +205,7 @@ fn throttling_is_read_in_each_of_its_forms() {
 }
 
 #[test]
-fn a_damaged_reply_is_never_taken_for_a_batch_written_whole() {
+fn a_cut_reply_or_a_damaged_list_loses_no_leftover() {
     let mut chance = fastrand::Rng::with_seed(1);
     let leftovers = LEFTOVERS.find(r#"{"t":"#).unwrap()..LEFTOVERS.len();
     for _ in 0..5000 {
@@ -204,7 +223,7 @@ fn a_damaged_reply_is_never_taken_for_a_batch_written_whole() {
 }
 
 #[tokio::test]
-async fn a_connection_is_kept_unless_its_server_fails() {
+async fn a_connection_outlives_forms_but_not_a_server_error() {
     for (status, connections) in [(200, 1), (500, 3)] {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -224,6 +243,7 @@ async fn a_connection_is_kept_unless_its_server_fails() {
         let ask = async {
             for _ in 0..3 {
                 assert_eq!(dynamo.direct().batch_write(&body()).await.is_ok(), status == 200);
+                dynamo.direct().form.lock().unwrap().take();
                 // Lets the connection's task hand it back to the pool.
                 tokio::task::yield_now().await;
             }
