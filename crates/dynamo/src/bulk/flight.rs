@@ -51,6 +51,11 @@ impl<T: Send + 'static> Flight<T> {
         self.ended.forget_permits(all.len());
         Some(all)
     }
+
+    /// Waits for all, however they end.
+    pub async fn drain(mut self) {
+        while self.tasks.join_next().await.is_some() {}
+    }
 }
 
 #[cfg(test)]
@@ -75,5 +80,17 @@ mod tests {
         flight.launch(async { 3 });
         assert_eq!(flight.collect(2, Duration::ZERO).await, Some(vec![3]));
         assert_eq!(flight.len(), 1);
+    }
+
+    #[tokio::test]
+    async fn draining_waits_for_the_rest_after_one_has_panicked() {
+        let (mut flight, (sender, mut landed)) = (Flight::new(), tokio::sync::oneshot::channel());
+        flight.launch(async { panic!("the first batch") });
+        flight.launch(async {
+            yield_now().await;
+            sender.send(()).unwrap();
+        });
+        flight.drain().await;
+        assert_eq!(landed.try_recv(), Ok(()));
     }
 }

@@ -175,8 +175,8 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
     }
 
     /// Sends no more, and waits for the batches in flight, however they end.
-    pub async fn stop(mut self) {
-        while self.in_flight.collect(1, TICK).await.is_some() {}
+    pub async fn stop(self) {
+        self.in_flight.drain().await;
     }
 
     fn has_free_slot(&self) -> bool {
