@@ -20,6 +20,7 @@ mod retry;
 mod stream;
 mod tables;
 mod target;
+mod throttling;
 mod warm;
 mod witness;
 mod write;

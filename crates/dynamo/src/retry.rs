@@ -7,7 +7,7 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use tokio::time::Instant;
 
 use crate::regions::Fenced;
-use crate::{Dynamo, Error, Event};
+use crate::{Dynamo, Error, Event, throttling};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -166,14 +166,8 @@ impl Dynamo {
             _ => return Ok((Setback::Unanswered, root_cause(error))),
         };
         let setback = match (error.code(), status) {
-            (
-                Some(
-                    "ProvisionedThroughputExceededException" | "ThrottlingException" | "RequestLimitExceeded",
-                ),
-                _,
-            )
-            | (Some("LimitExceededException"), _)
-            | (None, 429) => Setback::Throttled,
+            (Some(code), _) if throttling::CODES.contains(&code) => Setback::Throttled,
+            (Some("LimitExceededException"), _) | (None, 429) => Setback::Throttled,
             (Some("TransactionConflictException" | "ReplicatedWriteConflictException"), _) => {
                 Setback::Clashed
             }
@@ -199,7 +193,7 @@ impl Dynamo {
             (None, _) => return Err(Error::NotDynamoDb { target, status }),
         };
         if setback == Setback::Throttled {
-            let reason = throttling_reason(error);
+            let reason = error.raw_response().and_then(throttling::reason_in);
             self.tell(Event::Throttled { reason: reason.as_deref().or(error.code()).unwrap_or("HTTP 429") });
         }
         let described = |code| format!("{code}: {}", error.message().unwrap_or_default());
@@ -257,13 +251,6 @@ impl<'a> Backoff<'a> {
         }
         self.wait(Setback::Throttled, format!("{left} of {sent} items were left unprocessed")).await
     }
-}
-
-/// Read from the reply itself: the SDK gives it only in each operation's own type of error.
-fn throttling_reason<E>(error: &SdkError<E>) -> Option<String> {
-    let reply: serde_json::Value = serde_json::from_slice(error.raw_response()?.body().bytes()?).ok()?;
-    let reasons = reply.get("ThrottlingReasons").or(reply.get("throttlingReasons"))?;
-    reasons[0]["reason"].as_str().map(String::from)
 }
 
 fn causes<'e>(

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use dynaport_layout::{ItemKey, WireItem};
 
-use crate::direct::{BatchReply, Throttling};
+use crate::direct::BatchReply;
 use crate::retry::Backoff;
+use crate::throttling::Throttling;
 use crate::{Dynamo, Error, Event, Lease};
 
 /// DynamoDB takes 25 writes and 16 MB. A batch closes once it passes 4 MB, so one more item still fits.

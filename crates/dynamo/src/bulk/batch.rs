@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::direct::Throttling;
+use crate::throttling::Throttling;
 use crate::write::Attempt;
 use crate::{Change, Dynamo, Error, Lease, Write};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::BulkWriter;
 use crate::Dynamo;
-use crate::direct::Throttling;
+use crate::throttling::Throttling;
 
 /// Throttled keys with this many writes each are hot. With fewer, any key would have been throttled.
 const WRITES_OF_A_HOT_KEY: usize = 10;

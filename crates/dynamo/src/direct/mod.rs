@@ -23,7 +23,7 @@ use crate::body::Body;
 use crate::client::REQUEST_TIMEOUT;
 use crate::regions::{Fence, Fenced};
 use form::Form;
-pub(crate) use reply::{BatchReply, Throttling};
+pub(crate) use reply::BatchReply;
 
 /// In the SDK's terms, so that one function judges the failures of every request.
 type Failure = SdkError<ErrorMetadata>;

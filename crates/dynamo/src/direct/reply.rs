@@ -7,8 +7,7 @@ use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use dynaport_layout::{Item, ItemKey};
 use serde::Deserialize;
 
-const THROTTLED: [&str; 3] =
-    ["ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"];
+use crate::throttling::{self, Throttling};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum BatchReply {
@@ -19,14 +18,6 @@ pub(crate) enum BatchReply {
     },
     /// No write was applied.
     Throttled(Option<Throttling>),
-}
-
-/// What DynamoDB says of a request that it throttled whole.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Throttling {
-    /// `TABLE`, or `TABLE/index/INDEX`.
-    pub resource: String,
-    pub reason: String,
 }
 
 #[derive(Deserialize)]
@@ -69,9 +60,8 @@ pub(super) fn read(response: &HttpResponse) -> Result<BatchReply, ErrorMetadata>
     let text = |name| member(name)?.1.as_str();
     let code = response.headers().get("x-amzn-errortype").or_else(|| text("__type"));
     let code = code.map(bare).ok_or_else(ErrorMetadata::default)?;
-    if THROTTLED.contains(&code) {
-        let first = member("ThrottlingReasons").map(|(_, reasons)| &reasons[0]);
-        return Ok(BatchReply::Throttled(first.and_then(throttling)));
+    if throttling::CODES.contains(&code) {
+        return Ok(BatchReply::Throttled(Throttling::of(&error)));
     }
     Err(ErrorMetadata::builder().code(code).message(text("message").unwrap_or_default()).build())
 }
@@ -90,9 +80,4 @@ fn taken(success: Success) -> BatchReply {
 fn bare(code: &str) -> &str {
     let code = code.split_once(':').map_or(code, |(code, _)| code);
     code.split_once('#').map_or(code, |(_, code)| code)
-}
-
-fn throttling(given: &serde_json::Value) -> Option<Throttling> {
-    let (_, resource) = given["resource"].as_str()?.split_once(":table/")?;
-    Some(Throttling { resource: resource.into(), reason: given["reason"].as_str()?.into() })
 }

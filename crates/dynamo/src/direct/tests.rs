@@ -15,6 +15,7 @@ use dynaport_layout::ItemKey;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
+use crate::throttling::Throttling;
 use crate::{Dynamo, Error, Write};
 
 const BODY: &str = r#"{"RequestItems":{"t":[{"DeleteRequest":{"Key":{"$pk":{"S":"é"}}}}]}}"#;
