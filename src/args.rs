@@ -291,7 +291,7 @@ pub struct LocalArgs {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8000", value_parser = socket_address)]
     pub listen: SocketAddr,
 
-    /// Misbehave on a share of writes, as in throttle=0.05,unprocessed=0.05,error=0.03,lost=0.02,seed=7
+    /// Misbehave on a share of writes, as in throttle=0.05,unprocessed=0.05,error=0.03,lost=0.02,held=0.01,hold=2s,seed=7
     #[arg(long, value_name = "SPEC")]
     pub faults: Option<Faults>,
 
@@ -325,6 +325,14 @@ pub struct LocalArgs {
     /// Show a write in global indexes only after this long, as in 1s
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub index_lag: Option<Duration>,
+
+    /// Make each transaction take this long, as in 20ms: overlapping ones conflict, and reads see part of one
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub transaction_time: Option<Duration>,
+
+    /// Keep an expired item for this long, as in 48h
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub ttl_delay: Option<Duration>,
 }
 
 impl LocalArgs {
@@ -337,6 +345,8 @@ impl LocalArgs {
             burst: self.burst,
             latency: self.latency.unwrap_or_default(),
             index_lag: self.index_lag.unwrap_or_default(),
+            transaction_time: self.transaction_time.unwrap_or_default(),
+            ttl_delay: self.ttl_delay.unwrap_or_default(),
             ..Conditions::default()
         }
     }

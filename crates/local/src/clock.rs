@@ -1,6 +1,6 @@
 //! Time, as the conditions see it.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::watch;
 
@@ -32,9 +32,22 @@ impl Clock {
         }
     }
 
+    /// The time since 1970. A manual clock is ahead of the system's by as much as it has been advanced.
+    pub(crate) fn unix_time(&self) -> Duration {
+        let system = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        match self.0 {
+            Source::Real(_) => system,
+            Source::Manual(_) => system.saturating_add(self.now()),
+        }
+    }
+
     /// The wait counts from this call, not from when it is awaited.
     pub(crate) fn sleep(&self, wait: Duration) -> impl Future<Output = ()> + use<> {
-        let (clock, deadline) = (self.clone(), self.now().saturating_add(wait));
+        self.sleep_until(self.now().saturating_add(wait))
+    }
+
+    pub(crate) fn sleep_until(&self, deadline: Duration) -> impl Future<Output = ()> + use<> {
+        let clock = self.clone();
         async move {
             match clock.0 {
                 Source::Real(origin) => tokio::time::sleep(deadline.saturating_sub(origin.elapsed())).await,

@@ -6,7 +6,7 @@ use dynaport_layout::partition::{BURST_SECONDS, Model};
 
 use crate::Clock;
 
-/// What requests meet. The default is no throttling, no latency and no lag.
+/// What requests meet. The default is no throttling, no latency, no lag and no conflict.
 ///
 /// ```
 /// use std::time::Duration;
@@ -34,6 +34,11 @@ pub struct Conditions {
     pub latency: Duration,
     /// How long a write takes to show in a GSI.
     pub index_lag: Duration,
+    /// How long a TransactWriteItems takes. Its items commit one by one over that time, so reads see part of
+    /// it, and a write or a transaction that meets an item which has yet to commit fails with a conflict.
+    pub transaction_time: Duration,
+    /// How long an expired item stays, from its time or from the clock's start, whichever is later.
+    pub ttl_delay: Duration,
     pub clock: Clock,
 }
 
@@ -48,6 +53,8 @@ impl Default for Conditions {
             burst: Duration::from_secs_f64(BURST_SECONDS),
             latency: Duration::ZERO,
             index_lag: Duration::ZERO,
+            transaction_time: Duration::ZERO,
+            ttl_delay: Duration::ZERO,
             clock: Clock::default(),
         }
     }

@@ -1,4 +1,4 @@
-//! An embedded DynamoDB with AWS's limits, throttling, index lag and scripted faults.
+//! An embedded DynamoDB with AWS's limits, throttling, index lag, conflicts and scripted faults.
 //!
 //! A request comes in through the SDK's `client` or the HTTP `server`, meets its latency and its
 //! fault, if it has one, in `service`, and is run by the `engine`: dynoxide on SQLite, with what
@@ -30,7 +30,7 @@ pub use crate::conditions::Conditions;
 pub use crate::counters::Counters;
 use crate::engine::Engine;
 pub use crate::error::Error;
-pub use crate::faults::{Fault, Faults, ParseFaultsError};
+pub use crate::faults::{Fault, Faults, Hold, ParseFaultsError};
 pub use crate::operation::Operation;
 pub use crate::regions::{Health, Regions};
 use crate::service::Service;
@@ -56,12 +56,18 @@ impl Local {
         Local { service: Arc::new(Service::new(Arc::new(engine), None)) }
     }
 
+    /// Another way to the same tables, whose faults, latency and count of requests are its own.
+    pub fn connect(&self) -> Local {
+        Local { service: Arc::new(self.service.sibling()) }
+    }
+
     /// Replaces the faults. Scripted calls are numbered from here.
     pub fn set_faults(&self, faults: Faults) {
         self.service.set_faults(faults);
     }
 
-    /// Replaces the conditions. Every table starts with its whole burst, and every index up to date.
+    /// Replaces the conditions. Every table starts with its whole burst, every index up to date, and
+    /// every transaction ended.
     pub fn set_conditions(&self, conditions: Conditions) -> Result<(), Error> {
         self.service.set_conditions(conditions)
     }
@@ -80,7 +86,7 @@ impl Local {
         server::serve(self.service.clone(), listener, shutdown).await
     }
 
-    /// Deletes the items whose time to live has run out, and returns how many there were.
+    /// Deletes the items whose time to live ran out at least `ttl_delay` ago, and returns how many there were.
     pub async fn delete_expired(&self) -> Result<u64, Error> {
         self.service.delete_expired().await
     }

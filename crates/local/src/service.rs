@@ -3,11 +3,10 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use serde_json::Value;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinError, spawn_blocking};
 
 use crate::engine::{Engine, Sweep};
-use crate::faults::{Injector, Split};
+use crate::faults::{Injector, Split, tables_in};
 use crate::reply::Reply;
 use crate::{Conditions, Counters, Error, Fault, Faults, Operation, Regions};
 
@@ -37,6 +36,13 @@ impl Service {
         Service { engine, region, front: Mutex::default() }
     }
 
+    /// It shares the engine, and starts with these conditions and no faults.
+    pub fn sibling(&self) -> Service {
+        let sibling = Service::new(self.engine.clone(), self.region.clone());
+        sibling.front().conditions = self.front().conditions.clone();
+        sibling
+    }
+
     pub fn set_faults(&self, faults: Faults) {
         self.front().injector = Injector::new(faults);
     }
@@ -64,24 +70,27 @@ impl Service {
         if body.len() > MAX_REQUEST_BYTES {
             return Ok(Reply::error(413, "RequestEntityTooLarge", "The request is larger than 16 MB"));
         }
-        let (fault, latency) = self.admit(operation);
-        if let Some(latency) = latency {
-            latency.await;
-        }
-        let (service, delay) = (self.clone(), fault.as_ref().and_then(Fault::delay));
-        let run = move || {
-            // On this thread, so that the request still arrives if its sender gives up.
-            delay.into_iter().for_each(std::thread::sleep);
-            service.run(operation, &body, fault)
+        let (fault, transit) = self.admit(operation, &body);
+        let held = if let Some(Fault::Hold(hold)) = &fault { Some(hold.enter()) } else { None };
+        let (service, is_late) = (self.clone(), transit.is_some() || held.is_some());
+        let landing = async move {
+            if let Some(transit) = transit {
+                transit.await;
+            }
+            if let Some(held) = &held {
+                held.released().await;
+            }
+            spawn_blocking(move || service.run(operation, &body, fault)).await.unwrap_or_else(panicked)
         };
-        spawn_blocking(run)
-            .await
-            .unwrap_or_else(|panic| Ok(Reply::error(500, "InternalServerError", &panic.to_string())))
+        // In a task of its own, a request lands even if its sender hangs up or dies meanwhile.
+        let reply =
+            if is_late { tokio::spawn(landing).await.unwrap_or_else(panicked) } else { landing.await };
+        Ok(reply?.when_due().await)
     }
 
     /// Sweeps a stretch at a time, so that requests get their turn and shutdown need not wait.
     pub async fn delete_expired(self: &Arc<Self>) -> Result<u64, Error> {
-        let mut sweep = Sweep::default();
+        let mut sweep = Sweep::new(&self.front().conditions);
         while !sweep.is_finished() {
             let service = self.clone();
             let step = spawn_blocking(move || service.engine.advance(sweep)).await;
@@ -90,19 +99,27 @@ impl Service {
         Ok(sweep.deleted())
     }
 
-    /// Counts a request and settles its fate, in order of arrival.
-    fn admit(&self, operation: Operation) -> (Option<Fault>, Option<impl Future<Output = ()> + use<>>) {
+    /// Counts a request and settles its fate, in order of arrival: its fault, and its time in transit.
+    fn admit(
+        &self,
+        operation: Operation,
+        body: &[u8],
+    ) -> (Option<Fault>, Option<impl Future<Output = ()> + use<>>) {
         let mut front = self.front();
-        let fault = front.injector.next(operation);
+        let fault = front.injector.next(operation, body);
         *front.counters.requests.entry(operation).or_default() += 1;
         front.counters.faults_injected += u64::from(fault.is_some());
         let Conditions { latency, clock, .. } = &front.conditions;
-        (fault, (!latency.is_zero()).then(|| clock.sleep(*latency)))
+        let transit = match &fault {
+            Some(Fault::Delay(delay)) => latency.saturating_add(*delay),
+            _ => *latency,
+        };
+        (fault, (!transit.is_zero()).then(|| clock.sleep(transit)))
     }
 
     fn run(&self, operation: Operation, body: &[u8], fault: Option<Fault>) -> Result<Reply, ReplyLost> {
         Ok(match fault {
-            None | Some(Fault::Delay(_)) => self.execute(operation, body)?,
+            None | Some(Fault::Delay(_) | Fault::Hold(_)) => self.execute(operation, body)?,
             Some(Fault::LoseRequest) => return Err(ReplyLost),
             Some(Fault::Throttle) => throttle(operation, body),
             Some(Fault::Unprocessed(count)) => match Split::new(operation, body, count) {
@@ -132,6 +149,10 @@ impl Service {
     }
 }
 
+fn panicked(panic: JoinError) -> Result<Reply, ReplyLost> {
+    Ok(Reply::error(500, "InternalServerError", &panic.to_string()))
+}
+
 fn throttle(operation: Operation, body: &[u8]) -> Reply {
     let reason = if operation.reads_items() {
         "TableReadKeyRangeThroughputExceeded"
@@ -139,13 +160,5 @@ fn throttle(operation: Operation, body: &[u8]) -> Reply {
         "TableWriteKeyRangeThroughputExceeded"
     };
     let request = serde_json::from_slice(body).unwrap_or_default();
-    Reply::throttled(reason, &dynoxide::streams::table_arn(first_table(&request).unwrap_or_default()))
-}
-
-fn first_table(request: &Value) -> Option<&str> {
-    if let Some(tables) = request["RequestItems"].as_object() {
-        return tables.keys().next().map(String::as_str);
-    }
-    let action = request["TransactItems"][0].as_object().and_then(|actions| actions.values().next());
-    action.unwrap_or(request)["TableName"].as_str()
+    Reply::throttled(reason, &dynoxide::streams::table_arn(tables_in(&request).next().unwrap_or_default()))
 }

@@ -1,6 +1,7 @@
 //! The SQLite connection: opening it, sharing its file, and transactions on it.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, mem, thread};
 
@@ -12,6 +13,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use super::lag::Lag;
 use super::limits;
 use super::tokens::Tokens;
+use super::transactions::BeforeImage;
 use crate::Error;
 
 /// Marks the file's header as ours.
@@ -36,6 +38,8 @@ pub(super) struct Database {
     pub vector_indexes: VectorIndexLifecycle,
     pub tokens: Tokens,
     pub lag: Option<Lag>,
+    /// What the read in hand is to see in place of items whose transaction has yet to commit them.
+    pub before_images: Vec<Arc<BeforeImage>>,
     catalog_version: i64,
 }
 
@@ -73,8 +77,9 @@ impl Database {
     }
 
     fn new(storage: Storage) -> Result<Database> {
-        let (vector_indexes, tokens) = Default::default();
-        let database = Database { storage, vector_indexes, tokens, lag: None, catalog_version: 0 };
+        let (vector_indexes, tokens, before_images) = Default::default();
+        let database =
+            Database { storage, vector_indexes, tokens, lag: None, before_images, catalog_version: 0 };
         let sql = database.sql();
         sql.busy_timeout(PATIENCE)?;
         sql.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
@@ -102,7 +107,12 @@ impl Database {
 
     /// Runs `work` on one snapshot, whatever other processes write meanwhile, and undoes what it changed.
     pub fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _snapshot = self.sql().unchecked_transaction()?;
+        let behavior = match self.before_images.is_empty() {
+            true => TransactionBehavior::Deferred,
+            false => TransactionBehavior::Immediate,
+        };
+        let _snapshot = Transaction::new_unchecked(self.sql(), behavior)?;
+        self.before_images.iter().try_for_each(|image| image.restore(self))?;
         work()
     }
 

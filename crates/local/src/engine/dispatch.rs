@@ -38,8 +38,9 @@ pub(super) fn answer(
         Operation::TagResource => database.write(|| run!(tag_resource)),
         Operation::UntagResource => database.write(|| run!(untag_resource)),
 
-        Operation::GetItem => run!(get_item),
-        Operation::BatchGetItem => run!(batch_get_item),
+        Operation::GetItem if database.before_images.is_empty() => run!(get_item),
+        Operation::GetItem => database.read(|| run!(get_item)),
+        Operation::BatchGetItem => database.read(|| run!(batch_get_item)),
         Operation::TransactGetItems => database.read(|| run!(transact_get_items)),
         Operation::Query => lag::behind(database, request, paging::query),
         Operation::Scan => lag::behind(database, request, paging::scan),

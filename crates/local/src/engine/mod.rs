@@ -3,7 +3,8 @@
 //! Every request is first offered to `direct`, which answers the three that a migration is made of
 //! (BatchWriteItem, BatchGetItem and Scan) straight from the rows. It takes only plain, valid ones, so
 //! dynoxide stays the one judge of what is invalid and of how to say so. The rest go to `dispatch`.
-//! Where the conditions name a partition model, `throttle` stands in front of both.
+//! Where the conditions name a partition model, `throttle` stands in front of both, and where they give
+//! transactions a length, `transactions` stands in front of that.
 
 mod control;
 mod database;
@@ -20,6 +21,7 @@ mod rows;
 mod table;
 mod throttle;
 mod tokens;
+mod transactions;
 mod ttl;
 
 use std::path::Path;
@@ -33,6 +35,7 @@ use self::lag::Lag;
 use self::names::Names;
 use self::request::Request;
 use self::throttle::Throttle;
+use self::transactions::Transactions;
 pub(crate) use self::ttl::Sweep;
 use crate::reply::Reply;
 use crate::{Conditions, Error, Operation};
@@ -42,6 +45,8 @@ pub(crate) struct Engine {
     database: Mutex<Database>,
     /// Held from a request's admission to its charge, and taken before `database`.
     throttle: Mutex<Option<Throttle>>,
+    /// Held through each request, and taken before `throttle`.
+    transactions: Mutex<Option<Transactions>>,
     alias_prefix: String,
     items_written: AtomicU64,
     throttled: AtomicU64,
@@ -58,11 +63,21 @@ impl Engine {
 
     fn new(database: Database) -> Result<Engine> {
         let alias_prefix = database.alias_prefix()?;
-        let (throttle, items_written, throttled) = Default::default();
-        Ok(Engine { database: Mutex::new(database), throttle, alias_prefix, items_written, throttled })
+        let (throttle, transactions, items_written, throttled) = Default::default();
+        Ok(Engine {
+            database: Mutex::new(database),
+            throttle,
+            transactions,
+            alias_prefix,
+            items_written,
+            throttled,
+        })
     }
 
     pub fn set_conditions(&self, conditions: &Conditions) -> Result<()> {
+        let Conditions { transaction_time, clock, .. } = conditions;
+        *self.transactions() =
+            (!transaction_time.is_zero()).then(|| Transactions::new(*transaction_time, clock));
         *self.throttle() = conditions.model.map(|model| Throttle::new(model, conditions)).transpose()?;
         let mut database = self.lock()?;
         if let Some(lag) = database.lag.take() {
@@ -75,6 +90,13 @@ impl Engine {
     }
 
     pub fn execute(&self, operation: Operation, body: &[u8]) -> Reply {
+        if let Some(transactions) = &mut *self.transactions() {
+            return transactions.execute(self, operation, body).unwrap_or_else(Reply::from);
+        }
+        self.execute_throttled(operation, body)
+    }
+
+    fn execute_throttled(&self, operation: Operation, body: &[u8]) -> Reply {
         if let Some(throttle) = &mut *self.throttle() {
             return throttle.execute(self, operation, body);
         }
@@ -125,6 +147,10 @@ impl Engine {
 
     fn throttle(&self) -> MutexGuard<'_, Option<Throttle>> {
         self.throttle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn transactions(&self) -> MutexGuard<'_, Option<Transactions>> {
+        self.transactions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, Database>> {

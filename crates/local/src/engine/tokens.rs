@@ -24,13 +24,15 @@ struct Applied {
 }
 
 impl Tokens {
+    pub fn knows(&mut self, token: &str) -> bool {
+        self.forget_expired();
+        self.applied.contains_key(token)
+    }
+
     /// Runs `apply`, unless the request's token has been seen: then it repeats that reply.
     pub fn once(&mut self, request: &Request, apply: impl FnOnce() -> Result<String>) -> Result<String> {
         let Some(token) = request.get("ClientRequestToken").as_str() else { return apply() };
-        while let Some((_, expired)) = self.oldest_first.pop_front_if(|(at, _)| at.elapsed() > REMEMBERED_FOR)
-        {
-            self.applied.remove(&expired);
-        }
+        self.forget_expired();
         let fingerprint = fingerprint(request);
         match self.applied.get(token) {
             Some(applied) if applied.fingerprint == fingerprint => Ok(applied.reply.clone()),
@@ -43,6 +45,13 @@ impl Tokens {
                 self.oldest_first.push_back((Instant::now(), token.to_owned()));
                 Ok(reply)
             }
+        }
+    }
+
+    fn forget_expired(&mut self) {
+        while let Some((_, expired)) = self.oldest_first.pop_front_if(|(at, _)| at.elapsed() > REMEMBERED_FOR)
+        {
+            self.applied.remove(&expired);
         }
     }
 }

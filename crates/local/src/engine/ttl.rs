@@ -1,14 +1,14 @@
 //! Deletes expired items. dynoxide's own sweep holds the database for a whole table, and deletes items
 //! with times so old that AWS ignores them.
 
-use std::time::SystemTime;
+use std::ops::Range;
 
 use dynoxide::Result;
 
 use super::database::Database;
-use super::internal;
 use super::rows::Writer;
 use super::table::{RowKey, Table};
+use crate::Conditions;
 
 const ROWS_PER_STRETCH: usize = 1000;
 const FIVE_YEARS: f64 = 5.0 * 365.25 * 86_400.0;
@@ -17,6 +17,8 @@ const DELETED_BY_SERVICE: &str = r#"{"type":"Service","principalId":"dynamodb.am
 /// A pass through every table with a time to live, in order of name and then of key.
 #[derive(Default)]
 pub(crate) struct Sweep {
+    /// The times, in seconds since 1970, of the items to delete.
+    due: Range<f64>,
     /// The last table that has been swept to its end.
     swept: String,
     /// The last row looked at in the table after it.
@@ -26,6 +28,12 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
+    pub fn new(Conditions { ttl_delay, clock, .. }: &Conditions) -> Sweep {
+        let now = clock.unix_time().as_secs_f64();
+        let due = now - FIVE_YEARS..now - ttl_delay.as_secs_f64();
+        Sweep { due, finished: clock.now() < *ttl_delay, ..Sweep::default() }
+    }
+
     pub fn is_finished(&self) -> bool {
         self.finished
     }
@@ -48,7 +56,6 @@ impl Sweep {
     }
 
     fn sweep_stretch(&mut self, database: &Database, table: &Table) -> Result<()> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_err(internal)?.as_secs_f64();
         let (sql, name) = (database.sql(), table.name());
         let mut stretch = sql.prepare_cached(&format!(
             r#"SELECT pk, sk, (SELECT CAST(value ->> 'N' AS REAL) FROM json_each(item_json) WHERE key = ?)
@@ -66,7 +73,7 @@ impl Sweep {
         let mut writer = Writer::new(database, table)?;
         for (partition, sort, expires) in rows {
             self.after = RowKey { partition, sort };
-            if !expires.is_some_and(|time| (now - FIVE_YEARS..now).contains(&time)) {
+            if !expires.is_some_and(|time| self.due.contains(&time)) {
                 continue;
             }
             writer.write(&self.after, None)?;

@@ -1,5 +1,6 @@
 //! Faults to inject: at random, for a share of requests, or by script, for chosen calls.
 
+mod hold;
 mod spec;
 mod split;
 
@@ -7,6 +8,9 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use serde_json::Value;
+
+pub use self::hold::Hold;
 pub use self::spec::ParseFaultsError;
 pub(crate) use self::split::Split;
 use crate::Operation;
@@ -27,6 +31,8 @@ pub enum Fault {
     LoseRequest,
     /// The request is applied after this long, even if its sender has stopped waiting.
     Delay(Duration),
+    /// The request is applied when the hold is released, even if its sender has stopped waiting.
+    Hold(Hold),
     /// HTTP 400 with this error, such as `UnrecognizedClientException`; nothing is applied.
     Refuse { code: String, message: String },
 }
@@ -34,10 +40,6 @@ pub enum Fault {
 impl Fault {
     pub fn refuse(code: &str, message: &str) -> Fault {
         Fault::Refuse { code: code.to_owned(), message: message.to_owned() }
-    }
-
-    pub(crate) fn delay(&self) -> Option<Duration> {
-        if let Fault::Delay(delay) = self { Some(*delay) } else { None }
     }
 }
 
@@ -58,7 +60,11 @@ pub struct Faults {
     unprocessed: f64,
     error: f64,
     lost: f64,
+    held: f64,
+    /// The longest that a request is held at random.
+    hold: Duration,
     reads: bool,
+    table: Option<String>,
     seed: u64,
     script: Vec<Step>,
 }
@@ -90,6 +96,20 @@ impl Faults {
         self.script.push(Step { operation: Some(operation), calls: call..=u64::MAX, fault });
         self
     }
+
+    /// Gives faults only to requests that name this table. Other requests are not counted as calls.
+    #[must_use]
+    pub fn in_table(self, table: &str) -> Faults {
+        Faults { table: Some(table.to_owned()), ..self }
+    }
+}
+
+/// The tables that a request names, in order.
+pub(crate) fn tables_in(request: &Value) -> impl Iterator<Item = &str> {
+    let batched = request["RequestItems"].as_object().into_iter().flatten().map(|(table, _)| table.as_str());
+    let actions = request["TransactItems"].as_array().into_iter().flatten();
+    let actions = actions.filter_map(|action| action.as_object()?.values().next());
+    batched.chain(actions.chain([request]).filter_map(|named| named["TableName"].as_str()))
 }
 
 /// Deals out faults to requests as they arrive.
@@ -105,7 +125,11 @@ impl Injector {
         Injector { rng: fastrand::Rng::with_seed(faults.seed), faults, calls: HashMap::new() }
     }
 
-    pub fn next(&mut self, operation: Operation) -> Option<Fault> {
+    pub fn next(&mut self, operation: Operation, body: &[u8]) -> Option<Fault> {
+        if let Some(only) = &self.faults.table {
+            let request = serde_json::from_slice(body).unwrap_or_default();
+            tables_in(&request).find(|table| table == only)?;
+        }
         let call = self.calls.entry(operation).or_default();
         *call += 1;
         match self
@@ -120,7 +144,7 @@ impl Injector {
     }
 
     fn draw(&mut self, operation: Operation) -> Option<Fault> {
-        let Faults { throttle, unprocessed, error, lost, reads, .. } = self.faults;
+        let Faults { throttle, unprocessed, error, lost, held, hold, reads, .. } = self.faults;
         if !(operation.writes_items() || reads && operation.reads_items()) {
             return None;
         }
@@ -131,9 +155,10 @@ impl Injector {
             (lost, Fault::LoseReply),
         ];
         let mut point = self.rng.f64();
-        shares.into_iter().find_map(|(share, fault)| {
+        let fault = shares.into_iter().find_map(|(share, fault)| {
             point -= share;
             (point < 0.0).then_some(fault)
-        })
+        });
+        fault.or_else(|| (point < held).then(|| Fault::Delay(hold.mul_f64(point / held))))
     }
 }

@@ -2,6 +2,9 @@
 
 use std::collections::HashSet;
 use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::SignedDuration;
 
 use super::Faults;
 
@@ -13,7 +16,7 @@ const ROUNDING: f64 = 1e-9;
 pub enum ParseFaultsError {
     #[error("`{0}` is not NAME=VALUE; write, for example, throttle=0.05,lost=0.02,seed=7")]
     NotASetting(String),
-    #[error("`{0}` is not one of throttle, unprocessed, error, lost, reads and seed")]
+    #[error("`{0}` is not one of throttle, unprocessed, error, lost, held, hold, reads, table and seed")]
     UnknownName(String),
     #[error("`{0}` is given twice")]
     Repeated(String),
@@ -21,6 +24,8 @@ pub enum ParseFaultsError {
     BadValue { name: String, value: String, expected: &'static str },
     #[error("the shares add up to more than 1, but a request can have only one fault")]
     MoreThanAll,
+    #[error("`held` and `hold` go together, as in held=0.05,hold=2s")]
+    HalfOfHold,
 }
 
 impl FromStr for Faults {
@@ -44,6 +49,13 @@ impl FromStr for Faults {
                 "unprocessed" => faults.unprocessed = share()?,
                 "error" => faults.error = share()?,
                 "lost" => faults.lost = share()?,
+                "held" => faults.held = share()?,
+                "hold" => {
+                    let time = value.parse::<SignedDuration>().and_then(Duration::try_from);
+                    faults.hold = time.map_err(|_| bad("a length of time, such as 2s"))?;
+                }
+                "table" if value.is_empty() => return Err(bad("a table's name")),
+                "table" => faults.table = Some(value.to_owned()),
                 "reads" => faults.reads = value.parse().map_err(|_| bad("true or false"))?,
                 "seed" => faults.seed = value.parse().map_err(|_| bad("a whole number, 0 or more"))?,
                 _ => return Err(ParseFaultsError::UnknownName(name.to_owned())),
@@ -52,7 +64,10 @@ impl FromStr for Faults {
                 return Err(ParseFaultsError::Repeated(name.to_owned()));
             }
         }
-        if faults.throttle + faults.unprocessed + faults.error + faults.lost > 1.0 + ROUNDING {
+        if seen.contains("held") != seen.contains("hold") {
+            return Err(ParseFaultsError::HalfOfHold);
+        }
+        if faults.throttle + faults.unprocessed + faults.error + faults.lost + faults.held > 1.0 + ROUNDING {
             return Err(ParseFaultsError::MoreThanAll);
         }
         Ok(faults)
@@ -76,6 +91,11 @@ mod tests {
             ("error=NaN", "`error` must be a share"),
             ("error=-0.1", "`error` must be a share"),
             ("reads=1", "`reads` must be true or false"),
+            ("held=0.1", "`held` and `hold` go together"),
+            ("held=0.1,hold=2", "`hold` must be a length of time"),
+            ("held=0.1,hold=-2s", "`hold` must be a length of time"),
+            ("held=0.6,hold=2s,lost=0.6", "the shares add up to more than 1"),
+            ("table=", "`table` must be a table's name"),
             ("seed=-1", "`seed` must be a whole number"),
             ("throttle=0.6,error=0.6", "the shares add up to more than 1"),
         ] {
@@ -104,7 +124,7 @@ mod tests {
                 format!("seed={seed}"),
             ];
             let expected = match percents.iter().sum() {
-                0..=100u32 => Ok(Faults { throttle, unprocessed, error, lost, reads, seed, script: vec![] }),
+                0..=100u32 => Ok(Faults { throttle, unprocessed, error, lost, reads, seed, ..Faults::default() }),
                 _ => Err(ParseFaultsError::MoreThanAll),
             };
             prop_assert_eq!(order.map(|at: usize| settings[at].as_str()).join(&comma).parse(), expected);

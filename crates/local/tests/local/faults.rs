@@ -1,9 +1,10 @@
 use std::collections::HashMap;
+use std::time::Duration;
 
 use aws_sdk_dynamodb::error::SdkError;
 use aws_sdk_dynamodb::operation::put_item::PutItemError;
 use dynaport_local::Operation::{BatchGetItem, BatchWriteItem, ListTables, PutItem, TransactWriteItems};
-use dynaport_local::{Fault, Faults};
+use dynaport_local::{Conditions, Fault, Faults, Hold, ManualClock};
 
 use crate::support::*;
 
@@ -13,6 +14,8 @@ on_both_transports! {
     unprocessed_keys_come_back_unread,
     a_token_makes_a_transaction_safe_to_resend,
     random_faults_follow_their_shares_and_their_seed,
+    a_held_request_lands_after_its_sender_has_gone,
+    a_share_of_requests_lands_late,
 }
 
 async fn a_script_gives_each_call_its_fault(db: &Db) {
@@ -70,7 +73,7 @@ async fn unprocessed_keys_come_back_unread(db: &Db) {
     db.load("things", &keys(5)).await;
     db.local.set_faults(Faults::default().on(BatchGetItem, 1, Fault::Unprocessed(2)));
     let got = db.client.batch_get_item().request_items("things", wanted(&keys(5))).send().await.unwrap();
-    assert_eq!(got.responses().unwrap()["things"], keys(3));
+    assert_eq!(by_sort_key(got.responses().unwrap()["things"].clone()), keys(3));
     assert_eq!(got.unprocessed_keys().unwrap()["things"], wanted(&[key(3), key(4)]));
 }
 
@@ -116,4 +119,50 @@ async fn random_faults_follow_their_shares_and_their_seed(db: &Db) {
         assert_eq!(db.client.scan().table_name("things").send().await.is_ok(), reads_succeed);
         db.client.describe_table().table_name("things").send().await.unwrap();
     }
+}
+
+async fn a_held_request_lands_after_its_sender_has_gone(db: &Db) {
+    db.create("things").await;
+    db.create("others").await;
+    let hold = Hold::default();
+    db.local.set_faults(Faults::default().on(PutItem, 1, Fault::Hold(hold.clone())).in_table("things"));
+    db.put("others", key(1)).send().await.unwrap();
+
+    let [stale, newer] = ["stale", "newer"].map(|value| item(1, [("v", s(value))]));
+    let sender = tokio::spawn(db.put("things", stale.clone()).send());
+    hold.wait_for(1).await;
+    sender.abort();
+    assert!(sender.await.unwrap_err().is_cancelled());
+    db.put("things", newer.clone()).send().await.unwrap();
+    assert_eq!(db.get("things", key(1)).await, Some(newer));
+
+    hold.release().await;
+    assert_eq!((db.get("things", key(1)).await, hold.arrived()), (Some(stale), 1));
+}
+
+#[tokio::test]
+async fn each_connection_has_its_own_faults() {
+    let db = Db::in_process();
+    db.create("things").await;
+    let other = client_of(&db.local.connect());
+    db.local.set_faults(Faults::always(Fault::Error));
+    db.put("things", key(1)).send().await.unwrap_err();
+    other.put_item().table_name("things").set_item(Some(key(2))).send().await.unwrap();
+    db.local.set_faults(Faults::default());
+    assert_eq!(db.all("things", None).await, [key(2)]);
+}
+
+async fn a_share_of_requests_lands_late(db: &Db) {
+    db.create("things").await;
+    let time = ManualClock::default();
+    db.local.set_conditions(Conditions { clock: time.clock(), ..Conditions::default() }).unwrap();
+    db.local.set_faults("held=0.5,hold=1h,seed=7".parse().unwrap());
+
+    let senders = Vec::from_iter(keys(40).into_iter().map(|key| tokio::spawn(db.put("things", key).send())));
+    until(|| db.local.counters().items_written + db.local.counters().faults_injected == 40).await;
+    senders.iter().for_each(|sender| sender.abort());
+    assert!((10..=30).contains(&db.all("things", None).await.len()));
+
+    time.advance(Duration::from_secs(3600));
+    until(|| db.local.counters().items_written == 40).await;
 }

@@ -13,3 +13,4 @@ mod paging;
 mod protocol;
 mod tables;
 mod throttling;
+mod transactions;

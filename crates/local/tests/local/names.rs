@@ -78,6 +78,6 @@ async fn every_kind_of_request_finds_the_table(db: &Db) {
     let selected = db.client.execute_statement().statement("SELECT * FROM Users").send().await.unwrap();
     assert_eq!(selected.items(), keys(3));
     let got = db.client.batch_get_item().request_items("Users", wanted(&keys(3))).send().await.unwrap();
-    assert_eq!(got.responses().unwrap()["Users"], keys(3));
+    assert_eq!(by_sort_key(got.responses().unwrap()["Users"].clone()), keys(3));
     assert_eq!(db.all("users", None).await, []);
 }

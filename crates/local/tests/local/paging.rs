@@ -12,6 +12,8 @@ on_both_transports! {
     ranges_page_in_both_directions,
     a_start_key_outside_the_range_is_refused,
     segments_share_out_every_item_once,
+    scans_go_by_a_hash_of_the_partition_key,
+    a_batch_of_reads_comes_in_no_order,
     a_local_index_fetches_what_it_lacks,
 }
 
@@ -149,14 +151,71 @@ async fn segments_share_out_every_item_once(db: &Db) {
         assert!((10..60).contains(&plain.len()));
         found.extend(plain);
     }
-    found.sort_by_key(|item| item["$sk"].as_s().unwrap().clone());
-    assert_eq!(found, items);
+    assert_eq!(by_sort_key(found), items);
 
     let order = "EXPLAIN QUERY PLAN SELECT item_json FROM things ORDER BY hash_prefix, pk, sk";
     let plan: String = db.sql().query_row(order, [], |row| row.get("detail")).unwrap();
     assert!(plan.contains("USING INDEX"), "each page would sort the table: {plan}");
     let beyond = db.client.scan().table_name("things").segment(7).total_segments(7);
     assert_invalid(&refusal(beyond.send().await), "Segment");
+}
+
+async fn scans_go_by_a_hash_of_the_partition_key(db: &Db) {
+    db.create_indexed("things", ProjectionType::All).await;
+    let items = Vec::from_iter((0..200).map(|number| {
+        let partition = s(format!("{:03}", number / 2));
+        item(
+            number,
+            [("$pk", partition.clone()), ("$pk_by-name", partition), ("rank", s(format!("{number:03}")))],
+        )
+    }));
+    db.load("things", &items).await;
+    let read =
+        async |scan: ScanFluentBuilder| scan.into_paginator().items().send().try_collect().await.unwrap();
+
+    for index in [None, Some("by-rank"), Some("by-name")] {
+        let scan = db.client.scan().table_name("things").set_index_name(index.map(String::from));
+        let whole: Vec<Item> = read(scan.clone()).await;
+        assert_eq!(by_sort_key(whole.clone()), items, "{index:?}");
+        // The items of one partition key stay together and in order, and the keys are in no order.
+        assert!(whole.chunks(2).all(|pair| items.chunks(2).any(|stored| stored == pair)), "{index:?}");
+        let partitions = Vec::from_iter(whole.iter().step_by(2).map(|item| item["$pk"].as_s().unwrap()));
+        let rises = partitions.windows(2).filter(|pair| pair[0] < pair[1]).count();
+        assert!((35..65).contains(&rises), "{index:?}: {partitions:?}");
+
+        // Pages, filters and segments all keep that one order.
+        assert_eq!(read(scan.clone().limit(7)).await, whole, "{index:?}");
+        assert_eq!(
+            read(scan.clone().limit(33).filter_expression("attribute_not_exists(absent)")).await,
+            whole
+        );
+        let mut segments = Vec::new();
+        for segment in 0..3 {
+            segments.push(read(scan.clone().segment(segment).total_segments(3).limit(25)).await);
+        }
+        assert!(segments.iter().all(|segment| (30..110).contains(&segment.len())), "{index:?}");
+        assert_eq!(segments.concat(), whole, "{index:?}");
+        assert_invalid(&refusal(scan.exclusive_start_key("other", s("a")).send().await), "starting key");
+    }
+
+    // A Scan goes on from a key whose item has gone, and the indexes by hash follow later writes.
+    let scan = db.client.scan().table_name("things").index_name("by-name");
+    let (whole, first) = (read(scan.clone()).await, scan.clone().limit(10).send().await.unwrap());
+    for gone in &whole[9..11] {
+        let key = map([("$pk", gone["$pk"].clone()), ("$sk", gone["$sk"].clone())]);
+        db.client.delete_item().table_name("things").set_key(Some(key)).send().await.unwrap();
+    }
+    let rest = scan.set_exclusive_start_key(first.last_evaluated_key).send().await.unwrap();
+    assert_eq!(rest.items(), &whole[11..]);
+}
+
+async fn a_batch_of_reads_comes_in_no_order(db: &Db) {
+    db.create("things").await;
+    db.load("things", &keys(20)).await;
+    let got = db.client.batch_get_item().request_items("things", wanted(&keys(20))).send().await.unwrap();
+    let got = &got.responses().unwrap()["things"];
+    assert_ne!(*got, keys(20));
+    assert_eq!(by_sort_key(got.clone()), keys(20));
 }
 
 async fn a_local_index_fetches_what_it_lacks(db: &Db) {

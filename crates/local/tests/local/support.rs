@@ -3,6 +3,7 @@ use std::fmt::Debug;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::retry::RetryConfig;
@@ -288,4 +289,19 @@ pub fn assert_invalid(refusal: &str, why: &str) {
         refusal.starts_with("ValidationException") && refusal.contains(why),
         "wanted `{why}`: {refusal:.400}"
     );
+}
+
+pub fn by_sort_key(mut items: Vec<Item>) -> Vec<Item> {
+    items.sort_by_key(|item| item["$sk"].as_s().unwrap().clone());
+    items
+}
+
+/// Waits for what another task is about to bring about.
+pub async fn until(is_so: impl Fn() -> bool) {
+    let wait = async {
+        while !is_so() {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("it never happened");
 }

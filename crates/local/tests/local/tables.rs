@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use aws_sdk_dynamodb::types::*;
+use dynaport_local::{Conditions, ManualClock};
 use serde_json::json;
 
 use crate::support::*;
@@ -85,6 +86,26 @@ async fn only_items_that_aws_would_expire_are_deleted() {
     assert_eq!(db.all("first", None).await, kept);
     assert_eq!(db.all("first", Some("by-rank")).await, []);
     assert_eq!(db.all("without", None).await.len(), 5);
+}
+
+#[tokio::test]
+async fn expired_items_can_stay_for_days() {
+    const DAY: i64 = 86_400;
+    let (db, time, day) = (Db::in_process(), ManualClock::default(), Duration::from_secs(DAY as u64));
+    db.local
+        .set_conditions(Conditions { ttl_delay: 2 * day, clock: time.clock(), ..Conditions::default() })
+        .unwrap();
+    db.create("things").await;
+    enable_ttl(&db, "things").await;
+    let times = [-30 * DAY, -10, DAY - 10].into_iter().enumerate();
+    db.load("things", &Vec::from_iter(times.map(|(number, time)| item(number, [("$ttl", from_now(time))]))))
+        .await;
+
+    for left in [3, 3, 1, 0] {
+        db.local.delete_expired().await.unwrap();
+        assert_eq!(db.all("things", None).await.len(), left);
+        time.advance(day);
+    }
 }
 
 #[tokio::test]

@@ -1,10 +1,12 @@
-//! BatchGetItem of whole items, whose stored JSON goes into the reply unparsed.
+//! BatchGetItem of whole items, whose stored JSON goes into the reply unparsed. AWS promises no order,
+//! so the items come in that of a hash of their keys.
 
 use std::collections::{BTreeMap, HashSet};
 
 use dynoxide::types::{consumed_capacity, read_capacity_units_with_consistency};
 use dynoxide::{DynoxideError, Result};
 use serde::Deserialize;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{CapacityDetail, push_element, push_member};
 use crate::engine::Engine;
@@ -47,8 +49,12 @@ pub(super) fn answer(engine: &Engine, request: Request, names: &mut Names) -> Re
             let mut reader = Reader::new(&database, &table)?;
             let (mut seen, mut units) = (HashSet::new(), 0.0);
             push_element(&mut reply, &format!(r#""{name}":["#));
-            for Parsed(key) in &wanted.keys {
-                let Some(key) = table.locate_key(key) else { return Ok(None) };
+            let keys: Option<Vec<_>> = wanted.keys.iter().map(|Parsed(key)| table.locate_key(key)).collect();
+            let Some(mut keys) = keys else { return Ok(None) };
+            keys.sort_by_cached_key(|key| {
+                xxh3_64_with_seed(key.sort.as_bytes(), xxh3_64(key.partition.as_bytes()))
+            });
+            for key in keys {
                 let found = reader.get(&key)?;
                 // dynoxide would take the keys 1 and 1.0 for two.
                 if !seen.insert(key) {

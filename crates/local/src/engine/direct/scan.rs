@@ -38,9 +38,11 @@ pub(super) fn answer(engine: &Engine, request: Request, names: &mut Names) -> Re
     let mut reply = String::from(r#"{"Items":["#);
     let mut last_item_length = 0;
     let mut page = Budget::new(request.limit.map(|limit| limit.get() as usize));
-    scan.fill(&database, &mut page, |json| {
-        push_element(&mut reply, json);
-        last_item_length = json.len();
+    database.read(|| {
+        scan.fill(&database, &mut page, |json| {
+            push_element(&mut reply, json);
+            last_item_length = json.len();
+        })
     })?;
     let last_item = page.is_full().then(|| item::from_stored(&reply[reply.len() - last_item_length..]));
     reply.push(']');

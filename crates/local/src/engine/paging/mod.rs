@@ -5,6 +5,7 @@
 
 mod budget;
 mod fetch;
+mod index_scan;
 mod query;
 mod scan;
 mod table_scan;
@@ -50,20 +51,28 @@ impl<'a> Source<'a> {
         self.index.map_or(&self.table.key, |index| &index.key)
     }
 
-    /// Spends a page's budget on the rows of one of dynoxide's own statements, holding one at a time.
-    fn measure(&self, (sql, parameters): (String, Vec<SqlParam>), page: &mut Budget) -> Result<()> {
+    /// Spends a page's budget on the rows of a statement, and hands over the JSON of each that fits.
+    fn measure(
+        &self,
+        (sql, parameters): (String, Vec<SqlParam>),
+        page: &mut Budget,
+        mut take: impl FnMut(String),
+    ) -> Result<()> {
         let mut items = Reader::new(self.database, self.table)?;
         let mut statement = self.database.sql().prepare_cached(&sql)?;
         let mut rows = statement.query(params_from_iter(parameters))?;
         while !page.is_full()
             && let Some(row) = rows.next()?
         {
-            let entry = item::from_stored(&row.get::<_, String>("item_json")?)?;
+            let json: String = row.get("item_json")?;
+            let entry = item::from_stored(&json)?;
             let fetched = match self.fetch.as_ref().and_then(|_| self.table.key.locate(&entry)) {
                 Some(key) => items.get(&key)?,
                 None => None,
             };
-            page.admit(fetched.map_or_else(|| item_size(&entry), |(_, size)| size));
+            if page.admit(fetched.map_or_else(|| item_size(&entry), |(_, size)| size)) {
+                take(json);
+            }
         }
         Ok(())
     }

@@ -112,7 +112,7 @@ fn measure(
         Some(index) if index.is_local => query_lsi_items(table, &index.name, &low.partition, &parameters),
         Some(index) => query_gsi_items(table, &index.name, &low.partition, &parameters),
     };
-    source.measure(statement, budget)
+    source.measure(statement, budget, drop)
 }
 
 fn run(database: &Database, request: &Request, limit: usize) -> Result<Page> {

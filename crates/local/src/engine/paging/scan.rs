@@ -1,11 +1,10 @@
 //! A Scan with a filter, a projection or an index.
 
 use dynoxide::actions::scan::{ScanRequest, ScanResponse, execute};
-use dynoxide::storage::ScanParams;
-use dynoxide::storage_backend::sql_builders::{scan_gsi_items, scan_lsi_items};
 use dynoxide::{Item, Result};
 use futures::executor::block_on;
 
+use super::index_scan::IndexScan;
 use super::{Budget, Page, Segment, Source, TableScan};
 use crate::engine::database::Database;
 use crate::engine::request::Request;
@@ -23,14 +22,20 @@ pub(in crate::engine) fn scan(database: &Database, request: Request) -> Result<S
         return to_json(&run(database, request, 1)?);
     };
 
-    let mut budget = Budget::new(asked.limit);
-    let of_table = TableScan::new(source.table, segment, start.as_ref()).filter(|_| source.index.is_none());
+    let of_index = source.index.map(|index| IndexScan::new(&source, index));
+    let of_table = TableScan::new(source.table, segment, start.as_ref()).filter(|_| of_index.is_none());
+    of_index.iter().try_for_each(IndexScan::prepare)?;
     of_table.iter().try_for_each(|scan| scan.prepare(database))?;
     database.read(|| {
-        match of_table {
-            Some(scan) => scan.fill(database, &mut budget, |_| {})?,
-            None => measure_index(&source, &asked, start.as_ref(), &mut budget)?,
-        }
+        let mut budget = Budget::new(asked.limit);
+        let request = if let Some(scan) = &of_index {
+            scan.show_page(segment, start.as_ref(), &mut budget)?;
+            request.without("Segment").without("TotalSegments")
+        } else {
+            of_table.into_iter().try_for_each(|scan| scan.fill(database, &mut budget, |_| {}))?;
+            // dynoxide goes by hash only in a parallel Scan.
+            request.with("Segment", segment.number).with("TotalSegments", segment.total)
+        };
         let Some(fetch) = &source.fetch else { return to_json(&run(database, request, budget.as_limit())?) };
         let mut page = run(database, fetch.for_entries(request), budget.as_limit())?;
         let units = fetch.complete(&source, &mut page)?;
@@ -40,27 +45,6 @@ pub(in crate::engine) fn scan(database: &Database, request: Request) -> Result<S
         }
         to_json(&page)
     })
-}
-
-fn measure_index(
-    source: &Source,
-    asked: &ScanRequest,
-    start: Option<&Item>,
-    budget: &mut Budget,
-) -> Result<()> {
-    let Some(index) = source.index else { return Ok(()) };
-    let [entry, item] = [&index.key, &source.table.key].map(|key| key.locate(start?));
-    let parameters = ScanParams {
-        limit: None,
-        segment: asked.segment,
-        total_segments: asked.total_segments,
-        exclusive_start_pk: entry.as_ref().map(|key| key.partition.as_str()),
-        exclusive_start_sk: entry.as_ref().map(|key| key.sort.as_str()),
-        exclusive_start_base_pk: item.as_ref().map(|key| key.partition.as_str()),
-        exclusive_start_base_sk: item.as_ref().map(|key| key.sort.as_str()),
-    };
-    let statement = if index.is_local { scan_lsi_items } else { scan_gsi_items };
-    source.measure(statement(source.table.name(), &index.name, &parameters), budget)
 }
 
 /// dynoxide's Scan. It is also what refuses a request that could not be measured.

@@ -112,6 +112,7 @@ fn action(
             let new = preview.updated(old.as_ref(), given, action);
             write(&table, &at, old.as_ref(), new.as_ref().or(old.as_ref()))
         }
+        // A ConditionCheck is billed as a write of its item, though it reaches no index.
         _ => write(&table, &at, old.as_ref(), old.as_ref()),
     };
     if is_transactional {
@@ -178,7 +179,7 @@ impl Demand {
     }
 }
 
-/// For a string, the hash that orders a parallel Scan, so that its segments line up with the partitions.
+/// For a string, the hash that orders a Scan of a table, so that its segments line up with the partitions.
 fn hash(partition_key: &str) -> u64 {
     let text = partition_key.strip_prefix("S:").unwrap_or(partition_key);
     let digits = compute_hash_prefix(&AttributeValue::S(text.into()));

@@ -1,6 +1,6 @@
 //! Throttling in AWS's words.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::demand::Demand;
 use super::ledger::Shortage;
@@ -55,14 +55,5 @@ pub(super) fn cancellation(refusals: &[Vec<Refusal>]) -> Reply {
             "Message": format!("{MESSAGE}: {reason} on {arn}"),
         }),
     };
-    let reasons: Vec<Value> = refusals.iter().map(reason).collect();
-    let codes: Vec<_> = reasons.iter().filter_map(|reason| reason["Code"].as_str()).collect();
-    let message = format!(
-        "Transaction cancelled, please refer cancellation reasons for specific reasons [{}]",
-        codes.join(", ")
-    );
-    Reply::refusal(
-        "TransactionCanceledException",
-        json!({"Message": message, "CancellationReasons": reasons}),
-    )
+    Reply::cancellation(refusals.iter().map(reason).collect())
 }

@@ -1,0 +1,81 @@
+//! Requests that wait on their way to the database until a test lets them land.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+/// Orders a race without sleeping. A held request lands on release, even if its sender has gone.
+/// Clones are the same hold.
+///
+/// ```
+/// use dynaport_local::{Fault, Faults, Hold, Local, Operation};
+///
+/// # async fn race(local: Local) {
+/// let hold = Hold::default();
+/// local.set_faults(Faults::default().on(Operation::UpdateItem, 1, Fault::Hold(hold.clone())));
+/// // Start an update in another task.
+/// hold.wait_for(1).await;
+/// // Do what the update is to land after.
+/// hold.release().await;
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Hold(Arc<watch::Sender<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    arrived: usize,
+    landed: usize,
+    is_released: bool,
+}
+
+/// One held request. It counts as landed once this is dropped.
+pub(crate) struct Held(Hold);
+
+impl Hold {
+    /// How many requests have met this hold.
+    pub fn arrived(&self) -> usize {
+        self.0.borrow().arrived
+    }
+
+    /// Waits until so many requests have met this hold.
+    pub async fn wait_for(&self, requests: usize) {
+        self.until(|state| state.arrived >= requests).await;
+    }
+
+    /// Lets the held requests go, and waits until they have been run. Later ones are not held.
+    pub async fn release(&self) {
+        self.0.send_modify(|state| state.is_released = true);
+        self.until(|state| state.landed == state.arrived).await;
+    }
+
+    pub(crate) fn enter(&self) -> Held {
+        self.0.send_modify(|state| state.arrived += 1);
+        Held(self.clone())
+    }
+
+    async fn until(&self, is_reached: impl FnMut(&State) -> bool) {
+        // It cannot fail, since `self` is a sender.
+        let _ = self.0.subscribe().wait_for(is_reached).await;
+    }
+}
+
+impl Held {
+    pub async fn released(&self) {
+        self.0.until(|state| state.is_released).await;
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|state| state.landed += 1);
+    }
+}
+
+impl PartialEq for Hold {
+    fn eq(&self, other: &Hold) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Hold {}
