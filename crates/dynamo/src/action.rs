@@ -1,6 +1,7 @@
 //! Conditional writes: one item, or several in a transaction.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::error::SdkError;
@@ -16,6 +17,9 @@ use crate::body::Body;
 use crate::read::from_sdk;
 use crate::retry::{Backoff, Setback};
 use crate::{Dynamo, Error, Event};
+
+/// How often a transaction that may fail is sent while other transactions hold its items.
+pub(crate) const CONFLICT_ATTEMPTS: usize = 6;
 
 /// A write to one item, and the condition on which it happens.
 #[derive(Clone, Debug)]
@@ -170,21 +174,43 @@ impl Dynamo {
     /// As [`apply`](Self::apply), but always as a transaction. Its token makes it safe to send again, so
     /// the outcome is never unknown, short of an error.
     pub async fn transact(&self, actions: &[Action]) -> Result<Outcome, Error> {
-        let Some(first) = actions.first() else { return Ok(Outcome::Applied(None)) };
+        self.transact_within(actions, usize::MAX).await
+    }
+
+    /// As [`transact`](Self::transact), but gives [`Error::Conflict`] if others keep holding its items.
+    pub async fn transact_or_conflict(&self, actions: &[Action]) -> Result<Outcome, Error> {
+        self.transact_within(actions, CONFLICT_ATTEMPTS).await
+    }
+
+    fn transaction_body(&self, actions: &[Action]) -> Body {
         let mut body = format!(r#"{{"ClientRequestToken":"{:032x}","TransactItems":["#, token()).into_bytes();
         for action in actions {
             body.extend(format!(r#"{{"{:?}":"#, action.verb).bytes());
             action.write_open(&mut body, false);
-            self.tell(action.addressed());
             body.extend(b"}},");
         }
         body.pop();
         body.push(b']');
-        let (body, request) = (self.close(body), format!("TransactWriteItems on {}", first.table));
+        self.close(body)
+    }
 
-        let (sdk, mut backoff) = (self.sdk(), Backoff::new(self, &request));
+    /// AWS promises nothing about the token of a cancelled transaction, so the next attempt gets a new one.
+    /// But once an attempt has gone unanswered it may still land. From then on the token stays, so that only
+    /// one attempt can apply, and a conflict is no longer proof that nothing was applied.
+    async fn transact_within(&self, actions: &[Action], mut conflicts_left: usize) -> Result<Outcome, Error> {
+        let Some(first) = actions.first() else { return Ok(Outcome::Applied(None)) };
+        actions.iter().for_each(|action| self.tell(action.addressed()));
+        let (mut body, request) =
+            (self.transaction_body(actions), format!("TransactWriteItems on {}", first.table));
+
+        let (sdk, mut backoff, may_land) = (self.sdk(), Backoff::new(self, &request), AtomicBool::default());
+        let note_unknown = |_, _: &str| {
+            may_land.store(true, Relaxed);
+            None
+        };
         loop {
-            let Some(reasons) = self.send(&request, || self.try_transaction(sdk, &body)).await? else {
+            let attempt = || self.try_transaction(sdk, &body);
+            let Some(reasons) = self.send_or(&request, attempt, note_unknown).await? else {
                 return Ok(Outcome::Applied(None));
             };
             let has = |reason: &CancellationReason, code| reason.code() == Some(code);
@@ -207,6 +233,13 @@ impl Dynamo {
                 }
                 _ => return Err(Error::Refused { request, code: code.into(), message: message.into() }),
             };
+            if !may_land.load(Relaxed) {
+                conflicts_left -= usize::from(setback == Setback::Clashed);
+                if conflicts_left == 0 {
+                    return Err(Error::Conflict { request });
+                }
+                body = self.transaction_body(actions);
+            }
             backoff.wait(setback, format!("{code}: {message}")).await?;
         }
     }

@@ -31,6 +31,10 @@ pub enum Error {
     #[error("{request} failed: {code}: {message}")]
     Refused { request: String, code: String, message: String },
 
+    /// Nothing was applied.
+    #[error("{request} kept meeting other transactions on its items")]
+    Conflict { request: String },
+
     #[error("{request} kept failing for {seconds} s: {cause}; run the same command again to go on")]
     GaveUp { request: String, seconds: u64, cause: String },
 

@@ -21,6 +21,7 @@ mod stream;
 mod tables;
 mod target;
 mod throttling;
+mod transact_get;
 mod warm;
 mod witness;
 mod write;

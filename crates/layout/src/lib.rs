@@ -19,6 +19,7 @@ pub mod route;
 pub mod side;
 mod table;
 mod time;
+mod unenforced;
 mod wire;
 
 pub use attribute::{Attribute, Item, ItemKey};

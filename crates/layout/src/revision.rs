@@ -17,7 +17,7 @@ const COPIED: &str = "0";
 pub struct WriteId(String);
 
 /// Newest first. Empty for an item that an SDK made, or that is yet to be made.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Revision(Vec<String>);
 
 impl std::fmt::Display for WriteId {

@@ -54,6 +54,7 @@ impl Collation {
 
     /// A specification with its locale's defaults filled in, as MongoDB lists it. The simple one has none.
     pub fn spelled_out(spec: Doc<'_>) -> Result<Option<DocBuf>, Unsupported> {
+        crate::locales::check(spec)?;
         let Some(rules) = Self::parse(spec)?.0 else { return Ok(None) };
         let set = rules.collator.resolved_options();
         let case_first = match set.case_first {

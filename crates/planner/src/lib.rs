@@ -28,5 +28,5 @@ mod workload;
 
 pub use design::design;
 pub use error::Error;
-pub use review::{Review, review, source_enforces};
+pub use review::{Review, review, source_enforces, unenforced_blocker};
 pub use study::{Brief, Settings, Study, study};

@@ -15,7 +15,7 @@ pub(crate) const UNCHECKED_ID: &str =
 
 #[derive(Debug, Default)]
 pub struct Review {
-    /// The layout of each collection that has no blocker.
+    /// The layout of each collection that can be stored.
     pub tables: Vec<Table>,
     /// Reasons why the plan cannot be carried out.
     pub blockers: Vec<String>,
@@ -33,6 +33,7 @@ pub fn review(plan: &Plan, collections: &[Collection]) -> Review {
         match planned.get(namespace).filter(|_| !is_view) {
             Some(planned) => match review_collection(planned, collection) {
                 Ok((table, warnings)) => {
+                    review.blockers.extend(unenforced_blocker(planned));
                     review.tables.push(table);
                     review.warnings.extend(warnings.iter().map(|warning| format!("{namespace}: {warning}")));
                 }
@@ -47,6 +48,12 @@ pub fn review(plan: &Plan, collections: &[Collection]) -> Review {
     }
     review.blockers.extend(clashes(plan));
     review
+}
+
+/// The blocker for an option that would be dropped, if the plan has one.
+pub fn unenforced_blocker(plan: &CollectionPlan) -> Option<String> {
+    let blocker = plan.unenforced_blocker()?;
+    Some(format!("{}: {blocker}; to give that up, remove the option from the plan", plan.namespace))
 }
 
 /// Whether a server that holds the collection already guarantees all that the table must find unique.
@@ -65,6 +72,9 @@ fn review_collection(
 ) -> Result<(Table, Vec<String>), InvalidPlan> {
     let table = Table::new(plan)?;
     let mut warnings = differences(plan, source);
+    let read_only = plan.unenforced().into_iter().filter(|(_, found)| found.leaves_read_only);
+    warnings
+        .extend(read_only.map(|(_, found)| format!("the gateway refuses writes to it, because of {found}")));
     for declared in source.indexes.iter().map(declared) {
         let name = &declared.name;
         let is_unique = declared.parse_definition().is_ok_and(|(is_unique, _)| is_unique);

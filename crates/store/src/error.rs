@@ -16,6 +16,9 @@ pub(crate) fn from_target(error: TargetError) -> Error {
         TargetError::GaveUp { request, seconds, cause } => {
             Error::new(Code::ExceededTimeLimit, format!("{request} kept failing for {seconds} s: {cause}"))
         }
+        conflict @ TargetError::Conflict { .. } => {
+            Error::new(Code::WriteConflict, format!("{conflict}; run the transaction again"))
+        }
         TargetError::NoActiveRegion(reason) => Error::new(Code::OperationFailed, reason),
         doubt @ TargetError::InDoubt { .. } => in_doubt(&doubt.to_string()),
         other => Error::new(Code::OperationFailed, other.to_string()),

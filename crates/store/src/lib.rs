@@ -18,7 +18,7 @@ mod write;
 pub use activity::Activity;
 pub use aggregate::Aggregation;
 pub use collection::Collection;
-pub use define::{Design, IndexesCreated, Statistics};
+pub use define::{DataSize, Design, IndexesCreated, Statistics};
 pub use dynaport_layout::plan::{Bucket, IndexPlan, KeyPart, Storage};
 pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Code, Error, Namespace};

@@ -10,7 +10,7 @@ use crate::directory::Directory;
 use crate::error::from_target;
 use crate::read::{ReadCache, ScanLog};
 use crate::write::{Caution, Recent, Rivals};
-use crate::{CacheLimits, Collection, Result, expiry};
+use crate::{CacheLimits, Collection, Result, define, expiry};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
 #[derive(Clone)]
@@ -79,6 +79,7 @@ impl Store {
             scans: ScanLog::default(),
         });
         shared.directory.spawn(expiry::keep_house(Arc::downgrade(&shared)));
+        shared.directory.spawn(define::remove_abandoned_staging(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
 

@@ -35,7 +35,7 @@ impl Collection {
             (operation.change, operation.returns) = (Some(dynaport_mql::Change::Whole), None);
         })?;
         let wanted = selection.operation.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
-        let rows: Vec<_> = selection.rows().await?.take(wanted).try_collect().await?;
+        let rows: Vec<_> = self.validated(selection.rows().await?.take(wanted).try_collect().await).await?;
         let rows = rows.into_iter().skip(query.skip.try_into().unwrap_or(usize::MAX));
         Ok(rows.map(|row| Versioned { namespace: self.namespace.clone(), row }).collect())
     }

@@ -69,7 +69,12 @@ pub(crate) fn as_copied(source: &Source, cataloged: &Plan) -> Result<Planned, Er
     {
         return Err(Error::NotCopied(unknown.namespace.clone()));
     }
-    reviewed(source, cataloged, None, &()).unless_invalid(CATALOG_PLAN)
+    let mut planned = reviewed(source, cataloged, None, &());
+    // An option that cannot be enforced does not keep a finished copy from being compared.
+    let unenforced =
+        Vec::from_iter(cataloged.collections.iter().filter_map(dynaport_planner::unenforced_blocker));
+    planned.blockers.retain(|blocker| !unenforced.contains(blocker));
+    planned.unless_invalid(CATALOG_PLAN)
 }
 
 /// The catalog decides for the collections that it knows; a target can take more from other sources.

@@ -63,8 +63,15 @@ pub enum Phase {
 }
 
 impl Definition {
+    pub const STAGING_PREFIX: &str = "system.out.";
+
     pub fn exists(&self) -> bool {
         !matches!(self.state.phase, Phase::Dropping | Phase::Dropped)
+    }
+
+    /// Whether it holds the result of a `$out` that is not finished. Nothing lists such a collection.
+    pub fn is_staging(&self) -> bool {
+        self.plan.namespace.collection.starts_with(Self::STAGING_PREFIX)
     }
 
     /// Whether there is no work left to do on it.
@@ -107,7 +114,8 @@ impl Catalog {
 
     /// The [`plan`](Self::plan) without the collections that were dropped.
     pub async fn existing(&self) -> Result<Plan, Error> {
-        let existing = self.definitions().await?.into_values().filter(Definition::exists);
+        let existing =
+            self.definitions().await?.into_values().filter(|found| found.exists() && !found.is_staging());
         Ok(Plan {
             collections: existing.map(|definition| definition.plan).collect(),
             views: self.all().await?.into_values().collect(),

@@ -73,10 +73,8 @@ impl Collection {
         let input = resolved.feed(&pipeline.source, reading, &execution).await?;
         let documents = self.run(&pipeline, input, &execution);
         match &pipeline.output {
-            None => return Ok(documents),
-            Some(Output::Replace(target)) => {
-                self.target(target).replace_all(documents, &execution.budget).await?
-            }
+            None => return Ok(self.isolated(documents)),
+            Some(Output::Replace(target)) => Box::pin(self.target(target).replace_all(documents)).await?,
             Some(Output::Merge(merge)) => {
                 self.target(&merge.into).merge_all(documents, merge, &execution.scope).await?
             }

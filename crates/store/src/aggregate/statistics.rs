@@ -5,10 +5,10 @@ use dynaport_mql::{Code, Error};
 
 use super::Resolved;
 use crate::read::plain_scope;
-use crate::{Result, Statistics};
+use crate::{DataSize, Query, Result, Statistics};
 
 impl Resolved {
-    /// The figures are DynamoDB's own, as [`Statistics`] describes them.
+    /// Counts and the data's size are exact. What the storage takes is DynamoDB's figure.
     pub async fn statistics(&self, count: bool, storage_scale: Option<i64>) -> Result<DocBuf> {
         let namespace = &self.collection.namespace;
         if self.view.is_some() {
@@ -16,14 +16,17 @@ impl Resolved {
         } else if self.layout.is_none() && (count || storage_scale.is_some()) {
             return Err(Error::new(Code::NamespaceNotFound, format!("Collection [{namespace}] not found.")));
         }
-        let Statistics { documents, bytes, side_bytes, indexes } = self.collection.statistics().await?;
+        let mut counted = None;
         let mut answer = Builder::new().with("ns", &*namespace.to_string());
         answer = answer.with("localTime", OwnedValue::date(plain_scope().now));
         if let Some(scale) = storage_scale {
+            let Statistics { bytes, side_bytes, indexes, .. } = self.collection.statistics().await?;
+            let DataSize { documents, bytes: data_bytes } = self.collection.data_size().await?;
+            counted = Some(documents);
             let scaled = |bytes: u64| bytes as i64 / scale;
-            let storage = (Builder::new().with("size", scaled(bytes)))
+            let storage = (Builder::new().with("size", scaled(data_bytes)))
                 .with("count", documents as i64)
-                .with("avgObjSize", bytes.checked_div(documents).unwrap_or(0) as i64)
+                .with("avgObjSize", data_bytes.checked_div(documents).unwrap_or(0) as i64)
                 .with("storageSize", scaled(bytes))
                 .with("nindexes", indexes as i32)
                 .with("totalIndexSize", scaled(side_bytes))
@@ -31,6 +34,13 @@ impl Resolved {
                 .with("scaleFactor", scale);
             answer = answer.with("storageStats", storage.finish());
         }
-        Ok(if count { answer.with("count", documents as i64) } else { answer }.finish())
+        if count {
+            let documents = match counted {
+                Some(documents) => documents,
+                None => self.collection.count(Query::default()).await?,
+            };
+            answer = answer.with("count", documents as i64);
+        }
+        Ok(answer.finish())
     }
 }

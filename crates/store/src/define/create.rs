@@ -8,7 +8,7 @@ use dynaport_mql::{Code, Collation, Error, Namespace, order};
 
 use super::specification::default_name;
 use super::{declared_indexes, design, options, read_definition, refuse, write_definition};
-use crate::directory::{Decision, Directory, Snapshot, View};
+use crate::directory::{Decision, Directory, Layout, Snapshot, View};
 use crate::error::from_target;
 use crate::{Collection, Result, Store};
 
@@ -83,6 +83,15 @@ impl Directory {
         self.create_as(namespace, options, None).await
     }
 
+    /// The layout that a first write would give a collection that does not exist.
+    pub fn layout_if_created(&self, namespace: &Namespace) -> Result<Layout> {
+        options::check_name(namespace)?;
+        let snapshot = self.snapshot();
+        let dropped = snapshot.definition(namespace).map(|dropped| dropped.plan.clone());
+        let plan = dropped.unwrap_or_else(|| new_plan(&snapshot, namespace, None));
+        Layout::new(&Definition { plan, state: State::default() }, &self.prefix)
+    }
+
     async fn create_as(
         &self,
         namespace: &Namespace,
@@ -116,17 +125,18 @@ impl Directory {
             match self.define(&[namespace], decide).await? {
                 Ok(existing) => return Ok(existing),
                 Err(plan) => {
-                    let tables = CollectionTables::new(&self.prefix, &plan.table);
-                    let table =
-                        Table::new(&plan).map_err(|cause| Error::new(Code::BadValue, cause.to_string()))?;
-                    tokio::try_join!(
-                        self.prepare(&plan, &tables.main, table.schema()),
-                        self.prepare(&plan, &tables.side, Schema::SORTED)
-                    )?;
+                    self.prepare_tables(&plan).await?;
                     prepared = Some(plan);
                 }
             }
         }
+    }
+
+    pub(super) async fn prepare_tables(&self, plan: &CollectionPlan) -> Result<()> {
+        let tables = CollectionTables::new(&self.prefix, &plan.table);
+        let table = Table::new(plan).map_err(|cause| Error::new(Code::BadValue, cause.to_string()))?;
+        let main = self.prepare(plan, &tables.main, table.schema());
+        tokio::try_join!(main, self.prepare(plan, &tables.side, Schema::SORTED)).map(drop)
     }
 
     /// A table that is there already is a rival's, or a killed gateway's. Anything in it must be accounted for.
@@ -192,7 +202,11 @@ pub(super) fn options_of(snapshot: &Snapshot, namespace: &Namespace) -> Result<O
     of_view.or(of_collection).map(read_definition).transpose()
 }
 
-fn new_plan(snapshot: &Snapshot, namespace: &Namespace, design: Option<&Design>) -> CollectionPlan {
+pub(super) fn new_plan(
+    snapshot: &Snapshot,
+    namespace: &Namespace,
+    design: Option<&Design>,
+) -> CollectionPlan {
     let others = &snapshot.contents.collections;
     let by_id = CollectionPlan::by_id(namespace, |table| {
         others.values().any(|other| other.plan.table.eq_ignore_ascii_case(table))

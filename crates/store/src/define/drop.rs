@@ -75,15 +75,20 @@ impl Store {
         self.0.directory.define(&[from, to], decide).await
     }
 
-    fn dropped(&self, definition: &Definition) -> Result<Definition> {
+    pub(super) fn dropped(&self, definition: &Definition) -> Result<Definition> {
         if !self.0.settings.allow_drop {
             let namespace = &definition.plan.namespace;
             let message = format!("not authorized to drop {namespace}; start the gateway with --allow-drop");
             return refuse(Code::Unauthorized, message);
         }
-        let mut dropped = design::undeclare(definition, |_| true)?;
-        dropped.plan = design::with_options(dropped.plan, &Default::default())?;
-        dropped.state.phase = Phase::Dropping;
-        Ok(dropped)
+        emptied(definition)
     }
+}
+
+/// The definition that has a collection's tables emptied, and keeps only their design.
+pub(super) fn emptied(definition: &Definition) -> Result<Definition> {
+    let mut dropped = design::undeclare(definition, |_| true)?;
+    dropped.plan = design::with_options(dropped.plan, &Default::default())?;
+    dropped.state.phase = Phase::Dropping;
+    Ok(dropped)
 }

@@ -54,6 +54,13 @@ impl Collection {
         }
     }
 
+    /// As [`create_indexes`](Self::create_indexes), but passes over options that MongoDB does not know.
+    pub async fn create_indexes_leniently(&self, specifications: Vec<DocBuf>) -> Result<IndexesCreated> {
+        let known =
+            specifications.iter().map(|specification| Declared::known_options(specification.as_doc()));
+        self.create_indexes(known.collect()).await
+    }
+
     /// As [`create_indexes`](Self::create_indexes), for indexes of entries with the keys that a plan gives them.
     pub async fn build_planned(&self, indexes: &[IndexPlan]) -> Result<()> {
         let decide = |snapshot: &Snapshot| {

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use dynaport_layout::Table;
 use dynaport_mql::raw::{Builder, DocBuf};
+use futures::TryStreamExt;
 
 use super::create::options_of;
 use super::specification::Declared;
 use crate::directory::{Entry, is_a_view};
 use crate::error::from_target;
-use crate::{Collection, Result, Store};
+use crate::{Collection, Query, Result, Store};
 
 /// DynamoDB's own figures, which cost nothing to read. AWS brings them up to date about every six hours.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +21,14 @@ pub struct Statistics {
     /// Of its side table: index entries, and the parts of large documents.
     pub side_bytes: u64,
     pub indexes: usize,
+}
+
+/// What a collection holds now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DataSize {
+    pub documents: u64,
+    /// Of their BSON.
+    pub bytes: u64,
 }
 
 impl Store {
@@ -55,6 +64,17 @@ impl Collection {
             Some(Entry::Collection(layout)) => Some(layout.write.clone()),
             _ => None,
         })
+    }
+
+    /// Reads the whole collection, within the settings' limits on scans.
+    pub async fn data_size(&self) -> Result<DataSize> {
+        let (mut documents, mut size) = (self.find(Query::default()).await?, DataSize::default());
+        while let Some(document) = documents.try_next().await? {
+            size.documents += 1;
+            size.bytes += document.as_bytes().len() as u64;
+            self.store.admit_unreturned(&self.namespace, size.documents)?;
+        }
+        Ok(size)
     }
 
     /// All zero if the collection does not exist.

@@ -8,6 +8,7 @@ mod listing;
 mod modify;
 mod options;
 mod specification;
+mod staging;
 
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
@@ -15,7 +16,8 @@ use dynaport_mql::{Code, Error, Namespace, json};
 
 pub use create::Design;
 pub use indexes::IndexesCreated;
-pub use listing::Statistics;
+pub use listing::{DataSize, Statistics};
+pub(crate) use staging::remove_abandoned_staging;
 
 use crate::Result;
 use crate::directory::{Snapshot, is_a_view};

@@ -3,14 +3,16 @@
 //! ```text
 //! honoured  collation validator validationLevel validationAction viewOn pipeline
 //! recorded  storageEngine indexOptionDefaults changeStreamPreAndPostImages   (they cannot change an answer)
-//! ignored   idIndex autoIndexId flags
+//! checked   idIndex autoIndexId   (they may only say what holds anyway)
+//! ignored   flags
 //! refused   capped timeseries clusteredIndex encryptedFields
 //! ```
 
 use dynaport_mql::pipeline::Pipeline;
-use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Collation, Error, Namespace, Scope, options};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
+use dynaport_mql::{Code, Collation, Error, Namespace, Scope, Unenforced, options};
 
+use super::specification::Declared;
 use super::{refuse, wrong_type};
 use crate::Result;
 use crate::directory::Validator;
@@ -35,7 +37,7 @@ pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
         let name = &*String::from_utf8_lossy(name);
         let is_on = options::flag(given, name);
         match name {
-            "capped" | "timeseries" | "clusteredIndex" | "encryptedFields" if is_on => {
+            "clusteredIndex" if is_on => {
                 return Err(Error::not_implemented(format_args!("the collection option `{name}`")));
             }
             "autoIndexId" if !is_on => {
@@ -103,6 +105,7 @@ pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
                     format!("BSON field '{command}.collation.locale' is missing but a required field");
                 return refuse(Code::IDLFailedToParse, message);
             }
+            "changeStreamPreAndPostImages" if !has_images(document()?)? => continue,
             _ if document()?.is_empty() => continue,
             "collation" => {
                 let collation = Collation::spelled_out(document()?)?;
@@ -114,7 +117,27 @@ pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
         kept.push(name, value);
     }
     let kept = kept.finish();
-    Validator::in_options(kept.as_doc()).map(|_| kept)
+    Validator::in_options(kept.as_doc())?;
+    if let Some(unenforced) = Unenforced::of_collection(given).into_iter().next() {
+        return Err(unenforced.into());
+    }
+    if let Some(index) = given.get("idIndex").filter(|index| *index != Value::NULL) {
+        Declared::check_id_index(index, kept.get("collation"))?;
+    }
+    Ok(kept)
+}
+
+fn has_images(option: Doc<'_>) -> Result<bool> {
+    let Some(enabled) = option.get("enabled") else {
+        return refuse(Code::IDLFailedToParse, "changeStreamPreAndPostImages needs the field 'enabled'");
+    };
+    match enabled.view() {
+        _ if option.fields().count() > 1 => {
+            refuse(Code::IDLUnknownField, "changeStreamPreAndPostImages has no field but 'enabled'")
+        }
+        View::Bool(is_enabled) => Ok(is_enabled),
+        _ => Err(wrong_type("enabled", "a boolean", enabled)),
+    }
 }
 
 fn check_pipeline(pipeline: Value<'_>) -> Result<()> {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
-use dynaport_mql::{Code, Collation, Error, Filter, IndexSpec, Matcher, Number, Scope, json, options, order};
+use dynaport_mql::{
+    Code, Collation, Error, Filter, IndexSpec, Matcher, Number, Scope, Unenforced, json, options, order,
+};
 
 use super::create::have_the_same_fields;
 use super::{read_definition, refuse, with_field, wrong_type};
@@ -98,6 +100,31 @@ impl Declared {
         index.check(key)?;
         index.add_defaults(key);
         Ok(index)
+    }
+
+    /// Checks `create`'s `idIndex`, which can only repeat what every collection has.
+    pub fn check_id_index(spec: Value<'_>, collation: Option<Value<'_>>) -> Result<()> {
+        let spec = spec.as_document().ok_or_else(|| wrong_type("idIndex", "an object", spec))?;
+        if spec.get("name").is_none() {
+            return refuse(
+                Code::FailedToParse,
+                "The 'name' field is a required property of an index specification",
+            );
+        }
+        let on_id = Self::on_id(collation);
+        Self::parse(with_field(spec, "name", None).as_doc(), &on_id)?.as_id_index(spec, &on_id).map(drop)
+    }
+
+    /// The specification without the options that MongoDB does not know.
+    pub fn known_options(spec: Doc<'_>) -> DocBuf {
+        let is_known = |(name, value): &(&[u8], Value<'_>)| {
+            let read = read_option(spec, &String::from_utf8_lossy(name), *value);
+            !read.is_err_and(|error| error.code == Code::InvalidIndexSpecificationOption)
+        };
+        spec.fields()
+            .filter(is_known)
+            .fold(Builder::new(), |known, (name, value)| known.with(name, value))
+            .finish()
     }
 
     /// As `listIndexes` gives it.
@@ -194,7 +221,7 @@ impl Declared {
     fn check(&self, key: Doc<'_>) -> Result<()> {
         let definition = self.definition.as_doc();
         let is_unique = IndexSpec::is_unique(definition);
-        match (&*self.name, IndexSpec::parse(definition)) {
+        match (&*self.name, Unenforced::of_index(definition)) {
             ("", _) => refuse(Code::CannotCreateIndex, "index name cannot be empty"),
             ("*" | ID_INDEX, _) => {
                 refuse(Code::BadValue, format!("The index name '{}' is reserved", self.name))
@@ -214,9 +241,7 @@ impl Declared {
                 Code(16764),
                 "Currently hashed indexes cannot guarantee uniqueness. Use a regular index.",
             ),
-            (_, Err(cause)) if is_unique || definition.get(LIFETIME).is_some() => {
-                Err(Error::not_implemented(format_args!("this index as unique or expiring: {cause}")))
-            }
+            (_, Some(unenforced)) => Err(unenforced.into()),
             _ => Ok(()),
         }
     }
@@ -279,7 +304,7 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
         _ if FLAGS.contains(&name) && number.is_none() && value.kind() != Kind::Bool => {
             return Err(wrong_type(name, "convertible to bool", value));
         }
-        "hidden" => options::flag(spec, name).then(|| true.into()),
+        "hidden" | "prepareUnique" => options::flag(spec, name).then(|| true.into()),
         _ if FLAGS.contains(&name) => Some(options::flag(spec, name).into()),
         LIFETIME => Some(read_lifetime(value, Code::CannotCreateIndex)?.into()),
         PARTIAL => {
@@ -294,7 +319,7 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
             Some(value.into())
         }
         "collation" => Collation::spelled_out(document()?)?.map(OwnedValue::from),
-        "prepareUnique" | "clustered" => {
+        "clustered" => {
             return Err(Error::not_implemented(format_args!("the index option `{name}`")));
         }
         _ if RECORDED.contains(&name) => Some(value.into()),

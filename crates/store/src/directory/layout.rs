@@ -7,15 +7,12 @@ use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_layout::{Index, Table};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
-use dynaport_mql::{Code, Error, IndexSpec, Namespace, json, options};
+use dynaport_mql::{Code, Error, IndexSpec, Namespace, Unenforced, json, options};
 use tokio::sync::watch;
 
 use super::Validator;
 use crate::Result;
 use crate::define::{declared_indexes, read_definition};
-
-/// Options of a migrated collection that give its writes a meaning which DynamoDB cannot keep.
-const READ_ONLY_OPTIONS: [&str; 4] = ["capped", "timeseries", "expireAfterSeconds", "encryptedFields"];
 
 #[derive(Clone)]
 pub(crate) enum Entry {
@@ -35,6 +32,8 @@ pub(crate) struct Layout {
     declared: Vec<DocBuf>,
     /// One that cannot be evaluated fails the writes that it would judge.
     validator: Result<Option<Validator>>,
+    /// An option that it was migrated with, and that its writes would have to obey.
+    unenforced: Option<Unenforced>,
     /// Each permit holds a receiver.
     pub(super) permits: watch::Sender<()>,
 }
@@ -46,7 +45,7 @@ pub(crate) struct View {
 }
 
 impl Layout {
-    pub(super) fn new(definition: &Definition, prefix: &Prefix) -> Result<Self> {
+    pub fn new(definition: &Definition, prefix: &Prefix) -> Result<Self> {
         let plan = &definition.plan;
         let compile = |plan: &CollectionPlan| {
             Table::new(plan)
@@ -65,6 +64,12 @@ impl Layout {
             tables: CollectionTables::new(prefix, &plan.table),
             declared: declared_indexes(plan)?,
             validator: Validator::in_options(options.as_doc()),
+            // A validator fails only the writes that it would judge.
+            unenforced: plan
+                .unenforced()
+                .into_iter()
+                .map(|(_, found)| found)
+                .find(|found| found.option != "validator"),
             definition: definition.clone(),
             permits: watch::Sender::new(()),
             read,
@@ -149,9 +154,9 @@ impl Layout {
 
     /// False for now if it is still opening, and an error if it never will.
     pub fn takes_writes(&self) -> Result<bool> {
-        match READ_ONLY_OPTIONS.iter().find(|option| options::flag(self.options.as_doc(), option)) {
-            Some(option) => Err(Error::not_implemented(format_args!(
-                "writes to {}, which was migrated with the option `{option}`",
+        match &self.unenforced {
+            Some(unenforced) => Err(Error::not_implemented(format_args!(
+                "writes to {}, which was migrated with {unenforced}",
                 self.namespace
             ))),
             None => Ok(self.definition.state.phase != Phase::Opening),

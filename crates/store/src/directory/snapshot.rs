@@ -64,7 +64,8 @@ impl Snapshot {
 
     /// Those of the collections that exist, and of the views.
     pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
-        let collections = self.contents.collections.iter().filter(|(_, definition)| definition.exists());
+        let collections =
+            self.contents.collections.iter().filter(|(_, found)| found.exists() && !found.is_staging());
         collections.map(|(namespace, _)| namespace).chain(self.contents.views.keys())
     }
 

@@ -82,7 +82,8 @@ impl Collection {
     }
 
     pub(crate) async fn entry(&self) -> Result<Option<Entry>> {
-        self.store.0.directory.entry(&self.namespace).await
+        let entry = self.store.0.directory.entry(&self.namespace).await?;
+        Ok(self.planned_layout().map(Entry::Collection).or(entry))
     }
 
     async fn collation_for(&self, query: &Query) -> Result<dynaport_mql::Collation> {
@@ -101,7 +102,7 @@ impl Collection {
             None => None,
         };
         let selection = Selection::new(self, layout, &query, adjust)?;
-        selection.cached(&query, self.read(&selection, &query)).await
+        Ok(self.isolated(selection.cached(&query, self.read(&selection, &query)).await?))
     }
 
     async fn read(&self, selection: &Selection, query: &Query) -> Result<Documents> {

@@ -18,6 +18,7 @@ use super::row::{Reader, Row, Rows};
 use crate::directory::Layout;
 use crate::{Activity, Collection, Query, Result};
 
+#[derive(Clone)]
 pub(crate) struct Selection {
     pub collection: Collection,
     /// Unset if the collection does not exist.
@@ -26,7 +27,11 @@ pub(crate) struct Selection {
     pub criteria: Arc<Criteria>,
     pub sort: Arc<Sort>,
     pub operation: Operation,
+    /// Told of each stored document that is read and does not match.
+    pub on_rejected: Option<RowObserver>,
 }
+
+type RowObserver = Arc<dyn Fn(&Row) -> Result<()> + Send + Sync>;
 
 /// What a document has to pass, and what is shown of it.
 pub(crate) struct Criteria {
@@ -124,7 +129,15 @@ impl Selection {
         operation.accepts_lag &= operation.change.is_none();
         operation.returns = operation.returns.filter(|_| hinted.is_none());
         let criteria = Arc::new(Criteria { matcher, projection, hinted });
-        Ok(Self { collection: collection.clone(), layout, scope, criteria, sort, operation })
+        Ok(Self {
+            collection: collection.clone(),
+            layout,
+            scope,
+            criteria,
+            sort,
+            operation,
+            on_rejected: None,
+        })
     }
 
     /// Whether it selects every item that the table holds.
@@ -136,6 +149,23 @@ impl Selection {
 
     /// The matches, in order. Past the limit there may be more, for a writer that loses a race.
     pub async fn rows(&self) -> Result<Rows> {
+        let Some(transaction) = &self.collection.transaction else { return self.stored_rows().await };
+        let stored = Box::pin(transaction.read(self)).await?;
+        let Some(layout) = &self.layout else { return Ok(stored) };
+        let (stored, pending) = transaction.overlay(layout, stored).await?;
+        let by_id = Builder::new().with("_id", 1).finish();
+        let sort = if self.sort.is_empty() {
+            Arc::new(Sort::parse(by_id.as_doc(), &self.scope.collation)?)
+        } else {
+            self.sort.clone()
+        };
+        let sorter = Sorter { sort, most_bytes: self.collection.store.settings().sort_bytes };
+        let pending = self.matching(pending, &layout.read.route(&self.operation));
+        Ok(sorter.merge(vec![stored, sorter.sort(pending, None)]))
+    }
+
+    /// [`Self::rows`] as DynamoDB has them, whatever a transaction has changed.
+    pub async fn stored_rows(&self) -> Result<Rows> {
         let Some(layout) = &self.layout else { return Ok(stream::empty().boxed()) };
         let (store, route) = (&self.collection.store, layout.read.route(&self.operation));
         if self.collection.limits_scans && route.accesses.iter().any(|access| access.method == Method::Scan) {
@@ -158,23 +188,8 @@ impl Selection {
             chain(ranges.collect())
         };
 
-        let mut rows = self.matching(self.until_dropped(layout, &route, rows), &route);
-        if let Some(transaction) = &self.collection.transaction {
-            let (stored, pending) = transaction.overlay(layout, rows).await?;
-            let by_id = Builder::new().with("_id", 1).finish();
-            let sort = if self.sort.is_empty() {
-                Arc::new(Sort::parse(by_id.as_doc(), &self.scope.collation)?)
-            } else {
-                self.sort.clone()
-            };
-            let sorter = Sorter { sort, ..sorter.clone() };
-            rows = sorter.merge(vec![stored, sorter.sort(self.matching(pending, &route), None)]);
-        }
-        rows = if must_sort { sorter.sort(rows, route.limit) } else { rows };
-        Ok(match &self.collection.transaction {
-            Some(transaction) => transaction.noting_reads(layout, rows),
-            None => rows,
-        })
+        let rows = self.matching(self.until_dropped(layout, &route, rows), &route);
+        Ok(if must_sort { sorter.sort(rows, route.limit) } else { rows })
     }
 
     /// Fails once what it reads is being emptied, as the answer would otherwise just end early.
@@ -202,11 +217,13 @@ impl Selection {
             self.operation.change.is_some() || route.accesses.iter().any(|access| access.via != Via::Table);
         let is_deduplicated = may_return || route.accesses.len() > 1;
         let (collection, criteria) = (self.collection.clone(), self.criteria.clone());
-        let (mut seen, mut discarded) = (HashSet::new(), 0);
+        let (mut seen, mut discarded, on_rejected) = (HashSet::new(), 0, self.on_rejected.clone());
         let mut admit = move |row: Row| {
             let digest =
                 || xxhash_rust::xxh3::xxh3_128_with_seed(row.id().as_bytes(), row.id().kind() as u64);
-            if criteria.admit(row.doc.as_doc())? && (!is_deduplicated || seen.insert(digest())) {
+            if !criteria.admit(row.doc.as_doc())? {
+                on_rejected.iter().try_for_each(|observe| observe(&row))?;
+            } else if !is_deduplicated || seen.insert(digest()) {
                 return Ok(Some(row));
             }
             discarded += u64::from(collection.limits_scans);

@@ -32,6 +32,7 @@ impl Collection {
         self.describe_insert();
         let docs: Vec<_> = docs.into_iter().map(|doc| self.prepare(doc.as_doc())).collect();
         let creates = docs.iter().take(if ordered { 1 } else { usize::MAX }).any(Result::is_ok);
+        let creates = creates && self.transaction.is_none();
         let permit = self.store.0.directory.writable(&self.namespace, creates).await?;
         let layout = permit
             .map(|permit| permit.layout().clone())

@@ -35,15 +35,14 @@ impl Collection {
     /// Takes one document from one state to another, or has the transaction do so when it commits.
     pub(crate) async fn write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Sent> {
         let store = &self.store;
+        if let Some(transaction) = &self.transaction {
+            let layout = Box::pin(transaction.layout_for_write(&self.namespace, before.is_none())).await?;
+            return Box::pin(transaction.stage(self.edit(&layout, before, after)?)).await;
+        }
         let Some(permit) = store.0.directory.writable(&self.namespace, before.is_none()).await? else {
             return Ok(Sent::Outdated(None));
         };
-        let edit = self.edit(permit.layout(), before, after)?;
-        if let Some(transaction) = &self.transaction {
-            drop(permit);
-            return Box::pin(transaction.stage(edit)).await;
-        }
-        let edits = [edit];
+        let edits = [self.edit(permit.layout(), before, after)?];
         let commit = match Commit::new(&edits) {
             Err(error) if error.code == Code::CannotIndexParallelArrays => {
                 let duplicate = Box::pin(Duplicate::before_parallel_arrays(&store.0.dynamo, &edits)).await?;

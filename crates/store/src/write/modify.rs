@@ -41,6 +41,10 @@ impl Collection {
 
     /// Each document is updated atomically, but not all of them together.
     pub async fn update_many(&self, query: Query, modification: Modification) -> Result<Updated> {
+        self.validated(self.update_all(query, modification).await).await
+    }
+
+    async fn update_all(&self, query: Query, modification: Modification) -> Result<Updated> {
         loop {
             let job = self.job(&query, Some(&modification), None, None).await?;
             let updated = job.modify_all().await?;
@@ -60,7 +64,7 @@ impl Collection {
 
     /// Outside a transaction each document is deleted by itself, so a failure can leave some of them.
     pub async fn delete_many(&self, query: Query) -> Result<u64> {
-        Ok(self.job(&query, None, None, None).await?.modify_all().await?.matched)
+        Ok(self.validated(self.job(&query, None, None, None).await?.modify_all().await).await?.matched)
     }
 
     /// Updates the first document that matches, and gives it back. Of racing callers each gets its own.
@@ -77,7 +81,20 @@ impl Collection {
         Ok(self.modify_one(query, None, Some(Return::Before)).await?.document)
     }
 
+    /// In a transaction, a write that hits shows only that it did, and can wait for the next validation.
     async fn modify_one(
+        &self,
+        query: Query,
+        modification: Option<Modification>,
+        returns: Option<Return>,
+    ) -> Result<Found> {
+        match self.modify_or_upsert(query, modification, returns).await {
+            Ok(found) if returns.is_none() && found.updated != Updated::default() => Ok(found),
+            outcome => self.validated(outcome).await,
+        }
+    }
+
+    async fn modify_or_upsert(
         &self,
         query: Query,
         modification: Option<Modification>,
@@ -113,7 +130,7 @@ impl Collection {
     ) -> Result<Job> {
         // A collection that takes no writes says so even if nothing matches.
         let permit = self.store.0.directory.writable(&self.namespace, false).await?;
-        let layout = permit.map(|permit| permit.layout().clone());
+        let layout = self.planned_layout().or(permit.map(|permit| permit.layout().clone()));
         let scope = self.scope_for(query, layout.as_deref())?;
         // MongoDB reports a fault in the update before one in the filter or the hint.
         let parse = |given: &Modification| {
@@ -193,7 +210,10 @@ impl Job {
             updated.matched += u64::from(modified.is_some());
             updated.modified += u64::from(modified.is_some_and(|modified| modified.is_changed));
         };
-        let Some(layout) = &self.selection.layout else { return Ok(Updated::default()) };
+        let Some(layout) = &self.selection.layout else {
+            // A transaction has to know that it found the collection absent.
+            return self.modify_first().await.map(|_| Updated::default());
+        };
         let (table, operation) = (&layout.write, &self.selection.operation);
         if table
             .route(operation)

@@ -69,6 +69,7 @@ impl Store {
         let dynamo = &self.0.dynamo;
         loop {
             let outcome = match commit.needs_token || self.0.caution.spend() {
+                true if commit.needs_token => dynamo.transact_or_conflict(&commit.actions).await,
                 true => dynamo.transact(&commit.actions).await,
                 false => dynamo.apply(&commit.actions).await,
             };

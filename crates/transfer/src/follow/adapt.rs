@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use dynaport_dynamo::Custody;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, Storage, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind, Selection};
-use dynaport_mql::Namespace;
+use dynaport_mql::raw::Doc;
+use dynaport_mql::{Namespace, json, options};
 use dynaport_planner::{design, source_enforces};
 
 use super::follower::Follower;
@@ -196,10 +197,17 @@ fn set_index(plan: &mut CollectionPlan, name: &str, declared: Option<&IndexPlan>
     // Only a lifetime can change without a new layout.
     let layout =
         |index| meaning(index).map(|spec| dynaport_mql::IndexSpec { expire_after_seconds: None, ..spec });
+    // These change answers, and nothing that is stored.
+    let flags = |index: &IndexPlan| {
+        let definition = json::parse_document(&index.definition).ok()?;
+        let definition = Doc::parse(&definition).ok()?;
+        Some(["hidden", "prepareUnique"].map(|name| options::flag(definition, name)))
+    };
     let is_fixed = matches!(index.storage, Storage::Key | Storage::Lsi | Storage::Gsi);
     match declared {
         Some(declared) if layout(declared) == layout(index) => {
-            if meaning(declared) != meaning(index) || meaning(index).is_none() {
+            let is_same = meaning(declared) == meaning(index) && flags(declared) == flags(index);
+            if !is_same || meaning(index).is_none() {
                 index.definition = declared.definition.clone();
             }
             index.proposed = false;
@@ -224,6 +232,10 @@ pub(super) fn require_followable(
     table: &dynaport_layout::Table,
     collection: &Collection,
 ) -> Result<(), Error> {
+    if let Some(blocker) = table.plan().unenforced_blocker() {
+        let problem = format!("{blocker}; remove the option in MongoDB, and follow again");
+        return Err(Error::Unfollowable { namespace: collection.namespace.clone(), problem });
+    }
     let problem = match collection.kind {
         CollectionKind::TimeSeries => "a time series has no change stream; leave it out with --ns",
         _ if !source_enforces(table, collection) => {

@@ -159,12 +159,13 @@ impl Run<'_> {
         for (namespace, lane) in &self.lanes {
             let table = contents.collections.get(namespace).map(|found| found.plan.table.as_str());
             if table != Some(lane.carrier.table_name()) {
-                let problem = "a gateway has renamed it, or another collection to its name. Go on with \
+                let problem = "a gateway has renamed it, or replaced it by a rename or $out. Go on with \
                                --resync, and drop from MongoDB any name that the target no longer has";
                 return Err(Error::NoWayBack { namespace: namespace.clone(), problem: problem.into() });
             }
         }
-        for (namespace, Definition { plan, state }) in &contents.collections {
+        let collections = contents.collections.iter().filter(|(_, found)| !found.is_staging());
+        for (namespace, Definition { plan, state }) in collections {
             let custody = contents.custody.get(namespace).copied().unwrap_or_default();
             let is_ours = state.is_created || custody != Custody::default();
             if state.is_created && !self.replica.offers(namespace, &self.selection) {

@@ -174,3 +174,15 @@ async fn a_program_chooses_its_keys_and_swaps_what_it_read() {
     let seen = things.find_versioned(matching(named)).await.unwrap().remove(0);
     assert_eq!((seen.document(), things.delete_if_unchanged(&seen).await), (&changed(), Ok(true)));
 }
+
+#[tokio::test]
+async fn a_stored_option_that_cannot_be_enforced_refuses_writes() {
+    let definition = r#"{"key": {"a": 1}, "prepareUnique": true}"#;
+    let index = serde_json::json!({"name": "a", "definition": definition, "storage": "none"});
+    let target = Target::planned(serde_json::json!({"partition_key": ["_id"], "index": [index]})).await;
+    let (_, things) = target.open().await;
+    let refusal = insert(&things, "{}").await.unwrap_err();
+    assert!(refusal.code == Code::NotImplemented && refusal.message.contains("prepareUnique"), "{refusal}");
+    drop_index(&things, "a").await;
+    insert(&things, "{}").await.unwrap();
+}

@@ -4,8 +4,10 @@
 
 mod cache;
 mod contention;
+mod isolation;
 mod large;
 mod lost_replies;
+mod out;
 mod reads;
 mod transactions;
 

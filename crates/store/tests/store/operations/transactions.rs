@@ -114,8 +114,8 @@ async fn inserting_what_a_rival_deleted_after_it_was_read_is_a_conflict() {
     let inside = things.clone().within(&transaction);
     only(&inside, r#"{"_id": 1}"#).await;
     things.delete_one(matching(r#"{"_id": 1}"#)).await.unwrap();
-    insert(&inside, r#"{"_id": 1, "n": 1}"#).await.unwrap();
-    assert_eq!(code(transaction.commit().await), Some(Code::WriteConflict));
+    assert_eq!(code(insert(&inside, r#"{"_id": 1, "n": 1}"#).await), Some(Code::WriteConflict));
+    assert_eq!(count(&things, "{}").await, 0);
 }
 
 #[tokio::test]

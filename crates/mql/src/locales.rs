@@ -1,0 +1,19 @@
+//! The locales that MongoDB 8.0 takes in a collation. ICU itself takes any, and falls back on the root's rules.
+
+use crate::options::{self, Unsupported};
+use crate::raw::Doc;
+
+const LOCALES: &str = "simple af am ar as az be bg bn bo bs bs_Cyrl ca chr cs cy da de de_AT dsb dz ee el en en_US \
+    en_US_POSIX eo es et fa fa_AF fi fil fo fr fr_CA ga gl gu ha haw he hi hr hsb hu hy id ig is it ja ka kk kl km \
+    kn ko kok ky lb lkt ln lo lt lv mk ml mn mr ms mt my nb ne nl nn om or pa pl ps pt ro ru se si sk sl smn sq sr \
+    sr_Latn sv sw ta te th to tr ug uk ur vi wae yi yo zh zh_Hant zu";
+
+/// Refuses a collation whose locale MongoDB does not know.
+pub fn check(collation: Doc<'_>) -> Result<(), Unsupported> {
+    let Some(name) = options::text(collation, "locale")? else { return Ok(()) };
+    let locale = name.split_once('@').map_or(name, |(locale, _variant)| locale);
+    match LOCALES.split(' ').any(|known| known == locale) {
+        true => Ok(()),
+        false => Err(Unsupported(format!("Field 'locale' is invalid in the collation: `{name}`"))),
+    }
+}

@@ -1,0 +1,74 @@
+//! The options of collections and indexes that change MongoDB's answers, and that dynaport cannot enforce.
+//!
+//! This is the one list of them. `create` and `createIndexes` refuse them, `plan`, `copy` and `follow` report
+//! them, and a gateway refuses writes to a collection that has one all the same.
+
+use std::fmt;
+
+use crate::raw::Doc;
+use crate::{Collation, Error, IndexSpec, Matcher, Scope, options};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unenforced {
+    pub option: &'static str,
+    /// Whether refusing writes makes up for it. Such a collection can be migrated, to be read.
+    pub leaves_read_only: bool,
+    reason: String,
+}
+
+impl Unenforced {
+    pub fn of_collection(given: Doc<'_>) -> Vec<Self> {
+        let kinds = [
+            ("capped", "a table keeps no size limit"),
+            ("timeseries", "a table keeps no buckets"),
+            ("encryptedFields", "the gateway keeps no encrypted indexes"),
+        ];
+        let kinds = kinds.into_iter().filter(|(option, _)| options::flag(given, option));
+        let mut all = Vec::from_iter(
+            kinds.map(|(option, reason)| Self { leaves_read_only: true, ..Self::new(option, reason) }),
+        );
+        // The text "off" is none.
+        if options::integer(given, "expireAfterSeconds").is_ok_and(|seconds| seconds.is_some()) {
+            all.push(Self::new("expireAfterSeconds", "only a TTL index expires documents"));
+        }
+        if let Ok(Some(validator)) = options::document(given, "validator")
+            && options::text(given, "validationLevel") != Ok(Some("off"))
+        {
+            let scope =
+                Scope { collation: Collation::in_options(given).unwrap_or_default(), ..Scope::default() };
+            all.extend(Matcher::parse(validator, &scope).err().map(|cause| Self::new("validator", cause)));
+        }
+        all
+    }
+
+    /// An index that is neither unique nor expiring changes no answer, even if it cannot be built.
+    pub fn of_index(definition: Doc<'_>) -> Option<Self> {
+        if options::flag(definition, "prepareUnique") {
+            return Some(Self::new("prepareUnique", "an index is either unique or not"));
+        }
+        let cause = IndexSpec::parse(definition).err()?;
+        if IndexSpec::is_unique(definition) {
+            return Some(Self::new("unique", cause));
+        }
+        // MongoDB never expires through a compound index.
+        let key = options::document(definition, "key").ok()??;
+        let expires = key.fields().count() == 1 && definition.get("expireAfterSeconds").is_some();
+        expires.then(|| Self::new("expireAfterSeconds", cause))
+    }
+
+    fn new(option: &'static str, reason: impl fmt::Display) -> Self {
+        Self { option, leaves_read_only: false, reason: reason.to_string() }
+    }
+}
+
+impl fmt::Display for Unenforced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the option `{}` ({})", self.option, self.reason)
+    }
+}
+
+impl From<Unenforced> for Error {
+    fn from(unenforced: Unenforced) -> Self {
+        Self::not_implemented(unenforced)
+    }
+}

@@ -1,0 +1,198 @@
+//! Staging collections: hidden ones that are filled, and then take another's place in one amendment.
+//!
+//! One is named `system.out.OWNER-NONCE.TARGET`, and has its target's design, indexes and options. At the
+//! switch the two trade tables. The old ones are emptied, and the target's next staging collection takes
+//! them, so a target alternates between two pairs of tables.
+//!
+//! A name is never used twice, and no write creates a `system.` collection. So an owner that was taken for
+//! dead can neither write to its staging collection again, nor switch to a part of it.
+
+use std::sync::Weak;
+use std::time::Duration;
+
+use dynaport_dynamo::{Amendment, CollectionTables, Definition, Phase, State};
+use dynaport_layout::Table;
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_mql::{Code, Error, Namespace};
+
+use super::create::new_plan;
+use super::drop::emptied;
+use super::{options, refuse};
+use crate::directory::{Decision, Snapshot, is_a_view};
+use crate::error::from_target;
+use crate::store::Shared;
+use crate::{Result, Store};
+
+const CLEAN_EVERY: Duration = Duration::from_secs(15);
+
+/// Dropping it without [`switch`](Self::switch) has the collection emptied.
+pub(crate) struct Staging {
+    store: Store,
+    pub namespace: Namespace,
+    target: Namespace,
+    /// The target's plan as it was copied, if the target existed.
+    original: Option<CollectionPlan>,
+}
+
+pub(crate) async fn remove_abandoned_staging(shared: Weak<Shared>) {
+    loop {
+        tokio::time::sleep(CLEAN_EVERY).await;
+        let Some(store) = shared.upgrade().map(Store) else { return };
+        if let Err(error) = store.discard_abandoned().await {
+            tracing::warn!("what an interrupted $out left could not be removed: {error}");
+        }
+    }
+}
+
+impl Store {
+    pub(crate) async fn create_staging(&self, target: &Namespace) -> Result<Staging> {
+        let directory = &self.0.directory;
+        options::check_name(target)?;
+        if self.0.dynamo.has_regions() {
+            return Err(Error::not_implemented(
+                "$out with a standby Region: its new tables would have no replica",
+            ));
+        }
+        self.discard_abandoned().await?;
+        let (prefix, nonce) = (Definition::STAGING_PREFIX, fastrand::u64(..));
+        let name = format!("{prefix}{}-{nonce:x}.{}", directory.name, target.collection);
+        let namespace = Namespace::new(&target.database, name);
+        let mut staging = Staging { store: self.clone(), namespace, target: target.clone(), original: None };
+
+        // A collection is in the catalog only once its tables are there, so it may take two tries.
+        let mut prepared = None;
+        loop {
+            let decide = |snapshot: &Snapshot| {
+                let (plan, spare) = staging.plan(snapshot)?;
+                if prepared.as_ref() != Some(&plan) {
+                    return Ok(Decision::unchanged(Err(plan)));
+                }
+                let state = State { phase: Phase::Opening, is_created: true, ..State::default() };
+                let original = snapshot.existing(target).map(|found| found.plan.clone());
+                let mut decision = Decision::redefine(Definition { plan, state }, Ok(original));
+                decision.amendments.extend(spare.map(|spare| Amendment::Collection(spare, None)));
+                Ok(decision)
+            };
+            match directory.define(&[&staging.namespace, target], decide).await? {
+                Ok(original) => {
+                    staging.original = original;
+                    return Ok(staging);
+                }
+                Err(plan) => {
+                    directory.prepare_tables(&plan).await?;
+                    // Tables that the target once had may still have DynamoDB's TTL, which deletes no entries.
+                    let tables = CollectionTables::new(&directory.prefix, &plan.table);
+                    if Table::new(&plan).is_ok_and(|table| table.has_entries()) {
+                        self.0.dynamo.stop_expiry(&tables.main).await.map_err(from_target)?;
+                    }
+                    prepared = Some(plan);
+                }
+            }
+        }
+    }
+
+    /// Empties the staging collections whose gateways hold no lease.
+    async fn discard_abandoned(&self) -> Result<()> {
+        let directory = &self.0.directory;
+        let snapshot = directory.snapshot();
+        let is_filling = |found: &&Definition| found.is_staging() && found.exists();
+        let filling = Vec::from_iter(snapshot.contents.collections.values().filter(is_filling));
+        if filling.is_empty() || !directory.has_lease || !self.0.dynamo.is_writable() {
+            return Ok(());
+        }
+        let gateways = directory.catalog.gateways().await.map_err(from_target)?;
+        for namespace in filling.into_iter().map(|found| &found.plan.namespace) {
+            if owner_and_target(namespace).is_none_or(|(owner, _)| !gateways.contains_key(owner)) {
+                self.discard_staging(namespace).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn discard_staging(&self, namespace: &Namespace) -> Result<()> {
+        let decide = |snapshot: &Snapshot| match snapshot.existing(namespace) {
+            Some(found) => Ok(Decision::redefine(emptied(found)?, ())),
+            None => Ok(Decision::unchanged(())),
+        };
+        self.0.directory.define(&[namespace], decide).await
+    }
+}
+
+impl Staging {
+    /// Makes it the target, unless the target's definition has changed meanwhile.
+    pub async fn switch(&self) -> Result<()> {
+        let (staging, target) = (&self.namespace, &self.target);
+        let decide = |snapshot: &Snapshot| {
+            if snapshot.contents.views.contains_key(target) {
+                return Err(is_a_view(target));
+            }
+            let Some(filled) = snapshot.existing(staging) else {
+                return refuse(Code::CommandFailed, "$out stalled for longer than the gateway's lease");
+            };
+            if snapshot.existing(target).map(|found| &found.plan) != self.original.as_ref() {
+                let message = format!("the indexes or options of {target} changed while $out was running");
+                return refuse(Code::CommandFailed, message);
+            }
+            let old = snapshot.definition(target);
+            let shelved = old.map(|old| old.state.shelved.clone()).unwrap_or_default();
+            let state = State { phase: Phase::Opening, shelved, ..filled.state.clone() };
+            let plan = CollectionPlan { namespace: target.clone(), ..filled.plan.clone() };
+            let mut decision = Decision::redefine(Definition { plan, state }, ());
+            let Some(old) = old else {
+                decision.amendments.push(Amendment::Collection(staging.clone(), None));
+                return Ok(decision);
+            };
+            let mut old = if old.exists() { self.store.dropped(old)? } else { old.clone() };
+            old.plan.namespace = staging.clone();
+            Ok(decision.and(old))
+        };
+        self.store.0.directory.define(&[staging, target], decide).await
+    }
+
+    pub async fn discard(&self) -> Result<()> {
+        self.store.discard_staging(&self.namespace).await
+    }
+
+    /// Its plan, and the emptied staging collection whose tables it takes, if there is one.
+    fn plan(&self, snapshot: &Snapshot) -> Result<(CollectionPlan, Option<Namespace>)> {
+        if snapshot.contents.views.contains_key(&self.target) {
+            return Err(is_a_view(&self.target));
+        }
+        let fresh = new_plan(snapshot, &self.target, None);
+        let model = snapshot.definition(&self.target).map_or(&fresh, |found| &found.plan);
+        let schema = |plan: &CollectionPlan| Table::new(plan).ok().map(|table| table.schema());
+        let spare = snapshot.contents.collections.values().find(|other| {
+            let namespace = &other.plan.namespace;
+            other.state.phase == Phase::Dropped
+                && namespace.database == self.target.database
+                && owner_and_target(namespace).is_some_and(|(_, target)| target == self.target.collection)
+                && schema(&other.plan) == schema(model)
+        });
+        let table = spare.map_or(&fresh.table, |spare| &spare.plan.table).clone();
+        let plan = CollectionPlan { namespace: self.namespace.clone(), table, ..model.clone() };
+        Ok((plan, spare.map(|spare| spare.plan.namespace.clone())))
+    }
+}
+
+/// For a command that ran out of time, or lost its client.
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let directory = &self.store.0.directory;
+        if directory.snapshot().existing(&self.namespace).is_none()
+            || tokio::runtime::Handle::try_current().is_err()
+        {
+            return;
+        }
+        let (store, namespace) = (self.store.clone(), self.namespace.clone());
+        directory.spawn(async move {
+            if let Err(error) = store.discard_staging(&namespace).await {
+                tracing::warn!("what an interrupted $out left could not be removed: {error}");
+            }
+        });
+    }
+}
+
+fn owner_and_target(namespace: &Namespace) -> Option<(&str, &str)> {
+    let (id, target) = namespace.collection.strip_prefix(Definition::STAGING_PREFIX)?.split_once('.')?;
+    Some((id.rsplit_once('-')?.0, target))
+}

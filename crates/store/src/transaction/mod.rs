@@ -1,0 +1,200 @@
+//! Transactions: writes are kept in memory, reads see through them, and one TransactWriteItems commits.
+//!
+//! They have snapshot isolation, though DynamoDB keeps no old versions. `read_set` remembers what was read,
+//! `validate` proves that all of it held at one instant, and `statement` has that done before an answer
+//! goes out. The commit's conditions then refuse to overwrite what another has written since.
+
+mod read_set;
+mod statement;
+mod validate;
+
+use std::collections::{BTreeMap, HashSet};
+use std::future::ready;
+use std::sync::{Arc, MutexGuard, PoisonError};
+
+use dynaport_dynamo::Consistency;
+use dynaport_layout::Revision;
+use dynaport_mql::{Code, Error, Namespace};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Mutex;
+
+use crate::directory::Layout;
+use crate::error::{from_target, unstorable};
+use crate::read::{Row, Rows};
+use crate::write::{Commit, Duplicate, Edit, Guard, Sent};
+use crate::{Result, Store};
+use read_set::{ItemState, ReadSet};
+
+/// The parts of large documents are outside DynamoDB's own limit, but in memory until the commit.
+const MOST_BYTES: usize = 64 * 1024 * 1024;
+
+/// Reads and writes that take effect together or not at all. Clones share it; dropping them all aborts it.
+///
+/// It takes no locks. All that it reads is one state of the database. If that state has changed under it, a
+/// statement or the commit fails with [`Code::WriteConflict`], and the caller starts again.
+#[derive(Clone)]
+pub struct Transaction {
+    store: Store,
+    /// Unset once it has ended.
+    edits: Arc<Mutex<Option<Vec<Edit>>>>,
+    reads: Arc<std::sync::Mutex<ReadSet>>,
+}
+
+impl Store {
+    /// Sends nothing. Use it through [`Collection::within`](crate::Collection::within); dropping it aborts it.
+    pub fn begin(&self) -> Transaction {
+        let edits = Arc::new(Mutex::new(Some(Vec::new())));
+        Transaction { store: self.clone(), edits, reads: Arc::default() }
+    }
+}
+
+impl Transaction {
+    /// Applies all of its writes or none. After `WriteConflict` or `DuplicateKey` none was applied. After
+    /// `NetworkTimeout`, `HostUnreachable` or `ExceededTimeLimit` there is no telling.
+    pub async fn commit(&self) -> Result<()> {
+        let mut edits = self.edits.lock().await.take().ok_or_else(ended)?;
+        Box::pin(self.validate_for_commit(&edits)).await?;
+        Box::pin(self.create_collections(&edits)).await?;
+        let mut permits = BTreeMap::new();
+        for edit in &mut edits {
+            // An index may have been added since the edit was made.
+            let permit =
+                self.store.0.directory.writable(&edit.layout.namespace, false).await?.ok_or_else(conflict)?;
+            if !self.stands_for(&edit.layout, permit.layout()) {
+                return Err(conflict());
+            }
+            edit.layout = permits.entry(edit.layout.namespace.clone()).or_insert(permit).layout().clone();
+        }
+
+        let commit = Commit { needs_token: true, ..Commit::new(&edits)? };
+        let Some(permit) = permits.values().next() else { return Ok(()) };
+        match permit.cover(self.store.send(&edits, commit)).await?? {
+            Sent::Applied => Ok(()),
+            Sent::Outdated(_) | Sent::Duplicate(_) => Err(conflict()),
+        }
+    }
+
+    /// A collection that does not exist is only planned here, and is created by the commit.
+    pub(crate) async fn layout_for_write(
+        &self,
+        namespace: &Namespace,
+        is_insert: bool,
+    ) -> Result<Arc<Layout>> {
+        let directory = &self.store.0.directory;
+        match (directory.writable(namespace, false).await?, self.planned_collection(namespace)) {
+            (Some(permit), None) => Ok(permit.layout().clone()),
+            (None, Some(planned)) => Ok(planned),
+            (None, None) if is_insert => {
+                let layout = Arc::new(directory.layout_if_created(namespace)?);
+                self.reads().planned.insert(namespace.clone(), layout.clone());
+                Ok(layout)
+            }
+            // Another has created it, or dropped it, since the transaction used it.
+            _ => Err(conflict()),
+        }
+    }
+
+    fn planned_collection(&self, namespace: &Namespace) -> Option<Arc<Layout>> {
+        self.reads().planned.get(namespace).cloned()
+    }
+
+    fn is_planned(&self, layout: &Arc<Layout>) -> bool {
+        self.planned_collection(&layout.namespace).is_some_and(|planned| Arc::ptr_eq(&planned, layout))
+    }
+
+    async fn create_collections(&self, edits: &[Edit]) -> Result<()> {
+        for edit in edits.iter().filter(|edit| self.is_planned(&edit.layout)) {
+            self.store.0.directory.writable(&edit.layout.namespace, true).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether an edit that was made and validated under one layout may be committed under the other.
+    fn stands_for(&self, then: &Arc<Layout>, now: &Layout) -> bool {
+        then.options == now.options && (self.is_planned(then) || then.tables.main == now.tables.main)
+    }
+
+    /// Adds an edit, unless it breaks a unique index or one of DynamoDB's limits.
+    pub(crate) async fn stage(&self, edit: Edit) -> Result<Sent> {
+        let mut staged = self.edits.lock().await;
+        let staged = staged.as_mut().ok_or_else(ended)?;
+        let mut edits = staged.clone();
+        let continues = |earlier: &Edit| {
+            earlier.layout.namespace == edit.layout.namespace
+                && edit.before.as_ref().is_some_and(|row| earlier.after.as_ref() == Some(&row.doc))
+        };
+        // The edit goes last, so that a clash with an earlier one is laid at its door.
+        let edit = match edits.iter().position(continues) {
+            Some(earlier) => Edit { before: edits.remove(earlier).before, ..edit },
+            None => edit,
+        };
+        edits.push(edit);
+
+        let versions =
+            edits.iter().flat_map(|edit| edit.before.iter().map(|row| &row.doc).chain(&edit.after));
+        if versions.map(|doc| doc.as_bytes().len()).sum::<usize>() > MOST_BYTES {
+            let message = format!("a transaction may hold {MOST_BYTES} bytes of old and new documents");
+            return Err(Error::new(Code::TransactionTooLarge, message));
+        }
+
+        let (commit, last) = (Commit::new(&edits)?, edits.len() - 1);
+        let mut taken = Vec::from_iter(commit.clash.iter().map(|claim| (claim, None)));
+        for guard in &commit.guards {
+            let Guard::Free(claim) = guard else { continue };
+            let layout = &edits[last].layout;
+            if claim.edit == last && claim.is_new && !self.is_planned(layout) {
+                let table = if claim.index.is_some() { &layout.tables.side } else { &layout.tables.main };
+                let found = self.store.0.dynamo.get(table, &claim.key, Consistency::Strong).await;
+                let found = found.map_err(from_target)?;
+                let state = ItemState::of(found.as_ref(), claim.index.is_some());
+                self.reads().note_item((table.clone(), claim.key.clone()), state)?;
+                taken.extend(found.map(|item| (claim, Some(item))));
+            }
+        }
+        if let Some(duplicate) =
+            Duplicate::among(&edits, taken.iter().map(|(claim, found)| (*claim, found.as_ref())))
+        {
+            // A value that was taken after the snapshot is a conflict, which is retried, and not a duplicate.
+            Box::pin(self.validate()).await?;
+            return Ok(Sent::Duplicate(duplicate));
+        }
+        edits.retain(|edit| edit.before.is_some() || edit.after.is_some());
+        *staged = edits;
+        Ok(Sent::Applied)
+    }
+
+    /// The stored rows without those that have been edited, and the edited documents as they now are.
+    pub(crate) async fn overlay(&self, layout: &Layout, stored: Rows) -> Result<(Rows, Rows)> {
+        let edits = self.edits.lock().await;
+        let edits = edits.as_ref().ok_or_else(ended)?;
+        let edits = edits.iter().filter(|edit| edit.layout.namespace == layout.namespace);
+        let (mut hidden, mut pending) = (HashSet::new(), Vec::new());
+        for Edit { before, after, .. } in edits {
+            hidden.extend(before.iter().map(|row| row.key.clone()));
+            if let Some(doc) = after.clone() {
+                let key = layout.write.key_of(doc.as_doc()).map_err(unstorable)?;
+                hidden.insert(key.clone());
+                pending.push(Ok(Row { key, doc, revision: Revision::default(), pointer: None, stem: None }));
+            }
+        }
+        Ok((
+            stored.try_filter(move |row| ready(!hidden.contains(&row.key))).boxed(),
+            stream::iter(pending).boxed(),
+        ))
+    }
+
+    fn reads(&self) -> MutexGuard<'_, ReadSet> {
+        self.reads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn conflict() -> Error {
+    Error::new(
+        Code::WriteConflict,
+        "what the transaction read or wrote has changed; run the transaction again",
+    )
+}
+
+fn ended() -> Error {
+    Error::new(Code::NoSuchTransaction, "the transaction has ended")
+}

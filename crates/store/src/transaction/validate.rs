@@ -1,0 +1,241 @@
+//! Proves, by reading again, that all of a transaction's reads held at one instant.
+//!
+//! 1. Each query whose answer implies that other matches are absent is run again, and must give the same.
+//! 2. Then every item is read with TransactGetItems, and must be in the state that was seen.
+//!
+//! A revision never comes back, so an item that passes step 2 had that revision all the time since it was
+//! first read, step 1 included. TransactGetItems is cancelled by a write that is under way, so no item
+//! passes that a half-committed transaction has yet to reach.
+//!
+//! An absence can come back. So the keys that must be absent, and the documents that a filter rejected and
+//! that are being written, go first in step 2: up to 100 of them share one request, and so one instant.
+//!
+//! A Query has no such request, and cannot see an item that a half-committed transaction has yet to insert.
+//! Step 1 therefore waits for [`COMMIT_SPREAD`]. What remains is in docs/gateway.md.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use dynaport_dynamo::Action;
+use dynaport_layout::Item;
+use dynaport_mql::Code;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::read_set::{Address, ItemState, Proof, Range, digest};
+use super::{Transaction, conflict};
+use crate::Result;
+use crate::directory::Entry;
+use crate::error::from_target;
+use crate::read::{Reader, Row, Selection};
+use crate::write::{Commit, Edit, Guard};
+
+/// How long DynamoDB is given between committing the first item of a transaction and the last.
+const COMMIT_SPREAD: Duration = Duration::from_millis(100);
+const CONCURRENCY: usize = 16;
+/// So many items fit in the 4 MB of one TransactGetItems, whatever their size.
+const LARGE_ITEMS: usize = 10;
+
+/// What must be true of the item at one address.
+#[derive(Default)]
+struct Expected {
+    state: Option<ItemState>,
+    /// The ranges, by number, that found no entry of a unique index here.
+    missed_by: Vec<usize>,
+    /// The queries that it must not match.
+    rejected_by: Vec<Selection>,
+}
+
+impl Expected {
+    fn facts(&self) -> usize {
+        usize::from(self.state.is_some()) + self.missed_by.len() + self.rejected_by.len()
+    }
+}
+
+impl Transaction {
+    /// Sends nothing unless the transaction has learned something since it was last validated.
+    pub(crate) async fn validate(&self) -> Result<()> {
+        if self.reads().is_validated() { Ok(()) } else { self.validate_all(false).await }
+    }
+
+    /// A transaction that writes nothing needs only its snapshot. One that writes is checked once more,
+    /// unless the commit's own conditions cover all that it read.
+    pub(super) async fn validate_for_commit(&self, edits: &[Edit]) -> Result<()> {
+        if edits.is_empty() {
+            return self.validate().await;
+        }
+        let mut guarded = HashSet::new();
+        for Edit { layout, before, .. } in edits {
+            guarded.extend(before.iter().map(|row| (layout.tables.main.clone(), row.key.clone())));
+        }
+        let mut claimed = HashSet::new();
+        for guard in Commit::new(edits)?.guards {
+            let Guard::Free(claim) = guard else { continue };
+            let tables = &edits[claim.edit].layout.tables;
+            let table = if claim.index.is_some() { &tables.side } else { &tables.main };
+            claimed.extend(claim.is_new.then(|| (table.clone(), claim.key)));
+        }
+        let is_covered = {
+            let reads = self.reads();
+            let covers_range = |range: &Range| match range.proof() {
+                Proof::Nothing => true,
+                Proof::NoMatch(addresses) | Proof::NoEntry(addresses) => {
+                    addresses.iter().all(|address| claimed.contains(address))
+                }
+                Proof::ReadAgain => false,
+            };
+            let covers_item = |(address, state): (&Address, &ItemState)| {
+                let conditions = if *state == ItemState::Absent { &claimed } else { &guarded };
+                conditions.contains(address)
+            };
+            reads.items.iter().all(covers_item) && reads.ranges.iter().all(covers_range)
+        };
+        if is_covered { self.check_collections() } else { self.validate_all(true).await }
+    }
+
+    /// A lone read of one item is a snapshot by itself, and is read again only if it `must_be_current`.
+    async fn validate_all(&self, must_be_current: bool) -> Result<()> {
+        let learned_at = self.reads().learned_at;
+        loop {
+            let (mut expected, ranges) = self.expectations();
+            let facts: usize = expected.values().map(Expected::facts).sum();
+            if !must_be_current && ranges.is_empty() && facts <= 1 {
+                break;
+            }
+            let is_stored = |range: &Range| range.selection.layout.is_some();
+            if let Some(learned_at) = learned_at.filter(|_| ranges.iter().any(is_stored)) {
+                tokio::time::sleep_until(learned_at + COMMIT_SPREAD).await;
+            }
+            let mut again = stream::iter(ranges).map(|range| self.read_again(range)).buffered(CONCURRENCY);
+            while let Some((selection, changing)) = again.try_next().await? {
+                for address in changing {
+                    expected.entry(address).or_default().rejected_by.push(selection.clone());
+                }
+            }
+            let mut expected = Vec::from_iter(expected);
+            expected.sort_by_key(|(_, expected)| matches!(expected.state, Some(ItemState::Document(_))));
+            let checks = stream::iter(expected).chunks(Action::MOST).map(|chunk| self.check_items(chunk));
+            let occupied: Vec<usize> = checks.buffered(CONCURRENCY).try_concat().await?;
+            if occupied.is_empty() {
+                break;
+            }
+            // The owner of such an entry need not match, so it takes the query to tell.
+            let mut reads = self.reads();
+            occupied.into_iter().for_each(|number| reads.ranges[number].lookup = None);
+        }
+        self.check_collections()?;
+        let mut reads = self.reads();
+        reads.validated_at = reads.validated_at.max(learned_at);
+        Ok(())
+    }
+
+    /// The items to check, and the ranges to read again.
+    fn expectations(&self) -> (BTreeMap<Address, Expected>, Vec<Range>) {
+        let (reads, mut expected, mut ranges) = (self.reads(), BTreeMap::new(), Vec::new());
+        for (address, state) in &reads.items {
+            expected.insert(address.clone(), Expected { state: Some(state.clone()), ..Expected::default() });
+        }
+        for (number, range) in reads.ranges.iter().enumerate() {
+            match range.proof() {
+                Proof::Nothing => {}
+                Proof::NoMatch(addresses) => {
+                    for address in addresses {
+                        expected.entry(address).or_default().rejected_by.push(range.selection.clone());
+                    }
+                }
+                Proof::NoEntry(addresses) => {
+                    for address in addresses {
+                        expected.entry(address).or_default().missed_by.push(number);
+                    }
+                }
+                Proof::ReadAgain => ranges.push(range.clone()),
+            }
+        }
+        (expected, ranges)
+    }
+
+    /// Fails if a collection that was used has been dropped or replaced, or one that was planned exists.
+    fn check_collections(&self) -> Result<()> {
+        let (snapshot, reads) = (self.store.0.directory.snapshot(), self.reads());
+        let mut used = reads.ranges.iter().filter_map(|range| range.selection.layout.as_ref());
+        let is_unchanged = used.all(|layout| snapshot.still_serves(layout, &[]))
+            && reads.planned.keys().all(|namespace| snapshot.existing(namespace).is_none());
+        if is_unchanged { Ok(()) } else { Err(conflict()) }
+    }
+
+    /// Gives the query, and the documents that it rejects and that were written since it first ran.
+    async fn read_again(&self, range: Range) -> Result<(Selection, Vec<Address>)> {
+        let Range { mut selection, mut matches, has_ended, rejected, .. } = range;
+        if selection.layout.is_none() {
+            match selection.collection.entry().await? {
+                Some(Entry::Collection(layout)) => selection.layout = Some(layout),
+                Some(Entry::View(_)) => return Err(conflict()),
+                None => {}
+            }
+        }
+        let Some(table) = selection.layout.as_ref().map(|layout| layout.tables.main.clone()) else {
+            return Ok((selection, Vec::new()));
+        };
+        selection.collection.limits_scans = false;
+        let changing = Arc::new(Mutex::new(Vec::new()));
+        let (mut watched, noted) = (selection.clone(), changing.clone());
+        watched.on_rejected = Some(Arc::new(move |row: &Row| {
+            if !rejected.contains(&digest(row)) {
+                noted.lock().unwrap_or_else(PoisonError::into_inner).push((table.clone(), row.key.clone()));
+            }
+            Ok(())
+        }));
+
+        let wanted = matches.len() + usize::from(has_ended);
+        let keys = watched.stored_rows().await?.take(wanted).map_ok(|row| row.key);
+        let mut found: Vec<_> = match keys.try_collect().await {
+            Err(error) if error.code == Code::QueryPlanKilled => return Err(conflict()),
+            found => found?,
+        };
+        if selection.sort.is_empty() {
+            found.sort();
+            matches.sort();
+        }
+        if found != matches {
+            return Err(conflict());
+        }
+        let changing = std::mem::take(&mut *changing.lock().unwrap_or_else(PoisonError::into_inner));
+        Ok((selection, changing))
+    }
+
+    /// Gives the numbers of the ranges that had missed an entry which is there.
+    async fn check_items(&self, request: Vec<(Address, Expected)>) -> Result<Vec<usize>> {
+        let keys = Vec::from_iter(request.iter().map(|((table, key), _)| (&**table, key)));
+        let dynamo = &self.store.0.dynamo;
+        let items = match dynamo.transact_get(&keys).await {
+            Err(error) if error.has_code("ValidationException") || error.has_code("ValidationError") => {
+                let mut items = Vec::new();
+                for keys in keys.chunks(LARGE_ITEMS) {
+                    items.extend(dynamo.transact_get(keys).await.map_err(from_target)?);
+                }
+                items
+            }
+            items => items.map_err(from_target)?,
+        };
+        let mut occupied = Vec::new();
+        for ((_, expected), item) in request.into_iter().zip(items) {
+            if expected.state.is_some_and(|state| !state.is_that_of(item.as_ref())) {
+                return Err(conflict());
+            }
+            let Some(item) = item else { continue };
+            occupied.extend(expected.missed_by);
+            for selection in expected.rejected_by {
+                if self.matches(&selection, item.clone()).await? {
+                    return Err(conflict());
+                }
+            }
+        }
+        Ok(occupied)
+    }
+
+    async fn matches(&self, selection: &Selection, item: Item) -> Result<bool> {
+        let Some(layout) = &selection.layout else { return Ok(false) };
+        let row = Reader::consistent(&self.store.0.dynamo, layout).row(Some(item)).await?;
+        row.map_or(Ok(false), |row| selection.criteria.admit(row.doc.as_doc()))
+    }
+}
