@@ -1,7 +1,7 @@
 //! A command's fields by type, with MongoDB's errors for the wrong one. Null counts as left out.
 
 use dynaport_mql::raw::{Doc, DocBuf, Fields, Kind, OwnedValue, Value, View};
-use dynaport_mql::{Code, Error, Number};
+use dynaport_mql::{Code, Error, Number, locales};
 
 use crate::wire::Sequence;
 use crate::{Result, limits};
@@ -85,6 +85,14 @@ impl<'a> Arguments<'a> {
         })
     }
 
+    /// For the options that take no number in place of a boolean.
+    pub fn strict_boolean(self, name: &str) -> Result<Option<bool>> {
+        self.typed(name, "bool", |value| match value.view() {
+            View::Bool(flag) => Some(flag),
+            _ => None,
+        })
+    }
+
     /// False if it is left out.
     pub fn flag(self, name: &str) -> Result<bool> {
         Ok(self.boolean(name)?.unwrap_or(false))
@@ -131,7 +139,9 @@ impl<'a> Arguments<'a> {
 
     /// An empty one means none.
     pub fn collation(self) -> Result<Option<DocBuf>> {
-        Ok(self.document("collation")?.filter(|collation| !collation.is_empty()).map(DocBuf::from))
+        let collation = self.document("collation")?.filter(|collation| !collation.is_empty());
+        collation.map(locales::check).transpose()?;
+        Ok(collation.map(DocBuf::from))
     }
 
     /// An index's name or keys. Empty keys mean no hint.

@@ -85,26 +85,32 @@ impl Options {
             "txnNumber",
             "autocommit",
             "startTransaction",
-        ],
-        // DynamoDB has made a write durable before it acknowledges it, which meets any write concern.
-        ignored: &[
             "writeConcern",
-            "comment",
-            "$clusterTime",
             "apiVersion",
             "apiStrict",
             "apiDeprecationErrors",
         ],
+        ignored: &["comment", "$clusterTime"],
         refused: &[],
-        nested: &[(
-            "readConcern",
-            Self {
-                honoured: &["level"],
-                ignored: &["afterClusterTime", "provenance"],
-                refused: &["atClusterTime"],
-                nested: &[],
-            },
-        )],
+        nested: &[
+            (
+                "readConcern",
+                Self {
+                    honoured: &["level", "afterClusterTime"],
+                    ignored: &["provenance"],
+                    refused: &["atClusterTime"],
+                    nested: &[],
+                },
+            ),
+            (
+                "writeConcern",
+                Self {
+                    honoured: &["w", "j", "fsync", "wtimeout"],
+                    ignored: &["provenance", "getLastError", "wOpTime", "wElectionId"],
+                    ..Self::NONE
+                },
+            ),
+        ],
     };
 
     fn lists(&self, name: &[u8]) -> bool {

@@ -11,7 +11,7 @@ use crate::gateway::Gateway;
 use crate::request::Request;
 use crate::sessions::{TransactionId, is_transient};
 use crate::wire::Message;
-use crate::{Access, Command, InTransaction, Result, commands};
+use crate::{Access, Command, InTransaction, Result, commands, concerns, stable_api};
 
 /// A message may quote a value, and a value may be as large as a reply.
 const MAX_ERROR_CHARACTERS: usize = 8 * 1024;
@@ -38,7 +38,9 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
         duration = ?started.elapsed(),
         "served"
     );
-    let reply = reply.finish();
+    // Only a session can make use of the time.
+    let time = message.body.get("lsid").map(|_| gateway.clock.operation_time());
+    let reply = time.into_iter().fold(reply, |reply, time| reply.with("operationTime", time)).finish();
     if let Some(recorder) = &gateway.recorder {
         recorder.note(name, message, reply.as_doc(), failure);
     }
@@ -92,8 +94,13 @@ async fn serve(
 }
 
 async fn run(request: &Request<'_>) -> Result<Builder> {
+    stable_api::check(request.arguments)?;
     request.command.check(request.arguments)?;
-    until(request.deadline, (request.command.run)(request)).await
+    request.arguments.strict_boolean("allowDiskUse")?;
+    let unmet = concerns::check(request)?;
+    let reply = until(request.deadline, (request.command.run)(request)).await;
+    let reply = reply.map_err(|error| request.refuse_spilling(error))?;
+    Ok(unmet.into_iter().fold(reply, |reply, error| reply.with("writeConcernError", error)))
 }
 
 /// As in MongoDB, any failure aborts the transaction.

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::random;
+use crate::clock::Clock;
 use crate::cursors::Cursors;
 use crate::sessions::Sessions;
 use crate::{Limits, Recorder, Users};
@@ -21,6 +22,7 @@ pub struct Gateway {
     pub limits: Limits,
     pub cursors: Cursors,
     pub sessions: Sessions,
+    pub clock: Clock,
     /// Tells this gateway from the others behind a load balancer.
     pub service_id: [u8; 12],
     /// One permit for each further connection.
@@ -46,6 +48,7 @@ impl Gateway {
             limits,
             cursors,
             sessions,
+            clock: Clock::default(),
             service_id: random(),
             room,
             started: Instant::now(),

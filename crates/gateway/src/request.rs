@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{Code, Error, Namespace};
 use dynaport_store::{Collection, Query, Store, Transaction};
 
@@ -11,7 +10,7 @@ use crate::arguments::Arguments;
 use crate::client::Client;
 use crate::gateway::Gateway;
 use crate::sessions::{SessionId, TransactionId};
-use crate::{Access, Command, Result, Role};
+use crate::{Access, Command, Result, Role, concerns};
 
 pub struct Request<'a> {
     pub gateway: &'a Gateway,
@@ -144,26 +143,20 @@ impl<'a> Request<'a> {
         Some(TransactionId { session: self.session.clone()?, number: self.transaction_number? })
     }
 
-    /// Whether a read may miss the latest writes. Most drivers keep their read preference from a standalone
-    /// server, so the read concern `available` says the same.
+    /// Whether a read may miss the latest writes.
     pub fn accepts_lag(&self) -> Result<bool> {
-        let text = |field, name| -> Result<_> {
-            Ok(self.arguments.document(field)?.unwrap_or(Doc::EMPTY).get(name).and_then(Value::as_str))
-        };
-        let level_accepts = match text("readConcern", "level")? {
-            Some("available") => true,
-            None | Some("local" | "majority") => false,
-            Some("linearizable") => return Ok(false),
-            Some("snapshot") if self.transaction_number.is_some() => false,
-            Some("snapshot") => return Err(Error::not_implemented("snapshot reads outside a transaction")),
-            Some(other) => {
-                return Err(Error::new(Code::BadValue, format!("`{other}` is not a read concern")));
+        concerns::accepts_lag(self)
+    }
+
+    /// Unless the command forbids it, MongoDB goes on past its memory limit by spilling to disk.
+    pub fn refuse_spilling(&self, error: Error) -> Error {
+        let may_spill = self.arguments.boolean("allowDiskUse") != Ok(Some(false));
+        match error.code {
+            Code::QueryExceededMemoryLimitNoDiskUseAllowed if may_spill => {
+                Error::not_implemented(format_args!("spilling to disk (`allowDiskUse`): {error}"))
             }
-        };
-        // Drivers send primaryPreferred to any server that they connect to directly.
-        let prefers_secondary =
-            matches!(text("$readPreference", "mode")?, Some("secondary" | "secondaryPreferred" | "nearest"));
-        Ok((level_accepts || prefers_secondary) && self.transaction_number.is_none())
+            _ => error,
+        }
     }
 
     /// [`Self::query`] for a command that only reads.

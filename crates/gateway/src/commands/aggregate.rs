@@ -8,15 +8,24 @@ use super::explain;
 use crate::arguments::Arguments;
 use crate::batch::{Cursor, FIRST_BATCH};
 use crate::request::Request;
-use crate::{Access, Command, InTransaction, Options, Result};
+use crate::{Access, Command, InTransaction, Options, Result, concerns};
 
 pub const COMMAND: Command = Command {
     names: &["aggregate"],
     access: Access::Read,
     in_transaction: InTransaction::Allowed,
     options: Options {
-        honoured: &["pipeline", "cursor", "hint", "collation", "let", "explain", "bypassDocumentValidation"],
-        ignored: &["allowDiskUse"],
+        honoured: &[
+            "pipeline",
+            "cursor",
+            "hint",
+            "collation",
+            "let",
+            "explain",
+            "bypassDocumentValidation",
+            "allowDiskUse",
+        ],
+        ignored: &[],
         refused: &[],
         nested: &[("cursor", Options { honoured: &["batchSize"], ..Options::NONE })],
     },
@@ -28,6 +37,10 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
     let stages = arguments.required("pipeline", Arguments::documents)?;
     if stages.iter().any(writes) {
         request.authorize(Access::Write)?;
+        if concerns::is_linearizable(request)? {
+            let message = "$out and $merge cannot be used with a 'linearizable' read concern level";
+            return Err(Error::new(Code::InvalidOptions, message));
+        }
     }
     if arguments.flag("explain")? {
         return explain::plan(request).await;

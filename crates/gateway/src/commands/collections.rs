@@ -13,15 +13,17 @@ pub const CREATE: Command = Command {
     access: Access::Write,
     in_transaction: InTransaction::Refused,
     options: Options {
-        honoured: &["collation", "validator", "validationLevel", "validationAction", "viewOn", "pipeline"],
-        ignored: &[
-            "storageEngine",
-            "indexOptionDefaults",
-            "changeStreamPreAndPostImages",
+        honoured: &[
+            "collation",
+            "validator",
+            "validationLevel",
+            "validationAction",
+            "viewOn",
+            "pipeline",
             "idIndex",
             "autoIndexId",
-            "flags",
         ],
+        ignored: &["storageEngine", "indexOptionDefaults", "changeStreamPreAndPostImages", "flags"],
         refused: &[
             "capped",
             "size",

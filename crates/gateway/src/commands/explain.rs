@@ -13,7 +13,7 @@ use super::{find, named};
 use crate::arguments::Arguments;
 use crate::request::Request;
 use crate::statements::number;
-use crate::{Access, Command, InTransaction, Options, Result};
+use crate::{Access, Command, InTransaction, Options, Result, concerns};
 
 pub const COMMAND: Command = Command {
     names: &["explain"],
@@ -34,6 +34,7 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
     let arguments = Arguments::new(command.name(), body);
     let explained = Request::new(request.gateway, request.client, command, request.database, arguments)?;
     command.check(arguments)?;
+    concerns::check(&explained)?;
 
     let reply = plan(&explained).await?;
     if !executes || command.name() != find::COMMAND.name() {

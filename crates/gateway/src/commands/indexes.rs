@@ -7,16 +7,15 @@ use crate::arguments::Arguments;
 use crate::batch::Cursor;
 use crate::request::Request;
 use crate::statements::number;
-use crate::{Access, Command, InTransaction, Options, Result};
+use crate::{Access, Command, InTransaction, Options, Result, concerns};
 
 pub const CREATE: Command = Command {
     names: &["createIndexes"],
     access: Access::Write,
     in_transaction: InTransaction::Refused,
-    // An option that is unknown fails either way: it might be one that changes what the index enforces.
     options: Options {
-        honoured: &["indexes"],
-        ignored: &["commitQuorum", "ignoreUnknownIndexOptions", "v"],
+        honoured: &["indexes", "commitQuorum", "ignoreUnknownIndexOptions"],
+        ignored: &["v"],
         ..Options::NONE
     },
     run: |request| Box::pin(create(request)),
@@ -46,8 +45,13 @@ async fn create(request: &Request<'_>) -> Result<Builder> {
     let specifications = request.arguments.required("indexes", Arguments::documents)?;
     let (asked, specifications) =
         (specifications.len(), specifications.into_iter().map(DocBuf::from).collect());
+    concerns::check_commit_quorum(request.arguments)?;
+    let collection = request.collection()?;
     let IndexesCreated { before, after, created_collection } =
-        request.collection()?.create_indexes(specifications).await?;
+        match request.arguments.flag("ignoreUnknownIndexOptions")? {
+            true => collection.create_indexes_leniently(specifications).await?,
+            false => collection.create_indexes(specifications).await?,
+        };
     let mut reply = Builder::new()
         .with("numIndexesBefore", number(before as u64))
         .with("numIndexesAfter", number(after as u64));

@@ -1,8 +1,10 @@
-//! What there is, and how large. Counts and sizes are DynamoDB's own, and may be six hours old.
+//! What there is, and how large.
+//!
+//! Counts and the size of the data are exact, and take a scan. What the storage takes is DynamoDB's figure.
 
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Code, Error, Matcher, Namespace, Scope};
-use dynaport_store::{Statistics, Store};
+use dynaport_store::{Collection, DataSize, Statistics, Store};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::batch::Cursor;
@@ -94,11 +96,12 @@ fn chosen(request: &Request<'_>, entries: Vec<DocBuf>, brief: &[&str]) -> Result
 
 async fn collection_statistics(request: &Request<'_>) -> Result<Builder> {
     let (collection, scale) = (request.collection()?, scale(request)?);
-    let Statistics { documents, bytes, side_bytes, indexes } = collection.statistics().await?;
+    let Statistics { bytes, side_bytes, indexes, .. } = collection.statistics().await?;
+    let data = collection.data_size().await?;
     let mut reply = (Builder::new().with("ns", &*collection.namespace().to_string()))
-        .with("size", number(bytes / scale))
-        .with("count", number(documents));
-    if let Some(mean) = bytes.checked_div(documents) {
+        .with("size", number(data.bytes / scale))
+        .with("count", number(data.documents));
+    if let Some(mean) = data.bytes.checked_div(data.documents) {
         reply = reply.with("avgObjSize", number(mean));
     }
     if indexes > 0 {
@@ -115,11 +118,17 @@ async fn collection_statistics(request: &Request<'_>) -> Result<Builder> {
 async fn database_statistics(request: &Request<'_>) -> Result<Builder> {
     let scale = scale(request)?;
     let Totals { collections, views, sum } = Totals::of(request.store(), request.database).await?;
+    let mut data = DataSize::default();
+    for collection in &collections {
+        let one = collection.data_size().await?;
+        data = DataSize { documents: data.documents + one.documents, bytes: data.bytes + one.bytes };
+    }
     let scaled = |bytes: u64| bytes as f64 / scale as f64;
-    Ok((Builder::new().with("db", request.database).with("collections", collections).with("views", views))
-        .with("objects", sum.documents as i64)
-        .with("avgObjSize", sum.bytes as f64 / sum.documents.max(1) as f64)
-        .with("dataSize", scaled(sum.bytes))
+    Ok((Builder::new().with("db", request.database).with("collections", collections.len() as i64))
+        .with("views", views)
+        .with("objects", data.documents as i64)
+        .with("avgObjSize", data.bytes as f64 / data.documents.max(1) as f64)
+        .with("dataSize", scaled(data.bytes))
         .with("storageSize", scaled(sum.bytes))
         .with("indexes", sum.indexes as i64)
         .with("indexSize", scaled(sum.side_bytes))
@@ -135,7 +144,7 @@ fn scale(request: &Request<'_>) -> Result<u64> {
 
 /// Of one database.
 struct Totals {
-    collections: i64,
+    collections: Vec<Collection>,
     views: i64,
     sum: Statistics,
 }
@@ -150,8 +159,9 @@ impl Totals {
                 collections.push(store.collection(Namespace::new(database, name)));
             }
         }
-        let (count, views) = (collections.len() as i64, (listed.len() - collections.len()) as i64);
-        let each = stream::iter(collections).map(|collection| async move { collection.statistics().await });
+        let views = (listed.len() - collections.len()) as i64;
+        let each =
+            stream::iter(collections.clone()).map(|collection| async move { collection.statistics().await });
         let each: Vec<_> = each.buffer_unordered(DESCRIBED_AT_ONCE).try_collect().await?;
         let sum = each.into_iter().fold(Statistics::default(), |sum, one| Statistics {
             documents: sum.documents + one.documents,
@@ -159,6 +169,6 @@ impl Totals {
             side_bytes: sum.side_bytes + one.side_bytes,
             indexes: sum.indexes + one.indexes,
         });
-        Ok(Self { collections: count, views, sum })
+        Ok(Self { collections, views, sum })
     }
 }

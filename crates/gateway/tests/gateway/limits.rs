@@ -34,7 +34,8 @@ async fn a_message_that_never_ends_loses_its_connection() {
 async fn sorts_and_scans_are_limited() {
     let (plain, by_field) = (Settings::default, "find: 'c', filter: {a: 1}");
     for (settings, command, expected) in [
-        (Settings { sort_bytes: 100, ..plain() }, "find: 'c', sort: {a: 1}", 292),
+        (Settings { sort_bytes: 100, ..plain() }, "find: 'c', sort: {a: 1}", 238),
+        (Settings { sort_bytes: 100, ..plain() }, "find: 'c', sort: {a: 1}, allowDiskUse: false", 292),
         (Settings { scanned_items: 10, ..plain() }, by_field, 96),
         (Settings { scans: Scans::Deny, ..plain() }, by_field, 291),
     ] {

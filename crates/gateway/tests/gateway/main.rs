@@ -7,6 +7,7 @@ mod limits;
 mod logins;
 mod manual;
 mod messages;
+mod options;
 mod replies;
 mod socket;
 mod transactions;

@@ -101,3 +101,24 @@ async fn retryable_writes_and_commands_that_do_not_belong_are_refused() {
     assert_eq!(socket.code(&format!("{INCREMENT}, {}, txnNumber: NumberLong(1)", session(1))).await, 20);
     assert_eq!(socket.code(&starting(1, "count: 'c'")).await, 263);
 }
+
+#[tokio::test]
+async fn a_total_that_never_existed_is_not_shown() {
+    let (_gateway, mut socket) = connected().await;
+    socket.ok("insert: 'pending', documents: [{_id: 1, amount: 50}]").await;
+    socket.ok("insert: 'settled', documents: [{_id: 0, amount: 50}]").await;
+    socket.ok(&starting(1, "find: 'settled', readConcern: {level: 'snapshot'}")).await;
+    socket.ok("insert: 'settled', documents: [{_id: 1, amount: 50}]").await;
+    socket.ok("delete: 'pending', deletes: [{q: {}, limit: 0}]").await;
+    assert_eq!(verdict(socket.run(&within(1, "find: 'pending'")).await), (112, true));
+}
+
+#[tokio::test]
+async fn a_conflict_is_not_a_miss() {
+    let (_gateway, mut socket) = connected().await;
+    socket.fill(1).await;
+    socket.ok(&starting(1, "find: 'c', filter: {_id: 0}")).await;
+    socket.ok(INCREMENT).await;
+    let stale = "update: 'c', updates: [{q: {_id: 0, n: null}, u: {$inc: {n: 1}}}]";
+    assert_eq!(verdict(socket.run(&within(1, stale)).await), (112, true));
+}
