@@ -10,26 +10,29 @@ const RUNNER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/crud_spec/runne
 const EXPECTED_FAILURES: &str = include_str!("../crud_spec/expected-failures.txt");
 
 /// How many tests ran, and a line for each that failed.
-fn run(uri: &str) -> Option<(usize, Vec<String>)> {
-    let run = tool("python").arg(RUNNER).arg(shared_data()?.join("crud-spec")).arg(uri).finish().exits(0);
+fn run(uri: &str) -> (usize, Vec<String>) {
+    let run = tool("python").arg(RUNNER).arg(shared_data().join("crud-spec")).arg(uri).finish().exits(0);
     let outcomes: BTreeMap<String, Option<String>> = serde_json::from_str(&run.stdout).unwrap();
     let failures =
         outcomes.iter().filter_map(|(test, failure)| Some(format!("{test} => {}", failure.as_ref()?)));
-    Some((outcomes.len(), failures.collect()))
+    (outcomes.len(), failures.collect())
 }
 
 /// This checks the runner.
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn all_pass_on_mongod() {
-    let Some((_, failures)) = shared_data().and_then(|_| run(&Mongod::start().uri())) else { return };
+    let (total, failures) = run(&Mongod::start().uri());
+    assert!(total > 0);
     assert_eq!(failures, [""; 0]);
 }
 
 /// A listed test that passes fails this too, so the list can only shrink.
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn only_the_listed_ones_fail_on_the_gateway() {
     let sandbox = Sandbox::new();
-    let Some((total, failures)) = run(&sandbox.serve(&["--allow-drop"]).uri) else { return };
+    let (total, failures) = run(&sandbox.serve(&["--allow-drop"]).uri);
     assert_eq!(failures, Vec::from_iter(EXPECTED_FAILURES.lines()));
     assert!(failures.iter().all(|failure| failure.contains("=> error 238: dynaport does not support ")));
     assert!(total > 0 && failures.len() * 20 <= total, "{} of {total} fail", failures.len());

@@ -36,11 +36,9 @@ fn id_element(id: usize) -> Vec<u8> {
 
 /// Each case as it stands, with an `_id` put first if it has none, and again as a subdocument.
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn the_bson_corpus() {
     let corpus = bson_corpus();
-    if corpus.is_empty() {
-        return;
-    }
     assert_eq!(corpus.len(), 728);
     let forms =
         corpus.iter().flat_map(|case| [&case.canonical_bson].into_iter().chain(&case.degenerate_bson));

@@ -11,17 +11,19 @@ use serde_json::Value;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn every_data_set_comes_back() {
     round_trip_inputs(|input| input.starts_with("datasets/"));
 }
 
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn every_dump_format_comes_back() {
     round_trip_inputs(|input| !input.starts_with("datasets/"));
 }
 
 fn round_trip_inputs(is_chosen: fn(&str) -> bool) {
-    let Some(data) = shared_data() else { return };
+    let data = shared_data();
     let expected: Value = serde_json::from_slice(&fs::read(data.join("expected.json")).unwrap()).unwrap();
     let inputs =
         Vec::from_iter(expected["inputs"].as_object().unwrap().iter().filter(|(input, _)| is_chosen(input)));

@@ -27,6 +27,13 @@ fn text(browser: &mut Browser, selector: &str) -> String {
     browser.each(selector, "e.innerText").iter().map(|text| text.as_str().unwrap()).collect()
 }
 
+/// The selector must match something, or there would be nothing to fail.
+#[track_caller]
+fn assert_each(browser: &mut Browser, selector: &str, is_so: &str) {
+    let answers = browser.each(selector, is_so);
+    assert!(!answers.is_empty() && answers.iter().all(|answer| answer == true), "{selector}: {answers:?}");
+}
+
 /// Unfolded, on a phone, a tablet and a desk.
 #[track_caller]
 fn assert_fits_any_screen(browser: &mut Browser) {
@@ -56,7 +63,7 @@ fn the_verdict_comes_first_and_every_graph_is_drawn() {
         assert!(verdict.contains(words), "no {words:?} in:\n{verdict}");
     }
     assert_eq!(text(&mut browser, "#differences").matches("not checked for uniqueness").count(), 1);
-    assert!(browser.each("a", "!!document.querySelector(e.hash)").iter().all(|leads| leads == true));
+    assert_each(&mut browser, "a", "!!document.querySelector(e.hash)");
 
     assert_fits_any_screen(&mut browser);
     for drawing in [".graph .demanded", ".graph .served", ".graph .provisioned", ".heat svg"] {
@@ -65,7 +72,7 @@ fn the_verdict_comes_first_and_every_graph_is_drawn() {
         let drawn = browser.each(drawing, is_drawn);
         assert!(drawn.len() >= 4 && drawn.iter().all(|is_drawn| is_drawn == true), "{drawing}: {drawn:?}");
     }
-    assert!(browser.each(".panel h5", "e.innerText.endsWith('simulated')").iter().all(|says| says == true));
+    assert_each(&mut browser, ".panel h5", "e.innerText.endsWith('simulated')");
 }
 
 #[test]

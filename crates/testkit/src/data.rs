@@ -5,11 +5,13 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-/// The folder that `DYNAPORT_TEST_DATA` names. Tests that need it are skipped when that is unset.
-pub fn shared_data() -> Option<PathBuf> {
-    let folder = PathBuf::from(env::var_os("DYNAPORT_TEST_DATA")?);
+/// The folder that `DYNAPORT_TEST_DATA` names. A test that needs it is marked `#[ignore]`, so that it does not
+/// seem to pass without the data. `scripts/test` runs those tests too when the variable is set.
+pub fn shared_data() -> PathBuf {
+    let folder =
+        PathBuf::from(env::var_os("DYNAPORT_TEST_DATA").expect("this test needs DYNAPORT_TEST_DATA"));
     assert!(folder.is_dir(), "DYNAPORT_TEST_DATA names {}, which is not a folder", folder.display());
-    Some(folder)
+    folder
 }
 
 /// One valid case of the BSON corpus in MongoDB's driver specifications.
@@ -29,10 +31,9 @@ pub struct CorpusCase {
     pub lossy: bool,
 }
 
-/// Every valid case, in the order of the files' names. Empty without [`shared_data`].
+/// Every valid case, in the order of the files' names. It needs [`shared_data`].
 pub fn bson_corpus() -> Vec<CorpusCase> {
-    let Some(data) = shared_data() else { return Vec::new() };
-    let mut files: Vec<PathBuf> = fs::read_dir(data.join("bson-corpus"))
+    let mut files: Vec<PathBuf> = fs::read_dir(shared_data().join("bson-corpus"))
         .expect("the test data has a bson-corpus folder")
         .map(|entry| entry.expect("a readable folder").path())
         .filter(|path| path.extension().is_some_and(|extension| extension == "json"))

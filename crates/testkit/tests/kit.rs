@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::TcpStream;
 
-use dynaport_testkit::{Mongod, arbitrary, bson_corpus, config, shared_data, tool};
+use dynaport_testkit::{Mongod, arbitrary, bson_corpus, config, tool};
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 
@@ -19,8 +19,9 @@ fn random_values_cover_every_bson_type_and_encode() {
 }
 
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn the_corpus_is_read_whole() {
-    assert_eq!(bson_corpus().len(), if shared_data().is_some() { 728 } else { 0 });
+    assert_eq!(bson_corpus().len(), 728);
 }
 
 #[test]

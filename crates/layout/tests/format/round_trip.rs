@@ -25,9 +25,10 @@ fn round_trip_in_one_item(value: OwnedValue) {
 }
 
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn the_bson_corpus_round_trips() {
     let corpus = bson_corpus();
-    assert!(matches!(corpus.len(), 0 | 728));
+    assert_eq!(corpus.len(), 728);
     for case in corpus {
         for bson in [Some(case.canonical_bson), case.degenerate_bson].into_iter().flatten() {
             assert!(round_trip(&with_id(&bson)).parts.is_empty(), "{}", case.description);

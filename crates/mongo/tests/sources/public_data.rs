@@ -10,8 +10,9 @@ use serde_json::Value;
 use crate::support::*;
 
 #[tokio::test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 async fn every_input_has_the_expected_documents_and_indexes() {
-    let Some(data) = shared_data() else { return };
+    let data = shared_data();
     let expected: Value = serde_json::from_slice(&fs::read(data.join("expected.json")).unwrap()).unwrap();
     for (input, expected) in expected["inputs"].as_object().unwrap() {
         let source = open(data.join(input)).await.unwrap();

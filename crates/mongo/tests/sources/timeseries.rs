@@ -147,8 +147,9 @@ async fn random_series_decode_to_the_bytes_that_find_returns() {
 }
 
 #[tokio::test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 async fn published_uncompressed_buckets_decode_to_the_bytes_that_find_returns() {
-    let Some(dump) = shared_data().map(|data| data.join("dumps/ts_dump")) else { return };
+    let dump = shared_data().join("dumps/ts_dump");
     let server = Mongod::start();
     run_tool("mongorestore", &server, &["--nsInclude", "timeseries_test.*", dump.to_str().unwrap()]);
     let found = find(&connect(&server).await.database("timeseries_test"), "foo_ts").await;

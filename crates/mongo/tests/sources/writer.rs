@@ -78,8 +78,9 @@ async fn mongorestore_loads_every_name_and_kind_of_collection() {
 }
 
 #[tokio::test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 async fn mongorestore_loads_the_published_dumps_once_they_are_rewritten() {
-    let Some(data) = shared_data() else { return };
+    let data = shared_data();
     let root = folder(&[]);
     let dump = DumpWriter::create(root.path()).unwrap();
     let mut expected = Contents::new();

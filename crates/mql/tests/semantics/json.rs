@@ -245,6 +245,7 @@ fn text_that_is_not_utf8_is_printed_lossily() {
 }
 
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn the_bson_corpus_parses_and_prints() {
     let as_json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
     for case in bson_corpus() {
@@ -271,8 +272,9 @@ fn the_bson_corpus_parses_and_prints() {
 }
 
 #[test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 fn public_files_give_the_bytes_that_mongoimport_stores() {
-    let Some(data) = shared_data() else { return };
+    let data = shared_data();
     let expected: serde_json::Value =
         serde_json::from_slice(&fs::read(data.join("expected.json")).unwrap()).unwrap();
     let server = Mongod::start();

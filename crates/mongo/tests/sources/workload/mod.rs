@@ -72,8 +72,9 @@ impl Outcome {
 }
 
 #[tokio::test]
+#[ignore = "needs DYNAPORT_TEST_DATA"]
 async fn public_logs_have_the_expected_counts() {
-    let Some(data) = shared_data() else { return };
+    let data = shared_data();
     let expected: Value = serde_json::from_slice(&fs::read(data.join("expected.json")).unwrap()).unwrap();
     for (input, expected) in expected["logs"].as_object().unwrap() {
         let outcome = Outcome::of(&[data.join(input)]).await.unwrap();

@@ -1,6 +1,6 @@
 //! The same collections in mongod and in memory, and the differences between their answers.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use dynaport_mql::pipeline::{Budget, Database, Documents, Execution, Leading, Pipeline, Source};
@@ -20,6 +20,26 @@ const SECOND_CODES: &[(i64, i64)] = &[
     (159, 5166406),
     (9711600, 40096),
     (9711601, 40097),
+];
+
+/// All that may be refused as not supported, in the words of the refusal. Anything else must get mongod's answer.
+const REFUSALS: &[&str] = &[
+    "$pow of a decimal",
+    "$exp of a decimal",
+    "$ln of a decimal",
+    "$log of a decimal",
+    "$log10 of a decimal",
+    "$sin of a decimal",
+    "$cos of a decimal",
+    "$tan of a decimal",
+    "$asin of a decimal",
+    "$acos of a decimal",
+    "$atan of a decimal",
+    "$atan2 of a decimal",
+    "$degreesToRadians of a decimal",
+    "$radiansToDegrees of a decimal",
+    "calendar operations on dates outside the years -9999 to 9999",
+    "as a date without a `format`",
 ];
 
 pub type Answer = Result<Vec<DocBuf>, Error>;
@@ -90,8 +110,8 @@ pub struct Oracle {
     differences: Differences,
     /// One difference of each template is enough to read.
     differing: HashSet<String>,
-    asked: usize,
-    refused: usize,
+    /// What was refused as not supported.
+    refused: BTreeSet<String>,
 }
 
 impl Oracle {
@@ -104,8 +124,7 @@ impl Oracle {
             memory: Memory::default(),
             differences: Differences::default(),
             differing: HashSet::new(),
-            asked: 0,
-            refused: 0,
+            refused: BTreeSet::new(),
         }
     }
 
@@ -118,9 +137,8 @@ impl Oracle {
     /// `arrange` takes out of an answer whatever MongoDB leaves open.
     pub fn compare(&mut self, template: &str, command: &str, arrange: fn(&mut [DocBuf])) {
         let mut ours = self.memory.run(command, Budget::new(1 << 26));
-        self.asked += 1;
-        if ours.as_ref().is_err_and(|error| error.code == Code::NotImplemented) {
-            self.refused += 1;
+        if let Err(Error { code: Code::NotImplemented, message, .. }) = &ours {
+            self.refused.insert(message.trim_start_matches("dynaport does not support ").to_owned());
         } else if !self.differing.contains(template) {
             let mut theirs = self.ask(command);
             ours.iter_mut().chain(&mut theirs).for_each(|documents| arrange(documents));
@@ -153,10 +171,10 @@ impl Oracle {
         Ok(batch.into_iter().flat_map(Doc::values).map(|found| found.as_document().unwrap().into()).collect())
     }
 
-    pub fn finish(self) {
-        println!("{} commands, of which {} were refused as not supported", self.asked, self.refused);
+    pub fn finish(mut self) {
         self.differences.assert_none();
-        assert!(self.refused * 20 <= self.asked, "too many are refused");
+        self.refused.retain(|what| !REFUSALS.iter().any(|named| what.contains(named)));
+        assert!(self.refused.is_empty(), "refused, but not in REFUSALS: {:#?}", self.refused);
     }
 }
 
