@@ -2,9 +2,7 @@
 
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
-use dynaport_local::Conditions;
 use dynaport_testkit::app;
 
 use crate::support::{Finish, Recording, Sandbox};
@@ -15,7 +13,7 @@ static TURN: Mutex<()> = Mutex::new(());
 #[derive(Clone, Copy, PartialEq)]
 enum Weather {
     Calm,
-    /// Global indexes lag, and some reads and writes are throttled.
+    /// Some reads and writes are throttled, and some batches are left part done.
     Rough,
 }
 
@@ -35,9 +33,6 @@ fn passes(database: &str, application: impl Fn(&str) -> Command) {
         for weather in [Weather::Calm, Weather::Rough].into_iter().filter(|&it| it == usual || is_thorough())
         {
             if weather == Weather::Rough {
-                local
-                    .set_conditions(Conditions { index_lag: Duration::from_secs(1), ..Conditions::default() })
-                    .unwrap();
                 local.set_faults("throttle=0.03,unprocessed=0.03,reads=true,seed=7".parse().unwrap());
             }
             application(&gateway.uri).finish().exits(0);

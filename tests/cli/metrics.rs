@@ -12,10 +12,13 @@ use crate::support::*;
 const BY_ID: &str = r#"shape="find on app.pets by {_id}""#;
 
 fn serve(sandbox: &Sandbox, options: &[&str]) -> (Gateway, Scraper, Collection<Document>) {
+    // Migrated, so that `_id` alone is the partition key.
+    let pets = ["Rex", "Tom", "Zoe"].map(|name| bson(&format!("{{_id: '{name}', age: 1}}")));
+    sandbox.dump("dump", "app.pets", &pets, &[]);
+    sandbox.run(&["migrate", "dump"]).json(0);
     let gateway = sandbox.serve(&[&METRICS, options].concat());
     let (scraper, pets) =
         (Scraper::from_log(|| gateway.log()), gateway.client().database("app").collection("pets"));
-    block_on(pets.insert_many(["Rex", "Tom", "Zoe"].map(|name| doc! { "_id": name, "age": 1 }))).unwrap();
     (gateway, scraper, pets)
 }
 

@@ -38,9 +38,15 @@ pub struct Page {
 pub struct Bookmark(SdkItem);
 
 impl Bookmark {
-    /// The place of an item in its table.
-    pub fn at(key: &ItemKey) -> Self {
-        Self(sdk_key(key))
+    /// The place of an item that a query has found. `index_key` is its sort key in the query's LSI or GSI.
+    pub fn within(query: &Query, key: &ItemKey, index_key: Option<&str>) -> Self {
+        let mut place = Self(sdk_key(key));
+        if let Some((index, range)) = query.index.as_ref().zip(query.range.as_ref()) {
+            let partition = (index.partition_attribute.clone(), range.partition.as_str());
+            let keys = [partition].into_iter().chain(index.sort_attribute.clone().zip(index_key));
+            place.0.extend(keys.map(|(name, text)| (name, AttributeValue::S(text.into()))));
+        }
+        place
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Builder, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
-use dynaport_store::{Activity, Documents};
+use dynaport_store::{Activity, Batches, Documents};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
@@ -16,7 +16,7 @@ pub const FIRST_BATCH: u64 = 101;
 /// The most that an array adds to an element: its type, and its position as a name.
 const ELEMENT_OVERHEAD: usize = 9;
 
-/// Between batches it holds at most one document, and whatever page its stream is reading.
+/// Between batches it holds at most one document, and what its stream has read ahead.
 pub struct Cursor {
     pub namespace: Namespace,
     /// Whether it lives as long as a session, for `noCursorTimeout`.
@@ -30,6 +30,10 @@ pub struct Cursor {
     held: Option<DocBuf>,
     /// How many more it can give at most. Knowing this saves the client a `getMore`.
     remaining: u64,
+    /// Set if the stream reads from a collection, and so has to be told when a batch begins.
+    batches: Option<Batches>,
+    /// How many documents the last batch had, and how many bytes. Unset before the first.
+    last_batch: Option<(u64, u64)>,
 }
 
 impl Cursor {
@@ -43,6 +47,8 @@ impl Cursor {
             documents,
             held: None,
             remaining: u64::MAX,
+            batches: None,
+            last_batch: None,
         }
     }
 
@@ -56,15 +62,18 @@ impl Cursor {
         Self { remaining, ..self }
     }
 
+    /// For a stream that was opened [`in_batches`](dynaport_store::Collection::in_batches).
+    pub fn announcing(self, batches: Batches) -> Self {
+        Self { batches: Some(batches), ..self }
+    }
+
     pub fn is_exhausted(&self) -> bool {
         self.remaining == 0
     }
 
     /// Replies to a command that takes `cursor: {batchSize}`. The default is for when it gives no size.
     pub async fn open(self, request: &Request<'_>, default_size: u64) -> Result<Builder> {
-        let options = request.arguments.document("cursor")?.map(|options| Arguments::new("cursor", options));
-        let size = options.map(|options| options.count("batchSize")).transpose()?.flatten();
-        self.first_batch(request, size.unwrap_or(default_size), false).await
+        self.first_batch(request, first_size(request, default_size)?, false).await
     }
 
     /// Keeps the cursor for `getMore`, unless it is exhausted or one batch is all that is wanted.
@@ -77,6 +86,10 @@ impl Cursor {
     }
 
     pub async fn next_batch(&mut self, size: u64, deadline: Option<Instant>) -> Result<Vec<DocBuf>> {
+        if let Some((batches, (documents, bytes))) = self.batches.as_ref().zip(self.last_batch) {
+            let fitting = MAX_DOCUMENT_BYTES as u64 / bytes.checked_div(documents).unwrap_or(1);
+            batches.begin(size.min(self.remaining).min(fitting + 1), documents);
+        }
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while (batch.len() as u64) < size && !self.is_exhausted() {
             let next = if self.held.is_some() { self.held.take() } else { self.documents.try_next().await? };
@@ -94,9 +107,16 @@ impl Cursor {
             // A stream with all its documents at hand never waits, and so would keep the thread and miss its deadline.
             tokio::task::coop::consume_budget().await;
         }
+        self.last_batch = Some((batch.len() as u64, bytes as u64));
         self.time_left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         Ok(batch)
     }
+}
+
+/// The size that a command's `cursor: {batchSize}` asks for.
+pub fn first_size(request: &Request<'_>, default_size: u64) -> Result<u64> {
+    let options = request.arguments.document("cursor")?.map(|options| Arguments::new("cursor", options));
+    Ok(options.map(|options| options.count("batchSize")).transpose()?.flatten().unwrap_or(default_size))
 }
 
 pub fn reply(name: &str, batch: &[DocBuf], id: i64, namespace: &str) -> Builder {

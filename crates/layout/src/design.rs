@@ -8,6 +8,8 @@ use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
 
 /// Expiry times only rise, and DynamoDB cannot split a partition whose writes all land at one end.
 const EXPIRY_SHARDS: u32 = 8;
+/// A partition takes 1,000 writes a second at its rising end, and every range costs a Query for each shard.
+const ID_SHARDS: u32 = 8;
 
 impl CollectionPlan {
     /// A collection with no options or indexes. `is_taken` is asked about table names in lower case:
@@ -25,6 +27,16 @@ impl CollectionPlan {
             index_id: true,
             indexes: Vec::new(),
             sizing: None,
+        }
+    }
+
+    /// Keyed by a shard and then by `_id`. A get is still one request, and the table can also give ranges of
+    /// `_id`, and all of its documents in that order.
+    pub fn in_id_order(self) -> Self {
+        Self {
+            partition_key: vec![KeyPart::shards(ID_SHARDS)],
+            sort_key: vec![KeyPart::field("_id")],
+            ..self
         }
     }
 }

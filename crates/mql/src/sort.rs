@@ -50,11 +50,23 @@ impl Sort {
     }
 
     pub fn key(&self, doc: Doc<'_>) -> Result<SortKey, Error> {
-        let keys =
+        self.key_among(doc, |_| true)
+    }
+
+    /// The place at which a walk over part of an index would first meet the document.
+    pub fn key_among(
+        &self,
+        doc: Doc<'_>,
+        is_walked: impl Fn(&[Value<'_>]) -> bool,
+    ) -> Result<SortKey, Error> {
+        let mut keys =
             self.0.keys(doc).map_err(|_| bad_value("cannot sort with keys that are parallel arrays"))?;
         if let Some(field) = self.fields().iter().find(|field| is_ambiguous(doc.into(), field.path.names())) {
             let problem = "a number in it is both a position in an array and a field of an element";
             return Err(Error::new(Code(16746), format!("cannot sort by `{}`: {problem}", field.path)));
+        }
+        if keys.len() > 1 && keys.iter().any(|key| is_walked(key)) {
+            keys.retain(|key| is_walked(key));
         }
         let part = |(value, field): (Value<'_>, &IndexField)| match Collated::new(value, &self.0.collation) {
             value if field.descending => Part::Descending(Reverse(value)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dynaport_mql::{Namespace, Scope};
 
-use crate::{Store, Transaction};
+use crate::{Batches, Store, Transaction};
 
 /// Cheap to make and to clone.
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub struct Collection {
     pub(crate) scope: Option<Arc<Scope>>,
     /// False for the store's own work, which may scan whatever the settings say.
     pub(crate) limits_scans: bool,
+    /// Set while it reads for a cursor.
+    pub(crate) batches: Option<Batches>,
 }
 
 impl Collection {
@@ -30,6 +32,7 @@ impl Collection {
             keeps_empty_timestamps: false,
             scope: None,
             limits_scans: true,
+            batches: None,
         }
     }
 

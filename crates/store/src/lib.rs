@@ -24,7 +24,7 @@ pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Code, Error, Namespace};
 pub use error::Result;
 pub use query::{Documents, Found, Inserted, Modification, Query, Return, Updated};
-pub use read::{CacheLimits, CacheUse};
+pub use read::{Batches, CacheLimits, CacheUse};
 pub use store::{Scans, Settings, Store};
 pub use transaction::Transaction;
 pub use versioned::Versioned;

@@ -8,7 +8,7 @@ use dynaport_mql::Namespace;
 
 use crate::directory::Directory;
 use crate::error::from_target;
-use crate::read::{ReadCache, ScanLog};
+use crate::read::{MoveNotes, ReadCache, ScanLog};
 use crate::write::{Caution, Recent, Rivals};
 use crate::{CacheLimits, Collection, Result, define, expiry};
 
@@ -24,6 +24,7 @@ pub(crate) struct Shared {
     pub caution: Caution,
     pub rivals: Rivals,
     pub scans: ScanLog,
+    pub move_notes: MoveNotes,
     pub cache: Option<Arc<ReadCache>>,
 }
 
@@ -77,6 +78,7 @@ impl Store {
             caution: Caution::default(),
             rivals: Rivals::default(),
             scans: ScanLog::default(),
+            move_notes: MoveNotes::default(),
         });
         shared.directory.spawn(expiry::keep_house(Arc::downgrade(&shared)));
         shared.directory.spawn(define::remove_abandoned_staging(Arc::downgrade(&shared)));

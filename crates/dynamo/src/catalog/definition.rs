@@ -34,6 +34,10 @@ pub struct State {
     pub worker: String,
     /// Whether a gateway made it from nothing, so that it holds no copy.
     pub is_created: bool,
+    /// How often it has been dropped. A collection that is created again has the same tables, and this tells
+    /// a cursor that it is another.
+    #[serde(default)]
+    pub incarnation: u64,
     /// The planned keys of indexes that were dropped, for when they are declared again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shelved: Vec<IndexPlan>,

@@ -2,11 +2,11 @@
 
 use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Error};
-use dynaport_store::Aggregation;
+use dynaport_store::{Aggregation, Batches};
 
 use super::explain;
 use crate::arguments::Arguments;
-use crate::batch::{Cursor, FIRST_BATCH};
+use crate::batch::{Cursor, FIRST_BATCH, first_size};
 use crate::request::Request;
 use crate::{Access, Command, InTransaction, Options, Result, concerns};
 
@@ -62,8 +62,10 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
         hint: arguments.hint()?,
         accepts_lag: request.accepts_lag()?,
     };
-    let documents = collection.aggregate(aggregation).await?;
-    Cursor::new(collection.namespace().clone(), documents).open(request, FIRST_BATCH).await
+    let (namespace, batches) =
+        (collection.namespace().clone(), Batches::new(first_size(request, FIRST_BATCH)?));
+    let documents = collection.in_batches(&batches).aggregate(aggregation).await?;
+    Cursor::new(namespace, documents).announcing(batches).open(request, FIRST_BATCH).await
 }
 
 /// No pipeline within a stage may write, so only the outermost needs a look.

@@ -3,7 +3,7 @@
 use std::future::ready;
 use std::time::Instant;
 
-use dynaport_layout::route::{Access as Path, Method, Order, Route};
+use dynaport_layout::route::{Access as Path, Order, Route};
 use dynaport_mql::raw::{Builder, DocBuf};
 use dynaport_mql::{Code, Error, Operation};
 use futures::TryStreamExt;
@@ -86,7 +86,7 @@ fn stages(route: &Route) -> DocBuf {
 }
 
 fn input(path: &Path) -> DocBuf {
-    if path.method == Method::Scan {
+    if path.is_scan && matches!(path.order, Order::Any | Order::InMemory) {
         return stage("COLLSCAN").finish();
     }
     let fields =

@@ -1,7 +1,7 @@
 //! `find`.
 
 use dynaport_mql::raw::Builder;
-use dynaport_store::Query;
+use dynaport_store::{Batches, Query};
 
 use crate::batch::{Cursor, FIRST_BATCH};
 use crate::request::Request;
@@ -37,7 +37,9 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
     let (arguments, collection, query) = (request.arguments, request.collection()?, query(request)?);
     let (size, most) =
         (arguments.count("batchSize")?.unwrap_or(FIRST_BATCH), query.limit.unwrap_or(u64::MAX));
-    let mut cursor = Cursor::new(collection.namespace().clone(), collection.find(query).await?).at_most(most);
+    let (namespace, batches) = (collection.namespace().clone(), Batches::new(size));
+    let documents = collection.in_batches(&batches).find(query).await?;
+    let mut cursor = Cursor::new(namespace, documents).announcing(batches).at_most(most);
     cursor.is_patient = arguments.flag("noCursorTimeout")?;
     cursor.first_batch(request, size, arguments.flag("singleBatch")?).await
 }

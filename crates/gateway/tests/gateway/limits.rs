@@ -50,12 +50,12 @@ async fn sorts_and_scans_are_limited() {
 async fn throttling_is_absorbed_until_the_time_runs_out() {
     let (gateway, mut socket) = connected().await;
     socket.fill(1).await;
-    let twice =
-        Faults::default().on(Operation::Scan, 1, Fault::Throttle).on(Operation::Scan, 2, Fault::Throttle);
-    gateway.local.set_faults(twice);
+    let throttled = |faults: Faults, nth| faults.on(Operation::Query, nth, Fault::Throttle);
+    gateway.local.set_faults([1, 2].into_iter().fold(Faults::default(), throttled).in_table("test.c"));
     assert_eq!(batch(&socket.ok("find: 'c'").await), (0, 1));
+    assert_eq!(gateway.local.counters().faults_injected, 2);
 
-    let forever = Faults::default().starting_at(Operation::Scan, 1, Fault::Throttle);
+    let forever = Faults::default().starting_at(Operation::Query, 1, Fault::Throttle).in_table("test.c");
     gateway.local.set_faults(forever.starting_at(Operation::PutItem, 1, Fault::Throttle));
     assert_eq!(socket.code("find: 'c', maxTimeMS: 20").await, 50);
     assert_eq!(socket.code("insert: 'c', documents: [{}], maxTimeMS: 20").await, 50);

@@ -3,6 +3,7 @@
 mod cursors;
 mod definitions;
 mod differential;
+mod hints;
 mod limits;
 mod logins;
 mod manual;

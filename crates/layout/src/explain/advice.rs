@@ -7,18 +7,19 @@ use serde_json::json;
 use super::statement::Statement;
 use crate::Table;
 use crate::plan::{IndexPlan, KeyPart, Storage};
-use crate::route::{Method, Route};
 
 /// With no field to spread them by, entries would all go to one partition.
 const SHARDS: u32 = 8;
 
 pub(super) fn against_scan(statement: &Statement<'_>) -> Option<String> {
     let Statement { table, operation, route, .. } = statement;
-    if !scans(route) {
+    if !route.scans() {
         return None;
     }
     let lagging = table.route(&Operation { accepts_lag: true, ..operation.clone() });
-    if let Some(gsi) = lagging.accesses.iter().find_map(|access| access.via.index()) {
+    if let Some(gsi) =
+        lagging.accesses.iter().find_map(|access| access.via.index()).filter(|_| !lagging.scans())
+    {
         return Some(format!(
             "GSI {gsi} would serve this, but it lags. If that is acceptable, read from a secondary\n\
              or set `eventual = true` on the index."
@@ -27,12 +28,8 @@ pub(super) fn against_scan(statement: &Statement<'_>) -> Option<String> {
     let index = index_for(statement);
     let mut plan = table.plan().clone();
     plan.indexes.push(index.clone());
-    let helps = !scans(&Table::new(&plan).ok()?.route(operation));
+    let helps = !Table::new(&plan).ok()?.route(operation).scans();
     helps.then(|| format!("With this index in the plan, it would not scan:\n\n{}", to_toml(&index)))
-}
-
-fn scans(route: &Route) -> bool {
-    route.accesses.iter().any(|access| access.method == Method::Scan)
 }
 
 /// Equalities, then the sort if a limit profits by it, then a range: MongoDB's own rule of thumb.

@@ -92,6 +92,10 @@ fn consistency(statement: &Statement<'_>) -> (bool, String) {
             "Eventual, at half price: the read preference allows it.".into()
         }
         (None, None) if route.accesses.is_empty() => "Strong: a duplicate key refuses the write.".into(),
+        // A Query or a Scan is no snapshot: it can pass a document's new key before it is written, and the old after.
+        (None, _) if route.accesses.iter().any(|access| access.can_move) => {
+            "Strong, but no snapshot: a document can be missed if its key changes during the read.".into()
+        }
         (None, None) => "Strong: it sees every write that was acknowledged before it began.".into(),
         (None, Some(_)) => "Strong: each document is written only if it still matches.".into(),
     };

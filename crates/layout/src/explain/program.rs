@@ -39,6 +39,9 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
     if ranges > 1 && route.accesses.iter().any(|access| access.fetches || route.accesses.len() > 1) {
         code += "items = list({str(key(item)): item for item in items}.values())\n";
     }
+    if ranges > 1 && route.accesses.iter().all(|access| access.is_interleaved) {
+        code += &format!("items.sort(key=lambda item: item[\"{}\"])\n", crate::names::SORT_KEY);
+    }
     // BatchGetItem answers in any order.
     let is_shuffled = |access: &Access| {
         access.order == Order::InMemory || (access.order != Order::Any && fetching(access).is_some())

@@ -21,8 +21,8 @@ impl Display for Route {
         };
         let mut nodes: Vec<_> = nodes.into_iter().map(counted).collect();
 
-        let is_ordered =
-            self.accesses.iter().any(|access| matches!(access.order, Order::Forward | Order::Backward));
+        let is_ordered = self.interleaves()
+            || self.accesses.iter().any(|access| matches!(access.order, Order::Forward | Order::Backward));
         let sorts = self.accesses.iter().any(|access| access.order == Order::InMemory);
         let is_merged =
             self.accesses.len() > 1 || self.accesses.iter().any(|access| is_ordered && access.fan_out() > 1);
@@ -69,7 +69,11 @@ impl Node {
             .iter()
             .flat_map(|bound| bound.tests.iter().map(|test| format!("{} {test}", bound.path)));
         let direction = if access.order == Order::Backward { "backwards" } else { "" };
-        let words = [request, Vec::from_iter(tests).join(", "), direction.into()];
+        let extent = match access.is_scan && access.method != Method::Scan {
+            true => "every item".into(),
+            false => Vec::from_iter(tests).join(", "),
+        };
+        let words = [request, extent, direction.into()];
         let steps = [
             access.fetches.then(|| "then get each item".to_owned()),
             (!access.residual.is_empty())

@@ -2,7 +2,8 @@
 //!
 //! A [`Route`] is a value, so the planner can price it, `explain` can print it and an executor can run
 //! it. It reads at least every document that matches; the whole filter is always applied again to what
-//! it reads. The choice rests on the plan alone, never on statistics, so that all of them agree.
+//! it reads. The choice rests on the plan alone, never on statistics, so that all of them agree. Nor
+//! does it rest on the limit, so that all the pages of one query come in the same order.
 
 mod bound;
 mod display;
@@ -45,6 +46,13 @@ pub struct Access {
     pub fetches: bool,
     /// Whether it sees every write that has been acknowledged.
     pub is_consistent: bool,
+    /// Whether it reads every document: by a Scan, or by Queries that nothing narrows or stops.
+    pub is_scan: bool,
+    /// Whether its keys or ranges lie in the shards of a table that has no other partition key. Unless
+    /// another order is asked for, they are merged into that of the sort key.
+    pub is_interleaved: bool,
+    /// Whether a write can take a document that still matches from one key of the route to another.
+    pub can_move: bool,
 }
 
 /// Indexes go by their names in the plan.
@@ -115,6 +123,8 @@ impl Table {
         let access = |branch: &Vec<&Condition>| {
             let choice = path::best(self, operation, branch);
             let mut access = (choice.narrowness > narrowness).then_some(choice.access)?;
+            // The document may go to another branch.
+            access.can_move |= choice.has_mutable_key;
             room = room.checked_sub(access.fan_out())?;
             // A single document needs no sorting, but it has its place among those of the other branches.
             if access.order == Order::Any && !operation.sort.is_empty() {
@@ -123,6 +133,23 @@ impl Table {
             Some(access)
         };
         branches.iter().map(access).collect()
+    }
+}
+
+impl Route {
+    /// Whether it reads the whole collection.
+    pub fn scans(&self) -> bool {
+        self.accesses.iter().any(|access| access.is_scan)
+    }
+
+    /// Whether several requests are merged into the order of the table's sort key, when no other is asked for.
+    pub fn interleaves(&self) -> bool {
+        let streams = |access: &Access| match &access.method {
+            Method::Query(ranges) => ranges.len(),
+            _ => 1,
+        };
+        self.accesses.iter().all(|access| access.is_interleaved)
+            && self.accesses.iter().map(streams).sum::<usize>() > 1
     }
 }
 

@@ -15,11 +15,15 @@ use crate::{Table, names};
 
 /// What a partial or sparse index is worth for the documents that it leaves out; see [`Narrowed::weight`].
 const PARTIAL_WEIGHT: u32 = 1;
+/// Past this many shards, a Query for each would make a short read much dearer than a Scan does.
+const MAX_INTERLEAVED_SHARDS: u32 = 64;
 
 pub(super) struct Choice {
     pub access: Access,
     /// How much of the collection the keys rule out, by a rule of thumb. Zero is nothing.
     pub narrowness: u32,
+    /// Whether its key has any field but `_id`.
+    pub has_mutable_key: bool,
 }
 
 pub(super) fn best(table: &Table, operation: &Operation, branch: &[&Condition]) -> Choice {
@@ -35,13 +39,11 @@ pub(super) fn best(table: &Table, operation: &Operation, branch: &[&Condition]) 
         (choice.narrowness, access.order != Order::InMemory, !access.fetches, Reverse(access.fan_out()))
     };
     // Of equals the first wins, and the table comes first.
-    choices
-        .min_by_key(|choice| Reverse(merit(choice)))
-        .unwrap_or_else(|| Choice { access: scan(operation, branch), narrowness: 0 })
+    choices.min_by_key(|choice| Reverse(merit(choice))).unwrap_or_else(|| scan(table, operation, branch))
 }
 
-fn scan(operation: &Operation, branch: &[&Condition]) -> Access {
-    Access {
+fn scan(table: &Table, operation: &Operation, branch: &[&Condition]) -> Choice {
+    let access = Access {
         via: Via::Table,
         method: Method::Scan,
         bound: Vec::new(),
@@ -50,7 +52,11 @@ fn scan(operation: &Operation, branch: &[&Condition]) -> Access {
         is_unique: false,
         fetches: false,
         is_consistent: !operation.accepts_lag,
-    }
+        is_scan: true,
+        is_interleaved: false,
+        can_move: table.key.can_move(),
+    };
+    Choice { access, narrowness: 0, has_mutable_key: table.key.can_move() }
 }
 
 /// The table's key or an index, as one operation sees it.
@@ -112,10 +118,20 @@ impl<'a> Candidate<'a> {
         let is_partial = self.index.is_some_and(|index| !index.spec.is_total());
         let weights =
             narrowed.iter().map(Narrowed::weight).sum::<u32>() + if is_partial { PARTIAL_WEIGHT } else { 0 };
-        let stops_early = matches!(order, Order::Forward | Order::Backward) && self.operation.limit.is_some();
-        if weights == 0 && !stops_early {
+        let is_ordered = matches!(order, Order::Forward | Order::Backward);
+        if weights == 0 && !is_ordered && !self.is_interleaved() {
             return None;
         }
+        let is_pinned = |path: &Path| {
+            narrowed
+                .iter()
+                .any(|field| field.path == path && field.values().is_some_and(|all| all.len() <= 1))
+        };
+        let parts = self.partition.0.iter().chain(self.sort.0);
+        let mutable = Vec::from_iter(parts.flat_map(Part::inputs).filter(|path| path.names() != ["_id"]));
+        // An LSI or a GSI holds an item under the table's key as well as its own.
+        let follows_item =
+            self.index.is_some_and(|index| index.native.is_some()) && self.table.key.can_move();
 
         let bound = |field: &Narrowed<'_>| Bound {
             path: field.path.clone(),
@@ -131,8 +147,17 @@ impl<'a> Candidate<'a> {
             fetches: self.fetches(),
             is_consistent: !self.operation.accepts_lag
                 && self.index.is_none_or(|index| index.storage != Storage::Gsi),
+            is_scan: weights == 0 && !(is_ordered && self.operation.limit.is_some()),
+            is_interleaved: self.is_interleaved(),
+            can_move: follows_item || !mutable.iter().all(|path| is_pinned(path)),
         };
-        Some(Choice { access, narrowness: if is_unique { u32::MAX } else { weights } })
+        let has_mutable_key = !mutable.is_empty();
+        Some(Choice { access, narrowness: if is_unique { u32::MAX } else { weights }, has_mutable_key })
+    }
+
+    pub fn is_interleaved(&self) -> bool {
+        self.index.is_none()
+            && matches!(self.partition.0, [Part::Shard { count, .. }] if *count <= MAX_INTERLEAVED_SHARDS)
     }
 
     /// The fields that the branch pins in the key, and how many of the sort key's parts that fixes.

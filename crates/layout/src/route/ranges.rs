@@ -49,6 +49,9 @@ pub(super) fn method(
     }
     keys.sort();
     keys.dedup();
+    if candidate.is_interleaved() {
+        keys.sort_by(|a, b| a.sort.cmp(&b.sort));
+    }
     ranges.sort();
     ranges.dedup();
     Some(if is_unique { Method::Get(keys) } else { Method::Query(ranges) })

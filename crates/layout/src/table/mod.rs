@@ -140,6 +140,11 @@ impl Key {
         self.partition.iter().chain(&self.sort)
     }
 
+    /// Whether a write can give a document another key. None can change `_id`.
+    pub fn can_move(&self) -> bool {
+        self.parts().flat_map(Part::inputs).any(|path| path.names() != ["_id"])
+    }
+
     /// Documents that differ in these fields get different keys.
     fn covers(&self, spec: &IndexSpec) -> bool {
         spec.fields.iter().all(|field| self.parts().any(|part| part.spells(&field.path)))

@@ -9,7 +9,7 @@ mod volume;
 use dynaport_layout::capacity::{Charge, Sizes, Usage, Volume};
 use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS};
 use dynaport_layout::plan::Storage;
-use dynaport_layout::route::{Method, Route, Via};
+use dynaport_layout::route::{Route, Via};
 use dynaport_layout::{Index, Table};
 use dynaport_mql::{Operation, Path, Verb};
 
@@ -102,7 +102,7 @@ impl Routed {
     }
 
     pub fn scans(&self) -> bool {
-        self.route.accesses.iter().any(|access| access.method == Method::Scan)
+        self.route.scans()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use dynaport_layout::Table;
 use dynaport_layout::capacity::Volume;
-use dynaport_layout::route::{Access, Bound, Method, Order, Route};
+use dynaport_layout::route::{Access, Bound, Order, Route};
 use dynaport_mql::raw::{Kind, Value};
 use dynaport_mql::{Condition, Path, Test, Verb};
 
@@ -102,7 +102,7 @@ fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>
     let (reachable, is_guess) = reachable(facts, table, access);
     let matches = answered.unwrap_or(reachable * passing).min(facts.documents);
     let in_ranges = match answered {
-        Some(_) if access.residual.is_empty() && access.method != Method::Scan => matches,
+        Some(_) if access.residual.is_empty() && !access.is_scan => matches,
         Some(_) if is_guess => reachable.min(matches.max(1.0) / passing).max(matches),
         _ => reachable.max(matches),
     };
@@ -118,12 +118,11 @@ fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>
         .bound
         .iter()
         .any(|bound| bound.tests.iter().any(names_values) && facts.is_growing(&bound.path));
-    let answers_with_most =
-        answered.is_some() && access.method == Method::Scan && matches > HARMLESS_SHARE * reachable;
+    let answers_with_most = answered.is_some() && access.is_scan && matches > HARMLESS_SHARE * reachable;
     let growth = match access.order {
         _ if is_within_one_key => Growth::WithAnswer,
         _ if passing <= HARMLESS_SHARE && !answers_with_most => Growth::WithData,
-        Order::InMemory if limit.is_finite() && access.method == Method::Scan => Growth::WithData,
+        Order::InMemory if limit.is_finite() && access.is_scan => Growth::WithData,
         Order::InMemory if limit.is_finite() => Growth::WithMatches,
         _ => Growth::WithAnswer,
     };

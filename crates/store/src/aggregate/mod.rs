@@ -66,7 +66,7 @@ impl Collection {
         let pipeline = resolved.parse(pipeline, &scope)?;
         self.admit(&pipeline)?;
 
-        let neighbours = Neighbours { of: self.clone(), accepts_lag };
+        let neighbours = Neighbours { of: Self { batches: None, ..self.clone() }, accepts_lag };
         let execution =
             Execution::new(scope, Arc::new(neighbours), Budget::new(self.store.settings().sort_bytes));
         let reading = Query { hint, accepts_lag, ..Query::default() };

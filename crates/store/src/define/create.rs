@@ -213,7 +213,7 @@ pub(super) fn new_plan(
     });
     match design {
         Some(design) => design.applied_to(by_id),
-        None => by_id,
+        None => by_id.in_id_order(),
     }
 }
 

@@ -90,5 +90,6 @@ pub(super) fn emptied(definition: &Definition) -> Result<Definition> {
     let mut dropped = design::undeclare(definition, |_| true)?;
     dropped.plan = design::with_options(dropped.plan, &Default::default())?;
     dropped.state.phase = Phase::Dropping;
+    dropped.state.incarnation += 1;
     Ok(dropped)
 }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use dynaport_dynamo::{Contents, Custody, Definition, Phase};
+use dynaport_layout::Index;
 use dynaport_layout::names::Prefix;
-use dynaport_mql::Namespace;
+use dynaport_mql::{IndexSpec, Namespace};
 
 use super::{Entry, Layout, View};
 use crate::Result;
@@ -81,13 +82,24 @@ impl Snapshot {
         matches!(self.layouts.get(&layout.namespace), Some(Ok(current)) if Arc::ptr_eq(current, layout))
     }
 
-    /// Whether the collection still has this layout's tables, and all the entries of these indexes.
+    /// Whether the collection is still the one that this layout is of, with all the entries of these indexes.
     pub fn still_serves(&self, layout: &Layout, indexes: &[String]) -> bool {
         let Some(Ok(current)) = self.layouts.get(&layout.namespace) else { return false };
+        if std::ptr::eq(&**current, layout) {
+            return true;
+        }
         let is_retiring = matches!(current.definition.state.phase, Phase::Retiring { .. });
         let whole = if is_retiring { current.write.indexes() } else { current.read.indexes() };
+        let is_read = |index: &&Index| indexes.iter().any(|name| **name == *index.name);
+        let shape = |index: &Index| IndexSpec { expire_after_seconds: None, ..index.spec.clone() };
+        let is_kept = |old: &Index| {
+            whole
+                .iter()
+                .any(|index| index.name == old.name && index.key == old.key && shape(index) == shape(old))
+        };
         current.definition.exists()
+            && current.definition.state.incarnation == layout.definition.state.incarnation
             && current.tables.main == layout.tables.main
-            && indexes.iter().all(|name| whole.iter().any(|index| &*index.name == name.as_str()))
+            && layout.read.indexes().iter().filter(is_read).all(is_kept)
     }
 }

@@ -9,7 +9,6 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use dynaport_dynamo::{Custody, Verified};
-use dynaport_layout::route::Method;
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{IndexSpec, options};
 
@@ -131,7 +130,7 @@ impl Store {
 fn takes_a_scan(collection: &Collection, layout: &Arc<Layout>, query: &Query) -> bool {
     let selection = Selection::new(collection, Some(layout.clone()), query, |_| {});
     let route = selection.map(|selection| layout.read.route(&selection.operation));
-    route.is_ok_and(|route| route.accesses.iter().any(|access| access.method == Method::Scan))
+    route.is_ok_and(|route| route.scans())
 }
 
 /// The query for the documents that an index has expired by now, if it expires any.

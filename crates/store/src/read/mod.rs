@@ -1,28 +1,39 @@
 //! Reads: the router's choice, carried out.
 //!
-//! `selection` parses and routes a query. `access` turns each part of the route into streams of rows, and
-//! `order` makes one stream of those. The whole filter is applied to every row, whatever the keys promised.
+//! `selection` parses and routes a query, and `traversal` gives its matches. That makes a `pass` over the
+//! `range`s of the route, and applies the whole filter to every row, whatever the keys promised.
 
 mod access;
+mod batches;
 mod cache;
 mod entries;
+mod hint;
+mod moves;
 mod order;
 mod pages;
+mod pass;
+mod range;
 mod row;
 mod scans;
+mod seen;
 mod selection;
+mod traversal;
 
 use std::future::ready;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use dynaport_dynamo::Consistency;
-use dynaport_layout::route::Route;
+use dynaport_layout::route::{Method, Route};
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue, View};
 use dynaport_mql::{Distinct, Operation, Path, Verb};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
+pub use batches::Batches;
 pub(crate) use cache::ReadCache;
 pub use cache::{CacheLimits, CacheUse};
+pub(crate) use moves::MoveNotes;
 use pages::{PageSizes, Pages};
 pub(crate) use row::{Reader, Row, Rows};
 pub(crate) use scans::ScanLog;
@@ -131,7 +142,7 @@ impl Collection {
     /// The cache holds documents, so the count passes through it as one.
     async fn count_all(&self, layout: &Arc<Layout>, selection: &Selection) -> Result<u64> {
         let counted = async {
-            let total = self.count_items(layout, &selection.operation).await?;
+            let total = self.count_items(layout, selection).await?;
             Ok(stream::iter([Ok(Builder::new().with("n", total.cast_signed()).finish())]).boxed())
         };
         // No filter can be this, so no other count is taken for it.
@@ -143,16 +154,32 @@ impl Collection {
         }
     }
 
-    async fn count_items(&self, layout: &Arc<Layout>, operation: &Operation) -> Result<u64> {
-        const PAGE: PageSizes = PageSizes { first: 100_000, most: 100_000 };
+    async fn count_items(&self, layout: &Arc<Layout>, selection: &Selection) -> Result<u64> {
+        const PAGE_ITEMS: u64 = 100_000;
+        let (operation, began) = (&selection.operation, SystemTime::now());
         self.store.admit_scan(&self.namespace, operation)?;
         let consistency = if operation.accepts_lag { Consistency::Eventual } else { Consistency::Strong };
-        let scan = dynaport_dynamo::Query::new(&layout.tables.main, None);
-        let scan = dynaport_dynamo::Query { consistency, only_counts: true, ..scan };
-        let (mut pages, mut total) = (Pages::new(&self.store.0.dynamo, scan, PAGE), 0);
-        while let Some((_, count)) = pages.next().await? {
-            total += count;
+        let open = |range| {
+            let query = dynaport_dynamo::Query::new(&layout.tables.main, range);
+            let query = dynaport_dynamo::Query { consistency, only_counts: true, ..query };
+            Pages::new(&self.store.0.dynamo, query, PageSizes::new(PAGE_ITEMS, PAGE_ITEMS))
+        };
+        let mut ranges = match layout.read.route(operation).accesses.pop().map(|access| access.method) {
+            Some(Method::Query(shards)) => Vec::from_iter(shards.into_iter().map(Some).map(open)),
+            _ => vec![open(None)],
+        };
+        let mut total = 0;
+        loop {
+            let pages = try_join_all(Vec::from_iter(ranges.iter_mut().map(Pages::next))).await?;
+            if pages.iter().all(Option::is_none) {
+                break;
+            }
+            total += pages.iter().flatten().map(|(_, count)| count).sum::<u64>();
             self.store.admit_unreturned(&self.namespace, total)?;
+        }
+        // An item that moved between two pages was counted twice, or not at all.
+        if ranges.iter().any(|pages| pages.count > 1) && self.store.may_have_moved(layout, began).await? {
+            return selection.rows().await?.try_fold(0, |count, _| ready(Ok(count + 1))).await;
         }
         Ok(total)
     }

@@ -1,135 +1,155 @@
-//! Putting rows in order: merging ranges that have it, and sorting those that do not.
+//! Sorting rows that no key has in order.
 
 use std::collections::BTreeMap;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use dynaport_mql::{Code, Error, Sort, SortKey};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::hint::IndexBounds;
 use super::row::{Row, Rows};
 use crate::Result;
 
-/// How many ranges are asked for their first page side by side.
-pub(super) const RANGES_AT_ONCE: usize = 16;
-
 /// What a row takes in memory beside its document and its keys.
 const ROW_OVERHEAD: usize = 256;
+/// A sort in passes may read this many times what it can hold.
+const MAX_PASSES: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Sorter {
     pub sort: Arc<Sort>,
+    /// Set if the order is that of a hinted index.
+    pub bounds: Option<Arc<IndexBounds>>,
     pub most_bytes: usize,
 }
 
-/// One range after another.
-pub(super) fn chain(mut ranges: Vec<Rows>) -> Rows {
-    if ranges.len() == 1 {
-        return ranges.remove(0);
-    }
-    let begun = stream::iter(ranges).map(StreamExt::into_future).buffered(RANGES_AT_ONCE);
-    begun
-        .flat_map(|(first, rest)| {
-            stream::iter(first.map(|first| stream::iter([first]).chain(rest))).flatten()
-        })
-        .boxed()
+/// Rows in order. Ties stay in the order in which they came.
+pub(super) struct SortBuffer {
+    sorter: Sorter,
+    rows: BTreeMap<(SortKey, u64), Row>,
+    bytes: usize,
+    arrivals: u64,
 }
 
 impl Sorter {
-    /// Reads everything, and keeps the first `keep` rows. Ties stay in the order in which they came.
-    pub fn sort(&self, rows: Rows, keep: Option<u64>) -> Rows {
-        let sorter = self.clone();
+    pub fn key(&self, row: &Row) -> Result<SortKey> {
+        match &self.bounds {
+            Some(bounds) => self.sort.key_among(row.doc.as_doc(), |key| bounds.contain(key)),
+            None => self.sort.key(row.doc.as_doc()),
+        }
+    }
+
+    pub fn buffer(&self) -> SortBuffer {
+        SortBuffer { sorter: self.clone(), rows: BTreeMap::new(), bytes: 0, arrivals: 0 }
+    }
+
+    /// Reads everything, and keeps the first `keep` rows.
+    pub fn sort(&self, mut rows: Rows, keep: Option<u64>) -> Rows {
+        let mut buffer = self.buffer();
         let sorted = async move {
-            Ok::<_, Error>(stream::iter(sorter.collect(rows, keep).await?.into_values().map(Ok)))
+            while let Some(row) = rows.try_next().await? {
+                buffer.insert(row)?;
+                if keep.is_some_and(|keep| buffer.arrivals > keep) {
+                    buffer.pop_last();
+                }
+                buffer.check_size()?;
+            }
+            Ok::<_, Error>(stream::iter(buffer.into_rows().map(Ok)))
         };
         stream::once(sorted).try_flatten().boxed()
     }
 
-    async fn collect(
-        &self,
-        mut rows: impl futures::Stream<Item = Result<Row>> + Unpin,
-        keep: Option<u64>,
-    ) -> Result<BTreeMap<(SortKey, u64), Row>> {
-        let size = |key: &SortKey, row: &Row| key.size() + row.doc.as_bytes().len() + ROW_OVERHEAD;
-        let (mut sorted, mut bytes, mut arrival) = (BTreeMap::new(), 0, 0);
-        while let Some(row) = rows.try_next().await? {
-            let key = self.sort.key(row.doc.as_doc())?;
-            bytes += size(&key, &row);
-            arrival += 1;
-            sorted.insert((key, arrival), row);
-            if keep.is_some_and(|keep| arrival > keep)
-                && let Some(((key, _), row)) = sorted.pop_last()
-            {
-                bytes -= size(&key, &row);
+    /// Sorts more than fits in memory, by reading it all again for each share that does fit. No write may be
+    /// able to change a row's key, or the row could fall into two shares or into none.
+    pub fn sort_in_passes(&self, read: impl Fn() -> Rows + Send + 'static) -> Rows {
+        let sorter = self.clone();
+        let share = move |floor: Option<Option<SortKey>>| {
+            let work = floor.map(|floor| sorter.buffer().least_from(floor, read()));
+            async move {
+                let Some(work) = work else { return Ok::<_, Error>(None) };
+                let (buffer, ceiling) = work.await?;
+                Ok(Some((stream::iter(buffer.into_rows().map(Ok)), ceiling.map(Some))))
             }
-            if bytes > self.most_bytes {
-                let message = format!(
-                    "the sort needs more than {} bytes of memory; add a limit, or an index that gives its order",
-                    self.most_bytes
-                );
-                return Err(Error::new(Code::QueryExceededMemoryLimitNoDiskUseAllowed, message));
-            }
-        }
-        Ok(sorted)
-    }
-
-    /// Sorts each run of rows whose keys were cut at the same place.
-    pub fn mend(&self, rows: Rows) -> Rows {
-        let runs = stream::try_unfold((self.clone(), rows.peekable()), async |(sorter, mut rows)| {
-            let Some(first) = rows.try_next().await? else { return Ok::<_, Error>(None) };
-            let run = match first.stem.clone() {
-                None => vec![first],
-                stem => {
-                    let alike = stream::unfold((&mut rows, &stem), async |(rows, stem)| {
-                        let is_alike =
-                            |row: &Result<Row>| row.as_ref().ok().is_none_or(|row| row.stem == *stem);
-                        Some((std::pin::Pin::new(&mut *rows).next_if(is_alike).await?, (rows, stem)))
-                    });
-                    sorter
-                        .collect(stream::iter([Ok(first)]).chain(alike).boxed(), None)
-                        .await?
-                        .into_values()
-                        .collect()
-                }
-            };
-            Ok(Some((stream::iter(run.into_iter().map(Ok)), (sorter, rows))))
-        });
-        runs.try_flatten().boxed()
-    }
-
-    /// Merges ranges that are each in order. None is read further than the answer needs.
-    pub fn merge(&self, mut ranges: Vec<Rows>) -> Rows {
-        if ranges.len() == 1 {
-            return ranges.remove(0);
-        }
-        let merge = Merge {
-            sort: self.sort.clone(),
-            due: ranges.into_iter().enumerate().collect(),
-            waiting: BTreeMap::new(),
         };
-        stream::try_unfold(merge, async |mut merge| Ok(merge.next().await?.map(|row| (row, merge)))).boxed()
+        stream::try_unfold(Some(None), share).try_flatten().boxed()
+    }
+
+    /// Merges two streams that are each in order. Of two that tie, the first stream's goes first.
+    pub fn merge(&self, first: Rows, second: Rows) -> Rows {
+        let state = (self.clone(), first.peekable(), second.peekable());
+        let merged = stream::try_unfold(state, async |(sorter, mut first, mut second)| {
+            let heads = (Pin::new(&mut first).peek().await, Pin::new(&mut second).peek().await);
+            let is_first = match heads {
+                (Some(Ok(a)), Some(Ok(b))) => sorter.key(a)? <= sorter.key(b)?,
+                (Some(Err(_)), _) | (_, None) => true,
+                _ => false,
+            };
+            let row = if is_first { first.try_next().await? } else { second.try_next().await? };
+            Ok(row.map(|row| (row, (sorter, first, second))))
+        });
+        merged.boxed()
+    }
+
+    fn out_of_memory(&self) -> Error {
+        let message = format!(
+            "the sort needs more than {} bytes of memory; add a limit, or an index that gives its order",
+            self.most_bytes
+        );
+        Error::new(Code::QueryExceededMemoryLimitNoDiskUseAllowed, message)
     }
 }
 
-struct Merge {
-    sort: Arc<Sort>,
-    /// The ranges whose next row is not known yet.
-    due: Vec<(usize, Rows)>,
-    /// The others, each with its next row.
-    waiting: BTreeMap<(SortKey, usize), (Row, Rows)>,
-}
+impl SortBuffer {
+    pub fn insert(&mut self, row: Row) -> Result<()> {
+        self.sorter.key(&row).map(|key| self.insert_at(key, row))
+    }
 
-impl Merge {
-    async fn next(&mut self) -> Result<Option<Row>> {
-        let (numbers, heads): (Vec<_>, Vec<_>) =
-            self.due.drain(..).map(|(number, range)| (number, range.into_future())).unzip();
-        let mut heads = stream::iter(heads).buffered(RANGES_AT_ONCE).zip(stream::iter(numbers));
-        while let Some(((head, rest), number)) = heads.next().await {
-            if let Some(row) = head.transpose()? {
-                self.waiting.insert((self.sort.key(row.doc.as_doc())?, number), (row, rest));
+    pub fn check_size(&self) -> Result<()> {
+        if self.bytes > self.sorter.most_bytes { Err(self.sorter.out_of_memory()) } else { Ok(()) }
+    }
+
+    pub fn into_rows(self) -> impl Iterator<Item = Row> {
+        self.rows.into_values()
+    }
+
+    fn insert_at(&mut self, key: SortKey, row: Row) {
+        self.bytes += size(&key, &row);
+        self.arrivals += 1;
+        self.rows.insert((key, self.arrivals), row);
+    }
+
+    fn pop_last(&mut self) -> Option<SortKey> {
+        let ((key, _), row) = self.rows.pop_last()?;
+        self.bytes -= size(&key, &row);
+        Some(key)
+    }
+
+    /// Takes in as many of the least rows from `floor` on as fit. Also gives the least key that was left out.
+    async fn least_from(mut self, floor: Option<SortKey>, mut rows: Rows) -> Result<(Self, Option<SortKey>)> {
+        let (mut ceiling, mut total) = (None::<SortKey>, 0);
+        while let Some(row) = rows.try_next().await? {
+            let key = self.sorter.key(&row)?;
+            total += size(&key, &row);
+            if floor.as_ref().is_none_or(|floor| key >= *floor) && ceiling.as_ref().is_none_or(|it| key < *it)
+            {
+                self.insert_at(key, row);
+            }
+            while self.check_size().is_err() || self.ends_with(ceiling.as_ref()) {
+                ceiling = self.pop_last();
+            }
+            if total / MAX_PASSES > self.sorter.most_bytes || (ceiling.is_some() && self.rows.is_empty()) {
+                return Err(self.sorter.out_of_memory());
             }
         }
-        let Some(((_, number), (row, rest))) = self.waiting.pop_first() else { return Ok(None) };
-        self.due.push((number, rest));
-        Ok(Some(row))
+        Ok((self, ceiling))
     }
+
+    fn ends_with(&self, key: Option<&SortKey>) -> bool {
+        self.rows.last_key_value().is_some_and(|((last, _), _)| Some(last) == key)
+    }
+}
+
+fn size(key: &SortKey, row: &Row) -> usize {
+    key.size() + row.doc.as_bytes().len() + ROW_OVERHEAD
 }

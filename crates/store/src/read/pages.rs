@@ -1,31 +1,65 @@
-//! The pages of a Query or a Scan. They start as small as the answer may be, and grow.
+//! The pages of a Query, a Scan or a list of keys. They start as small as the answer may be, and grow.
 
 use dynaport_dynamo::{Bookmark, Dynamo, Query};
 use dynaport_layout::Item;
+use dynaport_mql::{Code, Error};
 
 use crate::Result;
 use crate::error::from_target;
 
-const GROWTH: u32 = 4;
+const GROWTH: u64 = 4;
+/// The least that is asked for once an estimate has proved too low.
+const MIN_TOP_UP: u64 = 8;
 
-/// How many items to ask for at first, and at most. DynamoDB ends a page at 1 MB in any case.
+/// How many items to ask for. DynamoDB ends a page at 1 MB in any case.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PageSizes {
-    pub first: u32,
-    pub most: u32,
+    next: u64,
+    max: u64,
+    /// How many items the cursor's batch is expected to take, and how many have been read for it.
+    budget: Option<(u64, u64)>,
+}
+
+impl PageSizes {
+    pub fn new(first: u64, max: u64) -> Self {
+        Self { next: first, max, budget: None }
+    }
+
+    pub fn size(&self) -> u32 {
+        let size = match self.budget {
+            None => self.next,
+            Some((expected, read)) if read < expected => expected - read,
+            // What a batch leaves over is read again for the next, so the pages grow slowly.
+            Some((_, read)) => (read / 2).max(MIN_TOP_UP),
+        };
+        size.clamp(1, self.max) as u32
+    }
+
+    pub fn note_page(&mut self, items: u64) {
+        self.next = self.next.clamp(1, self.max) * GROWTH;
+        self.budget.iter_mut().for_each(|(_, read)| *read += items);
+    }
+
+    pub fn expect(&mut self, items: u64) {
+        self.budget = Some((items, 0));
+    }
 }
 
 pub(super) struct Pages {
     dynamo: Dynamo,
-    query: Query,
-    sizes: PageSizes,
+    pub query: Query,
+    pub sizes: PageSizes,
+    /// How many have been read.
+    pub count: u64,
     after: Option<Bookmark>,
     has_ended: bool,
+    /// Where the last page came from, if there are two Regions and that matters.
+    region: Option<String>,
 }
 
 impl Pages {
     pub fn new(dynamo: &Dynamo, query: Query, sizes: PageSizes) -> Self {
-        Self { dynamo: dynamo.clone(), query, sizes, after: None, has_ended: false }
+        Self { dynamo: dynamo.clone(), query, sizes, count: 0, after: None, has_ended: false, region: None }
     }
 
     /// The next items, and how many there are even if the query only counts them.
@@ -33,9 +67,22 @@ impl Pages {
         if self.has_ended {
             return Ok(None);
         }
-        let size = self.sizes.first.clamp(1, self.sizes.most);
-        let page = self.dynamo.query(&self.query, self.after.as_ref(), size).await.map_err(from_target)?;
-        self.sizes.first = size * GROWTH;
+        let page = loop {
+            let region = self.binding_region();
+            if self.after.is_some() && region != self.region {
+                let message =
+                    format!("reads changed Region during a scan of {}; run it again", self.query.table);
+                return Err(Error::new(Code::QueryPlanKilled, message));
+            }
+            let page = self.dynamo.query(&self.query, self.after.as_ref(), self.sizes.size()).await;
+            // Otherwise there is no telling which Region answered.
+            if region == self.binding_region() {
+                self.region = region;
+                break page.map_err(from_target)?;
+            }
+        };
+        self.count += 1;
+        self.sizes.note_page(page.count);
         self.has_ended = page.next.is_none();
         self.after = page.next;
         Ok(Some((page.items, page.count)))
@@ -43,7 +90,13 @@ impl Pages {
 
     /// Reads again from just after a place, or from the start.
     pub fn rewind(&mut self, after: Option<Bookmark>) {
-        const SMALL: u32 = 16;
-        (self.after, self.has_ended, self.sizes.first) = (after, false, self.sizes.first.min(SMALL));
+        (self.after, self.has_ended) = (after, false);
+    }
+
+    /// A place in a table's Query means the same in any Region. The order of a Scan, and of equal keys in an
+    /// LSI or a GSI, is each replica's own, so going on in another Region would miss or repeat items.
+    fn binding_region(&self) -> Option<String> {
+        let is_portable = self.query.range.is_some() && self.query.index.is_none();
+        if is_portable { None } else { self.dynamo.routing().map(|routing| routing.reads_from) }
     }
 }

@@ -1,20 +1,20 @@
 //! A query, parsed and routed, and the rows that it selects. Reads and writes both start here.
 
-use std::collections::HashSet;
 use std::future::ready;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use dynaport_layout::route::{Access, Method, Order, Route, Via};
-use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, Value};
 use dynaport_mql::{
-    Change, Code, Collation, Error, IndexSpec, Matcher, Operation, Projection, Scope, Sort, order,
+    Change, Code, Collation, Condition, Error, IndexSpec, Matcher, Operation, Projection, Scope, Sort,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::access::{self, Appetite};
-use super::order::{RANGES_AT_ONCE, Sorter, chain};
-use super::row::{Reader, Row, Rows};
+use super::hint::{Hinted, ImpliedOrder, OrderSource, natural_direction};
+use super::order::Sorter;
+use super::row::{Row, Rows};
+use super::traversal::{Ordering, Traversal};
 use crate::directory::Layout;
 use crate::{Activity, Collection, Query, Result};
 
@@ -29,6 +29,9 @@ pub(crate) struct Selection {
     pub operation: Operation,
     /// Told of each stored document that is read and does not match.
     pub on_rejected: Option<RowObserver>,
+    pub(super) skip: u64,
+    /// Set if `sort` comes from a hint or from `$natural`.
+    implied: Option<ImpliedOrder>,
 }
 
 type RowObserver = Arc<dyn Fn(&Row) -> Result<()> + Send + Sync>;
@@ -104,10 +107,8 @@ impl Selection {
         scope: Scope,
         adjust: impl FnOnce(&mut Operation),
     ) -> Result<Self> {
-        let order = if is_natural(query.sort.as_doc())? { Doc::EMPTY } else { query.sort.as_doc() };
-        let hinted =
-            layout.as_ref().zip(query.hint.as_ref()).map(|(layout, hint)| hinted(layout, hint.as_value()));
-
+        let order = Some(query.sort.as_doc()).filter(|sort| natural_direction(*sort).is_none());
+        let order = order.unwrap_or(Doc::EMPTY);
         let mut operation = Operation {
             limit: query.limit.map(|limit| limit.saturating_add(query.skip)),
             collation: Some(scope.collation.clone()),
@@ -121,7 +122,8 @@ impl Selection {
         // In MongoDB's order, which decides the error of a query with two mistakes.
         let projection = Projection::parse(query.projection.as_doc(), &scope)?.paired_with(&matcher)?;
         let sort = Arc::new(Sort::parse(order, &scope.collation)?);
-        let hinted = hinted.transpose()?.flatten();
+        let hinted = layout.as_ref().map(|layout| Hinted::new(layout, query, &operation, &scope.collation));
+        let Hinted { subset: hinted, order: implied } = hinted.transpose()?.unwrap_or_default();
         if collection.transaction.is_some() {
             // A transaction checks what it read, so it needs each item whole and as it is now.
             operation.change.get_or_insert(Change::Whole);
@@ -129,15 +131,32 @@ impl Selection {
         operation.accepts_lag &= operation.change.is_none();
         operation.returns = operation.returns.filter(|_| hinted.is_none());
         let criteria = Arc::new(Criteria { matcher, projection, hinted });
-        Ok(Self {
-            collection: collection.clone(),
+        let (collection, skip) = (collection.clone(), query.skip);
+        let selection = Self {
+            collection,
             layout,
             scope,
             criteria,
             sort,
             operation,
             on_rejected: None,
-        })
+            skip,
+            implied: None,
+        };
+        match implied {
+            Some(order) => selection.ordered_by(order),
+            None => Ok(selection),
+        }
+    }
+
+    fn ordered_by(mut self, order: ImpliedOrder) -> Result<Self> {
+        if order.collation == self.scope.collation {
+            self.operation.sort.clone_from(&order.fields);
+        } else {
+            // The router knows only the operation's collation, so no key can give this order.
+            self.operation.returns = None;
+        }
+        Ok(Self { sort: Arc::new(order.sort()?), implied: Some(order), ..self })
     }
 
     /// Whether it selects every item that the table holds.
@@ -149,47 +168,112 @@ impl Selection {
 
     /// The matches, in order. Past the limit there may be more, for a writer that loses a race.
     pub async fn rows(&self) -> Result<Rows> {
+        match &self.implied {
+            Some(order @ ImpliedOrder { source: OrderSource::Natural, .. }) => {
+                Box::pin(self.in_natural_order(order.clone())).await
+            }
+            _ => self.visible_rows().await,
+        }
+    }
+
+    /// The stored rows, as a transaction has changed them.
+    async fn visible_rows(&self) -> Result<Rows> {
         let Some(transaction) = &self.collection.transaction else { return self.stored_rows().await };
         let stored = Box::pin(transaction.read(self)).await?;
         let Some(layout) = &self.layout else { return Ok(stored) };
         let (stored, pending) = transaction.overlay(layout, stored).await?;
-        let by_id = Builder::new().with("_id", 1).finish();
-        let sort = if self.sort.is_empty() {
-            Arc::new(Sort::parse(by_id.as_doc(), &self.scope.collation)?)
-        } else {
-            self.sort.clone()
-        };
-        let sorter = Sorter { sort, most_bytes: self.collection.store.settings().sort_bytes };
-        let pending = self.matching(pending, &layout.read.route(&self.operation));
-        Ok(sorter.merge(vec![stored, sorter.sort(pending, None)]))
+        self.with_pending(stored, pending)
+    }
+
+    /// Puts the documents that a transaction has written among the stored ones, if they match.
+    fn with_pending(&self, stored: Rows, pending: Rows) -> Result<Rows> {
+        let mut sorter = self.sorter();
+        if self.sort.is_empty() {
+            let by_id = Builder::new().with("_id", 1).finish();
+            sorter.sort = Arc::new(Sort::parse(by_id.as_doc(), &self.scope.collation)?);
+        }
+        let criteria = self.criteria.clone();
+        let admit = move |row: Row| ready(criteria.admit(row.doc.as_doc()).map(|is| is.then_some(row)));
+        Ok(sorter.merge(stored, sorter.sort(pending.try_filter_map(admit).boxed(), None)))
     }
 
     /// [`Self::rows`] as DynamoDB has them, whatever a transaction has changed.
     pub async fn stored_rows(&self) -> Result<Rows> {
         let Some(layout) = &self.layout else { return Ok(stream::empty().boxed()) };
-        let (store, route) = (&self.collection.store, layout.read.route(&self.operation));
-        if self.collection.limits_scans && route.accesses.iter().any(|access| access.method == Method::Scan) {
-            store.admit_scan(&layout.namespace, &self.operation)?;
+        let route = layout.read.route(&self.operation);
+        if self.collection.limits_scans && route.scans() {
+            self.collection.store.admit_scan(&layout.namespace, &self.operation)?;
         }
-        let sorter = Sorter { sort: self.sort.clone(), most_bytes: store.settings().sort_bytes };
-        let must_sort = !self.sort.is_empty() && !route.accesses.iter().all(keeps_order);
-        let is_merged = !self.sort.is_empty() && !must_sort;
-
-        let ranges = route.accesses.iter().map(Access::fan_out).sum::<usize>();
-        let appetite = Appetite {
-            limit: route.limit.filter(|_| !must_sort),
-            open_ranges: if is_merged { ranges } else { ranges.min(RANGES_AT_ONCE) },
-        };
-        let reader = Reader::consistent(&store.0.dynamo, layout);
-        let ranges = route.accesses.iter().flat_map(|access| access::open(&reader, access, appetite));
-        let rows = if is_merged {
-            sorter.merge(ranges.map(|range| sorter.mend(range)).collect())
+        let read = |ordering| Traversal::rows(self, layout, route.clone(), ordering);
+        let rows = if self.sort.is_empty() {
+            read(Ordering::Stored)
+        } else if !self.operation.sort.is_empty() && route.accesses.iter().all(keeps_order) {
+            read(Ordering::Merged(self.sorter()))
+        } else if route.limit.is_none() && self.implied.as_ref().is_some_and(ImpliedOrder::is_by_id) {
+            // MongoDB needs no memory for this order, and tools read whole collections in it.
+            let (selection, layout, route) = (self.clone(), layout.clone(), route.clone());
+            let read = move || Traversal::rows(&selection, &layout, route.clone(), Ordering::SortedLater);
+            self.sorter().sort_in_passes(read)
         } else {
-            chain(ranges.collect())
+            self.sorter().sort(read(Ordering::SortedLater), route.limit)
         };
+        Ok(self.until_dropped(layout, &route, rows))
+    }
 
-        let rows = self.matching(self.until_dropped(layout, &route, rows), &route);
-        Ok(if must_sort { sorter.sort(rows, route.limit) } else { rows })
+    /// Whether a stored row is a match. Every row that is read passes through here.
+    pub(super) fn admits(&self, row: &Row) -> Result<bool> {
+        let is_match = self.criteria.admit(row.doc.as_doc())?;
+        self.on_rejected.iter().filter(|_| !is_match).try_for_each(|observe| observe(row))?;
+        Ok(is_match)
+    }
+
+    /// The match with this `_id`, if it may have moved to another key since `read_at`.
+    pub async fn follow_move(&self, id: Value<'_>, read_at: SystemTime) -> Result<Option<Row>> {
+        let layout = self.layout.as_ref().filter(|_| self.collection.transaction.is_none());
+        let Some(layout) = layout else { return Ok(None) };
+        if !self.collection.store.may_have_moved(layout, read_at).await? {
+            return Ok(None);
+        }
+        let has_id = Builder::new().with("_id", Builder::new().with("$eq", id).finish()).finish();
+        let mut narrowed = self.clone();
+        narrowed.operation.filter =
+            Condition::All(vec![self.operation.filter.clone(), Condition::parse(has_id.as_doc())]);
+        let mut rows = narrowed.stored_rows().await?;
+        while let Some(row) = rows.try_next().await? {
+            if row.id() == id {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+
+    fn sorter(&self) -> Sorter {
+        let bounds = match &self.implied {
+            Some(ImpliedOrder { source: OrderSource::Index(bounds), .. }) => Some(bounds.clone()),
+            _ => None,
+        };
+        Sorter { sort: self.sort.clone(), bounds, most_bytes: self.collection.store.settings().sort_bytes }
+    }
+
+    /// The rows by `_id`, or an error unless there is only one or every `_id` is an ObjectId. Values sort by
+    /// type first, so that is known from the two ends.
+    async fn in_natural_order(&self, mut order: ImpliedOrder) -> Result<Rows> {
+        order.fields[0].descending ^= true;
+        let mut reversed = self.clone().ordered_by(order)?;
+        reversed.operation.limit = Some(1);
+        let Some(last) = reversed.visible_rows().await?.try_next().await? else {
+            return Ok(stream::empty().boxed());
+        };
+        let check = move |row: Row| {
+            let ids = [row.id(), last.id()];
+            ready(match ids[0] == ids[1] || ids.iter().all(|id| id.kind() == Kind::ObjectId) {
+                true => Ok(row),
+                false => Err(Error::not_implemented(
+                    "`$natural` order where an `_id` is not an ObjectId: no order of insertion is stored",
+                )),
+            })
+        };
+        Ok(self.visible_rows().await?.and_then(check).boxed())
     }
 
     /// Fails once what it reads is being emptied, as the answer would otherwise just end early.
@@ -209,28 +293,6 @@ impl Selection {
         // The `None` has the end checked too.
         rows.map(Some).chain(stream::iter([None])).filter_map(check).boxed()
     }
-
-    /// Applies the whole filter, and lets no document through twice.
-    fn matching(&self, rows: Rows, route: &Route) -> Rows {
-        // A document can come up again in an index, and anywhere once a write has moved it.
-        let may_return =
-            self.operation.change.is_some() || route.accesses.iter().any(|access| access.via != Via::Table);
-        let is_deduplicated = may_return || route.accesses.len() > 1;
-        let (collection, criteria) = (self.collection.clone(), self.criteria.clone());
-        let (mut seen, mut discarded, on_rejected) = (HashSet::new(), 0, self.on_rejected.clone());
-        let mut admit = move |row: Row| {
-            let digest =
-                || xxhash_rust::xxh3::xxh3_128_with_seed(row.id().as_bytes(), row.id().kind() as u64);
-            if !criteria.admit(row.doc.as_doc())? {
-                on_rejected.iter().try_for_each(|observe| observe(&row))?;
-            } else if !is_deduplicated || seen.insert(digest()) {
-                return Ok(Some(row));
-            }
-            discarded += u64::from(collection.limits_scans);
-            collection.store.admit_unreturned(&collection.namespace, discarded).map(|()| None)
-        };
-        rows.try_filter_map(move |row| ready(admit(row))).boxed()
-    }
 }
 
 fn keeps_order(access: &Access) -> bool {
@@ -238,31 +300,4 @@ fn keeps_order(access: &Access) -> bool {
         Method::Get(keys) => keys.len() <= 1,
         _ => access.order != Order::InMemory,
     }
-}
-
-/// `{$natural: 1}` asks for no order in particular. Its reverse would need the order of insertion.
-fn is_natural(pattern: Doc<'_>) -> Result<bool> {
-    match pattern.get("$natural").map(|direction| dynaport_mql::Number::of(direction.view())) {
-        Some(Some(direction)) if direction > dynaport_mql::Number::Zero => Ok(true),
-        Some(_) => Err(Error::not_implemented("`$natural` in reverse: DynamoDB keeps no order of insertion")),
-        None => Ok(false),
-    }
-}
-
-/// The index that a hint names, if it leaves documents out. The route is the router's choice regardless.
-fn hinted(layout: &Layout, hint: Value<'_>) -> Result<Option<IndexSpec>> {
-    if let Some(pattern) = hint.as_document()
-        && (pattern.is_empty() || is_natural(pattern)?)
-    {
-        return Ok(None);
-    }
-    let member = if hint.as_document().is_some() { "key" } else { "name" };
-    let is_named = |index: &DocBuf| {
-        index.get(member).is_some_and(|value| order::compare(value, hint, &Collation::SIMPLE).is_eq())
-    };
-    let index = layout.declared_indexes().into_iter().find(is_named);
-    let index = index.ok_or_else(|| {
-        Error::new(Code::BadValue, "hint provided does not correspond to an existing index")
-    })?;
-    Ok(IndexSpec::parse(index.as_doc()).ok().filter(|spec| !spec.is_total()))
 }

@@ -21,7 +21,7 @@ impl Transaction {
     pub(crate) async fn read(&self, selection: &Selection) -> Result<Rows> {
         let edits = self.edits.lock().await.as_ref().ok_or_else(ended)?.len() as u64;
         let mut outside = selection.clone();
-        outside.collection.transaction = None;
+        (outside.collection.transaction, outside.collection.batches) = (None, None);
         outside.layout = outside.layout.filter(|layout| !self.is_planned(layout));
         // Each edit can hide two of the stored rows: at its old key, and at its new one.
         outside.operation.limit = outside.operation.limit.map(|limit| limit.saturating_add(2 * edits));

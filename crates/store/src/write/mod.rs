@@ -35,6 +35,9 @@ impl Collection {
     /// Takes one document from one state to another, or has the transaction do so when it commits.
     pub(crate) async fn write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Sent> {
         let store = &self.store;
+        if let Some((before, after)) = before.zip(after) {
+            store.announce_move(&self.namespace, before, after.as_doc()).await?;
+        }
         if let Some(transaction) = &self.transaction {
             let layout = Box::pin(transaction.layout_for_write(&self.namespace, before.is_none())).await?;
             return Box::pin(transaction.stage(self.edit(&layout, before, after)?)).await;

@@ -1,7 +1,7 @@
 //! Updates and deletes. The general path reads, applies the change, and writes if the revision still holds.
 
 use std::future::ready;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Change, Update, Verb};
@@ -230,7 +230,7 @@ impl Job {
         let can_clash = self.update.is_some() && table.unique_indexes().next().is_some();
         let is_serial = can_clash || self.selection.collection.transaction.is_some();
 
-        let mut has_failed = false;
+        let (mut has_failed, began) = (false, SystemTime::now());
         let changes = self
             .selection
             .rows()
@@ -239,15 +239,31 @@ impl Job {
         // As in MongoDB, no document after one that cannot be updated is touched.
         let changes =
             changes.take_while(|change| ready(!std::mem::replace(&mut has_failed, change.is_err())));
-        let writes =
-            changes.map(|change| self.carry_out(change)).buffered(if is_serial { 1 } else { WRITES_AT_ONCE });
+        let writes = changes.map(|change| self.carry_out(change, began)).buffered(if is_serial {
+            1
+        } else {
+            WRITES_AT_ONCE
+        });
         writes.map_ok(tally).try_collect::<()>().await?;
         Ok(updated)
     }
 
-    async fn carry_out(&self, change: Result<(Option<DocBuf>, Row)>) -> Result<Option<Modified>> {
-        let (after, row) = change?;
-        self.rewrite(row, after).await
+    async fn carry_out(
+        &self,
+        change: Result<(Option<DocBuf>, Row)>,
+        read_at: SystemTime,
+    ) -> Result<Option<Modified>> {
+        let (mut after, mut row) = change?;
+        let id = OwnedValue::from(row.id());
+        loop {
+            if let Some(modified) = self.rewrite(row, after).await? {
+                return Ok(Some(modified));
+            }
+            // The selection gives a document once, so one that has left its key has to be followed.
+            let moved = Box::pin(self.selection.follow_move(id.as_value(), read_at)).await?;
+            let Some(moved) = moved else { return Ok(None) };
+            (after, row) = (self.apply(moved.doc.as_doc())?, moved);
+        }
     }
 
     /// Changes one document, however often others get there first. `None` if they make it no longer the one.

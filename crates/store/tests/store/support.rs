@@ -1,8 +1,9 @@
 //! A target of a test's own, and shorthands for documents and commands.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, CollectionTables, Definition, Dynamo, Segment};
+use dynaport_dynamo::{Catalog, CollectionTables, Definition, Dynamo, Meter, Segment};
 use dynaport_layout::names::{EXPIRY, Prefix};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::{Item, ItemKey, Schema, Table, side};
@@ -44,6 +45,14 @@ impl Target {
 
     pub async fn open(&self) -> (Store, Collection) {
         self.open_with(Settings { allow_drop: true, ..Settings::default() }).await
+    }
+
+    /// With a meter on the requests that commands make.
+    pub async fn open_metered(&self) -> (Store, Collection, Arc<Meter>) {
+        let meter = Arc::new(Meter::default());
+        let dynamo = self.dynamo.clone().metered(meter.clone());
+        let store = Store::open(dynamo, Prefix::default(), Settings::default()).await.unwrap();
+        (store.clone(), store.collection(things()), meter)
     }
 
     pub async fn definition(&self) -> Definition {

@@ -64,6 +64,32 @@ pub const LSI: Design = Design {
     unique: &["u", "m"],
 };
 
+/// One GSI is pinned for every command. The other, which lacks most fields, is for reads that accept lag.
+pub const GSI: Design = Design {
+    name: "GSI",
+    plan: Some(
+        "partition_key = ['_id']
+
+        [[index]]
+        name = 'pinned'
+        definition = '{key: {k: 1, t: 1}}'
+        storage = 'gsi'
+        partition_key = ['k']
+        sort_key = ['t']
+        eventual = true
+
+        [[index]]
+        name = 'projected'
+        definition = '{key: {t: 1, u: -1}}'
+        storage = 'gsi'
+        partition_key = [{shards = 2}]
+        sort_key = ['t', {field = 'u', descending = true}]
+        projection = ['t', 'u', 'n']",
+    ),
+    keys: &["k", "t", "u"],
+    unique: &["u", "m"],
+};
+
 pub const BUCKETS: Design = Design {
     name: "buckets",
     plan: Some(

@@ -4,6 +4,7 @@
 //! `DYNAPORT_SEEDS=200` makes a long run, and `DYNAPORT_SEEDS=41..42` replays one seed.
 
 mod designs;
+mod pages;
 mod reads;
 mod server;
 mod trial;
@@ -15,9 +16,11 @@ use trial::Trial;
 
 const COMMANDS_PER_SEED: usize = 200;
 
-fn compare_under(design: &'static Design) {
+/// Gives the routes that the gateway took for its finds.
+fn compare_under(design: &'static Design) -> String {
     // The other engine of 8.0.23 can crash on a collated sort before a `$group`.
     let (mongod, mut differences, mut commands) = (Mongod::classic(), Differences::default(), 0);
+    let mut routes = String::new();
     for seed in seeds() {
         let mut trial = Trial::begin(design, seed, &mongod, &mut differences);
         // Once the collections differ, all that follows would too.
@@ -25,9 +28,11 @@ fn compare_under(design: &'static Design) {
             trial.step();
         }
         commands += trial.commands;
+        routes += &trial.routes;
     }
     println!("{}: {commands} commands from seeds {:?}", design.name, seeds());
     differences.assert_none();
+    routes
 }
 
 #[test]
@@ -43,6 +48,12 @@ fn under_a_composite_key() {
 #[test]
 fn under_local_indexes() {
     compare_under(&designs::LSI);
+}
+
+#[test]
+fn under_global_indexes() {
+    let routes = compare_under(&designs::GSI);
+    assert!(routes.contains("GSI pinned") && routes.contains("GSI projected"), "{routes}");
 }
 
 #[test]

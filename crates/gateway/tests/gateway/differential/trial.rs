@@ -18,7 +18,7 @@ use super::server::{Answer, Server, parsed};
 
 /// mongod alone gets this hint. Through some indexes it answers otherwise than through a scan: a sparse
 /// one loses documents from `{$lte: MaxKey}`, and `distinct` finds nulls that no document has.
-const SCAN: &str = "hint: {$natural: 1}, ";
+pub const SCAN: &str = "hint: {$natural: 1}, ";
 
 pub struct Trial<'a> {
     pub design: &'static Design,
@@ -31,8 +31,10 @@ pub struct Trial<'a> {
     /// How many random commands both servers were sent.
     pub commands: usize,
     pub is_in_step: bool,
+    /// Those of the finds, as `explain` draws them.
+    pub routes: String,
+    pub gateway: Server,
     seed: u64,
-    gateway: Server,
     differences: &'a mut Differences,
     _served: (TestGateway, Runtime),
 }
@@ -90,6 +92,7 @@ impl<'a> Trial<'a> {
             indexes: vec!["_id_".into()],
             commands: 0,
             is_in_step: true,
+            routes: String::new(),
             seed,
             gateway: Server(Connection::open(gateway.address.port())),
             differences,
@@ -112,7 +115,8 @@ impl<'a> Trial<'a> {
     pub fn step(&mut self) {
         match self.awkward.below(100) {
             _ if self.contents.len() < 10 => self.insert(),
-            0..30 => self.find(),
+            0..22 => self.find(),
+            22..30 => self.pages(),
             30..40 => self.count(),
             40..46 => self.distinct(),
             46..54 => self.aggregate(),
@@ -192,8 +196,23 @@ impl<'a> Trial<'a> {
     }
 
     pub fn read(&mut self, command: &str) {
-        let theirs = self.mongod.run(command);
-        self.follow(command, &theirs);
+        let command = format!("{}{}", command.trim_end_matches([',', ' ']), self.read_concern());
+        let theirs = self.mongod.run(&command);
+        self.note_route(&command);
+        self.follow(&command, &theirs);
+    }
+
+    /// Half of the reads accept lag, of which there is none. It has a comma before it.
+    pub fn read_concern(&mut self) -> &'static str {
+        self.awkward.pick(&["", ", readConcern: {level: 'available'}"])
+    }
+
+    pub fn note_route(&mut self, command: &str) {
+        if command.starts_with("find") {
+            let explain = format!("explain: {{{}}}, verbosity: 'queryPlanner'", command.replace(SCAN, ""));
+            let reply = self.gateway.run(&explain).fields;
+            self.routes += reply.get("dynamodb").and_then(|route| route.as_str()).unwrap_or_default();
+        }
     }
 
     pub fn write(&mut self, command: &str) {
@@ -216,7 +235,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Shows the first document that differs, and how many there were.
-    fn compare(&mut self, theirs: &Answer, ours: &Answer, what: &str) -> bool {
+    pub fn compare(&mut self, theirs: &Answer, ours: &Answer, what: &str) -> bool {
         let shared = theirs.documents.iter().zip(&ours.documents).take_while(|(a, b)| a == b).count();
         let [theirs, ours] = [theirs, ours]
             .map(|Answer { fields, documents }| (fields, documents.len(), documents.get(shared)));

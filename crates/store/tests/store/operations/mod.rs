@@ -4,14 +4,16 @@
 
 mod cache;
 mod contention;
+mod cursors;
 mod isolation;
 mod large;
 mod lost_replies;
+mod order;
 mod out;
 mod reads;
 mod transactions;
 
-use dynaport_store::{Collection, DocBuf, Modification, Query, Result, Updated};
+use dynaport_store::{Collection, DocBuf, Modification, Query, Result, Store, Updated};
 use futures::TryStreamExt;
 use serde_json::json;
 
@@ -28,6 +30,24 @@ async fn jobs() -> Target {
         ]}),
     )
     .await
+}
+
+/// A key that changes with the fields, and an id map.
+async fn posts() -> Target {
+    Target::planned(json!({"partition_key": ["user"], "sort_key": ["at"]})).await
+}
+
+/// Opens a store, and inserts posts by five users. Each one's `at` is its `_id`.
+async fn with_posts(target: &Target, count: i32) -> (Store, Collection) {
+    let (store, posts) = target.open().await;
+    let post = |n| doc(&format!("{{_id: {n}, user: {}, at: {n}}}", n % 5));
+    let inserted = posts.insert_many((0..count).map(post).collect(), false).await.unwrap();
+    assert_eq!(inserted.failures, []);
+    (store, posts)
+}
+
+fn ids(documents: &[DocBuf]) -> Vec<i32> {
+    documents.iter().map(|document| number(document, "_id")).collect()
 }
 
 fn change(update: &str) -> Modification {

@@ -1,0 +1,48 @@
+//! Reads whose order MongoDB leaves open. Whatever order the gateway picks, it must keep to it.
+
+use dynaport_mql::raw::DocBuf;
+
+use super::server::Answer;
+use super::trial::{SCAN, Selection, Trial};
+
+impl Trial<'_> {
+    /// The whole answer must have mongod's documents. Its pages, and its batches, must tile it in its order.
+    pub fn pages(&mut self) {
+        let Selection { clauses, options, variables } = self.selection();
+        let clauses = if self.awkward.chance(0.3) { "" } else { &clauses };
+        let sort = self.awkward.pick(&["", "", "", "k: 1", "t: 1", "t: -1", "missing: 1"]);
+        let find = format!(
+            "find: 'c', filter: {{{clauses}}}, sort: {{{sort}}}, {options} let: {variables}{}",
+            self.read_concern()
+        );
+        let theirs = self.mongod.run(&find);
+        let find = find.replace(SCAN, "");
+        self.note_route(&find);
+        self.commands += 1;
+        let whole = self.gateway.run(&find);
+        if !self.compare(&as_set(&theirs), &as_set(&whole), &find) || whole.has_failed() {
+            return;
+        }
+
+        let size = 1 + self.awkward.below(5);
+        let batched = self.gateway.run(&format!("{find}, batchSize: {size}"));
+        self.compare(&whole, &batched, &format!("batches of {size} against the whole of {find}"));
+
+        let mut documents = Vec::new();
+        let pages = whole.documents.len() / size;
+        for page in 0..=pages {
+            let limit = if page < pages { size } else { 0 };
+            documents.extend(
+                self.gateway.run(&format!("{find}, skip: {}, limit: {limit}", page * size)).documents,
+            );
+        }
+        let paged = Answer { fields: DocBuf::default(), documents };
+        self.compare(&whole, &paged, &format!("pages of {size} against the whole of {find}"));
+    }
+}
+
+fn as_set(answer: &Answer) -> Answer {
+    let mut documents = answer.documents.clone();
+    documents.sort_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
+    Answer { fields: answer.fields.clone(), documents }
+}

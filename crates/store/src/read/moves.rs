@@ -1,0 +1,83 @@
+//! Telling long reads that documents are moving from one key of a table to another.
+//!
+//! A MongoDB document stays where it is when its fields change, so a scan meets it exactly once. An item whose
+//! key changes can jump to a place that a scan has passed. A second pass finds it, but costs as much as the
+//! first, and in most collections no key ever changes. So a writer leaves a note in the catalog *before* it
+//! moves an item, and a reader looks for one *after* its pass: any move that it can have missed has left one.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use dynaport_dynamo::{Custody, Record};
+use dynaport_layout::Table;
+use dynaport_mql::Namespace;
+use dynaport_mql::raw::Doc;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::row::Row;
+use crate::directory::Layout;
+use crate::error::from_target;
+use crate::{Result, Store};
+
+/// One note covers a store's moves for this long.
+const RENEW_AFTER: Duration = Duration::from_secs(60);
+/// How much older than a read a note can be and still count. That allows for the above, for a late write, and
+/// for two clocks that are each as far off as AWS accepts.
+const MARGIN: Duration = Duration::from_secs(3600);
+
+#[derive(Serialize, Deserialize)]
+struct KeysMoved {
+    /// In seconds since 1970.
+    at: u64,
+}
+
+impl Record for KeysMoved {
+    const KIND: &'static str = "keys moved";
+}
+
+/// When this store last left a note on each collection.
+#[derive(Default)]
+pub(crate) struct MoveNotes(Mutex<HashMap<Namespace, Instant>>);
+
+impl Store {
+    /// To be awaited before a row is replaced by this document.
+    pub(crate) async fn announce_move(
+        &self,
+        namespace: &Namespace,
+        before: &Row,
+        after: Doc<'_>,
+    ) -> Result<()> {
+        let moves =
+            |table: &Table| table.key().can_move() && table.key_of(after).is_ok_and(|key| key != before.key);
+        if !self.0.directory.snapshot().layout(namespace)?.is_some_and(|layout| moves(&layout.write)) {
+            return Ok(());
+        }
+        let mut notes = self.0.move_notes.0.lock().await;
+        if notes.get(namespace).is_none_or(|left| left.elapsed() >= RENEW_AFTER) {
+            let (began, note) = (Instant::now(), KeysMoved { at: seconds(SystemTime::now()) });
+            let catalog = &self.0.directory.catalog;
+            Box::pin(catalog.save([(namespace, &note)])).await.map_err(from_target)?;
+            notes.insert(namespace.clone(), began);
+        }
+        Ok(())
+    }
+
+    /// False only if no item has moved since then.
+    pub(super) async fn may_have_moved(&self, layout: &Layout, since: SystemTime) -> Result<bool> {
+        let (directory, namespace) = (&self.0.directory, &layout.namespace);
+        if !layout.read.key().can_move() {
+            return Ok(false);
+        }
+        // A follower leaves no notes.
+        if directory.snapshot().custody(namespace) == Custody::Following {
+            return Ok(true);
+        }
+        let note = Box::pin(directory.catalog.get::<KeysMoved>(namespace)).await.map_err(from_target)?;
+        Ok(note.is_some_and(|note| note.at.saturating_add(MARGIN.as_secs()) >= seconds(since)))
+    }
+}
+
+fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}

@@ -1,0 +1,81 @@
+//! The order of reads that ask for none, or that leave ties.
+
+use std::collections::BTreeSet;
+
+use dynaport_local::Operation::{GetItem, Scan, UpdateItem};
+use dynaport_store::{Code, Collection, OwnedValue, Query, Settings};
+use futures::TryStreamExt;
+use serde_json::json;
+
+use super::{all, change, ids, posts, update, with_posts};
+use crate::support::{Target, code, doc, insert, matching};
+
+async fn assert_pages_tile(collection: &Collection, query: Query) {
+    let whole = ids(&all(collection, query.clone()).await);
+    assert!(whole.len() > 20 && BTreeSet::from_iter(&whole).len() == whole.len(), "{query:?}");
+    let mut paged = Vec::new();
+    for skip in (0..140).step_by(14) {
+        paged.extend(all(collection, Query { skip, ..query.clone().limited(14) }).await);
+    }
+    paged.extend(all(collection, Query { skip: 140, ..query.clone() }).await);
+    assert_eq!(ids(&paged), whole, "{query:?}");
+}
+
+#[tokio::test]
+async fn pages_without_a_sort_or_with_ties_hold_each_document_once() {
+    let by_time = json!({"partition_key": ["_id"], "index": [{"name": "at", "definition": "{key: {at: 1}}",
+        "storage": "entries", "partition_key": [{"shards": 3}], "sort_key": ["at"], "scalar": ["at"]}]});
+    for target in [Target::empty().await, posts().await, Target::planned(by_time).await] {
+        let (_store, posts) = with_posts(&target, 150).await;
+        posts.update_many(Query::default(), change("{$bit: {at: {and: 3}}}")).await.unwrap();
+        for (filter, sort) in [("{}", "{}"), ("{user: {$in: [1, 2, 4]}}", "{}"), ("{}", "{at: -1}")] {
+            assert_pages_tile(&posts, matching(filter).sorted(doc(sort))).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_collection_with_no_plan_reads_in_id_order_and_never_by_a_scan() {
+    let target = Target::empty().await;
+    let (_store, posts) = with_posts(&target, 60).await;
+    let before = target.local.counters();
+    assert_eq!(ids(&all(&posts, Query::default()).await), Vec::from_iter(0..60));
+    assert_eq!(ids(&all(&posts, matching("{_id: {$in: [41, 7, 23, 9]}}")).await), [7, 9, 23, 41]);
+    let latest = matching("{_id: {$lt: 30}}").sorted(doc("{_id: -1}")).limited(3);
+    assert_eq!(ids(&all(&posts, latest).await), [29, 28, 27]);
+    assert_eq!(posts.count(Query::default()).await.unwrap(), 60);
+    assert_eq!(target.local.counters().requests_of(Scan), before.requests_of(Scan));
+    assert_eq!(target.audit().await, 0, "it needs no id map");
+}
+
+#[tokio::test]
+async fn under_the_default_key_a_get_and_a_keyed_update_are_one_request_each() {
+    let target = Target::empty().await;
+    let (_store, posts, meter) = target.open_metered().await;
+    insert(&posts, "{_id: 1, n: 1}").await.unwrap();
+    let requests = |operation| target.local.counters().requests_of(operation);
+    let before = [GetItem, UpdateItem].map(requests);
+    meter.take();
+    assert_eq!(all(&posts, matching("{_id: 1}")).await.len(), 1);
+    assert_eq!(update(&posts, "{_id: 1}", "{$inc: {n: 1}}").await.unwrap().modified, 1);
+    assert_eq!(meter.take().requests, 2);
+    assert!(requests(GetItem) > before[0] && requests(UpdateItem) > before[1]);
+}
+
+#[tokio::test]
+async fn the_order_of_id_is_given_even_if_it_does_not_fit_in_memory() {
+    for (options, hint) in [("{}", Some(OwnedValue::from("_id_"))), ("{capped: true, size: 9999}", None)] {
+        let target = Target::planned(json!({"partition_key": ["_id"]})).await;
+        with_posts(&target, 60).await.0.close().await;
+        let mut plan = target.definition().await.plan;
+        plan.options = Some(options.into());
+        target.catalog.save([(&plan.namespace, &plan)]).await.unwrap();
+
+        let query = Query { hint, ..Query::default() };
+        let (_store, posts) = target.open_with(Settings { sort_bytes: 4096, ..Settings::default() }).await;
+        assert_eq!(ids(&all(&posts, query.clone()).await), Vec::from_iter(0..60));
+        let (_store, posts) = target.open_with(Settings { sort_bytes: 500, ..Settings::default() }).await;
+        let outcome = posts.find(query).await.unwrap().try_collect::<Vec<_>>().await;
+        assert_eq!(code(outcome), Some(Code::QueryExceededMemoryLimitNoDiskUseAllowed));
+    }
+}
