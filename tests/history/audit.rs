@@ -1,0 +1,90 @@
+//! Once the clients have stopped: every index against a scan, through a gateway and in the tables.
+
+use std::collections::{BTreeSet, HashSet};
+
+use bson::{Bson, Document, doc};
+use dynaport_dynamo::{Catalog, CollectionTables, Dynamo, Segment};
+use dynaport_layout::names::Prefix;
+use dynaport_layout::{ItemKey, Table, side};
+use dynaport_local::Local;
+use futures::TryStreamExt;
+
+use crate::check::{Anomaly, Kind};
+use crate::wire::{Connection, Failure};
+
+pub fn through_gateway(gateway: &mut Connection, collection: &str) -> Result<Vec<Anomaly>, Failure> {
+    let scanned = gateway.all(doc! { "find": collection })?;
+    let mut anomalies = Vec::new();
+    for index in gateway.all(doc! { "listIndexes": collection })? {
+        let (name, fields) = (index.get_str("name").unwrap(), index.get_document("key").unwrap());
+        let field = fields.keys().next().unwrap();
+        let listed = Vec::from_iter(scanned.iter().filter(|document| document.contains_key(field)).cloned());
+        let values = Vec::from_iter(listed.iter().flat_map(|document| values_of(&document[field.as_str()])));
+        let found = gateway
+            .all(doc! { "find": collection, "filter": { field: { "$in": &values } }, "hint": name })?;
+        let (expected, found) = (ids(&listed), ids(&found));
+        if found != expected {
+            let missing = Vec::from_iter(expected.iter().filter(|id| !found.contains(id)));
+            let (found, expected) = (found.len(), expected.len());
+            let explanation = format!(
+                "{collection}: the index {name} gives {found} documents and a scan {expected}; it lacks {missing:?}"
+            );
+            anomalies.push(Anomaly::new(Kind::Index, explanation));
+        }
+
+        let mut met = HashSet::new();
+        if (field == "_id" || index.get_bool("unique").unwrap_or(false))
+            && let Some(value) = values.iter().find(|value| !met.insert(value.to_string()))
+        {
+            let explanation = format!("{collection}: two documents have {field} {value}");
+            anomalies.push(Anomaly::new(Kind::Uniqueness, explanation));
+        }
+    }
+    Ok(anomalies)
+}
+
+fn ids(documents: &[Document]) -> Vec<String> {
+    let mut ids = Vec::from_iter(documents.iter().map(|document| document["_id"].to_string()));
+    ids.sort();
+    ids
+}
+
+fn values_of(field: &Bson) -> Vec<Bson> {
+    field.as_array().cloned().unwrap_or_else(|| vec![field.clone()])
+}
+
+/// Each side table must hold the entries that its items call for, and no others.
+pub async fn in_tables(local: &Local) -> Vec<Anomaly> {
+    let (dynamo, prefix) = (Dynamo::embedded(local), Prefix::default());
+    let catalog = Catalog::open(&dynamo, &prefix).await.unwrap().expect("a catalog");
+    let items = async |table: &str| dynamo.scan(table, Segment::WHOLE).try_concat().await.unwrap();
+    let mut anomalies = Vec::new();
+    for (namespace, definition) in catalog.definitions().await.unwrap() {
+        if !definition.is_at_rest() {
+            anomalies
+                .push(Anomaly::new(Kind::Index, format!("{namespace} is still in {:?}", definition.state)));
+            continue;
+        }
+        let (table, tables) =
+            (Table::new(&definition.plan).unwrap(), CollectionTables::new(&prefix, &definition.plan.table));
+        let mut expected = BTreeSet::new();
+        for item in items(&tables.main).await {
+            let stored =
+                table.store(&dynamo.document(&tables, &item).await.unwrap().unwrap().unwrap()).unwrap();
+            expected.extend(
+                stored.entries.into_iter().map(|(_, entry)| (Some(entry.key), Some(stored.item.key.clone()))),
+            );
+        }
+        let found = BTreeSet::from_iter(
+            items(&tables.side).await.iter().map(|entry| (ItemKey::of(entry), side::owner(entry))),
+        );
+        for (entries, what) in [(&expected - &found, "lacks"), (&found - &expected, "has stray")] {
+            if let Some(first) = entries.first() {
+                let explanation =
+                    format!("{} {what} entries: {}, such as {first:?}", tables.side, entries.len());
+                anomalies.push(Anomaly::new(Kind::Index, explanation));
+            }
+        }
+    }
+    anomalies
+}

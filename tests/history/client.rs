@@ -1,0 +1,272 @@
+//! Clients: they send random commands and transactions to random gateways, and record what they see.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bson::{Document, doc};
+use fastrand::Rng;
+
+use crate::check::{Anomaly, Element, Filter, Key, Kind, Operation, Outcome, Step, family_of, keys_of};
+use crate::cluster::{Cluster, GATEWAYS};
+use crate::collections::{self, INDEXED, MAIL, collection_of, id};
+use crate::wire::{Connection, Failure};
+
+/// After this long a client hangs up, and the outcome is unknown.
+const TIMEOUT: Duration = Duration::from_millis(700);
+/// Then two fresh families take over, so that lists stay short and documents keep being created.
+const ELEMENTS_PER_ROUND: u32 = 50;
+const RANKS: u32 = 4;
+const TOKENS: u32 = 2;
+
+/// What the clients of one schedule share.
+pub struct Recorder {
+    pub history: Mutex<Vec<Operation>>,
+    /// What was wrong with an answer in itself.
+    pub anomalies: Mutex<Vec<Anomaly>>,
+    /// By error code, or `None` for no reply.
+    pub failures: Mutex<BTreeMap<Option<i32>, usize>>,
+    pub is_over: AtomicBool,
+    began: Instant,
+    serial: AtomicU32,
+}
+
+impl Recorder {
+    pub fn new() -> Recorder {
+        let (history, anomalies, failures, is_over) = Default::default();
+        Recorder { history, anomalies, failures, is_over, began: Instant::now(), serial: AtomicU32::new(1) }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub fn committed(&self) -> usize {
+        self.history
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|operation| operation.outcome == Outcome::Committed)
+            .count()
+    }
+
+    /// The indexed family that is in use. The next is the plain one.
+    pub fn family(&self) -> u32 {
+        self.serial.load(Relaxed) / ELEMENTS_PER_ROUND * 2
+    }
+
+    pub fn element(&self, rank: u32, token: u32) -> Element {
+        Element::new(self.serial.fetch_add(1, Relaxed), rank, token)
+    }
+
+    pub fn record(
+        &self,
+        gateway: usize,
+        is_transaction: bool,
+        invoked: Duration,
+        outcome: Outcome,
+        steps: Vec<Step>,
+    ) {
+        let operation = Operation { gateway, is_transaction, invoked, completed: self.now(), outcome, steps };
+        self.history.lock().unwrap().push(operation);
+    }
+
+    /// The lists in one answer, by key.
+    pub fn lists(&self, found: &[Document]) -> BTreeMap<Key, Vec<Element>> {
+        let mut lists = BTreeMap::new();
+        for parsed in found.iter().map(collections::parse) {
+            match parsed.map(|(key, list)| (key, lists.insert(key, list))) {
+                Ok((_, None)) => {}
+                Ok((key, Some(_))) => {
+                    let twice =
+                        Vec::from_iter(found.iter().filter(|it| collections::key_of(it) == Some(key)));
+                    self.report(Anomaly::new(
+                        Kind::DuplicateDocument,
+                        format!("one answer holds {} and {}", twice[0], twice[1]),
+                    ));
+                }
+                Err(anomaly) => self.report(anomaly),
+            }
+        }
+        lists
+    }
+
+    pub fn report(&self, anomaly: Anomaly) {
+        self.anomalies.lock().unwrap().push(anomaly);
+    }
+}
+
+pub fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
+    while !recorder.is_over.load(Relaxed) {
+        thread::sleep(Duration::from_millis(random.u64(..40)));
+        let (gateway, invoked) = (random.usize(..GATEWAYS), recorder.now());
+        let Ok(connection) = cluster.gateways[gateway].connect(TIMEOUT) else { continue };
+        let (family, steps) = (recorder.family(), Vec::new());
+        let mut client = Client { recorder, connection, random: random.fork(), family, steps };
+        let (is_transaction, mut may_have_written) = (random.u8(..3) == 0, true);
+        let result = match is_transaction {
+            true => client
+                .transaction()
+                .inspect_err(|_| may_have_written = false)
+                .and_then(|()| client.connection.commit().map(drop)),
+            false if random.u8(..6) == 0 => client.change_mail(),
+            false => client.statement(),
+        };
+        let outcome = match &result {
+            Ok(()) => Outcome::Committed,
+            Err(failure) if may_have_written && !failure.is_definite() => Outcome::Unknown,
+            Err(_) => Outcome::Aborted,
+        };
+        if let Err(failure) = result {
+            *recorder.failures.lock().unwrap().entry(failure.code()).or_default() += 1;
+        }
+        if !client.steps.is_empty() {
+            recorder.record(gateway, is_transaction, invoked, outcome, client.steps);
+        }
+    }
+}
+
+pub fn append_command(key: Key, element: Element) -> Document {
+    let statement = doc! { "q": { "_id": id(key) }, "u": collections::update(key, element), "upsert": true };
+    doc! { "update": collection_of(family_of(key)), "updates": [statement] }
+}
+
+/// One command or transaction in the making. An append is noted before it is sent, and a read once it is answered.
+struct Client<'a> {
+    recorder: &'a Recorder,
+    connection: Connection,
+    random: Rng,
+    /// The indexed one.
+    family: u32,
+    steps: Vec<Step>,
+}
+
+impl Client<'_> {
+    /// Everything but the commit.
+    fn transaction(&mut self) -> Result<(), Failure> {
+        self.connection.begin();
+        match self.random.u8(..5) {
+            0 => self.move_token(),
+            1 => (0..self.random.u8(2..=4)).try_for_each(|_| self.read()),
+            2 => (0..self.random.u8(2..=3)).try_for_each(|_| self.write()),
+            _ => (0..self.random.u8(2..=4)).try_for_each(|_| self.statement()),
+        }
+    }
+
+    fn statement(&mut self) -> Result<(), Failure> {
+        if self.random.bool() { self.read() } else { self.write() }
+    }
+
+    fn move_token(&mut self) -> Result<(), Failure> {
+        let token = self.random.u32(1..=TOKENS);
+        for holder in self.find(self.family, Filter::Token(token))? {
+            self.append(holder, 0)?;
+        }
+        let taker = self.random.u32(keys_of(self.family));
+        self.append(taker, token)
+    }
+
+    fn write(&mut self) -> Result<(), Failure> {
+        let family = self.any_family();
+        let key = self.random.u32(keys_of(family));
+        let has_token = collection_of(family) == INDEXED && self.random.u8(..4) == 0;
+        let token = if has_token { self.random.u32(1..=TOKENS) } else { 0 };
+        if self.random.u8(..8) > 0 {
+            return self.append(key, token);
+        }
+        let element = self.note_append(key, token);
+        let document = collections::document(key, &[element]);
+        self.connection.run(doc! { "insert": collection_of(family), "documents": [document] })?;
+        self.steps.push(Step::Read(key, vec![element]));
+        Ok(())
+    }
+
+    fn append(&mut self, key: Key, token: u32) -> Result<(), Failure> {
+        let element = self.note_append(key, token);
+        if self.random.bool() {
+            return self.connection.run(append_command(key, element)).map(drop);
+        }
+        let reply = self.connection.run(doc! {
+            "findAndModify": collection_of(family_of(key)), "query": { "_id": id(key) },
+            "update": collections::update(key, element), "upsert": true, "new": true,
+        })?;
+        self.note_reads(&[key], &Vec::from_iter(reply.get_document("value").cloned()));
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<(), Failure> {
+        let family = self.any_family();
+        let (key, rank, token) =
+            (self.random.u32(keys_of(family)), self.random.u32(..RANKS), self.random.u32(1..=TOKENS));
+        let (keys, filter) = match self.random.u8(..6) {
+            0 | 1 => (vec![key], doc! { "_id": id(key) }),
+            2 => (
+                keys_of(family).collect(),
+                doc! { "_id": { "$in": Vec::from_iter(keys_of(family).map(id)) } },
+            ),
+            3 => return self.find(self.family, Filter::Token(token)).map(drop),
+            _ => return self.find(family, Filter::Rank(rank.saturating_sub(2)..=rank)).map(drop),
+        };
+        let found = self.connection.all(doc! { "find": collection_of(family), "filter": filter })?;
+        self.note_reads(&keys, &found);
+        Ok(())
+    }
+
+    /// Gives the keys that match.
+    fn find(&mut self, family: u32, filter: Filter) -> Result<Vec<Key>, Failure> {
+        let query = collections::query(family, &filter, self.random.bool());
+        let batch = if self.random.bool() { 1 } else { 100 };
+        let found = self
+            .connection
+            .all(doc! { "find": collection_of(family), "filter": &query, "batchSize": batch })?;
+        let lists = self.recorder.lists(&found);
+        for (key, list) in &lists {
+            if family_of(*key) != family || !list.last().is_some_and(|last| filter.matches(*last)) {
+                self.recorder.report(Anomaly::new(
+                    Kind::WrongDocument,
+                    format!("{query} returned key {key} as {list:?}"),
+                ));
+            }
+        }
+        self.steps.extend(keys_of(family).map(|key| match lists.get(&key) {
+            Some(list) => Step::Read(key, list.clone()),
+            None => Step::Miss(key, filter.clone()),
+        }));
+        Ok(lists.into_keys().collect())
+    }
+
+    /// An address is its document's alone, so that a unique index on addresses can always be built.
+    fn change_mail(&mut self) -> Result<(), Failure> {
+        let id = self.random.u32(..12);
+        let (address, tags) = (format!("{id}-{}", self.random.u8(..3)), [0; 2].map(|_| self.random.u32(..5)));
+        let fields = doc! { "address": address, "tags": tags.to_vec() };
+        let command = match self.random.u8(..4) {
+            0 => doc! { "delete": MAIL, "deletes": [{ "q": { "_id": id }, "limit": 1 }] },
+            kind => {
+                doc! { "update": MAIL, "updates": [{ "q": { "_id": id }, "u": { "$set": fields }, "upsert": kind > 1 }] }
+            }
+        };
+        self.connection.run(command).map(drop)
+    }
+
+    fn any_family(&mut self) -> u32 {
+        self.family + u32::from(self.random.u8(..3) == 0)
+    }
+
+    fn note_append(&mut self, key: Key, token: u32) -> Element {
+        let element = self.recorder.element(self.random.u32(..RANKS), token);
+        self.steps.push(Step::Append(key, element));
+        element
+    }
+
+    fn note_reads(&mut self, keys: &[Key], found: &[Document]) {
+        let mut lists = self.recorder.lists(found);
+        self.steps.extend(keys.iter().map(|key| Step::Read(*key, lists.remove(key).unwrap_or_default())));
+        for key in lists.keys() {
+            self.recorder
+                .report(Anomaly::new(Kind::WrongDocument, format!("a read of {keys:?} returned key {key}")));
+        }
+    }
+}
