@@ -136,6 +136,9 @@ pub enum Command {
         /// Make the target as the source is, wherever they differ
         #[arg(long)]
         repair: bool,
+        /// With --repair: go on even if that undoes what the application has written since the copy
+        #[arg(long, requires = "repair")]
+        discard_writes: bool,
         /// Also put this workload's reads to the source and to a gateway, and compare the answers; may be repeated
         #[arg(long = "workload", value_name = "FILE", value_hint = ValueHint::AnyPath)]
         workloads: Vec<String>,

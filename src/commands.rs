@@ -78,7 +78,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             let (following, Common { prefix, out, .. }) = (follow.then_some(&selection), common);
             let export =
                 transfer::export_source_to_s3(&source, plan, following, prefix, out, &**progress).await?;
-            return Ok(Outcome::finished(export.rejects.count == 0, &export, summary.s3(&export, *follow)));
+            return Ok(Outcome::finished(export.is_clean(), &export, summary.s3(&export, *follow)));
         }
         // Commands that only look should not leave an empty database behind.
         Command::Verify { .. } | Command::Export(_) | Command::Follow(_) | Command::Cutover(_)
@@ -91,12 +91,15 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
                 .await?
         }
         Command::Cutover(args) => live::cutover(args, common, &connect().await?, &summary).await?,
-        Command::Verify { from, repair, workloads } => {
+        Command::Verify { from, repair, discard_writes, workloads } => {
             let (source, context) = (open(from).await?, connect().await?);
             let answers = answers::Replay::of(&source, &from.source, workloads)?;
-            let report =
-                transfer::verify(&context, &source, if *repair { Remedy::Repair } else { Remedy::Report })
-                    .await?;
+            let remedy = match (repair, discard_writes) {
+                (false, _) => Remedy::Report,
+                (true, false) => Remedy::Repair,
+                (true, true) => Remedy::RepairDiscardingWrites,
+            };
+            let report = transfer::verify(&context, &source, remedy).await?;
             let answers = answers.run(&context).await?;
             let is_clean = report.is_clean() && answers.iter().all(|answers| answers.differences.count == 0);
             Outcome::finished(is_clean, &report, summary.verify(&report, answers.as_ref()))
@@ -105,11 +108,11 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
         Command::Failover(args) => args.run(common, &connect().await?, &summary).await?,
         Command::Export(ExportArgs { format: Format::S3, .. }) => {
             let export = transfer::export_s3(&connect().await?, &selection).await?;
-            Outcome::finished(true, &export, summary.s3(&export, false))
+            Outcome::finished(export.is_clean(), &export, summary.s3(&export, false))
         }
         Command::Export(ExportArgs { format: Format::Dump, .. }) => {
             let export = transfer::export_dump(&connect().await?, &selection).await?;
-            Outcome::finished(export.unreadable.count == 0, &export, summary.export(&export))
+            Outcome::finished(export.is_clean(), &export, summary.export(&export))
         }
         Command::Status(args) => return args.run(common, &target, progress).await,
         Command::Drain(args) => args.run(common, &target, progress).await?,

@@ -59,7 +59,7 @@ pub async fn follow(
     let options = FollowOptions { selection: Selection::new(&common.namespaces), resync, allow_drop, once };
     if args.reverse {
         let report = transfer::follow_back(context, replica, &options, stop).await?;
-        return Ok(Outcome::finished(true, &report, summary.reversal(&report)));
+        return Ok(Outcome::finished(report.is_clean(), &report, summary.reversal(&report)));
     }
     let report = transfer::follow(context, replica, &options, stop).await?;
     Ok(Outcome::finished(report.is_clean(), &report, summary.follow(&report)))

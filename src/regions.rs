@@ -19,7 +19,7 @@ pub struct StandbyArgs {
     standby: Option<String>,
 
     /// What becomes of reads while the active Region does not answer
-    #[arg(long, default_value = "serve", requires = "standby", ignore_case = true)]
+    #[arg(long, default_value = "refuse", ignore_case = true)]
     stale_reads: StalePolicy,
 }
 
@@ -52,6 +52,14 @@ pub struct FailoverArgs {
     /// How long a planned switch waits for replication before it gives up and resumes writes
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = duration)]
     wait: Duration,
+
+    /// For tables too large to compare within --wait: compare only the items that their streams name
+    #[arg(long, conflicts_with_all = ["force", "repair"])]
+    trust_streams: bool,
+
+    /// Take writes while a long repair goes on, though reads may miss documents and unique values be taken twice
+    #[arg(long, conflicts_with = "repair")]
+    resume_unrepaired: bool,
 }
 
 impl StandbyArgs {
@@ -62,10 +70,12 @@ impl StandbyArgs {
         monitor: &Monitor,
     ) -> Result<Dynamo, Outcome> {
         let dynamo = monitor.metered(common.connect(target).await?);
-        let Some(standby) = &self.standby else { return Ok(dynamo) };
         let policy = match self.stale_reads {
             StalePolicy::Serve => StaleReads::Serve,
             StalePolicy::Refuse => StaleReads::Refuse,
+        };
+        let Some(standby) = &self.standby else {
+            return Ok(dynamo.heeding_epoch_with(&common.prefix, policy).await.map_err(Error::from)?);
         };
         let standby = connect_standby(standby, common).await?;
         Ok(dynamo.with_standby(standby, &common.prefix, policy).await.map_err(Error::from)?)
@@ -84,6 +94,8 @@ impl FailoverArgs {
             repair_only: self.repair,
             discard_incomplete: self.discard_incomplete,
             patience: self.wait,
+            trust_streams: self.trust_streams,
+            resume_unrepaired: self.resume_unrepaired,
         };
         let report =
             transfer::failover(context, &connect_standby(&self.standby, common).await?, &options).await?;

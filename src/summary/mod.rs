@@ -12,6 +12,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use dynaport_dynamo::Target;
+use dynaport_mql::Namespace;
 use dynaport_transfer::{Answers, CollectionReport, Export, Findings, PlanReport, Report, Standing, Status};
 use indicatif::{BinaryBytes, HumanCount};
 
@@ -82,6 +83,7 @@ impl<'a> Summary<'a> {
             headline + &plan.unwrap_or_default() + &page.unwrap_or_default(),
             collections(report),
             verdict(report),
+            changed(&report.changed),
             self.next_steps(report),
         ])
     }
@@ -111,6 +113,7 @@ impl<'a> Summary<'a> {
             ),
             table(["Collection", "Documents", "Size"], NUMERIC, rows) + &views(&export.views),
             findings(&export.unreadable, "unreadable item"),
+            changed(&export.changed),
             next([(format!("mongorestore {}", quoted(&export.path)), "load it into MongoDB")]),
         ])
     }
@@ -221,6 +224,14 @@ fn collections(report: &Report) -> String {
         ]
     });
     table(["Collection", "Documents", "Entries", "Size", ""], NUMERIC, rows) + &views(&report.views)
+}
+
+fn changed(namespaces: &[Namespace]) -> String {
+    if namespaces.is_empty() {
+        return String::new();
+    }
+    let names = Vec::from_iter(namespaces.iter().map(Namespace::to_string)).join(", ");
+    format!("This is no snapshot, and may lack or repeat documents: {names} changed while it was read.\n")
 }
 
 fn verdict(report: &Report) -> String {

@@ -2,7 +2,7 @@
 
 use dynaport_transfer::S3Export;
 
-use super::{Summary, count, findings, next, number, paragraphs, quoted, size, table};
+use super::{Summary, changed, count, findings, next, number, paragraphs, quoted, size, table};
 
 impl Summary<'_> {
     pub fn s3(&self, export: &S3Export, is_to_follow: bool) -> String {
@@ -23,6 +23,7 @@ impl Summary<'_> {
             format!("Exported {items} to {} in {}.\n", quoted(&export.path), self.elapsed()),
             table(["Table", "Items", "Files", "Size", "Loaded by"], &["Items", "Files", "Size"], rows),
             findings(&export.rejects, "rejected document"),
+            changed(&export.changed),
             next([
                 (format!("sh {} BUCKET", quoted(&export.script)), "upload and import, with the AWS CLI"),
                 (format!("dynaport {command} --target aws{prefix}"), purpose),

@@ -1,5 +1,8 @@
 //! An export replaces only an earlier export, and says what it lacks.
 
+use dynaport_local::Operation::Scan;
+use dynaport_local::{Fault, Faults, Hold};
+
 use crate::support::*;
 
 const EXPORT: [&str; 3] = ["export", "--format", "dump"];
@@ -14,16 +17,41 @@ fn a_folder_that_is_not_an_export_is_left_alone() {
 }
 
 #[test]
-fn a_second_export_keeps_nothing_of_the_first() {
+fn a_second_export_replaces_only_the_collections_that_it_selects() {
     let sandbox = Sandbox::with("shop.users", &numbered(3), &[]);
     sandbox.dump("dump", "blog.posts", &numbered(2), &[]);
     sandbox.run(&EXPORT).fails(2, &["nothing has been copied"]);
     sandbox.run(&["migrate", "dump"]).json(0);
     assert_eq!(sandbox.exported().len(), 2);
 
+    for table in ["shop.users", "blog.posts"] {
+        sandbox.dynamo.delete(table, &sandbox.dynamo.item(table, "name", "n0"));
+    }
     sandbox.run(&[&EXPORT[..], &["--ns", "blog.*"]].concat()).json(0);
     sandbox.run(&[&EXPORT[..], &["--ns", "wiki.*"]].concat()).fails(2, &["--ns selects nothing"]);
-    assert_eq!(Vec::from_iter(contents(sandbox.path("dynaport-out/dump")).into_keys()), ["blog.posts"]);
+    let kept = contents(sandbox.path("dynaport-out/dump"));
+    assert_eq!([kept["blog.posts"].len(), kept["shop.users"].len()], [1, 3]);
+}
+
+#[test]
+fn an_export_of_a_table_that_is_being_written_is_no_success() {
+    let sandbox = Sandbox::with("shop.users", &numbered(3), &[]);
+    sandbox.run(&["copy", "dump"]).json(0);
+    let (dynamo, user) = (&sandbox.dynamo, sandbox.dynamo.item("shop.users", "name", "n0"));
+    for format in ["dump", "s3"] {
+        let hold = Hold::default();
+        dynamo
+            .local
+            .set_faults(Faults::default().on(Scan, 2, Fault::Hold(hold.clone())).in_table("shop.users"));
+        let export = std::thread::scope(|scope| {
+            let export = scope.spawn(|| sandbox.run(&["export", "--format", format]));
+            wait_until(|| hold.arrived() > 0 || export.is_finished());
+            dynamo.put("shop.users", &user, [("name", text(format))]);
+            block_on(hold.release());
+            export.join().unwrap()
+        });
+        assert_eq!(export.json(3)["changed"][0], "shop.users");
+    }
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use bson::{Document, doc};
-use dynaport_local::{Health, Regions};
+use dynaport_local::Operation::Scan;
+use dynaport_local::{Fault, Faults, Health, Hold, Regions};
 use mongodb::Collection;
 
 use crate::support::{Endpoint, Gateway, METRICS, Run, Sandbox, Scraper, block_on, documents, text};
@@ -63,8 +64,9 @@ fn insert(users: &Collection<Document>, email: &str) -> Result<(), String> {
 #[test]
 fn a_planned_switch_holds_writes_up_but_fails_none_and_a_gateway_without_a_standby_stops_writing() {
     let deployment = Deployment::migrated();
-    let (_gateway, users) = deployment.serve(&[]);
+    // It starts before there is an epoch.
     let unaware = deployment.sandbox.serve(&[]);
+    let (_gateway, users) = deployment.serve(&[]);
     let mut written = 2;
     let report = std::thread::scope(|scope| {
         let switch = scope.spawn(|| deployment.failover(&[]).json(0));
@@ -82,13 +84,16 @@ fn a_planned_switch_holds_writes_up_but_fails_none_and_a_gateway_without_a_stand
     let refusal = insert(&unaware.client().database("app").collection("users"), "c").unwrap_err();
     assert!(refusal.contains(&format!("the active Region is {}", deployment.standby.url)), "{refusal}");
     assert_eq!(deployment.sandbox.run(&["status"]).json(0)["epoch"], report["epoch"]);
+    for command in [&["copy", "dump"][..], &["verify", "dump", "--repair", "--discard-writes"]] {
+        deployment.sandbox.run(command).fails(1, &["the active Region is"]);
+    }
 }
 
 #[test]
 fn a_lost_region_leaves_stale_reads_until_a_forced_switch_repairs_the_other() {
     let deployment = Deployment::migrated();
     let ((gateway, users), (_strict, strict_users)) =
-        (deployment.serve(&METRICS), deployment.serve(&["--stale-reads", "refuse"]));
+        (deployment.serve(&[&METRICS[..], &["--stale-reads", "serve"]].concat()), deployment.serve(&[]));
     deployment.regions.set_health(0, Health::Partitioned);
     insert(&users, "unreplicated").unwrap();
     // As if only the item's half of an update had arrived.
@@ -137,6 +142,49 @@ fn a_planned_switch_gives_up_if_replication_does_not_catch_up() {
     deployment.failover(&["--wait", "3s"]).fails(1, &["nothing was switched", "takes writes again"]);
     insert(&users, "d").unwrap();
     assert_eq!(deployment.sandbox.dynamo.items("app.users").len(), 4);
+}
+
+#[test]
+fn a_planned_switch_rests_on_the_streams_alone_only_when_told_to() {
+    let deployment = Deployment::migrated();
+    let local = &deployment.sandbox.dynamo.local;
+    local.set_faults(Faults::default().starting_at(Scan, 1, Fault::Throttle).in_table("app.users"));
+    deployment.failover(&["--wait", "1s"]).fails(1, &["too large to compare", "--trust-streams"]);
+    assert_eq!(
+        deployment.sandbox.run(&["status"]).json(0)["epoch"]["number"],
+        1,
+        "writes were never stopped"
+    );
+    assert_eq!(deployment.failover(&["--trust-streams"]).json(0)["epoch"]["active"], deployment.standby.url);
+}
+
+#[test]
+fn a_forced_switch_takes_no_write_until_its_repair_has_ended() {
+    let deployment = Deployment::migrated();
+    let ((_gateway, users), hold) = (deployment.serve(&[]), Hold::default());
+    let faults = Faults::default().starting_at(Scan, 1, Fault::Hold(hold.clone())).in_table("app.users");
+    deployment.standby.local.set_faults(faults);
+    std::thread::scope(|scope| {
+        let switch = scope.spawn(|| deployment.failover(&["--force"]));
+        eventually(|| hold.arrived() > 0);
+        // Longer than the epoch's lease.
+        sleep(Duration::from_secs(5));
+        let refusal = insert(&users, "c");
+        block_on(hold.release());
+        assert!(refusal.unwrap_err().contains("being switched"));
+        switch.join().unwrap().json(0);
+    });
+    eventually(|| insert(&users, "c").is_ok());
+}
+
+#[test]
+fn a_table_without_a_replica_takes_no_collection() {
+    let [east, west] = [(); 2].map(|()| Sandbox::new());
+    east.dump("dump", "app.old", &[], &[]);
+    east.run(&["copy", "dump"]).json(0);
+    let gateway = east.serve(&["--standby", &west.dynamo.url]);
+    let refusal = insert(&gateway.client().database("app").collection("users"), "a").unwrap_err();
+    assert!(refusal.contains("in one Region only"), "{refusal}");
 }
 
 #[test]

@@ -155,6 +155,38 @@ fn repair_mends_every_kind_of_difference_but_only_from_the_source_that_was_copie
 }
 
 #[test]
+fn repair_undoes_none_of_the_applications_writes() {
+    let original = documents(&["{_id: 1, v: 'old'}"]);
+    for write in [
+        "{update: 'users', updates: [{q: {_id: 1}, u: {$set: {v: 'new'}}}]}",
+        "{insert: 'users', documents: [{_id: 2}]}",
+        "{delete: 'users', deletes: [{q: {_id: 1}, limit: 1}]}",
+    ] {
+        let sandbox = Sandbox::with(MAIN, &original, &[]);
+        sandbox.run(&["migrate", "dump"]).json(0);
+        let (gateway, write) = (sandbox.serve(&[]), bson::Document::from_reader(&bson(write)[..]).unwrap());
+        sandbox.run(&["verify", "dump", "--repair"]).json(0);
+        block_on(gateway.client().database("shop").run_command(write)).unwrap();
+        let written = sandbox.dynamo.items(MAIN);
+        sandbox
+            .run(&["verify", "dump", "--repair"])
+            .fails(2, &["application has written", "--discard-writes"]);
+        assert!(sandbox.dynamo.items(MAIN) == written);
+        sandbox.run(&["verify", "dump", "--repair", "--discard-writes"]).json(0);
+        assert_same(&sandbox.exported()[MAIN], &original);
+    }
+
+    // An SDK leaves no record in the catalog, but gives the item a revision of its own.
+    let sandbox = migrated();
+    sandbox.dynamo.put(
+        MAIN,
+        &sandbox.dynamo.item(MAIN, "_id", "cy"),
+        [("$rev", text("1")), ("age", text("3"))],
+    );
+    sandbox.run(&["verify", "dump", "--repair"]).fails(2, &["written after the copy"]);
+}
+
+#[test]
 fn workers_share_a_verification_and_go_on_where_one_was_killed() {
     const DOCUMENTS: usize = 4000;
     let padded = |id| bson(&format!("{{_id: {id}, name: 'n{id}', text: '{}'}}", "x".repeat(500)));

@@ -4,8 +4,8 @@ use std::process::{Child, Command, Stdio};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use dynaport_local::Operation::BatchWriteItem;
-use dynaport_local::{Conditions, Fault, Faults};
+use dynaport_local::Operation::{BatchGetItem, BatchWriteItem};
+use dynaport_local::{Conditions, Fault, Faults, Hold};
 use dynaport_testkit::Mongod;
 use serde_json::Value;
 
@@ -105,6 +105,27 @@ fn a_worker_that_stalled_begins_no_batch_when_it_wakes() {
 }
 
 #[test]
+fn a_stalled_workers_range_is_verified_again_and_its_late_batch_is_noticed() {
+    let sandbox = Sandbox::with(USERS, &numbered(3), &[]);
+    let (local, hold) = (&sandbox.dynamo.local, Hold::default());
+    local.set_faults(Faults::default().on(BatchWriteItem, 1, Fault::Hold(hold.clone())).in_table(USERS));
+    // Its successor is on another machine, and cannot tell this from a stall.
+    assert!(worker(&sandbox, "a", "dump", "1s").kill_when(|| hold.arrived() > 0));
+    worker(&sandbox, "b", "dump", "60s").finish().warns("could land until").json(0);
+    assert!(local.counters().requests_of(BatchGetItem) > 0);
+
+    let gateway = sandbox.serve(&[]);
+    let users = gateway.client().database("shop").collection::<bson::Document>("users");
+    block_on(users.update_one(bson::doc! { "name": "n0" }, bson::doc! { "$set": { "by": "application" } }))
+        .unwrap();
+    block_on(users.delete_one(bson::doc! { "name": "n1" })).unwrap();
+    block_on(hold.release());
+    sandbox.run(&["verify", "dump"]).json(3);
+    let kinds = sandbox.journal("differences.jsonl").into_iter().map(|line| line["kind"].clone());
+    assert_eq!(Vec::from_iter(kinds), ["overwritten"; 2]);
+}
+
+#[test]
 fn a_rerun_on_the_same_machine_does_not_wait_for_the_lease() {
     let sandbox = Sandbox::with(USERS, &numbered(30), &[]);
     let local = &sandbox.dynamo.local;
@@ -116,6 +137,11 @@ fn a_rerun_on_the_same_machine_does_not_wait_for_the_lease() {
     let mut patience = 0..60_000;
     assert!(!worker(&sandbox, "a", "dump", "1h").kill_when(|| patience.next().is_none()));
     assert_eq!(sandbox.dynamo.items(USERS).len(), 30);
+    assert_eq!(
+        local.counters().requests_of(BatchGetItem),
+        0,
+        "its death is proven, so no range is verified again"
+    );
 }
 
 #[test]

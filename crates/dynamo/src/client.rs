@@ -1,6 +1,7 @@
 //! Connecting to a target.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use aws_config::SdkConfig;
@@ -17,7 +18,7 @@ use dynaport_local::Local;
 
 use crate::direct::Direct;
 use crate::lease::Sightings;
-use crate::regions::Regions;
+use crate::regions::{AwaitedEpoch, Regions};
 use crate::retry::History;
 use crate::target::is_loopback;
 use crate::{Error, Lease, Patience, Target, Witness};
@@ -35,7 +36,9 @@ pub struct Dynamo {
     pub(crate) client: Client,
     /// Likewise, use [`direct`](Self::direct).
     pub(crate) direct: Arc<Direct>,
-    pub(crate) regions: Option<Arc<Regions>>,
+    /// Set once the connection heeds an epoch.
+    pub(crate) regions: Arc<OnceLock<Regions>>,
+    pub(crate) awaited_epoch: Option<Arc<AwaitedEpoch>>,
     /// Few commands need a client for Streams.
     pub(crate) streams: Arc<aws_sdk_dynamodbstreams::Config>,
     pub(crate) history: Arc<History>,
@@ -44,6 +47,8 @@ pub struct Dynamo {
     pub(crate) patience: Patience,
     pub(crate) lease_length: Duration,
     pub(crate) sightings: Arc<Sightings>,
+    /// Counts those that were sent under a lease.
+    pub(crate) unanswered_batches: Arc<AtomicU64>,
 }
 
 impl Dynamo {
@@ -119,7 +124,8 @@ impl Dynamo {
         }
         let client = Client::from_conf(config.build());
         Self {
-            regions: None,
+            regions: Arc::default(),
+            awaited_epoch: None,
             direct: Direct::new(&client, None).into(),
             client,
             streams: streams.build().into(),
@@ -129,6 +135,7 @@ impl Dynamo {
             patience: Patience::default(),
             lease_length: Lease::DEFAULT_LENGTH,
             sightings: Arc::default(),
+            unanswered_batches: Arc::default(),
         }
     }
 }

@@ -31,6 +31,7 @@ pub use bulk::{BulkOptions, BulkWriter, Hindrance, Settled};
 pub use catalog::{
     Amendment, Catalog, Contents, Custody, Definition, GATEWAY_LEASE, Phase, Record, Slot, State, Verified,
 };
+pub use catalog::{WriteFence, Written};
 pub use client::Dynamo;
 pub use collection::CollectionTables;
 pub use error::Error;

@@ -95,19 +95,18 @@ impl Dynamo {
             create = create.attribute_definitions(definition.build().expect(COMPLETE));
         }
 
-        if self.regions.is_some() {
-            tracing::warn!("new table {table} is in one Region only; add a replica before any failover");
-        }
         match self.send(&format!("CreateTable on {table}"), || create.clone().send()).await {
-            Ok(_) => self.settled(table, true).await.map(drop),
+            Ok(_) => drop(self.settled(table, true).await?),
             // Our own request whose reply was lost, or another process of ours, or a stranger.
             Err(error) if error.has_code(IN_USE) => {
                 self.settled(table, true).await?;
-                let is_as_planned = self.inspect(table, prefix).await? == Presence::Ours(schema.clone());
-                if is_as_planned { Ok(()) } else { Err(Error::OtherSchema(table.into())) }
+                if self.inspect(table, prefix).await? != Presence::Ours(schema.clone()) {
+                    return Err(Error::OtherSchema(table.into()));
+                }
             }
-            Err(error) => Err(error),
+            Err(error) => return Err(error),
         }
+        self.require_replica(table).await
     }
 
     /// Deletes a table if it is ours, and waits until it is gone.

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dynaport_layout::{ItemKey, WireItem};
 
 use crate::direct::BatchReply;
-use crate::retry::Backoff;
+use crate::retry::{Backoff, Setback};
 use crate::throttling::Throttling;
 use crate::{Dynamo, Error, Event, Lease};
 
@@ -118,8 +119,13 @@ impl Dynamo {
             }
             self.direct().batch_write(&body).await.map(Some)
         };
+        let note_unanswered = |setback, _: &str| {
+            self.unanswered_batches
+                .fetch_add(u64::from(lease.is_some() && setback == Setback::Unanswered), Relaxed);
+            None
+        };
         let unprocessed = loop {
-            match self.send(&request, attempt).await? {
+            match self.send_or(&request, attempt, note_unanswered).await? {
                 Some(BatchReply::Taken { unprocessed, units }) => {
                     self.tell(Event::Wrote { units });
                     break unprocessed;

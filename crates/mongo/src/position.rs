@@ -14,6 +14,8 @@ pub enum Position {
     Ordinal(u64),
     /// On a server: its `_id`.
     Id(Id),
+    /// Behind a router: one of several documents with this `_id`, each on a shard of its own.
+    Duplicate { id: Id, number: u32 },
     /// In a time series on a server, where `_id` is neither required nor indexed.
     Measurement { bucket: Id, row: u64 },
 }
@@ -56,7 +58,7 @@ impl Position {
     pub fn id_bytes(&self) -> usize {
         match self {
             Self::Ordinal(_) => 0,
-            Self::Id(id) | Self::Measurement { bucket: id, .. } => id.bytes(),
+            Self::Id(id) | Self::Duplicate { id, .. } | Self::Measurement { bucket: id, .. } => id.bytes(),
         }
     }
 }

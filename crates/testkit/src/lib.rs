@@ -2,6 +2,7 @@
 
 pub mod arbitrary;
 mod awkward;
+mod cluster;
 mod connection;
 mod data;
 mod differences;
@@ -11,6 +12,7 @@ mod valkey;
 
 pub use arbitrary::config;
 pub use awkward::{Awkward, UpdateText};
+pub use cluster::Cluster;
 pub use connection::Connection;
 pub use data::{CorpusCase, bson_corpus, shared_data};
 pub use differences::{Differences, seeds, seeds_or};

@@ -17,7 +17,7 @@ const PORT_TAKEN: i32 = 48;
 const INITIATE: &str = "
 import sys, time, pymongo
 admin = pymongo.MongoClient(sys.argv[1], directConnection=True).admin
-admin.command('replSetInitiate', {'_id': 'test', 'members': [{'_id': 0, 'host': sys.argv[1]}]})
+admin.command('replSetInitiate', {'_id': sys.argv[2], 'members': [{'_id': 0, 'host': sys.argv[1]}]})
 while not admin.command('hello')['isWritablePrimary']:
     time.sleep(0.05)
 ";
@@ -44,14 +44,23 @@ impl Mongod {
 
     /// Starts a server with more arguments, such as `--auth`, and waits until it accepts connections.
     pub fn start_with(arguments: &[&str]) -> Self {
+        Self::start_program("mongod", arguments)
+    }
+
+    /// A `mongos` for the cluster with this config server.
+    pub(crate) fn router(config: &str) -> Self {
+        Self::start_program("mongos", &["--configdb", config])
+    }
+
+    fn start_program(program: &str, arguments: &[&str]) -> Self {
         let deadline = Instant::now() + START_TIMEOUT;
-        let mut server = Self::spawn(arguments);
+        let mut server = Self::spawn(program, arguments);
         while !server.log().contains("Waiting for connections") {
             assert!(Instant::now() < deadline, "mongod did not start in time:\n{}", server.log());
             match server.process.try_wait().expect("mongod's status") {
                 None => sleep(Duration::from_millis(25)),
                 // Another test took the port between our choosing it and mongod binding it.
-                Some(status) if status.code() == Some(PORT_TAKEN) => server = Self::spawn(arguments),
+                Some(status) if status.code() == Some(PORT_TAKEN) => server = Self::spawn(program, arguments),
                 Some(status) => panic!("mongod stopped with {status}:\n{}", server.log()),
             }
         }
@@ -61,8 +70,13 @@ impl Mongod {
     /// Starts a replica set of one member, which has change streams and transactions, and waits until it
     /// takes writes.
     pub fn replica_set(arguments: &[&str]) -> Self {
-        let server = Self::start_with(&[&["--replSet", "test"], arguments].concat());
-        let status = tool("python").args(["-c", INITIATE, &format!("127.0.0.1:{}", server.port)]).status();
+        Self::member_of("test", arguments)
+    }
+
+    pub(crate) fn member_of(name: &str, arguments: &[&str]) -> Self {
+        let server = Self::start_with(&[&["--replSet", name], arguments].concat());
+        let status =
+            tool("python").args(["-c", INITIATE, &format!("127.0.0.1:{}", server.port), name]).status();
         assert!(status.expect("python starts").success(), "no replica set:\n{}", server.log());
         server
     }
@@ -82,18 +96,18 @@ impl Mongod {
         String::from_utf8_lossy(&log).into_owned()
     }
 
-    fn spawn(arguments: &[&str]) -> Self {
-        let mut command = tool("mongod");
+    fn spawn(program: &str, arguments: &[&str]) -> Self {
+        let mut command = tool(program);
         let folder = TempDir::with_prefix("dynaport-mongod-").expect("a temporary folder");
         let log = File::create(folder.path().join("mongod.log")).expect("a file for mongod's log");
         let port = free_port();
+        if program == "mongod" {
+            command.args(["--wiredTigerCacheSizeGB", "0.25", "--setParameter", "ttlMonitorEnabled=false"]);
+            command.arg("--dbpath").arg(folder.path());
+        }
         let process = command
             .args(["--bind_ip", "127.0.0.1", "--port", &port.to_string(), "--nounixsocket"])
-            .args(["--wiredTigerCacheSizeGB", "0.25"])
-            .args(["--setParameter", "ttlMonitorEnabled=false"])
             .args(["--setParameter", "diagnosticDataCollectionEnabled=false"])
-            .arg("--dbpath")
-            .arg(folder.path())
             .args(arguments)
             .stderr(log.try_clone().expect("a second handle on mongod's log"))
             .stdout(log)

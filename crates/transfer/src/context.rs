@@ -35,6 +35,13 @@ pub trait Observer: Send + Sync {
 impl Observer for () {}
 
 impl Context {
+    /// For a command that writes documents, which it may do only in the active Region.
+    pub(crate) async fn heeding_epoch(&self) -> Result<Self, Error> {
+        let dynamo = self.dynamo.clone().heeding_epoch(&self.prefix).await?;
+        dynamo.until_writable().await?;
+        Ok(Self { dynamo, ..self.clone() })
+    }
+
     pub(crate) fn tables(&self, plan: &CollectionPlan) -> CollectionTables {
         CollectionTables::new(&self.prefix, &plan.table)
     }

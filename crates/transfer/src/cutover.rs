@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 use dynaport_dynamo::{Custody, Segment, Write};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::side::is_entry_of;
-use dynaport_layout::{Index, ItemKey};
-use dynaport_mongo::Replica;
+use dynaport_layout::{Index, ItemKey, Table};
+use dynaport_mongo::{Replica, Selection};
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use crate::follow::{FollowState, Follower, Live, Rechecked, followed};
+use crate::late_batches::{self, LateBatches};
 use crate::planning::compile;
 use crate::state::{CopyState, timestamp};
-use crate::{Context, Error, reverse, verify};
+use crate::{Context, Error, Remedy, reverse, verify};
 
 /// How often a late change may break the quiet. MongoDB's own TTL deletes once a minute.
 const ATTEMPTS: usize = 3;
@@ -44,7 +45,7 @@ pub struct Cutover {
 
 /// Drains, rechecks, turns Streams on and hands over, once no change has come for `quiet`.
 pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Result<Cutover, Error> {
-    let began = Instant::now();
+    let (began, context) = (Instant::now(), &context.heeding_epoch().await?);
     let live = Live::open(context, context.catalog().await?, replica, false).await?;
     let catalog = &live.catalog;
     let mut report = Cutover {
@@ -53,7 +54,11 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
         ..Cutover::default()
     };
     context.observer.begin("Cutting over", None, 0);
-    match live.turn(async |follower| decide(follower, quiet, &mut report).await).await {
+    let decided = async {
+        verify_late_batches(&live).await?;
+        live.turn(async |follower| decide(follower, quiet, &mut report).await).await
+    };
+    match decided.await {
         Err(Error::HandedOver { at }) => {
             report = Cutover { at, was_made_before: true, quiet_seconds: 0.0, ..report }
         }
@@ -61,6 +66,7 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
     }
     catalog.hand_over(followed(catalog).await?.keys(), Custody::Target { cut_over: true }).await?;
     report.pause_seconds = began.elapsed().as_secs_f64();
+    late_batches::warn(context, catalog).await?;
 
     let (custody, plans, copies) = tokio::try_join!(
         catalog.all::<Custody>(),
@@ -84,9 +90,19 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
     Ok(report)
 }
 
+/// Verifies again the collections on which a batch of the copy may have landed since their verification.
+async fn verify_late_batches(live: &Live<'_>) -> Result<(), Error> {
+    let (mut late, followed) = (live.catalog.all::<LateBatches>().await?, followed(&live.catalog).await?);
+    late.retain(|namespace, _| followed.contains_key(namespace));
+    if !late.is_empty() {
+        Box::pin(verify::run_live(live, &Selection::of(late.into_keys()), Remedy::Repair)).await?;
+    }
+    Ok(())
+}
+
 /// Everything up to the point of no return.
 async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutover) -> Result<(), Error> {
-    let live = follower.live;
+    let (live, catalog) = (follower.live, &follower.catalog.clone());
     live.replica.require_primary().await?;
     let mut rechecked = Rechecked::default();
     for _ in 0..ATTEMPTS {
@@ -99,8 +115,8 @@ async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutov
             return Err(Error::NotReady(obstacles));
         }
         let tables = live.tables().await?;
-        let opened = stream::iter(&tables)
-            .map(|table| reverse::open_way_back(live.context, &live.catalog, table.plan()));
+        let opened =
+            stream::iter(&tables).map(|table| reverse::open_way_back(live.context, catalog, table.plan()));
         opened.buffer_unordered(TABLES_AT_ONCE).try_collect::<()>().await?;
 
         tokio::time::sleep_until(drained_at + quiet).await;
@@ -108,9 +124,15 @@ async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutov
         if follower.events == events {
             (report.drained, report.rechecked, report.repaired) =
                 (events, rechecked.documents, rechecked.mended);
+            let mut late = catalog.all::<LateBatches>().await?;
+            for plan in tables.iter().map(Table::plan) {
+                if let Some(late) = late.remove(&plan.namespace) {
+                    late.watch(live.context, catalog, plan).await?;
+                }
+            }
             report.at = timestamp();
             return FollowState { cut_over_at: Some(report.at.clone()), ..follower.state.clone() }
-                .save(&live.catalog)
+                .save(catalog)
                 .await;
         }
     }

@@ -141,6 +141,12 @@ pub enum Error {
     #[error("{namespace} cannot be carried back: {problem}")]
     NoWayBack { namespace: Namespace, problem: String },
 
+    #[error(
+        "{namespace} differs between MongoDB and the target, for one at _id {example}, and the stream shows no more \
+         changes. Stop all that writes to either and run this again; with --resync, MongoDB is made equal to the target"
+    )]
+    NotCarriedBack { namespace: Namespace, example: String },
+
     #[error("{0}. Run `dynaport follow URI --reverse --resync`, which compares everything and mends MongoDB")]
     WayBackLost(dynaport_dynamo::Error),
 
@@ -180,7 +186,7 @@ impl Error {
             Self::PlannedMeanwhile(_) | Self::BeingRedefined(_) => Fault::Failure,
             Self::Unmendable(_) | Self::NoWayBack { .. } | Self::Dropped(_) => Fault::Failure,
             Self::Blocked { .. } | Self::TooManyUnstorable { .. } => Fault::Blocker,
-            Self::NotReady(_) | Self::StillChanging(_) => Fault::Blocker,
+            Self::NotReady(_) | Self::StillChanging(_) | Self::NotCarriedBack { .. } => Fault::Blocker,
             Self::HistoryLost(_) | Self::WayBackLost(_) => Fault::HistoryLost,
             _ => Fault::Usage,
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use dynaport_layout::{Stored, Table, WireItem};
-use dynaport_mongo::{Range, Record, Slice, Source};
+use dynaport_mongo::{Position, Range, Record, Slice, Source};
 use dynaport_mql::raw::{Doc, OwnedValue, Value};
 use dynaport_mql::{Namespace, json};
 
@@ -19,6 +19,9 @@ const MOST_RANGES: u64 = 1024;
 
 /// Enough to recognise an `_id` by, without letting one flood a message.
 const ID_CHARACTERS: usize = 2000;
+
+/// None of them is stored, since nothing says which the application means.
+pub(crate) const DUPLICATE_ID: &str = "duplicate key: a document on another shard has the same _id";
 
 pub(crate) struct Job {
     pub source: Source,
@@ -82,6 +85,7 @@ impl Surveyed {
     pub fn store(&self, record: &Record) -> Result<Stored, String> {
         match self.survey.duplicates.get(&record.position) {
             Some(reason) => Err(reason.clone()),
+            None if matches!(record.position, Position::Duplicate { .. }) => Err(DUPLICATE_ID.into()),
             None => self.table.store(&record.bson).map_err(|reason| reason.to_string()),
         }
     }

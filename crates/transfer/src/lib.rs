@@ -13,6 +13,7 @@ mod failover;
 mod follow;
 mod job;
 mod journal;
+mod late_batches;
 mod marks;
 mod mirror;
 mod planning;
@@ -51,11 +52,19 @@ use job::Job;
 
 /// Plans, creates the tables and copies every document.
 pub async fn copy(context: &Context, source: &Source, options: &CopyOptions) -> Result<Report, Error> {
-    copy_job(context, source, options, None).await.map(|(_, _, report)| report)
+    let (context, beginning) = (&context.heeding_epoch().await?, copy::Beginning::of(source).await);
+    let (_, catalog, mut report) = copy_job(context, source, options, None).await?;
+    if source.is_live() && !follow::is_followed(&catalog, source).await? {
+        let copied = Selection::of(report.collections.iter().map(|row| row.namespace.clone()));
+        let is_all_ours = report.collections.iter().all(|row| row.written >= row.tally.documents);
+        report.changed = copy::changed_since(beginning, &copied, is_all_ours, &*context.observer).await;
+    }
+    Ok(report)
 }
 
 /// [`copy`], and then [`verify`].
 pub async fn migrate(context: &Context, source: &Source, options: &CopyOptions) -> Result<Report, Error> {
+    let context = &context.heeding_epoch().await?;
     let (job, catalog, mut report) = copy_job(context, source, options, None).await?;
     if follow::is_followed(&catalog, source).await? {
         context.observer.warn("the target follows this source, and `dynaport follow` is what verifies it");
@@ -71,6 +80,14 @@ pub async fn verify(context: &Context, source: &Source, remedy: Remedy) -> Resul
     let catalog = context.catalog().await?;
     verify::warn_of_the_uncompared(context, &catalog, source).await?;
     let is_followed = follow::is_followed(&catalog, source).await?;
+    // One that only compares may do so in either Region.
+    let heeding;
+    let (context, catalog) = if remedy.repairs() || is_followed && source.is_live() {
+        heeding = context.heeding_epoch().await?;
+        (&heeding, heeding.catalog().await?)
+    } else {
+        (context, catalog)
+    };
     if is_followed && source.is_live() {
         let live = Live::open(context, catalog, source.replica().await?, false).await?;
         let namespaces = source.collections().iter().map(|collection| collection.namespace.clone());

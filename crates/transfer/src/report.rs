@@ -23,6 +23,8 @@ pub struct Report {
     pub collections: Vec<CollectionReport>,
     pub views: Vec<Namespace>,
     pub rejects: Findings<Reject>,
+    /// Collections that changed on the server while `copy` read them. There may be more than these.
+    pub changed: Vec<Namespace>,
     /// Unset if nothing was verified.
     pub differences: Option<Findings<Difference>>,
     /// The differences that were mended. Unset unless that was asked for.
@@ -85,6 +87,7 @@ impl Report {
             collections: collections.collect(),
             views: views.into_iter().map(|view| view.namespace).collect(),
             rejects: Findings::default(),
+            changed: Vec::new(),
             differences: None,
             repairs: None,
             retries: Setbacks::default(),
@@ -97,7 +100,9 @@ impl Report {
 
     /// Whether every document of the source is in the target, as far as the command looked.
     pub fn is_clean(&self) -> bool {
-        self.rejects.count == 0 && self.differences.as_ref().is_none_or(|differences| differences.count == 0)
+        self.rejects.count == 0
+            && self.changed.is_empty()
+            && self.differences.as_ref().is_none_or(|differences| differences.count == 0)
     }
 }
 

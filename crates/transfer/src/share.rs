@@ -15,13 +15,19 @@ use dynaport_mql::Namespace;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
 
-use crate::Error;
+use crate::{Context, Error};
 
 /// How far one part has come. The default is not begun.
 pub trait Progress: Clone + Default + Serialize + DeserializeOwned {
     /// The kind of the parts' records in the catalog, which also names the workers' leases.
     const JOB: &'static str;
+
+    /// For a part that is taken from a worker whose death is not proven.
+    fn taken_from_stalled(self) -> Self {
+        self
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +52,8 @@ pub struct Share<P> {
     catalog: Catalog,
     lease: Lease,
     parts: Vec<Part>,
+    /// Workers whose process was proven to have ended when this one joined.
+    dead: Vec<Holder>,
     /// What was free at the last look, by index into `parts`.
     free: Mutex<VecDeque<(usize, Slot<Entry<P>>)>>,
 }
@@ -75,6 +83,7 @@ impl Outlook {
 
 impl<P: Progress> Share<P> {
     pub async fn join(catalog: &Catalog, parts: Vec<Part>) -> Result<Arc<Self>, Error> {
+        let dead = catalog.dead_holders(&leases::<P>()).await?;
         let taken: HashSet<_> = workers::<P>(catalog).await?.into_iter().map(|holder| holder.lease).collect();
         let mut names =
             (0u64..).map(|seat| format!("{}/{seat}", P::JOB)).filter(|name| !taken.contains(name));
@@ -84,7 +93,7 @@ impl<P: Progress> Share<P> {
                 break lease;
             }
         };
-        Ok(Arc::new(Self { catalog: catalog.clone(), lease, parts, free: Mutex::default() }))
+        Ok(Arc::new(Self { catalog: catalog.clone(), lease, parts, dead, free: Mutex::default() }))
     }
 
     /// Confirm it before each batch of writes, and release it once none is in flight.
@@ -106,6 +115,8 @@ impl<P: Progress> Share<P> {
         while let Some((part, mut slot)) = free.pop_front() {
             self.lease.confirm().await?;
             let progress = slot.value.as_ref().map(|entry| entry.progress.clone()).unwrap_or_default();
+            let is_from_stalled = slot.value.as_ref().is_some_and(|entry| !self.dead.contains(&entry.worker));
+            let progress = if is_from_stalled { P::taken_from_stalled(progress) } else { progress };
             let entry = Entry { worker: self.lease.holder().clone(), is_done: false, progress };
             if self.catalog.swap(&mut slot, entry).await? {
                 return Ok(Some(Claim { part, catalog: self.catalog.clone(), slot }));
@@ -166,7 +177,29 @@ impl Part {
 
 /// Who may still be working on the job. See [`Catalog::holders`].
 pub async fn workers<P: Progress>(catalog: &Catalog) -> Result<Vec<Holder>, Error> {
-    Ok(catalog.holders(&format!("{}/", P::JOB)).await?)
+    Ok(catalog.holders(&leases::<P>()).await?)
+}
+
+/// What the names of the workers' leases begin with.
+pub fn leases<P: Progress>() -> String {
+    format!("{}/", P::JOB)
+}
+
+/// Whether anyone holds a lease with this prefix. A holder that has died on another machine takes a lease's
+/// length to tell from one that has not.
+pub async fn has_holders(context: &Context, catalog: &Catalog, prefix: &str) -> Result<bool, Error> {
+    let (lease, mut first_seen) = (context.dynamo.lease_length(), None);
+    loop {
+        let asked = Instant::now();
+        if catalog.holders(prefix).await?.is_empty() {
+            return Ok(false);
+        }
+        if asked > *first_seen.get_or_insert_with(Instant::now) + lease {
+            return Ok(true);
+        }
+        context.observer.hindrance("waiting for another worker's lease");
+        sleep(lease.min(Lease::DEFAULT_LENGTH) / 20).await;
+    }
 }
 
 /// The progress of those parts of a collection that have been begun.

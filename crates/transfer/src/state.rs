@@ -20,6 +20,9 @@ pub(crate) struct CopyState {
     pub tally: Tally,
     pub stage: Stage,
     pub expiry: Expiry,
+    /// False if gateways of format 1, which store no `written` record, may have served it.
+    #[serde(default)]
+    pub notes_writes: bool,
 }
 
 impl CopyState {
@@ -32,6 +35,7 @@ impl CopyState {
             tally: Tally::default(),
             stage,
             expiry: Expiry::Off,
+            notes_writes: true,
         }
     }
 }
@@ -84,10 +88,17 @@ pub(crate) struct Copied {
     pub after: Option<Position>,
     /// Counts those documents.
     pub tally: Tally,
+    /// Set if one of its batches [may land late](crate::late_batches): until when, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_until: Option<i64>,
 }
 
 impl crate::share::Progress for Copied {
     const JOB: &'static str = "copying";
+
+    fn taken_from_stalled(self) -> Self {
+        Self { late_until: Some(crate::late_batches::latest_landing()), ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,8 +5,10 @@ mod changes;
 mod cutover;
 mod definitions;
 mod history;
+mod late_writes;
 mod reverse;
 mod schedules;
+mod sharded;
 
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};

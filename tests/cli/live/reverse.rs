@@ -71,3 +71,44 @@ fn swapped_values_are_carried_back_and_a_lost_stream_is_never_skipped() {
     migration.run("follow", &["--reverse", "--once", "--resync"]).json(0);
     migration.assert_equal();
 }
+
+#[test]
+fn definitions_are_carried_back() {
+    let migration = Migration::new().followed();
+    migration.cut_over().json(0);
+    let gateway = migration.sandbox.serve(&[]);
+    let database = migration.through(&gateway.client());
+    for command in [
+        "{dropIndexes: 'users', index: 'tags'}",
+        "{createIndexes: 'notes', indexes: [{name: 'email', key: {email: 1}, unique: true}]}",
+        "{create: 'later', validator: {n: {$gt: 0}}, collation: {locale: 'en', strength: 2}}",
+        "{insert: 'later', documents: [{_id: 'a', n: 1}]}",
+        "{create: 'names', viewOn: 'users', pipeline: [{$project: {name: 1}}]}",
+    ] {
+        send(&database, command).unwrap();
+    }
+    migration.run("follow", &["--reverse", "--once"]).json(0);
+
+    let mongo = |command| send(&migration.database, command);
+    let indexes = block_on(migration.database.collection::<Document>("users").list_index_names()).unwrap();
+    assert_eq!(indexes, ["_id_", "key", "email"]);
+    assert!(mongo("{insert: 'notes', documents: [{email: 'e1'}]}").unwrap_err().contains("E11000"));
+    assert!(mongo("{insert: 'later', documents: [{_id: 'A', n: 1}]}").unwrap_err().contains("E11000"));
+    assert!(mongo("{insert: 'later', documents: [{n: 0}]}").unwrap_err().contains("validation"));
+    assert_eq!(mongo("{count: 'names'}").unwrap().get_i32("n").ok(), Some(3));
+
+    block_on(gateway.client().database("elsewhere").create_collection("new")).unwrap();
+    assert_eq!(migration.run("follow", &["--reverse", "--once"]).json(3)["left_out"][0], "elsewhere.new");
+}
+
+#[test]
+fn a_change_that_the_stream_does_not_show_is_no_success() {
+    let migration = Migration::new().followed();
+    migration.cut_over().json(0);
+    migration.mongo(&["{update: 'notes', updates: [{q: {_id: 2}, u: {$set: {name: 'outdated'}}}]}"]);
+    migration.run("follow", &["--reverse", "--once"]).fails(3, &["notes differs", "_id 2", "--resync"]);
+    let kept = send(&migration.database, "{count: 'notes', query: {name: 'outdated'}}").unwrap();
+    assert_eq!(kept.get_i32("n").ok(), Some(1));
+    migration.run("follow", &["--reverse", "--once", "--resync"]).json(0);
+    migration.assert_equal();
+}

@@ -12,6 +12,7 @@ mod throttled;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -110,6 +111,11 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
     /// it leaves unsettled.
     pub fn has_room(&self) -> bool {
         self.shuffle.has_room()
+    }
+
+    /// How many batches on its connection went unanswered and were sent again. Each may yet land.
+    pub fn unanswered(&self) -> u64 {
+        self.dynamo.unanswered_batches.load(Relaxed)
     }
 
     pub fn is_throttled(&self) -> bool {

@@ -4,7 +4,7 @@ use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Record, record_item};
-use crate::Error;
+use crate::{Error, Write};
 
 /// Gateways refuse writes and changes of definition unless it is [`Custody::Target`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,20 @@ impl Record for Verified {
     const KIND: &'static str = "verified";
 }
 
+/// The application may have changed a copy. A gateway stores this before its first write to the collection,
+/// because a deleted document leaves no other sign.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Written {}
+
+impl Record for Written {
+    const KIND: &'static str = "written";
+}
+
 impl Catalog {
+    pub async fn note_written(&self, namespace: &Namespace) -> Result<(), Error> {
+        self.put(namespace, &Written {}).await
+    }
+
     pub async fn custody(&self, namespace: &Namespace) -> Result<Custody, Error> {
         Ok(self.get(namespace).await?.unwrap_or_default())
     }
@@ -44,11 +57,18 @@ impl Catalog {
         namespaces: impl IntoIterator<Item = &'n Namespace>,
         custody: Custody,
     ) -> Result<(), Error> {
-        let request = format!("PutItem on {}", self.table);
-        for item in Vec::from_iter(namespaces.into_iter().map(|namespace| record_item(namespace, &custody))) {
-            let put = self.dynamo.sdk().put_item().table_name(&*self.table).set_item(Some(item));
-            self.dynamo.send(&request, || put.clone().send()).await?;
+        for namespace in Vec::from_iter(namespaces) {
+            self.put(namespace, &custody).await?;
         }
         self.publish().await
+    }
+
+    async fn put<R: Record>(&self, namespace: &Namespace, record: &R) -> Result<(), Error> {
+        if self.fence.is_some() {
+            return self.write(&[Write::put(&self.table, Self::item_of(namespace, record))]).await;
+        }
+        let put = self.dynamo.sdk().put_item().table_name(&*self.table);
+        let put = put.set_item(Some(record_item(namespace, record)));
+        self.dynamo.send(&format!("PutItem on {}", self.table), || put.clone().send()).await.map(drop)
     }
 }

@@ -102,6 +102,13 @@ pub enum Amendment {
 
 impl Catalog {
     pub async fn contents(&self) -> Result<Contents, Error> {
+        let contents = self.read_contents().await?;
+        // Whoever creates the epoch publishes a version, so no gateway acknowledges that without heeding it.
+        self.dynamo.look_for_epoch().await?;
+        Ok(contents)
+    }
+
+    async fn read_contents(&self) -> Result<Contents, Error> {
         let version = self.version().await?;
         let (collections, views, custody) = tokio::try_join!(self.definitions(), self.all(), self.all())?;
         Ok(Contents { version, collections, views, custody })

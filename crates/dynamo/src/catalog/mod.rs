@@ -4,6 +4,7 @@
 
 mod custody;
 mod definition;
+mod fence;
 mod slot;
 mod version;
 
@@ -19,8 +20,9 @@ use dynaport_mql::Namespace;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use custody::{Custody, Verified};
+pub use custody::{Custody, Verified, Written};
 pub use definition::{Amendment, Contents, Definition, Phase, State};
+pub use fence::WriteFence;
 pub use slot::Slot;
 pub use version::GATEWAY_LEASE;
 
@@ -47,6 +49,7 @@ impl Record for ViewPlan {
 pub struct Catalog {
     pub(crate) dynamo: Dynamo,
     pub(crate) table: Arc<str>,
+    fence: Option<WriteFence>,
 }
 
 impl Catalog {
@@ -66,7 +69,7 @@ impl Catalog {
     }
 
     fn named(dynamo: &Dynamo, prefix: &Prefix) -> Self {
-        Self { dynamo: dynamo.clone(), table: prefix.catalog().into() }
+        Self { dynamo: dynamo.clone(), table: prefix.catalog().into(), fence: None }
     }
 
     pub async fn plan(&self) -> Result<Plan, Error> {
@@ -144,7 +147,7 @@ impl Catalog {
         let item = |(namespace, record): (_, &R)| Self::item_of(namespace, record);
         let writes: Vec<_> =
             records.into_iter().map(|record| Write::put(&self.table, item(record))).collect();
-        self.dynamo.write_all(&writes).await
+        self.write(&writes).await
     }
 
     /// A record as [`save`](Self::save) writes it.
@@ -156,7 +159,7 @@ impl Catalog {
     }
 
     pub async fn remove<R: Record>(&self, namespace: &Namespace) -> Result<(), Error> {
-        self.dynamo.write_all([&Write::delete(&self.table, key::<R>(namespace))]).await
+        self.write(&[Write::delete(&self.table, key::<R>(namespace))]).await
     }
 }
 

@@ -67,7 +67,7 @@ impl Catalog {
 
     pub async fn remove_slots<R: Record>(&self, slots: &[Slot<R>]) -> Result<(), Error> {
         let delete = |slot: &Slot<R>| Write::delete(&self.table, key::<R>(&slot.name));
-        self.dynamo.write_all(&Vec::from_iter(slots.iter().map(delete))).await
+        self.write(&Vec::from_iter(slots.iter().map(delete))).await
     }
 }
 

@@ -78,4 +78,14 @@ impl Catalog {
         }
         Ok(holders)
     }
+
+    /// The holders under this prefix whose process is proven to have ended. Revoking a lease removes the
+    /// proof, so ask before [`holders`](Self::holders).
+    pub async fn dead_holders(&self, prefix: &str) -> Result<Vec<Holder>, Error> {
+        let dead = self.slots::<Title>(prefix).await?.into_iter().filter_map(|slot| {
+            let title = slot.value?;
+            pulse::has_stopped(title.tenure?.token).then_some(Holder { lease: slot.name, fence: title.fence })
+        });
+        Ok(dead.collect())
+    }
 }

@@ -7,6 +7,7 @@
 
 mod epoch;
 mod fence;
+mod replicas;
 mod view;
 mod watch;
 
@@ -27,7 +28,7 @@ pub(crate) use fence::{Fence, Fenced};
 use view::{Leave, View};
 
 use crate::direct::Direct;
-use crate::{Dynamo, Error};
+use crate::{Catalog, Dynamo, Error};
 
 /// How long a request waits for a planned switch to end.
 const SWITCH_PATIENCE: Duration = Duration::from_secs(30);
@@ -36,8 +37,9 @@ const SWITCH_PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum StaleReads {
     /// They go to whichever Region answers, and may miss the latest writes.
-    #[default]
     Serve,
+    /// They wait or fail, as writes do.
+    #[default]
     Refuse,
 }
 
@@ -61,6 +63,15 @@ pub(crate) struct Regions {
     stale_reads: AtomicU64,
 }
 
+/// What a connection needs in order to heed an epoch that is created while it runs.
+#[derive(Debug)]
+pub(crate) struct AwaitedEpoch {
+    /// The connection as it was, which heeds nothing.
+    region: Dynamo,
+    prefix: Prefix,
+    policy: StaleReads,
+}
+
 impl Dynamo {
     /// A connection that writes only to whichever of the two Regions is active, and reads from the other when
     /// that one does not answer. If neither has been active yet, this one becomes so.
@@ -71,18 +82,34 @@ impl Dynamo {
         policy: StaleReads,
     ) -> Result<Self, Error> {
         let epoch = self.epoch_with(&standby, prefix).await?;
-        Ok(Self::routed(&[self, standby], prefix, epoch, policy).await)
+        let regions = Self::routed(&[self.clone(), standby], prefix, epoch, policy).await;
+        Ok(Self { regions: Arc::new(regions.into()), ..self })
     }
 
-    /// The same connection, made to heed the epoch if its Region has one.
+    /// The same connection, made to heed the epoch if its Region has one, or gets one later.
     pub async fn heeding_epoch(self, prefix: &Prefix) -> Result<Self, Error> {
-        if self.regions.is_some() {
+        self.heeding_epoch_with(prefix, StaleReads::default()).await
+    }
+
+    /// As [`heeding_epoch`](Self::heeding_epoch). A connection that heeds it already keeps its policy.
+    pub async fn heeding_epoch_with(self, prefix: &Prefix, policy: StaleReads) -> Result<Self, Error> {
+        if self.has_regions() || self.awaited_epoch.is_some() {
             return Ok(self);
         }
-        Ok(match EpochTable::new(&self, prefix).read_if_allowed().await? {
-            Some(epoch) => Self::routed(&[self], prefix, epoch, StaleReads::Serve).await,
-            None => self,
-        })
+        let awaited = AwaitedEpoch { region: self.clone(), prefix: prefix.clone(), policy };
+        let heeding = Self { regions: Arc::default(), awaited_epoch: Some(awaited.into()), ..self };
+        heeding.look_for_epoch().await.map(|()| heeding)
+    }
+
+    /// If an epoch is awaited and is there now, this connection and all its clones heed it from here on.
+    pub(crate) async fn look_for_epoch(&self) -> Result<(), Error> {
+        let awaited = self.awaited_epoch.as_deref().filter(|_| !self.has_regions());
+        let Some(AwaitedEpoch { region, prefix, policy }) = awaited else { return Ok(()) };
+        if let Some(epoch) = EpochTable::new(region, prefix).read_if_allowed().await? {
+            let regions = Self::routed(std::slice::from_ref(region), prefix, epoch, *policy).await;
+            self.regions.get_or_init(|| regions);
+        }
+        Ok(())
     }
 
     /// The epoch, from whichever of two Regions gives it. If there is none, the first names this Region.
@@ -99,8 +126,14 @@ impl Dynamo {
             Some(epoch) => Ok(epoch),
             None => {
                 match (tables[0].establish(self, prefix).await, tables[1].establish(self, prefix).await) {
-                    (Err(Error::Unreachable { .. }), Ok(epoch))
-                    | (Ok(epoch), Err(Error::Unreachable { .. })) => Ok(epoch),
+                    (Err(Error::Unreachable { .. }), Ok(epoch)) => Ok(epoch),
+                    (Ok(epoch), Ok(_) | Err(Error::Unreachable { .. })) => {
+                        // Gateways that are running look for the epoch when the catalog changes.
+                        if let Some(catalog) = Catalog::open(self, prefix).await? {
+                            catalog.publish().await?;
+                        }
+                        Ok(epoch)
+                    }
                     (first, second) => first.and(second),
                 }
             }
@@ -109,7 +142,7 @@ impl Dynamo {
 
     /// `None` for a connection to a single Region.
     pub fn routing(&self) -> Option<Routing> {
-        let regions = self.regions.as_ref()?;
+        let regions = self.regions.get()?;
         let view = regions.view.borrow();
         Some(Routing {
             epoch: view.epoch.clone(),
@@ -120,16 +153,16 @@ impl Dynamo {
     }
 
     pub fn has_regions(&self) -> bool {
-        self.regions.is_some()
+        self.regions.get().is_some()
     }
 
     pub fn is_writable(&self) -> bool {
-        self.regions.as_ref().is_none_or(|regions| regions.view.borrow().leave() == Leave::Given)
+        self.regions.get().is_none_or(|regions| regions.view.borrow().leave() == Leave::Given)
     }
 
     /// Waits for a planned switch to end, and fails at once for any other reason that writes cannot be made.
     pub async fn until_writable(&self) -> Result<(), Error> {
-        let Some(regions) = self.regions.as_ref().filter(|_| !self.is_writable()) else { return Ok(()) };
+        let Some(regions) = self.regions.get().filter(|_| !self.is_writable()) else { return Ok(()) };
         let mut view = regions.view.subscribe();
         let _ = timeout(SWITCH_PATIENCE, view.wait_for(|view| view.leave() != Leave::Soon)).await.map(drop);
         let view = view.borrow();
@@ -138,7 +171,7 @@ impl Dynamo {
 
     /// Waits or fails as a write would, if reads that may be stale are refused.
     pub async fn admit_read(&self) -> Result<(), Error> {
-        match &self.regions {
+        match self.regions.get() {
             Some(regions) if regions.policy == StaleReads::Refuse => Box::pin(self.until_writable()).await,
             _ => Ok(()),
         }
@@ -162,7 +195,7 @@ impl Dynamo {
         loop {
             self.admit_read().await?;
             let reply = self.send(request, &attempt).await?;
-            match self.regions.as_ref().filter(|_| may_be_stale.load(Relaxed)) {
+            match self.regions.get().filter(|_| may_be_stale.load(Relaxed)) {
                 Some(regions) if regions.policy == StaleReads::Refuse => continue,
                 Some(regions) => _ = regions.stale_reads.fetch_add(1, Relaxed),
                 None => {}
@@ -180,19 +213,24 @@ impl Dynamo {
         self.routed_clients().map_or(&self.direct, |(_, direct)| direct)
     }
 
+    /// Which of the Regions requests go to.
+    pub(crate) fn route(&self) -> usize {
+        self.regions.get().map_or(0, |regions| regions.view.borrow().route())
+    }
+
     fn routed_clients(&self) -> Option<&(Client, Direct)> {
-        self.regions.as_ref().map(|regions| &regions.clients[regions.view.borrow().route()])
+        self.regions.get().map(|regions| &regions.clients[regions.view.borrow().route()])
     }
 
     /// Ready once the Region that requests now go to is found not to answer.
     pub(crate) async fn region_lost(&self) {
-        let Some(regions) = &self.regions else { return std::future::pending().await };
+        let Some(regions) = self.regions.get() else { return std::future::pending().await };
         let mut view = regions.view.subscribe();
         let used = view.borrow().route();
         let _ = view.wait_for(|view| !view.is_answering[used] && view.route() != used).await;
     }
 
-    async fn routed(regions: &[Self], prefix: &Prefix, epoch: Epoch, policy: StaleReads) -> Self {
+    async fn routed(regions: &[Self], prefix: &Prefix, epoch: Epoch, policy: StaleReads) -> Regions {
         let names = regions.iter().map(|region| region.region()).collect();
         let view = View { epoch: epoch.clone(), lease: None, names, is_answering: vec![true; regions.len()] };
         let view = Arc::new(Sender::new(view));
@@ -208,8 +246,7 @@ impl Dynamo {
         let _ = timeout(epoch.lease() / 5, news.wait_for(is_known)).await.map(drop);
         tokio::spawn(watch::narrate(news));
 
-        let routed = Regions { clients, view, policy, stale_reads: AtomicU64::default() };
         regions[0].history.note_answer();
-        Self { regions: Some(Arc::new(routed)), ..regions[0].clone() }
+        Regions { clients, view, policy, stale_reads: AtomicU64::default() }
     }
 }

@@ -50,6 +50,7 @@ pub struct StreamPosition {
 pub struct Touch {
     pub key: ItemKey,
     pub before: Option<Item>,
+    pub after: Option<Item>,
     /// To the second.
     pub made_at: Option<SystemTime>,
 }
@@ -192,6 +193,7 @@ impl StreamReader {
                     Some(Touch {
                         key: ItemKey::of(&from_sdk(record.keys?))?,
                         before: record.old_image.map(from_sdk),
+                        after: record.new_image.map(from_sdk),
                         made_at: record.approximate_creation_date_time.and_then(|time| time.try_into().ok()),
                     })
                 }));

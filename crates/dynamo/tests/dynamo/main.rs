@@ -6,4 +6,5 @@ mod leases;
 mod patience;
 mod support;
 mod tables;
+mod write_fence;
 mod writes;

@@ -4,6 +4,7 @@
 //! So no event is too large for the stream, a document that changed a thousand times is read once, and
 //! replaying old events never brings an old version back.
 
+mod definitions;
 mod event;
 mod feed;
 mod sink;
@@ -138,9 +139,20 @@ impl Replica {
 
     /// A moment no earlier than any write that has been acknowledged.
     pub async fn now(&self) -> Result<Moment, Error> {
-        let admin = self.0.server.client.database("admin");
-        let reply = self.persist("the clock", || admin.run_command(doc! { "ping": 1 }).into_future()).await?;
-        let time = reply.get_timestamp("operationTime");
+        let server = &self.0.server;
+        let is_router = self.persist("its role", || server.is_router()).await?;
+        // A router knows nothing of what went through other routers. Listing the databases asks every shard,
+        // and each reply moves the router's cluster time up to that shard's.
+        let ask = match is_router {
+            true => doc! { "listDatabases": 1, "nameOnly": true },
+            false => doc! { "ping": 1 },
+        };
+        let admin = server.client.database("admin");
+        let reply = self.persist("the clock", || admin.run_command(ask.clone()).into_future()).await?;
+        let time = match is_router {
+            true => reply.get_document("$clusterTime").and_then(|time| time.get_timestamp("clusterTime")),
+            false => reply.get_timestamp("operationTime"),
+        };
         let time =
             time.map_err(|_| Error::at(self.describe(), "the server does not tell its cluster time"))?;
         Ok(self.witness(time.into()))

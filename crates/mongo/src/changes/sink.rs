@@ -1,11 +1,11 @@
-//! The only writes that dynaport makes to MongoDB: whole documents, for the way back.
+//! The documents that the way back writes to MongoDB, each of them whole.
 
 use bson::{Bson, Document};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
 use dynaport_mql::{IndexSpec, Namespace};
 
 use super::{Replica, command};
-use crate::{Collection, Error, Selection};
+use crate::{Error, Selection};
 
 /// A command takes 16 MB and a little more, which is room for the largest document alone.
 const COMMAND_BYTES: usize = 8 * 1024 * 1024;
@@ -78,16 +78,6 @@ impl Replica {
             }
         }
         Ok(refusals)
-    }
-
-    /// The collection, which is created if there is none.
-    pub async fn ensure(&self, namespace: &Namespace) -> Result<Collection, Error> {
-        let selection = Selection::of([namespace.clone()]);
-        if self.collections(&selection).await?.is_empty() {
-            self.write(namespace, Builder::new().with("create", namespace.collection.as_str())).await?;
-        }
-        let created = self.collections(&selection).await?.pop();
-        created.ok_or_else(|| Error::Failed(format!("{}: {namespace} was dropped just now", self.describe())))
     }
 
     /// The documents that share a key of some unique index with this one, itself included.

@@ -2,6 +2,7 @@
 //!
 //! Documents stay raw from the socket on: the driver's own types refuse some of what a server stores.
 
+mod duplicates;
 pub mod failure;
 mod listing;
 mod pace;
@@ -15,11 +16,13 @@ use std::num::NonZeroU32;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bson::{RawDocument, RawDocumentBuf};
+use bson::{RawDocument, RawDocumentBuf, doc};
 use futures::{StreamExt, TryStreamExt, stream};
 use mongodb::Client;
+use mongodb::action::Action;
 use mongodb::options::{RunCursorCommandOptions, SelectionCriteria};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
+use tokio::sync::OnceCell;
 
 use self::pace::Pace;
 use self::scan::Scan;
@@ -38,6 +41,7 @@ pub struct Server {
     /// The one that the URI names.
     pub(crate) database: Option<String>,
     pace: OnceLock<Pace>,
+    is_router: OnceCell<bool>,
     /// The latest cluster time that a follower has been shown, or zero if the server is not followed. No
     /// read sees an earlier one, whichever member answers.
     pub(crate) seen: AtomicU64,
@@ -54,11 +58,25 @@ impl Server {
         let (description, options) = uri::parse(uri).await?;
         let database = options.default_database.clone();
         let client = Client::with_options(options).map_err(|cause| failure::explain(&description, &cause))?;
-        Ok(Self { client, description, database, pace: OnceLock::new(), seen: AtomicU64::new(0) })
+        let (pace, is_router) = (OnceLock::new(), OnceCell::new());
+        Ok(Self { client, description, database, pace, is_router, seen: AtomicU64::new(0) })
     }
 
     pub fn describe(&self) -> &str {
         &self.description
+    }
+
+    /// Whether it is the router of a sharded cluster.
+    pub async fn is_router(&self) -> mongodb::error::Result<bool> {
+        let ask = async || {
+            let (admin, criteria) =
+                (self.client.database("admin"), self.client.selection_criteria().cloned());
+            let hello = admin
+                .run_command(doc! { "isMaster": 1 })
+                .optional(criteria, |ask, it| ask.selection_criteria(it));
+            Ok(hello.await?.get_str("msg").is_ok_and(|kind| kind == "isdbgrid"))
+        };
+        self.is_router.get_or_try_init(ask).await.copied()
     }
 
     pub fn cap_reads(&self, per_second: NonZeroU32) {

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use dynaport_mql::raw::Kind;
 use futures::TryStreamExt;
 
+use super::duplicates::Duplicates;
 use super::{Server, documents_in, failure};
 use crate::record::Batcher;
 use crate::source::{Request, Sender};
@@ -49,7 +50,8 @@ impl<'a> Scan<'a> {
             _ if slice.range.from.is_some() || slice.range.until.is_some() => {
                 return Err(Error::foreign_checkpoint(&slice.namespace));
             }
-            (CollectionKind::Ordinary, None | Some(Position::Id(_))) | (CollectionKind::View, None) => {}
+            (CollectionKind::Ordinary, None | Some(Position::Id(_) | Position::Duplicate { .. }))
+            | (CollectionKind::View, None) => {}
             (CollectionKind::TimeSeries, None | Some(Position::Measurement { .. }))
                 if slice.range == Range::default() => {}
             _ => return Err(Error::foreign_checkpoint(&slice.namespace)),
@@ -91,7 +93,8 @@ impl<'a> Scan<'a> {
                     self.drain(self.find_documents()).await?;
                 }
                 // Given only `min`, the server stops short of an `_id` of MaxKey.
-                if self.range.max.is_none() && !self.is_at_max_key() {
+                let is_past_max_key = self.is_at_max_key() && matches!(self.latest, Some(Position::Id(_)));
+                if self.range.max.is_none() && !is_past_max_key {
                     let name = self.collection.namespace.collection.as_str();
                     self.drain(rawdoc! { "find": name, "filter": { "_id": bson::RawBson::MaxKey } }).await?;
                 }
@@ -101,18 +104,21 @@ impl<'a> Scan<'a> {
     }
 
     fn is_at_max_key(&self) -> bool {
-        matches!(&self.latest, Some(Position::Id(id)) if id.kind() == Kind::MaxKey)
+        self.latest_id().is_some_and(|id| id.kind() == Kind::MaxKey)
+    }
+
+    fn latest_id(&self) -> Option<&Id> {
+        match &self.latest {
+            Some(Position::Id(id) | Position::Duplicate { id, .. }) => Some(id),
+            _ => None,
+        }
     }
 
     fn find_documents(&self) -> RawDocumentBuf {
         // The index gives the order on one server. The sort makes a router merge its shards in that order.
         let name = self.collection.namespace.collection.as_str();
         let mut find = rawdoc! { "find": name, "hint": { "_id": 1 }, "sort": { "_id": 1 } };
-        let min = match &self.latest {
-            Some(Position::Id(latest)) => Some(latest),
-            _ => self.range.min.as_ref(),
-        };
-        if let Some(min) = min {
+        if let Some(min) = self.latest_id().or(self.range.min.as_ref()) {
             find.append(cstr!("min"), min.named("_id"));
         }
         if let Some(max) = &self.range.max {
@@ -146,13 +152,16 @@ impl<'a> Scan<'a> {
         if let Some(pace) = self.server.pace.get() {
             find.append(cstr!("batchSize"), i64::from(pace.batch_size()));
         }
+        let may_repeat_ids =
+            self.collection.kind == CollectionKind::Ordinary && self.server.is_router().await?;
+        let mut duplicates = may_repeat_ids.then(|| Duplicates::new(self.collection, self.latest.clone()));
         let mut cursor = self.server.cursor(&self.collection.namespace.database, find).await?;
         // Lower bounds are inclusive, so the first result may be one that was dealt with.
         let mut overlap = self.latest.clone();
         while let Some(reply) = cursor.try_next().await? {
             let documents = documents_in(&reply)?;
             for stored in &documents {
-                self.take(stored, overlap.take()).await.map_err(Interruption::Final)?;
+                self.take(stored, overlap.take(), &mut duplicates).await.map_err(Interruption::Final)?;
             }
             if let Some(pace) = self.server.pace.get() {
                 // A batch that waited until it was full would hold back the checkpoint for long.
@@ -162,13 +171,27 @@ impl<'a> Scan<'a> {
                 pace.pay_for(documents.len()).await;
             }
         }
+        for (bson, position) in duplicates.as_mut().map(Duplicates::finish).unwrap_or_default() {
+            self.emit(bson, position).await;
+        }
         Ok(())
     }
 
-    async fn take(&mut self, stored: &RawDocument, overlap: Option<Position>) -> Result<(), Error> {
+    async fn take(
+        &mut self,
+        stored: &RawDocument,
+        overlap: Option<Position>,
+        duplicates: &mut Option<Duplicates>,
+    ) -> Result<(), Error> {
         let (server, collection) = (self.server, self.collection);
         let subject = || format!("{}, {}", server.description, collection.namespace);
         let id = Id::of(stored).ok_or_else(|| Error::at(subject(), "a document has no readable `_id`"))?;
+        if let Some(duplicates) = duplicates {
+            for (bson, position) in duplicates.push(Bytes::copy_from_slice(stored.as_bytes()), id) {
+                self.emit(bson, position).await;
+            }
+            return Ok(());
+        }
         if collection.kind != CollectionKind::TimeSeries {
             let position = Position::Id(id);
             if overlap.as_ref() != Some(&position) {

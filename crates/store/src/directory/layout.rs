@@ -8,7 +8,7 @@ use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_layout::{Index, Table};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, IndexSpec, Namespace, Unenforced, json, options};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 
 use super::Validator;
 use crate::Result;
@@ -34,6 +34,8 @@ pub(crate) struct Layout {
     validator: Result<Option<Validator>>,
     /// An option that it was migrated with, and that its writes would have to obey.
     unenforced: Option<Unenforced>,
+    /// Set once the catalog says that the application writes to this copy, or need not say it.
+    pub(super) is_noted_as_written: OnceCell<()>,
     /// Each permit holds a receiver.
     pub(super) permits: watch::Sender<()>,
 }
@@ -71,6 +73,7 @@ impl Layout {
                 .map(|(_, found)| found)
                 .find(|found| found.option != "validator"),
             definition: definition.clone(),
+            is_noted_as_written: OnceCell::new(),
             permits: watch::Sender::new(()),
             read,
             write,

@@ -5,6 +5,7 @@ mod layout;
 mod lease;
 mod snapshot;
 mod validator;
+mod written;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
@@ -152,7 +153,9 @@ impl Directory {
                 }
             });
             match permit.await?? {
-                Some(permit) if permit.layout.takes_writes()? => return Ok(Some(permit)),
+                Some(permit) if permit.layout.takes_writes()? => {
+                    return self.note_written(&permit.layout).await.map(|()| Some(permit));
+                }
                 None if !create => return Ok(None),
                 Some(opening) => drop(opening),
                 None => drop(Box::pin(self.create(namespace, &DocBuf::default())).await?),

@@ -41,6 +41,8 @@ pub(super) struct Lanes<'a> {
     pub written: Vec<u64>,
     /// How many documents the checkpoints have passed since this was last taken.
     pub passed: u64,
+    /// The writer's count of unanswered batches, as the ledgers last heard it.
+    unanswered: u64,
 }
 
 impl<'a> Lanes<'a> {
@@ -60,6 +62,7 @@ impl<'a> Lanes<'a> {
             written: vec![0; tables.len()],
             tables,
             open: BTreeMap::new(),
+            unanswered: writer.unanswered(),
             writer,
             rejects,
             passed: 0,
@@ -111,6 +114,10 @@ impl<'a> Lanes<'a> {
     }
 
     pub fn settle(&mut self, settled: Vec<Settled<Ticket>>) -> Result<(), Error> {
+        // Such a batch is counted before its writes settle, so its ranges are among those that are open.
+        if std::mem::replace(&mut self.unanswered, self.writer.unanswered()) != self.unanswered {
+            self.open.values_mut().for_each(|lane| lane.ledger.note_unanswered());
+        }
         for Settled { ticket, refusal } in settled {
             if let Some((record, reason)) = self.lane(ticket.part).ledger.settle(ticket.document, refusal) {
                 self.withdraw(ticket, &record, reason)?;

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use dynaport_mongo::{Position, Record};
 
 use crate::Tally;
+use crate::late_batches::latest_landing;
 use crate::state::Copied;
 
 /// A checkpoint does not stop at a longer `_id`, which might not fit in its record.
@@ -86,10 +87,16 @@ impl Ledger {
             self.tally += entry.tally;
             passed += entry.tally;
             if entry.position.id_bytes() <= MAX_ID_BYTES {
-                self.checkpoint = Copied { after: Some(entry.position), tally: self.tally };
+                self.checkpoint =
+                    Copied { after: Some(entry.position), tally: self.tally, ..self.checkpoint };
             }
         }
         passed
+    }
+
+    /// A batch with some of its documents may have been left on its way just now.
+    pub fn note_unanswered(&mut self) {
+        self.checkpoint.late_until = Some(latest_landing());
     }
 
     pub fn is_finished(&self) -> bool {
@@ -97,7 +104,11 @@ impl Ledger {
     }
 
     pub fn checkpoint(&self) -> Copied {
-        if self.is_finished() { Copied { after: None, tally: self.tally } } else { self.checkpoint.clone() }
+        if self.is_finished() {
+            Copied { after: None, tally: self.tally, ..self.checkpoint }
+        } else {
+            self.checkpoint.clone()
+        }
     }
 
     pub fn tally(&self) -> Tally {

@@ -10,7 +10,9 @@ mod lanes;
 mod ledger;
 mod prepare;
 mod readings;
+mod recheck;
 mod rejects;
+mod snapshot;
 mod start_over;
 mod worker;
 
@@ -23,11 +25,12 @@ use dynaport_mql::Namespace;
 pub(crate) use prepare::{Prepared, for_each, prepare, prepare_empty};
 pub use rejects::Reject;
 pub(crate) use rejects::{Destination, Rejects};
-pub(crate) use start_over::{erase, require_as_copied};
+pub(crate) use snapshot::{Beginning, changed_since};
+pub(crate) use start_over::{erase, require_as_copied, require_copied_revisions};
 
 use crate::job::Job;
 use crate::state::{Copied, CopyState, Stage};
-use crate::{Context, Error, Report, Tally, share};
+use crate::{Context, Error, Report, Tally, late_batches, share};
 use worker::Worker;
 
 /// The lease under which a copy's tables and records are made or removed.
@@ -81,8 +84,13 @@ pub(crate) async fn run(
         Err(error) => return prepared.share.lease().release().await.map_err(Error::from).and(Err(error)),
     };
     let namespaces = Vec::from_iter(job.collections.iter().map(|collection| collection.namespace()));
-    let tallies = alone(catalog, conclude(catalog, &namespaces)).await?;
+    let concluded = alone(catalog, async {
+        recheck::recheck_ranges(context, job, catalog, &prepared).await?;
+        conclude(catalog, &namespaces).await
+    });
+    let tallies = concluded.await?;
     prepared.share.lease().release().await?;
+    late_batches::warn(context, catalog).await?;
 
     let rejected = tallies.iter().map(|tally| tally.rejected).sum();
     for ((collection, tally), written) in report.collections.iter_mut().zip(tallies).zip(written) {

@@ -1,15 +1,16 @@
 //! `--start-over`: removes an earlier copy, unless that would undo someone's work.
 
-use dynaport_dynamo::{Catalog, Custody, Lease, Presence, Segment, Verified};
+use dynaport_dynamo::{Catalog, Custody, Presence, Segment, Verified, Written};
 use dynaport_layout::Revision;
 use dynaport_layout::names::REVISION;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::{Instant, sleep};
 
 use super::prepare::for_each;
+use crate::follow::PendingPlan;
 use crate::job::Job;
+use crate::late_batches::LateBatches;
 use crate::state::{Copied, CopyState, Expiry, Stage};
 use crate::{Context, Error, follow, share, verify};
 
@@ -19,7 +20,9 @@ pub(super) async fn start_over(
     catalog: &Catalog,
     discard_writes: bool,
 ) -> Result<(), Error> {
-    require_no_workers(context, catalog).await?;
+    if share::has_holders(context, catalog, &share::leases::<Copied>()).await? {
+        return Err(Error::WorkersRunning);
+    }
     let namespaces = Vec::from_iter(job.source.collections().iter().map(|collection| &collection.namespace));
     let (plans, states) = (catalog.all::<CollectionPlan>().await?, catalog.all::<CopyState>().await?);
     let custody = catalog.all::<Custody>().await?;
@@ -48,22 +51,6 @@ pub(super) async fn start_over(
     for_each(&job.collections, |collection| delete_tables(context, collection.table.plan())).await.map(drop)
 }
 
-/// A worker that has died on another machine takes a lease to tell from one that has not.
-async fn require_no_workers(context: &Context, catalog: &Catalog) -> Result<(), Error> {
-    let (lease, mut first_seen) = (context.dynamo.lease_length(), None);
-    loop {
-        let asked = Instant::now();
-        if share::workers::<Copied>(catalog).await?.is_empty() {
-            return Ok(());
-        }
-        if asked > *first_seen.get_or_insert_with(Instant::now) + lease {
-            return Err(Error::WorkersRunning);
-        }
-        context.observer.hindrance("waiting for another worker's lease");
-        sleep(lease.min(Lease::DEFAULT_LENGTH) / 20).await;
-    }
-}
-
 /// Every write through a gateway gives its item a new revision, and deletions show in the count.
 pub(crate) async fn require_as_copied(
     context: &Context,
@@ -77,23 +64,35 @@ pub(crate) async fn require_as_copied(
     if was_never_open || context.dynamo.inspect(&table, &context.prefix).await? == Presence::Absent {
         return Ok(());
     }
-    let changed = |how: String| Err(Error::WrittenSince { namespace: plan.namespace.clone(), how });
     let copied = state.map_or(0, |state| state.tally.documents);
-    let scans =
-        Segment::covering(copied).map(|segment| context.dynamo.scan_attribute(&table, segment, REVISION));
-    let (mut pages, mut found) = (stream::iter(scans).flatten_unordered(None), 0);
-    while let Some(page) = pages.try_next().await? {
-        if page.iter().any(|item| Revision::of(item) != Revision::copied()) {
-            return changed("it holds documents that were written after the copy".into());
-        }
-        found += page.len() as u64;
-    }
+    let found = require_copied_revisions(context, plan, copied).await?;
     // A follower and DynamoDB's TTL delete only what the source deletes too.
     let may_shrink = custody == Custody::Following || state.is_some_and(|state| state.expiry != Expiry::Off);
     if found < copied && !may_shrink {
-        return changed(format!("{} of its documents were deleted after the copy", copied - found));
+        let how = format!("{} of its documents were deleted after the copy", copied - found);
+        return Err(Error::WrittenSince { namespace: plan.namespace.clone(), how });
     }
     Ok(())
+}
+
+/// Fails if any of about so many items has another revision than a copy gives. Counts them.
+pub(crate) async fn require_copied_revisions(
+    context: &Context,
+    plan: &CollectionPlan,
+    items: u64,
+) -> Result<u64, Error> {
+    let table = context.tables(plan).main;
+    let scans =
+        Segment::covering(items).map(|segment| context.dynamo.scan_attribute(&table, segment, REVISION));
+    let (mut pages, mut found) = (stream::iter(scans).flatten_unordered(None), 0);
+    while let Some(page) = pages.try_next().await? {
+        if page.iter().any(|item| Revision::of(item) != Revision::copied()) {
+            let how = "it holds documents that were written after the copy".into();
+            return Err(Error::WrittenSince { namespace: plan.namespace.clone(), how });
+        }
+        found += page.len() as u64;
+    }
+    Ok(found)
 }
 
 /// Removes a collection's tables and records, all but its custody.
@@ -106,6 +105,9 @@ pub(crate) async fn erase(
     verify::abandon(catalog, namespace).await?;
     catalog.remove::<Verified>(namespace).await?;
     catalog.remove::<CopyState>(namespace).await?;
+    catalog.remove::<PendingPlan>(namespace).await?;
+    catalog.remove::<LateBatches>(namespace).await?;
+    catalog.remove::<Written>(namespace).await?;
     if let Some(plan) = plan {
         delete_tables(context, plan).await?;
     }

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::folder::Draft;
+use super::snapshot::Checksum;
 use super::{Held, selected};
 use crate::journal::Journal;
 use crate::{Context, Error, Findings};
@@ -22,6 +23,14 @@ pub struct Export {
     pub views: Vec<Namespace>,
     /// Items that gave no document, each with the reason.
     pub unreadable: Findings<String>,
+    /// The collections that were written to meanwhile. Their files may lack a document, or have it twice.
+    pub changed: Vec<Namespace>,
+}
+
+impl Export {
+    pub fn is_clean(&self) -> bool {
+        self.unreadable.count == 0 && self.changed.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -31,7 +40,7 @@ pub struct Exported {
     pub bson_bytes: u64,
 }
 
-/// Writes `dump` in the output folder.
+/// Writes `dump` in the output folder. With a selection, an earlier export's other collections stay.
 pub async fn export_dump(context: &Context, selection: &Selection) -> Result<Export, Error> {
     let (held, views) = selected(context, &context.catalog().await?, selection).await?;
     let draft = Draft::begin(context.out.join("dump"))?;
@@ -40,9 +49,18 @@ pub async fn export_dump(context: &Context, selection: &Selection) -> Result<Exp
     context.observer.begin("Exporting", Some(held.iter().map(|held| held.size).sum()), 0);
     let (mut collections, mut unreadable) = (Vec::new(), Findings::default());
     let mut journal = Journal::replacing(context.out.join("unreadable.jsonl"))?;
-    for Held { plan, size, .. } in &held {
+    let mut checksums = vec![Checksum::default(); held.len()];
+    for (Held { plan, size, .. }, checksum) in held.iter().zip(&mut checksums) {
         let note = |item| journal.append(&item).map(|()| unreadable.note(item));
-        collections.push(export_collection(context, &writer, plan, *size, note).await?);
+        collections.push(export_collection(context, &writer, plan, *size, checksum, note).await?);
+    }
+    // Only now, so that all the collections are shown to have been as exported at one moment.
+    context.observer.begin("Checking for writes", Some(held.iter().map(|held| held.size).sum()), 0);
+    let mut changed = Vec::new();
+    for (Held { plan, size, .. }, checksum) in held.iter().zip(checksums) {
+        if !checksum.holds(context, &context.tables(plan).main, *size).await? {
+            changed.push(plan.namespace.clone());
+        }
     }
     journal.sync()?;
     unreadable.file = (unreadable.count > 0).then_some(journal.path);
@@ -51,7 +69,10 @@ pub async fn export_dump(context: &Context, selection: &Selection) -> Result<Exp
         writer.collection(&describe(&view.namespace, CollectionKind::View, options, Vec::new()))?.finish()?;
     }
     let views = views.into_iter().map(|view| view.namespace).collect();
-    Ok(Export { path: draft.publish()?, collections, views, unreadable })
+    if !selection.globs().is_empty() {
+        draft.keep_other_collections()?;
+    }
+    Ok(Export { path: draft.publish()?, collections, views, unreadable, changed })
 }
 
 async fn export_collection(
@@ -59,6 +80,7 @@ async fn export_collection(
     writer: &DumpWriter,
     plan: &CollectionPlan,
     size: u64,
+    checksum: &mut Checksum,
     mut unreadable: impl FnMut(String) -> Result<(), Error>,
 ) -> Result<Exported, Error> {
     let namespace = &plan.namespace;
@@ -83,6 +105,7 @@ async fn export_collection(
     let scans = Segment::covering(size).map(|segment| context.dynamo.scan(&tables.main, segment));
     let mut pages = stream::iter(scans).flatten_unordered(None);
     while let Some(page) = pages.try_next().await? {
+        checksum.add(&page);
         for item in &page {
             match context.dynamo.document(&tables, item).await? {
                 Some(Ok(bson)) => {

@@ -1,7 +1,7 @@
 //! An export's folder. It appears under its name only once it is whole, and replaces only another export.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use crate::Error;
 
@@ -24,6 +24,25 @@ impl Draft {
         Ok(Self { path, destination })
     }
 
+    /// Takes over, from the dump that this one replaces, the files of every collection that this one lacks.
+    pub fn keep_other_collections(&self) -> Result<(), Error> {
+        let keep = || {
+            // A crash between the two renames leaves the earlier export under this name.
+            let earlier = [self.destination.clone(), self.destination.with_extension("outdated")];
+            let Some(earlier) = earlier.into_iter().find(|folder| folder.join(MARKER).exists()) else {
+                return Ok(());
+            };
+            for database in fs::read_dir(earlier)? {
+                let database = database?;
+                if database.file_type()?.is_dir() {
+                    link_missing_collections(&database.path(), &self.path.join(database.file_name()))?;
+                }
+            }
+            Ok(())
+        };
+        keep().map_err(Error::output(&self.destination))
+    }
+
     /// Two renames, so that a crash leaves no half-deleted export under the real name.
     pub fn publish(self) -> Result<PathBuf, Error> {
         let Self { path, destination } = self;
@@ -35,6 +54,22 @@ impl Draft {
         fs::rename(&path, &destination).map_err(Error::output(&destination))?;
         remove(&outdated).map(|()| destination)
     }
+}
+
+fn link_missing_collections(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for file in fs::read_dir(from)? {
+        let name = file?.file_name().to_string_lossy().into_owned();
+        let Some(stem) = name.strip_suffix(".metadata.json").filter(|_| !to.join(&name).exists()) else {
+            continue;
+        };
+        // A view has no documents.
+        for name in [format!("{stem}.bson"), name.clone()].iter().filter(|name| from.join(name).exists()) {
+            let (old, new) = (from.join(name), to.join(name));
+            fs::hard_link(&old, &new).or_else(|_| fs::copy(&old, &new).map(drop))?;
+        }
+    }
+    Ok(())
 }
 
 /// The folder could be anything, even the dump that the copy was made from.

@@ -5,6 +5,7 @@ mod folder;
 mod objects;
 mod s3;
 mod shuffler;
+mod snapshot;
 
 use dynaport_dynamo::{Catalog, Custody};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, CollectionTables, Custody, Record, Segment, Verified};
+use dynaport_dynamo::{Catalog, CollectionTables, Custody, Record, Segment, Verified, Written};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_layout::{Attribute, Item, Schema, Table};
@@ -20,8 +20,9 @@ use serde_json::{Value, json};
 
 use super::folder::Draft;
 use super::objects::Objects;
+use super::snapshot::Checksum;
 use super::{Held, selected};
-use crate::copy::{Destination, Rejects};
+use crate::copy::{Beginning, Destination, Rejects, changed_since};
 use crate::follow::{self, FollowState};
 use crate::job::{Job, Surveyed};
 use crate::state::{Checkpoint, CopyState, Expiry, Stage};
@@ -40,6 +41,14 @@ pub struct S3Export {
     /// With the catalog last.
     pub tables: Vec<S3Table>,
     pub rejects: Findings<Reject>,
+    /// The collections that were written to while they were read, so that their items may not agree.
+    pub changed: Vec<Namespace>,
+}
+
+impl S3Export {
+    pub fn is_clean(&self) -> bool {
+        self.rejects.count == 0 && self.changed.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -59,25 +68,39 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
         (selected(context, &catalog, selection).await?, catalog.all::<Verified>().await?);
     let mut bundle = Bundle::begin(&context.out, &context.prefix, &*context.observer)?;
     context.observer.begin("Exporting", Some(held.iter().map(|held| held.size).sum()), 0);
+    let mut scanned = Vec::new();
     for Held { plan, custody, copy, size } in held {
         let table = planning::compile(&plan)?;
         let (tables, mut both) = (context.tables(&plan), bundle.objects(&table));
         for (name, objects) in tables.both().into_iter().zip(&mut both) {
             let scans = Segment::covering(size).map(|segment| context.dynamo.scan(name, segment));
-            let mut pages = stream::iter(scans).flatten_unordered(None);
+            let (mut pages, mut checksum) =
+                (stream::iter(scans).flatten_unordered(None), Checksum::default());
             while let Some(page) = pages.try_next().await? {
+                checksum.add(&page);
                 page.iter().try_for_each(|item| objects.push(item_json(item).to_string().as_bytes()))?;
                 context.observer.advance(if *name == tables.main { page.len() as u64 } else { 0 });
             }
+            scanned.push((plan.namespace.clone(), name.clone(), size, checksum));
         }
         // The application may have written since, so it cannot earn the right to expire a second time.
         if copy.is_some() && verified.contains_key(&plan.namespace) {
             bundle.record(&plan.namespace, &Verified {})?;
         }
+        if catalog.get::<Written>(&plan.namespace).await?.is_some() {
+            bundle.record(&plan.namespace, &Written {})?;
+        }
         let copy = copy.map(|copy| CopyState { stage: Stage::Copied, expiry: Expiry::Off, ..copy });
         bundle.add(&plan, custody, copy, both)?;
     }
-    bundle.finish(&views, Findings::default())
+    context.observer.begin("Checking for writes", None, 0);
+    let mut changed = Vec::new();
+    for (namespace, table, size, checksum) in scanned {
+        if !changed.contains(&namespace) && !checksum.holds(context, &table, size).await? {
+            changed.push(namespace);
+        }
+    }
+    Ok(S3Export { changed, ..bundle.finish(&views, Findings::default())? })
 }
 
 /// Writes `s3` in the output folder, with the items that a copy would write. Needs no target.
@@ -100,6 +123,8 @@ pub async fn export_source_to_s3(
         }
         None => (source, None),
     };
+    let is_plain_copy = source.is_live() && start.is_none();
+    let beginning = if is_plain_copy { Beginning::of(source).await } else { None };
     let options = CopyOptions { plan: plan.map(PathBuf::from), ..CopyOptions::default() };
     let planned = planning::for_copy(out, observer, source, Default::default(), &options).await?;
     let mut bundle = Bundle::begin(out, prefix, observer)?;
@@ -128,7 +153,12 @@ pub async fn export_source_to_s3(
         rejected += tally.rejected;
         bundle.add(collection.table.plan(), custody, Some(CopyState { tally, ..state }), both)?;
     }
-    bundle.finish(&planned.views, rejects.finish(rejected, observer)?)
+    let mut export = bundle.finish(&planned.views, rejects.finish(rejected, observer)?)?;
+    if is_plain_copy {
+        let exported = Selection::of(job.collections.iter().map(|collection| collection.namespace().clone()));
+        export.changed = changed_since(beginning, &exported, true, observer).await;
+    }
+    Ok(export)
 }
 
 async fn lay_out(
@@ -223,7 +253,13 @@ impl<'a> Bundle<'a> {
         fs::write(&script, import::script(&loads, self.prefix, &id)).map_err(Error::output(&script))?;
         self.tables.push(self.catalog.finish()?);
         let path = self.draft.publish()?;
-        Ok(S3Export { script: path.join(import::SCRIPT), path, tables: self.tables, rejects })
+        Ok(S3Export {
+            script: path.join(import::SCRIPT),
+            path,
+            tables: self.tables,
+            rejects,
+            changed: Vec::new(),
+        })
     }
 }
 

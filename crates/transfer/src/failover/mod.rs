@@ -15,10 +15,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use dynaport_dynamo::{Aftermath, Dynamo, Epoch, EpochTable, Error as TargetError, Switch};
+use dynaport_mql::Namespace;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Context, Error};
+use crate::state::Copied;
+use crate::{Context, Error, follow, share};
 pub use repair::{Damage, Repair};
 use replication::Replication;
 
@@ -32,6 +34,10 @@ pub struct FailoverOptions {
     pub discard_incomplete: bool,
     /// How long a planned switch may hold writes up while replication catches up.
     pub patience: Duration,
+    /// In a planned switch, compare only what the streams name. They cannot prove that they have named all.
+    pub trust_streams: bool,
+    /// Take writes while a long repair goes on. Reads can then miss documents, and unique values be taken twice.
+    pub resume_unrepaired: bool,
 }
 
 impl Default for FailoverOptions {
@@ -41,6 +47,8 @@ impl Default for FailoverOptions {
             repair_only: false,
             discard_incomplete: false,
             patience: Duration::from_secs(15),
+            trust_streams: false,
+            resume_unrepaired: false,
         }
     }
 }
@@ -64,6 +72,8 @@ pub struct Switched {
     pub compared: u64,
     /// For a forced switch: the last sign of a gateway's life that arrived. Later writes may be lost.
     pub last_heard: Option<String>,
+    /// For a forced switch: the collections that have no replica in the Region that is now active.
+    pub missing: Vec<Namespace>,
 }
 
 struct Run<'a> {
@@ -76,6 +86,7 @@ struct Run<'a> {
 impl Failover {
     pub fn is_clean(&self) -> bool {
         self.repair.as_ref().is_none_or(|repair| repair.damage.count == 0)
+            && self.switched.as_ref().is_none_or(|switched| switched.missing.is_empty())
     }
 }
 
@@ -121,29 +132,57 @@ impl Run<'_> {
                 "{active} does not answer; --force switches without its latest writes"
             )));
         }
+        if epoch.switch.is_none() {
+            self.prepare_writers(&epoch).await?;
+        }
         let needs_repair = epoch.aftermath != Aftermath::None;
         let mut replication = Replication::between(&self.old, &self.new, needs_repair).await?;
         replication.catch_up().await?;
+        let FailoverOptions { patience, trust_streams, .. } = *self.options;
+        // A trial, so that writes are not stopped for a comparison that cannot end in time.
+        if !trust_streams && epoch.switch.is_none() {
+            replication.compare_tables_within(patience).await?;
+        }
 
         let (began, closed) = (Instant::now(), self.close(epoch, false).await?);
-        if let Err(error) = replication.finish(closed.number, self.options.patience).await {
+        if let Err(error) = replication.finish(closed.number, patience, trust_streams).await {
             return Err(self.abandon(&closed, error).await);
         }
         let switched = Switched { compared: replication.compared, ..self.switched(false) };
         self.open(closed, switched, began, needs_repair.then_some(Aftermath::None)).await
     }
 
+    /// Makes sure that whoever writes heeds the epoch, even if it started before there was one.
+    async fn prepare_writers(&self, epoch: &Epoch) -> Result<(), Error> {
+        let catalog = self.old.catalog().await?;
+        for leases in [share::leases::<Copied>().as_str(), follow::TURN] {
+            if share::has_holders(&self.old, &catalog, leases).await? {
+                return Err(refusal("a copy or a follower is writing to this target; stop it first".into()));
+            }
+        }
+        // Whoever created the epoch may have died before it told the gateways.
+        if epoch.number == 1 {
+            catalog.publish().await?;
+        }
+        Ok(())
+    }
+
     async fn forced(&self, epoch: Epoch) -> Result<Failover, Error> {
         let catalog = self.new.catalog().await?;
-        for plan in catalog.plan().await?.collections {
-            self.new.require(&plan.namespace, &self.new.tables(&plan)).await.unwrap_or_else(|error| {
-                self.new.observer.warn(&format!("{} is not in the standby: {error}", plan.namespace))
-            });
+        let mut missing = Vec::new();
+        for plan in catalog.existing().await?.collections {
+            if let Err(error) = self.new.require(&plan.namespace, &self.new.tables(&plan)).await {
+                self.new.observer.warn(&format!("{} is not in the standby: {error}", plan.namespace));
+                missing.push(plan.namespace);
+            }
         }
         let (began, closed) = (Instant::now(), self.close(epoch, true).await?);
         let last_heard = catalog.last_renewal().await?.and_then(|time| jiff::Timestamp::try_from(time).ok());
-        let switched =
-            Switched { last_heard: last_heard.map(|time| format!("{time:.0}")), ..self.switched(true) };
+        let switched = Switched {
+            last_heard: last_heard.map(|time| format!("{time:.0}")),
+            missing,
+            ..self.switched(true)
+        };
         self.open(closed, switched, began, Some(Aftermath::Unreconciled)).await
     }
 
@@ -169,6 +208,7 @@ impl Run<'_> {
         }
         let mut replication = Replication::between(&self.new, &self.old, false).await?;
         replication.catch_up().await?;
+        replication.compare_tables().await?;
         replication.settle(self.options.patience).await.map(|()| true)
     }
 
@@ -181,7 +221,7 @@ impl Run<'_> {
         Ok(closed)
     }
 
-    /// With `repaired`, what will be left after a repair. A short one ends before writes resume.
+    /// With `repaired`, what will be left after a repair. Writes resume when that has ended.
     async fn open(
         &self,
         closed: Epoch,
@@ -203,6 +243,17 @@ impl Run<'_> {
             });
         };
         let mut repair = pin!(repair::run(&self.new, self.options.discard_incomplete));
+        if !self.options.resume_unrepaired {
+            let unfinished = |cause| {
+                refusal(format!("no Region takes writes; run this again to finish the repair: {cause}"))
+            };
+            let repair = repair.await.map_err(unfinished)?;
+            return Ok(Failover {
+                epoch: open(aftermath).await?,
+                switched: Some(switched),
+                repair: Some(repair),
+            });
+        }
         let (epoch, repair) = match timeout(closed.lease(), &mut repair).await {
             Ok(Ok(repair)) => (open(aftermath).await?, repair),
             Ok(Err(error)) => return open(Aftermath::Unrepaired).await.and(Err(error)),
@@ -228,7 +279,7 @@ impl Run<'_> {
 
     fn switched(&self, is_forced: bool) -> Switched {
         let from = self.old.dynamo.region();
-        Switched { from, is_forced, paused_seconds: 0.0, compared: 0, last_heard: None }
+        Switched { from, is_forced, paused_seconds: 0.0, compared: 0, last_heard: None, missing: Vec::new() }
     }
 }
 

@@ -2,12 +2,13 @@
 //!
 //! Items replicate in no order, so the arrival of one says nothing of the rest. But a global table's stream
 //! names every item written in the last day: when each of those is the same in both Regions, all is there.
+//! A stream cannot say that it has no more, though, so the proof is a comparison of the whole tables.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Catalog, Record, StreamReader, Touch};
-use dynaport_layout::ItemKey;
+use dynaport_dynamo::{Catalog, Record, Segment, StreamReader, Touch};
+use dynaport_layout::{Item, ItemKey};
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,7 @@ use super::refusal;
 use crate::{Context, Error};
 
 const TABLES_AT_ONCE: usize = 8;
+const PAGES_AT_ONCE: usize = 16;
 /// With more items of one table on their way than this, replication is not keeping up.
 const MOST_UNEQUAL: usize = 1_000_000;
 /// AWS may answer with no records while it has more.
@@ -59,7 +61,12 @@ impl<'a> Replication<'a> {
     }
 
     /// With writes stopped: compares the rest, and waits until nothing differs.
-    pub async fn finish(&mut self, epoch: u64, patience: Duration) -> Result<(), Error> {
+    pub async fn finish(
+        &mut self,
+        epoch: u64,
+        patience: Duration,
+        trusts_streams: bool,
+    ) -> Result<(), Error> {
         let from = self.regions[0];
         from.observer.begin("Waiting for replication", None, 0);
         let (began, name, marker) = (Instant::now(), Namespace::new("dynaport", "regions"), Marker { epoch });
@@ -70,9 +77,30 @@ impl<'a> Replication<'a> {
         };
         let too_slow = |_| refusal(format!("{} is too slow to read", from.dynamo.region()));
         timeout(patience, read_rest).await.map_err(too_slow)??;
+        if !trusts_streams {
+            self.compare_tables_within(patience.saturating_sub(began.elapsed())).await?;
+        }
         // The first lane is the catalog's. Its stream may not show the marker yet.
         self.lanes[0].unequal.insert(Catalog::item_of(&name, &marker).key);
         self.settle(patience.saturating_sub(began.elapsed())).await
+    }
+
+    /// Notes every item that differs, whether or not a stream has named it.
+    pub async fn compare_tables(&mut self) -> Result<(), Error> {
+        let (regions, mut seen) = (self.regions, BTreeSet::new());
+        let lanes = self.lanes.iter_mut().filter(|lane| seen.insert(lane.table.clone()));
+        let comparisons = Vec::from_iter(lanes.map(|lane| lane.compare_table(regions)));
+        stream::iter(comparisons).buffer_unordered(TABLES_AT_ONCE).try_collect().await
+    }
+
+    pub async fn compare_tables_within(&mut self, patience: Duration) -> Result<(), Error> {
+        timeout(patience, self.compare_tables()).await.unwrap_or_else(|_| {
+            Err(refusal(
+                "the tables are too large to compare within --wait. Raise it, or give --trust-streams to compare \
+                 only what the streams name, which cannot prove that nothing is lost"
+                    .into(),
+            ))
+        })
     }
 
     /// Waits until each item that differed has been seen equal.
@@ -130,6 +158,30 @@ impl<'a> Replication<'a> {
 }
 
 impl Lane {
+    async fn compare_table(&mut self, regions: [&Context; 2]) -> Result<(), Error> {
+        let table = self.table.as_str();
+        for [here, there] in [regions, [regions[1], regions[0]]] {
+            let segments = Segment::covering(here.dynamo.table_size(table).await?.items);
+            let pages = stream::select_all(segments.map(|segment| here.dynamo.scan(table, segment)));
+            let compare = |page: Vec<Item>| async move {
+                let mut ours = BTreeMap::from_iter(
+                    page.into_iter().filter_map(|item| Some((ItemKey::of(&item)?, item))),
+                );
+                let theirs = there.dynamo.get_all(table, ours.keys()).await?;
+                ours.retain(|key, item| theirs.get(key) != Some(item));
+                Ok(ours.into_keys())
+            };
+            let mut compared = pages.map_ok(compare).try_buffer_unordered(PAGES_AT_ONCE);
+            while let Some(keys) = compared.try_next().await? {
+                self.unequal.extend(keys);
+                if self.unequal.len() > MOST_UNEQUAL {
+                    return Err(not_replicated(self, regions[1]));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Reads to the stream's end, or until it has only later records. Gives how many items it compared.
     async fn read(&mut self, regions: [&Context; 2], until: Option<SystemTime>) -> Result<u64, Error> {
         let (mut compared, mut idle_passes) = (0, 0);

@@ -14,6 +14,7 @@ use dynaport_mql::{Namespace, json, options};
 use dynaport_planner::{design, source_enforces};
 
 use super::follower::Follower;
+use super::pending::{PendingPlan, layout, meaning};
 use crate::job::Job;
 use crate::mirror::Mirror;
 use crate::planning::compile;
@@ -34,13 +35,8 @@ impl Follower<'_> {
         let (replica, selection) = (&self.live.replica, self.state.selection());
         let offered =
             replica.collections(&selection).await?.into_iter().map(|collection| collection.namespace);
-        let views = self
-            .live
-            .catalog
-            .all::<ViewPlan>()
-            .await?
-            .into_keys()
-            .filter(|view| replica.offers(view, &selection));
+        let views =
+            self.catalog.all::<ViewPlan>().await?.into_keys().filter(|view| replica.offers(view, &selection));
         for namespace in BTreeSet::from_iter(offered.chain(views).chain(self.mirrors.keys().cloned())) {
             self.adapt(&namespace, Redefinition { is_unaccounted: true, ..Redefinition::default() }).await?;
         }
@@ -49,7 +45,7 @@ impl Follower<'_> {
     }
 
     pub(super) async fn adapt(&mut self, namespace: &Namespace, change: Redefinition) -> Result<(), Error> {
-        let catalog = &self.live.catalog;
+        let catalog = &self.catalog.clone();
         let found = self.live.replica.collections(&Selection::of([namespace.clone()])).await?.pop();
         let (view, collection) = match found {
             Some(view) if view.kind == CollectionKind::View => (design(&[&view], []).views.pop(), None),
@@ -75,7 +71,7 @@ impl Follower<'_> {
         namespace: &Namespace,
         edit: impl FnOnce(&mut CopyState),
     ) -> Result<(), Error> {
-        let catalog = &self.live.catalog;
+        let catalog = &self.catalog;
         verify::abandon(catalog, namespace).await?;
         let mut state =
             catalog.get::<CopyState>(namespace).await?.ok_or_else(|| Error::NotCopied(namespace.clone()))?;
@@ -86,7 +82,7 @@ impl Follower<'_> {
     }
 
     async fn add(&mut self, collection: &Collection, change: Redefinition) -> Result<(), Error> {
-        let (context, catalog, namespace) = (self.live.context, &self.live.catalog, &collection.namespace);
+        let (context, catalog, namespace) = (self.live.context, &self.catalog.clone(), &collection.namespace);
         let plans = catalog.all::<CollectionPlan>().await?;
         let plan = match plans.get(namespace) {
             // An earlier attempt got this far.
@@ -115,7 +111,7 @@ impl Follower<'_> {
     }
 
     async fn redefine(&mut self, collection: &Collection, change: Redefinition) -> Result<(), Error> {
-        let (context, catalog, namespace) = (self.live.context, &self.live.catalog, &collection.namespace);
+        let (context, catalog, namespace) = (self.live.context, &self.catalog.clone(), &collection.namespace);
         let fingerprint = live_fingerprint(collection);
         let is_replaced =
             catalog.get::<CopyState>(namespace).await?.is_some_and(|copy| copy.fingerprint != fingerprint);
@@ -157,7 +153,7 @@ impl Follower<'_> {
             self.doubt(namespace, |copy| copy.fingerprint = fingerprint).await?;
         }
         if plan != before {
-            catalog.save([(namespace, &plan)]).await?;
+            PendingPlan::adopt(catalog, &plan).await?;
             context.observer.warn(&format!(
                 "{namespace}: its indexes or options changed in the source, and the plan now has them"
             ));
@@ -167,7 +163,7 @@ impl Follower<'_> {
     }
 
     async fn remove(&mut self, namespace: &Namespace) -> Result<(), Error> {
-        let (context, catalog) = (self.live.context, &self.live.catalog);
+        let (context, catalog) = (self.live.context, &self.catalog.clone());
         if catalog.custody(namespace).await? != Custody::Following {
             return Ok(());
         }
@@ -193,10 +189,6 @@ fn set_index(plan: &mut CollectionPlan, name: &str, declared: Option<&IndexPlan>
         return Ok(());
     };
     let index = &mut plan.indexes[place];
-    let meaning = |index: &IndexPlan| index.parse_definition().ok()?.1.ok();
-    // Only a lifetime can change without a new layout.
-    let layout =
-        |index| meaning(index).map(|spec| dynaport_mql::IndexSpec { expire_after_seconds: None, ..spec });
     // These change answers, and nothing that is stored.
     let flags = |index: &IndexPlan| {
         let definition = json::parse_document(&index.definition).ok()?;

@@ -11,6 +11,7 @@ use dynaport_mql::raw::OwnedValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::adapt::Redefinition;
+use super::pending::PendingPlan;
 use super::state::{FollowState, followed, require_covered};
 use super::sync::Check;
 use super::turn::in_turn;
@@ -33,6 +34,8 @@ pub(crate) struct Live<'a> {
 
 pub(crate) struct Follower<'a> {
     pub live: &'a Live<'a>,
+    /// Fenced for this turn. Every write goes through it.
+    pub catalog: Catalog,
     pub state: FollowState,
     pub(super) mirrors: BTreeMap<Namespace, Mirror>,
     feed: Feed,
@@ -74,13 +77,15 @@ impl<'a> Live<'a> {
         &self,
         work: impl AsyncFnOnce(&mut Follower<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        in_turn(&self.catalog, Box::pin(async { work(&mut Follower::resume(self).await?).await })).await
+        in_turn(&self.catalog, async |catalog| work(&mut Follower::resume(self, catalog).await?).await).await
     }
 
-    /// The layout of each followed collection. Their copies must be finished.
+    /// The layout by which each followed collection is written. Their copies must be finished.
     pub async fn tables(&self) -> Result<Vec<Table>, Error> {
         let (copies, mut plans) =
             (followed(&self.catalog).await?, self.catalog.all::<CollectionPlan>().await?);
+        let pending = self.catalog.all::<PendingPlan>().await?;
+        plans.extend(pending.into_iter().map(|(namespace, PendingPlan(plan))| (namespace, plan)));
         let mut tables = Vec::new();
         for (namespace, copy) in copies {
             match plans.remove(&namespace).filter(|_| !matches!(copy.stage, Stage::Copying { .. })) {
@@ -93,8 +98,8 @@ impl<'a> Live<'a> {
 }
 
 impl<'a> Follower<'a> {
-    async fn resume(live: &'a Live<'a>) -> Result<Self, Error> {
-        let Live { context, catalog, replica, .. } = live;
+    async fn resume(live: &'a Live<'a>, catalog: &Catalog) -> Result<Self, Error> {
+        let Live { context, replica, .. } = live;
         let state = FollowState::load(catalog).await?.ok_or(Error::NotFollowing)?;
         if let Some(at) = state.cut_over_at {
             return Err(Error::HandedOver { at });
@@ -106,8 +111,17 @@ impl<'a> Follower<'a> {
         // No read of this turn may be older than one of the turn before.
         replica.now().await?;
         let feed = replica.feed(&state.selection(), &state.applied);
-        let mut follower =
-            Self { live, state, mirrors, feed, ahead: None, audit: None, events: 0, is_redefined: true };
+        let mut follower = Self {
+            live,
+            catalog: catalog.clone(),
+            state,
+            mirrors,
+            feed,
+            ahead: None,
+            audit: None,
+            events: 0,
+            is_redefined: true,
+        };
         if follower.state.is_adrift {
             follower.adapt_everything().await?;
         }
@@ -167,7 +181,7 @@ impl<'a> Follower<'a> {
     }
 
     pub async fn save(&self) -> Result<(), Error> {
-        self.state.save(&self.live.catalog).await
+        self.state.save(&self.catalog).await
     }
 
     fn redefinitions(&self, events: &[Event]) -> BTreeMap<Namespace, Redefinition> {

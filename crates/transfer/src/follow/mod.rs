@@ -4,6 +4,7 @@ mod adapt;
 mod audit;
 mod follower;
 mod monitor;
+mod pending;
 mod start;
 mod state;
 mod sync;
@@ -19,16 +20,18 @@ use dynaport_mql::Namespace;
 use futures::FutureExt;
 use serde::Serialize;
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 pub(crate) use audit::Rechecked;
 pub(crate) use follower::{Follower, Live};
 pub(crate) use monitor::is_due;
+pub(crate) use pending::PendingPlan;
 pub use start::migrate_live;
 pub(crate) use start::{Start, abandon, is_followed, laid_out, prepared};
 pub(crate) use state::{FollowState, everything, followed};
-pub(crate) use turn::in_turn;
+pub(crate) use turn::{TURN, in_turn};
 
+use crate::late_batches::LateBatches;
 use crate::state::Stage;
 use crate::{Context, Error, Remedy, Report, verify};
 use monitor::Monitor;
@@ -38,6 +41,9 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How far the reading back may trail. The longer, the fewer times a busy document is read.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// How often the follower looks whether the time for a copy's late batches has passed.
+const LATE_BATCH_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
 pub struct FollowOptions {
@@ -88,6 +94,7 @@ pub async fn follow(
     options: &FollowOptions,
     stop: impl Future<Output = ()>,
 ) -> Result<Following, Error> {
+    let context = &context.heeding_epoch().await?;
     let catalog = context.catalog().await?;
     if options.resync {
         start::resync(context, &catalog, &replica, options).await?;
@@ -216,7 +223,7 @@ impl Run<'_> {
 
     async fn keep_verified(&self) -> Result<Ending, Error> {
         loop {
-            self.unverified.notified().await;
+            _ = timeout(LATE_BATCH_INTERVAL, self.unverified.notified()).await;
             while self.verify().await? {
                 self.live.context.observer.begin("Following", None, self.events.get());
             }
@@ -224,10 +231,14 @@ impl Run<'_> {
         }
     }
 
-    /// Verifies the collections that have not been. Says whether there were any.
+    /// Verifies the collections that have not been, or not since a late batch could land. Says whether there
+    /// were any.
     async fn verify(&self) -> Result<bool, Error> {
         let mut copies = followed(&self.live.catalog).await?;
-        copies.retain(|_, copy| copy.stage == Stage::Copied);
+        let late = LateBatches::unwatched(&self.live.catalog).await?;
+        copies.retain(|namespace, copy| {
+            copy.stage == Stage::Copied || late.get(namespace).is_some_and(LateBatches::is_over)
+        });
         if copies.is_empty() {
             return Ok(false);
         }

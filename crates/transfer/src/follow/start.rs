@@ -25,7 +25,7 @@ pub async fn migrate_live(
     following: &FollowOptions,
     stop: impl Future<Output = ()>,
 ) -> Result<Following, Error> {
-    let mut stop = std::pin::pin!(stop);
+    let (context, mut stop) = (&context.heeding_epoch().await?, std::pin::pin!(stop));
     let replica = source.replica().await?;
     source.warnings().iter().for_each(|warning| context.observer.warn(warning));
     let saved = match Catalog::open(&context.dynamo, &context.prefix).await? {
@@ -104,7 +104,7 @@ pub(crate) async fn is_followed(catalog: &Catalog, source: &Source) -> Result<bo
 
 /// Forgets the position, which stops any follower.
 pub(crate) async fn abandon(catalog: &Catalog) -> Result<(), Error> {
-    in_turn(catalog, FollowState::remove(catalog)).await
+    in_turn(catalog, async |catalog| FollowState::remove(catalog).await).await
 }
 
 /// The layouts that a copy writes if it is to be followed.
@@ -125,7 +125,7 @@ pub(crate) async fn prepared(catalog: &Catalog, job: &Job, start: Option<&Start>
     match (start, saved) {
         (Some(Start(state)), None) => {
             let is_adrift = followed.keys().any(|followed| namespaces().all(|copied| copied != followed));
-            FollowState { is_adrift, ..state.clone() }.save(catalog).await?;
+            FollowState { is_adrift, ..state.clone() }.establish(catalog).await?;
         }
         // A plain copy has started over, in place of one that was followed.
         (None, None) if namespaces().any(|namespace| followed.contains_key(namespace)) => {
@@ -145,7 +145,7 @@ pub(super) async fn resync(
     replica: &Replica,
     FollowOptions { selection, allow_drop, .. }: &FollowOptions,
 ) -> Result<(), Error> {
-    in_turn(catalog, async {
+    in_turn(catalog, async |catalog| {
         let selection = match FollowState::load(catalog).await? {
             Some(FollowState { cut_over_at: Some(at), .. }) => return Err(Error::HandedOver { at }),
             Some(saved) if selection.globs().is_empty() => saved.selection(),

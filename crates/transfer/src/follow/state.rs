@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_dynamo::{Catalog, Custody, Record};
+use dynaport_dynamo::{Catalog, Custody, Record, Slot};
 use dynaport_mongo::{Id, Replica, Selection, Token};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
@@ -63,8 +63,15 @@ impl FollowState {
         Ok(catalog.get(&everything()).await?)
     }
 
+    /// `catalog` must be a turn's, whose fence makes this a compare-and-swap.
     pub async fn save(&self, catalog: &Catalog) -> Result<(), Error> {
+        assert!(catalog.fence().is_some(), "a late checkpoint could undo the cut-over");
         Ok(catalog.save([(&everything(), self)]).await?)
+    }
+
+    /// Saves the first state, unless another worker has.
+    pub async fn establish(self, catalog: &Catalog) -> Result<(), Error> {
+        Ok(catalog.swap(&mut Slot::empty(everything().to_string()), self).await.map(drop)?)
     }
 
     pub async fn remove(catalog: &Catalog) -> Result<(), Error> {

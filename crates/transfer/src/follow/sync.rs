@@ -12,7 +12,7 @@ use dynaport_mql::raw::{DocBuf, OwnedValue};
 
 use super::follower::{Follower, Live};
 use super::state::Unstorable;
-use crate::job::value_text;
+use crate::job::{DUPLICATE_ID, value_text};
 use crate::mirror::{Mirror, Revision};
 use crate::state::CopyState;
 use crate::survey::uuid_fingerprint;
@@ -133,16 +133,26 @@ impl Live<'_> {
             bytes += id.as_value().as_bytes().len();
             asked.insert(locator, id);
         }
-        let found = self.replica.lookup(mirror.namespace(), &Vec::from_iter(asked.values().cloned())).await?;
+        let ids = Vec::from_iter(asked.values().cloned());
+        let found = self.replica.lookup(mirror.namespace(), &ids).await?;
+        let repeated = match found.is_complete {
+            true => repeated(mirror, &found.documents),
+            // The other document of an `_id` may lie beyond the end of the answer.
+            false => repeated(mirror, &self.replica.existing(mirror.namespace(), &ids).await?.documents),
+        };
         let mut readings = Vec::with_capacity(asked.len());
         for document in found.documents {
             let locator = document.get("_id").and_then(|id| mirror.locator(id));
             let Some((locator, id)) = locator.and_then(|locator| asked.remove_entry(&locator)) else {
                 continue;
             };
-            readings.push(match mirror.table.store(document.as_bytes()) {
+            let stored = match repeated.contains(&locator) {
+                true => Err(DUPLICATE_ID.into()),
+                false => mirror.table.store(document.as_bytes()).map_err(|reason| reason.to_string()),
+            };
+            readings.push(match stored {
                 Ok(stored) => Reading { id, locator, stored: Some((document, stored)), refusal: None },
-                Err(reason) => Reading { id, locator, stored: None, refusal: Some(reason.to_string()) },
+                Err(reason) => Reading { id, locator, stored: None, refusal: Some(reason) },
             });
         }
         if found.is_complete {
@@ -253,6 +263,13 @@ fn locate(mirror: &Mirror, ids: Vec<OwnedValue>) -> Result<Pending, Error> {
         ),
     };
     ids.into_iter().map(|id| Ok((mirror.locator(id.as_value()).ok_or_else(|| unplaced(&id))?, id))).collect()
+}
+
+/// The locators that several of these documents have. A sharded cluster keeps `_id` unique only within a shard.
+fn repeated(mirror: &Mirror, documents: &[DocBuf]) -> HashSet<ItemKey> {
+    let mut seen = HashSet::with_capacity(documents.len());
+    let locators = documents.iter().filter_map(|document| mirror.locator(document.get("_id")?));
+    locators.filter_map(|locator| seen.replace(locator)).collect()
 }
 
 /// Digests of the keys that a document takes. The item's is inverted, because it is in another table.

@@ -3,24 +3,27 @@
 //! Usually that is the follower. A verification or a cut-over asks for a turn, is the follower for as long
 //! as it lasts, and so works the same whether or not one is running. Whoever wants a turn holds a second
 //! lease while waiting, and the follower steps aside when it sees that.
+//!
+//! Each turn begins by raising the catalog's fence, and all its writes are fenced. So no request of an earlier
+//! turn can land in it, and none of any turn can land after the cut-over, which is the last write of the last.
 
 use dynaport_dynamo::{Catalog, Lease};
 
 use crate::Error;
 
-const TURN: &str = "follow/turn";
+pub(crate) const TURN: &str = "follow/turn";
 const WAITING: &str = "follow/waiting";
 
-/// Does the work as the only writer.
+/// Does the work as the only writer. It is given the fenced catalog to write through.
 pub(crate) async fn in_turn<T>(
     catalog: &Catalog,
-    work: impl Future<Output = Result<T, Error>>,
+    work: impl AsyncFnOnce(&Catalog) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let place = Lease::acquire(catalog, WAITING).await?;
     let turn = Lease::acquire(catalog, TURN).await?;
     place.release().await?;
-    let outcome = turn.guard(work).await?;
-    // A failed request may have left others on their way, and those get the rest of the lease to land.
+    let outcome = turn.guard(Box::pin(async { work(&catalog.raise_fence(&turn).await?).await })).await?;
+    // The target may not answer this either.
     if !matches!(outcome, Err(Error::Target(_))) {
         turn.release().await?;
     }

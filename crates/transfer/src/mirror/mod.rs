@@ -1,7 +1,7 @@
 //! Makes a collection's tables hold given versions of some documents, whatever they held before.
 //!
-//! It reads what is there and writes the difference, in batches that have no conditions. So it must be the
-//! only writer, and the order of its writes has to make up for transactions: see [`steps`].
+//! It reads what is there and writes the difference, with no condition but the fence. So it must be the
+//! only writer. A document's writes may not fit in one transaction, so their order matters: see [`steps`].
 
 mod parts;
 mod steps;
@@ -25,7 +25,6 @@ use steps::Steps;
 
 const REQUESTS_AT_ONCE: usize = 32;
 const KEYS_PER_READ: usize = 100;
-const WRITES_PER_BATCH: usize = 25;
 
 /// Each may take 16 MB.
 const LARGE_DOCUMENTS_AT_ONCE: usize = 4;
@@ -60,6 +59,7 @@ struct Occupant {
 }
 
 impl Mirror {
+    /// It can write only if the catalog is a turn's.
     pub fn new(context: &Context, catalog: &Catalog, table: Table) -> Self {
         let (dynamo, tables) = (context.dynamo.clone(), context.tables(table.plan()));
         Self { dynamo, catalog: catalog.clone(), table, tables, has_side_items: Cell::new(None) }
@@ -166,7 +166,6 @@ impl Mirror {
     }
 
     async fn write(&self, writes: &[Write]) -> Result<(), Error> {
-        let batches = writes.chunks(WRITES_PER_BATCH).map(|batch| self.dynamo.write_all(batch));
-        Ok(stream::iter(batches).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?)
+        Ok(self.catalog.fence().expect("only a turn's mirror writes").write(writes).await?)
     }
 }

@@ -11,7 +11,7 @@ use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
 use futures::TryStreamExt;
 
 use crate::job::{id_in, value_text};
-use crate::{Context, Error};
+use crate::{Context, Error, Findings};
 
 /// As many as one BatchGetItem takes.
 const KEYS_PER_READ: usize = 100;
@@ -34,6 +34,8 @@ pub(super) struct Carrier<'a> {
     tables: CollectionTables,
     pub written: u64,
     pub deleted: u64,
+    /// Set while it only compares. It takes the `_id`s of the documents that it would have written.
+    unequal: Option<Findings<String>>,
 }
 
 /// One `_id`, on both sides.
@@ -46,7 +48,7 @@ struct Pair {
 impl<'a> Carrier<'a> {
     pub fn new(context: &'a Context, replica: &'a Replica, table: &Table) -> Self {
         let tables = context.tables(table.plan());
-        Self { context, replica, table: table.with_id_map(), tables, written: 0, deleted: 0 }
+        Self { context, replica, table: table.with_id_map(), tables, written: 0, deleted: 0, unequal: None }
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -70,6 +72,17 @@ impl<'a> Carrier<'a> {
             }
         }
         self.carry(named).await.map(|()| is_whole)
+    }
+
+    /// Fails unless a sweep would have nothing to do. It writes nothing, since the difference may be MongoDB's own.
+    pub async fn require_equal(&mut self) -> Result<(), Error> {
+        self.unequal = Some(Findings::default());
+        let compared = self.sweep().await;
+        let example = self.unequal.take().and_then(|unequal| unequal.first.into_iter().next());
+        compared?;
+        example.map_or(Ok(()), |example| {
+            Err(Error::NotCarriedBack { namespace: self.namespace().clone(), example })
+        })
     }
 
     /// Compares everything: first what MongoDB has, which frees unique values, and then what the table has.
@@ -219,6 +232,20 @@ impl<'a> Carrier<'a> {
     /// Gives the places of the edits that met a duplicate key.
     async fn edit(&mut self, edits: &[Edit<'_>]) -> Result<BTreeSet<usize>, Error> {
         let mut duplicates = BTreeSet::new();
+        if let Some(unequal) = &mut self.unequal {
+            // Each side deletes expired documents in its own time.
+            let now = jiff::Timestamp::now().as_millisecond();
+            let indexes = self.table.indexes();
+            let has_expired =
+                |document| indexes.iter().filter_map(|index| index.spec.expiry(document)).any(|at| at <= now);
+            for edit in
+                edits.iter().filter(|edit| edit.before.is_some() || !edit.after.is_some_and(has_expired))
+            {
+                let id = edit.after.or(edit.before).and_then(|document| document.get("_id"));
+                unequal.note(value_text(id.unwrap_or(Value::NULL)));
+            }
+            return Ok(duplicates);
+        }
         for refusal in self.replica.edit(self.namespace(), edits).await? {
             if !refusal.is_duplicate {
                 let Edit { before, after } = edits[refusal.edit];

@@ -4,36 +4,40 @@
 //! item as it is now, so records may come twice and shards in any order.
 
 mod carrier;
+mod definitions;
+mod lane;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Custody, Definition, Phase, Record, StreamPosition, StreamReader};
-use dynaport_layout::plan::CollectionPlan;
-use dynaport_mongo::{Collection, Replica, Selection};
+use dynaport_dynamo::{Catalog, Custody, Definition, Phase};
+use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_mongo::{Collection, CollectionKind, Replica, Selection};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Builder;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use serde::Serialize;
+use tokio::time::sleep;
 
 use crate::follow::{Ending, FollowOptions, FollowState, is_due, take_seat};
-use crate::planning::compile;
 use crate::state::CopyState;
 use crate::survey::live_fingerprint;
 use crate::{Context, Error};
 use carrier::Carrier;
+use definitions::{Declared, carry_view};
+use lane::{Lane, WayBack};
 
 const COLLECTIONS_AT_ONCE: usize = 8;
 const IDLE_PAUSE: Duration = Duration::from_millis(200);
 
-/// AWS may answer with no records while it has more, so `--once` ends only after so many such answers.
+/// After so many answers with no records, `--once` compares the two sides.
 const IDLE_PASSES: u32 = 5;
 
-/// An idle position is saved too, or it would come to look older than the stream.
-const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
+/// How often it goes back to the stream for what a comparison found missing.
+const COMPARISONS: usize = 3;
+
 const CATALOG_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The result of `follow --reverse`.
@@ -45,27 +49,14 @@ pub struct Reversal {
     pub records: u64,
     pub written: u64,
     pub deleted: u64,
+    /// What the application has created in the target, and MongoDB does not get.
+    pub left_out: BTreeSet<Namespace>,
 }
 
-/// How far one collection has been carried back.
-#[derive(Clone, Serialize, Deserialize)]
-struct WayBack {
-    position: StreamPosition,
-    /// Set while MongoDB may differ in ways that the stream does not tell.
-    needs_sweep: bool,
-}
-
-impl Record for WayBack {
-    const KIND: &'static str = "way back";
-}
-
-struct Lane<'a> {
-    carrier: Carrier<'a>,
-    reader: StreamReader,
-    needs_sweep: bool,
-    saved_at: Cell<Option<Instant>>,
-    /// The names of the plan's indexes, as last compared with MongoDB's.
-    indexes: Option<BTreeSet<String>>,
+impl Reversal {
+    pub fn is_clean(&self) -> bool {
+        self.ended != Ending::CaughtUp || self.left_out.is_empty()
+    }
 }
 
 struct Run<'a> {
@@ -76,6 +67,7 @@ struct Run<'a> {
     selection: Selection,
     lanes: BTreeMap<Namespace, Lane<'a>>,
     records: u64,
+    left_out: BTreeSet<Namespace>,
 }
 
 /// Turns a table's stream on, at a moment when the table equals MongoDB.
@@ -85,7 +77,12 @@ pub(crate) async fn open_way_back(
     plan: &CollectionPlan,
 ) -> Result<(), Error> {
     let position = context.dynamo.start_stream(&context.tables(plan).main).await?;
-    Ok(catalog.save([(&plan.namespace, &WayBack { position, needs_sweep: false })]).await?)
+    Ok(catalog
+        .save([(
+            &plan.namespace,
+            &WayBack { position, needs_sweep: false, declared: Some(Declared::of(plan)) },
+        )])
+        .await?)
 }
 
 /// Writes the target's changes to MongoDB until `stop` completes.
@@ -100,8 +97,16 @@ pub async fn follow_back(
     let state = state.ok_or(Error::NotCutOver)?;
     state.require_scope(&replica, &options.selection)?;
     let (selection, lanes) = (state.selection(), BTreeMap::new());
-    let mut run =
-        Run { context, catalog: &catalog, replica: &replica, options, selection, lanes, records: 0 };
+    let mut run = Run {
+        context,
+        catalog: &catalog,
+        replica: &replica,
+        options,
+        selection,
+        lanes,
+        records: 0,
+        left_out: BTreeSet::new(),
+    };
 
     let mut stop = pin!(stop);
     let seat = tokio::select! {
@@ -124,9 +129,32 @@ pub async fn follow_back(
 }
 
 impl Run<'_> {
+    /// A stream cannot say that it has no more, so only a comparison shows that MongoDB has everything.
     async fn carry(&mut self) -> Result<(), Error> {
+        let mut comparisons = 1..COMPARISONS;
+        loop {
+            self.context.observer.begin("Carrying back", None, self.records);
+            self.read_streams().await?;
+            self.context.observer.begin("Comparing", None, 0);
+            let compared = stream::iter(self.lanes.values_mut()).map(|lane| lane.carrier.require_equal());
+            let compared: Result<(), _> = compared.buffer_unordered(COLLECTIONS_AT_ONCE).try_collect().await;
+            match compared {
+                Err(Error::NotCarriedBack { .. }) if comparisons.next().is_some() => {}
+                outcome => break outcome?,
+            }
+        }
+        for (namespace, lane) in &mut self.lanes {
+            if let Some(index) = lane.define(self.catalog).await? {
+                let problem = format!("MongoDB's documents violate the unique index `{index}`");
+                return Err(Error::NoWayBack { namespace: namespace.clone(), problem });
+            }
+        }
+        Ok(())
+    }
+
+    /// For ever or, with `--once`, until they seem to have no more.
+    async fn read_streams(&mut self) -> Result<(), Error> {
         let (looked_at, mut version, mut idle_passes) = (Cell::new(None), None, 0);
-        self.context.observer.begin("Carrying back", None, 0);
         while !self.options.once || idle_passes < IDLE_PASSES {
             if is_due(&looked_at, CATALOG_INTERVAL) {
                 let current = self.catalog.version().await?;
@@ -168,57 +196,61 @@ impl Run<'_> {
         for (namespace, Definition { plan, state }) in collections {
             let custody = contents.custody.get(namespace).copied().unwrap_or_default();
             let is_ours = state.is_created || custody != Custody::default();
-            if state.is_created && !self.replica.offers(namespace, &self.selection) {
+            let is_outside = !self.replica.offers(namespace, &self.selection);
+            if state.is_created
+                && state.phase != Phase::Dropped
+                && is_outside
+                && self.left_out.insert(namespace.clone())
+            {
                 self.context.observer.warn(&format!(
                     "{namespace} is new in the target and lies outside the URI or --ns, so it is not carried back"
                 ));
             }
-            if !is_ours
-                || custody == Custody::Copying
-                || state.phase == Phase::Opening
-                || !self.replica.offers(namespace, &self.selection)
-            {
+            if !is_ours || custody == Custody::Copying || state.phase == Phase::Opening || is_outside {
                 continue;
             }
             let theirs = listed.iter().find(|collection| collection.namespace == *namespace);
             if !self.lanes.contains_key(namespace) {
                 let way = self.way_back(plan, theirs).await?;
-                let carrier = Carrier::new(self.context, self.replica, &compile(plan)?);
-                let reader = self.context.dynamo.read_stream(&self.context.tables(plan).main, way.position);
-                let lane = Lane {
-                    carrier,
-                    reader,
-                    needs_sweep: way.needs_sweep,
-                    saved_at: Cell::new(None),
-                    indexes: None,
-                };
-                self.lanes.insert(namespace.clone(), lane);
+                self.lanes.insert(namespace.clone(), Lane::open(self.context, self.replica, plan, way)?);
             }
             let lane = self.lanes.get_mut(namespace).expect("it has just been opened");
-            let ours = BTreeSet::from_iter(
-                plan.indexes.iter().filter(|index| !index.proposed).map(|index| index.name.clone()),
-            );
-            if lane.indexes.replace(ours.clone()).as_ref() != Some(&ours) {
-                let theirs = theirs.iter().flat_map(|collection| &collection.indexes);
-                let theirs = BTreeSet::from_iter(
-                    theirs.filter_map(|index| index.get_str("name").ok()).map(String::from),
-                );
-                for name in ours.symmetric_difference(&theirs) {
-                    let (has, lacks) = if ours.contains(name) {
-                        ("the target", "MongoDB")
-                    } else {
-                        ("MongoDB", "the target")
-                    };
-                    self.context.observer.warn(&format!("{namespace}: {has} has index `{name}` and {lacks} does not; only documents are carried back"));
-                }
+            for name in theirs.into_iter().flat_map(|theirs| lane.strangers(theirs, plan)) {
+                self.context
+                    .observer
+                    .warn(&format!("{namespace}: only MongoDB has index `{name}`, and keeps it"));
             }
+            lane.redefine(self.catalog, Declared::of(plan)).await?;
+        }
+        self.carry_views(&contents.views, &listed).await
+    }
+
+    async fn carry_views(
+        &mut self,
+        views: &BTreeMap<Namespace, ViewPlan>,
+        listed: &[Collection],
+    ) -> Result<(), Error> {
+        for (namespace, view) in views.iter().filter(|(name, _)| self.replica.offers(name, &self.selection)) {
+            let theirs = listed.iter().find(|collection| collection.namespace == *namespace);
+            if !carry_view(self.replica, view, theirs).await? && self.left_out.insert(namespace.clone()) {
+                self.context
+                    .observer
+                    .warn(&format!("{namespace} is a view in the target, and a collection in MongoDB"));
+            }
+        }
+        let is_lone = |theirs: &&Collection| {
+            theirs.kind == CollectionKind::View && !views.contains_key(&theirs.namespace)
+        };
+        for Collection { namespace, .. } in listed.iter().filter(is_lone) {
+            self.context.observer.warn(&format!("only MongoDB has the view {namespace}, and keeps it"));
         }
         Ok(())
     }
 
     /// Only `--resync` may write to another collection than the one that was cut over, or to a stranger's.
     async fn way_back(&self, plan: &CollectionPlan, theirs: Option<&Collection>) -> Result<WayBack, Error> {
-        let namespace = &plan.namespace;
+        let (namespace, mut declared) = (&plan.namespace, Declared::of(plan));
+        let options = declared.options(namespace)?;
         if !self.options.resync {
             let (saved, copy) = tokio::try_join!(
                 self.catalog.get::<WayBack>(namespace),
@@ -239,15 +271,17 @@ impl Run<'_> {
             if let Some(saved) = saved {
                 return Ok(saved);
             }
-            self.context.observer.warn(&format!(
-                "{namespace} is new in the target; its documents are carried back, but not its options"
-            ));
-        } else if let Some(copy) = self.catalog.get::<CopyState>(namespace).await? {
-            let fingerprint = live_fingerprint(&self.replica.ensure(namespace).await?);
+            self.context.observer.warn(&format!("{namespace} is new in the target, and is carried back too"));
+        } else if let Some(saved) = self.catalog.get::<WayBack>(namespace).await?.filter(|_| theirs.is_some())
+        {
+            declared = saved.declared.unwrap_or(declared);
+        }
+        let fingerprint = live_fingerprint(&self.replica.ensure(namespace, options.as_doc()).await?);
+        if let Some(copy) = self.catalog.get::<CopyState>(namespace).await?.filter(|_| self.options.resync) {
             self.catalog.save([(namespace, &CopyState { fingerprint, ..copy })]).await?;
         }
         let position = self.context.dynamo.start_stream(&self.context.tables(plan).main).await?;
-        let way = WayBack { position, needs_sweep: true };
+        let way = WayBack { position, needs_sweep: true, declared: Some(declared) };
         self.catalog.save([(namespace, &way)]).await?;
         Ok(way)
     }
@@ -261,29 +295,7 @@ impl Run<'_> {
             records: self.records,
             written,
             deleted,
+            left_out: self.left_out.clone(),
         }
-    }
-}
-
-impl Lane<'_> {
-    /// Gives how many records it carried.
-    async fn step(&mut self, catalog: &Catalog) -> Result<u64, Error> {
-        let began = Some(SystemTime::now() - Duration::from_secs(1));
-        let mut touches = self.reader.next().await?;
-        // The sweep covers these, and a position among the oldest records would not outlast it.
-        while self.needs_sweep && touches.iter().any(|touch| touch.made_at < began) {
-            touches = self.reader.next().await?;
-        }
-        let records = touches.len() as u64;
-        let is_sweeping = !self.carrier.carry_touched(touches).await? || self.needs_sweep;
-        if is_sweeping {
-            self.carrier.sweep().await?;
-            self.needs_sweep = false;
-        }
-        if is_due(&self.saved_at, IDLE_SAVE_INTERVAL) || is_sweeping || records > 0 {
-            let way = WayBack { position: self.reader.position().clone(), needs_sweep: false };
-            catalog.save([(self.carrier.namespace(), &way)]).await?;
-        }
-        Ok(records)
     }
 }

@@ -38,7 +38,7 @@ impl Account {
     ) -> Result<(), Error> {
         let (count, listing) = match remedy {
             Remedy::Report => (&mut verdict.differences, &mut self.differences),
-            Remedy::Repair => (&mut verdict.repaired, &mut self.repairs),
+            Remedy::Repair | Remedy::RepairDiscardingWrites => (&mut verdict.repaired, &mut self.repairs),
         };
         *count += 1;
         listing.journal.append(&difference)?;
@@ -75,7 +75,7 @@ impl Account {
             };
         }
         report.differences = Some(self.differences.close(differences));
-        report.repairs = (remedy == Remedy::Repair).then(|| self.repairs.close(repaired));
+        report.repairs = remedy.repairs().then(|| self.repairs.close(repaired));
         Ok(())
     }
 }

@@ -36,6 +36,10 @@ pub enum Problem {
     ChangedPart { part: usize },
     #[error("the side table has an item that no document accounts for ({key})")]
     ExtraEntry { key: String },
+    #[error(
+        "a late batch of the copy undid a write to it; the table's stream keeps what it replaced for a day"
+    )]
+    Overwritten,
 }
 
 impl fmt::Display for Difference {

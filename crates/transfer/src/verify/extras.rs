@@ -92,17 +92,17 @@ impl<'a> Extras<'a> {
         Ok(())
     }
 
-    /// Reports each extra in these collections, with the number of its own, and deletes it if that is asked
-    /// for. `tallies` say how large the tables are.
+    /// Reports each extra in these collections, with the number of its own, once `remove` has been given the
+    /// writes that would delete it. `tallies` say how large the tables are.
     pub async fn find(
         self,
         collections: &[usize],
         tallies: &[Tally],
-        deletes: bool,
+        remove: impl AsyncFn(usize, Vec<Write>) -> Result<(), Error>,
         mut report: impl FnMut(usize, Difference) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Self { context, subjects, mut marks } = self;
-        let scanner = Scanner { dynamo: &context.dynamo, subjects, tallies, deletes };
+        let scanner = Scanner { dynamo: &context.dynamo, subjects, tallies };
         context.observer.begin(
             "Checking for extras",
             Some(collections.iter().map(|&number| tallies[number].documents + tallies[number].entries).sum()),
@@ -125,10 +125,10 @@ impl<'a> Extras<'a> {
             }
             previous = Some(mark);
             if extras.len() == NAMED_AT_ONCE {
-                scanner.name(std::mem::take(&mut extras), &mut report).await?;
+                scanner.name(std::mem::take(&mut extras), &remove, &mut report).await?;
             }
         }
-        scanner.name(extras, &mut report).await
+        scanner.name(extras, &remove, &mut report).await
     }
 }
 
@@ -136,7 +136,6 @@ struct Scanner<'a> {
     dynamo: &'a Dynamo,
     subjects: &'a [Arc<Subject>],
     tallies: &'a [Tally],
-    deletes: bool,
 }
 
 impl Scanner<'_> {
@@ -159,6 +158,7 @@ impl Scanner<'_> {
     async fn name(
         &self,
         extras: HashSet<u128>,
+        remove: &impl AsyncFn(usize, Vec<Write>) -> Result<(), Error>,
         report: &mut impl FnMut(usize, Difference) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let tables: BTreeSet<_> = extras.iter().copied().map(TableId::in_mark).collect();
@@ -167,12 +167,9 @@ impl Scanner<'_> {
             keys.retain(|key| extras.contains(&table.mark(key.digest())));
             for keys in keys.chunks(100) {
                 let differences = self.describe(table, keys).await?;
-                if self.deletes {
-                    let name = self.subjects[table.collection].tables.both()[table.side as usize];
-                    self.dynamo
-                        .write_all(&Vec::from_iter(keys.iter().map(|key| Write::delete(name, key.clone()))))
-                        .await?;
-                }
+                let name = self.subjects[table.collection].tables.both()[table.side as usize];
+                remove(table.collection, keys.iter().map(|key| Write::delete(name, key.clone())).collect())
+                    .await?;
                 differences.into_iter().try_for_each(|difference| report(table.collection, difference))?;
             }
         }

@@ -7,6 +7,7 @@ mod account;
 mod difference;
 mod documents;
 mod extras;
+mod permission;
 mod ranges;
 mod recheck;
 mod round;
@@ -16,7 +17,7 @@ mod verdict;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, Custody, Verified};
+use dynaport_dynamo::{Catalog, Verified, Write};
 use dynaport_layout::plan::Plan;
 use dynaport_mongo::{Selection, Source};
 
@@ -27,8 +28,8 @@ pub(crate) use verdict::begin_expiry;
 
 use crate::follow::Live;
 use crate::job::Job;
-use crate::state::{CopyState, Expiry, Stage};
-use crate::{Context, Error, Report, Tally, Verdict};
+use crate::state::{CopyState, Expiry};
+use crate::{Context, Error, Report, Tally, Verdict, late_batches};
 use account::Account;
 use documents::Subject;
 use extras::Extras;
@@ -38,8 +39,16 @@ use round::{Crew, Rounds};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
     Report,
-    /// Make the target as the source is.
+    /// Make the target as the source is, unless the application has written to it.
     Repair,
+    /// The same, even if that undoes the application's writes. It too is refused after a cut-over.
+    RepairDiscardingWrites,
+}
+
+impl Remedy {
+    pub(crate) fn repairs(self) -> bool {
+        self != Self::Report
+    }
 }
 
 struct Verification<'a> {
@@ -133,33 +142,14 @@ async fn subjects(
         }
         // A collection that a gateway made holds no copy, but can still be compared with an export of it.
         let state = states.get(namespace);
-        if state.is_none() && (remedy == Remedy::Repair || definition.is_none()) {
+        if state.is_none() && (remedy.repairs() || definition.is_none()) {
             return Err(Error::NotCopied(namespace.clone()));
-        }
-        if let Some(state) = state.filter(|_| remedy == Remedy::Repair && live.is_none()) {
-            let problem = match catalog.custody(namespace).await? {
-                Custody::Target { cut_over: true } => {
-                    Some("it has been cut over, so the target is the newer side".into())
-                }
-                Custody::Following => Some(format!("it follows {}; give that URI", state.source)),
-                _ if definition.is_some_and(|found| !found.exists() || found.state.is_created) => Some(
-                    "it was dropped or renamed through a gateway; use --start-over to copy it again".into(),
-                ),
-                _ if matches!(state.stage, Stage::Copying { .. }) => {
-                    Some("its copy is not finished; finish that first".into())
-                }
-                _ if state.fingerprint != collection.survey.fingerprint => Some(format!(
-                    "it was copied from other documents than these, those of {}; use --start-over to replace them",
-                    state.source
-                )),
-                _ => None,
-            };
-            if let Some(problem) = problem {
-                return Err(Error::NoRepair { namespace: namespace.clone(), problem });
-            }
         }
         let tables = context.tables(collection.table.plan());
         context.require(namespace, &tables).await?;
+        if let Some(state) = state.filter(|_| remedy.repairs() && live.is_none()) {
+            permission::require_repairable(context, catalog, collection, state, definition, remedy).await?;
+        }
         // Gateways sweep a proven copy that DynamoDB's TTL cannot serve.
         let is_expiring =
             state.is_none_or(|state| state.expiry != Expiry::Off) || proven.contains_key(namespace);
@@ -186,6 +176,14 @@ impl Verification<'_> {
             .iter_mut()
             .zip(back.totals(self.subjects.len()).1)
             .for_each(|(verdict, more)| *verdict += more);
+
+        for (subject, verdict) in self.subjects.iter().zip(&mut verdicts).filter(|_| self.live.is_none()) {
+            let undone =
+                late_batches::undone_writes(self.context, self.catalog, subject.collection.table.plan());
+            for difference in Box::pin(undone).await? {
+                account.enter(verdict, difference, Remedy::Report)?;
+            }
+        }
 
         self.record(&verdicts).await?;
         forward.leave().await?;
@@ -217,7 +215,16 @@ impl Verification<'_> {
             let mut verdicts = vec![Verdict::default(); self.subjects.len()];
             let enter =
                 |number: usize, difference| account.enter(&mut verdicts[number], difference, self.remedy);
-            extras.find(&collections, tallies, self.remedy == Remedy::Repair, enter).await?;
+            let remove = async |number: usize, deletes: Vec<Write>| {
+                if !self.remedy.repairs() {
+                    return Ok(());
+                }
+                let write = async |catalog: &Catalog| {
+                    Ok(catalog.fence().expect("a turn has one").write(&deletes).await?)
+                };
+                self.repairing(number, write).await
+            };
+            extras.find(&collections, tallies, remove, enter).await?;
             account.sync()?;
             for task in &mut tasks {
                 task.progress.verdict = verdicts[task.collection];

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use dynaport_dynamo::Catalog;
 use dynaport_mongo::{Position, Reach, Record, Slice};
 use dynaport_mql::raw::OwnedValue;
 use tokio::task::JoinHandle;
@@ -14,7 +15,6 @@ use super::extras::Extras;
 use super::recheck::{MOST_SUSPECTS, Suspects};
 use super::round::{Crew, Task};
 use super::{Problem, Remedy, Verification};
-use crate::follow::in_turn;
 use crate::job::id_in;
 use crate::mirror::{Mirror, Revision};
 use crate::{Error, Reject};
@@ -124,7 +124,7 @@ impl Verification<'_> {
                 .extend(checked.rejects.iter().filter_map(|(record, _)| id_of(record)));
         } else {
             let mut differing = std::mem::take(&mut checked.differing);
-            if self.remedy == Remedy::Repair && !differing.is_empty() {
+            if self.remedy.repairs() && !differing.is_empty() {
                 let again = self.repair(*collection, &differing).await?;
                 differing.retain(|(record, _)| {
                     again.differing.iter().all(|(left, _)| left.position != record.position)
@@ -194,13 +194,17 @@ impl Verification<'_> {
         differing: &[(Record, Vec<Problem>)],
     ) -> Result<Checked, Error> {
         let subject = &self.subjects[collection];
-        let mirror = Mirror::new(self.context, self.catalog, subject.collection.table.clone());
+        let table = &subject.collection.table;
         let records: Vec<_> = differing.iter().map(|(record, _)| record.clone()).collect();
         let revision = |record: &Record| Revision {
-            locator: id_of(record).and_then(|id| mirror.locator(id.as_value())),
+            locator: id_of(record).and_then(|id| table.locator(id.as_value())),
             stored: subject.collection.store(record).ok(),
         };
-        in_turn(self.catalog, mirror.apply(records.iter().map(revision).collect(), &[])).await?;
+        let revisions = records.iter().map(revision).collect();
+        let write = async |catalog: &Catalog| {
+            Mirror::new(self.context, catalog, table.clone()).apply(revisions, &[]).await
+        };
+        self.repairing(collection, write).await?;
         subject.check(&self.context.dynamo, records).await
     }
 }

@@ -77,7 +77,7 @@ impl Verification<'_> {
 
                 let verdict = &mut task.progress.verdict;
                 if documents > 0 {
-                    let left_wrong = if self.remedy == Remedy::Repair { 0 } else { judgement.wrong };
+                    let left_wrong = if self.remedy.repairs() { 0 } else { judgement.wrong };
                     verdict.verified += documents - left_wrong - judgement.changing;
                     verdict.changing += judgement.changing;
                 }
@@ -121,7 +121,7 @@ async fn judge_items(
     );
     differences
         .extend(unaccounted.iter().map(|key| difference(None, Problem::ExtraEntry { key: key.to_string() })));
-    if remedy == Remedy::Repair {
+    if remedy.repairs() {
         mirror.remove_side_items(unaccounted).await?;
         mirror.apply(Vec::new(), &Vec::from_iter(strays.into_iter().map(|stray| stray.key))).await?;
     }
@@ -166,7 +166,7 @@ async fn judge_documents(
             }
         }
         judgement.wrong += wrong.len() as u64;
-        if remedy == Remedy::Repair {
+        if remedy.repairs() {
             follower.mend(namespace, wrong).await?;
         }
     }

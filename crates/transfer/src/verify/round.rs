@@ -25,7 +25,7 @@ const MOST_SEGMENTS: u64 = 1024;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Round {
     number: u32,
-    at: String,
+    pub at: String,
     /// Set if the source is followed: every change up to here was in the target before the round began.
     pub began: Option<Token>,
     pub ranges: Vec<Range>,

@@ -5,6 +5,8 @@ use dynaport_layout::Table;
 
 use super::Verification;
 use super::round::{Round, abandon};
+use crate::follow::PendingPlan;
+use crate::late_batches::LateBatches;
 use crate::state::{CopyState, Expiry, Stage, timestamp};
 use crate::{Context, Error, Verdict};
 
@@ -13,7 +15,7 @@ impl Verification<'_> {
         let Some(live) = self.live else {
             for (number, verdict) in verdicts.iter().enumerate() {
                 // The verdict stands even for someone who may only read the target.
-                if let Err(error) = self.record_one(number, *verdict).await {
+                if let Err(error) = self.record_one(self.catalog, number, *verdict).await {
                     let namespace = &self.rounds.each[number].0;
                     self.context.observer.warn(&format!("{namespace}: the result was not recorded: {error}"));
                 }
@@ -23,7 +25,9 @@ impl Verification<'_> {
         live.turn(async |follower| {
             let mut clean = 0;
             for (number, verdict) in verdicts.iter().enumerate() {
-                clean += usize::from(self.record_one(number, *verdict).await? && verdict.differences == 0);
+                clean += usize::from(
+                    self.record_one(&follower.catalog, number, *verdict).await? && verdict.differences == 0,
+                );
             }
             let began = self.rounds.each.iter().filter_map(|(_, round)| round.began.as_ref()).min();
             match began.filter(|began| clean == follower.collections() && **began > follower.state.checked) {
@@ -39,8 +43,8 @@ impl Verification<'_> {
 
     /// Says whether the verdict counts: it must be about a finished copy of this very source, as it is still
     /// defined, and no other worker must have recorded it.
-    async fn record_one(&self, number: usize, verdict: Verdict) -> Result<bool, Error> {
-        let (catalog, collection) = (self.catalog, &self.job.collections[number]);
+    async fn record_one(&self, catalog: &Catalog, number: usize, verdict: Verdict) -> Result<bool, Error> {
+        let collection = &self.job.collections[number];
         let (namespace, round) = &self.rounds.each[number];
         if self.rounds.is_shared && catalog.get::<Round>(namespace).await?.as_ref() != Some(round) {
             return Ok(false);
@@ -55,6 +59,15 @@ impl Verification<'_> {
             abandon(catalog, namespace).await?;
         }
         let Some(mut state) = state else { return Ok(false) };
+        if is_followed {
+            if verdict.differences == 0 {
+                PendingPlan::promote(catalog, namespace).await?;
+            }
+            let began = round.at.parse().map_or(0, jiff::Timestamp::as_second);
+            if catalog.get::<LateBatches>(namespace).await?.is_some_and(|late| began > late.until) {
+                catalog.remove::<LateBatches>(namespace).await?;
+            }
+        }
         state.stage = Stage::Verified { at: timestamp(), differences: verdict.differences };
         catalog.save([(namespace, &state)]).await?;
         if verdict.differences == 0 && !is_followed {

@@ -1,0 +1,207 @@
+//! Writes that DynamoDB itself refuses if they arrive late.
+//!
+//! A lease cannot call back a request. So a fenced write is a transaction that also advances one of the
+//! catalog's fence items, by compare-and-swap. No value of a fence item ever recurs, which gives two guarantees:
+//!
+//! - Once a new holder has replaced every fence item, no request of an earlier holder can be applied.
+//! - Once a transaction has been applied, no other attempt at it can be, however long that was on its way.
+//!
+//! Advancing an item costs the same as a ConditionCheck on it, which would give only the first.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use dynaport_layout::names::SORT_KEY;
+use dynaport_layout::{Expression, FORMAT_VERSION, ItemKey, WireItem};
+use dynaport_mql::Namespace;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use tokio::sync::Mutex;
+
+use super::{Catalog, FORMAT, Record, VALUE, Written, key, text, to_json};
+use crate::{Action, Change, Dynamo, Error, Lease, Outcome, Write};
+
+const KIND: &str = "fence";
+
+/// Transactions that share an item conflict, so this is also how many may be in flight.
+const FENCE_ITEMS: usize = 16;
+
+/// A transaction closes once it passes this size. The largest item then still fits in DynamoDB's 4 MB, and a
+/// transaction that is throttled wastes little.
+const TRANSACTION_BYTES: usize = 512 * 1024;
+
+/// The right to write, until another process raises the fence. Clones share it.
+#[derive(Clone, Debug)]
+pub struct WriteFence {
+    held: Arc<Held>,
+    /// Writes also fail once this collection has a [`Written`] record.
+    unwritten: Option<Namespace>,
+}
+
+#[derive(Debug)]
+struct Held {
+    dynamo: Dynamo,
+    table: Arc<str>,
+    lease: String,
+    /// Each is locked for as long as a transaction is on its way under it.
+    items: Vec<Mutex<FenceItem>>,
+    next: AtomicUsize,
+    /// Set once a transaction has been given up on its way. It could land over a later one.
+    is_in_doubt: AtomicBool,
+}
+
+/// Puts the fence in doubt, unless it is told of the transaction's outcome before it is dropped.
+struct InFlight<'a>(Option<&'a AtomicBool>);
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|is_in_doubt| is_in_doubt.store(true, Relaxed));
+    }
+}
+
+#[derive(Debug)]
+struct FenceItem {
+    number: usize,
+    /// The value that it is known to have.
+    stored: Option<String>,
+    /// The last value that was sent, whether or not it was applied.
+    sent: Sequence,
+}
+
+#[derive(Debug, Serialize)]
+struct Sequence {
+    /// Random.
+    holder: u64,
+    transaction: u64,
+}
+
+impl Catalog {
+    /// Shuts out every earlier holder's writes, and gives the same catalog with its saves and removals fenced.
+    ///
+    /// A catalog has one fence, so it must always be raised under the same lease. Whatever the writes will
+    /// rest on must be read afterwards: until then, an earlier holder's request may change it.
+    pub async fn raise_fence(&self, lease: &Lease) -> Result<Self, Error> {
+        loop {
+            let found = self.items(KIND).await?;
+            let found = HashMap::<_, _>::from_iter(found.iter().map(|item| (text(item, SORT_KEY), item)));
+            // The lease outlasted the reading, so these values are no successor's.
+            lease.confirm().await?;
+            let holder = getrandom::u64().expect("the system has a source of randomness");
+            let mut items = Vec::from_iter((0..FENCE_ITEMS).map(|number| FenceItem {
+                number,
+                stored: found.get(&*number.to_string()).map(|item| text(item, VALUE).to_owned()),
+                sent: Sequence { holder, transaction: 0 },
+            }));
+            let swaps = Vec::from_iter(items.iter_mut().map(|item| item.advance(&self.table)));
+            if let Outcome::Applied(_) = self.dynamo.transact(&swaps).await? {
+                items.iter_mut().for_each(FenceItem::confirm);
+                let held = Held {
+                    dynamo: self.dynamo.clone(),
+                    table: self.table.clone(),
+                    lease: lease.holder().lease.clone(),
+                    items: items.into_iter().map(Mutex::new).collect(),
+                    next: AtomicUsize::default(),
+                    is_in_doubt: AtomicBool::default(),
+                };
+                return Ok(Self {
+                    fence: Some(WriteFence { held: held.into(), unwritten: None }),
+                    ..self.clone()
+                });
+            }
+        }
+    }
+
+    /// Set if this came from [`raise_fence`](Self::raise_fence).
+    pub fn fence(&self) -> Option<&WriteFence> {
+        self.fence.as_ref()
+    }
+
+    /// The same catalog, whose fenced writes also fail once the application has written to a collection.
+    pub fn while_unwritten(&self, namespace: &Namespace) -> Self {
+        let fence =
+            self.fence.clone().map(|fence| WriteFence { unwritten: Some(namespace.clone()), ..fence });
+        Self { fence, ..self.clone() }
+    }
+
+    pub(super) async fn write(&self, writes: &[Write]) -> Result<(), Error> {
+        match &self.fence {
+            Some(fence) => Box::pin(fence.write(writes)).await,
+            None => self.dynamo.write_all(writes).await,
+        }
+    }
+}
+
+impl WriteFence {
+    /// Applies the writes, in no order and not atomically. Of several to one item, the last wins.
+    pub async fn write(&self, writes: &[Write]) -> Result<(), Error> {
+        // Every transaction checks the same `Written` record, so those would conflict.
+        let concurrency = if self.unwritten.is_some() { 1 } else { FENCE_ITEMS };
+        let commits = Vec::from_iter(transactions(writes).into_iter().map(|actions| self.commit(actions)));
+        stream::iter(commits).buffer_unordered(concurrency).try_collect().await
+    }
+
+    async fn commit(&self, mut actions: Vec<Action>) -> Result<(), Error> {
+        let Held { dynamo, table, lease, items, next, is_in_doubt } = &*self.held;
+        if is_in_doubt.load(Relaxed) {
+            let cause = "nothing more is written until the fence has been raised again".into();
+            return Err(Error::InDoubt { request: "an earlier fenced write".into(), cause });
+        }
+        let mut item = items[next.fetch_add(1, Relaxed) % FENCE_ITEMS].lock().await;
+        let swap = actions.len();
+        actions.push(item.advance(table));
+        let unwritten = |namespace| Action::check(table, key::<Written>(namespace), Expression::absent());
+        actions.extend(self.unwritten.as_ref().map(unwritten));
+
+        let mut in_flight = InFlight(Some(is_in_doubt));
+        let outcome = dynamo.transact(&actions).await?;
+        in_flight.0.take();
+        if let Outcome::Refused(refusals) = outcome {
+            let Some(refusal) = refusals.iter().find(|refusal| refusal.action == swap) else {
+                let name = self.unwritten.as_ref().map(Namespace::to_string).unwrap_or_default();
+                let problem = "has appeared: the application has begun to write, so nothing more was changed";
+                return Err(Error::Catalog { kind: Written::KIND, name, problem: problem.into() });
+            };
+            // Finding the new value there is what a lost reply looks like, once its request token has expired.
+            let found = refusal.found.as_ref().and_then(|found| found.get(VALUE)?.as_text());
+            if found != Some(&to_json(&item.sent)) {
+                return Err(Error::LeaseLost(lease.clone()));
+            }
+        }
+        item.confirm();
+        Ok(())
+    }
+}
+
+impl FenceItem {
+    fn advance(&mut self, table: &Arc<str>) -> Action {
+        self.sent.transaction += 1;
+        let key = ItemKey { partition: KIND.into(), sort: Some(self.number.to_string()) };
+        let item =
+            WireItem::of_text(key, &[(FORMAT, &FORMAT_VERSION.to_string()), (VALUE, &to_json(&self.sent))]);
+        Action::put(table, item, Expression::default().and_text(VALUE, self.stored.as_deref()))
+    }
+
+    fn confirm(&mut self) {
+        self.stored = Some(to_json(&self.sent));
+    }
+}
+
+/// Each leaves room for its two conditions, and no two name the same item.
+fn transactions(writes: &[Write]) -> Vec<Vec<Action>> {
+    let (mut transactions, mut seen) = (Vec::new(), HashSet::with_capacity(writes.len()));
+    let (mut actions, mut bytes) = (Vec::new(), 0);
+    for write in writes.iter().rev().filter(|write| seen.insert(write.address())) {
+        bytes += write.bytes();
+        actions.push(match &write.change {
+            Change::Put(item) => Action::put(&write.table, item.clone(), Expression::default()),
+            Change::Delete(key) => Action::delete(&write.table, key.clone(), Expression::default()),
+        });
+        if actions.len() == Action::MOST - 2 || bytes >= TRANSACTION_BYTES {
+            transactions.push(std::mem::take(&mut actions));
+            bytes = 0;
+        }
+    }
+    transactions.extend((!actions.is_empty()).then_some(actions));
+    transactions
+}

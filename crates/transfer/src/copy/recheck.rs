@@ -1,0 +1,82 @@
+//! Compares again the ranges whose batches [may land late](crate::late_batches), before gateways may write.
+
+use dynaport_dynamo::{Catalog, Custody};
+use dynaport_mongo::{Record, Slice};
+
+use super::Prepared;
+use crate::follow::in_turn;
+use crate::job::{Job, Surveyed, id_in};
+use crate::late_batches::LateBatches;
+use crate::mirror::{Mirror, Revision};
+use crate::state::{Checkpoint, Copied, CopyState, Stage};
+use crate::verify::compare_all;
+use crate::{Context, Error, Problem};
+
+/// For the worker that is about to conclude the copy.
+pub(super) async fn recheck_ranges(
+    context: &Context,
+    job: &Job,
+    catalog: &Catalog,
+    prepared: &Prepared,
+) -> Result<(), Error> {
+    let (_, progress) = prepared.share.look().await?;
+    for (number, collection) in job.collections.iter().enumerate() {
+        let ranges = prepared.ranges.iter().zip(&progress);
+        let ranges = ranges.filter(|((owner, _), copied)| *owner == number && copied.late_until.is_some());
+        let ranges = Vec::from_iter(ranges.map(|((_, range), copied)| (range, copied)));
+        let Some(until) = ranges.iter().filter_map(|(_, copied)| copied.late_until).max() else { continue };
+
+        let (namespace, late) = (collection.namespace(), LateBatches { until, watch: None });
+        let recheck = async |catalog: &Catalog| {
+            let state = catalog.get::<CopyState>(namespace).await?;
+            if !state.is_some_and(|state| matches!(state.stage, Stage::Copying { .. })) {
+                return Ok(());
+            }
+            // Its follower verifies all of it, and so does the cut-over if that comes first.
+            if catalog.custody(namespace).await? == Custody::Following {
+                return Ok(catalog.save([(namespace, &late)]).await?);
+            }
+            context.observer.begin("Verifying ranges again", None, 0);
+            let whole = |range: &dynaport_mongo::Range| Checkpoint { range: range.clone(), after: None };
+            for (range, copied) in &ranges {
+                mend_range(context, job, catalog, collection, collection.slice(whole(range)), copied).await?;
+            }
+            late.clone().watch(context, catalog, collection.table.plan()).await
+        };
+        Box::pin(in_turn(catalog, recheck)).await?;
+    }
+    Ok(())
+}
+
+async fn mend_range(
+    context: &Context,
+    job: &Job,
+    catalog: &Catalog,
+    collection: &Surveyed,
+    slice: Slice,
+    copied: &Copied,
+) -> Result<(), Error> {
+    let mirror = Mirror::new(context, catalog, collection.table.clone());
+    // A document that DynamoDB refused is missing too, and would only be refused again.
+    let is_wrong = |problems: &[Problem]| {
+        !problems.is_empty() && (copied.tally.rejected == 0 || !problems.contains(&Problem::Missing))
+    };
+    let mut batches = job.source.read(vec![slice]);
+    while let Some(batch) = batches.recv().await.transpose()? {
+        let stored = |record: Record| Some((collection.store(&record).ok()?, record));
+        let documents = Vec::from_iter(batch.records.into_iter().filter_map(stored));
+        let expected = Vec::from_iter(documents.iter().map(|(stored, record)| (&record.bson[..], stored)));
+        let compared = compare_all(&context.dynamo, &mirror.tables, &expected).await?;
+        context.observer.advance(documents.len() as u64);
+
+        let wrong = documents.into_iter().zip(compared).filter(|(_, compared)| is_wrong(&compared.problems));
+        let revisions = Vec::from_iter(wrong.map(|((stored, record), _)| Revision {
+            locator: id_in(&record.bson).and_then(|id| mirror.locator(id.as_value())),
+            stored: Some(stored),
+        }));
+        if !revisions.is_empty() {
+            mirror.apply(revisions, &[]).await?;
+        }
+    }
+    Ok(())
+}

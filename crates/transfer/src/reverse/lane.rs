@@ -1,0 +1,125 @@
+//! One collection on its way back.
+
+use std::cell::Cell;
+use std::time::{Duration, SystemTime};
+
+use dynaport_dynamo::{Catalog, Record, StreamPosition, StreamReader};
+use dynaport_layout::plan::CollectionPlan;
+use dynaport_mongo::{Collection, Replica};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::carrier::Carrier;
+use super::definitions::{Declared, index_names};
+use crate::follow::is_due;
+use crate::planning::compile;
+use crate::{Context, Error};
+
+/// An idle position is saved too, or it would come to look older than the stream.
+const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A unique index that MongoDB refused costs it a scan each time.
+const INDEX_RETRY_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How far one collection has been carried back.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct WayBack {
+    pub position: StreamPosition,
+    /// Set while MongoDB may differ in ways that the stream does not tell.
+    pub needs_sweep: bool,
+    /// What MongoDB has been given. Only these indexes are ever dropped from it.
+    #[serde(default)]
+    pub declared: Option<Declared>,
+}
+
+impl Record for WayBack {
+    const KIND: &'static str = "way back";
+}
+
+pub(super) struct Lane<'a> {
+    pub carrier: Carrier<'a>,
+    pub reader: StreamReader,
+    replica: &'a Replica,
+    needs_sweep: bool,
+    saved_at: Cell<Option<Instant>>,
+    carried: Declared,
+    /// The target's definitions, until MongoDB has them all.
+    wanted: Option<Declared>,
+    defined_at: Cell<Option<Instant>>,
+}
+
+impl<'a> Lane<'a> {
+    pub fn open(
+        context: &'a Context,
+        replica: &'a Replica,
+        plan: &CollectionPlan,
+        way: WayBack,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            carrier: Carrier::new(context, replica, &compile(plan)?),
+            reader: context.dynamo.read_stream(&context.tables(plan).main, way.position),
+            replica,
+            needs_sweep: way.needs_sweep,
+            saved_at: Cell::new(None),
+            carried: way.declared.unwrap_or_else(|| Declared::of(plan)),
+            wanted: None,
+            defined_at: Cell::new(None),
+        })
+    }
+
+    /// MongoDB's indexes that the target does not have, and never had.
+    pub fn strangers(&self, theirs: &Collection, plan: &CollectionPlan) -> Vec<String> {
+        let ours = Declared::of(plan);
+        index_names(theirs)
+            .filter(|name| !ours.has_index(name) && !self.carried.has_index(name))
+            .map(String::from)
+            .collect()
+    }
+
+    /// Takes note of the target's definitions, and removes from MongoDB what those no longer have.
+    pub async fn redefine(&mut self, catalog: &Catalog, wanted: Declared) -> Result<(), Error> {
+        let before = self.carried.clone();
+        self.carried.remove_constraints(self.replica, self.carrier.namespace(), &wanted).await?;
+        self.wanted = Some(wanted);
+        self.defined_at.set(None);
+        if self.carried == before { Ok(()) } else { self.save(catalog).await }
+    }
+
+    /// Gives MongoDB the definitions that it lacks. Names a unique index that it refuses, if there is one.
+    pub async fn define(&mut self, catalog: &Catalog) -> Result<Option<String>, Error> {
+        let Some(wanted) = &self.wanted else { return Ok(None) };
+        let refused = self.carried.add_constraints(self.replica, self.carrier.namespace(), wanted).await?;
+        self.wanted.take_if(|_| refused.is_none());
+        self.save(catalog).await.map(|()| refused)
+    }
+
+    /// Gives how many records it carried.
+    pub async fn step(&mut self, catalog: &Catalog) -> Result<u64, Error> {
+        let began = Some(SystemTime::now() - Duration::from_secs(1));
+        let mut touches = self.reader.next().await?;
+        // The sweep covers these, and a position among the oldest records would not outlast it.
+        while self.needs_sweep && touches.iter().any(|touch| touch.made_at < began) {
+            touches = self.reader.next().await?;
+        }
+        let (records, has_caught_up) =
+            (touches.len() as u64, touches.iter().all(|touch| touch.made_at >= began));
+        let is_sweeping = !self.carrier.carry_touched(touches).await? || self.needs_sweep;
+        if is_sweeping {
+            self.carrier.sweep().await?;
+            self.needs_sweep = false;
+        }
+        if is_due(&self.saved_at, IDLE_SAVE_INTERVAL) || is_sweeping || records > 0 {
+            self.save(catalog).await?;
+        }
+        if has_caught_up && self.wanted.is_some() && is_due(&self.defined_at, INDEX_RETRY_INTERVAL) {
+            self.define(catalog).await?;
+        }
+        Ok(records)
+    }
+
+    async fn save(&self, catalog: &Catalog) -> Result<(), Error> {
+        let (position, declared) = (self.reader.position().clone(), Some(self.carried.clone()));
+        let way = WayBack { position, needs_sweep: self.needs_sweep, declared };
+        Ok(catalog.save([(self.carrier.namespace(), &way)]).await?)
+    }
+}
