@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Catalog, Record, StreamPosition, Touch};
+use dynaport_dynamo::{Catalog, Custody, Record, StreamPosition, Touch, Written};
 use dynaport_layout::codec::decode;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::{Item, Revision};
@@ -65,6 +65,13 @@ impl LateBatches {
         Ok(catalog.save([(&plan.namespace, &watched)]).await?)
     }
 
+    /// After a repair, whose writes look like a late batch's in the stream.
+    pub async fn pass_over_repair(catalog: &Catalog, namespace: &Namespace) -> Result<(), Error> {
+        let Some(mut late) = catalog.get::<Self>(namespace).await? else { return Ok(()) };
+        late.watch.iter_mut().for_each(|watch| watch.opened_at = now() + 1);
+        Ok(catalog.save([(namespace, &late)]).await?)
+    }
+
     /// The collections that still do not take writes.
     pub async fn unwatched(catalog: &Catalog) -> Result<BTreeMap<Namespace, Self>, Error> {
         let mut all = catalog.all::<Self>().await?;
@@ -98,6 +105,8 @@ pub(crate) async fn undone_writes(
         return Ok(undone);
     };
     let (began, opened_at) = (now(), Some(seconds(watch.opened_at)));
+    let is_in_use = catalog.get::<Written>(namespace).await?.is_some()
+        || catalog.custody(namespace).await? == Custody::Target { cut_over: true };
     let mut reader = context.dynamo.read_stream(&context.tables(plan).main, watch.stream);
     let is_as_copied = |item: &Item| Revision::of(item) == Revision::copied();
     loop {
@@ -110,9 +119,12 @@ pub(crate) async fn undone_writes(
         };
         let has_caught_up = touches.iter().all(|touch| touch.made_at >= Some(seconds(began + 1)));
         for Touch { before, after, made_at, .. } in touches {
-            // Only a copy writes that revision, and a write that changes nothing leaves no record.
-            let Some(after) = after.filter(is_as_copied) else { continue };
-            if made_at >= opened_at || before.is_some_and(|before| !is_as_copied(&before)) {
+            // Only a copy writes that revision.
+            let Some(after) = after.filter(|after| is_as_copied(after) && before.as_ref() != Some(after))
+            else {
+                continue;
+            };
+            if is_in_use && made_at >= opened_at || before.is_some_and(|before| !is_as_copied(&before)) {
                 let id = decode(&after).ok().and_then(|bson| id_text(&bson));
                 undone.push(Difference { namespace: namespace.clone(), id, problem: Problem::Overwritten });
             }

@@ -83,9 +83,10 @@ impl Verification<'_> {
             // A cut-over since the last turn would have let the application in.
             require_custody(catalog, collection).await?;
             match self.remedy {
-                Remedy::RepairDiscardingWrites => work(catalog).await,
-                _ => work(&catalog.while_unwritten(collection.namespace())).await,
+                Remedy::RepairDiscardingWrites => work(catalog).await?,
+                _ => work(&catalog.while_unwritten(collection.namespace())).await?,
             }
+            LateBatches::pass_over_repair(catalog, collection.namespace()).await
         });
         Box::pin(turn).await
     }
