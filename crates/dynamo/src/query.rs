@@ -35,16 +35,12 @@ pub struct Page {
 
 /// The place after which a page begins.
 #[derive(Clone, Debug)]
-pub struct Bookmark(
-    SdkItem,
-    /// For a Scan, the Region that gave it. Nothing promises that another scans in the same order.
-    Option<usize>,
-);
+pub struct Bookmark(SdkItem);
 
 impl Bookmark {
     /// The place of an item that a query has found. `index_key` is its sort key in the query's LSI or GSI.
     pub fn within(query: &Query, key: &ItemKey, index_key: Option<&str>) -> Self {
-        let mut place = Self(sdk_key(key), None);
+        let mut place = Self(sdk_key(key));
         if let Some((index, range)) = query.index.as_ref().zip(query.range.as_ref()) {
             let partition = (index.partition_attribute.clone(), range.partition.as_str());
             let keys = [partition].into_iter().chain(index.sort_attribute.clone().zip(index_key));
@@ -91,18 +87,10 @@ impl Dynamo {
                 };
                 let reply = self.send_read(&format!("{} on {}", $name, query.table), attempt).await?;
                 self.record_read(&reply.consumed_capacity);
-                let region = query.range.is_none().then(|| self.route());
-                if after.is_some_and(|after| after.1.is_some() && after.1 != region) {
-                    let problem = "reads have changed Region since this scan began; run the query again";
-                    return Err(Error::NoActiveRegion(problem.into()));
-                }
                 Page {
                     items: reply.items.into_iter().flatten().map(from_sdk).collect(),
                     count: reply.count.unsigned_abs().into(),
-                    next: reply
-                        .last_evaluated_key
-                        .filter(|key| !key.is_empty())
-                        .map(|key| Bookmark(key, region)),
+                    next: reply.last_evaluated_key.filter(|key| !key.is_empty()).map(Bookmark),
                 }
             }};
         }

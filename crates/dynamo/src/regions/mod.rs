@@ -214,7 +214,7 @@ impl Dynamo {
     }
 
     /// Which of the Regions requests go to.
-    pub(crate) fn route(&self) -> usize {
+    fn route(&self) -> usize {
         self.regions.get().map_or(0, |regions| regions.view.borrow().route())
     }
 
