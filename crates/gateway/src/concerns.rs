@@ -52,17 +52,7 @@ pub fn check(request: &Request<'_>) -> Result<Option<DocBuf>> {
 /// Whether a read may miss the latest writes. Most drivers keep their read preference from a standalone
 /// server, so the read concern `available` says the same.
 pub fn accepts_lag(request: &Request<'_>) -> Result<bool> {
-    let prefers_secondary = match request.arguments.document("$readPreference")? {
-        None => false,
-        Some(preference) => match Arguments::new("readPreference", preference)
-            .required("mode", Arguments::text)?
-        {
-            // Drivers send primaryPreferred to any server that they connect to directly.
-            "primary" | "primaryPreferred" => false,
-            "secondary" | "secondaryPreferred" | "nearest" => true,
-            other => return Err(Error::new(Code::BadValue, format!("`{other}` is not a read preference"))),
-        },
-    };
+    let prefers_secondary = prefers_secondary(request)?;
     let concern = read_concern(request)?;
     // A causal session must see its own writes, and only a strongly consistent read promises that.
     let is_causal = concern.value("afterClusterTime").is_some();
@@ -90,6 +80,21 @@ pub fn check_commit_quorum(arguments: Arguments<'_>) -> Result<()> {
             Err(too_few_copies(Code::UnsatisfiableCommitQuorum))
         }
         None => Ok(()),
+    }
+}
+
+fn prefers_secondary(request: &Request<'_>) -> Result<bool> {
+    let Some(preference) = request.arguments.document("$readPreference")? else { return Ok(false) };
+    let preference = Arguments::new("readPreference", preference);
+    let bound = preference.integer("maxStalenessSeconds")?.and_then(|seconds| u64::try_from(seconds).ok());
+    let cache = request.store().settings().cache;
+    let is_too_stale =
+        bound.zip(cache).is_some_and(|(bound, cache)| bound > 0 && cache.age.as_secs() >= bound);
+    match preference.required("mode", Arguments::text)? {
+        // Drivers send primaryPreferred to any server that they connect to directly.
+        "primary" | "primaryPreferred" => Ok(false),
+        "secondary" | "secondaryPreferred" | "nearest" => Ok(!is_too_stale),
+        other => Err(Error::new(Code::BadValue, format!("`{other}` is not a read preference"))),
     }
 }
 

@@ -88,3 +88,20 @@ fn a_unique_index_that_was_away_calls_for_a_verification() {
     migration.catch_up();
     migration.cut_over().json(0);
 }
+
+#[test]
+fn an_option_that_changes_answers_is_followed_or_stops_the_follower() {
+    let migration = Migration::new().followed();
+    migration.mongo(&["{createIndexes: 'posts', indexes: [{name: 'name', key: {name: 1}}]}"]);
+    migration.catch_up();
+    migration.mongo(&["{collMod: 'posts', index: {name: 'name', prepareUnique: true}}"]);
+    migration.run("follow", &["--once"]).fails(2, &["posts cannot be followed", "prepareUnique"]);
+
+    migration.mongo(&[
+        "{collMod: 'posts', index: {name: 'name', prepareUnique: false}}",
+        "{collMod: 'posts', index: {name: 'name', hidden: true}}",
+    ]);
+    migration.catch_up();
+    let catalog = format!("{:?}", migration.records("collection"));
+    assert!(catalog.contains("hidden"), "{catalog}");
+}

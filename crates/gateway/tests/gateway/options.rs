@@ -77,6 +77,7 @@ const COMMANDS: &str = "
     createIndexes: 'c', indexes: [{key: {a: 1}, name: 'a'}], commitQuorum: 9
     createIndexes: 'c', indexes: [{key: {a: 1}, name: 'a'}], commitQuorum: 'east'
     createIndexes: 'c', indexes: [{key: {a: 1}, name: 'a', hidden: true}], commitQuorum: 'votingMembers'
+    find: 'c', hint: 'a'
     createIndexes: 'c', indexes: [{key: {b: 1}, name: 'b', safe: true}], ignoreUnknownIndexOptions: true
     createIndexes: 'c', indexes: [{key: {d: 1}, name: 'd', prepareUnique: false}]
     create: 'e', idIndex: {key: {a: 1}, name: '_id_'}
@@ -147,6 +148,8 @@ for options in ("readConcernLevel=majority&directConnection=true", "loadBalanced
             assert c.find_one({"_id": 1}, session=session)["n"] == n
             assert next(c.aggregate([{"$match": {"_id": 1}}], session=session))["n"] == n
 assert c.find_one({"_id": 1})["n"] == 0, "outside the session, the cache answers"
+bounded = c.with_options(read_preference=pymongo.read_preferences.SecondaryPreferred(max_staleness=90))
+assert bounded.find_one({"_id": 1})["n"] == 2
 "#;
 
 #[tokio::test]

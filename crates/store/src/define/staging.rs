@@ -110,11 +110,21 @@ impl Store {
     }
 
     async fn discard_staging(&self, namespace: &Namespace) -> Result<()> {
-        let decide = |snapshot: &Snapshot| match snapshot.existing(namespace) {
-            Some(found) => Ok(Decision::redefine(emptied(found)?, ())),
-            None => Ok(Decision::unchanged(())),
+        let name = owner_and_target(namespace).map_or(&*namespace.collection, |(_, target)| target);
+        let target = Namespace::new(&namespace.database, name);
+        let decide = |snapshot: &Snapshot| {
+            let Some(found) = snapshot.existing(namespace) else { return Ok(Decision::unchanged(())) };
+            let mut emptied = emptied(found)?;
+            if snapshot.definition(&target).is_some() || snapshot.contents.views.contains_key(&target) {
+                return Ok(Decision::redefine(emptied, ()));
+            }
+            // The tables are named after the target, which gets them if it is ever created.
+            emptied.plan.namespace = target.clone();
+            let mut decision = Decision::redefine(emptied, ());
+            decision.amendments.push(Amendment::Collection(namespace.clone(), None));
+            Ok(decision)
         };
-        self.0.directory.define(&[namespace], decide).await
+        self.0.directory.define(&[namespace, &target], decide).await
     }
 }
 
@@ -135,7 +145,9 @@ impl Staging {
             }
             let old = snapshot.definition(target);
             let shelved = old.map(|old| old.state.shelved.clone()).unwrap_or_default();
-            let state = State { phase: Phase::Opening, shelved, ..filled.state.clone() };
+            // A cursor that slept through two switches must not take the tables for those that it began on.
+            let incarnation = old.map_or(0, |old| old.state.incarnation + 1);
+            let state = State { phase: Phase::Opening, shelved, incarnation, ..filled.state.clone() };
             let plan = CollectionPlan { namespace: target.clone(), ..filled.plan.clone() };
             let mut decision = Decision::redefine(Definition { plan, state }, ());
             let Some(old) = old else {

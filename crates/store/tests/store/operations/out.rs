@@ -77,6 +77,8 @@ async fn a_failure_leaves_the_old_documents_or_no_collection() {
         code(store.collection(Namespace::new("shop", "fresh")).indexes().await),
         Some(Code::NamespaceNotFound)
     );
+    insert(&store.collection(Namespace::new("shop", "fresh")), "{}").await.unwrap();
+    assert_eq!(target.items("shop.fresh").await.len(), 1);
 }
 
 #[tokio::test]
