@@ -99,11 +99,15 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn integer(self, name: &str) -> Result<Option<i64>> {
-        self.typed(name, "long", |value| match value.view() {
-            View::Int32(integer) => Some(integer.into()),
-            View::Int64(integer) => Some(integer),
-            other => Number::of(other).map(Number::truncated),
-        })
+        self.typed(name, "long", Number::whole)
+    }
+
+    /// For the few options in which MongoDB takes no fraction.
+    pub fn exact_integer(self, name: &str) -> Result<Option<i64>> {
+        match (self.integer(name)?, self.value(name).and_then(Number::exact)) {
+            (Some(_), None) => Err(Error::new(Code::FailedToParse, format!("Expected an integer: {name}"))),
+            (_, exact) => Ok(exact),
+        }
     }
 
     /// An integer that is not negative.

@@ -1,13 +1,18 @@
 //! Who is at the other end of a connection.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::auth::{Login, User};
+use crate::socket::Socket;
 
 pub struct Client {
     pub id: i64,
     pub address: SocketAddr,
+    pub socket: Socket,
+    /// Of its latest message.
+    expects_reply: AtomicBool,
     /// Set by the first login, for good.
     pub user: OnceLock<Arc<User>>,
     /// A login that is under way.
@@ -18,8 +23,24 @@ pub struct Client {
 pub type Owner = Option<Arc<str>>;
 
 impl Client {
-    pub fn new(id: i64, address: SocketAddr) -> Self {
-        Self { id, address, user: OnceLock::new(), login: Mutex::default() }
+    pub fn new(id: i64, address: SocketAddr, socket: Socket) -> Self {
+        Self {
+            id,
+            address,
+            socket,
+            expects_reply: true.into(),
+            user: OnceLock::new(),
+            login: Mutex::default(),
+        }
+    }
+
+    /// False during a write with `w: 0`.
+    pub fn expects_reply(&self) -> bool {
+        self.expects_reply.load(Relaxed)
+    }
+
+    pub fn set_expects_reply(&self, expects_reply: bool) {
+        self.expects_reply.store(expects_reply, Relaxed);
     }
 
     pub fn owner(&self) -> Owner {

@@ -85,12 +85,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             return Ok(Err(error));
         }
         let wants_reply = Message::wants_reply(self.header, &self.payload);
+        self.client.set_expects_reply(wants_reply);
         let reply = match Message::parse(self.header, &self.payload) {
             Ok(message) => dispatch(self.gateway, &self.client, &message).await,
             Err(error) if error.code == Code::ProtocolError => return Ok(Err(error)),
             Err(error) => refusal(&error).finish(),
         };
-        if wants_reply {
+        // A reply to a client that has gone would reset the connection, and lose any `w: 0` writes behind this one.
+        if wants_reply && !self.client.socket.is_closed() {
             timeout(self.gateway.limits.transfer, self.write(&reply)).await??;
         }
         Ok(Ok(()))

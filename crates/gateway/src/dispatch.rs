@@ -8,6 +8,7 @@ use dynaport_mql::{Code, Error};
 use crate::arguments::Arguments;
 use crate::client::Client;
 use crate::gateway::Gateway;
+use crate::interrupt::attend;
 use crate::request::Request;
 use crate::sessions::{TransactionId, is_transient};
 use crate::wire::Message;
@@ -98,7 +99,7 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
     request.command.check(request.arguments)?;
     request.arguments.strict_boolean("allowDiskUse")?;
     let unmet = concerns::check(request)?;
-    let reply = until(request.deadline, (request.command.run)(request)).await;
+    let reply = attend(request, (request.command.run)(request)).await;
     let reply = reply.map_err(|error| request.refuse_spilling(error))?;
     Ok(unmet.into_iter().fold(reply, |reply, error| reply.with("writeConcernError", error)))
 }
@@ -143,13 +144,6 @@ fn transaction_of(request: &Request<'_>) -> Result<Option<TransactionId>> {
         }
         (None, _) => Ok(None),
     }
-}
-
-/// Drops the work when the time of `maxTimeMS` has run out.
-pub async fn until<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let Some(deadline) = deadline else { return work.await };
-    let expired = |_| Err(Error::new(Code::MaxTimeMSExpired, "operation exceeded time limit"));
-    tokio::time::timeout_at(deadline.into(), work).await.unwrap_or_else(expired)
 }
 
 /// Drivers run a transaction again by an error's label, not by its code.

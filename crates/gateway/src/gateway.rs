@@ -1,5 +1,6 @@
 //! What all connections share.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -27,6 +28,8 @@ pub struct Gateway {
     pub service_id: [u8; 12],
     /// One permit for each further connection.
     pub room: Semaphore,
+    /// Set when the server waits no longer for the commands that are running.
+    pub halted: Arc<AtomicBool>,
     pub started: Instant,
     pub recorder: Option<Recorder>,
     pub metrics: Option<Arc<Metrics>>,
@@ -51,6 +54,7 @@ impl Gateway {
             clock: Clock::default(),
             service_id: random(),
             room,
+            halted: Arc::default(),
             started: Instant::now(),
             recorder: None,
             metrics: None,

@@ -4,11 +4,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use dynaport_metrics::Metrics;
 use dynaport_store::Store;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::client::Client;
 use crate::connection::Connection;
 use crate::gateway::{Gateway, Vitals};
+use crate::socket::Socket;
 use crate::{Limits, Recorder, Tls, Users};
 
 /// Pools open their connections all at once.
@@ -83,8 +85,10 @@ impl Server {
                 arrival = listener.accept() => match arrival {
                     Ok((stream, address)) => {
                         accepted += 1;
-                        let client = Client::new(accepted, address);
-                        connections.spawn(attend(gateway.clone(), client, stream, tls.clone(), stopping.child_token()));
+                        // It fails only for a connection that is already broken, which the first read then shows.
+                        stream.set_nodelay(true).ok();
+                        let client = Client::new(accepted, address, Socket::new(stream));
+                        connections.spawn(attend(gateway.clone(), client, tls.clone(), stopping.child_token()));
                     }
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
@@ -97,21 +101,15 @@ impl Server {
         stopping.cancel();
         if timeout(limits.drain, async { while connections.join_next().await.is_some() {} }).await.is_err() {
             tracing::warn!("{} commands did not finish within {:?}", connections.len(), limits.drain);
+            gateway.halted.store(true, Relaxed);
             connections.shutdown().await;
         }
     }
 }
 
-async fn attend(
-    gateway: Arc<Gateway>,
-    client: Client,
-    stream: TcpStream,
-    tls: Option<Tls>,
-    stopping: CancellationToken,
-) {
-    let address = client.address;
+async fn attend(gateway: Arc<Gateway>, client: Client, tls: Option<Tls>, stopping: CancellationToken) {
+    let (address, stream) = (client.address, client.socket.clone());
     let served = async {
-        stream.set_nodelay(true)?;
         let Some(tls) = tls else { return Connection::new(&gateway, client, stream).serve(&stopping).await };
         match stopping.run_until_cancelled(tls.accept(stream)).await {
             Some(stream) => Connection::new(&gateway, client, stream?).serve(&stopping).await,

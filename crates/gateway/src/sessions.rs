@@ -12,6 +12,7 @@ use futures::future::{BoxFuture, Shared};
 
 use crate::arguments::Arguments;
 use crate::client::{Client, Owner};
+use crate::interrupt::yielding;
 use crate::{Limits, Result};
 
 /// The same UUID from another user is another session.
@@ -100,7 +101,8 @@ impl Sessions {
             }
             let transaction = stage.running(id)?;
             let activity = Activity::new("commitTransaction");
-            let task = tokio::spawn(activity.carry_out(async move { transaction.commit().await }));
+            let work = Box::pin(async move { transaction.commit().await });
+            let task = tokio::spawn(activity.carry_out(yielding(work)));
             let failed = |cause| Err(Error::new(Code::InternalError, format!("the commit failed: {cause}")));
             let commit = task.map(move |joined| joined.unwrap_or_else(failed)).boxed().shared();
             *stage = Stage::Committing(commit.clone());

@@ -46,7 +46,7 @@ impl<'a> Failures<'a> {
     /// Gives the error back if drivers must see it as the whole command's.
     pub fn add(&mut self, index: usize, error: Error) -> Result<()> {
         let mut error = self.request.refuse_spilling(error);
-        if self.request.transaction.is_some() && is_transient(error.code) {
+        if error.is_interruption() || (self.request.transaction.is_some() && is_transient(error.code)) {
             return Err(error);
         }
         if matches!(error.code, Code::HostUnreachable | Code::ExceededTimeLimit) {

@@ -9,7 +9,7 @@ use icu_collator::{CollatorBorrowed, CollatorPreferences};
 use icu_locale_core::Locale;
 
 use crate::options::{self, Unsupported};
-use crate::raw::{Builder, Doc, DocBuf};
+use crate::raw::{Builder, Doc, DocBuf, Value};
 
 /// Languages and variants that MongoDB knows and our ICU data lacks. ICU would quietly use other rules.
 const MISSING_RULES: &[&str] =
@@ -89,13 +89,18 @@ impl Collation {
     }
 
     fn parse(spec: Doc<'_>) -> Result<Self, Unsupported> {
+        let given = without_nulls(spec);
+        let spec = given.as_doc();
         let refuse = |what: String| Unsupported(format!("the collation's {what} is not supported"));
         let locale = match options::text(spec, "locale")? {
             None => return Err(Unsupported("a collation needs a `locale`".into())),
             Some("simple") => return Ok(Self::SIMPLE),
             Some(name) => parse_locale(name).ok_or_else(|| refuse(format!("locale `{name}`")))?,
         };
-        if spec.get("backwards").is_some() && options::flag(spec, "backwards") != is_backwards(&locale) {
+        if spec.get("backwards") == Some(Value::NULL) {
+            return Err(Unsupported("`backwards` must be a boolean".into()));
+        } else if spec.get("backwards").is_some() && options::flag(spec, "backwards") != is_backwards(&locale)
+        {
             return Err(refuse("option `backwards`".into()));
         }
 
@@ -137,6 +142,12 @@ impl Collation {
             .map_err(|error| refuse(format!("locale ({error})")))?;
         Ok(Self(Some(Arc::new(Rules { locale, collator }))))
     }
+}
+
+/// MongoDB takes null for an option that is left out, except in `backwards`.
+fn without_nulls(spec: Doc<'_>) -> DocBuf {
+    let given = spec.fields().filter(|&(name, value)| value != Value::NULL || name == b"backwards");
+    given.fold(Builder::new(), |all, (name, value)| all.with(name, value)).finish()
 }
 
 /// Only Canadian French compares accents from the end, and it always does.

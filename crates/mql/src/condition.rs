@@ -129,6 +129,9 @@ impl Condition {
     }
 }
 
+/// A field whose tests could take more than this for their paths is left to the matcher.
+const MAX_PATH_BYTES: usize = 256 * 1024 * 1024;
+
 fn parse_fields(filter: Doc<'_>, parent: Option<&Path>) -> Vec<Condition> {
     let mut conditions = Vec::new();
     for (name, value) in filter.fields() {
@@ -141,12 +144,17 @@ fn parse_fields(filter: Doc<'_>, parent: Option<&Path>) -> Vec<Condition> {
         };
         let path =
             || Path::parse(&parent.map_or_else(|| name.to_string(), |parent| format!("{parent}.{name}")));
+        // Each test keeps a copy of its path, and an operand can hold a test in every few bytes.
+        let path_bytes =
+            name.len() + parent.iter().flat_map(|path| path.names()).map(String::len).sum::<usize>();
+        let is_affordable = path_bytes.saturating_mul(value.as_bytes().len() / 8) <= MAX_PATH_BYTES;
         match &*name {
             "$comment" => {}
             "$and" if let Some(all) = list() => conditions.push(Condition::All(all)),
             "$or" if let Some(any) = list() => conditions.push(Condition::Any(any)),
             field
                 if !field.starts_with('$')
+                    && is_affordable
                     && let Ok(path) = path() =>
             {
                 parse_tests(&path, value, &mut conditions);
@@ -172,6 +180,7 @@ fn parse_tests(path: &Path, value: Value<'_>, conditions: &mut Vec<Condition>) {
             _ => Test::Compare(Comparison::Equal, value.into()),
         }));
     };
+    let options = operators.get("$options").and_then(Value::as_str).map(str::as_bytes);
     for (name, operand) in operators.fields() {
         let operator = String::from_utf8_lossy(name);
         let literals =
@@ -179,16 +188,13 @@ fn parse_tests(path: &Path, value: Value<'_>, conditions: &mut Vec<Condition>) {
         let test = match &*operator {
             "$options" => continue,
             "$in" if let Some(list) = literals => Test::In(list.values().map(OwnedValue::from).collect()),
-            "$exists" => Test::Exists(options::flag(operators, "$exists")),
+            "$exists" => Test::Exists(options::is_true(operand)),
             "$type" if let Ok(kinds) = matcher::types(operand) => Test::Type(kinds),
-            "$regex" => {
-                let options = operators.get("$options").and_then(Value::as_str).map(str::as_bytes);
-                match operand.view() {
-                    View::Regex { pattern, flags } => regex(pattern, options.unwrap_or(flags)),
-                    View::String(pattern) => regex(pattern, options.unwrap_or_default()),
-                    _ => Test::Regex { prefix: None },
-                }
-            }
+            "$regex" => match operand.view() {
+                View::Regex { pattern, flags } => regex(pattern, options.unwrap_or(flags)),
+                View::String(pattern) => regex(pattern, options.unwrap_or_default()),
+                _ => Test::Regex { prefix: None },
+            },
             "$all" if let Some(list) = operand.as_array().filter(|list| !list.is_empty()) => {
                 list.values().for_each(|value| parse_tests(path, value, conditions));
                 continue;

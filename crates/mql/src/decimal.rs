@@ -1,7 +1,7 @@
 //! Decimal128 taken apart and put together again. The `bson` crate offers only its text.
 
-const EXPONENT_BIAS: i32 = 6176;
-const MAX_EXPONENT: i32 = 6111;
+pub(crate) const EXPONENT_BIAS: i32 = 6176;
+pub(crate) const MAX_EXPONENT: i32 = 6111;
 const COEFFICIENT_BITS: u32 = 113;
 
 /// How many digits a coefficient can have.

@@ -102,6 +102,7 @@ named_codes! {
     ExceededTimeLimit = 262,
     OperationNotSupportedInTransaction = 263,
     UnsatisfiableCommitQuorum = 278,
+    ClientDisconnect = 279,
     NoQueryExecutionPlans = 291,
     QueryExceededMemoryLimitNoDiskUseAllowed = 292,
     CursorInUse = 293,
@@ -112,6 +113,8 @@ named_codes! {
     NotWritablePrimary = 10107,
     BSONObjectTooLarge = 10334,
     DuplicateKey = 11000,
+    InterruptedAtShutdown = 11600,
+    Interrupted = 11601,
     MergeStageNoMatchingDocument = 13113,
     IDLFailedToParse = 40414,
     IDLUnknownField = 40415,
@@ -125,6 +128,14 @@ impl Error {
     /// Something that MongoDB does and dynaport does not. `what` names it.
     pub fn not_implemented(what: impl std::fmt::Display) -> Self {
         Self::new(Code::NotImplemented, format!("dynaport does not support {what}"))
+    }
+
+    /// Whether the command was ended from outside, which says nothing about its input.
+    pub fn is_interruption(&self) -> bool {
+        matches!(
+            self.code,
+            Code::MaxTimeMSExpired | Code::ClientDisconnect | Code::InterruptedAtShutdown | Code::Interrupted
+        )
     }
 }
 

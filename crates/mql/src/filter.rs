@@ -2,7 +2,7 @@
 
 use crate::options::Unsupported;
 use crate::raw::Doc;
-use crate::{Collation, Condition, Matcher, Scope, Test};
+use crate::{Collation, Condition, Matcher, Scope, Test, work};
 
 /// A filter that the router understands in full, and that cannot fail on any document. Other
 /// operators are refused by name, never skipped.
@@ -26,7 +26,8 @@ impl Filter {
             return Err(Unsupported(format!("{what} is not supported in a filter")));
         }
         let scope = Scope { collation: collation.clone(), ..Scope::default() };
-        let matcher = Matcher::parse(filter, &scope).map_err(|error| Unsupported(error.message))?;
+        let matcher = work::uninterrupted(|| Matcher::parse(filter, &scope))
+            .map_err(|error| Unsupported(error.message))?;
         Ok(Self { condition, matcher })
     }
 
@@ -35,7 +36,8 @@ impl Filter {
     }
 
     pub fn matches(&self, doc: Doc<'_>) -> bool {
-        self.matcher.matches(doc) == Ok(true)
+        // The answer decides which index entries are written.
+        work::uninterrupted(|| self.matcher.matches(doc)) == Ok(true)
     }
 }
 

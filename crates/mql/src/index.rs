@@ -2,7 +2,7 @@
 
 use crate::options::{self, Unsupported};
 use crate::raw::{Doc, Kind, Value, View};
-use crate::{Collation, Filter, Number, Path};
+use crate::{Code, Collation, Error, Filter, Number, Path};
 
 /// An index over the values of fields. Text, geospatial and wildcard indexes are not of this kind.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +77,20 @@ impl IndexSpec {
             self.expand(start.collect(), &mut keys)?;
         }
         Ok(keys)
+    }
+
+    /// Refuses a document in which a path such as `a.0` has two meanings, as MongoDB's indexes and sorts do.
+    /// [`keys`](Self::keys) takes the position, so that such a document can still be removed from the index.
+    pub fn check_positions(&self, doc: Doc<'_>) -> Result<(), Error> {
+        match self.fields.iter().find(|field| field.path.is_ambiguous_in(doc)) {
+            Some(IndexField { path, .. })
+                if self.partial.as_ref().is_none_or(|filter| filter.matches(doc)) =>
+            {
+                let problem = "a number in it is both a position in an array and a field of an element";
+                Err(Error::new(Code(16746), format!("the path `{path}` is ambiguous: {problem}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// When a TTL index expires the document, in milliseconds since 1970: the earliest date decides.

@@ -1,5 +1,7 @@
 //! What MongoDB checks and changes in a document before it stores it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use crate::operand::{bad_value, text};
 use crate::raw::{Builder, Doc, DocBuf, Kind, MAX_DOCUMENT_BYTES, OwnedValue, Value, View};
 use crate::{Code, Error, Scope};
@@ -51,10 +53,17 @@ pub(crate) fn stamped(doc: Doc<'_>, scope: &Scope) -> DocBuf {
     stamped.finish()
 }
 
-/// MongoDB counts writes within the second. Milliseconds keep the same order without a counter.
+/// Greater than every one that this process has made before.
+///
+/// MongoDB counts writes within the second. Gateways share no counter, so the count is the millisecond, which
+/// orders their timestamps, followed by random bits, which keep them apart.
 pub(crate) fn timestamp(scope: &Scope) -> OwnedValue {
+    const RANDOM_BITS: u32 = 21;
+    static LATEST: AtomicU64 = AtomicU64::new(0);
     let millis = scope.now.max(0).cast_unsigned();
-    OwnedValue::timestamp((millis / 1000) << 32 | (millis % 1000 + 1))
+    let proposed = (millis / 1000) << 32 | (millis % 1000) << RANDOM_BITS | scope.seed >> (64 - RANDOM_BITS);
+    let next = |latest: u64| proposed.max(latest + 1);
+    OwnedValue::timestamp(next(LATEST.update(Relaxed, Relaxed, next)))
 }
 
 pub(crate) fn check_id(id: Value<'_>) -> Result<(), Error> {

@@ -32,6 +32,7 @@ mod set;
 mod sort;
 mod unenforced;
 mod update;
+pub mod work;
 
 pub use collation::Collation;
 pub use condition::{Comparison, Condition, Test};

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
+use crate::arithmetic::Numeric;
 use crate::decimal::{self, Decimal, Finite};
-use crate::raw::View;
+use crate::raw::{Value, View};
 
 /// One more digit than a decimal has, so that a double can fall strictly between two decimals.
 const PRECISION: u32 = decimal::DIGITS + 1;
@@ -58,7 +59,21 @@ impl Number {
         })
     }
 
-    /// The whole part, held to the range of an `i64`. This is how MongoDB reads a numeric option.
+    /// How MongoDB reads a count or another numeric option: a double loses its fraction, a decimal is rounded
+    /// half to even, NaN is zero, and the result is held to the range of an `i64`.
+    pub fn whole(value: Value<'_>) -> Option<i64> {
+        Numeric::of(value).map(|number| match number {
+            Numeric::Decimal(_) => number.rounded().unwrap_or_else(|| number.to_double() as i64),
+            _ => number.truncated().unwrap_or_else(|| number.to_double() as i64),
+        })
+    }
+
+    /// A number of any type that is exactly an `i64`.
+    pub fn exact(value: Value<'_>) -> Option<i64> {
+        Numeric::of(value)?.exact()
+    }
+
+    /// The whole part, held to the range of an `i64`.
     pub fn truncated(self) -> i64 {
         let whole = |magnitude: Magnitude| match u32::try_from(magnitude.point) {
             Err(_) => 0,

@@ -279,7 +279,7 @@ fn documents<'a>(owner: Doc<'a>, name: &str) -> Result<Vec<Doc<'a>>, Unsupported
 
 /// Zero means no limit, and a negative limit means the same as a positive one.
 fn count(value: Option<Value<'_>>) -> Option<u64> {
-    Some(Number::of(value?.view())?.truncated().unsigned_abs()).filter(|&count| count > 0)
+    Some(Number::whole(value?)?.unsigned_abs()).filter(|&count| count > 0)
 }
 
 fn parse_sort(sort: Doc<'_>) -> Vec<IndexField> {

@@ -22,7 +22,7 @@ pub fn is_true(value: crate::raw::Value<'_>) -> bool {
 }
 
 pub fn integer(options: Doc<'_>, name: &str) -> Result<Option<i64>, Unsupported> {
-    typed(options, name, "a number", |value| Number::of(value.view()).map(Number::truncated))
+    typed(options, name, "a number", Number::whole)
 }
 
 pub fn text<'a>(options: Doc<'a>, name: &str) -> Result<Option<&'a str>, Unsupported> {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use crate::raw::{Doc, Kind, Value, View};
-use crate::{Collation, Number};
+use crate::{Collation, Number, work};
 
 /// The types whose values compare with each other, in the order that decides between all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +54,7 @@ impl Class {
 /// Compares as an index does. The collation governs strings at any depth, but never field names.
 pub fn compare(a: Value<'_>, b: Value<'_>, collation: &Collation) -> Ordering {
     use View::*;
+    work::count(a.as_bytes().len().max(b.as_bytes().len()));
     Class::of(a).cmp(&Class::of(b)).then_with(|| match (a.view(), b.view()) {
         (String(a) | Symbol(a), String(b) | Symbol(b)) => collation.compare(a, b),
         (Document(a), Document(b)) => compare_documents(a, b, collation),
@@ -81,9 +82,17 @@ pub fn compare(a: Value<'_>, b: Value<'_>, collation: &Collation) -> Ordering {
         (Double(a), Double(b)) => compare_doubles(a, b),
         (Double(a), Int32(b)) => compare_doubles(a, b.into()),
         (Int32(a), Double(b)) => compare_doubles(a.into(), b),
+        (Int64(a), Int32(b)) => a.cmp(&b.into()),
+        (Int32(a), Int64(b)) => i64::from(a).cmp(&b),
+        (Double(a), Int64(b)) if is_exact_as_double(b) => compare_doubles(a, b as f64),
+        (Int64(a), Double(b)) if is_exact_as_double(a) => compare_doubles(a as f64, b),
         // What is left is two numbers, or two values of a type that has only one.
         (a, b) => Number::of(a).cmp(&Number::of(b)),
     })
+}
+
+fn is_exact_as_double(long: i64) -> bool {
+    long.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS
 }
 
 fn compare_doubles(a: f64, b: f64) -> Ordering {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::options::Unsupported;
-use crate::raw::{Doc, MAX_DEPTH, Value};
+use crate::raw::{Doc, MAX_DEPTH, Value, View};
 
 /// A field, perhaps inside others: `address.city`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +35,11 @@ impl Path {
         self.0[1..].iter().any(|name| name.bytes().all(|byte| byte.is_ascii_digit()))
     }
 
+    /// Whether a number in it is both a position in one of the document's arrays and a field of an element.
+    pub fn is_ambiguous_in(&self, doc: Doc<'_>) -> bool {
+        self.has_position() && is_ambiguous(doc.into(), &self.0)
+    }
+
     /// The one value at this path, or `None` if it is missing.
     pub fn single<'a>(&self, doc: Doc<'a>) -> Result<Option<Value<'a>>, MeetsArray> {
         let mut value = Value::from(doc);
@@ -46,6 +51,21 @@ impl Path {
             }
         }
         Ok(Some(value))
+    }
+}
+
+fn is_ambiguous(value: Value<'_>, path: &[String]) -> bool {
+    let [name, rest @ ..] = path else { return false };
+    match value.view() {
+        View::Document(doc) => doc.get(name).is_some_and(|child| is_ambiguous(child, rest)),
+        View::Array(array) => {
+            let mut named = array.values().filter_map(|element| element.as_document()?.get(name));
+            match array.get(name) {
+                Some(placed) => named.next().is_some() || is_ambiguous(placed, rest),
+                None => named.any(|child| is_ambiguous(child, rest)),
+            }
+        }
+        _ => false,
     }
 }
 

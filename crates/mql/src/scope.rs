@@ -13,8 +13,13 @@ pub struct Scope {
     pub collation: Collation,
     /// From `let`. Of two with one name, the later counts.
     pub variables: Vec<(String, Variable)>,
-    /// `$$NOW` and `$currentDate`, in milliseconds since 1970.
+    /// In milliseconds since 1970.
     pub now: i64,
+    /// `$$NOW`, if the command began before this statement of it. `$currentDate` is always `now`.
+    pub command_time: Option<i64>,
+    /// MongoDB does not optimize an update's pipeline. Its operands are evaluated in the order in which they are
+    /// written, and a constant that cannot be computed fails only when a document reaches it.
+    pub is_unoptimized: bool,
     /// Whether an empty timestamp is stored as it is, as a restore needs, and not as the time.
     pub keeps_empty_timestamps: bool,
     /// For `$sample` and `$rand`.

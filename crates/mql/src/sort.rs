@@ -1,11 +1,11 @@
 //! The order that a `sort` asks for.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 
 use crate::operand::{bad_value, first_name, quoted, text};
-use crate::raw::{Doc, MAX_DEPTH, Value, View};
+use crate::raw::{Doc, MAX_DEPTH, Value};
 use crate::set::Collated;
-use crate::{Code, Collation, Error, IndexField, IndexSpec, Number, Path};
+use crate::{Code, Collation, Error, IndexField, IndexSpec, Number, Path, order, work};
 
 /// A document sorts by the first of the keys that it would have in an index on the same fields. So
 /// an array counts as its least element going up, and as its greatest going down.
@@ -61,10 +61,7 @@ impl Sort {
     ) -> Result<SortKey, Error> {
         let mut keys =
             self.0.keys(doc).map_err(|_| bad_value("cannot sort with keys that are parallel arrays"))?;
-        if let Some(field) = self.fields().iter().find(|field| is_ambiguous(doc.into(), field.path.names())) {
-            let problem = "a number in it is both a position in an array and a field of an element";
-            return Err(Error::new(Code(16746), format!("cannot sort by `{}`: {problem}", field.path)));
-        }
+        self.0.check_positions(doc)?;
         if keys.len() > 1 && keys.iter().any(|key| is_walked(key)) {
             keys.retain(|key| is_walked(key));
         }
@@ -72,8 +69,20 @@ impl Sort {
             value if field.descending => Part::Descending(Reverse(value)),
             value => Part::Ascending(value),
         };
-        let keys = keys.into_iter().map(|key| key.into_iter().zip(self.fields()).map(part).collect());
-        Ok(SortKey(keys.min().unwrap_or_default()))
+        work::charge(doc.as_bytes().len())?;
+        // Only the least is copied: each key of a long array repeats the other fields.
+        let least = keys.into_iter().min_by(|a, b| self.compare(a, b)).unwrap_or_default();
+        Ok(SortKey(least.into_iter().zip(self.fields()).map(part).collect()))
+    }
+
+    /// Of two keys of one document, which share the very bytes of the fields that are not arrays.
+    fn compare(&self, a: &[Value<'_>], b: &[Value<'_>]) -> Ordering {
+        let mut orders = a.iter().zip(b).zip(self.fields()).map(|((&a, &b), field)| match field.descending {
+            _ if a.kind() == b.kind() && std::ptr::eq(a.as_bytes(), b.as_bytes()) => Ordering::Equal,
+            true => order::compare(b, a, &self.0.collation),
+            false => order::compare(a, b, &self.0.collation),
+        });
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     }
 }
 
@@ -84,21 +93,6 @@ impl SortKey {
             size_of::<Part>() + part.value.as_value().as_bytes().len()
         };
         size_of::<Self>() + self.0.iter().map(size).sum::<usize>()
-    }
-}
-
-fn is_ambiguous(value: Value<'_>, path: &[String]) -> bool {
-    let [name, rest @ ..] = path else { return false };
-    match value.view() {
-        View::Document(doc) => doc.get(name).is_some_and(|child| is_ambiguous(child, rest)),
-        View::Array(array) => {
-            let mut named = array.values().filter_map(|element| element.as_document()?.get(name));
-            match array.get(name) {
-                Some(placed) => named.next().is_some() || is_ambiguous(placed, rest),
-                None => named.any(|child| is_ambiguous(child, rest)),
-            }
-        }
-        _ => false,
     }
 }
 
@@ -118,7 +112,7 @@ fn parse_field((name, direction): (&[u8], Value<'_>)) -> Result<IndexField, Erro
 }
 
 fn is_descending(direction: Value<'_>) -> Result<bool, Error> {
-    match Number::of(direction.view()).map(Number::truncated) {
+    match Number::whole(direction) {
         Some(1) => Ok(false),
         Some(-1) => Ok(true),
         Some(_) => Err(Error::new(

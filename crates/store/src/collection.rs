@@ -12,6 +12,8 @@ pub struct Collection {
     pub(crate) store: Store,
     pub(crate) namespace: Namespace,
     pub(crate) transaction: Option<Transaction>,
+    /// `$$NOW`, for the statements of one command.
+    pub(crate) command_time: Option<i64>,
     pub(crate) validates: bool,
     pub(crate) keeps_empty_timestamps: bool,
     /// Set while it works for a pipeline, whose collation, variables and time its queries then share.
@@ -28,6 +30,7 @@ impl Collection {
             store,
             namespace,
             transaction: None,
+            command_time: None,
             validates: true,
             keeps_empty_timestamps: false,
             scope: None,
@@ -43,6 +46,11 @@ impl Collection {
     /// The same collection, with its reads and writes made in a transaction.
     pub fn within(self, transaction: &Transaction) -> Self {
         Self { transaction: Some(transaction.clone()), ..self }
+    }
+
+    /// The same collection, with one `$$NOW` for all that is done through it: the time of this call.
+    pub fn with_fixed_time(self) -> Self {
+        Self { command_time: Some(crate::read::plain_scope().now), ..self }
     }
 
     /// The same collection, with writes that skip its validator.

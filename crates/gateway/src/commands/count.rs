@@ -22,7 +22,7 @@ pub const COMMAND: Command = Command {
 async fn run(request: &Request<'_>) -> Result<Builder> {
     let query = Query {
         skip: request.arguments.count("skip")?.unwrap_or(0),
-        limit: request.arguments.integer("limit")?.map(i64::unsigned_abs).filter(|&limit| limit > 0),
+        limit: request.arguments.exact_integer("limit")?.map(i64::unsigned_abs).filter(|&limit| limit > 0),
         ..request.read_query("query")?
     };
     Ok(Builder::new().with("n", number(request.collection()?.count(query).await?)))

@@ -35,7 +35,7 @@ impl Statement {
 
     fn parse(request: &Request<'_>, fields: Doc<'_>) -> Result<Self> {
         let fields = Arguments::new("delete.deletes", fields);
-        match fields.required("limit", Arguments::integer)? {
+        match fields.required("limit", Arguments::exact_integer)? {
             limit @ (0 | 1) => Self::new(request, fields, "q", limit == 0),
             other => {
                 let message = format!("The limit field in delete objects must be 0 or 1. Got {other}");
@@ -53,7 +53,7 @@ impl Statement {
 }
 
 async fn run(request: &Request<'_>) -> Result<Builder> {
-    let (collection, mut failures) = (request.collection()?, Failures::new(request)?);
+    let (collection, mut failures) = (request.collection()?.with_fixed_time(), Failures::new(request)?);
     let parse = |fields| Statement::parse(request, fields);
     let statements: Vec<_> =
         request.arguments.batch("deletes")?.into_iter().map(parse).collect::<Result<_>>()?;

@@ -7,7 +7,7 @@ use dynaport_mql::raw::Builder;
 use dynaport_store::Activity;
 
 use crate::arguments::Arguments;
-use crate::dispatch::until;
+use crate::interrupt::until;
 use crate::request::Request;
 use crate::{Access, Command, InTransaction, Options, Result, batch};
 

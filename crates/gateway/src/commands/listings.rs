@@ -81,7 +81,10 @@ async fn list_databases(request: &Request<'_>) -> Result<Builder> {
 
 /// The entries that pass `filter`, which with `nameOnly` are cut down to the brief fields.
 fn chosen(request: &Request<'_>, entries: Vec<DocBuf>, brief: &[&str]) -> Result<Vec<DocBuf>> {
-    let filter = Matcher::parse(request.arguments.owned_document("filter")?.as_doc(), &Scope::default())?;
+    let filter = Matcher::parse(
+        request.arguments.owned_document("filter")?.as_doc(),
+        &Scope { now: jiff::Timestamp::now().as_millisecond(), ..Scope::default() },
+    )?;
     let is_brief = request.arguments.flag("nameOnly")?;
     let mut chosen = Vec::new();
     for entry in entries {

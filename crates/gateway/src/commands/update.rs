@@ -67,7 +67,7 @@ pub fn modification(fields: Arguments<'_>, name: &str) -> Result<Option<Modifica
 }
 
 async fn run(request: &Request<'_>) -> Result<Builder> {
-    let (collection, mut failures) = (request.collection()?, Failures::new(request)?);
+    let (collection, mut failures) = (request.collection()?.with_fixed_time(), Failures::new(request)?);
     let parse = |fields| Statement::parse(request, Arguments::new("update.updates", fields), "q", "u");
     let statements: Vec<_> =
         request.arguments.batch("updates")?.into_iter().map(parse).collect::<Result<_>>()?;

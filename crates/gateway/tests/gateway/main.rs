@@ -3,7 +3,9 @@
 mod cursors;
 mod definitions;
 mod differential;
+mod evaluation;
 mod hints;
+mod interruptions;
 mod limits;
 mod logins;
 mod manual;

@@ -54,8 +54,8 @@ impl<'a> Statement<'a> {
 
     pub fn skip(&self) -> u64 {
         let name = if self.operation.verb == Verb::Aggregate { "$skip" } else { "skip" };
-        let counts = self.options(name).filter_map(|count| Number::of(count.view()));
-        counts.fold(0, |sum, count| sum.saturating_add(count.truncated().unsigned_abs()))
+        let counts = self.options(name).filter_map(Number::whole);
+        counts.fold(0, |sum, count| sum.saturating_add(count.unsigned_abs()))
     }
 
     /// An option of the statement, or those of the stages that the route takes care of.

@@ -125,6 +125,7 @@ impl Index {
 
     /// All indexes share the side table, so each entry's partition key starts with its index's name.
     fn entry(&self, doc: Doc<'_>, values: &[Value<'_>]) -> Result<ItemKey, Unstorable> {
+        dynaport_mql::work::count(doc.as_bytes().len());
         self.scalar.iter().try_for_each(|path| single(doc, path, Some(self)).map(drop))?;
         let mut name = String::with_capacity(64);
         push_text(&mut name, self.name.as_bytes());

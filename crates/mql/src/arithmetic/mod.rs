@@ -1,6 +1,7 @@
 //! Arithmetic over MongoDB's four number types. A result has the widest type among its operands.
 
 pub(crate) mod decimal;
+pub(crate) mod parse;
 mod sum;
 
 use decmathlib_rs::d128::d128;

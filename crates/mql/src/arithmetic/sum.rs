@@ -41,7 +41,16 @@ impl Sum {
         }
     }
 
+    /// As `$group` has it, which divides the exact total of whole numbers.
     pub fn mean(&self) -> Option<Numeric> {
+        match self.total() {
+            Numeric::Long(total) => Some(Numeric::Double(total as f64 / self.count as f64)),
+            _ => self.mean_of_expression(),
+        }
+    }
+
+    /// As the expression `$avg` has it, which leaves out what the first double has rounded away.
+    pub fn mean_of_expression(&self) -> Option<Numeric> {
         (self.count > 0).then(|| match self.width {
             Width::Decimal => Numeric::Decimal(self.decimal() / d128::from(self.count)),
             _ => Numeric::Double(self.double() / self.count as f64),

@@ -1,6 +1,7 @@
 //! Folding many values into one, for `$group` and for the expressions of the same names.
 
-use std::collections::VecDeque;
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
 
 use indexmap::IndexMap;
 
@@ -9,7 +10,7 @@ use super::{Datum, Result};
 use crate::arithmetic::Sum;
 use crate::raw::OwnedValue;
 use crate::set::{Collated, Seen};
-use crate::{Collation, SortKey};
+use crate::{Collation, SortKey, work};
 
 /// What a kept value takes in memory besides its bytes.
 const OVERHEAD: usize = 48;
@@ -34,7 +35,8 @@ enum State {
     Push(Array),
     Set(Seen),
     Merge(IndexMap<Vec<u8>, OwnedValue>),
-    Select(Selection, VecDeque<(Rank, OwnedValue)>),
+    /// With how many values have arrived.
+    Select(Selection, BinaryHeap<Kept>, usize),
 }
 
 /// Which few values to keep.
@@ -61,6 +63,42 @@ enum Rank {
     Key(SortKey),
 }
 
+/// A selected value. The greatest is the next to be displaced.
+#[derive(Clone, Debug)]
+struct Kept {
+    /// Its rank, and when it arrived.
+    place: (Rank, usize),
+    keeps_least: bool,
+    value: OwnedValue,
+}
+
+impl Kept {
+    fn size(&self) -> usize {
+        let value = self.value.as_value().as_bytes().len() + OVERHEAD;
+        value + if let Rank::Key(key) = &self.place.0 { key.size() } else { value }
+    }
+}
+
+impl Ord for Kept {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if self.keeps_least { self.place.cmp(&other.place) } else { other.place.cmp(&self.place) }
+    }
+}
+
+impl PartialOrd for Kept {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Kept {
+    fn eq(&self, other: &Self) -> bool {
+        self.place == other.place
+    }
+}
+
+impl Eq for Kept {}
+
 impl Accumulator {
     /// One of those that take a single expression.
     pub fn named(name: &str, collation: &Collation) -> Option<Self> {
@@ -84,7 +122,7 @@ impl Accumulator {
     }
 
     pub fn selecting(selection: Selection) -> Self {
-        Self { state: State::Select(selection, VecDeque::new()), bytes: 0 }
+        Self { state: State::Select(selection, BinaryHeap::new(), 0), bytes: 0 }
     }
 
     /// The bytes of memory that it takes.
@@ -93,6 +131,7 @@ impl Accumulator {
     }
 
     pub fn add(&mut self, datum: &Datum<'_>) -> Result<()> {
+        work::charge(datum.size())?;
         match (&mut self.state, datum.get()) {
             (State::Sum(sum) | State::Mean(sum), _) => {
                 datum.number().into_iter().for_each(|term| sum.add(term))
@@ -115,11 +154,11 @@ impl Accumulator {
                 self.bytes += usize::from(seen.insert(value)) * (datum.size() + OVERHEAD)
             }
             (State::Push(_) | State::Set(_), None) => {}
-            (State::Select(Selection { end: End::First | End::Last, .. }, _), _) => {
+            (State::Select(Selection { end: End::First | End::Last, .. }, ..), _) => {
                 self.select(Rank::Arrival, datum)
             }
             _ if datum.is_nullish() => {}
-            (State::Select(selection, _), _) => {
+            (State::Select(selection, ..), _) => {
                 let rank = Rank::Value(Collated::new(datum.value(), &selection.collation));
                 self.select(rank, datum);
             }
@@ -144,28 +183,21 @@ impl Accumulator {
         self.select(Rank::Key(key), datum);
     }
 
-    /// The kept values stay in the order of their ranks, and a value displaces none that it equals.
+    /// A value displaces none that it equals, unless values are kept by their arrival.
     fn select(&mut self, rank: Rank, datum: &Datum<'_>) {
-        let State::Select(selection, kept) = &mut self.state else { return };
-        let size = |(rank, value): &(Rank, OwnedValue)| {
-            let value = value.as_value().as_bytes().len() + OVERHEAD;
-            value + if let Rank::Key(key) = rank { key.size() } else { value }
-        };
+        let State::Select(selection, kept, arrived) = &mut self.state else { return };
         let is_full = kept.len() == selection.count.unwrap_or(1);
-        if is_full && selection.end == End::Greatest && rank <= kept[0].0 {
+        if is_full && selection.end == End::Greatest && kept.peek().is_some_and(|least| rank <= least.place.0)
+        {
             return;
         }
-        let position = kept.partition_point(|(other, _)| *other <= rank);
-        let entry = (rank, datum.or_null().into());
-        self.bytes += size(&entry);
-        kept.insert(position, entry);
+        *arrived += 1;
+        let keeps_least = matches!(selection.end, End::First | End::Least);
+        let entry = Kept { place: (rank, *arrived), keeps_least, value: datum.or_null().into() };
+        self.bytes += entry.size();
+        kept.push(entry);
         if is_full {
-            let dropped = if matches!(selection.end, End::First | End::Least) {
-                kept.pop_back()
-            } else {
-                kept.pop_front()
-            };
-            self.bytes -= dropped.as_ref().map_or(0, size);
+            self.bytes -= kept.pop().as_ref().map_or(0, Kept::size);
         }
     }
 
@@ -182,14 +214,17 @@ impl Accumulator {
             State::Merge(fields) => {
                 build::object(fields.iter().map(|(name, value)| (&name[..], value.as_value())))?
             }
-            State::Select(Selection { count: None, .. }, mut kept) => {
-                kept.pop_front().map_or(Datum::NULL, |(_, value)| value.into())
+            State::Select(Selection { count: None, .. }, mut kept, _) => {
+                kept.pop().map_or(Datum::NULL, |only| only.value.into())
             }
-            State::Select(Selection { end, .. }, mut kept) => {
-                if end == End::Greatest && matches!(kept.front(), Some((Rank::Value(_), _))) {
-                    kept.make_contiguous().reverse();
+            State::Select(Selection { end, .. }, kept, _) => {
+                let mut kept = Vec::from_iter(&kept);
+                work::sort_by(&mut kept, &|a, b| a.place.cmp(&b.place))?;
+                if end == End::Greatest && kept.first().is_some_and(|it| matches!(it.place.0, Rank::Value(_)))
+                {
+                    kept.reverse();
                 }
-                build::array(kept.iter().map(|(_, value)| value.as_value()))?
+                build::array(kept.iter().map(|it| it.value.as_value()))?
             }
         })
     }

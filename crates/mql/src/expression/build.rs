@@ -1,8 +1,8 @@
 //! Making arrays and documents that cannot grow without bound, in size or in depth.
 
 use super::{Datum, Result};
-use crate::Code;
 use crate::raw::{Builder, Doc, DocBuf, MAX_DEPTH, OwnedValue, Value};
+use crate::{Code, work};
 
 /// The most that one computed value may take. A result is held to a document's 16 MiB besides.
 pub const MAX_VALUE_BYTES: usize = 64 * 1024 * 1024;
@@ -23,7 +23,9 @@ pub struct Object(Builder);
 impl Object {
     /// A missing value adds no field.
     pub fn push<'a>(&mut self, name: impl AsRef<[u8]>, value: impl Into<Datum<'a>>) -> Result<()> {
-        if let Some(value) = value.into().get() {
+        let value = value.into();
+        work::charge(name.as_ref().len() + value.size())?;
+        if let Some(value) = value.get() {
             self.0.push(name, value);
         }
         check_size(self.0.size())

@@ -1,6 +1,5 @@
 //! The parsed tree, and walking it.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -8,14 +7,9 @@ use super::build::{Array, Object};
 use super::operators::{Operator, RegexCache};
 use super::{Datum, FieldPath, Result};
 use crate::raw::Doc;
-use crate::{Code, Collation, Scope};
+use crate::{Code, Collation, Scope, work};
 
 const MAX_CONSTANT_BYTES: usize = 256 * 1024 * 1024;
-
-/// An evaluation cannot be interrupted, so its work is limited: it is counted in bytes read, and each
-/// step counts as [`STEP`] bytes more.
-const MAX_WORK: usize = 1 << 31;
-const STEP: usize = 64;
 
 #[derive(Debug)]
 pub enum Node {
@@ -105,14 +99,8 @@ impl Context {
     }
 
     pub fn evaluate<'a>(&self, node: &'a Node, root: Doc<'a>, current: Doc<'a>) -> Result<Datum<'a>> {
-        Environment { root, current, frame: None }.evaluate(node, &Run { context: self, work: Cell::new(0) })
+        Environment { root, current, frame: None }.evaluate(node, self)
     }
-}
-
-/// One evaluation against one document.
-struct Run<'a> {
-    context: &'a Context,
-    work: Cell<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -128,7 +116,7 @@ struct Frame<'a> {
 }
 
 impl<'a> Environment<'a> {
-    fn evaluate(self, node: &'a Node, run: &Run<'_>) -> Result<Datum<'a>> {
+    fn evaluate(self, node: &'a Node, context: &Context) -> Result<Datum<'a>> {
         let datum = match node {
             Node::Absent | Node::Unknown => Datum::Missing,
             Node::Constant(datum) => datum.get().into(),
@@ -139,31 +127,29 @@ impl<'a> Environment<'a> {
                 let value = frame.and_then(|frame| frame.values[*slot].get());
                 value.map_or(Ok(Datum::Missing), |value| path.read(value))?
             }
-            Node::Array(elements) => self.array(elements, run)?,
-            Node::Object(fields) => self.object(fields, run)?,
+            Node::Array(elements) => self.array(elements, context)?,
+            Node::Object(fields) => self.object(fields, context)?,
             Node::Call(operator, arguments) => {
-                (operator.evaluate)(&Call { name: operator.name, arguments, environment: self, run })?
+                (operator.evaluate)(&Call { name: operator.name, arguments, environment: self, context })?
             }
         };
-        run.work.set(run.work.get() + STEP + datum.size());
-        if run.work.get() > MAX_WORK {
-            fail!(Code::ExceededMemoryLimit, "an expression takes too much work for one document");
-        }
+        // Most operators make one pass over their arguments, which this pays for.
+        work::charge(datum.size())?;
         Ok(datum)
     }
 
-    fn array(self, elements: &'a [Node], run: &Run<'_>) -> Result<Datum<'a>> {
+    fn array(self, elements: &'a [Node], context: &Context) -> Result<Datum<'a>> {
         let mut array = Array::default();
         for element in elements {
-            array.push(self.evaluate(element, run)?.or_null())?;
+            array.push(self.evaluate(element, context)?.or_null())?;
         }
         array.finish().map(Datum::from)
     }
 
-    fn object(self, fields: &'a [(String, Node)], run: &Run<'_>) -> Result<Datum<'a>> {
+    fn object(self, fields: &'a [(String, Node)], context: &Context) -> Result<Datum<'a>> {
         let mut object = Object::default();
         for (name, value) in fields {
-            object.push(name, self.evaluate(value, run)?)?;
+            object.push(name, self.evaluate(value, context)?)?;
         }
         object.finish().map(Datum::from)
     }
@@ -174,7 +160,7 @@ pub struct Call<'a> {
     pub name: &'static str,
     arguments: &'a [Node],
     environment: Environment<'a>,
-    run: &'a Run<'a>,
+    context: &'a Context,
 }
 
 impl<'a> Call<'a> {
@@ -183,15 +169,15 @@ impl<'a> Call<'a> {
     }
 
     pub fn context(&self) -> &'a Context {
-        self.run.context
+        self.context
     }
 
     pub fn collation(&self) -> &'a Collation {
-        &self.run.context.collation
+        &self.context.collation
     }
 
     pub fn argument(&self, index: usize) -> Result<Datum<'a>> {
-        self.environment.evaluate(&self.arguments[index], self.run)
+        self.environment.evaluate(&self.arguments[index], self.context)
     }
 
     /// `None` if it was left out, which differs from its being missing.
@@ -229,6 +215,6 @@ impl<'a> Call<'a> {
     pub fn with(&self, index: usize, values: &[Datum<'_>]) -> Result<Datum<'static>> {
         let frame = Frame { values, outer: self.environment.frame };
         let environment = Environment { frame: Some(&frame), ..self.environment };
-        environment.evaluate(&self.arguments[index], self.run).map(Datum::into_owned)
+        environment.evaluate(&self.arguments[index], self.context).map(Datum::into_owned)
     }
 }

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::build::{self, Array};
 use super::{Datum, Result};
-use crate::Code;
 use crate::raw::{Doc, DocBuf, MAX_DEPTH, Value, View};
+use crate::{Code, work};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldPath(pub Vec<String>);
@@ -39,11 +39,13 @@ impl FieldPath {
 
     /// As `$a.b` reads it: an array on the way gives an array of what its documents hold.
     pub fn read<'a>(&self, start: Value<'a>) -> Result<Datum<'a>> {
+        work::charge(start.as_bytes().len())?;
         read(start, &self.0)
     }
 
     /// The value that is reached through documents alone.
     pub fn get<'a>(&self, doc: Doc<'a>) -> Option<Value<'a>> {
+        work::count(doc.as_bytes().len());
         self.0.iter().try_fold(Value::from(doc), |value, name| value.as_document()?.get(name))
     }
 

@@ -6,7 +6,7 @@ use super::evaluate::{Context, Node};
 use super::operators::{self, Named, Syntax};
 use super::{Datum, FieldPath, Result, check_field_name};
 use crate::raw::{Doc, OwnedValue, Value, View};
-use crate::{Code, Error, Scope, Variable};
+use crate::{Code, Error, Scope, Variable, work};
 
 pub struct Parser<'a> {
     scope: &'a Scope,
@@ -34,7 +34,13 @@ impl<'a> Parser<'a> {
         Self { scope, context, frames: Vec::new() }
     }
 
+    /// Whether MongoDB would rearrange the expression and settle what its constants decide.
+    pub fn optimizes(&self) -> bool {
+        !self.scope.is_unoptimized
+    }
+
     pub fn operand(&mut self, value: Value<'_>) -> Result<Node> {
+        work::charge(value.as_bytes().len())?;
         match value.view() {
             View::String([b'$', b'$', variable @ ..]) => self.variable(variable),
             View::String(b"$") => fail!(16872, "'$' by itself is not a valid FieldPath"),
@@ -128,6 +134,8 @@ impl<'a> Parser<'a> {
                 Ok::<_, Error>(FieldPath(FieldPath::parse(reference)?.0.split_off(1)))
             })
         };
+        let declared = self.scope.variables.len() + self.frames.iter().map(Vec::len).sum::<usize>();
+        work::charge(declared.saturating_mul(name.len()))?;
         for (up, frame) in self.frames.iter().rev().enumerate() {
             if let Some(slot) = frame.iter().rposition(|local| local == name) {
                 return Ok(Node::Local { up, slot, path: path()? });
@@ -142,7 +150,7 @@ impl<'a> Parser<'a> {
             }
             (_, "ROOT") => path().map(Node::Root),
             (_, "CURRENT") => path().map(Node::Field),
-            (_, "NOW") => constant(&OwnedValue::date(self.scope.now)),
+            (_, "NOW") => constant(&OwnedValue::date(self.scope.command_time.unwrap_or(self.scope.now))),
             (_, "CLUSTER_TIME" | "USER_ROLES" | "SEARCH_META") => {
                 Err(Error::not_implemented(format_args!("the variable $${name}")))
             }
@@ -157,10 +165,12 @@ impl<'a> Parser<'a> {
             Node::Object(fields) => fields.iter().all(|(_, part)| part.constant().is_some()),
             _ => false,
         };
-        if is_constant {
-            self.context.keep(self.context.evaluate(&node, Doc::EMPTY, Doc::EMPTY)?.into_owned())
-        } else {
-            Ok(node)
+        if !is_constant {
+            return Ok(node);
+        }
+        match self.context.evaluate(&node, Doc::EMPTY, Doc::EMPTY).map(Datum::into_owned) {
+            Err(error) if !self.optimizes() && !error.is_interruption() => Ok(node),
+            constant => self.context.keep(constant?),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! `$bitsAllSet`, `$bitsAllClear`, `$bitsAnySet` and `$bitsAnyClear`.
 
-use crate::Error;
 use crate::operand::{bad_value, failed_to_parse, integer, quoted};
 use crate::order::Class;
 use crate::raw::{Value, View};
+use crate::{Error, work};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bits {
@@ -47,6 +47,7 @@ impl Bits {
 
     /// Past their end, the bytes go on with `extension`.
     fn matches_bytes(&self, bytes: &[u8], extension: u8) -> bool {
+        work::count(self.masks.len());
         let mut found = self.masks.iter().map(|&(place, mask)| {
             let byte = bytes.get(place).copied().unwrap_or(extension);
             (mask & if self.needs_set { byte } else { !byte }, mask)

@@ -15,7 +15,7 @@ mod walk;
 
 pub(crate) use node::Node;
 pub(crate) use parse::{Parser, is_field_operator, operators_in, types};
-pub(crate) use regex::Regex;
+pub(crate) use regex::{Groups, Regex};
 use schema::Schema;
 use test::Test;
 

@@ -3,7 +3,7 @@
 use super::walk::Walk;
 use super::{Schema, Test};
 use crate::raw::{Doc, Value};
-use crate::{Collation, Error, Expression};
+use crate::{Collation, Error, Expression, work};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Node {
@@ -84,6 +84,7 @@ pub(super) fn any<T>(
     mut holds: impl FnMut(T) -> Result<bool, Error>,
 ) -> Result<bool, Error> {
     for item in items {
+        work::charge(0)?;
         if holds(item)? {
             return Ok(true);
         }

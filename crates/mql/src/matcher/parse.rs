@@ -1,15 +1,18 @@
 //! Reading a filter, and refusing what MongoDB refuses.
 
+use std::collections::HashSet;
+
 use super::bits::Bits;
 use super::regex::Regex;
 use super::{Matcher, Node, Schema, Test};
+use crate::expression::build::check_size;
 use crate::operand::{bad_value, failed_to_parse, first_name, integer, quoted, text, whole_part};
 use crate::operators::{self, is_among};
 use crate::options::is_true;
 use crate::order::Class;
 use crate::raw::{Doc, Kind, Value, View};
 use crate::set::ValueSet;
-use crate::{Code, Comparison, Error, Expression, Scope};
+use crate::{Code, Comparison, Error, Expression, Scope, work};
 
 /// The fields of a DBRef, which look like operators.
 const REFERENCE: &[&str] = &["$ref", "$id", "$db"];
@@ -69,6 +72,7 @@ impl<'s> Parser<'s> {
 
     /// What stands after a field's name: operators, a regular expression or a value.
     pub fn field(self, path: &[u8], value: Value<'_>) -> Result<Node, Error> {
+        work::charge(path.len() + value.as_bytes().len())?;
         match operators_in(value) {
             Some(operators) => self.operators(path, operators),
             None => literal(path, value),
@@ -108,11 +112,13 @@ impl<'s> Parser<'s> {
     }
 
     fn operators(self, path: &[u8], operators: Doc<'_>) -> Result<Node, Error> {
+        check_copies(path, operators)?;
         let conjunct = |(name, operand): (&[u8], _)| self.operator(path, &text(name), operand, operators);
         operators.fields().map(conjunct).collect::<Result<_, _>>().map(Node::And)
     }
 
     fn operator(self, path: &[u8], name: &str, operand: Value<'_>, siblings: Doc<'_>) -> Result<Node, Error> {
+        work::charge(siblings.as_bytes().len())?;
         let field = |test| Node::Field(path.into(), test);
         if let Some(comparison) = Comparison::named(name) {
             return compare(path, comparison, operand);
@@ -169,6 +175,7 @@ impl<'s> Parser<'s> {
     fn all(self, path: &[u8], operand: Value<'_>) -> Result<Node, Error> {
         let list = operand.as_array().ok_or_else(|| bad_value("$all needs an array"))?;
         let Some(first) = list.values().next() else { return Ok(Node::NEVER) };
+        check_copies(path, list)?;
         let of_elements = first.as_document().and_then(first_name) == Some(b"$elemMatch");
         let conjunct = |value: Value<'_>| match value.as_document().and_then(|doc| doc.fields().next()) {
             Some((b"$elemMatch", filter)) if of_elements => {
@@ -195,6 +202,11 @@ impl<'s> Parser<'s> {
             Test::ElementFields(Box::new(inner.filter(filter)?))
         })
     }
+}
+
+/// Each of the tests keeps a copy of the path.
+fn check_copies(path: &[u8], tests: Doc<'_>) -> Result<(), Error> {
+    check_size(path.len().saturating_mul(tests.fields().count()))
 }
 
 /// Whether a document that starts with this name tests a value, where a value could stand too.
@@ -281,5 +293,7 @@ pub(crate) fn types(operand: Value<'_>) -> Result<Vec<Kind>, Error> {
             }
         }
     }
+    let mut seen = HashSet::new();
+    kinds.retain(|kind| seen.insert(*kind));
     if kinds.is_empty() { Err(failed_to_parse("$type must match at least one type")) } else { Ok(kinds) }
 }

@@ -1,20 +1,29 @@
 //! Regular expressions in filters. MongoDB runs them with PCRE2 too.
+//!
+//! PCRE2 cannot be interrupted, and its limits hold for each position in the text, not for the whole. So only a
+//! search of a short text under a low limit runs in place. Any other is [`work::detached`].
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use pcre2::bytes::RegexBuilder;
+use pcre2::bytes::{Regex as Program, RegexBuilder};
 
+use crate::expression::build::check_size;
 use crate::operand::{bad_value, text};
 use crate::raw::{Value, View};
-use crate::{Code, Error};
+use crate::{Code, Error, work};
 
-/// Bounds on the steps, and on the KiB of memory, that one match may spend on backtracking.
+/// Bounds on the steps, and on the KiB of memory, that a match at one position may spend on backtracking.
 const LIMITS: &str = "(*LIMIT_MATCH=10000000)(*LIMIT_HEAP=262144)";
+const QUICK_LIMITS: &str = "(*LIMIT_MATCH=2000)(*LIMIT_HEAP=262144)";
+const QUICK_TEXT_BYTES: usize = 4096;
 
 const INVALID_PATTERN: Code = Code(51091);
 const INVALID_FLAG: Code = Code(51108);
 const MATCH_FAILED: Code = Code(51156);
+
+/// Where a match lies, and then each of its groups.
+pub(crate) type Groups = Vec<Option<Range<usize>>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Regex(Arc<Compiled>);
@@ -23,7 +32,12 @@ pub(crate) struct Regex(Arc<Compiled>);
 struct Compiled {
     pattern: String,
     flags: Box<[u8]>,
-    program: pcre2::bytes::Regex,
+    builder: RegexBuilder,
+    quick: Program,
+    full: OnceLock<Result<Program, Error>>,
+    /// Without UTF-8, which PCRE2 validates anew for each match, up to the end of the text. Unset if the pattern
+    /// needs it even for ASCII text.
+    for_ascii: OnceLock<Option<Program>>,
 }
 
 impl Regex {
@@ -45,14 +59,12 @@ impl Regex {
                 }
             };
         }
-        let invalid =
-            |why: &str| Error::new(INVALID_PATTERN, format!("Regular expression is invalid: {why}"));
+        work::checkpoint()?;
         let pattern = str::from_utf8(pattern).map_err(|_| invalid("it is not UTF-8"))?;
-        let program = builder.utf(true).build(&format!("{LIMITS}{pattern}")).map_err(|error| {
-            // The offset that comes before the reason counts our limits.
-            invalid(error.to_string().splitn(3, ": ").last().unwrap_or_default())
-        })?;
-        Ok(Self(Arc::new(Compiled { pattern: pattern.into(), flags: flags.into(), program })))
+        let quick = compile(builder.utf(true), QUICK_LIMITS, pattern)?;
+        let (full, for_ascii) = Default::default();
+        let (pattern, flags) = (pattern.into(), flags.into());
+        Ok(Self(Arc::new(Compiled { pattern, flags, builder, quick, full, for_ascii })))
     }
 
     /// Text must match the expression, and a stored expression must be the same one.
@@ -72,22 +84,79 @@ impl Regex {
         if str::from_utf8(text).is_err() {
             return Ok(false);
         }
-        self.0.program.is_match(text).map_err(|error| self.gave_up(&error))
+        self.search(text, |program, text| program.is_match(text).map_err(gave_up))
     }
 
-    /// Where the first match from `offset` on lies, and then each of its groups. Empty if there is none.
-    pub fn groups_from(&self, text: &[u8], offset: usize) -> Result<Vec<Option<Range<usize>>>, Error> {
-        let mut groups = self.0.program.capture_locations();
-        let found = self
-            .0
-            .program
-            .captures_read_at(&mut groups, text, offset)
-            .map_err(|error| self.gave_up(&error))?;
-        let count = found.map_or(0, |_| groups.len());
-        Ok((0..count).map(|group| groups.get(group).map(|(start, end)| start..end)).collect())
+    /// The first so many matches that do not overlap.
+    pub fn find(&self, text: &[u8], most: usize) -> Result<Vec<Groups>, Error> {
+        self.search(text, move |program, text| {
+            let (mut found, mut groups, mut offset) = (Vec::<Groups>::new(), program.capture_locations(), 0);
+            while let Some(whole) = program.captures_read_at(&mut groups, text, offset).map_err(gave_up)? {
+                found.push(
+                    (0..groups.len()).map(|at| groups.get(at).map(|(start, end)| start..end)).collect(),
+                );
+                // A match takes more than this in the operator's result.
+                check_size(found.len() * (32 + 3 * groups.len()))?;
+                work::checkpoint()?;
+                // An empty match must not be found again.
+                let next = text.get(whole.end()).map_or(0, |lead| lead.leading_ones().max(1) as usize);
+                offset = whole.end() + if whole.start() >= whole.end() { next } else { 0 };
+                if found.len() == most || offset >= text.len() {
+                    break;
+                }
+            }
+            Ok(found)
+        })
     }
 
-    fn gave_up(&self, error: &pcre2::Error) -> Error {
-        Error::new(MATCH_FAILED, format!("/{}/ backtracks too much; simplify it ({error})", self.0.pattern))
+    fn search<T: Send + 'static>(
+        &self,
+        text: &[u8],
+        run: impl Fn(&Program, &[u8]) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        work::checkpoint()?;
+        if text.len() <= QUICK_TEXT_BYTES {
+            match run(&self.0.quick, text) {
+                Err(error) if error.code == MATCH_FAILED => {}
+                outcome => return outcome,
+            }
+        }
+        let (compiled, text) = (self.0.clone(), text.to_vec());
+        work::detached(move || run(compiled.program_for(&text)?, &text)).map_err(|error| match error.code {
+            MATCH_FAILED => Error { message: format!("/{}/ {error}", self.0.pattern), ..error },
+            _ => error,
+        })
     }
+}
+
+impl Compiled {
+    fn program_for(&self, text: &[u8]) -> Result<&Program, Error> {
+        let for_ascii = || {
+            let program = compile(self.builder.clone().utf(false), LIMITS, &self.pattern);
+            program.ok().filter(|_| self.pattern.is_ascii())
+        };
+        match text.is_ascii().then(|| self.for_ascii.get_or_init(for_ascii)) {
+            Some(Some(program)) => Ok(program),
+            _ => self
+                .full
+                .get_or_init(|| compile(&self.builder, LIMITS, &self.pattern))
+                .as_ref()
+                .map_err(Error::clone),
+        }
+    }
+}
+
+fn compile(builder: &RegexBuilder, limits: &str, pattern: &str) -> Result<Program, Error> {
+    builder.build(&format!("{limits}{pattern}")).map_err(|error| {
+        // The offset that comes before the reason counts our limits.
+        invalid(error.to_string().splitn(3, ": ").last().unwrap_or_default())
+    })
+}
+
+fn invalid(why: &str) -> Error {
+    Error::new(INVALID_PATTERN, format!("Regular expression is invalid: {why}"))
+}
+
+fn gave_up(error: pcre2::Error) -> Error {
+    Error::new(MATCH_FAILED, format!("backtracks too much; simplify it ({error})"))
 }

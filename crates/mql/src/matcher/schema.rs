@@ -3,7 +3,7 @@
 //! A keyword about one type passes values of any other. Collation plays no part.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::node::all;
@@ -12,7 +12,7 @@ use crate::arithmetic::Numeric;
 use crate::operand::{failed_to_parse, integer, text};
 use crate::raw::{Builder, Doc, Kind, OwnedValue, Value, View};
 use crate::set::ValueSet;
-use crate::{Code, Collation, Error, order};
+use crate::{Code, Collation, Error, order, work};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Schema(Vec<Rule>);
@@ -34,9 +34,9 @@ enum Rule {
     /// Of characters, fields or elements.
     Count(Kind, RangeInclusive<usize>),
     Pattern(Regex),
-    Required(Vec<String>),
+    Required(BTreeSet<Vec<u8>>),
     Fields {
-        named: Vec<(String, Schema)>,
+        named: BTreeMap<Vec<u8>, Schema>,
         patterned: Vec<(Regex, Schema)>,
         others: Schema,
     },
@@ -54,6 +54,7 @@ impl Schema {
         let keywords = document("$jsonSchema", operand)?;
         let mut rules = Vec::new();
         for (name, operand) in keywords.fields() {
+            work::charge(keywords.as_bytes().len())?;
             rules.extend(Rule::parse(&text(name), operand, keywords)?);
         }
         rules.push(Rule::fields(keywords)?);
@@ -62,7 +63,7 @@ impl Schema {
     }
 
     pub fn accepts(&self, value: Value<'_>) -> Result<bool, Error> {
-        all(&self.0, |rule| rule.accepts(value))
+        all(&self.0, |rule| work::charge(value.as_bytes().len()).and_then(|()| rule.accepts(value)))
     }
 
     /// What `additionalProperties` and `additionalItems` take.
@@ -157,19 +158,21 @@ impl Rule {
             plain_name(name.as_str().ok_or_else(|| mistyped(keyword, "an array of strings"))?.as_bytes())
         };
         let names = filled(keyword, operand)?.values().map(name).collect::<Result<Vec<_>, _>>()?;
-        let is_distinct = BTreeSet::from_iter(&names).len() == names.len();
-        if is_distinct { Ok(Self::Required(names)) } else { Err(repeats(keyword)) }
+        let distinct = BTreeSet::from_iter(names.iter().map(|name| name.as_bytes().into()));
+        if distinct.len() == names.len() { Ok(Self::Required(distinct)) } else { Err(repeats(keyword)) }
     }
 
     fn fields(keywords: Doc<'_>) -> Result<Self, Error> {
         let members =
             |name| keywords.get(name).map_or(Ok(Doc::EMPTY), |it| document(name, it)).map(Doc::fields);
-        let named =
-            members("properties")?.map(|(name, schema)| Ok((plain_name(name)?, Schema::parse(schema)?)));
+        let mut named = BTreeMap::<_, Schema>::new();
+        for (name, schema) in members("properties")? {
+            named.entry(plain_name(name)?.into_bytes()).or_default().0.extend(Schema::parse(schema)?.0);
+        }
         let patterned = members("patternProperties")?
             .map(|(name, schema)| Ok((Regex::new(name, b"")?, Schema::parse(schema)?)));
         Ok(Self::Fields {
-            named: named.collect::<Result<_, Error>>()?,
+            named,
             patterned: patterned.collect::<Result<_, Error>>()?,
             others: Schema::or_boolean("additionalProperties", keywords)?,
         })
@@ -192,6 +195,7 @@ impl Rule {
             (Self::Type(kinds), _) => kinds.contains(&value.kind()),
             (Self::Enum(set), _) => set.contains(with_sorted_fields(value).as_value()),
             (Self::Passes(wanted, schemas), _) => {
+                work::charge(schemas.len())?;
                 let passed = schemas.iter().map(|schema| schema.accepts(value).map(usize::from));
                 wanted.contains(&passed.sum::<Result<_, _>>()?)
             }
@@ -210,15 +214,16 @@ impl Rule {
             (Self::Count(Kind::Document, wanted), View::Document(doc))
             | (Self::Count(Kind::Array, wanted), View::Array(doc)) => wanted.contains(&doc.fields().count()),
             (Self::Pattern(pattern), View::String(bytes)) => pattern.is_found_in(bytes)?,
-            (Self::Required(names), View::Document(doc)) => names.iter().all(|name| doc.get(name).is_some()),
+            (Self::Required(names), View::Document(doc)) => {
+                let present = doc.fields().map(|(name, _)| name).filter(|name| names.contains(*name));
+                BTreeSet::from_iter(present).len() == names.len()
+            }
             (Self::Given(name, schema), View::Document(doc)) => {
                 doc.get(name).is_none() || schema.accepts(value)?
             }
             (Self::Fields { named, patterned, others }, View::Document(doc)) => {
                 all(doc.fields(), |(name, field)| {
-                    let mut schemas = Vec::from_iter(
-                        named.iter().filter(|(it, _)| it.as_bytes() == name).map(|(_, it)| it),
-                    );
+                    let mut schemas = Vec::from_iter(named.get(name));
                     for (pattern, schema) in patterned {
                         schemas.extend(pattern.is_found_in(name)?.then_some(schema));
                     }

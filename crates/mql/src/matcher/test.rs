@@ -10,7 +10,7 @@ use crate::operand::whole_part;
 use crate::order::{Class, compare};
 use crate::raw::{Kind, OwnedValue, Value, View};
 use crate::set::ValueSet;
-use crate::{Collation, Comparison, Error, Number};
+use crate::{Collation, Comparison, Error, Number, work};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Test {
@@ -45,6 +45,7 @@ impl Test {
         position: &mut Option<usize>,
     ) -> Result<bool, Error> {
         let value = found.unwrap_or(Value::NULL);
+        work::charge(value.as_bytes().len())?;
         let mut any_element = |passes: &dyn Fn(Value<'_>) -> Result<bool, Error>| {
             let elements = value.as_array().into_iter().flat_map(|array| array.values().enumerate());
             any(elements, |(place, element)| {

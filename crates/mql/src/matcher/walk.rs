@@ -1,8 +1,8 @@
 //! The values that a filter's path reaches in a document.
 
-use crate::Error;
 use crate::path::split_first;
 use crate::raw::{Doc, Value, View};
+use crate::{Error, work};
 
 pub(super) struct Walk<V> {
     /// Is given each value, `None` for a missing one, with its place in the outermost array on the way.
@@ -18,6 +18,7 @@ impl<V: FnMut(Option<Value<'_>>, Option<usize>) -> Result<bool, Error>> Walk<V> 
     }
 
     fn document(&mut self, doc: Doc<'_>, path: &[u8], outer: Option<usize>) -> Result<bool, Error> {
+        work::charge(doc.as_bytes().len() + path.len())?;
         let (name, rest) = split_first(path);
         let value = doc.field(name);
         match (value.map(Value::view), rest) {
@@ -38,6 +39,7 @@ impl<V: FnMut(Option<Value<'_>>, Option<usize>) -> Result<bool, Error>> Walk<V> 
 
     /// Inside an array, a name is both a field of each element and, if it is a number, a position.
     fn array(&mut self, elements: Doc<'_>, path: &[u8], outer: Option<usize>) -> Result<bool, Error> {
+        work::charge(elements.as_bytes().len() + path.len())?;
         let (name, rest) = split_first(path);
         for (position, (key, element)) in elements.fields().enumerate() {
             let here = outer.or(Some(position));

@@ -1,5 +1,7 @@
 //! Reading `$lookup` and `$unionWith`, and working out what a document asks of the other collection.
 
+use std::collections::HashMap;
+
 use super::leading::{junction, test};
 use super::stage::{self, path};
 use super::{Pipeline, Place, Source};
@@ -119,9 +121,10 @@ impl Lookup {
             let after_documents = usize::from(self.foreign.collection.is_none());
             stages.insert(after_documents, matching(one_of(field, question.keys.as_doc().values())));
         }
+        let values: HashMap<_, _> = question.variables.as_doc().fields().collect();
         for (name, _) in &self.variables {
             let value =
-                question.variables.get(name).map_or(Variable::Missing, |value| Variable::Value(value.into()));
+                values.get(name.as_bytes()).map_or(Variable::Missing, |&value| Variable::Value(value.into()));
             scope.variables.push((name.clone(), value));
         }
         (stages, scope)

@@ -80,7 +80,8 @@ impl Output {
             MERGE.read("$merge", argument)?
         };
         let (when_matched, when_not_matched) = parse_modes(given[3], given[4])?;
-        let mut variables = parse_variables(given[2], 14, scope)?;
+        let definitions = given[2].filter(|definitions| *definitions != Value::NULL);
+        let mut variables = parse_variables(definitions, 14, scope)?;
         if let WhenMatched::Pipeline(stages) = &when_matched {
             if variables.iter().all(|(name, _)| name != "new") {
                 variables
@@ -89,7 +90,7 @@ impl Output {
             let mut inner = scope.clone();
             inner.variables.extend(variables.iter().map(|(name, _)| (name.clone(), Variable::Unknown)));
             Reshape::parse(stages.as_value().as_array().unwrap_or(Doc::EMPTY), &inner)?;
-        } else if given[2].is_some() {
+        } else if definitions.is_some() {
             fail!(51199, "$merge can have 'let' only when 'whenMatched' is a pipeline");
         }
         let into = Target::parse(given[0].unwrap_or(Value::NULL), &INTO)?;

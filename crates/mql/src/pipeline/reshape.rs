@@ -1,12 +1,27 @@
 //! The stages that make one document of each, which are also those that an update may use.
 
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
 use super::stage::{self, split_stage};
-use crate::expression::{Named, Result, fail};
-use crate::raw::{Builder, Doc, DocBuf, Value, View};
+use crate::expression::build::{Array, Object};
+use crate::expression::{Datum, Named, Result, fail};
+use crate::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
 use crate::{Code, Expression, Projection, Scope};
 
-#[derive(Clone, Debug)]
-pub struct Reshape(Vec<Step>);
+/// In MongoDB, a field that is set to `$$REMOVE` or to a missing value keeps its place for a later stage that sets
+/// it again. This value holds that place. It never leaves a [`Reshape`], and is random so that no document has it.
+static PLACEHOLDER: LazyLock<OwnedValue> =
+    LazyLock::new(|| OwnedValue::binary(0, &fastrand::u128(..).to_le_bytes()));
+
+#[derive(Clone, Debug, Default)]
+pub struct Reshape {
+    steps: Vec<Step>,
+    /// The top-level fields that they compute.
+    computed: HashSet<Box<[u8]>>,
+    /// Whether two steps compute one of those. If not, no place needs holding.
+    recomputes: bool,
+}
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -17,12 +32,19 @@ enum Step {
 impl Reshape {
     /// The stages of a pipeline update, as the body of their array.
     pub fn parse(stages: Doc<'_>, scope: &Scope) -> Result<Self> {
-        let mut steps = Vec::new();
+        let (mut all, scope) = (Self::default(), Scope { is_unoptimized: true, ..scope.clone() });
         for stage in stages.values() {
             let (name, argument) = split_stage(stage)?;
-            steps.extend(Self::parse_stage(&name, argument, scope)?.0);
+            all.append(Self::parse_stage(&name, argument, &scope)?);
         }
-        Ok(Self(steps))
+        Ok(all)
+    }
+
+    pub(super) fn append(&mut self, next: Self) {
+        self.steps.extend(next.steps);
+        for name in next.computed {
+            self.recomputes |= !self.computed.insert(name);
+        }
     }
 
     pub(super) fn parse_stage(name: &str, argument: Value<'_>, scope: &Scope) -> Result<Self> {
@@ -43,13 +65,55 @@ impl Reshape {
             _ if !stage::exists(name) => fail!(40324, "Unrecognized pipeline stage name: '{name}'"),
             _ => fail!(Code::InvalidOptions, "{name} is not allowed to be used within an update"),
         };
-        Ok(Self(vec![step]))
+        let computed = match &step {
+            Step::Project(projection) => projection.computed().map(Box::from).collect(),
+            Step::Replace(_) => HashSet::new(),
+        };
+        Ok(Self { steps: vec![step], computed, recomputes: false })
     }
 
     pub fn apply(&self, doc: Doc<'_>) -> Result<DocBuf> {
-        let Some((first, rest)) = self.0.split_first() else { return Ok(doc.into()) };
+        if self.recomputes {
+            return self.apply_keeping_places(doc);
+        }
+        let Some((first, rest)) = self.steps.split_first() else { return Ok(doc.into()) };
         rest.iter().try_fold(first.apply(doc)?, |doc, step| step.apply(doc.as_doc()))
     }
+
+    fn apply_keeping_places(&self, doc: Doc<'_>) -> Result<DocBuf> {
+        let (mut doc, mut placed) = (DocBuf::from(doc), DocBuf::from(doc));
+        for step in &self.steps {
+            placed = match step {
+                Step::Project(projection) => projection.reshape_keeping_places(
+                    doc.as_doc(),
+                    placed.as_doc(),
+                    PLACEHOLDER.as_value(),
+                )?,
+                Step::Replace(_) => step.apply(doc.as_doc())?,
+            };
+            doc = without_placeholders(placed.as_doc().into())?.document().unwrap_or(Doc::EMPTY).into();
+        }
+        Ok(doc)
+    }
+}
+
+fn without_placeholders(value: Value<'_>) -> Result<Datum<'_>> {
+    let placeholder = PLACEHOLDER.as_value();
+    Ok(match value.view() {
+        _ if value == placeholder => Datum::Missing,
+        _ if memchr::memmem::find(value.as_bytes(), placeholder.as_bytes()).is_none() => value.into(),
+        View::Document(doc) => {
+            let mut kept = Object::default();
+            doc.fields().try_for_each(|(name, value)| kept.push(name, without_placeholders(value)?))?;
+            kept.finish()?.into()
+        }
+        View::Array(elements) => {
+            let mut kept = Array::default();
+            elements.values().try_for_each(|element| kept.push(without_placeholders(element)?.or_null()))?;
+            kept.finish()?.into()
+        }
+        _ => value.into(),
+    })
 }
 
 impl Step {

@@ -10,7 +10,7 @@ use super::stage::Stage;
 use super::{Budget, Documents, MAX_STAGES, check_nesting, whole};
 use crate::expression::{Result, fail};
 use crate::raw::{Doc, DocBuf};
-use crate::{Expression, Scope};
+use crate::{Expression, Scope, work};
 
 /// How many documents pass before other tasks, and a command's time limit, get their turn.
 const TURN: usize = 256;
@@ -100,7 +100,7 @@ fn each(
         let Some(doc) = std::task::ready!(input.as_mut().poll_next(context)) else {
             return Poll::Ready(None);
         };
-        if let Some(output) = doc.and_then(&mut step).transpose() {
+        if let Some(output) = work::charge(0).and(doc).and_then(&mut step).transpose() {
             return Poll::Ready(Some(output));
         }
     };

@@ -2,6 +2,7 @@
 
 use super::Place;
 use super::stage::{self, Stage};
+use crate::expression::build::check_size;
 use crate::expression::{Datum, Named, OPTIONAL, Result, fail};
 use crate::operand::first_name;
 use crate::order::{Class, compare};
@@ -66,6 +67,8 @@ pub(super) fn bucket(argument: Value<'_>, scope: &Scope) -> Result<[Stage; 2]> {
         fail!(40202, "The $bucket 'groupBy' field must be defined as a $-prefixed path or an expression");
     };
     let boundaries = boundaries(given[1].unwrap_or(Value::NULL), scope)?;
+    // Each bucket has the key twice.
+    check_size(key.as_bytes().len().saturating_mul(2 * boundaries.len()))?;
     let literal = |value: &OwnedValue| one("$literal", value.clone());
     let test = |operator, bound: &OwnedValue| {
         one(operator, OwnedValue::array([key, literal(bound).as_doc().into()]))

@@ -10,7 +10,7 @@ use super::unwind::{Redact, Unwind};
 use super::{MAX_STAGES, Output, Place, Reshape, shorthand};
 use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
 use crate::raw::{Doc, DocBuf, Value};
-use crate::{Code, Error, Expression, Matcher, Scope, Sort};
+use crate::{Code, Error, Expression, Matcher, Number, Scope, Sort};
 
 #[rustfmt::skip]
 pub const STAGES: &[&str] = &[
@@ -23,7 +23,7 @@ pub const STAGES: &[&str] = &[
 #[rustfmt::skip]
 pub const REFUSED_STAGES: &[&str] = &[
     "$bucketAuto", "$changeStream", "$changeStreamSplitLargeEvent", "$currentOp", "$densify", "$fill", "$geoNear",
-    "$indexStats", "$listLocalSessions", "$listSampledQueries", "$listSearchIndexes", "$listSessions",
+    "$indexStats", "$listClusterCatalog", "$listLocalSessions", "$listSampledQueries", "$listSearchIndexes", "$listSessions",
     "$planCacheStats", "$querySettings", "$queryStats", "$search", "$searchMeta", "$setWindowFields",
     "$shardedDataDistribution", "$vectorSearch",
 ];
@@ -100,7 +100,10 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: Place) -> Resu
             ("$count", _) => stages.extend(shorthand::count(argument, scope)?),
             ("$sortByCount", _) => stages.extend(shorthand::sort_by_count(argument, scope)?),
             ("$bucket", _) => stages.extend(shorthand::bucket(argument, scope)?),
-            _ => stages.push(parse(&name, argument, scope, place)?),
+            _ => match (parse(&name, argument, scope, place)?, stages.last_mut()) {
+                (Stage::Reshape(next), Some(Stage::Reshape(earlier))) => earlier.append(next),
+                (stage, _) => stages.push(stage),
+            },
         }
     }
     Ok(stages)
@@ -152,8 +155,8 @@ pub fn parse_sort(spec: Doc<'_>, scope: &Scope) -> Result<Sort> {
 
 fn parse_sample(argument: Value<'_>) -> Result<Stage> {
     let size = Named::new(28745, 28748, &[("size", 28749)]).read("$sample", argument)?[0];
-    match Datum::from(size).number().map(|size| size.to_double().trunc()) {
-        Some(..0.0) => fail!(28747, "size argument to $sample must not be negative"),
+    match size.and_then(Number::whole) {
+        Some(..0) => fail!(28747, "size argument to $sample must not be negative"),
         Some(size) => Ok(Stage::Sample(size as usize)),
         None => fail!(28746, "size argument to $sample must be a number"),
     }
@@ -187,7 +190,7 @@ fn parse_statistics(argument: Value<'_>) -> Result<Stage> {
     }
     let scale = |options: Value<'_>| match options.as_document().and_then(|options| options.get("scale")) {
         None => Ok(1),
-        Some(scale) => match Datum::from(scale).number().and_then(|scale| scale.truncated()) {
+        Some(scale) => match Number::whole(scale) {
             Some(scale @ 1..) => Ok(scale),
             _ => fail!(Code::BadValue, "the scale must be a number of at least 1"),
         },

@@ -10,10 +10,10 @@ use futures::{SinkExt, StreamExt, TryStreamExt};
 use super::memory::footprint;
 use super::stage::Stage;
 use super::{Documents, Execution, Held, run};
-use crate::Sort;
 use crate::expression::Result;
 use crate::expression::build::{self, Object};
 use crate::raw::DocBuf;
+use crate::{Sort, work};
 
 /// Keeps only the first `wanted`. Equal keys stay in the order in which they came.
 pub(super) async fn sort(sort: Sort, wanted: usize, input: Documents, mut held: Held) -> Result<Documents> {
@@ -76,6 +76,7 @@ pub(super) async fn facet(
             && let Some(doc) = input.try_next().await?
         {
             for sender in &mut senders {
+                work::charge(doc.as_bytes().len())?;
                 // This fails only when the facet has had enough.
                 sender.feed(doc.clone()).await.ok();
             }

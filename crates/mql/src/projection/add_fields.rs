@@ -15,6 +15,9 @@ impl Projection {
 
     fn add(&mut self, parent: &[String], spec: Doc<'_>, scope: &Scope) -> Result<()> {
         for (name, value) in spec.fields() {
+            if !parent.is_empty() && name.contains(&b'.') {
+                fail!(40183, "cannot use dotted field name '{}' in a sub object", name.escape_ascii());
+            }
             let path = FieldPath([parent, &FieldPath::parse(name)?.0].concat());
             let nested = value.as_document().unwrap_or(Doc::EMPTY);
             let operators = nested.fields().filter(|(name, _)| name.starts_with(b"$")).count();

@@ -1,9 +1,9 @@
 //! The operators with which `find` returns part of an array: `$slice`, `$elemMatch` and `$`.
 
-use crate::Matcher;
 use crate::expression::build::{self, Array};
 use crate::expression::{Datum, FieldPath, Result, fail};
 use crate::raw::{Doc, DocBuf, Value, View};
+use crate::{Matcher, work};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Slice {
@@ -27,6 +27,7 @@ impl Slice {
     /// Slices every array at the path.
     pub(super) fn at(self, path: &[String], doc: Doc<'_>) -> Result<DocBuf> {
         let [name, rest @ ..] = path else { return Ok(doc.into()) };
+        work::charge(doc.as_bytes().len())?;
         let sliced = match doc.get(name).map(Value::view) {
             Some(View::Array(elements)) if rest.is_empty() => self.of(elements)?,
             Some(View::Array(elements)) => {

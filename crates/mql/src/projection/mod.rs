@@ -6,10 +6,10 @@ mod parse;
 mod tree;
 
 pub(crate) use arrays::Slice;
-use tree::{Mode, Tree};
+use tree::{Mode, Pass, Tree};
 
 use crate::expression::{FieldPath, Result};
-use crate::raw::{Doc, DocBuf};
+use crate::raw::{Doc, DocBuf, Value};
 use crate::{Code, Error, Matcher, Scope};
 
 #[derive(Clone, Debug)]
@@ -50,7 +50,24 @@ impl Projection {
     }
 
     pub(crate) fn reshape(&self, doc: Doc<'_>) -> Result<DocBuf> {
-        self.tree.apply(self.mode, doc)
+        self.tree.document(doc, Pass { mode: self.mode, root: doc, placeholder: None })
+    }
+
+    /// [`reshape`](Self::reshape), with `placeholder` for each computed value that is missing. `placed` is the
+    /// document with the placeholders of earlier stages.
+    pub(crate) fn reshape_keeping_places(
+        &self,
+        doc: Doc<'_>,
+        placed: Doc<'_>,
+        placeholder: Value<'_>,
+    ) -> Result<DocBuf> {
+        let input = if self.mode == Mode::Amend { placed } else { doc };
+        self.tree.document(input, Pass { mode: self.mode, root: doc, placeholder: Some(placeholder) })
+    }
+
+    /// The top-level fields whose values it computes, or computes something within.
+    pub(crate) fn computed(&self) -> impl Iterator<Item = &[u8]> {
+        self.tree.computed()
     }
 
     fn new(mode: Mode) -> Self {

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use crate::expression::build::{Array, Object};
 use crate::expression::{Datum, Result, fail};
 use crate::raw::{Doc, DocBuf, MAX_DEPTH, Value, View};
-use crate::{Code, Expression, Matcher};
+use crate::{Code, Expression, Matcher, work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -26,7 +26,21 @@ pub enum Rule {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tree(IndexMap<Vec<u8>, Rule>);
+pub struct Tree {
+    rules: IndexMap<Vec<u8>, Rule>,
+    /// Whether any rule computes a value, at any depth.
+    computes: bool,
+}
+
+/// One application of a projection to one document.
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    pub mode: Mode,
+    /// What expressions read.
+    pub root: Doc<'a>,
+    /// What stands for a computed value that is missing. Unset leaves the field out.
+    pub placeholder: Option<Value<'a>>,
+}
 
 /// One rule's path is the same as another's, or leads through it.
 pub enum Collision {
@@ -39,7 +53,7 @@ impl Rule {
         match self {
             Self::Keep | Self::Drop => false,
             Self::Compute(_) | Self::FirstMatch(_) => true,
-            Self::Nested(tree) => tree.computes(),
+            Self::Nested(tree) => tree.computes,
         }
     }
 }
@@ -50,86 +64,85 @@ impl Tree {
             fail!(Code::Overflow, "FieldPath is too long");
         }
         let Some((last, parents)) = path.split_last() else { return Ok(None) };
+        work::charge(path.iter().map(String::len).sum())?;
         let mut tree = self;
+        tree.computes |= rule.computes();
         for name in parents {
-            match tree.0.entry(name.clone().into()).or_insert_with(|| Rule::Nested(Self::default())) {
+            match tree.rules.entry(name.clone().into()).or_insert_with(|| Rule::Nested(Self::default())) {
                 Rule::Nested(child) => tree = child,
                 _ => return Ok(Some(Collision::OnTheWay)),
             }
+            tree.computes |= rule.computes();
         }
-        Ok(tree.0.insert(last.clone().into(), rule).map(|_| Collision::AtTheEnd))
+        Ok(tree.rules.insert(last.clone().into(), rule).map(|_| Collision::AtTheEnd))
     }
 
     /// Whether a rule has exactly this path.
     pub fn ends_at(&self, path: &[String]) -> bool {
         let Some((name, rest)) = path.split_first() else { return false };
-        match self.0.get(name.as_bytes()) {
+        match self.rules.get(name.as_bytes()) {
             Some(Rule::Nested(child)) => child.ends_at(rest),
             rule => rule.is_some() && rest.is_empty(),
         }
     }
 
     pub fn names(&self, field: &str) -> bool {
-        self.0.contains_key(field.as_bytes())
+        self.rules.contains_key(field.as_bytes())
     }
 
-    pub fn apply(&self, mode: Mode, doc: Doc<'_>) -> Result<DocBuf> {
-        self.document(mode, doc, doc)
+    /// The fields whose values it computes, or computes something within.
+    pub fn computed(&self) -> impl Iterator<Item = &[u8]> {
+        self.rules.iter().filter(|(_, rule)| rule.computes()).map(|(name, _)| &name[..])
     }
 
-    fn computes(&self) -> bool {
-        self.0.values().any(Rule::computes)
-    }
-
-    fn document(&self, mode: Mode, doc: Doc<'_>, root: Doc<'_>) -> Result<DocBuf> {
-        let (mut output, mut is_placed) = (Object::default(), vec![false; self.0.len()]);
+    pub fn document(&self, doc: Doc<'_>, pass: Pass<'_>) -> Result<DocBuf> {
+        work::charge(doc.as_bytes().len())?;
+        let mode = pass.mode;
+        let (mut output, mut is_placed) = (Object::default(), vec![false; self.rules.len()]);
         for (name, value) in doc.fields() {
-            match self.0.get_full(name) {
+            match self.rules.get_full(name) {
                 None if mode == Mode::Amend => output.push(name, value)?,
                 None => {}
                 Some((_, _, Rule::Compute(_) | Rule::FirstMatch(_))) if mode == Mode::Include => {}
                 Some((index, _, rule)) => {
                     is_placed[index] = true;
-                    output.push(name, rule.apply(mode, name, Some(value), root)?)?;
+                    output.push(name, rule.apply(name, Some(value), pass)?)?;
                 }
             }
         }
-        for ((name, rule), _) in self.0.iter().zip(is_placed).filter(|(_, is_placed)| !is_placed) {
-            output.push(name, rule.apply(mode, name, None, root)?)?;
+        for ((name, rule), _) in self.rules.iter().zip(is_placed).filter(|(_, is_placed)| !is_placed) {
+            output.push(name, rule.apply(name, None, pass)?)?;
         }
         output.finish()
     }
 
-    fn value<'a>(&self, mode: Mode, value: Option<Value<'a>>, root: Doc<'_>) -> Result<Datum<'a>> {
+    fn value<'a>(&self, value: Option<Value<'a>>, pass: Pass<'_>) -> Result<Datum<'a>> {
         Ok(match value.map(Value::view) {
-            Some(View::Document(doc)) => self.document(mode, doc, root)?.into(),
+            Some(View::Document(doc)) => self.document(doc, pass)?.into(),
             Some(View::Array(elements)) => {
                 let mut output = Array::default();
                 for element in elements.values() {
-                    self.value(mode, Some(element), root)?.get().map(|kept| output.push(kept)).transpose()?;
+                    self.value(Some(element), pass)?.get().map(|kept| output.push(kept)).transpose()?;
                 }
                 output.finish()?.into()
             }
-            _ if self.computes() => self.document(mode, Doc::EMPTY, root)?.into(),
-            _ => value.filter(|_| mode == Mode::Amend).into(),
+            _ if self.computes => self.document(Doc::EMPTY, pass)?.into(),
+            _ => value.filter(|_| pass.mode == Mode::Amend).into(),
         })
     }
 }
 
 impl Rule {
-    fn apply<'a>(
-        &'a self,
-        mode: Mode,
-        name: &[u8],
-        value: Option<Value<'a>>,
-        root: Doc<'a>,
-    ) -> Result<Datum<'a>> {
+    fn apply<'a>(&'a self, name: &[u8], value: Option<Value<'a>>, pass: Pass<'a>) -> Result<Datum<'a>> {
         match self {
             Self::Keep => Ok(value.into()),
             Self::Drop => Ok(Datum::Missing),
-            Self::Compute(expression) => expression.evaluate(root),
-            Self::Nested(tree) => tree.value(mode, value, root),
-            Self::FirstMatch(matcher) => super::arrays::first_match(matcher, name, root),
+            Self::Compute(expression) => Ok(match expression.evaluate(pass.root)? {
+                Datum::Missing => pass.placeholder.into(),
+                computed => computed,
+            }),
+            Self::Nested(tree) => tree.value(value, pass),
+            Self::FirstMatch(matcher) => super::arrays::first_match(matcher, name, pass.root),
         }
     }
 }

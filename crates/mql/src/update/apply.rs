@@ -8,9 +8,10 @@ use super::filters::ArrayFilters;
 use super::operator::Operator;
 use super::tree::{Branches, POSITIONAL, Tree, conflict};
 use super::{check_top_level_name, immutable_id, rename};
+use crate::insert::timestamp;
 use crate::operand::{bad_value, quoted, text};
 use crate::raw::{Doc, DocBuf, Value, View};
-use crate::{Code, Error, Scope};
+use crate::{Code, Error, Scope, work};
 
 /// One application of an update to one document.
 pub(super) struct Pass<'a> {
@@ -20,6 +21,8 @@ pub(super) struct Pass<'a> {
     pub position: Option<usize>,
     /// Whether the document is being made by an upsert.
     pub inserts: bool,
+    /// Whether it is one of many that the update changes.
+    pub is_one_of_many: bool,
     pub scope: &'a Scope,
 }
 
@@ -85,6 +88,8 @@ impl Pass<'_> {
     }
 
     fn change(&self, tree: &Tree, place: &Place<'_>) -> Result<Change, Error> {
+        // Under `$[]` a step is repeated for each element, and its operand may be of any size.
+        work::checkpoint()?;
         let branches = match tree {
             Tree::Leaf(operator) => return self.leaf(operator, place),
             Tree::Elements(branches) => return self.elements(branches, place),
@@ -110,6 +115,7 @@ impl Pass<'_> {
     fn leaf(&self, operator: &Operator, place: &Place<'_>) -> Result<Change, Error> {
         let change = match operator {
             Operator::SetOnInsert(_) if !self.inserts => Change::Keep,
+            Operator::Timestamp(_) if self.is_one_of_many => Change::Set(timestamp(self.scope)),
             Operator::RenameFrom(source) => rename::arrive(self.root, source, place)?,
             _ => operator.apply(place, &self.scope.collation)?,
         };
@@ -183,6 +189,7 @@ impl Pass<'_> {
             let place = place.child(key, Some(element));
             let mut selected: Option<Cow<'_, Tree>> = None;
             for (id, tree) in branches {
+                work::charge(element.as_bytes().len())?;
                 match (self.filters.selects(id, element)?, &mut selected) {
                     (false, _) => {}
                     (true, None) => selected = Some(Cow::Borrowed(tree)),

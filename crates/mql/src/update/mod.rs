@@ -39,6 +39,7 @@ use crate::{Code, Collation, Error, Matcher, Scope};
 pub struct Update {
     form: Form,
     scope: Scope,
+    is_of_many: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +65,13 @@ impl Update {
             View::Array(stages) => Form::Pipeline(Reshape::parse(stages, scope)?),
             _ => return Err(failed_to_parse("Update argument must be either an object or an array")),
         };
-        Ok(Self { form, scope: scope.clone() })
+        Ok(Self { form, scope: scope.clone(), is_of_many: false })
+    }
+
+    /// The same update for many documents, each of which gets a timestamp of its own from `$currentDate`.
+    /// Otherwise applying it twice to one document gives the same bytes.
+    pub fn of_many(self) -> Self {
+        Self { is_of_many: true, ..self }
     }
 
     pub fn is_replacement(&self) -> bool {
@@ -84,11 +91,12 @@ impl Update {
         Ok(match &self.form {
             Form::Operators { tree, filters, .. } => {
                 let position = self.position(doc, matcher)?;
-                Pass { root: doc, filters, position, inserts: false, scope: &self.scope }.run(tree)?.is_some()
+                self.pass(doc, filters, position, false).run(tree)?.is_some()
             }
             // It may have moved or dropped `_id`, which is put back.
             Form::Pipeline(stages) => stages.apply(doc)?.as_doc() != doc,
-            Form::Replacement(_) => false,
+            // Only the very same bytes, or no field at all, change nothing.
+            Form::Replacement(new) => new.as_doc() != doc && !new.as_doc().is_empty(),
         })
     }
 
@@ -108,11 +116,20 @@ impl Update {
         }
     }
 
+    fn pass<'a>(
+        &'a self,
+        root: Doc<'a>,
+        filters: &'a ArrayFilters,
+        position: Option<usize>,
+        inserts: bool,
+    ) -> Pass<'a> {
+        Pass { root, filters, position, inserts, is_one_of_many: self.is_of_many, scope: &self.scope }
+    }
+
     fn changed(&self, doc: Doc<'_>, position: Option<usize>, inserts: bool) -> Result<DocBuf, Error> {
         match &self.form {
             Form::Operators { tree, filters, .. } => {
-                let pass = Pass { root: doc, filters, position, inserts, scope: &self.scope };
-                Ok(pass.run(tree)?.unwrap_or_else(|| doc.into()))
+                Ok(self.pass(doc, filters, position, inserts).run(tree)?.unwrap_or_else(|| doc.into()))
             }
             Form::Pipeline(stages) => replaced(doc, stages.apply(doc)?.as_doc()),
             Form::Replacement(replacement) if replacement.as_doc() == doc => Ok(doc.into()),

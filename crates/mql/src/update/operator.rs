@@ -16,6 +16,8 @@ use crate::{Code, Collation, Error, Number, Scope, arithmetic};
 pub(super) enum Operator {
     /// `$currentDate` too, since the time is known from the start.
     Set(OwnedValue),
+    /// `$currentDate` as a timestamp, which no two documents share.
+    Timestamp(OwnedValue),
     SetOnInsert(OwnedValue),
     Unset,
     Add(OwnedValue),
@@ -49,7 +51,7 @@ impl Operator {
             "$mul" => Self::Multiply(operand.into()),
             "$min" => Self::SetIf(Ordering::Less, operand.into()),
             "$max" => Self::SetIf(Ordering::Greater, operand.into()),
-            "$currentDate" => Self::Set(current_date(operand, scope)?),
+            "$currentDate" => current_date(operand, scope)?,
             "$bit" => Self::Bit(bitwise_steps(operand)?),
             "$push" => Self::Push(Push::parse(operand)?),
             "$addToSet" => Self::AddToSet(set_members(operand)?),
@@ -81,7 +83,9 @@ impl Operator {
             Some(old) => old.as_array().ok_or_else(|| wrong_type(code, place, old, "an array")),
         };
         Ok(match self {
-            Self::Set(value) | Self::SetOnInsert(value) => Change::Set(value.clone()),
+            Self::Set(value) | Self::SetOnInsert(value) | Self::Timestamp(value) => {
+                Change::Set(value.clone())
+            }
             Self::Unset | Self::RenameAway if old.is_some() => Change::Remove,
             Self::Unset | Self::RenameAway | Self::RenameFrom(_) => Change::Keep,
             Self::Add(operand) if old.is_none() => Change::Set(operand.clone()),
@@ -92,7 +96,7 @@ impl Operator {
                 _ => Change::Set(operand.clone()),
             },
             Self::Bit(steps) => Change::Set(bitwise(place, steps)?),
-            Self::Push(push) => Change::Set(push.apply(elements(Code::BadValue)?, collation)),
+            Self::Push(push) => Change::Set(push.apply(elements(Code::BadValue)?, collation)?),
             Self::AddToSet(members) => {
                 Change::Set(added_to_set(elements(Code::BadValue)?, members, collation))
             }
@@ -135,11 +139,11 @@ fn calculate(
     Ok(if place.value().is_some_and(is_same) { Change::Keep } else { Change::Set(new) })
 }
 
-fn current_date(operand: Value<'_>, scope: &Scope) -> Result<OwnedValue, Error> {
+fn current_date(operand: Value<'_>, scope: &Scope) -> Result<Operator, Error> {
     let options = operand.as_document().filter(|options| options.fields().all(|(name, _)| name == b"$type"));
     match (operand.kind(), options.and_then(|options| options.values().last()?.as_str())) {
-        (Kind::Bool, _) | (_, Some("date")) => Ok(OwnedValue::date(scope.now)),
-        (_, Some("timestamp")) => Ok(timestamp(scope)),
+        (Kind::Bool, _) | (_, Some("date")) => Ok(Operator::Set(OwnedValue::date(scope.now))),
+        (_, Some("timestamp")) => Ok(Operator::Timestamp(timestamp(scope))),
         _ => Err(bad_value("$currentDate takes true, {$type: 'date'} or {$type: 'timestamp'}")),
     }
 }

@@ -4,7 +4,7 @@ use crate::matcher::{Parser, is_field_operator};
 use crate::operand::{bad_value, first_name, quoted};
 use crate::raw::{Builder, Doc, OwnedValue, Value, View};
 use crate::set::ValueSet;
-use crate::{Error, Matcher, Scope};
+use crate::{Error, Matcher, Scope, work};
 
 /// Which elements go.
 #[derive(Debug)]
@@ -40,6 +40,7 @@ impl Pull {
     pub fn apply(&self, old: Doc<'_>) -> Result<OwnedValue, Error> {
         let mut kept = Vec::new();
         for element in old.values() {
+            work::charge(element.as_bytes().len())?;
             let goes = match self {
                 Self::Equal(values) => values.contains(element),
                 Self::Documents(filter) => {

@@ -7,7 +7,7 @@ use crate::order::compare;
 use crate::path::split_first;
 use crate::raw::{Doc, OwnedValue, Value, View};
 use crate::set::Seen;
-use crate::{Code, Collation, Error};
+use crate::{Code, Collation, Error, work};
 
 #[derive(Debug, Default)]
 pub(super) struct Push {
@@ -56,20 +56,22 @@ impl Push {
         !self.values.is_empty() || (!self.sort.is_empty() && !old.is_empty())
     }
 
-    pub fn apply(&self, old: Doc<'_>, collation: &Collation) -> OwnedValue {
+    pub fn apply(&self, old: Doc<'_>, collation: &Collation) -> Result<OwnedValue, Error> {
         let mut elements = Vec::from_iter(old.values());
         let at = self.position.map_or(elements.len(), |position| offset(position, elements.len()));
         elements.splice(at..at, self.values.iter().map(OwnedValue::as_value));
-        elements.sort_by(|a, b| {
-            let mut orders = self.sort.iter().map(|field| field.compare(*a, *b, collation));
-            orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-        });
+        if !self.sort.is_empty() {
+            work::sort_by(&mut elements, &|a, b| {
+                let mut orders = self.sort.iter().map(|field| field.compare(a, b, collation));
+                orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+            })?;
+        }
         let kept = match self.slice {
             None => &elements[..],
             Some(first @ 0..) => &elements[..offset(first, elements.len())],
             Some(last) => &elements[offset(last, elements.len())..],
         };
-        OwnedValue::array(kept.iter().copied())
+        Ok(OwnedValue::array(kept.iter().copied()))
     }
 }
 
@@ -85,6 +87,7 @@ impl SortField {
 
 /// Unlike a query's sort, this one takes an array as a whole, or one element of it by its position.
 fn value_at<'a>(doc: Doc<'a>, path: &[u8]) -> Option<Value<'a>> {
+    work::count(doc.as_bytes().len());
     doc.field(path).or_else(|| {
         let (name, rest) = split_first(path);
         let (View::Document(inner) | View::Array(inner)) = doc.field(name)?.view() else { return None };

@@ -11,7 +11,7 @@ use crate::insert::too_deep;
 use crate::operand::{bad_value, failed_to_parse, quoted, text};
 use crate::operators::{self, is_among};
 use crate::raw::{Doc, MAX_DEPTH, Value};
-use crate::{Code, Error, Scope};
+use crate::{Code, Error, Scope, work};
 
 /// The name in a path that stands for the element that the filter matched.
 pub(super) const POSITIONAL: &[u8] = b"$";
@@ -34,6 +34,7 @@ impl Tree {
         for (name, operands) in update.fields() {
             let operands = operands_of(name, operands)?;
             for (path, operand) in operands.fields() {
+                work::charge(path.len() + operand.as_bytes().len())?;
                 let names = split(path)?;
                 if name == b"$rename" {
                     tree.insert(&names, Operator::RenameAway)?;

@@ -9,3 +9,4 @@ mod json;
 mod order;
 mod raw;
 mod support;
+mod work;

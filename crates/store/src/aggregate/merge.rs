@@ -1,15 +1,25 @@
 //! `$merge`: one ordinary write for each document.
+//!
+//! MongoDB gathers the documents into unordered batches. So a document that cannot be written keeps no other of
+//! its batch from being written, and a pipeline that fails has written nothing of the batch that it was filling.
 
 use std::collections::BTreeSet;
+use std::iter::Peekable;
+use std::vec;
 
 use dynaport_mql::pipeline::{Merge, WhenMatched, WhenNotMatched};
-use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
+use dynaport_mql::raw::{Builder, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
 use dynaport_mql::{Code, Error, IndexSpec, Scope, order};
 use futures::TryStreamExt;
 use futures::future::join_all;
 
 use crate::write::{WRITES_AT_ONCE, new_id};
 use crate::{Collection, Documents, Modification, Query, Result};
+
+const BATCH_DOCUMENTS: usize = 100_000;
+
+/// A document, after the filter that finds the one that it merges with.
+type Statement = (DocBuf, DocBuf);
 
 impl Collection {
     pub(super) async fn merge_all(
@@ -28,19 +38,41 @@ impl Collection {
                 "Cannot find index to verify that join fields will be unique",
             ));
         }
-        let mut batch: Vec<(DocBuf, DocBuf)> = Vec::new();
+        let (mut batch, mut bytes) = (Vec::new(), 0);
         while let Some(doc) = documents.try_next().await? {
             let doc = identified(doc, merge);
-            let filter = merge.filter(doc.as_doc())?;
-            let is_the_same = |(other, _): &(DocBuf, DocBuf)| {
-                order::compare(other.as_doc().into(), filter.as_doc().into(), &scope.collation).is_eq()
-            };
-            if batch.len() == at_once || batch.iter().any(is_the_same) {
-                self.merge_together(std::mem::take(&mut batch), merge, scope).await?;
+            bytes += doc.as_bytes().len();
+            if bytes > MAX_DOCUMENT_BYTES || batch.len() == BATCH_DOCUMENTS {
+                self.merge_batch(std::mem::take(&mut batch), at_once, merge, scope).await?;
+                bytes = doc.as_bytes().len();
             }
-            batch.push((filter, doc));
+            batch.push((merge.filter(doc.as_doc())?, doc));
         }
-        self.merge_together(batch, merge, scope).await
+        self.merge_batch(batch, at_once, merge, scope).await
+    }
+
+    /// Gives the first failure, once the other documents have been tried.
+    async fn merge_batch(
+        &self,
+        batch: Vec<Statement>,
+        at_once: usize,
+        merge: &Merge,
+        scope: &Scope,
+    ) -> Result<()> {
+        let (mut batch, mut first_failure) = (batch.into_iter().peekable(), None);
+        while batch.peek().is_some() {
+            let round = next_round(&mut batch, at_once, scope);
+            let writes = round
+                .into_iter()
+                .map(|(filter, doc)| self.merge_one(Query::matching(filter), doc, merge, scope));
+            for error in join_all(writes).await.into_iter().filter_map(Result::err) {
+                if !concerns_one_document(&error) {
+                    return Err(error);
+                }
+                first_failure.get_or_insert(error);
+            }
+        }
+        first_failure.map_or(Ok(()), Err)
     }
 
     /// Besides that on `_id`. Fails if the collection takes no writes.
@@ -51,12 +83,6 @@ impl Collection {
             .filter_map(|index| IndexSpec::parse(index.as_doc()).ok())
             .filter(|index| index.unique)
             .collect())
-    }
-
-    async fn merge_together(&self, batch: Vec<(DocBuf, DocBuf)>, merge: &Merge, scope: &Scope) -> Result<()> {
-        let writes =
-            batch.into_iter().map(|(filter, doc)| self.merge_one(Query::matching(filter), doc, merge, scope));
-        join_all(writes).await.into_iter().collect()
     }
 
     async fn merge_one(&self, query: Query, doc: DocBuf, merge: &Merge, scope: &Scope) -> Result<()> {
@@ -90,6 +116,33 @@ impl Collection {
             },
         }
     }
+}
+
+/// The next statements that can be written side by side, since no two are for the same document.
+fn next_round(batch: &mut Peekable<vec::IntoIter<Statement>>, most: usize, scope: &Scope) -> Vec<Statement> {
+    let mut round = Vec::<Statement>::new();
+    let differ = |a: &DocBuf, b: &DocBuf| {
+        order::compare(a.as_doc().into(), b.as_doc().into(), &scope.collation).is_ne()
+    };
+    while let Some(next) = batch
+        .next_if(|(filter, _)| round.len() < most && round.iter().all(|(other, _)| differ(filter, other)))
+    {
+        round.push(next);
+    }
+    round
+}
+
+/// False if the command is over, or DynamoDB would fail the other documents too.
+fn concerns_one_document(error: &Error) -> bool {
+    let is_outage = matches!(
+        error.code,
+        Code::HostUnreachable
+            | Code::NetworkTimeout
+            | Code::ExceededTimeLimit
+            | Code::ShutdownInProgress
+            | Code::NotWritablePrimary
+    );
+    !is_outage && !error.is_interruption()
 }
 
 /// Whether the unique index is on exactly the fields that the merge matches by.

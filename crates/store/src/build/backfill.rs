@@ -59,6 +59,13 @@ impl Backfill<'_> {
             Err(error) => return self.unless_changed(&key, &item, error).await,
         };
 
+        let (indexes, document) =
+            (layout.write.indexes().iter(), Doc::parse(&bson).expect("it has just been stored"));
+        let mut built = indexes.filter(|index| self.indexes.iter().any(|name| **name == *index.name));
+        if let Err(ambiguity) = built.try_for_each(|index| index.spec.check_positions(document)) {
+            return self.unless_changed(&key, &item, ambiguity).await;
+        }
+
         let expiry = stored.item.to_item().remove(EXPIRY);
         let mut entries = stored.entries;
         entries.retain(|(index, _)| self.indexes.iter().any(|name| **name == **index));

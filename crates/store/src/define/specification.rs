@@ -331,8 +331,8 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
 }
 
 pub(super) fn read_lifetime(value: Value<'_>, code: Code) -> Result<i32> {
-    let seconds = Number::of(value.view()).filter(|number| *number >= Number::Zero && *number != Number::NaN);
-    let seconds = seconds.and_then(|seconds| i32::try_from(seconds.truncated()).ok());
+    let seconds = Number::of(value.view()).filter(|number| *number != Number::NaN).and(Number::whole(value));
+    let seconds = seconds.and_then(|seconds| i32::try_from(seconds).ok()).filter(|seconds| *seconds >= 0);
     seconds.ok_or_else(|| {
         Error::new(code, format!("TTL index '{LIFETIME}' option must be a number from 0 to {}", i32::MAX))
     })

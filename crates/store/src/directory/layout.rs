@@ -65,7 +65,8 @@ impl Layout {
             namespace: plan.namespace.clone(),
             tables: CollectionTables::new(prefix, &plan.table),
             declared: declared_indexes(plan)?,
-            validator: Validator::in_options(options.as_doc()),
+            // The outcome is kept for every later command.
+            validator: dynaport_mql::work::uninterrupted(|| Validator::in_options(options.as_doc())),
             // A validator fails only the writes that it would judge.
             unenforced: plan
                 .unenforced()

@@ -1,12 +1,19 @@
 //! A collection's `validator`, with its level and its action.
 
-use dynaport_mql::raw::{Builder, Doc};
+use std::borrow::Cow;
+
+use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Collation, Error, Matcher, Namespace, Scope, options};
 
 use crate::Result;
+use crate::read::plain_scope;
+
+const NOW: &[u8] = b"$$NOW";
 
 pub(crate) struct Validator {
     matcher: Matcher,
+    /// Kept if it mentions `$$NOW`. A matcher holds the time at which it was parsed, so each check parses it again.
+    timed: Option<(DocBuf, Collation)>,
     /// Level `moderate`: a document that fails already may be changed in any way.
     spares_invalid: bool,
     only_warns: bool,
@@ -20,18 +27,27 @@ impl Validator {
         let Some(filter) = filter.filter(|filter| !filter.is_empty() && level != Some("off")) else {
             return Ok(None);
         };
-        let scope = Scope { collation: Collation::in_options(options)?, ..Scope::default() };
+        let collation = Collation::in_options(options)?;
+        let reads_time = filter.as_bytes().windows(NOW.len()).any(|bytes| bytes == NOW);
         Ok(Some(Self {
-            matcher: Matcher::parse(filter, &scope)?,
+            matcher: parse(filter, &collation)?,
+            timed: reads_time.then(|| (filter.into(), collation)),
             spares_invalid: level == Some("moderate"),
             only_warns: options::text(options, "validationAction")? == Some("warn"),
         }))
     }
 
     pub fn check(&self, namespace: &Namespace, before: Option<Doc<'_>>, after: Doc<'_>) -> Result<()> {
+        let matcher = match &self.timed {
+            Some((filter, collation)) => Cow::Owned(parse(filter.as_doc(), collation)?),
+            None => Cow::Borrowed(&self.matcher),
+        };
         // As in MongoDB, a document on which an `$expr` fails is invalid.
-        let is_valid = |document| self.matcher.matches(document).unwrap_or(false);
-        if is_valid(after) || (self.spares_invalid && before.is_some_and(|before| !is_valid(before))) {
+        let is_valid = |document| match matcher.matches(document) {
+            Err(error) if error.is_interruption() => Err(error),
+            outcome => Ok(outcome.unwrap_or(false)),
+        };
+        if is_valid(after)? || (self.spares_invalid && !before.map_or(Ok(true), is_valid)?) {
             return Ok(());
         }
         if self.only_warns {
@@ -45,4 +61,8 @@ impl Validator {
         let details = Some(Builder::new().with("errInfo", info.finish()).finish());
         Err(Error { details, ..Error::new(Code::DocumentValidationFailure, "Document failed validation") })
     }
+}
+
+fn parse(filter: Doc<'_>, collation: &Collation) -> Result<Matcher> {
+    Matcher::parse(filter, &Scope { collation: collation.clone(), ..plain_scope() })
 }

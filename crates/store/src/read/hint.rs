@@ -52,7 +52,7 @@ pub(super) struct IndexBounds {
 /// Whether a sort or a hint is `{$natural: -1}`, if it is that or `{$natural: 1}`.
 pub(super) fn natural_direction(pattern: Doc<'_>) -> Option<bool> {
     let direction = pattern.get(NATURAL).filter(|_| pattern.fields().count() == 1)?;
-    match Number::of(direction.view())?.truncated() {
+    match Number::whole(direction)? {
         1 => Some(false),
         -1 => Some(true),
         _ => None,

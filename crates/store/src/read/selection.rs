@@ -82,7 +82,12 @@ impl Collection {
     pub(crate) fn scope_for(&self, query: &Query, layout: Option<&Layout>) -> Result<Scope> {
         let scope = match &self.scope {
             Some(scope) => Scope::clone(scope),
-            None => scope_of(query.collation.as_ref(), query.variables.as_doc(), layout)?,
+            None => {
+                let unbound = scope_of(query.collation.as_ref(), Doc::EMPTY, layout)?;
+                let mut scope = Scope { command_time: self.command_time, ..unbound };
+                scope.bind(query.variables.as_doc())?;
+                scope
+            }
         };
         Ok(Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..scope })
     }

@@ -68,6 +68,9 @@ impl Collection {
         if let Some(after) = after.filter(|_| self.validates) {
             layout.validate(before.map(|row| row.doc.as_doc()), after.as_doc())?;
         }
+        if let Some(after) = after {
+            layout.write.indexes().iter().try_for_each(|index| index.spec.check_positions(after.as_doc()))?;
+        }
         Ok(Edit { layout: layout.clone(), before: before.cloned(), after: after.cloned() })
     }
 }

@@ -136,6 +136,7 @@ impl Collection {
         let parse = |given: &Modification| {
             let filters = given.array_filters.as_ref().map(DocBuf::as_doc);
             Update::parse(given.update.as_value(), filters, &scope)
+                .map(|update| if limit.is_none() { update.of_many() } else { update })
                 .map(|update| (update, given.update.clone()))
         };
         let update = modification.map(parse).transpose()?;

@@ -4,6 +4,7 @@ use super::*;
 use crate::expression::build::{self, Array};
 use crate::projection::Slice;
 use crate::raw::{Doc, OwnedValue, View};
+use crate::work;
 
 pub const OPERATORS: &[Operator] = &[
     list("$size", 1..=1, |call| Ok(count(call.elements(17124, &call.argument(0)?)?.count()))),
@@ -132,6 +133,7 @@ fn zip(call: &Call<'_>) -> Outcome {
     let length = if call.argument(0)?.is_true() { lengths.max() } else { lengths.min() };
     let (defaults, mut rows) = (call.hold(1 + width..call.count())?, Array::default());
     for _ in 0..length.unwrap_or(0) {
+        work::charge(width)?;
         let row =
             columns.iter_mut().zip(&defaults).filter_map(|(column, default)| column.next().or(default.get()));
         rows.push(build::array(row)?.value())?;

@@ -2,11 +2,9 @@
 
 use std::borrow::Cow;
 
-use decmathlib_rs::d128::{StatusFlags, d128};
-
 use super::date::{self, Zone};
 use super::*;
-use crate::arithmetic::Numeric;
+use crate::arithmetic::{Numeric, parse};
 use crate::raw::{Kind, OwnedValue, View};
 
 const CONVERT: Named = Named::new(
@@ -49,19 +47,31 @@ fn convert(call: &Call<'_>) -> Outcome {
     if input.is_nullish() {
         return Ok(call.optional(3)?.map_or(Datum::NULL, Datum::into_owned));
     }
-    kind.map_or(Ok(Datum::NULL), |kind| call.or_on_error(2, converted(&input, kind)))
+    let outcome = match kind {
+        None => Ok(Datum::NULL),
+        Some(None) => {
+            Err(Error::new(Code::ConversionFailure, "nothing converts to missing, and there is no onError"))
+        }
+        Some(Some(kind)) => converted(&input, kind),
+    };
+    call.or_on_error(2, outcome)
 }
 
-fn target_kind(call: &Call<'_>, target: &Datum<'_>) -> Result<Kind> {
+/// `None` for type 0, `missing`, which MongoDB knows by name though no value has it.
+fn target_kind(call: &Call<'_>, target: &Datum<'_>) -> Result<Option<Kind>> {
     if let Some(described) = target.document().and_then(|target| target.get("type")) {
         return target_kind(call, &described.into());
     }
+    if target.int() == Some(0) || target.value().as_str() == Some("missing") {
+        return Ok(None);
+    }
     if let Some(name) = target.value().as_str() {
         return Kind::from_alias(name)
+            .map(Some)
             .ok_or_else(|| Error::new(Code::BadValue, format!("Unknown type name: {name}")));
     }
     let kind = target.int().and_then(|number| Kind::from_byte(i8::try_from(number).ok()? as u8));
-    kind.ok_or_else(|| call.needs(Code::FailedToParse, "a type's name or number for 'to'", target))
+    kind.map(Some).ok_or_else(|| call.needs(Code::FailedToParse, "a type's name or number for 'to'", target))
 }
 
 fn converted(input: &Datum<'_>, kind: Kind) -> Outcome {
@@ -76,9 +86,7 @@ fn converted(input: &Datum<'_>, kind: Kind) -> Outcome {
         (Kind::String, View::ObjectId(id)) => Some(hex::encode(id).as_str().into()),
         (Kind::String, View::Double(double)) => Some(double_to_text(double).as_str().into()),
         (Kind::String, View::Int32(_) | View::Int64(_) | View::Decimal(_) | View::Date(_)) => {
-            let text =
-                coerce_to_text(input).map_err(|error| Error { code: Code::ConversionFailure, ..error })?;
-            Some(OwnedValue::string(&text).into())
+            Some(OwnedValue::string(&coerce_to_text(input)?).into())
         }
         (Kind::ObjectId, View::String(text)) => {
             hex::FromHex::from_hex(text).ok().map(|id| OwnedValue::object_id(id).into())
@@ -126,21 +134,8 @@ fn parse_number(text: &str, kind: Kind) -> Option<Numeric> {
     match kind {
         Kind::Int32 => text.parse().ok().map(Numeric::Int),
         Kind::Int64 => text.parse().ok().map(Numeric::Long),
-        Kind::Double => {
-            let double: f64 = text.parse().ok()?;
-            let mantissa = text.split(['e', 'E']).next()?;
-            let is_out_of_range =
-                !double.is_normal() && mantissa.contains(|digit| matches!(digit, '1'..='9'));
-            (!is_out_of_range).then_some(Numeric::Double(double))
-        }
-        Kind::Decimal => {
-            // The library reads bad text as NaN, so its form is checked as a double's is.
-            text.parse::<f64>().ok()?;
-            let mut flags = 0;
-            let decimal = d128::convert_from_decimal_character(text, None, &mut flags);
-            let out_of_range = StatusFlags::BID_OVERFLOW_EXCEPTION | StatusFlags::BID_UNDERFLOW_EXCEPTION;
-            (flags & out_of_range == 0).then_some(Numeric::Decimal(decimal))
-        }
+        Kind::Double => parse::double(text).map(Numeric::Double),
+        Kind::Decimal => parse::decimal(text).map(Numeric::Decimal),
         _ => None,
     }
 }
@@ -174,7 +169,7 @@ pub fn coerce_to_text<'a>(datum: &'a Datum<'_>) -> Result<Cow<'a, [u8]>> {
         View::Int64(long) => long.to_string(),
         View::Double(double) => positioned(&format!("{double:.5e}"), 6),
         View::Decimal(bytes) => bson::Decimal128::from_bytes(bytes).to_string(),
-        View::Date(millis) => return date::format(date::ISO_FORMAT, &Zone::UTC.at(millis)?).map(Cow::from),
+        View::Date(millis) => date::iso(millis)?,
         View::Timestamp(bits) => {
             format!("{}:{}", Zone::UTC.at((bits >> 32) as i64 * 1000)?.strftime("%b %e %T"), bits as u32)
         }

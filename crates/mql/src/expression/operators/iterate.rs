@@ -6,6 +6,7 @@ use super::*;
 use crate::expression::build::{self, Array};
 use crate::expression::check_variable_name;
 use crate::raw::{Doc, OwnedValue};
+use crate::work;
 
 pub const OPERATORS: &[Operator] = &[
     deferred("$map", parse_map, map),
@@ -117,17 +118,18 @@ fn sort(call: &Call<'_>) -> Outcome {
         let ordering = crate::order::compare(a, b, call.collation());
         if direction(towards) == Some(1) { ordering } else { ordering.reverse() }
     };
-    elements.sort_by(|&a, &b| match order.document() {
+    work::sort_by(&mut elements, &|a, b| match order.document() {
         None => compare(a, b, order.value()),
         Some(fields) => fields.fields().fold(Ordering::Equal, |ordering, (path, towards)| {
             ordering.then_with(|| compare(sort_value(a, path), sort_value(b, path), towards))
         }),
-    });
+    })?;
     build::array(elements)
 }
 
 /// Unlike `$sort`, this compares arrays whole, and looks into one only by a position.
 fn sort_value<'a>(element: Value<'a>, path: &[u8]) -> Value<'a> {
+    work::count(element.as_bytes().len());
     let start = Value::from(element.as_document().unwrap_or(Doc::EMPTY));
     let mut names = path.split(|&byte| byte == b'.');
     names

@@ -34,7 +34,7 @@ fn compare(call: &Call<'_>) -> Result<Ordering> {
 fn parse_junction(parser: &mut Parser<'_>, list: Value<'_>, decisive: bool) -> Result<Vec<Node>> {
     let operands = parser.list(list)?;
     let is_settled = operands.iter().filter_map(Node::constant).any(|value| value.is_true() == decisive);
-    Ok(if is_settled { vec![Node::Constant(decisive.into())] } else { operands })
+    Ok(if is_settled && parser.optimizes() { vec![Node::Constant(decisive.into())] } else { operands })
 }
 
 fn junction(call: &Call<'_>, decisive: bool) -> Outcome {
@@ -73,7 +73,7 @@ fn parse_switch(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Res
         fail!(40068, "$switch requires at least one branch");
     }
     let never = |branch: &[Node]| branch[0].constant().is_some_and(|case| !case.is_true());
-    if given[1].is_none() && operands.chunks(2).all(never) {
+    if parser.optimizes() && given[1].is_none() && operands.chunks(2).all(never) {
         fail!(
             40069,
             "Cannot execute a switch statement where all the cases evaluate to false without a default"

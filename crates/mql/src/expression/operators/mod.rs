@@ -140,7 +140,7 @@ pub fn find(name: &str) -> Result<&'static Operator> {
 /// MongoDB moves the constants to the end, which decides which of two equal values is kept.
 fn parse_commutative(parser: &mut Parser<'_>, _: &str, list: Value<'_>) -> Result<Vec<Node>> {
     let mut operands = parser.list(list)?;
-    operands.sort_by_key(|operand| operand.constant().is_some());
+    operands.sort_by_key(|operand| parser.optimizes() && operand.constant().is_some());
     Ok(operands)
 }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use super::text::characters;
 use super::*;
 use crate::expression::build::{self, Array, Object};
-use crate::matcher::Regex;
+use crate::matcher::{Groups, Regex};
 use crate::raw::{DocBuf, OwnedValue, View};
 
 const REGEX: Named = Named::new(51103, 31024, &[("input", 31022), ("regex", 31023), ("options", OPTIONAL)]);
@@ -15,7 +15,7 @@ pub const OPERATORS: &[Operator] = &[
         Ok(search(call, |regex, text| regex.is_found_in(text))?.unwrap_or(false).into())
     }),
     named("$regexFind", REGEX, |call| {
-        let found = search(call, |regex, text| Matches::new(regex, text).next())?;
+        let found = search(call, find_first)?;
         Ok(found.flatten().map_or(Datum::NULL, Datum::from))
     }),
     named("$regexFindAll", REGEX, |call| search(call, find_all)?.map_or_else(|| build::array([]), Ok)),
@@ -62,48 +62,45 @@ fn search<T>(call: &Call<'_>, run: impl Fn(&Regex, &[u8]) -> Result<T>) -> Resul
     regex.zip(text).map(|(regex, text)| run(&regex, text)).transpose()
 }
 
+fn find_first(regex: &Regex, text: &[u8]) -> Result<Option<DocBuf>> {
+    regex.find(text, 1)?.first().map(|groups| Matches::of(text).describe(groups)).transpose()
+}
+
 fn find_all(regex: &Regex, text: &[u8]) -> Outcome {
-    let (mut matches, mut all) = (Matches::new(regex, text), Array::default());
-    while let Some(found) = matches.next()? {
-        all.push(found.as_doc().into())?;
-        if matches.offset >= text.len() {
-            break;
-        }
+    let (mut matches, mut all) = (Matches::of(text), Array::default());
+    for groups in regex.find(text, usize::MAX)? {
+        all.push(matches.describe(&groups)?.as_doc().into())?;
     }
     all.finish().map(Datum::from)
 }
 
+/// Describes one text's matches, in their order.
 struct Matches<'a> {
-    regex: &'a Regex,
     text: &'a [u8],
+    /// Where the latest match starts, in bytes and in characters.
     offset: usize,
-    /// How many characters come before `offset`.
     index: usize,
 }
 
 impl<'a> Matches<'a> {
-    fn new(regex: &'a Regex, text: &'a [u8]) -> Self {
-        Self { regex, text, offset: 0, index: 0 }
+    fn of(text: &'a [u8]) -> Self {
+        Self { text, offset: 0, index: 0 }
     }
 
-    fn next(&mut self) -> Result<Option<DocBuf>> {
-        let groups = self.regex.groups_from(self.text, self.offset)?;
-        let Some((Some(whole), groups)) = groups.split_first() else { return Ok(None) };
-        let part = |range: &std::ops::Range<usize>| self.text.get(range.clone()).unwrap_or_default();
-        let mut captures = Array::default();
-        for group in groups {
+    fn describe(&mut self, groups: &Groups) -> Result<DocBuf> {
+        let text = self.text;
+        let part = |range: &std::ops::Range<usize>| text.get(range.clone()).unwrap_or_default();
+        let (whole, mut captures) = (groups[0].clone().unwrap_or_default(), Array::default());
+        for group in &groups[1..] {
             let capture = group.as_ref().map_or(Datum::NULL, |range| OwnedValue::string(part(range)).into());
             captures.push(capture.value())?;
         }
+        self.index += characters(part(&(self.offset..whole.start))).count();
+        self.offset = whole.start;
         let mut found = Object::default();
-        found.push("match", OwnedValue::string(part(whole)))?;
-        found.push("idx", count(self.index + characters(part(&(self.offset..whole.start))).count()))?;
+        found.push("match", OwnedValue::string(part(&whole)))?;
+        found.push("idx", count(self.index))?;
         found.push("captures", captures.finish()?)?;
-        // An empty match must not be found again.
-        let step =
-            characters(&self.text[whole.end..]).next().filter(|_| whole.is_empty()).map_or(0, <[u8]>::len);
-        self.index += characters(part(&(self.offset..whole.end + step))).count();
-        self.offset = whole.end + step;
-        found.finish().map(Some)
+        found.finish()
     }
 }

@@ -1,7 +1,9 @@
 //! Accumulators used as expressions, over their arguments or over one array.
 
 use super::*;
+use crate::arithmetic::Sum;
 use crate::expression::accumulator::{Accumulator, End, Selection};
+use crate::work;
 
 const N_FIELDS: &[(&str, i32)] = &[("n", 5787906), ("input", 5787907)];
 pub const BY_ARRIVAL: Named = Named::new(5787801, 5787901, N_FIELDS);
@@ -9,7 +11,7 @@ pub const BY_VALUE: Named = Named::new(5787900, 5787901, N_FIELDS);
 
 pub const OPERATORS: &[Operator] = &[
     list("$sum", ANY, accumulate),
-    list("$avg", ANY, accumulate),
+    list("$avg", ANY, mean),
     own("$min", parse_commutative, accumulate),
     own("$max", parse_commutative, accumulate),
     list("$stdDevPop", ANY, accumulate),
@@ -21,17 +23,31 @@ pub const OPERATORS: &[Operator] = &[
     named("$maxN", BY_VALUE, |call| select(call, End::Greatest)),
 ];
 
-fn accumulate(call: &Call<'_>) -> Outcome {
-    let mut accumulator =
-        Accumulator::named(call.name, call.collation()).expect("each of these is an accumulator");
+/// Visits the arguments, or the elements of the only one.
+fn each_term(call: &Call<'_>, mut visit: impl FnMut(&Datum<'_>) -> Result<()>) -> Result<()> {
     for operand in call.each() {
         let operand = operand?;
         match operand.array().filter(|_| call.count() == 1) {
-            Some(elements) => elements.values().try_for_each(|element| accumulator.add(&element.into()))?,
-            None => accumulator.add(&operand)?,
+            Some(elements) => elements.values().try_for_each(|element| visit(&element.into()))?,
+            None => visit(&operand)?,
         }
     }
+    Ok(())
+}
+
+fn accumulate(call: &Call<'_>) -> Outcome {
+    let mut accumulator =
+        Accumulator::named(call.name, call.collation()).expect("each of these is an accumulator");
+    each_term(call, |term| accumulator.add(term))?;
     accumulator.finish()
+}
+
+fn mean(call: &Call<'_>) -> Outcome {
+    let mut sum = Sum::default();
+    each_term(call, |term| {
+        work::charge(0).map(|()| term.number().into_iter().for_each(|term| sum.add(term)))
+    })?;
+    Ok(sum.mean_of_expression().map_or(Datum::NULL, Datum::from))
 }
 
 fn select(call: &Call<'_>, end: End) -> Outcome {

@@ -1,5 +1,6 @@
 //! Expressions, projections and pipelines give mongod's bytes, in mongod's order, or mongod's error code.
 
+mod corners;
 mod grammar;
 mod oracle;
 

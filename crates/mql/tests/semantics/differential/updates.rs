@@ -1,7 +1,7 @@
 //! Updates, upserts and inserts.
 
 use dynaport_mql::options::is_true;
-use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, Value};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, Value, View};
 use dynaport_mql::{Error, Matcher, Scope, Update, json, prepare_insert};
 use dynaport_testkit::{Awkward, Differences, UpdateText, seeds};
 
@@ -144,6 +144,15 @@ const CORNERS: &[(&str, &str, &str)] = &[
     ("{_id: 1}", "{}", "{'a.b': 1, c: {$d: 1}}"),
     ("{_id: 1}", "{}", "{$set: {a: {$b: 1, 'c.d': 1, '': 1}}}"),
     ("{_id: 1}", "{}", "{$set: {a: Timestamp(0, 0)}}"),
+    ("{_id: 1, x: 5}", "{}", "{x: 5}"),
+    ("{_id: 1, x: 5}", "{}", "{x: 5, _id: 1}"),
+    ("{_id: 1, x: 5}", "{}", "{_id: 1, x: 5}"),
+    ("{_id: 1}", "{}", "{}"),
+    ("{_id: 1, a: 1, b: 2}", "{}", "[{$set: {a: '$$REMOVE'}}, {$set: {a: 5}}]"),
+    ("{_id: 1}", "{}", "[{$set: {a: {$cond: ['$_id', 1, {$add: ['text', 1]}]}}}]"),
+    ("{_id: 1}", "{}", "[{$set: {a: {$and: [{$add: ['text', 1]}, false]}}}]"),
+    ("{_id: 1}", "{}", "[{$set: {a: {$switch: {branches: [{case: false, then: 1}]}}}}]"),
+    ("{_id: 1}", "{}", "[{$set: {a: {$max: [1.0, '$_id']}}}]"),
     ("{_id: 1}", "{}", "{$set: {b: 1, '10': 1, a: 1, '9': 1, B: 1, '09': 1}}"),
     ("{_id: 1, $a: 1}", "{}", "{$set: {b: 1}}"),
     ("{_id: 1, $a: 1}", "{}", "{$inc: {$a: 1}}"),
@@ -231,7 +240,10 @@ fn current_date_is_the_time_of_the_command() {
     let operators = parsed("{$currentDate: {a: true, b: {$type: 'date'}, c: {$type: 'timestamp'}}}");
     let update = Update::parse(operators.as_doc().into(), None, &scope).unwrap();
     let after = update.apply(parsed("{_id: 1, b: 1}").as_doc(), &Matcher::default()).unwrap();
-    assert_eq!(after, parsed("{_id: 1, b: {$date: 5250}, a: {$date: 5250}, c: Timestamp(5, 251)}"));
+    let Some(View::Timestamp(bits)) = after.get("c").map(|stamp| stamp.view()) else { panic!("{after:?}") };
+    let expected =
+        format!("{{_id: 1, b: {{$date: 5250}}, a: {{$date: 5250}}, c: Timestamp(5, {})}}", bits as u32);
+    assert_eq!(after, parsed(&expected));
 }
 
 #[rustfmt::skip]

@@ -22,8 +22,8 @@ const TRUNC: Named = Named::new(5439007, 5439008, &[
 pub const OPERATORS: &[Operator] = &[
     named("$dateAdd", ADD, |call| add(call, 1)),
     named("$dateSubtract", ADD, |call| add(call, -1)),
-    named("$dateDiff", DIFF, difference),
-    named("$dateTrunc", TRUNC, truncate),
+    own("$dateDiff", |parser, name, given| parse_with_week(parser, name, &DIFF, given), difference),
+    own("$dateTrunc", |parser, name, given| parse_with_week(parser, name, &TRUNC, given), truncate),
 ];
 
 /// Bins are counted from here, a Saturday.
@@ -55,16 +55,44 @@ impl Unit {
     }
 }
 
+/// Unless all arguments are constants, MongoDB's optimizer heeds a constant `startOfWeek` whatever the unit.
+fn parse_with_week(
+    parser: &mut Parser<'_>,
+    name: &str,
+    named: &Named,
+    given: Value<'_>,
+) -> Result<Vec<Node>> {
+    let mut operands = parser.named(name, named, given)?;
+    if let Node::Constant(day) = &operands[4]
+        && parser.optimizes()
+        && operands.iter().any(|operand| operand.constant().is_none())
+        && first_weekday(name, day)?.is_none()
+    {
+        operands.fill_with(|| Node::Constant(Datum::NULL));
+    }
+    Ok(operands)
+}
+
 /// The days from the reference to the first start of a week, or `None` if that argument is null.
 fn week_start(call: &Call<'_>, unit: Unit) -> Result<Option<i64>> {
-    let name = if unit == WEEK { call.optional(4)?.unwrap_or("sunday".into()) } else { return Ok(Some(0)) };
+    if unit == WEEK {
+        first_weekday(call.name, &call.optional(4)?.unwrap_or("sunday".into()))
+    } else {
+        Ok(Some(0))
+    }
+}
+
+fn first_weekday(operator: &str, name: &Datum<'_>) -> Result<Option<i64>> {
     if name.is_nullish() {
         return Ok(None);
     }
-    let name = String::from_utf8_lossy(call.text(5439015, &name)?).to_lowercase();
+    let Some(name) = name.text() else {
+        fail!(5439015, "{operator} needs a string for 'startOfWeek', but found {}", name.type_name())
+    };
+    let name = String::from_utf8_lossy(name).to_lowercase();
     match WEEKDAYS.iter().position(|day| *day == name || day[..3] == name) {
         Some(days) => Ok(Some(days as i64)),
-        None => fail!(5439016, "{}: 'startOfWeek' is not a day of the week: {name}", call.name),
+        None => fail!(5439016, "{operator}: 'startOfWeek' is not a day of the week: {name}"),
     }
 }
 
@@ -142,9 +170,7 @@ fn truncate(call: &Call<'_>) -> Outcome {
     let span = match unit {
         Unit::Millis(length) => {
             let reference = zone.millis(REFERENCE.into())?;
-            return Ok(date(
-                reference + floor(zone.at(millis)?.timestamp().as_millisecond() - reference, length),
-            ));
+            return Ok(date(reference + floor(zone.at(millis).map(|_| millis)? - reference, length)));
         }
         Unit::Days(length) => {
             Span::new().try_days(floor(days(&zone.at(millis)?) - first_day, length) + first_day)

@@ -7,20 +7,38 @@ mod text;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, ZonedDateTime};
-pub use text::{ISO_FORMAT, format, parse};
+pub use text::{iso, parse};
 
 use super::*;
 use crate::raw::{OwnedValue, View};
+
+const DAY_SECONDS: i32 = 86_400;
 
 pub const ARITHMETIC: &[Operator] = arithmetic::OPERATORS;
 pub const PARTS: &[Operator] = parts::OPERATORS;
 pub const TEXT: &[Operator] = text::OPERATORS;
 
 #[derive(Clone, Debug)]
-pub struct Zone(TimeZone);
+pub struct Zone {
+    rules: TimeZone,
+    /// The whole days of an offset such as `+99:99`, which MongoDB takes and jiff does not.
+    days: i32,
+}
 
 impl Zone {
-    pub const UTC: Self = Self(TimeZone::UTC);
+    pub const UTC: Self = Self::new(TimeZone::UTC);
+
+    const fn new(rules: TimeZone) -> Self {
+        Self { rules, days: 0 }
+    }
+
+    fn is_utc(&self) -> bool {
+        self.days == 0 && self.rules == TimeZone::UTC
+    }
+
+    fn days_in_millis(&self) -> i64 {
+        i64::from(self.days * DAY_SECONDS) * 1000
+    }
 
     /// The zone in an optional argument, or `None` if that is null.
     fn of(call: &Call<'_>, index: usize) -> Result<Option<Self>> {
@@ -30,29 +48,36 @@ impl Zone {
         }
         let name = String::from_utf8_lossy(call.text(40517, &name)?);
         let named = || TimeZone::get(&name).ok().filter(|zone| zone.iana_name() == Some(&name));
-        match parse_offset(&name).map(TimeZone::fixed).or_else(named) {
-            Some(zone) => Ok(Some(Self(zone))),
+        match parse_offset(&name).or_else(|| named().map(Self::new)) {
+            Some(zone) => Ok(Some(zone)),
             None => fail!(40485, "unrecognized time zone identifier: \"{name}\""),
         }
     }
 
+    /// The time on the zone's clocks. Its offset leaves out the zone's whole days.
     pub fn at(&self, millis: i64) -> Result<ZonedDateTime> {
+        let millis = millis.saturating_add(self.days_in_millis());
         // Whole seconds first, so that the fraction counts forwards before 1970 too.
         let time = Timestamp::from_millisecond(millis).map_err(out_of_range)?;
         let second = Timestamp::from_second(millis.div_euclid(1000)).map_err(out_of_range)?;
-        let offset = self.0.to_offset(second);
+        let offset = self.rules.to_offset(second);
         Ok(time.to_zoned_datetime(TimeZone::fixed(offset)))
     }
 
     /// A time that the clocks skipped, or repeated, is read as after the change.
     fn millis(&self, local: DateTime) -> Result<i64> {
-        self.0.to_ambiguous_timestamp(local).later().map(Timestamp::as_millisecond).map_err(out_of_range)
+        let time = self.rules.to_ambiguous_timestamp(local).later().map_err(out_of_range)?;
+        Ok(time.as_millisecond() - self.days_in_millis())
     }
 
     /// Like `millis`, but a repeated time keeps this offset if it can.
     fn millis_keeping(&self, local: DateTime, offset: Offset) -> Result<i64> {
         let kept = offset.to_timestamp(local).map_err(out_of_range)?;
-        if self.0.to_offset(kept) == offset { Ok(kept.as_millisecond()) } else { self.millis(local) }
+        if self.rules.to_offset(kept) == offset {
+            Ok(kept.as_millisecond() - self.days_in_millis())
+        } else {
+            self.millis(local)
+        }
     }
 }
 
@@ -61,7 +86,7 @@ fn out_of_range<E>(_: E) -> Error {
 }
 
 /// `+hh`, `+hhmm` or `+hh:mm`.
-fn parse_offset(text: &str) -> Option<Offset> {
+fn parse_offset(text: &str) -> Option<Zone> {
     let (sign, hours, minutes) = match text.as_bytes() {
         [sign, a, b] => (sign, [*a, *b], *b"00"),
         [sign, a, b, c, d] | [sign, a, b, b':', c, d] => (sign, [*a, *b], [*c, *d]),
@@ -72,7 +97,8 @@ fn parse_offset(text: &str) -> Option<Offset> {
     };
     let seconds = (number(hours)? * 3600 + number(minutes)? * 60) as i32;
     let sign = [(b'+', 1), (b'-', -1)].into_iter().find(|(symbol, _)| symbol == sign)?.1;
-    Offset::from_seconds(sign * seconds).ok()
+    let rest = Offset::from_seconds(sign * (seconds % DAY_SECONDS)).ok()?;
+    Some(Zone { rules: TimeZone::fixed(rest), days: sign * (seconds / DAY_SECONDS) })
 }
 
 /// The time in a date, a timestamp or an ObjectId, whose seconds MongoDB reads as signed.

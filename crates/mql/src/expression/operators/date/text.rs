@@ -1,5 +1,6 @@
 //! Dates written as text, and read from it.
 
+use jiff::SignedDuration;
 use jiff::civil::Time;
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
@@ -8,9 +9,12 @@ use super::parts::part;
 use super::*;
 use crate::expression::build;
 
-pub const ISO_FORMAT: &[u8] = b"%Y-%m-%dT%H:%M:%S.%LZ";
+const ISO_FORMAT: &[u8] = b"%Y-%m-%dT%H:%M:%S.%LZ";
 const WRITTEN: &[u8] = b"%bBdGHjLmMSuUVwYzZ";
 const READ: &[u8] = b"%bBdGHjLmMSuVYzZ";
+
+/// What MongoDB skips around a date. It reads no other character beyond ASCII.
+const SPACES: [char; 9] = ['\0', ' ', '\t', '\n', '\x0B', '\x0C', '\r', '\u{A0}', '\u{202F}'];
 
 /// The forms besides ISO 8601 that are read without a `format`.
 #[rustfmt::skip]
@@ -60,19 +64,29 @@ fn to_string(call: &Call<'_>) -> Outcome {
         return on_null(call);
     }
     let Some(zone) = zone else { return Ok(Datum::NULL) };
-    let is_utc = zone.0 == TimeZone::UTC || zone.0.iana_name() == Some("UTC");
+    let is_utc = zone.days == 0 && zone.rules.iana_name() == Some("UTC");
     let default = if is_utc { ISO_FORMAT } else { &ISO_FORMAT[..ISO_FORMAT.len() - 1] };
     let Some(pattern) = pattern.as_ref().map_or(Some(default), Datum::text) else { return Ok(Datum::NULL) };
-    build::string(&format(pattern, &zone.at(call.date(16006, &date)?)?)?)
+    build::string(&format(pattern, &zone, call.date(16006, &date)?)?)
 }
 
-pub fn format(pattern: &[u8], time: &ZonedDateTime) -> Result<Vec<u8>> {
+/// A date as `$toString` writes it.
+pub fn iso(millis: i64) -> Result<String> {
+    let time = DateTime::constant(1970, 1, 1, 0, 0, 0, 0).checked_add(SignedDuration::from_millis(millis));
+    match time {
+        Ok(time) if time.year() >= 0 => Ok(format!("{time:.3}Z")),
+        _ => fail!(18537, "Could not convert date to string: the year is outside the range 0-9999"),
+    }
+}
+
+fn format(pattern: &[u8], zone: &Zone, millis: i64) -> Result<Vec<u8>> {
+    let time = &zone.at(millis)?;
     let (mut text, mut bytes) = (Vec::new(), pattern.iter().copied());
     let padded = |name, width: usize| match part(name, time) {
         number @ 0.. => Ok(format!("{number:0width$}")),
         number => fail!(18537, "Could not convert date to string: {number} is outside the range 0-9999"),
     };
-    let minutes = time.offset().seconds() / 60;
+    let minutes = (time.offset().seconds() + zone.days * DAY_SECONDS) / 60;
     while let Some(byte) = bytes.next() {
         let Some(specifier) = (byte == b'%').then(|| bytes.next()).flatten() else {
             text.push(byte);
@@ -116,7 +130,7 @@ fn from_string(call: &Call<'_>) -> Outcome {
     }
     let parsed = call.text(Code::ConversionFailure.0, &text).and_then(|text| match &zone {
         Some(zone) if !pattern.as_ref().is_some_and(Datum::is_nullish) => {
-            let zone = Some(zone).filter(|zone| zone.0 != TimeZone::UTC);
+            let zone = Some(zone).filter(|zone| !zone.is_utc());
             parse(text, pattern.as_ref().and_then(Datum::text), zone).map(date)
         }
         _ => Ok(Datum::NULL),
@@ -133,6 +147,8 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
         Some(pattern) if pattern.contains("%Z") || pattern.contains("%j") => {
             return Err(Error::not_implemented("%Z and %j in the format of $dateFromString"));
         }
+        // jiff would skip the space.
+        Some(pattern) if text.starts_with(char::is_whitespace) && pattern.starts_with('%') => None,
         Some(pattern) => {
             let pattern = pattern.replace("%L", "%f");
             let text = match text.strip_suffix('Z').filter(|_| pattern.ends_with("%z")) {
@@ -141,8 +157,9 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
             };
             ["%z", "%:z", "%:::z"].iter().find_map(|offset| read_with(&pattern.replace("%z", offset), &text))
         }
+        None if text.contains(|letter: char| !letter.is_ascii() && !SPACES.contains(&letter)) => None,
         None => {
-            let text = text.trim();
+            let text = text.trim_matches(SPACES);
             let read = read_iso(text).or_else(|| {
                 let has_full_year =
                     text.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits.len() == 4);
@@ -170,7 +187,7 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
                 "{quoted} has a time zone of its own, so none can be given with it"
             )
         }
-        (Some((local, Some(offset))), None) => Zone(TimeZone::fixed(offset)).millis(local),
+        (Some((local, Some(offset))), None) => Zone::new(TimeZone::fixed(offset)).millis(local),
         (Some((local, None)), zone) => zone.unwrap_or(&Zone::UTC).millis(local),
     }
 }

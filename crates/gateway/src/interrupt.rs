@@ -1,0 +1,138 @@
+//! Running a command so that it holds up no other, and ends with its time limit or its client.
+//!
+//! A command that waits is ended by dropping its future. One that computes is ended from within, at the
+//! evaluator's checkpoints ([`dynaport_mql::work`]), which is also where it gives up its worker thread.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use dynaport_mql::work::{self, Supervisor};
+use dynaport_mql::{Code, Error};
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use crate::Result;
+use crate::request::Request;
+use crate::socket::Socket;
+
+/// How long a command may compute before other tasks get a turn.
+const TIME_SLICE: Duration = Duration::from_millis(5);
+/// The slice doubles up to this. After its first turn a command has given up its worker or has left another free,
+/// so later turns matter little, and each costs it a wait.
+const LONGEST_SLICE: Duration = Duration::from_millis(320);
+/// How long it waits for them to have had one. The runtime may have no thread to spare.
+const LONGEST_YIELD: Duration = Duration::from_millis(50);
+
+/// The commands that are of no use to a client that has gone, or could overwrite what it does next. Any other
+/// runs to its end, as in MongoDB: a commit, an abort, and whatever defines collections and indexes.
+#[rustfmt::skip]
+const END_WITH_THEIR_CLIENT: &[&str] = &[
+    "find", "insert", "update", "delete", "findAndModify", "aggregate", "getMore", "count", "distinct", "explain",
+    "bulkWrite", "listCollections", "listDatabases", "collStats", "dbStats",
+];
+
+/// Runs a request's work within `maxTimeMS`, and for as long as anyone needs it.
+pub async fn attend<T>(request: &Request<'_>, job: impl Future<Output = Result<T>>) -> Result<T> {
+    let (client, halted) = (request.client, request.gateway.halted.clone());
+    // A client that expects no reply may leave at once, and its write must still be applied.
+    let is_watched = client.expects_reply() && END_WITH_THEIR_CLIENT.contains(&request.command.name());
+    let socket = is_watched.then(|| client.socket.clone());
+    let supervisor: Supervisor = Arc::new({
+        let socket = socket.clone();
+        move || {
+            if halted.load(Relaxed) {
+                Err(Error::new(Code::InterruptedAtShutdown, "the gateway is stopping"))
+            } else if socket.as_ref().is_some_and(Socket::is_closed) {
+                Err(Error::new(Code::ClientDisconnect, "the client has closed its connection"))
+            } else {
+                Ok(())
+            }
+        }
+    });
+    let mut job = pin!(yielding(until(request.deadline, job)));
+    poll_fn(|context| {
+        socket.iter().for_each(|socket| socket.watch(context));
+        // Asked before each step, so that no request is sent again for a client that has gone.
+        supervisor()?;
+        work::supervised(&supervisor, || job.as_mut().poll(context))
+    })
+    .await
+}
+
+/// Lets other tasks run whenever the work has computed for a [`TIME_SLICE`].
+pub async fn yielding<T>(job: impl Future<Output = T>) -> T {
+    let slice = Arc::new(Mutex::new(Slice::first()));
+    let supervisor: Supervisor = Arc::new({
+        let slice = slice.clone();
+        move || {
+            slice.lock().unwrap_or_else(PoisonError::into_inner).yield_if_spent();
+            Ok(())
+        }
+    });
+    let mut job = pin!(job);
+    poll_fn(|context| {
+        *slice.lock().unwrap_or_else(PoisonError::into_inner) = Slice::first();
+        work::supervised(&supervisor, || job.as_mut().poll(context))
+    })
+    .await
+}
+
+/// Ends the work when the time of `maxTimeMS` has run out.
+pub async fn until<T>(deadline: Option<Instant>, job: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut job = pin!(job);
+    let Some(deadline) = deadline else { return job.await };
+    let expired = || Error::new(Code::MaxTimeMSExpired, "operation exceeded time limit");
+    let was_interrupted = Arc::new(AtomicBool::new(false));
+    let supervisor: Supervisor = Arc::new({
+        let was_interrupted = was_interrupted.clone();
+        move || {
+            if Instant::now() < deadline {
+                return Ok(());
+            }
+            was_interrupted.store(true, Relaxed);
+            Err(expired())
+        }
+    });
+    let supervised = poll_fn(|context| match work::supervised(&supervisor, || job.as_mut().poll(context)) {
+        // A write of several statements would report it as the failure of one, and go on with the next.
+        _ if was_interrupted.load(Relaxed) => Poll::Ready(Err(expired())),
+        poll => poll,
+    });
+    tokio::time::timeout_at(deadline.into(), supervised).await.unwrap_or_else(|_| Err(expired()))
+}
+
+/// The time that a command has until it must let other tasks run.
+struct Slice {
+    began: Instant,
+    length: Duration,
+}
+
+impl Slice {
+    fn first() -> Self {
+        Self { began: Instant::now(), length: TIME_SLICE }
+    }
+
+    fn yield_if_spent(&mut self) {
+        if self.began.elapsed() >= self.length {
+            yield_worker();
+            *self = Self { began: Instant::now(), length: LONGEST_SLICE.min(2 * self.length) };
+        }
+    }
+}
+
+/// `yield_now` for code that cannot await. It offers this thread's place in the runtime to a spare thread, and
+/// returns once the runtime has run a new task. If the place was taken meanwhile, the command computes on as an
+/// ordinary thread until it next waits. A runtime of one thread has no such place to offer.
+fn yield_worker() {
+    let Ok(runtime) = Handle::try_current() else { return };
+    if runtime.runtime_flavor() == RuntimeFlavor::MultiThread {
+        tokio::task::block_in_place(|| {
+            let (sender, receiver) = mpsc::channel();
+            runtime.spawn(async move { sender.send(()) });
+            receiver.recv_timeout(LONGEST_YIELD).ok();
+        });
+    }
+}
