@@ -6,6 +6,7 @@ use std::time::Instant;
 use dynaport_layout::route::{Access as Path, Order, Route};
 use dynaport_mql::raw::{Builder, DocBuf};
 use dynaport_mql::{Code, Error, Operation};
+use dynaport_store::Query;
 use futures::TryStreamExt;
 
 use super::hello::version;
@@ -52,12 +53,16 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
 
 /// Describes a request without running it.
 pub async fn plan(request: &Request<'_>) -> Result<Builder> {
-    let Ok([mut operation]) = <[_; 1]>::try_from(Operation::parse(request.arguments.body())?) else {
+    let statements = Operation::with_statements(request.arguments.body())?;
+    let Ok([(mut operation, statement)]) = <[_; 1]>::try_from(statements) else {
         return Err(Error::new(Code::InvalidLength, "explained write batches must be of size 1"));
     };
     operation.accepts_lag = operation.change.is_none() && request.accepts_lag()?;
     let collection = request.collection()?;
-    let route = collection.route(&operation).await?;
+    let statement = Arguments::new(request.command.name(), statement);
+    let query =
+        Query { sort: statement.owned_document("sort")?, hint: statement.hint()?, ..Query::default() };
+    let route = collection.hinted_route(&operation, &query).await?;
     let winner = route.as_ref().map_or_else(|| stage("EOF").finish(), stages);
     let mut planner =
         Builder::new().with("namespace", &*collection.namespace().to_string()).with("winningPlan", winner);

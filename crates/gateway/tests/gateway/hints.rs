@@ -103,6 +103,8 @@ async fn a_hint_or_natural_order_gives_the_answer_of_mongod_or_is_refused() {
     for command in lines(REFUSED) {
         assert_eq!(ours.code(command).await, 238, "{command}");
     }
+    let explained = ours.ok("explain: {find: 'c', hint: 'q'}").await;
+    assert!(explained.get_str("dynamodb").unwrap().starts_with("Sort in memory"), "{explained}");
 }
 
 #[tokio::test]

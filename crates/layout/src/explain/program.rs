@@ -57,6 +57,10 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
             code += "untranslated(\"the collation of the sort\")\n";
         }
     }
+    if statement.is_hinted() {
+        predicate.untranslated.push("the hint or `$natural`".into());
+        code += "untranslated(\"the order or the subset that a hint or $natural asks for\")\n";
+    }
     let skip = Some(statement.skip()).filter(|&skip| skip > 0);
     let limit = route.limit.filter(|_| ranges > 1 || route.accesses.iter().any(|access| !access.is_unique));
     if skip.or(limit).is_some() {

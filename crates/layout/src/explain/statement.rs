@@ -82,6 +82,15 @@ impl<'a> Statement<'a> {
         self.list("documents").map(|document| self.table.store(document.as_bytes())).collect()
     }
 
+    /// Whether a hint or a `$natural` sort may bear on the answer: by its order, or by leaving documents out.
+    pub fn is_hinted(&self) -> bool {
+        let sort = self.body.get("sort").and_then(Value::as_document);
+        let has_hint = self.body.get("hint").is_some_and(|hint| hint != Doc::EMPTY.into());
+        let is_total = self.table.indexes.iter().all(|index| index.spec.is_total());
+        sort.is_some_and(|sort| sort.get("$natural").is_some())
+            || (has_hint && (self.operation.sort.is_empty() || !is_total))
+    }
+
     pub fn is_collated(&self) -> bool {
         *self.operation.collation.as_ref().unwrap_or(&self.table.collation) != Collation::SIMPLE
     }

@@ -33,6 +33,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 pub use batches::Batches;
 pub(crate) use cache::ReadCache;
 pub use cache::{CacheLimits, CacheUse};
+use hint::Hinted;
 pub(crate) use moves::MoveNotes;
 use pages::{PageSizes, Pages};
 pub(crate) use row::{Reader, Row, Rows};
@@ -86,10 +87,17 @@ impl Collection {
 
     /// The DynamoDB requests that an operation would take. `None` unless this is a collection that exists.
     pub async fn route(&self, operation: &Operation) -> Result<Option<Route>> {
-        Ok(match self.entry().await? {
-            Some(Entry::Collection(layout)) => Some(layout.read.route(operation)),
-            _ => None,
-        })
+        self.hinted_route(operation, &Query::default()).await
+    }
+
+    /// The same, in the order that the query's hint or its `$natural` sort implies.
+    pub async fn hinted_route(&self, operation: &Operation, query: &Query) -> Result<Option<Route>> {
+        let Some(Entry::Collection(layout)) = self.entry().await? else { return Ok(None) };
+        let collation = operation.collation.as_ref().unwrap_or(layout.read.collation());
+        let implied = Hinted::new(&layout, query, operation, collation)?.order;
+        let sort = implied.filter(|order| order.collation == *collation).map(|order| order.fields);
+        let sort = sort.unwrap_or_else(|| operation.sort.clone());
+        Ok(Some(layout.read.route(&Operation { sort, ..operation.clone() })))
     }
 
     pub(crate) async fn entry(&self) -> Result<Option<Entry>> {

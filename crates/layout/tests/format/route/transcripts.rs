@@ -7,8 +7,10 @@ use std::fs;
 
 use dynaport_layout::route::{Method, Route, SortRange};
 use dynaport_mql::Operation;
+use dynaport_mql::raw::Doc;
 
 use super::{operation, planned};
+use crate::support::bson;
 
 const SHOWN_KEYS: usize = 4;
 
@@ -73,4 +75,30 @@ fn a_fan_out_past_the_limits_becomes_a_scan() {
     assert_eq!([ranges(branched(1000)), ranges(branched(1001))], [1000, 0]);
     assert_eq!(ranges(format!("{{$or: [{}, {}]}}", listed(100, 60), listed(60, 100))), 0);
     assert_eq!(table.route(&find(listed(5000, 5000))).accesses[0].method, Method::Scan);
+}
+
+#[test]
+fn explain_promises_every_write_only_where_no_document_can_move_within_the_read() {
+    let table = planned(
+        "partition_key = ['_id']
+        index = [{name = 'i', definition = '{key: {a: 1, b: 1}}', storage = 'entries', partition_key = ['a'], sort_key = ['b']}]",
+    );
+    let explain = |options: &str| {
+        let command = bson(&format!("{{find: 'orders', {options}}}"));
+        table
+            .explain(Doc::parse(&command).unwrap(), &Default::default(), Default::default())
+            .unwrap()
+            .remove(0)
+    };
+    for (filter, sees_all) in [
+        ("{}", true),
+        ("{a: 1, b: 2}", true),
+        ("{a: 1}", false),
+        ("{a: {$in: [1, 2]}, b: 2}", false),
+        ("{$or: [{a: 1, b: 2}, {a: 2, b: 1}]}", false),
+    ] {
+        let promise = explain(&format!("filter: {filter}")).consistency;
+        assert_eq!(promise.contains("sees every write"), sees_all, "{filter}: {promise}");
+    }
+    assert!(explain("hint: 'i'").boto3.contains("untranslated(\"the order"));
 }
