@@ -75,7 +75,7 @@ print(families['dynaport_scans'][0].labels['shape'])";
 fn a_gateway_that_cannot_reach_its_catalog_is_alive_but_not_ready() {
     let sandbox = Sandbox::new();
     let (_gateway, metrics, _) = serve(&sandbox, &[]);
-    assert_eq!(metrics.get("/readyz"), (200, "ready\n".into()));
+    wait_until(|| metrics.get("/readyz") == (200, "ready\n".into()));
     sandbox.dynamo.local.set_faults("error=1,reads=true".parse().unwrap());
     wait_until(|| metrics.get("/readyz") == (503, "the catalog in DynamoDB cannot be read\n".into()));
     assert_eq!((metrics.get("/healthz").0, metrics.sum("ready", &[])), (200, Some(0.0)));
