@@ -151,6 +151,8 @@ pub enum Command {
     Export(ExportArgs),
     /// Answer an application's MongoDB driver from the target
     Serve(ServeArgs),
+    /// Make index entries and parts agree with the documents, beside working gateways
+    Repair(crate::repair::RepairArgs),
     /// Make the other of two Regions the one that takes writes
     Failover(FailoverArgs),
     /// Print a line for the gateway's --users file, for a password on standard input

@@ -81,7 +81,11 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             return Ok(Outcome::finished(export.is_clean(), &export, summary.s3(&export, *follow)));
         }
         // Commands that only look should not leave an empty database behind.
-        Command::Verify { .. } | Command::Export(_) | Command::Follow(_) | Command::Cutover(_)
+        Command::Verify { .. }
+        | Command::Export(_)
+        | Command::Follow(_)
+        | Command::Cutover(_)
+        | Command::Repair(_)
             if target.is_absent() =>
         {
             return Err(Error::NothingCopied.into());
@@ -105,6 +109,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
             Outcome::finished(is_clean, &report, summary.verify(&report, answers.as_ref()))
                 .with("answers", json!(answers))
         }
+        Command::Repair(args) => args.run(&connect().await?, &selection, &summary).await?,
         Command::Failover(args) => args.run(common, &connect().await?, &summary).await?,
         Command::Export(ExportArgs { format: Format::S3, .. }) => {
             let export = transfer::export_s3(&connect().await?, &selection).await?;

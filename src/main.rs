@@ -13,6 +13,7 @@ mod outcome;
 mod planning;
 mod progress;
 mod regions;
+mod repair;
 mod serve;
 mod status;
 mod summary;

@@ -4,6 +4,7 @@ mod comparison;
 mod design;
 mod live;
 mod regions;
+mod repair;
 mod s3;
 mod table;
 

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use dynaport_dynamo::{Aftermath, Epoch};
-use dynaport_transfer::{Failover, Repair, Switched};
+use dynaport_transfer::{Failover, Switched};
 
-use super::{Summary, count, findings, next, number, paragraphs, quoted};
+use super::repair::repaired;
+use super::{Summary, count, next, paragraphs, quoted};
 
 impl Summary<'_> {
     pub fn failover(&self, report: &Failover, standby: &str) -> String {
@@ -55,12 +56,4 @@ fn switched(switch: &Switched, epoch: &Epoch) -> String {
         "Switched from {from} to {}, with writes closed for {paused_seconds:.1} s.\n{outcome}\n",
         epoch.active
     )
-}
-
-fn repaired(repair: &Repair) -> String {
-    let [added, removed, items] =
-        [repair.entries_added, repair.entries_removed, repair.items_removed].map(number);
-    let checked = count(repair.items, "item");
-    format!("Checked {checked}. Index entries added: {added}; removed: {removed}. Items removed: {items}.\n")
-        + &findings(&repair.damage, "damaged document")
 }

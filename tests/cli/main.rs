@@ -30,6 +30,8 @@ mod redesign;
 mod region_schedules;
 mod regions;
 mod rejects;
+mod released;
+mod repair;
 mod report;
 mod s3;
 mod serve;

@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::body::Body;
 use crate::read::from_sdk;
 use crate::retry::{Backoff, Setback};
-use crate::{Dynamo, Error, Event};
+use crate::{Deadline, Dynamo, Error, Event};
 
 /// How often a transaction that may fail is sent while other transactions hold its items.
 pub(crate) const CONFLICT_ATTEMPTS: usize = 6;
@@ -154,6 +154,7 @@ impl Dynamo {
                         Err(error) => match error.as_service_error() {
                             Some($Error::ConditionalCheckFailedException(failure)) => {
                                 self.record_write([]);
+                                Deadline::note_unapplied();
                                 let found = failure.item.clone().map(from_sdk);
                                 Ok(Outcome::Refused(vec![Refusal { action: 0, found }]))
                             }
@@ -258,6 +259,7 @@ impl Dynamo {
             Err(error) => match error.as_service_error() {
                 Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) => {
                     self.record_write([]);
+                    Deadline::note_unapplied();
                     Ok(Some(cancelled.cancellation_reasons().to_vec()))
                 }
                 _ => Err(error),

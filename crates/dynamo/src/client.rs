@@ -16,6 +16,7 @@ use aws_sdk_dynamodb::config::{
 };
 use dynaport_local::Local;
 
+use crate::deadline::LastByteCheck;
 use crate::direct::Direct;
 use crate::lease::Sightings;
 use crate::regions::{AwaitedEpoch, Regions};
@@ -122,7 +123,7 @@ impl Dynamo {
         if let Some(url) = endpoint {
             (config, streams) = (config.endpoint_url(url), streams.endpoint_url(url));
         }
-        let client = Client::from_conf(config.build());
+        let client = Client::from_conf(config.interceptor(LastByteCheck).build());
         Self {
             regions: Arc::default(),
             awaited_epoch: None,

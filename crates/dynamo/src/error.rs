@@ -66,6 +66,14 @@ pub enum Error {
     #[error("{request} may or may not have been applied: {cause}")]
     InDoubt { request: String, cause: String },
 
+    /// Nothing was applied.
+    #[error("{request} was not sent, because its deadline had passed")]
+    Expired { request: String },
+
+    /// Nothing was applied.
+    #[error("{request} was throttled for {seconds} s, and not applied: {cause}")]
+    Overloaded { request: String, seconds: u64, cause: String },
+
     #[error("{0}")]
     Regions(String),
 

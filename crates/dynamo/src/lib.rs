@@ -9,6 +9,7 @@ mod bulk;
 mod catalog;
 mod client;
 mod collection;
+mod deadline;
 mod direct;
 mod error;
 mod lease;
@@ -17,6 +18,7 @@ mod query;
 mod read;
 mod regions;
 mod retry;
+mod segments;
 mod stream;
 mod tables;
 mod target;
@@ -29,11 +31,13 @@ mod write;
 pub use action::{Action, Outcome, Refusal};
 pub use bulk::{BulkOptions, BulkWriter, Hindrance, Settled};
 pub use catalog::{
-    Amendment, Catalog, Contents, Custody, Definition, GATEWAY_LEASE, Phase, Record, Slot, State, Verified,
+    Amendment, Catalog, Contents, Custody, Definition, LATEST_LANDING, PendingScrub, Phase, Record, Slot,
+    State, Verified,
 };
 pub use catalog::{WriteFence, Written};
 pub use client::Dynamo;
 pub use collection::CollectionTables;
+pub use deadline::{Admission, Deadline};
 pub use error::Error;
 pub use lease::{Holder, Lease};
 pub use meter::{Consumed, Meter};
@@ -41,6 +45,7 @@ pub use query::{Bookmark, Page, Query};
 pub use read::{Consistency, Pages, Segment};
 pub use regions::{Aftermath, Epoch, EpochTable, Routing, StaleReads, Switch};
 pub use retry::{Patience, Setbacks};
+pub use segments::ScanPosition;
 pub use stream::{StreamPosition, StreamReader, Touch};
 pub use tables::{Presence, TableSize};
 pub use target::{InvalidTarget, Target};

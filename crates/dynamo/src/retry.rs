@@ -4,13 +4,21 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use futures::future::Either;
 use tokio::time::Instant;
 
+use crate::deadline::Attempt;
 use crate::regions::Fenced;
-use crate::{Dynamo, Error, Event, throttling};
+use crate::{Admission, Deadline, Dynamo, Error, Event, throttling};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// The operations that a [`Deadline`] governs.
+const WRITES: [&str; 5] = ["PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems"];
+
+/// How often a write whose deadline is paused asks again.
+const WHILE_PAUSED: Duration = Duration::from_millis(20);
 
 /// How long a request is retried before it is given up.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +49,7 @@ pub(crate) enum Setback {
     Clashed,
     /// Perhaps applied: a server error.
     Failed,
-    /// Perhaps applied: no reply came.
+    /// Perhaps applied, unless the request never left whole: no reply came.
     Unanswered,
 }
 
@@ -110,18 +118,44 @@ impl Dynamo {
         Reply: Future<Output = Result<T, SdkError<E>>>,
     {
         let (mut backoff, mut is_in_doubt) = (Backoff::new(self, request), false);
+        let operation = request.split(' ').next().unwrap_or(request);
         loop {
-            let began = Instant::now();
+            let write = WRITES.contains(&operation).then(Attempt::new);
+            match write.as_ref().map(Attempt::admission) {
+                None | Some(Admission::Open) => {}
+                Some(Admission::Paused) => {
+                    tokio::time::sleep(WHILE_PAUSED).await;
+                    continue;
+                }
+                Some(Admission::Expired) if is_in_doubt => {
+                    let cause = "its deadline passed before it could be sent again".into();
+                    return Err(Error::InDoubt { request: request.into(), cause });
+                }
+                Some(Admission::Expired) => return Err(Error::Expired { request: request.into() }),
+            }
+            // The SDK's futures are large, and every caller's would otherwise hold one.
+            let (began, reply) = (Instant::now(), Box::pin(attempt()));
+            let reply = match &write {
+                Some(write) => Either::Left(write.make(reply)),
+                None => Either::Right(reply),
+            };
             let outcome = tokio::select! {
                 biased;
-                // The SDK's futures are large, and every caller's would otherwise hold one.
-                outcome = Box::pin(attempt()) => outcome,
+                outcome = reply => outcome,
                 () = self.region_lost() => Err(SdkError::timeout_error("its Region has stopped answering")),
             };
-            let operation = request.split(' ').next().unwrap_or(request);
             self.tell(Event::Attempted { operation, took: began.elapsed() });
-            if outcome.as_ref().err().is_none_or(|error| error.raw_response().is_some()) {
+            let response = outcome.as_ref().err().map(|error| error.raw_response().map(|raw| raw.status()));
+            let is_answered = response.is_none_or(|status| status.is_some());
+            if is_answered {
                 self.history.note_answer();
+            }
+            // A server's error, or a proxy's, does not say that the write has come to its end.
+            let is_settled =
+                response.is_none_or(|status| status.is_some_and(|status| !status.is_server_error()));
+            let has_left = write.map(|write| write.end(is_settled));
+            if has_left == Some(true) && response.flatten().is_some_and(|status| status.is_client_error()) {
+                Deadline::note_unapplied();
             }
             let (setback, cause) = match outcome {
                 Ok(reply) => return Ok(reply),
@@ -133,10 +167,10 @@ impl Dynamo {
                     None => self.judge(request, &error)?,
                 },
             };
-            is_in_doubt |= matches!(setback, Setback::Failed | Setback::Unanswered);
-            if matches!(setback, Setback::Failed | Setback::Unanswered)
-                && let Some(answer) = if_unknown(setback, &cause)
-            {
+            let is_unknown = matches!(setback, Setback::Failed | Setback::Unanswered)
+                && (is_answered || has_left != Some(false));
+            is_in_doubt |= is_unknown;
+            if is_unknown && let Some(answer) = if_unknown(setback, &cause) {
                 self.history.failed.fetch_add(1, Relaxed);
                 self.tell(Event::Failed);
                 return Ok(answer);
@@ -232,6 +266,16 @@ impl<'a> Backoff<'a> {
             return Err(match setback {
                 Setback::Unanswered => Error::Unreachable { target: self.dynamo.name.to_string(), cause },
                 _ => Error::GaveUp { request: self.request.into(), seconds: patience.as_secs(), cause },
+            });
+        }
+        let throttled = self.began.elapsed();
+        if setback == Setback::Throttled
+            && Deadline::current().is_some_and(|deadline| deadline.sheds(throttled))
+        {
+            return Err(Error::Overloaded {
+                request: self.request.into(),
+                seconds: throttled.as_secs(),
+                cause,
             });
         }
         counter.fetch_add(1, Relaxed);

@@ -9,7 +9,7 @@ use dynaport_layout::{ItemKey, WireItem};
 use crate::direct::BatchReply;
 use crate::retry::{Backoff, Setback};
 use crate::throttling::Throttling;
-use crate::{Dynamo, Error, Event, Lease};
+use crate::{Deadline, Dynamo, Error, Event, Lease};
 
 /// DynamoDB takes 25 writes and 16 MB. A batch closes once it passes 4 MB, so one more item still fits.
 pub(crate) const BATCH_WRITES: usize = 25;
@@ -113,29 +113,26 @@ impl Dynamo {
             self.tell(Event::Addressed { table, key: &key.partition });
         }
         let all_left = |reason| Attempt { is_left: vec![true; writes.len()], reason };
-        let attempt = || async {
-            if lease.is_some_and(|lease| !lease.is_held()) {
-                return Ok(None);
-            }
-            self.direct().batch_write(&body).await.map(Some)
-        };
         let note_unanswered = |setback, _: &str| {
             self.unanswered_batches
                 .fetch_add(u64::from(lease.is_some() && setback == Setback::Unanswered), Relaxed);
             None
         };
-        let unprocessed = loop {
-            match self.send_or(&request, attempt, note_unanswered).await? {
-                Some(BatchReply::Taken { unprocessed, units }) => {
-                    self.tell(Event::Wrote { units });
-                    break unprocessed;
-                }
-                Some(BatchReply::Throttled(why)) => {
-                    let reason = why.as_ref().map_or("ThrottlingException", |why| &why.reason);
-                    self.tell(Event::Throttled { reason });
-                    return Ok(all_left(why));
-                }
-                None => lease.expect("only a lease stops an attempt").confirm().await?,
+        let sending = self.send_or(&request, || self.direct().batch_write(&body), note_unanswered);
+        let reply = match lease {
+            Some(lease) => lease.guard(sending).await??,
+            None => sending.await?,
+        };
+        let unprocessed = match reply {
+            BatchReply::Taken { unprocessed, units } => {
+                self.tell(Event::Wrote { units });
+                unprocessed
+            }
+            BatchReply::Throttled(why) => {
+                let reason = why.as_ref().map_or("ThrottlingException", |why| &why.reason);
+                self.tell(Event::Throttled { reason });
+                Deadline::note_unapplied();
+                return Ok(all_left(why));
             }
         };
 

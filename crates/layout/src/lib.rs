@@ -8,6 +8,7 @@ mod attribute;
 pub mod capacity;
 pub mod codec;
 mod design;
+pub mod expiry;
 pub mod explain;
 mod expression;
 pub mod key;
@@ -28,5 +29,8 @@ pub use revision::{Revision, WriteId};
 pub use table::{Claim, Index, InvalidPlan, Key, NativeIndex, Schema, Stored, Table, Unstorable};
 pub use wire::WireItem;
 
-/// The version of the stored format. It is the first byte of every item's shape.
-pub const FORMAT_VERSION: u8 = 1;
+/// The version of the stored format, which the catalog's records and plans carry. Earlier ones are read too.
+pub const FORMAT_VERSION: u8 = 2;
+
+/// The first byte of every item's shape. Items are the same in formats 1 and 2.
+const SHAPE_VERSION: u8 = 1;

@@ -110,6 +110,7 @@ named_codes! {
     APIStrictError = 323,
     MechanismUnavailable = 334,
     UnsupportedOpQueryCommand = 352,
+    IngressRequestRateLimitExceeded = 462,
     NotWritablePrimary = 10107,
     BSONObjectTooLarge = 10334,
     DuplicateKey = 11000,

@@ -22,6 +22,8 @@ pub struct Collection {
     pub(crate) limits_scans: bool,
     /// Set while it reads for a cursor.
     pub(crate) batches: Option<Batches>,
+    /// True for the sweeper, which deletes what others take for deleted already.
+    pub(crate) sees_expired: bool,
 }
 
 impl Collection {
@@ -36,6 +38,7 @@ impl Collection {
             scope: None,
             limits_scans: true,
             batches: None,
+            sees_expired: false,
         }
     }
 

@@ -19,6 +19,10 @@ pub(crate) fn from_target(error: TargetError) -> Error {
         conflict @ TargetError::Conflict { .. } => {
             Error::new(Code::WriteConflict, format!("{conflict}; run the transaction again"))
         }
+        expired @ TargetError::Expired { .. } => Error::new(Code::HostUnreachable, expired.to_string()),
+        shed @ TargetError::Overloaded { .. } => {
+            Error::new(Code::IngressRequestRateLimitExceeded, shed.to_string())
+        }
         TargetError::NoActiveRegion(reason) => Error::new(Code::OperationFailed, reason),
         doubt @ TargetError::InDoubt { .. } => in_doubt(&doubt.to_string()),
         other => Error::new(Code::OperationFailed, other.to_string()),

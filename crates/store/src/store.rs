@@ -10,7 +10,7 @@ use crate::directory::Directory;
 use crate::error::from_target;
 use crate::read::{MoveNotes, ReadCache, ScanLog};
 use crate::write::{Caution, Recent, Rivals};
-use crate::{CacheLimits, Collection, Result, define, expiry};
+use crate::{CacheLimits, Collection, Result, define, expiry, scrub};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
 #[derive(Clone)]
@@ -68,7 +68,8 @@ impl Store {
     /// Creates the catalog if the target has none. For two Regions, see [`Dynamo::with_standby`].
     pub async fn open(dynamo: Dynamo, prefix: Prefix, settings: Settings) -> Result<Self> {
         let dynamo = dynamo.heeding_epoch(&prefix).await.map_err(from_target)?;
-        let directory = Directory::open(dynamo.clone(), prefix, settings.read_only).await?;
+        let name = bson::oid::ObjectId::new().to_hex();
+        let directory = Directory::open(dynamo.clone(), prefix, name, settings.read_only).await?;
         let shared = Arc::new(Shared {
             dynamo,
             directory,
@@ -82,6 +83,7 @@ impl Store {
         });
         shared.directory.spawn(expiry::keep_house(Arc::downgrade(&shared)));
         shared.directory.spawn(define::remove_abandoned_staging(Arc::downgrade(&shared)));
+        shared.directory.spawn(scrub::run_scheduled(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
 

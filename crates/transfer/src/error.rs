@@ -15,6 +15,11 @@ pub enum Error {
     Target(#[from] dynaport_dynamo::Error),
     #[error(transparent)]
     Planner(#[from] dynaport_planner::Error),
+    #[error(transparent)]
+    Store(#[from] dynaport_store::Error),
+
+    #[error("--ns selects none of the target's collections")]
+    NothingToRepair,
 
     #[error("{origin} is not valid: {}", problems.join("\n  "))]
     InvalidPlan { origin: String, problems: Vec<String> },
@@ -182,7 +187,7 @@ impl Error {
             Self::Source(error) if !error.is_bad_input() => Fault::Failure,
             Self::Target(error) if !error.is_bad_usage() => Fault::Failure,
             Self::Planner(error) if !error.is_bad_input() => Fault::Failure,
-            Self::Output { .. } | Self::TableGone { .. } => Fault::Failure,
+            Self::Store(_) | Self::Output { .. } | Self::TableGone { .. } => Fault::Failure,
             Self::PlannedMeanwhile(_) | Self::BeingRedefined(_) => Fault::Failure,
             Self::Unmendable(_) | Self::NoWayBack { .. } | Self::Dropped(_) => Fault::Failure,
             Self::Blocked { .. } | Self::TooManyUnstorable { .. } => Fault::Blocker,

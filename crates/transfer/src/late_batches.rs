@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Catalog, Custody, Record, StreamPosition, Touch, Written};
+use dynaport_dynamo::{Catalog, Custody, LATEST_LANDING, Record, StreamPosition, Touch, Written};
 use dynaport_layout::codec::decode;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::{Item, Revision};
@@ -18,8 +18,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::id_text;
 use crate::{Context, Difference, Error, Problem};
-
-const LATEST_LANDING: Duration = Duration::from_secs(15 * 60);
 
 /// A copy of this collection left batches unaccounted for. Times are in seconds since 1970.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -42,6 +42,10 @@ impl Gateway {
         fs::read_to_string(&self.log).unwrap()
     }
 
+    pub fn signal(&self, name: &str) {
+        super::signal(&self.process, name);
+    }
+
     /// Sends SIGTERM, and gives the exit code.
     pub fn terminate(mut self) -> Option<i32> {
         Command::new("sh").args(["-c", &format!("kill -TERM {}", self.process.id())]).finish().exits(0);

@@ -10,7 +10,7 @@ use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
 
 use super::version::{NUMBER, numeral, version_key};
-use super::{Catalog, Custody, Record, VALUE, key, parse, parse_attribute, record_item, to_json};
+use super::{Catalog, Custody, Record, VALUE, Verified, key, parse, parse_attribute, record_item, to_json};
 use crate::Error;
 use crate::read::{SdkItem, sdk_key};
 
@@ -91,6 +91,7 @@ pub struct Contents {
     pub collections: BTreeMap<Namespace, Definition>,
     pub views: BTreeMap<Namespace, ViewPlan>,
     pub custody: BTreeMap<Namespace, Custody>,
+    pub verified: BTreeMap<Namespace, Verified>,
 }
 
 /// A record to write, or with `None` to remove.
@@ -110,8 +111,9 @@ impl Catalog {
 
     async fn read_contents(&self) -> Result<Contents, Error> {
         let version = self.version().await?;
-        let (collections, views, custody) = tokio::try_join!(self.definitions(), self.all(), self.all())?;
-        Ok(Contents { version, collections, views, custody })
+        let (collections, views, custody, verified) =
+            tokio::try_join!(self.definitions(), self.all(), self.all(), self.all())?;
+        Ok(Contents { version, collections, views, custody, verified })
     }
 
     pub async fn definitions(&self) -> Result<BTreeMap<Namespace, Definition>, Error> {

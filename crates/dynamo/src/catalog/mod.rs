@@ -5,7 +5,9 @@
 mod custody;
 mod definition;
 mod fence;
+mod pending_scrub;
 mod slot;
+mod upgrade;
 mod version;
 
 use std::collections::BTreeMap;
@@ -23,8 +25,8 @@ use serde::de::DeserializeOwned;
 pub use custody::{Custody, Verified, Written};
 pub use definition::{Amendment, Contents, Definition, Phase, State};
 pub use fence::WriteFence;
+pub use pending_scrub::{LATEST_LANDING, PendingScrub};
 pub use slot::Slot;
-pub use version::GATEWAY_LEASE;
 
 use crate::read::{SdkItem, sdk_key};
 use crate::{Dynamo, Error, Presence, Write};
@@ -96,7 +98,10 @@ impl Catalog {
     }
 
     async fn items(&self, kind: &str) -> Result<Vec<SdkItem>, Error> {
-        self.query(kind, |query| query.key_condition_expression("#kind = :kind")).await
+        let mut items = self.query(kind, |query| query.key_condition_expression("#kind = :kind")).await?;
+        // A marker of a later format stays, so that reading it fails.
+        items.retain(|item| text(item, SORT_KEY) != upgrade::MARKER || !is_readable(text(item, FORMAT)));
+        Ok(items)
     }
 
     async fn query(
@@ -187,9 +192,14 @@ fn parse<R: Record>(item: &SdkItem) -> Result<(Namespace, R), Error> {
     Ok((name.parse().map_err(|cause| damaged(item, R::KIND, cause))?, record))
 }
 
+/// Each format has only added members to the records of the one before it.
+fn is_readable(format: &str) -> bool {
+    format.parse().is_ok_and(|format: u8| (1..=FORMAT_VERSION).contains(&format))
+}
+
 fn parse_named<R: Record>(item: &SdkItem) -> Result<(&str, R), Error> {
     let format = text(item, FORMAT);
-    if format != FORMAT_VERSION.to_string() {
+    if !is_readable(format) {
         let problem =
             format!("has format `{format}`, and this dynaport reads {FORMAT_VERSION}; upgrade dynaport");
         return Err(Error::Catalog { kind: R::KIND, name: text(item, SORT_KEY).into(), problem });

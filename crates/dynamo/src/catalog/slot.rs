@@ -5,7 +5,7 @@ use aws_sdk_dynamodb::types::AttributeValue;
 use dynaport_layout::names::SORT_KEY;
 use dynaport_layout::{Expression, FORMAT_VERSION, ItemKey, WireItem};
 
-use super::{FORMAT, VALUE, parse_named, to_json};
+use super::{FORMAT, VALUE, parse_named, text, to_json};
 use crate::read::SdkItem;
 use crate::retry::{Backoff, Setback};
 use crate::{Action, Catalog, Error, Outcome, Record, Write};
@@ -17,11 +17,13 @@ use crate::{Action, Catalog, Error, Outcome, Record, Write};
 pub struct Slot<R> {
     pub name: String,
     pub value: Option<R>,
+    /// As it is stored. An earlier format may spell the same value in another way.
+    json: Option<String>,
 }
 
 impl<R> Slot<R> {
     pub fn empty(name: impl Into<String>) -> Self {
-        Self { name: name.into(), value: None }
+        Self { name: name.into(), value: None, json: None }
     }
 }
 
@@ -30,8 +32,11 @@ impl Catalog {
         self.item(&key::<R>(name)).await?.as_ref().map_or_else(|| Ok(Slot::empty(name)), slot_of)
     }
 
-    /// Those whose names begin with `prefix`, which may not be empty.
+    /// Those whose names begin with `prefix`.
     pub async fn slots<R: Record>(&self, prefix: &str) -> Result<Vec<Slot<R>>, Error> {
+        if prefix.is_empty() {
+            return self.items(R::KIND).await?.iter().map(slot_of).collect();
+        }
         let query = |query: QueryFluentBuilder| {
             (query.key_condition_expression("#kind = :kind AND begins_with(#name, :name)"))
                 .expression_attribute_names("#name", SORT_KEY)
@@ -44,25 +49,47 @@ impl Catalog {
     pub async fn swap<R: Record>(&self, slot: &mut Slot<R>, value: R) -> Result<bool, Error> {
         let (format, after) = (FORMAT_VERSION.to_string(), to_json(&value));
         let item = WireItem::of_text(key::<R>(&slot.name), &[(FORMAT, &format), (VALUE, &after)]);
-        let before = slot.value.as_ref().map(to_json);
-        let put = [Action::put(&self.table, item, Expression::default().and_text(VALUE, before.as_deref()))];
-        let request = format!("PutItem on {}", self.table);
-        let mut backoff = Backoff::new(&self.dynamo, &request);
-        let is_stored = loop {
-            match self.dynamo.apply(&put).await? {
-                Outcome::Applied(_) => break true,
+        let put = Action::put(&self.table, item, Expression::default().and_text(VALUE, slot.json.as_deref()));
+        let is_stored = self.compare_and_write(put, Some(&after)).await?;
+        if is_stored {
+            (slot.value, slot.json) = (Some(value), Some(after));
+        }
+        Ok(is_stored)
+    }
+
+    /// Removes the record, unless it has changed since it was seen. Says whether it is gone.
+    pub async fn clear<R: Record>(&self, slot: &mut Slot<R>) -> Result<bool, Error> {
+        let unchanged = Expression::default().and_text(VALUE, slot.json.as_deref());
+        let is_gone = self
+            .compare_and_write(Action::delete(&self.table, key::<R>(&slot.name), unchanged), None)
+            .await?;
+        if is_gone {
+            (slot.value, slot.json) = (None, None);
+        }
+        Ok(is_gone)
+    }
+
+    /// For a transaction that must fail while there is a record of this kind and name.
+    pub fn require_absent(&self, kind: &str, name: &str) -> Action {
+        let key = ItemKey { partition: kind.into(), sort: Some(name.into()) };
+        Action::check(&self.table, key, Expression::absent())
+    }
+
+    /// Says whether the record's value is now `after`.
+    async fn compare_and_write(&self, write: Action, after: Option<&str>) -> Result<bool, Error> {
+        let request = format!("a conditional write on {}", self.table);
+        let (write, mut backoff) = ([write], Backoff::new(&self.dynamo, &request));
+        loop {
+            match self.dynamo.apply(&write).await? {
+                Outcome::Applied(_) => return Ok(true),
                 // Finding the new value there is what a lost reply looks like.
                 Outcome::Refused(refusals) => {
-                    let mut found = refusals.iter().filter_map(|refusal| refusal.found.as_ref()?.get(VALUE));
-                    break found.any(|found| found.as_text() == Some(&after));
+                    let found = refusals.iter().find_map(|refusal| refusal.found.as_ref()?.get(VALUE));
+                    return Ok(found.and_then(|found| found.as_text()) == after);
                 }
                 Outcome::Unknown { cause, .. } => backoff.wait(Setback::Failed, cause).await?,
             }
-        };
-        if is_stored {
-            slot.value = Some(value);
         }
-        Ok(is_stored)
     }
 
     pub async fn remove_slots<R: Record>(&self, slots: &[Slot<R>]) -> Result<(), Error> {
@@ -72,7 +99,11 @@ impl Catalog {
 }
 
 fn slot_of<R: Record>(item: &SdkItem) -> Result<Slot<R>, Error> {
-    parse_named(item).map(|(name, value)| Slot { name: name.into(), value: Some(value) })
+    parse_named(item).map(|(name, value)| Slot {
+        name: name.into(),
+        value: Some(value),
+        json: Some(text(item, VALUE).into()),
+    })
 }
 
 fn key<R: Record>(name: &str) -> ItemKey {

@@ -21,6 +21,7 @@ use aws_smithy_types::byte_stream::ByteStream;
 
 use crate::body::Body;
 use crate::client::REQUEST_TIMEOUT;
+use crate::deadline::LastByteCheck;
 use crate::regions::{Fence, Fenced};
 use form::Form;
 pub(crate) use reply::BatchReply;
@@ -51,6 +52,7 @@ impl Direct {
     async fn exchange(&self, body: &Body) -> Result<HttpResponse, Failure> {
         let form = self.form().await?;
         let mut request = form.signed(body).map_err(SdkError::construction_failure)?;
+        LastByteCheck::put_in(&mut request);
         let connection = CaptureSmithyConnection::new();
         request.add_extension(connection.clone());
 

@@ -1,8 +1,9 @@
 //! A named lease in the catalog: at most one holder at a time, and a dead one is soon replaced.
 //!
 //! The holder counts its time from before it sent a renewal, and others from after they saw it, so the
-//! holder always stops first. It asks [`Lease::is_held`], which sends nothing, before each batch of work.
+//! holder always stops first. Its writes have a [`Deadline`] that ends with the lease.
 
+mod gateways;
 mod pulse;
 mod watch;
 
@@ -13,14 +14,14 @@ use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 pub use watch::Holder;
-pub(crate) use watch::Sightings;
+pub(crate) use watch::{Sightings, Title};
 
-use crate::{Catalog, Dynamo, Error, Slot};
+use crate::{Admission, Catalog, Deadline, Dynamo, Error, Slot};
 use pulse::Pulse;
-use watch::{Tenure, Title};
+use watch::Tenure;
 
 /// Renews itself until it is released or lost, or its last clone is dropped.
 #[derive(Clone)]
@@ -39,8 +40,9 @@ struct Held {
 
 struct Record {
     slot: Slot<Title>,
-    /// When the renewal in hand was first sent. One that was given up may have landed all the same.
-    renewing_since: Option<Moment>,
+    /// The renewal in hand, and when it was first sent. One that was given up may have landed all the same,
+    /// so the next attempt must write the very same value.
+    renewal: Option<(Tenure, Moment)>,
 }
 
 /// The monotonic clock cannot be set back, but only the wall clock runs while the machine sleeps.
@@ -84,14 +86,21 @@ impl Lease {
     /// `None` if someone else may hold it. A holder that died on another machine is taken to hold it until
     /// this connection has been asking for the length of the lease.
     pub async fn try_acquire(catalog: &Catalog, name: &str) -> Result<Option<Self>, Error> {
-        let mut slot = catalog.slot::<Title>(name).await?;
-        if catalog.is_live(&slot) {
-            return Ok(None);
-        }
+        let slot = catalog.slot::<Title>(name).await?;
+        if catalog.is_live(&slot) { Ok(None) } else { Self::take(catalog, slot, 0).await }
+    }
+
+    /// `None` if the record has changed since it was seen.
+    async fn take(
+        catalog: &Catalog,
+        mut slot: Slot<Title>,
+        acknowledged: u64,
+    ) -> Result<Option<Self>, Error> {
         let token = getrandom::u64().expect("the system has a source of randomness");
         let (pulse, length) = (Pulse::start(token), catalog.dynamo.lease_length);
         let fence = slot.value.map_or(1, |title| title.fence + 1);
-        let tenure = Some(Tenure { token, renewals: 0, millis: length.as_millis() as u64 });
+        let millis = length.as_millis() as u64;
+        let tenure = Some(Tenure { token, renewals: 0, millis, acknowledged, renewed_at: unix_millis() });
         let sent = Moment::now();
         if !catalog.succeed(&mut slot, Title { fence, tenure }).await? {
             pulse::forget(token);
@@ -99,9 +108,9 @@ impl Lease {
         }
         let held = Arc::new(Held {
             catalog: catalog.clone(),
-            holder: Holder { lease: name.into(), fence },
+            holder: Holder { lease: slot.name.clone(), fence },
             length,
-            record: Mutex::new(Record { slot, renewing_since: None }),
+            record: Mutex::new(Record { slot, renewal: None }),
             renewed: tokio::sync::watch::Sender::new(Some(sent)),
             _pulse: pulse,
         });
@@ -120,20 +129,37 @@ impl Lease {
 
     /// Whether work may begin now. The last quarter of the lease is left for that work to land.
     pub fn is_held(&self) -> bool {
-        self.0.renewed.borrow().is_some_and(|sent| sent.elapsed() < self.0.length.mul_f64(0.75))
+        !self.time_left().is_zero()
+    }
+
+    /// For how long it [is held](Self::is_held) without another renewal.
+    pub fn time_left(&self) -> Duration {
+        let left = |sent: Moment| self.0.length.mul_f64(0.75).saturating_sub(sent.elapsed());
+        self.0.renewed.borrow().map(left).unwrap_or_default()
+    }
+
+    /// Whether it is known to be released or lost.
+    pub fn has_ended(&self) -> bool {
+        self.0.renewed.borrow().is_none()
     }
 
     /// Returns at once if work may begin. After a stall it renews first, which fails if the lease is gone.
     pub async fn confirm(&self) -> Result<(), Error> {
         while !self.is_held() {
-            self.renew_unless(Self::is_held).await?;
+            self.renew_unless(|lease, _| lease.is_held(), None).await?;
         }
         Ok(())
     }
 
-    /// Lets the work go on only while the lease is held, and drops it if the lease is lost.
+    /// Lets the work go on, and its writes leave, only while the lease is held. Drops it if the lease is lost.
     pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let mut work = pin!(work);
+        let held = Arc::downgrade(&self.0);
+        let deadline = Deadline::new(move || match held.upgrade().map(Lease) {
+            Some(lease) if lease.is_held() => Admission::Open,
+            // This loop renews it, or else drops the work.
+            _ => Admission::Paused,
+        });
+        let mut work = pin!(deadline.within(work));
         loop {
             self.confirm().await?;
             let step = poll_fn(|waker| match self.is_held() {
@@ -148,7 +174,12 @@ impl Lease {
 
     /// Fails with [`Error::LeaseLost`] if the lease has passed to someone else.
     pub async fn renew(&self) -> Result<(), Error> {
-        self.renew_unless(|_| false).await
+        self.renew_unless(|_, _| false, None).await
+    }
+
+    /// Tells publishers that the holder has read this version of the catalog, and finished all earlier writes.
+    pub async fn acknowledge(&self, version: u64) -> Result<(), Error> {
+        self.renew_unless(move |_, tenure| tenure.acknowledged >= version, Some(version)).await
     }
 
     /// Completes once the lease is known to have ended.
@@ -165,26 +196,67 @@ impl Lease {
         Ok(())
     }
 
-    async fn renew_unless(&self, is_needless: impl Fn(&Self) -> bool) -> Result<(), Error> {
-        let Record { slot, renewing_since } = &mut *self.0.record.lock().await;
-        if is_needless(self) {
-            return Ok(());
-        }
-        let has_ended = self.0.renewed.borrow().is_none();
-        if let Some(tenure) = slot.value.and_then(|title| title.tenure).filter(|_| !has_ended) {
-            let sent = *renewing_since.get_or_insert_with(Moment::now);
-            let next = Tenure { renewals: tenure.renewals + 1, ..tenure };
-            let title = Title { fence: self.fence(), tenure: Some(next) };
-            let is_renewed = self.0.catalog.swap(slot, title).await?;
-            *renewing_since = None;
-            self.0.renewed.send_replace(is_renewed.then_some(sent));
-            if is_renewed {
-                return Ok(());
+    /// As [`release`](Self::release), for a lease whose name is never used again. It leaves no record.
+    pub async fn remove(&self) -> Result<(), Error> {
+        let slot = &mut self.0.record.lock().await.slot;
+        self.0.renewed.send_replace(None);
+        // A renewal that was given up may have landed, and nobody else writes under this name.
+        while let Some(tenure) = slot.value.and_then(|title| title.tenure) {
+            if !self.0.catalog.clear(slot).await? {
+                *slot = self.0.catalog.slot(&slot.name).await?;
             }
             pulse::forget(tenure.token);
         }
+        Ok(())
+    }
+
+    /// In a task of its own, so that neither the caller's deadline nor its being suspended can hold it up.
+    async fn renew_unless(
+        &self,
+        is_needless: impl Fn(&Self, &Tenure) -> bool + Send + 'static,
+        acknowledged: Option<u64>,
+    ) -> Result<(), Error> {
+        let lease = self.clone();
+        let renewal = tokio::spawn(async move { lease.send_renewal(is_needless, acknowledged).await });
+        renewal.await.unwrap_or_else(|_| Err(Error::LeaseLost(self.0.holder.lease.clone())))
+    }
+
+    async fn send_renewal(
+        &self,
+        is_needless: impl Fn(&Self, &Tenure) -> bool,
+        acknowledged: Option<u64>,
+    ) -> Result<(), Error> {
+        let Record { slot, renewal } = &mut *self.0.record.lock().await;
+        let Some(tenure) = slot.value.and_then(|title| title.tenure).filter(|_| !self.has_ended()) else {
+            return Err(Error::LeaseLost(slot.name.clone()));
+        };
+        if is_needless(self, &tenure) {
+            return Ok(());
+        }
+        let (next, sent) = *renewal.get_or_insert_with(|| {
+            let (renewals, acknowledged) = (tenure.renewals + 1, acknowledged.unwrap_or(tenure.acknowledged));
+            (Tenure { renewals, acknowledged, renewed_at: unix_millis(), ..tenure }, Moment::now())
+        });
+        // A request that goes unanswered is sent again long before it times out, and the lease with it.
+        let (title, mut wait) = (Title { fence: self.fence(), tenure: Some(next) }, self.0.length / 4);
+        let is_renewed = loop {
+            match timeout(wait, self.0.catalog.swap(slot, title)).await {
+                Ok(is_renewed) => break is_renewed?,
+                Err(_) => wait *= 2,
+            }
+        };
+        *renewal = None;
+        self.0.renewed.send_replace(is_renewed.then_some(sent));
+        if is_renewed {
+            return Ok(());
+        }
+        pulse::forget(tenure.token);
         Err(Error::LeaseLost(slot.name.clone()))
     }
+}
+
+pub(crate) fn unix_millis() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 impl std::fmt::Debug for Lease {

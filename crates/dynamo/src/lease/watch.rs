@@ -1,7 +1,7 @@
 //! A lease as others see it. No two clocks are compared: a lease has run out once one observer has seen it
 //! go unrenewed for its whole length.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -12,18 +12,24 @@ use super::pulse;
 use crate::{Catalog, Error, Record, Slot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Title {
+pub(crate) struct Title {
     /// Rises with each holder.
     pub fence: u64,
     pub tenure: Option<Tenure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Tenure {
+pub(crate) struct Tenure {
     /// Random, so that a contender knows its own write from a rival's.
     pub token: u64,
     pub renewals: u64,
     pub millis: u64,
+    /// For a gateway: the version of the catalog that it has read, and finished all earlier writes for.
+    #[serde(default)]
+    pub acknowledged: u64,
+    /// In milliseconds since 1970. It is for people, and decides nothing.
+    #[serde(default)]
+    pub renewed_at: u64,
 }
 
 impl Record for Title {
@@ -54,6 +60,15 @@ impl Catalog {
             *sighting = fresh;
         }
         sighting.1.elapsed() < Duration::from_millis(tenure.millis) && !pulse::has_stopped(tenure.token)
+    }
+
+    /// Forgets the leases under this prefix that no longer have a record.
+    pub(super) fn forget_sightings(&self, prefix: &str, present: &[Slot<Title>]) {
+        let present = HashSet::<&str>::from_iter(present.iter().map(|slot| &*slot.name));
+        let mut sightings = self.dynamo.sightings.0.lock().expect("nothing panics under this lock");
+        sightings.retain(|(table, name), _| {
+            **table != *self.table || !name.starts_with(prefix) || present.contains(&**name)
+        });
     }
 
     /// Ends the tenure that was seen, unless it has been renewed since.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dynaport_dynamo::{Amendment, Catalog, Definition, Record, State, Write};
+use dynaport_dynamo::{Amendment, Catalog, Definition, PendingScrub, Record, State, Write};
 use dynaport_layout::WireItem;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::CollectionPlan;
@@ -49,7 +49,7 @@ async fn records_are_read_past_the_first_page() {
 async fn a_newer_or_damaged_record_is_refused_by_name() {
     let (_local, dynamo) = empty_target();
     let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
-    for (format, value, problem) in [("2", "1", "has format `2`"), ("1", "{", "is damaged")] {
+    for (format, value, problem) in [("3", "1", "has format `3`"), ("1", "{", "is damaged")] {
         let item = WireItem::of_text(key("note", "shop.c0"), &[("format", format), ("value", value)]);
         dynamo.write_all([&Write::put(&Prefix::default().catalog().into(), item)]).await.unwrap();
         let error = catalog.all::<Note>().await.unwrap_err().to_string();
@@ -62,18 +62,39 @@ async fn publishing_waits_for_each_gateway_to_acknowledge_or_leave() {
     let (_local, dynamo) = empty_target();
     let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
     catalog.publish().await.unwrap();
-    for gateway in ["slow", "leaving"] {
-        catalog.renew_gateway(gateway, 1).await.unwrap();
-    }
+    let slow = catalog.join_gateways("slow", 1).await.unwrap();
+    let leaving = catalog.join_gateways("leaving", 1).await.unwrap();
 
     let publisher = catalog.clone();
     let mut publishing = tokio::spawn(async move { publisher.publish().await });
     while catalog.version().await.unwrap() < 2 {}
-    catalog.renew_gateway("slow", 2).await.unwrap();
+    slow.acknowledge(2).await.unwrap();
     assert!(tokio::time::timeout(Duration::from_millis(200), &mut publishing).await.is_err());
-    catalog.release_gateway("leaving").await.unwrap();
+    leaving.remove().await.unwrap();
     publishing.await.unwrap().unwrap();
     assert_eq!(catalog.gateways().await.unwrap(), BTreeMap::from([("slow".into(), 2)]));
+    assert_eq!(catalog.slots::<PendingScrub>("").await.unwrap().len(), 0);
+}
+
+#[tokio::test]
+async fn a_gateways_lease_runs_out_by_the_observers_clock_alone() {
+    let (_local, dynamo) = empty_target();
+    let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
+    for (gateway, renewed_at, millis) in [("far-behind", 1, 3_600_000), ("far-ahead", u64::MAX, 50)] {
+        let tenure = format!(
+            r#"{{"token":1,"renewals":0,"millis":{millis},"acknowledged":4,"renewed_at":{renewed_at}}}"#
+        );
+        let value = format!(r#"{{"fence":1,"tenure":{tenure}}}"#);
+        let item = WireItem::of_text(
+            key("lease", &format!("gateway/{gateway}/0")),
+            &[("format", "2"), ("value", &value)],
+        );
+        dynamo.write_all([&Write::put(&Prefix::default().catalog().into(), item)]).await.unwrap();
+    }
+    catalog.await_gateways(5, Some("far-behind")).await.unwrap();
+    assert_eq!(catalog.gateways().await.unwrap(), BTreeMap::from([("far-behind".into(), 4)]));
+    let [scrub] = &catalog.slots::<PendingScrub>("").await.unwrap()[..] else { panic!("not one scrub") };
+    assert_eq!(scrub.value.as_ref().unwrap().after_version, 4);
 }
 
 #[tokio::test]

@@ -1,10 +1,12 @@
 //! The client against the embedded DynamoDB, with scripted faults.
 
 mod catalog;
+mod deadlines;
 mod fence;
 mod leases;
 mod patience;
 mod support;
 mod tables;
+mod upgrade;
 mod write_fence;
 mod writes;

@@ -4,7 +4,7 @@ use dynaport_mql::raw::Kind;
 
 use super::scalar;
 use super::shape::{Form, Name, Scalar, THE_REST, name_hash};
-use crate::{Attribute, FORMAT_VERSION, Item, ItemKey, key, names};
+use crate::{Attribute, Item, ItemKey, SHAPE_VERSION, key, names};
 
 /// The types that look like strings as attributes, and that a key tells apart by a tag.
 const TAGGED_TEXT: [(&str, Kind); 2] = [(key::OBJECT_ID, Kind::ObjectId), (key::DATE, Kind::Date)];
@@ -12,7 +12,7 @@ const TAGGED_TEXT: [(&str, Kind); 2] = [(key::OBJECT_ID, Kind::ObjectId), (key::
 /// Why an item gives no document.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Undecodable {
-    #[error("it has format version {0}, and this dynaport reads version {FORMAT_VERSION}; upgrade dynaport")]
+    #[error("it has format version {0}, and this dynaport reads version {SHAPE_VERSION}; upgrade dynaport")]
     OtherVersion(u8),
     #[error("its `{0}` attribute is damaged")]
     Damaged(&'static str),
@@ -28,7 +28,7 @@ pub fn decode(item: &Item) -> Result<Vec<u8>, Undecodable> {
     let mut out = Vec::with_capacity(1024);
     match item.get(names::SHAPE) {
         Some(Attribute::Binary(shape)) => match shape.split_first() {
-            Some((&FORMAT_VERSION, shape)) => {
+            Some((&SHAPE_VERSION, shape)) => {
                 write_map(item, Some(&Form::parse(shape).ok_or(damaged)?), true, &mut out)?
             }
             Some((&other, _)) => return Err(Undecodable::OtherVersion(other)),

@@ -7,7 +7,7 @@ use dynaport_mql::raw::{Doc, Kind, Value, View};
 use super::scalar;
 use super::shape::{END, SPELLED_MAP, THE_REST, count_bytes, name_hash};
 use crate::wire::{ItemWriter, Text};
-use crate::{Attribute, FORMAT_VERSION, ItemKey, names};
+use crate::{Attribute, ItemKey, SHAPE_VERSION, names};
 
 /// DynamoDB takes 31 levels of maps and lists below the item. One is kept in hand.
 const MAX_LEVELS: usize = 30;
@@ -69,7 +69,7 @@ struct Encoder<'a, 'w> {
 impl<'a, 'w> Encoder<'a, 'w> {
     fn new(item: &'w mut ItemWriter) -> Self {
         let mut shape = Vec::with_capacity(256);
-        shape.push(FORMAT_VERSION);
+        shape.push(SHAPE_VERSION);
         Self { item, shape, fields: Vec::with_capacity(64), hashes: Vec::with_capacity(32) }
     }
 

@@ -10,7 +10,7 @@ use crate::codec::{Irregular, write_fields};
 use crate::plan::Storage;
 use crate::side::{self, Overflow};
 use crate::wire::ItemWriter;
-use crate::{ItemKey, Revision, WireItem, names};
+use crate::{ItemKey, Revision, WireItem, expiry, names};
 
 /// DynamoDB's 400 KB, less room for the revision to grow.
 const ITEM_BUDGET: usize = 399 * 1024;
@@ -110,8 +110,7 @@ impl Table {
         revision.write(&mut item);
         placement.native.iter().for_each(|(name, key)| item.name(name).text(key));
         if let Some(millis) = self.indexes.iter().filter_map(|index| index.spec.expiry(doc)).min() {
-            // Rounded up: a document may outlive its time, but must not go early.
-            item.name(names::EXPIRY).integer((i128::from(millis) + 999).div_euclid(1000));
+            item.name(names::EXPIRY).integer(expiry::seconds(millis));
         }
         item
     }

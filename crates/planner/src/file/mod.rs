@@ -38,10 +38,10 @@ struct Versioned {
 pub fn read(path: &Path) -> Result<Plan, Error> {
     let file = TomlFile::open(path)?;
     let Versioned { format } = file.parse()?;
-    if *format.get_ref() != FORMAT_VERSION {
+    if !(1..=FORMAT_VERSION).contains(format.get_ref()) {
         return Err(file.invalid(
             format.span().start,
-            format!("this dynaport reads plans of format {FORMAT_VERSION} only"),
+            format!("this dynaport reads plans of formats 1 to {FORMAT_VERSION} only"),
         ));
     }
     let PlanFile { collection, view, .. } = file.parse()?;

@@ -3,29 +3,29 @@
 //! Any gateway can do any phase's work, from its beginning. Every write of that work holds a permit for
 //! the phase, and the next phase waits for those, so a worker that was given up for dead harms nothing.
 
-mod backfill;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use dynaport_dynamo::{Definition, Phase, Segment, Write};
+use dynaport_dynamo::{Action, Definition, Outcome, PendingScrub, Phase, Segment, Write};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Storage};
-use dynaport_layout::{ItemKey, Table, side};
-use dynaport_mql::{Error, Namespace};
-use futures::{StreamExt, TryStreamExt, stream};
+use dynaport_layout::{Item, ItemKey, Revision, Table, side};
+use dynaport_mql::{Code, Error, Namespace};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::Result;
-use crate::directory::{Decision, Directory, Layout};
+use crate::directory::{Covered, Decision, Directory, Layout, Permit};
 use crate::error::from_target;
+use crate::scrub::{Pass, Purpose, Scan, Scrubber};
 
 /// How often to look whether another gateway has finished.
 const WATCH: Duration = Duration::from_millis(100);
 
 const BATCH_WRITES: usize = 25;
 const WRITES_AT_ONCE: usize = 16;
+const DELETE_CONCURRENCY: usize = 64;
 
 /// Why a phase's work stopped short.
-enum Stop {
+pub(crate) enum Stop {
     /// The collection has moved on without this worker.
     Superseded,
     /// The documents do not allow the index.
@@ -101,12 +101,10 @@ impl Directory {
             Phase::Building { .. } => {
                 let added = entries_beyond(&layout.write.plan().indexes, &layout.read.plan().indexes);
                 if !added.is_empty() {
-                    // DynamoDB's TTL deletes an item and nothing else.
-                    let stop = self.dynamo.stop_expiry(&tables.main).await;
-                    stop.map_err(|error| Stop::Impossible(from_target(error)))?;
+                    self.stop_native_ttl(layout).await.map_err(Stop::Impossible)?;
                 }
                 if !added.is_empty() || !expires_alike(&layout.write, &layout.read) {
-                    backfill::run(self, layout, &added).await?;
+                    self.backfill(layout, &added).await?;
                 }
             }
             Phase::Clearing { indexes } => {
@@ -119,18 +117,76 @@ impl Directory {
                 let former =
                     Table::new(&CollectionPlan { indexes: indexes.clone(), ..layout.write.plan().clone() });
                 if !former.is_ok_and(|former| expires_alike(&former, &layout.write)) {
-                    backfill::run(self, layout, &[]).await?;
+                    self.backfill(layout, &[]).await?;
                 }
             }
             Phase::Dropping => {
-                let empty = |table| self.delete_where(layout, table, |_| true);
-                tokio::try_join!(empty(&tables.main), empty(&tables.side))?;
+                tokio::try_join!(
+                    self.delete_items(layout),
+                    self.delete_where(layout, &tables.side, |_| true)
+                )?;
             }
             Phase::Opening
             | Phase::Announcing { .. }
             | Phase::Retiring { .. }
             | Phase::Open
             | Phase::Dropped => {}
+        }
+        Ok(())
+    }
+
+    /// Gives the items that are older than these indexes their entries, and all items their time of expiry.
+    /// Writers keep the indexes already, so each item needs this only once.
+    async fn backfill(&self, layout: &Arc<Layout>, indexes: &[String]) -> Result<(), Stop> {
+        let scan = Scan { passes: &[Pass::Items], segments: 1, read_units: None, job: None };
+        match Scrubber::new(self, layout, Purpose::Backfill { indexes }).scan(&scan).boxed().await {
+            Err(Stop::Impossible(error)) if error.code == Code::DuplicateKey => {
+                Err(Stop::Impossible(Error {
+                    message: format!("Index build failed :: caused by :: {error}"),
+                    ..error
+                }))
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// DynamoDB's TTL deletes an item and leaves its entries. It goes on for a while after it is switched off,
+    /// and AWS refuses the switch within an hour of the last. Readers and writers pass over such entries, and a
+    /// scheduled scrub removes them, and tries the switch again.
+    pub async fn stop_native_ttl(&self, layout: &Layout) -> Result<()> {
+        let table = &layout.tables.main;
+        if self.dynamo.is_expiring(table).await.map_err(from_target)? {
+            let scrub = PendingScrub::for_native_ttl(table);
+            self.catalog.schedule_scrub(&format!("ttl/{table}"), scrub).await.map_err(from_target)?;
+            if let Err(error) = self.dynamo.stop_expiry(table).await {
+                tracing::warn!("DynamoDB's TTL on {table} stays on for now: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Each on condition of its revision, so that a late request cannot delete from the next collection of this name.
+    async fn delete_items(&self, layout: &Arc<Layout>) -> Result<(), Stop> {
+        let table = &layout.tables.main;
+        let delete = |item: Item| async move {
+            let (key, mut found) = (ItemKey::of(&item).unwrap_or_default(), Some(item));
+            while let Some(item) = found.take() {
+                let removal = [Action::delete(table, key.clone(), Revision::of(&item).unchanged())];
+                let mut outcome = self.write_in_phase(layout, self.dynamo.apply(&removal)).await?;
+                if let Outcome::Unknown { .. } = outcome {
+                    outcome = self.write_in_phase(layout, self.dynamo.transact(&removal)).await?;
+                }
+                if let Outcome::Refused(mut refusals) = outcome {
+                    found = refusals.remove(0).found;
+                }
+            }
+            Ok::<_, Stop>(())
+        };
+        let mut pages = self.dynamo.scan(table, Segment::WHOLE);
+        while let Some(mut page) = pages.try_next().await? {
+            // Neighbours in a scan share a partition.
+            fastrand::shuffle(&mut page);
+            stream::iter(page).map(Ok).try_for_each_concurrent(DELETE_CONCURRENCY, delete).await?;
         }
         Ok(())
     }
@@ -148,21 +204,27 @@ impl Directory {
             // Neighbours in a scan share a partition.
             fastrand::shuffle(&mut deletes);
             let batches = stream::iter(deletes).chunks(BATCH_WRITES).map(Ok);
-            let delete =
-                |batch: Vec<Write>| async move { self.fenced(layout, self.dynamo.write_all(&batch)).await };
+            let delete = |batch: Vec<Write>| async move {
+                self.write_in_phase(layout, self.dynamo.write_all(&batch)).await
+            };
             batches.try_for_each_concurrent(WRITES_AT_ONCE, delete).await?;
         }
         Ok(())
     }
 
     /// Makes a write only while the collection is in this layout's phase.
-    async fn fenced<T>(
+    pub async fn write_in_phase<T>(
         &self,
         layout: &Arc<Layout>,
         write: impl Future<Output = Result<T, dynaport_dynamo::Error>>,
     ) -> Result<T, Stop> {
         let permit = self.permit_for(layout).await.map_err(Stop::Failed)?.ok_or(Stop::Superseded)?;
-        Ok(permit.cover(write).await.map_err(Stop::Failed)??)
+        let write = async { write.await.map_err(from_target) };
+        match Permit::cover(&[&permit], write).await.map_err(Stop::Failed)? {
+            Covered::InTime(outcome) => outcome.map_err(Stop::Failed),
+            // Whoever revoked the lease has scheduled a scrub.
+            Covered::Late(_) | Covered::Withheld => Err(Stop::Superseded),
+        }
     }
 
     /// Writes the next definition, unless the layout's own has been replaced meanwhile.

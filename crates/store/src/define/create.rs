@@ -10,6 +10,7 @@ use super::specification::default_name;
 use super::{declared_indexes, design, options, read_definition, refuse, write_definition};
 use crate::directory::{Decision, Directory, Layout, Snapshot, View};
 use crate::error::from_target;
+use crate::expiry::Deleter;
 use crate::{Collection, Result, Store};
 
 /// The keys of a new collection's table. The members mean what they do in `plan.toml`.
@@ -89,7 +90,7 @@ impl Directory {
         let snapshot = self.snapshot();
         let dropped = snapshot.definition(namespace).map(|dropped| dropped.plan.clone());
         let plan = dropped.unwrap_or_else(|| new_plan(&snapshot, namespace, None));
-        Layout::new(&Definition { plan, state: State::default() }, &self.prefix)
+        Layout::new(&Definition { plan, state: State::default() }, &self.prefix, Deleter::Sweeper)
     }
 
     async fn create_as(

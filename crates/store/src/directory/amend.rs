@@ -126,7 +126,7 @@ impl Directory {
         }
         let retired = self.standing.borrow().retired.clone();
         for (_, layout) in retired.iter().filter(|(last_version, _)| *last_version < version) {
-            layout.permits.closed().await;
+            layout.permits.out.closed().await;
         }
         self.catalog.await_gateways(version, Some(&self.name)).await.map_err(from_target)?;
         self.settled.fetch_max(version, Relaxed);

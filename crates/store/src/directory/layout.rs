@@ -8,11 +8,13 @@ use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_layout::{Index, Table};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, IndexSpec, Namespace, Unenforced, json, options};
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::OnceCell;
 
 use super::Validator;
+use super::permit::Permits;
 use crate::Result;
 use crate::define::{declared_indexes, read_definition};
+use crate::expiry::Deleter;
 
 #[derive(Clone)]
 pub(crate) enum Entry {
@@ -36,8 +38,10 @@ pub(crate) struct Layout {
     unenforced: Option<Unenforced>,
     /// Set once the catalog says that the application writes to this copy, or need not say it.
     pub(super) is_noted_as_written: OnceCell<()>,
-    /// Each permit holds a receiver.
-    pub(super) permits: watch::Sender<()>,
+    pub deleter: Deleter,
+    /// The TTL indexes whose expired documents are hidden until they are deleted.
+    pub slow_expiry: Vec<IndexSpec>,
+    pub(super) permits: Permits,
 }
 
 pub(crate) struct View {
@@ -47,7 +51,7 @@ pub(crate) struct View {
 }
 
 impl Layout {
-    pub fn new(definition: &Definition, prefix: &Prefix) -> Result<Self> {
+    pub fn new(definition: &Definition, prefix: &Prefix, deleter: Deleter) -> Result<Self> {
         let plan = &definition.plan;
         let compile = |plan: &CollectionPlan| {
             Table::new(plan)
@@ -60,6 +64,14 @@ impl Layout {
             }
             _ => read.clone(),
         };
+        let mut slow_expiry = deleter.slow_indexes(&read);
+        // What a dropped index had expired stays hidden until the backfill has deleted it.
+        if let Phase::Retiring { indexes } | Phase::Clearing { indexes } = &definition.state.phase
+            && deleter == Deleter::Sweeper
+            && let Ok(former) = compile(&CollectionPlan { indexes: indexes.clone(), ..plan.clone() })
+        {
+            slow_expiry.extend(deleter.slow_indexes(&former));
+        }
         let options = read_definition(plan.options.as_deref())?;
         Ok(Self {
             namespace: plan.namespace.clone(),
@@ -75,7 +87,9 @@ impl Layout {
                 .find(|found| found.option != "validator"),
             definition: definition.clone(),
             is_noted_as_written: OnceCell::new(),
-            permits: watch::Sender::new(()),
+            permits: Permits::default(),
+            deleter,
+            slow_expiry,
             read,
             write,
             options,

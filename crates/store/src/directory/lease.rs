@@ -1,20 +1,16 @@
 //! Keeps the lease, and the snapshot up to date.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Contents, GATEWAY_LEASE};
+use dynaport_dynamo::{Catalog, Contents, Error as TargetError, Lease};
+use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Directory, Shared, Snapshot, Standing};
 use crate::Result;
 use crate::error::from_target;
-
-/// A store stops this long before others take its lease for lost. It has to cover the difference
-/// between two machines' clocks, and a request that is already on its way.
-pub(super) const MARGIN: Duration = Duration::from_secs(3);
-pub(super) const TRUST: Duration = GATEWAY_LEASE.saturating_sub(MARGIN);
-const RENEW_AFTER: Duration = Duration::from_secs(2);
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -22,81 +18,111 @@ const POLL: Duration = Duration::from_millis(500);
 const HURRIED_POLL: Duration = Duration::from_millis(25);
 const HURRY: Duration = Duration::from_secs(1);
 
-/// False if the credentials may not write.
-pub(super) async fn take(catalog: &Catalog, name: &str) -> Result<bool> {
-    match catalog.renew_gateway(name, 0).await {
-        Ok(()) => Ok(true),
+/// However short the lease, a round of requests gets this long.
+const LEAST_ROUND_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// `None` if the credentials may not write.
+pub(super) async fn take(catalog: &Catalog, name: &str) -> Result<Option<Lease>> {
+    let join = async {
+        catalog.upgrade().await?;
+        catalog.join_gateways(name, catalog.version().await?).await
+    };
+    match join.await {
+        Ok(lease) => Ok(Some(lease)),
         Err(error) if error.is_denied() => {
             tracing::warn!("the AWS credentials may not write to the catalog, so only reads are served");
-            Ok(false)
+            Ok(None)
         }
         Err(error) => Err(from_target(error)),
     }
 }
 
-#[derive(Default)]
 struct Keeper {
-    /// When the last renewal began, and the version that it acknowledged.
-    renewal: Option<(Instant, u64)>,
+    lease: Option<Lease>,
+    /// Set from the loss of a lease until the catalog has been read under the next.
+    has_gap: bool,
     hurried_until: Option<Instant>,
 }
 
-pub(super) async fn keep(shared: Weak<Shared>) {
-    let mut keeper = Keeper::default();
+pub(super) async fn keep(shared: Weak<Shared>, lease: Option<Lease>) {
+    let mut keeper = Keeper { lease, has_gap: false, hurried_until: None };
     while let Some(directory) = shared.upgrade().map(Directory) {
-        match timeout(TRUST, keeper.round(&directory)).await {
-            Ok(Ok(())) => directory.adopt_unfinished(),
-            Ok(Err(error)) => tracing::warn!("cannot keep the lease on the catalog: {error}"),
-            Err(_) => {
+        let length = directory.dynamo.lease_length();
+        let round = async {
+            // A store that opened while no Region took writes has yet to do this, and it can take a while.
+            if directory.has_lease && keeper.lease.is_none() && directory.dynamo.is_writable() {
+                directory.catalog.upgrade().await.map_err(from_target)?;
+            }
+            timeout(directory.trust().max(LEAST_ROUND_TIMEOUT), keeper.round(&directory))
+                .await
+                .ok()
+                .transpose()
+        };
+        match round.await {
+            Ok(Some(())) => directory.adopt_unfinished(),
+            Ok(None) => {
                 tracing::warn!("cannot keep the lease on the catalog: DynamoDB does not answer in time")
             }
+            Err(error) => tracing::warn!("cannot keep the lease on the catalog: {error}"),
         }
         drop(directory);
         let is_hurried = keeper.hurried_until.is_some_and(|until| Instant::now() < until);
-        sleep(if is_hurried { HURRIED_POLL } else { POLL }).await;
+        sleep(if is_hurried { HURRIED_POLL } else { POLL }.min(length / 10)).await;
     }
 }
 
 impl Keeper {
     async fn round(&mut self, directory: &Directory) -> Result<()> {
-        if !directory.dynamo.is_writable() {
-            let began = Instant::now();
-            directory.refresh().await?;
-            directory.standing.send_modify(|standing| standing.readable_until = began + TRUST);
+        let is_writable = directory.dynamo.is_writable();
+        if is_writable && directory.has_lease {
+            self.hold(directory).await.map_err(from_target)?;
+        }
+        // Only now: a version that was raised before the lease was taken does not wait for this store.
+        let read_until = Instant::now() + directory.trust();
+        if directory.refresh().await? {
+            self.hurried_until = Some(Instant::now() + HURRY);
+        }
+        if !is_writable {
+            directory.standing.send_modify(|standing| standing.readable_until = read_until);
             return Ok(());
         }
-        let renewed_at = self.renew(directory).await?;
-        let has_changed = directory.refresh().await?;
-        // Only now: a version that was raised before the renewal arrived does not wait for this store.
-        let until = renewed_at + TRUST;
-        directory
-            .standing
-            .send_modify(|standing| (standing.trusted_until, standing.readable_until) = (until, until));
-        if has_changed {
-            self.hurried_until = Some(Instant::now() + HURRY);
-            self.renew(directory).await?;
+        directory.standing.send_modify(|standing| {
+            if std::mem::take(&mut self.has_gap) {
+                standing.retired.iter().for_each(|(_, layout)| layout.permits.are_void.store(true, SeqCst));
+            }
+            let held_until = self.lease.as_ref().map(|lease| Instant::now() + lease.time_left());
+            let until = held_until.map_or(read_until, |held_until| held_until.min(read_until));
+            (standing.trusted_until, standing.readable_until) = (until, until);
+            standing.lease.clone_from(&self.lease);
+        });
+        let finished = directory.standing.borrow().finished();
+        match &self.lease {
+            Some(lease) => lease.acknowledge(finished).await.map_err(from_target),
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    async fn renew(&mut self, directory: &Directory) -> Result<Instant> {
-        let (now, finished) = (Instant::now(), directory.standing.borrow().finished());
-        match self.renewal {
-            _ if !directory.has_lease => Ok(now),
-            Some((at, acknowledged)) if acknowledged == finished && now < at + RENEW_AFTER => Ok(at),
-            _ => {
-                directory.catalog.renew_gateway(&directory.name, finished).await.map_err(from_target)?;
-                self.renewal = Some((now, finished));
-                Ok(now)
+    /// Renews the lease if it has lapsed, and takes another if it was revoked.
+    async fn hold(&mut self, directory: &Directory) -> Result<(), TargetError> {
+        if let Some(lease) = &self.lease {
+            match lease.confirm().await {
+                Err(TargetError::LeaseLost(_)) => {
+                    tracing::warn!("this process stalled for longer than its lease, and takes a new one")
+                }
+                outcome => return outcome,
             }
         }
+        self.has_gap = true;
+        let finished = directory.standing.borrow().finished();
+        self.lease = Some(directory.catalog.join_gateways(&directory.name, finished).await?);
+        Ok(())
     }
 }
 
 impl Standing {
     /// The latest version such that no write under an earlier one is still going on.
     fn finished(&self) -> u64 {
-        let busy = self.retired.iter().filter(|(_, layout)| !layout.permits.is_closed());
+        let busy = self.retired.iter().filter(|(_, layout)| !layout.permits.out.is_closed());
         busy.map(|(version, _)| *version).min().unwrap_or(self.snapshot.contents.version)
     }
 }
@@ -116,14 +142,32 @@ impl Directory {
         Ok(is_news)
     }
 
+    /// Returns once the snapshot has every change that anybody had acted on when this was called.
+    ///
+    /// With a lease that costs nothing, since nobody acts without this store. Without one it takes a read of the
+    /// version, which callers that wait at the same time share.
+    pub async fn catch_up(&self) -> Result<()> {
+        if self.has_lease {
+            return if self.is_readable() { Ok(()) } else { self.trusted_snapshot().boxed().await.map(drop) };
+        }
+        let asked_at = Instant::now();
+        let mut checked_at = self.checked_at.lock().await;
+        if *checked_at <= asked_at {
+            let began = Instant::now();
+            self.refresh().boxed().await?;
+            *checked_at = began;
+        }
+        Ok(())
+    }
+
     /// For the holder of `reading`.
     pub(super) fn install(&self, contents: Contents) {
         let old = self.snapshot();
-        let new = Arc::new(Snapshot::new(contents, &self.prefix, Some(&old)));
+        let new = Arc::new(Snapshot::new(contents, &self.prefix, self.has_lease, Some(&old)));
         self.standing.send_modify(|standing| {
             let replaced = old.layouts().filter(|layout| !new.has(layout));
             standing.retired.extend(replaced.map(|layout| (old.contents.version, layout.clone())));
-            standing.retired.retain(|(_, layout)| !layout.permits.is_closed());
+            standing.retired.retain(|(_, layout)| !layout.permits.out.is_closed());
             standing.snapshot = new;
         });
     }

@@ -3,30 +3,33 @@
 mod amend;
 mod layout;
 mod lease;
+mod permit;
 mod snapshot;
 mod validator;
 mod written;
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Dynamo};
+use dynaport_dynamo::{Catalog, Dynamo, Lease};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace};
+use futures::future::OptionFuture;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 pub(crate) use amend::Decision;
 pub(crate) use layout::{Entry, Layout, View};
+pub(crate) use permit::{Covered, Permit};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use validator::Validator;
 
 use crate::Result;
-use crate::error::{from_target, in_doubt};
+use crate::error::from_target;
 
 /// How long a request waits for a lease that has lapsed.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -46,14 +49,20 @@ pub(crate) struct Shared {
     standing: watch::Sender<Standing>,
     /// Held while the catalog is read or amended, so that an older reading never replaces a newer one.
     reading: tokio::sync::Mutex<()>,
+    /// When a store without a lease last began to check the catalog's version for a command.
+    checked_at: tokio::sync::Mutex<Instant>,
     /// The latest version that every gateway is known to have acknowledged.
     settled: AtomicU64,
+    /// Once set, no command begins.
+    is_closed: AtomicBool,
     turns: Mutex<HashMap<Namespace, Weak<tokio::sync::Mutex<()>>>>,
     tasks: Mutex<JoinSet<()>>,
 }
 
 struct Standing {
     snapshot: Arc<Snapshot>,
+    /// The lease under which the snapshot was last found current.
+    lease: Option<Lease>,
     /// Until then, nobody acts on a newer version without this store's acknowledgement.
     trusted_until: Instant,
     /// As long, or longer while no Region takes writes: the catalog cannot change then, nor the lease be renewed.
@@ -62,13 +71,15 @@ struct Standing {
     retired: Vec<(u64, Arc<Layout>)>,
 }
 
-/// Leave to write under one layout. No change to that layout takes effect until it is dropped.
-pub(crate) struct Permit {
-    layout: Arc<Layout>,
-    _counted: watch::Receiver<()>,
-    standing: watch::Receiver<Standing>,
-    /// Then a lapse ends the write: it must not begin in one Region and go on in the other.
-    may_change_region: bool,
+impl Standing {
+    /// The lease is asked too, because it also counts the time for which the machine has slept.
+    fn is_trusted(&self) -> bool {
+        Instant::now() < self.trusted_until && self.lease.as_ref().is_none_or(Lease::is_held)
+    }
+
+    fn is_readable(&self) -> bool {
+        self.is_trusted() || self.trusted_until < self.readable_until && Instant::now() < self.readable_until
+    }
 }
 
 impl std::ops::Deref for Directory {
@@ -81,20 +92,22 @@ impl std::ops::Deref for Directory {
 
 impl Directory {
     /// Creates the catalog if the target has none.
-    pub async fn open(dynamo: Dynamo, prefix: Prefix, read_only: bool) -> Result<Self> {
+    pub async fn open(dynamo: Dynamo, prefix: Prefix, name: String, read_only: bool) -> Result<Self> {
         let catalog = match Catalog::open(&dynamo, &prefix).await.map_err(from_target)? {
             Some(catalog) => catalog,
             None => Catalog::create(&dynamo, &prefix).await.map_err(from_target)?,
         };
-        let name = bson::oid::ObjectId::new().to_hex();
-        let began = Instant::now();
         let is_writable = dynamo.is_writable();
-        let has_lease = !read_only && (!is_writable || lease::take(&catalog, &name).await?);
+        let lease = if read_only || !is_writable { None } else { lease::take(&catalog, &name).await? };
+        let has_lease = !read_only && (!is_writable || lease.is_some());
+        let began = Instant::now();
+        let trust = lease.as_ref().map_or_else(|| trust(&dynamo), Lease::time_left);
         let contents = catalog.contents().await.map_err(from_target)?;
-        let snapshot = Arc::new(Snapshot::new(contents, &prefix, None));
-        let readable_until = began + lease::TRUST;
+        let snapshot = Arc::new(Snapshot::new(contents, &prefix, has_lease, None));
+        let readable_until = began + trust;
         let trusted_until = if is_writable { readable_until } else { began };
-        let standing = Standing { snapshot, trusted_until, readable_until, retired: Vec::new() };
+        let standing =
+            Standing { snapshot, lease: lease.clone(), trusted_until, readable_until, retired: Vec::new() };
         let directory = Self(Arc::new(Shared {
             dynamo,
             prefix,
@@ -103,11 +116,13 @@ impl Directory {
             has_lease,
             standing: watch::Sender::new(standing),
             reading: tokio::sync::Mutex::default(),
+            checked_at: began.into(),
             settled: AtomicU64::default(),
+            is_closed: AtomicBool::default(),
             turns: Mutex::default(),
             tasks: Mutex::default(),
         }));
-        directory.spawn(lease::keep(Arc::downgrade(&directory.0)));
+        directory.spawn(lease::keep(Arc::downgrade(&directory.0), lease));
         Ok(directory)
     }
 
@@ -115,18 +130,35 @@ impl Directory {
     pub async fn close(&self) {
         let mut tasks = std::mem::take(&mut *self.tasks.lock().expect("no holder panics"));
         tasks.shutdown().await;
-        let now = Instant::now();
-        self.standing.send_modify(|standing| (standing.trusted_until, standing.readable_until) = (now, now));
         let mut layouts: Vec<_> = self.snapshot().layouts().cloned().collect();
         layouts.extend(self.standing.borrow().retired.iter().map(|(_, layout)| layout.clone()));
+        self.is_closed.store(true, SeqCst);
+        let lease = self.standing.borrow().lease.clone();
         let release = async {
-            futures::future::join_all(layouts.iter().map(|layout| layout.permits.closed())).await;
-            self.catalog.release_gateway(&self.name).await
+            futures::future::join_all(layouts.iter().map(|layout| layout.permits.out.closed())).await;
+            OptionFuture::from(lease.as_ref().map(Lease::remove)).await.transpose()
         };
         // Failing that, the lease runs out by itself.
-        if self.has_lease && !matches!(tokio::time::timeout(lease::TRUST, release).await, Ok(Ok(()))) {
+        if !matches!(tokio::time::timeout(self.trust(), release).await, Ok(Ok(_))) {
             tracing::warn!("the lease on the catalog could not be given up");
         }
+        let now = Instant::now();
+        self.standing.send_modify(|standing| {
+            (standing.lease, standing.trusted_until, standing.readable_until) = (None, now, now)
+        });
+    }
+
+    /// Whether it falls to this store to sweep and scrub. That only saves capacity: two at once would be just
+    /// as correct. Asking also revokes the leases that have run out.
+    pub async fn has_upkeep(&self) -> Result<bool> {
+        if !self.has_lease || !self.dynamo.is_writable() {
+            return Ok(false);
+        }
+        Ok(self.catalog.gateways().await.map_err(from_target)?.keys().next() == Some(&self.name))
+    }
+
+    fn trust(&self) -> Duration {
+        trust(&self.dynamo)
     }
 
     /// Runs a task until it ends or the directory closes.
@@ -138,7 +170,8 @@ impl Directory {
 
     /// `None` if there is no such collection or view.
     pub async fn entry(&self, namespace: &Namespace) -> Result<Option<Entry>> {
-        self.look(|standing| standing.readable_until, |standing| standing.snapshot.entry(namespace)).await?
+        self.catch_up().await?;
+        self.look(Standing::is_readable, |standing| standing.snapshot.entry(namespace)).await?
     }
 
     /// `None` if the collection does not exist, and `create` is false.
@@ -147,14 +180,14 @@ impl Directory {
             let permit = self.trusted(|standing| -> Result<_> {
                 self.require_custody(&standing.snapshot, namespace)?;
                 match standing.snapshot.entry(namespace)? {
-                    Some(Entry::Collection(layout)) => Ok(Some(self.permit(layout))),
+                    Some(Entry::Collection(layout)) => Ok(Some(Permit::new(self, layout))),
                     Some(Entry::View(_)) => Err(is_a_view(namespace)),
                     None => Ok(None),
                 }
             });
             match permit.await?? {
-                Some(permit) if permit.layout.takes_writes()? => {
-                    return self.note_written(&permit.layout).await.map(|()| Some(permit));
+                Some(permit) if permit.layout().takes_writes()? => {
+                    return self.note_written(permit.layout()).await.map(|()| Some(permit));
                 }
                 None if !create => return Ok(None),
                 Some(opening) => drop(opening),
@@ -166,7 +199,8 @@ impl Directory {
 
     /// A permit for work on a collection in any phase, unless its layout has been replaced.
     pub async fn permit_for(&self, layout: &Arc<Layout>) -> Result<Option<Permit>> {
-        self.trusted(|standing| standing.snapshot.has(layout).then(|| self.permit(layout.clone()))).await
+        self.trusted(|standing| standing.snapshot.has(layout).then(|| Permit::new(self, layout.clone())))
+            .await
     }
 
     /// Returns once the collection has another layout than this.
@@ -176,11 +210,11 @@ impl Directory {
     }
 
     pub async fn trusted_snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.look(|standing| standing.readable_until, |standing| standing.snapshot.clone()).await
+        self.look(Standing::is_readable, |standing| standing.snapshot.clone()).await
     }
 
     pub fn is_readable(&self) -> bool {
-        Instant::now() < self.standing.borrow().readable_until
+        !self.is_closed.load(SeqCst) && self.standing.borrow().is_readable()
     }
 
     /// What was last read, however long ago.
@@ -188,82 +222,26 @@ impl Directory {
         self.standing.borrow().snapshot.clone()
     }
 
-    /// Called with the standing borrowed, so that no permit is given for a layout that is being retired.
-    fn permit(&self, layout: Arc<Layout>) -> Permit {
-        Permit {
-            _counted: layout.permits.subscribe(),
-            layout,
-            standing: self.standing.subscribe(),
-            may_change_region: self.dynamo.has_regions(),
-        }
-    }
-
     /// Looks at the standing, once a write can rest on it.
     async fn trusted<T>(&self, look: impl FnOnce(&Standing) -> T) -> Result<T> {
         self.dynamo.until_writable().await.map_err(from_target)?;
-        self.look(|standing| standing.trusted_until, look).await
+        self.look(Standing::is_trusted, |standing| (!self.is_closed.load(SeqCst)).then(|| look(standing)))
+            .await?
+            .ok_or_else(lapsed)
     }
 
-    async fn look<T>(&self, until: fn(&Standing) -> Instant, look: impl FnOnce(&Standing) -> T) -> Result<T> {
+    async fn look<T>(&self, is_fit: fn(&Standing) -> bool, look: impl FnOnce(&Standing) -> T) -> Result<T> {
         let mut changes = self.standing.subscribe();
-        let is_trusted = |standing: &Standing| Instant::now() < until(standing);
-        match tokio::time::timeout(PATIENCE, changes.wait_for(is_trusted)).await {
+        match tokio::time::timeout(PATIENCE, changes.wait_for(is_fit)).await {
             Ok(Ok(standing)) => Ok(look(&standing)),
             _ => Err(lapsed()),
         }
     }
 }
 
-impl Permit {
-    pub fn layout(&self) -> &Arc<Layout> {
-        &self.layout
-    }
-
-    /// Runs a write, but holds its retries while the lease has lapsed: others will soon go on without it. A
-    /// mere overload lapses a lease too, so the write goes on if the layout turns out to be unchanged.
-    pub async fn cover<T>(&self, write: impl Future<Output = T>) -> Result<T> {
-        let (mut write, mut abandoned) = (std::pin::pin!(write), Abandoned(Some(&self.layout)));
-        let outcome = loop {
-            tokio::select! {
-                biased;
-                () = self.lapse() => if self.may_change_region || !Box::pin(self.outlasts_lapse()).await {
-                    break Err(in_doubt(&lapsed().message));
-                },
-                outcome = &mut write => break Ok(outcome),
-            }
-        };
-        abandoned.0 = None;
-        outcome
-    }
-
-    async fn lapse(&self) {
-        let trusted_until = || self.standing.borrow().trusted_until;
-        while Instant::now() < trusted_until() {
-            tokio::time::sleep_until(trusted_until()).await;
-        }
-    }
-
-    async fn outlasts_lapse(&self) -> bool {
-        let mut changes = self.standing.clone();
-        let renewed = changes.wait_for(|standing| Instant::now() < standing.trusted_until);
-        matches!(tokio::time::timeout(PATIENCE, renewed).await, Ok(Ok(standing)) if standing.snapshot.has(&self.layout))
-    }
-}
-
-/// A caller may stop waiting for a write, as `maxTimeMS` does, while its request is on its way. An index
-/// build that began then could miss the write, so a permit stays out until the request must have arrived.
-struct Abandoned<'a>(Option<&'a Layout>);
-
-impl Drop for Abandoned<'_> {
-    fn drop(&mut self) {
-        if let (Some(layout), Ok(runtime)) = (self.0, tokio::runtime::Handle::try_current()) {
-            let counted = layout.permits.subscribe();
-            runtime.spawn(async move {
-                tokio::time::sleep(lease::MARGIN).await;
-                drop(counted);
-            });
-        }
-    }
+/// How long a reading of the catalog is acted on. A lease keeps its last quarter for requests to land.
+fn trust(dynamo: &Dynamo) -> Duration {
+    dynamo.lease_length().mul_f64(0.75)
 }
 
 pub(crate) fn is_a_view(namespace: &Namespace) -> Error {

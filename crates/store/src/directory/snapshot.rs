@@ -10,6 +10,7 @@ use dynaport_mql::{IndexSpec, Namespace};
 
 use super::{Entry, Layout, View};
 use crate::Result;
+use crate::expiry::Deleter;
 
 /// A definition that cannot be compiled fails the commands on its own namespace, and no others.
 pub(crate) struct Snapshot {
@@ -21,15 +22,17 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     /// A collection that is as it was in `previous` keeps the very same layout.
-    pub(super) fn new(contents: Contents, prefix: &Prefix, previous: Option<&Self>) -> Self {
+    pub(super) fn new(contents: Contents, prefix: &Prefix, has_lease: bool, previous: Option<&Self>) -> Self {
         let layouts = contents.collections.iter().map(|(namespace, definition)| {
+            let deleter = Deleter::of(&contents, definition, has_lease);
             let unchanged = previous.filter(|previous| {
                 previous.definition(namespace) == Some(definition)
                     && previous.contents.custody.get(namespace) == contents.custody.get(namespace)
+                    && Deleter::of(&previous.contents, definition, has_lease) == deleter
             });
             let layout = match unchanged {
                 Some(previous) => previous.layouts[namespace].clone(),
-                None => Layout::new(definition, prefix).map(Arc::new),
+                None => Layout::new(definition, prefix, deleter).map(Arc::new),
             };
             (namespace.clone(), layout)
         });

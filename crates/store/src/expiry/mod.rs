@@ -3,18 +3,21 @@
 //! Of the stores that hold a lease, the one whose name comes first does it. That only saves capacity:
 //! two at once would be just as correct.
 
-mod orphans;
+mod hiding;
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use dynaport_dynamo::{Custody, Verified};
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{IndexSpec, options};
 
+pub(crate) use hiding::Deleter;
+
+use crate::build::Stop;
 use crate::directory::{Layout, Snapshot};
 use crate::error::from_target;
 use crate::read::Selection;
+use crate::scrub::{Pass, Purpose, Scan, Scrubber};
 use crate::store::Shared;
 use crate::{Collection, Query, Result, Store};
 
@@ -53,17 +56,28 @@ impl Store {
         self.sweep_all(Occasion::NewHour).await
     }
 
+    /// Deletes the parts of large documents that no item points to, and says how many. Those that were written
+    /// in the last hour are left, since their item may be on its way. An open store does this by itself once a day.
+    pub async fn remove_orphans(&self) -> Result<u64> {
+        let (directory, mut removed) = (&self.0.directory, Vec::new());
+        for layout in self.writable_layouts(&*directory.trusted_snapshot().await?) {
+            let scrubber = Scrubber::new(directory, &layout, Purpose::Mend);
+            let scan = Scan { passes: &[Pass::Parts], segments: 1, read_units: None, job: None };
+            removed.push(match scrubber.scan(&scan).await {
+                Ok(_) | Err(Stop::Superseded) => Ok(scrubber.tally().parts_removed),
+                Err(Stop::Impossible(error) | Stop::Failed(error)) => Err(error),
+            });
+        }
+        removed.into_iter().sum()
+    }
+
     async fn keep_house_once(&self, occasion: Occasion) -> Result<()> {
         let directory = &self.0.directory;
         if occasion < Occasion::NewDay && !directory.snapshot().layouts().any(|layout| layout.read.expires())
         {
             return Ok(());
         }
-        if !self.0.dynamo.is_writable() {
-            return Ok(());
-        }
-        let gateways = directory.catalog.gateways().await.map_err(from_target)?;
-        if gateways.keys().next() != Some(&directory.name) {
+        if !directory.has_upkeep().await? {
             return Ok(());
         }
         if occasion == Occasion::NewDay {
@@ -82,7 +96,7 @@ impl Store {
         let snapshot = self.0.directory.trusted_snapshot().await?;
         let mut outcomes = Vec::new();
         for layout in self.writable_layouts(&snapshot) {
-            outcomes.push(self.sweep(&layout, snapshot.custody(&layout.namespace), occasion).await);
+            outcomes.push(self.sweep(&layout, occasion).await);
         }
         outcomes.into_iter().sum()
     }
@@ -95,14 +109,18 @@ impl Store {
         snapshot.layouts().filter(is_writable).cloned().collect()
     }
 
-    async fn sweep(&self, layout: &Arc<Layout>, custody: Custody, occasion: Occasion) -> Result<u64> {
+    async fn sweep(&self, layout: &Arc<Layout>, occasion: Occasion) -> Result<u64> {
         let directory = &self.0.directory;
         let queries =
             layout.declared_indexes().into_iter().filter_map(|index| expired_by(&index).transpose());
         let mut queries = queries.collect::<Result<Vec<_>>>()?;
-        let collection = Collection { limits_scans: false, ..self.collection(layout.namespace.clone()) };
+        let collection = Collection {
+            limits_scans: false,
+            sees_expired: true,
+            ..self.collection(layout.namespace.clone())
+        };
         queries.retain(|query| occasion > Occasion::Routine || !takes_a_scan(&collection, layout, query));
-        if queries.is_empty() || !self.is_swept(layout, custody).await.map_err(from_target)? {
+        if queries.is_empty() || !self.is_swept(layout).await.map_err(from_target)? {
             return Ok(0);
         }
         let mut deleted = 0;
@@ -118,11 +136,8 @@ impl Store {
     }
 
     /// Not if it is an unproven copy, nor if DynamoDB's own TTL is at work on it.
-    async fn is_swept(&self, layout: &Layout, custody: Custody) -> Result<bool, dynaport_dynamo::Error> {
-        let is_trusted = layout.definition.state.is_created
-            || custody == Custody::Target { cut_over: true }
-            || self.0.directory.catalog.get::<Verified>(&layout.namespace).await?.is_some();
-        Ok(is_trusted
+    async fn is_swept(&self, layout: &Layout) -> Result<bool, dynaport_dynamo::Error> {
+        Ok(layout.deleter == Deleter::Sweeper
             && (layout.write.has_entries() || !self.0.dynamo.is_expiring(&layout.tables.main).await?))
     }
 }

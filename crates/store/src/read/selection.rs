@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::SystemTime;
 
 use dynaport_layout::route::{Access, Method, Order, Route, Via};
@@ -15,7 +16,7 @@ use super::hint::{Hinted, ImpliedOrder, OrderSource, natural_direction};
 use super::order::Sorter;
 use super::row::{Row, Rows};
 use super::traversal::{Ordering, Traversal};
-use crate::directory::Layout;
+use crate::directory::{Directory, Layout};
 use crate::{Activity, Collection, Query, Result};
 
 #[derive(Clone)]
@@ -42,6 +43,8 @@ pub(crate) struct Criteria {
     projection: Projection,
     /// A hint at a sparse or partial index leaves out the documents that the index does.
     hinted: Option<IndexSpec>,
+    /// Set if the table may hold documents that count as deleted.
+    expiring: Option<Arc<Layout>>,
 }
 
 impl Criteria {
@@ -50,6 +53,9 @@ impl Criteria {
     }
 
     pub fn admit(&self, doc: Doc<'_>) -> Result<bool> {
+        if self.expiring.as_ref().is_some_and(|layout| layout.has_expired(doc)) {
+            return Ok(false);
+        }
         let is_indexed = |index: &IndexSpec| index.keys(doc).is_ok_and(|keys| !keys.is_empty());
         Ok(self.hinted.as_ref().is_none_or(is_indexed) && self.matcher.matches(doc)?)
     }
@@ -134,8 +140,9 @@ impl Selection {
             operation.change.get_or_insert(Change::Whole);
         }
         operation.accepts_lag &= operation.change.is_none();
-        operation.returns = operation.returns.filter(|_| hinted.is_none());
-        let criteria = Arc::new(Criteria { matcher, projection, hinted });
+        let expiring = layout.clone().filter(|layout| layout.hides_expired() && !collection.sees_expired);
+        operation.returns = operation.returns.filter(|_| hinted.is_none() && expiring.is_none());
+        let criteria = Arc::new(Criteria { matcher, projection, hinted, expiring });
         let (collection, skip) = (collection.clone(), query.skip);
         let selection = Self {
             collection,
@@ -168,6 +175,7 @@ impl Selection {
     pub fn is_everything(&self) -> bool {
         self.operation.filter.conjuncts().is_empty()
             && self.criteria.hinted.is_none()
+            && self.criteria.expiring.is_none()
             && self.collection.transaction.is_none()
     }
 
@@ -288,6 +296,9 @@ impl Selection {
             Via::Entries(name) => Some(name.clone()),
             _ => None,
         }));
+        // One item is there or not, whatever else is being removed.
+        let is_one_item = matches!(&route.accesses[..], [Access { via: Via::Table, method: Method::Get(keys), .. }] if keys.len() <= 1);
+        let rows = if is_one_item { rows } else { with_current_catalog(directory.clone(), rows) };
         let check = move |row: Option<Result<Row>>| {
             if directory.snapshot().still_serves(&layout, &indexes) {
                 return ready(row);
@@ -298,6 +309,22 @@ impl Selection {
         // The `None` has the end checked too.
         rows.map(Some).chain(stream::iter([None])).filter_map(check).boxed()
     }
+}
+
+/// Whatever has come from DynamoDB passes only once the snapshot has every change that was made before it was
+/// read. A store that has no lease, or was frozen for longer than its own, may not have heard of a drop.
+fn with_current_catalog(directory: Directory, rows: Rows) -> Rows {
+    let next = async |(directory, mut rows): (Directory, Rows)| {
+        let (row, has_waited) = match futures::poll!(rows.next()) {
+            Poll::Ready(row) => (row, false),
+            Poll::Pending => (rows.next().await, true),
+        };
+        if has_waited || directory.has_lease {
+            directory.catch_up().await?;
+        }
+        Ok(row.transpose()?.map(|row| (row, (directory, rows))))
+    };
+    stream::try_unfold((directory, rows), next).boxed()
 }
 
 fn keeps_order(access: &Access) -> bool {

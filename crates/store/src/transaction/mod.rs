@@ -67,10 +67,12 @@ impl Transaction {
         }
 
         let commit = Commit { needs_token: true, ..Commit::new(&edits)? };
-        let Some(permit) = permits.values().next() else { return Ok(()) };
-        match permit.cover(self.store.send(&edits, commit)).await?? {
-            Sent::Applied => Ok(()),
-            Sent::Outdated(_) | Sent::Duplicate(_) => Err(conflict()),
+        if permits.is_empty() {
+            return Ok(());
+        }
+        match self.store.commit(&Vec::from_iter(permits.values()), &edits, commit).await? {
+            Some(Sent::Applied) => Ok(()),
+            _ => Err(conflict()),
         }
     }
 
@@ -144,8 +146,13 @@ impl Transaction {
             let layout = &edits[last].layout;
             if claim.edit == last && claim.is_new && !self.is_planned(layout) {
                 let table = if claim.index.is_some() { &layout.tables.side } else { &layout.tables.main };
-                let found = self.store.0.dynamo.get(table, &claim.key, Consistency::Strong).await;
-                let found = found.map_err(from_target)?;
+                let found = loop {
+                    let found = self.store.0.dynamo.get(table, &claim.key, Consistency::Strong).await;
+                    let found = found.map_err(from_target)?;
+                    if !self.store.reclaim(&edits, &[(claim, found.as_ref())]).await? {
+                        break found;
+                    }
+                };
                 let state = ItemState::of(found.as_ref(), claim.index.is_some());
                 self.reads().note_item((table.clone(), claim.key.clone()), state)?;
                 taken.extend(found.map(|item| (claim, Some(item))));

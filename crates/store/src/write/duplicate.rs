@@ -22,6 +22,10 @@ pub(crate) struct Duplicate {
 }
 
 impl Duplicate {
+    pub fn without_holder(error: Error) -> Box<Self> {
+        Box::new(Self { error, holder: None, rank: None })
+    }
+
     /// Of the claims that are taken, each with the item in its place, the one that MongoDB would report:
     /// it tries the indexes in the order in which they were made.
     pub fn among<'a>(

@@ -8,12 +8,14 @@ use dynaport_layout::route::Method;
 use dynaport_layout::side::Overflow;
 use dynaport_layout::{Item, ItemKey, Revision, WriteId};
 use dynaport_mql::raw::DocBuf;
+use futures::FutureExt;
 
 use super::commit::new_write_id;
+use super::late::unmended;
 use super::modify::{Job, Modified};
 use super::recent::Seen;
 use crate::Result;
-use crate::directory::Layout;
+use crate::directory::{Covered, Layout, Permit};
 use crate::error::{from_target, in_doubt};
 use crate::read::{Reader, Row};
 
@@ -46,18 +48,17 @@ impl Job {
             return Ok(InPlace::Unsuited);
         };
         let Some((attempt, action)) = self.prepare(permit.layout()) else { return Ok(InPlace::Unsuited) };
-        match permit.cover(store.dynamo.apply(&[action])).await? {
-            Ok(Outcome::Applied(old)) => attempt.applied(old).await.map(InPlace::Done),
-            Ok(Outcome::Refused(mut refusals)) => {
-                attempt.reader.row(refusals.remove(0).found).await.map(InPlace::Found)
+        let (key, id) = (attempt.key.clone(), attempt.id.clone());
+        match Permit::cover(&[&permit], attempt.send(action)).await? {
+            Covered::InTime(outcome) => outcome,
+            Covered::Withheld => Ok(InPlace::Unsuited),
+            // It did not read what it replaced, so it cannot be undone.
+            Covered::Late(outcome) => {
+                match collection.store.mend(permit.layout(), Some(&key), None, &id).boxed().await {
+                    Ok(None) => outcome,
+                    Ok(Some(cause)) | Err(cause) => Err(unmended(&cause)),
+                }
             }
-            Ok(Outcome::Unknown { cause, has_ended }) => {
-                store.caution.raise();
-                Box::pin(attempt.recover(&cause, has_ended)).await
-            }
-            // The item has outgrown its limit, or a map on the path is stored as bytes.
-            Err(error) if error.has_code("ValidationException") => Ok(InPlace::Unsuited),
-            Err(error) => Err(from_target(error)),
         }
     }
 
@@ -74,7 +75,7 @@ impl Job {
 
         let (action, updated) = match (method, &self.update) {
             (WriteMethod::DeleteInPlace, _) => {
-                let condition = table.matches_in_place(access, collation, specimen)?;
+                let condition = layout.unless_expired(table.matches_in_place(access, collation, specimen)?);
                 (Action::delete(&layout.tables.main, key.clone(), condition).returning_old(), None)
             }
             (WriteMethod::UpdateInPlace, Some((update, operators))) if !layout.has_validator() => {
@@ -82,7 +83,8 @@ impl Job {
                 let (operators, versions) =
                     (operators.as_value().as_document()?, (specimen?, updated.as_doc()));
                 let expression = table.update_in_place(access, collation, operators, versions, &id)?;
-                let action = Action::update(&layout.tables.main, key.clone(), expression);
+                let action =
+                    Action::update(&layout.tables.main, key.clone(), layout.unless_expired(expression));
                 (if self.returns.is_some() { action.returning_old() } else { action }, Some(updated))
             }
             _ => return None,
@@ -95,6 +97,23 @@ impl Job {
 }
 
 impl Attempt<'_> {
+    async fn send(self, action: Action) -> Result<InPlace> {
+        let store = &self.job.selection.collection.store.0;
+        match store.dynamo.apply(&[action]).await {
+            Ok(Outcome::Applied(old)) => self.applied(old).await.map(InPlace::Done),
+            Ok(Outcome::Refused(mut refusals)) => {
+                self.reader.row(refusals.remove(0).found).await.map(InPlace::Found)
+            }
+            Ok(Outcome::Unknown { cause, has_ended }) => {
+                store.caution.raise();
+                Box::pin(self.recover(&cause, has_ended)).await
+            }
+            // The item has outgrown its limit, or a map on the path is stored as bytes.
+            Err(error) if error.has_code("ValidationException") => Ok(InPlace::Unsuited),
+            Err(error) => Err(from_target(error)),
+        }
+    }
+
     async fn applied(mut self, old: Option<Item>) -> Result<Modified> {
         let Some(old) = old else {
             let (doc, revision) = (self.updated.take().unwrap_or_default(), Revision::default());

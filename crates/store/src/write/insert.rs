@@ -103,7 +103,7 @@ impl Collection {
         let Ok((commit, edits)) = edits.and_then(|edits| Ok((Commit::new(&edits)?, edits))) else {
             return Ok(false);
         };
-        Ok(matches!(permit.cover(self.store.send(&edits, commit)).await??, Sent::Applied))
+        Ok(matches!(self.store.commit(&[&permit], &edits, commit).await?, Some(Sent::Applied)))
     }
 
     async fn insert_in_any_order(

@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use dynaport_dynamo::{Action, Change, Consistency, Outcome, Refusal, Write};
 use dynaport_layout::{Item, Revision};
+use futures::FutureExt;
 
-use super::commit::{Commit, Edit, Guard};
+use super::commit::{Claim, Commit, Edit, Guard};
 use super::duplicate::Duplicate;
+use crate::build::Stop;
 use crate::error::{from_target, in_doubt, unstorable};
+use crate::scrub::{Purpose, Scrubber};
 use crate::{Result, Store};
 
 /// Parts that are older than this and have no item will never get one, so they can be collected.
@@ -44,7 +47,7 @@ impl Caution {
 
 impl Store {
     /// The caller holds a permit for each of the edits' layouts.
-    pub(crate) async fn send(&self, edits: &[Edit], mut commit: Commit) -> Result<Sent> {
+    pub(super) async fn send(&self, edits: &[Edit], mut commit: Commit) -> Result<Sent> {
         if let Some(claim) = &commit.clash {
             return Ok(Sent::Duplicate(Duplicate::among(edits, [(claim, None)]).expect("there is one")));
         }
@@ -89,6 +92,10 @@ impl Store {
                 Guard::Free(claim) => Some((claim, refusal.found.as_ref())),
                 _ => None,
             });
+            let taken = Vec::from_iter(taken);
+            if self.reclaim(edits, &taken).await? {
+                continue;
+            }
             if let Some(duplicate) = Duplicate::among(edits, taken) {
                 return Ok(Sent::Duplicate(duplicate));
             }
@@ -98,6 +105,22 @@ impl Store {
                 commit.guards.remove(refusal.action);
             }
         }
+    }
+
+    /// Frees those of the claims, each with the item in its place, whose holder has expired or is gone. Says
+    /// whether there were any.
+    pub(crate) async fn reclaim(&self, edits: &[Edit], taken: &[(&Claim, Option<&Item>)]) -> Result<bool> {
+        let mut has_freed = false;
+        for (claim, found) in taken {
+            let scrubber = Scrubber::new(&self.0.directory, &edits[claim.edit].layout, Purpose::Reclaim);
+            let Some(found) = found else { continue };
+            match scrubber.reclaim(found, claim.index.is_some()).boxed().await {
+                Ok(is_free) => has_freed |= is_free,
+                Err(Stop::Superseded) => has_freed = true,
+                Err(Stop::Impossible(error) | Stop::Failed(error)) => return Err(error),
+            }
+        }
+        Ok(has_freed)
     }
 
     /// Finds out what became of a lone put or delete, and finishes it if that is safe.

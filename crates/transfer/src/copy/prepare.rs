@@ -64,6 +64,7 @@ pub(crate) async fn prepare(
             Catalog::create(&context.dynamo, &context.prefix).await?
         }
     };
+    catalog.upgrade().await?;
     let prepared = alone(&catalog, async {
         let states = set_up(context, job, views, &catalog, options).await?;
         follow::prepared(&catalog, job, start).await?;

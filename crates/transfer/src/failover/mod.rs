@@ -8,7 +8,6 @@
 //!
 //! Each step is in the epoch, so the same command finishes a switch that was interrupted.
 
-mod repair;
 mod replication;
 
 use std::pin::pin;
@@ -20,8 +19,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::state::Copied;
-use crate::{Context, Error, follow, share};
-pub use repair::{Damage, Repair};
+use crate::{Context, Error, Repair, RepairOptions, follow, repair, share};
 use replication::Replication;
 
 #[derive(Clone, Debug)]
@@ -192,7 +190,7 @@ impl Run<'_> {
         }
         let may_change = epoch.aftermath != Aftermath::None
             && !(self.options.repair_only && self.reconciles(&epoch).await?);
-        let repair = repair::run(&self.old, self.options.discard_incomplete).await?;
+        let repair = self.repair(&self.old).await?;
         let aftermath = if may_change { Aftermath::Unreconciled } else { Aftermath::None };
         let epoch = match epoch.aftermath == aftermath {
             true => epoch,
@@ -242,7 +240,7 @@ impl Run<'_> {
                 repair: None,
             });
         };
-        let mut repair = pin!(repair::run(&self.new, self.options.discard_incomplete));
+        let mut repair = pin!(self.repair(&self.new));
         if !self.options.resume_unrepaired {
             let unfinished = |cause| {
                 refusal(format!("no Region takes writes; run this again to finish the repair: {cause}"))
@@ -264,6 +262,13 @@ impl Run<'_> {
             }
         };
         Ok(Failover { epoch, switched: Some(switched), repair: Some(repair) })
+    }
+
+    /// Unpaced, since writes may be waiting, and from the beginning, since more may have arrived.
+    async fn repair(&self, region: &Context) -> Result<Repair, Error> {
+        let options =
+            RepairOptions { discard_incomplete: self.options.discard_incomplete, ..RepairOptions::default() };
+        repair::run(region, None, options).await
     }
 
     /// Opens the old Region again, and words the reason.

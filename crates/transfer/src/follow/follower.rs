@@ -69,6 +69,7 @@ impl<'a> Live<'a> {
                 return Err(Error::OtherScope(state.source));
             }
         }
+        catalog.upgrade().await?;
         Ok(Self { context, catalog, replica, allow_drop })
     }
 

@@ -150,7 +150,10 @@ async fn compare(
     }
     let derived: BTreeSet<_> =
         wanted.keys().chain(found.keys()).filter(|name| names::is_derived(name)).collect();
-    let drifted = derived.into_iter().filter(|name| wanted.get(*name) != found.get(*name));
+    let drifted = derived.into_iter().filter(|name| match name.as_str() {
+        names::EXPIRY => !dynaport_layout::expiry::agree(wanted.get(*name), found.get(*name)),
+        _ => wanted.get(*name) != found.get(*name),
+    });
     problems.extend(
         drifted
             .map(|name| Problem::Changed { field: name.clone(), how: "is not what the plan gives".into() }),

@@ -86,6 +86,9 @@ pub(crate) async fn begin_expiry(
 ) -> Result<(), Error> {
     let namespace = &table.plan().namespace;
     catalog.save([(namespace, &Verified {})]).await?;
+    if table.expires() {
+        catalog.publish().await?;
+    }
     // DynamoDB's TTL deletes an item and nothing else, so it is safe only where there is nothing else.
     if table.expires()
         && !table.has_entries()

@@ -2,9 +2,10 @@
 
 use std::time::SystemTime;
 
-use dynaport_dynamo::{Custody, Verified, Write};
+use dynaport_dynamo::{Custody, PendingScrub, Verified, Write};
 use dynaport_layout::Revision;
-use dynaport_store::Scans;
+use dynaport_local::{Fault, Faults, Operation};
+use dynaport_store::{Modification, Scans};
 use serde_json::json;
 
 use super::*;
@@ -12,6 +13,18 @@ use super::*;
 const PAST: &str = r#"{"$date": "2001-01-01T00:00:00Z"}"#;
 const FUTURE: &str = r#"{"$date": "2999-01-01T00:00:00Z"}"#;
 const HOURLY: &str = r#"{"key": {"at": 1}, "name": "ttl", "expireAfterSeconds": 3600}"#;
+
+fn seconds_ago(seconds: u64) -> String {
+    format!(r#"{{"$date": {}}}"#, 1000 * (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - seconds))
+}
+
+/// Verified, with DynamoDB's TTL switched on.
+async fn with_native_ttl() -> Target {
+    let target = without_entries().await;
+    target.catalog.save([(&things(), &Verified {})]).await.unwrap();
+    target.dynamo.start_expiry("shop.things").await.unwrap();
+    target
+}
 
 /// A TTL index with no storage, as on a table that DynamoDB's TTL can serve.
 async fn without_entries() -> Target {
@@ -53,22 +66,69 @@ async fn nothing_expires_before_a_copy_is_verified_and_writable() {
 
 #[tokio::test]
 async fn dynamodbs_own_ttl_obeys_a_changed_index_and_yields_to_entries() {
-    let target = without_entries().await;
-    target.catalog.save([(&things(), &Verified {})]).await.unwrap();
-    target.dynamo.start_expiry("shop.things").await.unwrap();
+    let target = with_native_ttl().await;
     let (store, things) = target.open().await;
-    let yesterday = 1000 * (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 86_400);
-    insert(&things, &format!(r#"{{"at": {{"$date": {yesterday}}}}}"#)).await.unwrap();
+    // One has only just expired, so that MongoDB may still have it. The other must not come back.
+    insert(&things, &format!(r#"{{"at": {}}}"#, seconds_ago(3601))).await.unwrap();
+    insert(&things, &format!(r#"{{"at": {}}}"#, seconds_ago(86_400))).await.unwrap();
 
     let longer = doc(r#"{"index": {"name": "ttl", "expireAfterSeconds": 999999}}"#);
     store.modify(things.namespace(), longer.as_doc()).await.unwrap();
     assert_eq!((target.local.delete_expired().await.unwrap(), target.audit().await), (0, 0));
+    assert_eq!(count(&things, "{}").await, 1);
     drop_index(&things, "ttl").await;
     assert_eq!(target.audit().await, 0);
 
     index(&things, HOURLY).await.unwrap();
     assert_eq!(target.local.delete_expired().await.unwrap(), 0);
     assert_eq!((store.remove_expired().await.unwrap(), target.audit().await), (1, 0));
+}
+
+#[tokio::test]
+async fn a_date_that_is_long_past_still_expires() {
+    let target = with_native_ttl().await;
+    let (_, things) = target.open().await;
+    for millis in [0, -1, i64::MIN] {
+        insert(&things, &format!(r#"{{"at": {{"$date": {{"$numberLong": "{millis}"}}}}}}"#)).await.unwrap();
+    }
+    assert_eq!(target.local.delete_expired().await.unwrap(), 3);
+}
+
+#[tokio::test]
+async fn a_document_that_dynamodb_has_yet_to_delete_counts_as_deleted() {
+    let target = with_native_ttl().await;
+    let (_, things) = target.open().await;
+    for (id, at) in [(1, PAST), (2, PAST), (3, PAST), (4, FUTURE)] {
+        insert(&things, &format!(r#"{{"_id": {id}, "at": {at}, "n": 0}}"#)).await.unwrap();
+    }
+    let (one, increment) =
+        (|id| matching(&format!("{{_id: {id}}}")), Modification::new(doc("{$inc: {n: 1}}")));
+    assert_eq!((count(&things, "{}").await, things.find_one(one(1)).await), (1, Ok(None)));
+    assert_eq!(things.update_one(one(1), increment.clone()).await.unwrap().matched, 0);
+    assert_eq!(things.delete_one(one(1)).await, Ok(0));
+
+    insert(&things, "{_id: 2}").await.unwrap();
+    things.update_one(one(3), increment.or_insert()).await.unwrap();
+    assert_eq!(things.find_one(one(3)).await, Ok(Some(doc("{_id: 3, n: 1}"))));
+    assert_eq!(code(insert(&things, "{_id: 4}").await), Some(Code::DuplicateKey));
+}
+
+#[tokio::test]
+async fn an_index_is_built_though_dynamodbs_ttl_goes_on_and_expired_values_are_free() {
+    let target = with_native_ttl().await;
+    let (_, things) = target.open().await;
+    for (u, at) in [(1, PAST), (1, FUTURE), (2, &seconds_ago(3601))] {
+        insert(&things, &format!(r#"{{"u": {u}, "at": {at}}}"#)).await.unwrap();
+    }
+    let too_soon = Fault::refuse("ValidationException", "Time to live has been modified multiple times");
+    target.local.set_faults(Faults::default().on(Operation::UpdateTimeToLive, 1, too_soon));
+    index(&things, r#"{"key": {"u": 1}, "unique": true}"#).await.unwrap();
+    assert_eq!(target.local.delete_expired().await.unwrap(), 1);
+    insert(&things, r#"{"u": 2}"#).await.unwrap();
+    assert_eq!(
+        (target.audit().await, target.catalog.slots::<PendingScrub>("ttl/").await.unwrap().len()),
+        (2, 1)
+    );
 }
 
 #[tokio::test]
@@ -92,7 +152,7 @@ async fn only_old_parts_that_nothing_points_to_are_collected() {
         target.dynamo.write_all(&Vec::from_iter(parts.chain(item))).await.unwrap();
     }
     let (store, things) = target.open().await;
-    assert_eq!(store.remove_orphans().await, Ok(4));
-    assert_eq!(target.items(&tables.side).await.len(), 6);
+    assert_eq!(store.remove_orphans().await, Ok(6));
+    assert_eq!(target.items(&tables.side).await.len(), 4);
     assert_eq!(count(&things, r#"{"text": {"$exists": true}}"#).await, 1);
 }

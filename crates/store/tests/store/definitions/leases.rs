@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dynaport_dynamo::{Custody, GATEWAY_LEASE};
+use dynaport_dynamo::{Custody, Lease};
 use dynaport_local::{Fault, Faults, Operation};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -71,21 +71,6 @@ async fn publishing_waits_for_a_write_that_is_under_way() {
 }
 
 #[tokio::test]
-async fn a_store_that_cannot_renew_stops_before_others_go_on() {
-    let target = Target::empty().await;
-    let (_store, things) = target.open().await;
-    index(&things, r#"{"key": {"a": 1}}"#).await.unwrap();
-    // Renewals are single puts, and a write with an entry is a transaction.
-    target.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, Fault::Error));
-    timeout(3 * GATEWAY_LEASE, target.catalog.publish()).await.unwrap().unwrap();
-
-    let mut write = Box::pin(insert(&things, "{}"));
-    assert!(timeout(Duration::from_millis(300), &mut write).await.is_err());
-    target.local.set_faults(Faults::default());
-    write.await.unwrap();
-}
-
-#[tokio::test]
 async fn a_write_that_is_under_way_outlasts_a_lapse_of_the_lease() {
     let target = Target::empty().await;
     let (_store, things) = target.open().await;
@@ -93,7 +78,7 @@ async fn a_write_that_is_under_way_outlasts_a_lapse_of_the_lease() {
     let overload = Faults::default().starting_at(Operation::PutItem, 1, Fault::Throttle);
     target.local.set_faults(overload.starting_at(Operation::TransactWriteItems, 1, Fault::Throttle));
     let mut write = Box::pin(insert(&things, "{}"));
-    assert!(timeout(GATEWAY_LEASE, &mut write).await.is_err());
+    assert!(timeout(Lease::DEFAULT_LENGTH, &mut write).await.is_err());
     target.local.set_faults(Faults::default());
     write.await.unwrap();
     assert_eq!(count(&things, "{}").await, 1);
@@ -113,4 +98,20 @@ async fn credentials_that_only_read_serve_reads() {
     let (_, things) = target.open().await;
     assert_eq!(count(&things, "{}").await, 1);
     assert_eq!(code(insert(&things, "{}").await), Some(Code::IllegalOperation));
+}
+
+#[tokio::test]
+async fn a_store_without_a_lease_gives_no_answer_by_an_old_definition() {
+    let target = Target::empty().await;
+    let (_, reader) = target.open_with(Settings { read_only: true, ..Settings::default() }).await;
+    let (store, writer) = target.open().await;
+    for round in 1..4 {
+        index(&writer, r#"{"key": {"a": 1}}"#).await.unwrap();
+        insert(&writer, r#"{"a": 1}"#).await.unwrap();
+        assert_eq!(count(&reader, r#"{"a": 1}"#).await, round);
+        drop_index(&writer, "a_1").await;
+        assert_eq!(count(&reader, r#"{"a": 1}"#).await, round);
+    }
+    store.rename(&things(), &Namespace::new("shop", "others"), false).await.unwrap();
+    assert_eq!(count(&reader, "{}").await, 0);
 }

@@ -3,7 +3,9 @@
 mod builds;
 mod designs;
 mod expiry;
+mod late_writes;
 mod leases;
+mod scrub;
 
 use dynaport_layout::Table;
 use dynaport_store::{Code, Collection, Namespace, Settings};

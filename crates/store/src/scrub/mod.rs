@@ -1,0 +1,146 @@
+//! The scrubber: it makes entries, parts and times of expiry agree with the items, beside working gateways.
+//!
+//! The items are taken to be right. Every write is a transaction on condition that the items it was worked out
+//! from are unchanged, so it can neither undo nor miss a concurrent write, however late it lands.
+//!
+//! An index build's backfill, the mending of late writes, scheduled scrubs, failover and `repair` all use it.
+
+mod items;
+mod repairer;
+mod scan;
+mod scheduled;
+mod side_items;
+mod stored;
+
+use std::sync::{Arc, Mutex};
+
+use dynaport_dynamo::{Action, Outcome};
+use dynaport_layout::ItemKey;
+use dynaport_mql::{Error, Namespace};
+use serde::{Deserialize, Serialize};
+
+pub use repairer::{RepairObserver, RepairOptions, Repaired, Repairer};
+pub(crate) use scan::{Pass, Scan};
+pub(crate) use scheduled::run_scheduled;
+
+use crate::build::Stop;
+use crate::directory::{Directory, Layout};
+use crate::error::from_target;
+
+/// What a scrub has looked at and changed, or in a dry run would change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScrubTally {
+    pub items: u64,
+    pub entries_added: u64,
+    pub entries_removed: u64,
+    pub parts_removed: u64,
+    pub expiries_corrected: u64,
+    /// Older copies of documents that had moved to another key, expired ones in the way, and discarded ones.
+    pub items_removed: u64,
+    pub damaged: u64,
+}
+
+/// What only a person can mend.
+#[derive(Clone, Debug, Serialize)]
+pub struct Damage {
+    pub namespace: Namespace,
+    pub key: String,
+    pub problem: String,
+}
+
+pub(crate) struct Scrubber<'a> {
+    directory: &'a Directory,
+    layout: &'a Arc<Layout>,
+    purpose: Purpose<'a>,
+    tally: Mutex<ScrubTally>,
+    /// An estimate, for pacing.
+    read_units: Mutex<f64>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    /// Gives older items their entries in these new indexes. A document that one cannot hold stops it.
+    Backfill { indexes: &'a [String] },
+    /// Mends the few items that a writer names. Damage stops it.
+    Mend,
+    /// As `Mend`, for a writer that holds a permit for the layout.
+    Reclaim,
+    /// Mends all that it can, and reports the rest.
+    Repair { options: &'a RepairOptions, observer: &'a dyn RepairObserver },
+}
+
+impl<'a> Scrubber<'a> {
+    pub fn new(directory: &'a Directory, layout: &'a Arc<Layout>, purpose: Purpose<'a>) -> Self {
+        Self { directory, layout, purpose, tally: Mutex::default(), read_units: Mutex::default() }
+    }
+
+    pub fn tally(&self) -> ScrubTally {
+        *self.tally.lock().expect("no holder panics")
+    }
+
+    fn count(&self, add: impl FnOnce(&mut ScrubTally)) {
+        add(&mut self.tally.lock().expect("no holder panics"));
+    }
+
+    fn charge(&self, read_units: f64) {
+        *self.read_units.lock().expect("no holder panics") += read_units;
+    }
+
+    fn is_dry_run(&self) -> bool {
+        matches!(self.purpose, Purpose::Repair { options, .. } if options.dry_run)
+    }
+
+    async fn transact(&self, actions: &[Action]) -> Result<Outcome, Stop> {
+        let write = self.directory.dynamo.transact(actions);
+        match self.purpose {
+            _ if self.is_dry_run() => Ok(Outcome::Applied(None)),
+            Purpose::Reclaim => write.await.map_err(|error| Stop::Failed(from_target(error))),
+            _ => self.directory.write_in_phase(self.layout, write).await,
+        }
+    }
+
+    /// False if a condition failed.
+    async fn apply(&self, actions: &[Action], add: impl FnOnce(&mut ScrubTally)) -> Result<bool, Stop> {
+        let is_applied = matches!(self.transact(actions).await?, Outcome::Applied(_));
+        if is_applied {
+            self.count(add);
+        }
+        Ok(is_applied)
+    }
+
+    /// `error` is what a command that met this would fail with.
+    fn report(&self, key: &ItemKey, problem: String, error: Error) -> Result<(), Stop> {
+        let Purpose::Repair { observer, .. } = self.purpose else { return Err(Stop::Impossible(error)) };
+        self.count(|tally| tally.damaged += 1);
+        observer.damage(Damage { namespace: self.layout.namespace.clone(), key: key.to_string(), problem });
+        Ok(())
+    }
+}
+
+impl std::ops::AddAssign for ScrubTally {
+    fn add_assign(&mut self, other: Self) {
+        self.items += other.items;
+        self.entries_added += other.entries_added;
+        self.entries_removed += other.entries_removed;
+        self.parts_removed += other.parts_removed;
+        self.expiries_corrected += other.expiries_corrected;
+        self.items_removed += other.items_removed;
+        self.damaged += other.damaged;
+    }
+}
+
+impl ScrubTally {
+    pub fn changes(&self) -> u64 {
+        self.entries_added
+            + self.entries_removed
+            + self.parts_removed
+            + self.expiries_corrected
+            + self.items_removed
+    }
+}
+
+impl std::fmt::Display for Damage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} at {}: {}", self.namespace, self.key, self.problem)
+    }
+}

@@ -1,0 +1,117 @@
+//! The scrubber for a process that serves no application.
+
+use std::num::NonZeroU32;
+
+use dynaport_dynamo::{Custody, Dynamo, Presence};
+use dynaport_layout::names::Prefix;
+use dynaport_mql::Namespace;
+
+use super::{Damage, Pass, Purpose, Scan, ScrubTally, Scrubber};
+use crate::Result;
+use crate::build::Stop;
+use crate::directory::Directory;
+use crate::error::from_target;
+
+const SEGMENTS: u16 = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct RepairOptions {
+    /// Only counts what it would change. It writes nothing, so credentials that only read will do.
+    pub dry_run: bool,
+    /// Deletes large documents that lack some of their parts.
+    pub discard_incomplete: bool,
+    /// The most that it uses in a second, by its own estimate.
+    pub read_units: Option<NonZeroU32>,
+    /// Saves its progress under this name, and goes on where an interrupted repair of that name stopped.
+    pub job: Option<String>,
+}
+
+/// Hears what a repair finds.
+pub trait RepairObserver: Sync {
+    /// So many more items, entries and parts have been read.
+    fn advance(&self, _count: u64) {}
+    fn damage(&self, damage: Damage);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Repaired {
+    Scrubbed {
+        tally: ScrubTally,
+        is_resumed: bool,
+    },
+    /// With the reason.
+    Skipped(&'static str),
+}
+
+/// Scrubs collections beside working gateways. It holds a lease as they do, so it never works by an old definition.
+pub struct Repairer {
+    directory: Directory,
+    options: RepairOptions,
+}
+
+impl Repairer {
+    pub async fn open(dynamo: Dynamo, prefix: Prefix, options: RepairOptions) -> Result<Self> {
+        // The lease whose name comes first has the upkeep, and this name comes after every store's.
+        let name = format!("repair-{}", bson::oid::ObjectId::new());
+        Ok(Self { directory: Directory::open(dynamo, prefix, name, options.dry_run).await?, options })
+    }
+
+    pub fn collections(&self) -> Vec<Namespace> {
+        let snapshot = self.directory.snapshot();
+        snapshot.namespaces().filter(|namespace| snapshot.existing(namespace).is_some()).cloned().collect()
+    }
+
+    pub async fn repair(&self, namespace: &Namespace, observer: &dyn RepairObserver) -> Result<Repaired> {
+        self.directory.repair(namespace, &self.options, observer).await
+    }
+
+    pub async fn close(self) {
+        self.directory.close().await;
+    }
+}
+
+impl Directory {
+    /// Begins again if the collection is redefined meanwhile.
+    pub(super) async fn repair(
+        &self,
+        namespace: &Namespace,
+        options: &RepairOptions,
+        observer: &dyn RepairObserver,
+    ) -> Result<Repaired> {
+        loop {
+            let snapshot = self.trusted_snapshot().await?;
+            let Some(layout) = snapshot.layout(namespace)?.filter(|layout| layout.definition.exists()) else {
+                return Ok(Repaired::Skipped("it no longer exists"));
+            };
+            if !matches!(snapshot.custody(namespace), Custody::Target { .. }) {
+                return Ok(Repaired::Skipped("it is being copied or followed, and a verification mends it"));
+            }
+            if !options.dry_run {
+                self.require_custody(&snapshot, namespace)?;
+            }
+            if self.dynamo.inspect(&layout.tables.main, &self.prefix).await.map_err(from_target)?
+                == Presence::Absent
+            {
+                return Ok(Repaired::Skipped("its table is missing"));
+            }
+            if !layout.definition.is_at_rest() {
+                if options.dry_run {
+                    return Ok(Repaired::Skipped("its definition is being changed"));
+                }
+                self.bring_to_rest(namespace).await?;
+                continue;
+            }
+            let scrubber = Scrubber::new(self, &layout, Purpose::Repair { options, observer });
+            let job = options.job.as_deref().filter(|_| !options.dry_run);
+            let passes = &[Pass::Items, Pass::Side];
+            match scrubber
+                .scan(&Scan { passes, segments: SEGMENTS, read_units: options.read_units, job })
+                .await
+            {
+                Ok(is_resumed) => return Ok(Repaired::Scrubbed { tally: scrubber.tally(), is_resumed }),
+                Err(Stop::Superseded) => {}
+                Err(Stop::Impossible(error) | Stop::Failed(error)) => return Err(error),
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Takes the scrubber over whole tables: in parallel segments, at a pace, and from a checkpoint.
+
+use std::num::NonZeroU32;
+use std::time::{Duration, SystemTime};
+
+use dynaport_dynamo::{Record, ScanPosition, Slot};
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
+
+use super::{Purpose, ScrubTally, Scrubber};
+use crate::build::Stop;
+
+const PAGE_ITEMS: u32 = 1000;
+
+/// What an older checkpoint vouches for may have been damaged since.
+const CHECKPOINT_LIFETIME_SECONDS: u64 = 86_400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Pass {
+    /// Supplies what the items lack.
+    Items,
+    /// Removes stale entries and orphaned parts.
+    Side,
+    /// Removes only orphaned parts.
+    Parts,
+}
+
+pub(crate) struct Scan<'a> {
+    pub passes: &'a [Pass],
+    pub segments: u16,
+    /// A second, at most.
+    pub read_units: Option<NonZeroU32>,
+    /// Its progress is saved under this name, and taken up by the next scan of that name.
+    pub job: Option<&'a str>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Checkpoint {
+    job: String,
+    /// The collection's definition, and the time at which the scrub began, in seconds since 1970.
+    version: u64,
+    began: u64,
+    pass: Pass,
+    /// Of the segments that have not ended.
+    positions: Vec<ScanPosition>,
+    tally: ScrubTally,
+}
+
+impl Record for Checkpoint {
+    const KIND: &'static str = "scrub";
+}
+
+impl Scrubber<'_> {
+    /// Says whether it went on from a checkpoint.
+    pub async fn scan(&self, scan: &Scan<'_>) -> Result<bool, Stop> {
+        let catalog = &self.directory.catalog;
+        let mut slot = match scan.job {
+            Some(_) => Some(catalog.slot::<Checkpoint>(&self.layout.tables.main).await?),
+            None => None,
+        };
+        let fresh = Checkpoint {
+            job: scan.job.unwrap_or_default().into(),
+            version: self.layout.definition.state.version,
+            began: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            pass: scan.passes[0],
+            positions: ScanPosition::starts(scan.segments),
+            tally: ScrubTally::default(),
+        };
+        let saved = slot.as_ref().and_then(|slot| slot.value.clone()).filter(|saved| {
+            (&saved.job, saved.version) == (&fresh.job, fresh.version)
+                && fresh.began < saved.began + CHECKPOINT_LIFETIME_SECONDS
+        });
+        let (is_resumed, mut progress) = (saved.is_some(), saved.unwrap_or(fresh));
+        self.count(|tally| *tally = progress.tally);
+
+        // A round of pages takes about a second at the given pace, if an item costs about a unit.
+        let limit = scan.read_units.map_or(PAGE_ITEMS, |units| units.get() / u32::from(scan.segments));
+        let limit = limit.clamp(1, PAGE_ITEMS) as u16;
+        loop {
+            let began = Instant::now();
+            let pages =
+                Vec::from_iter(progress.positions.iter().map(|at| self.scrub_page(progress.pass, at, limit)));
+            progress.positions = try_join_all(pages).await?.into_iter().flatten().collect();
+            self.directory.catch_up().await.map_err(Stop::Failed)?;
+            if !self.directory.snapshot().has(self.layout) {
+                return Err(Stop::Superseded);
+            }
+            if progress.positions.is_empty() {
+                let Some(next) = scan.passes.iter().skip_while(|pass| **pass != progress.pass).nth(1) else {
+                    break;
+                };
+                (progress.pass, progress.positions) = (*next, ScanPosition::starts(scan.segments));
+            }
+            progress.tally = self.tally();
+            self.save(&mut slot, &progress).await?;
+            let spent = std::mem::take(&mut *self.read_units.lock().expect("no holder panics"));
+            if let Some(units) = scan.read_units {
+                sleep_until(began + Duration::from_secs_f64(spent / f64::from(units.get()))).await;
+            }
+        }
+        if let Some(slot) = slot.as_mut().filter(|slot| slot.value.is_some()) {
+            catalog.clear(slot).await?;
+        }
+        Ok(is_resumed)
+    }
+
+    async fn scrub_page(
+        &self,
+        pass: Pass,
+        at: &ScanPosition,
+        limit: u16,
+    ) -> Result<Option<ScanPosition>, Stop> {
+        let table = if pass == Pass::Items { &self.layout.tables.main } else { &self.layout.tables.side };
+        let (page, next) = self.directory.dynamo.scan_from(table, at, limit).await?;
+        if let Purpose::Repair { observer, .. } = self.purpose {
+            observer.advance(page.len() as u64);
+        }
+        match pass {
+            Pass::Items => self.scrub_items(page).await?,
+            Pass::Side | Pass::Parts => self.scrub_side_items(page, pass == Pass::Parts).await?,
+        }
+        Ok(next)
+    }
+
+    /// If another scrub has taken the record, this one goes on without.
+    async fn save(&self, slot: &mut Option<Slot<Checkpoint>>, progress: &Checkpoint) -> Result<(), Stop> {
+        if let Some(own) = slot
+            && !self.directory.catalog.swap(own, progress.clone()).await?
+        {
+            *slot = None;
+        }
+        Ok(())
+    }
+}

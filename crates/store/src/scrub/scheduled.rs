@@ -1,0 +1,109 @@
+//! The scrubs that stores run by themselves, after writes that may have landed late.
+//!
+//! Every store watches the leases, so that one which has run out is revoked. That, a write without a reply, and
+//! DynamoDB's TTL beside a new index each leave a [`PendingScrub`]. The store whose name comes first scrubs the
+//! collections that it concerns: at once, after any further change to one, and when the last write must have
+//! landed. A collection that nobody has redefined is not read at all.
+
+use std::collections::{HashMap, HashSet};
+use std::num::NonZeroU32;
+use std::sync::{Arc, Weak};
+
+use dynaport_dynamo::PendingScrub;
+use tokio::time::Instant;
+
+use super::{Damage, RepairObserver, RepairOptions, Repaired};
+use crate::Result;
+use crate::directory::{Directory, Layout};
+use crate::error::from_target;
+use crate::store::Shared;
+
+/// A sixth of what one partition gives.
+const READ_UNITS: Option<NonZeroU32> = NonZeroU32::new(500);
+
+/// What this store has done about one record. Whoever takes over from it begins again.
+struct Progress {
+    known_since: Instant,
+    /// The tables that it has scrubbed, each with the version of its definition.
+    scrubbed: HashSet<(Arc<str>, u64)>,
+}
+
+pub(crate) async fn run_scheduled(shared: Weak<Shared>) {
+    let mut progress = HashMap::new();
+    while let Some(interval) = shared.upgrade().map(|store| store.dynamo.lease_length().mul_f64(1.5)) {
+        tokio::time::sleep(interval).await;
+        let Some(directory) = shared.upgrade().map(|store| store.directory.clone()) else { return };
+        if let Err(error) = scrub_what_is_due(&directory, &mut progress).await {
+            tracing::warn!("a scheduled scrub failed, and will be tried again: {error}");
+        }
+    }
+}
+
+async fn scrub_what_is_due(
+    directory: &Directory,
+    progress: &mut HashMap<(String, u64), Progress>,
+) -> Result<()> {
+    if !directory.has_upkeep().await? {
+        return Ok(());
+    }
+    let mut known = std::mem::take(progress);
+    let mut pending = Vec::new();
+    for slot in directory.catalog.slots::<PendingScrub>("").await.map_err(from_target)? {
+        let Some(scrub) = slot.value.clone() else { continue };
+        let id = (slot.name.clone(), scrub.noted_at);
+        let own =
+            known.remove(&id).unwrap_or(Progress { known_since: Instant::now(), scrubbed: HashSet::new() });
+        pending.push((id.clone(), scrub.is_over(own.known_since.elapsed()), scrub, slot));
+        progress.insert(id, own);
+    }
+    let snapshot = directory.trusted_snapshot().await?;
+    for layout in snapshot.layouts() {
+        let done = (layout.tables.main.clone(), layout.definition.state.version);
+        let concerned = Vec::from_iter(pending.iter().filter(|(_, _, scrub, _)| concerns(scrub, layout)));
+        let last = concerned.iter().filter(|(_, is_over, ..)| *is_over).map(|(id, ..)| id.1).max();
+        if last.is_none() && concerned.iter().all(|(id, ..)| progress[id].scrubbed.contains(&done)) {
+            continue;
+        }
+        if last.is_some() && layout.write.has_entries() {
+            directory.stop_native_ttl(layout).await?;
+        }
+        // Only the last scrub is worth a checkpoint: it covers all that an earlier one would have.
+        let job = last.map(|noted_at| format!("scheduled {noted_at}"));
+        let options = RepairOptions { read_units: READ_UNITS, job, ..RepairOptions::default() };
+        if let Repaired::Scrubbed { tally, .. } = directory.repair(&layout.namespace, &options, &Log).await?
+            && tally.changes() > 0
+        {
+            tracing::warn!(
+                "{}: a scrub after late writes made {} changes",
+                layout.namespace,
+                tally.changes()
+            );
+        }
+        for (id, ..) in concerned {
+            progress.get_mut(id).expect("it was inserted above").scrubbed.insert(done.clone());
+        }
+    }
+    for (_, _, _, mut slot) in pending.into_iter().filter(|(_, is_over, ..)| *is_over) {
+        directory.catalog.clear(&mut slot).await.map_err(from_target)?;
+    }
+    Ok(())
+}
+
+fn concerns(scrub: &PendingScrub, layout: &Layout) -> bool {
+    layout.definition.exists()
+        && (layout.write.has_entries() || layout.write.expires())
+        && layout.definition.state.version > scrub.after_version
+        && scrub.table.as_deref().is_none_or(|table| *table == *layout.tables.main)
+}
+
+struct Log;
+
+impl RepairObserver for Log {
+    /// The key and the problem quote values, which do not belong in a log.
+    fn damage(&self, damage: Damage) {
+        tracing::error!(
+            "{}: a scrub found a document that it cannot mend; a repair lists it",
+            damage.namespace
+        );
+    }
+}

@@ -1,0 +1,122 @@
+//! From the side table to the items: entries and parts that their owner does not call for are removed.
+
+use std::collections::HashMap;
+
+use dynaport_dynamo::{Action, Consistency};
+use dynaport_layout::names::PARTS;
+use dynaport_layout::plan::Storage;
+use dynaport_layout::side::{self, Overflow};
+use dynaport_layout::{Expression, Item, ItemKey, Revision};
+
+use super::Scrubber;
+use super::stored::StoredItem;
+use crate::build::Stop;
+
+/// Parts are written before their item. A gateway gives up ten minutes after it has named them, and its last
+/// request lands within another fifteen. The rest is room for its clock.
+const LEAST_PART_AGE_SECONDS: u64 = 3600;
+
+/// The kind of the catalog's record that exists while a follower or `verify --repair` writes parts.
+const LOOSE_PARTS: &str = "loose parts";
+
+const PART_READ_UNITS: f64 = 96.0;
+
+impl Scrubber<'_> {
+    pub(super) async fn scrub_side_items(&self, page: Vec<Item>, only_parts: bool) -> Result<(), Stop> {
+        let owned = page.iter().filter_map(|item| ItemKey::of(item).zip(side::owner(item)));
+        let (parts, entries): (Vec<_>, Vec<_>) = owned.partition(|(key, _)| side::is_part(key));
+        self.charge(parts.len() as f64 * PART_READ_UNITS + entries.len() as f64 / 32.0);
+        for (part, owner) in parts {
+            self.scrub_part(part, &owner).await?;
+        }
+        if only_parts { Ok(()) } else { self.scrub_entries(entries).await }
+    }
+
+    /// Removes those of these entries, each with its owner, that are there and should not be.
+    pub async fn scrub_entries(&self, entries: Vec<(ItemKey, ItemKey)>) -> Result<(), Stop> {
+        let owners = Vec::from_iter(entries.iter().map(|(_, owner)| owner));
+        let mut items = HashMap::new();
+        for (key, item) in self.directory.dynamo.get_all(&self.layout.tables.main, owners).await? {
+            self.charge(1.0);
+            items.insert(key, self.examine(&item).await?);
+        }
+        for (entry, owner) in &entries {
+            if self.is_stale(entry, items.get(owner)) {
+                while !self.remove_if_stale(entry, owner).await? {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees an item's key, or the value of a unique index, whose holder has expired, is gone or has given it up.
+    /// `found` is the item or the entry in that place. True if the write that wants it is worth another try.
+    pub async fn reclaim(&self, found: &Item, is_entry: bool) -> Result<bool, Stop> {
+        let key = ItemKey::of(found).unwrap_or_default();
+        let holder = match side::owner(found).filter(|_| is_entry) {
+            Some(owner) => match self.read(&owner).await? {
+                holder if self.is_stale(&key, holder.as_ref()) => {
+                    return self.remove_if_stale(&key, &owner).await.map(|_| true);
+                }
+                holder => holder,
+            },
+            None if is_entry || !self.layout.hides_expired() => None,
+            None => Some(self.examine(found).await?),
+        };
+        match holder.filter(StoredItem::has_expired) {
+            Some(expired) => self.remove(&expired).await.map(|_| true),
+            None => Ok(false),
+        }
+    }
+
+    fn is_stale(&self, entry: &ItemKey, owner: Option<&StoredItem>) -> bool {
+        let mut indexes =
+            self.layout.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
+        !indexes.any(|index| side::is_entry_of(entry, &index.name))
+            || !owner.is_some_and(|item| item.keeps(entry))
+    }
+
+    /// False if something changed meanwhile.
+    async fn remove_if_stale(&self, entry: &ItemKey, owner: &ItemKey) -> Result<bool, Stop> {
+        let (item, table) = (self.read(owner).await?, &self.layout.tables.side);
+        let found = self.directory.dynamo.get(table, entry, Consistency::Strong).await?;
+        if !self.is_stale(entry, item.as_ref())
+            || found.as_ref().and_then(side::owner).as_ref() != Some(owner)
+        {
+            return Ok(true);
+        }
+        if self.is_dry_run() && !self.is_unchanged(owner, item.as_ref()).await? {
+            return Ok(false);
+        }
+        let removal = Action::delete(table, entry.clone(), side::is_owned_by(owner));
+        self.apply(&[removal, self.unchanged(owner, item.as_ref())], |tally| tally.entries_removed += 1).await
+    }
+
+    async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), Stop> {
+        let (tables, made_at) = (&self.layout.tables, side::made_at(&part));
+        let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        if made_at.is_some_and(|made_at| made_at.saturating_add(LEAST_PART_AGE_SECONDS) > now) {
+            return Ok(());
+        }
+        let item = self.get(owner).await?;
+        let is_orphan = match item.as_ref().map(Overflow::of) {
+            None | Some(Ok(None)) => true,
+            Some(Ok(Some(overflow))) => overflow.keys().all(|kept| kept != part),
+            // Its parts may be all that is left of a damaged item's document.
+            Some(Err(_)) => false,
+        };
+        if !is_orphan {
+            return Ok(());
+        }
+        let mut actions = vec![Action::delete(&tables.side, part, side::is_owned_by(owner))];
+        if made_at.is_none() {
+            // A copy names parts by their content, so a repair can write these very ones again.
+            let unchanged =
+                item.as_ref().map_or_else(Expression::absent, |item| Revision::of(item).unchanged());
+            let parts = item.as_ref().and_then(|item| item.get(PARTS)?.as_text());
+            actions.push(Action::check(&tables.main, owner.clone(), unchanged.and_text(PARTS, parts)));
+            actions
+                .push(self.directory.catalog.require_absent(LOOSE_PARTS, &self.layout.namespace.to_string()));
+        }
+        self.apply(&actions, |tally| tally.parts_removed += 1).await.map(drop)
+    }
+}

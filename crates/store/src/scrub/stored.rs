@@ -1,0 +1,147 @@
+//! An item as the scrubber read it, and what its document calls for.
+
+use std::sync::Arc;
+
+use dynaport_dynamo::{Action, Consistency};
+use dynaport_layout::capacity::READ_UNIT_BYTES;
+use dynaport_layout::codec::Undecodable;
+use dynaport_layout::names::EXPIRY;
+use dynaport_layout::{Attribute, Expression, Item, ItemKey, Revision, expiry, side};
+use dynaport_mql::raw::{Doc, Value};
+use dynaport_mql::{Code, Error, json};
+
+use super::Scrubber;
+use crate::build::Stop;
+use crate::error::unstorable;
+
+/// It keeps no document, since a page of large ones would not fit in memory.
+pub(super) struct StoredItem {
+    pub key: ItemKey,
+    pub revision: Revision,
+    expiry: Option<Attribute>,
+    pub wanted: Result<Wanted, Unfit>,
+}
+
+pub(super) struct Wanted {
+    /// As JSON.
+    pub id: String,
+    /// Sorted, each with the name of its index.
+    pub entries: Vec<(ItemKey, Arc<str>)>,
+    expiry: Option<Attribute>,
+    /// Readers already take it for deleted.
+    pub has_expired: bool,
+}
+
+/// The document cannot be read, or has no place under the plan.
+pub(super) struct Unfit {
+    pub error: Error,
+    pub lacks_parts: bool,
+}
+
+impl Scrubber<'_> {
+    pub(super) async fn get(&self, key: &ItemKey) -> Result<Option<Item>, Stop> {
+        self.charge(1.0);
+        Ok(self.directory.dynamo.get(&self.layout.tables.main, key, Consistency::Strong).await?)
+    }
+
+    pub(super) async fn read(&self, key: &ItemKey) -> Result<Option<StoredItem>, Stop> {
+        match self.get(key).await? {
+            Some(item) => self.examine(&item).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// If a large document is replaced or deleted meanwhile, the revision is out of date, and conditions fail.
+    pub(super) async fn examine(&self, item: &Item) -> Result<StoredItem, Stop> {
+        let key = ItemKey::of(item).expect("every item has its table's key");
+        let document = self.directory.dynamo.document(&self.layout.tables, item).await?;
+        let wanted = match document.unwrap_or(Err(Undecodable::MissingPart(0))) {
+            Ok(bson) => {
+                self.charge(bson.len() as f64 / READ_UNIT_BYTES);
+                self.wanted_for(&bson).map_err(|error| Unfit { error, lacks_parts: false })
+            }
+            Err(cause) => Err(Unfit {
+                lacks_parts: matches!(cause, Undecodable::MissingPart(_)),
+                error: Error::new(
+                    Code::OperationFailed,
+                    format!("the item at {key} cannot be read: {cause}"),
+                ),
+            }),
+        };
+        Ok(StoredItem { key, revision: Revision::of(item), expiry: item.get(EXPIRY).cloned(), wanted })
+    }
+
+    fn wanted_for(&self, bson: &[u8]) -> Result<Wanted, Error> {
+        let stored = self.layout.write.store(bson).map_err(unstorable)?;
+        let doc = Doc::parse(bson).expect("it has just been stored");
+        let mut entries = Vec::from_iter(stored.entries.into_iter().map(|(index, entry)| (entry.key, index)));
+        entries.sort();
+        Ok(Wanted {
+            id: json::to_text(doc.get("_id").unwrap_or(Value::NULL)),
+            entries,
+            expiry: self.layout.write.expires().then(|| stored.item.to_item().remove(EXPIRY)).flatten(),
+            has_expired: self.layout.has_expired(doc),
+        })
+    }
+
+    pub(super) async fn is_unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Result<bool, Stop> {
+        Ok(self.get(key).await?.as_ref().map(Revision::of).as_ref() == item.map(|item| &item.revision))
+    }
+
+    /// Requires that the item is as it was read, or still absent.
+    pub(super) fn unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Action {
+        let condition = item.map_or_else(Expression::absent, |item| item.revision.unchanged());
+        Action::check(&self.layout.tables.main, key.clone(), condition)
+    }
+
+    /// Corrects the time of expiry, if it is wrong. That leaves the document, and so the revision, as it is.
+    pub(super) fn corrected_expiry(&self, item: &StoredItem, wanted: &Wanted) -> Option<Action> {
+        let found = item.expiry.as_ref();
+        if expiry::agree(wanted.expiry.as_ref(), found) && !expiry::is_too_old(found) {
+            return None;
+        }
+        let mut update = item.revision.unchanged();
+        let name = update.name(EXPIRY);
+        match wanted.expiry.clone().map(|expiry| update.value(expiry)) {
+            Some(value) => update.set(&name, &value),
+            None => update.remove_only(&name),
+        }
+        Some(Action::update(&self.layout.tables.main, item.key.clone(), update))
+    }
+
+    /// Deletes an item, and then those of its entries that are its own. False if it has changed.
+    pub(super) async fn remove(&self, item: &StoredItem) -> Result<bool, Stop> {
+        let removal = Action::delete(&self.layout.tables.main, item.key.clone(), item.revision.unchanged());
+        if !self.apply(&[removal], |tally| tally.items_removed += 1).await? {
+            return Ok(false);
+        }
+        for (entry, _) in item.wanted.iter().flat_map(|wanted| &wanted.entries) {
+            let removal =
+                Action::delete(&self.layout.tables.side, entry.clone(), side::is_owned_by(&item.key));
+            self.transact(&[removal, self.unchanged(&item.key, None)]).await?;
+        }
+        Ok(true)
+    }
+}
+
+impl StoredItem {
+    /// An unfit document keeps whatever entries it has.
+    pub fn keeps(&self, entry: &ItemKey) -> bool {
+        self.wanted
+            .as_ref()
+            .map_or(true, |wanted| wanted.entries.binary_search_by(|(key, _)| key.cmp(entry)).is_ok())
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.wanted.as_ref().is_ok_and(|wanted| wanted.has_expired)
+    }
+
+    pub fn id(&self) -> Option<&str> {
+        self.wanted.as_ref().ok().map(|wanted| &*wanted.id)
+    }
+
+    /// Whether the other was made from it: a move to another key that reached this Region only in part.
+    pub fn is_older_copy_of(&self, other: &Self) -> bool {
+        self.id().is_some() && self.id() == other.id() && other.revision.descends_from(&self.revision)
+    }
+}

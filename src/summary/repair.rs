@@ -1,0 +1,52 @@
+//! The result of `repair`, which `failover` shows too.
+
+use dynaport_transfer::Repair;
+
+use super::{Summary, count, findings, next, number, paragraphs};
+
+impl Summary<'_> {
+    pub fn repair(&self, repair: &Repair) -> String {
+        let command = format!("dynaport repair{}", self.options());
+        let step = match repair {
+            Repair { dry_run: true, tally, .. } if tally.changes() > 0 => {
+                next([(command, "make those changes")])
+            }
+            Repair { tally, .. } if tally.damaged > 0 => next([(command, "once you have mended those")]),
+            _ => String::new(),
+        };
+        paragraphs([repaired(repair), step])
+    }
+}
+
+pub(super) fn repaired(repair: &Repair) -> String {
+    let tally = &repair.tally;
+    let [added, removed, items, parts, expiries] = [
+        tally.entries_added,
+        tally.entries_removed,
+        tally.items_removed,
+        tally.parts_removed,
+        tally.expiries_corrected,
+    ]
+    .map(number);
+    let mut text = format!("Checked {}. ", count(tally.items, "item"));
+    if tally.changes() == 0 {
+        text += "Nothing needs to be changed.\n";
+    } else {
+        text += if repair.dry_run { "This is a dry run; these changes were not made.\n" } else { "" };
+        text += &format!("Index entries added: {added}; removed: {removed}. Items removed: {items}. ");
+        text += &format!("Parts removed: {parts}. Times of expiry corrected: {expiries}.\n");
+    }
+    for namespace in &repair.resumed {
+        text += &format!("{namespace}: it went on from an interrupted repair, whose counts are included.\n");
+    }
+    for skipped in &repair.skipped {
+        text += &format!("{} was not checked, because {}.\n", skipped.namespace, skipped.reason);
+    }
+    if let earlier @ 1.. = tally.damaged.saturating_sub(repair.damage.count) {
+        text += &format!(
+            "The interrupted repair found {}; run it again to list them.\n",
+            count(earlier, "damaged document")
+        );
+    }
+    text + &findings(&repair.damage, "damaged document")
+}
