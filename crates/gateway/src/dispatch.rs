@@ -9,6 +9,7 @@ use crate::arguments::Arguments;
 use crate::client::Client;
 use crate::gateway::Gateway;
 use crate::interrupt::attend;
+use crate::overload::shedding;
 use crate::request::Request;
 use crate::sessions::{TransactionId, is_transient};
 use crate::wire::Message;
@@ -84,11 +85,15 @@ async fn serve(
     let arguments = Arguments::new(command.name(), message.body).with_sequences(&message.sequences);
     let mut request = Request::new(gateway, client, command, message.database, arguments)?;
     let reply = match transaction_of(&request)? {
-        None => run(&request).await?,
+        None => shedding(&request, run(&request)).await?,
         Some(id) => run_in_transaction(&mut request, &id).await.map_err(|error| {
             // A commit that this gateway knows nothing of may be the repeat of one that was applied.
             let is_in_doubt = command.in_transaction == InTransaction::Ends && !gateway.sessions.knows(&id);
-            if is_transient(error.code) && !is_in_doubt { transient(error) } else { error }
+            if is_transient(error.code) && !is_in_doubt {
+                labelled(error, &["TransientTransactionError"])
+            } else {
+                error
+            }
         })?,
     };
     Ok((reply, request.statement_failure.get().copied()))
@@ -146,9 +151,10 @@ fn transaction_of(request: &Request<'_>) -> Result<Option<TransactionId>> {
     }
 }
 
-/// Drivers run a transaction again by an error's label, not by its code.
-fn transient(error: Error) -> Error {
-    let mut details = Builder::new();
-    details.push_array("errorLabels", [OwnedValue::from("TransientTransactionError").as_value()]);
+/// Drivers run a command or a transaction again by an error's labels, not by its code.
+pub fn labelled(error: Error, labels: &[&str]) -> Error {
+    let (mut details, labels) =
+        (Builder::new(), Vec::from_iter(labels.iter().copied().map(OwnedValue::from)));
+    details.push_array("errorLabels", labels.iter().map(OwnedValue::as_value));
     Error { details: Some(details.finish()), ..error }
 }

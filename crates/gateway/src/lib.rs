@@ -18,6 +18,7 @@ mod dispatch;
 mod gateway;
 mod interrupt;
 mod limits;
+mod overload;
 mod recorder;
 mod request;
 mod server;

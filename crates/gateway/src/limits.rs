@@ -22,6 +22,8 @@ pub struct Limits {
     pub anonymous_idle: Duration,
     /// How long a message or a reply may take once it has begun.
     pub transfer: Duration,
+    /// How long a write that has changed nothing yet waits for a throttled request.
+    pub throttled: Duration,
     /// How long running commands get to finish when the server stops.
     pub drain: Duration,
 }
@@ -37,6 +39,7 @@ impl Default for Limits {
             transaction_lifetime: Duration::from_mins(1),
             anonymous_idle: Duration::from_mins(2),
             transfer: Duration::from_mins(2),
+            throttled: Duration::from_secs(15),
             // Container platforms kill a process 30 seconds after they signal it.
             drain: Duration::from_secs(25),
         }

@@ -49,7 +49,10 @@ impl<'a> Failures<'a> {
         if error.is_interruption() || (self.request.transaction.is_some() && is_transient(error.code)) {
             return Err(error);
         }
-        if matches!(error.code, Code::HostUnreachable | Code::ExceededTimeLimit) {
+        if matches!(
+            error.code,
+            Code::HostUnreachable | Code::ExceededTimeLimit | Code::IngressRequestRateLimitExceeded
+        ) {
             self.outage.get_or_insert_with(|| error.clone());
         }
         self.request.statement_failure.get_or_init(|| error.code);

@@ -31,6 +31,26 @@ async fn a_message_that_never_ends_loses_its_connection() {
 }
 
 #[tokio::test]
+async fn a_throttled_write_is_refused_with_labels_only_if_it_has_written_nothing() {
+    let limits = Limits { throttled: Duration::ZERO, ..Limits::default() };
+    let (gateway, mut socket) = connected_with(Settings::default(), limits).await;
+    socket.fill(1).await;
+    let throttle = |call| {
+        gateway
+            .local
+            .set_faults(Faults::default().on(Operation::PutItem, call, Fault::Throttle).in_table("test.c"))
+    };
+    let insert = "insert: 'c', documents: [{_id: 'a'}, {_id: 'b'}]";
+    throttle(1);
+    let refusal = socket.run(insert).await;
+    let labels =
+        Vec::from_iter(refusal.get_array("errorLabels").unwrap().iter().map(|label| label.as_str().unwrap()));
+    assert_eq!((code(&refusal), &labels[..2]), (462, &["SystemOverloadedError", "RetryableError"][..]));
+    throttle(2);
+    assert_eq!(socket.ok(insert).await.get_i32("n").unwrap(), 2);
+}
+
+#[tokio::test]
 async fn sorts_and_scans_are_limited() {
     let (plain, by_field) = (Settings::default, "find: 'c', filter: {a: 1}");
     for (settings, command, expected) in [

@@ -10,7 +10,7 @@ use dynaport_layout::{Attribute, Expression, Item, ItemKey, Revision, expiry, si
 use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{Code, Error, json};
 
-use super::Scrubber;
+use super::{Purpose, Scrubber};
 use crate::build::Stop;
 use crate::error::unstorable;
 
@@ -74,6 +74,15 @@ impl Scrubber<'_> {
     fn wanted_for(&self, bson: &[u8]) -> Result<Wanted, Error> {
         let stored = self.layout.write.store(bson).map_err(unstorable)?;
         let doc = Doc::parse(bson).expect("it has just been stored");
+        if let Purpose::Backfill { indexes: built } = self.purpose {
+            let mut indexes = self
+                .layout
+                .write
+                .indexes()
+                .iter()
+                .filter(|index| built.iter().any(|name| **name == *index.name));
+            indexes.try_for_each(|index| index.spec.check_positions(doc))?;
+        }
         let mut entries = Vec::from_iter(stored.entries.into_iter().map(|(index, entry)| (entry.key, index)));
         entries.sort();
         Ok(Wanted {

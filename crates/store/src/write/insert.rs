@@ -118,7 +118,13 @@ impl Collection {
                 Some(error) => Err(error.clone()),
                 None => self.insert_prepared(&docs[position]).await,
             };
-            if let Err(error @ Error { code: Code::HostUnreachable | Code::ExceededTimeLimit, .. }) = &outcome
+            if let Err(
+                error @ Error {
+                    code:
+                        Code::HostUnreachable | Code::ExceededTimeLimit | Code::IngressRequestRateLimitExceeded,
+                    ..
+                },
+            ) = &outcome
             {
                 outage.get_or_init(|| error.clone());
             }
