@@ -1,26 +1,37 @@
 //! Decides which of a source's collections take part, and gathers them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use dynaport_mql::Namespace;
 
 use crate::collection::Description;
-use crate::{Collection, Error, Selection};
+use crate::{Collection, Error, OpenOptions, Selection};
 
 /// How many namespaces a message lists as examples.
 const EXAMPLES: usize = 5;
 
 pub struct Catalog {
     selection: Selection,
+    pub options: OpenOptions,
     /// The application's collections, selected or not.
     offered: BTreeSet<String>,
     collections: BTreeMap<Namespace, Collection>,
     warnings: Vec<String>,
+    /// Data that the source has or should have, and that is not read.
+    pub unread: Vec<String>,
 }
 
 impl Catalog {
     pub fn new(selection: Selection) -> Self {
-        Self { selection, offered: BTreeSet::new(), collections: BTreeMap::new(), warnings: Vec::new() }
+        Self {
+            selection,
+            offered: BTreeSet::new(),
+            collections: BTreeMap::new(),
+            warnings: Vec::new(),
+            unread: Vec::new(),
+            options: OpenOptions::default(),
+        }
     }
 
     /// Notes that the source has this collection, and says whether to read it.
@@ -42,9 +53,28 @@ impl Catalog {
     }
 
     pub fn warn_left_out(&mut self, namespace: &Namespace) {
-        self.warn(format!(
-            "{namespace} is left out: admin, config, local and system.* belong to MongoDB itself"
-        ));
+        let warning =
+            format!("{namespace} is left out: admin, config, local and system.* belong to MongoDB itself");
+        if namespace.collection.starts_with("system.") {
+            self.warn(warning)
+        } else {
+            self.note_unread(warning)
+        }
+    }
+
+    /// The application's data is never passed over with a warning alone.
+    pub fn note_unread(&mut self, what: String) {
+        self.unread.push(what.clone());
+        self.warn(what);
+    }
+
+    pub fn is_selected(&self, namespace: &Namespace) -> bool {
+        self.selection.includes(namespace)
+    }
+
+    /// Whether this folder, with its links resolved, is where the command writes its own files.
+    pub fn is_output(&self, folder: &Path) -> bool {
+        self.options.output.iter().any(|output| output.canonicalize().is_ok_and(|output| output == folder))
     }
 
     pub fn warn(&mut self, warning: String) {

@@ -27,5 +27,5 @@ pub use error::Error;
 pub use position::{Id, Mark, Position, Range};
 pub use record::{Batch, Place, Record, Slice};
 pub use selection::Selection;
-pub use source::{Reach, Source};
+pub use source::{OpenOptions, Reach, Source};
 pub use writer::{CollectionWriter, DumpWriter};

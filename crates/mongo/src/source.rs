@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{fmt, thread};
 
 use dynaport_mql::Namespace;
+use dynaport_mql::json::Dialect;
 use futures::FutureExt;
 use tokio::sync::mpsc::{self, Receiver};
 
@@ -38,6 +39,15 @@ pub enum Reach {
     WholeSource,
 }
 
+/// What the user may say about a source on disk.
+#[derive(Clone, Debug, Default)]
+pub struct OpenOptions {
+    /// Unset, each JSON export is taken to be in the dialect that its values show.
+    pub json_dialect: Option<Dialect>,
+    /// The folder for the command's own files. If it lies inside the source, it is no part of it.
+    pub output: Option<PathBuf>,
+}
+
 /// A dump, an export or a live server. It is only ever read.
 #[derive(Clone)]
 pub struct Source(Arc<Opened>);
@@ -46,6 +56,7 @@ struct Opened {
     description: String,
     collections: Vec<Collection>,
     warnings: Vec<String>,
+    unread: Vec<String>,
     backend: Backend,
 }
 
@@ -58,7 +69,12 @@ enum Backend {
 impl Source {
     /// Opens a URI or a path, and lists the selected collections.
     pub async fn open(spec: &str, selection: &Selection) -> Result<Self, Error> {
+        Self::open_with(spec, selection, OpenOptions::default()).await
+    }
+
+    pub async fn open_with(spec: &str, selection: &Selection, options: OpenOptions) -> Result<Self, Error> {
         let mut catalog = Catalog::new(selection.clone());
+        catalog.options = options;
         let path = PathBuf::from(spec);
         let (description, backend) = if live::resembles_uri(spec) && !path.exists() {
             let server = Server::open(spec, &mut catalog).await?;
@@ -70,8 +86,9 @@ impl Source {
             (files, catalog) = opening.await.unwrap_or_else(|_| Err(Error::panicked()))?;
             (spec.to_owned(), Backend::Files(files.into()))
         };
+        let unread = std::mem::take(&mut catalog.unread);
         let (collections, warnings) = catalog.finish(&description)?;
-        Ok(Self(Arc::new(Opened { description, collections, warnings, backend })))
+        Ok(Self(Arc::new(Opened { description, collections, warnings, unread, backend })))
     }
 
     pub(crate) fn live(server: Arc<Server>, collections: Vec<Collection>) -> Self {
@@ -80,6 +97,7 @@ impl Source {
             description,
             collections,
             warnings: Vec::new(),
+            unread: Vec::new(),
             backend: Backend::Server(server),
         }))
     }
@@ -109,6 +127,16 @@ impl Source {
     /// What was left out or changed while listing the collections.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
+    }
+
+    /// Those of the warnings that name data which is not read. With any, a migration is not complete.
+    pub fn unread(&self) -> &[String] {
+        &self.0.unread
+    }
+
+    /// Warnings of what the documents that were read so far left open to guessing.
+    pub fn guesses(&self) -> Vec<String> {
+        if let Backend::Files(files) = &self.0.backend { files.guesses() } else { Vec::new() }
     }
 
     /// Caps the documents a second that this process reads from a server. The first cap stands.

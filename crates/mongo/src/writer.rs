@@ -10,6 +10,7 @@ use bson::{Document, doc};
 use dynaport_mql::json;
 use dynaport_mql::raw::Doc;
 
+use crate::files::metadata::BSON_BYTES;
 use crate::files::names;
 use crate::{Collection, CollectionKind, Error, legacy};
 
@@ -48,7 +49,8 @@ impl DumpWriter {
         let stem = names::stem_of(&collection.namespace.collection);
         let path = |extension: &str| folder.join(format!("{stem}.{extension}"));
 
-        let metadata = Metadata { path: path("metadata.json"), collection: restorable(collection).0 };
+        let metadata =
+            Metadata { path: path("metadata.json"), collection: restorable(collection).0, bson_bytes: None };
         self.claim(&metadata.path)?;
         metadata.write()?;
         let data = (collection.kind != CollectionKind::View).then(|| DataFile::create(path("bson")));
@@ -97,9 +99,10 @@ impl CollectionWriter {
                     "{namespace}: the cap `{limit}` is raised to {needed}, to hold every document"
                 );
                 options.insert(limit, needed as i64);
-                self.metadata.write()?;
             }
         }
+        self.metadata.bson_bytes = self.data.is_some().then_some(self.bytes);
+        self.metadata.write()?;
         self.data.map_or(Ok(()), DataFile::publish)
     }
 }
@@ -130,6 +133,8 @@ impl DataFile {
 struct Metadata {
     path: PathBuf,
     collection: Collection,
+    /// Known once the documents are written.
+    bson_bytes: Option<u64>,
 }
 
 impl Metadata {
@@ -145,6 +150,9 @@ impl Metadata {
         };
         if let Some(uuid) = uuid {
             metadata.insert("uuid", uuid);
+        }
+        if let Some(bytes) = self.bson_bytes {
+            metadata.insert(BSON_BYTES, bytes.cast_signed());
         }
         let write = || {
             let bytes = metadata.to_vec().map_err(io::Error::other)?;

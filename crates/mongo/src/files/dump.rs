@@ -4,7 +4,7 @@
 //! either may be missing. Before 2.2 there was no metadata, and indexes were in `system.indexes.bson`.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use bson::Document;
@@ -19,10 +19,14 @@ use super::{Folder, Inputs, two_files};
 use crate::catalog::Catalog;
 use crate::collection::Description;
 use crate::timeseries::{self, BUCKETS_PREFIX};
-use crate::{CollectionKind, Error};
+use crate::{CollectionKind, Error, Place};
 
-/// Opens a root or a database folder. `None` if it is neither.
-pub fn open_folder(top: &Folder, catalog: &mut Catalog) -> Result<Option<(Inputs, Oplog)>, Error> {
+/// Opens a root or a database folder. `None` if it is neither. The files that are part of the dump go into `taken`.
+pub fn open_folder(
+    top: &Folder,
+    catalog: &mut Catalog,
+    taken: &mut HashSet<PathBuf>,
+) -> Result<Option<(Inputs, Oplog)>, Error> {
     let subfolders = dump_folders_in(top)?;
     if subfolders.is_empty() && !top.files.iter().any(is_dump_file) {
         return Ok(None);
@@ -31,20 +35,21 @@ pub fn open_folder(top: &Folder, catalog: &mut Catalog) -> Result<Option<(Inputs
     let is_oplog = |file: &FileName| is_oplog(file, top);
 
     let mut dump = Dump { catalog, inputs: Inputs::new(), claimed: HashMap::new() };
+    let mut take = |folder: &Folder| {
+        taken.extend(folder.files.iter().filter(|file| is_dump_file(file)).map(|file| file.path.clone()));
+    };
     // A root has no metadata of its own.
     if subfolders.is_empty() || top.with_role(Role::Metadata).next().is_some() {
         dump.add_database(top, |file| !is_oplog(file))?;
-        dump.warn_unread_around(top)?;
+        take(top);
         dump.warn_of_oplog_above(top);
     } else {
-        top.warn_unread(dump.catalog, |file| {
-            is_foreign_data(file) || file.role == Role::Bson && !is_oplog(file)
-        });
         for database in &subfolders {
             dump.add_database(database, |_| true)?;
-            dump.warn_unread_around(database)?;
+            take(database);
         }
     }
+    taken.extend(oplog.map(|file| file.path.clone()));
     let oplog = oplog.map(|file| Oplog::read(&Input::by_name(file), dump.catalog)).transpose()?;
     Ok(Some((dump.inputs, oplog.unwrap_or_default())))
 }
@@ -86,19 +91,32 @@ impl Dump<'_> {
         let described = by_stem(&database, described.filter(|file| !file.stem.starts_with(BUCKETS_PREFIX)))?;
         let mut old_indexes = read_system_indexes(folder)?;
 
+        let (has_data, has_metadata) = (!data.is_empty(), !described.is_empty());
         for (stem, file) in described {
             let named = names::collection_of(stem);
             let data_file = data.remove(stem);
-            let Metadata { collection, mut description } = match (Metadata::read(&file.path), &named) {
-                (Err(_), Some(name)) if !self.catalog.wants(&Namespace::new(&database, name)) => continue,
-                (metadata, _) => metadata?,
-            };
+            let Metadata { collection, mut description, bson_bytes } =
+                match (Metadata::read(&file.path), &named) {
+                    (Err(_), Some(name)) if !self.catalog.wants(&Namespace::new(&database, name)) => continue,
+                    (metadata, _) => metadata?,
+                };
             let name = collection.or(named).ok_or_else(|| name_is_lost(file))?;
             let buckets = data.remove(names::stem_of(&format!("{BUCKETS_PREFIX}{name}")).as_str());
             if description.indexes.is_empty() {
                 description.indexes = old_indexes.remove(&name).unwrap_or_default();
             }
             let namespace = Namespace::new(&database, name);
+            if self.catalog.selects(&namespace) && description.kind() != CollectionKind::View {
+                match (data_file.or(buckets), bson_bytes) {
+                    (Some(data_file), Some(bytes)) => require_length(data_file, bytes)?,
+                    // mongodump writes a file even for an empty collection. A folder with none holds only definitions.
+                    (None, _) if has_data || bson_bytes > Some(0) => self.catalog.note_unread(format!(
+                        "the documents of {namespace} are missing; put its .bson file back beside {}, or an empty one",
+                        file.path.display()
+                    )),
+                    _ => {}
+                }
+            }
             match (data_file, buckets) {
                 (Some(first), Some(second)) => return Err(two_files(&namespace, &first.path, &second.path)),
                 (data_file, buckets) => self.add(namespace, description, data_file.or(buckets), file)?,
@@ -108,6 +126,10 @@ impl Dump<'_> {
             let name = names::collection_of(stem).ok_or_else(|| name_is_lost(file))?;
             let name = name.strip_prefix(BUCKETS_PREFIX).unwrap_or(&name);
             let indexes = old_indexes.remove(name).unwrap_or_default();
+            if has_metadata && indexes.is_empty() && self.catalog.selects(&Namespace::new(&database, name)) {
+                let path = file.path.display();
+                self.catalog.warn(format!("{path} has no metadata beside it, so its indexes may be lost"));
+            }
             self.add(
                 Namespace::new(&database, name),
                 Description { indexes, ..Default::default() },
@@ -177,17 +199,6 @@ impl Dump<'_> {
             self.catalog.warn("the dump's oplog is not replayed; for that, name the dump's own folder, and select with --ns".into());
         }
     }
-
-    fn warn_unread_around(&mut self, database: &Folder) -> Result<(), Error> {
-        database.warn_unread(self.catalog, is_foreign_data);
-        for nested in dump_folders_in(database)? {
-            self.catalog.warn(format!(
-                "{} lies inside a database's folder and is not read; to migrate it, name it as the source",
-                nested.path.display()
-            ));
-        }
-        Ok(())
-    }
 }
 
 fn dump_folders_in(folder: &Folder) -> Result<Vec<Folder>, Error> {
@@ -201,14 +212,20 @@ fn is_dump_file(file: &FileName) -> bool {
     matches!(file.role, Role::Bson | Role::Metadata)
 }
 
-fn is_foreign_data(file: &FileName) -> bool {
-    matches!(file.role, Role::Json | Role::Csv | Role::Archive)
-}
-
 /// A collection that happens to be called `oplog` has metadata.
 fn is_oplog(file: &FileName, folder: &Folder) -> bool {
     (file.role, file.stem.as_str()) == (Role::Bson, "oplog")
         && !folder.with_role(Role::Metadata).any(|metadata| metadata.stem == file.stem)
+}
+
+/// Only this can tell a file that was cut between two documents from a whole one. gzip has a check of its own.
+fn require_length(file: &FileName, bytes: u64) -> Result<(), Error> {
+    let found = file.path.metadata().map_err(|cause| Error::unreadable(&file.path, cause))?.len();
+    if file.is_gzip || found >= bytes {
+        return Ok(());
+    }
+    Err(Input::by_name(file)
+        .truncated(Place::Byte(found), format!("its metadata says that it had {bytes} bytes")))
 }
 
 fn holds_documents(file: &FileName) -> Result<bool, Error> {

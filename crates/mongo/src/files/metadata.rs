@@ -10,11 +10,15 @@ use super::input::Input;
 use crate::Error;
 use crate::collection::Description;
 
+/// The member in which dynaport's own dumps give the length of the `.bson` file. mongorestore passes over it.
+pub const BSON_BYTES: &str = "bsonBytes";
+
 #[derive(Debug, Default)]
 pub struct Metadata {
     /// Recorded since the tools began to cut long file names.
     pub collection: Option<String>,
     pub description: Description,
+    pub bson_bytes: Option<u64>,
 }
 
 impl Metadata {
@@ -48,6 +52,7 @@ impl Metadata {
         Ok(Self {
             collection: text("collectionName"),
             description: Description { options, indexes, uuid: text("uuid") },
+            bson_bytes: fields.get_i64(BSON_BYTES).ok().and_then(|bytes| bytes.try_into().ok()),
         })
     }
 }

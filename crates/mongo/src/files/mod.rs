@@ -9,13 +9,15 @@ pub mod metadata;
 pub mod names;
 mod oplog;
 mod outlet;
+mod unread;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use dynaport_mql::Namespace;
 
+use self::export::Exports;
 use self::frames::Frames;
 use self::input::Input;
 use self::names::{FileName, Role};
@@ -30,7 +32,7 @@ pub enum Files {
     Archive(Input, Oplog),
     /// A collection has a file of its own, or none if it is empty or a view.
     Dump(Inputs, Oplog),
-    Exports(Inputs),
+    Exports(Exports),
 }
 
 type Inputs = HashMap<Namespace, Input>;
@@ -51,17 +53,23 @@ impl Files {
     }
 
     fn open_folder(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
-        let folder = Folder::list(path)?;
-        if let Some((inputs, oplog)) = dump::open_folder(&folder, catalog)? {
+        let (folder, mut claimed) = (Folder::list(path)?, HashSet::new());
+        if let Some((inputs, oplog)) = dump::open_folder(&folder, catalog, &mut claimed)? {
+            unread::note_all(&folder, &claimed, catalog)?;
             return Ok(Self::Dump(inputs, oplog));
         }
-        if folder.with_role(Role::Json).chain(folder.with_role(Role::Csv)).next().is_none() {
+        let exports = Vec::from_iter(folder.with_role(Role::Json));
+        if exports.is_empty() {
+            if let Some(file) = folder.with_role(Role::Csv).next() {
+                return Err(Error::at(file.path.display(), export::NO_CSV));
+            }
             let problem = "there is no dump or JSON export in this folder; name the folder that mongodump \
                            wrote, one of its database folders, or an archive file";
             return Err(Error::at(path.display(), problem));
         }
-        folder.warn_unread(catalog, |file| file.role == Role::Archive);
-        export::open(&folder.files, catalog).map(Self::Exports)
+        claimed.extend(exports.iter().map(|file| file.path.clone()));
+        unread::note_all(&folder, &claimed, catalog)?;
+        Exports::open(&exports, catalog).map(Self::Exports)
     }
 
     fn open_file(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
@@ -74,7 +82,8 @@ impl Files {
             Role::Bson | Role::Metadata => {
                 dump::open_file(&file, catalog).map(|inputs| Self::Dump(inputs, Oplog::default()))
             }
-            Role::Json | Role::Csv => export::open(&[file], catalog).map(Self::Exports),
+            Role::Json => Exports::open(&[&file], catalog).map(Self::Exports),
+            Role::Csv => Err(Error::at(path.display(), export::NO_CSV)),
             Role::Archive | Role::Prelude | Role::Other => {
                 let problem = "this is not a mongodump archive, and its name does not end in .bson, .json, \
                                .jsonl or .ndjson (with or without .gz)";
@@ -92,7 +101,9 @@ impl Files {
         let outcome = match self {
             Self::Archive(input, _) => archive::read(input, outlets),
             Self::Dump(inputs, _) => read_each(inputs, outlets, read_bson),
-            Self::Exports(inputs) => read_each(inputs, outlets, export::read),
+            Self::Exports(exports) => {
+                read_each(&exports.inputs, outlets, |input, outlet| exports.read(input, outlet))
+            }
         };
         match outcome {
             Ok(()) | Err(Stop::Abandoned) => Ok(()),
@@ -116,8 +127,15 @@ impl Files {
         match (self, place) {
             (_, Place::Oplog(byte)) => self.oplog()?.locate(byte),
             (Self::Archive(input, _), _) => Some(input.locate(place)),
-            (Self::Dump(inputs, _) | Self::Exports(inputs), _) => Some(inputs.get(namespace)?.locate(place)),
+            (Self::Dump(inputs, _) | Self::Exports(Exports { inputs, .. }), _) => {
+                Some(inputs.get(namespace)?.locate(place))
+            }
         }
+    }
+
+    /// What reading has had to guess so far.
+    pub fn guesses(&self) -> Vec<String> {
+        if let Self::Exports(exports) = self { exports.guesses() } else { Vec::new() }
     }
 
     fn oplog(&self) -> Option<&Oplog> {
@@ -131,7 +149,7 @@ impl Files {
 fn read_each(
     inputs: &Inputs,
     outlets: Vec<Outlet>,
-    read: fn(&Input, &mut Outlet) -> Result<(), Stop>,
+    read: impl Fn(&Input, &mut Outlet) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
     for mut outlet in outlets {
         if let Some(input) = inputs.get(&outlet.collection().namespace) {
@@ -200,13 +218,5 @@ impl Folder {
 
     fn with_role(&self, role: Role) -> impl Iterator<Item = &FileName> {
         self.files.iter().filter(move |file| file.role == role)
-    }
-
-    /// Data that lies in the source's folder is never passed over in silence.
-    fn warn_unread(&self, catalog: &mut Catalog, is_unread: impl Fn(&FileName) -> bool) {
-        for file in self.files.iter().filter(|file| is_unread(file)) {
-            catalog
-                .warn(format!("{} is not read; to migrate it, name it as the source", file.path.display()));
-        }
     }
 }

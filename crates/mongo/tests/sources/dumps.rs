@@ -3,7 +3,7 @@
 use std::fs;
 
 use bson::{Binary, doc, spec::BinarySubtype};
-use dynaport_mongo::{Place, Position};
+use dynaport_mongo::{DumpWriter, Place, Position};
 use dynaport_testkit::{arbitrary, config};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -75,8 +75,91 @@ async fn whatever_is_left_out_is_mentioned() {
     assert_eq!(names(&source), ["shop.orders"]);
     assert_mentions(
         &source.warnings().join("\n"),
-        &["loose.bson", "admin.settings", "shop.system.js", "taken to be empty", "extra.json", "old lies"],
+        &[
+            "loose.bson",
+            "admin.settings",
+            "shop.system.js",
+            "taken to be empty",
+            "extra.json",
+            "old/orders.bson",
+        ],
     );
+}
+
+#[tokio::test]
+async fn every_data_file_that_is_not_read_is_named() {
+    let (bson, json) = (&numbered(1)[0][..], &b"{\"_id\": 1}\n"[..]);
+    let clutter: [(&str, &[u8]); 6] = [
+        ("README", b"Made on Monday."),
+        ("notes.txt", b"[1] Ask Ann."),
+        ("export.sh", b"mongoexport"),
+        (".DS_Store", b"Bud1"),
+        (".git/index", b"DIRC"),
+        ("old/empty.csv", b""),
+    ];
+    let strays = [
+        "2023/a/b/orders.json",
+        "backup.archive",
+        "crm/people.json",
+        "dump.zip",
+        "orders",
+        "orders.bson.zst",
+        "orders.csv",
+        "orders.json.1",
+        "orders.json.zst",
+        "orders.txt",
+        "shop/old/orders.bson",
+    ];
+    for (read, bytes) in [("shop/users.bson", bson), ("shop.users.json", json)] {
+        let whole = [&clutter[..], &[(read, bytes)]].concat();
+        assert_eq!(open(folder(&whole)).await.unwrap().unread(), [""; 0]);
+        for stray in strays {
+            let files = folder(&[&whole[..], &[(stray, json)]].concat());
+            let source = open(&files).await.unwrap();
+            assert_eq!(names(&source), ["shop.users"], "{stray}");
+            let [unread] = source.unread() else { panic!("{stray}: {:?}", source.unread()) };
+            assert_mentions(unread, &[&format!("/{stray} is not read")]);
+            // What may hold any collection is named whatever is selected.
+            let is_left_out = !["backup.archive", "dump.zip", "orders", "orders.txt"].contains(&stray);
+            let selected = open_only(&files, &["shop.users"]).await.unwrap();
+            assert_eq!(selected.unread().is_empty(), is_left_out, "{stray}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn documents_that_a_dump_lacks_or_keeps_among_mongodb_s_own_are_unread() {
+    let document = &numbered(1)[0][..];
+    let dump = folder(&[
+        ("admin/settings.bson", document),
+        ("admin/system.users.bson", document),
+        ("shop/orders.metadata.json", b"{}"),
+        ("shop/users.bson", document),
+    ]);
+    let source = open(&dump).await.unwrap();
+    let [left_out, missing] = source.unread() else { panic!("{:?}", source.unread()) };
+    assert_mentions(left_out, &["admin.settings"]);
+    assert_mentions(missing, &["shop.orders are missing"]);
+    assert_mentions(&source.warnings().join("\n"), &["users.bson has no metadata"]);
+}
+
+#[tokio::test]
+async fn a_written_dump_that_is_cut_between_two_documents_is_refused() {
+    let documents = numbered(3);
+    let original = open(folder(&[("db/c.bson", b"")])).await.unwrap();
+    let dump = folder(&[]);
+    let writer = DumpWriter::create(dump.path()).unwrap();
+    let mut collection = writer.collection(&original.collections()[0]).unwrap();
+    documents.iter().for_each(|document| collection.write(document).unwrap());
+    collection.finish().unwrap();
+    assert_eq!(contents(&dump).await.unwrap()["db.c"], documents);
+
+    for kept in 0..documents.len() {
+        fs::write(dump.path().join("db/c.bson"), documents[..kept].concat()).unwrap();
+        assert_mentions(&refusal(&dump).await, &["c.bson", "truncated"]);
+    }
+    fs::remove_file(dump.path().join("db/c.bson")).unwrap();
+    assert_eq!(open(&dump).await.unwrap().unread().len(), 1);
 }
 
 #[tokio::test]

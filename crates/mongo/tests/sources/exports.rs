@@ -1,9 +1,10 @@
 //! JSON exports.
 
 use bson::doc;
-use dynaport_mql::json;
+use dynaport_mongo::{OpenOptions, Selection, Source};
+use dynaport_mql::json::{self, Dialect};
 use dynaport_mql::raw::Doc;
-use dynaport_testkit::{arbitrary, config};
+use dynaport_testkit::{Mongod, arbitrary, config};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -56,6 +57,63 @@ async fn bad_exports_are_refused_with_their_position() {
     }
     let twice = folder(&[("c.json", b""), ("test.c.jsonl", b"")]);
     assert_mentions(&refusal(&twice).await, &["c.json and", "test.c.jsonl"]);
+}
+
+#[tokio::test]
+async fn stored_queries_come_back_from_mongoexport_as_they_do_through_mongoimport() {
+    let queries = [
+        doc! { "$regex": "^a", "$options": "i" },
+        doc! { "$options": "", "$regex": "^a" },
+        doc! { "$regex": "^a" },
+        doc! { "$regex": bson::Regex { pattern: "a".try_into().unwrap(), options: "".try_into().unwrap() }, "$options": "i" },
+        doc! { "$in": [{ "$regex": "a", "$options": "" }] },
+        doc! { "$type": "string" },
+        doc! { "$type": [2, "int"] },
+        doc! { "$type": "00", "$binary": "AQI=" },
+        doc! { "$type": "string", "$binary": 1 },
+        doc! { "$gt": bson::DateTime::from_millis(-5), "$date": "yesterday" },
+        doc! { "$dateToString": { "date": "$at" } },
+    ];
+    let server = Mongod::start();
+    let database = connect(&server).await.database("db");
+    let documents =
+        encode(queries.into_iter().zip(0..).map(|(query, id)| doc! { "_id": id, "query": query }));
+    insert(&database, "stored", &documents).await;
+    let exports = folder(&[]);
+    for format in ["relaxed", "canonical"] {
+        let path = exports.path().join(format!("db.{format}.json")).display().to_string();
+        run_tool(
+            "mongoexport",
+            &server,
+            &["-d", "db", "-c", "stored", "--jsonFormat", format, "--out", &path],
+        );
+        run_tool("mongoimport", &server, &["-d", "db", "-c", format, "--file", &path]);
+        assert_eq!(sorted(find(&database, format).await), sorted(documents.clone()));
+        assert_eq!(contents(&path).await.unwrap()[&format!("db.{format}")], documents);
+    }
+}
+
+#[tokio::test]
+async fn the_legacy_form_of_a_regex_is_one_where_the_file_or_the_user_says_so() {
+    let (binary, date) = (r#"{"$binary": "AQI=", "$type": "00"}"#, r#"{"$date": 5}"#);
+    let both = format!(r#"[{date}, {{"$numberInt": "1"}}]"#);
+    for (later, json_dialect, is_regex, is_guessed) in [
+        (binary, None, true, false),
+        (date, None, true, false),
+        (&both, None, false, false),
+        (r#"{"$date": {"$numberLong": "5"}}"#, None, false, true),
+        ("1", Some(Dialect::Legacy), true, false),
+        (binary, Some(Dialect::Current), false, false),
+    ] {
+        let text = format!("{{\"v\": {{\"$regex\": \"a\", \"$options\": \"i\"}}}}\n{{\"v\": {later}}}\n");
+        let export = folder(&[("c.json", text.as_bytes())]);
+        let options = OpenOptions { json_dialect, ..OpenOptions::default() };
+        let source =
+            Source::open_with(export.path().to_str().unwrap(), &Selection::default(), options).await.unwrap();
+        let first = records(&source, "test.c", None).await.remove(0);
+        let is_document = Doc::parse(&first.bson).unwrap().get("v").unwrap().as_document().is_some();
+        assert_eq!((!is_document, !source.guesses().is_empty()), (is_regex, is_guessed), "{later}");
+    }
 }
 
 proptest! {

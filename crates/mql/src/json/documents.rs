@@ -4,7 +4,7 @@ use std::io::Read;
 use std::iter::FusedIterator;
 
 use super::input::Input;
-use super::{Error, ReadError, parser};
+use super::{Dialect, Error, ReadError, parser};
 
 /// A document, and the line on which its text begins.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +37,18 @@ impl<R: Read> Documents<R> {
             after_document: false,
             finished: false,
         }
+    }
+
+    /// `dialect` is asked each time that a value's type depends on it, and so in most texts never.
+    pub fn in_dialect(mut self, dialect: impl Fn() -> Dialect + Send + 'static) -> Self {
+        self.input.dialect = Box::new(dialect);
+        self
+    }
+
+    /// Reads as far as it takes to tell the dialect. `None` if the text has no value that only one of them writes.
+    pub fn detect_dialect(mut self) -> Option<Dialect> {
+        while self.input.shown_dialect != Some(Dialect::Current) && self.next().is_some() {}
+        self.input.shown_dialect
     }
 
     /// After a syntax error, goes on at the next line that opens a document no deeper than the latest one.

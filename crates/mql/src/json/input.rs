@@ -6,7 +6,7 @@
 use std::fmt::Display;
 use std::io::{self, Read};
 
-use super::{Error, MAX_TEXT_BYTES};
+use super::{Dialect, Error, MAX_TEXT_BYTES};
 
 /// Reads start small, because most texts are one short filter or index definition.
 const SMALLEST_READ: usize = 256;
@@ -24,6 +24,10 @@ pub struct Input<R> {
     anchor: usize,
     anchor_place: Place,
     end: Option<End>,
+    /// Asked only when a value's type depends on the answer.
+    pub dialect: Box<dyn Fn() -> Dialect + Send>,
+    /// What the text so far shows itself to be in. Current tools read the legacy forms, so those prove less.
+    pub shown_dialect: Option<Dialect>,
 }
 
 /// Why there is no more text. To the parser these all look alike.
@@ -56,7 +60,17 @@ impl Place {
 impl<R: Read> Input<R> {
     pub fn new(reader: R) -> Self {
         let anchor_place = Place { line: 1, column: 1 };
-        Self { reader, buffer: Vec::new(), filled: 0, next: 0, anchor: 0, anchor_place, end: None }
+        Self {
+            reader,
+            buffer: Vec::new(),
+            filled: 0,
+            next: 0,
+            anchor: 0,
+            anchor_place,
+            end: None,
+            dialect: Box::new(|| Dialect::Current),
+            shown_dialect: None,
+        }
     }
 
     /// Names the place of the next byte, until [`Self::forget_behind`].

@@ -3,7 +3,8 @@
 //! One parser reads every dialect, since real files mix them and none says which it is in: canonical,
 //! relaxed and legacy Extended JSON, and the notation of mongo, mongosh, Compass and Robo 3T. It writes BSON
 //! as it reads, so field order and repeated names survive. Where a value would have to be rounded or
-//! guessed at, it stops with the place and the cause.
+//! guessed at, it stops with the place and the cause. The few texts whose meaning depends on the [`Dialect`]
+//! are read as mongoimport reads them, unless [`Documents::in_dialect`] says otherwise.
 //!
 //! ```
 //! use dynaport_mql::json;
@@ -18,6 +19,7 @@
 //! ```
 
 mod date;
+mod dialect;
 mod documents;
 mod input;
 mod number;
@@ -30,6 +32,7 @@ mod wrapper;
 
 use std::io;
 
+pub use dialect::Dialect;
 pub use documents::{Documents, Parsed};
 use input::Input;
 pub use print::{to_canonical, to_text};

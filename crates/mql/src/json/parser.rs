@@ -8,7 +8,7 @@ use std::io::{Read, Write};
 
 use super::input::Input;
 use super::typed::{self, Typed};
-use super::{Error, number, shell, string, wrapper};
+use super::{Dialect, Error, number, shell, string, wrapper};
 use crate::raw::{Doc, Kind, MAX_DEPTH, Malformed};
 
 /// Bounds the stack. Text nests deeper than its BSON: a `$scope` takes two levels for one, and the last
@@ -140,10 +140,19 @@ impl<R: Read> Parser<'_, R> {
 
     fn document_or_wrapper(&mut self, start: Start) -> Result<Kind, Error> {
         self.document()?;
-        match wrapper::unwrap(&self.out[start.bson..]).transpose() {
-            Some(value) => self.replace(start, value),
-            None => Ok(Kind::Document),
+        let bson = &self.out[start.bson..];
+        let Some(value) = wrapper::unwrap(bson, &*self.input.dialect).transpose() else {
+            return Ok(Kind::Document);
+        };
+        if self.input.shown_dialect != Some(Dialect::Current) {
+            // `{"$date": 5}` and `{"$date": {"$numberLong": "5"}}` are alike by now, but for their text.
+            let is_bare_date = bson[5..].starts_with(b"$date\0")
+                && bson[4] != Kind::String as u8
+                && !self.input.since(start.text)[1..].contains(&b'{');
+            let shown = Dialect::of_wrapper(bson).or(is_bare_date.then_some(Dialect::Legacy));
+            self.input.shown_dialect = shown.or(self.input.shown_dialect);
         }
+        self.replace(start, value)
     }
 
     fn constant_or_call(&mut self, start: Start) -> Result<Kind, Error> {

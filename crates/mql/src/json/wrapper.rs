@@ -2,13 +2,14 @@
 //!
 //! As in mongoimport, the first name decides. A document that begins like a wrapper must be a whole and
 //! valid one, except that `$regex`, `$options` and `$type` are query operators too, and stay documents
-//! unless they make up the legacy form exactly.
+//! unless they make up the legacy form exactly and the text is in that dialect.
 
+use super::Dialect;
 use super::typed::{self, Typed, is_not, text};
 use crate::raw::{Doc, Kind, Value, View};
 
 /// The value that the BSON of a document stands for, or `None` if it is just a document.
-pub fn unwrap(bson: &[u8]) -> Result<Option<Typed>, String> {
+pub fn unwrap(bson: &[u8], dialect: &dyn Fn() -> Dialect) -> Result<Option<Typed>, String> {
     // The first name follows the length and a type byte.
     if bson.get(5) != Some(&b'$') {
         return Ok(None);
@@ -34,8 +35,12 @@ pub fn unwrap(bson: &[u8]) -> Result<Option<Typed>, String> {
         b"$code" if doc.get("$scope").is_none() => only().and_then(|source| typed::code(source, None)),
         b"$code" | b"$scope" if doc.get("$code").is_some() => code_with_scope(doc),
         b"$binary" if first.kind() == Kind::Document => only().and_then(binary),
-        b"$binary" | b"$type" if doc.get("$binary").is_some() => legacy_binary(doc),
-        b"$regex" | b"$options" if let Some([pattern, flags]) = legacy_regex(doc) => {
+        b"$binary" => legacy_binary(doc),
+        b"$type" if doc.get("$binary").is_some() && dialect() == Dialect::Legacy => legacy_binary(doc),
+        b"$regex" | b"$options"
+            if let Some([pattern, flags]) = legacy_regex(doc)
+                && dialect() == Dialect::Legacy =>
+        {
             typed::regex(pattern, flags)
         }
         _ => return Ok(None),

@@ -76,10 +76,11 @@ fn every_dialect_gives_the_type_it_means() {
         BinData(128, "//8=")                  => {"$binary": {"base64": "//8=", "subType": "80"}}
         HexData(2, "ffff")                    => {"$binary": {"base64": "//8=", "subType": "02"}}
         Binary.createFromBase64('//8=', 0)    => {"$binary": {"base64": "//8=", "subType": "00"}}
-        {"$type": "80", "$binary": "//8="}    => {"$binary": {"base64": "//8=", "subType": "80"}}
+        {"$type": "80", "$binary": "//8="}    => {"$type": "80", "$binary": "//8="}
+        {"$binary": "//8=", "$type": "80"}    => {"$binary": {"base64": "//8=", "subType": "80"}}
 
         /a\/[/]b/mi                   => {"$regularExpression": {"pattern": "a\\/[/]b", "options": "im"}}
-        {$options: "i", $regex: "a"}  => {"$regularExpression": {"pattern": "a", "options": "i"}}
+        {$options: "i", $regex: "a"}  => {"$options": "i", "$regex": "a"}
         {$regex: "a"}                 => {"$regex": "a"}
         {$regex: "a", $options: "i", $ne: "b"} => {"$regex": "a", "$options": "i", "$ne": "b"}
         {$type: "string"}             => {"$type": "string"}
