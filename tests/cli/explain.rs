@@ -167,6 +167,170 @@ fn programs_find_what_mongod_finds_by_every_kind_of_route() {
     }
 }
 
+/// Values that an item spells alike, and that MongoDB tells apart. Each has a twin of another type.
+const LOOKALIKES: [&str; 34] = [
+    "ISODate('2030-01-02')",
+    "'2030-01-02T00:00:00.000Z'",
+    "ISODate('2030-01-02T23:59:59.999Z')",
+    "ISODate('2030-01-03')",
+    "ISODate('0000-06-01')",
+    "new Date(253402300800000)",
+    "new Date(-70000000000000)",
+    "NumberLong(253402300800000)",
+    "ObjectId('66b100000000000000000001')",
+    "'66b100000000000000000001'",
+    "NaN",
+    "'NaN'",
+    "Infinity",
+    "-0.0",
+    "0",
+    "1e300",
+    "0.1",
+    "NumberDecimal('0.1')",
+    "9007199254740993",
+    "9007199254740992.0",
+    "Timestamp(1, 2)",
+    "4294967298",
+    "BinData(0, 'AQI=')",
+    "BinData(128, 'AQI=')",
+    "true",
+    "1",
+    "null",
+    "[]",
+    "[ISODate('2030-01-02'), 'é', 'é', 3]",
+    "{a: 1, b: ISODate('2030-01-02')}",
+    "{b: ISODate('2030-01-02'), a: 1}",
+    "{a: 1, b: '2030-01-02T00:00:00.000Z'}",
+    "[{b: ISODate('2030-01-02')}, {c: 1}]",
+    "'é'",
+];
+
+#[test]
+fn programs_tell_dates_and_every_other_type_apart_in_filters_keys_buckets_and_sorts() {
+    let document = |(id, value): (usize, &&str)| {
+        let at = if value.starts_with('[') { "null" } else { value };
+        bson(&format!("{{_id: {id}, user: 1, at: {at}, v: {value}}}"))
+    };
+    let documents = Vec::from_iter(LOOKALIKES.iter().enumerate().map(document));
+    let sandbox = Sandbox::with("shop.orders", &documents, &[]);
+    sandbox.dump("dump", "shop.notes", &documents, &[]);
+    let keyed = |name: &str, key: &str| {
+        format!(
+            "[[collection]]\nnamespace = 'shop.{name}'\ntable = '{name}'\npartition_key = {key}\nsort_key = ['at']\n"
+        )
+    };
+    let plan = keyed("orders", "['user']") + &keyed("notes", "['user', {field = 'at', bucket = 'day'}]");
+    sandbox.write("plan.toml", format!("format = 1\n{plan}"));
+    sandbox.run(&["copy", "dump", "--plan", "plan.toml"]).exits(0);
+
+    let mut finds = Vec::new();
+    for value in LOOKALIKES {
+        finds.push(format!("'orders', filter: {{v: {value}}}"));
+        if !value.starts_with('[') {
+            finds.push(format!("'orders', filter: {{v: {{$lte: {value}}}}}"));
+        }
+    }
+    let day = "{$gte: ISODate('2030-01-02'), $lt: ISODate('2030-01-03')}";
+    for (collection, filter) in ["orders", "notes"].into_iter().flat_map(|collection| {
+        [
+            day,
+            "ISODate('2030-01-02')",
+            "'2030-01-02T00:00:00.000Z'",
+            "{$gt: ISODate('2030-01-02')}",
+            "{$ne: NaN}",
+        ]
+        .map(|filter| (collection, filter))
+    }) {
+        finds.push(format!("'{collection}', filter: {{user: 1, at: {filter}}}, sort: {{at: -1, _id: 1}}"));
+    }
+    finds.extend(
+        [
+            "filter: {'v.b': ISODate('2030-01-02')}",
+            "filter: {v: /^(20|66|N)/}",
+            "filter: {v: /^\\W$/}",
+            "sort: {v: 1, _id: 1}",
+            "sort: {v: -1, _id: 1}",
+            "sort: {'v.b': 1, _id: 1}",
+        ]
+        .map(|rest| format!("'orders', {rest}")),
+    );
+
+    let commands = Vec::from_iter(finds.iter().map(|find| format!("{{find: {find}}}")));
+    let programs = Vec::from_iter(commands.iter().map(|text| program(&sandbox, text)));
+    let (_server, ask) = oracle(&sandbox);
+    for (text, ran) in commands.iter().zip(run_programs(&sandbox, &programs)) {
+        assert!(ran["error"].is_null(), "{text}: {ran}");
+        let reply = ask(text);
+        let batch = reply.get_document("cursor").unwrap().get_array("firstBatch").unwrap();
+        let mut expected =
+            Vec::from_iter(batch.iter().map(|found| found.as_document().unwrap().get_i32("_id").unwrap()));
+        let mut found: Vec<i32> = serde_json::from_value(ran["found"].clone()).unwrap();
+        if !text.contains("sort") {
+            expected.sort();
+            found.sort();
+        }
+        assert_eq!(found, expected, "{text}");
+    }
+}
+
+#[test]
+fn a_program_stops_rather_than_change_a_type_or_give_another_answer() {
+    let sandbox =
+        Sandbox::with("shop.notes", &documents(&["{_id: 1, seen: ISODate('2030-01-01'), code: /a/}"]), &[]);
+    sandbox.write("plan.toml", PLAN);
+    sandbox.run(&["copy", "dump", "--plan", "plan.toml"]).exits(0);
+    let set = |fields: &str| format!("{{update: 'notes', updates: [{{q: {{_id: 1}}, u: {fields}}}]}}");
+    let commands = [
+        set("{$set: {other: ISODate('2031-01-01')}}"),
+        set("{$set: {seen: '2031-01-01'}}"),
+        set("{$push: {times: ISODate('2031-01-01')}}"),
+        "{find: 'notes', filter: {code: '/a/'}}".into(),
+        "{find: 'notes', hint: {_id: 1}}".into(),
+        "{find: 'notes', sort: {$natural: -1}}".into(),
+        set("{$set: {seen: ISODate('2032-01-01')}}"),
+    ];
+    let mut ran = run_programs(&sandbox, &commands.each_ref().map(|text| program(&sandbox, text)));
+    assert!(ran.pop().unwrap()["error"].is_null());
+    assert!(ran.iter().all(|ran| ran["error"].to_string().contains("NotImplementedError")), "{ran:?}");
+    assert_eq!(
+        sandbox.exported()["shop.notes"],
+        documents(&["{_id: 1, seen: ISODate('2032-01-01'), code: /a/}"])
+    );
+}
+
+#[test]
+fn a_program_passes_over_what_has_expired() {
+    let sessions = documents(&[
+        "{_id: 1, until: ISODate('2001-01-01')}",
+        "{_id: 2, until: ISODate('2999-01-01')}",
+        "{_id: 3}",
+    ]);
+    let sandbox = Sandbox::with("shop.notes", &sessions, &[]);
+    let expiry = "{name = 'ttl', definition = '{key: {until: 1}, expireAfterSeconds: 0}', storage = 'none'}";
+    sandbox.write("plan.toml", format!("{PLAN}index = [{expiry}]"));
+    sandbox.run(&["copy", "dump", "--plan", "plan.toml"]).exits(0);
+    let ran = run_programs(&sandbox, &[program(&sandbox, "{find: 'notes', sort: {_id: 1}}")]);
+    assert_eq!((sandbox.dynamo.items("shop.notes").len(), &ran[0]["found"]), (3, &json!([2, 3])));
+}
+
+#[test]
+fn a_read_is_said_to_lag_exactly_where_the_gateway_lets_it() {
+    let sandbox = planned();
+    let secondary = "$readPreference: {mode: 'secondary'}";
+    for (options, is_consistent) in [
+        ("readConcern: {level: 'available'}".into(), false),
+        ("readConcern: {level: 'majority'}".into(), true),
+        (format!("readConcern: {{level: 'local'}}, {secondary}"), false),
+        (format!("readConcern: {{level: 'linearizable'}}, {secondary}"), true),
+        (format!("readConcern: {{afterClusterTime: Timestamp(1, 1)}}, {secondary}"), true),
+        (format!("txnNumber: 1, autocommit: false, {secondary}"), true),
+    ] {
+        let explained = explain(&sandbox, &format!("{{find: 'notes', filter: {{_id: 1}}, {options}}}"), &[]);
+        assert_eq!(explained["reads"][0]["input"]["ConsistentRead"], is_consistent, "{options}");
+        assert_eq!(explained["consistency"].as_str().unwrap().starts_with("Strong"), is_consistent);
+    }
+}
+
 #[test]
 fn predicted_capacity_is_what_the_endpoint_reports() {
     let sandbox = copied();
@@ -283,6 +447,7 @@ fn what_cannot_be_explained_is_refused_by_name() {
         ("shop.orders", "{find: 'orders'", "cannot explain"),
         ("shop.orders", "{}", "cannot explain"),
         ("shop.orders", "{ping: 1}", "ping"),
+        ("shop.orders", "{find: 'orders', returnKey: true}", "returnKey"),
         ("shop.orders", "{find: 'orders', filter: {a: {$near2: 1}}}", "$near2"),
         ("shop.orders", "{find: 'orders', filter: 7}", "filter"),
     ];

@@ -27,6 +27,7 @@ pub mod pipeline;
 mod projection;
 pub mod raw;
 pub mod recording;
+pub mod refused;
 mod scope;
 mod set;
 mod sort;

@@ -194,8 +194,14 @@ impl Operation {
         operation.leave_out_restated(document(statement, verb.filter_name())?, statement);
         let mode = document(statement, "$readPreference")?.get("mode").and_then(Value::as_str);
         // Drivers send primaryPreferred to any server that they connect to directly.
+        let prefers_secondary = matches!(mode, Some("secondary" | "secondaryPreferred" | "nearest"));
+        let concern = document(statement, "readConcern")?;
+        let level = concern.get("level").and_then(Value::as_str);
         operation.accepts_lag = operation.change.is_none()
-            && matches!(mode, Some("secondary" | "secondaryPreferred" | "nearest"));
+            && statement.get("autocommit").is_none()
+            // A causal session must see its own writes.
+            && concern.get("afterClusterTime").is_none()
+            && (level == Some("available") || prefers_secondary && level != Some("linearizable"));
         Ok(operation)
     }
 

@@ -27,7 +27,7 @@ pub const COMMAND: Command = Command {
             "allowDiskUse",
         ],
         ignored: &["allowPartialResults", "oplogReplay"],
-        refused: &["tailable", "awaitData", "min", "max", "returnKey", "showRecordId"],
+        refused: dynaport_mql::refused::OF_FIND,
         nested: &[],
     },
     run: |request| Box::pin(run(request)),

@@ -21,7 +21,7 @@ pub const COMMAND: Command = Command {
             "updates",
             Options {
                 honoured: &["q", "u", "upsert", "multi", "arrayFilters", "sort", "hint", "collation"],
-                refused: &["c", "upsertSupplied"],
+                refused: dynaport_mql::refused::OF_UPDATE_STATEMENT,
                 ..Options::NONE
             },
         )],

@@ -5,6 +5,7 @@
 mod advice;
 mod display;
 mod estimate;
+mod operand;
 mod predicate;
 mod program;
 mod python;
@@ -89,7 +90,7 @@ fn consistency(statement: &Statement<'_>) -> (bool, String) {
              What it finds is read again from the table and checked."
         ),
         (None, _) if operation.accepts_lag => {
-            "Eventual, at half price: the read preference allows it.".into()
+            "Eventual, at half price: the read preference or the read concern allows it.".into()
         }
         (None, None) if route.accesses.is_empty() => "Strong: a duplicate key refuses the write.".into(),
         // A Query or a Scan is no snapshot: it can pass a document's new key before it is written, and the old after.

@@ -6,12 +6,11 @@
 use dynaport_mql::order::Class;
 use dynaport_mql::raw::{Doc, Kind, Value, View};
 use dynaport_mql::{Condition, Path, Test};
-use serde_json::json;
 
+use super::operand::typed;
 use super::python::Py;
-use super::statement::Statement;
-use crate::codec::attribute_of;
-use crate::{Attribute, names};
+use super::statement::{Statement, expires_natively};
+use crate::names;
 
 pub(super) struct Predicate<'s> {
     statement: &'s Statement<'s>,
@@ -28,7 +27,8 @@ impl<'s> Predicate<'s> {
     pub fn whole(&mut self) -> Option<Py> {
         let fields = self.statement.filters().into_iter().flat_map(Doc::fields);
         let left = Vec::from_iter(fields.filter(|(name, value)| !self.is_settled(name, *value)));
-        let tests = Vec::from_iter(left.into_iter().flat_map(|(name, value)| self.field(name, value)));
+        let mut tests = Vec::from_iter(left.into_iter().flat_map(|(name, value)| self.field(name, value)));
+        tests.extend(expires_natively(self.statement.table).then(|| Py::code("not has_expired(item)")));
         (!tests.is_empty()).then(|| Py::joined(" and", tests))
     }
 
@@ -103,8 +103,7 @@ impl<'s> Predicate<'s> {
             ("$lt", _) => self.compare(path, "lt", operand)?,
             ("$lte", _) => self.compare(path, "le", operand)?,
             ("$in" | "$nin", View::Array(list)) => {
-                let operands =
-                    list.values().map(|value| self.operand(value).filter(|_| value.kind() != Kind::Regex));
+                let operands = list.values().map(|value| self.operand(value));
                 let any = match Option::<Vec<_>>::from_iter(operands) {
                     Some(operands) => holds(path, "eq", operands),
                     None => Py::joined(" or", each()?),
@@ -133,19 +132,12 @@ impl<'s> Predicate<'s> {
     }
 
     fn compare(&self, path: &Path, comparison: &str, operand: Value<'_>) -> Option<Py> {
-        let has_order = match attribute_of(operand, 1) {
-            Attribute::Text(_) => matches!(Class::of(operand), Class::Text | Class::ObjectId | Class::Date),
-            Attribute::Number(_) => Class::of(operand) == Class::Number,
-            other => matches!(other, Attribute::Bool(_)),
-        };
-        let operand = self.operand(operand).filter(|_| has_order || comparison == "eq")?;
-        Some(holds(path, comparison, vec![operand]))
+        Some(holds(path, comparison, vec![self.operand(operand)?]))
     }
 
     fn operand(&self, value: Value<'_>) -> Option<Py> {
         let is_collated = matches!(Class::of(value), Class::Text | Class::Document | Class::Array);
-        (!(is_collated && self.statement.is_collated()))
-            .then(|| Py::attribute(&json!(attribute_of(value, 1))))
+        typed(value).filter(|_| !(is_collated && self.statement.is_collated()))
     }
 
     fn give_up(&mut self, what: String) -> Py {
@@ -173,7 +165,20 @@ fn exists(path: &Path) -> Py {
 }
 
 fn regex(path: &Path, pattern: &[u8], flags: &[u8]) -> Option<Py> {
-    let flags = String::from_iter("imsx".chars().filter(|flag| flags.contains(&(*flag as u8))));
+    let pattern = str::from_utf8(pattern).ok()?;
+    let has_any = |parts: &[&str]| parts.iter().any(|part| pattern.contains(part));
+    let mut flags = String::from_iter("imsx".chars().filter(|flag| flags.contains(&(*flag as u8))));
+    // Python takes these for something else than PCRE does, and without an error.
+    if has_any(&["[:", "\\Z", "\\v", "{,"]) {
+        return None;
+    }
+    // In PCRE these classes hold only ASCII. Python's flag for that also limits which letters have a case.
+    if has_any(&["\\w", "\\W", "\\d", "\\D", "\\s", "\\S", "\\b", "\\B"]) {
+        if !pattern.is_ascii() && (flags.contains('i') || pattern.contains("(?")) {
+            return None;
+        }
+        flags.push('a');
+    }
     let flags = if flags.is_empty() { flags } else { format!("(?{flags})") };
-    Some(holds(path, "searches", vec![Py::text(&(flags + str::from_utf8(pattern).ok()?))]))
+    Some(holds(path, "searches", vec![Py::text(&(flags + pattern))]))
 }

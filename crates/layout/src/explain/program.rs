@@ -1,6 +1,7 @@
 //! A statement as a boto3 program: the helpers that it needs, its reads, and then its writes.
 
 use dynaport_mql::Verb;
+use dynaport_mql::raw::{Doc, Value as Bson};
 use serde_json::Value;
 
 use super::predicate::{Predicate, attributes};
@@ -52,10 +53,10 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
             let arguments = [Py::code("items"), direction].into_iter().chain(attributes(&field.path));
             code += &Py::call("sort", arguments).line(0, "", "");
         }
-        if statement.is_collated() {
-            predicate.untranslated.push("the collation of the sort".into());
-            code += "untranslated(\"the collation of the sort\")\n";
-        }
+    }
+    for what in untranslated_options(statement) {
+        code += &Py::call("untranslated", [Py::text(what)]).line(0, "", "");
+        predicate.untranslated.push(what.into());
     }
     if statement.is_hinted() {
         predicate.untranslated.push("the hint or `$natural`".into());
@@ -74,12 +75,6 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
             predicate.untranslated.join("; ")
         ));
     }
-    if test.is_some() || !operation.sort.is_empty() {
-        notes.push(
-            "Items do not tell dates, ObjectIds or NaN from strings; a field that mixes them can mislead."
-                .into(),
-        );
-    }
     let is_projected =
         statement.body.get("projection").and_then(|it| it.as_document()).is_some_and(|it| !it.is_empty());
     let left = match operation.verb {
@@ -92,6 +87,20 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
         notes.push(format!("The program finds the items, and leaves to you: {left}."));
     }
     code
+}
+
+/// What changes the gateway's answer or its order, and would not change the program's.
+fn untranslated_options(statement: &Statement<'_>) -> impl Iterator<Item = &'static str> + use<> {
+    let (sort, body) = (&statement.operation.sort, statement.body);
+    let is_empty = |hint: Bson<'_>| hint == Bson::NULL || hint.as_document().is_some_and(Doc::is_empty);
+    let is_natural = body.get("sort").and_then(|sort| sort.as_document()?.get("$natural")).is_some();
+    let options = [
+        (!sort.is_empty() && statement.is_collated(), "the collation of the sort"),
+        (sort.iter().any(|field| field.path.has_position()), "a sort by a position in an array"),
+        (is_natural, "$natural order"),
+        (body.get("hint").is_some_and(|hint| !is_empty(hint)), "the hint"),
+    ];
+    options.into_iter().filter_map(|(applies, what)| applies.then_some(what))
 }
 
 /// The helper that turns a page of what an index holds into items. An LSI does that by itself.

@@ -1,7 +1,7 @@
 //! One statement, checked and routed, with the parts of it that an [`Operation`] does not keep.
 
 use dynaport_mql::raw::{Doc, Value};
-use dynaport_mql::{Collation, Matcher, Number, Operation, Scope, Unsupported, Verb};
+use dynaport_mql::{Collation, Matcher, Number, Operation, Scope, Unsupported, Verb, refused};
 
 use crate::names::Prefix;
 use crate::route::{Access, Order, Route};
@@ -20,9 +20,14 @@ impl<'a> Statement<'a> {
     pub fn new(
         table: &'a Table,
         prefix: &Prefix,
-        operation: Operation,
+        mut operation: Operation,
         body: Doc<'a>,
     ) -> Result<Self, Unsupported> {
+        if let Some(refusal) = refused::first_in(operation.verb, body) {
+            return Err(Unsupported(refusal.message));
+        }
+        // Only the whole item is sure to say when it expires.
+        operation.returns = operation.returns.filter(|_| !expires_natively(table));
         let (name, route) = (&table.plan().table, table.route(&operation));
         let statement = Self {
             table,
@@ -33,11 +38,11 @@ impl<'a> Statement<'a> {
             route,
         };
         // The router takes any filter. One that MongoDB refuses should not get a route that looks right.
-        let refused = |error: dynaport_mql::Error| Unsupported(error.to_string());
+        let invalid = |error: dynaport_mql::Error| Unsupported(error.to_string());
         for filter in statement.filters() {
             // What `$expr` makes of variables and of the clock is of no concern here.
             if !statement.operation.filter.leaves().iter().any(|leaf| leaf.to_string() == "$expr") {
-                Matcher::parse(filter, &Scope::default()).map_err(refused)?;
+                Matcher::parse(filter, &Scope::default()).map_err(invalid)?;
             }
         }
         Ok(statement)
@@ -108,4 +113,9 @@ impl<'a> Statement<'a> {
     pub fn page_limit(&self, access: &Access) -> Option<u64> {
         self.enough(access).filter(|_| access.residual.is_empty())
     }
+}
+
+/// Whether DynamoDB's TTL deletes the table's items, which it does late. A reader passes over them meanwhile.
+pub(super) fn expires_natively(table: &Table) -> bool {
+    table.expires() && !table.has_entries()
 }

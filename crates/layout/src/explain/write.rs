@@ -9,6 +9,8 @@ use dynaport_mql::raw::{Doc, Kind, Value};
 use dynaport_mql::{Change, Path, Verb};
 use serde_json::json;
 
+use super::operand::typed;
+use super::predicate::attributes;
 use super::python::Py;
 use super::statement::Statement;
 use crate::codec::attribute_of;
@@ -43,8 +45,9 @@ pub(super) fn safely(statement: &Statement<'_>, notes: &mut Vec<String>) -> Resu
                 return Err("the table's key depends on a changed field: leave that to the gateway".into());
             }
             let edit = Edit::of(update.and_then(Value::as_document).unwrap_or(Doc::EMPTY))?;
-            if edit.needs_shape {
-                notes.push("A field keeps its type. A new one reads as a plain string or number, not a date or the like.".into());
+            if !edit.checks.is_empty() {
+                notes.push("The program stops if a value would not keep its type, as a date in a new field would not. \
+                            A number takes its field's type of number, where that holds it.".into());
             }
             if operation.upserts {
                 notes.push("The program inserts nothing if no document matches.".into());
@@ -123,8 +126,11 @@ fn for_each_item(request: &str, edit: Edit) -> String {
         ),
         ("ExpressionAttributeValues", Py::dict(values)),
     ]);
+    // Every item is checked before any is written.
+    let checks = String::from_iter(edit.checks.iter().map(|check| check.line(1, "", "")));
+    let checks = if checks.is_empty() { checks } else { format!("\nfor found in items:\n{checks}") };
     format!(
-        "\nfor item in items:\n{}",
+        "{checks}\nfor item in items:\n{}",
         Py::call_with(&format!("dynamodb.{request}"), arguments).line(1, "", "")
     )
 }
@@ -137,8 +143,8 @@ struct Edit {
     /// The placeholder of each attribute.
     names: BTreeMap<String, String>,
     values: Vec<(String, Py)>,
-    /// Whether a value has a type that its attribute does not show.
-    needs_shape: bool,
+    /// Calls that fail unless an item's shape gives a new attribute the type that was meant.
+    checks: Vec<Py>,
 }
 
 impl Edit {
@@ -164,6 +170,12 @@ impl Edit {
         });
         let target = Vec::from_iter(names).join(".");
         let value = Py::attribute(&json!(attribute_of(operand, path.names().len())));
+        if matches!(operator, "$set" | "$push") {
+            let arguments =
+                [Py::code("found"), value.clone(), typed(operand)?].into_iter().chain(attributes(&path));
+            let push = (operator == "$push").then(|| Py::code("push=True"));
+            self.checks.push(Py::call("require_type", arguments.chain(push)));
+        }
         let new = match (operator, operand.kind()) {
             ("$unset", _) => {
                 self.removed.push(target);
@@ -180,7 +192,6 @@ impl Edit {
             }
             _ => return None,
         };
-        self.needs_shape |= !matches!(operand.kind(), Kind::String | Kind::Int32 | Kind::Bool | Kind::Null);
         self.set.push(format!("{target} = {new}"));
         Some(())
     }

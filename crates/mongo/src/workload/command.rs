@@ -1,7 +1,7 @@
 //! Rewrites what any version of MongoDB recorded as the command that a driver would send today.
 
 use dynaport_mql::raw::{Doc, Kind, Value};
-use dynaport_mql::{Namespace, Verb};
+use dynaport_mql::{Namespace, Verb, refused};
 
 use super::action::{Action, Skip, begin, is_application_data, is_report, is_tool, verb_named};
 use super::body::Body;
@@ -136,7 +136,8 @@ impl Recorded<'_> {
             statement.field(b"limit", Kind::Int32, &i32::from(is_single).to_le_bytes());
             b"deletes"
         };
-        for option in ["collation", "arrayFilters", "hint", "sort"] {
+        for option in ["collation", "arrayFilters", "hint", "sort"].iter().chain(refused::of_statement(verb))
+        {
             statement.optional(option.as_bytes(), recorded.whole(option));
         }
         let mut statements = DocumentBuilder::new();

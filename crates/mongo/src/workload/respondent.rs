@@ -30,7 +30,23 @@ impl Respondent {
         command: Doc<'_>,
         visit: &mut (dyn FnMut(Doc<'_>) + Send),
     ) -> Result<Result<(), Declined>, Error> {
-        let Err(error) = self.run(database, command, visit).await else { return Ok(Ok(())) };
+        self.classify(database, self.run(database, command, visit).await)
+    }
+
+    /// Opens a cursor and closes it unread, to learn whether the command is taken at all.
+    pub async fn open(&self, database: &str, command: Doc<'_>) -> Result<Result<(), Declined>, Error> {
+        let opening = async {
+            self.0.cursor(database, RawDocumentBuf::from_bytes(command.as_bytes().into())?).await.map(drop)
+        };
+        self.classify(database, opening.await)
+    }
+
+    fn classify(
+        &self,
+        database: &str,
+        outcome: Result<(), DriverError>,
+    ) -> Result<Result<(), Declined>, Error> {
+        let Err(error) = outcome else { return Ok(Ok(())) };
         match &*error.kind {
             ErrorKind::Command(refusal)
                 if !failure::is_transient(&error) && !failure::is_unauthorized(&error) =>

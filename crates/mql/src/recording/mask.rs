@@ -4,7 +4,7 @@
 //! would notice: that a list's elements differ, that a range is not empty, and about how long either is.
 
 use crate::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
-use crate::{Number, Test, Verb, condition};
+use crate::{Number, Test, Verb, condition, refused};
 
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -39,6 +39,7 @@ pub fn masked(verb: Verb, collection: &str, statement: Doc<'_>, in_transaction: 
 
 fn push_options(out: &mut Builder, verb: Verb, statement: Doc<'_>) {
     let filter = statement.get(verb.filter_name()).or(statement.get("filter"));
+    let is_refused = |name: &[u8]| refused::of_statement(verb).iter().any(|it| it.as_bytes() == name);
     for (name, value) in statement.fields().filter(|(_, value)| value.kind() != Kind::Null) {
         let (name, value): (&[u8], OwnedValue) = match name {
             b"filter" | b"query" | b"q" => (verb.filter_name().as_bytes(), stand_in(value, 0)),
@@ -48,7 +49,10 @@ fn push_options(out: &mut Builder, verb: Verb, statement: Doc<'_>) {
             b"sort" | b"projection" => (name, directions(value)),
             b"limit" | b"skip" => (name, rounded(value)),
             b"$readPreference" => (name, only(value, "mode")),
-            b"multi" | b"upsert" | b"remove" | b"tailable" | b"key" | b"collation" => (name, value.into()),
+            b"readConcern" if let Some(concern) = read_concern(value) => (name, concern),
+            b"multi" | b"upsert" | b"remove" | b"key" | b"collation" => (name, value.into()),
+            // That a refused option is there is all that the planner needs to know of it.
+            _ if is_refused(name) && value != OwnedValue::from(false).as_value() => (name, true.into()),
             _ => continue,
         };
         out.push(name, value.as_value());
@@ -56,6 +60,19 @@ fn push_options(out: &mut Builder, verb: Verb, statement: Doc<'_>) {
     if verb == Verb::Delete && statement.get("limit").is_none() {
         out.push("limit", OwnedValue::from(i32::from(!crate::options::flag(statement, "multi"))).as_value());
     }
+}
+
+/// What of a read concern decides whether a read may lag, or is refused. The rest would only split a shape in two.
+fn read_concern(concern: Value<'_>) -> Option<OwnedValue> {
+    let mut kept = Builder::new();
+    for (name, value) in concern.as_document()?.fields() {
+        match (name, value.as_str()) {
+            (b"level", Some("available" | "linearizable" | "snapshot")) => kept.push(name, value),
+            (b"afterClusterTime", _) => kept.push(name, stand_in(value, 0).as_value()),
+            _ => {}
+        }
+    }
+    Some(kept.finish()).filter(|kept| !kept.as_doc().is_empty()).map(OwnedValue::from)
 }
 
 /// Values of one type get the same stand-in for the same `rank`, and a greater one for a greater.

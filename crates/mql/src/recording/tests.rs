@@ -28,6 +28,8 @@ fn a_command_keeps_its_shape_and_loses_its_values() {
         "{find: 'c', filter: {limit: 777, a: {$in: ['secret', 'x']}, b: null}, sort: {b: -1}, limit: 20, comment: 'secret'}",
         "{find: 'c', filter: {a: /^secret/, b: {$regex: 'secret'}, c: {$exists: 0}}, projection: {a: 777}}",
         "{count: 'c', query: {$or: [{a: {$gt: 777, $lt: 7777}}, {b: {c: ['secret']}}]}, $readPreference: {mode: 'nearest', tags: [{a: 'secret'}]}}",
+        "{count: 'c', query: {d: 1}, readConcern: {level: 'available'}}",
+        "{count: 'c', readConcern: {afterClusterTime: Timestamp(777, 1)}, $readPreference: {mode: 'nearest'}}",
         "{distinct: 'c', key: 'a', query: {_id: ObjectId('777777777777777777777777')}}",
         "{aggregate: 'c', pipeline: [{$match: {a: '$secret'}}, {$group: {_id: '$secret', n: {$sum: 777}}}], let: {a: 'secret'}}",
         "{update: 'c', updates: [{q: {a: 'secret'}, u: {$set: {a: 'secret 2', b: {secret: 1}}, $inc: {n: 777}}}], autocommit: false}",
@@ -43,6 +45,18 @@ fn a_command_keeps_its_shape_and_loses_its_values() {
     let text = recording.to_string();
     assert!(!text.contains("secret") && !text.contains("777"), "{text}");
     assert_eq!(text.parse::<Recording>().unwrap(), recording);
+}
+
+#[test]
+fn a_refused_option_is_kept_without_its_value() {
+    for (option, kept) in [
+        ("min: {a: 'secret'}", ", min: true"),
+        ("returnKey: true, showRecordId: false", ", returnKey: true"),
+        ("readConcern: {level: 'snapshot'}", ", readConcern: {level: 'snapshot'}"),
+        ("readConcern: {level: 'majority'}", ""),
+    ] {
+        assert_eq!(mask(&format!("{{find: 'c', {option}}}")), document(&format!("{{find: 'c'{kept}}}")));
+    }
 }
 
 #[test]
