@@ -35,6 +35,10 @@ pub struct DrainArgs {
     #[arg(long)]
     revive: bool,
 
+    /// Write with a plain PutItem, at a fraction of the cost; after a crash, a deleted document may come back
+    #[arg(long)]
+    no_receipts: bool,
+
     /// How many writes may be in flight for each collection
     #[arg(long, value_name = "N", default_value_t = Drain::DEFAULT_WINDOW)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
@@ -71,7 +75,8 @@ impl DrainArgs {
         progress: &Progress,
     ) -> Result<Outcome, Outcome> {
         let redis = Redis::new(&self.redis, &common.prefix)?;
-        // A wrong address or password shows here. A hosted Redis may keep its settings to itself.
+        // A wrong address or password shows here. A hosted Redis may keep its settings to itself. Producers refuse
+        // one that may lose documents; for those that are in it already, a drain is the remedy.
         redis.backlogs().await?;
         redis.risks().await.unwrap_or_default().into_iter().for_each(|risk| progress.warn(risk));
 
@@ -82,6 +87,7 @@ impl DrainArgs {
         let selection = Selection::new(&common.namespaces);
         let drain = Drain::new(&redis, &store).with_window(self.concurrency);
         let drain = drain.only(move |namespace| selection.includes(namespace));
+        let drain = if self.no_receipts { drain.without_receipts() } else { drain };
         let drain = Arc::new(if self.until_empty { drain.until_empty() } else { drain });
         monitor.watch(store.clone());
         monitor.watch(Draining(drain.clone()));

@@ -36,6 +36,10 @@ struct Args {
     #[arg(long, value_name = "URL", env = "DYNAPORT_REDIS", hide_env_values = true)]
     redis: Option<String>,
 
+    /// Use that Redis although it may lose what it has accepted
+    #[arg(long, requires = "redis")]
+    allow_volatile: bool,
+
     /// How many posts may wait there
     #[arg(long, value_name = "N", default_value_t = Buffer::DEFAULT_CAP)]
     cap: u64,
@@ -60,6 +64,7 @@ async fn serve(args: Args) -> Result<(), Box<dyn std::error::Error>> {
     let (target, prefix) =
         (Target::parse(&args.target, Path::new("dynaport-out/local.db"))?, Prefix::default());
     let redis = args.redis.map(|url| Redis::new(&url, &prefix)).transpose()?;
+    let redis = if args.allow_volatile { redis.map(Redis::allow_volatile) } else { redis };
     let listener = TcpListener::bind(args.listen)
         .await
         .map_err(|cause| format!("cannot listen on {}: {cause}", args.listen))?;

@@ -53,6 +53,7 @@ pub async fn create_posts(store: &Store) -> dynaport_store::Result<Collection> {
     let design = Design {
         partition_key: vec![KeyPart::field("user_id"), day],
         sort_key: vec![KeyPart::field("created_at"), KeyPart::field("_id")],
+        // Waived: a post is known by its whole key, and nothing looks one up by `_id` alone.
         index_id: false,
         indexes: Vec::new(),
     };

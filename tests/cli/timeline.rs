@@ -39,7 +39,9 @@ impl Service {
             let store = Store::open(dynamo, prefix.clone(), Settings::default()).await.unwrap();
             let posts = routes::create_posts(&store).await.unwrap();
             let buffer = match valkey.map(|valkey| Redis::new(&valkey.url(), &prefix).unwrap()) {
-                Some(redis) => Some(Buffer::open(&redis, &posts).await.unwrap().with_cap(CAP)),
+                Some(redis) => {
+                    Some(Buffer::open(&redis.allow_volatile(), &posts).await.unwrap().with_cap(CAP))
+                }
                 None => None,
             };
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -252,7 +254,7 @@ fn a_drain_s_metrics_show_the_depth_and_a_redis_that_has_gone() {
     let service = Service::start(Some(&valkey));
     service.post("ada", &history(30));
     service.sandbox.dynamo.local.set_faults(Faults::default().starting_at(
-        Operation::PutItem,
+        Operation::TransactWriteItems,
         20,
         Fault::Throttle,
     ));
@@ -264,7 +266,8 @@ fn a_drain_s_metrics_show_the_depth_and_a_redis_that_has_gone() {
 
     service.sandbox.dynamo.local.set_faults(Faults::default());
     wait_until(|| metrics.sum("drained_documents_total", &["written"]) == Some(30.0) && depth() == Some(0.0));
-    assert_eq!(metrics.sum("capacity_units_total", &["insert on timeline.posts", "write"]), Some(30.0));
+    // Two units for each post, and two for its receipt.
+    assert_eq!(metrics.sum("capacity_units_total", &["insert on timeline.posts", "write"]), Some(120.0));
     assert_eq!(metrics.get("/readyz").0, 200);
     valkey.kill();
     assert_eq!(metrics.get("/readyz").0, 503);

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use bson::oid::ObjectId;
 use dynaport_store::Namespace;
 use redis::{FromRedisValue, Script, ToRedisArgs};
 use serde::Serialize;
@@ -11,6 +12,20 @@ use crate::{Error, Redis, Result};
 
 /// A document's BSON, unless something else was put into the set.
 pub(crate) type Member = Vec<u8>;
+
+/// A member from when it is first taken until it is settled, however many drains take it meanwhile.
+#[derive(Clone)]
+pub(crate) struct Delivery {
+    pub member: Member,
+    /// `SLOT ID`. No other delivery ever has the id, and none has the slot until this one is settled.
+    pub label: String,
+}
+
+impl Delivery {
+    pub fn slot(&self) -> &str {
+        self.label.split(' ').next().unwrap_or_default()
+    }
+}
 
 macro_rules! script {
     ($file:literal) => {{
@@ -90,8 +105,15 @@ impl Backlog {
     }
 
     /// Draws members at random. No other drain gets them until the hold has run out.
-    pub(crate) async fn take(&self, most: usize, hold: Duration) -> Result<Vec<Member>> {
-        self.run(script!("take.lua"), (most, hold.as_millis() as u64)).await
+    pub(crate) async fn take(&self, most: usize, hold: Duration) -> Result<Vec<Delivery>> {
+        let arguments = (most, hold.as_millis() as u64, ObjectId::new().to_hex());
+        let taken: Vec<(Member, String)> = self.run(script!("take.lua"), arguments).await?;
+        Ok(taken.into_iter().map(|(member, label)| Delivery { member, label }).collect())
+    }
+
+    /// False once any drain has settled it.
+    pub(crate) async fn is_open(&self, delivery: &Delivery) -> Result<bool> {
+        self.run(script!("is_open.lua"), (&delivery.member, &delivery.label)).await
     }
 
     /// Sets the hold of taken members anew. Zero gives them back.
@@ -100,12 +122,13 @@ impl Backlog {
     }
 
     /// Removes members. One that has a cause beside it, not an empty string, becomes a dead letter.
-    pub(crate) async fn settle(&self, members: &[(Member, String)]) -> Result<()> {
-        self.run(script!("settle.lua"), members).await
+    pub(crate) async fn settle(&self, ended: &[(Delivery, String)]) -> Result<()> {
+        let arguments = ended.iter().map(|(delivery, cause)| (&delivery.member, &delivery.label, cause));
+        self.run(script!("settle.lua"), Vec::from_iter(arguments)).await
     }
 
     async fn run<T: FromRedisValue>(&self, script: &Script, arguments: impl ToRedisArgs) -> Result<T> {
-        let own = ["waiting", "taken", "dead", "causes"]
+        let own = ["waiting", "taken", "dead", "causes", "deliveries", "slots"]
             .map(|set| self.redis.key(&format!("{set}:{}", self.namespace)));
         let mut call = script.prepare_invoke();
         let call = &*call.key(&own[..]).key(self.redis.key("collections")).arg(arguments);

@@ -25,7 +25,8 @@ impl Buffer {
     /// With the drain's window, this bounds the drain's memory.
     pub const MAX_DOCUMENT_BYTES: usize = 1024 * 1024;
 
-    /// The collection must exist, and have no unique index but that on `_id` and the table's own key.
+    /// The collection must exist, and have no unique index but that on `_id` and the table's own key. Redis
+    /// must keep what it accepts, unless you [allow](Redis::allow_volatile) otherwise.
     pub async fn open(redis: &Redis, collection: &Collection) -> Result<Self> {
         let namespace = collection.namespace();
         let table = collection.table().await?.ok_or_else(|| Error::NoCollection(namespace.clone()))?;
@@ -33,6 +34,7 @@ impl Buffer {
         if let Some(index) = unique.find(|index| index.storage != Storage::Key) {
             return Err(Error::UniqueIndex { namespace: namespace.clone(), index: index.name.to_string() });
         }
+        redis.require_durable().await?;
         Ok(Self { backlog: redis.backlog(namespace), table: Arc::new(table), cap: Self::DEFAULT_CAP })
     }
 

@@ -1,6 +1,6 @@
 //! What can go wrong. No message quotes the Redis URL, which may hold a password.
 
-use dynaport_store::Namespace;
+use dynaport_store::{Code, Namespace};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -21,6 +21,9 @@ pub enum Error {
     #[error("document {position} cannot be buffered: {cause}")]
     InvalidDocument { position: usize, cause: String },
 
+    #[error("Redis at {address} may lose documents that it has accepted: {}", risks.join(", and "))]
+    Volatile { address: String, risks: Vec<&'static str> },
+
     #[error("the target has no collection {0}; create or migrate it first, or check --target")]
     NoCollection(Namespace),
 
@@ -32,4 +35,10 @@ pub enum Error {
 
     #[error(transparent)]
     Store(#[from] dynaport_store::Error),
+}
+
+impl Error {
+    pub(crate) fn store_code(&self) -> Option<Code> {
+        if let Self::Store(error) = self { Some(error.code) } else { None }
+    }
 }

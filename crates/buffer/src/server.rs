@@ -19,6 +19,7 @@ pub struct Redis {
     connection: ConnectionManager,
     address: Arc<str>,
     prefix: Prefix,
+    allows_volatile: bool,
 }
 
 impl Redis {
@@ -33,7 +34,12 @@ impl Redis {
             .set_response_timeout(Some(REPLY_TIMEOUT));
         let connection =
             ConnectionManager::new_lazy_with_config(client, config).map_err(|_| Error::InvalidUrl)?;
-        Ok(Self { connection, address, prefix: prefix.clone() })
+        Ok(Self { connection, address, prefix: prefix.clone(), allows_volatile: false })
+    }
+
+    /// Lets buffers be opened although the server has [risks](Self::risks), or keeps its settings to itself.
+    pub fn allow_volatile(self) -> Self {
+        Self { allows_volatile: true, ..self }
     }
 
     /// The host and port, without credentials.
@@ -65,6 +71,15 @@ impl Redis {
                 .then_some("Redis may evict a whole buffer; set `maxmemory-policy noeviction`"),
         ];
         Ok(risks.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn require_durable(&self) -> Result<()> {
+        let risks = if self.allows_volatile { Vec::new() } else { self.risks().await? };
+        if risks.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::Volatile { address: self.address.to_string(), risks })
+        }
     }
 
     pub(crate) fn key(&self, name: &str) -> String {

@@ -56,7 +56,7 @@ impl Table {
         let store =
             Store::open(Dynamo::embedded(&local), Prefix::default(), Settings::default()).await.unwrap();
         let posts = create(&store, key).await;
-        let redis = Redis::new(&valkey.url(), &Prefix::default()).unwrap();
+        let redis = Redis::new(&valkey.url(), &Prefix::default()).unwrap().allow_volatile();
         let buffer = Buffer::open(&redis, &posts).await.unwrap();
         let mut sign_ups = sign_ups();
         let mut fill = async |depth: u64| {
@@ -82,7 +82,7 @@ impl Table {
             .unwrap();
         self.spend_burst(&local, &posts).await;
 
-        let drain = Drain::new(&redis, &store).with_window(self.window);
+        let drain = Drain::new(&redis, &store).with_window(self.window).without_receipts();
         let write = async {
             let Some(depth) = depth else {
                 let insert = async |post| drop(posts.insert_one(post).await.unwrap());
@@ -148,6 +148,7 @@ async fn create(store: &Store, key: Key) -> Collection {
             .chain((key == Key::UserAndDay).then_some(day))
             .collect(),
         sort_key: vec![KeyPart::field("created_at")],
+        // Waived, as in Timehop's own table.
         index_id: false,
         indexes: Vec::new(),
     };

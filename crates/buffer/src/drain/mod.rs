@@ -1,5 +1,6 @@
 //! The consumer's side: one loop for each collection that has a buffer.
 
+mod receipts;
 mod window;
 mod write;
 
@@ -40,6 +41,7 @@ pub struct Drain {
     window: usize,
     hold: Duration,
     ends_when_empty: bool,
+    keeps_receipts: bool,
     tally: watch::Sender<Tally>,
 }
 
@@ -47,7 +49,7 @@ pub struct Drain {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Tally {
     pub written: u64,
-    /// Found to be in the collection already, byte for byte.
+    /// Found to be in the collection already, byte for byte, or to have been written by an earlier attempt.
     pub repeated: u64,
     pub dead: u64,
 }
@@ -64,6 +66,7 @@ impl Drain {
             window: Self::DEFAULT_WINDOW,
             hold: Self::DEFAULT_HOLD,
             ends_when_empty: false,
+            keeps_receipts: true,
             tally: watch::Sender::default(),
         }
     }
@@ -87,6 +90,12 @@ impl Drain {
     /// and logs and sits out any failure.
     pub fn until_empty(self) -> Self {
         Self { ends_when_empty: true, ..self }
+    }
+
+    /// Writes each document with one PutItem, rather than in a transaction with a receipt. One that the
+    /// application deletes just after a drain has written it comes back if that drain then dies.
+    pub fn without_receipts(self) -> Self {
+        Self { keeps_receipts: false, ..self }
     }
 
     /// Follows the tally while the drain runs.

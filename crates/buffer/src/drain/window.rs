@@ -10,9 +10,10 @@ use dynaport_store::{Code, Collection};
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, timeout_at};
 
+use super::receipts::Receipts;
 use super::write::{Fate, write};
 use super::{Drain, Tally};
-use crate::backlog::Member;
+use crate::backlog::Delivery;
 use crate::{Backlog, Error, Result};
 
 /// How long one turn waits for writes to end, or for documents to come.
@@ -24,10 +25,12 @@ pub(super) struct Window<'d> {
     drain: &'d Drain,
     backlog: Backlog,
     collection: Collection,
-    tasks: JoinSet<dynaport_store::Result<Fate>>,
-    members: HashMap<Id, Member>,
+    /// Set once the collection is known to exist, unless the drain goes without.
+    receipts: Option<Receipts>,
+    tasks: JoinSet<Result<Fate>>,
+    members: HashMap<Id, Delivery>,
     /// Written or hopeless, but still in Redis. The hopeless have a cause.
-    ended: Vec<(Member, String)>,
+    ended: Vec<(Delivery, String)>,
     held_at: Instant,
 }
 
@@ -35,6 +38,7 @@ impl<'d> Window<'d> {
     pub fn new(drain: &'d Drain, backlog: Backlog) -> Self {
         Self {
             collection: drain.store.collection(backlog.namespace().clone()),
+            receipts: None,
             tasks: JoinSet::new(),
             members: HashMap::new(),
             ended: Vec::new(),
@@ -75,10 +79,14 @@ impl<'d> Window<'d> {
                 _ => Err(Error::NoCollection(self.collection.namespace().clone())),
             };
         }
-        for member in self.backlog.take(self.drain.window - self.tasks.len(), self.drain.hold).await? {
-            let (collection, bson) = (self.collection.clone(), member.clone());
-            self.members
-                .insert(self.tasks.spawn(async move { write(&collection, &bson).await }).id(), member);
+        if self.drain.keeps_receipts && self.receipts.is_none() {
+            self.receipts = Some(Receipts::open(&self.drain.store, &self.backlog).await?);
+        }
+        for delivery in self.backlog.take(self.drain.window - self.tasks.len(), self.drain.hold).await? {
+            let (collection, receipts, own) =
+                (self.collection.clone(), self.receipts.clone(), delivery.clone());
+            let task = self.tasks.spawn(async move { write(&collection, receipts.as_ref(), &own).await });
+            self.members.insert(task.id(), delivery);
         }
         Ok(())
     }
@@ -97,7 +105,7 @@ impl<'d> Window<'d> {
     }
 
     /// A member whose write failed is merely forgotten. It comes back when its hold has run out.
-    fn note(&mut self, ended: Result<(Id, dynaport_store::Result<Fate>), JoinError>) -> Result<()> {
+    fn note(&mut self, ended: Result<(Id, Result<Fate>), JoinError>) -> Result<()> {
         let (task, fate) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
         let member = self.members.remove(&task).expect("every task has its member");
         let count =
@@ -112,9 +120,11 @@ impl<'d> Window<'d> {
                 tracing::warn!("a document for {} is now a dead letter", self.collection.namespace());
                 cause = reason;
             }
-            // A lost reply says nothing of the target's health, and the next try finds out what happened.
-            Err(error) if error.code == Code::NetworkTimeout => return Ok(()),
-            Err(error) => return Err(error.into()),
+            // A lost reply or a lost race says nothing of the target's health, and the next try finds out what happened.
+            Err(error) if matches!(error.store_code(), Some(Code::NetworkTimeout | Code::WriteConflict)) => {
+                return Ok(());
+            }
+            Err(error) => return Err(error),
         }
         self.ended.push((member, cause));
         Ok(())
@@ -130,7 +140,9 @@ impl<'d> Window<'d> {
 
     async fn hold(&mut self, length: Duration) -> Result<()> {
         if !self.members.is_empty() {
-            self.backlog.hold(&Vec::from_iter(self.members.values()), length).await?;
+            self.backlog
+                .hold(&Vec::from_iter(self.members.values().map(|taken| &taken.member)), length)
+                .await?;
         }
         self.held_at = Instant::now();
         Ok(())

@@ -5,7 +5,11 @@
 
 use dynaport_layout::key::Part;
 use dynaport_mql::raw::{Builder, Value};
-use dynaport_store::{Activity, Code, Collection, Doc, DocBuf, Query, Result};
+use dynaport_store::{Activity, Code, Collection, Doc, DocBuf, Query};
+
+use super::receipts::Receipts;
+use crate::backlog::Delivery;
+use crate::{Error, Result};
 
 /// Errors that lie in the document. Any other may pass, so it is no reason to give up.
 const HOPELESS: [Code; 10] = [
@@ -23,25 +27,39 @@ const HOPELESS: [Code; 10] = [
 
 pub(super) enum Fate {
     Written,
-    /// The very same document is there already.
+    /// The very same document is there already, or was written by an earlier attempt.
     Repeated,
     Dead(String),
 }
 
-pub(super) async fn write(collection: &Collection, member: &[u8]) -> Result<Fate> {
+pub(super) async fn write(
+    collection: &Collection,
+    receipts: Option<&Receipts>,
+    delivery: &Delivery,
+) -> Result<Fate> {
+    let member = &delivery.member[..];
     let document = match Doc::parse(member) {
         Ok(document) if document.get("_id").is_some() => document,
         Ok(_) => return Ok(Fate::Dead("it has no `_id`, so a second sending could not be noticed".into())),
         Err(cause) => return Ok(Fate::Dead(format!("it is not BSON: {cause}"))),
     };
-    match Activity::new("insert").carry_out(collection.insert_one(document)).await {
-        Ok(_) => Ok(Fate::Written),
-        Err(error) if error.code == Code::DuplicateKey => Ok(match holder(collection, document).await? {
-            Some(holder) if holder.as_bytes() == member => Fate::Repeated,
-            _ => Fate::Dead(error.message),
-        }),
-        Err(error) if HOPELESS.contains(&error.code) => Ok(Fate::Dead(error.message)),
-        Err(error) => Err(error),
+    let insert = async {
+        // Otherwise the metrics would name the write after its receipt, which comes first.
+        Activity::describe(|| format!("insert on {}", collection.namespace()));
+        match receipts {
+            Some(receipts) => receipts.insert_once(collection, document, delivery).await,
+            None => Ok(collection.insert_one(document).await.map(|_| Fate::Written)?),
+        }
+    };
+    match Activity::new("insert").carry_out(Box::pin(insert)).await {
+        Err(Error::Store(error)) if error.code == Code::DuplicateKey => {
+            Ok(match holder(collection, document).await? {
+                Some(holder) if holder.as_bytes() == member => Fate::Repeated,
+                _ => Fate::Dead(error.message),
+            })
+        }
+        Err(Error::Store(error)) if HOPELESS.contains(&error.code) => Ok(Fate::Dead(error.message)),
+        outcome => outcome,
     }
 }
 
@@ -54,5 +72,5 @@ async fn holder(collection: &Collection, document: Doc<'_>) -> Result<Option<Doc
         equal.push("$eq", path.single(document).ok().flatten().unwrap_or(Value::NULL));
         filter = filter.with(path.to_string(), equal.finish());
     }
-    collection.find_one(Query::matching(filter.finish())).await
+    Ok(collection.find_one(Query::matching(filter.finish())).await?)
 }

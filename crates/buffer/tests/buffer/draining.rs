@@ -46,7 +46,7 @@ async fn the_first_writes_are_drawn_from_all_of_the_buffer_and_a_stop_gives_the_
 async fn a_drain_that_dies_among_throttled_writes_loses_nothing() {
     let setup = Setup::new().await;
     setup.buffer.push(posts(0..20)).await.unwrap();
-    setup.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, Fault::Throttle));
+    setup.local.set_faults(Faults::default().starting_at(Operation::TransactWriteItems, 1, Fault::Throttle));
     let doomed = setup.drain().with_window(5).with_hold(SHORT_HOLD);
     tokio::select! {
         _ = doomed.run(pending()) => unreachable!(),
@@ -144,7 +144,7 @@ async fn a_target_that_refuses_writes_makes_no_dead_letters() {
     let setup = Setup::new().await;
     setup.buffer.push(posts(0..5)).await.unwrap();
     let denial = Fault::refuse("AccessDeniedException", "Not allowed");
-    setup.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, denial));
+    setup.local.set_faults(Faults::default().starting_at(Operation::TransactWriteItems, 1, denial));
     let error = setup.drain().until_empty().run(pending()).await.unwrap_err();
     assert!(error.to_string().contains("AccessDenied"), "{error}");
     let depth = setup.depth().await;
@@ -168,4 +168,62 @@ async fn another_target_prefix_or_selection_takes_nothing() {
     let drain = setup.drain().only(|namespace| namespace.collection == "likes").until_empty();
     assert_eq!(drain.run(pending()).await.unwrap().written, 2);
     assert_eq!(setup.depth().await.waiting, 5);
+}
+
+#[tokio::test]
+async fn a_document_that_was_deleted_is_not_delivered_again() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(0..1)).await.unwrap();
+    // Redis lets no drain free a slot, so this one ends between its insert and settling that.
+    let settling = |change: &str| setup.operate(redis::cmd("ACL").arg(&["SETUSER", "default", change]));
+    settling("-hdel");
+    setup.drain().with_hold(SHORT_HOLD).until_empty().run(pending()).await.unwrap_err();
+    settling("+hdel");
+    assert_eq!((setup.stored().await, setup.depth().await.unwritten()), (posts(0..1), 1));
+
+    setup.posts.delete_many(Query::default()).await.unwrap();
+    assert_eq!(setup.empty().await, Tally { written: 0, repeated: 1, dead: 0 });
+    assert_eq!((setup.stored().await, setup.depth().await), (Vec::new(), Depth::default()));
+
+    // A new push of the same bytes is a new insert.
+    setup.buffer.push(posts(0..1)).await.unwrap();
+    assert_eq!((setup.empty().await.written, setup.stored().await), (1, posts(0..1)));
+}
+
+#[tokio::test]
+async fn a_write_that_lands_after_another_drain_has_made_it_inserts_nothing() {
+    let setup = Setup::new().await;
+    setup.buffer.push(posts(9..10)).await.unwrap();
+    setup.empty().await;
+    setup.buffer.push(posts(0..1)).await.unwrap();
+    let late = Fault::Delay(Duration::from_secs(3));
+    setup.local.set_faults(Faults::default().on(Operation::TransactWriteItems, 1, late));
+    let (slow, before) = (setup.drain().until_empty(), setup.local.counters().faults_injected);
+    let overtake = async {
+        until(async || setup.local.counters().faults_injected > before).await;
+        // Its hold runs out, as if it were frozen.
+        setup.operate(redis::cmd("ZADD").arg("dynaport::taken:app.posts").arg(0).arg(post(0).as_bytes()));
+        setup.empty().await;
+        // The slot goes to another document, so the receipt no longer names the first.
+        setup.buffer.push(posts(1..2)).await.unwrap();
+        setup.empty().await;
+        setup.posts.delete_many(Query::default()).await.unwrap();
+    };
+    let (slow, ()) = tokio::join!(slow.run(pending()), overtake);
+    assert_eq!((slow.unwrap().dead, setup.stored().await), (0, Vec::new()));
+}
+
+#[tokio::test]
+async fn receipts_do_not_pile_up_and_a_drain_may_go_without() {
+    let setup = Setup::new().await;
+    let receipts = setup.store.collection(Namespace::new("app", "posts.dynaport_receipts"));
+    setup.buffer.push(posts(0..40)).await.unwrap();
+    setup.drain().with_window(4).without_receipts().until_empty().run(pending()).await.unwrap();
+    assert!(setup.local.counters().requests_of(Operation::PutItem) >= 40);
+    assert!(receipts.table().await.unwrap().is_none());
+
+    setup.buffer.push(posts(40..80)).await.unwrap();
+    setup.drain().with_window(4).until_empty().run(pending()).await.unwrap();
+    assert_eq!(setup.stored().await, posts(0..80));
+    assert!((1..=4).contains(&receipts.count(Query::default()).await.unwrap()));
 }

@@ -107,3 +107,19 @@ async fn settings_that_can_lose_documents_are_named() {
     assert_eq!(risks(&[]).await, 0);
     assert_eq!(risks(&["--appendonly", "no", "--maxmemory-policy", "allkeys-lru"]).await, 2);
 }
+
+#[tokio::test]
+async fn a_redis_that_may_lose_documents_is_refused_unless_that_is_allowed() {
+    let setup = Setup::new().await;
+    for (setting, value) in [("appendonly", "no"), ("maxmemory-policy", "allkeys-lru")] {
+        let valkey = Valkey::start_with(&[&format!("--{setting}"), value]);
+        let redis = Redis::new(&valkey.url(), &Prefix::default()).unwrap();
+        let refusal = Buffer::open(&redis, &setup.posts).await.err().unwrap();
+        assert!(
+            matches!(refusal, Error::Volatile { .. }) && refusal.to_string().contains(setting),
+            "{refusal}"
+        );
+        let buffer = Buffer::open(&redis.allow_volatile(), &setup.posts).await.unwrap();
+        assert_eq!(buffer.push(posts(0..1)).await.unwrap(), 1);
+    }
+}

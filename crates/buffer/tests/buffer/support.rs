@@ -27,7 +27,7 @@ impl Setup {
     pub async fn new() -> Self {
         let (valkey, local) = (Valkey::start(), Local::in_memory().unwrap());
         let store = open(&local).await;
-        let design = Design::keyed_by(&["user"], &["number"]);
+        let design = Design::keyed_by(&["user"], &["number"]).waive_id();
         let posts = store.create_designed(&Namespace::new("app", "posts"), &design).await.unwrap();
         let redis = Redis::new(&valkey.url(), &Prefix::default()).unwrap();
         let buffer = Buffer::open(&redis, &posts).await.unwrap();
