@@ -204,7 +204,7 @@ fn starting_over_on_protected_tables_keeps_the_copy() {
 }
 
 #[test]
-fn the_policy_allows_all_that_was_sent_on_just_the_tables_that_were_made() {
+fn the_policy_allows_all_that_was_sent_on_the_tables_that_were_made_and_those_of_new_collections() {
     let sandbox = shop();
     migrate(&sandbox).exits(0);
     sandbox.run(&["verify", "dump"]).exits(0);
@@ -225,6 +225,7 @@ fn the_policy_allows_all_that_was_sent_on_just_the_tables_that_were_made() {
     assert!(!actions.contains("dynamodb:DeleteTable"));
 
     let mut arns = BTreeSet::from(["arn:aws:dynamodb:*:*:table/dynaport-epoch".to_owned()]);
+    arns.insert("arn:aws:dynamodb:*:*:table/shop.*".to_owned());
     for name in sandbox.dynamo.tables() {
         let table =
             block_on(sandbox.dynamo.sdk.describe_table().table_name(&name).send()).unwrap().table.unwrap();

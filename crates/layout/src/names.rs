@@ -103,6 +103,11 @@ impl Prefix {
         fitted(&format!("{}{table}", self.0), MAX_NAME)
     }
 
+    /// How the name of every table begins that a gateway makes for a collection of this database.
+    pub fn of_database(&self, database: &str) -> String {
+        format!("{}{}.", self.0, database.replace(|character| !is_allowed(character), "_"))
+    }
+
     pub fn side(&self, table: &str) -> String {
         fitted(&format!("{}{table}", self.0), MAX_NAME - SIDE_SUFFIX.len()) + SIDE_SUFFIX
     }

@@ -1,7 +1,9 @@
 //! The IAM policy.
 
+use std::collections::BTreeSet;
 use std::iter::once;
 
+use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 use serde_json::{Value, json};
 
@@ -39,7 +41,12 @@ const ON_STREAMS: &[&str] = &["DescribeStream", "GetShardIterator", "GetRecords"
 const ON_ABSENT_EPOCH: &[&str] = &["GetItem"];
 const ON_EPOCH: &[&str] = &["DescribeTable", "ListTagsOfResource", "GetItem", "PutItem"];
 
-pub(crate) fn render(tables: &[Resource], prefix: &Prefix, is_global: bool) -> Result<String, Error> {
+pub(crate) fn render(
+    tables: &[Resource],
+    collections: &[Table],
+    prefix: &Prefix,
+    is_global: bool,
+) -> Result<String, Error> {
     let tables: Vec<_> = tables.iter().filter(|table| table.role != Role::Epoch).collect();
     let arn = |table: &&Resource| table_arn(&table.name);
     // The way back reads the streams of the documents. A planned switch of Regions reads them all.
@@ -47,11 +54,15 @@ pub(crate) fn render(tables: &[Resource], prefix: &Prefix, is_global: bool) -> R
     let indexes = tables
         .iter()
         .flat_map(|table| table.indexes().map(move |index| format!("{}/index/{}", arn(table), index.name)));
+    // An application makes a collection by writing to it, and the gateway names its tables after it.
+    let databases = collections.iter().map(|table| prefix.of_database(&table.plan().namespace.database));
+    let later = BTreeSet::from_iter(databases).into_iter().map(|start| table_arn(&format!("{start}*")));
     let statements = [
         allow("Tables", ON_TABLES, tables.iter().map(arn)),
         allow("Indexes", ON_INDEXES, indexes),
         allow("Expiry", ON_EXPIRING_TABLES, tables.iter().filter(|table| table.may_expire).map(arn)),
         allow("Streams", ON_STREAMS, streamed.map(|table| format!("{}/stream/*", arn(table)))),
+        allow("NewCollections", &[ON_TABLES, ON_EXPIRING_TABLES, ON_STREAMS].concat(), later),
         allow("Epoch", if is_global { ON_EPOCH } else { ON_ABSENT_EPOCH }, once(table_arn(&prefix.epoch()))),
     ];
     let policy =

@@ -46,6 +46,6 @@ pub fn render_in(
     match format {
         Format::CloudFormation => cloudformation::render(&resources, prefix, regions),
         Format::Terraform => Ok(terraform::render(&resources, prefix, regions)),
-        Format::Iam => iam::render(&resources, prefix, regions.is_some()),
+        Format::Iam => iam::render(&resources, tables, prefix, regions.is_some()),
     }
 }

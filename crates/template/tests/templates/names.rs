@@ -85,10 +85,13 @@ fn terraform_keeps_markup_as_text() {
 }
 
 #[test]
-fn a_policy_has_no_wildcard_or_variable_in_any_name() {
+fn a_policy_has_no_wildcard_or_variable_but_for_new_collections() {
     let tables = marked_up();
     let policy = parsed(&tables, Format::Iam);
     let statements = policy["Statement"].as_array().unwrap();
+    let (later, statements): (Vec<_>, Vec<_>) =
+        statements.iter().partition(|statement| statement["Sid"] == "NewCollections");
+    assert_eq!(later[0]["Resource"], json!(["arn:aws:dynamodb:*:*:table/db.*"]));
     let arns: Vec<_> =
         statements.iter().flat_map(|statement| statement["Resource"].as_array().unwrap()).collect();
     assert!(arns.len() > 3 * tables.len());
