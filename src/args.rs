@@ -28,7 +28,7 @@ Exit codes:
   0  done
   1  failed; the same command may work later
   2  bad usage or unreadable input
-  3  finished, but with differences, rejected documents or blockers
+  3  finished, but with differences, rejected documents, unread files or blockers
   4  the history of changes is lost; use --resync, or copy again";
 
 /// Moves data from MongoDB to DynamoDB, and proves that every byte arrived.
@@ -64,6 +64,10 @@ pub struct Common {
     #[arg(long, global = true, value_name = "N")]
     pub max_reads: Option<NonZeroU32>,
 
+    /// Which Extended JSON an export is in [default: as its values show, or else current]
+    #[arg(long, global = true, value_name = "DIALECT", ignore_case = true, hide_short_help = true)]
+    pub json_dialect: Option<JsonDialect>,
+
     /// How long others wait for this process if it stalls or dies
     #[arg(long, global = true, default_value = "10s", value_name = "TIME", value_parser = lease_length)]
     #[arg(hide_short_help = true)]
@@ -80,6 +84,23 @@ pub struct Common {
     /// Log each retry, and each command that a gateway serves
     #[arg(short, long, global = true)]
     pub verbose: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum JsonDialect {
+    /// As mongoimport reads it: {"$regex": …, "$options": …} is a document
+    Current,
+    /// As tools before MongoDB 4.2 wrote it: that is a regular expression
+    Legacy,
+}
+
+impl From<JsonDialect> for dynaport_mql::json::Dialect {
+    fn from(dialect: JsonDialect) -> Self {
+        match dialect {
+            JsonDialect::Current => Self::Current,
+            JsonDialect::Legacy => Self::Legacy,
+        }
+    }
 }
 
 impl Common {

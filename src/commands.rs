@@ -1,11 +1,12 @@
 //! From arguments to the function that does the work.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use clap::CommandFactory;
 use dynaport_layout::Table;
 use dynaport_local::Local;
-use dynaport_mongo::{Selection, Source};
+use dynaport_mongo::{OpenOptions, Selection, Source};
 use dynaport_transfer::{self as transfer, CopyOptions, Error, FollowOptions, Observer, Remedy};
 use serde_json::json;
 
@@ -17,14 +18,31 @@ use crate::{answers, live};
 
 /// `Err` is an outcome too, so that `?` can end a command.
 pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome> {
+    let opened = OnceCell::new();
+    let outcome = dispatch(cli, progress, &opened).await;
+    let Some(source) = opened.get() else { return outcome };
+    source.guesses().iter().for_each(|guess| progress.warn(guess));
+    Ok(outcome?.with_unread(source.unread()))
+}
+
+/// Leaves the command's source in `opened`, if it has one.
+async fn dispatch(
+    cli: &Cli,
+    progress: &Arc<Progress>,
+    opened: &OnceCell<Source>,
+) -> Result<Outcome, Outcome> {
     let common = &cli.common;
     let target = common.parse_target(common.target_name());
     let target = target.map_err(|error| Outcome::failure(Exit::Usage, format!("--target {error}")))?;
     let selection = Selection::new(&common.namespaces);
     let open = async |from: &SourceArg| {
-        let source = Source::open(&from.source, &selection).await?;
+        let options = OpenOptions {
+            json_dialect: common.json_dialect.map(Into::into),
+            output: Some(common.out.clone()),
+        };
+        let source = Source::open_with(&from.source, &selection, options).await?;
         common.max_reads.into_iter().for_each(|most| source.cap_reads(most));
-        Ok::<_, Error>(source)
+        Ok::<_, Error>(opened.get_or_init(|| source).clone())
     };
     let connect = async || common.context(&target, progress.clone()).await;
     let summary = Summary::new(common, &target);
@@ -97,6 +115,7 @@ pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome
         Command::Cutover(args) => live::cutover(args, common, &connect().await?, &summary).await?,
         Command::Verify { from, repair, discard_writes, workloads } => {
             let (source, context) = (open(from).await?, connect().await?);
+            source.unread().iter().for_each(|unread| progress.warn(unread));
             let answers = answers::Replay::of(&source, &from.source, workloads)?;
             let remedy = match (repair, discard_writes) {
                 (false, _) => Remedy::Report,

@@ -34,7 +34,7 @@ fn heeding_variable(arg: Arg) -> Arg {
     let arg = match arg.get_action() {
         ArgAction::SetTrue if FALSE.iter().any(|word| value.eq_ignore_ascii_case(word)) => return arg,
         ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
-        ArgAction::Append => arg.value_delimiter('\n'),
+        ArgAction::Append if arg.get_value_delimiter().is_none() => arg.value_delimiter('\n'),
         _ => arg,
     };
     arg.env(name).hide_env_values(true)

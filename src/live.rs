@@ -45,6 +45,10 @@ pub struct CutoverArgs {
     /// How long the source must go without a change
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = quiet_time)]
     quiet_for: Duration,
+
+    /// Go on in spite of this blocker of the plan, whose query will then fail; may be repeated
+    #[arg(long = "accept", value_name = "NAME")]
+    accepted: Vec<String>,
 }
 
 pub async fn follow(
@@ -77,6 +81,7 @@ pub async fn cutover(
             "a cut-over takes in all that is followed; leave out --ns",
         ));
     }
+    transfer::accept_blockers(context, &args.accepted).await?;
     let report = transfer::cutover(context, connect(&args.uri, common).await?, args.quiet_for).await?;
     Ok(Outcome::finished(true, &report, summary.cutover(&report)))
 }

@@ -14,6 +14,7 @@ mod planning;
 mod progress;
 mod regions;
 mod repair;
+mod secrets;
 mod serve;
 mod status;
 mod summary;
@@ -37,13 +38,14 @@ async fn main() -> ExitCode {
     let mut command = environment::heeding_variables(Cli::command());
     let variables = environment::variables_of(&command);
     let parsed = command.try_get_matches_from_mut(std::env::args_os());
+    let parsed = parsed.and_then(|matches| secrets::refuse_misplaced(&command, &matches).map(|()| matches));
     let cli = match parsed.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => {
             let as_json = std::env::args_os().any(|arg| arg == "--json")
                 || variables.iter().any(|name| name == "DYNAPORT_JSON");
-            return Outcome::from_usage(&error, &variables).print(as_json, LogFormat::Text, &[]);
+            return Outcome::from_usage(error, &variables).print(as_json, LogFormat::Text, &[]);
         }
     };
     log::start(cli.common.log, cli.common.verbose);

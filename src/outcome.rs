@@ -9,13 +9,14 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::log::LogFormat;
+use crate::secrets;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,
     Failed = 1,
     Usage = 2,
-    /// Finished, but with differences, rejected documents or blockers.
+    /// Finished, but with differences, rejected documents, unread files or blockers.
     Flawed = 3,
     HistoryLost = 4,
 }
@@ -45,24 +46,29 @@ impl Outcome {
     }
 
     pub fn failure(exit: Exit, error: impl Display) -> Self {
-        let message = error.to_string();
+        let message = secrets::hide(error.to_string());
         Self { exit, fields: Map::new(), text: Text::Error(format!("error: {message}\n")) }
             .with("error", message)
     }
 
-    /// clap quotes an argument that it did not expect, and that could be a URI with a password.
-    pub fn from_usage(error: &clap::Error, variables: &[String]) -> Self {
-        let given = std::env::args_os().chain(variables.iter().filter_map(std::env::var_os));
-        let uris = given
-            .filter_map(|argument| Some(argument.to_str()?.split_once("://")?.1.to_owned()))
-            .filter(|rest| !rest.is_empty());
-        let mut text =
-            uris.fold(error.render().to_string(), |text, rest| text.replace(&format!("://{rest}"), "://…"));
+    pub fn from_usage(error: clap::Error, variables: &[String]) -> Self {
+        let mut text = secrets::hide_in_usage(error);
         if !variables.is_empty() {
             text += &format!("These variables count as options too: {}.\n", variables.join(", "));
         }
         let message = text.trim_start_matches("error: ").trim_end().to_owned();
         Self { exit: Exit::Usage, fields: Map::new(), text: Text::Error(text) }.with("error", message)
+    }
+
+    /// A command that finished without all of its source's data did not go well, whatever else it found.
+    pub fn with_unread(mut self, unread: &[String]) -> Self {
+        let Text::Summary(summary) = &mut self.text else { return self };
+        if !unread.is_empty() {
+            self.exit = Exit::Flawed;
+            *summary += "\nNot all of the source was read:\n";
+            summary.extend(unread.iter().map(|line| format!("  {line}\n")));
+        }
+        self.with("unread", unread)
     }
 
     pub fn already_printed() -> Self {

@@ -6,8 +6,8 @@ use clap::{Args, ValueHint};
 use dynaport_dynamo::{Catalog, Dynamo, Target};
 use dynaport_layout::plan::Plan;
 use dynaport_mongo::Source;
-use dynaport_planner::Settings;
 use dynaport_planner::analysis::Comparison;
+use dynaport_planner::{Settings, Waiver};
 use dynaport_store::Store;
 use dynaport_transfer::{self as transfer, Error, Observer};
 
@@ -21,6 +21,10 @@ pub struct StudyArgs {
     /// How the application uses the data: a profile, a log, a URI or a .toml of queries; may be repeated
     #[arg(long = "workload", value_name = "FILE", value_hint = ValueHint::AnyPath)]
     workloads: Vec<String>,
+
+    /// Guarantees that a cheaper design may go without, with commas between: `id`, that `_id` is unique
+    #[arg(long = "waive", value_name = "LIST", value_delimiter = ',')]
+    waivers: Vec<Waiver>,
 
     /// Plan for this many times the data and the traffic
     #[arg(long, value_name = "N", default_value_t = Settings::default().scale, value_parser = scale)]
@@ -137,6 +141,7 @@ impl StudyArgs {
             prices: self.prices.clone(),
             shows_values: self.show_values,
             seed: self.seed,
+            waivers: self.waivers.clone(),
         }
     }
 }

@@ -66,6 +66,10 @@ pub struct ServeArgs {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     tls_cert: Option<PathBuf>,
 
+    /// Listen beyond loopback with --users and no TLS: the data crosses the network unencrypted
+    #[arg(long, conflicts_with = "tls_cert")]
+    allow_plaintext: bool,
+
     /// The certificate's private key, unless it is in the same file
     #[arg(long, value_name = "FILE", requires = "tls_cert", value_hint = ValueHint::FilePath)]
     tls_key: Option<PathBuf>,
@@ -156,6 +160,12 @@ impl ServeArgs {
                     )));
                 }
                 (None, _) => progress.warn("anyone who can reach this address can read and change the data"),
+                (_, None) if !self.allow_plaintext => {
+                    return Err(usage(format!(
+                        "anyone on the way to {} could read the data, or take over a login; give --tls-cert, or --allow-plaintext",
+                        self.listen
+                    )));
+                }
                 (_, None) => progress.warn("without --tls-cert, the data crosses the network unencrypted"),
                 _ => {}
             }

@@ -60,7 +60,8 @@ impl Webtasks {
         deployment: &str,
         vault: Arc<Vault>,
     ) -> std::result::Result<Self, Failure> {
-        let design = Design::keyed_by(&["deployment", "container"], &["name"]);
+        // A webtask is known by its key alone, and the store makes its `_id`.
+        let design = Design::keyed_by(&["deployment", "container"], &["name"]).waive_id();
         let collection = store.create_designed(&Namespace::new(DATABASE, "webtasks"), &design).await?;
         Ok(Self { collection, deployment: deployment.into(), vault })
     }

@@ -36,11 +36,15 @@ pub fn findings(Assessment { analysis, .. }: &Assessment) -> String {
             format!("  Not built: `{}` of {}. {}\n", index.name, collection.namespace, index.note)
         })
     });
+    let savings = String::from_iter(analysis.savings.iter().map(|saving| {
+        let (waiver, saved) = (saving.waiver, dollars(saving.monthly_dollars));
+        format!("  --waive {waiver} would save {saved} a month, but {}.\n", saving.consequence)
+    }));
     paragraphs([
         table(["Collection", "Partition key", "Sort key", "Indexes"], &[], rows),
         dropped.collect(),
         format!(
-            "{verdict}  Estimated: {on_demand} a month on demand or {provisioned} provisioned, and {load} to load.\n{differences}"
+            "{verdict}  Estimated: {on_demand} a month on demand or {provisioned} provisioned, and {load} to load.\n{savings}{differences}"
         ),
     ])
 }

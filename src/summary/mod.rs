@@ -256,8 +256,10 @@ fn replayed(answers: &Answers) -> String {
     let mut text = format!("Replayed {reads} of {shapes} on both sides");
     text += if answers.differences.count == 0 { ": no answer is wrong.\n" } else { ".\n" };
     if answers.skipped > 0 {
-        text +=
-            &format!("Skipped {} that are random, or that the source refuses.\n", number(answers.skipped));
+        text += &format!(
+            "Skipped {} that are random or never end, or that the source refuses.\n",
+            number(answers.skipped)
+        );
     }
     if !answers.unordered.is_empty() {
         text += "These answers differ where MongoDB promises no order. Add a sort if the application relies on it:\n";

@@ -82,3 +82,23 @@ fn a_wrong_order_is_a_difference_though_the_answer_hides_what_it_is_sorted_by() 
     let result = sandbox.run(&["verify", &server.uri(), "--workload", &server.uri()]).json(3);
     assert_eq!(result["answers"]["differences"]["count"], 2, "ties in the third are still open");
 }
+
+#[test]
+fn verify_ends_though_the_workload_tails() {
+    let (sandbox, server) = (Sandbox::new(), Mongod::replica_set(&[]));
+    block_on(client(&server).database("shop").collection("orders").insert_one(doc! { "_id": 1 })).unwrap();
+    sandbox.run(&["copy", &server.uri()]).json(0);
+    let commands = [
+        aggregate(doc! { "$changeStream": {} }),
+        doc! { "find": "orders", "tailable": true, "awaitData": true },
+        doc! { "find": "orders", "filter": { "_id": 1 }, "returnKey": true },
+    ];
+    let entry = |command| serde_json::json!({ "op": "query", "ns": "shop.orders", "millis": 0, "ts": { "$date": 0 }, "command": command });
+    sandbox.write("profile.json", commands.map(|command| entry(command).to_string()).join("\n"));
+    sandbox.run(&["verify", &server.uri(), "--workload", "profile.json"]).json(3);
+    let problems =
+        Vec::from_iter(sandbox.journal("answers.jsonl").iter().map(|line| line["problem"].to_string()));
+    for (at, refused) in ["$changeStream", "tailable", "returnKey"].iter().enumerate() {
+        assert!(problems[at].contains(refused), "{problems:?}");
+    }
+}

@@ -79,3 +79,34 @@ fn a_source_that_is_absent_or_empty() {
     fs::create_dir(sandbox.path("empty")).unwrap();
     assert_refused(&sandbox, "empty", &["empty"]);
 }
+
+#[test]
+fn a_data_file_that_is_not_read_is_named_and_the_rest_is_migrated() {
+    let sandbox = Sandbox::new();
+    sandbox.write("users.json", "{\"_id\": 1}\n{\"_id\": 2}\n");
+    let strays = ["2023/orders.json", "orders.csv", "orders.json.zst"];
+    strays.iter().for_each(|stray| sandbox.write(stray, "{}"));
+    // The output folder lies inside this source, and is no part of it.
+    for command in [&["plan"][..], &["copy"], &["migrate"], &["verify"], &["export", "--format", "s3"]] {
+        let result = sandbox.run(&[command, &["."]].concat()).warns("orders.csv is not read").json(3);
+        let unread = &result["unread"];
+        assert!(
+            unread.as_array().unwrap().len() == 3 && strays.iter().all(|it| unread.to_string().contains(it)),
+            "{unread}"
+        );
+    }
+    assert_eq!(sandbox.dynamo.items("test.users").len(), 2);
+    assert!(sandbox.bare(&["plan", "."]).finish().exits(3).stdout.contains("2023/orders.json"));
+    sandbox.run(&["verify", ".", "--ns", "test.users"]).json(0);
+}
+
+#[test]
+fn a_stored_query_keeps_its_type_unless_the_export_is_said_to_be_legacy() {
+    for (options, is_document) in [(&[][..], true), (&["--json-dialect", "legacy"], false)] {
+        let sandbox = Sandbox::new();
+        sandbox.write("saved.json", r#"{"_id": 1, "name": {"$regex": "^a", "$options": "i"}}"#);
+        let run = sandbox.run(&[&["migrate", "saved.json"], options].concat()).exits(0);
+        assert_eq!(run.stderr.contains("--json-dialect"), is_document);
+        assert_eq!(sandbox.dynamo.items("test.saved")[0]["name"].is_m(), is_document);
+    }
+}

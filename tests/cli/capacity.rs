@@ -37,7 +37,8 @@ impl Metered {
             command
         });
         let (sandbox, meter) = (Sandbox::new(), Arc::new(Meter::default()));
-        sandbox.run(&["migrate", &recording.dump, "--workload", &recording.profile]).json(0);
+        // The hand-written code that these are compared with does not check `_id` either.
+        sandbox.run(&["migrate", &recording.dump, "--workload", &recording.profile, "--waive", "id"]).json(0);
         let dynamo = Dynamo::embedded(&sandbox.dynamo.local).metered(meter.clone());
         let client = block_on(async {
             let store = Store::open(dynamo, Prefix::default(), Settings::default()).await.unwrap();

@@ -36,7 +36,8 @@ const RENAMED: [(&str, &str); 20] = [
     ("likes", "f5"),
 ];
 
-/// Records a Python application after renaming its fields and collections, and migrates it.
+/// Records a Python application after renaming its fields and collections, and migrates it with `_id`
+/// waived, as it was in the published designs.
 fn migrated(
     file: &str,
     database: &str,
@@ -56,7 +57,8 @@ fn migrated(
         python.arg(sandbox.path(file)).arg(uri).args(arguments);
         python
     });
-    let result = sandbox.run(&["migrate", &recording.dump, "--workload", &recording.profile]).json(0);
+    let result =
+        sandbox.run(&["migrate", &recording.dump, "--workload", &recording.profile, "--waive", "id"]).json(0);
     assert_eq!(result["differences"]["count"], 0);
     (sandbox, recording, result)
 }
@@ -118,7 +120,8 @@ fn extend_gets_its_published_keys_until_a_deployment_outgrows_an_lsi() {
     let larger = sandbox.path("larger.toml").display().to_string();
     // With the traffic of a million such deployments, no index is cool. A scan would still be worse.
     for options in [["--workload", &larger], ["--scale", "1000000"]] {
-        let (_, larger) = planned(&recording, &[&["--ns", "extend.cron_jobs"], &options[..]].concat());
+        let (_, larger) =
+            planned(&recording, &[&["--ns", "extend.cron_jobs", "--waive", "id"], &options[..]].concat());
         let design = design(&larger, "extend.cron_jobs").join(" | ");
         assert!(!design.contains("LSI") && design.contains("next_available_at"), "{design}");
         assert_eq!(scans(&larger, "extend.cron_jobs"), [""; 0]);

@@ -23,6 +23,7 @@ mod metrics;
 mod occupied;
 mod operating;
 mod pacing;
+mod passwords;
 mod pipelines;
 mod plans;
 mod public_data;

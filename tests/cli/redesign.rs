@@ -10,7 +10,7 @@ use crate::support::{Finish, Gateway, Sandbox, block_on};
 const ORDERS: i32 = 600;
 const CUSTOMERS: i32 = 200;
 const RECORD: [&str; 4] = ["--scans", "deny", "--record", "traffic.jsonl"];
-const PLAN: [&str; 6] = ["plan", "dump", "--workload", "traffic.jsonl", "--scale", "1000"];
+const PLAN: [&str; 8] = ["plan", "dump", "--workload", "traffic.jsonl", "--scale", "1000", "--waive", "id"];
 
 fn order(number: i32) -> Document {
     let id = bson::oid::ObjectId::parse_str(format!("{:08x}{number:016x}", 1_700_000_000 + 60 * number));

@@ -34,6 +34,12 @@ fn an_open_address_needs_users_and_bad_files_are_named() {
         assert!(!run.stderr.contains("hunter2"));
         run.fails(2, &[words]);
     }
+    sandbox.write("password", "correct-horse\n");
+    let password = File::open(sandbox.path("password")).unwrap();
+    sandbox.write("users", sandbox.bare(&["user", "ada"]).stdin(password).finish().exits(0).stdout);
+    sandbox
+        .run(&["serve", "--listen", "0.0.0.0:0", "--users", "users"])
+        .fails(2, &["--tls-cert", "--allow-plaintext"]);
     assert!(sandbox.dynamo.tables().is_empty());
 }
 

@@ -3,9 +3,10 @@
 use std::fs;
 
 use bson::doc;
+use bson::oid::ObjectId;
 use serde_json::{Value, json};
 
-use crate::support::{Finish, SAMPLE, Sandbox, contents, documents};
+use crate::support::{Finish, SAMPLE, Sandbox, block_on, contents, documents};
 
 const PROFILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/extend/profile.json");
 const TIMEHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/timehop");
@@ -29,16 +30,62 @@ fn shop(query: &str) -> Sandbox {
 fn the_readmes_first_command_designs_copies_and_reports() {
     let sandbox = Sandbox::new();
     let run = sandbox.bare(&["migrate", SAMPLE, "--workload", PROFILE]).finish().exits(0);
-    assert_eq!(run.stderr, "");
-    for words in
-        ["deployment_key, container", "LSI on next_available_at", "a good fit", "report.html", "Verified"]
-    {
+    assert!(
+        run.stderr.lines().all(|line| line.contains("extend.logs: DynamoDB's TTL stays off")),
+        "{}",
+        run.stderr
+    );
+    for words in [
+        "deployment_key, container",
+        "LSI on next_available_at",
+        "--waive id would save $",
+        "a good fit",
+        "report.html",
+        "Verified",
+    ] {
         assert!(run.stdout.contains(words), "no {words:?} in:\n{}", run.stdout);
     }
-    assert!(sandbox.read(REPORT).contains("extend.cron_jobs"));
+    assert!(
+        sandbox.read(REPORT).contains("extend.cron_jobs") && sandbox.read(REPORT).contains("would save $")
+    );
+    assert!(!sandbox.read(PLAN).contains("\nindex_id = false"));
     assert!(!(sandbox.read(REPORT) + &sandbox.read(PLAN)).contains("us-east#"));
     sandbox.bare(&["export", "--format", "dump"]).finish().exits(0);
     assert!(contents(sandbox.path("dynaport-out/dump")) == contents(SAMPLE));
+}
+
+#[test]
+fn id_is_unique_under_any_key_unless_that_is_waived() {
+    let post = |n: u8, user: i32| doc! { "_id": ObjectId::from_bytes([n; 12]), "user": user };
+    let posts = Vec::from_iter((0..250).map(|n| post(n, i32::from(n) % 125).to_vec().unwrap()));
+    let entry = |query: &str| format!("[[query]]\nnamespace = 'app.posts'\n{query}\nper_second = 50\n");
+    for (options, is_refused) in [(&[][..], true), (&["--waive", "id"], false)] {
+        let sandbox = Sandbox::with("app.posts", &posts, &[]);
+        sandbox.write("work.toml", entry("find = '{user: 1}'") + &entry("insert = 1"));
+        let result =
+            sandbox.run(&[&["migrate", "dump", "--workload", "work.toml"], options].concat()).json(0);
+        assert_eq!(result["analysis"]["collections"][0]["design"]["partition_key"], json!(["user"]));
+        let gateway = sandbox.serve(&[]);
+        let second = block_on(gateway.client().database("app").collection("posts").insert_one(post(0, 7)));
+        assert_eq!(second.is_err_and(|error| error.to_string().contains("E11000")), is_refused);
+    }
+    let unknown = Sandbox::new().run(&["plan", "dump", "--waive", "id,order"]).exits(2);
+    assert!(unknown.stderr.contains("'order'") && unknown.stderr.contains("only `id`"), "{}", unknown.stderr);
+}
+
+#[test]
+fn the_reviewed_report_survives_the_migration() {
+    let sandbox = shop("{customer: 1}");
+    sandbox.run(&["plan", "dump", "--workload", "work.toml"]).exits(0);
+    let reviewed = sandbox.read(REPORT);
+    assert_eq!(
+        sandbox.run(&["migrate", "dump", "--plan", PLAN]).json(0)["report"],
+        "dynaport-out/migration.html"
+    );
+    assert!(sandbox.read(REPORT) == reviewed);
+    // A new plan needs that name for its own report.
+    sandbox.run(&["migrate", "dump", "--prefix", "other-"]).exits(0);
+    assert!(sandbox.read(REPORT) != reviewed && sandbox.read("dynaport-out/report-1.html") == reviewed);
 }
 
 #[test]
@@ -65,8 +112,8 @@ fn timehops_two_keys_side_by_side_at_their_real_size() {
     assert!(text.starts_with("Simulated") && text.contains("user_id, day(created_at)"), "{text}");
 
     // The planner finds the one key and sets the other beside it, unasked.
-    let planned =
-        &sandbox.run(&["plan", &dump, "--workload", &workload]).json(0)["analysis"]["collections"][0];
+    let planned = &sandbox.run(&["plan", &dump, "--workload", &workload, "--waive", "id"]).json(0)["analysis"]
+        ["collections"][0];
     assert_eq!((&planned["design"], &planned["contrast"]["design"]), (&good["design"], &bad["design"]));
 }
 
@@ -125,6 +172,38 @@ fn a_change_stream_and_a_tailable_cursor_are_blockers() {
     assert!(blockers.contains("tailable") && blockers.contains("$changeStream"), "{blockers}");
     let verdicts = [0, 1, 2].map(|at| &analysis["collections"][0]["shapes"][at]["verdict"]);
     assert_eq!(verdicts, ["scan", "unsupported", "unsupported"]);
+}
+
+#[test]
+fn what_the_gateway_refuses_is_a_blocker_though_a_query_of_the_same_shape_is_served() {
+    let sandbox = shop("{_id: 1}");
+    let gateway = sandbox.serve(&["--record", "recorded.jsonl"]);
+    let find = dynaport_gateway::COMMANDS.iter().find(|command| command.name() == "find").unwrap();
+    let with = |option: &str, value: bson::Bson| {
+        doc! { "find": "orders", option: value }
+    };
+    let group =
+        |total| doc! { "aggregate": "orders", "pipeline": [{ "$addFields": { "a": total } }], "cursor": {} };
+    let served = [with("returnKey", false.into()), group(doc! { "$abs": 1 })];
+    let mut refused = Vec::from_iter(find.options.refused.iter().map(|option| with(option, true.into())));
+    refused.push(with("readConcern", doc! { "level": "snapshot" }.into()));
+    refused.push(group(doc! { "$function": { "body": "f", "args": [], "lang": "js" } }));
+
+    let shop = gateway.client().database("shop");
+    for command in served.iter().chain(&refused) {
+        assert_eq!(
+            block_on(shop.run_command(command.clone())).is_ok(),
+            served.contains(command),
+            "{command}"
+        );
+    }
+    assert_eq!(gateway.terminate(), Some(0));
+    let entries = served.iter().chain(&refused).map(|command| json!({ "op": "query", "command": command }));
+    sandbox.write("profile.json", profile(&Vec::from_iter(entries)));
+    for workload in ["profile.json", "recorded.jsonl"] {
+        let blockers = sandbox.run(&["plan", "dump", "--workload", workload]).json(3)["blockers"].take();
+        assert_eq!(blockers.as_array().unwrap().len(), refused.len(), "{workload}: {blockers}");
+    }
 }
 
 #[test]

@@ -8,6 +8,8 @@ use dynaport_mql::Namespace;
 pub use dynaport_rehearsal::{HotKey, Outcome};
 use serde::Serialize;
 
+use crate::{Blocker, Waiver};
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Analysis {
     pub source: String,
@@ -16,6 +18,8 @@ pub struct Analysis {
     pub verdict: Verdict,
     /// What must change before the application can move.
     pub blockers: Vec<String>,
+    /// The queries that the gateway would refuse. Those that are not accepted are among the blockers.
+    pub refused_queries: Vec<Blocker>,
     /// What will deliberately not behave as in MongoDB.
     pub differences: Vec<String>,
     /// The logs and profiles that were read. Hand-written files are in `written_workloads`.
@@ -26,7 +30,27 @@ pub struct Analysis {
     /// Which price list the bills use.
     pub prices: String,
     pub cost: Cost,
+    /// For each waiver that would make some collection cheaper.
+    pub savings: Vec<Saving>,
     pub collections: Vec<CollectionAnalysis>,
+}
+
+/// What giving up one guarantee would save.
+#[derive(Clone, Debug, Serialize)]
+pub struct Saving {
+    pub waiver: Waiver,
+    pub consequence: String,
+    /// On demand.
+    pub monthly_dollars: f64,
+    pub collections: Vec<CollectionSaving>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CollectionSaving {
+    pub namespace: Namespace,
+    pub monthly_dollars: f64,
+    /// The design that it would then get.
+    pub design: DesignSummary,
 }
 
 #[derive(Clone, Debug, Serialize)]

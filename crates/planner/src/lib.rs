@@ -10,6 +10,7 @@
 //! `docs/planner.md` gives the rules by which it chooses.
 
 pub mod analysis;
+mod blocker;
 mod cost;
 mod describe;
 mod design;
@@ -23,10 +24,13 @@ mod review;
 mod scenario;
 mod search;
 mod study;
+mod waiver;
 pub mod words;
 mod workload;
 
+pub use blocker::Blocker;
 pub use design::design;
 pub use error::Error;
 pub use review::{Review, review, source_enforces, unenforced_blocker};
 pub use study::{Brief, Settings, Study, study};
+pub use waiver::Waiver;

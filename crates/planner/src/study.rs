@@ -13,9 +13,9 @@ use crate::cost::Prices;
 use crate::describe::{self, Basis, Judged};
 use crate::estimate::{Estimate, Facts};
 use crate::profile::{Bursts, Profile, Profiler};
-use crate::search::{Found, Space};
+use crate::search::{Found, Space, can_waive_id};
 use crate::workload::{Demand, Workload};
-use crate::{Error, review};
+use crate::{Blocker, Error, Waiver, review};
 
 /// What the user says about the application, and about how to report on it.
 #[derive(Clone, Debug)]
@@ -28,11 +28,20 @@ pub struct Settings {
     /// Whether hot keys are named by their values.
     pub shows_values: bool,
     pub seed: u64,
+    /// The guarantees that a design may go without.
+    pub waivers: Vec<Waiver>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { workloads: Vec::new(), scale: 1.0, prices: None, shows_values: false, seed: 0 }
+        Self {
+            workloads: Vec::new(),
+            scale: 1.0,
+            prices: None,
+            shows_values: false,
+            seed: 0,
+            waivers: Vec::new(),
+        }
     }
 }
 
@@ -46,6 +55,8 @@ pub struct Brief {
     pub versus: Plan,
     /// The designs that are in use, to be compared with the outcome.
     pub today: Plan,
+    /// The blockers that came with `plan`.
+    pub blockers: Vec<Blocker>,
 }
 
 #[derive(Debug)]
@@ -88,8 +99,9 @@ pub async fn study(
     let (mut described, mut comparisons) = (Vec::new(), Vec::new());
     for (subject, profile) in subjects.iter().zip(&profiles) {
         let facts = Facts::new(profile, subject.demand, subject.space.unique_fields(), settings.scale);
-        let Some(judged) = subject.judge(&facts, &prices)? else { continue };
-        let description = describe::collection(&judged, settings);
+        let Some(judged) = subject.judge(&facts, &prices, &settings.waivers)? else { continue };
+        let waived = subject.with_each_waiver(&judged, &facts, &prices, &settings.waivers)?;
+        let description = describe::collection(&judged, &waived, settings);
         if let Some((table, space)) = &subject.today {
             let today = Estimate::new(table.clone(), &facts, &subject.demand.shapes, &prices);
             comparisons.push(describe::compare(&judged, &description, &today, space));
@@ -107,7 +119,15 @@ pub async fn study(
     }
     workload.doubts.extend(described.iter().flat_map(|one| one.doubts.clone()));
     let review = review(&plan, source.collections());
-    let analysis = describe::analysis(source.describe(), described, &review, &workload, &prices, settings);
+    let analysis = describe::analysis(
+        source.describe(),
+        described,
+        &brief.blockers,
+        &review,
+        &workload,
+        &prices,
+        settings,
+    );
     Ok(Study { plan, analysis, comparisons, doubts: workload.doubts })
 }
 
@@ -133,7 +153,12 @@ impl<'a> Subject<'a> {
     }
 
     /// `None` if no table can be made of it, which the review reports.
-    fn judge<'f>(&self, facts: &'f Facts<'f>, prices: &'f Prices) -> Result<Option<Judged<'f>>, Error> {
+    fn judge<'f>(
+        &self,
+        facts: &'f Facts<'f>,
+        prices: &'f Prices,
+        waivers: &[Waiver],
+    ) -> Result<Option<Judged<'f>>, Error> {
         let estimate =
             |plan| Some(Estimate::new(Table::new(plan).ok()?, facts, &facts.demand.shapes, prices));
         let as_it_stands = || estimate(self.base).map(|design| Found { designs: vec![design], tried: 1 });
@@ -143,7 +168,7 @@ impl<'a> Subject<'a> {
         } else if !self.demand.has_evidence() && !hints.pins_anything() {
             (Basis::Default, as_it_stands())
         } else {
-            let found = match self.space.search(facts, prices) {
+            let found = match self.space.search(facts, prices, waivers) {
                 Ok(found) => Some(found),
                 Err(objection) if Table::new(self.base).is_ok() => return Err(Error::Pin(objection)),
                 Err(_) => None,
@@ -151,6 +176,34 @@ impl<'a> Subject<'a> {
             (if hints.partition_key.is_some() { Basis::Pinned } else { Basis::Searched }, found)
         };
         Ok(found.map(|found| Judged::new(facts, prices, basis, found, self.rival.and_then(estimate))))
+    }
+
+    /// The design that each further waiver would lead to. A plan that was given keeps its keys.
+    fn with_each_waiver(
+        &self,
+        judged: &Judged<'_>,
+        facts: &Facts<'_>,
+        prices: &Prices,
+        waivers: &[Waiver],
+    ) -> Result<Vec<(Waiver, Estimate)>, Error> {
+        let mut designs = Vec::new();
+        for waiver in Waiver::ALL {
+            let plan = judged.chosen().table.plan();
+            let waived = match waiver {
+                Waiver::Id if !plan.index_id || !can_waive_id(facts) => continue,
+                Waiver::Id => CollectionPlan { index_id: false, ..plan.clone() },
+            };
+            let design = if self.is_open {
+                let judged = self.judge(facts, prices, &[waivers, &[waiver]].concat())?;
+                judged.map(|judged| judged.chosen().clone())
+            } else {
+                Table::new(&waived)
+                    .ok()
+                    .map(|table| Estimate::new(table, facts, &facts.demand.shapes, prices))
+            };
+            designs.extend(design.map(|design| (waiver, design)));
+        }
+        Ok(designs)
     }
 }
 

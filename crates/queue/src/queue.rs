@@ -62,10 +62,11 @@ impl Queue {
         require(is_sane(options.lease) && is_sane(options.poll), || {
             "`lease` and `poll` must be from a millisecond to a day".into()
         })?;
-        let mut by_name = Design::keyed_by(&["scope"], &["name"]);
+        // Jobs and results are known by their keys alone, and the store makes their `_id`s.
+        let mut by_name = Design::keyed_by(&["scope"], &["name"]).waive_id();
         by_name.indexes.push(local_index("next_available_at"));
         by_name.indexes.push(IndexPlan { projection: Some(Vec::new()), ..local_index("ended_at") });
-        let by_number = Design::keyed_by(&["scope", "name"], &["number"]);
+        let by_number = Design::keyed_by(&["scope", "name"], &["number"]).waive_id();
         let results = Namespace::new(&namespace.database, format!("{}_results", namespace.collection));
         let (jobs, reports) = tokio::try_join!(
             store.create_designed(namespace, &by_name),

@@ -12,6 +12,7 @@ use crate::planning::{given, reviewed};
 use crate::{Error, Observer};
 
 pub(crate) const REPORT: &str = "report.html";
+const MIGRATION: &str = "migration.html";
 const REHEARSAL: &str = "rehearsal.html";
 
 /// The result of `rehearse`, and part of that of `plan` and `migrate`.
@@ -34,15 +35,35 @@ pub async fn rehearse(
     observer: &dyn Observer,
 ) -> Result<Assessment, Error> {
     let read = |path: &Path, observer: &dyn Observer| {
-        let plan = given(path, source)?;
-        reviewed(source, &plan, None, observer).unless_invalid(&path.display().to_string()).map(|_| plan)
+        let brief = given(path, source)?;
+        reviewed(source, &brief.plan, None, observer)
+            .unless_invalid(&path.display().to_string())
+            .map(|_| brief)
     };
-    let brief = Brief {
-        plan: read(plan, observer)?,
-        versus: versus.map(|path| read(path, &())).transpose()?.unwrap_or_default(),
-        ..Brief::default()
-    };
+    let brief = read(plan, observer)?;
+    let brief =
+        Brief { versus: versus.map(|path| read(path, &())).transpose()?.unwrap_or_default().plan, ..brief };
     Ok(assess(source, &brief, settings, out.join(REHEARSAL), observer).await?.1)
+}
+
+/// Where `migrate` writes its page. It never writes over `report.html`, which someone may have reviewed.
+///
+/// A new plan takes that name for its own report, so the earlier one becomes `report-1.html`, and so on.
+pub(crate) fn report_of_migration(out: &Path, makes_plan: bool) -> Result<PathBuf, Error> {
+    let report = out.join(REPORT);
+    if !report.exists() {
+        return Ok(report);
+    }
+    if !makes_plan {
+        return Ok(out.join(MIGRATION));
+    }
+    let mut others = (1..).map(|number| out.join(format!("report-{number}.html")));
+    let free = others.find(|path| !path.exists()).expect("the names never end");
+    match std::fs::rename(&report, &free) {
+        // Another worker with the same folder may have moved it just now.
+        Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::output(&free)(cause)),
+        _ => Ok(report),
+    }
 }
 
 /// Gives the plan with its open collections designed, and writes the page.

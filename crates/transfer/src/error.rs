@@ -62,6 +62,9 @@ pub enum Error {
     )]
     CopyAfterCutover(Namespace),
 
+    #[error("this target has no blocker `{0}`; `dynaport status` lists those that it has")]
+    UnknownBlocker(String),
+
     #[error("nothing has been copied to this target; check --target, --out and --prefix")]
     NothingCopied,
 

@@ -4,6 +4,7 @@
 
 mod answers;
 mod assess;
+mod blockers;
 mod context;
 mod copy;
 mod cutover;
@@ -33,6 +34,7 @@ use dynaport_mongo::{Selection, Source};
 
 pub use answers::{Answers, DifferentAnswer, verify_answers};
 pub use assess::{Assessment, rehearse};
+pub use blockers::accept_blockers;
 pub use context::{Context, Observer};
 pub use copy::{CopyOptions, Reject};
 pub use cutover::{Cutover, cutover};
@@ -140,6 +142,8 @@ async fn plan_and_copy(
     }
     let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
     let (catalog, prepared) = copy::prepare(context, &job, &planned.views, catalog, options, start).await?;
+    let namespaces = Vec::from_iter(job.collections.iter().map(|collection| collection.namespace()));
+    planned.refused_queries.save(&catalog, &namespaces).await?;
     let mut report = Report::new(context, &job, planned.views, planned.file).with(planned.assessment);
     copy::run(context, &job, &catalog, prepared, options, &mut report).await?;
     Ok((job, catalog, report))

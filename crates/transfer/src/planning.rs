@@ -3,14 +3,16 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use dynaport_dynamo::Catalog;
 use dynaport_layout::Table;
 use dynaport_layout::plan::{CollectionPlan, Plan, ViewPlan};
 use dynaport_mongo::Source;
 use dynaport_mql::Namespace;
 use dynaport_planner::analysis::Analysis;
-use dynaport_planner::{Brief, Settings, design, file, review};
+use dynaport_planner::{Blocker, Brief, Settings, design, file, review};
 
-use crate::assess::{REPORT, assess};
+use crate::assess::{REPORT, assess, report_of_migration};
+use crate::blockers::BlockerUpdate;
 use crate::job::Job;
 use crate::{Assessment, CopyOptions, Error, Observer, PlanReport};
 
@@ -28,7 +30,9 @@ pub(crate) fn compile(plan: &CollectionPlan) -> Result<Table, Error> {
 pub(crate) struct Planned {
     pub tables: Vec<Table>,
     pub views: Vec<ViewPlan>,
+    /// Why the plan cannot be carried out.
     pub blockers: Vec<String>,
+    pub refused_queries: BlockerUpdate,
     pub file: Option<PathBuf>,
     pub assessment: Option<Assessment>,
 }
@@ -46,7 +50,7 @@ pub async fn plan(
 ) -> Result<PlanReport, Error> {
     let (planned, assessment) = match given_plan {
         Some(path) => {
-            let brief = Brief { plan: given(path, source)?, today, ..Brief::default() };
+            let brief = Brief { today, ..given(path, source)? };
             let planned = reviewed(source, &brief.plan, Some(path.into()), observer)
                 .unless_invalid(&path.display().to_string())?;
             (planned, assess(source, &brief, settings, out.join(REPORT), observer).await?.1)
@@ -93,26 +97,31 @@ pub(crate) async fn for_copy(
     // A copy that only goes on is not held up by a reading of the whole source, unless that is asked for.
     let settings = options.study.as_ref().filter(|settings| !is_resumed || !settings.workloads.is_empty());
     let study = async |brief: Brief| match settings {
-        Some(settings) => assess(source, &brief, settings, out.join(REPORT), observer)
-            .await
-            .map(|(plan, assessment)| (plan, Some(assessment))),
+        Some(settings) => {
+            let report = report_of_migration(out, !brief.open.is_empty())?;
+            let (plan, assessment) = assess(source, &brief, settings, report, observer).await?;
+            Ok::<_, Error>((plan, Some(assessment)))
+        }
         None => Ok((brief.plan, None)),
     };
 
     if is_resumed || options.plan.is_some() {
-        let mut origin = CATALOG_PLAN.to_owned();
+        let (mut origin, mut blockers) = (CATALOG_PLAN.to_owned(), Vec::new());
         if let Some(path) = &options.plan {
-            adopt(&mut plan, given(path, source)?)
+            let given = given(path, source)?;
+            adopt(&mut plan, given.plan)
                 .map_err(|namespace| Error::OtherPlan { namespace, path: path.clone() })?;
-            origin = path.display().to_string();
+            (origin, blockers) = (path.display().to_string(), given.blockers);
         }
         let planned = reviewed(source, &plan, options.plan.clone(), observer).unless_invalid(&origin)?;
-        let (_, assessment) = study(Brief { plan, ..Brief::default() }).await?;
-        assessment
-            .iter()
-            .flat_map(|assessment| &assessment.analysis.blockers)
-            .for_each(|blocker| observer.warn(blocker));
-        return Ok(Planned { assessment, ..planned });
+        let (_, assessment) = study(Brief { plan, blockers: blockers.clone(), ..Brief::default() }).await?;
+        Blocker::merge(
+            &mut blockers,
+            assessment.iter().flat_map(|found| found.analysis.refused_queries.clone()),
+        );
+        blockers.iter().filter(|one| !one.accepted).for_each(|one| observer.warn(&one.to_string()));
+        let refused_queries = BlockerUpdate { blockers, is_complete: options.plan.is_some() };
+        return Ok(Planned { assessment, refused_queries, ..planned });
     }
 
     let (plan, assessment) = study(completed(plan, source)).await?;
@@ -126,27 +135,31 @@ pub(crate) async fn for_copy(
 }
 
 /// The part of a plan file that concerns the source.
-pub(crate) fn given(path: &Path, source: &Source) -> Result<Plan, Error> {
+pub(crate) fn given(path: &Path, source: &Source) -> Result<Brief, Error> {
     let wanted: HashSet<_> = source.collections().iter().map(|collection| &collection.namespace).collect();
-    let mut plan = file::read(path)?;
+    let (mut plan, mut blockers) = file::read_with_blockers(path)?;
     retain(&mut plan, |namespace| wanted.contains(namespace));
-    Ok(plan)
+    blockers.retain(|blocker| wanted.contains(&blocker.namespace));
+    Ok(Brief { plan, blockers, ..Brief::default() })
 }
 
 /// Once a follower has had the plan, its indexes are the source's, and only the keys must be the file's.
-pub(crate) fn require_same_keys(path: &Path, cataloged: &Plan) -> Result<(), Error> {
-    for given in file::read(path)?.collections {
+/// The file's blockers replace the catalog's.
+pub(crate) async fn resume_with(path: &Path, catalog: &Catalog) -> Result<(), Error> {
+    let ((plan, blockers), cataloged) = (file::read_with_blockers(path)?, catalog.plan().await?);
+    for given in &plan.collections {
         let keys =
             |plan: &CollectionPlan| (plan.table.clone(), plan.partition_key.clone(), plan.sort_key.clone());
         if cataloged
             .collections
             .iter()
-            .any(|plan| plan.namespace == given.namespace && keys(plan) != keys(&given))
+            .any(|plan| plan.namespace == given.namespace && keys(plan) != keys(given))
         {
-            return Err(Error::OtherPlan { namespace: given.namespace, path: path.into() });
+            return Err(Error::OtherPlan { namespace: given.namespace.clone(), path: path.into() });
         }
     }
-    Ok(())
+    let namespaces = Vec::from_iter(plan.collections.iter().map(|given| &given.namespace));
+    BlockerUpdate { blockers, is_complete: true }.save(catalog, &namespaces).await
 }
 
 /// The plan with the default design, left open, for whatever it lacks of the source.
@@ -202,7 +215,14 @@ pub(crate) fn reviewed(
     let review = review(plan, source.collections());
     source.warnings().iter().chain(&review.warnings).for_each(|warning| observer.warn(warning));
     let views = plan.views.iter().filter(|view| has(source, &view.namespace)).cloned().collect();
-    Planned { tables: review.tables, views, blockers: review.blockers, file, assessment: None }
+    Planned {
+        tables: review.tables,
+        views,
+        blockers: review.blockers,
+        refused_queries: BlockerUpdate::default(),
+        file,
+        assessment: None,
+    }
 }
 
 fn write(

@@ -78,11 +78,12 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
         }
     }
     let (custody, followed) = (catalog.all::<Custody>().await?, followed(&catalog).await?);
+    let blockers = crate::blockers::obstacles(&catalog).await?;
     let live = FollowState::load(&catalog).await?.map(|state| LiveStatus {
         applied_through: jiff::Timestamp::from_second(state.applied.moment().seconds() as i64)
             .unwrap_or_default()
             .to_string(),
-        obstacles: state.obstacles(&followed),
+        obstacles: [state.obstacles(&followed), blockers].concat(),
         source: state.source,
         cut_over_at: state.cut_over_at,
     });

@@ -48,3 +48,47 @@ fn a_cut_over_reads_only_what_changed_since_the_verification() {
     let (before, report) = (scans(), migration.cut_over().json(0));
     assert_eq!((&report["drained"], &report["rechecked"], scans()), (&1.into(), &1.into(), before));
 }
+
+/// Follows a plan whose workload has two queries that the gateway refuses, and gives their names.
+fn blocked() -> (Migration, Vec<String>) {
+    let migration = Migration::new();
+    let query = |filter: &str| {
+        format!(
+            "[[query]]\nnamespace = '{}.notes'\nfind = '{filter}'\nper_day = 1\n",
+            migration.database.name()
+        )
+    };
+    migration.sandbox.write("work.toml", query(r#"{$text: {$search: "a"}}"#) + &query(r#"{$where: "true"}"#));
+    let planned = migration.run("plan", &["--workload", "work.toml"]).json(3);
+    let refused = planned["analysis"]["refused_queries"].as_array().unwrap();
+    let names = Vec::from_iter(refused.iter().map(|blocker| blocker["name"].as_str().unwrap().to_owned()));
+    let plan = migration.sandbox.read("dynaport-out/plan.toml");
+    assert!(plan.contains("$text") && plan.contains(&names[0]) && plan.contains(&names[1]), "{plan}");
+    migration.run("migrate", &FOLLOW_THE_PLAN).warns("$where").json(3);
+    (migration, names)
+}
+
+const FOLLOW_THE_PLAN: [&str; 4] = ["--follow", "--once", "--plan", "dynaport-out/plan.toml"];
+
+#[test]
+fn a_blocker_stops_the_cut_over_until_it_is_accepted_by_name() {
+    let (migration, names) = blocked();
+    migration.cut_over().fails(3, &["$text", "$where", &names[0], &names[1]]);
+    assert!(migration.sandbox.run(&["status"]).exits(0).stdout.contains(&names[0]));
+    migration.run("cutover", &["--accept", "all"]).fails(2, &["no blocker `all`"]);
+    migration.run("cutover", &["--accept", &names[0]]).fails(3, &[&names[1]]);
+    // The same plan again undoes no acceptance.
+    migration.run("migrate", &FOLLOW_THE_PLAN).json(3);
+    migration.run("cutover", &["--quiet-for", "0s", "--accept", &names[1]]).json(0);
+}
+
+#[test]
+fn a_blocker_that_the_plan_no_longer_has_or_accepts_stops_nothing() {
+    let (migration, _) = blocked();
+    let plan = migration.sandbox.read("dynaport-out/plan.toml");
+    let (first, second) = (plan.find("\n[[blocker]]").unwrap(), plan.rfind("\n[[blocker]]").unwrap());
+    let edited = plan[..first].to_owned() + &plan[second..].replace("accepted = false", "accepted = true");
+    migration.sandbox.write("dynaport-out/plan.toml", edited);
+    migration.run("migrate", &FOLLOW_THE_PLAN).json(0);
+    migration.cut_over().json(0);
+}

@@ -1,7 +1,6 @@
 //! A statement as a boto3 program: the helpers that it needs, its reads, and then its writes.
 
 use dynaport_mql::Verb;
-use dynaport_mql::raw::{Doc, Value as Bson};
 use serde_json::Value;
 
 use super::predicate::{Predicate, attributes};
@@ -58,10 +57,6 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
         code += &Py::call("untranslated", [Py::text(what)]).line(0, "", "");
         predicate.untranslated.push(what.into());
     }
-    if statement.is_hinted() {
-        predicate.untranslated.push("the hint or `$natural`".into());
-        code += "untranslated(\"the order or the subset that a hint or $natural asks for\")\n";
-    }
     let skip = Some(statement.skip()).filter(|&skip| skip > 0);
     let limit = route.limit.filter(|_| ranges > 1 || route.accesses.iter().any(|access| !access.is_unique));
     if skip.or(limit).is_some() {
@@ -91,14 +86,11 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
 
 /// What changes the gateway's answer or its order, and would not change the program's.
 fn untranslated_options(statement: &Statement<'_>) -> impl Iterator<Item = &'static str> + use<> {
-    let (sort, body) = (&statement.operation.sort, statement.body);
-    let is_empty = |hint: Bson<'_>| hint == Bson::NULL || hint.as_document().is_some_and(Doc::is_empty);
-    let is_natural = body.get("sort").and_then(|sort| sort.as_document()?.get("$natural")).is_some();
+    let sort = &statement.operation.sort;
     let options = [
         (!sort.is_empty() && statement.is_collated(), "the collation of the sort"),
         (sort.iter().any(|field| field.path.has_position()), "a sort by a position in an array"),
-        (is_natural, "$natural order"),
-        (body.get("hint").is_some_and(|hint| !is_empty(hint)), "the hint"),
+        (statement.is_hinted(), "the order or the subset that a hint or $natural asks for"),
     ];
     options.into_iter().filter_map(|(applies, what)| applies.then_some(what))
 }

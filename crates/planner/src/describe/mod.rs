@@ -5,6 +5,7 @@ mod design;
 mod doubts;
 mod indexes;
 mod reasons;
+mod savings;
 mod shapes;
 mod verdict;
 
@@ -13,13 +14,13 @@ use dynaport_layout::route::Via;
 
 pub(crate) use comparison::compare;
 
-use crate::analysis::{Analysis, CollectionAnalysis, Fit, Rehearsal, RunnerUp};
+use crate::analysis::{Analysis, CollectionAnalysis, CollectionSaving, Fit, Rehearsal, RunnerUp};
 use crate::cost::{Consumption, Prices};
 use crate::estimate::{Breach, Estimate, Facts};
 use crate::scenario::Staged;
 use crate::search::{Criterion, Found, closest_first, rank};
 use crate::workload::Workload;
-use crate::{Review, Settings};
+use crate::{Blocker, Review, Settings, Waiver};
 
 const RUNNERS_UP: usize = 4;
 
@@ -52,7 +53,8 @@ pub(crate) struct Described {
     pub doubts: Vec<String>,
     analysis: CollectionAnalysis,
     consumption: Consumption,
-    blockers: Vec<String>,
+    blockers: Vec<Blocker>,
+    savings: Vec<(Waiver, CollectionSaving)>,
     differences: Vec<String>,
     concerns: Vec<(Fit, String)>,
 }
@@ -101,7 +103,12 @@ impl<'a> Judged<'a> {
     }
 }
 
-pub(crate) fn collection(judged: &Judged<'_>, settings: &Settings) -> Described {
+/// `waived` has the design that each further waiver would lead to.
+pub(crate) fn collection(
+    judged: &Judged<'_>,
+    waived: &[(Waiver, Estimate)],
+    settings: &Settings,
+) -> Described {
     let (facts, chosen) = (judged.facts, judged.chosen());
     let rehearse = |design: &Estimate, staged: &Staged<'_>| Rehearsal {
         design: design::summary(design, facts),
@@ -131,7 +138,16 @@ pub(crate) fn collection(judged: &Judged<'_>, settings: &Settings) -> Described 
     Described {
         sizing: staged.sizing(),
         doubts: doubts::all(judged).into_iter().map(named).collect(),
-        blockers: shapes::blockers(facts.demand).map(named).collect(),
+        blockers: facts
+            .demand
+            .unserved
+            .iter()
+            .map(|unserved| Blocker::new(&plan.namespace, unserved))
+            .collect(),
+        savings: waived
+            .iter()
+            .filter_map(|(waiver, design)| Some((*waiver, savings::of_collection(judged, design)?)))
+            .collect(),
         differences: design::differences(chosen).into_iter().map(named).collect(),
         concerns: verdict::concerns(judged, &analysis)
             .into_iter()
@@ -145,27 +161,34 @@ pub(crate) fn collection(judged: &Judged<'_>, settings: &Settings) -> Described 
 pub(crate) fn analysis(
     source: &str,
     described: Vec<Described>,
+    listed: &[Blocker],
     review: &Review,
     workload: &Workload,
     prices: &Prices,
     settings: &Settings,
 ) -> Analysis {
-    let gather = |first: &[String], of: fn(&Described) -> &Vec<String>| {
-        Vec::from_iter(first.iter().chain(described.iter().flat_map(of)).cloned())
+    let mut refused_queries = listed.to_vec();
+    Blocker::merge(&mut refused_queries, described.iter().flat_map(|one| one.blockers.clone()));
+    let refused = |accepted: bool| {
+        refused_queries.iter().filter(move |blocker| blocker.accepted == accepted).map(Blocker::to_string)
     };
-    let blockers = gather(&review.blockers, |one| &one.blockers);
+    let blockers = Vec::from_iter(review.blockers.iter().cloned().chain(refused(false)));
+    let differences = review.warnings.iter().chain(described.iter().flat_map(|one| &one.differences));
+    let differences = differences.cloned().chain(refused(true)).collect();
     Analysis {
         source: source.into(),
         scale: settings.scale,
         shows_values: settings.shows_values,
         verdict: verdict::overall(&described, blockers.len()),
         blockers,
-        differences: gather(&review.warnings, |one| &one.differences),
+        refused_queries,
+        differences,
         evidence: workload.evidence.clone(),
         written_workloads: workload.written.clone(),
         assumptions: [&workload.doubts[..], &workload.assumptions].concat(),
         prices: prices.name.clone(),
         cost: prices.cost(&described.iter().map(|one| one.consumption).sum()),
+        savings: savings::all(&described),
         collections: described.into_iter().map(|one| one.analysis).collect(),
     }
 }

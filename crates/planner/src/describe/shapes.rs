@@ -7,7 +7,7 @@ use super::Judged;
 use crate::analysis::{ShapeAnalysis, ShapeVerdict};
 use crate::estimate::{Growth, Routed};
 use crate::words::{count, number};
-use crate::workload::{Demand, Origin, Shape};
+use crate::workload::{Origin, Shape};
 
 pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
     let demand = judged.facts.demand;
@@ -30,13 +30,6 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
     let mut all: Vec<_> = served.chain(unserved).collect();
     all.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
     all
-}
-
-pub(super) fn blockers(demand: &Demand) -> impl Iterator<Item = String> {
-    demand
-        .unserved
-        .iter()
-        .map(|unserved| format!("`{}` cannot be served: {}", unserved.shape, unserved.obstacle))
 }
 
 fn unrouted(shape: &Shape, verdict: ShapeVerdict, remark: String) -> ShapeAnalysis {

@@ -11,9 +11,9 @@ use sha2::{Digest, Sha256};
 
 pub use render::render;
 
-use crate::Error;
 use crate::analysis::Analysis;
 use crate::input::TomlFile;
+use crate::{Blocker, Error};
 
 /// Starts the first line of a plan that dynaport wrote. The line ends with a checksum of the rest.
 const SEAL: &str = "# dynaport replaces this file only while it is unedited. Checksum: ";
@@ -27,6 +27,8 @@ struct PlanFile {
     collection: Vec<CollectionPlan>,
     #[serde(default)]
     view: Vec<ViewPlan>,
+    #[serde(default)]
+    blocker: Vec<Blocker>,
 }
 
 /// Read by itself first, so that a newer plan is refused for its version and not for its contents.
@@ -36,6 +38,10 @@ struct Versioned {
 }
 
 pub fn read(path: &Path) -> Result<Plan, Error> {
+    read_with_blockers(path).map(|(plan, _)| plan)
+}
+
+pub fn read_with_blockers(path: &Path) -> Result<(Plan, Vec<Blocker>), Error> {
     let file = TomlFile::open(path)?;
     let Versioned { format } = file.parse()?;
     if !(1..=FORMAT_VERSION).contains(format.get_ref()) {
@@ -44,8 +50,8 @@ pub fn read(path: &Path) -> Result<Plan, Error> {
             format!("this dynaport reads plans of formats 1 to {FORMAT_VERSION} only"),
         ));
     }
-    let PlanFile { collection, view, .. } = file.parse()?;
-    Ok(Plan { collections: collection, views: view })
+    let PlanFile { collection, view, blocker, .. } = file.parse()?;
+    Ok((Plan { collections: collection, views: view }, blocker))
 }
 
 /// Where a plan went.

@@ -15,6 +15,7 @@ use crate::words::quoted;
 pub fn render(plan: &Plan, analysis: Option<&Analysis>) -> String {
     let mut page = Page(format!("#\n{}\n", include_str!("guide.toml")));
     page.set("format", &FORMAT_VERSION);
+    analysis.iter().for_each(|analysis| page.blockers(analysis));
     let analysed = analysis.into_iter().flat_map(|analysis| &analysis.collections);
     let analysed: HashMap<_, _> = analysed.map(|collection| (&collection.namespace, collection)).collect();
     for collection in &plan.collections {
@@ -31,6 +32,22 @@ pub fn render(plan: &Plan, analysis: Option<&Analysis>) -> String {
 struct Page(String);
 
 impl Page {
+    /// What is wrong with the plan itself is found again whenever it is read, so a comment will do.
+    fn blockers(&mut self, Analysis { blockers, refused_queries, .. }: &Analysis) {
+        let is_query = |text: &String| refused_queries.iter().any(|query| query.to_string() == *text);
+        for problem in blockers.iter().filter(|text| !is_query(text)) {
+            self.0.push('\n');
+            self.comment(&format!("Blocker: {problem}"));
+        }
+        for blocker in refused_queries {
+            self.section("blocker");
+            self.set("name", &blocker.name);
+            self.set("namespace", &blocker.namespace);
+            self.set("reason", &blocker.reason);
+            self.set("accepted", &blocker.accepted);
+        }
+    }
+
     fn collection(&mut self, plan: &CollectionPlan, analysis: Option<&CollectionAnalysis>) {
         self.0.push('\n');
         self.section("collection");

@@ -18,8 +18,9 @@ use dynaport_layout::{InvalidPlan, Table};
 use dynaport_mql::{Condition, IndexSpec, Path};
 
 pub(crate) use rank::{Criterion, closest_first, rank};
-pub(crate) use refine::is_gain;
+pub(crate) use refine::{can_waive_id, is_gain};
 
+use crate::Waiver;
 use crate::cost::Prices;
 use crate::design::meaning;
 use crate::estimate::{Estimate, Facts, Growth};
@@ -114,9 +115,15 @@ impl Space {
         alone.map(|spec| spec.fields[0].path.clone()).chain([Path::id()]).collect()
     }
 
-    pub fn search(&self, facts: &Facts<'_>, prices: &Prices) -> Result<Found, InvalidPlan> {
+    pub fn search(
+        &self,
+        facts: &Facts<'_>,
+        prices: &Prices,
+        waivers: &[Waiver],
+    ) -> Result<Found, InvalidPlan> {
         let shapes = &facts.demand.shapes[..self.for_shapes.len()];
-        let mut search = Search { space: self, facts, shapes, prices, tried: 0, work: 0, objection: None };
+        let mut search =
+            Search { space: self, facts, shapes, prices, waivers, tried: 0, work: 0, objection: None };
         let is_pinned = facts.hints().partition_key.is_some();
         let start = pinned(&self.base, facts.demand);
         let keys: Vec<_> = match is_pinned {
@@ -172,7 +179,8 @@ impl Space {
     /// The best that a design in use can become while it stays in use.
     pub fn extend(&self, today: &Estimate, facts: &Facts<'_>, prices: &Prices) -> Estimate {
         let shapes = &facts.demand.shapes[..self.for_shapes.len()];
-        let mut search = Search { space: self, facts, shapes, prices, tried: 0, work: 0, objection: None };
+        let mut search =
+            Search { space: self, facts, shapes, prices, waivers: &[], tried: 0, work: 0, objection: None };
         let start = Estimate::new(today.table.clone(), facts, shapes, prices);
         let best =
             search.improved(start, |design| additions(today.table.plan(), design.table.plan()).is_some());

@@ -11,6 +11,7 @@ use dynaport_mql::{IndexSpec, Path};
 use super::layouts::{self, Layout};
 use super::rank::{COST_TIE, Criterion, rank, soundness};
 use super::{Space, indexes};
+use crate::Waiver;
 use crate::cost::Prices;
 use crate::design::meaning;
 use crate::estimate::{Breach, Estimate, Facts, Growth, Measures, Routed};
@@ -24,6 +25,7 @@ pub(super) struct Search<'a> {
     pub facts: &'a Facts<'a>,
     pub shapes: &'a [Shape],
     pub prices: &'a Prices,
+    pub waivers: &'a [Waiver],
     pub tried: usize,
     /// How many times a shape has been routed.
     pub work: usize,
@@ -60,14 +62,9 @@ impl Search<'_> {
 
     /// The plan with no index but those that must be there: the unique and the pinned.
     fn bare(&self, mut plan: CollectionPlan) -> CollectionPlan {
-        // A range of `_id`s, as in paging, has no use for that index.
-        let uses_id = self.facts.demand.shapes.iter().any(|shape| shape.looks_up(&Path::id()));
+        let is_waived = self.waivers.contains(&Waiver::Id) && can_waive_id(self.facts);
         let is_keyed_by_id = plan.partition_key == [KeyPart::field("_id")];
-        plan.index_id = self
-            .facts
-            .hints()
-            .index_id
-            .unwrap_or(is_keyed_by_id || uses_id || !self.facts.profile.has_only_object_ids);
+        plan.index_id = self.facts.hints().index_id.unwrap_or(is_keyed_by_id || !is_waived);
         for at in 0..plan.indexes.len() {
             let index = plan.indexes[at].clone();
             let Some(spec) = meaning(&index).filter(|_| !self.is_pinned(&index)) else { continue };
@@ -224,6 +221,12 @@ impl Search<'_> {
         }
         Some(Estimate::new(table, self.facts, self.shapes, self.prices))
     }
+}
+
+/// Whether the index on `_id` has no work but to refuse duplicates that are not expected: ObjectIds do not
+/// collide by chance, and no query looks one up. A range of them, as in paging, has no use for the index.
+pub(crate) fn can_waive_id(facts: &Facts<'_>) -> bool {
+    facts.profile.has_only_object_ids && !facts.demand.shapes.iter().any(|shape| shape.looks_up(&Path::id()))
 }
 
 /// Sounder, or as sound and clearly cheaper.

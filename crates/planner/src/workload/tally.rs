@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use dynaport_mongo::workload::Observed;
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Namespace, Number, Operation};
+use dynaport_mql::{Change, Namespace, Number, Operation};
 
 use super::shape::{Asked, Origin, Shape, asked, signature};
-use super::unserved::{is_tailable, obstacle};
+use super::unserved::{obstacle, refused_option};
 use crate::reservoir::Reservoir;
 
 /// An application that builds field names from its data has no end of shapes.
@@ -19,8 +19,8 @@ const SAMPLES: usize = 100;
 /// A few seconds of log say little about a rate, and taken as they are would make every test run a flood.
 pub(super) const LEAST_SECONDS: f64 = 60.0;
 
-/// The collection, the signature, and whether the cursor is tailable.
-type Key = (Namespace, String, bool);
+/// The collection, the signature, and any reason for refusing the command that the signature does not show.
+type Key = (Namespace, String, Option<String>);
 
 #[derive(Default)]
 pub(super) struct Tally {
@@ -62,7 +62,11 @@ impl Tally {
             self.unparsed += observed.executions;
             return;
         };
-        let key = (observed.namespace.clone(), signature(&operation), is_tailable(command));
+        // A signature has neither options nor what is inside a pipeline's stages.
+        let has_stages = !operation.stages.is_empty() || operation.change == Some(Change::Whole);
+        let refusal =
+            if has_stages { obstacle(command, &operation) } else { refused_option(command, &operation) };
+        let key = (observed.namespace.clone(), signature(&operation), refusal);
         let order = self.shapes.len();
         if order == MAX_SHAPES && !self.shapes.contains_key(&key) {
             self.uncounted += observed.executions;

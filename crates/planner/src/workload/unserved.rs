@@ -2,7 +2,9 @@
 
 use dynaport_mql::pipeline::Pipeline;
 use dynaport_mql::raw::{Doc, DocBuf, Value};
-use dynaport_mql::{Code, Condition, Matcher, Operation, Projection, Scope, Sort, Test, Update, options};
+use dynaport_mql::{
+    Code, Condition, Matcher, Operation, Projection, Scope, Sort, Test, Update, options, refused,
+};
 
 use super::Shape;
 
@@ -27,7 +29,7 @@ pub(crate) struct Unserved {
 
 /// Why the command cannot be served, if it cannot. `operation` is what it was read as.
 pub(super) fn obstacle(command: Doc<'_>, operation: &Operation) -> Option<String> {
-    if is_tailable(command) {
+    if options::flag(command, "tailable") {
         return Some(format!("DynamoDB has nothing like a tailable cursor; {READ_THE_STREAM}"));
     }
     let operators = operation.filter.leaves().into_iter().filter_map(|leaf| match leaf {
@@ -38,17 +40,22 @@ pub(super) fn obstacle(command: Doc<'_>, operation: &Operation) -> Option<String
         let (_, remedy) = REMEDIES.iter().find(|(operators, _)| operators.contains(&operator.as_str()))?;
         Some(format!("DynamoDB has nothing like `{operator}`; {remedy}"))
     });
-    known.or_else(|| refusal(command).map(|refusal| format!("{refusal}; rewrite the query without it")))
+    let refusal = || refused_option(command, operation).or_else(|| refusal(command));
+    known.or_else(|| refusal().map(|refusal| format!("{refusal}; rewrite the query without it")))
 }
 
-pub(super) fn is_tailable(command: Doc<'_>) -> bool {
-    options::flag(command, "tailable")
+pub(super) fn refused_option(command: Doc<'_>, operation: &Operation) -> Option<String> {
+    refused::first_in(operation.verb, statement_in(command)).map(|error| error.message)
+}
+
+fn statement_in(command: Doc<'_>) -> Doc<'_> {
+    let first_of = |list| command.get(list)?.as_array()?.values().next()?.as_document();
+    first_of("updates").or(first_of("deletes")).unwrap_or(command)
 }
 
 /// Asks the gateway's own parsers. Other errors are no obstacle: a log may have cut or masked the command.
 fn refusal(command: Doc<'_>) -> Option<String> {
-    let first_of = |list| command.get(list)?.as_array()?.values().next()?.as_document();
-    let statement = first_of("updates").or(first_of("deletes")).unwrap_or(command);
+    let statement = statement_in(command);
     let scope = Scope::default();
     let error = |(name, value): (&[u8], Value<'_>)| match name {
         b"filter" | b"query" | b"q" => Matcher::parse(value.as_document()?, &scope).err(),

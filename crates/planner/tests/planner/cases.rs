@@ -4,7 +4,7 @@
 use std::fmt::Write;
 use std::fs;
 
-use dynaport_planner::analysis::{Analysis, DesignSummary};
+use dynaport_planner::analysis::{Analysis, DesignSummary, Saving};
 use dynaport_planner::{Settings, Study, file};
 
 use crate::support::{Data, Folder};
@@ -33,6 +33,7 @@ cases! {
     an_array_gets_entries,
     restating_a_key_does_not_move_the_item,
     paging_by_id_needs_no_index_on_it,
+    id_stays_unique_unless_that_is_waived,
     a_dear_scan_hides_no_saving,
     a_key_that_is_read_too_fast_loses,
     one_huge_customer_stays_huge,
@@ -56,11 +57,21 @@ async fn check(name: &str) {
     };
     let data: Data = toml::from_str(described).unwrap();
     let folder = Folder::with(&data);
-    let settings = Settings { scale: data.scale.unwrap_or(1.0), ..folder.settings(workload) };
+    let waivers = data.waive.iter().map(|name| name.parse().unwrap()).collect();
+    let settings = Settings { scale: data.scale.unwrap_or(1.0), waivers, ..folder.settings(workload) };
     let Study { plan, analysis, .. } = folder.study(&settings).await.unwrap();
 
     let written = folder.write("plan.toml", file::render(&plan, Some(&analysis)));
     assert_eq!(file::read(&written).unwrap(), plan, "the plan's file does not say all of it");
+    // No guarantee is given up unasked.
+    let planned = &plan.collections[0];
+    assert!(planned.index_id || data.waive == ["id"]);
+    assert!(planned.indexes.iter().all(|index| !index.eventual) || workload.contains("eventual"));
+    let is_consistent = analysis.collections[0]
+        .shapes
+        .iter()
+        .all(|shape| shape.is_consistent || shape.shape.contains("secondary"));
+    assert!(is_consistent || workload.contains("eventual"));
     let found = transcript(&analysis).unwrap();
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
         return fs::write(&path, [described, workload, &found].join(RULE)).unwrap();
@@ -76,6 +87,13 @@ fn transcript(analysis: &Analysis) -> Result<String, std::fmt::Error> {
     writeln!(text, "{}", analysis.verdict.headline)?;
     for line in analysis.verdict.reasons.iter().chain(&analysis.blockers) {
         writeln!(text, "  {line}")?;
+    }
+    for Saving { waiver, monthly_dollars, collections, .. } in &analysis.savings {
+        writeln!(
+            text,
+            "  Waiving {waiver} saves ${monthly_dollars:.2}, with key{}",
+            table_key(&collections[0].design)
+        )?;
     }
     writeln!(text, "\nkey{}", table_key(&collection.design))?;
     collection.reasons.iter().try_for_each(|reason| writeln!(text, "  {reason}"))?;

@@ -1,6 +1,6 @@
 //! Hand-written workloads and prices, and the arithmetic that follows from them.
 
-use dynaport_planner::{Settings, Study};
+use dynaport_planner::{Settings, Study, Waiver};
 
 use crate::support::{Data, Folder};
 
@@ -9,7 +9,14 @@ const WRITES: &str = "[[query]]\nnamespace = 'app.things'\ninsert = 1\nper_minut
 
 fn folder() -> Folder {
     let fields = "owner: 'owner-<n%200>'".into();
-    Folder::with(&Data { documents: 400, seconds_apart: 60.0, fields, indexes: Vec::new(), scale: None })
+    Folder::with(&Data {
+        documents: 400,
+        seconds_apart: 60.0,
+        fields,
+        indexes: Vec::new(),
+        scale: None,
+        waive: Vec::new(),
+    })
 }
 
 fn assert_near(found: f64, expected: f64) {
@@ -19,7 +26,7 @@ fn assert_near(found: f64, expected: f64) {
 #[tokio::test]
 async fn bills_follow_the_rates_the_scale_and_the_prices() {
     let folder = folder();
-    let settings = folder.settings([READS, WRITES].concat());
+    let settings = Settings { waivers: vec![Waiver::Id], ..folder.settings([READS, WRITES].concat()) };
     let cost = folder.study(&settings).await.unwrap().analysis.cost;
     // A month has 2.628 million seconds, or 730 hours. Each operation takes one unit.
     assert_near(cost.on_demand.dollars, 2.628 * (100.0 * 0.125 + 10.0 * 0.625));
@@ -31,6 +38,25 @@ async fn bills_follow_the_rates_the_scale_and_the_prices() {
     assert_near(analysis.cost.on_demand.dollars, 2.628 * (1000.0 * 0.125 + 100.0 * 2.0));
     assert_eq!(analysis.collections[0].documents, 4000.0);
     assert!(analysis.prices.contains("prices.toml"), "{}", analysis.prices);
+}
+
+#[tokio::test]
+async fn a_waiver_saves_what_was_said_and_a_pin_outranks_it() {
+    let folder = folder();
+    let study = async |pin: &str, waivers: &[Waiver]| {
+        let workload = format!("{READS}{WRITES}[[collection]]\nnamespace = 'app.things'\n{pin}");
+        let settings = Settings { waivers: waivers.into(), ..folder.settings(workload) };
+        let Study { plan, analysis, .. } = folder.study(&settings).await.unwrap();
+        (plan.collections[0].index_id, analysis)
+    };
+    let ((is_checked, kept), (is_still_checked, waived)) =
+        (study("", &[]).await, study("", &[Waiver::Id]).await);
+    assert!(is_checked && !is_still_checked && waived.savings.is_empty());
+    assert_near(kept.savings[0].monthly_dollars, kept.cost.on_demand.dollars - waived.cost.on_demand.dollars);
+
+    assert!(!study("index_id = false", &[]).await.0);
+    let (is_checked, pinned) = study("index_id = true", &[Waiver::Id]).await;
+    assert!(is_checked && pinned.savings.is_empty());
 }
 
 #[tokio::test]

@@ -6,8 +6,14 @@ use dynaport_planner::{Review, design, review};
 use crate::support::{Data, Folder};
 
 async fn reviewed(metadata: &str) -> Review {
-    let data =
-        Data { documents: 1, seconds_apart: 1.0, fields: "a: 1".into(), indexes: Vec::new(), scale: None };
+    let data = Data {
+        documents: 1,
+        seconds_apart: 1.0,
+        fields: "a: 1".into(),
+        indexes: Vec::new(),
+        scale: None,
+        waive: Vec::new(),
+    };
     let folder = Folder::with(&data);
     let file = folder.write("dump/app/things.metadata.json", metadata);
     let dump = file.ancestors().nth(2).unwrap().to_str().unwrap();

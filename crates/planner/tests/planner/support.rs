@@ -25,6 +25,8 @@ pub struct Data {
     #[serde(default)]
     pub indexes: Vec<String>,
     pub scale: Option<f64>,
+    #[serde(default)]
+    pub waive: Vec<String>,
 }
 
 pub struct Folder(TempDir);

@@ -25,12 +25,14 @@ impl Sample {
                 reasons: self.texts(&["Every query is direct."]),
             },
             blockers: self.texts(&["`tags` has a text index."]),
+            refused_queries: Vec::new(),
             differences: self.texts(&["`_id` is not checked for uniqueness."]),
             evidence: vec![self.evidence()],
             written_workloads: self.texts(&["workload.toml"]),
             assumptions: self.texts(&["Rates are steady."]),
             prices: self.text("us-east-1"),
             cost: self.cost(),
+            savings: vec![self.saving()],
             collections: (0..collections).map(|number| self.collection(&format!("posts{number}"))).collect(),
         }
     }
@@ -41,6 +43,17 @@ impl Sample {
 
     fn texts(&self, texts: &[&str]) -> Vec<String> {
         texts.iter().map(|text| self.text(text)).collect()
+    }
+
+    fn saving(&self) -> Saving {
+        let CollectionAnalysis { namespace, design, .. } = self.collection("posts");
+        let monthly_dollars = 321.0 * self.factor;
+        Saving {
+            waiver: dynaport_planner::Waiver::Id,
+            consequence: self.text("a second document with the same `_id` would be accepted"),
+            monthly_dollars,
+            collections: vec![CollectionSaving { namespace, monthly_dollars, design }],
+        }
     }
 
     fn evidence(&self) -> Evidence {

@@ -24,8 +24,8 @@ pub struct Design {
 }
 
 impl Design {
-    /// Keyed by these fields, which a unique index declares to name one document. Nothing checks that `_id`
-    /// is unique, so that a write is one request: leave it to the store to make one.
+    /// Keyed by these fields, which a unique index declares to name one document. `_id` is unique too, unless
+    /// you [waive](Self::waive_id) that.
     pub fn keyed_by(partition: &[&str], sort: &[&str]) -> Self {
         let key =
             [partition, sort].concat().into_iter().fold(Builder::new(), |key, field| key.with(field, 1));
@@ -36,9 +36,15 @@ impl Design {
         Self {
             partition_key: parts(partition),
             sort_key: parts(sort),
-            index_id: false,
+            index_id: true,
             indexes: vec![IndexPlan { storage: Storage::Key, ..IndexPlan::unplaced(name, definition) }],
         }
+    }
+
+    /// Leaves `_id` unchecked: a second document with the same `_id` and another key is accepted. An insert
+    /// is then one PutItem rather than a transaction. It is safe if the store makes every `_id`.
+    pub fn waive_id(self) -> Self {
+        Self { index_id: false, ..self }
     }
 
     fn applied_to(&self, plan: CollectionPlan) -> CollectionPlan {
@@ -50,7 +56,7 @@ impl Design {
 impl Store {
     /// Creates a collection with keys of your choice, where [`create`](Self::create) keys it by `_id`.
     ///
-    /// A collection that exists, or once did, keeps its keys. It gets those of the indexes that it lacks.
+    /// A collection that exists, or once did, keeps its keys and its `index_id`. It gets those of the indexes that it lacks.
     pub async fn create_designed(&self, namespace: &Namespace, design: &Design) -> Result<Collection> {
         let indexes = declared_indexes(&design.applied_to(CollectionPlan::by_id(namespace, |_| false)))?;
         let collection = self.collection(namespace.clone());

@@ -34,7 +34,7 @@ const RECHECKS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs
 pub struct Answers {
     pub shapes: usize,
     pub replayed: u64,
-    /// Reads that are random, or that the source itself refuses.
+    /// Reads that are random or never end, or that the source itself refuses.
     pub skipped: u64,
     /// For each shape, how many answers differ only where MongoDB promises no order.
     pub unordered: BTreeMap<String, u64>,
@@ -55,6 +55,12 @@ enum Verdict {
     Unordered,
     Skipped,
     Differs(String),
+}
+
+impl Verdict {
+    fn refused(Declined { code, message }: Declined) -> Self {
+        Self::Differs(format!("the target refuses it: {message} (code {code})"))
+    }
 }
 
 struct Examiner<'a> {
@@ -130,15 +136,18 @@ impl Examiner<'_> {
     }
 
     async fn judge(&self, question: &Question) -> Result<Verdict, Error> {
+        if question.tails {
+            let [_, gateway] = &self.respondents;
+            let opened = gateway.open(&question.namespace.database, question.command.as_doc()).await?;
+            return Ok(opened.map_or_else(Verdict::refused, |()| Verdict::Skipped));
+        }
         if !question.is_repeatable() {
             return Ok(Verdict::Skipped);
         }
         let (expected, found) = match self.ask_both(question, &question.command).await? {
             (Ok(expected), Ok(found)) => (expected, found),
             (Err(_), _) => return Ok(Verdict::Skipped),
-            (_, Err(Declined { code, message })) => {
-                return Ok(Verdict::Differs(format!("the target refuses it: {message} (code {code})")));
-            }
+            (_, Err(declined)) => return Ok(Verdict::refused(declined)),
         };
         if expected.in_order == found.in_order {
             return Ok(Verdict::Same);

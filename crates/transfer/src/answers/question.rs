@@ -2,11 +2,11 @@
 
 use dynaport_mongo::workload::Observed;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Collation, Namespace, Operation, Sort, Verb};
+use dynaport_mql::{Collation, Namespace, Operation, Sort, Verb, options, refused};
 
 /// What decides an answer. The rest of a recorded command belongs to its session.
-const MEMBERS: [&str; 10] =
-    ["filter", "query", "key", "pipeline", "projection", "sort", "skip", "limit", "collation", "let"];
+const MEMBERS: [&str; 11] =
+    ["filter", "query", "key", "pipeline", "projection", "sort", "skip", "limit", "collation", "let", "hint"];
 const WRITING: [&str; 2] = ["$out", "$merge"];
 /// Two runs on one server would differ too.
 const UNREPEATABLE: [&str; 4] = ["$sample", "$rand", "$sampleRate", "$$NOW"];
@@ -20,6 +20,8 @@ pub(super) struct Question {
     pub namespace: Namespace,
     pub command: DocBuf,
     pub verb: Verb,
+    /// Whether it is a change stream or a tailable cursor, which has no last document.
+    pub tails: bool,
     /// Names fields, never values.
     pub shape: String,
 }
@@ -35,14 +37,17 @@ impl Question {
             return None;
         }
         let mut command = Builder::new().with(verb.name(), observed.namespace.collection.as_str());
-        for (name, value) in MEMBERS.iter().filter_map(|name| Some((name, recorded.get(name)?))) {
+        let members = MEMBERS.iter().chain(refused::of_statement(verb));
+        for (name, value) in members.filter_map(|name| Some((name, recorded.get(name)?))) {
             command.push(name, value);
         }
         if verb == Verb::Aggregate {
             command = command.with("cursor", DocBuf::default());
         }
         let shape = operation.shape(&observed.namespace);
-        Some(Self { namespace: observed.namespace, command: command.finish(), verb, shape })
+        let tails =
+            options::flag(recorded, "tailable") || operation.stages.iter().any(|it| it == "$changeStream");
+        Some(Self { namespace: observed.namespace, command: command.finish(), verb, tails, shape })
     }
 
     pub fn is_repeatable(&self) -> bool {

@@ -151,6 +151,9 @@ pub async fn export_source_to_s3(
         let mut both = bundle.objects(&collection.table);
         let tally = lay_out(&job, number, &mut both, &mut rejects, observer).await?;
         rejected += tally.rejected;
+        if let Some(blockers) = planned.refused_queries.of(collection.namespace()) {
+            bundle.record(collection.namespace(), &blockers)?;
+        }
         bundle.add(collection.table.plan(), custody, Some(CopyState { tally, ..state }), both)?;
     }
     let mut export = bundle.finish(&planned.views, rejects.finish(rejected, observer)?)?;

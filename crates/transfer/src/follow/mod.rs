@@ -260,6 +260,7 @@ impl Live<'_> {
     /// What keeps a cut-over from being made, each with its remedy.
     pub async fn obstacles(&self) -> Result<Vec<String>, Error> {
         let state = FollowState::load(&self.catalog).await?.ok_or(Error::NotFollowing)?;
-        Ok(state.obstacles(&followed(&self.catalog).await?))
+        let blockers = crate::blockers::obstacles(&self.catalog).await?;
+        Ok([state.obstacles(&followed(&self.catalog).await?), blockers].concat())
     }
 }

@@ -89,7 +89,7 @@ async fn resumable(
     state.require_scope(replica, selection)?;
     copies.retain(|namespace, _| replica.offers(namespace, &state.selection()));
     if let Some(path) = &copying.plan {
-        crate::planning::require_same_keys(path, &catalog.plan().await?)?;
+        crate::planning::resume_with(path, catalog).await?;
     }
     Ok(Some((state, copies.values().any(is_copying).then(|| Selection::of(copies.into_keys())))))
 }

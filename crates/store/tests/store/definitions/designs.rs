@@ -154,7 +154,7 @@ async fn a_migrated_capped_collection_is_only_read() {
 async fn a_program_chooses_its_keys_and_swaps_what_it_read() {
     let target = Target::empty().await;
     let ((here, _), (there, _)) = (target.open().await, target.open().await);
-    let (namespace, design) = (things(), Design::keyed_by(&["shop"], &["name"]));
+    let (namespace, design) = (things(), Design::keyed_by(&["shop"], &["name"]).waive_id());
     let (things, _) = tokio::try_join!(
         here.create_designed(&namespace, &design),
         there.create_designed(&namespace, &design)
@@ -185,4 +185,16 @@ async fn a_stored_option_that_cannot_be_enforced_refuses_writes() {
     assert!(refusal.code == Code::NotImplemented && refusal.message.contains("prepareUnique"), "{refusal}");
     drop_index(&things, "a").await;
     insert(&things, "{}").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_program_s_design_keeps_id_unique_unless_it_waives_that() {
+    let design = Design::keyed_by(&["shop"], &["name"]);
+    for (design, second) in [(design.clone(), Some(Code::DuplicateKey)), (design.waive_id(), None)] {
+        let target = Target::empty().await;
+        let (store, _) = target.open().await;
+        let things = store.create_designed(&things(), &design).await.unwrap();
+        things.insert_one(doc(r#"{"_id": 1, "shop": 1, "name": "a"}"#)).await.unwrap();
+        assert_eq!(code(things.insert_one(doc(r#"{"_id": 1, "shop": 2, "name": "b"}"#)).await), second);
+    }
 }
