@@ -14,8 +14,9 @@ use crate::cluster::{Cluster, GATEWAYS};
 use crate::collections::{self, INDEXED, MAIL, collection_of, id};
 use crate::wire::{Connection, Failure};
 
-/// After this long a client hangs up, and the outcome is unknown.
-const TIMEOUT: Duration = Duration::from_millis(700);
+/// After this long a client hangs up, and the outcome is unknown. It waits twice as long next time, and comes back
+/// down as replies arrive, so that a busy machine still gets work done.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(700);
 /// Then two fresh families take over, so that lists stay short and documents keep being created.
 const ELEMENTS_PER_ROUND: u32 = 50;
 const RANKS: u32 = 4;
@@ -99,10 +100,11 @@ impl Recorder {
 }
 
 pub fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
+    let mut timeout = LEAST_TIMEOUT;
     while !recorder.is_over.load(Relaxed) {
         thread::sleep(Duration::from_millis(random.u64(..40)));
         let (gateway, invoked) = (random.usize(..GATEWAYS), recorder.now());
-        let Ok(connection) = cluster.gateways[gateway].connect(TIMEOUT) else { continue };
+        let Ok(connection) = cluster.gateways[gateway].connect(timeout) else { continue };
         let (family, steps) = (recorder.family(), Vec::new());
         let mut client = Client { recorder, connection, random: random.fork(), family, steps };
         let (is_transaction, mut may_have_written) = (random.u8(..3) == 0, true);
@@ -118,6 +120,10 @@ pub fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
             Ok(()) => Outcome::Committed,
             Err(failure) if may_have_written && !failure.is_definite() => Outcome::Unknown,
             Err(_) => Outcome::Aborted,
+        };
+        timeout = match result {
+            Err(Failure::NoReply(_)) => (2 * timeout).min(16 * LEAST_TIMEOUT),
+            _ => timeout.mul_f64(0.9).max(LEAST_TIMEOUT),
         };
         if let Err(failure) = result {
             *recorder.failures.lock().unwrap().entry(failure.code()).or_default() += 1;
