@@ -100,6 +100,8 @@ async fn the_legacy_form_of_a_regex_is_one_where_the_file_or_the_user_says_so() 
     for (later, json_dialect, is_regex, is_guessed) in [
         (binary, None, true, false),
         (date, None, true, false),
+        ("NumberLong(5)", None, true, false),
+        ("[NumberLong(5), /a/]", None, false, false),
         (&both, None, false, false),
         (r#"{"$date": {"$numberLong": "5"}}"#, None, false, true),
         ("1", Some(Dialect::Legacy), true, false),

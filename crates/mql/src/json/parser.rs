@@ -135,6 +135,8 @@ impl<R: Read> Parser<'_, R> {
 
     fn regex(&mut self, start: Start) -> Result<Kind, Error> {
         let (pattern, flags) = string::read_regex(self.input)?;
+        // Whatever writes a regular expression so means a document by `$regex`.
+        self.input.shown_dialect = Some(Dialect::Current);
         self.replace(start, typed::regex(&pattern, &flags))
     }
 
@@ -169,6 +171,8 @@ impl<R: Read> Parser<'_, R> {
         let function = String::from_utf8_lossy(word).into_owned();
         let value = match self.input.skip_blanks()? {
             Some(b'(') => {
+                // Only `mongoimport --legacy` reads such a call.
+                self.input.shown_dialect.get_or_insert(Dialect::Legacy);
                 self.array(b')')?;
                 shell::call(&function, &self.out[start.bson..])
             }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 
 use bson::{Bson, DateTime, Document, doc};
-use dynaport_mql::json::{self, Documents, Parsed, ReadError};
+use dynaport_mql::json::{self, Dialect, Documents, Parsed, ReadError};
 use dynaport_mql::raw::{Doc, MAX_DEPTH, MAX_DOCUMENT_BYTES};
 use dynaport_testkit::{Mongod, arbitrary, bson_corpus, config, shared_data, tool};
 use proptest::collection::vec;
@@ -297,7 +297,9 @@ fn public_files_give_the_bytes_that_mongoimport_stores() {
         run("mongoimport", &arguments);
         let mut dump = &run("mongodump", &["--db=test", "--out=-"])[..];
 
-        for parsed in Documents::new(File::open(&path).unwrap()) {
+        let documents = || Documents::new(File::open(&path).unwrap());
+        let dialect = documents().detect_dialect().unwrap_or(Dialect::Current);
+        for parsed in documents().in_dialect(move || dialect) {
             let Parsed { bson, line } = parsed.unwrap();
             let length = u32::from_le_bytes(*dump.first_chunk().unwrap());
             let theirs = Doc::parse(dump.split_off(..length as usize).unwrap()).unwrap();
