@@ -1,5 +1,6 @@
 //! A copy and the application never write to one collection at once, and neither undoes the other.
 
+use bson::{Document, doc};
 use dynaport_local::Operation::BatchWriteItem;
 use dynaport_local::{Fault, Faults};
 
@@ -27,12 +28,18 @@ fn a_collection_is_closed_until_its_copy_is_whole_and_no_copy_resumes_in_an_open
     );
     local.set_faults(Faults::default());
     assert_eq!(custody(&sandbox), r#""copying""#);
+    let gateway = sandbox.serve(&[]);
+    let users = gateway.client().database("shop").collection::<Document>("users");
+    for filter in [doc! {}, doc! {"_id": 1}] {
+        let refusal = block_on(users.count_documents(filter)).unwrap_err().to_string();
+        assert!(refusal.contains("until its copy has finished"), "{refusal}");
+    }
 
     set_custody(&sandbox, OPEN);
     sandbox.run(&["copy", "dump"]).fails(2, &[USERS, "could undo their writes"]);
     set_custody(&sandbox, r#""copying""#);
     sandbox.run(&["copy", "dump"]).json(0);
-    assert_eq!(custody(&sandbox), OPEN);
+    assert_eq!((custody(&sandbox), block_on(users.count_documents(doc! {})).unwrap()), (OPEN.into(), 30));
 
     set_custody(&sandbox, r#"{"target":{"cut_over":true}}"#);
     for arguments in [&["copy", "dump"][..], &["copy", "dump", "--start-over", "--discard-writes"]] {

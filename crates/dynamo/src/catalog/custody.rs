@@ -42,7 +42,30 @@ impl Record for Written {
     const KIND: &'static str = "written";
 }
 
+/// As much of a copy's progress as a gateway needs.
+#[derive(Serialize, Deserialize)]
+struct CopyProgress {
+    stage: CopyStage,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum CopyStage {
+    Copying {},
+    Copied,
+    Verified {},
+}
+
+impl Record for CopyProgress {
+    const KIND: &'static str = "copy";
+}
+
 impl Catalog {
+    /// Whether a copy of the collection has begun and not finished.
+    pub async fn is_being_copied(&self, namespace: &Namespace) -> Result<bool, Error> {
+        Ok(matches!(self.get(namespace).await?, Some(CopyProgress { stage: CopyStage::Copying {} })))
+    }
+
     pub async fn note_written(&self, namespace: &Namespace) -> Result<(), Error> {
         self.put(namespace, &Written {}).await
     }

@@ -139,6 +139,7 @@ fn concerns_one_document(error: &Error) -> bool {
         Code::HostUnreachable
             | Code::NetworkTimeout
             | Code::ExceededTimeLimit
+            | Code::IngressRequestRateLimitExceeded
             | Code::ShutdownInProgress
             | Code::NotWritablePrimary
     );

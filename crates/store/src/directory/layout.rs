@@ -38,6 +38,8 @@ pub(crate) struct Layout {
     unenforced: Option<Unenforced>,
     /// Set once the catalog says that the application writes to this copy, or need not say it.
     pub(super) is_noted_as_written: OnceCell<()>,
+    /// Set once the catalog says that no copy is still filling it.
+    pub(super) is_whole: OnceCell<()>,
     pub deleter: Deleter,
     /// The TTL indexes whose expired documents are hidden until they are deleted.
     pub slow_expiry: Vec<IndexSpec>,
@@ -87,6 +89,7 @@ impl Layout {
                 .find(|found| found.option != "validator"),
             definition: definition.clone(),
             is_noted_as_written: OnceCell::new(),
+            is_whole: OnceCell::new(),
             permits: Permits::default(),
             deleter,
             slow_expiry,

@@ -6,6 +6,7 @@ mod lease;
 mod permit;
 mod snapshot;
 mod validator;
+mod whole;
 mod written;
 
 use std::collections::HashMap;

@@ -35,10 +35,8 @@ pub(super) struct ImpliedOrder {
 #[derive(Clone)]
 pub(super) enum OrderSource {
     Index(Arc<IndexBounds>),
-    /// `$natural`. No order of insertion is stored, and only ObjectIds can stand for it.
+    /// `$natural`, or a capped collection. No order of insertion is stored, and only ObjectIds can stand for it.
     Natural,
-    /// A capped collection is read in its order of insertion. That of `_id` is the nearest there is.
-    Capped,
 }
 
 /// The part of an index that MongoDB would walk. An array's place in the order is that of its first element
@@ -78,7 +76,7 @@ impl Hinted {
             (Some(descending), _) => return by_id(descending, OrderSource::Natural),
             (None, Some(hint)) => hint,
             (None, None) if options::flag(layout.options.as_doc(), "capped") => {
-                return by_id(false, OrderSource::Capped);
+                return by_id(false, OrderSource::Natural);
             }
             (None, None) => return Ok(Self::default()),
         };

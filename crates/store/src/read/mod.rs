@@ -164,6 +164,7 @@ impl Collection {
 
     async fn count_items(&self, layout: &Arc<Layout>, selection: &Selection) -> Result<u64> {
         const PAGE_ITEMS: u64 = 100_000;
+        self.store.0.directory.require_whole(layout).await?;
         let (operation, began) = (&selection.operation, SystemTime::now());
         self.store.admit_scan(&self.namespace, operation)?;
         let consistency = if operation.accepts_lag { Consistency::Eventual } else { Consistency::Strong };

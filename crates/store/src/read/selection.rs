@@ -213,6 +213,7 @@ impl Selection {
     /// [`Self::rows`] as DynamoDB has them, whatever a transaction has changed.
     pub async fn stored_rows(&self) -> Result<Rows> {
         let Some(layout) = &self.layout else { return Ok(stream::empty().boxed()) };
+        self.collection.store.0.directory.require_whole(layout).await?;
         let route = layout.read.route(&self.operation);
         if self.collection.limits_scans && route.scans() {
             self.collection.store.admit_scan(&layout.namespace, &self.operation)?;
@@ -282,7 +283,7 @@ impl Selection {
             ready(match ids[0] == ids[1] || ids.iter().all(|id| id.kind() == Kind::ObjectId) {
                 true => Ok(row),
                 false => Err(Error::not_implemented(
-                    "`$natural` order where an `_id` is not an ObjectId: no order of insertion is stored",
+                    "the order of insertion ($natural, or a capped collection) where an `_id` is not an ObjectId; add a sort",
                 )),
             })
         };

@@ -64,18 +64,26 @@ async fn under_the_default_key_a_get_and_a_keyed_update_are_one_request_each() {
 
 #[tokio::test]
 async fn the_order_of_id_is_given_even_if_it_does_not_fit_in_memory() {
-    for (options, hint) in [("{}", Some(OwnedValue::from("_id_"))), ("{capped: true, size: 9999}", None)] {
-        let target = Target::planned(json!({"partition_key": ["_id"]})).await;
-        with_posts(&target, 60).await.0.close().await;
-        let mut plan = target.definition().await.plan;
-        plan.options = Some(options.into());
-        target.catalog.save([(&plan.namespace, &plan)]).await.unwrap();
+    let target = Target::planned(json!({"partition_key": ["_id"]})).await;
+    with_posts(&target, 60).await.0.close().await;
+    let query = Query { hint: Some(OwnedValue::from("_id_")), ..Query::default() };
+    let (_store, posts) = target.open_with(Settings { sort_bytes: 4096, ..Settings::default() }).await;
+    assert_eq!(ids(&all(&posts, query.clone()).await), Vec::from_iter(0..60));
+    let (_store, posts) = target.open_with(Settings { sort_bytes: 500, ..Settings::default() }).await;
+    let outcome = posts.find(query).await.unwrap().try_collect::<Vec<_>>().await;
+    assert_eq!(code(outcome), Some(Code::QueryExceededMemoryLimitNoDiskUseAllowed));
+}
 
-        let query = Query { hint, ..Query::default() };
-        let (_store, posts) = target.open_with(Settings { sort_bytes: 4096, ..Settings::default() }).await;
-        assert_eq!(ids(&all(&posts, query.clone()).await), Vec::from_iter(0..60));
-        let (_store, posts) = target.open_with(Settings { sort_bytes: 500, ..Settings::default() }).await;
-        let outcome = posts.find(query).await.unwrap().try_collect::<Vec<_>>().await;
-        assert_eq!(code(outcome), Some(Code::QueryExceededMemoryLimitNoDiskUseAllowed));
-    }
+#[tokio::test]
+async fn a_capped_collection_is_not_read_in_an_order_that_may_not_be_that_of_insertion() {
+    let target = Target::planned(json!({"partition_key": ["_id"]})).await;
+    with_posts(&target, 5).await.0.close().await;
+    let mut plan = target.definition().await.plan;
+    plan.options = Some("{capped: true, size: 9999}".into());
+    target.catalog.save([(&plan.namespace, &plan)]).await.unwrap();
+
+    let (_store, posts) = target.open().await;
+    assert_eq!(code(posts.find_one(Query::default()).await), Some(Code::NotImplemented));
+    let sorted = Query { sort: doc("{_id: 1}"), ..Query::default() };
+    assert_eq!((ids(&all(&posts, sorted).await), count(&posts, "{}").await), (Vec::from_iter(0..5), 5));
 }
