@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
+use aws_sdk_dynamodb::types::AttributeValue;
 use bson::{Document, doc};
 use mongodb::IndexModel;
 use mongodb::options::IndexOptions;
@@ -48,6 +49,17 @@ fn what_it_cannot_mend_is_listed() {
     let problem = &sandbox.journal("damage.jsonl")[0]["problem"];
     assert_eq!(problem, "_id 1: it shares a unique value with _id 2; change or delete one");
     sandbox.run(&["repair", "--ns", "other.*"]).fails(2, &["selects none"]);
+}
+
+#[test]
+fn edits_that_break_the_rules_for_an_sdk_are_mended_or_listed() {
+    let sandbox = migrated();
+    let (dynamo, number) = (&sandbox.dynamo, |text: &str| AttributeValue::N(text.into()));
+    dynamo.put(TABLE, &dynamo.item(TABLE, "name", "n1"), [("name", text("new")), ("$rev", number("2"))]);
+    dynamo.put(TABLE, &dynamo.item(TABLE, "name", "n2"), [("_id", number("77"))]);
+    let result = sandbox.run(&["repair"]).json(3);
+    assert_eq!([&result["entries_added"], &result["entries_removed"], &result["damaged"]], [1, 1, 1]);
+    assert!(sandbox.journal("damage.jsonl")[0]["problem"].as_str().unwrap().contains("belongs at !b77"));
 }
 
 #[test]

@@ -66,7 +66,13 @@ impl Revision {
     pub fn unchanged(&self) -> Expression {
         match self.0.first() {
             Some(newest) => Expression::default().and_text(REVISIONS[0], Some(newest)),
-            None => Expression::present().and_text(REVISIONS[0], None),
+            // An SDK may have left it out, or set it to something other than text.
+            None => {
+                let mut condition = Expression::present();
+                let (name, text) = (condition.name(REVISIONS[0]), condition.text("S"));
+                condition.require(format!("NOT attribute_type({name}, {text})"));
+                condition
+            }
         }
     }
 

@@ -38,6 +38,9 @@ pub struct State {
     /// a cursor that it is another.
     #[serde(default)]
     pub incarnation: u64,
+    /// While [`Phase::Clearing`]: whether those indexes were once ready, and are not those of a failed build.
+    #[serde(default)]
+    pub was_retired: bool,
     /// The planned keys of indexes that were dropped, for when they are declared again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shelved: Vec<IndexPlan>,

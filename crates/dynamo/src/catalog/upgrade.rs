@@ -50,11 +50,12 @@ impl Catalog {
     /// A new version makes them read the marker, and then they stop as their leases lapse.
     async fn stop_old_gateways(&self) -> Result<(), Error> {
         let leases = self.items(OLD_GATEWAYS).await?;
+        // Even if none seems to be running: a frozen one must find a new version when it wakes.
+        self.raise_version().await?;
         // A clock that is further out than this could not have signed the lease's renewal.
         let long_ago = unix_millis().saturating_sub(2 * LATEST_LANDING.as_millis() as u64);
         if leases.iter().any(|lease| number(lease, "expires") > long_ago) {
             tracing::warn!("upgrading the catalog: gateways of the earlier release stop serving now");
-            self.raise_version().await?;
             tokio::time::sleep(OLD_LEASE).await;
         }
         let removal = |lease| {

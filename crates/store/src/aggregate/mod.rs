@@ -73,7 +73,7 @@ impl Collection {
         let input = resolved.feed(&pipeline.source, reading, &execution).await?;
         let documents = self.run(&pipeline, input, &execution);
         match &pipeline.output {
-            None => return Ok(self.isolated(documents)),
+            None => return Ok(self.isolated(documents, |doc| doc)),
             Some(Output::Replace(target)) => Box::pin(self.target(target).replace_all(documents)).await?,
             Some(Output::Merge(merge)) => {
                 self.target(&merge.into).merge_all(documents, merge, &execution.scope).await?

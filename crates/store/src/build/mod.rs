@@ -76,6 +76,7 @@ impl Directory {
 
         let mut next = layout.definition.clone();
         let mut failure = None;
+        next.state.was_retired = matches!(state.phase, Phase::Retiring { .. });
         next.state.phase = match (self.work(&layout).await, &state.phase) {
             (Err(Stop::Superseded), _) => return Ok(None),
             (Err(Stop::Impossible(error)), Phase::Building { indexes }) => {
@@ -118,6 +119,10 @@ impl Directory {
                     Table::new(&CollectionPlan { indexes: indexes.clone(), ..layout.write.plan().clone() });
                 if !former.is_ok_and(|former| expires_alike(&former, &layout.write)) {
                     self.backfill(layout, &[]).await?;
+                    // A late write could bring a time of expiry back.
+                    if !layout.write.expires() {
+                        self.stop_native_ttl(layout).await.map_err(Stop::Failed)?;
+                    }
                 }
             }
             Phase::Dropping => {

@@ -69,6 +69,7 @@ impl Layout {
         let mut slow_expiry = deleter.slow_indexes(&read);
         // What a dropped index had expired stays hidden until the backfill has deleted it.
         if let Phase::Retiring { indexes } | Phase::Clearing { indexes } = &definition.state.phase
+            && (definition.state.was_retired || matches!(definition.state.phase, Phase::Retiring { .. }))
             && deleter == Deleter::Sweeper
             && let Ok(former) = compile(&CollectionPlan { indexes: indexes.clone(), ..plan.clone() })
         {

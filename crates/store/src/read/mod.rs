@@ -121,7 +121,7 @@ impl Collection {
             None => None,
         };
         let selection = Selection::new(self, layout, &query, adjust)?;
-        Ok(self.isolated(selection.cached(&query, self.read(&selection, &query)).await?))
+        selection.cached(&query, self.read(&selection, &query)).await
     }
 
     async fn read(&self, selection: &Selection, query: &Query) -> Result<Documents> {
@@ -144,7 +144,13 @@ impl Collection {
             to_remember.take().iter().for_each(|layout| store.0.recent.remember(layout, &row));
             if keeps_all { Ok(row.doc) } else { criteria.project(row.doc.as_doc()) }
         };
-        Ok(rows.take(limit).map(project).boxed())
+        let mut rows = self.isolated(rows.take(limit).boxed(), |row| &row.doc);
+        if let Some(transaction) =
+            self.transaction.as_ref().filter(|_| self.batches.is_some() && self.scope.is_none())
+        {
+            rows = transaction.up_to_date(selection, rows).await?;
+        }
+        Ok(rows.map(project).boxed())
     }
 
     /// The cache holds documents, so the count passes through it as one.

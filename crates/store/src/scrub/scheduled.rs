@@ -64,7 +64,7 @@ async fn scrub_what_is_due(
         if last.is_none() && concerned.iter().all(|(id, ..)| progress[id].scrubbed.contains(&done)) {
             continue;
         }
-        if last.is_some() && layout.write.has_entries() {
+        if last.is_some() && (layout.write.has_entries() || !layout.write.expires()) {
             directory.stop_native_ttl(layout).await?;
         }
         // Only the last scrub is worth a checkpoint: it covers all that an earlier one would have.
@@ -91,7 +91,6 @@ async fn scrub_what_is_due(
 
 fn concerns(scrub: &PendingScrub, layout: &Layout) -> bool {
     layout.definition.exists()
-        && (layout.write.has_entries() || layout.write.expires())
         && layout.definition.state.version > scrub.after_version
         && scrub.table.as_deref().is_none_or(|table| *table == *layout.tables.main)
 }

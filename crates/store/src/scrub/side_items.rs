@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use dynaport_dynamo::{Action, Consistency};
+use dynaport_dynamo::{Action, Aftermath, Consistency};
 use dynaport_layout::names::PARTS;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{Expression, Item, ItemKey, Revision};
 
-use super::Scrubber;
 use super::stored::StoredItem;
+use super::{Purpose, Scrubber};
 use crate::build::Stop;
 
 /// Parts are written before their item. A gateway gives up ten minutes after it has named them, and its last
@@ -26,7 +26,14 @@ impl Scrubber<'_> {
         let owned = page.iter().filter_map(|item| ItemKey::of(item).zip(side::owner(item)));
         let (parts, entries): (Vec<_>, Vec<_>) = owned.partition(|(key, _)| side::is_part(key));
         self.charge(parts.len() as f64 * PART_READ_UNITS + entries.len() as f64 / 32.0);
-        for (part, owner) in parts {
+        // After a forced failover, a part's item may still be in the Region that was lost.
+        let keeps_parts = matches!(self.purpose, Purpose::Repair { options, .. } if options.keep_parts)
+            || self
+                .directory
+                .dynamo
+                .routing()
+                .is_some_and(|routing| routing.epoch.aftermath != Aftermath::None);
+        for (part, owner) in parts.into_iter().filter(|_| !keeps_parts) {
             self.scrub_part(part, &owner).await?;
         }
         if only_parts { Ok(()) } else { self.scrub_entries(entries).await }

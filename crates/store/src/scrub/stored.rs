@@ -58,7 +58,7 @@ impl Scrubber<'_> {
         let wanted = match document.unwrap_or(Err(Undecodable::MissingPart(0))) {
             Ok(bson) => {
                 self.charge(bson.len() as f64 / READ_UNIT_BYTES);
-                self.wanted_for(&bson).map_err(|error| Unfit { error, lacks_parts: false })
+                self.wanted_for(&key, &bson).map_err(|error| Unfit { error, lacks_parts: false })
             }
             Err(cause) => Err(Unfit {
                 lacks_parts: matches!(cause, Undecodable::MissingPart(_)),
@@ -71,8 +71,15 @@ impl Scrubber<'_> {
         Ok(StoredItem { key, revision: Revision::of(item), expiry: item.get(EXPIRY).cloned(), wanted })
     }
 
-    fn wanted_for(&self, bson: &[u8]) -> Result<Wanted, Error> {
+    fn wanted_for(&self, key: &ItemKey, bson: &[u8]) -> Result<Wanted, Error> {
         let stored = self.layout.write.store(bson).map_err(unstorable)?;
+        if stored.item.key != *key {
+            let message = format!(
+                "the item at {key} belongs at {}, since a field of its key was edited",
+                stored.item.key
+            );
+            return Err(Error::new(Code::OperationFailed, message));
+        }
         let doc = Doc::parse(bson).expect("it has just been stored");
         if let Purpose::Backfill { indexes: built } = self.purpose {
             let mut indexes = self

@@ -3,13 +3,16 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use dynaport_mql::raw::MAX_DOCUMENT_BYTES;
+use dynaport_mql::Namespace;
+use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Transaction, ended};
 use crate::directory::Layout;
 use crate::read::{Row, Rows, Selection};
-use crate::{Collection, Documents, Result};
+use crate::write::Edit;
+use crate::{Collection, Result};
 
 /// More than a cursor's usual first batch. Each later chunk is twice the last, so that validating after
 /// each costs a small multiple of the whole.
@@ -35,11 +38,51 @@ impl Transaction {
         let rows = outside.stored_rows().await?.map_ok(Some).chain(stream::iter([Ok(None)]));
         Ok(rows.try_filter_map(note).boxed())
     }
+
+    /// A cursor's rows, each as the transaction has left it by the time that it is handed out. The cursor has
+    /// read ahead, and the transaction may write between its batches.
+    pub(crate) async fn up_to_date(&self, selection: &Selection, rows: Rows) -> Result<Rows> {
+        let (transaction, namespace) = (self.clone(), selection.collection.namespace.clone());
+        let (at_first, criteria) = (Arc::new(self.edits_of(&namespace).await?), selection.criteria.clone());
+        let update = move |row: Row| {
+            let (transaction, namespace) = (transaction.clone(), namespace.clone());
+            let (at_first, criteria) = (at_first.clone(), criteria.clone());
+            async move {
+                let now = transaction.edits_of(&namespace).await?;
+                match [&now, &*at_first].map(|edits| version_in(edits, &row)) {
+                    [now, at_first] if now == at_first => Ok(Some(row)),
+                    [Some(Some(doc)), _] if criteria.admit(doc.as_doc())? => {
+                        Ok(Some(Row { doc: doc.clone(), ..row }))
+                    }
+                    _ => Ok(None),
+                }
+            }
+        };
+        Ok(rows.try_filter_map(update).boxed())
+    }
+
+    async fn edits_of(&self, namespace: &Namespace) -> Result<Vec<Edit>> {
+        let edits = self.edits.lock().await;
+        let all = edits.as_ref().ok_or_else(ended)?.iter();
+        Ok(all.filter(|edit| edit.layout.namespace == *namespace).cloned().collect())
+    }
+}
+
+/// What the edits have made of the row's document, if they concern it. `Some(None)` if they have deleted it.
+fn version_in<'e>(edits: &'e [Edit], row: &Row) -> Option<Option<&'e DocBuf>> {
+    let written = edits.iter().flat_map(|edit| &edit.after).find(|doc| doc.get("_id") == Some(row.id()));
+    let is_touched =
+        written.is_some() || edits.iter().flat_map(|edit| &edit.before).any(|old| old.id() == row.id());
+    is_touched.then_some(written)
 }
 
 impl Collection {
-    /// The same documents. In a transaction, each comes only once all that was read for it is validated.
-    pub(crate) fn isolated(&self, documents: Documents) -> Documents {
+    /// The same rows or documents. In a transaction, each comes only once all that was read for it is validated.
+    pub(crate) fn isolated<T: Send + 'static>(
+        &self,
+        documents: BoxStream<'static, Result<T>>,
+        doc_of: fn(&T) -> &DocBuf,
+    ) -> BoxStream<'static, Result<T>> {
         // A pipeline's own reads are validated together, with its answer.
         let Some(transaction) = self.transaction.clone().filter(|_| self.scope.is_none()) else {
             return documents;
@@ -52,7 +95,7 @@ impl Collection {
                 while !has_ended && chunk.len() < size && bytes < CHUNK_BYTES {
                     let next = documents.next().await;
                     match &next {
-                        Some(Ok(document)) => bytes += document.as_bytes().len(),
+                        Some(Ok(document)) => bytes += doc_of(document).as_bytes().len(),
                         _ => has_ended = true,
                     }
                     chunk.extend(next);

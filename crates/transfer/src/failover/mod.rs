@@ -266,8 +266,11 @@ impl Run<'_> {
 
     /// Unpaced, since writes may be waiting, and from the beginning, since more may have arrived.
     async fn repair(&self, region: &Context) -> Result<Repair, Error> {
-        let options =
-            RepairOptions { discard_incomplete: self.options.discard_incomplete, ..RepairOptions::default() };
+        let options = RepairOptions {
+            discard_incomplete: self.options.discard_incomplete,
+            keep_parts: true,
+            ..RepairOptions::default()
+        };
         repair::run(region, None, options).await
     }
 

@@ -69,7 +69,6 @@ impl<'a> Live<'a> {
                 return Err(Error::OtherScope(state.source));
             }
         }
-        catalog.upgrade().await?;
         Ok(Self { context, catalog, replica, allow_drop })
     }
 

@@ -19,6 +19,7 @@ pub(crate) async fn in_turn<T>(
     catalog: &Catalog,
     work: impl AsyncFnOnce(&Catalog) -> Result<T, Error>,
 ) -> Result<T, Error> {
+    catalog.upgrade().await?;
     let place = Lease::acquire(catalog, WAITING).await?;
     let turn = Lease::acquire(catalog, TURN).await?;
     place.release().await?;

@@ -26,6 +26,8 @@ pub(super) async fn require_repairable(
     let refuse =
         |problem: &str| Err(Error::NoRepair { namespace: namespace.clone(), problem: problem.into() });
     let custody = require_custody(catalog, collection).await?;
+    // A gateway of format 1 would not say that it writes.
+    catalog.upgrade().await?;
     if definition.is_some_and(|found| !found.exists() || found.state.is_created) {
         return refuse("it was dropped or renamed through a gateway; use --start-over to copy it again");
     }

@@ -77,6 +77,7 @@ async fn dynamodbs_own_ttl_obeys_a_changed_index_and_yields_to_entries() {
     assert_eq!((target.local.delete_expired().await.unwrap(), target.audit().await), (0, 0));
     assert_eq!(count(&things, "{}").await, 1);
     drop_index(&things, "ttl").await;
+    assert!(!target.dynamo.is_expiring("shop.things").await.unwrap());
     assert_eq!(target.audit().await, 0);
 
     index(&things, HOURLY).await.unwrap();
@@ -129,6 +130,20 @@ async fn an_index_is_built_though_dynamodbs_ttl_goes_on_and_expired_values_are_f
         (target.audit().await, target.catalog.slots::<PendingScrub>("ttl/").await.unwrap().len()),
         (2, 1)
     );
+}
+
+#[tokio::test]
+async fn a_ttl_index_whose_build_fails_expires_nothing() {
+    let planned = json!({"name": "ttl", "definition": r#"{"key": {"at": 1}}"#, "proposed": true, "storage": "lsi", "sort_key": ["at"]});
+    let target =
+        Target::planned(json!({"partition_key": ["u"], "sort_key": ["_id"], "index": [planned]})).await;
+    target.catalog.save([(&things(), &Verified {})]).await.unwrap();
+    let (_, things) = target.open().await;
+    for _ in 0..2 {
+        insert(&things, &format!(r#"{{"u": 1, "v": 1, "at": {PAST}}}"#)).await.unwrap();
+    }
+    let built = things.create_indexes(vec![doc(HOURLY), doc(r#"{"key": {"v": 1}, "unique": true}"#)]).await;
+    assert_eq!((code(built), count(&things, "{}").await), (Some(Code::DuplicateKey), 2));
 }
 
 #[tokio::test]

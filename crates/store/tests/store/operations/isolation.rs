@@ -298,3 +298,18 @@ async fn a_collection_is_created_by_the_commit() {
     }
     assert_eq!(count(&things, "{}").await, 3);
 }
+
+#[tokio::test]
+async fn a_cursor_sees_what_its_transaction_writes_ahead_of_it() {
+    let (_target, store, things) = things_with(&["{_id: 1}", "{_id: 2}", "{_id: 3}", "{_id: 4}"]).await;
+    let things = things.within(&store.begin());
+    insert(&things, "{_id: 5}").await.unwrap();
+    let query = Query { sort: doc("{_id: 1}"), ..matching("{done: null}") };
+    let mut cursor = things.clone().in_batches(&dynaport_store::Batches::new(1)).find(query).await.unwrap();
+    assert_eq!(cursor.try_next().await, Ok(Some(doc("{_id: 1}"))));
+
+    update(&things, "{_id: 2}", BUMP).await.unwrap();
+    update(&things, "{_id: 3}", "{$set: {done: true}}").await.unwrap();
+    assert_eq!(things.delete_many(matching("{_id: {$in: [4, 5]}}")).await, Ok(2));
+    assert_eq!(cursor.try_collect::<Vec<_>>().await, Ok(vec![doc("{_id: 2, n: 1}")]));
+}
