@@ -20,11 +20,12 @@ impl Summary<'_> {
 
 pub(super) fn repaired(repair: &Repair) -> String {
     let tally = &repair.tally;
-    let [added, removed, items, parts, expiries] = [
+    let [added, removed, items, parts, reassigned, expiries] = [
         tally.entries_added,
         tally.entries_removed,
         tally.items_removed,
         tally.parts_removed,
+        tally.parts_corrected,
         tally.expiries_corrected,
     ]
     .map(number);
@@ -34,7 +35,9 @@ pub(super) fn repaired(repair: &Repair) -> String {
     } else {
         text += if repair.dry_run { "This is a dry run; these changes were not made.\n" } else { "" };
         text += &format!("Index entries added: {added}; removed: {removed}. Items removed: {items}. ");
-        text += &format!("Parts removed: {parts}. Times of expiry corrected: {expiries}.\n");
+        text += &format!(
+            "Parts removed: {parts}; corrected: {reassigned}. Times of expiry corrected: {expiries}.\n"
+        );
     }
     for namespace in &repair.resumed {
         text += &format!("{namespace}: it went on from an interrupted repair, whose counts are included.\n");

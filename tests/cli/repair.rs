@@ -63,6 +63,20 @@ fn edits_that_break_the_rules_for_an_sdk_are_mended_or_listed() {
 }
 
 #[test]
+fn a_side_item_that_names_the_wrong_owner_costs_no_document() {
+    let large = bson(&format!("{{_id: 1, name: 'a', text: '{}'}}", "x".repeat(500_000)));
+    let sandbox = Sandbox::with(TABLE, std::slice::from_ref(&large), &[INDEX]);
+    sandbox.run(&["migrate", "dump"]).json(0);
+    let (dynamo, sound) = (&sandbox.dynamo, sandbox.dynamo.items(SIDE));
+    dynamo.put(SIDE, &sound[0], [("$owner_pk", text("nobody"))]);
+    dynamo.put(SIDE, &sound[2], [("$owner_sk", text("no sort key"))]);
+    dynamo.put(SIDE, &sound[2], [("$pk", text("name_1#b")), ("$owner_sk", text("no sort key"))]);
+    sandbox.run(&["repair"]).json(0);
+    assert!(dynamo.items(SIDE) == sound);
+    assert_same(&sandbox.exported()[TABLE], &[large]);
+}
+
+#[test]
 fn a_frozen_gateway_leaves_no_document_out_of_a_new_index() {
     let sandbox = Sandbox::new();
     let [frozen, builder] = [(); 2].map(|()| sandbox.serve(&["--lease", "1s"]));

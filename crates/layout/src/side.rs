@@ -34,6 +34,18 @@ pub fn is_owned_by(owner: &ItemKey) -> Expression {
         .and_text(OWNER_SORT, owner.sort.as_deref())
 }
 
+/// The update that gives a side item to this item.
+pub fn reassignment(owner: &ItemKey) -> Expression {
+    let mut update = Expression::present();
+    for (attribute, text) in [(OWNER_PARTITION, Some(&owner.partition)), (OWNER_SORT, owner.sort.as_ref())] {
+        if let Some(text) = text {
+            let (name, text) = (update.name(attribute), update.text(text));
+            update.set(&name, &text);
+        }
+    }
+    update
+}
+
 /// Whether a side item is an entry of the index with this name.
 pub fn is_entry_of(key: &ItemKey, index: &str) -> bool {
     let mut name = String::new();

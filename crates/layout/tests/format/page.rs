@@ -172,9 +172,9 @@ fn native_index_keys_and_expiry() {
         "storage": "gsi", "partition_key": ["queue"], "sort_key": ["at"],
     }]}));
     let item = |doc| table.store(&bson(doc)).unwrap().item.to_item();
-    let due = item("{_id: 1, queue: '', at: {$date: 1}}");
+    let due = item("{_id: 1, queue: '', at: {$date: 4102444800001}}");
     assert_eq!(due["$pk_due"].as_text(), Some("$"));
-    assert_eq!(due["$sk_due"].as_text(), Some("~t1970-01-01T00:00:00.001Z"));
-    assert_eq!(due["$ttl"], Attribute::Number("61".into()));
+    assert_eq!(due["$sk_due"].as_text(), Some("~t2100-01-01T00:00:00.001Z"));
+    assert_eq!(due["$ttl"], Attribute::Number("4102444861".into()));
     assert!(item("{_id: 1}").keys().eq(["$pk", "$rev", "$shape", "_id"]));
 }

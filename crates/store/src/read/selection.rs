@@ -30,6 +30,8 @@ pub(crate) struct Selection {
     pub operation: Operation,
     /// Told of each stored document that is read and does not match.
     pub on_rejected: Option<RowObserver>,
+    /// Whether the filter calls `$rand`. Only a transaction asks.
+    pub has_random_filter: bool,
     pub(super) skip: u64,
     /// Set if `sort` comes from a hint or from `$natural`.
     implied: Option<ImpliedOrder>,
@@ -143,6 +145,7 @@ impl Selection {
         let expiring = layout.clone().filter(|layout| layout.hides_expired() && !collection.sees_expired);
         operation.returns = operation.returns.filter(|_| hinted.is_none() && expiring.is_none());
         let criteria = Arc::new(Criteria { matcher, projection, hinted, expiring });
+        let has_random_filter = collection.transaction.is_some() && calls_rand(query.filter.as_doc());
         let (collection, skip) = (collection.clone(), query.skip);
         let selection = Self {
             collection,
@@ -152,6 +155,7 @@ impl Selection {
             sort,
             operation,
             on_rejected: None,
+            has_random_filter,
             skip,
             implied: None,
         };
@@ -326,6 +330,13 @@ fn with_current_catalog(directory: Directory, rows: Rows) -> Rows {
         Ok(row.transpose()?.map(|row| (row, (directory, rows))))
     };
     stream::try_unfold((directory, rows), next).boxed()
+}
+
+fn calls_rand(expression: Doc<'_>) -> bool {
+    expression.fields().any(|(name, value)| {
+        name == b"$rand"
+            || name != b"$literal" && value.as_document().or(value.as_array()).is_some_and(calls_rand)
+    })
 }
 
 fn keeps_order(access: &Access) -> bool {

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use dynaport_dynamo::{Action, Consistency, Outcome};
+use dynaport_layout::side::Overflow;
 use dynaport_layout::{Item, ItemKey, side};
 use dynaport_mql::{Code, Error};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::side_items::PART_READ_UNITS;
 use super::stored::{StoredItem, Unfit, Wanted};
 use super::{Purpose, Scrubber};
 use crate::build::Stop;
@@ -27,6 +29,9 @@ impl Scrubber<'_> {
         let mut items = Vec::with_capacity(page.len());
         for item in &page {
             items.push(self.examine(item).await?);
+            if let (Purpose::Repair { .. }, Ok(Some(overflow))) = (self.purpose, Overflow::of(item)) {
+                self.claim_parts(&ItemKey::of(item).unwrap_or_default(), &overflow).await?;
+            }
         }
         if !matches!(self.purpose, Purpose::Backfill { .. }) {
             // Nearly all are right, and one batch of reads shows that.
@@ -46,6 +51,18 @@ impl Scrubber<'_> {
             .map(Ok)
             .try_for_each_concurrent(ITEM_CONCURRENCY, |item| self.scrub(Some(item)))
             .await
+    }
+
+    /// A part that names another owner would be taken for an orphan.
+    async fn claim_parts(&self, owner: &ItemKey, overflow: &Overflow) -> Result<(), Stop> {
+        let parts = Vec::from_iter(overflow.keys());
+        self.charge(parts.len() as f64 * PART_READ_UNITS);
+        let found = self.directory.dynamo.get_all(&self.layout.tables.side, &parts).await?;
+        for (part, _) in found.into_iter().filter(|(_, part)| side::owner(part).as_ref() != Some(owner)) {
+            let update = Action::update(&self.layout.tables.side, part, side::reassignment(owner));
+            self.apply(&[update], |tally| tally.parts_corrected += 1).await?;
+        }
+        Ok(())
     }
 
     /// Gives the item at this key, if there is one, all that it lacks.
@@ -155,8 +172,8 @@ impl Scrubber<'_> {
             stale => {
                 let put =
                     Action::put(side_table, side::entry(entry.clone(), &item.key), side::is_owned_by(&owner));
-                let actions =
-                    [put, self.unchanged(&item.key, Some(item)), self.unchanged(&owner, stale.as_ref())];
+                let mut actions = vec![put, self.unchanged(&item.key, Some(item))];
+                actions.extend(self.owner_unchanged(&owner, stale.as_ref()));
                 let is_applied = self.apply(&actions, |tally| tally.entries_added += 1).await?;
                 Ok(if is_applied { Step::Done } else { again })
             }

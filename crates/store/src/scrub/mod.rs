@@ -34,6 +34,8 @@ pub struct ScrubTally {
     pub entries_added: u64,
     pub entries_removed: u64,
     pub parts_removed: u64,
+    /// Parts in use that named another owner.
+    pub parts_corrected: u64,
     pub expiries_corrected: u64,
     /// Older copies of documents that had moved to another key, expired ones in the way, and discarded ones.
     pub items_removed: u64,
@@ -123,6 +125,7 @@ impl std::ops::AddAssign for ScrubTally {
         self.entries_added += other.entries_added;
         self.entries_removed += other.entries_removed;
         self.parts_removed += other.parts_removed;
+        self.parts_corrected += other.parts_corrected;
         self.expiries_corrected += other.expiries_corrected;
         self.items_removed += other.items_removed;
         self.damaged += other.damaged;
@@ -134,6 +137,7 @@ impl ScrubTally {
         self.entries_added
             + self.entries_removed
             + self.parts_removed
+            + self.parts_corrected
             + self.expiries_corrected
             + self.items_removed
     }

@@ -19,7 +19,7 @@ const LEAST_PART_AGE_SECONDS: u64 = 3600;
 /// The kind of the catalog's record that exists while a follower or `verify --repair` writes parts.
 const LOOSE_PARTS: &str = "loose parts";
 
-const PART_READ_UNITS: f64 = 96.0;
+pub(super) const PART_READ_UNITS: f64 = 96.0;
 
 impl Scrubber<'_> {
     pub(super) async fn scrub_side_items(&self, page: Vec<Item>, only_parts: bool) -> Result<(), Stop> {
@@ -41,7 +41,7 @@ impl Scrubber<'_> {
 
     /// Removes those of these entries, each with its owner, that are there and should not be.
     pub async fn scrub_entries(&self, entries: Vec<(ItemKey, ItemKey)>) -> Result<(), Stop> {
-        let owners = Vec::from_iter(entries.iter().map(|(_, owner)| owner));
+        let owners = Vec::from_iter(entries.iter().map(|(_, owner)| owner).filter(|owner| self.fits(owner)));
         let mut items = HashMap::new();
         for (key, item) in self.directory.dynamo.get_all(&self.layout.tables.main, owners).await? {
             self.charge(1.0);
@@ -95,13 +95,16 @@ impl Scrubber<'_> {
             return Ok(false);
         }
         let removal = Action::delete(table, entry.clone(), side::is_owned_by(owner));
-        self.apply(&[removal, self.unchanged(owner, item.as_ref())], |tally| tally.entries_removed += 1).await
+        let actions = Vec::from_iter([removal].into_iter().chain(self.owner_unchanged(owner, item.as_ref())));
+        self.apply(&actions, |tally| tally.entries_removed += 1).await
     }
 
     async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), Stop> {
         let (tables, made_at) = (&self.layout.tables, side::made_at(&part));
         let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        if made_at.is_some_and(|made_at| made_at.saturating_add(LEAST_PART_AGE_SECONDS) > now) {
+        if !self.fits(owner)
+            || made_at.is_some_and(|made_at| made_at.saturating_add(LEAST_PART_AGE_SECONDS) > now)
+        {
             return Ok(());
         }
         let item = self.get(owner).await?;

@@ -39,7 +39,15 @@ pub(super) struct Unfit {
 }
 
 impl Scrubber<'_> {
+    /// Whether the table could have an item with this key. A damaged side item may name any.
+    pub(super) fn fits(&self, key: &ItemKey) -> bool {
+        key.is_valid() && key.sort.is_some() != self.layout.write.key().sort.is_empty()
+    }
+
     pub(super) async fn get(&self, key: &ItemKey) -> Result<Option<Item>, Stop> {
+        if !self.fits(key) {
+            return Ok(None);
+        }
         self.charge(1.0);
         Ok(self.directory.dynamo.get(&self.layout.tables.main, key, Consistency::Strong).await?)
     }
@@ -108,6 +116,11 @@ impl Scrubber<'_> {
     pub(super) fn unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Action {
         let condition = item.map_or_else(Expression::absent, |item| item.revision.unchanged());
         Action::check(&self.layout.tables.main, key.clone(), condition)
+    }
+
+    /// As [`unchanged`](Self::unchanged), for the key that a side item names.
+    pub(super) fn owner_unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Option<Action> {
+        self.fits(key).then(|| self.unchanged(key, item))
     }
 
     /// Corrects the time of expiry, if it is wrong. That leaves the document, and so the revision, as it is.

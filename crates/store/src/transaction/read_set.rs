@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use dynaport_layout::route::{Method, Route, Via};
 use dynaport_layout::{Item, ItemKey, Revision, side};
@@ -159,7 +158,7 @@ impl Range {
         let is_full = self.lookup.as_ref().is_some_and(|lookup| lookup.keys.len() == self.matches.len());
         let is_ordered = !self.selection.sort.is_empty() && !self.matches.is_empty();
         // A filter with `$rand` may leave out any document.
-        (self.has_ended || is_ordered) && !is_full && !self.selection.scope.has_gambled.load(Relaxed)
+        (self.has_ended || is_ordered) && !is_full && !self.selection.has_random_filter
     }
 
     pub fn proof(&self) -> Proof {

@@ -313,3 +313,13 @@ async fn a_cursor_sees_what_its_transaction_writes_ahead_of_it() {
     assert_eq!(things.delete_many(matching("{_id: {$in: [4, 5]}}")).await, Ok(2));
     assert_eq!(cursor.try_collect::<Vec<_>>().await, Ok(vec![doc("{_id: 2, n: 1}")]));
 }
+
+#[tokio::test]
+async fn a_random_field_does_not_excuse_a_query_from_validation() {
+    let (_target, store, things) = things_with(&["{_id: 1, tag: 'a'}", "{_id: 2}"]).await;
+    let within = things.clone().within(&store.begin());
+    let query = Query { projection: doc("{r: {$rand: {}}}"), ..matching("{tag: 'a'}") };
+    assert_eq!(within.find(query).await.unwrap().try_collect::<Vec<_>>().await.unwrap().len(), 1);
+    insert(&things, "{_id: 3, tag: 'a'}").await.unwrap();
+    assert_eq!(code(find(&within, "{_id: 3}").await), CONFLICT);
+}
