@@ -54,10 +54,12 @@ impl Criteria {
         self.projection.apply(doc, &self.matcher)
     }
 
+    /// Whether a stored document matches, and does not count as deleted.
     pub fn admit(&self, doc: Doc<'_>) -> Result<bool> {
-        if self.expiring.as_ref().is_some_and(|layout| layout.has_expired(doc)) {
-            return Ok(false);
-        }
+        Ok(!self.expiring.as_ref().is_some_and(|layout| layout.has_expired(doc)) && self.matches(doc)?)
+    }
+
+    pub fn matches(&self, doc: Doc<'_>) -> Result<bool> {
         let is_indexed = |index: &IndexSpec| index.keys(doc).is_ok_and(|keys| !keys.is_empty());
         Ok(self.hinted.as_ref().is_none_or(is_indexed) && self.matcher.matches(doc)?)
     }
@@ -198,20 +200,18 @@ impl Selection {
         let Some(transaction) = &self.collection.transaction else { return self.stored_rows().await };
         let stored = Box::pin(transaction.read(self)).await?;
         let Some(layout) = &self.layout else { return Ok(stored) };
-        let (stored, pending) = transaction.overlay(layout, stored).await?;
+        let (stored, pending) = transaction.overlay(self, layout, stored).await?;
         self.with_pending(stored, pending)
     }
 
-    /// Puts the documents that a transaction has written among the stored ones, if they match.
+    /// Puts the documents that a transaction has written among the stored ones.
     fn with_pending(&self, stored: Rows, pending: Rows) -> Result<Rows> {
         let mut sorter = self.sorter();
         if self.sort.is_empty() {
             let by_id = Builder::new().with("_id", 1).finish();
             sorter.sort = Arc::new(Sort::parse(by_id.as_doc(), &self.scope.collation)?);
         }
-        let criteria = self.criteria.clone();
-        let admit = move |row: Row| ready(criteria.admit(row.doc.as_doc()).map(|is| is.then_some(row)));
-        Ok(sorter.merge(stored, sorter.sort(pending.try_filter_map(admit).boxed(), None)))
+        Ok(sorter.merge(stored, sorter.sort(pending, None)))
     }
 
     /// [`Self::rows`] as DynamoDB has them, whatever a transaction has changed.

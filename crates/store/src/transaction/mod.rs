@@ -8,7 +8,7 @@ mod read_set;
 mod statement;
 mod validate;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::future::ready;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 
 use crate::directory::Layout;
 use crate::error::{from_target, unstorable};
-use crate::read::{Row, Rows};
+use crate::read::{Row, Rows, Selection};
 use crate::write::{Commit, Duplicate, Edit, Guard, Sent};
 use crate::{Result, Store};
 use read_set::{ItemState, ReadSet};
@@ -170,24 +170,35 @@ impl Transaction {
         Ok(Sent::Applied)
     }
 
-    /// The stored rows without those that have been edited, and the edited documents as they now are.
-    pub(crate) async fn overlay(&self, layout: &Layout, stored: Rows) -> Result<(Rows, Rows)> {
-        let edits = self.edits.lock().await;
-        let edits = edits.as_ref().ok_or_else(ended)?;
-        let edits = edits.iter().filter(|edit| edit.layout.namespace == layout.namespace);
-        let (mut hidden, mut pending) = (HashSet::new(), Vec::new());
+    /// The selection's stored rows as the transaction has edited them, and the other edited documents that match.
+    ///
+    /// A document that still matches and still sorts alike keeps its place, or pages would overlap.
+    pub(crate) async fn overlay(
+        &self,
+        selection: &Selection,
+        layout: &Layout,
+        stored: Rows,
+    ) -> Result<(Rows, Rows)> {
+        let (Selection { criteria, sort, .. }, edits) = (selection, self.edits_of(&layout.namespace).await?);
+        let (mut replaced, mut pending) = (HashMap::new(), Vec::new());
         for Edit { before, after, .. } in edits {
-            hidden.extend(before.iter().map(|row| row.key.clone()));
-            if let Some(doc) = after.clone() {
+            let mut in_place = None;
+            if let Some(doc) = after {
                 let key = layout.write.key_of(doc.as_doc()).map_err(unstorable)?;
-                hidden.insert(key.clone());
-                pending.push(Ok(Row { key, doc, revision: Revision::default(), pointer: None, stem: None }));
+                replaced.entry(key.clone()).or_insert(None);
+                let row = Row { key, doc, revision: Revision::default(), pointer: None, stem: None };
+                match before.as_ref().map(|old| old.doc.as_doc()) {
+                    _ if !criteria.matches(row.doc.as_doc())? => {}
+                    Some(old) if criteria.admit(old)? && sort.key(old)? == sort.key(row.doc.as_doc())? => {
+                        in_place = Some(row)
+                    }
+                    _ => pending.push(Ok(row)),
+                }
             }
+            replaced.extend(before.map(|old| (old.key, in_place)));
         }
-        Ok((
-            stored.try_filter(move |row| ready(!hidden.contains(&row.key))).boxed(),
-            stream::iter(pending).boxed(),
-        ))
+        let edit = move |row: Row| ready(Ok(replaced.get(&row.key).cloned().unwrap_or(Some(row))));
+        Ok((stored.try_filter_map(edit).boxed(), stream::iter(pending).boxed()))
     }
 
     fn reads(&self) -> MutexGuard<'_, ReadSet> {

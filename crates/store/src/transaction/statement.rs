@@ -51,7 +51,7 @@ impl Transaction {
                 let now = transaction.edits_of(&namespace).await?;
                 match [&now, &*at_first].map(|edits| version_in(edits, &row)) {
                     [now, at_first] if now == at_first => Ok(Some(row)),
-                    [Some(Some(doc)), _] if criteria.admit(doc.as_doc())? => {
+                    [Some(Some(doc)), _] if criteria.matches(doc.as_doc())? => {
                         Ok(Some(Row { doc: doc.clone(), ..row }))
                     }
                     _ => Ok(None),
@@ -61,7 +61,7 @@ impl Transaction {
         Ok(rows.try_filter_map(update).boxed())
     }
 
-    async fn edits_of(&self, namespace: &Namespace) -> Result<Vec<Edit>> {
+    pub(super) async fn edits_of(&self, namespace: &Namespace) -> Result<Vec<Edit>> {
         let edits = self.edits.lock().await;
         let all = edits.as_ref().ok_or_else(ended)?.iter();
         Ok(all.filter(|edit| edit.layout.namespace == *namespace).cloned().collect())

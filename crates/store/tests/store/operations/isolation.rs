@@ -323,3 +323,20 @@ async fn a_random_field_does_not_excuse_a_query_from_validation() {
     insert(&things, "{_id: 3, tag: 'a'}").await.unwrap();
     assert_eq!(code(find(&within, "{_id: 3}").await), CONFLICT);
 }
+
+#[tokio::test]
+async fn pages_do_not_overlap_when_the_transaction_updates_each() {
+    for sort in ["{}", "{tag: 1}"] {
+        let documents = Vec::from_iter((0..6).map(|id| format!("{{_id: {id}, tag: 'a'}}")));
+        let (_target, store, things) =
+            things_with(&Vec::from_iter(documents.iter().map(String::as_str))).await;
+        let things = things.within(&store.begin());
+        for skip in [0, 2, 4] {
+            let page = Query { sort: doc(sort), skip, ..Query::default().limited(2) };
+            for found in super::all(&things, page).await {
+                update(&things, &format!("{{_id: {}}}", number(&found, "_id")), BUMP).await.unwrap();
+            }
+        }
+        assert_eq!(count(&things, "{n: 1}").await, 6, "{sort}");
+    }
+}

@@ -85,5 +85,8 @@ async fn a_capped_collection_is_not_read_in_an_order_that_may_not_be_that_of_ins
     let (_store, posts) = target.open().await;
     assert_eq!(code(posts.find_one(Query::default()).await), Some(Code::NotImplemented));
     let sorted = Query { sort: doc("{_id: 1}"), ..Query::default() };
-    assert_eq!((ids(&all(&posts, sorted).await), count(&posts, "{}").await), (Vec::from_iter(0..5), 5));
+    assert_eq!(
+        (ids(&all(&posts, sorted).await), posts.count(Query::default()).await),
+        (Vec::from_iter(0..5), Ok(5))
+    );
 }
