@@ -51,7 +51,7 @@ fn a_field_keeps_its_type_if_and_only_if_the_type_holds_the_edit() {
         {$date: 999999999999999} | {"S": "1970-01-01T00:00:00Z"}    | {$date: 0}
         ObjectId('000000000000000000000000') | {"S": "none"}        | 'none'
         BinData(128, 'AA==')  | {"B": "AQI="}                       | BinData(128, 'AQI=')
-        /a/i                  | {"S": "/b/c/m"}                     | {$regex: 'b/c', $options: 'm'}
+        /a/i                  | {"S": "/b/c/m"}                     | {$regularExpression: {pattern: 'b/c', options: 'm'}}
         MinKey                | {"S": "MaxKey"}                     | 'MaxKey'
         {$code: 'f', $scope: {}} | {"B": "AQI="}                    | BinData(0, 'AQI=')
         [1.0]                 | {"M": {"0": {"N": "1"}}}            | {'0': 1}
