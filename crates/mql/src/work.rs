@@ -86,7 +86,10 @@ fn spend(bytes: usize) -> bool {
 pub(crate) fn checkpoint() -> Result<(), Error> {
     CREDIT.set(INTERVAL);
     // Each is called, because one may give others their turn while another has failed.
-    let outcome = SUPERVISORS.with_borrow(|all| all.iter().fold(Ok(()), |so_far, next| next().and(so_far)));
+    let mut outcome = Ok(());
+    SUPERVISORS.with_borrow(|all| {
+        all.iter().filter_map(|next| next().err()).for_each(|failure| outcome = Err(failure))
+    });
     IS_INTERRUPTED.set(outcome.is_err());
     if IS_SHIELDED.get() { Ok(()) } else { outcome }
 }
