@@ -34,7 +34,7 @@ impl RepairArgs {
         let options = RepairOptions {
             dry_run: self.dry_run,
             discard_incomplete: self.discard_incomplete,
-            keep_parts: false,
+            awaits_replication: false,
             read_units: Some(self.max_rcu),
             // A repair that discards must not skip what one that only reports has passed.
             job: Some(if self.discard_incomplete { "repair, discarding" } else { "repair" }.into()),

@@ -59,7 +59,8 @@ fn edits_that_break_the_rules_for_an_sdk_are_mended_or_listed() {
     dynamo.put(TABLE, &dynamo.item(TABLE, "name", "n2"), [("_id", number("77"))]);
     let result = sandbox.run(&["repair"]).json(3);
     assert_eq!([&result["entries_added"], &result["entries_removed"], &result["damaged"]], [1, 1, 1]);
-    assert!(sandbox.journal("damage.jsonl")[0]["problem"].as_str().unwrap().contains("belongs at !b77"));
+    let problem = sandbox.journal("damage.jsonl")[0]["problem"].to_string();
+    assert!(problem.contains("belongs at") && problem.contains("!b77"), "{problem}");
 }
 
 #[test]

@@ -20,8 +20,8 @@ pub struct RepairOptions {
     pub dry_run: bool,
     /// Deletes large documents that lack some of their parts.
     pub discard_incomplete: bool,
-    /// Leaves parts that no item points to, because their item may yet arrive from another Region.
-    pub keep_parts: bool,
+    /// Leaves parts of no item and entries of no index, because those may yet arrive from another Region.
+    pub awaits_replication: bool,
     /// The most that it uses in a second, by its own estimate.
     pub read_units: Option<NonZeroU32>,
     /// Saves its progress under this name, and goes on where an interrupted repair of that name stopped.

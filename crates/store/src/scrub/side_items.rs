@@ -26,14 +26,7 @@ impl Scrubber<'_> {
         let owned = page.iter().filter_map(|item| ItemKey::of(item).zip(side::owner(item)));
         let (parts, entries): (Vec<_>, Vec<_>) = owned.partition(|(key, _)| side::is_part(key));
         self.charge(parts.len() as f64 * PART_READ_UNITS + entries.len() as f64 / 32.0);
-        // After a forced failover, a part's item may still be in the Region that was lost.
-        let keeps_parts = matches!(self.purpose, Purpose::Repair { options, .. } if options.keep_parts)
-            || self
-                .directory
-                .dynamo
-                .routing()
-                .is_some_and(|routing| routing.epoch.aftermath != Aftermath::None);
-        for (part, owner) in parts.into_iter().filter(|_| !keeps_parts) {
+        for (part, owner) in parts.into_iter().filter(|_| !self.awaits_replication()) {
             self.scrub_part(part, &owner).await?;
         }
         if only_parts { Ok(()) } else { self.scrub_entries(entries).await }
@@ -75,11 +68,23 @@ impl Scrubber<'_> {
         }
     }
 
+    /// After a forced failover, a part's item or an index's definition may still be in the Region that was lost.
+    fn awaits_replication(&self) -> bool {
+        matches!(self.purpose, Purpose::Repair { options, .. } if options.awaits_replication)
+            || self
+                .directory
+                .dynamo
+                .routing()
+                .is_some_and(|routing| routing.epoch.aftermath != Aftermath::None)
+    }
+
     fn is_stale(&self, entry: &ItemKey, owner: Option<&StoredItem>) -> bool {
         let mut indexes =
             self.layout.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
-        !indexes.any(|index| side::is_entry_of(entry, &index.name))
-            || !owner.is_some_and(|item| item.keeps(entry))
+        match indexes.any(|index| side::is_entry_of(entry, &index.name)) {
+            true => !owner.is_some_and(|item| item.keeps(entry)),
+            false => !self.awaits_replication(),
+        }
     }
 
     /// False if something changed meanwhile.

@@ -268,7 +268,7 @@ impl Run<'_> {
     async fn repair(&self, region: &Context) -> Result<Repair, Error> {
         let options = RepairOptions {
             discard_incomplete: self.options.discard_incomplete,
-            keep_parts: true,
+            awaits_replication: true,
             ..RepairOptions::default()
         };
         repair::run(region, None, options).await
