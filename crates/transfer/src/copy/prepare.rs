@@ -64,7 +64,6 @@ pub(crate) async fn prepare(
             Catalog::create(&context.dynamo, &context.prefix).await?
         }
     };
-    catalog.upgrade().await?;
     let prepared = alone(&catalog, async {
         let states = set_up(context, job, views, &catalog, options).await?;
         follow::prepared(&catalog, job, start).await?;
@@ -102,6 +101,8 @@ async fn set_up(
     })
     .await?;
 
+    // Only now, so that a copy which is refused stops nobody.
+    catalog.upgrade().await?;
     if options.start_over {
         start_over(context, job, catalog, options.discard_writes).await?;
     }
