@@ -28,6 +28,8 @@ pub struct Feed {
     selection: Selection,
     start: Start,
     cursor: Option<RawBatchCursor>,
+    /// Learnt as each cursor opens.
+    is_through_router: bool,
 }
 
 /// Where a new cursor starts.
@@ -42,13 +44,16 @@ pub struct Changes {
     pub position: Token,
     /// Counts those outside the selection too.
     received: usize,
+    is_through_router: bool,
 }
 
 impl Changes {
     /// Whether every event up to that moment has now come.
     pub fn reach(&self, moment: Moment) -> bool {
         // A transaction's events share their moment, and may go on in the next batch.
-        self.position.moment() > moment || self.position.moment() == moment && self.received == 0
+        // Two shards can share a moment too, and a router holds one's event back until the other has passed it.
+        let has_all_of_its_moment = self.received == 0 && !self.is_through_router;
+        self.position.moment() > moment || self.position.moment() == moment && has_all_of_its_moment
     }
 
     /// Whether more events were waiting than the batch could take.
@@ -65,6 +70,7 @@ impl Replica {
             selection: selection.clone(),
             start: Start::After(after.clone()),
             cursor: None,
+            is_through_router: false,
         }
     }
 
@@ -72,7 +78,13 @@ impl Replica {
     pub async fn position(&self) -> Result<Token, Error> {
         // Left to itself, the server starts one tick in the future, which no read may ask to follow.
         let start = Start::At(self.now().await?);
-        let mut feed = Feed { replica: self.clone(), selection: Selection::of([]), start, cursor: None };
+        let mut feed = Feed {
+            replica: self.clone(),
+            selection: Selection::of([]),
+            start,
+            cursor: None,
+            is_through_router: false,
+        };
         Ok(feed.next().await?.position)
     }
 }
@@ -117,7 +129,10 @@ impl Feed {
     async fn reply(&mut self) -> DriverResult<Option<RawBatch>> {
         let cursor = match &mut self.cursor {
             Some(cursor) => cursor,
-            none => none.insert(open(&self.replica, &self.start).await?),
+            none => {
+                self.is_through_router = self.replica.0.server.is_router().await?;
+                none.insert(open(&self.replica, &self.start).await?)
+            }
         };
         cursor.try_next().await
     }
@@ -133,6 +148,7 @@ impl Feed {
             events,
             position: token.get_str("_data")?.to_owned().try_into()?,
             received: received.len(),
+            is_through_router: self.is_through_router,
         })
     }
 }
@@ -159,4 +175,20 @@ async fn open(replica: &Replica, start: &Start) -> DriverResult<RawBatchCursor> 
     .max_time(IDLE_WAIT);
     let database = client.database(replica.database().unwrap_or("admin"));
     database.run_raw_cursor_command(aggregate).with_options(options.build()).batch().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_batch_at_a_moment_has_reached_it_only_on_a_replica_set() {
+        let position = Token::try_from("820000000500000001".to_owned()).unwrap();
+        let (moment, earlier) = (position.moment(), Moment(position.moment().0 - 1));
+        for is_through_router in [false, true] {
+            let changes =
+                Changes { events: Vec::new(), position: position.clone(), received: 0, is_through_router };
+            assert_eq!([changes.reach(earlier), changes.reach(moment)], [true, !is_through_router]);
+        }
+    }
 }
