@@ -58,6 +58,8 @@ pub(super) struct Range {
     fetched: VecDeque<(Position, Hit)>,
     /// Rows that `sorter` has put in order. They come before `fetched`, and have been passed.
     sorted: VecDeque<Row>,
+    /// How many of those, from the last, were read for an earlier batch. Each is read again as it is reached.
+    outdated: usize,
     /// Documents that an index led to, but that had moved to another place in it. That place may have been
     /// read before they came to it, so they must not be left to it.
     pub strays: Vec<Row>,
@@ -80,6 +82,7 @@ impl Range {
             unfetched: VecDeque::new(),
             fetched: VecDeque::new(),
             sorted: VecDeque::new(),
+            outdated: 0,
             strays: Vec::new(),
             passed: None,
             used: 0,
@@ -93,6 +96,15 @@ impl Range {
         if let Some(expected) = self.expired.take() {
             self.rewind();
             self.source.sizes().expect(expected);
+            self.outdated = self.sorted.len();
+        }
+        while self.outdated == self.sorted.len()
+            && let Some(Row { key, stem, .. }) = self.sorted.pop_front()
+        {
+            self.outdated -= 1;
+            if let Some(row) = Box::pin(self.reader.get(&key)).await? {
+                self.sorted.push_front(Row { stem, ..row });
+            }
         }
         if !self.sorted.is_empty() {
             return Ok(());

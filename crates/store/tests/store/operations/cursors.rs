@@ -277,3 +277,22 @@ async fn a_scan_fails_when_reads_change_region_and_a_query_goes_on() {
     assert_eq!(code(scan.try_collect::<Vec<_>>().await), Some(Code::QueryPlanKilled));
     assert_eq!(query.take(5).try_collect::<Vec<_>>().await.map(|rest| ids(&rest)), Ok(vec![1, 2, 3, 4, 5]));
 }
+
+#[tokio::test]
+async fn a_later_batch_sees_writes_among_keys_that_were_cut() {
+    let target = Target::empty().await;
+    let (_store, things) = target.open().await;
+    for n in 0..6 {
+        insert(&things, &format!("{{_id: '{}{n}', n: {n}}}", "x".repeat(1500))).await.unwrap();
+    }
+    let batches = Batches::new(1);
+    let by_id = Query { sort: doc("{_id: 1}"), ..Query::default() };
+    let mut cursor = things.clone().in_batches(&batches).find(by_id).await.unwrap();
+    assert_eq!(number(&cursor.try_next().await.unwrap().unwrap(), "n"), 0);
+
+    things.delete_many(matching("{n: {$in: [1, 3, 5]}}")).await.unwrap();
+    update(&things, "{n: 4}", "{$set: {n: 40}}").await.unwrap();
+    batches.begin(10, 1);
+    let rest: Vec<_> = cursor.map_ok(|found| number(&found, "n")).try_collect().await.unwrap();
+    assert_eq!(rest, [2, 40]);
+}
