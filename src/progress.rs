@@ -98,7 +98,7 @@ impl Observer for Progress {
         }
     }
 
-    fn hindrance(&self, reason: &str) {
+    fn throttle_reason(&self, reason: &str) {
         if let Some(phase) = &mut self.state().phase {
             phase.bar.set_message(if reason.is_empty() { String::new() } else { format!("| {reason}") });
             phase.log(self.format);

@@ -13,7 +13,7 @@ const CONNECTIONS: usize = 1000;
 const READS_EACH: usize = 20;
 const DOCUMENTS: usize = 1_000_000;
 /// "Flat" leaves room for the allocator's whims. Keeping 100 bytes of each document is past it.
-const MOST_GROWTH: f64 = 1.5;
+const MAX_GROWTH: f64 = 1.5;
 
 pub async fn connections() -> Goal {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
@@ -70,9 +70,9 @@ pub async fn cursor() -> Goal {
     assert_eq!(read, DOCUMENTS);
     let [early, all] = [&megabytes[..10], &megabytes].map(|sizes| sizes.iter().copied().fold(0.0, f64::max));
     let goal = format!(
-        "a cursor over {DOCUMENTS} documents takes at most {MOST_GROWTH}x the memory of its first tenth: \
+        "a cursor over {DOCUMENTS} documents takes at most {MAX_GROWTH}x the memory of its first tenth: \
          {early:.0} MB, then {all:.0} MB, at {:.0} documents a second",
         DOCUMENTS as f64 / began.elapsed().as_secs_f64()
     );
-    (goal, all <= MOST_GROWTH * early)
+    (goal, all <= MAX_GROWTH * early)
 }

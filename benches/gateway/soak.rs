@@ -23,7 +23,7 @@ const ACCOUNTS_EACH: usize = 200;
 /// One gateway is restarted at every tick. The other only in the first and the last tenth of the run, so
 /// that a leak would have time to show.
 const TICKS: u32 = 60;
-const MOST_GROWTH: f64 = 1.2;
+const MAX_GROWTH: f64 = 1.2;
 
 struct Traffic {
     clients: [RefCell<Client>; 2],
@@ -87,9 +87,9 @@ pub async fn run() -> Vec<Goal> {
         failures.get(),
     );
     let flat = format!(
-        "a gateway's memory grows at most {MOST_GROWTH}x after its first quarter: {peaks:.0?} MB by quarter"
+        "a gateway's memory grows at most {MAX_GROWTH}x after its first quarter: {peaks:.0?} MB by quarter"
     );
-    vec![(kept, wrong.get() == 0), (flat, peaks[3] <= MOST_GROWTH * peaks[1])]
+    vec![(kept, wrong.get() == 0), (flat, peaks[3] <= MAX_GROWTH * peaks[1])]
 }
 
 /// It does not wait for a gateway that has gone.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use dynaport_dynamo::{Aftermath, Epoch};
+use dynaport_dynamo::{Epoch, RepairState};
 use dynaport_transfer::{Failover, Switched};
 
 use super::repair::repaired;
@@ -16,8 +16,8 @@ impl Summary<'_> {
             report.repair.as_ref().map(repaired).unwrap_or_default(),
             status(&report.epoch),
             match report.epoch.aftermath {
-                Aftermath::None if report.is_clean() => next([(command, "switch back")]),
-                Aftermath::None => next([(command + " --repair", "once you have mended those")]),
+                RepairState::None if report.is_clean() => next([(command, "switch back")]),
+                RepairState::None => next([(command + " --repair", "once you have mended those")]),
                 _ => next([(command + " --repair", "as soon as the other Region is back")]),
             },
         ])
@@ -31,11 +31,11 @@ pub(super) fn status(epoch: &Epoch) -> String {
             "Epoch {number}: no Region takes writes; a switch from {active} to {} is unfinished.\n",
             switch.to
         ),
-        (None, Aftermath::None) => format!("Epoch {number}: {active} takes writes.\n"),
-        (None, Aftermath::Unrepaired) => format!(
+        (None, RepairState::None) => format!("Epoch {number}: {active} takes writes.\n"),
+        (None, RepairState::Unrepaired) => format!(
             "Epoch {number}: {active} takes writes, but the repair after a forced switch is unfinished.\n"
         ),
-        (None, Aftermath::Unreconciled) => format!(
+        (None, RepairState::Unreconciled) => format!(
             "Epoch {number}: {active} takes writes. Some that the other Region took may yet arrive.\n"
         ),
     }

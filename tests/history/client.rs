@@ -16,7 +16,7 @@ use crate::wire::{Connection, Failure};
 
 /// After this long a client hangs up, and the outcome is unknown. It waits twice as long next time, and comes back
 /// down as replies arrive, so that a busy machine still gets work done.
-const LEAST_TIMEOUT: Duration = Duration::from_millis(700);
+const MIN_TIMEOUT: Duration = Duration::from_millis(700);
 /// Then two fresh families take over, so that lists stay short and documents keep being created.
 const ELEMENTS_PER_ROUND: u32 = 50;
 const RANKS: u32 = 4;
@@ -100,7 +100,7 @@ impl Recorder {
 }
 
 pub fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
-    let mut timeout = LEAST_TIMEOUT;
+    let mut timeout = MIN_TIMEOUT;
     while !recorder.is_over.load(Relaxed) {
         thread::sleep(Duration::from_millis(random.u64(..40)));
         let (gateway, invoked) = (random.usize(..GATEWAYS), recorder.now());
@@ -122,8 +122,8 @@ pub fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
             Err(_) => Outcome::Aborted,
         };
         timeout = match result {
-            Err(Failure::NoReply(_)) => (2 * timeout).min(16 * LEAST_TIMEOUT),
-            _ => timeout.mul_f64(0.9).max(LEAST_TIMEOUT),
+            Err(Failure::NoReply(_)) => (2 * timeout).min(16 * MIN_TIMEOUT),
+            _ => timeout.mul_f64(0.9).max(MIN_TIMEOUT),
         };
         if let Err(failure) = result {
             *recorder.failures.lock().unwrap().entry(failure.code()).or_default() += 1;

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::body::Body;
 use crate::read::from_sdk;
-use crate::retry::{Backoff, Setback};
+use crate::retry::{Backoff, RetryableError};
 use crate::{Deadline, Dynamo, Error, Event};
 
 /// How often a transaction that may fail is sent while other transactions hold its items.
@@ -71,9 +71,9 @@ struct Members<'a> {
 
 impl Action {
     /// The most actions in one transaction.
-    pub const MOST: usize = 100;
+    pub const MAX_TRANSACT_ITEMS: usize = 100;
     /// The most that the items of one transaction may add up to.
-    pub const MOST_BYTES: usize = 4 * 1024 * 1024;
+    pub const MAX_BYTES: usize = 4 * 1024 * 1024;
 
     pub fn put(table: &Arc<str>, item: WireItem, expression: Expression) -> Self {
         Self { table: table.clone(), verb: Verb::Put, subject: item, expression, returns_old: false }
@@ -97,7 +97,7 @@ impl Action {
         Self { returns_old: true, ..self }
     }
 
-    /// What it counts towards [`MOST_BYTES`](Self::MOST_BYTES).
+    /// What it counts towards [`MAX_BYTES`](Self::MOST_BYTES).
     pub fn bytes(&self) -> usize {
         self.subject.size
     }
@@ -226,22 +226,22 @@ impl Dynamo {
             let reason = reasons.iter().find(|reason| !has(reason, "None"));
             let code = reason.and_then(CancellationReason::code).unwrap_or("TransactionCanceledException");
             let message = reason.and_then(CancellationReason::message).unwrap_or_default();
-            let setback = match code {
-                "TransactionConflict" => Setback::Clashed,
+            let retryable = match code {
+                "TransactionConflict" => RetryableError::Clashed,
                 "ThrottlingError" | "ProvisionedThroughputExceeded" => {
                     self.tell(Event::Throttled { reason: code });
-                    Setback::Throttled
+                    RetryableError::Throttled
                 }
                 _ => return Err(Error::Refused { request, code: code.into(), message: message.into() }),
             };
             if !may_land.load(Relaxed) {
-                conflicts_left -= usize::from(setback == Setback::Clashed);
+                conflicts_left -= usize::from(retryable == RetryableError::Clashed);
                 if conflicts_left == 0 {
                     return Err(Error::Conflict { request });
                 }
                 body = self.transaction_body(actions);
             }
-            backoff.wait(setback, format!("{code}: {message}")).await?;
+            backoff.wait(retryable, format!("{code}: {message}")).await?;
         }
     }
 
@@ -268,8 +268,8 @@ impl Dynamo {
     }
 }
 
-fn unknown(setback: Setback, cause: &str) -> Option<Outcome> {
-    Some(Outcome::Unknown { cause: cause.into(), has_ended: setback == Setback::Failed })
+fn unknown(retryable: RetryableError, cause: &str) -> Option<Outcome> {
+    Some(Outcome::Unknown { cause: cause.into(), has_ended: retryable == RetryableError::Failed })
 }
 
 /// From the system's randomness: two processes that drew one token would lose a write.

@@ -18,11 +18,11 @@ use dynaport_local::Local;
 
 use crate::deadline::LastByteCheck;
 use crate::direct::Direct;
-use crate::lease::Sightings;
+use crate::lease::ObservedLeases;
 use crate::regions::{AwaitedEpoch, Regions};
 use crate::retry::History;
 use crate::target::is_loopback;
-use crate::{Error, Lease, Patience, Target, Witness};
+use crate::{Error, Lease, RequestObserver, RetryPolicy, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,10 +44,10 @@ pub struct Dynamo {
     pub(crate) streams: Arc<aws_sdk_dynamodbstreams::Config>,
     pub(crate) history: Arc<History>,
     pub(crate) name: Arc<str>,
-    pub(crate) witness: Option<Arc<dyn Witness>>,
-    pub(crate) patience: Patience,
+    pub(crate) observer: Option<Arc<dyn RequestObserver>>,
+    pub(crate) retry_policy: RetryPolicy,
     pub(crate) lease_length: Duration,
-    pub(crate) sightings: Arc<Sightings>,
+    pub(crate) observed_leases: Arc<ObservedLeases>,
     /// Counts those that were sent under a lease.
     pub(crate) unanswered_batches: Arc<AtomicU64>,
 }
@@ -132,10 +132,10 @@ impl Dynamo {
             streams: streams.build().into(),
             history: Arc::default(),
             name: name.into(),
-            witness: None,
-            patience: Patience::default(),
+            observer: None,
+            retry_policy: RetryPolicy::default(),
             lease_length: Lease::DEFAULT_LENGTH,
-            sightings: Arc::default(),
+            observed_leases: Arc::default(),
             unanswered_batches: Arc::default(),
         }
     }

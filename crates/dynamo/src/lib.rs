@@ -14,6 +14,7 @@ mod direct;
 mod error;
 mod lease;
 mod meter;
+mod observer;
 mod query;
 mod read;
 mod regions;
@@ -25,14 +26,13 @@ mod target;
 mod throttling;
 mod transact_get;
 mod warm;
-mod witness;
 mod write;
 
 pub use action::{Action, Outcome, Refusal};
-pub use bulk::{BulkOptions, BulkWriter, Hindrance, Settled};
+pub use bulk::{BulkOptions, BulkWriter, Settled, ThrottleReason};
 pub use catalog::{
-    Amendment, Catalog, Contents, Custody, Definition, LATEST_LANDING, PendingScrub, Phase, Record, Slot,
-    State, Verified,
+    Amendment, Catalog, Contents, Definition, LATEST_LANDING, PendingScrub, Phase, Record, Slot, State,
+    Verified, WriteOwner,
 };
 pub use catalog::{WriteFence, Written};
 pub use client::Dynamo;
@@ -41,13 +41,13 @@ pub use deadline::{Admission, Deadline};
 pub use error::Error;
 pub use lease::{Holder, Lease};
 pub use meter::{Consumed, Meter};
-pub use query::{Bookmark, Page, Query};
+pub use observer::{Event, RequestObserver};
+pub use query::{ExclusiveStartKey, Page, Query};
 pub use read::{Consistency, Pages, Segment};
-pub use regions::{Aftermath, Epoch, EpochTable, Routing, StaleReads, Switch};
-pub use retry::{Patience, Setbacks};
+pub use regions::{Epoch, EpochTable, RepairState, Routing, StaleReads, Switch};
+pub use retry::{RetryPolicy, Setbacks};
 pub use segments::ScanPosition;
-pub use stream::{StreamPosition, StreamReader, Touch};
+pub use stream::{StreamPosition, StreamReader, StreamRecord};
 pub use tables::{Presence, TableSize};
 pub use target::{InvalidTarget, Target};
-pub use witness::{Event, Witness};
 pub use write::{Change, Write};

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use crate::{Event, Witness};
+use crate::{Event, RequestObserver};
 
 /// Requests for items, and their capacity units.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,7 +23,7 @@ impl Meter {
     }
 }
 
-impl Witness for Meter {
+impl RequestObserver for Meter {
     fn see(&self, event: Event<'_>) {
         let mut consumed = self.0.lock().expect("adding cannot panic");
         match event {

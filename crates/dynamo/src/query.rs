@@ -30,14 +30,14 @@ pub struct Page {
     pub items: Vec<Item>,
     pub count: u64,
     /// Only its absence means the end: a page can be empty with more to come.
-    pub next: Option<Bookmark>,
+    pub next: Option<ExclusiveStartKey>,
 }
 
 /// The place after which a page begins.
 #[derive(Clone, Debug)]
-pub struct Bookmark(SdkItem);
+pub struct ExclusiveStartKey(SdkItem);
 
-impl Bookmark {
+impl ExclusiveStartKey {
     /// The place of an item that a query has found. `index_key` is its sort key in the query's LSI or GSI.
     pub fn within(query: &Query, key: &ItemKey, index_key: Option<&str>) -> Self {
         let mut place = Self(sdk_key(key));
@@ -68,7 +68,12 @@ impl Query {
 
 impl Dynamo {
     /// Reads up to `limit` items, or 1 MB.
-    pub async fn query(&self, query: &Query, after: Option<&Bookmark>, limit: u32) -> Result<Page, Error> {
+    pub async fn query(
+        &self,
+        query: &Query,
+        after: Option<&ExclusiveStartKey>,
+        limit: u32,
+    ) -> Result<Page, Error> {
         let select = match query {
             Query { only_counts: true, .. } => Some(Select::Count),
             Query { fetches: true, .. } => Some(Select::AllAttributes),
@@ -90,7 +95,7 @@ impl Dynamo {
                 Page {
                     items: reply.items.into_iter().flatten().map(from_sdk).collect(),
                     count: reply.count.unsigned_abs().into(),
-                    next: reply.last_evaluated_key.filter(|key| !key.is_empty()).map(Bookmark),
+                    next: reply.last_evaluated_key.filter(|key| !key.is_empty()).map(ExclusiveStartKey),
                 }
             }};
         }

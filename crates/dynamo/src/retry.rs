@@ -12,7 +12,7 @@ use crate::regions::Fenced;
 use crate::{Admission, Deadline, Dynamo, Error, Event, throttling};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const MAX_PAUSE: Duration = Duration::from_secs(3);
 
 /// The operations that a [`Deadline`] governs.
 const WRITES: [&str; 5] = ["PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems"];
@@ -22,7 +22,7 @@ const WHILE_PAUSED: Duration = Duration::from_millis(20);
 
 /// How long a request is retried before it is given up.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct RetryPolicy {
     /// While nothing gets through. Splitting a hot partition or raising capacity takes minutes.
     pub throttled: Duration,
     /// Through server errors, clashes and lost replies.
@@ -33,7 +33,7 @@ pub struct Patience {
     pub untagged: Duration,
 }
 
-impl Default for Patience {
+impl Default for RetryPolicy {
     fn default() -> Self {
         let [throttled, failing, unknown_target, untagged] = [600, 45, 2, 5].map(Duration::from_secs);
         Self { throttled, failing, unknown_target, untagged }
@@ -42,7 +42,7 @@ impl Default for Patience {
 
 /// How a request failed, if trying again might help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Setback {
+pub(crate) enum RetryableError {
     /// Not applied: DynamoDB wants less traffic.
     Throttled,
     /// Not applied: it met a transaction, or a write in another Region.
@@ -75,11 +75,11 @@ impl History {
 }
 
 impl Dynamo {
-    pub fn with_patience(self, patience: Patience) -> Self {
-        Self { patience, ..self }
+    pub fn with_retry_policy(self, retry_policy: RetryPolicy) -> Self {
+        Self { retry_policy, ..self }
     }
 
-    pub fn setbacks(&self) -> Setbacks {
+    pub fn retryables(&self) -> Setbacks {
         Setbacks {
             throttled: self.history.throttled.load(Relaxed),
             failed: self.history.failed.load(Relaxed),
@@ -111,7 +111,7 @@ impl Dynamo {
         &self,
         request: &str,
         attempt: impl Fn() -> Reply,
-        if_unknown: impl Fn(Setback, &str) -> Option<T>,
+        if_unknown: impl Fn(RetryableError, &str) -> Option<T>,
     ) -> Result<T, Error>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -157,30 +157,30 @@ impl Dynamo {
             if has_left == Some(true) && response.flatten().is_some_and(|status| status.is_client_error()) {
                 Deadline::note_unapplied();
             }
-            let (setback, cause) = match outcome {
+            let (retryable, cause) = match outcome {
                 Ok(reply) => return Ok(reply),
                 Err(error) => match causes(&error).find_map(|cause| cause.downcast_ref()) {
                     Some(Fenced { reason, was_sent }) if *was_sent || is_in_doubt => {
                         return Err(Error::InDoubt { request: request.into(), cause: reason.clone() });
                     }
                     Some(Fenced { reason, .. }) => return Err(Error::NoActiveRegion(reason.clone())),
-                    None => self.judge(request, &error)?,
+                    None => self.classify(request, &error)?,
                 },
             };
-            let is_unknown = matches!(setback, Setback::Failed | Setback::Unanswered)
+            let is_unknown = matches!(retryable, RetryableError::Failed | RetryableError::Unanswered)
                 && (is_answered || has_left != Some(false));
             is_in_doubt |= is_unknown;
-            if is_unknown && let Some(answer) = if_unknown(setback, &cause) {
+            if is_unknown && let Some(answer) = if_unknown(retryable, &cause) {
                 self.history.failed.fetch_add(1, Relaxed);
                 self.tell(Event::Failed);
                 return Ok(answer);
             }
-            backoff.wait(setback, cause).await?;
+            backoff.wait(retryable, cause).await?;
         }
     }
 
     /// Tells a setback from a final error.
-    fn judge<E>(&self, request: &str, error: &SdkError<E>) -> Result<(Setback, String), Error>
+    fn classify<E>(&self, request: &str, error: &SdkError<E>) -> Result<(RetryableError, String), Error>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
@@ -197,17 +197,17 @@ impl Dynamo {
                     message: root_cause(error),
                 });
             }
-            _ => return Ok((Setback::Unanswered, root_cause(error))),
+            _ => return Ok((RetryableError::Unanswered, root_cause(error))),
         };
-        let setback = match (error.code(), status) {
-            (Some(code), _) if throttling::CODES.contains(&code) => Setback::Throttled,
-            (Some("LimitExceededException"), _) | (None, 429) => Setback::Throttled,
+        let retryable = match (error.code(), status) {
+            (Some(code), _) if throttling::CODES.contains(&code) => RetryableError::Throttled,
+            (Some("LimitExceededException"), _) | (None, 429) => RetryableError::Throttled,
             (Some("TransactionConflictException" | "ReplicatedWriteConflictException"), _) => {
-                Setback::Clashed
+                RetryableError::Clashed
             }
-            (Some("TransactionInProgressException"), _) | (_, 500 | 503) => Setback::Failed,
+            (Some("TransactionInProgressException"), _) | (_, 500 | 503) => RetryableError::Failed,
             // A proxy has given up on it, but DynamoDB may not have.
-            (_, 502 | 504) => Setback::Unanswered,
+            (_, 502 | 504) => RetryableError::Unanswered,
             (
                 Some(
                     code @ ("UnrecognizedClientException"
@@ -226,12 +226,12 @@ impl Dynamo {
             }
             (None, _) => return Err(Error::NotDynamoDb { target, status }),
         };
-        if setback == Setback::Throttled {
+        if retryable == RetryableError::Throttled {
             let reason = error.raw_response().and_then(throttling::reason_in);
             self.tell(Event::Throttled { reason: reason.as_deref().or(error.code()).unwrap_or("HTTP 429") });
         }
         let described = |code| format!("{code}: {}", error.message().unwrap_or_default());
-        Ok((setback, error.code().map_or_else(|| format!("HTTP {status}"), described)))
+        Ok((retryable, error.code().map_or_else(|| format!("HTTP {status}"), described)))
     }
 }
 
@@ -250,26 +250,28 @@ impl<'a> Backoff<'a> {
         Self { dynamo, request, began: Instant::now(), failing_since: None, ceiling: FIRST_PAUSE }
     }
 
-    pub async fn wait(&mut self, setback: Setback, cause: String) -> Result<(), Error> {
-        let Dynamo { history, patience, .. } = self.dynamo;
-        let longest = patience.throttled.max(patience.failing);
+    pub async fn wait(&mut self, retryable: RetryableError, cause: String) -> Result<(), Error> {
+        let Dynamo { history, retry_policy, .. } = self.dynamo;
+        let longest = retry_policy.throttled.max(retry_policy.failing);
         self.failing_since =
-            (setback != Setback::Throttled).then(|| self.failing_since.unwrap_or_else(Instant::now));
-        let (counter, patience, since) = match self.failing_since {
-            None => (&history.throttled, patience.throttled, self.began),
-            Some(_) if setback == Setback::Unanswered && !history.has_answered.load(Relaxed) => {
-                (&history.failed, patience.unknown_target, self.began)
+            (retryable != RetryableError::Throttled).then(|| self.failing_since.unwrap_or_else(Instant::now));
+        let (counter, retry_policy, since) = match self.failing_since {
+            None => (&history.throttled, retry_policy.throttled, self.began),
+            Some(_) if retryable == RetryableError::Unanswered && !history.has_answered.load(Relaxed) => {
+                (&history.failed, retry_policy.unknown_target, self.began)
             }
-            Some(since) => (&history.failed, patience.failing, since),
+            Some(since) => (&history.failed, retry_policy.failing, since),
         };
-        if since.elapsed() >= patience || self.began.elapsed() >= longest {
-            return Err(match setback {
-                Setback::Unanswered => Error::Unreachable { target: self.dynamo.name.to_string(), cause },
-                _ => Error::GaveUp { request: self.request.into(), seconds: patience.as_secs(), cause },
+        if since.elapsed() >= retry_policy || self.began.elapsed() >= longest {
+            return Err(match retryable {
+                RetryableError::Unanswered => {
+                    Error::Unreachable { target: self.dynamo.name.to_string(), cause }
+                }
+                _ => Error::GaveUp { request: self.request.into(), seconds: retry_policy.as_secs(), cause },
             });
         }
         let throttled = self.began.elapsed();
-        if setback == Setback::Throttled
+        if retryable == RetryableError::Throttled
             && Deadline::current().is_some_and(|deadline| deadline.sheds(throttled))
         {
             return Err(Error::Overloaded {
@@ -279,12 +281,12 @@ impl<'a> Backoff<'a> {
             });
         }
         counter.fetch_add(1, Relaxed);
-        if setback != Setback::Throttled {
+        if retryable != RetryableError::Throttled {
             self.dynamo.tell(Event::Failed);
         }
         tracing::debug!("retrying {}: {cause}", self.request);
         tokio::time::sleep(self.ceiling.mul_f64(fastrand::f64())).await;
-        self.ceiling = LONGEST_PAUSE.min(2 * self.ceiling);
+        self.ceiling = MAX_PAUSE.min(2 * self.ceiling);
         Ok(())
     }
 
@@ -293,7 +295,7 @@ impl<'a> Backoff<'a> {
         if left < sent {
             self.began = Instant::now();
         }
-        self.wait(Setback::Throttled, format!("{left} of {sent} items were left unprocessed")).await
+        self.wait(RetryableError::Throttled, format!("{left} of {sent} items were left unprocessed")).await
     }
 }
 

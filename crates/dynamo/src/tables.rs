@@ -14,12 +14,12 @@ use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix, SORT_KEY}
 use dynaport_layout::{NativeIndex, Schema};
 use tokio::time::Instant;
 
-use crate::retry::{Backoff, Setback};
+use crate::retry::{Backoff, RetryableError};
 use crate::{Dynamo, Error};
 
 pub(crate) const NOT_FOUND: &str = "ResourceNotFoundException";
 pub(crate) const IN_USE: &str = "ResourceInUseException";
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const MAX_WAIT: Duration = Duration::from_secs(600);
 const TAG_INTERVAL: Duration = Duration::from_millis(250);
 const COMPLETE: &str = "every required member is set";
 
@@ -44,7 +44,7 @@ impl Dynamo {
         let mut backoff = Backoff::new(self, &request);
         let mut first_asked = None;
         while let Some(description) = self.settled(table, false).await? {
-            let may_lag = first_asked.get_or_insert_with(Instant::now).elapsed() < self.patience.untagged;
+            let may_lag = first_asked.get_or_insert_with(Instant::now).elapsed() < self.retry_policy.untagged;
             match self.tags(&request, description.table_arn().unwrap_or(table)).await {
                 Ok(tags) if has_our_keys(&description) && tags.contains(&owner_tag(prefix)) => {
                     return Ok(Presence::Ours(schema_of(&description)));
@@ -55,7 +55,7 @@ impl Dynamo {
                 Ok(_) => return Err(Error::ForeignTable(table.into())),
                 // Descriptions and tags both lag, so they can disagree about a table that just came or went.
                 Err(error) if error.has_code(NOT_FOUND) => {
-                    backoff.wait(Setback::Failed, NOT_FOUND.into()).await?
+                    backoff.wait(RetryableError::Failed, NOT_FOUND.into()).await?
                 }
                 Err(error) => return Err(error),
             }
@@ -116,7 +116,9 @@ impl Dynamo {
         while self.inspect(table, prefix).await? != Presence::Absent {
             match self.send(&request, || self.sdk().delete_table().table_name(table).send()).await {
                 // It is being changed, or deleted by a request of ours whose reply was lost.
-                Err(error) if error.has_code(IN_USE) => backoff.wait(Setback::Failed, IN_USE.into()).await?,
+                Err(error) if error.has_code(IN_USE) => {
+                    backoff.wait(RetryableError::Failed, IN_USE.into()).await?
+                }
                 Err(error) if !error.has_code(NOT_FOUND) => return Err(error),
                 _ => {}
             }
@@ -238,7 +240,7 @@ impl Dynamo {
                 ) => true,
                 Some(_) => false,
             };
-            if !will_change || began.elapsed() > LONGEST_WAIT {
+            if !will_change || began.elapsed() > MAX_WAIT {
                 let state = status.map_or("missing", TableStatus::as_str).into();
                 return Err(Error::NotActive { table: table.into(), state });
             }

@@ -7,7 +7,7 @@ use dynaport_layout::{Item, ItemKey};
 
 use crate::action::CONFLICT_ATTEMPTS;
 use crate::read::{from_sdk, sdk_key};
-use crate::retry::{Backoff, Setback};
+use crate::retry::{Backoff, RetryableError};
 use crate::{Dynamo, Error, Event};
 
 impl Dynamo {
@@ -42,19 +42,19 @@ impl Dynamo {
                 }
                 Err(code) => code,
             };
-            let setback = match &*code {
-                "TransactionConflict" => Setback::Clashed,
+            let retryable = match &*code {
+                "TransactionConflict" => RetryableError::Clashed,
                 "ThrottlingError" | "ProvisionedThroughputExceeded" => {
                     self.tell(Event::Throttled { reason: &code });
-                    Setback::Throttled
+                    RetryableError::Throttled
                 }
                 _ => return Err(Error::Refused { request, code, message: "it was cancelled".into() }),
             };
-            conflicts += usize::from(setback == Setback::Clashed);
+            conflicts += usize::from(retryable == RetryableError::Clashed);
             if conflicts == CONFLICT_ATTEMPTS {
                 return Err(Error::Conflict { request });
             }
-            backoff.wait(setback, code).await?;
+            backoff.wait(retryable, code).await?;
         }
     }
 }

@@ -4,7 +4,7 @@ use aws_sdk_dynamodb::types::{
     BillingMode, GlobalSecondaryIndexUpdate, UpdateGlobalSecondaryIndexAction, WarmThroughput,
 };
 
-use crate::retry::{Backoff, Setback};
+use crate::retry::{Backoff, RetryableError};
 use crate::{Dynamo, Error};
 
 impl Dynamo {
@@ -49,7 +49,7 @@ impl Dynamo {
             match self.send(&request, || update.clone().send()).await {
                 // Perhaps by this very request, whose reply was lost.
                 Err(error) if error.has_code("ResourceInUseException") => {
-                    backoff.wait(Setback::Throttled, "the table is being updated".into()).await?;
+                    backoff.wait(RetryableError::Throttled, "the table is being updated".into()).await?;
                 }
                 outcome => return outcome.map(|_| true),
             }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use dynaport_layout::{ItemKey, WireItem};
 
 use crate::direct::BatchReply;
-use crate::retry::{Backoff, Setback};
+use crate::retry::{Backoff, RetryableError};
 use crate::throttling::Throttling;
 use crate::{Deadline, Dynamo, Error, Event, Lease};
 
@@ -113,9 +113,9 @@ impl Dynamo {
             self.tell(Event::Addressed { table, key: &key.partition });
         }
         let all_left = |reason| Attempt { is_left: vec![true; writes.len()], reason };
-        let note_unanswered = |setback, _: &str| {
+        let note_unanswered = |retryable, _: &str| {
             self.unanswered_batches
-                .fetch_add(u64::from(lease.is_some() && setback == Setback::Unanswered), Relaxed);
+                .fetch_add(u64::from(lease.is_some() && retryable == RetryableError::Unanswered), Relaxed);
             None
         };
         let sending = self.send_or(&request, || self.direct().batch_write(&body), note_unanswered);

@@ -22,9 +22,9 @@ use crate::socket::Socket;
 const TIME_SLICE: Duration = Duration::from_millis(5);
 /// The slice doubles up to this. After its first turn a command has given up its worker or has left another free,
 /// so later turns matter little, and each costs it a wait.
-const LONGEST_SLICE: Duration = Duration::from_millis(320);
+const MAX_SLICE: Duration = Duration::from_millis(320);
 /// How long it waits for them to have had one. The runtime may have no thread to spare.
-const LONGEST_YIELD: Duration = Duration::from_millis(50);
+const MAX_YIELD: Duration = Duration::from_millis(50);
 
 /// The commands that are of no use to a client that has gone, or could overwrite what it does next. Any other
 /// runs to its end, as in MongoDB: a commit, an abort, and whatever defines collections and indexes.
@@ -118,7 +118,7 @@ impl Slice {
     fn yield_if_spent(&mut self) {
         if self.began.elapsed() >= self.length {
             yield_worker();
-            *self = Self { began: Instant::now(), length: LONGEST_SLICE.min(2 * self.length) };
+            *self = Self { began: Instant::now(), length: MAX_SLICE.min(2 * self.length) };
         }
     }
 }
@@ -132,7 +132,7 @@ fn yield_worker() {
         tokio::task::block_in_place(|| {
             let (sender, receiver) = mpsc::channel();
             runtime.spawn(async move { sender.send(()) });
-            receiver.recv_timeout(LONGEST_YIELD).ok();
+            receiver.recv_timeout(MAX_YIELD).ok();
         });
     }
 }

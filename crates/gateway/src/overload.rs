@@ -18,15 +18,15 @@ pub async fn shedding(request: &Request<'_>, job: impl Future<Output = Result<Bu
     if !SHED.contains(&request.command.name()) || !request.client.expects_reply() {
         return job.await;
     }
-    let patience = request.gateway.limits.throttled;
-    let deadline = Deadline::shedding_after(patience);
+    let retry_policy = request.gateway.limits.throttled;
+    let deadline = Deadline::shedding_after(retry_policy);
     let reply = deadline.within(job).await;
     let failure = reply.as_ref().err().map(|error| error.code).or(request.statement_failure.get().copied());
     if failure != Some(Code::IngressRequestRateLimitExceeded) || deadline.may_have_written() {
         return reply;
     }
     let message =
-        format!("DynamoDB throttled the command for {} s, and nothing was written", patience.as_secs());
+        format!("DynamoDB throttled the command for {} s, and nothing was written", retry_policy.as_secs());
     let error = Error::new(Code::IngressRequestRateLimitExceeded, message);
     Err(labelled(error, &["SystemOverloadedError", "RetryableError", "NoWritesPerformed"]))
 }

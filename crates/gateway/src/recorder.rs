@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use dynaport_mql::raw::{Doc, Value};
-use dynaport_mql::recording::{Counts, MOST_TEXT_BYTES, Recording, masked};
+use dynaport_mql::recording::{Counts, MAX_TEXT_BYTES, Recording, masked};
 use dynaport_mql::{Code, Namespace, Number, Verb};
 
 use crate::arguments::Arguments;
@@ -31,7 +31,7 @@ impl Recorder {
     /// Goes on with the recording in the file, if there is one. Any other file is refused and left alone.
     pub fn open(path: &Path) -> io::Result<Self> {
         let text = match File::open(path) {
-            Ok(file) if file.metadata()?.is_file() => io::read_to_string(file.take(MOST_TEXT_BYTES))?,
+            Ok(file) if file.metadata()?.is_file() => io::read_to_string(file.take(MAX_TEXT_BYTES))?,
             Ok(_) => return Err(io::Error::other("it is not a regular file")),
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             Err(error) => return Err(error),

@@ -20,7 +20,7 @@ pub(crate) const NO_SORT: &str = "#";
 
 /// Leaves room in a 400 KB item for the longest keys.
 const PART_BYTES: usize = 384 * 1024;
-const MOST_PARTS: usize = dynaport_mql::raw::MAX_DOCUMENT_BYTES / PART_BYTES + 1;
+const MAX_PARTS: usize = dynaport_mql::raw::MAX_DOCUMENT_BYTES / PART_BYTES + 1;
 
 /// The key of the item that an entry or a part belongs to.
 pub fn owner(side_item: &Item) -> Option<ItemKey> {
@@ -104,7 +104,7 @@ impl Overflow {
     pub fn of(item: &Item) -> Result<Option<Self>, Undecodable> {
         let parse = |attribute: &Attribute| {
             let (write_id, count) = attribute.as_text()?.split_once('#').filter(|(id, _)| id.len() <= 64)?;
-            let count = count.parse().ok().filter(|count| (1..=MOST_PARTS).contains(count))?;
+            let count = count.parse().ok().filter(|count| (1..=MAX_PARTS).contains(count))?;
             Some(Self { write_id: write_id.to_owned(), count })
         };
         item.get(names::PARTS).map(|parts| parse(parts).ok_or(Undecodable::Damaged(names::PARTS))).transpose()

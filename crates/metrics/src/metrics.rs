@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use dynaport_dynamo::{Event, Witness};
+use dynaport_dynamo::{Event, RequestObserver};
 use dynaport_store::{Activity, Code};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -17,7 +17,7 @@ use crate::hot_keys::HotKeys;
 use crate::{Keys, Labels, Probe, Readings};
 
 /// Clients choose the shapes, so their number needs a bound. Later ones are counted as `other`.
-const MOST_SHAPES: usize = 1000;
+const MAX_SHAPES: usize = 1000;
 
 pub struct Metrics {
     pub(crate) registry: Registry,
@@ -108,12 +108,12 @@ impl Metrics {
         let mut shapes = lock(&self.shapes);
         let is_admitted = shape.is_empty()
             || shapes.contains(shape)
-            || shapes.len() < MOST_SHAPES && shapes.insert(shape.into());
+            || shapes.len() < MAX_SHAPES && shapes.insert(shape.into());
         vec![("command", command.into()), ("shape", if is_admitted { shape } else { "other" }.into())]
     }
 }
 
-impl Witness for Metrics {
+impl RequestObserver for Metrics {
     fn see(&self, event: Event<'_>) {
         let work = || self.labels(Activity::current());
         match event {
@@ -162,14 +162,14 @@ mod tests {
     #[tokio::test]
     async fn shapes_past_the_limit_share_one_series() {
         let metrics = Metrics::new(Keys::Hidden);
-        for number in (0..MOST_SHAPES + 50).chain([0]) {
+        for number in (0..MAX_SHAPES + 50).chain([0]) {
             metrics.measure("find", async { Activity::describe(|| number.to_string()) }, |()| None).await;
         }
         let text = metrics.render().await;
         let counts = Vec::from_iter(
             text.lines().filter_map(|line| line.strip_prefix("dynaport_command_duration_seconds_count")),
         );
-        assert_eq!(counts.len(), MOST_SHAPES + 1);
+        assert_eq!(counts.len(), MAX_SHAPES + 1);
         assert!(counts.contains(&r#"{command="find",shape="other"} 50"#));
         assert!(counts.contains(&r#"{command="find",shape="0"} 2"#));
     }

@@ -113,9 +113,9 @@ impl Operation {
 
     /// What it has in common with operations that differ only in their values, in bounded space.
     pub fn shape(&self, namespace: &Namespace) -> String {
-        const MOST_FIELDS: usize = 16;
+        const MAX_FIELDS: usize = 16;
         let list = |names: Vec<String>| {
-            Vec::from_iter(names.iter().take(MOST_FIELDS).map(|name| format!("{name:.64}"))).join(", ")
+            Vec::from_iter(names.iter().take(MAX_FIELDS).map(|name| format!("{name:.64}"))).join(", ")
         };
         let tested = self.filter.leaves().into_iter().filter_map(|leaf| match leaf {
             Condition::Field(path, _) => Some(path.to_string()),

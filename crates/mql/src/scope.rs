@@ -27,7 +27,7 @@ pub struct Scope {
     /// How many generators this scope and its clones have handed out.
     pub generators: Arc<AtomicU64>,
     /// Set once a `$rand` has been evaluated in this scope or a clone.
-    pub has_gambled: Arc<AtomicBool>,
+    pub is_nondeterministic: Arc<AtomicBool>,
     /// The bytes of the constants that live expressions of this scope and its clones have computed.
     pub constant_bytes: Arc<AtomicUsize>,
 }

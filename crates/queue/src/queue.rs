@@ -17,7 +17,7 @@ use crate::{Error, Job, Report, Result, Slot, time};
 /// With room to spare in a sort key, so that jobs are listed straight from the table.
 const MAX_NAME_BYTES: usize = 512;
 
-const SWEPT_AT_ONCE: u64 = 100;
+const SWEEP_CONCURRENCY: u64 = 100;
 
 /// The jobs of one scope. Clones share it.
 ///
@@ -109,7 +109,7 @@ impl Queue {
         let Some(cutoff) = cutoff else { return Ok(0) };
         let ended = rawdoc! { "scope": &*self.scope, "ended_at": { "$lte": time::date(cutoff) } };
         let mut removed = 0;
-        for seen in self.jobs.find_versioned(Query::matching(ended).limited(SWEPT_AT_ONCE)).await? {
+        for seen in self.jobs.find_versioned(Query::matching(ended).limited(SWEEP_CONCURRENCY)).await? {
             removed += u64::from(self.delete(&seen).await?);
         }
         Ok(removed)

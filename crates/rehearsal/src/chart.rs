@@ -7,7 +7,7 @@ use dynaport_layout::partition::{Period, Units};
 use crate::Moment;
 
 pub(crate) const MOMENTS: usize = 60;
-const MOST_BANDS: u64 = 32;
+const MAX_BANDS: u64 = 32;
 
 pub(crate) struct Chart {
     pub timeline: Vec<Moment>,
@@ -16,7 +16,7 @@ pub(crate) struct Chart {
 }
 
 pub(crate) fn bands(partitions: u64) -> usize {
-    partitions.min(MOST_BANDS) as usize
+    partitions.min(MAX_BANDS) as usize
 }
 
 /// The bands that show `extent` of the key space, starting from `position`. Both run from 0 to 1.

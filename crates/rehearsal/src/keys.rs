@@ -8,7 +8,7 @@ use crate::{HeavyKey, Keys, Resource};
 /// A tail of so few keys cannot be taken to fall evenly on partitions.
 const FEW_KEYS: f64 = 32.0;
 /// How many keys of one resource are followed.
-const MOST_FOLLOWED: usize = 48;
+const MAX_FOLLOWED: usize = 48;
 
 /// A partition key that is followed, or several alike that each have partitions of their own.
 #[derive(Clone, Debug)]
@@ -98,7 +98,7 @@ pub(crate) fn heaviest<'a>(
         }
     }
     weighed.sort_by(|(_, a), (_, b)| b.total_cmp(a));
-    weighed.iter().take(MOST_FOLLOWED).map(|(heavy, _)| Key::new(resource, heavy, seed)).collect()
+    weighed.iter().take(MAX_FOLLOWED).map(|(heavy, _)| Key::new(resource, heavy, seed)).collect()
 }
 
 /// The heaviest keys, and all the others too if they are few. Estimated shares may not add up, so they
@@ -115,7 +115,7 @@ fn listed(resource: &Resource, keys: &Keys) -> Vec<HeavyKey> {
     } else if others <= FEW_KEYS {
         listed.extend((0..others as u64).map(|rank| unnamed(resource, rank, (1.0 - total) / others)));
     }
-    listed.truncate(MOST_FOLLOWED);
+    listed.truncate(MAX_FOLLOWED);
     listed
 }
 

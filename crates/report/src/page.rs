@@ -9,7 +9,7 @@ use crate::heat;
 use crate::rehearsal::{self, Panel};
 
 /// Graphs are most of a collection's bytes. Past this many collections, rehearsals are given in figures.
-const MOST_WITH_GRAPHS: usize = 12;
+const MAX_WITH_GRAPHS: usize = 12;
 
 #[derive(Serialize)]
 pub struct Page<'a> {
@@ -51,7 +51,7 @@ impl<'a> Page<'a> {
             sections,
             differences: gathered(&analysis.differences),
             caveats: gaps + analysis.assumptions.len(),
-            most_with_graphs: MOST_WITH_GRAPHS,
+            most_with_graphs: MAX_WITH_GRAPHS,
             heat_levels: &heat::LEVELS,
         }
     }
@@ -59,7 +59,7 @@ impl<'a> Page<'a> {
 
 impl<'a> Section<'a> {
     fn new((collection, number): (&'a CollectionAnalysis, usize)) -> Self {
-        let has_graphs = number <= MOST_WITH_GRAPHS;
+        let has_graphs = number <= MAX_WITH_GRAPHS;
         Self {
             number,
             collection,

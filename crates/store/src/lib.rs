@@ -3,9 +3,9 @@
 mod activity;
 mod aggregate;
 mod build;
+mod catalog_cache;
 mod collection;
 mod define;
-mod directory;
 mod error;
 mod expiry;
 mod query;

@@ -6,10 +6,10 @@ use dynaport_dynamo::{Dynamo, Routing};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
-use crate::directory::Directory;
+use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
 use crate::read::{MoveNotes, ReadCache, ScanLog};
-use crate::write::{Caution, Recent, Rivals};
+use crate::write::{ContentionLocks, ForceTransactions, ShapeCache};
 use crate::{CacheLimits, Collection, Result, define, expiry, scrub};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
@@ -18,11 +18,11 @@ pub struct Store(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub dynamo: Dynamo,
-    pub directory: Directory,
+    pub catalog_cache: CatalogCache,
     pub settings: Settings,
-    pub recent: Recent,
-    pub caution: Caution,
-    pub rivals: Rivals,
+    pub shape_cache: ShapeCache,
+    pub force_transactions: ForceTransactions,
+    pub contention: ContentionLocks,
     pub scans: ScanLog,
     pub move_notes: MoveNotes,
     pub cache: Option<Arc<ReadCache>>,
@@ -69,28 +69,28 @@ impl Store {
     pub async fn open(dynamo: Dynamo, prefix: Prefix, settings: Settings) -> Result<Self> {
         let dynamo = dynamo.heeding_epoch(&prefix).await.map_err(from_target)?;
         let name = bson::oid::ObjectId::new().to_hex();
-        let directory = Directory::open(dynamo.clone(), prefix, name, settings.read_only).await?;
+        let catalog_cache = CatalogCache::open(dynamo.clone(), prefix, name, settings.read_only).await?;
         let shared = Arc::new(Shared {
             dynamo,
-            directory,
+            catalog_cache,
             cache: settings.cache.map(|limits| ReadCache::new(limits).into()),
             settings,
-            recent: Recent::default(),
-            caution: Caution::default(),
-            rivals: Rivals::default(),
+            shape_cache: ShapeCache::default(),
+            force_transactions: ForceTransactions::default(),
+            contention: ContentionLocks::default(),
             scans: ScanLog::default(),
             move_notes: MoveNotes::default(),
         });
-        shared.directory.spawn(expiry::keep_house(Arc::downgrade(&shared)));
-        shared.directory.spawn(define::remove_abandoned_staging(Arc::downgrade(&shared)));
-        shared.directory.spawn(scrub::run_scheduled(Arc::downgrade(&shared)));
+        shared.catalog_cache.spawn(expiry::ttl_sweeper(Arc::downgrade(&shared)));
+        shared.catalog_cache.spawn(define::remove_abandoned_staging(Arc::downgrade(&shared)));
+        shared.catalog_cache.spawn(scrub::run_scheduled(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
 
     /// Lets the writes under way finish, and gives up the store's lease. Without this, changes of
     /// definition on other stores wait for the lease to run out.
     pub async fn close(&self) {
-        self.0.directory.close().await;
+        self.0.catalog_cache.close().await;
     }
 
     /// The collection need not exist: the first write creates it.
@@ -100,7 +100,7 @@ impl Store {
 
     /// False while the catalog cannot be read, so that commands would wait and then fail, and once closed.
     pub fn is_ready(&self) -> bool {
-        self.0.directory.is_readable()
+        self.0.catalog_cache.is_readable()
     }
 
     /// Which Region is active, and whether reads may be stale. `None` if there is only one.

@@ -4,7 +4,7 @@ use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace, prepare_insert};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::directory::{Entry, is_a_view};
+use crate::catalog_cache::{Entry, is_a_view};
 use crate::read::{Row, Selection, plain_scope};
 use crate::write::Sent;
 use crate::{Collection, Query, Result};
@@ -26,12 +26,12 @@ impl Collection {
     /// Like [`find`](Self::find), but each document can then be written with no further read. They come
     /// whole and up to date, whatever the query says of projection and lag.
     pub async fn find_versioned(&self, query: Query) -> Result<Vec<Versioned>> {
-        let layout = match self.entry().await? {
+        let meta = match self.entry().await? {
             Some(Entry::View(_)) => return Err(is_a_view(&self.namespace)),
-            Some(Entry::Collection(layout)) => Some(layout),
+            Some(Entry::Collection(meta)) => Some(meta),
             None => None,
         };
-        let selection = Selection::new(self, layout, &query, |operation| {
+        let selection = Selection::new(self, meta, &query, |operation| {
             (operation.change, operation.returns) = (Some(dynaport_mql::Change::Whole), None);
         })?;
         let wanted = selection.operation.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);

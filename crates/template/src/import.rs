@@ -19,7 +19,7 @@ pub const DEFINITION: &str = "definition.json";
 pub const ITEMS: &str = "items";
 
 /// AWS runs 50 imports at once for an account, and this leaves some for others.
-const LOADS_AT_ONCE: usize = 40;
+const LOAD_CONCURRENCY: usize = 40;
 
 /// How a table comes to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -84,7 +84,7 @@ pub fn definition(name: &str, schema: &Schema) -> String {
 pub fn script(tables: &[(&str, Load)], prefix: &Prefix, id: &str) -> String {
     let catalog = prefix.catalog();
     let last = [(&*catalog, Load::Import)];
-    let waves = tables.chunks(LOADS_AT_ONCE).chain([&last[..]]).map(|wave| {
+    let waves = tables.chunks(LOAD_CONCURRENCY).chain([&last[..]]).map(|wave| {
         let starts = wave.iter().map(|(table, load)| format!("{} {table}\n", load.function()));
         let finishes = wave.iter().map(|(table, _)| format!("finish {table}\n"));
         String::from_iter(starts.chain(finishes))

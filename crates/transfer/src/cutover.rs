@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use dynaport_dynamo::{Custody, Segment, Write};
+use dynaport_dynamo::{Segment, Write, WriteOwner};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::side::is_entry_of;
 use dynaport_layout::{Index, ItemKey, Table};
@@ -22,7 +22,7 @@ use crate::{Context, Error, Remedy, reverse, verify};
 /// How often a late change may break the quiet. MongoDB's own TTL deletes once a minute.
 const ATTEMPTS: usize = 3;
 
-const TABLES_AT_ONCE: usize = 8;
+const TABLE_CONCURRENCY: usize = 8;
 
 /// The result of `cutover`.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -64,19 +64,19 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
         }
         outcome => outcome?,
     }
-    catalog.hand_over(followed(catalog).await?.keys(), Custody::Target { cut_over: true }).await?;
+    catalog.set_write_owner(followed(catalog).await?.keys(), WriteOwner::Target { cut_over: true }).await?;
     report.pause_seconds = began.elapsed().as_secs_f64();
     late_batches::warn(context, catalog).await?;
 
-    let (custody, plans, copies) = tokio::try_join!(
-        catalog.all::<Custody>(),
+    let (write_owner, plans, copies) = tokio::try_join!(
+        catalog.all::<WriteOwner>(),
         catalog.all::<CollectionPlan>(),
         catalog.all::<CopyState>()
     )?;
     for (namespace, copy) in copies {
         let Some(plan) = plans
             .get(&namespace)
-            .filter(|_| custody.get(&namespace) == Some(&Custody::Target { cut_over: true }))
+            .filter(|_| write_owner.get(&namespace) == Some(&WriteOwner::Target { cut_over: true }))
         else {
             continue;
         };
@@ -117,7 +117,7 @@ async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutov
         let tables = live.tables().await?;
         let opened =
             stream::iter(&tables).map(|table| reverse::open_way_back(live.context, catalog, table.plan()));
-        opened.buffer_unordered(TABLES_AT_ONCE).try_collect::<()>().await?;
+        opened.buffer_unordered(TABLE_CONCURRENCY).try_collect::<()>().await?;
 
         tokio::time::sleep_until(drained_at + quiet).await;
         follower.catch_up(|_, _| {}).await?;
@@ -155,7 +155,7 @@ async fn remove_id_map(
     let pages = stream::select_all(
         Segment::covering(copy.tally.entries).map(|segment| dynamo.scan_keys(side, segment)),
     );
-    let removed = pages.try_for_each_concurrent(TABLES_AT_ONCE, async |page| {
+    let removed = pages.try_for_each_concurrent(TABLE_CONCURRENCY, async |page| {
         let keys = page.iter().filter_map(ItemKey::of).filter(|key| is_entry_of(key, &map.name));
         let deletes: Vec<_> = keys.map(|key| Write::delete(side, key)).collect();
         context.observer.advance(deletes.len() as u64);

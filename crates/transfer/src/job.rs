@@ -14,8 +14,8 @@ use crate::{Error, Observer};
 
 /// A live collection gets a range for every so many documents, within these bounds.
 const DOCUMENTS_PER_RANGE: u64 = 1_000_000;
-const FEWEST_RANGES: u64 = 64;
-const MOST_RANGES: u64 = 1024;
+const MIN_RANGES: u64 = 64;
+const MAX_RANGES: u64 = 1024;
 
 /// Enough to recognise an `_id` by, without letting one flood a message.
 const ID_CHARACTERS: usize = 2000;
@@ -65,8 +65,8 @@ impl Job {
         if !self.source.is_live() {
             return Ok(Range::cut_at(&collection.survey.marks.taken));
         }
-        let most = (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_RANGE)
-            .clamp(FEWEST_RANGES, MOST_RANGES);
+        let most =
+            (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_RANGE).clamp(MIN_RANGES, MAX_RANGES);
         Ok(self.source.split(collection.namespace(), most as usize).await?)
     }
 }

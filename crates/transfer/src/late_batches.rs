@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Catalog, Custody, LATEST_LANDING, Record, StreamPosition, Touch, Written};
+use dynaport_dynamo::{Catalog, LATEST_LANDING, Record, StreamPosition, StreamRecord, WriteOwner, Written};
 use dynaport_layout::codec::decode;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::{Item, Revision};
@@ -104,7 +104,7 @@ pub(crate) async fn undone_writes(
     };
     let (began, opened_at) = (now(), Some(seconds(watch.opened_at)));
     let is_in_use = catalog.get::<Written>(namespace).await?.is_some()
-        || catalog.custody(namespace).await? == Custody::Target { cut_over: true };
+        || catalog.write_owner(namespace).await? == WriteOwner::Target { cut_over: true };
     let mut reader = context.dynamo.read_stream(&context.tables(plan).main, watch.stream);
     let is_as_copied = |item: &Item| Revision::of(item) == Revision::copied();
     loop {
@@ -116,7 +116,7 @@ pub(crate) async fn undone_writes(
             touches => touches?,
         };
         let has_caught_up = touches.iter().all(|touch| touch.made_at >= Some(seconds(began + 1)));
-        for Touch { before, after, made_at, .. } in touches {
+        for StreamRecord { before, after, made_at, .. } in touches {
             // Only a copy writes that revision.
             let Some(after) = after.filter(|after| is_as_copied(after) && before.as_ref() != Some(after))
             else {

@@ -3,6 +3,7 @@
 //! Any of them may be killed at any time and run again: all that they remember is in the catalog.
 
 mod answers;
+mod applier;
 mod assess;
 mod blockers;
 mod context;
@@ -16,7 +17,6 @@ mod job;
 mod journal;
 mod late_batches;
 mod marks;
-mod mirror;
 mod planning;
 mod repair;
 mod report;

@@ -10,8 +10,8 @@ const SMALLEST_RANGE: u64 = 256 * 1024;
 
 /// A file gets at most one range for each so many bytes, within these bounds, and at least half as many.
 const USUAL_RANGE: u64 = 512 * 1024 * 1024;
-const FEWEST_RANGES: u64 = 64;
-const MOST_RANGES: u64 = 1024;
+const MIN_RANGES: u64 = 64;
+const MAX_RANGES: u64 = 1024;
 
 #[derive(Debug, Default)]
 pub(crate) struct Marks {
@@ -32,7 +32,7 @@ impl Marks {
             return;
         }
         self.taken.push(mark);
-        if self.taken.len() as u64 >= (work(&mark) / USUAL_RANGE).clamp(FEWEST_RANGES, MOST_RANGES) {
+        if self.taken.len() as u64 >= (work(&mark) / USUAL_RANGE).clamp(MIN_RANGES, MAX_RANGES) {
             self.taken = self.taken.iter().skip(1).step_by(2).copied().collect();
             self.doublings += 1;
         }

@@ -197,7 +197,7 @@ pub async fn has_holders(context: &Context, catalog: &Catalog, prefix: &str) -> 
         if asked > *first_seen.get_or_insert_with(Instant::now) + lease {
             return Ok(true);
         }
-        context.observer.hindrance("waiting for another worker's lease");
+        context.observer.throttle_reason("waiting for another worker's lease");
         sleep(lease.min(Lease::DEFAULT_LENGTH) / 20).await;
     }
 }

@@ -1,6 +1,6 @@
 //! Where everything stands, from the catalog alone.
 
-use dynaport_dynamo::{Catalog, Custody, Epoch, EpochTable};
+use dynaport_dynamo::{Catalog, Epoch, EpochTable, WriteOwner};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 use serde::Serialize;
@@ -38,7 +38,8 @@ pub struct CollectionStatus {
     pub table: String,
     pub indexes: usize,
     pub source: Option<String>,
-    pub custody: Custody,
+    #[serde(rename = "custody")]
+    pub write_owner: WriteOwner,
     #[serde(flatten)]
     pub standing: Standing,
     /// As of the copy's last checkpoint.
@@ -77,7 +78,7 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
             state.tally = tally_so_far(&catalog, namespace).await?;
         }
     }
-    let (custody, followed) = (catalog.all::<Custody>().await?, followed(&catalog).await?);
+    let (write_owner, followed) = (catalog.all::<WriteOwner>().await?, followed(&catalog).await?);
     let blockers = crate::blockers::obstacles(&catalog).await?;
     let live = FollowState::load(&catalog).await?.map(|state| LiveStatus {
         applied_through: jiff::Timestamp::from_second(state.applied.moment().seconds() as i64)
@@ -106,7 +107,7 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
             table: table.to_string(),
             indexes: index_count(plan),
             source: state.map(|state| state.source.clone()),
-            custody: custody.get(&plan.namespace).copied().unwrap_or_default(),
+            write_owner: write_owner.get(&plan.namespace).copied().unwrap_or_default(),
             standing,
             tally,
         })

@@ -107,9 +107,9 @@ fn a_failed_condition_gives_the_item_and_undoes_its_whole_transaction() {
     let transact = |numbers: Vec<usize>| {
         is_accepted(block_on(dynamo.apply(&Vec::from_iter(numbers.into_iter().map(insert)))))
     };
-    assert!(!transact((100..=100 + Action::MOST).collect()));
+    assert!(!transact((100..=100 + Action::MAX_TRANSACT_ITEMS).collect()));
     assert!(!transact(vec![100, 100]));
-    assert!(transact((100..100 + Action::MOST).collect()));
+    assert!(transact((100..100 + Action::MAX_TRANSACT_ITEMS).collect()));
 }
 
 #[test]

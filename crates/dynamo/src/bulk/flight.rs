@@ -9,13 +9,13 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-pub(super) struct Flight<T> {
+pub(super) struct InFlight<T> {
     tasks: JoinSet<T>,
     /// A permit for each task that has ended and is not yet collected.
     ended: Arc<Semaphore>,
 }
 
-impl<T: Send + 'static> Flight<T> {
+impl<T: Send + 'static> InFlight<T> {
     pub fn new() -> Self {
         Self { tasks: JoinSet::new(), ended: Semaphore::new(0).into() }
     }
@@ -39,9 +39,9 @@ impl<T: Send + 'static> Flight<T> {
 
     /// Gives all that have ended, once `wanted` have or, after `patience`, once any has. `None` if there are
     /// none to wait for. Dropping this future loses nothing.
-    pub async fn collect(&mut self, wanted: u32, patience: Duration) -> Option<Vec<T>> {
+    pub async fn collect(&mut self, wanted: u32, retry_policy: Duration) -> Option<Vec<T>> {
         if wanted > 1 {
-            _ = tokio::time::timeout(patience, self.ended.acquire_many(wanted)).await;
+            _ = tokio::time::timeout(retry_policy, self.ended.acquire_many(wanted)).await;
         }
         let first = self.tasks.join_next().await?;
         let all = std::iter::successors(Some(first), |_| self.tasks.try_join_next());
@@ -67,7 +67,7 @@ mod tests {
 
     #[tokio::test]
     async fn it_waits_for_company_only_while_patience_lasts() {
-        let mut flight = Flight::new();
+        let mut flight = InFlight::new();
         for _ in 0..2 {
             (0..2).for_each(|number| flight.launch(async move { number }));
             yield_now().await;
@@ -84,7 +84,7 @@ mod tests {
 
     #[tokio::test]
     async fn draining_waits_for_the_rest_after_one_has_panicked() {
-        let (mut flight, (sender, mut landed)) = (Flight::new(), tokio::sync::oneshot::channel());
+        let (mut flight, (sender, mut landed)) = (InFlight::new(), tokio::sync::oneshot::channel());
         flight.launch(async { panic!("the first batch") });
         flight.launch(async {
             yield_now().await;

@@ -5,9 +5,9 @@
 
 mod batch;
 mod flight;
-mod hindrance;
 mod pace;
 mod shuffle;
+mod throttle_reason;
 mod throttled;
 
 use std::collections::HashMap;
@@ -17,15 +17,15 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-pub use hindrance::Hindrance;
+pub use throttle_reason::ThrottleReason;
 
 use crate::write::{BATCH_BYTES, BATCH_WRITES};
 use crate::{Dynamo, Error, Lease, Write};
 use batch::{Fate, Job, Sent};
-use flight::Flight;
-use hindrance::Recent;
-use pace::{Stakes, UnitCap};
+use flight::InFlight;
+use pace::{RetryBudget, UnitCap};
 use shuffle::Shuffle;
+use throttle_reason::RecentThrottles;
 use throttled::Throttled;
 
 const IN_FLIGHT_BYTES: usize = 48 * 1024 * 1024;
@@ -61,15 +61,15 @@ pub struct BulkWriter<Ticket> {
     shuffle: Shuffle<Job<Ticket>>,
     throttled: Throttled<Job<Ticket>>,
     /// Apart, so that writes which are throttled again and again cannot hold back untried ones.
-    fresh_stakes: Stakes,
-    retry_stakes: Stakes,
+    fresh_stakes: RetryBudget,
+    retry_stakes: RetryBudget,
     cap: UnitCap,
     /// How many native indexes a write to each table also pays for.
     indexes: HashMap<Arc<str>, usize>,
-    in_flight: Flight<Result<Sent<Ticket>, Error>>,
+    in_flight: InFlight<Result<Sent<Ticket>, Error>>,
     in_flight_bytes: usize,
     last_settled: Instant,
-    recent: Recent,
+    recent: RecentThrottles,
 }
 
 impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
@@ -81,14 +81,14 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
             concurrency,
             shuffle: Shuffle::new(options.shuffle_length.max(1), options.seed),
             throttled: Throttled::default(),
-            fresh_stakes: Stakes::new(concurrency * BATCH_WRITES),
-            retry_stakes: Stakes::new(concurrency * BATCH_WRITES),
+            fresh_stakes: RetryBudget::new(concurrency * BATCH_WRITES),
+            retry_stakes: RetryBudget::new(concurrency * BATCH_WRITES),
             cap: UnitCap::default(),
             indexes: HashMap::new(),
-            in_flight: Flight::new(),
+            in_flight: InFlight::new(),
             in_flight_bytes: 0,
             last_settled: Instant::now(),
-            recent: Recent::new(dynamo),
+            recent: RecentThrottles::new(dynamo),
         }
     }
 
@@ -172,10 +172,10 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
             self.recent.reason = reason.or(self.recent.reason.take());
             settled.extend(jobs.into_iter().filter_map(|(job, fate)| self.land(job, fate, now)));
         }
-        let patience = self.dynamo.patience.throttled;
-        if now - self.last_settled > patience {
+        let retry_policy = self.dynamo.retry_policy.throttled;
+        if now - self.last_settled > retry_policy {
             let (request, cause) = ("BatchWriteItem".into(), "every write was throttled".into());
-            return Err(Error::GaveUp { request, seconds: patience.as_secs(), cause });
+            return Err(Error::GaveUp { request, seconds: retry_policy.as_secs(), cause });
         }
         Ok(settled)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// How many more writes may be throttled for each that succeeds.
-const WINNINGS: f64 = 0.5;
+const RETRIES_PER_SUCCESS: f64 = 0.5;
 
 /// How many may be throttled each second when none succeeds.
 const PROBES_PER_SECOND: f64 = 50.0;
@@ -15,13 +15,13 @@ const PROBES_PER_SECOND: f64 = 50.0;
 /// Sending a write takes a stake. It is lost if the write is throttled, and otherwise returned with
 /// winnings. So the writer offers a little more than DynamoDB takes, and speeds up by half with each round
 /// trip once there is room.
-pub(super) struct Stakes {
+pub(super) struct RetryBudget {
     left: f64,
     most: f64,
     accrued: Instant,
 }
 
-impl Stakes {
+impl RetryBudget {
     pub fn new(most: usize) -> Self {
         Self { left: most as f64, most: most as f64, accrued: Instant::now() }
     }
@@ -40,11 +40,11 @@ impl Stakes {
     }
 
     pub fn win(&mut self, was_staked_here: bool) {
-        self.add(WINNINGS + f64::from(u8::from(was_staked_here)));
+        self.add(RETRIES_PER_SUCCESS + f64::from(u8::from(was_staked_here)));
     }
 
-    fn add(&mut self, stakes: f64) {
-        self.left = self.most.min(self.left + stakes);
+    fn add(&mut self, retry_budget: f64) {
+        self.left = self.most.min(self.left + retry_budget);
     }
 }
 
@@ -87,13 +87,13 @@ mod tests {
 
     /// Offers as much as the stakes allow, fifty times a second for a minute. Gives (written, throttled).
     fn minute_against(capacity_per_trip: usize) -> (usize, usize) {
-        let (mut stakes, mut written, mut throttled) = (Stakes::new(800), 0, 0);
+        let (mut retry_budget, mut written, mut throttled) = (RetryBudget::new(800), 0, 0);
         for trip in 0..3000 {
-            stakes.accrue(stakes.accrued + Duration::from_millis(20));
-            let sent = std::iter::from_fn(|| stakes.has_one().then(|| stakes.place())).count();
+            retry_budget.accrue(retry_budget.accrued + Duration::from_millis(20));
+            let sent = std::iter::from_fn(|| retry_budget.has_one().then(|| retry_budget.place())).count();
             // An outage, so that the writer has to find its way back.
             let taken = if (1000..1010).contains(&trip) { 0 } else { sent.min(capacity_per_trip) };
-            (0..taken).for_each(|_| stakes.win(true));
+            (0..taken).for_each(|_| retry_budget.win(true));
             (written, throttled) = (written + taken, throttled + sent - taken);
         }
         (written, throttled)

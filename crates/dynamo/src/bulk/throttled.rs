@@ -13,7 +13,7 @@ use tokio::time::Instant;
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 
 /// A partition at its ceiling saves nothing up, so each second must see a try.
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Throttled<T> {
     keys: HashMap<u64, Key<T>>,
@@ -66,7 +66,7 @@ impl<T> Throttled<T> {
         // The writes of one volley come back together, and count as one setback.
         if key.rests_until <= now {
             key.rests_until = now + key.next_pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-            key.next_pause = LONGEST_PAUSE.min(2 * key.next_pause);
+            key.next_pause = MAX_PAUSE.min(2 * key.next_pause);
         }
         self.give_turn(id, now);
     }
@@ -133,7 +133,7 @@ mod tests {
             (0..127).for_each(|_| throttled.rest(key, false, key, began));
         }
         assert_eq!(throttled.take(began), None);
-        for (round, now) in (0..7).map(|round| (round, began + (round + 1) * LONGEST_PAUSE)) {
+        for (round, now) in (0..7).map(|round| (round, began + (round + 1) * MAX_PAUSE)) {
             let volley = Vec::from_iter(std::iter::from_fn(|| throttled.take(now)));
             let sent = [1, 2].map(|key| volley.iter().filter(|&&sent| sent == key).count());
             assert_eq!(sent, [1, 1 << round]);

@@ -10,7 +10,9 @@ use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
 
 use super::version::{NUMBER, numeral, version_key};
-use super::{Catalog, Custody, Record, VALUE, Verified, key, parse, parse_attribute, record_item, to_json};
+use super::{
+    Catalog, Record, VALUE, Verified, WriteOwner, key, parse, parse_attribute, record_item, to_json,
+};
 use crate::Error;
 use crate::read::{SdkItem, sdk_key};
 
@@ -93,7 +95,7 @@ pub struct Contents {
     pub version: u64,
     pub collections: BTreeMap<Namespace, Definition>,
     pub views: BTreeMap<Namespace, ViewPlan>,
-    pub custody: BTreeMap<Namespace, Custody>,
+    pub write_owner: BTreeMap<Namespace, WriteOwner>,
     pub verified: BTreeMap<Namespace, Verified>,
 }
 
@@ -114,9 +116,9 @@ impl Catalog {
 
     async fn read_contents(&self) -> Result<Contents, Error> {
         let version = self.version().await?;
-        let (collections, views, custody, verified) =
+        let (collections, views, write_owner, verified) =
             tokio::try_join!(self.definitions(), self.all(), self.all(), self.all())?;
-        Ok(Contents { version, collections, views, custody, verified })
+        Ok(Contents { version, collections, views, write_owner, verified })
     }
 
     pub async fn definitions(&self) -> Result<BTreeMap<Namespace, Definition>, Error> {

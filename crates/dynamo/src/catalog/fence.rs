@@ -197,7 +197,7 @@ fn transactions(writes: &[Write]) -> Vec<Vec<Action>> {
             Change::Put(item) => Action::put(&write.table, item.clone(), Expression::default()),
             Change::Delete(key) => Action::delete(&write.table, key.clone(), Expression::default()),
         });
-        if actions.len() == Action::MOST - 2 || bytes >= TRANSACTION_BYTES {
+        if actions.len() == Action::MAX_TRANSACT_ITEMS - 2 || bytes >= TRANSACTION_BYTES {
             transactions.push(std::mem::take(&mut actions));
             bytes = 0;
         }

@@ -2,13 +2,13 @@
 //!
 //! A record is one item: its kind, the namespace that it is about, and its value as JSON.
 
-mod custody;
 mod definition;
 mod fence;
 mod pending_scrub;
 mod slot;
 mod upgrade;
 mod version;
+mod write_owner;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,11 +22,11 @@ use dynaport_mql::Namespace;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use custody::{Custody, Verified, Written};
 pub use definition::{Amendment, Contents, Definition, Phase, State};
 pub use fence::WriteFence;
 pub use pending_scrub::{LATEST_LANDING, PendingScrub};
 pub use slot::Slot;
+pub use write_owner::{Verified, WriteOwner, Written};
 
 use crate::read::{SdkItem, sdk_key};
 use crate::{Dynamo, Error, Presence, Write};

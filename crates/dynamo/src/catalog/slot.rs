@@ -7,7 +7,7 @@ use dynaport_layout::{Expression, FORMAT_VERSION, ItemKey, WireItem};
 
 use super::{FORMAT, VALUE, parse_named, text, to_json};
 use crate::read::SdkItem;
-use crate::retry::{Backoff, Setback};
+use crate::retry::{Backoff, RetryableError};
 use crate::{Action, Catalog, Error, Outcome, Record, Write};
 
 /// A record under a name of any kind, as it was last seen. `None` where there was no record.
@@ -87,7 +87,7 @@ impl Catalog {
                     let found = refusals.iter().find_map(|refusal| refusal.found.as_ref()?.get(VALUE));
                     return Ok(found.and_then(|found| found.as_text()) == after);
                 }
-                Outcome::Unknown { cause, .. } => backoff.wait(Setback::Failed, cause).await?,
+                Outcome::Unknown { cause, .. } => backoff.wait(RetryableError::Failed, cause).await?,
             }
         }
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::version::number;
 use super::{Catalog, FORMAT, LATEST_LANDING, Record, text};
-use crate::lease::{Title, unix_millis};
+use crate::lease::{LeaseRecord, unix_millis};
 use crate::{Error, Write};
 
 /// It has no dot, so no namespace has this name.
@@ -67,9 +67,9 @@ impl Catalog {
 
     /// Rewrites the leases of followers and workers. Their next renewal fails, and the lease runs out as usual.
     async fn stop_old_lease_holders(&self) -> Result<(), Error> {
-        for lease in self.items(Title::KIND).await?.iter().filter(|lease| text(lease, FORMAT) == "1") {
+        for lease in self.items(LeaseRecord::KIND).await?.iter().filter(|lease| text(lease, FORMAT) == "1") {
             loop {
-                let mut slot = self.slot::<Title>(text(lease, SORT_KEY)).await?;
+                let mut slot = self.slot::<LeaseRecord>(text(lease, SORT_KEY)).await?;
                 let Some(title) = slot.value else { break };
                 if self.swap(&mut slot, title).await? {
                     break;

@@ -22,7 +22,7 @@ use crate::body::Body;
 /// The SDK renews credentials some seconds before they expire, and AWS takes a signature for minutes.
 pub(super) const LIFETIME: Duration = Duration::from_secs(1);
 
-pub(super) struct Form {
+pub(super) struct RequestTemplate {
     blank: HttpRequest,
     identity: Identity,
     region: String,
@@ -34,13 +34,13 @@ pub(super) struct Form {
     pub connector: SharedHttpConnector,
 }
 
-impl Form {
+impl RequestTemplate {
     /// Has the SDK begin a request, and stops it once it is signed. Nothing is sent.
     pub async fn fill_in(client: &Client) -> Result<Self, Failure> {
-        let clerk = Clerk::default();
-        let with_clerk = Config::builder().push_auth_scheme(clerk.clone());
-        let stopped = client.batch_write_item().customize().config_override(with_clerk).send().await;
-        clerk.0.lock().expect("no one panics while holding it").take().ok_or_else(|| match stopped {
+        let signer = CapturingSigner::default();
+        let with_signer = Config::builder().push_auth_scheme(signer.clone());
+        let stopped = client.batch_write_item().customize().config_override(with_signer).send().await;
+        signer.0.lock().expect("no one panics while holding it").take().ok_or_else(|| match stopped {
             // An answer to the empty request must not be taken for a verdict on the batch's items.
             Ok(_) | Err(SdkError::ServiceError(_)) => {
                 SdkError::construction_failure("the SDK passed over the signer")
@@ -72,7 +72,7 @@ impl Form {
 }
 
 /// It holds credentials.
-impl std::fmt::Debug for Form {
+impl std::fmt::Debug for RequestTemplate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Form").field("uri", &self.blank.uri()).finish_non_exhaustive()
     }
@@ -80,9 +80,9 @@ impl std::fmt::Debug for Form {
 
 /// Stands in for the SDK's signer, which alone is shown both the finished request and the credentials.
 #[derive(Clone, Debug, Default)]
-struct Clerk(Arc<Mutex<Option<Form>>>);
+struct CapturingSigner(Arc<Mutex<Option<RequestTemplate>>>);
 
-impl AuthScheme for Clerk {
+impl AuthScheme for CapturingSigner {
     fn scheme_id(&self) -> AuthSchemeId {
         SCHEME_ID
     }
@@ -96,7 +96,7 @@ impl AuthScheme for Clerk {
     }
 }
 
-impl Sign for Clerk {
+impl Sign for CapturingSigner {
     fn sign_http_request(
         &self,
         request: &mut HttpRequest,
@@ -110,7 +110,7 @@ impl Sign for Clerk {
         SigV4Signer.sign_http_request(request, identity, endpoint, components, config)?;
         let header = |name| request.headers().get(name).unwrap_or_default();
         let (region, service) = scope(header("authorization")).ok_or("the SDK's signature has no scope")?;
-        let form = Form {
+        let form = RequestTemplate {
             blank,
             identity: identity.clone(),
             region: region.into(),

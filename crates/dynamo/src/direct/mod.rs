@@ -23,7 +23,7 @@ use crate::body::Body;
 use crate::client::REQUEST_TIMEOUT;
 use crate::deadline::LastByteCheck;
 use crate::regions::{Fence, Fenced};
-use form::Form;
+use form::RequestTemplate;
 pub(crate) use reply::BatchReply;
 
 /// In the SDK's terms, so that one function judges the failures of every request.
@@ -34,7 +34,7 @@ pub(crate) struct Direct {
     client: Client,
     /// The SDK's pipeline would have consulted it.
     fence: Option<Fence>,
-    form: Mutex<Option<Arc<Form>>>,
+    form: Mutex<Option<Arc<RequestTemplate>>>,
 }
 
 impl Direct {
@@ -74,13 +74,13 @@ impl Direct {
         Ok(response)
     }
 
-    async fn form(&self) -> Result<Arc<Form>, Failure> {
+    async fn form(&self) -> Result<Arc<RequestTemplate>, Failure> {
         let latest = || self.form.lock().expect("no one panics while holding it");
         if let Some(form) = latest().clone().filter(|form| form.is_fresh()) {
             return Ok(form);
         }
         // The SDK's future is large, and every batch's would otherwise hold one.
-        let form = Arc::new(Box::pin(Form::fill_in(&self.client)).await?);
+        let form = Arc::new(Box::pin(RequestTemplate::fill_in(&self.client)).await?);
         Ok(latest().insert(form).clone())
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::watch::{Tenure, Title};
+use super::watch::{Holder, LeaseRecord};
 use super::{Lease, pulse};
 use crate::{Catalog, Error, PendingScrub, Slot};
 
@@ -14,7 +14,7 @@ use crate::{Catalog, Error, PendingScrub, Slot};
 const PREFIX: &str = "gateway/";
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 
 impl Catalog {
     /// Takes a lease for a gateway that acts on no version before `acknowledged`. It must read the catalog's
@@ -32,7 +32,7 @@ impl Catalog {
         let mut pause = FIRST_PAUSE;
         while self.gateways().await?.iter().any(is_behind) {
             tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause + FIRST_PAUSE);
+            pause = MAX_PAUSE.min(pause + FIRST_PAUSE);
         }
         Ok(())
     }
@@ -42,7 +42,7 @@ impl Catalog {
     /// Leases that this connection has seen run out are revoked, so whoever is not listed must read the catalog
     /// again before it writes.
     pub async fn gateways(&self) -> Result<BTreeMap<String, u64>, Error> {
-        let (slots, mut live) = (self.slots::<Title>(PREFIX).await?, BTreeMap::new());
+        let (slots, mut live) = (self.slots::<LeaseRecord>(PREFIX).await?, BTreeMap::new());
         self.forget_sightings(PREFIX, &slots);
         for mut slot in slots {
             let Some(tenure) = slot.value.and_then(|title| title.tenure) else { continue };
@@ -57,13 +57,13 @@ impl Catalog {
 
     /// When a gateway last renewed its lease, by its own clock and as far as this Region has heard.
     pub async fn last_renewal(&self) -> Result<Option<SystemTime>, Error> {
-        let slots = self.slots::<Title>(PREFIX).await?;
+        let slots = self.slots::<LeaseRecord>(PREFIX).await?;
         let latest = slots.iter().filter_map(|slot| Some(slot.value?.tenure?.renewed_at)).max();
         Ok(latest.map(|millis| UNIX_EPOCH + Duration::from_millis(millis)))
     }
 
     /// False if it has been renewed meanwhile. The holder may have writes on their way, so a scrub is scheduled.
-    async fn revoke(&self, slot: &mut Slot<Title>, tenure: Tenure) -> Result<bool, Error> {
+    async fn revoke(&self, slot: &mut Slot<LeaseRecord>, tenure: Holder) -> Result<bool, Error> {
         let late_writes = PendingScrub::for_late_writes(tenure.acknowledged);
         match self.schedule_scrub(&slot.name, late_writes).await {
             // Whoever may only read changes nothing, and so has nobody to wait for.

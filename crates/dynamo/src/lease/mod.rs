@@ -17,11 +17,11 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use watch::Holder;
-pub(crate) use watch::{Sightings, Title};
+pub(crate) use watch::{LeaseRecord, ObservedLeases};
 
 use crate::{Admission, Catalog, Deadline, Dynamo, Error, Slot};
-use pulse::Pulse;
-use watch::Tenure;
+use pulse::LockFile;
+use watch::Holder;
 
 /// Renews itself until it is released or lost, or its last clone is dropped.
 #[derive(Clone)]
@@ -35,14 +35,14 @@ struct Held {
     record: Mutex<Record>,
     /// When the last renewal that succeeded was sent. `None` once the lease has ended.
     renewed: tokio::sync::watch::Sender<Option<Moment>>,
-    _pulse: Option<Pulse>,
+    _pulse: Option<LockFile>,
 }
 
 struct Record {
-    slot: Slot<Title>,
+    slot: Slot<LeaseRecord>,
     /// The renewal in hand, and when it was first sent. One that was given up may have landed all the same,
     /// so the next attempt must write the very same value.
-    renewal: Option<(Tenure, Moment)>,
+    renewal: Option<(Holder, Moment)>,
 }
 
 /// The monotonic clock cannot be set back, but only the wall clock runs while the machine sleeps.
@@ -86,23 +86,23 @@ impl Lease {
     /// `None` if someone else may hold it. A holder that died on another machine is taken to hold it until
     /// this connection has been asking for the length of the lease.
     pub async fn try_acquire(catalog: &Catalog, name: &str) -> Result<Option<Self>, Error> {
-        let slot = catalog.slot::<Title>(name).await?;
+        let slot = catalog.slot::<LeaseRecord>(name).await?;
         if catalog.is_live(&slot) { Ok(None) } else { Self::take(catalog, slot, 0).await }
     }
 
     /// `None` if the record has changed since it was seen.
     async fn take(
         catalog: &Catalog,
-        mut slot: Slot<Title>,
+        mut slot: Slot<LeaseRecord>,
         acknowledged: u64,
     ) -> Result<Option<Self>, Error> {
         let token = getrandom::u64().expect("the system has a source of randomness");
-        let (pulse, length) = (Pulse::start(token), catalog.dynamo.lease_length);
+        let (pulse, length) = (LockFile::start(token), catalog.dynamo.lease_length);
         let fence = slot.value.map_or(1, |title| title.fence + 1);
         let millis = length.as_millis() as u64;
-        let tenure = Some(Tenure { token, renewals: 0, millis, acknowledged, renewed_at: unix_millis() });
+        let tenure = Some(Holder { token, renewals: 0, millis, acknowledged, renewed_at: unix_millis() });
         let sent = Moment::now();
-        if !catalog.succeed(&mut slot, Title { fence, tenure }).await? {
+        if !catalog.succeed(&mut slot, LeaseRecord { fence, tenure }).await? {
             pulse::forget(token);
             return Ok(None);
         }
@@ -191,7 +191,7 @@ impl Lease {
     pub async fn release(&self) -> Result<(), Error> {
         let slot = &mut self.0.record.lock().await.slot;
         if self.0.renewed.send_replace(None).is_some() {
-            self.0.catalog.succeed(slot, Title { fence: self.fence(), tenure: None }).await?;
+            self.0.catalog.succeed(slot, LeaseRecord { fence: self.fence(), tenure: None }).await?;
         }
         Ok(())
     }
@@ -213,7 +213,7 @@ impl Lease {
     /// In a task of its own, so that neither the caller's deadline nor its being suspended can hold it up.
     async fn renew_unless(
         &self,
-        is_needless: impl Fn(&Self, &Tenure) -> bool + Send + 'static,
+        is_needless: impl Fn(&Self, &Holder) -> bool + Send + 'static,
         acknowledged: Option<u64>,
     ) -> Result<(), Error> {
         let lease = self.clone();
@@ -223,7 +223,7 @@ impl Lease {
 
     async fn send_renewal(
         &self,
-        is_needless: impl Fn(&Self, &Tenure) -> bool,
+        is_needless: impl Fn(&Self, &Holder) -> bool,
         acknowledged: Option<u64>,
     ) -> Result<(), Error> {
         let Record { slot, renewal } = &mut *self.0.record.lock().await;
@@ -235,10 +235,10 @@ impl Lease {
         }
         let (next, sent) = *renewal.get_or_insert_with(|| {
             let (renewals, acknowledged) = (tenure.renewals + 1, acknowledged.unwrap_or(tenure.acknowledged));
-            (Tenure { renewals, acknowledged, renewed_at: unix_millis(), ..tenure }, Moment::now())
+            (Holder { renewals, acknowledged, renewed_at: unix_millis(), ..tenure }, Moment::now())
         });
         // A request that goes unanswered is sent again long before it times out, and the lease with it.
-        let (title, mut wait) = (Title { fence: self.fence(), tenure: Some(next) }, self.0.length / 4);
+        let (title, mut wait) = (LeaseRecord { fence: self.fence(), tenure: Some(next) }, self.0.length / 4);
         let is_renewed = loop {
             match timeout(wait, self.0.catalog.swap(slot, title)).await {
                 Ok(is_renewed) => break is_renewed?,

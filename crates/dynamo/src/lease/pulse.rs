@@ -7,11 +7,11 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-pub(super) struct Pulse {
+pub(super) struct LockFile {
     _lock: File,
 }
 
-impl Pulse {
+impl LockFile {
     pub fn start(token: u64) -> Option<Self> {
         let file = File::create_new(path(token)).ok()?;
         file.try_lock().inspect_err(|_| forget(token)).ok()?;

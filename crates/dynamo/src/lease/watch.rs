@@ -12,14 +12,14 @@ use super::pulse;
 use crate::{Catalog, Error, Record, Slot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Title {
+pub(crate) struct LeaseRecord {
     /// Rises with each holder.
     pub fence: u64,
-    pub tenure: Option<Tenure>,
+    pub tenure: Option<Holder>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Tenure {
+pub(crate) struct Holder {
     /// Random, so that a contender knows its own write from a rival's.
     pub token: u64,
     pub renewals: u64,
@@ -32,7 +32,7 @@ pub(crate) struct Tenure {
     pub renewed_at: u64,
 }
 
-impl Record for Title {
+impl Record for LeaseRecord {
     const KIND: &'static str = "lease";
 }
 
@@ -45,17 +45,18 @@ pub struct Holder {
 
 /// What a connection has seen of others' leases, and since when.
 #[derive(Debug, Default)]
-pub(crate) struct Sightings(Mutex<HashMap<(String, String), (Title, Instant)>>);
+pub(crate) struct ObservedLeases(Mutex<HashMap<(String, String), (LeaseRecord, Instant)>>);
 
 impl Catalog {
     /// Whether someone may still be working under the lease.
-    pub(super) fn is_live(&self, slot: &Slot<Title>) -> bool {
+    pub(super) fn is_live(&self, slot: &Slot<LeaseRecord>) -> bool {
         let Some((title, tenure)) = slot.value.and_then(|title| Some((title, title.tenure?))) else {
             return false;
         };
-        let mut sightings = self.dynamo.sightings.0.lock().expect("nothing panics under this lock");
+        let mut observed_leases =
+            self.dynamo.observed_leases.0.lock().expect("nothing panics under this lock");
         let fresh = (title, Instant::now());
-        let sighting = sightings.entry((self.table.to_string(), slot.name.clone())).or_insert(fresh);
+        let sighting = observed_leases.entry((self.table.to_string(), slot.name.clone())).or_insert(fresh);
         if sighting.0 != title {
             *sighting = fresh;
         }
@@ -63,16 +64,21 @@ impl Catalog {
     }
 
     /// Forgets the leases under this prefix that no longer have a record.
-    pub(super) fn forget_sightings(&self, prefix: &str, present: &[Slot<Title>]) {
+    pub(super) fn forget_sightings(&self, prefix: &str, present: &[Slot<LeaseRecord>]) {
         let present = HashSet::<&str>::from_iter(present.iter().map(|slot| &*slot.name));
-        let mut sightings = self.dynamo.sightings.0.lock().expect("nothing panics under this lock");
-        sightings.retain(|(table, name), _| {
+        let mut observed_leases =
+            self.dynamo.observed_leases.0.lock().expect("nothing panics under this lock");
+        observed_leases.retain(|(table, name), _| {
             **table != *self.table || !name.starts_with(prefix) || present.contains(&**name)
         });
     }
 
     /// Ends the tenure that was seen, unless it has been renewed since.
-    pub(super) async fn succeed(&self, slot: &mut Slot<Title>, title: Title) -> Result<bool, Error> {
+    pub(super) async fn succeed(
+        &self,
+        slot: &mut Slot<LeaseRecord>,
+        title: LeaseRecord,
+    ) -> Result<bool, Error> {
         let ended = slot.value.and_then(|title| title.tenure);
         let is_done = self.swap(slot, title).await?;
         ended.iter().filter(|_| is_done).for_each(|tenure| pulse::forget(tenure.token));
@@ -85,9 +91,9 @@ impl Catalog {
     /// died on another machine stays listed until it has been asked about for the length of its lease.
     pub async fn holders(&self, prefix: &str) -> Result<Vec<Holder>, Error> {
         let mut holders = Vec::new();
-        for mut slot in self.slots::<Title>(prefix).await? {
-            let Some(Title { fence, tenure: Some(_) }) = slot.value else { continue };
-            if self.is_live(&slot) || !self.succeed(&mut slot, Title { fence, tenure: None }).await? {
+        for mut slot in self.slots::<LeaseRecord>(prefix).await? {
+            let Some(LeaseRecord { fence, tenure: Some(_) }) = slot.value else { continue };
+            if self.is_live(&slot) || !self.succeed(&mut slot, LeaseRecord { fence, tenure: None }).await? {
                 holders.push(Holder { lease: slot.name, fence });
             }
         }
@@ -97,7 +103,7 @@ impl Catalog {
     /// The holders under this prefix whose process is proven to have ended. Revoking a lease removes the
     /// proof, so ask before [`holders`](Self::holders).
     pub async fn dead_holders(&self, prefix: &str) -> Result<Vec<Holder>, Error> {
-        let dead = self.slots::<Title>(prefix).await?.into_iter().filter_map(|slot| {
+        let dead = self.slots::<LeaseRecord>(prefix).await?.into_iter().filter_map(|slot| {
             let title = slot.value?;
             pulse::has_stopped(title.tenure?.token).then_some(Holder { lease: slot.name, fence: title.fence })
         });

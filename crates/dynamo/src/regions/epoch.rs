@@ -23,7 +23,7 @@ pub struct Epoch {
     pub active: String,
     /// While it is set, no Region does.
     pub switch: Option<Switch>,
-    pub aftermath: Aftermath,
+    pub aftermath: RepairState,
     /// For how long a reading of this item lets its reader write.
     pub lease_millis: u64,
 }
@@ -37,7 +37,7 @@ pub struct Switch {
 /// What a forced switch has left to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Aftermath {
+pub enum RepairState {
     None,
     /// Transactions may have reached the active Region in part.
     Unrepaired,
@@ -97,7 +97,7 @@ impl EpochTable {
             number: 1,
             active: active.region(),
             switch: None,
-            aftermath: Aftermath::None,
+            aftermath: RepairState::None,
             lease_millis: self.dynamo.lease_length.as_millis() as u64,
         };
         self.advance(&first).await?;

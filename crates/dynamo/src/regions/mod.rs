@@ -23,9 +23,9 @@ use serde::Serialize;
 use tokio::sync::watch::Sender;
 use tokio::time::timeout;
 
-pub use epoch::{Aftermath, Epoch, EpochTable, Switch};
+pub use epoch::{Epoch, EpochTable, RepairState, Switch};
 pub(crate) use fence::{Fence, Fenced};
-use view::{Leave, View};
+use view::{View, WritePermission};
 
 use crate::direct::Direct;
 use crate::{Catalog, Dynamo, Error};
@@ -147,7 +147,7 @@ impl Dynamo {
         Some(Routing {
             epoch: view.epoch.clone(),
             reads_from: view.names[view.route()].clone(),
-            obstacle: (view.leave() != Leave::Given).then(|| view.obstacle()),
+            obstacle: (view.leave() != WritePermission::Given).then(|| view.obstacle()),
             stale_reads: regions.stale_reads.load(Relaxed),
         })
     }
@@ -157,16 +157,22 @@ impl Dynamo {
     }
 
     pub fn is_writable(&self) -> bool {
-        self.regions.get().is_none_or(|regions| regions.view.borrow().leave() == Leave::Given)
+        self.regions.get().is_none_or(|regions| regions.view.borrow().leave() == WritePermission::Given)
     }
 
     /// Waits for a planned switch to end, and fails at once for any other reason that writes cannot be made.
     pub async fn until_writable(&self) -> Result<(), Error> {
         let Some(regions) = self.regions.get().filter(|_| !self.is_writable()) else { return Ok(()) };
         let mut view = regions.view.subscribe();
-        let _ = timeout(SWITCH_PATIENCE, view.wait_for(|view| view.leave() != Leave::Soon)).await.map(drop);
+        let _ = timeout(SWITCH_PATIENCE, view.wait_for(|view| view.leave() != WritePermission::Soon))
+            .await
+            .map(drop);
         let view = view.borrow();
-        if view.leave() == Leave::Given { Ok(()) } else { Err(Error::NoActiveRegion(view.obstacle())) }
+        if view.leave() == WritePermission::Given {
+            Ok(())
+        } else {
+            Err(Error::NoActiveRegion(view.obstacle()))
+        }
     }
 
     /// Waits or fails as a write would, if reads that may be stale are refused.

@@ -23,7 +23,7 @@ pub(super) struct Lease {
 
 /// Whether a write may begin, and whether a read sees every write.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Leave {
+pub(super) enum WritePermission {
     Given,
     /// A planned switch is worth waiting for.
     Soon,
@@ -54,12 +54,12 @@ impl View {
         preferred.clone().find(|&region| self.is_answering[region]).or(preferred.clone().next()).unwrap_or(0)
     }
 
-    pub fn leave(&self) -> Leave {
+    pub fn leave(&self) -> WritePermission {
         let route = self.route();
         match &self.epoch.switch {
-            Some(switch) if !switch.is_forced => Leave::Soon,
-            None if self.is_answering[route] && self.lease_on(route).is_some() => Leave::Given,
-            _ => Leave::Refused,
+            Some(switch) if !switch.is_forced => WritePermission::Soon,
+            None if self.is_answering[route] && self.lease_on(route).is_some() => WritePermission::Given,
+            _ => WritePermission::Refused,
         }
     }
 

@@ -7,7 +7,7 @@ use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::epoch::EpochTable;
-use super::view::{Leave, View};
+use super::view::{View, WritePermission};
 
 /// In the length of one lease.
 const READINGS: u32 = 20;
@@ -19,12 +19,12 @@ pub(super) async fn watch(region: usize, table: EpochTable, view: Weak<Sender<Vi
     let mut failing_since = None;
     while let Some(view) = view.upgrade() {
         let lease = view.borrow().epoch.lease();
-        let (asked_at, patience) = (Instant::now(), lease.mul_f64(SILENT_SHARE));
-        let reply = timeout(patience, table.ask(true)).await;
+        let (asked_at, retry_policy) = (Instant::now(), lease.mul_f64(SILENT_SHARE));
+        let reply = timeout(retry_policy, table.ask(true)).await;
         let has_answered = match &reply {
             // One that is cut off from the others fails consistent reads of the epoch, but serves all else.
             Ok(Err(SdkError::ServiceError(_))) => {
-                timeout(patience, table.ask(false)).await.is_ok_and(|reply| is_alive(&reply))
+                timeout(retry_policy, table.ask(false)).await.is_ok_and(|reply| is_alive(&reply))
             }
             Ok(reply) => is_alive(reply),
             Err(_) => false,
@@ -32,7 +32,7 @@ pub(super) async fn watch(region: usize, table: EpochTable, view: Weak<Sender<Vi
         let epoch = reply.ok().and_then(Result::ok).and_then(|reply| table.epoch_in(reply).ok()?);
         // One timeout may be this process's own stall, so it takes a second failure.
         let is_silent =
-            !has_answered && failing_since.is_some_and(|since: Instant| since.elapsed() >= patience);
+            !has_answered && failing_since.is_some_and(|since: Instant| since.elapsed() >= retry_policy);
         failing_since = if has_answered { None } else { failing_since.or(Some(asked_at)) };
         view.send_modify(|view| {
             view.is_answering[region] = has_answered || view.is_answering[region] && !is_silent;
@@ -46,12 +46,12 @@ pub(super) async fn watch(region: usize, table: EpochTable, view: Weak<Sender<Vi
 /// Logs each change in where requests go and in what they may do.
 pub(super) async fn narrate(mut view: tokio::sync::watch::Receiver<View>) {
     let tell = |view: &View| match (view.leave(), &view.names[view.route()]) {
-        (Leave::Given, region) => format!("reads and writes go to {region}"),
+        (WritePermission::Given, region) => format!("reads and writes go to {region}"),
         (_, region) => {
             format!("writes have stopped, and reads from {region} are possibly stale: {}", view.obstacle())
         }
     };
-    let mut told = Some(&*view.borrow()).filter(|view| view.leave() == Leave::Given).map(tell);
+    let mut told = Some(&*view.borrow()).filter(|view| view.leave() == WritePermission::Given).map(tell);
     while view.changed().await.is_ok() {
         let news = tell(&view.borrow());
         if told.as_ref() != Some(&news) {

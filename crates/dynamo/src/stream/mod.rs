@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::read::define_from_sdk;
-use crate::retry::{Backoff, Setback};
+use crate::retry::{Backoff, RetryableError};
 use crate::tables::{IN_USE, NOT_FOUND};
 use crate::{Dynamo, Error};
 use lineage::{Lineage, Reached};
@@ -28,7 +28,7 @@ const SURELY_KEPT_SECONDS: u64 = 23 * 3600;
 const LISTING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Each may answer with 1 MB.
-const SHARDS_AT_ONCE: usize = 32;
+const SHARD_CONCURRENCY: usize = 32;
 
 /// AWS crosses a quiet stretch of a shard in empty pages, and does not say when it has reached the present.
 /// An open shard is a few hours old at most, and is believed to have no more after so many in a row.
@@ -47,7 +47,7 @@ pub struct StreamPosition {
 
 /// One change to one item.
 #[derive(Clone, Debug)]
-pub struct Touch {
+pub struct StreamRecord {
     pub key: ItemKey,
     pub before: Option<Item>,
     pub after: Option<Item>,
@@ -102,7 +102,7 @@ impl Dynamo {
                     Err(error) => return Err(error),
                 }
             }
-            backoff.wait(Setback::Clashed, "its stream is not enabled yet".into()).await?;
+            backoff.wait(RetryableError::Clashed, "its stream is not enabled yet".into()).await?;
         }
     }
 
@@ -153,7 +153,7 @@ impl StreamReader {
     }
 
     /// The next changes, those of one item in order. Empty only if no shard had any to give.
-    pub async fn next(&mut self) -> Result<Vec<Touch>, Error> {
+    pub async fn next(&mut self) -> Result<Vec<StreamRecord>, Error> {
         match self.advance().await {
             Err(error) if error.has_code("TrimmedDataAccessException") || error.has_code(NOT_FOUND) => {
                 Err(self.lost())
@@ -162,7 +162,7 @@ impl StreamReader {
         }
     }
 
-    async fn advance(&mut self) -> Result<Vec<Touch>, Error> {
+    async fn advance(&mut self) -> Result<Vec<StreamRecord>, Error> {
         let (mut touches, mut is_whole_pass) = (Vec::new(), false);
         // A shard that has ended leaves children to be read.
         while touches.is_empty() && !(is_whole_pass && self.pass.0.is_empty() && self.listed_at.is_some()) {
@@ -170,8 +170,8 @@ impl StreamReader {
                 self.begin_pass().await?;
                 is_whole_pass = true;
             }
-            let shards = self.pass.0.split_off(self.pass.0.len().saturating_sub(SHARDS_AT_ONCE));
-            let pages = stream::iter(&shards).map(|shard| self.page(shard)).buffered(SHARDS_AT_ONCE);
+            let shards = self.pass.0.split_off(self.pass.0.len().saturating_sub(SHARD_CONCURRENCY));
+            let pages = stream::iter(&shards).map(|shard| self.page(shard)).buffered(SHARD_CONCURRENCY);
             let pages: Vec<_> = pages.try_collect().await?;
             for (shard, (records, place)) in shards.into_iter().zip(pages) {
                 if let Some(last) = records.last() {
@@ -190,7 +190,7 @@ impl StreamReader {
                     }
                 }
                 touches.extend(records.into_iter().filter_map(|record| {
-                    Some(Touch {
+                    Some(StreamRecord {
                         key: ItemKey::of(&from_sdk(record.keys?))?,
                         before: record.old_image.map(from_sdk),
                         after: record.new_image.map(from_sdk),

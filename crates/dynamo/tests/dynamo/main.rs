@@ -4,7 +4,7 @@ mod catalog;
 mod deadlines;
 mod fence;
 mod leases;
-mod patience;
+mod retry_policy;
 mod support;
 mod tables;
 mod upgrade;

@@ -55,7 +55,7 @@ async fn setbacks_are_retried_and_final_errors_are_not() {
         .fold(Faults::default(), |faults, (call, fault)| faults.on(BatchWriteItem, call, fault));
     local.set_faults(faults);
     dynamo.write_all([&put(numbered(1), "v")]).await.unwrap();
-    assert_eq!(dynamo.setbacks(), Setbacks { throttled: 3, failed: 3 });
+    assert_eq!(dynamo.retryables(), Setbacks { throttled: 3, failed: 3 });
 
     for code in ["AccessDeniedException", "ResourceNotFoundException", "ValidationException"] {
         local.set_faults(Faults::default().on(BatchWriteItem, 1, Fault::refuse(code, "no")));

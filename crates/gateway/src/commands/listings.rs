@@ -12,7 +12,7 @@ use crate::request::Request;
 use crate::statements::number;
 use crate::{Access, Command, InTransaction, Options, Result};
 
-const DESCRIBED_AT_ONCE: usize = 8;
+const DESCRIBE_CONCURRENCY: usize = 8;
 
 pub const LIST_COLLECTIONS: Command = Command {
     names: &["listCollections"],
@@ -165,7 +165,7 @@ impl Totals {
         let views = (listed.len() - collections.len()) as i64;
         let each =
             stream::iter(collections.clone()).map(|collection| async move { collection.statistics().await });
-        let each: Vec<_> = each.buffer_unordered(DESCRIBED_AT_ONCE).try_collect().await?;
+        let each: Vec<_> = each.buffer_unordered(DESCRIBE_CONCURRENCY).try_collect().await?;
         let sum = each.into_iter().fold(Statistics::default(), |sum, one| Statistics {
             documents: sum.documents + one.documents,
             bytes: sum.bytes + one.bytes,

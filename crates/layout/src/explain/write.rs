@@ -17,7 +17,7 @@ use crate::codec::attribute_of;
 use crate::plan::Storage;
 use crate::{Stored, WireItem, names};
 
-const MOST_TRANSACTED: usize = 100;
+const MAX_TRANSACTED: usize = 100;
 const UNCHANGED: &str = "#rev = :read AND attribute_not_exists(#parts)";
 
 /// The code that writes, or why there is none.
@@ -84,7 +84,7 @@ fn inserts(statement: &Statement<'_>) -> Result<String, String> {
         ]
     };
     let insert = |Stored { item, entries, parts }: Stored| {
-        if !parts.is_empty() || entries.len() >= MOST_TRANSACTED {
+        if !parts.is_empty() || entries.len() >= MAX_TRANSACTED {
             return Err("a document needs more than one request: leave that to the gateway".to_owned());
         }
         let item = put(&statement.table_name, &item);

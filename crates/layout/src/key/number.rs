@@ -7,10 +7,10 @@ use std::cmp::Reverse;
 use dynaport_mql::{Magnitude, Number};
 
 /// Up to here the letter counts digits; that covers every 64-bit integer.
-const MOST_WHOLE_DIGITS: i32 = 20;
+const MAX_WHOLE_DIGITS: i32 = 20;
 
 /// Fractions with more zeros than this after the point carry an exponent instead.
-const MOST_LEADING_ZEROS: i32 = 8;
+const MAX_LEADING_ZEROS: i32 = 8;
 
 pub(super) fn push_number(key: &mut String, number: Number) {
     key.push('!');
@@ -32,7 +32,7 @@ pub(super) fn push_number(key: &mut String, number: Number) {
 pub(crate) fn read_positive(spelling: &str) -> Option<&str> {
     let (count, number) = spelling.strip_prefix('!')?.split_at_checked(1)?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let is_spelled_so = (1..=MOST_WHOLE_DIGITS as usize).contains(&whole.len())
+    let is_spelled_so = (1..=MAX_WHOLE_DIGITS as usize).contains(&whole.len())
         && count.starts_with(letter(whole.len()))
         && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
     is_spelled_so.then_some(number)
@@ -50,8 +50,8 @@ fn spell(magnitude: Magnitude) -> String {
     let width = magnitude.point().unsigned_abs() as usize;
     match magnitude.point() {
         // Exponents stay within ±6,200, so four digits hold them.
-        point if point < -MOST_LEADING_ZEROS => format!("a0-{}{digits}", 10_000 + point),
-        point if point > MOST_WHOLE_DIGITS => format!("u{point:04}{digits}"),
+        point if point < -MAX_LEADING_ZEROS => format!("a0-{}{digits}", 10_000 + point),
+        point if point > MAX_WHOLE_DIGITS => format!("u{point:04}{digits}"),
         ..=0 => format!("a0.{}{digits}", "0".repeat(width)),
         _ if digits.len() <= width => format!("{}{digits:0<width$}", letter(width)),
         _ => format!("{}{}.{}", letter(width), &digits[..width], &digits[width..]),

@@ -11,7 +11,7 @@ use sha1::{Digest, Sha1};
 pub const DEFAULT_DATABASE: &str = "test";
 
 /// The longest stem that leaves room for `.metadata.json.gz` in a file name of 255 bytes.
-const LONGEST_STEM: usize = 238;
+const MAX_STEM: usize = 238;
 /// A longer stem is cut here, and ends with an escaped `$` and a hash.
 const CUT_AT: usize = 208;
 const CUT_MARK: &str = "%24";
@@ -85,7 +85,7 @@ pub fn is_clutter(path: &Path) -> bool {
 /// The stem of a collection's files.
 pub fn stem_of(collection: &str) -> String {
     let escaped = utf8_percent_encode(collection, ESCAPED).to_string().replace(' ', "+");
-    if escaped.len() <= LONGEST_STEM {
+    if escaped.len() <= MAX_STEM {
         return escaped;
     }
     format!("{}{CUT_MARK}{}", &escaped[..CUT_AT], URL_SAFE_NO_PAD.encode(Sha1::digest(collection)))
@@ -93,7 +93,7 @@ pub fn stem_of(collection: &str) -> String {
 
 /// The collection that a stem stands for, unless it was cut.
 pub fn collection_of(stem: &str) -> Option<String> {
-    let is_cut = stem.len() == LONGEST_STEM && stem.as_bytes()[CUT_AT..].starts_with(CUT_MARK.as_bytes());
+    let is_cut = stem.len() == MAX_STEM && stem.as_bytes()[CUT_AT..].starts_with(CUT_MARK.as_bytes());
     (!is_cut).then(|| percent_decode_str(&stem.replace('+', " ")).decode_utf8_lossy().into_owned())
 }
 

@@ -7,7 +7,7 @@ use super::Server;
 use crate::{Collection, Error, Id, Range};
 
 /// A smaller range is not worth a cursor and a checkpoint of its own.
-const FEWEST_DOCUMENTS_PER_RANGE: u64 = 10_000;
+const MIN_DOCUMENTS_PER_RANGE: u64 = 10_000;
 
 /// Enough for even ranges, and far below the 5% of a collection at which `$sample` scans all of it.
 const SAMPLES_PER_RANGE: usize = 64;
@@ -17,7 +17,7 @@ const BYTES_OF_ALL_CUTS: usize = 48 * 1024;
 
 impl Server {
     pub async fn split(&self, collection: &Collection, most: usize) -> Result<Vec<Range>, Error> {
-        let worthwhile = collection.estimated_documents.unwrap_or(0) / FEWEST_DOCUMENTS_PER_RANGE;
+        let worthwhile = collection.estimated_documents.unwrap_or(0) / MIN_DOCUMENTS_PER_RANGE;
         let ranges = worthwhile.min(most as u64) as usize;
         if ranges <= 1 {
             return Ok(vec![Range::default()]);

@@ -10,7 +10,7 @@ use super::gaps::duration;
 use super::{Evidence, IndexUse};
 
 /// How many unused indexes a gap names.
-const MOST_NAMED: usize = 10;
+const MAX_NAMED: usize = 10;
 
 /// The rows so far, by index and then by host, so that a server which is named twice counts once.
 #[derive(Default)]
@@ -48,10 +48,10 @@ impl IndexStats {
             .retain(|key| key.1 != "_id_" && self.0[key].values().all(|accesses| accesses.operations == 0));
         if !indexes.is_empty() {
             let named =
-                indexes.iter().take(MOST_NAMED).map(|(namespace, index)| format!("`{index}` on {namespace}"));
+                indexes.iter().take(MAX_NAMED).map(|(namespace, index)| format!("`{index}` on {namespace}"));
             let mut list = named.collect::<Vec<_>>().join(", ");
-            if indexes.len() > MOST_NAMED {
-                list += &format!(" or {} more", indexes.len() - MOST_NAMED);
+            if indexes.len() > MAX_NAMED {
+                list += &format!(" or {} more", indexes.len() - MAX_NAMED);
             }
             evidence.gaps.push(format!(
                 "No query used {list} in that time; check for rare jobs before you drop an index."

@@ -9,7 +9,7 @@ use super::{EvidenceKind, json_log, text_log};
 use crate::Place;
 
 /// The server cuts a log line at 10 KB and a profiled command at 50 KB, unless it is told otherwise.
-const LONGEST_LINE: usize = 16 * 1024 * 1024;
+const MAX_LINE: usize = 16 * 1024 * 1024;
 const BUFFER_BYTES: usize = 256 * 1024;
 
 /// What stands between two runs in a log that is appended to.
@@ -22,10 +22,10 @@ pub fn read(text: impl Read, source: usize, reader: &mut Reader) -> Result<(), (
     let mut bytes = Vec::new();
     for place in (1..).map(Place::Line) {
         bytes.clear();
-        let length = text.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut bytes);
+        let length = text.by_ref().take(MAX_LINE as u64).read_until(b'\n', &mut bytes);
         match length.map_err(|cause| (place, cause))? {
             0 => break,
-            LONGEST_LINE if !bytes.ends_with(b"\n") => {
+            MAX_LINE if !bytes.ends_with(b"\n") => {
                 text.skip_until(b'\n').map_err(|cause| (place, cause))?;
                 reader.tally(source).unreadable(place, "the line is longer than 16 MB");
                 continue;

@@ -25,7 +25,7 @@ mod query_stats;
 mod reader;
 mod recording;
 mod repeats;
-mod respondent;
+mod replay_client;
 mod tally;
 mod text_log;
 
@@ -38,7 +38,7 @@ use self::index_stats::IndexStats;
 use self::live::Live;
 use self::query_stats::QueryStats;
 use self::reader::Reader;
-pub use self::respondent::{Declined, Respondent};
+pub use self::replay_client::{Declined, ReplayClient};
 use crate::Error;
 use crate::live::resembles_uri;
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use dynaport_mql::recording::{Counts, MOST_TEXT_BYTES, Recording};
+use dynaport_mql::recording::{Counts, MAX_TEXT_BYTES, Recording};
 
 use super::gaps::shortness;
 use super::reader::Reader;
@@ -10,11 +10,11 @@ use super::{EvidenceKind, Observed};
 use crate::Error;
 
 /// The answers that go unmeasured are the long ones, so the mean of the rest holds only while they are few.
-const LEAST_MEASURED: f64 = 0.9;
+const MIN_MEASURED: f64 = 0.9;
 
 pub fn read(text: impl Read, name: String, reader: &mut Reader) -> Result<(), Error> {
-    let text = io::read_to_string(text.take(MOST_TEXT_BYTES))
-        .map_err(|cause| Error::at(&name, cause.to_string()))?;
+    let text =
+        io::read_to_string(text.take(MAX_TEXT_BYTES)).map_err(|cause| Error::at(&name, cause.to_string()))?;
     let recording = text.parse::<Recording>().map_err(|cause| Error::at(&name, cause.to_string()))?;
     let source = reader.begin(name, EvidenceKind::Recording);
     for (namespace, command, Counts { executions, measured, documents, upserted }) in recording.shapes() {
@@ -24,7 +24,7 @@ pub fn read(text: impl Read, name: String, reader: &mut Reader) -> Result<(), Er
             command: command.as_bytes().into(),
             at: None,
             executions,
-            documents: (share >= LEAST_MEASURED).then(|| (documents as f64 / share) as u64),
+            documents: (share >= MIN_MEASURED).then(|| (documents as f64 / share) as u64),
             upserted,
             examined: None,
             seconds: Some(recording.seconds),

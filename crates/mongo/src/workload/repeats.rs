@@ -16,7 +16,7 @@ use super::tally::Tally;
 
 /// More connections than a server has open. The old write operations, which no command follows, would
 /// otherwise pile up.
-const MOST_CONNECTIONS: usize = 100_000;
+const MAX_CONNECTIONS: usize = 100_000;
 
 /// 32 MB. With ten million operations in it, one in 500 lookups finds what is not there.
 const FILTER_BITS: usize = 1 << 28;
@@ -46,7 +46,7 @@ impl Echoes {
             // The command may be too large to have been recorded at all.
             return awaited.is_some() && (awaited == write || matches!(action, Err(Skip::Truncated)));
         }
-        if self.awaited.len() == MOST_CONNECTIONS {
+        if self.awaited.len() == MAX_CONNECTIONS {
             self.awaited.clear();
         }
         self.awaited.extend(write.map(|verb| (connection.into(), verb)));

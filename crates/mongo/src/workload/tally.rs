@@ -11,7 +11,7 @@ use super::entry::{Entry, count};
 use crate::Place;
 
 /// How many namespaces are counted by name. Some applications make collections without end.
-const MOST_NAMESPACES: usize = 10_000;
+const MAX_NAMESPACES: usize = 10_000;
 
 /// Any real workload has operations faster than this, and hardly any `slowms` but 0 is lower.
 const FAST_MILLIS: u64 = 10;
@@ -70,14 +70,14 @@ impl Tally {
         let namespaces = &mut self.evidence.logged_namespaces;
         if let Some(count) = namespaces.get_mut(entry.namespace) {
             *count += 1;
-        } else if namespaces.len() < MOST_NAMESPACES {
+        } else if namespaces.len() < MAX_NAMESPACES {
             namespaces.insert(entry.namespace.into(), 1);
         }
     }
 
     /// Only the application's operations count here: a dump made a week later must not dilute the rates.
     pub fn acted(&mut self, namespace: &Namespace, entry: &Entry) {
-        if self.collections.len() < MOST_NAMESPACES && !self.collections.contains(namespace) {
+        if self.collections.len() < MAX_NAMESPACES && !self.collections.contains(namespace) {
             self.collections.insert(namespace.clone());
         }
         if let Some(at) = entry.at {

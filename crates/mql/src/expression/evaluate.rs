@@ -55,7 +55,7 @@ impl Node {
 pub struct Context {
     pub collation: Collation,
     chance: Mutex<fastrand::Rng>,
-    has_gambled: Arc<AtomicBool>,
+    is_nondeterministic: Arc<AtomicBool>,
     /// Its own share of the scope's constants, and the whole.
     constant_bytes: (AtomicUsize, Arc<AtomicUsize>),
     pub regexes: RegexCache,
@@ -74,7 +74,7 @@ impl Context {
             collation: scope.collation.clone(),
             chance: scope.chance().into(),
             constant_bytes: (AtomicUsize::default(), scope.constant_bytes.clone()),
-            has_gambled: scope.has_gambled.clone(),
+            is_nondeterministic: scope.is_nondeterministic.clone(),
             regexes: RegexCache::default(),
         }
     }
@@ -94,7 +94,7 @@ impl Context {
     }
 
     pub fn random_fraction(&self) -> f64 {
-        self.has_gambled.store(true, Relaxed);
+        self.is_nondeterministic.store(true, Relaxed);
         self.chance.lock().map_or(0.0, |mut rng| rng.f64())
     }
 

@@ -10,7 +10,7 @@ use super::{Dialect, Error, MAX_TEXT_BYTES};
 
 /// Reads start small, because most texts are one short filter or index definition.
 const SMALLEST_READ: usize = 256;
-const LARGEST_READ: usize = 64 * 1024;
+const MAX_READ: usize = 64 * 1024;
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 
 pub struct Input<R> {
@@ -232,7 +232,7 @@ impl<R: Read> Input<R> {
         if allowed == 0 {
             self.end.get_or_insert(End::TooLong);
         }
-        let wanted = (2 * self.buffer.len()).clamp(SMALLEST_READ, LARGEST_READ).min(allowed);
+        let wanted = (2 * self.buffer.len()).clamp(SMALLEST_READ, MAX_READ).min(allowed);
         if self.buffer.len() < self.filled + wanted {
             self.buffer.resize(self.filled + wanted, 0);
         }

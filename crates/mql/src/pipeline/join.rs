@@ -16,8 +16,8 @@ use crate::{Code, Matcher};
 
 /// A plain join asks for this many documents' keys in one query, so that without an index on the foreign
 /// field they share a scan. Pipelines cannot be merged so, and run a few at a time.
-const KEYS_AT_ONCE: usize = 100;
-const PIPELINES_AT_ONCE: usize = 8;
+const KEYS_PER_BATCH: usize = 100;
+const PIPELINE_CONCURRENCY: usize = 8;
 
 struct Join {
     lookup: Arc<Lookup>,
@@ -27,7 +27,7 @@ struct Join {
 }
 
 pub(super) fn run(lookup: Arc<Lookup>, wanted: usize, input: Documents, execution: Execution) -> Documents {
-    let batch = if lookup.foreign.stages.is_empty() { KEYS_AT_ONCE } else { PIPELINES_AT_ONCE };
+    let batch = if lookup.foreign.stages.is_empty() { KEYS_PER_BATCH } else { PIPELINE_CONCURRENCY };
     let join = Join { lookup, answers: HashMap::new(), held: execution.budget.hold("$lookup"), execution };
     let state = (join, input.take(wanted).ready_chunks(batch), Vec::new().into_iter());
     let next = stream::try_unfold(state, |(mut join, mut batches, mut waiting)| async move {

@@ -14,7 +14,7 @@ const FIRST_DATE: i64 = 1_704_067_200_000;
 /// A range of dates is recorded as the nearest of these.
 const WIDTHS: [i64; 11] =
     [MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY, 31 * DAY, 91 * DAY, 366 * DAY, 1827 * DAY];
-const LONGEST_LIST: usize = 1024;
+const MAX_LIST: usize = 1024;
 
 /// One statement as a command of its own. That of a `bulkWrite` will do too.
 pub fn masked(verb: Verb, collection: &str, statement: Doc<'_>, in_transaction: bool) -> DocBuf {
@@ -142,7 +142,7 @@ fn range(operators: Doc<'_>) -> Option<(i64, i64)> {
 
 fn alternatives(list: Doc<'_>) -> OwnedValue {
     let is_plain = |value: &Value<'_>| !matches!(value.kind(), Kind::Null | Kind::Bool);
-    let length = nearest_power_of_two(list.values().filter(is_plain).take(LONGEST_LIST).count() as u64);
+    let length = nearest_power_of_two(list.values().filter(is_plain).take(MAX_LIST).count() as u64);
     let first = list.values().find(is_plain);
     // Repeating a value that holds lists of its own would multiply their lengths.
     let values: Vec<_> = match first.map(Value::kind) {

@@ -19,12 +19,12 @@ use crate::{Namespace, Number, json};
 const VERSION: i32 = 1;
 
 // An application that builds field names from its data has no end of shapes.
-pub const MOST_SHAPES: usize = 5_000;
-const MOST_SHAPE_BYTES: usize = 64 * 1024;
-const MOST_BYTES: usize = 4 * 1024 * 1024;
+pub const MAX_SHAPES: usize = 5_000;
+const MAX_SHAPE_BYTES: usize = 64 * 1024;
+const MAX_BYTES: usize = 4 * 1024 * 1024;
 
 /// No recording's text is longer: JSON spells no byte of BSON with more than a dozen.
-pub const MOST_TEXT_BYTES: u64 = 16 * MOST_BYTES as u64;
+pub const MAX_TEXT_BYTES: u64 = 16 * MAX_BYTES as u64;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recording {
@@ -60,7 +60,7 @@ impl Recording {
             counts.measured = counts.measured.saturating_add(more.measured);
             counts.documents = counts.documents.saturating_add(more.documents);
             counts.upserted = counts.upserted.saturating_add(more.upserted);
-        } else if self.shapes.len() < MOST_SHAPES && bytes <= MOST_SHAPE_BYTES.min(MOST_BYTES - self.bytes) {
+        } else if self.shapes.len() < MAX_SHAPES && bytes <= MAX_SHAPE_BYTES.min(MAX_BYTES - self.bytes) {
             self.bytes += bytes;
             self.shapes.insert(key, more);
         } else {

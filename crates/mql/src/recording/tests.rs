@@ -78,11 +78,11 @@ fn a_range_of_dates_keeps_about_its_width_and_whether_it_starts_at_midnight() {
 #[test]
 fn shapes_past_the_limit_are_only_counted() {
     let mut recording = Recording::default();
-    for number in (0..MOST_SHAPES + 3).chain([0]) {
+    for number in (0..MAX_SHAPES + 3).chain([0]) {
         add(&mut recording, &format!("{{find: 'c', filter: {{field{number}: {number}}}}}"));
     }
     let shapes = recording.shapes();
-    assert_eq!((shapes.len(), shapes[0].2.executions, recording.uncounted), (MOST_SHAPES, 2, 3));
+    assert_eq!((shapes.len(), shapes[0].2.executions, recording.uncounted), (MAX_SHAPES, 2, 3));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::design::spell;
 use super::{Basis, Judged};
 use crate::analysis::IndexAnalysis;
 use crate::cost::Units;
-use crate::estimate::{Estimate, Growth, MOST_ENTRIES, Measures, Routed, units_of};
+use crate::estimate::{Estimate, Growth, MAX_ENTRIES, Measures, Routed, units_of};
 use crate::words::{count, sentence};
 
 pub(super) fn all(judged: &Judged<'_>) -> Vec<IndexAnalysis> {
@@ -76,7 +76,7 @@ fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String 
         .fields
         .iter()
         .filter_map(|field| facts.field(&field.path))
-        .any(|field| field.most_elements > MOST_ENTRIES);
+        .any(|field| field.most_elements > MAX_ENTRIES);
     let why = match index.storage {
         _ if plan.is_none() => "It finds a document by `_id`, and keeps `_id` unique.",
         _ if is_pinned => "The workload file pins it.",

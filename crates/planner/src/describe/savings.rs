@@ -6,12 +6,12 @@ use crate::analysis::{CollectionSaving, Saving};
 use crate::estimate::Estimate;
 
 /// Less than this rounds to nothing.
-const LEAST_DOLLARS: f64 = 0.005;
+const MIN_DOLLARS: f64 = 0.005;
 
 /// `None` if the design with the waiver is no cheaper.
 pub(super) fn of_collection(judged: &Judged<'_>, waived: &Estimate) -> Option<CollectionSaving> {
     let monthly_dollars = judged.chosen().monthly_dollars - waived.monthly_dollars;
-    (monthly_dollars >= LEAST_DOLLARS).then(|| CollectionSaving {
+    (monthly_dollars >= MIN_DOLLARS).then(|| CollectionSaving {
         namespace: waived.table.plan().namespace.clone(),
         monthly_dollars,
         design: design::summary(waived, judged.facts),

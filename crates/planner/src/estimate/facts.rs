@@ -17,7 +17,7 @@ const FEW_VALUES: f64 = 100.0;
 const OUTLIER_FACTOR: f64 = 10.0;
 
 /// A field that is null or missing more often than this would put too much under one partition key.
-const MOST_NULL_SHARE: f64 = 0.2;
+const MAX_NULL_SHARE: f64 = 0.2;
 
 const NULL_TEXT: &str = "!&null";
 
@@ -95,7 +95,7 @@ impl<'a> Facts<'a> {
     /// Whether nearly every document has a value there.
     pub fn is_usual(&self, path: &Path) -> bool {
         // Null is an `_id` like any other, and `_id` is the key of last resort.
-        *path == Path::id() || self.field(path).is_none_or(|field| field.null_share() <= MOST_NULL_SHARE)
+        *path == Path::id() || self.field(path).is_none_or(|field| field.null_share() <= MAX_NULL_SHARE)
     }
 
     pub fn is_array(&self, path: &Path) -> bool {

@@ -23,7 +23,7 @@ use crate::cost::{Prices, Units};
 use crate::workload::Shape;
 
 /// A transaction takes 100 items: the document's own, and its entries.
-pub(crate) const MOST_ENTRIES: u64 = 99;
+pub(crate) const MAX_ENTRIES: u64 = 99;
 
 /// Read units a second for one table, unless AWS raises the quota.
 pub(crate) const TABLE_READ_UNITS: f64 = 40_000.0;
@@ -271,7 +271,7 @@ fn breaches(facts: &Facts<'_>, table: &Table, places: &[Place], growing_reads: f
             .fold(1, u64::max)
     };
     let most_entries = entries.iter().map(most_entries).sum();
-    if most_entries > MOST_ENTRIES {
+    if most_entries > MAX_ENTRIES {
         breaches.push(Breach::TooManyEntries(most_entries));
     }
     let hot = places.iter().filter(|place| place.peak.writes > PARTITION_WRITE_UNITS);

@@ -30,8 +30,8 @@ const BURST_ROOM: f64 = 2.0;
 const FOLLOWED_SHARDS: f64 = 8.0;
 
 /// Auto scaling may go to twice the expected peak, within these bounds.
-const LEAST_CEILING: f64 = 100.0;
-const MOST_UNITS: f64 = 1e9;
+const MIN_CEILING: f64 = 100.0;
+const MAX_UNITS: f64 = 1e9;
 
 const MODELS: [Model; 2] = [Model::Today, Model::Classic];
 
@@ -91,7 +91,7 @@ impl<'a> Staged<'a> {
         for (place, &at) in self.design.places.iter().zip(&self.homes) {
             let (least, resource) = (self.mean(at).provisioned(), &self.scenario.resources[at]);
             let bounds = |least: f64, peak: f64| {
-                [least, (2.0 * peak).max(LEAST_CEILING)].map(|units| units.min(MOST_UNITS).ceil() as u64)
+                [least, (2.0 * peak).max(MIN_CEILING)].map(|units| units.min(MAX_UNITS).ceil() as u64)
             };
             let capacity = Capacity {
                 reads: bounds(least.reads, resource.provisioned_reads),

@@ -167,10 +167,10 @@ fn scalar_fields(facts: &Facts<'_>, layout: &Layout) -> Vec<String> {
 
 /// Spreads a key over `factor` times as many partition keys. A unique key may draw only on its own fields.
 pub(super) fn shard(partition: &mut Vec<KeyPart>, unique_by: Option<Vec<String>>, factor: f64) {
-    const MOST_SHARDS: f64 = 4096.0;
+    const MAX_SHARDS: f64 = 4096.0;
     let before = partition.pop_if(|part| matches!(part, KeyPart::Shard { .. }));
     let count =
         factor * if let Some(KeyPart::Shard { shards, .. }) = before { f64::from(shards) } else { 1.0 };
-    let shards = (count.clamp(2.0, MOST_SHARDS).ceil() as u32).next_power_of_two();
+    let shards = (count.clamp(2.0, MAX_SHARDS).ceil() as u32).next_power_of_two();
     partition.push(unique_by.map_or_else(|| KeyPart::shards(shards), |of| KeyPart::Shard { shards, of }));
 }

@@ -7,10 +7,10 @@ use dynaport_mql::{Comparison, Condition, IndexField, IndexSpec, Path, Test};
 use crate::profile::Group;
 use crate::workload::{DateRange, Shape};
 
-const MOST_BRANCHES: usize = 16;
+const MAX_BRANCHES: usize = 16;
 
 /// Of more fields than this, only the leading ones are tried as a partition key, not every subset.
-const MOST_SUBSET_FIELDS: usize = 3;
+const MAX_SUBSET_FIELDS: usize = 3;
 
 /// Fields that a query names values of, and then fields that it wants in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,7 +71,7 @@ pub(crate) fn of_index(spec: &IndexSpec) -> Vec<Layout> {
 
 /// For each branch of the shape's filter, the layouts that would serve it, the most thorough first.
 pub(crate) fn of_shape(shape: &Shape, declared: &[IndexSpec]) -> Vec<Vec<Layout>> {
-    let branches = shape.operation.filter.branches(MOST_BRANCHES);
+    let branches = shape.operation.filter.branches(MAX_BRANCHES);
     let mut all: Vec<Vec<Layout>> = Vec::new();
     for branch in branches {
         let layouts = Wants::of(&branch, &shape.operation.sort, declared).layouts(declared);
@@ -197,7 +197,7 @@ fn prefixes(paths: &[Path]) -> Vec<Vec<Path>> {
 /// The prefixes, and then the other subsets.
 fn partitions(paths: &[Path]) -> Vec<Vec<Path>> {
     let mut all = prefixes(paths);
-    let few = &paths[..paths.len().min(MOST_SUBSET_FIELDS)];
+    let few = &paths[..paths.len().min(MAX_SUBSET_FIELDS)];
     let subset = |bits: usize| {
         Vec::from_iter(
             few.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1).map(|(_, path)| path.clone()),

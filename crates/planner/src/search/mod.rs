@@ -30,11 +30,11 @@ use layouts::Layout;
 use refine::{Search, enforced_by_key, excess_heat, with_index};
 
 // These bound the time that a search takes, whatever the workload.
-const MOST_SHAPES: usize = 48;
-const MOST_KEYS: usize = 48;
-const MOST_GROUPS: usize = 128;
+const MAX_SHAPES: usize = 48;
+const MAX_KEYS: usize = 48;
+const MAX_GROUPS: usize = 128;
 /// Once shapes have been routed this often, no further key is tried. The most promising come first.
-const MOST_WORK: usize = 200_000;
+const MAX_WORK: usize = 200_000;
 const FINALISTS: usize = 4;
 
 /// What the search will try for one collection. It is known before the data is read.
@@ -57,7 +57,7 @@ impl Space {
     pub fn new(base: &CollectionPlan, demand: &Demand) -> Self {
         let declared: Vec<_> = base.indexes.iter().filter_map(meaning).collect();
         let for_shapes: Vec<_> =
-            demand.shapes.iter().take(MOST_SHAPES).map(|shape| layouts::of_shape(shape, &declared)).collect();
+            demand.shapes.iter().take(MAX_SHAPES).map(|shape| layouts::of_shape(shape, &declared)).collect();
         let mut keys = vec![Layout::by_id()];
         if demand.has_evidence() {
             let (unique, others): (Vec<_>, Vec<_>) =
@@ -70,7 +70,7 @@ impl Space {
                 let is_same = |other: &Layout| {
                     (other.partition_key(), other.sort_key()) == (layout.partition_key(), layout.sort_key())
                 };
-                if keys.len() < MOST_KEYS && !layout.partition_key().is_empty() && !keys.iter().any(is_same) {
+                if keys.len() < MAX_KEYS && !layout.partition_key().is_empty() && !keys.iter().any(is_same) {
                     keys.push(layout);
                 }
             }
@@ -102,7 +102,7 @@ impl Space {
         let sorted = sorted.map(|field| Group::of_fields([&field.path]));
         for group in indexed.chain(suggested).chain(tested).chain(sorted) {
             // Without a field's own profile, an array in it would go unnoticed.
-            if groups.len() < MOST_GROUPS || (group.members().len() == 1 && groups.len() < 4 * MOST_GROUPS) {
+            if groups.len() < MAX_GROUPS || (group.members().len() == 1 && groups.len() < 4 * MAX_GROUPS) {
                 groups.insert(group);
             }
         }
@@ -139,7 +139,7 @@ impl Space {
 
         let mut designs = Vec::new();
         for (mut partition_key, sort_key) in keys {
-            if search.work > MOST_WORK {
+            if search.work > MAX_WORK {
                 break;
             }
             // Shards change what the indexes are worth, so each count of them is a key of its own.

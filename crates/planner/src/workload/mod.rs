@@ -22,7 +22,7 @@ pub(crate) use unserved::Unserved;
 use crate::Error;
 use crate::design::from_text;
 use crate::words::{count, list};
-use tally::{LEAST_SECONDS, MAX_SHAPES, Tally};
+use tally::{MAX_SHAPES, MIN_SECONDS, Tally};
 
 pub(crate) struct Workload {
     pub collections: BTreeMap<Namespace, Demand>,
@@ -106,7 +106,7 @@ impl Workload {
         for used in reading.index_uses {
             if let Some(demand) = workload.collections.get_mut(&used.namespace) {
                 *demand.index_rates.entry(used.index).or_default() +=
-                    used.operations as f64 / used.seconds.max(LEAST_SECONDS);
+                    used.operations as f64 / used.seconds.max(MIN_SECONDS);
             }
         }
 
@@ -144,7 +144,7 @@ impl Workload {
             let recorded = tally
                 .seconds(&namespace.database)
                 .filter(|_| neighbours.any(|(_, sources)| sources.iter().any(sees_all)));
-            let guess = recorded.map_or(assumed::UNKNOWN_RATE, |seconds| 1.0 / seconds.max(LEAST_SECONDS));
+            let guess = recorded.map_or(assumed::UNKNOWN_RATE, |seconds| 1.0 / seconds.max(MIN_SECONDS));
             if !is_complete {
                 if demand.shapes.is_empty() { &mut unseen } else { &mut partly_seen }.push(namespace);
                 if demand.shapes.iter().all(|shape| shape.operation.verb != Verb::Insert) {
@@ -198,7 +198,7 @@ impl Workload {
         let databases: BTreeSet<_> = self.collections.keys().map(|namespace| &namespace.database).collect();
         let brief: Vec<_> = databases
             .into_iter()
-            .filter(|database| tally.seconds(database).is_some_and(|seconds| seconds < LEAST_SECONDS))
+            .filter(|database| tally.seconds(database).is_some_and(|seconds| seconds < MIN_SECONDS))
             .collect();
         let notes = [
             (!brief.is_empty()).then(|| format!("The evidence for {} covers under a minute; its rates are those of one minute that held all of it.", some_of(&brief))),

@@ -17,7 +17,7 @@ pub(super) const MAX_SHAPES: usize = 5_000;
 const SAMPLES: usize = 100;
 
 /// A few seconds of log say little about a rate, and taken as they are would make every test run a flood.
-pub(super) const LEAST_SECONDS: f64 = 60.0;
+pub(super) const MIN_SECONDS: f64 = 60.0;
 
 /// The collection, the signature, and any reason for refusing the command that the signature does not show.
 type Key = (Namespace, String, Option<String>);
@@ -101,7 +101,7 @@ impl Tally {
             *counted.documents.get_or_insert(0.0) += documents as f64 + skipped;
         }
         match observed.seconds {
-            Some(seconds) => counted.own_rate += executions / seconds.max(LEAST_SECONDS),
+            Some(seconds) => counted.own_rate += executions / seconds.max(MIN_SECONDS),
             None if executions > 0.0 => {
                 counted.timed += executions;
                 counted.samples.offer(|| asked(&operation));
@@ -122,7 +122,7 @@ impl Tally {
 
     /// How many times its mean a collection's busiest minute was.
     pub fn peak_factor(&self, namespace: &Namespace) -> f64 {
-        let seconds = self.seconds(&namespace.database).unwrap_or(0.0).max(LEAST_SECONDS);
+        let seconds = self.seconds(&namespace.database).unwrap_or(0.0).max(MIN_SECONDS);
         let minutes = self.minutes.get(namespace).filter(|minutes| minutes.total > 0);
         minutes.map_or(1.0, |minutes| {
             (minutes.busiest as f64 / 60.0 / (minutes.total as f64 / seconds)).max(1.0)
@@ -138,7 +138,7 @@ impl Tally {
             if counted.executions == 0.0 {
                 (counted.executions, counted.timed) = (1.0, 1.0);
             }
-            let seconds = self.seconds(&namespace.database).unwrap_or(0.0).max(LEAST_SECONDS);
+            let seconds = self.seconds(&namespace.database).unwrap_or(0.0).max(MIN_SECONDS);
             let shape = Shape {
                 documents: counted.documents.map(|documents| documents / counted.executions),
                 upserted: counted.upserted / counted.executions,

@@ -13,7 +13,7 @@ use dynaport_mql::{Code, Error, IndexSpec, Scope, order};
 use futures::TryStreamExt;
 use futures::future::join_all;
 
-use crate::write::{WRITES_AT_ONCE, new_id};
+use crate::write::{WRITE_CONCURRENCY, new_id};
 use crate::{Collection, Documents, Modification, Query, Result};
 
 const BATCH_DOCUMENTS: usize = 100_000;
@@ -31,7 +31,7 @@ impl Collection {
         // Where one document's write can refuse another's, the order matters.
         let unique = self.unique_indexes().await?;
         let at_once =
-            if unique.iter().all(|index| identifies(index, merge, scope)) { WRITES_AT_ONCE } else { 1 };
+            if unique.iter().all(|index| identifies(index, merge, scope)) { WRITE_CONCURRENCY } else { 1 };
         if merge.on() != ["_id"] && !unique.iter().any(|index| identifies(index, merge, scope)) {
             return Err(Error::new(
                 Code(51183),
@@ -77,8 +77,8 @@ impl Collection {
 
     /// Besides that on `_id`. Fails if the collection takes no writes.
     async fn unique_indexes(&self) -> Result<Vec<IndexSpec>> {
-        let permit = self.store.0.directory.writable(&self.namespace, false).await?;
-        let declared = permit.iter().flat_map(|permit| permit.layout().declared_indexes()).skip(1);
+        let permit = self.store.0.catalog_cache.writable(&self.namespace, false).await?;
+        let declared = permit.iter().flat_map(|permit| permit.meta().declared_indexes()).skip(1);
         Ok(declared
             .filter_map(|index| IndexSpec::parse(index.as_doc()).ok())
             .filter(|index| index.unique)

@@ -61,7 +61,7 @@ impl Collection {
         let collation = collation.as_ref().filter(|named| !named.as_doc().is_empty());
         let scope = match &resolved.view {
             Some(view) => scope_of(collation.or(view.collation.as_ref()), variables.as_doc(), None)?,
-            None => scope_of(collation, variables.as_doc(), resolved.layout.as_deref())?,
+            None => scope_of(collation, variables.as_doc(), resolved.meta.as_deref())?,
         };
         let pipeline = resolved.parse(pipeline, &scope)?;
         self.admit(&pipeline)?;

@@ -11,7 +11,7 @@ const BATCH_DOCUMENTS: usize = 1000;
 
 impl Collection {
     pub(super) async fn replace_all(&self, documents: Documents) -> Result<()> {
-        let exists = self.store.0.directory.writable(&self.namespace, false).await?.is_some();
+        let exists = self.store.0.catalog_cache.writable(&self.namespace, false).await?.is_some();
         if exists && !self.store.settings().allow_drop {
             let message = format!(
                 "not authorized to replace {} by $out; start the gateway with --allow-drop",

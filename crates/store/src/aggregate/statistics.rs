@@ -13,7 +13,7 @@ impl Resolved {
         let namespace = &self.collection.namespace;
         if self.view.is_some() {
             return Err(Error::new(Code::CommandNotSupportedOnView, "a view has no $collStats"));
-        } else if self.layout.is_none() && (count || storage_scale.is_some()) {
+        } else if self.meta.is_none() && (count || storage_scale.is_some()) {
             return Err(Error::new(Code::NamespaceNotFound, format!("Collection [{namespace}] not found.")));
         }
         let mut counted = None;

@@ -7,7 +7,7 @@ use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Code, Error, Scope};
 
 use super::Aggregation;
-use crate::directory::{Entry, Layout, View};
+use crate::catalog_cache::{CollectionMeta, Entry, View};
 use crate::read::scope_of;
 use crate::{Collection, Documents, Query, Result};
 
@@ -15,7 +15,7 @@ use crate::{Collection, Documents, Query, Result};
 pub(super) struct Resolved {
     pub collection: Collection,
     /// Unset if the collection does not exist.
-    pub layout: Option<Arc<Layout>>,
+    pub meta: Option<Arc<CollectionMeta>>,
     /// The view that was named, if it was one.
     pub view: Option<Arc<View>>,
     /// Those of all the views, the innermost's first.
@@ -41,8 +41,7 @@ impl Collection {
     }
 
     pub(super) async fn resolve(&self) -> Result<Resolved> {
-        let mut resolved =
-            Resolved { collection: self.clone(), layout: None, view: None, stages: Vec::new() };
+        let mut resolved = Resolved { collection: self.clone(), meta: None, view: None, stages: Vec::new() };
         for _ in 0..=View::MAX_DEPTH {
             match resolved.collection.entry().await? {
                 Some(Entry::View(view)) => {
@@ -50,7 +49,7 @@ impl Collection {
                     resolved.stages.splice(..0, view.pipeline.iter().cloned());
                     resolved.view.get_or_insert(view);
                 }
-                Some(Entry::Collection(layout)) => return Ok(Resolved { layout: Some(layout), ..resolved }),
+                Some(Entry::Collection(meta)) => return Ok(Resolved { meta: Some(meta), ..resolved }),
                 None => return Ok(resolved),
             }
         }

@@ -13,7 +13,7 @@ use dynaport_mql::{Code, Error, Namespace};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::Result;
-use crate::directory::{Covered, Decision, Directory, Layout, Permit};
+use crate::catalog_cache::{CatalogCache, CollectionMeta, Covered, Decision, Permit};
 use crate::error::from_target;
 use crate::scrub::{Pass, Purpose, Scan, Scrubber};
 
@@ -21,7 +21,7 @@ use crate::scrub::{Pass, Purpose, Scan, Scrubber};
 const WATCH: Duration = Duration::from_millis(100);
 
 const BATCH_WRITES: usize = 25;
-const WRITES_AT_ONCE: usize = 16;
+const WRITE_CONCURRENCY: usize = 16;
 const DELETE_CONCURRENCY: usize = 64;
 
 /// Why a phase's work stopped short.
@@ -40,7 +40,7 @@ impl From<dynaport_dynamo::Error> for Stop {
     }
 }
 
-impl Directory {
+impl CatalogCache {
     /// Gives the reason if a build had to be rolled back on the way.
     pub async fn bring_to_rest(&self, namespace: &Namespace) -> Result<Option<Error>> {
         let mut failure = None;
@@ -56,28 +56,26 @@ impl Directory {
 
     /// Does one phase's work, or waits a moment for the gateway that does.
     pub async fn advance(&self, namespace: &Namespace) -> Result<Option<Error>> {
-        let Some(layout) =
-            self.snapshot().layout(namespace)?.filter(|layout| !layout.definition.is_at_rest())
-        else {
+        let Some(meta) = self.snapshot().meta(namespace)?.filter(|meta| !meta.definition.is_at_rest()) else {
             return Ok(None);
         };
-        let Definition { plan, state } = &layout.definition;
+        let Definition { plan, state } = &meta.definition;
         if state.worker != self.name {
             if self.catalog.gateways().await.map_err(from_target)?.contains_key(&state.worker) {
                 tokio::time::sleep(WATCH).await;
                 self.refresh().await?;
             } else {
-                self.replace(&layout, layout.definition.clone()).await?;
+                self.replace(&meta, meta.definition.clone()).await?;
             }
             return Ok(None);
         }
-        self.require_custody(&self.snapshot(), namespace)?;
+        self.require_write_owner(&self.snapshot(), namespace)?;
         self.settle(state.version).await?;
 
-        let mut next = layout.definition.clone();
+        let mut next = meta.definition.clone();
         let mut failure = None;
         next.state.was_retired = matches!(state.phase, Phase::Retiring { .. });
-        next.state.phase = match (self.work(&layout).await, &state.phase) {
+        next.state.phase = match (self.work(&meta).await, &state.phase) {
             (Err(Stop::Superseded), _) => return Ok(None),
             (Err(Stop::Impossible(error)), Phase::Building { indexes }) => {
                 failure = Some(error);
@@ -93,43 +91,40 @@ impl Directory {
             (Ok(()), Phase::Dropping) => Phase::Dropped,
             (Ok(()), _) => Phase::Open,
         };
-        self.replace(&layout, next).await.map(|()| failure)
+        self.replace(&meta, next).await.map(|()| failure)
     }
 
-    async fn work(&self, layout: &Arc<Layout>) -> Result<(), Stop> {
-        let tables = &layout.tables;
-        match &layout.definition.state.phase {
+    async fn work(&self, meta: &Arc<CollectionMeta>) -> Result<(), Stop> {
+        let tables = &meta.tables;
+        match &meta.definition.state.phase {
             Phase::Building { .. } => {
-                let added = entries_beyond(&layout.write.plan().indexes, &layout.read.plan().indexes);
+                let added = entries_beyond(&meta.write.plan().indexes, &meta.read.plan().indexes);
                 if !added.is_empty() {
-                    self.stop_native_ttl(layout).await.map_err(Stop::Impossible)?;
+                    self.stop_native_ttl(meta).await.map_err(Stop::Impossible)?;
                 }
-                if !added.is_empty() || !expires_alike(&layout.write, &layout.read) {
-                    self.backfill(layout, &added).await?;
+                if !added.is_empty() || !expires_alike(&meta.write, &meta.read) {
+                    self.backfill(meta, &added).await?;
                 }
             }
             Phase::Clearing { indexes } => {
-                let removed = entries_beyond(indexes, &layout.write.plan().indexes);
+                let removed = entries_beyond(indexes, &meta.write.plan().indexes);
                 if !removed.is_empty() {
                     let is_removed =
                         |key: &ItemKey| removed.iter().any(|index| side::is_entry_of(key, index));
-                    self.delete_where(layout, &tables.side, is_removed).await?;
+                    self.delete_where(meta, &tables.side, is_removed).await?;
                 }
                 let former =
-                    Table::new(&CollectionPlan { indexes: indexes.clone(), ..layout.write.plan().clone() });
-                if !former.is_ok_and(|former| expires_alike(&former, &layout.write)) {
-                    self.backfill(layout, &[]).await?;
+                    Table::new(&CollectionPlan { indexes: indexes.clone(), ..meta.write.plan().clone() });
+                if !former.is_ok_and(|former| expires_alike(&former, &meta.write)) {
+                    self.backfill(meta, &[]).await?;
                     // A late write could bring a time of expiry back.
-                    if !layout.write.expires() {
-                        self.stop_native_ttl(layout).await.map_err(Stop::Failed)?;
+                    if !meta.write.expires() {
+                        self.stop_native_ttl(meta).await.map_err(Stop::Failed)?;
                     }
                 }
             }
             Phase::Dropping => {
-                tokio::try_join!(
-                    self.delete_items(layout),
-                    self.delete_where(layout, &tables.side, |_| true)
-                )?;
+                tokio::try_join!(self.delete_items(meta), self.delete_where(meta, &tables.side, |_| true))?;
             }
             Phase::Opening
             | Phase::Announcing { .. }
@@ -142,9 +137,9 @@ impl Directory {
 
     /// Gives the items that are older than these indexes their entries, and all items their time of expiry.
     /// Writers keep the indexes already, so each item needs this only once.
-    async fn backfill(&self, layout: &Arc<Layout>, indexes: &[String]) -> Result<(), Stop> {
+    async fn backfill(&self, meta: &Arc<CollectionMeta>, indexes: &[String]) -> Result<(), Stop> {
         let scan = Scan { passes: &[Pass::Items], segments: 1, read_units: None, job: None };
-        match Scrubber::new(self, layout, Purpose::Backfill { indexes }).scan(&scan).boxed().await {
+        match Scrubber::new(self, meta, Purpose::Backfill { indexes }).scan(&scan).boxed().await {
             Err(Stop::Impossible(error)) if error.code == Code::DuplicateKey => {
                 Err(Stop::Impossible(Error {
                     message: format!("Index build failed :: caused by :: {error}"),
@@ -158,8 +153,8 @@ impl Directory {
     /// DynamoDB's TTL deletes an item and leaves its entries. It goes on for a while after it is switched off,
     /// and AWS refuses the switch within an hour of the last. Readers and writers pass over such entries, and a
     /// scheduled scrub removes them, and tries the switch again.
-    pub async fn stop_native_ttl(&self, layout: &Layout) -> Result<()> {
-        let table = &layout.tables.main;
+    pub async fn stop_native_ttl(&self, meta: &CollectionMeta) -> Result<()> {
+        let table = &meta.tables.main;
         if self.dynamo.is_expiring(table).await.map_err(from_target)? {
             let scrub = PendingScrub::for_native_ttl(table);
             self.catalog.schedule_scrub(&format!("ttl/{table}"), scrub).await.map_err(from_target)?;
@@ -171,15 +166,15 @@ impl Directory {
     }
 
     /// Each on condition of its revision, so that a late request cannot delete from the next collection of this name.
-    async fn delete_items(&self, layout: &Arc<Layout>) -> Result<(), Stop> {
-        let table = &layout.tables.main;
+    async fn delete_items(&self, meta: &Arc<CollectionMeta>) -> Result<(), Stop> {
+        let table = &meta.tables.main;
         let delete = |item: Item| async move {
             let (key, mut found) = (ItemKey::of(&item).unwrap_or_default(), Some(item));
             while let Some(item) = found.take() {
                 let removal = [Action::delete(table, key.clone(), Revision::of(&item).unchanged())];
-                let mut outcome = self.write_in_phase(layout, self.dynamo.apply(&removal)).await?;
+                let mut outcome = self.write_in_phase(meta, self.dynamo.apply(&removal)).await?;
                 if let Outcome::Unknown { .. } = outcome {
-                    outcome = self.write_in_phase(layout, self.dynamo.transact(&removal)).await?;
+                    outcome = self.write_in_phase(meta, self.dynamo.transact(&removal)).await?;
                 }
                 if let Outcome::Refused(mut refusals) = outcome {
                     found = refusals.remove(0).found;
@@ -198,7 +193,7 @@ impl Directory {
 
     async fn delete_where(
         &self,
-        layout: &Arc<Layout>,
+        meta: &Arc<CollectionMeta>,
         table: &Arc<str>,
         is_doomed: impl Fn(&ItemKey) -> bool,
     ) -> Result<(), Stop> {
@@ -210,9 +205,9 @@ impl Directory {
             fastrand::shuffle(&mut deletes);
             let batches = stream::iter(deletes).chunks(BATCH_WRITES).map(Ok);
             let delete = |batch: Vec<Write>| async move {
-                self.write_in_phase(layout, self.dynamo.write_all(&batch)).await
+                self.write_in_phase(meta, self.dynamo.write_all(&batch)).await
             };
-            batches.try_for_each_concurrent(WRITES_AT_ONCE, delete).await?;
+            batches.try_for_each_concurrent(WRITE_CONCURRENCY, delete).await?;
         }
         Ok(())
     }
@@ -220,10 +215,10 @@ impl Directory {
     /// Makes a write only while the collection is in this layout's phase.
     pub async fn write_in_phase<T>(
         &self,
-        layout: &Arc<Layout>,
+        meta: &Arc<CollectionMeta>,
         write: impl Future<Output = Result<T, dynaport_dynamo::Error>>,
     ) -> Result<T, Stop> {
-        let permit = self.permit_for(layout).await.map_err(Stop::Failed)?.ok_or(Stop::Superseded)?;
+        let permit = self.permit_for(meta).await.map_err(Stop::Failed)?.ok_or(Stop::Superseded)?;
         let write = async { write.await.map_err(from_target) };
         match Permit::cover(&[&permit], write).await.map_err(Stop::Failed)? {
             Covered::InTime(outcome) => outcome.map_err(Stop::Failed),
@@ -233,9 +228,9 @@ impl Directory {
     }
 
     /// Writes the next definition, unless the layout's own has been replaced meanwhile.
-    async fn replace(&self, layout: &Arc<Layout>, next: Definition) -> Result<()> {
+    async fn replace(&self, meta: &Arc<CollectionMeta>, next: Definition) -> Result<()> {
         self.amend(|snapshot| {
-            Ok(if snapshot.has(layout) {
+            Ok(if snapshot.has(meta) {
                 Decision::redefine(next.clone(), ())
             } else {
                 Decision::unchanged(())

@@ -8,7 +8,7 @@ use dynaport_mql::{Code, Collation, Error, Namespace, order};
 
 use super::specification::default_name;
 use super::{declared_indexes, design, options, read_definition, refuse, write_definition};
-use crate::directory::{Decision, Directory, Layout, Snapshot, View};
+use crate::catalog_cache::{CatalogCache, CollectionMeta, Decision, Snapshot, View};
 use crate::error::from_target;
 use crate::expiry::Deleter;
 use crate::{Collection, Result, Store};
@@ -61,18 +61,18 @@ impl Store {
         let indexes = declared_indexes(&design.applied_to(CollectionPlan::by_id(namespace, |_| false)))?;
         let collection = self.collection(namespace.clone());
         if collection.entry().await?.is_none() {
-            Box::pin(self.0.directory.create_as(namespace, &DocBuf::default(), Some(design))).await?;
+            Box::pin(self.0.catalog_cache.create_as(namespace, &DocBuf::default(), Some(design))).await?;
         }
         Box::pin(collection.create_indexes(indexes)).await.map(|_| collection)
     }
 
     /// Creates a collection, or with `viewOn` a view. One that exists with the same options will do.
     pub async fn create(&self, namespace: &Namespace, options: Doc<'_>) -> Result<()> {
-        let directory = &self.0.directory;
+        let catalog_cache = &self.0.catalog_cache;
         let options = options::normalize("create", options)?;
         let existing = match options.get("viewOn") {
-            Some(_) => directory.create_view(namespace, &options).await?,
-            None => directory.create(namespace, &options).await?,
+            Some(_) => catalog_cache.create_view(namespace, &options).await?,
+            None => catalog_cache.create(namespace, &options).await?,
         };
         match existing {
             Some(existing) if !have_the_same_fields(existing.as_doc(), options.as_doc()) => refuse(
@@ -84,19 +84,19 @@ impl Store {
     }
 }
 
-impl Directory {
+impl CatalogCache {
     /// Creates a collection. If the name is taken it changes nothing, and gives the options of what has it.
     pub async fn create(&self, namespace: &Namespace, options: &DocBuf) -> Result<Option<DocBuf>> {
         self.create_as(namespace, options, None).await
     }
 
     /// The layout that a first write would give a collection that does not exist.
-    pub fn layout_if_created(&self, namespace: &Namespace) -> Result<Layout> {
+    pub fn layout_if_created(&self, namespace: &Namespace) -> Result<CollectionMeta> {
         options::check_name(namespace)?;
         let snapshot = self.snapshot();
         let dropped = snapshot.definition(namespace).map(|dropped| dropped.plan.clone());
         let plan = dropped.unwrap_or_else(|| new_plan(&snapshot, namespace, None));
-        Layout::new(&Definition { plan, state: State::default() }, &self.prefix, Deleter::Sweeper)
+        CollectionMeta::new(&Definition { plan, state: State::default() }, &self.prefix, Deleter::Sweeper)
     }
 
     async fn create_as(
@@ -113,7 +113,7 @@ impl Directory {
                 if let Some(existing) = options_of(snapshot, namespace)? {
                     return Ok(Decision::unchanged(Ok(Some(existing))));
                 }
-                self.require_custody(snapshot, namespace)?;
+                self.require_write_owner(snapshot, namespace)?;
                 let Definition { plan, state } = match snapshot.definition(namespace) {
                     Some(dropped) => dropped.clone(),
                     None => match new_plan(snapshot, namespace, design) {

@@ -6,10 +6,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::specification::Declared;
 use super::{design, options, refuse, required};
-use crate::directory::{Decision, Snapshot};
+use crate::catalog_cache::{Decision, Snapshot};
 use crate::{Result, Store};
 
-const DROPS_AT_ONCE: usize = 8;
+const DROP_CONCURRENCY: usize = 8;
 
 impl Store {
     /// Empties a collection and forgets its options and indexes, or forgets a view. The tables and their
@@ -27,22 +27,22 @@ impl Store {
             let Some(found) = snapshot.existing(namespace) else { return Ok(Decision::unchanged(None)) };
             Ok(Decision::redefine(self.dropped(found)?, Some(Declared::all_in(&found.plan)?.len())))
         };
-        self.0.directory.define(&[namespace], decide).await
+        self.0.catalog_cache.define(&[namespace], decide).await
     }
 
     /// Drops nothing unless it may drop everything.
     pub async fn drop_database(&self, database: &str) -> Result<()> {
-        let directory = &self.0.directory;
-        directory.refresh().await?;
-        let snapshot = directory.snapshot();
+        let catalog_cache = &self.0.catalog_cache;
+        catalog_cache.refresh().await?;
+        let snapshot = catalog_cache.snapshot();
         let mut doomed = Vec::new();
         for namespace in snapshot.namespaces().filter(|namespace| namespace.database == database) {
             snapshot.existing(namespace).map(|found| self.dropped(found)).transpose()?;
-            directory.require_custody(&snapshot, namespace)?;
+            catalog_cache.require_write_owner(&snapshot, namespace)?;
             doomed.push(namespace.clone());
         }
         let drop = |namespace| async move { self.drop(&namespace).await.map(drop) };
-        stream::iter(doomed).map(Ok).try_for_each_concurrent(DROPS_AT_ONCE, drop).await
+        stream::iter(doomed).map(Ok).try_for_each_concurrent(DROP_CONCURRENCY, drop).await
     }
 
     /// Renames a collection in one step. Its tables keep their names.
@@ -72,7 +72,7 @@ impl Store {
                 }
             }
         };
-        self.0.directory.define(&[from, to], decide).await
+        self.0.catalog_cache.define(&[from, to], decide).await
     }
 
     pub(super) fn dropped(&self, definition: &Definition) -> Result<Definition> {

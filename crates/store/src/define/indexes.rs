@@ -7,7 +7,7 @@ use dynaport_mql::{Code, Error, json};
 
 use super::specification::{Declared, ID_INDEX};
 use super::{design, not_found, refuse, required, wrong_type};
-use crate::directory::{Decision, Entry, Snapshot, is_a_view};
+use crate::catalog_cache::{Decision, Entry, Snapshot, is_a_view};
 use crate::{Collection, Result};
 
 const MAX_INDEXES: usize = 64;
@@ -27,17 +27,18 @@ impl Collection {
         if specifications.is_empty() {
             return refuse(Code::BadValue, "Must specify at least one index to create");
         }
-        let (directory, namespace) = (&self.store.0.directory, &self.namespace);
+        let (catalog_cache, namespace) = (&self.store.0.catalog_cache, &self.namespace);
         let (mut created_collection, mut before) = (false, None);
         // Success is finding them there: another gateway may have taken the build over, and failed.
         loop {
-            let snapshot = directory.trusted_snapshot().await?;
+            let snapshot = catalog_cache.trusted_snapshot().await?;
             let existing = match snapshot.entry(namespace)? {
                 Some(Entry::View(_)) => return Err(is_a_view(namespace)),
-                Some(Entry::Collection(layout)) => Declared::all_in(layout.read.plan())?,
+                Some(Entry::Collection(meta)) => Declared::all_in(meta.read.plan())?,
                 None => {
                     missing(&specifications, &[Declared::on_id(None)])?;
-                    created_collection |= directory.create(namespace, &DocBuf::default()).await?.is_none();
+                    created_collection |=
+                        catalog_cache.create(namespace, &DocBuf::default()).await?.is_none();
                     continue;
                 }
             };
@@ -50,7 +51,7 @@ impl Collection {
                 Some(definition) => build(definition, &specifications),
                 None => Ok(Decision::unchanged(None)),
             };
-            before = directory.define(&[namespace], decide).await?.or(before);
+            before = catalog_cache.define(&[namespace], decide).await?.or(before);
         }
     }
 
@@ -71,7 +72,7 @@ impl Collection {
             let next = indexes.iter().try_fold(now.clone(), |next, index| design::place(&next, index))?;
             Ok(Decision::redefine(building(now, next), false))
         };
-        while !self.store.0.directory.define(&[&self.namespace], decide).await? {}
+        while !self.store.0.catalog_cache.define(&[&self.namespace], decide).await? {}
         Ok(())
     }
 
@@ -91,13 +92,13 @@ impl Collection {
             next.state.phase = Phase::Retiring { indexes: definition.plan.indexes.clone() };
             Ok(Decision::redefine(next, existing.len()))
         };
-        self.store.0.directory.define(&[&self.namespace], decide).await
+        self.store.0.catalog_cache.define(&[&self.namespace], decide).await
     }
 
     /// As `listIndexes` gives them, `_id_` first.
     pub async fn indexes(&self) -> Result<Vec<DocBuf>> {
-        match self.store.0.directory.entry(&self.namespace).await? {
-            Some(Entry::Collection(layout)) => Ok(layout.declared_indexes()),
+        match self.store.0.catalog_cache.entry(&self.namespace).await? {
+            Some(Entry::Collection(meta)) => Ok(meta.declared_indexes()),
             Some(Entry::View(_)) => Err(is_a_view(&self.namespace)),
             None => Err(not_found(&self.namespace)),
         }

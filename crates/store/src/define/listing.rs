@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 
 use super::create::options_of;
 use super::specification::Declared;
-use crate::directory::{Entry, is_a_view};
+use crate::catalog_cache::{Entry, is_a_view};
 use crate::error::from_target;
 use crate::{Collection, Query, Result, Store};
 
@@ -34,7 +34,7 @@ pub struct DataSize {
 impl Store {
     /// The names of the databases that have a collection or a view.
     pub async fn databases(&self) -> Result<Vec<String>> {
-        let snapshot = self.0.directory.trusted_snapshot().await?;
+        let snapshot = self.0.catalog_cache.trusted_snapshot().await?;
         Ok(Vec::from_iter(BTreeSet::from_iter(
             snapshot.namespaces().map(|namespace| namespace.database.clone()),
         )))
@@ -42,7 +42,7 @@ impl Store {
 
     /// A database's collections and views, as `listCollections` gives them.
     pub async fn collections(&self, database: &str) -> Result<Vec<DocBuf>> {
-        let snapshot = self.0.directory.trusted_snapshot().await?;
+        let snapshot = self.0.catalog_cache.trusted_snapshot().await?;
         let describe = |namespace| {
             let options = options_of(&snapshot, namespace)?.unwrap_or_default();
             let is_view = snapshot.contents.views.contains_key(namespace);
@@ -61,7 +61,7 @@ impl Collection {
     /// Its keys, and the indexes that a write keeps up. `None` unless this is a collection that exists.
     pub async fn table(&self) -> Result<Option<Table>> {
         Ok(match self.entry().await? {
-            Some(Entry::Collection(layout)) => Some(layout.write.clone()),
+            Some(Entry::Collection(meta)) => Some(meta.write.clone()),
             _ => None,
         })
     }
@@ -79,15 +79,15 @@ impl Collection {
 
     /// All zero if the collection does not exist.
     pub async fn statistics(&self) -> Result<Statistics> {
-        let directory = &self.store.0.directory;
-        let layout = match directory.entry(&self.namespace).await? {
-            Some(Entry::Collection(layout)) => layout,
+        let catalog_cache = &self.store.0.catalog_cache;
+        let meta = match catalog_cache.entry(&self.namespace).await? {
+            Some(Entry::Collection(meta)) => meta,
             Some(Entry::View(_)) => return Err(is_a_view(&self.namespace)),
             None => return Ok(Statistics::default()),
         };
-        let [main, side] = layout.tables.both().map(|table| directory.dynamo.table_size(table));
+        let [main, side] = meta.tables.both().map(|table| catalog_cache.dynamo.table_size(table));
         let (main, side) = tokio::try_join!(main, side).map_err(from_target)?;
-        let indexes = layout.declared_indexes().len();
+        let indexes = meta.declared_indexes().len();
         Ok(Statistics { documents: main.items, bytes: main.bytes, side_bytes: side.bytes, indexes })
     }
 }

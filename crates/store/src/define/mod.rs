@@ -20,7 +20,7 @@ pub use listing::{DataSize, Statistics};
 pub(crate) use staging::remove_abandoned_staging;
 
 use crate::Result;
-use crate::directory::{Snapshot, is_a_view};
+use crate::catalog_cache::{Snapshot, is_a_view};
 use specification::Declared;
 
 /// As `listIndexes` gives them, `_id_` first.

@@ -8,7 +8,7 @@ use super::create::{define_view, options_of};
 use super::options::{OF_VIEWS, normalize};
 use super::specification::{Declared, ID_INDEX, LIFETIME, read_lifetime};
 use super::{design, indexes, not_found, refuse, required, with_field, write_definition, wrong_type};
-use crate::directory::{Decision, Snapshot};
+use crate::catalog_cache::{Decision, Snapshot};
 use crate::{Result, Store};
 
 const OF_COLLECTIONS: [&str; 5] =
@@ -46,7 +46,7 @@ impl Store {
                 Decision::redefine(indexes::building(now, next), reply)
             })
         };
-        self.0.directory.define(&[namespace], decide).await
+        self.0.catalog_cache.define(&[namespace], decide).await
     }
 }
 

@@ -15,7 +15,7 @@ use dynaport_mql::{Code, Collation, Error, Namespace, Scope, Unenforced, options
 use super::specification::Declared;
 use super::{refuse, wrong_type};
 use crate::Result;
-use crate::directory::Validator;
+use crate::catalog_cache::Validator;
 
 /// In the order in which MongoDB lists them.
 const KEPT: [&str; 9] = [

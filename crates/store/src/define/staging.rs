@@ -18,7 +18,7 @@ use dynaport_mql::{Code, Error, Namespace};
 use super::create::new_plan;
 use super::drop::emptied;
 use super::{options, refuse};
-use crate::directory::{Decision, Snapshot, is_a_view};
+use crate::catalog_cache::{Decision, Snapshot, is_a_view};
 use crate::error::from_target;
 use crate::store::Shared;
 use crate::{Result, Store};
@@ -46,7 +46,7 @@ pub(crate) async fn remove_abandoned_staging(shared: Weak<Shared>) {
 
 impl Store {
     pub(crate) async fn create_staging(&self, target: &Namespace) -> Result<Staging> {
-        let directory = &self.0.directory;
+        let catalog_cache = &self.0.catalog_cache;
         options::check_name(target)?;
         if self.0.dynamo.has_regions() {
             return Err(Error::not_implemented(
@@ -55,7 +55,7 @@ impl Store {
         }
         self.discard_abandoned().await?;
         let (prefix, nonce) = (Definition::STAGING_PREFIX, fastrand::u64(..));
-        let name = format!("{prefix}{}-{nonce:x}.{}", directory.name, target.collection);
+        let name = format!("{prefix}{}-{nonce:x}.{}", catalog_cache.name, target.collection);
         let namespace = Namespace::new(&target.database, name);
         let mut staging = Staging { store: self.clone(), namespace, target: target.clone(), original: None };
 
@@ -73,15 +73,15 @@ impl Store {
                 decision.amendments.extend(spare.map(|spare| Amendment::Collection(spare, None)));
                 Ok(decision)
             };
-            match directory.define(&[&staging.namespace, target], decide).await? {
+            match catalog_cache.define(&[&staging.namespace, target], decide).await? {
                 Ok(original) => {
                     staging.original = original;
                     return Ok(staging);
                 }
                 Err(plan) => {
-                    directory.prepare_tables(&plan).await?;
+                    catalog_cache.prepare_tables(&plan).await?;
                     // Tables that the target once had may still have DynamoDB's TTL, which deletes no entries.
-                    let tables = CollectionTables::new(&directory.prefix, &plan.table);
+                    let tables = CollectionTables::new(&catalog_cache.prefix, &plan.table);
                     if Table::new(&plan).is_ok_and(|table| table.has_entries()) {
                         self.0.dynamo.stop_expiry(&tables.main).await.map_err(from_target)?;
                     }
@@ -93,14 +93,14 @@ impl Store {
 
     /// Empties the staging collections whose gateways hold no lease.
     async fn discard_abandoned(&self) -> Result<()> {
-        let directory = &self.0.directory;
-        let snapshot = directory.snapshot();
+        let catalog_cache = &self.0.catalog_cache;
+        let snapshot = catalog_cache.snapshot();
         let is_filling = |found: &&Definition| found.is_staging() && found.exists();
         let filling = Vec::from_iter(snapshot.contents.collections.values().filter(is_filling));
-        if filling.is_empty() || !directory.has_lease || !self.0.dynamo.is_writable() {
+        if filling.is_empty() || !catalog_cache.has_lease || !self.0.dynamo.is_writable() {
             return Ok(());
         }
-        let gateways = directory.catalog.gateways().await.map_err(from_target)?;
+        let gateways = catalog_cache.catalog.gateways().await.map_err(from_target)?;
         for namespace in filling.into_iter().map(|found| &found.plan.namespace) {
             if owner_and_target(namespace).is_none_or(|(owner, _)| !gateways.contains_key(owner)) {
                 self.discard_staging(namespace).await?;
@@ -124,7 +124,7 @@ impl Store {
             decision.amendments.push(Amendment::Collection(namespace.clone(), None));
             Ok(decision)
         };
-        self.0.directory.define(&[namespace, &target], decide).await
+        self.0.catalog_cache.define(&[namespace, &target], decide).await
     }
 }
 
@@ -158,7 +158,7 @@ impl Staging {
             old.plan.namespace = staging.clone();
             Ok(decision.and(old))
         };
-        self.store.0.directory.define(&[staging, target], decide).await
+        self.store.0.catalog_cache.define(&[staging, target], decide).await
     }
 
     pub async fn discard(&self) -> Result<()> {
@@ -189,14 +189,14 @@ impl Staging {
 /// For a command that ran out of time, or lost its client.
 impl Drop for Staging {
     fn drop(&mut self) {
-        let directory = &self.store.0.directory;
-        if directory.snapshot().existing(&self.namespace).is_none()
+        let catalog_cache = &self.store.0.catalog_cache;
+        if catalog_cache.snapshot().existing(&self.namespace).is_none()
             || tokio::runtime::Handle::try_current().is_err()
         {
             return;
         }
         let (store, namespace) = (self.store.clone(), self.namespace.clone());
-        directory.spawn(async move {
+        catalog_cache.spawn(async move {
             if let Err(error) = store.discard_staging(&namespace).await {
                 tracing::warn!("what an interrupted $out left could not be removed: {error}");
             }

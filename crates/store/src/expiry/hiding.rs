@@ -4,7 +4,7 @@
 //! scan an hour. Until then the store treats the document as deleted: no read or write finds it, and it is
 //! deleted on the spot if it holds a key or a unique value that a write needs.
 
-use dynaport_dynamo::{Contents, Custody, Definition};
+use dynaport_dynamo::{Contents, Definition, WriteOwner};
 use dynaport_layout::names::EXPIRY;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Attribute, Expression, Table};
@@ -12,7 +12,7 @@ use dynaport_mql::IndexSpec;
 use dynaport_mql::raw::Doc;
 
 use super::since_1970;
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 
 /// The period of MongoDB's TTL monitor.
 const GRACE_MILLIS: i64 = 60_000;
@@ -32,9 +32,9 @@ impl Deleter {
     pub fn of(contents: &Contents, definition: &Definition, has_lease: bool) -> Self {
         let namespace = &definition.plan.namespace;
         let is_proven = definition.state.is_created || contents.verified.contains_key(namespace);
-        match contents.custody.get(namespace).copied().unwrap_or_default() {
-            Custody::Target { cut_over } if has_lease && (cut_over || is_proven) => Self::Sweeper,
-            Custody::Target { .. } => Self::Unknown,
+        match contents.write_owner.get(namespace).copied().unwrap_or_default() {
+            WriteOwner::Target { cut_over } if has_lease && (cut_over || is_proven) => Self::Sweeper,
+            WriteOwner::Target { .. } => Self::Unknown,
             _ => Self::Source,
         }
     }
@@ -47,7 +47,7 @@ impl Deleter {
     }
 }
 
-impl Layout {
+impl CollectionMeta {
     pub fn hides_expired(&self) -> bool {
         !self.slow_expiry.is_empty()
     }

@@ -14,7 +14,7 @@ use dynaport_mql::{IndexSpec, options};
 pub(crate) use hiding::Deleter;
 
 use crate::build::Stop;
-use crate::directory::{Layout, Snapshot};
+use crate::catalog_cache::{CollectionMeta, Snapshot};
 use crate::error::from_target;
 use crate::read::Selection;
 use crate::scrub::{Pass, Purpose, Scan, Scrubber};
@@ -26,22 +26,22 @@ const SWEEP_EVERY: Duration = Duration::from_secs(15);
 /// The sweeps and collections that scan a table are made as an hour or a day begins, in UTC. That keeps
 /// their pace when gateways come and go.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Occasion {
+enum SweepKind {
     Routine,
     NewHour,
     NewDay,
 }
 
-pub(crate) async fn keep_house(shared: Weak<Shared>) {
+pub(crate) async fn ttl_sweeper(shared: Weak<Shared>) {
     let this_hour = || since_1970().as_secs() / 3600;
     let mut hour = this_hour();
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(store) = shared.upgrade().map(Store) else { return };
         let occasion = match std::mem::replace(&mut hour, this_hour()) {
-            last if last / 24 != hour / 24 => Occasion::NewDay,
-            last if last != hour => Occasion::NewHour,
-            _ => Occasion::Routine,
+            last if last / 24 != hour / 24 => SweepKind::NewDay,
+            last if last != hour => SweepKind::NewHour,
+            _ => SweepKind::Routine,
         };
         if let Err(error) = store.keep_house_once(occasion).await {
             tracing::warn!("expired documents could not all be deleted: {error}");
@@ -53,15 +53,15 @@ impl Store {
     /// Deletes the documents that a TTL index has expired, and says how many. An open store does this
     /// by itself every 15 seconds, or every hour where it takes a scan.
     pub async fn remove_expired(&self) -> Result<u64> {
-        self.sweep_all(Occasion::NewHour).await
+        self.sweep_all(SweepKind::NewHour).await
     }
 
     /// Deletes the parts of large documents that no item points to, and says how many. Those that were written
     /// in the last hour are left, since their item may be on its way. An open store does this by itself once a day.
     pub async fn remove_orphans(&self) -> Result<u64> {
-        let (directory, mut removed) = (&self.0.directory, Vec::new());
-        for layout in self.writable_layouts(&*directory.trusted_snapshot().await?) {
-            let scrubber = Scrubber::new(directory, &layout, Purpose::Mend);
+        let (catalog_cache, mut removed) = (&self.0.catalog_cache, Vec::new());
+        for meta in self.writable_layouts(&*catalog_cache.trusted_snapshot().await?) {
+            let scrubber = Scrubber::new(catalog_cache, &meta, Purpose::Mend);
             let scan = Scan { passes: &[Pass::Parts], segments: 1, read_units: None, job: None };
             removed.push(match scrubber.scan(&scan).await {
                 Ok(_) | Err(Stop::Superseded) => Ok(scrubber.tally().parts_removed),
@@ -71,18 +71,17 @@ impl Store {
         removed.into_iter().sum()
     }
 
-    async fn keep_house_once(&self, occasion: Occasion) -> Result<()> {
-        let directory = &self.0.directory;
-        if occasion < Occasion::NewDay && !directory.snapshot().layouts().any(|layout| layout.read.expires())
-        {
+    async fn keep_house_once(&self, occasion: SweepKind) -> Result<()> {
+        let catalog_cache = &self.0.catalog_cache;
+        if occasion < SweepKind::NewDay && !catalog_cache.snapshot().metas().any(|meta| meta.read.expires()) {
             return Ok(());
         }
-        if !directory.has_upkeep().await? {
+        if !catalog_cache.has_upkeep().await? {
             return Ok(());
         }
-        if occasion == Occasion::NewDay {
+        if occasion == SweepKind::NewDay {
             let store = self.clone();
-            directory.spawn(async move {
+            catalog_cache.spawn(async move {
                 if let Err(error) = store.remove_orphans().await {
                     tracing::warn!("orphaned parts could not all be deleted: {error}");
                 }
@@ -92,35 +91,31 @@ impl Store {
     }
 
     /// One collection's failure does not hold up the others.
-    async fn sweep_all(&self, occasion: Occasion) -> Result<u64> {
-        let snapshot = self.0.directory.trusted_snapshot().await?;
+    async fn sweep_all(&self, occasion: SweepKind) -> Result<u64> {
+        let snapshot = self.0.catalog_cache.trusted_snapshot().await?;
         let mut outcomes = Vec::new();
-        for layout in self.writable_layouts(&snapshot) {
-            outcomes.push(self.sweep(&layout, occasion).await);
+        for meta in self.writable_layouts(&snapshot) {
+            outcomes.push(self.sweep(&meta, occasion).await);
         }
         outcomes.into_iter().sum()
     }
 
-    fn writable_layouts(&self, snapshot: &Snapshot) -> Vec<Arc<Layout>> {
-        let is_writable = |layout: &&Arc<Layout>| {
-            (layout.definition.exists() && layout.takes_writes() == Ok(true))
-                && self.0.directory.require_custody(snapshot, &layout.namespace).is_ok()
+    fn writable_layouts(&self, snapshot: &Snapshot) -> Vec<Arc<CollectionMeta>> {
+        let is_writable = |meta: &&Arc<CollectionMeta>| {
+            (meta.definition.exists() && meta.takes_writes() == Ok(true))
+                && self.0.catalog_cache.require_write_owner(snapshot, &meta.namespace).is_ok()
         };
-        snapshot.layouts().filter(is_writable).cloned().collect()
+        snapshot.metas().filter(is_writable).cloned().collect()
     }
 
-    async fn sweep(&self, layout: &Arc<Layout>, occasion: Occasion) -> Result<u64> {
-        let directory = &self.0.directory;
-        let queries =
-            layout.declared_indexes().into_iter().filter_map(|index| expired_by(&index).transpose());
+    async fn sweep(&self, meta: &Arc<CollectionMeta>, occasion: SweepKind) -> Result<u64> {
+        let catalog_cache = &self.0.catalog_cache;
+        let queries = meta.declared_indexes().into_iter().filter_map(|index| expired_by(&index).transpose());
         let mut queries = queries.collect::<Result<Vec<_>>>()?;
-        let collection = Collection {
-            limits_scans: false,
-            sees_expired: true,
-            ..self.collection(layout.namespace.clone())
-        };
-        queries.retain(|query| occasion > Occasion::Routine || !takes_a_scan(&collection, layout, query));
-        if queries.is_empty() || !self.is_swept(layout).await.map_err(from_target)? {
+        let collection =
+            Collection { limits_scans: false, sees_expired: true, ..self.collection(meta.namespace.clone()) };
+        queries.retain(|query| occasion > SweepKind::Routine || !takes_a_scan(&collection, meta, query));
+        if queries.is_empty() || !self.is_swept(meta).await.map_err(from_target)? {
             return Ok(0);
         }
         let mut deleted = 0;
@@ -128,7 +123,7 @@ impl Store {
             tokio::select! {
                 biased;
                 // The index may have been dropped, or given a longer lifetime.
-                () = directory.replacement_of(layout) => break,
+                () = catalog_cache.replacement_of(meta) => break,
                 count = collection.delete_many(query) => deleted += count?,
             }
         }
@@ -136,15 +131,15 @@ impl Store {
     }
 
     /// Not if it is an unproven copy, nor if DynamoDB's own TTL is at work on it.
-    async fn is_swept(&self, layout: &Layout) -> Result<bool, dynaport_dynamo::Error> {
-        Ok(layout.deleter == Deleter::Sweeper
-            && (layout.write.has_entries() || !self.0.dynamo.is_expiring(&layout.tables.main).await?))
+    async fn is_swept(&self, meta: &CollectionMeta) -> Result<bool, dynaport_dynamo::Error> {
+        Ok(meta.deleter == Deleter::Sweeper
+            && (meta.write.has_entries() || !self.0.dynamo.is_expiring(&meta.tables.main).await?))
     }
 }
 
-fn takes_a_scan(collection: &Collection, layout: &Arc<Layout>, query: &Query) -> bool {
-    let selection = Selection::new(collection, Some(layout.clone()), query, |_| {});
-    let route = selection.map(|selection| layout.read.route(&selection.operation));
+fn takes_a_scan(collection: &Collection, meta: &Arc<CollectionMeta>, query: &Query) -> bool {
+    let selection = Selection::new(collection, Some(meta.clone()), query, |_| {});
+    let route = selection.map(|selection| meta.read.route(&selection.operation));
     route.is_ok_and(|route| route.scans())
 }
 

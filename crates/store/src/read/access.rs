@@ -20,7 +20,7 @@ const SCANNED_ITEMS: u64 = 1000;
 
 /// How much of an access is likely to be consumed.
 #[derive(Clone, Copy)]
-pub(super) struct Appetite {
+pub(super) struct FetchHint {
     pub limit: Option<u64>,
     /// How many documents a cursor's first batch takes, the skipped ones included.
     pub batch: Option<u64>,
@@ -28,12 +28,12 @@ pub(super) struct Appetite {
 }
 
 /// One for each range that keeps an order of its own.
-pub(super) fn open(reader: &Reader, access: &Access, appetite: Appetite) -> Vec<Range> {
+pub(super) fn open(reader: &Reader, access: &Access, fetch_hint: FetchHint) -> Vec<Range> {
     let consistency = if access.is_consistent { Consistency::Strong } else { Consistency::Eventual };
     let reader = Reader { consistency, ..reader.clone() };
     let is_used = |index: &&Index| access.via.index() == Some(&index.name);
-    let index = reader.layout.read.indexes().iter().find(is_used);
-    let tables = &reader.layout.tables;
+    let index = reader.meta.read.indexes().iter().find(is_used);
+    let tables = &reader.meta.tables;
     let (table, lookup) = match (&access.via, index) {
         (Via::Entries(_), Some(index)) => (&tables.side, Lookup::Owner(Arc::new(index.clone()))),
         (Via::Gsi(_), _) if access.fetches => (&tables.main, Lookup::WholeItem),
@@ -47,7 +47,7 @@ pub(super) fn open(reader: &Reader, access: &Access, appetite: Appetite) -> Vec<
             fetches: access.fetches && matches!(access.via, Via::Lsi(_)),
             ..Query::new(table, range.cloned())
         };
-        Source::Pages(Box::new(Pages::new(&reader.dynamo, query, page_sizes(access, appetite))))
+        Source::Pages(Box::new(Pages::new(&reader.dynamo, query, page_sizes(access, fetch_hint))))
     };
     let sources = match &access.method {
         Method::Get(keys) => {
@@ -60,7 +60,7 @@ pub(super) fn open(reader: &Reader, access: &Access, appetite: Appetite) -> Vec<
     sources.into_iter().map(|source| Range::new(reader.clone(), source, lookup.clone())).collect()
 }
 
-fn page_sizes(access: &Access, Appetite { limit, batch, open_ranges }: Appetite) -> PageSizes {
+fn page_sizes(access: &Access, FetchHint { limit, batch, open_ranges }: FetchHint) -> PageSizes {
     let max = (PAGE_ITEMS / open_ranges.clamp(1, 1000) as u64).max(FILTERED_ITEMS);
     let shards = if access.is_interleaved { access.fan_out().max(1) as u64 } else { 1 };
     // A hash spreads the documents of a batch evenly over the shards.

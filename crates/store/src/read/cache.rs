@@ -18,7 +18,7 @@ use super::Selection;
 use crate::{Documents, Query, Store};
 
 /// Every open cursor may be collecting an answer, so none may be large.
-const LARGEST_ANSWER: usize = 1024 * 1024;
+const MAX_ANSWER: usize = 1024 * 1024;
 /// What the allocations of an answer, and of each of its documents, add to their bytes.
 const ANSWER_OVERHEAD: usize = 256;
 const DOCUMENT_OVERHEAD: usize = 48;
@@ -123,7 +123,7 @@ impl Selection {
 
     /// All that the answer depends on, but for the collation and the data. Any drop changes the catalog's version.
     fn question(&self, query: &Query) -> Vec<u8> {
-        let version = self.collection.store.0.directory.snapshot().contents.version;
+        let version = self.collection.store.0.catalog_cache.snapshot().contents.version;
         let returns = self.operation.returns.iter().flatten().map(ToString::to_string);
         let (verb, Query { skip, limit, .. }) = (self.operation.verb, query);
         let plain = (version, &self.collection.namespace, verb, skip, limit, Vec::from_iter(returns));
@@ -143,7 +143,7 @@ impl Draft {
     fn add(mut self, document: Option<&DocBuf>) -> Option<Self> {
         if let Some(document) = document {
             self.answer.bytes += DOCUMENT_OVERHEAD + document.as_bytes().len();
-            if self.answer.bytes > LARGEST_ANSWER {
+            if self.answer.bytes > MAX_ANSWER {
                 return None;
             }
             self.answer.documents.push(document.clone());
@@ -152,7 +152,7 @@ impl Draft {
             }
         }
         // Whoever asks for chance wants another answer each time.
-        if !self.scope.has_gambled.load(Relaxed) {
+        if !self.scope.is_nondeterministic.load(Relaxed) {
             self.cache.answers.insert(self.question, self.answer.into());
         }
         None

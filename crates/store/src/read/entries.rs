@@ -25,10 +25,10 @@ impl Reader {
         entry: &ItemKey,
         mut owner: ItemKey,
     ) -> Result<Option<Row>> {
-        if !index.spec.unique && !self.layout.read.key().can_move() {
+        if !index.spec.unique && !self.meta.read.key().can_move() {
             return Ok(None);
         }
-        let tables = &self.layout.tables;
+        let tables = &self.meta.tables;
         loop {
             let both = self.dynamo.transact_get(&[(&*tables.side, entry), (&*tables.main, &owner)]).await;
             let mut both = match both {

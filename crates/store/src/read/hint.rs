@@ -12,7 +12,7 @@ use dynaport_mql::{
     Verb, options,
 };
 
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::{Query, Result};
 
 const NATURAL: &str = "$natural";
@@ -58,7 +58,12 @@ pub(super) fn natural_direction(pattern: Doc<'_>) -> Option<bool> {
 }
 
 impl Hinted {
-    pub fn new(layout: &Layout, query: &Query, operation: &Operation, collation: &Collation) -> Result<Self> {
+    pub fn new(
+        meta: &CollectionMeta,
+        query: &Query,
+        operation: &Operation,
+        collation: &Collation,
+    ) -> Result<Self> {
         let hint = query.hint.as_ref().map(OwnedValue::as_value).filter(|hint| *hint != Doc::EMPTY.into());
         let pattern = hint.and_then(Value::as_document);
         let (sorted, hinted) = (natural_direction(query.sort.as_doc()), pattern.and_then(natural_direction));
@@ -75,12 +80,12 @@ impl Hinted {
         let hint = match (sorted.or(hinted), hint) {
             (Some(descending), _) => return by_id(descending, OrderSource::Natural),
             (None, Some(hint)) => hint,
-            (None, None) if options::flag(layout.options.as_doc(), "capped") => {
+            (None, None) if options::flag(meta.options.as_doc(), "capped") => {
                 return by_id(false, OrderSource::Natural);
             }
             (None, None) => return Ok(Self::default()),
         };
-        let index = named(layout, hint)?;
+        let index = named(meta, hint)?;
         let spec = IndexSpec::parse(index.as_doc())
             .map_err(|cause| Error::not_implemented(format_args!("a hint of this index: {cause}")))?;
         let order = if is_ordered { order_of(index.as_doc(), &spec, operation, collation)? } else { None };
@@ -125,9 +130,9 @@ fn can_show_order(operation: &Operation) -> bool {
     }
 }
 
-fn named(layout: &Layout, hint: Value<'_>) -> Result<DocBuf> {
+fn named(meta: &CollectionMeta, hint: Value<'_>) -> Result<DocBuf> {
     let member = if hint.as_document().is_some() { "key" } else { "name" };
-    let mut indexes = layout.declared_indexes();
+    let mut indexes = meta.declared_indexes();
     indexes.retain(|index| {
         !options::flag(index.as_doc(), "hidden")
             && index.get(member).is_some_and(|value| compare(value, hint, &Collation::SIMPLE).is_eq())

@@ -40,7 +40,7 @@ pub(crate) use row::{Reader, Row, Rows};
 pub(crate) use scans::ScanLog;
 pub(crate) use selection::{Selection, plain_scope, scope_of};
 
-use crate::directory::{Entry, Layout};
+use crate::catalog_cache::{CollectionMeta, Entry};
 use crate::{Collection, Documents, Query, Result};
 
 impl Collection {
@@ -56,12 +56,12 @@ impl Collection {
     pub async fn count(&self, query: Query) -> Result<u64> {
         let as_count =
             |operation: &mut Operation| (operation.verb, operation.returns) = (Verb::Count, Some(Vec::new()));
-        if let Some(Entry::Collection(layout)) = self.entry().await?
-            && let selection = Selection::new(self, Some(layout.clone()), &query, as_count)?
+        if let Some(Entry::Collection(meta)) = self.entry().await?
+            && let selection = Selection::new(self, Some(meta.clone()), &query, as_count)?
             && selection.is_everything()
             && query.limit.is_none()
         {
-            return Ok(self.count_all(&layout, &selection).await?.saturating_sub(query.skip));
+            return Ok(self.count_all(&meta, &selection).await?.saturating_sub(query.skip));
         }
         let counted =
             |count, _| ready(self.store.admit_unreturned(&self.namespace, count + 1).map(|()| count + 1));
@@ -92,35 +92,35 @@ impl Collection {
 
     /// The same, in the order that the query's hint or its `$natural` sort implies.
     pub async fn hinted_route(&self, operation: &Operation, query: &Query) -> Result<Option<Route>> {
-        let Some(Entry::Collection(layout)) = self.entry().await? else { return Ok(None) };
-        let collation = operation.collation.as_ref().unwrap_or(layout.read.collation());
-        let implied = Hinted::new(&layout, query, operation, collation)?.order;
+        let Some(Entry::Collection(meta)) = self.entry().await? else { return Ok(None) };
+        let collation = operation.collation.as_ref().unwrap_or(meta.read.collation());
+        let implied = Hinted::new(&meta, query, operation, collation)?.order;
         let sort = implied.filter(|order| order.collation == *collation).map(|order| order.fields);
         let sort = sort.unwrap_or_else(|| operation.sort.clone());
-        Ok(Some(layout.read.route(&Operation { sort, ..operation.clone() })))
+        Ok(Some(meta.read.route(&Operation { sort, ..operation.clone() })))
     }
 
     pub(crate) async fn entry(&self) -> Result<Option<Entry>> {
-        let entry = self.store.0.directory.entry(&self.namespace).await?;
+        let entry = self.store.0.catalog_cache.entry(&self.namespace).await?;
         Ok(self.planned_layout().map(Entry::Collection).or(entry))
     }
 
     async fn collation_for(&self, query: &Query) -> Result<dynaport_mql::Collation> {
-        let (layout, collation) = match self.entry().await? {
-            Some(Entry::Collection(layout)) => (Some(layout), query.collation.clone()),
+        let (meta, collation) = match self.entry().await? {
+            Some(Entry::Collection(meta)) => (Some(meta), query.collation.clone()),
             Some(Entry::View(view)) => (None, query.collation.clone().or(view.collation.clone())),
             None => (None, query.collation.clone()),
         };
-        Ok(self.scope_for(&Query { collation, ..Query::default() }, layout.as_deref())?.collation)
+        Ok(self.scope_for(&Query { collation, ..Query::default() }, meta.as_deref())?.collation)
     }
 
     async fn documents(&self, query: Query, adjust: impl FnOnce(&mut Operation)) -> Result<Documents> {
-        let layout = match self.entry().await? {
+        let meta = match self.entry().await? {
             Some(Entry::View(_)) => return self.find_in_view(query).await,
-            Some(Entry::Collection(layout)) => Some(layout),
+            Some(Entry::Collection(meta)) => Some(meta),
             None => None,
         };
-        let selection = Selection::new(self, layout, &query, adjust)?;
+        let selection = Selection::new(self, meta, &query, adjust)?;
         selection.cached(&query, self.read(&selection, &query)).await
     }
 
@@ -128,7 +128,7 @@ impl Collection {
         let (criteria, keeps_all) = (selection.criteria.clone(), query.projection.as_doc().is_empty());
         // The first document is the likeliest to be updated next. One from a projected index is not whole.
         let mut to_remember = selection
-            .layout
+            .meta
             .clone()
             .filter(|_| selection.operation.returns.is_none() && self.transaction.is_none());
         let (store, mut to_skip) = (self.store.clone(), query.skip);
@@ -141,7 +141,7 @@ impl Collection {
         let limit = query.limit.map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(usize::MAX));
         let project = move |row: Result<Row>| {
             let row = row?;
-            to_remember.take().iter().for_each(|layout| store.0.recent.remember(layout, &row));
+            to_remember.take().iter().for_each(|meta| store.0.shape_cache.remember(meta, &row));
             if keeps_all { Ok(row.doc) } else { criteria.project(row.doc.as_doc()) }
         };
         let mut rows = self.isolated(rows.take(limit).boxed(), |row| &row.doc);
@@ -154,9 +154,9 @@ impl Collection {
     }
 
     /// The cache holds documents, so the count passes through it as one.
-    async fn count_all(&self, layout: &Arc<Layout>, selection: &Selection) -> Result<u64> {
+    async fn count_all(&self, meta: &Arc<CollectionMeta>, selection: &Selection) -> Result<u64> {
         let counted = async {
-            let total = self.count_items(layout, selection).await?;
+            let total = self.count_items(meta, selection).await?;
             Ok(stream::iter([Ok(Builder::new().with("n", total.cast_signed()).finish())]).boxed())
         };
         // No filter can be this, so no other count is taken for it.
@@ -168,18 +168,18 @@ impl Collection {
         }
     }
 
-    async fn count_items(&self, layout: &Arc<Layout>, selection: &Selection) -> Result<u64> {
+    async fn count_items(&self, meta: &Arc<CollectionMeta>, selection: &Selection) -> Result<u64> {
         const PAGE_ITEMS: u64 = 100_000;
-        self.store.0.directory.require_whole(layout).await?;
+        self.store.0.catalog_cache.require_whole(meta).await?;
         let (operation, began) = (&selection.operation, SystemTime::now());
         self.store.admit_scan(&self.namespace, operation)?;
         let consistency = if operation.accepts_lag { Consistency::Eventual } else { Consistency::Strong };
         let open = |range| {
-            let query = dynaport_dynamo::Query::new(&layout.tables.main, range);
+            let query = dynaport_dynamo::Query::new(&meta.tables.main, range);
             let query = dynaport_dynamo::Query { consistency, only_counts: true, ..query };
             Pages::new(&self.store.0.dynamo, query, PageSizes::new(PAGE_ITEMS, PAGE_ITEMS))
         };
-        let mut ranges = match layout.read.route(operation).accesses.pop().map(|access| access.method) {
+        let mut ranges = match meta.read.route(operation).accesses.pop().map(|access| access.method) {
             Some(Method::Query(shards)) => Vec::from_iter(shards.into_iter().map(Some).map(open)),
             _ => vec![open(None)],
         };
@@ -193,7 +193,7 @@ impl Collection {
             self.store.admit_unreturned(&self.namespace, total)?;
         }
         // An item that moved between two pages was counted twice, or not at all.
-        if ranges.iter().any(|pages| pages.count > 1) && self.store.may_have_moved(layout, began).await? {
+        if ranges.iter().any(|pages| pages.count > 1) && self.store.may_have_moved(meta, began).await? {
             return selection.rows().await?.try_fold(0, |count, _| ready(Ok(count + 1))).await;
         }
         Ok(total)

@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use dynaport_dynamo::{Custody, Record};
+use dynaport_dynamo::{Record, WriteOwner};
 use dynaport_layout::Table;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::row::Row;
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::error::from_target;
 use crate::{Result, Store};
 
@@ -50,13 +50,13 @@ impl Store {
     ) -> Result<()> {
         let moves =
             |table: &Table| table.key().can_move() && table.key_of(after).is_ok_and(|key| key != before.key);
-        if !self.0.directory.snapshot().layout(namespace)?.is_some_and(|layout| moves(&layout.write)) {
+        if !self.0.catalog_cache.snapshot().meta(namespace)?.is_some_and(|meta| moves(&meta.write)) {
             return Ok(());
         }
         let mut notes = self.0.move_notes.0.lock().await;
         if notes.get(namespace).is_none_or(|left| left.elapsed() >= RENEW_AFTER) {
             let (began, note) = (Instant::now(), KeysMoved { at: seconds(SystemTime::now()) });
-            let catalog = &self.0.directory.catalog;
+            let catalog = &self.0.catalog_cache.catalog;
             Box::pin(catalog.save([(namespace, &note)])).await.map_err(from_target)?;
             notes.insert(namespace.clone(), began);
         }
@@ -64,16 +64,16 @@ impl Store {
     }
 
     /// False only if no item has moved since then.
-    pub(super) async fn may_have_moved(&self, layout: &Layout, since: SystemTime) -> Result<bool> {
-        let (directory, namespace) = (&self.0.directory, &layout.namespace);
-        if !layout.read.key().can_move() {
+    pub(super) async fn may_have_moved(&self, meta: &CollectionMeta, since: SystemTime) -> Result<bool> {
+        let (catalog_cache, namespace) = (&self.0.catalog_cache, &meta.namespace);
+        if !meta.read.key().can_move() {
             return Ok(false);
         }
         // A follower leaves no notes.
-        if directory.snapshot().custody(namespace) == Custody::Following {
+        if catalog_cache.snapshot().write_owner(namespace) == WriteOwner::Following {
             return Ok(true);
         }
-        let note = Box::pin(directory.catalog.get::<KeysMoved>(namespace)).await.map_err(from_target)?;
+        let note = Box::pin(catalog_cache.catalog.get::<KeysMoved>(namespace)).await.map_err(from_target)?;
         Ok(note.is_some_and(|note| note.at.saturating_add(MARGIN.as_secs()) >= seconds(since)))
     }
 }

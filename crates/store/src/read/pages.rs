@@ -1,6 +1,6 @@
 //! The pages of a Query, a Scan or a list of keys. They start as small as the answer may be, and grow.
 
-use dynaport_dynamo::{Bookmark, Dynamo, Query};
+use dynaport_dynamo::{Dynamo, ExclusiveStartKey, Query};
 use dynaport_layout::Item;
 use dynaport_mql::{Code, Error};
 
@@ -51,7 +51,7 @@ pub(super) struct Pages {
     pub sizes: PageSizes,
     /// How many have been read.
     pub count: u64,
-    after: Option<Bookmark>,
+    after: Option<ExclusiveStartKey>,
     has_ended: bool,
     /// Where the last page came from, if there are two Regions and that matters.
     region: Option<String>,
@@ -89,7 +89,7 @@ impl Pages {
     }
 
     /// Reads again from just after a place, or from the start.
-    pub fn rewind(&mut self, after: Option<Bookmark>) {
+    pub fn rewind(&mut self, after: Option<ExclusiveStartKey>) {
         (self.after, self.has_ended) = (after, false);
     }
 

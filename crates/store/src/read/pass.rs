@@ -12,7 +12,7 @@ use super::row::Row;
 use crate::Result;
 
 /// How many ranges are asked for a page side by side.
-pub(super) const RANGES_AT_ONCE: usize = 16;
+pub(super) const RANGE_CONCURRENCY: usize = 16;
 
 pub(super) enum Pass {
     Chain(Chain),
@@ -21,8 +21,8 @@ pub(super) enum Pass {
 
 impl Pass {
     pub fn chain(ranges: Vec<Range>) -> Self {
-        let is_paged = ranges.len() > RANGES_AT_ONCE;
-        Self::Chain(Chain { ranges: ranges.into(), at_once: RANGES_AT_ONCE, is_paged, ..Chain::default() })
+        let is_paged = ranges.len() > RANGE_CONCURRENCY;
+        Self::Chain(Chain { ranges: ranges.into(), at_once: RANGE_CONCURRENCY, is_paged, ..Chain::default() })
     }
 
     /// In the order of the sort, which each range has. Without one, in the order of the table's sort key.
@@ -51,7 +51,7 @@ impl Pass {
         match self {
             Self::Chain(chain) => chain.is_paged,
             Self::Merge(merge) => {
-                merge.ranges.len() > RANGES_AT_ONCE || merge.ranges.iter().any(Range::is_paged)
+                merge.ranges.len() > RANGE_CONCURRENCY || merge.ranges.iter().any(Range::is_paged)
             }
         }
     }
@@ -95,7 +95,7 @@ impl Chain {
         let expected = batch.estimate(items + self.ranges.front().map_or(0, |range| range.used));
         self.ranges.iter_mut().for_each(|range| range.expire(expected));
         // A range that is opened for this batch and not reached would be read twice.
-        self.at_once = batch.scaled(ranges).clamp(1, RANGES_AT_ONCE as u64) as usize;
+        self.at_once = batch.scaled(ranges).clamp(1, RANGE_CONCURRENCY as u64) as usize;
         self.open = 0;
     }
 }
@@ -191,7 +191,7 @@ impl Merge {
         self.ranges.iter_mut().for_each(|range| range.expire(batch.estimate(range.used)));
         self.may_be_behind.fill(true);
         self.strays.clear();
-        if self.ranges.len() <= RANGES_AT_ONCE {
+        if self.ranges.len() <= RANGE_CONCURRENCY {
             self.heads.clear();
             self.due.extend(0..self.ranges.len());
         }
@@ -199,7 +199,7 @@ impl Merge {
 }
 
 async fn fill_all(mut ranges: Vec<&mut Range>) -> Result<()> {
-    for some in ranges.chunks_mut(RANGES_AT_ONCE) {
+    for some in ranges.chunks_mut(RANGE_CONCURRENCY) {
         let fills = Vec::from_iter(some.iter_mut().map(|range| range.fill()));
         try_join_all(fills).await?;
     }

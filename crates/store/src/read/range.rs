@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use dynaport_dynamo::Bookmark;
+use dynaport_dynamo::ExclusiveStartKey;
 use dynaport_layout::{Attribute, Index, Item, ItemKey, key, side};
 
 use super::entries::has_entry;
@@ -250,9 +250,9 @@ impl Range {
             listed.iter().filter_map(|item| Some((self.source.position(item), owner_of(item)?))),
         );
         let owners = listed.iter().map(|(_, owner)| owner).collect();
-        let items = self.reader.items(&self.reader.layout.tables.main, owners).await?;
+        let items = self.reader.items(&self.reader.meta.tables.main, owners).await?;
         // A document that has moved both in the table and in the index leaves nothing to follow.
-        if self.reader.layout.read.key().can_move()
+        if self.reader.meta.read.key().can_move()
             && listed.iter().any(|(_, owner)| !items.contains_key(owner))
             && !std::mem::replace(&mut self.has_started_over, true)
         {
@@ -307,7 +307,8 @@ impl Source {
     fn rewind(&mut self, after: Option<&Position>) {
         match self {
             Self::Pages(pages) => {
-                let after = after.map(|at| Bookmark::within(&pages.query, &at.key, at.index_key.as_deref()));
+                let after =
+                    after.map(|at| ExclusiveStartKey::within(&pages.query, &at.key, at.index_key.as_deref()));
                 pages.rewind(after);
             }
             Self::Keys { keys, asked, .. } => {

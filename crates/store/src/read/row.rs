@@ -11,7 +11,7 @@ use dynaport_mql::{Code, Error};
 use futures::stream::BoxStream;
 
 use crate::Result;
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::error::from_target;
 
 /// A document, and the item that it was read from.
@@ -32,7 +32,7 @@ pub(crate) type Rows = BoxStream<'static, Result<Row>>;
 #[derive(Clone)]
 pub(crate) struct Reader {
     pub dynamo: Dynamo,
-    pub layout: Arc<Layout>,
+    pub meta: Arc<CollectionMeta>,
     pub consistency: Consistency,
 }
 
@@ -43,12 +43,12 @@ impl Row {
 }
 
 impl Reader {
-    pub fn consistent(dynamo: &Dynamo, layout: &Arc<Layout>) -> Self {
-        Self { dynamo: dynamo.clone(), layout: layout.clone(), consistency: Consistency::Strong }
+    pub fn consistent(dynamo: &Dynamo, meta: &Arc<CollectionMeta>) -> Self {
+        Self { dynamo: dynamo.clone(), meta: meta.clone(), consistency: Consistency::Strong }
     }
 
     pub async fn get(&self, key: &ItemKey) -> Result<Option<Row>> {
-        let item = self.dynamo.get(&self.layout.tables.main, key, self.consistency).await;
+        let item = self.dynamo.get(&self.meta.tables.main, key, self.consistency).await;
         self.row(item.map_err(from_target)?).await
     }
 
@@ -87,14 +87,14 @@ impl Reader {
     pub async fn complete(&self, row: Row) -> Result<Option<Row>> {
         let Some(pointer) = &row.pointer else { return Ok(Some(row)) };
         // Boxed, so that the rare case does not weigh on the future of every row.
-        let joined = Box::pin(self.dynamo.document(&self.layout.tables, pointer)).await;
+        let joined = Box::pin(self.dynamo.document(&self.meta.tables, pointer)).await;
         let Some(joined) = joined.map_err(from_target)? else { return Ok(None) };
         let bson = joined.map_err(|cause| self.unreadable(&row.key, cause))?;
         Ok(Some(Row { doc: DocBuf::parse(bson).map_err(|cause| self.unreadable(&row.key, cause))?, ..row }))
     }
 
     fn unreadable(&self, key: &ItemKey, cause: impl std::fmt::Display) -> Error {
-        let table = &self.layout.tables.main;
+        let table = &self.meta.tables.main;
         Error::new(Code::InvalidBSON, format!("the item at {key} in table {table} cannot be read: {cause}"))
     }
 }

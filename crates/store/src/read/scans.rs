@@ -8,7 +8,7 @@ use dynaport_mql::{Code, Error, Namespace, Operation};
 use crate::{Result, Scans, Store};
 
 /// Shapes past this many are neither counted nor logged.
-const MOST_SHAPES: usize = 10_000;
+const MAX_SHAPES: usize = 10_000;
 
 /// How often each query shape has scanned.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl Store {
         let mut counts = self.0.scans.0.lock().expect("counting cannot panic");
         if let Some(count) = counts.get_mut(&shape) {
             *count += 1;
-        } else if counts.len() < MOST_SHAPES {
+        } else if counts.len() < MAX_SHAPES {
             tracing::warn!("scanning the whole table: no key or index serves {}", shape.escape_debug());
             counts.insert(shape, 1);
         }

@@ -16,14 +16,14 @@ use super::hint::{Hinted, ImpliedOrder, OrderSource, natural_direction};
 use super::order::Sorter;
 use super::row::{Row, Rows};
 use super::traversal::{Ordering, Traversal};
-use crate::directory::{Directory, Layout};
+use crate::catalog_cache::{CatalogCache, CollectionMeta};
 use crate::{Activity, Collection, Query, Result};
 
 #[derive(Clone)]
 pub(crate) struct Selection {
     pub collection: Collection,
     /// Unset if the collection does not exist.
-    pub layout: Option<Arc<Layout>>,
+    pub meta: Option<Arc<CollectionMeta>>,
     pub scope: Scope,
     pub criteria: Arc<Criteria>,
     pub sort: Arc<Sort>,
@@ -46,7 +46,7 @@ pub(crate) struct Criteria {
     /// A hint at a sparse or partial index leaves out the documents that the index does.
     hinted: Option<IndexSpec>,
     /// Set if the table may hold documents that count as deleted.
-    expiring: Option<Arc<Layout>>,
+    expiring: Option<Arc<CollectionMeta>>,
 }
 
 impl Criteria {
@@ -56,7 +56,7 @@ impl Criteria {
 
     /// Whether a stored document matches, and does not count as deleted.
     pub fn admit(&self, doc: Doc<'_>) -> Result<bool> {
-        Ok(!self.expiring.as_ref().is_some_and(|layout| layout.has_expired(doc)) && self.matches(doc)?)
+        Ok(!self.expiring.as_ref().is_some_and(|meta| meta.has_expired(doc)) && self.matches(doc)?)
     }
 
     pub fn matches(&self, doc: Doc<'_>) -> Result<bool> {
@@ -75,13 +75,13 @@ pub(crate) fn plain_scope() -> Scope {
 pub(crate) fn scope_of(
     collation: Option<&DocBuf>,
     variables: Doc<'_>,
-    layout: Option<&Layout>,
+    meta: Option<&CollectionMeta>,
 ) -> Result<Scope> {
     let collation = match collation.filter(|named| !named.as_doc().is_empty()) {
         Some(named) => {
             Collation::in_options(Builder::new().with("collation", named.clone()).finish().as_doc())?
         }
-        None => layout.map(|layout| layout.read.collation().clone()).unwrap_or_default(),
+        None => meta.map(|meta| meta.read.collation().clone()).unwrap_or_default(),
     };
     let mut scope = Scope { collation, ..plain_scope() };
     scope.bind(variables)?;
@@ -89,11 +89,11 @@ pub(crate) fn scope_of(
 }
 
 impl Collection {
-    pub(crate) fn scope_for(&self, query: &Query, layout: Option<&Layout>) -> Result<Scope> {
+    pub(crate) fn scope_for(&self, query: &Query, meta: Option<&CollectionMeta>) -> Result<Scope> {
         let scope = match &self.scope {
             Some(scope) => Scope::clone(scope),
             None => {
-                let unbound = scope_of(query.collation.as_ref(), Doc::EMPTY, layout)?;
+                let unbound = scope_of(query.collation.as_ref(), Doc::EMPTY, meta)?;
                 let mut scope = Scope { command_time: self.command_time, ..unbound };
                 scope.bind(query.variables.as_doc())?;
                 scope
@@ -107,17 +107,17 @@ impl Selection {
     /// `adjust` makes the find into the operation that is meant.
     pub fn new(
         collection: &Collection,
-        layout: Option<Arc<Layout>>,
+        meta: Option<Arc<CollectionMeta>>,
         query: &Query,
         adjust: impl FnOnce(&mut Operation),
     ) -> Result<Self> {
-        let scope = collection.scope_for(query, layout.as_deref())?;
-        Self::in_scope(collection, layout, query, scope, adjust)
+        let scope = collection.scope_for(query, meta.as_deref())?;
+        Self::in_scope(collection, meta, query, scope, adjust)
     }
 
     pub fn in_scope(
         collection: &Collection,
-        layout: Option<Arc<Layout>>,
+        meta: Option<Arc<CollectionMeta>>,
         query: &Query,
         scope: Scope,
         adjust: impl FnOnce(&mut Operation),
@@ -137,21 +137,21 @@ impl Selection {
         // In MongoDB's order, which decides the error of a query with two mistakes.
         let projection = Projection::parse(query.projection.as_doc(), &scope)?.paired_with(&matcher)?;
         let sort = Arc::new(Sort::parse(order, &scope.collation)?);
-        let hinted = layout.as_ref().map(|layout| Hinted::new(layout, query, &operation, &scope.collation));
+        let hinted = meta.as_ref().map(|meta| Hinted::new(meta, query, &operation, &scope.collation));
         let Hinted { subset: hinted, order: implied } = hinted.transpose()?.unwrap_or_default();
         if collection.transaction.is_some() {
             // A transaction checks what it read, so it needs each item whole and as it is now.
             operation.change.get_or_insert(Change::Whole);
         }
         operation.accepts_lag &= operation.change.is_none();
-        let expiring = layout.clone().filter(|layout| layout.hides_expired() && !collection.sees_expired);
+        let expiring = meta.clone().filter(|meta| meta.hides_expired() && !collection.sees_expired);
         operation.returns = operation.returns.filter(|_| hinted.is_none() && expiring.is_none());
         let criteria = Arc::new(Criteria { matcher, projection, hinted, expiring });
         let has_random_filter = collection.transaction.is_some() && calls_rand(query.filter.as_doc());
         let (collection, skip) = (collection.clone(), query.skip);
         let selection = Self {
             collection,
-            layout,
+            meta,
             scope,
             criteria,
             sort,
@@ -199,8 +199,8 @@ impl Selection {
     async fn visible_rows(&self) -> Result<Rows> {
         let Some(transaction) = &self.collection.transaction else { return self.stored_rows().await };
         let stored = Box::pin(transaction.read(self)).await?;
-        let Some(layout) = &self.layout else { return Ok(stored) };
-        let (stored, pending) = transaction.overlay(self, layout, stored).await?;
+        let Some(meta) = &self.meta else { return Ok(stored) };
+        let (stored, pending) = transaction.overlay(self, meta, stored).await?;
         self.with_pending(stored, pending)
     }
 
@@ -216,26 +216,26 @@ impl Selection {
 
     /// [`Self::rows`] as DynamoDB has them, whatever a transaction has changed.
     pub async fn stored_rows(&self) -> Result<Rows> {
-        let Some(layout) = &self.layout else { return Ok(stream::empty().boxed()) };
-        self.collection.store.0.directory.require_whole(layout).await?;
-        let route = layout.read.route(&self.operation);
+        let Some(meta) = &self.meta else { return Ok(stream::empty().boxed()) };
+        self.collection.store.0.catalog_cache.require_whole(meta).await?;
+        let route = meta.read.route(&self.operation);
         if self.collection.limits_scans && route.scans() {
-            self.collection.store.admit_scan(&layout.namespace, &self.operation)?;
+            self.collection.store.admit_scan(&meta.namespace, &self.operation)?;
         }
-        let read = |ordering| Traversal::rows(self, layout, route.clone(), ordering);
+        let read = |ordering| Traversal::rows(self, meta, route.clone(), ordering);
         let rows = if self.sort.is_empty() {
             read(Ordering::Stored)
         } else if !self.operation.sort.is_empty() && route.accesses.iter().all(keeps_order) {
             read(Ordering::Merged(self.sorter()))
         } else if route.limit.is_none() && self.implied.as_ref().is_some_and(ImpliedOrder::is_by_id) {
             // MongoDB needs no memory for this order, and tools read whole collections in it.
-            let (selection, layout, route) = (self.clone(), layout.clone(), route.clone());
-            let read = move || Traversal::rows(&selection, &layout, route.clone(), Ordering::SortedLater);
+            let (selection, meta, route) = (self.clone(), meta.clone(), route.clone());
+            let read = move || Traversal::rows(&selection, &meta, route.clone(), Ordering::SortedLater);
             self.sorter().sort_in_passes(read)
         } else {
             self.sorter().sort(read(Ordering::SortedLater), route.limit)
         };
-        Ok(self.until_dropped(layout, &route, rows))
+        Ok(self.until_dropped(meta, &route, rows))
     }
 
     /// Whether a stored row is a match. Every row that is read passes through here.
@@ -247,9 +247,9 @@ impl Selection {
 
     /// The match with this `_id`, if it may have moved to another key since `read_at`.
     pub async fn follow_move(&self, id: Value<'_>, read_at: SystemTime) -> Result<Option<Row>> {
-        let layout = self.layout.as_ref().filter(|_| self.collection.transaction.is_none());
-        let Some(layout) = layout else { return Ok(None) };
-        if !self.collection.store.may_have_moved(layout, read_at).await? {
+        let meta = self.meta.as_ref().filter(|_| self.collection.transaction.is_none());
+        let Some(meta) = meta else { return Ok(None) };
+        if !self.collection.store.may_have_moved(meta, read_at).await? {
             return Ok(None);
         }
         let has_id = Builder::new().with("_id", Builder::new().with("$eq", id).finish()).finish();
@@ -295,20 +295,20 @@ impl Selection {
     }
 
     /// Fails once what it reads is being emptied, as the answer would otherwise just end early.
-    fn until_dropped(&self, layout: &Arc<Layout>, route: &Route, rows: Rows) -> Rows {
-        let (directory, layout) = (self.collection.store.0.directory.clone(), layout.clone());
+    fn until_dropped(&self, meta: &Arc<CollectionMeta>, route: &Route, rows: Rows) -> Rows {
+        let (catalog_cache, meta) = (self.collection.store.0.catalog_cache.clone(), meta.clone());
         let indexes = Vec::from_iter(route.accesses.iter().filter_map(|access| match &access.via {
             Via::Entries(name) => Some(name.clone()),
             _ => None,
         }));
         // One item is there or not, whatever else is being removed.
         let is_one_item = matches!(&route.accesses[..], [Access { via: Via::Table, method: Method::Get(keys), .. }] if keys.len() <= 1);
-        let rows = if is_one_item { rows } else { with_current_catalog(directory.clone(), rows) };
+        let rows = if is_one_item { rows } else { with_current_catalog(catalog_cache.clone(), rows) };
         let check = move |row: Option<Result<Row>>| {
-            if directory.snapshot().still_serves(&layout, &indexes) {
+            if catalog_cache.snapshot().still_serves(&meta, &indexes) {
                 return ready(row);
             }
-            let message = format!("{} or its index was dropped or renamed during the read", layout.namespace);
+            let message = format!("{} or its index was dropped or renamed during the read", meta.namespace);
             ready(Some(Err(Error::new(Code::QueryPlanKilled, message))))
         };
         // The `None` has the end checked too.
@@ -318,18 +318,18 @@ impl Selection {
 
 /// Whatever has come from DynamoDB passes only once the snapshot has every change that was made before it was
 /// read. A store that has no lease, or was frozen for longer than its own, may not have heard of a drop.
-fn with_current_catalog(directory: Directory, rows: Rows) -> Rows {
-    let next = async |(directory, mut rows): (Directory, Rows)| {
+fn with_current_catalog(catalog_cache: CatalogCache, rows: Rows) -> Rows {
+    let next = async |(catalog_cache, mut rows): (CatalogCache, Rows)| {
         let (row, has_waited) = match futures::poll!(rows.next()) {
             Poll::Ready(row) => (row, false),
             Poll::Pending => (rows.next().await, true),
         };
-        if has_waited || directory.has_lease {
-            directory.catch_up().await?;
+        if has_waited || catalog_cache.has_lease {
+            catalog_cache.catch_up().await?;
         }
-        Ok(row.transpose()?.map(|row| (row, (directory, rows))))
+        Ok(row.transpose()?.map(|row| (row, (catalog_cache, rows))))
     };
-    stream::try_unfold((directory, rows), next).boxed()
+    stream::try_unfold((catalog_cache, rows), next).boxed()
 }
 
 fn calls_rand(expression: Doc<'_>) -> bool {

@@ -9,15 +9,15 @@ use std::time::SystemTime;
 use dynaport_layout::route::{Access, Method, Route, Via};
 use futures::{StreamExt, stream};
 
-use super::access::{self, Appetite};
+use super::access::{self, FetchHint};
 use super::batches::{Batch, Batches};
 use super::order::Sorter;
-use super::pass::{Pass, RANGES_AT_ONCE};
+use super::pass::{Pass, RANGE_CONCURRENCY};
 use super::row::{Reader, Row, Rows};
 use super::seen::SeenIds;
 use super::selection::Selection;
 use crate::Result;
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 
 /// What becomes of the order in which the ranges give their rows.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub(super) enum Ordering {
 
 pub(super) struct Traversal {
     selection: Selection,
-    layout: Arc<Layout>,
+    meta: Arc<CollectionMeta>,
     route: Route,
     ordering: Ordering,
     /// Unset if it need not be brought up to date between batches.
@@ -48,7 +48,7 @@ pub(super) struct Traversal {
 }
 
 impl Traversal {
-    pub fn rows(selection: &Selection, layout: &Arc<Layout>, route: Route, ordering: Ordering) -> Rows {
+    pub fn rows(selection: &Selection, meta: &Arc<CollectionMeta>, route: Route, ordering: Ordering) -> Rows {
         let collection = &selection.collection;
         // A transaction must not see later writes, and a read that accepts lag need not.
         let is_live = collection.transaction.is_none()
@@ -59,7 +59,7 @@ impl Traversal {
             || route.accesses.iter().any(|access| access.via != Via::Table || access.can_move);
         let traversal = Self {
             selection: selection.clone(),
-            layout: layout.clone(),
+            meta: meta.clone(),
             route,
             ordering,
             batches,
@@ -116,13 +116,13 @@ impl Traversal {
         };
         // A later pass discards nearly all that it reads.
         let stops_early = self.passes == 1 && !matches!(self.ordering, Ordering::SortedLater);
-        let appetite = Appetite {
+        let fetch_hint = FetchHint {
             limit: self.route.limit.filter(|_| stops_early),
             batch: batch.filter(|_| stops_early).map(|batch| batch.size.saturating_add(self.selection.skip)),
-            open_ranges: if is_merged { count } else { count.min(RANGES_AT_ONCE) },
+            open_ranges: if is_merged { count } else { count.min(RANGE_CONCURRENCY) },
         };
-        let reader = Reader::consistent(&self.selection.collection.store.0.dynamo, &self.layout);
-        let mut ranges = Vec::from_iter(accesses.iter().flat_map(|it| access::open(&reader, it, appetite)));
+        let reader = Reader::consistent(&self.selection.collection.store.0.dynamo, &self.meta);
+        let mut ranges = Vec::from_iter(accesses.iter().flat_map(|it| access::open(&reader, it, fetch_hint)));
         let sorter = if let Ordering::Merged(sorter) = &self.ordering { Some(sorter.clone()) } else { None };
         ranges.iter_mut().for_each(|range| range.sorter.clone_from(&sorter));
         if is_merged { Pass::merge(ranges, sorter) } else { Pass::chain(ranges) }
@@ -134,7 +134,7 @@ impl Traversal {
         }
         // Where `_id` is waived, two documents can share one. Unless items have moved, this is the other.
         let may_be_another = self.passes == 1
-            && !self.layout.read.plan().index_id
+            && !self.meta.read.plan().index_id
             && matches!(&self.route.accesses[..], [only] if only.via == Via::Table);
         Ok(may_be_another && !self.may_have_moved().await?)
     }
@@ -158,6 +158,6 @@ impl Traversal {
     }
 
     async fn may_have_moved(&self) -> Result<bool> {
-        self.selection.collection.store.may_have_moved(&self.layout, self.began).await
+        self.selection.collection.store.may_have_moved(&self.meta, self.began).await
     }
 }

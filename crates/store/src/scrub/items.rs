@@ -57,9 +57,9 @@ impl Scrubber<'_> {
     async fn claim_parts(&self, owner: &ItemKey, overflow: &Overflow) -> Result<(), Stop> {
         let parts = Vec::from_iter(overflow.keys());
         self.charge(parts.len() as f64 * PART_READ_UNITS);
-        let found = self.directory.dynamo.get_all(&self.layout.tables.side, &parts).await?;
+        let found = self.catalog_cache.dynamo.get_all(&self.meta.tables.side, &parts).await?;
         for (part, _) in found.into_iter().filter(|(_, part)| side::owner(part).as_ref() != Some(owner)) {
-            let update = Action::update(&self.layout.tables.side, part, side::reassignment(owner));
+            let update = Action::update(&self.meta.tables.side, part, side::reassignment(owner));
             self.apply(&[update], |tally| tally.parts_corrected += 1).await?;
         }
         Ok(())
@@ -89,12 +89,9 @@ impl Scrubber<'_> {
     fn supplied<'w>(&'w self, wanted: &'w Wanted) -> impl Iterator<Item = &'w ItemKey> + Send {
         let is_supplied = move |name: &str| match self.purpose {
             Purpose::Backfill { indexes } => indexes.iter().any(|index| index == name),
-            _ => self
-                .layout
-                .write
-                .indexes()
-                .iter()
-                .any(|index| &*index.name == name && self.layout.adds_to(index)),
+            _ => {
+                self.meta.write.indexes().iter().any(|index| &*index.name == name && self.meta.adds_to(index))
+            }
         };
         wanted.entries.iter().filter(move |(_, index)| is_supplied(index)).map(|(entry, _)| entry)
     }
@@ -102,7 +99,7 @@ impl Scrubber<'_> {
     /// The owner of each of these entries that exists.
     async fn owners(&self, entries: Vec<&ItemKey>) -> Result<HashMap<ItemKey, ItemKey>, Stop> {
         self.charge(entries.len() as f64);
-        let found = self.directory.dynamo.get_all(&self.layout.tables.side, entries).await?;
+        let found = self.catalog_cache.dynamo.get_all(&self.meta.tables.side, entries).await?;
         Ok(found.into_iter().filter_map(|(entry, item)| Some((entry, side::owner(&item)?))).collect())
     }
 
@@ -119,10 +116,10 @@ impl Scrubber<'_> {
         }
         let mut correction = self.corrected_expiry(item, wanted);
         while !missing.is_empty() || correction.is_some() {
-            let mut batch = missing.split_off(missing.len().saturating_sub(Action::MOST - 1));
+            let mut batch = missing.split_off(missing.len().saturating_sub(Action::MAX_TRANSACT_ITEMS - 1));
             let put = |entry: &&ItemKey| {
                 let ours_or_free = side::is_owned_by(&item.key).or_absent();
-                Action::put(&self.layout.tables.side, side::entry((*entry).clone(), &item.key), ours_or_free)
+                Action::put(&self.meta.tables.side, side::entry((*entry).clone(), &item.key), ours_or_free)
             };
             let on_item = correction.clone().unwrap_or_else(|| self.unchanged(&item.key, Some(item)));
             let actions = Vec::from_iter([on_item].into_iter().chain(batch.iter().map(put)));
@@ -148,8 +145,8 @@ impl Scrubber<'_> {
 
     /// Settles who gets an entry that names another item.
     async fn contest(&self, item: &StoredItem, entry: &ItemKey) -> Result<Step, Stop> {
-        let side_table = &self.layout.tables.side;
-        let Some(found) = self.directory.dynamo.get(side_table, entry, Consistency::Strong).await? else {
+        let side_table = &self.meta.tables.side;
+        let Some(found) = self.catalog_cache.dynamo.get(side_table, entry, Consistency::Strong).await? else {
             return Ok(Step::ReadAgain);
         };
         let Some(owner) = side::owner(&found) else {
@@ -187,12 +184,12 @@ impl Scrubber<'_> {
         entry: &ItemKey,
     ) -> Result<Step, Stop> {
         // Unless it is unchanged, it may have given the value up before the rival took it.
-        let row = Reader::consistent(&self.directory.dynamo, self.layout).get(&item.key).await;
+        let row = Reader::consistent(&self.catalog_cache.dynamo, self.meta).get(&item.key).await;
         let Some(row) = row.map_err(Stop::Failed)?.filter(|row| row.revision == item.revision) else {
             return Ok(Step::ReadAgain);
         };
         let mut indexes =
-            self.layout.write.indexes().iter().filter(|index| side::is_entry_of(entry, &index.name));
+            self.meta.write.indexes().iter().filter(|index| side::is_entry_of(entry, &index.name));
         let Some((index, values)) =
             indexes.find_map(|index| Some((index, index.values_at(row.doc.as_doc(), entry)?)))
         else {
@@ -200,7 +197,7 @@ impl Scrubber<'_> {
         };
         let [id, other] = [item, rival].map(|item| item.id().unwrap_or("?"));
         let problem = format!("_id {id}: it shares a unique value with _id {other}; change or delete one");
-        let error = self.layout.duplicate_key(&index.name, &index.spec, &values);
+        let error = self.meta.duplicate_key(&index.name, &index.spec, &values);
         self.report(&item.key, problem, error).map(|()| Step::Done)
     }
 

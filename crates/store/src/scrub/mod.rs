@@ -24,7 +24,7 @@ pub(crate) use scan::{Pass, Scan};
 pub(crate) use scheduled::run_scheduled;
 
 use crate::build::Stop;
-use crate::directory::{Directory, Layout};
+use crate::catalog_cache::{CatalogCache, CollectionMeta};
 use crate::error::from_target;
 
 /// What a scrub has looked at and changed, or in a dry run would change.
@@ -51,8 +51,8 @@ pub struct Damage {
 }
 
 pub(crate) struct Scrubber<'a> {
-    directory: &'a Directory,
-    layout: &'a Arc<Layout>,
+    catalog_cache: &'a CatalogCache,
+    meta: &'a Arc<CollectionMeta>,
     purpose: Purpose<'a>,
     tally: Mutex<ScrubTally>,
     /// An estimate, for pacing.
@@ -72,8 +72,8 @@ pub(crate) enum Purpose<'a> {
 }
 
 impl<'a> Scrubber<'a> {
-    pub fn new(directory: &'a Directory, layout: &'a Arc<Layout>, purpose: Purpose<'a>) -> Self {
-        Self { directory, layout, purpose, tally: Mutex::default(), read_units: Mutex::default() }
+    pub fn new(catalog_cache: &'a CatalogCache, meta: &'a Arc<CollectionMeta>, purpose: Purpose<'a>) -> Self {
+        Self { catalog_cache, meta, purpose, tally: Mutex::default(), read_units: Mutex::default() }
     }
 
     pub fn tally(&self) -> ScrubTally {
@@ -93,11 +93,11 @@ impl<'a> Scrubber<'a> {
     }
 
     async fn transact(&self, actions: &[Action]) -> Result<Outcome, Stop> {
-        let write = self.directory.dynamo.transact(actions);
+        let write = self.catalog_cache.dynamo.transact(actions);
         match self.purpose {
             _ if self.is_dry_run() => Ok(Outcome::Applied(None)),
             Purpose::Reclaim => write.await.map_err(|error| Stop::Failed(from_target(error))),
-            _ => self.directory.write_in_phase(self.layout, write).await,
+            _ => self.catalog_cache.write_in_phase(self.meta, write).await,
         }
     }
 
@@ -114,7 +114,7 @@ impl<'a> Scrubber<'a> {
     fn report(&self, key: &ItemKey, problem: String, error: Error) -> Result<(), Stop> {
         let Purpose::Repair { observer, .. } = self.purpose else { return Err(Stop::Impossible(error)) };
         self.count(|tally| tally.damaged += 1);
-        observer.damage(Damage { namespace: self.layout.namespace.clone(), key: key.to_string(), problem });
+        observer.damage(Damage { namespace: self.meta.namespace.clone(), key: key.to_string(), problem });
         Ok(())
     }
 }

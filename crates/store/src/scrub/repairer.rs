@@ -2,14 +2,14 @@
 
 use std::num::NonZeroU32;
 
-use dynaport_dynamo::{Custody, Dynamo, Presence};
+use dynaport_dynamo::{Dynamo, Presence, WriteOwner};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
 use super::{Damage, Pass, Purpose, Scan, ScrubTally, Scrubber};
 use crate::Result;
 use crate::build::Stop;
-use crate::directory::Directory;
+use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
 
 const SEGMENTS: u16 = 8;
@@ -47,7 +47,7 @@ pub enum Repaired {
 
 /// Scrubs collections beside working gateways. It holds a lease as they do, so it never works by an old definition.
 pub struct Repairer {
-    directory: Directory,
+    catalog_cache: CatalogCache,
     options: RepairOptions,
 }
 
@@ -55,24 +55,24 @@ impl Repairer {
     pub async fn open(dynamo: Dynamo, prefix: Prefix, options: RepairOptions) -> Result<Self> {
         // The lease whose name comes first has the upkeep, and this name comes after every store's.
         let name = format!("repair-{}", bson::oid::ObjectId::new());
-        Ok(Self { directory: Directory::open(dynamo, prefix, name, options.dry_run).await?, options })
+        Ok(Self { catalog_cache: CatalogCache::open(dynamo, prefix, name, options.dry_run).await?, options })
     }
 
     pub fn collections(&self) -> Vec<Namespace> {
-        let snapshot = self.directory.snapshot();
+        let snapshot = self.catalog_cache.snapshot();
         snapshot.namespaces().filter(|namespace| snapshot.existing(namespace).is_some()).cloned().collect()
     }
 
     pub async fn repair(&self, namespace: &Namespace, observer: &dyn RepairObserver) -> Result<Repaired> {
-        self.directory.repair(namespace, &self.options, observer).await
+        self.catalog_cache.repair(namespace, &self.options, observer).await
     }
 
     pub async fn close(self) {
-        self.directory.close().await;
+        self.catalog_cache.close().await;
     }
 }
 
-impl Directory {
+impl CatalogCache {
     /// Begins again if the collection is redefined meanwhile.
     pub(super) async fn repair(
         &self,
@@ -82,28 +82,28 @@ impl Directory {
     ) -> Result<Repaired> {
         loop {
             let snapshot = self.trusted_snapshot().await?;
-            let Some(layout) = snapshot.layout(namespace)?.filter(|layout| layout.definition.exists()) else {
+            let Some(meta) = snapshot.meta(namespace)?.filter(|meta| meta.definition.exists()) else {
                 return Ok(Repaired::Skipped("it no longer exists"));
             };
-            if !matches!(snapshot.custody(namespace), Custody::Target { .. }) {
+            if !matches!(snapshot.write_owner(namespace), WriteOwner::Target { .. }) {
                 return Ok(Repaired::Skipped("it is being copied or followed, and a verification mends it"));
             }
             if !options.dry_run {
-                self.require_custody(&snapshot, namespace)?;
+                self.require_write_owner(&snapshot, namespace)?;
             }
-            if self.dynamo.inspect(&layout.tables.main, &self.prefix).await.map_err(from_target)?
+            if self.dynamo.inspect(&meta.tables.main, &self.prefix).await.map_err(from_target)?
                 == Presence::Absent
             {
                 return Ok(Repaired::Skipped("its table is missing"));
             }
-            if !layout.definition.is_at_rest() {
+            if !meta.definition.is_at_rest() {
                 if options.dry_run {
                     return Ok(Repaired::Skipped("its definition is being changed"));
                 }
                 self.bring_to_rest(namespace).await?;
                 continue;
             }
-            let scrubber = Scrubber::new(self, &layout, Purpose::Repair { options, observer });
+            let scrubber = Scrubber::new(self, &meta, Purpose::Repair { options, observer });
             let job = options.job.as_deref().filter(|_| !options.dry_run);
             let passes = &[Pass::Items, Pass::Side];
             match scrubber

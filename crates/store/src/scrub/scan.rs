@@ -55,14 +55,14 @@ impl Record for Checkpoint {
 impl Scrubber<'_> {
     /// Says whether it went on from a checkpoint.
     pub async fn scan(&self, scan: &Scan<'_>) -> Result<bool, Stop> {
-        let catalog = &self.directory.catalog;
+        let catalog = &self.catalog_cache.catalog;
         let mut slot = match scan.job {
-            Some(_) => Some(catalog.slot::<Checkpoint>(&self.layout.tables.main).await?),
+            Some(_) => Some(catalog.slot::<Checkpoint>(&self.meta.tables.main).await?),
             None => None,
         };
         let fresh = Checkpoint {
             job: scan.job.unwrap_or_default().into(),
-            version: self.layout.definition.state.version,
+            version: self.meta.definition.state.version,
             began: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             pass: scan.passes[0],
             positions: ScanPosition::starts(scan.segments),
@@ -83,8 +83,8 @@ impl Scrubber<'_> {
             let pages =
                 Vec::from_iter(progress.positions.iter().map(|at| self.scrub_page(progress.pass, at, limit)));
             progress.positions = try_join_all(pages).await?.into_iter().flatten().collect();
-            self.directory.catch_up().await.map_err(Stop::Failed)?;
-            if !self.directory.snapshot().has(self.layout) {
+            self.catalog_cache.catch_up().await.map_err(Stop::Failed)?;
+            if !self.catalog_cache.snapshot().has(self.meta) {
                 return Err(Stop::Superseded);
             }
             if progress.positions.is_empty() {
@@ -112,8 +112,8 @@ impl Scrubber<'_> {
         at: &ScanPosition,
         limit: u16,
     ) -> Result<Option<ScanPosition>, Stop> {
-        let table = if pass == Pass::Items { &self.layout.tables.main } else { &self.layout.tables.side };
-        let (page, next) = self.directory.dynamo.scan_from(table, at, limit).await?;
+        let table = if pass == Pass::Items { &self.meta.tables.main } else { &self.meta.tables.side };
+        let (page, next) = self.catalog_cache.dynamo.scan_from(table, at, limit).await?;
         if let Purpose::Repair { observer, .. } = self.purpose {
             observer.advance(page.len() as u64);
         }
@@ -127,7 +127,7 @@ impl Scrubber<'_> {
     /// If another scrub has taken the record, this one goes on without.
     async fn save(&self, slot: &mut Option<Slot<Checkpoint>>, progress: &Checkpoint) -> Result<(), Stop> {
         if let Some(own) = slot
-            && !self.directory.catalog.swap(own, progress.clone()).await?
+            && !self.catalog_cache.catalog.swap(own, progress.clone()).await?
         {
             *slot = None;
         }

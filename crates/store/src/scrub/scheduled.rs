@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::{Damage, RepairObserver, RepairOptions, Repaired};
 use crate::Result;
-use crate::directory::{Directory, Layout};
+use crate::catalog_cache::{CatalogCache, CollectionMeta};
 use crate::error::from_target;
 use crate::store::Shared;
 
@@ -32,23 +32,23 @@ pub(crate) async fn run_scheduled(shared: Weak<Shared>) {
     let mut progress = HashMap::new();
     while let Some(interval) = shared.upgrade().map(|store| store.dynamo.lease_length().mul_f64(1.5)) {
         tokio::time::sleep(interval).await;
-        let Some(directory) = shared.upgrade().map(|store| store.directory.clone()) else { return };
-        if let Err(error) = scrub_what_is_due(&directory, &mut progress).await {
+        let Some(catalog_cache) = shared.upgrade().map(|store| store.catalog_cache.clone()) else { return };
+        if let Err(error) = scrub_what_is_due(&catalog_cache, &mut progress).await {
             tracing::warn!("a scheduled scrub failed, and will be tried again: {error}");
         }
     }
 }
 
 async fn scrub_what_is_due(
-    directory: &Directory,
+    catalog_cache: &CatalogCache,
     progress: &mut HashMap<(String, u64), Progress>,
 ) -> Result<()> {
-    if !directory.has_upkeep().await? {
+    if !catalog_cache.has_upkeep().await? {
         return Ok(());
     }
     let mut known = std::mem::take(progress);
     let mut pending = Vec::new();
-    for slot in directory.catalog.slots::<PendingScrub>("").await.map_err(from_target)? {
+    for slot in catalog_cache.catalog.slots::<PendingScrub>("").await.map_err(from_target)? {
         let Some(scrub) = slot.value.clone() else { continue };
         let id = (slot.name.clone(), scrub.noted_at);
         let own =
@@ -56,43 +56,40 @@ async fn scrub_what_is_due(
         pending.push((id.clone(), scrub.is_over(own.known_since.elapsed()), scrub, slot));
         progress.insert(id, own);
     }
-    let snapshot = directory.trusted_snapshot().await?;
-    for layout in snapshot.layouts() {
-        let done = (layout.tables.main.clone(), layout.definition.state.version);
-        let concerned = Vec::from_iter(pending.iter().filter(|(_, _, scrub, _)| concerns(scrub, layout)));
+    let snapshot = catalog_cache.trusted_snapshot().await?;
+    for meta in snapshot.metas() {
+        let done = (meta.tables.main.clone(), meta.definition.state.version);
+        let concerned = Vec::from_iter(pending.iter().filter(|(_, _, scrub, _)| concerns(scrub, meta)));
         let last = concerned.iter().filter(|(_, is_over, ..)| *is_over).map(|(id, ..)| id.1).max();
         if last.is_none() && concerned.iter().all(|(id, ..)| progress[id].scrubbed.contains(&done)) {
             continue;
         }
-        if last.is_some() && (layout.write.has_entries() || !layout.write.expires()) {
-            directory.stop_native_ttl(layout).await?;
+        if last.is_some() && (meta.write.has_entries() || !meta.write.expires()) {
+            catalog_cache.stop_native_ttl(meta).await?;
         }
         // Only the last scrub is worth a checkpoint: it covers all that an earlier one would have.
         let job = last.map(|noted_at| format!("scheduled {noted_at}"));
         let options = RepairOptions { read_units: READ_UNITS, job, ..RepairOptions::default() };
-        if let Repaired::Scrubbed { tally, .. } = directory.repair(&layout.namespace, &options, &Log).await?
+        if let Repaired::Scrubbed { tally, .. } =
+            catalog_cache.repair(&meta.namespace, &options, &Log).await?
             && tally.changes() > 0
         {
-            tracing::warn!(
-                "{}: a scrub after late writes made {} changes",
-                layout.namespace,
-                tally.changes()
-            );
+            tracing::warn!("{}: a scrub after late writes made {} changes", meta.namespace, tally.changes());
         }
         for (id, ..) in concerned {
             progress.get_mut(id).expect("it was inserted above").scrubbed.insert(done.clone());
         }
     }
     for (_, _, _, mut slot) in pending.into_iter().filter(|(_, is_over, ..)| *is_over) {
-        directory.catalog.clear(&mut slot).await.map_err(from_target)?;
+        catalog_cache.catalog.clear(&mut slot).await.map_err(from_target)?;
     }
     Ok(())
 }
 
-fn concerns(scrub: &PendingScrub, layout: &Layout) -> bool {
-    layout.definition.exists()
-        && layout.definition.state.version > scrub.after_version
-        && scrub.table.as_deref().is_none_or(|table| *table == *layout.tables.main)
+fn concerns(scrub: &PendingScrub, meta: &CollectionMeta) -> bool {
+    meta.definition.exists()
+        && meta.definition.state.version > scrub.after_version
+        && scrub.table.as_deref().is_none_or(|table| *table == *meta.tables.main)
 }
 
 struct Log;

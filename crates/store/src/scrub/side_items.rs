@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use dynaport_dynamo::{Action, Aftermath, Consistency};
+use dynaport_dynamo::{Action, Consistency, RepairState};
 use dynaport_layout::names::PARTS;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::side::{self, Overflow};
@@ -14,7 +14,7 @@ use crate::build::Stop;
 
 /// Parts are written before their item. A gateway gives up ten minutes after it has named them, and its last
 /// request lands within another fifteen. The rest is room for its clock.
-const LEAST_PART_AGE_SECONDS: u64 = 3600;
+const MIN_PART_AGE_SECONDS: u64 = 3600;
 
 /// The kind of the catalog's record that exists while a follower or `verify --repair` writes parts.
 const LOOSE_PARTS: &str = "loose parts";
@@ -36,7 +36,7 @@ impl Scrubber<'_> {
     pub async fn scrub_entries(&self, entries: Vec<(ItemKey, ItemKey)>) -> Result<(), Stop> {
         let owners = Vec::from_iter(entries.iter().map(|(_, owner)| owner).filter(|owner| self.fits(owner)));
         let mut items = HashMap::new();
-        for (key, item) in self.directory.dynamo.get_all(&self.layout.tables.main, owners).await? {
+        for (key, item) in self.catalog_cache.dynamo.get_all(&self.meta.tables.main, owners).await? {
             self.charge(1.0);
             items.insert(key, self.examine(&item).await?);
         }
@@ -59,7 +59,7 @@ impl Scrubber<'_> {
                 }
                 holder => holder,
             },
-            None if is_entry || !self.layout.hides_expired() => None,
+            None if is_entry || !self.meta.hides_expired() => None,
             None => Some(self.examine(found).await?),
         };
         match holder.filter(StoredItem::has_expired) {
@@ -72,15 +72,14 @@ impl Scrubber<'_> {
     fn awaits_replication(&self) -> bool {
         matches!(self.purpose, Purpose::Repair { options, .. } if options.awaits_replication)
             || self
-                .directory
+                .catalog_cache
                 .dynamo
                 .routing()
-                .is_some_and(|routing| routing.epoch.aftermath != Aftermath::None)
+                .is_some_and(|routing| routing.epoch.aftermath != RepairState::None)
     }
 
     fn is_stale(&self, entry: &ItemKey, owner: Option<&StoredItem>) -> bool {
-        let mut indexes =
-            self.layout.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
+        let mut indexes = self.meta.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
         match indexes.any(|index| side::is_entry_of(entry, &index.name)) {
             true => !owner.is_some_and(|item| item.keeps(entry)),
             false => !self.awaits_replication(),
@@ -89,8 +88,8 @@ impl Scrubber<'_> {
 
     /// False if something changed meanwhile.
     async fn remove_if_stale(&self, entry: &ItemKey, owner: &ItemKey) -> Result<bool, Stop> {
-        let (item, table) = (self.read(owner).await?, &self.layout.tables.side);
-        let found = self.directory.dynamo.get(table, entry, Consistency::Strong).await?;
+        let (item, table) = (self.read(owner).await?, &self.meta.tables.side);
+        let found = self.catalog_cache.dynamo.get(table, entry, Consistency::Strong).await?;
         if !self.is_stale(entry, item.as_ref())
             || found.as_ref().and_then(side::owner).as_ref() != Some(owner)
         {
@@ -105,10 +104,10 @@ impl Scrubber<'_> {
     }
 
     async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), Stop> {
-        let (tables, made_at) = (&self.layout.tables, side::made_at(&part));
+        let (tables, made_at) = (&self.meta.tables, side::made_at(&part));
         let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         if !self.fits(owner)
-            || made_at.is_some_and(|made_at| made_at.saturating_add(LEAST_PART_AGE_SECONDS) > now)
+            || made_at.is_some_and(|made_at| made_at.saturating_add(MIN_PART_AGE_SECONDS) > now)
         {
             return Ok(());
         }
@@ -129,8 +128,9 @@ impl Scrubber<'_> {
                 item.as_ref().map_or_else(Expression::absent, |item| Revision::of(item).unchanged());
             let parts = item.as_ref().and_then(|item| item.get(PARTS)?.as_text());
             actions.push(Action::check(&tables.main, owner.clone(), unchanged.and_text(PARTS, parts)));
-            actions
-                .push(self.directory.catalog.require_absent(LOOSE_PARTS, &self.layout.namespace.to_string()));
+            actions.push(
+                self.catalog_cache.catalog.require_absent(LOOSE_PARTS, &self.meta.namespace.to_string()),
+            );
         }
         self.apply(&actions, |tally| tally.parts_removed += 1).await.map(drop)
     }

@@ -41,7 +41,7 @@ pub(super) struct Unfit {
 impl Scrubber<'_> {
     /// Whether the table could have an item with this key. A damaged side item may name any.
     pub(super) fn fits(&self, key: &ItemKey) -> bool {
-        key.is_valid() && key.sort.is_some() != self.layout.write.key().sort.is_empty()
+        key.is_valid() && key.sort.is_some() != self.meta.write.key().sort.is_empty()
     }
 
     pub(super) async fn get(&self, key: &ItemKey) -> Result<Option<Item>, Stop> {
@@ -49,7 +49,7 @@ impl Scrubber<'_> {
             return Ok(None);
         }
         self.charge(1.0);
-        Ok(self.directory.dynamo.get(&self.layout.tables.main, key, Consistency::Strong).await?)
+        Ok(self.catalog_cache.dynamo.get(&self.meta.tables.main, key, Consistency::Strong).await?)
     }
 
     pub(super) async fn read(&self, key: &ItemKey) -> Result<Option<StoredItem>, Stop> {
@@ -62,7 +62,7 @@ impl Scrubber<'_> {
     /// If a large document is replaced or deleted meanwhile, the revision is out of date, and conditions fail.
     pub(super) async fn examine(&self, item: &Item) -> Result<StoredItem, Stop> {
         let key = ItemKey::of(item).expect("every item has its table's key");
-        let document = self.directory.dynamo.document(&self.layout.tables, item).await?;
+        let document = self.catalog_cache.dynamo.document(&self.meta.tables, item).await?;
         let wanted = match document.unwrap_or(Err(Undecodable::MissingPart(0))) {
             Ok(bson) => {
                 self.charge(bson.len() as f64 / READ_UNIT_BYTES);
@@ -80,7 +80,7 @@ impl Scrubber<'_> {
     }
 
     fn wanted_for(&self, key: &ItemKey, bson: &[u8]) -> Result<Wanted, Error> {
-        let stored = self.layout.write.store(bson).map_err(unstorable)?;
+        let stored = self.meta.write.store(bson).map_err(unstorable)?;
         if stored.item.key != *key {
             let message = format!(
                 "the item at {key} belongs at {}, since a field of its key was edited",
@@ -91,7 +91,7 @@ impl Scrubber<'_> {
         let doc = Doc::parse(bson).expect("it has just been stored");
         if let Purpose::Backfill { indexes: built } = self.purpose {
             let mut indexes = self
-                .layout
+                .meta
                 .write
                 .indexes()
                 .iter()
@@ -103,8 +103,8 @@ impl Scrubber<'_> {
         Ok(Wanted {
             id: json::to_text(doc.get("_id").unwrap_or(Value::NULL)),
             entries,
-            expiry: self.layout.write.expires().then(|| stored.item.to_item().remove(EXPIRY)).flatten(),
-            has_expired: self.layout.has_expired(doc),
+            expiry: self.meta.write.expires().then(|| stored.item.to_item().remove(EXPIRY)).flatten(),
+            has_expired: self.meta.has_expired(doc),
         })
     }
 
@@ -115,7 +115,7 @@ impl Scrubber<'_> {
     /// Requires that the item is as it was read, or still absent.
     pub(super) fn unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Action {
         let condition = item.map_or_else(Expression::absent, |item| item.revision.unchanged());
-        Action::check(&self.layout.tables.main, key.clone(), condition)
+        Action::check(&self.meta.tables.main, key.clone(), condition)
     }
 
     /// As [`unchanged`](Self::unchanged), for the key that a side item names.
@@ -135,18 +135,17 @@ impl Scrubber<'_> {
             Some(value) => update.set(&name, &value),
             None => update.remove_only(&name),
         }
-        Some(Action::update(&self.layout.tables.main, item.key.clone(), update))
+        Some(Action::update(&self.meta.tables.main, item.key.clone(), update))
     }
 
     /// Deletes an item, and then those of its entries that are its own. False if it has changed.
     pub(super) async fn remove(&self, item: &StoredItem) -> Result<bool, Stop> {
-        let removal = Action::delete(&self.layout.tables.main, item.key.clone(), item.revision.unchanged());
+        let removal = Action::delete(&self.meta.tables.main, item.key.clone(), item.revision.unchanged());
         if !self.apply(&[removal], |tally| tally.items_removed += 1).await? {
             return Ok(false);
         }
         for (entry, _) in item.wanted.iter().flat_map(|wanted| &wanted.entries) {
-            let removal =
-                Action::delete(&self.layout.tables.side, entry.clone(), side::is_owned_by(&item.key));
+            let removal = Action::delete(&self.meta.tables.side, entry.clone(), side::is_owned_by(&item.key));
             self.transact(&[removal, self.unchanged(&item.key, None)]).await?;
         }
         Ok(true)

@@ -18,7 +18,7 @@ use dynaport_mql::{Code, Error, Namespace};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::error::{from_target, unstorable};
 use crate::read::{Row, Rows, Selection};
 use crate::write::{Commit, Duplicate, Edit, Guard, Sent};
@@ -26,7 +26,7 @@ use crate::{Result, Store};
 use read_set::{ItemState, ReadSet};
 
 /// The parts of large documents are outside DynamoDB's own limit, but in memory until the commit.
-const MOST_BYTES: usize = 64 * 1024 * 1024;
+const MAX_BYTES: usize = 64 * 1024 * 1024;
 
 /// Reads and writes that take effect together or not at all. Clones share it; dropping them all aborts it.
 ///
@@ -58,12 +58,17 @@ impl Transaction {
         let mut permits = BTreeMap::new();
         for edit in &mut edits {
             // An index may have been added since the edit was made.
-            let permit =
-                self.store.0.directory.writable(&edit.layout.namespace, false).await?.ok_or_else(conflict)?;
-            if !self.stands_for(&edit.layout, permit.layout()) {
+            let permit = self
+                .store
+                .0
+                .catalog_cache
+                .writable(&edit.meta.namespace, false)
+                .await?
+                .ok_or_else(conflict)?;
+            if !self.stands_for(&edit.meta, permit.meta()) {
                 return Err(conflict());
             }
-            edit.layout = permits.entry(edit.layout.namespace.clone()).or_insert(permit).layout().clone();
+            edit.meta = permits.entry(edit.meta.namespace.clone()).or_insert(permit).meta().clone();
         }
 
         let commit = Commit { needs_token: true, ..Commit::new(&edits)? };
@@ -81,38 +86,38 @@ impl Transaction {
         &self,
         namespace: &Namespace,
         is_insert: bool,
-    ) -> Result<Arc<Layout>> {
-        let directory = &self.store.0.directory;
-        match (directory.writable(namespace, false).await?, self.planned_collection(namespace)) {
-            (Some(permit), None) => Ok(permit.layout().clone()),
+    ) -> Result<Arc<CollectionMeta>> {
+        let catalog_cache = &self.store.0.catalog_cache;
+        match (catalog_cache.writable(namespace, false).await?, self.planned_collection(namespace)) {
+            (Some(permit), None) => Ok(permit.meta().clone()),
             (None, Some(planned)) => Ok(planned),
             (None, None) if is_insert => {
-                let layout = Arc::new(directory.layout_if_created(namespace)?);
-                self.reads().planned.insert(namespace.clone(), layout.clone());
-                Ok(layout)
+                let meta = Arc::new(catalog_cache.layout_if_created(namespace)?);
+                self.reads().planned.insert(namespace.clone(), meta.clone());
+                Ok(meta)
             }
             // Another has created it, or dropped it, since the transaction used it.
             _ => Err(conflict()),
         }
     }
 
-    fn planned_collection(&self, namespace: &Namespace) -> Option<Arc<Layout>> {
+    fn planned_collection(&self, namespace: &Namespace) -> Option<Arc<CollectionMeta>> {
         self.reads().planned.get(namespace).cloned()
     }
 
-    fn is_planned(&self, layout: &Arc<Layout>) -> bool {
-        self.planned_collection(&layout.namespace).is_some_and(|planned| Arc::ptr_eq(&planned, layout))
+    fn is_planned(&self, meta: &Arc<CollectionMeta>) -> bool {
+        self.planned_collection(&meta.namespace).is_some_and(|planned| Arc::ptr_eq(&planned, meta))
     }
 
     async fn create_collections(&self, edits: &[Edit]) -> Result<()> {
-        for edit in edits.iter().filter(|edit| self.is_planned(&edit.layout)) {
-            self.store.0.directory.writable(&edit.layout.namespace, true).await?;
+        for edit in edits.iter().filter(|edit| self.is_planned(&edit.meta)) {
+            self.store.0.catalog_cache.writable(&edit.meta.namespace, true).await?;
         }
         Ok(())
     }
 
     /// Whether an edit that was made and validated under one layout may be committed under the other.
-    fn stands_for(&self, then: &Arc<Layout>, now: &Layout) -> bool {
+    fn stands_for(&self, then: &Arc<CollectionMeta>, now: &CollectionMeta) -> bool {
         then.options == now.options && (self.is_planned(then) || then.tables.main == now.tables.main)
     }
 
@@ -122,7 +127,7 @@ impl Transaction {
         let staged = staged.as_mut().ok_or_else(ended)?;
         let mut edits = staged.clone();
         let continues = |earlier: &Edit| {
-            earlier.layout.namespace == edit.layout.namespace
+            earlier.meta.namespace == edit.meta.namespace
                 && edit.before.as_ref().is_some_and(|row| earlier.after.as_ref() == Some(&row.doc))
         };
         // The edit goes last, so that a clash with an earlier one is laid at its door.
@@ -134,8 +139,8 @@ impl Transaction {
 
         let versions =
             edits.iter().flat_map(|edit| edit.before.iter().map(|row| &row.doc).chain(&edit.after));
-        if versions.map(|doc| doc.as_bytes().len()).sum::<usize>() > MOST_BYTES {
-            let message = format!("a transaction may hold {MOST_BYTES} bytes of old and new documents");
+        if versions.map(|doc| doc.as_bytes().len()).sum::<usize>() > MAX_BYTES {
+            let message = format!("a transaction may hold {MAX_BYTES} bytes of old and new documents");
             return Err(Error::new(Code::TransactionTooLarge, message));
         }
 
@@ -143,9 +148,9 @@ impl Transaction {
         let mut taken = Vec::from_iter(commit.clash.iter().map(|claim| (claim, None)));
         for guard in &commit.guards {
             let Guard::Free(claim) = guard else { continue };
-            let layout = &edits[last].layout;
-            if claim.edit == last && claim.is_new && !self.is_planned(layout) {
-                let table = if claim.index.is_some() { &layout.tables.side } else { &layout.tables.main };
+            let meta = &edits[last].meta;
+            if claim.edit == last && claim.is_new && !self.is_planned(meta) {
+                let table = if claim.index.is_some() { &meta.tables.side } else { &meta.tables.main };
                 let found = loop {
                     let found = self.store.0.dynamo.get(table, &claim.key, Consistency::Strong).await;
                     let found = found.map_err(from_target)?;
@@ -176,15 +181,15 @@ impl Transaction {
     pub(crate) async fn overlay(
         &self,
         selection: &Selection,
-        layout: &Layout,
+        meta: &CollectionMeta,
         stored: Rows,
     ) -> Result<(Rows, Rows)> {
-        let (Selection { criteria, sort, .. }, edits) = (selection, self.edits_of(&layout.namespace).await?);
+        let (Selection { criteria, sort, .. }, edits) = (selection, self.edits_of(&meta.namespace).await?);
         let (mut replaced, mut pending) = (HashMap::new(), Vec::new());
         for Edit { before, after, .. } in edits {
             let mut in_place = None;
             if let Some(doc) = after {
-                let key = layout.write.key_of(doc.as_doc()).map_err(unstorable)?;
+                let key = meta.write.key_of(doc.as_doc()).map_err(unstorable)?;
                 replaced.entry(key.clone()).or_insert(None);
                 let row = Row { key, doc, revision: Revision::default(), pointer: None, stem: None };
                 match before.as_ref().map(|old| old.doc.as_doc()) {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::conflict;
 use crate::Result;
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::read::{Row, Selection};
 
 /// Items and queries together. Each is remembered until the commit, and read again.
@@ -35,7 +35,7 @@ pub(super) struct ReadSet {
     pub items: HashMap<Address, ItemState>,
     pub ranges: Vec<Range>,
     /// The collections that it writes to, and that do not exist yet.
-    pub planned: BTreeMap<Namespace, Arc<Layout>>,
+    pub planned: BTreeMap<Namespace, Arc<CollectionMeta>>,
     /// When it last learned something that it did not know.
     pub learned_at: Option<Instant>,
     /// What it had learned by then has been validated.
@@ -109,8 +109,8 @@ impl ReadSet {
 
     /// Gives the range's number.
     pub fn open_range(&mut self, selection: Selection) -> Result<usize> {
-        let layout = selection.layout.as_deref();
-        let lookup = layout.and_then(|layout| Lookup::of(layout, &layout.read.route(&selection.operation)));
+        let meta = selection.meta.as_deref();
+        let lookup = meta.and_then(|meta| Lookup::of(meta, &meta.read.route(&selection.operation)));
         let (matches, rejected) = Default::default();
         self.ranges.push(Range { selection, matches, has_ended: false, rejected, lookup });
         self.check_size().map(|()| self.ranges.len() - 1)
@@ -121,7 +121,7 @@ impl ReadSet {
         let range = &mut self.ranges[number];
         range.matches.extend(row.map(|row| row.key.clone()));
         range.has_ended = row.is_none();
-        let table = range.selection.layout.as_ref().map(|layout| layout.tables.main.clone());
+        let table = range.selection.meta.as_ref().map(|meta| meta.tables.main.clone());
         if range.shows_absence() {
             self.learn();
         }
@@ -181,11 +181,11 @@ impl Range {
 }
 
 impl Lookup {
-    fn of(layout: &Layout, route: &Route) -> Option<Self> {
+    fn of(meta: &CollectionMeta, route: &Route) -> Option<Self> {
         let [access] = &route.accesses[..] else { return None };
         let Method::Get(keys) = &access.method else { return None };
         let is_in_index = matches!(access.via, Via::Entries(_));
-        let table = if is_in_index { &layout.tables.side } else { &layout.tables.main };
+        let table = if is_in_index { &meta.tables.side } else { &meta.tables.main };
         Some(Self { table: table.clone(), keys: keys.iter().cloned().collect(), is_in_index })
     }
 }

@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Transaction, ended};
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::read::{Row, Rows, Selection};
 use crate::write::Edit;
 use crate::{Collection, Result};
@@ -25,7 +25,7 @@ impl Transaction {
         let edits = self.edits.lock().await.as_ref().ok_or_else(ended)?.len() as u64;
         let mut outside = selection.clone();
         (outside.collection.transaction, outside.collection.batches) = (None, None);
-        outside.layout = outside.layout.filter(|layout| !self.is_planned(layout));
+        outside.meta = outside.meta.filter(|meta| !self.is_planned(meta));
         // Each edit can hide two of the stored rows: at its old key, and at its new one.
         outside.operation.limit = outside.operation.limit.map(|limit| limit.saturating_add(2 * edits));
 
@@ -64,7 +64,7 @@ impl Transaction {
     pub(super) async fn edits_of(&self, namespace: &Namespace) -> Result<Vec<Edit>> {
         let edits = self.edits.lock().await;
         let all = edits.as_ref().ok_or_else(ended)?.iter();
-        Ok(all.filter(|edit| edit.layout.namespace == *namespace).cloned().collect())
+        Ok(all.filter(|edit| edit.meta.namespace == *namespace).cloned().collect())
     }
 }
 
@@ -119,7 +119,7 @@ impl Collection {
     }
 
     /// The layout of a collection that exists only in its transaction so far.
-    pub(crate) fn planned_layout(&self) -> Option<Arc<Layout>> {
+    pub(crate) fn planned_layout(&self) -> Option<Arc<CollectionMeta>> {
         self.transaction.as_ref()?.planned_collection(&self.namespace)
     }
 }

@@ -25,7 +25,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::read_set::{Address, ItemState, Proof, Range, digest};
 use super::{Transaction, conflict};
 use crate::Result;
-use crate::directory::Entry;
+use crate::catalog_cache::Entry;
 use crate::error::from_target;
 use crate::read::{Reader, Row, Selection};
 use crate::write::{Commit, Edit, Guard};
@@ -65,13 +65,13 @@ impl Transaction {
             return self.validate().await;
         }
         let mut guarded = HashSet::new();
-        for Edit { layout, before, .. } in edits {
-            guarded.extend(before.iter().map(|row| (layout.tables.main.clone(), row.key.clone())));
+        for Edit { meta, before, .. } in edits {
+            guarded.extend(before.iter().map(|row| (meta.tables.main.clone(), row.key.clone())));
         }
         let mut claimed = HashSet::new();
         for guard in Commit::new(edits)?.guards {
             let Guard::Free(claim) = guard else { continue };
-            let tables = &edits[claim.edit].layout.tables;
+            let tables = &edits[claim.edit].meta.tables;
             let table = if claim.index.is_some() { &tables.side } else { &tables.main };
             claimed.extend(claim.is_new.then(|| (table.clone(), claim.key)));
         }
@@ -102,7 +102,7 @@ impl Transaction {
             if !must_be_current && ranges.is_empty() && facts <= 1 {
                 break;
             }
-            let is_stored = |range: &Range| range.selection.layout.is_some();
+            let is_stored = |range: &Range| range.selection.meta.is_some();
             if let Some(learned_at) = learned_at.filter(|_| ranges.iter().any(is_stored)) {
                 tokio::time::sleep_until(learned_at + COMMIT_SPREAD).await;
             }
@@ -114,7 +114,9 @@ impl Transaction {
             }
             let mut expected = Vec::from_iter(expected);
             expected.sort_by_key(|(_, expected)| matches!(expected.state, Some(ItemState::Document(_))));
-            let checks = stream::iter(expected).chunks(Action::MOST).map(|chunk| self.check_items(chunk));
+            let checks = stream::iter(expected)
+                .chunks(Action::MAX_TRANSACT_ITEMS)
+                .map(|chunk| self.check_items(chunk));
             let occupied: Vec<usize> = checks.buffered(CONCURRENCY).try_concat().await?;
             if occupied.is_empty() {
                 break;
@@ -156,9 +158,9 @@ impl Transaction {
 
     /// Fails if a collection that was used has been dropped or replaced, or one that was planned exists.
     fn check_collections(&self) -> Result<()> {
-        let (snapshot, reads) = (self.store.0.directory.snapshot(), self.reads());
-        let mut used = reads.ranges.iter().filter_map(|range| range.selection.layout.as_ref());
-        let is_unchanged = used.all(|layout| snapshot.still_serves(layout, &[]))
+        let (snapshot, reads) = (self.store.0.catalog_cache.snapshot(), self.reads());
+        let mut used = reads.ranges.iter().filter_map(|range| range.selection.meta.as_ref());
+        let is_unchanged = used.all(|meta| snapshot.still_serves(meta, &[]))
             && reads.planned.keys().all(|namespace| snapshot.existing(namespace).is_none());
         if is_unchanged { Ok(()) } else { Err(conflict()) }
     }
@@ -166,14 +168,14 @@ impl Transaction {
     /// Gives the query, and the documents that it rejects and that were written since it first ran.
     async fn read_again(&self, range: Range) -> Result<(Selection, Vec<Address>)> {
         let Range { mut selection, mut matches, has_ended, rejected, .. } = range;
-        if selection.layout.is_none() {
+        if selection.meta.is_none() {
             match selection.collection.entry().await? {
-                Some(Entry::Collection(layout)) => selection.layout = Some(layout),
+                Some(Entry::Collection(meta)) => selection.meta = Some(meta),
                 Some(Entry::View(_)) => return Err(conflict()),
                 None => {}
             }
         }
-        let Some(table) = selection.layout.as_ref().map(|layout| layout.tables.main.clone()) else {
+        let Some(table) = selection.meta.as_ref().map(|meta| meta.tables.main.clone()) else {
             return Ok((selection, Vec::new()));
         };
         selection.collection.limits_scans = false;
@@ -234,8 +236,8 @@ impl Transaction {
     }
 
     async fn matches(&self, selection: &Selection, item: Item) -> Result<bool> {
-        let Some(layout) = &selection.layout else { return Ok(false) };
-        let row = Reader::consistent(&self.store.0.dynamo, layout).row(Some(item)).await?;
+        let Some(meta) = &selection.meta else { return Ok(false) };
+        let row = Reader::consistent(&self.store.0.dynamo, meta).row(Some(item)).await?;
         row.map_or(Ok(false), |row| selection.criteria.admit(row.doc.as_doc()))
     }
 }

@@ -11,14 +11,14 @@ use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error};
 
 use crate::Result;
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::error::unstorable;
 use crate::read::Row;
 
 /// One document's change. With no `before` it is an insert, and with no `after` a delete.
 #[derive(Clone)]
 pub(crate) struct Edit {
-    pub layout: Arc<Layout>,
+    pub meta: Arc<CollectionMeta>,
     pub before: Option<Row>,
     pub after: Option<DocBuf>,
 }
@@ -96,10 +96,9 @@ impl Commit {
         // Each with the key of its owner.
         let mut entries = BTreeMap::<Address, (&Index, Slot<&ItemKey, ItemKey>)>::new();
         for (number, edit) in edits.iter().enumerate() {
-            let tables = &edit.layout.tables;
+            let tables = &edit.meta.tables;
             let item = edit.after.as_ref().map(|doc| commit.store(edit, doc, number)).transpose()?;
-            for index in edit.layout.write.indexes().iter().filter(|index| index.storage == Storage::Entries)
-            {
+            for index in edit.meta.write.indexes().iter().filter(|index| index.storage == Storage::Entries) {
                 if let Some(row) = &edit.before {
                     // A document that an index being built cannot hold has no entries in it.
                     for key in index.entries(row.doc.as_doc()).unwrap_or_default() {
@@ -107,7 +106,7 @@ impl Commit {
                             Some(&row.key);
                     }
                 }
-                let after = edit.after.as_ref().filter(|_| edit.layout.adds_to(index));
+                let after = edit.after.as_ref().filter(|_| edit.meta.adds_to(index));
                 let Some((doc, item)) = after.zip(item.as_ref()) else { continue };
                 for key in index.entries(doc.as_doc()).map_err(unstorable)? {
                     let (_, slot) =
@@ -157,10 +156,9 @@ impl Commit {
         // The time tells the collector of orphans how old a part is.
         let seconds = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let parts_id = format!("{seconds:x}-{}{number}", self.id);
-        let stored = edit.layout.write.store_as(doc.as_bytes(), &self.revision_after(edit), Some(&parts_id));
+        let stored = edit.meta.write.store_as(doc.as_bytes(), &self.revision_after(edit), Some(&parts_id));
         let stored = stored.map_err(unstorable)?;
-        self.new_parts
-            .extend(stored.parts.into_iter().map(|part| Write::put(&edit.layout.tables.side, part)));
+        self.new_parts.extend(stored.parts.into_iter().map(|part| Write::put(&edit.meta.tables.side, part)));
         Ok(stored.item)
     }
 
@@ -207,15 +205,17 @@ impl Commit {
     fn fit(&mut self, edits: &[Edit]) -> Result<()> {
         let needed = self.actions.len() + if edits.len() == 1 { 0 } else { self.leftovers.len() };
         let bytes: usize = self.actions.iter().map(Action::bytes).sum();
-        if needed > Action::MOST || bytes > Action::MOST_BYTES {
+        if needed > Action::MAX_TRANSACT_ITEMS || bytes > Action::MAX_BYTES {
             let message = format!(
                 "this needs {needed} items and index entries, of {bytes} bytes, written at once; DynamoDB takes {} and {} bytes",
-                Action::MOST,
-                Action::MOST_BYTES
+                Action::MAX_TRANSACT_ITEMS,
+                Action::MAX_BYTES
             );
             return Err(Error::new(Code::TransactionTooLarge, message));
         }
-        let later = self.leftovers.split_off(self.leftovers.len().min(Action::MOST - self.actions.len()));
+        let later = self
+            .leftovers
+            .split_off(self.leftovers.len().min(Action::MAX_TRANSACT_ITEMS - self.actions.len()));
         std::mem::replace(&mut self.leftovers, later)
             .into_iter()
             .for_each(|removal| self.push(removal, Guard::Owned));
@@ -224,14 +224,14 @@ impl Commit {
         {
             let (key, condition) = match (&edit.after, &edit.before) {
                 (Some(doc), _) => (
-                    edit.layout.write.key_of(doc.as_doc()).map_err(unstorable)?,
+                    edit.meta.write.key_of(doc.as_doc()).map_err(unstorable)?,
                     self.revision_after(edit).unchanged(),
                 ),
                 (None, before) => {
                     (before.as_ref().map(|row| row.key.clone()).unwrap_or_default(), Expression::absent())
                 }
             };
-            self.leftover_guard = Some(Action::check(&edit.layout.tables.main, key, condition));
+            self.leftover_guard = Some(Action::check(&edit.meta.tables.main, key, condition));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use dynaport_mql::{Error, IndexSpec, order};
 
 use super::commit::{Claim, Edit};
 use crate::Result;
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::error::from_target;
 
 const ID_INDEX: &str = "_id_";
@@ -33,14 +33,13 @@ impl Duplicate {
         taken: impl IntoIterator<Item = (&'a Claim, Option<&'a Item>)>,
     ) -> Option<Box<Self>> {
         let ranked = taken.into_iter().map(|(claim, found)| {
-            let Edit { layout, after, .. } = &edits[claim.edit];
+            let Edit { meta, after, .. } = &edits[claim.edit];
             let doc = after.as_ref().map_or(Doc::EMPTY, DocBuf::as_doc);
-            let (index, values) = violated(layout, doc, claim, found);
+            let (index, values) = violated(meta, doc, claim, found);
             let name = index.map_or(ID_INDEX, |index| &index.name);
-            let rank =
-                layout.write.indexes().iter().position(|index| &*index.name == name && name != ID_INDEX);
-            let on_id = IndexSpec::on_id(layout.write.collation().clone());
-            let error = layout.duplicate_key(name, index.map_or(&on_id, |index| &index.spec), &values);
+            let rank = meta.write.indexes().iter().position(|index| &*index.name == name && name != ID_INDEX);
+            let on_id = IndexSpec::on_id(meta.write.collation().clone());
+            let error = meta.duplicate_key(name, index.map_or(&on_id, |index| &index.spec), &values);
             (claim.edit, Self { error, holder: claim.holder(found), rank })
         });
         ranked.min_by_key(|(edit, duplicate)| (*edit, duplicate.rank)).map(|(_, first)| Box::new(first))
@@ -49,17 +48,17 @@ impl Duplicate {
     /// For a document with parallel arrays in some index: the duplicate that MongoDB would meet before it
     /// got to that index. Nothing is written either way, but callers ignore 11000 and not other errors.
     pub async fn before_parallel_arrays(dynamo: &Dynamo, edits: &[Edit; 1]) -> Result<Option<Box<Self>>> {
-        let [Edit { layout, before, after: Some(doc) }] = edits else { return Ok(None) };
-        let (indexes, own_key) = (layout.write.indexes(), before.as_ref().map(|row| &row.key));
+        let [Edit { meta, before, after: Some(doc) }] = edits else { return Ok(None) };
+        let (indexes, own_key) = (meta.write.indexes(), before.as_ref().map(|row| &row.key));
         let claim = |index, key| Claim { edit: 0, index, key, is_new: true };
-        let mut claims = Vec::from_iter(layout.write.key_of(doc.as_doc()).map(|key| claim(None, key)));
+        let mut claims = Vec::from_iter(meta.write.key_of(doc.as_doc()).map(|key| claim(None, key)));
         for index in indexes.iter().filter(|index| index.spec.unique && index.storage == Storage::Entries) {
             let entries = index.entries(doc.as_doc()).unwrap_or_default();
             claims.extend(entries.into_iter().map(|key| claim(Some(index.name.clone()), key)));
         }
         let mut taken = Vec::new();
-        for claim in claims.iter().take(Action::MOST) {
-            let table = if claim.index.is_some() { &layout.tables.side } else { &layout.tables.main };
+        for claim in claims.iter().take(Action::MAX_TRANSACT_ITEMS) {
+            let table = if claim.index.is_some() { &meta.tables.side } else { &meta.tables.main };
             let found = dynamo.get(table, &claim.key, Consistency::Strong).await.map_err(from_target)?;
             let is_anothers = |item: &Item| claim.holder(Some(item)).as_ref() != own_key;
             taken.extend(found.filter(is_anothers).map(|item| (claim, item)));
@@ -79,15 +78,15 @@ impl Claim {
 
 /// The index that a claim stands for, unless it is the one on `_id`, and the document's values in it.
 fn violated<'l, 'd>(
-    layout: &'l Layout,
+    meta: &'l CollectionMeta,
     doc: Doc<'d>,
     claim: &Claim,
     found: Option<&Item>,
 ) -> (Option<&'l Index>, Vec<Value<'d>>) {
-    let (mut indexes, id) = (layout.write.indexes().iter(), doc.get("_id").unwrap_or(Value::NULL));
+    let (mut indexes, id) = (meta.write.indexes().iter(), doc.get("_id").unwrap_or(Value::NULL));
     let has_same_id = |item: &Item| {
         let holder = codec::decode(item).ok().and_then(|bson| DocBuf::parse(bson).ok()).unwrap_or_default();
-        holder.get("_id").is_some_and(|other| order::compare(id, other, layout.write.collation()).is_eq())
+        holder.get("_id").is_some_and(|other| order::compare(id, other, meta.write.collation()).is_eq())
     };
     let violated = match &claim.index {
         Some(name) => indexes

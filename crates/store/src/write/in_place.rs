@@ -13,9 +13,9 @@ use futures::FutureExt;
 use super::commit::new_write_id;
 use super::late::unmended;
 use super::modify::{Job, Modified};
-use super::recent::Seen;
+use super::shape_cache::Seen;
 use crate::Result;
-use crate::directory::{Covered, Layout, Permit};
+use crate::catalog_cache::{CollectionMeta, Covered, Permit};
 use crate::error::{from_target, in_doubt};
 use crate::read::{Reader, Row};
 
@@ -41,20 +41,20 @@ struct Attempt<'a> {
 impl Job {
     pub async fn in_place(&self) -> Result<InPlace> {
         let (collection, store) = (&self.selection.collection, &self.selection.collection.store.0);
-        if collection.transaction.is_some() || store.caution.is_raised() || self.has_hint {
+        if collection.transaction.is_some() || store.force_transactions.is_raised() || self.has_hint {
             return Ok(InPlace::Unsuited);
         }
-        let Some(permit) = store.directory.writable(&collection.namespace, false).await? else {
+        let Some(permit) = store.catalog_cache.writable(&collection.namespace, false).await? else {
             return Ok(InPlace::Unsuited);
         };
-        let Some((attempt, action)) = self.prepare(permit.layout()) else { return Ok(InPlace::Unsuited) };
+        let Some((attempt, action)) = self.prepare(permit.meta()) else { return Ok(InPlace::Unsuited) };
         let (key, id) = (attempt.key.clone(), attempt.id.clone());
         match Permit::cover(&[&permit], attempt.send(action)).await? {
             Covered::InTime(outcome) => outcome,
             Covered::Withheld => Ok(InPlace::Unsuited),
             // It did not read what it replaced, so it cannot be undone.
             Covered::Late(outcome) => {
-                match collection.store.mend(permit.layout(), Some(&key), None, &id).boxed().await {
+                match collection.store.mend(permit.meta(), Some(&key), None, &id).boxed().await {
                     Ok(None) => outcome,
                     Ok(Some(cause)) | Err(cause) => Err(unmended(&cause)),
                 }
@@ -62,35 +62,34 @@ impl Job {
         }
     }
 
-    fn prepare(&self, layout: &Arc<Layout>) -> Option<(Attempt<'_>, Action)> {
-        let (selection, table) = (&self.selection, &layout.write);
+    fn prepare(&self, meta: &Arc<CollectionMeta>) -> Option<(Attempt<'_>, Action)> {
+        let (selection, table) = (&self.selection, &meta.write);
         let (store, collation) = (&selection.collection.store.0, &selection.scope.collation);
         let route = table.route(&selection.operation);
         let method = table.write_method(&selection.operation, &route)?;
         let access = route.accesses.first()?;
         let Method::Get(keys) = &access.method else { return None };
         let (key, id) = (keys.first()?.clone(), new_write_id());
-        let seen = store.recent.like(layout, &key);
+        let seen = store.shape_cache.like(meta, &key);
         let specimen = seen.as_ref().map(|seen| seen.doc.as_doc());
 
         let (action, updated) = match (method, &self.update) {
             (WriteMethod::DeleteInPlace, _) => {
-                let condition = layout.unless_expired(table.matches_in_place(access, collation, specimen)?);
-                (Action::delete(&layout.tables.main, key.clone(), condition).returning_old(), None)
+                let condition = meta.unless_expired(table.matches_in_place(access, collation, specimen)?);
+                (Action::delete(&meta.tables.main, key.clone(), condition).returning_old(), None)
             }
-            (WriteMethod::UpdateInPlace, Some((update, operators))) if !layout.has_validator() => {
+            (WriteMethod::UpdateInPlace, Some((update, operators))) if !meta.has_validator() => {
                 let updated = update.apply(specimen?, &selection.criteria.matcher).ok()?;
                 let (operators, versions) =
                     (operators.as_value().as_document()?, (specimen?, updated.as_doc()));
                 let expression = table.update_in_place(access, collation, operators, versions, &id)?;
-                let action =
-                    Action::update(&layout.tables.main, key.clone(), layout.unless_expired(expression));
+                let action = Action::update(&meta.tables.main, key.clone(), meta.unless_expired(expression));
                 (if self.returns.is_some() { action.returning_old() } else { action }, Some(updated))
             }
             _ => return None,
         };
         Some((
-            Attempt { job: self, reader: Reader::consistent(&store.dynamo, layout), key, id, seen, updated },
+            Attempt { job: self, reader: Reader::consistent(&store.dynamo, meta), key, id, seen, updated },
             action,
         ))
     }
@@ -105,7 +104,7 @@ impl Attempt<'_> {
                 self.reader.row(refusals.remove(0).found).await.map(InPlace::Found)
             }
             Ok(Outcome::Unknown { cause, has_ended }) => {
-                store.caution.raise();
+                store.force_transactions.raise();
                 Box::pin(self.recover(&cause, has_ended)).await
             }
             // The item has outgrown its limit, or a map on the path is stored as bytes.
@@ -127,7 +126,7 @@ impl Attempt<'_> {
                 row = self.reader.complete(row).await?.ok_or_else(|| in_doubt("its parts are missing"))?;
             }
             let removals: Vec<_> =
-                parts.keys().map(|key| Write::delete(&self.reader.layout.tables.side, key)).collect();
+                parts.keys().map(|key| Write::delete(&self.reader.meta.tables.side, key)).collect();
             if let Err(error) = self.reader.dynamo.write_all(&removals).await {
                 tracing::warn!("a delete left unused items in the side table: {error}");
             }
@@ -140,7 +139,7 @@ impl Attempt<'_> {
     /// The request had no revision to guard it, so it is repeated only if it has surely come to nothing.
     async fn recover(self, cause: &str, has_ended: bool) -> Result<InPlace> {
         let item =
-            self.reader.dynamo.get(&self.reader.layout.tables.main, &self.key, Consistency::Strong).await;
+            self.reader.dynamo.get(&self.reader.meta.tables.main, &self.key, Consistency::Strong).await;
         let Some(row) = self.reader.row(item.map_err(from_target)?).await? else {
             return Err(in_doubt(cause));
         };
@@ -170,6 +169,6 @@ impl Attempt<'_> {
 
     fn note(&self, doc: DocBuf, before: &Revision, is_exact: bool) {
         let seen = Seen { key: self.key.clone(), doc, revision: before.followed_by(&self.id), is_exact };
-        self.job.selection.collection.store.0.recent.note(&self.reader.layout, seen);
+        self.job.selection.collection.store.0.shape_cache.note(&self.reader.meta, seen);
     }
 }

@@ -11,8 +11,8 @@ use futures::{StreamExt, stream};
 
 use super::commit::{Commit, Edit};
 use super::send::Sent;
-use super::{WRITES_AT_ONCE, new_id};
-use crate::directory::Layout;
+use super::{WRITE_CONCURRENCY, new_id};
+use crate::catalog_cache::CollectionMeta;
 use crate::read::plain_scope;
 use crate::{Activity, Collection, Inserted, Result};
 
@@ -33,13 +33,13 @@ impl Collection {
         let docs: Vec<_> = docs.into_iter().map(|doc| self.prepare(doc.as_doc())).collect();
         let creates = docs.iter().take(if ordered { 1 } else { usize::MAX }).any(Result::is_ok);
         let creates = creates && self.transaction.is_none();
-        let permit = self.store.0.directory.writable(&self.namespace, creates).await?;
-        let layout = permit
-            .map(|permit| permit.layout().clone())
+        let permit = self.store.0.catalog_cache.writable(&self.namespace, creates).await?;
+        let meta = permit
+            .map(|permit| permit.meta().clone())
             .filter(|_| docs.len() > 1 && self.transaction.is_none());
-        let mut outcomes = match layout {
-            Some(layout) if !ordered => self.insert_in_any_order(&layout, &docs).await,
-            layout => self.insert_in_order(layout.as_deref(), &docs, ordered).await,
+        let mut outcomes = match meta {
+            Some(meta) if !ordered => self.insert_in_any_order(&meta, &docs).await,
+            meta => self.insert_in_order(meta.as_deref(), &docs, ordered).await,
         };
         outcomes.sort_by_key(|(position, _)| *position);
         let count = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).count() as u64;
@@ -61,14 +61,14 @@ impl Collection {
 
     async fn insert_in_order(
         &self,
-        layout: Option<&Layout>,
+        meta: Option<&CollectionMeta>,
         docs: &[Result<DocBuf>],
         stops: bool,
     ) -> Vec<(usize, Result<()>)> {
         let mut outcomes = Vec::with_capacity(docs.len());
         while outcomes.len() < docs.len() {
             let (start, rest) = (outcomes.len(), &docs[outcomes.len()..]);
-            let pack = layout.map(|layout| pack(layout, rest)).unwrap_or_default();
+            let pack = meta.map(|meta| pack(meta, rest)).unwrap_or_default();
             match self.insert_together(&pack).await {
                 Ok(true) => outcomes.extend((start..start + pack.len()).map(|position| (position, Ok(())))),
                 Ok(false) => {
@@ -95,11 +95,11 @@ impl Collection {
         if docs.len() < 2 {
             return Ok(false);
         }
-        let Some(permit) = self.store.0.directory.writable(&self.namespace, true).await? else {
+        let Some(permit) = self.store.0.catalog_cache.writable(&self.namespace, true).await? else {
             return Ok(false);
         };
         let edits: Result<Vec<Edit>> =
-            docs.iter().map(|doc| self.edit(permit.layout(), None, Some(doc))).collect();
+            docs.iter().map(|doc| self.edit(permit.meta(), None, Some(doc))).collect();
         let Ok((commit, edits)) = edits.and_then(|edits| Ok((Commit::new(&edits)?, edits))) else {
             return Ok(false);
         };
@@ -108,7 +108,7 @@ impl Collection {
 
     async fn insert_in_any_order(
         &self,
-        layout: &Layout,
+        meta: &CollectionMeta,
         docs: &[Result<DocBuf>],
     ) -> Vec<(usize, Result<()>)> {
         // Once DynamoDB is out of reach, the rest need not each wait to find that out.
@@ -132,8 +132,8 @@ impl Collection {
         };
         let mut outcomes = Vec::with_capacity(docs.len());
         while outcomes.len() < docs.len() {
-            let (free, contested) = next_round(layout, docs, outcomes.len());
-            let at_once = stream::iter(free).map(&insert).buffer_unordered(WRITES_AT_ONCE);
+            let (free, contested) = next_round(meta, docs, outcomes.len());
+            let at_once = stream::iter(free).map(&insert).buffer_unordered(WRITE_CONCURRENCY);
             outcomes.extend(at_once.collect::<Vec<_>>().await);
             for position in contested {
                 outcomes.push(insert(position).await);
@@ -158,11 +158,10 @@ impl Collection {
 /// The positions that may be written at once, and those that must follow in turn: of documents that share
 /// a unique value, the first has to win. One whose values cannot be told ends the round, since it may be
 /// refused as a duplicate of an earlier document, but not of a later one.
-fn next_round(layout: &Layout, docs: &[Result<DocBuf>], start: usize) -> (Vec<usize>, Vec<usize>) {
+fn next_round(meta: &CollectionMeta, docs: &[Result<DocBuf>], start: usize) -> (Vec<usize>, Vec<usize>) {
     let (mut claimed, mut free, mut contested) = (HashSet::new(), Vec::new(), Vec::new());
     for (position, doc) in docs.iter().enumerate().skip(start) {
-        let Ok(claims) = doc.as_ref().map_or(Ok(Vec::new()), |doc| layout.write.claims(doc.as_bytes()))
-        else {
+        let Ok(claims) = doc.as_ref().map_or(Ok(Vec::new()), |doc| meta.write.claims(doc.as_bytes())) else {
             contested.push(position);
             break;
         };
@@ -176,14 +175,14 @@ fn next_round(layout: &Layout, docs: &[Result<DocBuf>], start: usize) -> (Vec<us
 
 /// The first documents, as many as one transaction takes. One that has entries needs a transaction
 /// anyway, so sharing it costs no more capacity.
-fn pack<'d>(layout: &Layout, docs: &'d [Result<DocBuf>]) -> Vec<&'d DocBuf> {
+fn pack<'d>(meta: &CollectionMeta, docs: &'d [Result<DocBuf>]) -> Vec<&'d DocBuf> {
     let (mut actions, mut bytes) = (0, 0);
     let fits = |doc: &&DocBuf| {
-        let indexes = layout.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
+        let indexes = meta.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
         let entries: usize =
             indexes.map(|index| index.entries(doc.as_doc()).map_or(0, |keys| keys.len())).sum();
         (actions, bytes) = (actions + 1 + entries, bytes + doc.as_bytes().len());
-        entries > 0 && actions <= Action::MOST && bytes <= PACK_BYTES
+        entries > 0 && actions <= Action::MAX_TRANSACT_ITEMS && bytes <= PACK_BYTES
     };
     docs.iter().map_while(|doc| doc.as_ref().ok()).take_while(fits).collect()
 }

@@ -15,7 +15,7 @@ use super::commit::{Commit, Edit};
 use super::duplicate::Duplicate;
 use super::send::Sent;
 use crate::build::Stop;
-use crate::directory::{Covered, Layout, Permit};
+use crate::catalog_cache::{CollectionMeta, Covered, Permit};
 use crate::error::{from_target, in_doubt, unstorable};
 use crate::read::{Reader, Row};
 use crate::scrub::{Purpose, Scrubber};
@@ -49,7 +49,7 @@ impl Store {
         let mend = async {
             for edit in edits {
                 let key = key_after(edit)?;
-                if let Some(unfit) = self.mend(&edit.layout, key.as_ref(), edit.before.as_ref(), id).await? {
+                if let Some(unfit) = self.mend(&edit.meta, key.as_ref(), edit.before.as_ref(), id).await? {
                     return self.undo(edits, id).await.map(|()| Some(unfit));
                 }
             }
@@ -62,21 +62,21 @@ impl Store {
     /// them. Gives the reason if an index cannot hold the item.
     pub(super) async fn mend(
         &self,
-        old: &Layout,
+        old: &CollectionMeta,
         key: Option<&ItemKey>,
         before: Option<&Row>,
         id: &WriteId,
     ) -> Result<Option<Error>> {
         loop {
-            let Some(layout) = self.successor_of(old).await? else {
+            let Some(meta) = self.successor_of(old).await? else {
                 return self.remove_own(old, key, id).await.map(|()| None);
             };
-            let scrubber = Scrubber::new(&self.0.directory, &layout, Purpose::Mend);
+            let scrubber = Scrubber::new(&self.0.catalog_cache, &meta, Purpose::Mend);
             let scrub = async {
                 if let Some(key) = key {
                     scrubber.scrub_item(key).await?;
                 }
-                scrubber.scrub_entries(before.map(|row| entries_of(&layout, row)).unwrap_or_default()).await
+                scrubber.scrub_entries(before.map(|row| entries_of(&meta, row)).unwrap_or_default()).await
             };
             match scrub.await {
                 Ok(()) => return Ok(None),
@@ -88,15 +88,15 @@ impl Store {
     }
 
     /// The collection that has these tables now, under whatever name. `None` if it was dropped.
-    async fn successor_of(&self, old: &Layout) -> Result<Option<Arc<Layout>>> {
-        let snapshot = self.0.directory.trusted_snapshot().await?;
+    async fn successor_of(&self, old: &CollectionMeta) -> Result<Option<Arc<CollectionMeta>>> {
+        let snapshot = self.0.catalog_cache.trusted_snapshot().await?;
         let has_tables =
-            |layout: &&Arc<Layout>| layout.tables.main == old.tables.main && layout.definition.exists();
-        Ok(snapshot.layouts().find(has_tables).cloned())
+            |meta: &&Arc<CollectionMeta>| meta.tables.main == old.tables.main && meta.definition.exists();
+        Ok(snapshot.metas().find(has_tables).cloned())
     }
 
     /// The write came before the drop, as far as its client can tell, so it must not outlive it.
-    async fn remove_own(&self, old: &Layout, key: Option<&ItemKey>, id: &WriteId) -> Result<()> {
+    async fn remove_own(&self, old: &CollectionMeta, key: Option<&ItemKey>, id: &WriteId) -> Result<()> {
         let (dynamo, Some(key)) = (&self.0.dynamo, key) else { return Ok(()) };
         let item = dynamo.get(&old.tables.main, key, Consistency::Strong).await.map_err(from_target)?;
         if let Some(revision) = item.as_ref().map(Revision::of).filter(|revision| revision.ends_with(id)) {
@@ -111,15 +111,15 @@ impl Store {
         let changed = || in_doubt("the document has changed again");
         let (mut permits, mut reversed) = (Vec::new(), Vec::new());
         for edit in edits {
-            let layout = self.successor_of(&edit.layout).await?.ok_or_else(changed)?;
-            permits.push(self.0.directory.permit_for(&layout).await?.ok_or_else(changed)?);
+            let meta = self.successor_of(&edit.meta).await?.ok_or_else(changed)?;
+            permits.push(self.0.catalog_cache.permit_for(&meta).await?.ok_or_else(changed)?);
             let mut written = None;
             if let Some(key) = key_after(edit)? {
-                let row = Reader::consistent(&self.0.dynamo, &layout).get(&key).await?;
+                let row = Reader::consistent(&self.0.dynamo, &meta).get(&key).await?;
                 written = Some(row.filter(|row| row.revision.ends_with(id)).ok_or_else(changed)?);
             }
             reversed.push(Edit {
-                layout,
+                meta,
                 before: written,
                 after: edit.before.as_ref().map(|row| row.doc.clone()),
             });
@@ -138,12 +138,12 @@ pub(super) fn unmended(cause: &Error) -> Error {
 }
 
 fn key_after(edit: &Edit) -> Result<Option<ItemKey>> {
-    edit.after.as_ref().map(|doc| edit.layout.write.key_of(doc.as_doc())).transpose().map_err(unstorable)
+    edit.after.as_ref().map(|doc| edit.meta.write.key_of(doc.as_doc())).transpose().map_err(unstorable)
 }
 
 /// Each with its owner.
-fn entries_of(layout: &Layout, row: &Row) -> Vec<(ItemKey, ItemKey)> {
-    let indexes = layout.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
+fn entries_of(meta: &CollectionMeta, row: &Row) -> Vec<(ItemKey, ItemKey)> {
+    let indexes = meta.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
     let entries = indexes.flat_map(|index| index.entries(row.doc.as_doc()).unwrap_or_default());
     entries.map(|entry| (entry, row.key.clone())).collect()
 }

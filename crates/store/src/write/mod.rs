@@ -5,14 +5,14 @@
 //! `late` mends a write that outlasted the store's lease.
 
 mod commit;
+mod contention;
 mod duplicate;
 mod in_place;
 mod insert;
 mod late;
 mod modify;
-mod recent;
-mod rivals;
 mod send;
+mod shape_cache;
 
 use std::sync::Arc;
 
@@ -20,18 +20,18 @@ use dynaport_mql::Code;
 use dynaport_mql::raw::DocBuf;
 
 pub(crate) use commit::{Commit, Edit, Guard};
+pub(crate) use contention::ContentionLocks;
 pub(crate) use duplicate::Duplicate;
-pub(crate) use recent::Recent;
-use recent::Seen;
-pub(crate) use rivals::Rivals;
-pub(crate) use send::{Caution, Sent};
+pub(crate) use send::{ForceTransactions, Sent};
+use shape_cache::Seen;
+pub(crate) use shape_cache::ShapeCache;
 
-use crate::directory::Layout;
+use crate::catalog_cache::CollectionMeta;
 use crate::read::Row;
 use crate::{Collection, Result};
 
 /// How many documents of one command are written side by side.
-pub(crate) const WRITES_AT_ONCE: usize = 32;
+pub(crate) const WRITE_CONCURRENCY: usize = 32;
 
 impl Collection {
     /// Takes one document from one state to another, or has the transaction do so when it commits.
@@ -50,13 +50,13 @@ impl Collection {
             store.announce_move(&self.namespace, before, after.as_doc()).await?;
         }
         if let Some(transaction) = &self.transaction {
-            let layout = Box::pin(transaction.layout_for_write(&self.namespace, before.is_none())).await?;
-            return Box::pin(transaction.stage(self.edit(&layout, before, after)?)).await.map(Some);
+            let meta = Box::pin(transaction.layout_for_write(&self.namespace, before.is_none())).await?;
+            return Box::pin(transaction.stage(self.edit(&meta, before, after)?)).await.map(Some);
         }
-        let Some(permit) = store.0.directory.writable(&self.namespace, before.is_none()).await? else {
+        let Some(permit) = store.0.catalog_cache.writable(&self.namespace, before.is_none()).await? else {
             return Ok(Some(Sent::Outdated(None)));
         };
-        let edits = [self.edit(permit.layout(), before, after)?];
+        let edits = [self.edit(permit.meta(), before, after)?];
         let commit = match Commit::new(&edits) {
             Err(error) if error.code == Code::CannotIndexParallelArrays => {
                 let duplicate = Box::pin(Duplicate::before_parallel_arrays(&store.0.dynamo, &edits)).await?;
@@ -66,23 +66,23 @@ impl Collection {
         };
         let revision = commit.new_parts.is_empty().then(|| commit.revision_after(&edits[0]));
         let sent = store.commit(&[&permit], &edits, commit).await?;
-        if let (Some(Sent::Applied), Some(revision), [Edit { layout, after: Some(doc), .. }]) =
+        if let (Some(Sent::Applied), Some(revision), [Edit { meta, after: Some(doc), .. }]) =
             (&sent, revision, edits)
-            && let Ok(key) = layout.write.key_of(doc.as_doc())
+            && let Ok(key) = meta.write.key_of(doc.as_doc())
         {
-            store.0.recent.note(&layout, Seen { key, doc, revision, is_exact: true });
+            store.0.shape_cache.note(&meta, Seen { key, doc, revision, is_exact: true });
         }
         Ok(sent)
     }
 
-    fn edit(&self, layout: &Arc<Layout>, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Edit> {
+    fn edit(&self, meta: &Arc<CollectionMeta>, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Edit> {
         if let Some(after) = after.filter(|_| self.validates) {
-            layout.validate(before.map(|row| row.doc.as_doc()), after.as_doc())?;
+            meta.validate(before.map(|row| row.doc.as_doc()), after.as_doc())?;
         }
         if let Some(after) = after {
-            layout.write.indexes().iter().try_for_each(|index| index.spec.check_positions(after.as_doc()))?;
+            meta.write.indexes().iter().try_for_each(|index| index.spec.check_positions(after.as_doc()))?;
         }
-        Ok(Edit { layout: layout.clone(), before: before.cloned(), after: after.cloned() })
+        Ok(Edit { meta: meta.clone(), before: before.cloned(), after: after.cloned() })
     }
 }
 

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::in_place::InPlace;
 use super::send::Sent;
-use super::{WRITES_AT_ONCE, new_id};
+use super::{WRITE_CONCURRENCY, new_id};
 use crate::read::{Reader, Row, Selection};
 use crate::{Collection, Found, Modification, Query, Result, Return, Updated};
 
@@ -129,9 +129,9 @@ impl Collection {
         returns: Option<Return>,
     ) -> Result<Job> {
         // A collection that takes no writes says so even if nothing matches.
-        let permit = self.store.0.directory.writable(&self.namespace, false).await?;
-        let layout = self.planned_layout().or(permit.map(|permit| permit.layout().clone()));
-        let scope = self.scope_for(query, layout.as_deref())?;
+        let permit = self.store.0.catalog_cache.writable(&self.namespace, false).await?;
+        let meta = self.planned_layout().or(permit.map(|permit| permit.meta().clone()));
+        let scope = self.scope_for(query, meta.as_deref())?;
         // MongoDB reports a fault in the update before one in the filter or the hint.
         let parse = |given: &Modification| {
             let filters = given.array_filters.as_ref().map(DocBuf::as_doc);
@@ -144,7 +144,7 @@ impl Collection {
             let message = "multi update is not supported for replacement-style update";
             return Err(crate::Error::new(crate::Code::FailedToParse, message));
         }
-        let selection = Selection::in_scope(self, layout, query, scope, |operation| {
+        let selection = Selection::in_scope(self, meta, query, scope, |operation| {
             operation.verb = match (returns, modification) {
                 (Some(_), _) => Verb::FindAndModify,
                 (None, Some(_)) => Verb::Update,
@@ -200,7 +200,7 @@ impl Job {
             // The winner may have left a match behind where this pass had already been.
             let Some(lost) = lost else { return Ok(None) };
             if turn.is_none() && !self.selection.sort.is_empty() {
-                turn = Some(self.selection.collection.store.0.rivals.turn_after_losing(&lost).await);
+                turn = Some(self.selection.collection.store.0.contention.turn_after_losing(&lost).await);
             }
         }
     }
@@ -211,11 +211,11 @@ impl Job {
             updated.matched += u64::from(modified.is_some());
             updated.modified += u64::from(modified.is_some_and(|modified| modified.is_changed));
         };
-        let Some(layout) = &self.selection.layout else {
+        let Some(meta) = &self.selection.meta else {
             // A transaction has to know that it found the collection absent.
             return self.modify_first().await.map(|_| Updated::default());
         };
-        let (table, operation) = (&layout.write, &self.selection.operation);
+        let (table, operation) = (&meta.write, &self.selection.operation);
         if table
             .route(operation)
             .accesses
@@ -243,7 +243,7 @@ impl Job {
         let writes = changes.map(|change| self.carry_out(change, began)).buffered(if is_serial {
             1
         } else {
-            WRITES_AT_ONCE
+            WRITE_CONCURRENCY
         });
         writes.map_ok(tally).try_collect::<()>().await?;
         Ok(updated)
@@ -270,8 +270,8 @@ impl Job {
     /// Changes one document, however often others get there first. `None` if they make it no longer the one.
     async fn rewrite(&self, mut row: Row, mut after: Option<DocBuf>) -> Result<Option<Modified>> {
         let Selection { collection, criteria, sort, .. } = &self.selection;
-        let Some(layout) = &self.selection.layout else { return Ok(None) };
-        let reader = Reader::consistent(&collection.store.0.dynamo, layout);
+        let Some(meta) = &self.selection.meta else { return Ok(None) };
+        let reader = Reader::consistent(&collection.store.0.dynamo, meta);
         let mut losses = 0;
         loop {
             let is_changed = after.as_ref() != Some(&row.doc);
@@ -314,14 +314,14 @@ impl Job {
             };
             if collection.transaction.is_some() {
                 // The holder may be one that the transaction has changed, so only its own view can tell.
-                let is_new = self.selection.layout.is_none();
+                let is_new = self.selection.meta.is_none();
                 let may_match = is_new || self.selection.rows().await?.try_next().await?.is_some();
                 return if may_match { Ok(None) } else { Err(duplicate.error) };
             }
-            let permit = collection.store.0.directory.writable(&collection.namespace, false).await?;
-            let layout = permit.map(|permit| permit.layout().clone());
-            let Some((layout, holder)) = layout.zip(duplicate.holder) else { return Err(duplicate.error) };
-            match Reader::consistent(&collection.store.0.dynamo, &layout).get(&holder).await? {
+            let permit = collection.store.0.catalog_cache.writable(&collection.namespace, false).await?;
+            let meta = permit.map(|permit| permit.meta().clone());
+            let Some((meta, holder)) = meta.zip(duplicate.holder) else { return Err(duplicate.error) };
+            match Reader::consistent(&collection.store.0.dynamo, &meta).get(&holder).await? {
                 Some(row) if self.selection.criteria.admit(row.doc.as_doc())? => return Ok(None),
                 // Deleted since, so the value may be free. If it is not, the entry is stale.
                 None if absent.replace(holder.clone()) != Some(holder) => {}

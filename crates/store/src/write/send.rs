@@ -27,9 +27,9 @@ pub(crate) enum Sent {
 /// A lone write has no request token, so after a lost reply its outcome cannot always be told. Losses
 /// come in spells: after one, the next writes go as transactions, which cost double and leave no doubt.
 #[derive(Default)]
-pub(crate) struct Caution(AtomicU32);
+pub(crate) struct ForceTransactions(AtomicU32);
 
-impl Caution {
+impl ForceTransactions {
     const WRITES: u32 = 200;
 
     pub fn raise(&self) {
@@ -71,7 +71,7 @@ impl Store {
     async fn send_actions(&self, edits: &[Edit], commit: &mut Commit) -> Result<Sent> {
         let dynamo = &self.0.dynamo;
         loop {
-            let outcome = match commit.needs_token || self.0.caution.spend() {
+            let outcome = match commit.needs_token || self.0.force_transactions.spend() {
                 true if commit.needs_token => dynamo.transact_or_conflict(&commit.actions).await,
                 true => dynamo.transact(&commit.actions).await,
                 false => dynamo.apply(&commit.actions).await,
@@ -112,7 +112,7 @@ impl Store {
     pub(crate) async fn reclaim(&self, edits: &[Edit], taken: &[(&Claim, Option<&Item>)]) -> Result<bool> {
         let mut has_freed = false;
         for (claim, found) in taken {
-            let scrubber = Scrubber::new(&self.0.directory, &edits[claim.edit].layout, Purpose::Reclaim);
+            let scrubber = Scrubber::new(&self.0.catalog_cache, &edits[claim.edit].meta, Purpose::Reclaim);
             let Some(found) = found else { continue };
             match scrubber.reclaim(found, claim.index.is_some()).boxed().await {
                 Ok(is_free) => has_freed |= is_free,
@@ -131,7 +131,7 @@ impl Store {
         cause: &str,
         has_ended: bool,
     ) -> Result<Outcome> {
-        self.0.caution.raise();
+        self.0.force_transactions.raise();
         let (dynamo, edit) = (&self.0.dynamo, &edits[0]);
         let found = match (&edit.before, &edit.after) {
             // The revision lets only one of two sendings through.
@@ -141,12 +141,12 @@ impl Store {
             },
             (None, after) => {
                 let key = edit
-                    .layout
+                    .meta
                     .write
                     .key_of(after.as_ref().expect("an insert").as_doc())
                     .map_err(unstorable)?;
                 match dynamo
-                    .get(&edit.layout.tables.main, &key, Consistency::Strong)
+                    .get(&edit.meta.tables.main, &key, Consistency::Strong)
                     .await
                     .map_err(from_target)?
                 {
@@ -172,7 +172,7 @@ impl Store {
             };
             return dynamo.write_all(&Vec::from_iter(commit.new_parts.iter().map(removal))).await;
         }
-        for removals in commit.leftovers.chunks(Action::MOST - 1) {
+        for removals in commit.leftovers.chunks(Action::MAX_TRANSACT_ITEMS - 1) {
             // If the document has been written again, it may have some of these entries back.
             dynamo.transact(&[commit.leftover_guard.as_slice(), removals].concat()).await?;
         }

@@ -4,7 +4,7 @@ use dynaport_mql::raw::{Doc, Kind, Value};
 use dynaport_mql::{Sort, SortKey, Verb, json};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use super::question::Question;
+use super::question::ReplayedRead;
 
 /// Past this many documents only the digests and the count are compared.
 const KEPT: usize = 1000;
@@ -21,7 +21,7 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub fn add(&mut self, question: &Question, order: Option<&Sort>, doc: Doc<'_>) {
+    pub fn add(&mut self, question: &ReplayedRead, order: Option<&Sort>, doc: Doc<'_>) {
         match question.verb {
             Verb::Count => {
                 // One server may count in 32 bits and the other in 64.

@@ -11,7 +11,7 @@ use std::fmt;
 use std::time::Duration;
 
 use dynaport_mongo::Source;
-use dynaport_mongo::workload::{self, Declined, Respondent};
+use dynaport_mongo::workload::{self, Declined, ReplayClient};
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{Collation, Namespace, json};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,11 +20,11 @@ use serde::Serialize;
 use crate::journal::Journal;
 use crate::{Context, Error, Findings};
 use answer::Answer;
-use question::Question;
+use question::ReplayedRead;
 
 const FILE: &str = "answers.jsonl";
 const READS_OF_A_SHAPE: usize = 100;
-const MOST_BYTES: usize = 64 * 1024 * 1024;
+const MAX_BYTES: usize = 64 * 1024 * 1024;
 const AT_ONCE: usize = 8;
 /// A source that takes writes is ahead of the target for a moment, so a difference has to last.
 const RECHECKS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
@@ -63,10 +63,10 @@ impl Verdict {
     }
 }
 
-struct Examiner<'a> {
+struct Replayer<'a> {
     source: &'a Source,
     /// The source, and then the gateway.
-    respondents: [Respondent; 2],
+    replay_clients: [ReplayClient; 2],
 }
 
 /// `uris` are those of `source` and of a gateway on the target.
@@ -80,14 +80,14 @@ pub async fn verify_answers(
     if questions.is_empty() {
         context.observer.warn("the workload has no reads of the source's collections, so none was replayed");
     }
-    let respondents = [Respondent::connect(uris[0]).await?, Respondent::connect(uris[1]).await?];
-    let examiner = Examiner { source, respondents };
+    let replay_clients = [ReplayClient::connect(uris[0]).await?, ReplayClient::connect(uris[1]).await?];
+    let replayer = Replayer { source, replay_clients };
     let mut answers = Answers { shapes, ..Answers::default() };
     let mut journal = Journal::replacing(context.out.join(FILE))?;
 
     context.observer.begin("replaying", Some(questions.len() as u64), 0);
-    let mut verdicts = stream::iter(questions).map(|question| examiner.settle(question)).buffered(AT_ONCE);
-    while let Some((Question { namespace, shape, command, .. }, verdict)) = verdicts.try_next().await? {
+    let mut verdicts = stream::iter(questions).map(|question| replayer.settle(question)).buffered(AT_ONCE);
+    while let Some((ReplayedRead { namespace, shape, command, .. }, verdict)) = verdicts.try_next().await? {
         context.observer.advance(1);
         answers.replayed += u64::from(!matches!(verdict, Verdict::Skipped));
         match verdict {
@@ -107,12 +107,12 @@ pub async fn verify_answers(
 }
 
 /// The first distinct reads of each shape, and the number of shapes.
-async fn sample(source: &Source, workloads: &[String]) -> Result<(Vec<Question>, usize), Error> {
+async fn sample(source: &Source, workloads: &[String]) -> Result<(Vec<ReplayedRead>, usize), Error> {
     let known = HashSet::<_>::from_iter(source.collections().iter().map(|collection| &collection.namespace));
     let (mut questions, mut asked, mut bytes) = (Vec::new(), BTreeMap::<String, HashSet<Vec<u8>>>::new(), 0);
     workload::read(workloads, &mut |_, observed| {
-        let is_wanted = bytes < MOST_BYTES && known.contains(&observed.namespace);
-        let Some(question) = is_wanted.then(|| Question::of(observed)).flatten() else { return };
+        let is_wanted = bytes < MAX_BYTES && known.contains(&observed.namespace);
+        let Some(question) = is_wanted.then(|| ReplayedRead::of(observed)).flatten() else { return };
         let alike = asked.entry(question.shape.clone()).or_default();
         if alike.len() < READS_OF_A_SHAPE && alike.insert(question.command.as_bytes().into()) {
             bytes += question.command.as_bytes().len();
@@ -123,8 +123,8 @@ async fn sample(source: &Source, workloads: &[String]) -> Result<(Vec<Question>,
     Ok((questions, asked.len()))
 }
 
-impl Examiner<'_> {
-    async fn settle(&self, question: Question) -> Result<(Question, Verdict), Error> {
+impl Replayer<'_> {
+    async fn settle(&self, question: ReplayedRead) -> Result<(ReplayedRead, Verdict), Error> {
         let mut verdict = self.judge(&question).await?;
         for pause in RECHECKS {
             if let Verdict::Differs(_) = verdict {
@@ -135,9 +135,9 @@ impl Examiner<'_> {
         Ok((question, verdict))
     }
 
-    async fn judge(&self, question: &Question) -> Result<Verdict, Error> {
+    async fn judge(&self, question: &ReplayedRead) -> Result<Verdict, Error> {
         if question.tails {
-            let [_, gateway] = &self.respondents;
+            let [_, gateway] = &self.replay_clients;
             let opened = gateway.open(&question.namespace.database, question.command.as_doc()).await?;
             return Ok(opened.map_or_else(Verdict::refused, |()| Verdict::Skipped));
         }
@@ -169,15 +169,16 @@ impl Examiner<'_> {
         Ok(if is_open { Verdict::Unordered } else { Verdict::Differs(expected.departure_of(&found)) })
     }
 
-    async fn ask_both(&self, question: &Question, command: &DocBuf) -> Result<(Reply, Reply), Error> {
+    async fn ask_both(&self, question: &ReplayedRead, command: &DocBuf) -> Result<(Reply, Reply), Error> {
         let order = question.order(&self.collation_of(&question.namespace));
-        let ask = async |respondent: &Respondent| {
+        let ask = async |replay_client: &ReplayClient| {
             let mut answer = Answer::default();
             let mut visit = |doc: Doc<'_>| answer.add(question, order.as_ref(), doc);
-            let outcome = respondent.ask(&question.namespace.database, command.as_doc(), &mut visit).await?;
+            let outcome =
+                replay_client.ask(&question.namespace.database, command.as_doc(), &mut visit).await?;
             Ok::<_, Error>(outcome.map(|()| answer))
         };
-        futures::try_join!(ask(&self.respondents[0]), ask(&self.respondents[1]))
+        futures::try_join!(ask(&self.replay_clients[0]), ask(&self.replay_clients[1]))
     }
 
     fn collation_of(&self, namespace: &Namespace) -> Collation {

@@ -16,7 +16,7 @@ const SET_VALUED: [&str; 4] = ["$addToSet", "$setUnion", "$setIntersection", "$s
 const PASSING: &[&str] = &["$limit", "$skip", "$match"];
 const RESHAPING: &[&str] = &["$project", "$set", "$addFields", "$unset"];
 
-pub(super) struct Question {
+pub(super) struct ReplayedRead {
     pub namespace: Namespace,
     pub command: DocBuf,
     pub verb: Verb,
@@ -26,7 +26,7 @@ pub(super) struct Question {
     pub shape: String,
 }
 
-impl Question {
+impl ReplayedRead {
     /// `None` for anything that writes.
     pub fn of(observed: Observed) -> Option<Self> {
         let recorded = Doc::parse(&observed.command).ok()?;

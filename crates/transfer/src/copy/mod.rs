@@ -19,7 +19,7 @@ mod worker;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use dynaport_dynamo::{Catalog, Custody, Lease};
+use dynaport_dynamo::{Catalog, Lease, WriteOwner};
 use dynaport_mql::Namespace;
 
 pub(crate) use prepare::{Prepared, for_each, prepare, prepare_empty};
@@ -97,7 +97,7 @@ pub(crate) async fn run(
         (collection.tally, collection.written) = (tally, written);
     }
     report.rejects = rejects.finish(rejected, &*context.observer)?;
-    report.retries = context.dynamo.setbacks();
+    report.retries = context.dynamo.retryables();
     Ok(())
 }
 
@@ -116,7 +116,7 @@ pub(crate) async fn alone<T>(
 
 /// Records that the collections are copied, unless another worker has, and opens them to gateways' writes.
 pub(crate) async fn conclude(catalog: &Catalog, namespaces: &[&Namespace]) -> Result<Vec<Tally>, Error> {
-    let (mut states, custody) = (catalog.all::<CopyState>().await?, catalog.all::<Custody>().await?);
+    let (mut states, write_owner) = (catalog.all::<CopyState>().await?, catalog.all::<WriteOwner>().await?);
     let mut tallies = Vec::new();
     for &namespace in namespaces {
         let mut state = states.remove(namespace).ok_or_else(|| Error::NotCopied(namespace.clone()))?;
@@ -126,9 +126,11 @@ pub(crate) async fn conclude(catalog: &Catalog, namespaces: &[&Namespace]) -> Re
         }
         tallies.push(state.tally);
     }
-    let is_held = |namespace: &&Namespace| custody.get(*namespace) == Some(&Custody::Copying);
+    let is_held = |namespace: &&Namespace| write_owner.get(*namespace) == Some(&WriteOwner::Copying);
     // Even with none held: a worker may have died before it told the gateways.
-    catalog.hand_over(Vec::from_iter(namespaces.iter().copied().filter(is_held)), Custody::default()).await?;
+    catalog
+        .set_write_owner(Vec::from_iter(namespaces.iter().copied().filter(is_held)), WriteOwner::default())
+        .await?;
     Ok(tallies)
 }
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, Custody, Presence};
+use dynaport_dynamo::{Catalog, Presence, WriteOwner};
 use dynaport_layout::Schema;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::Range;
@@ -21,7 +21,7 @@ use crate::share::{self, Part, Share};
 use crate::state::{Copied, CopyState, Stage};
 use crate::{Context, Error};
 
-const TABLES_AT_ONCE: usize = 8;
+const TABLE_CONCURRENCY: usize = 8;
 
 /// A worker's place in a copy whose tables are ready.
 pub(crate) struct Prepared {
@@ -88,15 +88,16 @@ async fn set_up(
     catalog: &Catalog,
     options: &CopyOptions,
 ) -> Result<Vec<CopyState>, Error> {
-    let (plans, custody) = (catalog.all::<CollectionPlan>().await?, catalog.all::<Custody>().await?);
+    let (plans, write_owner) = (catalog.all::<CollectionPlan>().await?, catalog.all::<WriteOwner>().await?);
     let states = if options.start_over { BTreeMap::new() } else { catalog.all::<CopyState>().await? };
-    let custody = |collection: &Surveyed| custody.get(collection.namespace()).copied().unwrap_or_default();
+    let write_owner =
+        |collection: &Surveyed| write_owner.get(collection.namespace()).copied().unwrap_or_default();
     for_each(&job.collections, async |collection| {
         let namespace = collection.namespace();
         if !options.start_over && plans.get(namespace).is_some_and(|plan| plan != collection.table.plan()) {
             return Err(Error::PlannedMeanwhile(namespace.clone()));
         }
-        check_custody(collection, states.get(namespace), custody(collection))?;
+        check_write_owner(collection, states.get(namespace), write_owner(collection))?;
         check_tables(context, collection, states.get(namespace), options).await
     })
     .await?;
@@ -107,15 +108,20 @@ async fn set_up(
         start_over(context, job, catalog, options.discard_writes).await?;
     }
     let fresh = job.collections.iter().filter(|collection| !states.contains_key(collection.namespace()));
-    let unheld = Vec::from_iter(fresh.filter(|collection| custody(collection) == Custody::default()));
+    let unheld = Vec::from_iter(fresh.filter(|collection| write_owner(collection) == WriteOwner::default()));
     if !unheld.is_empty() {
-        catalog.hand_over(unheld.iter().map(|collection| collection.namespace()), Custody::Copying).await?;
+        catalog
+            .set_write_owner(unheld.iter().map(|collection| collection.namespace()), WriteOwner::Copying)
+            .await?;
         // A gateway may have written between the check and now.
         if let Err(error) =
             for_each(&unheld, |collection| check_tables(context, collection, None, options)).await
         {
             catalog
-                .hand_over(unheld.iter().map(|collection| collection.namespace()), Custody::default())
+                .set_write_owner(
+                    unheld.iter().map(|collection| collection.namespace()),
+                    WriteOwner::default(),
+                )
                 .await?;
             return Err(error);
         }
@@ -153,11 +159,15 @@ pub(crate) async fn prepare_empty(context: &Context, job: &Job, catalog: &Catalo
     Ok(())
 }
 
-fn check_custody(collection: &Surveyed, state: Option<&CopyState>, custody: Custody) -> Result<(), Error> {
+fn check_write_owner(
+    collection: &Surveyed,
+    state: Option<&CopyState>,
+    write_owner: WriteOwner,
+) -> Result<(), Error> {
     let namespace = collection.namespace().clone();
-    match (custody, state.map(|state| &state.stage)) {
-        (Custody::Target { cut_over: true }, _) => Err(Error::CopyAfterCutover(namespace)),
-        (Custody::Target { .. }, Some(Stage::Copying { .. })) => Err(Error::Occupied {
+    match (write_owner, state.map(|state| &state.stage)) {
+        (WriteOwner::Target { cut_over: true }, _) => Err(Error::CopyAfterCutover(namespace)),
+        (WriteOwner::Target { .. }, Some(Stage::Copying { .. })) => Err(Error::Occupied {
             namespace,
             conflict:
                 "its copy is unfinished, yet gateways may write to it, and going on could undo their writes"
@@ -244,5 +254,5 @@ pub(crate) async fn for_each<'a, T, R, Work: Future<Output = Result<R, Error>>>(
     collections: &'a [T],
     work: impl FnMut(&'a T) -> Work,
 ) -> Result<Vec<R>, Error> {
-    stream::iter(collections).map(work).buffered(TABLES_AT_ONCE).try_collect().await
+    stream::iter(collections).map(work).buffered(TABLE_CONCURRENCY).try_collect().await
 }

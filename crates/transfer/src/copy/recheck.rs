@@ -1,13 +1,13 @@
 //! Compares again the ranges whose batches [may land late](crate::late_batches), before gateways may write.
 
-use dynaport_dynamo::{Catalog, Custody};
+use dynaport_dynamo::{Catalog, WriteOwner};
 use dynaport_mongo::{Record, Slice};
 
 use super::Prepared;
+use crate::applier::{Applier, Revision};
 use crate::follow::in_turn;
 use crate::job::{Job, Surveyed, id_in};
 use crate::late_batches::LateBatches;
-use crate::mirror::{Mirror, Revision};
 use crate::state::{Checkpoint, Copied, CopyState, Stage};
 use crate::verify::compare_all;
 use crate::{Context, Error, Problem};
@@ -33,7 +33,7 @@ pub(super) async fn recheck_ranges(
                 return Ok(());
             }
             // Its follower verifies all of it, and so does the cut-over if that comes first.
-            if catalog.custody(namespace).await? == Custody::Following {
+            if catalog.write_owner(namespace).await? == WriteOwner::Following {
                 return Ok(catalog.save([(namespace, &late)]).await?);
             }
             context.observer.begin("Verifying ranges again", None, 0);
@@ -56,7 +56,7 @@ async fn mend_range(
     slice: Slice,
     copied: &Copied,
 ) -> Result<(), Error> {
-    let mirror = Mirror::new(context, catalog, collection.table.clone());
+    let applier = Applier::new(context, catalog, collection.table.clone());
     // A document that DynamoDB refused is missing too, and would only be refused again.
     let is_wrong = |problems: &[Problem]| {
         !problems.is_empty() && (copied.tally.rejected == 0 || !problems.contains(&Problem::Missing))
@@ -66,16 +66,16 @@ async fn mend_range(
         let stored = |record: Record| Some((collection.store(&record).ok()?, record));
         let documents = Vec::from_iter(batch.records.into_iter().filter_map(stored));
         let expected = Vec::from_iter(documents.iter().map(|(stored, record)| (&record.bson[..], stored)));
-        let compared = compare_all(&context.dynamo, &mirror.tables, &expected).await?;
+        let compared = compare_all(&context.dynamo, &applier.tables, &expected).await?;
         context.observer.advance(documents.len() as u64);
 
         let wrong = documents.into_iter().zip(compared).filter(|(_, compared)| is_wrong(&compared.problems));
         let revisions = Vec::from_iter(wrong.map(|((stored, record), _)| Revision {
-            locator: id_in(&record.bson).and_then(|id| mirror.locator(id.as_value())),
+            locator: id_in(&record.bson).and_then(|id| applier.locator(id.as_value())),
             stored: Some(stored),
         }));
         if !revisions.is_empty() {
-            mirror.apply(revisions, &[]).await?;
+            applier.apply(revisions, &[]).await?;
         }
     }
     Ok(())

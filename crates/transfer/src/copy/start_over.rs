@@ -1,6 +1,6 @@
 //! `--start-over`: removes an earlier copy, unless that would undo someone's work.
 
-use dynaport_dynamo::{Catalog, Custody, Presence, Segment, Verified, Written};
+use dynaport_dynamo::{Catalog, Presence, Segment, Verified, WriteOwner, Written};
 use dynaport_layout::Revision;
 use dynaport_layout::names::REVISION;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
@@ -25,26 +25,27 @@ pub(super) async fn start_over(
     }
     let namespaces = Vec::from_iter(job.source.collections().iter().map(|collection| &collection.namespace));
     let (plans, states) = (catalog.all::<CollectionPlan>().await?, catalog.all::<CopyState>().await?);
-    let custody = catalog.all::<Custody>().await?;
-    let custody = |namespace: &Namespace| custody.get(namespace).copied().unwrap_or_default();
+    let write_owner = catalog.all::<WriteOwner>().await?;
+    let write_owner = |namespace: &Namespace| write_owner.get(namespace).copied().unwrap_or_default();
     let require_unchanged = async |namespace: &Namespace| match plans.get(namespace) {
         Some(plan) if !discard_writes => {
-            require_as_copied(context, plan, states.get(namespace), custody(namespace)).await
+            require_as_copied(context, plan, states.get(namespace), write_owner(namespace)).await
         }
         _ => Ok(()),
     };
 
     // First while gateways go on, so that a refusal disturbs nobody, and again once they have stopped.
     for_each(&namespaces, |namespace| require_unchanged(namespace)).await?;
-    let is_open =
-        |namespace: &&Namespace| plans.contains_key(*namespace) && custody(namespace) == Custody::default();
+    let is_open = |namespace: &&Namespace| {
+        plans.contains_key(*namespace) && write_owner(namespace) == WriteOwner::default()
+    };
     let open = Vec::from_iter(namespaces.iter().copied().filter(is_open));
-    catalog.hand_over(open.iter().copied(), Custody::Copying).await?;
+    catalog.set_write_owner(open.iter().copied(), WriteOwner::Copying).await?;
     if let Err(error) = for_each(&open, |namespace| require_unchanged(namespace)).await {
-        catalog.hand_over(open.iter().copied(), Custody::default()).await?;
+        catalog.set_write_owner(open.iter().copied(), WriteOwner::default()).await?;
         return Err(error);
     }
-    if namespaces.iter().any(|namespace| custody(namespace) == Custody::Following) {
+    if namespaces.iter().any(|namespace| write_owner(namespace) == WriteOwner::Following) {
         follow::abandon(catalog).await?;
     }
     for_each(&namespaces, |namespace| erase(context, catalog, namespace, plans.get(*namespace))).await?;
@@ -56,18 +57,19 @@ pub(crate) async fn require_as_copied(
     context: &Context,
     plan: &CollectionPlan,
     state: Option<&CopyState>,
-    custody: Custody,
+    write_owner: WriteOwner,
 ) -> Result<(), Error> {
     let table = context.tables(plan).main;
     let was_never_open = state.is_some_and(|state| matches!(state.stage, Stage::Copying { .. }))
-        && matches!(custody, Custody::Copying | Custody::Following);
+        && matches!(write_owner, WriteOwner::Copying | WriteOwner::Following);
     if was_never_open || context.dynamo.inspect(&table, &context.prefix).await? == Presence::Absent {
         return Ok(());
     }
     let copied = state.map_or(0, |state| state.tally.documents);
     let found = require_copied_revisions(context, plan, copied).await?;
     // A follower and DynamoDB's TTL delete only what the source deletes too.
-    let may_shrink = custody == Custody::Following || state.is_some_and(|state| state.expiry != Expiry::Off);
+    let may_shrink =
+        write_owner == WriteOwner::Following || state.is_some_and(|state| state.expiry != Expiry::Off);
     if found < copied && !may_shrink {
         let how = format!("{} of its documents were deleted after the copy", copied - found);
         return Err(Error::WrittenSince { namespace: plan.namespace.clone(), how });

@@ -37,7 +37,7 @@ pub(super) struct Worker<'a> {
     options: &'a CopyOptions,
     lanes: Lanes<'a>,
     readings: Readings,
-    errands: JoinSet<Result<Errand, Error>>,
+    tasks: JoinSet<Result<CatalogTask, Error>>,
     /// Unset while the catalog is being read.
     next_look: Option<Instant>,
     outlook: Option<Outlook>,
@@ -49,7 +49,7 @@ pub(super) struct Worker<'a> {
     last_checkpoint: Instant,
 }
 
-enum Errand {
+enum CatalogTask {
     Looked(Outlook, Vec<Copied>),
     Claimed(Vec<Claim<Copied>>),
     Saved { claim: Box<Claim<Copied>>, is_done: bool },
@@ -75,7 +75,7 @@ impl<'a> Worker<'a> {
             options,
             lanes: Lanes::new(context, job, writer, rejects),
             readings: Readings::default(),
-            errands: JoinSet::new(),
+            tasks: JoinSet::new(),
             next_look: Some(Instant::now()),
             outlook: None,
             is_claiming: false,
@@ -91,9 +91,9 @@ impl<'a> Worker<'a> {
         let outcome = self.pump().await;
         // The work since the last checkpoint can be kept only if neither the target nor the rejects failed.
         if matches!(outcome, Err(Error::Source(_))) {
-            self.finish_errands().await?;
+            self.finish_tasks().await?;
             self.save(true)?;
-            self.finish_errands().await?;
+            self.finish_tasks().await?;
         }
         if !matches!(outcome, Err(Error::Target(_))) {
             self.lanes.writer.stop().await;
@@ -119,7 +119,7 @@ impl<'a> Worker<'a> {
             tokio::select! {
                 received = self.readings.receive(), if !self.readings.has_batch() => received?,
                 settled = self.lanes.writer.settled(), if is_writing => self.lanes.settle(settled?)?,
-                Some(errand) = self.errands.join_next() => self.complete(errand)?,
+                Some(task) = self.tasks.join_next() => self.complete(task)?,
                 _ = ticks.tick() => {}
             }
         }
@@ -150,14 +150,14 @@ impl<'a> Worker<'a> {
         };
         let share = self.prepared.share.clone();
         self.is_claiming = true;
-        self.errands.spawn(async move {
+        self.tasks.spawn(async move {
             let mut claims = Vec::new();
             while claims.len() < most
                 && let Some(claim) = share.claim().await?
             {
                 claims.push(claim);
             }
-            Ok(Errand::Claimed(claims))
+            Ok(CatalogTask::Claimed(claims))
         });
     }
 
@@ -176,8 +176,9 @@ impl<'a> Worker<'a> {
         self.save(is_due || self.unsaved_documents >= self.shuffle_length)?;
         if self.next_look.take_if(|at| *at <= now).is_some() {
             let share = self.prepared.share.clone();
-            self.errands
-                .spawn(async move { share.look().await.map(|(outlook, all)| Errand::Looked(outlook, all)) });
+            self.tasks.spawn(async move {
+                share.look().await.map(|(outlook, all)| CatalogTask::Looked(outlook, all))
+            });
         }
         Ok(())
     }
@@ -192,9 +193,9 @@ impl<'a> Worker<'a> {
             if let Some(mut claim) = lane.claim.take_if(|claim| is_done || *claim.progress() != checkpoint) {
                 // Rejects first: once a checkpoint has passed one, their file is the only word of it.
                 self.lanes.rejects.sync()?;
-                self.errands.spawn(async move {
+                self.tasks.spawn(async move {
                     claim.save(checkpoint, is_done).await?;
-                    Ok(Errand::Saved { claim: claim.into(), is_done })
+                    Ok(CatalogTask::Saved { claim: claim.into(), is_done })
                 });
             }
         }
@@ -203,16 +204,16 @@ impl<'a> Worker<'a> {
 
     fn complete(
         &mut self,
-        errand: Result<Result<Errand, Error>, tokio::task::JoinError>,
+        task: Result<Result<CatalogTask, Error>, tokio::task::JoinError>,
     ) -> Result<(), Error> {
-        match errand.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))? {
-            Errand::Looked(outlook, progress) => self.take_stock(outlook, &progress),
-            Errand::Claimed(claims) => self.begin(claims),
-            Errand::Saved { claim, is_done: false } => {
+        match task.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))? {
+            CatalogTask::Looked(outlook, progress) => self.take_stock(outlook, &progress),
+            CatalogTask::Claimed(claims) => self.begin(claims),
+            CatalogTask::Saved { claim, is_done: false } => {
                 let lane = self.lanes.lane(claim.part);
                 lane.claim = Some(*claim);
             }
-            Errand::Saved { claim, is_done: true } => {
+            CatalogTask::Saved { claim, is_done: true } => {
                 self.lanes.open.remove(&claim.part);
                 if self.lanes.open.is_empty() {
                     self.next_look = self.next_look.map(|_| Instant::now());
@@ -222,9 +223,9 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    async fn finish_errands(&mut self) -> Result<(), Error> {
-        while let Some(errand) = self.errands.join_next().await {
-            self.complete(errand)?;
+    async fn finish_tasks(&mut self) -> Result<(), Error> {
+        while let Some(task) = self.tasks.join_next().await {
+            self.complete(task)?;
         }
         Ok(())
     }
@@ -279,16 +280,16 @@ impl<'a> Worker<'a> {
     }
 
     fn explain_pace(&mut self, elapsed: Duration) {
-        let (units, hindrance) = self.lanes.writer.report();
+        let (units, throttle_reason) = self.lanes.writer.report();
         let workers = self.outlook.map_or(0, |outlook| outlook.busy_workers);
-        let reason = match hindrance {
-            Some(hindrance) => hindrance.to_string(),
+        let reason = match throttle_reason {
+            Some(throttle_reason) => throttle_reason.to_string(),
             None if self.lanes.open.is_empty() => "waiting for other workers".into(),
             None if self.lanes.writer.has_room() => "waiting for the source".into(),
             None => "waiting for replies; --concurrency sends more at once".into(),
         };
         let workers = if workers > 1 { format!(" here, {workers} workers") } else { String::new() };
         let rate = units / elapsed.as_secs_f64();
-        self.context.observer.hindrance(&format!("{rate:.0} WCU/s{workers} | {reason}"));
+        self.context.observer.throttle_reason(&format!("{rate:.0} WCU/s{workers} | {reason}"));
     }
 }

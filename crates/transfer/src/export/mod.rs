@@ -7,7 +7,7 @@ mod s3;
 mod shuffler;
 mod snapshot;
 
-use dynaport_dynamo::{Catalog, Custody};
+use dynaport_dynamo::{Catalog, WriteOwner};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
@@ -22,7 +22,7 @@ use crate::{Context, Error};
 /// A collection that the target holds whole.
 struct Held {
     plan: CollectionPlan,
-    custody: Custody,
+    write_owner: WriteOwner,
     /// Unset for one that a gateway created.
     copy: Option<CopyState>,
     /// Roughly how many documents it has.
@@ -35,7 +35,7 @@ async fn selected(
     selection: &Selection,
 ) -> Result<(Vec<Held>, Vec<ViewPlan>), Error> {
     let (mut plan, mut states) = (catalog.existing().await?, catalog.all::<CopyState>().await?);
-    let custody = catalog.all::<Custody>().await?;
+    let write_owner = catalog.all::<WriteOwner>().await?;
     retain(&mut plan, |namespace| selection.includes(namespace));
     if plan.collections.is_empty() && plan.views.is_empty() {
         return Err(Error::NothingSelected);
@@ -43,10 +43,11 @@ async fn selected(
     let mut held = Vec::new();
     for plan in plan.collections {
         let (namespace, tables) = (&plan.namespace, context.tables(&plan));
-        let (copy, custody) = (states.remove(namespace), custody.get(namespace).copied().unwrap_or_default());
+        let (copy, write_owner) =
+            (states.remove(namespace), write_owner.get(namespace).copied().unwrap_or_default());
         let is_whole = match &copy {
             Some(copy) => !matches!(copy.stage, Stage::Copying { .. }),
-            None => matches!(custody, Custody::Target { .. }),
+            None => matches!(write_owner, WriteOwner::Target { .. }),
         };
         if !is_whole {
             return Err(Error::Unfinished(namespace.clone()));
@@ -55,7 +56,7 @@ async fn selected(
         context.require(namespace, &tables).await?;
         let copied = copy.as_ref().map_or(0, |copy| copy.tally.documents);
         let size = copied.max(context.dynamo.table_size(&tables.main).await?.items);
-        held.push(Held { plan, custody, copy, size });
+        held.push(Held { plan, write_owner, copy, size });
     }
     Ok((held, plan.views))
 }

@@ -16,7 +16,7 @@ use crate::Error;
 /// A loader works on many objects at once. It takes up to 50,000, of up to 5 GB each.
 const USUAL_OBJECTS: u64 = 2000;
 const SMALLEST_OBJECT: u64 = 32 << 20;
-const LARGEST_OBJECT: u64 = 4 << 30;
+const MAX_OBJECT: u64 = 4 << 30;
 
 pub(super) struct Objects {
     name: String,
@@ -43,7 +43,7 @@ impl Objects {
     /// Writes the table's folder.
     pub fn finish(self) -> Result<S3Table, Error> {
         let Self { name, schema, folder, shuffler, items, json_bytes } = self;
-        let length = (json_bytes / USUAL_OBJECTS).clamp(SMALLEST_OBJECT, LARGEST_OBJECT);
+        let length = (json_bytes / USUAL_OBJECTS).clamp(SMALLEST_OBJECT, MAX_OBJECT);
         let mut series = Series::new(folder.join(import::ITEMS), length);
         let write = || {
             fs::create_dir_all(&series.folder)?;

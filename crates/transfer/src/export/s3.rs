@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, CollectionTables, Custody, Record, Segment, Verified, Written};
+use dynaport_dynamo::{Catalog, CollectionTables, Record, Segment, Verified, WriteOwner, Written};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_layout::{Attribute, Item, Schema, Table};
@@ -31,7 +31,7 @@ use crate::{Context, CopyOptions, Error, Findings, Observer, Reject, Tally, plan
 const FOLDER: &str = "s3";
 
 /// What AWS's loaders take.
-const MOST_OBJECTS: u64 = 50_000;
+const MAX_OBJECTS: u64 = 50_000;
 const IMPORT_QUOTA_BYTES: u64 = 1_000_000_000_000;
 
 #[derive(Clone, Debug, Serialize)]
@@ -69,7 +69,7 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
     let mut bundle = Bundle::begin(&context.out, &context.prefix, &*context.observer)?;
     context.observer.begin("Exporting", Some(held.iter().map(|held| held.size).sum()), 0);
     let mut scanned = Vec::new();
-    for Held { plan, custody, copy, size } in held {
+    for Held { plan, write_owner, copy, size } in held {
         let table = planning::compile(&plan)?;
         let (tables, mut both) = (context.tables(&plan), bundle.objects(&table));
         for (name, objects) in tables.both().into_iter().zip(&mut both) {
@@ -91,7 +91,7 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
             bundle.record(&plan.namespace, &Written {})?;
         }
         let copy = copy.map(|copy| CopyState { stage: Stage::Copied, expiry: Expiry::Off, ..copy });
-        bundle.add(&plan, custody, copy, both)?;
+        bundle.add(&plan, write_owner, copy, both)?;
     }
     context.observer.begin("Checking for writes", None, 0);
     let mut changed = Vec::new();
@@ -128,12 +128,12 @@ pub async fn export_source_to_s3(
     let options = CopyOptions { plan: plan.map(PathBuf::from), ..CopyOptions::default() };
     let planned = planning::for_copy(out, observer, source, Default::default(), &options).await?;
     let mut bundle = Bundle::begin(out, prefix, observer)?;
-    let (tables, custody) = match start {
+    let (tables, write_owner) = match start {
         Some(start) => {
             bundle.record(&follow::everything(), &start)?;
-            (follow::laid_out(source, planned.tables)?, Custody::Following)
+            (follow::laid_out(source, planned.tables)?, WriteOwner::Following)
         }
-        None => (planned.tables, Custody::default()),
+        None => (planned.tables, WriteOwner::default()),
     };
     let job = Job::survey(source, tables, out, observer).await?;
     let states = job.collections.iter().map(|collection| CopyState::new(&job, collection, Stage::Copied));
@@ -154,7 +154,7 @@ pub async fn export_source_to_s3(
         if let Some(blockers) = planned.refused_queries.of(collection.namespace()) {
             bundle.record(collection.namespace(), &blockers)?;
         }
-        bundle.add(collection.table.plan(), custody, Some(CopyState { tally, ..state }), both)?;
+        bundle.add(collection.table.plan(), write_owner, Some(CopyState { tally, ..state }), both)?;
     }
     let mut export = bundle.finish(&planned.views, rejects.finish(rejected, observer)?)?;
     if is_plain_copy {
@@ -224,19 +224,19 @@ impl<'a> Bundle<'a> {
     fn add(
         &mut self,
         plan: &CollectionPlan,
-        custody: Custody,
+        write_owner: WriteOwner,
         copy: Option<CopyState>,
         both: [Objects; 2],
     ) -> Result<(), Error> {
         for objects in both {
-            self.observer.hindrance(&format!("shuffling {}", plan.namespace));
+            self.observer.throttle_reason(&format!("shuffling {}", plan.namespace));
             let table = objects.finish()?;
             caveats(&table).for_each(|caveat| self.observer.warn(&format!("table {} {caveat}", table.name)));
             self.tables.push(table);
         }
-        self.observer.hindrance("");
+        self.observer.throttle_reason("");
         self.record(&plan.namespace, plan)?;
-        self.record(&plan.namespace, &custody)?;
+        self.record(&plan.namespace, &write_owner)?;
         match copy {
             Some(copy) => self.record(&plan.namespace, &copy),
             // It has no source to be verified against, and its documents must still expire.
@@ -276,7 +276,7 @@ fn caveats(table: &S3Table) -> impl Iterator<Item = &'static str> {
             table.load == Load::Import && table.gzip_bytes > IMPORT_QUOTA_BYTES,
             "is over ImportTable's quota of 1 TB in most Regions; if so, change its `import` in the script to `bulk_put`",
         ),
-        (table.objects > MOST_OBJECTS, "has more than the 50,000 objects that one load takes; use `copy`"),
+        (table.objects > MAX_OBJECTS, "has more than the 50,000 objects that one load takes; use `copy`"),
     ];
     caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat))
 }

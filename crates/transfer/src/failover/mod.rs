@@ -13,7 +13,7 @@ mod replication;
 use std::pin::pin;
 use std::time::Duration;
 
-use dynaport_dynamo::{Aftermath, Dynamo, Epoch, EpochTable, Error as TargetError, Switch};
+use dynaport_dynamo::{Dynamo, Epoch, EpochTable, Error as TargetError, RepairState, Switch};
 use dynaport_mql::Namespace;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
@@ -31,7 +31,7 @@ pub struct FailoverOptions {
     /// Delete large documents whose parts never arrived.
     pub discard_incomplete: bool,
     /// How long a planned switch may hold writes up while replication catches up.
-    pub patience: Duration,
+    pub retry_policy: Duration,
     /// In a planned switch, compare only what the streams name. They cannot prove that they have named all.
     pub trust_streams: bool,
     /// Take writes while a long repair goes on. Reads can then miss documents, and unique values be taken twice.
@@ -44,7 +44,7 @@ impl Default for FailoverOptions {
             force: false,
             repair_only: false,
             discard_incomplete: false,
-            patience: Duration::from_secs(15),
+            retry_policy: Duration::from_secs(15),
             trust_streams: false,
             resume_unrepaired: false,
         }
@@ -107,7 +107,7 @@ pub async fn failover(
     }
     let run = Run { old, new, options };
     // Running a forced switch again must finish its repair, not undo it.
-    let is_unfinished = epoch.switch.is_none() && epoch.aftermath == Aftermath::Unrepaired;
+    let is_unfinished = epoch.switch.is_none() && epoch.aftermath == RepairState::Unrepaired;
     if options.repair_only || is_unfinished && answers(&run.old, &epoch).await {
         return run.repair_only(epoch).await;
     }
@@ -133,21 +133,21 @@ impl Run<'_> {
         if epoch.switch.is_none() {
             self.prepare_writers(&epoch).await?;
         }
-        let needs_repair = epoch.aftermath != Aftermath::None;
+        let needs_repair = epoch.aftermath != RepairState::None;
         let mut replication = Replication::between(&self.old, &self.new, needs_repair).await?;
         replication.catch_up().await?;
-        let FailoverOptions { patience, trust_streams, .. } = *self.options;
+        let FailoverOptions { retry_policy, trust_streams, .. } = *self.options;
         // A trial, so that writes are not stopped for a comparison that cannot end in time.
         if !trust_streams && epoch.switch.is_none() {
-            replication.compare_tables_within(patience).await?;
+            replication.compare_tables_within(retry_policy).await?;
         }
 
         let (began, closed) = (Instant::now(), self.close(epoch, false).await?);
-        if let Err(error) = replication.finish(closed.number, patience, trust_streams).await {
+        if let Err(error) = replication.finish(closed.number, retry_policy, trust_streams).await {
             return Err(self.abandon(&closed, error).await);
         }
         let switched = Switched { compared: replication.compared, ..self.switched(false) };
-        self.open(closed, switched, began, needs_repair.then_some(Aftermath::None)).await
+        self.open(closed, switched, began, needs_repair.then_some(RepairState::None)).await
     }
 
     /// Makes sure that whoever writes heeds the epoch, even if it started before there was one.
@@ -181,17 +181,17 @@ impl Run<'_> {
             missing,
             ..self.switched(true)
         };
-        self.open(closed, switched, began, Some(Aftermath::Unreconciled)).await
+        self.open(closed, switched, began, Some(RepairState::Unreconciled)).await
     }
 
     async fn repair_only(&self, epoch: Epoch) -> Result<Failover, Error> {
         if epoch.switch.is_some() {
             return Err(refusal("a switch is unfinished; run `dynaport failover` without --repair".into()));
         }
-        let may_change = epoch.aftermath != Aftermath::None
+        let may_change = epoch.aftermath != RepairState::None
             && !(self.options.repair_only && self.reconciles(&epoch).await?);
         let repair = self.repair(&self.old).await?;
-        let aftermath = if may_change { Aftermath::Unreconciled } else { Aftermath::None };
+        let aftermath = if may_change { RepairState::Unreconciled } else { RepairState::None };
         let epoch = match epoch.aftermath == aftermath {
             true => epoch,
             false => advance(&self.old, Epoch { aftermath, ..epoch.next() }).await?,
@@ -207,7 +207,7 @@ impl Run<'_> {
         let mut replication = Replication::between(&self.new, &self.old, false).await?;
         replication.catch_up().await?;
         replication.compare_tables().await?;
-        replication.settle(self.options.patience).await.map(|()| true)
+        replication.settle(self.options.retry_policy).await.map(|()| true)
     }
 
     /// Returns once nobody writes. Even if it was closed before, there is no telling how long ago.
@@ -225,7 +225,7 @@ impl Run<'_> {
         closed: Epoch,
         mut switched: Switched,
         began: Instant,
-        repaired: Option<Aftermath>,
+        repaired: Option<RepairState>,
     ) -> Result<Failover, Error> {
         let mut open = async |aftermath| {
             let opened = Epoch { active: self.new.dynamo.region(), switch: None, aftermath, ..closed.next() };
@@ -235,7 +235,7 @@ impl Run<'_> {
         };
         let Some(aftermath) = repaired else {
             return Ok(Failover {
-                epoch: open(Aftermath::None).await?,
+                epoch: open(RepairState::None).await?,
                 switched: Some(switched),
                 repair: None,
             });
@@ -254,9 +254,9 @@ impl Run<'_> {
         }
         let (epoch, repair) = match timeout(closed.lease(), &mut repair).await {
             Ok(Ok(repair)) => (open(aftermath).await?, repair),
-            Ok(Err(error)) => return open(Aftermath::Unrepaired).await.and(Err(error)),
+            Ok(Err(error)) => return open(RepairState::Unrepaired).await.and(Err(error)),
             Err(_) => {
-                let (opened, repair) = tokio::join!(open(Aftermath::Unrepaired), repair);
+                let (opened, repair) = tokio::join!(open(RepairState::Unrepaired), repair);
                 let (opened, repair) = (opened?, repair?);
                 (advance(&self.new, Epoch { aftermath, ..opened.next() }).await?, repair)
             }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Catalog, Record, Segment, StreamReader, Touch};
+use dynaport_dynamo::{Catalog, Record, Segment, StreamReader, StreamRecord};
 use dynaport_layout::{Item, ItemKey};
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -17,10 +17,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::refusal;
 use crate::{Context, Error};
 
-const TABLES_AT_ONCE: usize = 8;
-const PAGES_AT_ONCE: usize = 16;
+const TABLE_CONCURRENCY: usize = 8;
+const PAGE_CONCURRENCY: usize = 16;
 /// With more items of one table on their way than this, replication is not keeping up.
-const MOST_UNEQUAL: usize = 1_000_000;
+const MAX_UNEQUAL: usize = 1_000_000;
 /// AWS may answer with no records while it has more.
 const IDLE_PASSES: u32 = 5;
 const PAUSE: Duration = Duration::from_millis(100);
@@ -64,7 +64,7 @@ impl<'a> Replication<'a> {
     pub async fn finish(
         &mut self,
         epoch: u64,
-        patience: Duration,
+        retry_policy: Duration,
         trusts_streams: bool,
     ) -> Result<(), Error> {
         let from = self.regions[0];
@@ -76,13 +76,13 @@ impl<'a> Replication<'a> {
             self.read(None).await
         };
         let too_slow = |_| refusal(format!("{} is too slow to read", from.dynamo.region()));
-        timeout(patience, read_rest).await.map_err(too_slow)??;
+        timeout(retry_policy, read_rest).await.map_err(too_slow)??;
         if !trusts_streams {
-            self.compare_tables_within(patience.saturating_sub(began.elapsed())).await?;
+            self.compare_tables_within(retry_policy.saturating_sub(began.elapsed())).await?;
         }
         // The first lane is the catalog's. Its stream may not show the marker yet.
         self.lanes[0].unequal.insert(Catalog::item_of(&name, &marker).key);
-        self.settle(patience.saturating_sub(began.elapsed())).await
+        self.settle(retry_policy.saturating_sub(began.elapsed())).await
     }
 
     /// Notes every item that differs, whether or not a stream has named it.
@@ -90,11 +90,11 @@ impl<'a> Replication<'a> {
         let (regions, mut seen) = (self.regions, BTreeSet::new());
         let lanes = self.lanes.iter_mut().filter(|lane| seen.insert(lane.table.clone()));
         let comparisons = Vec::from_iter(lanes.map(|lane| lane.compare_table(regions)));
-        stream::iter(comparisons).buffer_unordered(TABLES_AT_ONCE).try_collect().await
+        stream::iter(comparisons).buffer_unordered(TABLE_CONCURRENCY).try_collect().await
     }
 
-    pub async fn compare_tables_within(&mut self, patience: Duration) -> Result<(), Error> {
-        timeout(patience, self.compare_tables()).await.unwrap_or_else(|_| {
+    pub async fn compare_tables_within(&mut self, retry_policy: Duration) -> Result<(), Error> {
+        timeout(retry_policy, self.compare_tables()).await.unwrap_or_else(|_| {
             Err(refusal(
                 "the tables are too large to compare within --wait. Raise it, or give --trust-streams to compare \
                  only what the streams name, which cannot prove that nothing is lost"
@@ -104,7 +104,7 @@ impl<'a> Replication<'a> {
     }
 
     /// Waits until each item that differed has been seen equal.
-    pub async fn settle(&mut self, patience: Duration) -> Result<(), Error> {
+    pub async fn settle(&mut self, retry_policy: Duration) -> Result<(), Error> {
         let (regions, lanes) = (self.regions, &mut self.lanes);
         let wait = async {
             for lane in lanes.iter_mut() {
@@ -115,7 +115,7 @@ impl<'a> Replication<'a> {
             }
             Ok(())
         };
-        timeout(patience, wait).await.unwrap_or_else(|_| {
+        timeout(retry_policy, wait).await.unwrap_or_else(|_| {
             let behind = self.lanes.iter().find(|lane| !lane.unequal.is_empty());
             behind.map_or(Ok(()), |lane| Err(not_replicated(lane, regions[1])))
         })
@@ -151,7 +151,8 @@ impl<'a> Replication<'a> {
     async fn read(&mut self, until: Option<SystemTime>) -> Result<(), Error> {
         let regions = self.regions;
         let readings = Vec::from_iter(self.lanes.iter_mut().map(|lane| lane.read(regions, until)));
-        let counts: Vec<u64> = stream::iter(readings).buffer_unordered(TABLES_AT_ONCE).try_collect().await?;
+        let counts: Vec<u64> =
+            stream::iter(readings).buffer_unordered(TABLE_CONCURRENCY).try_collect().await?;
         self.compared += counts.iter().sum::<u64>();
         Ok(())
     }
@@ -171,10 +172,10 @@ impl Lane {
                 ours.retain(|key, item| theirs.get(key) != Some(item));
                 Ok(ours.into_keys())
             };
-            let mut compared = pages.map_ok(compare).try_buffer_unordered(PAGES_AT_ONCE);
+            let mut compared = pages.map_ok(compare).try_buffer_unordered(PAGE_CONCURRENCY);
             while let Some(keys) = compared.try_next().await? {
                 self.unequal.extend(keys);
-                if self.unequal.len() > MOST_UNEQUAL {
+                if self.unequal.len() > MAX_UNEQUAL {
                     return Err(not_replicated(self, regions[1]));
                 }
             }
@@ -188,14 +189,14 @@ impl Lane {
         while idle_passes < IDLE_PASSES {
             let touches = self.reader.next().await?;
             idle_passes = if touches.is_empty() { idle_passes + 1 } else { 0 };
-            let is_later = |touch: &Touch| touch.made_at >= until;
+            let is_later = |touch: &StreamRecord| touch.made_at >= until;
             let has_caught_up = until.is_some() && touches.iter().all(is_later);
             let keys = BTreeSet::from_iter(touches.into_iter().map(|touch| touch.key));
             keys.iter().for_each(|key| _ = self.unequal.remove(key));
             self.unequal.extend(unequal(regions, &self.table, &keys).await?);
             compared += keys.len() as u64;
             regions[0].observer.advance(keys.len() as u64);
-            if self.unequal.len() > MOST_UNEQUAL {
+            if self.unequal.len() > MAX_UNEQUAL {
                 return Err(not_replicated(self, regions[1]));
             } else if has_caught_up {
                 break;

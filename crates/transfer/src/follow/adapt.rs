@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use dynaport_dynamo::Custody;
+use dynaport_dynamo::WriteOwner;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, Storage, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind, Selection};
 use dynaport_mql::raw::Doc;
@@ -15,8 +15,8 @@ use dynaport_planner::{design, source_enforces};
 
 use super::follower::Follower;
 use super::pending::{PendingPlan, layout, meaning};
+use crate::applier::Applier;
 use crate::job::Job;
-use crate::mirror::Mirror;
 use crate::planning::compile;
 use crate::state::{CopyState, Stage};
 use crate::survey::live_fingerprint;
@@ -37,10 +37,10 @@ impl Follower<'_> {
             replica.collections(&selection).await?.into_iter().map(|collection| collection.namespace);
         let views =
             self.catalog.all::<ViewPlan>().await?.into_keys().filter(|view| replica.offers(view, &selection));
-        for namespace in BTreeSet::from_iter(offered.chain(views).chain(self.mirrors.keys().cloned())) {
+        for namespace in BTreeSet::from_iter(offered.chain(views).chain(self.appliers.keys().cloned())) {
             self.adapt(&namespace, Redefinition { is_unaccounted: true, ..Redefinition::default() }).await?;
         }
-        self.state.is_adrift = false;
+        self.state.needs_resync = false;
         self.save().await
     }
 
@@ -56,7 +56,7 @@ impl Follower<'_> {
             None => catalog.remove::<ViewPlan>(namespace).await?,
         }
         match collection {
-            Some(collection) if self.mirrors.contains_key(namespace) => {
+            Some(collection) if self.appliers.contains_key(namespace) => {
                 self.redefine(&collection, change).await?
             }
             Some(collection) => self.add(&collection, change).await?,
@@ -86,7 +86,7 @@ impl Follower<'_> {
         let plans = catalog.all::<CollectionPlan>().await?;
         let plan = match plans.get(namespace) {
             // An earlier attempt got this far.
-            Some(plan) if catalog.custody(namespace).await? == Custody::Following => plan.clone(),
+            Some(plan) if catalog.write_owner(namespace).await? == WriteOwner::Following => plan.clone(),
             Some(_) => {
                 return Err(unfollowable(
                     namespace,
@@ -97,7 +97,7 @@ impl Follower<'_> {
         };
         let table = compile(&plan)?.with_id_map();
         require_followable(&table, collection)?;
-        catalog.save([(namespace, &Custody::Following)]).await?;
+        catalog.save([(namespace, &WriteOwner::Following)]).await?;
         let source = self.live.replica.source(&Selection::of([namespace.clone()])).await?;
         if source.collections().is_empty() {
             return self.remove(namespace).await;
@@ -106,7 +106,7 @@ impl Follower<'_> {
         context
             .observer
             .warn(&format!("{namespace} is new in the source; it is followed too, keyed by `_id`"));
-        self.mirrors.insert(namespace.clone(), Mirror::new(context, catalog, table));
+        self.appliers.insert(namespace.clone(), Applier::new(context, catalog, table));
         self.redefine(collection, Redefinition { is_unaccounted: true, ..change }).await
     }
 
@@ -115,10 +115,10 @@ impl Follower<'_> {
         let fingerprint = live_fingerprint(collection);
         let is_replaced =
             catalog.get::<CopyState>(namespace).await?.is_some_and(|copy| copy.fingerprint != fingerprint);
-        if is_replaced && !self.live.allow_drop && !self.state.is_adrift {
+        if is_replaced && !self.live.allow_drop && !self.state.needs_resync {
             return Err(Error::Dropped(namespace.clone()));
         }
-        let before = self.mirrors[namespace].table.plan().clone();
+        let before = self.appliers[namespace].table.plan().clone();
         let (declared, is_unaccounted) =
             (planned(design(&[collection], [])), is_replaced || change.is_unaccounted);
         let mut names = change.indexes;
@@ -136,7 +136,7 @@ impl Follower<'_> {
             set_index(&mut plan, name, declared.indexes.iter().find(|index| index.name == *name))?;
         }
         let table = compile(&plan)?.with_id_map();
-        let old = &self.mirrors[namespace].table;
+        let old = &self.appliers[namespace].table;
         if (table.key(), table.collation()) != (old.key(), old.collation()) {
             return Err(unfollowable(
                 namespace,
@@ -157,28 +157,28 @@ impl Follower<'_> {
             context.observer.warn(&format!(
                 "{namespace}: its indexes or options changed in the source, and the plan now has them"
             ));
-            self.mirrors.insert(namespace.clone(), Mirror::new(context, catalog, table));
+            self.appliers.insert(namespace.clone(), Applier::new(context, catalog, table));
         }
         Ok(())
     }
 
     async fn remove(&mut self, namespace: &Namespace) -> Result<(), Error> {
         let (context, catalog) = (self.live.context, &self.catalog.clone());
-        if catalog.custody(namespace).await? != Custody::Following {
+        if catalog.write_owner(namespace).await? != WriteOwner::Following {
             return Ok(());
         }
-        if self.mirrors.contains_key(namespace) && !self.live.allow_drop {
+        if self.appliers.contains_key(namespace) && !self.live.allow_drop {
             return Err(Error::Dropped(namespace.clone()));
         }
         let plan = catalog.get::<CollectionPlan>(namespace).await?;
         for table in plan.iter().flat_map(|plan| context.tables(plan).both().map(Clone::clone)) {
             context.dynamo.require_deletable(&table).await?;
         }
-        self.mirrors.remove(namespace);
+        self.appliers.remove(namespace);
         self.state.unstorable.retain(|document| document.namespace != *namespace);
         copy::erase(context, catalog, namespace, plan.as_ref()).await?;
         context.observer.warn(&format!("{namespace} is gone from the source, and its tables were deleted"));
-        Ok(catalog.remove::<Custody>(namespace).await?)
+        Ok(catalog.remove::<WriteOwner>(namespace).await?)
     }
 }
 

@@ -21,12 +21,12 @@ impl Follower<'_> {
     pub async fn recheck(&mut self, total: &mut Rechecked) -> Result<Changes, Error> {
         let changes = self.unchecked().await?;
         for (namespace, mut ids) in changed_ids(&changes.events) {
-            let Some(mirror) = self.mirrors.get(namespace) else { continue };
+            let Some(applier) = self.appliers.get(namespace) else { continue };
             let mut seen = HashSet::new();
-            ids.retain(|id| seen.insert(mirror.locator(id.as_value())));
+            ids.retain(|id| seen.insert(applier.locator(id.as_value())));
             total.documents += ids.len() as u64;
             let mut differing: Vec<_> =
-                self.live.examine(mirror, ids).await?.into_iter().map(|(id, _)| id).collect();
+                self.live.examine(applier, ids).await?.into_iter().map(|(id, _)| id).collect();
             differing.dedup();
             total.mended += differing.len() as u64;
             self.mend(namespace, differing).await?;
@@ -53,7 +53,7 @@ impl Follower<'_> {
             self.live.context.observer.warn(
                 "the oplog no longer tells what changed since the last verification, so another is needed",
             );
-            for namespace in Vec::from_iter(self.mirrors.keys().cloned()) {
+            for namespace in Vec::from_iter(self.appliers.keys().cloned()) {
                 self.doubt(&namespace, |_| {}).await?;
             }
             (self.state.checked, self.audit) = (self.state.applied.clone(), None);

@@ -15,13 +15,13 @@ use super::pending::PendingPlan;
 use super::state::{FollowState, followed, require_covered};
 use super::sync::Check;
 use super::turn::in_turn;
-use crate::mirror::{Mirror, sweep_loose_parts};
+use crate::applier::{Applier, sweep_loose_parts};
 use crate::planning::compile;
 use crate::state::Stage;
 use crate::survey::live_fingerprint;
 use crate::{Context, Error};
 
-const COLLECTIONS_AT_ONCE: usize = 4;
+const COLLECTION_CONCURRENCY: usize = 4;
 
 /// A followed target and its source.
 pub(crate) struct Live<'a> {
@@ -37,7 +37,7 @@ pub(crate) struct Follower<'a> {
     /// Fenced for this turn. Every write goes through it.
     pub catalog: Catalog,
     pub state: FollowState,
-    pub(super) mirrors: BTreeMap<Namespace, Mirror>,
+    pub(super) appliers: BTreeMap<Namespace, Applier>,
     feed: Feed,
     /// Read while the batch before it was being written.
     ahead: Option<Changes>,
@@ -104,10 +104,10 @@ impl<'a> Follower<'a> {
         if let Some(at) = state.cut_over_at {
             return Err(Error::HandedOver { at });
         }
-        let mirror = |table: Table| (table.plan().namespace.clone(), Mirror::new(context, catalog, table));
-        let mirrors: BTreeMap<_, _> = live.tables().await?.into_iter().map(mirror).collect();
-        require_covered(replica, &state.selection(), mirrors.keys())?;
-        sweep_loose_parts(catalog, mirrors.values()).await?;
+        let applier = |table: Table| (table.plan().namespace.clone(), Applier::new(context, catalog, table));
+        let appliers: BTreeMap<_, _> = live.tables().await?.into_iter().map(applier).collect();
+        require_covered(replica, &state.selection(), appliers.keys())?;
+        sweep_loose_parts(catalog, appliers.values()).await?;
         // No read of this turn may be older than one of the turn before.
         replica.now().await?;
         let feed = replica.feed(&state.selection(), &state.applied);
@@ -115,14 +115,14 @@ impl<'a> Follower<'a> {
             live,
             catalog: catalog.clone(),
             state,
-            mirrors,
+            appliers,
             feed,
             ahead: None,
             audit: None,
             events: 0,
             is_redefined: true,
         };
-        if follower.state.is_adrift {
+        if follower.state.needs_resync {
             follower.adapt_everything().await?;
         }
         Ok(follower)
@@ -138,15 +138,15 @@ impl<'a> Follower<'a> {
             Box::pin(self.adapt(&namespace, redefinition)).await?;
         }
 
-        let (live, mirrors, feed) = (self.live, &self.mirrors, &mut self.feed);
+        let (live, appliers, feed) = (self.live, &self.appliers, &mut self.feed);
         let syncs = changed_ids(&changes.events)
             .into_iter()
-            .filter_map(|(namespace, ids)| Some((mirrors.get(namespace)?, ids)));
-        let syncs = stream::iter(syncs).map(|(mirror, ids)| live.sync(mirror, ids, Check::No));
+            .filter_map(|(namespace, ids)| Some((appliers.get(namespace)?, ids)));
+        let syncs = stream::iter(syncs).map(|(applier, ids)| live.sync(applier, ids, Check::No));
         let read_ahead = async { if changes.is_full() { Ok(Some(feed.next().await?)) } else { Ok(None) } };
         let synced: Vec<_>;
         (synced, self.ahead) =
-            tokio::try_join!(syncs.buffer_unordered(COLLECTIONS_AT_ONCE).try_collect(), read_ahead)?;
+            tokio::try_join!(syncs.buffer_unordered(COLLECTION_CONCURRENCY).try_collect(), read_ahead)?;
         synced.into_iter().try_for_each(|synced| self.note(synced))?;
 
         // An idle position is saved too, or the oplog would outgrow it. Once a second is enough for that.
@@ -172,12 +172,12 @@ impl<'a> Follower<'a> {
         }
     }
 
-    pub fn mirror(&self, namespace: &Namespace) -> Option<&Mirror> {
-        self.mirrors.get(namespace)
+    pub fn applier(&self, namespace: &Namespace) -> Option<&Applier> {
+        self.appliers.get(namespace)
     }
 
     pub fn collections(&self) -> usize {
-        self.mirrors.len()
+        self.appliers.len()
     }
 
     pub async fn save(&self) -> Result<(), Error> {
@@ -187,7 +187,7 @@ impl<'a> Follower<'a> {
     fn redefinitions(&self, events: &[Event]) -> BTreeMap<Namespace, Redefinition> {
         let mut all = BTreeMap::<_, Redefinition>::new();
         for Event { namespace, change } in events {
-            if matches!(change, Change::Document(_)) && self.mirrors.contains_key(namespace) {
+            if matches!(change, Change::Document(_)) && self.appliers.contains_key(namespace) {
                 continue;
             }
             let redefinition = all.entry(namespace.clone()).or_default();

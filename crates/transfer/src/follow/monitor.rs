@@ -56,7 +56,7 @@ impl<'a> Monitor<'a> {
         if is_due(&self.shown_at, SHOW_INTERVAL) {
             let lag = self.replica.now().await?.seconds_since(position.moment());
             let standing = self.standing.borrow().clone().unwrap_or_default();
-            self.context.observer.hindrance(&format!("lag {lag} s{standing}"));
+            self.context.observer.throttle_reason(&format!("lag {lag} s{standing}"));
             self.context.observer.lag(Duration::from_secs(lag));
             self.watch_window(position).await;
         }

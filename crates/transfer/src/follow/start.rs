@@ -1,6 +1,6 @@
 //! How following begins: with a copy, or over tables that were filled some other way.
 
-use dynaport_dynamo::{Catalog, Custody};
+use dynaport_dynamo::{Catalog, WriteOwner};
 use dynaport_layout::Table;
 use dynaport_mongo::{Collection, Replica, Selection, Source};
 
@@ -96,9 +96,9 @@ async fn resumable(
 
 /// Whether any of the source's collections is followed.
 pub(crate) async fn is_followed(catalog: &Catalog, source: &Source) -> Result<bool, Error> {
-    let custody = catalog.all::<Custody>().await?;
+    let write_owner = catalog.all::<WriteOwner>().await?;
     let is_following =
-        |collection: &Collection| custody.get(&collection.namespace) == Some(&Custody::Following);
+        |collection: &Collection| write_owner.get(&collection.namespace) == Some(&WriteOwner::Following);
     Ok(source.collections().iter().any(is_following) && FollowState::load(catalog).await?.is_some())
 }
 
@@ -124,18 +124,18 @@ pub(crate) async fn prepared(catalog: &Catalog, job: &Job, start: Option<&Start>
     let (saved, followed) = tokio::try_join!(FollowState::load(catalog), followed(catalog))?;
     match (start, saved) {
         (Some(Start(state)), None) => {
-            let is_adrift = followed.keys().any(|followed| namespaces().all(|copied| copied != followed));
-            FollowState { is_adrift, ..state.clone() }.establish(catalog).await?;
+            let needs_resync = followed.keys().any(|followed| namespaces().all(|copied| copied != followed));
+            FollowState { needs_resync, ..state.clone() }.establish(catalog).await?;
         }
         // A plain copy has started over, in place of one that was followed.
         (None, None) if namespaces().any(|namespace| followed.contains_key(namespace)) => {
-            return Ok(catalog.hand_over(namespaces(), Custody::Copying).await?);
+            return Ok(catalog.set_write_owner(namespaces(), WriteOwner::Copying).await?);
         }
         (None, _) => return Ok(()),
         // Another worker came first. Its position is earlier than any read, since those begin only after this.
         (Some(_), Some(_)) => {}
     }
-    Ok(catalog.hand_over(namespaces(), Custody::Following).await?)
+    Ok(catalog.set_write_owner(namespaces(), WriteOwner::Following).await?)
 }
 
 /// Follows from now on. Each collection is marked for verification, whose repairs make up for the past.
@@ -152,7 +152,7 @@ pub(super) async fn resync(
             _ => selection.clone(),
         };
         let state = FollowState {
-            is_adrift: true,
+            needs_resync: true,
             ..FollowState::new(replica, &selection, replica.position().await?)
         };
         let mut copies = catalog.all::<CopyState>().await?;
@@ -182,9 +182,9 @@ pub(super) async fn resync(
             return Err(Error::Unfollowable { namespace: stranger.namespace.clone(), problem: problem.into() });
         }
         for (namespace, copy) in &copies {
-            let (custody, plan) = tokio::try_join!(catalog.custody(namespace), catalog.get(namespace))?;
-            if let (Custody::Target { .. }, Some(plan)) = (custody, plan) {
-                copy::require_as_copied(context, &plan, Some(copy), Custody::Following).await.map_err(
+            let (write_owner, plan) = tokio::try_join!(catalog.write_owner(namespace), catalog.get(namespace))?;
+            if let (WriteOwner::Target { .. }, Some(plan)) = (write_owner, plan) {
+                copy::require_as_copied(context, &plan, Some(copy), WriteOwner::Following).await.map_err(
                     |error| match error {
                         Error::WrittenSince { namespace, how } => Error::Unfollowable {
                             namespace,
@@ -202,8 +202,8 @@ pub(super) async fn resync(
         }
         // Those that are no longer selected stay read-only, but nothing keeps them up to date.
         let left: Vec<_> = before.into_keys().filter(|namespace| !copies.contains_key(namespace)).collect();
-        catalog.save(left.iter().map(|namespace| (namespace, &Custody::Copying))).await?;
-        catalog.hand_over(copies.keys(), Custody::Following).await?;
+        catalog.save(left.iter().map(|namespace| (namespace, &WriteOwner::Copying))).await?;
+        catalog.set_write_owner(copies.keys(), WriteOwner::Following).await?;
         state.save(catalog).await
     })
     .await

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_dynamo::{Catalog, Custody, Record, Slot};
+use dynaport_dynamo::{Catalog, Record, Slot, WriteOwner};
 use dynaport_mongo::{Id, Replica, Selection, Token};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ pub(crate) struct FollowState {
     /// Every document that changed up to here has been read back and compared since.
     pub checked: Token,
     /// Set while collections may have come, gone or changed with no event to say so.
-    pub is_adrift: bool,
+    pub needs_resync: bool,
     /// Documents that the plan has no place for. The target lacks them until they change.
     pub unstorable: Vec<Unstorable>,
     /// Saving it is the cut-over; the rest of that can be done again.
@@ -53,7 +53,7 @@ impl FollowState {
             selection: selection.globs(),
             applied: position.clone(),
             checked: position,
-            is_adrift: false,
+            needs_resync: false,
             unstorable: Vec::new(),
             cut_over_at: None,
         }
@@ -124,7 +124,8 @@ pub(super) fn require_covered<'n>(
 
 /// The collections that are followed, and how far the copy of each has come.
 pub(crate) async fn followed(catalog: &Catalog) -> Result<BTreeMap<Namespace, CopyState>, Error> {
-    let (custody, mut states) = tokio::try_join!(catalog.all::<Custody>(), catalog.all::<CopyState>())?;
-    states.retain(|namespace, _| custody.get(namespace) == Some(&Custody::Following));
+    let (write_owner, mut states) =
+        tokio::try_join!(catalog.all::<WriteOwner>(), catalog.all::<CopyState>())?;
+    states.retain(|namespace, _| write_owner.get(namespace) == Some(&WriteOwner::Following));
     Ok(states)
 }

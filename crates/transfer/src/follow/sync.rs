@@ -12,8 +12,8 @@ use dynaport_mql::raw::{DocBuf, OwnedValue};
 
 use super::follower::{Follower, Live};
 use super::state::Unstorable;
+use crate::applier::{Applier, Revision};
 use crate::job::{DUPLICATE_ID, value_text};
-use crate::mirror::{Mirror, Revision};
 use crate::state::CopyState;
 use crate::survey::uuid_fingerprint;
 use crate::verify::compare_all;
@@ -54,17 +54,17 @@ type Pending = BTreeMap<ItemKey, OwnedValue>;
 impl Live<'_> {
     pub(super) async fn sync(
         &self,
-        mirror: &Mirror,
+        applier: &Applier,
         ids: Vec<OwnedValue>,
         check: Check,
     ) -> Result<Synced, Error> {
-        let namespace = mirror.namespace();
+        let namespace = applier.namespace();
         let mut synced =
             Synced { namespace: namespace.clone(), settled: HashSet::new(), unstorable: Vec::new() };
-        let mut pending = locate(mirror, ids)?;
+        let mut pending = locate(applier, ids)?;
         while !pending.is_empty() {
             let (mut taken, mut round) = (HashSet::new(), Vec::new());
-            for reading in self.read(mirror, &mut pending).await? {
+            for reading in self.read(applier, &mut pending).await? {
                 // A query is no snapshot. Of two documents with one key either may be the stale one, so the
                 // second waits for a newer reading.
                 if claims(&reading).any(|claim| taken.contains(&claim)) {
@@ -84,11 +84,11 @@ impl Live<'_> {
                 self.require_undropped(namespace).await?;
             }
             if check == Check::No {
-                mirror.apply(round.into_iter().map(Reading::into_revision).collect(), &[]).await?;
+                applier.apply(round.into_iter().map(Reading::into_revision).collect(), &[]).await?;
                 continue;
             }
-            mirror.apply(round.iter().map(Reading::revision).collect(), &[]).await?;
-            if let Some((_, difference)) = self.differences(mirror, round).await?.pop() {
+            applier.apply(round.iter().map(Reading::revision).collect(), &[]).await?;
+            if let Some((_, difference)) = self.differences(applier, round).await?.pop() {
                 return Err(Error::Unmendable(Box::new(difference)));
             }
         }
@@ -112,19 +112,19 @@ impl Live<'_> {
     /// How the target differs from the source now. A difference may be a change that is on its way.
     pub(crate) async fn examine(
         &self,
-        mirror: &Mirror,
+        applier: &Applier,
         ids: Vec<OwnedValue>,
     ) -> Result<Vec<(OwnedValue, Difference)>, Error> {
-        let (mut pending, mut differences) = (locate(mirror, ids)?, Vec::new());
+        let (mut pending, mut differences) = (locate(applier, ids)?, Vec::new());
         while !pending.is_empty() {
-            let round = self.read(mirror, &mut pending).await?;
-            differences.extend(self.differences(mirror, round).await?);
+            let round = self.read(applier, &mut pending).await?;
+            differences.extend(self.differences(applier, round).await?);
         }
         Ok(differences)
     }
 
     /// Takes at least one `_id` from those that are pending, and reads them.
-    async fn read(&self, mirror: &Mirror, pending: &mut Pending) -> Result<Vec<Reading>, Error> {
+    async fn read(&self, applier: &Applier, pending: &mut Pending) -> Result<Vec<Reading>, Error> {
         let (mut asked, mut bytes) = (Pending::new(), 0);
         while asked.len() < ROUND_IDS
             && bytes < ROUND_ID_BYTES
@@ -134,21 +134,21 @@ impl Live<'_> {
             asked.insert(locator, id);
         }
         let ids = Vec::from_iter(asked.values().cloned());
-        let found = self.replica.lookup(mirror.namespace(), &ids).await?;
+        let found = self.replica.lookup(applier.namespace(), &ids).await?;
         let repeated = match found.is_complete {
-            true => repeated(mirror, &found.documents),
+            true => repeated(applier, &found.documents),
             // The other document of an `_id` may lie beyond the end of the answer.
-            false => repeated(mirror, &self.replica.existing(mirror.namespace(), &ids).await?.documents),
+            false => repeated(applier, &self.replica.existing(applier.namespace(), &ids).await?.documents),
         };
         let mut readings = Vec::with_capacity(asked.len());
         for document in found.documents {
-            let locator = document.get("_id").and_then(|id| mirror.locator(id));
+            let locator = document.get("_id").and_then(|id| applier.locator(id));
             let Some((locator, id)) = locator.and_then(|locator| asked.remove_entry(&locator)) else {
                 continue;
             };
             let stored = match repeated.contains(&locator) {
                 true => Err(DUPLICATE_ID.into()),
-                false => mirror.table.store(document.as_bytes()).map_err(|reason| reason.to_string()),
+                false => applier.table.store(document.as_bytes()).map_err(|reason| reason.to_string()),
             };
             readings.push(match stored {
                 Ok(stored) => Reading { id, locator, stored: Some((document, stored)), refusal: None },
@@ -170,27 +170,27 @@ impl Live<'_> {
 
     async fn differences(
         &self,
-        mirror: &Mirror,
+        applier: &Applier,
         readings: Vec<Reading>,
     ) -> Result<Vec<(OwnedValue, Difference)>, Error> {
         let (present, absent): (Vec<_>, Vec<_>) =
             readings.into_iter().partition(|reading| reading.stored.is_some());
         let documents = present.iter().filter_map(|reading| reading.stored.as_ref());
         let documents: Vec<_> = documents.map(|(document, stored)| (document.as_bytes(), stored)).collect();
-        let compared = compare_all(&self.context.dynamo, &mirror.tables, &documents).await?;
+        let compared = compare_all(&self.context.dynamo, &applier.tables, &documents).await?;
         let mut problems = Vec::new();
         for (reading, compared) in present.iter().zip(compared) {
             problems.extend(compared.problems.into_iter().map(|problem| (reading.id.clone(), problem)));
         }
 
         let traces =
-            mirror.traces(&Vec::from_iter(absent.iter().map(|reading| reading.locator.clone()))).await?;
+            applier.traces(&Vec::from_iter(absent.iter().map(|reading| reading.locator.clone()))).await?;
         let extra = absent.into_iter().filter(|reading| traces.contains(&reading.locator));
         problems
             .extend(extra.map(|reading| (reading.id, Problem::Extra { key: reading.locator.to_string() })));
         let described = problems.into_iter().map(|(id, problem)| {
             let difference = Difference {
-                namespace: mirror.namespace().clone(),
+                namespace: applier.namespace().clone(),
                 id: Some(value_text(id.as_value())),
                 problem,
             };
@@ -203,14 +203,14 @@ impl Live<'_> {
 impl Follower<'_> {
     /// Rewrites these documents, and fails unless they then read back as the source had them.
     pub async fn mend(&mut self, namespace: &Namespace, ids: Vec<OwnedValue>) -> Result<(), Error> {
-        let Some(mirror) = self.mirrors.get(namespace).filter(|_| !ids.is_empty()) else { return Ok(()) };
-        let synced = self.live.sync(mirror, ids, Check::Yes).await?;
+        let Some(applier) = self.appliers.get(namespace).filter(|_| !ids.is_empty()) else { return Ok(()) };
+        let synced = self.live.sync(applier, ids, Check::Yes).await?;
         self.note(synced)?;
         self.save().await
     }
 
     pub(super) fn note(&mut self, Synced { namespace, settled, unstorable }: Synced) -> Result<(), Error> {
-        let (mirror, listed) = (&self.mirrors[&namespace], &mut self.state.unstorable);
+        let (applier, listed) = (&self.appliers[&namespace], &mut self.state.unstorable);
         for new in unstorable.iter().filter(|new| !listed.contains(new)) {
             self.live
                 .context
@@ -218,7 +218,7 @@ impl Follower<'_> {
                 .warn(&format!("{new}. The target lacks it until it is changed or deleted"));
         }
         let is_settled = |old: &Unstorable| {
-            old.id.value().and_then(|id| mirror.locator(id)).is_some_and(|key| settled.contains(&key))
+            old.id.value().and_then(|id| applier.locator(id)).is_some_and(|key| settled.contains(&key))
         };
         listed.retain(|old| old.namespace != namespace || !is_settled(old));
         listed.extend(unstorable);
@@ -254,21 +254,21 @@ impl Reading {
     }
 }
 
-fn locate(mirror: &Mirror, ids: Vec<OwnedValue>) -> Result<Pending, Error> {
+fn locate(applier: &Applier, ids: Vec<OwnedValue>) -> Result<Pending, Error> {
     let unplaced = |id: &OwnedValue| Error::Unfollowable {
-        namespace: mirror.namespace().clone(),
+        namespace: applier.namespace().clone(),
         problem: format!(
             "the plan has no key for the _id {}; choose another key and start over",
             value_text(id.as_value())
         ),
     };
-    ids.into_iter().map(|id| Ok((mirror.locator(id.as_value()).ok_or_else(|| unplaced(&id))?, id))).collect()
+    ids.into_iter().map(|id| Ok((applier.locator(id.as_value()).ok_or_else(|| unplaced(&id))?, id))).collect()
 }
 
 /// The locators that several of these documents have. A sharded cluster keeps `_id` unique only within a shard.
-fn repeated(mirror: &Mirror, documents: &[DocBuf]) -> HashSet<ItemKey> {
+fn repeated(applier: &Applier, documents: &[DocBuf]) -> HashSet<ItemKey> {
     let mut seen = HashSet::with_capacity(documents.len());
-    let locators = documents.iter().filter_map(|document| mirror.locator(document.get("_id")?));
+    let locators = documents.iter().filter_map(|document| applier.locator(document.get("_id")?));
     locators.filter_map(|locator| seen.replace(locator)).collect()
 }
 

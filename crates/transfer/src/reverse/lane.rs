@@ -9,8 +9,8 @@ use dynaport_mongo::{Collection, Replica};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::carrier::Carrier;
 use super::definitions::{Declared, index_names};
+use super::reverse_applier::ReverseApplier;
 use crate::follow::is_due;
 use crate::planning::compile;
 use crate::{Context, Error};
@@ -37,7 +37,7 @@ impl Record for WayBack {
 }
 
 pub(super) struct Lane<'a> {
-    pub carrier: Carrier<'a>,
+    pub reverse_applier: ReverseApplier<'a>,
     pub reader: StreamReader,
     replica: &'a Replica,
     needs_sweep: bool,
@@ -56,7 +56,7 @@ impl<'a> Lane<'a> {
         way: WayBack,
     ) -> Result<Self, Error> {
         Ok(Self {
-            carrier: Carrier::new(context, replica, &compile(plan)?),
+            reverse_applier: ReverseApplier::new(context, replica, &compile(plan)?),
             reader: context.dynamo.read_stream(&context.tables(plan).main, way.position),
             replica,
             needs_sweep: way.needs_sweep,
@@ -79,7 +79,7 @@ impl<'a> Lane<'a> {
     /// Takes note of the target's definitions, and removes from MongoDB what those no longer have.
     pub async fn redefine(&mut self, catalog: &Catalog, wanted: Declared) -> Result<(), Error> {
         let before = self.carried.clone();
-        self.carried.remove_constraints(self.replica, self.carrier.namespace(), &wanted).await?;
+        self.carried.remove_constraints(self.replica, self.reverse_applier.namespace(), &wanted).await?;
         self.wanted = Some(wanted);
         self.defined_at.set(None);
         if self.carried == before { Ok(()) } else { self.save(catalog).await }
@@ -88,7 +88,8 @@ impl<'a> Lane<'a> {
     /// Gives MongoDB the definitions that it lacks. Names a unique index that it refuses, if there is one.
     pub async fn define(&mut self, catalog: &Catalog) -> Result<Option<String>, Error> {
         let Some(wanted) = &self.wanted else { return Ok(None) };
-        let refused = self.carried.add_constraints(self.replica, self.carrier.namespace(), wanted).await?;
+        let refused =
+            self.carried.add_constraints(self.replica, self.reverse_applier.namespace(), wanted).await?;
         self.wanted.take_if(|_| refused.is_none());
         self.save(catalog).await.map(|()| refused)
     }
@@ -103,9 +104,9 @@ impl<'a> Lane<'a> {
         }
         let (records, has_caught_up) =
             (touches.len() as u64, touches.iter().all(|touch| touch.made_at >= began));
-        let is_sweeping = !self.carrier.carry_touched(touches).await? || self.needs_sweep;
+        let is_sweeping = !self.reverse_applier.carry_touched(touches).await? || self.needs_sweep;
         if is_sweeping {
-            self.carrier.sweep().await?;
+            self.reverse_applier.sweep().await?;
             self.needs_sweep = false;
         }
         if is_due(&self.saved_at, IDLE_SAVE_INTERVAL) || is_sweeping || records > 0 {
@@ -120,6 +121,6 @@ impl<'a> Lane<'a> {
     async fn save(&self, catalog: &Catalog) -> Result<(), Error> {
         let (position, declared) = (self.reader.position().clone(), Some(self.carried.clone()));
         let way = WayBack { position, needs_sweep: self.needs_sweep, declared };
-        Ok(catalog.save([(self.carrier.namespace(), &way)]).await?)
+        Ok(catalog.save([(self.reverse_applier.namespace(), &way)]).await?)
     }
 }

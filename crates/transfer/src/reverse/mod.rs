@@ -3,16 +3,16 @@
 //! It is following with the sides exchanged. A stream record only names an item, and what is written is that
 //! item as it is now, so records may come twice and shards in any order.
 
-mod carrier;
 mod definitions;
 mod lane;
+mod reverse_applier;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Custody, Definition, Phase};
+use dynaport_dynamo::{Catalog, Definition, Phase, WriteOwner};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind, Replica, Selection};
 use dynaport_mql::Namespace;
@@ -25,11 +25,11 @@ use crate::follow::{Ending, FollowOptions, FollowState, is_due, take_seat};
 use crate::state::CopyState;
 use crate::survey::live_fingerprint;
 use crate::{Context, Error};
-use carrier::Carrier;
 use definitions::{Declared, carry_view};
 use lane::{Lane, WayBack};
+use reverse_applier::ReverseApplier;
 
-const COLLECTIONS_AT_ONCE: usize = 8;
+const COLLECTION_CONCURRENCY: usize = 8;
 const IDLE_PAUSE: Duration = Duration::from_millis(200);
 
 /// After so many answers with no records, `--once` compares the two sides.
@@ -136,8 +136,10 @@ impl Run<'_> {
             self.context.observer.begin("Carrying back", None, self.records);
             self.read_streams().await?;
             self.context.observer.begin("Comparing", None, 0);
-            let compared = stream::iter(self.lanes.values_mut()).map(|lane| lane.carrier.require_equal());
-            let compared: Result<(), _> = compared.buffer_unordered(COLLECTIONS_AT_ONCE).try_collect().await;
+            let compared =
+                stream::iter(self.lanes.values_mut()).map(|lane| lane.reverse_applier.require_equal());
+            let compared: Result<(), _> =
+                compared.buffer_unordered(COLLECTION_CONCURRENCY).try_collect().await;
             match compared {
                 Err(Error::NotCarriedBack { .. }) if comparisons.next().is_some() => {}
                 outcome => break outcome?,
@@ -163,11 +165,11 @@ impl Run<'_> {
                 }
                 let lag =
                     self.lanes.values().map(|lane| lane.reader.position().lag_seconds()).max().unwrap_or(0);
-                self.context.observer.hindrance(&format!("lag {lag} s"));
+                self.context.observer.throttle_reason(&format!("lag {lag} s"));
                 self.context.observer.lag(Duration::from_secs(lag));
             }
             let steps = stream::iter(self.lanes.values_mut()).map(|lane| lane.step(self.catalog));
-            let records: Vec<u64> = steps.buffer_unordered(COLLECTIONS_AT_ONCE).try_collect().await?;
+            let records: Vec<u64> = steps.buffer_unordered(COLLECTION_CONCURRENCY).try_collect().await?;
             let records = records.into_iter().sum();
             self.context.observer.advance(records);
             self.records += records;
@@ -186,7 +188,7 @@ impl Run<'_> {
         // A rename gives a table to another name, and its lane would go on writing to the old one.
         for (namespace, lane) in &self.lanes {
             let table = contents.collections.get(namespace).map(|found| found.plan.table.as_str());
-            if table != Some(lane.carrier.table_name()) {
+            if table != Some(lane.reverse_applier.table_name()) {
                 let problem = "a gateway has renamed it, or replaced it by a rename or $out. Go on with \
                                --resync, and drop from MongoDB any name that the target no longer has";
                 return Err(Error::NoWayBack { namespace: namespace.clone(), problem: problem.into() });
@@ -194,8 +196,8 @@ impl Run<'_> {
         }
         let collections = contents.collections.iter().filter(|(_, found)| !found.is_staging());
         for (namespace, Definition { plan, state }) in collections {
-            let custody = contents.custody.get(namespace).copied().unwrap_or_default();
-            let is_ours = state.is_created || custody != Custody::default();
+            let write_owner = contents.write_owner.get(namespace).copied().unwrap_or_default();
+            let is_ours = state.is_created || write_owner != WriteOwner::default();
             let is_outside = !self.replica.offers(namespace, &self.selection);
             if state.is_created
                 && state.phase != Phase::Dropped
@@ -206,7 +208,7 @@ impl Run<'_> {
                     "{namespace} is new in the target and lies outside the URI or --ns, so it is not carried back"
                 ));
             }
-            if !is_ours || custody == Custody::Copying || state.phase == Phase::Opening || is_outside {
+            if !is_ours || write_owner == WriteOwner::Copying || state.phase == Phase::Opening || is_outside {
                 continue;
             }
             let theirs = listed.iter().find(|collection| collection.namespace == *namespace);
@@ -287,8 +289,13 @@ impl Run<'_> {
     }
 
     fn report(&self, ended: Ending) -> Reversal {
-        let total = |of: fn(&Carrier<'_>) -> u64| self.lanes.values().map(|lane| of(&lane.carrier)).sum();
-        let (written, deleted) = (total(|carrier| carrier.written), total(|carrier| carrier.deleted));
+        let total = |of: fn(&ReverseApplier<'_>) -> u64| {
+            self.lanes.values().map(|lane| of(&lane.reverse_applier)).sum()
+        };
+        let (written, deleted) = (
+            total(|reverse_applier| reverse_applier.written),
+            total(|reverse_applier| reverse_applier.deleted),
+        );
         Reversal {
             destination: self.replica.describe().into(),
             ended,

@@ -18,10 +18,10 @@ use crate::job::Job;
 use crate::sorter::Sorter;
 use crate::{Context, Error, Tally};
 
-const SCANS_AT_ONCE: usize = 16;
+const SCAN_CONCURRENCY: usize = 16;
 
 /// How many extras are named by one more scan. It bounds the memory that they take.
-const NAMED_AT_ONCE: usize = 2_000_000;
+const NAMED_PER_BATCH: usize = 2_000_000;
 
 /// A mark is 24 bits for the table, 103 of the key's digest, and one that is set if a scan found it.
 const TABLE_SHIFT: u32 = 104;
@@ -124,7 +124,7 @@ impl<'a> Extras<'a> {
                 extras.insert(mark & !FOUND);
             }
             previous = Some(mark);
-            if extras.len() == NAMED_AT_ONCE {
+            if extras.len() == NAMED_PER_BATCH {
                 scanner.name(std::mem::take(&mut extras), &remove, &mut report).await?;
             }
         }
@@ -152,7 +152,7 @@ impl Scanner<'_> {
                 self.dynamo.scan_keys(name, segment).map_ok(keys).err_into()
             })
         });
-        stream::iter(scans).flatten_unordered(SCANS_AT_ONCE)
+        stream::iter(scans).flatten_unordered(SCAN_CONCURRENCY)
     }
 
     async fn name(

@@ -33,7 +33,7 @@ use crate::{Context, Error, Report, Tally, Verdict, late_batches};
 use account::Account;
 use documents::Subject;
 use extras::Extras;
-use round::{Crew, Rounds};
+use round::{Rounds, Workers};
 
 /// What to do about a difference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,9 +108,9 @@ pub(crate) async fn run_live(
     let begun = live.turn(async |follower| {
         follower.catch_up(|_, _| {}).await?;
         let source = live.replica.source(selection).await?;
-        let mirrors =
-            source.collections().iter().filter_map(|collection| follower.mirror(&collection.namespace));
-        let job = Job::live(&source, mirrors.map(|mirror| mirror.table.clone()).collect());
+        let appliers =
+            source.collections().iter().filter_map(|collection| follower.applier(&collection.namespace));
+        let job = Job::live(&source, appliers.map(|applier| applier.table.clone()).collect());
         let rounds = Rounds::begin(context, catalog, &job, Some(&follower.state.applied)).await?;
         Ok((job, rounds))
     });
@@ -163,11 +163,11 @@ impl Verification<'_> {
     async fn run(&self, report: &mut Report) -> Result<(), Error> {
         let mut account = Account::open(self.context, self.subjects.len())?;
         let mut extras = Extras::new(self.context, &self.subjects);
-        let mut forward = Crew::join(self.catalog, &self.rounds, self.rounds.ranges()).await?;
+        let mut forward = Workers::join(self.catalog, &self.rounds, self.rounds.ranges()).await?;
         self.check_ranges(&mut forward, &mut account, &mut extras).await?;
         let (tallies, mut verdicts) = forward.totals(self.subjects.len());
 
-        let mut back = Crew::join(self.catalog, &self.rounds, self.rounds.scans()).await?;
+        let mut back = Workers::join(self.catalog, &self.rounds, self.rounds.scans()).await?;
         match self.live {
             Some(live) => self.check_segments(live, &mut back, &tallies, &mut account).await?,
             None => self.check_extras(&mut back, &tallies, &mut account, extras).await?,
@@ -191,14 +191,14 @@ impl Verification<'_> {
         for ((collection, tally), verdict) in report.collections.iter_mut().zip(tallies).zip(verdicts) {
             (collection.tally, collection.verdict) = (tally, Some(verdict));
         }
-        report.retries = self.context.dynamo.setbacks();
+        report.retries = self.context.dynamo.retryables();
         account.close(report, self.remedy, &*self.context.observer)
     }
 
     /// Each collection is one part here, since its expected keys must all be in one place.
     async fn check_extras(
         &self,
-        crew: &mut Crew,
+        crew: &mut Workers,
         tallies: &[Tally],
         account: &mut Account,
         extras: Extras<'_>,

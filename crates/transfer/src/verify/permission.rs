@@ -4,7 +4,7 @@
 //! in the [`Written`] record that a gateway stores first. The repair's own writes are conditional on there being
 //! no such record, so a gateway that begins meanwhile stops it.
 
-use dynaport_dynamo::{Catalog, Custody, Definition, Written};
+use dynaport_dynamo::{Catalog, Definition, WriteOwner, Written};
 
 use super::{Remedy, Verification};
 use crate::copy::{require_as_copied, require_copied_revisions};
@@ -25,7 +25,7 @@ pub(super) async fn require_repairable(
     let namespace = collection.namespace();
     let refuse =
         |problem: &str| Err(Error::NoRepair { namespace: namespace.clone(), problem: problem.into() });
-    let custody = require_custody(catalog, collection).await?;
+    let write_owner = require_write_owner(catalog, collection).await?;
     // A gateway of format 1 would not say that it writes.
     catalog.upgrade().await?;
     if definition.is_some_and(|found| !found.exists() || found.state.is_created) {
@@ -51,7 +51,7 @@ pub(super) async fn require_repairable(
         let plan = collection.table.plan();
         let unchanged = match state.notes_writes {
             true => require_copied_revisions(context, plan, state.tally.documents).await.map(drop),
-            false => require_as_copied(context, plan, Some(state), custody).await,
+            false => require_as_copied(context, plan, Some(state), write_owner).await,
         };
         match unchanged {
             Err(Error::WrittenSince { how, .. }) => how,
@@ -64,11 +64,11 @@ pub(super) async fn require_repairable(
     ))
 }
 
-async fn require_custody(catalog: &Catalog, collection: &Surveyed) -> Result<Custody, Error> {
-    let problem = match catalog.custody(collection.namespace()).await? {
-        Custody::Target { cut_over: true } => "it has been cut over, so the target is the newer side",
-        Custody::Following => "it follows a server; give that URI",
-        custody => return Ok(custody),
+async fn require_write_owner(catalog: &Catalog, collection: &Surveyed) -> Result<WriteOwner, Error> {
+    let problem = match catalog.write_owner(collection.namespace()).await? {
+        WriteOwner::Target { cut_over: true } => "it has been cut over, so the target is the newer side",
+        WriteOwner::Following => "it follows a server; give that URI",
+        write_owner => return Ok(write_owner),
     };
     Err(Error::NoRepair { namespace: collection.namespace().clone(), problem: problem.into() })
 }
@@ -83,7 +83,7 @@ impl Verification<'_> {
         let collection = &self.subjects[collection].collection;
         let turn = in_turn(self.catalog, async |catalog| {
             // A cut-over since the last turn would have let the application in.
-            require_custody(catalog, collection).await?;
+            require_write_owner(catalog, collection).await?;
             match self.remedy {
                 Remedy::RepairDiscardingWrites => work(catalog).await?,
                 _ => work(&catalog.while_unwritten(collection.namespace())).await?,

@@ -12,18 +12,18 @@ use tokio::time::Instant;
 use super::account::Account;
 use super::documents::{CHUNK_DOCUMENTS, Checked};
 use super::extras::Extras;
-use super::recheck::{MOST_SUSPECTS, Suspects};
-use super::round::{Crew, Task};
+use super::recheck::{MAX_SUSPECTS, Suspects};
+use super::round::{Task, Workers};
 use super::{Problem, Remedy, Verification};
+use crate::applier::{Applier, Revision};
 use crate::job::id_in;
-use crate::mirror::{Mirror, Revision};
 use crate::{Error, Reject};
 
 /// Chunks are checked side by side, up to this much of the source. Each counts as at least 1 MB.
-const MEGABYTES_AT_ONCE: usize = 16;
+const MEGABYTES_PER_BATCH: usize = 16;
 
 /// A worker takes so many ranges at a time, except from an archive, which is read in one pass.
-const RANGES_AT_ONCE: usize = 4;
+const RANGE_CONCURRENCY: usize = 4;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -40,8 +40,8 @@ struct Chunk {
 }
 
 /// The tasks in hand, and what has come of them since the last checkpoint.
-struct Wave<'w> {
-    crew: &'w mut Crew,
+struct Batch<'w> {
+    crew: &'w mut Workers,
     account: &'w mut Account,
     tasks: Vec<Task>,
     suspects: Vec<Suspects>,
@@ -53,7 +53,7 @@ struct Wave<'w> {
 impl Verification<'_> {
     pub(super) async fn check_ranges(
         &self,
-        crew: &mut Crew,
+        crew: &mut Workers,
         account: &mut Account,
         extras: &mut Extras<'_>,
     ) -> Result<(), Error> {
@@ -61,11 +61,11 @@ impl Verification<'_> {
         self.context.observer.begin("Verifying", self.job.expected_documents(), done_before);
         let is_one_pass =
             |(namespace, _): &(_, _)| matches!(self.job.source.reach(namespace), Ok(Reach::WholeSource));
-        let most = if self.rounds.each.iter().any(is_one_pass) { usize::MAX } else { RANGES_AT_ONCE };
+        let most = if self.rounds.each.iter().any(is_one_pass) { usize::MAX } else { RANGE_CONCURRENCY };
         while let Some(tasks) = crew.claim(most).await? {
             let (suspects, unsaved) = (vec![Suspects::default(); tasks.len()], vec![None; tasks.len()]);
             self.check_wave(
-                Wave { crew, account, tasks, suspects, unsaved, saved_at: Instant::now() },
+                Batch { crew, account, tasks, suspects, unsaved, saved_at: Instant::now() },
                 extras,
             )
             .await?;
@@ -73,7 +73,7 @@ impl Verification<'_> {
         Ok(())
     }
 
-    async fn check_wave(&self, mut wave: Wave<'_>, extras: &mut Extras<'_>) -> Result<(), Error> {
+    async fn check_wave(&self, mut wave: Batch<'_>, extras: &mut Extras<'_>) -> Result<(), Error> {
         let slice = |task: &Task| {
             let (namespace, round) = &self.rounds.each[task.collection];
             Slice {
@@ -97,7 +97,7 @@ impl Verification<'_> {
                     megabytes: (records.iter().map(|record| record.bson.len()).sum::<usize>() >> 20).max(1),
                     check: tokio::spawn(async move { subject.check(&dynamo, owned).await }),
                 });
-                while chunks.iter().map(|chunk| chunk.megabytes).sum::<usize>() >= MEGABYTES_AT_ONCE
+                while chunks.iter().map(|chunk| chunk.megabytes).sum::<usize>() >= MEGABYTES_PER_BATCH
                     && let Some(oldest) = chunks.pop_front()
                 {
                     self.enter(&mut wave, oldest, extras).await?;
@@ -111,7 +111,7 @@ impl Verification<'_> {
     }
 
     /// Chunks come here in the order in which they were read, so a checkpoint passes none that is unjudged.
-    async fn enter(&self, wave: &mut Wave<'_>, chunk: Chunk, extras: &mut Extras<'_>) -> Result<(), Error> {
+    async fn enter(&self, wave: &mut Batch<'_>, chunk: Chunk, extras: &mut Extras<'_>) -> Result<(), Error> {
         let mut checked =
             chunk.check.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
         let Task { collection, progress, .. } = &mut wave.tasks[chunk.task];
@@ -169,13 +169,13 @@ impl Verification<'_> {
 
         let suspects: usize = wave.suspects.iter().map(Suspects::count).sum();
         let interval = if suspects == 0 { CHECKPOINT_INTERVAL } else { JUDGING_INTERVAL };
-        if suspects >= MOST_SUSPECTS || wave.saved_at.elapsed() >= interval {
+        if suspects >= MAX_SUSPECTS || wave.saved_at.elapsed() >= interval {
             self.checkpoint(wave).await?;
         }
         Ok(())
     }
 
-    async fn checkpoint(&self, wave: &mut Wave<'_>) -> Result<(), Error> {
+    async fn checkpoint(&self, wave: &mut Batch<'_>) -> Result<(), Error> {
         self.judge(&mut wave.tasks, &mut wave.suspects, wave.account).await?;
         wave.account.sync()?;
         for (task, unsaved) in wave.tasks.iter_mut().zip(&mut wave.unsaved) {
@@ -202,7 +202,7 @@ impl Verification<'_> {
         };
         let revisions = records.iter().map(revision).collect();
         let write = async |catalog: &Catalog| {
-            Mirror::new(self.context, catalog, table.clone()).apply(revisions, &[]).await
+            Applier::new(self.context, catalog, table.clone()).apply(revisions, &[]).await
         };
         self.repairing(collection, write).await?;
         subject.check(&self.context.dynamo, records).await

@@ -18,7 +18,7 @@ use crate::follow::Follower;
 use crate::job::value_text;
 
 /// So many are judged in one turn.
-pub(super) const MOST_SUSPECTS: usize = 10_000;
+pub(super) const MAX_SUSPECTS: usize = 10_000;
 
 /// A document that changes during each of so many looks is left to the follower, which reads it back later.
 const LOOKS: usize = 3;
@@ -102,11 +102,11 @@ async fn judge_items(
     remedy: Remedy,
     judgement: &mut Judgement,
 ) -> Result<Vec<OwnedValue>, Error> {
-    let Some(mirror) = follower.mirror(namespace) else { return Ok(Vec::new()) };
-    let residents = mirror.residents(mirror.read(&mirror.tables.main, items).await?).await?;
+    let Some(applier) = follower.applier(namespace) else { return Ok(Vec::new()) };
+    let residents = applier.residents(applier.read(&applier.tables.main, items).await?).await?;
     let (reachable, strays): (Vec<_>, Vec<_>) =
         residents.into_iter().partition(|resident| resident.is_reachable);
-    let unaccounted = mirror.unaccounted(mirror.read(&mirror.tables.side, side_items).await?).await?;
+    let unaccounted = applier.unaccounted(applier.read(&applier.tables.side, side_items).await?).await?;
 
     let difference = |id: Option<&OwnedValue>, problem| Difference {
         namespace: namespace.clone(),
@@ -122,8 +122,8 @@ async fn judge_items(
     differences
         .extend(unaccounted.iter().map(|key| difference(None, Problem::ExtraEntry { key: key.to_string() })));
     if remedy.repairs() {
-        mirror.remove_side_items(unaccounted).await?;
-        mirror.apply(Vec::new(), &Vec::from_iter(strays.into_iter().map(|stray| stray.key))).await?;
+        applier.remove_side_items(unaccounted).await?;
+        applier.apply(Vec::new(), &Vec::from_iter(strays.into_iter().map(|stray| stray.key))).await?;
     }
     Ok(reachable.into_iter().filter_map(|resident| resident.id).collect())
 }
@@ -136,21 +136,21 @@ async fn judge_documents(
     judgement: &mut Judgement,
 ) -> Result<(), Error> {
     for _ in 0..LOOKS {
-        let Some(mirror) = follower.mirror(namespace) else { return Ok(()) };
+        let Some(applier) = follower.applier(namespace) else { return Ok(()) };
         let mut differing = HashMap::<_, (OwnedValue, Vec<Difference>)>::new();
-        for (id, difference) in follower.live.examine(mirror, std::mem::take(&mut ids)).await? {
-            differing.entry(mirror.locator(id.as_value())).or_insert((id, Vec::new())).1.push(difference);
+        for (id, difference) in follower.live.examine(applier, std::mem::take(&mut ids)).await? {
+            differing.entry(applier.locator(id.as_value())).or_insert((id, Vec::new())).1.push(difference);
         }
         if differing.is_empty() {
             return Ok(());
         }
         let mut changed = HashSet::new();
         let caught_up = follower.catch_up(|follower, event| {
-            if let (Change::Document(id), Some(mirror)) = (&event.change, follower.mirror(namespace))
+            if let (Change::Document(id), Some(applier)) = (&event.change, follower.applier(namespace))
                 && event.namespace == *namespace
             {
                 changed.extend(
-                    Some(mirror.locator(id.as_value())).filter(|locator| differing.contains_key(locator)),
+                    Some(applier.locator(id.as_value())).filter(|locator| differing.contains_key(locator)),
                 );
             }
         });

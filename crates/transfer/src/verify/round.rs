@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Custody, Lease, Record};
+use dynaport_dynamo::{Catalog, Lease, Record, WriteOwner};
 use dynaport_mongo::{Position, Range, Reach, Token};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ const PARTS_PER_ROUND: usize = 1 << 16;
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 const DOCUMENTS_PER_SEGMENT: u64 = 100_000;
-const MOST_SEGMENTS: u64 = 1024;
+const MAX_SEGMENTS: u64 = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Round {
@@ -98,7 +98,8 @@ impl Rounds {
                 let is_flawless =
                     parts.iter().all(|part| part.verdict.differences + part.tally.rejected == 0);
                 // The application has been writing since, so what was equal then says nothing now.
-                let is_outdated = catalog.custody(namespace).await? == Custody::Target { cut_over: true };
+                let is_outdated =
+                    catalog.write_owner(namespace).await? == WriteOwner::Target { cut_over: true };
                 round.take_if(|_| {
                     !is_flawless || is_outdated || parts.iter().all(|part| part.tally.read() == 0)
                 });
@@ -155,13 +156,13 @@ impl Round {
             Reach::WholeFile | Reach::WholeSource => vec![Range::default()],
         };
         let segments =
-            (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_SEGMENT).clamp(1, MOST_SEGMENTS) as u16;
+            (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_SEGMENT).clamp(1, MAX_SEGMENTS) as u16;
         Ok(Self { number: fastrand::u32(..), at: timestamp(), began: began.cloned(), ranges, segments })
     }
 }
 
 /// This worker's view of some parts.
-pub(super) struct Crew {
+pub(super) struct Workers {
     share: Option<Arc<Share<Progress>>>,
     places: Vec<(usize, usize)>,
     progress: Vec<Progress>,
@@ -178,7 +179,7 @@ pub(super) struct Task {
     claim: Option<Claim<Progress>>,
 }
 
-impl Crew {
+impl Workers {
     pub async fn join(
         catalog: &Catalog,
         rounds: &Rounds,

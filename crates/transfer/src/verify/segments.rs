@@ -10,36 +10,36 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Verification;
 use super::account::Account;
-use super::recheck::{MOST_SUSPECTS, Suspects};
-use super::round::{Crew, Task};
+use super::recheck::{MAX_SUSPECTS, Suspects};
+use super::round::{Task, Workers};
+use crate::applier::Applier;
 use crate::follow::Live;
-use crate::mirror::Mirror;
 use crate::{Error, Tally};
 
-const SEGMENTS_AT_ONCE: usize = 8;
+const SEGMENT_CONCURRENCY: usize = 8;
 
 impl Verification<'_> {
     pub(super) async fn check_segments(
         &self,
         live: &Live<'_>,
-        crew: &mut Crew,
+        crew: &mut Workers,
         tallies: &[Tally],
         account: &mut Account,
     ) -> Result<(), Error> {
         let items = tallies.iter().map(|tally| tally.documents + tally.entries).sum();
         self.context.observer.begin("Checking for extras", Some(items), 0);
-        let mirrors: Vec<_> = self
+        let appliers: Vec<_> = self
             .job
             .collections
             .iter()
-            .map(|collection| Mirror::new(self.context, self.catalog, collection.table.clone()))
+            .map(|collection| Applier::new(self.context, self.catalog, collection.table.clone()))
             .collect();
-        while let Some(mut tasks) = crew.claim(SEGMENTS_AT_ONCE).await? {
+        while let Some(mut tasks) = crew.claim(SEGMENT_CONCURRENCY).await? {
             let scan = |(number, task): (usize, &Task)| {
-                let (mirror, (_, round)) = (&mirrors[task.collection], &self.rounds.each[task.collection]);
+                let (applier, (_, round)) = (&appliers[task.collection], &self.rounds.each[task.collection]);
                 let place = task.place - round.ranges.len();
                 let is_side = place % 2 == 1;
-                let table = if is_side { &mirror.tables.side } else { &mirror.tables.main };
+                let table = if is_side { &applier.tables.side } else { &applier.tables.main };
                 let pages = self.context.dynamo.scan(table, Segment::new((place / 2) as u16, round.segments));
                 let sift = move |page: Vec<Item>| async move {
                     self.context.observer.advance(page.len() as u64);
@@ -49,9 +49,9 @@ impl Verification<'_> {
                         number,
                         is_side,
                         if is_side {
-                            mirror.unaccounted(items).await?
+                            applier.unaccounted(items).await?
                         } else {
-                            unwanted(live, mirror, items).await?
+                            unwanted(live, applier, items).await?
                         },
                     ))
                 };
@@ -62,7 +62,7 @@ impl Verification<'_> {
             while let Some((number, is_side, keys)) = pages.try_next().await? {
                 let Suspects { items, side_items, .. } = &mut suspects[number];
                 if is_side { side_items } else { items }.extend(keys);
-                if suspects.iter().map(Suspects::count).sum::<usize>() >= MOST_SUSPECTS {
+                if suspects.iter().map(Suspects::count).sum::<usize>() >= MAX_SUSPECTS {
                     self.judge(&mut tasks, &mut suspects, account).await?;
                 }
             }
@@ -79,20 +79,20 @@ impl Verification<'_> {
 /// The items that their `_id` does not lead to, or whose `_id` the source lacks.
 async fn unwanted(
     live: &Live<'_>,
-    mirror: &Mirror,
+    applier: &Applier,
     items: HashMap<ItemKey, Item>,
 ) -> Result<Vec<ItemKey>, Error> {
-    let mut residents = mirror.residents(items).await?;
+    let mut residents = applier.residents(items).await?;
     let ids: Vec<_> = residents
         .iter()
         .filter(|resident| resident.is_reachable)
         .filter_map(|resident| resident.id.clone())
         .collect();
-    let found = live.replica.existing(mirror.namespace(), &ids).await?;
+    let found = live.replica.existing(applier.namespace(), &ids).await?;
     let existing: HashSet<_> =
-        found.documents.iter().filter_map(|document| mirror.locator(document.get("_id")?)).collect();
+        found.documents.iter().filter_map(|document| applier.locator(document.get("_id")?)).collect();
     residents.retain(|resident| {
-        let locator = resident.id.as_ref().and_then(|id| mirror.locator(id.as_value()));
+        let locator = resident.id.as_ref().and_then(|id| applier.locator(id.as_value()));
         !resident.is_reachable || locator.is_none_or(|locator| !existing.contains(&locator))
     });
     Ok(residents.into_iter().map(|resident| resident.key).collect())

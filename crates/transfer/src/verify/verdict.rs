@@ -1,6 +1,6 @@
 //! Notes a verification's result in the catalog, and lets documents expire once their copy is proven.
 
-use dynaport_dynamo::{Catalog, Custody, Verified};
+use dynaport_dynamo::{Catalog, Verified, WriteOwner};
 use dynaport_layout::Table;
 
 use super::Verification;
@@ -49,7 +49,7 @@ impl Verification<'_> {
         if self.rounds.is_shared && catalog.get::<Round>(namespace).await?.as_ref() != Some(round) {
             return Ok(false);
         }
-        let is_followed = catalog.custody(namespace).await? == Custody::Following;
+        let is_followed = catalog.write_owner(namespace).await? == WriteOwner::Following;
         let state = catalog.get::<CopyState>(namespace).await?.filter(|state| {
             !matches!(state.stage, Stage::Copying { .. })
                 && state.fingerprint == collection.survey.fingerprint

@@ -19,7 +19,7 @@ use crate::timeseries::BUCKETS_PREFIX;
 use crate::{Error, Id, Place};
 
 /// What the oplog has to say of the selected collections is held in memory.
-const MOST_BYTES: usize = 2 << 30;
+const MAX_BYTES: usize = 2 << 30;
 
 /// Roughly what an entry takes beside its BSON.
 const BYTES_PER_CHANGE: usize = 150;
@@ -159,7 +159,7 @@ impl<'a> Replay<'a> {
             return Ok(());
         }
         self.bytes_held += object.as_bytes().len() + BYTES_PER_CHANGE;
-        if self.bytes_held > MOST_BYTES {
+        if self.bytes_held > MAX_BYTES {
             return Err("it has over 2 GB of changes to the selected collections".into());
         }
         let named_in =

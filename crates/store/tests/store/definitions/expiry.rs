@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use dynaport_dynamo::{Custody, PendingScrub, Verified, Write};
+use dynaport_dynamo::{PendingScrub, Verified, Write, WriteOwner};
 use dynaport_layout::Revision;
 use dynaport_local::{Fault, Faults, Operation};
 use dynaport_store::{Modification, Scans};
@@ -57,10 +57,10 @@ async fn nothing_expires_before_a_copy_is_verified_and_writable() {
     let (store, things) = target.open_with(Settings { scans: Scans::Deny, ..Settings::default() }).await;
     insert(&things, &format!(r#"{{"at": {PAST}}}"#)).await.unwrap();
     assert_eq!(store.remove_expired().await, Ok(0));
-    target.catalog.hand_over([things.namespace()], Custody::Following).await.unwrap();
+    target.catalog.set_write_owner([things.namespace()], WriteOwner::Following).await.unwrap();
     target.catalog.save([(things.namespace(), &Verified {})]).await.unwrap();
     assert_eq!(store.remove_expired().await, Ok(0));
-    target.catalog.hand_over([things.namespace()], Custody::default()).await.unwrap();
+    target.catalog.set_write_owner([things.namespace()], WriteOwner::default()).await.unwrap();
     assert_eq!(store.remove_expired().await, Ok(1));
 }
 
@@ -151,12 +151,12 @@ async fn only_old_parts_that_nothing_points_to_are_collected() {
     let target = Target::planned(json!({"partition_key": ["_id"]})).await;
     let plan = target.definition().await.plan;
     let (table, tables) = (Table::new(&plan).unwrap(), tables(&plan));
-    let recent = format!("{:x}-slow", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 900);
+    let shape_cache = format!("{:x}-slow", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 900);
     let writes = [
         (1, Some("1-kept"), true),
         (1, Some("1-replaced"), false),
         (2, Some("1-deleted"), false),
-        (3, Some(&*recent), false),
+        (3, Some(&*shape_cache), false),
         (4, None, false),
     ];
     for (id, parts_id, has_item) in writes {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dynaport_dynamo::{Custody, Lease};
+use dynaport_dynamo::{Lease, WriteOwner};
 use dynaport_local::{Fault, Faults, Operation};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -37,14 +37,18 @@ async fn a_collection_takes_no_writes_while_a_copy_has_it() {
     let (store, things) = target.open().await;
     let on_a = r#"{"key": {"a": 1}}"#;
     index(&things, on_a).await.unwrap();
-    for custody in [Custody::Copying, Custody::Following] {
-        target.catalog.hand_over([things.namespace()], custody).await.unwrap();
+    for write_owner in [WriteOwner::Copying, WriteOwner::Following] {
+        target.catalog.set_write_owner([things.namespace()], write_owner).await.unwrap();
         assert_eq!(code(insert(&things, "{}").await), Some(Code::IllegalOperation));
         assert_eq!(code(index(&things, r#"{"key": {"b": 1}}"#).await), Some(Code::IllegalOperation));
         assert_eq!(code(store.drop(things.namespace()).await), Some(Code::IllegalOperation));
         index(&things, on_a).await.unwrap();
     }
-    target.catalog.hand_over([things.namespace()], Custody::Target { cut_over: true }).await.unwrap();
+    target
+        .catalog
+        .set_write_owner([things.namespace()], WriteOwner::Target { cut_over: true })
+        .await
+        .unwrap();
     insert(&things, "{}").await.unwrap();
     store.close().await;
     assert_eq!(target.catalog.gateways().await.unwrap().len(), 0);
@@ -62,7 +66,8 @@ async fn publishing_waits_for_a_write_that_is_under_way() {
         sleep(Duration::from_millis(5)).await;
     }
 
-    let mut handing_over = Box::pin(target.catalog.hand_over([things.namespace()], Custody::Copying));
+    let mut handing_over =
+        Box::pin(target.catalog.set_write_owner([things.namespace()], WriteOwner::Copying));
     assert!(timeout(Duration::from_millis(1200), &mut handing_over).await.is_err());
     target.local.set_faults(Faults::default());
     handing_over.await.unwrap();

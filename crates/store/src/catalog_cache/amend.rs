@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use dynaport_dynamo::{Amendment, Custody, Definition, Phase};
+use dynaport_dynamo::{Amendment, Definition, Phase, WriteOwner};
 use dynaport_mql::{Code, Error, Namespace};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Directory, Snapshot};
+use super::{CatalogCache, Snapshot};
 use crate::Result;
 use crate::error::from_target;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// A command's reply, and what has to change in the catalog for it to be true.
 pub(crate) struct Decision<T> {
@@ -40,7 +40,7 @@ fn amendment(definition: Definition) -> Amendment {
     Amendment::Collection(definition.plan.namespace.clone(), Some(definition.into()))
 }
 
-impl Directory {
+impl CatalogCache {
     /// Runs a command that changes these namespaces, and all the work that follows from it.
     ///
     /// `decide` sees them at rest. It is asked again whenever the catalog changes under it.
@@ -100,7 +100,7 @@ impl Directory {
             }
             for amendment in &mut amendments {
                 let (Amendment::Collection(namespace, _) | Amendment::View(namespace, _)) = amendment;
-                self.require_custody(&snapshot, namespace)?;
+                self.require_write_owner(&snapshot, namespace)?;
                 if let Amendment::Collection(_, Some(definition)) = amendment {
                     definition.state.worker.clone_from(&self.name);
                 }
@@ -113,7 +113,7 @@ impl Directory {
             }
             drop(reading);
             tokio::time::sleep(pause.mul_f64(fastrand::f64())).await;
-            pause = LONGEST_PAUSE.min(2 * pause);
+            pause = MAX_PAUSE.min(2 * pause);
             let _reading = self.reading.lock().await;
             self.install(self.catalog.contents().await.map_err(from_target)?);
         }
@@ -124,21 +124,21 @@ impl Directory {
         if version <= self.settled.load(Relaxed) {
             return Ok(());
         }
-        let retired = self.standing.borrow().retired.clone();
-        for (_, layout) in retired.iter().filter(|(last_version, _)| *last_version < version) {
-            layout.permits.out.closed().await;
+        let retired = self.lease_state.borrow().retired.clone();
+        for (_, meta) in retired.iter().filter(|(last_version, _)| *last_version < version) {
+            meta.permits.out.closed().await;
         }
         self.catalog.await_gateways(version, Some(&self.name)).await.map_err(from_target)?;
         self.settled.fetch_max(version, Relaxed);
         Ok(())
     }
 
-    pub fn require_custody(&self, snapshot: &Snapshot, namespace: &Namespace) -> Result<()> {
-        let reason = match snapshot.custody(namespace) {
-            Custody::Target { .. } if self.has_lease => return Ok(()),
-            Custody::Target { .. } => "this store, or its AWS credentials, may only read",
-            Custody::Copying => "it is being copied; it takes writes once `dynaport copy` has finished",
-            Custody::Following => "it follows MongoDB; it takes writes after `dynaport cutover`",
+    pub fn require_write_owner(&self, snapshot: &Snapshot, namespace: &Namespace) -> Result<()> {
+        let reason = match snapshot.write_owner(namespace) {
+            WriteOwner::Target { .. } if self.has_lease => return Ok(()),
+            WriteOwner::Target { .. } => "this store, or its AWS credentials, may only read",
+            WriteOwner::Copying => "it is being copied; it takes writes once `dynaport copy` has finished",
+            WriteOwner::Following => "it follows MongoDB; it takes writes after `dynaport cutover`",
         };
         Err(Error::new(Code::IllegalOperation, format!("{namespace} is read-only, because {reason}")))
     }
@@ -148,8 +148,9 @@ impl Directory {
         let is_opening = |snapshot: &Snapshot| {
             snapshot.definition(namespace).is_some_and(|found| found.state.phase == Phase::Opening)
         };
-        let mut changes = self.standing.subscribe();
-        let opened = async { changes.wait_for(|standing| !is_opening(&standing.snapshot)).await.is_ok() };
+        let mut changes = self.lease_state.subscribe();
+        let opened =
+            async { changes.wait_for(|lease_state| !is_opening(&lease_state.snapshot)).await.is_ok() };
         let turn = tokio::select! {
             biased;
             _ = opened => None,
@@ -167,7 +168,7 @@ impl Directory {
         for (namespace, definition) in &snapshot.contents.collections {
             if !definition.is_at_rest()
                 && self.dynamo.is_writable()
-                && self.require_custody(&snapshot, namespace).is_ok()
+                && self.require_write_owner(&snapshot, namespace).is_ok()
                 && let Ok(turn) = self.turn(namespace).try_lock_owned()
             {
                 self.spawn(self.clone().finish(namespace.clone(), turn));

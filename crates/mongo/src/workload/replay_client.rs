@@ -9,7 +9,7 @@ use crate::Error;
 use crate::live::{Server, documents_in, failure};
 
 /// Anything that speaks MongoDB's protocol.
-pub struct Respondent(Server);
+pub struct ReplayClient(Server);
 
 /// The error that a server gave in place of an answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub struct Declined {
     pub message: String,
 }
 
-impl Respondent {
+impl ReplayClient {
     pub async fn connect(uri: &str) -> Result<Self, Error> {
         Ok(Self(Server::connect(uri).await?))
     }

@@ -18,11 +18,11 @@ use crate::expiry::Deleter;
 
 #[derive(Clone)]
 pub(crate) enum Entry {
-    Collection(Arc<Layout>),
+    Collection(Arc<CollectionMeta>),
     View(Arc<View>),
 }
 
-pub(crate) struct Layout {
+pub(crate) struct CollectionMeta {
     pub namespace: Namespace,
     pub tables: CollectionTables,
     /// With the indexes that are ready.
@@ -52,7 +52,7 @@ pub(crate) struct View {
     pub collation: Option<DocBuf>,
 }
 
-impl Layout {
+impl CollectionMeta {
     pub fn new(definition: &Definition, prefix: &Prefix, deleter: Deleter) -> Result<Self> {
         let plan = &definition.plan;
         let compile = |plan: &CollectionPlan| {

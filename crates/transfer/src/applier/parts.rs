@@ -5,7 +5,7 @@ use dynaport_dynamo::{Catalog, Record};
 use dynaport_layout::side::Overflow;
 use serde::{Deserialize, Serialize};
 
-use super::Mirror;
+use super::Applier;
 use crate::Error;
 
 #[derive(Serialize, Deserialize)]
@@ -15,7 +15,7 @@ impl Record for LooseParts {
     const KIND: &'static str = "loose parts";
 }
 
-impl Mirror {
+impl Applier {
     pub(super) async fn guarding_parts(
         &self,
         parts: Vec<Overflow>,
@@ -33,16 +33,16 @@ impl Mirror {
 /// Removes the parts that an earlier writer left behind.
 pub(crate) async fn sweep_loose_parts<'m>(
     catalog: &Catalog,
-    mirrors: impl IntoIterator<Item = &'m Mirror>,
+    appliers: impl IntoIterator<Item = &'m Applier>,
 ) -> Result<(), Error> {
     let loose = catalog.all::<LooseParts>().await?;
-    for mirror in mirrors {
-        let Some(LooseParts(overflows)) = loose.get(mirror.namespace()) else { continue };
+    for applier in appliers {
+        let Some(LooseParts(overflows)) = loose.get(applier.namespace()) else { continue };
         for overflow in overflows {
-            let parts = mirror.read(&mirror.tables.side, &Vec::from_iter(overflow.keys())).await?;
-            mirror.remove_side_items(mirror.unaccounted(parts).await?).await?;
+            let parts = applier.read(&applier.tables.side, &Vec::from_iter(overflow.keys())).await?;
+            applier.remove_side_items(applier.unaccounted(parts).await?).await?;
         }
-        catalog.remove::<LooseParts>(mirror.namespace()).await?;
+        catalog.remove::<LooseParts>(applier.namespace()).await?;
     }
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! The catalog as this store knows it: kept in memory, and trusted for as long as a lease lasts.
 
 mod amend;
-mod layout;
 mod lease;
+mod meta;
 mod permit;
 mod snapshot;
 mod validator;
@@ -24,7 +24,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 pub(crate) use amend::Decision;
-pub(crate) use layout::{Entry, Layout, View};
+pub(crate) use meta::{CollectionMeta, Entry, View};
 pub(crate) use permit::{Covered, Permit};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use validator::Validator;
@@ -37,7 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Clones share it. Its background work ends with the last of them.
 #[derive(Clone)]
-pub(crate) struct Directory(Arc<Shared>);
+pub(crate) struct CatalogCache(Arc<Shared>);
 
 pub(crate) struct Shared {
     pub dynamo: Dynamo,
@@ -47,7 +47,7 @@ pub(crate) struct Shared {
     pub name: String,
     /// False if its credentials may only read. It then has no lease, and nobody waits for it.
     pub has_lease: bool,
-    standing: watch::Sender<Standing>,
+    lease_state: watch::Sender<LeaseState>,
     /// Held while the catalog is read or amended, so that an older reading never replaces a newer one.
     reading: tokio::sync::Mutex<()>,
     /// When a store without a lease last began to check the catalog's version for a command.
@@ -60,7 +60,7 @@ pub(crate) struct Shared {
     tasks: Mutex<JoinSet<()>>,
 }
 
-struct Standing {
+struct LeaseState {
     snapshot: Arc<Snapshot>,
     /// The lease under which the snapshot was last found current.
     lease: Option<Lease>,
@@ -69,10 +69,10 @@ struct Standing {
     /// As long, or longer while no Region takes writes: the catalog cannot change then, nor the lease be renewed.
     readable_until: Instant,
     /// Replaced layouts that still have permits out, each with the last version that had it.
-    retired: Vec<(u64, Arc<Layout>)>,
+    retired: Vec<(u64, Arc<CollectionMeta>)>,
 }
 
-impl Standing {
+impl LeaseState {
     /// The lease is asked too, because it also counts the time for which the machine has slept.
     fn is_trusted(&self) -> bool {
         Instant::now() < self.trusted_until && self.lease.as_ref().is_none_or(Lease::is_held)
@@ -83,7 +83,7 @@ impl Standing {
     }
 }
 
-impl std::ops::Deref for Directory {
+impl std::ops::Deref for CatalogCache {
     type Target = Shared;
 
     fn deref(&self) -> &Shared {
@@ -91,7 +91,7 @@ impl std::ops::Deref for Directory {
     }
 }
 
-impl Directory {
+impl CatalogCache {
     /// Creates the catalog if the target has none.
     pub async fn open(dynamo: Dynamo, prefix: Prefix, name: String, read_only: bool) -> Result<Self> {
         let catalog = match Catalog::open(&dynamo, &prefix).await.map_err(from_target)? {
@@ -107,15 +107,15 @@ impl Directory {
         let snapshot = Arc::new(Snapshot::new(contents, &prefix, has_lease, None));
         let readable_until = began + trust;
         let trusted_until = if is_writable { readable_until } else { began };
-        let standing =
-            Standing { snapshot, lease: lease.clone(), trusted_until, readable_until, retired: Vec::new() };
-        let directory = Self(Arc::new(Shared {
+        let lease_state =
+            LeaseState { snapshot, lease: lease.clone(), trusted_until, readable_until, retired: Vec::new() };
+        let catalog_cache = Self(Arc::new(Shared {
             dynamo,
             prefix,
             catalog,
             name,
             has_lease,
-            standing: watch::Sender::new(standing),
+            lease_state: watch::Sender::new(lease_state),
             reading: tokio::sync::Mutex::default(),
             checked_at: began.into(),
             settled: AtomicU64::default(),
@@ -123,20 +123,20 @@ impl Directory {
             turns: Mutex::default(),
             tasks: Mutex::default(),
         }));
-        directory.spawn(lease::keep(Arc::downgrade(&directory.0), lease));
-        Ok(directory)
+        catalog_cache.spawn(lease::keep(Arc::downgrade(&catalog_cache.0), lease));
+        Ok(catalog_cache)
     }
 
     /// Stops its background work, lets the writes under way finish, and gives up the lease.
     pub async fn close(&self) {
         let mut tasks = std::mem::take(&mut *self.tasks.lock().expect("no holder panics"));
         tasks.shutdown().await;
-        let mut layouts: Vec<_> = self.snapshot().layouts().cloned().collect();
-        layouts.extend(self.standing.borrow().retired.iter().map(|(_, layout)| layout.clone()));
+        let mut metas: Vec<_> = self.snapshot().metas().cloned().collect();
+        metas.extend(self.lease_state.borrow().retired.iter().map(|(_, meta)| meta.clone()));
         self.is_closed.store(true, SeqCst);
-        let lease = self.standing.borrow().lease.clone();
+        let lease = self.lease_state.borrow().lease.clone();
         let release = async {
-            futures::future::join_all(layouts.iter().map(|layout| layout.permits.out.closed())).await;
+            futures::future::join_all(metas.iter().map(|meta| meta.permits.out.closed())).await;
             OptionFuture::from(lease.as_ref().map(Lease::remove)).await.transpose()
         };
         // Failing that, the lease runs out by itself.
@@ -144,8 +144,8 @@ impl Directory {
             tracing::warn!("the lease on the catalog could not be given up");
         }
         let now = Instant::now();
-        self.standing.send_modify(|standing| {
-            (standing.lease, standing.trusted_until, standing.readable_until) = (None, now, now)
+        self.lease_state.send_modify(|lease_state| {
+            (lease_state.lease, lease_state.trusted_until, lease_state.readable_until) = (None, now, now)
         });
     }
 
@@ -172,23 +172,23 @@ impl Directory {
     /// `None` if there is no such collection or view.
     pub async fn entry(&self, namespace: &Namespace) -> Result<Option<Entry>> {
         self.catch_up().await?;
-        self.look(Standing::is_readable, |standing| standing.snapshot.entry(namespace)).await?
+        self.look(LeaseState::is_readable, |lease_state| lease_state.snapshot.entry(namespace)).await?
     }
 
     /// `None` if the collection does not exist, and `create` is false.
     pub async fn writable(&self, namespace: &Namespace, create: bool) -> Result<Option<Permit>> {
         loop {
-            let permit = self.trusted(|standing| -> Result<_> {
-                self.require_custody(&standing.snapshot, namespace)?;
-                match standing.snapshot.entry(namespace)? {
-                    Some(Entry::Collection(layout)) => Ok(Some(Permit::new(self, layout))),
+            let permit = self.trusted(|lease_state| -> Result<_> {
+                self.require_write_owner(&lease_state.snapshot, namespace)?;
+                match lease_state.snapshot.entry(namespace)? {
+                    Some(Entry::Collection(meta)) => Ok(Some(Permit::new(self, meta))),
                     Some(Entry::View(_)) => Err(is_a_view(namespace)),
                     None => Ok(None),
                 }
             });
             match permit.await?? {
-                Some(permit) if permit.layout().takes_writes()? => {
-                    return self.note_written(permit.layout()).await.map(|()| Some(permit));
+                Some(permit) if permit.meta().takes_writes()? => {
+                    return self.note_written(permit.meta()).await.map(|()| Some(permit));
                 }
                 None if !create => return Ok(None),
                 Some(opening) => drop(opening),
@@ -199,42 +199,51 @@ impl Directory {
     }
 
     /// A permit for work on a collection in any phase, unless its layout has been replaced.
-    pub async fn permit_for(&self, layout: &Arc<Layout>) -> Result<Option<Permit>> {
-        self.trusted(|standing| standing.snapshot.has(layout).then(|| Permit::new(self, layout.clone())))
+    pub async fn permit_for(&self, meta: &Arc<CollectionMeta>) -> Result<Option<Permit>> {
+        self.trusted(|lease_state| lease_state.snapshot.has(meta).then(|| Permit::new(self, meta.clone())))
             .await
     }
 
     /// Returns once the collection has another layout than this.
-    pub async fn replacement_of(&self, layout: &Arc<Layout>) {
-        let mut changes = self.standing.subscribe();
-        changes.wait_for(|standing| !standing.snapshot.has(layout)).await.expect("the sender is in `self`");
+    pub async fn replacement_of(&self, meta: &Arc<CollectionMeta>) {
+        let mut changes = self.lease_state.subscribe();
+        changes
+            .wait_for(|lease_state| !lease_state.snapshot.has(meta))
+            .await
+            .expect("the sender is in `self`");
     }
 
     pub async fn trusted_snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.look(Standing::is_readable, |standing| standing.snapshot.clone()).await
+        self.look(LeaseState::is_readable, |lease_state| lease_state.snapshot.clone()).await
     }
 
     pub fn is_readable(&self) -> bool {
-        !self.is_closed.load(SeqCst) && self.standing.borrow().is_readable()
+        !self.is_closed.load(SeqCst) && self.lease_state.borrow().is_readable()
     }
 
     /// What was last read, however long ago.
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.standing.borrow().snapshot.clone()
+        self.lease_state.borrow().snapshot.clone()
     }
 
     /// Looks at the standing, once a write can rest on it.
-    async fn trusted<T>(&self, look: impl FnOnce(&Standing) -> T) -> Result<T> {
+    async fn trusted<T>(&self, look: impl FnOnce(&LeaseState) -> T) -> Result<T> {
         self.dynamo.until_writable().await.map_err(from_target)?;
-        self.look(Standing::is_trusted, |standing| (!self.is_closed.load(SeqCst)).then(|| look(standing)))
-            .await?
-            .ok_or_else(lapsed)
+        self.look(LeaseState::is_trusted, |lease_state| {
+            (!self.is_closed.load(SeqCst)).then(|| look(lease_state))
+        })
+        .await?
+        .ok_or_else(lapsed)
     }
 
-    async fn look<T>(&self, is_fit: fn(&Standing) -> bool, look: impl FnOnce(&Standing) -> T) -> Result<T> {
-        let mut changes = self.standing.subscribe();
+    async fn look<T>(
+        &self,
+        is_fit: fn(&LeaseState) -> bool,
+        look: impl FnOnce(&LeaseState) -> T,
+    ) -> Result<T> {
+        let mut changes = self.lease_state.subscribe();
         match tokio::time::timeout(PATIENCE, changes.wait_for(is_fit)).await {
-            Ok(Ok(standing)) => Ok(look(&standing)),
+            Ok(Ok(lease_state)) => Ok(look(&lease_state)),
             _ => Err(lapsed()),
         }
     }

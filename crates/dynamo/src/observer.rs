@@ -10,7 +10,7 @@ use crate::Dynamo;
 use crate::body::Body;
 
 /// Hears of each request, on the task that sends it. It must not block.
-pub trait Witness: Debug + Send + Sync {
+pub trait RequestObserver: Debug + Send + Sync {
     fn see(&self, event: Event<'_>);
 }
 
@@ -43,21 +43,21 @@ pub enum Event<'a> {
 
 impl Dynamo {
     /// The same connection, with its requests told to `witness`.
-    pub fn metered(&self, witness: Arc<dyn Witness>) -> Self {
-        Self { witness: Some(witness), ..self.clone() }
+    pub fn metered(&self, observer: Arc<dyn RequestObserver>) -> Self {
+        Self { observer: Some(observer), ..self.clone() }
     }
 
     pub(crate) fn tell(&self, event: Event<'_>) {
-        self.witness.iter().for_each(|witness| witness.see(event));
+        self.observer.iter().for_each(|observer| observer.see(event));
     }
 
     pub(crate) fn capacity_wanted(&self) -> Option<ReturnConsumedCapacity> {
-        self.witness.as_ref().map(|_| ReturnConsumedCapacity::Total)
+        self.observer.as_ref().map(|_| ReturnConsumedCapacity::Total)
     }
 
     /// Ends a request's JSON, as [`capacity_wanted`](Self::capacity_wanted) would have it.
     pub(crate) fn close(&self, mut body: Vec<u8>) -> Body {
-        let end = if self.witness.is_some() { r#","ReturnConsumedCapacity":"TOTAL"}"# } else { "}" };
+        let end = if self.observer.is_some() { r#","ReturnConsumedCapacity":"TOTAL"}"# } else { "}" };
         body.extend(end.bytes());
         Body(body.into())
     }

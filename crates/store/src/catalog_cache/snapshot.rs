@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dynaport_dynamo::{Contents, Custody, Definition, Phase};
+use dynaport_dynamo::{Contents, Definition, Phase, WriteOwner};
 use dynaport_layout::Index;
 use dynaport_layout::names::Prefix;
 use dynaport_mql::{IndexSpec, Namespace};
 
-use super::{Entry, Layout, View};
+use super::{CollectionMeta, Entry, View};
 use crate::Result;
 use crate::expiry::Deleter;
 
@@ -16,29 +16,29 @@ use crate::expiry::Deleter;
 pub(crate) struct Snapshot {
     pub contents: Contents,
     /// Those of dropped collections too.
-    layouts: HashMap<Namespace, Result<Arc<Layout>>>,
+    metas: HashMap<Namespace, Result<Arc<CollectionMeta>>>,
     views: HashMap<Namespace, Result<Arc<View>>>,
 }
 
 impl Snapshot {
     /// A collection that is as it was in `previous` keeps the very same layout.
     pub(super) fn new(contents: Contents, prefix: &Prefix, has_lease: bool, previous: Option<&Self>) -> Self {
-        let layouts = contents.collections.iter().map(|(namespace, definition)| {
+        let metas = contents.collections.iter().map(|(namespace, definition)| {
             let deleter = Deleter::of(&contents, definition, has_lease);
             let unchanged = previous.filter(|previous| {
                 previous.definition(namespace) == Some(definition)
-                    && previous.contents.custody.get(namespace) == contents.custody.get(namespace)
+                    && previous.contents.write_owner.get(namespace) == contents.write_owner.get(namespace)
                     && Deleter::of(&previous.contents, definition, has_lease) == deleter
             });
-            let layout = match unchanged {
-                Some(previous) => previous.layouts[namespace].clone(),
-                None => Layout::new(definition, prefix, deleter).map(Arc::new),
+            let meta = match unchanged {
+                Some(previous) => previous.metas[namespace].clone(),
+                None => CollectionMeta::new(definition, prefix, deleter).map(Arc::new),
             };
-            (namespace.clone(), layout)
+            (namespace.clone(), meta)
         });
         let views =
             contents.views.iter().map(|(namespace, plan)| (namespace.clone(), View::new(plan).map(Arc::new)));
-        Self { layouts: layouts.collect(), views: views.collect(), contents }
+        Self { metas: metas.collect(), views: views.collect(), contents }
     }
 
     pub fn entry(&self, namespace: &Namespace) -> Result<Option<Entry>> {
@@ -47,7 +47,7 @@ impl Snapshot {
         }
         Ok(self
             .existing(namespace)
-            .and(self.layouts.get(namespace).cloned())
+            .and(self.metas.get(namespace).cloned())
             .transpose()?
             .map(Entry::Collection))
     }
@@ -62,8 +62,8 @@ impl Snapshot {
     }
 
     /// That of a dropped collection too.
-    pub fn layout(&self, namespace: &Namespace) -> Result<Option<Arc<Layout>>> {
-        self.layouts.get(namespace).cloned().transpose()
+    pub fn meta(&self, namespace: &Namespace) -> Result<Option<Arc<CollectionMeta>>> {
+        self.metas.get(namespace).cloned().transpose()
     }
 
     /// Those of the collections that exist, and of the views.
@@ -73,22 +73,22 @@ impl Snapshot {
         collections.map(|(namespace, _)| namespace).chain(self.contents.views.keys())
     }
 
-    pub fn layouts(&self) -> impl Iterator<Item = &Arc<Layout>> {
-        self.layouts.values().flatten()
+    pub fn metas(&self) -> impl Iterator<Item = &Arc<CollectionMeta>> {
+        self.metas.values().flatten()
     }
 
-    pub fn custody(&self, namespace: &Namespace) -> Custody {
-        self.contents.custody.get(namespace).copied().unwrap_or_default()
+    pub fn write_owner(&self, namespace: &Namespace) -> WriteOwner {
+        self.contents.write_owner.get(namespace).copied().unwrap_or_default()
     }
 
-    pub fn has(&self, layout: &Arc<Layout>) -> bool {
-        matches!(self.layouts.get(&layout.namespace), Some(Ok(current)) if Arc::ptr_eq(current, layout))
+    pub fn has(&self, meta: &Arc<CollectionMeta>) -> bool {
+        matches!(self.metas.get(&meta.namespace), Some(Ok(current)) if Arc::ptr_eq(current, meta))
     }
 
     /// Whether the collection is still the one that this layout is of, with all the entries of these indexes.
-    pub fn still_serves(&self, layout: &Layout, indexes: &[String]) -> bool {
-        let Some(Ok(current)) = self.layouts.get(&layout.namespace) else { return false };
-        if std::ptr::eq(&**current, layout) {
+    pub fn still_serves(&self, meta: &CollectionMeta, indexes: &[String]) -> bool {
+        let Some(Ok(current)) = self.metas.get(&meta.namespace) else { return false };
+        if std::ptr::eq(&**current, meta) {
             return true;
         }
         let is_retiring = matches!(current.definition.state.phase, Phase::Retiring { .. });
@@ -101,8 +101,8 @@ impl Snapshot {
                 .any(|index| index.name == old.name && index.key == old.key && shape(index) == shape(old))
         };
         current.definition.exists()
-            && current.definition.state.incarnation == layout.definition.state.incarnation
-            && current.tables.main == layout.tables.main
-            && layout.read.indexes().iter().filter(is_read).all(is_kept)
+            && current.definition.state.incarnation == meta.definition.state.incarnation
+            && current.tables.main == meta.tables.main
+            && meta.read.indexes().iter().filter(is_read).all(is_kept)
     }
 }

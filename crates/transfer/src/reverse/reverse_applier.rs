@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use dynaport_dynamo::{CollectionTables, Segment, Touch};
+use dynaport_dynamo::{CollectionTables, Segment, StreamRecord};
 use dynaport_layout::codec::decode;
 use dynaport_layout::{Item, ItemKey, Table};
 use dynaport_mongo::{Edit, Range, Replica, Selection, Slice};
@@ -21,12 +21,12 @@ const ROUND_KEYS: usize = 1000;
 const ROUND_BYTES: usize = 32 * 1024 * 1024;
 
 /// A duplicate key that so many rounds do not resolve is no document that is merely behind.
-const MOST_ROUNDS: usize = 20;
+const MAX_ROUNDS: usize = 20;
 
 /// Items' keys, each with the `_id`s of the documents that it has held.
 type Named = BTreeMap<ItemKey, Vec<OwnedValue>>;
 
-pub(super) struct Carrier<'a> {
+pub(super) struct ReverseApplier<'a> {
     context: &'a Context,
     replica: &'a Replica,
     /// With its id map, which is not stored but tells which `_id`s are one.
@@ -45,7 +45,7 @@ struct Pair {
     theirs: Option<DocBuf>,
 }
 
-impl<'a> Carrier<'a> {
+impl<'a> ReverseApplier<'a> {
     pub fn new(context: &'a Context, replica: &'a Replica, table: &Table) -> Self {
         let tables = context.tables(table.plan());
         Self { context, replica, table: table.with_id_map(), tables, written: 0, deleted: 0, unequal: None }
@@ -61,9 +61,9 @@ impl<'a> Carrier<'a> {
     }
 
     /// False if some old item did not show its `_id`, so that only a sweep can find its document.
-    pub async fn carry_touched(&mut self, touches: Vec<Touch>) -> Result<bool, Error> {
+    pub async fn carry_touched(&mut self, touches: Vec<StreamRecord>) -> Result<bool, Error> {
         let (mut named, mut is_whole) = (Named::new(), true);
-        for Touch { key, before, .. } in touches {
+        for StreamRecord { key, before, .. } in touches {
             let ids = named.entry(key).or_default();
             match before.map(|item| id_in(&decode(&item).ok()?)) {
                 Some(Some(id)) if !ids.contains(&id) => ids.push(id),
@@ -134,7 +134,7 @@ impl<'a> Carrier<'a> {
                 let Pair { id, ours: Some((key, ours)), .. } = &pairs[duplicate] else { continue };
                 let attempts = attempts.entry(key.clone()).or_default();
                 *attempts += 1;
-                if *attempts == MOST_ROUNDS {
+                if *attempts == MAX_ROUNDS {
                     return Err(self.refused(
                         id,
                         "a unique index that the target does not have; drop that from MongoDB",

@@ -11,7 +11,7 @@ use dynaport_dynamo::{CollectionTables, Write};
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{Item, ItemKey, WireItem};
 
-use super::{Mirror, Occupant, Revision};
+use super::{Applier, Revision, StoredItem};
 
 #[derive(Default)]
 pub(super) struct Steps {
@@ -23,13 +23,13 @@ pub(super) struct Steps {
 
 impl Steps {
     pub fn new(
-        mirror: &Mirror,
+        applier: &Applier,
         revisions: Vec<Revision>,
         strays: &[ItemKey],
-        occupants: &HashMap<ItemKey, Occupant>,
+        stored_items: &HashMap<ItemKey, StoredItem>,
         found: &HashMap<ItemKey, Item>,
     ) -> Self {
-        let CollectionTables { main, side } = &mirror.tables;
+        let CollectionTables { main, side } = &applier.tables;
         let mut steps = Self::default();
         let [before, vacate, map, items, after] = &mut steps.writes;
 
@@ -45,34 +45,34 @@ impl Steps {
         let is_right = |key: &ItemKey| {
             found.get(key).zip(wanted.get(key)).is_some_and(|(found, wanted)| *found == wanted.to_item())
         };
-        let has_id_map = mirror.table.id_map().is_some();
+        let has_id_map = applier.table.id_map().is_some();
         let mut unmapped: HashSet<_> =
             revised.iter().copied().filter(|key| has_id_map && found.contains_key(key)).collect();
 
-        for (key, occupant) in occupants {
+        for (key, stored_item) in stored_items {
             let taker = takers.get(key);
             // An id map that is out of date can lead to another document, which then stays.
-            let stays = occupant.locator.as_ref().is_some_and(|locator| !revised.contains(locator));
+            let stays = stored_item.locator.as_ref().is_some_and(|locator| !revised.contains(locator));
             if stays && taker.is_none() && !strays.contains(key) {
                 continue;
             }
             // A unique value may have passed to another document already.
             let is_its_own = |entry: &&ItemKey| found.get(entry).and_then(side::owner).as_ref() == Some(key);
-            for entry in occupant.entries.iter().filter(is_its_own) {
-                if occupant.locator.as_ref() == Some(entry) {
+            for entry in stored_item.entries.iter().filter(is_its_own) {
+                if stored_item.locator.as_ref() == Some(entry) {
                     unmapped.insert(entry);
                 } else if !is_right(entry) {
                     before.push(Write::delete(side, entry.clone()));
                 }
             }
-            if taker.is_none_or(|taker| has_id_map && **taker != occupant.locator) {
+            if taker.is_none_or(|taker| has_id_map && **taker != stored_item.locator) {
                 vacate.push(Write::delete(main, key.clone()));
             }
-            let parts = occupant.overflow.iter().flat_map(Overflow::keys);
+            let parts = stored_item.overflow.iter().flat_map(Overflow::keys);
             after.extend(
                 parts.filter(|part| !wanted.contains_key(part)).map(|part| Write::delete(side, part)),
             );
-            steps.parts.extend(occupant.overflow.clone());
+            steps.parts.extend(stored_item.overflow.clone());
         }
         unmapped.retain(|entry| !wanted.contains_key(entry));
         map.extend(unmapped.into_iter().map(|entry| Write::delete(side, entry.clone())));

@@ -11,18 +11,18 @@ use tokio::sync::{Mutex, MutexGuard};
 /// Crowds that share a queue by chance wait for each other.
 const QUEUES: usize = 256;
 
-pub(crate) struct Rivals {
+pub(crate) struct ContentionLocks {
     hasher: RandomState,
     queues: Vec<Mutex<()>>,
 }
 
-impl Default for Rivals {
+impl Default for ContentionLocks {
     fn default() -> Self {
         Self { hasher: RandomState::new(), queues: (0..QUEUES).map(|_| Mutex::new(())).collect() }
     }
 }
 
-impl Rivals {
+impl ContentionLocks {
     pub async fn turn_after_losing(&self, key: &ItemKey) -> MutexGuard<'_, ()> {
         self.queues[self.hasher.hash_one(key) as usize % QUEUES].lock().await
     }

@@ -23,13 +23,13 @@ pub(crate) use parts::sweep_loose_parts;
 use crate::{Context, Error};
 use steps::Steps;
 
-const REQUESTS_AT_ONCE: usize = 32;
+const REQUEST_CONCURRENCY: usize = 32;
 const KEYS_PER_READ: usize = 100;
 
 /// Each may take 16 MB.
-const LARGE_DOCUMENTS_AT_ONCE: usize = 4;
+const LARGE_DOCUMENTS_PER_BATCH: usize = 4;
 
-pub(crate) struct Mirror {
+pub(crate) struct Applier {
     dynamo: Dynamo,
     catalog: Catalog,
     pub table: Table,
@@ -48,7 +48,7 @@ pub(crate) struct Revision {
 
 /// An item that is in the table, and what belongs to it.
 #[derive(Default)]
-struct Occupant {
+struct StoredItem {
     /// Unset if the item cannot be read.
     id: Option<OwnedValue>,
     locator: Option<ItemKey>,
@@ -58,7 +58,7 @@ struct Occupant {
     overflow: Option<Overflow>,
 }
 
-impl Mirror {
+impl Applier {
     /// It can write only if the catalog is a turn's.
     pub fn new(context: &Context, catalog: &Catalog, table: Table) -> Self {
         let (dynamo, tables) = (context.dynamo.clone(), context.tables(table.plan()));
@@ -82,7 +82,7 @@ impl Mirror {
         if stored().any(|stored| !stored.parts.is_empty()) {
             self.has_side_items.set(Some(true));
         }
-        let (mut side, mut occupants) = (HashMap::new(), HashMap::new());
+        let (mut side, mut stored_items) = (HashMap::new(), HashMap::new());
         if !strays.is_empty() || self.has_side_items().await? {
             let entries = stored().flat_map(|stored| &stored.entries).map(|(_, entry)| &entry.key);
             let mapped = locators().filter(|_| self.table.id_map().is_some());
@@ -91,18 +91,18 @@ impl Mirror {
 
             let homes: Vec<_> = locators().filter_map(|locator| self.home(locator, &side)).collect();
             let keys = stored().map(|stored| &stored.item.key).chain(&homes).chain(strays);
-            occupants = self.occupants(self.read(&self.tables.main, keys).await?).await?;
+            stored_items = self.stored_items(self.read(&self.tables.main, keys).await?).await?;
 
-            let theirs = occupants.values().flat_map(|occupant| &occupant.entries);
+            let theirs = stored_items.values().flat_map(|stored_item| &stored_item.entries);
             side.extend(self.read(&self.tables.side, theirs.filter(|key| !asked.contains(key))).await?);
         } else {
             // An item is all there is to a document here, so nothing need be read.
             let deleted = revisions.iter().filter(|revision| revision.stored.is_none());
             for key in deleted.filter_map(|revision| revision.locator.clone()) {
-                occupants.insert(key.clone(), Occupant { locator: Some(key), ..Occupant::default() });
+                stored_items.insert(key.clone(), StoredItem { locator: Some(key), ..StoredItem::default() });
             }
         }
-        let steps = Steps::new(self, revisions, strays, &occupants, &side);
+        let steps = Steps::new(self, revisions, strays, &stored_items, &side);
         self.guarding_parts(steps.parts, async {
             for writes in &steps.writes {
                 self.write(writes).await?;
@@ -135,23 +135,26 @@ impl Mirror {
         Ok(has_any)
     }
 
-    async fn occupants(&self, items: HashMap<ItemKey, Item>) -> Result<HashMap<ItemKey, Occupant>, Error> {
+    async fn stored_items(
+        &self,
+        items: HashMap<ItemKey, Item>,
+    ) -> Result<HashMap<ItemKey, StoredItem>, Error> {
         let describe = async |(key, item): (ItemKey, Item)| {
-            let mut occupant =
-                Occupant { overflow: Overflow::of(&item).ok().flatten(), ..Occupant::default() };
+            let mut stored_item =
+                StoredItem { overflow: Overflow::of(&item).ok().flatten(), ..StoredItem::default() };
             let bson =
                 self.dynamo.document(&self.tables, &item).await?.and_then(Result::ok).unwrap_or_default();
             if let Ok(document) = Doc::parse(&bson) {
-                occupant.id = document.get("_id").map(OwnedValue::from);
-                occupant.locator = document.get("_id").and_then(|id| self.locator(id));
-                occupant.is_in_place = self.table.key_of(document).is_ok_and(|planned| planned == key);
+                stored_item.id = document.get("_id").map(OwnedValue::from);
+                stored_item.locator = document.get("_id").and_then(|id| self.locator(id));
+                stored_item.is_in_place = self.table.key_of(document).is_ok_and(|planned| planned == key);
                 let indexes = self.table.indexes().iter().filter(|index| index.storage == Storage::Entries);
-                occupant.entries =
+                stored_item.entries =
                     indexes.flat_map(|index| index.entries(document).unwrap_or_default()).collect();
             }
-            Ok((key, occupant))
+            Ok((key, stored_item))
         };
-        stream::iter(items).map(describe).buffer_unordered(LARGE_DOCUMENTS_AT_ONCE).try_collect().await
+        stream::iter(items).map(describe).buffer_unordered(LARGE_DOCUMENTS_PER_BATCH).try_collect().await
     }
 
     pub async fn read<'k>(
@@ -161,7 +164,7 @@ impl Mirror {
     ) -> Result<HashMap<ItemKey, Item>, Error> {
         let keys = Vec::from_iter(BTreeSet::from_iter(keys));
         let reads = keys.chunks(KEYS_PER_READ).map(|keys| self.dynamo.get_all(table, keys.iter().copied()));
-        let found: Vec<_> = stream::iter(reads).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?;
+        let found: Vec<_> = stream::iter(reads).buffer_unordered(REQUEST_CONCURRENCY).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
 

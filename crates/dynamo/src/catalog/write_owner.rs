@@ -6,20 +6,20 @@ use serde::{Deserialize, Serialize};
 use super::{Catalog, Record, record_item};
 use crate::{Error, Write};
 
-/// Gateways refuse writes and changes of definition unless it is [`Custody::Target`].
+/// Gateways refuse writes and changes of definition unless it is [`WriteOwner::Target`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Custody {
+pub enum WriteOwner {
     Copying,
     Following,
     Target { cut_over: bool },
 }
 
-impl Record for Custody {
+impl Record for WriteOwner {
     const KIND: &'static str = "custody";
 }
 
-impl Default for Custody {
+impl Default for WriteOwner {
     fn default() -> Self {
         Self::Target { cut_over: false }
     }
@@ -70,18 +70,18 @@ impl Catalog {
         self.put(namespace, &Written {}).await
     }
 
-    pub async fn custody(&self, namespace: &Namespace) -> Result<Custody, Error> {
+    pub async fn write_owner(&self, namespace: &Namespace) -> Result<WriteOwner, Error> {
         Ok(self.get(namespace).await?.unwrap_or_default())
     }
 
     /// Saves the custody and publishes it. On return, every gateway obeys it.
-    pub async fn hand_over<'n>(
+    pub async fn set_write_owner<'n>(
         &self,
         namespaces: impl IntoIterator<Item = &'n Namespace>,
-        custody: Custody,
+        write_owner: WriteOwner,
     ) -> Result<(), Error> {
         for namespace in Vec::from_iter(namespaces) {
-            self.put(namespace, &custody).await?;
+            self.put(namespace, &write_owner).await?;
         }
         self.publish().await
     }

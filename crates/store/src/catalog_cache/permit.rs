@@ -12,7 +12,7 @@ use dynaport_dynamo::{Admission, Deadline, LATEST_LANDING, PendingScrub};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Directory, Layout, Standing, lapsed};
+use super::{CatalogCache, CollectionMeta, LeaseState, lapsed};
 use crate::Result;
 use crate::error::in_doubt;
 
@@ -20,8 +20,8 @@ use crate::error::in_doubt;
 const NOTE_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Permit {
-    directory: Directory,
-    layout: Arc<Layout>,
+    catalog_cache: CatalogCache,
+    meta: Arc<CollectionMeta>,
     _counted: watch::Receiver<()>,
 }
 
@@ -46,12 +46,12 @@ pub(crate) enum Covered<T> {
 
 impl Permit {
     /// Call this with the standing borrowed, so that no permit is given for a layout that is being retired.
-    pub(super) fn new(directory: &Directory, layout: Arc<Layout>) -> Self {
-        Self { directory: directory.clone(), _counted: layout.permits.out.subscribe(), layout }
+    pub(super) fn new(catalog_cache: &CatalogCache, meta: Arc<CollectionMeta>) -> Self {
+        Self { catalog_cache: catalog_cache.clone(), _counted: meta.permits.out.subscribe(), meta }
     }
 
-    pub fn layout(&self) -> &Arc<Layout> {
-        &self.layout
+    pub fn meta(&self) -> &Arc<CollectionMeta> {
+        &self.meta
     }
 
     /// Runs a write under a permit for each collection that it changes. There must be at least one.
@@ -62,12 +62,12 @@ impl Permit {
         permits: &[&Self],
         write: impl Future<Output = Result<T>>,
     ) -> Result<Covered<Result<T>>> {
-        let directory = &permits[0].directory;
-        let layouts: Arc<[_]> = permits.iter().map(|permit| permit.layout.clone()).collect();
+        let catalog_cache = &permits[0].catalog_cache;
+        let metas: Arc<[_]> = permits.iter().map(|permit| permit.meta.clone()).collect();
         let deadline = Deadline::new({
-            let (standing, layouts) = (directory.standing.subscribe(), layouts.clone());
+            let (lease_state, metas) = (catalog_cache.lease_state.subscribe(), metas.clone());
             // In this order: permits are made void before the standing is trusted again.
-            move || match (standing.borrow().is_trusted(), any_is_void(&layouts)) {
+            move || match (lease_state.borrow().is_trusted(), any_is_void(&metas)) {
                 (_, true) => Admission::Expired,
                 (true, false) => Admission::Open,
                 (false, false) => Admission::Paused,
@@ -77,7 +77,7 @@ impl Permit {
         let outcome = tokio::select! {
             biased;
             outcome = deadline.within(write) => Some(outcome),
-            () = directory.lasting_lapse() => None,
+            () = catalog_cache.lasting_lapse() => None,
         };
         deadline.cancel();
         unanswered.is_resolved = matches!(outcome, Some(Ok(_)));
@@ -85,32 +85,32 @@ impl Permit {
             return Err(if deadline.may_have_written() { in_doubt(&lapsed().message) } else { lapsed() });
         };
         if !deadline.may_have_written() {
-            return Ok(if any_is_void(&layouts) { Covered::Withheld } else { Covered::InTime(outcome) });
+            return Ok(if any_is_void(&metas) { Covered::Withheld } else { Covered::InTime(outcome) });
         }
         // Only a store with a lease can tell whether a definition changed while the write was on its way.
-        if !directory.standing.borrow().is_trusted() {
-            Box::pin(directory.look(Standing::is_trusted, |_| ()))
+        if !catalog_cache.lease_state.borrow().is_trusted() {
+            Box::pin(catalog_cache.look(LeaseState::is_trusted, |_| ()))
                 .await
                 .map_err(|lapse| in_doubt(&lapse.message))?;
         }
-        Ok(if any_is_void(&layouts) { Covered::Late(outcome) } else { Covered::InTime(outcome) })
+        Ok(if any_is_void(&metas) { Covered::Late(outcome) } else { Covered::InTime(outcome) })
     }
 }
 
-fn any_is_void(layouts: &[Arc<Layout>]) -> bool {
-    layouts.iter().any(|layout| layout.permits.are_void.load(SeqCst))
+fn any_is_void(metas: &[Arc<CollectionMeta>]) -> bool {
+    metas.iter().any(|meta| meta.permits.are_void.load(SeqCst))
 }
 
-impl Directory {
+impl CatalogCache {
     /// Completes when the lease has lapsed and does not come back. With two Regions any lapse will do, since a
     /// write must not begin in one and go on in the other.
     async fn lasting_lapse(&self) {
         loop {
-            let trusted_until = self.standing.borrow().trusted_until;
+            let trusted_until = self.lease_state.borrow().trusted_until;
             if Instant::now() < trusted_until {
                 sleep_until(trusted_until).await;
             } else if self.dynamo.has_regions()
-                || Box::pin(self.look(Standing::is_trusted, |_| ())).await.is_err()
+                || Box::pin(self.look(LeaseState::is_trusted, |_| ())).await.is_err()
             {
                 return;
             }
@@ -135,8 +135,8 @@ impl Drop for Unanswered<'_> {
             && self.deadline.has_unanswered_writes()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            for Permit { directory, layout, .. } in self.permits {
-                runtime.spawn(Permit::new(directory, layout.clone()).outwait_request());
+            for Permit { catalog_cache, meta, .. } in self.permits {
+                runtime.spawn(Permit::new(catalog_cache, meta.clone()).outwait_request());
             }
         }
     }
@@ -144,9 +144,9 @@ impl Drop for Unanswered<'_> {
 
 impl Permit {
     async fn outwait_request(self) {
-        let Self { directory, layout, .. } = &self;
-        let (table, version) = (&layout.tables.main, layout.definition.state.version);
-        let noted_at = || layout.permits.unanswered_noted_at.lock().expect("no holder panics");
+        let Self { catalog_cache, meta, .. } = &self;
+        let (table, version) = (&meta.tables.main, meta.definition.state.version);
+        let noted_at = || meta.permits.unanswered_noted_at.lock().expect("no holder panics");
         let is_due = {
             let mut noted_at = noted_at();
             let is_due = noted_at.is_none_or(|noted_at| noted_at.elapsed() >= NOTE_EVERY);
@@ -160,11 +160,11 @@ impl Permit {
                 ..PendingScrub::for_late_writes(version)
             };
             let name = format!("unanswered/{table}/{version}");
-            if is_due && let Err(error) = directory.catalog.schedule_scrub(&name, scrub).await {
+            if is_due && let Err(error) = catalog_cache.catalog.schedule_scrub(&name, scrub).await {
                 tracing::warn!("no scrub of {table} could be scheduled after an unanswered write: {error}");
                 *noted_at() = None;
             }
         };
-        tokio::join!(note, sleep(directory.dynamo.lease_length() / 4));
+        tokio::join!(note, sleep(catalog_cache.dynamo.lease_length() / 4));
     }
 }

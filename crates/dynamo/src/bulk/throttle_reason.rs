@@ -11,7 +11,7 @@ use crate::throttling::Throttling;
 const WRITES_OF_A_HOT_KEY: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hindrance {
+pub enum ThrottleReason {
     HotKeys {
         keys: usize,
         table: String,
@@ -27,7 +27,7 @@ pub enum Hindrance {
 
 /// What has happened since the last report.
 #[derive(Default)]
-pub(super) struct Recent {
+pub(super) struct RecentThrottles {
     pub units: f64,
     pub was_capped: bool,
     pub throttled_on: Option<Arc<str>>,
@@ -35,38 +35,40 @@ pub(super) struct Recent {
     failures_before: u64,
 }
 
-impl Recent {
+impl RecentThrottles {
     pub fn new(dynamo: &Dynamo) -> Self {
-        Self { failures_before: dynamo.setbacks().failed, ..Self::default() }
+        Self { failures_before: dynamo.retryables().failed, ..Self::default() }
     }
 }
 
 impl<Ticket> BulkWriter<Ticket> {
     /// The write units used since the last call, and what kept them from being more.
-    pub fn report(&mut self) -> (f64, Option<Hindrance>) {
-        let recent = std::mem::replace(&mut self.recent, Recent::new(&self.dynamo));
+    pub fn report(&mut self) -> (f64, Option<ThrottleReason>) {
+        let recent = std::mem::replace(&mut self.recent, RecentThrottles::new(&self.dynamo));
         let (keys, writes) = self.throttled.backlog();
-        let hindrance = match (recent.throttled_on, recent.reason) {
-            _ if recent.was_capped => Some(Hindrance::Capped),
+        let throttle_reason = match (recent.throttled_on, recent.reason) {
+            _ if recent.was_capped => Some(ThrottleReason::Capped),
             (Some(table), reason)
                 if writes > keys * WRITES_OF_A_HOT_KEY
                     && reason.as_ref().is_none_or(|why| why.reason.starts_with("TableWriteKeyRange")) =>
             {
-                Some(Hindrance::HotKeys { keys, table: table.to_string() })
+                Some(ThrottleReason::HotKeys { keys, table: table.to_string() })
             }
             (_, Some(Throttling { resource, reason })) => {
-                Some(Hindrance::Throttled { resource, reason: Some(reason) })
+                Some(ThrottleReason::Throttled { resource, reason: Some(reason) })
             }
-            (Some(table), None) => Some(Hindrance::Throttled { resource: table.to_string(), reason: None }),
+            (Some(table), None) => {
+                Some(ThrottleReason::Throttled { resource: table.to_string(), reason: None })
+            }
             (None, None) => {
-                (self.recent.failures_before > recent.failures_before).then_some(Hindrance::Failures)
+                (self.recent.failures_before > recent.failures_before).then_some(ThrottleReason::Failures)
             }
         };
-        (recent.units, hindrance)
+        (recent.units, throttle_reason)
     }
 }
 
-impl fmt::Display for Hindrance {
+impl fmt::Display for ThrottleReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::HotKeys { keys: 1, table } => write!(f, "throttled: a hot key in {table}"),

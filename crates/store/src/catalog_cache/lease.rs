@@ -8,7 +8,7 @@ use dynaport_dynamo::{Catalog, Contents, Error as TargetError, Lease};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Directory, Shared, Snapshot, Standing};
+use super::{CatalogCache, LeaseState, Shared, Snapshot};
 use crate::Result;
 use crate::error::from_target;
 
@@ -19,7 +19,7 @@ const HURRIED_POLL: Duration = Duration::from_millis(25);
 const HURRY: Duration = Duration::from_secs(1);
 
 /// However short the lease, a round of requests gets this long.
-const LEAST_ROUND_TIMEOUT: Duration = Duration::from_secs(5);
+const MIN_ROUND_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `None` if the credentials may not write.
 pub(super) async fn take(catalog: &Catalog, name: &str) -> Result<Option<Lease>> {
@@ -46,56 +46,56 @@ struct Keeper {
 
 pub(super) async fn keep(shared: Weak<Shared>, lease: Option<Lease>) {
     let mut keeper = Keeper { lease, has_gap: false, hurried_until: None };
-    while let Some(directory) = shared.upgrade().map(Directory) {
-        let length = directory.dynamo.lease_length();
+    while let Some(catalog_cache) = shared.upgrade().map(CatalogCache) {
+        let length = catalog_cache.dynamo.lease_length();
         let round = async {
             // A store that opened while no Region took writes has yet to do this, and it can take a while.
-            if directory.has_lease && keeper.lease.is_none() && directory.dynamo.is_writable() {
-                directory.catalog.upgrade().await.map_err(from_target)?;
+            if catalog_cache.has_lease && keeper.lease.is_none() && catalog_cache.dynamo.is_writable() {
+                catalog_cache.catalog.upgrade().await.map_err(from_target)?;
             }
-            timeout(directory.trust().max(LEAST_ROUND_TIMEOUT), keeper.round(&directory))
+            timeout(catalog_cache.trust().max(MIN_ROUND_TIMEOUT), keeper.round(&catalog_cache))
                 .await
                 .ok()
                 .transpose()
         };
         match round.await {
-            Ok(Some(())) => directory.adopt_unfinished(),
+            Ok(Some(())) => catalog_cache.adopt_unfinished(),
             Ok(None) => {
                 tracing::warn!("cannot keep the lease on the catalog: DynamoDB does not answer in time")
             }
             Err(error) => tracing::warn!("cannot keep the lease on the catalog: {error}"),
         }
-        drop(directory);
+        drop(catalog_cache);
         let is_hurried = keeper.hurried_until.is_some_and(|until| Instant::now() < until);
         sleep(if is_hurried { HURRIED_POLL } else { POLL }.min(length / 10)).await;
     }
 }
 
 impl Keeper {
-    async fn round(&mut self, directory: &Directory) -> Result<()> {
-        let is_writable = directory.dynamo.is_writable();
-        if is_writable && directory.has_lease {
-            self.hold(directory).await.map_err(from_target)?;
+    async fn round(&mut self, catalog_cache: &CatalogCache) -> Result<()> {
+        let is_writable = catalog_cache.dynamo.is_writable();
+        if is_writable && catalog_cache.has_lease {
+            self.hold(catalog_cache).await.map_err(from_target)?;
         }
         // Only now: a version that was raised before the lease was taken does not wait for this store.
-        let read_until = Instant::now() + directory.trust();
-        if directory.refresh().await? {
+        let read_until = Instant::now() + catalog_cache.trust();
+        if catalog_cache.refresh().await? {
             self.hurried_until = Some(Instant::now() + HURRY);
         }
         if !is_writable {
-            directory.standing.send_modify(|standing| standing.readable_until = read_until);
+            catalog_cache.lease_state.send_modify(|lease_state| lease_state.readable_until = read_until);
             return Ok(());
         }
-        directory.standing.send_modify(|standing| {
+        catalog_cache.lease_state.send_modify(|lease_state| {
             if std::mem::take(&mut self.has_gap) {
-                standing.retired.iter().for_each(|(_, layout)| layout.permits.are_void.store(true, SeqCst));
+                lease_state.retired.iter().for_each(|(_, meta)| meta.permits.are_void.store(true, SeqCst));
             }
             let held_until = self.lease.as_ref().map(|lease| Instant::now() + lease.time_left());
             let until = held_until.map_or(read_until, |held_until| held_until.min(read_until));
-            (standing.trusted_until, standing.readable_until) = (until, until);
-            standing.lease.clone_from(&self.lease);
+            (lease_state.trusted_until, lease_state.readable_until) = (until, until);
+            lease_state.lease.clone_from(&self.lease);
         });
-        let finished = directory.standing.borrow().finished();
+        let finished = catalog_cache.lease_state.borrow().finished();
         match &self.lease {
             Some(lease) => lease.acknowledge(finished).await.map_err(from_target),
             None => Ok(()),
@@ -103,7 +103,7 @@ impl Keeper {
     }
 
     /// Renews the lease if it has lapsed, and takes another if it was revoked.
-    async fn hold(&mut self, directory: &Directory) -> Result<(), TargetError> {
+    async fn hold(&mut self, catalog_cache: &CatalogCache) -> Result<(), TargetError> {
         if let Some(lease) = &self.lease {
             match lease.confirm().await {
                 Err(TargetError::LeaseLost(_)) => {
@@ -113,21 +113,21 @@ impl Keeper {
             }
         }
         self.has_gap = true;
-        let finished = directory.standing.borrow().finished();
-        self.lease = Some(directory.catalog.join_gateways(&directory.name, finished).await?);
+        let finished = catalog_cache.lease_state.borrow().finished();
+        self.lease = Some(catalog_cache.catalog.join_gateways(&catalog_cache.name, finished).await?);
         Ok(())
     }
 }
 
-impl Standing {
+impl LeaseState {
     /// The latest version such that no write under an earlier one is still going on.
     fn finished(&self) -> u64 {
-        let busy = self.retired.iter().filter(|(_, layout)| !layout.permits.out.is_closed());
+        let busy = self.retired.iter().filter(|(_, meta)| !meta.permits.out.is_closed());
         busy.map(|(version, _)| *version).min().unwrap_or(self.snapshot.contents.version)
     }
 }
 
-impl Directory {
+impl CatalogCache {
     /// Reads the catalog again if its version has changed, and says whether it had.
     pub async fn refresh(&self) -> Result<bool> {
         let version = self.catalog.version().await.map_err(from_target)?;
@@ -164,11 +164,11 @@ impl Directory {
     pub(super) fn install(&self, contents: Contents) {
         let old = self.snapshot();
         let new = Arc::new(Snapshot::new(contents, &self.prefix, self.has_lease, Some(&old)));
-        self.standing.send_modify(|standing| {
-            let replaced = old.layouts().filter(|layout| !new.has(layout));
-            standing.retired.extend(replaced.map(|layout| (old.contents.version, layout.clone())));
-            standing.retired.retain(|(_, layout)| !layout.permits.out.is_closed());
-            standing.snapshot = new;
+        self.lease_state.send_modify(|lease_state| {
+            let replaced = old.metas().filter(|meta| !new.has(meta));
+            lease_state.retired.extend(replaced.map(|meta| (old.contents.version, meta.clone())));
+            lease_state.retired.retain(|(_, meta)| !meta.permits.out.is_closed());
+            lease_state.snapshot = new;
         });
     }
 }

@@ -7,7 +7,7 @@ use dynaport_layout::side::Overflow;
 use dynaport_layout::{Item, ItemKey};
 use dynaport_mql::raw::OwnedValue;
 
-use super::Mirror;
+use super::Applier;
 use crate::Error;
 
 /// An item of the main table.
@@ -19,17 +19,17 @@ pub(crate) struct Resident {
     pub is_reachable: bool,
 }
 
-impl Mirror {
+impl Applier {
     pub async fn residents(&self, items: HashMap<ItemKey, Item>) -> Result<Vec<Resident>, Error> {
-        let occupants = self.occupants(items).await?;
-        let locators = occupants.values().filter_map(|occupant| occupant.locator.as_ref());
+        let stored_items = self.stored_items(items).await?;
+        let locators = stored_items.values().filter_map(|stored_item| stored_item.locator.as_ref());
         let map = self.read(&self.tables.side, locators.filter(|_| self.table.id_map().is_some())).await?;
-        let residents = occupants.into_iter().map(|(key, occupant)| {
-            let home = occupant.locator.and_then(|locator| self.home(&locator, &map));
+        let residents = stored_items.into_iter().map(|(key, stored_item)| {
+            let home = stored_item.locator.and_then(|locator| self.home(&locator, &map));
             Resident {
-                is_reachable: occupant.is_in_place && home.as_ref() == Some(&key),
+                is_reachable: stored_item.is_in_place && home.as_ref() == Some(&key),
                 key,
-                id: occupant.id,
+                id: stored_item.id,
             }
         });
         Ok(residents.collect())
@@ -41,8 +41,9 @@ impl Mirror {
         let owners =
             self.read(&self.tables.main, owned.iter().filter_map(|(_, owner)| owner.as_ref())).await?;
         let mut accounted = HashSet::new();
-        for (owner, occupant) in self.occupants(owners).await? {
-            let keys = occupant.entries.into_iter().chain(occupant.overflow.iter().flat_map(Overflow::keys));
+        for (owner, stored_item) in self.stored_items(owners).await? {
+            let keys =
+                stored_item.entries.into_iter().chain(stored_item.overflow.iter().flat_map(Overflow::keys));
             accounted.extend(keys.map(|key| (key, Some(owner.clone()))));
         }
         Ok(owned.into_iter().filter(|owned| !accounted.contains(owned)).map(|(key, _)| key).collect())
