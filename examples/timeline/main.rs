@@ -1,4 +1,4 @@
-//! "On this day": a user's posts of one date, from every year. See docs/services.md.
+//! "On this day": a user's posts of one date, from every year. See docs/guides/services.md.
 //!
 //! ```sh
 //! cargo run --release --example timeline

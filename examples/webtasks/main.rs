@@ -1,6 +1,6 @@
 //! The storage of a serverless platform: code, CRON jobs and module builds. It stores code and does not run it.
 //!
-//! `cargo run --release --example webtasks` starts it on the embedded DynamoDB. See docs/services.md.
+//! `cargo run --release --example webtasks` starts it on the embedded DynamoDB. See docs/guides/services.md.
 
 mod build;
 mod cron;

@@ -458,7 +458,7 @@ fn what_cannot_be_explained_is_refused_by_name() {
 
 #[test]
 fn the_page_s_examples_are_what_it_prints() {
-    let page = include_str!("../../docs/routing.md");
+    let page = include_str!("../../docs/reference/routing.md");
     let sandbox = Sandbox::new();
     let block = |language: &str| {
         page.split(&format!("```{language}\n"))

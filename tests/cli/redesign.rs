@@ -72,7 +72,7 @@ fn recorded_traffic_leads_to_an_index_that_a_running_gateway_uses() {
     assert_eq!(sandbox.run(&PLAN).json(0)["comparisons"][0]["new_indexes"], json!([]));
 }
 
-/// The steps of `docs/planner.md`.
+/// The steps of `docs/guides/planner.md`.
 #[test]
 fn a_new_key_is_a_rebuild_under_another_prefix() {
     let sandbox = in_use();

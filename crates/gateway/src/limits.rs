@@ -1,4 +1,4 @@
-//! What clients may take. docs/gateway.md lists these.
+//! What clients may take. docs/reference/gateway.md lists these.
 
 use std::time::Duration;
 

@@ -2,7 +2,7 @@
 //!
 //! A [`plan::CollectionPlan`] is data that a person can edit. [`Table::new`] checks it and gives the
 //! thing that turns each document into items. [`codec::decode`] goes the other way, and needs no plan.
-//! `docs/format.md` specifies what is stored.
+//! `docs/reference/format.md` specifies what is stored.
 
 mod attribute;
 pub mod capacity;

@@ -3,7 +3,7 @@
 //! The rules are those of [`dynaport_layout::partition`]. This crate decides where traffic falls, at a
 //! cost that grows with neither the rate nor the number of partitions: even traffic is a fluid, only
 //! bursts are drawn, and partitions that fare alike are simulated as one. The same scenario always has
-//! the same outcome. `docs/rehearsal.md` gives the assumptions.
+//! the same outcome. `docs/internals/rehearsal.md` gives the assumptions.
 
 mod chance;
 mod chart;

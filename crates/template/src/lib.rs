@@ -1,7 +1,7 @@
 //! Infrastructure code for a plan: CloudFormation, Terraform and IAM.
 //!
 //! `resource` lists the tables that `copy` would create, and each format is one view of that list.
-//! `docs/templates.md` says how to deploy them.
+//! `docs/guides/templates.md` says how to deploy them.
 
 mod cloudformation;
 mod error;

@@ -1,4 +1,4 @@
-//! The tables of commands and operators in docs/compatibility.md. `UPDATE_GOLDEN=1` rewrites them.
+//! The tables of commands and operators in docs/reference/compatibility.md. `UPDATE_GOLDEN=1` rewrites them.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use dynaport_mql::pipeline::{ACCUMULATORS, Pipeline, REFUSED_ACCUMULATORS, REFUS
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Error, Expression, Scope, Update, json, operators};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/compatibility.md");
 const OPERATORS_HEAD: &str = "| Kind | Supported | Refused |\n|---|---|---|\n";
 const COMMANDS_HEAD: &str = "| Command | Needs | Honoured | Ignored | Refused |\n|---|---|---|---|---|\n";
 
@@ -99,6 +99,6 @@ fn the_manual_lists_every_command_option_and_operator() {
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
         fs::write(PAGE, &expected).unwrap();
     } else {
-        assert!(page == expected, "docs/compatibility.md is out of date; run this test with UPDATE_GOLDEN=1");
+        assert!(page == expected, "{PAGE} is out of date; run this test with UPDATE_GOLDEN=1");
     }
 }

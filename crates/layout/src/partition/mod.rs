@@ -1,7 +1,7 @@
 //! How DynamoDB shares a table's capacity among its partitions.
 //!
 //! The rehearsal runs these rules in virtual time, and the embedded DynamoDB in real time, so time is
-//! passed in, as seconds from any origin. `docs/rehearsal.md` lists what the rules assume.
+//! passed in, as seconds from any origin. `docs/internals/rehearsal.md` lists what the rules assume.
 
 mod capacity;
 mod meter;

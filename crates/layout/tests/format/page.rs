@@ -1,4 +1,4 @@
-//! The worked examples in `docs/format.md`. Tables outlive releases, so a failure here is a broken promise.
+//! The worked examples in `docs/reference/format.md`. Tables outlive releases, so these must not change.
 
 use dynaport_layout::codec::decode;
 use dynaport_layout::key::{MAX_PARTITION_BYTES, MAX_SORT_BYTES, fit};
@@ -12,7 +12,7 @@ use crate::edits::edited;
 use crate::support::{bson, collation, item_of, key_of, store, table};
 use crate::values::{TWINS, holding, map, parsed, string};
 
-const PAGE: &str = include_str!("../../../../docs/format.md");
+const PAGE: &str = include_str!("../../../../docs/reference/format.md");
 
 /// The first cells of each row, in the table whose heading starts with this text.
 fn rows<const N: usize>(heading: &str) -> Vec<[&'static str; N]> {

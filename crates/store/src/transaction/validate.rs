@@ -11,7 +11,7 @@
 //! that are being written, go first in step 2: up to 100 of them share one request, and so one instant.
 //!
 //! A Query has no such request, and cannot see an item that a half-committed transaction has yet to insert.
-//! Step 1 therefore waits for [`COMMIT_SPREAD`]. What remains is in docs/gateway.md.
+//! Step 1 therefore waits for [`COMMIT_SPREAD`]. What remains is in docs/reference/gateway.md.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};

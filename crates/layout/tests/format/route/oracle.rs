@@ -18,7 +18,7 @@ use crate::support::bson;
 
 const DOCUMENTS: usize = 200;
 const QUERIES: usize = 600;
-/// Where a sort key is cut; see docs/format.md.
+/// Where a sort key is cut; see docs/reference/format.md.
 const KEPT_BYTES: usize = 988;
 
 /// The numbers of the documents that match, each with its place in the sort. Ties share a place.
