@@ -134,8 +134,8 @@ fn a_rerun_on_the_same_machine_does_not_wait_for_the_lease() {
         worker(&sandbox, "a", "dump", "1h").kill_when(|| local.counters().requests_of(BatchWriteItem) > 0)
     );
     local.set_faults(Faults::default());
-    let mut patience = 0..60_000;
-    assert!(!worker(&sandbox, "a", "dump", "1h").kill_when(|| patience.next().is_none()));
+    let mut polls = 0..60_000;
+    assert!(!worker(&sandbox, "a", "dump", "1h").kill_when(|| polls.next().is_none()));
     assert_eq!(sandbox.dynamo.items(USERS).len(), 30);
     assert_eq!(
         local.counters().requests_of(BatchGetItem),

@@ -2,15 +2,13 @@
 
 mod activity;
 mod aggregate;
-mod build;
 mod catalog_cache;
 mod collection;
 mod define;
 mod error;
-mod expiry;
+mod maintain;
 mod query;
 mod read;
-mod scrub;
 mod store;
 mod transaction;
 mod versioned;
@@ -24,9 +22,9 @@ pub use dynaport_layout::plan::{Bucket, IndexPlan, KeyPart, Storage};
 pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Code, Error, Namespace};
 pub use error::Result;
+pub use maintain::scrub::{Damage, RepairObserver, RepairOptions, Repaired, Repairer, ScrubTally};
 pub use query::{Documents, Found, Inserted, Modification, Query, Return, Updated};
 pub use read::{Batches, CacheLimits, CacheUse};
-pub use scrub::{Damage, RepairObserver, RepairOptions, Repaired, Repairer, ScrubTally};
 pub use store::{Scans, Settings, Store};
 pub use transaction::Transaction;
 pub use versioned::Versioned;

@@ -8,9 +8,10 @@ use dynaport_mql::Namespace;
 
 use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
+use crate::maintain::{expiry, scrub};
 use crate::read::{MoveNotes, ReadCache, ScanLog};
 use crate::write::{ContentionLocks, ForceTransactions, ShapeCache};
-use crate::{CacheLimits, Collection, Result, define, expiry, scrub};
+use crate::{CacheLimits, Collection, Result, define};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
 #[derive(Clone)]

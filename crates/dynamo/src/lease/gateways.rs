@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::watch::{Holder, LeaseRecord};
+use super::watch::{LeaseRecord, LeaseTerm};
 use super::{Lease, pulse};
 use crate::{Catalog, Error, PendingScrub, Slot};
 
@@ -14,7 +14,7 @@ use crate::{Catalog, Error, PendingScrub, Slot};
 const PREFIX: &str = "gateway/";
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const MAX_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 impl Catalog {
     /// Takes a lease for a gateway that acts on no version before `acknowledged`. It must read the catalog's
@@ -32,7 +32,7 @@ impl Catalog {
         let mut pause = FIRST_PAUSE;
         while self.gateways().await?.iter().any(is_behind) {
             tokio::time::sleep(pause).await;
-            pause = MAX_PAUSE.min(pause + FIRST_PAUSE);
+            pause = LONGEST_PAUSE.min(pause + FIRST_PAUSE);
         }
         Ok(())
     }
@@ -63,7 +63,7 @@ impl Catalog {
     }
 
     /// False if it has been renewed meanwhile. The holder may have writes on their way, so a scrub is scheduled.
-    async fn revoke(&self, slot: &mut Slot<LeaseRecord>, tenure: Holder) -> Result<bool, Error> {
+    async fn revoke(&self, slot: &mut Slot<LeaseRecord>, tenure: LeaseTerm) -> Result<bool, Error> {
         let late_writes = PendingScrub::for_late_writes(tenure.acknowledged);
         match self.schedule_scrub(&slot.name, late_writes).await {
             // Whoever may only read changes nothing, and so has nobody to wait for.

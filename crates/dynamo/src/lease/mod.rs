@@ -21,7 +21,7 @@ pub(crate) use watch::{LeaseRecord, ObservedLeases};
 
 use crate::{Admission, Catalog, Deadline, Dynamo, Error, Slot};
 use pulse::LockFile;
-use watch::Holder;
+use watch::LeaseTerm;
 
 /// Renews itself until it is released or lost, or its last clone is dropped.
 #[derive(Clone)]
@@ -42,7 +42,7 @@ struct Record {
     slot: Slot<LeaseRecord>,
     /// The renewal in hand, and when it was first sent. One that was given up may have landed all the same,
     /// so the next attempt must write the very same value.
-    renewal: Option<(Holder, Moment)>,
+    renewal: Option<(LeaseTerm, Moment)>,
 }
 
 /// The monotonic clock cannot be set back, but only the wall clock runs while the machine sleeps.
@@ -100,7 +100,7 @@ impl Lease {
         let (pulse, length) = (LockFile::start(token), catalog.dynamo.lease_length);
         let fence = slot.value.map_or(1, |title| title.fence + 1);
         let millis = length.as_millis() as u64;
-        let tenure = Some(Holder { token, renewals: 0, millis, acknowledged, renewed_at: unix_millis() });
+        let tenure = Some(LeaseTerm { token, renewals: 0, millis, acknowledged, renewed_at: unix_millis() });
         let sent = Moment::now();
         if !catalog.succeed(&mut slot, LeaseRecord { fence, tenure }).await? {
             pulse::forget(token);
@@ -213,7 +213,7 @@ impl Lease {
     /// In a task of its own, so that neither the caller's deadline nor its being suspended can hold it up.
     async fn renew_unless(
         &self,
-        is_needless: impl Fn(&Self, &Holder) -> bool + Send + 'static,
+        is_needless: impl Fn(&Self, &LeaseTerm) -> bool + Send + 'static,
         acknowledged: Option<u64>,
     ) -> Result<(), Error> {
         let lease = self.clone();
@@ -223,7 +223,7 @@ impl Lease {
 
     async fn send_renewal(
         &self,
-        is_needless: impl Fn(&Self, &Holder) -> bool,
+        is_needless: impl Fn(&Self, &LeaseTerm) -> bool,
         acknowledged: Option<u64>,
     ) -> Result<(), Error> {
         let Record { slot, renewal } = &mut *self.0.record.lock().await;
@@ -235,7 +235,7 @@ impl Lease {
         }
         let (next, sent) = *renewal.get_or_insert_with(|| {
             let (renewals, acknowledged) = (tenure.renewals + 1, acknowledged.unwrap_or(tenure.acknowledged));
-            (Holder { renewals, acknowledged, renewed_at: unix_millis(), ..tenure }, Moment::now())
+            (LeaseTerm { renewals, acknowledged, renewed_at: unix_millis(), ..tenure }, Moment::now())
         });
         // A request that goes unanswered is sent again long before it times out, and the lease with it.
         let (title, mut wait) = (LeaseRecord { fence: self.fence(), tenure: Some(next) }, self.0.length / 4);

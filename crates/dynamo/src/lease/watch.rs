@@ -15,11 +15,11 @@ use crate::{Catalog, Error, Record, Slot};
 pub(crate) struct LeaseRecord {
     /// Rises with each holder.
     pub fence: u64,
-    pub tenure: Option<Holder>,
+    pub tenure: Option<LeaseTerm>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Holder {
+pub(crate) struct LeaseTerm {
     /// Random, so that a contender knows its own write from a rival's.
     pub token: u64,
     pub renewals: u64,

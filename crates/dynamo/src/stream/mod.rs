@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_sdk_dynamodb::types::{StreamSpecification, StreamViewType};
 use aws_sdk_dynamodbstreams::Client;
-use aws_sdk_dynamodbstreams::types::{AttributeValue, ShardIteratorType, StreamRecord, StreamStatus};
+use aws_sdk_dynamodbstreams::types::{AttributeValue, ShardIteratorType, StreamStatus};
 use dynaport_layout::{Item, ItemKey};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -254,7 +254,10 @@ impl StreamReader {
     }
 
     /// A shard's next records, and the place after them unless it has ended.
-    async fn page(&self, shard: &str) -> Result<(Vec<StreamRecord>, Option<Place>), Error> {
+    async fn page(
+        &self,
+        shard: &str,
+    ) -> Result<(Vec<aws_sdk_dynamodbstreams::types::StreamRecord>, Option<Place>), Error> {
         let (mut known, mut empty_pages) = (self.places.get(shard).cloned(), 0);
         loop {
             let place = match known.take() {

@@ -14,7 +14,7 @@ use super::Validator;
 use super::permit::Permits;
 use crate::Result;
 use crate::define::{declared_indexes, read_definition};
-use crate::expiry::Deleter;
+use crate::maintain::expiry::Deleter;
 
 #[derive(Clone)]
 pub(crate) enum Entry {

@@ -10,7 +10,7 @@ use dynaport_mql::{IndexSpec, Namespace};
 
 use super::{CollectionMeta, Entry, View};
 use crate::Result;
-use crate::expiry::Deleter;
+use crate::maintain::expiry::Deleter;
 
 /// A definition that cannot be compiled fails the commands on its own namespace, and no others.
 pub(crate) struct Snapshot {

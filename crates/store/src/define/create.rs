@@ -10,7 +10,7 @@ use super::specification::default_name;
 use super::{declared_indexes, design, options, read_definition, refuse, write_definition};
 use crate::catalog_cache::{CatalogCache, CollectionMeta, Decision, Snapshot, View};
 use crate::error::from_target;
-use crate::expiry::Deleter;
+use crate::maintain::expiry::Deleter;
 use crate::{Collection, Result, Store};
 
 /// The keys of a new collection's table. The members mean what they do in `plan.toml`.

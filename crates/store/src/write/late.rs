@@ -14,11 +14,11 @@ use futures::FutureExt;
 use super::commit::{Commit, Edit};
 use super::duplicate::Duplicate;
 use super::send::Sent;
-use crate::build::Stop;
 use crate::catalog_cache::{CollectionMeta, Covered, Permit};
 use crate::error::{from_target, in_doubt, unstorable};
+use crate::maintain::build::Stop;
+use crate::maintain::scrub::{Purpose, Scrubber};
 use crate::read::{Reader, Row};
-use crate::scrub::{Purpose, Scrubber};
 use crate::{Result, Store};
 
 impl Store {

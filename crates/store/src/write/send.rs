@@ -9,9 +9,9 @@ use futures::FutureExt;
 
 use super::commit::{Claim, Commit, Edit, Guard};
 use super::duplicate::Duplicate;
-use crate::build::Stop;
 use crate::error::{from_target, in_doubt, unstorable};
-use crate::scrub::{Purpose, Scrubber};
+use crate::maintain::build::Stop;
+use crate::maintain::scrub::{Purpose, Scrubber};
 use crate::{Result, Store};
 
 /// Parts that are older than this and have no item will never get one, so they can be collected.

@@ -61,12 +61,7 @@ impl<'a> Replication<'a> {
     }
 
     /// With writes stopped: compares the rest, and waits until nothing differs.
-    pub async fn finish(
-        &mut self,
-        epoch: u64,
-        retry_policy: Duration,
-        trusts_streams: bool,
-    ) -> Result<(), Error> {
+    pub async fn finish(&mut self, epoch: u64, timeout: Duration, trusts_streams: bool) -> Result<(), Error> {
         let from = self.regions[0];
         from.observer.begin("Waiting for replication", None, 0);
         let (began, name, marker) = (Instant::now(), Namespace::new("dynaport", "regions"), Marker { epoch });
@@ -76,13 +71,13 @@ impl<'a> Replication<'a> {
             self.read(None).await
         };
         let too_slow = |_| refusal(format!("{} is too slow to read", from.dynamo.region()));
-        timeout(retry_policy, read_rest).await.map_err(too_slow)??;
+        timeout(timeout, read_rest).await.map_err(too_slow)??;
         if !trusts_streams {
-            self.compare_tables_within(retry_policy.saturating_sub(began.elapsed())).await?;
+            self.compare_tables_within(timeout.saturating_sub(began.elapsed())).await?;
         }
         // The first lane is the catalog's. Its stream may not show the marker yet.
         self.lanes[0].unequal.insert(Catalog::item_of(&name, &marker).key);
-        self.settle(retry_policy.saturating_sub(began.elapsed())).await
+        self.settle(timeout.saturating_sub(began.elapsed())).await
     }
 
     /// Notes every item that differs, whether or not a stream has named it.
@@ -93,8 +88,8 @@ impl<'a> Replication<'a> {
         stream::iter(comparisons).buffer_unordered(TABLE_CONCURRENCY).try_collect().await
     }
 
-    pub async fn compare_tables_within(&mut self, retry_policy: Duration) -> Result<(), Error> {
-        timeout(retry_policy, self.compare_tables()).await.unwrap_or_else(|_| {
+    pub async fn compare_tables_within(&mut self, timeout: Duration) -> Result<(), Error> {
+        timeout(timeout, self.compare_tables()).await.unwrap_or_else(|_| {
             Err(refusal(
                 "the tables are too large to compare within --wait. Raise it, or give --trust-streams to compare \
                  only what the streams name, which cannot prove that nothing is lost"
@@ -104,7 +99,7 @@ impl<'a> Replication<'a> {
     }
 
     /// Waits until each item that differed has been seen equal.
-    pub async fn settle(&mut self, retry_policy: Duration) -> Result<(), Error> {
+    pub async fn settle(&mut self, timeout: Duration) -> Result<(), Error> {
         let (regions, lanes) = (self.regions, &mut self.lanes);
         let wait = async {
             for lane in lanes.iter_mut() {
@@ -115,7 +110,7 @@ impl<'a> Replication<'a> {
             }
             Ok(())
         };
-        timeout(retry_policy, wait).await.unwrap_or_else(|_| {
+        timeout(timeout, wait).await.unwrap_or_else(|_| {
             let behind = self.lanes.iter().find(|lane| !lane.unequal.is_empty());
             behind.map_or(Ok(()), |lane| Err(not_replicated(lane, regions[1])))
         })

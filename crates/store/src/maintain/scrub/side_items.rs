@@ -10,7 +10,7 @@ use dynaport_layout::{Expression, Item, ItemKey, Revision};
 
 use super::stored::StoredItem;
 use super::{Purpose, Scrubber};
-use crate::build::Stop;
+use crate::maintain::build::Stop;
 
 /// Parts are written before their item. A gateway gives up ten minutes after it has named them, and its last
 /// request lands within another fifteen. The rest is room for its clock.

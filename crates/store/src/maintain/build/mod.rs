@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use crate::Result;
 use crate::catalog_cache::{CatalogCache, CollectionMeta, Covered, Decision, Permit};
 use crate::error::from_target;
-use crate::scrub::{Pass, Purpose, Scan, Scrubber};
+use crate::maintain::scrub::{Pass, Purpose, Scan, Scrubber};
 
 /// How often to look whether another gateway has finished.
 const WATCH: Duration = Duration::from_millis(100);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Purpose, ScrubTally, Scrubber};
-use crate::build::Stop;
+use crate::maintain::build::Stop;
 
 const PAGE_ITEMS: u32 = 1000;
 

@@ -11,8 +11,8 @@ use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{Code, Error, json};
 
 use super::{Purpose, Scrubber};
-use crate::build::Stop;
 use crate::error::unstorable;
+use crate::maintain::build::Stop;
 
 /// It keeps no document, since a page of large ones would not fit in memory.
 pub(super) struct StoredItem {

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::side_items::PART_READ_UNITS;
 use super::stored::{StoredItem, Unfit, Wanted};
 use super::{Purpose, Scrubber};
-use crate::build::Stop;
+use crate::maintain::build::Stop;
 use crate::read::Reader;
 
 const ITEM_CONCURRENCY: usize = 16;

@@ -23,9 +23,9 @@ pub use repairer::{RepairObserver, RepairOptions, Repaired, Repairer};
 pub(crate) use scan::{Pass, Scan};
 pub(crate) use scheduled::run_scheduled;
 
-use crate::build::Stop;
 use crate::catalog_cache::{CatalogCache, CollectionMeta};
 use crate::error::from_target;
+use crate::maintain::build::Stop;
 
 /// What a scrub has looked at and changed, or in a dry run would change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use dynaport_mql::Namespace;
 
 use super::{Damage, Pass, Purpose, Scan, ScrubTally, Scrubber};
 use crate::Result;
-use crate::build::Stop;
 use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
+use crate::maintain::build::Stop;
 
 const SEGMENTS: u16 = 8;
 

@@ -13,11 +13,11 @@ use dynaport_mql::{IndexSpec, options};
 
 pub(crate) use hiding::Deleter;
 
-use crate::build::Stop;
 use crate::catalog_cache::{CollectionMeta, Snapshot};
 use crate::error::from_target;
+use crate::maintain::build::Stop;
+use crate::maintain::scrub::{Pass, Purpose, Scan, Scrubber};
 use crate::read::Selection;
-use crate::scrub::{Pass, Purpose, Scan, Scrubber};
 use crate::store::Shared;
 use crate::{Collection, Query, Result, Store};
 

@@ -1,0 +1,5 @@
+//! Work in the background: building and clearing indexes, scrubbing, and deleting expired documents.
+
+pub(crate) mod build;
+pub(crate) mod expiry;
+pub(crate) mod scrub;
