@@ -19,6 +19,7 @@ mod export;
 mod gateways;
 mod live;
 mod lossless;
+mod manual;
 mod metrics;
 mod occupied;
 mod operating;

@@ -7,7 +7,7 @@
 //! source ───> profile ─┘     └─> Plan
 //! ```
 //!
-//! `docs/guides/planner.md` gives the rules by which it chooses.
+//! `docs/internals/search.md` gives the rules by which it chooses.
 
 pub mod analysis;
 mod blocker;

@@ -1,5 +1,5 @@
 //! Timehop's two lessons, measured: how much of a table's write capacity a stream of sign-ups can use, by
-//! key and by the depth of the buffer. docs/guides/buffer.md has the method and the results.
+//! key and by the depth of the buffer. docs/reference/benchmarks.md has the method and the results.
 
 mod graph;
 mod trial;
