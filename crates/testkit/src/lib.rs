@@ -9,6 +9,7 @@ mod differences;
 mod mongod;
 mod tools;
 mod valkey;
+pub mod values;
 
 pub use arbitrary::config;
 pub use awkward::{Awkward, UpdateText};

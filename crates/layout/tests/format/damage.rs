@@ -5,6 +5,7 @@ use dynaport_layout::names::{PARTS, SHAPE};
 use dynaport_layout::side::Overflow;
 use dynaport_layout::{Attribute, Item};
 use dynaport_mql::raw::Doc;
+use dynaport_testkit::values::{self, holding, string};
 use dynaport_testkit::{arbitrary, config};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -12,7 +13,6 @@ use proptest::sample::Index;
 use serde_json::json;
 
 use crate::support::{bson, item_of, read_back, store, table};
-use crate::values::{self, holding, string};
 
 /// Most bytes that mean something in BSON or in a shape are small.
 fn mutations() -> impl Strategy<Value = Vec<(Index, u8)>> {

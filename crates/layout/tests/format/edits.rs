@@ -4,6 +4,7 @@ use dynaport_layout::codec::{Undecodable, decode};
 use dynaport_layout::names::{PARTITION_KEY, SHAPE};
 use dynaport_layout::{Attribute, Item};
 use dynaport_mql::raw::{Doc, Kind, OwnedValue};
+use dynaport_testkit::values::{self, fields, holding, list, parsed, string};
 use dynaport_testkit::{arbitrary, config};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -11,7 +12,6 @@ use proptest::sample::Index;
 use serde_json::json;
 
 use crate::support::{bson, item_of, table, text_of};
-use crate::values::{self, fields, holding, list, parsed, string};
 
 /// The `v` of `{v: before}`, once an SDK has set it to this attribute in DynamoDB's JSON.
 pub fn edited(before: &str, attribute: &str) -> OwnedValue {

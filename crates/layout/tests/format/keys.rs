@@ -10,6 +10,7 @@ use dynaport_layout::plan::Bucket;
 use dynaport_mql::order::compare;
 use dynaport_mql::raw::{OwnedValue, View};
 use dynaport_mql::{Collation, Path};
+use dynaport_testkit::values::{self, fields, from_bson, parsed, string};
 use dynaport_testkit::{arbitrary, config};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -17,7 +18,6 @@ use proptest::sample::select;
 use serde_json::json;
 
 use crate::support::{bson, collation, key_of, read_back, table};
-use crate::values::{self, fields, from_bson, parsed, string};
 
 const BUCKETS: &[Option<Bucket>] =
     &[None, None, None, Some(Bucket::Hour), Some(Bucket::Day), Some(Bucket::Month), Some(Bucket::Year)];

@@ -1,12 +1,10 @@
-//! The stored format: what comes back, what DynamoDB allows, and what MongoDB would have done.
+//! The stored format: what comes back, and what DynamoDB allows. `crates/oracle` compares keys with mongod's.
 
 mod damage;
 mod dynamodb;
 mod edits;
 mod keys;
-mod mongod;
 mod page;
 mod round_trip;
 mod route;
 mod support;
-mod values;

@@ -5,12 +5,12 @@ use dynaport_layout::key::{MAX_PARTITION_BYTES, MAX_SORT_BYTES, fit};
 use dynaport_layout::names::{self, Prefix, SHAPE};
 use dynaport_layout::{Attribute, Item};
 use dynaport_mql::Collation;
+use dynaport_testkit::values::{TWINS, holding, map, parsed, string};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::edits::edited;
 use crate::support::{bson, collation, item_of, key_of, store, table};
-use crate::values::{TWINS, holding, map, parsed, string};
 
 const PAGE: &str = include_str!("../../../../docs/reference/format.md");
 

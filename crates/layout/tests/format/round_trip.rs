@@ -3,6 +3,7 @@
 use dynaport_layout::codec::decode;
 use dynaport_layout::{Stored, Unstorable};
 use dynaport_mql::raw::{Doc, MAX_DOCUMENT_BYTES, OwnedValue, Value};
+use dynaport_testkit::values::{self, TWINS, fields, from_bson, holding, list, map, parsed, string, with_id};
 use dynaport_testkit::{arbitrary, bson_corpus, config};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -10,7 +11,6 @@ use serde_json::json;
 
 use crate::dynamodb::{MAX_ITEM_BYTES, most_size};
 use crate::support::{item_of, read_back, store, table, text_of};
-use crate::values::{self, TWINS, fields, from_bson, holding, list, map, parsed, string, with_id};
 
 #[track_caller]
 fn round_trip(bson: &[u8]) -> Stored {

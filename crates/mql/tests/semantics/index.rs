@@ -1,4 +1,4 @@
-//! Index definitions and expiry. The layout's tests hold index keys against mongod's unique indexes.
+//! Index definitions and expiry. `crates/oracle` compares index keys with mongod's unique indexes.
 
 use dynaport_mql::{IndexSpec, Unsupported, json};
 

@@ -1,8 +1,6 @@
-//! MongoDB's semantics, against the real server wherever it can be asked.
+//! MongoDB's semantics. These tests need no server: those that ask mongod are in `crates/oracle`.
 
-mod aggregation;
 mod collation;
-mod differential;
 mod filter;
 mod index;
 mod json;

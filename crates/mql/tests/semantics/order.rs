@@ -1,4 +1,4 @@
-//! The order of values. The layout's tests hold it against mongod's indexes, through the keys.
+//! The order of values. `crates/oracle` compares it with the order of mongod's indexes.
 
 use std::cmp::Ordering;
 

@@ -3,10 +3,11 @@
 use bson::{Bson, RawDocumentBuf, doc};
 use dynaport_mql::json;
 use dynaport_mql::raw::{Doc, Kind, OwnedValue, Value};
-use dynaport_testkit::arbitrary;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
+
+use crate::arbitrary;
 
 /// Two names with one hash in a shape.
 pub const TWINS: [&str; 2] = ["f38", "f270"];

@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::LazyLock;
 
 pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/semantics/aggregation");
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oracle/aggregation");
     let read = |name| fs::read_to_string(format!("{folder}/{name}.grammar")).unwrap();
     ["values", "expressions", "stages"].map(read).concat()
 });

@@ -3,20 +3,20 @@
 use std::collections::{HashMap, HashSet};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
+use dynaport_layout::key::push_value;
 use dynaport_layout::{Table, Unstorable};
 use dynaport_mql::raw::{Doc, Kind, OwnedValue, Value, View};
-use dynaport_mql::{Collation, IndexSpec};
-use dynaport_testkit::Mongod;
+use dynaport_mql::{Collation, IndexSpec, json};
+use dynaport_testkit::values::{self, fields, list, parsed};
+use mongodb::Database;
 use mongodb::error::ErrorKind;
-use mongodb::{Client, Database};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use serde_json::json;
 
-use crate::support::{bson, key_of, store, table, text_of};
-use crate::values::{self, fields, list, parsed};
+use crate::support::{bson, database, view};
 
 const DUPLICATE_KEY: i32 = 11000;
 const PARALLEL_ARRAYS: i32 = 171;
@@ -51,6 +51,23 @@ const UNIQUE_INDEXES: &[&str] = &[
     "key: {a: 1}, collation: {locale: 'en', strength: 2}",
     "key: {a: 1}, collation: {locale: 'en', strength: 1}, partialFilterExpression: {b: 'e'}",
 ];
+
+/// A table keyed by `_id`, but for the settings given.
+fn table(settings: serde_json::Value) -> Table {
+    let mut plan = json!({"namespace": "shop.orders", "table": "shop.orders", "partition_key": ["_id"]});
+    plan.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+    Table::new(&serde_json::from_value(plan).unwrap()).unwrap()
+}
+
+fn key_of(value: &OwnedValue) -> String {
+    let mut key = String::new();
+    push_value(&mut key, value.as_value(), &Collation::SIMPLE);
+    key
+}
+
+fn text_of(bson: &[u8]) -> String {
+    json::to_text(view(bson).into())
+}
 
 /// What mongod made of each document: an error's code, or `None` if it was stored.
 async fn insert(database: &Database, collection: &str, documents: &[Vec<u8>]) -> Vec<Option<i32>> {
@@ -112,7 +129,7 @@ async fn keys_are_in_index_order(database: &Database, values: &[OwnedValue]) {
         fields([("_id", parsed(&id.to_string())), ("v", list([value.clone()]))])
     };
     let documents: Vec<_> = values.iter().zip(0..).map(numbered).collect();
-    let keys: Vec<_> = values.iter().map(|value| key_of(value, &Collation::SIMPLE)).collect();
+    let keys: Vec<_> = values.iter().map(key_of).collect();
 
     // Breaking ties both ways shows which values are equal.
     for (collection, direction) in [("up", 1), ("down", -1)] {
@@ -143,9 +160,9 @@ async fn equal_keys_are_duplicate_ids(database: &Database, values: &[OwnedValue]
         values.iter().filter(may_be_id).map(|id| fields([("_id", id.clone())])).collect();
     // The driver reads each `_id` that it sends, and is stricter than the server.
     documents.retain(|doc| Document::try_from(RawDocument::from_bytes(doc).unwrap()).is_ok());
-    let mut seen = HashSet::new();
+    let (table, mut seen) = (table(json!({})), HashSet::new());
     for (doc, outcome) in documents.iter().zip(insert(database, "ids", &documents).await) {
-        let is_new = seen.insert(store(doc).item.key);
+        let is_new = seen.insert(table.store(doc).unwrap().item.key);
         assert_eq!(outcome, (!is_new).then_some(DUPLICATE_KEY), "{}", text_of(doc));
     }
 }
@@ -171,15 +188,9 @@ fn crowded_document() -> impl Strategy<Value = String> {
     vec![maybe(0.95), maybe(0.5)].prop_map(move |values| object(&["a", "b"], values))
 }
 
-async fn start() -> (Mongod, Database) {
-    let server = Mongod::start();
-    let database = Client::with_uri_str(server.uri()).await.unwrap().database("test");
-    (server, database)
-}
-
 #[tokio::test]
 async fn keys_sort_and_tie_as_mongods_indexes_do() {
-    let (_server, database) = start().await;
+    let (_server, database) = database().await;
     let mut values = sample(values::value(), 6000, &mut TestRunner::deterministic());
     // A known difference: mongod's indexes read such a namespace only up to the NUL.
     values.retain(|value| {
@@ -194,7 +205,7 @@ async fn keys_sort_and_tie_as_mongods_indexes_do() {
 
 #[tokio::test]
 async fn claims_clash_exactly_where_a_unique_index_refuses() {
-    let (_server, database) = start().await;
+    let (_server, database) = database().await;
     let mut runner = TestRunner::deterministic();
     let pool = sample(crowded_document(), 700, &mut runner);
     let pool: Vec<_> =
@@ -222,7 +233,7 @@ async fn claims_clash_exactly_where_a_unique_index_refuses() {
 
 #[tokio::test]
 async fn a_collections_collation_governs_its_ids() {
-    let (_server, database) = start().await;
+    let (_server, database) = database().await;
     database.run_command(doc! {"create": "c", "collation": {"locale": "en", "strength": 2}}).await.unwrap();
     let table = table(json!({"options": "{collation: {locale: 'en', strength: 2}}"}));
     let ids = [
