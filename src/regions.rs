@@ -93,7 +93,7 @@ impl FailoverArgs {
             force: self.force,
             repair_only: self.repair,
             discard_incomplete: self.discard_incomplete,
-            timeout: self.wait,
+            max_wait: self.wait,
             trust_streams: self.trust_streams,
             resume_unrepaired: self.resume_unrepaired,
         };

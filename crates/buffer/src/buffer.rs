@@ -30,7 +30,10 @@ impl Buffer {
     pub async fn open(redis: &Redis, collection: &Collection) -> Result<Self> {
         let namespace = collection.namespace();
         let table = collection.table().await?.ok_or_else(|| Error::NoCollection(namespace.clone()))?;
-        let mut unique = table.indexes().iter().filter(|index| index.spec.unique && &*index.name != "_id_");
+        let mut unique = table
+            .indexes()
+            .iter()
+            .filter(|index| index.spec.unique && &*index.name != dynaport_mql::ID_INDEX);
         if let Some(index) = unique.find(|index| index.storage != Storage::Key) {
             return Err(Error::UniqueIndex { namespace: namespace.clone(), index: index.name.to_string() });
         }
@@ -85,7 +88,7 @@ impl Buffer {
         if bytes > Self::MAX_DOCUMENT_BYTES {
             return Err(format!("it has {bytes} bytes, and the limit is {}", Self::MAX_DOCUMENT_BYTES));
         }
-        self.table.claims(document.as_bytes()).map_err(|cause| cause.to_string())?;
+        self.table.unique_values(document.as_bytes()).map_err(|cause| cause.to_string())?;
         Ok(document.into_bytes())
     }
 }

@@ -1,7 +1,7 @@
 //! The default design, for a collection or an index of which nothing is known: `_id` is the key, and an
 //! index gets entries.
 
-use dynaport_mql::{IndexField, IndexSpec, Namespace, Path};
+use dynaport_mql::{IndexDefinition, IndexField, IndexSpec, Namespace, Path};
 
 use crate::names;
 use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
@@ -13,7 +13,7 @@ const ID_SHARDS: u32 = 8;
 
 impl CollectionPlan {
     /// A collection with no options or indexes. `is_taken` is asked about table names in lower case:
-    /// tables that differ only in case are legal, but one slip of the shift key away from disaster.
+    /// tables that differ only in case are legal, but too easy to confuse.
     pub fn by_id(namespace: &Namespace, is_taken: impl Fn(&str) -> bool) -> Self {
         let name = namespace.to_string();
         let mut choices = std::iter::successors(Some(name), |name| Some(names::escaped(name)));
@@ -43,7 +43,7 @@ impl CollectionPlan {
 
 impl IndexPlan {
     /// An index as MongoDB declares it, with no storage chosen.
-    pub fn unplaced(name: String, definition: String) -> Self {
+    pub fn unplaced(name: String, definition: IndexDefinition) -> Self {
         Self {
             name,
             definition,
@@ -59,8 +59,8 @@ impl IndexPlan {
 
     /// Where an unplaced index goes in a table keyed by `_id`. One that DynamoDB has no equivalent of stays unplaced.
     pub fn placed_by_default(self) -> Self {
-        let Ok((_, Ok(spec))) = self.parse_definition() else { return self };
-        let (partition_key, sort_key) = match &spec {
+        let Ok(spec) = self.definition.spec() else { return self };
+        let (partition_key, sort_key) = match spec {
             IndexSpec { fields, unique: false, .. }
                 if fields.iter().all(|field| field.path == Path::id()) =>
             {

@@ -1,7 +1,8 @@
-//! How documents lie in DynamoDB, without I/O.
+//! How documents are stored in DynamoDB, without I/O.
 //!
-//! A [`plan::CollectionPlan`] is data that a person can edit. [`Table::new`] checks it and gives the
-//! thing that turns each document into items. [`codec::decode`] goes the other way, and needs no plan.
+//! A [`plan::CollectionPlan`] is data that a person can edit. [`Table::new`] checks it, and the
+//! [`Table`] turns each document into items. [`codec::decode`] goes the other way, and needs no plan.
+//! [`index::diff`] says which index entries to write when a document changes.
 //! `docs/reference/format.md` specifies what is stored.
 
 mod attribute;
@@ -11,6 +12,7 @@ mod design;
 pub mod expiry;
 pub mod explain;
 mod expression;
+pub mod index;
 pub mod key;
 pub mod names;
 pub mod partition;
@@ -25,8 +27,9 @@ mod wire;
 
 pub use attribute::{Attribute, Item, ItemKey};
 pub use expression::Expression;
+pub use index::Index;
 pub use revision::{Revision, WriteId};
-pub use table::{Claim, Index, InvalidPlan, Key, NativeIndex, Schema, Stored, Table, Unstorable};
+pub use table::{InvalidPlan, Key, NativeIndex, Schema, Stored, Table, UniqueValue, Unstorable};
 pub use wire::WireItem;
 
 /// The version of the stored format, which the catalog's records and plans carry. Earlier ones are read too.

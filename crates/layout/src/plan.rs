@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use dynaport_mql::Namespace;
+use dynaport_mql::{IndexDefinition, Namespace};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -38,6 +38,13 @@ pub struct CollectionPlan {
     /// What the planner expects. It has no bearing on what is stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sizing: Option<Sizing>,
+}
+
+impl CollectionPlan {
+    /// The indexes that MongoDB has too, apart from the one on `_id`.
+    pub fn declared_indexes(&self) -> impl Iterator<Item = &IndexPlan> {
+        self.indexes.iter().filter(|index| !index.proposed)
+    }
 }
 
 /// Figures for `explain` and `template`, which see no data.
@@ -81,8 +88,7 @@ pub struct ViewPlan {
 #[serde(deny_unknown_fields)]
 pub struct IndexPlan {
     pub name: String,
-    /// The index as MongoDB declares it, without its name.
-    pub definition: String,
+    pub definition: IndexDefinition,
     pub storage: Storage,
     #[serde(default)]
     pub partition_key: Vec<KeyPart>,
@@ -91,7 +97,7 @@ pub struct IndexPlan {
     /// The top-level fields that an LSI or a GSI carries. Unset means all of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub projection: Option<Vec<String>>,
-    /// The planner's idea, which MongoDB does not have. An export leaves it out.
+    /// Proposed by the planner: MongoDB does not have it. An export leaves it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub proposed: bool,
     /// Lets every read use this GSI. Otherwise only those with a secondary read preference do.
@@ -102,7 +108,7 @@ pub struct IndexPlan {
     pub scalar: Vec<String>,
 }
 
-/// What stands in for a MongoDB index.
+/// How an index is stored in DynamoDB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Storage {

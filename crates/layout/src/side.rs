@@ -15,7 +15,7 @@ const DATA: &str = "$data";
 /// No entry's key begins like this, because `!` is escaped in an index's name.
 const PART: &str = "!part#";
 
-/// The sort key of a side item that needs none.
+/// The sort key of a side item that has no use for one. The side table requires it.
 pub(crate) const NO_SORT: &str = "#";
 
 /// Leaves room in a 400 KB item for the longest keys.
@@ -66,6 +66,11 @@ pub fn made_at(key: &ItemKey) -> Option<u64> {
 
 pub fn entry(key: ItemKey, owner: &ItemKey) -> WireItem {
     owned_by(&key, owner, 0).finish(key)
+}
+
+/// Whether an entry has its own key and this owner's, and no other attribute.
+pub(crate) fn is_intact_entry(item: &Item, owner: &ItemKey) -> bool {
+    item.len() == 3 + usize::from(owner.sort.is_some()) && owner.is_valid()
 }
 
 fn owned_by(key: &ItemKey, owner: &ItemKey, payload: usize) -> ItemWriter {

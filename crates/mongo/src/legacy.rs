@@ -93,7 +93,7 @@ pub fn modern_indexes(specs: Vec<Document>, warn: &mut impl FnMut(String)) -> Ve
 }
 
 pub fn is_id_index(spec: &Document) -> bool {
-    spec.get_str("name").is_ok_and(|name| name == "_id_") || spec.contains_key("clustered")
+    spec.get_str("name").is_ok_and(|name| name == dynaport_mql::ID_INDEX) || spec.contains_key("clustered")
 }
 
 /// The name of an index, quoted for a message.

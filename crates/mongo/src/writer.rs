@@ -163,7 +163,7 @@ impl Metadata {
 }
 
 fn id_index(options: &Document) -> Document {
-    let mut index = doc! { "v": 2, "key": { "_id": 1 }, "name": "_id_" };
+    let mut index = doc! { "v": 2, "key": { "_id": 1 }, "name": dynaport_mql::ID_INDEX };
     if let Some(collation) = options.get("collation") {
         index.insert("collation", collation);
     }

@@ -41,7 +41,7 @@ pub use distinct::Distinct;
 pub use error::{Code, Error};
 pub use expression::Expression;
 pub use filter::Filter;
-pub use index::{IndexField, IndexKey, IndexSpec, ParallelArrays};
+pub use index::{ID_INDEX, IndexDefinition, IndexField, IndexKey, IndexSpec, IndexType, ParallelArrays};
 pub use insert::prepare_insert;
 pub use matcher::Matcher;
 pub use namespace::{InvalidNamespace, Namespace};

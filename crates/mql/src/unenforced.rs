@@ -6,7 +6,7 @@
 use std::fmt;
 
 use crate::raw::Doc;
-use crate::{Collation, Error, IndexSpec, Matcher, Scope, options};
+use crate::{Collation, Error, IndexDefinition, Matcher, Scope, options};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unenforced {
@@ -42,17 +42,17 @@ impl Unenforced {
     }
 
     /// An index that is neither unique nor expiring changes no answer, even if it cannot be built.
-    pub fn of_index(definition: Doc<'_>) -> Option<Self> {
-        if options::flag(definition, "prepareUnique") {
+    pub fn of_index(definition: &IndexDefinition) -> Option<Self> {
+        if options::flag(definition.as_doc(), "prepareUnique") {
             return Some(Self::new("prepareUnique", "an index is either unique or not"));
         }
-        let cause = IndexSpec::parse(definition).err()?;
-        if IndexSpec::is_unique(definition) {
+        let cause = definition.spec().err()?;
+        if definition.is_unique() {
             return Some(Self::new("unique", cause));
         }
         // MongoDB never expires through a compound index.
-        let key = options::document(definition, "key").ok()??;
-        let expires = key.fields().count() == 1 && definition.get("expireAfterSeconds").is_some();
+        let expires = definition.key_pattern().fields().count() == 1
+            && definition.as_doc().get("expireAfterSeconds").is_some();
         expires.then(|| Self::new("expireAfterSeconds", cause))
     }
 

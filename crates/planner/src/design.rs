@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bson::{Document, RawDocumentBuf};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind};
-use dynaport_mql::raw::Doc;
+use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{IndexSpec, json};
 
 /// Plans the collections. Their tables keep clear of the names in `taken`.
@@ -38,7 +38,7 @@ pub fn design<'a>(collections: &[&Collection], taken: impl IntoIterator<Item = &
 pub(crate) fn declared(spec: &Document) -> IndexPlan {
     let mut definition = spec.clone();
     definition.remove("name");
-    IndexPlan::unplaced(spec.get_str("name").unwrap_or_default().to_owned(), to_text(&definition))
+    IndexPlan::unplaced(spec.get_str("name").unwrap_or_default().to_owned(), to_raw(&definition).into())
 }
 
 pub(crate) fn from_text(text: &str) -> Option<Document> {
@@ -47,11 +47,15 @@ pub(crate) fn from_text(text: &str) -> Option<Document> {
 
 /// What an index means, if DynamoDB has an equivalent.
 pub(crate) fn meaning(index: &IndexPlan) -> Option<IndexSpec> {
-    index.parse_definition().ok()?.1.ok()
+    index.definition.spec().ok().cloned()
 }
 
 pub(crate) fn to_text(definition: &Document) -> String {
+    json::to_text(to_raw(definition).as_doc().into())
+}
+
+fn to_raw(definition: &Document) -> DocBuf {
     let raw = RawDocumentBuf::try_from(definition)
         .expect("a definition that was read as BSON can be written as BSON");
-    json::to_text(Doc::parse(raw.as_bytes()).expect("the bson crate writes valid BSON").into())
+    raw.into()
 }

@@ -77,7 +77,7 @@ fn review_collection(
         .extend(read_only.map(|(_, found)| format!("the gateway refuses writes to it, because of {found}")));
     for declared in source.indexes.iter().map(declared) {
         let name = &declared.name;
-        let is_unique = declared.parse_definition().is_ok_and(|(is_unique, _)| is_unique);
+        let is_unique = declared.definition.is_unique();
         let is_enforced =
             || meaning(&declared).is_some_and(|spec| table.unique_indexes().any(|kept| *kept == spec));
         match (is_unique, plan.indexes.iter().any(|index| index.name == *name)) {
@@ -120,15 +120,13 @@ fn differences(plan: &CollectionPlan, source: &Collection) -> Vec<String> {
             "its validator applies to writes through the gateway, but not to those of an SDK",
         ),
     ];
-    let of_indexes =
-        plan.indexes.iter().filter_map(|index| match (index.parse_definition().ok()?.1, index.storage) {
-            (Err(cause), _) => Some(format!("index `{}` is recorded but not built: {cause}", index.name)),
-            (_, Storage::Gsi) => Some(format!(
-                "index `{}` is a GSI, so reads through it can miss the latest writes",
-                index.name
-            )),
-            _ => None,
-        });
+    let of_indexes = plan.indexes.iter().filter_map(|index| match (index.definition.spec(), index.storage) {
+        (Err(cause), _) => Some(format!("index `{}` is recorded but not built: {cause}", index.name)),
+        (_, Storage::Gsi) => {
+            Some(format!("index `{}` is a GSI, so reads through it can miss the latest writes", index.name))
+        }
+        _ => None,
+    });
     of_collection
         .into_iter()
         .filter(|(applies, _)| *applies)

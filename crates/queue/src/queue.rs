@@ -199,7 +199,7 @@ fn local_index(field: &str) -> IndexPlan {
     IndexPlan {
         storage: Storage::Lsi,
         sort_key: vec![KeyPart::field(field)],
-        ..IndexPlan::unplaced(field.into(), definition)
+        ..IndexPlan::unplaced(field.into(), definition.parse().expect("the definition is valid JSON"))
     }
 }
 

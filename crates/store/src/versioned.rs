@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::catalog_cache::{Entry, is_a_view};
 use crate::read::{Row, Selection, plain_scope};
-use crate::write::Sent;
+use crate::write::CommitOutcome;
 use crate::{Collection, Query, Result};
 
 /// A document as it was read. It stays good for one write, until anybody writes the document.
@@ -66,9 +66,9 @@ impl Collection {
             return Err(Error::new(Code::InvalidNamespace, message));
         }
         match Box::pin(self.write(Some(&seen.row), after)).await? {
-            Sent::Applied => Ok(true),
-            Sent::Outdated(_) => Ok(false),
-            Sent::Duplicate(duplicate) => Err(duplicate.error),
+            CommitOutcome::Applied => Ok(true),
+            CommitOutcome::Outdated(_) => Ok(false),
+            CommitOutcome::Duplicate(duplicate) => Err(duplicate.error),
         }
     }
 }

@@ -10,7 +10,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use dynaport_layout::{Claim, Table};
+use dynaport_layout::{Table, UniqueValue};
 use dynaport_mongo::{Collection, Position, Range, Reach, Record, Slice, Source};
 use dynaport_planner::source_enforces;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
@@ -88,7 +88,7 @@ pub(crate) async fn survey(
             surveys[number].marks.pass(record);
         }
         *surveys[number].documents.get_or_insert(0) += 1;
-        match tables[number].claims(&record.bson) {
+        match tables[number].unique_values(&record.bson) {
             Ok(claims) => claims.iter().try_for_each(|claim| digests.push(digest(number, claim)))?,
             Err(_) => surveys[number].unstorable += 1,
         }
@@ -127,7 +127,7 @@ fn repeated(digests: Sorter) -> Result<Contested, Error> {
 }
 
 /// Collections share the sorter, so each one's digests are salted with its number.
-fn digest(collection: usize, claim: &Claim<'_>) -> u128 {
+fn digest(collection: usize, claim: &UniqueValue<'_>) -> u128 {
     claim.digest ^ xxh3_128(&collection.to_le_bytes())
 }
 
@@ -168,7 +168,7 @@ impl Reading<'_> {
     ) -> Result<(), Error> {
         let second_pass = self.each("Finding duplicates", numbers, |number, record| {
             let table = &self.tables[number];
-            let claims = table.claims(&record.bson).unwrap_or_default();
+            let claims = table.unique_values(&record.bson).unwrap_or_default();
             let taken = claims.iter().find_map(|claim| Some((claim, contested.get(&digest(number, claim))?.as_ref()?)));
             let Some((claim, holder)) = taken else {
                 for claim in &claims {

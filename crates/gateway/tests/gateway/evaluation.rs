@@ -110,3 +110,24 @@ async fn an_index_refuses_a_path_with_two_meanings() {
     assert_eq!(socket.code(insert).await, 16746);
     assert_eq!(socket.code("update: 'c', updates: [{q: {}, u: {$push: {a: {'0': 1}}}}]").await, 16746);
 }
+
+#[tokio::test]
+async fn a_hashed_index_refuses_arrays_as_mongodb_does() {
+    let mongod = dynaport_testkit::Mongod::start();
+    let mut theirs = crate::socket::Socket::to((std::net::Ipv4Addr::LOCALHOST, mongod.port()).into()).await;
+    let (_gateway, mut ours) = connected().await;
+    let index = "createIndexes: 'c', indexes: [{key: {'a.b': 'hashed', c: 1}, name: 'h', partialFilterExpression: {p: 1}}]";
+    for (command, code) in [
+        ("insert: 'c', documents: [{_id: 1, p: 1, a: {b: [1]}}]", 0),
+        (index, 16766),
+        ("update: 'c', updates: [{q: {_id: 1}, u: {$set: {'a.b': 1}}}]", 0),
+        (index, 0),
+        ("insert: 'c', documents: [{p: 1, a: [{b: 1}]}]", 16766),
+        ("insert: 'c', documents: [{p: 1, c: []}]", 16766),
+        ("insert: 'c', documents: [{p: 2, a: {b: [1]}}]", 0),
+        ("insert: 'c', documents: [{p: 1, a: {b: {inner: [1]}}}]", 0),
+        ("update: 'c', updates: [{q: {_id: 1}, u: {$set: {c: [1]}}}]", 16766),
+    ] {
+        assert_eq!((theirs.code(command).await, ours.code(command).await), (code, code), "{command}");
+    }
+}

@@ -1,7 +1,7 @@
 //! What a plan needs so that a statement does not scan. Nothing is advised that the router would not use.
 
-use dynaport_mql::raw::{Builder, OwnedValue};
-use dynaport_mql::{Comparison, Condition, IndexField, Operation, Path, Test, json};
+use dynaport_mql::raw::Builder;
+use dynaport_mql::{Comparison, Condition, IndexField, Operation, Path, Test};
 use serde_json::json;
 
 use super::statement::Statement;
@@ -65,7 +65,7 @@ fn index_for(statement: &Statement<'_>) -> IndexPlan {
     let name = fields.iter().map(|field| format!("{}_{}", field.path, direction(field)));
     IndexPlan {
         name: format!("by_{}", Vec::from_iter(name).join("_")),
-        definition: json::to_text(OwnedValue::from(definition.finish()).as_value()),
+        definition: definition.finish().into(),
         storage: Storage::Entries,
         partition_key: vec![
             partition.first().map_or(KeyPart::shards(SHARDS), |field| KeyPart::field(field.path.to_string())),

@@ -10,8 +10,8 @@ use super::implication::holds_every_match;
 use super::{Access, Bound, Method, Order, Via, ranges};
 use crate::key::Part;
 use crate::plan::Storage;
-use crate::table::{Index, Key};
-use crate::{Table, names};
+use crate::table::Key;
+use crate::{Index, Table, names};
 
 /// What a partial or sparse index is worth for the documents that it leaves out; see [`Narrowed::weight`].
 const PARTIAL_WEIGHT: u32 = 1;

@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Collation, IndexSpec, Namespace, Path, Unsupported, json};
+use dynaport_mql::{Collation, ID_INDEX, IndexSpec, Namespace, Path, Unsupported, json};
 
-use super::{Index, Key, NativeIndex, Table};
+use super::{Key, NativeIndex, Table};
+use crate::index::Index;
 use crate::key::Part;
 use crate::names;
 use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
-
-pub(super) const ID_INDEX: &str = "_id_";
 
 const MAX_LSIS: usize = 5;
 const MAX_GSIS: usize = 20;
@@ -37,7 +36,7 @@ impl Table {
             .map_err(|Unsupported(problem)| InvalidPlan { namespace: plan.namespace.clone(), problem })
     }
 
-    /// The table as it is until cut-over. A change names only `_id`, so each document must be found by it,
+    /// The table as it is until cut-over. A change event names only `_id`, so each document must be found by it,
     /// even where the plan keeps no index on `_id`.
     pub fn with_id_map(&self) -> Self {
         let mapped = compile(&CollectionPlan { index_id: true, ..self.plan.clone() });
@@ -49,16 +48,7 @@ impl Table {
 
     /// The entries that lead from `_id` to the item, where the table has them.
     pub fn id_map(&self) -> Option<&Index> {
-        self.indexes.iter().find(|index| &*index.name == ID_INDEX)
-    }
-}
-
-impl IndexPlan {
-    /// Whether the definition asks for uniqueness, and what it means if DynamoDB has an equivalent.
-    pub fn parse_definition(&self) -> Checked<(bool, Checked<IndexSpec>)> {
-        read_json("definition", &self.definition, |doc| {
-            Ok((IndexSpec::is_unique(doc), IndexSpec::parse(doc)))
-        })
+        self.index(ID_INDEX)
     }
 }
 
@@ -71,7 +61,7 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
         ),
     )?;
     require(!plan.partition_key.is_empty(), "`partition_key` needs at least one part")?;
-    let collation = read_json("options", plan.options.as_deref().unwrap_or("{}"), Collation::in_options)?;
+    let collation = collation_of(plan)?;
     let mut key = compile_key(&plan.partition_key, &plan.sort_key)?;
 
     let mut names = HashSet::from([ID_INDEX]);
@@ -113,18 +103,19 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
 
 /// `None` for an index that has no bearing on what is stored.
 fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
-    let (is_unique, spec) = plan.parse_definition()?;
+    let (is_unique, spec) = (plan.definition.is_unique(), plan.definition.spec());
     let storage = plan.storage;
     if is_unique && !matches!(storage, Storage::Entries | Storage::Key) {
-        let cause =
-            spec.err().map_or_else(|| "only \"entries\" or \"key\" can enforce it".into(), |cause| cause.0);
+        let cause = spec.err().map_or("only \"entries\" or \"key\" can enforce it", |cause| &cause.0);
         return Err(Unsupported(format!(
             "it is unique, but {cause}; to give that up, write \"unique\": false"
         )));
     }
     let spec = match (spec, storage) {
         (Err(_), Storage::None) => return Ok(None),
-        (spec, _) => spec.map_err(|cause| Unsupported(format!("{cause}; its storage must be \"none\"")))?,
+        (spec, _) => {
+            spec.map_err(|cause| Unsupported(format!("{cause}; its storage must be \"none\"")))?.clone()
+        }
     };
 
     let mut key = compile_key(&plan.partition_key, &plan.sort_key)?;
@@ -247,9 +238,10 @@ fn in_index(name: &str, problem: Unsupported) -> Unsupported {
     Unsupported(format!("index `{name}`: {problem}"))
 }
 
-fn read_json<T>(setting: &str, text: &str, read: impl FnOnce(Doc<'_>) -> Checked<T>) -> Checked<T> {
+fn collation_of(plan: &CollectionPlan) -> Checked<Collation> {
     let invalid =
-        |cause: &dyn std::fmt::Display| Unsupported(format!("`{setting}` is not valid JSON: {cause}"));
-    let bson = json::parse_document(text).map_err(|cause| invalid(&cause))?;
-    read(Doc::parse(&bson).map_err(|cause| invalid(&cause))?)
+        |cause: &dyn std::fmt::Display| Unsupported(format!("`options` is not valid JSON: {cause}"));
+    let bson =
+        json::parse_document(plan.options.as_deref().unwrap_or("{}")).map_err(|cause| invalid(&cause))?;
+    Collation::in_options(Doc::parse(&bson).map_err(|cause| invalid(&cause))?)
 }

@@ -2,18 +2,19 @@
 
 mod compile;
 mod in_place;
-mod place;
+mod keys;
 mod store;
 
-use std::sync::Arc;
-
-use dynaport_mql::raw::Malformed;
-use dynaport_mql::{Collation, IndexSpec, ParallelArrays, Path};
+use dynaport_mql::raw::{Doc, Malformed};
+use dynaport_mql::{Collation, ID_INDEX, IndexSpec, ParallelArrays, Path};
 
 pub use compile::InvalidPlan;
-pub use place::Claim;
+pub use keys::UniqueValue;
+pub(crate) use keys::single_value;
 pub use store::Stored;
 
+use crate::ItemKey;
+use crate::index::{EntrySet, Index, IndexEntry};
 use crate::key::Part;
 use crate::plan::{CollectionPlan, Storage};
 
@@ -31,18 +32,6 @@ pub struct Table {
 pub struct Key {
     pub partition: Vec<Part>,
     pub sort: Vec<Part>,
-}
-
-/// An index that has a bearing on what is stored.
-#[derive(Clone, Debug)]
-pub struct Index {
-    pub name: Arc<str>,
-    pub spec: IndexSpec,
-    pub storage: Storage,
-    pub key: Key,
-    pub native: Option<NativeIndex>,
-    pub(crate) is_eventual: bool,
-    scalar: Vec<Path>,
 }
 
 /// What CreateTable needs to know. Every key attribute is a string.
@@ -63,7 +52,7 @@ pub struct NativeIndex {
     pub projection: Option<Vec<String>>,
 }
 
-/// Why a document has no place under a plan.
+/// Why a document cannot be stored under a plan.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unstorable {
     #[error(transparent)]
@@ -92,9 +81,31 @@ impl Table {
         &self.key
     }
 
-    /// With the one that keeps `_id` unique, if the key does not.
+    /// They include one that keeps `_id` unique, if the table's key does not.
     pub fn indexes(&self) -> &[Index] {
         &self.indexes
+    }
+
+    pub fn index(&self, name: &str) -> Option<&Index> {
+        self.indexes.iter().find(|index| &*index.name == name)
+    }
+
+    /// The indexes that keep entries in the side table.
+    pub fn entry_indexes(&self) -> impl Iterator<Item = &Index> {
+        self.indexes.iter().filter(|index| index.storage == Storage::Entries)
+    }
+
+    /// The entries of a document that is stored at `owner`.
+    ///
+    /// It has none in an index that cannot hold it, as can happen while that index is being built. For a document
+    /// that is about to be written use [`Stored::entry_set`], since storing it fails in that case.
+    pub fn entries(&self, doc: Doc<'_>, owner: &ItemKey) -> EntrySet {
+        let mut entries = EntrySet::default();
+        for index in self.entry_indexes() {
+            let keys = index.entries(doc).unwrap_or_default();
+            entries.extend(keys.into_iter().map(|key| IndexEntry::new(&index.name, key, owner)));
+        }
+        entries
     }
 
     pub fn schema(&self) -> Schema {
@@ -110,7 +121,7 @@ impl Table {
 
     /// Whether any index keeps entries in the side table.
     pub fn has_entries(&self) -> bool {
-        self.indexes.iter().any(|index| index.storage == Storage::Entries)
+        self.entry_indexes().next().is_some()
     }
 
     /// Whether any index expires documents.
@@ -120,18 +131,8 @@ impl Table {
 
     /// The unique indexes that the table enforces, other than that on `_id`.
     pub fn unique_indexes(&self) -> impl Iterator<Item = &IndexSpec> {
-        let declared = self.indexes.iter().filter(|index| &*index.name != compile::ID_INDEX);
+        let declared = self.indexes.iter().filter(|index| &*index.name != ID_INDEX);
         declared.map(|index| &index.spec).filter(|spec| spec.unique)
-    }
-}
-
-impl Index {
-    /// Whether a document is refused if this field is an array. Only entries can hold arrays.
-    pub(crate) fn is_scalar(&self, path: &Path) -> bool {
-        self.storage != Storage::Entries
-            || path.names() == ["_id"]
-            || self.scalar.contains(path)
-            || self.spec.fields.iter().all(|field| field.path != *path)
     }
 }
 
@@ -145,12 +146,12 @@ impl Key {
         self.parts().flat_map(Part::inputs).any(|path| path.names() != ["_id"])
     }
 
-    /// Documents that differ in these fields get different keys.
+    /// Whether documents that differ in the index's fields get different keys.
     fn covers(&self, spec: &IndexSpec) -> bool {
         spec.fields.iter().all(|field| self.parts().any(|part| part.spells(&field.path)))
     }
 
-    /// And documents that agree in them get the same key, so a second one is noticed.
+    /// Whether, in addition, documents that agree in those fields get the same key, so that a duplicate collides.
     fn enforces(&self, spec: &IndexSpec) -> bool {
         let is_indexed = |path: &Path| spec.fields.iter().any(|field| field.path == *path);
         self.covers(spec) && self.parts().flat_map(Part::inputs).all(is_indexed)

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use dynaport_mql::raw::{Doc, Value};
 
-use super::place::{Placement, admit};
+use super::keys::{DocumentKeys, parse_storable};
 use super::{Table, Unstorable};
 use crate::codec::{Irregular, write_fields};
+use crate::index::{EntrySet, IndexEntry};
 use crate::plan::Storage;
 use crate::side::{self, Overflow};
 use crate::wire::ItemWriter;
@@ -29,8 +30,15 @@ pub struct Stored {
     pub item: WireItem,
     /// For the side table, each with the name of its index.
     pub entries: Vec<(Arc<str>, WireItem)>,
-    /// For the side table, before the item, which points to them.
+    /// For the side table. They must be written before the item, which points to them.
     pub parts: Vec<WireItem>,
+}
+
+impl Stored {
+    pub fn entry_set(&self) -> EntrySet {
+        let entries = self.entries.iter();
+        entries.map(|(index, entry)| IndexEntry::new(index, entry.key.clone(), &self.item.key)).collect()
+    }
 }
 
 impl Table {
@@ -46,14 +54,14 @@ impl Table {
         revision: &Revision,
         parts_id: Option<&str>,
     ) -> Result<Stored, Unstorable> {
-        let (doc, _) = admit(bson)?;
-        let placement = self.place(doc)?;
-        let begin = |capacity| self.begin_item(doc, &placement, revision, capacity);
-        let (item, parts) = match self.whole_item(doc, &placement.key, begin) {
+        let (doc, _) = parse_storable(bson)?;
+        let keys = self.all_keys(doc)?;
+        let begin = |capacity| self.begin_item(doc, &keys, revision, capacity);
+        let (item, parts) = match self.whole_item(doc, &keys.key, begin) {
             Some(item) => (item, Vec::new()),
-            None => Self::overflowed_item(doc, &placement.key, begin(0), parts_id),
+            None => Self::overflowed_item(doc, &keys.key, begin(0), parts_id),
         };
-        let entries = placement
+        let entries = keys
             .entries
             .into_iter()
             .map(|(index, key)| (index.name.clone(), side::entry(key, &item.key)))
@@ -93,7 +101,8 @@ impl Table {
         };
         if let Err(Irregular) = write_fields(doc, is_previewed, &mut item) {
             // The shape still has to be there, to carry the format's version.
-            write_fields(Doc::EMPTY, |_, _| true, &mut item).expect("no fields, no clash");
+            write_fields(Doc::EMPTY, |_, _| true, &mut item)
+                .expect("an empty document has no names that could clash");
         }
         (item.finish(key.clone()), parts)
     }
@@ -102,13 +111,13 @@ impl Table {
     fn begin_item(
         &self,
         doc: Doc<'_>,
-        placement: &Placement<'_>,
+        keys: &DocumentKeys<'_>,
         revision: &Revision,
         capacity: usize,
     ) -> ItemWriter {
-        let mut item = ItemWriter::new(&placement.key, 256 + capacity);
+        let mut item = ItemWriter::new(&keys.key, 256 + capacity);
         revision.write(&mut item);
-        placement.native.iter().for_each(|(name, key)| item.name(name).text(key));
+        keys.native.iter().for_each(|(name, key)| item.name(name).text(key));
         if let Some(millis) = self.indexes.iter().filter_map(|index| index.spec.expiry(doc)).min() {
             item.name(names::EXPIRY).integer(expiry::seconds(millis));
         }

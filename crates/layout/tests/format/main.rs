@@ -3,6 +3,7 @@
 mod damage;
 mod dynamodb;
 mod edits;
+mod entries;
 mod keys;
 mod page;
 mod round_trip;

@@ -22,6 +22,17 @@ impl DocBuf {
         &self.0
     }
 
+    /// A copy with one field replaced, appended or, for `None`, removed.
+    pub fn with_field(&self, name: &str, value: Option<Value<'_>>) -> Self {
+        let mut changed = Builder::new();
+        for (field, old) in self.as_doc().fields() {
+            let kept = if field == name.as_bytes() { value } else { Some(old) };
+            kept.into_iter().for_each(|kept| changed.push(field, kept));
+        }
+        value.filter(|_| self.get(name).is_none()).into_iter().for_each(|value| changed.push(name, value));
+        changed.finish()
+    }
+
     pub fn into_bytes(self) -> Vec<u8> {
         self.0
     }

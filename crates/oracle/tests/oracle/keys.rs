@@ -92,7 +92,7 @@ async fn assert_same_refusals(database: &Database, collection: &str, table: &Tab
     let mut taken = HashMap::new();
     for (doc, theirs) in documents.iter().zip(insert(database, collection, documents).await) {
         let mut holder = None;
-        let ours = match table.claims(doc) {
+        let ours = match table.unique_values(doc) {
             _ if theirs == Some(AMBIGUOUS_PATH) => continue,
             Err(Unstorable::ParallelArrays { .. }) => Some(PARALLEL_ARRAYS),
             claims => {

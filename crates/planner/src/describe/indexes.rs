@@ -16,7 +16,7 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<IndexAnalysis> {
     let planned = |name: &str| table.plan().indexes.iter().find(|index| index.name == name);
     let built = table.indexes().iter().map(|index| analyse(judged, index, planned(&index.name)));
     let unbuildable = table.plan().indexes.iter().filter_map(|index| {
-        Some(idle(&index.name, Storage::None, sentence(&index.parse_definition().ok()?.1.err()?.0)))
+        Some(idle(&index.name, Storage::None, sentence(&index.definition.spec().err()?.0)))
     });
     built.chain(unbuildable).collect()
 }

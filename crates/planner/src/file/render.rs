@@ -104,8 +104,8 @@ impl Page {
         self.section("collection.index");
         self.set("name", &plan.name);
         self.set("definition", &plan.definition);
-        match (plan.parse_definition(), note) {
-            (Ok((_, Err(cause))), _) => self.comment(&cause.to_string()),
+        match (plan.definition.spec(), note) {
+            (Err(cause), _) => self.comment(&cause.to_string()),
             (_, Some(note)) => self.comment(note),
             _ => {}
         }

@@ -78,9 +78,9 @@ impl Collection {
     /// Besides that on `_id`. Fails if the collection takes no writes.
     async fn unique_indexes(&self) -> Result<Vec<IndexSpec>> {
         let permit = self.store.0.catalog_cache.writable(&self.namespace, false).await?;
-        let declared = permit.iter().flat_map(|permit| permit.meta().declared_indexes()).skip(1);
+        let declared = permit.iter().flat_map(|permit| permit.meta().read.plan().declared_indexes());
         Ok(declared
-            .filter_map(|index| IndexSpec::parse(index.as_doc()).ok())
+            .filter_map(|index| index.definition.spec().ok().cloned())
             .filter(|index| index.unique)
             .collect())
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use dynaport_dynamo::{CollectionTables, Definition, Phase};
+use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
-use dynaport_layout::{Index, Table};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, IndexSpec, Namespace, Unenforced, json, options};
 use tokio::sync::OnceCell;
@@ -106,13 +106,9 @@ impl CollectionMeta {
     }
 
     /// Whether writes add to the entries of one of the indexes of [`write`](Self::write), as well as remove them.
-    pub fn adds_to(&self, index: &Index) -> bool {
+    pub fn adds_to(&self, index: &str) -> bool {
         !matches!(self.definition.state.phase, Phase::Announcing { .. })
-            || self
-                .read
-                .indexes()
-                .iter()
-                .any(|ready| ready.name == index.name && ready.storage == index.storage)
+            || self.read.entry_indexes().any(|ready| &*ready.name == index)
     }
 
     /// Whether the collection's validator lets a document be inserted, or replace `before`.

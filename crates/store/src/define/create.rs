@@ -31,7 +31,7 @@ impl Design {
             [partition, sort].concat().into_iter().fold(Builder::new(), |key, field| key.with(field, 1));
         let key = key.finish();
         let name = default_name(key.as_doc());
-        let definition = write_definition(&Builder::new().with("key", key).with("unique", true).finish());
+        let definition = Builder::new().with("key", key).with("unique", true).finish().into();
         let parts = |fields: &[&str]| fields.iter().copied().map(KeyPart::field).collect();
         Self {
             partition_key: parts(partition),

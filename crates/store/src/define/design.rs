@@ -6,17 +6,17 @@
 use dynaport_dynamo::Definition;
 use dynaport_layout::Table;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
-use dynaport_mql::raw::{DocBuf, Value};
+use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, IndexSpec};
 
 use super::specification::{Declared, LIFETIME};
-use super::{read_definition, with_field, write_definition};
+use super::write_definition;
 use crate::Result;
 
 /// The definition with one more index, in the best place that there is for it.
 pub(super) fn declare(definition: &Definition, index: &Declared) -> Result<Definition> {
     let (mut next, table) = pinned(definition)?;
-    let unplaced = IndexPlan::unplaced(index.name.clone(), write_definition(&index.definition));
+    let unplaced = IndexPlan::unplaced(index.name.clone(), index.definition.clone());
     let placed_like = |other: &IndexPlan| IndexPlan {
         name: unplaced.name.clone(),
         definition: unplaced.definition.clone(),
@@ -24,7 +24,7 @@ pub(super) fn declare(definition: &Definition, index: &Declared) -> Result<Defin
         ..other.clone()
     };
     let shape = shape_of(&unplaced);
-    let is_unique = IndexSpec::is_unique(index.definition.as_doc());
+    let is_unique = index.definition.is_unique();
     let is_alike = |other: &&IndexPlan| shape.is_some() && shape_of(other) == shape;
 
     let indexes = &mut next.plan.indexes;
@@ -109,7 +109,7 @@ pub(super) fn undeclare(definition: &Definition, is_chosen: impl Fn(&str) -> boo
         } else {
             for kept in next.plan.indexes.iter_mut().filter(|other| other.name == index.name) {
                 kept.proposed = true;
-                set_option(kept, LIFETIME, None)?;
+                kept.definition = kept.definition.with_option(LIFETIME, None);
             }
         }
     }
@@ -121,15 +121,9 @@ pub(super) fn with_options(mut plan: CollectionPlan, options: &DocBuf) -> Result
     plan.options = (!options.as_doc().is_empty()).then(|| write_definition(options));
     // A key is made under the collection's collation, and so is the index that vouches for it.
     for index in plan.indexes.iter_mut().filter(|index| shape_of(index).is_some_and(|shape| shape.unique)) {
-        set_option(index, "collation", options.get("collation"))?;
+        index.definition = index.definition.with_option("collation", options.get("collation"));
     }
     Ok(plan)
-}
-
-pub(super) fn set_option(index: &mut IndexPlan, name: &str, value: Option<Value<'_>>) -> Result<()> {
-    let definition = read_definition(Some(&index.definition))?;
-    index.definition = write_definition(&with_field(definition.as_doc(), name, value));
-    Ok(())
 }
 
 /// Writes out the `_id` that ends a key only for want of a unique index, so that a new one cannot change the key.
@@ -150,5 +144,5 @@ fn fits(plan: &CollectionPlan, table: &Table) -> bool {
 
 /// All of an index that bears on its keys.
 fn shape_of(index: &IndexPlan) -> Option<IndexSpec> {
-    Some(IndexSpec { expire_after_seconds: None, ..index.parse_definition().ok()?.1.ok()? })
+    index.definition.key_spec()
 }

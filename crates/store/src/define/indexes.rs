@@ -3,9 +3,9 @@
 use dynaport_dynamo::{Definition, Phase};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan};
 use dynaport_mql::raw::{Doc, DocBuf, Value};
-use dynaport_mql::{Code, Error, json};
+use dynaport_mql::{Code, Error, ID_INDEX, json};
 
-use super::specification::{Declared, ID_INDEX};
+use super::specification::Declared;
 use super::{design, not_found, refuse, required, wrong_type};
 use crate::catalog_cache::{Decision, Entry, Snapshot, is_a_view};
 use crate::{Collection, Result};

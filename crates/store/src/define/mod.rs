@@ -11,7 +11,7 @@ mod specification;
 mod staging;
 
 use dynaport_layout::plan::CollectionPlan;
-use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
+use dynaport_mql::raw::{DocBuf, Value};
 use dynaport_mql::{Code, Error, Namespace, json};
 
 pub use create::Design;
@@ -28,7 +28,7 @@ pub(crate) fn declared_indexes(plan: &CollectionPlan) -> Result<Vec<DocBuf>> {
     Ok(Declared::all_in(plan)?.iter().map(Declared::listed).collect())
 }
 
-/// Options or an index's definition, from the catalog's Extended JSON.
+/// The options of a collection or a view, from the catalog's Extended JSON.
 pub(crate) fn read_definition(text: Option<&str>) -> Result<DocBuf> {
     let bson = json::parse_document(text.unwrap_or("{}")).map_err(|cause| cause.to_string());
     bson.and_then(|bson| DocBuf::parse(bson).map_err(|cause| cause.to_string())).map_err(|cause| {
@@ -41,17 +41,6 @@ pub(crate) fn read_definition(text: Option<&str>) -> Result<DocBuf> {
 
 fn write_definition(definition: &DocBuf) -> String {
     json::to_text(definition.as_doc().into())
-}
-
-/// The document with one field replaced, appended or, for `None`, removed.
-fn with_field(doc: Doc<'_>, name: &str, value: Option<Value<'_>>) -> DocBuf {
-    let mut changed = Builder::new();
-    for (field, old) in doc.fields() {
-        let kept = if field == name.as_bytes() { value } else { Some(old) };
-        kept.into_iter().for_each(|kept| changed.push(field, kept));
-    }
-    value.filter(|_| doc.get(name).is_none()).into_iter().for_each(|value| changed.push(name, value));
-    changed.finish()
 }
 
 /// The definition of a collection that a command cannot do without.

@@ -2,12 +2,12 @@
 
 use dynaport_dynamo::Definition;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Error, IndexSpec, Namespace, options};
+use dynaport_mql::{Code, Error, ID_INDEX, Namespace, options};
 
 use super::create::{define_view, options_of};
 use super::options::{OF_VIEWS, normalize};
-use super::specification::{Declared, ID_INDEX, LIFETIME, read_lifetime};
-use super::{design, indexes, not_found, refuse, required, with_field, write_definition, wrong_type};
+use super::specification::{Declared, LIFETIME, read_lifetime};
+use super::{indexes, not_found, refuse, required, write_definition, wrong_type};
 use crate::catalog_cache::{Decision, Snapshot};
 use crate::{Result, Store};
 
@@ -76,12 +76,12 @@ fn changed_options(old: &DocBuf, changes: Doc<'_>, is_view: bool) -> Result<DocB
                 );
             }
         };
-        options = with_field(options.as_doc(), name, kept.as_ref().map(OwnedValue::as_value));
+        options = options.with_field(name, kept.as_ref().map(OwnedValue::as_value));
     }
     if changes.get("validator").is_some() {
         for (name, default) in [("validationLevel", "strict"), ("validationAction", "error")] {
             let default = OwnedValue::from(default);
-            options = with_field(options.as_doc(), name, options.get(name).or(Some(default.as_value())));
+            options = options.with_field(name, options.get(name).or(Some(default.as_value())));
         }
     }
     Ok(options)
@@ -114,7 +114,7 @@ fn change_index(definition: &mut Definition, change: Value<'_>) -> Result<DocBuf
     let mut reply = Builder::new();
     if let Some(lifetime) = change.get(LIFETIME) {
         let seconds = read_lifetime(lifetime, Code::InvalidOptions)?;
-        if !IndexSpec::parse(old.as_doc()).is_ok_and(|spec| spec.fields.len() == 1) {
+        if !old.spec().is_ok_and(|spec| spec.fields.len() == 1) {
             return refuse(
                 Code::InvalidOptions,
                 "TTL indexes are single-field indexes, compound indexes do not support TTL",
@@ -124,12 +124,13 @@ fn change_index(definition: &mut Definition, change: Value<'_>) -> Result<DocBuf
             reply = reply.with("expireAfterSeconds_old", seconds);
         }
         reply = reply.with("expireAfterSeconds_new", i64::from(seconds));
-        design::set_option(index, LIFETIME, Some(OwnedValue::from(seconds).as_value()))?;
+        index.definition = index.definition.with_option(LIFETIME, Some(OwnedValue::from(seconds).as_value()));
     }
     let [was_hidden, is_hidden] = [old.as_doc(), change].map(|options| options::flag(options, "hidden"));
     if change.get("hidden").is_some() && is_hidden != was_hidden {
         reply = reply.with("hidden_old", was_hidden).with("hidden_new", is_hidden);
-        design::set_option(index, "hidden", is_hidden.then_some(OwnedValue::from(true).as_value()))?;
+        index.definition =
+            index.definition.with_option("hidden", is_hidden.then_some(OwnedValue::from(true).as_value()));
     }
     Ok(reply.finish())
 }

@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
 use dynaport_mql::{
-    Code, Collation, Error, Filter, IndexSpec, Matcher, Number, Scope, Unenforced, json, options, order,
+    Code, Collation, Error, Filter, ID_INDEX, IndexDefinition, IndexSpec, Matcher, Number, Scope, Unenforced,
+    json, options, order,
 };
 
 use super::create::have_the_same_fields;
-use super::{read_definition, refuse, with_field, wrong_type};
+use super::{read_definition, refuse, wrong_type};
 use crate::Result;
 
-pub(super) const ID_INDEX: &str = "_id_";
 pub(super) const LIFETIME: &str = "expireAfterSeconds";
 const PARTIAL: &str = "partialFilterExpression";
 
 /// A name begins the key of each of its entries, and must leave room for the values.
 const MAX_NAME_BYTES: usize = 500;
-const MAX_FIELDS: usize = 32;
+const MAX_FIELDS: usize = IndexSpec::MAX_FIELDS;
 const PLUGINS: [&str; 4] = ["hashed", "text", "2d", "2dsphere"];
 
 /// Two indexes that agree in these are the same index.
@@ -44,26 +44,22 @@ const RECORDED: [&str; 11] = [
 #[derive(Clone, Debug)]
 pub(super) struct Declared {
     pub name: String,
-    /// Without the name.
-    pub definition: DocBuf,
+    pub definition: IndexDefinition,
 }
 
 impl Declared {
     /// `_id_` first.
     pub fn all_in(plan: &CollectionPlan) -> Result<Vec<Self>> {
         let mut all = vec![Self::on_id(read_definition(plan.options.as_deref())?.get("collation"))];
-        for index in plan.indexes.iter().filter(|index| !index.proposed) {
-            all.push(Self {
-                name: index.name.clone(),
-                definition: read_definition(Some(&index.definition))?,
-            });
+        for index in plan.declared_indexes() {
+            all.push(Self { name: index.name.clone(), definition: index.definition.clone() });
         }
         Ok(all)
     }
 
     pub fn on_id(collation: Option<Value<'_>>) -> Self {
         let plain = Builder::new().with("v", 2).with("key", Builder::new().with("_id", 1).finish()).finish();
-        Self { name: ID_INDEX.into(), definition: with_field(plain.as_doc(), "collation", collation) }
+        Self { name: ID_INDEX.into(), definition: plain.with_field("collation", collation).into() }
     }
 
     /// Reads one of `createIndexes`' specifications, for a collection whose `_id_` is given.
@@ -87,9 +83,9 @@ impl Declared {
                 .into_iter()
                 .for_each(|value| definition.push(option, value.as_value()));
         }
-        let mut index = Self { name, definition: definition.finish() };
+        let mut index = Self { name, definition: definition.finish().into() };
         if spec.get("collation").is_none() && !has_plugin(key, "text") && !has_plugin(key, "2d") {
-            index.set("collation", on_id.definition.get("collation"));
+            index.set("collation", on_id.definition.as_doc().get("collation"));
         }
 
         if key.fields().map(|(field, _)| field).eq([b"_id"])
@@ -112,7 +108,9 @@ impl Declared {
             );
         }
         let on_id = Self::on_id(collation);
-        Self::parse(with_field(spec, "name", None).as_doc(), &on_id)?.as_id_index(spec, &on_id).map(drop)
+        Self::parse(DocBuf::from(spec).with_field("name", None).as_doc(), &on_id)?
+            .as_id_index(spec, &on_id)
+            .map(drop)
     }
 
     /// The specification without the options that MongoDB does not know.
@@ -129,7 +127,7 @@ impl Declared {
 
     /// As `listIndexes` gives it.
     pub fn listed(&self) -> DocBuf {
-        let version = self.definition.get("v").map_or(2.into(), OwnedValue::from);
+        let version = self.definition.as_doc().get("v").map_or(2.into(), OwnedValue::from);
         let mut listed = Builder::new().with("v", version).with("key", self.key()).with("name", &*self.name);
         let rest = self.definition.as_doc().fields().filter(|(name, _)| !matches!(*name, b"v" | b"key"));
         rest.for_each(|(name, value)| listed.push(name, value));
@@ -178,11 +176,11 @@ impl Declared {
     }
 
     fn key(&self) -> Value<'_> {
-        self.definition.get("key").unwrap_or(Doc::EMPTY.into())
+        self.definition.key_pattern().into()
     }
 
     fn set(&mut self, option: &str, value: Option<Value<'_>>) {
-        self.definition = with_field(self.definition.as_doc(), option, value);
+        self.definition = self.definition.with_option(option, value);
     }
 
     /// The chosen options, with a flag that is off left out and one that is on as `true`.
@@ -220,8 +218,8 @@ impl Declared {
 
     fn check(&self, key: Doc<'_>) -> Result<()> {
         let definition = self.definition.as_doc();
-        let is_unique = IndexSpec::is_unique(definition);
-        match (&*self.name, Unenforced::of_index(definition)) {
+        let is_unique = self.definition.is_unique();
+        match (&*self.name, Unenforced::of_index(&self.definition)) {
             ("", _) => refuse(Code::CannotCreateIndex, "index name cannot be empty"),
             ("*" | ID_INDEX, _) => {
                 refuse(Code::BadValue, format!("The index name '{}' is reserved", self.name))
@@ -263,7 +261,12 @@ impl Declared {
                 }
             }
             weights.extend(
-                self.definition.get("weights").and_then(Value::as_document).into_iter().flat_map(Doc::fields),
+                self.definition
+                    .as_doc()
+                    .get("weights")
+                    .and_then(Value::as_document)
+                    .into_iter()
+                    .flat_map(Doc::fields),
             );
             let weights = weights
                 .into_iter()
@@ -281,7 +284,7 @@ impl Declared {
         }
         for (name, value) in defaults.finish().as_doc().fields() {
             let name = String::from_utf8_lossy(name);
-            if self.definition.get(&name).is_none() {
+            if self.definition.as_doc().get(&name).is_none() {
                 self.set(&name, Some(value));
             }
         }

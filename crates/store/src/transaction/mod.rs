@@ -21,7 +21,7 @@ use tokio::sync::Mutex;
 use crate::catalog_cache::CollectionMeta;
 use crate::error::{from_target, unstorable};
 use crate::read::{Row, Rows, Selection};
-use crate::write::{Commit, Duplicate, Edit, Guard, Sent};
+use crate::write::{Commit, CommitOutcome, Duplicate, Edit, Precondition};
 use crate::{Result, Store};
 use read_set::{ItemState, ReadSet};
 
@@ -50,7 +50,7 @@ impl Store {
 
 impl Transaction {
     /// Applies all of its writes or none. After `WriteConflict` or `DuplicateKey` none was applied. After
-    /// `NetworkTimeout`, `HostUnreachable` or `ExceededTimeLimit` there is no telling.
+    /// `NetworkTimeout`, `HostUnreachable` or `ExceededTimeLimit` the outcome is unknown.
     pub async fn commit(&self) -> Result<()> {
         let mut edits = self.edits.lock().await.take().ok_or_else(ended)?;
         Box::pin(self.validate_for_commit(&edits)).await?;
@@ -65,7 +65,7 @@ impl Transaction {
                 .writable(&edit.meta.namespace, false)
                 .await?
                 .ok_or_else(conflict)?;
-            if !self.stands_for(&edit.meta, permit.meta()) {
+            if !self.is_compatible(&edit.meta, permit.meta()) {
                 return Err(conflict());
             }
             edit.meta = permits.entry(edit.meta.namespace.clone()).or_insert(permit).meta().clone();
@@ -75,8 +75,8 @@ impl Transaction {
         if permits.is_empty() {
             return Ok(());
         }
-        match self.store.commit(&Vec::from_iter(permits.values()), &edits, commit).await? {
-            Some(Sent::Applied) => Ok(()),
+        match self.store.committer().commit(&Vec::from_iter(permits.values()), &edits, commit).await? {
+            Some(CommitOutcome::Applied) => Ok(()),
             _ => Err(conflict()),
         }
     }
@@ -116,13 +116,14 @@ impl Transaction {
         Ok(())
     }
 
-    /// Whether an edit that was made and validated under one layout may be committed under the other.
-    fn stands_for(&self, then: &Arc<CollectionMeta>, now: &CollectionMeta) -> bool {
+    /// Whether an edit that was made and validated under one definition of its collection may be committed under
+    /// the other.
+    fn is_compatible(&self, then: &Arc<CollectionMeta>, now: &CollectionMeta) -> bool {
         then.options == now.options && (self.is_planned(then) || then.tables.main == now.tables.main)
     }
 
     /// Adds an edit, unless it breaks a unique index or one of DynamoDB's limits.
-    pub(crate) async fn stage(&self, edit: Edit) -> Result<Sent> {
+    pub(crate) async fn stage(&self, edit: Edit) -> Result<CommitOutcome> {
         let mut staged = self.edits.lock().await;
         let staged = staged.as_mut().ok_or_else(ended)?;
         let mut edits = staged.clone();
@@ -130,7 +131,7 @@ impl Transaction {
             earlier.meta.namespace == edit.meta.namespace
                 && edit.before.as_ref().is_some_and(|row| earlier.after.as_ref() == Some(&row.doc))
         };
-        // The edit goes last, so that a clash with an earlier one is laid at its door.
+        // The edit goes last, so that if it clashes with an earlier one, the duplicate key error describes this one.
         let edit = match edits.iter().position(continues) {
             Some(earlier) => Edit { before: edits.remove(earlier).before, ..edit },
             None => edit,
@@ -146,15 +147,15 @@ impl Transaction {
 
         let (commit, last) = (Commit::new(&edits)?, edits.len() - 1);
         let mut taken = Vec::from_iter(commit.clash.iter().map(|claim| (claim, None)));
-        for guard in &commit.guards {
-            let Guard::Free(claim) = guard else { continue };
+        for precondition in &commit.preconditions {
+            let Precondition::Free(claim) = precondition else { continue };
             let meta = &edits[last].meta;
             if claim.edit == last && claim.is_new && !self.is_planned(meta) {
                 let table = if claim.index.is_some() { &meta.tables.side } else { &meta.tables.main };
                 let found = loop {
                     let found = self.store.0.dynamo.get(table, &claim.key, Consistency::Strong).await;
                     let found = found.map_err(from_target)?;
-                    if !self.store.reclaim(&edits, &[(claim, found.as_ref())]).await? {
+                    if !self.store.committer().reclaim(&edits, &[(claim, found.as_ref())]).await? {
                         break found;
                     }
                 };
@@ -168,11 +169,11 @@ impl Transaction {
         {
             // A value that was taken after the snapshot is a conflict, which is retried, and not a duplicate.
             Box::pin(self.validate()).await?;
-            return Ok(Sent::Duplicate(duplicate));
+            return Ok(CommitOutcome::Duplicate(duplicate));
         }
         edits.retain(|edit| edit.before.is_some() || edit.after.is_some());
         *staged = edits;
-        Ok(Sent::Applied)
+        Ok(CommitOutcome::Applied)
     }
 
     /// The selection's stored rows as the transaction has edited them, and the other edited documents that match.

@@ -33,20 +33,20 @@ pub(super) enum ItemState {
 #[derive(Default)]
 pub(super) struct ReadSet {
     pub items: HashMap<Address, ItemState>,
-    pub ranges: Vec<Range>,
+    pub ranges: Vec<QueryRead>,
     /// The collections that it writes to, and that do not exist yet.
     pub planned: BTreeMap<Namespace, Arc<CollectionMeta>>,
-    /// When it last learned something that it did not know.
+    /// When it last read an item, or an absence, that it had not read before.
     pub learned_at: Option<Instant>,
-    /// What it had learned by then has been validated.
+    /// The value of `learned_at` up to which its reads have been validated.
     pub validated_at: Option<Instant>,
     rejected: usize,
 }
 
 /// One query, as far as it has been read.
 #[derive(Clone)]
-pub(super) struct Range {
-    /// Outside the transaction. It has no layout if the collection did not exist.
+pub(super) struct QueryRead {
+    /// Outside the transaction. It has no `meta` if the collection did not exist.
     pub selection: Selection,
     /// The keys of its matches, in order.
     pub matches: Vec<ItemKey>,
@@ -54,25 +54,25 @@ pub(super) struct Range {
     /// The [`digest`] of each document that it read and that did not match.
     pub rejected: HashSet<u64>,
     /// If it reads nothing but these keys, each of which holds one document at most.
-    pub lookup: Option<Lookup>,
+    pub lookup: Option<KeyLookup>,
 }
 
 #[derive(Clone)]
-pub(super) struct Lookup {
+pub(super) struct KeyLookup {
     table: Arc<str>,
     keys: HashSet<ItemKey>,
     is_in_index: bool,
 }
 
 /// What has to be shown of a range, beyond that its matches are unchanged.
-pub(super) enum Proof {
+pub(super) enum RequiredCheck {
     Nothing,
     /// That no document at these addresses matches.
     NoMatch(Vec<Address>),
     /// That a unique index has no entries at these addresses.
     NoEntry(Vec<Address>),
     /// That it gives the same matches when it is read again.
-    ReadAgain,
+    Rerun,
 }
 
 impl ItemState {
@@ -110,9 +110,9 @@ impl ReadSet {
     /// Gives the range's number.
     pub fn open_range(&mut self, selection: Selection) -> Result<usize> {
         let meta = selection.meta.as_deref();
-        let lookup = meta.and_then(|meta| Lookup::of(meta, &meta.read.route(&selection.operation)));
+        let lookup = meta.and_then(|meta| KeyLookup::of(meta, &meta.read.route(&selection.operation)));
         let (matches, rejected) = Default::default();
-        self.ranges.push(Range { selection, matches, has_ended: false, rejected, lookup });
+        self.ranges.push(QueryRead { selection, matches, has_ended: false, rejected, lookup });
         self.check_size().map(|()| self.ranges.len() - 1)
     }
 
@@ -152,7 +152,7 @@ impl ReadSet {
     }
 }
 
-impl Range {
+impl QueryRead {
     /// Whether what it has given implies that there are no other matches: at all, or earlier in its order.
     fn shows_absence(&self) -> bool {
         let is_full = self.lookup.as_ref().is_some_and(|lookup| lookup.keys.len() == self.matches.len());
@@ -161,26 +161,26 @@ impl Range {
         (self.has_ended || is_ordered) && !is_full && !self.selection.has_random_filter
     }
 
-    pub fn proof(&self) -> Proof {
+    pub fn required_check(&self) -> RequiredCheck {
         if !self.shows_absence() {
-            return Proof::Nothing;
+            return RequiredCheck::Nothing;
         }
         let is_cut = self.selection.operation.limit.is_some_and(|limit| self.matches.len() as u64 >= limit);
         let Some(lookup) = self.lookup.as_ref().filter(|_| self.has_ended && !is_cut) else {
-            return Proof::ReadAgain;
+            return RequiredCheck::Rerun;
         };
         let found = HashSet::<&ItemKey>::from_iter(&self.matches);
         let missing = lookup.keys.iter().filter(|key| !found.contains(key));
         let missing = missing.map(|key| (lookup.table.clone(), key.clone())).collect();
         match lookup.is_in_index {
-            false => Proof::NoMatch(missing),
-            true if self.matches.is_empty() && self.rejected.is_empty() => Proof::NoEntry(missing),
-            true => Proof::ReadAgain,
+            false => RequiredCheck::NoMatch(missing),
+            true if self.matches.is_empty() && self.rejected.is_empty() => RequiredCheck::NoEntry(missing),
+            true => RequiredCheck::Rerun,
         }
     }
 }
 
-impl Lookup {
+impl KeyLookup {
     fn of(meta: &CollectionMeta, route: &Route) -> Option<Self> {
         let [access] = &route.accesses[..] else { return None };
         let Method::Get(keys) = &access.method else { return None };

@@ -118,7 +118,7 @@ impl Collection {
         outcome
     }
 
-    /// The layout of a collection that exists only in its transaction so far.
+    /// The definition of a collection that exists only in its transaction so far.
     pub(crate) fn planned_layout(&self) -> Option<Arc<CollectionMeta>> {
         self.transaction.as_ref()?.planned_collection(&self.namespace)
     }

@@ -7,7 +7,7 @@
 //! first read, step 1 included. TransactGetItems is cancelled by a write that is under way, so no item
 //! passes that a half-committed transaction has yet to reach.
 //!
-//! An absence can come back. So the keys that must be absent, and the documents that a filter rejected and
+//! An absence has no revision: a key can be taken and freed again unseen. So the keys that must be absent, and the documents that a filter rejected and
 //! that are being written, go first in step 2: up to 100 of them share one request, and so one instant.
 //!
 //! A Query has no such request, and cannot see an item that a half-committed transaction has yet to insert.
@@ -22,18 +22,18 @@ use dynaport_layout::Item;
 use dynaport_mql::Code;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::read_set::{Address, ItemState, Proof, Range, digest};
+use super::read_set::{Address, ItemState, QueryRead, RequiredCheck, digest};
 use super::{Transaction, conflict};
 use crate::Result;
 use crate::catalog_cache::Entry;
 use crate::error::from_target;
 use crate::read::{Reader, Row, Selection};
-use crate::write::{Commit, Edit, Guard};
+use crate::write::{Commit, Edit, Precondition};
 
 /// How long DynamoDB is given between committing the first item of a transaction and the last.
 const COMMIT_SPREAD: Duration = Duration::from_millis(100);
 const CONCURRENCY: usize = 16;
-/// So many items fit in the 4 MB of one TransactGetItems, whatever their size.
+/// This many items fit in the 4 MB of one TransactGetItems, whatever their size.
 const LARGE_ITEMS: usize = 10;
 
 /// What must be true of the item at one address.
@@ -69,20 +69,20 @@ impl Transaction {
             guarded.extend(before.iter().map(|row| (meta.tables.main.clone(), row.key.clone())));
         }
         let mut claimed = HashSet::new();
-        for guard in Commit::new(edits)?.guards {
-            let Guard::Free(claim) = guard else { continue };
+        for precondition in Commit::new(edits)?.preconditions {
+            let Precondition::Free(claim) = precondition else { continue };
             let tables = &edits[claim.edit].meta.tables;
             let table = if claim.index.is_some() { &tables.side } else { &tables.main };
             claimed.extend(claim.is_new.then(|| (table.clone(), claim.key)));
         }
         let is_covered = {
             let reads = self.reads();
-            let covers_range = |range: &Range| match range.proof() {
-                Proof::Nothing => true,
-                Proof::NoMatch(addresses) | Proof::NoEntry(addresses) => {
+            let covers_range = |range: &QueryRead| match range.required_check() {
+                RequiredCheck::Nothing => true,
+                RequiredCheck::NoMatch(addresses) | RequiredCheck::NoEntry(addresses) => {
                     addresses.iter().all(|address| claimed.contains(address))
                 }
-                Proof::ReadAgain => false,
+                RequiredCheck::Rerun => false,
             };
             let covers_item = |(address, state): (&Address, &ItemState)| {
                 let conditions = if *state == ItemState::Absent { &claimed } else { &guarded };
@@ -102,11 +102,11 @@ impl Transaction {
             if !must_be_current && ranges.is_empty() && facts <= 1 {
                 break;
             }
-            let is_stored = |range: &Range| range.selection.meta.is_some();
+            let is_stored = |range: &QueryRead| range.selection.meta.is_some();
             if let Some(learned_at) = learned_at.filter(|_| ranges.iter().any(is_stored)) {
                 tokio::time::sleep_until(learned_at + COMMIT_SPREAD).await;
             }
-            let mut again = stream::iter(ranges).map(|range| self.read_again(range)).buffered(CONCURRENCY);
+            let mut again = stream::iter(ranges).map(|range| self.rerun(range)).buffered(CONCURRENCY);
             while let Some((selection, changing)) = again.try_next().await? {
                 for address in changing {
                     expected.entry(address).or_default().rejected_by.push(selection.clone());
@@ -121,7 +121,7 @@ impl Transaction {
             if occupied.is_empty() {
                 break;
             }
-            // The owner of such an entry need not match, so it takes the query to tell.
+            // An entry has appeared. Its document need not match the whole filter, so run the query again to find out.
             let mut reads = self.reads();
             occupied.into_iter().for_each(|number| reads.ranges[number].lookup = None);
         }
@@ -132,25 +132,25 @@ impl Transaction {
     }
 
     /// The items to check, and the ranges to read again.
-    fn expectations(&self) -> (BTreeMap<Address, Expected>, Vec<Range>) {
+    fn expectations(&self) -> (BTreeMap<Address, Expected>, Vec<QueryRead>) {
         let (reads, mut expected, mut ranges) = (self.reads(), BTreeMap::new(), Vec::new());
         for (address, state) in &reads.items {
             expected.insert(address.clone(), Expected { state: Some(state.clone()), ..Expected::default() });
         }
         for (number, range) in reads.ranges.iter().enumerate() {
-            match range.proof() {
-                Proof::Nothing => {}
-                Proof::NoMatch(addresses) => {
+            match range.required_check() {
+                RequiredCheck::Nothing => {}
+                RequiredCheck::NoMatch(addresses) => {
                     for address in addresses {
                         expected.entry(address).or_default().rejected_by.push(range.selection.clone());
                     }
                 }
-                Proof::NoEntry(addresses) => {
+                RequiredCheck::NoEntry(addresses) => {
                     for address in addresses {
                         expected.entry(address).or_default().missed_by.push(number);
                     }
                 }
-                Proof::ReadAgain => ranges.push(range.clone()),
+                RequiredCheck::Rerun => ranges.push(range.clone()),
             }
         }
         (expected, ranges)
@@ -166,8 +166,8 @@ impl Transaction {
     }
 
     /// Gives the query, and the documents that it rejects and that were written since it first ran.
-    async fn read_again(&self, range: Range) -> Result<(Selection, Vec<Address>)> {
-        let Range { mut selection, mut matches, has_ended, rejected, .. } = range;
+    async fn rerun(&self, range: QueryRead) -> Result<(Selection, Vec<Address>)> {
+        let QueryRead { mut selection, mut matches, has_ended, rejected, .. } = range;
         if selection.meta.is_none() {
             match selection.collection.entry().await? {
                 Some(Entry::Collection(meta)) => selection.meta = Some(meta),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dynaport_dynamo::{Action, Write};
-use dynaport_layout::plan::Storage;
+use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, diff};
 use dynaport_layout::side::{self, Overflow};
-use dynaport_layout::{Expression, Index, ItemKey, Revision, WireItem, WriteId};
+use dynaport_layout::{Expression, ItemKey, Revision, Stored, WireItem, WriteId};
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error};
 
@@ -25,21 +25,21 @@ pub(crate) struct Edit {
 
 /// An item that an edit needs to be free: a key in the table, or an entry of a unique index.
 #[derive(Clone, Debug)]
-pub(crate) struct Claim {
+pub(crate) struct UniqueClaim {
     pub edit: usize,
     /// Unset for the table's key.
     pub index: Option<Arc<str>>,
     pub key: ItemKey,
-    /// False if one of the edits gives it up.
+    /// False if it is taken now, by a document that one of the edits moves or deletes.
     pub is_new: bool,
 }
 
 /// What it means when an action's condition fails.
 #[derive(Clone, Debug)]
-pub(crate) enum Guard {
+pub(crate) enum Precondition {
     /// Someone else has written the item.
     Unchanged,
-    Free(Claim),
+    Free(UniqueClaim),
     /// The entry that was to be removed is another document's, as it can be while its index is built.
     Owned,
     None,
@@ -51,93 +51,94 @@ pub(crate) struct Commit {
     /// Whether to send even a lone action as a transaction, so that its outcome is never in doubt.
     pub needs_token: bool,
     /// One for each action.
-    pub guards: Vec<Guard>,
-    /// A claim that two of the edits make.
-    pub clash: Option<Claim>,
-    /// To be written first.
+    pub preconditions: Vec<Precondition>,
+    /// A key or a unique value that two of the edits both take. Such a commit is not sent.
+    pub clash: Option<UniqueClaim>,
+    /// The parts of large documents, to be written before the actions.
     pub new_parts: Vec<Write>,
-    /// To be deleted afterwards.
+    /// The parts that the actions leave without an item, to be deleted after them.
     pub old_parts: Vec<Write>,
-    /// Removals of entries that the transaction has no room for. Readers pass over those until they go.
+    /// Removals of entries that do not fit in the transaction, to be sent after it. Readers skip stale entries.
     pub leftovers: Vec<Action>,
-    /// What must still hold when the leftovers are removed.
-    pub leftover_guard: Option<Action>,
+    /// Sent with the leftovers: the item must be unchanged, since a later write may want those entries again.
+    pub leftover_check: Option<Action>,
 }
 
+/// A table, and a key in it.
 type Address = (Arc<str>, ItemKey);
 
-/// What lies at one address before and after.
-struct Slot<Old, New> {
-    old: Option<Old>,
-    new: Option<(usize, New)>,
+/// What is at one key of a collection's table, before and after the commit.
+#[derive(Default)]
+struct ItemChange<'e> {
+    old: Option<&'e Revision>,
+    /// With the number of the edit that writes it.
+    new: Option<(usize, WireItem)>,
 }
 
-impl<Old, New> Default for Slot<Old, New> {
-    fn default() -> Self {
-        Self { old: None, new: None }
-    }
+/// The entries that the edits have in one collection's side table, before and after the commit.
+#[derive(Default)]
+struct EntrySets {
+    before: EntrySet,
+    after: EntrySet,
+    /// The number of the edit that each new entry comes from, by the entry's owner.
+    edit_of: BTreeMap<ItemKey, usize>,
+    /// Whether each index is unique, by its name.
+    is_unique: BTreeMap<Arc<str>, bool>,
 }
 
 impl Commit {
-    /// Works on addresses rather than documents, so that two edits may trade a key or a unique value.
+    /// It compares what is at each key before and after all of the edits together, so that one edit may take a
+    /// key or a unique value that another gives up.
     pub fn new(edits: &[Edit]) -> Result<Self> {
         let mut commit = Self {
             id: new_write_id(),
             actions: Vec::new(),
             needs_token: false,
-            guards: Vec::new(),
+            preconditions: Vec::new(),
             clash: None,
             new_parts: Vec::new(),
             old_parts: Vec::new(),
             leftovers: Vec::new(),
-            leftover_guard: None,
+            leftover_check: None,
         };
-        let mut items = BTreeMap::<Address, Slot<&Revision, WireItem>>::new();
-        // Each with the key of its owner.
-        let mut entries = BTreeMap::<Address, (&Index, Slot<&ItemKey, ItemKey>)>::new();
+        let mut items = BTreeMap::<Address, ItemChange>::new();
+        let mut side_tables = BTreeMap::<Arc<str>, EntrySets>::new();
         for (number, edit) in edits.iter().enumerate() {
-            let tables = &edit.meta.tables;
-            let item = edit.after.as_ref().map(|doc| commit.store(edit, doc, number)).transpose()?;
-            for index in edit.meta.write.indexes().iter().filter(|index| index.storage == Storage::Entries) {
-                if let Some(row) = &edit.before {
-                    // A document that an index being built cannot hold has no entries in it.
-                    for key in index.entries(row.doc.as_doc()).unwrap_or_default() {
-                        entries.entry((tables.side.clone(), key)).or_insert((index, Slot::default())).1.old =
-                            Some(&row.key);
-                    }
-                }
-                let after = edit.after.as_ref().filter(|_| edit.meta.adds_to(index));
-                let Some((doc, item)) = after.zip(item.as_ref()) else { continue };
-                for key in index.entries(doc.as_doc()).map_err(unstorable)? {
-                    let (_, slot) =
-                        entries.entry((tables.side.clone(), key.clone())).or_insert((index, Slot::default()));
-                    if slot.new.replace((number, item.key.clone())).is_some() && index.spec.unique {
-                        commit.clash =
-                            Some(Claim { edit: number, index: Some(index.name.clone()), key, is_new: false });
-                    }
-                }
-            }
+            let (table, tables) = (&edit.meta.write, &edit.meta.tables);
+            let entries = side_tables.entry(tables.side.clone()).or_default();
+            entries
+                .is_unique
+                .extend(table.entry_indexes().map(|index| (index.name.clone(), index.spec.unique)));
             if let Some(row) = &edit.before {
                 items.entry((tables.main.clone(), row.key.clone())).or_default().old = Some(&row.revision);
-                let parts = row.pointer.iter().filter_map(|item| Overflow::of(item).ok()?);
-                let keys: Vec<_> = parts.flat_map(|parts| Vec::from_iter(parts.keys())).collect();
-                commit.old_parts.extend(keys.into_iter().map(|key| Write::delete(&tables.side, key)));
+                entries.before.extend(table.entries(row.doc.as_doc(), &row.key));
+                let overflow = row.pointer.as_deref().and_then(|item| Overflow::of(item).ok()?);
+                let parts = overflow.iter().flat_map(Overflow::keys);
+                commit.old_parts.extend(parts.map(|key| Write::delete(&tables.side, key)));
             }
-            if let Some(item) = item {
-                let key = item.key.clone();
-                if items
-                    .entry((tables.main.clone(), key.clone()))
-                    .or_default()
-                    .new
-                    .replace((number, item))
-                    .is_some()
+            let Some(doc) = &edit.after else { continue };
+            let stored = commit.encode(edit, doc, number)?;
+            for entry in stored.entry_set() {
+                if edit.meta.adds_to(&entry.index)
+                    && let Some(IndexEntry { index, key, .. }) = entries.after.insert(entry)
+                    && entries.is_unique[&index]
                 {
-                    commit.clash = Some(Claim { edit: number, index: None, key, is_new: false });
+                    commit.clash = Some(UniqueClaim { edit: number, index: Some(index), key, is_new: false });
                 }
             }
+            let key = stored.item.key.clone();
+            entries.edit_of.insert(key.clone(), number);
+            commit.new_parts.extend(stored.parts.into_iter().map(|part| Write::put(&tables.side, part)));
+            let change = items.entry((tables.main.clone(), key.clone())).or_default();
+            if change.new.replace((number, stored.item)).is_some() {
+                commit.clash = Some(UniqueClaim { edit: number, index: None, key, is_new: false });
+            }
         }
-        items.into_iter().for_each(|(address, slot)| commit.write_item(address, slot));
-        entries.into_iter().for_each(|(address, (index, slot))| commit.write_entry(address, index, slot));
+        items.into_iter().for_each(|(address, change)| commit.write_item(address, change));
+        for (table, entries) in &side_tables {
+            diff(&entries.before, &entries.after)
+                .for_each(|change| commit.write_entry(table, entries, change));
+        }
         commit.fit(edits)?;
         Ok(commit)
     }
@@ -147,61 +148,66 @@ impl Commit {
         edit.before.as_ref().map(|row| row.revision.clone()).unwrap_or_default().followed_by(&self.id)
     }
 
-    pub fn push(&mut self, action: Action, guard: Guard) {
+    pub fn push(&mut self, action: Action, precondition: Precondition) {
         self.actions.push(action);
-        self.guards.push(guard);
+        self.preconditions.push(precondition);
     }
 
-    fn store(&mut self, edit: &Edit, doc: &DocBuf, number: usize) -> Result<WireItem> {
-        // The time tells the collector of orphans how old a part is.
+    fn encode(&self, edit: &Edit, doc: &DocBuf, number: usize) -> Result<Stored> {
+        // A part's key holds the time, so that the scrubber can tell an orphan from one whose item is on its way.
         let seconds = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let parts_id = format!("{seconds:x}-{}{number}", self.id);
         let stored = edit.meta.write.store_as(doc.as_bytes(), &self.revision_after(edit), Some(&parts_id));
-        let stored = stored.map_err(unstorable)?;
-        self.new_parts.extend(stored.parts.into_iter().map(|part| Write::put(&edit.meta.tables.side, part)));
-        Ok(stored.item)
+        stored.map_err(unstorable)
     }
 
-    fn write_item(&mut self, (table, key): Address, slot: Slot<&Revision, WireItem>) {
-        match (slot.old, slot.new) {
+    fn write_item(&mut self, (table, key): Address, change: ItemChange) {
+        match (change.old, change.new) {
             (Some(revision), Some((_, item))) => {
-                self.push(Action::put(&table, item, revision.unchanged()), Guard::Unchanged)
+                self.push(Action::put(&table, item, revision.unchanged()), Precondition::Unchanged)
             }
             (Some(revision), None) => {
-                self.push(Action::delete(&table, key, revision.unchanged()), Guard::Unchanged)
+                self.push(Action::delete(&table, key, revision.unchanged()), Precondition::Unchanged)
             }
             (None, Some((edit, item))) => self.push(
                 Action::put(&table, item, Expression::absent()),
-                Guard::Free(Claim { edit, index: None, key, is_new: true }),
+                Precondition::Free(UniqueClaim { edit, index: None, key, is_new: true }),
             ),
             (None, None) => {}
         }
     }
 
-    /// An entry of a plain index names its document's `_id`, so the item's own condition covers it.
-    fn write_entry(&mut self, (table, key): Address, index: &Index, slot: Slot<&ItemKey, ItemKey>) {
-        let ours_or_free =
-            || slot.old.map_or_else(Expression::absent, |owner| side::is_owned_by(owner).or_absent());
-        match &slot.new {
-            Some((_, owner)) if slot.old == Some(owner) => {}
-            Some((edit, owner)) if index.spec.unique => {
-                let claim = Claim {
-                    edit: *edit,
-                    index: Some(index.name.clone()),
-                    key: key.clone(),
-                    is_new: slot.old.is_none(),
+    /// The key of a non-unique entry includes `_id`, so only this document can have it, and the condition on the
+    /// item covers it. A unique entry needs a condition of its own.
+    fn write_entry(&mut self, table: &Arc<str>, entries: &EntrySets, change: EntryChange) {
+        let ours_or_free = || {
+            change.before().map_or_else(Expression::absent, |old| side::is_owned_by(&old.owner).or_absent())
+        };
+        match change {
+            EntryChange::Add(new) | EntryChange::Replace { new, .. } if entries.is_unique[&new.index] => {
+                let claim = UniqueClaim {
+                    edit: entries.edit_of[&new.owner],
+                    index: Some(new.index.clone()),
+                    key: new.key.clone(),
+                    is_new: change.before().is_none(),
                 };
-                self.push(Action::put(&table, side::entry(key, owner), ours_or_free()), Guard::Free(claim));
+                self.push(Action::put(table, new.to_wire(), ours_or_free()), Precondition::Free(claim));
             }
-            Some((_, owner)) => {
-                self.push(Action::put(&table, side::entry(key, owner), Expression::default()), Guard::None)
+            EntryChange::Add(new) | EntryChange::Replace { new, .. } => {
+                self.push(Action::put(table, new.to_wire(), Expression::default()), Precondition::None);
             }
-            None if index.spec.unique => self.push(Action::delete(&table, key, ours_or_free()), Guard::Owned),
-            None => self.leftovers.push(Action::delete(&table, key, ours_or_free())),
+            EntryChange::Remove(old) => {
+                let removal = Action::delete(table, old.key.clone(), ours_or_free());
+                if entries.is_unique[&old.index] {
+                    self.push(removal, Precondition::Owned);
+                } else {
+                    self.leftovers.push(removal);
+                }
+            }
         }
     }
 
-    /// Moves as many removals into the transaction as DynamoDB allows, which is nearly always all.
+    /// Checks DynamoDB's limits, and moves as many removals into the transaction as fit, which is nearly always all.
     fn fit(&mut self, edits: &[Edit]) -> Result<()> {
         let needed = self.actions.len() + if edits.len() == 1 { 0 } else { self.leftovers.len() };
         let bytes: usize = self.actions.iter().map(Action::bytes).sum();
@@ -218,7 +224,7 @@ impl Commit {
             .split_off(self.leftovers.len().min(Action::MAX_TRANSACT_ITEMS - self.actions.len()));
         std::mem::replace(&mut self.leftovers, later)
             .into_iter()
-            .for_each(|removal| self.push(removal, Guard::Owned));
+            .for_each(|removal| self.push(removal, Precondition::Owned));
         if let [edit] = edits
             && !self.leftovers.is_empty()
         {
@@ -231,7 +237,7 @@ impl Commit {
                     (before.as_ref().map(|row| row.key.clone()).unwrap_or_default(), Expression::absent())
                 }
             };
-            self.leftover_guard = Some(Action::check(&edit.meta.tables.main, key, condition));
+            self.leftover_check = Some(Action::check(&edit.meta.tables.main, key, condition));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
-//! Writers that lost the same document take turns at their next try.
+//! Writers that lost a race for the same document retry one at a time.
 //!
-//! Otherwise a crowd of N claimers reads its candidates again N times each, since every round has one winner.
+//! Each round has one winner, so N workers that claim jobs from one queue would otherwise send N² reads.
 //! This only saves requests: no correctness rests on it.
 
 use std::hash::{BuildHasher, RandomState};
@@ -8,22 +8,22 @@ use std::hash::{BuildHasher, RandomState};
 use dynaport_layout::ItemKey;
 use tokio::sync::{Mutex, MutexGuard};
 
-/// Crowds that share a queue by chance wait for each other.
-const QUEUES: usize = 256;
+/// Keys are hashed onto this many locks, so unrelated writers rarely wait for each other.
+const LOCKS: usize = 256;
 
 pub(crate) struct ContentionLocks {
     hasher: RandomState,
-    queues: Vec<Mutex<()>>,
+    locks: Vec<Mutex<()>>,
 }
 
 impl Default for ContentionLocks {
     fn default() -> Self {
-        Self { hasher: RandomState::new(), queues: (0..QUEUES).map(|_| Mutex::new(())).collect() }
+        Self { hasher: RandomState::new(), locks: (0..LOCKS).map(|_| Mutex::new(())).collect() }
     }
 }
 
 impl ContentionLocks {
     pub async fn turn_after_losing(&self, key: &ItemKey) -> MutexGuard<'_, ()> {
-        self.queues[self.hasher.hash_one(key) as usize % QUEUES].lock().await
+        self.locks[self.hasher.hash_one(key) as usize % LOCKS].lock().await
     }
 }

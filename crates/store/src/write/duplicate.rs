@@ -4,14 +4,12 @@ use dynaport_dynamo::{Action, Consistency, Dynamo};
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Item, ItemKey, codec, side};
 use dynaport_mql::raw::{Doc, DocBuf, Value};
-use dynaport_mql::{Error, IndexSpec, order};
+use dynaport_mql::{Error, ID_INDEX, IndexSpec, order};
 
-use super::commit::{Claim, Edit};
+use super::commit::{Edit, UniqueClaim};
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
 use crate::error::from_target;
-
-const ID_INDEX: &str = "_id_";
 
 pub(crate) struct Duplicate {
     pub error: Error,
@@ -26,11 +24,11 @@ impl Duplicate {
         Box::new(Self { error, holder: None, rank: None })
     }
 
-    /// Of the claims that are taken, each with the item in its place, the one that MongoDB would report:
-    /// it tries the indexes in the order in which they were made.
+    /// Picks the duplicate that MongoDB would report, which checks indexes in the order of their creation.
+    /// `taken` has the claims that failed, each with the item that was found at its key.
     pub fn among<'a>(
         edits: &[Edit],
-        taken: impl IntoIterator<Item = (&'a Claim, Option<&'a Item>)>,
+        taken: impl IntoIterator<Item = (&'a UniqueClaim, Option<&'a Item>)>,
     ) -> Option<Box<Self>> {
         let ranked = taken.into_iter().map(|(claim, found)| {
             let Edit { meta, after, .. } = &edits[claim.edit];
@@ -50,12 +48,13 @@ impl Duplicate {
     pub async fn before_parallel_arrays(dynamo: &Dynamo, edits: &[Edit; 1]) -> Result<Option<Box<Self>>> {
         let [Edit { meta, before, after: Some(doc) }] = edits else { return Ok(None) };
         let (indexes, own_key) = (meta.write.indexes(), before.as_ref().map(|row| &row.key));
-        let claim = |index, key| Claim { edit: 0, index, key, is_new: true };
-        let mut claims = Vec::from_iter(meta.write.key_of(doc.as_doc()).map(|key| claim(None, key)));
-        for index in indexes.iter().filter(|index| index.spec.unique && index.storage == Storage::Entries) {
-            let entries = index.entries(doc.as_doc()).unwrap_or_default();
-            claims.extend(entries.into_iter().map(|key| claim(Some(index.name.clone()), key)));
-        }
+        let claim = |index, key| UniqueClaim { edit: 0, index, key, is_new: true };
+        let Ok(key) = meta.write.key_of(doc.as_doc()) else { return Ok(None) };
+        let entries = meta.write.entries(doc.as_doc(), &key).into_iter();
+        let unique =
+            entries.filter(|entry| meta.write.index(&entry.index).is_some_and(|index| index.spec.unique));
+        let mut claims = vec![claim(None, key)];
+        claims.extend(unique.map(|entry| claim(Some(entry.index), entry.key)));
         let mut taken = Vec::new();
         for claim in claims.iter().take(Action::MAX_TRANSACT_ITEMS) {
             let table = if claim.index.is_some() { &meta.tables.side } else { &meta.tables.main };
@@ -69,8 +68,8 @@ impl Duplicate {
     }
 }
 
-impl Claim {
-    /// The key of the document that has it, from the item in its place.
+impl UniqueClaim {
+    /// The key of the document that holds the claimed key or value. `found` is the item at the claim's key.
     fn holder(&self, found: Option<&Item>) -> Option<ItemKey> {
         if self.index.is_some() { found.and_then(side::owner) } else { Some(self.key.clone()) }
     }
@@ -80,7 +79,7 @@ impl Claim {
 fn violated<'l, 'd>(
     meta: &'l CollectionMeta,
     doc: Doc<'d>,
-    claim: &Claim,
+    claim: &UniqueClaim,
     found: Option<&Item>,
 ) -> (Option<&'l Index>, Vec<Value<'d>>) {
     let (mut indexes, id) = (meta.write.indexes().iter(), doc.get("_id").unwrap_or(Value::NULL));
@@ -89,9 +88,9 @@ fn violated<'l, 'd>(
         holder.get("_id").is_some_and(|other| order::compare(id, other, meta.write.collation()).is_eq())
     };
     let violated = match &claim.index {
-        Some(name) => indexes
-            .find(|index| index.name == *name)
-            .and_then(|index| Some((index, index.values_at(doc, &claim.key)?))),
+        Some(name) => {
+            meta.write.index(name).and_then(|index| Some((index, index.values_at(doc, &claim.key)?)))
+        }
         None if found.is_some_and(has_same_id) => None,
         None => indexes
             .find(|index| index.storage == Storage::Key && index.spec.unique)

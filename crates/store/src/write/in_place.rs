@@ -11,9 +11,9 @@ use dynaport_mql::raw::DocBuf;
 use futures::FutureExt;
 
 use super::commit::new_write_id;
-use super::late::unmended;
-use super::modify::{Job, Modified};
-use super::shape_cache::Seen;
+use super::late::repair_failed;
+use super::modify::{Modified, Mutation};
+use super::shape_cache::CachedShape;
 use crate::Result;
 use crate::catalog_cache::{CollectionMeta, Covered, Permit};
 use crate::error::{from_target, in_doubt};
@@ -27,18 +27,18 @@ pub(super) enum InPlace {
     Unsuited,
 }
 
-/// One request, and what it takes to make sense of the reply.
-struct Attempt<'a> {
-    job: &'a Job,
+/// One request, and what is needed to interpret its reply.
+struct InPlaceWrite<'a> {
+    mutation: &'a Mutation,
     reader: Reader,
     key: ItemKey,
     id: WriteId,
-    seen: Option<Arc<Seen>>,
+    seen: Option<Arc<CachedShape>>,
     /// What an update makes of the document that was seen.
     updated: Option<DocBuf>,
 }
 
-impl Job {
+impl Mutation {
     pub async fn in_place(&self) -> Result<InPlace> {
         let (collection, store) = (&self.selection.collection, &self.selection.collection.store.0);
         if collection.transaction.is_some() || store.force_transactions.is_raised() || self.has_hint {
@@ -54,15 +54,16 @@ impl Job {
             Covered::Withheld => Ok(InPlace::Unsuited),
             // It did not read what it replaced, so it cannot be undone.
             Covered::Late(outcome) => {
-                match collection.store.mend(permit.meta(), Some(&key), None, &id).boxed().await {
+                match collection.store.committer().reindex(permit.meta(), Some(&key), None, &id).boxed().await
+                {
                     Ok(None) => outcome,
-                    Ok(Some(cause)) | Err(cause) => Err(unmended(&cause)),
+                    Ok(Some(cause)) | Err(cause) => Err(repair_failed(&cause)),
                 }
             }
         }
     }
 
-    fn prepare(&self, meta: &Arc<CollectionMeta>) -> Option<(Attempt<'_>, Action)> {
+    fn prepare(&self, meta: &Arc<CollectionMeta>) -> Option<(InPlaceWrite<'_>, Action)> {
         let (selection, table) = (&self.selection, &meta.write);
         let (store, collation) = (&selection.collection.store.0, &selection.scope.collation);
         let route = table.route(&selection.operation);
@@ -71,17 +72,17 @@ impl Job {
         let Method::Get(keys) = &access.method else { return None };
         let (key, id) = (keys.first()?.clone(), new_write_id());
         let seen = store.shape_cache.like(meta, &key);
-        let specimen = seen.as_ref().map(|seen| seen.doc.as_doc());
+        let sample = seen.as_ref().map(|seen| seen.doc.as_doc());
 
         let (action, updated) = match (method, &self.update) {
             (WriteMethod::DeleteInPlace, _) => {
-                let condition = meta.unless_expired(table.matches_in_place(access, collation, specimen)?);
+                let condition = meta.unless_expired(table.matches_in_place(access, collation, sample)?);
                 (Action::delete(&meta.tables.main, key.clone(), condition).returning_old(), None)
             }
             (WriteMethod::UpdateInPlace, Some((update, operators))) if !meta.has_validator() => {
-                let updated = update.apply(specimen?, &selection.criteria.matcher).ok()?;
+                let updated = update.apply(sample?, &selection.criteria.matcher).ok()?;
                 let (operators, versions) =
-                    (operators.as_value().as_document()?, (specimen?, updated.as_doc()));
+                    (operators.as_value().as_document()?, (sample?, updated.as_doc()));
                 let expression = table.update_in_place(access, collation, operators, versions, &id)?;
                 let action = Action::update(&meta.tables.main, key.clone(), meta.unless_expired(expression));
                 (if self.returns.is_some() { action.returning_old() } else { action }, Some(updated))
@@ -89,15 +90,22 @@ impl Job {
             _ => return None,
         };
         Some((
-            Attempt { job: self, reader: Reader::consistent(&store.dynamo, meta), key, id, seen, updated },
+            InPlaceWrite {
+                mutation: self,
+                reader: Reader::consistent(&store.dynamo, meta),
+                key,
+                id,
+                seen,
+                updated,
+            },
             action,
         ))
     }
 }
 
-impl Attempt<'_> {
+impl InPlaceWrite<'_> {
     async fn send(self, action: Action) -> Result<InPlace> {
-        let store = &self.job.selection.collection.store.0;
+        let store = &self.mutation.selection.collection.store.0;
         match store.dynamo.apply(&[action]).await {
             Ok(Outcome::Applied(old)) => self.applied(old).await.map(InPlace::Done),
             Ok(Outcome::Refused(mut refusals)) => {
@@ -117,12 +125,12 @@ impl Attempt<'_> {
         let Some(old) = old else {
             let (doc, revision) = (self.updated.take().unwrap_or_default(), Revision::default());
             self.note(doc, &revision, false);
-            return Ok(Modified::UNSEEN);
+            return Ok(Modified::UNREAD);
         };
         let mut row = self.reader.preview(old)?;
         if let Some(parts) = row.pointer.as_ref().and_then(|item| Overflow::of(item).ok()?) {
             // The item is gone, and nobody else will delete its parts.
-            if self.job.returns.is_some() {
+            if self.mutation.returns.is_some() {
                 row = self.reader.complete(row).await?.ok_or_else(|| in_doubt("its parts are missing"))?;
             }
             let removals: Vec<_> =
@@ -131,12 +139,13 @@ impl Attempt<'_> {
                 tracing::warn!("a delete left unused items in the side table: {error}");
             }
         }
-        let after = self.job.apply(row.doc.as_doc())?;
+        let after = self.mutation.apply(row.doc.as_doc())?;
         after.iter().for_each(|after| self.note(after.clone(), &row.revision, true));
         Ok(Modified { before: Some(row.doc), after, is_changed: true })
     }
 
-    /// The request had no revision to guard it, so it is repeated only if it has surely come to nothing.
+    /// After a lost reply. The request had no condition on the revision, so it is repeated only if it is known to
+    /// have ended without being applied.
     async fn recover(self, cause: &str, has_ended: bool) -> Result<InPlace> {
         let item =
             self.reader.dynamo.get(&self.reader.meta.tables.main, &self.key, Consistency::Strong).await;
@@ -147,7 +156,7 @@ impl Attempt<'_> {
         let known = seen.map_or_else(Revision::copied, |seen| seen.revision.clone());
         match row.revision.includes(&self.id, &known) {
             Some(false) if has_ended => Ok(InPlace::Found(Some(row))),
-            Some(true) if self.job.returns.is_none() => Ok(InPlace::Done(Modified::UNSEEN)),
+            Some(true) if self.mutation.returns.is_none() => Ok(InPlace::Done(Modified::UNREAD)),
             Some(true)
                 if let Some(seen) =
                     seen.filter(|seen| seen.is_exact && row.revision.has_step(&known, &self.id)) =>
@@ -159,7 +168,8 @@ impl Attempt<'_> {
                 }))
             }
             Some(true)
-                if self.job.returns == Some(crate::Return::After) && row.revision.ends_with(&self.id) =>
+                if self.mutation.returns == Some(crate::Return::After)
+                    && row.revision.ends_with(&self.id) =>
             {
                 Ok(InPlace::Done(Modified { before: None, after: Some(row.doc), is_changed: true }))
             }
@@ -168,7 +178,8 @@ impl Attempt<'_> {
     }
 
     fn note(&self, doc: DocBuf, before: &Revision, is_exact: bool) {
-        let seen = Seen { key: self.key.clone(), doc, revision: before.followed_by(&self.id), is_exact };
-        self.job.selection.collection.store.0.shape_cache.note(&self.reader.meta, seen);
+        let seen =
+            CachedShape { key: self.key.clone(), doc, revision: before.followed_by(&self.id), is_exact };
+        self.mutation.selection.collection.store.0.shape_cache.note(&self.reader.meta, seen);
     }
 }

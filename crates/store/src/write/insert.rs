@@ -4,20 +4,19 @@ use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use dynaport_dynamo::Action;
-use dynaport_layout::plan::Storage;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Code, Error, Scope, prepare_insert};
 use futures::{StreamExt, stream};
 
 use super::commit::{Commit, Edit};
-use super::send::Sent;
+use super::send::CommitOutcome;
 use super::{WRITE_CONCURRENCY, new_id};
 use crate::catalog_cache::CollectionMeta;
 use crate::read::plain_scope;
 use crate::{Activity, Collection, Inserted, Result};
 
 /// Leaves room under DynamoDB's 4 MB for items to be larger than their BSON.
-const PACK_BYTES: usize = 512 * 1024;
+const TRANSACTION_BYTES: usize = 512 * 1024;
 
 impl Collection {
     /// Gives the document's `_id`, which is a new ObjectId if it had none.
@@ -54,7 +53,7 @@ impl Collection {
 
     async fn insert(&self, doc: &DocBuf) -> Result<()> {
         match Box::pin(self.write(None, Some(doc))).await? {
-            Sent::Duplicate(duplicate) => Err(duplicate.error),
+            CommitOutcome::Duplicate(duplicate) => Err(duplicate.error),
             _ => Ok(()),
         }
     }
@@ -68,11 +67,11 @@ impl Collection {
         let mut outcomes = Vec::with_capacity(docs.len());
         while outcomes.len() < docs.len() {
             let (start, rest) = (outcomes.len(), &docs[outcomes.len()..]);
-            let pack = meta.map(|meta| pack(meta, rest)).unwrap_or_default();
-            match self.insert_together(&pack).await {
-                Ok(true) => outcomes.extend((start..start + pack.len()).map(|position| (position, Ok(())))),
+            let batch = meta.map(|meta| next_transaction(meta, rest)).unwrap_or_default();
+            match self.insert_together(&batch).await {
+                Ok(true) => outcomes.extend((start..start + batch.len()).map(|position| (position, Ok(())))),
                 Ok(false) => {
-                    for doc in &rest[..pack.len().max(1)] {
+                    for doc in &rest[..batch.len().max(1)] {
                         let outcome = self.insert_prepared(doc).await;
                         let has_failed = outcome.is_err();
                         outcomes.push((outcomes.len(), outcome));
@@ -103,7 +102,10 @@ impl Collection {
         let Ok((commit, edits)) = edits.and_then(|edits| Ok((Commit::new(&edits)?, edits))) else {
             return Ok(false);
         };
-        Ok(matches!(self.store.commit(&[&permit], &edits, commit).await?, Some(Sent::Applied)))
+        Ok(matches!(
+            self.store.committer().commit(&[&permit], &edits, commit).await?,
+            Some(CommitOutcome::Applied)
+        ))
     }
 
     async fn insert_in_any_order(
@@ -155,13 +157,16 @@ impl Collection {
     }
 }
 
-/// The positions that may be written at once, and those that must follow in turn: of documents that share
-/// a unique value, the first has to win. One whose values cannot be told ends the round, since it may be
-/// refused as a duplicate of an earlier document, but not of a later one.
+/// Splits the next documents into those that may be written concurrently, and those that must follow one by one
+/// because they share a unique value with an earlier one, which has to win.
+///
+/// A document whose unique values cannot be worked out ends the round. MongoDB may refuse it as a duplicate of an
+/// earlier document, but never of a later one.
 fn next_round(meta: &CollectionMeta, docs: &[Result<DocBuf>], start: usize) -> (Vec<usize>, Vec<usize>) {
     let (mut claimed, mut free, mut contested) = (HashSet::new(), Vec::new(), Vec::new());
     for (position, doc) in docs.iter().enumerate().skip(start) {
-        let Ok(claims) = doc.as_ref().map_or(Ok(Vec::new()), |doc| meta.write.claims(doc.as_bytes())) else {
+        let Ok(claims) = doc.as_ref().map_or(Ok(Vec::new()), |doc| meta.write.unique_values(doc.as_bytes()))
+        else {
             contested.push(position);
             break;
         };
@@ -173,16 +178,15 @@ fn next_round(meta: &CollectionMeta, docs: &[Result<DocBuf>], start: usize) -> (
     (free, contested)
 }
 
-/// The first documents, as many as one transaction takes. One that has entries needs a transaction
-/// anyway, so sharing it costs no more capacity.
-fn pack<'d>(meta: &CollectionMeta, docs: &'d [Result<DocBuf>]) -> Vec<&'d DocBuf> {
+/// The first documents that have index entries, as many as fit in one transaction. Each would need a transaction
+/// anyway, so sending them together costs no more capacity.
+fn next_transaction<'d>(meta: &CollectionMeta, docs: &'d [Result<DocBuf>]) -> Vec<&'d DocBuf> {
     let (mut actions, mut bytes) = (0, 0);
     let fits = |doc: &&DocBuf| {
-        let indexes = meta.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
-        let entries: usize =
-            indexes.map(|index| index.entries(doc.as_doc()).map_or(0, |keys| keys.len())).sum();
+        let key = meta.write.key_of(doc.as_doc());
+        let entries = key.map_or(0, |key| meta.write.entries(doc.as_doc(), &key).len());
         (actions, bytes) = (actions + 1 + entries, bytes + doc.as_bytes().len());
-        entries > 0 && actions <= Action::MAX_TRANSACT_ITEMS && bytes <= PACK_BYTES
+        entries > 0 && actions <= Action::MAX_TRANSACT_ITEMS && bytes <= TRANSACTION_BYTES
     };
     docs.iter().map_while(|doc| doc.as_ref().ok()).take_while(fits).collect()
 }

@@ -6,61 +6,61 @@
 use std::sync::Arc;
 
 use dynaport_dynamo::{Action, Consistency};
-use dynaport_layout::plan::Storage;
 use dynaport_layout::{ItemKey, Revision, WriteId};
 use dynaport_mql::Error;
 use futures::FutureExt;
 
 use super::commit::{Commit, Edit};
 use super::duplicate::Duplicate;
-use super::send::Sent;
+use super::send::{CommitOutcome, Committer};
+use crate::Result;
 use crate::catalog_cache::{CollectionMeta, Covered, Permit};
 use crate::error::{from_target, in_doubt, unstorable};
 use crate::maintain::build::Stop;
 use crate::maintain::scrub::{Purpose, Scrubber};
 use crate::read::{Reader, Row};
-use crate::{Result, Store};
 
-impl Store {
-    /// Sends a commit under a permit for each of the edits' layouts.
+impl Committer<'_> {
+    /// Sends a commit under a permit for each collection that the edits write to.
     ///
-    /// `None` if a layout was replaced while the store had no lease, and nothing was written.
+    /// `None` if a collection was redefined while the store had no lease, and nothing was written.
     pub(crate) async fn commit(
         &self,
         permits: &[&Permit],
         edits: &[Edit],
         commit: Commit,
-    ) -> Result<Option<Sent>> {
+    ) -> Result<Option<CommitOutcome>> {
         let id = commit.id.clone();
         match Permit::cover(permits, self.send(edits, commit).boxed()).await? {
-            Covered::InTime(sent) | Covered::Late(sent @ Ok(Sent::Outdated(_) | Sent::Duplicate(_))) => {
+            Covered::InTime(sent)
+            | Covered::Late(sent @ Ok(CommitOutcome::Outdated(_) | CommitOutcome::Duplicate(_))) => {
                 sent.map(Some)
             }
             Covered::Withheld => Ok(None),
-            Covered::Late(sent) => match self.mend_or_undo(edits, &id).boxed().await? {
-                Some(error) => Ok(Some(Sent::Duplicate(Duplicate::without_holder(error)))),
+            Covered::Late(sent) => match self.reindex_or_undo(edits, &id).boxed().await? {
+                Some(error) => Ok(Some(CommitOutcome::Duplicate(Duplicate::without_holder(error)))),
                 None => sent.map(Some),
             },
         }
     }
 
     /// Gives the reason if the edits were undone.
-    async fn mend_or_undo(&self, edits: &[Edit], id: &WriteId) -> Result<Option<Error>> {
-        let mend = async {
+    async fn reindex_or_undo(&self, edits: &[Edit], id: &WriteId) -> Result<Option<Error>> {
+        let reindex = async {
             for edit in edits {
                 let key = key_after(edit)?;
-                if let Some(unfit) = self.mend(&edit.meta, key.as_ref(), edit.before.as_ref(), id).await? {
+                if let Some(unfit) = self.reindex(&edit.meta, key.as_ref(), edit.before.as_ref(), id).await? {
                     return self.undo(edits, id).await.map(|()| Some(unfit));
                 }
             }
             Ok(None)
         };
-        mend.await.map_err(|cause: Error| unmended(&cause))
+        reindex.await.map_err(|cause: Error| repair_failed(&cause))
     }
 
     /// Brings the item at `key` in line with the current indexes, and removes the entries that `before` had in
     /// them. Gives the reason if an index cannot hold the item.
-    pub(super) async fn mend(
+    pub(super) async fn reindex(
         &self,
         old: &CollectionMeta,
         key: Option<&ItemKey>,
@@ -71,12 +71,15 @@ impl Store {
             let Some(meta) = self.successor_of(old).await? else {
                 return self.remove_own(old, key, id).await.map(|()| None);
             };
-            let scrubber = Scrubber::new(&self.0.catalog_cache, &meta, Purpose::Mend);
+            let scrubber = Scrubber::new(self.catalog_cache, &meta, Purpose::Mend);
             let scrub = async {
                 if let Some(key) = key {
                     scrubber.scrub_item(key).await?;
                 }
-                scrubber.scrub_entries(before.map(|row| entries_of(&meta, row)).unwrap_or_default()).await
+                let old_entries =
+                    before.into_iter().flat_map(|row| meta.write.entries(row.doc.as_doc(), &row.key));
+                let old_entries = Vec::from_iter(old_entries.map(|entry| (entry.key, entry.owner)));
+                scrubber.scrub_entries(old_entries).await
             };
             match scrub.await {
                 Ok(()) => return Ok(None),
@@ -89,15 +92,15 @@ impl Store {
 
     /// The collection that has these tables now, under whatever name. `None` if it was dropped.
     async fn successor_of(&self, old: &CollectionMeta) -> Result<Option<Arc<CollectionMeta>>> {
-        let snapshot = self.0.catalog_cache.trusted_snapshot().await?;
+        let snapshot = self.catalog_cache.trusted_snapshot().await?;
         let has_tables =
             |meta: &&Arc<CollectionMeta>| meta.tables.main == old.tables.main && meta.definition.exists();
         Ok(snapshot.metas().find(has_tables).cloned())
     }
 
-    /// The write came before the drop, as far as its client can tell, so it must not outlive it.
+    /// Deletes what a late write put into a collection that has been dropped. To its client, the write came first.
     async fn remove_own(&self, old: &CollectionMeta, key: Option<&ItemKey>, id: &WriteId) -> Result<()> {
-        let (dynamo, Some(key)) = (&self.0.dynamo, key) else { return Ok(()) };
+        let (dynamo, Some(key)) = (self.dynamo, key) else { return Ok(()) };
         let item = dynamo.get(&old.tables.main, key, Consistency::Strong).await.map_err(from_target)?;
         if let Some(revision) = item.as_ref().map(Revision::of).filter(|revision| revision.ends_with(id)) {
             let removal = Action::delete(&old.tables.main, key.clone(), revision.unchanged());
@@ -106,16 +109,16 @@ impl Store {
         Ok(())
     }
 
-    /// Puts back what the edits replaced, unless somebody has built on them.
+    /// Puts back what the edits replaced, unless a document has been written again since.
     async fn undo(&self, edits: &[Edit], id: &WriteId) -> Result<()> {
         let changed = || in_doubt("the document has changed again");
         let (mut permits, mut reversed) = (Vec::new(), Vec::new());
         for edit in edits {
             let meta = self.successor_of(&edit.meta).await?.ok_or_else(changed)?;
-            permits.push(self.0.catalog_cache.permit_for(&meta).await?.ok_or_else(changed)?);
+            permits.push(self.catalog_cache.permit_for(&meta).await?.ok_or_else(changed)?);
             let mut written = None;
             if let Some(key) = key_after(edit)? {
-                let row = Reader::consistent(&self.0.dynamo, &meta).get(&key).await?;
+                let row = Reader::consistent(self.dynamo, &meta).get(&key).await?;
                 written = Some(row.filter(|row| row.revision.ends_with(id)).ok_or_else(changed)?);
             }
             reversed.push(Edit {
@@ -126,24 +129,17 @@ impl Store {
         }
         let commit = Commit { needs_token: true, ..Commit::new(&reversed)? };
         match Permit::cover(&Vec::from_iter(&permits), self.send(&reversed, commit)).await? {
-            Covered::InTime(Ok(Sent::Applied)) => Ok(()),
+            Covered::InTime(Ok(CommitOutcome::Applied)) => Ok(()),
             _ => Err(changed()),
         }
     }
 }
 
 /// The cause's message may quote a value, and this one is logged.
-pub(super) fn unmended(cause: &Error) -> Error {
+pub(super) fn repair_failed(cause: &Error) -> Error {
     in_doubt(&format!("it outlasted the lease, and could not be mended ({})", cause.code.name()))
 }
 
 fn key_after(edit: &Edit) -> Result<Option<ItemKey>> {
     edit.after.as_ref().map(|doc| edit.meta.write.key_of(doc.as_doc())).transpose().map_err(unstorable)
-}
-
-/// Each with its owner.
-fn entries_of(meta: &CollectionMeta, row: &Row) -> Vec<(ItemKey, ItemKey)> {
-    let indexes = meta.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
-    let entries = indexes.flat_map(|index| index.entries(row.doc.as_doc()).unwrap_or_default());
-    entries.map(|entry| (entry, row.key.clone())).collect()
 }

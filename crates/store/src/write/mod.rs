@@ -1,7 +1,7 @@
 //! Writes.
 //!
 //! `insert` and `modify` decide what each document is to become. `commit` turns that into conditional
-//! writes of items and entries, and `send` applies them at most once. `in_place` is a short cut past both.
+//! writes of items and entries, and `send` applies them at most once. `in_place` is a fast path that needs no read.
 //! `late` mends a write that outlasted the store's lease.
 
 mod commit;
@@ -19,23 +19,34 @@ use std::sync::Arc;
 use dynaport_mql::Code;
 use dynaport_mql::raw::DocBuf;
 
-pub(crate) use commit::{Commit, Edit, Guard};
+pub(crate) use commit::{Commit, Edit, Precondition};
 pub(crate) use contention::ContentionLocks;
 pub(crate) use duplicate::Duplicate;
-pub(crate) use send::{ForceTransactions, Sent};
-use shape_cache::Seen;
+pub(crate) use send::{CommitOutcome, Committer, ForceTransactions};
+use shape_cache::CachedShape;
 pub(crate) use shape_cache::ShapeCache;
 
 use crate::catalog_cache::CollectionMeta;
 use crate::read::Row;
-use crate::{Collection, Result};
+use crate::{Collection, Result, Store};
 
 /// How many documents of one command are written side by side.
 pub(crate) const WRITE_CONCURRENCY: usize = 32;
 
+impl Store {
+    pub(crate) fn committer(&self) -> Committer<'_> {
+        let shared = &*self.0;
+        Committer {
+            dynamo: &shared.dynamo,
+            catalog_cache: &shared.catalog_cache,
+            force_transactions: &shared.force_transactions,
+        }
+    }
+}
+
 impl Collection {
-    /// Takes one document from one state to another, or has the transaction do so when it commits.
-    pub(crate) async fn write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Sent> {
+    /// Inserts, replaces or deletes one document. In a transaction it only stages that.
+    pub(crate) async fn write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<CommitOutcome> {
         loop {
             if let Some(sent) = self.try_write(before, after).await? {
                 return Ok(sent);
@@ -44,7 +55,7 @@ impl Collection {
     }
 
     /// `None` if nothing was written, and the collection has been redefined.
-    async fn try_write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Option<Sent>> {
+    async fn try_write(&self, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Option<CommitOutcome>> {
         let store = &self.store;
         if let Some((before, after)) = before.zip(after) {
             store.announce_move(&self.namespace, before, after.as_doc()).await?;
@@ -54,23 +65,23 @@ impl Collection {
             return Box::pin(transaction.stage(self.edit(&meta, before, after)?)).await.map(Some);
         }
         let Some(permit) = store.0.catalog_cache.writable(&self.namespace, before.is_none()).await? else {
-            return Ok(Some(Sent::Outdated(None)));
+            return Ok(Some(CommitOutcome::Outdated(None)));
         };
         let edits = [self.edit(permit.meta(), before, after)?];
         let commit = match Commit::new(&edits) {
             Err(error) if error.code == Code::CannotIndexParallelArrays => {
                 let duplicate = Box::pin(Duplicate::before_parallel_arrays(&store.0.dynamo, &edits)).await?;
-                return duplicate.map(Sent::Duplicate).ok_or(error).map(Some);
+                return duplicate.map(CommitOutcome::Duplicate).ok_or(error).map(Some);
             }
             commit => commit?,
         };
         let revision = commit.new_parts.is_empty().then(|| commit.revision_after(&edits[0]));
-        let sent = store.commit(&[&permit], &edits, commit).await?;
-        if let (Some(Sent::Applied), Some(revision), [Edit { meta, after: Some(doc), .. }]) =
+        let sent = store.committer().commit(&[&permit], &edits, commit).await?;
+        if let (Some(CommitOutcome::Applied), Some(revision), [Edit { meta, after: Some(doc), .. }]) =
             (&sent, revision, edits)
             && let Ok(key) = meta.write.key_of(doc.as_doc())
         {
-            store.0.shape_cache.note(&meta, Seen { key, doc, revision, is_exact: true });
+            store.0.shape_cache.note(&meta, CachedShape { key, doc, revision, is_exact: true });
         }
         Ok(sent)
     }
@@ -80,7 +91,7 @@ impl Collection {
             meta.validate(before.map(|row| row.doc.as_doc()), after.as_doc())?;
         }
         if let Some(after) = after {
-            meta.write.indexes().iter().try_for_each(|index| index.spec.check_positions(after.as_doc()))?;
+            meta.write.indexes().iter().try_for_each(|index| index.validate(after.as_doc()))?;
         }
         Ok(Edit { meta: meta.clone(), before: before.cloned(), after: after.cloned() })
     }

@@ -8,13 +8,13 @@ use dynaport_mql::{Change, Update, Verb};
 use futures::{StreamExt, TryStreamExt};
 
 use super::in_place::InPlace;
-use super::send::Sent;
+use super::send::CommitOutcome;
 use super::{WRITE_CONCURRENCY, new_id};
 use crate::read::{Reader, Row, Selection};
 use crate::{Collection, Found, Modification, Query, Result, Return, Updated};
 
 /// An update or a delete, parsed.
-pub(super) struct Job {
+pub(super) struct Mutation {
     pub selection: Selection,
     /// Unset for a delete. With the update as it was given.
     pub update: Option<(Update, OwnedValue)>,
@@ -22,7 +22,7 @@ pub(super) struct Job {
     pub has_hint: bool,
 }
 
-/// What became of one document. The versions are known if the job asked for one.
+/// What became of one document. `before` and `after` may be unset unless the caller asked for the document.
 pub(super) struct Modified {
     pub before: Option<DocBuf>,
     pub after: Option<DocBuf>,
@@ -30,7 +30,7 @@ pub(super) struct Modified {
 }
 
 impl Modified {
-    pub const UNSEEN: Self = Self { before: None, after: None, is_changed: true };
+    pub const UNREAD: Self = Self { before: None, after: None, is_changed: true };
 }
 
 impl Collection {
@@ -46,12 +46,12 @@ impl Collection {
 
     async fn update_all(&self, query: Query, modification: Modification) -> Result<Updated> {
         loop {
-            let job = self.job(&query, Some(&modification), None, None).await?;
-            let updated = job.modify_all().await?;
+            let mutation = self.mutation(&query, Some(&modification), None, None).await?;
+            let updated = mutation.modify_all().await?;
             if updated.matched > 0 || !modification.upsert {
                 return Ok(updated);
             }
-            if let Some(doc) = job.upsert(query.filter.as_doc()).await? {
+            if let Some(doc) = mutation.upsert(query.filter.as_doc()).await? {
                 return Ok(upserted(&doc));
             }
         }
@@ -64,7 +64,7 @@ impl Collection {
 
     /// Outside a transaction each document is deleted by itself, so a failure can leave some of them.
     pub async fn delete_many(&self, query: Query) -> Result<u64> {
-        Ok(self.validated(self.job(&query, None, None, None).await?.modify_all().await).await?.matched)
+        Ok(self.validated(self.mutation(&query, None, None, None).await?.modify_all().await).await?.matched)
     }
 
     /// Updates the first document that matches, and gives it back. Of racing callers each gets its own.
@@ -81,7 +81,8 @@ impl Collection {
         Ok(self.modify_one(query, None, Some(Return::Before)).await?.document)
     }
 
-    /// In a transaction, a write that hits shows only that it did, and can wait for the next validation.
+    /// In a transaction, a write that matches and returns no document tells the client nothing of what was read,
+    /// so its validation is left to the next read or the commit.
     async fn modify_one(
         &self,
         query: Query,
@@ -101,33 +102,33 @@ impl Collection {
         returns: Option<Return>,
     ) -> Result<Found> {
         loop {
-            let job = self.job(&query, modification.as_ref(), Some(1), returns).await?;
-            let (modified, updated) = match job.modify_first().await? {
+            let mutation = self.mutation(&query, modification.as_ref(), Some(1), returns).await?;
+            let (modified, updated) = match mutation.modify_first().await? {
                 Some(modified) => {
                     let updated =
                         Updated { matched: 1, modified: modified.is_changed.into(), upserted: None };
                     (modified, updated)
                 }
-                None if !job.selection.operation.upserts => return Ok(Found::default()),
-                None => match job.upsert(query.filter.as_doc()).await? {
-                    Some(doc) => (Modified { after: Some(doc.clone()), ..Modified::UNSEEN }, upserted(&doc)),
+                None if !mutation.selection.operation.upserts => return Ok(Found::default()),
+                None => match mutation.upsert(query.filter.as_doc()).await? {
+                    Some(doc) => (Modified { after: Some(doc.clone()), ..Modified::UNREAD }, upserted(&doc)),
                     None => continue,
                 },
             };
             let document = returns
                 .and_then(|version| if version == Return::Before { modified.before } else { modified.after });
-            let project = |doc: DocBuf| job.selection.criteria.project(doc.as_doc());
+            let project = |doc: DocBuf| mutation.selection.criteria.project(doc.as_doc());
             return Ok(Found { document: document.map(project).transpose()?, updated });
         }
     }
 
-    async fn job(
+    async fn mutation(
         &self,
         query: &Query,
         modification: Option<&Modification>,
         limit: Option<u64>,
         returns: Option<Return>,
-    ) -> Result<Job> {
+    ) -> Result<Mutation> {
         // A collection that takes no writes says so even if nothing matches.
         let permit = self.store.0.catalog_cache.writable(&self.namespace, false).await?;
         let meta = self.planned_layout().or(permit.map(|permit| permit.meta().clone()));
@@ -155,11 +156,11 @@ impl Collection {
             operation.upserts = modification.is_some_and(|given| given.upsert);
             (operation.limit, operation.returns) = (limit, None);
         })?;
-        Ok(Job { selection, update, returns, has_hint: query.hint.is_some() })
+        Ok(Mutation { selection, update, returns, has_hint: query.hint.is_some() })
     }
 }
 
-impl Job {
+impl Mutation {
     /// The document as it is to be. `None` is for a delete.
     pub fn apply(&self, doc: Doc<'_>) -> Result<Option<DocBuf>> {
         self.update
@@ -197,7 +198,7 @@ impl Job {
                     won => return Ok(won),
                 }
             }
-            // The winner may have left a match behind where this pass had already been.
+            // After a lost race, read again: the winner may have made a document match that this pass had gone by.
             let Some(lost) = lost else { return Ok(None) };
             if turn.is_none() && !self.selection.sort.is_empty() {
                 turn = Some(self.selection.collection.store.0.contention.turn_after_losing(&lost).await);
@@ -227,7 +228,7 @@ impl Job {
             tally(self.modify_first().await?);
             return Ok(updated);
         }
-        // Where one document's write can refuse another's, the order matters.
+        // With a unique index, the order of the writes decides which of them fails, so keep MongoDB's.
         let can_clash = self.update.is_some() && table.unique_indexes().next().is_some();
         let is_serial = can_clash || self.selection.collection.transaction.is_some();
 
@@ -240,7 +241,7 @@ impl Job {
         // As in MongoDB, no document after one that cannot be updated is touched.
         let changes =
             changes.take_while(|change| ready(!std::mem::replace(&mut has_failed, change.is_err())));
-        let writes = changes.map(|change| self.carry_out(change, began)).buffered(if is_serial {
+        let writes = changes.map(|change| self.rewrite_or_follow(change, began)).buffered(if is_serial {
             1
         } else {
             WRITE_CONCURRENCY
@@ -249,7 +250,7 @@ impl Job {
         Ok(updated)
     }
 
-    async fn carry_out(
+    async fn rewrite_or_follow(
         &self,
         change: Result<(Option<DocBuf>, Row)>,
         read_at: SystemTime,
@@ -267,7 +268,8 @@ impl Job {
         }
     }
 
-    /// Changes one document, however often others get there first. `None` if they make it no longer the one.
+    /// Changes one document optimistically, retrying after each lost race. `None` if another writer has deleted it,
+    /// made it stop matching, or changed its place in the sort.
     async fn rewrite(&self, mut row: Row, mut after: Option<DocBuf>) -> Result<Option<Modified>> {
         let Selection { collection, criteria, sort, .. } = &self.selection;
         let Some(meta) = &self.selection.meta else { return Ok(None) };
@@ -278,15 +280,17 @@ impl Job {
             let sent = if is_changed {
                 Box::pin(collection.write(Some(&row), after.as_ref())).await?
             } else {
-                Sent::Applied
+                CommitOutcome::Applied
             };
             let is_changed = is_changed || self.rewrites(row.doc.as_doc())?;
             let current = match sent {
-                Sent::Applied => return Ok(Some(Modified { before: Some(row.doc), after, is_changed })),
-                Sent::Duplicate(duplicate) => return Err(duplicate.error),
-                Sent::Outdated(found) if losses < 2 => reader.row(found).await?,
-                // A crowd thins out only if its members step back for different times.
-                Sent::Outdated(_) => {
+                CommitOutcome::Applied => {
+                    return Ok(Some(Modified { before: Some(row.doc), after, is_changed }));
+                }
+                CommitOutcome::Duplicate(duplicate) => return Err(duplicate.error),
+                CommitOutcome::Outdated(found) if losses < 2 => reader.row(found).await?,
+                // Jitter the backoff, or the losers collide again.
+                CommitOutcome::Outdated(_) => {
                     tokio::time::sleep(Duration::from_millis(1 << losses.min(7)).mul_f64(fastrand::f64()))
                         .await;
                     reader.get(&row.key).await?
@@ -301,16 +305,16 @@ impl Job {
         }
     }
 
-    /// Inserts what the filter and the update describe. `None` if a rival's document now matches instead.
+    /// Inserts what the filter and the update describe. `None` if another writer's document now matches instead.
     async fn upsert(&self, filter: Doc<'_>) -> Result<Option<DocBuf>> {
         let (update, _) = self.update.as_ref().expect("only an update upserts");
         let (collection, doc) = (&self.selection.collection, update.upsert(filter, new_id())?);
         let mut absent = None;
         loop {
             let duplicate = match collection.write(None, Some(&doc)).await? {
-                Sent::Applied => return Ok(Some(doc)),
-                Sent::Outdated(_) => return Ok(None),
-                Sent::Duplicate(duplicate) => duplicate,
+                CommitOutcome::Applied => return Ok(Some(doc)),
+                CommitOutcome::Outdated(_) => return Ok(None),
+                CommitOutcome::Duplicate(duplicate) => duplicate,
             };
             if collection.transaction.is_some() {
                 // The holder may be one that the transaction has changed, so only its own view can tell.

@@ -3,29 +3,39 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use dynaport_dynamo::{Action, Change, Consistency, Outcome, Refusal, Write};
+use dynaport_dynamo::{Action, Change, Consistency, Dynamo, Outcome, Refusal, Write};
 use dynaport_layout::{Item, Revision};
 use futures::FutureExt;
 
-use super::commit::{Claim, Commit, Edit, Guard};
+use super::commit::{Commit, Edit, Precondition, UniqueClaim};
 use super::duplicate::Duplicate;
+use crate::Result;
+use crate::catalog_cache::CatalogCache;
 use crate::error::{from_target, in_doubt, unstorable};
 use crate::maintain::build::Stop;
 use crate::maintain::scrub::{Purpose, Scrubber};
-use crate::{Result, Store};
 
-/// Parts that are older than this and have no item will never get one, so they can be collected.
-const PARTS_PATIENCE: Duration = Duration::from_secs(600);
+/// The time allowed for writing a large document, parts and item. The scrubber relies on it to recognise orphans.
+const LARGE_WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub(crate) enum Sent {
+/// Sends commits. It borrows what it needs of the store.
+#[derive(Clone, Copy)]
+pub(crate) struct Committer<'s> {
+    pub dynamo: &'s Dynamo,
+    pub catalog_cache: &'s CatalogCache,
+    pub force_transactions: &'s ForceTransactions,
+}
+
+pub(crate) enum CommitOutcome {
     Applied,
     /// Not applied, because an item was written after it was read. With what is there now.
     Outdated(Option<Item>),
     Duplicate(Box<Duplicate>),
 }
 
-/// A lone write has no request token, so after a lost reply its outcome cannot always be told. Losses
-/// come in spells: after one, the next writes go as transactions, which cost double and leave no doubt.
+/// A single PutItem, UpdateItem or DeleteItem has no idempotency token, so after a lost reply its outcome can be
+/// unknown. One lost reply suggests that more will follow, so the next writes are sent as transactions, which cost
+/// double and can be retried safely.
 #[derive(Default)]
 pub(crate) struct ForceTransactions(AtomicU32);
 
@@ -40,38 +50,40 @@ impl ForceTransactions {
         self.0.load(Relaxed) > 0
     }
 
-    fn spend(&self) -> bool {
+    fn take_one(&self) -> bool {
         self.0.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 }
 
-impl Store {
-    /// The caller holds a permit for each of the edits' layouts.
-    pub(super) async fn send(&self, edits: &[Edit], mut commit: Commit) -> Result<Sent> {
+impl Committer<'_> {
+    /// The caller holds a permit for each collection that the edits write to.
+    pub(super) async fn send(&self, edits: &[Edit], mut commit: Commit) -> Result<CommitOutcome> {
         if let Some(claim) = &commit.clash {
-            return Ok(Sent::Duplicate(Duplicate::among(edits, [(claim, None)]).expect("there is one")));
+            return Ok(CommitOutcome::Duplicate(
+                Duplicate::among(edits, [(claim, None)]).expect("there is one"),
+            ));
         }
         let sent = if commit.new_parts.is_empty() {
             self.send_actions(edits, &mut commit).await?
         } else {
             let parts_first = async {
-                self.0.dynamo.write_all(&commit.new_parts).await.map_err(from_target)?;
+                self.dynamo.write_all(&commit.new_parts).await.map_err(from_target)?;
                 self.send_actions(edits, &mut commit).await
             };
-            let sent = tokio::time::timeout(PARTS_PATIENCE, Box::pin(parts_first)).await;
+            let sent = tokio::time::timeout(LARGE_WRITE_TIMEOUT, Box::pin(parts_first)).await;
             sent.map_err(|_| in_doubt("DynamoDB took too long over a large document"))??
         };
-        // What is left to do only saves space, so it cannot fail the write.
-        if let Err(error) = Box::pin(self.tidy(&commit, matches!(sent, Sent::Applied))).await {
+        // Cleaning up only frees storage, so a failure here does not fail the write.
+        if let Err(error) = Box::pin(self.clean_up(&commit, matches!(sent, CommitOutcome::Applied))).await {
             tracing::warn!("a write left unused items in the side table: {error}");
         }
         Ok(sent)
     }
 
-    async fn send_actions(&self, edits: &[Edit], commit: &mut Commit) -> Result<Sent> {
-        let dynamo = &self.0.dynamo;
+    async fn send_actions(&self, edits: &[Edit], commit: &mut Commit) -> Result<CommitOutcome> {
+        let dynamo = self.dynamo;
         loop {
-            let outcome = match commit.needs_token || self.0.force_transactions.spend() {
+            let outcome = match commit.needs_token || self.force_transactions.take_one() {
                 true if commit.needs_token => dynamo.transact_or_conflict(&commit.actions).await,
                 true => dynamo.transact(&commit.actions).await,
                 false => dynamo.apply(&commit.actions).await,
@@ -82,14 +94,16 @@ impl Store {
                 }
                 known => known,
             };
-            let Outcome::Refused(mut refusals) = outcome else { return Ok(Sent::Applied) };
+            let Outcome::Refused(mut refusals) = outcome else { return Ok(CommitOutcome::Applied) };
 
-            let guard = |refusal: &Refusal| &commit.guards[refusal.action];
-            if let Some(at) = refusals.iter().position(|refusal| matches!(guard(refusal), Guard::Unchanged)) {
-                return Ok(Sent::Outdated(refusals.swap_remove(at).found));
+            let precondition = |refusal: &Refusal| &commit.preconditions[refusal.action];
+            if let Some(at) =
+                refusals.iter().position(|refusal| matches!(precondition(refusal), Precondition::Unchanged))
+            {
+                return Ok(CommitOutcome::Outdated(refusals.swap_remove(at).found));
             }
-            let taken = refusals.iter().filter_map(|refusal| match guard(refusal) {
-                Guard::Free(claim) => Some((claim, refusal.found.as_ref())),
+            let taken = refusals.iter().filter_map(|refusal| match precondition(refusal) {
+                Precondition::Free(claim) => Some((claim, refusal.found.as_ref())),
                 _ => None,
             });
             let taken = Vec::from_iter(taken);
@@ -97,22 +111,26 @@ impl Store {
                 continue;
             }
             if let Some(duplicate) = Duplicate::among(edits, taken) {
-                return Ok(Sent::Duplicate(duplicate));
+                return Ok(CommitOutcome::Duplicate(duplicate));
             }
             // Only removals of entries that are not ours are left, and they need not be made.
             for refusal in refusals.iter().rev() {
                 commit.actions.remove(refusal.action);
-                commit.guards.remove(refusal.action);
+                commit.preconditions.remove(refusal.action);
             }
         }
     }
 
-    /// Frees those of the claims, each with the item in its place, whose holder has expired or is gone. Says
-    /// whether there were any.
-    pub(crate) async fn reclaim(&self, edits: &[Edit], taken: &[(&Claim, Option<&Item>)]) -> Result<bool> {
+    /// Frees the claimed keys and values whose holder has expired or is gone, and says whether there were any.
+    /// `taken` has the claims that failed, each with the item that was found at its key.
+    pub(crate) async fn reclaim(
+        &self,
+        edits: &[Edit],
+        taken: &[(&UniqueClaim, Option<&Item>)],
+    ) -> Result<bool> {
         let mut has_freed = false;
         for (claim, found) in taken {
-            let scrubber = Scrubber::new(&self.0.catalog_cache, &edits[claim.edit].meta, Purpose::Reclaim);
+            let scrubber = Scrubber::new(self.catalog_cache, &edits[claim.edit].meta, Purpose::Reclaim);
             let Some(found) = found else { continue };
             match scrubber.reclaim(found, claim.index.is_some()).boxed().await {
                 Ok(is_free) => has_freed |= is_free,
@@ -131,10 +149,10 @@ impl Store {
         cause: &str,
         has_ended: bool,
     ) -> Result<Outcome> {
-        self.0.force_transactions.raise();
-        let (dynamo, edit) = (&self.0.dynamo, &edits[0]);
+        self.force_transactions.raise();
+        let (dynamo, edit) = (self.dynamo, &edits[0]);
         let found = match (&edit.before, &edit.after) {
-            // The revision lets only one of two sendings through.
+            // It is safe to send again: the condition on the revision lets only one of the two succeed.
             (Some(_), _) => match dynamo.transact(&commit.actions).await.map_err(from_target)? {
                 Outcome::Refused(mut refusals) => refusals.remove(0).found,
                 applied => return Ok(applied),
@@ -163,8 +181,8 @@ impl Store {
         }
     }
 
-    async fn tidy(&self, commit: &Commit, is_applied: bool) -> Result<(), dynaport_dynamo::Error> {
-        let dynamo = &self.0.dynamo;
+    async fn clean_up(&self, commit: &Commit, is_applied: bool) -> Result<(), dynaport_dynamo::Error> {
+        let dynamo = self.dynamo;
         if !is_applied {
             let removal = |part: &Write| {
                 let (Change::Put(dynaport_layout::WireItem { key, .. }) | Change::Delete(key)) = &part.change;
@@ -174,7 +192,7 @@ impl Store {
         }
         for removals in commit.leftovers.chunks(Action::MAX_TRANSACT_ITEMS - 1) {
             // If the document has been written again, it may have some of these entries back.
-            dynamo.transact(&[commit.leftover_guard.as_slice(), removals].concat()).await?;
+            dynamo.transact(&[commit.leftover_check.as_slice(), removals].concat()).await?;
         }
         dynamo.write_all(&commit.old_parts).await
     }

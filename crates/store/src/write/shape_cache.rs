@@ -1,4 +1,5 @@
-//! Documents seen lately. They are never served: they only tell a writer what shape to expect.
+//! Documents that were read or written lately. An update in place takes the item's shape from one of them, and
+//! checks it in its condition. They are never returned to a client.
 
 use std::sync::Arc;
 
@@ -15,11 +16,11 @@ const USUAL_BYTES: u64 = 1024;
 const MAX_DOCUMENT: usize = 384 * 1024;
 
 /// A table, and a key in it. No key stands for the last document seen anywhere in the table.
-type Place = (Arc<str>, Option<ItemKey>);
+type ShapeKey = (Arc<str>, Option<ItemKey>);
 
-pub(crate) struct ShapeCache(Cache<Place, Arc<Seen>, BySize>);
+pub(crate) struct ShapeCache(Cache<ShapeKey, Arc<CachedShape>, BySize>);
 
-pub(super) struct Seen {
+pub(super) struct CachedShape {
     pub key: ItemKey,
     pub doc: DocBuf,
     pub revision: Revision,
@@ -30,8 +31,8 @@ pub(super) struct Seen {
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Place, Arc<Seen>> for BySize {
-    fn weight(&self, _: &Place, seen: &Arc<Seen>) -> u64 {
+impl Weighter<ShapeKey, Arc<CachedShape>> for BySize {
+    fn weight(&self, _: &ShapeKey, seen: &Arc<CachedShape>) -> u64 {
         USUAL_BYTES / 2 + seen.doc.as_bytes().len() as u64
     }
 }
@@ -46,11 +47,11 @@ impl ShapeCache {
     pub fn remember(&self, meta: &CollectionMeta, row: &Row) {
         if row.pointer.is_none() {
             let (key, doc, revision) = (row.key.clone(), row.doc.clone(), row.revision.clone());
-            self.note(meta, Seen { key, doc, revision, is_exact: true });
+            self.note(meta, CachedShape { key, doc, revision, is_exact: true });
         }
     }
 
-    pub(super) fn note(&self, meta: &CollectionMeta, seen: Seen) {
+    pub(super) fn note(&self, meta: &CollectionMeta, seen: CachedShape) {
         if seen.doc.as_bytes().len() <= MAX_DOCUMENT {
             let (table, seen) = (&meta.tables.main, Arc::new(seen));
             self.0.insert((table.clone(), Some(seen.key.clone())), seen.clone());
@@ -58,8 +59,8 @@ impl ShapeCache {
         }
     }
 
-    /// The document at this key if it was seen, or else a neighbour.
-    pub(super) fn like(&self, meta: &CollectionMeta, key: &ItemKey) -> Option<Arc<Seen>> {
+    /// The document at this key if it is cached, or else the table's latest, which probably has the same shape.
+    pub(super) fn like(&self, meta: &CollectionMeta, key: &ItemKey) -> Option<Arc<CachedShape>> {
         let table = &meta.tables.main;
         self.0.get(&(table.clone(), Some(key.clone()))).or_else(|| self.0.get(&(table.clone(), None)))
     }

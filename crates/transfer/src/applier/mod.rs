@@ -11,7 +11,7 @@ use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 
 use dynaport_dynamo::{Catalog, CollectionTables, Dynamo, Write};
-use dynaport_layout::plan::Storage;
+use dynaport_layout::index::EntrySet;
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{Item, ItemKey, Stored, Table};
 use dynaport_mql::Namespace;
@@ -54,7 +54,7 @@ struct StoredItem {
     locator: Option<ItemKey>,
     /// Whether the plan gives its document this key.
     is_in_place: bool,
-    entries: Vec<ItemKey>,
+    entries: EntrySet,
     overflow: Option<Overflow>,
 }
 
@@ -93,7 +93,7 @@ impl Applier {
             let keys = stored().map(|stored| &stored.item.key).chain(&homes).chain(strays);
             stored_items = self.stored_items(self.read(&self.tables.main, keys).await?).await?;
 
-            let theirs = stored_items.values().flat_map(|stored_item| &stored_item.entries);
+            let theirs = stored_items.values().flat_map(|stored_item| stored_item.entries.keys());
             side.extend(self.read(&self.tables.side, theirs.filter(|key| !asked.contains(key))).await?);
         } else {
             // An item is all there is to a document here, so nothing need be read.
@@ -148,9 +148,7 @@ impl Applier {
                 stored_item.id = document.get("_id").map(OwnedValue::from);
                 stored_item.locator = document.get("_id").and_then(|id| self.locator(id));
                 stored_item.is_in_place = self.table.key_of(document).is_ok_and(|planned| planned == key);
-                let indexes = self.table.indexes().iter().filter(|index| index.storage == Storage::Entries);
-                stored_item.entries =
-                    indexes.flat_map(|index| index.entries(document).unwrap_or_default()).collect();
+                stored_item.entries = self.table.entries(document, &key);
             }
             Ok((key, stored_item))
         };

@@ -1,15 +1,20 @@
-//! The writes that turn what is there into what is wanted, in an order that may be cut short anywhere.
+//! The writes that turn what is stored into what is wanted, in an order that is safe to interrupt anywhere.
 //!
-//! After a crash the documents may have changed again, so the next attempt cannot count on making the same
-//! writes. It has to find all that this one left, starting from `_id`. So at every point the id map leads
-//! to each item, and each item accounts for the entries that name it. Things go from the leaves inwards,
-//! and come from the root outwards.
+//! After a crash the documents may have changed again, so the next attempt need not make the same writes. It has
+//! to find everything that this one left, starting from `_id` alone. Two invariants hold between any two steps:
+//!
+//! - Where the table has an id map, it leads to every item.
+//! - Every entry that names an item is one that the item's stored document calls for.
+//!
+//! So the entries are deleted first, then the item, then its entry in the id map. They are written in the reverse order.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use dynaport_dynamo::{CollectionTables, Write};
-use dynaport_layout::side::{self, Overflow};
-use dynaport_layout::{Item, ItemKey, WireItem};
+use dynaport_layout::index::{EntrySet, diff};
+use dynaport_layout::side::Overflow;
+use dynaport_layout::{Item, ItemKey};
+use dynaport_mql::ID_INDEX;
 
 use super::{Applier, Revision, StoredItem};
 
@@ -17,78 +22,82 @@ use super::{Applier, Revision, StoredItem};
 pub(super) struct Steps {
     /// Each list is written once the one before it has been.
     pub writes: [Vec<Write>; 5],
-    /// The parts that come or go. A crash can leave those with no item that points to them.
+    /// The parts that are written or deleted. A crash can leave those with no item that points to them.
     pub parts: Vec<Overflow>,
 }
 
 impl Steps {
+    /// `side_items` has whatever the side table holds at the keys of the old and the new entries.
     pub fn new(
         applier: &Applier,
         revisions: Vec<Revision>,
         strays: &[ItemKey],
         stored_items: &HashMap<ItemKey, StoredItem>,
-        found: &HashMap<ItemKey, Item>,
+        side_items: &HashMap<ItemKey, Item>,
     ) -> Self {
         let CollectionTables { main, side } = &applier.tables;
+        let has_id_map = applier.table.id_map().is_some();
         let mut steps = Self::default();
-        let [before, vacate, map, items, after] = &mut steps.writes;
+        let [before_items, delete_items, id_map, put_items, after_items] = &mut steps.writes;
 
         let stored = || revisions.iter().filter_map(|revision| Some((revision, revision.stored.as_ref()?)));
-        let takers: HashMap<_, _> =
+        let new_holders: HashMap<_, _> =
             stored().map(|(revision, stored)| (&stored.item.key, &revision.locator)).collect();
-        let wanted: HashMap<&ItemKey, &WireItem> = stored()
-            .flat_map(|(_, stored)| stored.entries.iter().map(|(_, entry)| entry).chain(&stored.parts))
-            .map(|item| (&item.key, item))
-            .collect();
-        let revised: HashSet<_> = revisions.iter().filter_map(|revision| revision.locator.as_ref()).collect();
+        let new_parts: HashSet<_> =
+            stored().flat_map(|(_, stored)| &stored.parts).map(|part| &part.key).collect();
+        let revised: BTreeSet<_> =
+            revisions.iter().filter_map(|revision| revision.locator.as_ref()).collect();
         let strays: HashSet<_> = strays.iter().collect();
-        let is_right = |key: &ItemKey| {
-            found.get(key).zip(wanted.get(key)).is_some_and(|(found, wanted)| *found == wanted.to_item())
-        };
-        let has_id_map = applier.table.id_map().is_some();
-        let mut unmapped: HashSet<_> =
-            revised.iter().copied().filter(|key| has_id_map && found.contains_key(key)).collect();
 
+        // The entries that belong to the items that are replaced or deleted.
+        let mut outgoing = EntrySet::default();
+        let mut stored_items = Vec::from_iter(stored_items);
+        stored_items.sort_by_key(|(key, _)| *key);
         for (key, stored_item) in stored_items {
-            let taker = takers.get(key);
+            let new_holder = new_holders.get(key);
             // An id map that is out of date can lead to another document, which then stays.
             let stays = stored_item.locator.as_ref().is_some_and(|locator| !revised.contains(locator));
-            if stays && taker.is_none() && !strays.contains(key) {
+            if stays && new_holder.is_none() && !strays.contains(key) {
                 continue;
             }
-            // A unique value may have passed to another document already.
-            let is_its_own = |entry: &&ItemKey| found.get(entry).and_then(side::owner).as_ref() == Some(key);
-            for entry in stored_item.entries.iter().filter(is_its_own) {
-                if stored_item.locator.as_ref() == Some(entry) {
-                    unmapped.insert(entry);
-                } else if !is_right(entry) {
-                    before.push(Write::delete(side, entry.clone()));
-                }
+            // A unique value may have passed to another document already, and that entry is not this item's to delete.
+            let found = stored_item.entries.as_found_in(side_items);
+            outgoing.extend(found.into_iter().filter(|entry| entry.owner == *key));
+            if new_holder.is_none_or(|holder| has_id_map && **holder != stored_item.locator) {
+                delete_items.push(Write::delete(main, key.clone()));
             }
-            if taker.is_none_or(|taker| has_id_map && **taker != stored_item.locator) {
-                vacate.push(Write::delete(main, key.clone()));
-            }
-            let parts = stored_item.overflow.iter().flat_map(Overflow::keys);
-            after.extend(
-                parts.filter(|part| !wanted.contains_key(part)).map(|part| Write::delete(side, part)),
-            );
+            let old_parts = stored_item.overflow.iter().flat_map(Overflow::keys);
+            let old_parts = old_parts.filter(|part| !new_parts.contains(part));
+            after_items.extend(old_parts.map(|part| Write::delete(side, part)));
             steps.parts.extend(stored_item.overflow.clone());
         }
-        unmapped.retain(|entry| !wanted.contains_key(entry));
-        map.extend(unmapped.into_iter().map(|entry| Write::delete(side, entry.clone())));
 
-        let right: HashSet<_> = wanted.keys().filter(|key| is_right(key)).map(|&key| key.clone()).collect();
-        for Revision { locator, stored } in revisions {
-            let Some(stored) = stored else { continue };
+        let wanted: EntrySet = stored().flat_map(|(_, stored)| stored.entry_set()).collect();
+        let mut found = wanted.as_found_in(side_items);
+        found.extend(outgoing.iter().cloned());
+        // The id map may have an entry for a deleted document even though no item has been found for it.
+        let mut unmapped: BTreeSet<_> =
+            revised.into_iter().filter(|locator| has_id_map && side_items.contains_key(locator)).collect();
+        for change in diff(&found, &wanted) {
+            match change.before().filter(|old| outgoing.contains(&old.key)) {
+                Some(old) if &*old.index == ID_INDEX => drop(unmapped.insert(&old.key)),
+                Some(old) => before_items.push(Write::delete(side, old.key.clone())),
+                None => {}
+            }
+            if let Some(new) = change.after() {
+                let step = if &*new.index == ID_INDEX { &mut *id_map } else { &mut *after_items };
+                step.push(Write::put(side, new.to_wire()));
+            }
+        }
+        let unmapped = unmapped.into_iter().filter(|locator| !wanted.contains(locator));
+        id_map.extend(unmapped.map(|locator| Write::delete(side, locator.clone())));
+
+        for stored in revisions.into_iter().filter_map(|revision| revision.stored) {
             if !stored.parts.is_empty() {
                 steps.parts.extend(Overflow::of(&stored.item.to_item()).ok().flatten());
-                before.extend(stored.parts.into_iter().map(|part| Write::put(side, part)));
+                before_items.extend(stored.parts.into_iter().map(|part| Write::put(side, part)));
             }
-            items.push(Write::put(main, stored.item));
-            for (_, entry) in stored.entries.into_iter().filter(|(_, entry)| !right.contains(&entry.key)) {
-                let step = if locator.as_ref() == Some(&entry.key) { &mut *map } else { &mut *after };
-                step.push(Write::put(side, entry));
-            }
+            put_items.push(Write::put(main, stored.item));
         }
         steps
     }

@@ -42,8 +42,11 @@ impl Applier {
             self.read(&self.tables.main, owned.iter().filter_map(|(_, owner)| owner.as_ref())).await?;
         let mut accounted = HashSet::new();
         for (owner, stored_item) in self.stored_items(owners).await? {
-            let keys =
-                stored_item.entries.into_iter().chain(stored_item.overflow.iter().flat_map(Overflow::keys));
+            let keys = stored_item
+                .entries
+                .keys()
+                .cloned()
+                .chain(stored_item.overflow.iter().flat_map(Overflow::keys));
             accounted.extend(keys.map(|key| (key, Some(owner.clone()))));
         }
         Ok(owned.into_iter().filter(|owned| !accounted.contains(owned)).map(|(key, _)| key).collect())

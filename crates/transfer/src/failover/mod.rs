@@ -31,7 +31,7 @@ pub struct FailoverOptions {
     /// Delete large documents whose parts never arrived.
     pub discard_incomplete: bool,
     /// How long a planned switch may hold writes up while replication catches up.
-    pub timeout: Duration,
+    pub max_wait: Duration,
     /// In a planned switch, compare only what the streams name. They cannot prove that they have named all.
     pub trust_streams: bool,
     /// Take writes while a long repair goes on. Reads can then miss documents, and unique values be taken twice.
@@ -44,7 +44,7 @@ impl Default for FailoverOptions {
             force: false,
             repair_only: false,
             discard_incomplete: false,
-            timeout: Duration::from_secs(15),
+            max_wait: Duration::from_secs(15),
             trust_streams: false,
             resume_unrepaired: false,
         }
@@ -136,14 +136,14 @@ impl Run<'_> {
         let needs_repair = epoch.aftermath != RepairState::None;
         let mut replication = Replication::between(&self.old, &self.new, needs_repair).await?;
         replication.catch_up().await?;
-        let FailoverOptions { timeout, trust_streams, .. } = *self.options;
+        let FailoverOptions { max_wait, trust_streams, .. } = *self.options;
         // A trial, so that writes are not stopped for a comparison that cannot end in time.
         if !trust_streams && epoch.switch.is_none() {
-            replication.compare_tables_within(timeout).await?;
+            replication.compare_tables_within(max_wait).await?;
         }
 
         let (began, closed) = (Instant::now(), self.close(epoch, false).await?);
-        if let Err(error) = replication.finish(closed.number, timeout, trust_streams).await {
+        if let Err(error) = replication.finish(closed.number, max_wait, trust_streams).await {
             return Err(self.abandon(&closed, error).await);
         }
         let switched = Switched { compared: replication.compared, ..self.switched(false) };
@@ -207,7 +207,7 @@ impl Run<'_> {
         let mut replication = Replication::between(&self.new, &self.old, false).await?;
         replication.catch_up().await?;
         replication.compare_tables().await?;
-        replication.settle(self.options.timeout).await.map(|()| true)
+        replication.settle(self.options.max_wait).await.map(|()| true)
     }
 
     /// Returns once nobody writes. Even if it was closed before, there is no telling how long ago.

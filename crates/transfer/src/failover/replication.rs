@@ -61,7 +61,12 @@ impl<'a> Replication<'a> {
     }
 
     /// With writes stopped: compares the rest, and waits until nothing differs.
-    pub async fn finish(&mut self, epoch: u64, timeout: Duration, trusts_streams: bool) -> Result<(), Error> {
+    pub async fn finish(
+        &mut self,
+        epoch: u64,
+        max_wait: Duration,
+        trusts_streams: bool,
+    ) -> Result<(), Error> {
         let from = self.regions[0];
         from.observer.begin("Waiting for replication", None, 0);
         let (began, name, marker) = (Instant::now(), Namespace::new("dynaport", "regions"), Marker { epoch });
@@ -71,13 +76,13 @@ impl<'a> Replication<'a> {
             self.read(None).await
         };
         let too_slow = |_| refusal(format!("{} is too slow to read", from.dynamo.region()));
-        timeout(timeout, read_rest).await.map_err(too_slow)??;
+        timeout(max_wait, read_rest).await.map_err(too_slow)??;
         if !trusts_streams {
-            self.compare_tables_within(timeout.saturating_sub(began.elapsed())).await?;
+            self.compare_tables_within(max_wait.saturating_sub(began.elapsed())).await?;
         }
         // The first lane is the catalog's. Its stream may not show the marker yet.
         self.lanes[0].unequal.insert(Catalog::item_of(&name, &marker).key);
-        self.settle(timeout.saturating_sub(began.elapsed())).await
+        self.settle(max_wait.saturating_sub(began.elapsed())).await
     }
 
     /// Notes every item that differs, whether or not a stream has named it.
@@ -88,8 +93,8 @@ impl<'a> Replication<'a> {
         stream::iter(comparisons).buffer_unordered(TABLE_CONCURRENCY).try_collect().await
     }
 
-    pub async fn compare_tables_within(&mut self, timeout: Duration) -> Result<(), Error> {
-        timeout(timeout, self.compare_tables()).await.unwrap_or_else(|_| {
+    pub async fn compare_tables_within(&mut self, max_wait: Duration) -> Result<(), Error> {
+        timeout(max_wait, self.compare_tables()).await.unwrap_or_else(|_| {
             Err(refusal(
                 "the tables are too large to compare within --wait. Raise it, or give --trust-streams to compare \
                  only what the streams name, which cannot prove that nothing is lost"
@@ -99,7 +104,7 @@ impl<'a> Replication<'a> {
     }
 
     /// Waits until each item that differed has been seen equal.
-    pub async fn settle(&mut self, timeout: Duration) -> Result<(), Error> {
+    pub async fn settle(&mut self, max_wait: Duration) -> Result<(), Error> {
         let (regions, lanes) = (self.regions, &mut self.lanes);
         let wait = async {
             for lane in lanes.iter_mut() {
@@ -110,7 +115,7 @@ impl<'a> Replication<'a> {
             }
             Ok(())
         };
-        timeout(timeout, wait).await.unwrap_or_else(|_| {
+        timeout(max_wait, wait).await.unwrap_or_else(|_| {
             let behind = self.lanes.iter().find(|lane| !lane.unequal.is_empty());
             behind.map_or(Ok(()), |lane| Err(not_replicated(lane, regions[1])))
         })

@@ -9,8 +9,7 @@ use std::collections::BTreeSet;
 use dynaport_dynamo::WriteOwner;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, Storage, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind, Selection};
-use dynaport_mql::raw::Doc;
-use dynaport_mql::{Namespace, json, options};
+use dynaport_mql::{Namespace, options};
 use dynaport_planner::{design, source_enforces};
 
 use super::follower::Follower;
@@ -146,9 +145,8 @@ impl Follower<'_> {
         require_followable(&table, collection)?;
 
         // While a unique index was away, one document may have displaced another that never changed.
-        let may_have_lapsed = before.indexes.iter().any(|index| {
-            names.contains(&index.name) && index.parse_definition().is_ok_and(|(is_unique, _)| is_unique)
-        });
+        let may_have_lapsed =
+            before.indexes.iter().any(|index| names.contains(&index.name) && index.definition.is_unique());
         if is_unaccounted || may_have_lapsed || plan.indexes != before.indexes {
             self.doubt(namespace, |copy| copy.fingerprint = fingerprint).await?;
         }
@@ -191,9 +189,7 @@ fn set_index(plan: &mut CollectionPlan, name: &str, declared: Option<&IndexPlan>
     let index = &mut plan.indexes[place];
     // These change answers, and nothing that is stored.
     let flags = |index: &IndexPlan| {
-        let definition = json::parse_document(&index.definition).ok()?;
-        let definition = Doc::parse(&definition).ok()?;
-        Some(["hidden", "prepareUnique"].map(|name| options::flag(definition, name)))
+        ["hidden", "prepareUnique"].map(|name| options::flag(index.definition.as_doc(), name))
     };
     let is_fixed = matches!(index.storage, Storage::Key | Storage::Lsi | Storage::Gsi);
     match declared {

@@ -49,10 +49,10 @@ impl PendingPlan {
 }
 
 pub(super) fn meaning(index: &IndexPlan) -> Option<IndexSpec> {
-    index.parse_definition().ok()?.1.ok()
+    index.definition.spec().ok().cloned()
 }
 
 /// What decides an index's entries. Only a lifetime can change without them.
 pub(super) fn layout(index: &IndexPlan) -> Option<IndexSpec> {
-    meaning(index).map(|spec| IndexSpec { expire_after_seconds: None, ..spec })
+    index.definition.key_spec()
 }

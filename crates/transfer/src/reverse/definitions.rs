@@ -23,7 +23,7 @@ pub(super) struct Declared {
 impl Declared {
     pub fn of(plan: &CollectionPlan) -> Self {
         let indexes = plan.indexes.iter().filter(|index| !index.proposed);
-        let indexes = indexes.map(|index| (index.name.clone(), index.definition.clone())).collect();
+        let indexes = indexes.map(|index| (index.name.clone(), index.definition.as_str().into())).collect();
         Self { options: plan.options.clone(), indexes }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use dynaport_dynamo::{CollectionTables, Dynamo};
 use dynaport_layout::codec::decode;
+use dynaport_layout::index::{EntryChange, diff};
 use dynaport_layout::side::Overflow;
 use dynaport_layout::{Attribute, Item, ItemKey, Stored, WireItem, names};
 use dynaport_mongo::Record;
@@ -173,12 +174,15 @@ async fn changed_parts(
     Ok((0..parts.len()).filter(is_changed).map(|part| Problem::ChangedPart { part }).collect())
 }
 
-fn entry_problems(stored: &Stored, found: &HashMap<ItemKey, Item>) -> impl Iterator<Item = Problem> {
-    stored.entries.iter().filter_map(|(index, entry)| match found.get(&entry.key) {
-        None => Some(Problem::MissingEntry { index: index.to_string() }),
-        Some(found) if *found != entry.to_item() => Some(Problem::ChangedEntry { index: index.to_string() }),
-        Some(_) => None,
-    })
+fn entry_problems(stored: &Stored, side_items: &HashMap<ItemKey, Item>) -> Vec<Problem> {
+    let wanted = stored.entry_set();
+    let problem = |change| match change {
+        EntryChange::Add(new) => Problem::MissingEntry { index: new.index.to_string() },
+        EntryChange::Replace { old, .. } | EntryChange::Remove(old) => {
+            Problem::ChangedEntry { index: old.index.to_string() }
+        }
+    };
+    diff(&wanted.as_found_in(side_items), &wanted).map(problem).collect()
 }
 
 fn has_expired(item: &Item) -> bool {

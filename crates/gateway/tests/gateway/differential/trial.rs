@@ -100,7 +100,8 @@ impl<'a> Trial<'a> {
         };
         trial.mongod.run("drop: 'c'");
         for index in plan.iter().flat_map(|plan| &plan.indexes) {
-            let definition = &index.definition[1..index.definition.len() - 1];
+            let definition = index.definition.as_str();
+            let definition = &definition[1..definition.len() - 1];
             trial.declare(&format!("name: '{}', {definition}", index.name));
         }
         let declared = Vec::from_iter(INDEXES.iter().filter(|_| trial.awkward.chance(0.45)));

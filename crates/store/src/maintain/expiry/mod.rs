@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
-use dynaport_mql::{IndexSpec, options};
+use dynaport_mql::{IndexDefinition, IndexSpec, options};
 
 pub(crate) use hiding::Deleter;
 
@@ -110,7 +110,8 @@ impl Store {
 
     async fn sweep(&self, meta: &Arc<CollectionMeta>, occasion: SweepKind) -> Result<u64> {
         let catalog_cache = &self.0.catalog_cache;
-        let queries = meta.declared_indexes().into_iter().filter_map(|index| expired_by(&index).transpose());
+        let queries =
+            meta.read.plan().declared_indexes().filter_map(|index| expired_by(&index.definition).transpose());
         let mut queries = queries.collect::<Result<Vec<_>>>()?;
         let collection =
             Collection { limits_scans: false, sees_expired: true, ..self.collection(meta.namespace.clone()) };
@@ -144,9 +145,9 @@ fn takes_a_scan(collection: &Collection, meta: &Arc<CollectionMeta>, query: &Que
 }
 
 /// The query for the documents that an index has expired by now, if it expires any.
-fn expired_by(index: &DocBuf) -> Result<Option<Query>> {
-    let index = index.as_doc();
-    let Ok(IndexSpec { fields, expire_after_seconds: Some(seconds), .. }) = IndexSpec::parse(index) else {
+fn expired_by(definition: &IndexDefinition) -> Result<Option<Query>> {
+    let index = definition.as_doc();
+    let Ok(IndexSpec { fields, expire_after_seconds: Some(seconds), .. }) = definition.spec() else {
         return Ok(None);
     };
     let cutoff = (since_1970().as_millis() as i64).saturating_sub(seconds.saturating_mul(1000));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use dynaport_dynamo::{Action, Consistency, Outcome};
+use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, diff};
 use dynaport_layout::side::Overflow;
 use dynaport_layout::{Item, ItemKey, side};
 use dynaport_mql::{Code, Error};
@@ -35,11 +36,11 @@ impl Scrubber<'_> {
         }
         if !matches!(self.purpose, Purpose::Backfill { .. }) {
             // Nearly all are right, and one batch of reads shows that.
-            let wanted = items.iter().flat_map(|item| &item.wanted).flat_map(|wanted| self.supplied(wanted));
-            let owners = self.owners(wanted.collect()).await?;
+            let wanted = items.iter().flat_map(|item| &item.wanted).flat_map(|wanted| wanted.supplied.keys());
+            let found = self.read_entries(wanted.collect()).await?;
             items.retain(|item| {
                 let is_right = |wanted: &Wanted| {
-                    self.supplied(wanted).all(|entry| owners.get(entry) == Some(&item.key))
+                    wanted.supplied.as_found_in(&found) == wanted.supplied
                         && self.corrected_expiry(item, wanted).is_none()
                 };
                 !item.wanted.as_ref().is_ok_and(is_right)
@@ -85,41 +86,34 @@ impl Scrubber<'_> {
         Ok(())
     }
 
-    /// The entries that this scrub writes where they are missing.
-    fn supplied<'w>(&'w self, wanted: &'w Wanted) -> impl Iterator<Item = &'w ItemKey> + Send {
-        let is_supplied = move |name: &str| match self.purpose {
-            Purpose::Backfill { indexes } => indexes.iter().any(|index| index == name),
-            _ => {
-                self.meta.write.indexes().iter().any(|index| &*index.name == name && self.meta.adds_to(index))
-            }
-        };
-        wanted.entries.iter().filter(move |(_, index)| is_supplied(index)).map(|(entry, _)| entry)
-    }
-
-    /// The owner of each of these entries that exists.
-    async fn owners(&self, entries: Vec<&ItemKey>) -> Result<HashMap<ItemKey, ItemKey>, Stop> {
-        self.charge(entries.len() as f64);
-        let found = self.catalog_cache.dynamo.get_all(&self.meta.tables.side, entries).await?;
-        Ok(found.into_iter().filter_map(|(entry, item)| Some((entry, side::owner(&item)?))).collect())
+    async fn read_entries(&self, keys: Vec<&ItemKey>) -> Result<HashMap<ItemKey, Item>, Stop> {
+        self.charge(keys.len() as f64);
+        Ok(self.catalog_cache.dynamo.get_all(&self.meta.tables.side, keys).await?)
     }
 
     async fn supply(&self, item: &StoredItem, wanted: &Wanted) -> Result<Step, Stop> {
-        let (mut missing, mut contested) = (Vec::from_iter(self.supplied(wanted)), Vec::new());
+        // A backfill expects no entries, and saves the read. Its conditions catch any that are there.
+        let mut found = EntrySet::default();
         if !matches!(self.purpose, Purpose::Backfill { .. }) {
-            let owners = self.owners(missing.clone()).await?;
-            missing.retain(|entry| owners.get(*entry) != Some(&item.key));
-            contested.extend(missing.extract_if(.., |entry| owners.contains_key(*entry)));
-            // No condition will tell a dry run that a writer came between its two reads.
+            found = wanted.supplied.as_found_in(&self.read_entries(wanted.supplied.keys().collect()).await?);
+            // A dry run sends no conditions, so it has to check for itself that no writer came between its reads.
             if self.is_dry_run() && !self.is_unchanged(&item.key, Some(item)).await? {
                 return Ok(Step::ReadAgain);
+            }
+        }
+        let (mut missing, mut contested) = (Vec::new(), Vec::new());
+        for change in diff(&found, &wanted.supplied) {
+            match change {
+                EntryChange::Replace { old, new } if old.owner != new.owner => contested.push(new),
+                _ => missing.extend(change.after()),
             }
         }
         let mut correction = self.corrected_expiry(item, wanted);
         while !missing.is_empty() || correction.is_some() {
             let mut batch = missing.split_off(missing.len().saturating_sub(Action::MAX_TRANSACT_ITEMS - 1));
-            let put = |entry: &&ItemKey| {
+            let put = |entry: &&IndexEntry| {
                 let ours_or_free = side::is_owned_by(&item.key).or_absent();
-                Action::put(&self.meta.tables.side, side::entry((*entry).clone(), &item.key), ours_or_free)
+                Action::put(&self.meta.tables.side, entry.to_wire(), ours_or_free)
             };
             let on_item = correction.clone().unwrap_or_else(|| self.unchanged(&item.key, Some(item)));
             let actions = Vec::from_iter([on_item].into_iter().chain(batch.iter().map(put)));
@@ -136,7 +130,7 @@ impl Scrubber<'_> {
             }
         }
         for entry in contested {
-            if self.contest(item, entry).await? == Step::ReadAgain {
+            if self.contest(item, &entry.key).await? == Step::ReadAgain {
                 return Ok(Step::ReadAgain);
             }
         }

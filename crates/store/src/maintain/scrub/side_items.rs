@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use dynaport_dynamo::{Action, Consistency, RepairState};
 use dynaport_layout::names::PARTS;
-use dynaport_layout::plan::Storage;
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{Expression, Item, ItemKey, Revision};
 
@@ -79,8 +78,7 @@ impl Scrubber<'_> {
     }
 
     fn is_stale(&self, entry: &ItemKey, owner: Option<&StoredItem>) -> bool {
-        let mut indexes = self.meta.write.indexes().iter().filter(|index| index.storage == Storage::Entries);
-        match indexes.any(|index| side::is_entry_of(entry, &index.name)) {
+        match self.meta.write.entry_indexes().any(|index| side::is_entry_of(entry, &index.name)) {
             true => !owner.is_some_and(|item| item.keeps(entry)),
             false => !self.awaits_replication(),
         }

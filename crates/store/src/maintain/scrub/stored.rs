@@ -1,10 +1,9 @@
 //! An item as the scrubber read it, and what its document calls for.
 
-use std::sync::Arc;
-
 use dynaport_dynamo::{Action, Consistency};
 use dynaport_layout::capacity::READ_UNIT_BYTES;
 use dynaport_layout::codec::Undecodable;
+use dynaport_layout::index::EntrySet;
 use dynaport_layout::names::EXPIRY;
 use dynaport_layout::{Attribute, Expression, Item, ItemKey, Revision, expiry, side};
 use dynaport_mql::raw::{Doc, Value};
@@ -25,8 +24,10 @@ pub(super) struct StoredItem {
 pub(super) struct Wanted {
     /// As JSON.
     pub id: String,
-    /// Sorted, each with the name of its index.
-    pub entries: Vec<(ItemKey, Arc<str>)>,
+    /// All of its entries.
+    entries: EntrySet,
+    /// Those of them that this scrub writes where they are missing.
+    pub supplied: EntrySet,
     expiry: Option<Attribute>,
     /// Readers already take it for deleted.
     pub has_expired: bool,
@@ -90,22 +91,26 @@ impl Scrubber<'_> {
         }
         let doc = Doc::parse(bson).expect("it has just been stored");
         if let Purpose::Backfill { indexes: built } = self.purpose {
-            let mut indexes = self
-                .meta
-                .write
-                .indexes()
+            built
                 .iter()
-                .filter(|index| built.iter().any(|name| **name == *index.name));
-            indexes.try_for_each(|index| index.spec.check_positions(doc))?;
+                .filter_map(|name| self.meta.write.index(name))
+                .try_for_each(|index| index.validate(doc))?;
         }
-        let mut entries = Vec::from_iter(stored.entries.into_iter().map(|(index, entry)| (entry.key, index)));
-        entries.sort();
+        let entries = stored.entry_set();
         Ok(Wanted {
+            supplied: entries.iter().filter(|entry| self.supplies(&entry.index)).cloned().collect(),
             id: json::to_text(doc.get("_id").unwrap_or(Value::NULL)),
             entries,
             expiry: self.meta.write.expires().then(|| stored.item.to_item().remove(EXPIRY)).flatten(),
             has_expired: self.meta.has_expired(doc),
         })
+    }
+
+    fn supplies(&self, index: &str) -> bool {
+        match self.purpose {
+            Purpose::Backfill { indexes } => indexes.iter().any(|built| built == index),
+            _ => self.meta.adds_to(index),
+        }
     }
 
     pub(super) async fn is_unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Result<bool, Stop> {
@@ -144,7 +149,7 @@ impl Scrubber<'_> {
         if !self.apply(&[removal], |tally| tally.items_removed += 1).await? {
             return Ok(false);
         }
-        for (entry, _) in item.wanted.iter().flat_map(|wanted| &wanted.entries) {
+        for entry in item.wanted.iter().flat_map(|wanted| wanted.entries.keys()) {
             let removal = Action::delete(&self.meta.tables.side, entry.clone(), side::is_owned_by(&item.key));
             self.transact(&[removal, self.unchanged(&item.key, None)]).await?;
         }
@@ -155,9 +160,7 @@ impl Scrubber<'_> {
 impl StoredItem {
     /// An unfit document keeps whatever entries it has.
     pub fn keeps(&self, entry: &ItemKey) -> bool {
-        self.wanted
-            .as_ref()
-            .map_or(true, |wanted| wanted.entries.binary_search_by(|(key, _)| key.cmp(entry)).is_ok())
+        self.wanted.as_ref().map_or(true, |wanted| wanted.entries.contains(entry))
     }
 
     pub fn has_expired(&self) -> bool {

@@ -125,7 +125,7 @@ async fn dropping_an_index_spares_those_whose_names_begin_alike() {
 #[tokio::test]
 async fn another_store_finishes_whatever_a_killed_one_began() {
     let on = |field| {
-        IndexPlan::unplaced(format!("{field}_1"), format!(r#"{{"key": {{"{field}": 1}}}}"#))
+        IndexPlan::unplaced(format!("{field}_1"), format!(r#"{{"key": {{"{field}": 1}}}}"#).parse().unwrap())
             .placed_by_default()
     };
     // The phase that was reached, whether `a_1` is still in the plan, and the entries that there should be.

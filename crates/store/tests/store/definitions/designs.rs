@@ -25,7 +25,7 @@ async fn a_dropped_collection_comes_back_on_its_plan() {
     let target = naturally_keyed().await;
     let places = async || {
         let indexes = target.definition().await.plan.indexes.into_iter();
-        Vec::from_iter(indexes.map(|index| IndexPlan { definition: String::new(), ..index }))
+        Vec::from_iter(indexes.map(|index| IndexPlan { definition: "{}".parse().unwrap(), ..index }))
     };
     let planned = places().await;
     let (store, things) = target.open().await;

@@ -1,18 +1,33 @@
-//! An index as MongoDB declares it, and the keys that a document has in it.
+//! What an index means in MongoDB, and the keys that a document has in it.
+
+mod definition;
+
+pub use definition::IndexDefinition;
 
 use crate::options::{self, Unsupported};
 use crate::raw::{Doc, Kind, Value, View};
 use crate::{Code, Collation, Error, Filter, Number, Path};
 
-/// An index over the values of fields. Text, geospatial and wildcard indexes are not of this kind.
+/// The name of the index that every collection has.
+pub const ID_INDEX: &str = "_id_";
+
+/// An index that dynaport can build. Text, geospatial and wildcard indexes have none.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IndexSpec {
+    pub kind: IndexType,
     pub fields: Vec<IndexField>,
     pub unique: bool,
     pub sparse: bool,
     pub partial: Option<Filter>,
     pub expire_after_seconds: Option<i64>,
     pub collation: Collation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IndexType {
+    Ordinary,
+    /// One of its fields is `"hashed"`.
+    Hashed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,8 +57,10 @@ impl IndexSpec {
         }
         let collation = Collation::in_options(spec)?;
         let partial = options::document(spec, "partialFilterExpression")?;
+        let is_hashed = key.values().any(|direction| direction.as_str() == Some("hashed"));
         Ok(Self {
-            unique: Self::is_unique(spec),
+            kind: if is_hashed { IndexType::Hashed } else { IndexType::Ordinary },
+            unique: options::flag(spec, "unique"),
             sparse: options::flag(spec, "sparse"),
             partial: partial.map(|filter| Filter::parse(filter, &collation)).transpose()?,
             // MongoDB never expires through a compound index.
@@ -53,15 +70,18 @@ impl IndexSpec {
         })
     }
 
-    /// Whether a specification asks for uniqueness, even one that cannot be parsed.
-    pub fn is_unique(spec: Doc<'_>) -> bool {
-        options::flag(spec, "unique")
-    }
-
     /// The index that every collection has.
     pub fn on_id(collation: Collation) -> Self {
         let fields = vec![IndexField { path: Path::id(), descending: false }];
-        Self { fields, unique: true, sparse: false, partial: None, expire_after_seconds: None, collation }
+        Self {
+            kind: IndexType::Ordinary,
+            fields,
+            unique: true,
+            sparse: false,
+            partial: None,
+            expire_after_seconds: None,
+            collation,
+        }
     }
 
     /// Whether every document is in the index.
@@ -150,7 +170,6 @@ fn parse_field((name, direction): (&[u8], Value<'_>)) -> Result<IndexField, Unsu
         return Err(no_equivalent("wildcard"));
     }
     let descending = match (direction.as_str(), Number::of(direction.view())) {
-        // Hashing only spreads keys, which DynamoDB does anyway.
         (Some("hashed"), _) => false,
         (Some(kind), _) => return Err(no_equivalent(kind)),
         (None, Some(number)) => number < Number::Zero,

@@ -1,0 +1,142 @@
+//! Sets of index entries, and the difference between two.
+//!
+//! A gateway compares the entries of a document's old and new versions. The follower, the scrubber and a
+//! verification compare the entries that they found in the side table with those that a document should have.
+//! Each then writes the difference under its own conditions.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use crate::{Item, ItemKey, WireItem, side};
+
+/// One item of the side table that leads from an index key to a document.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexEntry {
+    /// The name of its index.
+    pub index: Arc<str>,
+    /// Its key in the side table.
+    pub key: ItemKey,
+    /// The key of the document's item. Empty if a stored entry names none.
+    pub owner: ItemKey,
+    /// True for a stored entry with attributes that dynaport does not write, so that [`diff`] has it replaced.
+    pub is_damaged: bool,
+}
+
+/// Entries of one side table, at most one for each key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EntrySet(BTreeMap<ItemKey, IndexEntry>);
+
+/// What has to happen at one key of the side table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryChange<'e> {
+    Add(&'e IndexEntry),
+    Remove(&'e IndexEntry),
+    /// The key stays and its entry differs: the item has moved, or a unique value has passed to another document.
+    Replace {
+        old: &'e IndexEntry,
+        new: &'e IndexEntry,
+    },
+}
+
+/// The changes that turn `before` into `after`. An entry that is the same in both is not among them.
+pub fn diff<'e>(before: &'e EntrySet, after: &'e EntrySet) -> impl Iterator<Item = EntryChange<'e>> {
+    let written = after.iter().filter_map(|new| match before.get(&new.key) {
+        None => Some(EntryChange::Add(new)),
+        Some(old) => (old != new).then_some(EntryChange::Replace { old, new }),
+    });
+    written.chain(before.iter().filter(|old| !after.contains(&old.key)).map(EntryChange::Remove))
+}
+
+impl IndexEntry {
+    pub(crate) fn new(index: &Arc<str>, key: ItemKey, owner: &ItemKey) -> Self {
+        Self { index: index.clone(), key, owner: owner.clone(), is_damaged: false }
+    }
+
+    /// The item to put into the side table.
+    pub fn to_wire(&self) -> WireItem {
+        side::entry(self.key.clone(), &self.owner)
+    }
+}
+
+impl<'e> EntryChange<'e> {
+    /// The entry that is there, if there is one.
+    pub fn before(self) -> Option<&'e IndexEntry> {
+        match self {
+            Self::Add(_) => None,
+            Self::Remove(old) | Self::Replace { old, .. } => Some(old),
+        }
+    }
+
+    /// The entry to write, if there is one.
+    pub fn after(self) -> Option<&'e IndexEntry> {
+        match self {
+            Self::Remove(_) => None,
+            Self::Add(new) | Self::Replace { new, .. } => Some(new),
+        }
+    }
+}
+
+impl EntrySet {
+    /// Gives the entry that had this key, if one had.
+    pub fn insert(&mut self, entry: IndexEntry) -> Option<IndexEntry> {
+        self.0.insert(entry.key.clone(), entry)
+    }
+
+    pub fn get(&self, key: &ItemKey) -> Option<&IndexEntry> {
+        self.0.get(key)
+    }
+
+    pub fn contains(&self, key: &ItemKey) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// In the order of their keys.
+    pub fn iter(&self) -> impl Iterator<Item = &IndexEntry> {
+        self.0.values()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &ItemKey> {
+        self.0.keys()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// What the side table really holds at these entries' keys, given the items that were read from it.
+    pub fn as_found_in(&self, side_items: &HashMap<ItemKey, Item>) -> Self {
+        let found = self.iter().filter_map(|entry| {
+            let item = side_items.get(&entry.key)?;
+            let owner = side::owner(item).unwrap_or_default();
+            Some(IndexEntry { is_damaged: !side::is_intact_entry(item, &owner), owner, ..entry.clone() })
+        });
+        found.collect()
+    }
+}
+
+impl FromIterator<IndexEntry> for EntrySet {
+    fn from_iter<I: IntoIterator<Item = IndexEntry>>(entries: I) -> Self {
+        let mut set = Self::default();
+        set.extend(entries);
+        set
+    }
+}
+
+impl Extend<IndexEntry> for EntrySet {
+    fn extend<I: IntoIterator<Item = IndexEntry>>(&mut self, entries: I) {
+        self.0.extend(entries.into_iter().map(|entry| (entry.key.clone(), entry)));
+    }
+}
+
+impl IntoIterator for EntrySet {
+    type Item = IndexEntry;
+    type IntoIter = std::collections::btree_map::IntoValues<ItemKey, IndexEntry>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_values()
+    }
+}
