@@ -12,36 +12,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dynaport_mql::pipeline::{Budget, Database, Execution, Leading, Output, Pipeline, Source, Target};
-use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
+use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES};
 use dynaport_mql::{Code, Error, Namespace};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
 use crate::read::scope_of;
-use crate::{Collection, Documents, Query, Result, Store};
+use crate::{Aggregation, Collection, Documents, Query, Result, Store};
 use view::Resolved;
 
 /// The name that MongoDB gives the collection of a pipeline that has none.
 const NO_COLLECTION: &str = "$cmd.aggregate";
-
-/// A pipeline and its options. Each member means what it does in MongoDB.
-#[derive(Clone, Debug, Default)]
-pub struct Aggregation {
-    pub pipeline: Vec<DocBuf>,
-    /// Unset means the collection's.
-    pub collation: Option<DocBuf>,
-    /// A command's `let`.
-    pub variables: DocBuf,
-    pub hint: Option<OwnedValue>,
-    /// Lets it miss the latest writes, at half the price.
-    pub accepts_lag: bool,
-}
-
-impl Aggregation {
-    pub fn new(stages: impl IntoIterator<Item = impl Into<DocBuf>>) -> Self {
-        Self { pipeline: stages.into_iter().map(Into::into).collect(), ..Self::default() }
-    }
-}
 
 impl Store {
     /// Stands in for the collection of a pipeline that starts with `$documents`.

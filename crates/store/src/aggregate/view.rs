@@ -6,10 +6,9 @@ use dynaport_mql::pipeline::Pipeline;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Code, Error, Scope};
 
-use super::Aggregation;
 use crate::catalog_cache::{CollectionMeta, Entry, View};
 use crate::read::scope_of;
-use crate::{Collection, Documents, Query, Result};
+use crate::{Aggregation, Collection, Documents, Query, Result};
 
 /// What a name comes to once its views are taken away.
 pub(super) struct Resolved {

@@ -1,0 +1,139 @@
+//! One read or write of one collection, as a command or the Rust API asks for it.
+//!
+//! Filters, sorts, projections, updates and pipelines are still BSON here. Compiling them takes the collection's
+//! collation, and MongoDB reports a fault in one of them as the failure of that statement alone.
+
+use crate::Verb;
+use crate::raw::{DocBuf, OwnedValue};
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Find(Query),
+    Count(Query),
+    Distinct { key: String, query: Query },
+    Aggregate(Aggregation),
+    Insert(Vec<DocBuf>),
+    Update { query: Query, modification: Modification, is_multi: bool },
+    Delete { query: Query, is_multi: bool },
+    FindAndUpdate { query: Query, modification: Modification, version: Return },
+    FindAndDelete(Query),
+}
+
+impl Statement {
+    pub fn verb(&self) -> Verb {
+        match self {
+            Self::Find(_) => Verb::Find,
+            Self::Count(_) => Verb::Count,
+            Self::Distinct { .. } => Verb::Distinct,
+            Self::Aggregate(_) => Verb::Aggregate,
+            Self::Insert(_) => Verb::Insert,
+            Self::Update { .. } => Verb::Update,
+            Self::Delete { .. } => Verb::Delete,
+            Self::FindAndUpdate { .. } | Self::FindAndDelete(_) => Verb::FindAndModify,
+        }
+    }
+
+    /// `None` for an insert and for a pipeline.
+    pub fn query(&self) -> Option<&Query> {
+        match self {
+            Self::Find(query)
+            | Self::Count(query)
+            | Self::Distinct { query, .. }
+            | Self::Update { query, .. }
+            | Self::Delete { query, .. }
+            | Self::FindAndUpdate { query, .. }
+            | Self::FindAndDelete(query) => Some(query),
+            Self::Aggregate(_) | Self::Insert(_) => None,
+        }
+    }
+
+    pub fn modification(&self) -> Option<&Modification> {
+        match self {
+            Self::Update { modification, .. } | Self::FindAndUpdate { modification, .. } => {
+                Some(modification)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Which documents, in which order. The default is all of them. Each member means what it does in MongoDB.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub filter: DocBuf,
+    pub sort: DocBuf,
+    pub projection: DocBuf,
+    /// A command's `let`.
+    pub variables: DocBuf,
+    pub skip: u64,
+    pub limit: Option<u64>,
+    /// Unset means the collection's.
+    pub collation: Option<DocBuf>,
+    pub hint: Option<OwnedValue>,
+    /// Lets a read miss the latest writes, at half the price. Writes and transactions ignore it.
+    pub accepts_lag: bool,
+}
+
+impl Query {
+    pub fn matching(filter: impl Into<DocBuf>) -> Self {
+        Self { filter: filter.into(), ..Self::default() }
+    }
+
+    pub fn sorted(self, sort: impl Into<DocBuf>) -> Self {
+        Self { sort: sort.into(), ..self }
+    }
+
+    pub fn projected(self, projection: impl Into<DocBuf>) -> Self {
+        Self { projection: projection.into(), ..self }
+    }
+
+    pub fn limited(self, limit: u64) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+}
+
+/// What an update does.
+#[derive(Clone, Debug)]
+pub struct Modification {
+    /// A document of operators, a replacement, or an array of stages.
+    pub update: OwnedValue,
+    pub array_filters: Option<DocBuf>,
+    pub upsert: bool,
+}
+
+impl Modification {
+    pub fn new(update: impl Into<DocBuf>) -> Self {
+        Self { update: update.into().into(), array_filters: None, upsert: false }
+    }
+
+    /// Inserts a document if none matches.
+    pub fn or_insert(self) -> Self {
+        Self { upsert: true, ..self }
+    }
+}
+
+/// Which version of a changed document to give back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Return {
+    Before,
+    After,
+}
+
+/// A pipeline and its options. Each member means what it does in MongoDB.
+#[derive(Clone, Debug, Default)]
+pub struct Aggregation {
+    pub pipeline: Vec<DocBuf>,
+    /// Unset means the collection's.
+    pub collation: Option<DocBuf>,
+    /// A command's `let`.
+    pub variables: DocBuf,
+    pub hint: Option<OwnedValue>,
+    /// Lets it miss the latest writes, at half the price.
+    pub accepts_lag: bool,
+}
+
+impl Aggregation {
+    pub fn new(stages: impl IntoIterator<Item = impl Into<DocBuf>>) -> Self {
+        Self { pipeline: stages.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
