@@ -1,7 +1,7 @@
 //! What the writes that take a list of statements share: when to go on, and how to report a failure.
 
+use dynaport_mql::Error;
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
-use dynaport_mql::{Code, Error};
 
 use crate::Result;
 use crate::dispatch::describe;
@@ -49,10 +49,7 @@ impl<'a> Failures<'a> {
         if error.is_interruption() || (self.request.transaction.is_some() && is_transient(error.code)) {
             return Err(error);
         }
-        if matches!(
-            error.code,
-            Code::HostUnreachable | Code::ExceededTimeLimit | Code::IngressRequestRateLimitExceeded
-        ) {
+        if error.is_outage() {
             self.outage.get_or_insert_with(|| error.clone());
         }
         self.request.statement_failure.get_or_init(|| error.code);

@@ -131,6 +131,16 @@ impl Error {
         Self::new(Code::NotImplemented, format!("dynaport does not support {what}"))
     }
 
+    /// Whether DynamoDB is unreachable or keeps throttling, so that the rest of a batch would wait only to fail
+    /// in the same way. A write whose outcome is unknown (`NetworkTimeout`) is no outage: its error would be false
+    /// of the writes that were never sent.
+    pub fn is_outage(&self) -> bool {
+        matches!(
+            self.code,
+            Code::HostUnreachable | Code::ExceededTimeLimit | Code::IngressRequestRateLimitExceeded
+        )
+    }
+
     /// Whether the command was ended from outside, which says nothing about its input.
     pub fn is_interruption(&self) -> bool {
         matches!(

@@ -37,6 +37,13 @@ async fn until_connections(socket: &mut Socket, count: i64) {
     .await;
 }
 
+/// Gives the fields that put a command in that transaction.
+async fn begin_with_an_insert(socket: &mut Socket) -> String {
+    let transaction = format!("{}, txnNumber: NumberLong(1), autocommit: false", session(1));
+    socket.ok(&format!("insert: 'c', documents: [{{_id: 1}}], {transaction}, startTransaction: true")).await;
+    transaction
+}
+
 async fn expressions_end_with_their_time() {
     let (_gateway, mut socket) = connected().await;
     socket.fill(1).await;
@@ -121,8 +128,7 @@ async fn a_write_is_not_retried_for_a_client_that_has_gone() {
 async fn unacknowledged_writes_commits_and_definitions_outlive_their_client() {
     let (gateway, mut other) = connected().await;
     other.fill(1).await;
-    let transaction = format!("{}, txnNumber: NumberLong(1), autocommit: false", session(1));
-    other.ok(&format!("insert: 'c', documents: [{{_id: 1}}], {transaction}, startTransaction: true")).await;
+    let transaction = begin_with_an_insert(&mut other).await;
     gateway
         .local
         .set_conditions(Conditions { latency: Duration::from_millis(5), ..Conditions::default() })
@@ -152,8 +158,7 @@ async fn unacknowledged_writes_commits_and_definitions_outlive_their_client() {
 async fn a_statement_that_is_cut_short_aborts_its_transaction() {
     let (gateway, mut other) = connected().await;
     other.fill(1).await;
-    let transaction = format!("{}, txnNumber: NumberLong(1), autocommit: false", session(1));
-    other.ok(&format!("insert: 'c', documents: [{{_id: 1}}], {transaction}, startTransaction: true")).await;
+    let transaction = begin_with_an_insert(&mut other).await;
     gateway
         .local
         .set_faults(Faults::default().starting_at(Operation::Query, 1, Fault::Throttle).in_table("test.c"));

@@ -66,7 +66,7 @@ impl Collection {
                 .into_iter()
                 .map(|(filter, doc)| self.merge_one(Query::matching(filter), doc, merge, scope));
             for error in join_all(writes).await.into_iter().filter_map(Result::err) {
-                if !concerns_one_document(&error) {
+                if error.is_outage() || error.is_interruption() {
                     return Err(error);
                 }
                 first_failure.get_or_insert(error);
@@ -130,20 +130,6 @@ fn next_round(batch: &mut Peekable<vec::IntoIter<Statement>>, most: usize, scope
         round.push(next);
     }
     round
-}
-
-/// False if the command is over, or DynamoDB would fail the other documents too.
-fn concerns_one_document(error: &Error) -> bool {
-    let is_outage = matches!(
-        error.code,
-        Code::HostUnreachable
-            | Code::NetworkTimeout
-            | Code::ExceededTimeLimit
-            | Code::IngressRequestRateLimitExceeded
-            | Code::ShutdownInProgress
-            | Code::NotWritablePrimary
-    );
-    !is_outage && !error.is_interruption()
 }
 
 /// Whether the unique index is on exactly the fields that the merge matches by.

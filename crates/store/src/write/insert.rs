@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use dynaport_dynamo::Action;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Error, Scope, prepare_insert};
+use dynaport_mql::{Error, Scope, prepare_insert};
 use futures::{StreamExt, stream};
 
 use super::commit::{Commit, Edit};
@@ -120,13 +120,8 @@ impl Collection {
                 Some(error) => Err(error.clone()),
                 None => self.insert_prepared(&docs[position]).await,
             };
-            if let Err(
-                error @ Error {
-                    code:
-                        Code::HostUnreachable | Code::ExceededTimeLimit | Code::IngressRequestRateLimitExceeded,
-                    ..
-                },
-            ) = &outcome
+            if let Err(error) = &outcome
+                && error.is_outage()
             {
                 outage.get_or_init(|| error.clone());
             }
