@@ -85,8 +85,8 @@ impl Metered {
 
     fn assert_every_shape_was_tried(&self) {
         let mut recorded = BTreeSet::new();
-        let mut note = |_, seen: dynaport_mongo::workload::Observed| {
-            recorded.insert(shape(&seen.namespace, &seen.command));
+        let mut note = |_, seen: dynaport_workload::Observed| {
+            recorded.insert(shape(&seen.namespace, seen.command.as_bytes()));
         };
         block_on(dynaport_mongo::workload::read(std::slice::from_ref(&self.recording.profile), &mut note))
             .unwrap();

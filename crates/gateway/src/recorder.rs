@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use dynaport_mql::raw::{Doc, Value};
-use dynaport_mql::recording::{Counts, MAX_TEXT_BYTES, Recording, masked};
 use dynaport_mql::{Code, Namespace, Number, Verb};
+use dynaport_workload::recording::{Counts, MAX_TEXT_BYTES, Recording, masked};
 
 use crate::arguments::Arguments;
 use crate::wire::Message;

@@ -1,6 +1,6 @@
 //! Builds a document from raw values, which the `bson` crate would insist on parsing.
 
-use dynaport_mql::raw::{Kind, Value};
+use dynaport_mql::raw::Kind;
 
 pub struct DocumentBuilder(Vec<u8>);
 
@@ -20,22 +20,6 @@ impl DocumentBuilder {
         self.0.extend_from_slice(name);
         self.0.push(0);
         self.0.extend_from_slice(value);
-    }
-
-    pub fn value(&mut self, name: &[u8], value: Value) {
-        self.field(name, value.kind(), value.as_bytes());
-    }
-
-    pub fn optional(&mut self, name: &[u8], value: Option<Value>) {
-        if let Some(value) = value {
-            self.value(name, value);
-        }
-    }
-
-    pub fn string(&mut self, name: &[u8], text: &str) {
-        self.field(name, Kind::String, &(text.len() as u32 + 1).to_le_bytes());
-        self.0.extend_from_slice(text.as_bytes());
-        self.0.push(0);
     }
 
     /// Appends every field of a framed document.

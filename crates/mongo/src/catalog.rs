@@ -36,7 +36,7 @@ impl Catalog {
 
     /// Notes that the source has this collection, and says whether to read it.
     pub fn wants(&mut self, namespace: &Namespace) -> bool {
-        !is_internal(namespace) && {
+        !namespace.is_internal() && {
             self.offered.insert(namespace.to_string());
             self.selection.includes(namespace)
         }
@@ -88,7 +88,7 @@ impl Catalog {
 
     /// As [`Self::wants`], of a collection that the source may not have.
     pub fn selects(&self, namespace: &Namespace) -> bool {
-        !is_internal(namespace) && self.selection.includes(namespace)
+        !namespace.is_internal() && self.selection.includes(namespace)
     }
 
     pub fn get(&self, namespace: &Namespace) -> Option<&Collection> {
@@ -129,9 +129,4 @@ impl Catalog {
         }
         Ok((self.collections.into_values().collect(), self.warnings))
     }
-}
-
-pub fn is_internal(namespace: &Namespace) -> bool {
-    matches!(namespace.database.as_str(), "admin" | "config" | "local")
-        || namespace.collection.starts_with("system.")
 }

@@ -70,6 +70,11 @@ impl Comparison {
 }
 
 impl Test {
+    /// The test for a regular expression.
+    pub fn regex(pattern: &[u8], flags: &[u8]) -> Self {
+        regex(pattern, flags)
+    }
+
     /// The values that the field must equal one of, if that is what the test asks.
     pub fn values(&self) -> Option<Vec<Value<'_>>> {
         match self {

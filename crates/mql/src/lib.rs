@@ -26,7 +26,6 @@ mod pattern;
 pub mod pipeline;
 mod projection;
 pub mod raw;
-pub mod recording;
 pub mod refused;
 mod scope;
 mod set;

@@ -37,6 +37,12 @@ impl Namespace {
         self.collection.starts_with("system.") && self.collection != "system.js"
     }
 
+    /// Whether it holds the server's own data, and not an application's.
+    pub fn is_internal(&self) -> bool {
+        matches!(self.database.as_str(), "admin" | "config" | "local")
+            || self.collection.starts_with("system.")
+    }
+
     pub fn new(database: impl Into<String>, collection: impl Into<String>) -> Self {
         Self { database: database.into(), collection: collection.into() }
     }

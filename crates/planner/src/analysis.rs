@@ -3,9 +3,9 @@
 //! It holds data values only in the labels of hot keys, and only when they were asked for.
 
 use dynaport_layout::plan::{IndexPlan, Storage};
-use dynaport_mongo::workload::Evidence;
 use dynaport_mql::Namespace;
 pub use dynaport_rehearsal::{HotKey, Outcome};
+use dynaport_workload::Evidence;
 use serde::Serialize;
 
 use crate::{Blocker, Waiver};

@@ -27,7 +27,7 @@ pub use feed::{Changes, Feed};
 pub use sink::{Edit, Refusal};
 pub use token::{Moment, Token};
 
-use crate::catalog::{Catalog, is_internal};
+use crate::catalog::Catalog;
 use crate::live::{Server, documents_in, failure, resembles_uri};
 use crate::{Collection, Error, Selection, Source};
 
@@ -107,7 +107,7 @@ impl Replica {
     /// Whether a migration of this selection takes the collection in.
     pub fn offers(&self, namespace: &Namespace, selection: &Selection) -> bool {
         self.database().is_none_or(|name| name == namespace.database)
-            && !is_internal(namespace)
+            && !namespace.is_internal()
             && selection.includes(namespace)
     }
 

@@ -11,7 +11,7 @@ use super::input::{Input, decode};
 use super::names::{self, DEFAULT_DATABASE, FileName};
 use super::outlet::{Outlet, Stop};
 use super::{Inputs, two_files};
-use crate::catalog::{self, Catalog};
+use crate::catalog::Catalog;
 use crate::collection::Description;
 use crate::{Error, Place};
 
@@ -28,7 +28,7 @@ impl Exports {
         let (mut inputs, mut dialects) = (Inputs::new(), BTreeMap::new());
         for file in files {
             let namespace = namespace_of(&file.stem);
-            if catalog::is_internal(&namespace) && catalog.is_selected(&namespace) {
+            if namespace.is_internal() && catalog.is_selected(&namespace) {
                 catalog.warn_left_out(&namespace);
             }
             if !catalog.wants(&namespace) {

@@ -2,17 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
-use dynaport_mql::json::{Documents, ReadError};
+use dynaport_workload::{EvidenceKind, Format, HEAD_BYTES, Reader, TextError};
 
-use super::format::{Format, HEAD_BYTES};
-use super::reader::Reader;
-use super::tally::cap_in;
-use super::{EvidenceKind, PROFILE, json_log, lines, recording};
+use super::{PROFILE, cap_in};
 use crate::files::frames::Frames;
-use crate::files::input::{Input, decode};
+use crate::files::input::Input;
 use crate::files::metadata::Metadata;
 use crate::files::names::{FileName, Role};
 use crate::files::{archive, dumped_files};
@@ -53,67 +50,32 @@ fn read_file(file: &FileName, reader: &mut Reader) -> Result<(), Error> {
     let mut head = Vec::new();
     let head_read = input.open()?.take(HEAD_BYTES).read_to_end(&mut head);
     let name = file.path.display().to_string();
-    let (source, outcome) = match (Format::of(&head), head_read) {
-        (None, Err(cause)) => return Err(input.read_error(Place::Byte(head.len() as u64), cause)),
-        (None, Ok(0)) => return Err(Error::at(name, "this is not a workload: the file is empty")),
-        (None, Ok(_)) => return Err(Error::at(name, NO_WORKLOAD)),
-        (Some(Format::Bson), _) => return read_bson(&input, file, reader),
-        (Some(Format::Lines(EvidenceKind::Recording) | Format::Documents(EvidenceKind::Recording)), _) => {
-            return recording::read(decode(input.open()?), name, reader);
-        }
-        (Some(Format::Lines(kind)), _) => {
-            let source = reader.begin(name, kind);
-            (source, lines::read(decode(input.open()?), source, reader))
-        }
-        (Some(Format::Documents(kind)), _) => {
-            let source = reader.begin(name, kind);
-            (source, read_documents(decode(input.open()?), source, reader))
-        }
-    };
-    match outcome {
-        Ok(()) => {}
-        Err((place, cause)) if cause.raw_os_error().is_some() => return Err(input.read_error(place, cause)),
-        Err((place, _)) => reader.tally(source).cut_off(place),
-    }
-    Ok(())
-}
-
-fn read_documents(text: impl Read, source: usize, reader: &mut Reader) -> Result<(), (Place, io::Error)> {
-    let is_profile = reader.tally(source).evidence.kind == EvidenceKind::Profile;
-    let mut documents = Documents::new(text);
-    let mut place = Place::Line(1);
-    while let Some(parsed) = documents.next() {
-        match parsed {
-            Ok(parsed) => {
-                place = Place::Line(parsed.line);
-                if is_profile {
-                    reader.take_profiled(source, &parsed.bson, place);
-                } else {
-                    json_log::take_record(&parsed.bson, source, place, reader);
-                }
-            }
-            Err(ReadError::Io(cause)) => return Err((place, cause)),
-            Err(ReadError::Syntax(error)) if documents.resume() => {
-                reader.tally(source).unreadable(Place::Line(error.line), "it is not a whole JSON document");
-            }
-            Err(ReadError::Syntax(error)) => reader.tally(source).cut_off(Place::Line(error.line)),
+    match (Format::of(&head), head_read) {
+        (None, Err(cause)) => Err(input.read_error(Place::Byte(head.len() as u64), cause)),
+        (None, Ok(0)) => Err(Error::at(name, "this is not a workload: the file is empty")),
+        (None, Ok(_)) => Err(Error::at(name, NO_WORKLOAD)),
+        (Some(Format::Bson), _) => read_bson(&input, file, reader),
+        (Some(Format::Text(format)), _) => {
+            format.read(&name, &mut input.open()?, reader).map_err(|error| match error {
+                TextError::Io { line, cause } => input.read_error(Place::Line(line), cause),
+                TextError::Recording(problem) => Error::at(name, problem),
+            })
         }
     }
-    Ok(())
 }
 
 fn read_bson(input: &Input, file: &FileName, reader: &mut Reader) -> Result<(), Error> {
     let source = reader.begin(file.path.display().to_string(), EvidenceKind::Profile);
     let suffix = if file.is_gzip { ".gz" } else { "" };
     let metadata = Metadata::read(&file.path.with_file_name(format!("{}.metadata.json{suffix}", file.stem)));
-    reader.tally(source).cap = metadata.ok().and_then(|metadata| cap_in(&metadata.description.options));
+    reader.set_cap(source, metadata.ok().and_then(|metadata| cap_in(&metadata.description.options)));
     let mut frames = Frames::open(input)?;
     while let Some(frame) = frames.next_document().transpose() {
         let Ok((bson, place)) = frame else {
-            reader.tally(source).cut_off(frames.place());
+            reader.cut_off(source, frames.place().into());
             break;
         };
-        reader.take_profiled(source, &bson, place);
+        reader.take_profiled(source, &bson, place.into());
     }
     Ok(())
 }
@@ -123,7 +85,7 @@ fn read_archive(input: &Input, reader: &mut Reader) -> Result<(), Error> {
     let mut sources = HashMap::new();
     for (namespace, description) in listings.into_iter().filter(|(name, _)| name.collection == PROFILE) {
         let source = reader.begin(format!("{}, {namespace}", input.path.display()), EvidenceKind::Profile);
-        reader.tally(source).cap = cap_in(&description.options);
+        reader.set_cap(source, cap_in(&description.options));
         sources.insert(namespace, source);
     }
     if sources.is_empty() {
@@ -131,11 +93,11 @@ fn read_archive(input: &Input, reader: &mut Reader) -> Result<(), Error> {
     }
     let outcome = archive.for_each_document(|namespace, bson, place| {
         if let Some(&source) = sources.get(namespace) {
-            reader.take_profiled(source, bson, place);
+            reader.take_profiled(source, bson, place.into());
         }
     });
     if outcome.is_err() {
-        sources.into_values().for_each(|source| reader.tally(source).cut_off(archive.place()));
+        sources.into_values().for_each(|source| reader.cut_off(source, archive.place().into()));
     }
     Ok(())
 }

@@ -2,17 +2,13 @@
 
 use bson::{Document, RawDocumentBuf, rawdoc};
 use dynaport_mql::Namespace;
+use dynaport_workload::{EvidenceKind, IndexStats, Location, QueryStats, Reader};
 use futures::TryStreamExt;
 use mongodb::error::{Error as DriverError, ErrorKind};
 
-use super::action::is_application_data;
-use super::index_stats::IndexStats;
-use super::query_stats::QueryStats;
-use super::reader::Reader;
-use super::tally::cap_in;
-use super::{EvidenceKind, PROFILE};
+use super::{PROFILE, cap_in};
+use crate::Error;
 use crate::live::{Server, documents_in, failure};
-use crate::{Error, Place};
 
 pub struct Live {
     server: Server,
@@ -25,14 +21,15 @@ impl Live {
         let server = Server::connect(uri).await?;
         let database = server.database.clone();
         let mut databases = server.databases(database).await?;
-        databases.retain(|database| is_application_data(database, ""));
+        databases.retain(|database| !database.is_empty() && !Namespace::new(database, "").is_internal());
         databases.sort();
         let mut collections = Vec::new();
         for database in &databases {
             let names = rawdoc! { "listCollections": 1, "nameOnly": true, "authorizedCollections": true };
             for (name, listing) in server.collections_by_name(database, names).await? {
-                if is_application_data(database, &name) && !matches!(listing.get_str("type"), Ok("view")) {
-                    collections.push(Namespace::new(database, name));
+                let namespace = Namespace::new(database, name);
+                if !namespace.is_internal() && !matches!(listing.get_str("type"), Ok("view")) {
+                    collections.push(namespace);
                 }
             }
         }
@@ -61,7 +58,7 @@ impl Live {
         let refusal = self
             .each(&name, database, find, "dbAdmin", |bson| {
                 let source = *source.get_or_insert_with(|| begin(reader));
-                reader.take_profiled(source, bson, Place::Server);
+                reader.take_profiled(source, bson, Location::Server);
             })
             .await?;
         let Some(source) = source.or_else(|| refusal.is_some().then(|| begin(reader))) else {
@@ -71,8 +68,8 @@ impl Live {
         let listings = self.server.collections_by_name(database, listing).await.unwrap_or_default();
         let options =
             listings.get(PROFILE).and_then(|listing: &Document| listing.get_document("options").ok());
-        reader.tally(source).cap = options.and_then(cap_in);
-        reader.tally(source).evidence.gaps.extend(refusal);
+        reader.set_cap(source, options.and_then(cap_in));
+        reader.evidence(source).gaps.extend(refusal);
         Ok(true)
     }
 
@@ -95,7 +92,7 @@ impl Live {
             refusals.extend(refusal.filter(|_| refusals.is_empty()));
         }
         let source = reader.begin(name, EvidenceKind::IndexStats);
-        let evidence = &mut reader.tally(source).evidence;
+        let evidence = reader.evidence(source);
         stats.take(&rows, evidence);
         evidence.gaps.extend(refusals);
         Ok(())

@@ -1,84 +1,22 @@
-//! What an application asks of MongoDB, read from profiles, logs and the server's own counters.
-//!
-//! ```text
-//! profile ──┐
-//! JSON log ─┼─> Entry ─> today's command ─> not seen before? ─> Observed
-//! text log ─┘
-//! ```
-//!
-//! Whatever falls out along the way is counted in that input's [`Evidence`].
+//! Opens the files, dumps and servers that hold a workload. `dynaport_workload` reads what is in them.
 
-mod action;
-mod body;
-mod command;
-mod entry;
-mod evidence;
 mod files;
-mod format;
-mod gaps;
-mod index_stats;
-mod json_log;
-mod lines;
 mod live;
-mod notation;
-mod query_stats;
-mod reader;
-mod recording;
-mod repeats;
 mod replay_client;
-mod tally;
-mod text_log;
 
 use std::path::Path;
 
-use dynaport_mql::Namespace;
+use bson::Document;
+use dynaport_mql::options;
+use dynaport_mql::raw::Doc;
+use dynaport_workload::{IndexStats, Location, Observed, QueryStats, Reader, Reading};
 
-pub use self::evidence::{Evidence, EvidenceKind};
-use self::index_stats::IndexStats;
 use self::live::Live;
-use self::query_stats::QueryStats;
-use self::reader::Reader;
 pub use self::replay_client::{Declined, ReplayClient};
-use crate::Error;
 use crate::live::resembles_uri;
+use crate::{Error, Place};
 
 const PROFILE: &str = "system.profile";
-
-/// One operation of the application, counted once.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Observed {
-    /// The collection, also where the source says `db.$cmd`.
-    pub namespace: Namespace,
-    /// Valid BSON in today's form, whatever the source's age: a `find`, `aggregate`, `count`, `distinct` or
-    /// `findAndModify`, an `update` or `delete` of one statement, or an `insert` without its documents.
-    pub command: Vec<u8>,
-    /// Milliseconds since 1970.
-    pub at: Option<i64>,
-    /// 1, or the count in `$queryStats` or a recording. A `getMore` has 0 and the command that opened its cursor.
-    pub executions: u64,
-    /// Returned, matched, inserted or deleted, by all the executions together.
-    pub documents: Option<u64>,
-    pub upserted: u64,
-    pub examined: Option<u64>,
-    /// The time over which such a count was taken.
-    pub seconds: Option<f64>,
-}
-
-/// How often the server used an index, and for how long it has been counting.
-#[derive(Clone, Debug, PartialEq)]
-pub struct IndexUse {
-    pub namespace: Namespace,
-    pub index: String,
-    pub operations: u64,
-    pub seconds: f64,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Reading {
-    /// One for each file; for a dump or a server, one for each database's profile and each kind of counter.
-    pub evidence: Vec<Evidence>,
-    pub index_uses: Vec<IndexUse>,
-}
 
 /// Streams paths and URIs in turn, in bounded memory and linear time. Files are read on the calling thread.
 ///
@@ -104,4 +42,19 @@ pub async fn read(inputs: &[String], visit: &mut dyn FnMut(usize, Observed)) -> 
         server.read_query_stats(&mut query_stats, &mut reader).await?;
     }
     Ok(Reading { evidence: reader.finish(), index_uses: index_stats.finish() })
+}
+
+/// The size of a capped collection, from its options.
+fn cap_in(options: &Document) -> Option<u64> {
+    options::integer(Doc::parse(&options.to_vec().ok()?).ok()?, "size").ok()?.map(i64::unsigned_abs)
+}
+
+impl From<Place> for Location {
+    fn from(place: Place) -> Self {
+        match place {
+            Place::Line(line) => Self::Line(line),
+            Place::Byte(offset) | Place::Oplog(offset) => Self::Byte(offset),
+            Place::Server => Self::Server,
+        }
+    }
 }

@@ -11,9 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use dynaport_layout::plan::Plan;
-use dynaport_mongo::workload::{self as logs, Evidence, EvidenceKind};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Condition, Namespace, Operation, Verb};
+use dynaport_workload::{Evidence, EvidenceKind};
 
 pub(crate) use hints::Hints;
 pub(crate) use shape::{DateRange, Origin, Shape};
@@ -66,7 +66,9 @@ impl Workload {
         let files =
             written.iter().map(|path| written::read(Path::new(path))).collect::<Result<Vec<_>, _>>()?;
         let mut tally = Tally::default();
-        let reading = logs::read(&logged, &mut |source, observed| tally.add(source, observed)).await?;
+        let reading =
+            dynaport_mongo::workload::read(&logged, &mut |source, observed| tally.add(source, observed))
+                .await?;
 
         let demands = plan.collections.iter().map(|collection| {
             (

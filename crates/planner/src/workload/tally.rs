@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use dynaport_mongo::workload::Observed;
-use dynaport_mql::raw::Doc;
 use dynaport_mql::{Change, Namespace, Number, Operation};
+use dynaport_workload::Observed;
 
 use super::shape::{Asked, Origin, Shape, asked, signature};
 use super::unserved::{obstacle, refused_option};
@@ -58,7 +57,7 @@ struct Minutes {
 impl Tally {
     pub fn add(&mut self, source: usize, observed: Observed) {
         let parse = |command| Some((command, Operation::parse(command).ok()?.pop()?));
-        let Some((command, operation)) = Doc::parse(&observed.command).ok().and_then(parse) else {
+        let Some((command, operation)) = parse(observed.command.as_doc()) else {
             self.unparsed += observed.executions;
             return;
         };

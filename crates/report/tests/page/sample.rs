@@ -1,10 +1,10 @@
 //! An analysis with something in every field.
 
 use dynaport_layout::plan::Storage;
-use dynaport_mongo::workload::{Evidence, EvidenceKind};
 use dynaport_mql::Namespace;
 use dynaport_planner::analysis::*;
 use dynaport_rehearsal::{HotKey, Model, Moment, Outcome, ResourceOutcome};
+use dynaport_workload::{Evidence, EvidenceKind};
 
 pub struct Sample {
     /// Ends every text.

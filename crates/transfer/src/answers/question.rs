@@ -1,8 +1,8 @@
 //! A recorded read, made ready to be asked again.
 
-use dynaport_mongo::workload::Observed;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Collation, Namespace, Operation, Sort, Verb, options, refused};
+use dynaport_workload::Observed;
 
 /// What decides an answer. The rest of a recorded command belongs to its session.
 const MEMBERS: [&str; 11] =
@@ -29,7 +29,7 @@ pub(super) struct ReplayedRead {
 impl ReplayedRead {
     /// `None` for anything that writes.
     pub fn of(observed: Observed) -> Option<Self> {
-        let recorded = Doc::parse(&observed.command).ok()?;
+        let recorded = observed.command.as_doc();
         let operation = Operation::parse(recorded).ok()?.pop()?;
         let verb = operation.verb;
         let is_read = matches!(verb, Verb::Find | Verb::Count | Verb::Distinct | Verb::Aggregate);

@@ -1,6 +1,6 @@
 //! Each generation of log and profile comes out in today's form, and each operation once.
 
-use dynaport_mongo::workload::EvidenceKind;
+use dynaport_workload::EvidenceKind;
 
 use super::*;
 

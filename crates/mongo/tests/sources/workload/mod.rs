@@ -7,10 +7,10 @@ mod server;
 use std::fs;
 use std::path::Path;
 
-use dynaport_mongo::workload::{self, Evidence, Observed, Reading};
+use dynaport_mongo::workload;
 use dynaport_mql::json;
-use dynaport_mql::raw::Doc;
 use dynaport_testkit::shared_data;
+use dynaport_workload::{Evidence, Observed, Reading};
 use serde_json::Value;
 
 use crate::support::*;
@@ -30,7 +30,7 @@ impl Outcome {
         let mut executions = vec![0; reading.evidence.len()];
         for (source, observed) in &visits {
             executions[*source] += observed.executions;
-            let (_, collection) = Doc::parse(&observed.command).unwrap().fields().next().unwrap();
+            let (_, collection) = observed.command.as_doc().fields().next().unwrap();
             assert_eq!(collection.as_str(), Some(observed.namespace.collection.as_str()));
         }
         assert!(reading.evidence.iter().map(|evidence| evidence.operations).eq(executions));
@@ -58,7 +58,7 @@ impl Outcome {
     /// `executions documents command`, without the fields that vary from run to run.
     fn transcript(&self) -> Vec<String> {
         let line = |observed: &Observed| {
-            let fields = Doc::parse(&observed.command).unwrap().fields();
+            let fields = observed.command.as_doc().fields();
             let fields =
                 fields.filter(|(name, _)| !matches!(*name, b"lsid" | b"$db" | b"ordered" | b"cursor"));
             let fields: Vec<String> = fields

@@ -1,8 +1,8 @@
 //! A real server runs a known mix of operations, and every record of it must tell the same story.
 
 use bson::{Document, doc};
-use dynaport_mongo::workload::EvidenceKind;
 use dynaport_testkit::Mongod;
+use dynaport_workload::EvidenceKind;
 use futures::TryStreamExt;
 use mongodb::options::{DeleteOneModel, InsertOneModel, UpdateOneModel, WriteModel};
 use mongodb::{Client, Database};

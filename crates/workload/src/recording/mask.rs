@@ -3,8 +3,8 @@
 //! Whatever is not named here is dropped or replaced by a stand-in of its type. Stand-ins keep what the router
 //! would notice: that a list's elements differ, that a range is not empty, and about how long either is.
 
-use crate::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
-use crate::{Number, Test, Verb, condition, refused};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
+use dynaport_mql::{Number, Test, Verb, options, refused};
 
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -58,7 +58,7 @@ fn push_options(out: &mut Builder, verb: Verb, statement: Doc<'_>) {
         out.push(name, value.as_value());
     }
     if verb == Verb::Delete && statement.get("limit").is_none() {
-        out.push("limit", OwnedValue::from(i32::from(!crate::options::flag(statement, "multi"))).as_value());
+        out.push("limit", OwnedValue::from(i32::from(!options::flag(statement, "multi"))).as_value());
     }
 }
 
@@ -123,7 +123,7 @@ fn test(name: &[u8], operand: Value<'_>, operators: Doc<'_>, rank: usize) -> Own
 }
 
 fn has_prefix(pattern: &[u8], flags: &[u8]) -> bool {
-    matches!(condition::regex(pattern, flags), Test::Regex { prefix: Some(_) })
+    matches!(Test::regex(pattern, flags), Test::Regex { prefix: Some(_) })
 }
 
 /// Both ends of a range that is about as wide, and that starts on the hour or at midnight if this one does.

@@ -8,11 +8,11 @@ use dynaport_mql::raw::{Doc, View};
 use fastbloom::BloomFilter;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::Observed;
-use super::action::{Action, Skip};
-use super::entry::{Entry, Op, child, number};
-use super::evidence::EvidenceKind;
-use super::tally::Tally;
+use crate::action::{LoggedOperation, Skip};
+use crate::entry::{LogEntry, Op, child, number};
+use crate::evidence::EvidenceKind;
+use crate::observed::Observed;
+use crate::tally::EvidenceTally;
 
 /// More connections than a server has open. The old write operations, which no command follows, would
 /// otherwise pile up.
@@ -37,7 +37,7 @@ pub struct Echoes {
 
 impl Echoes {
     /// A command with no statements before it is no echo: together they were slow, but none was by itself.
-    pub fn is_echo(&mut self, entry: &Entry, action: &Result<Action, Skip>) -> bool {
+    pub fn is_echo(&mut self, entry: &LogEntry, action: &Result<LoggedOperation, Skip>) -> bool {
         let write = action.as_ref().ok().map(|action| action.verb);
         let write = write.filter(|verb| matches!(verb, Verb::Insert | Verb::Update | Verb::Delete));
         let Some(connection) = entry.connection else { return write.is_some() && entry.op == Op::Command };
@@ -62,7 +62,7 @@ impl Echoes {
 pub struct Overlaps(BloomFilter);
 
 #[derive(Hash)]
-enum Print {
+enum Fingerprint {
     /// Two profiles, or two logs, agree on the whole command and on the millisecond.
     Exact(u64, i64),
     /// A profile and a log truncate differently and read the clock apart, so they agree only on the filter and,
@@ -79,28 +79,28 @@ impl Overlaps {
     pub fn is_repeat(
         &mut self,
         observed: &Observed,
-        entry: &Entry,
+        entry: &LogEntry,
         kind: EvidenceKind,
-        earlier: &[Tally],
+        earlier: &[EvidenceTally],
     ) -> bool {
-        let command = Doc::parse(&observed.command).unwrap_or(Doc::EMPTY);
+        let command = observed.command.as_doc();
         let whole = fingerprint(observed, entry, command);
         let filter = fingerprint(observed, entry, filter_of(command).unwrap_or(Doc::EMPTY));
         let at = observed.at.unwrap_or(0);
         let second = at.div_euclid(SLACK_MILLIS);
-        let is_repeat = earlier.iter().enumerate().any(|(source, Tally { evidence, .. })| {
+        let is_repeat = earlier.iter().enumerate().any(|(source, EvidenceTally { evidence, .. })| {
             let from = evidence.first.unwrap_or(0).saturating_sub(SLACK_MILLIS);
             let to = evidence.last.unwrap_or(0).saturating_add(SLACK_MILLIS);
             let had = |print| self.0.contains(&(source, print));
             match (from..=to).contains(&at) {
                 false => false,
-                true if is_profile(evidence.kind) == is_profile(kind) => had(Print::Exact(whole, at)),
-                true => (second - 1..=second + 1).any(|second| had(Print::Rough(filter, second))),
+                true if is_profile(evidence.kind) == is_profile(kind) => had(Fingerprint::Exact(whole, at)),
+                true => (second - 1..=second + 1).any(|second| had(Fingerprint::Rough(filter, second))),
             }
         });
         if !is_repeat {
-            self.0.insert(&(earlier.len(), Print::Exact(whole, at)));
-            self.0.insert(&(earlier.len(), Print::Rough(filter, second)));
+            self.0.insert(&(earlier.len(), Fingerprint::Exact(whole, at)));
+            self.0.insert(&(earlier.len(), Fingerprint::Rough(filter, second)));
         }
         is_repeat
     }
@@ -120,7 +120,7 @@ fn filter_of(command: Doc<'_>) -> Option<Doc<'_>> {
         .or_else(|| first_of("pipeline"))
 }
 
-fn fingerprint(observed: &Observed, entry: &Entry, values: Doc) -> u64 {
+fn fingerprint(observed: &Observed, entry: &LogEntry, values: Doc) -> u64 {
     let mut hasher = Xxh3Default::new();
     let Observed { namespace, executions, documents, examined, .. } = observed;
     (namespace, executions, documents, examined, entry.millis).hash(&mut hasher);

@@ -2,22 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use dynaport_mql::raw::{Doc, Kind};
+use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Namespace, Verb};
 
-use super::Observed;
-use super::action::{Action, Skip};
-use super::command;
-use super::entry::{Entry, Op};
-use super::evidence::{Evidence, EvidenceKind};
-use super::repeats::{Echoes, Overlaps};
-use super::tally::Tally;
-use crate::Place;
-use crate::builder::DocumentBuilder;
+use crate::action::{LoggedOperation, Skip};
+use crate::command;
+use crate::entry::{LogEntry, Op};
+use crate::evidence::{Evidence, EvidenceKind, Location};
+use crate::observed::Observed;
+use crate::repeats::{Echoes, Overlaps};
+use crate::tally::EvidenceTally;
 
 pub struct Reader<'a> {
     visit: &'a mut dyn FnMut(usize, Observed),
-    tallies: Vec<Tally>,
+    tallies: Vec<EvidenceTally>,
     echoes: Echoes,
     /// A single input cannot overlap another.
     overlaps: Option<Overlaps>,
@@ -36,27 +34,42 @@ impl<'a> Reader<'a> {
     /// Starts on a source of evidence, and returns the index that stands for it.
     pub fn begin(&mut self, name: String, kind: EvidenceKind) -> usize {
         self.echoes = Echoes::default();
-        self.tallies.push(Tally::new(Evidence::new(name, kind)));
+        self.tallies.push(EvidenceTally::new(Evidence::new(name, kind)));
         self.tallies.len() - 1
     }
 
-    pub fn tally(&mut self, source: usize) -> &mut Tally {
+    /// Notes the size of a profile's capped collection, which tells whether older entries were overwritten.
+    pub fn set_cap(&mut self, source: usize, bytes: Option<u64>) {
+        self.tallies[source].cap = bytes;
+    }
+
+    /// Notes that nothing could be read from this location on.
+    pub fn cut_off(&mut self, source: usize, location: Location) {
+        self.tallies[source].cut_off(location);
+    }
+
+    pub fn evidence(&mut self, source: usize) -> &mut Evidence {
+        &mut self.tallies[source].evidence
+    }
+
+    pub(crate) fn tally(&mut self, source: usize) -> &mut EvidenceTally {
         &mut self.tallies[source]
     }
 
-    pub fn take_profiled(&mut self, source: usize, bson: &[u8], place: Place) {
-        match Doc::parse(bson).ok().and_then(Entry::of_profile) {
-            Some(entry) => self.take(source, &entry, place),
-            None => self.tallies[source].unreadable(place, "it is not a document of the profiler"),
+    /// Takes one document of `system.profile`.
+    pub fn take_profiled(&mut self, source: usize, bson: &[u8], location: Location) {
+        match Doc::parse(bson).ok().and_then(LogEntry::of_profile) {
+            Some(entry) => self.take(source, &entry, location),
+            None => self.tallies[source].unreadable(location, "it is not a document of the profiler"),
         }
     }
 
-    pub fn take(&mut self, source: usize, entry: &Entry, place: Place) {
+    pub(crate) fn take(&mut self, source: usize, entry: &LogEntry, location: Location) {
         let tally = &mut self.tallies[source];
         tally.logged(entry);
         let action = command::action(entry);
         let is_echo = self.echoes.is_echo(entry, &action);
-        if let Ok(Action { verb: Verb::Update | Verb::Delete, commands, .. }) = &action {
+        if let Ok(LoggedOperation { verb: Verb::Update | Verb::Delete, commands, .. }) = &action {
             if entry.op != Op::Command {
                 tally.statements += 1;
             } else if commands.is_empty() {
@@ -69,10 +82,10 @@ impl<'a> Reader<'a> {
             return;
         }
         match action {
-            Ok(action) => self.take_action(source, entry, action, place),
-            Err(Skip::Truncated) => tally.truncated(place, false),
+            Ok(action) => self.take_action(source, entry, action, location),
+            Err(Skip::Truncated) => tally.truncated(location, false),
             Err(Skip::Reordered) => {
-                tally.unreadable(place, "a tool has changed the order of the command's fields")
+                tally.unreadable(location, "a tool has changed the order of the command's fields")
             }
             Err(skip) => {
                 tally.evidence.ignored += 1;
@@ -81,11 +94,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn take_action(&mut self, source: usize, entry: &Entry, action: Action, place: Place) {
+    fn take_action(&mut self, source: usize, entry: &LogEntry, action: LoggedOperation, location: Location) {
         let tally = &mut self.tallies[source];
         tally.acted(&action.namespace, entry);
         if action.is_truncated {
-            tally.truncated(place, !action.commands.is_empty());
+            tally.truncated(location, !action.commands.is_empty());
         }
         // The other commands keep their own `autocommit`.
         let needs_mark = matches!(action.verb, Verb::Insert | Verb::Update | Verb::Delete)
@@ -119,7 +132,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn pass_on(&mut self, source: usize, observed: Observed) {
+    pub(crate) fn pass_on(&mut self, source: usize, observed: Observed) {
         self.tallies[source].evidence.operations += observed.executions;
         (self.visit)(source, observed);
     }
@@ -131,18 +144,17 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(self) -> Vec<Evidence> {
-        self.tallies.into_iter().map(Tally::finish).collect()
+        self.tallies.into_iter().map(EvidenceTally::finish).collect()
     }
 }
 
-fn in_transaction(command: &[u8]) -> Vec<u8> {
-    let mut marked = DocumentBuilder::new();
-    marked.fields_of(command);
-    marked.field(b"autocommit", Kind::Bool, &[0]);
-    marked.finish()
+fn in_transaction(command: &DocBuf) -> DocBuf {
+    let mut marked = Builder::new();
+    marked.extend(command.as_doc());
+    marked.with("autocommit", false).finish()
 }
 
-fn documents(verb: Verb, entry: &Entry) -> Option<u64> {
+fn documents(verb: Verb, entry: &LogEntry) -> Option<u64> {
     match verb {
         Verb::Find | Verb::Aggregate => entry.counter(&["nreturned"]),
         // Their `nreturned`, where there is one, is the reply itself.

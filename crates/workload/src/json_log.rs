@@ -10,9 +10,9 @@ use dynaport_mql::json;
 use dynaport_mql::raw::Doc;
 use memchr::memmem::Finder;
 
-use super::entry::{Entry, Op, child, count, date, text};
-use super::reader::Reader;
-use crate::Place;
+use crate::entry::{LogEntry, Op, child, count, date, text};
+use crate::evidence::Location;
+use crate::reader::Reader;
 
 const SLOW_QUERY: &str = "Slow query";
 const DAMAGED: &str = "the line is not a whole log entry";
@@ -26,28 +26,28 @@ pub fn record_in(line: &str) -> Option<&str> {
     Some(&line[line.find('{')?..]).filter(|record| record.ends_with('}'))
 }
 
-pub fn take_line(line: &str, source: usize, place: Place, reader: &mut Reader) {
+pub fn take_line(line: &str, source: usize, location: Location, reader: &mut Reader) {
     static SLOW: LazyLock<Finder> = LazyLock::new(|| Finder::new(SLOW_QUERY));
     match record_in(line) {
         Some(record) if SLOW.find(record.as_bytes()).is_none() => {}
         Some(record) if let Ok(bson) = json::parse_document(record) => {
-            take_record(&bson, source, place, reader)
+            take_record(&bson, source, location, reader)
         }
-        _ => reader.tally(source).unreadable(place, DAMAGED),
+        _ => reader.tally(source).unreadable(location, DAMAGED),
     }
 }
 
-pub fn take_record(bson: &[u8], source: usize, place: Place, reader: &mut Reader) {
+pub fn take_record(bson: &[u8], source: usize, location: Location, reader: &mut Reader) {
     match Doc::parse(bson).ok().filter(|record| is_record(*record)) {
         Some(record) if text(record, "msg") != Some(SLOW_QUERY) => {}
-        Some(record) if let Some(entry) = entry(record) => reader.take(source, &entry, place),
-        _ => reader.tally(source).unreadable(place, DAMAGED),
+        Some(record) if let Some(entry) = entry(record) => reader.take(source, &entry, location),
+        _ => reader.tally(source).unreadable(location, DAMAGED),
     }
 }
 
-fn entry(record: Doc<'_>) -> Option<Entry<'_>> {
+fn entry(record: Doc<'_>) -> Option<LogEntry<'_>> {
     let fields = child(record, "attr")?;
-    Some(Entry {
+    Some(LogEntry {
         op: text(fields, "type").and_then(Op::parse).unwrap_or(Op::Other),
         namespace: text(fields, "ns").unwrap_or_default(),
         at: date(record, "t"),

@@ -2,13 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use bson::Document;
 use dynaport_mql::Namespace;
-use dynaport_mql::raw::Doc;
 
-use super::Evidence;
-use super::entry::{Entry, count};
-use crate::Place;
+use crate::entry::LogEntry;
+use crate::evidence::{Evidence, Location};
 
 /// How many namespaces are counted by name. Some applications make collections without end.
 const MAX_NAMESPACES: usize = 10_000;
@@ -19,7 +16,7 @@ const FAST_MILLIS: u64 = 10;
 const SLOW_ONLY_BELOW: f64 = 0.02;
 
 /// Evidence that is still being gathered.
-pub struct Tally {
+pub struct EvidenceTally {
     pub evidence: Evidence,
     /// Those that the application used.
     pub collections: BTreeSet<Namespace>,
@@ -37,12 +34,12 @@ pub struct Tally {
     pub times_oplog: bool,
     timed: u64,
     fast: u64,
-    pub first_truncated: Option<Place>,
-    pub first_unreadable: Option<(Place, &'static str)>,
-    pub cut_off_at: Option<Place>,
+    pub first_truncated: Option<Location>,
+    pub first_unreadable: Option<(Location, &'static str)>,
+    pub cut_off_at: Option<Location>,
 }
 
-impl Tally {
+impl EvidenceTally {
     pub fn new(evidence: Evidence) -> Self {
         Self {
             evidence,
@@ -63,7 +60,7 @@ impl Tally {
         }
     }
 
-    pub fn logged(&mut self, entry: &Entry) {
+    pub fn logged(&mut self, entry: &LogEntry) {
         self.evidence.slow_operations += 1;
         self.times_oplog |= entry.times_oplog();
         self.bytes += entry.fields.as_bytes().len() as u64;
@@ -76,7 +73,7 @@ impl Tally {
     }
 
     /// Only the application's operations count here: a dump made a week later must not dilute the rates.
-    pub fn acted(&mut self, namespace: &Namespace, entry: &Entry) {
+    pub fn acted(&mut self, namespace: &Namespace, entry: &LogEntry) {
         if self.collections.len() < MAX_NAMESPACES && !self.collections.contains(namespace) {
             self.collections.insert(namespace.clone());
         }
@@ -90,22 +87,22 @@ impl Tally {
         }
     }
 
-    pub fn truncated(&mut self, place: Place, is_kept: bool) {
+    pub fn truncated(&mut self, location: Location, is_kept: bool) {
         self.evidence.truncated += 1;
         self.without_filter += u64::from(!is_kept);
-        self.first_truncated.get_or_insert(place);
+        self.first_truncated.get_or_insert(location);
     }
 
     /// The cause must not quote the input: gaps go into reports, where values are masked.
-    pub fn unreadable(&mut self, place: Place, cause: &'static str) {
+    pub fn unreadable(&mut self, location: Location, cause: &'static str) {
         self.evidence.unreadable += 1;
-        self.first_unreadable.get_or_insert((place, cause));
+        self.first_unreadable.get_or_insert((location, cause));
     }
 
     /// There is no reading on from here.
-    pub fn cut_off(&mut self, place: Place) {
+    pub fn cut_off(&mut self, location: Location) {
         self.evidence.unreadable += 1;
-        self.cut_off_at = Some(place);
+        self.cut_off_at = Some(location);
     }
 
     pub fn is_slow_only(&self) -> bool {
@@ -122,9 +119,4 @@ impl Tally {
         let repeated = self.evidence.repeated + self.bare_batches - lost;
         Evidence { gaps, is_slow_only, repeated, truncated: self.evidence.truncated + lost, ..self.evidence }
     }
-}
-
-/// The size of a capped collection, from its options.
-pub fn cap_in(options: &Document) -> Option<u64> {
-    count(Doc::parse(&options.to_vec().ok()?).ok()?, "size")
 }

@@ -1,10 +1,9 @@
 //! A command, statement or filter as it was recorded, which may be only its beginning.
 
-use dynaport_mql::raw::{Doc, Kind, Value};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, Value};
 
-use super::entry::{Entry, child, text};
-use super::notation;
-use crate::builder::DocumentBuilder;
+use crate::entry::{LogEntry, child, text};
+use crate::notation;
 
 /// How the profiler marks the text that stands in for a large document.
 const TRUNCATED: &str = "$truncated";
@@ -12,23 +11,23 @@ const TRUNCATED: &str = "$truncated";
 pub const NOT_RECORDED: &str = "$msg";
 
 #[derive(Clone, Copy)]
-pub struct Body<'a> {
+pub struct LoggedDocument<'a> {
     pub doc: Doc<'a>,
     /// The last field is unfinished, or null if nothing of it is known, and others may have followed it.
     pub is_cut: bool,
 }
 
-impl<'a> Body<'a> {
-    pub const EMPTY: Body<'static> = Body { doc: Doc::EMPTY, is_cut: false };
+impl<'a> LoggedDocument<'a> {
+    pub const EMPTY: LoggedDocument<'static> = LoggedDocument { doc: Doc::EMPTY, is_cut: false };
 
     /// A field of an entry. `buffer` takes the BSON if that has to be made.
-    pub fn of(entry: &Entry<'a>, name: &str, buffer: &'a mut Vec<u8>) -> Option<Self> {
+    pub fn of(entry: &LogEntry<'a>, name: &str, buffer: &'a mut DocBuf) -> Option<Self> {
         let value = entry.fields.get(name)?;
         let doc = value.as_document();
         if let Some(beginning) = value.as_str().or_else(|| text(doc?, TRUNCATED)) {
             let rest;
             (*buffer, rest) = notation::document(beginning);
-            return Some(Self { doc: Doc::parse(buffer).ok()?, is_cut: rest.is_none() });
+            return Some(Self { doc: DocBuf::as_doc(buffer), is_cut: rest.is_none() });
         }
         let doc = doc?;
         if doc.get(NOT_RECORDED).is_some() {
@@ -37,13 +36,13 @@ impl<'a> Body<'a> {
         let Some(note) = child(entry.shortened, name) else { return Some(Self { doc, is_cut: false }) };
         // Newer servers wrap the note, to put the number of lost fields beside it.
         let (cut_in, _) = child(note, "truncated").unwrap_or(note).fields().next()?;
-        let mut fields = DocumentBuilder::new();
-        fields.fields_of(doc.as_bytes());
+        let mut fields = Builder::new();
+        fields.extend(doc);
         if doc.fields().all(|(name, _)| name != cut_in) {
-            fields.value(cut_in, Value::NULL);
+            fields.push(cut_in, Value::NULL);
         }
         *buffer = fields.finish();
-        Some(Self { doc: Doc::parse(buffer).ok()?, is_cut: true })
+        Some(Self { doc: DocBuf::as_doc(buffer), is_cut: true })
     }
 
     /// The first field, which names a command.

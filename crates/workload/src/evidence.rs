@@ -16,6 +16,15 @@ pub enum EvidenceKind {
     Recording,
 }
 
+/// Where in an input an entry was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    Line(u64),
+    /// Counted after any decompression.
+    Byte(u64),
+    Server,
+}
+
 /// What one input holds, and what it lacks.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Evidence {
@@ -45,7 +54,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn new(name: String, kind: EvidenceKind) -> Self {
+    pub(crate) fn new(name: String, kind: EvidenceKind) -> Self {
         Self {
             name,
             kind,

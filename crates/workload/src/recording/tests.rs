@@ -1,5 +1,6 @@
+use dynaport_mql::Operation;
+
 use super::*;
-use crate::Operation;
 
 const ONCE: Counts = Counts { executions: 1, measured: 1, documents: 2, upserted: 0 };
 

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
 
-use super::entry::{child, count, date, text};
-use super::gaps::duration;
-use super::{Evidence, IndexUse};
+use crate::entry::{child, count, date, text};
+use crate::evidence::Evidence;
+use crate::gaps::duration;
+use crate::observed::IndexUse;
 
 /// How many unused indexes a gap names.
 const MAX_NAMED: usize = 10;

@@ -2,26 +2,24 @@
 
 use std::io::{self, Read};
 
-use dynaport_mql::recording::{Counts, MAX_TEXT_BYTES, Recording};
-
-use super::gaps::shortness;
-use super::reader::Reader;
-use super::{EvidenceKind, Observed};
-use crate::Error;
+use super::{Counts, MAX_TEXT_BYTES, Recording};
+use crate::evidence::EvidenceKind;
+use crate::gaps::shortness;
+use crate::observed::Observed;
+use crate::reader::Reader;
 
 /// The answers that go unmeasured are the long ones, so the mean of the rest holds only while they are few.
 const MIN_MEASURED: f64 = 0.9;
 
-pub fn read(text: impl Read, name: String, reader: &mut Reader) -> Result<(), Error> {
-    let text =
-        io::read_to_string(text.take(MAX_TEXT_BYTES)).map_err(|cause| Error::at(&name, cause.to_string()))?;
-    let recording = text.parse::<Recording>().map_err(|cause| Error::at(&name, cause.to_string()))?;
+pub fn read(text: impl Read, name: String, reader: &mut Reader) -> Result<(), String> {
+    let text = io::read_to_string(text.take(MAX_TEXT_BYTES)).map_err(|cause| cause.to_string())?;
+    let recording = text.parse::<Recording>().map_err(|cause| cause.to_string())?;
     let source = reader.begin(name, EvidenceKind::Recording);
     for (namespace, command, Counts { executions, measured, documents, upserted }) in recording.shapes() {
         let share = measured as f64 / executions.max(1) as f64;
         let observed = Observed {
             namespace: namespace.clone(),
-            command: command.as_bytes().into(),
+            command: command.into(),
             at: None,
             executions,
             documents: (share >= MIN_MEASURED).then(|| (documents as f64 / share) as u64),

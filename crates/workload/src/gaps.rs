@@ -1,15 +1,14 @@
 //! What a profile or a log lacks, in sentences that end with the remedy.
 
-use super::tally::Tally;
-use super::{Evidence, EvidenceKind};
-use crate::Place;
+use crate::evidence::{Evidence, EvidenceKind, Location};
+use crate::tally::EvidenceTally;
 
 /// The size of `system.profile` unless someone enlarged it.
 const DEFAULT_CAP: u64 = 1024 * 1024;
 
 const DAY_SECONDS: f64 = 86_400.0;
 
-impl Tally {
+impl EvidenceTally {
     /// Those that the counts reveal, and then those that were noted while reading.
     pub fn gaps(&self) -> Vec<String> {
         let noted = self.evidence.gaps.iter().cloned();
@@ -105,11 +104,11 @@ impl Tally {
     }
 
     fn damage(&self) -> Option<String> {
-        let (place, cause) = self.first_unreadable.as_ref()?;
+        let (location, cause) = self.first_unreadable.as_ref()?;
         Some(format!(
             "{} could not be read, the first{}, where {cause}; if that is many, copy or export it again.",
             entries(self.evidence.unreadable),
-            at(*place),
+            at(*location),
         ))
     }
 
@@ -152,11 +151,11 @@ fn entries(count: u64) -> String {
     format!("{count} {}", if count == 1 { "entry" } else { "entries" })
 }
 
-fn at(place: Place) -> String {
-    match place {
-        Place::Line(line) => format!(" at line {line}"),
-        Place::Byte(offset) | Place::Oplog(offset) => format!(" at byte {offset}"),
-        Place::Server => " on the server".into(),
+fn at(location: Location) -> String {
+    match location {
+        Location::Line(line) => format!(" at line {line}"),
+        Location::Byte(offset) => format!(" at byte {offset}"),
+        Location::Server => " on the server".into(),
     }
 }
 

@@ -6,14 +6,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use dynaport_mql::raw::{Doc, Kind, Value, View};
+use dynaport_mql::raw::{Builder, Doc, Kind, OwnedValue, Value, View};
 use dynaport_mql::{Namespace, Verb, json};
 
-use super::action::{begin, is_application_data, is_report, is_tool, verb_named};
-use super::entry::{child, count, date, text};
-use super::reader::Reader;
-use super::{EvidenceKind, Observed};
-use crate::builder::DocumentBuilder;
+use crate::action::{begin, is_application_data, is_report, is_tool, push_some, verb_named};
+use crate::entry::{child, count, date, text};
+use crate::evidence::EvidenceKind;
+use crate::observed::Observed;
+use crate::reader::Reader;
 
 /// What is known across servers.
 pub struct QueryStats {
@@ -24,7 +24,7 @@ pub struct QueryStats {
 }
 
 /// The rows of one server, oldest first.
-pub struct Rows<'a, 'r> {
+pub struct QueryStatsRows<'a, 'r> {
     stats: &'a mut QueryStats,
     databases: &'a [String],
     reader: &'a mut Reader<'r>,
@@ -41,12 +41,17 @@ impl QueryStats {
         name: String,
         databases: &'a [String],
         reader: &'a mut Reader<'r>,
-    ) -> Rows<'a, 'r> {
-        Rows { source: reader.begin(name, EvidenceKind::QueryStats), stats: self, databases, reader }
+    ) -> QueryStatsRows<'a, 'r> {
+        QueryStatsRows {
+            source: reader.begin(name, EvidenceKind::QueryStats),
+            stats: self,
+            databases,
+            reader,
+        }
     }
 }
 
-impl Rows<'_, '_> {
+impl QueryStatsRows<'_, '_> {
     pub fn take(&mut self, bson: &[u8]) {
         let evidence = &mut self.reader.tally(self.source).evidence;
         let Some(row) = Doc::parse(bson).ok().and_then(Row::parse) else {
@@ -138,7 +143,7 @@ impl<'a> Row<'a> {
         for (name, value) in self.shape.fields().filter(|(name, _)| !matches!(*name, b"cmdNs" | b"command")) {
             fill_in(name, value, limit, &mut command);
         }
-        command.optional(b"$readPreference", self.key.get("$readPreference"));
+        push_some(&mut command, "$readPreference", self.key.get("$readPreference"));
         Some(Observed {
             namespace: Namespace::new(database, collection),
             command: command.finish(),
@@ -153,20 +158,24 @@ impl<'a> Row<'a> {
 }
 
 /// Copies a field, with stand-ins for its placeholders. The largest answer on record stands in for a limit.
-fn fill_in(name: &[u8], value: Value, limit: i64, out: &mut DocumentBuilder) {
+fn fill_in(name: &[u8], value: Value, limit: i64, out: &mut Builder) {
     match (name, value.view()) {
         (b"limit" | b"$limit", View::String(b"?number")) => {
-            out.field(name, Kind::Int64, &limit.to_le_bytes())
+            out.push(name, OwnedValue::from(limit).as_value())
         }
-        (b"$options", View::String(b"?string")) => out.string(name, ""),
+        (b"$options", View::String(b"?string")) => out.push(name, OwnedValue::from("").as_value()),
         (_, View::Document(inner) | View::Array(inner)) => {
-            let mut filled = DocumentBuilder::new();
+            let mut filled = Builder::new();
             inner.fields().for_each(|(name, value)| fill_in(name, value, limit, &mut filled));
-            out.field(name, value.kind(), &filled.finish());
+            let filled = filled.finish();
+            match value.kind() {
+                Kind::Array => out.push_array(name, filled.as_doc().values()),
+                _ => out.push(name, filled.as_doc().into()),
+            }
         }
         _ => match value.as_str().and_then(stand_in).and_then(|text| json::parse_value(&text).ok()) {
-            Some(stand_in) => out.value(name, stand_in.as_value()),
-            None => out.value(name, value),
+            Some(stand_in) => out.push(name, stand_in.as_value()),
+            None => out.push(name, value),
         },
     }
 }

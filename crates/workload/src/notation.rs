@@ -9,9 +9,7 @@
 //! ```
 
 use dynaport_mql::json;
-use dynaport_mql::raw::Kind;
-
-use crate::builder::DocumentBuilder;
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue, Value};
 
 /// What MongoDB stores, which leaves room to wrap a filter in a command.
 const MAX_DEPTH: usize = 180;
@@ -19,7 +17,7 @@ const MAX_DEPTH: usize = 180;
 /// Reads the document that the text begins with, and returns the text after it.
 ///
 /// If the document never closes there is no such text, and its last field, at every level, is unfinished.
-pub fn document(text: &str) -> (Vec<u8>, Option<&str>) {
+pub fn document(text: &str) -> (DocBuf, Option<&str>) {
     let mut parser = Parser { rest: text, is_cut: false };
     let bson = parser.fields(Within::Document, 1);
     (bson, (!parser.is_cut).then_some(parser.rest))
@@ -54,9 +52,9 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn fields(&mut self, within: Within, depth: usize) -> Vec<u8> {
+    fn fields(&mut self, within: Within, depth: usize) -> DocBuf {
         let (open, close) = within.brackets();
-        let mut fields = DocumentBuilder::new();
+        let mut fields = Builder::new();
         self.is_cut = depth > MAX_DEPTH || !self.eat(open);
         let mut index = 0;
         while !self.is_cut && !self.eat(close) {
@@ -82,23 +80,25 @@ impl<'a> Parser<'a> {
         name.trim_start()
     }
 
-    fn value(&mut self, name: &[u8], within: Within, depth: usize, fields: &mut DocumentBuilder) {
+    fn value(&mut self, name: &[u8], within: Within, depth: usize, fields: &mut Builder) {
         self.rest = self.rest.trim_start();
         let end = match self.rest.bytes().next() {
             Some(b'{') => {
-                return fields.field(name, Kind::Document, &self.fields(Within::Document, depth + 1));
+                return fields.push(name, self.fields(Within::Document, depth + 1).as_doc().into());
             }
-            Some(b'[') => return fields.field(name, Kind::Array, &self.fields(Within::Array, depth + 1)),
+            Some(b'[') => {
+                return fields.push_array(name, self.fields(Within::Array, depth + 1).as_doc().values());
+            }
             Some(quote @ (b'"' | b'/')) => end_of_quoted(self.rest, quote.into(), within),
             _ => end_of_bare(self.rest, within),
         };
         let Some(end) = end else {
             self.is_cut = true;
-            return fields.field(name, Kind::Null, &[]);
+            return fields.push(name, Value::NULL);
         };
         let token;
         (token, self.rest) = self.rest.split_at(end);
-        scalar(name, token, fields);
+        fields.push(name, scalar(token).as_value());
     }
 }
 
@@ -123,13 +123,12 @@ fn end_of_bare(text: &str, within: Within) -> Option<usize> {
     None
 }
 
-fn scalar(name: &[u8], token: &str, fields: &mut DocumentBuilder) {
-    if let Some(quoted) = token.strip_prefix('"') {
-        return fields.string(name, quoted.strip_suffix('"').unwrap_or(quoted));
-    }
-    match json::parse_value(respell(token).as_deref().unwrap_or(token)) {
-        Ok(value) => fields.value(name, value.as_value()),
-        Err(_) => fields.string(name, token),
+fn scalar(token: &str) -> OwnedValue {
+    match token.strip_prefix('"') {
+        Some(quoted) => quoted.strip_suffix('"').unwrap_or(quoted).into(),
+        None => {
+            json::parse_value(respell(token).as_deref().unwrap_or(token)).unwrap_or_else(|_| token.into())
+        }
     }
 }
 

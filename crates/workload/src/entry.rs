@@ -33,7 +33,7 @@ impl Op {
 }
 
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct LogEntry<'a> {
     pub op: Op,
     /// As logged, so perhaps `db.$cmd`.
     pub namespace: &'a str,
@@ -47,7 +47,7 @@ pub struct Entry<'a> {
     pub shortened: Doc<'a>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> LogEntry<'a> {
     /// `None` if this is not a document of `system.profile`.
     pub fn of_profile(document: Doc<'a>) -> Option<Self> {
         let entry = Self {

@@ -1,10 +1,7 @@
 //! The reads and writes that make up a workload, and how to tell them from all else that a server does.
 
-use dynaport_mql::raw::Doc;
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Namespace, Verb};
-
-use crate::builder::DocumentBuilder;
-use crate::catalog::is_internal;
 
 /// Programs that copy, browse or watch over the data, by the start of their `appName`.
 const TOOLS: [&str; 10] = [
@@ -27,23 +24,26 @@ pub fn verb_named(name: &[u8]) -> Option<Verb> {
     Verb::named(str::from_utf8(name).ok()?)
 }
 
-pub fn begin(verb: Verb, collection: &str) -> DocumentBuilder {
-    let mut command = DocumentBuilder::new();
-    command.string(verb.name().as_bytes(), collection);
-    command
+pub fn begin(verb: Verb, collection: &str) -> Builder {
+    Builder::new().with(verb.name(), collection)
+}
+
+/// Adds a field if there is a value for it.
+pub fn push_some(document: &mut Builder, name: &str, value: Option<Value<'_>>) {
+    value.into_iter().for_each(|value| document.push(name, value));
 }
 
 /// What an entry says that the application did.
-pub struct Action {
+pub struct LoggedOperation {
     pub verb: Verb,
     pub namespace: Namespace,
     /// One for each statement whose filter is known.
-    pub commands: Vec<Vec<u8>>,
+    pub commands: Vec<DocBuf>,
     pub is_truncated: bool,
     pub is_get_more: bool,
 }
 
-impl Action {
+impl LoggedOperation {
     pub fn into_get_more(self) -> Self {
         Self { is_get_more: true, ..self }
     }
@@ -66,7 +66,7 @@ pub fn is_tool(app_name: &str) -> bool {
 }
 
 pub fn is_application_data(database: &str, collection: &str) -> bool {
-    !database.is_empty() && !is_internal(&Namespace::new(database, collection))
+    !database.is_empty() && !Namespace::new(database, collection).is_internal()
 }
 
 pub fn is_report(pipeline: Doc) -> bool {

@@ -6,15 +6,16 @@
 //! ```
 
 mod mask;
+mod read;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
+use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, View};
+use dynaport_mql::{Namespace, Number, json};
 pub use mask::masked;
-
-use crate::raw::{Doc, DocBuf, OwnedValue, View};
-use crate::{Namespace, Number, json};
+pub(crate) use read::read;
 
 const VERSION: i32 = 1;
 

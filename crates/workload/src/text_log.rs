@@ -5,15 +5,14 @@
 //! TIME I COMMAND  [conn7] command shop.orders appName: "web" command: find { find: "orders" } nreturned:9 3ms
 //! ```
 
-use dynaport_mql::raw::{Doc, Kind};
+use dynaport_mql::raw::{Builder, Doc, OwnedValue};
 use jiff::Timestamp;
 
-use super::body::NOT_RECORDED;
-use super::entry::{Entry, Op};
-use super::notation;
-use super::reader::Reader;
-use crate::Place;
-use crate::builder::DocumentBuilder;
+use crate::body::NOT_RECORDED;
+use crate::entry::{LogEntry, Op};
+use crate::evidence::Location;
+use crate::notation;
+use crate::reader::Reader;
 
 /// A long line has a warning that ends like this, then its beginning, a row of dots and its end.
 const SHORTENED: &str = "printing beginning and end ... ";
@@ -41,7 +40,7 @@ impl<'a> Line<'a> {
         })
     }
 
-    pub fn take(&self, source: usize, place: Place, reader: &mut Reader) {
+    pub fn take(&self, source: usize, location: Location, reader: &mut Reader) {
         let shortened = self.message.strip_prefix("warning: ").and_then(|rest| rest.split_once(SHORTENED));
         let message = shortened.map_or(self.message, |(_, message)| message);
         let Some((op, rest)) = message.split_once(' ') else { return };
@@ -49,25 +48,25 @@ impl<'a> Line<'a> {
         let (namespace, details) = split_namespace(rest);
         let Some(millis) = duration(rest) else {
             if ["appName: ", "command: ", "query: "].iter().any(|label| details.starts_with(label)) {
-                reader.tally(source).unreadable(place, "the line ends before its duration");
+                reader.tally(source).unreadable(location, "the line ends before its duration");
             }
             return;
         };
         let (head, tail) = shortened.and_then(|_| details.split_once(ELISION)).unwrap_or((details, ""));
-        let mut fields = DocumentBuilder::new();
+        let mut fields = Builder::new();
         let rest = read_labelled(head, &mut fields);
         rest.split(' ').chain(tail.split(' ')).for_each(|word| read_counter(word, &mut fields));
         let fields = fields.finish();
-        let entry = Entry {
+        let entry = LogEntry {
             op,
             namespace,
             at: Some(self.at),
             millis: Some(millis),
             connection: Some(self.connection),
-            fields: Doc::parse(&fields).expect("the notation's depth is limited"),
+            fields: fields.as_doc(),
             shortened: Doc::EMPTY,
         };
-        reader.take(source, &entry, place);
+        reader.take(source, &entry, location);
     }
 }
 
@@ -82,9 +81,9 @@ fn split_namespace(text: &str) -> (&str, &str) {
 }
 
 /// Reads `label: value` for as long as the line has more documents, and returns the rest.
-fn read_labelled<'a>(mut text: &'a str, fields: &mut DocumentBuilder) -> &'a str {
+fn read_labelled<'a>(mut text: &'a str, fields: &mut Builder) -> &'a str {
     if let Some((name, rest)) = text.strip_prefix("appName: \"").and_then(|rest| rest.split_once("\" ")) {
-        fields.string(b"appName", name);
+        fields.push("appName", OwnedValue::from(name).as_value());
         text = rest;
     }
     while let Some((label, rest)) = text.trim_start().split_once(": ") {
@@ -96,15 +95,15 @@ fn read_labelled<'a>(mut text: &'a str, fields: &mut DocumentBuilder) -> &'a str
         let Some(open) = rest.find('{') else { break };
         let (command_name, document) = (rest[..open].trim(), &rest[open..]);
         let (bson, after) = notation::document(document);
-        let first = Doc::parse(&bson).ok().and_then(|parsed| parsed.fields().next());
+        let first = bson.as_doc().fields().next();
         let is_nameless = first.is_some_and(|(name, _)| name.is_empty() || name == NOT_RECORDED.as_bytes());
         // As in a profile, text stands for a document that is cut short.
         match after {
             _ if is_nameless && !command_name.is_empty() => {
-                fields.string(field.as_bytes(), &format!("{{ {command_name}: "))
+                fields.push(field, OwnedValue::from(&*format!("{{ {command_name}: ")).as_value())
             }
-            Some(_) => fields.field(field.as_bytes(), Kind::Document, &bson),
-            None => fields.string(field.as_bytes(), document),
+            Some(_) => fields.push(field, bson.as_doc().into()),
+            None => fields.push(field, OwnedValue::from(document).as_value()),
         }
         let Some(after) = after else { return document };
         text = after;
@@ -112,11 +111,11 @@ fn read_labelled<'a>(mut text: &'a str, fields: &mut DocumentBuilder) -> &'a str
     text
 }
 
-fn read_counter(word: &str, fields: &mut DocumentBuilder) {
+fn read_counter(word: &str, fields: &mut Builder) {
     if let Some((name, count)) = word.split_once(':')
         && name.bytes().all(|byte| byte.is_ascii_alphabetic())
         && let Ok(count) = count.parse::<i64>()
     {
-        fields.field(name.as_bytes(), Kind::Int64, &count.to_le_bytes());
+        fields.push(name, OwnedValue::from(count).as_value());
     }
 }
