@@ -26,7 +26,7 @@ use steps::Steps;
 const REQUEST_CONCURRENCY: usize = 32;
 const KEYS_PER_READ: usize = 100;
 
-/// Each may take 16 MB.
+/// Each may take 16 MB of memory.
 const LARGE_DOCUMENTS_PER_BATCH: usize = 4;
 
 pub(crate) struct Applier {
@@ -34,7 +34,7 @@ pub(crate) struct Applier {
     catalog: Catalog,
     pub table: Table,
     pub tables: CollectionTables,
-    /// Unset until it matters.
+    /// Whether the side table has any items. Unset until that is first asked.
     has_side_items: Cell<Option<bool>>,
 }
 
@@ -59,7 +59,7 @@ struct StoredItem {
 }
 
 impl Applier {
-    /// It can write only if the catalog is a turn's.
+    /// It can write only if the catalog has a fence, as it has under a follower's or a verification's lease.
     pub fn new(context: &Context, catalog: &Catalog, table: Table) -> Self {
         let (dynamo, tables) = (context.dynamo.clone(), context.tables(table.plan()));
         Self { dynamo, catalog: catalog.clone(), table, tables, has_side_items: Cell::new(None) }
@@ -96,7 +96,7 @@ impl Applier {
             let theirs = stored_items.values().flat_map(|stored_item| stored_item.entries.keys());
             side.extend(self.read(&self.tables.side, theirs.filter(|key| !asked.contains(key))).await?);
         } else {
-            // An item is all there is to a document here, so nothing need be read.
+            // With no entries or parts to keep up, each document is a single item, so nothing need be read first.
             let deleted = revisions.iter().filter(|revision| revision.stored.is_none());
             for key in deleted.filter_map(|revision| revision.locator.clone()) {
                 stored_items.insert(key.clone(), StoredItem { locator: Some(key), ..StoredItem::default() });
@@ -120,7 +120,7 @@ impl Applier {
         }
     }
 
-    /// Unset too if someone has edited it into what cannot be a key of this table.
+    /// The key of the item that a side item names. `None` if that cannot be a key of this table.
     fn owner(&self, side_item: &Item) -> Option<ItemKey> {
         side::owner(side_item)
             .filter(|owner| owner.is_valid() && owner.sort.is_none() == self.table.key().sort.is_empty())
@@ -167,6 +167,6 @@ impl Applier {
     }
 
     async fn write(&self, writes: &[Write]) -> Result<(), Error> {
-        Ok(self.catalog.fence().expect("only a turn's mirror writes").write(writes).await?)
+        Ok(self.catalog.fence().expect("an applier that writes has a fence").write(writes).await?)
     }
 }

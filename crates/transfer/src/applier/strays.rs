@@ -1,4 +1,5 @@
-//! Whether the tables agree with themselves. That can be told without the source, however fast it changes.
+//! Checks that a collection's items and side items agree with each other. That needs no look at the source, so it
+//! works however fast the source changes.
 
 use std::collections::{HashMap, HashSet};
 
@@ -52,7 +53,7 @@ impl Applier {
         Ok(owned.into_iter().filter(|owned| !accounted.contains(owned)).map(|(key, _)| key).collect())
     }
 
-    /// Those of the locators at which there is something.
+    /// Those of the locators at which an item or an entry of the id map exists.
     pub async fn traces(&self, locators: &[ItemKey]) -> Result<HashSet<ItemKey>, Error> {
         let table = if self.table.id_map().is_some() { &self.tables.side } else { &self.tables.main };
         Ok(self.read(table, locators).await?.into_keys().collect())

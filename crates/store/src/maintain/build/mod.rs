@@ -1,7 +1,8 @@
-//! Takes a collection from phase to phase, until it is at rest.
+//! Carries out changes of definition online: index builds, the removal of indexes, and drops.
 //!
-//! Any gateway can do any phase's work, from its beginning. Every write of that work holds a permit for
-//! the phase, and the next phase waits for those, so a worker that was given up for dead harms nothing.
+//! A change goes through phases. Any gateway can do any phase's work again from the start, so one can take over
+//! from another that has died. Each write holds a permit for its phase, and the next phase begins only when those
+//! permits are returned or their lease is revoked. A worker that was wrongly taken for dead thus does no harm.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::error::from_target;
 use crate::maintain::scrub::{Pass, Purpose, Scan, Scrubber};
 
 /// How often to look whether another gateway has finished.
-const WATCH: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 const BATCH_WRITES: usize = 25;
 const WRITE_CONCURRENCY: usize = 16;
@@ -62,7 +63,7 @@ impl CatalogCache {
         let Definition { plan, state } = &meta.definition;
         if state.worker != self.name {
             if self.catalog.gateways().await.map_err(from_target)?.contains_key(&state.worker) {
-                tokio::time::sleep(WATCH).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
                 self.refresh().await?;
             } else {
                 self.replace(&meta, meta.definition.clone()).await?;
@@ -195,12 +196,12 @@ impl CatalogCache {
         &self,
         meta: &Arc<CollectionMeta>,
         table: &Arc<str>,
-        is_doomed: impl Fn(&ItemKey) -> bool,
+        should_delete: impl Fn(&ItemKey) -> bool,
     ) -> Result<(), Stop> {
         let mut pages = self.dynamo.scan_keys(table, Segment::WHOLE);
         while let Some(page) = pages.try_next().await? {
-            let doomed = page.iter().filter_map(ItemKey::of).filter(&is_doomed);
-            let mut deletes: Vec<_> = doomed.map(|key| Write::delete(table, key)).collect();
+            let keys = page.iter().filter_map(ItemKey::of).filter(&should_delete);
+            let mut deletes: Vec<_> = keys.map(|key| Write::delete(table, key)).collect();
             // Neighbours in a scan share a partition.
             fastrand::shuffle(&mut deletes);
             let batches = stream::iter(deletes).chunks(BATCH_WRITES).map(Ok);

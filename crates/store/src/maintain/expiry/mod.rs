@@ -1,7 +1,7 @@
-//! Deleting what has had its time: expired documents, and parts that no document points to.
+//! The TTL sweeper: it deletes expired documents, and parts that no document points to.
 //!
 //! Of the stores that hold a lease, the one whose name comes first does it. That only saves capacity:
-//! two at once would be just as correct.
+//! two sweepers at once would be just as correct.
 
 mod hiding;
 
@@ -38,12 +38,12 @@ pub(crate) async fn ttl_sweeper(shared: Weak<Shared>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(store) = shared.upgrade().map(Store) else { return };
-        let occasion = match std::mem::replace(&mut hour, this_hour()) {
+        let kind = match std::mem::replace(&mut hour, this_hour()) {
             last if last / 24 != hour / 24 => SweepKind::NewDay,
             last if last != hour => SweepKind::NewHour,
             _ => SweepKind::Routine,
         };
-        if let Err(error) = store.keep_house_once(occasion).await {
+        if let Err(error) = store.sweep_once(kind).await {
             tracing::warn!("expired documents could not all be deleted: {error}");
         }
     }
@@ -60,7 +60,7 @@ impl Store {
     /// in the last hour are left, since their item may be on its way. An open store does this by itself once a day.
     pub async fn remove_orphans(&self) -> Result<u64> {
         let (catalog_cache, mut removed) = (&self.0.catalog_cache, Vec::new());
-        for meta in self.writable_layouts(&*catalog_cache.trusted_snapshot().await?) {
+        for meta in self.writable_collections(&*catalog_cache.trusted_snapshot().await?) {
             let scrubber = Scrubber::new(catalog_cache, &meta, Purpose::Mend);
             let scan = Scan { passes: &[Pass::Parts], segments: 1, read_units: None, job: None };
             removed.push(match scrubber.scan(&scan).await {
@@ -71,15 +71,15 @@ impl Store {
         removed.into_iter().sum()
     }
 
-    async fn keep_house_once(&self, occasion: SweepKind) -> Result<()> {
+    async fn sweep_once(&self, kind: SweepKind) -> Result<()> {
         let catalog_cache = &self.0.catalog_cache;
-        if occasion < SweepKind::NewDay && !catalog_cache.snapshot().metas().any(|meta| meta.read.expires()) {
+        if kind < SweepKind::NewDay && !catalog_cache.snapshot().metas().any(|meta| meta.read.expires()) {
             return Ok(());
         }
         if !catalog_cache.has_upkeep().await? {
             return Ok(());
         }
-        if occasion == SweepKind::NewDay {
+        if kind == SweepKind::NewDay {
             let store = self.clone();
             catalog_cache.spawn(async move {
                 if let Err(error) = store.remove_orphans().await {
@@ -87,20 +87,20 @@ impl Store {
                 }
             });
         }
-        self.sweep_all(occasion).await.map(drop)
+        self.sweep_all(kind).await.map(drop)
     }
 
     /// One collection's failure does not hold up the others.
-    async fn sweep_all(&self, occasion: SweepKind) -> Result<u64> {
+    async fn sweep_all(&self, kind: SweepKind) -> Result<u64> {
         let snapshot = self.0.catalog_cache.trusted_snapshot().await?;
         let mut outcomes = Vec::new();
-        for meta in self.writable_layouts(&snapshot) {
-            outcomes.push(self.sweep(&meta, occasion).await);
+        for meta in self.writable_collections(&snapshot) {
+            outcomes.push(self.sweep(&meta, kind).await);
         }
         outcomes.into_iter().sum()
     }
 
-    fn writable_layouts(&self, snapshot: &Snapshot) -> Vec<Arc<CollectionMeta>> {
+    fn writable_collections(&self, snapshot: &Snapshot) -> Vec<Arc<CollectionMeta>> {
         let is_writable = |meta: &&Arc<CollectionMeta>| {
             (meta.definition.exists() && meta.takes_writes() == Ok(true))
                 && self.0.catalog_cache.require_write_owner(snapshot, &meta.namespace).is_ok()
@@ -108,14 +108,14 @@ impl Store {
         snapshot.metas().filter(is_writable).cloned().collect()
     }
 
-    async fn sweep(&self, meta: &Arc<CollectionMeta>, occasion: SweepKind) -> Result<u64> {
+    async fn sweep(&self, meta: &Arc<CollectionMeta>, kind: SweepKind) -> Result<u64> {
         let catalog_cache = &self.0.catalog_cache;
         let queries =
             meta.read.plan().declared_indexes().filter_map(|index| expired_by(&index.definition).transpose());
         let mut queries = queries.collect::<Result<Vec<_>>>()?;
         let collection =
             Collection { limits_scans: false, sees_expired: true, ..self.collection(meta.namespace.clone()) };
-        queries.retain(|query| occasion > SweepKind::Routine || !takes_a_scan(&collection, meta, query));
+        queries.retain(|query| kind > SweepKind::Routine || !takes_a_scan(&collection, meta, query));
         if queries.is_empty() || !self.is_swept(meta).await.map_err(from_target)? {
             return Ok(0);
         }
@@ -131,7 +131,7 @@ impl Store {
         Ok(deleted)
     }
 
-    /// Not if it is an unproven copy, nor if DynamoDB's own TTL is at work on it.
+    /// False for a copy that has not been verified, and where DynamoDB's own TTL deletes the documents.
     async fn is_swept(&self, meta: &CollectionMeta) -> Result<bool, dynaport_dynamo::Error> {
         Ok(meta.deleter == Deleter::Sweeper
             && (meta.write.has_entries() || !self.0.dynamo.is_expiring(&meta.tables.main).await?))

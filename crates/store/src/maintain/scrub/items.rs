@@ -10,7 +10,7 @@ use dynaport_mql::{Code, Error};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::side_items::PART_READ_UNITS;
-use super::stored::{StoredItem, Unfit, Wanted};
+use super::stored::{DamagedItem, ExpectedState, ScrubbedItem};
 use super::{Purpose, Scrubber};
 use crate::maintain::build::Stop;
 use crate::read::Reader;
@@ -18,9 +18,9 @@ use crate::read::Reader;
 const ITEM_CONCURRENCY: usize = 16;
 
 #[derive(PartialEq)]
-enum Step {
+enum ScrubStep {
     Done,
-    /// Something changed under it.
+    /// An item was written concurrently, so the work has to start again from a new read.
     ReadAgain,
 }
 
@@ -35,18 +35,18 @@ impl Scrubber<'_> {
             }
         }
         if !matches!(self.purpose, Purpose::Backfill { .. }) {
-            // Nearly all are right, and one batch of reads shows that.
+            // Nearly all items have their entries, and one batch of reads rules those out.
             let wanted = items.iter().flat_map(|item| &item.wanted).flat_map(|wanted| wanted.supplied.keys());
             let found = self.read_entries(wanted.collect()).await?;
             items.retain(|item| {
-                let is_right = |wanted: &Wanted| {
+                let is_right = |wanted: &ExpectedState| {
                     wanted.supplied.as_found_in(&found) == wanted.supplied
                         && self.corrected_expiry(item, wanted).is_none()
                 };
                 !item.wanted.as_ref().is_ok_and(is_right)
             });
         }
-        // Neighbours in a scan share a partition.
+        // Neighbours in a scan share a partition. Shuffle them to spread the writes.
         fastrand::shuffle(&mut items);
         stream::iter(items)
             .map(Ok)
@@ -71,17 +71,17 @@ impl Scrubber<'_> {
         self.scrub(self.read(key).await?).await
     }
 
-    async fn scrub(&self, mut next: Option<StoredItem>) -> Result<(), Stop> {
+    async fn scrub(&self, mut next: Option<ScrubbedItem>) -> Result<(), Stop> {
         while let Some(item) = next {
             let step = match &item.wanted {
-                // It must not come back when its index is dropped or given a longer lifetime.
+                // Readers already hide it. Delete it, or it would reappear when its TTL index is dropped or changed.
                 Ok(wanted) if wanted.has_expired && matches!(self.purpose, Purpose::Backfill { .. }) => {
                     self.discard(&item).await?
                 }
-                Ok(wanted) => self.supply(&item, wanted).await?,
-                Err(unfit) => self.deal_with_unfit(&item, unfit).await?,
+                Ok(wanted) => self.write_missing(&item, wanted).await?,
+                Err(unfit) => self.handle_damage(&item, unfit).await?,
             };
-            next = if step == Step::Done { None } else { self.read(&item.key).await? };
+            next = if step == ScrubStep::Done { None } else { self.read(&item.key).await? };
         }
         Ok(())
     }
@@ -91,20 +91,20 @@ impl Scrubber<'_> {
         Ok(self.catalog_cache.dynamo.get_all(&self.meta.tables.side, keys).await?)
     }
 
-    async fn supply(&self, item: &StoredItem, wanted: &Wanted) -> Result<Step, Stop> {
+    async fn write_missing(&self, item: &ScrubbedItem, wanted: &ExpectedState) -> Result<ScrubStep, Stop> {
         // A backfill expects no entries, and saves the read. Its conditions catch any that are there.
         let mut found = EntrySet::default();
         if !matches!(self.purpose, Purpose::Backfill { .. }) {
             found = wanted.supplied.as_found_in(&self.read_entries(wanted.supplied.keys().collect()).await?);
             // A dry run sends no conditions, so it has to check for itself that no writer came between its reads.
             if self.is_dry_run() && !self.is_unchanged(&item.key, Some(item)).await? {
-                return Ok(Step::ReadAgain);
+                return Ok(ScrubStep::ReadAgain);
             }
         }
-        let (mut missing, mut contested) = (Vec::new(), Vec::new());
+        let (mut missing, mut conflicting) = (Vec::new(), Vec::new());
         for change in diff(&found, &wanted.supplied) {
             match change {
-                EntryChange::Replace { old, new } if old.owner != new.owner => contested.push(new),
+                EntryChange::Replace { old, new } if old.owner != new.owner => conflicting.push(new),
                 _ => missing.extend(change.after()),
             }
         }
@@ -118,9 +118,9 @@ impl Scrubber<'_> {
             let on_item = correction.clone().unwrap_or_else(|| self.unchanged(&item.key, Some(item)));
             let actions = Vec::from_iter([on_item].into_iter().chain(batch.iter().map(put)));
             match self.transact(&actions).await? {
-                Outcome::Refused(refusals) if refusals[0].action == 0 => return Ok(Step::ReadAgain),
+                Outcome::Refused(refusals) if refusals[0].action == 0 => return Ok(ScrubStep::ReadAgain),
                 Outcome::Refused(refusals) => {
-                    contested.extend(refusals.iter().rev().map(|refusal| batch.remove(refusal.action - 1)));
+                    conflicting.extend(refusals.iter().rev().map(|refusal| batch.remove(refusal.action - 1)));
                     missing.extend(batch);
                 }
                 _ => self.count(|tally| {
@@ -129,36 +129,36 @@ impl Scrubber<'_> {
                 }),
             }
         }
-        for entry in contested {
-            if self.contest(item, &entry.key).await? == Step::ReadAgain {
-                return Ok(Step::ReadAgain);
+        for entry in conflicting {
+            if self.resolve_conflict(item, &entry.key).await? == ScrubStep::ReadAgain {
+                return Ok(ScrubStep::ReadAgain);
             }
         }
-        Ok(Step::Done)
+        Ok(ScrubStep::Done)
     }
 
-    /// Settles who gets an entry that names another item.
-    async fn contest(&self, item: &StoredItem, entry: &ItemKey) -> Result<Step, Stop> {
+    /// Resolves an entry that this item should have and that names another item: it is stale, or a duplicate.
+    async fn resolve_conflict(&self, item: &ScrubbedItem, entry: &ItemKey) -> Result<ScrubStep, Stop> {
         let side_table = &self.meta.tables.side;
         let Some(found) = self.catalog_cache.dynamo.get(side_table, entry, Consistency::Strong).await? else {
-            return Ok(Step::ReadAgain);
+            return Ok(ScrubStep::ReadAgain);
         };
         let Some(owner) = side::owner(&found) else {
             let problem = format!("the side table's item at {entry} is in the place of an entry; delete it");
             let error = Error::new(Code::OperationFailed, &problem);
-            return self.report(&item.key, problem, error).map(|()| Step::Done);
+            return self.report(&item.key, problem, error).map(|()| ScrubStep::Done);
         };
         if owner == item.key {
-            return Ok(Step::Done);
+            return Ok(ScrubStep::Done);
         }
-        let again = if self.is_dry_run() { Step::Done } else { Step::ReadAgain };
+        let again = if self.is_dry_run() { ScrubStep::Done } else { ScrubStep::ReadAgain };
         match self.read(&owner).await? {
-            Some(rival) if rival.keeps(entry) => match () {
-                () if rival.has_expired() || rival.is_older_copy_of(item) => {
-                    self.remove(&rival).await.map(|_| again)
+            Some(other_item) if other_item.keeps(entry) => match () {
+                () if other_item.has_expired() || other_item.is_older_copy_of(item) => {
+                    self.remove(&other_item).await.map(|_| again)
                 }
-                () if item.has_expired() || item.is_older_copy_of(&rival) => self.discard(item).await,
-                () => self.report_duplicate(item, &rival, entry).await,
+                () if item.has_expired() || item.is_older_copy_of(&other_item) => self.discard(item).await,
+                () => self.report_duplicate(item, &other_item, entry).await,
             },
             stale => {
                 let put =
@@ -166,53 +166,53 @@ impl Scrubber<'_> {
                 let mut actions = vec![put, self.unchanged(&item.key, Some(item))];
                 actions.extend(self.owner_unchanged(&owner, stale.as_ref()));
                 let is_applied = self.apply(&actions, |tally| tally.entries_added += 1).await?;
-                Ok(if is_applied { Step::Done } else { again })
+                Ok(if is_applied { ScrubStep::Done } else { again })
             }
         }
     }
 
     async fn report_duplicate(
         &self,
-        item: &StoredItem,
-        rival: &StoredItem,
+        item: &ScrubbedItem,
+        other_item: &ScrubbedItem,
         entry: &ItemKey,
-    ) -> Result<Step, Stop> {
-        // Unless it is unchanged, it may have given the value up before the rival took it.
+    ) -> Result<ScrubStep, Stop> {
+        // If this item has changed since it was read, it may have given the value up before the other took it.
         let row = Reader::consistent(&self.catalog_cache.dynamo, self.meta).get(&item.key).await;
         let Some(row) = row.map_err(Stop::Failed)?.filter(|row| row.revision == item.revision) else {
-            return Ok(Step::ReadAgain);
+            return Ok(ScrubStep::ReadAgain);
         };
         let mut indexes =
             self.meta.write.indexes().iter().filter(|index| side::is_entry_of(entry, &index.name));
         let Some((index, values)) =
             indexes.find_map(|index| Some((index, index.values_at(row.doc.as_doc(), entry)?)))
         else {
-            return Ok(Step::ReadAgain);
+            return Ok(ScrubStep::ReadAgain);
         };
-        let [id, other] = [item, rival].map(|item| item.id().unwrap_or("?"));
+        let [id, other] = [item, other_item].map(|item| item.id().unwrap_or("?"));
         let problem = format!("_id {id}: it shares a unique value with _id {other}; change or delete one");
         let error = self.meta.duplicate_key(&index.name, &index.spec, &values);
-        self.report(&item.key, problem, error).map(|()| Step::Done)
+        self.report(&item.key, problem, error).map(|()| ScrubStep::Done)
     }
 
-    async fn deal_with_unfit(&self, item: &StoredItem, unfit: &Unfit) -> Result<Step, Stop> {
+    async fn handle_damage(&self, item: &ScrubbedItem, unfit: &DamagedItem) -> Result<ScrubStep, Stop> {
         match self.purpose {
-            // It expires at no known time, and must not keep an index from going.
-            Purpose::Backfill { indexes: [] } => Ok(Step::Done),
+            // Only expiry times are being rewritten. An unreadable document has none, and must not block that.
+            Purpose::Backfill { indexes: [] } => Ok(ScrubStep::Done),
             Purpose::Repair { options, .. } if options.discard_incomplete && unfit.lacks_parts => {
                 self.discard(item).await
             }
-            _ if !self.is_unchanged(&item.key, Some(item)).await? => Ok(Step::ReadAgain),
+            _ if !self.is_unchanged(&item.key, Some(item)).await? => Ok(ScrubStep::ReadAgain),
             _ => {
                 let advice =
                     if unfit.lacks_parts { "; it may arrive when the other Region returns" } else { "" };
                 self.report(&item.key, format!("{}{advice}", unfit.error), unfit.error.clone())
-                    .map(|()| Step::Done)
+                    .map(|()| ScrubStep::Done)
             }
         }
     }
 
-    async fn discard(&self, item: &StoredItem) -> Result<Step, Stop> {
-        Ok(if self.remove(item).await? { Step::Done } else { Step::ReadAgain })
+    async fn discard(&self, item: &ScrubbedItem) -> Result<ScrubStep, Stop> {
+        Ok(if self.remove(item).await? { ScrubStep::Done } else { ScrubStep::ReadAgain })
     }
 }

@@ -34,15 +34,16 @@ pub struct ScrubTally {
     pub entries_added: u64,
     pub entries_removed: u64,
     pub parts_removed: u64,
-    /// Parts in use that named another owner.
+    /// Parts in use whose owner attribute was wrong.
     pub parts_corrected: u64,
     pub expiries_corrected: u64,
-    /// Older copies of documents that had moved to another key, expired ones in the way, and discarded ones.
+    /// Stale copies of documents that had moved to another key, expired documents that held a needed key or
+    /// unique value, and documents that were discarded on request.
     pub items_removed: u64,
     pub damaged: u64,
 }
 
-/// What only a person can mend.
+/// Damage that the scrubber cannot repair, and that needs a decision by a person.
 #[derive(Clone, Debug, Serialize)]
 pub struct Damage {
     pub namespace: Namespace,
@@ -65,7 +66,7 @@ pub(crate) enum Purpose<'a> {
     Backfill { indexes: &'a [String] },
     /// Mends the few items that a writer names. Damage stops it.
     Mend,
-    /// As `Mend`, for a writer that holds a permit for the layout.
+    /// The same, for a writer that already holds a permit for the collection.
     Reclaim,
     /// Mends all that it can, and reports the rest.
     Repair { options: &'a RepairOptions, observer: &'a dyn RepairObserver },
@@ -110,7 +111,7 @@ impl<'a> Scrubber<'a> {
         Ok(is_applied)
     }
 
-    /// `error` is what a command that met this would fail with.
+    /// Reports damage in a repair. In any other mode it fails with `error`.
     fn report(&self, key: &ItemKey, problem: String, error: Error) -> Result<(), Stop> {
         let Purpose::Repair { observer, .. } = self.purpose else { return Err(Stop::Impossible(error)) };
         self.count(|tally| tally.damaged += 1);

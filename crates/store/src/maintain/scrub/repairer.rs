@@ -22,15 +22,15 @@ pub struct RepairOptions {
     pub discard_incomplete: bool,
     /// Leaves parts of no item and entries of no index, because those may yet arrive from another Region.
     pub awaits_replication: bool,
-    /// The most that it uses in a second, by its own estimate.
+    /// The most read units that it uses in a second, by its own estimate.
     pub read_units: Option<NonZeroU32>,
     /// Saves its progress under this name, and goes on where an interrupted repair of that name stopped.
     pub job: Option<String>,
 }
 
-/// Hears what a repair finds.
+/// Is told of a repair's progress and findings.
 pub trait RepairObserver: Sync {
-    /// So many more items, entries and parts have been read.
+    /// This many more items, entries and parts have been read.
     fn advance(&self, _count: u64) {}
     fn damage(&self, damage: Damage);
 }
@@ -53,7 +53,8 @@ pub struct Repairer {
 
 impl Repairer {
     pub async fn open(dynamo: Dynamo, prefix: Prefix, options: RepairOptions) -> Result<Self> {
-        // The lease whose name comes first has the upkeep, and this name comes after every store's.
+        // The holder of the lease whose name sorts first does the background work. This name sorts after every
+        // store's, so that a repair never takes that work over.
         let name = format!("repair-{}", bson::oid::ObjectId::new());
         Ok(Self { catalog_cache: CatalogCache::open(dynamo, prefix, name, options.dry_run).await?, options })
     }

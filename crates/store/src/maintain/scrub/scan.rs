@@ -1,4 +1,4 @@
-//! Takes the scrubber over whole tables: in parallel segments, at a pace, and from a checkpoint.
+//! Runs the scrubber over whole tables: in parallel segments, rate-limited, and resumable from a checkpoint.
 
 use std::num::NonZeroU32;
 use std::time::{Duration, SystemTime};
@@ -13,7 +13,7 @@ use crate::maintain::build::Stop;
 
 const PAGE_ITEMS: u32 = 1000;
 
-/// What an older checkpoint vouches for may have been damaged since.
+/// An older checkpoint is ignored, because the items that it had passed may have been damaged since.
 const CHECKPOINT_LIFETIME_SECONDS: u64 = 86_400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,25 +30,25 @@ pub(crate) enum Pass {
 pub(crate) struct Scan<'a> {
     pub passes: &'a [Pass],
     pub segments: u16,
-    /// A second, at most.
+    /// The most read units to use each second.
     pub read_units: Option<NonZeroU32>,
     /// Its progress is saved under this name, and taken up by the next scan of that name.
     pub job: Option<&'a str>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Checkpoint {
+struct ScrubCheckpoint {
     job: String,
     /// The collection's definition, and the time at which the scrub began, in seconds since 1970.
     version: u64,
     began: u64,
     pass: Pass,
-    /// Of the segments that have not ended.
+    /// One for each segment that has not ended.
     positions: Vec<ScanPosition>,
     tally: ScrubTally,
 }
 
-impl Record for Checkpoint {
+impl Record for ScrubCheckpoint {
     const KIND: &'static str = "scrub";
 }
 
@@ -57,10 +57,10 @@ impl Scrubber<'_> {
     pub async fn scan(&self, scan: &Scan<'_>) -> Result<bool, Stop> {
         let catalog = &self.catalog_cache.catalog;
         let mut slot = match scan.job {
-            Some(_) => Some(catalog.slot::<Checkpoint>(&self.meta.tables.main).await?),
+            Some(_) => Some(catalog.slot::<ScrubCheckpoint>(&self.meta.tables.main).await?),
             None => None,
         };
-        let fresh = Checkpoint {
+        let fresh = ScrubCheckpoint {
             job: scan.job.unwrap_or_default().into(),
             version: self.meta.definition.state.version,
             began: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
@@ -124,8 +124,12 @@ impl Scrubber<'_> {
         Ok(next)
     }
 
-    /// If another scrub has taken the record, this one goes on without.
-    async fn save(&self, slot: &mut Option<Slot<Checkpoint>>, progress: &Checkpoint) -> Result<(), Stop> {
+    /// If another scrub has taken the record, this one goes on without a checkpoint.
+    async fn save(
+        &self,
+        slot: &mut Option<Slot<ScrubCheckpoint>>,
+        progress: &ScrubCheckpoint,
+    ) -> Result<(), Stop> {
         if let Some(own) = slot
             && !self.catalog_cache.catalog.swap(own, progress.clone()).await?
         {

@@ -21,8 +21,8 @@ use crate::store::Shared;
 /// A sixth of what one partition gives.
 const READ_UNITS: Option<NonZeroU32> = NonZeroU32::new(500);
 
-/// What this store has done about one record. Whoever takes over from it begins again.
-struct Progress {
+/// What this store has done about one [`PendingScrub`]. It is kept in memory, so a successor starts again.
+struct ScheduledProgress {
     known_since: Instant,
     /// The tables that it has scrubbed, each with the version of its definition.
     scrubbed: HashSet<(Arc<str>, u64)>,
@@ -41,7 +41,7 @@ pub(crate) async fn run_scheduled(shared: Weak<Shared>) {
 
 async fn scrub_what_is_due(
     catalog_cache: &CatalogCache,
-    progress: &mut HashMap<(String, u64), Progress>,
+    progress: &mut HashMap<(String, u64), ScheduledProgress>,
 ) -> Result<()> {
     if !catalog_cache.has_upkeep().await? {
         return Ok(());
@@ -51,8 +51,9 @@ async fn scrub_what_is_due(
     for slot in catalog_cache.catalog.slots::<PendingScrub>("").await.map_err(from_target)? {
         let Some(scrub) = slot.value.clone() else { continue };
         let id = (slot.name.clone(), scrub.noted_at);
-        let own =
-            known.remove(&id).unwrap_or(Progress { known_since: Instant::now(), scrubbed: HashSet::new() });
+        let own = known
+            .remove(&id)
+            .unwrap_or(ScheduledProgress { known_since: Instant::now(), scrubbed: HashSet::new() });
         pending.push((id.clone(), scrub.is_over(own.known_since.elapsed()), scrub, slot));
         progress.insert(id, own);
     }
@@ -71,7 +72,7 @@ async fn scrub_what_is_due(
         let job = last.map(|noted_at| format!("scheduled {noted_at}"));
         let options = RepairOptions { read_units: READ_UNITS, job, ..RepairOptions::default() };
         if let Repaired::Scrubbed { tally, .. } =
-            catalog_cache.repair(&meta.namespace, &options, &Log).await?
+            catalog_cache.repair(&meta.namespace, &options, &LoggingObserver).await?
             && tally.changes() > 0
         {
             tracing::warn!("{}: a scrub after late writes made {} changes", meta.namespace, tally.changes());
@@ -92,9 +93,9 @@ fn concerns(scrub: &PendingScrub, meta: &CollectionMeta) -> bool {
         && scrub.table.as_deref().is_none_or(|table| *table == *meta.tables.main)
 }
 
-struct Log;
+struct LoggingObserver;
 
-impl RepairObserver for Log {
+impl RepairObserver for LoggingObserver {
     /// The key and the problem quote values, which do not belong in a log.
     fn damage(&self, damage: Damage) {
         tracing::error!(

@@ -1,4 +1,4 @@
-//! From the side table to the items: entries and parts that their owner does not call for are removed.
+//! From the side table to the items: stale entries and orphaned parts are removed.
 
 use std::collections::HashMap;
 
@@ -7,12 +7,12 @@ use dynaport_layout::names::PARTS;
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{Expression, Item, ItemKey, Revision};
 
-use super::stored::StoredItem;
+use super::stored::ScrubbedItem;
 use super::{Purpose, Scrubber};
 use crate::maintain::build::Stop;
 
-/// Parts are written before their item. A gateway gives up ten minutes after it has named them, and its last
-/// request lands within another fifteen. The rest is room for its clock.
+/// Parts are written before their item, so a young part without an item is no orphan yet. A gateway abandons such a
+/// write after ten minutes, and its last request lands within another fifteen. The rest allows for clock skew.
 const MIN_PART_AGE_SECONDS: u64 = 3600;
 
 /// The kind of the catalog's record that exists while a follower or `verify --repair` writes parts.
@@ -48,7 +48,7 @@ impl Scrubber<'_> {
     }
 
     /// Frees an item's key, or the value of a unique index, whose holder has expired, is gone or has given it up.
-    /// `found` is the item or the entry in that place. True if the write that wants it is worth another try.
+    /// `found` is the item or entry at that key. True if the write that wants it is worth another try.
     pub async fn reclaim(&self, found: &Item, is_entry: bool) -> Result<bool, Stop> {
         let key = ItemKey::of(found).unwrap_or_default();
         let holder = match side::owner(found).filter(|_| is_entry) {
@@ -61,7 +61,7 @@ impl Scrubber<'_> {
             None if is_entry || !self.meta.hides_expired() => None,
             None => Some(self.examine(found).await?),
         };
-        match holder.filter(StoredItem::has_expired) {
+        match holder.filter(ScrubbedItem::has_expired) {
             Some(expired) => self.remove(&expired).await.map(|_| true),
             None => Ok(false),
         }
@@ -77,7 +77,7 @@ impl Scrubber<'_> {
                 .is_some_and(|routing| routing.epoch.aftermath != RepairState::None)
     }
 
-    fn is_stale(&self, entry: &ItemKey, owner: Option<&StoredItem>) -> bool {
+    fn is_stale(&self, entry: &ItemKey, owner: Option<&ScrubbedItem>) -> bool {
         match self.meta.write.entry_indexes().any(|index| side::is_entry_of(entry, &index.name)) {
             true => !owner.is_some_and(|item| item.keeps(entry)),
             false => !self.awaits_replication(),
@@ -121,7 +121,8 @@ impl Scrubber<'_> {
         }
         let mut actions = vec![Action::delete(&tables.side, part, side::is_owned_by(owner))];
         if made_at.is_none() {
-            // A copy names parts by their content, so a repair can write these very ones again.
+            // A copy names parts by a hash of the document, so a follower or a repair may be writing these same keys
+            // again. Delete them only if neither the item nor the record of loose parts says so.
             let unchanged =
                 item.as_ref().map_or_else(Expression::absent, |item| Revision::of(item).unchanged());
             let parts = item.as_ref().and_then(|item| item.get(PARTS)?.as_text());

@@ -1,4 +1,4 @@
-//! An item as the scrubber read it, and what its document calls for.
+//! An item as the scrubber read it, with the entries and the expiry time that it should have.
 
 use dynaport_dynamo::{Action, Consistency};
 use dynaport_layout::capacity::READ_UNIT_BYTES;
@@ -14,14 +14,14 @@ use crate::error::unstorable;
 use crate::maintain::build::Stop;
 
 /// It keeps no document, since a page of large ones would not fit in memory.
-pub(super) struct StoredItem {
+pub(super) struct ScrubbedItem {
     pub key: ItemKey,
     pub revision: Revision,
     expiry: Option<Attribute>,
-    pub wanted: Result<Wanted, Unfit>,
+    pub wanted: Result<ExpectedState, DamagedItem>,
 }
 
-pub(super) struct Wanted {
+pub(super) struct ExpectedState {
     /// As JSON.
     pub id: String,
     /// All of its entries.
@@ -29,12 +29,12 @@ pub(super) struct Wanted {
     /// Those of them that this scrub writes where they are missing.
     pub supplied: EntrySet,
     expiry: Option<Attribute>,
-    /// Readers already take it for deleted.
+    /// Whether readers already treat it as deleted.
     pub has_expired: bool,
 }
 
-/// The document cannot be read, or has no place under the plan.
-pub(super) struct Unfit {
+/// The document cannot be read, or cannot be stored under the plan.
+pub(super) struct DamagedItem {
     pub error: Error,
     pub lacks_parts: bool,
 }
@@ -53,7 +53,7 @@ impl Scrubber<'_> {
         Ok(self.catalog_cache.dynamo.get(&self.meta.tables.main, key, Consistency::Strong).await?)
     }
 
-    pub(super) async fn read(&self, key: &ItemKey) -> Result<Option<StoredItem>, Stop> {
+    pub(super) async fn read(&self, key: &ItemKey) -> Result<Option<ScrubbedItem>, Stop> {
         match self.get(key).await? {
             Some(item) => self.examine(&item).await.map(Some),
             None => Ok(None),
@@ -61,15 +61,15 @@ impl Scrubber<'_> {
     }
 
     /// If a large document is replaced or deleted meanwhile, the revision is out of date, and conditions fail.
-    pub(super) async fn examine(&self, item: &Item) -> Result<StoredItem, Stop> {
+    pub(super) async fn examine(&self, item: &Item) -> Result<ScrubbedItem, Stop> {
         let key = ItemKey::of(item).expect("every item has its table's key");
         let document = self.catalog_cache.dynamo.document(&self.meta.tables, item).await?;
         let wanted = match document.unwrap_or(Err(Undecodable::MissingPart(0))) {
             Ok(bson) => {
                 self.charge(bson.len() as f64 / READ_UNIT_BYTES);
-                self.wanted_for(&key, &bson).map_err(|error| Unfit { error, lacks_parts: false })
+                self.wanted_for(&key, &bson).map_err(|error| DamagedItem { error, lacks_parts: false })
             }
-            Err(cause) => Err(Unfit {
+            Err(cause) => Err(DamagedItem {
                 lacks_parts: matches!(cause, Undecodable::MissingPart(_)),
                 error: Error::new(
                     Code::OperationFailed,
@@ -77,10 +77,10 @@ impl Scrubber<'_> {
                 ),
             }),
         };
-        Ok(StoredItem { key, revision: Revision::of(item), expiry: item.get(EXPIRY).cloned(), wanted })
+        Ok(ScrubbedItem { key, revision: Revision::of(item), expiry: item.get(EXPIRY).cloned(), wanted })
     }
 
-    fn wanted_for(&self, key: &ItemKey, bson: &[u8]) -> Result<Wanted, Error> {
+    fn wanted_for(&self, key: &ItemKey, bson: &[u8]) -> Result<ExpectedState, Error> {
         let stored = self.meta.write.store(bson).map_err(unstorable)?;
         if stored.item.key != *key {
             let message = format!(
@@ -97,7 +97,7 @@ impl Scrubber<'_> {
                 .try_for_each(|index| index.validate(doc))?;
         }
         let entries = stored.entry_set();
-        Ok(Wanted {
+        Ok(ExpectedState {
             supplied: entries.iter().filter(|entry| self.supplies(&entry.index)).cloned().collect(),
             id: json::to_text(doc.get("_id").unwrap_or(Value::NULL)),
             entries,
@@ -113,23 +113,27 @@ impl Scrubber<'_> {
         }
     }
 
-    pub(super) async fn is_unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Result<bool, Stop> {
+    pub(super) async fn is_unchanged(
+        &self,
+        key: &ItemKey,
+        item: Option<&ScrubbedItem>,
+    ) -> Result<bool, Stop> {
         Ok(self.get(key).await?.as_ref().map(Revision::of).as_ref() == item.map(|item| &item.revision))
     }
 
     /// Requires that the item is as it was read, or still absent.
-    pub(super) fn unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Action {
+    pub(super) fn unchanged(&self, key: &ItemKey, item: Option<&ScrubbedItem>) -> Action {
         let condition = item.map_or_else(Expression::absent, |item| item.revision.unchanged());
         Action::check(&self.meta.tables.main, key.clone(), condition)
     }
 
     /// As [`unchanged`](Self::unchanged), for the key that a side item names.
-    pub(super) fn owner_unchanged(&self, key: &ItemKey, item: Option<&StoredItem>) -> Option<Action> {
+    pub(super) fn owner_unchanged(&self, key: &ItemKey, item: Option<&ScrubbedItem>) -> Option<Action> {
         self.fits(key).then(|| self.unchanged(key, item))
     }
 
     /// Corrects the time of expiry, if it is wrong. That leaves the document, and so the revision, as it is.
-    pub(super) fn corrected_expiry(&self, item: &StoredItem, wanted: &Wanted) -> Option<Action> {
+    pub(super) fn corrected_expiry(&self, item: &ScrubbedItem, wanted: &ExpectedState) -> Option<Action> {
         let found = item.expiry.as_ref();
         if expiry::agree(wanted.expiry.as_ref(), found) && !expiry::is_too_old(found) {
             return None;
@@ -144,7 +148,7 @@ impl Scrubber<'_> {
     }
 
     /// Deletes an item, and then those of its entries that are its own. False if it has changed.
-    pub(super) async fn remove(&self, item: &StoredItem) -> Result<bool, Stop> {
+    pub(super) async fn remove(&self, item: &ScrubbedItem) -> Result<bool, Stop> {
         let removal = Action::delete(&self.meta.tables.main, item.key.clone(), item.revision.unchanged());
         if !self.apply(&[removal], |tally| tally.items_removed += 1).await? {
             return Ok(false);
@@ -157,8 +161,8 @@ impl Scrubber<'_> {
     }
 }
 
-impl StoredItem {
-    /// An unfit document keeps whatever entries it has.
+impl ScrubbedItem {
+    /// Whether the item should have this entry. A damaged item keeps whatever entries it has.
     pub fn keeps(&self, entry: &ItemKey) -> bool {
         self.wanted.as_ref().map_or(true, |wanted| wanted.entries.contains(entry))
     }
@@ -171,7 +175,8 @@ impl StoredItem {
         self.wanted.as_ref().ok().map(|wanted| &*wanted.id)
     }
 
-    /// Whether the other was made from it: a move to another key that reached this Region only in part.
+    /// Whether `other` is a later version of the same document. Both exist if a move to another key was replicated
+    /// to this Region only in part.
     pub fn is_older_copy_of(&self, other: &Self) -> bool {
         self.id().is_some() && self.id() == other.id() && other.revision.descends_from(&self.revision)
     }
