@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use dynaport_dynamo::{Dynamo, InvalidTarget, Target};
+use dynaport_dynamo::{Capabilities, Dynamo, Endpoint, Host, InvalidTarget, Target};
 use dynaport_layout::names::Prefix;
 use dynaport_local::{Conditions, Faults, Model};
 use dynaport_transfer::{Context, CopyOptions, Error, Observer};
@@ -73,6 +73,14 @@ pub struct Common {
     #[arg(hide_short_help = true)]
     pub lease: Duration,
 
+    /// The target's URL is an emulator's. Otherwise it is taken for AWS, unless it is `dynaport local`
+    #[arg(long, global = true, hide_short_help = true)]
+    pub emulator: bool,
+
+    /// Send batch writes through the AWS SDK's whole pipeline, which takes more CPU
+    #[arg(long, global = true, hide_short_help = true)]
+    pub sdk_batches: bool,
+
     /// Print the result as one JSON object, on failure too
     #[arg(long, global = true)]
     pub json: bool,
@@ -114,7 +122,12 @@ impl Common {
     }
 
     pub async fn connect(&self, target: &Target) -> Result<Dynamo, Error> {
-        Ok(Dynamo::connect(target).await?.with_lease_length(self.lease))
+        let mut endpoint = Endpoint::resolve(target).await?;
+        if self.emulator && matches!(target, Target::Endpoint(_)) {
+            endpoint = endpoint.with_capabilities(Capabilities::EMULATOR);
+        }
+        let dynamo = Dynamo::new(endpoint, Host::system()).with_lease_length(self.lease);
+        Ok(if self.sdk_batches { dynamo.with_sdk_batches() } else { dynamo })
     }
 
     pub async fn context(&self, target: &Target, observer: Arc<dyn Observer>) -> Result<Context, Error> {

@@ -46,7 +46,7 @@ impl Outcome {
     }
 
     pub fn failure(exit: Exit, error: impl Display) -> Self {
-        let message = secrets::hide(error.to_string());
+        let message = secrets::hide(dynaport_gateway::name_flags(&error.to_string()));
         Self { exit, fields: Map::new(), text: Text::Error(format!("error: {message}\n")) }
             .with("error", message)
     }

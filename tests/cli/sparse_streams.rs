@@ -41,12 +41,12 @@ fn empty_pages_are_not_taken_for_the_end() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let target = Target::parse(&format!("http://{}", listener.local_addr().unwrap()), Path::new(""));
         let server = tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
-        let dynamo = Dynamo::connect(&target.unwrap()).await.unwrap().named("aws");
+        let dynamo = Dynamo::connect(&target.unwrap()).await.unwrap();
 
         let mut reader = dynamo.read_stream("things", dynamo.stream_start("things").await.unwrap().unwrap());
         for expected in [&["closed"][..], &["open"], &[]] {
-            let touches = reader.next().await.unwrap();
-            assert_eq!(Vec::from_iter(touches.iter().map(|touch| &touch.key.partition)), expected);
+            let records = reader.next().await.unwrap();
+            assert_eq!(Vec::from_iter(records.iter().map(|record| &record.key.partition)), expected);
         }
         server.abort();
     });

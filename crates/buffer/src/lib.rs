@@ -13,7 +13,7 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let valkey = dynaport_testkit::Valkey::start();
 //! # let (url, prefix) = (valkey.url(), dynaport_layout::names::Prefix::default());
-//! # let dynamo = dynaport_dynamo::Dynamo::embedded(&dynaport_local::Local::in_memory()?);
+//! # let dynamo = dynaport_store::Dynamo::embedded(&dynaport_local::Local::in_memory()?);
 //! let store = Store::open(dynamo, prefix.clone(), Settings::default()).await?;
 //! let namespace = Namespace::new("timeline", "posts");
 //! store.create(&namespace, Doc::EMPTY).await?;

@@ -15,7 +15,8 @@ use serde::Serialize;
 
 use crate::body::Body;
 use crate::read::from_sdk;
-use crate::retry::{Backoff, RetryableError};
+use crate::request::Operation;
+use crate::retry::{Retries, RetryableError};
 use crate::{Deadline, Dynamo, Error, Event};
 
 /// How often a transaction that may fail is sent while other transactions hold its items.
@@ -38,6 +39,28 @@ enum Verb {
     Update,
     Delete,
     ConditionCheck,
+}
+
+impl Verb {
+    /// Its name in a TransactWriteItems request.
+    fn member(self) -> &'static str {
+        match self {
+            Self::Put => "Put",
+            Self::Update => "Update",
+            Self::Delete => "Delete",
+            Self::ConditionCheck => "ConditionCheck",
+        }
+    }
+
+    /// The operation that carries it when it is sent alone.
+    fn operation(self) -> Operation {
+        match self {
+            Self::Put => Operation::PutItem,
+            Self::Update => Operation::UpdateItem,
+            Self::Delete => Operation::DeleteItem,
+            Self::ConditionCheck => Operation::TransactWriteItems,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -97,7 +120,7 @@ impl Action {
         Self { returns_old: true, ..self }
     }
 
-    /// What it counts towards [`MAX_BYTES`](Self::MOST_BYTES).
+    /// What it counts towards [`MAX_BYTES`](Self::MAX_BYTES).
     pub fn bytes(&self) -> usize {
         self.subject.size
     }
@@ -126,7 +149,7 @@ impl Action {
 }
 
 impl Dynamo {
-    /// Applies all of the actions or none, at most once. Throttling and clashes are waited out.
+    /// Applies all of the actions or none, at most once. Throttling and conflicts are waited out.
     ///
     /// A lone write is sent as itself, at half the price of a transaction. It has no request token, so
     /// it alone can end as [`Outcome::Unknown`].
@@ -136,8 +159,8 @@ impl Dynamo {
         };
         let mut body = Vec::with_capacity(action.subject.json().len() + 512);
         action.write_open(&mut body, true);
-        self.tell(action.addressed());
-        let (body, request) = (self.close(body), format!("{:?}Item on {}", action.verb, action.table));
+        self.observe(action.addressed());
+        let (body, request) = (self.close(body), action.verb.operation().on(&action.table));
         let sdk = self.sdk();
         // The three operations have the same members, but no trait in common.
         macro_rules! send {
@@ -162,7 +185,7 @@ impl Dynamo {
                         },
                     }
                 };
-                self.send_or(&request, attempt, unknown).await
+                self.send_or(request, attempt, unknown).await
             }};
         }
         match action.verb {
@@ -184,9 +207,13 @@ impl Dynamo {
     }
 
     fn transaction_body(&self, actions: &[Action]) -> Body {
-        let mut body = format!(r#"{{"ClientRequestToken":"{:032x}","TransactItems":["#, token()).into_bytes();
+        let mut body = format!(
+            r#"{{"ClientRequestToken":"{:032x}","TransactItems":["#,
+            u128::from_le_bytes(self.random().bytes())
+        )
+        .into_bytes();
         for action in actions {
-            body.extend(format!(r#"{{"{:?}":"#, action.verb).bytes());
+            body.extend(format!(r#"{{"{}":"#, action.verb.member()).bytes());
             action.write_open(&mut body, false);
             body.extend(b"}},");
         }
@@ -200,18 +227,18 @@ impl Dynamo {
     /// one attempt can apply, and a conflict is no longer proof that nothing was applied.
     async fn transact_within(&self, actions: &[Action], mut conflicts_left: usize) -> Result<Outcome, Error> {
         let Some(first) = actions.first() else { return Ok(Outcome::Applied(None)) };
-        actions.iter().for_each(|action| self.tell(action.addressed()));
+        actions.iter().for_each(|action| self.observe(action.addressed()));
         let (mut body, request) =
-            (self.transaction_body(actions), format!("TransactWriteItems on {}", first.table));
+            (self.transaction_body(actions), Operation::TransactWriteItems.on(&first.table));
 
-        let (sdk, mut backoff, may_land) = (self.sdk(), Backoff::new(self, &request), AtomicBool::default());
+        let (sdk, mut retries, may_land) = (self.sdk(), Retries::new(self, request), AtomicBool::default());
         let note_unknown = |_, _: &str| {
             may_land.store(true, Relaxed);
             None
         };
         loop {
             let attempt = || self.try_transaction(sdk, &body);
-            let Some(reasons) = self.send_or(&request, attempt, note_unknown).await? else {
+            let Some(reasons) = self.send_or(request, attempt, note_unknown).await? else {
                 return Ok(Outcome::Applied(None));
             };
             let has = |reason: &CancellationReason, code| reason.code() == Some(code);
@@ -227,21 +254,27 @@ impl Dynamo {
             let code = reason.and_then(CancellationReason::code).unwrap_or("TransactionCanceledException");
             let message = reason.and_then(CancellationReason::message).unwrap_or_default();
             let retryable = match code {
-                "TransactionConflict" => RetryableError::Clashed,
+                "TransactionConflict" => RetryableError::Conflict,
                 "ThrottlingError" | "ProvisionedThroughputExceeded" => {
-                    self.tell(Event::Throttled { reason: code });
+                    self.observe(Event::Throttled { reason: code });
                     RetryableError::Throttled
                 }
-                _ => return Err(Error::Refused { request, code: code.into(), message: message.into() }),
+                _ => {
+                    return Err(Error::Refused {
+                        request: request.to_string(),
+                        code: code.into(),
+                        message: message.into(),
+                    });
+                }
             };
             if !may_land.load(Relaxed) {
-                conflicts_left -= usize::from(retryable == RetryableError::Clashed);
+                conflicts_left -= usize::from(retryable == RetryableError::Conflict);
                 if conflicts_left == 0 {
-                    return Err(Error::Conflict { request });
+                    return Err(Error::Conflict { request: request.to_string() });
                 }
                 body = self.transaction_body(actions);
             }
-            backoff.wait(retryable, format!("{code}: {message}")).await?;
+            retries.wait(retryable, format!("{code}: {message}")).await?;
         }
     }
 
@@ -270,11 +303,4 @@ impl Dynamo {
 
 fn unknown(retryable: RetryableError, cause: &str) -> Option<Outcome> {
     Some(Outcome::Unknown { cause: cause.into(), has_ended: retryable == RetryableError::Failed })
-}
-
-/// From the system's randomness: two processes that drew one token would lose a write.
-fn token() -> u128 {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
-    u128::from_le_bytes(bytes)
 }

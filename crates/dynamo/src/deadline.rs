@@ -35,9 +35,9 @@ pub enum Admission {
 
 /// Governs the writes of items that a task makes [`within`](Self::within) it, and counts what became of them.
 #[derive(Clone)]
-pub struct Deadline(Arc<State>);
+pub struct Deadline(Arc<DeadlineState>);
 
-struct State {
+struct DeadlineState {
     outer: Option<Deadline>,
     admission: Box<dyn Fn() -> Admission + Send + Sync>,
     shed_after: Option<Duration>,
@@ -63,7 +63,7 @@ impl Deadline {
         admission: Box<dyn Fn() -> Admission + Send + Sync>,
         shed_after: Option<Duration>,
     ) -> Self {
-        Self(Arc::new(State {
+        Self(Arc::new(DeadlineState {
             outer: Self::current(),
             admission,
             shed_after,
@@ -98,7 +98,7 @@ impl Deadline {
     }
 
     pub(crate) fn sheds(&self, throttled: Duration) -> bool {
-        let sheds = |state: &State| {
+        let sheds = |state: &DeadlineState| {
             state.shed_after.is_some_and(|limit| throttled >= limit)
                 && state.perhaps_applied.load(SeqCst) == 0
         };
@@ -113,14 +113,14 @@ impl Deadline {
     }
 
     fn admission(&self) -> Admission {
-        let own = |state: &State| match state.is_cancelled.load(SeqCst) {
+        let own = |state: &DeadlineState| match state.is_cancelled.load(SeqCst) {
             true => Admission::Expired,
             false => (state.admission)(),
         };
         self.nested().map(own).max().unwrap_or(Admission::Open)
     }
 
-    fn nested(&self) -> impl Iterator<Item = &State> {
+    fn nested(&self) -> impl Iterator<Item = &DeadlineState> {
         std::iter::successors(Some(&*self.0), |state| state.outer.as_ref().map(|outer| &*outer.0))
     }
 }
@@ -130,7 +130,7 @@ fn lower(count: &AtomicU32) {
 }
 
 /// One attempt at a write. Dropping it withholds the request, unless that has left.
-pub(crate) struct Attempt(Arc<Transmission>);
+pub(crate) struct WriteAttempt(Arc<Transmission>);
 
 struct Transmission {
     deadline: Option<Deadline>,
@@ -141,7 +141,7 @@ const PENDING: u8 = 0;
 const SENT: u8 = 1;
 const WITHHELD: u8 = 2;
 
-impl Attempt {
+impl WriteAttempt {
     pub fn new() -> Self {
         Self(Arc::new(Transmission { deadline: Deadline::current(), stage: PENDING.into() }))
     }
@@ -167,7 +167,7 @@ impl Attempt {
     }
 }
 
-impl Drop for Attempt {
+impl Drop for WriteAttempt {
     fn drop(&mut self) {
         self.0.withhold();
     }
@@ -178,7 +178,7 @@ impl Transmission {
         self.deadline.as_ref().map_or(Admission::Open, Deadline::admission)
     }
 
-    fn states(&self) -> impl Iterator<Item = &State> {
+    fn states(&self) -> impl Iterator<Item = &DeadlineState> {
         self.deadline.iter().flat_map(Deadline::nested)
     }
 
@@ -205,7 +205,7 @@ impl Transmission {
 pub(crate) struct LastByteCheck;
 
 impl LastByteCheck {
-    /// For a request that is signed and about to be sent. Does nothing outside an [`Attempt`].
+    /// For a request that is signed and about to be sent. Does nothing outside an [`WriteAttempt`].
     pub fn put_in(request: &mut HttpRequest) {
         if let Ok(transmission) = TRANSMISSION.try_with(Arc::clone) {
             let body = CheckedBody { whole: request.take_body(), last_byte: None, transmission };

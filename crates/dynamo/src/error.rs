@@ -1,11 +1,14 @@
 //! What can go wrong with a target, in words that say what to do.
 
+use crate::Remedy;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The embedded DynamoDB could not be opened.
     #[error(transparent)]
-    Local(#[from] dynaport_local::Error),
+    Local(Box<dyn std::error::Error + Send + Sync>),
 
-    #[error("no AWS Region is configured; name one, as in --target aws:eu-west-1")]
+    #[error("no AWS Region is configured; {}", Remedy::NameRegion)]
     NoRegion,
 
     #[error(
@@ -19,12 +22,10 @@ pub enum Error {
     )]
     WrongCredentials { target: String, code: String },
 
-    #[error(
-        "cannot reach {target}: {cause}; check --target and the network, then run the same command again"
-    )]
+    #[error("cannot reach {target}: {cause}; {}", Remedy::CheckNetwork)]
     Unreachable { target: String, cause: String },
 
-    #[error("{target} does not answer like DynamoDB (HTTP {status}); check --target")]
+    #[error("{target} does not answer like DynamoDB (HTTP {status}); {}", Remedy::CheckEndpoint)]
     NotDynamoDb { target: String, status: u16 },
 
     /// A final error: the same request would get it again.
@@ -39,16 +40,16 @@ pub enum Error {
     GaveUp { request: String, seconds: u64, cause: String },
 
     #[error(
-        "table {0} exists, and dynaport did not create it; it was left alone. Choose other names with --prefix"
+        "table {0} exists, and dynaport did not create it, so it was left alone; {remedy}", remedy = Remedy::ChoosePrefix
     )]
     ForeignTable(String),
 
     #[error(
-        "table {0} has other keys or indexes than the plan asks for; copy with --start-over to replace it"
+        "table {0} has other keys or indexes than the plan asks for; {remedy}", remedy = Remedy::ReplaceTable
     )]
     OtherSchema(String),
 
-    #[error("table {0} has deletion protection, so nothing was deleted; switch that off, or use --prefix")]
+    #[error("table {0} has deletion protection, so nothing was deleted; {remedy}", remedy = Remedy::Unprotect)]
     Protected(String),
 
     #[error("table {table} is {state}, not ACTIVE; run the same command again once it is")]

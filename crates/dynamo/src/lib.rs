@@ -6,18 +6,25 @@
 mod action;
 mod body;
 mod bulk;
+mod capabilities;
 mod catalog;
 mod client;
 mod collection;
+mod connection;
 mod deadline;
 mod direct;
+mod endpoint;
 mod error;
+mod host;
 mod lease;
+pub mod limits;
 mod meter;
 mod observer;
 mod query;
 mod read;
 mod regions;
+mod remedy;
+mod request;
 mod retry;
 mod segments;
 mod stream;
@@ -30,6 +37,7 @@ mod write;
 
 pub use action::{Action, Outcome, Refusal};
 pub use bulk::{BulkOptions, BulkWriter, Settled, ThrottleReason};
+pub use capabilities::Capabilities;
 pub use catalog::{
     Amendment, Catalog, Contents, Definition, LATEST_LANDING, PendingScrub, Phase, Record, Slot, State,
     Verified, WriteOwner,
@@ -38,14 +46,17 @@ pub use catalog::{WriteFence, Written};
 pub use client::Dynamo;
 pub use collection::CollectionTables;
 pub use deadline::{Admission, Deadline};
+pub use endpoint::Endpoint;
 pub use error::Error;
+pub use host::{Backoff, Clock, Host, Random};
 pub use lease::{Holder, Lease};
 pub use meter::{Consumed, Meter};
 pub use observer::{Event, RequestObserver};
 pub use query::{ExclusiveStartKey, Page, Query};
 pub use read::{Consistency, Pages, Segment};
 pub use regions::{Epoch, EpochTable, RepairState, Routing, StaleReads, Switch};
-pub use retry::{RetryPolicy, Setbacks};
+pub use remedy::Remedy;
+pub use retry::{RetryCounts, RetryPolicy};
 pub use segments::ScanPosition;
 pub use stream::{StreamPosition, StreamReader, StreamRecord};
 pub use tables::{Presence, TableSize};

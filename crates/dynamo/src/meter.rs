@@ -12,7 +12,7 @@ pub struct Consumed {
     pub write_units: f64,
 }
 
-/// The simplest witness for [`Dynamo::metered`](crate::Dynamo::metered).
+/// The simplest observer for [`Dynamo::metered`](crate::Dynamo::metered).
 #[derive(Debug, Default)]
 pub struct Meter(Mutex<Consumed>);
 

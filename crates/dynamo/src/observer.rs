@@ -1,4 +1,4 @@
-//! Telling a listener what requests cost, and what became of them.
+//! Reporting what requests cost, and what became of them.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -37,17 +37,17 @@ pub enum Event<'a> {
     Throttled {
         reason: &'a str,
     },
-    /// A server error, a clash or a lost reply.
+    /// A server error, a conflict or a lost reply.
     Failed,
 }
 
 impl Dynamo {
-    /// The same connection, with its requests told to `witness`.
+    /// The same connection, with its requests reported to `observer`.
     pub fn metered(&self, observer: Arc<dyn RequestObserver>) -> Self {
         Self { observer: Some(observer), ..self.clone() }
     }
 
-    pub(crate) fn tell(&self, event: Event<'_>) {
+    pub(crate) fn observe(&self, event: Event<'_>) {
         self.observer.iter().for_each(|observer| observer.see(event));
     }
 
@@ -63,11 +63,11 @@ impl Dynamo {
     }
 
     pub(crate) fn record_read<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {
-        self.tell(Event::Read { units: units(reported) });
+        self.observe(Event::Read { units: units(reported) });
     }
 
     pub(crate) fn record_write<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {
-        self.tell(Event::Wrote { units: units(reported) });
+        self.observe(Event::Wrote { units: units(reported) });
     }
 }
 

@@ -9,6 +9,7 @@ use dynaport_layout::route::{KeyRange, SortRange};
 use dynaport_layout::{Item, ItemKey, NativeIndex};
 
 use crate::read::{SdkItem, from_sdk, sdk_key};
+use crate::request::Operation;
 use crate::{Consistency, Dynamo, Error, Event};
 
 #[derive(Clone, Debug)]
@@ -33,20 +34,20 @@ pub struct Page {
     pub next: Option<ExclusiveStartKey>,
 }
 
-/// The place after which a page begins.
+/// The key after which a page begins.
 #[derive(Clone, Debug)]
 pub struct ExclusiveStartKey(SdkItem);
 
 impl ExclusiveStartKey {
-    /// The place of an item that a query has found. `index_key` is its sort key in the query's LSI or GSI.
+    /// For going on after an item that a query has found. `index_key` is its sort key in the query's LSI or GSI.
     pub fn within(query: &Query, key: &ItemKey, index_key: Option<&str>) -> Self {
-        let mut place = Self(sdk_key(key));
+        let mut start = Self(sdk_key(key));
         if let Some((index, range)) = query.index.as_ref().zip(query.range.as_ref()) {
             let partition = (index.partition_attribute.clone(), range.partition.as_str());
             let keys = [partition].into_iter().chain(index.sort_attribute.clone().zip(index_key));
-            place.0.extend(keys.map(|(name, text)| (name, AttributeValue::S(text.into()))));
+            start.0.extend(keys.map(|(name, text)| (name, AttributeValue::S(text.into()))));
         }
-        place
+        start
     }
 }
 
@@ -81,7 +82,7 @@ impl Dynamo {
         };
         // The SDK's two builders and their replies have the same members, but no trait in common.
         macro_rules! send {
-            ($name:literal, $builder:expr) => {{
+            ($operation:ident, $builder:expr) => {{
                 let attempt = || {
                     ($builder.table_name(&*query.table).limit(limit.cast_signed()).set_select(select.clone()))
                         .set_index_name(query.index.as_ref().map(|index| index.name.clone()))
@@ -90,7 +91,7 @@ impl Dynamo {
                         .set_return_consumed_capacity(self.capacity_wanted())
                         .send()
                 };
-                let reply = self.send_read(&format!("{} on {}", $name, query.table), attempt).await?;
+                let reply = self.send_read(Operation::$operation.on(&query.table), attempt).await?;
                 self.record_read(&reply.consumed_capacity);
                 Page {
                     items: reply.items.into_iter().flatten().map(from_sdk).collect(),
@@ -101,10 +102,10 @@ impl Dynamo {
         }
         Ok(match &query.range {
             Some(range) => {
-                self.tell(Event::Addressed { table: &query.table, key: &range.partition });
-                send!("Query", self.within(query, range))
+                self.observe(Event::Addressed { table: &query.table, key: &range.partition });
+                send!(Query, self.within(query, range))
             }
-            None => send!("Scan", self.sdk().scan()),
+            None => send!(Scan, self.sdk().scan()),
         })
     }
 

@@ -8,10 +8,11 @@ use dynaport_layout::names::{PARTITION_KEY, SORT_KEY};
 use dynaport_layout::{Item, ItemKey};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use crate::retry::Backoff;
+use crate::limits::MAX_BATCH_GET_KEYS;
+use crate::request::Operation;
+use crate::retry::Retries;
 use crate::{Dynamo, Error, Event};
 
-const BATCH_KEYS: usize = 100;
 const PAGE_ITEMS: i32 = 2000;
 
 pub(crate) type SdkItem = HashMap<String, AttributeValue>;
@@ -55,14 +56,14 @@ impl Dynamo {
         key: &ItemKey,
         consistency: Consistency,
     ) -> Result<Option<Item>, Error> {
-        self.tell(Event::Addressed { table, key: &key.partition });
+        self.observe(Event::Addressed { table, key: &key.partition });
         let get = || {
             (self.sdk().get_item().table_name(table).set_key(Some(sdk_key(key))))
                 .consistent_read(consistency == Consistency::Strong)
                 .set_return_consumed_capacity(self.capacity_wanted())
                 .send()
         };
-        let reply = self.send_read(&format!("GetItem on {table}"), get).await?;
+        let reply = self.send_read(Operation::GetItem.on(table), get).await?;
         self.record_read(&reply.consumed_capacity);
         Ok(reply.item.map(from_sdk))
     }
@@ -83,11 +84,11 @@ impl Dynamo {
         consistency: Consistency,
     ) -> Result<HashMap<ItemKey, Item>, Error> {
         let keys = Vec::from_iter(keys);
-        keys.iter().for_each(|key| self.tell(Event::Addressed { table, key: &key.partition }));
-        let request = format!("BatchGetItem on {table}");
+        keys.iter().for_each(|key| self.observe(Event::Addressed { table, key: &key.partition }));
+        let request = Operation::BatchGetItem.on(table);
         let mut found = HashMap::with_capacity(keys.len());
-        for batch in keys.chunks(BATCH_KEYS) {
-            let mut backoff = Backoff::new(self, &request);
+        for batch in keys.chunks(MAX_BATCH_GET_KEYS) {
+            let mut retries = Retries::new(self, request);
             let mut wanted: Vec<_> = batch.iter().map(|key| sdk_key(key)).collect();
             while !wanted.is_empty() {
                 let asked = wanted.len();
@@ -98,7 +99,7 @@ impl Dynamo {
                     .expect("the keys are set");
                 let get = || self.sdk().batch_get_item().set_return_consumed_capacity(self.capacity_wanted());
                 let reply =
-                    self.send_read(&request, || get().request_items(table, ask.clone()).send()).await?;
+                    self.send_read(request, || get().request_items(table, ask.clone()).send()).await?;
                 self.record_read(reply.consumed_capacity());
                 let items =
                     reply.responses.into_iter().flat_map(HashMap::into_values).flatten().map(from_sdk);
@@ -110,8 +111,8 @@ impl Dynamo {
                     .flat_map(|left| left.keys)
                     .collect();
                 if !wanted.is_empty() {
-                    self.tell(Event::Throttled { reason: "UnprocessedKeys" });
-                    backoff.wait_for_leftovers(wanted.len(), asked).await?;
+                    self.observe(Event::Throttled { reason: "UnprocessedKeys" });
+                    retries.wait_for_leftovers(wanted.len(), asked).await?;
                 }
             }
         }
@@ -147,12 +148,12 @@ impl Dynamo {
         if segment.of > 1 {
             scan = scan.segment(segment.number).total_segments(segment.of);
         }
-        let (dynamo, request) = (self.clone(), format!("Scan on {table}"));
+        let (dynamo, table) = (self.clone(), table.to_owned());
         let pages = stream::try_unfold(Some(scan), move |next: Option<ScanFluentBuilder>| {
-            let (dynamo, request) = (dynamo.clone(), request.clone());
+            let (dynamo, table) = (dynamo.clone(), table.clone());
             async move {
                 let Some(scan) = next else { return Ok(None) };
-                let reply = dynamo.send(&request, || scan.clone().send()).await?;
+                let reply = dynamo.send(Operation::Scan.on(&table), || scan.clone().send()).await?;
                 dynamo.record_read(&reply.consumed_capacity);
                 let last_key = reply.last_evaluated_key.filter(|key| !key.is_empty());
                 let next = last_key.map(|key| scan.set_exclusive_start_key(Some(key)));

@@ -7,15 +7,13 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use futures::future::Either;
 use tokio::time::Instant;
 
-use crate::deadline::Attempt;
+use crate::deadline::WriteAttempt;
 use crate::regions::Fenced;
-use crate::{Admission, Deadline, Dynamo, Error, Event, throttling};
+use crate::request::Request;
+use crate::{Admission, Backoff, Deadline, Dynamo, Error, Event, throttling};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(3);
-
-/// The operations that a [`Deadline`] governs.
-const WRITES: [&str; 5] = ["PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems"];
 
 /// How often a write whose deadline is paused asks again.
 const WHILE_PAUSED: Duration = Duration::from_millis(20);
@@ -25,7 +23,7 @@ const WHILE_PAUSED: Duration = Duration::from_millis(20);
 pub struct RetryPolicy {
     /// While nothing gets through. Splitting a hot partition or raising capacity takes minutes.
     pub throttled: Duration,
-    /// Through server errors, clashes and lost replies.
+    /// Through server errors, conflicts and lost replies.
     pub failing: Duration,
     /// With a target that has never answered, which is most likely a typing mistake.
     pub unknown_target: Duration,
@@ -46,7 +44,7 @@ pub(crate) enum RetryableError {
     /// Not applied: DynamoDB wants less traffic.
     Throttled,
     /// Not applied: it met a transaction, or a write in another Region.
-    Clashed,
+    Conflict,
     /// Perhaps applied: a server error.
     Failed,
     /// Perhaps applied, unless the request never left whole: no reply came.
@@ -55,12 +53,12 @@ pub(crate) enum RetryableError {
 
 /// How many requests had to be sent again, and why.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
-pub struct Setbacks {
+pub struct RetryCounts {
     pub throttled: u64,
     pub failed: u64,
 }
 
-/// What a connection has been through.
+/// What a client has seen of its endpoint so far.
 #[derive(Debug, Default)]
 pub(crate) struct History {
     has_answered: AtomicBool,
@@ -79,8 +77,8 @@ impl Dynamo {
         Self { retry_policy, ..self }
     }
 
-    pub fn retryables(&self) -> Setbacks {
-        Setbacks {
+    pub fn retry_counts(&self) -> RetryCounts {
+        RetryCounts {
             throttled: self.history.throttled.load(Relaxed),
             failed: self.history.failed.load(Relaxed),
         }
@@ -96,7 +94,7 @@ impl Dynamo {
     /// The request must be safe to apply twice, because it is sent again when its outcome is unknown.
     pub(crate) async fn send<T, E, Reply>(
         &self,
-        request: &str,
+        request: Request<'_>,
         attempt: impl Fn() -> Reply,
     ) -> Result<T, Error>
     where
@@ -109,7 +107,7 @@ impl Dynamo {
     /// As [`send`](Self::send), but `if_unknown` may end it when an attempt has perhaps been applied.
     pub(crate) async fn send_or<T, E, Reply>(
         &self,
-        request: &str,
+        request: Request<'_>,
         attempt: impl Fn() -> Reply,
         if_unknown: impl Fn(RetryableError, &str) -> Option<T>,
     ) -> Result<T, Error>
@@ -117,11 +115,10 @@ impl Dynamo {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         Reply: Future<Output = Result<T, SdkError<E>>>,
     {
-        let (mut backoff, mut is_in_doubt) = (Backoff::new(self, request), false);
-        let operation = request.split(' ').next().unwrap_or(request);
+        let (mut retries, mut is_in_doubt) = (Retries::new(self, request), false);
         loop {
-            let write = WRITES.contains(&operation).then(Attempt::new);
-            match write.as_ref().map(Attempt::admission) {
+            let write = request.operation.writes_items().then(WriteAttempt::new);
+            match write.as_ref().map(WriteAttempt::admission) {
                 None | Some(Admission::Open) => {}
                 Some(Admission::Paused) => {
                     tokio::time::sleep(WHILE_PAUSED).await;
@@ -129,9 +126,9 @@ impl Dynamo {
                 }
                 Some(Admission::Expired) if is_in_doubt => {
                     let cause = "its deadline passed before it could be sent again".into();
-                    return Err(Error::InDoubt { request: request.into(), cause });
+                    return Err(Error::InDoubt { request: request.to_string(), cause });
                 }
-                Some(Admission::Expired) => return Err(Error::Expired { request: request.into() }),
+                Some(Admission::Expired) => return Err(Error::Expired { request: request.to_string() }),
             }
             // The SDK's futures are large, and every caller's would otherwise hold one.
             let (began, reply) = (Instant::now(), Box::pin(attempt()));
@@ -144,7 +141,7 @@ impl Dynamo {
                 outcome = reply => outcome,
                 () = self.region_lost() => Err(SdkError::timeout_error("its Region has stopped answering")),
             };
-            self.tell(Event::Attempted { operation, took: began.elapsed() });
+            self.observe(Event::Attempted { operation: request.operation.name(), took: began.elapsed() });
             let response = outcome.as_ref().err().map(|error| error.raw_response().map(|raw| raw.status()));
             let is_answered = response.is_none_or(|status| status.is_some());
             if is_answered {
@@ -161,7 +158,7 @@ impl Dynamo {
                 Ok(reply) => return Ok(reply),
                 Err(error) => match causes(&error).find_map(|cause| cause.downcast_ref()) {
                     Some(Fenced { reason, was_sent }) if *was_sent || is_in_doubt => {
-                        return Err(Error::InDoubt { request: request.into(), cause: reason.clone() });
+                        return Err(Error::InDoubt { request: request.to_string(), cause: reason.clone() });
                     }
                     Some(Fenced { reason, .. }) => return Err(Error::NoActiveRegion(reason.clone())),
                     None => self.classify(request, &error)?,
@@ -172,15 +169,19 @@ impl Dynamo {
             is_in_doubt |= is_unknown;
             if is_unknown && let Some(answer) = if_unknown(retryable, &cause) {
                 self.history.failed.fetch_add(1, Relaxed);
-                self.tell(Event::Failed);
+                self.observe(Event::Failed);
                 return Ok(answer);
             }
-            backoff.wait(retryable, cause).await?;
+            retries.wait(retryable, cause).await?;
         }
     }
 
-    /// Tells a setback from a final error.
-    fn classify<E>(&self, request: &str, error: &SdkError<E>) -> Result<(RetryableError, String), Error>
+    /// Tells a retryable error from a final error.
+    fn classify<E>(
+        &self,
+        request: Request<'_>,
+        error: &SdkError<E>,
+    ) -> Result<(RetryableError, String), Error>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
@@ -192,7 +193,7 @@ impl Dynamo {
             }
             SdkError::ConstructionFailure(_) => {
                 return Err(Error::Refused {
-                    request: request.into(),
+                    request: request.to_string(),
                     code: "SDK".into(),
                     message: root_cause(error),
                 });
@@ -203,7 +204,7 @@ impl Dynamo {
             (Some(code), _) if throttling::CODES.contains(&code) => RetryableError::Throttled,
             (Some("LimitExceededException"), _) | (None, 429) => RetryableError::Throttled,
             (Some("TransactionConflictException" | "ReplicatedWriteConflictException"), _) => {
-                RetryableError::Clashed
+                RetryableError::Conflict
             }
             (Some("TransactionInProgressException"), _) | (_, 500 | 503) => RetryableError::Failed,
             // A proxy has given up on it, but DynamoDB may not have.
@@ -222,32 +223,35 @@ impl Dynamo {
             ) => return Err(Error::WrongCredentials { target, code: code.into() }),
             (Some(code), _) => {
                 let message = error.message().unwrap_or_default().into();
-                return Err(Error::Refused { request: request.into(), code: code.into(), message });
+                return Err(Error::Refused { request: request.to_string(), code: code.into(), message });
             }
             (None, _) => return Err(Error::NotDynamoDb { target, status }),
         };
         if retryable == RetryableError::Throttled {
             let reason = error.raw_response().and_then(throttling::reason_in);
-            self.tell(Event::Throttled { reason: reason.as_deref().or(error.code()).unwrap_or("HTTP 429") });
+            self.observe(Event::Throttled {
+                reason: reason.as_deref().or(error.code()).unwrap_or("HTTP 429"),
+            });
         }
         let described = |code| format!("{code}: {}", error.message().unwrap_or_default());
         Ok((retryable, error.code().map_or_else(|| format!("HTTP {status}"), described)))
     }
 }
 
-/// Pauses that double, each drawn at random from below its ceiling so that senders do not fall into step.
-pub(crate) struct Backoff<'a> {
+/// The retries of one request: it backs off between attempts, and gives up as the [`RetryPolicy`] says.
+pub(crate) struct Retries<'a> {
     dynamo: &'a Dynamo,
-    request: &'a str,
+    request: Request<'a>,
     began: Instant,
-    /// The first of the setbacks in a row that were not throttling. One attempt alone can take a minute.
+    /// When the current run of errors other than throttling began. One attempt alone can take a minute.
     failing_since: Option<Instant>,
-    ceiling: Duration,
+    backoff: Backoff,
 }
 
-impl<'a> Backoff<'a> {
-    pub fn new(dynamo: &'a Dynamo, request: &'a str) -> Self {
-        Self { dynamo, request, began: Instant::now(), failing_since: None, ceiling: FIRST_PAUSE }
+impl<'a> Retries<'a> {
+    pub fn new(dynamo: &'a Dynamo, request: Request<'a>) -> Self {
+        let backoff = dynamo.random().backoff(FIRST_PAUSE, MAX_PAUSE);
+        Self { dynamo, request, began: Instant::now(), failing_since: None, backoff }
     }
 
     pub async fn wait(&mut self, retryable: RetryableError, cause: String) -> Result<(), Error> {
@@ -255,19 +259,19 @@ impl<'a> Backoff<'a> {
         let longest = retry_policy.throttled.max(retry_policy.failing);
         self.failing_since =
             (retryable != RetryableError::Throttled).then(|| self.failing_since.unwrap_or_else(Instant::now));
-        let (counter, retry_policy, since) = match self.failing_since {
+        let (counter, limit, since) = match self.failing_since {
             None => (&history.throttled, retry_policy.throttled, self.began),
             Some(_) if retryable == RetryableError::Unanswered && !history.has_answered.load(Relaxed) => {
                 (&history.failed, retry_policy.unknown_target, self.began)
             }
             Some(since) => (&history.failed, retry_policy.failing, since),
         };
-        if since.elapsed() >= retry_policy || self.began.elapsed() >= longest {
+        if since.elapsed() >= limit || self.began.elapsed() >= longest {
             return Err(match retryable {
                 RetryableError::Unanswered => {
                     Error::Unreachable { target: self.dynamo.name.to_string(), cause }
                 }
-                _ => Error::GaveUp { request: self.request.into(), seconds: retry_policy.as_secs(), cause },
+                _ => Error::GaveUp { request: self.request.to_string(), seconds: limit.as_secs(), cause },
             });
         }
         let throttled = self.began.elapsed();
@@ -275,22 +279,21 @@ impl<'a> Backoff<'a> {
             && Deadline::current().is_some_and(|deadline| deadline.sheds(throttled))
         {
             return Err(Error::Overloaded {
-                request: self.request.into(),
+                request: self.request.to_string(),
                 seconds: throttled.as_secs(),
                 cause,
             });
         }
         counter.fetch_add(1, Relaxed);
         if retryable != RetryableError::Throttled {
-            self.dynamo.tell(Event::Failed);
+            self.dynamo.observe(Event::Failed);
         }
         tracing::debug!("retrying {}: {cause}", self.request);
-        tokio::time::sleep(self.ceiling.mul_f64(fastrand::f64())).await;
-        self.ceiling = MAX_PAUSE.min(2 * self.ceiling);
+        self.backoff.wait().await;
         Ok(())
     }
 
-    /// Waits before resending what a batch left over. If some of it got through, patience starts anew.
+    /// Waits before resending what a batch left over. If some of it got through, the time limit starts again.
     pub async fn wait_for_leftovers(&mut self, left: usize, sent: usize) -> Result<(), Error> {
         if left < sent {
             self.began = Instant::now();

@@ -4,6 +4,7 @@ use dynaport_layout::{Item, ItemKey};
 use serde::{Deserialize, Serialize};
 
 use crate::read::{from_sdk, sdk_key};
+use crate::request::Operation;
 use crate::{Dynamo, Error};
 
 /// How far one segment of a parallel Scan has come.
@@ -37,7 +38,7 @@ impl Dynamo {
         if position.segments > 1 {
             scan = scan.segment(position.segment.into()).total_segments(position.segments.into());
         }
-        let reply = self.send(&format!("Scan on {table}"), || scan.clone().send()).await?;
+        let reply = self.send(Operation::Scan.on(table), || scan.clone().send()).await?;
         self.record_read(&reply.consumed_capacity);
         let last = reply.last_evaluated_key.and_then(|key| ItemKey::of(&from_sdk(key)));
         let next = last.map(|key| ScanPosition { after: Some((key.partition, key.sort)), ..*position });

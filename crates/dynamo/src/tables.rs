@@ -14,12 +14,15 @@ use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix, SORT_KEY}
 use dynaport_layout::{NativeIndex, Schema};
 use tokio::time::Instant;
 
-use crate::retry::{Backoff, RetryableError};
-use crate::{Dynamo, Error};
+use crate::request::{Operation, Request};
+use crate::retry::{Retries, RetryableError};
+use crate::{Backoff, Dynamo, Error};
 
 pub(crate) const NOT_FOUND: &str = "ResourceNotFoundException";
 pub(crate) const IN_USE: &str = "ResourceInUseException";
 const MAX_WAIT: Duration = Duration::from_secs(600);
+const FIRST_POLL: Duration = Duration::from_millis(100);
+const MAX_POLL: Duration = Duration::from_secs(2);
 const TAG_INTERVAL: Duration = Duration::from_millis(250);
 const COMPLETE: &str = "every required member is set";
 
@@ -40,12 +43,12 @@ pub struct TableSize {
 impl Dynamo {
     /// Waits out a table that is being created or deleted.
     pub async fn inspect(&self, table: &str, prefix: &Prefix) -> Result<Presence, Error> {
-        let request = format!("ListTagsOfResource on {table}");
-        let mut backoff = Backoff::new(self, &request);
+        let request = Operation::ListTagsOfResource.on(table);
+        let mut retries = Retries::new(self, request);
         let mut first_asked = None;
         while let Some(description) = self.settled(table, false).await? {
             let may_lag = first_asked.get_or_insert_with(Instant::now).elapsed() < self.retry_policy.untagged;
-            match self.tags(&request, description.table_arn().unwrap_or(table)).await {
+            match self.tags(request, description.table_arn().unwrap_or(table)).await {
                 Ok(tags) if has_our_keys(&description) && tags.contains(&owner_tag(prefix)) => {
                     return Ok(Presence::Ours(schema_of(&description)));
                 }
@@ -55,7 +58,7 @@ impl Dynamo {
                 Ok(_) => return Err(Error::ForeignTable(table.into())),
                 // Descriptions and tags both lag, so they can disagree about a table that just came or went.
                 Err(error) if error.has_code(NOT_FOUND) => {
-                    backoff.wait(RetryableError::Failed, NOT_FOUND.into()).await?
+                    retries.wait(RetryableError::Failed, NOT_FOUND.into()).await?
                 }
                 Err(error) => return Err(error),
             }
@@ -95,7 +98,7 @@ impl Dynamo {
             create = create.attribute_definitions(definition.build().expect(COMPLETE));
         }
 
-        match self.send(&format!("CreateTable on {table}"), || create.clone().send()).await {
+        match self.send(Operation::CreateTable.on(table), || create.clone().send()).await {
             Ok(_) => drop(self.settled(table, true).await?),
             // Our own request whose reply was lost, or another process of ours, or a stranger.
             Err(error) if error.has_code(IN_USE) => {
@@ -111,13 +114,13 @@ impl Dynamo {
 
     /// Deletes a table if it is ours, and waits until it is gone.
     pub async fn delete_table(&self, table: &str, prefix: &Prefix) -> Result<(), Error> {
-        let request = format!("DeleteTable on {table}");
-        let mut backoff = Backoff::new(self, &request);
+        let request = Operation::DeleteTable.on(table);
+        let mut retries = Retries::new(self, request);
         while self.inspect(table, prefix).await? != Presence::Absent {
-            match self.send(&request, || self.sdk().delete_table().table_name(table).send()).await {
+            match self.send(request, || self.sdk().delete_table().table_name(table).send()).await {
                 // It is being changed, or deleted by a request of ours whose reply was lost.
                 Err(error) if error.has_code(IN_USE) => {
-                    backoff.wait(RetryableError::Failed, IN_USE.into()).await?
+                    retries.wait(RetryableError::Failed, IN_USE.into()).await?
                 }
                 Err(error) if !error.has_code(NOT_FOUND) => return Err(error),
                 _ => {}
@@ -145,7 +148,7 @@ impl Dynamo {
         let setting =
             TimeToLiveSpecification::builder().enabled(is_on).attribute_name(EXPIRY).build().expect(COMPLETE);
         let update = self.sdk().update_time_to_live().table_name(table).time_to_live_specification(setting);
-        let Err(refusal) = self.send(&format!("UpdateTimeToLive on {table}"), || update.clone().send()).await
+        let Err(refusal) = self.send(Operation::UpdateTimeToLive.on(table), || update.clone().send()).await
         else {
             return Ok(());
         };
@@ -157,7 +160,7 @@ impl Dynamo {
     pub async fn expiry_attribute(&self, table: &str) -> Result<Option<String>, Error> {
         let describe = || self.sdk().describe_time_to_live().table_name(table).send();
         let state =
-            self.send(&format!("DescribeTimeToLive on {table}"), describe).await?.time_to_live_description;
+            self.send(Operation::DescribeTimeToLive.on(table), describe).await?.time_to_live_description;
         let on = state.filter(|state| {
             matches!(state.time_to_live_status, Some(TimeToLiveStatus::Enabled | TimeToLiveStatus::Enabling))
         });
@@ -178,7 +181,7 @@ impl Dynamo {
     /// Tells a table from those of its name at other endpoints, and in other Regions and accounts.
     pub async fn locate(&self, table: &str) -> Result<String, Error> {
         let arn = self.settled(table, true).await?.and_then(|found| found.table_arn);
-        let endpoint = if self.is_aws() { "aws" } else { &self.name };
+        let endpoint = if self.home.aws_region.is_some() { "aws" } else { &self.name };
         Ok(format!("{endpoint} {}", arn.as_deref().unwrap_or(table)))
     }
 
@@ -190,7 +193,7 @@ impl Dynamo {
         }
     }
 
-    async fn tags(&self, request: &str, arn: &str) -> Result<Vec<Tag>, Error> {
+    async fn tags(&self, request: Request<'_>, arn: &str) -> Result<Vec<Tag>, Error> {
         let ask = self.sdk().list_tags_of_resource().resource_arn(arn);
         let (mut tags, mut page) = (Vec::new(), None);
         loop {
@@ -209,10 +212,10 @@ impl Dynamo {
         table: &str,
         must_exist: bool,
     ) -> Result<Option<TableDescription>, Error> {
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(100));
+        let (began, mut pauses) = (Instant::now(), Backoff::without_jitter(FIRST_POLL, MAX_POLL));
         loop {
             let describe = || self.sdk().describe_table().table_name(table).send();
-            let description = match self.send(&format!("DescribeTable on {table}"), describe).await {
+            let description = match self.send(Operation::DescribeTable.on(table), describe).await {
                 Ok(reply) => reply.table,
                 Err(error) if error.has_code(NOT_FOUND) => None,
                 Err(error) => return Err(error),
@@ -244,8 +247,7 @@ impl Dynamo {
                 let state = status.map_or("missing", TableStatus::as_str).into();
                 return Err(Error::NotActive { table: table.into(), state });
             }
-            tokio::time::sleep(pause).await;
-            pause = Duration::from_secs(2).min(2 * pause);
+            tokio::time::sleep(pauses.next().unwrap_or(MAX_POLL)).await;
         }
     }
 }

@@ -7,7 +7,8 @@ use dynaport_layout::{Item, ItemKey};
 
 use crate::action::CONFLICT_ATTEMPTS;
 use crate::read::{from_sdk, sdk_key};
-use crate::retry::{Backoff, RetryableError};
+use crate::request::Operation;
+use crate::retry::{Retries, RetryableError};
 use crate::{Dynamo, Error, Event};
 
 impl Dynamo {
@@ -18,11 +19,11 @@ impl Dynamo {
     pub async fn transact_get(&self, keys: &[(&str, &ItemKey)]) -> Result<Vec<Option<Item>>, Error> {
         let Some((first, _)) = keys.first() else { return Ok(Vec::new()) };
         let get = |&(table, key): &(&str, &ItemKey)| {
-            self.tell(Event::Addressed { table, key: &key.partition });
+            self.observe(Event::Addressed { table, key: &key.partition });
             let get = Get::builder().table_name(table).set_key(Some(sdk_key(key))).build();
             TransactGetItem::builder().get(get.expect("the table and the key are set")).build()
         };
-        let (gets, request) = (Vec::from_iter(keys.iter().map(get)), format!("TransactGetItems on {first}"));
+        let (gets, request) = (Vec::from_iter(keys.iter().map(get)), Operation::TransactGetItems.on(first));
         let attempt = || async {
             let asked = self.sdk().transact_get_items().set_transact_items(Some(gets.clone()));
             match asked.set_return_consumed_capacity(self.capacity_wanted()).send().await {
@@ -31,9 +32,9 @@ impl Dynamo {
             }
         };
 
-        let (mut backoff, mut conflicts) = (Backoff::new(self, &request), 0);
+        let (mut retries, mut conflicts) = (Retries::new(self, request), 0);
         loop {
-            let code = match self.send_read(&request, attempt).await? {
+            let code = match self.send_read(request, attempt).await? {
                 Ok(reply) => {
                     self.record_read(reply.consumed_capacity());
                     let found = reply.responses.into_iter().flatten();
@@ -43,18 +44,24 @@ impl Dynamo {
                 Err(code) => code,
             };
             let retryable = match &*code {
-                "TransactionConflict" => RetryableError::Clashed,
+                "TransactionConflict" => RetryableError::Conflict,
                 "ThrottlingError" | "ProvisionedThroughputExceeded" => {
-                    self.tell(Event::Throttled { reason: &code });
+                    self.observe(Event::Throttled { reason: &code });
                     RetryableError::Throttled
                 }
-                _ => return Err(Error::Refused { request, code, message: "it was cancelled".into() }),
+                _ => {
+                    return Err(Error::Refused {
+                        request: request.to_string(),
+                        code,
+                        message: "it was cancelled".into(),
+                    });
+                }
             };
-            conflicts += usize::from(retryable == RetryableError::Clashed);
+            conflicts += usize::from(retryable == RetryableError::Conflict);
             if conflicts == CONFLICT_ATTEMPTS {
-                return Err(Error::Conflict { request });
+                return Err(Error::Conflict { request: request.to_string() });
             }
-            backoff.wait(retryable, code).await?;
+            retries.wait(retryable, code).await?;
         }
     }
 }

@@ -4,7 +4,8 @@ use aws_sdk_dynamodb::types::{
     BillingMode, GlobalSecondaryIndexUpdate, UpdateGlobalSecondaryIndexAction, WarmThroughput,
 };
 
-use crate::retry::{Backoff, RetryableError};
+use crate::request::Operation;
+use crate::retry::{Retries, RetryableError};
 use crate::{Dynamo, Error};
 
 impl Dynamo {
@@ -13,13 +14,13 @@ impl Dynamo {
     ///
     /// False if the table is provisioned, which leaves it as it is.
     pub async fn warm(&self, table: &str, write_units: u32) -> Result<bool, Error> {
-        let request = format!("UpdateTable on {table}");
-        let mut backoff = Backoff::new(self, &request);
+        let request = Operation::UpdateTable.on(table);
+        let mut retries = Retries::new(self, request);
         let warmth = WarmThroughput::builder().write_units_per_second(write_units.into()).build();
         let is_cold = |units: Option<i64>| units.is_none_or(|units| units < write_units.into());
         loop {
             let describe = || self.sdk().describe_table().table_name(table).send();
-            let found = self.send(&format!("DescribeTable on {table}"), describe).await?.table;
+            let found = self.send(Operation::DescribeTable.on(table), describe).await?.table;
             let Some(found) = found.filter(|found| {
                 found.billing_mode_summary().and_then(|summary| summary.billing_mode())
                     == Some(&BillingMode::PayPerRequest)
@@ -46,10 +47,10 @@ impl Dynamo {
             {
                 return Ok(true);
             }
-            match self.send(&request, || update.clone().send()).await {
+            match self.send(request, || update.clone().send()).await {
                 // Perhaps by this very request, whose reply was lost.
                 Err(error) if error.has_code("ResourceInUseException") => {
-                    backoff.wait(RetryableError::Throttled, "the table is being updated".into()).await?;
+                    retries.wait(RetryableError::Throttled, "the table is being updated".into()).await?;
                 }
                 outcome => return outcome.map(|_| true),
             }

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use dynaport_layout::{ItemKey, WireItem};
 
-use crate::direct::BatchReply;
-use crate::retry::{Backoff, RetryableError};
+use crate::direct::{BatchReply, batch_write_by_sdk};
+use crate::limits::MAX_BATCH_WRITE_ITEMS;
+use crate::request::{Operation, Request};
+use crate::retry::{Retries, RetryableError};
 use crate::throttling::Throttling;
 use crate::{Deadline, Dynamo, Error, Event, Lease};
 
-/// DynamoDB takes 25 writes and 16 MB. A batch closes once it passes 4 MB, so one more item still fits.
-pub(crate) const BATCH_WRITES: usize = 25;
+/// DynamoDB takes 16 MB. A batch closes once it passes 4 MB, so one more item still fits.
 pub(crate) const BATCH_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Clone, Debug)]
@@ -54,7 +55,7 @@ impl Write {
 /// How many of these sizes make the next batch.
 fn batch_length(sizes: impl Iterator<Item = usize>) -> usize {
     let before_each = sizes.scan(0, |total, size| Some(std::mem::replace(total, *total + size)));
-    before_each.take(BATCH_WRITES).take_while(|&total| total < BATCH_BYTES).count()
+    before_each.take(MAX_BATCH_WRITE_ITEMS).take_while(|&total| total < BATCH_BYTES).count()
 }
 
 impl Dynamo {
@@ -74,7 +75,7 @@ impl Dynamo {
 
     async fn write_batch(&self, mut writes: Vec<&Write>) -> Result<(), Error> {
         let request = request_for(&writes);
-        let mut backoff = Backoff::new(self, &request);
+        let mut retries = Retries::new(self, request);
         loop {
             let mut is_left = self.try_batch(&writes, None).await?.is_left.into_iter();
             let sent = writes.len();
@@ -82,7 +83,7 @@ impl Dynamo {
             if writes.is_empty() {
                 return Ok(());
             }
-            backoff.wait_for_leftovers(writes.len(), sent).await?;
+            retries.wait_for_leftovers(writes.len(), sent).await?;
         }
     }
 
@@ -91,7 +92,7 @@ impl Dynamo {
         &self,
         writes: &[&Write],
         lease: Option<&Lease>,
-    ) -> Result<Attempt, Error> {
+    ) -> Result<BatchOutcome, Error> {
         let attempt = self.try_batch(writes, lease).await?;
         if let left @ 1.. = attempt.is_left.iter().filter(|&&is_left| is_left).count() {
             tracing::debug!(
@@ -104,40 +105,46 @@ impl Dynamo {
         Ok(attempt)
     }
 
-    async fn try_batch(&self, writes: &[&Write], lease: Option<&Lease>) -> Result<Attempt, Error> {
+    async fn try_batch(&self, writes: &[&Write], lease: Option<&Lease>) -> Result<BatchOutcome, Error> {
         let mut distinct = writes.to_vec();
         distinct.sort_by_key(|write| write.address());
         distinct.dedup_by_key(|write| write.address());
         let (request, body) = (request_for(writes), self.close(open_batch(&distinct)));
         for (table, key) in distinct.iter().map(|write| write.address()) {
-            self.tell(Event::Addressed { table, key: &key.partition });
+            self.observe(Event::Addressed { table, key: &key.partition });
         }
-        let all_left = |reason| Attempt { is_left: vec![true; writes.len()], reason };
+        let all_left = |reason| BatchOutcome { is_left: vec![true; writes.len()], reason };
         let note_unanswered = |retryable, _: &str| {
             self.unanswered_batches
                 .fetch_add(u64::from(lease.is_some() && retryable == RetryableError::Unanswered), Relaxed);
             None
         };
-        let sending = self.send_or(&request, || self.direct().batch_write(&body), note_unanswered);
+        let attempt = || async {
+            match self.sends_direct {
+                true => self.routed().direct.batch_write(&body).await,
+                false => Box::pin(batch_write_by_sdk(self.sdk(), &body)).await,
+            }
+        };
+        let sending = self.send_or(request, attempt, note_unanswered);
         let reply = match lease {
             Some(lease) => lease.guard(sending).await??,
             None => sending.await?,
         };
         let unprocessed = match reply {
             BatchReply::Taken { unprocessed, units } => {
-                self.tell(Event::Wrote { units });
+                self.observe(Event::Wrote { units });
                 unprocessed
             }
             BatchReply::Throttled(why) => {
                 let reason = why.as_ref().map_or("ThrottlingException", |why| &why.reason);
-                self.tell(Event::Throttled { reason });
+                self.observe(Event::Throttled { reason });
                 Deadline::note_unapplied();
                 return Ok(all_left(why));
             }
         };
 
         if !unprocessed.is_empty() {
-            self.tell(Event::Throttled { reason: "UnprocessedItems" });
+            self.observe(Event::Throttled { reason: "UnprocessedItems" });
         }
         let mut is_left = vec![false; writes.len()];
         for (table, key) in &unprocessed {
@@ -148,19 +155,19 @@ impl Dynamo {
             }
             writes.iter().zip(&mut is_left).for_each(|(write, is_left)| *is_left |= is_it(write));
         }
-        Ok(Attempt { is_left, reason: None })
+        Ok(BatchOutcome { is_left, reason: None })
     }
 }
 
 /// What became of a batch.
-pub(crate) struct Attempt {
+pub(crate) struct BatchOutcome {
     /// For each write, whether it was throttled.
     pub is_left: Vec<bool>,
     pub reason: Option<Throttling>,
 }
 
-fn request_for(writes: &[&Write]) -> String {
-    format!("BatchWriteItem on {}", writes[0].table)
+fn request_for<'w>(writes: &[&'w Write]) -> Request<'w> {
+    Operation::BatchWriteItem.on(&writes[0].table)
 }
 
 /// The request's JSON, left open. Writes to one table must stand together.

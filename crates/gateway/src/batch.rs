@@ -1,11 +1,12 @@
 //! A stream of documents, handed out in batches.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Builder, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
 use dynaport_store::{Activity, Batches, Documents};
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
 
 use crate::Result;
 use crate::arguments::Arguments;

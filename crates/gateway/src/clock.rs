@@ -5,15 +5,16 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use dynaport_dynamo::Clock;
 use dynaport_mql::raw::OwnedValue;
 
 #[derive(Default)]
-pub struct Clock(AtomicU64);
+pub struct OperationClock(AtomicU64);
 
-impl Clock {
+impl OperationClock {
     /// The second and a counter. Each is later than the last.
-    pub fn operation_time(&self) -> OwnedValue {
-        self.0.fetch_max(jiff::Timestamp::now().as_second().cast_unsigned() << 32, Relaxed);
+    pub fn operation_time(&self, clock: &Clock) -> OwnedValue {
+        self.0.fetch_max(clock.unix_seconds() << 32, Relaxed);
         OwnedValue::timestamp(self.0.fetch_add(1, Relaxed) + 1)
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dynaport_mql::{Code, Error, Namespace};
+use tokio::time::Instant;
 
-use crate::auth::random;
 use crate::batch::Cursor;
 use crate::client::Owner;
 use crate::request::Request;
@@ -51,7 +51,7 @@ impl Cursors {
             return Err(Error::new(Code::OperationFailed, message));
         }
         // Random, so that another gateway never takes it for one of its own.
-        let mut ids = std::iter::repeat_with(|| i64::from_le_bytes(random()));
+        let mut ids = std::iter::repeat_with(|| request.gateway.store.host().random.u64().cast_signed());
         let id = ids.find(|id| *id > 0 && !slots.contains_key(id)).expect("the ids never end");
         let slot = Slot {
             owner: request.client.owner(),

@@ -1,9 +1,8 @@
 //! The one way from a message to a command's module, and back to a reply.
 
-use std::time::Instant;
-
 use dynaport_mql::raw::{Builder, Doc, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue, Value};
 use dynaport_mql::{Code, Error};
+use tokio::time::Instant;
 
 use crate::arguments::Arguments;
 use crate::client::Client;
@@ -41,7 +40,8 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
         "served"
     );
     // Only a session can make use of the time.
-    let time = message.body.get("lsid").map(|_| gateway.clock.operation_time());
+    let time =
+        message.body.get("lsid").map(|_| gateway.operation_clock.operation_time(&gateway.store.host().clock));
     let reply = time.into_iter().fold(reply, |reply, time| reply.with("operationTime", time)).finish();
     if let Some(recorder) = &gateway.recorder {
         recorder.note(name, message, reply.as_doc(), failure);
@@ -60,7 +60,7 @@ pub fn refusal(error: &Error) -> Builder {
 
 /// Adds what a failed command and a failed statement both say.
 pub fn describe(fields: Builder, error: &Error) -> Builder {
-    let message = format!("{:.MAX_ERROR_CHARACTERS$}", error.message);
+    let message = format!("{:.MAX_ERROR_CHARACTERS$}", crate::flags::name_flags(&error.message));
     let mut fields = fields.with("code", error.code.0).with("errmsg", &*message);
     if let Some(details) =
         error.details.as_ref().filter(|details| details.as_bytes().len() < MAX_DOCUMENT_BYTES / 2)

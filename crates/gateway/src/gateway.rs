@@ -2,16 +2,15 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
 use dynaport_metrics::{Metrics, Probe, Readings};
 use dynaport_store::Store;
 use futures::future::BoxFuture;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::random;
-use crate::clock::Clock;
+use crate::clock::OperationClock;
 use crate::cursors::Cursors;
 use crate::sessions::Sessions;
 use crate::{Limits, Recorder, Users};
@@ -23,7 +22,7 @@ pub struct Gateway {
     pub limits: Limits,
     pub cursors: Cursors,
     pub sessions: Sessions,
-    pub clock: Clock,
+    pub operation_clock: OperationClock,
     /// Tells this gateway from the others behind a load balancer.
     pub service_id: [u8; 12],
     /// One permit for each further connection.
@@ -44,6 +43,7 @@ pub struct Vitals {
 impl Gateway {
     pub fn new(store: Store, users: Option<Users>, limits: Limits) -> Self {
         let (cursors, sessions) = (Cursors::new(limits), Sessions::new(limits));
+        let service_id = store.host().random.bytes();
         let room = Semaphore::new(limits.connections);
         Self {
             store,
@@ -51,8 +51,8 @@ impl Gateway {
             limits,
             cursors,
             sessions,
-            clock: Clock::default(),
-            service_id: random(),
+            operation_clock: OperationClock::default(),
+            service_id,
             room,
             halted: Arc::default(),
             started: Instant::now(),

@@ -8,11 +8,12 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dynaport_mql::work::{self, Supervisor};
 use dynaport_mql::{Code, Error};
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::time::Instant;
 
 use crate::Result;
 use crate::request::Request;
@@ -101,7 +102,7 @@ pub async fn until<T>(deadline: Option<Instant>, job: impl Future<Output = Resul
         _ if was_interrupted.load(Relaxed) => Poll::Ready(Err(expired())),
         poll => poll,
     });
-    tokio::time::timeout_at(deadline.into(), supervised).await.unwrap_or_else(|_| Err(expired()))
+    tokio::time::timeout_at(deadline, supervised).await.unwrap_or_else(|_| Err(expired()))
 }
 
 /// The time that a command has until it must let other tasks run.

@@ -15,6 +15,7 @@ mod concerns;
 mod connection;
 mod cursors;
 mod dispatch;
+mod flags;
 mod gateway;
 mod interrupt;
 mod limits;
@@ -26,6 +27,7 @@ mod sessions;
 mod socket;
 mod stable_api;
 mod statements;
+#[cfg(feature = "testing")]
 pub mod testing;
 mod tls;
 mod wire;
@@ -33,9 +35,11 @@ mod wire;
 pub use auth::{InvalidUser, Role, User, Users};
 pub use command::{Access, Command, InTransaction, Options};
 pub use commands::COMMANDS;
+pub use flags::name_flags;
 pub use limits::Limits;
 pub use recorder::Recorder;
 pub use server::{Config, Server};
+pub use socket::Transport;
 pub use tls::{InvalidTls, Tls};
 
 type Result<T, E = dynaport_mql::Error> = std::result::Result<T, E>;

@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{Code, Namespace, Number, Verb};
 use dynaport_workload::recording::{Counts, MAX_TEXT_BYTES, Recording, masked};
+use tokio::time::Instant;
 
 use crate::arguments::Arguments;
 use crate::wire::Message;
@@ -52,6 +53,7 @@ impl Recorder {
             }
         };
         tokio::select! {
+            biased;
             () = serving => {}
             () = saving => {}
         }

@@ -1,10 +1,11 @@
 //! One command, as its module sees it.
 
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dynaport_mql::{Code, Error, Namespace};
 use dynaport_store::{Collection, Query, Store, Transaction};
+use tokio::time::Instant;
 
 use crate::arguments::Arguments;
 use crate::client::Client;

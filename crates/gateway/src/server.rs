@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use dynaport_metrics::Metrics;
 use dynaport_store::Store;
+use futures::stream::{self, Stream, StreamExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep, timeout};
@@ -18,7 +19,7 @@ use crate::client::Client;
 use crate::connection::Connection;
 use crate::gateway::{Gateway, Vitals};
 use crate::socket::Socket;
-use crate::{Limits, Recorder, Tls, Users};
+use crate::{Limits, Recorder, Tls, Transport, Users};
 
 /// Pools open their connections all at once.
 const BACKLOG: u32 = 4096;
@@ -70,7 +71,23 @@ impl Server {
 
     /// Serves until `stop` is ready, and then lets running commands finish. Closing the store is the caller's job.
     pub async fn serve(self, store: Store, stop: impl Future<Output = ()>) {
-        let Self { listener, config: Config { users, tls, limits, recorder, metrics } } = self;
+        let Self { listener, config } = self;
+        let arrivals = stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
+        // It fails only for a connection that is already broken, which the first read then shows.
+        let arrivals =
+            arrivals.inspect(|arrival| arrival.iter().for_each(|(stream, _)| _ = stream.set_nodelay(true)));
+        Self::serve_connections(arrivals, config, store, stop).await;
+    }
+
+    /// As [`serve`](Self::serve), for connections that come from elsewhere than a TCP listener, such as pipes in memory.
+    pub async fn serve_connections(
+        arrivals: impl Stream<Item = io::Result<(impl Transport, SocketAddr)>> + Send,
+        config: Config,
+        store: Store,
+        stop: impl Future<Output = ()>,
+    ) {
+        let (mut arrivals, Config { users, tls, limits, recorder, metrics }) =
+            (Box::pin(arrivals.fuse()), config);
         let gateway = Arc::new(Gateway { recorder, metrics, ..Gateway::new(store, users, limits) });
         let (stopping, mut connections, mut accepted) = (CancellationToken::new(), JoinSet::new(), 0);
         if let Some(metrics) = &gateway.metrics {
@@ -79,14 +96,13 @@ impl Server {
         let (mut stop, mut sweeps) = (pin!(stop), interval(SWEEP_INTERVAL));
         loop {
             tokio::select! {
+                biased;
                 () = &mut stop => break,
                 Some(_) = connections.join_next() => {}
                 _ = sweeps.tick() => gateway.sweep(),
-                arrival = listener.accept() => match arrival {
+                Some(arrival) = arrivals.next() => match arrival {
                     Ok((stream, address)) => {
                         accepted += 1;
-                        // It fails only for a connection that is already broken, which the first read then shows.
-                        stream.set_nodelay(true).ok();
                         let client = Client::new(accepted, address, Socket::new(stream));
                         connections.spawn(attend(gateway.clone(), client, tls.clone(), stopping.child_token()));
                     }
@@ -97,7 +113,7 @@ impl Server {
                 },
             }
         }
-        drop(listener);
+        drop(arrivals);
         stopping.cancel();
         if timeout(limits.drain, async { while connections.join_next().await.is_some() {} }).await.is_err() {
             tracing::warn!("{} commands did not finish within {:?}", connections.len(), limits.drain);

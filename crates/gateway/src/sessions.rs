@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Error};
 use dynaport_store::{Activity, Store, Transaction};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use tokio::time::Instant;
 
 use crate::arguments::Arguments;
 use crate::client::{Client, Owner};

@@ -9,28 +9,46 @@ use futures::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-/// Clones share the socket. It lies beneath TLS and is watched without being read, so a closing shows even behind
-/// messages that are still waiting.
-#[derive(Clone)]
-pub struct Socket(Arc<Mutex<TcpStream>>);
+/// A stream of bytes from a client, which can tell without being read that the client has gone.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {
+    /// Whether the client has closed its end, as far as the runtime has heard. It must be cheap.
+    fn is_closed(&self) -> bool;
 
-impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
-        Self(Arc::new(stream.into()))
-    }
+    /// Has the task woken when the client closes. Waking it for other reasons does no harm.
+    fn watch(&self, context: &mut Context<'_>);
+}
 
-    /// Whether the client has closed its end, as far as the runtime has heard. It takes no system call.
-    pub fn is_closed(&self) -> bool {
-        let ready = self.lock().ready(Interest::READABLE).now_or_never();
+impl Transport for TcpStream {
+    fn is_closed(&self) -> bool {
+        let ready = self.ready(Interest::READABLE).now_or_never();
         ready.is_some_and(|ready| ready.is_err() || ready.is_ok_and(|ready| ready.is_read_closed()))
     }
 
-    /// Has the task woken when the client sends more or closes. While bytes are waiting, nothing wakes it.
-    pub fn watch(&self, context: &mut Context<'_>) {
-        let _ = self.lock().poll_read_ready(context);
+    /// While bytes are waiting, nothing wakes it.
+    fn watch(&self, context: &mut Context<'_>) {
+        let _ = self.poll_read_ready(context);
+    }
+}
+
+/// Clones share the socket. It lies beneath TLS and is watched without being read, so a closing shows even behind
+/// messages that are still waiting.
+#[derive(Clone)]
+pub struct Socket(Arc<Mutex<dyn Transport>>);
+
+impl Socket {
+    pub fn new(stream: impl Transport) -> Self {
+        Self(Arc::new(Mutex::new(stream)))
     }
 
-    fn lock(&self) -> MutexGuard<'_, TcpStream> {
+    pub fn is_closed(&self) -> bool {
+        self.lock().is_closed()
+    }
+
+    pub fn watch(&self, context: &mut Context<'_>) {
+        self.lock().watch(context);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, dyn Transport> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,4 +1,4 @@
-//! A gateway inside a test's own process, on the embedded DynamoDB.
+//! A gateway inside a test's own process, on the embedded DynamoDB. It needs the cargo feature `testing`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 

@@ -1,8 +1,9 @@
 //! Time, as the conditions see it.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 /// The time since the clock was made. The default is real time; clones tell the same time.
 #[derive(Clone, Debug)]
@@ -10,7 +11,8 @@ pub struct Clock(Source);
 
 #[derive(Clone, Debug)]
 enum Source {
-    Real(Instant),
+    /// Tokio's time, and the date at its start unless the system tells that.
+    Runtime(Instant, Option<SystemTime>),
     Manual(watch::Receiver<Duration>),
 }
 
@@ -20,24 +22,33 @@ pub struct ManualClock(watch::Sender<Duration>);
 
 impl Default for Clock {
     fn default() -> Clock {
-        Clock(Source::Real(Instant::now()))
+        Clock(Source::Runtime(Instant::now(), None))
     }
 }
 
 impl Clock {
+    /// A clock whose date is `time` now, and that runs with the current runtime's time, which a test can pause.
+    pub fn starting_at(time: SystemTime) -> Clock {
+        Clock(Source::Runtime(Instant::now(), Some(time)))
+    }
+
     pub(crate) fn now(&self) -> Duration {
         match &self.0 {
-            Source::Real(origin) => origin.elapsed(),
+            Source::Runtime(origin, _) => origin.elapsed(),
             Source::Manual(time) => *time.borrow(),
         }
     }
 
     /// The time since 1970. A manual clock is ahead of the system's by as much as it has been advanced.
     pub(crate) fn unix_time(&self) -> Duration {
-        let system = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        #[expect(clippy::disallowed_methods, reason = "this is the one place that reads the system's clock")]
+        let system = || UNIX_EPOCH.elapsed().unwrap_or_default();
         match self.0 {
-            Source::Real(_) => system,
-            Source::Manual(_) => system.saturating_add(self.now()),
+            Source::Runtime(_, None) => system(),
+            Source::Runtime(_, Some(start)) => {
+                start.duration_since(UNIX_EPOCH).unwrap_or_default() + self.now()
+            }
+            Source::Manual(_) => system().saturating_add(self.now()),
         }
     }
 
@@ -50,11 +61,24 @@ impl Clock {
         let clock = self.clone();
         async move {
             match clock.0 {
-                Source::Real(origin) => tokio::time::sleep(deadline.saturating_sub(origin.elapsed())).await,
+                Source::Runtime(origin, _) => {
+                    tokio::time::sleep(deadline.saturating_sub(origin.elapsed())).await
+                }
                 // Nothing is left waiting for a clock that has been dropped.
                 Source::Manual(mut time) => drop(time.wait_for(|now| *now >= deadline).await),
             }
         }
+    }
+}
+
+/// dynoxide dates tables and stream records by it.
+impl dynoxide::storage_backend::clock::Clock for Clock {
+    fn now_unix_secs(&self) -> u64 {
+        self.unix_time().as_secs()
+    }
+
+    fn now_unix_secs_f64(&self) -> f64 {
+        self.unix_time().as_secs_f64()
     }
 }
 

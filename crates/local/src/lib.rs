@@ -44,7 +44,14 @@ pub struct Local {
 impl Local {
     /// A database that lasts as long as this value and its clones.
     pub fn in_memory() -> Result<Local, Error> {
-        Engine::in_memory().map(Local::new).map_err(Error::storage)
+        Engine::in_memory(Clock::default()).map(Local::new).map_err(Error::storage)
+    }
+
+    /// A database in memory that tells the time by `clock`, and runs each request on the thread that polls it. On a
+    /// paused runtime, the same requests then always get the same replies at the same times.
+    pub fn simulated(clock: Clock) -> Result<Local, Error> {
+        let engine = Engine::in_memory(clock.clone()).map_err(Error::storage)?;
+        Ok(Local { service: Arc::new(Service::inline(Arc::new(engine), clock)) })
     }
 
     /// The database in a file, which is created, with its folder, if need be. Processes may share it.
@@ -74,7 +81,7 @@ impl Local {
 
     /// A transport for the AWS SDK that needs no socket. It ignores the endpoint and the credentials.
     pub fn http_client(&self) -> SharedHttpClient {
-        client::in_process(self.service.clone())
+        SharedHttpClient::new(self.clone())
     }
 
     /// Answers DynamoDB's JSON protocol, and deletes expired items, until `shutdown` completes.

@@ -45,11 +45,10 @@ pub enum Health {
 struct Shared {
     engines: [Arc<Engine>; 2],
     /// Held through each request, so that writes have one order across both Regions.
-    state: Mutex<State>,
+    state: Mutex<Replication>,
 }
 
-#[derive(Default)]
-struct State {
+struct Replication {
     clock: Clock,
     lag: Duration,
     random: fastrand::Rng,
@@ -61,12 +60,12 @@ struct State {
     /// For each Region, the number of the write that each item comes from.
     winners: [HashMap<String, u64>; 2],
     /// By the time at which they fall due, and their number.
-    on_the_way: BTreeMap<(Duration, u64), Replica>,
+    in_transit: BTreeMap<(Duration, u64), ReplicatedItem>,
 }
 
 type Observer = dyn FnMut(usize, &str, &Value) + Send;
 
-struct Replica {
+struct ReplicatedItem {
     to: usize,
     table: String,
     key: Value,
@@ -77,8 +76,18 @@ struct Replica {
 impl Regions {
     /// Each item takes up to `lag` to arrive, as `seed` decides.
     pub fn in_memory(lag: Duration, seed: u64) -> Result<Self, Error> {
-        let engine = || Engine::in_memory().map(Arc::new).map_err(Error::storage);
-        let state = State { lag, random: fastrand::Rng::with_seed(seed), ..State::default() };
+        let engine = || Engine::in_memory(Clock::default()).map(Arc::new).map_err(Error::storage);
+        let state = Replication {
+            clock: Clock::default(),
+            lag,
+            random: fastrand::Rng::with_seed(seed),
+            health: Default::default(),
+            keys: HashMap::new(),
+            observer: None,
+            writes: 0,
+            winners: Default::default(),
+            in_transit: BTreeMap::new(),
+        };
         Ok(Self(Arc::new(Shared { engines: [engine()?, engine()?], state: Mutex::new(state) })))
     }
 
@@ -99,7 +108,7 @@ impl Regions {
 
     /// How many written items have yet to reach the other Region.
     pub fn backlog(&self) -> usize {
-        self.state().on_the_way.len()
+        self.state().in_transit.len()
     }
 
     /// `None` if the Region is down.
@@ -116,7 +125,7 @@ impl Regions {
             }
             _ => {}
         }
-        // Replication runs on Streams, so AWS switches them on.
+        // ReplicatedItemtion runs on Streams, so AWS switches them on.
         if operation == Operation::CreateTable && !is_strong && request.is_object() {
             request["StreamSpecification"] =
                 json!({"StreamEnabled": true, "StreamViewType": "NEW_AND_OLD_IMAGES"});
@@ -139,13 +148,13 @@ impl Regions {
     }
 
     /// The state, with all that has fallen due delivered.
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, Replication> {
         let mut state = self.0.state.lock().unwrap_or_else(PoisonError::into_inner);
         let now = state.clock.now();
         while state.health == [Health::Up; 2]
-            && let Some(first) = state.on_the_way.first_entry().filter(|first| first.key().0 <= now)
+            && let Some(first) = state.in_transit.first_entry().filter(|first| first.key().0 <= now)
         {
-            let ((_, number), Replica { to, table, key, item }) = first.remove_entry();
+            let ((_, number), ReplicatedItem { to, table, key, item }) = first.remove_entry();
             let winner = state.winners[to].entry(address(&table, &key)).or_default();
             if *winner < number {
                 *winner = number;
@@ -164,14 +173,14 @@ impl Regions {
     }
 }
 
-impl State {
+impl Replication {
     fn note_definition(&mut self, operation: Operation, request: &Value) {
         let table = request["TableName"].as_str().unwrap_or_default();
         if operation == Operation::CreateTable {
             let names = list(&request["KeySchema"]).filter_map(|key| key["AttributeName"].as_str());
             self.keys.insert(table.into(), names.map(String::from).collect());
         } else if operation == Operation::DeleteTable {
-            self.on_the_way.retain(|_, replica| replica.table != table);
+            self.in_transit.retain(|_, replica| replica.table != table);
         }
     }
 
@@ -188,16 +197,18 @@ impl State {
             self.writes += 1;
             self.winners[region].insert(address(table, &key), self.writes);
             let due = self.clock.now() + self.delay();
-            self.on_the_way
-                .insert((due, self.writes), Replica { to: 1 - region, table: table.into(), key, item });
+            self.in_transit.insert(
+                (due, self.writes),
+                ReplicatedItem { to: 1 - region, table: table.into(), key, item },
+            );
         }
     }
 
     fn postpone_overdue(&mut self, now: Duration) {
-        let later = self.on_the_way.split_off(&(now, 0));
-        for ((_, number), replica) in std::mem::replace(&mut self.on_the_way, later) {
+        let later = self.in_transit.split_off(&(now, 0));
+        for ((_, number), replica) in std::mem::replace(&mut self.in_transit, later) {
             let due = now + self.delay();
-            self.on_the_way.insert((due, number), replica);
+            self.in_transit.insert((due, number), replica);
         }
     }
 

@@ -1,5 +1,6 @@
 //! An HTTP response in DynamoDB's form, whichever transport carries it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::http::Response;
@@ -73,12 +74,14 @@ impl Reply {
     }
 
     pub fn into_http<B: From<String>>(self) -> Response<B> {
-        let request_id: String =
-            (0..REQUEST_ID_LENGTH).map(|_| fastrand::alphanumeric().to_ascii_uppercase()).collect();
+        static REPLIES: AtomicU64 = AtomicU64::new(0);
+        let request_id = format!("{:0REQUEST_ID_LENGTH$X}", REPLIES.fetch_add(1, Relaxed));
         Response::builder()
             .status(self.status)
             .header("content-type", "application/x-amz-json-1.0")
             .header("x-amzn-requestid", request_id)
+            // Tells dynaport's client that this is not AWS.
+            .header("x-dynaport-emulator", env!("CARGO_PKG_VERSION"))
             .header("x-amz-crc32", crc32fast::hash(self.body.as_bytes()))
             .body(self.body.into())
             .expect("the status and the headers are well formed")

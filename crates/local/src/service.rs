@@ -8,7 +8,7 @@ use tokio::task::{JoinError, spawn_blocking};
 use crate::engine::{Engine, Sweep};
 use crate::faults::{Injector, Split, tables_in};
 use crate::reply::Reply;
-use crate::{Conditions, Counters, Error, Fault, Faults, Operation, Regions};
+use crate::{Clock, Conditions, Counters, Error, Fault, Faults, Operation, Regions};
 
 pub(crate) const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
 
@@ -21,6 +21,8 @@ pub(crate) struct Service {
     engine: Arc<Engine>,
     /// Set if the engine is one of two Regions, with its number.
     region: Option<(Regions, usize)>,
+    /// Whether requests run on the caller's thread, and not in the blocking pool, whose timing no seed fixes.
+    is_inline: bool,
     front: Mutex<Front>,
 }
 
@@ -33,12 +35,19 @@ struct Front {
 
 impl Service {
     pub fn new(engine: Arc<Engine>, region: Option<(Regions, usize)>) -> Service {
-        Service { engine, region, front: Mutex::default() }
+        Service { engine, region, is_inline: false, front: Mutex::default() }
+    }
+
+    pub fn inline(engine: Arc<Engine>, clock: Clock) -> Service {
+        let service = Service { is_inline: true, ..Service::new(engine, None) };
+        service.front().conditions.clock = clock;
+        service
     }
 
     /// It shares the engine, and starts with these conditions and no faults.
     pub fn sibling(&self) -> Service {
-        let sibling = Service::new(self.engine.clone(), self.region.clone());
+        let sibling =
+            Service { is_inline: self.is_inline, ..Service::new(self.engine.clone(), self.region.clone()) };
         sibling.front().conditions = self.front().conditions.clone();
         sibling
     }
@@ -80,7 +89,10 @@ impl Service {
             if let Some(held) = &held {
                 held.released().await;
             }
-            spawn_blocking(move || service.run(operation, &body, fault)).await.unwrap_or_else(panicked)
+            service
+                .blocking(move |service| service.run(operation, &body, fault))
+                .await
+                .unwrap_or_else(panicked)
         };
         // In a task of its own, a request lands even if its sender hangs up or dies meanwhile.
         let reply =
@@ -92,14 +104,20 @@ impl Service {
     pub async fn delete_expired(self: &Arc<Self>) -> Result<u64, Error> {
         let mut sweep = Sweep::new(&self.front().conditions);
         while !sweep.is_finished() {
-            let service = self.clone();
-            let step = spawn_blocking(move || service.engine.advance(sweep)).await;
+            let step = self.clone().blocking(move |service| service.engine.advance(sweep)).await;
             sweep = step.map_err(Error::storage)?.map_err(Error::storage)?;
         }
         Ok(sweep.deleted())
     }
 
-    /// Counts a request and settles its fate, in order of arrival: its fault, and its time in transit.
+    async fn blocking<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T, JoinError> {
+        if self.is_inline { Ok(work(&self)) } else { spawn_blocking(move || work(&self)).await }
+    }
+
+    /// Counts a request and decides, in order of arrival, its fault and its time in transit.
     fn admit(
         &self,
         operation: Operation,

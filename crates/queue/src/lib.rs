@@ -9,7 +9,7 @@
 //! # use dynaport_store::{Settings, Store};
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let dynamo = dynaport_dynamo::Dynamo::embedded(&dynaport_local::Local::in_memory()?);
+//! # let dynamo = dynaport_store::Dynamo::embedded(&dynaport_local::Local::in_memory()?);
 //! # let store = Store::open(dynamo, Default::default(), Settings::default()).await?;
 //! let queue = Queue::open(&store, &"shop.jobs".parse()?, "us-east", Options::default()).await?;
 //! queue.job("welcome/ann").put(Task::new(&"ann@example.com")?).await?;

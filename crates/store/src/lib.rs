@@ -1,4 +1,38 @@
 //! Runs MongoDB's reads, writes and transactions on DynamoDB.
+//!
+//! A [`Store`] serves the collections of one target, and gives MongoDB's answer or an [`Error`] with MongoDB's code.
+//! It is what `dynaport serve` runs on, so a Rust program and gateways can share the same tables.
+//!
+//! ```
+//! use dynaport_store::{Builder, Dynamo, Prefix, Query, Settings, Store};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! // On AWS: Dynamo::connect(&Target::Aws { region: None }).await?
+//! let dynamo = Dynamo::embedded(&dynaport_local::Local::in_memory()?);
+//! let store = Store::open(dynamo, Prefix::default(), Settings::default()).await?;
+//!
+//! let orders = store.collection("shop.orders".parse()?);
+//! orders.insert_one(Builder::new().with("_id", 1).with("total", 25).finish()).await?;
+//! let by_id = Query::matching(Builder::new().with("_id", 1).finish());
+//! assert!(orders.find_one(by_id).await?.is_some());
+//!
+//! store.close().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Reach DynamoDB | [`Dynamo`], for a [`Target`] or an [`Endpoint`] |
+//! | Read and write documents | [`Collection`], with a [`Query`], a [`Modification`] or an [`Aggregation`] |
+//! | Change several documents atomically | [`Transaction`] |
+//! | Write a document only if nobody else has | [`Versioned`] |
+//! | Choose a new collection's keys | [`Design`] |
+//! | Mend index entries | [`Repairer`] |
+//!
+//! The embedded DynamoDB is not linked by default. Depend on `dynaport-local` as above, or enable the cargo feature
+//! `local`, with which [`Dynamo::connect`] opens a [`Target::Local`].
 
 mod activity;
 mod aggregate;
@@ -17,6 +51,11 @@ mod write;
 pub use activity::Activity;
 pub use collection::Collection;
 pub use define::{DataSize, Design, IndexesCreated, Statistics};
+pub use dynaport_dynamo::{
+    Capabilities, Clock, Dynamo, Endpoint, Error as DynamoError, Host, InvalidTarget, Random, RetryPolicy,
+    Routing, StaleReads, Target,
+};
+pub use dynaport_layout::names::Prefix;
 pub use dynaport_layout::plan::{Bucket, IndexPlan, KeyPart, Storage};
 pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Aggregation, Code, Error, Modification, Namespace, Query, Return};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dynaport_dynamo::{Dynamo, Routing};
+use dynaport_dynamo::{Dynamo, Host, Routing};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
@@ -69,7 +69,7 @@ impl Store {
     /// Creates the catalog if the target has none. For two Regions, see [`Dynamo::with_standby`].
     pub async fn open(dynamo: Dynamo, prefix: Prefix, settings: Settings) -> Result<Self> {
         let dynamo = dynamo.heeding_epoch(&prefix).await.map_err(from_target)?;
-        let name = bson::oid::ObjectId::new().to_hex();
+        let name = dynamo.host().unique_name();
         let catalog_cache = CatalogCache::open(dynamo.clone(), prefix, name, settings.read_only).await?;
         let shared = Arc::new(Shared {
             dynamo,
@@ -107,6 +107,11 @@ impl Store {
     /// Which Region is active, and whether reads may be stale. `None` if there is only one.
     pub fn routing(&self) -> Option<Routing> {
         self.0.dynamo.routing()
+    }
+
+    /// Where it gets the time and randomness.
+    pub fn host(&self) -> &Host {
+        self.0.dynamo.host()
     }
 
     pub fn settings(&self) -> &Settings {

@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 use std::path::PathBuf;
 
-use dynaport_dynamo::Setbacks;
+use dynaport_dynamo::RetryCounts;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub struct Report {
     pub differences: Option<Findings<Difference>>,
     /// The differences that were mended. Unset unless that was asked for.
     pub repairs: Option<Findings<Difference>>,
-    pub retries: Setbacks,
+    pub retries: RetryCounts,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,7 +90,7 @@ impl Report {
             changed: Vec::new(),
             differences: None,
             repairs: None,
-            retries: Setbacks::default(),
+            retries: RetryCounts::default(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::throttling::Throttling;
-use crate::write::Attempt;
+use crate::write::BatchOutcome;
 use crate::{Change, Dynamo, Error, Lease, Write};
 
 /// A write, and those that must come before it. They are sent one at a time.
@@ -85,7 +85,7 @@ async fn attempt(
     writes: &[&Write],
 ) -> Result<(Vec<Fate>, Option<Throttling>), Error> {
     match dynamo.attempt_batch(writes, lease).await {
-        Ok(Attempt { is_left, reason }) => {
+        Ok(BatchOutcome { is_left, reason }) => {
             let fate = |is_left| if is_left { Fate::Throttled } else { Fate::Written };
             Ok((is_left.into_iter().map(fate).collect(), reason))
         }

@@ -37,11 +37,11 @@ impl<T: Send + 'static> InFlight<T> {
         });
     }
 
-    /// Gives all that have ended, once `wanted` have or, after `patience`, once any has. `None` if there are
+    /// Gives all that have ended, once `wanted` have or, after `timeout`, once any has. `None` if there are
     /// none to wait for. Dropping this future loses nothing.
-    pub async fn collect(&mut self, wanted: u32, retry_policy: Duration) -> Option<Vec<T>> {
+    pub async fn collect(&mut self, wanted: u32, timeout: Duration) -> Option<Vec<T>> {
         if wanted > 1 {
-            _ = tokio::time::timeout(retry_policy, self.ended.acquire_many(wanted)).await;
+            _ = tokio::time::timeout(timeout, self.ended.acquire_many(wanted)).await;
         }
         let first = self.tasks.join_next().await?;
         let all = std::iter::successors(Some(first), |_| self.tasks.try_join_next());
@@ -66,7 +66,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn it_waits_for_company_only_while_patience_lasts() {
+    async fn it_waits_for_several_only_until_the_timeout() {
         let mut flight = InFlight::new();
         for _ in 0..2 {
             (0..2).for_each(|number| flight.launch(async move { number }));

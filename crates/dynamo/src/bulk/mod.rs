@@ -19,7 +19,8 @@ use tokio::time::{Instant, sleep};
 
 pub use throttle_reason::ThrottleReason;
 
-use crate::write::{BATCH_BYTES, BATCH_WRITES};
+use crate::limits::MAX_BATCH_WRITE_ITEMS;
+use crate::write::BATCH_BYTES;
 use crate::{Dynamo, Error, Lease, Write};
 use batch::{Fate, Job, Sent};
 use flight::InFlight;
@@ -30,7 +31,7 @@ use throttled::Throttled;
 
 const IN_FLIGHT_BYTES: usize = 48 * 1024 * 1024;
 
-/// A full flight is refilled in so many parts, which leaves on average a sixteenth of it empty.
+/// The batches in flight are replaced an eighth at a time, so on average a sixteenth of the slots is empty.
 const REFILLS: usize = 8;
 
 /// How often writes that are held back are looked at again.
@@ -61,8 +62,8 @@ pub struct BulkWriter<Ticket> {
     shuffle: Shuffle<Job<Ticket>>,
     throttled: Throttled<Job<Ticket>>,
     /// Apart, so that writes which are throttled again and again cannot hold back untried ones.
-    fresh_stakes: RetryBudget,
-    retry_stakes: RetryBudget,
+    fresh_budget: RetryBudget,
+    retry_budget: RetryBudget,
     cap: UnitCap,
     /// How many native indexes a write to each table also pays for.
     indexes: HashMap<Arc<str>, usize>,
@@ -80,9 +81,9 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
             lease: None,
             concurrency,
             shuffle: Shuffle::new(options.shuffle_length.max(1), options.seed),
-            throttled: Throttled::default(),
-            fresh_stakes: RetryBudget::new(concurrency * BATCH_WRITES),
-            retry_stakes: RetryBudget::new(concurrency * BATCH_WRITES),
+            throttled: Throttled::new(dynamo.random().rng()),
+            fresh_budget: RetryBudget::new(concurrency * MAX_BATCH_WRITE_ITEMS),
+            retry_budget: RetryBudget::new(concurrency * MAX_BATCH_WRITE_ITEMS),
             cap: UnitCap::default(),
             indexes: HashMap::new(),
             in_flight: InFlight::new(),
@@ -138,8 +139,8 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
     /// Starts what can be started, and says whether [`Self::settled`] has anything to wait for.
     pub fn dispatch(&mut self) -> bool {
         let now = Instant::now();
-        self.fresh_stakes.accrue(now);
-        self.retry_stakes.accrue(now);
+        self.fresh_budget.accrue(now);
+        self.retry_budget.accrue(now);
         while self.has_free_slot() && self.cap.may_begin(now) {
             let jobs = self.next_batch(now);
             if jobs.is_empty() {
@@ -162,6 +163,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
         let is_waiting_for_time = self.is_holding_back() && self.has_free_slot();
         let wanted = if self.in_flight.len() == self.concurrency { self.concurrency / REFILLS } else { 1 };
         let batches = tokio::select! {
+            biased;
             Some(batches) = self.in_flight.collect(wanted as u32, TICK) => batches,
             () = sleep(TICK), if is_waiting_for_time => return Ok(Vec::new()),
             else => return Ok(Vec::new()),
@@ -170,12 +172,12 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
         for sent in batches {
             let Sent { jobs, reason } = sent?;
             self.recent.reason = reason.or(self.recent.reason.take());
-            settled.extend(jobs.into_iter().filter_map(|(job, fate)| self.land(job, fate, now)));
+            settled.extend(jobs.into_iter().filter_map(|(job, fate)| self.settle(job, fate, now)));
         }
-        let retry_policy = self.dynamo.retry_policy.throttled;
-        if now - self.last_settled > retry_policy {
+        let limit = self.dynamo.retry_policy.throttled;
+        if now - self.last_settled > limit {
             let (request, cause) = ("BatchWriteItem".into(), "every write was throttled".into());
-            return Err(Error::GaveUp { request, seconds: retry_policy.as_secs(), cause });
+            return Err(Error::GaveUp { request, seconds: limit.as_secs(), cause });
         }
         Ok(settled)
     }
@@ -195,7 +197,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
 
     fn next_batch(&mut self, now: Instant) -> Vec<Job<Ticket>> {
         let (mut jobs, mut bytes) = (Vec::new(), 0);
-        while jobs.len() < BATCH_WRITES && bytes < BATCH_BYTES && self.cap.may_go_on(now) {
+        while jobs.len() < MAX_BATCH_WRITE_ITEMS && bytes < BATCH_BYTES && self.cap.may_go_on(now) {
             let Some(job) = self.next_retry(now).or_else(|| self.next_fresh(now)) else { break };
             bytes += job.next().bytes();
             self.cap.spend(job.units(), now);
@@ -205,25 +207,25 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
     }
 
     fn next_retry(&mut self, now: Instant) -> Option<Job<Ticket>> {
-        let job = self.retry_stakes.has_one().then(|| self.throttled.take(now))??;
-        self.retry_stakes.place();
+        let job = self.retry_budget.has_one().then(|| self.throttled.take(now))??;
+        self.retry_budget.spend();
         Some(Job { is_retry: true, ..job })
     }
 
     fn next_fresh(&mut self, now: Instant) -> Option<Job<Ticket>> {
-        while self.fresh_stakes.has_one() {
+        while self.fresh_budget.has_one() {
             let job = self.shuffle.ready().pop()?;
             if self.is_throttled() && self.throttled.has(job.key()) {
                 self.throttled.queue(job.key(), job, now);
             } else {
-                self.fresh_stakes.place();
+                self.fresh_budget.spend();
                 return Some(Job { is_retry: false, ..job });
             }
         }
         None
     }
 
-    fn land(&mut self, mut job: Job<Ticket>, fate: Fate, now: Instant) -> Option<Settled<Ticket>> {
+    fn settle(&mut self, mut job: Job<Ticket>, fate: Fate, now: Instant) -> Option<Settled<Ticket>> {
         self.in_flight_bytes -= job.next().bytes();
         let refusal = match fate {
             Fate::Written => None,
@@ -231,17 +233,17 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
             Fate::Throttled => {
                 self.cap.spend(-job.units(), now);
                 self.recent.throttled_on = Some(job.next().table.clone());
-                self.throttled.rest(job.key(), job.is_retry, job, now);
+                self.throttled.back_off(job.key(), job.is_retry, job, now);
                 return None;
             }
         };
         self.last_settled = now;
         self.recent.units += job.units();
-        self.retry_stakes.win(job.is_retry);
+        self.retry_budget.credit_success(job.is_retry);
         if job.is_retry {
             self.throttled.succeed(job.key(), now);
         } else {
-            self.fresh_stakes.win(true);
+            self.fresh_budget.credit_success(true);
         }
         if refusal.is_none() && job.advance() {
             self.shuffle.push_ready(job);

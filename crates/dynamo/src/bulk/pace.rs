@@ -12,18 +12,18 @@ const PROBES_PER_SECOND: f64 = 50.0;
 
 /// Keeps throttled writes to a share of those that succeed, without knowing the table's capacity.
 ///
-/// Sending a write takes a stake. It is lost if the write is throttled, and otherwise returned with
-/// winnings. So the writer offers a little more than DynamoDB takes, and speeds up by half with each round
+/// Sending a write spends a token. A throttled write loses it, and one that succeeds earns it back and half
+/// a token more. So the writer offers a little more than DynamoDB takes, and speeds up by half with each round
 /// trip once there is room.
 pub(super) struct RetryBudget {
     left: f64,
-    most: f64,
+    max: f64,
     accrued: Instant,
 }
 
 impl RetryBudget {
-    pub fn new(most: usize) -> Self {
-        Self { left: most as f64, most: most as f64, accrued: Instant::now() }
+    pub fn new(max: usize) -> Self {
+        Self { left: max as f64, max: max as f64, accrued: Instant::now() }
     }
 
     pub fn accrue(&mut self, now: Instant) {
@@ -35,16 +35,16 @@ impl RetryBudget {
         self.left >= 1.0
     }
 
-    pub fn place(&mut self) {
+    pub fn spend(&mut self) {
         self.left -= 1.0;
     }
 
-    pub fn win(&mut self, was_staked_here: bool) {
-        self.add(RETRIES_PER_SUCCESS + f64::from(u8::from(was_staked_here)));
+    pub fn credit_success(&mut self, was_spent_here: bool) {
+        self.add(RETRIES_PER_SUCCESS + f64::from(u8::from(was_spent_here)));
     }
 
-    fn add(&mut self, retry_budget: f64) {
-        self.left = self.most.min(self.left + retry_budget);
+    fn add(&mut self, tokens: f64) {
+        self.left = self.max.min(self.left + tokens);
     }
 }
 
@@ -85,22 +85,22 @@ impl UnitCap {
 mod tests {
     use super::*;
 
-    /// Offers as much as the stakes allow, fifty times a second for a minute. Gives (written, throttled).
+    /// Offers as much as the budget allows, fifty times a second for a minute. Gives (written, throttled).
     fn minute_against(capacity_per_trip: usize) -> (usize, usize) {
         let (mut retry_budget, mut written, mut throttled) = (RetryBudget::new(800), 0, 0);
         for trip in 0..3000 {
             retry_budget.accrue(retry_budget.accrued + Duration::from_millis(20));
-            let sent = std::iter::from_fn(|| retry_budget.has_one().then(|| retry_budget.place())).count();
+            let sent = std::iter::from_fn(|| retry_budget.has_one().then(|| retry_budget.spend())).count();
             // An outage, so that the writer has to find its way back.
             let taken = if (1000..1010).contains(&trip) { 0 } else { sent.min(capacity_per_trip) };
-            (0..taken).for_each(|_| retry_budget.win(true));
+            (0..taken).for_each(|_| retry_budget.credit_success(true));
             (written, throttled) = (written + taken, throttled + sent - taken);
         }
         (written, throttled)
     }
 
     #[test]
-    fn stakes_fill_any_capacity_and_bound_the_waste() {
+    fn the_budget_fills_any_capacity_and_bounds_the_waste() {
         for capacity in [1, 20, 500] {
             let (written, throttled) = minute_against(capacity);
             assert!(written > 3000 * capacity * 98 / 100, "{capacity}: {written}");

@@ -37,7 +37,7 @@ pub(super) struct RecentThrottles {
 
 impl RecentThrottles {
     pub fn new(dynamo: &Dynamo) -> Self {
-        Self { failures_before: dynamo.retryables().failed, ..Self::default() }
+        Self { failures_before: dynamo.retry_counts().failed, ..Self::default() }
     }
 }
 
@@ -88,7 +88,7 @@ impl fmt::Display for ThrottleReason {
                 }
                 _ => write!(f, "throttled: {resource} takes no more"),
             },
-            Self::Capped => f.write_str("held to --max-wcu"),
+            Self::Capped => f.write_str("held to the cap on write units"),
             Self::Failures => f.write_str("retrying failed requests"),
         }
     }

@@ -16,28 +16,28 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Throttled<T> {
-    keys: HashMap<u64, Key<T>>,
+    keys: HashMap<u64, ThrottledKey<T>>,
     /// When a key may send, the number of that turn, and the key.
     turns: BinaryHeap<Reverse<(Instant, u64, u64)>>,
     turns_given: u64,
+    jitter: fastrand::Rng,
 }
 
-struct Key<T> {
+struct ThrottledKey<T> {
     queue: VecDeque<T>,
     in_flight: usize,
-    most_in_flight: usize,
+    max_in_flight: usize,
+    /// Doubles with each throttle, and halves with each success.
     next_pause: Duration,
-    rests_until: Instant,
+    paused_until: Instant,
     has_turn: bool,
 }
 
-impl<T> Default for Throttled<T> {
-    fn default() -> Self {
-        Self { keys: HashMap::new(), turns: BinaryHeap::new(), turns_given: 0 }
-    }
-}
-
 impl<T> Throttled<T> {
+    pub fn new(jitter: fastrand::Rng) -> Self {
+        Self { keys: HashMap::new(), turns: BinaryHeap::new(), turns_given: 0, jitter }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
     }
@@ -58,14 +58,15 @@ impl<T> Throttled<T> {
     }
 
     /// A write was throttled. `was_taken` says whether it came from [`take`](Self::take).
-    pub fn rest(&mut self, id: u64, was_taken: bool, write: T, now: Instant) {
+    pub fn back_off(&mut self, id: u64, was_taken: bool, write: T, now: Instant) {
+        let jitter = self.jitter.f64();
         let key = self.key(id, now);
         key.in_flight -= usize::from(was_taken);
         key.queue.push_front(write);
-        key.most_in_flight = 1;
-        // The writes of one volley come back together, and count as one setback.
-        if key.rests_until <= now {
-            key.rests_until = now + key.next_pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+        key.max_in_flight = 1;
+        // Writes that were sent together are throttled together, and lengthen the pause only once.
+        if key.paused_until <= now {
+            key.paused_until = now + key.next_pause.mul_f64(0.5 + jitter / 2.0);
             key.next_pause = MAX_PAUSE.min(2 * key.next_pause);
         }
         self.give_turn(id, now);
@@ -75,7 +76,7 @@ impl<T> Throttled<T> {
     pub fn succeed(&mut self, id: u64, now: Instant) {
         let key = self.key(id, now);
         key.in_flight -= 1;
-        key.most_in_flight += 1;
+        key.max_in_flight += 1;
         key.next_pause = FIRST_PAUSE.max(key.next_pause / 2);
         if key.in_flight == 0 && key.queue.is_empty() {
             self.keys.remove(&id);
@@ -89,7 +90,7 @@ impl<T> Throttled<T> {
             self.turns.pop();
             let key = self.key(id, now);
             key.has_turn = false;
-            let may_send = key.rests_until <= now && key.in_flight < key.most_in_flight;
+            let may_send = key.paused_until <= now && key.in_flight < key.max_in_flight;
             let write = key.queue.pop_front_if(|_| may_send);
             key.in_flight += usize::from(write.is_some());
             self.give_turn(id, now);
@@ -102,21 +103,21 @@ impl<T> Throttled<T> {
 
     fn give_turn(&mut self, id: u64, now: Instant) {
         let key = self.key(id, now);
-        if !key.has_turn && !key.queue.is_empty() && key.in_flight < key.most_in_flight {
+        if !key.has_turn && !key.queue.is_empty() && key.in_flight < key.max_in_flight {
             key.has_turn = true;
-            let at = key.rests_until.max(now);
+            let at = key.paused_until.max(now);
             self.turns_given += 1;
             self.turns.push(Reverse((at, self.turns_given, id)));
         }
     }
 
-    fn key(&mut self, id: u64, now: Instant) -> &mut Key<T> {
-        self.keys.entry(id).or_insert_with(|| Key {
+    fn key(&mut self, id: u64, now: Instant) -> &mut ThrottledKey<T> {
+        self.keys.entry(id).or_insert_with(|| ThrottledKey {
             queue: VecDeque::new(),
             in_flight: 0,
-            most_in_flight: 1,
+            max_in_flight: 1,
             next_pause: FIRST_PAUSE,
-            rests_until: now,
+            paused_until: now,
             has_turn: false,
         })
     }
@@ -128,16 +129,16 @@ mod tests {
 
     #[test]
     fn a_key_that_cools_doubles_its_pace_while_a_hot_one_only_probes() {
-        let (mut throttled, began) = (Throttled::default(), Instant::now());
+        let (mut throttled, began) = (Throttled::new(fastrand::Rng::with_seed(1)), Instant::now());
         for key in [1, 2] {
-            (0..127).for_each(|_| throttled.rest(key, false, key, began));
+            (0..127).for_each(|_| throttled.back_off(key, false, key, began));
         }
         assert_eq!(throttled.take(began), None);
         for (round, now) in (0..7).map(|round| (round, began + (round + 1) * MAX_PAUSE)) {
             let volley = Vec::from_iter(std::iter::from_fn(|| throttled.take(now)));
             let sent = [1, 2].map(|key| volley.iter().filter(|&&sent| sent == key).count());
             assert_eq!(sent, [1, 1 << round]);
-            throttled.rest(1, true, 1, now);
+            throttled.back_off(1, true, 1, now);
             (0..sent[1]).for_each(|_| throttled.succeed(2, now));
         }
         assert_eq!(throttled.backlog(), (1, 127));

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::Error;
 use crate::read::{SdkItem, sdk_key};
+use crate::request::Operation;
 
 const STATE: &str = "state";
 const COMPLETE: &str = "every required member is set";
@@ -179,8 +180,8 @@ impl Catalog {
         // With a token, sending it again after a lost reply gives the first answer.
         let transaction = (self.dynamo.sdk().transact_write_items().set_transact_items(Some(writes)))
             .client_request_token(format!("{:032x}", fastrand::u128(..)));
-        let request = format!("TransactWriteItems on {}", self.table);
-        match self.dynamo.send(&request, || transaction.clone().send()).await {
+        let request = Operation::TransactWriteItems.on(&self.table);
+        match self.dynamo.send(request, || transaction.clone().send()).await {
             Ok(_) => Ok(Some(next)),
             Err(error) if error.has_code("TransactionCanceledException") => Ok(None),
             Err(error) => Err(error),

@@ -29,6 +29,7 @@ pub use slot::Slot;
 pub use write_owner::{Verified, WriteOwner, Written};
 
 use crate::read::{SdkItem, sdk_key};
+use crate::request::Operation;
 use crate::{Dynamo, Error, Presence, Write};
 
 const VALUE: &str = "value";
@@ -94,7 +95,7 @@ impl Catalog {
             let get = self.dynamo.sdk().get_item().table_name(&*self.table);
             get.set_key(Some(sdk_key(key))).consistent_read(true).send()
         };
-        Ok(self.dynamo.send(&format!("GetItem on {}", self.table), get).await?.item)
+        Ok(self.dynamo.send(Operation::GetItem.on(&self.table), get).await?.item)
     }
 
     async fn items(&self, kind: &str) -> Result<Vec<SdkItem>, Error> {
@@ -117,7 +118,7 @@ impl Catalog {
         let (mut items, mut after) = (Vec::new(), None);
         loop {
             let page = || query().set_exclusive_start_key(after.clone()).send();
-            let reply = self.dynamo.send(&format!("Query on {}", self.table), page).await?;
+            let reply = self.dynamo.send(Operation::Query.on(&self.table), page).await?;
             items.extend(reply.items.into_iter().flatten());
             after = reply.last_evaluated_key.filter(|key| !key.is_empty());
             if after.is_none() {
@@ -135,7 +136,7 @@ impl Catalog {
             .condition_expression("attribute_not_exists(#value) OR #value = :value")
             .expression_attribute_names("#value", VALUE)
             .expression_attribute_values(":value", value);
-        match self.dynamo.send(&format!("PutItem on {}", self.table), || put.clone().send()).await {
+        match self.dynamo.send(Operation::PutItem.on(&self.table), || put.clone().send()).await {
             Err(error) if error.has_code("ConditionalCheckFailedException") => Err(Error::Catalog {
                 kind: R::KIND,
                 name: namespace.to_string(),

@@ -7,7 +7,7 @@ use dynaport_layout::{Expression, FORMAT_VERSION, ItemKey, WireItem};
 
 use super::{FORMAT, VALUE, parse_named, text, to_json};
 use crate::read::SdkItem;
-use crate::retry::{Backoff, RetryableError};
+use crate::retry::{Retries, RetryableError};
 use crate::{Action, Catalog, Error, Outcome, Record, Write};
 
 /// A record under a name of any kind, as it was last seen. `None` where there was no record.
@@ -77,8 +77,8 @@ impl Catalog {
 
     /// Says whether the record's value is now `after`.
     async fn compare_and_write(&self, write: Action, after: Option<&str>) -> Result<bool, Error> {
-        let request = format!("a conditional write on {}", self.table);
-        let (write, mut backoff) = ([write], Backoff::new(&self.dynamo, &request));
+        let request = crate::request::Operation::PutItem.on(&self.table);
+        let (write, mut retries) = ([write], Retries::new(&self.dynamo, request));
         loop {
             match self.dynamo.apply(&write).await? {
                 Outcome::Applied(_) => return Ok(true),
@@ -87,7 +87,7 @@ impl Catalog {
                     let found = refusals.iter().find_map(|refusal| refusal.found.as_ref()?.get(VALUE));
                     return Ok(found.and_then(|found| found.as_text()) == after);
                 }
-                Outcome::Unknown { cause, .. } => backoff.wait(RetryableError::Failed, cause).await?,
+                Outcome::Unknown { cause, .. } => retries.wait(RetryableError::Failed, cause).await?,
             }
         }
     }

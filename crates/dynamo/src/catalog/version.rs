@@ -6,6 +6,7 @@ use dynaport_layout::ItemKey;
 use super::Catalog;
 use crate::Error;
 use crate::read::{SdkItem, sdk_key};
+use crate::request::Operation;
 
 pub(super) const NUMBER: &str = "number";
 
@@ -29,8 +30,7 @@ impl Catalog {
             .expression_attribute_names("#number", NUMBER)
             .expression_attribute_values(":one", numeral(1))
             .return_values(ReturnValue::AllNew);
-        let reply =
-            self.dynamo.send(&format!("UpdateItem on {}", self.table), || raise.clone().send()).await?;
+        let reply = self.dynamo.send(Operation::UpdateItem.on(&self.table), || raise.clone().send()).await?;
         Ok(number(&reply.attributes.unwrap_or_default(), NUMBER))
     }
 }

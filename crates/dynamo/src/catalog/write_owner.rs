@@ -4,6 +4,7 @@ use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Record, record_item};
+use crate::request::Operation;
 use crate::{Error, Write};
 
 /// Gateways refuse writes and changes of definition unless it is [`WriteOwner::Target`].
@@ -92,6 +93,6 @@ impl Catalog {
         }
         let put = self.dynamo.sdk().put_item().table_name(&*self.table);
         let put = put.set_item(Some(record_item(namespace, record)));
-        self.dynamo.send(&format!("PutItem on {}", self.table), || put.clone().send()).await.map(drop)
+        self.dynamo.send(Operation::PutItem.on(&self.table), || put.clone().send()).await.map(drop)
     }
 }

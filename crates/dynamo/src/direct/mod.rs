@@ -1,12 +1,13 @@
 //! Batch writes, sent past the SDK's pipeline.
 //!
 //! For each request the SDK assembles its plugins, resolves the endpoint and looks up credentials anew, which
-//! would be a quarter of a copy's work. So it fills in a `form` once a second, and the batches of that second
+//! would be a quarter of a copy's work. So the SDK builds a `template` once a second, and the batches of that second
 //! are signed from it and go out on the SDK's own connections. It does not see their replies, so it learns
 //! of the server's clock, and of a token that expired early, only from other requests.
+//! [`Dynamo::with_sdk_batches`](crate::Dynamo::with_sdk_batches) switches all this off.
 
-mod form;
 mod reply;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -19,27 +20,40 @@ use aws_smithy_runtime_api::client::http::HttpConnector;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_types::byte_stream::ByteStream;
 
+use crate::Clock;
 use crate::body::Body;
-use crate::client::REQUEST_TIMEOUT;
+use crate::connection::REQUEST_TIMEOUT;
 use crate::deadline::LastByteCheck;
 use crate::regions::{Fence, Fenced};
-use form::RequestTemplate;
 pub(crate) use reply::BatchReply;
+use template::RequestTemplate;
 
-/// In the SDK's terms, so that one function judges the failures of every request.
+/// In the SDK's terms, so that one function classifies the failures of every request.
 type Failure = SdkError<ErrorMetadata>;
+
+/// One attempt at the same request, through the SDK's pipeline.
+pub(crate) async fn batch_write_by_sdk(client: &Client, body: &Body) -> Result<BatchReply, Failure> {
+    match client.batch_write_item().customize().interceptor(body.clone()).send().await {
+        Ok(output) => Ok(BatchReply::from(output)),
+        Err(error) => match error.raw_response().map(reply::read) {
+            Some(Ok(throttled @ BatchReply::Throttled(_))) => Ok(throttled),
+            _ => Err(error.map_service_error(|error| error.meta().clone())),
+        },
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Direct {
     client: Client,
+    clock: Clock,
     /// The SDK's pipeline would have consulted it.
     fence: Option<Fence>,
-    form: Mutex<Option<Arc<RequestTemplate>>>,
+    template: Mutex<Option<Arc<RequestTemplate>>>,
 }
 
 impl Direct {
-    pub fn new(client: &Client, fence: Option<Fence>) -> Self {
-        Self { client: client.clone(), fence, form: Mutex::default() }
+    pub fn new(client: &Client, clock: &Clock, fence: Option<Fence>) -> Self {
+        Self { client: client.clone(), clock: clock.clone(), fence, template: Mutex::default() }
     }
 
     /// One attempt.
@@ -50,20 +64,20 @@ impl Direct {
     }
 
     async fn exchange(&self, body: &Body) -> Result<HttpResponse, Failure> {
-        let form = self.form().await?;
-        let mut request = form.signed(body).map_err(SdkError::construction_failure)?;
+        let template = self.template().await?;
+        let mut request = template.signed(body).map_err(SdkError::construction_failure)?;
         LastByteCheck::put_in(&mut request);
         let connection = CaptureSmithyConnection::new();
         request.add_extension(connection.clone());
 
         let fenced = |why: Fenced| SdkError::dispatch_failure(ConnectorError::other(why.into(), None));
         let admitted = self.fence.as_ref().map(Fence::admit).transpose().map_err(fenced)?;
-        let mut response = form.connector.call(request).await.map_err(SdkError::dispatch_failure)?;
+        let mut response = template.connector.call(request).await.map_err(SdkError::dispatch_failure)?;
         if let Some((fence, admitted)) = self.fence.as_ref().zip(admitted) {
             fence.confirm(&admitted).map_err(fenced)?;
         }
 
-        // The next attempt should not reach the same ailing server.
+        // The next attempt should not reach the same failing server.
         if response.status().is_server_error() {
             connection.get().inspect(|connection| connection.poison());
         }
@@ -74,13 +88,13 @@ impl Direct {
         Ok(response)
     }
 
-    async fn form(&self) -> Result<Arc<RequestTemplate>, Failure> {
-        let latest = || self.form.lock().expect("no one panics while holding it");
-        if let Some(form) = latest().clone().filter(|form| form.is_fresh()) {
-            return Ok(form);
+    async fn template(&self) -> Result<Arc<RequestTemplate>, Failure> {
+        let latest = || self.template.lock().expect("no one panics while holding it");
+        if let Some(template) = latest().clone().filter(|template| template.is_fresh(&self.clock)) {
+            return Ok(template);
         }
         // The SDK's future is large, and every batch's would otherwise hold one.
-        let form = Arc::new(Box::pin(RequestTemplate::fill_in(&self.client)).await?);
-        Ok(latest().insert(form).clone())
+        let template = Arc::new(Box::pin(RequestTemplate::capture(&self.client, &self.clock)).await?);
+        Ok(latest().insert(template).clone())
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_dynamodb::error::ErrorMetadata;
+use aws_sdk_dynamodb::operation::batch_write_item::BatchWriteItemOutput;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use dynaport_layout::{Item, ItemKey};
 use serde::Deserialize;
 
+use crate::read::from_sdk;
 use crate::throttling::{self, Throttling};
 
 #[derive(Debug, PartialEq)]
@@ -18,6 +20,21 @@ pub(crate) enum BatchReply {
     },
     /// No write was applied.
     Throttled(Option<Throttling>),
+}
+
+impl From<BatchWriteItemOutput> for BatchReply {
+    fn from(output: BatchWriteItemOutput) -> Self {
+        let units = output.consumed_capacity().iter().filter_map(|capacity| capacity.capacity_units).sum();
+        let mut unprocessed = Vec::new();
+        for (table, writes) in BTreeMap::from_iter(output.unprocessed_items.unwrap_or_default()) {
+            for write in writes {
+                let item =
+                    write.put_request.map(|put| put.item).or(write.delete_request.map(|delete| delete.key));
+                unprocessed.push((table.clone(), item.and_then(|item| ItemKey::of(&from_sdk(item)))));
+            }
+        }
+        Self::Taken { unprocessed, units }
+    }
 }
 
 #[derive(Deserialize)]

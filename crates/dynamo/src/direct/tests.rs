@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use aws_config::SdkConfig;
 use aws_credential_types::credential_fn::provide_credentials_fn;
@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 use crate::throttling::Throttling;
-use crate::{Dynamo, Error, Write};
+use crate::{Capabilities, Dynamo, Endpoint, Error, Host, Write};
 
 const BODY: &str = r#"{"RequestItems":{"t":[{"DeleteRequest":{"Key":{"$pk":{"S":"é"}}}}]}}"#;
 const LEFTOVERS: &str = r#"{"ConsumedCapacity":[{"CapacityUnits":2.0,"TableName":"t"},{"CapacityUnits":0.5}],
@@ -45,7 +45,7 @@ impl Server {
     fn connect(&self, config: SdkConfig, endpoint: Option<&str>) -> Dynamo {
         let connector = SharedHttpConnector::new(self.clone());
         let config = config.into_builder().http_client(http_client_fn(move |_, _| connector.clone()));
-        Dynamo::new(config.build(), endpoint, "server")
+        client(config.build(), endpoint)
     }
 
     /// The one request since the last call, less the headers that count the SDK's own attempts.
@@ -64,6 +64,13 @@ fn response(status: u16, header: Option<(&'static str, &'static str)>, body: &[u
     response
 }
 
+fn client(config: SdkConfig, url: Option<&str>) -> Dynamo {
+    Dynamo::new(
+        Endpoint { url: url.map(String::from), ..Endpoint::from_sdk_config("server", config) },
+        Host::system(),
+    )
+}
+
 fn body() -> Body {
     Body(BODY.into())
 }
@@ -78,7 +85,8 @@ fn config(region: &'static str, token: Option<&str>) -> SdkConfig {
 fn numbered_keys(lifetime: Duration) -> SdkConfig {
     let issued = AtomicUsize::default();
     let provider = provide_credentials_fn(move || {
-        let (key, expiry) = (format!("KEY{}", issued.fetch_add(1, Relaxed)), SystemTime::now() + lifetime);
+        let (key, expiry) =
+            (format!("KEY{}", issued.fetch_add(1, Relaxed)), Clock::system().now() + lifetime);
         async move { Ok(Credentials::new(key, "secret", Some("token".into()), Some(expiry), "tests")) }
     });
     let provider = SharedCredentialsProvider::new(provider);
@@ -99,7 +107,7 @@ async fn a_batch_goes_out_as_the_sdk_would_send_it() {
         // A signature covers the second in which it was made.
         let (ours, theirs) = loop {
             let dynamo = server.connect(config(region, token), endpoint);
-            dynamo.direct().batch_write(&body()).await.unwrap();
+            dynamo.home.direct.batch_write(&body()).await.unwrap();
             let ours = server.heard();
             dynamo.sdk().batch_write_item().customize().interceptor(body()).send().await.unwrap();
             let theirs = server.heard();
@@ -119,29 +127,30 @@ async fn renewed_credentials_and_the_servers_clock_are_taken_up() {
     let server = Server::replying(200, Some(("date", "Sat, 01 Jun 2999 12:00:00 GMT")), "{}");
     let dynamo = server.connect(renewing.build(), LOOPBACK);
 
-    dynamo.direct().batch_write(&body()).await.unwrap();
+    dynamo.home.direct.batch_write(&body()).await.unwrap();
     assert!(server.heard()["authorization"].contains("Credential=KEY0/"));
     dynamo.sdk().list_tables().send().await.unwrap();
     server.heard();
 
-    tokio::time::sleep(form::LIFETIME).await;
-    dynamo.direct().batch_write(&body()).await.unwrap();
+    tokio::time::sleep(template::LIFETIME).await;
+    dynamo.home.direct.batch_write(&body()).await.unwrap();
     let signature = &server.heard()["authorization"];
     assert!(signature.contains("Credential=KEY2/29990601/"), "{signature}");
-    let described = format!("{:?}", dynamo.direct().form);
+    let described = format!("{:?}", dynamo.home.direct.template);
     assert!(!["KEY", "secret", "token"].iter().any(|word| described.contains(word)), "{described}");
 }
 
 #[tokio::test]
-async fn batches_share_a_form_and_forms_share_the_sdks_credentials() {
+async fn batches_share_a_template_and_templates_share_the_sdks_credentials() {
     let server = Server::replying(200, None, "{}");
     let dynamo = server.connect(numbered_keys(Duration::from_secs(3600)), LOOPBACK);
-    let (direct, mut shared) = (dynamo.direct(), 0);
+    let (direct, mut shared) = (&dynamo.home.direct, 0);
     for _ in 0..3 {
         direct.batch_write(&body()).await.unwrap();
         assert!(server.heard()["authorization"].contains("Credential=KEY0/"));
-        shared += usize::from(Arc::ptr_eq(&direct.form().await.unwrap(), &direct.form().await.unwrap()));
-        direct.form.lock().unwrap().take();
+        shared +=
+            usize::from(Arc::ptr_eq(&direct.template().await.unwrap(), &direct.template().await.unwrap()));
+        direct.template.lock().unwrap().take();
     }
     // A stall can come between any two, but not between all.
     assert!(shared > 0);
@@ -174,11 +183,46 @@ async fn an_error_has_the_code_and_message_that_the_sdk_finds() {
         (200, None, r#"{"UnprocessedItems":{"t":[{"PutRequest":"#),
     ] {
         let dynamo = Server::replying(status, header, text).connect(config("eu-west-1", None), LOOPBACK);
-        let ours = dynamo.direct().batch_write(&body()).await.unwrap_err();
+        let ours = dynamo.home.direct.batch_write(&body()).await.unwrap_err();
         let theirs = dynamo.sdk().batch_write_item().send().await.unwrap_err();
         assert_eq!(ours.code(), theirs.code(), "{text}");
         assert_eq!(ours.message().unwrap_or_default(), theirs.message().unwrap_or_default(), "{text}");
         assert!(matches!(&ours, SdkError::ServiceError(error) if error.raw().status().as_u16() == status));
+    }
+}
+
+#[tokio::test]
+async fn the_sdk_reads_leftovers_and_throttling_the_same_way() {
+    let throttled =
+        r#"{"__type":"x#ThrottlingException","throttlingReasons":[{"reason":"Hot","resource":"a:table/t"}]}"#;
+    for (status, text) in [(200, "{}"), (200, LEFTOVERS), (400, throttled)] {
+        let dynamo = Server::replying(status, None, text).connect(config("eu-west-1", None), LOOPBACK);
+        let ours = dynamo.home.direct.batch_write(&body()).await.unwrap();
+        assert_eq!(batch_write_by_sdk(dynamo.sdk(), &body()).await.unwrap(), ours);
+    }
+}
+
+#[tokio::test]
+async fn with_sdk_batches_no_template_is_made() {
+    let server = Server::replying(200, None, "{}");
+    let dynamo = server.connect(config("eu-west-1", None), LOOPBACK).with_sdk_batches();
+    dynamo.write_all([&Write::delete(&"t".into(), ItemKey::default())]).await.unwrap();
+    assert!(server.heard()["body"].contains("DeleteRequest"));
+    assert!(dynamo.home.direct.template.lock().unwrap().is_none());
+}
+
+#[tokio::test]
+async fn an_endpoint_is_aws_unless_it_says_otherwise() {
+    for (header, expected) in [
+        (None, Capabilities::AWS),
+        (Some(("server", "nginx")), Capabilities::AWS),
+        (Some(("x-dynaport-emulator", "0.1.0")), Capabilities::EMULATOR),
+        (Some(("x-dynoxide-version", "3.2.0")), Capabilities::EMULATOR),
+    ] {
+        let dynamo = Server::replying(200, header, "{}").connect(config("eu-west-1", None), LOOPBACK);
+        assert_eq!(dynamo.capabilities(), Capabilities::AWS);
+        dynamo.sdk().list_tables().send().await.unwrap();
+        assert_eq!(dynamo.capabilities(), expected);
     }
 }
 
@@ -224,11 +268,11 @@ fn a_cut_reply_or_a_damaged_list_loses_no_leftover() {
 }
 
 #[tokio::test]
-async fn a_connection_outlives_forms_but_not_a_server_error() {
+async fn a_connection_outlives_templates_but_not_a_server_error() {
     for (status, connections) in [(200, 1), (500, 3)] {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let (dynamo, mut accepted) = (Dynamo::new(config("eu-west-1", None), Some(&url), &url), 0);
+        let (dynamo, mut accepted) = (client(config("eu-west-1", None), Some(&url)), 0);
         let serve = async {
             loop {
                 let (mut socket, mut heard) = (listener.accept().await.unwrap().0, Vec::new());
@@ -243,8 +287,8 @@ async fn a_connection_outlives_forms_but_not_a_server_error() {
         };
         let ask = async {
             for _ in 0..3 {
-                assert_eq!(dynamo.direct().batch_write(&body()).await.is_ok(), status == 200);
-                dynamo.direct().form.lock().unwrap().take();
+                assert_eq!(dynamo.home.direct.batch_write(&body()).await.is_ok(), status == 200);
+                dynamo.home.direct.template.lock().unwrap().take();
                 // Lets the connection's task hand it back to the pool.
                 tokio::task::yield_now().await;
             }

@@ -9,7 +9,8 @@ use dynaport_layout::Schema;
 use dynaport_layout::names::{PARTITION_KEY, Prefix};
 use serde::{Deserialize, Serialize};
 
-use crate::{Dynamo, Error, Presence};
+use crate::request::Operation;
+use crate::{Dynamo, Error, Presence, Remedy};
 
 const KEY: &str = "epoch";
 const NUMBER: &str = "number";
@@ -19,7 +20,7 @@ const RECORD: &str = "record";
 pub struct Epoch {
     /// Every change raises it by one.
     pub number: u64,
-    /// The Region that takes writes or, during a switch, that last did. It is named as `--target` names it.
+    /// The Region that takes writes or, during a switch, that last did. It is named as a [`Target`](crate::Target) names it.
     pub active: String,
     /// While it is set, no Region does.
     pub switch: Option<Switch>,
@@ -54,7 +55,7 @@ pub struct EpochTable {
 
 impl Epoch {
     /// A writer stops this early, to cover clocks that run at different speeds and requests on their way.
-    pub(super) fn trust(&self) -> Duration {
+    pub(super) fn usable_lease(&self) -> Duration {
         self.lease().mul_f64(0.7)
     }
 
@@ -75,7 +76,7 @@ impl EpochTable {
 
     /// `None` if Regions have not been set up.
     pub async fn read(&self) -> Result<Option<Epoch>, Error> {
-        match self.dynamo.send(&format!("GetItem on {}", self.table), || self.ask(true)).await {
+        match self.dynamo.send(Operation::GetItem.on(&self.table), || self.get_once(true)).await {
             Ok(reply) => self.epoch_in(reply),
             Err(error) if error.has_code("ResourceNotFoundException") => Ok(None),
             Err(error) => Err(error),
@@ -118,15 +119,17 @@ impl EpochTable {
             .expression_attribute_names("#record", RECORD)
             .expression_attribute_values(":number", number)
             .expression_attribute_values(":record", record);
-        match self.dynamo.send(&format!("PutItem on {}", self.table), || put.clone().send()).await {
+        match self.dynamo.send(Operation::PutItem.on(&self.table), || put.clone().send()).await {
             Ok(_) => Ok(true),
             Err(error) if error.has_code("ConditionalCheckFailedException") => Ok(false),
             Err(error) => Err(error),
         }
     }
 
-    /// One attempt.
-    pub(super) async fn ask(&self, is_consistent: bool) -> Result<GetItemOutput, SdkError<GetItemError>> {
+    pub(super) async fn get_once(
+        &self,
+        is_consistent: bool,
+    ) -> Result<GetItemOutput, SdkError<GetItemError>> {
         let get = self.dynamo.sdk().get_item().table_name(&self.table).consistent_read(is_consistent);
         get.key(PARTITION_KEY, AttributeValue::S(KEY.into())).send().await
     }
@@ -145,15 +148,16 @@ impl EpochTable {
     async fn require_table(&self, prefix: &Prefix) -> Result<(), Error> {
         let (dynamo, table) = (&self.dynamo, &self.table);
         let is_absent = dynamo.inspect(table, prefix).await? == Presence::Absent;
-        if !dynamo.is_real() {
+        if !dynamo.capabilities().global_tables {
             let schema = Schema { has_sort_key: false, indexes: Vec::new() };
             return if is_absent { dynamo.create_table(table, &schema, prefix).await } else { Ok(()) };
         }
         match dynamo.settled(table, false).await?.and_then(|found| found.multi_region_consistency) {
             Some(MultiRegionConsistency::Strong) => Ok(()),
             _ => Err(Error::Regions(format!(
-                "{} has no strongly consistent global table {table}; apply `dynaport template --regions`",
-                dynamo.region()
+                "{} has no strongly consistent global table {table}; {}",
+                dynamo.region(),
+                Remedy::ApplyRegionsTemplate
             ))),
         }
     }

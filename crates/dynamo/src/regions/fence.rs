@@ -12,7 +12,7 @@ use aws_sdk_dynamodb::error::BoxError;
 use aws_smithy_types::config_bag::{Storable, StoreReplace};
 use tokio::sync::watch;
 
-use super::view::View;
+use super::view::RegionView;
 
 /// The operations whose names begin so change nothing.
 const READING: [&str; 7] = ["Get", "BatchGet", "TransactGet", "Query", "Scan", "Describe", "List"];
@@ -20,7 +20,7 @@ const READING: [&str; 7] = ["Get", "BatchGet", "TransactGet", "Query", "Scan", "
 #[derive(Clone, Debug)]
 pub(crate) struct Fence {
     pub(super) region: usize,
-    pub(super) view: watch::Receiver<View>,
+    pub(super) view: watch::Receiver<RegionView>,
 }
 
 #[derive(Debug, thiserror::Error)]

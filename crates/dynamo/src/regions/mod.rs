@@ -25,13 +25,14 @@ use tokio::time::timeout;
 
 pub use epoch::{Epoch, EpochTable, RepairState, Switch};
 pub(crate) use fence::{Fence, Fenced};
-use view::{View, WritePermission};
+use view::{RegionView, WritePermission};
 
-use crate::direct::Direct;
+use crate::connection::Connection;
+use crate::request::Request;
 use crate::{Catalog, Dynamo, Error};
 
 /// How long a request waits for a planned switch to end.
-const SWITCH_PATIENCE: Duration = Duration::from_secs(30);
+const SWITCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What becomes of reads while they cannot go to a Region that is known to be the active one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,8 +58,8 @@ pub struct Routing {
 #[derive(Debug)]
 pub(crate) struct Regions {
     /// Fenced, and in the order of the view's names.
-    clients: Vec<(Client, Direct)>,
-    view: Arc<Sender<View>>,
+    connections: Vec<Connection>,
+    view: Arc<Sender<RegionView>>,
     policy: StaleReads,
     stale_reads: AtomicU64,
 }
@@ -82,7 +83,7 @@ impl Dynamo {
         policy: StaleReads,
     ) -> Result<Self, Error> {
         let epoch = self.epoch_with(&standby, prefix).await?;
-        let regions = Self::routed(&[self.clone(), standby], prefix, epoch, policy).await;
+        let regions = Self::watch_regions(&[self.clone(), standby], prefix, epoch, policy).await;
         Ok(Self { regions: Arc::new(regions.into()), ..self })
     }
 
@@ -106,7 +107,7 @@ impl Dynamo {
         let awaited = self.awaited_epoch.as_deref().filter(|_| !self.has_regions());
         let Some(AwaitedEpoch { region, prefix, policy }) = awaited else { return Ok(()) };
         if let Some(epoch) = EpochTable::new(region, prefix).read_if_allowed().await? {
-            let regions = Self::routed(std::slice::from_ref(region), prefix, epoch, *policy).await;
+            let regions = Self::watch_regions(std::slice::from_ref(region), prefix, epoch, *policy).await;
             self.regions.get_or_init(|| regions);
         }
         Ok(())
@@ -147,7 +148,7 @@ impl Dynamo {
         Some(Routing {
             epoch: view.epoch.clone(),
             reads_from: view.names[view.route()].clone(),
-            obstacle: (view.leave() != WritePermission::Given).then(|| view.obstacle()),
+            obstacle: (view.write_permission() != WritePermission::Given).then(|| view.obstacle()),
             stale_reads: regions.stale_reads.load(Relaxed),
         })
     }
@@ -157,18 +158,21 @@ impl Dynamo {
     }
 
     pub fn is_writable(&self) -> bool {
-        self.regions.get().is_none_or(|regions| regions.view.borrow().leave() == WritePermission::Given)
+        self.regions
+            .get()
+            .is_none_or(|regions| regions.view.borrow().write_permission() == WritePermission::Given)
     }
 
     /// Waits for a planned switch to end, and fails at once for any other reason that writes cannot be made.
     pub async fn until_writable(&self) -> Result<(), Error> {
         let Some(regions) = self.regions.get().filter(|_| !self.is_writable()) else { return Ok(()) };
         let mut view = regions.view.subscribe();
-        let _ = timeout(SWITCH_PATIENCE, view.wait_for(|view| view.leave() != WritePermission::Soon))
-            .await
-            .map(drop);
+        let _ =
+            timeout(SWITCH_TIMEOUT, view.wait_for(|view| view.write_permission() != WritePermission::Soon))
+                .await
+                .map(drop);
         let view = view.borrow();
-        if view.leave() == WritePermission::Given {
+        if view.write_permission() == WritePermission::Given {
             Ok(())
         } else {
             Err(Error::NoActiveRegion(view.obstacle()))
@@ -186,7 +190,7 @@ impl Dynamo {
     /// Sends a read of items. Its last attempt decides whether it may be stale: a retry can change Region.
     pub(crate) async fn send_read<T, E, Reply>(
         &self,
-        request: &str,
+        request: Request<'_>,
         attempt: impl Fn() -> Reply,
     ) -> Result<T, Error>
     where
@@ -212,11 +216,7 @@ impl Dynamo {
 
     /// The client of the Region that requests go to. A write keeps one for all its attempts.
     pub(crate) fn sdk(&self) -> &Client {
-        self.routed_clients().map_or(&self.client, |(client, _)| client)
-    }
-
-    pub(crate) fn direct(&self) -> &Direct {
-        self.routed_clients().map_or(&self.direct, |(_, direct)| direct)
+        &self.routed().sdk
     }
 
     /// Which of the Regions requests go to.
@@ -224,8 +224,8 @@ impl Dynamo {
         self.regions.get().map_or(0, |regions| regions.view.borrow().route())
     }
 
-    fn routed_clients(&self) -> Option<&(Client, Direct)> {
-        self.regions.get().map(|regions| &regions.clients[regions.view.borrow().route()])
+    pub(crate) fn routed(&self) -> &Connection {
+        self.regions.get().map_or(&self.home, |regions| &regions.connections[regions.view.borrow().route()])
     }
 
     /// Ready once the Region that requests now go to is found not to answer.
@@ -236,23 +236,22 @@ impl Dynamo {
         let _ = view.wait_for(|view| !view.is_answering[used] && view.route() != used).await;
     }
 
-    async fn routed(regions: &[Self], prefix: &Prefix, epoch: Epoch, policy: StaleReads) -> Regions {
+    async fn watch_regions(regions: &[Self], prefix: &Prefix, epoch: Epoch, policy: StaleReads) -> Regions {
         let names = regions.iter().map(|region| region.region()).collect();
-        let view = View { epoch: epoch.clone(), lease: None, names, is_answering: vec![true; regions.len()] };
+        let view =
+            RegionView { epoch: epoch.clone(), lease: None, names, is_answering: vec![true; regions.len()] };
         let view = Arc::new(Sender::new(view));
         let start = |(number, region): (usize, &Self)| {
             tokio::spawn(watch::watch(number, EpochTable::new(region, prefix), Arc::downgrade(&view)));
-            let fence = Fence { region: number, view: view.subscribe() };
-            let fenced = region.client.config().to_builder().interceptor(fence.clone());
-            (Client::from_conf(fenced.build()), Direct::new(&region.client, Some(fence)))
+            region.home.fenced(Fence { region: number, view: view.subscribe() }, region.clock())
         };
-        let clients = regions.iter().enumerate().map(start).collect();
+        let connections = regions.iter().enumerate().map(start).collect();
         let mut news = view.subscribe();
-        let is_known = |view: &View| view.lease.is_some() || view.epoch.switch.is_some();
+        let is_known = |view: &RegionView| view.lease.is_some() || view.epoch.switch.is_some();
         let _ = timeout(epoch.lease() / 5, news.wait_for(is_known)).await.map(drop);
-        tokio::spawn(watch::narrate(news));
+        tokio::spawn(watch::log_changes(news));
 
         regions[0].history.note_answer();
-        Regions { clients, view, policy, stale_reads: AtomicU64::default() }
+        Regions { connections, view, policy, stale_reads: AtomicU64::default() }
     }
 }

@@ -12,11 +12,12 @@ impl Dynamo {
         if self.settled(table, true).await?.is_some_and(|found| !found.replicas().is_empty()) {
             return Ok(());
         }
-        // AWS lists a table's replicas. Of anything else, only the other Region can tell.
-        let mut is_missing = self.is_real();
+        // AWS lists a table's replicas. On an emulator, only the other Region can tell.
+        let mut is_missing = self.capabilities().global_tables;
         let route = self.route();
-        for (_, (other, _)) in regions.clients.iter().enumerate().filter(|(number, _)| *number != route) {
-            let reply = timeout(self.lease_length / 5, other.describe_table().table_name(table).send()).await;
+        for (_, other) in regions.connections.iter().enumerate().filter(|(number, _)| *number != route) {
+            let reply =
+                timeout(self.lease_length / 5, other.sdk.describe_table().table_name(table).send()).await;
             let refusal = reply.ok().and_then(Result::err).map(|error| error.into_service_error());
             is_missing |= matches!(refusal, Some(DescribeTableError::ResourceNotFoundException(_)));
         }

@@ -3,19 +3,20 @@
 use tokio::time::Instant;
 
 use super::epoch::Epoch;
+use crate::Remedy;
 
 #[derive(Clone, Debug)]
-pub(super) struct View {
+pub(super) struct RegionView {
     /// The newest that has been read.
     pub epoch: Epoch,
     /// From the last reading that named an active Region.
-    pub lease: Option<Lease>,
+    pub lease: Option<EpochLease>,
     pub names: Vec<String>,
     pub is_answering: Vec<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lease {
+pub(super) struct EpochLease {
     pub epoch: u64,
     pub region: usize,
     pub until: Instant,
@@ -30,7 +31,7 @@ pub(super) enum WritePermission {
     Refused,
 }
 
-impl View {
+impl RegionView {
     /// `asked_at` is when the request for the epoch was sent.
     pub fn learn(&mut self, epoch: Epoch, asked_at: Instant) {
         if epoch.number < self.epoch.number {
@@ -38,13 +39,13 @@ impl View {
         }
         self.epoch = epoch;
         if let Some(region) = self.active().filter(|_| self.epoch.switch.is_none()) {
-            let until = asked_at + self.epoch.trust();
+            let until = asked_at + self.epoch.usable_lease();
             let earlier = self.lease.filter(|lease| lease.region == region && lease.until > until);
-            self.lease = Some(earlier.unwrap_or(Lease { epoch: self.epoch.number, region, until }));
+            self.lease = Some(earlier.unwrap_or(EpochLease { epoch: self.epoch.number, region, until }));
         }
     }
 
-    pub fn lease_on(&self, region: usize) -> Option<Lease> {
+    pub fn lease_on(&self, region: usize) -> Option<EpochLease> {
         self.lease.filter(|lease| lease.region == region && Instant::now() < lease.until)
     }
 
@@ -54,7 +55,7 @@ impl View {
         preferred.clone().find(|&region| self.is_answering[region]).or(preferred.clone().next()).unwrap_or(0)
     }
 
-    pub fn leave(&self) -> WritePermission {
+    pub fn write_permission(&self) -> WritePermission {
         let route = self.route();
         match &self.epoch.switch {
             Some(switch) if !switch.is_forced => WritePermission::Soon,
@@ -63,7 +64,7 @@ impl View {
         }
     }
 
-    /// Why leave is not given.
+    /// Why writes are not permitted.
     pub fn obstacle(&self) -> String {
         let active = &self.epoch.active;
         match (&self.epoch.switch, self.active()) {
@@ -75,9 +76,7 @@ impl View {
                 format!("the active Region is {active}, which was given as neither target nor standby")
             }
             (None, Some(region)) if !self.is_answering[region] => {
-                format!(
-                    "the active Region, {active}, does not answer; if it is lost, run `dynaport failover --force`"
-                )
+                format!("the active Region, {active}, does not answer; {}", Remedy::ForceFailover)
             }
             _ => "the epoch cannot be read, so another Region may have become the active one".into(),
         }

@@ -7,7 +7,7 @@ use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::epoch::EpochTable;
-use super::view::{View, WritePermission};
+use super::view::{RegionView, WritePermission};
 
 /// In the length of one lease.
 const READINGS: u32 = 20;
@@ -15,16 +15,16 @@ const READINGS: u32 = 20;
 const SILENT_SHARE: f64 = 0.2;
 
 /// Ends with the last connection that uses the view.
-pub(super) async fn watch(region: usize, table: EpochTable, view: Weak<Sender<View>>) {
+pub(super) async fn watch(region: usize, table: EpochTable, view: Weak<Sender<RegionView>>) {
     let mut failing_since = None;
     while let Some(view) = view.upgrade() {
         let lease = view.borrow().epoch.lease();
-        let (asked_at, retry_policy) = (Instant::now(), lease.mul_f64(SILENT_SHARE));
-        let reply = timeout(retry_policy, table.ask(true)).await;
+        let (asked_at, max_silence) = (Instant::now(), lease.mul_f64(SILENT_SHARE));
+        let reply = timeout(max_silence, table.get_once(true)).await;
         let has_answered = match &reply {
             // One that is cut off from the others fails consistent reads of the epoch, but serves all else.
             Ok(Err(SdkError::ServiceError(_))) => {
-                timeout(retry_policy, table.ask(false)).await.is_ok_and(|reply| is_alive(&reply))
+                timeout(max_silence, table.get_once(false)).await.is_ok_and(|reply| is_alive(&reply))
             }
             Ok(reply) => is_alive(reply),
             Err(_) => false,
@@ -32,7 +32,7 @@ pub(super) async fn watch(region: usize, table: EpochTable, view: Weak<Sender<Vi
         let epoch = reply.ok().and_then(Result::ok).and_then(|reply| table.epoch_in(reply).ok()?);
         // One timeout may be this process's own stall, so it takes a second failure.
         let is_silent =
-            !has_answered && failing_since.is_some_and(|since: Instant| since.elapsed() >= retry_policy);
+            !has_answered && failing_since.is_some_and(|since: Instant| since.elapsed() >= max_silence);
         failing_since = if has_answered { None } else { failing_since.or(Some(asked_at)) };
         view.send_modify(|view| {
             view.is_answering[region] = has_answered || view.is_answering[region] && !is_silent;
@@ -44,14 +44,15 @@ pub(super) async fn watch(region: usize, table: EpochTable, view: Weak<Sender<Vi
 }
 
 /// Logs each change in where requests go and in what they may do.
-pub(super) async fn narrate(mut view: tokio::sync::watch::Receiver<View>) {
-    let tell = |view: &View| match (view.leave(), &view.names[view.route()]) {
+pub(super) async fn log_changes(mut view: tokio::sync::watch::Receiver<RegionView>) {
+    let tell = |view: &RegionView| match (view.write_permission(), &view.names[view.route()]) {
         (WritePermission::Given, region) => format!("reads and writes go to {region}"),
         (_, region) => {
             format!("writes have stopped, and reads from {region} are possibly stale: {}", view.obstacle())
         }
     };
-    let mut told = Some(&*view.borrow()).filter(|view| view.leave() == WritePermission::Given).map(tell);
+    let mut told =
+        Some(&*view.borrow()).filter(|view| view.write_permission() == WritePermission::Given).map(tell);
     while view.changed().await.is_ok() {
         let news = tell(&view.borrow());
         if told.as_ref() != Some(&news) {

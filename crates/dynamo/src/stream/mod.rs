@@ -3,7 +3,7 @@
 mod lineage;
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use aws_sdk_dynamodb::types::{StreamSpecification, StreamViewType};
 use aws_sdk_dynamodbstreams::Client;
@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::read::define_from_sdk;
-use crate::retry::{Backoff, RetryableError};
+use crate::request::Operation;
+use crate::retry::{Retries, RetryableError};
 use crate::tables::{IN_USE, NOT_FOUND};
-use crate::{Dynamo, Error};
+use crate::{Clock, Dynamo, Error};
 use lineage::{Lineage, Reached};
 
 define_from_sdk!();
@@ -57,7 +58,7 @@ pub struct StreamRecord {
 
 /// Where the next page of a shard begins.
 #[derive(Clone)]
-struct Place {
+struct ShardCursor {
     iterator: String,
     /// Once it has reached the present, an empty page means that there is nothing new.
     is_current: bool,
@@ -70,7 +71,7 @@ pub struct StreamReader {
     position: StreamPosition,
     lineage: Lineage,
     listed_at: Option<Instant>,
-    places: HashMap<String, Place>,
+    cursors: HashMap<String, ShardCursor>,
     /// The shards that this pass has yet to ask, and the time that it has read through so far.
     pass: (Vec<String>, u64),
 }
@@ -78,8 +79,8 @@ pub struct StreamReader {
 impl Dynamo {
     /// Switches the table's stream on, unless it is, and gives the position of its oldest record.
     pub async fn start_stream(&self, table: &str) -> Result<StreamPosition, Error> {
-        let request = format!("UpdateTable on {table}");
-        let (mut backoff, mut was_refused) = (Backoff::new(self, &request), false);
+        let request = Operation::UpdateTable.on(table);
+        let (mut retries, mut was_refused) = (Retries::new(self, request), false);
         loop {
             if let Some(position) = self.stream_start(table).await? {
                 if self.read_stream(table, position.clone()).is_enabled().await? {
@@ -94,7 +95,7 @@ impl Dynamo {
                     .update_table()
                     .table_name(table)
                     .stream_specification(setting.build().expect("it is set"));
-                match self.send(&request, || update.clone().send()).await {
+                match self.send(request, || update.clone().send()).await {
                     Ok(_) => {}
                     Err(error) if error.has_code(IN_USE) => {}
                     // DynamoDB refuses to switch it on twice, which is what a lost reply leads to.
@@ -102,25 +103,26 @@ impl Dynamo {
                     Err(error) => return Err(error),
                 }
             }
-            backoff.wait(RetryableError::Clashed, "its stream is not enabled yet".into()).await?;
+            retries.wait(RetryableError::Conflict, "its stream is not enabled yet".into()).await?;
         }
     }
 
     /// The position of the oldest record, if the table has a stream.
     pub async fn stream_start(&self, table: &str) -> Result<Option<StreamPosition>, Error> {
-        let start = |arn| StreamPosition { arn, shards: BTreeMap::new(), read_through: now() };
+        let start =
+            |arn| StreamPosition { arn, shards: BTreeMap::new(), read_through: self.clock().unix_seconds() };
         Ok(self.stream_of(table).await?.map(start))
     }
 
     pub fn read_stream(&self, table: &str, position: StreamPosition) -> StreamReader {
         StreamReader {
             dynamo: self.clone(),
-            client: Client::from_conf((*self.streams).clone()),
+            client: Client::from_conf(self.home.streams.clone()),
             table: table.into(),
             position,
             lineage: Lineage::default(),
             listed_at: None,
-            places: HashMap::new(),
+            cursors: HashMap::new(),
             pass: (Vec::new(), 0),
         }
     }
@@ -141,8 +143,8 @@ impl Dynamo {
 
 impl StreamPosition {
     /// How long ago the oldest unread change may have been made.
-    pub fn lag_seconds(&self) -> u64 {
-        now().saturating_sub(self.read_through)
+    pub fn lag_seconds(&self, clock: &Clock) -> u64 {
+        clock.unix_seconds().saturating_sub(self.read_through)
     }
 }
 
@@ -163,9 +165,9 @@ impl StreamReader {
     }
 
     async fn advance(&mut self) -> Result<Vec<StreamRecord>, Error> {
-        let (mut touches, mut is_whole_pass) = (Vec::new(), false);
+        let (mut changes, mut is_whole_pass) = (Vec::new(), false);
         // A shard that has ended leaves children to be read.
-        while touches.is_empty() && !(is_whole_pass && self.pass.0.is_empty() && self.listed_at.is_some()) {
+        while changes.is_empty() && !(is_whole_pass && self.pass.0.is_empty() && self.listed_at.is_some()) {
             if self.pass.0.is_empty() {
                 self.begin_pass().await?;
                 is_whole_pass = true;
@@ -173,7 +175,7 @@ impl StreamReader {
             let shards = self.pass.0.split_off(self.pass.0.len().saturating_sub(SHARD_CONCURRENCY));
             let pages = stream::iter(&shards).map(|shard| self.page(shard)).buffered(SHARD_CONCURRENCY);
             let pages: Vec<_> = pages.try_collect().await?;
-            for (shard, (records, place)) in shards.into_iter().zip(pages) {
+            for (shard, (records, cursor)) in shards.into_iter().zip(pages) {
                 if let Some(last) = records.last() {
                     let made = last.approximate_creation_date_time.map(|time| time.secs().unsigned_abs());
                     self.pass.1 = self.pass.1.min(made.unwrap_or(u64::MAX));
@@ -181,15 +183,15 @@ impl StreamReader {
                         last.sequence_number.clone().map(|number| (shard.clone(), Reached::After(number))),
                     );
                 }
-                match place {
-                    Some(place) => drop(self.places.insert(shard, place)),
+                match cursor {
+                    Some(cursor) => drop(self.cursors.insert(shard, cursor)),
                     None => {
-                        self.places.remove(&shard);
+                        self.cursors.remove(&shard);
                         self.position.shards.insert(shard, Reached::End);
                         self.listed_at = None;
                     }
                 }
-                touches.extend(records.into_iter().filter_map(|record| {
+                changes.extend(records.into_iter().filter_map(|record| {
                     Some(StreamRecord {
                         key: ItemKey::of(&from_sdk(record.keys?))?,
                         before: record.old_image.map(from_sdk),
@@ -202,25 +204,25 @@ impl StreamReader {
                 self.position.read_through = self.position.read_through.max(self.pass.1);
             }
         }
-        Ok(touches)
+        Ok(changes)
     }
 
     async fn begin_pass(&mut self) -> Result<(), Error> {
         if self.listed_at.is_none_or(|at| at.elapsed() >= LISTING_INTERVAL) {
             let is_same = self.dynamo.stream_of(&self.table).await?.as_ref() == Some(&self.position.arn);
-            if !is_same || self.position.lag_seconds() > SURELY_KEPT_SECONDS {
+            if !is_same || self.position.lag_seconds(self.dynamo.clock()) > SURELY_KEPT_SECONDS {
                 return Err(self.lost());
             }
             (self.lineage, self.listed_at) = (self.list().await?, Some(Instant::now()));
         }
         let readable = self.lineage.readable(&mut self.position.shards).ok_or_else(|| self.lost())?;
-        self.pass = (readable, now());
+        self.pass = (readable, self.dynamo.clock().unix_seconds());
         Ok(())
     }
 
     async fn is_enabled(&self) -> Result<bool, Error> {
         let describe = || self.client.describe_stream().stream_arn(&self.position.arn).limit(1).send();
-        match self.dynamo.send(&format!("DescribeStream on {}", self.table), describe).await {
+        match self.dynamo.send(Operation::DescribeStream.on(&self.table), describe).await {
             Ok(reply) => Ok(reply.stream_description.and_then(|stream| stream.stream_status)
                 == Some(StreamStatus::Enabled)),
             Err(error) if error.has_code(NOT_FOUND) => Ok(false),
@@ -238,7 +240,7 @@ impl StreamReader {
                     .set_exclusive_start_shard_id(after.clone())
                     .send()
             };
-            let reply = self.dynamo.send(&format!("DescribeStream on {}", self.table), describe).await?;
+            let reply = self.dynamo.send(Operation::DescribeStream.on(&self.table), describe).await?;
             let Some(stream) = reply.stream_description else { return Ok(lineage) };
             for shard in stream.shards.into_iter().flatten() {
                 let Some(id) = shard.shard_id else { continue };
@@ -253,24 +255,23 @@ impl StreamReader {
         }
     }
 
-    /// A shard's next records, and the place after them unless it has ended.
+    /// A shard's next records, and the cursor after them unless it has ended.
     async fn page(
         &self,
         shard: &str,
-    ) -> Result<(Vec<aws_sdk_dynamodbstreams::types::StreamRecord>, Option<Place>), Error> {
-        let (mut known, mut empty_pages) = (self.places.get(shard).cloned(), 0);
+    ) -> Result<(Vec<aws_sdk_dynamodbstreams::types::StreamRecord>, Option<ShardCursor>), Error> {
+        let (mut known, mut empty_pages) = (self.cursors.get(shard).cloned(), 0);
         loop {
-            let place = match known.take() {
-                // Emulators have no quiet stretches.
+            let cursor = match known.take() {
                 None => self
                     .iterator(shard)
                     .await?
-                    .map(|iterator| Place { iterator, is_current: !self.dynamo.is_real() }),
+                    .map(|iterator| ShardCursor { iterator, is_current: !self.is_sparse() }),
                 known => known,
             };
-            let Some(Place { iterator, is_current }) = place else { return Ok((Vec::new(), None)) };
+            let Some(ShardCursor { iterator, is_current }) = cursor else { return Ok((Vec::new(), None)) };
             let get = || self.client.get_records().shard_iterator(&iterator).send();
-            let reply = match self.dynamo.send(&format!("GetRecords on {}", self.table), get).await {
+            let reply = match self.dynamo.send(Operation::GetRecords.on(&self.table), get).await {
                 Err(error) if error.has_code("ExpiredIteratorException") => continue,
                 reply => reply?,
             };
@@ -278,10 +279,12 @@ impl StreamReader {
                 Vec::from_iter(reply.records.into_iter().flatten().filter_map(|record| record.dynamodb));
             empty_pages += u32::from(records.is_empty());
             let made = records.last().and_then(|record| record.approximate_creation_date_time);
-            let is_fresh = made.is_some_and(|time| time.secs().unsigned_abs() + FRESH_SECONDS >= now());
-            let has_end = self.dynamo.is_real() && self.lineage.closed.contains(shard);
+            let is_fresh = made.is_some_and(|time| {
+                time.secs().unsigned_abs() + FRESH_SECONDS >= self.dynamo.clock().unix_seconds()
+            });
+            let has_end = self.is_sparse() && self.lineage.closed.contains(shard);
             let is_current = (is_current || is_fresh || empty_pages >= EMPTY_PAGES) && !has_end;
-            known = reply.next_shard_iterator.map(|iterator| Place { iterator, is_current });
+            known = reply.next_shard_iterator.map(|iterator| ShardCursor { iterator, is_current });
             if !records.is_empty() || is_current || known.is_none() {
                 return Ok((records, known));
             }
@@ -298,16 +301,16 @@ impl StreamReader {
         };
         Ok(self
             .dynamo
-            .send(&format!("GetShardIterator on {}", self.table), || ask.clone().send())
+            .send(Operation::GetShardIterator.on(&self.table), || ask.clone().send())
             .await?
             .shard_iterator)
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.dynamo.home.capabilities.get().sparse_streams
     }
 
     fn lost(&self) -> Error {
         Error::StreamLost(self.table.clone())
     }
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }

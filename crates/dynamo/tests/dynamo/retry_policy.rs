@@ -103,5 +103,5 @@ async fn time_that_went_on_waiting_does_not_use_up_the_patience_for_errors() {
     local.set_faults(throttled_long.on(GetItem, 7, Fault::Error));
     let dynamo = dynamo.with_retry_policy(RetryPolicy { failing: Duration::from_millis(10), ..ENDLESS });
     assert_eq!(dynamo.get(TABLE, &numbered(1), Consistency::Strong).await.unwrap(), None);
-    assert_eq!(dynamo.retryables().failed, 1);
+    assert_eq!(dynamo.retry_counts().failed, 1);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_dynamo::{BulkOptions, BulkWriter, Setbacks, Settled};
+use dynaport_dynamo::{BulkOptions, BulkWriter, RetryCounts, Settled};
 use dynaport_local::Operation::{BatchGetItem, BatchWriteItem};
 use dynaport_local::{Conditions, Fault, Faults, ManualClock, Model};
 
@@ -55,7 +55,7 @@ async fn setbacks_are_retried_and_final_errors_are_not() {
         .fold(Faults::default(), |faults, (call, fault)| faults.on(BatchWriteItem, call, fault));
     local.set_faults(faults);
     dynamo.write_all([&put(numbered(1), "v")]).await.unwrap();
-    assert_eq!(dynamo.retryables(), Setbacks { throttled: 3, failed: 3 });
+    assert_eq!(dynamo.retry_counts(), RetryCounts { throttled: 3, failed: 3 });
 
     for code in ["AccessDeniedException", "ResourceNotFoundException", "ValidationException"] {
         local.set_faults(Faults::default().on(BatchWriteItem, 1, Fault::refuse(code, "no")));

@@ -29,7 +29,7 @@ pub const LIST_COMMANDS: Command = report!(["listCommands"], Read, |_| Ok(list_c
 pub const GET_PARAMETER: Command = report!(["getParameter"], Read, get_parameter);
 pub const GET_LOG: Command = report!(["getLog"], Read, get_log);
 pub const GET_CMD_LINE_OPTS: Command = report!(["getCmdLineOpts"], Read, |_| Ok(command_line()));
-pub const HOST_INFO: Command = report!(["hostInfo"], Read, |_| Ok(host_info()));
+pub const HOST_INFO: Command = report!(["hostInfo"], Read, |request| Ok(host_info(request)));
 pub const SERVER_STATUS: Command = report!(["serverStatus"], Read, server_status);
 pub const REPL_SET_GET_STATUS: Command = report!(["replSetGetStatus"], Read, |_| Err(Error::new(
     Code::NoReplicationEnabled,
@@ -115,8 +115,8 @@ fn command_line() -> Builder {
     reply
 }
 
-fn host_info() -> Builder {
-    let system = Builder::new().with("currentTime", now()).with("cpuArch", std::env::consts::ARCH);
+fn host_info(request: &Request<'_>) -> Builder {
+    let system = Builder::new().with("currentTime", now(request)).with("cpuArch", std::env::consts::ARCH);
     let os = Builder::new().with("type", std::env::consts::OS);
     Builder::new()
         .with("system", system.finish())
@@ -137,7 +137,7 @@ fn server_status(request: &Request<'_>) -> Result<Builder> {
         .with("process", "dynaport")
         .with("pid", i64::from(std::process::id()))
         .with("uptime", gateway.started.elapsed().as_secs_f64().floor())
-        .with("localTime", now())
+        .with("localTime", now(request))
         .with("connections", connections.finish())
         .with("metrics", metrics.finish()))
 }

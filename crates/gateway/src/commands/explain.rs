@@ -1,13 +1,13 @@
 //! `explain`: the DynamoDB requests behind a command, under the names of MongoDB's stages that tools look for.
 
 use std::future::ready;
-use std::time::Instant;
 
 use dynaport_layout::route::{Access as Path, Order, Route};
 use dynaport_mql::raw::{Builder, DocBuf};
 use dynaport_mql::{Code, Error, Operation};
 use dynaport_store::Query;
 use futures::TryStreamExt;
+use tokio::time::Instant;
 
 use super::hello::version;
 use super::{find, named};

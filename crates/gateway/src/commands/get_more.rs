@@ -1,10 +1,9 @@
 //! `getMore`.
 
-use std::time::Instant;
-
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Builder;
 use dynaport_store::Activity;
+use tokio::time::Instant;
 
 use crate::arguments::Arguments;
 use crate::interrupt::until;

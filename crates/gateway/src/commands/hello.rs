@@ -31,8 +31,8 @@ pub fn version() -> String {
     VERSION.map(|part| part.to_string()).join(".")
 }
 
-pub fn now() -> OwnedValue {
-    OwnedValue::date(jiff::Timestamp::now().as_millisecond())
+pub fn now(request: &Request<'_>) -> OwnedValue {
+    OwnedValue::date(request.gateway.store.host().clock.unix_millis())
 }
 
 async fn run(request: &Request<'_>) -> Result<Builder> {
@@ -46,7 +46,7 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
         .with("maxBsonObjectSize", MAX_DOCUMENT_BYTES as i32)
         .with("maxMessageSizeBytes", MESSAGE_BYTES as i32)
         .with("maxWriteBatchSize", WRITE_BATCH as i32)
-        .with("localTime", now())
+        .with("localTime", now(request))
         .with("logicalSessionTimeoutMinutes", request.gateway.limits.session_minutes())
         .with("connectionId", request.client.id)
         .with("minWireVersion", 0)

@@ -83,7 +83,7 @@ async fn list_databases(request: &Request<'_>) -> Result<Builder> {
 fn chosen(request: &Request<'_>, entries: Vec<DocBuf>, brief: &[&str]) -> Result<Vec<DocBuf>> {
     let filter = Matcher::parse(
         request.arguments.owned_document("filter")?.as_doc(),
-        &Scope { now: jiff::Timestamp::now().as_millisecond(), ..Scope::default() },
+        &Scope { now: request.gateway.store.host().clock.unix_millis(), ..Scope::default() },
     )?;
     let is_brief = request.arguments.flag("nameOnly")?;
     let mut chosen = Vec::new();

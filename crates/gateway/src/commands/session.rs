@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use dynaport_mql::raw::{Builder, OwnedValue, Value};
 use dynaport_mql::{Code, Error};
 
-use crate::auth::random;
 use crate::request::Request;
 use crate::sessions::{SessionId, TransactionId};
 use crate::{Access, Command, InTransaction, Options, Result};
@@ -60,7 +59,8 @@ fn ending(request: &Request<'_>) -> Result<TransactionId> {
 }
 
 async fn start(request: &Request<'_>) -> Result<Builder> {
-    let id = Builder::new().with("id", OwnedValue::binary(UUID_SUBTYPE, &random::<16>()));
+    let id = Builder::new()
+        .with("id", OwnedValue::binary(UUID_SUBTYPE, &request.gateway.store.host().random.bytes::<16>()));
     Ok(Builder::new()
         .with("id", id.finish())
         .with("timeoutMinutes", request.gateway.limits.session_minutes()))

@@ -9,7 +9,7 @@ use super::database::Database;
 use super::names::{self, Names};
 use super::request::Request;
 use super::table::Table;
-use super::{limits, to_json};
+use super::{limits, streams, to_json};
 
 const MAX_TABLES_LISTED: usize = 100;
 
@@ -21,6 +21,7 @@ pub(super) fn create(database: &mut Database, request: &Request, names: &Names) 
         names.save(database.sql())?;
         limits::enforce(database.sql(), table)?;
         keep_totals(database, table)?;
+        streams::compare_writes(database.sql())?;
         to_json(&created)
     });
     if created.is_err() {
@@ -53,7 +54,10 @@ pub(super) fn update(database: &Database, request: &Request, names: &Names) -> R
     if only_warms(&request.typed()?) {
         return to_json(&json!({ "TableDescription": description(database, request)?.table }));
     }
-    to_json(&block_on(update_table::execute(&database.storage, request.typed()?, &database.vector_indexes))?)
+    let updated =
+        block_on(update_table::execute(&database.storage, request.typed()?, &database.vector_indexes))?;
+    streams::compare_writes(database.sql())?;
+    to_json(&updated)
 }
 
 /// dynoxide does not know warm throughput, and would find nothing to do.

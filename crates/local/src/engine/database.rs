@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, mem, thread};
 
 use dynoxide::Result;
@@ -11,16 +11,17 @@ use dynoxide::storage::Storage;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 use super::lag::Lag;
-use super::limits;
 use super::tokens::Tokens;
 use super::transactions::BeforeImage;
-use crate::Error;
+use super::{limits, streams};
+use crate::{Clock, Error};
 
 /// Marks the file's header as ours.
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"dyna");
 
 /// How long to wait for another process, which may be building an index.
-const PATIENCE: Duration = Duration::from_secs(60);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
 /// A commit reaches the operating system before it returns, so it outlives the process; the disk is
 /// flushed only at checkpoints, which are spaced out because each rewrites every index page touched.
@@ -40,12 +41,13 @@ pub(super) struct Database {
     pub lag: Option<Lag>,
     /// What the read in hand is to see in place of items whose transaction has yet to commit them.
     pub before_images: Vec<Arc<BeforeImage>>,
+    clock: Clock,
     catalog_version: i64,
 }
 
 impl Database {
-    pub fn in_memory() -> Result<Database> {
-        Database::new(Storage::memory()?)
+    pub fn in_memory(clock: Clock) -> Result<Database> {
+        Database::new(Storage::memory()?, clock)
     }
 
     pub fn open(path: &Path) -> std::result::Result<Database, Error> {
@@ -58,34 +60,42 @@ impl Database {
         }
         fs::create_dir_all(file.parent().unwrap_or(&file)).map_err(|cause| failed(&cause))?;
 
-        let deadline = Instant::now() + PATIENCE;
+        let mut waited = Duration::ZERO;
         loop {
             match claim(&file).map_err(|cause| (cause.sqlite_error_code(), cause)) {
                 Ok(true) => {
-                    return Storage::new(name).and_then(Database::new).map_err(|cause| failed(&cause));
+                    return Storage::new(name)
+                        .and_then(|storage| Database::new(storage, Clock::default()))
+                        .map_err(|cause| failed(&cause));
                 }
                 Ok(false) | Err((Some(ErrorCode::NotADatabase), _)) => {
                     return Err(Error::Foreign { path: path.to_owned() });
                 }
                 // SQLite does not wait by itself when two processes switch a new file's journal at once.
-                Err((Some(ErrorCode::DatabaseBusy), _)) if Instant::now() < deadline => {
-                    thread::sleep(Duration::from_millis(10));
+                Err((Some(ErrorCode::DatabaseBusy), _)) if waited < BUSY_TIMEOUT => {
+                    thread::sleep(BUSY_PAUSE);
+                    waited += BUSY_PAUSE;
                 }
                 Err((_, cause)) => return Err(failed(&cause)),
             }
         }
     }
 
-    fn new(storage: Storage) -> Result<Database> {
+    fn new(storage: Storage, clock: Clock) -> Result<Database> {
+        let storage = storage.with_clock(Arc::new(clock.clone()));
         let (vector_indexes, tokens, before_images) = Default::default();
         let database =
-            Database { storage, vector_indexes, tokens, lag: None, before_images, catalog_version: 0 };
+            Database { storage, vector_indexes, tokens, lag: None, before_images, clock, catalog_version: 0 };
         let sql = database.sql();
-        sql.busy_timeout(PATIENCE)?;
+        sql.busy_timeout(BUSY_TIMEOUT)?;
         sql.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         sql.execute_batch(SETTINGS)?;
         limits::register(sql)?;
-        database.write(|| Ok(sql.execute_batch(include_str!("schema.sql"))?))?;
+        streams::register(sql)?;
+        database.write(|| {
+            sql.execute_batch(include_str!("schema.sql"))?;
+            Ok(streams::compare_writes(sql)?)
+        })?;
         Ok(database)
     }
 
@@ -135,7 +145,7 @@ impl Database {
 
     /// dynoxide's cache of table definitions cannot be cleared, so the connection moves to an empty one.
     pub fn forget_definitions(&mut self) -> Result<()> {
-        let mut fresh = Storage::memory()?;
+        let mut fresh = Storage::memory()?.with_clock(Arc::new(self.clock.clone()));
         mem::swap(fresh.conn_mut(), self.storage.conn_mut());
         self.storage = fresh;
         Ok(())

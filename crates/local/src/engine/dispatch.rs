@@ -5,7 +5,7 @@ use futures::executor::block_on;
 
 use super::names::Names;
 use super::request::Request;
-use super::{Engine, control, lag, paging, to_json};
+use super::{Engine, control, lag, paging, streams, to_json};
 use crate::Operation;
 
 pub(super) fn answer(
@@ -59,8 +59,8 @@ pub(super) fn answer(
         Operation::ExecuteTransaction => database.tokens.once(&request, || run!(execute_transaction)),
 
         Operation::ListStreams => run!(list_streams),
-        Operation::DescribeStream => run!(describe_stream),
-        Operation::GetShardIterator => run!(get_shard_iterator),
+        Operation::DescribeStream => streams::describe(database, &request),
+        Operation::GetShardIterator => streams::shard_iterator(database, &request),
         Operation::GetRecords => run!(get_records),
     }
 }

@@ -18,6 +18,7 @@ mod paging;
 mod partiql;
 mod request;
 mod rows;
+mod streams;
 mod table;
 mod throttle;
 mod tokens;
@@ -38,7 +39,7 @@ use self::throttle::Throttle;
 use self::transactions::Transactions;
 pub(crate) use self::ttl::Sweep;
 use crate::reply::Reply;
-use crate::{Conditions, Error, Operation};
+use crate::{Clock, Conditions, Error, Operation};
 
 /// One database. Its methods block.
 pub(crate) struct Engine {
@@ -53,8 +54,8 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn in_memory() -> Result<Engine> {
-        Engine::new(Database::in_memory()?)
+    pub fn in_memory(clock: Clock) -> Result<Engine> {
+        Engine::new(Database::in_memory(clock)?)
     }
 
     pub fn open(path: &Path) -> std::result::Result<Engine, Error> {

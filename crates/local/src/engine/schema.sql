@@ -30,3 +30,9 @@ END;
 -- Every write to a table with a stream asks for the highest sequence number so far.
 CREATE INDEX IF NOT EXISTS _dynaport_stream_order
     ON _stream_records (table_name, CAST(sequence_number AS INTEGER));
+
+-- As on AWS, a write that changes nothing leaves no record: see streams.rs.
+CREATE TRIGGER IF NOT EXISTS _dynaport_unchanged BEFORE INSERT ON _stream_records
+WHEN NEW.event_name = 'MODIFY' AND item_was_unchanged() BEGIN
+    SELECT RAISE(IGNORE);
+END;

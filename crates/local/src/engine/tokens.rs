@@ -1,10 +1,11 @@
 //! Makes a transaction that is sent again, with the same `ClientRequestToken`, apply only once.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dynoxide::{DynoxideError, Result};
 use serde_json::Value;
+use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::request::Request;

@@ -20,10 +20,10 @@ use tokio::sync::watch;
 /// # }
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Hold(Arc<watch::Sender<State>>);
+pub struct Hold(Arc<watch::Sender<HoldState>>);
 
 #[derive(Debug, Default)]
-struct State {
+struct HoldState {
     arrived: usize,
     landed: usize,
     is_released: bool,
@@ -54,7 +54,7 @@ impl Hold {
         Held(self.clone())
     }
 
-    async fn until(&self, is_reached: impl FnMut(&State) -> bool) {
+    async fn until(&self, is_reached: impl FnMut(&HoldState) -> bool) {
         // It cannot fail, since `self` is a sender.
         let _ = self.0.subscribe().wait_for(is_reached).await;
     }

@@ -113,11 +113,16 @@ pub(crate) fn tables_in(request: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// Deals out faults to requests as they arrive.
-#[derive(Default)]
 pub(crate) struct Injector {
     faults: Faults,
     calls: HashMap<Operation, u64>,
     rng: fastrand::Rng,
+}
+
+impl Default for Injector {
+    fn default() -> Injector {
+        Injector::new(Faults::default())
+    }
 }
 
 impl Injector {

@@ -11,6 +11,7 @@ mod limits;
 mod names;
 mod paging;
 mod protocol;
+mod streams;
 mod tables;
 mod throttling;
 mod transactions;

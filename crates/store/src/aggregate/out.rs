@@ -14,8 +14,9 @@ impl Collection {
         let exists = self.store.0.catalog_cache.writable(&self.namespace, false).await?.is_some();
         if exists && !self.store.settings().allow_drop {
             let message = format!(
-                "not authorized to replace {} by $out; start the gateway with --allow-drop",
-                self.namespace
+                "not authorized to replace {} by $out; {remedy}",
+                self.namespace,
+                remedy = dynaport_dynamo::Remedy::AllowDrop
             );
             return Err(Error::new(Code::Unauthorized, message));
         }

@@ -78,7 +78,8 @@ impl Store {
     pub(super) fn dropped(&self, definition: &Definition) -> Result<Definition> {
         if !self.0.settings.allow_drop {
             let namespace = &definition.plan.namespace;
-            let message = format!("not authorized to drop {namespace}; start the gateway with --allow-drop");
+            let message =
+                format!("not authorized to drop {namespace}; {}", dynaport_dynamo::Remedy::AllowDrop);
             return refuse(Code::Unauthorized, message);
         }
         emptied(definition)

@@ -97,7 +97,7 @@ pub(crate) async fn run(
         (collection.tally, collection.written) = (tally, written);
     }
     report.rejects = rejects.finish(rejected, &*context.observer)?;
-    report.retries = context.dynamo.retryables();
+    report.retries = context.dynamo.retry_counts();
     Ok(())
 }
 

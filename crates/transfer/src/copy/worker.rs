@@ -283,6 +283,7 @@ impl<'a> Worker<'a> {
         let (units, throttle_reason) = self.lanes.writer.report();
         let workers = self.outlook.map_or(0, |outlook| outlook.busy_workers);
         let reason = match throttle_reason {
+            Some(dynaport_dynamo::ThrottleReason::Capped) => "held to --max-wcu".into(),
             Some(throttle_reason) => throttle_reason.to_string(),
             None if self.lanes.open.is_empty() => "waiting for other workers".into(),
             None if self.lanes.writer.has_room() => "waiting for the source".into(),

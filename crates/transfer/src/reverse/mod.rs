@@ -163,8 +163,12 @@ impl Run<'_> {
                 if version.replace(current) != Some(current) {
                     self.take_stock().await?;
                 }
-                let lag =
-                    self.lanes.values().map(|lane| lane.reader.position().lag_seconds()).max().unwrap_or(0);
+                let lag = self
+                    .lanes
+                    .values()
+                    .map(|lane| lane.reader.position().lag_seconds(self.context.dynamo.clock()))
+                    .max()
+                    .unwrap_or(0);
                 self.context.observer.throttle_reason(&format!("lag {lag} s"));
                 self.context.observer.lag(Duration::from_secs(lag));
             }

@@ -191,7 +191,7 @@ impl Verification<'_> {
         for ((collection, tally), verdict) in report.collections.iter_mut().zip(tallies).zip(verdicts) {
             (collection.tally, collection.verdict) = (tally, Some(verdict));
         }
-        report.retries = self.context.dynamo.retryables();
+        report.retries = self.context.dynamo.retry_counts();
         account.close(report, self.remedy, &*self.context.observer)
     }
 

@@ -15,7 +15,6 @@ use crate::engine::names::Names;
 use crate::engine::rows::Reader;
 use crate::engine::table::Table;
 
-const MAX_KEYS: usize = 100;
 const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
 
 #[derive(Deserialize)]
@@ -36,7 +35,9 @@ struct Wanted {
 
 pub(super) fn answer(engine: &Engine, request: Request, names: &mut Names) -> Result<Option<String>> {
     let counts = || request.request_items.values().map(|wanted| wanted.keys.len());
-    if !(1..=MAX_KEYS).contains(&counts().sum()) || counts().any(|count| count == 0) {
+    if !(1..=crate::Operation::BatchGetItem.max_entries()).contains(&counts().sum())
+        || counts().any(|count| count == 0)
+    {
         return Ok(None);
     }
     let CapacityDetail(detail) = &request.return_consumed_capacity;

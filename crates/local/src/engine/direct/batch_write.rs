@@ -15,8 +15,6 @@ use crate::engine::rows::{Row, Writer};
 use crate::engine::table::{RowKey, Table};
 use crate::engine::{Engine, limits, to_json};
 
-const MAX_WRITES: usize = 25;
-
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub(super) struct Request {
@@ -58,7 +56,7 @@ fn encode(mut item: Item) -> Option<Row> {
 
 pub(super) fn answer(engine: &Engine, request: Request, names: &mut Names) -> Result<Option<String>> {
     let total = request.request_items.values().map(Vec::len).sum();
-    if !(1..=MAX_WRITES).contains(&total) {
+    if !(1..=crate::Operation::BatchWriteItem.max_entries()).contains(&total) {
         return Ok(None);
     }
     let database = engine.lock()?;

@@ -17,6 +17,7 @@ use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_runtime_api::client::runtime_components::GetIdentityResolver;
 
 use super::Failure;
+use crate::Clock;
 use crate::body::Body;
 
 /// The SDK renews credentials some seconds before they expire, and AWS takes a signature for minutes.
@@ -36,11 +37,11 @@ pub(super) struct RequestTemplate {
 
 impl RequestTemplate {
     /// Has the SDK begin a request, and stops it once it is signed. Nothing is sent.
-    pub async fn fill_in(client: &Client) -> Result<Self, Failure> {
-        let signer = CapturingSigner::default();
+    pub async fn capture(client: &Client, clock: &Clock) -> Result<Self, Failure> {
+        let signer = CapturingSigner { clock: clock.clone(), captured: Arc::default() };
         let with_signer = Config::builder().push_auth_scheme(signer.clone());
         let stopped = client.batch_write_item().customize().config_override(with_signer).send().await;
-        signer.0.lock().expect("no one panics while holding it").take().ok_or_else(|| match stopped {
+        signer.captured.lock().expect("no one panics while holding it").take().ok_or_else(|| match stopped {
             // An answer to the empty request must not be taken for a verdict on the batch's items.
             Ok(_) | Err(SdkError::ServiceError(_)) => {
                 SdkError::construction_failure("the SDK passed over the signer")
@@ -49,8 +50,8 @@ impl RequestTemplate {
         })
     }
 
-    pub fn is_fresh(&self) -> bool {
-        self.made_at.elapsed().is_ok_and(|age| age < LIFETIME)
+    pub fn is_fresh(&self, clock: &Clock) -> bool {
+        clock.now().duration_since(self.made_at).is_ok_and(|age| age < LIFETIME)
     }
 
     pub fn signed(&self, body: &Body) -> Result<HttpRequest, BoxError> {
@@ -74,13 +75,16 @@ impl RequestTemplate {
 /// It holds credentials.
 impl std::fmt::Debug for RequestTemplate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Form").field("uri", &self.blank.uri()).finish_non_exhaustive()
+        f.debug_struct("RequestTemplate").field("uri", &self.blank.uri()).finish_non_exhaustive()
     }
 }
 
 /// Stands in for the SDK's signer, which alone is shown both the finished request and the credentials.
-#[derive(Clone, Debug, Default)]
-struct CapturingSigner(Arc<Mutex<Option<RequestTemplate>>>);
+#[derive(Clone, Debug)]
+struct CapturingSigner {
+    clock: Clock,
+    captured: Arc<Mutex<Option<RequestTemplate>>>,
+}
 
 impl AuthScheme for CapturingSigner {
     fn scheme_id(&self) -> AuthSchemeId {
@@ -110,17 +114,17 @@ impl Sign for CapturingSigner {
         SigV4Signer.sign_http_request(request, identity, endpoint, components, config)?;
         let header = |name| request.headers().get(name).unwrap_or_default();
         let (region, service) = scope(header("authorization")).ok_or("the SDK's signature has no scope")?;
-        let form = RequestTemplate {
+        let template = RequestTemplate {
             blank,
             identity: identity.clone(),
             region: region.into(),
             service: service.into(),
             signed_at: header("x-amz-date").parse::<jiff::Timestamp>()?.try_into()?,
-            made_at: SystemTime::now(),
+            made_at: self.clock.now(),
             connector: connector(components, config).ok_or("the SDK has no HTTP client")?,
         };
-        *self.0.lock().expect("no one panics while holding it") = Some(form);
-        Err("only the form was wanted".into())
+        *self.captured.lock().expect("no one panics while holding it") = Some(template);
+        Err("only the template was wanted".into())
     }
 }
 
