@@ -1,11 +1,14 @@
-//! Making arrays and documents that cannot grow without bound, in size or in depth.
+//! Builds computed strings, arrays and documents, within limits on their size and depth.
 
 use super::{Datum, Result};
-use crate::raw::{Builder, Doc, DocBuf, MAX_DEPTH, OwnedValue, Value};
+use crate::raw::{Builder, Doc, DocBuf, MAX_DEPTH, MAX_DOCUMENT_BYTES, OwnedValue, Value};
 use crate::{Code, work};
 
-/// The most that one computed value may take. A result is held to a document's 16 MiB besides.
+/// The limit on a computed array or document. A final result must also fit a document's 16 MiB.
 pub const MAX_VALUE_BYTES: usize = 64 * 1024 * 1024;
+
+/// The limit of MongoDB's `BufBuilder`.
+const MAX_STRING_BUFFER_BYTES: usize = 125 * 1024 * 1024;
 
 /// A level of nesting takes at least a type, the end of a name, a length and a closing zero.
 const LEVEL_BYTES: usize = 7;
@@ -69,8 +72,20 @@ pub fn object<'a>(fields: impl IntoIterator<Item = (&'a [u8], Value<'a>)>) -> Re
     object.finish().map(Datum::from)
 }
 
+/// For a string that is still being built. It may pass the limit of [`string`] meanwhile, as in MongoDB, where a
+/// later null argument of `$concat` still makes the result null.
+pub fn check_string_buffer(bytes: usize) -> Result<()> {
+    if bytes > MAX_STRING_BUFFER_BYTES {
+        fail!(13548, "a string being built is larger than {} MiB", MAX_STRING_BUFFER_BYTES >> 20);
+    }
+    Ok(())
+}
+
 pub fn string(text: &[u8]) -> Result<Datum<'static>> {
-    check_size(text.len())?;
+    check_string_buffer(text.len())?;
+    if text.len() >= MAX_DOCUMENT_BYTES {
+        fail!(16493, "a computed string has {} bytes, and must have fewer than {MAX_DOCUMENT_BYTES}", text.len());
+    }
     Ok(OwnedValue::string(text).into())
 }
 

@@ -58,7 +58,7 @@ fn concat(call: &Call<'_>) -> Outcome {
         let part = part?;
         null_if_nullish!(part);
         joined.extend(call.text(16702, &part)?);
-        build::check_size(joined.len())?;
+        build::check_string_buffer(joined.len())?;
     }
     build::string(&joined)
 }
@@ -173,8 +173,9 @@ fn replace(call: &Call<'_>, most: usize) -> Outcome {
     };
     let (mut output, mut start) = (Vec::new(), 0);
     for at in memmem::find_iter(input, sought).take(most) {
-        output.extend([&input[start..at], replacement].into_iter().flatten());
-        build::check_size(output.len())?;
+        output.extend(&input[start..at]);
+        output.extend(replacement);
+        build::check_string_buffer(output.len())?;
         start = at + sought.len();
     }
     output.extend(&input[start..]);

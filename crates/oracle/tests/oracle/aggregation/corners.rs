@@ -73,6 +73,60 @@ fn the_start_of_a_week_for_other_units() {
 }
 
 #[test]
+fn bins_that_overflow() {
+    let mut all = Vec::new();
+    let mut truncate = |millis: i64, unit: &str, size: i64| {
+        let date = format!("{{$toDate: NumberLong('{millis}')}}");
+        all.push(format!("{{$dateTrunc: {{date: {date}, unit: '{unit}', binSize: NumberLong('{size}')}}}}"));
+    };
+    let after_2000 = 1_718_452_800_000;
+    for (unit, length) in [("millisecond", 1), ("second", 1000), ("minute", 60_000), ("hour", 3_600_000)] {
+        let largest = i64::MAX / length;
+        for size in [7, largest / 4 * 3, largest, largest.saturating_add(1), i64::MAX] {
+            for millis in [i64::MIN, i64::MIN / 10 * 9, 0, after_2000, i64::MAX] {
+                truncate(millis, unit, size);
+            }
+        }
+    }
+    for unit in ["day", "week", "month", "quarter", "year"] {
+        for size in [100_000_000_000, 100_000_000_001, i64::MAX] {
+            truncate(after_2000, unit, size);
+        }
+    }
+    compare_all(all);
+}
+
+#[test]
+fn strings_at_the_size_limits() {
+    const MIB: usize = 1 << 20;
+    let mut oracle = Oracle::start();
+    oracle.fill("c", &[format!("{{_id: 1, mib: '{}'}}", "x".repeat(MIB))]);
+    let parts = |bytes: usize| {
+        format!("{}{{$substrBytes: ['$mib', 0, {}]}}", "'$mib', ".repeat(bytes / MIB), bytes % MIB)
+    };
+    let mut all = Vec::new();
+    for bytes in [16 * MIB - 1, 16 * MIB, 125 * MIB, 125 * MIB + 1] {
+        all.extend(["''", "null"].map(|last| format!("{{$concat: [{}, {last}]}}", parts(bytes))));
+    }
+    for copies in [15, 16, 126] {
+        all.push(format!("{{$replaceAll: {{input: '{}', find: 'a', replacement: '$mib'}}}}", "a".repeat(copies)));
+    }
+    let longest = parts(16 * MIB - 1);
+    for replacement in ["y", "yy"] {
+        all.push(format!("{{$replaceOne: {{input: {{$concat: [{longest}]}}, find: 'x', replacement: '{replacement}'}}}}"));
+    }
+    for year in ["%d", "%Y"] {
+        let format = format!("{{$concat: [{}, '{year}']}}", parts(16 * MIB - 3));
+        all.push(format!("{{$dateToString: {{date: ISODate('2024-06-15'), format: {format}}}}}"));
+    }
+    for string in all {
+        let stage = format!("{{$project: {{bytes: {{$binarySize: {string}}}}}}}");
+        oracle.compare(&stage, &aggregating(&stage, ""), as_given);
+    }
+    oracle.finish();
+}
+
+#[test]
 fn zones_that_are_days_away() {
     let uses = [
         "$dateToParts: {date: '$d'",
@@ -90,7 +144,7 @@ fn zones_that_are_days_away() {
 }
 
 #[test]
-fn places_and_names_of_fields() {
+fn positions_and_names_of_fields() {
     let mut oracle = Oracle::start();
     oracle.fill("c", &["{_id: 1, a: 1, b: 2, n: {x: 1, y: 2}, list: [{x: 1, y: 2}]}".into()]);
     for stages in [

@@ -30,6 +30,8 @@ pub const OPERATORS: &[Operator] = &[
 const REFERENCE: Date = Date::constant(2000, 1, 1);
 const WEEKDAYS: [&str; 7] = ["saturday", "sunday", "monday", "tuesday", "wednesday", "thursday", "friday"];
 const WEEK: Unit = Unit::Days(7);
+/// MongoDB's limit on `binSize`, for a day and longer units.
+const MAX_CALENDAR_BIN_SIZE: i64 = 100_000_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Unit {
@@ -166,16 +168,24 @@ fn truncate(call: &Call<'_>) -> Outcome {
         Some(_) => return Err(call.needs(5439018, "a 'binSize' greater than 0", &size)),
         None => return Err(call.needs(5439017, "a whole 'binSize'", &size)),
     };
-    let floor = |count: i64, length: i64| count - count.rem_euclid(length.saturating_mul(size));
+    let floor = |count: i64, length: i64| count - count.rem_euclid(length * size);
     let span = match unit {
         Unit::Millis(length) => {
-            let reference = zone.millis(REFERENCE.into())?;
-            return Ok(date(reference + floor(zone.at(millis).map(|_| millis)? - reference, length)));
+            return truncate_millis(millis, zone.millis(REFERENCE.into())?, length, size).map(date);
         }
+        _ if size > MAX_CALENDAR_BIN_SIZE => fail!(5439006, "dateTrunc unsupported binSize value"),
         Unit::Days(length) => {
             Span::new().try_days(floor(days(&zone.at(millis)?) - first_day, length) + first_day)
         }
         Unit::Months(length) => Span::new().try_months(floor(months(&zone.at(millis)?), length)),
     };
     zone.millis(span.and_then(|span| REFERENCE.checked_add(span)).map_err(out_of_range)?.into()).map(date)
+}
+
+/// For the units of a fixed length. MongoDB has a code for each step that can overflow.
+fn truncate_millis(millis: i64, reference: i64, unit_millis: i64, bin_size: i64) -> Result<i64> {
+    let overflowed = |code| Error::new(Code(code), "dateTrunc overflowed");
+    let bin_millis = unit_millis.checked_mul(bin_size).ok_or_else(|| overflowed(5439002))?;
+    let distance = millis.checked_sub(reference).ok_or_else(|| overflowed(5439000))?;
+    millis.checked_sub(distance.rem_euclid(bin_millis)).ok_or_else(|| overflowed(5439001))
 }

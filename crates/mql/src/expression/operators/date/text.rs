@@ -118,7 +118,7 @@ fn format(pattern: &[u8], zone: &Zone, millis: i64) -> Result<Vec<u8>> {
             _ => "%".into(),
         };
         text.extend(written.bytes());
-        build::check_size(text.len())?;
+        build::check_string_buffer(text.len())?;
     }
     Ok(text)
 }
