@@ -7,36 +7,33 @@ use dynaport_testkit::app;
 
 use crate::support::{Finish, Recording, Sandbox};
 
-/// Several of them wait only so long for their jobs, so they must not starve each other.
-static TURN: Mutex<()> = Mutex::new(());
+/// Several of them wait only so long for their jobs, so they run one at a time. Under nextest, where each test is a
+/// process, the `applications` group in `.config/nextest.toml` does that.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
-#[derive(Clone, Copy, PartialEq)]
-enum Weather {
-    Calm,
-    /// Some reads and writes are throttled, and some batches are left part done.
-    Rough,
-}
+/// Some reads and writes are throttled, and some batches are left part done.
+const FAULTS: &str = "throttle=0.03,unprocessed=0.03,reads=true,seed=7";
 
-/// With `DYNAPORT_ALL_WEATHERS`, each kind of target meets both weathers.
+/// With `DYNAPORT_TEST_THOROUGH`, each kind of target is run both with and without faults.
 fn is_thorough() -> bool {
-    std::env::var_os("DYNAPORT_ALL_WEATHERS").is_some()
+    std::env::var_os("DYNAPORT_TEST_THOROUGH").is_some()
 }
 
 /// Runs an application on an empty target, and on a plan made from its own profile.
 fn passes(database: &str, application: impl Fn(&str) -> Command) {
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _running = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let (planned, recording) = (Sandbox::new(), Recording::of(database, &application));
     planned.run(&["migrate", &recording.dump, "--workload", &recording.profile]).exits(0);
 
-    for (sandbox, usual) in [(planned, Weather::Rough), (Sandbox::new(), Weather::Calm)] {
+    for (sandbox, usual) in [(planned, true), (Sandbox::new(), false)] {
         let (gateway, local) = (sandbox.serve(&["--allow-drop"]), &sandbox.dynamo.local);
-        for weather in [Weather::Calm, Weather::Rough].into_iter().filter(|&it| it == usual || is_thorough())
+        for has_faults in [false, true].into_iter().filter(|&it| it == usual || is_thorough())
         {
-            if weather == Weather::Rough {
-                local.set_faults("throttle=0.03,unprocessed=0.03,reads=true,seed=7".parse().unwrap());
+            if has_faults {
+                local.set_faults(FAULTS.parse().unwrap());
             }
             application(&gateway.uri).finish().exits(0);
-            assert_eq!(local.counters().faults_injected > 0, weather == Weather::Rough);
+            assert_eq!(local.counters().faults_injected > 0, has_faults);
         }
     }
 }
@@ -62,7 +59,6 @@ fn mongoose() {
 }
 
 #[test]
-#[cfg_attr(debug_assertions, ignore = "its 90 polls a second take a whole core of an unoptimised build")]
 fn agenda() {
     passes("agenda_app", |uri| app("agenda.mjs", uri));
 }
