@@ -1,5 +1,5 @@
 //! The pipelines that reach beyond their own documents: views, joins, `$out` and `$merge`. The stages
-//! themselves are compared with mongod in `crates/mql`.
+//! themselves are compared with mongod in `crates/oracle`.
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
 use dynaport_testkit::Mongod;

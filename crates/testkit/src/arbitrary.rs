@@ -62,9 +62,11 @@ const AWKWARD_NAMES: &[&str] = &[
     "$", "$$", "$x", "$$x", "$pk", "$sk", "$shape",
 ];
 
-/// Settings under which a property test runs the same cases every time and leaves no files behind.
+/// Settings under which a property test leaves no files behind, and draws its cases from the first of
+/// [`seeds`](crate::seeds).
 pub fn config(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() }
+    let rng_seed = RngSeed::Fixed(crate::seeds().start.wrapping_add(7));
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }
 
 /// A value of any type, deprecated ones too, nested up to four levels.

@@ -1,5 +1,6 @@
 //! The programs that `scripts/setup` fetches, and the applications in `tests/apps`.
 
+use std::env;
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
@@ -47,6 +48,12 @@ pub fn app(file: &str, uri: &str) -> Command {
     }
     command.arg(uri);
     command
+}
+
+/// The `dynaport` program to test: the one that cargo `built`, unless `DYNAPORT_TEST_PROGRAM` gives the absolute
+/// path of another, such as a release build.
+pub fn program(built: &str) -> String {
+    env::var("DYNAPORT_TEST_PROGRAM").unwrap_or_else(|_| built.into())
 }
 
 fn root() -> &'static Path {

@@ -4,7 +4,7 @@ mod application;
 mod changes;
 mod cutover;
 mod definitions;
-mod history;
+mod oplog;
 mod late_writes;
 mod reverse;
 mod schedules;

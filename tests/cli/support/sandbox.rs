@@ -45,7 +45,7 @@ impl Sandbox {
 
     /// `dynaport` with exactly these arguments.
     pub fn bare(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_dynaport"));
+        let mut command = self.program(&dynaport_testkit::program(env!("CARGO_BIN_EXE_dynaport")));
         command.args(arguments);
         command
     }

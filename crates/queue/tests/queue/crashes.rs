@@ -18,6 +18,7 @@ use jiff::Timestamp;
 
 use super::*;
 
+const TEST_NAME: &str = "crashes::every_job_completes_and_none_runs_twice_unless_its_holder_died";
 const LEASE: Duration = Duration::from_secs(15);
 const KILLS: u64 = 6;
 const TICKERS: [&str; 2] = ["tick-a", "tick-b"];
@@ -28,7 +29,7 @@ struct Process(Child);
 impl Process {
     fn start(url: &str, journal: &Path) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["--exact", "crashes::four_workers", "--ignored", "--nocapture"]);
+        command.args(["--exact", TEST_NAME, "--nocapture"]);
         command.env("QUEUE_TARGET", url).env("QUEUE_JOURNAL", journal);
         Self(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap())
     }
@@ -40,14 +41,12 @@ impl Drop for Process {
     }
 }
 
-#[tokio::test]
-#[ignore = "a process of the test below"]
-async fn four_workers() {
-    let Ok(url) = std::env::var("QUEUE_TARGET") else { return };
+/// What the test does in a child process. It never returns.
+async fn run_four_workers(url: &str) {
     // It must not outlive a test that is itself killed.
     std::thread::spawn(|| std::process::exit(std::io::stdin().lines().count() as i32));
     let journal = File::options().append(true).open(std::env::var("QUEUE_JOURNAL").unwrap()).unwrap();
-    let store = store(Dynamo::connect(&Target::parse(&url, Path::new("")).unwrap()).await.unwrap()).await;
+    let store = store(Dynamo::connect(&Target::parse(url, Path::new("")).unwrap()).await.unwrap()).await;
     let queue = open(&store, Options { lease: LEASE, ..Options::default() }).await;
     let handler = async |job: Job, run: Run| {
         let note = |event| {
@@ -94,6 +93,10 @@ fn attempts(journal: &str) -> BTreeMap<&str, BTreeMap<i64, Attempt>> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_job_completes_and_none_runs_twice_unless_its_holder_died() {
+    if let Ok(url) = std::env::var("QUEUE_TARGET") {
+        run_four_workers(&url).await;
+        panic!("the workers stopped");
+    }
     let jobs = size("DYNAPORT_JOBS", 160);
     let (local, _store, queue) = fresh(Options::default()).await;
     let patient = || task().retrying(Retry { attempts: KILLS as u32 + 1, ..Retry::default() });

@@ -15,7 +15,7 @@ from pymongo import DeleteOne, InsertOne, UpdateOne
 
 from orders import words
 
-MONGOD = Path(__file__).resolve().parent.parent / ".tools/servers/bin/mongod"
+MONGOD = Path(__file__).resolve().parents[2] / ".tools/servers/bin/mongod"
 
 KEYS = {
     "id": 'partition_key = ["_id"]',

@@ -419,7 +419,7 @@ def build() -> Path:
         "--release",
         "--locked",
         "--manifest-path",
-        HERE.parent / "Cargo.toml",
+        HERE.parents[1] / "Cargo.toml",
     ]
     messages = map(json.loads, output_of([*cargo, "--message-format=json-render-diagnostics"]).splitlines())
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
