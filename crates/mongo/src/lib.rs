@@ -4,7 +4,6 @@
 //! [`Record`] carries a [`Position`] that a later run can resume after. The [`workload`] module reads what
 //! the application asks of those collections. A [`Replica`] tells what changes on a live server.
 
-mod builder;
 mod catalog;
 mod changes;
 mod collection;

@@ -4,8 +4,6 @@ use bson::{RawDocument, RawDocumentBuf};
 use dynaport_mql::raw::{Doc, Kind, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::builder::DocumentBuilder;
-
 /// Identifies a record within its collection, on every run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -104,11 +102,12 @@ impl Id {
         Kind::from_byte(self.0[0]).expect("an Id starts with a type")
     }
 
-    /// The document `{name: id}`.
+    /// The document `{name: id}`. It does not use a `Builder`, which takes only well-formed values: a scan must be
+    /// able to resume after any `_id` that the server has stored.
     pub(crate) fn named(&self, name: &str) -> RawDocumentBuf {
-        let mut document = DocumentBuilder::new();
-        document.field(name.as_bytes(), self.kind(), &self.0[1..]);
-        RawDocumentBuf::from_bytes(document.finish()).expect("the builder frames its documents")
+        let body = [&self.0[..1], name.as_bytes(), b"\0", &self.0[1..], b"\0"].concat();
+        let length = (body.len() as u32 + 4).to_le_bytes();
+        RawDocumentBuf::from_bytes([&length[..], &body].concat()).expect("the length is right")
     }
 }
 

@@ -1,14 +1,39 @@
-//! Estimates in words, with no more digits than they deserve.
+//! Figures and lists as they are written in sentences. The report's tables build on the same rounding.
+
+/// In the first of `units` that leaves under four digits, each being `step` times the one before.
+pub fn scaled(value: f64, step: f64, units: &[&str]) -> String {
+    match units {
+        [_, larger @ ..] if value >= step - 0.5 && !larger.is_empty() => scaled(value / step, step, larger),
+        _ => format!("{}{}", significant(value, 3), units[0]),
+    }
+}
+
+/// Keeps every digit before the point, and as many after it as make up `digits`.
+pub fn significant(value: f64, digits: u8) -> String {
+    match value {
+        0.0 => return "0".into(),
+        ..0.0 => return format!("-{}", significant(-value, digits)),
+        _ => {}
+    }
+    let decimals = (f64::from(digits - 1) - value.log10().floor()).clamp(0.0, 9.0) as usize;
+    let text = format!("{value:.decimals$}");
+    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+    match fraction.trim_end_matches('0') {
+        "" => grouped(whole),
+        fraction => format!("{}.{fraction}", grouped(whole)),
+    }
+}
+
+fn grouped(digits: &str) -> String {
+    match digits.len() {
+        ..=3 => digits.into(),
+        length => format!("{},{}", grouped(&digits[..length - 3]), &digits[length - 3..]),
+    }
+}
 
 /// Three significant digits below 100, and whole numbers with separators above.
 pub fn number(value: f64) -> String {
-    if value >= 100.0 || value == 0.0 {
-        let digits = format!("{:.0}", value.abs());
-        let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-        return Vec::from_iter(groups).join(",");
-    }
-    let decimals = (2.0 - value.log10().floor()).clamp(1.0, 9.0) as usize;
-    format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+    significant(value, 3)
 }
 
 pub fn dollars(value: f64) -> String {
@@ -19,7 +44,7 @@ pub fn dollars(value: f64) -> String {
     }
 }
 
-/// A part of a whole is never rounded up to all of it.
+/// A share below 100% is never rounded up to 100%.
 pub fn percent(share: f64) -> String {
     if (0.995..0.999_999_99).contains(&share) { "over 99%".into() } else { increase(share) }
 }
@@ -32,12 +57,7 @@ pub fn increase(ratio: f64) -> String {
 }
 
 pub fn bytes(value: f64) -> String {
-    let power = (value.max(1.0).log(1024.0).floor() as usize).min(5);
-    format!(
-        "{} {}",
-        number(value / 1024f64.powi(power as i32)),
-        ["bytes", "KB", "MB", "GB", "TB", "PB"][power]
-    )
+    scaled(value, 1024.0, &[" bytes", " KB", " MB", " GB", " TB", " PB"])
 }
 
 pub fn duration(seconds: f64) -> String {

@@ -1,5 +1,6 @@
-//! Figures as people read them. Rounding never turns something into nothing, nor nearly all into all.
+//! Figures in the short forms that fit tables and charts. Rounding never gives 0 or 100% unless that is exact.
 
+use dynaport_planner::words::{scaled, significant};
 use jiff::Timestamp;
 
 /// Stands for a figure that has no value, such as a share of nothing.
@@ -23,7 +24,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// An estimate of something that only comes whole.
+/// An estimate of a whole number.
 pub fn count(value: f64) -> String {
     number(value.round())
 }
@@ -39,7 +40,7 @@ pub fn tick(value: f64) -> String {
     if value < 1000.0 { number(value) } else { scaled(value / 1000.0, 1000.0, &["k", "M", "B"]) }
 }
 
-/// In the shortest span in which it happens at least once.
+/// Per second, minute, hour or day: the first that gives at least 1.
 pub fn rate(per_second: f64) -> String {
     let spans = [(1.0, "a second"), (MINUTE, "a minute"), (HOUR, "an hour")];
     let (seconds, span) =
@@ -94,35 +95,6 @@ pub fn duration(seconds: f64) -> String {
 pub fn instant(milliseconds_since_1970: i64) -> String {
     Timestamp::from_millisecond(milliseconds_since_1970)
         .map_or(UNKNOWN.into(), |instant| instant.strftime("%Y-%m-%d %H:%M").to_string())
-}
-
-/// In the first of `units` that leaves under four digits, each being `step` times the one before.
-fn scaled(value: f64, step: f64, units: &[&str]) -> String {
-    match units {
-        [_, larger @ ..] if value >= step - 0.5 && !larger.is_empty() => scaled(value / step, step, larger),
-        _ => format!("{}{}", significant(value, 3), units[0]),
-    }
-}
-
-/// Keeps every digit before the point, and as many after it as make up `digits`.
-fn significant(value: f64, digits: u8) -> String {
-    if value <= 0.0 {
-        return "0".into();
-    }
-    let decimals = (f64::from(digits - 1) - value.log10().floor()).clamp(0.0, 6.0) as usize;
-    let text = format!("{value:.decimals$}");
-    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-    match fraction.trim_end_matches('0') {
-        "" => grouped(whole),
-        fraction => format!("{}.{fraction}", grouped(whole)),
-    }
-}
-
-fn grouped(digits: &str) -> String {
-    match digits.len() {
-        ..=3 => digits.into(),
-        length => format!("{},{}", grouped(&digits[..length - 3]), &digits[length - 3..]),
-    }
 }
 
 #[cfg(test)]

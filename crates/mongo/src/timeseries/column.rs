@@ -11,12 +11,11 @@
 //!
 //! Interleaved columns share the input: whichever leaf runs out of deltas first owns the next item.
 
-use dynaport_mql::raw::{Doc, Kind, Value};
+use dynaport_mql::raw::{Builder, Doc, Kind, OwnedValue, Value};
 
+use super::Undecodable;
 use super::deltas::{Running, Scale};
 use super::simple8b::Slots;
-use super::{Cell, Undecodable};
-use crate::builder::DocumentBuilder;
 
 const END: u8 = 0x00;
 /// Documents whose arrays are leaves, as the first version of the format had them.
@@ -27,7 +26,7 @@ const INTERLEAVED_ARRAYS: u8 = 0xF2;
 const CUT_SHORT: Undecodable = Undecodable("a column ends early");
 
 /// `None` is a row with no value.
-type Row = Option<Cell>;
+type Row = Option<OwnedValue>;
 
 pub struct Column<'a> {
     input: &'a [u8],
@@ -53,8 +52,8 @@ impl<'a> Column<'a> {
                 }
                 let row = root.next_row(&mut self.input)?;
                 // What follows the interleaved part may repeat its last value.
-                if row.is_some() {
-                    self.stream = Stream::after(row.clone());
+                if let Some(value) = &row {
+                    self.stream = Stream::after(Some(value.as_value()));
                 }
                 return Ok(Some(row));
             }
@@ -92,7 +91,7 @@ impl<'a> Node<'a> {
             |doc: Doc<'a>| doc.fields().map(|(name, child)| (name, Self::new(child, into_arrays))).collect();
         match value.as_document().or(value.as_array().filter(|_| into_arrays)) {
             Some(doc) => Self::Branch(value.kind(), children(doc)),
-            None => Self::Leaf(Stream::after(Some((value.kind(), value.as_bytes().to_vec())))),
+            None => Self::Leaf(Stream::after(Some(value))),
         }
     }
 
@@ -108,14 +107,17 @@ impl<'a> Node<'a> {
             Self::Leaf(stream) => return stream.next_row(input),
             Self::Branch(kind, children) => (*kind, children),
         };
-        let mut document = DocumentBuilder::new();
+        let mut document = Builder::new();
         for (name, child) in children.iter_mut() {
-            if let Some((kind, value)) = child.next_row(input)? {
-                document.field(name, kind, &value);
+            if let Some(value) = child.next_row(input)? {
+                document.push(*name, value.as_value());
             }
         }
         // A branch with none of its leaves is absent. One that is empty in the reference is always there.
-        Ok((children.is_empty() || !document.is_empty()).then(|| (kind, document.finish())))
+        Ok((children.is_empty() || !document.is_empty()).then(|| match kind {
+            Kind::Array => document.finish().into_array(),
+            _ => document.finish().into(),
+        }))
     }
 }
 
@@ -126,7 +128,7 @@ struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
-    fn after(latest: Option<Cell>) -> Self {
+    fn after(latest: Option<Value<'_>>) -> Self {
         Self { latest: latest.map(Running::new), deltas: Slots::new() }
     }
 
@@ -140,15 +142,15 @@ impl<'a> Stream<'a> {
             let control = *input.split_off_first().ok_or(CUT_SHORT)?;
             if let Some(kind) = Kind::from_byte(control) {
                 *input = input.strip_prefix(&[0]).ok_or(Undecodable("a literal in a column has a name"))?;
-                let literal = Some((kind, take_value(kind, input)?.as_bytes().to_vec()));
-                *self = Self::after(literal.clone());
-                return Ok(literal);
+                let literal = take_value(kind, input)?;
+                *self = Self::after(Some(literal));
+                return Ok(Some(literal.into()));
             }
             self.load_deltas(control, input)?;
         }
         match (self.deltas.take()?, &mut self.latest) {
             (None, _) | (Some(0), None) => Ok(None),
-            (Some(delta), Some(latest)) => latest.advance(delta).map(|()| Some(latest.cell())),
+            (Some(delta), Some(latest)) => latest.advance(delta).map(Some),
             (Some(_), None) => Err(Undecodable("a column has a delta before any value")),
         }
     }
@@ -173,23 +175,6 @@ impl<'a> Stream<'a> {
 }
 
 fn take_value<'a>(kind: Kind, input: &mut &'a [u8]) -> Result<Value<'a>, Undecodable> {
-    let bytes = value_length(kind, input).and_then(|length| input.split_off(..length)).ok_or(CUT_SHORT)?;
-    Value::parse(kind, bytes).map_err(|_| Undecodable("a literal in a column is not valid BSON"))
-}
-
-fn value_length(kind: Kind, bytes: &[u8]) -> Option<usize> {
-    let declared = || usize::try_from(i32::from_le_bytes(*bytes.first_chunk()?)).ok();
-    Some(match kind {
-        Kind::Undefined | Kind::Null | Kind::MinKey | Kind::MaxKey => 0,
-        Kind::Bool => 1,
-        Kind::Int32 => 4,
-        Kind::Double | Kind::Date | Kind::Timestamp | Kind::Int64 => 8,
-        Kind::ObjectId => 12,
-        Kind::Decimal => 16,
-        Kind::Document | Kind::Array | Kind::CodeWithScope => declared()?,
-        Kind::String | Kind::Code | Kind::Symbol => declared()? + 4,
-        Kind::Binary => declared()? + 5,
-        Kind::DbPointer => declared()? + 16,
-        Kind::Regex => bytes.split_inclusive(|&byte| byte == 0).take(2).map(<[u8]>::len).sum(),
-    })
+    Value::take(kind, input)
+        .map_err(|_| Undecodable("a literal in a column is cut short or is not valid BSON"))
 }

@@ -2,7 +2,7 @@
 //!
 //! A bucket is `{_id, control: {version, count}, meta, data: {<field>: <column>}}`. Row `n` of every column
 //! makes measurement `n`. In version 1 a column is a document keyed by row number; in versions 2 (sorted by
-//! time) and 3 (not sorted) it is compressed, as [`column`] describes.
+//! time) and 3 (not sorted) it is compressed, as [`mod@column`] describes.
 
 mod column;
 mod deltas;
@@ -12,11 +12,10 @@ use std::iter::Peekable;
 
 use bytes::Bytes;
 use dynaport_mql::Namespace;
-use dynaport_mql::raw::{Doc, Fields, Kind, Value, View};
+use dynaport_mql::raw::{Builder, Doc, Fields, OwnedValue, Value, View};
 
 use self::column::Column;
 use crate::Collection;
-use crate::builder::DocumentBuilder;
 use crate::generated_id::ensure_id;
 
 /// The buckets of `db.series` are stored in `db.system.buckets.series`.
@@ -32,9 +31,6 @@ const COLUMN_SUBTYPE: u8 = 7;
     "cannot decode a time-series bucket: {0}; export the collection with mongoexport and migrate that file"
 )]
 pub struct Undecodable(&'static str);
-
-/// A value in a column: its type and its bytes.
-type Cell = (Kind, Vec<u8>);
 
 /// The measurements of one bucket, decoded one at a time. Each has an `_id`.
 pub struct Measurements<'a> {
@@ -103,26 +99,26 @@ impl<'a> Measurements<'a> {
     fn next_measurement(&mut self) -> Result<Option<Bytes>, Undecodable> {
         let (time_field, times) = &mut self.time;
         let row_key = times.row_key();
-        let Some((kind, time)) = times.take(row_key)? else {
+        let Some(time) = times.take(row_key)? else {
             return self.check_exhausted().map(|()| None);
         };
         if self.count.is_some_and(|count| self.row >= count) {
             return Err(Undecodable("it has more rows than it says"));
         }
-        let mut measurement = DocumentBuilder::new();
-        measurement.field(time_field, kind, &time);
+        let mut measurement = Builder::new();
+        measurement.push(*time_field, time.as_value());
         if let Some((name, value)) = self.meta {
-            measurement.field(name, value.kind(), value.as_bytes());
+            measurement.push(name, value);
         }
         for (name, cells) in &mut self.columns {
-            if let Some((kind, value)) = cells.take(row_key)? {
-                measurement.field(name, kind, &value);
+            if let Some(value) = cells.take(row_key)? {
+                measurement.push(*name, value.as_value());
             }
         }
         // Unlike an ordinal, this origin survives the expiry of older buckets.
         let origin = [self.bucket_id, &self.row.to_le_bytes()].concat();
         self.row += 1;
-        Ok(Some(ensure_id(measurement.finish().into(), self.namespace, &origin)))
+        Ok(Some(ensure_id(measurement.finish().into_bytes().into(), self.namespace, &origin)))
     }
 
     /// A value left over would be a value lost.
@@ -157,11 +153,11 @@ impl<'a> Cells<'a> {
     }
 
     /// Steps to the next row, and returns this column's value there if it has one.
-    fn take(&mut self, row_key: Option<&[u8]>) -> Result<Option<Cell>, Undecodable> {
+    fn take(&mut self, row_key: Option<&[u8]>) -> Result<Option<OwnedValue>, Undecodable> {
         Ok(match self {
-            Self::Plain(rows) => rows
-                .next_if(|(key, _)| Some(*key) == row_key)
-                .map(|(_, value)| (value.kind(), value.as_bytes().to_vec())),
+            Self::Plain(rows) => {
+                rows.next_if(|(key, _)| Some(*key) == row_key).map(|(_, value)| value.into())
+            }
             Self::Compressed(column) => column.next_row()?.flatten(),
         })
     }

@@ -207,6 +207,12 @@ impl<'a> Value<'a> {
         check_value(kind, bytes, 1).map(|()| Self { kind, bytes })
     }
 
+    /// Reads the value that `input` starts with, and moves past it.
+    pub fn take(kind: Kind, input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        let bytes = value_length(kind, input).and_then(|length| input.split_off(..length));
+        Self::parse(kind, bytes.ok_or(Malformed::Length)?)
+    }
+
     #[inline]
     pub fn kind(self) -> Kind {
         self.kind

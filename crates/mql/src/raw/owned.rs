@@ -43,7 +43,7 @@ impl DocBuf {
     }
 
     /// The array whose body this is. Its fields should be named 0, 1, 2 and so on.
-    pub(crate) fn into_array(self) -> OwnedValue {
+    pub fn into_array(self) -> OwnedValue {
         OwnedValue::new(Kind::Array, self.0)
     }
 
@@ -180,6 +180,10 @@ impl Builder {
 
     pub fn new() -> Self {
         Self(Self::LENGTH.into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == Self::LENGTH.len()
     }
 
     /// The size of the document if it were finished now.
