@@ -46,7 +46,7 @@ fn assert_fits_any_screen(browser: &mut Browser) {
 
 #[test]
 fn the_verdict_comes_first_and_every_graph_is_drawn() {
-    let Some(mut browser) = Browser::start() else { return };
+    let mut browser = Browser::start();
     let sandbox = Sandbox::new();
     browser.resize(1280);
     plan(&sandbox, &mut browser, &[SAMPLE, "--workload", PROFILE]);
@@ -79,7 +79,7 @@ fn the_verdict_comes_first_and_every_graph_is_drawn() {
 
 #[test]
 fn it_follows_dark_mode_but_prints_on_white_with_nothing_folded() {
-    let Some(mut browser) = Browser::start() else { return };
+    let mut browser = Browser::start();
     let sandbox = Sandbox::new();
     plan(&sandbox, &mut browser, &[SAMPLE, "--workload", PROFILE]);
     let mut look = |media, scheme| {
@@ -96,7 +96,7 @@ fn it_follows_dark_mode_but_prints_on_white_with_nothing_folded() {
 
 #[test]
 fn markup_in_names_stays_text_even_without_the_security_policy() {
-    let Some(mut browser) = Browser::start() else { return };
+    let mut browser = Browser::start();
     let collection = "\"'><img src=x onerror=ran=1 hostile>";
     let field = format!("</title></svg></code>`<script>ran=1</script>`<hostile>{}", "w".repeat(80));
     let document = |id: usize| bson(&json!({"_id": id, &field: format!("<hostile>{id}")}).to_string());
@@ -116,7 +116,7 @@ fn markup_in_names_stays_text_even_without_the_security_policy() {
 
 #[test]
 fn the_security_policy_lets_no_script_run() {
-    let Some(mut browser) = Browser::start() else { return };
+    let mut browser = Browser::start();
     let sandbox = Sandbox::with("app.users", &numbered(3), &[]);
     plan(&sandbox, &mut browser, &["dump"]);
     browser
@@ -126,7 +126,7 @@ fn the_security_policy_lets_no_script_run() {
 
 #[test]
 fn a_hundred_collections_with_no_workload_stay_short_and_small() {
-    let Some(mut browser) = Browser::start() else { return };
+    let mut browser = Browser::start();
     let sandbox = Sandbox::new();
     for number in 0..100 {
         sandbox.dump("dump", &format!("app.c{number}"), &numbered(number % 10), &[]);

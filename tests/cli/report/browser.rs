@@ -1,7 +1,7 @@
 //! Headless Chromium, driven through the DevTools protocol on a pipe.
 
 use std::env;
-use std::io::{BufRead, BufReader, Write, stderr};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -9,7 +9,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// `scripts/setup` looks for the same names.
+/// `scripts/setup` and `scripts/test` look for the same names.
 const PROGRAMS: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
 
 const FLAGS: [&str; 8] = [
@@ -35,15 +35,10 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// None if there is no browser and the test is to be skipped. In CI that is a failure.
-    pub fn start() -> Option<Self> {
-        let Some(program) = find().or_else(install) else {
-            let reason = format!("none of {} is on PATH", PROGRAMS.join(", "));
-            assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "CI needs a browser, and {reason}");
-            // Unlike `eprintln!`, this shows although the test passes.
-            let _ = writeln!(stderr(), "skipped a test of report.html in a browser: {reason}");
-            return None;
-        };
+    /// Fails if there is no browser. `scripts/test` then leaves these tests out, and says so.
+    pub fn start() -> Self {
+        let program =
+            find().or_else(install).unwrap_or_else(|| panic!("this test needs one of {PROGRAMS:?} on PATH"));
         let profile = TempDir::with_prefix("dynaport-browser-").unwrap();
         let is_root = profile.path().metadata().unwrap().uid() == 0;
         // Chromium takes the protocol on descriptors 3 and 4, which `Command` cannot set.
@@ -67,7 +62,7 @@ impl Browser {
         for domain in ["Page", "Network", "Log"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        Some(browser)
+        browser
     }
 
     /// Loads a file, and asserts that it asks for nothing else and that the browser has no complaint.
