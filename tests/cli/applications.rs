@@ -27,8 +27,7 @@ fn passes(database: &str, application: impl Fn(&str) -> Command) {
 
     for (sandbox, usual) in [(planned, true), (Sandbox::new(), false)] {
         let (gateway, local) = (sandbox.serve(&["--allow-drop"]), &sandbox.dynamo.local);
-        for has_faults in [false, true].into_iter().filter(|&it| it == usual || is_thorough())
-        {
+        for has_faults in [false, true].into_iter().filter(|&it| it == usual || is_thorough()) {
             if has_faults {
                 local.set_faults(FAULTS.parse().unwrap());
             }

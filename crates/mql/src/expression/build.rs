@@ -84,7 +84,11 @@ pub fn check_string_buffer(bytes: usize) -> Result<()> {
 pub fn string(text: &[u8]) -> Result<Datum<'static>> {
     check_string_buffer(text.len())?;
     if text.len() >= MAX_DOCUMENT_BYTES {
-        fail!(16493, "a computed string has {} bytes, and must have fewer than {MAX_DOCUMENT_BYTES}", text.len());
+        fail!(
+            16493,
+            "a computed string has {} bytes, and must have fewer than {MAX_DOCUMENT_BYTES}",
+            text.len()
+        );
     }
     Ok(OwnedValue::string(text).into())
 }

@@ -109,11 +109,16 @@ fn strings_at_the_size_limits() {
         all.extend(["''", "null"].map(|last| format!("{{$concat: [{}, {last}]}}", parts(bytes))));
     }
     for copies in [15, 16, 126] {
-        all.push(format!("{{$replaceAll: {{input: '{}', find: 'a', replacement: '$mib'}}}}", "a".repeat(copies)));
+        all.push(format!(
+            "{{$replaceAll: {{input: '{}', find: 'a', replacement: '$mib'}}}}",
+            "a".repeat(copies)
+        ));
     }
     let longest = parts(16 * MIB - 1);
     for replacement in ["y", "yy"] {
-        all.push(format!("{{$replaceOne: {{input: {{$concat: [{longest}]}}, find: 'x', replacement: '{replacement}'}}}}"));
+        all.push(format!(
+            "{{$replaceOne: {{input: {{$concat: [{longest}]}}, find: 'x', replacement: '{replacement}'}}}}"
+        ));
     }
     for year in ["%d", "%Y"] {
         let format = format!("{{$concat: [{}, '{year}']}}", parts(16 * MIB - 3));
