@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 use dynaport_layout::Table;
-use dynaport_layout::explain::Assumptions;
 use dynaport_layout::plan::Plan;
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Namespace, json};
+use dynaport_query::explain::{Assumptions, explain};
 use dynaport_transfer::Error;
 
 use crate::args::Common;
@@ -48,7 +48,7 @@ pub fn run(args: &ExplainArgs, common: &Common) -> Result<Outcome, Outcome> {
     let bson = json::parse_document(&args.command).map_err(refused)?;
     let command = Doc::parse(&bson).map_err(refused)?;
     let assumptions = Assumptions { items: args.items, item_bytes: args.item_bytes };
-    let statements = table.explain(command, &common.prefix, assumptions).map_err(refused)?;
+    let statements = explain(&table, command, &common.prefix, assumptions).map_err(refused)?;
     let named = command.values().next().and_then(|name| name.as_str());
     if let Some(other) = named.filter(|name| *name != args.namespace.collection) {
         return Err(refused(format!("it is for `{other}`, but the namespace is {}", args.namespace)));

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
 use aws_sdk_dynamodb::types::{AttributeValue, Select};
 use dynaport_layout::names::{PARTITION_KEY, SORT_KEY};
-use dynaport_layout::route::{KeyRange, SortRange};
 use dynaport_layout::{Item, ItemKey, NativeIndex};
+use dynaport_layout::{KeyRange, SortRange};
 
 use crate::read::{SdkItem, from_sdk, sdk_key};
 use crate::request::Operation;

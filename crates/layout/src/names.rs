@@ -28,7 +28,7 @@ const MAX_NAME: usize = 255;
 const HASH_DIGITS: usize = 12;
 
 /// The attribute that holds a field.
-pub(crate) fn attribute_for(field: &str, is_top: bool) -> Cow<'_, str> {
+pub fn attribute_for(field: &str, is_top: bool) -> Cow<'_, str> {
     if field.is_empty() || field.starts_with(if is_top { "$" } else { ESCAPE }) {
         Cow::Owned(format!("{ESCAPE}{field}"))
     } else {

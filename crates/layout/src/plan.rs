@@ -149,6 +149,11 @@ impl Bucket {
         ["hour", "day", "month", "year"][self as usize]
     }
 
+    /// When the bucket with this [`number`](Self::number) begins, in milliseconds since 1970.
+    pub fn start(self, number: i64) -> i64 {
+        crate::time::bucket_start(number, self)
+    }
+
     /// Counts buckets: two dates share one exactly if they get the same number. Only the years that
     /// ISO 8601 can spell have one.
     pub fn number(self, millis: i64) -> Option<i64> {

@@ -32,7 +32,7 @@ impl WriteId {
     }
 
     /// Moves the ids along by one and puts this one first, whatever they are.
-    pub(crate) fn stamp(&self, update: &mut Expression) {
+    pub fn stamp(&self, update: &mut Expression) {
         let (mut newer, blank) = (update.text(&self.0), update.text(""));
         for attribute in REVISIONS {
             let name = update.name(attribute);

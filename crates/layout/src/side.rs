@@ -16,7 +16,7 @@ const DATA: &str = "$data";
 const PART: &str = "!part#";
 
 /// The sort key of a side item that has no use for one. The side table requires it.
-pub(crate) const NO_SORT: &str = "#";
+pub const NO_SORT: &str = "#";
 
 /// Leaves room in a 400 KB item for the longest keys.
 const PART_BYTES: usize = 384 * 1024;

@@ -1,48 +1,94 @@
-//! The filter of a partial index.
+//! A query's filter, parsed once for both of its uses: testing documents, and choosing keys.
 
-use crate::options::Unsupported;
-use crate::raw::Doc;
-use crate::{Collation, Condition, Matcher, Scope, Test, work};
+use std::sync::Arc;
 
-/// A filter that the router understands in full, and that cannot fail on any document. Other
-/// operators are refused by name, never skipped.
-#[derive(Clone, Debug)]
-pub struct Filter {
-    condition: Condition,
+use crate::matcher::Parser;
+use crate::raw::{Doc, DocBuf};
+use crate::{Condition, Error, Matcher, Scope};
+
+/// Cheap to clone. The default matches every document.
+///
+/// ```
+/// # use dynaport_mql::{Filter, Scope, json, raw::Doc};
+/// let written = json::parse_document("{total: {$gt: 5}, state: {$ne: 'paid'}}")?;
+/// let filter = Filter::parse(Doc::parse(&written)?, &Scope::default())?;
+/// assert_eq!(filter.condition().to_string(), "state $ne ?, total > ?");
+/// assert!(filter.matches(Doc::parse(&json::parse_document("{total: 6}")?)?)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Filter(Arc<ParsedFilter>);
+
+#[derive(Debug, Default)]
+struct ParsedFilter {
     matcher: Matcher,
+    condition: Condition,
+    written: Vec<DocBuf>,
 }
 
 impl Filter {
-    pub fn parse(filter: Doc<'_>, collation: &Collation) -> Result<Self, Unsupported> {
-        let condition = Condition::parse(filter);
-        let unknown = condition.leaves().into_iter().find_map(|leaf| match leaf {
-            Condition::Other(operator) | Condition::Field(_, Test::Other(operator)) => {
-                Some(format!("this use of `{operator}`"))
-            }
-            Condition::Field(_, Test::Regex { .. }) => Some("a regular expression".into()),
-            _ => None,
-        });
-        if let Some(what) = unknown {
-            return Err(Unsupported(format!("{what} is not supported in a filter")));
+    pub fn parse(filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
+        Self::parse_with(Parser::new(scope), filter, scope)
+    }
+
+    /// Refuses `$expr`, as MongoDB does in an upsert whether or not a document matches.
+    pub fn parse_for_upsert(filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
+        Self::parse_with(Parser::for_upsert(scope), filter, scope)
+    }
+
+    fn parse_with(parser: Parser<'_>, filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
+        let root = parser.filter(filter)?;
+        // Taken before the tree is simplified, so that a query's shape does not depend on its values.
+        let condition = root.condition();
+        let written = Vec::from_iter((!filter.is_empty()).then(|| filter.into()));
+        Ok(Self(Arc::new(ParsedFilter { matcher: Matcher::new(root, scope), condition, written })))
+    }
+
+    /// The filter that matches what both do. They must have been parsed with one collation.
+    pub fn and(&self, other: &Self) -> Self {
+        if self.is_empty() || other.is_empty() {
+            return if self.is_empty() { other } else { self }.clone();
         }
-        let scope = Scope { collation: collation.clone(), ..Scope::default() };
-        let matcher = work::uninterrupted(|| Matcher::parse(filter, &scope))
-            .map_err(|error| Unsupported(error.message))?;
-        Ok(Self { condition, matcher })
+        let conjuncts = [self, other].into_iter().flat_map(|filter| filter.condition().conjuncts());
+        Self(Arc::new(ParsedFilter {
+            matcher: self.matcher().and(other.matcher()),
+            condition: Condition::All(conjuncts.cloned().collect()),
+            written: [self.written(), other.written()].concat(),
+        }))
     }
 
+    /// Whether it is `{}`.
+    pub fn is_empty(&self) -> bool {
+        self.0.written.is_empty()
+    }
+
+    pub fn matches(&self, doc: Doc<'_>) -> Result<bool, Error> {
+        self.0.matcher.matches(doc)
+    }
+
+    pub fn matcher(&self) -> &Matcher {
+        &self.0.matcher
+    }
+
+    /// What keys and indexes can use of it. Every document that matches meets this condition.
     pub fn condition(&self) -> &Condition {
-        &self.condition
+        &self.0.condition
     }
 
-    pub fn matches(&self, doc: Doc<'_>) -> bool {
-        // The answer decides which index entries are written.
-        work::uninterrupted(|| self.matcher.matches(doc)) == Ok(true)
+    /// The documents that it was parsed from, all of which must hold.
+    pub fn written(&self) -> &[DocBuf] {
+        &self.0.written
+    }
+
+    /// Whether it calls `$rand`, and so may judge one document differently each time.
+    pub fn is_random(&self) -> bool {
+        self.written().iter().any(|filter| calls_rand(filter.as_doc()))
     }
 }
 
-impl PartialEq for Filter {
-    fn eq(&self, other: &Self) -> bool {
-        self.condition == other.condition
-    }
+fn calls_rand(expression: Doc<'_>) -> bool {
+    expression.fields().any(|(name, value)| {
+        name == b"$rand"
+            || name != b"$literal" && value.as_document().or(value.as_array()).is_some_and(calls_rand)
+    })
 }

@@ -53,7 +53,7 @@ impl Collection {
 
     /// The same collection, with one `$$NOW` for all that is done through it: the time of this call.
     pub fn with_fixed_time(self) -> Self {
-        Self { command_time: Some(crate::read::plain_scope().now), ..self }
+        Self { command_time: Some(crate::exec::plain_scope().now), ..self }
     }
 
     /// The same collection, with writes that skip its validator.

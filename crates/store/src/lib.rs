@@ -35,14 +35,13 @@
 //! `local`, with which [`Dynamo::connect`] opens a [`Target::Local`].
 
 mod activity;
-mod aggregate;
 mod catalog_cache;
 mod collection;
 mod define;
 mod error;
+mod exec;
 mod maintain;
 mod query;
-mod read;
 mod store;
 mod transaction;
 mod versioned;
@@ -60,9 +59,9 @@ pub use dynaport_layout::plan::{Bucket, IndexPlan, KeyPart, Storage};
 pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Aggregation, Code, Error, Modification, Namespace, Query, Return};
 pub use error::Result;
+pub use exec::{Batches, CacheLimits, CacheUse};
 pub use maintain::scrub::{Damage, RepairObserver, RepairOptions, Repaired, Repairer, ScrubTally};
 pub use query::{Documents, Found, Inserted, Updated};
-pub use read::{Batches, CacheLimits, CacheUse};
 pub use store::{Scans, Settings, Store};
 pub use transaction::Transaction;
 pub use versioned::Versioned;

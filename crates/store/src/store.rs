@@ -8,8 +8,8 @@ use dynaport_mql::Namespace;
 
 use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
+use crate::exec::{MoveNotes, ReadCache, ScanLog};
 use crate::maintain::{expiry, scrub};
-use crate::read::{MoveNotes, ReadCache, ScanLog};
 use crate::write::{ContentionLocks, ForceTransactions, ShapeCache};
 use crate::{CacheLimits, Collection, Result, define};
 

@@ -5,7 +5,7 @@ use dynaport_mql::{Code, Error, Namespace, prepare_insert};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::catalog_cache::{Entry, is_a_view};
-use crate::read::{Row, Selection, plain_scope};
+use crate::exec::{Row, Selection, plain_scope};
 use crate::write::CommitOutcome;
 use crate::{Collection, Query, Result};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use dynaport_dynamo::Consistency::{Eventual, Strong};
 use dynaport_dynamo::{Action, Error, Meter, Outcome, Query, Segment, Write};
-use dynaport_layout::route::{KeyRange, SortRange};
 use dynaport_layout::{Expression, Item};
+use dynaport_layout::{KeyRange, SortRange};
 use futures::TryStreamExt;
 
 use super::*;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use dynaport_dynamo::{Error, Presence, Query, StreamReader, Write};
 use dynaport_layout::NativeIndex;
 use dynaport_layout::names::PARTITION_KEY;
-use dynaport_layout::route::{KeyRange, SortRange};
+use dynaport_layout::{KeyRange, SortRange};
 
 use super::*;
 

@@ -2,9 +2,9 @@
 
 use std::future::ready;
 
-use dynaport_layout::route::{Access as Path, Order, Route};
 use dynaport_mql::raw::{Builder, DocBuf};
 use dynaport_mql::{Code, Error, Operation};
+use dynaport_query::route::{Access as Path, Order, Route};
 use dynaport_store::Query;
 use futures::TryStreamExt;
 use tokio::time::Instant;

@@ -34,7 +34,7 @@ pub(crate) fn write_fields(
 }
 
 /// The shape that a document's item has, if the item holds the document.
-pub(crate) fn shape_of(doc: Doc<'_>) -> Option<Vec<u8>> {
+pub fn shape_of(doc: Doc<'_>) -> Option<Vec<u8>> {
     let mut scratch = ItemWriter::new(&ItemKey::default(), 2 * doc.as_bytes().len());
     let mut encoder = Encoder::new(&mut scratch);
     let tag = encoder.gather(doc).ok()?;
@@ -43,7 +43,7 @@ pub(crate) fn shape_of(doc: Doc<'_>) -> Option<Vec<u8>> {
 }
 
 /// The attribute for a value so many levels below the item.
-pub(crate) fn attribute_of(value: Value<'_>, level: usize) -> Attribute {
+pub fn attribute_of(value: Value<'_>, level: usize) -> Attribute {
     const NAME: &str = "value";
     let mut item = ItemWriter::new(&ItemKey::default(), 64 + 2 * value.as_bytes().len());
     Encoder::new(item.name(NAME)).write_value(value, level);

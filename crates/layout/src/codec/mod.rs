@@ -12,5 +12,6 @@ mod scalar;
 mod shape;
 
 pub use decode::{Undecodable, decode};
-pub(crate) use encode::{Irregular, attribute_of, shape_of, write_fields};
+pub(crate) use encode::{Irregular, write_fields};
+pub use encode::{attribute_of, shape_of};
 pub(crate) use number::{number_size, parse_number};

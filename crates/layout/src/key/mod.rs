@@ -13,13 +13,14 @@ use dynaport_mql::{Collation, Path};
 use sha2::{Digest, Sha256};
 
 pub(crate) use number::read_positive;
-pub(crate) use text::{push_text, read_text};
+pub use text::push_text;
+pub(crate) use text::read_text;
 pub use value::push_value;
 pub(crate) use value::{DATE, OBJECT_ID};
 
 use crate::plan::Bucket;
 
-pub(crate) const SEPARATOR: char = '#';
+pub const SEPARATOR: char = '#';
 pub const MAX_PARTITION_BYTES: usize = 2048;
 pub const MAX_SORT_BYTES: usize = 1024;
 const HASH_BYTES: usize = 16;
@@ -127,7 +128,7 @@ pub fn fit(mut key: String, limit: usize) -> String {
 }
 
 /// What is kept of a key that is too long to keep whole.
-pub(crate) fn cut(key: &str, limit: usize) -> Option<&str> {
+pub fn cut(key: &str, limit: usize) -> Option<&str> {
     Some(&key[..key.ceil_char_boundary(limit - 2 * HASH_BYTES - 4)]).filter(|kept| kept.len() < key.len())
 }
 
@@ -142,7 +143,7 @@ fn shard(inputs: &str, count: u32) -> u32 {
 }
 
 /// Inverts each byte, in hex. The `~` outsorts every digit, so that the shorter part now comes last.
-pub(crate) fn reverse_order(key: &mut String, start: usize) {
+pub fn reverse_order(key: &mut String, start: usize) {
     let inverted: Vec<u8> = key.split_off(start).bytes().map(|byte| !byte).collect();
     key.push_str(&hex::encode(inverted));
     key.push('~');

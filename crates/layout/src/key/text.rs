@@ -12,7 +12,7 @@ const HIGH_START: u8 = b'}';
 const LAST_CHARACTER: &str = "\u{10FFFF}0";
 const NOT_UTF8: &str = "\u{10FFFF}1";
 
-pub(crate) fn push_text(key: &mut String, text: &[u8]) {
+pub fn push_text(key: &mut String, text: &[u8]) {
     match text.first() {
         None => key.push(ESCAPE.into()),
         Some(HIGH_START..) => key.push(HIGH_START.into()),

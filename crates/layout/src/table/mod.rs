@@ -1,7 +1,6 @@
 //! A collection's plan, checked and ready to lay documents out.
 
 mod compile;
-mod in_place;
 mod keys;
 mod store;
 

@@ -7,5 +7,4 @@ mod entries;
 mod keys;
 mod page;
 mod round_trip;
-mod route;
 mod support;

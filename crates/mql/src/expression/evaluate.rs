@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::build::{Array, Object};
 use super::operators::{Operator, RegexCache};
 use super::{Datum, FieldPath, Result};
-use crate::raw::Doc;
+use crate::raw::{Doc, OwnedValue};
 use crate::{Code, Collation, Scope, work};
 
 const MAX_CONSTANT_BYTES: usize = 256 * 1024 * 1024;
@@ -37,6 +37,19 @@ impl Node {
             Self::Constant(datum) => Some(datum.get().into()),
             Self::Absent => Some(Datum::Missing),
             _ => None,
+        }
+    }
+
+    pub fn required_equalities(&self) -> Vec<(String, OwnedValue)> {
+        let Self::Call(operator, operands) = self else { return Vec::new() };
+        match (operator.name, &operands[..]) {
+            ("$and", all) => all.iter().flat_map(Self::required_equalities).collect(),
+            ("$eq", [Self::Field(path), other] | [other, Self::Field(path)]) if !path.0.is_empty() => {
+                Vec::from_iter(
+                    other.constant().and_then(Datum::into_value).map(|value| (path.to_string(), value)),
+                )
+            }
+            _ => Vec::new(),
         }
     }
 

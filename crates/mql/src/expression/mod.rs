@@ -24,7 +24,7 @@ pub(crate) use field_path::{FieldPath, check_field_name};
 pub(crate) use operators::{BY_ARRIVAL, BY_VALUE, Named, OPTIONAL};
 pub(crate) use parse::check_variable_name;
 
-use crate::raw::{Doc, Value};
+use crate::raw::{Doc, OwnedValue, Value};
 use crate::{Code, Error, Scope, Variable};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
@@ -66,6 +66,11 @@ impl Expression {
 
     pub(crate) fn reads_document(&self) -> bool {
         self.root.reads_document()
+    }
+
+    /// Dotted paths, each with a constant that it equals in every document for which this is true.
+    pub(crate) fn required_equalities(&self) -> Vec<(String, OwnedValue)> {
+        self.root.required_equalities()
     }
 
     /// The value, if it is the same for every document.

@@ -6,7 +6,7 @@ pub use definition::IndexDefinition;
 
 use crate::options::{self, Unsupported};
 use crate::raw::{Doc, Kind, Value, View};
-use crate::{Code, Collation, Error, Filter, Number, Path};
+use crate::{Code, Collation, Error, Number, PartialFilter, Path};
 
 /// The name of the index that every collection has.
 pub const ID_INDEX: &str = "_id_";
@@ -18,7 +18,7 @@ pub struct IndexSpec {
     pub fields: Vec<IndexField>,
     pub unique: bool,
     pub sparse: bool,
-    pub partial: Option<Filter>,
+    pub partial: Option<PartialFilter>,
     pub expire_after_seconds: Option<i64>,
     pub collation: Collation,
 }
@@ -62,7 +62,7 @@ impl IndexSpec {
             kind: if is_hashed { IndexType::Hashed } else { IndexType::Ordinary },
             unique: options::flag(spec, "unique"),
             sparse: options::flag(spec, "sparse"),
-            partial: partial.map(|filter| Filter::parse(filter, &collation)).transpose()?,
+            partial: partial.map(|filter| PartialFilter::parse(filter, &collation)).transpose()?,
             // MongoDB never expires through a compound index.
             expire_after_seconds: parse_lifetime(spec)?.filter(|_| fields.len() == 1),
             collation,

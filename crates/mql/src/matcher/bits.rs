@@ -37,6 +37,15 @@ impl Bits {
         Ok(Self { masks, needs_all: operator.starts_with("$bitsAll"), needs_set: operator.ends_with("Set") })
     }
 
+    pub fn operator(&self) -> &'static str {
+        match (self.needs_all, self.needs_set) {
+            (true, true) => "$bitsAllSet",
+            (true, false) => "$bitsAllClear",
+            (false, true) => "$bitsAnySet",
+            (false, false) => "$bitsAnyClear",
+        }
+    }
+
     pub fn matches(&self, value: Value<'_>) -> bool {
         match (value.view(), integer(value)) {
             (View::Binary { data, .. }, _) => self.matches_bytes(data, 0),

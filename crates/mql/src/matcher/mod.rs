@@ -5,6 +5,7 @@
 //! that a path reaches, and a [`Test`] judges each.
 
 mod bits;
+mod condition;
 mod node;
 mod parse;
 mod regex;
@@ -14,7 +15,7 @@ mod test;
 mod walk;
 
 pub(crate) use node::Node;
-pub(crate) use parse::{Parser, is_field_operator, operators_in, types};
+pub(crate) use parse::{Parser, is_field_operator, operators_in};
 pub(crate) use regex::{Groups, Regex};
 use schema::Schema;
 use test::Test;
@@ -53,6 +54,14 @@ impl Matcher {
     pub(crate) fn new(root: Node, scope: &Scope) -> Self {
         let has_expression = root.leaves().iter().any(|leaf| matches!(leaf, Node::Expression(_)));
         Self { root: root.simplified(&scope.collation), collation: scope.collation.clone(), has_expression }
+    }
+
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        Self {
+            root: Node::And(vec![self.root.clone(), other.root.clone()]).simplified(&self.collation),
+            collation: self.collation.clone(),
+            has_expression: self.has_expression || other.has_expression,
+        }
     }
 
     /// Whether `$expr` stands anywhere in the filter.

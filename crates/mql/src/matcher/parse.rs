@@ -10,7 +10,7 @@ use crate::operand::{bad_value, failed_to_parse, first_name, integer, quoted, te
 use crate::operators::{self, is_among};
 use crate::options::is_true;
 use crate::order::Class;
-use crate::raw::{Doc, Kind, Value, View};
+use crate::raw::{Doc, Kind, OwnedValue, Value, View};
 use crate::set::ValueSet;
 use crate::{Code, Comparison, Error, Expression, Scope, work};
 
@@ -63,11 +63,19 @@ impl<'s> Parser<'s> {
     }
 
     pub fn filter(self, filter: Doc<'_>) -> Result<Node, Error> {
-        let conjunct = |(name, value): (&[u8], Value<'_>)| match name {
+        filter
+            .fields()
+            .map(|(name, value)| self.conjunct(name, value))
+            .collect::<Result<_, _>>()
+            .map(Node::And)
+    }
+
+    /// One field of a filter.
+    pub(super) fn conjunct(self, name: &[u8], value: Value<'_>) -> Result<Node, Error> {
+        match name {
             [b'$', ..] => self.pathless(&text(name), value),
             path => self.field(path, value),
-        };
-        filter.fields().map(conjunct).collect::<Result<_, _>>().map(Node::And)
+        }
     }
 
     /// What stands after a field's name: operators, a regular expression or a value.
@@ -100,7 +108,7 @@ impl<'s> Parser<'s> {
             "$alwaysTrue" => Ok(Node::ALWAYS),
             "$alwaysFalse" => Ok(Node::NEVER),
             "$expr" | "$jsonSchema" if let Some(refusal) = self.context.refusal(operator) => Err(refusal),
-            "$expr" => Expression::parse(operand, self.scope).map(Node::Expression),
+            "$expr" => Expression::parse(operand, self.scope).map(with_equalities),
             "$jsonSchema" => Schema::parse(operand).map(Node::Schema),
             _ if REFERENCE.contains(&operator) => compare(operator.as_bytes(), Comparison::Equal, operand),
             _ if operators::REFUSED_FILTER.contains(&operator) => Err(Error::not_implemented(operator)),
@@ -117,7 +125,13 @@ impl<'s> Parser<'s> {
         operators.fields().map(conjunct).collect::<Result<_, _>>().map(Node::And)
     }
 
-    fn operator(self, path: &[u8], name: &str, operand: Value<'_>, siblings: Doc<'_>) -> Result<Node, Error> {
+    pub(super) fn operator(
+        self,
+        path: &[u8],
+        name: &str,
+        operand: Value<'_>,
+        siblings: Doc<'_>,
+    ) -> Result<Node, Error> {
         work::charge(siblings.as_bytes().len())?;
         let field = |test| Node::Field(path.into(), test);
         if let Some(comparison) = Comparison::named(name) {
@@ -204,6 +218,19 @@ impl<'s> Parser<'s> {
     }
 }
 
+/// Repeats each `{$eq: ["$field", constant]}` that the expression requires as a plain equality, which a key can
+/// answer. That is how a `$lookup` with a pipeline says what it joins on. MongoDB rewrites `$expr` likewise.
+fn with_equalities(expression: Expression) -> Node {
+    // A filter looks into arrays, and gives these types a meaning of their own.
+    let reads_alike =
+        |value: &OwnedValue| !matches!(value.as_value().kind(), Kind::Array | Kind::Undefined | Kind::Regex);
+    let equalities = expression.required_equalities().into_iter().filter(|(_, value)| reads_alike(value));
+    let test = |(path, value): (String, _)| {
+        Node::Field(path.into_bytes().into(), Test::Compare(Comparison::Equal, value))
+    };
+    Node::And(equalities.map(test).chain([Node::Expression(expression)]).collect())
+}
+
 /// Each of the tests keeps a copy of the path.
 fn check_copies(path: &[u8], tests: Doc<'_>) -> Result<(), Error> {
     check_size(path.len().saturating_mul(tests.fields().count()))
@@ -274,7 +301,7 @@ pub(super) fn unknown_type(name: Value<'_>) -> Error {
     bad_value(format!("Unknown type name alias or code: {}", quoted(name)))
 }
 
-pub(crate) fn types(operand: Value<'_>) -> Result<Vec<Kind>, Error> {
+fn types(operand: Value<'_>) -> Result<Vec<Kind>, Error> {
     let names = operand.as_array().map_or_else(|| vec![operand], |list| list.values().collect());
     let mut kinds = Vec::new();
     for name in names {

@@ -67,6 +67,14 @@ impl Regex {
         Ok(Self(Arc::new(Compiled { pattern, flags, builder, quick, full, for_ascii })))
     }
 
+    pub fn pattern(&self) -> &str {
+        &self.0.pattern
+    }
+
+    pub fn flags(&self) -> &[u8] {
+        &self.0.flags
+    }
+
     /// Text must match the expression, and a stored expression must be the same one.
     pub fn matches(&self, value: Value<'_>) -> Result<bool, Error> {
         match value.view() {

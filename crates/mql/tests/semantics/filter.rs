@@ -1,6 +1,6 @@
 //! The filters of partial indexes. `crates/oracle` compares what they match with mongod.
 
-use dynaport_mql::{Collation, Filter, Unsupported};
+use dynaport_mql::{Collation, PartialFilter, Unsupported};
 
 use crate::support::{bson, view};
 
@@ -16,7 +16,7 @@ fn what_cannot_be_evaluated_is_refused_by_name() {
         ("{a: {$type: 'text'}}", "$type"),
         ("{'a..b': 1}", "a..b"),
     ] {
-        let Unsupported(message) = Filter::parse(view(&bson(text)), &Collation::SIMPLE).unwrap_err();
+        let Unsupported(message) = PartialFilter::parse(view(&bson(text)), &Collation::SIMPLE).unwrap_err();
         assert!(message.contains(named), "{text}: {message}");
     }
 }

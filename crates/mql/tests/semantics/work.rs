@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use dynaport_mql::raw::{DocBuf, OwnedValue};
 use dynaport_mql::work::{self, Supervisor};
-use dynaport_mql::{Code, Collation, Error, Filter, Matcher, Projection, Scope, Sort, Update, json};
+use dynaport_mql::{Code, Collation, Error, Matcher, PartialFilter, Projection, Scope, Sort, Update, json};
 
 use crate::support::{bson, view};
 
@@ -176,5 +176,7 @@ fn a_regular_expression_that_backtracks_does_not_keep_its_command() {
 #[test]
 fn a_partial_indexs_filter_is_never_cut_short() {
     let (filter, doc) = (bson("{a: 'last'}"), bson(&format!("{{a: [{}, 'last']}}", numbers(20_000))));
-    assert!(within(0, || Filter::parse(view(&filter), &Collation::SIMPLE).unwrap().matches(view(&doc))));
+    assert!(within(0, || PartialFilter::parse(view(&filter), &Collation::SIMPLE)
+        .unwrap()
+        .matches(view(&doc))));
 }

@@ -8,4 +8,5 @@ mod differential;
 mod keys;
 mod mongoimport;
 mod partial_filters;
+mod route;
 mod support;

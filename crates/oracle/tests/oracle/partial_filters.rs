@@ -1,7 +1,7 @@
 //! The filters of partial indexes.
 
 use bson::doc;
-use dynaport_mql::{Collation, Filter};
+use dynaport_mql::{Collation, PartialFilter};
 
 use crate::support::{bson, database, document, found, view};
 
@@ -66,7 +66,7 @@ async fn a_filter_matches_what_mongod_finds() {
         let caseless = text.contains("'a'}").then_some("{locale: 'en', strength: 2}");
         for rules in ["{locale: 'simple'}"].into_iter().chain(caseless) {
             let collation = Collation::in_options(view(&bson(&format!("{{collation: {rules}}}")))).unwrap();
-            let filter = Filter::parse(view(&bson(&text)), &collation).unwrap();
+            let filter = PartialFilter::parse(view(&bson(&text)), &collation).unwrap();
             let find = doc! {"find": "c", "filter": document(&text), "collation": document(rules)};
             let theirs = found(&database, find).await;
             for (id, doc) in documents.iter().enumerate() {

@@ -1,7 +1,8 @@
 //! The design that is in use, what new indexes would make of it, and what only new tables would.
 
-use dynaport_layout::capacity::{READ_UNIT_BYTES, Sizes, WRITE_UNIT_BYTES};
+use dynaport_layout::capacity::{READ_UNIT_BYTES, WRITE_UNIT_BYTES};
 use dynaport_layout::plan::IndexPlan;
+use dynaport_query::capacity::Sizes;
 
 use super::{Described, Judged, design};
 use crate::analysis::{Alternative, Comparison};

@@ -1,8 +1,8 @@
 //! What each index costs, and why it is stored as it is.
 
 use dynaport_layout::plan::{IndexPlan, KeyPart, Storage};
-use dynaport_layout::route::Via;
 use dynaport_layout::{Index, Table};
+use dynaport_query::route::Via;
 
 use super::design::spell;
 use super::{Basis, Judged};
@@ -38,7 +38,7 @@ fn idle(name: &str, storage: Storage, note: String) -> IndexAnalysis {
 
 /// The index that keeps `_id` unique is in no plan.
 fn analyse(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> IndexAnalysis {
-    let (facts, design, via) = (judged.facts, judged.chosen(), index.via());
+    let (facts, design, via) = (judged.facts, judged.chosen(), Via::of(index));
     let described = idle(&index.name, index.storage, note(judged, index, plan));
     if via == Via::Table {
         return described;
@@ -108,7 +108,7 @@ fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String 
         plan.is_some_and(|plan| plan.proposed)
             .then(|| "MongoDB has no such index; the planner proposes it.".into()),
         Some(why.into()),
-        (!spec.is_total() && index.via() != Via::Table).then(|| {
+        (!spec.is_total() && Via::of(index) != Via::Table).then(|| {
             format!(
                 "It has {} for every 100 documents.",
                 count((100.0 * facts.entries(index)).round(), "item")

@@ -10,7 +10,7 @@ mod shapes;
 mod verdict;
 
 use dynaport_layout::plan::Sizing;
-use dynaport_layout::route::Via;
+use dynaport_query::route::Via;
 
 pub(crate) use comparison::compare;
 

@@ -3,7 +3,7 @@
 use dynaport_layout::key::Part;
 use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS};
 use dynaport_layout::plan::Storage;
-use dynaport_layout::route::Via;
+use dynaport_query::route::Via;
 
 use super::{Basis, Judged};
 use crate::estimate::{Breach, Estimate, Growth, Routed, TABLE_READ_UNITS};

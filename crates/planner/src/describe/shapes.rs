@@ -1,7 +1,7 @@
 //! Each query shape's verdict, route and arithmetic.
 
-use dynaport_layout::capacity::{Charge, WriteMethod};
-use dynaport_layout::route::{Order, Via};
+use dynaport_query::capacity::{Charge, WriteMethod};
+use dynaport_query::route::{Order, Via};
 
 use super::Judged;
 use crate::analysis::{ShapeAnalysis, ShapeVerdict};

@@ -6,12 +6,12 @@ mod sizes;
 mod spread;
 mod volume;
 
-use dynaport_layout::capacity::{Charge, Sizes, Usage, Volume};
 use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS};
 use dynaport_layout::plan::Storage;
-use dynaport_layout::route::{Route, Via};
 use dynaport_layout::{Index, Table};
 use dynaport_mql::{Operation, Path, Verb};
+use dynaport_query::capacity::{self, Charge, Sizes, Usage, Volume};
+use dynaport_query::route::{Route, Via};
 
 pub(crate) use coverage::Coverage;
 pub(crate) use facts::Facts;
@@ -88,9 +88,14 @@ pub(crate) enum Breach {
 
 impl Routed {
     pub fn new(table: &Table, facts: &Facts<'_>, measures: &Measures<'_>, shape: &Shape) -> Self {
-        let route = table.route(&shape.operation);
+        let route = Route::new(table, &shape.operation);
         let (volume, growth) = volume::estimate(facts, table, shape, &route);
-        Self { usage: table.usage(&shape.operation, &route, &volume, measures), route, volume, growth }
+        Self {
+            usage: capacity::usage(table, &shape.operation, &route, &volume, measures),
+            route,
+            volume,
+            growth,
+        }
     }
 
     pub fn units_on(&self, place: &Via) -> Units {
@@ -133,9 +138,10 @@ impl Estimate {
         let routed: Vec<_> =
             shapes.iter().map(|shape| Routed::new(&table, facts, &measures, shape)).collect();
         let insert = Operation::new(Verb::Insert);
-        let one_insert = table.usage(
+        let one_insert = capacity::usage(
+            &table,
             &insert,
-            &table.route(&insert),
+            &Route::new(&table, &insert),
             &Volume { inserted: 1.0, ..Volume::default() },
             &measures,
         );
@@ -145,7 +151,7 @@ impl Estimate {
         let swept = if facts.is_swept(&table) { inserted.sum() } else { 0.0 };
 
         let place = |index: Option<&Index>| {
-            let via = index.map_or(Via::Table, Index::via);
+            let via = index.map_or(Via::Table, Via::of);
             let lsis =
                 table.indexes().iter().filter(|other| index.is_none() && other.storage == Storage::Lsi);
             let bytes =
@@ -246,7 +252,7 @@ fn breaches(facts: &Facts<'_>, table: &Table, places: &[Place], growing_reads: f
     let (native, entries): (Vec<&Index>, Vec<_>) = table
         .indexes()
         .iter()
-        .filter(|index| index.via() != Via::Table)
+        .filter(|index| Via::of(index) != Via::Table)
         .partition(|index| index.native.is_some());
     let single_valued = native
         .iter()

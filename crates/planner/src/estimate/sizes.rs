@@ -1,10 +1,10 @@
 //! How large items and entries are under one design.
 
-use dynaport_layout::capacity::Sizes;
 use dynaport_layout::key::Part;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Key, Table};
 use dynaport_mql::Path;
+use dynaport_query::capacity::Sizes;
 
 use super::Facts;
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use dynaport_layout::key::Part;
-use dynaport_layout::route::{Method, Route};
 use dynaport_layout::{Index, Table};
 use dynaport_mql::Verb;
+use dynaport_query::route::{Method, Route};
 
 use super::facts::has_null;
 use super::{Coverage, Facts};

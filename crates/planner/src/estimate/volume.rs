@@ -1,10 +1,10 @@
 //! How much a shape reads along its route, and whether that grows with the data.
 
 use dynaport_layout::Table;
-use dynaport_layout::capacity::Volume;
-use dynaport_layout::route::{Access, Bound, Order, Route};
 use dynaport_mql::raw::{Kind, Value};
 use dynaport_mql::{Condition, Path, Test, Verb};
+use dynaport_query::capacity::Volume;
+use dynaport_query::route::{Access, Bound, Order, Route};
 
 use super::Facts;
 use crate::profile::Group;

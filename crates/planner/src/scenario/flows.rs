@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use dynaport_layout::route::{Method, Via};
 use dynaport_mql::Verb;
+use dynaport_query::route::{Method, Via};
 use dynaport_rehearsal::{Flow, Touch};
 
 use super::Staged;

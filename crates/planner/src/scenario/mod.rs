@@ -4,11 +4,11 @@ mod flows;
 
 use std::collections::HashMap;
 
-use dynaport_layout::capacity::Sizes;
 use dynaport_layout::key::Part;
 use dynaport_layout::plan::{Capacity, Sizing, Storage};
-use dynaport_layout::route::Via;
 use dynaport_mql::Path;
+use dynaport_query::capacity::{Sizes, load_usage};
+use dynaport_query::route::Via;
 use dynaport_rehearsal::{
     Flow, HeavyKey, Keys, Model, Outcome, Resource, Scenario, rehearse_load, rehearse_workload,
 };
@@ -122,7 +122,8 @@ impl<'a> Staged<'a> {
 
     fn add_place(&mut self, place: &Place) {
         let (facts, table) = (self.facts, &self.design.table);
-        let index = table.indexes().iter().find(|index| place.via != Via::Table && index.via() == place.via);
+        let index =
+            table.indexes().iter().find(|index| place.via != Via::Table && Via::of(index) == place.via);
         let name = match &place.via {
             Via::Gsi(name) => format!("GSI {name}"),
             Via::Entries(_) => "side table".into(),
@@ -147,7 +148,7 @@ impl<'a> Staged<'a> {
             keys: self.keys(place, &place.partitioning.stored(facts)),
             items: documents * index.map_or(1.0, |index| facts.entries(index)),
             load_units: documents
-                * units_on(&table.load_usage(&Measures::new(facts, table)), &place.via).writes,
+                * units_on(&load_usage(table, &Measures::new(facts, table)), &place.via).writes,
             run_length: (run_length / place.partitioning.shards).max(1.0),
             name,
             ..Resource::default()

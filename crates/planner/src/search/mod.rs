@@ -13,9 +13,9 @@ use std::collections::BTreeSet;
 
 use dynaport_layout::partition::PARTITION_WRITE_UNITS;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
-use dynaport_layout::route::Via;
 use dynaport_layout::{InvalidPlan, Table};
 use dynaport_mql::{Condition, IndexSpec, Path};
+use dynaport_query::route::Via;
 
 pub(crate) use rank::{Criterion, closest_first, rank};
 pub(crate) use refine::{can_waive_id, is_gain};

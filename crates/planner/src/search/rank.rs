@@ -1,5 +1,7 @@
 //! Which of several designs is best, and what decided it.
 
+use dynaport_query::route::Via;
+
 use dynaport_layout::partition::PARTITION_WRITE_UNITS;
 
 use crate::estimate::{Breach, Estimate, Growth};
@@ -43,12 +45,9 @@ impl Criterion {
             // A key that gets a few writes a second is as cool as one that gets none.
             Self::HeaviestKey => design.peak_key_writes().max(PARTITION_WRITE_UNITS / 100.0),
             Self::DistinctKeys => 1.0 / design.places[0].keys,
-            Self::Simplicity => design
-                .table
-                .indexes()
-                .iter()
-                .filter(|index| index.via() != dynaport_layout::route::Via::Table)
-                .count() as f64,
+            Self::Simplicity => {
+                design.table.indexes().iter().filter(|index| Via::of(index) != Via::Table).count() as f64
+            }
         }
     }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use dynaport_layout::partition::PARTITION_WRITE_UNITS;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
-use dynaport_layout::route::Via;
 use dynaport_layout::{InvalidPlan, Table};
 use dynaport_mql::{IndexSpec, Path};
+use dynaport_query::route::Via;
 
 use super::layouts::{self, Layout};
 use super::rank::{COST_TIE, Criterion, rank, soundness};
@@ -179,10 +179,10 @@ impl Search<'_> {
     fn estimate_cooled(&mut self, plan: CollectionPlan) -> Option<Estimate> {
         let design = self.estimate(plan)?;
         let mut plan = design.table.plan().clone();
-        for built in design.table.indexes().iter().filter(|built| built.via() != Via::Table) {
+        for built in design.table.indexes().iter().filter(|built| Via::of(built) != Via::Table) {
             let index =
                 plan.indexes.iter_mut().find(|index| index.name == *built.name && !self.is_pinned(index));
-            if let Some((index, factor)) = index.zip(excess_heat(&design, &built.via())) {
+            if let Some((index, factor)) = index.zip(excess_heat(&design, &Via::of(built))) {
                 indexes::shard(
                     &mut index.partition_key,
                     built.spec.unique.then(|| field_names(&built.spec)),

@@ -6,7 +6,7 @@ use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Collation, Error, Matcher, Namespace, Scope, options};
 
 use crate::Result;
-use crate::read::plain_scope;
+use crate::exec::plain_scope;
 
 const NOW: &[u8] = b"$$NOW";
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
 use dynaport_mql::{
-    Code, Collation, Error, Filter, ID_INDEX, IndexDefinition, IndexSpec, Matcher, Number, Scope, Unenforced,
-    json, options, order,
+    Code, Collation, Error, ID_INDEX, IndexDefinition, IndexSpec, Matcher, Number, PartialFilter, Scope,
+    Unenforced, json, options, order,
 };
 
 use super::create::have_the_same_fields;
@@ -318,7 +318,7 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
                     format!("Expression not supported in partial index: {cause}"),
                 )
             };
-            Filter::parse(document()?, &Collation::SIMPLE).map_err(unsupported)?;
+            PartialFilter::parse(document()?, &Collation::SIMPLE).map_err(unsupported)?;
             Some(value.into())
         }
         "collation" => Collation::spelled_out(document()?)?.map(OwnedValue::from),

@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 
 use crate::catalog_cache::CollectionMeta;
 use crate::error::{from_target, unstorable};
-use crate::read::{Row, Rows, Selection};
+use crate::exec::{Row, Rows, Selection};
 use crate::write::{Commit, CommitOutcome, Duplicate, Edit, Precondition};
 use crate::{Result, Store};
 use read_set::{ItemState, ReadSet};

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use dynaport_layout::route::{Method, Route, Via};
 use dynaport_layout::{Item, ItemKey, Revision, side};
 use dynaport_mql::{Code, Error, Namespace};
+use dynaport_query::route::{Method, Route, Via};
 use tokio::time::Instant;
 
 use super::conflict;
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
-use crate::read::{Row, Selection};
+use crate::exec::{Row, Selection};
 
 /// Items and queries together. Each is remembered until the commit, and read again.
 const MAX_READS: usize = 100_000;
@@ -110,7 +110,7 @@ impl ReadSet {
     /// Gives the range's number.
     pub fn open_range(&mut self, selection: Selection) -> Result<usize> {
         let meta = selection.meta.as_deref();
-        let lookup = meta.and_then(|meta| KeyLookup::of(meta, &meta.read.route(&selection.operation)));
+        let lookup = meta.and_then(|meta| KeyLookup::of(meta, &Route::new(&meta.read, &selection.operation)));
         let (matches, rejected) = Default::default();
         self.ranges.push(QueryRead { selection, matches, has_ended: false, rejected, lookup });
         self.check_size().map(|()| self.ranges.len() - 1)

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Transaction, ended};
 use crate::catalog_cache::CollectionMeta;
-use crate::read::{Row, Rows, Selection};
+use crate::exec::{Row, Rows, Selection};
 use crate::write::Edit;
 use crate::{Collection, Result};
 

@@ -27,7 +27,7 @@ use super::{Transaction, conflict};
 use crate::Result;
 use crate::catalog_cache::Entry;
 use crate::error::from_target;
-use crate::read::{Reader, Row, Selection};
+use crate::exec::{Reader, Row, Selection};
 use crate::write::{Commit, Edit, Precondition};
 
 /// How long DynamoDB is given between committing the first item of a transaction and the last.

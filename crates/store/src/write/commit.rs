@@ -13,7 +13,7 @@ use dynaport_mql::{Code, Error};
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
 use crate::error::unstorable;
-use crate::read::Row;
+use crate::exec::Row;
 
 /// One document's change. With no `before` it is an insert, and with no `after` a delete.
 #[derive(Clone)]

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use dynaport_dynamo::{Action, Consistency, Outcome, Write};
-use dynaport_layout::capacity::WriteMethod;
-use dynaport_layout::route::Method;
 use dynaport_layout::side::Overflow;
 use dynaport_layout::{Item, ItemKey, Revision, WriteId};
 use dynaport_mql::raw::DocBuf;
+use dynaport_query::capacity::{WriteMethod, write_method};
+use dynaport_query::in_place::{matches_in_place, update_in_place};
+use dynaport_query::route::{Method, Route};
 use futures::FutureExt;
 
 use super::commit::new_write_id;
@@ -17,7 +18,7 @@ use super::shape_cache::CachedShape;
 use crate::Result;
 use crate::catalog_cache::{CollectionMeta, Covered, Permit};
 use crate::error::{from_target, in_doubt};
-use crate::read::{Reader, Row};
+use crate::exec::{Reader, Row};
 
 pub(super) enum InPlace {
     Done(Modified),
@@ -66,8 +67,8 @@ impl Mutation {
     fn prepare(&self, meta: &Arc<CollectionMeta>) -> Option<(InPlaceWrite<'_>, Action)> {
         let (selection, table) = (&self.selection, &meta.write);
         let (store, collation) = (&selection.collection.store.0, &selection.scope.collation);
-        let route = table.route(&selection.operation);
-        let method = table.write_method(&selection.operation, &route)?;
+        let route = Route::new(table, &selection.operation);
+        let method = write_method(table, &selection.operation, &route)?;
         let access = route.accesses.first()?;
         let Method::Get(keys) = &access.method else { return None };
         let (key, id) = (keys.first()?.clone(), new_write_id());
@@ -76,14 +77,14 @@ impl Mutation {
 
         let (action, updated) = match (method, &self.update) {
             (WriteMethod::DeleteInPlace, _) => {
-                let condition = meta.unless_expired(table.matches_in_place(access, collation, sample)?);
+                let condition = meta.unless_expired(matches_in_place(table, access, collation, sample)?);
                 (Action::delete(&meta.tables.main, key.clone(), condition).returning_old(), None)
             }
             (WriteMethod::UpdateInPlace, Some((update, operators))) if !meta.has_validator() => {
                 let updated = update.apply(sample?, &selection.criteria.matcher).ok()?;
                 let (operators, versions) =
                     (operators.as_value().as_document()?, (sample?, updated.as_doc()));
-                let expression = table.update_in_place(access, collation, operators, versions, &id)?;
+                let expression = update_in_place(table, access, collation, operators, versions, &id)?;
                 let action = Action::update(&meta.tables.main, key.clone(), meta.unless_expired(expression));
                 (if self.returns.is_some() { action.returning_old() } else { action }, Some(updated))
             }

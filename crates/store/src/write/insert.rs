@@ -12,7 +12,7 @@ use super::commit::{Commit, Edit};
 use super::send::CommitOutcome;
 use super::{WRITE_CONCURRENCY, new_id};
 use crate::catalog_cache::CollectionMeta;
-use crate::read::plain_scope;
+use crate::exec::plain_scope;
 use crate::{Activity, Collection, Inserted, Result};
 
 /// Leaves room under DynamoDB's 4 MB for items to be larger than their BSON.

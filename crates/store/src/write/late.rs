@@ -16,9 +16,9 @@ use super::send::{CommitOutcome, Committer};
 use crate::Result;
 use crate::catalog_cache::{CollectionMeta, Covered, Permit};
 use crate::error::{from_target, in_doubt, unstorable};
+use crate::exec::{Reader, Row};
 use crate::maintain::build::Stop;
 use crate::maintain::scrub::{Purpose, Scrubber};
-use crate::read::{Reader, Row};
 
 impl Committer<'_> {
     /// Sends a commit under a permit for each collection that the edits write to.

@@ -27,7 +27,7 @@ use shape_cache::CachedShape;
 pub(crate) use shape_cache::ShapeCache;
 
 use crate::catalog_cache::CollectionMeta;
-use crate::read::Row;
+use crate::exec::Row;
 use crate::{Collection, Result, Store};
 
 /// How many documents of one command are written side by side.

@@ -5,12 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Change, Update, Verb};
+use dynaport_query::route::Route;
 use futures::{StreamExt, TryStreamExt};
 
 use super::in_place::InPlace;
 use super::send::CommitOutcome;
 use super::{WRITE_CONCURRENCY, new_id};
-use crate::read::{Reader, Row, Selection};
+use crate::exec::{Reader, Row, Selection};
 use crate::{Collection, Found, Modification, Query, Result, Return, Updated};
 
 /// An update or a delete, parsed.
@@ -217,8 +218,7 @@ impl Mutation {
             return self.modify_first().await.map(|_| Updated::default());
         };
         let (table, operation) = (&meta.write, &self.selection.operation);
-        if table
-            .route(operation)
+        if Route::new(table, operation)
             .accesses
             .iter()
             .map(|access| if access.is_unique { access.fan_out() } else { 2 })

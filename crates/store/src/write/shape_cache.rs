@@ -9,7 +9,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use crate::catalog_cache::CollectionMeta;
-use crate::read::Row;
+use crate::exec::Row;
 
 const CACHE_BYTES: u64 = 32 * 1024 * 1024;
 const USUAL_BYTES: u64 = 1024;

@@ -12,8 +12,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::side_items::PART_READ_UNITS;
 use super::stored::{DamagedItem, ExpectedState, ScrubbedItem};
 use super::{Purpose, Scrubber};
+use crate::exec::Reader;
 use crate::maintain::build::Stop;
-use crate::read::Reader;
 
 const ITEM_CONCURRENCY: usize = 16;
 

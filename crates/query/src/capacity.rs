@@ -1,0 +1,288 @@
+//! What an operation costs in capacity units, by DynamoDB's rules.
+//!
+//! The planner and `explain` both ask here. They differ only in what they know of the data.
+
+use dynaport_layout::capacity::{READ_UNIT_BYTES, WRITE_UNIT_BYTES};
+use dynaport_mql::{Change, Condition, Operation, Verb};
+
+use crate::in_place::tests_beyond_key;
+use crate::route::{Access, Method, Route, Via};
+use dynaport_layout::key::Part;
+use dynaport_layout::plan::Storage;
+use dynaport_layout::{Index, Key, Table};
+
+const PAGE_BYTES: f64 = 1024.0 * 1024.0;
+pub(crate) const BATCH_GET_KEYS: f64 = 100.0;
+
+/// What is known or assumed of a collection's items.
+pub trait Sizes {
+    /// The mean size of an item.
+    fn item_bytes(&self) -> f64;
+
+    /// The mean of each item's size in units of so many bytes, rounded up.
+    fn item_units(&self, unit_bytes: f64) -> f64 {
+        (self.item_bytes() / unit_bytes).ceil().max(1.0)
+    }
+
+    /// The mean size of one entry in an index.
+    fn entry_bytes(&self, index: &Index) -> f64;
+
+    /// The mean number of entries that a document has in an index.
+    fn entries(&self, index: &Index) -> f64;
+}
+
+/// Units that one step of an operation takes from the table or from one index.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Charge {
+    pub on: Via,
+    pub is_write: bool,
+    /// `units` is `count` × `each`.
+    pub count: f64,
+    pub each: f64,
+    /// What is counted, such as "item" or "entry in a transaction".
+    pub what: &'static str,
+}
+
+/// The requests and the capacity of one execution.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub requests: f64,
+    pub charges: Vec<Charge>,
+    pub write: Option<WriteMethod>,
+}
+
+/// How each document is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteMethod {
+    Put,
+    /// One conditional request, with no read before it.
+    UpdateInPlace,
+    DeleteInPlace,
+    /// Read, changed, and written back if the revision is the same.
+    Rewrite,
+    Delete,
+    /// Together with its entries, the removal of the item under its old key, or the application's other writes.
+    Transaction,
+}
+
+/// How much one execution reads and writes.
+#[derive(Clone, Debug, Default)]
+pub struct Volume {
+    /// For each of the route's accesses, the items or entries that it reads.
+    pub read: Vec<f64>,
+    /// Documents that are changed or removed.
+    pub changed: f64,
+    pub inserted: f64,
+}
+
+impl Charge {
+    pub fn units(&self) -> f64 {
+        self.count * self.each
+    }
+}
+
+impl Usage {
+    pub fn read_units(&self) -> f64 {
+        self.charges.iter().filter(|charge| !charge.is_write).fold(0.0, |sum, charge| sum + charge.units())
+    }
+
+    pub fn write_units(&self) -> f64 {
+        self.charges.iter().filter(|charge| charge.is_write).fold(0.0, |sum, charge| sum + charge.units())
+    }
+
+    fn charge(&mut self, on: Via, is_write: bool, count: f64, each: f64, what: &'static str) {
+        if count == 0.0 {
+            return;
+        }
+        let is_alike = |other: &&mut Charge| {
+            (&other.on, other.is_write, other.each, other.what) == (&on, is_write, each, what)
+        };
+        match self.charges.iter_mut().find(is_alike) {
+            Some(alike) => alike.count += count,
+            None => self.charges.push(Charge { on, is_write, count, each, what }),
+        }
+    }
+}
+
+pub fn usage(
+    table: &Table,
+    operation: &Operation,
+    route: &Route,
+    volume: &Volume,
+    sizes: &dyn Sizes,
+) -> Usage {
+    let in_transaction = operation.in_transaction;
+    let mut meter = Meter { table, sizes, in_transaction, usage: Usage::default() };
+    let method =
+        if in_transaction { Some(WriteMethod::Transaction) } else { write_method(table, operation, route) };
+    let is_in_place = matches!(method, Some(WriteMethod::UpdateInPlace | WriteMethod::DeleteInPlace));
+    if !is_in_place {
+        route.accesses.iter().zip(&volume.read).for_each(|(access, &items)| meter.read(access, items));
+    }
+    meter.whole_documents(volume.inserted);
+    match &operation.change {
+        Some(Change::Remove) => meter.whole_documents(volume.changed),
+        Some(change) if touches_key(change, table.key()) => meter.moves(change, volume.changed),
+        Some(change) => meter.updates(change, volume.changed),
+        None => {}
+    }
+    let written = volume.inserted + volume.changed;
+    if is_in_place {
+        // A condition that fails is billed as if it had written.
+        let each = sizes.item_units(WRITE_UNIT_BYTES);
+        meter.usage.charge(Via::Table, true, (1.0 - written).max(0.0), each, "failed condition");
+    }
+    meter.usage.requests += match method {
+        Some(WriteMethod::UpdateInPlace | WriteMethod::DeleteInPlace) => 1.0,
+        _ => written,
+    };
+    Usage { write: method, ..meter.usage }
+}
+
+/// What a bulk load spends on one document: it needs no transactions.
+pub fn load_usage(table: &Table, sizes: &dyn Sizes) -> Usage {
+    let mut meter = Meter { table, sizes, in_transaction: false, usage: Usage::default() };
+    meter.write(1.0, false, |_| 1.0);
+    meter.usage
+}
+
+/// The store takes the ways that need no read exactly when this names them.
+pub fn write_method(table: &Table, operation: &Operation, route: &Route) -> Option<WriteMethod> {
+    let Some(change) = &operation.change else {
+        let method = if table.has_entries() { WriteMethod::Transaction } else { WriteMethod::Put };
+        return (operation.verb == Verb::Insert).then_some(method);
+    };
+    let moves = *change != Change::Remove && touches_key(change, table.key());
+    let touched = || table.indexes().iter().filter(|index| touches_index(change, index));
+    let is_direct = matches!(&route.accesses[..], [access] if access.via == Via::Table
+        && access.is_unique
+        && access.fan_out() == 1
+        && tests_beyond_key(table, access).is_some());
+    Some(match change {
+        _ if moves || touched().any(|index| index.storage == Storage::Entries) => WriteMethod::Transaction,
+        Change::Remove if is_direct => WriteMethod::DeleteInPlace,
+        Change::Remove => WriteMethod::Delete,
+        Change::Fields { is_plain: true, .. }
+            if is_direct && !operation.upserts && touched().next().is_none() =>
+        {
+            WriteMethod::UpdateInPlace
+        }
+        _ => WriteMethod::Rewrite,
+    })
+}
+
+/// Whether the change can give the document another key.
+pub(crate) fn touches_key(change: &Change, key: &Key) -> bool {
+    key.parts().flat_map(Part::inputs).any(|path| change.touches(path))
+}
+
+/// Whether the change can move the document in the index, or into or out of it.
+pub(crate) fn touches_index(change: &Change, index: &Index) -> bool {
+    let mut tested = index.spec.partial.iter().flat_map(|filter| filter.condition().leaves());
+    touches_key(change, &index.key)
+        || index.spec.fields.iter().any(|field| change.touches(&field.path))
+        || tested.any(|leaf| matches!(leaf, Condition::Field(path, _) if change.touches(path)))
+}
+
+struct Meter<'a> {
+    table: &'a Table,
+    sizes: &'a dyn Sizes,
+    /// Whether the application's own transaction makes every write part of one.
+    in_transaction: bool,
+    usage: Usage,
+}
+
+impl Meter<'_> {
+    fn read(&mut self, access: &Access, items: f64) {
+        let index = access
+            .via
+            .index()
+            .and_then(|name| self.table.indexes().iter().find(|index| &*index.name == name));
+        let price = if access.is_consistent { 1.0 } else { 0.5 };
+        let (fan_out, item_units) = (access.fan_out() as f64, self.sizes.item_units(READ_UNIT_BYTES));
+        if let Method::Get(_) = access.method {
+            let each = if index.is_some() { 1.0 } else { item_units };
+            self.usage.charge(access.via.clone(), false, fan_out, each * price, "key");
+            self.usage.requests += (fan_out / BATCH_GET_KEYS).ceil();
+        } else if fan_out > 0.0 {
+            // A Query or a Scan is rounded as a whole, not item by item.
+            let bytes = items / fan_out
+                * index.map_or_else(|| self.sizes.item_bytes(), |index| self.sizes.entry_bytes(index));
+            let what = if access.method == Method::Scan { "scan" } else { "query" };
+            self.usage.charge(
+                access.via.clone(),
+                false,
+                fan_out,
+                (bytes / READ_UNIT_BYTES).ceil().max(1.0) * price,
+                what,
+            );
+            self.usage.requests += fan_out * (bytes / PAGE_BYTES).ceil().max(1.0);
+        }
+        if access.fetches {
+            self.usage.charge(Via::Table, false, items, item_units * price, "fetched item");
+            // An LSI fetches by itself, within the Query.
+            let batches = if items < 1.0 { items } else { (items / BATCH_GET_KEYS).ceil() };
+            self.usage.requests += if matches!(access.via, Via::Lsi(_)) { 0.0 } else { batches };
+        }
+    }
+
+    /// Inserts or deletes: the item, and every entry that it has. One that has none needs no transaction.
+    fn whole_documents(&mut self, documents: f64) {
+        let is_entries = |index: &Index| index.storage == Storage::Entries;
+        let indexes = self.table.indexes().iter().filter(|index| is_entries(index));
+        let share = indexes.map(|index| self.sizes.entries(index)).sum::<f64>().min(1.0);
+        if share > 0.0 {
+            self.write(documents * share, true, |index| if is_entries(index) { 1.0 / share } else { 1.0 });
+        }
+        self.write(documents * (1.0 - share), false, |index| if is_entries(index) { 0.0 } else { 1.0 });
+    }
+
+    /// The item goes from one key to another, and all that points to it follows.
+    fn moves(&mut self, change: &Change, documents: f64) {
+        let rewritten = |index: &Index| index.storage == Storage::Entries && !touches_index(change, index);
+        self.write(2.0 * documents, true, |index| if rewritten(index) { 0.5 } else { 1.0 });
+    }
+
+    fn updates(&mut self, change: &Change, documents: f64) {
+        let is_transaction = self
+            .table
+            .indexes()
+            .iter()
+            .any(|index| index.storage == Storage::Entries && touches_index(change, index));
+        self.write(documents, is_transaction, |index| match &index.native {
+            _ if touches_index(change, index) => 2.0,
+            None => 0.0,
+            Some(native) => {
+                let carried =
+                    |name: &String| dynaport_mql::Path::parse(name).is_ok_and(|path| change.touches(&path));
+                f64::from(u8::from(native.projection.as_ref().is_none_or(|names| names.iter().any(carried))))
+            }
+        });
+    }
+
+    /// `writes_in` says how often each of a document's entries in an index is written.
+    fn write(&mut self, documents: f64, is_transaction: bool, writes_in: impl Fn(&Index) -> f64) {
+        let (factor, item, entry) = if is_transaction || self.in_transaction {
+            (2.0, "item in a transaction", "entry in a transaction")
+        } else {
+            (1.0, "item", "entry")
+        };
+        let item_units = self.sizes.item_units(WRITE_UNIT_BYTES);
+        self.usage.charge(Via::Table, true, documents, item_units * factor, item);
+        for index in self.table.indexes().iter().filter(|index| Via::of(index) != Via::Table) {
+            let count = documents * self.sizes.entries(index) * writes_in(index);
+            let units = (self.sizes.entry_bytes(index) / WRITE_UNIT_BYTES).ceil().max(1.0);
+            // DynamoDB keeps its own indexes outside the transaction, at the plain price.
+            match &index.native {
+                Some(native) => self.usage.charge(
+                    Via::of(index),
+                    true,
+                    count,
+                    if native.projection.is_some() { units } else { item_units },
+                    "index write",
+                ),
+                None => self.usage.charge(Via::of(index), true, count, units * factor, entry),
+            }
+        }
+    }
+}

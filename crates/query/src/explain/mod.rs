@@ -1,0 +1,101 @@
+//! What stands behind one MongoDB command: its route, its price, and the same thing done with an AWS SDK.
+//!
+//! It rests on the plan alone and reads no data, so the command line and the gateway give one answer.
+
+mod advice;
+mod display;
+mod estimate;
+mod operand;
+mod predicate;
+mod program;
+mod python;
+mod request;
+mod statement;
+mod write;
+
+use dynaport_mql::raw::Doc;
+use dynaport_mql::{Operation, Unsupported};
+use serde::{Serialize, Serializer};
+
+pub use estimate::{Assumptions, Estimate, Step};
+pub use request::Request;
+
+use crate::route::{Route, Via};
+use dynaport_layout::Table;
+use dynaport_layout::names::Prefix;
+use statement::Statement;
+
+/// One statement of a command. It prints as text for people, and serializes for programs.
+#[derive(Clone, Debug, Serialize)]
+pub struct Explanation {
+    /// The statement, with `?` for its values.
+    pub operation: String,
+    pub table: String,
+    #[serde(serialize_with = "as_text")]
+    pub route: Route,
+    /// How a plan could do without the Scan, if there is one.
+    pub advice: Option<String>,
+    pub is_consistent: bool,
+    pub consistency: String,
+    pub capacity: Estimate,
+    /// The requests that find the documents. What they find may have to be fetched and filtered.
+    pub reads: Vec<Request>,
+    /// A Python program that leaves the matching items in `items`, and writes if an SDK safely can.
+    pub boto3: String,
+    /// What the program leaves undone, and why.
+    pub notes: Vec<String>,
+}
+
+/// Explains each statement of a command, given as a driver sends it.
+pub fn explain(
+    table: &Table,
+    command: Doc<'_>,
+    prefix: &Prefix,
+    assumptions: Assumptions,
+) -> Result<Vec<Explanation>, Unsupported> {
+    let explain = |(operation, body): (Operation, Doc<'_>)| {
+        let statement = Statement::new(table, prefix, operation, body)?;
+        let (boto3, notes) = program::write(&statement);
+        let (is_consistent, consistency) = consistency(&statement);
+        Ok(Explanation {
+            operation: statement.operation.to_string(),
+            table: statement.table_name.clone(),
+            advice: advice::against_scan(&statement),
+            is_consistent,
+            consistency,
+            capacity: estimate::of(&statement, assumptions),
+            reads: statement.route.accesses.iter().flat_map(|access| statement.requests(access)).collect(),
+            boto3,
+            notes,
+            route: statement.route,
+        })
+    };
+    Operation::with_statements(command)?.into_iter().map(explain).collect()
+}
+
+fn consistency(statement: &Statement<'_>) -> (bool, String) {
+    let Statement { operation, route, .. } = statement;
+    let lagging = route.accesses.iter().find(|access| matches!(access.via, Via::Gsi(_)));
+    let words = match (lagging.and_then(|access| access.via.index()), &operation.change) {
+        (Some(gsi), None) => format!("Eventual: GSI {gsi} may lack the latest writes."),
+        (Some(gsi), Some(_)) => format!(
+            "Eventual: GSI {gsi} may lack the latest writes, so a match can be missed. \
+             What it finds is read again from the table and checked."
+        ),
+        (None, _) if operation.accepts_lag => {
+            "Eventual, at half price: the read preference or the read concern allows it.".into()
+        }
+        (None, None) if route.accesses.is_empty() => "Strong: a duplicate key refuses the write.".into(),
+        // A Query or a Scan is no snapshot: it can pass a document's new key before it is written, and the old after.
+        (None, _) if route.accesses.iter().any(|access| access.can_move) => {
+            "Strong, but no snapshot: a document can be missed if its key changes during the read.".into()
+        }
+        (None, None) => "Strong: it sees every write that was acknowledged before it began.".into(),
+        (None, Some(_)) => "Strong: each document is written only if it still matches.".into(),
+    };
+    (route.accesses.iter().all(|access| access.is_consistent), words)
+}
+
+fn as_text<S: Serializer>(route: &Route, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(route)
+}

@@ -1,0 +1,197 @@
+//! Writes that need no read before them: the filter becomes a condition, and the update an expression.
+//!
+//! Attributes do not show BSON types, so both also require the shape of a document that was seen earlier,
+//! the *specimen*. The condition may fail for a document that does match, which only sends the writer the
+//! long way round. It must never pass for one that does not.
+
+use dynaport_mql::raw::{Doc, Kind, Value, View};
+use dynaport_mql::{Collation, Comparison, Condition, Path, Test};
+
+use crate::route::Access;
+use dynaport_layout::codec::{attribute_of, shape_of};
+use dynaport_layout::{Attribute, Expression, Table, WriteId, names};
+
+/// The condition on which the one item that `access` names matches the whole filter.
+///
+/// If the key says it all, no specimen is needed.
+pub fn matches_in_place(
+    table: &Table,
+    access: &Access,
+    collation: &Collation,
+    specimen: Option<Doc<'_>>,
+) -> Option<Expression> {
+    if tests_beyond_key(table, access)?.is_empty() {
+        return Some(Expression::present());
+    }
+    matches_like(table, access, collation, specimen?).filter(Expression::fits)
+}
+
+/// The expression that does to a matching item what `update` does to `specimen`, which is to make it
+/// `updated`. Its condition fails if nothing would change.
+pub fn update_in_place(
+    table: &Table,
+    access: &Access,
+    collation: &Collation,
+    update: Doc<'_>,
+    (specimen, updated): (Doc<'_>, Doc<'_>),
+    id: &WriteId,
+) -> Option<Expression> {
+    let expression = matches_like(table, access, collation, specimen)?;
+    let mut edit = Edit { expression, updated, added: Vec::new(), differences: Vec::new() };
+    let mut surely_changes = false;
+    for (operator, fields) in update.fields() {
+        for (name, operand) in fields.as_document()?.fields() {
+            let path =
+                Path::parse(str::from_utf8(name).ok()?).ok().filter(|path| path.names()[0] != "_id")?;
+            match (operator, find(specimen, path.names())?) {
+                (b"$set" | b"$inc", Found::MissingAt(depth)) => edit.add(&path.names()[..=depth])?,
+                (b"$set", Found::Value(_)) => edit.set(path.names())?,
+                (b"$inc", Found::Value(now)) => {
+                    edit.increase(path.names(), now.kind(), operand)?;
+                    surely_changes = true;
+                }
+                _ => return None,
+            }
+        }
+    }
+    let Edit { mut expression, differences, .. } = edit;
+    let shape = shape_of(updated)?;
+    if Some(&shape) != shape_of(specimen).as_ref() {
+        let (name, shape) = (expression.name(names::SHAPE), expression.value(Attribute::Binary(shape)));
+        expression.set(&name, &shape);
+    } else if !surely_changes {
+        expression.require(format!("({})", Some(differences.join(" OR ")).filter(|any| !any.is_empty())?));
+    }
+    id.stamp(&mut expression);
+    Some(expression).filter(Expression::fits)
+}
+
+/// What the item's key leaves to be checked, if a condition can check it.
+pub(crate) fn tests_beyond_key<'a>(
+    table: &Table,
+    access: &'a Access,
+) -> Option<Vec<(&'a Path, Comparison, Value<'a>)>> {
+    let unsettled = access
+        .bound
+        .iter()
+        .filter(|bound| bound.tests.len() > 1 || !table.key().parts().any(|part| part.spells(&bound.path)));
+    let bound = unsettled.flat_map(|bound| bound.tests.iter().map(|test| Some((&bound.path, test))));
+    let residual = access.residual.iter().map(|condition| match condition {
+        Condition::Field(path, test) => Some((path, test)),
+        _ => None,
+    });
+    let comparison = |test: Option<(&'a Path, &'a Test)>| match test? {
+        (path, Test::Compare(comparison, operand)) => Some((path, *comparison, operand.as_value())),
+        _ => None,
+    };
+    bound.chain(residual).map(comparison).collect()
+}
+
+fn matches_like(
+    table: &Table,
+    access: &Access,
+    collation: &Collation,
+    specimen: Doc<'_>,
+) -> Option<Expression> {
+    let mut expression = Expression::default().and_text(names::PARTS, None);
+    let (name, shape) = (expression.name(names::SHAPE), Attribute::Binary(shape_of(specimen)?));
+    let shape = expression.value(shape);
+    expression.require(format!("{name} = {shape}"));
+
+    for (path, comparison, operand) in tests_beyond_key(table, access)? {
+        let Found::Value(stored) = find(specimen, path.names())? else { return None };
+        let attribute = attribute_of(operand, 1);
+        let is_comparable = match (stored.kind(), operand.kind(), &attribute) {
+            (Kind::Int32 | Kind::Int64, Kind::Int32 | Kind::Int64, _)
+            | (Kind::Double, Kind::Double | Kind::Int32, Attribute::Number(_))
+            | (Kind::Date, Kind::Date, Attribute::Text(_))
+            | (Kind::ObjectId, Kind::ObjectId, _) => true,
+            (Kind::String, Kind::String, Attribute::Text(_)) => *collation == Collation::SIMPLE,
+            (Kind::Bool, Kind::Bool, _) | (Kind::Null, Kind::Null, _) => comparison == Comparison::Equal,
+            _ => false,
+        };
+        let sign = is_comparable.then(|| ["=", ">", ">=", "<", "<="][comparison as usize])?;
+        let (field, operand) = (spell(&mut expression, path.names()), expression.value(attribute));
+        expression.require(format!("{field} {sign} {operand}"));
+    }
+    Some(expression)
+}
+
+struct Edit<'a> {
+    expression: Expression,
+    updated: Doc<'a>,
+    /// The fields that the specimen lacks. Several paths may lead into one.
+    added: Vec<Vec<String>>,
+    /// Conditions of which one must hold for the assignments to change anything.
+    differences: Vec<String>,
+}
+
+impl Edit<'_> {
+    fn set(&mut self, path: &[String]) -> Option<()> {
+        let (field, value) = self.assign(path)?;
+        // A shape knows names only by their hashes.
+        self.expression.require(format!("attribute_exists({field})"));
+        self.differences.push(format!("{field} <> {value}"));
+        Some(())
+    }
+
+    fn add(&mut self, path: &[String]) -> Option<()> {
+        if !self.added.iter().any(|added| added == path) {
+            let (field, _) = self.assign(path)?;
+            self.expression.require(format!("attribute_not_exists({field})"));
+            self.added.push(path.into());
+        }
+        Some(())
+    }
+
+    fn assign(&mut self, path: &[String]) -> Option<(String, String)> {
+        let Found::Value(value) = find(self.updated, path)? else { return None };
+        let field = spell(&mut self.expression, path);
+        let value = self.expression.value(attribute_of(value, path.len()));
+        self.expression.set(&field, &value);
+        Some((field, value))
+    }
+
+    /// Only where the sum keeps its type. DynamoDB adds in decimal, which rules out doubles.
+    fn increase(&mut self, path: &[String], kind: Kind, operand: Value<'_>) -> Option<()> {
+        let (step, least, most): (i128, i128, i128) = match (kind, operand.view()) {
+            (Kind::Int32, View::Int32(step)) => (step.into(), i32::MIN.into(), i32::MAX.into()),
+            (Kind::Int64, View::Int32(step)) => (step.into(), i64::MIN.into(), i64::MAX.into()),
+            (Kind::Int64, View::Int64(step)) => (step.into(), i64::MIN.into(), i64::MAX.into()),
+            _ => return None,
+        };
+        if step == 0 || !matches!(find(self.updated, path)?, Found::Value(sum) if sum.kind() == kind) {
+            return None;
+        }
+        let field = spell(&mut self.expression, path);
+        let [step, least, most] = [step, least - step, most - step]
+            .map(|number| self.expression.value(Attribute::Number(number.to_string())));
+        self.expression.require(format!("{field} BETWEEN {least} AND {most}"));
+        self.expression.set(&field, &format!("{field} + {step}"));
+        Some(())
+    }
+}
+
+enum Found<'a> {
+    Value(Value<'a>),
+    /// The position in the path of the first name that is not there.
+    MissingAt(usize),
+}
+
+/// `None` if the way leads through anything but documents, or is longer than DynamoDB's paths.
+fn find<'a>(doc: Doc<'a>, path: &[String]) -> Option<Found<'a>> {
+    const LONGEST: usize = 16;
+    let mut value = Some(Value::from(doc)).filter(|_| path.len() <= LONGEST)?;
+    for (depth, name) in path.iter().enumerate() {
+        match value.as_document()?.get(name) {
+            Some(child) => value = child,
+            None => return Some(Found::MissingAt(depth)),
+        }
+    }
+    Some(Found::Value(value))
+}
+
+fn spell(expression: &mut Expression, path: &[String]) -> String {
+    let names = path.iter().enumerate().map(|(depth, name)| names::attribute_for(name, depth == 0));
+    names.map(|name| expression.name(&name)).collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,211 @@
+//! From what is known of a key's fields to the keys and ranges themselves.
+
+use dynaport_mql::order::Class;
+use dynaport_mql::raw::{Kind, Value, View};
+use dynaport_mql::{Collation, Path};
+
+use super::bound::{End, Narrowed, Narrowing};
+use super::path::Candidate;
+use super::{MAX_RANGES, Method};
+use dynaport_layout::key::{
+    MAX_PARTITION_BYTES, MAX_SORT_BYTES, Part, SEPARATOR, cut, fit, push_parts, push_text, reverse_order,
+};
+use dynaport_layout::plan::Bucket;
+use dynaport_layout::{ItemKey, KeyRange, SortRange, side};
+
+/// Sorts after the separator, and before anything that makes a part into a greater one.
+const PAST: char = '$';
+
+/// One value for each field that the filter lists values for.
+type Assignment<'c> = Vec<(&'c Path, Value<'c>)>;
+
+/// `None` if the partition keys cannot be listed, or are too many.
+pub(super) fn method(
+    candidate: &Candidate<'_>,
+    narrowed: &[Narrowed<'_>],
+    fixed_parts: usize,
+    is_unique: bool,
+) -> Option<Method> {
+    let (parts, collation) = candidate.sort;
+    let (mut keys, mut ranges) = (Vec::new(), Vec::new());
+    for assignment in assignments(narrowed)? {
+        let fixed = spell(&parts[..fixed_parts], collation, &assignment)?;
+        let sort = sort_range(fixed.clone(), parts.get(fixed_parts), collation, narrowed);
+        for partition in partitions(candidate, narrowed, &assignment)? {
+            if is_unique {
+                let unsorted = candidate.entries_name().map(|_| side::NO_SORT.to_owned());
+                keys.push(ItemKey {
+                    partition,
+                    sort: if parts.is_empty() { unsorted } else { Some(fit(fixed.clone(), MAX_SORT_BYTES)) },
+                });
+            } else {
+                ranges.extend(sort.clone().map(|sort| KeyRange { partition, sort }));
+            }
+        }
+        if keys.len() + ranges.len() > MAX_RANGES {
+            return None;
+        }
+    }
+    keys.sort();
+    keys.dedup();
+    if candidate.is_interleaved() {
+        keys.sort_by(|a, b| a.sort.cmp(&b.sort));
+    }
+    ranges.sort();
+    ranges.dedup();
+    Some(if is_unique { Method::Get(keys) } else { Method::Query(ranges) })
+}
+
+fn assignments<'c>(narrowed: &[Narrowed<'c>]) -> Option<Vec<Assignment<'c>>> {
+    let lists = narrowed
+        .iter()
+        .filter_map(|field| Some(field.values()?.iter().map(|&value| (field.path, value)).collect()));
+    product(lists)
+}
+
+/// Every way to take one from each list.
+fn product<T: Clone>(mut lists: impl Iterator<Item = Vec<T>>) -> Option<Vec<Vec<T>>> {
+    lists.try_fold(vec![Vec::new()], |combinations, list| {
+        let extend = |start: &Vec<T>| {
+            Vec::from_iter(list.iter().map(|next| [&start[..], std::slice::from_ref(next)].concat()))
+        };
+        (combinations.len() * list.len() <= MAX_RANGES)
+            .then(|| combinations.iter().flat_map(extend).collect())
+    })
+}
+
+fn spell(parts: &[Part], collation: &Collation, assignment: &[(&Path, Value<'_>)]) -> Option<String> {
+    let value_of =
+        |path: &Path| assignment.iter().find(|(field, _)| *field == path).map(|(_, value)| *value).ok_or(());
+    let mut key = String::new();
+    push_parts(&mut key, parts, collation, value_of).ok().map(|()| key)
+}
+
+fn partitions(
+    candidate: &Candidate<'_>,
+    narrowed: &[Narrowed<'_>],
+    assignment: &Assignment<'_>,
+) -> Option<Vec<String>> {
+    let (parts, collation) = candidate.partition;
+    let spellings = |part: &Part| match (spell(std::slice::from_ref(part), collation, assignment), part) {
+        (Some(spelling), _) => Some(vec![spelling]),
+        (None, Part::Shard { count, .. }) => Some((0..*count).map(|shard| shard.to_string()).collect()),
+        (None, Part::Bucket { path, bucket, .. }) => {
+            let starts =
+                bucket_starts(&narrowed.iter().find(|field| field.path == path)?.narrowing, *bucket)?;
+            let spell_date = |millis: i64| {
+                spell(
+                    std::slice::from_ref(part),
+                    collation,
+                    &[(path, Value::parse(Kind::Date, &millis.to_le_bytes()).ok()?)],
+                )
+            };
+            starts.map(spell_date).collect()
+        }
+        (None, _) => None,
+    };
+    let name = candidate.entries_name().map(|name| {
+        let mut spelling = String::new();
+        push_text(&mut spelling, name.as_bytes());
+        Some(vec![spelling])
+    });
+    let lists = name.into_iter().chain(parts.iter().map(spellings)).collect::<Option<Vec<_>>>()?;
+    Some(
+        product(lists.into_iter())?
+            .iter()
+            .map(|parts| fit(parts.join(&SEPARATOR.to_string()), MAX_PARTITION_BYTES))
+            .collect(),
+    )
+}
+
+/// The buckets that a range of dates touches. It needs both ends.
+fn bucket_starts(narrowing: &Narrowing<'_>, bucket: Bucket) -> Option<impl Iterator<Item = i64> + use<>> {
+    let Narrowing::Range { low: Some(low), high: Some(high) } = narrowing else { return None };
+    let number = |end: &End<'_>, inwards: i64| match end.value.view() {
+        View::Date(millis) => {
+            bucket.number(if end.is_included { millis } else { millis.saturating_add(inwards) })
+        }
+        _ => None,
+    };
+    let (first, last) = (number(low, 1)?, number(high, -1)?);
+    (last - first < MAX_RANGES as i64).then(|| (first..=last).map(move |number| bucket.start(number)))
+}
+
+/// `None` if no key can lie in the range.
+fn sort_range(
+    mut prefix: String,
+    next: Option<&Part>,
+    collation: &Collation,
+    narrowed: &[Narrowed<'_>],
+) -> Option<SortRange> {
+    let Some(part) = next else {
+        return if prefix.is_empty() { Some(SortRange::All) } else { between(prefix.clone(), prefix) };
+    };
+    if !prefix.is_empty() {
+        prefix.push(SEPARATOR);
+    }
+    let is_ordered = matches!(part, Part::Field { .. } | Part::Bucket { .. });
+    match narrowed
+        .iter()
+        .find(|field| is_ordered && *field.path == part.inputs()[0])
+        .map(|field| &field.narrowing)
+    {
+        Some(Narrowing::Range { low, high }) => {
+            let (low, high) = part_range(part, collation, *low, *high)?;
+            return between(format!("{prefix}{low}"), format!("{prefix}{high}"));
+        }
+        Some(Narrowing::Prefix(text)) => push_text(&mut prefix, text.as_bytes()),
+        _ if prefix.is_empty() => return Some(SortRange::All),
+        _ => {}
+    }
+    Some(SortRange::BeginsWith(cut(&prefix, MAX_SORT_BYTES).unwrap_or(&prefix).into()))
+}
+
+/// The least and the greatest text that this part, and all that follows it, can have.
+fn part_range(
+    part: &Part,
+    collation: &Collation,
+    low: Option<End<'_>>,
+    high: Option<End<'_>>,
+) -> Option<(String, String)> {
+    let (ascending, is_exact) = match part.clone() {
+        Part::Bucket { path, bucket, .. } => (Part::Bucket { path, bucket, descending: false }, false),
+        other => (Part::Field { path: other.inputs()[0].clone(), descending: false }, true),
+    };
+    let spell_end =
+        |end: End<'_>| spell(std::slice::from_ref(&ascending), collation, &[(&part.inputs()[0], end.value)]);
+    let is_excluded = |end: Option<End<'_>>| is_exact && end.is_some_and(|end| !end.is_included);
+    let (floor, ceiling) = class_range(low.or(high)?.value);
+    let mut least = low.map_or(Some(floor.into()), spell_end)?;
+    let mut greatest = high.map_or(Some(ceiling.into()), spell_end)?;
+    least.extend(is_excluded(low).then_some(PAST));
+    if part.is_descending() {
+        reverse_order(&mut least, 0);
+        reverse_order(&mut greatest, 0);
+        least.push(PAST);
+        return Some((greatest, least));
+    }
+    greatest.extend((!is_excluded(high)).then_some(PAST));
+    Some((least, greatest))
+}
+
+/// A comparison matches only values of its operand's class, so an open end stops at the edge of that.
+fn class_range(value: Value<'_>) -> (&'static str, &'static str) {
+    match Class::of(value) {
+        Class::Null => ("!&", "!'"),
+        Class::Number => ("!*", "!{"),
+        Class::Text => ("$", "~"),
+        Class::ObjectId => ("~i", "~j"),
+        Class::Date => ("~t", "~u"),
+        // Ranges of the other classes are rare, and reading a little too much is only slower.
+        _ => ("~", "~~"),
+    }
+}
+
+/// Keys that were cut are in no order among themselves, so a bound that reaches one takes in them all.
+fn between(low: String, high: String) -> Option<SortRange> {
+    (low <= high).then(|| {
+        let high = cut(&high, MAX_SORT_BYTES).map_or(high.clone(), |kept| format!("{kept}~~"));
+        SortRange::Between(cut(&low, MAX_SORT_BYTES).unwrap_or(&low).into(), high)
+    })
+}

@@ -1,0 +1,46 @@
+//! `$collStats`.
+
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
+use dynaport_mql::{Code, Error};
+
+use super::view::Resolved;
+use crate::exec::plain_scope;
+use crate::{DataSize, Query, Result, Statistics};
+
+impl Resolved {
+    /// Counts and the data's size are exact. What the storage takes is DynamoDB's figure.
+    pub async fn statistics(&self, count: bool, storage_scale: Option<i64>) -> Result<DocBuf> {
+        let namespace = &self.collection.namespace;
+        if self.view.is_some() {
+            return Err(Error::new(Code::CommandNotSupportedOnView, "a view has no $collStats"));
+        } else if self.meta.is_none() && (count || storage_scale.is_some()) {
+            return Err(Error::new(Code::NamespaceNotFound, format!("Collection [{namespace}] not found.")));
+        }
+        let mut counted = None;
+        let mut answer = Builder::new().with("ns", &*namespace.to_string());
+        answer = answer.with("localTime", OwnedValue::date(plain_scope().now));
+        if let Some(scale) = storage_scale {
+            let Statistics { bytes, side_bytes, indexes, .. } = self.collection.statistics().await?;
+            let DataSize { documents, bytes: data_bytes } = self.collection.data_size().await?;
+            counted = Some(documents);
+            let scaled = |bytes: u64| bytes as i64 / scale;
+            let storage = (Builder::new().with("size", scaled(data_bytes)))
+                .with("count", documents as i64)
+                .with("avgObjSize", data_bytes.checked_div(documents).unwrap_or(0) as i64)
+                .with("storageSize", scaled(bytes))
+                .with("nindexes", indexes as i32)
+                .with("totalIndexSize", scaled(side_bytes))
+                .with("totalSize", scaled(bytes + side_bytes))
+                .with("scaleFactor", scale);
+            answer = answer.with("storageStats", storage.finish());
+        }
+        if count {
+            let documents = match counted {
+                Some(documents) => documents,
+                None => self.collection.count(Query::default()).await?,
+            };
+            answer = answer.with("count", documents as i64);
+        }
+        Ok(answer.finish())
+    }
+}

@@ -1,0 +1,163 @@
+//! The matches along a route, each once.
+//!
+//! Their order depends on the route alone. Skip, limit and batches decide only how much is asked for at a
+//! time, so the pages of one query tile its answer.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use dynaport_query::route::{Access, Method, Route, Via};
+use futures::{StreamExt, stream};
+
+use super::access::{self, FetchHint};
+use super::batches::{Batch, Batches};
+use super::order::Sorter;
+use super::pass::{Pass, RANGE_CONCURRENCY};
+use super::row::{Reader, Row, Rows};
+use super::seen::SeenIds;
+use super::selection::Selection;
+use crate::Result;
+use crate::catalog_cache::CollectionMeta;
+
+/// What becomes of the order in which the ranges give their rows.
+#[derive(Clone)]
+pub(super) enum Ordering {
+    /// No order was asked for.
+    Stored,
+    /// Each range has the order that was asked for.
+    Merged(Sorter),
+    /// All the rows will be read at once, and sorted.
+    SortedLater,
+}
+
+pub(super) struct Traversal {
+    selection: Selection,
+    meta: Arc<CollectionMeta>,
+    route: Route,
+    ordering: Ordering,
+    /// Unset if it need not be brought up to date between batches.
+    batches: Option<Batches>,
+    batch_number: u64,
+    began: SystemTime,
+    /// Unset if no document can come up twice.
+    seen: Option<SeenIds>,
+    discarded: u64,
+    passes: u32,
+    /// Whether the client has had a turn during this pass.
+    was_interrupted: bool,
+}
+
+impl Traversal {
+    pub fn rows(selection: &Selection, meta: &Arc<CollectionMeta>, route: Route, ordering: Ordering) -> Rows {
+        let collection = &selection.collection;
+        // A transaction must not see later writes, and a read that accepts lag need not.
+        let is_live = collection.transaction.is_none()
+            && route.accesses.iter().all(|access| access.is_consistent)
+            && !matches!(ordering, Ordering::SortedLater);
+        let batches = collection.batches.clone().filter(|_| is_live);
+        let may_repeat = route.accesses.len() > 1
+            || route.accesses.iter().any(|access| access.via != Via::Table || access.can_move);
+        let traversal = Self {
+            selection: selection.clone(),
+            meta: meta.clone(),
+            route,
+            ordering,
+            batches,
+            batch_number: 0,
+            began: SystemTime::now(),
+            seen: may_repeat.then(|| SeenIds::new(collection.store.settings().sort_bytes)),
+            discarded: 0,
+            passes: 0,
+            was_interrupted: false,
+        };
+        // Boxed, because the stream moves its state for every row.
+        let rows = stream::try_unfold(Box::new((traversal, None)), async |mut state| {
+            let (traversal, pass) = &mut *state;
+            let row = traversal.next(pass).await?;
+            Ok(row.map(|row| (row, state)))
+        });
+        rows.boxed()
+    }
+
+    async fn next(&mut self, current: &mut Option<Pass>) -> Result<Option<Row>> {
+        let batch = self.batches.as_ref().map(Batches::current);
+        if let Some(batch) = batch
+            && std::mem::replace(&mut self.batch_number, batch.number) != batch.number
+            && let Some(pass) = current
+        {
+            pass.begin(batch);
+            self.was_interrupted = true;
+        }
+        loop {
+            // A page that is at hand never waits, and so would keep the thread from other commands.
+            tokio::task::coop::consume_budget().await;
+            let pass = current.get_or_insert_with(|| self.open(batch));
+            match pass.next().await? {
+                Some(row) if self.selection.admits(&row)? && self.is_new(&row).await? => {
+                    return Ok(Some(row));
+                }
+                Some(_) => self.discard()?,
+                None if self.needs_another(pass.is_paged()).await? => *current = None,
+                None => return Ok(None),
+            }
+        }
+    }
+
+    fn open(&mut self, batch: Option<Batch>) -> Pass {
+        (self.passes, self.was_interrupted) = (self.passes + 1, false);
+        let accesses = &self.route.accesses;
+        let count = accesses.iter().map(Access::fan_out).sum::<usize>();
+        let is_merged = match (&self.ordering, &accesses[..]) {
+            (Ordering::Merged(_), [only]) if count == 1 => {
+                only.fetches && !matches!(only.method, Method::Get(_))
+            }
+            (Ordering::Merged(_), _) => true,
+            _ => self.route.interleaves(),
+        };
+        // A later pass discards nearly all that it reads.
+        let stops_early = self.passes == 1 && !matches!(self.ordering, Ordering::SortedLater);
+        let fetch_hint = FetchHint {
+            limit: self.route.limit.filter(|_| stops_early),
+            batch: batch.filter(|_| stops_early).map(|batch| batch.size.saturating_add(self.selection.skip)),
+            open_ranges: if is_merged { count } else { count.min(RANGE_CONCURRENCY) },
+        };
+        let reader = Reader::consistent(&self.selection.collection.store.0.dynamo, &self.meta);
+        let mut ranges = Vec::from_iter(accesses.iter().flat_map(|it| access::open(&reader, it, fetch_hint)));
+        let sorter = if let Ordering::Merged(sorter) = &self.ordering { Some(sorter.clone()) } else { None };
+        ranges.iter_mut().for_each(|range| range.sorter.clone_from(&sorter));
+        if is_merged { Pass::merge(ranges, sorter) } else { Pass::chain(ranges) }
+    }
+
+    async fn is_new(&mut self, row: &Row) -> Result<bool> {
+        if self.seen.as_mut().map_or(Ok(true), |seen| seen.insert(row.id()))? {
+            return Ok(true);
+        }
+        // Where `_id` is waived, two documents can share one. Unless items have moved, this is the other.
+        let may_be_another = self.passes == 1
+            && !self.meta.read.plan().index_id
+            && matches!(&self.route.accesses[..], [only] if only.via == Via::Table);
+        Ok(may_be_another && !self.may_have_moved().await?)
+    }
+
+    fn discard(&mut self) -> Result<()> {
+        let collection = &self.selection.collection;
+        self.discarded += u64::from(collection.limits_scans && self.passes == 1);
+        collection.store.admit_unreturned(&collection.namespace, self.discarded)
+    }
+
+    /// Whether a document may have moved to a place that the pass had left behind. Another pass then gives
+    /// it at the end, which is no place for it in a sorted answer: that loses it, as MongoDB's index does.
+    ///
+    /// A later pass is repeated only if it was itself spread over batches, so steady writes cannot keep a
+    /// read going round.
+    async fn needs_another(&self, is_paged: bool) -> Result<bool> {
+        let is_long = self.was_interrupted || (is_paged && self.passes == 1);
+        let is_exposed = !matches!(self.ordering, Ordering::Merged(_))
+            && self.route.accesses.iter().any(|access| access.can_move);
+        Ok(is_long && is_exposed && self.may_have_moved().await?)
+    }
+
+    async fn may_have_moved(&self) -> Result<bool> {
+        self.selection.collection.store.may_have_moved(&self.meta, self.began).await
+    }
+}
