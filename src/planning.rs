@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
-use dynaport_dynamo::{Catalog, Dynamo, Target};
+use dynaport_catalog::Catalog;
+use dynaport_dynamo::{Dynamo, Target};
 use dynaport_layout::plan::Plan;
 use dynaport_mongo::Source;
 use dynaport_planner::analysis::Comparison;

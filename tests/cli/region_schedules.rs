@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bson::rawdoc;
-use dynaport_dynamo::{Catalog, Dynamo, Epoch, Segment, StaleReads};
+use dynaport_catalog::Catalog;
+use dynaport_dynamo::{Dynamo, Epoch, Segment, StaleReads};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{ItemKey, Table, side};
 use dynaport_local::{Fault, Faults, Health, Local, Regions};

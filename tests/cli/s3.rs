@@ -144,6 +144,6 @@ fn documents_that_were_expiring_in_the_target_will_after_a_load_of_its_export() 
     assert!(
         catalog
             .iter()
-            .any(|item| item["$pk"]["S"] == <dynaport_dynamo::Verified as dynaport_dynamo::Record>::KIND)
+            .any(|item| item["$pk"]["S"] == <dynaport_catalog::Verified as dynaport_catalog::Record>::KIND)
     );
 }

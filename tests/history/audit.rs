@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 
 use bson::{Bson, Document, doc};
-use dynaport_dynamo::{Catalog, CollectionTables, Dynamo, Segment};
+use dynaport_catalog::Catalog;
+use dynaport_dynamo::{CollectionTables, Dynamo, Segment};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{ItemKey, Table, side};
 use dynaport_local::Local;

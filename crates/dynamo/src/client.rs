@@ -1,18 +1,15 @@
 //! The client, and how one is made.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use aws_sdk_dynamodb::config::HttpClient;
 
 use crate::connection::Connection;
-use crate::lease::ObservedLeases;
 use crate::regions::{AwaitedEpoch, Regions};
 use crate::retry::History;
-use crate::{
-    Capabilities, Clock, Endpoint, Error, Host, Lease, Random, RequestObserver, RetryPolicy, Target,
-};
+use crate::{Capabilities, Clock, Endpoint, Error, Host, Random, RequestObserver, RetryPolicy, Target};
 
 /// A client of DynamoDB. Clones share its connections.
 #[derive(Clone, Debug)]
@@ -30,12 +27,15 @@ pub struct Dynamo {
     pub(crate) observer: Option<Arc<dyn RequestObserver>>,
     pub(crate) retry_policy: RetryPolicy,
     pub(crate) lease_length: Duration,
-    pub(crate) observed_leases: Arc<ObservedLeases>,
-    /// Counts those that were sent under a lease.
+    /// Set from when this connection creates the epoch until the gateways are told of it.
+    pub(crate) has_new_epoch: Arc<AtomicBool>,
+    /// Counts those that a bulk writer sent.
     pub(crate) unanswered_batches: Arc<AtomicU64>,
 }
 
 impl Dynamo {
+    pub const DEFAULT_LEASE_LENGTH: Duration = Duration::from_secs(10);
+
     /// Sends nothing yet: a wrong address or wrong credentials show at the first request.
     pub fn new(endpoint: Endpoint, host: Host) -> Self {
         Self {
@@ -48,8 +48,8 @@ impl Dynamo {
             history: Arc::default(),
             observer: None,
             retry_policy: RetryPolicy::default(),
-            lease_length: Lease::DEFAULT_LENGTH,
-            observed_leases: Arc::default(),
+            lease_length: Self::DEFAULT_LEASE_LENGTH,
+            has_new_epoch: Arc::default(),
             unanswered_batches: Arc::default(),
         }
     }
@@ -95,5 +95,14 @@ impl Dynamo {
 
     pub fn random(&self) -> &Random {
         &self.host.random
+    }
+
+    /// Sets the length of the leases that are taken through this client: on the epoch, and in the catalog.
+    pub fn with_lease_length(self, lease_length: Duration) -> Self {
+        Self { lease_length, ..self }
+    }
+
+    pub fn lease_length(&self) -> Duration {
+        self.lease_length
     }
 }

@@ -55,11 +55,6 @@ pub enum Error {
     #[error("table {table} is {state}, not ACTIVE; run the same command again once it is")]
     NotActive { table: String, state: String },
 
-    #[error(
-        "this process stalled for longer than its lease ({0}), and another has taken over its work; run the same command again to rejoin"
-    )]
-    LeaseLost(String),
-
     /// Nothing was applied.
     #[error("{0}")]
     NoActiveRegion(String),
@@ -83,9 +78,6 @@ pub enum Error {
 
     #[error("the stream of table {0} has no old images; switch it off, or to NEW_AND_OLD_IMAGES")]
     StreamTooThin(String),
-
-    #[error("the catalog's {kind} record for {name} {problem}")]
-    Catalog { kind: &'static str, name: String, problem: String },
 }
 
 impl Error {

@@ -1,4 +1,4 @@
-//! The one way to DynamoDB: client, retries, bulk writes and the catalog.
+//! The one way to DynamoDB: client, retries, deadlines, bulk writes, streams and Regions.
 //!
 //! The SDK supplies credentials, endpoints and connections. Its own retries are off; every request goes
 //! through one function here, which knows which failures are worth another try.
@@ -7,7 +7,6 @@ mod action;
 mod body;
 mod bulk;
 mod capabilities;
-mod catalog;
 mod client;
 mod collection;
 mod connection;
@@ -16,8 +15,8 @@ mod direct;
 mod endpoint;
 mod error;
 mod host;
-mod lease;
 pub mod limits;
+mod metadata;
 mod meter;
 mod observer;
 mod query;
@@ -38,18 +37,12 @@ mod write;
 pub use action::{Action, Outcome, Refusal};
 pub use bulk::{BulkOptions, BulkWriter, Settled, ThrottleReason};
 pub use capabilities::Capabilities;
-pub use catalog::{
-    Amendment, Catalog, Contents, Definition, LATEST_LANDING, PendingScrub, Phase, Record, Slot, State,
-    Verified, WriteOwner,
-};
-pub use catalog::{WriteFence, Written};
 pub use client::Dynamo;
 pub use collection::CollectionTables;
 pub use deadline::{Admission, Deadline};
 pub use endpoint::Endpoint;
 pub use error::Error;
 pub use host::{Backoff, Clock, Host, Random};
-pub use lease::{Holder, Lease};
 pub use meter::{Consumed, Meter};
 pub use observer::{Event, RequestObserver};
 pub use query::{ExclusiveStartKey, Page, Query};

@@ -11,7 +11,7 @@ use crate::limits::MAX_BATCH_WRITE_ITEMS;
 use crate::request::{Operation, Request};
 use crate::retry::{Retries, RetryableError};
 use crate::throttling::Throttling;
-use crate::{Deadline, Dynamo, Error, Event, Lease};
+use crate::{Deadline, Dynamo, Error, Event};
 
 /// DynamoDB takes 16 MB. A batch closes once it passes 4 MB, so one more item still fits.
 pub(crate) const BATCH_BYTES: usize = 4 * 1024 * 1024;
@@ -38,14 +38,14 @@ impl Write {
     }
 
     /// Roughly what it takes in memory and on the wire.
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         match &self.change {
             Change::Put(item) => item.json().len(),
             Change::Delete(key) => key.attributes().map(|(_, text)| text.len()).sum(),
         }
     }
 
-    pub(crate) fn address(&self) -> (&str, &ItemKey) {
+    pub fn address(&self) -> (&str, &ItemKey) {
         match &self.change {
             Change::Put(WireItem { key, .. }) | Change::Delete(key) => (&self.table, key),
         }
@@ -77,7 +77,7 @@ impl Dynamo {
         let request = request_for(&writes);
         let mut retries = Retries::new(self, request);
         loop {
-            let mut is_left = self.try_batch(&writes, None).await?.is_left.into_iter();
+            let mut is_left = self.try_batch(&writes, false).await?.is_left.into_iter();
             let sent = writes.len();
             writes.retain(|_| is_left.next() == Some(true));
             if writes.is_empty() {
@@ -88,12 +88,8 @@ impl Dynamo {
     }
 
     /// Sends one batch, and leaves it to the caller to wait out throttling.
-    pub(crate) async fn attempt_batch(
-        &self,
-        writes: &[&Write],
-        lease: Option<&Lease>,
-    ) -> Result<BatchOutcome, Error> {
-        let attempt = self.try_batch(writes, lease).await?;
+    pub(crate) async fn attempt_batch(&self, writes: &[&Write]) -> Result<BatchOutcome, Error> {
+        let attempt = self.try_batch(writes, true).await?;
         if let left @ 1.. = attempt.is_left.iter().filter(|&&is_left| is_left).count() {
             tracing::debug!(
                 "retrying {}: {left} of {} items were throttled",
@@ -105,7 +101,7 @@ impl Dynamo {
         Ok(attempt)
     }
 
-    async fn try_batch(&self, writes: &[&Write], lease: Option<&Lease>) -> Result<BatchOutcome, Error> {
+    async fn try_batch(&self, writes: &[&Write], is_bulk: bool) -> Result<BatchOutcome, Error> {
         let mut distinct = writes.to_vec();
         distinct.sort_by_key(|write| write.address());
         distinct.dedup_by_key(|write| write.address());
@@ -116,7 +112,7 @@ impl Dynamo {
         let all_left = |reason| BatchOutcome { is_left: vec![true; writes.len()], reason };
         let note_unanswered = |retryable, _: &str| {
             self.unanswered_batches
-                .fetch_add(u64::from(lease.is_some() && retryable == RetryableError::Unanswered), Relaxed);
+                .fetch_add(u64::from(is_bulk && retryable == RetryableError::Unanswered), Relaxed);
             None
         };
         let attempt = || async {
@@ -125,11 +121,7 @@ impl Dynamo {
                 false => Box::pin(batch_write_by_sdk(self.sdk(), &body)).await,
             }
         };
-        let sending = self.send_or(request, attempt, note_unanswered);
-        let reply = match lease {
-            Some(lease) => lease.guard(sending).await??,
-            None => sending.await?,
-        };
+        let reply = self.send_or(request, attempt, note_unanswered).await?;
         let unprocessed = match reply {
             BatchReply::Taken { unprocessed, units } => {
                 self.observe(Event::Wrote { units });

@@ -7,8 +7,12 @@ use dynaport_mql::{Code, Error};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// For `map_err` on anything from `dynaport_dynamo`.
-pub(crate) fn from_target(error: TargetError) -> Error {
+/// For `map_err` on anything from `dynaport_dynamo` or `dynaport_catalog`.
+pub(crate) fn from_target(error: impl Into<dynaport_catalog::Error>) -> Error {
+    let error = match error.into() {
+        dynaport_catalog::Error::Dynamo(error) => error,
+        other => return Error::new(Code::OperationFailed, other.to_string()),
+    };
     match error {
         TargetError::Unreachable { target, cause } => {
             Error::new(Code::HostUnreachable, format!("cannot reach DynamoDB at {target}: {cause}"))

@@ -37,7 +37,7 @@
 mod activity;
 mod catalog_cache;
 mod collection;
-mod define;
+mod ddl;
 mod error;
 mod exec;
 mod maintain;
@@ -49,7 +49,7 @@ mod write;
 
 pub use activity::Activity;
 pub use collection::Collection;
-pub use define::{DataSize, Design, IndexesCreated, Statistics};
+pub use ddl::{DataSize, Design, IndexesCreated, Statistics};
 pub use dynaport_dynamo::{
     Capabilities, Clock, Dynamo, Endpoint, Error as DynamoError, Host, InvalidTarget, Random, RetryPolicy,
     Routing, StaleReads, Target,

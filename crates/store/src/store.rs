@@ -11,7 +11,7 @@ use crate::error::from_target;
 use crate::exec::{MoveNotes, ReadCache, ScanLog};
 use crate::maintain::{expiry, scrub};
 use crate::write::{ContentionLocks, ForceTransactions, ShapeCache};
-use crate::{CacheLimits, Collection, Result, define};
+use crate::{CacheLimits, Collection, Result, ddl};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl Store {
             move_notes: MoveNotes::default(),
         });
         shared.catalog_cache.spawn(expiry::ttl_sweeper(Arc::downgrade(&shared)));
-        shared.catalog_cache.spawn(define::remove_abandoned_staging(Arc::downgrade(&shared)));
+        shared.catalog_cache.spawn(ddl::remove_abandoned_staging(Arc::downgrade(&shared)));
         shared.catalog_cache.spawn(scrub::run_scheduled(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_dynamo::{Catalog, Record};
+use dynaport_catalog::{Catalog, Record};
 use dynaport_mql::Namespace;
 use dynaport_planner::Blocker;
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, CollectionTables, Dynamo, Presence};
+use dynaport_catalog::Catalog;
+use dynaport_dynamo::{CollectionTables, Dynamo, Presence};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::Namespace;

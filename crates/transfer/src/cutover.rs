@@ -4,7 +4,8 @@
 
 use std::time::{Duration, Instant};
 
-use dynaport_dynamo::{Segment, Write, WriteOwner};
+use dynaport_catalog::WriteOwner;
+use dynaport_dynamo::{Segment, Write};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::side::is_entry_of;
 use dynaport_layout::{Index, ItemKey, Table};

@@ -14,6 +14,8 @@ pub enum Error {
     #[error(transparent)]
     Target(#[from] dynaport_dynamo::Error),
     #[error(transparent)]
+    Catalog(dynaport_catalog::Error),
+    #[error(transparent)]
     Planner(#[from] dynaport_planner::Error),
     #[error(transparent)]
     Store(#[from] dynaport_store::Error),
@@ -184,13 +186,24 @@ impl From<dynaport_mongo::Error> for Error {
     }
 }
 
+impl From<dynaport_catalog::Error> for Error {
+    fn from(error: dynaport_catalog::Error) -> Self {
+        match error {
+            dynaport_catalog::Error::Dynamo(error) => Self::Target(error),
+            _ => Self::Catalog(error),
+        }
+    }
+}
+
 impl Error {
     pub fn fault(&self) -> Fault {
         match self {
             Self::Source(error) if !error.is_bad_input() => Fault::Failure,
             Self::Target(error) if !error.is_bad_usage() => Fault::Failure,
             Self::Planner(error) if !error.is_bad_input() => Fault::Failure,
-            Self::Store(_) | Self::Output { .. } | Self::TableGone { .. } => Fault::Failure,
+            Self::Catalog(_) | Self::Store(_) | Self::Output { .. } | Self::TableGone { .. } => {
+                Fault::Failure
+            }
             Self::PlannedMeanwhile(_) | Self::BeingRedefined(_) => Fault::Failure,
             Self::Unmendable(_) | Self::NoWayBack { .. } | Self::Dropped(_) => Fault::Failure,
             Self::Blocked { .. } | Self::TooManyUnstorable { .. } => Fault::Blocker,

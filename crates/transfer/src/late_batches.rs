@@ -8,7 +8,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Catalog, LATEST_LANDING, Record, StreamPosition, StreamRecord, WriteOwner, Written};
+use dynaport_catalog::{Catalog, LATEST_LANDING, Record, WriteOwner, Written};
+use dynaport_dynamo::{StreamPosition, StreamRecord};
 use dynaport_layout::codec::decode;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::{Item, Revision};

@@ -28,7 +28,7 @@ mod status;
 mod survey;
 mod verify;
 
-use dynaport_dynamo::Catalog;
+use dynaport_catalog::Catalog;
 use dynaport_layout::Table;
 use dynaport_mongo::{Selection, Source};
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use dynaport_dynamo::Catalog;
+use dynaport_catalog::Catalog;
 use dynaport_layout::Table;
 use dynaport_layout::plan::{CollectionPlan, Plan, ViewPlan};
 use dynaport_mongo::Source;

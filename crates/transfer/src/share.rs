@@ -10,7 +10,8 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, Holder, Lease, Record, Slot};
+use dynaport_catalog::{Catalog, Holder, Lease, Record, Slot};
+use dynaport_dynamo::Dynamo;
 use dynaport_mql::Namespace;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -157,7 +158,7 @@ impl<P: Progress> Claim<P> {
     /// Call it after the work that it records. It fails if the part has passed to another worker.
     pub async fn save(&mut self, progress: P, is_done: bool) -> Result<(), Error> {
         let worker = self.entry().worker.clone();
-        let lost = dynaport_dynamo::Error::LeaseLost(worker.lease.clone());
+        let lost = dynaport_catalog::Error::LeaseLost(worker.lease.clone());
         let is_saved = self.catalog.swap(&mut self.slot, Entry { worker, is_done, progress }).await?;
         if is_saved { Ok(()) } else { Err(lost.into()) }
     }
@@ -198,7 +199,7 @@ pub async fn has_holders(context: &Context, catalog: &Catalog, prefix: &str) -> 
             return Ok(true);
         }
         context.observer.throttle_reason("waiting for another worker's lease");
-        sleep(lease.min(Lease::DEFAULT_LENGTH) / 20).await;
+        sleep(lease.min(Dynamo::DEFAULT_LEASE_LENGTH) / 20).await;
     }
 }
 

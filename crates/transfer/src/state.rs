@@ -40,7 +40,7 @@ impl CopyState {
     }
 }
 
-impl dynaport_dynamo::Record for CopyState {
+impl dynaport_catalog::Record for CopyState {
     const KIND: &'static str = "copy";
 }
 

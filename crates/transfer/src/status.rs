@@ -1,6 +1,7 @@
 //! Where everything stands, from the catalog alone.
 
-use dynaport_dynamo::{Catalog, Epoch, EpochTable, WriteOwner};
+use dynaport_catalog::{Catalog, WriteOwner};
+use dynaport_dynamo::{Epoch, EpochTable};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 use serde::Serialize;

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::throttling::Throttling;
 use crate::write::BatchOutcome;
-use crate::{Change, Dynamo, Error, Lease, Write};
+use crate::{Change, Dynamo, Error, Write};
 
 /// A write, and those that must come before it. They are sent one at a time.
 pub(super) struct Job<Ticket> {
@@ -62,29 +62,21 @@ impl<Ticket> Job<Ticket> {
     }
 }
 
-pub(super) async fn send<Ticket>(
-    dynamo: Dynamo,
-    lease: Option<Lease>,
-    jobs: Vec<Job<Ticket>>,
-) -> Result<Sent<Ticket>, Error> {
+pub(super) async fn send<Ticket>(dynamo: Dynamo, jobs: Vec<Job<Ticket>>) -> Result<Sent<Ticket>, Error> {
     let writes: Vec<_> = jobs.iter().map(Job::next).collect();
-    let (mut fates, mut reason) = attempt(&dynamo, lease.as_ref(), &writes).await?;
+    let (mut fates, mut reason) = attempt(&dynamo, &writes).await?;
     // One bad item fails its whole batch, and the error does not say which it was.
     if matches!(fates[..], [Fate::Refused(_), _, ..]) {
         for (write, fate) in writes.iter().zip(&mut fates) {
-            let (mut alone, why) = attempt(&dynamo, lease.as_ref(), &[write]).await?;
+            let (mut alone, why) = attempt(&dynamo, &[write]).await?;
             (*fate, reason) = (alone.remove(0), why.or(reason));
         }
     }
     Ok(Sent { jobs: jobs.into_iter().zip(fates).collect(), reason })
 }
 
-async fn attempt(
-    dynamo: &Dynamo,
-    lease: Option<&Lease>,
-    writes: &[&Write],
-) -> Result<(Vec<Fate>, Option<Throttling>), Error> {
-    match dynamo.attempt_batch(writes, lease).await {
+async fn attempt(dynamo: &Dynamo, writes: &[&Write]) -> Result<(Vec<Fate>, Option<Throttling>), Error> {
+    match dynamo.attempt_batch(writes).await {
         Ok(BatchOutcome { is_left, reason }) => {
             let fate = |is_left| if is_left { Fate::Throttled } else { Fate::Written };
             Ok((is_left.into_iter().map(fate).collect(), reason))

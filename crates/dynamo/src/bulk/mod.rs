@@ -21,7 +21,7 @@ pub use throttle_reason::ThrottleReason;
 
 use crate::limits::MAX_BATCH_WRITE_ITEMS;
 use crate::write::BATCH_BYTES;
-use crate::{Dynamo, Error, Lease, Write};
+use crate::{Admission, Deadline, Dynamo, Error, Write};
 use batch::{Fate, Job, Sent};
 use flight::InFlight;
 use pace::{RetryBudget, UnitCap};
@@ -57,7 +57,7 @@ pub struct Settled<Ticket> {
 /// Writes items in no particular order, so it must be given at most one write for each at a time.
 pub struct BulkWriter<Ticket> {
     dynamo: Dynamo,
-    lease: Option<Lease>,
+    deadline: Deadline,
     concurrency: usize,
     shuffle: Shuffle<Job<Ticket>>,
     throttled: Throttled<Job<Ticket>>,
@@ -74,11 +74,12 @@ pub struct BulkWriter<Ticket> {
 }
 
 impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
+    /// Its batches are tasks of their own, and keep to the [`Deadline`] within which this is called.
     pub fn new(dynamo: &Dynamo, options: BulkOptions) -> Self {
         let concurrency = options.concurrency.max(1);
         Self {
             dynamo: dynamo.clone(),
-            lease: None,
+            deadline: Deadline::new(|| Admission::Open),
             concurrency,
             shuffle: Shuffle::new(options.shuffle_length.max(1), options.seed),
             throttled: Throttled::new(dynamo.random().rng()),
@@ -91,11 +92,6 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
             last_settled: Instant::now(),
             recent: RecentThrottles::new(dynamo),
         }
-    }
-
-    /// Sends nothing, not even a retry, unless the lease is held.
-    pub fn under(self, lease: &Lease) -> Self {
-        Self { lease: Some(lease.clone()), ..self }
     }
 
     /// The most write units to use in a second, from now on.
@@ -147,7 +143,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
                 break;
             }
             self.in_flight_bytes += jobs.iter().map(|job| job.next().bytes()).sum::<usize>();
-            self.in_flight.launch(batch::send(self.dynamo.clone(), self.lease.clone(), jobs));
+            self.in_flight.launch(self.deadline.within(batch::send(self.dynamo.clone(), jobs)));
         }
         self.recent.was_capped |= self.is_holding_back() && !self.cap.may_begin(now);
         let is_busy = !self.in_flight.is_empty() || self.is_holding_back();

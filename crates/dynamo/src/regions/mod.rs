@@ -29,7 +29,7 @@ use view::{RegionView, WritePermission};
 
 use crate::connection::Connection;
 use crate::request::Request;
-use crate::{Catalog, Dynamo, Error};
+use crate::{Dynamo, Error};
 
 /// How long a request waits for a planned switch to end.
 const SWITCH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -103,7 +103,7 @@ impl Dynamo {
     }
 
     /// If an epoch is awaited and is there now, this connection and all its clones heed it from here on.
-    pub(crate) async fn look_for_epoch(&self) -> Result<(), Error> {
+    pub async fn look_for_epoch(&self) -> Result<(), Error> {
         let awaited = self.awaited_epoch.as_deref().filter(|_| !self.has_regions());
         let Some(AwaitedEpoch { region, prefix, policy }) = awaited else { return Ok(()) };
         if let Some(epoch) = EpochTable::new(region, prefix).read_if_allowed().await? {
@@ -129,16 +129,18 @@ impl Dynamo {
                 match (tables[0].establish(self, prefix).await, tables[1].establish(self, prefix).await) {
                     (Err(Error::Unreachable { .. }), Ok(epoch)) => Ok(epoch),
                     (Ok(epoch), Ok(_) | Err(Error::Unreachable { .. })) => {
-                        // Gateways that are running look for the epoch when the catalog changes.
-                        if let Some(catalog) = Catalog::open(self, prefix).await? {
-                            catalog.publish().await?;
-                        }
+                        self.has_new_epoch.store(true, Relaxed);
                         Ok(epoch)
                     }
                     (first, second) => first.and(second),
                 }
             }
         }
+    }
+
+    /// True once after this connection has created the epoch. Gateways that are running must then be told of it.
+    pub fn take_new_epoch(&self) -> bool {
+        self.has_new_epoch.swap(false, Relaxed)
     }
 
     /// `None` for a connection to a single Region.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bson::rawdoc;
-use dynaport_dynamo::{Catalog, CollectionTables, Consumed, Meter, Write};
+use dynaport_catalog::Catalog;
+use dynaport_dynamo::{CollectionTables, Consumed, Meter, Write};
 use dynaport_layout::Table;
 use dynaport_store::Query;
 use futures::future::join_all;

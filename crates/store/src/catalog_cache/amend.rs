@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use dynaport_dynamo::{Amendment, Definition, Phase, WriteOwner};
+use dynaport_catalog::{Amendment, Definition, Phase, WriteOwner};
 use dynaport_mql::{Code, Error, Namespace};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 

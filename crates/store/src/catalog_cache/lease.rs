@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Contents, Error as TargetError, Lease};
+use dynaport_catalog::{Catalog, Contents, Error as CatalogError, Lease};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -103,10 +103,10 @@ impl Keeper {
     }
 
     /// Renews the lease if it has lapsed, and takes another if it was revoked.
-    async fn hold(&mut self, catalog_cache: &CatalogCache) -> Result<(), TargetError> {
+    async fn hold(&mut self, catalog_cache: &CatalogCache) -> Result<(), CatalogError> {
         if let Some(lease) = &self.lease {
             match lease.confirm().await {
-                Err(TargetError::LeaseLost(_)) => {
+                Err(CatalogError::LeaseLost(_)) => {
                     tracing::warn!("this process stalled for longer than its lease, and takes a new one")
                 }
                 outcome => return outcome,

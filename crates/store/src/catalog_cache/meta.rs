@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use dynaport_dynamo::{CollectionTables, Definition, Phase};
+use dynaport_catalog::{Definition, Phase};
+use dynaport_dynamo::CollectionTables;
 use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
@@ -13,7 +14,7 @@ use tokio::sync::OnceCell;
 use super::Validator;
 use super::permit::Permits;
 use crate::Result;
-use crate::define::{declared_indexes, read_definition};
+use crate::ddl::{declared_indexes, read_definition};
 use crate::maintain::expiry::Deleter;
 
 #[derive(Clone)]

@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Dynamo, Lease};
+use dynaport_catalog::{Catalog, Lease};
+use dynaport_dynamo::Dynamo;
 use dynaport_layout::names::Prefix;
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace};
@@ -94,6 +95,7 @@ impl std::ops::Deref for CatalogCache {
 impl CatalogCache {
     /// Creates the catalog if the target has none.
     pub async fn open(dynamo: Dynamo, prefix: Prefix, name: String, read_only: bool) -> Result<Self> {
+        Catalog::announce_epoch(&dynamo, &prefix).await.map_err(from_target)?;
         let catalog = match Catalog::open(&dynamo, &prefix).await.map_err(from_target)? {
             Some(catalog) => catalog,
             None => Catalog::create(&dynamo, &prefix).await.map_err(from_target)?,

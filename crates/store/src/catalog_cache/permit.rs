@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use dynaport_dynamo::{Admission, Deadline, LATEST_LANDING, PendingScrub};
+use dynaport_catalog::{LATEST_LANDING, PendingScrub};
+use dynaport_dynamo::{Admission, Deadline};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dynaport_dynamo::{Contents, Definition, Phase, WriteOwner};
+use dynaport_catalog::{Contents, Definition, Phase, WriteOwner};
 use dynaport_layout::Index;
 use dynaport_layout::names::Prefix;
 use dynaport_mql::{IndexSpec, Namespace};

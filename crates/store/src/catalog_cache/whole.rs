@@ -1,6 +1,6 @@
 //! Keeps reads from a copy that is not whole, which would answer as if the rest did not exist.
 
-use dynaport_dynamo::WriteOwner;
+use dynaport_catalog::WriteOwner;
 use dynaport_mql::{Code, Error};
 use futures::FutureExt;
 

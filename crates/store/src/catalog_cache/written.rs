@@ -1,6 +1,6 @@
 //! Tells `verify --repair` that a copy is no longer only a copy.
 
-use dynaport_dynamo::WriteOwner;
+use dynaport_catalog::WriteOwner;
 
 use super::{CatalogCache, CollectionMeta};
 use crate::Result;

@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use dynaport_dynamo::{Record, WriteOwner};
+use dynaport_catalog::{Record, WriteOwner};
 use dynaport_layout::Table;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, CollectionTables, Definition, Dynamo, Meter, Segment};
+use dynaport_catalog::{Catalog, Definition};
+use dynaport_dynamo::{CollectionTables, Dynamo, Meter, Segment};
 use dynaport_layout::names::{EXPIRY, Prefix};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::{Item, ItemKey, Schema, Table, side};

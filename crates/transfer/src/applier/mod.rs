@@ -10,7 +10,8 @@ mod strays;
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 
-use dynaport_dynamo::{Catalog, CollectionTables, Dynamo, Write};
+use dynaport_catalog::Catalog;
+use dynaport_dynamo::{CollectionTables, Dynamo, Write};
 use dynaport_layout::index::EntrySet;
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{Item, ItemKey, Stored, Table};

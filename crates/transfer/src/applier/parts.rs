@@ -1,7 +1,7 @@
 //! Parts are written before their item and removed after it, so a crash can leave some that nothing leads
 //! to. The catalog names them for as long as that is possible.
 
-use dynaport_dynamo::{Catalog, Record};
+use dynaport_catalog::{Catalog, Record};
 use dynaport_layout::side::Overflow;
 use serde::{Deserialize, Serialize};
 

@@ -19,7 +19,7 @@ mod worker;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use dynaport_dynamo::{Catalog, Lease, WriteOwner};
+use dynaport_catalog::{Catalog, Lease, WriteOwner};
 use dynaport_mql::Namespace;
 
 pub(crate) use prepare::{Prepared, for_each, prepare, prepare_empty};
@@ -78,7 +78,8 @@ pub(crate) async fn run(
     report: &mut Report,
 ) -> Result<(), Error> {
     let mut rejects = prepared.rejects(context, job).await?;
-    let written = match Worker::new(context, job, &prepared, &mut rejects, options).run().await {
+    let work = async { Worker::new(context, job, &prepared, &mut rejects, options).run().await };
+    let written = match prepared.share.lease().guard(Box::pin(work)).await? {
         Ok(written) => written,
         Err(error @ Error::Target(_)) => return Err(error),
         Err(error) => return prepared.share.lease().release().await.map_err(Error::from).and(Err(error)),

@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, Presence, WriteOwner};
+use dynaport_catalog::{Catalog, WriteOwner};
+use dynaport_dynamo::Presence;
 use dynaport_layout::Schema;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::Range;

@@ -1,6 +1,6 @@
 //! Compares again the ranges whose batches [may land late](crate::late_batches), before gateways may write.
 
-use dynaport_dynamo::{Catalog, WriteOwner};
+use dynaport_catalog::{Catalog, WriteOwner};
 use dynaport_mongo::{Record, Slice};
 
 use super::Prepared;

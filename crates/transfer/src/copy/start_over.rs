@@ -1,6 +1,7 @@
 //! `--start-over`: removes an earlier copy, unless that would undo someone's work.
 
-use dynaport_dynamo::{Catalog, Presence, Segment, Verified, WriteOwner, Written};
+use dynaport_catalog::{Catalog, Verified, WriteOwner, Written};
+use dynaport_dynamo::{Presence, Segment};
 use dynaport_layout::Revision;
 use dynaport_layout::names::REVISION;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};

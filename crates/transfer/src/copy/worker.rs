@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dynaport_dynamo::{BulkOptions, BulkWriter, Lease};
+use dynaport_dynamo::{BulkOptions, BulkWriter, Dynamo};
 use dynaport_mongo::Reach;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -67,7 +67,7 @@ impl<'a> Worker<'a> {
         let shuffle_length = (job.expected_documents().unwrap_or(u64::MAX) / 32).clamp(250, 32_000);
         let (concurrency, seed) = (options.concurrency, fastrand::u64(..));
         let bulk = BulkOptions { concurrency, shuffle_length: shuffle_length as usize, seed };
-        let writer = BulkWriter::new(&context.dynamo, bulk).under(prepared.share.lease());
+        let writer = BulkWriter::new(&context.dynamo, bulk);
         Self {
             context,
             job,
@@ -268,7 +268,7 @@ impl<'a> Worker<'a> {
         let pause = if is_idle {
             Duration::ZERO
         } else {
-            self.context.dynamo.lease_length().min(Lease::DEFAULT_LENGTH) / 5
+            self.context.dynamo.lease_length().min(Dynamo::DEFAULT_LEASE_LENGTH) / 5
         };
         self.next_look = Some(Instant::now() + pause.max(LOOK_INTERVAL * workers as u32));
     }

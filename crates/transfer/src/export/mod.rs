@@ -7,7 +7,7 @@ mod s3;
 mod shuffler;
 mod snapshot;
 
-use dynaport_dynamo::{Catalog, WriteOwner};
+use dynaport_catalog::{Catalog, WriteOwner};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;

@@ -7,7 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, CollectionTables, Record, Segment, Verified, WriteOwner, Written};
+use dynaport_catalog::{Catalog, Record, Verified, WriteOwner, Written};
+use dynaport_dynamo::{CollectionTables, Segment};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_layout::{Attribute, Item, Schema, Table};

@@ -13,6 +13,7 @@ mod replication;
 use std::pin::pin;
 use std::time::Duration;
 
+use dynaport_catalog::Catalog;
 use dynaport_dynamo::{Dynamo, Epoch, EpochTable, Error as TargetError, RepairState, Switch};
 use dynaport_mql::Namespace;
 use serde::Serialize;
@@ -95,6 +96,7 @@ pub async fn failover(
     options: &FailoverOptions,
 ) -> Result<Failover, Error> {
     let epoch = context.dynamo.epoch_with(standby, &context.prefix).await?;
+    Catalog::announce_epoch(&context.dynamo, &context.prefix).await?;
     let mut regions =
         [&context.dynamo, standby].map(|dynamo| Context { dynamo: dynamo.clone(), ..context.clone() });
     regions.sort_by_key(|region| region.dynamo.region() != epoch.active);

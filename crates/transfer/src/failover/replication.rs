@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Catalog, Record, Segment, StreamReader, StreamRecord};
+use dynaport_catalog::{Catalog, Record};
+use dynaport_dynamo::{Segment, StreamReader, StreamRecord};
 use dynaport_layout::{Item, ItemKey};
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use dynaport_dynamo::WriteOwner;
+use dynaport_catalog::WriteOwner;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, Storage, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind, Selection};
 use dynaport_mql::{Namespace, options};

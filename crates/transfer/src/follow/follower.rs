@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_dynamo::Catalog;
+use dynaport_catalog::Catalog;
 use dynaport_layout::Table;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mongo::{Change, Changes, Event, Feed, Replica};

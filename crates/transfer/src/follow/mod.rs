@@ -14,7 +14,7 @@ use std::cell::Cell;
 use std::pin::pin;
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Lease};
+use dynaport_catalog::{Catalog, Lease};
 use dynaport_mongo::{Replica, Selection};
 use dynaport_mql::Namespace;
 use futures::FutureExt;

@@ -3,7 +3,7 @@
 //! So the follower writes by a plan of its own, and the catalog's plan, by which gateways read, gets the index
 //! only when a verification has found every entry in place.
 
-use dynaport_dynamo::{Catalog, Record};
+use dynaport_catalog::{Catalog, Record};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Storage};
 use dynaport_mql::{IndexSpec, Namespace};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! How following begins: with a copy, or over tables that were filled some other way.
 
-use dynaport_dynamo::{Catalog, WriteOwner};
+use dynaport_catalog::{Catalog, WriteOwner};
 use dynaport_layout::Table;
 use dynaport_mongo::{Collection, Replica, Selection, Source};
 

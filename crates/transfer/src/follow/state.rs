@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_dynamo::{Catalog, Record, Slot, WriteOwner};
+use dynaport_catalog::{Catalog, Record, Slot, WriteOwner};
 use dynaport_mongo::{Id, Replica, Selection, Token};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};

@@ -7,7 +7,7 @@
 //! Each turn begins by raising the catalog's fence, and all its writes are fenced. So no request of an earlier
 //! turn can land in it, and none of any turn can land after the cut-over, which is the last write of the last.
 
-use dynaport_dynamo::{Catalog, Lease};
+use dynaport_catalog::{Catalog, Lease};
 
 use crate::Error;
 

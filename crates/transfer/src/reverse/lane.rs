@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Catalog, Record, StreamPosition, StreamReader};
+use dynaport_catalog::{Catalog, Record};
+use dynaport_dynamo::{StreamPosition, StreamReader};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mongo::{Collection, Replica};
 use serde::{Deserialize, Serialize};

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Definition, Phase, WriteOwner};
+use dynaport_catalog::{Catalog, Definition, Phase, WriteOwner};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind, Replica, Selection};
 use dynaport_mql::Namespace;

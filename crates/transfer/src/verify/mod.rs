@@ -17,7 +17,8 @@ mod verdict;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, Verified, Write};
+use dynaport_catalog::{Catalog, Verified};
+use dynaport_dynamo::Write;
 use dynaport_layout::plan::Plan;
 use dynaport_mongo::{Selection, Source};
 

@@ -4,7 +4,7 @@
 //! in the [`Written`] record that a gateway stores first. The repair's own writes are conditional on there being
 //! no such record, so a gateway that begins meanwhile stops it.
 
-use dynaport_dynamo::{Catalog, Definition, WriteOwner, Written};
+use dynaport_catalog::{Catalog, Definition, WriteOwner, Written};
 
 use super::{Remedy, Verification};
 use crate::copy::{require_as_copied, require_copied_revisions};

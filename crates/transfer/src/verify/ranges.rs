@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use dynaport_dynamo::Catalog;
+use dynaport_catalog::Catalog;
 use dynaport_mongo::{Position, Reach, Record, Slice};
 use dynaport_mql::raw::OwnedValue;
 use tokio::task::JoinHandle;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Lease, Record, WriteOwner};
+use dynaport_catalog::{Catalog, Lease, Record, WriteOwner};
 use dynaport_mongo::{Position, Range, Reach, Token};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! Notes a verification's result in the catalog, and lets documents expire once their copy is proven.
 
-use dynaport_dynamo::{Catalog, Verified, WriteOwner};
+use dynaport_catalog::{Catalog, Verified, WriteOwner};
 use dynaport_layout::Table;
 
 use super::Verification;

@@ -1,6 +1,7 @@
 //! One seed's run: two servers that start empty and are sent the same commands.
 
-use dynaport_dynamo::{Catalog, CollectionTables, Dynamo};
+use dynaport_catalog::Catalog;
+use dynaport_dynamo::{CollectionTables, Dynamo};
 use dynaport_gateway::Config;
 use dynaport_gateway::testing::TestGateway;
 use dynaport_layout::names::Prefix;

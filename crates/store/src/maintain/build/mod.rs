@@ -7,7 +7,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dynaport_dynamo::{Action, Definition, Outcome, PendingScrub, Phase, Segment, Write};
+use dynaport_catalog::{Definition, PendingScrub, Phase};
+use dynaport_dynamo::{Action, Outcome, Segment, Write};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Storage};
 use dynaport_layout::{Item, ItemKey, Revision, Table, side};
 use dynaport_mql::{Code, Error, Namespace};
@@ -37,6 +38,12 @@ pub(crate) enum Stop {
 
 impl From<dynaport_dynamo::Error> for Stop {
     fn from(error: dynaport_dynamo::Error) -> Self {
+        Self::Failed(from_target(error))
+    }
+}
+
+impl From<dynaport_catalog::Error> for Stop {
+    fn from(error: dynaport_catalog::Error) -> Self {
         Self::Failed(from_target(error))
     }
 }

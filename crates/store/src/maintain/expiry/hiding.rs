@@ -4,7 +4,7 @@
 //! scan an hour. Until then the store treats the document as deleted: no read or write finds it, and it is
 //! deleted on the spot if it holds a key or a unique value that a write needs.
 
-use dynaport_dynamo::{Contents, Definition, WriteOwner};
+use dynaport_catalog::{Contents, Definition, WriteOwner};
 use dynaport_layout::names::EXPIRY;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Attribute, Expression, Table};

@@ -2,7 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use dynaport_dynamo::{Dynamo, Presence, WriteOwner};
+use dynaport_catalog::WriteOwner;
+use dynaport_dynamo::{Dynamo, Presence};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 

@@ -3,7 +3,8 @@
 use std::num::NonZeroU32;
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Record, ScanPosition, Slot};
+use dynaport_catalog::{Record, Slot};
+use dynaport_dynamo::ScanPosition;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU32;
 use std::sync::{Arc, Weak};
 
-use dynaport_dynamo::PendingScrub;
+use dynaport_catalog::PendingScrub;
 use tokio::time::Instant;
 
 use super::{Damage, RepairObserver, RepairOptions, Repaired};

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use dynaport_dynamo::{Amendment, Phase};
+use dynaport_catalog::{Amendment, Phase};
 use dynaport_layout::plan::IndexPlan;
 use dynaport_local::{Faults, Operation};
 use dynaport_store::Modification;

@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use dynaport_dynamo::{PendingScrub, Verified, Write, WriteOwner};
+use dynaport_catalog::{PendingScrub, Verified, WriteOwner};
+use dynaport_dynamo::Write;
 use dynaport_layout::Revision;
 use dynaport_local::{Fault, Faults, Operation};
 use dynaport_store::{Modification, Scans};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use dynaport_dynamo::{Catalog, Dynamo, PendingScrub};
+use dynaport_catalog::{Catalog, PendingScrub};
+use dynaport_dynamo::Dynamo;
 use dynaport_layout::names::Prefix;
 use dynaport_local::{Fault, Faults, Hold, Local, Operation};
 use dynaport_store::{Modification, Result, Store};

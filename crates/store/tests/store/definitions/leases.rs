@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dynaport_dynamo::{Lease, WriteOwner};
+use dynaport_catalog::WriteOwner;
+use dynaport_dynamo::Dynamo;
 use dynaport_local::{Fault, Faults, Operation};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -83,7 +84,7 @@ async fn a_write_that_is_under_way_outlasts_a_lapse_of_the_lease() {
     let overload = Faults::default().starting_at(Operation::PutItem, 1, Fault::Throttle);
     target.local.set_faults(overload.starting_at(Operation::TransactWriteItems, 1, Fault::Throttle));
     let mut write = Box::pin(insert(&things, "{}"));
-    assert!(timeout(Lease::DEFAULT_LENGTH, &mut write).await.is_err());
+    assert!(timeout(Dynamo::DEFAULT_LEASE_LENGTH, &mut write).await.is_err());
     target.local.set_faults(Faults::default());
     write.await.unwrap();
     assert_eq!(count(&things, "{}").await, 1);

@@ -1,6 +1,6 @@
 //! `$out` replaces a collection whole, or not at all.
 
-use dynaport_dynamo::Phase;
+use dynaport_catalog::Phase;
 use dynaport_local::{Fault, Faults, Hold, Operation};
 use dynaport_store::{Aggregation, Code, Collection, Namespace, Query, Result, Store};
 

@@ -4,7 +4,7 @@
 //! holder always stops first. Its writes have a [`Deadline`] that ends with the lease.
 
 mod gateways;
-mod pulse;
+mod lock_file;
 mod watch;
 
 use std::future::poll_fn;
@@ -13,14 +13,15 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
+use dynaport_dynamo::{Admission, Deadline, Dynamo};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use watch::Holder;
 pub(crate) use watch::{LeaseRecord, ObservedLeases};
 
-use crate::{Admission, Catalog, Deadline, Dynamo, Error, Slot};
-use pulse::LockFile;
+use crate::{Catalog, Error, Slot};
+use lock_file::LockFile;
 use watch::LeaseTerm;
 
 /// Renews itself until it is released or lost, or its last clone is dropped.
@@ -59,27 +60,14 @@ impl Moment {
     }
 }
 
-impl Dynamo {
-    /// Sets the length of the leases that are acquired through this connection.
-    pub fn with_lease_length(self, lease_length: Duration) -> Self {
-        Self { lease_length, ..self }
-    }
-
-    pub fn lease_length(&self) -> Duration {
-        self.lease_length
-    }
-}
-
 impl Lease {
-    pub const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
-
     /// Waits for as long as someone else holds it.
     pub async fn acquire(catalog: &Catalog, name: &str) -> Result<Self, Error> {
         loop {
             if let Some(lease) = Self::try_acquire(catalog, name).await? {
                 return Ok(lease);
             }
-            sleep(catalog.dynamo.lease_length.min(Self::DEFAULT_LENGTH) / 50).await;
+            sleep(catalog.dynamo.lease_length().min(Dynamo::DEFAULT_LEASE_LENGTH) / 50).await;
         }
     }
 
@@ -97,13 +85,13 @@ impl Lease {
         acknowledged: u64,
     ) -> Result<Option<Self>, Error> {
         let token = getrandom::u64().expect("the system has a source of randomness");
-        let (pulse, length) = (LockFile::start(token), catalog.dynamo.lease_length);
+        let (pulse, length) = (LockFile::start(token), catalog.dynamo.lease_length());
         let fence = slot.value.map_or(1, |title| title.fence + 1);
         let millis = length.as_millis() as u64;
         let tenure = Some(LeaseTerm { token, renewals: 0, millis, acknowledged, renewed_at: unix_millis() });
         let sent = Moment::now();
         if !catalog.succeed(&mut slot, LeaseRecord { fence, tenure }).await? {
-            pulse::forget(token);
+            lock_file::forget(token);
             return Ok(None);
         }
         let held = Arc::new(Held {
@@ -205,7 +193,7 @@ impl Lease {
             if !self.0.catalog.clear(slot).await? {
                 *slot = self.0.catalog.slot(&slot.name).await?;
             }
-            pulse::forget(tenure.token);
+            lock_file::forget(tenure.token);
         }
         Ok(())
     }
@@ -250,7 +238,7 @@ impl Lease {
         if is_renewed {
             return Ok(());
         }
-        pulse::forget(tenure.token);
+        lock_file::forget(tenure.token);
         Err(Error::LeaseLost(slot.name.clone()))
     }
 }

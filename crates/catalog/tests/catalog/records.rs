@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dynaport_dynamo::{Amendment, Catalog, Definition, PendingScrub, Record, State, Write};
+use dynaport_catalog::{Amendment, Catalog, Definition, PendingScrub, Record, State};
+use dynaport_dynamo::Write;
 use dynaport_layout::WireItem;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::CollectionPlan;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use dynaport_dynamo::{Catalog, Consistency, Dynamo, Error, Lease, Segment, Write};
+use dynaport_catalog::{Catalog, Error, Lease};
+use dynaport_dynamo::{Consistency, Dynamo, Segment, Write};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{ItemKey, Schema, WireItem};
 use dynaport_local::Operation::TransactWriteItems;
@@ -80,7 +81,10 @@ async fn a_holder_writes_nothing_that_its_own_abandoned_request_could_undo() {
     let target = Target::new().await;
     let catalog = target.raise().await;
     let hold = target.abandon(&catalog, "late").await;
-    assert!(matches!(set(&catalog, "newer").await, Err(Error::InDoubt { .. })));
+    assert!(matches!(
+        set(&catalog, "newer").await,
+        Err(Error::Dynamo(dynaport_dynamo::Error::InDoubt { .. }))
+    ));
     hold.release().await;
     assert_eq!(target.value().await, "late");
 }

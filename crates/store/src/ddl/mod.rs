@@ -44,7 +44,7 @@ fn write_definition(definition: &DocBuf) -> String {
 }
 
 /// The definition of a collection that a command cannot do without.
-fn required<'s>(snapshot: &'s Snapshot, namespace: &Namespace) -> Result<&'s dynaport_dynamo::Definition> {
+fn required<'s>(snapshot: &'s Snapshot, namespace: &Namespace) -> Result<&'s dynaport_catalog::Definition> {
     if snapshot.contents.views.contains_key(namespace) {
         return Err(is_a_view(namespace));
     }

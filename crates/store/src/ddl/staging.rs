@@ -10,7 +10,8 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use dynaport_dynamo::{Amendment, CollectionTables, Definition, Phase, State};
+use dynaport_catalog::{Amendment, Definition, Phase, State};
+use dynaport_dynamo::CollectionTables;
 use dynaport_layout::Table;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::{Code, Error, Namespace};

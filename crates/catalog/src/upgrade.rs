@@ -6,15 +6,16 @@
 
 use std::time::Duration;
 
+use dynaport_dynamo::Write;
 use dynaport_layout::ItemKey;
 use dynaport_layout::names::SORT_KEY;
 use dynaport_layout::plan::ViewPlan;
 use serde::{Deserialize, Serialize};
 
 use super::version::number;
-use super::{Catalog, FORMAT, LATEST_LANDING, Record, text};
+use crate::catalog::{FORMAT, text};
 use crate::lease::{LeaseRecord, unix_millis};
-use crate::{Error, Write};
+use crate::{Catalog, Error, LATEST_LANDING, Record};
 
 /// It has no dot, so no namespace has this name.
 pub(super) const MARKER: &str = "#format";
@@ -62,7 +63,7 @@ impl Catalog {
             let key = ItemKey { partition: OLD_GATEWAYS.into(), sort: Some(text(lease, SORT_KEY).into()) };
             Write::delete(&self.table, key)
         };
-        self.dynamo.write_all(&Vec::from_iter(leases.iter().map(removal))).await
+        Ok(self.dynamo.write_all(&Vec::from_iter(leases.iter().map(removal))).await?)
     }
 
     /// Rewrites the leases of followers and workers. Their next renewal fails, and the lease runs out as usual.

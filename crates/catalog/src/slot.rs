@@ -1,14 +1,10 @@
 //! Catalog records that several processes compete for. Each changes only by compare-and-swap.
 
-use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
-use aws_sdk_dynamodb::types::AttributeValue;
-use dynaport_layout::names::SORT_KEY;
-use dynaport_layout::{Expression, FORMAT_VERSION, ItemKey, WireItem};
+use dynaport_dynamo::{Action, Outcome, Write};
+use dynaport_layout::{Expression, FORMAT_VERSION, Item, ItemKey, WireItem};
 
-use super::{FORMAT, VALUE, parse_named, text, to_json};
-use crate::read::SdkItem;
-use crate::retry::{Retries, RetryableError};
-use crate::{Action, Catalog, Error, Outcome, Record, Write};
+use crate::catalog::{FORMAT, VALUE, parse_named, text, to_json};
+use crate::{Catalog, Error, Record};
 
 /// A record under a name of any kind, as it was last seen. `None` where there was no record.
 ///
@@ -37,22 +33,29 @@ impl Catalog {
         if prefix.is_empty() {
             return self.items(R::KIND).await?.iter().map(slot_of).collect();
         }
-        let query = |query: QueryFluentBuilder| {
-            (query.key_condition_expression("#kind = :kind AND begins_with(#name, :name)"))
-                .expression_attribute_names("#name", SORT_KEY)
-                .expression_attribute_values(":name", AttributeValue::S(prefix.into()))
-        };
-        self.query(R::KIND, query).await?.iter().map(slot_of).collect()
+        self.dynamo.query_metadata(&self.table, R::KIND, prefix).await?.iter().map(slot_of).collect()
     }
 
     /// Stores the value, unless the record has changed since it was seen. Says whether it did.
     pub async fn swap<R: Record>(&self, slot: &mut Slot<R>, value: R) -> Result<bool, Error> {
-        let (format, after) = (FORMAT_VERSION.to_string(), to_json(&value));
+        let is_stored = self.swap_json(slot, to_json(&value)).await?;
+        if is_stored {
+            slot.value = Some(value);
+        }
+        Ok(is_stored)
+    }
+
+    pub(crate) async fn swap_json<R: Record>(
+        &self,
+        slot: &mut Slot<R>,
+        after: String,
+    ) -> Result<bool, Error> {
+        let format = FORMAT_VERSION.to_string();
         let item = WireItem::of_text(key::<R>(&slot.name), &[(FORMAT, &format), (VALUE, &after)]);
         let put = Action::put(&self.table, item, Expression::default().and_text(VALUE, slot.json.as_deref()));
         let is_stored = self.compare_and_write(put, Some(&after)).await?;
         if is_stored {
-            (slot.value, slot.json) = (Some(value), Some(after));
+            slot.json = Some(after);
         }
         Ok(is_stored)
     }
@@ -77,19 +80,16 @@ impl Catalog {
 
     /// Says whether the record's value is now `after`.
     async fn compare_and_write(&self, write: Action, after: Option<&str>) -> Result<bool, Error> {
-        let request = crate::request::Operation::PutItem.on(&self.table);
-        let (write, mut retries) = ([write], Retries::new(&self.dynamo, request));
-        loop {
-            match self.dynamo.apply(&write).await? {
-                Outcome::Applied(_) => return Ok(true),
-                // Finding the new value there is what a lost reply looks like.
-                Outcome::Refused(refusals) => {
-                    let found = refusals.iter().find_map(|refusal| refusal.found.as_ref()?.get(VALUE));
-                    return Ok(found.and_then(|found| found.as_text()) == after);
-                }
-                Outcome::Unknown { cause, .. } => retries.wait(RetryableError::Failed, cause).await?,
-            }
-        }
+        let write = [write];
+        let outcome = match self.dynamo.apply(&write).await? {
+            // A transaction has a token, so the client may send it until it is answered.
+            Outcome::Unknown { .. } => self.dynamo.transact(&write).await?,
+            outcome => outcome,
+        };
+        // Finding the new value there is what a lost reply looks like.
+        let Outcome::Refused(refusals) = outcome else { return Ok(true) };
+        let found = refusals.iter().find_map(|refusal| refusal.found.as_ref()?.get(VALUE));
+        Ok(found.and_then(|found| found.as_text()) == after)
     }
 
     pub async fn remove_slots<R: Record>(&self, slots: &[Slot<R>]) -> Result<(), Error> {
@@ -98,7 +98,7 @@ impl Catalog {
     }
 }
 
-fn slot_of<R: Record>(item: &SdkItem) -> Result<Slot<R>, Error> {
+fn slot_of<R: Record>(item: &Item) -> Result<Slot<R>, Error> {
     parse_named(item).map(|(name, value)| Slot {
         name: name.into(),
         value: Some(value),

@@ -12,6 +12,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use dynaport_dynamo::{Action, Change, Dynamo, Outcome, Write};
 use dynaport_layout::names::SORT_KEY;
 use dynaport_layout::{Expression, FORMAT_VERSION, ItemKey, WireItem};
 use dynaport_mql::Namespace;
@@ -19,8 +20,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
-use super::{Catalog, FORMAT, Record, VALUE, Written, key, text, to_json};
-use crate::{Action, Change, Dynamo, Error, Lease, Outcome, Write};
+use crate::catalog::{FORMAT, VALUE, key, text, to_json};
+use crate::{Catalog, Error, Lease, Record, Written};
 
 const KIND: &str = "fence";
 
@@ -127,7 +128,7 @@ impl Catalog {
     pub(super) async fn write(&self, writes: &[Write]) -> Result<(), Error> {
         match &self.fence {
             Some(fence) => Box::pin(fence.write(writes)).await,
-            None => self.dynamo.write_all(writes).await,
+            None => Ok(self.dynamo.write_all(writes).await?),
         }
     }
 }
@@ -145,7 +146,9 @@ impl WriteFence {
         let Held { dynamo, table, lease, items, next, is_in_doubt } = &*self.held;
         if is_in_doubt.load(Relaxed) {
             let cause = "nothing more is written until the fence has been raised again".into();
-            return Err(Error::InDoubt { request: "an earlier fenced write".into(), cause });
+            return Err(
+                dynaport_dynamo::Error::InDoubt { request: "an earlier fenced write".into(), cause }.into()
+            );
         }
         let mut item = items[next.fetch_add(1, Relaxed) % FENCE_ITEMS].lock().await;
         let swap = actions.len();
@@ -160,7 +163,7 @@ impl WriteFence {
             let Some(refusal) = refusals.iter().find(|refusal| refusal.action == swap) else {
                 let name = self.unwritten.as_ref().map(Namespace::to_string).unwrap_or_default();
                 let problem = "has appeared: the application has begun to write, so nothing more was changed";
-                return Err(Error::Catalog { kind: Written::KIND, name, problem: problem.into() });
+                return Err(Error::Record { kind: Written::KIND, name, problem: problem.into() });
             };
             // Finding the new value there is what a lost reply looks like, once its request token has expired.
             let found = refusal.found.as_ref().and_then(|found| found.get(VALUE)?.as_text());

@@ -1,6 +1,7 @@
 //! Creating collections and views.
 
-use dynaport_dynamo::{Amendment, CollectionTables, Definition, Phase, Presence, State};
+use dynaport_catalog::{Amendment, Definition, Phase, State};
+use dynaport_dynamo::{CollectionTables, Presence};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage, ViewPlan};
 use dynaport_layout::{Schema, Table};
 use dynaport_mql::raw::{Builder, Doc, DocBuf};

@@ -3,7 +3,7 @@
 //! An index that the tables rest on cannot go. Dropping it only makes it `proposed`: no longer listed,
 //! and expiring nothing. Declaring it again takes it back, with no build.
 
-use dynaport_dynamo::Definition;
+use dynaport_catalog::Definition;
 use dynaport_layout::Table;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
 use dynaport_mql::raw::DocBuf;

@@ -3,9 +3,7 @@
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Record, record_item};
-use crate::request::Operation;
-use crate::{Error, Write};
+use crate::{Catalog, Error, Record};
 
 /// Gateways refuse writes and changes of definition unless it is [`WriteOwner::Target`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,11 +86,6 @@ impl Catalog {
     }
 
     async fn put<R: Record>(&self, namespace: &Namespace, record: &R) -> Result<(), Error> {
-        if self.fence.is_some() {
-            return self.write(&[Write::put(&self.table, Self::item_of(namespace, record))]).await;
-        }
-        let put = self.dynamo.sdk().put_item().table_name(&*self.table);
-        let put = put.set_item(Some(record_item(namespace, record)));
-        self.dynamo.send(Operation::PutItem.on(&self.table), || put.clone().send()).await.map(drop)
+        self.save([(namespace, record)]).await
     }
 }

@@ -1,6 +1,6 @@
 //! Creating, dropping and listing a collection's indexes.
 
-use dynaport_dynamo::{Definition, Phase};
+use dynaport_catalog::{Definition, Phase};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan};
 use dynaport_mql::raw::{Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, ID_INDEX, json};

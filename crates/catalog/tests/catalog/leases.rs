@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use dynaport_dynamo::{Catalog, Dynamo, Error, Lease};
+use dynaport_catalog::{Catalog, Error, Lease};
+use dynaport_dynamo::Dynamo;
 use dynaport_layout::names::Prefix;
 use dynaport_local::Operation::PutItem;
 use dynaport_local::{Fault, Faults, Local};

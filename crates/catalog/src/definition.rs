@@ -4,21 +4,16 @@
 
 use std::collections::BTreeMap;
 
-use aws_sdk_dynamodb::types::{AttributeValue, Delete, Put, TransactWriteItem};
+use dynaport_dynamo::{Action, Outcome};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, ViewPlan};
+use dynaport_layout::{Expression, FORMAT_VERSION, Item, WireItem};
 use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
 
-use super::version::{NUMBER, numeral, version_key};
-use super::{
-    Catalog, Record, VALUE, Verified, WriteOwner, key, parse, parse_attribute, record_item, to_json,
-};
-use crate::Error;
-use crate::read::{SdkItem, sdk_key};
-use crate::request::Operation;
+use crate::catalog::{FORMAT, VALUE, key, parse, parse_attribute, to_json};
+use crate::{Catalog, Error, Record, Verified, WriteOwner};
 
 const STATE: &str = "state";
-const COMPLETE: &str = "every required member is set";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition {
@@ -123,7 +118,7 @@ impl Catalog {
     }
 
     pub async fn definitions(&self) -> Result<BTreeMap<Namespace, Definition>, Error> {
-        let read = |item: &SdkItem| {
+        let read = |item: &Item| {
             let (namespace, plan) = parse(item)?;
             let state = item.contains_key(STATE).then(|| parse_attribute(item, CollectionPlan::KIND, STATE));
             Ok((namespace, Definition { plan, state: state.transpose()?.unwrap_or_default() }))
@@ -150,20 +145,15 @@ impl Catalog {
         amendments: Vec<Amendment>,
     ) -> Result<Option<Contents>, Error> {
         let mut next = Contents { version: base.version + 1, ..base.clone() };
-        let raise = (Put::builder().table_name(&*self.table).set_item(Some(sdk_key(&version_key()))))
-            .item(NUMBER, numeral(next.version))
-            .condition_expression("attribute_not_exists(#number) OR #number = :number")
-            .expression_attribute_names("#number", NUMBER)
-            .expression_attribute_values(":number", numeral(base.version));
-        let mut writes = vec![TransactWriteItem::builder().put(raise.build().expect(COMPLETE)).build()];
+        let mut writes = vec![self.raise_from(base.version)];
         for amendment in amendments {
             writes.push(match amendment {
                 Amendment::Collection(namespace, definition) => {
                     let is_new = next.collections.remove(&namespace).is_none();
                     let item = definition.map(|mut definition| {
                         definition.state.version = next.version;
-                        let mut item = record_item(&namespace, &definition.plan);
-                        item.insert(STATE.into(), AttributeValue::S(to_json(&definition.state)));
+                        let item =
+                            record_item(&namespace, &definition.plan, Some(&to_json(&definition.state)));
                         next.collections.insert(namespace.clone(), *definition);
                         item
                     });
@@ -171,43 +161,31 @@ impl Catalog {
                 }
                 Amendment::View(namespace, view) => {
                     let is_new = next.views.remove(&namespace).is_none();
-                    let item = view.as_ref().map(|view| record_item(&namespace, view));
+                    let item = view.as_ref().map(|view| record_item(&namespace, view, None));
                     next.views.extend(view.map(|view| (namespace.clone(), view)));
                     self.replace::<ViewPlan>(&namespace, item, is_new)
                 }
             });
         }
-        // With a token, sending it again after a lost reply gives the first answer.
-        let transaction = (self.dynamo.sdk().transact_write_items().set_transact_items(Some(writes)))
-            .client_request_token(format!("{:032x}", fastrand::u128(..)));
-        let request = Operation::TransactWriteItems.on(&self.table);
-        match self.dynamo.send(request, || transaction.clone().send()).await {
-            Ok(_) => Ok(Some(next)),
-            Err(error) if error.has_code("TransactionCanceledException") => Ok(None),
-            Err(error) => Err(error),
-        }
+        Ok(matches!(self.dynamo.transact(&writes).await?, Outcome::Applied(_)).then_some(next))
     }
 
     /// A copy adds and removes records before it raises the version, so their presence is checked too.
-    fn replace<R: Record>(
-        &self,
-        namespace: &Namespace,
-        item: Option<SdkItem>,
-        is_new: bool,
-    ) -> TransactWriteItem {
-        let write = TransactWriteItem::builder();
-        let Some(item) = item else {
-            let delete =
-                Delete::builder().table_name(&*self.table).set_key(Some(sdk_key(&key::<R>(namespace))));
-            return write.delete(delete.build().expect(COMPLETE)).build();
-        };
-        let put = (Put::builder().table_name(&*self.table).set_item(Some(item)))
-            .condition_expression(if is_new {
-                "attribute_not_exists(#value)"
-            } else {
-                "attribute_exists(#value)"
-            })
-            .expression_attribute_names("#value", VALUE);
-        write.put(put.build().expect(COMPLETE)).build()
+    fn replace<R: Record>(&self, namespace: &Namespace, item: Option<WireItem>, is_new: bool) -> Action {
+        match item {
+            Some(item) => Action::put(
+                &self.table,
+                item,
+                if is_new { Expression::absent() } else { Expression::present() },
+            ),
+            None => Action::delete(&self.table, key::<R>(namespace), Expression::default()),
+        }
     }
+}
+
+fn record_item<R: Record>(namespace: &Namespace, record: &R, state: Option<&str>) -> WireItem {
+    let (format, value) = (FORMAT_VERSION.to_string(), to_json(record));
+    let attributes =
+        [(FORMAT, &*format), (VALUE, &*value)].into_iter().chain(state.map(|state| (STATE, state)));
+    WireItem::of_text(key::<R>(namespace), &Vec::from_iter(attributes))
 }

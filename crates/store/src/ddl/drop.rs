@@ -1,6 +1,6 @@
 //! Dropping and renaming collections.
 
-use dynaport_dynamo::{Amendment, Definition, Phase};
+use dynaport_catalog::{Amendment, Definition, Phase};
 use dynaport_mql::{Code, Namespace};
 use futures::{StreamExt, TryStreamExt, stream};
 

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use dynaport_dynamo::{Action, Catalog, Consistency, Dynamo, Outcome, Write};
+use dynaport_catalog::Catalog;
+use dynaport_dynamo::{Action, Consistency, Dynamo, Outcome, Write};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{Attribute, Expression, WireItem};
 use tokio::time::timeout;
@@ -60,5 +61,5 @@ async fn a_record_of_the_old_format_can_be_swapped_though_it_is_now_spelled_othe
     let (_local, dynamo) = empty_target();
     let catalog = Catalog::create(&dynamo, &Prefix::default()).await.unwrap();
     store_old(&dynamo, "lease", "job", &OLD_LEASE.replace("10000", "1")).await;
-    assert_eq!(dynaport_dynamo::Lease::acquire(&catalog, "job").await.unwrap().fence(), 4);
+    assert_eq!(dynaport_catalog::Lease::acquire(&catalog, "job").await.unwrap().fence(), 4);
 }

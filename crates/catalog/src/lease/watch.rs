@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::pulse;
+use super::lock_file;
 use crate::{Catalog, Error, Record, Slot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,21 +53,19 @@ impl Catalog {
         let Some((title, tenure)) = slot.value.and_then(|title| Some((title, title.tenure?))) else {
             return false;
         };
-        let mut observed_leases =
-            self.dynamo.observed_leases.0.lock().expect("nothing panics under this lock");
+        let mut observed_leases = self.observed_leases.0.lock().expect("nothing panics under this lock");
         let fresh = (title, Instant::now());
         let sighting = observed_leases.entry((self.table.to_string(), slot.name.clone())).or_insert(fresh);
         if sighting.0 != title {
             *sighting = fresh;
         }
-        sighting.1.elapsed() < Duration::from_millis(tenure.millis) && !pulse::has_stopped(tenure.token)
+        sighting.1.elapsed() < Duration::from_millis(tenure.millis) && !lock_file::has_stopped(tenure.token)
     }
 
     /// Forgets the leases under this prefix that no longer have a record.
     pub(super) fn forget_sightings(&self, prefix: &str, present: &[Slot<LeaseRecord>]) {
         let present = HashSet::<&str>::from_iter(present.iter().map(|slot| &*slot.name));
-        let mut observed_leases =
-            self.dynamo.observed_leases.0.lock().expect("nothing panics under this lock");
+        let mut observed_leases = self.observed_leases.0.lock().expect("nothing panics under this lock");
         observed_leases.retain(|(table, name), _| {
             **table != *self.table || !name.starts_with(prefix) || present.contains(&**name)
         });
@@ -81,7 +79,7 @@ impl Catalog {
     ) -> Result<bool, Error> {
         let ended = slot.value.and_then(|title| title.tenure);
         let is_done = self.swap(slot, title).await?;
-        ended.iter().filter(|_| is_done).for_each(|tenure| pulse::forget(tenure.token));
+        ended.iter().filter(|_| is_done).for_each(|tenure| lock_file::forget(tenure.token));
         Ok(is_done)
     }
 
@@ -105,7 +103,8 @@ impl Catalog {
     pub async fn dead_holders(&self, prefix: &str) -> Result<Vec<Holder>, Error> {
         let dead = self.slots::<LeaseRecord>(prefix).await?.into_iter().filter_map(|slot| {
             let title = slot.value?;
-            pulse::has_stopped(title.tenure?.token).then_some(Holder { lease: slot.name, fence: title.fence })
+            lock_file::has_stopped(title.tenure?.token)
+                .then_some(Holder { lease: slot.name, fence: title.fence })
         });
         Ok(dead.collect())
     }

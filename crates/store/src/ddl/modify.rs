@@ -1,6 +1,6 @@
 //! `collMod`: validation, a view's definition, and an index's lifetime or visibility.
 
-use dynaport_dynamo::Definition;
+use dynaport_catalog::Definition;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Code, Error, ID_INDEX, Namespace, options};
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::watch::{LeaseRecord, LeaseTerm};
-use super::{Lease, pulse};
+use super::{Lease, lock_file};
 use crate::{Catalog, Error, PendingScrub, Slot};
 
 /// A lease is named `gateway/NAME/NUMBER`. A gateway that has lost one takes another, under a new number.
@@ -20,7 +20,10 @@ impl Catalog {
     /// Takes a lease for a gateway that acts on no version before `acknowledged`. It must read the catalog's
     /// version after this, and before it writes.
     pub async fn join_gateways(&self, gateway: &str, acknowledged: u64) -> Result<Lease, Error> {
-        let name = format!("{PREFIX}{gateway}/{:08x}", fastrand::u32(..));
+        let name = format!(
+            "{PREFIX}{gateway}/{:08x}",
+            getrandom::u32().expect("the system has a source of randomness")
+        );
         let lease = Lease::take(self, Slot::empty(&name), acknowledged).await?;
         lease.ok_or(Error::LeaseLost(name))
     }
@@ -72,7 +75,7 @@ impl Catalog {
         }
         let is_revoked = self.clear(slot).await?;
         if is_revoked {
-            pulse::forget(tenure.token);
+            lock_file::forget(tenure.token);
         }
         Ok(is_revoked)
     }

@@ -1,0 +1,7 @@
+//! The catalog on the embedded DynamoDB, with scripted faults.
+
+mod leases;
+mod records;
+mod support;
+mod upgrade;
+mod write_fence;
