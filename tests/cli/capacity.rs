@@ -95,7 +95,10 @@ impl Metered {
 }
 
 fn shape(namespace: &Namespace, command: &[u8]) -> String {
-    let operation = dynaport_mql::Operation::parse(Doc::parse(command).unwrap()).unwrap().remove(0);
+    let operation = dynaport_workload::Interpretation::of(namespace, Doc::parse(command).unwrap())
+        .unwrap()
+        .operation()
+        .unwrap();
     format!("{}, upsert: {}", operation.shape(namespace), operation.upserts)
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use bson::doc;
 use dynaport_layout::{ItemKey, Table};
-use dynaport_mql::Operation;
+use dynaport_mql::Command;
 use dynaport_mql::raw::Doc;
 use dynaport_query::route::{Method, Route};
 use dynaport_testkit::{app, tool};
@@ -159,8 +159,10 @@ fn agendas_poll_reads_no_finished_job_and_finds_an_abandoned_one() {
     let due = doc! { "lockedAt": { "$eq": null }, "nextRunAt": { "$lte": at(0) } };
     let filter = doc! { "name": "email", "disabled": { "$ne": true }, "$or": [due, { "lockedAt": { "$lte": at(-10) } }] };
     let poll = doc! { "find": "agendaJobs", "filter": filter, "sort": { "nextRunAt": 1, "priority": -1 }, "limit": 1 };
-    let route =
-        Route::new(&table, &Operation::parse(Doc::parse(&poll.to_vec().unwrap()).unwrap()).unwrap()[0]);
+    let route = Route::new(
+        &table,
+        &Command::parse("extend", Doc::parse(&poll.to_vec().unwrap()).unwrap()).unwrap().operations()[0],
+    );
     let is_read = |state: bson::Document| {
         let mut job =
             doc! { "_id": bson::oid::ObjectId::new(), "name": "email", "type": "normal", "priority": 0 };

@@ -178,7 +178,7 @@ fn a_change_stream_and_a_tailable_cursor_are_blockers() {
 fn what_the_gateway_refuses_is_a_blocker_though_a_query_of_the_same_shape_is_served() {
     let sandbox = shop("{_id: 1}");
     let gateway = sandbox.serve(&["--record", "recorded.jsonl"]);
-    let find = dynaport_gateway::COMMANDS.iter().find(|command| command.name() == "find").unwrap();
+    let find = dynaport_mql::command::COMMANDS.iter().find(|command| command.name() == "find").unwrap();
     let with = |option: &str, value: bson::Bson| {
         doc! { "find": "orders", option: value }
     };

@@ -9,11 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use crate::Result;
-use crate::arguments::Arguments;
 use crate::request::Request;
 
-/// How many documents a first batch has, unless the client says.
-pub const FIRST_BATCH: u64 = 101;
 /// The most that an array adds to an element: its type, and its position as a name.
 const ELEMENT_OVERHEAD: usize = 9;
 
@@ -21,7 +18,7 @@ const ELEMENT_OVERHEAD: usize = 9;
 pub struct Cursor {
     pub namespace: Namespace,
     /// Whether it lives as long as a session, for `noCursorTimeout`.
-    pub is_patient: bool,
+    pub has_no_timeout: bool,
     /// What is left of `maxTimeMS`, which covers all of a cursor's batches.
     pub time_left: Option<Duration>,
     /// The command that opened it, if there are metrics.
@@ -42,7 +39,7 @@ impl Cursor {
         let origin = Activity::current();
         Self {
             namespace,
-            is_patient: false,
+            has_no_timeout: false,
             time_left: None,
             origin,
             documents,
@@ -72,9 +69,9 @@ impl Cursor {
         self.remaining == 0
     }
 
-    /// Replies to a command that takes `cursor: {batchSize}`. The default is for when it gives no size.
-    pub async fn open(self, request: &Request<'_>, default_size: u64) -> Result<Builder> {
-        self.first_batch(request, first_size(request, default_size)?, false).await
+    /// Replies with the first batch. With no size, that has as many documents as fit.
+    pub async fn open(self, request: &Request<'_>, size: Option<u64>) -> Result<Builder> {
+        self.first_batch(request, size.unwrap_or(u64::MAX), false).await
     }
 
     /// Keeps the cursor for `getMore`, unless it is exhausted or one batch is all that is wanted.
@@ -112,12 +109,6 @@ impl Cursor {
         self.time_left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         Ok(batch)
     }
-}
-
-/// The size that a command's `cursor: {batchSize}` asks for.
-pub fn first_size(request: &Request<'_>, default_size: u64) -> Result<u64> {
-    let options = request.arguments.document("cursor")?.map(|options| Arguments::new("cursor", options));
-    Ok(options.map(|options| options.count("batchSize")).transpose()?.flatten().unwrap_or(default_size))
 }
 
 pub fn reply(name: &str, batch: &[DocBuf], id: i64, namespace: &str) -> Builder {

@@ -12,9 +12,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::Client;
-use crate::dispatch::{dispatch, refusal};
+use crate::dispatch::dispatch;
 use crate::gateway::Gateway;
 use crate::limits::{ANONYMOUS_MESSAGE_BYTES, MESSAGE_BYTES};
+use crate::reply::error_reply;
 use crate::wire::{Header, Message};
 
 /// An idle connection keeps no more than this of the room that its last message took.
@@ -89,7 +90,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let reply = match Message::parse(self.header, &self.payload) {
             Ok(message) => dispatch(self.gateway, &self.client, &message).await,
             Err(error) if error.code == Code::ProtocolError => return Ok(Err(error)),
-            Err(error) => refusal(&error).finish(),
+            Err(error) => error_reply(&error).finish(),
         };
         // A reply to a client that has gone would reset the connection, and lose any `w: 0` writes behind this one.
         if wants_reply && !self.client.socket.is_closed() {
@@ -126,7 +127,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     async fn refuse(mut self, error: Error) -> io::Result<()> {
         tracing::warn!("closing the connection from {}: {error}", self.client.address);
         let farewell = async {
-            self.write(&refusal(&error).finish()).await?;
+            self.write(&error_reply(&error).finish()).await?;
             self.stream.shutdown().await?;
             // Closing with bytes unread resets the connection, and the client would lose the reply.
             tokio::io::copy_buf(&mut self.stream, &mut tokio::io::sink()).await.map(drop)

@@ -58,7 +58,11 @@ impl Cursors {
             session: request.session.clone(),
             transaction_number: request.transaction_number,
             last_used: Instant::now(),
-            idle_limit: if cursor.is_patient { self.limits.session_idle } else { self.limits.cursor_idle },
+            idle_limit: if cursor.has_no_timeout {
+                self.limits.session_idle
+            } else {
+                self.limits.cursor_idle
+            },
             cursor: Some(cursor),
         };
         slots.insert(id, slot);

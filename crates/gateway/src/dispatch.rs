@@ -1,30 +1,30 @@
-//! The one way from a message to a command's module, and back to a reply.
+//! Takes every message to its command's module, and makes the reply.
 
-use dynaport_mql::raw::{Builder, Doc, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue, Value};
-use dynaport_mql::{Code, Error};
+use dynaport_mql::command::{Access, CommandSpec, Envelope, InTransaction, TransactionRef};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
+use dynaport_mql::{Code, Command, Error};
 use tokio::time::Instant;
 
-use crate::arguments::Arguments;
 use crate::client::Client;
 use crate::gateway::Gateway;
 use crate::interrupt::attend;
 use crate::overload::shedding;
+use crate::recorder::Uncounted;
+use crate::reply::{describe, error_reply, labelled};
 use crate::request::Request;
 use crate::sessions::{TransactionId, is_transient};
 use crate::wire::Message;
-use crate::{Access, Command, InTransaction, Result, commands, concerns, stable_api};
-
-/// A message may quote a value, and a value may be as large as a reply.
-const MAX_ERROR_CHARACTERS: usize = 8 * 1024;
+use crate::{Result, Role, commands};
 
 pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>) -> DocBuf {
     let started = Instant::now();
-    let command = commands::named(message.body);
-    let name = command.as_ref().map_or("unknown", |command| command.name());
+    let spec = CommandSpec::named(message.body);
+    let name = spec.as_ref().map_or("unknown", |spec| spec.name());
+    let mut uncounted = Uncounted::default();
     let answer = async {
-        match async { serve(gateway, client, command?, message).await }.await {
+        match async { serve(gateway, client, spec?, message, &mut uncounted).await }.await {
             Ok((reply, failure)) => (reply.with("ok", 1.0), failure),
-            Err(error) => (refusal(&error), Some(error.code)),
+            Err(error) => (error_reply(&error), Some(error.code)),
         }
     };
     let (reply, failure) = match &gateway.metrics {
@@ -43,8 +43,12 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
     let time =
         message.body.get("lsid").map(|_| gateway.operation_clock.operation_time(&gateway.store.host().clock));
     let reply = time.into_iter().fold(reply, |reply, time| reply.with("operationTime", time)).finish();
-    if let Some(recorder) = &gateway.recorder {
-        recorder.note(name, message, reply.as_doc(), failure);
+    // An unknown command fails before its user is checked, so that is done here.
+    if let Some(recorder) = &gateway.recorder
+        && failure != Some(Code::Unauthorized)
+        && (gateway.users.is_none() || client.user.get().is_some())
+    {
+        recorder.count(uncounted, message, reply.as_doc(), failure);
     }
     reply
 }
@@ -53,108 +57,109 @@ fn collection_of(command: Doc<'_>) -> Option<&str> {
     command.get("collection").or(command.values().next()).and_then(Value::as_str)
 }
 
-/// The reply to a command that failed.
-pub fn refusal(error: &Error) -> Builder {
-    describe(Builder::new().with("ok", 0.0), error).with("codeName", &*error.code.name())
-}
-
-/// Adds what a failed command and a failed statement both say.
-pub fn describe(fields: Builder, error: &Error) -> Builder {
-    let message = format!("{:.MAX_ERROR_CHARACTERS$}", crate::flags::name_flags(&error.message));
-    let mut fields = fields.with("code", error.code.0).with("errmsg", &*message);
-    if let Some(details) =
-        error.details.as_ref().filter(|details| details.as_bytes().len() < MAX_DOCUMENT_BYTES / 2)
-    {
-        fields.extend(details.as_doc());
-    }
-    fields
-}
-
 /// Gives the reply, and the code of the first statement that failed.
 async fn serve(
     gateway: &Gateway,
     client: &Client,
-    command: &'static Command,
+    spec: &'static CommandSpec,
     message: &Message<'_>,
+    uncounted: &mut Uncounted,
 ) -> Result<(Builder, Option<Code>)> {
-    if message.is_legacy && !commands::is_handshake(command) {
+    if message.is_legacy && !spec.is_handshake() {
         let message =
-            format!("Unsupported OP_QUERY command: {}. The driver may need an upgrade.", command.name());
+            format!("Unsupported OP_QUERY command: {}. The driver may need an upgrade.", spec.name());
         return Err(Error::new(Code::UnsupportedOpQueryCommand, message));
     }
-    let arguments = Arguments::new(command.name(), message.body).with_sequences(&message.sequences);
-    let mut request = Request::new(gateway, client, command, message.database, arguments)?;
-    let reply = match transaction_of(&request)? {
-        None => shedding(&request, run(&request)).await?,
-        Some(id) => run_in_transaction(&mut request, &id).await.map_err(|error| {
-            // A commit that this gateway knows nothing of may be the repeat of one that was applied.
-            let is_in_doubt = command.in_transaction == InTransaction::Ends && !gateway.sessions.knows(&id);
-            if is_transient(error.code) && !is_in_doubt {
-                labelled(error, &["TransientTransactionError"])
-            } else {
-                error
-            }
-        })?,
+    let authorize = |access| authorize(gateway, client, spec, message.database, access);
+    authorize(spec.access)?;
+    let mut envelope = Envelope::parse(spec, message.database, message.body, &message.sequences)?;
+    envelope.cache_age = gateway.store.settings().cache.map(|cache| cache.age);
+    // Its error is held back until the transaction has been joined, which the error must abort.
+    let command = envelope.open().and_then(|command| authorize(command.access()).map(|()| command));
+    if gateway.recorder.is_some() {
+        *uncounted = Uncounted::of(&envelope, command.as_ref());
+    }
+
+    let options = command.as_ref().map(|command| command.options.clone()).unwrap_or_default();
+    let mut request = Request::new(gateway, client, &envelope, options);
+    let reply = match envelope.transaction {
+        None => shedding(&request, run(&request, command)).await?,
+        Some(transaction) => {
+            // Even for `hello`, since a transaction counts against a limit that all users share.
+            authorize(Access::Read)?;
+            let outcome = run_in_transaction(&mut request, transaction, command).await;
+            outcome.map_err(|error| with_transaction_label(&request, transaction, error))?
+        }
     };
     Ok((reply, request.statement_failure.get().copied()))
 }
 
-async fn run(request: &Request<'_>) -> Result<Builder> {
-    stable_api::check(request.arguments)?;
-    request.command.check(request.arguments)?;
-    request.arguments.strict_boolean("allowDiskUse")?;
-    let unmet = concerns::check(request)?;
-    let reply = attend(request, (request.command.run)(request)).await;
+fn authorize(
+    gateway: &Gateway,
+    client: &Client,
+    spec: &CommandSpec,
+    database: &str,
+    access: Access,
+) -> Result<()> {
+    let name = spec.name();
+    let message = match client.user.get() {
+        None if gateway.users.is_some() && access > Access::Anyone => {
+            format!("Command {name} requires authentication")
+        }
+        Some(user) if user.role == Role::ReadOnly && access == Access::Write => {
+            format!("not authorized on {database} to execute command {name}: `{}` may only read", user.name)
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(Code::Unauthorized, message))
+}
+
+async fn run(request: &Request<'_>, command: Result<Command>) -> Result<Builder> {
+    let reply = attend(request, commands::run(request, command?.body)).await;
     let reply = reply.map_err(|error| request.refuse_spilling(error))?;
-    Ok(unmet.into_iter().fold(reply, |reply, error| reply.with("writeConcernError", error)))
+    Ok(match &request.options.write_concern_error {
+        Some(error) => {
+            let described = describe(Builder::new(), error).with("codeName", &*error.code.name());
+            reply.with("writeConcernError", described.finish())
+        }
+        None => reply,
+    })
 }
 
 /// As in MongoDB, any failure aborts the transaction.
-async fn run_in_transaction(request: &mut Request<'_>, id: &TransactionId) -> Result<Builder> {
-    // Even for `hello`: a transaction takes one of the places that all users share.
-    request.authorize(Access::Read)?;
-    let gateway = request.gateway;
-    match request.command.in_transaction {
-        InTransaction::Ends => return run(request).await,
+async fn run_in_transaction(
+    request: &mut Request<'_>,
+    transaction: TransactionRef,
+    command: Result<Command>,
+) -> Result<Builder> {
+    match request.spec.in_transaction {
+        InTransaction::Ends => return run(request, command).await,
         InTransaction::Allowed => {}
         InTransaction::Refused => {
-            let message = format!("Cannot run '{}' in a multi-document transaction.", request.command.name());
+            let message = format!("Cannot run '{}' in a multi-document transaction.", request.spec.name());
             return Err(Error::new(Code::OperationNotSupportedInTransaction, message));
         }
     }
-    request.transaction = Some(match request.arguments.flag("startTransaction")? {
-        true => gateway.sessions.begin(id, &gateway.store)?,
-        false => gateway.sessions.join(id)?,
+    let (gateway, id) = (request.gateway, TransactionId::new(request.client, transaction));
+    request.transaction = Some(match transaction.starts {
+        true => gateway.sessions.begin(&id, &gateway.store)?,
+        false => gateway.sessions.join(&id)?,
     });
-    let reply = run(request).await;
-    if (reply.is_err() || request.statement_failure.get().is_some()) && gateway.sessions.abort(id).is_ok() {
-        gateway.cursors.end_transaction(id);
+    let reply = run(request, command).await;
+    if (reply.is_err() || request.statement_failure.get().is_some()) && gateway.sessions.abort(&id).is_ok() {
+        gateway.cursors.end_transaction(&id);
     }
     reply
 }
 
-fn transaction_of(request: &Request<'_>) -> Result<Option<TransactionId>> {
-    let invalid = |message| Err(Error::new(Code::InvalidOptions, message));
-    match (request.arguments.boolean("autocommit")?, request.transaction_id()) {
-        (Some(false), id @ Some(_)) => Ok(id),
-        (Some(true), _) => invalid("Specifying autocommit=true is not allowed."),
-        (Some(false), None) => invalid("'autocommit' requires a session and a transaction number"),
-        // Drivers know this message by its first words, and tell the user what to do.
-        (None, _) if request.transaction_number.is_some() => Err(Error::new(
-            Code::IllegalOperation,
-            "Transaction numbers are only allowed in transactions: connect with retryWrites=false",
-        )),
-        (None, _) if request.arguments.value("startTransaction").is_some() => {
-            invalid("'startTransaction' field requires 'autocommit' field to also be specified")
-        }
-        (None, _) => Ok(None),
+/// Tells the driver to run the transaction again, if it has had no effect.
+fn with_transaction_label(request: &Request<'_>, transaction: TransactionRef, error: Error) -> Error {
+    // A commit that this gateway knows nothing of may be the repeat of one that was applied.
+    let is_in_doubt = request.spec.in_transaction == InTransaction::Ends
+        && !request.gateway.sessions.knows(&TransactionId::new(request.client, transaction));
+    if is_transient(error.code) && !is_in_doubt {
+        labelled(error, &["TransientTransactionError"])
+    } else {
+        error
     }
-}
-
-/// Drivers run a command or a transaction again by an error's labels, not by its code.
-pub fn labelled(error: Error, labels: &[&str]) -> Error {
-    let (mut details, labels) =
-        (Builder::new(), Vec::from_iter(labels.iter().copied().map(OwnedValue::from)));
-    details.push_array("errorLabels", labels.iter().map(OwnedValue::as_value));
-    Error { details: Some(details.finish()), ..error }
 }

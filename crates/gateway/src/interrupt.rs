@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::task::Poll;
 use std::time::Duration;
 
+use dynaport_mql::command::Category;
 use dynaport_mql::work::{self, Supervisor};
 use dynaport_mql::{Code, Error};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -27,19 +28,15 @@ const MAX_SLICE: Duration = Duration::from_millis(320);
 /// How long it waits for them to have had one. The runtime may have no thread to spare.
 const MAX_YIELD: Duration = Duration::from_millis(50);
 
-/// The commands that are of no use to a client that has gone, or could overwrite what it does next. Any other
-/// runs to its end, as in MongoDB: a commit, an abort, and whatever defines collections and indexes.
-#[rustfmt::skip]
-const END_WITH_THEIR_CLIENT: &[&str] = &[
-    "find", "insert", "update", "delete", "findAndModify", "aggregate", "getMore", "count", "distinct", "explain",
-    "bulkWrite", "listCollections", "listDatabases", "collStats", "dbStats",
-];
-
-/// Runs a request's work within `maxTimeMS`, and for as long as anyone needs it.
+/// Runs a request's work until it ends, `maxTimeMS` runs out, its client leaves or the gateway stops.
 pub async fn attend<T>(request: &Request<'_>, job: impl Future<Output = Result<T>>) -> Result<T> {
     let (client, halted) = (request.client, request.gateway.halted.clone());
+    // A read is of no use to a client that has gone, and a write could overwrite what it does next. Any other command
+    // runs to its end, as in MongoDB: a commit, an abort, and whatever defines collections and indexes.
+    let ends_with_client =
+        matches!(request.spec.category, Category::Read | Category::Write | Category::Listing);
     // A client that expects no reply may leave at once, and its write must still be applied.
-    let is_watched = client.expects_reply() && END_WITH_THEIR_CLIENT.contains(&request.command.name());
+    let is_watched = client.expects_reply() && ends_with_client;
     let socket = is_watched.then(|| client.socket.clone());
     let supervisor: Supervisor = Arc::new({
         let socket = socket.clone();

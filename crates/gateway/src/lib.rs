@@ -1,17 +1,14 @@
 //! Serves MongoDB's wire protocol from DynamoDB.
 //!
 //! A [`Server`] gives each connection one task, which reads a message (`wire`), hands it to `dispatch` and
-//! writes the reply. `dispatch` does what all commands share: it checks the user and the options, joins the
-//! transaction and keeps the time. Then a module of `commands` turns the command into calls on the store.
+//! writes the reply. `dispatch` checks the user, has [`dynaport_mql::command`] parse the message, joins the
+//! transaction and keeps the time limit. Then a module of `commands` turns the parsed command into calls on the store.
 
-mod arguments;
 mod auth;
 mod batch;
 mod client;
 mod clock;
-mod command;
 mod commands;
-mod concerns;
 mod connection;
 mod cursors;
 mod dispatch;
@@ -21,11 +18,11 @@ mod interrupt;
 mod limits;
 mod overload;
 mod recorder;
+mod reply;
 mod request;
 mod server;
 mod sessions;
 mod socket;
-mod stable_api;
 mod statements;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -33,8 +30,6 @@ mod tls;
 mod wire;
 
 pub use auth::{InvalidUser, Role, User, Users};
-pub use command::{Access, Command, InTransaction, Options};
-pub use commands::COMMANDS;
 pub use flags::name_flags;
 pub use limits::Limits;
 pub use recorder::Recorder;

@@ -6,8 +6,6 @@ use std::time::Duration;
 pub(crate) const MESSAGE_BYTES: usize = 48_000_000;
 /// Enough for a handshake and a login.
 pub(crate) const ANONYMOUS_MESSAGE_BYTES: usize = 16 * 1024;
-/// The statements of one insert, update or delete.
-pub(crate) const WRITE_BATCH: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

@@ -1,17 +1,17 @@
 //! Counts the shapes of the commands that are served, and keeps them in a file for the planner.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use dynaport_mql::command::Envelope;
 use dynaport_mql::raw::{Doc, Value};
-use dynaport_mql::{Code, Namespace, Number, Verb};
-use dynaport_workload::recording::{Counts, MAX_TEXT_BYTES, Recording, masked};
-use tokio::time::Instant;
+use dynaport_mql::{Code, Command, Error, Number, Statement, Verb};
+use dynaport_workload::recording::{Counts, MAX_TEXT_BYTES, RecordedShape, Recording};
 
-use crate::arguments::Arguments;
 use crate::wire::Message;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
@@ -81,54 +81,83 @@ impl Recorder {
     }
 
     /// Commands that failed count too: a scan that was denied is what the planner most needs to hear of.
-    pub(crate) fn note(
+    pub(crate) fn count(
         &self,
-        name: &'static str,
+        Uncounted(statements): Uncounted,
         message: &Message<'_>,
         reply: Doc<'_>,
         failure: Option<Code>,
     ) {
-        if message.is_legacy || failure == Some(Code::Unauthorized) {
-            return;
+        let add = |shape, counts| {
+            self.0.recording.lock().unwrap_or_else(PoisonError::into_inner).add(shape, counts)
+        };
+        let refusal = refusal_in(reply);
+        if statements.is_empty() && (refusal.is_some() || failure == Some(Code::CommandNotFound)) {
+            let shape = RecordedShape::of_refused_command(message.database, message.body, refusal);
+            return shape
+                .into_iter()
+                .for_each(|shape| add(shape, Counts { executions: 1, ..Counts::default() }));
         }
-        let arguments = Arguments::new(name, message.body).with_sequences(&message.sequences);
-        let list = |name| arguments.documents(name).ok().flatten().unwrap_or_default();
-        let in_transaction = arguments.value("autocommit").is_some();
-        let count = |namespace: Namespace, verb, statement, documents: Option<u64>, upserted| {
-            let command = masked(verb, &namespace.collection, statement, in_transaction);
+        let refusals = if failure.is_some() { refusals_of_statements(reply) } else { HashMap::new() };
+        let (is_alone, is_bulk) = (statements.len() == 1, reply.get("nErrors").is_some());
+        for (index, (verb, shape)) in statements.into_iter().enumerate() {
+            // The documents of an `insert` are one statement here, and each has an index of its own in the reply.
+            let own = if is_alone { refusals.values().min() } else { refusals.get(&index) };
+            let shape = shape.refused_for(refusal.or(own.copied()));
+            if shape.namespace.is_database() && shape.refusal.is_none() {
+                continue;
+            }
+            // The reply to a batch does not say which statement did what.
+            let (documents, upserted) = match verb {
+                _ if is_bulk => ((verb == Verb::Insert).then_some(1), 0),
+                _ if is_alone => effect(verb, reply),
+                _ => (None, 0),
+            };
             let (measured, documents) =
                 documents.filter(|_| failure.is_none()).map_or((0, 0), |count| (1, count));
-            let counts = Counts { executions: 1, measured, documents, upserted };
-            self.0.recording.lock().unwrap_or_else(PoisonError::into_inner).add(namespace, command, counts);
-        };
-
-        if name == "bulkWrite" {
-            let namespaces = list("nsInfo");
-            for statement in list("ops") {
-                if let Some((namespace, verb)) = bulk_subject(statement, &namespaces) {
-                    count(namespace, verb, statement, (verb == Verb::Insert).then_some(1), 0);
-                }
-            }
-            return;
-        }
-        let Some((verb, collection)) = Verb::named(name).zip(arguments.subject().as_str()) else { return };
-        let statements = match verb {
-            Verb::Update => list("updates"),
-            Verb::Delete => list("deletes"),
-            _ => vec![message.body],
-        };
-        // The reply to a batch does not say which statement did what.
-        let (documents, upserted) = if statements.len() == 1 { effect(verb, reply) } else { (None, 0) };
-        for statement in statements {
-            count(Namespace::new(message.database, collection), verb, statement, documents, upserted);
+            add(shape, Counts { executions: 1, measured, documents, upserted });
         }
     }
 }
 
-fn bulk_subject(statement: Doc<'_>, namespaces: &[Doc<'_>]) -> Option<(Namespace, Verb)> {
-    let (name, position) = statement.fields().next()?;
-    let namespace = namespaces.get(number(position)? as usize)?.get("ns")?.as_str()?;
-    Some((namespace.to_owned().try_into().ok()?, Verb::named(str::from_utf8(name).ok()?)?))
+/// The shapes of a command's statements, taken before it runs and counted once its reply is known.
+#[derive(Default)]
+pub(crate) struct Uncounted(Vec<(Verb, RecordedShape)>);
+
+impl Uncounted {
+    /// A command that is refused has its shapes too. One that MongoDB would not take either has none.
+    pub fn of(envelope: &Envelope<'_>, command: Result<&Command, &Error>) -> Self {
+        let shapes = |command: &Command| {
+            let statements = command.statements().into_iter();
+            let shape = |(namespace, statement): (_, Statement)| {
+                (statement.verb(), RecordedShape::of_statement(namespace, &statement, &command.options))
+            };
+            Self(statements.map(shape).collect())
+        };
+        match command {
+            Ok(command) => shapes(command),
+            Err(error) if error.code == Code::NotImplemented => {
+                envelope.read_unchecked().as_ref().map(shapes).unwrap_or_default()
+            }
+            Err(_) => Self::default(),
+        }
+    }
+}
+
+/// The message of a reply, or of a statement's part of one, if it says that something is not supported.
+fn refusal_in(outcome: Doc<'_>) -> Option<&str> {
+    let is_refusal = outcome.get("code").and_then(Number::whole) == Some(Code::NotImplemented.0.into());
+    outcome.get("errmsg")?.as_str().filter(|message| is_refusal && !message.is_empty())
+}
+
+/// By the statement's position in its command.
+fn refusals_of_statements(reply: Doc<'_>) -> HashMap<usize, &str> {
+    let of_bulk = || reply.get("cursor")?.as_document()?.get("firstBatch");
+    let outcomes = reply.get("writeErrors").or_else(of_bulk).and_then(Value::as_array).unwrap_or(Doc::EMPTY);
+    let refusals = outcomes.values().filter_map(Value::as_document).filter_map(|outcome| {
+        Some((number(outcome.get("index").or(outcome.get("idx"))?)? as usize, refusal_in(outcome)?))
+    });
+    refusals.collect()
 }
 
 /// The documents that were returned, matched or inserted, if the reply tells, and those that were upserted.

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use dynaport_mql::raw::Doc;
+use dynaport_mql::command::{SessionUuid, TransactionRef};
 use dynaport_mql::{Code, Error};
 use dynaport_store::{Activity, Store, Transaction};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::time::Instant;
 
-use crate::arguments::Arguments;
 use crate::client::{Client, Owner};
 use crate::interrupt::yielding;
 use crate::{Limits, Result};
@@ -20,7 +19,7 @@ use crate::{Limits, Result};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SessionId {
     pub owner: Owner,
-    pub uuid: [u8; 16],
+    pub uuid: SessionUuid,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,10 +29,14 @@ pub struct TransactionId {
 }
 
 impl SessionId {
-    pub fn parse(client: &Client, lsid: Doc<'_>) -> Result<Self> {
-        let uuid = Arguments::new("lsid", lsid).required("id", Arguments::binary)?.try_into();
-        let uuid = uuid.map_err(|_| Error::new(Code::BadValue, "a session's `id` must be a UUID"))?;
-        Ok(Self { owner: client.owner(), uuid })
+    pub fn new(client: &Client, uuid: SessionUuid) -> Self {
+        Self { owner: client.owner(), uuid }
+    }
+}
+
+impl TransactionId {
+    pub fn new(client: &Client, transaction: TransactionRef) -> Self {
+        Self { session: SessionId::new(client, transaction.session), number: transaction.number }
     }
 }
 

@@ -1,10 +1,10 @@
 //! What the writes that take a list of statements share: when to go on, and how to report a failure.
 
 use dynaport_mql::Error;
-use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
+use dynaport_mql::raw::Builder;
 
 use crate::Result;
-use crate::dispatch::describe;
+use crate::reply::{at, describe, with_list};
 use crate::request::Request;
 use crate::sessions::is_transient;
 
@@ -14,8 +14,8 @@ const DESCRIBED_BYTES: usize = 4 * 1024 * 1024;
 /// The failures of a command's statements. They are reported inside a reply that is `ok`.
 pub struct Failures<'a> {
     request: &'a Request<'a>,
-    /// Whether the first failure is the end.
-    pub is_ordered: bool,
+    /// Whether the first failure ends the command.
+    is_ordered: bool,
     listed: Vec<(usize, Error)>,
     bytes: usize,
     /// Once DynamoDB is out of reach, the remaining statements need not each wait to find that out.
@@ -23,10 +23,8 @@ pub struct Failures<'a> {
 }
 
 impl<'a> Failures<'a> {
-    pub fn new(request: &'a Request<'a>) -> Result<Self> {
-        let is_ordered =
-            request.arguments.boolean("ordered")? != Some(false) || request.transaction.is_some();
-        Ok(Self { request, is_ordered, listed: Vec::new(), bytes: 0, outage: None })
+    pub fn new(request: &'a Request<'a>, is_ordered: bool) -> Self {
+        Self { request, is_ordered, listed: Vec::new(), bytes: 0, outage: None }
     }
 
     /// Runs a statement, unless an earlier failure has ended the command. `None` if it did not succeed.
@@ -70,22 +68,4 @@ impl<'a> Failures<'a> {
         let entry = |(index, error): &(usize, Error)| describe(at("index", *index), error).finish();
         with_list(reply, "writeErrors", &Vec::from_iter(self.listed.iter().map(entry)))
     }
-}
-
-/// The start of what a reply says about one statement.
-pub fn at(name: &str, index: usize) -> Builder {
-    Builder::new().with(name, index as i32)
-}
-
-/// Replies leave an empty list out.
-pub fn with_list(mut reply: Builder, name: &str, entries: &[DocBuf]) -> Builder {
-    if !entries.is_empty() {
-        reply.push_array(name, entries.iter().map(|entry| entry.as_doc().into()));
-    }
-    reply
-}
-
-/// A count, in the narrowest type that holds it.
-pub fn number(count: u64) -> OwnedValue {
-    i32::try_from(count).map_or_else(|_| (count as i64).into(), OwnedValue::from)
 }

@@ -126,7 +126,8 @@ impl Error {
         Self { code, message: message.into(), details: None }
     }
 
-    /// Something that MongoDB does and dynaport does not. `what` names it.
+    /// Something that MongoDB does and dynaport does not. `what` names it. Any value that it quotes must come after
+    /// a colon, since recordings and plans keep the message up to there.
     pub fn not_implemented(what: impl std::fmt::Display) -> Self {
         Self::new(Code::NotImplemented, format!("dynaport does not support {what}"))
     }

@@ -43,6 +43,16 @@ impl Namespace {
             || self.collection.starts_with("system.")
     }
 
+    /// What MongoDB calls the namespace of `{aggregate: 1}`.
+    pub fn without_collection(database: &str) -> Self {
+        Self::new(database, "$cmd.aggregate")
+    }
+
+    /// Whether it stands for a command on a whole database.
+    pub fn is_database(&self) -> bool {
+        self.collection.starts_with("$cmd")
+    }
+
     pub fn new(database: impl Into<String>, collection: impl Into<String>) -> Self {
         Self { database: database.into(), collection: collection.into() }
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::options::{self, Unsupported};
-use crate::raw::{Doc, Kind, Value};
-use crate::{Collation, Condition, IndexField, Namespace, Number, Path};
+use crate::raw::{Builder, Doc, DocBuf, Kind, Value};
+use crate::{
+    Collation, Condition, IndexField, Modification, Namespace, Number, Path, Query, Statement, Verb,
+};
 
 /// One read or write. A command with several statements is several operations.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,18 +31,6 @@ pub struct Operation {
     pub lookups: Vec<(String, Path)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Find,
-    Count,
-    Distinct,
-    Aggregate,
-    Insert,
-    Update,
-    Delete,
-    FindAndModify,
-}
-
 /// What a write does to each document that it matches.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -53,37 +42,6 @@ pub enum Change {
     /// A replacement or a pipeline: any field may change.
     Whole,
     Remove,
-}
-
-impl Verb {
-    const ALL: [Self; 8] = [
-        Self::Find,
-        Self::Count,
-        Self::Distinct,
-        Self::Aggregate,
-        Self::Insert,
-        Self::Update,
-        Self::Delete,
-        Self::FindAndModify,
-    ];
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|verb| verb.name().eq_ignore_ascii_case(name))
-    }
-
-    pub fn name(self) -> &'static str {
-        ["find", "count", "distinct", "aggregate", "insert", "update", "delete", "findAndModify"]
-            [self as usize]
-    }
-
-    /// What a statement calls its filter.
-    pub fn filter_name(self) -> &'static str {
-        match self {
-            Self::Find => "filter",
-            Self::Update | Self::Delete => "q",
-            _ => "query",
-        }
-    }
 }
 
 impl Operation {
@@ -130,85 +88,56 @@ impl Operation {
         }
     }
 
-    /// Reads a command as a driver sends it. An insert is one operation, however many its documents.
-    pub fn parse(command: Doc<'_>) -> Result<Vec<Self>, Unsupported> {
-        Ok(Self::with_statements(command)?.into_iter().map(|(operation, _)| operation).collect())
-    }
-
-    /// Each operation beside the part of the command that it was read from.
-    pub fn with_statements(command: Doc<'_>) -> Result<Vec<(Self, Doc<'_>)>, Unsupported> {
-        let name = command.fields().next().map(|(name, _)| String::from_utf8_lossy(name)).unwrap_or_default();
-        let verb = Verb::named(&name).ok_or_else(|| {
-            Unsupported(format!(
-                "a command starts with one of {}, not `{name}`",
-                Verb::ALL.map(Verb::name).join(", ")
-            ))
-        })?;
-        let statements = match verb {
-            Verb::Update => documents(command, "updates")?,
-            Verb::Delete => documents(command, "deletes")?,
-            _ => vec![command],
-        };
-        let is_write = matches!(verb, Verb::Insert | Verb::Update | Verb::Delete | Verb::FindAndModify);
-        let in_transaction = is_write && command.get("autocommit").is_some();
-        statements
-            .into_iter()
-            .map(|statement| {
-                Ok((Self { in_transaction, ..Self::parse_statement(verb, statement)? }, statement))
-            })
-            .collect()
-    }
-
-    fn parse_statement(verb: Verb, statement: Doc<'_>) -> Result<Self, Unsupported> {
-        let mut operation = Self::new(verb);
-        operation.filter = Condition::parse(document(statement, verb.filter_name())?);
-        operation.sort = parse_sort(document(statement, "sort")?);
-        operation.upserts = options::flag(statement, "upsert");
-        operation.collation =
-            statement.get("collation").map(|_| Collation::in_options(statement)).transpose()?;
-        let limit = count(statement.get("limit"))
-            .map(|limit| limit.saturating_add(count(statement.get("skip")).unwrap_or(0)));
-        match verb {
-            Verb::Find => {
-                (operation.limit, operation.returns) = (limit, included(document(statement, "projection")?))
+    /// Describes any statement, even one whose values are masked or that would be refused.
+    pub fn of(statement: &Statement, in_transaction: bool) -> Self {
+        let mut operation = Self::new(statement.verb());
+        operation.collation = statement.collation().and_then(parse_collation);
+        if let Some(query) = statement.query() {
+            operation.filter = Condition::parse(query.filter.as_doc());
+            operation.sort = parse_sort(query.sort.as_doc());
+            operation.limit = query.limit.map(|limit| limit.saturating_add(query.skip));
+            operation.accepts_lag = query.accepts_lag;
+        }
+        match statement {
+            Statement::Find(query) => operation.returns = included(query.projection.as_doc()),
+            Statement::Count(_) => operation.returns = Some(Vec::new()),
+            Statement::Distinct { key, .. } => {
+                operation.returns = Path::parse(key).ok().map(|path| vec![path])
             }
-            Verb::Count => (operation.limit, operation.returns) = (limit, Some(Vec::new())),
-            Verb::Distinct => {
-                operation.returns =
-                    Some(vec![Path::parse(options::text(statement, "key")?.unwrap_or_default())?])
+            Statement::Aggregate(aggregation) => {
+                operation.read_pipeline(aggregation.pipeline.iter().map(DocBuf::as_doc).collect());
+                operation.accepts_lag = aggregation.accepts_lag;
             }
-            Verb::Aggregate => operation.read_pipeline(documents(statement, "pipeline")?),
-            Verb::Insert => {}
-            Verb::Update => {
-                operation.limit = (!options::flag(statement, "multi")).then_some(1);
-                operation.change = Some(parse_change(statement.get("u")));
+            Statement::Insert(_) => operation.in_transaction = in_transaction,
+            Statement::Update { query, is_multi, .. } | Statement::Delete { query, is_multi } => {
+                operation.read_write(query, statement.modification(), *is_multi, in_transaction);
             }
-            Verb::Delete => (operation.limit, operation.change) = (limit, Some(Change::Remove)),
-            Verb::FindAndModify => {
-                let removes = options::flag(statement, "remove");
-                operation.limit = Some(1);
-                operation.change =
-                    Some(if removes { Change::Remove } else { parse_change(statement.get("update")) });
+            Statement::FindAndUpdate { query, .. } | Statement::FindAndDelete(query) => {
+                operation.read_write(query, statement.modification(), false, in_transaction);
             }
         }
-        operation.leave_out_restated(document(statement, verb.filter_name())?, statement);
-        let mode = document(statement, "$readPreference")?.get("mode").and_then(Value::as_str);
-        // Drivers send primaryPreferred to any server that they connect to directly.
-        let prefers_secondary = matches!(mode, Some("secondary" | "secondaryPreferred" | "nearest"));
-        let concern = document(statement, "readConcern")?;
-        let level = concern.get("level").and_then(Value::as_str);
-        operation.accepts_lag = operation.change.is_none()
-            && statement.get("autocommit").is_none()
-            // A causal session must see its own writes.
-            && concern.get("afterClusterTime").is_none()
-            && (level == Some("available") || prefers_secondary && level != Some("linearizable"));
-        Ok(operation)
+        operation
+    }
+
+    /// There is no `modification` for a delete.
+    fn read_write(
+        &mut self,
+        query: &Query,
+        modification: Option<&Modification>,
+        is_multi: bool,
+        in_transaction: bool,
+    ) {
+        (self.limit, self.in_transaction) = ((!is_multi).then_some(1), in_transaction);
+        self.change = Some(modification.map_or(Change::Remove, |given| Change::of(given.update.as_value())));
+        if let Some(Modification { update, upsert, .. }) = modification {
+            self.upserts = *upsert;
+            self.leave_out_restated(query.filter.as_doc(), update.as_value());
+        }
     }
 
     /// Mappers set every field, even `_id`, which cannot change, and those that the filter has fixed.
-    fn leave_out_restated(&mut self, filter: Doc<'_>, statement: Doc<'_>) {
-        let update = statement.get(if self.verb == Verb::Update { "u" } else { "update" });
-        let set = update.and_then(|update| update.as_document()?.get("$set")?.as_document());
+    fn leave_out_restated(&mut self, filter: Doc<'_>, update: Value<'_>) {
+        let set = update.as_document().and_then(|update| update.get("$set")?.as_document());
         let (Some(Change::Fields { paths, is_plain }), Some(set)) = (&mut self.change, set) else { return };
         let is_restated =
             |name: &str| set.get(name).is_some_and(|value| name == "_id" || filter.get(name) == Some(value));
@@ -266,21 +195,8 @@ impl Change {
     }
 }
 
-/// An option that is a document, or is left out or null.
-fn document<'a>(owner: Doc<'a>, name: &str) -> Result<Doc<'a>, Unsupported> {
-    if owner.get(name) == Some(Value::NULL) {
-        Ok(Doc::EMPTY)
-    } else {
-        Ok(options::document(owner, name)?.unwrap_or(Doc::EMPTY))
-    }
-}
-
-fn documents<'a>(owner: Doc<'a>, name: &str) -> Result<Vec<Doc<'a>>, Unsupported> {
-    let list = owner
-        .get(name)
-        .and_then(Value::as_array)
-        .and_then(|list| list.values().map(Value::as_document).collect());
-    list.ok_or_else(|| Unsupported(format!("`{name}` must be a list of documents")))
+fn parse_collation(collation: &DocBuf) -> Option<Collation> {
+    Collation::in_options(Builder::new().with("collation", collation.clone()).finish().as_doc()).ok()
 }
 
 /// Zero means no limit, and a negative limit means the same as a positive one.

@@ -3,7 +3,6 @@
 //! Filters, sorts, projections, updates and pipelines are still BSON here. Compiling them takes the collection's
 //! collation, and MongoDB reports a fault in one of them as the failure of that statement alone.
 
-use crate::Verb;
 use crate::raw::{DocBuf, OwnedValue};
 
 #[derive(Clone, Debug)]
@@ -17,6 +16,41 @@ pub enum Statement {
     Delete { query: Query, is_multi: bool },
     FindAndUpdate { query: Query, modification: Modification, version: Return },
     FindAndDelete(Query),
+}
+
+/// The command that a statement comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Find,
+    Count,
+    Distinct,
+    Aggregate,
+    Insert,
+    Update,
+    Delete,
+    FindAndModify,
+}
+
+impl Verb {
+    const ALL: [Self; 8] = [
+        Self::Find,
+        Self::Count,
+        Self::Distinct,
+        Self::Aggregate,
+        Self::Insert,
+        Self::Update,
+        Self::Delete,
+        Self::FindAndModify,
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|verb| verb.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn name(self) -> &'static str {
+        ["find", "count", "distinct", "aggregate", "insert", "update", "delete", "findAndModify"]
+            [self as usize]
+    }
 }
 
 impl Statement {
@@ -44,6 +78,14 @@ impl Statement {
             | Self::FindAndUpdate { query, .. }
             | Self::FindAndDelete(query) => Some(query),
             Self::Aggregate(_) | Self::Insert(_) => None,
+        }
+    }
+
+    /// Unset means the collection's.
+    pub fn collation(&self) -> Option<&DocBuf> {
+        match self {
+            Self::Aggregate(aggregation) => aggregation.collation.as_ref(),
+            other => other.query()?.collation.as_ref(),
         }
     }
 
@@ -133,6 +175,11 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
+    /// Whether it has an `$out` or a `$merge`. No pipeline within a stage may have one.
+    pub fn writes(&self) -> bool {
+        self.pipeline.iter().any(|stage| stage.get("$out").or(stage.get("$merge")).is_some())
+    }
+
     pub fn new(stages: impl IntoIterator<Item = impl Into<DocBuf>>) -> Self {
         Self { pipeline: stages.into_iter().map(Into::into).collect(), ..Self::default() }
     }

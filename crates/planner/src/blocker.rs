@@ -22,10 +22,10 @@ pub struct Blocker {
 }
 
 impl Blocker {
-    pub(crate) fn new(namespace: &Namespace, Unserved { shape, obstacle }: &Unserved) -> Self {
-        let reason = format!("`{shape}` cannot be served: {obstacle}");
+    pub(crate) fn new(namespace: &Namespace, Unserved { command, text, obstacle, .. }: &Unserved) -> Self {
+        let reason = format!("`{text}` cannot be served: {obstacle}");
         let digest = Sha256::digest(format!("{namespace}: {reason}"));
-        let name = format!("{}-{}", shape.operation.verb.name(), hex::encode(&digest[..3]));
+        let name = format!("{command}-{}", hex::encode(&digest[..3]));
         Self { name, namespace: namespace.clone(), reason, accepted: false }
     }
 

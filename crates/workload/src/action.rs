@@ -35,7 +35,9 @@ pub fn push_some(document: &mut Builder, name: &str, value: Option<Value<'_>>) {
 
 /// What an entry says that the application did.
 pub struct LoggedOperation {
-    pub verb: Verb,
+    /// Unset for a command that the gateway lacks, or a definition that it refuses.
+    pub verb: Option<Verb>,
+    pub refusal: Option<String>,
     pub namespace: Namespace,
     /// One for each statement whose filter is known.
     pub commands: Vec<DocBuf>,
@@ -49,12 +51,10 @@ impl LoggedOperation {
     }
 }
 
-/// Why an entry is no action.
+/// Why an entry is no operation of the workload.
 pub enum Skip {
     /// It is not a read or a write by the application.
     Ignored,
-    /// It is, but in a command that has no form today.
-    Obsolete,
     /// Too little was recorded to tell.
     Truncated,
     /// A tool such as `jq -S` has moved its fields, so its sort is not to be trusted either.
@@ -70,6 +70,13 @@ pub fn is_application_data(database: &str, collection: &str) -> bool {
 }
 
 pub fn is_report(pipeline: Doc) -> bool {
-    let first = pipeline.values().next().and_then(|stage| stage.as_document());
-    first.is_some_and(|stage| REPORTS.iter().any(|name| stage.get(name).is_some()))
+    REPORTS.iter().any(|stage| starts_with(pipeline, stage))
+}
+
+pub fn is_change_stream(pipeline: Doc) -> bool {
+    starts_with(pipeline, "$changeStream")
+}
+
+fn starts_with(pipeline: Doc, stage: &str) -> bool {
+    pipeline.values().next().and_then(Value::as_document).is_some_and(|first| first.get(stage).is_some())
 }

@@ -1,18 +1,26 @@
 //! Rewrites what any version of MongoDB recorded as the command that a driver would send today.
 
+use dynaport_mql::command::{Category, CommandSpec};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, Value};
-use dynaport_mql::{Namespace, Verb, refused};
+use dynaport_mql::{Namespace, Verb};
 
 use crate::action::{
-    LoggedOperation, Skip, begin, is_application_data, is_report, is_tool, push_some, verb_named,
+    LoggedOperation, Skip, begin, is_application_data, is_change_stream, is_report, is_tool, push_some,
+    verb_named,
 };
 use crate::body::LoggedDocument;
 use crate::entry::{LogEntry, Op, number, text};
+use crate::interpret::Interpretation;
+use crate::recording::RecordedShape;
+
+/// Where a change stream on a whole cluster is logged.
+const CLUSTER: &str = "admin.$cmd.aggregate";
 
 pub fn action(entry: &LogEntry) -> Result<LoggedOperation, Skip> {
     let (database, collection) = entry.namespace.split_once('.').ok_or(Skip::Ignored)?;
     let app_name = text(entry.fields, "appName");
-    if collection.is_empty() || !is_application_data(database, collection) || app_name.is_some_and(is_tool) {
+    let is_wanted = is_application_data(database, collection) || entry.namespace == CLUSTER;
+    if collection.is_empty() || !is_wanted || app_name.is_some_and(is_tool) {
         return Err(Skip::Ignored);
     }
     let recorded = Recorded { entry, database, collection };
@@ -57,7 +65,8 @@ impl Recorded<'_> {
         let commands: Vec<_> = commands.into_iter().map(Builder::finish).collect();
         let namespace = Namespace::new(self.database, self.collection);
         LoggedOperation {
-            verb,
+            verb: Some(verb),
+            refusal: None,
             namespace,
             is_truncated: is_cut || commands.is_empty(),
             commands,
@@ -76,17 +85,24 @@ impl Recorded<'_> {
         if body.doc.fields().position(naming) > Some(0) {
             return Err(Skip::Reordered);
         }
-        let is_obsolete =
-            [&b"mapreduce"[..], b"group", b"geoNear"].iter().any(|old| old.eq_ignore_ascii_case(name));
-        let verb = verb_named(name).ok_or(if is_obsolete { Skip::Obsolete } else { Skip::Ignored })?;
+        let Some(verb) = verb_named(name) else { return self.refused_command(body).ok_or(Skip::Ignored) };
+        let pipeline = body.child("pipeline", Kind::Array).map(|stages| stages.doc);
+        if target.as_str().is_none() && pipeline.is_some_and(is_change_stream) {
+            let Namespace { collection, .. } = &Namespace::without_collection(self.database);
+            let mut command = begin(verb, collection);
+            command.push_array("pipeline", pipeline.into_iter().flat_map(Doc::values).take(1));
+            return Ok(Recorded { collection, ..self }.action(verb, [command], false));
+        }
         let collection = match target.as_str() {
             Some(collection) => collection,
             None if !body.is_cut => return Err(Skip::Ignored),
             None if self.collection == "$cmd" => return Err(Skip::Truncated),
             None => self.collection,
         };
-        let is_report = body.child("pipeline", Kind::Array).is_some_and(|stages| is_report(stages.doc));
-        if is_report || body.doc.get("explain").is_some() || !is_application_data(self.database, collection) {
+        if pipeline.is_some_and(is_report)
+            || body.doc.get("explain").is_some()
+            || !is_application_data(self.database, collection)
+        {
             return Err(Skip::Ignored);
         }
 
@@ -101,6 +117,26 @@ impl Recorded<'_> {
             push_some(command, "$readPreference", outer.whole("$readPreference"));
         }
         Ok(recorded.action(verb, command, body.is_cut))
+    }
+
+    /// A command that is no read or write belongs to the workload only if the gateway would refuse it.
+    fn refused_command(self, body: LoggedDocument) -> Option<LoggedOperation> {
+        let of_definition = || {
+            CommandSpec::named(body.doc).ok().filter(|spec| spec.category == Category::Definition)?;
+            let namespace = Namespace::new(self.database, body.first()?.1.as_str()?);
+            Interpretation::of(&namespace, body.doc).ok()?.refusal
+        };
+        let RecordedShape { namespace, command, refusal } =
+            RecordedShape::of_refused_command(self.database, body.doc, of_definition().as_deref())?;
+        let commands = vec![command];
+        Some(LoggedOperation {
+            verb: None,
+            refusal,
+            namespace,
+            commands,
+            is_truncated: false,
+            is_get_more: false,
+        })
     }
 
     /// What is known of a command that has no statements, or `None` if that does not include its filter.
@@ -157,11 +193,13 @@ impl Recorded<'_> {
             statement = statement.with("limit", i32::from(is_single));
             "deletes"
         };
-        for option in ["collation", "arrayFilters", "hint", "sort"].iter().chain(refused::of_statement(verb))
-        {
+        let mut command = begin(verb, self.collection);
+        let spec = CommandSpec::of(verb);
+        let (_, options) = spec.options.nested.iter().find(|(name, _)| *name == list)?;
+        let is_written = |name: &&&str| matches!(**name, "q" | "u" | "multi" | "upsert" | "limit");
+        for option in options.honoured.iter().chain(options.refused).filter(|name| !is_written(name)) {
             push_some(&mut statement, option, recorded.whole(option));
         }
-        let mut command = begin(verb, self.collection);
         command.push_array(list, [statement.finish().as_doc().into()]);
         Some(command)
     }
@@ -176,6 +214,7 @@ impl Recorded<'_> {
         let mut statement = Builder::new();
         push_some(&mut statement, "q", recorded.whole("filter"));
         push_some(&mut statement, "u", recorded.update("updateMods"));
+        push_some(&mut statement, "c", recorded.whole("constants"));
         if let Some(multi) = recorded.whole("multi").and_then(number) {
             statement = statement.with("limit", multi == 0.0);
         }
@@ -221,6 +260,10 @@ impl Recorded<'_> {
         command.push("filter", filter.doc.into());
         push_some(&mut command, "sort", modifiers.whole("$orderby").or(modifiers.whole("orderby")));
         push_some(&mut command, "$readPreference", modifiers.whole("$readPreference"));
+        for option in ["min", "max", "returnKey", "maxScan", "snapshot", "hint"] {
+            push_some(&mut command, option, modifiers.whole(&format!("${option}")));
+        }
+        push_some(&mut command, "showRecordId", modifiers.whole("$showDiskLoc"));
         for (option, counter) in [("skip", "ntoskip"), ("limit", "ntoreturn")] {
             if let Some(count @ 1..) =
                 self.entry.counter(&[counter]).and_then(|count| i32::try_from(count).ok())

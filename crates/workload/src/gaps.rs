@@ -26,7 +26,6 @@ impl EvidenceTally {
             Self::batches,
             Self::damage,
             Self::early_end,
-            Self::left_out,
             Self::overlap,
         ];
         checks.iter().filter_map(|check| check(self)).chain(noted).collect()
@@ -117,15 +116,6 @@ impl EvidenceTally {
             "It is cut off or damaged{}, and nothing after that could be read; copy or export it again.",
             at(self.cut_off_at?)
         ))
-    }
-
-    fn left_out(&self) -> Option<String> {
-        (self.obsolete > 0).then(|| {
-            format!(
-                "It has {} for `mapReduce`, `group` or `geoNear`, which are left out; rewrite those as aggregations.",
-                entries(self.obsolete)
-            )
-        })
     }
 
     fn overlap(&self) -> Option<String> {

@@ -7,7 +7,7 @@
 //! $queryStats, recording ────────────────────────────────────────┘
 //! ```
 //!
-//! Whatever is left out along the way is counted in that input's [`Evidence`].
+//! An [`Interpretation`] then says what the gateway would make of each. Whatever is left out along the way is counted in that input's [`Evidence`].
 //!
 //! This crate opens no file and no connection, so the gateway can write a [`recording`] without linking a MongoDB
 //! driver. `dynaport_mongo::workload` opens dumps and servers, and feeds them to a [`Reader`].
@@ -20,6 +20,7 @@ mod evidence;
 mod format;
 mod gaps;
 mod index_stats;
+mod interpret;
 mod json_log;
 mod lines;
 mod notation;
@@ -34,6 +35,7 @@ mod text_log;
 pub use evidence::{Evidence, EvidenceKind, Location};
 pub use format::{Format, HEAD_BYTES, TextError, TextFormat};
 pub use index_stats::IndexStats;
+pub use interpret::Interpretation;
 pub use observed::{IndexUse, Observed, Reading};
 pub use query_stats::{QueryStats, QueryStatsRows};
 pub use reader::Reader;

@@ -8,11 +8,14 @@ use crate::evidence::Evidence;
 /// One operation of the application, counted once.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observed {
-    /// The collection, also where the source says `db.$cmd`.
+    /// The collection, also where the source says `db.$cmd`, unless the command is on a whole database.
     pub namespace: Namespace,
     /// In today's form, whatever the source's age: a `find`, `aggregate`, `count`, `distinct` or
     /// `findAndModify`, an `update` or `delete` of one statement, or an `insert` without its documents.
+    /// Of any other command, only the first field is kept, and only if it has a `refusal`.
     pub command: DocBuf,
+    /// Why the gateway refuses it, where `command` may no longer show that.
+    pub refusal: Option<String>,
     /// Milliseconds since 1970.
     pub at: Option<i64>,
     /// 1, or the count in `$queryStats` or a recording. A `getMore` has 0 and the command that opened its cursor.

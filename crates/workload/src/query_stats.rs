@@ -9,7 +9,9 @@ use std::collections::{BTreeSet, HashSet};
 use dynaport_mql::raw::{Builder, Doc, Kind, OwnedValue, Value, View};
 use dynaport_mql::{Namespace, Verb, json};
 
-use crate::action::{begin, is_application_data, is_report, is_tool, push_some, verb_named};
+use crate::action::{
+    begin, is_application_data, is_change_stream, is_report, is_tool, push_some, verb_named,
+};
 use crate::entry::{child, count, date, text};
 use crate::evidence::EvidenceKind;
 use crate::observed::Observed;
@@ -62,9 +64,10 @@ impl QueryStatsRows<'_, '_> {
         let counting_since = *evidence.first.get_or_insert(row.first_seen);
         evidence.last = Some(row.as_of);
         let observed = row.observed(counting_since);
-        let Some(observed) =
-            observed.filter(|observed| self.databases.contains(&observed.namespace.database))
-        else {
+        // What is left of the server's own databases is a change stream on the whole cluster.
+        let is_wanted =
+            |namespace: &Namespace| self.databases.contains(&namespace.database) || namespace.is_internal();
+        let Some(observed) = observed.filter(|observed| is_wanted(&observed.namespace)) else {
             evidence.ignored += row.executions;
             return;
         };
@@ -128,11 +131,13 @@ impl<'a> Row<'a> {
         let verb = verb_named(text(self.shape, "command")?.as_bytes())?;
         let app_name =
             child(self.key, "client").and_then(|client| text(child(client, "application")?, "name"));
+        let pipeline = self.shape.get("pipeline").and_then(Value::as_array);
+        let is_change_stream = pipeline.is_some_and(is_change_stream);
         let is_ignored = !matches!(verb, Verb::Find | Verb::Aggregate | Verb::Count | Verb::Distinct)
-            || !is_application_data(database, collection)
+            || !(is_application_data(database, collection) || is_change_stream)
             || app_name.is_some_and(is_tool)
             || self.key.get("explain").is_some()
-            || self.shape.get("pipeline").and_then(Value::as_array).is_some_and(is_report);
+            || pipeline.is_some_and(is_report);
         if is_ignored || self.executions == 0 {
             return None;
         }
@@ -144,9 +149,13 @@ impl<'a> Row<'a> {
             fill_in(name, value, limit, &mut command);
         }
         push_some(&mut command, "$readPreference", self.key.get("$readPreference"));
+        if let Some(concern) = self.key.get("readConcern") {
+            fill_in(b"readConcern", concern, limit, &mut command);
+        }
         Some(Observed {
             namespace: Namespace::new(database, collection),
             command: command.finish(),
+            refusal: None,
             at: None,
             executions: self.executions,
             documents: metric("docsReturned", "sum").filter(|_| matches!(verb, Verb::Find | Verb::Aggregate)),

@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
         tally.logged(entry);
         let action = command::action(entry);
         let is_echo = self.echoes.is_echo(entry, &action);
-        if let Ok(LoggedOperation { verb: Verb::Update | Verb::Delete, commands, .. }) = &action {
+        if let Ok(LoggedOperation { verb: Some(Verb::Update | Verb::Delete), commands, .. }) = &action {
             if entry.op != Op::Command {
                 tally.statements += 1;
             } else if commands.is_empty() {
@@ -87,10 +87,7 @@ impl<'a> Reader<'a> {
             Err(Skip::Reordered) => {
                 tally.unreadable(location, "a tool has changed the order of the command's fields")
             }
-            Err(skip) => {
-                tally.evidence.ignored += 1;
-                tally.obsolete += u64::from(matches!(skip, Skip::Obsolete));
-            }
+            Err(Skip::Ignored) => tally.evidence.ignored += 1,
         }
     }
 
@@ -101,7 +98,7 @@ impl<'a> Reader<'a> {
             tally.truncated(location, !action.commands.is_empty());
         }
         // The other commands keep their own `autocommit`.
-        let needs_mark = matches!(action.verb, Verb::Insert | Verb::Update | Verb::Delete)
+        let needs_mark = matches!(action.verb, Some(Verb::Insert | Verb::Update | Verb::Delete))
             && entry.is_in_transaction(tally.times_oplog);
         // The counters of a batch do not say which statement they belong to.
         let is_alone = action.commands.len() == 1;
@@ -109,9 +106,10 @@ impl<'a> Reader<'a> {
             let observed = Observed {
                 namespace: action.namespace.clone(),
                 command,
+                refusal: action.refusal.clone(),
                 at: entry.at,
                 executions: u64::from(!action.is_get_more),
-                documents: documents(action.verb, entry).filter(|_| is_alone),
+                documents: action.verb.and_then(|verb| documents(verb, entry)).filter(|_| is_alone),
                 upserted: if is_alone { entry.upserted() } else { 0 },
                 examined: entry.examined().filter(|_| is_alone),
                 seconds: None,

@@ -38,7 +38,7 @@ pub struct Echoes {
 impl Echoes {
     /// A command with no statements before it is no echo: together they were slow, but none was by itself.
     pub fn is_echo(&mut self, entry: &LogEntry, action: &Result<LoggedOperation, Skip>) -> bool {
-        let write = action.as_ref().ok().map(|action| action.verb);
+        let write = action.as_ref().ok().and_then(|action| action.verb);
         let write = write.filter(|verb| matches!(verb, Verb::Insert | Verb::Update | Verb::Delete));
         let Some(connection) = entry.connection else { return write.is_some() && entry.op == Op::Command };
         let awaited = self.awaited.remove(connection);

@@ -24,7 +24,6 @@ pub struct EvidenceTally {
     pub bytes: u64,
     pub cap: Option<u64>,
     pub seen_elsewhere: u64,
-    pub obsolete: u64,
     /// Updates and deletes that were logged singly, and commands that were logged without any. Only the totals
     /// are compared, because merging logs reorders the lines of one millisecond.
     pub statements: u64,
@@ -47,7 +46,6 @@ impl EvidenceTally {
             bytes: 0,
             cap: None,
             seen_elsewhere: 0,
-            obsolete: 0,
             statements: 0,
             bare_batches: 0,
             without_filter: 0,

@@ -1,40 +1,32 @@
 //! What drivers, shells and tools ask about the server when they connect.
 
+use dynaport_mql::command::{Access, COMMANDS, Diagnostic};
 use dynaport_mql::raw::{Builder, Doc, MAX_DOCUMENT_BYTES, OwnedValue};
 use dynaport_mql::{Code, Error};
 
-use super::COMMANDS;
 use super::hello::{VERSION, now, version};
 use crate::request::Request;
-use crate::{Access, Command, InTransaction, Options, Result, Role};
+use crate::{Result, Role};
 
-/// These commands only report, so their options can do no more than choose what is shown.
-macro_rules! report {
-    ($names:expr, $access:ident, $report:expr) => {
-        Command {
-            names: &$names,
-            access: Access::$access,
-            in_transaction: InTransaction::Allowed,
-            options: Options { ignored: &["*"], ..Options::NONE },
-            run: |request| Box::pin(std::future::ready($report(request))),
+pub async fn run(request: &Request<'_>, diagnostic: Diagnostic) -> Result<Builder> {
+    Ok(match diagnostic {
+        Diagnostic::Ping => Builder::new(),
+        Diagnostic::BuildInfo => build_info(),
+        Diagnostic::ConnectionStatus { shows_privileges } => connection_status(request, shows_privileges),
+        Diagnostic::WhatsMyUri => Builder::new().with("you", &*request.client.address.to_string()),
+        Diagnostic::ListCommands => list_commands(),
+        Diagnostic::Parameters(names) => parameters(request, names.as_deref())?,
+        Diagnostic::StartupWarnings => {
+            Builder::new().with("totalLinesWritten", 0).with("log", OwnedValue::array([]))
         }
-    };
+        Diagnostic::CommandLine => command_line(),
+        Diagnostic::HostInfo => host_info(request),
+        Diagnostic::ServerStatus => server_status(request),
+        Diagnostic::ReplicaSetStatus => {
+            return Err(Error::new(Code::NoReplicationEnabled, "not running with --replSet"));
+        }
+    })
 }
-
-pub const PING: Command = report!(["ping"], Anyone, |_| Ok(Builder::new()));
-pub const BUILD_INFO: Command = report!(["buildInfo", "buildinfo"], Anyone, |_| Ok(build_info()));
-pub const CONNECTION_STATUS: Command = report!(["connectionStatus"], Anyone, connection_status);
-pub const WHATS_MY_URI: Command = report!(["whatsmyuri"], Anyone, whats_my_uri);
-pub const LIST_COMMANDS: Command = report!(["listCommands"], Read, |_| Ok(list_commands()));
-pub const GET_PARAMETER: Command = report!(["getParameter"], Read, get_parameter);
-pub const GET_LOG: Command = report!(["getLog"], Read, get_log);
-pub const GET_CMD_LINE_OPTS: Command = report!(["getCmdLineOpts"], Read, |_| Ok(command_line()));
-pub const HOST_INFO: Command = report!(["hostInfo"], Read, |request| Ok(host_info(request)));
-pub const SERVER_STATUS: Command = report!(["serverStatus"], Read, server_status);
-pub const REPL_SET_GET_STATUS: Command = report!(["replSetGetStatus"], Read, |_| Err(Error::new(
-    Code::NoReplicationEnabled,
-    "not running with --replSet"
-)));
 
 fn build_info() -> Builder {
     let parts = [VERSION[0], VERSION[1], VERSION[2], 0].map(OwnedValue::from);
@@ -49,7 +41,7 @@ fn build_info() -> Builder {
         .with("maxBsonObjectSize", MAX_DOCUMENT_BYTES as i32)
 }
 
-fn connection_status(request: &Request<'_>) -> Result<Builder> {
+fn connection_status(request: &Request<'_>, shows_privileges: bool) -> Builder {
     let user = request.client.user.get();
     let listed = |field, name: Option<&str>| {
         let entry = name.map(|name| Builder::new().with(field, name).with("db", "admin").finish());
@@ -62,14 +54,10 @@ fn connection_status(request: &Request<'_>) -> Result<Builder> {
     let mut status = Builder::new()
         .with("authenticatedUsers", listed("user", user.map(|user| &*user.name)))
         .with("authenticatedUserRoles", listed("role", role));
-    if request.arguments.flag("showPrivileges")? {
+    if shows_privileges {
         status.push_array("authenticatedUserPrivileges", []);
     }
-    Ok(Builder::new().with("authInfo", status.finish()))
-}
-
-fn whats_my_uri(request: &Request<'_>) -> Result<Builder> {
-    Ok(Builder::new().with("you", &*request.client.address.to_string()))
+    Builder::new().with("authInfo", status.finish())
 }
 
 fn list_commands() -> Builder {
@@ -80,34 +68,22 @@ fn list_commands() -> Builder {
     Builder::new().with("commands", listing.finish())
 }
 
-fn get_parameter(request: &Request<'_>) -> Result<Builder> {
-    request.require_admin_database()?;
+fn parameters(request: &Request<'_>, names: Option<&[String]>) -> Result<Builder> {
     let compatibility = Builder::new().with("version", &*format!("{}.{}", VERSION[0], VERSION[1]));
     let lifetime = request.gateway.limits.transaction_lifetime.as_secs() as i32;
     let parameters: [(_, OwnedValue); 2] = [
         ("featureCompatibilityVersion", compatibility.finish().into()),
         ("transactionLifetimeLimitSeconds", lifetime.into()),
     ];
-    let wants_all = request.arguments.subject().as_str() == Some("*");
     let mut wanted = parameters
         .into_iter()
-        .filter(|(name, _)| wants_all || request.arguments.value(name).is_some())
+        .filter(|(name, _)| names.is_none_or(|names| names.iter().any(|wanted| wanted == name)))
         .peekable();
     wanted.peek().ok_or_else(|| Error::new(Code::InvalidOptions, "no option found to get"))?;
     Ok(wanted.fold(Builder::new(), |reply, (name, value)| reply.with(name, value)))
 }
 
-/// The gateway's log is its standard error, so it has only the list that shells show on connecting.
-fn get_log(request: &Request<'_>) -> Result<Builder> {
-    match request.arguments.subject().as_str() {
-        Some("startupWarnings") => {
-            Ok(Builder::new().with("totalLinesWritten", 0).with("log", OwnedValue::array([])))
-        }
-        _ => Err(Error::not_implemented("`getLog` for any log but startupWarnings")),
-    }
-}
-
-/// The real arguments are none of a client's business.
+/// The real arguments are withheld, since they name the target and files with secrets.
 fn command_line() -> Builder {
     let mut reply = Builder::new();
     reply.push_array("argv", [OwnedValue::from("dynaport").as_value()]);
@@ -124,7 +100,7 @@ fn host_info(request: &Request<'_>) -> Builder {
         .with("extra", Builder::new().finish())
 }
 
-fn server_status(request: &Request<'_>) -> Result<Builder> {
+fn server_status(request: &Request<'_>) -> Builder {
     let gateway = request.gateway;
     let available = gateway.room.available_permits();
     let connections = Builder::new()
@@ -132,12 +108,12 @@ fn server_status(request: &Request<'_>) -> Result<Builder> {
         .with("available", available as i32);
     let open = Builder::new().with("total", gateway.cursors.count() as i64);
     let metrics = Builder::new().with("cursor", Builder::new().with("open", open.finish()).finish());
-    Ok(Builder::new()
+    Builder::new()
         .with("version", &*version())
         .with("process", "dynaport")
         .with("pid", i64::from(std::process::id()))
         .with("uptime", gateway.started.elapsed().as_secs_f64().floor())
         .with("localTime", now(request))
         .with("connections", connections.finish())
-        .with("metrics", metrics.finish()))
+        .with("metrics", metrics.finish())
 }

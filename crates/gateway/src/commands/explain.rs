@@ -2,47 +2,25 @@
 
 use std::future::ready;
 
+use dynaport_mql::command::Explain;
 use dynaport_mql::raw::{Builder, DocBuf};
-use dynaport_mql::{Code, Error, Operation};
+use dynaport_mql::{Operation, Query, Statement};
 use dynaport_query::route::{Access as Path, Order, Route};
-use dynaport_store::Query;
+use dynaport_store::Collection;
 use futures::TryStreamExt;
 use tokio::time::Instant;
 
 use super::hello::version;
-use super::{find, named};
-use crate::arguments::Arguments;
+use crate::Result;
+use crate::reply::number;
 use crate::request::Request;
-use crate::statements::number;
-use crate::{Access, Command, InTransaction, Options, Result, concerns};
 
-pub const COMMAND: Command = Command {
-    names: &["explain"],
-    access: Access::Read,
-    in_transaction: InTransaction::Refused,
-    options: Options { honoured: &["verbosity"], ..Options::NONE },
-    run: |request| Box::pin(run(request)),
-};
-
-async fn run(request: &Request<'_>) -> Result<Builder> {
-    let body = request.arguments.required("explain", Arguments::document)?;
-    let executes = match request.arguments.text("verbosity")? {
-        Some("queryPlanner") => false,
-        None | Some("executionStats" | "allPlansExecution") => true,
-        Some(other) => return Err(Error::new(Code::BadValue, format!("`{other}` is not a verbosity"))),
-    };
-    let command = named(body)?;
-    let arguments = Arguments::new(command.name(), body);
-    let explained = Request::new(request.gateway, request.client, command, request.database, arguments)?;
-    command.check(arguments)?;
-    concerns::check(&explained)?;
-
-    let reply = plan(&explained).await?;
-    if !executes || command.name() != find::COMMAND.name() {
-        return Ok(reply);
-    }
+pub async fn run(request: &Request<'_>, explain: Explain) -> Result<Builder> {
+    let collection = request.collection(explain.namespace);
+    let reply = plan(&collection, &explain.statement).await?;
+    let (Statement::Find(query), true) = (explain.statement, explain.executes) else { return Ok(reply) };
     let started = Instant::now();
-    let documents = explained.collection()?.find(find::query(&explained)?).await?;
+    let documents = collection.find(query).await?;
     let returned = documents.try_fold(0, |count, _| ready(Ok(count + 1))).await?;
     let statistics = Builder::new()
         .with("executionSuccess", true)
@@ -51,17 +29,16 @@ async fn run(request: &Request<'_>) -> Result<Builder> {
     Ok(reply.with("executionStats", statistics.finish()))
 }
 
-/// Describes a request without running it.
-pub async fn plan(request: &Request<'_>) -> Result<Builder> {
-    let statements = Operation::with_statements(request.arguments.body())?;
-    let Ok([(mut operation, statement)]) = <[_; 1]>::try_from(statements) else {
-        return Err(Error::new(Code::InvalidLength, "explained write batches must be of size 1"));
+/// Describes a statement without running it.
+async fn plan(collection: &Collection, statement: &Statement) -> Result<Builder> {
+    if let Some(refusal) = statement.refusal() {
+        return Err(refusal);
+    }
+    let operation = Operation::of(statement, false);
+    let query = match statement {
+        Statement::Aggregate(aggregation) => Query { hint: aggregation.hint.clone(), ..Query::default() },
+        other => other.query().cloned().unwrap_or_default(),
     };
-    operation.accepts_lag = operation.change.is_none() && request.accepts_lag()?;
-    let collection = request.collection()?;
-    let statement = Arguments::new(request.command.name(), statement);
-    let query =
-        Query { sort: statement.owned_document("sort")?, hint: statement.hint()?, ..Query::default() };
     let route = collection.hinted_route(&operation, &query).await?;
     let winner = route.as_ref().map_or_else(|| stage("EOF").finish(), stages);
     let mut planner =

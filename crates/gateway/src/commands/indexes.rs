@@ -1,57 +1,22 @@
 //! `createIndexes`, `dropIndexes` and `listIndexes`.
 
-use dynaport_mql::raw::{Builder, DocBuf};
+use dynaport_mql::Namespace;
+use dynaport_mql::command::CreateIndexes;
+use dynaport_mql::raw::{Builder, OwnedValue};
 use dynaport_store::IndexesCreated;
 
-use crate::arguments::Arguments;
+use crate::Result;
 use crate::batch::Cursor;
+use crate::reply::number;
 use crate::request::Request;
-use crate::statements::number;
-use crate::{Access, Command, InTransaction, Options, Result, concerns};
 
-pub const CREATE: Command = Command {
-    names: &["createIndexes"],
-    access: Access::Write,
-    in_transaction: InTransaction::Refused,
-    options: Options {
-        honoured: &["indexes", "commitQuorum", "ignoreUnknownIndexOptions"],
-        ignored: &["v"],
-        ..Options::NONE
-    },
-    run: |request| Box::pin(create(request)),
-};
-
-pub const DROP: Command = Command {
-    names: &["dropIndexes", "deleteIndexes"],
-    access: Access::Write,
-    in_transaction: InTransaction::Refused,
-    options: Options { honoured: &["index"], ..Options::NONE },
-    run: |request| Box::pin(drop_indexes(request)),
-};
-
-pub const LIST: Command = Command {
-    names: &["listIndexes"],
-    access: Access::Read,
-    in_transaction: InTransaction::Refused,
-    options: Options {
-        honoured: &["cursor"],
-        refused: &["includeBuildUUIDs", "includeIndexBuildInfo"],
-        ..Options::NONE
-    },
-    run: |request| Box::pin(list(request)),
-};
-
-async fn create(request: &Request<'_>) -> Result<Builder> {
-    let specifications = request.arguments.required("indexes", Arguments::documents)?;
-    let (asked, specifications) =
-        (specifications.len(), specifications.into_iter().map(DocBuf::from).collect());
-    concerns::check_commit_quorum(request.arguments)?;
-    let collection = request.collection()?;
-    let IndexesCreated { before, after, created_collection } =
-        match request.arguments.flag("ignoreUnknownIndexOptions")? {
-            true => collection.create_indexes_leniently(specifications).await?,
-            false => collection.create_indexes(specifications).await?,
-        };
+pub async fn create(request: &Request<'_>, command: CreateIndexes) -> Result<Builder> {
+    let CreateIndexes { namespace, specifications, ignores_unknown_options } = command;
+    let (collection, asked) = (request.collection(namespace), specifications.len());
+    let IndexesCreated { before, after, created_collection } = match ignores_unknown_options {
+        true => collection.create_indexes_leniently(specifications).await?,
+        false => collection.create_indexes(specifications).await?,
+    };
     let mut reply = Builder::new()
         .with("numIndexesBefore", number(before as u64))
         .with("numIndexesAfter", number(after as u64));
@@ -65,10 +30,10 @@ async fn create(request: &Request<'_>) -> Result<Builder> {
     })
 }
 
-async fn drop_indexes(request: &Request<'_>) -> Result<Builder> {
-    let which = request.arguments.value("index").ok_or_else(|| request.arguments.missing("index"))?;
-    let reply =
-        Builder::new().with("nIndexesWas", number(request.collection()?.drop_indexes(which).await? as u64));
+pub async fn drop_indexes(request: &Request<'_>, namespace: Namespace, index: OwnedValue) -> Result<Builder> {
+    let which = index.as_value();
+    let reply = Builder::new()
+        .with("nIndexesWas", number(request.collection(namespace).drop_indexes(which).await? as u64));
     Ok(if which.as_str() == Some("*") {
         reply.with("msg", "non-_id indexes dropped for collection")
     } else {
@@ -76,7 +41,7 @@ async fn drop_indexes(request: &Request<'_>) -> Result<Builder> {
     })
 }
 
-async fn list(request: &Request<'_>) -> Result<Builder> {
-    let collection = request.collection()?;
-    Cursor::over(collection.namespace().clone(), collection.indexes().await?).open(request, u64::MAX).await
+pub async fn list(request: &Request<'_>, namespace: Namespace, batch_size: Option<u64>) -> Result<Builder> {
+    let collection = request.collection(namespace);
+    Cursor::over(collection.namespace().clone(), collection.indexes().await?).open(request, batch_size).await
 }

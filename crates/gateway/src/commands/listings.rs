@@ -1,67 +1,30 @@
-//! What there is, and how large.
+//! `listCollections`, `listDatabases`, `collStats` and `dbStats`.
 //!
 //! Counts and the size of the data are exact, and take a scan. What the storage takes is DynamoDB's figure.
 
+use dynaport_mql::command::Listing;
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Error, Matcher, Namespace, Scope};
+use dynaport_mql::{Matcher, Namespace, Scope};
 use dynaport_store::{Collection, DataSize, Statistics, Store};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::Result;
 use crate::batch::Cursor;
+use crate::reply::number;
 use crate::request::Request;
-use crate::statements::number;
-use crate::{Access, Command, InTransaction, Options, Result};
 
 const DESCRIBE_CONCURRENCY: usize = 8;
 
-pub const LIST_COLLECTIONS: Command = Command {
-    names: &["listCollections"],
-    access: Access::Read,
-    in_transaction: InTransaction::Refused,
-    // Whoever may read one may read them all.
-    options: Options {
-        honoured: &["filter", "nameOnly", "cursor"],
-        ignored: &["authorizedCollections"],
-        ..Options::NONE
-    },
-    run: |request| Box::pin(list_collections(request)),
-};
-
-pub const LIST_DATABASES: Command = Command {
-    names: &["listDatabases"],
-    options: Options {
-        honoured: &["filter", "nameOnly"],
-        ignored: &["authorizedDatabases"],
-        ..Options::NONE
-    },
-    run: |request| Box::pin(list_databases(request)),
-    ..LIST_COLLECTIONS
-};
-
-pub const COLL_STATS: Command = Command {
-    names: &["collStats", "collstats"],
-    options: Options { honoured: &["scale"], ignored: &["verbose"], ..Options::NONE },
-    run: |request| Box::pin(collection_statistics(request)),
-    ..LIST_COLLECTIONS
-};
-
-pub const DB_STATS: Command = Command {
-    names: &["dbStats", "dbstats"],
-    options: Options { honoured: &["scale"], refused: &["freeStorage"], ..Options::NONE },
-    run: |request| Box::pin(database_statistics(request)),
-    ..LIST_COLLECTIONS
-};
-
-async fn list_collections(request: &Request<'_>) -> Result<Builder> {
-    let listed = chosen(request, request.store().collections(request.database).await?, &["name", "type"])?;
+pub async fn list_collections(request: &Request<'_>, listing: Listing) -> Result<Builder> {
+    let listed =
+        chosen(request, &listing, request.store().collections(request.database).await?, &["name", "type"])?;
     Cursor::over(Namespace::new(request.database, "$cmd.listCollections"), listed)
-        .open(request, u64::MAX)
+        .open(request, listing.batch_size)
         .await
 }
 
-async fn list_databases(request: &Request<'_>) -> Result<Builder> {
-    request.require_admin_database()?;
-    let has_sizes = !request.arguments.flag("nameOnly")?;
+pub async fn list_databases(request: &Request<'_>, listing: Listing) -> Result<Builder> {
+    let has_sizes = !listing.is_name_only;
     let mut databases = Vec::new();
     for name in request.store().databases().await? {
         let mut database = Builder::new().with("name", &*name);
@@ -71,7 +34,7 @@ async fn list_databases(request: &Request<'_>) -> Result<Builder> {
         }
         databases.push(database.finish());
     }
-    let databases = chosen(request, databases, &["name"])?;
+    let databases = chosen(request, &listing, databases, &["name"])?;
     let reply = Builder::new()
         .with("databases", OwnedValue::array(databases.iter().map(|listed| listed.as_doc().into())));
     let size = |listed: &DocBuf| dynaport_mql::options::integer(listed.as_doc(), "sizeOnDisk").ok().flatten();
@@ -80,12 +43,17 @@ async fn list_databases(request: &Request<'_>) -> Result<Builder> {
 }
 
 /// The entries that pass `filter`, which with `nameOnly` are cut down to the brief fields.
-fn chosen(request: &Request<'_>, entries: Vec<DocBuf>, brief: &[&str]) -> Result<Vec<DocBuf>> {
+fn chosen(
+    request: &Request<'_>,
+    listing: &Listing,
+    entries: Vec<DocBuf>,
+    brief: &[&str],
+) -> Result<Vec<DocBuf>> {
     let filter = Matcher::parse(
-        request.arguments.owned_document("filter")?.as_doc(),
+        listing.filter.as_doc(),
         &Scope { now: request.gateway.store.host().clock.unix_millis(), ..Scope::default() },
     )?;
-    let is_brief = request.arguments.flag("nameOnly")?;
+    let is_brief = listing.is_name_only;
     let mut chosen = Vec::new();
     for entry in entries {
         let keep = |kept: Builder, name: &&str| kept.with(name, entry.get(name).unwrap_or(Value::NULL));
@@ -97,8 +65,12 @@ fn chosen(request: &Request<'_>, entries: Vec<DocBuf>, brief: &[&str]) -> Result
     Ok(chosen)
 }
 
-async fn collection_statistics(request: &Request<'_>) -> Result<Builder> {
-    let (collection, scale) = (request.collection()?, scale(request)?);
+pub async fn collection_statistics(
+    request: &Request<'_>,
+    namespace: Namespace,
+    scale: u64,
+) -> Result<Builder> {
+    let collection = request.collection(namespace);
     let Statistics { bytes, side_bytes, indexes, .. } = collection.statistics().await?;
     let data = collection.data_size().await?;
     let mut reply = (Builder::new().with("ns", &*collection.namespace().to_string()))
@@ -118,8 +90,7 @@ async fn collection_statistics(request: &Request<'_>) -> Result<Builder> {
         .with("scaleFactor", number(scale)))
 }
 
-async fn database_statistics(request: &Request<'_>) -> Result<Builder> {
-    let scale = scale(request)?;
+pub async fn database_statistics(request: &Request<'_>, scale: u64) -> Result<Builder> {
     let Totals { collections, views, sum } = Totals::of(request.store(), request.database).await?;
     let mut data = DataSize::default();
     for collection in &collections {
@@ -137,12 +108,6 @@ async fn database_statistics(request: &Request<'_>) -> Result<Builder> {
         .with("indexSize", scaled(sum.side_bytes))
         .with("totalSize", scaled(sum.bytes + sum.side_bytes))
         .with("scaleFactor", scale as i64))
-}
-
-fn scale(request: &Request<'_>) -> Result<u64> {
-    let scale =
-        u64::try_from(request.arguments.integer("scale")?.unwrap_or(1)).ok().filter(|&scale| scale > 0);
-    scale.ok_or_else(|| Error::new(Code::BadValue, "Scale factor must be greater than zero"))
 }
 
 /// Of one database.

@@ -1,87 +1,70 @@
-//! A module for each command. Each opens with its [`Command`]: who may run it, and what becomes of each option.
+//! Runs parsed commands on the store, and builds their replies.
 
-mod aggregate;
 mod bulk_write;
 mod collections;
-mod count;
-mod delete;
+mod cursors;
 mod diagnostics;
-mod distinct;
 mod explain;
-mod find;
-mod find_and_modify;
-mod get_more;
 mod hello;
 mod indexes;
-mod insert;
-mod kill_cursors;
 mod listings;
+mod reads;
 mod sasl;
-mod session;
-mod update;
+mod sessions;
+mod writes;
 
-use dynaport_mql::raw::Doc;
-use dynaport_mql::{Code, Error};
+use dynaport_mql::command::Body;
+use dynaport_mql::raw::Builder;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 
-use crate::{Command, Result};
+use crate::Result;
+use crate::request::Request;
 
-/// Every command that the gateway answers, the most frequent first.
-pub static COMMANDS: &[&Command] = &[
-    &find::COMMAND,
-    &insert::COMMAND,
-    &update::COMMAND,
-    &delete::COMMAND,
-    &find_and_modify::COMMAND,
-    &aggregate::COMMAND,
-    &get_more::COMMAND,
-    &kill_cursors::COMMAND,
-    &count::COMMAND,
-    &explain::COMMAND,
-    &distinct::COMMAND,
-    &bulk_write::COMMAND,
-    &indexes::CREATE,
-    &indexes::DROP,
-    &indexes::LIST,
-    &collections::CREATE,
-    &collections::COLL_MOD,
-    &collections::RENAME,
-    &collections::DROP,
-    &collections::DROP_DATABASE,
-    &listings::LIST_COLLECTIONS,
-    &listings::LIST_DATABASES,
-    &listings::COLL_STATS,
-    &listings::DB_STATS,
-    &session::COMMIT,
-    &session::ABORT,
-    &session::START,
-    &session::REFRESH,
-    &session::END,
-    &session::KILL_ALL,
-    &hello::COMMAND,
-    &sasl::START,
-    &sasl::CONTINUE,
-    &diagnostics::PING,
-    &diagnostics::BUILD_INFO,
-    &diagnostics::CONNECTION_STATUS,
-    &diagnostics::GET_PARAMETER,
-    &diagnostics::GET_LOG,
-    &diagnostics::GET_CMD_LINE_OPTS,
-    &diagnostics::HOST_INFO,
-    &diagnostics::SERVER_STATUS,
-    &diagnostics::LIST_COMMANDS,
-    &diagnostics::WHATS_MY_URI,
-    &diagnostics::REPL_SET_GET_STATUS,
-];
+/// Gives the reply's fields, but for `ok`. Nothing is done until the future is polled. It is boxed so that a command
+/// takes only as much memory as its own future needs.
+pub fn run<'a>(request: &'a Request<'a>, body: Body) -> BoxFuture<'a, Result<Builder>> {
+    match body {
+        Body::Find(find) => reads::find(request, find).boxed(),
+        Body::Count { namespace, query } => reads::count(request, namespace, query).boxed(),
+        Body::Distinct { namespace, key, query } => reads::distinct(request, namespace, key, query).boxed(),
+        Body::Aggregate(aggregate) => reads::aggregate(request, aggregate).boxed(),
+        Body::Explain(explain) => explain::run(request, explain).boxed(),
 
-/// The command that a document's first field names.
-pub fn named(body: Doc<'_>) -> Result<&'static Command> {
-    let name = body.fields().next().map_or(&b""[..], |(name, _)| name);
-    let found = COMMANDS.iter().find(|command| command.names.iter().any(|known| known.as_bytes() == name));
-    found.copied().ok_or_else(|| {
-        Error::new(Code::CommandNotFound, format!("no such command: '{}'", String::from_utf8_lossy(name)))
-    })
-}
+        Body::Insert(batch) => writes::insert(request, batch).boxed(),
+        Body::Update(batch) => writes::update(request, batch).boxed(),
+        Body::Delete(batch) => writes::delete(request, batch).boxed(),
+        Body::FindAndModify(command) => writes::find_and_modify(request, command).boxed(),
+        Body::BulkWrite(bulk) => bulk_write::run(request, bulk).boxed(),
 
-pub fn is_handshake(command: &Command) -> bool {
-    command.name() == hello::COMMAND.name()
+        Body::GetMore(get_more) => cursors::get_more(request, get_more).boxed(),
+        Body::KillCursors(ids) => cursors::kill(request, ids).boxed(),
+
+        Body::Create { namespace, options } => collections::create(request, namespace, options).boxed(),
+        Body::CollMod { namespace, options } => collections::modify(request, namespace, options).boxed(),
+        Body::Rename(rename) => collections::rename(request, rename).boxed(),
+        Body::Drop(namespace) => collections::drop_collection(request, namespace).boxed(),
+        Body::DropDatabase => collections::drop_database(request).boxed(),
+        Body::CreateIndexes(create) => indexes::create(request, create).boxed(),
+        Body::DropIndexes { namespace, index } => indexes::drop_indexes(request, namespace, index).boxed(),
+
+        Body::ListIndexes { namespace, batch_size } => indexes::list(request, namespace, batch_size).boxed(),
+        Body::ListCollections(listing) => listings::list_collections(request, listing).boxed(),
+        Body::ListDatabases(listing) => listings::list_databases(request, listing).boxed(),
+        Body::CollStats { namespace, scale } => {
+            listings::collection_statistics(request, namespace, scale).boxed()
+        }
+        Body::DbStats { scale } => listings::database_statistics(request, scale).boxed(),
+
+        Body::CommitTransaction(transaction) => sessions::commit(request, transaction).boxed(),
+        Body::AbortTransaction(transaction) => sessions::abort(request, transaction).boxed(),
+        Body::StartSession => sessions::start(request).boxed(),
+        Body::RefreshSessions(chosen) => sessions::refresh(request, chosen).boxed(),
+        Body::EndSessions(chosen) => sessions::end(request, chosen).boxed(),
+
+        Body::Hello(hello) => hello::run(request, hello).boxed(),
+        Body::SaslStart(start) => sasl::start(request, start).boxed(),
+        Body::SaslContinue { payload } => sasl::proceed(request, payload).boxed(),
+        Body::Diagnostic(diagnostic) => diagnostics::run(request, diagnostic).boxed(),
+    }
 }

@@ -4,61 +4,39 @@ use std::sync::PoisonError;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
+use dynaport_mql::command::SaslStart;
 use dynaport_mql::raw::{Builder, OwnedValue};
 use dynaport_mql::{Code, Error};
 
-use crate::arguments::Arguments;
+use crate::Result;
 use crate::auth::{Challenge, Login, MECHANISM, random};
 use crate::request::Request;
-use crate::{Access, Command, InTransaction, Options, Result};
 
-pub const START: Command = Command {
-    names: &["saslStart"],
-    access: Access::Anyone,
-    in_transaction: InTransaction::Refused,
-    options: Options {
-        honoured: &["mechanism", "payload", "options"],
-        ignored: &["autoAuthorize"],
-        ..Options::NONE
-    },
-    run: |request| Box::pin(start(request)),
-};
-
-pub const CONTINUE: Command = Command {
-    names: &["saslContinue"],
-    access: Access::Anyone,
-    in_transaction: InTransaction::Refused,
-    options: Options { honoured: &["payload"], ignored: &["conversationId", "mechanism"], ..Options::NONE },
-    run: |request| Box::pin(proceed(request)),
-};
-
-async fn start(request: &Request<'_>) -> Result<Builder> {
+pub async fn start(request: &Request<'_>, command: SaslStart) -> Result<Builder> {
+    let SaslStart { mechanism, payload, skips_empty_exchange } = command;
     let Some(users) = &request.gateway.users else {
         let message =
             "this gateway has no users: connect without a name and password, or start it with --users";
         return Err(Error::new(Code::AuthenticationFailed, message));
     };
-    let mechanism = request.arguments.required("mechanism", Arguments::text)?;
     if mechanism != MECHANISM {
         let message = format!("the mechanism {mechanism} is not offered; use {MECHANISM}");
         return Err(Error::new(Code::MechanismUnavailable, message));
     }
     let nonce = BASE64.encode(random::<24>());
-    let (mut challenge, message) = Challenge::new(users, payload(request)?, &nonce).ok_or_else(failed)?;
-    if let Some(options) = request.arguments.document("options")? {
-        challenge.skips_empty_exchange = Arguments::new("options", options).flag("skipEmptyExchange")?;
-    }
+    let (mut challenge, message) = Challenge::new(users, text(&payload)?, &nonce).ok_or_else(failed)?;
+    challenge.skips_empty_exchange = skips_empty_exchange;
     swap_login(request, Some(Login::Challenged(challenge.into())));
     Ok(reply(&message, false))
 }
 
-async fn proceed(request: &Request<'_>) -> Result<Builder> {
+pub async fn proceed(request: &Request<'_>, payload: Vec<u8>) -> Result<Builder> {
     let challenge = match swap_login(request, None) {
         Some(Login::Challenged(challenge)) => challenge,
         Some(Login::Proved) => return Ok(reply("", true)),
         None => return Err(Error::new(Code::ProtocolError, "no login is under way on this connection")),
     };
-    let Some((user, message)) = challenge.verify(payload(request)?) else {
+    let Some((user, message)) = challenge.verify(text(&payload)?) else {
         // The name stays out of the log: it may be a password that was typed in the wrong place.
         tracing::warn!("a login from {} failed", request.client.address);
         return Err(failed());
@@ -74,8 +52,8 @@ fn swap_login(request: &Request<'_>, next: Option<Login>) -> Option<Login> {
     std::mem::replace(&mut request.client.login.lock().unwrap_or_else(PoisonError::into_inner), next)
 }
 
-fn payload<'a>(request: &Request<'a>) -> Result<&'a str> {
-    str::from_utf8(request.arguments.required("payload", Arguments::binary)?).map_err(|_| failed())
+fn text(payload: &[u8]) -> Result<&str> {
+    str::from_utf8(payload).map_err(|_| failed())
 }
 
 fn reply(message: &str, is_done: bool) -> Builder {

@@ -1,6 +1,7 @@
 //! A message taken apart, in place.
 
 use crc::{CRC_32_ISCSI, Crc, Table};
+use dynaport_mql::command::Sequence;
 use dynaport_mql::raw::{Doc, MAX_DOCUMENT_BYTES, Malformed, Value};
 use dynaport_mql::{Code, Error};
 
@@ -27,13 +28,6 @@ pub struct Message<'a> {
     pub database: &'a str,
     /// Whether it came as OP_QUERY.
     pub is_legacy: bool,
-}
-
-/// An array of the body that was sent beside it, so that it can be longer than a document.
-#[derive(Debug)]
-pub struct Sequence<'a> {
-    pub name: &'a str,
-    pub documents: Vec<Doc<'a>>,
 }
 
 impl<'a> Message<'a> {
@@ -137,11 +131,7 @@ impl<'a> Input<'a> {
         let _length = section.integer()?;
         let mut sequence = Sequence { name: section.name()?, documents: Vec::new() };
         while !section.0.is_empty() {
-            // Tiny documents would otherwise take several times the message's own size.
-            if sequence.documents.len() == crate::limits::WRITE_BATCH {
-                return Err(crate::arguments::bad_batch_size());
-            }
-            sequence.documents.push(section.document()?);
+            sequence.push(section.document()?)?;
         }
         Ok(sequence)
     }

@@ -9,7 +9,7 @@ mod tests;
 
 use dynaport_mql::{Code, Error};
 
-pub use message::{Message, Sequence};
+pub use message::Message;
 
 use crate::Result;
 

@@ -2,8 +2,9 @@
 
 use bson::{Document, doc};
 use dynaport_gateway::testing::TestGateway;
-use dynaport_gateway::{Access, COMMANDS, Config, Role, User, Users};
+use dynaport_gateway::{Config, Role, User, Users};
 use dynaport_local::Local;
+use dynaport_mql::command::{Access, COMMANDS};
 use dynaport_store::Settings;
 use mongodb::error::{Error, ErrorKind};
 use mongodb::{Client, Database};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use dynaport_gateway::{Access, COMMANDS, Options};
+use dynaport_mql::command::{Access, COMMANDS, CommandSpec, Options};
 use dynaport_mql::pipeline::{ACCUMULATORS, Pipeline, REFUSED_ACCUMULATORS, REFUSED_STAGES, STAGES};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Error, Expression, Scope, Update, json, operators};
@@ -29,7 +29,7 @@ fn nested_rows(options: &Options) -> String {
 fn commands() -> String {
     let mut table =
         format!("| every command | | {} |\n{}", cells(&Options::COMMON), nested_rows(&Options::COMMON));
-    let facts = |command: &dynaport_gateway::Command| {
+    let facts = |command: &CommandSpec| {
         let needs = match command.access {
             Access::Anyone => "",
             Access::Read => "read",

@@ -1,6 +1,6 @@
 //! Framing: both handshakes, and what a bad message costs.
 
-use dynaport_gateway::COMMANDS;
+use dynaport_mql::command::COMMANDS;
 use dynaport_testkit::arbitrary;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;

@@ -22,7 +22,7 @@ pub(crate) use datum::Datum;
 use evaluate::{Context, Node};
 pub(crate) use field_path::{FieldPath, check_field_name};
 pub(crate) use operators::{BY_ARRIVAL, BY_VALUE, Named, OPTIONAL};
-pub(crate) use parse::check_variable_name;
+pub(crate) use parse::{REFUSED_VARIABLES, check_variable_name, refused_variable};
 
 use crate::raw::{Doc, OwnedValue, Value};
 use crate::{Code, Error, Scope, Variable};

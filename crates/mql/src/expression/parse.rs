@@ -8,6 +8,13 @@ use super::{Datum, FieldPath, Result, check_field_name};
 use crate::raw::{Doc, OwnedValue, Value, View};
 use crate::{Code, Error, Scope, Variable, work};
 
+/// The system variables that MongoDB has and dynaport refuses with `NotImplemented`.
+pub const REFUSED_VARIABLES: &[&str] = &["CLUSTER_TIME", "USER_ROLES", "SEARCH_META"];
+
+pub fn refused_variable(name: &str) -> Error {
+    Error::not_implemented(format_args!("the variable $${name}"))
+}
+
 pub struct Parser<'a> {
     scope: &'a Scope,
     context: &'a Context,
@@ -151,9 +158,7 @@ impl<'a> Parser<'a> {
             (_, "ROOT") => path().map(Node::Root),
             (_, "CURRENT") => path().map(Node::Field),
             (_, "NOW") => constant(&OwnedValue::date(self.scope.command_time.unwrap_or(self.scope.now))),
-            (_, "CLUSTER_TIME" | "USER_ROLES" | "SEARCH_META") => {
-                Err(Error::not_implemented(format_args!("the variable $${name}")))
-            }
+            _ if REFUSED_VARIABLES.contains(&name) => Err(refused_variable(name)),
             _ => fail!(17276, "Use of undefined variable: {name}"),
         }
     }

@@ -21,22 +21,28 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
             write_units: units.writes,
             arithmetic: Vec::from_iter(routed.usage.charges.iter().map(arithmetic)).join("; "),
             monthly_dollars: judged.prices.monthly(units.times(shape.per_second), 0.0),
-            ..unrouted(shape, verdict, remark(shape, routed, verdict))
+            is_assumed: shape.origin == Origin::Assumed,
+            ..unrouted(shape.to_string(), shape.per_second, verdict, remark(shape, routed, verdict))
         }
     });
     let unserved = demand.unserved.iter().map(|unserved| {
-        unrouted(&unserved.shape, ShapeVerdict::Unsupported, format!("{}.", unserved.obstacle))
+        unrouted(
+            unserved.text.clone(),
+            unserved.per_second,
+            ShapeVerdict::Unsupported,
+            format!("{}.", unserved.obstacle),
+        )
     });
     let mut all: Vec<_> = served.chain(unserved).collect();
     all.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
     all
 }
 
-fn unrouted(shape: &Shape, verdict: ShapeVerdict, remark: String) -> ShapeAnalysis {
+fn unrouted(shape: String, per_second: f64, verdict: ShapeVerdict, remark: String) -> ShapeAnalysis {
     ShapeAnalysis {
-        shape: shape.to_string(),
-        per_second: shape.per_second,
-        is_assumed: shape.origin == Origin::Assumed,
+        shape,
+        per_second,
+        is_assumed: false,
         verdict,
         remark,
         route: String::new(),

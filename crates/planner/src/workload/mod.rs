@@ -11,8 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use dynaport_layout::plan::Plan;
-use dynaport_mql::raw::Doc;
-use dynaport_mql::{Condition, Namespace, Operation, Verb};
+use dynaport_mql::raw::{DocBuf, Value};
+use dynaport_mql::{Aggregation, Condition, Namespace, Operation, Statement, Verb};
 use dynaport_workload::{Evidence, EvidenceKind};
 
 pub(crate) use hints::Hints;
@@ -22,7 +22,7 @@ pub(crate) use unserved::Unserved;
 use crate::Error;
 use crate::design::from_text;
 use crate::words::{count, list};
-use tally::{MAX_SHAPES, MIN_SECONDS, Tally};
+use tally::{MAX_SHAPES, MIN_SECONDS, ShapeTally};
 
 pub(crate) struct Workload {
     pub collections: BTreeMap<Namespace, Demand>,
@@ -65,7 +65,7 @@ impl Workload {
         written.retain(|path| seen.insert(Path::new(path).canonicalize().unwrap_or_else(|_| path.into())));
         let files =
             written.iter().map(|path| written::read(Path::new(path))).collect::<Result<Vec<_>, _>>()?;
-        let mut tally = Tally::default();
+        let mut tally = ShapeTally::default();
         let reading =
             dynaport_mongo::workload::read(&logged, &mut |source, observed| tally.add(source, observed))
                 .await?;
@@ -84,7 +84,20 @@ impl Workload {
             doubts: Vec::new(),
         };
         let mut strangers = BTreeSet::new();
-        let mut shapes = tally.take_shapes();
+        let (mut shapes, mut refused) = tally.take_shapes();
+        let on_databases = shapes.extract_if(.., |(namespace, _)| namespace.is_database());
+        refused.extend(on_databases.filter_map(|(namespace, shape)| Some((namespace, shape.unserved()?))));
+        for (namespace, mut unserved) in refused {
+            if namespace.is_database() {
+                unserved.text += &format!(" on all of {}", namespace.database);
+            }
+            match collection_for(plan, &namespace).and_then(|owner| workload.collections.get_mut(owner)) {
+                Some(demand) => {
+                    demand.unserved.push(Unserved { per_second: unserved.per_second * scale, ..unserved })
+                }
+                None => _ = strangers.insert(namespace),
+            }
+        }
         let mut named = BTreeSet::new();
         for file in files {
             named.extend(file.shapes.iter().map(|(namespace, _)| namespace.clone()));
@@ -122,15 +135,13 @@ impl Workload {
             });
             shapes.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
             let refused = shapes.extract_if(.., |shape| shape.obstacle.is_some());
-            unserved.extend(
-                refused.filter_map(|mut shape| Some(Unserved { obstacle: shape.obstacle.take()?, shape })),
-            );
+            unserved.extend(refused.filter_map(|shape| shape.unserved()));
         }
         Ok(workload)
     }
 
     /// Adds assumed shapes wherever the evidence is known to miss some.
-    fn fill_in(&mut self, plan: &Plan, tally: &Tally) {
+    fn fill_in(&mut self, plan: &Plan, tally: &ShapeTally) {
         let (mut unseen, mut partly_seen, mut unused) = (Vec::new(), Vec::new(), Vec::new());
         for collection in &plan.collections {
             let namespace = &collection.namespace;
@@ -182,7 +193,7 @@ impl Workload {
         }
     }
 
-    /// A server's log names other collections as a matter of course. A person who does has probably slipped.
+    /// A server's log names other collections as a matter of course. A hand-written workload that does is probably mistaken.
     fn note_strangers(&mut self, strangers: &BTreeSet<Namespace>, named_by_hand: &BTreeSet<Namespace>) {
         if strangers.is_empty() {
             return;
@@ -196,7 +207,7 @@ impl Workload {
         ));
     }
 
-    fn note_gaps(&mut self, tally: &Tally) {
+    fn note_gaps(&mut self, tally: &ShapeTally) {
         let databases: BTreeSet<_> = self.collections.keys().map(|namespace| &namespace.database).collect();
         let brief: Vec<_> = databases
             .into_iter()
@@ -211,13 +222,25 @@ impl Workload {
     }
 }
 
+/// The collection that a blocker is kept with. A command on a whole database has its first, and one on `admin`, which
+/// is a change stream on the whole cluster, has the first of all.
+fn collection_for<'p>(plan: &'p Plan, namespace: &Namespace) -> Option<&'p Namespace> {
+    let is_covered = |planned: &&Namespace| match namespace.is_database() {
+        true => namespace.is_internal() || planned.database == namespace.database,
+        false => *planned == namespace,
+    };
+    plan.collections.iter().map(|collection| &collection.namespace).filter(is_covered).min()
+}
+
 /// A read of a view is a read of its collection: the view's pipeline first, and the reader's filter too
 /// if the pipeline leaves fields as they are.
 fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) -> (Namespace, Shape) {
     // MongoDB allows views on views twenty deep.
     for _ in 0..20 {
         let view = plan.views.iter().find(|view| view.namespace == namespace);
-        let Some((collection, pipeline)) = view.and_then(|view| read_view(&view.options)) else { break };
+        let Some((collection, statement)) = view.and_then(|view| read_view(&view.options)) else { break };
+        let pipeline = Operation::of(&statement, false);
+        shape.obstacle = shape.obstacle.or_else(|| Some(unserved::obstacle(&statement.refusal()?.message)));
         namespace.collection = collection;
         let keeps_fields =
             pipeline.stages.iter().all(|stage| ["$project", "$unset"].contains(&stage.as_str()));
@@ -231,10 +254,11 @@ fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) ->
     (namespace, shape)
 }
 
-fn read_view(options: &str) -> Option<(String, Operation)> {
-    let options = from_text(options)?;
-    let command = bson::doc! { "aggregate": 1, "pipeline": options.get("pipeline")? }.to_vec().ok()?;
-    Some((options.get_str("viewOn").ok()?.into(), Operation::parse(Doc::parse(&command).ok()?).ok()?.pop()?))
+/// The collection that a view is on, and its pipeline.
+fn read_view(options: &str) -> Option<(String, Statement)> {
+    let options = DocBuf::parse(from_text(options)?.to_vec().ok()?).ok()?;
+    let stages = options.get("pipeline")?.as_array()?.values().filter_map(Value::as_document);
+    Some((options.get("viewOn")?.as_str()?.into(), Statement::Aggregate(Aggregation::new(stages))))
 }
 
 fn with_lookups((namespace, shape): (Namespace, Shape)) -> Vec<(Namespace, Shape)> {

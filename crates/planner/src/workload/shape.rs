@@ -6,6 +6,7 @@ use dynaport_layout::plan::Bucket;
 use dynaport_mql::raw::View;
 use dynaport_mql::{Comparison, Condition, Operation, Path, Test};
 
+use super::unserved::Unserved;
 use crate::profile::key_text;
 use crate::words::count;
 
@@ -57,6 +58,12 @@ impl Shape {
             hottest_share: None,
             obstacle: None,
         }
+    }
+
+    /// `None` if the gateway would serve it.
+    pub fn unserved(&self) -> Option<Unserved> {
+        let (obstacle, command) = (self.obstacle.clone()?, self.operation.verb.name().into());
+        Some(Unserved { command, text: self.to_string(), per_second: self.per_second, obstacle })
     }
 
     /// Whether it asks for particular values of the field.

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use dynaport_mql::{Change, Namespace, Number, Operation};
+use dynaport_mql::{Namespace, Operation, Statement};
 use dynaport_workload::Observed;
 
 use super::shape::{Asked, Origin, Shape, asked, signature};
-use super::unserved::{obstacle, refused_option};
+use super::unserved::{Unserved, obstacle};
 use crate::reservoir::Reservoir;
 
 /// An application that builds field names from its data has no end of shapes.
@@ -18,12 +18,14 @@ const SAMPLES: usize = 100;
 /// A few seconds of log say little about a rate, and taken as they are would make every test run a flood.
 pub(super) const MIN_SECONDS: f64 = 60.0;
 
-/// The collection, the signature, and any reason for refusing the command that the signature does not show.
-type Key = (Namespace, String, Option<String>);
+/// The collection, the signature, and why the gateway would refuse the command, if it would.
+type ShapeKey = (Namespace, String, Option<String>);
+
+type ByNamespace<T> = Vec<(Namespace, T)>;
 
 #[derive(Default)]
-pub(super) struct Tally {
-    shapes: HashMap<Key, Counted>,
+pub(super) struct ShapeTally {
+    shapes: HashMap<ShapeKey, Counted>,
     /// For each database and each source, the first and the last millisecond seen.
     spans: BTreeMap<String, BTreeMap<usize, (i64, i64)>>,
     minutes: BTreeMap<Namespace, Minutes>,
@@ -35,8 +37,8 @@ pub(super) struct Tally {
 
 struct Counted {
     order: usize,
-    operation: Operation,
-    obstacle: Option<String>,
+    /// Unset for a command that is no read or write, whose signature is its name.
+    operation: Option<Operation>,
     executions: f64,
     /// Of those, the ones that fall in the database's span. The others bring their own rate.
     timed: f64,
@@ -54,18 +56,15 @@ struct Minutes {
     total: u64,
 }
 
-impl Tally {
+impl ShapeTally {
     pub fn add(&mut self, source: usize, observed: Observed) {
-        let parse = |command| Some((command, Operation::parse(command).ok()?.pop()?));
-        let Some((command, operation)) = parse(observed.command.as_doc()) else {
+        let Ok(interpretation) = observed.interpret() else {
             self.unparsed += observed.executions;
             return;
         };
-        // A signature has neither options nor what is inside a pipeline's stages.
-        let has_stages = !operation.stages.is_empty() || operation.change == Some(Change::Whole);
-        let refusal =
-            if has_stages { obstacle(command, &operation) } else { refused_option(command, &operation) };
-        let key = (observed.namespace.clone(), signature(&operation), refusal);
+        let operation = interpretation.operation();
+        let signature = operation.as_ref().map_or_else(|| interpretation.name.clone(), signature);
+        let key = (observed.namespace.clone(), signature, interpretation.refusal);
         let order = self.shapes.len();
         if order == MAX_SHAPES && !self.shapes.contains_key(&key) {
             self.uncounted += observed.executions;
@@ -77,12 +76,13 @@ impl Tally {
             *span = (span.0.min(at), span.1.max(at));
             self.minutes.entry(key.0.clone()).or_default().add(at, observed.executions);
         }
-        self.sources.entry(observed.namespace).or_default().insert(source);
+        if operation.is_some() {
+            self.sources.entry(observed.namespace).or_default().insert(source);
+        }
 
         let counted = self.shapes.entry(key).or_insert_with(|| Counted {
             order,
             operation: operation.clone(),
-            obstacle: obstacle(command, &operation),
             executions: 0.0,
             timed: 0.0,
             own_rate: 0.0,
@@ -95,15 +95,16 @@ impl Tally {
         counted.upserted += observed.upserted as f64;
         if let Some(documents) = observed.documents {
             // What a page skips is read all the same.
-            let skip = command.get("skip").and_then(|skip| Number::of(skip.view())).filter(|_| documents > 0);
-            let skipped = executions * skip.map_or(0, |skip| skip.truncated().max(0)) as f64;
+            let query =
+                interpretation.statement.as_ref().and_then(Statement::query).filter(|_| documents > 0);
+            let skipped = executions * query.map_or(0, |query| query.skip) as f64;
             *counted.documents.get_or_insert(0.0) += documents as f64 + skipped;
         }
         match observed.seconds {
             Some(seconds) => counted.own_rate += executions / seconds.max(MIN_SECONDS),
             None if executions > 0.0 => {
                 counted.timed += executions;
-                counted.samples.offer(|| asked(&operation));
+                counted.samples.offer(|| operation.as_ref().map(asked).unwrap_or_default());
             }
             None => {}
         }
@@ -128,26 +129,36 @@ impl Tally {
         })
     }
 
-    /// In the order in which they first appeared.
-    pub fn take_shapes(&mut self) -> Vec<(Namespace, Shape)> {
+    /// The shapes, and the refused commands that have none. Both are in the order in which they first appeared.
+    pub fn take_shapes(&mut self) -> (ByNamespace<Shape>, ByNamespace<Unserved>) {
         let mut all: Vec<_> = std::mem::take(&mut self.shapes).into_iter().collect();
         all.sort_by_key(|(_, counted)| counted.order);
-        let shape = |((namespace, ..), mut counted): (Key, Counted)| {
+        let (mut shapes, mut commands) = (Vec::new(), Vec::new());
+        for ((namespace, signature, refusal), mut counted) in all {
             // Only its `getMore`s were recorded, so it ran at least once.
             if counted.executions == 0.0 {
                 (counted.executions, counted.timed) = (1.0, 1.0);
             }
             let seconds = self.seconds(&namespace.database).unwrap_or(0.0).max(MIN_SECONDS);
+            let (per_second, obstacle) =
+                (counted.timed / seconds + counted.own_rate, refusal.as_deref().map(obstacle));
+            let Some(operation) = counted.operation else {
+                let (command, text) = (signature.clone(), signature);
+                commands.extend(
+                    obstacle.map(|obstacle| (namespace, Unserved { command, text, per_second, obstacle })),
+                );
+                continue;
+            };
             let shape = Shape {
                 documents: counted.documents.map(|documents| documents / counted.executions),
                 upserted: counted.upserted / counted.executions,
                 samples: counted.samples.into_vec(),
-                obstacle: counted.obstacle,
-                ..Shape::new(counted.operation, counted.timed / seconds + counted.own_rate, Origin::Observed)
+                obstacle,
+                ..Shape::new(operation, per_second, Origin::Observed)
             };
-            (namespace, shape)
-        };
-        all.into_iter().map(shape).collect()
+            shapes.push((namespace, shape));
+        }
+        (shapes, commands)
     }
 }
 

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use bson::{Bson, RawDocumentBuf, doc};
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Namespace, Operation, Verb, json};
+use dynaport_mql::{Namespace, Verb, json};
+use dynaport_workload::Interpretation;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -22,14 +23,14 @@ pub(super) const LARGEST: f64 = 1e18;
 #[serde(deny_unknown_fields)]
 struct File {
     #[serde(default)]
-    query: Vec<Spanned<Query>>,
+    query: Vec<Spanned<WrittenQuery>>,
     #[serde(default)]
     collection: Vec<Spanned<Hints>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Query {
+struct WrittenQuery {
     namespace: Namespace,
     // One of these says what it is.
     find: Option<String>,
@@ -82,7 +83,7 @@ pub(super) fn read(path: &Path) -> Result<Written, Error> {
     Ok(Written { shapes: shapes.collect::<Result<_, _>>()?, hints: hints.collect::<Result<_, _>>()? })
 }
 
-impl Query {
+impl WrittenQuery {
     fn shape(&self) -> Result<(Namespace, Shape), String> {
         let rates = [
             (self.per_second, 1.0),
@@ -101,7 +102,8 @@ impl Query {
 
         let command = RawDocumentBuf::try_from(&self.command()?).map_err(|error| error.to_string())?;
         let command = Doc::parse(command.as_bytes()).map_err(|error| error.to_string())?;
-        let operation = Operation::parse(command).map_err(|error| error.0)?.remove(0);
+        let interpretation = Interpretation::of(&self.namespace, command).map_err(|error| error.message)?;
+        let operation = interpretation.operation().expect("each of the verbs is a statement");
         let unused = [
             (
                 "sort",
@@ -118,7 +120,7 @@ impl Query {
             ("transaction", self.transaction && !operation.in_transaction),
             ("upsert", self.upsert && !operation.upserts),
             ("many", self.many && !matches!(operation.verb, Verb::Update | Verb::Delete)),
-            ("secondary", self.secondary && (!operation.accepts_lag || operation.verb == Verb::Insert)),
+            ("secondary", self.secondary && !operation.accepts_lag),
         ];
         if let Some((option, _)) = unused.iter().find(|(_, is_unused)| *is_unused) {
             return Err(format!("`{option}` does not go with {}", operation.verb.name()));
@@ -127,7 +129,7 @@ impl Query {
             per_second_now: rate / seconds,
             documents: self.insert.or(self.documents),
             hottest_share: self.hottest_share,
-            obstacle: obstacle(command, &operation),
+            obstacle: interpretation.refusal.as_deref().map(obstacle),
             ..Shape::new(operation, self.rising_to.unwrap_or(rate).max(rate) / seconds, Origin::Written)
         };
         Ok((self.namespace.clone(), shape))
@@ -166,6 +168,7 @@ impl Query {
             "count" => doc! { "count": 1, "query": filter, "limit": limit },
             "aggregate" => doc! { "aggregate": 1, "pipeline": filter },
             "update" => {
+                let sort = if self.sort.is_some() { sort } else { Bson::Null };
                 doc! { "update": 1, "updates": [{ "q": filter, "u": change()?, "sort": sort, "multi": self.many, "upsert": self.upsert }] }
             }
             "find_and_modify" => {

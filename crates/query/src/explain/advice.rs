@@ -62,7 +62,9 @@ fn index_for(statement: &Statement<'_>) -> IndexPlan {
     let key =
         fields.iter().fold(Builder::new(), |key, field| key.with(field.path.to_string(), direction(field)));
     let mut definition = Builder::new().with("key", key.finish());
-    body.get("collation").into_iter().for_each(|collation| definition.push("collation", collation));
+    body.collation()
+        .into_iter()
+        .for_each(|collation| definition.push("collation", collation.as_doc().into()));
     let name = fields.iter().map(|field| format!("{}_{}", field.path, direction(field)));
     IndexPlan {
         name: format!("by_{}", Vec::from_iter(name).join("_")),

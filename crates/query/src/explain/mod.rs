@@ -14,7 +14,7 @@ mod statement;
 mod write;
 
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Operation, Unsupported};
+use dynaport_mql::{Command, Unsupported};
 use serde::{Serialize, Serializer};
 
 pub use estimate::{Assumptions, Estimate, Step};
@@ -46,15 +46,21 @@ pub struct Explanation {
     pub notes: Vec<String>,
 }
 
-/// Explains each statement of a command, given as a driver sends it.
+/// Explains each statement of a command, which may leave out what only a driver would add.
 pub fn explain(
     table: &Table,
     command: Doc<'_>,
     prefix: &Prefix,
     assumptions: Assumptions,
 ) -> Result<Vec<Explanation>, Unsupported> {
-    let explain = |(operation, body): (Operation, Doc<'_>)| {
-        let statement = Statement::new(table, prefix, operation, body)?;
+    let command = Command::parse_shorthand(&table.plan().namespace.database, command)
+        .map_err(|error| Unsupported(error.message))?;
+    let statements = command.statements();
+    if statements.is_empty() {
+        return Err(Unsupported(format!("`{}` neither reads nor writes documents", command.spec.name())));
+    }
+    let explain = |(_, body): &(_, _)| {
+        let statement = Statement::new(table, prefix, body, command.options.in_transaction)?;
         let (boto3, notes) = program::write(&statement);
         let (is_consistent, consistency) = consistency(&statement);
         Ok(Explanation {
@@ -70,7 +76,7 @@ pub fn explain(
             route: statement.route,
         })
     };
-    Operation::with_statements(command)?.into_iter().map(explain).collect()
+    statements.iter().map(explain).collect()
 }
 
 fn consistency(statement: &Statement<'_>) -> (bool, String) {

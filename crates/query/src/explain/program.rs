@@ -70,8 +70,7 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
             predicate.untranslated.join("; ")
         ));
     }
-    let is_projected =
-        statement.body.get("projection").and_then(|it| it.as_document()).is_some_and(|it| !it.is_empty());
+    let is_projected = statement.body.query().is_some_and(|query| !query.projection.as_doc().is_empty());
     let left = match operation.verb {
         Verb::Count => "counting them".into(),
         Verb::Distinct => "gathering their distinct values".into(),

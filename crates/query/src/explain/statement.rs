@@ -1,7 +1,7 @@
 //! One statement, checked and routed, with the parts of it that an [`Operation`] does not keep.
 
-use dynaport_mql::raw::{Doc, Value};
-use dynaport_mql::{Collation, Matcher, Number, Operation, Scope, Unsupported, Verb, refused};
+use dynaport_mql::raw::{Doc, DocBuf, Value};
+use dynaport_mql::{Collation, Matcher, Number, Operation, Scope, Statement as Body, Unsupported};
 
 use crate::route::{Access, Order, Route};
 use dynaport_layout::names::Prefix;
@@ -12,7 +12,7 @@ pub(super) struct Statement<'a> {
     pub table_name: String,
     pub side_name: String,
     pub operation: Operation,
-    pub body: Doc<'a>,
+    pub body: &'a Body,
     pub route: Route,
 }
 
@@ -20,10 +20,11 @@ impl<'a> Statement<'a> {
     pub fn new(
         table: &'a Table,
         prefix: &Prefix,
-        mut operation: Operation,
-        body: Doc<'a>,
+        body: &'a Body,
+        in_transaction: bool,
     ) -> Result<Self, Unsupported> {
-        if let Some(refusal) = refused::first_in(operation.verb, body) {
+        let mut operation = Operation::of(body, in_transaction);
+        if let Some(refusal) = body.refusal() {
             return Err(Unsupported(refusal.message));
         }
         // Only the whole item is sure to say when it expires.
@@ -50,49 +51,44 @@ impl<'a> Statement<'a> {
 
     /// A pipeline may have several.
     pub fn filters(&self) -> Vec<Doc<'a>> {
-        let name = match self.operation.verb {
-            Verb::Aggregate => "$match",
-            verb => verb.filter_name(),
-        };
-        self.options(name).filter_map(Value::as_document).collect()
+        let own = self.body.query().map(|query| query.filter.as_doc());
+        own.into_iter().chain(self.leading("$match").filter_map(Value::as_document)).collect()
     }
 
     pub fn skip(&self) -> u64 {
-        let name = if self.operation.verb == Verb::Aggregate { "$skip" } else { "skip" };
-        let counts = self.options(name).filter_map(Number::whole);
-        counts.fold(0, |sum, count| sum.saturating_add(count.unsigned_abs()))
+        let counts = self.leading("$skip").filter_map(Number::whole);
+        let own = self.body.query().map_or(0, |query| query.skip);
+        counts.fold(own, |sum, count| sum.saturating_add(count.unsigned_abs()))
     }
 
-    /// An option of the statement, or those of the stages that the route takes care of.
-    fn options(&self, name: &str) -> impl Iterator<Item = Value<'a>> {
-        let mut owners = vec![self.body];
-        if self.operation.verb == Verb::Aggregate {
-            owners = self.list("pipeline").filter(|stage| !stage.is_empty()).collect();
-            owners.truncate(owners.len() - self.operation.stages.len());
-        }
-        owners.into_iter().filter_map(move |owner| owner.get(name))
-    }
-
-    fn list(&self, name: &str) -> impl Iterator<Item = Doc<'a>> + use<'a> {
-        self.body
-            .get(name)
-            .and_then(Value::as_array)
-            .into_iter()
-            .flat_map(Doc::values)
-            .filter_map(Value::as_document)
+    /// The arguments of the stages of this name that the route takes care of.
+    fn leading(&self, name: &str) -> impl Iterator<Item = Value<'a>> {
+        let mut stages: Vec<&'a DocBuf> = match self.body {
+            Body::Aggregate(aggregation) => {
+                aggregation.pipeline.iter().filter(|stage| !stage.as_doc().is_empty()).collect()
+            }
+            _ => Vec::new(),
+        };
+        stages.truncate(stages.len() - self.operation.stages.len());
+        stages.into_iter().filter_map(move |stage| stage.get(name))
     }
 
     /// The items of each document that it inserts, or why there are none.
     pub fn inserted(&self) -> Vec<Result<Stored, dynaport_layout::Unstorable>> {
-        self.list("documents").map(|document| self.table.store(document.as_bytes())).collect()
+        let Body::Insert(documents) = self.body else { return Vec::new() };
+        // An `insert` that was given without documents has an empty one in their place.
+        let given = documents.iter().filter(|document| !document.as_doc().is_empty());
+        given.map(|document| self.table.store(document.as_bytes())).collect()
     }
 
     /// Whether a hint or a `$natural` sort may bear on the answer: by its order, or by leaving documents out.
     pub fn is_hinted(&self) -> bool {
-        let sort = self.body.get("sort").and_then(Value::as_document);
-        let has_hint = self.body.get("hint").is_some_and(|hint| hint != Doc::EMPTY.into());
+        let has_hint = match self.body {
+            Body::Aggregate(aggregation) => aggregation.hint.is_some(),
+            other => other.query().is_some_and(|query| query.hint.is_some()),
+        };
         let is_total = self.table.indexes().iter().all(|index| index.spec.is_total());
-        sort.is_some_and(|sort| sort.get("$natural").is_some())
+        self.body.query().is_some_and(|query| query.sort.get("$natural").is_some())
             || (has_hint && (self.operation.sort.is_empty() || !is_total))
     }
 

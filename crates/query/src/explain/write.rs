@@ -34,7 +34,7 @@ pub(super) fn safely(statement: &Statement<'_>, notes: &mut Vec<String>) -> Resu
         Some(Change::Whole) => return Err("a replacement or a pipeline may change any key".into()),
         Some(_) => {
             // The operation leaves out fields that the update only restates, but the program would write them.
-            let update = statement.body.get(if operation.verb == Verb::Update { "u" } else { "update" });
+            let update = statement.body.modification().map(|modification| modification.update.as_value());
             let change = &update.map_or(Change::Whole, Change::of);
             let touched =
                 table.indexes().iter().find(|index| touches_index(change, index) && is_derived(index));

@@ -1,6 +1,6 @@
 use dynaport_layout::{SortRange, Table};
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Operation, json};
+use dynaport_mql::{Command, Operation, json};
 use dynaport_query::route::{Method, Route};
 
 pub fn bson(text: &str) -> Vec<u8> {
@@ -14,7 +14,7 @@ pub fn planned(settings: &str) -> Table {
 }
 
 pub fn operation(command: &str) -> Operation {
-    Operation::parse(Doc::parse(&bson(command)).unwrap()).unwrap().remove(0)
+    Command::parse_shorthand("shop", Doc::parse(&bson(command)).unwrap()).unwrap().operations().remove(0)
 }
 
 /// Each key or range that the route reads.

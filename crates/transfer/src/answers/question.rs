@@ -1,7 +1,8 @@
 //! A recorded read, made ready to be asked again.
 
+use dynaport_mql::command::CommandSpec;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Collation, Namespace, Operation, Sort, Verb, options, refused};
+use dynaport_mql::{Collation, Namespace, Sort, Verb, options};
 use dynaport_workload::Observed;
 
 /// What decides an answer. The rest of a recorded command belongs to its session.
@@ -30,14 +31,14 @@ impl ReplayedRead {
     /// `None` for anything that writes.
     pub fn of(observed: Observed) -> Option<Self> {
         let recorded = observed.command.as_doc();
-        let operation = Operation::parse(recorded).ok()?.pop()?;
+        let operation = observed.interpret().ok()?.operation()?;
         let verb = operation.verb;
         let is_read = matches!(verb, Verb::Find | Verb::Count | Verb::Distinct | Verb::Aggregate);
         if !is_read || mentions(recorded.into(), &WRITING) {
             return None;
         }
         let mut command = Builder::new().with(verb.name(), observed.namespace.collection.as_str());
-        let members = MEMBERS.iter().chain(refused::of_statement(verb));
+        let members = MEMBERS.iter().chain(CommandSpec::of(verb).options.refused);
         for (name, value) in members.filter_map(|name| Some((name, recorded.get(name)?))) {
             command.push(name, value);
         }

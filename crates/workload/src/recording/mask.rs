@@ -3,8 +3,9 @@
 //! Whatever is not named here is dropped or replaced by a stand-in of its type. Stand-ins keep what the router
 //! would notice: that a list's elements differ, that a range is not empty, and about how long either is.
 
+use dynaport_mql::command::{CommonOptions, ReadConcernLevel, ReadOptions};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
-use dynaport_mql::{Number, Test, Verb, options, refused};
+use dynaport_mql::{Modification, Number, Query, Statement, Test};
 
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -16,63 +17,88 @@ const WIDTHS: [i64; 11] =
     [MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY, 31 * DAY, 91 * DAY, 366 * DAY, 1827 * DAY];
 const MAX_LIST: usize = 1024;
 
-/// One statement as a command of its own. That of a `bulkWrite` will do too.
-pub fn masked(verb: Verb, collection: &str, statement: Doc<'_>, in_transaction: bool) -> DocBuf {
-    let mut command = Builder::new().with(verb.name(), collection);
-    let list = match verb {
-        Verb::Update => Some("updates"),
-        Verb::Delete => Some("deletes"),
-        _ => None,
-    };
-    if let Some(list) = list {
-        let mut fields = Builder::new();
-        push_options(&mut fields, verb, statement);
-        command.push_array(list, [fields.finish().as_doc().into()]);
-    } else if verb != Verb::Insert {
-        push_options(&mut command, verb, statement);
-    }
-    if in_transaction {
-        command = command.with("autocommit", false);
-    }
-    command.finish()
-}
-
-fn push_options(out: &mut Builder, verb: Verb, statement: Doc<'_>) {
-    let filter = statement.get(verb.filter_name()).or(statement.get("filter"));
-    let is_refused = |name: &[u8]| refused::of_statement(verb).iter().any(|it| it.as_bytes() == name);
-    for (name, value) in statement.fields().filter(|(_, value)| value.kind() != Kind::Null) {
-        let (name, value): (&[u8], OwnedValue) = match name {
-            b"filter" | b"query" | b"q" => (verb.filter_name().as_bytes(), stand_in(value, 0)),
-            b"u" | b"updateMods" => (&b"u"[..], update(value, filter)),
-            b"update" if verb == Verb::FindAndModify => (name, update(value, filter)),
-            b"pipeline" => (name, pipeline(value)),
-            b"sort" | b"projection" => (name, directions(value)),
-            b"limit" | b"skip" => (name, rounded(value)),
-            b"$readPreference" => (name, only(value, "mode")),
-            b"readConcern" if let Some(concern) = read_concern(value) => (name, concern),
-            b"multi" | b"upsert" | b"remove" | b"key" | b"collation" => (name, value.into()),
-            // That a refused option is there is all that the planner needs to know of it.
-            _ if is_refused(name) && value != OwnedValue::from(false).as_value() => (name, true.into()),
-            _ => continue,
-        };
-        out.push(name, value.as_value());
-    }
-    if verb == Verb::Delete && statement.get("limit").is_none() {
-        out.push("limit", OwnedValue::from(i32::from(!options::flag(statement, "multi"))).as_value());
-    }
-}
-
-/// What of a read concern decides whether a read may lag, or is refused. The rest would only split a shape in two.
-fn read_concern(concern: Value<'_>) -> Option<OwnedValue> {
-    let mut kept = Builder::new();
-    for (name, value) in concern.as_document()?.fields() {
-        match (name, value.as_str()) {
-            (b"level", Some("available" | "linearizable" | "snapshot")) => kept.push(name, value),
-            (b"afterClusterTime", _) => kept.push(name, stand_in(value, 0).as_value()),
-            _ => {}
+/// One statement as a command of its own.
+pub(super) fn masked(collection: &str, statement: &Statement, options: &CommonOptions) -> DocBuf {
+    let mut command = Builder::new().with(statement.verb().name(), collection);
+    let mut list = |name, fields: Builder| command.push_array(name, [fields.finish().as_doc().into()]);
+    match statement {
+        Statement::Insert(_) => {}
+        Statement::Update { query, modification, is_multi } => {
+            let fields = with_update(with_query(Builder::new(), "q", query), "u", query, modification);
+            list("updates", if *is_multi { fields.with("multi", true) } else { fields });
+        }
+        Statement::Delete { query, is_multi } => {
+            list("deletes", with_query(Builder::new(), "q", query).with("limit", i32::from(!is_multi)));
+        }
+        Statement::FindAndUpdate { query, modification, .. } => {
+            command = with_update(with_query(command, "query", query), "update", query, modification);
+        }
+        Statement::FindAndDelete(query) => command = with_query(command, "query", query).with("remove", true),
+        Statement::Find(query) => {
+            command = with_query(command, "filter", query);
+            if !query.projection.as_doc().is_empty() {
+                command = command.with("projection", directions(query.projection.as_doc().into()));
+            }
+            command = with_read_options(command, options.read);
+        }
+        Statement::Count(query) => {
+            command = with_read_options(with_query(command, "query", query), options.read)
+        }
+        Statement::Distinct { key, query } => {
+            command =
+                with_read_options(with_query(command.with("key", &**key), "query", query), options.read);
+        }
+        Statement::Aggregate(aggregation) => {
+            command = command
+                .with("pipeline", pipeline(aggregation.pipeline.iter().map(|stage| stage.as_doc().into())));
+            command = with_index_choice(command, aggregation.hint.as_ref(), aggregation.collation.as_ref());
+            command = with_read_options(command, options.read);
         }
     }
-    Some(kept.finish()).filter(|kept| !kept.as_doc().is_empty()).map(OwnedValue::from)
+    if options.in_transaction { command.with("autocommit", false) } else { command }.finish()
+}
+
+fn with_query(out: Builder, filter: &str, query: &Query) -> Builder {
+    let mut out = out.with(filter, stand_in(query.filter.as_doc().into(), 0));
+    if !query.sort.as_doc().is_empty() {
+        out = out.with("sort", directions(query.sort.as_doc().into()));
+    }
+    for (name, count) in [("skip", query.skip), ("limit", query.limit.unwrap_or(0))] {
+        if count > 0 {
+            out = out.with(name, rounded(count));
+        }
+    }
+    with_index_choice(out, query.hint.as_ref(), query.collation.as_ref())
+}
+
+/// These name an index and a locale, and hold no data.
+fn with_index_choice(mut out: Builder, hint: Option<&OwnedValue>, collation: Option<&DocBuf>) -> Builder {
+    hint.iter().for_each(|hint| out.push("hint", hint.as_value()));
+    collation.iter().for_each(|collation| out.push("collation", collation.as_doc().into()));
+    out
+}
+
+fn with_update(out: Builder, name: &str, query: &Query, modification: &Modification) -> Builder {
+    let out = out.with(name, update(modification.update.as_value(), query.filter.as_doc()));
+    if modification.upsert { out.with("upsert", true) } else { out }
+}
+
+/// Keeps what decides whether a read may lag. The rest would only split a shape in two.
+fn with_read_options(mut out: Builder, read: ReadOptions) -> Builder {
+    let mut concern = Builder::new();
+    if !matches!(read.level, ReadConcernLevel::Local | ReadConcernLevel::Majority) {
+        concern = concern.with("level", read.level.name());
+    }
+    if read.is_causal {
+        concern = concern.with("afterClusterTime", OwnedValue::timestamp(1 << 32));
+    }
+    if let Some(concern) = Some(concern.finish()).filter(|concern| !concern.as_doc().is_empty()) {
+        out = out.with("readConcern", concern);
+    }
+    if read.mode.allows_secondary() {
+        out = out.with("$readPreference", Builder::new().with("mode", read.mode.name()).finish());
+    }
+    out
 }
 
 /// Values of one type get the same stand-in for the same `rank`, and a greater one for a greater.
@@ -81,7 +107,7 @@ fn stand_in(value: Value<'_>, rank: usize) -> OwnedValue {
     match value.view() {
         View::Document(operators) => each_field(value, |name, operand| test(name, operand, operators, rank)),
         View::Array(list) => array(list.values().take(2).map(|element| stand_in(element, rank))),
-        // Which of these it is decides the route, and tells of nobody.
+        // Which of these it is decides the route, and reveals no data.
         View::Null | View::Undefined | View::Bool(_) | View::MinKey | View::MaxKey => value.into(),
         View::Int32(_) | View::Int64(_) | View::Double(_) | View::Decimal(_) => number.into(),
         View::Date(_) => OwnedValue::date(FIRST_DATE + rank as i64 * DAY),
@@ -104,6 +130,8 @@ fn stand_in(value: Value<'_>, rank: usize) -> OwnedValue {
 fn test(name: &[u8], operand: Value<'_>, operators: Doc<'_>, rank: usize) -> OwnedValue {
     match (name, operand.view()) {
         (b"$type" | b"$options" | b"$meta", _) => operand.into(),
+        // With constants for its fields, the filter would be settled before any document is read.
+        (b"$expr", _) => expression(operand),
         (b"$exists", _) => directions(operand),
         (b"$regex", View::String(pattern)) => {
             OwnedValue::from(if has_prefix(pattern, b"") { "^v" } else { "v" })
@@ -156,12 +184,11 @@ fn alternatives(list: Doc<'_>) -> OwnedValue {
     )
 }
 
-fn update(update: Value<'_>, filter: Option<Value<'_>>) -> OwnedValue {
-    let Some(operators) = update.as_document() else { return pipeline(update) };
+fn update(update: Value<'_>, filter: Doc<'_>) -> OwnedValue {
+    let Some(operators) = update.as_document() else { return pipeline(elements(update)) };
     if !operators.fields().any(|(name, _)| name.starts_with(b"$")) {
         return DocBuf::default().into();
     }
-    let filter = filter.and_then(Value::as_document).unwrap_or(Doc::EMPTY);
     each_field(update, |operator, fields| {
         each_field(fields, |name, value| match value.view() {
             // Setting what the filter has fixed changes nothing, and so must look the same as there.
@@ -175,19 +202,19 @@ fn update(update: Value<'_>, filter: Option<Value<'_>>) -> OwnedValue {
     })
 }
 
-fn pipeline(stages: Value<'_>) -> OwnedValue {
+fn pipeline<'a>(stages: impl Iterator<Item = Value<'a>>) -> OwnedValue {
     let stage = |name: &[u8], argument: Value<'_>| match name {
         b"$match" => stand_in(argument, 0),
         b"$sort" | b"$project" => directions(argument),
-        b"$limit" | b"$skip" => rounded(argument),
+        b"$limit" | b"$skip" => rounded(Number::whole(argument).map_or(0, i64::unsigned_abs)),
         b"$lookup" => each_field(argument, |name, value| match name {
             b"from" | b"localField" | b"foreignField" | b"as" => value.into(),
-            b"pipeline" => pipeline(value),
+            b"pipeline" => pipeline(elements(value)),
             _ => expression(value),
         }),
         _ => expression(argument),
     };
-    array(stages.as_array().unwrap_or(Doc::EMPTY).values().map(|one| each_field(one, stage)))
+    array(stages.map(|one| each_field(one, stage)))
 }
 
 /// A string that reads like a field's path may be a value all the same, such as a password's hash.
@@ -211,8 +238,7 @@ fn directions(value: Value<'_>) -> OwnedValue {
     }
 }
 
-fn rounded(count: Value<'_>) -> OwnedValue {
-    let count = Number::of(count.view()).map_or(0, |count| count.truncated().unsigned_abs());
+fn rounded(count: u64) -> OwnedValue {
     // Sizes of pages are few, and worth keeping as they are.
     (if count <= 100 { count } else { nearest_power_of_two(count.min(1 << 30)) } as i32).into()
 }
@@ -221,9 +247,8 @@ fn nearest_power_of_two(count: u64) -> u64 {
     (count + count / 2).checked_ilog2().map_or(0, |exponent| 1 << exponent)
 }
 
-fn only(document: Value<'_>, name: &str) -> OwnedValue {
-    let value = document.as_document().and_then(|document| document.get(name));
-    Builder::new().with(name, value.unwrap_or(Value::NULL)).finish().into()
+fn elements(list: Value<'_>) -> impl Iterator<Item = Value<'_>> {
+    list.as_array().unwrap_or(Doc::EMPTY).values()
 }
 
 fn each_field(document: Value<'_>, mask: impl Fn(&[u8], Value<'_>) -> OwnedValue) -> OwnedValue {

@@ -4,18 +4,21 @@
 //! {"recording": 1, "seconds": 86400.0, "uncounted": 0}
 //! {"ns": "shop.orders", "executions": 912, "measured": 912, "documents": 2736, "upserted": 0, "command": {…}}
 //! ```
+//!
+//! The line of a command that the gateway refused also has `"refused"`, with the reason.
 
 mod mask;
 mod read;
+mod shape;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
-use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, View};
-use dynaport_mql::{Namespace, Number, json};
-pub use mask::masked;
+use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value, View};
+use dynaport_mql::{Number, json};
 pub(crate) use read::read;
+pub use shape::RecordedShape;
 
 const VERSION: i32 = 1;
 
@@ -33,7 +36,7 @@ pub struct Recording {
     pub seconds: f64,
     /// Operations whose shapes found no room.
     pub uncounted: u64,
-    shapes: HashMap<(Namespace, DocBuf), Counts>,
+    shapes: HashMap<RecordedShape, Counts>,
     bytes: usize,
 }
 
@@ -52,30 +55,26 @@ pub struct Counts {
 pub struct InvalidRecording(usize);
 
 impl Recording {
-    /// Counts a command that [`masked`] has made.
-    pub fn add(&mut self, namespace: Namespace, command: DocBuf, more: Counts) {
-        let bytes = namespace.database.len() + namespace.collection.len() + command.as_bytes().len();
-        let key = (namespace, command);
-        if let Some(counts) = self.shapes.get_mut(&key) {
+    pub fn add(&mut self, shape: RecordedShape, more: Counts) {
+        let bytes = shape.size();
+        if let Some(counts) = self.shapes.get_mut(&shape) {
             counts.executions = counts.executions.saturating_add(more.executions);
             counts.measured = counts.measured.saturating_add(more.measured);
             counts.documents = counts.documents.saturating_add(more.documents);
             counts.upserted = counts.upserted.saturating_add(more.upserted);
         } else if self.shapes.len() < MAX_SHAPES && bytes <= MAX_SHAPE_BYTES.min(MAX_BYTES - self.bytes) {
             self.bytes += bytes;
-            self.shapes.insert(key, more);
+            self.shapes.insert(shape, more);
         } else {
             self.uncounted = self.uncounted.saturating_add(more.executions);
         }
     }
 
     /// The busiest first.
-    pub fn shapes(&self) -> Vec<(&Namespace, Doc<'_>, Counts)> {
-        let shapes =
-            self.shapes.iter().map(|((namespace, command), counts)| (namespace, command.as_doc(), *counts));
-        let mut shapes: Vec<_> = shapes.collect();
-        shapes.sort_by_key(|&(namespace, command, counts)| {
-            (std::cmp::Reverse(counts.executions), namespace, command.as_bytes())
+    pub fn shapes(&self) -> Vec<(&RecordedShape, Counts)> {
+        let mut shapes = Vec::from_iter(self.shapes.iter().map(|(shape, counts)| (shape, *counts)));
+        shapes.sort_by_key(|&(RecordedShape { namespace, command, refusal }, counts)| {
+            (std::cmp::Reverse(counts.executions), namespace, command.as_bytes(), refusal)
         });
         shapes
     }
@@ -105,7 +104,11 @@ impl Recording {
             upserted: upserted?,
         };
         let namespace = line.get("ns")?.as_str()?.to_owned().try_into().ok()?;
-        self.add(namespace, line.get("command")?.as_document()?.into(), counts);
+        let refusal = line.get("refused").and_then(Value::as_str).map(String::from);
+        self.add(
+            RecordedShape { namespace, command: line.get("command")?.as_document()?.into(), refusal },
+            counts,
+        );
         Some(self)
     }
 }
@@ -132,11 +135,14 @@ impl fmt::Display for Recording {
         // Written out, as `json` would wrap each count to say how wide it is.
         let Self { seconds, uncounted, .. } = self;
         writeln!(f, r#"{{"recording": {VERSION}, "seconds": {seconds}, "uncounted": {uncounted}}}"#)?;
-        for (namespace, command, Counts { executions, measured, documents, upserted }) in self.shapes() {
-            let namespace = OwnedValue::from(&*namespace.to_string());
-            let [namespace, command] = [namespace.as_value(), command.into()].map(json::to_text);
+        for (shape, Counts { executions, measured, documents, upserted }) in self.shapes() {
+            let quoted = |text: &str| json::to_text(OwnedValue::from(text).as_value());
+            let (namespace, command) =
+                (quoted(&shape.namespace.to_string()), json::to_text(shape.command.as_doc().into()));
+            let refused = shape.refusal.as_ref().map(|reason| format!(r#", "refused": {}"#, quoted(reason)));
+            let refused = refused.unwrap_or_default();
             let line = format!(
-                r#"{{"ns": {namespace}, "executions": {executions}, "measured": {measured}, "documents": {documents}, "upserted": {upserted}, "command": {command}}}"#
+                r#"{{"ns": {namespace}, "executions": {executions}, "measured": {measured}, "documents": {documents}, "upserted": {upserted}, "command": {command}{refused}}}"#
             );
             // A client can send what JSON cannot say, such as a field named `$oid`. It must not spoil the rest.
             if json::parse_document(&line).is_ok() {

@@ -15,11 +15,12 @@ pub fn read(text: impl Read, name: String, reader: &mut Reader) -> Result<(), St
     let text = io::read_to_string(text.take(MAX_TEXT_BYTES)).map_err(|cause| cause.to_string())?;
     let recording = text.parse::<Recording>().map_err(|cause| cause.to_string())?;
     let source = reader.begin(name, EvidenceKind::Recording);
-    for (namespace, command, Counts { executions, measured, documents, upserted }) in recording.shapes() {
+    for (shape, Counts { executions, measured, documents, upserted }) in recording.shapes() {
         let share = measured as f64 / executions.max(1) as f64;
         let observed = Observed {
-            namespace: namespace.clone(),
-            command: command.into(),
+            namespace: shape.namespace.clone(),
+            command: shape.command.clone(),
+            refusal: shape.refusal.clone(),
             at: None,
             executions,
             documents: (share >= MIN_MEASURED).then(|| (documents as f64 / share) as u64),
@@ -27,7 +28,7 @@ pub fn read(text: impl Read, name: String, reader: &mut Reader) -> Result<(), St
             examined: None,
             seconds: Some(recording.seconds),
         };
-        reader.tally(source).collections.insert(namespace.clone());
+        reader.tally(source).collections.insert(shape.namespace.clone());
         reader.pass_on(source, observed);
     }
     let overflow = (recording.uncounted > 0).then(|| {

@@ -1,6 +1,7 @@
-use dynaport_mql::Operation;
+use dynaport_mql::{Command, Namespace, Operation};
 
 use super::*;
+use crate::Interpretation;
 
 const ONCE: Counts = Counts { executions: 1, measured: 1, documents: 2, upserted: 0 };
 
@@ -9,17 +10,21 @@ fn document(text: &str) -> DocBuf {
 }
 
 fn operation(command: &DocBuf) -> Operation {
-    Operation::parse(command.as_doc()).unwrap().remove(0)
+    Interpretation::of(&Namespace::new("db", "c"), command.as_doc()).unwrap().operation().unwrap()
+}
+
+fn shape(command: &str) -> RecordedShape {
+    let command = Command::parse_shorthand("db", document(command).as_doc()).unwrap();
+    let (namespace, statement) = command.statements().remove(0);
+    RecordedShape::of_statement(namespace, &statement, &command.options)
 }
 
 fn mask(command: &str) -> DocBuf {
-    let command = document(command);
-    let (operation, statement) = Operation::with_statements(command.as_doc()).unwrap().remove(0);
-    masked(operation.verb, "c", statement, operation.in_transaction)
+    shape(command).command
 }
 
 fn add(recording: &mut Recording, command: &str) {
-    recording.add(Namespace::new("db", "c"), mask(command), ONCE);
+    recording.add(shape(command), ONCE);
 }
 
 #[test]
@@ -37,7 +42,7 @@ fn a_command_keeps_its_shape_and_loses_its_values() {
         "{update: 'c', updates: [{q: {a: 'secret'}, u: {$set: {a: 'secret'}, $inc: {n: 777.5}}, multi: true}]}",
         "{findAndModify: 'c', query: {a: true}, update: {secret: 'secret'}, upsert: true}",
         "{delete: 'c', deletes: [{q: {$where: 'secret'}, limit: 1}]}",
-        "{insert: 'c', documents: [{secret: 1}], lsid: {id: 'secret'}}",
+        "{insert: 'c', documents: [{secret: 1}], comment: 'secret'}",
     ] {
         let (before, after) = (operation(&document(command)), operation(&mask(command)));
         assert_eq!((after.to_string(), after.change), (before.to_string(), before.change));
@@ -49,14 +54,27 @@ fn a_command_keeps_its_shape_and_loses_its_values() {
 }
 
 #[test]
-fn a_refused_option_is_kept_without_its_value() {
-    for (option, kept) in [
-        ("min: {a: 'secret'}", ", min: true"),
-        ("returnKey: true, showRecordId: false", ", returnKey: true"),
-        ("readConcern: {level: 'snapshot'}", ", readConcern: {level: 'snapshot'}"),
-        ("readConcern: {level: 'majority'}", ""),
+fn a_refusal_is_kept_without_the_value_that_it_quotes() {
+    let mut recording = Recording::default();
+    let refused = shape("{find: 'c'}").refused_for(Some(r#"dynaport does not support this "form": secret"#));
+    recording.add(refused, ONCE);
+    let group = document("{group: {ns: 'c', cond: {a: 'secret'}}}");
+    recording.add(RecordedShape::of_refused_command("db", group.as_doc(), None).unwrap(), ONCE);
+    let text = recording.to_string();
+    assert!(!text.contains("secret") && text.contains("the command `group`"), "{text}");
+    assert_eq!(text.parse::<Recording>().unwrap(), recording);
+}
+
+#[test]
+fn a_line_with_no_refusal_shows_it_by_its_options_and_operators() {
+    for (command, expected) in [
+        ("{find: 'c', min: true}", "`min`"),
+        ("{find: 'c', readConcern: {level: 'snapshot'}}", "snapshot"),
+        ("{update: 'c', updates: [{q: {}, u: [], c: true}], autocommit: false}", "`c`"),
+        ("{aggregate: 'c', pipeline: [{$sample: {size: '$v'}}, {$fill: {output: {}}}]}", "$fill"),
     ] {
-        assert_eq!(mask(&format!("{{find: 'c', {option}}}")), document(&format!("{{find: 'c'{kept}}}")));
+        let found = Interpretation::of(&Namespace::new("db", "c"), document(command).as_doc()).unwrap();
+        assert!(found.refusal.is_some_and(|refusal| refusal.contains(expected)), "{command}");
     }
 }
 
@@ -83,7 +101,7 @@ fn shapes_past_the_limit_are_only_counted() {
         add(&mut recording, &format!("{{find: 'c', filter: {{field{number}: {number}}}}}"));
     }
     let shapes = recording.shapes();
-    assert_eq!((shapes.len(), shapes[0].2.executions, recording.uncounted), (MAX_SHAPES, 2, 3));
+    assert_eq!((shapes.len(), shapes[0].1.executions, recording.uncounted), (MAX_SHAPES, 2, 3));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashSet};
 use bson::{Document, RawDocumentBuf};
 use dynaport_layout::key::MAX_SORT_BYTES;
 use dynaport_layout::{ItemKey, SortRange, Table};
-use dynaport_mql::Operation;
+use dynaport_mql::Command;
 use dynaport_mql::raw::Doc;
 use dynaport_query::route::{Access, Method, Order, Route, Via};
 use dynaport_testkit::Mongod;
@@ -190,7 +190,10 @@ async fn every_match_is_read_and_ranges_come_in_the_order_asked_for() {
             // The limit makes the router look for an order. The checks pay it no heed.
             let command = format!("{{find: 'orders', {options}, sort: {{{sort}}}, limit: 1}}");
             let operation =
-                Operation::parse(Doc::parse(&bson(&lengthened(&command))).unwrap()).unwrap().remove(0);
+                Command::parse_shorthand("shop", Doc::parse(&bson(&lengthened(&command))).unwrap())
+                    .unwrap()
+                    .operations()
+                    .remove(0);
             for (loaded, served) in loaded.iter().zip(&mut served) {
                 let route = Route::new(loaded.table, &operation);
                 if route.accesses[0].method == Method::Scan {

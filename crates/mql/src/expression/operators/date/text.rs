@@ -170,7 +170,7 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
                 && !has_impossible_day(text)
             {
                 return Err(Error::not_implemented(format_args!(
-                    "reading {quoted} as a date without a `format`"
+                    "reading this as a date without a `format`: {quoted}"
                 )));
             }
             read

@@ -1,13 +1,32 @@
 //! A command's fields by type, with MongoDB's errors for the wrong one. Null counts as left out.
 
-use dynaport_mql::raw::{Doc, DocBuf, Fields, Kind, OwnedValue, Value, View};
-use dynaport_mql::{Code, Error, Number, locales};
+use super::Result;
+use crate::raw::{Doc, DocBuf, Fields, Kind, OwnedValue, Value, View};
+use crate::{Code, Error, Number, locales};
 
-use crate::wire::Sequence;
-use crate::{Result, limits};
+/// The statements of one `insert`, `update`, `delete` or `bulkWrite`. Drivers learn it from `hello`.
+pub const MAX_WRITE_BATCH: usize = 100_000;
+
+/// An array of a command that was sent beside it, so that it can be longer than a document.
+#[derive(Debug)]
+pub struct Sequence<'a> {
+    pub name: &'a str,
+    pub documents: Vec<Doc<'a>>,
+}
+
+impl<'a> Sequence<'a> {
+    /// Fails past the size of a batch. A list of tiny documents would take several times its message's size.
+    pub fn push(&mut self, document: Doc<'a>) -> Result<()> {
+        if self.documents.len() == MAX_WRITE_BATCH {
+            return Err(bad_batch_size());
+        }
+        self.documents.push(document);
+        Ok(())
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
-pub struct Arguments<'a> {
+pub(super) struct Arguments<'a> {
     /// What errors call the document, such as `find` or `update.updates`.
     owner: &'static str,
     body: Doc<'a>,
@@ -44,7 +63,7 @@ impl<'a> Arguments<'a> {
         self.body.get(name).filter(|value| value.kind() != Kind::Null)
     }
 
-    /// Makes any of the readers below insist, as in `arguments.required("key", Arguments::text)`.
+    /// Fails if the field is left out. `read` is one of the methods below, as in `arguments.required("key", Arguments::text)`.
     pub fn required<T>(self, name: &str, read: fn(Self, &str) -> Result<Option<T>>) -> Result<T> {
         read(self, name)?.ok_or_else(|| self.missing(name))
     }
@@ -138,7 +157,7 @@ impl<'a> Arguments<'a> {
     /// The documents or statements of a write.
     pub fn batch(self, name: &str) -> Result<Vec<Doc<'a>>> {
         let batch = self.required(name, Self::documents)?;
-        if (1..=limits::WRITE_BATCH).contains(&batch.len()) { Ok(batch) } else { Err(bad_batch_size()) }
+        if (1..=MAX_WRITE_BATCH).contains(&batch.len()) { Ok(batch) } else { Err(bad_batch_size()) }
     }
 
     /// An empty one means none.
@@ -170,9 +189,6 @@ impl<'a> Arguments<'a> {
     }
 }
 
-pub fn bad_batch_size() -> Error {
-    Error::new(
-        Code::InvalidLength,
-        format!("Write batch sizes must be between 1 and {}.", limits::WRITE_BATCH),
-    )
+fn bad_batch_size() -> Error {
+    Error::new(Code::InvalidLength, format!("Write batch sizes must be between 1 and {MAX_WRITE_BATCH}."))
 }

@@ -1,40 +1,16 @@
 //! MongoDB's Stable API: `apiVersion`, `apiStrict` and `apiDeprecationErrors`. Version 1 deprecates nothing.
 
-use dynaport_mql::raw::{Doc, Value};
-use dynaport_mql::{Code, Error};
+use super::Result;
+use super::arguments::Arguments;
+use super::spec::CommandSpec;
+use crate::raw::{Doc, Value};
+use crate::{Code, Error};
 
-use crate::Result;
-use crate::arguments::Arguments;
-
-/// Those of the gateway's commands that are in version 1, in the only spelling that is.
-const COMMANDS: &str = "abortTransaction aggregate bulkWrite collMod commitTransaction count create createIndexes \
-    delete drop dropDatabase dropIndexes endSessions explain find findAndModify getMore hello insert killCursors \
-    listCollections listDatabases listIndexes ping refreshSessions saslContinue saslStart update";
-
-/// The options that those commands have, and version 1 leaves out.
-const EXCLUDED: [(&str, &[&str]); 3] = [
-    (
-        "find",
-        &[
-            "awaitData",
-            "max",
-            "min",
-            "noCursorTimeout",
-            "oplogReplay",
-            "returnKey",
-            "showRecordId",
-            "tailable",
-        ],
-    ),
-    ("aggregate", &["explain"]),
-    ("create", &["autoIndexId", "flags", "indexOptionDefaults", "storageEngine"]),
-];
-
-pub fn check(arguments: Arguments<'_>) -> Result<()> {
+pub(super) fn check(spec: &CommandSpec, arguments: Arguments<'_>) -> Result<()> {
     let (is_strict, deprecation) =
         (arguments.strict_boolean("apiStrict")?, arguments.strict_boolean("apiDeprecationErrors")?);
     match arguments.text("apiVersion")? {
-        Some("1") if is_strict == Some(true) => match excluded(arguments)? {
+        Some("1") if is_strict == Some(true) => match excluded(spec, arguments)? {
             Some(what) => {
                 let message = format!("Provided apiStrict:true, but {what} is not in API Version 1");
                 Err(Error::new(Code::APIStrictError, message))
@@ -51,14 +27,12 @@ pub fn check(arguments: Arguments<'_>) -> Result<()> {
 }
 
 /// Names the first thing in the command that version 1 lacks.
-fn excluded(arguments: Arguments<'_>) -> Result<Option<String>> {
+fn excluded(spec: &CommandSpec, arguments: Arguments<'_>) -> Result<Option<String>> {
     let command = String::from_utf8_lossy(arguments.fields().next().map_or(b"", |(name, _)| name));
-    if !COMMANDS.split(' ').any(|stable| stable == command) {
+    let Some(lacking) = spec.stable_api.filter(|_| command == spec.name()) else {
         return Ok(Some(format!("the command {command}")));
-    }
-    let mut options =
-        EXCLUDED.iter().filter(|(owner, _)| *owner == command).flat_map(|(_, options)| *options);
-    if let Some(option) = options.find(|option| arguments.value(option).is_some()) {
+    };
+    if let Some(option) = lacking.iter().find(|option| arguments.value(option).is_some()) {
         return Ok(Some(format!("the option {command}.{option}")));
     }
     let inner = |doc: Doc<'_>, name, test: fn(Doc<'_>) -> bool| {

@@ -1,25 +1,38 @@
-//! What the gateway knows about a command before it runs it.
+//! What is known of a command from its name: who may run it, and what becomes of each option.
 
-use dynaport_mql::raw::{Builder, Value, View};
-use dynaport_mql::{Code, Error};
-use futures::future::BoxFuture;
-
-use crate::Result;
-use crate::arguments::Arguments;
-use crate::request::Request;
-
-/// Gives the reply's fields, but for `ok`.
-type Handler = for<'a> fn(&'a Request<'a>) -> BoxFuture<'a, Result<Builder>>;
+use super::Result;
+use super::arguments::Arguments;
+use super::body::Body;
+use super::parser::Parser;
+use crate::raw::{Value, View};
+use crate::{Code, Error};
 
 #[derive(Debug)]
-pub struct Command {
+pub struct CommandSpec {
     /// Its name, and then any other spellings.
     pub names: &'static [&'static str],
+    pub category: Category,
     pub access: Access,
     pub in_transaction: InTransaction,
     /// Those beyond [`Options::COMMON`].
     pub options: Options,
-    pub(crate) run: Handler,
+    /// Set if version 1 of the Stable API has the command, under its first name. Lists the options that it lacks.
+    pub(super) stable_api: Option<&'static [&'static str]>,
+    pub(super) parse: fn(&Parser<'_>) -> Result<Body>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Category {
+    /// It reads documents, and so takes any read concern. A pipeline may write them too.
+    Read,
+    /// It inserts, updates or deletes documents.
+    Write,
+    /// It lists or measures collections, databases or indexes.
+    Listing,
+    /// It creates, changes or drops them.
+    Definition,
+    /// It concerns a connection, a session, a cursor or the server.
+    Other,
 }
 
 /// Who may run a command, where the gateway has users.
@@ -50,15 +63,15 @@ pub struct Options {
     pub nested: &'static [(&'static str, Options)],
 }
 
-impl Command {
+impl CommandSpec {
     pub fn name(&self) -> &'static str {
         self.names[0]
     }
 
     /// Refuses a command with a field that it would not honour.
-    pub(crate) fn check(&self, arguments: Arguments<'_>) -> Result<()> {
+    pub(super) fn check_options(&self, arguments: Arguments<'_>) -> Result<()> {
         for (name, value) in arguments.fields().skip(1) {
-            let options = if Options::COMMON.lists(name) { &Options::COMMON } else { &self.options };
+            let options = if Options::COMMON.accepts(name) { &Options::COMMON } else { &self.options };
             options.check_field(self.name(), name, value)?;
         }
         for sequence in arguments.sequences() {
@@ -113,7 +126,8 @@ impl Options {
         ],
     };
 
-    fn lists(&self, name: &[u8]) -> bool {
+    /// Whether the name is listed as honoured or as ignored.
+    pub fn accepts(&self, name: &[u8]) -> bool {
         has(self.honoured, name) || has(self.ignored, name)
     }
 
@@ -143,7 +157,7 @@ impl Options {
                 document.fields().try_for_each(|(name, value)| options.check_field(owner, name, value))
             }
             View::Array(list) => list.values().try_for_each(|element| self.check_nested(name, element)),
-            // Whoever reads it says which type it should have.
+            // The command's parser reports the wrong type.
             _ => Ok(()),
         }
     }

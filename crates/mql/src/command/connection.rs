@@ -1,0 +1,151 @@
+//! The handshake, the login, and what drivers, shells and tools ask about the server when they connect.
+
+use super::Result;
+use super::arguments::Arguments;
+use super::body::Body;
+use super::parser::Parser;
+use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
+use crate::Error;
+use crate::raw::{Doc, Kind};
+
+pub(super) const HELLO: CommandSpec = CommandSpec {
+    names: &["hello", "isMaster", "ismaster"],
+    category: Category::Other,
+    access: Access::Anyone,
+    in_transaction: InTransaction::Allowed,
+    // Drivers offer features here, and use only those that the reply confirms.
+    options: Options {
+        honoured: &["helloOk", "loadBalanced", "saslSupportedMechs"],
+        ignored: &["*"],
+        ..Options::NONE
+    },
+    stable_api: Some(&[]),
+    parse: hello,
+};
+
+pub(super) const SASL_START: CommandSpec = CommandSpec {
+    names: &["saslStart"],
+    in_transaction: InTransaction::Refused,
+    options: Options {
+        honoured: &["mechanism", "payload", "options"],
+        ignored: &["autoAuthorize"],
+        ..Options::NONE
+    },
+    parse: sasl_start,
+    ..HELLO
+};
+
+pub(super) const SASL_CONTINUE: CommandSpec = CommandSpec {
+    names: &["saslContinue"],
+    options: Options { honoured: &["payload"], ignored: &["conversationId", "mechanism"], ..Options::NONE },
+    parse: |parser| Ok(Body::SaslContinue { payload: payload(parser)? }),
+    ..SASL_START
+};
+
+/// These commands only report, so their options can do no more than choose what is shown.
+macro_rules! diagnostic {
+    ($names:expr, $access:ident, |$parser:pat_param| $diagnostic:expr) => {
+        CommandSpec {
+            names: &$names,
+            access: Access::$access,
+            options: Options { ignored: &["*"], ..Options::NONE },
+            stable_api: None,
+            parse: |$parser| Ok(Body::Diagnostic($diagnostic)),
+            ..HELLO
+        }
+    };
+}
+
+pub(super) const PING: CommandSpec =
+    CommandSpec { stable_api: Some(&[]), ..diagnostic!(["ping"], Anyone, |_| Diagnostic::Ping) };
+pub(super) const BUILD_INFO: CommandSpec =
+    diagnostic!(["buildInfo", "buildinfo"], Anyone, |_| Diagnostic::BuildInfo);
+pub(super) const CONNECTION_STATUS: CommandSpec = diagnostic!(["connectionStatus"], Anyone, |parser| {
+    Diagnostic::ConnectionStatus { shows_privileges: parser.arguments.flag("showPrivileges")? }
+});
+pub(super) const WHATS_MY_URI: CommandSpec = diagnostic!(["whatsmyuri"], Anyone, |_| Diagnostic::WhatsMyUri);
+pub(super) const LIST_COMMANDS: CommandSpec =
+    diagnostic!(["listCommands"], Read, |_| Diagnostic::ListCommands);
+pub(super) const GET_PARAMETER: CommandSpec =
+    diagnostic!(["getParameter"], Read, |parser| get_parameter(parser)?);
+pub(super) const GET_LOG: CommandSpec = diagnostic!(["getLog"], Read, |parser| get_log(parser)?);
+pub(super) const GET_CMD_LINE_OPTS: CommandSpec =
+    diagnostic!(["getCmdLineOpts"], Read, |_| Diagnostic::CommandLine);
+pub(super) const HOST_INFO: CommandSpec = diagnostic!(["hostInfo"], Read, |_| Diagnostic::HostInfo);
+pub(super) const SERVER_STATUS: CommandSpec =
+    diagnostic!(["serverStatus"], Read, |_| Diagnostic::ServerStatus);
+pub(super) const REPL_SET_GET_STATUS: CommandSpec =
+    diagnostic!(["replSetGetStatus"], Read, |_| Diagnostic::ReplicaSetStatus);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Hello {
+    /// Whether it was spelled `isMaster`, whose reply has other names.
+    pub is_legacy: bool,
+    pub is_hello_ok: bool,
+    pub is_load_balanced: bool,
+    pub asks_for_mechanisms: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct SaslStart {
+    pub mechanism: String,
+    pub payload: Vec<u8>,
+    pub skips_empty_exchange: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Diagnostic {
+    Ping,
+    BuildInfo,
+    ConnectionStatus {
+        shows_privileges: bool,
+    },
+    WhatsMyUri,
+    ListCommands,
+    /// `getParameter`, with the names that it asks for. Unset means all.
+    Parameters(Option<Vec<String>>),
+    /// `getLog: "startupWarnings"`.
+    StartupWarnings,
+    CommandLine,
+    HostInfo,
+    ServerStatus,
+    ReplicaSetStatus,
+}
+
+fn hello(parser: &Parser<'_>) -> Result<Body> {
+    let arguments = parser.arguments;
+    Ok(Body::Hello(Hello {
+        is_legacy: arguments.body().get("hello").is_none(),
+        is_hello_ok: arguments.flag("helloOk")?,
+        is_load_balanced: arguments.flag("loadBalanced")?,
+        asks_for_mechanisms: arguments.value("saslSupportedMechs").is_some(),
+    }))
+}
+
+fn sasl_start(parser: &Parser<'_>) -> Result<Body> {
+    let options = Arguments::new("options", parser.arguments.document("options")?.unwrap_or(Doc::EMPTY));
+    Ok(Body::SaslStart(SaslStart {
+        mechanism: parser.arguments.required("mechanism", Arguments::text)?.into(),
+        payload: payload(parser)?,
+        skips_empty_exchange: options.flag("skipEmptyExchange")?,
+    }))
+}
+
+fn payload(parser: &Parser<'_>) -> Result<Vec<u8>> {
+    parser.arguments.required("payload", Arguments::binary).map(Vec::from)
+}
+
+fn get_parameter(parser: &Parser<'_>) -> Result<Diagnostic> {
+    parser.require_admin_database()?;
+    let named = parser.arguments.fields().filter(|(_, value)| value.kind() != Kind::Null);
+    let names = named.map(|(name, _)| String::from_utf8_lossy(name).into_owned());
+    Ok(Diagnostic::Parameters((parser.arguments.subject().as_str() != Some("*")).then(|| names.collect())))
+}
+
+/// The gateway logs to its standard error, so it has only the list that shells show on connecting.
+fn get_log(parser: &Parser<'_>) -> Result<Diagnostic> {
+    match parser.arguments.subject().as_str() {
+        Some("startupWarnings") => Ok(Diagnostic::StartupWarnings),
+        _ => Err(Error::not_implemented("`getLog` for any log but startupWarnings")),
+    }
+}

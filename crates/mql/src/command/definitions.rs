@@ -1,0 +1,147 @@
+//! The commands that create, change, rename and drop collections and indexes.
+
+use super::arguments::Arguments;
+use super::body::Body;
+use super::parser::Parser;
+use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
+use super::{Result, concerns};
+use crate::raw::{Builder, DocBuf};
+use crate::{Code, Error, Namespace};
+
+pub(super) const CREATE: CommandSpec = CommandSpec {
+    names: &["create"],
+    category: Category::Definition,
+    access: Access::Write,
+    in_transaction: InTransaction::Refused,
+    options: Options {
+        honoured: &[
+            "collation",
+            "validator",
+            "validationLevel",
+            "validationAction",
+            "viewOn",
+            "pipeline",
+            "idIndex",
+            "autoIndexId",
+        ],
+        ignored: &["storageEngine", "indexOptionDefaults", "changeStreamPreAndPostImages", "flags"],
+        refused: &[
+            "capped",
+            "size",
+            "max",
+            "timeseries",
+            "expireAfterSeconds",
+            "clusteredIndex",
+            "encryptedFields",
+        ],
+        nested: &[],
+    },
+    stable_api: Some(&["autoIndexId", "flags", "indexOptionDefaults", "storageEngine"]),
+    parse: |parser| Ok(Body::Create { namespace: parser.namespace()?, options: collection_options(parser) }),
+};
+
+pub(super) const DROP: CommandSpec = CommandSpec {
+    names: &["drop"],
+    options: Options::NONE,
+    stable_api: Some(&[]),
+    parse: |parser| parser.namespace().map(Body::Drop),
+    ..CREATE
+};
+
+pub(super) const COLL_MOD: CommandSpec = CommandSpec {
+    names: &["collMod"],
+    options: Options {
+        honoured: &["validator", "validationLevel", "validationAction", "viewOn", "pipeline", "index"],
+        ignored: &["changeStreamPreAndPostImages"],
+        refused: &["cappedSize", "cappedMax", "timeseries", "expireAfterSeconds", "dryRun"],
+        nested: &[(
+            "index",
+            Options {
+                honoured: &["name", "keyPattern", "expireAfterSeconds", "hidden"],
+                refused: &["unique", "prepareUnique", "forceNonUnique"],
+                ..Options::NONE
+            },
+        )],
+    },
+    parse: |parser| Ok(Body::CollMod { namespace: parser.namespace()?, options: collection_options(parser) }),
+    ..DROP
+};
+
+pub(super) const RENAME: CommandSpec = CommandSpec {
+    names: &["renameCollection"],
+    options: Options { honoured: &["to", "dropTarget"], ignored: &["stayTemp"], ..Options::NONE },
+    stable_api: None,
+    parse: rename,
+    ..DROP
+};
+
+pub(super) const DROP_DATABASE: CommandSpec =
+    CommandSpec { names: &["dropDatabase"], parse: drop_database, ..DROP };
+
+pub(super) const CREATE_INDEXES: CommandSpec = CommandSpec {
+    names: &["createIndexes"],
+    options: Options {
+        honoured: &["indexes", "commitQuorum", "ignoreUnknownIndexOptions"],
+        ignored: &["v"],
+        ..Options::NONE
+    },
+    parse: create_indexes,
+    ..DROP
+};
+
+pub(super) const DROP_INDEXES: CommandSpec = CommandSpec {
+    names: &["dropIndexes", "deleteIndexes"],
+    options: Options { honoured: &["index"], ..Options::NONE },
+    parse: drop_indexes,
+    ..DROP
+};
+
+#[derive(Clone, Debug)]
+pub struct Rename {
+    pub from: Namespace,
+    pub to: Namespace,
+    pub drops_target: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateIndexes {
+    pub namespace: Namespace,
+    pub specifications: Vec<DocBuf>,
+    pub ignores_unknown_options: bool,
+}
+
+/// The fields that are about the collection. Those that are ignored are kept too, since listings show them.
+fn collection_options(parser: &Parser<'_>) -> DocBuf {
+    let own = parser.arguments.fields().filter(|(name, _)| parser.spec.options.accepts(name));
+    own.fold(Builder::new(), |options, (name, value)| options.with(name, value)).finish()
+}
+
+fn rename(parser: &Parser<'_>) -> Result<Body> {
+    parser.require_admin_database()?;
+    let namespace = |name| parser.full_namespace(parser.arguments.required(name, Arguments::text)?);
+    let (from, to) = (namespace("renameCollection")?, namespace("to")?);
+    Ok(Body::Rename(Rename { from, to, drops_target: parser.arguments.flag("dropTarget")? }))
+}
+
+/// `{dropDatabase: "other"}` must not drop the database that it was sent to.
+fn drop_database(parser: &Parser<'_>) -> Result<Body> {
+    match parser.arguments.required("dropDatabase", Arguments::integer)? {
+        1 => Ok(Body::DropDatabase),
+        _ => Err(Error::new(Code(5255100), "Have to pass 1 as 'drop' parameter")),
+    }
+}
+
+fn create_indexes(parser: &Parser<'_>) -> Result<Body> {
+    let specifications = parser.arguments.required("indexes", Arguments::documents)?;
+    concerns::check_commit_quorum(parser.arguments)?;
+    Ok(Body::CreateIndexes(CreateIndexes {
+        namespace: parser.namespace()?,
+        specifications: specifications.into_iter().map(DocBuf::from).collect(),
+        ignores_unknown_options: parser.arguments.flag("ignoreUnknownIndexOptions")?,
+    }))
+}
+
+fn drop_indexes(parser: &Parser<'_>) -> Result<Body> {
+    let index = parser.arguments.value("index").ok_or_else(|| parser.arguments.missing("index"))?.into();
+    Ok(Body::DropIndexes { namespace: parser.namespace()?, index })
+}

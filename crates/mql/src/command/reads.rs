@@ -1,0 +1,212 @@
+//! `find`, `count`, `distinct`, `aggregate` and `explain`.
+
+use super::Result;
+use super::arguments::Arguments;
+use super::body::Body;
+use super::concerns::ReadConcernLevel;
+use super::envelope::Envelope;
+use super::parser::Parser;
+use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
+use crate::raw::DocBuf;
+use crate::{Aggregation, Code, Error, Namespace, Query, Statement};
+
+pub(super) const FIND: CommandSpec = CommandSpec {
+    names: &["find"],
+    category: Category::Read,
+    access: Access::Read,
+    in_transaction: InTransaction::Allowed,
+    options: Options {
+        honoured: &[
+            "filter",
+            "sort",
+            "projection",
+            "skip",
+            "limit",
+            "hint",
+            "collation",
+            "let",
+            "batchSize",
+            "singleBatch",
+            "noCursorTimeout",
+            "allowDiskUse",
+        ],
+        ignored: &["allowPartialResults", "oplogReplay"],
+        refused: &["tailable", "awaitData", "min", "max", "returnKey", "showRecordId"],
+        nested: &[],
+    },
+    stable_api: Some(&[
+        "awaitData",
+        "max",
+        "min",
+        "noCursorTimeout",
+        "oplogReplay",
+        "returnKey",
+        "showRecordId",
+        "tailable",
+    ]),
+    parse: find,
+};
+
+pub(super) const COUNT: CommandSpec = CommandSpec {
+    names: &["count"],
+    in_transaction: InTransaction::Refused,
+    options: Options {
+        honoured: &["query", "skip", "limit", "hint", "collation"],
+        ignored: &["fields"],
+        ..Options::NONE
+    },
+    stable_api: Some(&[]),
+    parse: count,
+    ..FIND
+};
+
+pub(super) const DISTINCT: CommandSpec = CommandSpec {
+    names: &["distinct"],
+    options: Options { honoured: &["key", "query", "hint", "collation"], ..Options::NONE },
+    stable_api: None,
+    parse: distinct,
+    ..FIND
+};
+
+pub(super) const AGGREGATE: CommandSpec = CommandSpec {
+    names: &["aggregate"],
+    options: Options {
+        honoured: &[
+            "pipeline",
+            "cursor",
+            "hint",
+            "collation",
+            "let",
+            "explain",
+            "bypassDocumentValidation",
+            "allowDiskUse",
+        ],
+        nested: &[("cursor", Options { honoured: &["batchSize"], ..Options::NONE })],
+        ..Options::NONE
+    },
+    stable_api: Some(&["explain"]),
+    parse: aggregate,
+    ..FIND
+};
+
+pub(super) const EXPLAIN: CommandSpec = CommandSpec {
+    names: &["explain"],
+    options: Options { honoured: &["verbosity"], ..Options::NONE },
+    parse: explain,
+    ..COUNT
+};
+
+#[derive(Clone, Debug)]
+pub struct Find {
+    pub namespace: Namespace,
+    pub query: Query,
+    pub batch_size: Option<u64>,
+    pub is_single_batch: bool,
+    pub has_no_timeout: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    pub namespace: Namespace,
+    pub aggregation: Aggregation,
+    pub batch_size: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Explain {
+    pub namespace: Namespace,
+    pub statement: Statement,
+    /// Whether the verbosity asks for the statistics of a run.
+    pub executes: bool,
+    /// What it would take to run the statement.
+    pub access: Access,
+}
+
+fn find(parser: &Parser<'_>) -> Result<Body> {
+    let arguments = parser.arguments;
+    Ok(Body::Find(Find {
+        namespace: parser.namespace()?,
+        query: Query {
+            projection: arguments.owned_document("projection")?,
+            skip: arguments.count("skip")?.unwrap_or(0),
+            limit: arguments.count("limit")?.filter(|&limit| limit > 0),
+            ..parser.read_query("filter")?
+        },
+        batch_size: arguments.count("batchSize")?,
+        has_no_timeout: arguments.flag("noCursorTimeout")?,
+        is_single_batch: arguments.flag("singleBatch")?,
+    }))
+}
+
+fn count(parser: &Parser<'_>) -> Result<Body> {
+    let query = Query {
+        skip: parser.arguments.count("skip")?.unwrap_or(0),
+        limit: parser.arguments.exact_integer("limit")?.map(i64::unsigned_abs).filter(|&limit| limit > 0),
+        ..parser.read_query("query")?
+    };
+    Ok(Body::Count { namespace: parser.namespace()?, query })
+}
+
+fn distinct(parser: &Parser<'_>) -> Result<Body> {
+    let key = parser.arguments.required("key", Arguments::text)?.into();
+    Ok(Body::Distinct { namespace: parser.namespace()?, key, query: parser.read_query("query")? })
+}
+
+fn aggregate(parser: &Parser<'_>) -> Result<Body> {
+    let arguments = parser.arguments;
+    let aggregation = Aggregation {
+        pipeline: arguments
+            .required("pipeline", Arguments::documents)?
+            .into_iter()
+            .map(DocBuf::from)
+            .collect(),
+        collation: arguments.collation()?,
+        variables: arguments.owned_document("let")?,
+        hint: arguments.hint()?,
+        accepts_lag: parser.accepts_lag(),
+    };
+    if aggregation.writes() && parser.read.level == ReadConcernLevel::Linearizable {
+        let message = "$out and $merge cannot be used with a 'linearizable' read concern level";
+        return Err(Error::new(Code::InvalidOptions, message));
+    }
+    let explains_itself = arguments.flag("explain")? && !parser.is_explained;
+    if arguments.document("cursor")?.is_none() && !explains_itself && !parser.is_explained {
+        let message = "The 'cursor' option is required, except for aggregate with the explain argument";
+        return Err(Error::new(Code::FailedToParse, message));
+    }
+    let namespace = match arguments.integer("aggregate") {
+        Ok(Some(1)) => Namespace::without_collection(parser.database),
+        _ => parser.namespace()?,
+    };
+    if explains_itself {
+        let access = if aggregation.writes() { Access::Write } else { Access::Read };
+        let statement = Statement::Aggregate(aggregation);
+        return Ok(Body::Explain(Explain { namespace, statement, executes: false, access }));
+    }
+    Ok(Body::Aggregate(Aggregate { namespace, aggregation, batch_size: parser.first_batch_size()? }))
+}
+
+fn explain(parser: &Parser<'_>) -> Result<Body> {
+    let body = parser.arguments.required("explain", Arguments::document)?;
+    let executes = match parser.arguments.text("verbosity")? {
+        Some("queryPlanner") => false,
+        None | Some("executionStats" | "allPlansExecution") => true,
+        Some(other) => return Err(Error::new(Code::BadValue, format!("`{other}` is not a verbosity"))),
+    };
+    let spec = CommandSpec::named(body)?;
+    let not_explained = || Error::new(Code::BadValue, format!("`{}` cannot be explained", spec.name()));
+    if parser.is_explained {
+        return Err(not_explained());
+    }
+    let mut envelope = Envelope::parse(spec, parser.database, body, &[])?;
+    envelope.cache_age = parser.cache_age;
+    envelope.check()?;
+    let explained = envelope.read(Some(parser.read))?;
+    match <[_; 1]>::try_from(explained.statements()) {
+        Ok([(namespace, statement)]) => {
+            Ok(Body::Explain(Explain { namespace, statement, executes, access: explained.access() }))
+        }
+        Err(none) if none.is_empty() => Err(not_explained()),
+        Err(_) => Err(Error::new(Code::InvalidLength, "explained write batches must be of size 1")),
+    }
+}
