@@ -83,7 +83,7 @@ async fn dispatch(
                 }
                 _ => transfer::copy(&context, &source, &args.options()).await?,
             };
-            Outcome::finished(report.is_clean(), &report, summary.copy(&report))
+            Outcome::finished(report.is_clean() && report.blockers.is_empty(), &report, summary.copy(&report))
         }
         Command::Export(ExportArgs { format: Format::Dump, source: Some(_), .. }) => {
             return Err(Outcome::failure(

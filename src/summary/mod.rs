@@ -85,6 +85,7 @@ impl<'a> Summary<'a> {
             collections(report),
             verdict(report),
             changed(&report.changed),
+            design::blockers(&report.blockers),
             self.next_steps(report),
         ])
     }

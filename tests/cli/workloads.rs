@@ -142,7 +142,11 @@ fn a_blocker_stops_migrate_before_any_table_unless_a_plan_is_given() {
         .fails(3, &["shop.orders", "$text", "--plan"]);
     assert_eq!(sandbox.dynamo.tables(), [""; 0]);
     assert!(sandbox.read(REPORT).contains("$text"));
-    sandbox.run(&["migrate", "dump", "--workload", "work.toml", "--plan", PLAN]).warns("$text").exits(0);
+    let copied = sandbox.run(&["migrate", "dump", "--plan", PLAN]).warns("$text").json(3);
+    assert!(copied["blockers"][0].as_str().unwrap().contains("$text"), "{copied}");
+    assert_eq!(sandbox.dynamo.items("shop.orders").len(), 400);
+    sandbox.write(PLAN, sandbox.read(PLAN).replace("accepted = false", "accepted = true"));
+    sandbox.run(&["migrate", "dump", "--plan", PLAN]).exits(0);
 }
 
 /// A profile with each of these entries, on `shop.orders`, once a second for two minutes.

@@ -145,6 +145,8 @@ async fn plan_and_copy(
     let namespaces = Vec::from_iter(job.collections.iter().map(|collection| collection.namespace()));
     planned.refused_queries.save(&catalog, &namespaces).await?;
     let mut report = Report::new(context, &job, planned.views, planned.file).with(planned.assessment);
+    let open = planned.refused_queries.blockers.iter().filter(|blocker| !blocker.accepted);
+    report.blockers = open.map(ToString::to_string).collect();
     copy::run(context, &job, &catalog, prepared, options, &mut report).await?;
     Ok((job, catalog, report))
 }

@@ -29,6 +29,8 @@ pub struct Report {
     pub differences: Option<Findings<Difference>>,
     /// The differences that were mended. Unset unless that was asked for.
     pub repairs: Option<Findings<Difference>>,
+    /// The plan's blockers that have not been accepted. They do not stop a copy.
+    pub blockers: Vec<String>,
     pub retries: RetryCounts,
 }
 
@@ -90,6 +92,7 @@ impl Report {
             changed: Vec::new(),
             differences: None,
             repairs: None,
+            blockers: Vec::new(),
             retries: RetryCounts::default(),
         }
     }
