@@ -149,8 +149,12 @@ impl<'a> Row<'a> {
             fill_in(name, value, limit, &mut command);
         }
         push_some(&mut command, "$readPreference", self.key.get("$readPreference"));
-        if let Some(concern) = self.key.get("readConcern") {
-            fill_in(b"readConcern", concern, limit, &mut command);
+        let says_something = |concern: &Doc| {
+            text(*concern, "level").is_some_and(|level| level != "local")
+                || concern.get("afterClusterTime").is_some()
+        };
+        if let Some(concern) = child(self.key, "readConcern").filter(says_something) {
+            fill_in(b"readConcern", concern.into(), limit, &mut command);
         }
         Some(Observed {
             namespace: Namespace::new(database, collection),

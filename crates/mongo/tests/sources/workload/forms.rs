@@ -71,14 +71,15 @@ fn a_log_of_2_6() {
              ts: {$timestamp: {t: 7, i: 2}}}, limit: 0}]",
             "1 1 findAndModify: jobs, query: {$where: function() { return f(a, b) }}, remove: true",
             "1 - count: jobs, query: {}, $readPreference: {mode: secondary}",
+            "1 - mapReduce: jobs",
         ]
     );
     assert_eq!((outcome.observed[0].at, outcome.observed[0].examined), (Some(1_397_100_332_501), Some(7)));
     let evidence = outcome.evidence();
     assert_eq!((evidence.kind, evidence.slow_operations), (EvidenceKind::TextLog, 10));
-    assert_eq!((evidence.repeated, evidence.ignored, evidence.truncated, evidence.unreadable), (2, 2, 0, 0));
+    assert_eq!((evidence.repeated, evidence.ignored, evidence.truncated, evidence.unreadable), (2, 1, 0, 0));
     assert!(!evidence.is_slow_only);
-    assert_mentions(&outcome.gaps(), &["1 entry for `mapReduce`"]);
+    assert_eq!(outcome.refusals(), ["$where", "the command `mapReduce`"]);
 }
 
 #[test]

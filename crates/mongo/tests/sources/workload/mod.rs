@@ -4,6 +4,7 @@ mod damage;
 mod forms;
 mod server;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -55,6 +56,13 @@ impl Outcome {
         self.reading.evidence.iter().flat_map(|evidence| evidence.gaps.clone()).collect::<Vec<_>>().join("\n")
     }
 
+    /// What the gateway would refuse, in alphabetical order.
+    fn refusals(&self) -> Vec<String> {
+        let refusals = self.observed.iter().filter_map(|observed| observed.interpret().unwrap().refusal);
+        let named = refusals.map(|refusal| refusal.replace("dynaport does not support ", ""));
+        BTreeSet::from_iter(named).into_iter().collect()
+    }
+
     /// `executions documents command`, without the fields that vary from run to run.
     fn transcript(&self) -> Vec<String> {
         let line = |observed: &Observed| {
@@ -84,6 +92,14 @@ async fn public_logs_have_the_expected_counts() {
             assert_eq!(*count, evidence.logged_namespaces[namespace], "{input}: {namespace}");
         }
         assert!(evidence.operations > 0, "{input}");
+        for observed in &outcome.observed {
+            assert!(
+                observed.interpret().is_ok(),
+                "{input}: {:?}: {:?}",
+                observed.command,
+                observed.interpret()
+            );
+        }
     }
     // Half of its 12,120 lines for updates and deletes are the commands around the other half.
     let outcome = Outcome::of(&[data.join("logs/mongod-6.0-json.log.gz")]).await.unwrap();

@@ -153,6 +153,47 @@ async fn counters_stand_in_where_there_is_no_profile() {
 }
 
 #[tokio::test]
+async fn refusals_and_lag_show_in_the_log_the_profile_and_the_counters() {
+    let server = Mongod::replica_set(&[&COUNT_EVERY_READ[..], &["--slowms", "0"]].concat());
+    let shop = connect(&server).await.database("shop");
+    let by_day = doc! { "$set": { "day": { "$dateTrunc": { "date": "$at", "unit": "day" } } } };
+    let buckets = doc! { "$bucketAuto": { "groupBy": "$day", "buckets": 2 } };
+    let reads = [
+        doc! { "find": "orders", "readConcern": { "level": "available" } },
+        doc! { "find": "orders", "returnKey": true },
+        doc! { "aggregate": "orders", "pipeline": [by_day, buckets], "cursor": {} },
+    ];
+    let lagging = |outcome: &Outcome| {
+        let operations =
+            outcome.observed.iter().filter_map(|observed| observed.interpret().unwrap().operation());
+        operations.filter(|operation| operation.accepts_lag).count()
+    };
+    run(&shop, [doc! { "insert": "orders", "documents": [{}] }]).await;
+    run(&shop, reads.clone()).await;
+    let counted = Outcome::of(&[server.uri()]).await.unwrap();
+    let of_reads = ["the option `returnKey` of `find`", "the stage $bucketAuto"];
+    assert_eq!((counted.refusals(), lagging(&counted)), (of_reads.map(String::from).into(), 1));
+
+    let others = [
+        doc! { "mapReduce": "orders", "map": "function() {}", "reduce": "function() {}", "out": { "inline": 1 } },
+        doc! { "aggregate": 1, "pipeline": [{ "$changeStream": {} }], "cursor": {} },
+        doc! { "create": "events", "capped": true, "size": 4096 },
+    ];
+    run(&shop, [doc! { "profile": 2 }].into_iter().chain(reads).chain(others)).await;
+    let log = folder(&[("log", server.log().as_bytes())]);
+    for (input, lagged) in [(log.path().join("log").display().to_string(), 2), (server.uri(), 1)] {
+        let outcome = Outcome::of(&[&input]).await.unwrap();
+        let expected = [
+            &["the command `mapReduce`", "the option `capped` of `create`"][..],
+            &of_reads,
+            &["the stage $changeStream"],
+        ];
+        assert_eq!(outcome.refusals(), expected.concat(), "{input}");
+        assert_eq!(lagging(&outcome), lagged, "{input}");
+    }
+}
+
+#[tokio::test]
 async fn a_missing_right_is_a_gap_and_a_wrong_password_an_error() {
     let server = Mongod::start_with(&["--auth"]);
     let uri = |credentials: &str| server.uri().replace("://", &format!("://{credentials}@"));
