@@ -98,6 +98,11 @@ impl Local {
         self.service.delete_expired().await
     }
 
+    /// Gives each later request to this value and its clones, with its JSON, until the receiver is dropped.
+    pub fn record_requests(&self) -> std::sync::mpsc::Receiver<(Operation, Vec<u8>)> {
+        self.service.record_requests()
+    }
+
     /// What this value and its clones have been asked to do so far.
     pub fn counters(&self) -> Counters {
         self.service.counters()

@@ -1,5 +1,6 @@
 //! What lies between a transport and the engine: AWS as a client meets it, faults and all.
 
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
@@ -31,6 +32,7 @@ struct Front {
     conditions: Conditions,
     injector: Injector,
     counters: Counters,
+    recorder: Option<Sender<(Operation, Vec<u8>)>>,
 }
 
 impl Service {
@@ -60,6 +62,12 @@ impl Service {
         self.engine.set_conditions(&conditions).map_err(Error::storage)?;
         self.front().conditions = conditions;
         Ok(())
+    }
+
+    pub fn record_requests(&self) -> Receiver<(Operation, Vec<u8>)> {
+        let (sender, receiver) = mpsc::channel();
+        self.front().recorder = Some(sender);
+        receiver
     }
 
     pub fn counters(&self) -> Counters {
@@ -126,6 +134,7 @@ impl Service {
         let mut front = self.front();
         let fault = front.injector.next(operation, body);
         *front.counters.requests.entry(operation).or_default() += 1;
+        front.recorder.take_if(|recorder| recorder.send((operation, body.into())).is_err());
         front.counters.faults_injected += u64::from(fault.is_some());
         let Conditions { latency, clock, .. } = &front.conditions;
         let transit = match &fault {

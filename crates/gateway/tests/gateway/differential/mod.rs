@@ -1,8 +1,10 @@
 //! Random commands on awkward data go to mongod and to the gateway, under each kind of plan. The replies
-//! must agree in bytes, order, counts and error codes, and so must the collection after every write.
+//! must agree in bytes, order, counts and error codes, and so must the collection after every write. `agreement`
+//! holds `explain` and `plan` to what the gateway did with the same commands.
 //!
 //! `DYNAPORT_SEEDS=200` makes a long run, and `DYNAPORT_SEEDS=41..42` replays one seed.
 
+mod agreement;
 mod designs;
 mod pages;
 mod reads;
@@ -20,7 +22,7 @@ const COMMANDS_PER_SEED: usize = 200;
 fn compare_under(design: &'static Design) -> String {
     // The other engine of 8.0.23 can crash on a collated sort before a `$group`.
     let (mongod, mut differences, mut commands) = (Mongod::classic(), Differences::default(), 0);
-    let mut routes = String::new();
+    let (mut routes, mut disagreements) = (String::new(), Vec::new());
     for seed in seeds() {
         let mut trial = Trial::begin(design, seed, &mongod, &mut differences);
         // Once the collections differ, all that follows would too.
@@ -29,9 +31,13 @@ fn compare_under(design: &'static Design) -> String {
         }
         commands += trial.commands;
         routes += &trial.routes;
+        disagreements.extend(trial.disagreements().into_iter().map(|found| format!("seed {seed}: {found}")));
     }
     println!("{}: {commands} commands from seeds {:?}", design.name, seeds());
     differences.assert_none();
+    disagreements.sort_by_key(String::len);
+    let shortest = disagreements[..disagreements.len().min(12)].join("\n");
+    assert!(disagreements.is_empty(), "{} disagreements:\n{shortest}", disagreements.len());
     routes
 }
 

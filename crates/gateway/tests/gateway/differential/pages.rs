@@ -19,22 +19,20 @@ impl Trial<'_> {
         let find = find.replace(SCAN, "");
         self.note_route(&find);
         self.commands += 1;
-        let whole = self.gateway.run(&find);
+        let whole = self.ask(&find);
         if !self.compare(&as_set(&theirs), &as_set(&whole), &find) || whole.has_failed() {
             return;
         }
 
         let size = 1 + self.awkward.below(5);
-        let batched = self.gateway.run(&format!("{find}, batchSize: {size}"));
+        let batched = self.ask(&format!("{find}, batchSize: {size}"));
         self.compare(&whole, &batched, &format!("batches of {size} against the whole of {find}"));
 
         let mut documents = Vec::new();
         let pages = whole.documents.len() / size;
         for page in 0..=pages {
             let limit = if page < pages { size } else { 0 };
-            documents.extend(
-                self.gateway.run(&format!("{find}, skip: {}, limit: {limit}", page * size)).documents,
-            );
+            documents.extend(self.ask(&format!("{find}, skip: {}, limit: {limit}", page * size)).documents);
         }
         let paged = Answer { fields: DocBuf::default(), documents };
         self.compare(&whole, &paged, &format!("pages of {size} against the whole of {find}"));

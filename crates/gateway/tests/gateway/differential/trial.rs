@@ -14,6 +14,7 @@ use dynaport_store::Settings;
 use dynaport_testkit::{Awkward, Connection, Differences, Mongod};
 use tokio::runtime::Runtime;
 
+use super::agreement::{Agreement, refused_form};
 use super::designs::{Design, INDEXES};
 use super::server::{Answer, Server, parsed};
 
@@ -37,7 +38,10 @@ pub struct Trial<'a> {
     pub gateway: Server,
     seed: u64,
     differences: &'a mut Differences,
-    _served: (TestGateway, Runtime),
+    agreement: Agreement,
+    /// Whether a document was large enough to be stored in parts.
+    has_parts: bool,
+    served: (TestGateway, Runtime),
 }
 
 /// Which documents a command is about.
@@ -81,7 +85,7 @@ impl<'a> Trial<'a> {
             toml::from_str::<CollectionPlan>(&format!("namespace = 'test.c'\ntable = 'test.c'\n{keys}"))
                 .unwrap()
         });
-        let gateway = runtime.block_on(serve(plan.as_ref()));
+        let (gateway, agreement) = runtime.block_on(serve(plan.as_ref()));
         let mut trial = Self {
             design,
             // Each plan gets commands of its own.
@@ -97,7 +101,9 @@ impl<'a> Trial<'a> {
             seed,
             gateway: Server(Connection::open(gateway.address.port())),
             differences,
-            _served: (gateway, runtime),
+            agreement,
+            has_parts: false,
+            served: (gateway, runtime),
         };
         trial.mongod.run("drop: 'c'");
         for index in plan.iter().flat_map(|plan| &plan.indexes) {
@@ -109,6 +115,7 @@ impl<'a> Trial<'a> {
         declared.into_iter().for_each(|index| trial.declare(index));
         if trial.awkward.chance(0.02) {
             trial.insert_large();
+            trial.has_parts = true;
         }
         trial.awkward.mistakes = 0.004;
         trial
@@ -232,8 +239,26 @@ impl<'a> Trial<'a> {
 
     fn follow(&mut self, command: &str, theirs: &Answer) {
         self.commands += 1;
-        let ours = self.gateway.run(&command.replace(SCAN, ""));
+        let ours = self.ask(&command.replace(SCAN, ""));
         self.compare(theirs, &ours, command);
+    }
+
+    /// Sends the gateway a command. Every third one that succeeds is then sent again, in a form that is refused.
+    pub fn ask(&mut self, command: &str) -> Answer {
+        let answer = self.agreement.observe(command, None, || self.gateway.run(command));
+        let is_due = self.commands.is_multiple_of(3) && !answer.has_failed();
+        if let Some((refused, word)) = refused_form(command, self.commands / 3).filter(|_| is_due) {
+            self.agreement.observe(&refused, Some(word), || self.gateway.run(&refused));
+        }
+        answer
+    }
+
+    pub fn disagreements(&self) -> Vec<String> {
+        let (gateway, runtime) = &self.served;
+        runtime.block_on(async {
+            let catalog = Catalog::open(&Dynamo::embedded(&gateway.local), &Prefix::default()).await.unwrap();
+            self.agreement.check(catalog.unwrap().plan().await.unwrap(), self.has_parts).await
+        })
     }
 
     /// Shows the first document that differs, and how many there were.
@@ -256,7 +281,7 @@ impl<'a> Trial<'a> {
 }
 
 /// A gateway on a target that is empty, or as `migrate` leaves it for an empty collection.
-async fn serve(plan: Option<&CollectionPlan>) -> TestGateway {
+async fn serve(plan: Option<&CollectionPlan>) -> (TestGateway, Agreement) {
     let (local, prefix) = (Local::in_memory().unwrap(), Prefix::default());
     if let Some(plan) = plan {
         let (dynamo, tables) = (Dynamo::embedded(&local), CollectionTables::new(&prefix, &plan.table));
@@ -265,5 +290,7 @@ async fn serve(plan: Option<&CollectionPlan>) -> TestGateway {
         let catalog = Catalog::create(&dynamo, &prefix).await.unwrap();
         catalog.establish(&plan.namespace, plan).await.unwrap();
     }
-    TestGateway::on(&local, Settings::default(), Config::default()).await
+    let agreement = Agreement::new(&local);
+    let config = Config { recorder: Some(agreement.recorder.clone()), ..Config::default() };
+    (TestGateway::on(&local, Settings::default(), config).await, agreement)
 }
