@@ -155,7 +155,7 @@ fn layout_and_encoding_make_no_difference() {
 fn a_log_may_have_prefixes_and_both_kinds_of_line() {
     let text = format!("{LOG_2_6}\n***** SERVER RESTARTED *****\n[pod/db-0/mongod] {}", logged(1, 1, 0));
     let outcome = Outcome::of_text(&text);
-    assert_eq!((outcome.evidence().operations, outcome.evidence().unreadable), (7, 0));
+    assert_eq!((outcome.evidence().operations, outcome.evidence().unreadable), (8, 0));
 }
 
 #[test]
