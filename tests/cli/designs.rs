@@ -6,7 +6,8 @@ use bson::doc;
 use dynaport_layout::{ItemKey, Table};
 use dynaport_mql::Command;
 use dynaport_mql::raw::Doc;
-use dynaport_query::route::{Method, Route};
+use dynaport_query::route::Method;
+use dynaport_query::{plan_shape, shape_of};
 use dynaport_testkit::{app, tool};
 use serde_json::Value;
 
@@ -159,17 +160,17 @@ fn agendas_poll_reads_no_finished_job_and_finds_an_abandoned_one() {
     let due = doc! { "lockedAt": { "$eq": null }, "nextRunAt": { "$lte": at(0) } };
     let filter = doc! { "name": "email", "disabled": { "$ne": true }, "$or": [due, { "lockedAt": { "$lte": at(-10) } }] };
     let poll = doc! { "find": "agendaJobs", "filter": filter, "sort": { "nextRunAt": 1, "priority": -1 }, "limit": 1 };
-    let route = Route::new(
-        &table,
-        &Command::parse("extend", Doc::parse(&poll.to_vec().unwrap()).unwrap()).unwrap().operations()[0],
-    );
+    let command =
+        Command::parse("extend", Doc::parse(&poll.to_vec().unwrap()).unwrap()).unwrap().statements();
+    let plan = plan_shape(&table, &shape_of(&command[0].1, false), None);
+    let route = &plan.route;
     let is_read = |state: bson::Document| {
         let mut job =
             doc! { "_id": bson::oid::ObjectId::new(), "name": "email", "type": "normal", "priority": 0 };
         job.extend(state);
         let keys = keys(&table, &job.to_vec().unwrap());
         route.accesses.iter().any(|access| {
-            let Method::Query(ranges) = &access.method else { panic!("{route}") };
+            let Method::Query(ranges) = &access.method else { panic!("{plan}") };
             let mut there = keys.iter().filter(|(index, _)| index.as_deref() == access.via.index());
             there.any(|(_, key)| ranges.iter().any(|range| range.contains(key)))
         })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::matcher::Parser;
+use crate::matcher::{Node, Parser};
 use crate::raw::{Doc, DocBuf};
 use crate::{Condition, Error, Matcher, Scope};
 
@@ -44,16 +44,30 @@ impl Filter {
         Ok(Self(Arc::new(ParsedFilter { matcher: Matcher::new(root, scope), condition, written })))
     }
 
-    /// The filter that matches what both do. They must have been parsed with one collation.
-    pub fn and(&self, other: &Self) -> Self {
-        if self.is_empty() || other.is_empty() {
-            return if self.is_empty() { other } else { self }.clone();
+    /// Like [`parse`](Self::parse), but a filter that is refused fails only when a document is tested. Its condition
+    /// is that of [`Condition::parse`].
+    pub(crate) fn parse_leniently(filter: Doc<'_>, scope: &Scope) -> Self {
+        Self::parse(filter, scope).unwrap_or_else(|error| {
+            let matcher = Matcher::new(Node::Invalid(error.into()), scope);
+            Self(Arc::new(ParsedFilter {
+                matcher,
+                condition: Condition::parse(filter),
+                written: vec![filter.into()],
+            }))
+        })
+    }
+
+    /// The filter that matches what all of these do. They must have been parsed with one collation.
+    pub fn all(filters: &[Self]) -> Self {
+        let filters = Vec::from_iter(filters.iter().filter(|filter| !filter.is_empty()));
+        if filters.len() <= 1 {
+            return filters.first().copied().cloned().unwrap_or_default();
         }
-        let conjuncts = [self, other].into_iter().flat_map(|filter| filter.condition().conjuncts());
+        let conjuncts = filters.iter().flat_map(|filter| filter.condition().conjuncts());
         Self(Arc::new(ParsedFilter {
-            matcher: self.matcher().and(other.matcher()),
+            matcher: Matcher::all(&Vec::from_iter(filters.iter().map(|filter| filter.matcher()))),
             condition: Condition::All(conjuncts.cloned().collect()),
-            written: [self.written(), other.written()].concat(),
+            written: filters.iter().flat_map(|filter| filter.written()).cloned().collect(),
         }))
     }
 

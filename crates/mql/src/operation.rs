@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::raw::{Builder, Doc, DocBuf, Kind, Value};
-use crate::{
-    Collation, Condition, IndexField, Modification, Namespace, Number, Path, Query, Statement, Verb,
-};
+use crate::raw::{Doc, Kind, Value};
+use crate::{Collation, Condition, IndexField, Namespace, Number, Path, Verb};
 
 /// One read or write. A command with several statements is several operations.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,12 +61,6 @@ impl Operation {
         }
     }
 
-    /// A find with this filter, sort and projection.
-    pub fn find(filter: Doc<'_>, sort: Doc<'_>, projection: Doc<'_>) -> Self {
-        let (filter, sort, returns) = (Condition::parse(filter), parse_sort(sort), included(projection));
-        Self { filter, sort, returns, ..Self::new(Verb::Find) }
-    }
-
     /// What it has in common with operations that differ only in their values, in bounded space.
     pub fn shape(&self, namespace: &Namespace) -> String {
         const MAX_FIELDS: usize = 16;
@@ -88,92 +80,18 @@ impl Operation {
         }
     }
 
-    /// Describes any statement, even one whose values are masked or that would be refused.
-    pub fn of(statement: &Statement, in_transaction: bool) -> Self {
-        let mut operation = Self::new(statement.verb());
-        operation.collation = statement.collation().and_then(parse_collation);
-        if let Some(query) = statement.query() {
-            operation.filter = Condition::parse(query.filter.as_doc());
-            operation.sort = parse_sort(query.sort.as_doc());
-            operation.limit = query.limit.map(|limit| limit.saturating_add(query.skip));
-            operation.accepts_lag = query.accepts_lag;
-        }
-        match statement {
-            Statement::Find(query) => operation.returns = included(query.projection.as_doc()),
-            Statement::Count(_) => operation.returns = Some(Vec::new()),
-            Statement::Distinct { key, .. } => {
-                operation.returns = Path::parse(key).ok().map(|path| vec![path])
-            }
-            Statement::Aggregate(aggregation) => {
-                operation.read_pipeline(aggregation.pipeline.iter().map(DocBuf::as_doc).collect());
-                operation.accepts_lag = aggregation.accepts_lag;
-            }
-            Statement::Insert(_) => operation.in_transaction = in_transaction,
-            Statement::Update { query, is_multi, .. } | Statement::Delete { query, is_multi } => {
-                operation.read_write(query, statement.modification(), *is_multi, in_transaction);
-            }
-            Statement::FindAndUpdate { query, .. } | Statement::FindAndDelete(query) => {
-                operation.read_write(query, statement.modification(), false, in_transaction);
-            }
-        }
-        operation
-    }
-
-    /// There is no `modification` for a delete.
-    fn read_write(
-        &mut self,
-        query: &Query,
-        modification: Option<&Modification>,
-        is_multi: bool,
-        in_transaction: bool,
-    ) {
-        (self.limit, self.in_transaction) = ((!is_multi).then_some(1), in_transaction);
-        self.change = Some(modification.map_or(Change::Remove, |given| Change::of(given.update.as_value())));
-        if let Some(Modification { update, upsert, .. }) = modification {
-            self.upserts = *upsert;
-            self.leave_out_restated(query.filter.as_doc(), update.as_value());
-        }
-    }
-
-    /// Mappers set every field, even `_id`, which cannot change, and those that the filter has fixed.
-    fn leave_out_restated(&mut self, filter: Doc<'_>, update: Value<'_>) {
-        let set = update.as_document().and_then(|update| update.get("$set")?.as_document());
-        let (Some(Change::Fields { paths, is_plain }), Some(set)) = (&mut self.change, set) else { return };
-        let is_restated =
-            |name: &str| set.get(name).is_some_and(|value| name == "_id" || filter.get(name) == Some(value));
-        let before = paths.len();
-        paths.retain(|path| !is_restated(&path.to_string()));
-        *is_plain &= paths.len() == before;
-    }
-
-    /// The stages at the front that only choose and order documents become the filter, sort and limit.
-    fn read_pipeline(&mut self, pipeline: Vec<Doc<'_>>) {
-        let (mut matches, mut skipped) = (Vec::new(), 0u64);
-        for (name, argument) in pipeline.into_iter().filter_map(|stage| stage.fields().next()) {
-            let (name, body) = (String::from_utf8_lossy(name), argument.as_document().unwrap_or(Doc::EMPTY));
-            let is_leading = self.stages.is_empty() && self.limit.is_none();
-            match &*name {
-                "$match" if is_leading && skipped == 0 => matches.push(Condition::parse(body)),
-                "$sort" if is_leading && skipped == 0 => self.sort = parse_sort(body),
-                "$skip" if is_leading => skipped = skipped.saturating_add(count(Some(argument)).unwrap_or(0)),
-                "$limit" if is_leading => {
-                    self.limit = count(Some(argument)).map(|limit| limit.saturating_add(skipped))
-                }
-                _ => {
-                    if self.stages.is_empty()
-                        && (name == "$count" || (name == "$group" && !names_a_field(body)))
-                    {
-                        self.returns = Some(Vec::new());
-                    }
-                    let text = |name| body.get(name).and_then(Value::as_str);
-                    let joined = text("foreignField").and_then(|field| Path::parse(field).ok());
-                    self.lookups
-                        .extend(text("from").map(String::from).zip(joined).filter(|_| name == "$lookup"));
-                    self.stages.push(name.into());
-                }
-            }
-        }
-        self.filter = Condition::All(matches);
+    /// The fields of a projection that only picks some; see [`returns`](Self::returns).
+    pub fn fields_returned_by(projection: Doc<'_>) -> Option<Vec<Path>> {
+        let picked = |(name, value): (&[u8], Value<'_>)| {
+            let is_picked = value.kind() == Kind::Bool && value.as_bytes() == [1]
+                || Number::of(value.view()) > Some(Number::Zero);
+            Path::parse(str::from_utf8(name).ok().filter(|_| is_picked)?).ok()
+        };
+        let only_id = projection.fields().count() == 1;
+        let is_flag = |value: &Value<'_>| value.kind() == Kind::Bool || Number::of(value.view()).is_some();
+        let fields =
+            projection.fields().filter(|(name, value)| only_id || *name != b"_id" || !is_flag(value));
+        fields.map(picked).collect::<Option<Vec<_>>>().filter(|paths| !paths.is_empty())
     }
 }
 
@@ -181,6 +99,22 @@ impl Change {
     /// What an update's operators, replacement or pipeline do.
     pub fn of(update: Value<'_>) -> Self {
         parse_change(Some(update))
+    }
+
+    /// The same, less the fields that the update only restates. Mappers set every field, even `_id`, which cannot
+    /// change, and those that the filter has fixed.
+    pub fn made_by(update: Value<'_>, filter: Doc<'_>) -> Self {
+        let mut change = Self::of(update);
+        let set = update.as_document().and_then(|update| update.get("$set")?.as_document());
+        if let (Self::Fields { paths, is_plain }, Some(set)) = (&mut change, set) {
+            let is_restated = |name: &str| {
+                set.get(name).is_some_and(|value| name == "_id" || filter.get(name) == Some(value))
+            };
+            let before = paths.len();
+            paths.retain(|path| !is_restated(&path.to_string()));
+            *is_plain &= paths.len() == before;
+        }
+        change
     }
 
     /// Whether the value at the path may be another afterwards.
@@ -193,43 +127,6 @@ impl Change {
             Self::Remove => true,
         }
     }
-}
-
-fn parse_collation(collation: &DocBuf) -> Option<Collation> {
-    Collation::in_options(Builder::new().with("collation", collation.clone()).finish().as_doc()).ok()
-}
-
-/// Zero means no limit, and a negative limit means the same as a positive one.
-fn count(value: Option<Value<'_>>) -> Option<u64> {
-    Some(Number::whole(value?)?.unsigned_abs()).filter(|&count| count > 0)
-}
-
-fn parse_sort(sort: Doc<'_>) -> Vec<IndexField> {
-    let field = |(name, direction): (&[u8], Value<'_>)| {
-        let path = Path::parse(str::from_utf8(name).ok().filter(|name| !name.starts_with('$'))?).ok()?;
-        Some(IndexField { path, descending: Number::of(direction.view())? < Number::Zero })
-    };
-    sort.fields().filter_map(field).collect()
-}
-
-/// The fields of a projection that only picks some.
-fn included(projection: Doc<'_>) -> Option<Vec<Path>> {
-    let picked = |(name, value): (&[u8], Value<'_>)| {
-        let is_picked = value.kind() == Kind::Bool && value.as_bytes() == [1]
-            || Number::of(value.view()) > Some(Number::Zero);
-        Path::parse(str::from_utf8(name).ok().filter(|_| is_picked)?).ok()
-    };
-    let only_id = projection.fields().count() == 1;
-    let is_flag = |value: &Value<'_>| value.kind() == Kind::Bool || Number::of(value.view()).is_some();
-    let fields = projection.fields().filter(|(name, value)| only_id || *name != b"_id" || !is_flag(value));
-    fields.map(picked).collect::<Option<Vec<_>>>().filter(|paths| !paths.is_empty())
-}
-
-fn names_a_field(expression: Doc<'_>) -> bool {
-    expression.values().any(|value| {
-        value.as_str().is_some_and(|text| text.starts_with('$'))
-            || value.as_document().or(value.as_array()).is_some_and(names_a_field)
-    })
 }
 
 fn parse_change(update: Option<Value<'_>>) -> Change {

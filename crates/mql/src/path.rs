@@ -6,7 +6,7 @@ use crate::options::Unsupported;
 use crate::raw::{Doc, MAX_DEPTH, Value, View};
 
 /// A field, perhaps inside others: `address.city`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Path(Vec<String>);
 
 /// An array stands where a path was expected to lead to one value.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
-use crate::Collation;
-use crate::raw::{Builder, DocBuf, OwnedValue};
+use crate::raw::{Builder, Doc, DocBuf, OwnedValue};
+use crate::{Collation, Error};
 use std::collections::BTreeMap;
 
 /// Everything but the document that an answer may depend on. Time and chance are passed in.
@@ -42,6 +42,16 @@ pub enum Variable {
 }
 
 impl Scope {
+    /// With a command's `collation`, unless that is unset or empty, and then with its `let`.
+    pub fn with_options(mut self, collation: Option<&DocBuf>, variables: Doc<'_>) -> Result<Self, Error> {
+        if let Some(named) = collation.filter(|named| !named.as_doc().is_empty()) {
+            self.collation =
+                Collation::in_options(Builder::new().with("collation", named.clone()).finish().as_doc())?;
+        }
+        self.bind(variables)?;
+        Ok(self)
+    }
+
     /// A command's `let` that binds the same variables.
     pub fn to_let(&self) -> DocBuf {
         let latest = BTreeMap::from_iter(self.variables.iter().map(|(name, variable)| (name, variable)));

@@ -14,10 +14,10 @@ pub struct Sort(IndexSpec);
 
 /// A document's place in a [`Sort`]: the lesser key comes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SortKey(Vec<Part>);
+pub struct SortKey(Vec<SortKeyPart>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Part {
+enum SortKeyPart {
     Ascending(Collated),
     Descending(Reverse<Collated>),
 }
@@ -38,7 +38,22 @@ impl Sort {
         if fields.len() > IndexSpec::MAX_FIELDS {
             return Err(Error::new(Code(13103), "too many compound keys"));
         }
-        Ok(Self(IndexSpec { fields, unique: false, ..IndexSpec::on_id(collation.clone()) }))
+        Ok(Self::by(fields, collation))
+    }
+
+    pub fn by(fields: Vec<IndexField>, collation: &Collation) -> Self {
+        Self(IndexSpec { fields, unique: false, ..IndexSpec::on_id(collation.clone()) })
+    }
+
+    pub fn collation(&self) -> &Collation {
+        &self.0.collation
+    }
+
+    /// Whether an array gives the document more than one place in an index on these fields.
+    pub fn has_several_keys(&self, doc: Doc<'_>) -> bool {
+        self.0
+            .keys(doc)
+            .is_ok_and(|keys| keys.windows(2).any(|pair| self.compare(&pair[0], &pair[1]).is_ne()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -66,8 +81,8 @@ impl Sort {
             keys.retain(|key| is_walked(key));
         }
         let part = |(value, field): (Value<'_>, &IndexField)| match Collated::new(value, &self.0.collation) {
-            value if field.descending => Part::Descending(Reverse(value)),
-            value => Part::Ascending(value),
+            value if field.descending => SortKeyPart::Descending(Reverse(value)),
+            value => SortKeyPart::Ascending(value),
         };
         work::charge(doc.as_bytes().len())?;
         // Only the least is copied: each key of a long array repeats the other fields.
@@ -89,8 +104,8 @@ impl Sort {
 impl SortKey {
     /// The bytes of memory that it takes.
     pub fn size(&self) -> usize {
-        let size = |(Part::Ascending(part) | Part::Descending(Reverse(part))): &Part| {
-            size_of::<Part>() + part.value.as_value().as_bytes().len()
+        let size = |(SortKeyPart::Ascending(part) | SortKeyPart::Descending(Reverse(part))): &SortKeyPart| {
+            size_of::<SortKeyPart>() + part.value.as_value().as_bytes().len()
         };
         size_of::<Self>() + self.0.iter().map(size).sum::<usize>()
     }

@@ -89,6 +89,15 @@ impl Statement {
         }
     }
 
+    /// Whether it may miss the latest writes.
+    pub fn accepts_lag(&self) -> bool {
+        match self {
+            Self::Find(query) | Self::Count(query) | Self::Distinct { query, .. } => query.accepts_lag,
+            Self::Aggregate(aggregation) => aggregation.accepts_lag,
+            _ => false,
+        }
+    }
+
     pub fn modification(&self) -> Option<&Modification> {
         match self {
             Self::Update { modification, .. } | Self::FindAndUpdate { modification, .. } => {

@@ -6,6 +6,7 @@ use dynaport_layout::capacity::{READ_UNIT_BYTES, WRITE_UNIT_BYTES};
 use dynaport_mql::{Change, Condition, Operation, Verb};
 
 use crate::in_place::tests_beyond_key;
+use crate::plan::AccessPlan;
 use crate::route::{Access, Method, Route, Via};
 use dynaport_layout::key::Part;
 use dynaport_layout::plan::Storage;
@@ -107,12 +108,12 @@ impl Usage {
 pub fn usage(
     table: &Table,
     operation: &Operation,
-    route: &Route,
+    plan: &AccessPlan,
     volume: &Volume,
     sizes: &dyn Sizes,
 ) -> Usage {
-    let in_transaction = operation.in_transaction;
-    let mut meter = Meter { table, sizes, in_transaction, usage: Usage::default() };
+    let (route, in_transaction) = (&plan.route, operation.in_transaction);
+    let mut meter = UsageMeter { table, sizes, in_transaction, usage: Usage::default() };
     let method =
         if in_transaction { Some(WriteMethod::Transaction) } else { write_method(table, operation, route) };
     let is_in_place = matches!(method, Some(WriteMethod::UpdateInPlace | WriteMethod::DeleteInPlace));
@@ -141,7 +142,7 @@ pub fn usage(
 
 /// What a bulk load spends on one document: it needs no transactions.
 pub fn load_usage(table: &Table, sizes: &dyn Sizes) -> Usage {
-    let mut meter = Meter { table, sizes, in_transaction: false, usage: Usage::default() };
+    let mut meter = UsageMeter { table, sizes, in_transaction: false, usage: Usage::default() };
     meter.write(1.0, false, |_| 1.0);
     meter.usage
 }
@@ -184,7 +185,7 @@ pub(crate) fn touches_index(change: &Change, index: &Index) -> bool {
         || tested.any(|leaf| matches!(leaf, Condition::Field(path, _) if change.touches(path)))
 }
 
-struct Meter<'a> {
+struct UsageMeter<'a> {
     table: &'a Table,
     sizes: &'a dyn Sizes,
     /// Whether the application's own transaction makes every write part of one.
@@ -192,7 +193,7 @@ struct Meter<'a> {
     usage: Usage,
 }
 
-impl Meter<'_> {
+impl UsageMeter<'_> {
     fn read(&mut self, access: &Access, items: f64) {
         let index = access
             .via

@@ -1,7 +1,7 @@
 //! Writes that need no read before them: the filter becomes a condition, and the update an expression.
 //!
 //! Attributes do not show BSON types, so both also require the shape of a document that was seen earlier,
-//! the *specimen*. The condition may fail for a document that does match, which only sends the writer the
+//! the *sample*. The condition may fail for a document that does match, which only sends the writer the
 //! long way round. It must never pass for one that does not.
 
 use dynaport_mql::raw::{Doc, Kind, Value, View};
@@ -13,40 +13,40 @@ use dynaport_layout::{Attribute, Expression, Table, WriteId, names};
 
 /// The condition on which the one item that `access` names matches the whole filter.
 ///
-/// If the key says it all, no specimen is needed.
+/// If the key says it all, no sample is needed.
 pub fn matches_in_place(
     table: &Table,
     access: &Access,
     collation: &Collation,
-    specimen: Option<Doc<'_>>,
+    sample: Option<Doc<'_>>,
 ) -> Option<Expression> {
     if tests_beyond_key(table, access)?.is_empty() {
         return Some(Expression::present());
     }
-    matches_like(table, access, collation, specimen?).filter(Expression::fits)
+    matches_like(table, access, collation, sample?).filter(Expression::fits)
 }
 
-/// The expression that does to a matching item what `update` does to `specimen`, which is to make it
+/// The expression that does to a matching item what `update` does to `sample`, which is to make it
 /// `updated`. Its condition fails if nothing would change.
 pub fn update_in_place(
     table: &Table,
     access: &Access,
     collation: &Collation,
     update: Doc<'_>,
-    (specimen, updated): (Doc<'_>, Doc<'_>),
+    (sample, updated): (Doc<'_>, Doc<'_>),
     id: &WriteId,
 ) -> Option<Expression> {
-    let expression = matches_like(table, access, collation, specimen)?;
-    let mut edit = Edit { expression, updated, added: Vec::new(), differences: Vec::new() };
+    let expression = matches_like(table, access, collation, sample)?;
+    let mut edit = InPlaceEdit { expression, updated, added: Vec::new(), differences: Vec::new() };
     let mut surely_changes = false;
     for (operator, fields) in update.fields() {
         for (name, operand) in fields.as_document()?.fields() {
             let path =
                 Path::parse(str::from_utf8(name).ok()?).ok().filter(|path| path.names()[0] != "_id")?;
-            match (operator, find(specimen, path.names())?) {
-                (b"$set" | b"$inc", Found::MissingAt(depth)) => edit.add(&path.names()[..=depth])?,
-                (b"$set", Found::Value(_)) => edit.set(path.names())?,
-                (b"$inc", Found::Value(now)) => {
+            match (operator, find(sample, path.names())?) {
+                (b"$set" | b"$inc", FieldAt::MissingAt(depth)) => edit.add(&path.names()[..=depth])?,
+                (b"$set", FieldAt::Value(_)) => edit.set(path.names())?,
+                (b"$inc", FieldAt::Value(now)) => {
                     edit.increase(path.names(), now.kind(), operand)?;
                     surely_changes = true;
                 }
@@ -54,9 +54,9 @@ pub fn update_in_place(
             }
         }
     }
-    let Edit { mut expression, differences, .. } = edit;
+    let InPlaceEdit { mut expression, differences, .. } = edit;
     let shape = shape_of(updated)?;
-    if Some(&shape) != shape_of(specimen).as_ref() {
+    if Some(&shape) != shape_of(sample).as_ref() {
         let (name, shape) = (expression.name(names::SHAPE), expression.value(Attribute::Binary(shape)));
         expression.set(&name, &shape);
     } else if !surely_changes {
@@ -91,15 +91,15 @@ fn matches_like(
     table: &Table,
     access: &Access,
     collation: &Collation,
-    specimen: Doc<'_>,
+    sample: Doc<'_>,
 ) -> Option<Expression> {
     let mut expression = Expression::default().and_text(names::PARTS, None);
-    let (name, shape) = (expression.name(names::SHAPE), Attribute::Binary(shape_of(specimen)?));
+    let (name, shape) = (expression.name(names::SHAPE), Attribute::Binary(shape_of(sample)?));
     let shape = expression.value(shape);
     expression.require(format!("{name} = {shape}"));
 
     for (path, comparison, operand) in tests_beyond_key(table, access)? {
-        let Found::Value(stored) = find(specimen, path.names())? else { return None };
+        let FieldAt::Value(stored) = find(sample, path.names())? else { return None };
         let attribute = attribute_of(operand, 1);
         let is_comparable = match (stored.kind(), operand.kind(), &attribute) {
             (Kind::Int32 | Kind::Int64, Kind::Int32 | Kind::Int64, _)
@@ -111,22 +111,22 @@ fn matches_like(
             _ => false,
         };
         let sign = is_comparable.then(|| ["=", ">", ">=", "<", "<="][comparison as usize])?;
-        let (field, operand) = (spell(&mut expression, path.names()), expression.value(attribute));
+        let (field, operand) = (attribute_path(&mut expression, path.names()), expression.value(attribute));
         expression.require(format!("{field} {sign} {operand}"));
     }
     Some(expression)
 }
 
-struct Edit<'a> {
+struct InPlaceEdit<'a> {
     expression: Expression,
     updated: Doc<'a>,
-    /// The fields that the specimen lacks. Several paths may lead into one.
+    /// The fields that the sample lacks. Several paths may lead into one.
     added: Vec<Vec<String>>,
     /// Conditions of which one must hold for the assignments to change anything.
     differences: Vec<String>,
 }
 
-impl Edit<'_> {
+impl InPlaceEdit<'_> {
     fn set(&mut self, path: &[String]) -> Option<()> {
         let (field, value) = self.assign(path)?;
         // A shape knows names only by their hashes.
@@ -145,8 +145,8 @@ impl Edit<'_> {
     }
 
     fn assign(&mut self, path: &[String]) -> Option<(String, String)> {
-        let Found::Value(value) = find(self.updated, path)? else { return None };
-        let field = spell(&mut self.expression, path);
+        let FieldAt::Value(value) = find(self.updated, path)? else { return None };
+        let field = attribute_path(&mut self.expression, path);
         let value = self.expression.value(attribute_of(value, path.len()));
         self.expression.set(&field, &value);
         Some((field, value))
@@ -160,10 +160,10 @@ impl Edit<'_> {
             (Kind::Int64, View::Int64(step)) => (step.into(), i64::MIN.into(), i64::MAX.into()),
             _ => return None,
         };
-        if step == 0 || !matches!(find(self.updated, path)?, Found::Value(sum) if sum.kind() == kind) {
+        if step == 0 || !matches!(find(self.updated, path)?, FieldAt::Value(sum) if sum.kind() == kind) {
             return None;
         }
-        let field = spell(&mut self.expression, path);
+        let field = attribute_path(&mut self.expression, path);
         let [step, least, most] = [step, least - step, most - step]
             .map(|number| self.expression.value(Attribute::Number(number.to_string())));
         self.expression.require(format!("{field} BETWEEN {least} AND {most}"));
@@ -172,26 +172,26 @@ impl Edit<'_> {
     }
 }
 
-enum Found<'a> {
+enum FieldAt<'a> {
     Value(Value<'a>),
     /// The position in the path of the first name that is not there.
     MissingAt(usize),
 }
 
 /// `None` if the way leads through anything but documents, or is longer than DynamoDB's paths.
-fn find<'a>(doc: Doc<'a>, path: &[String]) -> Option<Found<'a>> {
+fn find<'a>(doc: Doc<'a>, path: &[String]) -> Option<FieldAt<'a>> {
     const LONGEST: usize = 16;
     let mut value = Some(Value::from(doc)).filter(|_| path.len() <= LONGEST)?;
     for (depth, name) in path.iter().enumerate() {
         match value.as_document()?.get(name) {
             Some(child) => value = child,
-            None => return Some(Found::MissingAt(depth)),
+            None => return Some(FieldAt::MissingAt(depth)),
         }
     }
-    Some(Found::Value(value))
+    Some(FieldAt::Value(value))
 }
 
-fn spell(expression: &mut Expression, path: &[String]) -> String {
+fn attribute_path(expression: &mut Expression, path: &[String]) -> String {
     let names = path.iter().enumerate().map(|(depth, name)| names::attribute_for(name, depth == 0));
     names.map(|name| expression.name(&name)).collect::<Vec<_>>().join(".")
 }

@@ -16,7 +16,7 @@ pub struct Collection {
     pub(crate) command_time: Option<i64>,
     pub(crate) validates: bool,
     pub(crate) keeps_empty_timestamps: bool,
-    /// Set while it works for a pipeline, whose collation, variables and time its queries then share.
+    /// Set while it writes for a `$merge`, whose collation, variables and time its updates then share.
     pub(crate) scope: Option<Arc<Scope>>,
     /// False for the store's own work, which may scan whatever the settings say.
     pub(crate) limits_scans: bool,
@@ -53,7 +53,7 @@ impl Collection {
 
     /// The same collection, with one `$$NOW` for all that is done through it: the time of this call.
     pub fn with_fixed_time(self) -> Self {
-        Self { command_time: Some(crate::exec::plain_scope().now), ..self }
+        Self { command_time: Some(self.store.host().clock.unix_millis()), ..self }
     }
 
     /// The same collection, with writes that skip its validator.

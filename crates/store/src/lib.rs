@@ -58,6 +58,7 @@ pub use dynaport_layout::names::Prefix;
 pub use dynaport_layout::plan::{Bucket, IndexPlan, KeyPart, Storage};
 pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Aggregation, Code, Error, Modification, Namespace, Query, Return};
+pub use dynaport_query::QueryPlan;
 pub use error::Result;
 pub use exec::{Batches, CacheLimits, CacheUse};
 pub use maintain::scrub::{Damage, RepairObserver, RepairOptions, Repaired, Repairer, ScrubTally};

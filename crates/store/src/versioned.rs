@@ -2,10 +2,10 @@
 
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace, prepare_insert};
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 
 use crate::catalog_cache::{Entry, is_a_view};
-use crate::exec::{Row, Selection, plain_scope};
+use crate::exec::{Row, plain_scope};
 use crate::write::CommitOutcome;
 use crate::{Collection, Query, Result};
 
@@ -31,13 +31,9 @@ impl Collection {
             Some(Entry::Collection(meta)) => Some(meta),
             None => None,
         };
-        let selection = Selection::new(self, meta, &query, |operation| {
-            (operation.change, operation.returns) = (Some(dynaport_mql::Change::Whole), None);
-        })?;
-        let wanted = selection.operation.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
-        let rows: Vec<_> = self.validated(selection.rows().await?.take(wanted).try_collect().await).await?;
-        let rows = rows.into_iter().skip(query.skip.try_into().unwrap_or(usize::MAX));
-        Ok(rows.map(|row| Versioned { namespace: self.namespace.clone(), row }).collect())
+        let selection = self.select_current(meta, query)?;
+        let rows: Vec<_> = self.validated(selection.page().await?.try_collect().await).await?;
+        Ok(rows.into_iter().map(|row| Versioned { namespace: self.namespace.clone(), row }).collect())
     }
 
     /// Replaces the document, unless it has been written since it was read. Says whether it did.
@@ -51,8 +47,11 @@ impl Collection {
         if replacement.get("_id") != Some(seen.row.id()) {
             return Err(Error::new(Code::ImmutableField, "a replacement must have the document's `_id`"));
         }
-        self.swap(seen, Some(&prepare_insert(replacement.as_doc(), Default::default(), &plain_scope())?))
-            .await
+        self.swap(
+            seen,
+            Some(&prepare_insert(replacement.as_doc(), Default::default(), &plain_scope(self.store.host()))?),
+        )
+        .await
     }
 
     /// Deletes the document, unless it has been written since it was read. Says whether it did.

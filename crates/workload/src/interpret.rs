@@ -48,7 +48,7 @@ impl Interpretation {
     }
 
     pub fn operation(&self) -> Option<Operation> {
-        self.statement.as_ref().map(|statement| Operation::of(statement, self.in_transaction))
+        self.statement.as_ref().map(|statement| dynaport_query::shape_of(statement, self.in_transaction))
     }
 }
 

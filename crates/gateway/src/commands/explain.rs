@@ -2,10 +2,11 @@
 
 use std::future::ready;
 
+use dynaport_mql::Statement;
 use dynaport_mql::command::Explain;
 use dynaport_mql::raw::{Builder, DocBuf};
-use dynaport_mql::{Operation, Query, Statement};
-use dynaport_query::route::{Access as Path, Order, Route};
+use dynaport_query::AccessPlan;
+use dynaport_query::route::{Access, Order};
 use dynaport_store::Collection;
 use futures::TryStreamExt;
 use tokio::time::Instant;
@@ -34,26 +35,22 @@ async fn plan(collection: &Collection, statement: &Statement) -> Result<Builder>
     if let Some(refusal) = statement.refusal() {
         return Err(refusal);
     }
-    let operation = Operation::of(statement, false);
-    let query = match statement {
-        Statement::Aggregate(aggregation) => Query { hint: aggregation.hint.clone(), ..Query::default() },
-        other => other.query().cloned().unwrap_or_default(),
-    };
-    let route = collection.hinted_route(&operation, &query).await?;
-    let winner = route.as_ref().map_or_else(|| stage("EOF").finish(), stages);
+    let plan = collection.explain(statement).await?;
+    let winner = plan.access().map_or_else(|| stage("EOF").finish(), stages);
     let mut planner =
         Builder::new().with("namespace", &*collection.namespace().to_string()).with("winningPlan", winner);
     planner.push_array("rejectedPlans", []);
-    let drawn = route.map_or_else(String::new, |route| route.to_string());
+    let drawn = plan.access().map(ToString::to_string).unwrap_or_default();
     Ok(Builder::new()
         .with("explainVersion", "1")
         .with("queryPlanner", planner.finish())
         .with("dynamodb", &*drawn)
+        .with("dynamodbPlan", &*plan.to_string())
         .with("serverInfo", Builder::new().with("version", &*version()).finish()))
 }
 
-fn stages(route: &Route) -> DocBuf {
-    let inputs = Vec::from_iter(route.accesses.iter().map(input));
+fn stages(plan: &AccessPlan) -> DocBuf {
+    let inputs = Vec::from_iter(plan.route.accesses.iter().map(input));
     let read = match &inputs[..] {
         [] => stage("EOF").finish(),
         [only] => only.clone(),
@@ -63,19 +60,19 @@ fn stages(route: &Route) -> DocBuf {
             union.finish()
         }
     };
-    let sorts = route.accesses.iter().any(|path| path.order == Order::InMemory);
+    let sorts = plan.sorting.reads_all_first();
     if sorts { stage("SORT").with("inputStage", read).finish() } else { read }
 }
 
-fn input(path: &Path) -> DocBuf {
-    if path.is_scan && matches!(path.order, Order::Any | Order::InMemory) {
+fn input(access: &Access) -> DocBuf {
+    if access.is_scan && matches!(access.order, Order::Any | Order::InMemory) {
         return stage("COLLSCAN").finish();
     }
     let fields =
-        path.bound.iter().fold(Builder::new(), |fields, bound| fields.with(bound.path.to_string(), 1));
+        access.bound.iter().fold(Builder::new(), |fields, bound| fields.with(bound.path.to_string(), 1));
     let index = stage("IXSCAN")
         .with("keyPattern", fields.finish())
-        .with("indexName", path.via.index().unwrap_or("table"));
+        .with("indexName", access.via.index().unwrap_or("table"));
     stage("FETCH").with("inputStage", index.finish()).finish()
 }
 

@@ -16,8 +16,13 @@ const SETUP: &str = "
     createIndexes: 'c', indexes: [{name: 'partial', key: {s: -1}, partialFilterExpression: {q: {$gt: 4}}}]
     createIndexes: 'c', indexes: [{name: 'hashed', key: {q: 'hashed'}}, {name: 'geo', key: {at: '2dsphere'}}]
     createIndexes: 'c', indexes: [{name: 'text', key: {t: 'text'}}, {name: 'wild', key: {'$**': 1}}]
+    insert: 'm', documents: [{_id: 1, u: 1, a: [1, 10], t: ['a', 'bz'], s: 'bc'}, {_id: 2, u: 1, a: 7, t: 'bb', s: 'bb'}, {_id: 3, u: 1, a: [8, 0], t: ['ab', 'ba'], s: 'ba'}]
+    createIndexes: 'm', indexes: [{name: 'ua', key: {u: 1, a: 1}}, {name: 't', key: {t: 1}}, {name: 's', key: {s: 1}}]
     insert: 'oids', documents: [{_id: ObjectId('000000000000000000000001'), n: 2}, {_id: ObjectId('000000000000000000000002'), n: 1}]
     insert: 'numbers', documents: [{_id: 5}, {_id: 3}, {_id: 9}]
+    create: 'oids_view', viewOn: 'oids', pipeline: [{$match: {n: {$gt: 0}}}, {$set: {seen: true}}]
+    create: 'oids_by_n', viewOn: 'oids', pipeline: [{$sort: {n: 1}}]
+    create: 'numbers_view', viewOn: 'numbers', pipeline: []
     insert: 'mixed', documents: [{_id: ObjectId('000000000000000000000001')}, {_id: 1}]";
 
 const ANSWERED: &str = "
@@ -27,6 +32,16 @@ const ANSWERED: &str = "
     find: 'c', hint: 'a'
     find: 'c', hint: 'a', filter: {a: {$gt: 5}}
     find: 'c', hint: 'a', filter: {a: {$in: [10, 7]}}
+    find: 'c', hint: 'a', filter: {$or: [{a: 10}, {a: 7}]}
+    find: 'c', hint: 'q', filter: {$or: [{q: {$lt: 5}}, {q: {$gt: 5}}]}
+    find: 'c', hint: 'q', filter: {$or: [{q: 4}, {s: 'C'}]}
+    find: 'm', hint: 'ua', filter: {a: {$gt: 5}}
+    find: 'm', hint: 'ua', filter: {u: 1, a: {$gt: 5}}
+    find: 'm', hint: 'ua', filter: {u: {$gt: 0}, a: {$gt: 5}}
+    find: 'm', hint: 's', filter: {s: /^b/}
+    find: 'm', hint: 't', filter: {t: /^bb/}
+    find: 'm', hint: 't', filter: {t: /^b/}, sort: {_id: 1}
+    count: 'm', hint: 't', query: {$or: [{t: /^b/, u: 1}, {t: 'a'}]}
     find: 'c', hint: 'aq', filter: {a: 7}
     find: 'c', hint: 'en'
     find: 'c', hint: 's'
@@ -49,6 +64,11 @@ const ANSWERED: &str = "
     find: 'oids', sort: {$natural: 1}
     find: 'oids', sort: {$natural: -1}, limit: 1
     find: 'oids', hint: {$natural: -1}
+    find: 'oids_view', sort: {$natural: 1}
+    find: 'oids_view', sort: {$natural: -1}, limit: 1
+    find: 'oids_view', sort: {$natural: 1}, hint: {$natural: -1}
+    find: 'oids_view', sort: {$natural: 1, n: 1}
+    find: 'oids_by_n', sort: {$natural: 1}
     find: 'numbers', hint: {$natural: -1}, sort: {_id: 1}
     find: 'numbers', sort: {$natural: -1}, filter: {_id: {$gt: 5}}
     count: 'numbers', hint: {$natural: 1}
@@ -60,6 +80,12 @@ const REFUSED: &str = "
     find: 'mixed', sort: {$natural: -1}, limit: 1
     delete: 'numbers', deletes: [{q: {}, hint: {$natural: 1}, limit: 1}]
     find: 'c', hint: 'hashed'
+    find: 'numbers_view', sort: {$natural: 1}
+    find: 'm', hint: 't', filter: {t: /^b/}
+    find: 'c', hint: 'a', filter: {$or: [{a: 10}, {a: {$lt: 8}}]}
+    find: 'c', hint: 'a', filter: {a: {$gt: 5, $lt: 9}}
+    find: 'c', hint: 'a', filter: {a: {$ne: 7}}
+    find: 'c', hint: 'q', filter: {$or: [{q: 6, s: 'C'}, {q: 4, a: 1}]}
     find: 'c', hint: 'geo'
     count: 'c', hint: 'text'
     find: 'c', hint: 'wild', filter: {q: 5}";
@@ -133,4 +159,17 @@ async fn a_get_more_sees_what_it_does_in_mongod() {
         }
         assert_eq!(outcomes[0], outcomes[1], "sorted by {sort}, after {meanwhile}");
     }
+}
+
+#[tokio::test]
+async fn explain_shows_the_plan_of_a_read_through_a_view() {
+    let gateway = TestGateway::start().await;
+    let mut socket = Socket::to(gateway.address).await;
+    socket.fill(1).await;
+    socket.ok("create: 'v', viewOn: 'c', pipeline: [{$match: {_id: 0}}, {$set: {seen: true}}]").await;
+    let explained = socket.ok("explain: {count: 'v'}").await;
+    let plan = Vec::from_iter(explained.get_str("dynamodbPlan").unwrap().lines());
+    assert_eq!(plan[..2], ["Count", "└─ $set"]);
+    assert!(plan[2].ends_with(".c  filter {_id = ?}"), "{plan:?}");
+    assert_eq!(explained.get_str("dynamodb").unwrap(), "GetItem table  _id = ?\n");
 }

@@ -1,4 +1,4 @@
-//! The tables of commands and operators in docs/reference/compatibility.md. `UPDATE_GOLDEN=1` rewrites them.
+//! The tables of commands and operators in docs/reference/compatibility.md. `UPDATE_GOLDENFILES=1` rewrites them.
 
 use std::fs;
 
@@ -6,8 +6,10 @@ use dynaport_mql::command::{Access, COMMANDS, CommandSpec, Options};
 use dynaport_mql::pipeline::{ACCUMULATORS, Pipeline, REFUSED_ACCUMULATORS, REFUSED_STAGES, STAGES};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Error, Expression, Scope, Update, json, operators};
+use goldenfile::Mint;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/compatibility.md");
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference");
+const PAGE: &str = "compatibility.md";
 const OPERATORS_HEAD: &str = "| Kind | Supported | Refused |\n|---|---|---|\n";
 const COMMANDS_HEAD: &str = "| Command | Needs | Honoured | Ignored | Refused |\n|---|---|---|---|---|\n";
 
@@ -89,16 +91,13 @@ fn operators() -> String {
 
 #[test]
 fn the_manual_lists_every_command_option_and_operator() {
-    let page = fs::read_to_string(PAGE).unwrap();
+    let page = fs::read_to_string(format!("{FOLDER}/{PAGE}")).unwrap();
     let mut expected = page.clone();
     for (head, rows) in [(COMMANDS_HEAD, commands()), (OPERATORS_HEAD, operators())] {
         let (before, rest) = expected.split_once(head).unwrap();
         let after = String::from_iter(rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')));
         expected = format!("{before}{head}{rows}{after}");
     }
-    if std::env::var_os("UPDATE_GOLDEN").is_some() {
-        fs::write(PAGE, &expected).unwrap();
-    } else {
-        assert!(page == expected, "{PAGE} is out of date; run this test with UPDATE_GOLDEN=1");
-    }
+    let mut mint = Mint::new(FOLDER);
+    fs::write(mint.new_goldenpath(PAGE).unwrap(), expected).unwrap();
 }

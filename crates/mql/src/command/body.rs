@@ -10,7 +10,7 @@ use super::sessions::{Sessions, TransactionRef};
 use super::spec::{Access, CommandSpec};
 use super::writes::{BulkWrite, DeleteStatement, FindAndModify, UpdateStatement, WriteBatch};
 use crate::raw::{DocBuf, OwnedValue};
-use crate::{Error, Namespace, Operation, Query, Statement};
+use crate::{Error, Namespace, Query, Statement};
 
 /// ```
 /// use dynaport_mql::raw::Doc;
@@ -148,11 +148,5 @@ impl Command {
             Body::BulkWrite(bulk) => bulk.to_statements(),
             _ => Vec::new(),
         }
-    }
-
-    /// What the router needs to know of each statement.
-    pub fn operations(&self) -> Vec<Operation> {
-        let operation = |(_, statement): &(_, _)| Operation::of(statement, self.options.in_transaction);
-        self.statements().iter().map(operation).collect()
     }
 }

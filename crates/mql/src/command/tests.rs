@@ -26,12 +26,12 @@ fn a_read_accepts_lag_only_if_it_says_so_and_needs_nothing_newer() {
         (format!("{SECONDARY}, autocommit: false"), false),
     ] {
         for read in ["find: 'c'", "count: 'c'", "distinct: 'c', key: 'a'", "aggregate: 'c', pipeline: []"] {
-            let operations = parse(&format!("{read}, {options}")).unwrap().operations();
-            assert_eq!(operations[0].accepts_lag, expected, "{read}, {options}");
+            let statements = parse(&format!("{read}, {options}")).unwrap().statements();
+            assert_eq!(statements[0].1.accepts_lag(), expected, "{read}, {options}");
         }
     }
     let write = parse(&format!("findAndModify: 'c', remove: true, {SECONDARY}")).unwrap();
-    assert!(!write.operations()[0].accepts_lag);
+    assert!(!write.statements()[0].1.accepts_lag());
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn a_cache_older_than_the_staleness_bound_makes_a_read_strong() {
     let accepts_lag = |seconds| {
         let mut envelope = Envelope::parse(&reads::FIND, "test", find.as_doc(), &[]).unwrap();
         envelope.cache_age = Some(Duration::from_secs(seconds));
-        envelope.open().unwrap().operations()[0].accepts_lag
+        envelope.open().unwrap().statements()[0].1.accepts_lag()
     };
     assert_eq!([89, 90].map(accepts_lag), [true, false]);
 }

@@ -100,6 +100,10 @@ impl PartialEq for Kept {
 impl Eq for Kept {}
 
 impl Accumulator {
+    pub fn is_sum(&self) -> bool {
+        matches!(self.state, State::Sum(_))
+    }
+
     /// One of those that take a single expression.
     pub fn named(name: &str, collation: &Collation) -> Option<Self> {
         let deviation = |lost_freedom| State::Deviation { count: 0.0, mean: 0.0, squares: 0.0, lost_freedom };

@@ -31,6 +31,7 @@ impl Node {
             }
             Self::Expression(_) => Condition::Other("$expr".into()),
             Self::Schema(_) => Condition::Other("$jsonSchema".into()),
+            Self::Invalid(error) => Condition::Other(error.message.clone()),
         };
         conjuncts.push(conjunct);
     }

@@ -46,21 +46,19 @@ impl Matcher {
         Parser::new(scope).matcher(filter)
     }
 
-    /// Refuses `$expr`, as MongoDB does in an upsert whether or not a document matches.
-    pub fn parse_for_upsert(filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
-        Parser::for_upsert(scope).matcher(filter)
-    }
-
     pub(crate) fn new(root: Node, scope: &Scope) -> Self {
         let has_expression = root.leaves().iter().any(|leaf| matches!(leaf, Node::Expression(_)));
         Self { root: root.simplified(&scope.collation), collation: scope.collation.clone(), has_expression }
     }
 
-    pub(crate) fn and(&self, other: &Self) -> Self {
+    /// They share one collation.
+    pub(crate) fn all(matchers: &[&Self]) -> Self {
+        let collation = matchers.first().map(|first| first.collation.clone()).unwrap_or_default();
         Self {
-            root: Node::And(vec![self.root.clone(), other.root.clone()]).simplified(&self.collation),
-            collation: self.collation.clone(),
-            has_expression: self.has_expression || other.has_expression,
+            root: Node::And(matchers.iter().map(|matcher| matcher.root.clone()).collect())
+                .simplified(&collation),
+            has_expression: matchers.iter().any(|matcher| matcher.has_expression),
+            collation,
         }
     }
 

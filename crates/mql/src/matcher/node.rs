@@ -14,6 +14,8 @@ pub(crate) enum Node {
     Field(Box<[u8]>, Test),
     Expression(Expression),
     Schema(Schema),
+    /// A filter that was refused, and is kept only for its shape.
+    Invalid(Box<Error>),
 }
 
 impl Default for Node {
@@ -35,7 +37,7 @@ impl Node {
         match self {
             Self::And(nodes) | Self::Or(nodes) => nodes.iter().flat_map(Self::leaves).collect(),
             Self::Not(node) => node.leaves(),
-            Self::Field(..) | Self::Expression(_) | Self::Schema(_) => vec![self],
+            Self::Field(..) | Self::Expression(_) | Self::Schema(_) | Self::Invalid(_) => vec![self],
         }
     }
 
@@ -52,6 +54,7 @@ impl Node {
             Self::Or(nodes) => any(nodes, |node| node.matches(doc, collation, &mut None)),
             Self::Not(node) => Ok(!node.matches(doc, collation, &mut None)?),
             Self::Expression(expression) => expression.is_true(doc),
+            Self::Invalid(error) => Err(Error::clone(error)),
             Self::Schema(schema) => schema.accepts(doc.into()),
             Self::Field(path, test) => {
                 let visit = |value: Option<Value<'_>>, element: Option<usize>| {
@@ -72,7 +75,9 @@ impl Node {
             Self::And(nodes) => all(nodes, |node| node.accepts(value, collation)),
             Self::Or(nodes) => any(nodes, |node| node.accepts(value, collation)),
             Self::Not(node) => Ok(!node.accepts(value, collation)?),
-            Self::Expression(_) | Self::Schema(_) => unreachable!("it is not among the operators of a field"),
+            Self::Expression(_) | Self::Schema(_) | Self::Invalid(_) => {
+                unreachable!("it is not among the operators of a field")
+            }
             Self::Field(_, test) => test.passes(Some(value), collation, &mut None),
         }
     }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 
-use super::Execution;
-use super::leading::{all_of, test};
-use super::lookup::{collection_name, matching, one_of, values_at};
+use super::equality::{one_of, test};
+use super::lookup::{collection_name, values_at};
 use super::memory::footprint;
 use super::stage::path;
+use super::{Execution, Stage};
 use crate::expression::build::Array;
 use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
 use crate::raw::{DocBuf, OwnedValue, Value};
 use crate::set::Seen;
-use crate::{Collation, Expression, Matcher, Scope};
+use crate::{Collation, Expression, Filter, Scope};
 
 #[derive(Debug)]
 pub struct GraphLookup {
@@ -24,7 +24,8 @@ pub struct GraphLookup {
     into: FieldPath,
     max_depth: i64,
     depth_field: Option<FieldPath>,
-    restriction: Option<DocBuf>,
+    /// What a document must pass besides being connected.
+    restriction: Filter,
 }
 
 impl GraphLookup {
@@ -47,19 +48,23 @@ impl GraphLookup {
             ),
         };
         let restriction = match given[7].map(Value::as_document) {
-            Some(Some(filter)) => Matcher::parse(filter, scope).map(|_| Some(filter.into()))?,
+            Some(Some(filter)) => Filter::parse(filter, scope)?,
             Some(None) => fail!(40185, "restrictSearchWithMatch must be an object"),
-            None => None,
+            None => Filter::default(),
         };
+        let (collection, start) = (collection_name(required(0), 9)?, Expression::parse(required(1), scope)?);
+        let (from_field, to_field) = (field(2)?, field(3)?.to_string());
+        // Unlike in `$lookup`, null does not connect to a field that is missing.
+        let is_present = Filter::parse(test(&to_field, "$exists", true).as_doc(), scope)?;
         Ok(Self {
-            collection: collection_name(required(0), 9)?,
-            start: Expression::parse(required(1), scope)?,
-            from_field: field(2)?,
-            to_field: field(3)?.to_string(),
+            collection,
+            start,
+            from_field,
+            to_field,
             into: field(4)?,
             max_depth,
             depth_field: given[6].map(|_| field(6)).transpose()?,
-            restriction,
+            restriction: Filter::all(&[is_present, restriction]),
         })
     }
 
@@ -77,13 +82,11 @@ impl GraphLookup {
             if frontier.is_empty() {
                 break;
             }
-            let connected =
-                one_of(&self.to_field, std::mem::take(&mut frontier).iter().map(OwnedValue::as_value));
-            // Unlike in `$lookup`, null does not connect to a field that is missing.
-            let present = test(&self.to_field, "$exists", true);
-            let filter = all_of([connected, present].into_iter().chain(self.restriction.clone()).collect());
+            let keys = std::mem::take(&mut frontier);
+            let connected = one_of(&self.to_field, keys.iter().map(OwnedValue::as_value), &execution.scope)?;
+            let filter = Filter::all(&[connected, self.restriction.clone()]);
             let mut level =
-                execution.read(Some(&self.collection), vec![matching(filter)], execution.scope.clone());
+                execution.read(Some(&self.collection), vec![Stage::Match(filter)], execution.scope.clone());
             while let Some(mut node) = level.try_next().await? {
                 // A view's documents may have no `_id`.
                 if visited.insert(node.get("_id").unwrap_or(node.as_doc().into())) {

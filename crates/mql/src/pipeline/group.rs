@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use futures::TryStreamExt;
 
 use super::stage::parse_sort;
-use super::{Documents, Held};
+use super::{Documents, MemoryReservation};
 use crate::expression::accumulator::{Accumulator, End, Selection};
 use crate::expression::build::Object;
 use crate::expression::{BY_ARRIVAL, BY_VALUE, Datum, Named, Result, fail};
@@ -25,28 +25,30 @@ pub const REFUSED_ACCUMULATORS: &[&str] = &["$accumulator", "$median", "$percent
 
 #[derive(Debug)]
 pub struct Group {
-    key: Key,
-    fields: Vec<(Vec<u8>, Field)>,
+    /// `$group`, or the shorthand that it stands for.
+    pub(super) name: &'static str,
+    key: GroupKey,
+    fields: Vec<(Vec<u8>, GroupField)>,
     collation: Collation,
 }
 
 #[derive(Debug)]
-enum Key {
+enum GroupKey {
     Whole(Expression),
     /// In a key of exactly one field, MongoDB puts null for what is missing.
     OneField(Vec<u8>, Expression),
 }
 
 #[derive(Debug)]
-struct Field {
+struct GroupField {
     input: Expression,
-    start: Start,
+    start: InitialState,
     /// The `sortBy` of `$top` and `$bottom`.
     order: Option<Sort>,
 }
 
 #[derive(Debug)]
-enum Start {
+enum InitialState {
     Plain(Accumulator),
     /// `n` may depend on the group's key.
     Selecting(End, Expression),
@@ -54,27 +56,52 @@ enum Start {
 
 impl Group {
     pub fn parse(spec: Doc<'_>, scope: &Scope) -> Result<Self> {
-        let (mut key, mut fields) = (None, Vec::<(Vec<u8>, Field)>::new());
+        let (mut key, mut fields) = (None, Vec::<(Vec<u8>, GroupField)>::new());
         for (name, value) in spec.fields() {
             if name != b"_id" {
-                fields.push((name.into(), Field::parse(&String::from_utf8_lossy(name), value, scope)?));
-            } else if key.replace(Key::parse(value, scope)?).is_some() {
+                fields.push((name.into(), GroupField::parse(&String::from_utf8_lossy(name), value, scope)?));
+            } else if key.replace(GroupKey::parse(value, scope)?).is_some() {
                 fail!(15948, "a group's _id may only be specified once");
             }
         }
         let Some(key) = key else { fail!(15955, "a group specification must include an _id") };
-        Ok(Self { key, fields, collation: scope.collation.clone() })
+        Ok(Self { name: "$group", key, fields, collation: scope.collation.clone() })
     }
 
     /// If not, only the number of documents matters.
     pub fn reads_documents(&self) -> bool {
-        let (Key::Whole(key) | Key::OneField(_, key)) = &self.key;
+        let (GroupKey::Whole(key) | GroupKey::OneField(_, key)) = &self.key;
         key.reads_document()
             || self.fields.iter().any(|(_, field)| field.input.reads_document() || field.order.is_some())
     }
 
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Whether it makes one group, whose fields are each the number of documents.
+    pub fn only_counts(&self) -> bool {
+        let (GroupKey::Whole(key) | GroupKey::OneField(_, key)) = &self.key;
+        key.constant().is_some() && self.fields.iter().all(|(_, field)| field.is_count())
+    }
+
+    /// The result of a group that [only counts](Self::only_counts), for so many documents.
+    pub fn of_count(&self, count: u64) -> Result<Option<DocBuf>> {
+        if count == 0 {
+            return Ok(None);
+        }
+        // A sum of ones stays an int32 while it fits.
+        let count = i32::try_from(count).map_or(OwnedValue::from(count.cast_signed()), OwnedValue::from);
+        let mut group = Object::default();
+        group.push("_id", OwnedValue::from(self.key.of(Doc::EMPTY)?.or_null()))?;
+        for (name, _) in &self.fields {
+            group.push(name, count.clone())?;
+        }
+        group.finish().map(Some)
+    }
+
     /// The groups come out in the order of their keys. MongoDB promises none.
-    pub async fn run(&self, mut input: Documents, mut held: Held) -> Result<Documents> {
+    pub(super) async fn run(&self, mut input: Documents, mut held: MemoryReservation) -> Result<Documents> {
         let mut groups = BTreeMap::new();
         while let Some(doc) = input.try_next().await? {
             let key = self.key.of(doc.as_doc())?;
@@ -109,7 +136,7 @@ impl Group {
     }
 }
 
-impl Key {
+impl GroupKey {
     fn parse(value: Value<'_>, scope: &Scope) -> Result<Self> {
         let fields = value.as_document().unwrap_or(Doc::EMPTY).fields();
         let fields = Vec::from_iter(fields.take_while(|(name, _)| !name.starts_with(b"$")));
@@ -135,7 +162,7 @@ impl Key {
     }
 }
 
-impl Field {
+impl GroupField {
     fn parse(name: &str, spec: Value<'_>, scope: &Scope) -> Result<Self> {
         let spec = spec.as_document().unwrap_or(Doc::EMPTY);
         let Some((operator @ [b'$', ..], argument)) = spec.fields().next() else {
@@ -152,7 +179,7 @@ impl Field {
             fail!(40237, "The {operator} accumulator is a unary operator");
         }
         let plain = |operator, input| {
-            let start = Accumulator::named(operator, &scope.collation).map(Start::Plain);
+            let start = Accumulator::named(operator, &scope.collation).map(InitialState::Plain);
             let start = start
                 .ok_or_else(|| Error::new(Code(15952), format!("unknown group operator '{operator}'")))?;
             Ok(Self { input: Expression::parse(input, scope)?, start, order: None })
@@ -185,9 +212,9 @@ impl Field {
         let start = match given[0].map(|n| Expression::parse(n, scope)).transpose()? {
             Some(n) => {
                 n.constant().map(|n| Selection::of(end, &n, &scope.collation)).transpose()?;
-                Start::Selecting(end, n)
+                InitialState::Selecting(end, n)
             }
-            None => Start::Plain(Accumulator::selecting(Selection {
+            None => InitialState::Plain(Accumulator::selecting(Selection {
                 end,
                 count: None,
                 collation: scope.collation.clone(),
@@ -201,10 +228,17 @@ impl Field {
         Ok(Self { input: Expression::parse(given[1].unwrap_or(Value::NULL), scope)?, start, order })
     }
 
+    /// Whether it is `{$sum: 1}`.
+    fn is_count(&self) -> bool {
+        let one = OwnedValue::from(1);
+        matches!(&self.start, InitialState::Plain(accumulator) if accumulator.is_sum())
+            && self.input.constant().is_some_and(|step| step.get() == Some(one.as_value()))
+    }
+
     fn start(&self, key: &Datum<'_>, collation: &Collation) -> Result<Accumulator> {
         Ok(match &self.start {
-            Start::Plain(accumulator) => accumulator.clone(),
-            Start::Selecting(end, n) => Accumulator::selecting(Selection::of(
+            InitialState::Plain(accumulator) => accumulator.clone(),
+            InitialState::Selecting(end, n) => Accumulator::selecting(Selection::of(
                 *end,
                 &n.evaluate(key.document().unwrap_or(Doc::EMPTY))?,
                 collation,

@@ -1,33 +1,38 @@
-//! Reading `$lookup` and `$unionWith`, and working out what a document asks of the other collection.
+//! Reading `$lookup` and `$unionWith`, and working out the key by which a document is joined.
 
 use std::collections::HashMap;
+use std::fmt::{self, Display, Formatter};
 
-use super::leading::{junction, test};
-use super::stage::{self, path};
-use super::{Pipeline, Place, Source};
+use super::PipelinePosition;
+use super::equality::one_of;
+use super::stage::{self, Stage, path};
 use crate::expression::{FieldPath, Named, OPTIONAL, Result, check_variable_name, fail};
 use crate::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
 use crate::{Code, Expression, Scope, Variable};
 
-/// A pipeline over another collection. It is kept as written, since a view's stages may come before it.
+/// A pipeline over another collection.
 #[derive(Clone, Debug)]
 pub struct Foreign {
+    /// Unset if it starts with `$documents`.
     pub collection: Option<String>,
-    pub stages: Vec<DocBuf>,
+    pub stages: Vec<Stage>,
 }
 
 #[derive(Debug)]
 pub struct Lookup {
     pub foreign: Foreign,
     /// `localField` and `foreignField`.
-    pub on: Option<(FieldPath, String)>,
+    pub(super) on: Option<(FieldPath, String)>,
     variables: Vec<(String, Expression)>,
-    pub into: FieldPath,
+    /// The pipeline as it was written, if there are variables. Parsing computes whatever is constant, and a
+    /// variable is a constant there, as in MongoDB. So the pipeline is parsed for each set of their values.
+    template: Option<(Vec<DocBuf>, PipelinePosition)>,
+    pub(super) into: FieldPath,
 }
 
 /// All that the joined documents depend on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Question {
+pub struct JoinKey {
     /// An array's body: the values that the foreign field must have one of.
     pub keys: DocBuf,
     /// The variables that are not missing.
@@ -46,7 +51,7 @@ pub fn collection_name(name: Value<'_>, code: i32) -> Result<String> {
 }
 
 impl Foreign {
-    pub(super) fn parse_union(argument: Value<'_>, scope: &Scope, place: Place) -> Result<Self> {
+    pub(super) fn parse_union(argument: Value<'_>, scope: &Scope, place: PipelinePosition) -> Result<Self> {
         const UNION: Named = Named::new(9, 40415, &[("coll", OPTIONAL), ("pipeline", OPTIONAL)]);
         let given = if argument.as_str().is_some() {
             vec![Some(argument), None]
@@ -54,17 +59,18 @@ impl Foreign {
             UNION.read("$unionWith", argument)?
         };
         let collection = given[0].map(|name| collection_name(name, 14)).transpose()?;
-        Self::parse(collection, given[1], scope, place.inside("$unionWith")?)
+        let stages = given[1].map(stage::list).transpose()?.unwrap_or_default();
+        Self::parse(collection, &stages, scope, place.inside("$unionWith")?)
     }
 
     fn parse(
         collection: Option<String>,
-        pipeline: Option<Value<'_>>,
+        stages: &[DocBuf],
         scope: &Scope,
-        place: Place,
+        place: PipelinePosition,
     ) -> Result<Self> {
-        let stages = pipeline.map(stage::list).transpose()?.unwrap_or_default();
-        let needs_none = matches!(Pipeline::parse_at(&stages, scope, place)?.source, Source::Itself);
+        let stages = stage::parse_all(stages, scope, place)?;
+        let needs_none = matches!(stages.first(), Some(Stage::Documents(_)));
         if collection.is_none() && !needs_none {
             fail!(Code::FailedToParse, "a pipeline without a collection must start with $documents");
         }
@@ -72,8 +78,17 @@ impl Foreign {
     }
 }
 
+/// The collection, and the names of the stages.
+impl Display for Foreign {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let names = Vec::from_iter(self.stages.iter().flat_map(Stage::names));
+        let stages = (!names.is_empty()).then(|| format!("[{}]", names.join(", ")));
+        f.write_str(&Vec::from_iter(self.collection.clone().into_iter().chain(stages)).join(" "))
+    }
+}
+
 impl Lookup {
-    pub(super) fn parse(argument: Value<'_>, scope: &Scope, place: Place) -> Result<Self> {
+    pub(super) fn parse(argument: Value<'_>, scope: &Scope, place: PipelinePosition) -> Result<Self> {
         #[rustfmt::skip]
         const LOOKUP: Named = Named::new(9, 9, &[
             ("from", OPTIONAL), ("as", 9), ("localField", OPTIONAL), ("foreignField", OPTIONAL), ("let", OPTIONAL),
@@ -95,11 +110,18 @@ impl Lookup {
         let mut inner = scope.clone();
         inner.variables.extend(variables.iter().map(|(name, _)| (name.clone(), Variable::Unknown)));
         let collection = given[0].map(|name| collection_name(name, 9)).transpose()?;
-        let foreign = Foreign::parse(collection, given[5], &inner, place.inside("$lookup")?)?;
-        Ok(Self { foreign, on, variables, into: path(given[1].unwrap_or(Value::NULL), 9, "as")? })
+        let place = place.inside("$lookup")?;
+        let written = given[5].map(stage::list).transpose()?.unwrap_or_default();
+        let foreign = Foreign::parse(collection, &written, &inner, place)?;
+        let template = (!variables.is_empty()).then_some((written, place));
+        Ok(Self { foreign, on, variables, template, into: path(given[1].unwrap_or(Value::NULL), 9, "as")? })
     }
 
-    pub fn question(&self, doc: Doc<'_>) -> Result<Question> {
+    pub fn foreign_field(&self) -> Option<&str> {
+        self.on.as_ref().map(|(_, field)| field.as_str())
+    }
+
+    pub(super) fn join_key(&self, doc: Doc<'_>) -> Result<JoinKey> {
         let mut keys = Vec::new();
         if let Some((local, _)) = &self.on {
             values_at(doc.into(), &local.0, &mut keys);
@@ -111,27 +133,34 @@ impl Lookup {
             crate::expression::build::check_size(variables.size())?;
         }
         let keys = OwnedValue::array(keys).as_value().as_array().map(DocBuf::from).unwrap_or_default();
-        Ok(Question { keys, variables: variables.finish() })
+        Ok(JoinKey { keys, variables: variables.finish() })
     }
 
-    /// The pipeline that answers a question, and the scope for it.
-    pub fn pipeline(&self, question: &Question, scope: &Scope) -> (Vec<DocBuf>, Scope) {
-        let (mut stages, mut scope) = (self.foreign.stages.clone(), scope.clone());
-        if let Some((_, field)) = &self.on {
-            let after_documents = usize::from(self.foreign.collection.is_none());
-            stages.insert(after_documents, matching(one_of(field, question.keys.as_doc().values())));
-        }
-        let values: HashMap<_, _> = question.variables.as_doc().fields().collect();
+    /// The pipeline that gives the documents for a key, and the scope for it.
+    pub(super) fn pipeline(&self, join_key: &JoinKey, scope: &Scope) -> Result<(Vec<Stage>, Scope)> {
+        let mut scope = scope.clone();
+        let values: HashMap<_, _> = join_key.variables.as_doc().fields().collect();
         for (name, _) in &self.variables {
             let value =
                 values.get(name.as_bytes()).map_or(Variable::Missing, |&value| Variable::Value(value.into()));
             scope.variables.push((name.clone(), value));
         }
-        (stages, scope)
+        let mut stages = match &self.template {
+            Some((written, place)) => stage::parse_all(written, &scope, *place)?,
+            None => self.foreign.stages.clone(),
+        };
+        if let Some((_, field)) = &self.on {
+            let after_documents = usize::from(self.foreign.collection.is_none());
+            stages.insert(
+                after_documents,
+                Stage::Match(one_of(field, join_key.keys.as_doc().values(), &scope)?),
+            );
+        }
+        Ok((stages, scope))
     }
 }
 
-impl Question {
+impl JoinKey {
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.keys.as_bytes().len() + self.variables.as_bytes().len()
     }
@@ -148,25 +177,6 @@ pub fn parse_variables(
     let parse =
         |(name, definition)| Ok((check_variable_name(name)?.into(), Expression::parse(definition, scope)?));
     variables.fields().map(parse).collect()
-}
-
-pub fn matching(filter: DocBuf) -> DocBuf {
-    Builder::new().with("$match", filter).finish()
-}
-
-/// A filter for a field that equals one of these, each taken as a value and never as a pattern or an operator.
-pub fn one_of<'a>(field: &str, values: impl Iterator<Item = Value<'a>>) -> DocBuf {
-    let is_plain = |value: &Value<'_>| {
-        value.kind() != Kind::Regex
-            && !value.as_document().is_some_and(|doc| doc.fields().any(|(name, _)| name.starts_with(b"$")))
-    };
-    let values = values.map(|value| if value == Value::UNDEFINED { Value::NULL } else { value });
-    let (plain, odd): (Vec<_>, Vec<_>) = values.partition(is_plain);
-    let mut tests = Vec::from_iter(odd.into_iter().map(|value| test(field, "$eq", value)));
-    if !plain.is_empty() || tests.is_empty() {
-        tests.push(test(field, "$in", OwnedValue::array(plain)));
-    }
-    junction("$or", tests)
 }
 
 /// Every value at a path, with arrays opened. Here a number in the path does pick an element.

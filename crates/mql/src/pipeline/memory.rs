@@ -19,7 +19,7 @@ pub struct Budget {
 
 /// One stage's part of a [`Budget`], which is given back when this is dropped.
 #[derive(Debug)]
-pub struct Held {
+pub struct MemoryReservation {
     budget: Budget,
     stage: &'static str,
     bytes: usize,
@@ -30,8 +30,8 @@ impl Budget {
         Self { limit, used: Arc::default() }
     }
 
-    pub fn hold(&self, stage: &'static str) -> Held {
-        Held { budget: self.clone(), stage, bytes: 0 }
+    pub fn hold(&self, stage: &'static str) -> MemoryReservation {
+        MemoryReservation { budget: self.clone(), stage, bytes: 0 }
     }
 
     /// How much a stage may keep only to be faster.
@@ -44,7 +44,7 @@ pub(super) fn footprint(doc: &DocBuf) -> usize {
     size_of::<DocBuf>() + doc.as_bytes().len()
 }
 
-impl Held {
+impl MemoryReservation {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -85,7 +85,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for MemoryReservation {
     fn drop(&mut self) {
         self.shrink(self.bytes);
     }

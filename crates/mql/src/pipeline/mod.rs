@@ -1,9 +1,10 @@
 //! Aggregation pipelines. They stream, and reach other collections only through a [`Database`].
 
+mod blocking;
+mod equality;
 mod graph;
 mod group;
 mod join;
-mod leading;
 mod lookup;
 mod memory;
 mod output;
@@ -12,21 +13,19 @@ mod run;
 mod shorthand;
 mod stage;
 mod unwind;
-mod whole;
 
 use futures::stream::BoxStream;
-pub use group::{ACCUMULATORS, REFUSED_ACCUMULATORS};
-pub use leading::Leading;
-pub use memory::{Budget, Held};
+pub use group::{ACCUMULATORS, Group, REFUSED_ACCUMULATORS};
+pub use lookup::{Foreign, Lookup};
+pub use memory::{Budget, MemoryReservation};
 pub use output::{Merge, Output, Target, WhenMatched, WhenNotMatched};
-pub(crate) use reshape::Reshape;
-pub use run::{Database, Execution};
-use stage::Stage;
-pub use stage::{REFUSED_STAGES, STAGES};
+pub use reshape::Reshape;
+pub use run::{Database, Execution, run};
+pub use stage::{REFUSED_STAGES, STAGES, Stage};
 
-use crate::Scope;
 use crate::expression::{Result, fail};
 use crate::raw::DocBuf;
+use crate::{Code, Error, Scope};
 
 pub type Documents = BoxStream<'static, Result<DocBuf>>;
 
@@ -34,36 +33,21 @@ pub type Documents = BoxStream<'static, Result<DocBuf>>;
 const MAX_STAGES: usize = 1000;
 const MAX_NESTING: usize = 20;
 
+/// The stages as they were written, with shorthands such as `$count` spelled out. `dynaport_query` plans them.
 #[derive(Debug)]
 pub struct Pipeline {
-    pub source: Source,
-    stages: Vec<Stage>,
-    /// A final `$out` or `$merge`, which the caller carries out.
-    pub output: Option<Output>,
-}
-
-/// What the caller must feed to [`Pipeline::run`].
-#[derive(Debug)]
-pub enum Source {
-    /// The documents that the leading stages select.
-    Find(Leading),
-    /// As many empty documents as they select, since the rest only counts.
-    Count(Leading),
-    /// `$collStats`, with the parts that it asks for.
-    Statistics { count: bool, storage_scale: Option<i64> },
-    /// Nothing: the pipeline starts with `$documents`.
-    Itself,
+    pub stages: Vec<Stage>,
 }
 
 /// Where a list of stages stands.
 #[derive(Clone, Copy, Debug, Default)]
-struct Place {
+struct PipelinePosition {
     /// The stage that holds it, if any.
     within: Option<&'static str>,
     nesting: usize,
 }
 
-impl Place {
+impl PipelinePosition {
     fn inside(self, stage: &'static str) -> Result<Self> {
         check_nesting(self.nesting)?;
         Ok(Self { within: Some(stage), nesting: self.nesting + 1 })
@@ -77,32 +61,27 @@ fn check_nesting(nesting: usize) -> Result<()> {
     Ok(())
 }
 
+/// Fails if a pipeline, with the views under it or the pipelines around it, has too many stages.
+pub fn check_length(stages: usize) -> Result<()> {
+    if stages > MAX_STAGES {
+        fail!(7749501, "Pipeline length must be no longer than {MAX_STAGES} stages.");
+    }
+    Ok(())
+}
+
+/// The error for a stage that makes its own documents, and has others before it.
+pub fn not_first(stage: &str) -> Error {
+    Error::new(Code(40602), format!("{stage} is only valid as the first stage in a pipeline"))
+}
+
 impl Pipeline {
     pub fn parse(stages: &[DocBuf], scope: &Scope) -> Result<Self> {
-        Self::parse_at(stages, scope, Place::default())
+        Ok(Self { stages: stage::parse_all(stages, scope, PipelinePosition::default())? })
     }
 
-    fn parse_at(written: &[DocBuf], scope: &Scope, place: Place) -> Result<Self> {
-        let mut stages = stage::parse_all(written, scope, place)?;
-        let output = match stages.pop_if(|last| matches!(last, Stage::Output(_))) {
-            Some(Stage::Output(output)) => Some(output),
-            _ => None,
-        };
-        let source = match stages.first() {
-            Some(Stage::Documents(_)) => Source::Itself,
-            Some(&Stage::Statistics { count, storage_scale }) => Source::Statistics { count, storage_scale },
-            _ => {
-                let leading = Leading::take(&mut stages);
-                let only_counts =
-                    matches!(stages.first(), Some(Stage::Group(group)) if !group.reads_documents());
-                if only_counts { Source::Count(leading) } else { Source::Find(leading) }
-            }
-        };
-        Ok(Self { source, stages, output })
-    }
-
-    /// Runs the stages between the source and the output.
-    pub fn run(&self, input: Documents, execution: &Execution) -> Documents {
-        run::run(&self.stages, input, execution)
+    /// For a pipeline that need not be valid, such as one in a workload whose values were masked. A stage that
+    /// is refused becomes one that fails when it is run.
+    pub fn parse_leniently(stages: &[DocBuf], scope: &Scope) -> Self {
+        Self { stages: stages.iter().flat_map(|stage| stage::parse_leniently(stage, scope)).collect() }
     }
 }

@@ -1,6 +1,6 @@
 //! Reading `$out` and `$merge`, and saying which write each document of a `$merge` comes to.
 
-use super::leading::test;
+use super::equality::test;
 use super::lookup::{collection_name, parse_variables};
 use super::{Reshape, stage};
 use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
@@ -62,6 +62,13 @@ impl Target {
 }
 
 impl Output {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Replace(_) => "$out",
+            Self::Merge(_) => "$merge",
+        }
+    }
+
     pub(super) fn parse_out(argument: Value<'_>) -> Result<Self> {
         const OUT: Named =
             Named::new(16990, 40415, &[("db", 40414), ("coll", 40414), ("timeseries", OPTIONAL)]);

@@ -17,6 +17,8 @@ static PLACEHOLDER: LazyLock<OwnedValue> =
 #[derive(Clone, Debug, Default)]
 pub struct Reshape {
     steps: Vec<Step>,
+    /// Those of the stages that it was parsed from.
+    pub(super) names: Vec<String>,
     /// The top-level fields that they compute.
     computed: HashSet<Box<[u8]>>,
     /// Whether two steps compute one of those. If not, no place needs holding.
@@ -40,7 +42,8 @@ impl Reshape {
         Ok(all)
     }
 
-    pub(super) fn append(&mut self, next: Self) {
+    pub fn append(&mut self, next: Self) {
+        self.names.extend(next.names);
         self.steps.extend(next.steps);
         for name in next.computed {
             self.recomputes |= !self.computed.insert(name);
@@ -69,7 +72,7 @@ impl Reshape {
             Step::Project(projection) => projection.computed().map(Box::from).collect(),
             Step::Replace(_) => HashSet::new(),
         };
-        Ok(Self { steps: vec![step], computed, recomputes: false })
+        Ok(Self { steps: vec![step], names: vec![name.into()], computed, recomputes: false })
     }
 
     pub fn apply(&self, doc: Doc<'_>) -> Result<DocBuf> {

@@ -7,18 +7,18 @@ use std::task::Poll;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::stage::Stage;
-use super::{Budget, Documents, MAX_STAGES, check_nesting, whole};
+use super::{Budget, Documents, blocking, check_length, check_nesting};
 use crate::expression::{Result, fail};
 use crate::raw::{Doc, DocBuf};
 use crate::{Expression, Scope, work};
 
 /// How many documents pass before other tasks, and a command's time limit, get their turn.
-const TURN: usize = 256;
+const DOCUMENTS_PER_YIELD: usize = 256;
 
 /// The collections that `$lookup`, `$graphLookup` and `$unionWith` read.
 pub trait Database: Send + Sync {
-    /// Parses and runs a pipeline. One that starts with `$documents` has no collection.
-    fn aggregate(&self, collection: Option<&str>, stages: Vec<DocBuf>, execution: Execution) -> Documents;
+    /// Plans and runs a pipeline. One that starts with `$documents` has no collection.
+    fn aggregate(&self, collection: Option<&str>, stages: Vec<Stage>, execution: Execution) -> Documents;
 }
 
 /// What one pipeline runs in.
@@ -38,7 +38,7 @@ impl Execution {
     }
 
     /// Nesting is checked here as well as in parsing, because a view can join itself.
-    pub(super) fn read(&self, collection: Option<&str>, stages: Vec<DocBuf>, scope: Scope) -> Documents {
+    pub(super) fn read(&self, collection: Option<&str>, stages: Vec<Stage>, scope: Scope) -> Documents {
         let inner = Self { scope, nesting: self.nesting + 1, ..self.clone() };
         later(ready(check_nesting(self.nesting).map(|()| self.database.aggregate(collection, stages, inner))))
     }
@@ -49,22 +49,35 @@ pub(super) fn later(documents: impl Future<Output = Result<Documents>> + Send + 
     documents.try_flatten_stream().boxed()
 }
 
-pub(super) fn run(stages: &[Stage], input: Documents, execution: &Execution) -> Documents {
+/// Runs stages, each with how many of its documents are wanted at most; see [`Stage::input_wanted`].
+pub fn run(stages: Vec<(Stage, Option<u64>)>, input: Documents, execution: &Execution) -> Documents {
     let execution =
         Execution { enclosing_stages: execution.enclosing_stages + stages.len(), ..execution.clone() };
-    if execution.enclosing_stages > MAX_STAGES {
-        return later(async {
-            fail!(7749501, "a pipeline and those inside it have more than {MAX_STAGES} stages")
-        });
+    if let Err(error) = check_length(execution.enclosing_stages) {
+        return later(ready(Err(error)));
     }
-    let attach = |input, (position, stage)| attach(stage, &stages[position + 1..], input, &execution);
-    stages.iter().enumerate().fold(taking_turns(input), attach)
+    stages
+        .into_iter()
+        .fold(yielding(input), |input, (stage, wanted)| attach(stage, wanted, input, &execution))
 }
 
-fn attach(stage: &Stage, following: &[Stage], input: Documents, execution: &Execution) -> Documents {
+/// Runs stages that have not been planned, such as those of a facet.
+pub(super) fn run_as_written(stages: &[Stage], input: Documents, execution: &Execution) -> Documents {
+    let mut taken = None;
+    let mut stages = Vec::from_iter(stages.iter().rev().map(|stage| {
+        let wanted = taken;
+        taken = stage.input_wanted(wanted);
+        (stage.clone(), wanted)
+    }));
+    stages.reverse();
+    run(stages, input, execution)
+}
+
+fn attach(stage: Stage, wanted: Option<u64>, input: Documents, execution: &Execution) -> Documents {
     let (execution, budget) = (execution.clone(), &execution.budget);
-    match stage.clone() {
-        Stage::Match(matcher, _) => each(input, move |doc| Ok(matcher.matches(doc.as_doc())?.then_some(doc))),
+    let wanted = wanted.and_then(|wanted| wanted.try_into().ok()).unwrap_or(usize::MAX);
+    match stage {
+        Stage::Match(filter) => each(input, move |doc| Ok(filter.matches(doc.as_doc())?.then_some(doc))),
         Stage::Reshape(reshape) => each(input, move |doc| reshape.apply(doc.as_doc()).map(Some)),
         Stage::Redact(redact) => each(input, move |doc| redact.apply(doc.as_doc())),
         Stage::Skip(mut left) => each(input, move |doc| {
@@ -73,14 +86,14 @@ fn attach(stage: &Stage, following: &[Stage], input: Documents, execution: &Exec
             Ok((!is_skipped).then_some(doc))
         }),
         Stage::Limit(count) => input.take(count as usize).boxed(),
-        Stage::Unwind(unwind) => taking_turns(input.map(move |doc| unwind.apply(doc?)).try_flatten().boxed()),
-        Stage::Sort(sort, _) => later(whole::sort(sort, wanted(following), input, budget.hold("$sort"))),
+        Stage::Unwind(unwind) => yielding(input.map(move |doc| unwind.apply(doc?)).try_flatten().boxed()),
+        Stage::Sort(sort) => later(blocking::sort(sort, wanted, input, budget.hold("$sort"))),
         Stage::Sample(size) => {
-            later(whole::sample(size, execution.scope.chance(), input, budget.hold("$sample")))
+            later(blocking::sample(size, execution.scope.chance(), input, budget.hold("$sample")))
         }
         Stage::Group(group) => later(async move { group.run(input, execution.budget.hold("$group")).await }),
-        Stage::Facet(facets) => stream::once(whole::facet(facets, input, execution)).boxed(),
-        Stage::Lookup(lookup) => super::join::run(lookup, wanted(following), input, execution),
+        Stage::Facet(facets) => stream::once(blocking::facet(facets, input, execution)).boxed(),
+        Stage::Lookup(lookup) => super::join::run(lookup, wanted, input, execution),
         Stage::GraphLookup(graph) => {
             input.and_then(move |doc| graph.clone().search(doc, execution.clone())).boxed()
         }
@@ -89,6 +102,7 @@ fn attach(stage: &Stage, following: &[Stage], input: Documents, execution: &Exec
             .boxed(),
         Stage::Documents(list) => later(ready(documents(&list))),
         Stage::Statistics { .. } | Stage::Output(_) => input,
+        Stage::Invalid(_, error) => later(ready(Err(error))),
     }
 }
 
@@ -107,31 +121,17 @@ fn each(
     stream::poll_fn(poll).boxed()
 }
 
-fn taking_turns(mut input: Documents) -> Documents {
+fn yielding(mut input: Documents) -> Documents {
     let mut polls = 0;
     let poll = move |context: &mut std::task::Context<'_>| {
         polls += 1;
-        if polls % TURN == 0 {
+        if polls % DOCUMENTS_PER_YIELD == 0 {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
         input.as_mut().poll_next(context)
     };
     stream::poll_fn(poll).boxed()
-}
-
-/// How many documents these stages will take at most.
-fn wanted(stages: &[Stage]) -> usize {
-    let mut skipped = 0u64;
-    for stage in stages {
-        match stage {
-            Stage::Reshape(_) | Stage::Lookup(_) => {}
-            Stage::Skip(count) => skipped = skipped.saturating_add(*count),
-            Stage::Limit(count) => return skipped.saturating_add(*count) as usize,
-            _ => break,
-        }
-    }
-    usize::MAX
 }
 
 fn documents(list: &Expression) -> Result<Documents> {

@@ -1,7 +1,7 @@
 //! The stages that stand for a `$group` and one more.
 
-use super::Place;
 use super::stage::{self, Stage};
+use super::{Group, PipelinePosition};
 use crate::expression::build::check_size;
 use crate::expression::{Datum, Named, OPTIONAL, Result, fail};
 use crate::operand::first_name;
@@ -14,6 +14,7 @@ fn one(name: impl AsRef<[u8]>, value: impl Into<OwnedValue>) -> DocBuf {
 }
 
 fn group_then(
+    shorthand: &'static str,
     key: impl Into<OwnedValue>,
     fields: &DocBuf,
     (name, next): (&str, DocBuf),
@@ -21,9 +22,13 @@ fn group_then(
 ) -> Result<[Stage; 2]> {
     let mut group = Builder::new().with("_id", key);
     group.extend(fields.as_doc());
-    let parse =
-        |name, argument: DocBuf| stage::parse(name, argument.as_doc().into(), scope, Place::default());
-    Ok([parse("$group", group.finish())?, parse(name, next)?])
+    let mut group = Group::parse(group.finish().as_doc(), scope)?;
+    group.name = shorthand;
+    let mut next = stage::parse(name, next.as_doc().into(), scope, PipelinePosition::default())?;
+    if let Stage::Reshape(reshape) = &mut next {
+        reshape.names.clear();
+    }
+    Ok([Stage::Group(group.into()), next])
 }
 
 fn counted(name: impl AsRef<[u8]>) -> DocBuf {
@@ -43,7 +48,7 @@ pub(super) fn count(argument: Value<'_>, scope: &Scope) -> Result<[Stage; 2]> {
         Some([b'$', ..]) => fail!(40158, "the count field cannot be a $-prefixed path"),
         Some(name) if name.contains(&0) => fail!(40159, "the count field cannot contain a null byte"),
         Some(name) if name.contains(&b'.') => fail!(40160, "the count field cannot contain '.'"),
-        Some(name) => group_then(Value::NULL, &counted(name), ("$project", one("_id", 0)), scope),
+        Some(name) => group_then("$count", Value::NULL, &counted(name), ("$project", one("_id", 0)), scope),
     }
 }
 
@@ -53,7 +58,7 @@ pub(super) fn sort_by_count(argument: Value<'_>, scope: &Scope) -> Result<[Stage
             argument.as_document().map(|_| 40147).or(argument.as_str().map(|_| 40148)).unwrap_or(40149);
         fail!(code, "the sortByCount field must be a $-prefixed path or an expression inside an object");
     }
-    group_then(argument, &counted("count"), ("$sort", one("count", -1)), scope)
+    group_then("$sortByCount", argument, &counted("count"), ("$sort", one("count", -1)), scope)
 }
 
 pub(super) fn bucket(argument: Value<'_>, scope: &Scope) -> Result<[Stage; 2]> {
@@ -97,7 +102,7 @@ pub(super) fn bucket(argument: Value<'_>, scope: &Scope) -> Result<[Stage; 2]> {
         Some(Some(output)) => output.into(),
         Some(None) => fail!(40196, "The $bucket 'output' field must be an object"),
     };
-    group_then(one("$switch", switch.finish()), &fields, ("$sort", one("_id", 1)), scope)
+    group_then("$bucket", one("$switch", switch.finish()), &fields, ("$sort", one("_id", 1)), scope)
 }
 
 fn constant(expression: Value<'_>, code: i32, scope: &Scope) -> Result<OwnedValue> {

@@ -7,10 +7,10 @@ use super::graph::GraphLookup;
 use super::group::Group;
 use super::lookup::{Foreign, Lookup};
 use super::unwind::{Redact, Unwind};
-use super::{MAX_STAGES, Output, Place, Reshape, shorthand};
+use super::{Output, PipelinePosition, Reshape, check_length, not_first, shorthand};
 use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
-use crate::raw::{Doc, DocBuf, Value};
-use crate::{Code, Error, Expression, Matcher, Number, Scope, Sort};
+use crate::raw::{Builder, Doc, DocBuf, Value};
+use crate::{Code, Error, Expression, Filter, Number, Scope, Sort};
 
 #[rustfmt::skip]
 pub const STAGES: &[&str] = &[
@@ -29,10 +29,9 @@ pub const REFUSED_STAGES: &[&str] = &[
 ];
 
 #[derive(Clone, Debug)]
-pub(super) enum Stage {
-    /// These two keep what they were read from, in case a `find` does their work.
-    Match(Matcher, DocBuf),
-    Sort(Sort, DocBuf),
+pub enum Stage {
+    Match(Filter),
+    Sort(Sort),
     Skip(u64),
     Limit(u64),
     Reshape(Reshape),
@@ -50,6 +49,49 @@ pub(super) enum Stage {
         storage_scale: Option<i64>,
     },
     Output(Output),
+    /// One that was refused. Its name is empty if the stage before it stands for it. See [`Pipeline::parse_leniently`](super::Pipeline::parse_leniently).
+    Invalid(String, Error),
+}
+
+impl Stage {
+    /// `$project`.
+    pub fn project(projection: Doc<'_>, scope: &Scope) -> Result<Self> {
+        Reshape::parse_stage("$project", projection.into(), scope).map(Self::Reshape)
+    }
+
+    /// The stages that it was parsed from. Adjacent ones that only reshape documents are parsed into one.
+    pub fn names(&self) -> Vec<&str> {
+        vec![match self {
+            Self::Reshape(reshape) => return reshape.names.iter().map(String::as_str).collect(),
+            Self::Match(_) => "$match",
+            Self::Sort(_) => "$sort",
+            Self::Skip(_) => "$skip",
+            Self::Limit(_) => "$limit",
+            Self::Redact(_) => "$redact",
+            Self::Unwind(_) => "$unwind",
+            Self::Group(group) => group.name,
+            Self::Sample(_) => "$sample",
+            Self::Facet(_) => "$facet",
+            Self::Lookup(_) => "$lookup",
+            Self::GraphLookup(_) => "$graphLookup",
+            Self::UnionWith(_) => "$unionWith",
+            Self::Documents(_) => "$documents",
+            Self::Statistics { .. } => "$collStats",
+            Self::Output(output) => output.name(),
+            Self::Invalid(name, _) if name.is_empty() => return Vec::new(),
+            Self::Invalid(name, _) => name,
+        }]
+    }
+
+    /// How many documents it takes at most, if no more than `wanted` of its own are taken. `None` is all.
+    pub fn input_wanted(&self, wanted: Option<u64>) -> Option<u64> {
+        match self {
+            Self::Reshape(_) | Self::Lookup(_) => wanted,
+            Self::Skip(count) => wanted.map(|wanted| wanted.saturating_add(*count)),
+            Self::Limit(count) => Some(*count),
+            _ => None,
+        }
+    }
 }
 
 pub fn exists(name: &str) -> bool {
@@ -77,10 +119,8 @@ pub fn list(pipeline: Value<'_>) -> Result<Vec<DocBuf>> {
     stages.values().map(|stage| as_stage(stage).map(DocBuf::from)).collect()
 }
 
-pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: Place) -> Result<Vec<Stage>> {
-    if written.len() > MAX_STAGES {
-        fail!(7749501, "Pipeline length must be no longer than {MAX_STAGES} stages.");
-    }
+pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePosition) -> Result<Vec<Stage>> {
+    check_length(written.len())?;
     let mut stages = Vec::new();
     for (position, stage) in written.iter().enumerate() {
         let (name, argument) = split_stage(stage.as_doc().into())?;
@@ -94,9 +134,7 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: Place) -> Resu
             ("$out" | "$merge", None) if position + 1 < written.len() => {
                 fail!(40601, "{name} can only be the final stage in the pipeline")
             }
-            ("$collStats" | "$documents", _) if position > 0 => {
-                fail!(40602, "{name} is only valid as the first stage in a pipeline")
-            }
+            ("$collStats" | "$documents", _) if position > 0 => return Err(not_first(&name)),
             ("$count", _) => stages.extend(shorthand::count(argument, scope)?),
             ("$sortByCount", _) => stages.extend(shorthand::sort_by_count(argument, scope)?),
             ("$bucket", _) => stages.extend(shorthand::bucket(argument, scope)?),
@@ -109,11 +147,33 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: Place) -> Resu
     Ok(stages)
 }
 
-pub(super) fn parse(name: &str, argument: Value<'_>, scope: &Scope, place: Place) -> Result<Stage> {
+pub(super) fn parse_leniently(written: &DocBuf, scope: &Scope) -> Vec<Stage> {
+    let Some((name, argument)) = written.as_doc().fields().next() else { return Vec::new() };
+    let name = String::from_utf8_lossy(name);
+    if let ("$match", Some(filter)) = (&*name, argument.as_document()) {
+        return vec![Stage::Match(Filter::parse_leniently(filter, scope))];
+    }
+    parse_all(std::slice::from_ref(written), scope, PipelinePosition::default()).unwrap_or_else(|error| {
+        // A `$lookup` whose own pipeline is refused still says what it joins on.
+        let fields = argument.as_document().filter(|_| name == "$lookup").into_iter().flat_map(Doc::fields);
+        let join = fields.filter(|(field, _)| !matches!(*field, b"let" | b"pipeline"));
+        let join = join.fold(Builder::new(), |join, (field, value)| join.with(field, value)).finish();
+        let join = Lookup::parse(join.as_doc().into(), scope, PipelinePosition::default()).ok();
+        let refused = Stage::Invalid(if join.is_some() { String::new() } else { name.into() }, error);
+        join.map(|join| Stage::Lookup(join.into())).into_iter().chain([refused]).collect()
+    })
+}
+
+pub(super) fn parse(
+    name: &str,
+    argument: Value<'_>,
+    scope: &Scope,
+    place: PipelinePosition,
+) -> Result<Stage> {
     Ok(match (name, argument.as_document()) {
-        ("$match", Some(filter)) => Stage::Match(Matcher::parse(filter, scope)?, filter.into()),
+        ("$match", Some(filter)) => Stage::Match(Filter::parse(filter, scope)?),
         ("$match", None) => fail!(15959, "the match filter must be an expression in an object"),
-        ("$sort", Some(spec)) => Stage::Sort(parse_sort(spec, scope)?, spec.into()),
+        ("$sort", Some(spec)) => Stage::Sort(parse_sort(spec, scope)?),
         ("$sort", None) => fail!(15973, "the $sort key specification must be an object"),
         ("$skip" | "$limit", _) => match (name, Datum::from(argument).long().map(u64::try_from)) {
             ("$skip", Some(Ok(count))) => Stage::Skip(count),
@@ -162,7 +222,7 @@ fn parse_sample(argument: Value<'_>) -> Result<Stage> {
     }
 }
 
-fn parse_facet(spec: Doc<'_>, scope: &Scope, place: Place) -> Result<Stage> {
+fn parse_facet(spec: Doc<'_>, scope: &Scope, place: PipelinePosition) -> Result<Stage> {
     if spec.is_empty() {
         fail!(40169, "the $facet specification must be a non-empty object");
     }

@@ -6,7 +6,7 @@ mod parse;
 mod tree;
 
 pub(crate) use arrays::Slice;
-use tree::{Mode, Pass, Tree};
+use tree::{Application, Mode, Tree};
 
 use crate::expression::{FieldPath, Result};
 use crate::raw::{Doc, DocBuf, Value};
@@ -50,7 +50,7 @@ impl Projection {
     }
 
     pub(crate) fn reshape(&self, doc: Doc<'_>) -> Result<DocBuf> {
-        self.tree.document(doc, Pass { mode: self.mode, root: doc, placeholder: None })
+        self.tree.document(doc, Application { mode: self.mode, root: doc, placeholder: None })
     }
 
     /// [`reshape`](Self::reshape), with `placeholder` for each computed value that is missing. `placed` is the
@@ -62,7 +62,7 @@ impl Projection {
         placeholder: Value<'_>,
     ) -> Result<DocBuf> {
         let input = if self.mode == Mode::Amend { placed } else { doc };
-        self.tree.document(input, Pass { mode: self.mode, root: doc, placeholder: Some(placeholder) })
+        self.tree.document(input, Application { mode: self.mode, root: doc, placeholder: Some(placeholder) })
     }
 
     /// The top-level fields whose values it computes, or computes something within.

@@ -34,7 +34,7 @@ pub struct Tree {
 
 /// One application of a projection to one document.
 #[derive(Clone, Copy)]
-pub struct Pass<'a> {
+pub struct Application<'a> {
     pub mode: Mode,
     /// What expressions read.
     pub root: Doc<'a>,
@@ -95,9 +95,9 @@ impl Tree {
         self.rules.iter().filter(|(_, rule)| rule.computes()).map(|(name, _)| &name[..])
     }
 
-    pub fn document(&self, doc: Doc<'_>, pass: Pass<'_>) -> Result<DocBuf> {
+    pub fn document(&self, doc: Doc<'_>, application: Application<'_>) -> Result<DocBuf> {
         work::charge(doc.as_bytes().len())?;
-        let mode = pass.mode;
+        let mode = application.mode;
         let (mut output, mut is_placed) = (Object::default(), vec![false; self.rules.len()]);
         for (name, value) in doc.fields() {
             match self.rules.get_full(name) {
@@ -106,43 +106,51 @@ impl Tree {
                 Some((_, _, Rule::Compute(_) | Rule::FirstMatch(_))) if mode == Mode::Include => {}
                 Some((index, _, rule)) => {
                     is_placed[index] = true;
-                    output.push(name, rule.apply(name, Some(value), pass)?)?;
+                    output.push(name, rule.apply(name, Some(value), application)?)?;
                 }
             }
         }
         for ((name, rule), _) in self.rules.iter().zip(is_placed).filter(|(_, is_placed)| !is_placed) {
-            output.push(name, rule.apply(name, None, pass)?)?;
+            output.push(name, rule.apply(name, None, application)?)?;
         }
         output.finish()
     }
 
-    fn value<'a>(&self, value: Option<Value<'a>>, pass: Pass<'_>) -> Result<Datum<'a>> {
+    fn value<'a>(&self, value: Option<Value<'a>>, application: Application<'_>) -> Result<Datum<'a>> {
         Ok(match value.map(Value::view) {
-            Some(View::Document(doc)) => self.document(doc, pass)?.into(),
+            Some(View::Document(doc)) => self.document(doc, application)?.into(),
             Some(View::Array(elements)) => {
                 let mut output = Array::default();
                 for element in elements.values() {
-                    self.value(Some(element), pass)?.get().map(|kept| output.push(kept)).transpose()?;
+                    self.value(Some(element), application)?
+                        .get()
+                        .map(|kept| output.push(kept))
+                        .transpose()?;
                 }
                 output.finish()?.into()
             }
-            _ if self.computes => self.document(Doc::EMPTY, pass)?.into(),
-            _ => value.filter(|_| pass.mode == Mode::Amend).into(),
+            _ if self.computes => self.document(Doc::EMPTY, application)?.into(),
+            _ => value.filter(|_| application.mode == Mode::Amend).into(),
         })
     }
 }
 
 impl Rule {
-    fn apply<'a>(&'a self, name: &[u8], value: Option<Value<'a>>, pass: Pass<'a>) -> Result<Datum<'a>> {
+    fn apply<'a>(
+        &'a self,
+        name: &[u8],
+        value: Option<Value<'a>>,
+        application: Application<'a>,
+    ) -> Result<Datum<'a>> {
         match self {
             Self::Keep => Ok(value.into()),
             Self::Drop => Ok(Datum::Missing),
-            Self::Compute(expression) => Ok(match expression.evaluate(pass.root)? {
-                Datum::Missing => pass.placeholder.into(),
+            Self::Compute(expression) => Ok(match expression.evaluate(application.root)? {
+                Datum::Missing => application.placeholder.into(),
                 computed => computed,
             }),
-            Self::Nested(tree) => tree.value(value, pass),
-            Self::FirstMatch(matcher) => super::arrays::first_match(matcher, name, pass.root),
+            Self::Nested(tree) => tree.value(value, application),
+            Self::FirstMatch(matcher) => super::arrays::first_match(matcher, name, application.root),
         }
     }
 }

@@ -101,9 +101,8 @@ impl Update {
     }
 
     /// The document to insert when `filter` has matched none. It gets `new_id` if it would have no `_id`.
-    pub fn upsert(&self, filter: Doc<'_>, new_id: [u8; 12]) -> Result<DocBuf, Error> {
-        let matcher = Matcher::parse_for_upsert(filter, &self.scope)?;
-        let seed = if self.is_replacement() { seed::id(&matcher)? } else { seed::fields(&matcher)? };
+    pub fn upsert(&self, filter: &Matcher, new_id: [u8; 12]) -> Result<DocBuf, Error> {
+        let seed = if self.is_replacement() { seed::id(filter)? } else { seed::fields(filter)? };
         let changed = self.changed(seed.as_doc(), None, true)?;
         changed.get("_id").map_or(Ok(()), check_id)?;
         storable(changed, Some(OwnedValue::object_id(new_id).as_value()))

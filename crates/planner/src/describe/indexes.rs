@@ -64,8 +64,9 @@ fn analyse(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> Inde
 
 fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String {
     let (facts, spec) = (judged.facts, &index.spec);
-    let is_reader =
-        |routed: &&Routed| routed.route.accesses.iter().any(|access| access.via.index() == Some(&index.name));
+    let is_reader = |routed: &&Routed| {
+        routed.plan.route.accesses.iter().any(|access| access.via.index() == Some(&index.name))
+    };
     let readers = judged.chosen().shapes.iter().filter(is_reader).count();
     let is_pinned =
         judged.basis != Basis::Given && facts.hints().indexes.iter().any(|pinned| pinned.name == *index.name);

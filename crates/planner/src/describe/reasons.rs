@@ -83,9 +83,10 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
 }
 
 fn coverage(design: &Estimate) -> Option<String> {
-    let reading: Vec<_> = design.shapes.iter().filter(|routed| !routed.route.accesses.is_empty()).collect();
+    let reading: Vec<_> =
+        design.shapes.iter().filter(|routed| !routed.plan.route.accesses.is_empty()).collect();
     let is_by_key = |routed: &Routed| {
-        !routed.scans() && routed.route.accesses.iter().all(|access| access.via == Via::Table)
+        !routed.scans() && routed.plan.route.accesses.iter().all(|access| access.via == Via::Table)
     };
     let by_key = reading.iter().filter(|routed| is_by_key(routed)).count();
     let scans = reading.iter().filter(|routed| routed.scans()).count();

@@ -1,7 +1,7 @@
 //! Each query shape's verdict, route and arithmetic.
 
 use dynaport_query::capacity::{Charge, WriteMethod};
-use dynaport_query::route::{Order, Via};
+use dynaport_query::route::Via;
 
 use super::Judged;
 use crate::analysis::{ShapeAnalysis, ShapeVerdict};
@@ -15,7 +15,7 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
         let (verdict, units) = (verdict(routed), routed.units());
         ShapeAnalysis {
             route: requests(routed),
-            is_consistent: routed.route.accesses.iter().all(|access| access.is_consistent),
+            is_consistent: routed.plan.route.accesses.iter().all(|access| access.is_consistent),
             requests: routed.usage.requests,
             read_units: units.reads,
             write_units: units.writes,
@@ -56,8 +56,9 @@ fn unrouted(shape: String, per_second: f64, verdict: ShapeVerdict, remark: Strin
 }
 
 fn verdict(routed: &Routed) -> ShapeVerdict {
-    let route = &routed.route;
-    let sorts = route.accesses.iter().any(|access| access.order == Order::InMemory && !access.is_unique);
+    let route = &routed.plan.route;
+    let sorts =
+        routed.plan.sorting.reads_all_first() && route.accesses.iter().any(|access| !access.is_unique);
     match (routed.growth, route.limit) {
         (Growth::WithData, _) => ShapeVerdict::Grows,
         (_, Some(_)) if sorts => ShapeVerdict::SortsInMemory,
@@ -90,7 +91,7 @@ fn remark(shape: &Shape, routed: &Routed, verdict: ShapeVerdict) -> String {
 
 /// The route, and the write that ends it.
 fn requests(routed: &Routed) -> String {
-    let route = routed.route.to_string();
+    let route = routed.plan.to_string();
     let in_place =
         |request| route.replacen("GetItem", request, 1).replacen("then filter:", "on condition:", 1);
     match routed.usage.write {

@@ -11,7 +11,8 @@ use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Table};
 use dynaport_mql::{Operation, Path, Verb};
 use dynaport_query::capacity::{self, Charge, Sizes, Usage, Volume};
-use dynaport_query::route::{Route, Via};
+use dynaport_query::route::Via;
+use dynaport_query::{AccessPlan, plan_shape};
 
 pub(crate) use coverage::Coverage;
 pub(crate) use facts::Facts;
@@ -47,7 +48,7 @@ pub(crate) struct Estimate {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Routed {
-    pub route: Route,
+    pub plan: AccessPlan,
     pub volume: Volume,
     pub usage: Usage,
     pub growth: Growth,
@@ -88,11 +89,11 @@ pub(crate) enum Breach {
 
 impl Routed {
     pub fn new(table: &Table, facts: &Facts<'_>, measures: &Measures<'_>, shape: &Shape) -> Self {
-        let route = Route::new(table, &shape.operation);
-        let (volume, growth) = volume::estimate(facts, table, shape, &route);
+        let plan = plan_shape(table, &shape.operation, None);
+        let (volume, growth) = volume::estimate(facts, table, shape, &plan);
         Self {
-            usage: capacity::usage(table, &shape.operation, &route, &volume, measures),
-            route,
+            usage: capacity::usage(table, &shape.operation, &plan, &volume, measures),
+            plan,
             volume,
             growth,
         }
@@ -107,7 +108,7 @@ impl Routed {
     }
 
     pub fn scans(&self) -> bool {
-        self.route.scans()
+        self.plan.route.scans()
     }
 }
 
@@ -141,7 +142,7 @@ impl Estimate {
         let one_insert = capacity::usage(
             &table,
             &insert,
-            &Route::new(&table, &insert),
+            &plan_shape(&table, &insert, None),
             &Volume { inserted: 1.0, ..Volume::default() },
             &measures,
         );
@@ -229,7 +230,7 @@ impl Place {
         let on_heaviest = |&(shape, routed, load): &(&Shape, &Routed, Units)| {
             // Reads that grow with the data want an index, and say nothing against the key.
             let load = if routed.growth == Growth::WithData { Units { reads: 0.0, ..load } } else { load };
-            load.times(partitioning.traffic(facts, shape, &routed.route, via == Via::Table).top_share())
+            load.times(partitioning.traffic(facts, shape, &routed.plan.route, via == Via::Table).top_share())
         };
         let steady: Units = loads.iter().map(on_heaviest).sum();
         let per_entry = insert_units

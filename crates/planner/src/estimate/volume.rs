@@ -3,8 +3,9 @@
 use dynaport_layout::Table;
 use dynaport_mql::raw::{Kind, Value};
 use dynaport_mql::{Condition, Path, Test, Verb};
+use dynaport_query::AccessPlan;
 use dynaport_query::capacity::Volume;
-use dynaport_query::route::{Access, Bound, Order, Route};
+use dynaport_query::route::{Access, Bound};
 
 use super::Facts;
 use crate::profile::Group;
@@ -29,20 +30,33 @@ pub(crate) enum Growth {
     WithData,
 }
 
-pub(crate) fn estimate(facts: &Facts<'_>, table: &Table, shape: &Shape, route: &Route) -> (Volume, Growth) {
+pub(crate) fn estimate(
+    facts: &Facts<'_>,
+    table: &Table,
+    shape: &Shape,
+    plan: &AccessPlan,
+) -> (Volume, Growth) {
     if shape.operation.verb == Verb::Insert {
         return (
             Volume { inserted: shape.documents.unwrap_or(1.0), ..Volume::default() },
             Growth::WithAnswer,
         );
     }
+    let (route, is_sorted) = (&plan.route, plan.sorting.reads_all_first());
     let limit = route.limit.map_or(f64::INFINITY, |limit| limit as f64);
     let answered = answered(facts, shape, limit);
     let reads: Vec<_> = route
         .accesses
         .iter()
         .map(|access| {
-            read(facts, table, access, answered.map(|all| all / route.accesses.len() as f64), limit)
+            read(
+                facts,
+                table,
+                access,
+                answered.map(|all| all / route.accesses.len() as f64),
+                limit,
+                is_sorted,
+            )
         })
         .collect();
 
@@ -87,7 +101,15 @@ struct Read {
     growth: Growth,
 }
 
-fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>, limit: f64) -> Read {
+/// `is_sorted` if every match is read, and sorted, before the limit applies.
+fn read(
+    facts: &Facts<'_>,
+    table: &Table,
+    access: &Access,
+    answered: Option<f64>,
+    limit: f64,
+    is_sorted: bool,
+) -> Read {
     let ranges = access.fan_out() as f64;
     let passing = access
         .residual
@@ -107,7 +129,7 @@ fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>
         _ => reachable.max(matches),
     };
     // Reading stops at the limit, but a merge needs the start of every range.
-    let stops_early = access.order != Order::InMemory && matches > limit;
+    let stops_early = !is_sorted && matches > limit;
     let items = if stops_early {
         in_ranges.min((limit * in_ranges / matches).max(limit * ranges))
     } else {
@@ -119,11 +141,11 @@ fn read(facts: &Facts<'_>, table: &Table, access: &Access, answered: Option<f64>
         .iter()
         .any(|bound| bound.tests.iter().any(names_values) && facts.is_growing(&bound.path));
     let answers_with_most = answered.is_some() && access.is_scan && matches > HARMLESS_SHARE * reachable;
-    let growth = match access.order {
+    let growth = match is_sorted {
         _ if is_within_one_key => Growth::WithAnswer,
         _ if passing <= HARMLESS_SHARE && !answers_with_most => Growth::WithData,
-        Order::InMemory if limit.is_finite() && access.is_scan => Growth::WithData,
-        Order::InMemory if limit.is_finite() => Growth::WithMatches,
+        true if limit.is_finite() && access.is_scan => Growth::WithData,
+        true if limit.is_finite() => Growth::WithMatches,
         _ => Growth::WithAnswer,
     };
     Read { items, matches, growth }

@@ -33,7 +33,7 @@ impl Staged<'_> {
                 false => partition_keys(routed, place, pieces),
             };
             let spread =
-                place.partitioning.traffic(self.facts, shape, &routed.route, place.via == Via::Table);
+                place.partitioning.traffic(self.facts, shape, &routed.plan.route, place.via == Via::Table);
             touches.push(self.touch(at, units, &spread, fan_out));
         }
         let (per_second, per_second_at_end) = (shape.per_second_now * pieces, shape.per_second * pieces);
@@ -82,7 +82,7 @@ impl Staged<'_> {
 /// How many of a place's partition keys one piece of an execution reaches.
 fn partition_keys(routed: &Routed, place: &Place, pieces: f64) -> f64 {
     let mut keys = BTreeSet::new();
-    for access in routed.route.accesses.iter().filter(|access| lies_in(&access.via, &place.via)) {
+    for access in routed.plan.route.accesses.iter().filter(|access| lies_in(&access.via, &place.via)) {
         match &access.method {
             Method::Get(items) => keys.extend(items.iter().map(|item| &item.partition)),
             Method::Query(ranges) => keys.extend(ranges.iter().map(|range| &range.partition)),

@@ -239,7 +239,7 @@ fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) ->
     for _ in 0..20 {
         let view = plan.views.iter().find(|view| view.namespace == namespace);
         let Some((collection, statement)) = view.and_then(|view| read_view(&view.options)) else { break };
-        let pipeline = Operation::of(&statement, false);
+        let pipeline = dynaport_query::shape_of(&statement, false);
         shape.obstacle = shape.obstacle.or_else(|| Some(unserved::obstacle(&statement.refusal()?.message)));
         namespace.collection = collection;
         let keeps_fields =

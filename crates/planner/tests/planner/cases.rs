@@ -1,21 +1,21 @@
-//! Each file in `cases/` has three parts: the data, the workload, and what the planner makes of them.
-//! `UPDATE_GOLDEN=1` rewrites the third, so that a change shows as a diff.
+//! Each goldenscript in `cases/` has two blocks of TOML, a line to a command: the data, and then the workload, whose
+//! output is what the planner makes of them. `UPDATE_GOLDENFILES=1` rewrites that.
 
+use std::error::Error;
 use std::fmt::Write;
-use std::fs;
 
 use dynaport_planner::analysis::{Analysis, DesignSummary, Saving};
 use dynaport_planner::{Settings, Study, file};
+use goldenscript::{Block, Command, Context, Runner};
 
 use crate::support::{Data, Folder};
 
-const RULE: &str = "\n---\n";
-
 macro_rules! cases {
     ($($name:ident,)*) => {$(
-        #[tokio::test]
-        async fn $name() {
-            check(stringify!($name)).await;
+        #[test]
+        fn $name() {
+            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/", stringify!($name), ".txt");
+            goldenscript::run(&mut CaseRunner::default(), script).unwrap();
         }
     )*};
 }
@@ -49,12 +49,36 @@ cases! {
     what_the_gateway_refuses_is_a_blocker,
 }
 
-async fn check(name: &str) {
-    let path = format!("{}/tests/cases/{name}.txt", env!("CARGO_MANIFEST_DIR"));
-    let case = fs::read_to_string(&path).unwrap();
-    let [described, workload, expected] = Vec::from_iter(case.split(RULE))[..] else {
-        panic!("{path} needs three parts")
-    };
+#[derive(Default)]
+struct CaseRunner {
+    /// The lines of this block so far.
+    toml: String,
+    data: Option<String>,
+}
+
+impl Runner for CaseRunner {
+    type Command = Command;
+
+    fn run(&mut self, line: &Command, _: &Context) -> Result<String, Box<dyn Error>> {
+        writeln!(self.toml, "{}", line.name)?;
+        Ok(String::new())
+    }
+
+    fn end_block(&mut self, _: &Block) -> Result<String, Box<dyn Error>> {
+        let toml = std::mem::take(&mut self.toml);
+        let Some(data) = self.data.take() else {
+            self.data = Some(toml);
+            return Ok(String::new());
+        };
+        Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(study(&data, &toml)))
+    }
+
+    fn end_script(&mut self) -> Result<(), Box<dyn Error>> {
+        self.data.is_none().then_some(()).ok_or("the data has no workload".into())
+    }
+}
+
+async fn study(described: &str, workload: &str) -> String {
     let data: Data = toml::from_str(described).unwrap();
     let folder = Folder::with(&data);
     let waivers = data.waive.iter().map(|name| name.parse().unwrap()).collect();
@@ -72,11 +96,7 @@ async fn check(name: &str) {
         .iter()
         .all(|shape| shape.is_consistent || shape.shape.contains("secondary"));
     assert!(is_consistent || workload.contains("eventual"));
-    let found = transcript(&analysis).unwrap();
-    if std::env::var_os("UPDATE_GOLDEN").is_some() {
-        return fs::write(&path, [described, workload, &found].join(RULE)).unwrap();
-    }
-    assert!(found == expected, "{path} would change; set UPDATE_GOLDEN=1 to see how. It is now:\n{found}");
+    transcript(&analysis).unwrap()
 }
 
 fn transcript(analysis: &Analysis) -> Result<String, std::fmt::Error> {
@@ -95,7 +115,7 @@ fn transcript(analysis: &Analysis) -> Result<String, std::fmt::Error> {
             table_key(&collections[0].design)
         )?;
     }
-    writeln!(text, "\nkey{}", table_key(&collection.design))?;
+    writeln!(text, "key{}", table_key(&collection.design))?;
     collection.reasons.iter().try_for_each(|reason| writeln!(text, "  {reason}"))?;
     for loser in &collection.runners_up {
         writeln!(text, "not{}: {}", table_key(&loser.design), loser.lost_because)?;
@@ -105,7 +125,7 @@ fn transcript(analysis: &Analysis) -> Result<String, std::fmt::Error> {
         writeln!(text, "index {} as {:?}{keys}: {}", index.name, index.storage, index.note)?;
     }
     for shape in &collection.shapes {
-        writeln!(text, "\n{}: {:?}", shape.shape, shape.verdict)?;
+        writeln!(text, "{}: {:?}", shape.shape, shape.verdict)?;
         for line in shape.route.lines().chain(shape.arithmetic.split_terminator("; ")) {
             writeln!(text, "  {line}")?;
         }

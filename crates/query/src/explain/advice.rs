@@ -4,7 +4,8 @@ use dynaport_mql::raw::Builder;
 use dynaport_mql::{Comparison, Condition, IndexField, Operation, Path, Test};
 use serde_json::json;
 
-use super::statement::Statement;
+use super::statement::PlannedStatement;
+use crate::plan::AccessPlan;
 use crate::route::Route;
 use dynaport_layout::Table;
 use dynaport_layout::plan::{IndexPlan, KeyPart, Storage};
@@ -12,8 +13,8 @@ use dynaport_layout::plan::{IndexPlan, KeyPart, Storage};
 /// With no field to spread them by, entries would all go to one partition.
 const SHARDS: u32 = 8;
 
-pub(super) fn against_scan(statement: &Statement<'_>) -> Option<String> {
-    let Statement { table, operation, route, .. } = statement;
+pub(super) fn against_scan(statement: &PlannedStatement<'_>) -> Option<String> {
+    let PlannedStatement { table, operation, access: AccessPlan { route, .. }, .. } = statement;
     if !route.scans() {
         return None;
     }
@@ -34,8 +35,8 @@ pub(super) fn against_scan(statement: &Statement<'_>) -> Option<String> {
 }
 
 /// Equalities, then the sort if a limit profits by it, then a range: MongoDB's own rule of thumb.
-fn index_for(statement: &Statement<'_>) -> IndexPlan {
-    let Statement { operation, body, .. } = statement;
+fn index_for(statement: &PlannedStatement<'_>) -> IndexPlan {
+    let PlannedStatement { operation, body, .. } = statement;
     let tested = |wanted: fn(&Test) -> bool| {
         operation.filter.conjuncts().into_iter().filter_map(move |condition| match condition {
             Condition::Field(path, test) if wanted(test) => {

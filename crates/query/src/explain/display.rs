@@ -16,6 +16,7 @@ impl Display for Explanation {
         )?;
         section(f, "Consistency", &self.consistency)?;
         section(f, "Capacity", &self.capacity.to_string())?;
+        section(f, "Plan", &self.plan)?;
         if !self.notes.is_empty() {
             section(f, "With an SDK", &self.notes.join("\n"))?;
         }

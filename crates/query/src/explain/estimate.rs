@@ -5,8 +5,9 @@ use std::fmt::Display;
 use dynaport_mql::Verb;
 use serde::Serialize;
 
-use super::statement::Statement;
+use super::statement::PlannedStatement;
 use crate::capacity::{self, Charge, Sizes, Volume, WriteMethod};
+use crate::plan::AccessPlan;
 use crate::route::{Access, Method, Via};
 use dynaport_layout::{Index, Stored};
 
@@ -27,7 +28,7 @@ pub struct Estimate {
     pub read_units: f64,
     pub write_units: f64,
     pub requests: f64,
-    pub steps: Vec<Step>,
+    pub steps: Vec<CapacityStep>,
     /// How the gateway writes each document.
     pub write_method: Option<&'static str>,
     pub assumptions: Vec<String>,
@@ -35,7 +36,7 @@ pub struct Estimate {
 
 /// `units` is `count` × `each`.
 #[derive(Clone, Debug, Serialize)]
-pub struct Step {
+pub struct CapacityStep {
     pub on: String,
     pub what: &'static str,
     pub is_write: bool,
@@ -44,8 +45,8 @@ pub struct Step {
     pub units: f64,
 }
 
-pub(super) fn of(statement: &Statement<'_>, given: Assumptions) -> Estimate {
-    let Statement { table, operation, route, .. } = statement;
+pub(super) fn of(statement: &PlannedStatement<'_>, given: Assumptions) -> Estimate {
+    let PlannedStatement { table, operation, access: AccessPlan { route, .. }, .. } = statement;
     let inserted = statement.inserted();
     let stored: Option<Vec<&Stored>> = inserted.iter().map(|stored| stored.as_ref().ok()).collect();
     let stored = stored.filter(|stored| !stored.is_empty() && stored.iter().all(|it| it.parts.is_empty()));
@@ -100,7 +101,8 @@ pub(super) fn of(statement: &Statement<'_>, given: Assumptions) -> Estimate {
     };
 
     let sizes = measured.as_ref().map_or(&guessed as &dyn Sizes, |measured| measured);
-    let usage = capacity::usage(table, operation, route, &Volume { read, changed, inserted }, sizes);
+    let usage =
+        capacity::usage(table, operation, &statement.access, &Volume { read, changed, inserted }, sizes);
     if measured.is_none() && usage.charges.iter().any(|charge| charge.on != Via::Table) {
         assume(&format_args!(
             "a document is in each index once, with {ENTRY_BYTES} bytes unless the index holds whole items"
@@ -110,13 +112,13 @@ pub(super) fn of(statement: &Statement<'_>, given: Assumptions) -> Estimate {
         read_units: usage.read_units(),
         write_units: usage.write_units(),
         requests: usage.requests,
-        steps: usage.charges.iter().map(Step::from).collect(),
+        steps: usage.charges.iter().map(CapacityStep::from).collect(),
         write_method: usage.write.map(describe),
         assumptions,
     }
 }
 
-impl From<&Charge> for Step {
+impl From<&Charge> for CapacityStep {
     fn from(charge: &Charge) -> Self {
         let Charge { is_write, count, each, what, .. } = *charge;
         Self { on: charge.on.to_string(), what, is_write, count, each, units: charge.units() }

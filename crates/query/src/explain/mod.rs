@@ -14,16 +14,17 @@ mod statement;
 mod write;
 
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Command, Unsupported};
+use dynaport_mql::{Code, Command, Error, Unsupported, Verb};
 use serde::{Serialize, Serializer};
 
-pub use estimate::{Assumptions, Estimate, Step};
-pub use request::Request;
+pub use estimate::{Assumptions, CapacityStep, Estimate};
+pub use request::DynamoRequest;
 
-use crate::route::{Route, Via};
+use crate::plan::AccessPlan;
+use crate::route::Via;
 use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
-use statement::Statement;
+use statement::PlannedStatement;
 
 /// One statement of a command. It prints as text for people, and serializes for programs.
 #[derive(Clone, Debug, Serialize)]
@@ -32,14 +33,16 @@ pub struct Explanation {
     pub operation: String,
     pub table: String,
     #[serde(serialize_with = "as_text")]
-    pub route: Route,
+    pub route: AccessPlan,
+    /// The whole plan, as a tree.
+    pub plan: String,
     /// How a plan could do without the Scan, if there is one.
     pub advice: Option<String>,
     pub is_consistent: bool,
     pub consistency: String,
     pub capacity: Estimate,
     /// The requests that find the documents. What they find may have to be fetched and filtered.
-    pub reads: Vec<Request>,
+    pub reads: Vec<DynamoRequest>,
     /// A Python program that leaves the matching items in `items`, and writes if an SDK safely can.
     pub boto3: String,
     /// What the program leaves undone, and why.
@@ -60,27 +63,40 @@ pub fn explain(
         return Err(Unsupported(format!("`{}` neither reads nor writes documents", command.spec.name())));
     }
     let explain = |(_, body): &(_, _)| {
-        let statement = Statement::new(table, prefix, body, command.options.in_transaction)?;
+        let statement =
+            PlannedStatement::new(table, prefix, body, command.options.in_transaction).map_err(refused)?;
         let (boto3, notes) = program::write(&statement);
         let (is_consistent, consistency) = consistency(&statement);
         Ok(Explanation {
-            operation: statement.operation.to_string(),
+            operation: statement.shape.to_string(),
+            plan: statement.plan.to_string(),
             table: statement.table_name.clone(),
             advice: advice::against_scan(&statement),
             is_consistent,
             consistency,
             capacity: estimate::of(&statement, assumptions),
-            reads: statement.route.accesses.iter().flat_map(|access| statement.requests(access)).collect(),
+            reads: statement
+                .access
+                .route
+                .accesses
+                .iter()
+                .flat_map(|access| statement.requests(access))
+                .collect(),
             boto3,
             notes,
-            route: statement.route,
+            route: statement.access,
         })
     };
     statements.iter().map(explain).collect()
 }
 
-fn consistency(statement: &Statement<'_>) -> (bool, String) {
-    let Statement { operation, route, .. } = statement;
+/// A fault of the statement is given with MongoDB's code.
+fn refused(error: Error) -> Unsupported {
+    Unsupported(if error.code == Code::NotImplemented { error.message } else { error.to_string() })
+}
+
+fn consistency(statement: &PlannedStatement<'_>) -> (bool, String) {
+    let PlannedStatement { operation, access: AccessPlan { route, .. }, .. } = statement;
     let lagging = route.accesses.iter().find(|access| matches!(access.via, Via::Gsi(_)));
     let words = match (lagging.and_then(|access| access.via.index()), &operation.change) {
         (Some(gsi), None) => format!("Eventual: GSI {gsi} may lack the latest writes."),
@@ -91,7 +107,7 @@ fn consistency(statement: &Statement<'_>) -> (bool, String) {
         (None, _) if operation.accepts_lag => {
             "Eventual, at half price: the read preference or the read concern allows it.".into()
         }
-        (None, None) if route.accesses.is_empty() => "Strong: a duplicate key refuses the write.".into(),
+        (None, None) if operation.verb == Verb::Insert => "Strong: a duplicate key refuses the write.".into(),
         // A Query or a Scan is no snapshot: it can pass a document's new key before it is written, and the old after.
         (None, _) if route.accesses.iter().any(|access| access.can_move) => {
             "Strong, but no snapshot: a document can be missed if its key changes during the read.".into()
@@ -102,6 +118,6 @@ fn consistency(statement: &Statement<'_>) -> (bool, String) {
     (route.accesses.iter().all(|access| access.is_consistent), words)
 }
 
-fn as_text<S: Serializer>(route: &Route, serializer: S) -> Result<S::Ok, S::Error> {
+fn as_text<S: Serializer>(route: &AccessPlan, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(route)
 }

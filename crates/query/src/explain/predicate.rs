@@ -9,23 +9,23 @@ use dynaport_mql::{Condition, Path, Test};
 
 use super::operand::typed;
 use super::python::Py;
-use super::statement::{Statement, expires_natively};
+use super::statement::{PlannedStatement, expires_natively};
 use dynaport_layout::names;
 
 pub(super) struct Predicate<'s> {
-    statement: &'s Statement<'s>,
+    statement: &'s PlannedStatement<'s>,
     /// What has no translation. The program raises an error there, and gives no wrong answer.
     pub untranslated: Vec<String>,
 }
 
 impl<'s> Predicate<'s> {
-    pub fn new(statement: &'s Statement<'s>) -> Self {
+    pub fn new(statement: &'s PlannedStatement<'s>) -> Self {
         Self { statement, untranslated: Vec::new() }
     }
 
     /// `None` if the keys leave nothing to test.
     pub fn whole(&mut self) -> Option<Py> {
-        let fields = self.statement.filters().into_iter().flat_map(Doc::fields);
+        let fields = self.statement.filters().flat_map(Doc::fields);
         let left = Vec::from_iter(fields.filter(|(name, value)| !self.is_settled(name, *value)));
         let mut tests = Vec::from_iter(left.into_iter().flat_map(|(name, value)| self.field(name, value)));
         tests.extend(expires_natively(self.statement.table).then(|| Py::code("not has_expired(item)")));
@@ -38,7 +38,7 @@ impl<'s> Predicate<'s> {
         let is_listed = |test: &Test| test.values().is_some();
         let is_single = value.as_document().is_none_or(|operators| operators.fields().count() == 1);
         is_single
-            && self.statement.route.accesses.iter().all(|access| {
+            && self.statement.access.route.accesses.iter().all(|access| {
                 let mut left = access.residual.iter().flat_map(Condition::leaves);
                 // An item may have changed since its entry was read, but Python cannot collate.
                 (!access.fetches || self.statement.is_collated())

@@ -5,14 +5,15 @@ use serde_json::Value;
 
 use super::predicate::{Predicate, attributes};
 use super::python::Py;
-use super::statement::Statement;
-use super::{Request, write};
+use super::statement::PlannedStatement;
+use super::{DynamoRequest, write};
+use crate::plan::AccessPlan;
 use crate::route::{Access, Method, Order, Via};
 
 const HELPERS: &str = include_str!("helpers.py");
 
 /// The program, and notes on what it leaves undone.
-pub(super) fn write(statement: &Statement<'_>) -> (String, Vec<String>) {
+pub(super) fn write(statement: &PlannedStatement<'_>) -> (String, Vec<String>) {
     let (mut body, mut notes) = (String::new(), Vec::new());
     if statement.operation.verb != Verb::Insert {
         body += &read(statement, &mut notes);
@@ -25,8 +26,8 @@ pub(super) fn write(statement: &Statement<'_>) -> (String, Vec<String>) {
     (if body.is_empty() { body } else { with_helpers(&table, body.trim_start()) }, notes)
 }
 
-fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
-    let Statement { operation, route, .. } = statement;
+fn read(statement: &PlannedStatement<'_>, notes: &mut Vec<String>) -> String {
+    let PlannedStatement { operation, access: AccessPlan { route, .. }, .. } = statement;
     let mut predicate = Predicate::new(statement);
     let test = predicate.whole();
     let mut code = test.as_ref().map_or_else(String::new, |test| {
@@ -75,7 +76,7 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
         Verb::Count => "counting them".into(),
         Verb::Distinct => "gathering their distinct values".into(),
         _ if is_projected => "the projection".into(),
-        _ => operation.stages.join(", "),
+        _ => statement.shape.stages.join(", "),
     };
     if !left.is_empty() {
         notes.push(format!("The program finds the items, and leaves to you: {left}."));
@@ -84,7 +85,7 @@ fn read(statement: &Statement<'_>, notes: &mut Vec<String>) -> String {
 }
 
 /// What changes the gateway's answer or its order, and would not change the program's.
-fn untranslated_options(statement: &Statement<'_>) -> impl Iterator<Item = &'static str> + use<> {
+fn untranslated_options(statement: &PlannedStatement<'_>) -> impl Iterator<Item = &'static str> + use<> {
     let sort = &statement.operation.sort;
     let options = [
         (!sort.is_empty() && statement.is_collated(), "the collation of the sort"),
@@ -103,7 +104,7 @@ fn fetching(access: &Access) -> Option<&'static str> {
     }
 }
 
-fn reads_of(statement: &Statement<'_>, access: &Access, filters: bool) -> String {
+fn reads_of(statement: &PlannedStatement<'_>, access: &Access, filters: bool) -> String {
     let requests = statement.requests(access);
     let Some(first) = requests.first() else { return String::new() };
     let (mut code, mut depth) = (String::new(), 0);
@@ -122,7 +123,8 @@ fn reads_of(statement: &Statement<'_>, access: &Access, filters: bool) -> String
         (Method::Query(_), _) => {
             const VALUES: &str = "ExpressionAttributeValues";
             if requests.len() > 1 {
-                let keys = Py::list(requests.iter().map(|Request { input, .. }| Py::item(&input[VALUES])));
+                let keys =
+                    Py::list(requests.iter().map(|DynamoRequest { input, .. }| Py::item(&input[VALUES])));
                 (code, depth) = (keys.line(0, "for keys in ", ":"), 1);
                 let varying = arguments.iter_mut().filter(|(name, _)| *name == VALUES);
                 varying.for_each(|(_, value)| *value = Py::code("keys"));
@@ -135,7 +137,7 @@ fn reads_of(statement: &Statement<'_>, access: &Access, filters: bool) -> String
     if let Some(helper) = fetching(access) {
         pages = Py::call(helper, [pages, Py::member("", &access.is_consistent.into())]);
     }
-    let enough = statement.enough(access).filter(|_| !access.is_unique);
+    let enough = statement.access.stop_after().filter(|_| !access.is_unique);
     let options = [filters.then(|| "matches".into()), enough.map(|limit| format!("enough={limit}"))];
     let gather = Py::call("gather", [pages].into_iter().chain(options.into_iter().flatten().map(Py::Code)));
     code + &gather.line(depth, "items += ", "")

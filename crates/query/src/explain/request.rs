@@ -3,22 +3,22 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::statement::Statement;
+use super::statement::PlannedStatement;
 use crate::route::{Access, Method, Order, Via};
 use dynaport_layout::{ItemKey, KeyRange, SortRange, names};
 
 /// `input` is in DynamoDB's JSON, as the AWS CLI and the low-level client of any SDK take it.
 #[derive(Clone, Debug, Serialize)]
-pub struct Request {
+pub struct DynamoRequest {
     pub operation: &'static str,
     pub input: Value,
 }
 
-impl Statement<'_> {
-    pub fn requests(&self, access: &Access) -> Vec<Request> {
+impl PlannedStatement<'_> {
+    pub fn requests(&self, access: &Access) -> Vec<DynamoRequest> {
         let table = if matches!(access.via, Via::Entries(_)) { &self.side_name } else { &self.table_name };
         let is_consistent = access.is_consistent;
-        let batch = |keys: &[ItemKey]| Request {
+        let batch = |keys: &[ItemKey]| DynamoRequest {
             operation: "BatchGetItem",
             input: json!({"RequestItems": {table: {
                 "Keys": Vec::from_iter(keys.iter().map(key)),
@@ -30,10 +30,10 @@ impl Statement<'_> {
             if let Some(limit) = self.page_limit(access) {
                 input["Limit"] = limit.min(i32::MAX as u64).into();
             }
-            Request { operation, input }
+            DynamoRequest { operation, input }
         };
         match &access.method {
-            Method::Get(keys) if let [only] = &keys[..] => vec![Request {
+            Method::Get(keys) if let [only] = &keys[..] => vec![DynamoRequest {
                 operation: "GetItem",
                 input: json!({"TableName": table, "Key": key(only), "ConsistentRead": is_consistent}),
             }],

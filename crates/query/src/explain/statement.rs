@@ -1,95 +1,79 @@
-//! One statement, checked and routed, with the parts of it that an [`Operation`] does not keep.
+//! One statement with its plan, and the names of its tables.
 
-use dynaport_mql::raw::{Doc, DocBuf, Value};
-use dynaport_mql::{Collation, Matcher, Number, Operation, Scope, Statement as Body, Unsupported};
-
-use crate::route::{Access, Order, Route};
 use dynaport_layout::names::Prefix;
-use dynaport_layout::{Index, Stored, Table};
+use dynaport_layout::{Index, Stored, Table, Unstorable};
+use dynaport_mql::raw::{Doc, DocBuf};
+use dynaport_mql::{Collation, Error, Operation, Scope, Statement, Verb};
 
-pub(super) struct Statement<'a> {
+use crate::context::{CollectionInfo, PlanContext, statement_scope};
+use crate::plan::{AccessPlan, QueryPlan};
+use crate::route::Access;
+use crate::shape::{plan_shape, shape_of};
+
+pub(super) struct PlannedStatement<'a> {
     pub table: &'a Table,
     pub table_name: String,
     pub side_name: String,
+    pub body: &'a Statement,
+    /// As it was written.
+    pub shape: Operation,
+    /// As it was routed: with the order that a hint implies, for one.
     pub operation: Operation,
-    pub body: &'a Body,
-    pub route: Route,
+    pub plan: QueryPlan,
+    /// That of the plan's read. It has no accesses if nothing is read.
+    pub access: AccessPlan,
 }
 
-impl<'a> Statement<'a> {
+impl<'a> PlannedStatement<'a> {
     pub fn new(
         table: &'a Table,
         prefix: &Prefix,
-        body: &'a Body,
+        body: &'a Statement,
         in_transaction: bool,
-    ) -> Result<Self, Unsupported> {
-        let mut operation = Operation::of(body, in_transaction);
+    ) -> Result<Self, Error> {
         if let Some(refusal) = body.refusal() {
-            return Err(Unsupported(refusal.message));
+            return Err(refusal);
         }
-        // Only the whole item is sure to say when it expires.
-        operation.returns = operation.returns.filter(|_| !expires_natively(table));
-        let (name, route) = (&table.plan().table, Route::new(table, &operation));
-        let statement = Self {
-            table,
-            table_name: prefix.main(name),
-            side_name: prefix.side(name),
-            operation,
-            body,
-            route,
+        let scope =
+            statement_scope(body, Scope { collation: table.collation().clone(), ..Scope::default() })?;
+        let context = PlanContext {
+            needs_current_items: in_transaction,
+            ..PlanContext::of(CollectionInfo::designed(table))
         };
-        // The router takes any filter. One that MongoDB refuses should not get a route that looks right.
-        let invalid = |error: dynaport_mql::Error| Unsupported(error.to_string());
-        for filter in statement.filters() {
-            // What `$expr` makes of variables and of the clock is of no concern here.
-            if !statement.operation.filter.leaves().iter().any(|leaf| leaf.to_string() == "$expr") {
-                Matcher::parse(filter, &Scope::default()).map_err(invalid)?;
-            }
-        }
-        Ok(statement)
+        let (plan, shape) = (crate::plan(body, &context, &scope)?, shape_of(body, in_transaction));
+        let operation = plan.read().map_or(shape.clone(), |read| Operation {
+            in_transaction: shape.in_transaction,
+            // A field that is only restated moves no item and no entry, so it costs nothing.
+            change: shape.change.clone(),
+            ..read.operation.clone()
+        });
+        let access =
+            plan.access().cloned().unwrap_or_else(|| plan_shape(table, &Operation::new(Verb::Insert), None));
+        let name = &table.plan().table;
+        let (table_name, side_name) = (prefix.main(name), prefix.side(name));
+        Ok(Self { table, table_name, side_name, body, shape, operation, plan, access })
     }
 
-    /// A pipeline may have several.
-    pub fn filters(&self) -> Vec<Doc<'a>> {
-        let own = self.body.query().map(|query| query.filter.as_doc());
-        own.into_iter().chain(self.leading("$match").filter_map(Value::as_document)).collect()
+    /// As they were written. A pipeline may have several.
+    pub fn filters(&self) -> impl Iterator<Item = Doc<'_>> {
+        self.plan.read().into_iter().flat_map(|read| read.filter.written()).map(DocBuf::as_doc)
     }
 
     pub fn skip(&self) -> u64 {
-        let counts = self.leading("$skip").filter_map(Number::whole);
-        let own = self.body.query().map_or(0, |query| query.skip);
-        counts.fold(own, |sum, count| sum.saturating_add(count.unsigned_abs()))
-    }
-
-    /// The arguments of the stages of this name that the route takes care of.
-    fn leading(&self, name: &str) -> impl Iterator<Item = Value<'a>> {
-        let mut stages: Vec<&'a DocBuf> = match self.body {
-            Body::Aggregate(aggregation) => {
-                aggregation.pipeline.iter().filter(|stage| !stage.as_doc().is_empty()).collect()
-            }
-            _ => Vec::new(),
-        };
-        stages.truncate(stages.len() - self.operation.stages.len());
-        stages.into_iter().filter_map(move |stage| stage.get(name))
+        self.plan.read().map_or(0, |read| read.skip)
     }
 
     /// The items of each document that it inserts, or why there are none.
-    pub fn inserted(&self) -> Vec<Result<Stored, dynaport_layout::Unstorable>> {
-        let Body::Insert(documents) = self.body else { return Vec::new() };
+    pub fn inserted(&self) -> Vec<Result<Stored, Unstorable>> {
+        let Statement::Insert(documents) = self.body else { return Vec::new() };
         // An `insert` that was given without documents has an empty one in their place.
         let given = documents.iter().filter(|document| !document.as_doc().is_empty());
         given.map(|document| self.table.store(document.as_bytes())).collect()
     }
 
-    /// Whether a hint or a `$natural` sort may bear on the answer: by its order, or by leaving documents out.
+    /// Whether a hint, `$natural` or a capped collection bears on the answer: by its order, or by leaving documents out.
     pub fn is_hinted(&self) -> bool {
-        let has_hint = match self.body {
-            Body::Aggregate(aggregation) => aggregation.hint.is_some(),
-            other => other.query().is_some_and(|query| query.hint.is_some()),
-        };
-        let is_total = self.table.indexes().iter().all(|index| index.spec.is_total());
-        self.body.query().is_some_and(|query| query.sort.get("$natural").is_some())
-            || (has_hint && (self.operation.sort.is_empty() || !is_total))
+        self.plan.read().is_some_and(|read| read.order.is_implied() || read.subset.is_some())
     }
 
     pub fn is_collated(&self) -> bool {
@@ -100,14 +84,9 @@ impl<'a> Statement<'a> {
         self.table.indexes().iter().find(|index| Some(&*index.name) == access.via.index())
     }
 
-    /// After how many matches a range need not be read further.
-    pub fn enough(&self, access: &Access) -> Option<u64> {
-        self.route.limit.filter(|_| access.order != Order::InMemory)
-    }
-
-    /// The same, where all that is read is expected to match.
+    /// After how many items a range need not be read further, where all that is read is expected to match.
     pub fn page_limit(&self, access: &Access) -> Option<u64> {
-        self.enough(access).filter(|_| access.residual.is_empty())
+        self.access.stop_after().filter(|_| access.residual.is_empty())
     }
 }
 

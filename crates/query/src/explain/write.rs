@@ -12,7 +12,7 @@ use serde_json::json;
 use super::operand::typed;
 use super::predicate::attributes;
 use super::python::Py;
-use super::statement::Statement;
+use super::statement::PlannedStatement;
 use crate::capacity::{touches_index, touches_key};
 use dynaport_layout::codec::attribute_of;
 use dynaport_layout::plan::Storage;
@@ -22,15 +22,15 @@ const MAX_TRANSACTED: usize = 100;
 const UNCHANGED: &str = "#rev = :read AND attribute_not_exists(#parts)";
 
 /// The code that writes, or why there is none.
-pub(super) fn safely(statement: &Statement<'_>, notes: &mut Vec<String>) -> Result<String, String> {
-    let Statement { table, operation, .. } = statement;
+pub(super) fn safely(statement: &PlannedStatement<'_>, notes: &mut Vec<String>) -> Result<String, String> {
+    let PlannedStatement { table, operation, .. } = statement;
     let code = match &operation.change {
         None if operation.verb != Verb::Insert => return Ok(String::new()),
         None => inserts(statement)?,
         Some(Change::Remove) if table.has_entries() => {
             return Err("each document's index entries must go with it: leave that to the gateway".into());
         }
-        Some(Change::Remove) => for_each_item("delete_item", Edit::default()),
+        Some(Change::Remove) => for_each_item("delete_item", UpdateExpression::default()),
         Some(Change::Whole) => return Err("a replacement or a pipeline may change any key".into()),
         Some(_) => {
             // The operation leaves out fields that the update only restates, but the program would write them.
@@ -46,7 +46,7 @@ pub(super) fn safely(statement: &Statement<'_>, notes: &mut Vec<String>) -> Resu
             } else if touches_key(change, table.key()) {
                 return Err("the table's key depends on a changed field: leave that to the gateway".into());
             }
-            let edit = Edit::of(update.and_then(Value::as_document).unwrap_or(Doc::EMPTY))?;
+            let edit = UpdateExpression::of(update.and_then(Value::as_document).unwrap_or(Doc::EMPTY))?;
             if !edit.checks.is_empty() {
                 notes.push("The program stops if a value would not keep its type, as a date in a new field would not. \
                             A number takes its field's type of number, where that holds it.".into());
@@ -69,7 +69,7 @@ fn is_derived(index: &dynaport_layout::Index) -> bool {
     index.storage != Storage::None || index.spec.expire_after_seconds.is_some()
 }
 
-fn inserts(statement: &Statement<'_>) -> Result<String, String> {
+fn inserts(statement: &PlannedStatement<'_>) -> Result<String, String> {
     let put = |table: &str, item: &WireItem| {
         let attributes = json!(item.to_item());
         let attributes = attributes.as_object().into_iter().flatten().map(|(name, attribute)| {
@@ -103,7 +103,7 @@ fn inserts(statement: &Statement<'_>) -> Result<String, String> {
     documents.map(|stored| insert(stored.map_err(|cause| format!("of a document: {cause}"))?)).collect()
 }
 
-fn for_each_item(request: &str, edit: Edit) -> String {
+fn for_each_item(request: &str, edit: UpdateExpression) -> String {
     let mut arguments = vec![("TableName", Py::code("TABLE")), ("Key", Py::call("key", [Py::code("item")]))];
     let mut values = vec![(":read", Py::code("item[\"$rev\"]"))];
     if request == "update_item" {
@@ -139,7 +139,7 @@ fn for_each_item(request: &str, edit: Edit) -> String {
 
 /// An update's operators as the clauses of an UpdateExpression.
 #[derive(Default)]
-struct Edit {
+struct UpdateExpression {
     set: Vec<String>,
     removed: Vec<String>,
     /// The placeholder of each attribute.
@@ -149,7 +149,7 @@ struct Edit {
     checks: Vec<Py>,
 }
 
-impl Edit {
+impl UpdateExpression {
     fn of(update: Doc<'_>) -> Result<Self, String> {
         let mut edit = Self::default();
         for (operator, fields) in update.fields().filter(|(operator, _)| *operator != b"$setOnInsert") {

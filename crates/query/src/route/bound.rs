@@ -4,33 +4,33 @@ use dynaport_mql::raw::{Kind, Value};
 use dynaport_mql::{Comparison, Condition, Path, Test};
 
 #[derive(Clone, Debug)]
-pub(super) enum Narrowing<'c> {
+pub(super) enum FieldConstraint<'c> {
     Values(Vec<Value<'c>>),
     /// At least one end is set.
     Range {
-        low: Option<End<'c>>,
-        high: Option<End<'c>>,
+        low: Option<RangeEnd<'c>>,
+        high: Option<RangeEnd<'c>>,
     },
     Prefix(&'c str),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct End<'c> {
+pub(super) struct RangeEnd<'c> {
     pub value: Value<'c>,
     pub is_included: bool,
 }
 
-/// A narrowing, and the tests that it came from.
+/// A constraint, and the tests that it came from.
 #[derive(Clone, Debug)]
-pub(super) struct Narrowed<'c> {
+pub(super) struct ConstrainedField<'c> {
     pub path: &'c Path,
-    pub narrowing: Narrowing<'c>,
+    pub constraint: FieldConstraint<'c>,
     pub tests: Vec<&'c Test>,
 }
 
 /// What is known of the key or index that would do the narrowing.
 #[derive(Clone, Copy)]
-pub(super) struct Abilities {
+pub(super) struct KeyProperties {
     /// Whether the field is never an array. In an array, one element can pass `> 3` and another `< 5`.
     pub is_scalar: bool,
     /// Whether it compares strings as the operation does.
@@ -43,8 +43,8 @@ pub(super) struct Abilities {
 pub(super) fn narrow<'c>(
     branch: &[&'c Condition],
     field: &Path,
-    abilities: Abilities,
-) -> Option<Narrowed<'c>> {
+    properties: KeyProperties,
+) -> Option<ConstrainedField<'c>> {
     let tests = || {
         branch.iter().filter_map(move |&condition| match condition {
             Condition::Field(path, test) if path == field => Some((path, test)),
@@ -54,15 +54,19 @@ pub(super) fn narrow<'c>(
     let is_usable = |value: &Value<'_>| match value.kind() {
         // An index holds an array's elements, not the array.
         Kind::Array | Kind::Undefined => false,
-        Kind::Null => abilities.holds_every_null,
-        Kind::String | Kind::Symbol | Kind::Document => abilities.has_same_collation,
+        Kind::Null => properties.holds_every_null,
+        Kind::String | Kind::Symbol | Kind::Document => properties.has_same_collation,
         _ => true,
     };
     let listed = tests().filter_map(|(path, test)| {
         Some((path, test, test.values().filter(|values| values.iter().all(is_usable))?))
     });
     if let Some((path, test, values)) = listed.min_by_key(|(.., values)| values.len()) {
-        return Some(Narrowed { path, narrowing: Narrowing::Values(values), tests: vec![test] });
+        return Some(ConstrainedField {
+            path,
+            constraint: FieldConstraint::Values(values),
+            tests: vec![test],
+        });
     }
 
     let end = |excluding, including| {
@@ -72,34 +76,35 @@ pub(super) fn narrow<'c>(
                 let value = Some(value.as_value()).filter(|value| {
                     is_usable(value) && !matches!(value.kind(), Kind::MinKey | Kind::MaxKey)
                 })?;
-                Some((path, test, End { value, is_included: *comparison == including }))
+                Some((path, test, RangeEnd { value, is_included: *comparison == including }))
             }
             _ => None,
         })
     };
     let low = end(Comparison::Greater, Comparison::AtLeast);
-    let high = end(Comparison::Less, Comparison::AtMost).filter(|_| abilities.is_scalar || low.is_none());
+    let high = end(Comparison::Less, Comparison::AtMost).filter(|_| properties.is_scalar || low.is_none());
     if let Some((path, ..)) = low.or(high) {
-        let narrowing = Narrowing::Range { low: low.map(|(.., end)| end), high: high.map(|(.., end)| end) };
-        return Some(Narrowed {
+        let constraint =
+            FieldConstraint::Range { low: low.map(|(.., end)| end), high: high.map(|(.., end)| end) };
+        return Some(ConstrainedField {
             path,
-            narrowing,
+            constraint,
             tests: low.iter().chain(&high).map(|(_, test, _)| *test).collect(),
         });
     }
 
     tests().find_map(|(path, test)| match test {
-        Test::Regex { prefix: Some(prefix) } if abilities.has_byte_order => {
-            Some(Narrowed { path, narrowing: Narrowing::Prefix(prefix), tests: vec![test] })
+        Test::Regex { prefix: Some(prefix) } if properties.has_byte_order => {
+            Some(ConstrainedField { path, constraint: FieldConstraint::Prefix(prefix), tests: vec![test] })
         }
         _ => None,
     })
 }
 
-impl<'c> Narrowed<'c> {
+impl<'c> ConstrainedField<'c> {
     pub fn values(&self) -> Option<&[Value<'c>]> {
-        match &self.narrowing {
-            Narrowing::Values(values) => Some(values),
+        match &self.constraint {
+            FieldConstraint::Values(values) => Some(values),
             _ => None,
         }
     }
@@ -107,11 +112,11 @@ impl<'c> Narrowed<'c> {
     /// How much it is likely to exclude. Null and booleans are what most documents have.
     pub fn weight(&self) -> u32 {
         let is_common = |value: &Value<'_>| matches!(value.kind(), Kind::Null | Kind::Bool);
-        match &self.narrowing {
-            Narrowing::Values(values) if values.iter().any(is_common) => 1,
-            Narrowing::Values(_) => 4,
-            Narrowing::Range { low: Some(_), high: Some(_) } | Narrowing::Prefix(_) => 3,
-            Narrowing::Range { .. } => 2,
+        match &self.constraint {
+            FieldConstraint::Values(values) if values.iter().any(is_common) => 1,
+            FieldConstraint::Values(_) => 4,
+            FieldConstraint::Range { low: Some(_), high: Some(_) } | FieldConstraint::Prefix(_) => 3,
+            FieldConstraint::Range { .. } => 2,
         }
     }
 }

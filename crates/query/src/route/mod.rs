@@ -6,10 +6,10 @@
 //! does it rest on the limit, so that all the pages of one query come in the same order.
 
 mod bound;
+mod candidate;
 mod display;
 mod implication;
 mod order;
-mod path;
 mod ranges;
 
 use dynaport_mql::{Condition, Operation, Path};
@@ -37,7 +37,7 @@ pub struct Access {
     pub method: Method,
     /// The fields that the keys narrow down, in the key's order.
     pub bound: Vec<Bound>,
-    /// What is left to filter. After a Get that is all of it; a range may also hold a few strays, such
+    /// What is left to filter. After a Get that is all of it; a range may also hold a few other items, such
     /// as NaN or the value at an excluded end.
     pub residual: Vec<Condition>,
     pub order: Order,
@@ -98,19 +98,19 @@ impl Route {
         if operation.verb == dynaport_mql::Verb::Insert {
             return route;
         }
-        let whole = path::best(table, operation, &operation.filter.conjuncts());
+        let whole = candidate::best(table, operation, &operation.filter.conjuncts());
         route.accesses =
-            Self::by_branch(table, operation, whole.narrowness).unwrap_or_else(|| vec![whole.access]);
+            Self::by_branch(table, operation, whole.selectivity).unwrap_or_else(|| vec![whole.access]);
         route
     }
 
     /// Opening an `$or` costs requests, so every branch has to be narrower than the whole.
-    fn by_branch(table: &Table, operation: &Operation, narrowness: u32) -> Option<Vec<Access>> {
+    fn by_branch(table: &Table, operation: &Operation, selectivity: u32) -> Option<Vec<Access>> {
         let branches = Some(operation.filter.branches(MAX_BRANCHES)).filter(|branches| branches.len() > 1)?;
         let mut room = MAX_RANGES;
         let access = |branch: &Vec<&Condition>| {
-            let choice = path::best(table, operation, branch);
-            let mut access = (choice.narrowness > narrowness).then_some(choice.access)?;
+            let choice = candidate::best(table, operation, branch);
+            let mut access = (choice.selectivity > selectivity).then_some(choice.access)?;
             // The document may go to another branch.
             access.can_move |= choice.has_mutable_key;
             room = room.checked_sub(access.fan_out())?;

@@ -3,18 +3,18 @@
 use dynaport_mql::{IndexField, Path};
 
 use super::Order;
-use super::bound::Narrowed;
-use super::path::Candidate;
+use super::bound::ConstrainedField;
+use super::candidate::Candidate;
 use dynaport_layout::key::Part;
 
 impl Candidate<'_> {
-    pub fn order(&self, narrowed: &[Narrowed<'_>], fixed_parts: usize) -> Order {
+    pub fn order(&self, constrained: &[ConstrainedField<'_>], fixed_parts: usize) -> Order {
         // Within one range, a field that the key fixes has one value. A bucket does not fix its field.
         let is_constant = |path: &Path| {
             let mut fixed = self.partition.0.iter().chain(&self.sort.0[..fixed_parts]);
             self.is_scalar(path)
                 && fixed.any(|part| part.spells(path))
-                && narrowed.iter().any(|field| field.path == path && field.values().is_some())
+                && constrained.iter().any(|field| field.path == path && field.values().is_some())
         };
         let wanted: Vec<&IndexField> =
             self.operation.sort.iter().filter(|field| !is_constant(&field.path)).collect();

@@ -4,8 +4,8 @@ use dynaport_mql::order::Class;
 use dynaport_mql::raw::{Kind, Value, View};
 use dynaport_mql::{Collation, Path};
 
-use super::bound::{End, Narrowed, Narrowing};
-use super::path::Candidate;
+use super::bound::{ConstrainedField, FieldConstraint, RangeEnd};
+use super::candidate::Candidate;
 use super::{MAX_RANGES, Method};
 use dynaport_layout::key::{
     MAX_PARTITION_BYTES, MAX_SORT_BYTES, Part, SEPARATOR, cut, fit, push_parts, push_text, reverse_order,
@@ -22,16 +22,16 @@ type Assignment<'c> = Vec<(&'c Path, Value<'c>)>;
 /// `None` if the partition keys cannot be listed, or are too many.
 pub(super) fn method(
     candidate: &Candidate<'_>,
-    narrowed: &[Narrowed<'_>],
+    constrained: &[ConstrainedField<'_>],
     fixed_parts: usize,
     is_unique: bool,
 ) -> Option<Method> {
     let (parts, collation) = candidate.sort;
     let (mut keys, mut ranges) = (Vec::new(), Vec::new());
-    for assignment in assignments(narrowed)? {
-        let fixed = spell(&parts[..fixed_parts], collation, &assignment)?;
-        let sort = sort_range(fixed.clone(), parts.get(fixed_parts), collation, narrowed);
-        for partition in partitions(candidate, narrowed, &assignment)? {
+    for assignment in assignments(constrained)? {
+        let fixed = encode(&parts[..fixed_parts], collation, &assignment)?;
+        let sort = sort_range(fixed.clone(), parts.get(fixed_parts), collation, constrained);
+        for partition in partitions(candidate, constrained, &assignment)? {
             if is_unique {
                 let unsorted = candidate.entries_name().map(|_| side::NO_SORT.to_owned());
                 keys.push(ItemKey {
@@ -56,8 +56,8 @@ pub(super) fn method(
     Some(if is_unique { Method::Get(keys) } else { Method::Query(ranges) })
 }
 
-fn assignments<'c>(narrowed: &[Narrowed<'c>]) -> Option<Vec<Assignment<'c>>> {
-    let lists = narrowed
+fn assignments<'c>(constrained: &[ConstrainedField<'c>]) -> Option<Vec<Assignment<'c>>> {
+    let lists = constrained
         .iter()
         .filter_map(|field| Some(field.values()?.iter().map(|&value| (field.path, value)).collect()));
     product(lists)
@@ -74,7 +74,7 @@ fn product<T: Clone>(mut lists: impl Iterator<Item = Vec<T>>) -> Option<Vec<Vec<
     })
 }
 
-fn spell(parts: &[Part], collation: &Collation, assignment: &[(&Path, Value<'_>)]) -> Option<String> {
+fn encode(parts: &[Part], collation: &Collation, assignment: &[(&Path, Value<'_>)]) -> Option<String> {
     let value_of =
         |path: &Path| assignment.iter().find(|(field, _)| *field == path).map(|(_, value)| *value).ok_or(());
     let mut key = String::new();
@@ -83,33 +83,33 @@ fn spell(parts: &[Part], collation: &Collation, assignment: &[(&Path, Value<'_>)
 
 fn partitions(
     candidate: &Candidate<'_>,
-    narrowed: &[Narrowed<'_>],
+    constrained: &[ConstrainedField<'_>],
     assignment: &Assignment<'_>,
 ) -> Option<Vec<String>> {
     let (parts, collation) = candidate.partition;
-    let spellings = |part: &Part| match (spell(std::slice::from_ref(part), collation, assignment), part) {
-        (Some(spelling), _) => Some(vec![spelling]),
+    let encodings = |part: &Part| match (encode(std::slice::from_ref(part), collation, assignment), part) {
+        (Some(encoded), _) => Some(vec![encoded]),
         (None, Part::Shard { count, .. }) => Some((0..*count).map(|shard| shard.to_string()).collect()),
         (None, Part::Bucket { path, bucket, .. }) => {
             let starts =
-                bucket_starts(&narrowed.iter().find(|field| field.path == path)?.narrowing, *bucket)?;
-            let spell_date = |millis: i64| {
-                spell(
+                bucket_starts(&constrained.iter().find(|field| field.path == path)?.constraint, *bucket)?;
+            let encode_date = |millis: i64| {
+                encode(
                     std::slice::from_ref(part),
                     collation,
                     &[(path, Value::parse(Kind::Date, &millis.to_le_bytes()).ok()?)],
                 )
             };
-            starts.map(spell_date).collect()
+            starts.map(encode_date).collect()
         }
         (None, _) => None,
     };
     let name = candidate.entries_name().map(|name| {
-        let mut spelling = String::new();
-        push_text(&mut spelling, name.as_bytes());
-        Some(vec![spelling])
+        let mut encoded = String::new();
+        push_text(&mut encoded, name.as_bytes());
+        Some(vec![encoded])
     });
-    let lists = name.into_iter().chain(parts.iter().map(spellings)).collect::<Option<Vec<_>>>()?;
+    let lists = name.into_iter().chain(parts.iter().map(encodings)).collect::<Option<Vec<_>>>()?;
     Some(
         product(lists.into_iter())?
             .iter()
@@ -119,9 +119,12 @@ fn partitions(
 }
 
 /// The buckets that a range of dates touches. It needs both ends.
-fn bucket_starts(narrowing: &Narrowing<'_>, bucket: Bucket) -> Option<impl Iterator<Item = i64> + use<>> {
-    let Narrowing::Range { low: Some(low), high: Some(high) } = narrowing else { return None };
-    let number = |end: &End<'_>, inwards: i64| match end.value.view() {
+fn bucket_starts(
+    constraint: &FieldConstraint<'_>,
+    bucket: Bucket,
+) -> Option<impl Iterator<Item = i64> + use<>> {
+    let FieldConstraint::Range { low: Some(low), high: Some(high) } = constraint else { return None };
+    let number = |end: &RangeEnd<'_>, inwards: i64| match end.value.view() {
         View::Date(millis) => {
             bucket.number(if end.is_included { millis } else { millis.saturating_add(inwards) })
         }
@@ -136,7 +139,7 @@ fn sort_range(
     mut prefix: String,
     next: Option<&Part>,
     collation: &Collation,
-    narrowed: &[Narrowed<'_>],
+    constrained: &[ConstrainedField<'_>],
 ) -> Option<SortRange> {
     let Some(part) = next else {
         return if prefix.is_empty() { Some(SortRange::All) } else { between(prefix.clone(), prefix) };
@@ -145,16 +148,16 @@ fn sort_range(
         prefix.push(SEPARATOR);
     }
     let is_ordered = matches!(part, Part::Field { .. } | Part::Bucket { .. });
-    match narrowed
+    match constrained
         .iter()
         .find(|field| is_ordered && *field.path == part.inputs()[0])
-        .map(|field| &field.narrowing)
+        .map(|field| &field.constraint)
     {
-        Some(Narrowing::Range { low, high }) => {
+        Some(FieldConstraint::Range { low, high }) => {
             let (low, high) = part_range(part, collation, *low, *high)?;
             return between(format!("{prefix}{low}"), format!("{prefix}{high}"));
         }
-        Some(Narrowing::Prefix(text)) => push_text(&mut prefix, text.as_bytes()),
+        Some(FieldConstraint::Prefix(text)) => push_text(&mut prefix, text.as_bytes()),
         _ if prefix.is_empty() => return Some(SortRange::All),
         _ => {}
     }
@@ -165,19 +168,20 @@ fn sort_range(
 fn part_range(
     part: &Part,
     collation: &Collation,
-    low: Option<End<'_>>,
-    high: Option<End<'_>>,
+    low: Option<RangeEnd<'_>>,
+    high: Option<RangeEnd<'_>>,
 ) -> Option<(String, String)> {
     let (ascending, is_exact) = match part.clone() {
         Part::Bucket { path, bucket, .. } => (Part::Bucket { path, bucket, descending: false }, false),
         other => (Part::Field { path: other.inputs()[0].clone(), descending: false }, true),
     };
-    let spell_end =
-        |end: End<'_>| spell(std::slice::from_ref(&ascending), collation, &[(&part.inputs()[0], end.value)]);
-    let is_excluded = |end: Option<End<'_>>| is_exact && end.is_some_and(|end| !end.is_included);
+    let encode_end = |end: RangeEnd<'_>| {
+        encode(std::slice::from_ref(&ascending), collation, &[(&part.inputs()[0], end.value)])
+    };
+    let is_excluded = |end: Option<RangeEnd<'_>>| is_exact && end.is_some_and(|end| !end.is_included);
     let (floor, ceiling) = class_range(low.or(high)?.value);
-    let mut least = low.map_or(Some(floor.into()), spell_end)?;
-    let mut greatest = high.map_or(Some(ceiling.into()), spell_end)?;
+    let mut least = low.map_or(Some(floor.into()), encode_end)?;
+    let mut greatest = high.map_or(Some(ceiling.into()), encode_end)?;
     least.extend(is_excluded(low).then_some(PAST));
     if part.is_descending() {
         reverse_order(&mut least, 0);

@@ -48,3 +48,12 @@ fn explain_promises_every_write_only_where_no_document_can_move_within_the_read(
     }
     assert!(explain("hint: 'i'").boto3.contains("untranslated(\"the order"));
 }
+
+#[test]
+fn the_longest_pipeline_is_planned_and_printed_on_a_small_stack() {
+    let table = planned("partition_key = ['_id']");
+    let stages = "{$match: {a: 1}},".repeat(500) + &"{$unwind: '$a'},".repeat(500);
+    let command = bson(&format!("{{aggregate: 'orders', pipeline: [{stages}]}}"));
+    let explained = explain(&table, Doc::parse(&command).unwrap(), &Default::default(), Default::default());
+    assert_eq!(explained.unwrap()[0].plan.matches("$unwind").count(), 500);
+}

@@ -1,6 +1,6 @@
 use dynaport_layout::{SortRange, Table};
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Command, Operation, json};
+use dynaport_mql::{Command, Namespace, Operation, Statement, json};
 use dynaport_query::route::{Method, Route};
 
 pub fn bson(text: &str) -> Vec<u8> {
@@ -13,8 +13,13 @@ pub fn planned(settings: &str) -> Table {
     Table::new(&toml::from_str(&plan).unwrap_or_else(|error| panic!("{plan}\n{error}"))).unwrap()
 }
 
+/// The first statement of a command, which may leave out what only a driver would add.
+pub fn statement(command: &str) -> (Namespace, Statement) {
+    Command::parse_shorthand("shop", Doc::parse(&bson(command)).unwrap()).unwrap().statements().remove(0)
+}
+
 pub fn operation(command: &str) -> Operation {
-    Command::parse_shorthand("shop", Doc::parse(&bson(command)).unwrap()).unwrap().operations().remove(0)
+    dynaport_query::shape_of(&statement(command).1, false)
 }
 
 /// Each key or range that the route reads.

@@ -113,9 +113,14 @@ impl CollectionMeta {
     }
 
     /// Whether the collection's validator lets a document be inserted, or replace `before`.
-    pub fn validate(&self, before: Option<Doc<'_>>, after: Doc<'_>) -> Result<()> {
+    pub fn validate(
+        &self,
+        before: Option<Doc<'_>>,
+        after: Doc<'_>,
+        host: &dynaport_dynamo::Host,
+    ) -> Result<()> {
         match &self.validator {
-            Ok(Some(validator)) => validator.check(&self.namespace, before, after),
+            Ok(Some(validator)) => validator.check(&self.namespace, before, after, host),
             Ok(None) => Ok(()),
             Err(cause) => Err(Error::new(
                 cause.code,

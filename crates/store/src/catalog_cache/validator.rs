@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use dynaport_dynamo::Host;
 use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Collation, Error, Matcher, Namespace, Scope, options};
 
@@ -30,16 +31,22 @@ impl Validator {
         let collation = Collation::in_options(options)?;
         let reads_time = filter.as_bytes().windows(NOW.len()).any(|bytes| bytes == NOW);
         Ok(Some(Self {
-            matcher: parse(filter, &collation)?,
+            matcher: parse(filter, &collation, Scope::default())?,
             timed: reads_time.then(|| (filter.into(), collation)),
             spares_invalid: level == Some("moderate"),
             only_warns: options::text(options, "validationAction")? == Some("warn"),
         }))
     }
 
-    pub fn check(&self, namespace: &Namespace, before: Option<Doc<'_>>, after: Doc<'_>) -> Result<()> {
+    pub fn check(
+        &self,
+        namespace: &Namespace,
+        before: Option<Doc<'_>>,
+        after: Doc<'_>,
+        host: &Host,
+    ) -> Result<()> {
         let matcher = match &self.timed {
-            Some((filter, collation)) => Cow::Owned(parse(filter.as_doc(), collation)?),
+            Some((filter, collation)) => Cow::Owned(parse(filter.as_doc(), collation, plain_scope(host))?),
             None => Cow::Borrowed(&self.matcher),
         };
         // As in MongoDB, a document on which an `$expr` fails is invalid.
@@ -63,6 +70,6 @@ impl Validator {
     }
 }
 
-fn parse(filter: Doc<'_>, collation: &Collation) -> Result<Matcher> {
-    Matcher::parse(filter, &Scope { collation: collation.clone(), ..plain_scope() })
+fn parse(filter: Doc<'_>, collation: &Collation, scope: Scope) -> Result<Matcher> {
+    Matcher::parse(filter, &Scope { collation: collation.clone(), ..scope })
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_dynamo::{Consistency, Query};
 use dynaport_layout::{Index, KeyRange};
 use dynaport_query::route::{Access, Method, Order, Via};
 
 use super::batches::with_margin;
 use super::pages::{PageSizes, Pages};
-use super::range::{BATCH_GET_KEYS, Lookup, Range, Source};
+use super::range::{ItemFetch, ItemSource, RangeReader};
 use super::row::Reader;
 
 /// The most items in a page, shared among the ranges that are open at once.
@@ -28,16 +29,16 @@ pub(super) struct FetchHint {
 }
 
 /// One for each range that keeps an order of its own.
-pub(super) fn open(reader: &Reader, access: &Access, fetch_hint: FetchHint) -> Vec<Range> {
+pub(super) fn open(reader: &Reader, access: &Access, fetch_hint: FetchHint) -> Vec<RangeReader> {
     let consistency = if access.is_consistent { Consistency::Strong } else { Consistency::Eventual };
     let reader = Reader { consistency, ..reader.clone() };
     let is_used = |index: &&Index| access.via.index() == Some(&index.name);
     let index = reader.meta.read.indexes().iter().find(is_used);
     let tables = &reader.meta.tables;
     let (table, lookup) = match (&access.via, index) {
-        (Via::Entries(_), Some(index)) => (&tables.side, Lookup::Owner(Arc::new(index.clone()))),
-        (Via::Gsi(_), _) if access.fetches => (&tables.main, Lookup::WholeItem),
-        _ => (&tables.main, Lookup::Nothing),
+        (Via::Entries(_), Some(index)) => (&tables.side, ItemFetch::Owner(Arc::new(index.clone()))),
+        (Via::Gsi(_), _) if access.fetches => (&tables.main, ItemFetch::WholeItem),
+        _ => (&tables.main, ItemFetch::Nothing),
     };
     let pages = |range: Option<&KeyRange>| {
         let query = Query {
@@ -47,17 +48,17 @@ pub(super) fn open(reader: &Reader, access: &Access, fetch_hint: FetchHint) -> V
             fetches: access.fetches && matches!(access.via, Via::Lsi(_)),
             ..Query::new(table, range.cloned())
         };
-        Source::Pages(Box::new(Pages::new(&reader.dynamo, query, page_sizes(access, fetch_hint))))
+        ItemSource::Pages(Box::new(Pages::new(&reader.dynamo, query, page_sizes(access, fetch_hint))))
     };
     let sources = match &access.method {
         Method::Get(keys) => {
-            let sizes = PageSizes::new(BATCH_GET_KEYS as u64, BATCH_GET_KEYS as u64);
-            vec![Source::Keys { table: table.clone(), keys: keys.clone(), asked: 0, sizes }]
+            let sizes = PageSizes::new(MAX_BATCH_GET_KEYS as u64, MAX_BATCH_GET_KEYS as u64);
+            vec![ItemSource::Keys { table: table.clone(), keys: keys.clone(), asked: 0, sizes }]
         }
         Method::Query(ranges) => ranges.iter().map(|range| pages(Some(range))).collect(),
         Method::Scan => vec![pages(None)],
     };
-    sources.into_iter().map(|source| Range::new(reader.clone(), source, lookup.clone())).collect()
+    sources.into_iter().map(|source| RangeReader::new(reader.clone(), source, lookup.clone())).collect()
 }
 
 fn page_sizes(access: &Access, FetchHint { limit, batch, open_ranges }: FetchHint) -> PageSizes {

@@ -10,10 +10,10 @@ use crate::Collection;
 
 /// Tells a read how its answer is being cut up. Clones share it.
 #[derive(Clone)]
-pub struct Batches(Arc<Mutex<Batch>>);
+pub struct Batches(Arc<Mutex<CursorBatch>>);
 
 #[derive(Clone, Copy)]
-pub(super) struct Batch {
+pub(super) struct CursorBatch {
     pub number: u64,
     /// How many documents it is likely to take.
     pub size: u64,
@@ -23,22 +23,22 @@ pub(super) struct Batch {
 
 impl Batches {
     pub fn new(first_size: u64) -> Self {
-        Self(Arc::new(Mutex::new(Batch { number: 0, size: first_size, previous: 0 })))
+        Self(Arc::new(Mutex::new(CursorBatch { number: 0, size: first_size, previous: 0 })))
     }
 
     /// Begins a batch of about `size` documents, after one of `previous`.
     pub fn begin(&self, size: u64, previous: u64) {
         let mut batch = self.0.lock().expect("no holder panics");
-        *batch = Batch { number: batch.number + 1, size, previous };
+        *batch = CursorBatch { number: batch.number + 1, size, previous };
     }
 
-    pub(super) fn current(&self) -> Batch {
+    pub(super) fn current(&self) -> CursorBatch {
         *self.0.lock().expect("no holder panics")
     }
 }
 
-impl Batch {
-    /// How many it will need of what the previous batch `used` so many of.
+impl CursorBatch {
+    /// How many items or ranges it will need, if the previous batch `used` so many.
     pub fn scaled(self, used: u64) -> u64 {
         match self.previous {
             0 => self.size,

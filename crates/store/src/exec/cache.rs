@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
+use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Collation, Scope};
+use dynaport_query::ReadKey;
 use futures::{StreamExt, TryStreamExt, stream};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
-use super::Selection;
-use crate::{Documents, Query, Store};
+use super::selection::Selection;
+use crate::{Documents, Result, Store};
 
 /// Every open cursor may be collecting an answer, so none may be large.
 const MAX_ANSWER: usize = 1024 * 1024;
@@ -40,14 +41,26 @@ pub struct CacheUse {
 }
 
 pub(crate) struct ReadCache {
-    answers: Cache<Vec<u8>, Arc<Answer>, BySize>,
+    answers: Cache<CacheKey, Arc<CachedAnswer>, BySize>,
     age: Duration,
     hits: AtomicU64,
     misses: AtomicU64,
 }
 
-struct Answer {
+/// All that an answer depends on, but for the collation and the data.
+#[derive(PartialEq, Eq, Hash)]
+struct CacheKey {
+    /// Any drop changes it.
+    catalog_version: u64,
+    read: ReadKey,
+    variables: DocBuf,
+    is_count: bool,
+}
+
+struct CachedAnswer {
+    /// Empty for a count.
     documents: Vec<DocBuf>,
+    count: u64,
     bytes: usize,
     collation: Collation,
     asked_at: Instant,
@@ -56,17 +69,24 @@ struct Answer {
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Vec<u8>, Arc<Answer>> for BySize {
-    fn weight(&self, question: &Vec<u8>, answer: &Arc<Answer>) -> u64 {
-        (ANSWER_OVERHEAD + question.len() + answer.bytes) as u64
+impl Weighter<CacheKey, Arc<CachedAnswer>> for BySize {
+    fn weight(&self, key: &CacheKey, answer: &Arc<CachedAnswer>) -> u64 {
+        (ANSWER_OVERHEAD + key.read.size() + key.variables.as_bytes().len() + answer.bytes) as u64
     }
 }
 
+enum CacheLookup {
+    /// There is no cache, or the read does not accept lag.
+    Bypassed,
+    Hit(Arc<CachedAnswer>),
+    Miss(Box<PendingAnswer>),
+}
+
 /// An answer on its way into the cache.
-struct Draft {
+struct PendingAnswer {
     cache: Arc<ReadCache>,
-    question: Vec<u8>,
-    answer: Answer,
+    key: CacheKey,
+    answer: CachedAnswer,
     limit: Option<u64>,
     scope: Scope,
 }
@@ -91,70 +111,92 @@ impl ReadCache {
 }
 
 impl Selection {
-    /// The answer to `query` from the cache, or else what `read` gives, which is then kept.
-    pub(super) async fn cached(
+    /// The documents from the cache, or else those that `read` gives, which are then kept.
+    pub(super) async fn cached_documents(
         &self,
-        query: &Query,
-        read: impl Future<Output = crate::Result<Documents>>,
-    ) -> crate::Result<Documents> {
-        let cache = self.collection.store.0.cache.as_ref().filter(|_| self.operation.accepts_lag);
-        let Some(cache) = cache else { return read.await };
-        self.collection.store.0.dynamo.admit_read().await.map_err(crate::error::from_target)?;
-        let (question, collation) = (self.question(query), self.scope.collation.clone());
-        let is_usable =
-            |kept: &Arc<Answer>| kept.asked_at.elapsed() < cache.age && kept.collation == collation;
-        if let Some(kept) = cache.answers.get(&question).filter(is_usable) {
-            cache.hits.fetch_add(1, Relaxed);
-            return Ok(stream::iter(0..kept.documents.len())
-                .map(move |at| Ok(kept.documents[at].clone()))
-                .boxed());
-        }
-        cache.misses.fetch_add(1, Relaxed);
-        let answer = Answer { documents: Vec::new(), bytes: 0, collation, asked_at: Instant::now() };
-        let draft =
-            Draft { cache: cache.clone(), question, answer, limit: query.limit, scope: self.scope.clone() };
-        let copy = async |(mut documents, draft): (Documents, Option<Draft>)| {
-            let next = documents.try_next().await?;
-            let draft = draft.and_then(|draft| draft.add(next.as_ref()));
-            Ok(next.map(|document| (document, (documents, draft))))
+        read: impl Future<Output = Result<Documents>>,
+    ) -> Result<Documents> {
+        let pending = match self.look_up(false).await? {
+            CacheLookup::Bypassed => None,
+            CacheLookup::Hit(kept) => {
+                return Ok(stream::iter(0..kept.documents.len())
+                    .map(move |at| Ok(kept.documents[at].clone()))
+                    .boxed());
+            }
+            CacheLookup::Miss(pending) => Some(pending),
         };
-        Ok(stream::try_unfold((read.await?, Some(draft)), copy).boxed())
+        let documents = read.await?;
+        if pending.is_none() {
+            return Ok(documents);
+        }
+        let copy = async |(mut documents, pending): (Documents, Option<Box<PendingAnswer>>)| {
+            let next = documents.try_next().await?;
+            let pending = pending.and_then(|pending| pending.add(next.as_ref()));
+            Ok(next.map(|document| (document, (documents, pending))))
+        };
+        Ok(stream::try_unfold((documents, pending), copy).boxed())
     }
 
-    /// All that the answer depends on, but for the collation and the data. Any drop changes the catalog's version.
-    fn question(&self, query: &Query) -> Vec<u8> {
-        let version = self.collection.store.0.catalog_cache.snapshot().contents.version;
-        let returns = self.operation.returns.iter().flatten().map(ToString::to_string);
-        let (verb, Query { skip, limit, .. }) = (self.operation.verb, query);
-        let plain = (version, &self.collection.namespace, verb, skip, limit, Vec::from_iter(returns));
-        let question = Builder::new()
-            .with("plain", &*format!("{plain:?}"))
-            .with("filter", query.filter.clone())
-            .with("sort", query.sort.clone())
-            .with("projection", query.projection.clone())
-            .with("hint", query.hint.clone().unwrap_or(OwnedValue::from(false)))
-            .with("let", self.scope.to_let());
-        question.finish().as_bytes().to_vec()
+    /// The same for the number of documents.
+    pub(super) async fn cached_count(&self, count: impl Future<Output = Result<u64>>) -> Result<u64> {
+        let lookup = self.look_up(true).await?;
+        if let CacheLookup::Hit(kept) = lookup {
+            return Ok(kept.count);
+        }
+        let count = count.await?;
+        if let CacheLookup::Miss(mut pending) = lookup {
+            pending.answer.count = count;
+            pending.keep();
+        }
+        Ok(count)
+    }
+
+    async fn look_up(&self, is_count: bool) -> Result<CacheLookup> {
+        let store = &self.collection.store.0;
+        let Some(cache) = store.cache.as_ref().filter(|_| self.plan.operation.accepts_lag) else {
+            return Ok(CacheLookup::Bypassed);
+        };
+        store.dynamo.admit_read().await.map_err(crate::error::from_target)?;
+        let catalog_version = store.catalog_cache.snapshot().contents.version;
+        let key =
+            CacheKey { catalog_version, read: self.plan.key(), variables: self.scope.to_let(), is_count };
+        let collation = self.scope.collation.clone();
+        let is_usable =
+            |kept: &Arc<CachedAnswer>| kept.asked_at.elapsed() < cache.age && kept.collation == collation;
+        if let Some(kept) = cache.answers.get(&key).filter(is_usable) {
+            cache.hits.fetch_add(1, Relaxed);
+            return Ok(CacheLookup::Hit(kept));
+        }
+        cache.misses.fetch_add(1, Relaxed);
+        let answer =
+            CachedAnswer { documents: Vec::new(), count: 0, bytes: 0, collation, asked_at: Instant::now() };
+        let (cache, limit, scope) = (cache.clone(), self.plan.limit, self.scope.clone());
+        Ok(CacheLookup::Miss(Box::new(PendingAnswer { cache, key, answer, limit, scope })))
     }
 }
 
-impl Draft {
+impl PendingAnswer {
     /// `None` is the end of the answer. A reader that has reached its limit does not ask for that.
-    fn add(mut self, document: Option<&DocBuf>) -> Option<Self> {
+    fn add(mut self: Box<Self>, document: Option<&DocBuf>) -> Option<Box<Self>> {
         if let Some(document) = document {
             self.answer.bytes += DOCUMENT_OVERHEAD + document.as_bytes().len();
             if self.answer.bytes > MAX_ANSWER {
                 return None;
             }
             self.answer.documents.push(document.clone());
-            if self.limit != Some(self.answer.documents.len() as u64) {
+            self.answer.count += 1;
+            if self.limit != Some(self.answer.count) {
                 return Some(self);
             }
         }
-        // Whoever asks for chance wants another answer each time.
-        if !self.scope.is_nondeterministic.load(Relaxed) {
-            self.cache.answers.insert(self.question, self.answer.into());
-        }
+        self.keep();
         None
+    }
+
+    fn keep(self) {
+        // An answer that depends on `$rand` is not cached.
+        if !self.scope.is_nondeterministic.load(Relaxed) {
+            self.cache.answers.insert(self.key, self.answer.into());
+        }
     }
 }

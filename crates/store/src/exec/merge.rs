@@ -18,8 +18,8 @@ use crate::{Collection, Documents, Modification, Query, Result};
 
 const BATCH_DOCUMENTS: usize = 100_000;
 
-/// A document, after the filter that finds the one that it merges with.
-type Statement = (DocBuf, DocBuf);
+/// The filter that finds the document to merge with, and the document to merge.
+type MergeWrite = (DocBuf, DocBuf);
 
 impl Collection {
     pub(super) async fn merge_all(
@@ -54,7 +54,7 @@ impl Collection {
     /// Gives the first failure, once the other documents have been tried.
     async fn merge_batch(
         &self,
-        batch: Vec<Statement>,
+        batch: Vec<MergeWrite>,
         at_once: usize,
         merge: &Merge,
         scope: &Scope,
@@ -110,7 +110,7 @@ impl Collection {
                 "$merge could not find a matching document in the target collection",
             )),
             WhenNotMatched::Insert => match self.insert_one(doc).await {
-                // A rival has inserted it meanwhile.
+                // Another writer has inserted it meanwhile.
                 Err(error) if error.code == Code::DuplicateKey && update().await? => Ok(()),
                 outcome => outcome.map(drop),
             },
@@ -119,8 +119,12 @@ impl Collection {
 }
 
 /// The next statements that can be written side by side, since no two are for the same document.
-fn next_round(batch: &mut Peekable<vec::IntoIter<Statement>>, most: usize, scope: &Scope) -> Vec<Statement> {
-    let mut round = Vec::<Statement>::new();
+fn next_round(
+    batch: &mut Peekable<vec::IntoIter<MergeWrite>>,
+    most: usize,
+    scope: &Scope,
+) -> Vec<MergeWrite> {
+    let mut round = Vec::<MergeWrite>::new();
     let differ = |a: &DocBuf, b: &DocBuf| {
         order::compare(a.as_doc().into(), b.as_doc().into(), &scope.collation).is_ne()
     };

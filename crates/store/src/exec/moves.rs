@@ -6,7 +6,7 @@
 //! moves an item, and a reader looks for one *after* its pass: any move that it can have missed has left one.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use dynaport_catalog::{Record, WriteOwner};
 use dynaport_layout::Table;
@@ -14,6 +14,7 @@ use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::row::Row;
 use crate::catalog_cache::CollectionMeta;
@@ -55,7 +56,7 @@ impl Store {
         }
         let mut notes = self.0.move_notes.0.lock().await;
         if notes.get(namespace).is_none_or(|left| left.elapsed() >= RENEW_AFTER) {
-            let (began, note) = (Instant::now(), KeysMoved { at: seconds(SystemTime::now()) });
+            let (began, note) = (Instant::now(), KeysMoved { at: self.host().clock.unix_seconds() });
             let catalog = &self.0.catalog_cache.catalog;
             Box::pin(catalog.save([(namespace, &note)])).await.map_err(from_target)?;
             notes.insert(namespace.clone(), began);

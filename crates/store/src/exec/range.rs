@@ -7,25 +7,23 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use dynaport_dynamo::ExclusiveStartKey;
+use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_layout::{Attribute, Index, Item, ItemKey, key, side};
 
 use super::entries::has_entry;
-use super::order::Sorter;
 use super::pages::{PageSizes, Pages};
 use super::row::{Reader, Row};
+use super::sort::Sorter;
 use crate::Result;
 
-/// What one BatchGetItem takes.
-pub(super) const BATCH_GET_KEYS: usize = 100;
-
-pub(super) enum Source {
+pub(super) enum ItemSource {
     Pages(Box<Pages>),
     Keys { table: Arc<str>, keys: Vec<ItemKey>, asked: usize, sizes: PageSizes },
 }
 
 /// What has to be fetched for each item that the source gives.
 #[derive(Clone)]
-pub(super) enum Lookup {
+pub(super) enum ItemFetch {
     Nothing,
     /// The source is a GSI that lacks attributes, or may be behind.
     WholeItem,
@@ -34,13 +32,13 @@ pub(super) enum Lookup {
 }
 
 /// Where an item lies in its source.
-struct Position {
+struct ItemPosition {
     key: ItemKey,
     /// Its sort key in an LSI or a GSI.
     index_key: Option<String>,
 }
 
-enum Hit {
+enum FetchedItem {
     Whole(Row),
     /// Of a large document. Those are fetched one at a time, as they are reached.
     Preview(Row),
@@ -48,23 +46,23 @@ enum Hit {
     Outdated(ItemKey),
 }
 
-pub(super) struct Range {
+pub(super) struct RangeReader {
     reader: Reader,
-    source: Source,
-    lookup: Lookup,
+    source: ItemSource,
+    lookup: ItemFetch,
     /// Puts rows whose keys were cut back in order, if their order matters.
     pub sorter: Option<Sorter>,
     unfetched: VecDeque<Item>,
-    fetched: VecDeque<(Position, Hit)>,
+    fetched: VecDeque<(ItemPosition, FetchedItem)>,
     /// Rows that `sorter` has put in order. They come before `fetched`, and have been passed.
     sorted: VecDeque<Row>,
     /// How many of those, from the last, were read for an earlier batch. Each is read again as it is reached.
     outdated: usize,
-    /// Documents that an index led to, but that had moved to another place in it. That place may have been
-    /// read before they came to it, so they must not be left to it.
-    pub strays: Vec<Row>,
-    /// Everything up to here has been dealt with.
-    passed: Option<Position>,
+    /// Documents that an entry led to, but whose key in the index has changed since. Their new key may have been
+    /// read before they were written there, so they are given from here, and deduplicated.
+    pub moved_rows: Vec<Row>,
+    /// The last item that was given or discarded. Reading again starts after it.
+    passed: Option<ItemPosition>,
     /// How many items have been passed since the batch began.
     pub used: u64,
     /// Set if what it holds was read for an earlier batch, to how many items this one should take.
@@ -72,8 +70,8 @@ pub(super) struct Range {
     has_started_over: bool,
 }
 
-impl Range {
-    pub fn new(reader: Reader, source: Source, lookup: Lookup) -> Self {
+impl RangeReader {
+    pub fn new(reader: Reader, source: ItemSource, lookup: ItemFetch) -> Self {
         Self {
             reader,
             source,
@@ -83,7 +81,7 @@ impl Range {
             fetched: VecDeque::new(),
             sorted: VecDeque::new(),
             outdated: 0,
-            strays: Vec::new(),
+            moved_rows: Vec::new(),
             passed: None,
             used: 0,
             expired: None,
@@ -109,7 +107,7 @@ impl Range {
         if !self.sorted.is_empty() {
             return Ok(());
         }
-        self.settle().await?;
+        self.fetch_head().await?;
         if let Some(stem) = self.head().and_then(|row| row.stem.clone())
             && let Some(sorter) = self.sorter.clone()
         {
@@ -117,7 +115,7 @@ impl Range {
             while self.head().is_some_and(|row| row.stem.as_ref() == Some(&stem)) {
                 self.take().into_iter().try_for_each(|row| run.insert(row))?;
                 run.check_size()?;
-                self.settle().await?;
+                self.fetch_head().await?;
             }
             self.sorted = run.into_rows().collect();
         }
@@ -126,7 +124,7 @@ impl Range {
 
     pub fn head(&self) -> Option<&Row> {
         match self.fetched.front() {
-            Some((_, Hit::Whole(row))) if self.sorted.is_empty() => Some(row),
+            Some((_, FetchedItem::Whole(row))) if self.sorted.is_empty() => Some(row),
             _ => self.sorted.front(),
         }
     }
@@ -134,7 +132,7 @@ impl Range {
     /// Takes the head.
     pub fn take(&mut self) -> Option<Row> {
         self.sorted.pop_front().or_else(|| match self.fetched.pop_front()? {
-            (at, Hit::Whole(row)) => {
+            (at, FetchedItem::Whole(row)) => {
                 self.pass(at);
                 Some(row)
             }
@@ -154,12 +152,12 @@ impl Range {
     /// Whether it has taken more than one request to list its items.
     pub fn is_paged(&self) -> bool {
         match &self.source {
-            Source::Pages(pages) => pages.count > 1,
-            Source::Keys { keys, .. } => keys.len() > BATCH_GET_KEYS,
+            ItemSource::Pages(pages) => pages.count > 1,
+            ItemSource::Keys { keys, .. } => keys.len() > MAX_BATCH_GET_KEYS,
         }
     }
 
-    fn pass(&mut self, at: Position) {
+    fn pass(&mut self, at: ItemPosition) {
         self.passed = Some(at);
         self.used += 1;
     }
@@ -167,15 +165,15 @@ impl Range {
     fn rewind(&mut self) {
         self.unfetched.clear();
         self.fetched.clear();
-        self.strays.clear();
+        self.moved_rows.clear();
         self.source.rewind(self.passed.as_ref());
     }
 
-    /// Goes on until the first hit is a whole row, or there are none. What waits for DynamoDB is boxed, so
+    /// Reads until the first fetched item is a whole row, or there are none. What waits for DynamoDB is boxed, so
     /// that it does not weigh on the future of every row.
-    async fn settle(&mut self) -> Result<()> {
+    async fn fetch_head(&mut self) -> Result<()> {
         loop {
-            if let Some((_, Hit::Whole(_))) = self.fetched.front() {
+            if let Some((_, FetchedItem::Whole(_))) = self.fetched.front() {
                 return Ok(());
             }
             match self.fetched.pop_front() {
@@ -189,55 +187,55 @@ impl Range {
         }
     }
 
-    /// Takes a hit a step towards being whole. `None` if there is no document at its place.
-    async fn resolve(&mut self, at: &Position, hit: Hit) -> Result<Option<Hit>> {
+    /// Fetches the parts of a large document, or the new owner of a stale entry. `None` if no document is at this key.
+    async fn resolve(&mut self, at: &ItemPosition, hit: FetchedItem) -> Result<Option<FetchedItem>> {
         Ok(match (hit, self.lookup.clone()) {
-            (Hit::Preview(preview), _) => {
+            (FetchedItem::Preview(preview), _) => {
                 let key = preview.key.clone();
                 let whole = self.reader.complete(preview).await?;
-                Some(whole.map_or(Hit::Outdated(key), |row| self.checked(at, row)))
+                Some(whole.map_or(FetchedItem::Outdated(key), |row| self.checked(at, row)))
             }
-            (Hit::Outdated(owner), Lookup::Owner(index)) => {
+            (FetchedItem::Outdated(owner), ItemFetch::Owner(index)) => {
                 let row = self.reader.new_owner(&index, &at.key, owner).await?;
-                row.map(|row| self.checked(at, row)).filter(|hit| matches!(hit, Hit::Whole(_)))
+                row.map(|row| self.checked(at, row)).filter(|hit| matches!(hit, FetchedItem::Whole(_)))
             }
-            (Hit::Outdated(_), _) => None,
+            (FetchedItem::Outdated(_), _) => None,
             (whole, _) => Some(whole),
         })
     }
 
-    fn checked(&mut self, at: &Position, row: Row) -> Hit {
+    fn checked(&mut self, at: &ItemPosition, row: Row) -> FetchedItem {
         match &self.lookup {
-            Lookup::Owner(index) if !has_entry(index, &row, &at.key) => self.strayed(row),
+            ItemFetch::Owner(index) if !has_entry(index, &row, &at.key) => self.note_moved(row),
             _ => {
                 let sort_key = at.index_key.as_deref().or(at.key.sort.as_deref());
-                Hit::Whole(Row { stem: sort_key.and_then(key::stem).map(String::from), ..row })
+                FetchedItem::Whole(Row { stem: sort_key.and_then(key::stem).map(String::from), ..row })
             }
         }
     }
 
-    fn strayed(&mut self, row: Row) -> Hit {
-        let hit = Hit::Outdated(row.key.clone());
-        self.strays.push(row);
+    fn note_moved(&mut self, row: Row) -> FetchedItem {
+        let hit = FetchedItem::Outdated(row.key.clone());
+        self.moved_rows.push(row);
         hit
     }
 
-    fn hit(&mut self, at: &Position, item: Item) -> Result<Hit> {
+    fn hit(&mut self, at: &ItemPosition, item: Item) -> Result<FetchedItem> {
         let row = self.reader.preview(item)?;
-        Ok(if row.pointer.is_some() { Hit::Preview(row) } else { self.checked(at, row) })
+        Ok(if row.pointer.is_some() { FetchedItem::Preview(row) } else { self.checked(at, row) })
     }
 
-    /// Adds to the hits. False at the end.
+    /// Fetches the next hundred items at most. False at the end.
     async fn fetch(&mut self) -> Result<bool> {
         while self.unfetched.is_empty() {
             let Some(items) = self.source.next(&self.reader).await? else { return Ok(false) };
             self.unfetched = items.into();
         }
-        let listed = Vec::from_iter(self.unfetched.drain(..BATCH_GET_KEYS.min(self.unfetched.len())));
+        let listed = Vec::from_iter(self.unfetched.drain(..MAX_BATCH_GET_KEYS.min(self.unfetched.len())));
         let owner_of: fn(&Item) -> Option<ItemKey> = match self.lookup {
-            Lookup::Owner(_) => side::owner,
-            Lookup::WholeItem => ItemKey::of,
-            Lookup::Nothing => {
+            ItemFetch::Owner(_) => side::owner,
+            ItemFetch::WholeItem => ItemKey::of,
+            ItemFetch::Nothing => {
                 for item in listed {
                     let at = self.source.position(&item);
                     let hit = self.hit(&at, item)?;
@@ -251,7 +249,7 @@ impl Range {
         );
         let owners = listed.iter().map(|(_, owner)| owner).collect();
         let items = self.reader.items(&self.reader.meta.tables.main, owners).await?;
-        // A document that has moved both in the table and in the index leaves nothing to follow.
+        // If the table's key and the index's have both changed, the entry leads nowhere. So list the entries again, once.
         if self.reader.meta.read.key().can_move()
             && listed.iter().any(|(_, owner)| !items.contains_key(owner))
             && !std::mem::replace(&mut self.has_started_over, true)
@@ -262,7 +260,11 @@ impl Range {
         for (at, owner) in listed {
             let hit = match items.get(&owner).cloned() {
                 Some(item) if self.source.position(&item).index_key == at.index_key => self.hit(&at, item)?,
-                item => self.reader.row(item).await?.map_or(Hit::Outdated(owner), |row| self.strayed(row)),
+                item => self
+                    .reader
+                    .row(item)
+                    .await?
+                    .map_or(FetchedItem::Outdated(owner), |row| self.note_moved(row)),
             };
             self.fetched.push_back((at, hit));
         }
@@ -270,7 +272,7 @@ impl Range {
     }
 }
 
-impl Source {
+impl ItemSource {
     async fn next(&mut self, reader: &Reader) -> Result<Option<Vec<Item>>> {
         match self {
             Self::Pages(pages) => Ok(pages.next().await?.map(|(items, _)| items)),
@@ -293,7 +295,7 @@ impl Source {
         }
     }
 
-    fn position(&self, item: &Item) -> Position {
+    fn position(&self, item: &Item) -> ItemPosition {
         let attribute = match self {
             Self::Pages(pages) => {
                 pages.query.index.as_ref().and_then(|index| index.sort_attribute.as_deref())
@@ -301,10 +303,10 @@ impl Source {
             Self::Keys { .. } => None,
         };
         let index_key = attribute.and_then(|name| item.get(name)).and_then(Attribute::as_text);
-        Position { key: ItemKey::of(item).unwrap_or_default(), index_key: index_key.map(String::from) }
+        ItemPosition { key: ItemKey::of(item).unwrap_or_default(), index_key: index_key.map(String::from) }
     }
 
-    fn rewind(&mut self, after: Option<&Position>) {
+    fn rewind(&mut self, after: Option<&ItemPosition>) {
         match self {
             Self::Pages(pages) => {
                 let after =

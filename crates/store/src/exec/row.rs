@@ -22,7 +22,8 @@ pub(crate) struct Row {
     pub revision: Revision,
     /// The item itself, if it only points to the document's parts.
     pub pointer: Option<Arc<Item>>,
-    /// Set if the sort key that it was found under was cut. Neighbours with one stem are in no order.
+    /// Set if the sort key that it was found under was truncated, to the part that was kept. Rows that share that
+    /// part are in no order among themselves.
     pub stem: Option<String>,
 }
 

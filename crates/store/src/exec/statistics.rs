@@ -3,22 +3,19 @@
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{Code, Error};
 
-use super::view::Resolved;
-use crate::exec::plain_scope;
+use super::resolve::ResolvedName;
 use crate::{DataSize, Query, Result, Statistics};
 
-impl Resolved {
+impl ResolvedName {
     /// Counts and the data's size are exact. What the storage takes is DynamoDB's figure.
     pub async fn statistics(&self, count: bool, storage_scale: Option<i64>) -> Result<DocBuf> {
         let namespace = &self.collection.namespace;
-        if self.view.is_some() {
-            return Err(Error::new(Code::CommandNotSupportedOnView, "a view has no $collStats"));
-        } else if self.meta.is_none() && (count || storage_scale.is_some()) {
+        if self.meta.is_none() && (count || storage_scale.is_some()) {
             return Err(Error::new(Code::NamespaceNotFound, format!("Collection [{namespace}] not found.")));
         }
         let mut counted = None;
         let mut answer = Builder::new().with("ns", &*namespace.to_string());
-        answer = answer.with("localTime", OwnedValue::date(plain_scope().now));
+        answer = answer.with("localTime", OwnedValue::date(self.collection.store.host().clock.unix_millis()));
         if let Some(scale) = storage_scale {
             let Statistics { bytes, side_bytes, indexes, .. } = self.collection.statistics().await?;
             let DataSize { documents, bytes: data_bytes } = self.collection.data_size().await?;

@@ -6,35 +6,23 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use dynaport_query::route::{Access, Method, Route, Via};
+use dynaport_query::route::Via;
+use dynaport_query::{AccessPlan, Combine, Sorting};
 use futures::{StreamExt, stream};
 
 use super::access::{self, FetchHint};
-use super::batches::{Batch, Batches};
-use super::order::Sorter;
-use super::pass::{Pass, RANGE_CONCURRENCY};
+use super::batches::{Batches, CursorBatch};
+use super::combine::{Combiner, RANGE_CONCURRENCY};
 use super::row::{Reader, Row, Rows};
 use super::seen::SeenIds;
 use super::selection::Selection;
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
 
-/// What becomes of the order in which the ranges give their rows.
-#[derive(Clone)]
-pub(super) enum Ordering {
-    /// No order was asked for.
-    Stored,
-    /// Each range has the order that was asked for.
-    Merged(Sorter),
-    /// All the rows will be read at once, and sorted.
-    SortedLater,
-}
-
 pub(super) struct Traversal {
     selection: Selection,
     meta: Arc<CollectionMeta>,
-    route: Route,
-    ordering: Ordering,
+    plan: Arc<AccessPlan>,
     /// Unset if it need not be brought up to date between batches.
     batches: Option<Batches>,
     batch_number: u64,
@@ -48,24 +36,19 @@ pub(super) struct Traversal {
 }
 
 impl Traversal {
-    pub fn rows(selection: &Selection, meta: &Arc<CollectionMeta>, route: Route, ordering: Ordering) -> Rows {
+    pub fn rows(selection: &Selection, meta: &Arc<CollectionMeta>, plan: &Arc<AccessPlan>) -> Rows {
         let collection = &selection.collection;
-        // A transaction must not see later writes, and a read that accepts lag need not.
-        let is_live = collection.transaction.is_none()
-            && route.accesses.iter().all(|access| access.is_consistent)
-            && !matches!(ordering, Ordering::SortedLater);
-        let batches = collection.batches.clone().filter(|_| is_live);
-        let may_repeat = route.accesses.len() > 1
-            || route.accesses.iter().any(|access| access.via != Via::Table || access.can_move);
+        // A transaction must not see later writes.
+        let batches =
+            collection.batches.clone().filter(|_| plan.refreshes_batches && collection.transaction.is_none());
         let traversal = Self {
             selection: selection.clone(),
             meta: meta.clone(),
-            route,
-            ordering,
+            plan: plan.clone(),
             batches,
             batch_number: 0,
-            began: SystemTime::now(),
-            seen: may_repeat.then(|| SeenIds::new(collection.store.settings().sort_bytes)),
+            began: collection.store.host().clock.now(),
+            seen: plan.deduplicates.then(|| SeenIds::new(collection.store.settings().sort_bytes)),
             discarded: 0,
             passes: 0,
             was_interrupted: false,
@@ -79,7 +62,7 @@ impl Traversal {
         rows.boxed()
     }
 
-    async fn next(&mut self, current: &mut Option<Pass>) -> Result<Option<Row>> {
+    async fn next(&mut self, current: &mut Option<Combiner>) -> Result<Option<Row>> {
         let batch = self.batches.as_ref().map(Batches::current);
         if let Some(batch) = batch
             && std::mem::replace(&mut self.batch_number, batch.number) != batch.number
@@ -93,7 +76,7 @@ impl Traversal {
             tokio::task::coop::consume_budget().await;
             let pass = current.get_or_insert_with(|| self.open(batch));
             match pass.next().await? {
-                Some(row) if self.selection.admits(&row)? && self.is_new(&row).await? => {
+                Some(row) if self.selection.admits_row(&row)? && self.is_new(&row).await? => {
                     return Ok(Some(row));
                 }
                 Some(_) => self.discard()?,
@@ -103,29 +86,30 @@ impl Traversal {
         }
     }
 
-    fn open(&mut self, batch: Option<Batch>) -> Pass {
+    fn open(&mut self, batch: Option<CursorBatch>) -> Combiner {
         (self.passes, self.was_interrupted) = (self.passes + 1, false);
-        let accesses = &self.route.accesses;
-        let count = accesses.iter().map(Access::fan_out).sum::<usize>();
-        let is_merged = match (&self.ordering, &accesses[..]) {
-            (Ordering::Merged(_), [only]) if count == 1 => {
-                only.fetches && !matches!(only.method, Method::Get(_))
-            }
-            (Ordering::Merged(_), _) => true,
-            _ => self.route.interleaves(),
-        };
+        let plan = &*self.plan;
         // A later pass discards nearly all that it reads.
-        let stops_early = self.passes == 1 && !matches!(self.ordering, Ordering::SortedLater);
+        let stops_early = self.passes == 1 && !plan.sorting.reads_all_first();
         let fetch_hint = FetchHint {
-            limit: self.route.limit.filter(|_| stops_early),
-            batch: batch.filter(|_| stops_early).map(|batch| batch.size.saturating_add(self.selection.skip)),
-            open_ranges: if is_merged { count } else { count.min(RANGE_CONCURRENCY) },
+            limit: plan.stop_after().filter(|_| stops_early),
+            batch: batch
+                .filter(|_| stops_early)
+                .map(|batch| batch.size.saturating_add(self.selection.plan.skip)),
+            open_ranges: match plan.combine {
+                Combine::Concatenate => plan.fan_out().min(RANGE_CONCURRENCY),
+                Combine::MergeShards | Combine::MergeSorted => plan.fan_out(),
+            },
         };
         let reader = Reader::consistent(&self.selection.collection.store.0.dynamo, &self.meta);
-        let mut ranges = Vec::from_iter(accesses.iter().flat_map(|it| access::open(&reader, it, fetch_hint)));
-        let sorter = if let Ordering::Merged(sorter) = &self.ordering { Some(sorter.clone()) } else { None };
+        let mut ranges =
+            Vec::from_iter(plan.route.accesses.iter().flat_map(|it| access::open(&reader, it, fetch_hint)));
+        let sorter = (plan.sorting == Sorting::ByKeys).then(|| self.selection.sorter());
         ranges.iter_mut().for_each(|range| range.sorter.clone_from(&sorter));
-        if is_merged { Pass::merge(ranges, sorter) } else { Pass::chain(ranges) }
+        match plan.combine {
+            Combine::Concatenate => Combiner::concatenate(ranges),
+            Combine::MergeShards | Combine::MergeSorted => Combiner::merge(ranges, sorter),
+        }
     }
 
     async fn is_new(&mut self, row: &Row) -> Result<bool> {
@@ -135,7 +119,7 @@ impl Traversal {
         // Where `_id` is waived, two documents can share one. Unless items have moved, this is the other.
         let may_be_another = self.passes == 1
             && !self.meta.read.plan().index_id
-            && matches!(&self.route.accesses[..], [only] if only.via == Via::Table);
+            && matches!(&self.plan.route.accesses[..], [only] if only.via == Via::Table);
         Ok(may_be_another && !self.may_have_moved().await?)
     }
 
@@ -145,16 +129,13 @@ impl Traversal {
         collection.store.admit_unreturned(&collection.namespace, self.discarded)
     }
 
-    /// Whether a document may have moved to a place that the pass had left behind. Another pass then gives
-    /// it at the end, which is no place for it in a sorted answer: that loses it, as MongoDB's index does.
+    /// Whether a document may have moved to a place that the pass had left behind, so that it takes another.
     ///
     /// A later pass is repeated only if it was itself spread over batches, so steady writes cannot keep a
     /// read going round.
     async fn needs_another(&self, is_paged: bool) -> Result<bool> {
         let is_long = self.was_interrupted || (is_paged && self.passes == 1);
-        let is_exposed = !matches!(self.ordering, Ordering::Merged(_))
-            && self.route.accesses.iter().any(|access| access.can_move);
-        Ok(is_long && is_exposed && self.may_have_moved().await?)
+        Ok(is_long && self.plan.follows_moves && self.may_have_moved().await?)
     }
 
     async fn may_have_moved(&self) -> Result<bool> {

@@ -185,7 +185,7 @@ impl Transaction {
         meta: &CollectionMeta,
         stored: Rows,
     ) -> Result<(Rows, Rows)> {
-        let (Selection { criteria, sort, .. }, edits) = (selection, self.edits_of(&meta.namespace).await?);
+        let (order, edits) = (&selection.plan.order, self.edits_of(&meta.namespace).await?);
         let (mut replaced, mut pending) = (HashMap::new(), Vec::new());
         for Edit { before, after, .. } in edits {
             let mut in_place = None;
@@ -194,8 +194,10 @@ impl Transaction {
                 replaced.entry(key.clone()).or_insert(None);
                 let row = Row { key, doc, revision: Revision::default(), pointer: None, stem: None };
                 match before.as_ref().map(|old| old.doc.as_doc()) {
-                    _ if !criteria.matches(row.doc.as_doc())? => {}
-                    Some(old) if criteria.admit(old)? && sort.key(old)? == sort.key(row.doc.as_doc())? => {
+                    _ if !selection.plan.matches(row.doc.as_doc())? => {}
+                    Some(old)
+                        if selection.admits(old)? && order.key(old)? == order.key(row.doc.as_doc())? =>
+                    {
                         in_place = Some(row)
                     }
                     _ => pending.push(Ok(row)),

@@ -51,6 +51,8 @@ pub(super) struct QueryRead {
     /// The keys of its matches, in order.
     pub matches: Vec<ItemKey>,
     pub has_ended: bool,
+    /// Whether its filter calls `$rand`.
+    pub is_random: bool,
     /// The [`digest`] of each document that it read and that did not match.
     pub rejected: HashSet<u64>,
     /// If it reads nothing but these keys, each of which holds one document at most.
@@ -109,10 +111,14 @@ impl ReadSet {
 
     /// Gives the range's number.
     pub fn open_range(&mut self, selection: Selection) -> Result<usize> {
-        let meta = selection.meta.as_deref();
-        let lookup = meta.and_then(|meta| KeyLookup::of(meta, &Route::new(&meta.read, &selection.operation)));
+        let lookup = selection
+            .meta
+            .as_ref()
+            .zip(selection.route())
+            .and_then(|(meta, route)| KeyLookup::of(meta, route));
+        let is_random = selection.plan.filter.is_random();
         let (matches, rejected) = Default::default();
-        self.ranges.push(QueryRead { selection, matches, has_ended: false, rejected, lookup });
+        self.ranges.push(QueryRead { selection, matches, has_ended: false, is_random, rejected, lookup });
         self.check_size().map(|()| self.ranges.len() - 1)
     }
 
@@ -156,16 +162,17 @@ impl QueryRead {
     /// Whether what it has given implies that there are no other matches: at all, or earlier in its order.
     fn shows_absence(&self) -> bool {
         let is_full = self.lookup.as_ref().is_some_and(|lookup| lookup.keys.len() == self.matches.len());
-        let is_ordered = !self.selection.sort.is_empty() && !self.matches.is_empty();
+        let is_ordered = !self.selection.plan.order.is_empty() && !self.matches.is_empty();
         // A filter with `$rand` may leave out any document.
-        (self.has_ended || is_ordered) && !is_full && !self.selection.has_random_filter
+        (self.has_ended || is_ordered) && !is_full && !self.is_random
     }
 
     pub fn required_check(&self) -> RequiredCheck {
         if !self.shows_absence() {
             return RequiredCheck::Nothing;
         }
-        let is_cut = self.selection.operation.limit.is_some_and(|limit| self.matches.len() as u64 >= limit);
+        let is_cut =
+            self.selection.plan.operation.limit.is_some_and(|limit| self.matches.len() as u64 >= limit);
         let Some(lookup) = self.lookup.as_ref().filter(|_| self.has_ended && !is_cut) else {
             return RequiredCheck::Rerun;
         };

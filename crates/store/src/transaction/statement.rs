@@ -23,11 +23,12 @@ impl Transaction {
     /// The selection's stored matches, each noted as it passes.
     pub(crate) async fn read(&self, selection: &Selection) -> Result<Rows> {
         let edits = self.edits.lock().await.as_ref().ok_or_else(ended)?.len() as u64;
-        let mut outside = selection.clone();
-        (outside.collection.transaction, outside.collection.batches) = (None, None);
-        outside.meta = outside.meta.filter(|meta| !self.is_planned(meta));
+        let stored = selection.meta.clone().filter(|meta| !self.is_planned(meta));
         // Each edit can hide two of the stored rows: at its old key, and at its new one.
-        outside.operation.limit = outside.operation.limit.map(|limit| limit.saturating_add(2 * edits));
+        let mut outside = selection.rerouted(stored, |operation| {
+            operation.limit = operation.limit.map(|limit| limit.saturating_add(2 * edits));
+        });
+        (outside.collection.transaction, outside.collection.batches) = (None, None);
 
         let number = self.reads().open_range(outside.clone())?;
         let transaction = self.clone();
@@ -43,15 +44,15 @@ impl Transaction {
     /// read ahead, and the transaction may write between its batches.
     pub(crate) async fn up_to_date(&self, selection: &Selection, rows: Rows) -> Result<Rows> {
         let (transaction, namespace) = (self.clone(), selection.collection.namespace.clone());
-        let (at_first, criteria) = (Arc::new(self.edits_of(&namespace).await?), selection.criteria.clone());
+        let (at_first, plan) = (Arc::new(self.edits_of(&namespace).await?), selection.plan.clone());
         let update = move |row: Row| {
             let (transaction, namespace) = (transaction.clone(), namespace.clone());
-            let (at_first, criteria) = (at_first.clone(), criteria.clone());
+            let (at_first, plan) = (at_first.clone(), plan.clone());
             async move {
                 let now = transaction.edits_of(&namespace).await?;
                 match [&now, &*at_first].map(|edits| version_in(edits, &row)) {
                     [now, at_first] if now == at_first => Ok(Some(row)),
-                    [Some(Some(doc)), _] if criteria.matches(doc.as_doc())? => {
+                    [Some(Some(doc)), _] if plan.matches(doc.as_doc())? => {
                         Ok(Some(Row { doc: doc.clone(), ..row }))
                     }
                     _ => Ok(None),
@@ -83,8 +84,7 @@ impl Collection {
         documents: BoxStream<'static, Result<T>>,
         doc_of: fn(&T) -> &DocBuf,
     ) -> BoxStream<'static, Result<T>> {
-        // A pipeline's own reads are validated together, with its answer.
-        let Some(transaction) = self.transaction.clone().filter(|_| self.scope.is_none()) else {
+        let Some(transaction) = self.transaction.clone() else {
             return documents;
         };
         let chunks = stream::unfold((Some(documents), FIRST_CHUNK), move |(documents, size)| {

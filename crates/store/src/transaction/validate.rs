@@ -170,7 +170,7 @@ impl Transaction {
         let QueryRead { mut selection, mut matches, has_ended, rejected, .. } = range;
         if selection.meta.is_none() {
             match selection.collection.entry().await? {
-                Some(Entry::Collection(meta)) => selection.meta = Some(meta),
+                Some(Entry::Collection(meta)) => selection = selection.rerouted(Some(meta), |_| {}),
                 Some(Entry::View(_)) => return Err(conflict()),
                 None => {}
             }
@@ -194,7 +194,7 @@ impl Transaction {
             Err(error) if error.code == Code::QueryPlanKilled => return Err(conflict()),
             found => found?,
         };
-        if selection.sort.is_empty() {
+        if selection.plan.order.is_empty() {
             found.sort();
             matches.sort();
         }
@@ -238,6 +238,6 @@ impl Transaction {
     async fn matches(&self, selection: &Selection, item: Item) -> Result<bool> {
         let Some(meta) = &selection.meta else { return Ok(false) };
         let row = Reader::consistent(&self.store.0.dynamo, meta).row(Some(item)).await?;
-        row.map_or(Ok(false), |row| selection.criteria.admit(row.doc.as_doc()))
+        row.map_or(Ok(false), |row| selection.admits(row.doc.as_doc()))
     }
 }

@@ -8,7 +8,7 @@ use dynaport_layout::{Item, ItemKey, Revision, WriteId};
 use dynaport_mql::raw::DocBuf;
 use dynaport_query::capacity::{WriteMethod, write_method};
 use dynaport_query::in_place::{matches_in_place, update_in_place};
-use dynaport_query::route::{Method, Route};
+use dynaport_query::route::Method;
 use futures::FutureExt;
 
 use super::commit::new_write_id;
@@ -67,8 +67,11 @@ impl Mutation {
     fn prepare(&self, meta: &Arc<CollectionMeta>) -> Option<(InPlaceWrite<'_>, Action)> {
         let (selection, table) = (&self.selection, &meta.write);
         let (store, collation) = (&selection.collection.store.0, &selection.scope.collation);
-        let route = Route::new(table, &selection.operation);
-        let method = write_method(table, &selection.operation, &route)?;
+        // The catalog may have changed since the statement was planned.
+        let is_current = selection.meta.as_ref().is_some_and(|planned| Arc::ptr_eq(planned, meta));
+        let rerouted = (!is_current).then(|| selection.rerouted(Some(meta.clone()), |_| {}));
+        let route = rerouted.as_ref().unwrap_or(selection).route()?;
+        let method = write_method(table, &selection.plan.operation, route)?;
         let access = route.accesses.first()?;
         let Method::Get(keys) = &access.method else { return None };
         let (key, id) = (keys.first()?.clone(), new_write_id());
@@ -81,7 +84,7 @@ impl Mutation {
                 (Action::delete(&meta.tables.main, key.clone(), condition).returning_old(), None)
             }
             (WriteMethod::UpdateInPlace, Some((update, operators))) if !meta.has_validator() => {
-                let updated = update.apply(sample?, &selection.criteria.matcher).ok()?;
+                let updated = update.apply(sample?, selection.plan.filter.matcher()).ok()?;
                 let (operators, versions) =
                     (operators.as_value().as_document()?, (sample?, updated.as_doc()));
                 let expression = update_in_place(table, access, collation, operators, versions, &id)?;

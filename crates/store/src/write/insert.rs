@@ -147,7 +147,7 @@ impl Collection {
         prepare_insert(
             doc,
             new_id(),
-            &Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..plain_scope() },
+            &Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..plain_scope(self.store.host()) },
         )
     }
 }

@@ -88,7 +88,7 @@ impl Collection {
 
     fn edit(&self, meta: &Arc<CollectionMeta>, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Edit> {
         if let Some(after) = after.filter(|_| self.validates) {
-            meta.validate(before.map(|row| row.doc.as_doc()), after.as_doc())?;
+            meta.validate(before.map(|row| row.doc.as_doc()), after.as_doc(), self.store.host())?;
         }
         if let Some(after) = after {
             meta.write.indexes().iter().try_for_each(|index| index.validate(after.as_doc()))?;

@@ -4,8 +4,7 @@ use std::future::ready;
 use std::time::{Duration, SystemTime};
 
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
-use dynaport_mql::{Change, Update, Verb};
-use dynaport_query::route::Route;
+use dynaport_mql::{Update, Verb};
 use futures::{StreamExt, TryStreamExt};
 
 use super::in_place::InPlace;
@@ -52,7 +51,7 @@ impl Collection {
             if updated.matched > 0 || !modification.upsert {
                 return Ok(updated);
             }
-            if let Some(doc) = mutation.upsert(query.filter.as_doc()).await? {
+            if let Some(doc) = mutation.upsert().await? {
                 return Ok(upserted(&doc));
             }
         }
@@ -110,15 +109,15 @@ impl Collection {
                         Updated { matched: 1, modified: modified.is_changed.into(), upserted: None };
                     (modified, updated)
                 }
-                None if !mutation.selection.operation.upserts => return Ok(Found::default()),
-                None => match mutation.upsert(query.filter.as_doc()).await? {
+                None if !mutation.selection.plan.operation.upserts => return Ok(Found::default()),
+                None => match mutation.upsert().await? {
                     Some(doc) => (Modified { after: Some(doc.clone()), ..Modified::UNREAD }, upserted(&doc)),
                     None => continue,
                 },
             };
             let document = returns
                 .and_then(|version| if version == Return::Before { modified.before } else { modified.after });
-            let project = |doc: DocBuf| mutation.selection.criteria.project(doc.as_doc());
+            let project = |doc: DocBuf| mutation.selection.plan.project(doc);
             return Ok(Found { document: document.map(project).transpose()?, updated });
         }
     }
@@ -133,30 +132,14 @@ impl Collection {
         // A collection that takes no writes says so even if nothing matches.
         let permit = self.store.0.catalog_cache.writable(&self.namespace, false).await?;
         let meta = self.planned_layout().or(permit.map(|permit| permit.meta().clone()));
-        let scope = self.scope_for(query, meta.as_deref())?;
-        // MongoDB reports a fault in the update before one in the filter or the hint.
-        let parse = |given: &Modification| {
-            let filters = given.array_filters.as_ref().map(DocBuf::as_doc);
-            Update::parse(given.update.as_value(), filters, &scope)
-                .map(|update| if limit.is_none() { update.of_many() } else { update })
-                .map(|update| (update, given.update.clone()))
+        let verb = match (returns, modification) {
+            (Some(_), _) => Verb::FindAndModify,
+            (None, Some(_)) => Verb::Update,
+            (None, None) => Verb::Delete,
         };
-        let update = modification.map(parse).transpose()?;
-        if limit.is_none() && update.as_ref().is_some_and(|(update, _)| update.is_replacement()) {
-            let message = "multi update is not supported for replacement-style update";
-            return Err(crate::Error::new(crate::Code::FailedToParse, message));
-        }
-        let selection = Selection::in_scope(self, meta, query, scope, |operation| {
-            operation.verb = match (returns, modification) {
-                (Some(_), _) => Verb::FindAndModify,
-                (None, Some(_)) => Verb::Update,
-                (None, None) => Verb::Delete,
-            };
-            operation.change =
-                Some(modification.map_or(Change::Remove, |given| Change::of(given.update.as_value())));
-            operation.upserts = modification.is_some_and(|given| given.upsert);
-            (operation.limit, operation.returns) = (limit, None);
-        })?;
+        let (selection, update) =
+            self.select_for_write(meta, verb, (query, modification), limit.is_none())?;
+        let update = update.zip(modification.map(|given| given.update.clone()));
         Ok(Mutation { selection, update, returns, has_hint: query.hint.is_some() })
     }
 }
@@ -166,20 +149,20 @@ impl Mutation {
     pub fn apply(&self, doc: Doc<'_>) -> Result<Option<DocBuf>> {
         self.update
             .as_ref()
-            .map(|(update, _)| update.apply(doc, &self.selection.criteria.matcher))
+            .map(|(update, _)| update.apply(doc, self.selection.plan.filter.matcher()))
             .transpose()
     }
 
     fn rewrites(&self, doc: Doc<'_>) -> Result<bool> {
         self.update
             .as_ref()
-            .map_or(Ok(false), |(update, _)| update.rewrites(doc, &self.selection.criteria.matcher))
+            .map_or(Ok(false), |(update, _)| update.rewrites(doc, self.selection.plan.filter.matcher()))
     }
 
     async fn modify_first(&self) -> Result<Option<Modified>> {
         match self.in_place().await? {
             InPlace::Done(modified) => return Ok(Some(modified)),
-            InPlace::Found(Some(row)) if self.selection.criteria.admit(row.doc.as_doc())? => {
+            InPlace::Found(Some(row)) if self.selection.admits(row.doc.as_doc())? => {
                 let after = self.apply(row.doc.as_doc())?;
                 // After a lost race it may match still, with another place in the sort or another `_id`.
                 if let Some(modified) = self.rewrite(row, after).await? {
@@ -201,7 +184,7 @@ impl Mutation {
             }
             // After a lost race, read again: the winner may have made a document match that this pass had gone by.
             let Some(lost) = lost else { return Ok(None) };
-            if turn.is_none() && !self.selection.sort.is_empty() {
+            if turn.is_none() && !self.selection.plan.order.is_empty() {
                 turn = Some(self.selection.collection.store.0.contention.turn_after_losing(&lost).await);
             }
         }
@@ -213,12 +196,11 @@ impl Mutation {
             updated.matched += u64::from(modified.is_some());
             updated.modified += u64::from(modified.is_some_and(|modified| modified.is_changed));
         };
-        let Some(meta) = &self.selection.meta else {
+        let Some((meta, route)) = self.selection.meta.as_ref().zip(self.selection.route()) else {
             // A transaction has to know that it found the collection absent.
             return self.modify_first().await.map(|_| Updated::default());
         };
-        let (table, operation) = (&meta.write, &self.selection.operation);
-        if Route::new(table, operation)
+        if route
             .accesses
             .iter()
             .map(|access| if access.is_unique { access.fan_out() } else { 2 })
@@ -229,7 +211,7 @@ impl Mutation {
             return Ok(updated);
         }
         // With a unique index, the order of the writes decides which of them fails, so keep MongoDB's.
-        let can_clash = self.update.is_some() && table.unique_indexes().next().is_some();
+        let can_clash = self.update.is_some() && meta.write.unique_indexes().next().is_some();
         let is_serial = can_clash || self.selection.collection.transaction.is_some();
 
         let (mut has_failed, began) = (false, SystemTime::now());
@@ -271,7 +253,7 @@ impl Mutation {
     /// Changes one document optimistically, retrying after each lost race. `None` if another writer has deleted it,
     /// made it stop matching, or changed its place in the sort.
     async fn rewrite(&self, mut row: Row, mut after: Option<DocBuf>) -> Result<Option<Modified>> {
-        let Selection { collection, criteria, sort, .. } = &self.selection;
+        let (collection, order) = (&self.selection.collection, &self.selection.plan.order);
         let Some(meta) = &self.selection.meta else { return Ok(None) };
         let reader = Reader::consistent(&collection.store.0.dynamo, meta);
         let mut losses = 0;
@@ -298,7 +280,7 @@ impl Mutation {
             };
             let Some(current) = current else { return Ok(None) };
             let (was, is) = (row.doc.as_doc(), current.doc.as_doc());
-            if current.id() != row.id() || !criteria.admit(is)? || sort.key(is)? != sort.key(was)? {
+            if current.id() != row.id() || !self.selection.admits(is)? || order.key(is)? != order.key(was)? {
                 return Ok(None);
             }
             (after, row, losses) = (self.apply(is)?, current, losses + 1);
@@ -306,9 +288,10 @@ impl Mutation {
     }
 
     /// Inserts what the filter and the update describe. `None` if another writer's document now matches instead.
-    async fn upsert(&self, filter: Doc<'_>) -> Result<Option<DocBuf>> {
+    async fn upsert(&self) -> Result<Option<DocBuf>> {
         let (update, _) = self.update.as_ref().expect("only an update upserts");
-        let (collection, doc) = (&self.selection.collection, update.upsert(filter, new_id())?);
+        let (collection, doc) =
+            (&self.selection.collection, update.upsert(self.selection.plan.filter.matcher(), new_id())?);
         let mut absent = None;
         loop {
             let duplicate = match collection.write(None, Some(&doc)).await? {
@@ -326,7 +309,7 @@ impl Mutation {
             let meta = permit.map(|permit| permit.meta().clone());
             let Some((meta, holder)) = meta.zip(duplicate.holder) else { return Err(duplicate.error) };
             match Reader::consistent(&collection.store.0.dynamo, &meta).get(&holder).await? {
-                Some(row) if self.selection.criteria.admit(row.doc.as_doc())? => return Ok(None),
+                Some(row) if self.selection.admits(row.doc.as_doc())? => return Ok(None),
                 // Deleted since, so the value may be free. If it is not, the entry is stale.
                 None if absent.replace(holder.clone()) != Some(holder) => {}
                 _ => return Err(duplicate.error),

@@ -1,9 +1,10 @@
-//! A plan with every feature. `UPDATE_GOLDEN=1` rewrites the files, so that a change shows as a diff.
+//! A plan with every feature. `UPDATE_GOLDENFILES=1` rewrites the files, so that a change shows as a diff.
 
-use std::path::Path;
+use std::fs;
 
 use dynaport_layout::Table;
 use dynaport_template::{Format, render};
+use goldenfile::Mint;
 
 use crate::support::{assert_lints, assert_parses, rendered};
 
@@ -16,14 +17,8 @@ pub fn tables() -> Vec<Table> {
 fn golden(format: Format, file: &str) -> String {
     let text = render(&tables(), &"prod-".parse().unwrap(), format).unwrap();
 
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/templates/golden").join(file);
-    if std::env::var_os("UPDATE_GOLDEN").is_some() {
-        std::fs::write(&path, &text).unwrap();
-    }
-    assert!(
-        text == std::fs::read_to_string(&path).unwrap(),
-        "{file} would change; set UPDATE_GOLDEN=1 to see how"
-    );
+    let mut mint = Mint::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/templates/golden"));
+    fs::write(mint.new_goldenpath(file).unwrap(), &text).unwrap();
     text
 }
 

@@ -1,7 +1,7 @@
 //! Random writes. Where MongoDB would leave the outcome open, the command is narrowed until it does not.
 
 use dynaport_mql::raw::{Builder, Doc, OwnedValue};
-use dynaport_mql::{Scope, Update};
+use dynaport_mql::{Filter, Scope, Update};
 use dynaport_testkit::{Awkward, UpdateText};
 
 use super::server::parsed;
@@ -177,7 +177,8 @@ fn leaves_upsert_open(selection: &Selection, names_id: bool) -> bool {
     }
     let (scope, made_up) = (Scope { collation: selection.collation(), ..Scope::default() }, [0; 12]);
     let nothing = Update::parse(parsed("{$set: {}}").as_doc().into(), None, &scope).unwrap();
-    nothing.upsert(parsed(&selection.filter()).as_doc(), made_up).is_ok_and(|seed| {
+    let filter = Filter::parse_for_upsert(parsed(&selection.filter()).as_doc(), &scope);
+    filter.and_then(|filter| nothing.upsert(filter.matcher(), made_up)).is_ok_and(|seed| {
         branches(seed.as_doc()) || (names_id && seed.get("_id").unwrap().as_bytes() == made_up)
     })
 }

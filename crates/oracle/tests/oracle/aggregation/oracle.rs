@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use dynaport_mql::pipeline::{Budget, Database, Documents, Execution, Leading, Pipeline, Source};
+use dynaport_mql::pipeline::{self, Budget, Database, Documents, Execution, Pipeline, Stage};
 use dynaport_mql::raw::{Builder, Doc, DocBuf};
-use dynaport_mql::{Code, Collation, Error, Matcher, Projection, Scope, Sort, json, options};
+use dynaport_mql::{Code, Collation, Error, Namespace, Query, Scope, Statement, json, options};
+use dynaport_query::{PlanContext, QueryPlan, ReadPlan, passes};
 use dynaport_testkit::{Connection, Differences, Mongod};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -57,48 +58,57 @@ impl Memory {
         };
         scope.bind(part("let"))?;
         if command.get("find").is_some() {
-            let (matcher, projection) =
-                (Matcher::parse(part("filter"), &scope)?, Projection::parse(part("projection"), &scope)?);
-            let projection = projection.paired_with(&matcher)?;
-            let found = self.find(
-                Some("c"),
-                &Leading { filter: part("filter").into(), ..Leading::default() },
-                &scope,
-            )?;
-            return found.iter().map(|doc| projection.apply(doc.as_doc(), &matcher)).collect();
+            let find = Statement::Find(Query::matching(part("filter")).projected(part("projection")));
+            let plan =
+                dynaport_query::plan(&find, &PlanContext::absent(&Namespace::new("test", "c")), &scope)?;
+            return self.read(plan.read().unwrap());
         }
-        let stages = part("pipeline").values().map(|stage| stage.as_document().unwrap().into()).collect();
+        let stages =
+            Vec::from_iter(part("pipeline").values().map(|stage| stage.as_document().unwrap().into()));
+        let stages = Pipeline::parse(&stages, &scope)?.stages;
         let execution = Execution::new(scope, Arc::new(self.clone()), budget);
         futures::executor::block_on(self.aggregate(Some("c"), stages, execution).try_collect())
     }
 
-    fn find(&self, collection: Option<&str>, leading: &Leading, scope: &Scope) -> Answer {
-        let Leading { filter, sort, skip, limit } = leading.clone().with_variables_as_keys(scope);
-        let (matcher, sort) =
-            (Matcher::parse(filter.as_doc(), scope)?, Sort::parse(sort.as_doc(), &scope.collation)?);
+    fn read(&self, read: &ReadPlan) -> Answer {
         let mut found = BTreeMap::new();
-        for (position, doc) in collection.and_then(|name| self.0.get(name)).into_iter().flatten().enumerate()
-        {
-            if matcher.matches(doc.as_doc())? {
-                found.insert((sort.key(doc.as_doc())?, position), doc.clone());
+        for (position, doc) in self.0.get(&read.namespace.collection).into_iter().flatten().enumerate() {
+            if read.matches(doc.as_doc())? {
+                found.insert((read.order.key(doc.as_doc())?, position), doc.clone());
             }
         }
-        Ok(found.into_values().skip(skip as usize).take(limit.unwrap_or(u64::MAX) as usize).collect())
+        let page = found.into_values().skip(read.skip as usize).take(read.limit.unwrap_or(u64::MAX) as usize);
+        page.map(|doc| read.project(doc)).collect()
+    }
+
+    fn execute(&self, mut plan: &QueryPlan, execution: &Execution) -> Result<Documents, Error> {
+        let mut stages = Vec::new();
+        let input = loop {
+            match plan {
+                QueryPlan::Stage { stage, wanted, input } => {
+                    stages.insert(0, (stage.clone(), *wanted));
+                    plan = input;
+                }
+                QueryPlan::Output { input, .. } => plan = input,
+                QueryPlan::Read(read) => break self.read(read)?,
+                QueryPlan::Count { group: Some(group), input, .. } => {
+                    break Vec::from_iter(group.of_count(self.read(input.read().unwrap())?.len() as u64)?);
+                }
+                _ => break Vec::new(),
+            }
+        };
+        Ok(pipeline::run(stages, stream::iter(input).map(Ok).boxed(), execution))
     }
 }
 
+/// Runs the plan that the passes leave for a collection with no table.
 impl Database for Memory {
-    fn aggregate(&self, collection: Option<&str>, stages: Vec<DocBuf>, execution: Execution) -> Documents {
-        let documents = Pipeline::parse(&stages, &execution.scope).and_then(|pipeline| {
-            let input = match &pipeline.source {
-                Source::Find(leading) => self.find(collection, leading, &execution.scope)?,
-                Source::Count(leading) => {
-                    vec![DocBuf::default(); self.find(collection, leading, &execution.scope)?.len()]
-                }
-                Source::Statistics { .. } | Source::Itself => Vec::new(),
-            };
-            Ok(pipeline.run(stream::iter(input).map(Ok).boxed(), &execution))
-        });
+    fn aggregate(&self, collection: Option<&str>, stages: Vec<Stage>, execution: Execution) -> Documents {
+        let namespace = Namespace::new("test", collection.unwrap_or_default());
+        let context = PlanContext::absent(&namespace);
+        let documents = QueryPlan::pipeline(stages, None, false, &context, &execution.scope)
+            .and_then(|plan| passes::run(plan, &context))
+            .and_then(|plan| self.execute(&plan, &execution));
         stream::iter([documents]).try_flatten().boxed()
     }
 }

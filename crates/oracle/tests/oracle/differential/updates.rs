@@ -2,7 +2,7 @@
 
 use dynaport_mql::options::is_true;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, Value, View};
-use dynaport_mql::{Error, Matcher, Scope, Update, json, prepare_insert};
+use dynaport_mql::{Error, Filter, Matcher, Scope, Update, json, prepare_insert};
 use dynaport_testkit::{Awkward, Differences, UpdateText, seeds};
 
 use super::{Context, Oracle, awkward, parsed};
@@ -50,7 +50,10 @@ impl Case {
         let array_filters = json::parse_value(&format!("[{}]", self.update.array_filters)).unwrap();
         let update = Update::parse(update.as_value(), array_filters.as_value().as_array(), &scope)?;
         let Some(before) = self.document.as_deref().map(parsed) else {
-            return Ok((update.upsert(filter.as_doc(), new_id)?, false));
+            return Ok((
+                update.upsert(Filter::parse_for_upsert(filter.as_doc(), &scope)?.matcher(), new_id)?,
+                false,
+            ));
         };
         let matcher = Matcher::parse(filter.as_doc(), &scope)?;
         if !matcher.matches(before.as_doc())? {

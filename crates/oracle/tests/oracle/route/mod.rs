@@ -11,14 +11,14 @@ use bson::{Document, RawDocumentBuf};
 use dynaport_layout::key::MAX_SORT_BYTES;
 use dynaport_layout::{ItemKey, SortRange, Table};
 use dynaport_mql::Command;
-use dynaport_mql::raw::Doc;
 use dynaport_query::route::{Access, Method, Order, Route, Via};
+use dynaport_query::{plan_shape, shape_of};
 use dynaport_testkit::Mongod;
 use fastrand::Rng;
 use mongodb::{Client, Database};
 
 use self::awkward::{Awkward, lengthened};
-use crate::support::bson;
+use crate::support::{bson, view};
 
 const DOCUMENTS: usize = 200;
 const QUERIES: usize = 600;
@@ -189,27 +189,26 @@ async fn every_match_is_read_and_ranges_come_in_the_order_asked_for() {
             let answer = ask(&database, &options, &sort).await;
             // The limit makes the router look for an order. The checks pay it no heed.
             let command = format!("{{find: 'orders', {options}, sort: {{{sort}}}, limit: 1}}");
-            let operation =
-                Command::parse_shorthand("shop", Doc::parse(&bson(&lengthened(&command))).unwrap())
-                    .unwrap()
-                    .operations()
-                    .remove(0);
+            let parsed =
+                Command::parse_shorthand("shop", view(&bson(&lengthened(&command)))).unwrap().statements();
+            let operation = shape_of(&parsed[0].1, false);
             for (loaded, served) in loaded.iter().zip(&mut served) {
-                let route = Route::new(loaded.table, &operation);
+                let plan = plan_shape(loaded.table, &operation, None);
+                let route = &plan.route;
                 if route.accesses[0].method == Method::Scan {
                     continue;
                 }
                 let via = loaded.table.indexes().iter().find(|index| &*index.name == "i");
                 let via = via.map_or(Via::Table, Via::of);
                 *served += usize::from(!answer.is_empty() && route.accesses[0].via == via);
-                match loaded.check(&route, &answer) {
+                match loaded.check(route, &answer) {
                     Ok(pairs) => ordered += pairs,
                     Err(fault) => {
                         let named =
                             fault.split([' ', ',']).filter_map(|word| texts.get(word.parse::<usize>().ok()?));
                         let named = String::from_iter(named.map(|text| format!("{text}\n")));
                         let report =
-                            format!("seed={seed}: {fault}\n{named}{}\n{command}\n{route}", loaded.plan);
+                            format!("seed={seed}: {fault}\n{named}{}\n{command}\n{plan}", loaded.plan);
                         faults.entry(loaded.plan).or_insert(report);
                     }
                 }

@@ -10,13 +10,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{IndexDefinition, IndexSpec, options};
-use dynaport_query::route::Route;
 
 pub(crate) use hiding::Deleter;
 
 use crate::catalog_cache::{CollectionMeta, Snapshot};
 use crate::error::from_target;
-use crate::exec::Selection;
 use crate::maintain::build::Stop;
 use crate::maintain::scrub::{Pass, Purpose, Scan, Scrubber};
 use crate::store::Shared;
@@ -140,9 +138,7 @@ impl Store {
 }
 
 fn takes_a_scan(collection: &Collection, meta: &Arc<CollectionMeta>, query: &Query) -> bool {
-    let selection = Selection::new(collection, Some(meta.clone()), query, |_| {});
-    let route = selection.map(|selection| Route::new(&meta.read, &selection.operation));
-    route.is_ok_and(|route| route.scans())
+    collection.select_current(Some(meta.clone()), query.clone()).is_ok_and(|selection| selection.plan.scans())
 }
 
 /// The query for the documents that an index has expired by now, if it expires any.

@@ -5,27 +5,27 @@ use std::cmp::Reverse;
 use dynaport_mql::raw::Value;
 use dynaport_mql::{Collation, Condition, Operation, Path, Test};
 
-use super::bound::{Abilities, Narrowed, Narrowing, narrow};
+use super::bound::{ConstrainedField, FieldConstraint, KeyProperties, narrow};
 use super::implication::holds_every_match;
 use super::{Access, Bound, Method, Order, Via, ranges};
 use dynaport_layout::key::Part;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Key, Table, names};
 
-/// What a partial or sparse index is worth for the documents that it leaves out; see [`Narrowed::weight`].
+/// What a partial or sparse index is worth for the documents that it leaves out; see [`ConstrainedField::weight`].
 const PARTIAL_WEIGHT: u32 = 1;
 /// Past this many shards, a Query for each would make a short read much dearer than a Scan does.
 const MAX_INTERLEAVED_SHARDS: u32 = 64;
 
-pub(super) struct Choice {
+pub(super) struct RatedAccess {
     pub access: Access,
     /// How much of the collection the keys rule out, by a rule of thumb. Zero is nothing.
-    pub narrowness: u32,
+    pub selectivity: u32,
     /// Whether its key has any field but `_id`.
     pub has_mutable_key: bool,
 }
 
-pub(super) fn best(table: &Table, operation: &Operation, branch: &[&Condition]) -> Choice {
+pub(super) fn best(table: &Table, operation: &Operation, branch: &[&Condition]) -> RatedAccess {
     let indexes = table.indexes().iter().filter(|index| match index.storage {
         Storage::Entries | Storage::Lsi => true,
         Storage::Gsi => index.is_eventual || operation.accepts_lag,
@@ -33,15 +33,15 @@ pub(super) fn best(table: &Table, operation: &Operation, branch: &[&Condition]) 
     });
     let paths = [None].into_iter().chain(indexes.map(Some));
     let choices = paths.filter_map(|index| Candidate::new(table, index, operation).try_on(branch));
-    let merit = |choice: &Choice| {
+    let merit = |choice: &RatedAccess| {
         let access = &choice.access;
-        (choice.narrowness, access.order != Order::InMemory, !access.fetches, Reverse(access.fan_out()))
+        (choice.selectivity, access.order != Order::InMemory, !access.fetches, Reverse(access.fan_out()))
     };
     // Of equals the first wins, and the table comes first.
     choices.min_by_key(|choice| Reverse(merit(choice))).unwrap_or_else(|| scan(table, operation, branch))
 }
 
-fn scan(table: &Table, operation: &Operation, branch: &[&Condition]) -> Choice {
+fn scan(table: &Table, operation: &Operation, branch: &[&Condition]) -> RatedAccess {
     let access = Access {
         via: Via::Table,
         method: Method::Scan,
@@ -55,7 +55,7 @@ fn scan(table: &Table, operation: &Operation, branch: &[&Condition]) -> Choice {
         is_interleaved: false,
         can_move: table.key().can_move(),
     };
-    Choice { access, narrowness: 0, has_mutable_key: table.key().can_move() }
+    RatedAccess { access, selectivity: 0, has_mutable_key: table.key().can_move() }
 }
 
 /// The table's key or an index, as one operation sees it.
@@ -87,7 +87,7 @@ impl<'a> Candidate<'a> {
         self.index.filter(|index| index.storage == Storage::Entries).map(|index| &*index.name)
     }
 
-    fn try_on(&self, branch: &[&Condition]) -> Option<Choice> {
+    fn try_on(&self, branch: &[&Condition]) -> Option<RatedAccess> {
         let shared_collation = Some(self.sort.1).filter(|collation| self.agrees_with(collation));
         if self.index.is_some_and(|index| !holds_every_match(&index.spec, branch, shared_collation)) {
             return None;
@@ -98,31 +98,31 @@ impl<'a> Candidate<'a> {
             return None;
         }
         // If the sort key's values make too many ranges, its last parts are left to the filter.
-        let (narrowed, fixed_parts, is_unique, method) =
+        let (constrained, fixed_parts, is_unique, method) =
             (0..=self.sort.0.len()).rev().find_map(|sort_parts| {
-                let (narrowed, fixed_parts) = self.narrow(branch, sort_parts)?;
-                let is_whole_key =
-                    fixed_parts == self.sort.0.len() && narrowed.iter().all(|field| field.values().is_some());
+                let (constrained, fixed_parts) = self.narrow(branch, sort_parts)?;
+                let is_whole_key = fixed_parts == self.sort.0.len()
+                    && constrained.iter().all(|field| field.values().is_some());
                 // A native index may repeat a key; the table and the side table cannot.
                 let is_unique =
                     is_whole_key && self.index.is_none_or(|index| index.storage == Storage::Entries);
-                let method = ranges::method(self, &narrowed, fixed_parts, is_unique)?;
-                Some((narrowed, fixed_parts, is_unique, method))
+                let method = ranges::method(self, &constrained, fixed_parts, is_unique)?;
+                Some((constrained, fixed_parts, is_unique, method))
             })?;
 
         let order = match &method {
             Method::Get(keys) if keys.len() <= 1 => Order::Any,
-            _ => self.order(&narrowed, fixed_parts),
+            _ => self.order(&constrained, fixed_parts),
         };
         let is_partial = self.index.is_some_and(|index| !index.spec.is_total());
-        let weights =
-            narrowed.iter().map(Narrowed::weight).sum::<u32>() + if is_partial { PARTIAL_WEIGHT } else { 0 };
+        let weights = constrained.iter().map(ConstrainedField::weight).sum::<u32>()
+            + if is_partial { PARTIAL_WEIGHT } else { 0 };
         let is_ordered = matches!(order, Order::Forward | Order::Backward);
         if weights == 0 && !is_ordered && !self.is_interleaved() {
             return None;
         }
         let is_pinned = |path: &Path| {
-            narrowed
+            constrained
                 .iter()
                 .any(|field| field.path == path && field.values().is_some_and(|all| all.len() <= 1))
         };
@@ -132,15 +132,15 @@ impl<'a> Candidate<'a> {
         let follows_item =
             self.index.is_some_and(|index| index.native.is_some()) && self.table.key().can_move();
 
-        let bound = |field: &Narrowed<'_>| Bound {
+        let bound = |field: &ConstrainedField<'_>| Bound {
             path: field.path.clone(),
             tests: field.tests.iter().copied().cloned().collect(),
         };
         let access = Access {
             via: self.index.map_or(Via::Table, Via::of),
             method,
-            bound: narrowed.iter().map(bound).collect(),
-            residual: self.residual(branch, &narrowed, fixed_parts),
+            bound: constrained.iter().map(bound).collect(),
+            residual: self.residual(branch, &constrained, fixed_parts),
             order,
             is_unique,
             fetches: self.fetches(),
@@ -151,7 +151,7 @@ impl<'a> Candidate<'a> {
             can_move: follows_item || !mutable.iter().all(|path| is_pinned(path)),
         };
         let has_mutable_key = !mutable.is_empty();
-        Some(Choice { access, narrowness: if is_unique { u32::MAX } else { weights }, has_mutable_key })
+        Some(RatedAccess { access, selectivity: if is_unique { u32::MAX } else { weights }, has_mutable_key })
     }
 
     pub fn is_interleaved(&self) -> bool {
@@ -160,30 +160,35 @@ impl<'a> Candidate<'a> {
     }
 
     /// The fields that the branch pins in the key, and how many of the sort key's parts that fixes.
-    fn narrow<'c>(&self, branch: &[&'c Condition], sort_parts: usize) -> Option<(Vec<Narrowed<'c>>, usize)> {
-        let mut narrowed: Vec<Narrowed<'c>> = Vec::new();
-        let mut pin = |path: &Path, collation: &Collation, accepts: fn(&Narrowing<'_>) -> bool| {
+    fn narrow<'c>(
+        &self,
+        branch: &[&'c Condition],
+        sort_parts: usize,
+    ) -> Option<(Vec<ConstrainedField<'c>>, usize)> {
+        let mut constrained: Vec<ConstrainedField<'c>> = Vec::new();
+        let mut pin = |path: &Path, collation: &Collation, accepts: fn(&FieldConstraint<'_>) -> bool| {
             let is_scalar = self.is_scalar(path);
-            let abilities = Abilities {
+            let properties = KeyProperties {
                 is_scalar,
                 has_same_collation: self.agrees_with(collation),
                 has_byte_order: *collation == Collation::SIMPLE,
                 holds_every_null: is_scalar || self.index.is_none_or(|index| !index.spec.sparse),
             };
             // Two fields of one array's elements are paired in an index, but not in a filter.
-            let shares_array = |other: &Narrowed<'_>| {
+            let shares_array = |other: &ConstrainedField<'_>| {
                 other.path != path && !self.is_scalar(other.path) && other.path.names()[0] == path.names()[0]
             };
-            let field = narrow(branch, path, abilities).filter(|field| accepts(&field.narrowing));
-            let field = field.filter(|_| is_scalar || !narrowed.iter().any(shares_array))?;
+            let field = narrow(branch, path, properties).filter(|field| accepts(&field.constraint));
+            let field = field.filter(|_| is_scalar || !constrained.iter().any(shares_array))?;
             let is_listed = field.values().is_some();
-            if narrowed.iter().all(|other| other.path != path) {
-                narrowed.push(field);
+            if constrained.iter().all(|other| other.path != path) {
+                constrained.push(field);
             }
             Some(is_listed)
         };
-        let is_list = |narrowing: &Narrowing<'_>| matches!(narrowing, Narrowing::Values(_));
-        let is_not_prefix = |narrowing: &Narrowing<'_>| !matches!(narrowing, Narrowing::Prefix(_));
+        let is_list = |constraint: &FieldConstraint<'_>| matches!(constraint, FieldConstraint::Values(_));
+        let is_not_prefix =
+            |constraint: &FieldConstraint<'_>| !matches!(constraint, FieldConstraint::Prefix(_));
 
         let (parts, collation) = self.partition;
         for part in parts {
@@ -205,13 +210,13 @@ impl<'a> Candidate<'a> {
             Part::TieBreak { .. } => false,
         });
         let fixed = fixed.count();
-        Some((narrowed, fixed))
+        Some((constrained, fixed))
     }
 
     fn residual(
         &self,
         branch: &[&Condition],
-        narrowed: &[Narrowed<'_>],
+        constrained: &[ConstrainedField<'_>],
         fixed_parts: usize,
     ) -> Vec<Condition> {
         let partial = self.index.and_then(|index| index.spec.partial.as_ref());
@@ -224,7 +229,7 @@ impl<'a> Candidate<'a> {
                     && test.values().is_some_and(|values| values.contains(&Value::NULL)));
             // A bucket or a shard holds other values too.
             parts.any(|part| part.spells(path))
-                && narrowed.iter().flat_map(|field| &field.tests).any(|used| std::ptr::eq(*used, test))
+                && constrained.iter().flat_map(|field| &field.tests).any(|used| std::ptr::eq(*used, test))
                 && !finds_too_much
         };
         let is_left = |condition: &&Condition| {

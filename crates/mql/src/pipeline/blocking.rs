@@ -8,15 +8,21 @@ use futures::future::{try_join, try_join_all};
 use futures::{SinkExt, StreamExt, TryStreamExt};
 
 use super::memory::footprint;
+use super::run::run_as_written;
 use super::stage::Stage;
-use super::{Documents, Execution, Held, run};
+use super::{Documents, Execution, MemoryReservation};
 use crate::expression::Result;
 use crate::expression::build::{self, Object};
 use crate::raw::DocBuf;
 use crate::{Sort, work};
 
 /// Keeps only the first `wanted`. Equal keys stay in the order in which they came.
-pub(super) async fn sort(sort: Sort, wanted: usize, input: Documents, mut held: Held) -> Result<Documents> {
+pub(super) async fn sort(
+    sort: Sort,
+    wanted: usize,
+    input: Documents,
+    mut held: MemoryReservation,
+) -> Result<Documents> {
     let (mut kept, mut input) = (BTreeMap::new(), input.enumerate());
     while let Some((arrival, doc)) = input.next().await {
         let doc = doc?;
@@ -37,7 +43,7 @@ pub(super) async fn sample(
     size: usize,
     mut chance: fastrand::Rng,
     input: Documents,
-    mut held: Held,
+    mut held: MemoryReservation,
 ) -> Result<Documents> {
     let (mut kept, mut input) = (Vec::new(), input.enumerate());
     while let Some((arrival, doc)) = input.next().await {
@@ -67,7 +73,7 @@ pub(super) async fn facet(
     for (_, stages) in facets.iter() {
         let (sender, receiver) = mpsc::channel(0);
         let (output, mut held) =
-            (run::run(stages, receiver.map(Ok).boxed(), &execution), execution.budget.hold("$facet"));
+            (run_as_written(stages, receiver.map(Ok).boxed(), &execution), execution.budget.hold("$facet"));
         senders.push(sender);
         branches.push(async move { Ok((held.collect(output).await?, held)) });
     }

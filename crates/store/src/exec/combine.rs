@@ -2,46 +2,52 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_mql::SortKey;
 use futures::future::try_join_all;
 
-use super::batches::Batch;
-use super::order::Sorter;
-use super::range::{BATCH_GET_KEYS, Range};
+use super::batches::CursorBatch;
+use super::range::RangeReader;
 use super::row::Row;
+use super::sort::Sorter;
 use crate::Result;
 
 /// How many ranges are asked for a page side by side.
 pub(super) const RANGE_CONCURRENCY: usize = 16;
 
-pub(super) enum Pass {
-    Chain(Chain),
-    Merge(Merge),
+pub(super) enum Combiner {
+    Concatenation(Concatenation),
+    Merge(RangeMerge),
 }
 
-impl Pass {
-    pub fn chain(ranges: Vec<Range>) -> Self {
+impl Combiner {
+    pub fn concatenate(ranges: Vec<RangeReader>) -> Self {
         let is_paged = ranges.len() > RANGE_CONCURRENCY;
-        Self::Chain(Chain { ranges: ranges.into(), at_once: RANGE_CONCURRENCY, is_paged, ..Chain::default() })
+        Self::Concatenation(Concatenation {
+            ranges: ranges.into(),
+            at_once: RANGE_CONCURRENCY,
+            is_paged,
+            ..Concatenation::default()
+        })
     }
 
     /// In the order of the sort, which each range has. Without one, in the order of the table's sort key.
-    pub fn merge(ranges: Vec<Range>, sorter: Option<Sorter>) -> Self {
+    pub fn merge(ranges: Vec<RangeReader>, sorter: Option<Sorter>) -> Self {
         let (due, may_be_behind) = ((0..ranges.len()).collect(), vec![false; ranges.len()]);
-        Self::Merge(Merge { ranges, sorter, due, may_be_behind, ..Merge::default() })
+        Self::Merge(RangeMerge { ranges, sorter, due, may_be_behind, ..RangeMerge::default() })
     }
 
     pub async fn next(&mut self) -> Result<Option<Row>> {
         match self {
-            Self::Chain(chain) => chain.next().await,
+            Self::Concatenation(concatenation) => concatenation.next().await,
             Self::Merge(merge) => merge.next().await,
         }
     }
 
     /// No row that was read before this call is given after it.
-    pub fn begin(&mut self, batch: Batch) {
+    pub fn begin(&mut self, batch: CursorBatch) {
         match self {
-            Self::Chain(chain) => chain.begin(batch),
+            Self::Concatenation(concatenation) => concatenation.begin(batch),
             Self::Merge(merge) => merge.begin(batch),
         }
     }
@@ -49,18 +55,18 @@ impl Pass {
     /// Whether a pass that has ended took more than one round of requests.
     pub fn is_paged(&self) -> bool {
         match self {
-            Self::Chain(chain) => chain.is_paged,
+            Self::Concatenation(concatenation) => concatenation.is_paged,
             Self::Merge(merge) => {
-                merge.ranges.len() > RANGE_CONCURRENCY || merge.ranges.iter().any(Range::is_paged)
+                merge.ranges.len() > RANGE_CONCURRENCY || merge.ranges.iter().any(RangeReader::is_paged)
             }
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Chain {
+pub(super) struct Concatenation {
     /// Those that have not ended.
-    ranges: VecDeque<Range>,
+    ranges: VecDeque<RangeReader>,
     /// How many at the front have been read from.
     open: usize,
     at_once: usize,
@@ -69,7 +75,7 @@ pub(super) struct Chain {
     is_paged: bool,
 }
 
-impl Chain {
+impl Concatenation {
     async fn next(&mut self) -> Result<Option<Row>> {
         loop {
             if self.open == 0 {
@@ -78,9 +84,9 @@ impl Chain {
             }
             let Some(range) = self.ranges.front_mut() else { return Ok(None) };
             range.fill().await?;
-            // Strays go last, so that a stale entry does not make the order depend on where pages end.
-            let row = if range.strays.len() > BATCH_GET_KEYS { None } else { range.take() };
-            if let Some(row) = row.or_else(|| range.strays.pop()) {
+            // Moved rows go last, so that a stale entry does not make the order depend on where pages end.
+            let row = if range.moved_rows.len() > MAX_BATCH_GET_KEYS { None } else { range.take() };
+            if let Some(row) = row.or_else(|| range.moved_rows.pop()) {
                 return Ok(Some(row));
             }
             self.is_paged |= range.is_paged();
@@ -90,7 +96,7 @@ impl Chain {
         }
     }
 
-    fn begin(&mut self, batch: Batch) {
+    fn begin(&mut self, batch: CursorBatch) {
         let (ranges, items) = std::mem::take(&mut self.ended);
         let expected = batch.estimate(items + self.ranges.front().map_or(0, |range| range.used));
         self.ranges.iter_mut().for_each(|range| range.expire(expected));
@@ -101,40 +107,40 @@ impl Chain {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
+enum MergeKey {
     Sorted(SortKey),
     Stored(Option<String>),
 }
 
 /// No range is read further than the answer needs. Ties go by the ranges' numbers.
 #[derive(Default)]
-pub(super) struct Merge {
-    ranges: Vec<Range>,
+pub(super) struct RangeMerge {
+    ranges: Vec<RangeReader>,
     sorter: Option<Sorter>,
     /// The numbers of the ranges whose heads are not known yet.
     due: BTreeSet<usize>,
     /// Those of the others, unless they have ended.
-    heads: BTreeSet<(Rank, usize)>,
-    strays: BTreeMap<Rank, Vec<Row>>,
+    heads: BTreeSet<(MergeKey, usize)>,
+    moved_rows: BTreeMap<MergeKey, Vec<Row>>,
     /// That of the last row that was given.
-    reached: Option<Rank>,
+    reached: Option<MergeKey>,
     /// For each range, whether it has been read again. It may then begin with documents that were written
     /// meanwhile at places that the merge has passed, and that would come out of order.
     may_be_behind: Vec<bool>,
 }
 
-impl Merge {
+impl RangeMerge {
     async fn next(&mut self) -> Result<Option<Row>> {
         loop {
             self.find_heads().await?;
-            if let Some(mut strays) = self.strays.first_entry()
-                && self.heads.first().is_none_or(|(head, _)| strays.key() < head)
+            if let Some(mut moved_rows) = self.moved_rows.first_entry()
+                && self.heads.first().is_none_or(|(head, _)| moved_rows.key() < head)
             {
-                let stray = strays.get_mut().pop();
-                if strays.get().is_empty() {
-                    self.reached = Some(strays.remove_entry().0);
+                let moved_row = moved_rows.get_mut().pop();
+                if moved_rows.get().is_empty() {
+                    self.reached = Some(moved_rows.remove_entry().0);
                 }
-                return Ok(stray);
+                return Ok(moved_row);
             }
             let Some((rank, number)) = self.heads.pop_first() else { return Ok(None) };
             self.due.insert(number);
@@ -164,33 +170,33 @@ impl Merge {
         for number in due {
             let head = self.ranges[number].head().map(|row| self.rank(row)).transpose()?;
             self.heads.extend(head.map(|rank| (rank, number)));
-            for stray in std::mem::take(&mut self.ranges[number].strays) {
-                let rank = self.rank(&stray)?;
+            for moved_row in std::mem::take(&mut self.ranges[number].moved_rows) {
+                let rank = self.rank(&moved_row)?;
                 if !self.has_passed(&rank) {
-                    self.strays.entry(rank).or_default().push(stray);
+                    self.moved_rows.entry(rank).or_default().push(moved_row);
                 }
             }
         }
         Ok(())
     }
 
-    fn rank(&self, row: &Row) -> Result<Rank> {
+    fn rank(&self, row: &Row) -> Result<MergeKey> {
         match &self.sorter {
-            Some(sorter) => sorter.key(row).map(Rank::Sorted),
-            None => Ok(Rank::Stored(row.key.sort.clone())),
+            Some(sorter) => sorter.key(row).map(MergeKey::Sorted),
+            None => Ok(MergeKey::Stored(row.key.sort.clone())),
         }
     }
 
-    fn has_passed(&self, rank: &Rank) -> bool {
+    fn has_passed(&self, rank: &MergeKey) -> bool {
         self.reached.as_ref().is_some_and(|reached| rank < reached)
     }
 
     /// A few ranges are all read again. Of many, each is read again once its old head comes up, so that a
     /// small batch does not cost a request for every range.
-    fn begin(&mut self, batch: Batch) {
+    fn begin(&mut self, batch: CursorBatch) {
         self.ranges.iter_mut().for_each(|range| range.expire(batch.estimate(range.used)));
         self.may_be_behind.fill(true);
-        self.strays.clear();
+        self.moved_rows.clear();
         if self.ranges.len() <= RANGE_CONCURRENCY {
             self.heads.clear();
             self.due.extend(0..self.ranges.len());
@@ -198,7 +204,7 @@ impl Merge {
     }
 }
 
-async fn fill_all(mut ranges: Vec<&mut Range>) -> Result<()> {
+async fn fill_all(mut ranges: Vec<&mut RangeReader>) -> Result<()> {
     for some in ranges.chunks_mut(RANGE_CONCURRENCY) {
         let fills = Vec::from_iter(some.iter_mut().map(|range| range.fill()));
         try_join_all(fills).await?;

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::sync::Arc;
 
-use dynaport_mql::{Code, Error, Sort, SortKey};
+use dynaport_mql::{Code, Error, SortKey};
+use dynaport_query::RowOrder;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::hint::IndexBounds;
 use super::row::{Row, Rows};
 use crate::Result;
 
@@ -18,10 +17,8 @@ const MAX_PASSES: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Sorter {
-    pub sort: Arc<Sort>,
-    /// Set if the order is that of a hinted index.
-    pub bounds: Option<Arc<IndexBounds>>,
-    pub most_bytes: usize,
+    pub order: RowOrder,
+    pub max_bytes: usize,
 }
 
 /// Rows in order. Ties stay in the order in which they came.
@@ -34,10 +31,7 @@ pub(super) struct SortBuffer {
 
 impl Sorter {
     pub fn key(&self, row: &Row) -> Result<SortKey> {
-        match &self.bounds {
-            Some(bounds) => self.sort.key_among(row.doc.as_doc(), |key| bounds.contain(key)),
-            None => self.sort.key(row.doc.as_doc()),
-        }
+        self.order.key(row.doc.as_doc())
     }
 
     pub fn buffer(&self) -> SortBuffer {
@@ -94,7 +88,7 @@ impl Sorter {
     fn out_of_memory(&self) -> Error {
         let message = format!(
             "the sort needs more than {} bytes of memory; add a limit, or an index that gives its order",
-            self.most_bytes
+            self.max_bytes
         );
         Error::new(Code::QueryExceededMemoryLimitNoDiskUseAllowed, message)
     }
@@ -106,7 +100,7 @@ impl SortBuffer {
     }
 
     pub fn check_size(&self) -> Result<()> {
-        if self.bytes > self.sorter.most_bytes { Err(self.sorter.out_of_memory()) } else { Ok(()) }
+        if self.bytes > self.sorter.max_bytes { Err(self.sorter.out_of_memory()) } else { Ok(()) }
     }
 
     pub fn into_rows(self) -> impl Iterator<Item = Row> {
@@ -138,7 +132,7 @@ impl SortBuffer {
             while self.check_size().is_err() || self.ends_with(ceiling.as_ref()) {
                 ceiling = self.pop_last();
             }
-            if total / MAX_PASSES > self.sorter.most_bytes || (ceiling.is_some() && self.rows.is_empty()) {
+            if total / MAX_PASSES > self.sorter.max_bytes || (ceiling.is_some() && self.rows.is_empty()) {
                 return Err(self.sorter.out_of_memory());
             }
         }

@@ -1,0 +1,141 @@
+//! Plans as trees. They show `?` for values, so they are safe in a report or a log.
+
+use std::fmt::{self, Display, Formatter};
+
+use dynaport_mql::IndexField;
+use dynaport_mql::pipeline::{Output, Stage};
+
+use super::{AccessPlan, Combine, CountMethod, Hint, OrderSource, QueryPlan, ReadPlan, Sorting};
+use crate::route::Method;
+use crate::tree::{Tree, label};
+
+impl Display for QueryPlan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let nodes = Vec::from_iter(self.nodes());
+        let tree = nodes.into_iter().rev().fold(None, |input, node| Some(node.tree(input)));
+        tree.iter().try_for_each(|tree| tree.fmt(f))
+    }
+}
+
+impl QueryPlan {
+    fn tree(&self, input: Option<Tree>) -> Tree {
+        let label = match self {
+            Self::Read(read) => return read.tree("Read"),
+            Self::Empty => "No input".into(),
+            Self::CollectionStats { .. } => "$collStats".into(),
+            Self::View { namespace, .. } => format!("View {namespace}"),
+            Self::Stage { stage, wanted, .. } => {
+                label([describe(stage), wanted.map(|wanted| format!("first {wanted}")).unwrap_or_default()])
+            }
+            Self::Count { method: CountMethod::Documents, .. } => "Count".into(),
+            Self::Count { method: CountMethod::Items, .. } => "Count items, with Select=COUNT".into(),
+            Self::Distinct { key, .. } => format!("Distinct {key}"),
+            Self::Output { output: Output::Replace(target), .. } => format!("$out {}", target.collection),
+            Self::Output { output: Output::Merge(merge), .. } => format!("$merge {}", merge.into.collection),
+            Self::Write { update: Some(_), .. } => "Update".into(),
+            Self::Write { update: None, .. } => "Delete".into(),
+            Self::Insert { documents } => format!("Insert {documents}"),
+        };
+        Tree::new(label, input)
+    }
+}
+
+fn describe(stage: &Stage) -> String {
+    let argument = match stage {
+        // The last step of `$count`, which has no name of its own.
+        Stage::Reshape(_) if stage.names().is_empty() => "$project".into(),
+        Stage::Match(filter) => format!(" {{{}}}", filter.condition()),
+        Stage::Sort(sort) => format!(" {}", directions(sort.fields())),
+        Stage::Skip(count) | Stage::Limit(count) => format!(" {count}"),
+        Stage::Lookup(lookup) => {
+            let on = lookup.foreign_field().map(|field| format!(" on {field}")).unwrap_or_default();
+            format!(" {}{on}", lookup.foreign)
+        }
+        Stage::UnionWith(foreign) => format!(" {foreign}"),
+        _ => String::new(),
+    };
+    stage.names().join(", ") + &argument
+}
+
+fn directions(fields: &[IndexField]) -> String {
+    let each =
+        fields.iter().map(|field| format!("{}: {}", field.path, if field.descending { -1 } else { 1 }));
+    format!("{{{}}}", Vec::from_iter(each).join(", "))
+}
+
+impl ReadPlan {
+    fn tree(&self, title: &str) -> Tree {
+        let order = match self.order.source {
+            OrderSource::Sort => "sort",
+            OrderSource::Index(_) => "in the index's order",
+            OrderSource::Insertion => "in the order of insertion",
+        };
+        let hint = self.hint.as_ref().map(|hint| match hint {
+            Hint::Natural { .. } => "hint $natural".into(),
+            Hint::IndexName(name) => format!("hint {name}"),
+            Hint::KeyPattern(pattern) => {
+                let fields = pattern.as_doc().fields().map(|(name, _)| String::from_utf8_lossy(name));
+                format!("hint {{{}}}", Vec::from_iter(fields).join(", "))
+            }
+        });
+        let fields = self.operation.returns.as_ref().map(|paths| {
+            format!("needs {{{}}}", Vec::from_iter(paths.iter().map(ToString::to_string)).join(", "))
+        });
+        let parts = [
+            Some(format!("{title} {}", self.namespace)),
+            (!self.filter.is_empty()).then(|| format!("filter {{{}}}", self.filter.condition())),
+            hint,
+            self.subset.is_some().then(|| "only what the index holds".into()),
+            (!self.order.is_empty()).then(|| format!("{order} {}", directions(self.order.fields()))),
+            (self.skip > 0).then(|| format!("skip {}", self.skip)),
+            self.limit.map(|limit| format!("limit {limit}")),
+            self.is_projected().then(|| "project".into()),
+            fields,
+        ];
+        let last_match = self.last_match.iter().map(|last| last.tree("Check the last `_id` of"));
+        let access = self.access.iter().flat_map(|access| access.trees(true));
+        Tree::new(label(parts.into_iter().flatten()), last_match.chain(access))
+    }
+}
+
+/// The route as `explain` and the planner's report show it: the requests, and the steps that decide their number.
+impl Display for AccessPlan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.trees(false).iter().try_for_each(|tree| tree.fmt(f))
+    }
+}
+
+impl AccessPlan {
+    /// Under a `Read`, which shows the limit itself, every step is drawn.
+    fn trees(&self, is_under_read: bool) -> Vec<Tree> {
+        let accesses = &self.route.accesses[..];
+        let has_several_streams = match accesses {
+            [only] => {
+                self.combine != Combine::Concatenate
+                    && matches!(&only.method, Method::Query(ranges) if ranges.len() > 1)
+            }
+            _ => accesses.len() > 1,
+        };
+        let is_one_document = matches!(accesses, [only] if only.is_unique && only.fan_out() <= 1);
+        let keeps_order = self.combine != Combine::Concatenate && !self.sorting.reads_all_first();
+        let sort = match (self.sorting, self.route.limit) {
+            (Sorting::Unsorted | Sorting::ByKeys, _) => None,
+            (Sorting::InMemory, Some(limit)) if is_under_read => {
+                Some(format!("Sort in memory, keeping {limit}"))
+            }
+            (Sorting::InMemory, _) => Some("Sort in memory".into()),
+            (Sorting::InPasses, _) => Some("Sort in memory, in as many passes as it takes".into()),
+        };
+        let steps = [
+            has_several_streams.then(|| if keeps_order { "Merge in order" } else { "Merge" }.to_owned()),
+            (is_under_read && self.follows_moves).then(|| "Read again if items have moved".to_owned()),
+            (is_under_read && self.deduplicates && !is_one_document).then(|| "Deduplicate by _id".to_owned()),
+            sort,
+            self.route
+                .limit
+                .filter(|_| !is_under_read && !is_one_document)
+                .map(|limit| format!("Limit {limit}")),
+        ];
+        steps.into_iter().flatten().fold(self.route.trees(), |inputs, step| vec![Tree::new(step, inputs)])
+    }
+}
