@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = dynaport_fuzz_checks::wire(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    dynaport_fuzz_checks::wire(input);
+});

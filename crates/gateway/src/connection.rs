@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Buf;
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error};
+use dynaport_wire::{Header, Message};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,6 @@ use crate::dispatch::dispatch;
 use crate::gateway::Gateway;
 use crate::limits::{ANONYMOUS_MESSAGE_BYTES, MESSAGE_BYTES};
 use crate::reply::error_reply;
-use crate::wire::{Header, Message};
 
 /// An idle connection keeps no more than this of the room that its last message took.
 const KEPT_BYTES: usize = 16 * 1024;

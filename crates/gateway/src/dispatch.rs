@@ -3,6 +3,7 @@
 use dynaport_mql::command::{Access, CommandSpec, Envelope, InTransaction, TransactionRef};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Command, Error};
+use dynaport_wire::Message;
 use tokio::time::Instant;
 
 use crate::client::Client;
@@ -13,7 +14,6 @@ use crate::recorder::Uncounted;
 use crate::reply::{describe, error_reply, labelled};
 use crate::request::Request;
 use crate::sessions::{TransactionId, is_transient};
-use crate::wire::Message;
 use crate::{Result, Role, commands};
 
 pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>) -> DocBuf {

@@ -27,7 +27,6 @@ mod statements;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tls;
-mod wire;
 
 pub use auth::{InvalidUser, Role, User, Users};
 pub use flags::name_flags;

@@ -10,11 +10,10 @@ use std::time::Duration;
 use dynaport_mql::command::Envelope;
 use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{Code, Command, Error, Number, Statement, Verb};
+use dynaport_wire::Message;
 use dynaport_workload::recording::{Counts, MAX_TEXT_BYTES, RecordedShape, Recording};
 
 use tokio::time::Instant;
-
-use crate::wire::Message;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 

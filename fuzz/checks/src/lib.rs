@@ -12,7 +12,8 @@ use dynaport_layout::{Attribute, Item, Table};
 use dynaport_mongo::{Error, Range, Selection, Slice, Source};
 use dynaport_mql::json::{Dialect, Documents};
 use dynaport_mql::raw::{Builder, Doc, Value};
-use dynaport_mql::{Collation, json, order};
+use dynaport_mql::{Collation, Command, json, order};
+use dynaport_wire::{Header, Message};
 use dynaport_workload::{Format, Observed, Reader};
 use tempfile::NamedTempFile;
 
@@ -111,6 +112,21 @@ pub fn logs(mut input: &[u8]) -> bool {
         assert_eq!(reader.finish().len(), 1);
     }
     accepted
+}
+
+/// A message from a client, and the command in it. Every document must be readable to its last value.
+pub fn wire(input: &[u8]) -> bool {
+    let Some((header, payload)) = input.split_first_chunk() else { return false };
+    let header = Header(*header);
+    // The payload is parsed whatever length the header gives, or most mutations would end here.
+    assert!(!header.payload_length(input.len()).is_ok_and(|length| length > payload.len()));
+    let Ok(message) = Message::parse(header, payload) else { return false };
+    let documents = message.sequences.iter().flat_map(|sequence| &sequence.documents);
+    documents.chain([&message.body]).copied().for_each(assert_prints_as_json);
+    if let Ok(command) = Command::parse(message.database, message.body) {
+        std::hint::black_box(command.operations());
+    }
+    true
 }
 
 /// Printing visits every value, and must give JSON.

@@ -67,4 +67,4 @@ macro_rules! targets {
     };
 }
 
-targets!(archive, bson, json, keys, logs);
+targets!(archive, bson, json, keys, logs, wire);

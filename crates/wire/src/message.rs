@@ -5,10 +5,9 @@ use dynaport_mql::command::Sequence;
 use dynaport_mql::raw::{Doc, MAX_DOCUMENT_BYTES, Malformed, Value};
 use dynaport_mql::{Code, Error};
 
-use super::{Header, OP_MSG, OP_QUERY, violation};
-use crate::Result;
+use crate::{Header, OP_MSG, OP_QUERY, Result, violation};
 
-pub(super) const CHECKSUM_PRESENT: u32 = 1;
+pub(crate) const CHECKSUM_PRESENT: u32 = 1;
 const MORE_TO_COME: u32 = 1 << 1;
 /// A receiver must understand each of these bits that is set.
 const REQUIRED_FLAGS: u32 = 0xFFFF;
@@ -18,7 +17,7 @@ const COMMAND_ALLOWANCE: usize = 16 * 1024;
 /// No command has more than two.
 const MAX_SEQUENCES: usize = 8;
 
-pub(super) static CRC_32C: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
+pub(crate) static CRC_32C: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
 
 #[derive(Debug)]
 pub struct Message<'a> {

@@ -1,4 +1,4 @@
-//! MongoDB's framing: a header, and then a command in one of two forms.
+//! MongoDB's wire protocol, without I/O: a header, and then a command in one of two forms.
 //!
 //! Every command comes as OP_MSG, but for the first `hello` of older drivers and of the database tools, which
 //! is an OP_QUERY. The gateway offers no compression, so none arrives.
@@ -11,7 +11,7 @@ use dynaport_mql::{Code, Error};
 
 pub use message::Message;
 
-use crate::Result;
+type Result<T> = std::result::Result<T, Error>;
 
 const OP_REPLY: i32 = 1;
 const OP_QUERY: i32 = 2004;
