@@ -61,7 +61,9 @@ fn with_id_first(item: &Item) -> (Item, Form<'static>) {
 
 /// The attribute for the value that a key of one part spells, or else the key itself.
 fn attribute_in(key: &str) -> Attribute {
-    if let Some(digits) = key::read_positive(key) {
+    // With more digits than a Decimal128 holds, it is no BSON number.
+    if let Some(digits) = key::read_positive(key).filter(|digits| digits.parse::<bson::Decimal128>().is_ok())
+    {
         return Attribute::Number(digits.into());
     }
     let untagged = TAGGED_TEXT.iter().find_map(|(tag, _)| key.strip_prefix(tag));
