@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::matcher::{Node, Parser};
+use crate::matcher::{FilterNode, Parser};
 use crate::raw::{Doc, DocBuf};
 use crate::{Condition, Error, Matcher, Scope};
 
@@ -48,7 +48,7 @@ impl Filter {
     /// is that of [`Condition::parse`].
     pub(crate) fn parse_leniently(filter: Doc<'_>, scope: &Scope) -> Self {
         Self::parse(filter, scope).unwrap_or_else(|error| {
-            let matcher = Matcher::new(Node::Invalid(error.into()), scope);
+            let matcher = Matcher::new(FilterNode::Invalid(error.into()), scope);
             Self(Arc::new(ParsedFilter {
                 matcher,
                 condition: Condition::parse(filter),

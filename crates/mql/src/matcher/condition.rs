@@ -3,8 +3,8 @@
 //! Invariant: every document that the tree matches meets the condition. An operator that keys cannot use is kept
 //! by its name, so that nothing takes the condition for the whole filter.
 
-use super::{Node, Parser, Test, operators_in};
-use crate::condition::{self, Condition};
+use super::{FilterNode, Parser, ValueTest, operators_in};
+use crate::condition::{self, Condition, Test};
 use crate::operand::text;
 use crate::raw::{Doc, OwnedValue, Value};
 use crate::{Comparison, Path, Scope};
@@ -12,7 +12,7 @@ use crate::{Comparison, Path, Scope};
 /// Each test that `$elemMatch` implies keeps a copy of the array's path. Past this many bytes none is kept.
 const MAX_PATH_BYTES: usize = 64 * 1024 * 1024;
 
-impl Node {
+impl FilterNode {
     pub(crate) fn condition(&self) -> Condition {
         let mut conjuncts = Vec::new();
         self.push_conjuncts(&mut conjuncts);
@@ -37,7 +37,7 @@ impl Node {
     }
 
     /// The tests on fields that must all pass.
-    fn required_tests(&self) -> Vec<(&[u8], &Test)> {
+    fn required_tests(&self) -> Vec<(&[u8], &ValueTest)> {
         match self {
             Self::And(nodes) => nodes.iter().flat_map(Self::required_tests).collect(),
             Self::Field(path, test) => vec![(path, test)],
@@ -46,15 +46,15 @@ impl Node {
     }
 }
 
-impl Test {
-    fn summary(&self) -> condition::Test {
+impl ValueTest {
+    fn summary(&self) -> Test {
         match self {
-            Self::Compare(comparison, operand) => condition::Test::Compare(*comparison, operand.clone()),
-            Self::In(values, patterns) if patterns.is_empty() => condition::Test::In(values.members().into()),
+            Self::Compare(comparison, operand) => Test::Compare(*comparison, operand.clone()),
+            Self::In(values, patterns) if patterns.is_empty() => Test::In(values.members().into()),
             Self::In(..) => other("$in"),
             Self::Regex(regex) => condition::regex(regex.pattern().as_bytes(), regex.flags()),
-            Self::Exists => condition::Test::Exists(true),
-            Self::Type(kinds) => condition::Test::Type(kinds.clone()),
+            Self::Exists => Test::Exists(true),
+            Self::Type(kinds) => Test::Type(kinds.clone()),
             Self::Mod { .. } => other("$mod"),
             Self::Bits(bits) => other(bits.operator()),
             Self::Size(_) => other("$size"),
@@ -99,23 +99,25 @@ fn parse_leniently(parser: Parser<'_>, filter: Doc<'_>) -> Condition {
     Condition::All(conjuncts)
 }
 
-fn negation(node: &Node) -> Condition {
+fn negation(node: &FilterNode) -> Condition {
     match node {
-        Node::Field(path, Test::Exists) => on_field(path, condition::Test::Exists(false)),
-        Node::Field(path, Test::Compare(Comparison::Equal, _)) => on_field(path, other("$ne")),
-        Node::Field(path, Test::In(..)) => on_field(path, other("$nin")),
-        Node::Or(_) => Condition::Other("$nor".into()),
+        FilterNode::Field(path, ValueTest::Exists) => on_field(path, Test::Exists(false)),
+        FilterNode::Field(path, ValueTest::Compare(Comparison::Equal, _)) => on_field(path, other("$ne")),
+        FilterNode::Field(path, ValueTest::In(..)) => on_field(path, other("$nin")),
+        FilterNode::Or(_) => Condition::Other("$nor".into()),
         // The operators under one `$not` share their path.
         _ => match node.leaves().first() {
-            Some(Node::Field(path, _)) => on_field(path, other("$not")),
+            Some(FilterNode::Field(path, _)) => on_field(path, other("$not")),
             _ => Condition::Other("$not".into()),
         },
     }
 }
 
 /// If one element passes all of some comparisons, then the array passes each of them.
-fn implied_by_element(array: &[u8], test: &Test) -> Vec<Condition> {
-    let (Test::ElementFields(element) | Test::ElementValue(element)) = test else { return Vec::new() };
+fn implied_by_element(array: &[u8], test: &ValueTest) -> Vec<Condition> {
+    let (ValueTest::ElementFields(element) | ValueTest::ElementValue(element)) = test else {
+        return Vec::new();
+    };
     let tests = element.required_tests();
     if !is_affordable(array, tests.len()) {
         return Vec::new();
@@ -124,17 +126,19 @@ fn implied_by_element(array: &[u8], test: &Test) -> Vec<Condition> {
     let is_not_null = |value: &OwnedValue| value.as_value() != Value::NULL;
     let mut implied = Vec::new();
     for (field, inner) in tests {
-        let is_about_field = matches!(test, Test::ElementFields(_));
+        let is_about_field = matches!(test, ValueTest::ElementFields(_));
         let dotted = if is_about_field { [array, field].join(&b'.') } else { array.to_vec() };
         // A position in an element is not that position in the array.
         let Some(path) = field_path(&dotted).filter(|path| !(is_about_field && path.has_position())) else {
             continue;
         };
         match inner {
-            Test::Compare(_, value) if is_not_null(value) => {
+            ValueTest::Compare(_, value) if is_not_null(value) => {
                 implied.push(Condition::Field(path, inner.summary()))
             }
-            Test::In(values, patterns) if patterns.is_empty() && values.members().iter().all(is_not_null) => {
+            ValueTest::In(values, patterns)
+                if patterns.is_empty() && values.members().iter().all(is_not_null) =>
+            {
                 implied.push(Condition::Field(path, inner.summary()));
             }
             _ if is_about_field => implied.extend(implied_by_element(&dotted, inner)),
@@ -148,7 +152,7 @@ fn is_affordable(path: &[u8], tests: usize) -> bool {
     path.len().saturating_mul(tests) <= MAX_PATH_BYTES
 }
 
-fn on_field(dotted: &[u8], test: condition::Test) -> Condition {
+fn on_field(dotted: &[u8], test: Test) -> Condition {
     match field_path(dotted) {
         Some(path) => Condition::Field(path, test),
         None => Condition::Other(text(dotted).into()),
@@ -160,6 +164,6 @@ fn field_path(dotted: &[u8]) -> Option<Path> {
     Path::parse(str::from_utf8(dotted).ok().filter(|dotted| !dotted.starts_with('$'))?).ok()
 }
 
-fn other(operator: &str) -> condition::Test {
-    condition::Test::Other(operator.into())
+fn other(operator: &str) -> Test {
+    Test::Other(operator.into())
 }

@@ -1,8 +1,8 @@
 //! Which documents a filter matches.
 //!
-//! A filter is parsed into a tree of [`Node`]s and simplified as MongoDB simplifies it, because the
+//! A filter is parsed into a tree of [`FilterNode`]s and simplified as MongoDB simplifies it, because the
 //! simplified tree decides what `$` means and what an upsert starts from. [`walk`] finds the values
-//! that a path reaches, and a [`Test`] judges each.
+//! that a path reaches, and a [`ValueTest`] judges each.
 
 mod bits;
 mod condition;
@@ -14,11 +14,11 @@ mod simplify;
 mod test;
 mod walk;
 
-pub(crate) use node::Node;
+pub(crate) use node::FilterNode;
 pub(crate) use parse::{Parser, is_field_operator, operators_in};
 pub(crate) use regex::{Groups, Regex};
 use schema::Schema;
-use test::Test;
+use test::ValueTest;
 
 use crate::raw::{Doc, Value};
 use crate::{Collation, Comparison, Error, Scope};
@@ -36,7 +36,7 @@ use crate::{Collation, Comparison, Error, Scope};
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Matcher {
-    root: Node,
+    root: FilterNode,
     collation: Collation,
     has_expression: bool,
 }
@@ -46,8 +46,8 @@ impl Matcher {
         Parser::new(scope).matcher(filter)
     }
 
-    pub(crate) fn new(root: Node, scope: &Scope) -> Self {
-        let has_expression = root.leaves().iter().any(|leaf| matches!(leaf, Node::Expression(_)));
+    pub(crate) fn new(root: FilterNode, scope: &Scope) -> Self {
+        let has_expression = root.leaves().iter().any(|leaf| matches!(leaf, FilterNode::Expression(_)));
         Self { root: root.simplified(&scope.collation), collation: scope.collation.clone(), has_expression }
     }
 
@@ -55,7 +55,7 @@ impl Matcher {
     pub(crate) fn all(matchers: &[&Self]) -> Self {
         let collation = matchers.first().map(|first| first.collation.clone()).unwrap_or_default();
         Self {
-            root: Node::And(matchers.iter().map(|matcher| matcher.root.clone()).collect())
+            root: FilterNode::And(matchers.iter().map(|matcher| matcher.root.clone()).collect())
                 .simplified(&collation),
             has_expression: matchers.iter().any(|matcher| matcher.has_expression),
             collation,
@@ -81,11 +81,13 @@ impl Matcher {
     /// The dotted paths that the filter holds to one value each.
     pub(crate) fn equalities(&self) -> impl Iterator<Item = (&[u8], Value<'_>)> {
         let conjuncts = match &self.root {
-            Node::And(all) => all,
+            FilterNode::And(all) => all,
             only => std::slice::from_ref(only),
         };
         conjuncts.iter().filter_map(|node| match node {
-            Node::Field(path, Test::Compare(Comparison::Equal, value)) => Some((&path[..], value.as_value())),
+            FilterNode::Field(path, ValueTest::Compare(Comparison::Equal, value)) => {
+                Some((&path[..], value.as_value()))
+            }
             _ => None,
         })
     }

@@ -1,30 +1,30 @@
 //! A parsed filter, and how it is evaluated.
 
 use super::walk::Walk;
-use super::{Schema, Test};
+use super::{Schema, ValueTest};
 use crate::raw::{Doc, Value};
 use crate::{Collation, Error, Expression, work};
 
 #[derive(Clone, Debug)]
-pub(crate) enum Node {
-    And(Vec<Node>),
-    Or(Vec<Node>),
-    Not(Box<Node>),
+pub(crate) enum FilterNode {
+    And(Vec<FilterNode>),
+    Or(Vec<FilterNode>),
+    Not(Box<FilterNode>),
     /// A dotted path, and what one of the values there must pass.
-    Field(Box<[u8]>, Test),
+    Field(Box<[u8]>, ValueTest),
     Expression(Expression),
     Schema(Schema),
     /// A filter that was refused, and is kept only for its shape.
     Invalid(Box<Error>),
 }
 
-impl Default for Node {
+impl Default for FilterNode {
     fn default() -> Self {
         Self::ALWAYS
     }
 }
 
-impl Node {
+impl FilterNode {
     pub const ALWAYS: Self = Self::And(Vec::new());
     pub const NEVER: Self = Self::Or(Vec::new());
 

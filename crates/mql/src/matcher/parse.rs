@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::bits::Bits;
 use super::regex::Regex;
-use super::{Matcher, Node, Schema, Test};
+use super::{FilterNode, Matcher, Schema, ValueTest};
 use crate::expression::build::check_size;
 use crate::operand::{bad_value, failed_to_parse, first_name, integer, quoted, text, whole_part};
 use crate::operators::{self, is_among};
@@ -62,16 +62,16 @@ impl<'s> Parser<'s> {
         Ok(Matcher::new(self.filter(filter)?, self.scope))
     }
 
-    pub fn filter(self, filter: Doc<'_>) -> Result<Node, Error> {
+    pub fn filter(self, filter: Doc<'_>) -> Result<FilterNode, Error> {
         filter
             .fields()
             .map(|(name, value)| self.conjunct(name, value))
             .collect::<Result<_, _>>()
-            .map(Node::And)
+            .map(FilterNode::And)
     }
 
     /// One field of a filter.
-    pub(super) fn conjunct(self, name: &[u8], value: Value<'_>) -> Result<Node, Error> {
+    pub(super) fn conjunct(self, name: &[u8], value: Value<'_>) -> Result<FilterNode, Error> {
         match name {
             [b'$', ..] => self.pathless(&text(name), value),
             path => self.field(path, value),
@@ -79,7 +79,7 @@ impl<'s> Parser<'s> {
     }
 
     /// What stands after a field's name: operators, a regular expression or a value.
-    pub fn field(self, path: &[u8], value: Value<'_>) -> Result<Node, Error> {
+    pub fn field(self, path: &[u8], value: Value<'_>) -> Result<FilterNode, Error> {
         work::charge(path.len() + value.as_bytes().len())?;
         match operators_in(value) {
             Some(operators) => self.operators(path, operators),
@@ -87,7 +87,7 @@ impl<'s> Parser<'s> {
         }
     }
 
-    fn pathless(self, operator: &str, operand: Value<'_>) -> Result<Node, Error> {
+    fn pathless(self, operator: &str, operand: Value<'_>) -> Result<FilterNode, Error> {
         let branches = || {
             let list = operand.as_array().filter(|list| !list.is_empty());
             let list = list.ok_or_else(|| bad_value(format!("{operator} must be a nonempty array")))?;
@@ -98,18 +98,18 @@ impl<'s> Parser<'s> {
             list.values().map(branch).collect::<Result<_, _>>()
         };
         match operator {
-            "$and" => branches().map(Node::And),
-            "$or" => branches().map(Node::Or),
-            "$nor" => Ok(Node::Or(branches()?).negated()),
-            "$comment" => Ok(Node::ALWAYS),
+            "$and" => branches().map(FilterNode::And),
+            "$or" => branches().map(FilterNode::Or),
+            "$nor" => Ok(FilterNode::Or(branches()?).negated()),
+            "$comment" => Ok(FilterNode::ALWAYS),
             "$alwaysTrue" | "$alwaysFalse" if integer(operand) != Some(1) => {
                 Err(failed_to_parse(format!("{operator} must be an integer value of 1")))
             }
-            "$alwaysTrue" => Ok(Node::ALWAYS),
-            "$alwaysFalse" => Ok(Node::NEVER),
+            "$alwaysTrue" => Ok(FilterNode::ALWAYS),
+            "$alwaysFalse" => Ok(FilterNode::NEVER),
             "$expr" | "$jsonSchema" if let Some(refusal) = self.context.refusal(operator) => Err(refusal),
             "$expr" => Expression::parse(operand, self.scope).map(with_equalities),
-            "$jsonSchema" => Schema::parse(operand).map(Node::Schema),
+            "$jsonSchema" => Schema::parse(operand).map(FilterNode::Schema),
             _ if REFERENCE.contains(&operator) => compare(operator.as_bytes(), Comparison::Equal, operand),
             _ if operators::REFUSED_FILTER.contains(&operator) => Err(Error::not_implemented(operator)),
             _ => Err(bad_value(format!(
@@ -119,10 +119,10 @@ impl<'s> Parser<'s> {
         }
     }
 
-    fn operators(self, path: &[u8], operators: Doc<'_>) -> Result<Node, Error> {
+    fn operators(self, path: &[u8], operators: Doc<'_>) -> Result<FilterNode, Error> {
         check_copies(path, operators)?;
         let conjunct = |(name, operand): (&[u8], _)| self.operator(path, &text(name), operand, operators);
-        operators.fields().map(conjunct).collect::<Result<_, _>>().map(Node::And)
+        operators.fields().map(conjunct).collect::<Result<_, _>>().map(FilterNode::And)
     }
 
     pub(super) fn operator(
@@ -131,9 +131,9 @@ impl<'s> Parser<'s> {
         name: &str,
         operand: Value<'_>,
         siblings: Doc<'_>,
-    ) -> Result<Node, Error> {
+    ) -> Result<FilterNode, Error> {
         work::charge(siblings.as_bytes().len())?;
-        let field = |test| Node::Field(path.into(), test);
+        let field = |test| FilterNode::Field(path.into(), test);
         if let Some(comparison) = Comparison::named(name) {
             return compare(path, comparison, operand);
         }
@@ -149,28 +149,28 @@ impl<'s> Parser<'s> {
                 View::Document(inner) if !inner.is_empty() => self.operators(path, inner)?.negated(),
                 _ => return Err(bad_value("$not needs a regex or a document that is not empty")),
             },
-            "$exists" if is_true(operand) => field(Test::Exists),
-            "$exists" => field(Test::Exists).negated(),
-            "$type" => field(Test::Type(types(operand)?)),
+            "$exists" if is_true(operand) => field(ValueTest::Exists),
+            "$exists" => field(ValueTest::Exists).negated(),
+            "$type" => field(ValueTest::Type(types(operand)?)),
             "$all" => self.all(path, operand)?,
             "$elemMatch" => field(self.element(operand)?),
             "$size" => match integer(operand).map(i32::try_from) {
-                Some(Ok(size @ 0..)) => field(Test::Size(size as usize)),
+                Some(Ok(size @ 0..)) => field(ValueTest::Size(size as usize)),
                 _ => return Err(bad_value(format!("$size needs a count, not {}", quoted(operand)))),
             },
-            "$regex" => field(Test::Regex(regex_with_options(siblings)?)),
-            "$options" if siblings.get("$regex").is_some() => Node::ALWAYS,
+            "$regex" => field(ValueTest::Regex(regex_with_options(siblings)?)),
+            "$options" if siblings.get("$regex").is_some() => FilterNode::ALWAYS,
             "$options" => return Err(bad_value("$options needs a $regex")),
             "$mod" => field(modulo(operand)?),
             "$bitsAllSet" | "$bitsAllClear" | "$bitsAnySet" | "$bitsAnyClear" => {
-                field(Test::Bits(Bits::parse(name, operand)?))
+                field(ValueTest::Bits(Bits::parse(name, operand)?))
             }
             _ if operators::REFUSED_FIELD.contains(&name) => return Err(Error::not_implemented(name)),
             _ => return Err(bad_value(format!("unknown operator: {name}"))),
         })
     }
 
-    fn list(self, operator: &str, operand: Value<'_>) -> Result<Test, Error> {
+    fn list(self, operator: &str, operand: Value<'_>) -> Result<ValueTest, Error> {
         let list = operand.as_array().ok_or_else(|| bad_value(format!("{operator} needs an array")))?;
         let (mut values, mut patterns) = (Vec::new(), Vec::new());
         for value in list.values() {
@@ -183,26 +183,26 @@ impl<'s> Parser<'s> {
                 _ => values.push(value),
             }
         }
-        Ok(Test::In(ValueSet::new(values, &self.scope.collation), patterns))
+        Ok(ValueTest::In(ValueSet::new(values, &self.scope.collation), patterns))
     }
 
-    fn all(self, path: &[u8], operand: Value<'_>) -> Result<Node, Error> {
+    fn all(self, path: &[u8], operand: Value<'_>) -> Result<FilterNode, Error> {
         let list = operand.as_array().ok_or_else(|| bad_value("$all needs an array"))?;
-        let Some(first) = list.values().next() else { return Ok(Node::NEVER) };
+        let Some(first) = list.values().next() else { return Ok(FilterNode::NEVER) };
         check_copies(path, list)?;
         let of_elements = first.as_document().and_then(first_name) == Some(b"$elemMatch");
         let conjunct = |value: Value<'_>| match value.as_document().and_then(|doc| doc.fields().next()) {
             Some((b"$elemMatch", filter)) if of_elements => {
-                Ok(Node::Field(path.into(), self.element(filter)?))
+                Ok(FilterNode::Field(path.into(), self.element(filter)?))
             }
             _ if of_elements => Err(bad_value("$all/$elemMatch has to be consistent")),
             Some((name, _)) if is_field_operator(name) => Err(bad_value("no $ expressions in $all")),
             _ => literal(path, value),
         };
-        list.values().map(conjunct).collect::<Result<_, _>>().map(Node::And)
+        list.values().map(conjunct).collect::<Result<_, _>>().map(FilterNode::And)
     }
 
-    fn element(self, operand: Value<'_>) -> Result<Test, Error> {
+    fn element(self, operand: Value<'_>) -> Result<ValueTest, Error> {
         let filter = operand.as_document().ok_or_else(|| bad_value("$elemMatch needs an Object"))?;
         let inner = Self { context: Context::ElemMatch, ..self };
         let is_about_value = first_name(filter).is_some_and(|name| {
@@ -211,24 +211,24 @@ impl<'s> Parser<'s> {
                 && !is_among(operators::REFUSED_FILTER, name)
         });
         Ok(if is_about_value && !filter.fields().any(|(name, _)| is_among(REFERENCE, name)) {
-            Test::ElementValue(Box::new(inner.operators(b"", filter)?))
+            ValueTest::ElementValue(Box::new(inner.operators(b"", filter)?))
         } else {
-            Test::ElementFields(Box::new(inner.filter(filter)?))
+            ValueTest::ElementFields(Box::new(inner.filter(filter)?))
         })
     }
 }
 
 /// Repeats each `{$eq: ["$field", constant]}` that the expression requires as a plain equality, which a key can
 /// answer. That is how a `$lookup` with a pipeline says what it joins on. MongoDB rewrites `$expr` likewise.
-fn with_equalities(expression: Expression) -> Node {
+fn with_equalities(expression: Expression) -> FilterNode {
     // A filter looks into arrays, and gives these types a meaning of their own.
     let reads_alike =
         |value: &OwnedValue| !matches!(value.as_value().kind(), Kind::Array | Kind::Undefined | Kind::Regex);
     let equalities = expression.required_equalities().into_iter().filter(|(_, value)| reads_alike(value));
     let test = |(path, value): (String, _)| {
-        Node::Field(path.into_bytes().into(), Test::Compare(Comparison::Equal, value))
+        FilterNode::Field(path.into_bytes().into(), ValueTest::Compare(Comparison::Equal, value))
     };
-    Node::And(equalities.map(test).chain([Node::Expression(expression)]).collect())
+    FilterNode::And(equalities.map(test).chain([FilterNode::Expression(expression)]).collect())
 }
 
 /// Each of the tests keeps a copy of the path.
@@ -247,22 +247,22 @@ pub(crate) fn operators_in(value: Value<'_>) -> Option<Doc<'_>> {
     value.as_document().filter(|doc| starts_with_operator(*doc) && !is_reference(*doc))
 }
 
-fn literal(path: &[u8], value: Value<'_>) -> Result<Node, Error> {
+fn literal(path: &[u8], value: Value<'_>) -> Result<FilterNode, Error> {
     match value.view() {
         View::Regex { pattern, flags } => {
-            Ok(Node::Field(path.into(), Test::Regex(Regex::new(pattern, flags)?)))
+            Ok(FilterNode::Field(path.into(), ValueTest::Regex(Regex::new(pattern, flags)?)))
         }
         _ => compare(path, Comparison::Equal, value),
     }
 }
 
-fn compare(path: &[u8], comparison: Comparison, operand: Value<'_>) -> Result<Node, Error> {
+fn compare(path: &[u8], comparison: Comparison, operand: Value<'_>) -> Result<FilterNode, Error> {
     match operand.kind() {
         Kind::Undefined => Err(bad_value("cannot compare to undefined")),
         Kind::Regex if comparison != Comparison::Equal => {
             Err(bad_value(format!("Can't have RegEx as arg to predicate over field '{}'.", text(path))))
         }
-        _ => Ok(Node::Field(path.into(), Test::Compare(comparison, operand.into()))),
+        _ => Ok(FilterNode::Field(path.into(), ValueTest::Compare(comparison, operand.into()))),
     }
 }
 
@@ -288,11 +288,11 @@ fn regex_with_options(operators: Doc<'_>) -> Result<Regex, Error> {
     Regex::new(source, options)
 }
 
-fn modulo(operand: Value<'_>) -> Result<Test, Error> {
+fn modulo(operand: Value<'_>) -> Result<ValueTest, Error> {
     let numbers = operand.as_array().map(|list| Vec::from_iter(list.values().take(3).map(whole_part)));
     match numbers.as_deref() {
         Some([Some(0), Some(_)]) => Err(bad_value("divisor cannot be 0")),
-        Some(&[Some(divisor), Some(remainder)]) => Ok(Test::Mod { divisor, remainder }),
+        Some(&[Some(divisor), Some(remainder)]) => Ok(ValueTest::Mod { divisor, remainder }),
         _ => Err(bad_value("malformed mod, needs to be an array of a divisor and a remainder")),
     }
 }

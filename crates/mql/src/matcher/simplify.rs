@@ -3,12 +3,12 @@
 //! None changes which documents match. But `{$or: [{a: 1}]}` seeds an upsert as `{a: 1}` does, and of two
 //! tests on arrays, the one that MongoDB's order puts last decides what `$` means.
 
-use super::{Node, Test};
+use super::{FilterNode, ValueTest};
 use crate::raw::{Kind, Value};
 use crate::set::ValueSet;
 use crate::{Collation, Comparison};
 
-impl Node {
+impl FilterNode {
     pub(super) fn simplified(self, collation: &Collation) -> Self {
         match self {
             Self::And(nodes) => conjunction(nodes, collation),
@@ -18,13 +18,13 @@ impl Node {
                 Self::Or(any) if any.is_empty() => Self::ALWAYS,
                 other => other.negated(),
             },
-            Self::Field(path, Test::In(values, patterns)) => match (values.members(), &patterns[..]) {
+            Self::Field(path, ValueTest::In(values, patterns)) => match (values.members(), &patterns[..]) {
                 ([], []) => Self::NEVER,
-                ([only], []) => Self::Field(path, Test::Compare(Comparison::Equal, only.clone())),
-                ([], [only]) => Self::Field(path, Test::Regex(only.clone())),
-                _ => Self::Field(path, Test::In(values, patterns)),
+                ([only], []) => Self::Field(path, ValueTest::Compare(Comparison::Equal, only.clone())),
+                ([], [only]) => Self::Field(path, ValueTest::Regex(only.clone())),
+                _ => Self::Field(path, ValueTest::In(values, patterns)),
             },
-            Self::Field(_, Test::ElementFields(inner) | Test::ElementValue(inner)) if matches!(inner.clone().simplified(collation), Self::Or(any) if any.is_empty()) => {
+            Self::Field(_, ValueTest::ElementFields(inner) | ValueTest::ElementValue(inner)) if matches!(inner.clone().simplified(collation), Self::Or(any) if any.is_empty()) => {
                 Self::NEVER
             }
             other => other,
@@ -35,69 +35,69 @@ impl Node {
     fn rank(&self) -> (u8, &[u8]) {
         let Self::Field(path, test) = self else { return (u8::MAX, b"") };
         let rank = match test {
-            Test::ElementFields(_) => 0,
-            Test::ElementValue(_) => 1,
-            Test::Size(_) => 2,
-            Test::Compare(Comparison::Equal, _) => 3,
-            Test::Compare(Comparison::AtMost, _) => 4,
-            Test::Compare(Comparison::Less, _) => 5,
-            Test::Compare(Comparison::Greater, _) => 6,
-            Test::Compare(Comparison::AtLeast, _) => 7,
-            Test::Regex(_) => 8,
-            Test::Mod { .. } => 9,
-            Test::Exists => 10,
-            Test::In(..) => 11,
-            Test::Bits(_) => 12,
-            Test::Type(_) => 13,
+            ValueTest::ElementFields(_) => 0,
+            ValueTest::ElementValue(_) => 1,
+            ValueTest::Size(_) => 2,
+            ValueTest::Compare(Comparison::Equal, _) => 3,
+            ValueTest::Compare(Comparison::AtMost, _) => 4,
+            ValueTest::Compare(Comparison::Less, _) => 5,
+            ValueTest::Compare(Comparison::Greater, _) => 6,
+            ValueTest::Compare(Comparison::AtLeast, _) => 7,
+            ValueTest::Regex(_) => 8,
+            ValueTest::Mod { .. } => 9,
+            ValueTest::Exists => 10,
+            ValueTest::In(..) => 11,
+            ValueTest::Bits(_) => 12,
+            ValueTest::Type(_) => 13,
         };
         (rank, path)
     }
 }
 
-fn conjunction(nodes: Vec<Node>, collation: &Collation) -> Node {
+fn conjunction(nodes: Vec<FilterNode>, collation: &Collation) -> FilterNode {
     let mut all = Vec::new();
     for node in nodes {
         match node.simplified(collation) {
-            Node::And(inner) => all.extend(inner),
-            Node::Or(any) if any.is_empty() => return Node::NEVER,
+            FilterNode::And(inner) => all.extend(inner),
+            FilterNode::Or(any) if any.is_empty() => return FilterNode::NEVER,
             other => all.push(other),
         }
     }
     all.sort_by(|a, b| a.rank().cmp(&b.rank()));
-    <[Node; 1]>::try_from(all).map_or_else(Node::And, |[only]| only)
+    <[FilterNode; 1]>::try_from(all).map_or_else(FilterNode::And, |[only]| only)
 }
 
-fn disjunction(nodes: Vec<Node>, collation: &Collation) -> Node {
+fn disjunction(nodes: Vec<FilterNode>, collation: &Collation) -> FilterNode {
     let mut any = Vec::new();
     for node in nodes {
         match node.simplified(collation) {
-            Node::Or(inner) => any.extend(inner),
-            Node::And(all) if all.is_empty() => return Node::ALWAYS,
+            FilterNode::Or(inner) => any.extend(inner),
+            FilterNode::And(all) if all.is_empty() => return FilterNode::ALWAYS,
             other => any.push(other),
         }
     }
-    <[Node; 1]>::try_from(any)
-        .map_or_else(|any| as_list(&any, collation).unwrap_or(Node::Or(any)), |[only]| only)
+    <[FilterNode; 1]>::try_from(any)
+        .map_or_else(|any| as_list(&any, collation).unwrap_or(FilterNode::Or(any)), |[only]| only)
 }
 
 /// Alternatives that are all values or patterns for one path are an `$in`.
-fn as_list(alternatives: &[Node], collation: &Collation) -> Option<Node> {
-    let Node::Field(shared, _) = alternatives.first()? else { return None };
+fn as_list(alternatives: &[FilterNode], collation: &Collation) -> Option<FilterNode> {
+    let FilterNode::Field(shared, _) = alternatives.first()? else { return None };
     let (mut values, mut patterns) = (Vec::<Value<'_>>::new(), Vec::new());
     for alternative in alternatives {
         match alternative {
-            Node::Field(path, _) if path != shared => return None,
-            Node::Field(_, Test::Compare(Comparison::Equal, value))
+            FilterNode::Field(path, _) if path != shared => return None,
+            FilterNode::Field(_, ValueTest::Compare(Comparison::Equal, value))
                 if value.as_value().kind() != Kind::Regex =>
             {
                 values.push(value.as_value());
             }
-            Node::Field(_, Test::Regex(pattern)) => patterns.push(pattern.clone()),
+            FilterNode::Field(_, ValueTest::Regex(pattern)) => patterns.push(pattern.clone()),
             _ => return None,
         }
     }
     Some(
-        Node::Field(shared.clone(), Test::In(ValueSet::new(values, collation), patterns))
+        FilterNode::Field(shared.clone(), ValueTest::In(ValueSet::new(values, collation), patterns))
             .simplified(collation),
     )
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::Node;
+use super::FilterNode;
 use super::bits::Bits;
 use super::node::any;
 use super::regex::Regex;
@@ -13,7 +13,7 @@ use crate::set::ValueSet;
 use crate::{Collation, Comparison, Error, Number, work};
 
 #[derive(Clone, Debug)]
-pub(crate) enum Test {
+pub(crate) enum ValueTest {
     Compare(Comparison, OwnedValue),
     In(ValueSet, Vec<Regex>),
     Regex(Regex),
@@ -26,12 +26,12 @@ pub(crate) enum Test {
     Bits(Bits),
     Size(usize),
     /// `$elemMatch` with a filter for the element's fields.
-    ElementFields(Box<Node>),
+    ElementFields(Box<FilterNode>),
     /// `$elemMatch` with operators for the element itself.
-    ElementValue(Box<Node>),
+    ElementValue(Box<FilterNode>),
 }
 
-impl Test {
+impl ValueTest {
     /// Whether it judges an array as a whole, where the others judge its elements too.
     pub(super) fn is_about_arrays(&self) -> bool {
         matches!(self, Self::Size(_) | Self::ElementFields(_) | Self::ElementValue(_))

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::matcher::{Node, Parser};
+use crate::matcher::{FilterNode, Parser};
 use crate::operand::{bad_value, failed_to_parse, text};
 use crate::path::split_first;
 use crate::raw::{Builder, Doc, Value};
@@ -61,9 +61,9 @@ impl ArrayFilters {
 }
 
 /// The name that all of a filter's paths start with.
-fn identifier(root: &Node) -> Result<&[u8], Error> {
+fn identifier(root: &FilterNode) -> Result<&[u8], Error> {
     let mut names = root.leaves().into_iter().filter_map(|leaf| match leaf {
-        Node::Field(path, _) => Some(split_first(path).0),
+        FilterNode::Field(path, _) => Some(split_first(path).0),
         _ => None,
     });
     let id = names.next().ok_or_else(|| {
