@@ -228,6 +228,10 @@ pub struct CopyArgs {
     #[arg(long, requires = "start_over")]
     discard_writes: bool,
 
+    /// Let gateways write at once, although a batch of a stalled worker could overwrite that for 15 minutes
+    #[arg(long)]
+    accept_late_batches: bool,
+
     /// The most write units to use in a second, for all workers together
     #[arg(long, value_name = "UNITS")]
     max_wcu: Option<NonZeroU32>,
@@ -253,6 +257,7 @@ impl CopyArgs {
             study: None,
             start_over: self.start_over,
             discard_writes: self.discard_writes,
+            accept_late_batches: self.accept_late_batches,
             max_wcu: self.max_wcu,
             warm_wcu: self.warm_wcu,
             concurrency: self.concurrency,

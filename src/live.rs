@@ -49,6 +49,10 @@ pub struct CutoverArgs {
     /// Go on in spite of this blocker of the plan, whose query will then fail; may be repeated
     #[arg(long = "accept", value_name = "NAME")]
     accepted: Vec<String>,
+
+    /// Go on although a batch of a stalled copy worker could still overwrite the application's writes
+    #[arg(long)]
+    accept_late_batches: bool,
 }
 
 pub async fn follow(
@@ -82,6 +86,9 @@ pub async fn cutover(
         ));
     }
     transfer::accept_blockers(context, &args.accepted).await?;
+    if args.accept_late_batches {
+        transfer::accept_late_batches(context).await?;
+    }
     let report = transfer::cutover(context, connect(&args.uri, common).await?, args.quiet_for).await?;
     Ok(Outcome::finished(true, &report, summary.cutover(&report)))
 }

@@ -114,7 +114,7 @@ impl PlanArgs {
 
 async fn in_use(dynamo: &Dynamo, common: &Common) -> Result<Plan, Error> {
     match Catalog::open(dynamo, &common.prefix).await? {
-        Some(catalog) => Ok(catalog.existing().await?),
+        Some(catalog) => Ok(catalog.contents().await?.existing_plan()),
         None => Ok(Plan::default()),
     }
 }

@@ -125,7 +125,7 @@ impl<'a> Summary<'a> {
             return format!("Nothing has been copied to {}.\n", self.target);
         }
         let rows = status.collections.iter().map(|row| {
-            let state = match &row.standing {
+            let state: String = match &row.standing {
                 Standing::Planned => "planned".into(),
                 Standing::Created => "created through a gateway".into(),
                 Standing::Copying { expected_documents: Some(total) } => {
@@ -146,7 +146,12 @@ impl<'a> Summary<'a> {
                 row.table.clone(),
                 number(row.tally.documents),
                 number(row.tally.rejected),
-                state,
+                state
+                    + &row
+                        .read_only_until
+                        .as_ref()
+                        .map(|until| format!(", read-only until {until}"))
+                        .unwrap_or_default(),
             ]
         });
         let is_unfinished = status

@@ -197,7 +197,8 @@ impl Trial {
             self.failover(&FailoverOptions { repair_only: true, ..FailoverOptions::default() }).await;
         assert!(repair.unwrap().is_clean(), "seed={}", self.seed);
         let Context { dynamo, prefix, .. } = &self.operator[self.active.get()];
-        let plan = Catalog::open(dynamo, prefix).await.unwrap().unwrap().plan().await.unwrap();
+        let plan =
+            Catalog::open(dynamo, prefix).await.unwrap().unwrap().contents().await.unwrap().whole_plan();
         let (table, mut expected) = (Table::new(&plan.collections[0]).unwrap(), BTreeSet::new());
         for item in self.items(TABLE).await {
             let stored = table.store(&dynaport_layout::codec::decode(&item).unwrap()).unwrap();

@@ -84,7 +84,13 @@ fn a_target_gives_the_same_files_as_its_source() {
         let tables = export["tables"].as_array().unwrap().iter().map(|table| {
             let folder = sandbox.path("dynaport-out/s3/tables").join(table["name"].as_str().unwrap());
             let mut items = items(&folder);
-            items.retain(|item| item["$pk"]["S"] != "copy");
+            for item in items.iter_mut().filter(|item| item["$pk"]["S"] == "collection") {
+                let mut state: serde_json::Value =
+                    serde_json::from_str(item["state"]["S"].as_str().unwrap()).unwrap();
+                // Each copy has a random id.
+                assert!(state["lifecycle"]["serving"]["origin"]["copied"]["id"].take().is_string());
+                item["state"] = state;
+            }
             items.sort_by_key(|item| [item["$pk"].to_string(), item["$sk"].to_string()]);
             (fs::read_to_string(folder.join("definition.json")).unwrap(), items)
         });
@@ -141,9 +147,6 @@ fn documents_that_were_expiring_in_the_target_will_after_a_load_of_its_export() 
     sandbox.run(&["migrate", "dump"]).json(0);
     sandbox.run(&EXPORT).json(0);
     let catalog = items(&sandbox.path("dynaport-out/s3/tables/dynaport-catalog"));
-    assert!(
-        catalog
-            .iter()
-            .any(|item| item["$pk"]["S"] == <dynaport_catalog::Verified as dynaport_catalog::Record>::KIND)
-    );
+    let collection = catalog.iter().find(|item| item["$pk"]["S"] == "collection").unwrap();
+    assert!(collection["state"]["S"].as_str().unwrap().contains(r#""expiry":"swept""#), "{collection}");
 }

@@ -105,7 +105,7 @@ fn a_worker_that_stalled_begins_no_batch_when_it_wakes() {
 }
 
 #[test]
-fn a_stalled_workers_range_is_verified_again_and_its_late_batch_is_noticed() {
+fn a_stalled_workers_collection_takes_no_writes_unless_told_to_and_then_its_late_batch_is_noticed() {
     let sandbox = Sandbox::with(USERS, &numbered(3), &[]);
     let (local, hold) = (&sandbox.dynamo.local, Hold::default());
     local.set_faults(Faults::default().on(BatchWriteItem, 1, Fault::Hold(hold.clone())).in_table(USERS));
@@ -116,8 +116,18 @@ fn a_stalled_workers_range_is_verified_again_and_its_late_batch_is_noticed() {
 
     let gateway = sandbox.serve(&[]);
     let users = gateway.client().database("shop").collection::<bson::Document>("users");
-    block_on(users.update_one(bson::doc! { "name": "n0" }, bson::doc! { "$set": { "by": "application" } }))
-        .unwrap();
+    let update = || {
+        block_on(
+            users.update_one(bson::doc! { "name": "n0" }, bson::doc! { "$set": { "by": "application" } }),
+        )
+    };
+    assert!(update().unwrap_err().to_string().contains("stalled worker"));
+    assert_eq!(block_on(users.count_documents(bson::doc! {})).unwrap(), 3);
+    sandbox.run(&["copy", "dump", "--start-over"]).warns("gateways refuse writes").json(0);
+    assert!(sandbox.run(&["status"]).json(0)["collections"][0]["read_only_until"].is_string());
+
+    sandbox.run(&["copy", "dump", "--accept-late-batches"]).warns("Start the application after that").json(0);
+    update().unwrap();
     block_on(users.delete_one(bson::doc! { "name": "n1" })).unwrap();
     block_on(hold.release());
     sandbox.run(&["verify", "dump"]).json(3);
@@ -142,6 +152,7 @@ fn a_rerun_on_the_same_machine_does_not_wait_for_the_lease() {
         0,
         "its death is proven, so no range is verified again"
     );
+    assert_eq!(sandbox.run(&["status"]).json(0)["collections"][0]["custody"]["target"]["cut_over"], false);
 }
 
 #[test]

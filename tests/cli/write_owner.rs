@@ -7,19 +7,14 @@ use dynaport_local::{Fault, Faults};
 use crate::support::*;
 
 const USERS: &str = "shop.users";
-const CATALOG: &str = "dynaport-catalog";
 const OPEN: &str = r#"{"target":{"cut_over":false}}"#;
 
 fn custody(sandbox: &Sandbox) -> String {
-    sandbox.dynamo.item(CATALOG, "$pk", "custody")["value"].as_s().unwrap().clone()
-}
-
-fn set_custody(sandbox: &Sandbox, value: &str) {
-    sandbox.dynamo.put(CATALOG, &sandbox.dynamo.item(CATALOG, "$pk", "custody"), [("value", text(value))]);
+    sandbox.run(&["status"]).json(0)["collections"][0]["custody"].to_string()
 }
 
 #[test]
-fn a_collection_is_closed_until_its_copy_is_whole_and_no_copy_resumes_in_an_open_one() {
+fn a_collection_is_closed_until_its_copy_is_whole_and_no_copy_replaces_one_that_was_cut_over() {
     let sandbox = Sandbox::with(USERS, &numbered(30), &[]);
     let local = &sandbox.dynamo.local;
     local.set_faults(Faults::default().starting_at(BatchWriteItem, 1, Fault::Throttle));
@@ -35,13 +30,12 @@ fn a_collection_is_closed_until_its_copy_is_whole_and_no_copy_resumes_in_an_open
         assert!(refusal.contains("until its copy has finished"), "{refusal}");
     }
 
-    set_custody(&sandbox, OPEN);
-    sandbox.run(&["copy", "dump"]).fails(2, &[USERS, "could undo their writes"]);
-    set_custody(&sandbox, r#""copying""#);
     sandbox.run(&["copy", "dump"]).json(0);
     assert_eq!((custody(&sandbox), block_on(users.count_documents(doc! {})).unwrap()), (OPEN.into(), 30));
 
-    set_custody(&sandbox, r#"{"target":{"cut_over":true}}"#);
+    let item = sandbox.dynamo.item("dynaport-catalog", "$pk", "collection");
+    let state = item["state"].as_s().unwrap().replace(r#""origin":{"copied""#, r#""origin":{"cut_over""#);
+    sandbox.dynamo.put("dynaport-catalog", &item, [("state", text(&state))]);
     for arguments in [&["copy", "dump"][..], &["copy", "dump", "--start-over", "--discard-writes"]] {
         sandbox.run(arguments).fails(2, &[USERS, "cut over"]);
     }

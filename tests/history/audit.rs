@@ -63,7 +63,7 @@ pub async fn in_tables(local: &Local) -> Vec<Anomaly> {
     for (namespace, definition) in catalog.definitions().await.unwrap() {
         if !definition.is_at_rest() {
             anomalies
-                .push(Anomaly::new(Kind::Index, format!("{namespace} is still in {:?}", definition.state)));
+                .push(Anomaly::new(Kind::Index, format!("{namespace} is still in {:?}", definition.phase())));
             continue;
         }
         let (table, tables) =

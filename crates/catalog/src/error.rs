@@ -1,5 +1,7 @@
 //! What can go wrong with the catalog.
 
+use std::fmt::Display;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -18,5 +20,9 @@ impl Error {
     /// Whether the credentials lack the right, as those that may only read do for a write.
     pub fn is_denied(&self) -> bool {
         matches!(self, Self::Dynamo(error) if error.is_denied())
+    }
+
+    pub(crate) fn damaged(kind: &'static str, name: impl Display, cause: impl Display) -> Self {
+        Self::Record { kind, name: name.to_string(), problem: format!("is damaged: {cause}") }
     }
 }

@@ -8,22 +8,21 @@
 //!
 //! Advancing an item costs the same as a ConditionCheck on it, which would give only the first.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use dynaport_dynamo::{Action, Change, Dynamo, Outcome, Write};
-use dynaport_layout::names::SORT_KEY;
-use dynaport_layout::{Expression, FORMAT_VERSION, ItemKey, WireItem};
+use dynaport_layout::Expression;
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
-use crate::catalog::{FORMAT, VALUE, key, text, to_json};
-use crate::{Catalog, Error, Lease, Record, Written};
+use crate::item::{self, VALUE, text, to_json};
+use crate::{Catalog, Error, Kind, Lease};
 
-const KIND: &str = "fence";
+const KIND: &str = Kind::Fence.name();
 
 /// Transactions that share an item conflict, so this is also how many may be in flight.
 const FENCE_ITEMS: usize = 16;
@@ -35,13 +34,13 @@ const TRANSACTION_BYTES: usize = 512 * 1024;
 /// The right to write, until another process raises the fence. Clones share it.
 #[derive(Clone, Debug)]
 pub struct WriteFence {
-    held: Arc<Held>,
-    /// Writes also fail once this collection has a [`Written`] record.
+    held: Arc<RaisedFence>,
+    /// Writes also fail once this collection has a [`Written`](crate::Written) record.
     unwritten: Option<Namespace>,
 }
 
 #[derive(Debug)]
-struct Held {
+struct RaisedFence {
     dynamo: Dynamo,
     table: Arc<str>,
     lease: String,
@@ -78,17 +77,17 @@ struct Sequence {
 }
 
 impl Catalog {
-    /// Shuts out every earlier holder's writes, and gives the same catalog with its saves and removals fenced.
+    /// Shuts out every earlier holder's writes, and gives the same catalog with all of its own writes fenced.
     ///
     /// A catalog has one fence, so it must always be raised under the same lease. Whatever the writes will
     /// rest on must be read afterwards: until then, an earlier holder's request may change it.
     pub async fn raise_fence(&self, lease: &Lease) -> Result<Self, Error> {
         loop {
-            let found = self.items(KIND).await?;
-            let found = HashMap::<_, _>::from_iter(found.iter().map(|item| (text(item, SORT_KEY), item)));
-            // The lease outlasted the reading, so these values are no successor's.
+            let found = self.items(KIND, "").await?;
+            let found = BTreeMap::from_iter(found.iter().map(|found| (item::name(found), found)));
+            // The lease is still held after the read, so no successor has written these values.
             lease.confirm().await?;
-            let holder = getrandom::u64().expect("the system has a source of randomness");
+            let holder = self.dynamo.random().u64();
             let mut items = Vec::from_iter((0..FENCE_ITEMS).map(|number| FenceItem {
                 number,
                 stored: found.get(&*number.to_string()).map(|item| text(item, VALUE).to_owned()),
@@ -97,7 +96,7 @@ impl Catalog {
             let swaps = Vec::from_iter(items.iter_mut().map(|item| item.advance(&self.table)));
             if let Outcome::Applied(_) = self.dynamo.transact(&swaps).await? {
                 items.iter_mut().for_each(FenceItem::confirm);
-                let held = Held {
+                let held = RaisedFence {
                     dynamo: self.dynamo.clone(),
                     table: self.table.clone(),
                     lease: lease.holder().lease.clone(),
@@ -124,13 +123,6 @@ impl Catalog {
             self.fence.clone().map(|fence| WriteFence { unwritten: Some(namespace.clone()), ..fence });
         Self { fence, ..self.clone() }
     }
-
-    pub(super) async fn write(&self, writes: &[Write]) -> Result<(), Error> {
-        match &self.fence {
-            Some(fence) => Box::pin(fence.write(writes)).await,
-            None => Ok(self.dynamo.write_all(writes).await?),
-        }
-    }
 }
 
 impl WriteFence {
@@ -138,12 +130,13 @@ impl WriteFence {
     pub async fn write(&self, writes: &[Write]) -> Result<(), Error> {
         // Every transaction checks the same `Written` record, so those would conflict.
         let concurrency = if self.unwritten.is_some() { 1 } else { FENCE_ITEMS };
-        let commits = Vec::from_iter(transactions(writes).into_iter().map(|actions| self.commit(actions)));
-        stream::iter(commits).buffer_unordered(concurrency).try_collect().await
+        let commits = Vec::from_iter(transactions(writes).into_iter().map(|actions| self.transact(actions)));
+        stream::iter(commits).buffer_unordered(concurrency).map_ok(drop).try_collect().await
     }
 
-    async fn commit(&self, mut actions: Vec<Action>) -> Result<(), Error> {
-        let Held { dynamo, table, lease, items, next, is_in_doubt } = &*self.held;
+    /// It is refused only if one of the actions' own conditions fails.
+    pub(crate) async fn transact(&self, mut actions: Vec<Action>) -> Result<Outcome, Error> {
+        let RaisedFence { dynamo, table, lease, items, next, is_in_doubt } = &*self.held;
         if is_in_doubt.load(Relaxed) {
             let cause = "nothing more is written until the fence has been raised again".into();
             return Err(
@@ -153,35 +146,42 @@ impl WriteFence {
         let mut item = items[next.fetch_add(1, Relaxed) % FENCE_ITEMS].lock().await;
         let swap = actions.len();
         actions.push(item.advance(table));
-        let unwritten = |namespace| Action::check(table, key::<Written>(namespace), Expression::absent());
+        let unwritten = |namespace| {
+            Action::check(table, item::key(Kind::Written.name(), namespace), Expression::absent())
+        };
         actions.extend(self.unwritten.as_ref().map(unwritten));
 
         let mut in_flight = InFlight(Some(is_in_doubt));
         let outcome = dynamo.transact(&actions).await?;
         in_flight.0.take();
-        if let Outcome::Refused(refusals) = outcome {
-            let Some(refusal) = refusals.iter().find(|refusal| refusal.action == swap) else {
-                let name = self.unwritten.as_ref().map(Namespace::to_string).unwrap_or_default();
-                let problem = "has appeared: the application has begun to write, so nothing more was changed";
-                return Err(Error::Record { kind: Written::KIND, name, problem: problem.into() });
-            };
-            // Finding the new value there is what a lost reply looks like, once its request token has expired.
-            let found = refusal.found.as_ref().and_then(|found| found.get(VALUE)?.as_text());
-            if found != Some(&to_json(&item.sent)) {
-                return Err(Error::LeaseLost(lease.clone()));
+        if let Outcome::Refused(refusals) = &outcome {
+            let refusal_of = |action| refusals.iter().find(|refusal| refusal.action == action);
+            match (refusal_of(swap), self.unwritten.as_ref().filter(|_| refusal_of(swap + 1).is_some())) {
+                (Some(refusal), _) => {
+                    // If the new value is there, an earlier attempt was applied, and its request token has expired.
+                    let found = refusal.found.as_ref().map(|found| text(found, VALUE));
+                    if found != Some(&to_json(&item.sent)) {
+                        return Err(Error::LeaseLost(lease.clone()));
+                    }
+                }
+                (None, Some(namespace)) => {
+                    let problem =
+                        "has appeared: the application has begun to write, so nothing more was changed";
+                    let (kind, name) = (Kind::Written.name(), namespace.to_string());
+                    return Err(Error::Record { kind, name, problem: problem.into() });
+                }
+                (None, None) => return Ok(outcome),
             }
         }
         item.confirm();
-        Ok(())
+        Ok(Outcome::Applied(None))
     }
 }
 
 impl FenceItem {
     fn advance(&mut self, table: &Arc<str>) -> Action {
         self.sent.transaction += 1;
-        let key = ItemKey { partition: KIND.into(), sort: Some(self.number.to_string()) };
-        let item =
-            WireItem::of_text(key, &[(FORMAT, &FORMAT_VERSION.to_string()), (VALUE, &to_json(&self.sent))]);
+        let item = item::wire_item(item::key(KIND, self.number), &[(VALUE, &to_json(&self.sent))]);
         Action::put(table, item, Expression::default().and_text(VALUE, self.stored.as_deref()))
     }
 

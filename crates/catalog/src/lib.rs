@@ -1,21 +1,40 @@
 //! dynaport's shared state in DynamoDB: records, each collection's lifecycle, and leases.
+//!
+//! Any process may be killed or frozen at any time, so all that it must remember is in one table, the [`Catalog`].
+//!
+//! - [`Kind`] lists every kind of record. No other crate can add one.
+//! - A collection's [`Definition`] holds its plan and its [`Lifecycle`], which says where it stands.
+//! - Every write is a compare-and-swap. A [`Record`] is compared with the value that was read. Definitions are
+//!   compared by the catalog's version, which rises with each change, and which gateways watch.
+//! - A [`Lease`] lets one process at a time do a job. A [`WriteFence`] makes DynamoDB refuse the late requests of a
+//!   process that has lost its lease.
 
+mod amend;
 mod catalog;
-mod definition;
+mod collection;
+mod contents;
 mod error;
 mod fence;
+mod format_1;
+mod item;
 mod lease;
-mod pending_scrub;
-mod slot;
+mod record;
+mod swap;
 mod upgrade;
-mod version;
-mod write_owner;
 
-pub use catalog::{Catalog, Record};
-pub use definition::{Amendment, Contents, Definition, Phase, State};
+pub use amend::Amendment;
+pub use catalog::Catalog;
+pub use collection::{
+    CopyInfo, CopyTally, Definition, Expiry, Lifecycle, Origin, Phase, Service, SourceRanges, Verification,
+    WriteOwner,
+};
+pub use contents::Contents;
 pub use error::Error;
 pub use fence::WriteFence;
-pub use lease::{Holder, Lease};
-pub use pending_scrub::{LATEST_LANDING, PendingScrub};
-pub use slot::Slot;
-pub use write_owner::{Verified, WriteOwner, Written};
+pub use lease::{Holder, LATEST_LANDING, Lease, Leases, Stalls};
+pub use record::{
+    Blockers, CarriedView, CopyProgress, DeclaredSchema, FollowState, KeysMoved, Kind, LateBatches,
+    LooseParts, PartProgress, PendingScrub, Record, RegionSwitch, ScrubCheckpoint, ScrubPass, ScrubTally,
+    StreamWatch, UnstorableDocument, VerifyProgress, VerifyRound, VerifyTally, WayBack, WorkPart, Written,
+};
+pub use swap::CatalogItem;

@@ -1,82 +1,97 @@
-//! The migration of a catalog from format 1 to format 2.
+//! The upgrade of a catalog from format 1 to format 2.
 //!
-//! Items and records stay as they are. What changes is who may write: a process of format 1 knows neither the
-//! fences nor the gateways' leases, so it must stop before anything relies on them. It refuses a catalog in
-//! which any view has a later format, and the marker is stored among the views for that reason.
+//! A process of format 1 knows neither the fences nor the gateways' leases, so it must stop before anything relies
+//! on them. It refuses a catalog in which any view has a later format, and the marker is stored among the views for
+//! that reason. Once those processes have stopped, each collection's four records are rewritten as one.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dynaport_dynamo::Write;
-use dynaport_layout::ItemKey;
-use dynaport_layout::names::SORT_KEY;
-use dynaport_layout::plan::ViewPlan;
+use dynaport_dynamo::Action;
+use dynaport_layout::{Expression, Item, ItemKey};
 use serde::{Deserialize, Serialize};
 
-use super::version::number;
-use crate::catalog::{FORMAT, text};
-use crate::lease::{LeaseRecord, unix_millis};
-use crate::{Catalog, Error, LATEST_LANDING, Record};
+use crate::amend::MAX_DEFINITIONS;
+use crate::format_1::{self, OldRecords};
+use crate::record::record;
+use crate::{Catalog, Error, Kind, LATEST_LANDING, item};
 
 /// It has no dot, so no namespace has this name.
-pub(super) const MARKER: &str = "#format";
+pub(crate) const MARKER: &str = "#format";
 
 /// The kind under which a gateway of format 1 keeps its lease, and that lease's length.
 const OLD_GATEWAYS: &str = "gateway";
 const OLD_LEASE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
-struct Marker {
-    /// Whether every process of format 1 has stopped.
+struct FormatMarker {
     is_complete: bool,
 }
-
-impl Record for Marker {
-    const KIND: &'static str = ViewPlan::KIND;
-}
+record!(FormatMarker, View);
 
 impl Catalog {
     /// Returns once no process of an earlier format can write. Whatever changes a collection calls this first.
     pub async fn upgrade(&self) -> Result<(), Error> {
-        let mut marker = self.slot::<Marker>(MARKER).await?;
-        match marker.value {
-            Some(Marker { is_complete: true }) => return Ok(()),
-            Some(_) => {}
-            // Whoever wins, the marker is there afterwards.
-            None => _ = self.swap(&mut marker, Marker { is_complete: false }).await?,
+        if self.get::<FormatMarker>(MARKER).await?.is_some_and(|marker| marker.is_complete) {
+            return Ok(());
         }
-        tokio::try_join!(self.stop_old_gateways(), self.stop_old_lease_holders())?;
-        self.swap(&mut self.slot(MARKER).await?, Marker { is_complete: true }).await.map(drop)
+        Box::pin(async {
+            self.update(MARKER, |marker| marker.or(Some(FormatMarker { is_complete: false }))).await?;
+            let leases = self.leases();
+            tokio::try_join!(self.stop_old_gateways(), leases.stop_old_holders())?;
+            while !self.rewrite_old_records().await? {}
+            self.update(MARKER, |_| Some(FormatMarker { is_complete: true })).await
+        })
+        .await
+    }
+
+    /// Whether a gateway of format 1 may be running, which an [`upgrade`](Self::upgrade) would stop.
+    pub async fn has_old_gateways(&self) -> Result<bool, Error> {
+        // A clock that is further out than this could not have signed the lease's renewal.
+        let long_ago = self.dynamo.clock().unix_seconds().saturating_sub(2 * LATEST_LANDING.as_secs());
+        let is_recent = |lease: &Item| item::number(lease, "expires") / 1000 > long_ago;
+        Ok(self.items(OLD_GATEWAYS, "").await?.iter().any(is_recent))
     }
 
     /// A new version makes them read the marker, and then they stop as their leases lapse.
     async fn stop_old_gateways(&self) -> Result<(), Error> {
-        let leases = self.items(OLD_GATEWAYS).await?;
+        let has_old_gateways = self.has_old_gateways().await?;
         // Even if none seems to be running: a frozen one must find a new version when it wakes.
         self.raise_version().await?;
-        // A clock that is further out than this could not have signed the lease's renewal.
-        let long_ago = unix_millis().saturating_sub(2 * LATEST_LANDING.as_millis() as u64);
-        if leases.iter().any(|lease| number(lease, "expires") > long_ago) {
+        if has_old_gateways {
             tracing::warn!("upgrading the catalog: gateways of the earlier release stop serving now");
             tokio::time::sleep(OLD_LEASE).await;
         }
-        let removal = |lease| {
-            let key = ItemKey { partition: OLD_GATEWAYS.into(), sort: Some(text(lease, SORT_KEY).into()) };
-            Write::delete(&self.table, key)
-        };
-        Ok(self.dynamo.write_all(&Vec::from_iter(leases.iter().map(removal))).await?)
+        Ok(())
     }
 
-    /// Rewrites the leases of followers and workers. Their next renewal fails, and the lease runs out as usual.
-    async fn stop_old_lease_holders(&self) -> Result<(), Error> {
-        for lease in self.items(LeaseRecord::KIND).await?.iter().filter(|lease| text(lease, FORMAT) == "1") {
-            loop {
-                let mut slot = self.slot::<LeaseRecord>(text(lease, SORT_KEY)).await?;
-                let Some(title) = slot.value else { break };
-                if self.swap(&mut slot, title).await? {
-                    break;
-                }
-            }
+    /// False if another process changed the catalog meanwhile.
+    async fn rewrite_old_records(&self) -> Result<bool, Error> {
+        let mut version = self.version().await?;
+        let (old, collections, gateways) = tokio::try_join!(
+            OldRecords::read(self),
+            self.items(Kind::Collection.name(), ""),
+            self.items(OLD_GATEWAYS, "")
+        )?;
+        let delete = |key| Action::delete(&self.table, key, Expression::default());
+        // By name, because a collection's item must be rewritten in the transaction that removes its other records.
+        let mut writes = BTreeMap::<_, Vec<_>>::new();
+        for name in old.names() {
+            writes.entry(name).or_default().extend(old.keys(name).into_iter().map(delete));
         }
-        Ok(())
+        for collection in collections.iter().filter(|collection| format_1::is_old(collection)) {
+            let put = Action::put(&self.table, old.definition(collection)?.to_item(), Expression::default());
+            writes.entry(item::name(collection)).or_default().push(put);
+        }
+        for gateway in &gateways {
+            writes.entry(item::name(gateway)).or_default().extend(ItemKey::of(gateway).map(delete));
+        }
+        for some in Vec::from_iter(writes.into_values()).chunks(MAX_DEFINITIONS) {
+            if !self.commit(version, some.concat()).await? {
+                return Ok(false);
+            }
+            version += 1;
+        }
+        Ok(true)
     }
 }

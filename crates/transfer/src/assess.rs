@@ -80,7 +80,7 @@ pub(crate) async fn assess(
     for evidence in &analysis.evidence {
         evidence.gaps.iter().for_each(|gap| observer.warn(&format!("{}: {gap}", evidence.name)));
     }
-    doubts.iter().for_each(|doubt| observer.warn(doubt));
+    doubts.iter().for_each(|invalidate_verification| observer.warn(invalidate_verification));
     report
         .parent()
         .map_or(Ok(()), std::fs::create_dir_all)

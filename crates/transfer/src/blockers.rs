@@ -2,22 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_catalog::{Catalog, Record};
+use dynaport_catalog::Catalog;
 use dynaport_mql::Namespace;
 use dynaport_planner::Blocker;
-use serde::{Deserialize, Serialize};
 
 use crate::follow::followed;
 use crate::{Context, Error};
 
 /// Those of one collection.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Blockers(Vec<Blocker>);
-
-impl Record for Blockers {
-    const KIND: &'static str = "blockers";
-}
+pub(crate) type Blockers = dynaport_catalog::Blockers<Blocker>;
 
 /// What one run has learnt of the blockers of its collections.
 #[derive(Debug, Default)]
@@ -30,26 +23,29 @@ pub(crate) struct BlockerUpdate {
 impl BlockerUpdate {
     pub fn of(&self, namespace: &Namespace) -> Option<Blockers> {
         let own = Vec::from_iter(self.blockers.iter().filter(|one| one.namespace == *namespace).cloned());
-        (!own.is_empty()).then_some(Blockers(own))
+        (!own.is_empty()).then_some(dynaport_catalog::Blockers(own))
     }
 
     pub async fn save(&self, catalog: &Catalog, namespaces: &[&Namespace]) -> Result<(), Error> {
-        let mut saved = catalog.all::<Blockers>().await?;
-        for &namespace in namespaces {
-            let Blockers(before) = saved.remove(namespace).unwrap_or_default();
-            let mut after = if self.is_complete { Vec::new() } else { before.clone() };
-            Blocker::merge(&mut after, self.of(namespace).unwrap_or_default().0);
-            // Running the same command again must not undo `cutover --accept`.
-            for blocker in &mut after {
-                blocker.accepted |= before.iter().any(|old| old.name == blocker.name && old.accepted);
-            }
-            if after.is_empty() && !before.is_empty() {
-                catalog.remove::<Blockers>(namespace).await?;
-            } else if after != before {
-                catalog.save([(namespace, &Blockers(after))]).await?;
-            }
+        let saved = catalog.all::<Blockers>().await?;
+        for &namespace in namespaces
+            .iter()
+            .filter(|namespace| saved.contains_key(namespace) || self.of(namespace).is_some())
+        {
+            catalog.update(namespace, |before| self.applied_to(namespace, before)).await?;
         }
         Ok(())
+    }
+
+    fn applied_to(&self, namespace: &Namespace, before: Option<Blockers>) -> Option<Blockers> {
+        let before = before.map(|before| before.0).unwrap_or_default();
+        let mut after = if self.is_complete { Vec::new() } else { before.clone() };
+        Blocker::merge(&mut after, self.of(namespace).into_iter().flat_map(|own| own.0));
+        // Running the same command again must not undo an acceptance.
+        for blocker in &mut after {
+            blocker.accepted |= before.iter().any(|old| old.name == blocker.name && old.accepted);
+        }
+        (!after.is_empty()).then_some(dynaport_catalog::Blockers(after))
     }
 }
 
@@ -72,15 +68,19 @@ pub async fn accept_blockers(context: &Context, names: &[String]) -> Result<(), 
         return Ok(());
     }
     let catalog = context.catalog().await?;
-    let mut all = of_followed(&catalog).await?;
+    let all = of_followed(&catalog).await?;
     let is_known = |name: &String| all.values().flat_map(|all| &all.0).any(|one| one.name == *name);
     if let Some(unknown) = names.iter().find(|name| !is_known(name)) {
         return Err(Error::UnknownBlocker(unknown.clone()));
     }
-    for blocker in all.values_mut().flat_map(|all| &mut all.0) {
-        blocker.accepted |= names.contains(&blocker.name);
+    let accept = |mut blockers: Blockers| {
+        blockers.0.iter_mut().for_each(|blocker| blocker.accepted |= names.contains(&blocker.name));
+        blockers
+    };
+    for namespace in all.keys() {
+        catalog.update(namespace, |blockers| blockers.map(accept)).await?;
     }
-    Ok(catalog.save(&all).await?)
+    Ok(())
 }
 
 async fn of_followed(catalog: &Catalog) -> Result<BTreeMap<Namespace, Blockers>, Error> {

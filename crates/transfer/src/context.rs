@@ -43,6 +43,11 @@ impl Context {
         Ok(Self { dynamo, ..self.clone() })
     }
 
+    /// In seconds since 1970.
+    pub(crate) fn now(&self) -> u64 {
+        self.dynamo.clock().unix_seconds()
+    }
+
     pub(crate) fn tables(&self, plan: &CollectionPlan) -> CollectionTables {
         CollectionTables::new(&self.prefix, &plan.table)
     }

@@ -2,9 +2,9 @@
 //!
 //! The application is stopped while this runs, so nothing before the hand-over depends on the size of a table.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use dynaport_catalog::WriteOwner;
+use dynaport_catalog::{CopyInfo, LateBatches, Lifecycle};
 use dynaport_dynamo::{Segment, Write};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::side::is_entry_of;
@@ -13,11 +13,12 @@ use dynaport_mongo::{Replica, Selection};
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
+use tokio::time::Instant;
 
-use crate::follow::{FollowState, Follower, Live, Rechecked, followed};
-use crate::late_batches::{self, LateBatches};
+use crate::follow::{Follower, Live, Rechecked, followed, selection_of, stall_obstacle};
+use crate::late_batches;
 use crate::planning::compile;
-use crate::state::{CopyState, timestamp};
+use crate::state::timestamp;
 use crate::{Context, Error, Remedy, reverse, verify};
 
 /// How often a late change may break the quiet. MongoDB's own TTL deletes once a minute.
@@ -65,27 +66,19 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
         }
         outcome => outcome?,
     }
-    catalog.set_write_owner(followed(catalog).await?.keys(), WriteOwner::Target { cut_over: true }).await?;
+    catalog.transition(followed(catalog).await?.keys(), Lifecycle::cut_over).await?;
+    catalog.publish().await?;
     report.pause_seconds = began.elapsed().as_secs_f64();
     late_batches::warn(context, catalog).await?;
 
-    let (write_owner, plans, copies) = tokio::try_join!(
-        catalog.all::<WriteOwner>(),
-        catalog.all::<CollectionPlan>(),
-        catalog.all::<CopyState>()
-    )?;
-    for (namespace, copy) in copies {
-        let Some(plan) = plans
-            .get(&namespace)
-            .filter(|_| write_owner.get(&namespace) == Some(&WriteOwner::Target { cut_over: true }))
-        else {
-            continue;
-        };
+    for (namespace, found) in catalog.definitions().await? {
+        let Some(copy) = found.lifecycle.copy().filter(|_| found.lifecycle.is_cut_over()) else { continue };
+        let plan = &found.plan;
         let table = compile(plan)?;
         if let (None, Some(map)) = (table.id_map(), table.with_id_map().id_map()) {
-            remove_id_map(context, plan, map, &copy).await?;
+            remove_id_map(context, plan, map, copy).await?;
         }
-        verify::begin_expiry(context, catalog, &table, copy).await?;
+        verify::begin_expiry(context, catalog, &table).await?;
         report.collections.push(namespace);
     }
     Ok(report)
@@ -94,6 +87,14 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
 /// Verifies again the collections on which a batch of the copy may have landed since their verification.
 async fn verify_late_batches(live: &Live<'_>) -> Result<(), Error> {
     let (mut late, followed) = (live.catalog.all::<LateBatches>().await?, followed(&live.catalog).await?);
+    let stalls = followed.iter().filter_map(|(namespace, found)| {
+        let until = found.lifecycle.copy()?.stalled_until.filter(|until| *until >= live.context.now())?;
+        Some(stall_obstacle(namespace, until))
+    });
+    let stalls = Vec::from_iter(stalls);
+    if !stalls.is_empty() {
+        return Err(Error::NotReady(stalls));
+    }
     late.retain(|namespace, _| followed.contains_key(namespace));
     if !late.is_empty() {
         Box::pin(verify::run_live(live, &Selection::of(late.into_keys()), Remedy::Repair)).await?;
@@ -108,7 +109,7 @@ async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutov
     let mut rechecked = Rechecked::default();
     for _ in 0..ATTEMPTS {
         follower.catch_up(|_, _| {}).await?;
-        let (events, drained_at) = (follower.events, tokio::time::Instant::now());
+        let (events, drained_at) = (follower.events, Instant::now());
         let now = live.replica.now().await?;
         while !follower.recheck(&mut rechecked).await?.reach(now) {}
         let obstacles = live.obstacles().await?;
@@ -116,8 +117,8 @@ async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutov
             return Err(Error::NotReady(obstacles));
         }
         let tables = live.tables().await?;
-        let opened =
-            stream::iter(&tables).map(|table| reverse::open_way_back(live.context, catalog, table.plan()));
+        let opened = stream::iter(followed(catalog).await?.into_values());
+        let opened = opened.map(|found| reverse::open_way_back(live.context, catalog, found));
         opened.buffer_unordered(TABLE_CONCURRENCY).try_collect::<()>().await?;
 
         tokio::time::sleep_until(drained_at + quiet).await;
@@ -125,16 +126,16 @@ async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutov
         if follower.events == events {
             (report.drained, report.rechecked, report.repaired) =
                 (events, rechecked.documents, rechecked.mended);
+            reverse::note_views(catalog, &live.replica, &selection_of(&follower.state)).await?;
             let mut late = catalog.all::<LateBatches>().await?;
             for plan in tables.iter().map(Table::plan) {
                 if let Some(late) = late.remove(&plan.namespace) {
-                    late.watch(live.context, catalog, plan).await?;
+                    late_batches::watch(live.context, catalog, plan, late.until).await?;
                 }
             }
-            report.at = timestamp();
-            return FollowState { cut_over_at: Some(report.at.clone()), ..follower.state.clone() }
-                .save(catalog)
-                .await;
+            report.at = timestamp(live.context.dynamo.clock());
+            follower.state.cut_over_at = Some(report.at.clone());
+            return follower.save().await;
         }
     }
     Err(Error::StillChanging(follower.events))
@@ -145,7 +146,7 @@ async fn remove_id_map(
     context: &Context,
     plan: &CollectionPlan,
     map: &Index,
-    copy: &CopyState,
+    copy: &CopyInfo,
 ) -> Result<(), Error> {
     context.observer.warn(&format!(
         "{}: it is cut over, and the application may start while its id map is removed",

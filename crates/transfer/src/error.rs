@@ -160,6 +160,9 @@ pub enum Error {
     #[error("{0}. Run `dynaport follow URI --reverse --resync`, which compares everything and mends MongoDB")]
     WayBackLost(dynaport_dynamo::Error),
 
+    #[error("that would upgrade the catalog, and stop the gateways of the earlier release that are running")]
+    OldGateways,
+
     #[error("cannot write {}: {cause}", path.display())]
     Output { path: PathBuf, cause: io::Error },
 }

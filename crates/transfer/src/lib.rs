@@ -38,16 +38,17 @@ pub use blockers::accept_blockers;
 pub use context::{Context, Observer};
 pub use copy::{CopyOptions, Reject};
 pub use cutover::{Cutover, cutover};
+pub use dynaport_catalog::{CopyTally, VerifyTally};
 pub use error::{Error, Fault};
 pub use export::{Export, Exported, S3Export, S3Table, export_dump, export_s3, export_source_to_s3};
 pub use failover::{Failover, FailoverOptions, Switched, failover};
 pub use follow::{Ending, FollowOptions, Following, follow, migrate_live};
 pub use journal::Findings;
+pub use late_batches::accept_late_batches;
 pub use planning::plan;
 pub use repair::{Damage, Repair, RepairOptions, Skipped, repair};
-pub use report::{CollectionReport, PlanReport, PlannedCollection, Report, Verdict};
+pub use report::{CollectionReport, PlanReport, PlannedCollection, Report};
 pub use reverse::{Reversal, follow_back};
-pub use state::Tally;
 pub use status::{CollectionStatus, LiveStatus, Standing, Status, status};
 pub use verify::{Difference, Problem, Remedy};
 
@@ -97,7 +98,7 @@ pub async fn verify(context: &Context, source: &Source, remedy: Remedy) -> Resul
         let namespaces = source.collections().iter().map(|collection| collection.namespace.clone());
         return verify::run_live(&live, &Selection::of(namespaces), remedy).await;
     }
-    let mut planned = planning::as_copied(source, &catalog.plan().await?)?;
+    let mut planned = planning::as_copied(source, &catalog.contents().await?.whole_plan())?;
     if is_followed {
         planned.tables = planned.tables.iter().map(Table::with_id_map).collect();
     }
@@ -128,7 +129,7 @@ async fn plan_and_copy(
 ) -> Result<(Job, Catalog, Report), Error> {
     let catalog = Catalog::open(&context.dynamo, &context.prefix).await?;
     let cataloged = match &catalog {
-        Some(catalog) => catalog.plan().await?,
+        Some(catalog) => catalog.contents().await?.whole_plan(),
         None => Default::default(),
     };
     let mut planned =

@@ -146,10 +146,12 @@ pub(crate) fn given(path: &Path, source: &Source) -> Result<Brief, Error> {
 /// Once a follower has had the plan, its indexes are the source's, and only the keys must be the file's.
 /// The file's blockers replace the catalog's.
 pub(crate) async fn resume_with(path: &Path, catalog: &Catalog) -> Result<(), Error> {
-    let ((plan, blockers), cataloged) = (file::read_with_blockers(path)?, catalog.plan().await?);
+    let ((plan, blockers), cataloged) =
+        (file::read_with_blockers(path)?, catalog.contents().await?.whole_plan());
     for given in &plan.collections {
-        let keys =
-            |plan: &CollectionPlan| (plan.table.clone(), plan.partition_key.clone(), plan.sort_key.clone());
+        let keys = |plan: &CollectionPlan| {
+            (plan.table.clone(), Table::new(plan).ok().map(|table| table.key().clone()))
+        };
         if cataloged
             .collections
             .iter()

@@ -1,15 +1,14 @@
 //! What commands have to say when they end. With `--json`, these are printed as they stand.
 
-use std::ops::AddAssign;
 use std::path::PathBuf;
 
 use dynaport_dynamo::RetryCounts;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mql::Namespace;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::job::Job;
-use crate::{Assessment, Context, Difference, Findings, Reject, Tally};
+use crate::{Assessment, Context, CopyTally, Difference, Findings, Reject, VerifyTally};
 
 /// The result of `migrate`, `copy` or `verify`.
 #[derive(Clone, Debug, Serialize)]
@@ -41,34 +40,11 @@ pub struct CollectionReport {
     /// Counted as MongoDB does, with the one on `_id`.
     pub indexes: usize,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub tally: CopyTally,
     /// How many of the documents this run wrote; an earlier one wrote the rest.
     pub written: u64,
     #[serde(flatten)]
-    pub verdict: Option<Verdict>,
-}
-
-/// What verifying one collection found.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Verdict {
-    /// Documents that are the same on both sides, index entries included.
-    pub verified: u64,
-    /// Documents that DynamoDB's TTL has rightly deleted.
-    pub expired: u64,
-    /// Documents of a followed source that changed during every look. The follower reads them back later.
-    pub changing: u64,
-    pub differences: u64,
-    pub repaired: u64,
-}
-
-impl AddAssign for Verdict {
-    fn add_assign(&mut self, other: Self) {
-        self.verified += other.verified;
-        self.expired += other.expired;
-        self.changing += other.changing;
-        self.differences += other.differences;
-        self.repaired += other.repaired;
-    }
+    pub verdict: Option<VerifyTally>,
 }
 
 impl Report {
@@ -78,7 +54,7 @@ impl Report {
                 namespace: plan.namespace.clone(),
                 table: context.tables(plan).main.to_string(),
                 indexes: index_count(plan),
-                tally: Tally::default(),
+                tally: CopyTally::default(),
                 written: 0,
                 verdict: None,
             });

@@ -7,29 +7,20 @@
 //!
 //! A finished part's record stays until [`forget`]: without it, a slow worker would find the part untouched.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use dynaport_catalog::{Catalog, Holder, Lease, Record, Slot};
-use dynaport_dynamo::Dynamo;
+use dynaport_catalog::{Catalog, CatalogItem, Holder, Lease, PartProgress, WorkPart};
+use dynaport_dynamo::{Dynamo, Random};
 use dynaport_mql::Namespace;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{Context, Error};
 
-/// How far one part has come. The default is not begun.
-pub trait Progress: Clone + Default + Serialize + DeserializeOwned {
-    /// The kind of the parts' records in the catalog, which also names the workers' leases.
-    const JOB: &'static str;
-
-    /// For a part that is taken from a worker whose death is not proven.
-    fn taken_from_stalled(self) -> Self {
-        self
-    }
-}
+const PART: &str = "part ";
+const REMOVAL_CONCURRENCY: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Part {
@@ -37,26 +28,22 @@ pub struct Part {
     pub number: usize,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Entry<P> {
-    worker: Holder,
-    is_done: bool,
-    progress: P,
-}
-
-impl<P: Progress> Record for Entry<P> {
-    const KIND: &'static str = P::JOB;
-}
-
 /// One worker's place in a job.
 pub struct Share<P> {
     catalog: Catalog,
     lease: Lease,
     parts: Vec<Part>,
-    /// Workers whose process was proven to have ended when this one joined.
-    dead: Vec<Holder>,
-    /// What was free at the last look, by index into `parts`.
-    free: Mutex<VecDeque<(usize, Slot<Entry<P>>)>>,
+    random: Random,
+    /// What was free at the last look.
+    free: Mutex<VecDeque<FreePart<P>>>,
+}
+
+struct FreePart<P> {
+    /// Into the parts that the worker joined with.
+    index: usize,
+    item: CatalogItem<WorkPart<P>>,
+    /// What a worker that claims it begins with.
+    progress: P,
 }
 
 /// A part that this worker has to itself for as long as its lease lasts.
@@ -64,7 +51,7 @@ pub struct Claim<P> {
     /// An index into the parts that the worker joined with.
     pub part: usize,
     catalog: Catalog,
-    slot: Slot<Entry<P>>,
+    item: CatalogItem<WorkPart<P>>,
 }
 
 /// How a job stands.
@@ -82,22 +69,28 @@ impl Outlook {
     }
 }
 
-impl<P: Progress> Share<P> {
-    pub async fn join(catalog: &Catalog, parts: Vec<Part>) -> Result<Arc<Self>, Error> {
-        let dead = catalog.dead_holders(&leases::<P>()).await?;
-        let taken: HashSet<_> = workers::<P>(catalog).await?.into_iter().map(|holder| holder.lease).collect();
+impl<P: PartProgress> Share<P> {
+    pub async fn join(context: &Context, catalog: &Catalog, parts: Vec<Part>) -> Result<Arc<Self>, Error> {
+        let taken: BTreeSet<_> =
+            workers::<P>(catalog).await?.into_iter().map(|holder| holder.lease).collect();
         let mut names =
-            (0u64..).map(|seat| format!("{}/{seat}", P::JOB)).filter(|name| !taken.contains(name));
+            (0u64..).map(|seat| format!("{}/{seat}", P::KIND.name())).filter(|name| !taken.contains(name));
         let lease = loop {
             let name = names.next().expect("there is no last seat");
             if let Some(lease) = Lease::try_acquire(catalog, &name).await? {
                 break lease;
             }
         };
-        Ok(Arc::new(Self { catalog: catalog.clone(), lease, parts, dead, free: Mutex::default() }))
+        Ok(Arc::new(Self {
+            catalog: catalog.clone(),
+            lease,
+            parts,
+            random: context.dynamo.random().clone(),
+            free: Mutex::default(),
+        }))
     }
 
-    /// Confirm it before each batch of writes, and release it once none is in flight.
+    /// The work on claimed parts must be [run](Lease::run) under it.
     pub fn lease(&self) -> &Lease {
         &self.lease
     }
@@ -113,43 +106,48 @@ impl<P: Progress> Share<P> {
     /// A part that was free at the last [`look`](Self::look), if one still is.
     pub async fn claim(&self) -> Result<Option<Claim<P>>, Error> {
         let mut free = self.free.lock().await;
-        while let Some((part, mut slot)) = free.pop_front() {
+        while let Some(FreePart { index: part, mut item, progress }) = free.pop_front() {
             self.lease.confirm().await?;
-            let progress = slot.value.as_ref().map(|entry| entry.progress.clone()).unwrap_or_default();
-            let is_from_stalled = slot.value.as_ref().is_some_and(|entry| !self.dead.contains(&entry.worker));
-            let progress = if is_from_stalled { P::taken_from_stalled(progress) } else { progress };
-            let entry = Entry { worker: self.lease.holder().clone(), is_done: false, progress };
-            if self.catalog.swap(&mut slot, entry).await? {
-                return Ok(Some(Claim { part, catalog: self.catalog.clone(), slot }));
+            let entry = WorkPart { worker: self.lease.holder().clone(), is_done: false, progress };
+            if self.catalog.swap(&mut item, Some(entry)).await? {
+                return Ok(Some(Claim { part, catalog: self.catalog.clone(), item }));
             }
-            // A rival is going down the same list.
+            // Another worker is claiming the same parts in the same order, so this one takes them in a random one.
             self.refill(&mut free).await?;
-            fastrand::shuffle(free.make_contiguous());
+            self.random.shuffle(free.make_contiguous());
         }
         Ok(None)
     }
 
-    async fn refill(&self, free: &mut VecDeque<(usize, Slot<Entry<P>>)>) -> Result<(Outlook, Vec<P>), Error> {
+    async fn refill(&self, free: &mut VecDeque<FreePart<P>>) -> Result<(Outlook, Vec<P>), Error> {
         // In this order, so that a worker which has a part and no lease has lost it rather than just joined.
-        let slots = self.catalog.slots::<Entry<P>>(PART).await?;
-        let alive: HashSet<_> = workers::<P>(&self.catalog).await?.into_iter().collect();
-        let mut slots: HashMap<_, _> = slots.into_iter().map(|slot| (slot.name.clone(), slot)).collect();
-        let (mut busy, mut progress) = (HashSet::new(), Vec::new());
-        free.clear();
+        let items = self.catalog.list::<WorkPart<P>>(PART).await?;
+        let alive = BTreeSet::from_iter(workers::<P>(&self.catalog).await?);
+        let mut items = BTreeMap::from_iter(items.into_iter().map(|item| (item.name.clone(), item)));
+        let (mut busy, mut progress, mut now_free) = (BTreeSet::new(), Vec::new(), VecDeque::new());
         for (index, name) in self.parts.iter().map(Part::name).enumerate() {
-            let slot = slots.remove(&name).unwrap_or_else(|| Slot::empty(name));
-            progress.push(slot.value.as_ref().map(|entry| entry.progress.clone()).unwrap_or_default());
-            match &slot.value {
-                Some(entry) if entry.is_done => {}
-                Some(entry) if alive.contains(&entry.worker) => drop(busy.insert(entry.worker.clone())),
-                _ => free.push_back((index, slot)),
+            let item = items.remove(&name).unwrap_or_else(|| CatalogItem::absent(name));
+            let saved = item.value.as_ref().map(|part| part.progress.clone()).unwrap_or_default();
+            match &item.value {
+                Some(part) if part.is_done => {}
+                Some(part) if alive.contains(&part.worker) => drop(busy.insert(part.worker.clone())),
+                _ => now_free.push_back(FreePart { index, item, progress: saved.clone() }),
+            }
+            progress.push(saved);
+        }
+        if now_free.iter().any(|part| part.item.value.is_some()) {
+            let stalls = self.catalog.leases().stalls(&leases::<P>()).await?;
+            for FreePart { item, progress, .. } in &mut now_free {
+                let until = item.value.as_ref().and_then(|left| stalls.until(&left.worker));
+                until.into_iter().for_each(|until| progress.note_stall(until));
             }
         }
+        *free = now_free;
         Ok((Outlook { free: free.len(), busy_workers: busy.len() }, progress))
     }
 }
 
-impl<P: Progress> Claim<P> {
+impl<P: PartProgress> Claim<P> {
     /// As last saved, by this worker or the one before it.
     pub fn progress(&self) -> &P {
         &self.entry().progress
@@ -159,16 +157,15 @@ impl<P: Progress> Claim<P> {
     pub async fn save(&mut self, progress: P, is_done: bool) -> Result<(), Error> {
         let worker = self.entry().worker.clone();
         let lost = dynaport_catalog::Error::LeaseLost(worker.lease.clone());
-        let is_saved = self.catalog.swap(&mut self.slot, Entry { worker, is_done, progress }).await?;
+        let is_saved =
+            self.catalog.swap(&mut self.item, Some(WorkPart { worker, is_done, progress })).await?;
         if is_saved { Ok(()) } else { Err(lost.into()) }
     }
 
-    fn entry(&self) -> &Entry<P> {
-        self.slot.value.as_ref().expect("claiming a part writes its record")
+    fn entry(&self) -> &WorkPart<P> {
+        self.item.value.as_ref().expect("claiming a part writes its record")
     }
 }
-
-const PART: &str = "part ";
 
 impl Part {
     fn name(&self) -> String {
@@ -176,14 +173,14 @@ impl Part {
     }
 }
 
-/// Who may still be working on the job. See [`Catalog::holders`].
-pub async fn workers<P: Progress>(catalog: &Catalog) -> Result<Vec<Holder>, Error> {
-    Ok(catalog.holders(&leases::<P>()).await?)
+/// Who may still be working on the job. See [`Leases::holders`](dynaport_catalog::Leases::holders).
+pub async fn workers<P: PartProgress>(catalog: &Catalog) -> Result<Vec<Holder>, Error> {
+    Ok(catalog.leases().holders(&leases::<P>()).await?)
 }
 
 /// What the names of the workers' leases begin with.
-pub fn leases<P: Progress>() -> String {
-    format!("{}/", P::JOB)
+pub fn leases<P: PartProgress>() -> String {
+    format!("{}/", P::KIND.name())
 }
 
 /// Whether anyone holds a lease with this prefix. A holder that has died on another machine takes a lease's
@@ -192,7 +189,7 @@ pub async fn has_holders(context: &Context, catalog: &Catalog, prefix: &str) -> 
     let (lease, mut first_seen) = (context.dynamo.lease_length(), None);
     loop {
         let asked = Instant::now();
-        if catalog.holders(prefix).await?.is_empty() {
+        if catalog.leases().holders(prefix).await?.is_empty() {
             return Ok(false);
         }
         if asked > *first_seen.get_or_insert_with(Instant::now) + lease {
@@ -204,23 +201,30 @@ pub async fn has_holders(context: &Context, catalog: &Catalog, prefix: &str) -> 
 }
 
 /// The progress of those parts of a collection that have been begun.
-pub async fn progress<P: Progress>(catalog: &Catalog, namespace: &Namespace) -> Result<Vec<P>, Error> {
-    let entries = records::<P>(catalog, namespace).await?.into_iter().filter_map(|slot| slot.value);
+pub async fn progress<P: PartProgress>(catalog: &Catalog, namespace: &Namespace) -> Result<Vec<P>, Error> {
+    let entries = records::<P>(catalog, namespace).await?.into_iter().filter_map(|item| item.value);
     Ok(entries.map(|entry| entry.progress).collect())
 }
 
 /// Makes a collection's parts untouched again. No worker may be on them.
-pub async fn forget<P: Progress>(catalog: &Catalog, namespace: &Namespace) -> Result<(), Error> {
-    Ok(catalog.remove_slots(&records::<P>(catalog, namespace).await?).await?)
+pub async fn forget<P: PartProgress>(catalog: &Catalog, namespace: &Namespace) -> Result<(), Error> {
+    let remove = |mut item: CatalogItem<WorkPart<P>>| async move {
+        while !catalog.swap(&mut item, None).await? {
+            item = catalog.read(&item.name).await?;
+        }
+        Ok(())
+    };
+    let items = stream::iter(records::<P>(catalog, namespace).await?);
+    items.map(Ok).try_for_each_concurrent(REMOVAL_CONCURRENCY, remove).await
 }
 
-async fn records<P: Progress>(
+async fn records<P: PartProgress>(
     catalog: &Catalog,
     namespace: &Namespace,
-) -> Result<Vec<Slot<Entry<P>>>, Error> {
+) -> Result<Vec<CatalogItem<WorkPart<P>>>, Error> {
     let prefix = format!("{PART}{namespace} ");
-    let mut slots = catalog.slots(&prefix).await?;
+    let mut items = catalog.list(&prefix).await?;
     // Another collection's name may begin with this one's and a space.
-    slots.retain(|slot| !slot.name[prefix.len()..].contains(' '));
-    Ok(slots)
+    items.retain(|item| !item.name[prefix.len()..].contains(' '));
+    Ok(items)
 }

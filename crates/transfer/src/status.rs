@@ -1,17 +1,16 @@
 //! Where everything stands, from the catalog alone.
 
-use dynaport_catalog::{Catalog, WriteOwner};
+use dynaport_catalog::{Catalog, CopyInfo, Definition, Verification, WriteOwner};
 use dynaport_dynamo::{Epoch, EpochTable};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 use serde::Serialize;
 
-use crate::copy::{for_each, tally_so_far};
-use crate::follow::{FollowState, followed};
-use crate::planning::retain;
+use crate::copy::{for_each, total_progress};
+use crate::follow::{load_state, obstacles};
 use crate::report::index_count;
-use crate::state::{CopyState, Stage};
-use crate::{Context, Error, Tally};
+use crate::state::utc_time;
+use crate::{Context, CopyTally, Error};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
@@ -41,11 +40,14 @@ pub struct CollectionStatus {
     pub source: Option<String>,
     #[serde(rename = "custody")]
     pub write_owner: WriteOwner,
+    /// Set while a batch of a stalled worker can land. The collection takes no writes until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_only_until: Option<String>,
     #[serde(flatten)]
     pub standing: Standing,
     /// As of the copy's last checkpoint.
     #[serde(flatten)]
-    pub tally: Tally,
+    pub tally: CopyTally,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -72,60 +74,59 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
     let Some(catalog) = Catalog::open(&context.dynamo, &context.prefix).await? else {
         return Ok(Status::default());
     };
-    let (mut plan, mut states) = (catalog.existing().await?, catalog.all::<CopyState>().await?);
-    retain(&mut plan, |namespace| selection.includes(namespace));
-    for (namespace, state) in &mut states {
-        if matches!(state.stage, Stage::Copying { .. }) && selection.includes(namespace) {
-            state.tally = tally_so_far(&catalog, namespace).await?;
-        }
-    }
-    let (write_owner, followed) = (catalog.all::<WriteOwner>().await?, followed(&catalog).await?);
-    let blockers = crate::blockers::obstacles(&catalog).await?;
-    let live = FollowState::load(&catalog).await?.map(|state| LiveStatus {
-        applied_through: jiff::Timestamp::from_second(state.applied.moment().seconds() as i64)
-            .unwrap_or_default()
-            .to_string(),
-        obstacles: [state.obstacles(&followed), blockers].concat(),
-        source: state.source,
-        cut_over_at: state.cut_over_at,
-    });
-    let definitions = catalog.definitions().await?;
-    let collections = for_each(&plan.collections, async |plan| {
-        let is_created = definitions.get(&plan.namespace).is_some_and(|found| found.state.is_created);
-        // The copy may be that of a collection which had this name, and was dropped.
-        let state = states.get(&plan.namespace).filter(|_| !is_created);
-        let table = context.tables(plan).main;
-        let (standing, tally) = match state {
-            Some(state) => (standing(state), state.tally),
-            None if is_created => {
-                let documents = context.dynamo.table_size(&table).await?.items;
-                (Standing::Created, Tally { documents, ..Tally::default() })
-            }
-            None => (Standing::Planned, Tally::default()),
-        };
-        Ok(CollectionStatus {
-            namespace: plan.namespace.clone(),
-            table: table.to_string(),
-            indexes: index_count(plan),
-            source: state.map(|state| state.source.clone()),
-            write_owner: write_owner.get(&plan.namespace).copied().unwrap_or_default(),
-            standing,
-            tally,
-        })
-    });
+    let contents = catalog.contents().await?;
+    let live = match load_state(&catalog).await? {
+        Some(state) => Some(LiveStatus {
+            applied_through: utc_time(state.applied.moment().seconds()),
+            obstacles: obstacles(&catalog, &state).await?,
+            source: state.source,
+            cut_over_at: state.cut_over_at,
+        }),
+        None => None,
+    };
+    let selected =
+        Vec::from_iter(contents.existing().filter(|found| selection.includes(&found.plan.namespace)));
     Ok(Status {
-        collections: collections.await?,
-        views: plan.views.into_iter().map(|view| view.namespace).collect(),
+        collections: for_each(&selected, |found| collection_status(context, &catalog, found)).await?,
+        views: contents.views.keys().filter(|view| selection.includes(view)).cloned().collect(),
         live,
         epoch: EpochTable::new(&context.dynamo, &context.prefix).read_if_allowed().await?,
     })
 }
 
-fn standing(state: &CopyState) -> Standing {
-    match state.stage.clone() {
-        Stage::Copying { .. } => Standing::Copying { expected_documents: state.expected_documents },
-        Stage::Copied => Standing::Copied,
-        Stage::Verified { at, differences: 0 } => Standing::Verified { at },
-        Stage::Verified { at, differences } => Standing::Differs { at, differences },
-    }
+async fn collection_status(
+    context: &Context,
+    catalog: &Catalog,
+    Definition { plan, lifecycle, .. }: &Definition,
+) -> Result<CollectionStatus, Error> {
+    let (table, copy) = (context.tables(plan).main, lifecycle.copy());
+    let (standing, tally) = match copy {
+        Some(&CopyInfo { expected_documents, .. }) if !lifecycle.is_whole() => {
+            (Standing::Copying { expected_documents }, total_progress(catalog, &plan.namespace).await?.tally)
+        }
+        Some(copy) => {
+            let standing = match copy.verification.clone() {
+                None => Standing::Copied,
+                Some(Verification { at, differences: 0 }) => Standing::Verified { at },
+                Some(Verification { at, differences }) => Standing::Differs { at, differences },
+            };
+            (standing, copy.tally)
+        }
+        None if lifecycle.is_created() => {
+            let documents = context.dynamo.table_size(&table).await?.items;
+            (Standing::Created, CopyTally { documents, ..CopyTally::default() })
+        }
+        None => (Standing::Planned, CopyTally::default()),
+    };
+    let stalled_until = copy.and_then(|copy| copy.stalled_until).filter(|until| *until >= context.now());
+    Ok(CollectionStatus {
+        namespace: plan.namespace.clone(),
+        table: table.to_string(),
+        indexes: index_count(plan),
+        source: copy.map(|copy| copy.source.clone()),
+        write_owner: lifecycle.write_owner(),
+        read_only_until: stalled_until.map(utc_time),
+        standing,
+        tally,
+    })
 }

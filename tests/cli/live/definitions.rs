@@ -36,6 +36,28 @@ fn definitions_are_followed_and_a_drop_waits_for_permission() {
 }
 
 #[test]
+fn a_cursor_ends_when_the_follower_replaces_its_collection() {
+    let migration = Migration::new().followed();
+    let gateway = migration.sandbox.serve(&[]);
+    let database = migration.through(&gateway.client());
+    let (drop, fill) = ("{drop: 'later'}", "{insert: 'later', documents: [{_id: 1}, {_id: 2}, {_id: 3}]}");
+    migration.mongo(&[fill]);
+    migration.catch_up();
+    // The follower sees the drop by itself, or only the collection that has taken the name.
+    for rounds in [&[&[drop][..], &[fill]][..], &[&[drop, fill]]] {
+        let later = database.collection::<Document>("later");
+        let mut cursor = block_on(later.find(Document::new()).batch_size(1)).unwrap();
+        for commands in rounds {
+            migration.mongo(commands);
+            migration.run("follow", &["--once", "--allow-drop"]).json(0);
+        }
+        let error = block_on(async { cursor.advance().await.and(cursor.advance().await) }).unwrap_err();
+        assert!(error.to_string().contains("QueryPlanKilled"), "{error}");
+        block_on(async { std::mem::drop(cursor) });
+    }
+}
+
+#[test]
 fn following_takes_over_from_a_copy_of_a_dump() {
     let migration = Migration::new();
     migration.mongo(&["{insert: 'posts', documents: [{_id: 1, org: 'a'}, {_id: 2, org: 'a'}]}"]);

@@ -53,6 +53,24 @@ fn a_late_batch_of_the_copy_is_mended_by_the_cut_over() {
 }
 
 #[test]
+fn no_cut_over_is_made_while_a_stalled_workers_batch_can_land() {
+    let migration = Migration::new();
+    migration.mongo(&["{insert: 'notes', documents: [{_id: 1}]}"]);
+    let (local, hold) = (&migration.sandbox.dynamo.local, Hold::default());
+    local.set_faults(Faults::default().on(BatchWriteItem, 1, Fault::Hold(hold.clone())).in_table("notes"));
+    let stalled = migration.spawn("migrate", &["--follow", "--plan", "plan.toml", "--lease", "2s"]);
+    wait_until(|| hold.arrived() > 0);
+    signal(stalled.0.as_ref().unwrap(), "STOP");
+    migration.run("migrate", &["--follow", "--once", "--plan", "plan.toml"]).json(3);
+
+    migration.cut_over().fails(3, &["a worker stalled", "notes", "--accept-late-batches"]);
+    migration
+        .run("cutover", &["--quiet-for", "0s", "--accept-late-batches"])
+        .warns("could land until")
+        .json(0);
+}
+
+#[test]
 fn a_new_index_serves_no_read_until_its_entries_are_there() {
     let migration = Migration::new().followed();
     migration.mongo(&["{createIndexes: 'notes', indexes: [{name: 'email', key: {email: 1}}]}"]);

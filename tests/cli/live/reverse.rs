@@ -102,6 +102,36 @@ fn definitions_are_carried_back() {
 }
 
 #[test]
+fn dropped_views_are_dropped_from_mongodb_and_its_own_are_kept() {
+    let migration = Migration::new();
+    migration.mongo(&["{create: 'migrated', viewOn: 'users'}", "{create: 'replaced', viewOn: 'users'}"]);
+    migration.mongo(&["{insert: 'users', documents: [{_id: 1}]}"]);
+    migration.run("migrate", &["--follow", "--once"]).json(0);
+    migration.cut_over().json(0);
+    migration.mongo(&["{create: 'own', viewOn: 'users'}"]);
+    let gateway = migration.sandbox.serve(&["--allow-drop"]);
+    let database = migration.through(&gateway.client());
+    let views_after = |commands: &[&str]| {
+        commands.iter().for_each(|command| drop(send(&database, command).unwrap()));
+        migration.run("follow", &["--reverse", "--once"]).warns("only MongoDB has the view").json(0);
+        let mut views =
+            block_on(migration.database.list_collection_names().filter(bson::doc! {"type": "view"})).unwrap();
+        views.sort();
+        views
+    };
+    let replace = ["{drop: 'replaced'}", "{insert: 'replaced', documents: [{_id: 7}]}"];
+    assert_eq!(
+        views_after(&[&replace[..], &["{drop: 'migrated'}", "{create: 'later', viewOn: 'notes'}"]].concat()),
+        ["later", "own"]
+    );
+    assert_eq!(views_after(&["{drop: 'later'}"]), ["own"]);
+    assert_eq!(
+        send(&migration.database, "{count: 'replaced', query: {_id: 7}}").unwrap().get_i32("n").ok(),
+        Some(1)
+    );
+}
+
+#[test]
 fn a_change_that_the_stream_does_not_show_is_no_success() {
     let migration = Migration::new().followed();
     migration.cut_over().json(0);

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use dynaport_catalog::{Catalog, Error, Lease};
-use dynaport_dynamo::Dynamo;
+use dynaport_catalog::{Catalog, Error, Lease, Written};
+use dynaport_dynamo::{Clock, Dynamo};
 use dynaport_layout::names::Prefix;
 use dynaport_local::Operation::PutItem;
-use dynaport_local::{Fault, Faults, Local};
+use dynaport_local::{Fault, Faults, Hold, Local};
 
 const SHORT: Duration = Duration::from_millis(300);
 const LONG: Duration = Duration::from_secs(3600);
@@ -25,7 +25,7 @@ async fn of_many_contenders_one_wins_though_replies_are_lost() {
         let tries = futures::future::try_join_all((0..6).map(|_| Lease::try_acquire(&catalog, "job")));
         let [lease] = &Vec::from_iter(tries.await.unwrap().into_iter().flatten())[..] else { panic!() };
         lease.renew().await.unwrap();
-        assert!(lease.is_held() && lease.fence() == fence);
+        assert!(lease.is_held() && lease.holder().fence == fence);
         assert_eq!(catalog.holders("job").await.unwrap(), [lease.holder().clone()]);
         lease.release().await.unwrap();
         assert!(!lease.is_held() && lease.renew().await.is_err());
@@ -39,7 +39,7 @@ async fn a_holder_that_ended_on_this_machine_is_not_waited_for() {
     assert!(Lease::try_acquire(&catalog, "job").await.unwrap().is_none());
     drop(first);
     let second = Lease::try_acquire(&catalog, "job").await.unwrap().unwrap();
-    assert_eq!(second.fence(), 2);
+    assert_eq!((second.holder().fence, catalog.leases().stalls("job").await.unwrap().latest()), (2, None));
     second.release().await.unwrap();
 }
 
@@ -59,10 +59,34 @@ async fn a_stalled_holder_stops_before_its_successor_starts() {
     let successor = Lease::acquire(&second, "job").await.unwrap();
     assert!(began.elapsed() >= SHORT && !stalled.is_held());
     assert!(matches!(stalled.confirm().await, Err(Error::LeaseLost(_))));
-    stalled.ended().await;
     stalled.release().await.unwrap();
-    assert_eq!(second.holders("job").await.unwrap(), [successor.holder().clone()]);
+    assert_eq!(second.leases().holders("job").await.unwrap(), [successor.holder().clone()]);
     successor.release().await.unwrap();
+
+    let (stalls, now) = (second.leases().stalls("job").await.unwrap(), Clock::system().unix_seconds());
+    assert!(stalls.until(stalled.holder()).is_some_and(|until| until > now + 14 * 60));
+    assert_eq!(stalls.until(successor.holder()), None);
+}
+
+#[tokio::test]
+async fn failed_work_gives_its_lease_up_unless_a_write_may_yet_land() {
+    for is_answered in [true, false] {
+        let local = Local::in_memory().unwrap();
+        let (catalog, hold) = (process(&local, LONG).await, Hold::default());
+        let lease = Lease::acquire(&catalog, "job").await.unwrap();
+        if !is_answered {
+            local.set_faults(Faults::default().on(PutItem, 1, Fault::Hold(hold.clone())));
+        }
+        let work = async {
+            tokio::select! {
+                written = catalog.update("shop.things", |_| Some(Written {})) => written?,
+                () = hold.wait_for(1) => {}
+            }
+            Err::<(), _>(Error::LeaseLost("another".into()))
+        };
+        assert!(lease.run(work).await.is_err());
+        assert_eq!(catalog.leases().holders("job").await.unwrap().is_empty(), is_answered);
+    }
 }
 
 #[tokio::test]
@@ -75,6 +99,6 @@ async fn a_holder_that_could_not_renew_goes_on_if_nobody_took_its_place() {
     }
     local.set_faults(Faults::default());
     lease.confirm().await.unwrap();
-    assert_eq!(lease.fence(), 1);
+    assert_eq!(lease.holder().fence, 1);
     lease.release().await.unwrap();
 }

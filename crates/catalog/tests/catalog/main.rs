@@ -1,5 +1,6 @@
 //! The catalog on the embedded DynamoDB, with scripted faults.
 
+mod definitions;
 mod leases;
 mod records;
 mod support;

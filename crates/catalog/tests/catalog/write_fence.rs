@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dynaport_catalog::{Catalog, Error, Lease};
+use dynaport_catalog::{Catalog, Error, Lease, Written};
 use dynaport_dynamo::{Consistency, Dynamo, Segment, Write};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{ItemKey, Schema, WireItem};
@@ -114,7 +114,7 @@ async fn a_repair_stops_when_the_application_begins_to_write() {
     let (target, namespace) = (Target::new().await, Namespace::new("app", "things"));
     let catalog = target.raise().await.while_unwritten(&namespace);
     set(&catalog, "repaired").await.unwrap();
-    target.catalog.note_written(&namespace).await.unwrap();
+    target.catalog.update(&namespace, |_| Some(Written {})).await.unwrap();
     assert!(set(&catalog, "too late").await.unwrap_err().to_string().contains("has begun to write"));
     assert_eq!(target.value().await, "repaired");
 }

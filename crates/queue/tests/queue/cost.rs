@@ -28,8 +28,15 @@ async fn backlog(count: u64) -> Local {
     store.close().await;
 
     let (dynamo, prefix) = (Dynamo::embedded(&local), Default::default());
-    let plan =
-        Catalog::open(&dynamo, &prefix).await.unwrap().unwrap().get(&namespace()).await.unwrap().unwrap();
+    let plan = Catalog::open(&dynamo, &prefix)
+        .await
+        .unwrap()
+        .unwrap()
+        .definition(&namespace())
+        .await
+        .unwrap()
+        .unwrap()
+        .plan;
     let (table, tables) = (Table::new(&plan).unwrap(), CollectionTables::new(&prefix, &plan.table));
     for numbers in Vec::from_iter(1..count).chunks(25) {
         let copy = |number: &u64| {

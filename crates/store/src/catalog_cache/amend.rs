@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use dynaport_catalog::{Amendment, Definition, Phase, WriteOwner};
+use dynaport_catalog::{Amendment, Definition, Lifecycle, Phase, WriteOwner};
 use dynaport_mql::{Code, Error, Namespace};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -66,8 +66,7 @@ impl CatalogCache {
             let decide_at_rest = |snapshot: &Snapshot| {
                 let mut definitions =
                     namespaces.iter().filter_map(|namespace| snapshot.definition(namespace));
-                if !definitions
-                    .all(|found| found.is_at_rest() && found.state.version <= self.settled.load(Relaxed))
+                if !definitions.all(|found| found.is_at_rest() && found.version <= self.settled.load(Relaxed))
                 {
                     return Ok(Decision::unchanged(None));
                 }
@@ -102,7 +101,7 @@ impl CatalogCache {
                 let (Amendment::Collection(namespace, _) | Amendment::View(namespace, _)) = amendment;
                 self.require_write_owner(&snapshot, namespace)?;
                 if let Amendment::Collection(_, Some(definition)) = amendment {
-                    definition.state.worker.clone_from(&self.name);
+                    definition.worker.clone_from(&self.name);
                 }
             }
             if let Some(amended) =
@@ -128,13 +127,17 @@ impl CatalogCache {
         for (_, meta) in retired.iter().filter(|(last_version, _)| *last_version < version) {
             meta.permits.out.closed().await;
         }
-        self.catalog.await_gateways(version, Some(&self.name)).await.map_err(from_target)?;
+        self.catalog.leases().await_gateways(version, Some(&self.name)).await.map_err(from_target)?;
         self.settled.fetch_max(version, Relaxed);
         Ok(())
     }
 
     pub fn require_write_owner(&self, snapshot: &Snapshot, namespace: &Namespace) -> Result<()> {
+        let lifecycle = snapshot.definition(namespace).map(|found| &found.lifecycle);
         let reason = match snapshot.write_owner(namespace) {
+            _ if matches!(lifecycle, Some(Lifecycle::AwaitingLateBatches { .. })) => {
+                "a stalled worker of its copy could still overwrite a write; `dynaport status` says until when"
+            }
             WriteOwner::Target { .. } if self.has_lease => return Ok(()),
             WriteOwner::Target { .. } => "this store, or its AWS credentials, may only read",
             WriteOwner::Copying => "it is being copied; it takes writes once `dynaport copy` has finished",
@@ -146,7 +149,7 @@ impl CatalogCache {
     /// Waits until a new collection takes writes, but not for any work on it after that.
     pub(super) async fn await_opening(&self, namespace: &Namespace) -> Result<()> {
         let is_opening = |snapshot: &Snapshot| {
-            snapshot.definition(namespace).is_some_and(|found| found.state.phase == Phase::Opening)
+            snapshot.definition(namespace).is_some_and(|found| *found.phase() == Phase::Opening)
         };
         let mut changes = self.lease_state.subscribe();
         let opened =
@@ -162,7 +165,8 @@ impl CatalogCache {
         Ok(())
     }
 
-    /// Takes up work that no command of this store is attending to: a dead gateway's, or a cancelled one's.
+    /// Takes up work that no command of this store is attending to: a dead gateway's, or a cancelled command's. It
+    /// also opens the copies whose late batches can no longer land.
     pub(super) fn adopt_unfinished(&self) {
         let snapshot = self.snapshot();
         for (namespace, definition) in &snapshot.contents.collections {
@@ -172,7 +176,21 @@ impl CatalogCache {
                 && let Ok(turn) = self.turn(namespace).try_lock_owned()
             {
                 self.spawn(self.clone().finish(namespace.clone(), turn));
+            } else if definition.lifecycle.has_waited_enough(self.dynamo.clock().unix_seconds())
+                && self.has_lease
+                && self.dynamo.is_writable()
+                && let Ok(turn) = self.turn(namespace).try_lock_owned()
+            {
+                self.spawn(self.clone().end_wait(namespace.clone(), turn));
             }
+        }
+    }
+
+    async fn end_wait(self, namespace: Namespace, _turn: OwnedMutexGuard<()>) {
+        let now = self.dynamo.clock().unix_seconds();
+        let end_wait = |lifecycle: &mut Lifecycle| lifecycle.end_wait(now);
+        if let Err(error) = self.catalog.transition([&namespace], end_wait).await {
+            tracing::warn!("{namespace} could not be opened to writes: {error}");
         }
     }
 

@@ -25,7 +25,7 @@ const MIN_ROUND_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) async fn take(catalog: &Catalog, name: &str) -> Result<Option<Lease>> {
     let join = async {
         catalog.upgrade().await?;
-        catalog.join_gateways(name, catalog.version().await?).await
+        catalog.leases().join_gateways(name, catalog.version().await?).await
     };
     match join.await {
         Ok(lease) => Ok(Some(lease)),
@@ -114,7 +114,7 @@ impl Keeper {
         }
         self.has_gap = true;
         let finished = catalog_cache.lease_state.borrow().finished();
-        self.lease = Some(catalog_cache.catalog.join_gateways(&catalog_cache.name, finished).await?);
+        self.lease = Some(catalog_cache.catalog.leases().join_gateways(&catalog_cache.name, finished).await?);
         Ok(())
     }
 }

@@ -39,8 +39,6 @@ pub(crate) struct CollectionMeta {
     unenforced: Option<Unenforced>,
     /// Set once the catalog says that the application writes to this copy, or need not say it.
     pub(super) is_noted_as_written: OnceCell<()>,
-    /// Set once the catalog says that no copy is still filling it.
-    pub(super) is_whole: OnceCell<()>,
     pub deleter: Deleter,
     /// The TTL indexes whose expired documents are hidden until they are deleted.
     pub slow_expiry: Vec<IndexSpec>,
@@ -61,16 +59,11 @@ impl CollectionMeta {
                 .map_err(|cause| Error::new(Code::OperationFailed, format!("the catalog's plan for {cause}")))
         };
         let read = compile(plan)?;
-        let write = match &definition.state.phase {
-            Phase::Announcing { indexes } | Phase::Building { indexes } | Phase::Retiring { indexes } => {
-                compile(&CollectionPlan { indexes: indexes.clone(), ..plan.clone() })?
-            }
-            _ => read.clone(),
-        };
+        let write = definition.write_plan().map_or_else(|| Ok(read.clone()), |plan| compile(&plan))?;
         let mut slow_expiry = deleter.slow_indexes(&read);
         // What a dropped index had expired stays hidden until the backfill has deleted it.
-        if let Phase::Retiring { indexes } | Phase::Clearing { indexes } = &definition.state.phase
-            && (definition.state.was_retired || matches!(definition.state.phase, Phase::Retiring { .. }))
+        if let Phase::Retiring { indexes } | Phase::Clearing { indexes, were_ready: true } =
+            definition.phase()
             && deleter == Deleter::Sweeper
             && let Ok(former) = compile(&CollectionPlan { indexes: indexes.clone(), ..plan.clone() })
         {
@@ -91,7 +84,6 @@ impl CollectionMeta {
                 .find(|found| found.option != "validator"),
             definition: definition.clone(),
             is_noted_as_written: OnceCell::new(),
-            is_whole: OnceCell::new(),
             permits: Permits::default(),
             deleter,
             slow_expiry,
@@ -108,7 +100,7 @@ impl CollectionMeta {
 
     /// Whether writes add to the entries of one of the indexes of [`write`](Self::write), as well as remove them.
     pub fn adds_to(&self, index: &str) -> bool {
-        !matches!(self.definition.state.phase, Phase::Announcing { .. })
+        !matches!(self.definition.phase(), Phase::Announcing { .. })
             || self.read.entry_indexes().any(|ready| &*ready.name == index)
     }
 
@@ -176,6 +168,15 @@ impl CollectionMeta {
         }
     }
 
+    /// Must precede every read of items. An unfinished copy would answer as if the rest did not exist.
+    pub fn require_whole(&self) -> Result<()> {
+        if self.definition.lifecycle.is_whole() {
+            return Ok(());
+        }
+        let message = format!("{} cannot be read until its copy has finished", self.namespace);
+        Err(Error::new(Code::IllegalOperation, message))
+    }
+
     /// False for now if it is still opening, and an error if it never will.
     pub fn takes_writes(&self) -> Result<bool> {
         match &self.unenforced {
@@ -183,7 +184,7 @@ impl CollectionMeta {
                 "writes to {}, which was migrated with {unenforced}",
                 self.namespace
             ))),
-            None => Ok(self.definition.state.phase != Phase::Opening),
+            None => Ok(*self.definition.phase() != Phase::Opening),
         }
     }
 }

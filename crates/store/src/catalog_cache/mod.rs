@@ -6,7 +6,6 @@ mod meta;
 mod permit;
 mod snapshot;
 mod validator;
-mod whole;
 mod written;
 
 use std::collections::HashMap;
@@ -157,7 +156,7 @@ impl CatalogCache {
         if !self.has_lease || !self.dynamo.is_writable() {
             return Ok(false);
         }
-        Ok(self.catalog.gateways().await.map_err(from_target)?.keys().next() == Some(&self.name))
+        Ok(self.catalog.leases().gateways().await.map_err(from_target)?.keys().next() == Some(&self.name))
     }
 
     fn trust(&self) -> Duration {
@@ -173,7 +172,10 @@ impl CatalogCache {
 
     /// `None` if there is no such collection or view.
     pub async fn entry(&self, namespace: &Namespace) -> Result<Option<Entry>> {
-        self.catch_up().await?;
+        // With a lease, a readable snapshot is current.
+        if !self.has_lease {
+            self.catch_up().await?;
+        }
         self.look(LeaseState::is_readable, |lease_state| lease_state.snapshot.entry(namespace)).await?
     }
 

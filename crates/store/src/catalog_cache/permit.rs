@@ -146,7 +146,7 @@ impl Drop for Unanswered<'_> {
 impl Permit {
     async fn outwait_request(self) {
         let Self { catalog_cache, meta, .. } = &self;
-        let (table, version) = (&meta.tables.main, meta.definition.state.version);
+        let (table, version) = (&meta.tables.main, meta.definition.version);
         let noted_at = || meta.permits.unanswered_noted_at.lock().expect("no holder panics");
         let is_due = {
             let mut noted_at = noted_at();
@@ -158,10 +158,10 @@ impl Permit {
             let scrub = PendingScrub {
                 table: Some(table.to_string()),
                 seconds: (LATEST_LANDING + NOTE_EVERY).as_secs(),
-                ..PendingScrub::for_late_writes(version)
+                ..PendingScrub::for_late_writes(version, catalog_cache.dynamo.clock())
             };
             let name = format!("unanswered/{table}/{version}");
-            if is_due && let Err(error) = catalog_cache.catalog.schedule_scrub(&name, scrub).await {
+            if is_due && let Err(error) = scrub.schedule(&catalog_cache.catalog, &name).await {
                 tracing::warn!("no scrub of {table} could be scheduled after an unanswered write: {error}");
                 *noted_at() = None;
             }

@@ -24,12 +24,8 @@ impl Snapshot {
     /// A collection that is as it was in `previous` keeps the very same layout.
     pub(super) fn new(contents: Contents, prefix: &Prefix, has_lease: bool, previous: Option<&Self>) -> Self {
         let metas = contents.collections.iter().map(|(namespace, definition)| {
-            let deleter = Deleter::of(&contents, definition, has_lease);
-            let unchanged = previous.filter(|previous| {
-                previous.definition(namespace) == Some(definition)
-                    && previous.contents.write_owner.get(namespace) == contents.write_owner.get(namespace)
-                    && Deleter::of(&previous.contents, definition, has_lease) == deleter
-            });
+            let deleter = Deleter::of(definition, has_lease);
+            let unchanged = previous.filter(|previous| previous.definition(namespace) == Some(definition));
             let meta = match unchanged {
                 Some(previous) => previous.metas[namespace].clone(),
                 None => CollectionMeta::new(definition, prefix, deleter).map(Arc::new),
@@ -68,17 +64,17 @@ impl Snapshot {
 
     /// Those of the collections that exist, and of the views.
     pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
-        let collections =
-            self.contents.collections.iter().filter(|(_, found)| found.exists() && !found.is_staging());
-        collections.map(|(namespace, _)| namespace).chain(self.contents.views.keys())
+        self.contents.existing().map(|found| &found.plan.namespace).chain(self.contents.views.keys())
     }
 
     pub fn metas(&self) -> impl Iterator<Item = &Arc<CollectionMeta>> {
         self.metas.values().flatten()
     }
 
+    /// The application may create a collection under any name that is free.
     pub fn write_owner(&self, namespace: &Namespace) -> WriteOwner {
-        self.contents.write_owner.get(namespace).copied().unwrap_or_default()
+        let found = self.definition(namespace);
+        found.map_or(WriteOwner::Target { cut_over: false }, |found| found.lifecycle.write_owner())
     }
 
     pub fn has(&self, meta: &Arc<CollectionMeta>) -> bool {
@@ -91,7 +87,7 @@ impl Snapshot {
         if std::ptr::eq(&**current, meta) {
             return true;
         }
-        let is_retiring = matches!(current.definition.state.phase, Phase::Retiring { .. });
+        let is_retiring = matches!(current.definition.phase(), Phase::Retiring { .. });
         let whole = if is_retiring { current.write.indexes() } else { current.read.indexes() };
         let is_read = |index: &&Index| indexes.iter().any(|name| **name == *index.name);
         let shape = |index: &Index| IndexSpec { expire_after_seconds: None, ..index.spec.clone() };
@@ -101,7 +97,7 @@ impl Snapshot {
                 .any(|index| index.name == old.name && index.key == old.key && shape(index) == shape(old))
         };
         current.definition.exists()
-            && current.definition.state.incarnation == meta.definition.state.incarnation
+            && current.definition.incarnation == meta.definition.incarnation
             && current.tables.main == meta.tables.main
             && meta.read.indexes().iter().filter(is_read).all(is_kept)
     }

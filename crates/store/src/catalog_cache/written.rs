@@ -1,6 +1,6 @@
-//! Tells `verify --repair` that a copy is no longer only a copy.
+//! Records that the application writes to a copy, so that no repair from the source undoes those writes.
 
-use dynaport_catalog::WriteOwner;
+use dynaport_catalog::{CatalogItem, Lifecycle, Origin, Service, Written};
 
 use super::{CatalogCache, CollectionMeta};
 use crate::Result;
@@ -10,11 +10,9 @@ impl CatalogCache {
     /// Must precede every write. It sends one request for each layout, and none after a cut-over.
     pub(super) async fn note_written(&self, meta: &CollectionMeta) -> Result<()> {
         let note = async || {
-            let write_owner = self.snapshot().contents.write_owner.get(&meta.namespace).copied();
-            if write_owner == Some(WriteOwner::Target { cut_over: false })
-                && !meta.definition.state.is_created
-            {
-                self.catalog.note_written(&meta.namespace).await.map_err(from_target)?;
+            if let Lifecycle::Serving(Service { origin: Origin::Copied(_), .. }) = meta.definition.lifecycle {
+                let mut absent = CatalogItem::absent(&meta.namespace);
+                self.catalog.swap(&mut absent, Some(Written {})).await.map_err(from_target)?;
             }
             Ok(())
         };

@@ -1,6 +1,6 @@
 //! Creating collections and views.
 
-use dynaport_catalog::{Amendment, Definition, Phase, State};
+use dynaport_catalog::{Amendment, Definition, Lifecycle, Origin};
 use dynaport_dynamo::{CollectionTables, Presence};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage, ViewPlan};
 use dynaport_layout::{Schema, Table};
@@ -8,7 +8,7 @@ use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Collation, Error, Namespace, order};
 
 use super::specification::default_name;
-use super::{declared_indexes, design, options, read_definition, refuse, write_definition};
+use super::{declared_indexes, options, read_definition, refuse, write_definition};
 use crate::catalog_cache::{CatalogCache, CollectionMeta, Decision, Snapshot, View};
 use crate::error::from_target;
 use crate::maintain::expiry::Deleter;
@@ -97,7 +97,11 @@ impl CatalogCache {
         let snapshot = self.snapshot();
         let dropped = snapshot.definition(namespace).map(|dropped| dropped.plan.clone());
         let plan = dropped.unwrap_or_else(|| new_plan(&snapshot, namespace, None));
-        CollectionMeta::new(&Definition { plan, state: State::default() }, &self.prefix, Deleter::Sweeper)
+        CollectionMeta::new(
+            &Definition::new(plan, Lifecycle::serving(Origin::Created)),
+            &self.prefix,
+            Deleter::Sweeper,
+        )
     }
 
     async fn create_as(
@@ -115,20 +119,14 @@ impl CatalogCache {
                     return Ok(Decision::unchanged(Ok(Some(existing))));
                 }
                 self.require_write_owner(snapshot, namespace)?;
-                let Definition { plan, state } = match snapshot.definition(namespace) {
-                    Some(dropped) => dropped.clone(),
+                let definition = match snapshot.definition(namespace) {
+                    Some(dropped) => Definition { lifecycle: Lifecycle::CREATED, ..dropped.clone() },
                     None => match new_plan(snapshot, namespace, design) {
-                        plan if prepared.as_ref() == Some(&plan) => {
-                            Definition { plan, state: State::default() }
-                        }
+                        plan if prepared.as_ref() == Some(&plan) => Definition::new(plan, Lifecycle::CREATED),
                         plan => return Ok(Decision::unchanged(Err(plan))),
                     },
                 };
-                let state = State { phase: Phase::Opening, is_created: true, ..state };
-                Ok(Decision::redefine(
-                    Definition { plan: design::with_options(plan, options)?, state },
-                    Ok(None),
-                ))
+                Ok(Decision::redefine(definition.with_options(options.as_doc()), Ok(None)))
             };
             match self.define(&[namespace], decide).await? {
                 Ok(existing) => return Ok(existing),

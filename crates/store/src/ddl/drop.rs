@@ -1,11 +1,12 @@
 //! Dropping and renaming collections.
 
-use dynaport_catalog::{Amendment, Definition, Phase};
+use dynaport_catalog::{Amendment, Definition, Lifecycle, Origin, Phase};
+use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Namespace};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::specification::Declared;
-use super::{design, options, refuse, required};
+use super::{options, refuse, required};
 use crate::catalog_cache::{Decision, Snapshot};
 use crate::{Result, Store};
 
@@ -50,12 +51,11 @@ impl Store {
         options::check_name(to)?;
         let renamed = |mut definition: Definition, namespace: &Namespace| {
             definition.plan.namespace = namespace.clone();
-            definition.state.is_created = true;
-            definition
+            let phase = definition.phase().clone();
+            Definition { lifecycle: Lifecycle::serving(Origin::Created), ..definition }.with_phase(phase)
         };
         let decide = |snapshot: &Snapshot| {
-            let mut moved = renamed(required(snapshot, from)?.clone(), to);
-            moved.state.phase = Phase::Opening;
+            let moved = renamed(required(snapshot, from)?.clone(), to).with_phase(Phase::Opening);
             let mut decision = Decision::redefine(moved, ());
             // The tables that the new name had go to the old name, so none are left behind.
             match snapshot.definition(to) {
@@ -88,9 +88,6 @@ impl Store {
 
 /// The definition that has a collection's tables emptied, and keeps only their design.
 pub(super) fn emptied(definition: &Definition) -> Result<Definition> {
-    let mut dropped = design::undeclare(definition, |_| true)?;
-    dropped.plan = design::with_options(dropped.plan, &Default::default())?;
-    dropped.state.phase = Phase::Dropping;
-    dropped.state.incarnation += 1;
-    Ok(dropped)
+    let dropped = definition.drop_indexes(|_| true)?.with_options(Doc::EMPTY).with_phase(Phase::Dropping);
+    Ok(Definition { incarnation: dropped.incarnation + 1, ..dropped })
 }

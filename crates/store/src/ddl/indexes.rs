@@ -1,12 +1,12 @@
 //! Creating, dropping and listing a collection's indexes.
 
 use dynaport_catalog::{Definition, Phase};
-use dynaport_layout::plan::{CollectionPlan, IndexPlan};
+use dynaport_layout::plan::IndexPlan;
 use dynaport_mql::raw::{Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, ID_INDEX, json};
 
 use super::specification::Declared;
-use super::{design, not_found, refuse, required, wrong_type};
+use super::{not_found, refuse, required, wrong_type};
 use crate::catalog_cache::{Decision, Entry, Snapshot, is_a_view};
 use crate::{Collection, Result};
 
@@ -69,7 +69,7 @@ impl Collection {
             if indexes.iter().all(|index| now.plan.indexes.contains(index)) {
                 return Ok(Decision::unchanged(true));
             }
-            let next = indexes.iter().try_fold(now.clone(), |next, index| design::place(&next, index))?;
+            let next = indexes.iter().try_fold(now.clone(), |next, index| next.place_index(index))?;
             Ok(Decision::redefine(building(now, next), false))
         };
         while !self.store.0.catalog_cache.define(&[&self.namespace], decide).await? {}
@@ -88,8 +88,8 @@ impl Collection {
             } else if chosen.is_empty() {
                 return Ok(Decision::unchanged(existing.len()));
             }
-            let mut next = design::undeclare(definition, |name| chosen.contains(&name))?;
-            next.state.phase = Phase::Retiring { indexes: definition.plan.indexes.clone() };
+            let retiring = Phase::Retiring { indexes: definition.plan.indexes.clone() };
+            let next = definition.drop_indexes(|name| chosen.contains(&name))?.with_phase(retiring);
             Ok(Decision::redefine(next, existing.len()))
         };
         self.store.0.catalog_cache.define(&[&self.namespace], decide).await
@@ -112,14 +112,16 @@ fn build(definition: &Definition, specifications: &[DocBuf]) -> Result<Decision<
     if missing.is_empty() {
         return Ok(Decision::unchanged(None));
     }
-    let built = missing.iter().try_fold(definition.clone(), |next, index| design::declare(&next, index))?;
+    let built = missing
+        .iter()
+        .try_fold(definition.clone(), |next, index| next.declare_index(&index.name, &index.definition))?;
     Ok(Decision::redefine(building(definition, built), Some(existing.len())))
 }
 
 /// The definition that takes a collection from the indexes of `now` to those of `next`.
 pub(super) fn building(now: &Definition, mut next: Definition) -> Definition {
-    next.state.phase = Phase::Announcing { indexes: next.plan.indexes };
-    Definition { plan: CollectionPlan { indexes: now.plan.indexes.clone(), ..next.plan }, state: next.state }
+    let indexes = std::mem::replace(&mut next.plan.indexes, now.plan.indexes.clone());
+    next.with_phase(Phase::Announcing { indexes })
 }
 
 /// The specified indexes that do not exist.

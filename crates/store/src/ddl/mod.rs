@@ -1,7 +1,6 @@
 //! Commands that define collections, views and indexes, and those that list them.
 
 mod create;
-mod design;
 mod drop;
 mod indexes;
 mod listing;

@@ -10,7 +10,7 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use dynaport_catalog::{Amendment, Definition, Phase, State};
+use dynaport_catalog::{Amendment, Definition, Lifecycle, Phase};
 use dynaport_dynamo::CollectionTables;
 use dynaport_layout::Table;
 use dynaport_layout::plan::CollectionPlan;
@@ -68,9 +68,9 @@ impl Store {
                 if prepared.as_ref() != Some(&plan) {
                     return Ok(Decision::unchanged(Err(plan)));
                 }
-                let state = State { phase: Phase::Opening, is_created: true, ..State::default() };
                 let original = snapshot.existing(target).map(|found| found.plan.clone());
-                let mut decision = Decision::redefine(Definition { plan, state }, Ok(original));
+                let mut decision =
+                    Decision::redefine(Definition::new(plan, Lifecycle::CREATED), Ok(original));
                 decision.amendments.extend(spare.map(|spare| Amendment::Collection(spare, None)));
                 Ok(decision)
             };
@@ -84,7 +84,7 @@ impl Store {
                     // Tables that the target once had may still have DynamoDB's TTL, which deletes no entries.
                     let tables = CollectionTables::new(&catalog_cache.prefix, &plan.table);
                     if Table::new(&plan).is_ok_and(|table| table.has_entries()) {
-                        self.0.dynamo.stop_expiry(&tables.main).await.map_err(from_target)?;
+                        catalog_cache.stop_native_ttl(&tables.main).await?;
                     }
                     prepared = Some(plan);
                 }
@@ -101,7 +101,7 @@ impl Store {
         if filling.is_empty() || !catalog_cache.has_lease || !self.0.dynamo.is_writable() {
             return Ok(());
         }
-        let gateways = catalog_cache.catalog.gateways().await.map_err(from_target)?;
+        let gateways = catalog_cache.catalog.leases().gateways().await.map_err(from_target)?;
         for namespace in filling.into_iter().map(|found| &found.plan.namespace) {
             if owner_and_target(namespace).is_none_or(|(owner, _)| !gateways.contains_key(owner)) {
                 self.discard_staging(namespace).await?;
@@ -145,12 +145,14 @@ impl Staging {
                 return refuse(Code::CommandFailed, message);
             }
             let old = snapshot.definition(target);
-            let shelved = old.map(|old| old.state.shelved.clone()).unwrap_or_default();
+            let shelved = old.map(|old| old.shelved.clone()).unwrap_or_default();
             // A cursor that slept through two switches must not take the tables for those that it began on.
-            let incarnation = old.map_or(0, |old| old.state.incarnation + 1);
-            let state = State { phase: Phase::Opening, shelved, incarnation, ..filled.state.clone() };
+            let incarnation = old.map_or(0, |old| old.incarnation + 1);
             let plan = CollectionPlan { namespace: target.clone(), ..filled.plan.clone() };
-            let mut decision = Decision::redefine(Definition { plan, state }, ());
+            let mut decision = Decision::redefine(
+                Definition { shelved, incarnation, ..Definition::new(plan, Lifecycle::CREATED) },
+                (),
+            );
             let Some(old) = old else {
                 decision.amendments.push(Amendment::Collection(staging.clone(), None));
                 return Ok(decision);
@@ -176,7 +178,7 @@ impl Staging {
         let schema = |plan: &CollectionPlan| Table::new(plan).ok().map(|table| table.schema());
         let spare = snapshot.contents.collections.values().find(|other| {
             let namespace = &other.plan.namespace;
-            other.state.phase == Phase::Dropped
+            *other.phase() == Phase::Dropped
                 && namespace.database == self.target.database
                 && owner_and_target(namespace).is_some_and(|(_, target)| target == self.target.collection)
                 && schema(&other.plan) == schema(model)

@@ -45,7 +45,7 @@ impl Selection {
     async fn count_items(&self) -> Result<u64> {
         let Some((meta, plan)) = self.meta.as_ref().zip(self.plan.access.as_ref()) else { return Ok(0) };
         let store = &self.collection.store;
-        store.0.catalog_cache.require_whole(meta).await?;
+        meta.require_whole()?;
         let began = store.host().clock.now();
         store.admit_scan(&meta.namespace, &self.plan.operation)?;
         let mut ranges = Vec::new();

@@ -8,11 +8,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use dynaport_catalog::{Record, WriteOwner};
+use dynaport_catalog::{KeysMoved, WriteOwner};
 use dynaport_layout::Table;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -26,16 +25,6 @@ const RENEW_AFTER: Duration = Duration::from_secs(60);
 /// How much older than a read a note can be and still count. That allows for the above, for a late write, and
 /// for two clocks that are each as far off as AWS accepts.
 const MARGIN: Duration = Duration::from_secs(3600);
-
-#[derive(Serialize, Deserialize)]
-struct KeysMoved {
-    /// In seconds since 1970.
-    at: u64,
-}
-
-impl Record for KeysMoved {
-    const KIND: &'static str = "keys moved";
-}
 
 /// When this store last left a note on each collection.
 #[derive(Default)]
@@ -58,7 +47,11 @@ impl Store {
         if notes.get(namespace).is_none_or(|left| left.elapsed() >= RENEW_AFTER) {
             let (began, note) = (Instant::now(), KeysMoved { at: self.host().clock.unix_seconds() });
             let catalog = &self.0.catalog_cache.catalog;
-            Box::pin(catalog.save([(namespace, &note)])).await.map_err(from_target)?;
+            Box::pin(catalog.update(namespace, |other: Option<KeysMoved>| {
+                other.filter(|other| other.at >= note.at).or(Some(note))
+            }))
+            .await
+            .map_err(from_target)?;
             notes.insert(namespace.clone(), began);
         }
         Ok(())

@@ -165,7 +165,7 @@ impl Selection {
         let Some((meta, access)) = self.meta.as_ref().zip(self.plan.access.as_ref()) else {
             return Ok(stream::empty().boxed());
         };
-        self.collection.store.0.catalog_cache.require_whole(meta).await?;
+        meta.require_whole()?;
         if self.collection.limits_scans && access.route.scans() {
             self.collection.store.admit_scan(&meta.namespace, &self.plan.operation)?;
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dynaport_catalog::{Catalog, Definition};
+use dynaport_catalog::{Catalog, CopyInfo, Definition, Lifecycle, Origin};
 use dynaport_dynamo::{CollectionTables, Dynamo, Meter, Segment};
 use dynaport_layout::names::{EXPIRY, Prefix};
 use dynaport_layout::plan::CollectionPlan;
@@ -35,8 +35,23 @@ impl Target {
         for (table, schema) in tables(&plan).both().into_iter().zip(schemas) {
             target.dynamo.create_table(table, &schema, &Prefix::default()).await.unwrap();
         }
-        target.catalog.establish(&things(), &plan).await.unwrap();
         target
+            .define(Some(Definition::new(plan, Lifecycle::serving(Origin::Copied(CopyInfo::default())))))
+            .await;
+        target
+    }
+
+    /// Replaces the definition of [`things`], and waits until every store obeys it.
+    pub async fn define(&self, definition: Option<Definition>) {
+        let define = |_: &Namespace, _| Ok::<_, dynaport_catalog::Error>(definition.clone());
+        self.catalog.redefine([&things()], define).await.unwrap();
+        self.catalog.publish().await.unwrap();
+    }
+
+    /// Likewise for a step in its lifecycle.
+    pub async fn transition(&self, step: impl FnMut(&mut Lifecycle)) {
+        self.catalog.transition([&things()], step).await.unwrap();
+        self.catalog.publish().await.unwrap();
     }
 
     pub async fn open_with(&self, settings: Settings) -> (Store, Collection) {
@@ -67,7 +82,7 @@ impl Target {
     /// Checks the side table and the times of expiry against what the items give. Counts the entries.
     pub async fn audit(&self) -> usize {
         let definition = self.definition().await;
-        assert!(definition.is_at_rest(), "{:?}", definition.state);
+        assert!(definition.is_at_rest(), "{:?}", definition.lifecycle);
         let (table, tables) = (Table::new(&definition.plan).unwrap(), tables(&definition.plan));
         let mut expected = BTreeSet::new();
         for item in self.items(&tables.main).await {

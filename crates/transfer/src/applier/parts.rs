@@ -1,19 +1,11 @@
 //! Parts are written before their item and removed after it, so a crash can leave some that nothing leads
 //! to. The catalog names them for as long as that is possible.
 
-use dynaport_catalog::{Catalog, Record};
+use dynaport_catalog::{Catalog, LooseParts};
 use dynaport_layout::side::Overflow;
-use serde::{Deserialize, Serialize};
 
 use super::Applier;
 use crate::Error;
-
-#[derive(Serialize, Deserialize)]
-struct LooseParts(Vec<Overflow>);
-
-impl Record for LooseParts {
-    const KIND: &'static str = "loose parts";
-}
 
 impl Applier {
     pub(super) async fn guarding_parts(
@@ -24,9 +16,9 @@ impl Applier {
         if parts.is_empty() {
             return work.await;
         }
-        self.catalog.save([(self.namespace(), &LooseParts(parts))]).await?;
+        self.catalog.update(self.namespace(), |_| Some(LooseParts(parts.clone()))).await?;
         work.await?;
-        Ok(self.catalog.remove::<LooseParts>(self.namespace()).await?)
+        Ok(self.catalog.update::<LooseParts>(self.namespace(), |_| None).await?)
     }
 }
 
@@ -42,7 +34,7 @@ pub(crate) async fn sweep_loose_parts<'m>(
             let parts = applier.read(&applier.tables.side, &Vec::from_iter(overflow.keys())).await?;
             applier.remove_side_items(applier.unaccounted(parts).await?).await?;
         }
-        catalog.remove::<LooseParts>(applier.namespace()).await?;
+        catalog.update::<LooseParts>(applier.namespace(), |_| None).await?;
     }
     Ok(())
 }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_dynamo::{BulkWriter, CollectionTables, Settled, Write};
+use dynaport_dynamo::{BulkWriter, Clock, CollectionTables, Settled, Write};
 use dynaport_mongo::Record;
 
 use super::ledger::Ledger;
 use super::{Reject, Rejects};
 use crate::job::{Job, side_items};
+use crate::late_batches::latest_landing;
 use crate::share::Claim;
-use crate::state::Copied;
-use crate::{Context, Error, Tally};
+use crate::state::RangeProgress;
+use crate::{Context, CopyTally, Error};
 
 /// What a write takes in memory beyond its JSON: its key, its place in a queue, and spare capacity.
 const WRITE_OVERHEAD: usize = 600;
@@ -27,11 +28,12 @@ pub(super) struct Lane {
     collection: usize,
     pub ledger: Ledger,
     /// Away while a checkpoint is being saved.
-    pub claim: Option<Claim<Copied>>,
+    pub claim: Option<Claim<RangeProgress>>,
 }
 
 pub(super) struct Lanes<'a> {
     job: &'a Job,
+    clock: Clock,
     tables: Vec<CollectionTables>,
     /// By their numbers among the job's parts.
     pub open: BTreeMap<usize, Lane>,
@@ -59,6 +61,7 @@ impl<'a> Lanes<'a> {
         }
         Self {
             job,
+            clock: context.dynamo.clock().clone(),
             written: vec![0; tables.len()],
             tables,
             open: BTreeMap::new(),
@@ -69,7 +72,7 @@ impl<'a> Lanes<'a> {
         }
     }
 
-    pub fn add(&mut self, collection: usize, claim: Claim<Copied>) {
+    pub fn add(&mut self, collection: usize, claim: Claim<RangeProgress>) {
         let ledger = Ledger::new(claim.progress().clone());
         self.open.insert(claim.part, Lane { collection, ledger, claim: Some(claim) });
     }
@@ -89,12 +92,12 @@ impl<'a> Lanes<'a> {
             Ok(stored) => stored,
             Err(reason) => {
                 self.reject(collection, &record, reason)?;
-                self.lane(part).ledger.enter(record, 0, 0, Tally::REJECT);
+                self.lane(part).ledger.enter(record, 0, 0, CopyTally::REJECT);
                 return Ok(());
             }
         };
         let bytes = side_items(&stored).chain([&stored.item]).map(|item| item.json().len() + WRITE_OVERHEAD);
-        let (bytes, tally) = (bytes.sum(), Tally::of(&record.bson, &stored));
+        let (bytes, tally) = (bytes.sum(), CopyTally::of(&record.bson, &stored));
         let document = self.lane(part).ledger.enter(record, 1 + stored.entries.len(), bytes, tally);
         let (ticket, CollectionTables { main, side }) = (Ticket { part, document }, &self.tables[collection]);
         for (_, entry) in stored.entries {
@@ -116,7 +119,8 @@ impl<'a> Lanes<'a> {
     pub fn settle(&mut self, settled: Vec<Settled<Ticket>>) -> Result<(), Error> {
         // Such a batch is counted before its writes settle, so its ranges are among those that are open.
         if std::mem::replace(&mut self.unanswered, self.writer.unanswered()) != self.unanswered {
-            self.open.values_mut().for_each(|lane| lane.ledger.note_unanswered());
+            let until = latest_landing(&self.clock);
+            self.open.values_mut().for_each(|lane| lane.ledger.note_unanswered(until));
         }
         for Settled { ticket, refusal } in settled {
             if let Some((record, reason)) = self.lane(ticket.part).ledger.settle(ticket.document, refusal) {

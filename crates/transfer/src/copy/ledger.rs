@@ -5,17 +5,16 @@ use std::collections::VecDeque;
 
 use dynaport_mongo::{Position, Record};
 
-use crate::Tally;
-use crate::late_batches::latest_landing;
-use crate::state::Copied;
+use crate::CopyTally;
+use crate::state::RangeProgress;
 
 /// A checkpoint does not stop at a longer `_id`, which might not fit in its record.
 const MAX_ID_BYTES: usize = 32 * 1024;
 
 pub(super) struct Ledger {
-    checkpoint: Copied,
+    checkpoint: RangeProgress,
     /// Counts the checkpoint's documents, and those after it that it could not stop at.
-    tally: Tally,
+    tally: CopyTally,
     /// The documents that have not been passed, in the source's order.
     open: VecDeque<Entry>,
     open_bytes: usize,
@@ -31,17 +30,17 @@ struct Entry {
     /// Kept while DynamoDB could still refuse it.
     record: Option<Record>,
     refusal: Option<String>,
-    tally: Tally,
+    tally: CopyTally,
 }
 
 impl Ledger {
-    pub fn new(checkpoint: Copied) -> Self {
+    pub fn new(checkpoint: RangeProgress) -> Self {
         let tally = checkpoint.tally;
         Self { checkpoint, tally, open: VecDeque::new(), open_bytes: 0, closed: 0, is_read: false }
     }
 
     /// Enters the next document, with the memory that its writes take, and gives its number.
-    pub fn enter(&mut self, record: Record, writes: usize, bytes: usize, tally: Tally) -> u64 {
+    pub fn enter(&mut self, record: Record, writes: usize, bytes: usize, tally: CopyTally) -> u64 {
         let (position, bytes) = (record.position.clone(), bytes + record.bson.len() + size_of::<Entry>());
         let record = (writes > 0).then_some(record);
         self.open.push_back(Entry {
@@ -69,7 +68,7 @@ impl Ledger {
         entry.refusal = entry.refusal.take().or(refusal);
         let record = entry.record.take_if(|_| entry.unsettled_writes == 0)?;
         let reason = entry.refusal.take()?;
-        entry.tally = Tally::REJECT;
+        entry.tally = CopyTally::REJECT;
         Some((record, reason))
     }
 
@@ -79,8 +78,8 @@ impl Ledger {
     }
 
     /// Moves the checkpoint as far as it may go, and counts what was passed.
-    pub fn advance(&mut self) -> Tally {
-        let mut passed = Tally::default();
+    pub fn advance(&mut self) -> CopyTally {
+        let mut passed = CopyTally::default();
         while let Some(entry) = self.open.pop_front_if(|entry| entry.unsettled_writes == 0) {
             self.closed += 1;
             self.open_bytes -= entry.bytes;
@@ -88,30 +87,30 @@ impl Ledger {
             passed += entry.tally;
             if entry.position.id_bytes() <= MAX_ID_BYTES {
                 self.checkpoint =
-                    Copied { after: Some(entry.position), tally: self.tally, ..self.checkpoint };
+                    RangeProgress { after: Some(entry.position), tally: self.tally, ..self.checkpoint };
             }
         }
         passed
     }
 
-    /// A batch with some of its documents may have been left on its way just now.
-    pub fn note_unanswered(&mut self) {
-        self.checkpoint.late_until = Some(latest_landing());
+    /// A batch with some of its documents may have gone unanswered just now, and can land until then.
+    pub fn note_unanswered(&mut self, until: u64) {
+        self.checkpoint.late_until = Some(until);
     }
 
     pub fn is_finished(&self) -> bool {
         self.is_read && self.open.is_empty()
     }
 
-    pub fn checkpoint(&self) -> Copied {
+    pub fn checkpoint(&self) -> RangeProgress {
         if self.is_finished() {
-            Copied { after: None, tally: self.tally, ..self.checkpoint }
+            RangeProgress { after: None, tally: self.tally, ..self.checkpoint }
         } else {
             self.checkpoint.clone()
         }
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn tally(&self) -> CopyTally {
         self.tally
     }
 
@@ -131,7 +130,7 @@ mod tests {
 
     use super::*;
 
-    const ONE: Tally = Tally { documents: 1, rejected: 0, ..Tally::REJECT };
+    const ONE: CopyTally = CopyTally { documents: 1, rejected: 0, ..CopyTally::REJECT };
 
     fn record(position: Position) -> Record {
         Record { bson: Default::default(), position, place: Place::Server }
@@ -140,7 +139,8 @@ mod tests {
     #[test]
     fn a_checkpoint_never_passes_an_unsettled_write() {
         for seed in 0..50 {
-            let (mut chance, mut ledger) = (fastrand::Rng::with_seed(seed), Ledger::new(Copied::default()));
+            let (mut chance, mut ledger) =
+                (fastrand::Rng::with_seed(seed), Ledger::new(RangeProgress::default()));
             let mut unsettled = Vec::new();
             for ordinal in 0..40 {
                 let writes = chance.usize(0..4);
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn a_checkpoint_and_its_tally_stop_short_of_a_huge_id() {
         let id = |bytes: usize| Position::Id(Id::try_from("02".repeat(bytes)).unwrap());
-        let mut ledger = Ledger::new(Copied::default());
+        let mut ledger = Ledger::new(RangeProgress::default());
         for (bytes, after, documents) in [(9, 9, 1), (500_000, 9, 1), (7, 7, 3)] {
             ledger.enter(record(id(bytes)), 0, 0, ONE);
             ledger.advance();

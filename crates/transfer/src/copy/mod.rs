@@ -16,21 +16,22 @@ mod snapshot;
 mod start_over;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use dynaport_catalog::{Catalog, Lease, WriteOwner};
+use dynaport_catalog::{Catalog, Definition, Lease, Lifecycle};
 use dynaport_mql::Namespace;
 
-pub(crate) use prepare::{Prepared, for_each, prepare, prepare_empty};
+pub(crate) use prepare::{Prepared, create_empty_tables, for_each, prepare};
 pub use rejects::Reject;
 pub(crate) use rejects::{Destination, Rejects};
 pub(crate) use snapshot::{Beginning, changed_since};
 pub(crate) use start_over::{erase, require_as_copied, require_copied_revisions};
 
 use crate::job::Job;
-use crate::state::{Copied, CopyState, Stage};
-use crate::{Context, Error, Report, Tally, late_batches, share};
+use crate::state::RangeProgress;
+use crate::{Context, CopyTally, Error, Report, late_batches, share};
 use worker::Worker;
 
 /// The lease under which a copy's tables and records are made or removed.
@@ -46,6 +47,8 @@ pub struct CopyOptions {
     pub start_over: bool,
     /// Start over even if the application has written to them since.
     pub discard_writes: bool,
+    /// Let the collections take writes even while a batch of a stalled worker could overwrite those.
+    pub accept_late_batches: bool,
     /// How many batches of writes may be in flight.
     pub concurrency: usize,
     /// The most write units a second, for all workers together.
@@ -61,6 +64,7 @@ impl Default for CopyOptions {
             study: None,
             start_over: false,
             discard_writes: false,
+            accept_late_batches: false,
             concurrency: 32,
             max_wcu: None,
             warm_wcu: None,
@@ -78,19 +82,16 @@ pub(crate) async fn run(
     report: &mut Report,
 ) -> Result<(), Error> {
     let mut rejects = prepared.rejects(context, job).await?;
-    let work = async { Worker::new(context, job, &prepared, &mut rejects, options).run().await };
-    let written = match prepared.share.lease().guard(Box::pin(work)).await? {
-        Ok(written) => written,
-        Err(error @ Error::Target(_)) => return Err(error),
-        Err(error) => return prepared.share.lease().release().await.map_err(Error::from).and(Err(error)),
-    };
     let namespaces = Vec::from_iter(job.collections.iter().map(|collection| collection.namespace()));
-    let concluded = alone(catalog, async {
-        recheck::recheck_ranges(context, job, catalog, &prepared).await?;
-        conclude(catalog, &namespaces).await
+    let work = prepared.share.lease().run(async {
+        let written = Worker::new(context, job, &prepared, &mut rejects, options).run().await?;
+        let concluded = under_setup_lease(catalog, async {
+            recheck::recheck_ranges(context, job, catalog, &prepared).await?;
+            conclude(context, catalog, &namespaces, options).await
+        });
+        Ok::<_, Error>((written, concluded.await?))
     });
-    let tallies = concluded.await?;
-    prepared.share.lease().release().await?;
+    let (written, tallies) = work.await?;
     late_batches::warn(context, catalog).await?;
 
     let rejected = tallies.iter().map(|tally| tally.rejected).sum();
@@ -102,42 +103,56 @@ pub(crate) async fn run(
     Ok(())
 }
 
-/// Does work that no two processes may do at once, and drops it if the lease for that is lost.
-pub(crate) async fn alone<T>(
+/// Does work that no two processes may do at once.
+pub(crate) async fn under_setup_lease<T>(
     catalog: &Catalog,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    let lease = Lease::acquire(catalog, SETUP).await?;
-    let outcome = lease.guard(work).await?;
-    if !matches!(outcome, Err(Error::Target(dynaport_dynamo::Error::Unreachable { .. }))) {
-        lease.release().await?;
-    }
-    outcome
+    Lease::acquire(catalog, SETUP).await?.run(work).await
 }
 
-/// Records that the collections are copied, unless another worker has, and opens them to gateways' writes.
-pub(crate) async fn conclude(catalog: &Catalog, namespaces: &[&Namespace]) -> Result<Vec<Tally>, Error> {
-    let (mut states, write_owner) = (catalog.all::<CopyState>().await?, catalog.all::<WriteOwner>().await?);
-    let mut tallies = Vec::new();
+/// Records that the collections are copied, unless another worker has. Those that are not followed then take
+/// gateways' writes, once no stalled worker's batch can land.
+pub(crate) async fn conclude(
+    context: &Context,
+    catalog: &Catalog,
+    namespaces: &[&Namespace],
+    options: &CopyOptions,
+) -> Result<Vec<CopyTally>, Error> {
+    let (definitions, mut totals) = (catalog.definitions().await?, BTreeMap::new());
     for &namespace in namespaces {
-        let mut state = states.remove(namespace).ok_or_else(|| Error::NotCopied(namespace.clone()))?;
-        if matches!(state.stage, Stage::Copying { .. }) {
-            (state.tally, state.stage) = (tally_so_far(catalog, namespace).await?, Stage::Copied);
-            catalog.save([(namespace, &state)]).await?;
-        }
-        tallies.push(state.tally);
+        let lifecycle = definitions.get(namespace).map(|found| &found.lifecycle);
+        let copy = lifecycle.and_then(Lifecycle::copy).ok_or_else(|| Error::NotCopied(namespace.clone()))?;
+        let total = match lifecycle {
+            Some(Lifecycle::Copying { .. }) => total_progress(catalog, namespace).await?,
+            _ => RangeProgress { tally: copy.tally, ..RangeProgress::default() },
+        };
+        totals.insert(namespace, (&copy.id, total));
     }
-    let is_held = |namespace: &&Namespace| write_owner.get(*namespace) == Some(&WriteOwner::Copying);
-    // Even with none held: a worker may have died before it told the gateways.
-    catalog
-        .set_write_owner(Vec::from_iter(namespaces.iter().copied().filter(is_held)), WriteOwner::default())
-        .await?;
-    Ok(tallies)
+    let conclude = |namespace: &Namespace, mut found: Option<Definition>| {
+        if let Some(Definition { lifecycle, .. }) = &mut found {
+            let (id, total) = &totals[namespace];
+            lifecycle.finish_copy(id, total.tally, total.stalled_until);
+            if options.accept_late_batches {
+                late_batches::accept(lifecycle);
+            }
+            lifecycle.resume();
+            lifecycle.end_wait(context.now());
+        }
+        Ok::<_, Error>(found)
+    };
+    catalog.redefine(namespaces.iter().copied(), conclude).await?;
+    // Even if nothing changed: a worker may have died before it had waited for the gateways.
+    catalog.publish().await?;
+    Ok(namespaces.iter().map(|namespace| totals[namespace].1.tally).collect())
 }
 
-/// What lies before the checkpoints of an unfinished copy.
-pub(crate) async fn tally_so_far(catalog: &Catalog, namespace: &Namespace) -> Result<Tally, Error> {
-    let mut tally = Tally::default();
-    share::progress::<Copied>(catalog, namespace).await?.iter().for_each(|range| tally += range.tally);
-    Ok(tally)
+/// All the ranges of an unfinished copy together, up to their checkpoints.
+pub(crate) async fn total_progress(catalog: &Catalog, namespace: &Namespace) -> Result<RangeProgress, Error> {
+    let mut total = RangeProgress::default();
+    for range in share::progress::<RangeProgress>(catalog, namespace).await? {
+        total.tally += range.tally;
+        total.stalled_until = total.stalled_until.max(range.stalled_until);
+    }
+    Ok(total)
 }

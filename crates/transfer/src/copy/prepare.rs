@@ -1,25 +1,25 @@
 //! Makes the target ready for a copy. Everything is checked before any table is changed.
 //!
-//! Gateways are shut out of a collection first. Then its plan is recorded and its tables are created, and
-//! its copy state comes last. So a state vouches for its tables, and tables without one have had nothing
-//! copied to them.
+//! Gateways are shut out of a collection first, then its tables are created, and only then is it
+//! [`Lifecycle::Copying`]. So a collection that has a copy has its tables, and nothing has been copied to any other.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dynaport_catalog::{Catalog, WriteOwner};
+use dynaport_catalog::{Catalog, CopyInfo, Definition, Lifecycle, SourceRanges, WayBack, WriteOwner};
 use dynaport_dynamo::Presence;
 use dynaport_layout::Schema;
-use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_layout::plan::ViewPlan;
 use dynaport_mongo::Range;
+use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::start_over::start_over;
-use super::{CopyOptions, Destination, Rejects, alone};
+use super::{CopyOptions, Destination, Rejects, under_setup_lease};
 use crate::follow::{self, Start};
 use crate::job::{Job, Surveyed};
 use crate::share::{self, Part, Share};
-use crate::state::{Copied, CopyState, Stage};
+use crate::state::{RangeProgress, new_copy};
 use crate::{Context, Error};
 
 const TABLE_CONCURRENCY: usize = 8;
@@ -27,21 +27,21 @@ const TABLE_CONCURRENCY: usize = 8;
 /// A worker's place in a copy whose tables are ready.
 pub(crate) struct Prepared {
     /// For each of the job's collections.
-    pub(super) states: Vec<CopyState>,
+    pub(super) copies: Vec<CopyInfo>,
     /// The shared parts, each with the number of its collection.
     pub(super) ranges: Vec<(usize, Range)>,
-    pub(super) share: Arc<Share<Copied>>,
+    pub(super) share: Arc<Share<RangeProgress>>,
 }
 
 impl Prepared {
     pub(super) async fn rejects(&self, context: &Context, job: &Job) -> Result<Rejects, Error> {
         let target = context.dynamo.locate(&context.prefix.catalog()).await?;
-        let destination = |(collection, state): (&Arc<Surveyed>, &CopyState)| Destination {
+        let destination = |(collection, copy): (&Arc<Surveyed>, &CopyInfo)| Destination {
             target: target.clone(),
             table: context.tables(collection.table.plan()).main.to_string(),
-            copy: state.id.clone(),
+            copy: copy.id.clone(),
         };
-        Rejects::open(&context.out, job.collections.iter().zip(&self.states).map(destination).collect())
+        Rejects::open(&context.out, job.collections.iter().zip(&self.copies).map(destination).collect())
     }
 }
 
@@ -65,18 +65,24 @@ pub(crate) async fn prepare(
             Catalog::create(&context.dynamo, &context.prefix).await?
         }
     };
-    let prepared = alone(&catalog, async {
-        let states = set_up(context, job, views, &catalog, options).await?;
+    let prepared = under_setup_lease(&catalog, async {
+        set_up(context, job, views, &catalog, options).await?;
         follow::prepared(&catalog, job, start).await?;
-        let (mut ranges, mut parts) = (Vec::new(), Vec::new());
-        for (collection, state) in states.iter().enumerate() {
-            let Stage::Copying { ranges: own } = &state.stage else { continue };
-            let namespace = job.collections[collection].namespace();
+        let (mut copies, mut ranges, mut parts) = (Vec::new(), Vec::new(), Vec::new());
+        let definitions = catalog.definitions().await?;
+        for (number, namespace) in job.collections.iter().map(|collection| collection.namespace()).enumerate()
+        {
+            let lifecycle = definitions.get(namespace).map(|found| &found.lifecycle);
+            let copy =
+                lifecycle.and_then(Lifecycle::copy).ok_or_else(|| Error::NotCopied(namespace.clone()))?;
+            copies.push(copy.clone());
+            let Some(Lifecycle::Copying { ranges: own, .. }) = lifecycle else { continue };
+            let own: Vec<Range> = own.parse(namespace)?;
             parts.extend((0..own.len()).map(|number| Part { namespace: namespace.clone(), number }));
-            ranges.extend(own.iter().map(|range| (collection, range.clone())));
+            ranges.extend(own.into_iter().map(|range| (number, range)));
         }
         // Joined before the next process comes in, which might otherwise start over beneath this one.
-        Ok(Prepared { states, ranges, share: Share::join(&catalog, parts).await? })
+        Ok(Prepared { copies, ranges, share: Share::join(context, &catalog, parts).await? })
     });
     let prepared = prepared.await?;
     Ok((catalog, prepared))
@@ -88,18 +94,25 @@ async fn set_up(
     views: &[ViewPlan],
     catalog: &Catalog,
     options: &CopyOptions,
-) -> Result<Vec<CopyState>, Error> {
-    let (plans, write_owner) = (catalog.all::<CollectionPlan>().await?, catalog.all::<WriteOwner>().await?);
-    let states = if options.start_over { BTreeMap::new() } else { catalog.all::<CopyState>().await? };
-    let write_owner =
-        |collection: &Surveyed| write_owner.get(collection.namespace()).copied().unwrap_or_default();
+) -> Result<(), Error> {
+    let definitions = catalog.definitions().await?;
+    let is_after_cut_over =
+        follow::load_state(catalog).await?.is_some_and(|state| state.cut_over_at.is_some());
+    let lifecycle_of = |collection: &Surveyed| {
+        definitions.get(collection.namespace()).filter(|_| !options.start_over).map(|found| &found.lifecycle)
+    };
     for_each(&job.collections, async |collection| {
-        let namespace = collection.namespace();
-        if !options.start_over && plans.get(namespace).is_some_and(|plan| plan != collection.table.plan()) {
+        let (namespace, found) = (collection.namespace(), definitions.get(collection.namespace()));
+        if !options.start_over && found.is_some_and(|found| found.plan != *collection.table.plan()) {
             return Err(Error::PlannedMeanwhile(namespace.clone()));
         }
-        check_write_owner(collection, states.get(namespace), write_owner(collection))?;
-        check_tables(context, collection, states.get(namespace), options).await
+        // Its way back is still there if the application has since put another collection under that name.
+        if found.is_some_and(|found| found.lifecycle.is_cut_over())
+            || is_after_cut_over && catalog.get::<WayBack>(namespace).await?.is_some()
+        {
+            return Err(Error::CopyAfterCutover(namespace.clone()));
+        }
+        check_tables(context, collection, lifecycle_of(collection).and_then(Lifecycle::copy), options).await
     })
     .await?;
 
@@ -108,86 +121,104 @@ async fn set_up(
     if options.start_over {
         start_over(context, job, catalog, options.discard_writes).await?;
     }
-    let fresh = job.collections.iter().filter(|collection| !states.contains_key(collection.namespace()));
-    let unheld = Vec::from_iter(fresh.filter(|collection| write_owner(collection) == WriteOwner::default()));
-    if !unheld.is_empty() {
-        catalog
-            .set_write_owner(unheld.iter().map(|collection| collection.namespace()), WriteOwner::Copying)
-            .await?;
-        // A gateway may have written between the check and now.
-        if let Err(error) =
-            for_each(&unheld, |collection| check_tables(context, collection, None, options)).await
-        {
-            catalog
-                .set_write_owner(
-                    unheld.iter().map(|collection| collection.namespace()),
-                    WriteOwner::default(),
-                )
-                .await?;
-            return Err(error);
-        }
-    }
+    let collections = job.collections.iter().map(|collection| &**collection);
+    let fresh = collections.filter(|collection| lifecycle_of(collection).and_then(Lifecycle::copy).is_none());
+    let fresh = BTreeMap::from_iter(fresh.map(|collection| (collection.namespace(), collection)));
+    shut_out_gateways(context, catalog, &fresh, options).await?;
     for view in views {
-        catalog.establish(&view.namespace, view).await?;
-    }
-    let ready = for_each(&job.collections, async |collection| {
-        let state = match states.get(collection.namespace()) {
-            Some(state) => state.clone(),
-            None => {
-                let ranges = job.ranges(collection).await?;
-                begin(context, job, catalog, collection, Stage::Copying { ranges }).await?
-            }
+        let define = |found: Option<ViewPlan>| match found {
+            Some(other) if other != *view => Err(Error::PlannedMeanwhile(view.namespace.clone())),
+            _ => Ok(Some(view.clone())),
         };
-        if let Some(units) = options.warm_wcu.filter(|_| matches!(state.stage, Stage::Copying { .. })) {
+        catalog.redefine_view(&view.namespace, define).await?;
+    }
+
+    let begun = for_each(&job.collections, async |collection| {
+        let (namespace, mut begun) = (collection.namespace(), None);
+        if fresh.contains_key(namespace) {
+            let ranges = SourceRanges::new(&job.ranges(collection).await?);
+            create_tables(context, collection).await?;
+            share::forget::<RangeProgress>(catalog, namespace).await?;
+            begun = Some((namespace.clone(), (new_copy(job, collection, context.dynamo.random()), ranges)));
+        }
+        let is_unfinished = !lifecycle_of(collection).is_some_and(Lifecycle::is_whole);
+        if let Some(units) = options.warm_wcu.filter(|_| begun.is_some() || is_unfinished) {
             warm(context, collection, units.get()).await?;
         }
         context.observer.advance(1);
-        Ok(state)
+        Ok(begun)
     });
-    let ready = ready.await?;
-    if !views.is_empty() || states.len() < ready.len() || !unheld.is_empty() {
+    let begun = BTreeMap::from_iter(begun.await?.into_iter().flatten());
+    let begin = |namespace: &Namespace, mut found: Option<Definition>| {
+        let (copy, ranges) = begun[namespace].clone();
+        found.iter_mut().for_each(|found| found.lifecycle.begin_copy(&copy, &ranges));
+        Ok::<_, Error>(found)
+    };
+    catalog.redefine(begun.keys(), begin).await?;
+    if !views.is_empty() || !begun.is_empty() {
         catalog.publish().await?;
-    }
-    Ok(ready)
-}
-
-/// Makes the tables of collections that are to be filled otherwise than by a copy.
-pub(crate) async fn prepare_empty(context: &Context, job: &Job, catalog: &Catalog) -> Result<(), Error> {
-    for collection in &job.collections {
-        check_tables(context, collection, None, &CopyOptions::default()).await?;
-        begin(context, job, catalog, collection, Stage::Copied).await?;
     }
     Ok(())
 }
 
-fn check_write_owner(
-    collection: &Surveyed,
-    state: Option<&CopyState>,
-    write_owner: WriteOwner,
+/// Takes the names of collections that hold no copy, and returns once no gateway can write to them.
+async fn shut_out_gateways(
+    context: &Context,
+    catalog: &Catalog,
+    fresh: &BTreeMap<&Namespace, &Surveyed>,
+    options: &CopyOptions,
 ) -> Result<(), Error> {
-    let namespace = collection.namespace().clone();
-    match (write_owner, state.map(|state| &state.stage)) {
-        (WriteOwner::Target { cut_over: true }, _) => Err(Error::CopyAfterCutover(namespace)),
-        (WriteOwner::Target { .. }, Some(Stage::Copying { .. })) => Err(Error::Occupied {
-            namespace,
-            conflict:
-                "its copy is unfinished, yet gateways may write to it, and going on could undo their writes"
-                    .into(),
-        }),
-        _ => Ok(()),
+    if fresh.is_empty() {
+        return Ok(());
     }
+    let mut before = BTreeMap::new();
+    let take = |namespace: &Namespace, found: Option<Definition>| {
+        let plan = fresh[namespace].table.plan().clone();
+        before.insert(namespace.clone(), found.as_ref().map(|found| found.lifecycle.write_owner()));
+        let mut found =
+            found.unwrap_or(Definition::new(plan.clone(), Lifecycle::Preparing { stalled_until: None }));
+        match found.lifecycle {
+            Lifecycle::Preparing { .. } => found.plan = plan,
+            Lifecycle::Deleting => found.lifecycle = Lifecycle::Preparing { stalled_until: None },
+            _ if found.lifecycle.is_created() && found.plan == plan => found.lifecycle.suspend(),
+            _ => return Err(Error::PlannedMeanwhile(namespace.clone())),
+        }
+        Ok(Some(found))
+    };
+    catalog.redefine(fresh.keys().copied(), take).await?;
+    catalog.publish().await?;
+
+    // A gateway may have written between the first check and now.
+    before.retain(|_, owner| matches!(owner, None | Some(WriteOwner::Target { .. })));
+    let opened = Vec::from_iter(before.keys().map(|namespace| fresh[namespace]));
+    let checked = for_each(&opened, |collection| check_tables(context, collection, None, options)).await;
+    if checked.is_err() {
+        let give_back = |namespace: &Namespace, mut found: Option<Definition>| {
+            found.iter_mut().for_each(|found| found.lifecycle.resume());
+            Ok::<_, Error>(found.filter(|_| before[namespace].is_some()))
+        };
+        catalog.redefine(before.keys(), give_back).await?;
+        catalog.publish().await?;
+    }
+    checked.map(drop)
+}
+
+/// For a collection that is to be filled otherwise than by a copy.
+pub(crate) async fn create_empty_tables(context: &Context, collection: &Surveyed) -> Result<(), Error> {
+    check_tables(context, collection, None, &CopyOptions::default()).await?;
+    create_tables(context, collection).await
 }
 
 async fn check_tables(
     context: &Context,
     collection: &Surveyed,
-    state: Option<&CopyState>,
+    copy: Option<&CopyInfo>,
     options: &CopyOptions,
 ) -> Result<(), Error> {
     let occupied = |conflict| Err(Error::Occupied { namespace: collection.namespace().clone(), conflict });
     let tables = context.tables(collection.table.plan());
     for (table, schema) in tables.both().into_iter().zip([collection.table.schema(), Schema::SORTED]) {
-        match (context.dynamo.inspect(table, &context.prefix).await?, state) {
+        match (context.dynamo.inspect(table, &context.prefix).await?, copy) {
             _ if options.start_over => context.dynamo.require_deletable(table).await?,
             (Presence::Absent, Some(_)) => {
                 return Err(Error::TableGone {
@@ -211,33 +242,23 @@ async fn check_tables(
             _ => {}
         }
     }
-    match state {
-        Some(state) if state.fingerprint != collection.survey.fingerprint => occupied(format!(
+    match copy {
+        Some(copy) if copy.fingerprint != collection.survey.fingerprint => occupied(format!(
             "the target holds a copy of other documents than these, made from {}",
-            state.source
+            copy.source
         )),
         _ => Ok(()),
     }
 }
 
-async fn begin(
-    context: &Context,
-    job: &Job,
-    catalog: &Catalog,
-    collection: &Surveyed,
-    stage: Stage,
-) -> Result<CopyState, Error> {
-    let plan = collection.table.plan();
-    catalog.establish(&plan.namespace, plan).await?;
-    let (tables, schema, side_schema) = (context.tables(plan), collection.table.schema(), Schema::SORTED);
+async fn create_tables(context: &Context, collection: &Surveyed) -> Result<(), Error> {
+    let (tables, schema, side_schema) =
+        (context.tables(collection.table.plan()), collection.table.schema(), Schema::SORTED);
     tokio::try_join!(
         context.dynamo.create_table(&tables.main, &schema, &context.prefix),
         context.dynamo.create_table(&tables.side, &side_schema, &context.prefix),
     )?;
-    share::forget::<Copied>(catalog, &plan.namespace).await?;
-    let state = CopyState::new(job, collection, stage);
-    catalog.establish(&plan.namespace, &state).await?;
-    Ok(state)
+    Ok(())
 }
 
 async fn warm(context: &Context, collection: &Surveyed, units: u32) -> Result<(), Error> {

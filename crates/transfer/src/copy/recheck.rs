@@ -1,14 +1,14 @@
 //! Compares again the ranges whose batches [may land late](crate::late_batches), before gateways may write.
 
-use dynaport_catalog::{Catalog, WriteOwner};
+use dynaport_catalog::{Catalog, LateBatches, Lifecycle};
 use dynaport_mongo::{Record, Slice};
 
 use super::Prepared;
 use crate::applier::{Applier, Revision};
 use crate::follow::in_turn;
 use crate::job::{Job, Surveyed, id_in};
-use crate::late_batches::LateBatches;
-use crate::state::{Checkpoint, Copied, CopyState, Stage};
+use crate::late_batches;
+use crate::state::{Checkpoint, RangeProgress};
 use crate::verify::compare_all;
 use crate::{Context, Error, Problem};
 
@@ -21,27 +21,27 @@ pub(super) async fn recheck_ranges(
 ) -> Result<(), Error> {
     let (_, progress) = prepared.share.look().await?;
     for (number, collection) in job.collections.iter().enumerate() {
+        let until_of = |copied: &RangeProgress| copied.late_until.max(copied.stalled_until);
         let ranges = prepared.ranges.iter().zip(&progress);
-        let ranges = ranges.filter(|((owner, _), copied)| *owner == number && copied.late_until.is_some());
+        let ranges = ranges.filter(|((owner, _), copied)| *owner == number && until_of(copied).is_some());
         let ranges = Vec::from_iter(ranges.map(|((_, range), copied)| (range, copied)));
-        let Some(until) = ranges.iter().filter_map(|(_, copied)| copied.late_until).max() else { continue };
+        let untils = ranges.iter().filter_map(|(_, copied)| until_of(copied));
+        let Some(until) = untils.chain(prepared.copies[number].stalled_until).max() else { continue };
 
-        let (namespace, late) = (collection.namespace(), LateBatches { until, watch: None });
+        let namespace = collection.namespace();
         let recheck = async |catalog: &Catalog| {
-            let state = catalog.get::<CopyState>(namespace).await?;
-            if !state.is_some_and(|state| matches!(state.stage, Stage::Copying { .. })) {
-                return Ok(());
-            }
+            let lifecycle = catalog.definition(namespace).await?.map(|found| found.lifecycle);
+            let Some(Lifecycle::Copying { is_followed, .. }) = lifecycle else { return Ok(()) };
             // Its follower verifies all of it, and so does the cut-over if that comes first.
-            if catalog.write_owner(namespace).await? == WriteOwner::Following {
-                return Ok(catalog.save([(namespace, &late)]).await?);
+            if is_followed {
+                return Ok(catalog.update(namespace, |_| Some(LateBatches { until, watch: None })).await?);
             }
             context.observer.begin("Verifying ranges again", None, 0);
             let whole = |range: &dynaport_mongo::Range| Checkpoint { range: range.clone(), after: None };
             for (range, copied) in &ranges {
                 mend_range(context, job, catalog, collection, collection.slice(whole(range)), copied).await?;
             }
-            late.clone().watch(context, catalog, collection.table.plan()).await
+            late_batches::watch(context, catalog, collection.table.plan(), until).await
         };
         Box::pin(in_turn(catalog, recheck)).await?;
     }
@@ -54,7 +54,7 @@ async fn mend_range(
     catalog: &Catalog,
     collection: &Surveyed,
     slice: Slice,
-    copied: &Copied,
+    copied: &RangeProgress,
 ) -> Result<(), Error> {
     let applier = Applier::new(context, catalog, collection.table.clone());
     // A document that DynamoDB refused is missing too, and would only be refused again.

@@ -1,77 +1,99 @@
-//! `--start-over`: removes an earlier copy, unless that would undo someone's work.
+//! Starting over: removes an earlier copy, unless that would undo someone's work.
 
-use dynaport_catalog::{Catalog, Verified, WriteOwner, Written};
+use dynaport_catalog::Expiry;
+use dynaport_catalog::{Catalog, Definition, LateBatches, Lifecycle, LooseParts, Written};
 use dynaport_dynamo::{Presence, Segment};
 use dynaport_layout::Revision;
 use dynaport_layout::names::REVISION;
-use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::prepare::for_each;
-use crate::follow::PendingPlan;
 use crate::job::Job;
-use crate::late_batches::LateBatches;
-use crate::state::{Copied, CopyState, Expiry, Stage};
+use crate::state::RangeProgress;
 use crate::{Context, Error, follow, share, verify};
 
+/// Leaves the job's collections without tables, and those that had a record in [`Lifecycle::Preparing`].
 pub(super) async fn start_over(
     context: &Context,
     job: &Job,
     catalog: &Catalog,
     discard_writes: bool,
 ) -> Result<(), Error> {
-    if share::has_holders(context, catalog, &share::leases::<Copied>()).await? {
+    let workers = share::leases::<RangeProgress>();
+    if share::has_holders(context, catalog, &workers).await? {
         return Err(Error::WorkersRunning);
     }
     let namespaces = Vec::from_iter(job.source.collections().iter().map(|collection| &collection.namespace));
-    let (plans, states) = (catalog.all::<CollectionPlan>().await?, catalog.all::<CopyState>().await?);
-    let write_owner = catalog.all::<WriteOwner>().await?;
-    let write_owner = |namespace: &Namespace| write_owner.get(namespace).copied().unwrap_or_default();
-    let require_unchanged = async |namespace: &Namespace| match plans.get(namespace) {
-        Some(plan) if !discard_writes => {
-            require_as_copied(context, plan, states.get(namespace), write_owner(namespace)).await
-        }
-        _ => Ok(()),
+    let mut definitions = catalog.definitions().await?;
+    let old = Vec::from_iter(namespaces.iter().filter_map(|namespace| definitions.remove(*namespace)));
+    let require_unchanged = async |found: &Definition| match discard_writes {
+        true => Ok(()),
+        false => require_as_copied(context, found, found.lifecycle.is_followed()).await,
     };
 
     // First while gateways go on, so that a refusal disturbs nobody, and again once they have stopped.
-    for_each(&namespaces, |namespace| require_unchanged(namespace)).await?;
-    let is_open = |namespace: &&Namespace| {
-        plans.contains_key(*namespace) && write_owner(namespace) == WriteOwner::default()
+    for_each(&old, |found| require_unchanged(found)).await?;
+    let is_open = |found: &&Definition| {
+        matches!(found.lifecycle, Lifecycle::Serving(_) | Lifecycle::AwaitingLateBatches { .. })
     };
-    let open = Vec::from_iter(namespaces.iter().copied().filter(is_open));
-    catalog.set_write_owner(open.iter().copied(), WriteOwner::Copying).await?;
-    if let Err(error) = for_each(&open, |namespace| require_unchanged(namespace)).await {
-        catalog.set_write_owner(open.iter().copied(), WriteOwner::default()).await?;
+    let open = Vec::from_iter(old.iter().filter(is_open));
+    let names = Vec::from_iter(open.iter().map(|found| &found.plan.namespace));
+    catalog.transition(names.iter().copied(), Lifecycle::suspend).await?;
+    catalog.publish().await?;
+    if let Err(error) = for_each(&open, |found| require_unchanged(found)).await {
+        catalog.transition(names, Lifecycle::resume).await?;
+        catalog.publish().await?;
         return Err(error);
     }
-    if namespaces.iter().any(|namespace| write_owner(namespace) == WriteOwner::Following) {
+    if old.iter().any(|found| found.lifecycle.is_followed()) {
         follow::abandon(catalog).await?;
     }
-    for_each(&namespaces, |namespace| erase(context, catalog, namespace, plans.get(*namespace))).await?;
-    for_each(&job.collections, |collection| delete_tables(context, collection.table.plan())).await.map(drop)
+
+    // A stalled worker of the earlier copy could write to the new tables, which have the same names.
+    let stalled_until =
+        catalog.leases().stalls(&workers).await?.latest().filter(|until| *until >= context.now());
+    let restart = |namespace: &Namespace, found: Option<Definition>| match found {
+        Some(found) if found.lifecycle.is_cut_over() => Err(Error::CopyAfterCutover(namespace.clone())),
+        found => Ok(found.map(|found| Definition {
+            incarnation: found.incarnation + 1,
+            ..Definition::new(found.plan, Lifecycle::Preparing { stalled_until })
+        })),
+    };
+    catalog.redefine(old.iter().map(|found| &found.plan.namespace), restart).await?;
+    catalog.publish().await?;
+    for_each(&old, |found| erase(context, catalog, &found.plan)).await?;
+    for_each(&job.collections, |collection| erase(context, catalog, collection.table.plan())).await?;
+
+    // A collection of the earlier copy may be a view now, or the other way round.
+    let is_copied =
+        |namespace: &&Namespace| job.collections.iter().any(|copied| copied.namespace() == *namespace);
+    let views = namespaces.iter().copied().filter(|namespace| !is_copied(namespace));
+    catalog.redefine(views, |_, _| Ok::<_, Error>(None)).await?;
+    for view in catalog.contents().await?.views.keys().filter(|view| namespaces.contains(view)) {
+        catalog.redefine_view(view, |_| Ok::<_, Error>(None)).await?;
+    }
+    Ok(())
 }
 
-/// Every write through a gateway gives its item a new revision, and deletions show in the count.
+/// Fails if the application has changed the collection. Every write through a gateway gives its item a new
+/// revision, and deletions show in the count, unless the source may have deleted those documents too.
 pub(crate) async fn require_as_copied(
     context: &Context,
-    plan: &CollectionPlan,
-    state: Option<&CopyState>,
-    write_owner: WriteOwner,
+    Definition { plan, lifecycle, .. }: &Definition,
+    has_source_deleted: bool,
 ) -> Result<(), Error> {
     let table = context.tables(plan).main;
-    let was_never_open = state.is_some_and(|state| matches!(state.stage, Stage::Copying { .. }))
-        && matches!(write_owner, WriteOwner::Copying | WriteOwner::Following);
+    let was_never_open = matches!(lifecycle, Lifecycle::Copying { .. });
     if was_never_open || context.dynamo.inspect(&table, &context.prefix).await? == Presence::Absent {
         return Ok(());
     }
-    let copied = state.map_or(0, |state| state.tally.documents);
+    let copied = lifecycle.copy().map_or(0, |copy| copy.tally.documents);
     let found = require_copied_revisions(context, plan, copied).await?;
-    // A follower and DynamoDB's TTL delete only what the source deletes too.
-    let may_shrink =
-        write_owner == WriteOwner::Following || state.is_some_and(|state| state.expiry != Expiry::Off);
-    if found < copied && !may_shrink {
+    // DynamoDB's TTL deletes only what the source deletes too.
+    let has_native_ttl = lifecycle.copy().is_some_and(|copy| copy.expiry >= Expiry::Starting);
+    if found < copied && !has_source_deleted && !has_native_ttl {
         let how = format!("{} of its documents were deleted after the copy", copied - found);
         return Err(Error::WrittenSince { namespace: plan.namespace.clone(), how });
     }
@@ -98,27 +120,13 @@ pub(crate) async fn require_copied_revisions(
     Ok(found)
 }
 
-/// Removes a collection's tables and records, all but its custody.
-pub(crate) async fn erase(
-    context: &Context,
-    catalog: &Catalog,
-    namespace: &Namespace,
-    plan: Option<&CollectionPlan>,
-) -> Result<(), Error> {
+/// Removes a collection's tables, and the records about what they hold. Gateways must have been shut out.
+pub(crate) async fn erase(context: &Context, catalog: &Catalog, plan: &CollectionPlan) -> Result<(), Error> {
+    let namespace = &plan.namespace;
     verify::abandon(catalog, namespace).await?;
-    catalog.remove::<Verified>(namespace).await?;
-    catalog.remove::<CopyState>(namespace).await?;
-    catalog.remove::<PendingPlan>(namespace).await?;
-    catalog.remove::<LateBatches>(namespace).await?;
-    catalog.remove::<Written>(namespace).await?;
-    if let Some(plan) = plan {
-        delete_tables(context, plan).await?;
-    }
-    catalog.remove::<CollectionPlan>(namespace).await?;
-    Ok(catalog.remove::<ViewPlan>(namespace).await?)
-}
-
-async fn delete_tables(context: &Context, plan: &CollectionPlan) -> Result<(), Error> {
+    catalog.update::<LateBatches>(namespace, |_| None).await?;
+    catalog.update::<LooseParts>(namespace, |_| None).await?;
+    catalog.update::<Written>(namespace, |_| None).await?;
     for table in context.tables(plan).both() {
         context.dynamo.delete_table(table, &context.prefix).await?;
     }

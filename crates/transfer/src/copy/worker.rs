@@ -12,7 +12,7 @@ use super::readings::Readings;
 use super::{CopyOptions, Prepared, Rejects};
 use crate::job::Job;
 use crate::share::{Claim, Outlook};
-use crate::state::{Checkpoint, Copied};
+use crate::state::{Checkpoint, RangeProgress};
 use crate::{Context, Error};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -50,9 +50,9 @@ pub(super) struct Worker<'a> {
 }
 
 enum CatalogTask {
-    Looked(Outlook, Vec<Copied>),
-    Claimed(Vec<Claim<Copied>>),
-    Saved { claim: Box<Claim<Copied>>, is_done: bool },
+    Looked(Outlook, Vec<RangeProgress>),
+    Claimed(Vec<Claim<RangeProgress>>),
+    Saved { claim: Box<Claim<RangeProgress>>, is_done: bool },
 }
 
 impl<'a> Worker<'a> {
@@ -65,7 +65,7 @@ impl<'a> Worker<'a> {
     ) -> Self {
         // A longer shuffle spreads better, but a crash repeats a few of them.
         let shuffle_length = (job.expected_documents().unwrap_or(u64::MAX) / 32).clamp(250, 32_000);
-        let (concurrency, seed) = (options.concurrency, fastrand::u64(..));
+        let (concurrency, seed) = (options.concurrency, context.dynamo.random().u64());
         let bulk = BulkOptions { concurrency, shuffle_length: shuffle_length as usize, seed };
         let writer = BulkWriter::new(&context.dynamo, bulk);
         Self {
@@ -230,7 +230,7 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    fn begin(&mut self, claims: Vec<Claim<Copied>>) {
+    fn begin(&mut self, claims: Vec<Claim<RangeProgress>>) {
         self.is_claiming = false;
         if claims.is_empty() {
             return self.outlook =
@@ -247,15 +247,13 @@ impl<'a> Worker<'a> {
         self.readings.add(parts, self.job.source.read(slices));
     }
 
-    fn take_stock(&mut self, outlook: Outlook, progress: &[Copied]) {
-        let tally = |(part, saved): (usize, &Copied)| {
+    fn take_stock(&mut self, outlook: Outlook, progress: &[RangeProgress]) {
+        let tally = |(part, saved): (usize, &RangeProgress)| {
             self.lanes.open.get(&part).map_or(saved.tally, |lane| lane.ledger.tally())
         };
         let ranges = progress.iter().enumerate().map(tally);
-        let done = ranges
-            .chain(self.prepared.states.iter().map(|state| state.tally))
-            .map(|tally| tally.read())
-            .sum();
+        let done =
+            ranges.chain(self.prepared.copies.iter().map(|copy| copy.tally)).map(|tally| tally.read()).sum();
         if self.outlook.replace(outlook).is_none() {
             self.context.observer.begin("Copying", self.job.expected_documents(), done);
             self.shown = done;

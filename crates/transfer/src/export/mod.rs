@@ -7,7 +7,7 @@ mod s3;
 mod shuffler;
 mod snapshot;
 
-use dynaport_catalog::{Catalog, WriteOwner};
+use dynaport_catalog::{Catalog, CopyInfo, Lifecycle, Verification};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
@@ -15,16 +15,12 @@ use dynaport_mql::Namespace;
 pub use dump::{Export, Exported, export_dump};
 pub use s3::{S3Export, S3Table, export_s3, export_source_to_s3};
 
-use crate::planning::retain;
-use crate::state::{CopyState, Stage};
 use crate::{Context, Error};
 
 /// A collection that the target holds whole.
 struct Held {
     plan: CollectionPlan,
-    write_owner: WriteOwner,
-    /// Unset for one that a gateway created.
-    copy: Option<CopyState>,
+    lifecycle: Lifecycle,
     /// Roughly how many documents it has.
     size: u64,
 }
@@ -34,40 +30,35 @@ async fn selected(
     catalog: &Catalog,
     selection: &Selection,
 ) -> Result<(Vec<Held>, Vec<ViewPlan>), Error> {
-    let (mut plan, mut states) = (catalog.existing().await?, catalog.all::<CopyState>().await?);
-    let write_owner = catalog.all::<WriteOwner>().await?;
-    retain(&mut plan, |namespace| selection.includes(namespace));
-    if plan.collections.is_empty() && plan.views.is_empty() {
-        return Err(Error::NothingSelected);
-    }
+    let contents = catalog.contents().await?;
+    let views =
+        Vec::from_iter(contents.views.values().filter(|view| selection.includes(&view.namespace)).cloned());
     let mut held = Vec::new();
-    for plan in plan.collections {
-        let (namespace, tables) = (&plan.namespace, context.tables(&plan));
-        let (copy, write_owner) =
-            (states.remove(namespace), write_owner.get(namespace).copied().unwrap_or_default());
-        let is_whole = match &copy {
-            Some(copy) => !matches!(copy.stage, Stage::Copying { .. }),
-            None => matches!(write_owner, WriteOwner::Target { .. }),
-        };
-        if !is_whole {
+    for found in contents.existing().filter(|found| selection.includes(&found.plan.namespace)) {
+        let (namespace, tables, copy) =
+            (&found.plan.namespace, context.tables(&found.plan), found.lifecycle.copy());
+        if !found.lifecycle.is_whole() {
             return Err(Error::Unfinished(namespace.clone()));
         }
         copy.iter().for_each(|copy| warn_of_gaps(context, namespace, copy));
         context.require(namespace, &tables).await?;
-        let copied = copy.as_ref().map_or(0, |copy| copy.tally.documents);
+        let copied = copy.map_or(0, |copy| copy.tally.documents);
         let size = copied.max(context.dynamo.table_size(&tables.main).await?.items);
-        held.push(Held { plan, write_owner, copy, size });
+        held.push(Held { plan: found.plan.clone(), lifecycle: found.lifecycle.clone(), size });
     }
-    Ok((held, plan.views))
+    if held.is_empty() && views.is_empty() {
+        return Err(Error::NothingSelected);
+    }
+    Ok((held, views))
 }
 
 /// An export may be taken for a backup of the source, so it says where it is known not to be one.
-fn warn_of_gaps(context: &Context, namespace: &Namespace, state: &CopyState) {
+fn warn_of_gaps(context: &Context, namespace: &Namespace, copy: &CopyInfo) {
     let warn = |gap: String| context.observer.warn(&format!("{namespace}: {gap}"));
-    if let rejected @ 1.. = state.tally.rejected {
+    if let rejected @ 1.. = copy.tally.rejected {
         warn(format!("the copy rejected {rejected} of the source's documents, so the export lacks them"));
     }
-    if let Stage::Verified { at, differences: 1.. } = &state.stage {
+    if let Some(Verification { at, differences: 1.. }) = &copy.verification {
         warn(format!("it differed from the source when it was verified at {at}"));
     }
 }

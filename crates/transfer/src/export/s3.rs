@@ -7,8 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dynaport_catalog::{Catalog, Record, Verified, WriteOwner, Written};
-use dynaport_dynamo::{CollectionTables, Segment};
+use dynaport_catalog::{Contents, CopyInfo, Definition, Expiry, Lifecycle, Origin, Record, Written};
+use dynaport_dynamo::{CollectionTables, Host, Segment};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_layout::{Attribute, Item, Schema, Table};
@@ -24,10 +24,10 @@ use super::objects::Objects;
 use super::snapshot::Checksum;
 use super::{Held, selected};
 use crate::copy::{Beginning, Destination, Rejects, changed_since};
-use crate::follow::{self, FollowState};
+use crate::follow::{self, FollowState, starting_at};
 use crate::job::{Job, Surveyed};
-use crate::state::{Checkpoint, CopyState, Expiry, Stage};
-use crate::{Context, CopyOptions, Error, Findings, Observer, Reject, Tally, planning};
+use crate::state::{Checkpoint, new_copy};
+use crate::{Context, CopyOptions, CopyTally, Error, Findings, Observer, Reject, planning};
 
 const FOLDER: &str = "s3";
 
@@ -65,12 +65,11 @@ pub struct S3Table {
 /// Writes `s3` in the output folder, from the items that the target holds.
 pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Export, Error> {
     let catalog = context.catalog().await?;
-    let ((held, views), verified) =
-        (selected(context, &catalog, selection).await?, catalog.all::<Verified>().await?);
+    let (held, views) = selected(context, &catalog, selection).await?;
     let mut bundle = Bundle::begin(&context.out, &context.prefix, &*context.observer)?;
     context.observer.begin("Exporting", Some(held.iter().map(|held| held.size).sum()), 0);
     let mut scanned = Vec::new();
-    for Held { plan, write_owner, copy, size } in held {
+    for Held { plan, lifecycle, size } in held {
         let table = planning::compile(&plan)?;
         let (tables, mut both) = (context.tables(&plan), bundle.objects(&table));
         for (name, objects) in tables.both().into_iter().zip(&mut both) {
@@ -84,15 +83,10 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
             }
             scanned.push((plan.namespace.clone(), name.clone(), size, checksum));
         }
-        // The application may have written since, so it cannot earn the right to expire a second time.
-        if copy.is_some() && verified.contains_key(&plan.namespace) {
-            bundle.record(&plan.namespace, &Verified {})?;
-        }
         if catalog.get::<Written>(&plan.namespace).await?.is_some() {
             bundle.record(&plan.namespace, &Written {})?;
         }
-        let copy = copy.map(|copy| CopyState { stage: Stage::Copied, expiry: Expiry::Off, ..copy });
-        bundle.add(&plan, write_owner, copy, both)?;
+        bundle.add(&plan, as_loaded(lifecycle), both)?;
     }
     context.observer.begin("Checking for writes", None, 0);
     let mut changed = Vec::new();
@@ -118,7 +112,7 @@ pub async fn export_source_to_s3(
     let (source, start) = match following {
         Some(selection) => {
             let replica = source.replica().await?;
-            let start = FollowState::new(&replica, selection, replica.position().await?);
+            let start = starting_at(&replica, selection, replica.position().await?);
             // Listed again now that the position is noted, so that nothing can change unseen.
             (&replica.source(selection).await?, Some(start))
         }
@@ -129,17 +123,17 @@ pub async fn export_source_to_s3(
     let options = CopyOptions { plan: plan.map(PathBuf::from), ..CopyOptions::default() };
     let planned = planning::for_copy(out, observer, source, Default::default(), &options).await?;
     let mut bundle = Bundle::begin(out, prefix, observer)?;
-    let (tables, write_owner) = match start {
+    let tables = match &start {
         Some(start) => {
-            bundle.record(&follow::everything(), &start)?;
-            (follow::laid_out(source, planned.tables)?, WriteOwner::Following)
+            bundle.record(FollowState::NAME, start)?;
+            follow::laid_out(source, planned.tables)?
         }
-        None => (planned.tables, WriteOwner::default()),
+        None => planned.tables,
     };
     let job = Job::survey(source, tables, out, observer).await?;
-    let states = job.collections.iter().map(|collection| CopyState::new(&job, collection, Stage::Copied));
+    let states = job.collections.iter().map(|collection| new_copy(&job, collection, &Host::system().random));
     let states = Vec::from_iter(states);
-    let destination = |(collection, state): (&Arc<Surveyed>, &CopyState)| Destination {
+    let destination = |(collection, state): (&Arc<Surveyed>, &CopyInfo)| Destination {
         target: FOLDER.into(),
         table: prefix.main(&collection.table.plan().table),
         copy: state.id.clone(),
@@ -155,7 +149,12 @@ pub async fn export_source_to_s3(
         if let Some(blockers) = planned.refused_queries.of(collection.namespace()) {
             bundle.record(collection.namespace(), &blockers)?;
         }
-        bundle.add(collection.table.plan(), write_owner, Some(CopyState { tally, ..state }), both)?;
+        let copy = CopyInfo { tally, ..state };
+        let lifecycle = match start {
+            Some(_) => Lifecycle::Following { copy, building: None },
+            None => Lifecycle::serving(Origin::Copied(copy)),
+        };
+        bundle.add(collection.table.plan(), lifecycle, both)?;
     }
     let mut export = bundle.finish(&planned.views, rejects.finish(rejected, observer)?)?;
     if is_plain_copy {
@@ -165,14 +164,28 @@ pub async fn export_source_to_s3(
     Ok(export)
 }
 
+/// Where a collection stands in the tables that are loaded from its export. No work is under way on those, no batch
+/// can land in them, and DynamoDB's TTL is off.
+fn as_loaded(lifecycle: Lifecycle) -> Lifecycle {
+    let Some(copy) = lifecycle.copy().cloned() else { return Lifecycle::serving(Origin::Created) };
+    // The application may have written since, so it could not earn the right to expire a second time.
+    let copy =
+        CopyInfo { verification: None, expiry: copy.expiry.min(Expiry::Swept), stalled_until: None, ..copy };
+    match lifecycle {
+        Lifecycle::Following { .. } => Lifecycle::Following { copy, building: None },
+        _ if lifecycle.is_cut_over() => Lifecycle::serving(Origin::CutOver(copy)),
+        _ => Lifecycle::serving(Origin::Copied(copy)),
+    }
+}
+
 async fn lay_out(
     job: &Job,
     number: usize,
     [main, side]: &mut [Objects; 2],
     rejects: &mut Rejects,
     observer: &dyn Observer,
-) -> Result<Tally, Error> {
-    let (collection, mut tally) = (&job.collections[number], Tally::default());
+) -> Result<CopyTally, Error> {
+    let (collection, mut tally) = (&job.collections[number], CopyTally::default());
     let slices = job
         .ranges(collection)
         .await?
@@ -183,12 +196,12 @@ async fn lay_out(
         for record in &batch.records {
             match collection.store(record) {
                 Ok(stored) => {
-                    tally += Tally::of(&record.bson, &stored);
+                    tally += CopyTally::of(&record.bson, &stored);
                     main.push(stored.item.json())?;
                     crate::job::side_items(&stored).try_for_each(|item| side.push(item.json()))?;
                 }
                 Err(reason) => {
-                    tally += Tally::REJECT;
+                    tally += CopyTally::REJECT;
                     let reject = Reject::new(&job.source, collection.namespace(), record, reason);
                     rejects.add(number, &reject, record)?;
                 }
@@ -222,13 +235,7 @@ impl<'a> Bundle<'a> {
             .map(|(name, schema)| Objects::new(&self.draft.path, &name, schema))
     }
 
-    fn add(
-        &mut self,
-        plan: &CollectionPlan,
-        write_owner: WriteOwner,
-        copy: Option<CopyState>,
-        both: [Objects; 2],
-    ) -> Result<(), Error> {
+    fn add(&mut self, plan: &CollectionPlan, lifecycle: Lifecycle, both: [Objects; 2]) -> Result<(), Error> {
         for objects in both {
             self.observer.throttle_reason(&format!("shuffling {}", plan.namespace));
             let table = objects.finish()?;
@@ -236,21 +243,15 @@ impl<'a> Bundle<'a> {
             self.tables.push(table);
         }
         self.observer.throttle_reason("");
-        self.record(&plan.namespace, plan)?;
-        self.record(&plan.namespace, &write_owner)?;
-        match copy {
-            Some(copy) => self.record(&plan.namespace, &copy),
-            // It has no source to be verified against, and its documents must still expire.
-            None => self.record(&plan.namespace, &Verified {}),
-        }
+        self.catalog.push(Definition::new(plan.clone(), lifecycle).to_item().json())
     }
 
-    fn record(&mut self, namespace: &Namespace, record: &impl Record) -> Result<(), Error> {
-        self.catalog.push(Catalog::item_of(namespace, record).json())
+    fn record(&mut self, name: impl std::fmt::Display, record: &impl Record) -> Result<(), Error> {
+        self.catalog.push(record.to_item(name).json())
     }
 
     fn finish(mut self, views: &[ViewPlan], rejects: Findings<Reject>) -> Result<S3Export, Error> {
-        views.iter().try_for_each(|view| self.record(&view.namespace, view))?;
+        views.iter().try_for_each(|view| self.catalog.push(Contents::view_item(view).json()))?;
         let loads = Vec::from_iter(self.tables.iter().map(|table| (&*table.name, table.load)));
         let id = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
         let script = self.draft.path.join(import::SCRIPT);

@@ -19,7 +19,7 @@ use dynaport_mql::Namespace;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::state::Copied;
+use crate::state::RangeProgress;
 use crate::{Context, Error, Repair, RepairOptions, follow, repair, share};
 use replication::Replication;
 
@@ -155,7 +155,7 @@ impl Run<'_> {
     /// Makes sure that whoever writes heeds the epoch, even if it started before there was one.
     async fn prepare_writers(&self, epoch: &Epoch) -> Result<(), Error> {
         let catalog = self.old.catalog().await?;
-        for leases in [share::leases::<Copied>().as_str(), follow::TURN] {
+        for leases in [share::leases::<RangeProgress>().as_str(), follow::TURN] {
             if share::has_holders(&self.old, &catalog, leases).await? {
                 return Err(refusal("a copy or a follower is writing to this target; stop it first".into()));
             }
@@ -170,14 +170,18 @@ impl Run<'_> {
     async fn forced(&self, epoch: Epoch) -> Result<Failover, Error> {
         let catalog = self.new.catalog().await?;
         let mut missing = Vec::new();
-        for plan in catalog.existing().await?.collections {
+        for plan in catalog.contents().await?.existing_plan().collections {
             if let Err(error) = self.new.require(&plan.namespace, &self.new.tables(&plan)).await {
                 self.new.observer.warn(&format!("{} is not in the standby: {error}", plan.namespace));
                 missing.push(plan.namespace);
             }
         }
         let (began, closed) = (Instant::now(), self.close(epoch, true).await?);
-        let last_heard = catalog.last_renewal().await?.and_then(|time| jiff::Timestamp::try_from(time).ok());
+        let last_heard = catalog
+            .leases()
+            .last_gateway_renewal()
+            .await?
+            .and_then(|time| jiff::Timestamp::try_from(time).ok());
         let switched = Switched {
             last_heard: last_heard.map(|time| format!("{time:.0}")),
             missing,

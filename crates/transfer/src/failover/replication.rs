@@ -7,12 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use dynaport_catalog::{Catalog, Record};
+use dynaport_catalog::{CatalogItem, RegionSwitch};
 use dynaport_dynamo::{Segment, StreamReader, StreamRecord};
 use dynaport_layout::{Item, ItemKey};
-use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::refusal;
@@ -39,16 +37,6 @@ struct Lane {
     unequal: BTreeSet<ItemKey>,
 }
 
-/// Written last. An item that came and went looks the same on both sides of a broken link; this does not.
-#[derive(Serialize, Deserialize)]
-struct Marker {
-    epoch: u64,
-}
-
-impl Record for Marker {
-    const KIND: &'static str = "switch";
-}
-
 impl<'a> Replication<'a> {
     pub async fn between(from: &'a Context, to: &'a Context, both_ways: bool) -> Result<Self, Error> {
         let mut replication = Self { regions: [from, to], lanes: Vec::new(), compared: 0 };
@@ -70,9 +58,9 @@ impl<'a> Replication<'a> {
     ) -> Result<(), Error> {
         let from = self.regions[0];
         from.observer.begin("Waiting for replication", None, 0);
-        let (began, name, marker) = (Instant::now(), Namespace::new("dynaport", "regions"), Marker { epoch });
+        let began = Instant::now();
         let read_rest = async {
-            from.catalog().await?.save([(&name, &marker)]).await?;
+            from.catalog().await?.update(RegionSwitch::NAME, |_| Some(RegionSwitch { epoch })).await?;
             self.add_tables(&[from]).await?;
             self.read(None).await
         };
@@ -82,7 +70,7 @@ impl<'a> Replication<'a> {
             self.compare_tables_within(max_wait.saturating_sub(began.elapsed())).await?;
         }
         // The first lane is the catalog's. Its stream may not show the marker yet.
-        self.lanes[0].unequal.insert(Catalog::item_of(&name, &marker).key);
+        self.lanes[0].unequal.insert(CatalogItem::<RegionSwitch>::absent(RegionSwitch::NAME).key());
         self.settle(max_wait.saturating_sub(began.elapsed())).await
     }
 
@@ -126,7 +114,7 @@ impl<'a> Replication<'a> {
     async fn add_tables(&mut self, writers: &[&Context]) -> Result<(), Error> {
         let [from, to] = self.regions;
         let mut tables = vec![from.prefix.catalog()];
-        for plan in from.catalog().await?.plan().await?.collections {
+        for plan in from.catalog().await?.contents().await?.whole_plan().collections {
             tables.extend(from.tables(&plan).both().map(|table| table.to_string()));
         }
         tables.retain(|table| self.lanes.iter().all(|lane| lane.table != *table));

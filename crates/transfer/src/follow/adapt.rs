@@ -1,4 +1,4 @@
-//! Follows collections, views and indexes as they come, change and go.
+//! Follows collections, views and indexes as they are created, changed and dropped.
 //!
 //! As with documents, an event only names something, and the source's present listing says what it is to be.
 //! Whatever that asks of the items, be it a new index's entries or a renamed collection's documents, is left
@@ -6,54 +6,52 @@
 
 use std::collections::BTreeSet;
 
-use dynaport_catalog::WriteOwner;
-use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, Storage, ViewPlan};
+use dynaport_catalog::{Definition, Lifecycle};
+use dynaport_layout::Table;
+use dynaport_layout::plan::{CollectionPlan, Plan};
 use dynaport_mongo::{Collection, CollectionKind, Selection};
-use dynaport_mql::{Namespace, options};
+use dynaport_mql::Namespace;
 use dynaport_planner::{design, source_enforces};
 
 use super::follower::Follower;
-use super::pending::{PendingPlan, layout, meaning};
+use super::state::selection_of;
 use crate::applier::Applier;
 use crate::job::Job;
 use crate::planning::compile;
-use crate::state::{CopyState, Stage};
+use crate::state::new_copy;
 use crate::survey::live_fingerprint;
 use crate::{Error, copy, verify};
 
+/// What the events of one batch say of a collection's definition.
 #[derive(Default)]
 pub(super) struct Redefinition {
     /// The plan is left as it is for every other index, since it may differ from the source on purpose.
     pub indexes: BTreeSet<String>,
     /// Whether its documents and indexes may have changed with no event for them.
-    pub is_unaccounted: bool,
+    pub needs_resync: bool,
 }
 
 impl Follower<'_> {
     pub(super) async fn adapt_everything(&mut self) -> Result<(), Error> {
-        let (replica, selection) = (&self.live.replica, self.state.selection());
+        let (replica, selection) = (&self.live.replica, selection_of(&self.state));
         let offered =
             replica.collections(&selection).await?.into_iter().map(|collection| collection.namespace);
         let views =
-            self.catalog.all::<ViewPlan>().await?.into_keys().filter(|view| replica.offers(view, &selection));
+            self.catalog.contents().await?.views.into_keys().filter(|view| replica.offers(view, &selection));
         for namespace in BTreeSet::from_iter(offered.chain(views).chain(self.appliers.keys().cloned())) {
-            self.adapt(&namespace, Redefinition { is_unaccounted: true, ..Redefinition::default() }).await?;
+            self.adapt(&namespace, Redefinition { needs_resync: true, ..Redefinition::default() }).await?;
         }
         self.state.needs_resync = false;
         self.save().await
     }
 
     pub(super) async fn adapt(&mut self, namespace: &Namespace, change: Redefinition) -> Result<(), Error> {
-        let catalog = &self.catalog.clone();
         let found = self.live.replica.collections(&Selection::of([namespace.clone()])).await?.pop();
         let (view, collection) = match found {
             Some(view) if view.kind == CollectionKind::View => (design(&[&view], []).views.pop(), None),
             collection => (None, collection),
         };
-        match view {
-            Some(view) => catalog.save([(namespace, &view)]).await?,
-            None => catalog.remove::<ViewPlan>(namespace).await?,
-        }
+        self.catalog.redefine_view(namespace, |_| Ok::<_, Error>(view.clone())).await?;
         match collection {
             Some(collection) if self.appliers.contains_key(namespace) => {
                 self.redefine(&collection, change).await?
@@ -61,165 +59,175 @@ impl Follower<'_> {
             Some(collection) => self.add(&collection, change).await?,
             None => self.remove(namespace).await?,
         }
-        Ok(catalog.publish().await?)
+        Ok(self.catalog.publish().await?)
     }
 
     /// Takes back a collection's verification, and any that is under way.
-    pub(super) async fn doubt(
-        &mut self,
-        namespace: &Namespace,
-        edit: impl FnOnce(&mut CopyState),
-    ) -> Result<(), Error> {
-        let catalog = &self.catalog;
-        verify::abandon(catalog, namespace).await?;
-        let mut state =
-            catalog.get::<CopyState>(namespace).await?.ok_or_else(|| Error::NotCopied(namespace.clone()))?;
-        state.stage = Stage::Copied;
-        edit(&mut state);
-        self.is_redefined = true;
-        Ok(catalog.save([(namespace, &state)]).await?)
+    pub(super) async fn invalidate_verification(&mut self, namespace: &Namespace) -> Result<(), Error> {
+        verify::abandon(&self.catalog, namespace).await?;
+        self.needs_verification = true;
+        Ok(self.catalog.transition([namespace], forget_verification).await?)
     }
 
+    /// Deletes the tables and the record of a collection in [`Lifecycle::Deleting`].
+    pub(super) async fn finish_deleting(&self, plan: &CollectionPlan) -> Result<(), Error> {
+        // Gateways end their cursors on it before its tables go.
+        self.catalog.publish().await?;
+        copy::erase(self.live.context, &self.catalog, plan).await?;
+        let is_kept = |found: &Definition| found.lifecycle != Lifecycle::Deleting;
+        self.catalog.redefine([&plan.namespace], |_, found| Ok(found.filter(is_kept))).await
+    }
+
+    /// Its tables come before its record, as a gateway's do, so it is never seen unfinished.
     async fn add(&mut self, collection: &Collection, change: Redefinition) -> Result<(), Error> {
         let (context, catalog, namespace) = (self.live.context, &self.catalog.clone(), &collection.namespace);
-        let plans = catalog.all::<CollectionPlan>().await?;
-        let plan = match plans.get(namespace) {
-            // An earlier attempt got this far.
-            Some(plan) if catalog.write_owner(namespace).await? == WriteOwner::Following => plan.clone(),
-            Some(_) => {
-                return Err(unfollowable(
-                    namespace,
-                    "the target has a collection of that name from elsewhere",
-                ));
-            }
-            None => planned(design(&[collection], plans.values().map(|plan| plan.table.as_str()))),
-        };
+        let is_taken = || unfollowable(namespace, "the target has a collection of that name from elsewhere");
+        let definitions = catalog.definitions().await?;
+        if definitions.contains_key(namespace) {
+            return Err(is_taken());
+        }
+        let plan =
+            only_plan(design(&[collection], definitions.values().map(|other| other.plan.table.as_str())));
         let table = compile(&plan)?.with_id_map();
         require_followable(&table, collection)?;
-        catalog.save([(namespace, &WriteOwner::Following)]).await?;
         let source = self.live.replica.source(&Selection::of([namespace.clone()])).await?;
-        if source.collections().is_empty() {
-            return self.remove(namespace).await;
-        }
-        copy::prepare_empty(context, &Job::live(&source, vec![table.clone()]), catalog).await?;
+        let job = Job::live(&source, vec![table.clone()]);
+        // It has been dropped again.
+        let Some(surveyed) = job.collections.first() else { return Ok(()) };
+        copy::create_empty_tables(context, surveyed).await?;
+        let copy = new_copy(&job, surveyed, context.dynamo.random());
+        let definition = Definition::new(plan, Lifecycle::Following { copy, building: None });
+        catalog
+            .redefine([namespace], |_, found| found.map_or(Ok(Some(definition.clone())), |_| Err(is_taken())))
+            .await?;
+
         context
             .observer
             .warn(&format!("{namespace} is new in the source; it is followed too, keyed by `_id`"));
         self.appliers.insert(namespace.clone(), Applier::new(context, catalog, table));
-        self.redefine(collection, Redefinition { is_unaccounted: true, ..change }).await
+        self.redefine(collection, Redefinition { needs_resync: true, ..change }).await
     }
 
     async fn redefine(&mut self, collection: &Collection, change: Redefinition) -> Result<(), Error> {
         let (context, catalog, namespace) = (self.live.context, &self.catalog.clone(), &collection.namespace);
-        let fingerprint = live_fingerprint(collection);
-        let is_replaced =
-            catalog.get::<CopyState>(namespace).await?.is_some_and(|copy| copy.fingerprint != fingerprint);
-        if is_replaced && !self.live.allow_drop && !self.state.needs_resync {
-            return Err(Error::Dropped(namespace.clone()));
+        let may_replace = self.live.allow_drop || self.state.needs_resync;
+        let decide = |found: Option<Definition>| {
+            redefined(
+                found.ok_or_else(|| Error::NotCopied(namespace.clone()))?,
+                collection,
+                &change,
+                may_replace,
+            )
+        };
+        // A verification that is under way is abandoned first, or a crash could let it vouch for the new definition.
+        let (next, needs_verification) = decide(catalog.definition(namespace).await?)?;
+        if needs_verification {
+            verify::abandon(catalog, namespace).await?;
+            self.needs_verification = true;
         }
-        let before = self.appliers[namespace].table.plan().clone();
-        let (declared, is_unaccounted) =
-            (planned(design(&[collection], [])), is_replaced || change.is_unaccounted);
-        let mut names = change.indexes;
-        if is_unaccounted {
-            let named = |plan: &CollectionPlan| {
-                BTreeSet::from_iter(
-                    plan.indexes.iter().filter(|index| !index.proposed).map(|index| index.name.clone()),
-                )
-            };
-            let (planned, declared) = (named(&before), named(&declared));
-            names.extend(if is_replaced { &planned | &declared } else { &planned ^ &declared });
-        }
-        let mut plan = CollectionPlan { options: declared.options.clone(), ..before.clone() };
-        for name in &names {
-            set_index(&mut plan, name, declared.indexes.iter().find(|index| index.name == *name))?;
-        }
-        let table = compile(&plan)?.with_id_map();
-        let old = &self.appliers[namespace].table;
-        if (table.key(), table.collation()) != (old.key(), old.collation()) {
-            return Err(unfollowable(
-                namespace,
-                "its table's key rests on an index or a collation that has changed",
-            ));
-        }
-        require_followable(&table, collection)?;
+        catalog.redefine([namespace], |_, found| decide(found).map(|(next, _)| Some(next))).await?;
 
-        // While a unique index was away, one document may have displaced another that never changed.
-        let may_have_lapsed =
-            before.indexes.iter().any(|index| names.contains(&index.name) && index.definition.is_unique());
-        if is_unaccounted || may_have_lapsed || plan.indexes != before.indexes {
-            self.doubt(namespace, |copy| copy.fingerprint = fingerprint).await?;
-        }
-        if plan != before {
-            PendingPlan::adopt(catalog, &plan).await?;
+        let plan = next.write_plan().unwrap_or(next.plan);
+        if plan != *self.appliers[namespace].table.plan() {
             context.observer.warn(&format!(
                 "{namespace}: its indexes or options changed in the source, and the plan now has them"
             ));
-            self.appliers.insert(namespace.clone(), Applier::new(context, catalog, table));
+            self.appliers
+                .insert(namespace.clone(), Applier::new(context, catalog, compile(&plan)?.with_id_map()));
         }
         Ok(())
     }
 
     async fn remove(&mut self, namespace: &Namespace) -> Result<(), Error> {
-        let (context, catalog) = (self.live.context, &self.catalog.clone());
-        if catalog.write_owner(namespace).await? != WriteOwner::Following {
+        let context = self.live.context;
+        let Some(plan) = self.appliers.get(namespace).map(|applier| applier.table.plan().clone()) else {
             return Ok(());
-        }
-        if self.appliers.contains_key(namespace) && !self.live.allow_drop {
+        };
+        if !self.live.allow_drop {
             return Err(Error::Dropped(namespace.clone()));
         }
-        let plan = catalog.get::<CollectionPlan>(namespace).await?;
-        for table in plan.iter().flat_map(|plan| context.tables(plan).both().map(Clone::clone)) {
-            context.dynamo.require_deletable(&table).await?;
+        for table in context.tables(&plan).both() {
+            context.dynamo.require_deletable(table).await?;
         }
         self.appliers.remove(namespace);
         self.state.unstorable.retain(|document| document.namespace != *namespace);
-        copy::erase(context, catalog, namespace, plan.as_ref()).await?;
+        self.save().await?;
+        self.catalog.transition([namespace], Lifecycle::delete).await?;
+        self.finish_deleting(&plan).await?;
         context.observer.warn(&format!("{namespace} is gone from the source, and its tables were deleted"));
-        Ok(catalog.remove::<WriteOwner>(namespace).await?)
+        Ok(())
     }
 }
 
-/// Gives the plan the index that the source now has under this name, or none.
-fn set_index(plan: &mut CollectionPlan, name: &str, declared: Option<&IndexPlan>) -> Result<(), Error> {
-    let Some(place) = plan.indexes.iter().position(|index| index.name == name) else {
-        plan.indexes.extend(declared.cloned());
-        return Ok(());
-    };
-    let index = &mut plan.indexes[place];
-    // These change answers, and nothing that is stored.
-    let flags = |index: &IndexPlan| {
-        ["hidden", "prepareUnique"].map(|name| options::flag(index.definition.as_doc(), name))
-    };
-    let is_fixed = matches!(index.storage, Storage::Key | Storage::Lsi | Storage::Gsi);
-    match declared {
-        Some(declared) if layout(declared) == layout(index) => {
-            let is_same = meaning(declared) == meaning(index) && flags(declared) == flags(index);
-            if !is_same || meaning(index).is_none() {
-                index.definition = declared.definition.clone();
-            }
-            index.proposed = false;
-        }
-        Some(declared) if !is_fixed => *index = declared.clone(),
-        None if !is_fixed => drop(plan.indexes.remove(place)),
-        None if meaning(index).is_some_and(|spec| !spec.unique && spec.expire_after_seconds.is_none()) => {
-            index.proposed = true
-        }
-        _ => {
-            return Err(unfollowable(
-                &plan.namespace,
-                &format!("its table is built on index `{name}`, which has changed"),
-            ));
+/// The definition that follows the source's collection, and whether its items then need a verification.
+fn redefined(
+    current: Definition,
+    collection: &Collection,
+    change: &Redefinition,
+    may_replace: bool,
+) -> Result<(Definition, bool), Error> {
+    let (namespace, fingerprint) = (&collection.namespace, live_fingerprint(collection));
+    let is_replaced = current.lifecycle.copy().is_some_and(|copy| copy.fingerprint != fingerprint);
+    if is_replaced && !may_replace {
+        return Err(Error::Dropped(namespace.clone()));
+    }
+    let (before, declared) =
+        (current.write_plan().unwrap_or(current.plan.clone()), only_plan(design(&[collection], [])));
+    let (mut names, needs_resync) = (change.indexes.clone(), is_replaced || change.needs_resync);
+    if needs_resync {
+        let named = |plan: &CollectionPlan| {
+            BTreeSet::from_iter(plan.declared_indexes().map(|index| index.name.clone()))
+        };
+        let (planned, declared) = (named(&before), named(&declared));
+        names.extend(if is_replaced { &planned | &declared } else { &planned ^ &declared });
+    }
+
+    let plan = CollectionPlan { options: declared.options.clone(), ..before.clone() };
+    let mut next = Definition { plan, ..current.clone() };
+    for name in &names {
+        let index = declared.indexes.iter().find(|index| index.name == *name).map(|index| &index.definition);
+        let is_built_on =
+            || unfollowable(namespace, &format!("its table is built on index `{name}`, which has changed"));
+        next = next.reconcile_index(name, index).map_err(|_| is_built_on())?;
+        // The table would go on enforcing it, and the source does not.
+        if next
+            .plan
+            .indexes
+            .iter()
+            .any(|kept| kept.name == *name && kept.proposed && kept.definition.is_unique())
+        {
+            return Err(is_built_on());
         }
     }
-    Ok(())
+    let (old, table) = (compile(&before)?, compile(&next.plan)?.with_id_map());
+    if (table.key(), table.collation()) != (old.key(), old.collation()) {
+        return Err(unfollowable(
+            namespace,
+            "its table's key rests on an index or a collation that has changed",
+        ));
+    }
+    require_followable(&table, collection)?;
+
+    // While a unique index was away, one document may have displaced another that never changed.
+    let may_have_lapsed =
+        before.indexes.iter().any(|index| names.contains(&index.name) && index.definition.is_unique());
+    let needs_verification = needs_resync || may_have_lapsed || next.plan.indexes != before.indexes;
+    if needs_verification {
+        forget_verification(&mut next.lifecycle);
+    }
+    if let Some(copy) = next.lifecycle.copy_mut().filter(|_| is_replaced) {
+        copy.fingerprint = fingerprint;
+        next.incarnation += 1;
+    }
+    Ok((next.start_building(&current.plan.indexes), needs_verification))
+}
+
+fn forget_verification(lifecycle: &mut Lifecycle) {
+    lifecycle.copy_mut().into_iter().for_each(|copy| copy.verification = None);
 }
 
 /// A document displaces any other that has its key, which is right only if the source could not hold both.
-pub(super) fn require_followable(
-    table: &dynaport_layout::Table,
-    collection: &Collection,
-) -> Result<(), Error> {
+pub(super) fn require_followable(table: &Table, collection: &Collection) -> Result<(), Error> {
     if let Some(blocker) = table.plan().unenforced_blocker() {
         let problem = format!("{blocker}; remove the option in MongoDB, and follow again");
         return Err(Error::Unfollowable { namespace: collection.namespace.clone(), problem });
@@ -239,6 +247,6 @@ fn unfollowable(namespace: &Namespace, problem: &str) -> Error {
     Error::Unfollowable { namespace: namespace.clone(), problem }
 }
 
-fn planned(mut plan: Plan) -> CollectionPlan {
+fn only_plan(mut plan: Plan) -> CollectionPlan {
     plan.collections.pop().expect("a collection that is no view gets a table")
 }

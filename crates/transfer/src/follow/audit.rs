@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use dynaport_mongo::Changes;
 
 use super::follower::{Follower, changed_ids};
+use super::state::selection_of;
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +44,7 @@ impl Follower<'_> {
             let (replica, state) = (&self.live.replica, &self.state);
             match self
                 .audit
-                .get_or_insert_with(|| replica.feed(&state.selection(), &state.checked))
+                .get_or_insert_with(|| replica.feed(&selection_of(state), &state.checked))
                 .next()
                 .await
             {
@@ -54,7 +55,7 @@ impl Follower<'_> {
                 "the oplog no longer tells what changed since the last verification, so another is needed",
             );
             for namespace in Vec::from_iter(self.appliers.keys().cloned()) {
-                self.doubt(&namespace, |_| {}).await?;
+                self.invalidate_verification(&namespace).await?;
             }
             (self.state.checked, self.audit) = (self.state.applied.clone(), None);
         }

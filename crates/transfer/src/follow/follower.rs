@@ -2,22 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use dynaport_catalog::Catalog;
+use dynaport_catalog::{Catalog, CatalogItem, Definition, Lifecycle};
 use dynaport_layout::Table;
-use dynaport_layout::plan::CollectionPlan;
 use dynaport_mongo::{Change, Changes, Event, Feed, Replica};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::OwnedValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::adapt::Redefinition;
-use super::pending::PendingPlan;
-use super::state::{FollowState, followed, require_covered};
+use super::state::{FollowState, followed, load_state, require_covered, require_scope, selection_of};
 use super::sync::Check;
-use super::turn::in_turn;
+use super::turn::{TURN, in_turn};
 use crate::applier::{Applier, sweep_loose_parts};
 use crate::planning::compile;
-use crate::state::Stage;
 use crate::survey::live_fingerprint;
 use crate::{Context, Error};
 
@@ -37,6 +34,8 @@ pub(crate) struct Follower<'a> {
     /// Fenced for this turn. Every write goes through it.
     pub catalog: Catalog,
     pub state: FollowState,
+    /// As the catalog has it.
+    saved: CatalogItem<FollowState>,
     pub(super) appliers: BTreeMap<Namespace, Applier>,
     feed: Feed,
     /// Read while the batch before it was being written.
@@ -46,7 +45,7 @@ pub(crate) struct Follower<'a> {
     /// How many events this turn has applied.
     pub events: u64,
     /// Whether a collection may have come to need a verification since this was last cleared.
-    pub is_redefined: bool,
+    pub needs_verification: bool,
 }
 
 impl<'a> Live<'a> {
@@ -57,14 +56,18 @@ impl<'a> Live<'a> {
         replica: Replica,
         allow_drop: bool,
     ) -> Result<Self, Error> {
-        let state = FollowState::load(&catalog).await?.ok_or(Error::NotFollowing)?;
-        state.require_scope(&replica, &Default::default())?;
+        let state = load_state(&catalog).await?.ok_or(Error::NotFollowing)?;
+        require_scope(&state, &replica, &Default::default())?;
         // Hosts come and go, but a collection keeps its identity.
         if state.source != replica.describe() && state.cut_over_at.is_none() {
             let (copies, offered) =
-                (followed(&catalog).await?, replica.collections(&state.selection()).await?);
-            let is_copied =
-                |collection| copies.values().any(|copy| copy.fingerprint == live_fingerprint(collection));
+                (followed(&catalog).await?, replica.collections(&selection_of(&state)).await?);
+            let is_copied = |collection| {
+                copies
+                    .values()
+                    .filter_map(|found| found.lifecycle.copy())
+                    .any(|copy| copy.fingerprint == live_fingerprint(collection))
+            };
             if !offered.iter().any(is_copied) {
                 return Err(Error::OtherScope(state.source));
             }
@@ -82,46 +85,46 @@ impl<'a> Live<'a> {
 
     /// The layout by which each followed collection is written. Their copies must be finished.
     pub async fn tables(&self) -> Result<Vec<Table>, Error> {
-        let (copies, mut plans) =
-            (followed(&self.catalog).await?, self.catalog.all::<CollectionPlan>().await?);
-        let pending = self.catalog.all::<PendingPlan>().await?;
-        plans.extend(pending.into_iter().map(|(namespace, PendingPlan(plan))| (namespace, plan)));
-        let mut tables = Vec::new();
-        for (namespace, copy) in copies {
-            match plans.remove(&namespace).filter(|_| !matches!(copy.stage, Stage::Copying { .. })) {
-                Some(plan) => tables.push(compile(&plan)?.with_id_map()),
-                None => return Err(Error::StillCopying(namespace)),
-            }
-        }
-        Ok(tables)
+        let table = |(namespace, found): (Namespace, Definition)| match found.lifecycle.is_whole() {
+            true => Ok(compile(&found.write_plan().unwrap_or(found.plan))?.with_id_map()),
+            false => Err(Error::StillCopying(namespace)),
+        };
+        followed(&self.catalog).await?.into_iter().map(table).collect()
     }
 }
 
 impl<'a> Follower<'a> {
     async fn resume(live: &'a Live<'a>, catalog: &Catalog) -> Result<Self, Error> {
         let Live { context, replica, .. } = live;
-        let state = FollowState::load(catalog).await?.ok_or(Error::NotFollowing)?;
+        let saved = catalog.read::<FollowState>(FollowState::NAME).await?;
+        let state = saved.value.clone().ok_or(Error::NotFollowing)?;
         if let Some(at) = state.cut_over_at {
             return Err(Error::HandedOver { at });
         }
         let applier = |table: Table| (table.plan().namespace.clone(), Applier::new(context, catalog, table));
         let appliers: BTreeMap<_, _> = live.tables().await?.into_iter().map(applier).collect();
-        require_covered(replica, &state.selection(), appliers.keys())?;
+        require_covered(replica, &selection_of(&state), appliers.keys())?;
         sweep_loose_parts(catalog, appliers.values()).await?;
         // No read of this turn may be older than one of the turn before.
         replica.now().await?;
-        let feed = replica.feed(&state.selection(), &state.applied);
+        let feed = replica.feed(&selection_of(&state), &state.applied);
         let mut follower = Self {
             live,
             catalog: catalog.clone(),
             state,
+            saved,
             appliers,
             feed,
             ahead: None,
             audit: None,
             events: 0,
-            is_redefined: true,
+            needs_verification: true,
         };
+        for found in
+            catalog.definitions().await?.values().filter(|found| found.lifecycle == Lifecycle::Deleting)
+        {
+            Box::pin(follower.finish_deleting(&found.plan)).await?;
+        }
         if follower.state.needs_resync {
             follower.adapt_everything().await?;
         }
@@ -180,8 +183,12 @@ impl<'a> Follower<'a> {
         self.appliers.len()
     }
 
-    pub async fn save(&self) -> Result<(), Error> {
-        self.state.save(&self.catalog).await
+    /// Fails if any other process has written the checkpoint since this turn began.
+    pub async fn save(&mut self) -> Result<(), Error> {
+        match self.catalog.swap(&mut self.saved, Some(self.state.clone())).await? {
+            true => Ok(()),
+            false => Err(dynaport_catalog::Error::LeaseLost(TURN.into()).into()),
+        }
     }
 
     fn redefinitions(&self, events: &[Event]) -> BTreeMap<Namespace, Redefinition> {
@@ -194,7 +201,7 @@ impl<'a> Follower<'a> {
             match change {
                 Change::Document(_) => {}
                 Change::Definition { indexes } => redefinition.indexes.extend(indexes.iter().cloned()),
-                Change::Renamed => redefinition.is_unaccounted = true,
+                Change::Renamed => redefinition.needs_resync = true,
             }
         }
         all

@@ -4,7 +4,6 @@ mod adapt;
 mod audit;
 mod follower;
 mod monitor;
-mod pending;
 mod start;
 mod state;
 mod sync;
@@ -14,7 +13,7 @@ use std::cell::Cell;
 use std::pin::pin;
 use std::time::Duration;
 
-use dynaport_catalog::{Catalog, Lease};
+use dynaport_catalog::{Catalog, LateBatches, Lease, Lifecycle};
 use dynaport_mongo::{Replica, Selection};
 use dynaport_mql::Namespace;
 use futures::FutureExt;
@@ -25,14 +24,13 @@ use tokio::time::{Instant, timeout};
 pub(crate) use audit::Rechecked;
 pub(crate) use follower::{Follower, Live};
 pub(crate) use monitor::is_due;
-pub(crate) use pending::PendingPlan;
 pub use start::migrate_live;
 pub(crate) use start::{Start, abandon, is_followed, laid_out, prepared};
-pub(crate) use state::{FollowState, everything, followed};
+pub(crate) use state::{
+    FollowState, followed, load_state, obstacles, require_scope, selection_of, stall_obstacle, starting_at,
+};
 pub(crate) use turn::{TURN, in_turn};
 
-use crate::late_batches::LateBatches;
-use crate::state::Stage;
 use crate::{Context, Error, Remedy, Report, verify};
 use monitor::Monitor;
 
@@ -99,10 +97,8 @@ pub async fn follow(
     if options.resync {
         start::resync(context, &catalog, &replica, options).await?;
     }
-    FollowState::load(&catalog)
-        .await?
-        .ok_or(Error::NotFollowing)?
-        .require_scope(&replica, &options.selection)?;
+    let state = load_state(&catalog).await?.ok_or(Error::NotFollowing)?;
+    require_scope(&state, &replica, &options.selection)?;
     let live = Live::open(context, catalog, replica, options.allow_drop).await?;
     let run = Run {
         monitor: Monitor::new(context, &live.replica),
@@ -165,14 +161,14 @@ impl Run<'_> {
             () = stop.clone() => return Ok(Ending::Stopped),
         };
         self.live.context.observer.begin("Following", None, 0);
-        let outcome = tokio::select! {
-            outcome = self.keep_up(stop) => outcome,
-            outcome = self.keep_verified() => outcome,
-        };
-        if !matches!(outcome, Err(Error::Target(_))) {
-            seat.release().await?;
-        }
-        outcome
+        seat.run(async {
+            tokio::select! {
+                biased;
+                outcome = self.keep_up(stop) => outcome,
+                outcome = self.keep_verified() => outcome,
+            }
+        })
+        .await
     }
 
     async fn keep_up(&self, stop: impl Future<Output = ()> + Clone) -> Result<Ending, Error> {
@@ -202,7 +198,7 @@ impl Run<'_> {
             let changes = follower.step().await?;
             self.count(changes.events.len() as u64);
             self.monitor.show(&changes.position).await?;
-            if std::mem::take(&mut follower.is_redefined) {
+            if std::mem::take(&mut follower.needs_verification) {
                 self.unverified.notify_one();
             }
             if !changes.is_full()
@@ -235,9 +231,11 @@ impl Run<'_> {
     /// were any.
     async fn verify(&self) -> Result<bool, Error> {
         let mut copies = followed(&self.live.catalog).await?;
-        let late = LateBatches::unwatched(&self.live.catalog).await?;
-        copies.retain(|namespace, copy| {
-            copy.stage == Stage::Copied || late.get(namespace).is_some_and(LateBatches::is_over)
+        let (late, now) = (self.live.catalog.all::<LateBatches>().await?, self.live.context.now());
+        copies.retain(|namespace, found| {
+            let is_due = |late: &LateBatches| late.watch.is_none() && now > late.until;
+            matches!(&found.lifecycle, Lifecycle::Following { copy, .. }
+                if copy.verification.is_none() || late.get(namespace).is_some_and(is_due))
         });
         if copies.is_empty() {
             return Ok(false);
@@ -259,8 +257,7 @@ impl Run<'_> {
 impl Live<'_> {
     /// What keeps a cut-over from being made, each with its remedy.
     pub async fn obstacles(&self) -> Result<Vec<String>, Error> {
-        let state = FollowState::load(&self.catalog).await?.ok_or(Error::NotFollowing)?;
-        let blockers = crate::blockers::obstacles(&self.catalog).await?;
-        Ok([state.obstacles(&followed(&self.catalog).await?), blockers].concat())
+        let state = load_state(&self.catalog).await?.ok_or(Error::NotFollowing)?;
+        obstacles(&self.catalog, &state).await
     }
 }

@@ -1,16 +1,20 @@
 //! How following begins: with a copy, or over tables that were filled some other way.
 
-use dynaport_catalog::{Catalog, WriteOwner};
+use std::collections::BTreeMap;
+
+use dynaport_catalog::{Catalog, CatalogItem, Definition, Expiry, Lifecycle};
 use dynaport_layout::Table;
 use dynaport_mongo::{Collection, Replica, Selection, Source};
+use dynaport_mql::Namespace;
 
 use super::adapt::require_followable;
 use super::monitor::Monitor;
-use super::state::{FollowState, followed, require_covered};
+use super::state::{
+    FollowState, followed, load_state, require_covered, require_scope, selection_of, starting_at,
+};
 use super::turn::in_turn;
 use super::{Ending, FollowOptions, Following, follow};
 use crate::job::Job;
-use crate::state::{CopyState, Expiry, Stage};
 use crate::survey::{live_fingerprint, uuid_fingerprint};
 use crate::{Context, CopyOptions, Error, copy};
 
@@ -36,7 +40,7 @@ pub async fn migrate_live(
         // Whatever has been created since has an event of its own.
         Some(resumed) => resumed,
         None => {
-            let fresh = FollowState::new(&replica, &following.selection, replica.position().await?);
+            let fresh = starting_at(&replica, &following.selection, replica.position().await?);
             (fresh, Some(following.selection.clone()))
         }
     };
@@ -56,7 +60,11 @@ pub async fn migrate_live(
         };
         // Nothing is left to copy of a collection that was dropped between two runs.
         let copies = followed(&catalog).await?;
-        copy::alone(&catalog, copy::conclude(&catalog, &Vec::from_iter(copies.keys()))).await?;
+        copy::under_setup_lease(
+            &catalog,
+            copy::conclude(context, &catalog, &Vec::from_iter(copies.keys()), copying),
+        )
+        .await?;
         copy = Some(report);
     }
     Ok(Following { copy, ..follow(context, replica, following, stop).await? })
@@ -69,7 +77,7 @@ async fn resumable(
     copying: &CopyOptions,
     selection: &Selection,
 ) -> Result<Option<(FollowState, Option<Selection>)>, Error> {
-    let saved = FollowState::load(catalog).await?;
+    let saved = load_state(catalog).await?;
     if let Some(at) = saved.as_ref().and_then(|state| state.cut_over_at.clone()) {
         return Err(Error::HandedOver { at });
     }
@@ -79,32 +87,39 @@ async fn resumable(
     if copying.start_over {
         return Ok(None);
     }
-    let is_copying = |copy: &CopyState| matches!(copy.stage, Stage::Copying { .. });
-    // Not by custody: a crash can come between the noting of the position and that of the custody.
-    let mut copies = catalog.all::<CopyState>().await?;
+    let is_copying = |found: &Definition| !found.lifecycle.is_whole();
+    // Not only the followed ones: a crash can come between saving the position and marking them as followed.
+    let mut copies = with_copies(catalog).await?;
     let Some(state) = saved else {
         copies.retain(|namespace, _| replica.offers(namespace, selection));
         return if copies.values().all(is_copying) { Ok(None) } else { Err(Error::NotFollowing) };
     };
-    state.require_scope(replica, selection)?;
-    copies.retain(|namespace, _| replica.offers(namespace, &state.selection()));
+    require_scope(&state, replica, selection)?;
+    copies.retain(|namespace, _| replica.offers(namespace, &selection_of(&state)));
     if let Some(path) = &copying.plan {
         crate::planning::resume_with(path, catalog).await?;
     }
     Ok(Some((state, copies.values().any(is_copying).then(|| Selection::of(copies.into_keys())))))
 }
 
+/// The collections that a copy has filled, or is filling.
+async fn with_copies(catalog: &Catalog) -> Result<BTreeMap<Namespace, Definition>, Error> {
+    let mut definitions = catalog.definitions().await?;
+    definitions.retain(|_, found| found.lifecycle.copy().is_some());
+    Ok(definitions)
+}
+
 /// Whether any of the source's collections is followed.
 pub(crate) async fn is_followed(catalog: &Catalog, source: &Source) -> Result<bool, Error> {
-    let write_owner = catalog.all::<WriteOwner>().await?;
-    let is_following =
-        |collection: &Collection| write_owner.get(&collection.namespace) == Some(&WriteOwner::Following);
-    Ok(source.collections().iter().any(is_following) && FollowState::load(catalog).await?.is_some())
+    let followed = followed(catalog).await?;
+    let is_following = |collection: &Collection| followed.contains_key(&collection.namespace);
+    Ok(source.collections().iter().any(is_following) && load_state(catalog).await?.is_some())
 }
 
 /// Forgets the position, which stops any follower.
 pub(crate) async fn abandon(catalog: &Catalog) -> Result<(), Error> {
-    in_turn(catalog, async |catalog| FollowState::remove(catalog).await).await
+    in_turn(catalog, async |catalog| Ok(catalog.update::<FollowState>(FollowState::NAME, |_| None).await?))
+        .await
 }
 
 /// The layouts that a copy writes if it is to be followed.
@@ -121,21 +136,23 @@ pub(crate) fn laid_out(source: &Source, tables: Vec<Table>) -> Result<Vec<Table>
 /// Once a copy's tables are ready, and before it writes to them.
 pub(crate) async fn prepared(catalog: &Catalog, job: &Job, start: Option<&Start>) -> Result<(), Error> {
     let namespaces = || job.collections.iter().map(|collection| collection.namespace());
-    let (saved, followed) = tokio::try_join!(FollowState::load(catalog), followed(catalog))?;
+    let (saved, followed) = tokio::try_join!(load_state(catalog), followed(catalog))?;
     match (start, saved) {
         (Some(Start(state)), None) => {
             let needs_resync = followed.keys().any(|followed| namespaces().all(|copied| copied != followed));
-            FollowState { needs_resync, ..state.clone() }.establish(catalog).await?;
+            let state = FollowState { needs_resync, ..state.clone() };
+            catalog.swap(&mut CatalogItem::absent(FollowState::NAME), Some(state)).await?;
         }
         // A plain copy has started over, in place of one that was followed.
         (None, None) if namespaces().any(|namespace| followed.contains_key(namespace)) => {
-            return Ok(catalog.set_write_owner(namespaces(), WriteOwner::Copying).await?);
+            return Ok(catalog.transition(namespaces(), Lifecycle::unfollow).await?);
         }
         (None, _) => return Ok(()),
         // Another worker came first. Its position is earlier than any read, since those begin only after this.
         (Some(_), Some(_)) => {}
     }
-    Ok(catalog.set_write_owner(namespaces(), WriteOwner::Following).await?)
+    catalog.transition(namespaces(), Lifecycle::follow).await?;
+    Ok(catalog.publish().await?)
 }
 
 /// Follows from now on. Each collection is marked for verification, whose repairs make up for the past.
@@ -146,16 +163,16 @@ pub(super) async fn resync(
     FollowOptions { selection, allow_drop, .. }: &FollowOptions,
 ) -> Result<(), Error> {
     in_turn(catalog, async |catalog| {
-        let selection = match FollowState::load(catalog).await? {
+        let selection = match load_state(catalog).await? {
             Some(FollowState { cut_over_at: Some(at), .. }) => return Err(Error::HandedOver { at }),
-            Some(saved) if selection.globs().is_empty() => saved.selection(),
+            Some(saved) if selection.globs().is_empty() => selection_of(&saved),
             _ => selection.clone(),
         };
         let state = FollowState {
             needs_resync: true,
-            ..FollowState::new(replica, &selection, replica.position().await?)
+            ..starting_at(replica, &selection, replica.position().await?)
         };
-        let mut copies = catalog.all::<CopyState>().await?;
+        let mut copies = with_copies(catalog).await?;
         let (listed, before) = (replica.collections(&selection).await?, followed(catalog).await?);
         // The target may hold collections from elsewhere too.
         copies.retain(|namespace, _| match before.contains_key(namespace) {
@@ -166,13 +183,13 @@ pub(super) async fn resync(
             return Err(Error::NothingSelected);
         }
         if let Some((namespace, _)) =
-            copies.iter().find(|(_, copy)| matches!(copy.stage, Stage::Copying { .. }))
+            copies.iter().find(|(_, found)| !found.lifecycle.is_whole())
         {
             return Err(Error::StillCopying(namespace.clone()));
         }
         // The repair would make the target as that collection is, which may be empty, or another system's.
         let is_stranger = |collection: &&Collection| {
-            copies.get(&collection.namespace).is_some_and(|copy| {
+            copies.get(&collection.namespace).and_then(|found| found.lifecycle.copy()).is_some_and(|copy| {
                 copy.fingerprint.starts_with(&uuid_fingerprint(None)) && copy.fingerprint != live_fingerprint(collection)
             })
         };
@@ -181,30 +198,28 @@ pub(super) async fn resync(
                            is made equal to it all the same";
             return Err(Error::Unfollowable { namespace: stranger.namespace.clone(), problem: problem.into() });
         }
-        for (namespace, copy) in &copies {
-            let (write_owner, plan) = tokio::try_join!(catalog.write_owner(namespace), catalog.get(namespace))?;
-            if let (WriteOwner::Target { .. }, Some(plan)) = (write_owner, plan) {
-                copy::require_as_copied(context, &plan, Some(copy), WriteOwner::Following).await.map_err(
-                    |error| match error {
-                        Error::WrittenSince { namespace, how } => Error::Unfollowable {
-                            namespace,
-                            problem: format!("{how}, and following would undo that"),
-                        },
-                        error => error,
-                    },
-                )?;
+        for found in copies.values().filter(|found| matches!(found.lifecycle, Lifecycle::Serving(_))) {
+            if !found.is_at_rest() {
+                return Err(Error::BeingRedefined(found.plan.namespace.clone()));
             }
+            copy::require_as_copied(context, found, true).await.map_err(|error| match error {
+                Error::WrittenSince { namespace, how } => {
+                    Error::Unfollowable { namespace, problem: format!("{how}, and following would undo that") }
+                }
+                error => error,
+            })?;
         }
-        for (namespace, _) in copies.iter().filter(|(_, copy)| copy.expiry != Expiry::Off) {
+        for (namespace, _) in copies.iter().filter(|(_, found)| found.lifecycle.copy().is_some_and(|copy| copy.expiry >= Expiry::Starting)) {
             context.observer.warn(&format!(
                 "{namespace}: DynamoDB's TTL is on, and may delete documents before MongoDB does"
             ));
         }
         // Those that are no longer selected stay read-only, but nothing keeps them up to date.
         let left: Vec<_> = before.into_keys().filter(|namespace| !copies.contains_key(namespace)).collect();
-        catalog.save(left.iter().map(|namespace| (namespace, &WriteOwner::Copying))).await?;
-        catalog.set_write_owner(copies.keys(), WriteOwner::Following).await?;
-        state.save(catalog).await
+        catalog.transition(&left, Lifecycle::unfollow).await?;
+        catalog.transition(copies.keys(), Lifecycle::follow).await?;
+        catalog.publish().await?;
+        Ok(catalog.update(FollowState::NAME, |_| Some(state.clone())).await?)
     })
     .await
 }

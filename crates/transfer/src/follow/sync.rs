@@ -11,13 +11,14 @@ use dynaport_mql::Namespace;
 use dynaport_mql::raw::{DocBuf, OwnedValue};
 
 use super::follower::{Follower, Live};
-use super::state::Unstorable;
+use super::state::describe;
 use crate::applier::{Applier, Revision};
 use crate::job::{DUPLICATE_ID, value_text};
-use crate::state::CopyState;
 use crate::survey::uuid_fingerprint;
 use crate::verify::compare_all;
 use crate::{Difference, Error, Problem};
+
+type Unstorable = dynaport_catalog::UnstorableDocument<Id>;
 
 /// The most that one round asks for. The answer is cut off at 16 MB.
 const ROUND_IDS: usize = 2000;
@@ -100,10 +101,9 @@ impl Live<'_> {
         if self.allow_drop {
             return Ok(());
         }
-        let (uuid, copy) =
-            tokio::join!(self.replica.uuid(namespace), self.catalog.get::<CopyState>(namespace));
+        let (uuid, found) = tokio::join!(self.replica.uuid(namespace), self.catalog.definition(namespace));
         let fingerprint = uuid_fingerprint(uuid?.as_deref());
-        match copy? {
+        match found?.as_ref().and_then(|found| found.lifecycle.copy()) {
             Some(copy) if copy.fingerprint != fingerprint => Err(Error::Dropped(namespace.clone())),
             _ => Ok(()),
         }
@@ -215,7 +215,7 @@ impl Follower<'_> {
             self.live
                 .context
                 .observer
-                .warn(&format!("{new}. The target lacks it until it is changed or deleted"));
+                .warn(&format!("{}. The target lacks it until it is changed or deleted", describe(new)));
         }
         let is_settled = |old: &Unstorable| {
             old.id.value().and_then(|id| applier.locator(id)).is_some_and(|key| settled.contains(&key))
@@ -223,21 +223,9 @@ impl Follower<'_> {
         listed.retain(|old| old.namespace != namespace || !is_settled(old));
         listed.extend(unstorable);
         match listed.get(MAX_UNSTORABLE) {
-            Some(last) => Err(Error::TooManyUnstorable { most: MAX_UNSTORABLE, example: last.to_string() }),
+            Some(last) => Err(Error::TooManyUnstorable { most: MAX_UNSTORABLE, example: describe(last) }),
             None => Ok(()),
         }
-    }
-}
-
-impl std::fmt::Display for Unstorable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} _id {}: {}",
-            self.namespace,
-            self.id.value().map(value_text).unwrap_or_default(),
-            self.reason
-        )
     }
 }
 

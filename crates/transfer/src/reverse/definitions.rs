@@ -1,96 +1,111 @@
 //! Carries back indexes, validators and views.
 //!
-//! MongoDB lags, so a constraint that the target has given up goes before more documents are written, and a new
-//! one comes only when the documents have caught up.
+//! MongoDB lags behind the target. So a constraint that the target has dropped is dropped from MongoDB before more
+//! documents are written, and a new one is added only when the documents have caught up.
 
-use std::collections::BTreeMap;
-
+use dynaport_catalog::{CarriedView, Catalog, DeclaredSchema};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind, Replica, Selection};
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{Namespace, json};
-use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-/// What the application has declared of a collection, as Extended JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Declared {
-    options: Option<String>,
-    indexes: BTreeMap<String, String>,
+pub(super) fn declared_in(plan: &CollectionPlan) -> DeclaredSchema {
+    let indexes = plan.declared_indexes().map(|index| (index.name.clone(), index.definition.as_str().into()));
+    DeclaredSchema { options: plan.options.clone(), indexes: indexes.collect() }
 }
 
-impl Declared {
-    pub fn of(plan: &CollectionPlan) -> Self {
-        let indexes = plan.indexes.iter().filter(|index| !index.proposed);
-        let indexes = indexes.map(|index| (index.name.clone(), index.definition.as_str().into())).collect();
-        Self { options: plan.options.clone(), indexes }
-    }
+pub(super) fn options_of(declared: &DeclaredSchema, namespace: &Namespace) -> Result<DocBuf, Error> {
+    parse(namespace, declared.options.as_deref().unwrap_or("{}"))
+}
 
-    pub fn options(&self, namespace: &Namespace) -> Result<DocBuf, Error> {
-        parse(namespace, self.options.as_deref().unwrap_or("{}"))
-    }
-
-    pub fn has_index(&self, name: &str) -> bool {
-        self.indexes.contains_key(name)
-    }
-
-    /// Removes from MongoDB, which has these definitions, what is no longer `wanted`.
-    pub async fn remove_constraints(
-        &mut self,
-        replica: &Replica,
-        namespace: &Namespace,
-        wanted: &Self,
-    ) -> Result<(), Error> {
-        for (name, definition) in self.indexes.clone() {
-            if wanted.indexes.get(&name) != Some(&definition) {
-                replica.drop_index(namespace, &name).await?;
-                self.indexes.remove(&name);
-            }
+/// Removes from MongoDB, which has the `carried` definitions, what is no longer `wanted`.
+pub(super) async fn remove_constraints(
+    replica: &Replica,
+    namespace: &Namespace,
+    carried: &mut DeclaredSchema,
+    wanted: &DeclaredSchema,
+) -> Result<(), Error> {
+    for (name, definition) in carried.indexes.clone() {
+        if wanted.indexes.get(&name) != Some(&definition) {
+            replica.drop_index(namespace, &name).await?;
+            carried.indexes.remove(&name);
         }
-        if self.options != wanted.options && self.options.is_some() {
-            replica.set_validation(namespace, Doc::EMPTY).await?;
-            self.options = None;
-        }
-        Ok(())
     }
+    if carried.options != wanted.options && carried.options.is_some() {
+        replica.set_validation(namespace, Doc::EMPTY).await?;
+        carried.options = None;
+    }
+    Ok(())
+}
 
-    /// Gives MongoDB the rest. Names a unique index that its documents do not allow yet, if there is one.
-    pub async fn add_constraints(
-        &mut self,
-        replica: &Replica,
-        namespace: &Namespace,
-        wanted: &Self,
-    ) -> Result<Option<String>, Error> {
-        if self.options != wanted.options {
-            replica.set_validation(namespace, wanted.options(namespace)?.as_doc()).await?;
-            self.options = wanted.options.clone();
+/// Gives MongoDB the rest. Names a unique index that its documents do not allow yet, if there is one.
+pub(super) async fn add_constraints(
+    replica: &Replica,
+    namespace: &Namespace,
+    carried: &mut DeclaredSchema,
+    wanted: &DeclaredSchema,
+) -> Result<Option<String>, Error> {
+    if carried.options != wanted.options {
+        replica.set_validation(namespace, options_of(wanted, namespace)?.as_doc()).await?;
+        carried.options = wanted.options.clone();
+    }
+    let theirs = replica.collections(&Selection::of([namespace.clone()])).await?;
+    for (name, definition) in &wanted.indexes {
+        let is_there = theirs.iter().flat_map(index_names).any(|theirs| theirs == name);
+        if !is_there && !replica.create_index(namespace, name, parse(namespace, definition)?.as_doc()).await?
+        {
+            return Ok(Some(name.clone()));
         }
+        carried.indexes.insert(name.clone(), definition.clone());
+    }
+    Ok(None)
+}
+
+/// At the cut-over: notes the views that both sides have, since the application may drop one before the way back
+/// first runs.
+pub(crate) async fn note_views(
+    catalog: &Catalog,
+    replica: &Replica,
+    selection: &Selection,
+) -> Result<(), Error> {
+    for view in catalog.contents().await?.views.keys().filter(|view| replica.offers(view, selection)) {
+        catalog.update(view, |_| Some(CarriedView {})).await?;
+    }
+    Ok(())
+}
+
+/// Drops from MongoDB the views that the application has dropped from the target.
+pub(super) async fn drop_views(
+    catalog: &Catalog,
+    replica: &Replica,
+    is_in_target: impl Fn(&Namespace) -> bool,
+) -> Result<(), Error> {
+    for namespace in catalog.all::<CarriedView>().await?.into_keys().filter(|view| !is_in_target(view)) {
         let theirs = replica.collections(&Selection::of([namespace.clone()])).await?;
-        for (name, definition) in &wanted.indexes {
-            let is_there = theirs.iter().flat_map(index_names).any(|theirs| theirs == name);
-            if !is_there
-                && !replica.create_index(namespace, name, parse(namespace, definition)?.as_doc()).await?
-            {
-                return Ok(Some(name.clone()));
-            }
-            self.indexes.insert(name.clone(), definition.clone());
+        if theirs.iter().any(|theirs| theirs.kind == CollectionKind::View) {
+            replica.drop_view(&namespace).await?;
         }
-        Ok(None)
+        catalog.update::<CarriedView>(&namespace, |_| None).await?;
     }
+    Ok(())
 }
 
 /// False if MongoDB has a collection under the view's name.
 pub(super) async fn carry_view(
+    catalog: &Catalog,
     replica: &Replica,
     view: &ViewPlan,
     theirs: Option<&Collection>,
 ) -> Result<bool, Error> {
     let options = parse(&view.namespace, &view.options)?;
+    if theirs.is_some_and(|theirs| theirs.kind != CollectionKind::View) {
+        return Ok(false);
+    }
+    // Before MongoDB gets it, so that no crash leaves a view there without this record.
+    catalog.update(&view.namespace, |_| Some(CarriedView {})).await?;
     if let Some(theirs) = theirs {
-        if theirs.kind != CollectionKind::View {
-            return Ok(false);
-        }
         let theirs = DocBuf::parse(theirs.options.to_vec().unwrap_or_default()).unwrap_or_default();
         if ["viewOn", "pipeline", "collation"].iter().all(|name| theirs.get(name) == options.get(name)) {
             return Ok(true);

@@ -3,14 +3,13 @@
 use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 
-use dynaport_catalog::{Catalog, Record};
-use dynaport_dynamo::{StreamPosition, StreamReader};
+use dynaport_catalog::{Catalog, CatalogItem, DeclaredSchema, WayBack};
+use dynaport_dynamo::StreamReader;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mongo::{Collection, Replica};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::definitions::{Declared, index_names};
+use super::definitions::{add_constraints, declared_in, index_names, remove_constraints};
 use super::reverse_applier::ReverseApplier;
 use crate::follow::is_due;
 use crate::planning::compile;
@@ -22,30 +21,21 @@ const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
 /// A unique index that MongoDB refused costs it a scan each time.
 const INDEX_RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
-/// How far one collection has been carried back.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct WayBack {
-    pub position: StreamPosition,
-    /// Set while MongoDB may differ in ways that the stream does not tell.
-    pub needs_sweep: bool,
-    /// What MongoDB has been given. Only these indexes are ever dropped from it.
-    #[serde(default)]
-    pub declared: Option<Declared>,
-}
-
-impl Record for WayBack {
-    const KIND: &'static str = "way back";
-}
+/// The lease of the process that carries changes back.
+pub(super) const LEASE: &str = "reverse";
 
 pub(super) struct Lane<'a> {
     pub reverse_applier: ReverseApplier<'a>,
     pub reader: StreamReader,
     replica: &'a Replica,
     needs_sweep: bool,
+    fingerprint: Option<String>,
+    /// As the catalog has it.
+    saved: CatalogItem<WayBack>,
     saved_at: Cell<Option<Instant>>,
-    carried: Declared,
+    carried: DeclaredSchema,
     /// The target's definitions, until MongoDB has them all.
-    wanted: Option<Declared>,
+    wanted: Option<DeclaredSchema>,
     defined_at: Cell<Option<Instant>>,
 }
 
@@ -55,14 +45,17 @@ impl<'a> Lane<'a> {
         replica: &'a Replica,
         plan: &CollectionPlan,
         way: WayBack,
+        saved: CatalogItem<WayBack>,
     ) -> Result<Self, Error> {
         Ok(Self {
             reverse_applier: ReverseApplier::new(context, replica, &compile(plan)?),
             reader: context.dynamo.read_stream(&context.tables(plan).main, way.position),
             replica,
             needs_sweep: way.needs_sweep,
+            fingerprint: way.fingerprint,
+            saved,
             saved_at: Cell::new(None),
-            carried: way.declared.unwrap_or_else(|| Declared::of(plan)),
+            carried: way.declared.unwrap_or_else(|| declared_in(plan)),
             wanted: None,
             defined_at: Cell::new(None),
         })
@@ -70,17 +63,18 @@ impl<'a> Lane<'a> {
 
     /// MongoDB's indexes that the target does not have, and never had.
     pub fn strangers(&self, theirs: &Collection, plan: &CollectionPlan) -> Vec<String> {
-        let ours = Declared::of(plan);
+        let ours = declared_in(plan);
         index_names(theirs)
-            .filter(|name| !ours.has_index(name) && !self.carried.has_index(name))
+            .filter(|name| !ours.indexes.contains_key(*name) && !self.carried.indexes.contains_key(*name))
             .map(String::from)
             .collect()
     }
 
     /// Takes note of the target's definitions, and removes from MongoDB what those no longer have.
-    pub async fn redefine(&mut self, catalog: &Catalog, wanted: Declared) -> Result<(), Error> {
+    pub async fn redefine(&mut self, catalog: &Catalog, wanted: DeclaredSchema) -> Result<(), Error> {
         let before = self.carried.clone();
-        self.carried.remove_constraints(self.replica, self.reverse_applier.namespace(), &wanted).await?;
+        remove_constraints(self.replica, self.reverse_applier.namespace(), &mut self.carried, &wanted)
+            .await?;
         self.wanted = Some(wanted);
         self.defined_at.set(None);
         if self.carried == before { Ok(()) } else { self.save(catalog).await }
@@ -90,7 +84,8 @@ impl<'a> Lane<'a> {
     pub async fn define(&mut self, catalog: &Catalog) -> Result<Option<String>, Error> {
         let Some(wanted) = &self.wanted else { return Ok(None) };
         let refused =
-            self.carried.add_constraints(self.replica, self.reverse_applier.namespace(), wanted).await?;
+            add_constraints(self.replica, self.reverse_applier.namespace(), &mut self.carried, wanted)
+                .await?;
         self.wanted.take_if(|_| refused.is_none());
         self.save(catalog).await.map(|()| refused)
     }
@@ -119,9 +114,18 @@ impl<'a> Lane<'a> {
         Ok(records)
     }
 
-    async fn save(&self, catalog: &Catalog) -> Result<(), Error> {
+    /// Fails if any other process has written the record since this one read it.
+    async fn save(&mut self, catalog: &Catalog) -> Result<(), Error> {
         let (position, declared) = (self.reader.position().clone(), Some(self.carried.clone()));
-        let way = WayBack { position, needs_sweep: self.needs_sweep, declared };
-        Ok(catalog.save([(self.reverse_applier.namespace(), &way)]).await?)
+        let way = WayBack {
+            position,
+            needs_sweep: self.needs_sweep,
+            declared,
+            fingerprint: self.fingerprint.clone(),
+        };
+        match catalog.swap(&mut self.saved, Some(way)).await? {
+            true => Ok(()),
+            false => Err(dynaport_catalog::Error::LeaseLost(LEASE.into()).into()),
+        }
     }
 }

@@ -12,8 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::time::Duration;
 
-use dynaport_catalog::{Catalog, Definition, Phase, WriteOwner};
-use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_catalog::{Catalog, CatalogItem, Definition, Lifecycle, Phase, WayBack, WriteOwner};
+use dynaport_layout::plan::ViewPlan;
 use dynaport_mongo::{Collection, CollectionKind, Replica, Selection};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Builder;
@@ -21,12 +21,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tokio::time::sleep;
 
-use crate::follow::{Ending, FollowOptions, FollowState, is_due, take_seat};
-use crate::state::CopyState;
+use crate::follow::{Ending, FollowOptions, is_due, load_state, require_scope, selection_of, take_seat};
 use crate::survey::live_fingerprint;
 use crate::{Context, Error};
-use definitions::{Declared, carry_view};
-use lane::{Lane, WayBack};
+pub(crate) use definitions::note_views;
+use definitions::{carry_view, declared_in, drop_views, options_of};
+use lane::{LEASE, Lane};
 use reverse_applier::ReverseApplier;
 
 const COLLECTION_CONCURRENCY: usize = 8;
@@ -74,15 +74,12 @@ struct Run<'a> {
 pub(crate) async fn open_way_back(
     context: &Context,
     catalog: &Catalog,
-    plan: &CollectionPlan,
+    Definition { plan, lifecycle, .. }: Definition,
 ) -> Result<(), Error> {
-    let position = context.dynamo.start_stream(&context.tables(plan).main).await?;
-    Ok(catalog
-        .save([(
-            &plan.namespace,
-            &WayBack { position, needs_sweep: false, declared: Some(Declared::of(plan)) },
-        )])
-        .await?)
+    let position = context.dynamo.start_stream(&context.tables(&plan).main).await?;
+    let fingerprint = lifecycle.copy().map(|copy| copy.fingerprint.clone());
+    let way = WayBack { position, needs_sweep: false, declared: Some(declared_in(&plan)), fingerprint };
+    Ok(catalog.update(&plan.namespace, |_| Some(way.clone())).await?)
 }
 
 /// Writes the target's changes to MongoDB until `stop` completes.
@@ -93,10 +90,10 @@ pub async fn follow_back(
     stop: impl Future<Output = ()>,
 ) -> Result<Reversal, Error> {
     let catalog = context.catalog().await?;
-    let state = FollowState::load(&catalog).await?.filter(|state| state.cut_over_at.is_some());
+    let state = load_state(&catalog).await?.filter(|state| state.cut_over_at.is_some());
     let state = state.ok_or(Error::NotCutOver)?;
-    state.require_scope(&replica, &options.selection)?;
-    let (selection, lanes) = (state.selection(), BTreeMap::new());
+    require_scope(&state, &replica, &options.selection)?;
+    let (selection, lanes) = (selection_of(&state), BTreeMap::new());
     let mut run = Run {
         context,
         catalog: &catalog,
@@ -110,21 +107,17 @@ pub async fn follow_back(
 
     let mut stop = pin!(stop);
     let seat = tokio::select! {
-        seat = take_seat(context, &catalog, "reverse") => seat?,
+        seat = take_seat(context, &catalog, LEASE) => seat?,
         () = &mut stop => return Ok(run.report(Ending::Stopped)),
     };
     let ended = tokio::select! {
-        outcome = seat.guard(run.carry()) => outcome?,
+        outcome = seat.run(run.carry()) => outcome,
         // A write may still be on its way, so the lease is left to run out.
         () = stop => return Ok(run.report(Ending::Stopped)),
     };
     match ended {
         Err(Error::Target(lost @ dynaport_dynamo::Error::StreamLost(_))) => Err(Error::WayBackLost(lost)),
-        ended => {
-            ended?;
-            seat.release().await?;
-            Ok(run.report(Ending::CaughtUp))
-        }
+        ended => ended.map(|()| run.report(Ending::CaughtUp)),
     }
 }
 
@@ -187,8 +180,10 @@ impl Run<'_> {
 
     /// Opens a lane for each collection that was cut over, or that the application has created since.
     async fn take_stock(&mut self) -> Result<(), Error> {
-        let (contents, listed) =
-            (self.catalog.contents().await?, self.replica.collections(&self.selection).await?);
+        let contents = self.catalog.contents().await?;
+        // First, because a collection may have taken such a view's name.
+        drop_views(self.catalog, self.replica, |view| contents.views.contains_key(view)).await?;
+        let listed = self.replica.collections(&self.selection).await?;
         // A rename gives a table to another name, and its lane would go on writing to the old one.
         for (namespace, lane) in &self.lanes {
             let table = contents.collections.get(namespace).map(|found| found.plan.table.as_str());
@@ -199,12 +194,16 @@ impl Run<'_> {
             }
         }
         let collections = contents.collections.iter().filter(|(_, found)| !found.is_staging());
-        for (namespace, Definition { plan, state }) in collections {
-            let write_owner = contents.write_owner.get(namespace).copied().unwrap_or_default();
-            let is_ours = state.is_created || write_owner != WriteOwner::default();
+        for (namespace, found @ Definition { plan, lifecycle, .. }) in collections {
+            let is_ours = match lifecycle.write_owner() {
+                WriteOwner::Target { cut_over } => cut_over || lifecycle.is_created(),
+                // The cut-over has been committed, and not yet rolled forward.
+                WriteOwner::Following => lifecycle.is_whole(),
+                WriteOwner::Copying => false,
+            };
             let is_outside = !self.replica.offers(namespace, &self.selection);
-            if state.is_created
-                && state.phase != Phase::Dropped
+            if lifecycle.is_created()
+                && *found.phase() != Phase::Dropped
                 && is_outside
                 && self.left_out.insert(namespace.clone())
             {
@@ -212,13 +211,14 @@ impl Run<'_> {
                     "{namespace} is new in the target and lies outside the URI or --ns, so it is not carried back"
                 ));
             }
-            if !is_ours || write_owner == WriteOwner::Copying || state.phase == Phase::Opening || is_outside {
+            if !is_ours || *found.phase() == Phase::Opening || is_outside {
                 continue;
             }
             let theirs = listed.iter().find(|collection| collection.namespace == *namespace);
             if !self.lanes.contains_key(namespace) {
-                let way = self.way_back(plan, theirs).await?;
-                self.lanes.insert(namespace.clone(), Lane::open(self.context, self.replica, plan, way)?);
+                let (way, saved) = self.way_back(found, theirs).await?;
+                self.lanes
+                    .insert(namespace.clone(), Lane::open(self.context, self.replica, plan, way, saved)?);
             }
             let lane = self.lanes.get_mut(namespace).expect("it has just been opened");
             for name in theirs.into_iter().flat_map(|theirs| lane.strangers(theirs, plan)) {
@@ -226,7 +226,7 @@ impl Run<'_> {
                     .observer
                     .warn(&format!("{namespace}: only MongoDB has index `{name}`, and keeps it"));
             }
-            lane.redefine(self.catalog, Declared::of(plan)).await?;
+            lane.redefine(self.catalog, declared_in(plan)).await?;
         }
         self.carry_views(&contents.views, &listed).await
     }
@@ -238,7 +238,9 @@ impl Run<'_> {
     ) -> Result<(), Error> {
         for (namespace, view) in views.iter().filter(|(name, _)| self.replica.offers(name, &self.selection)) {
             let theirs = listed.iter().find(|collection| collection.namespace == *namespace);
-            if !carry_view(self.replica, view, theirs).await? && self.left_out.insert(namespace.clone()) {
+            if !carry_view(self.catalog, self.replica, view, theirs).await?
+                && self.left_out.insert(namespace.clone())
+            {
                 self.context
                     .observer
                     .warn(&format!("{namespace} is a view in the target, and a collection in MongoDB"));
@@ -253,19 +255,22 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Only `--resync` may write to another collection than the one that was cut over, or to a stranger's.
-    async fn way_back(&self, plan: &CollectionPlan, theirs: Option<&Collection>) -> Result<WayBack, Error> {
-        let (namespace, mut declared) = (&plan.namespace, Declared::of(plan));
-        let options = declared.options(namespace)?;
+    /// Only a resync may write to another collection than the one that was cut over, or to one that the application
+    /// never had. Gives the record both as a value and as it was saved.
+    async fn way_back(
+        &self,
+        Definition { plan, lifecycle, .. }: &Definition,
+        theirs: Option<&Collection>,
+    ) -> Result<(WayBack, CatalogItem<WayBack>), Error> {
+        let (namespace, mut declared) = (&plan.namespace, declared_in(plan));
+        let options = options_of(&declared, namespace)?;
+        let mut saved = self.catalog.read::<WayBack>(namespace).await?;
         if !self.options.resync {
-            let (saved, copy) = tokio::try_join!(
-                self.catalog.get::<WayBack>(namespace),
-                self.catalog.get::<CopyState>(namespace)
-            )?;
-            let is_other = match (&saved, copy) {
-                (_, Some(copy)) => theirs.map(live_fingerprint) != Some(copy.fingerprint),
-                (Some(_), None) => false,
-                (None, None) => {
+            let copied = lifecycle.copy().map(|copy| &copy.fingerprint);
+            let is_other = match saved.value.as_ref().and_then(|way| way.fingerprint.as_ref()).or(copied) {
+                Some(fingerprint) => theirs.map(live_fingerprint).as_ref() != Some(fingerprint),
+                None if saved.value.is_some() => false,
+                None => {
                     !self.replica.find(namespace, Builder::new().with("limit", 1)).await?.documents.is_empty()
                 }
             };
@@ -274,22 +279,30 @@ impl Run<'_> {
                                --resync makes it equal to the target, whatever it holds";
                 return Err(Error::NoWayBack { namespace: namespace.clone(), problem: problem.into() });
             }
-            if let Some(saved) = saved {
-                return Ok(saved);
+            if let Some(way) = saved.value.clone() {
+                return Ok((way, saved));
             }
             self.context.observer.warn(&format!("{namespace} is new in the target, and is carried back too"));
-        } else if let Some(saved) = self.catalog.get::<WayBack>(namespace).await?.filter(|_| theirs.is_some())
-        {
-            declared = saved.declared.unwrap_or(declared);
+        } else if let Some(way) = saved.value.clone().filter(|_| theirs.is_some()) {
+            declared = way.declared.unwrap_or(declared);
         }
         let fingerprint = live_fingerprint(&self.replica.ensure(namespace, options.as_doc()).await?);
-        if let Some(copy) = self.catalog.get::<CopyState>(namespace).await?.filter(|_| self.options.resync) {
-            self.catalog.save([(namespace, &CopyState { fingerprint, ..copy })]).await?;
+        // So that a later verification against MongoDB is known to be about this copy.
+        let adopt = |lifecycle: &mut Lifecycle| {
+            lifecycle.copy_mut().into_iter().for_each(|copy| copy.fingerprint.clone_from(&fingerprint));
+        };
+        if lifecycle.copy().is_some_and(|copy| copy.fingerprint != fingerprint) {
+            let catalog = self.context.heeding_epoch().await?.catalog().await?;
+            catalog.upgrade().await?;
+            catalog.transition([namespace], adopt).await?;
         }
         let position = self.context.dynamo.start_stream(&self.context.tables(plan).main).await?;
-        let way = WayBack { position, needs_sweep: true, declared: Some(declared) };
-        self.catalog.save([(namespace, &way)]).await?;
-        Ok(way)
+        let way =
+            WayBack { position, needs_sweep: true, declared: Some(declared), fingerprint: Some(fingerprint) };
+        if !self.catalog.swap(&mut saved, Some(way.clone())).await? {
+            return Err(dynaport_catalog::Error::LeaseLost(LEASE.into()).into());
+        }
+        Ok((way, saved))
     }
 
     fn report(&self, ended: Ending) -> Reversal {

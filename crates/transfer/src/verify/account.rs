@@ -2,7 +2,7 @@
 
 use super::Remedy;
 use crate::journal::{Findings, Journal};
-use crate::{Context, Difference, Error, Observer, Reject, Report, Verdict};
+use crate::{Context, Difference, Error, Observer, Reject, Report, VerifyTally};
 
 pub(super) struct Account {
     /// How many documents of each collection were read here, rather than by another worker or run.
@@ -32,7 +32,7 @@ impl Account {
     /// Enters a difference that the remedy has been applied to.
     pub fn enter(
         &mut self,
-        verdict: &mut Verdict,
+        verdict: &mut VerifyTally,
         difference: Difference,
         remedy: Remedy,
     ) -> Result<(), Error> {
@@ -58,8 +58,9 @@ impl Account {
         observer: &dyn Observer,
     ) -> Result<(), Error> {
         self.sync()?;
-        let total =
-            |of: fn(Verdict) -> u64| report.collections.iter().filter_map(|row| row.verdict).map(of).sum();
+        let total = |of: fn(VerifyTally) -> u64| {
+            report.collections.iter().filter_map(|row| row.verdict).map(of).sum()
+        };
         let (differences, repaired) =
             (total(|verdict| verdict.differences), total(|verdict| verdict.repaired));
         if self.differences.findings.count < differences {

@@ -14,7 +14,7 @@ use futures::future::try_join_all;
 use super::difference::{Difference, Problem, changed_fields};
 use super::extras::Side;
 use crate::job::{Surveyed, id_text};
-use crate::{Error, Tally, Verdict};
+use crate::{CopyTally, Error, VerifyTally};
 
 /// As many as one BatchGetItem takes.
 pub(super) const CHUNK_DOCUMENTS: usize = 100;
@@ -30,9 +30,9 @@ pub(super) struct Subject {
 /// What came of checking some documents.
 #[derive(Default)]
 pub(super) struct Checked {
-    pub tally: Tally,
+    pub tally: CopyTally,
     /// Counts only the documents that are as they should be.
-    pub verdict: Verdict,
+    pub verdict: VerifyTally,
     pub differing: Vec<(Record, Vec<Problem>)>,
     pub rejects: Vec<(Record, String)>,
     /// The digest of every key that these documents account for.
@@ -55,7 +55,7 @@ impl Subject {
             match self.collection.store(&record) {
                 Ok(stored) => expected.push((record, stored)),
                 Err(reason) => {
-                    checked.tally += Tally::REJECT;
+                    checked.tally += CopyTally::REJECT;
                     checked.rejects.push((record, reason));
                 }
             }
@@ -63,7 +63,7 @@ impl Subject {
         let documents: Vec<_> = expected.iter().map(|(record, stored)| (&record.bson[..], stored)).collect();
         let compared = compare_all(dynamo, &self.tables, &documents).await?;
         for ((record, stored), compared) in expected.into_iter().zip(compared) {
-            checked.tally += Tally::of(&record.bson, &stored);
+            checked.tally += CopyTally::of(&record.bson, &stored);
             checked.keys.extend(keys_of(&stored));
             checked.keys.extend(
                 compared.overflow.iter().flat_map(Overflow::keys).map(|key| (Side::Side, key.digest())),

@@ -16,7 +16,7 @@ use super::difference::{Difference, Problem};
 use super::documents::{Subject, keys_of};
 use crate::job::Job;
 use crate::sorter::Sorter;
-use crate::{Context, Error, Tally};
+use crate::{Context, CopyTally, Error};
 
 const SCAN_CONCURRENCY: usize = 16;
 
@@ -97,7 +97,7 @@ impl<'a> Extras<'a> {
     pub async fn find(
         self,
         collections: &[usize],
-        tallies: &[Tally],
+        tallies: &[CopyTally],
         remove: impl AsyncFn(usize, Vec<Write>) -> Result<(), Error>,
         mut report: impl FnMut(usize, Difference) -> Result<(), Error>,
     ) -> Result<(), Error> {
@@ -135,7 +135,7 @@ impl<'a> Extras<'a> {
 struct Scanner<'a> {
     dynamo: &'a Dynamo,
     subjects: &'a [Arc<Subject>],
-    tallies: &'a [Tally],
+    tallies: &'a [CopyTally],
 }
 
 impl Scanner<'_> {

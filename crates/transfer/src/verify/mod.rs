@@ -17,7 +17,7 @@ mod verdict;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dynaport_catalog::{Catalog, Verified};
+use dynaport_catalog::{Catalog, Definition};
 use dynaport_dynamo::Write;
 use dynaport_layout::plan::Plan;
 use dynaport_mongo::{Selection, Source};
@@ -29,8 +29,7 @@ pub(crate) use verdict::begin_expiry;
 
 use crate::follow::Live;
 use crate::job::Job;
-use crate::state::{CopyState, Expiry};
-use crate::{Context, Error, Report, Tally, Verdict, late_batches};
+use crate::{Context, CopyTally, Error, Report, VerifyTally, late_batches};
 use account::Account;
 use documents::Subject;
 use extras::Extras;
@@ -52,7 +51,7 @@ impl Remedy {
     }
 }
 
-struct Verification<'a> {
+struct Verifier<'a> {
     context: &'a Context,
     catalog: &'a Catalog,
     job: &'a Job,
@@ -73,7 +72,7 @@ pub(crate) async fn run(
 ) -> Result<(), Error> {
     let subjects = subjects(context, job, catalog, None, remedy).await?;
     let rounds = Rounds::begin(context, catalog, job, None).await?;
-    Verification { context, catalog, job, live: None, remedy, subjects, rounds }.run(report).await
+    Verifier { context, catalog, job, live: None, remedy, subjects, rounds }.run(report).await
 }
 
 /// Names the collections of the source's databases that only one side has, since no comparison covers them.
@@ -84,7 +83,7 @@ pub(crate) async fn warn_of_the_uncompared(
 ) -> Result<(), Error> {
     let offered = BTreeSet::from_iter(source.collections().iter().map(|collection| &collection.namespace));
     let databases = BTreeSet::from_iter(offered.iter().map(|namespace| &namespace.database));
-    let Plan { collections, views } = catalog.existing().await?;
+    let Plan { collections, views } = catalog.contents().await?.existing_plan();
     let held = collections.iter().map(|plan| &plan.namespace).chain(views.iter().map(|view| &view.namespace));
     let held = BTreeSet::from_iter(held.filter(|namespace| databases.contains(&namespace.database)));
     for (lone, side) in [(&held - &offered, "target"), (&offered - &held, "source")] {
@@ -117,9 +116,10 @@ pub(crate) async fn run_live(
     });
     let (job, rounds) = begun.await?;
     let subjects = subjects(context, &job, catalog, Some(live), remedy).await?;
-    let views = catalog.plan().await?.views.into_iter().filter(|view| selection.includes(&view.namespace));
+    let views =
+        catalog.contents().await?.views.into_values().filter(|view| selection.includes(&view.namespace));
     let mut report = Report::new(context, &job, views.collect(), None);
-    Verification { context, catalog, job: &job, live: Some(live), remedy, subjects, rounds }
+    Verifier { context, catalog, job: &job, live: Some(live), remedy, subjects, rounds }
         .run(&mut report)
         .await?;
     Ok(report)
@@ -132,43 +132,38 @@ async fn subjects(
     live: Option<&Live<'_>>,
     remedy: Remedy,
 ) -> Result<Vec<Arc<Subject>>, Error> {
-    let states = catalog.all::<CopyState>().await?;
-    let (definitions, proven) = (catalog.definitions().await?, catalog.all::<Verified>().await?);
-    let mut subjects = Vec::new();
+    let (definitions, mut subjects) = (catalog.definitions().await?, Vec::new());
     for collection in &job.collections {
         let namespace = collection.namespace();
-        let definition = definitions.get(namespace);
-        if definition.is_some_and(|found| !found.is_at_rest()) {
-            return Err(Error::BeingRedefined(namespace.clone()));
-        }
         // A collection that a gateway made holds no copy, but can still be compared with an export of it.
-        let state = states.get(namespace);
-        if state.is_none() && (remedy.repairs() || definition.is_none()) {
-            return Err(Error::NotCopied(namespace.clone()));
+        let is_comparable =
+            |found: &&Definition| found.lifecycle.copy().is_some() || found.lifecycle.is_created();
+        let found = definitions.get(namespace).filter(is_comparable);
+        let found = found.ok_or_else(|| Error::NotCopied(namespace.clone()))?;
+        if !found.is_at_rest() {
+            return Err(Error::BeingRedefined(namespace.clone()));
         }
         let tables = context.tables(collection.table.plan());
         context.require(namespace, &tables).await?;
-        if let Some(state) = state.filter(|_| remedy.repairs() && live.is_none()) {
-            permission::require_repairable(context, catalog, collection, state, definition, remedy).await?;
+        if remedy.repairs() && live.is_none() {
+            permission::require_repairable(context, catalog, collection, found, remedy).await?;
         }
-        // Gateways sweep a proven copy that DynamoDB's TTL cannot serve.
-        let is_expiring =
-            state.is_none_or(|state| state.expiry != Expiry::Off) || proven.contains_key(namespace);
-        let is_expiring = is_expiring && live.is_none();
+        let is_expiring = found.lifecycle.may_expire() && live.is_none();
         subjects.push(Arc::new(Subject { collection: collection.clone(), tables, is_expiring }));
     }
     Ok(subjects)
 }
 
-impl Verification<'_> {
+impl Verifier<'_> {
     async fn run(&self, report: &mut Report) -> Result<(), Error> {
         let mut account = Account::open(self.context, self.subjects.len())?;
         let mut extras = Extras::new(self.context, &self.subjects);
-        let mut forward = Workers::join(self.catalog, &self.rounds, self.rounds.ranges()).await?;
+        let mut forward =
+            Workers::join(self.context, self.catalog, &self.rounds, self.rounds.ranges()).await?;
         self.check_ranges(&mut forward, &mut account, &mut extras).await?;
         let (tallies, mut verdicts) = forward.totals(self.subjects.len());
 
-        let mut back = Workers::join(self.catalog, &self.rounds, self.rounds.scans()).await?;
+        let mut back = Workers::join(self.context, self.catalog, &self.rounds, self.rounds.scans()).await?;
         match self.live {
             Some(live) => self.check_segments(live, &mut back, &tallies, &mut account).await?,
             None => self.check_extras(&mut back, &tallies, &mut account, extras).await?,
@@ -200,7 +195,7 @@ impl Verification<'_> {
     async fn check_extras(
         &self,
         crew: &mut Workers,
-        tallies: &[Tally],
+        tallies: &[CopyTally],
         account: &mut Account,
         extras: Extras<'_>,
     ) -> Result<(), Error> {
@@ -213,7 +208,7 @@ impl Verification<'_> {
             if !unseen.is_empty() {
                 extras.expect_again(self.job, &unseen).await?;
             }
-            let mut verdicts = vec![Verdict::default(); self.subjects.len()];
+            let mut verdicts = vec![VerifyTally::default(); self.subjects.len()];
             let enter =
                 |number: usize, difference| account.enter(&mut verdicts[number], difference, self.remedy);
             let remove = async |number: usize, deletes: Vec<Write>| {

@@ -4,54 +4,55 @@
 //! in the [`Written`] record that a gateway stores first. The repair's own writes are conditional on there being
 //! no such record, so a gateway that begins meanwhile stops it.
 
-use dynaport_catalog::{Catalog, Definition, WriteOwner, Written};
+use dynaport_catalog::{Catalog, Definition, LateBatches, Lifecycle, Written};
+use dynaport_mql::Namespace;
 
-use super::{Remedy, Verification};
+use super::{Remedy, Verifier};
 use crate::copy::{require_as_copied, require_copied_revisions};
 use crate::follow::in_turn;
 use crate::job::Surveyed;
-use crate::late_batches::LateBatches;
-use crate::state::{CopyState, Stage};
+use crate::late_batches;
 use crate::{Context, Error};
 
 pub(super) async fn require_repairable(
     context: &Context,
     catalog: &Catalog,
     collection: &Surveyed,
-    state: &CopyState,
-    definition: Option<&Definition>,
+    definition: &Definition,
     remedy: Remedy,
 ) -> Result<(), Error> {
     let namespace = collection.namespace();
     let refuse =
         |problem: &str| Err(Error::NoRepair { namespace: namespace.clone(), problem: problem.into() });
-    let write_owner = require_write_owner(catalog, collection).await?;
+    require_unfollowed(namespace, &definition.lifecycle)?;
     // A gateway of format 1 would not say that it writes.
     catalog.upgrade().await?;
-    if definition.is_some_and(|found| !found.exists() || found.state.is_created) {
-        return refuse("it was dropped or renamed through a gateway; use --start-over to copy it again");
-    }
-    if matches!(state.stage, Stage::Copying { .. }) {
+    let Some(copy) = definition.lifecycle.copy().filter(|_| definition.exists()) else {
+        return refuse(
+            "it was created, dropped or renamed through a gateway; use --start-over to copy it again",
+        );
+    };
+    if !definition.lifecycle.is_whole() {
         return refuse("its copy is not finished; finish that first");
     }
-    if state.fingerprint != collection.survey.fingerprint {
+    if copy.fingerprint != collection.survey.fingerprint {
         return refuse(&format!(
             "it was copied from other documents than these, those of {}; use --start-over to replace them",
-            state.source
+            copy.source
         ));
     }
     if remedy == Remedy::RepairDiscardingWrites {
         // In the table's stream, this repair will look like a late batch.
-        return Ok(catalog.remove::<LateBatches>(namespace).await?);
+        return Ok(catalog.update::<LateBatches>(namespace, |_| None).await?);
     }
     let how = if catalog.get::<Written>(namespace).await?.is_some() {
         "the application has written to it since the copy".into()
     } else {
         // Where gateways would have left a record, a missing document is damage.
         let plan = collection.table.plan();
-        let unchanged = match state.notes_writes {
-            true => require_copied_revisions(context, plan, state.tally.documents).await.map(drop),
-            false => require_as_copied(context, plan, Some(state), write_owner).await,
+        let unchanged = match copy.has_unrecorded_writes {
+            false => require_copied_revisions(context, plan, copy.tally.documents).await.map(drop),
+            true => require_as_copied(context, definition, false).await,
         };
         match unchanged {
             Err(Error::WrittenSince { how, .. }) => how,
@@ -64,16 +65,16 @@ pub(super) async fn require_repairable(
     ))
 }
 
-async fn require_write_owner(catalog: &Catalog, collection: &Surveyed) -> Result<WriteOwner, Error> {
-    let problem = match catalog.write_owner(collection.namespace()).await? {
-        WriteOwner::Target { cut_over: true } => "it has been cut over, so the target is the newer side",
-        WriteOwner::Following => "it follows a server; give that URI",
-        write_owner => return Ok(write_owner),
+fn require_unfollowed(namespace: &Namespace, lifecycle: &Lifecycle) -> Result<(), Error> {
+    let problem = match lifecycle {
+        _ if lifecycle.is_cut_over() => "it has been cut over, so the target is the newer side",
+        _ if lifecycle.is_followed() => "it follows a server; give that URI",
+        _ => return Ok(()),
     };
-    Err(Error::NoRepair { namespace: collection.namespace().clone(), problem: problem.into() })
+    Err(Error::NoRepair { namespace: namespace.clone(), problem: problem.into() })
 }
 
-impl Verification<'_> {
+impl Verifier<'_> {
     /// Does work that writes to one collection's tables, through the catalog that it is given.
     pub(super) async fn repairing(
         &self,
@@ -83,12 +84,15 @@ impl Verification<'_> {
         let collection = &self.subjects[collection].collection;
         let turn = in_turn(self.catalog, async |catalog| {
             // A cut-over since the last turn would have let the application in.
-            require_write_owner(catalog, collection).await?;
+            let namespace = collection.namespace();
+            let found =
+                catalog.definition(namespace).await?.ok_or_else(|| Error::NotCopied(namespace.clone()))?;
+            require_unfollowed(namespace, &found.lifecycle)?;
             match self.remedy {
                 Remedy::RepairDiscardingWrites => work(catalog).await?,
                 _ => work(&catalog.while_unwritten(collection.namespace())).await?,
             }
-            LateBatches::pass_over_repair(catalog, collection.namespace()).await
+            late_batches::pass_over_repair(self.context, catalog, collection.namespace()).await
         });
         Box::pin(turn).await
     }

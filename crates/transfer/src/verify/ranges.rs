@@ -14,7 +14,7 @@ use super::documents::{CHUNK_DOCUMENTS, Checked};
 use super::extras::Extras;
 use super::recheck::{MAX_SUSPECTS, Suspects};
 use super::round::{Task, Workers};
-use super::{Problem, Remedy, Verification};
+use super::{Problem, Remedy, Verifier};
 use crate::applier::{Applier, Revision};
 use crate::job::id_in;
 use crate::{Error, Reject};
@@ -50,7 +50,7 @@ struct Batch<'w> {
     saved_at: Instant,
 }
 
-impl Verification<'_> {
+impl Verifier<'_> {
     pub(super) async fn check_ranges(
         &self,
         crew: &mut Workers,

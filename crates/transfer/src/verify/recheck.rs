@@ -12,7 +12,7 @@ use dynaport_mql::raw::OwnedValue;
 
 use super::account::Account;
 use super::round::Task;
-use super::{Difference, Problem, Remedy, Verification};
+use super::{Difference, Problem, Remedy, Verifier};
 use crate::Error;
 use crate::follow::Follower;
 use crate::job::value_text;
@@ -48,7 +48,7 @@ impl Suspects {
     }
 }
 
-impl Verification<'_> {
+impl Verifier<'_> {
     /// Takes each task's suspects, and enters what comes of them in its verdict.
     pub(super) async fn judge(
         &self,

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dynaport_catalog::{Catalog, Lease, Record, WriteOwner};
+use dynaport_catalog::{Catalog, Lease, VerifyProgress, VerifyRound};
 use dynaport_mongo::{Position, Range, Reach, Token};
 use dynaport_mql::Namespace;
-use serde::{Deserialize, Serialize};
 
 use crate::job::{Job, Surveyed};
 use crate::share::{self, Claim, Part, Share};
-use crate::state::{CopyState, timestamp};
-use crate::{Context, Error, Tally, Verdict};
+use crate::state::timestamp;
+use crate::{Context, CopyTally, Error, VerifyTally};
 
 /// A part's number is its round's times this, plus its place in the round.
 const PARTS_PER_ROUND: usize = 1 << 16;
@@ -22,33 +21,11 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const DOCUMENTS_PER_SEGMENT: u64 = 100_000;
 const MAX_SEGMENTS: u64 = 1024;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Round {
-    number: u32,
-    pub at: String,
-    /// Set if the source is followed: every change up to here was in the target before the round began.
-    pub began: Option<Token>,
-    pub ranges: Vec<Range>,
-    /// Into how many segments each table of a followed collection is cut.
-    pub segments: u16,
-}
+/// The lease under which rounds are begun.
+const BEGINNING: &str = "verification";
 
-/// It is there only while the round is unfinished.
-impl Record for Round {
-    const KIND: &'static str = "verification";
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Progress {
-    /// Every document of the range up to this one has been judged.
-    pub after: Option<Position>,
-    pub tally: Tally,
-    pub verdict: Verdict,
-}
-
-impl share::Progress for Progress {
-    const JOB: &'static str = "verify";
-}
+pub(super) type Round = VerifyRound<Range, Token>;
+type Progress = VerifyProgress<Position>;
 
 /// A round for each of a job's collections.
 pub(super) struct Rounds {
@@ -59,7 +36,7 @@ pub(super) struct Rounds {
 
 /// Makes sure that a verification which is under way will not count.
 pub(crate) async fn abandon(catalog: &Catalog, namespace: &Namespace) -> Result<(), Error> {
-    Ok(catalog.remove::<Round>(namespace).await?)
+    Ok(catalog.update::<Round>(namespace, |_| None).await?)
 }
 
 impl Rounds {
@@ -70,24 +47,32 @@ impl Rounds {
         job: &Job,
         began: Option<&Token>,
     ) -> Result<Self, Error> {
-        let copies = catalog.all::<CopyState>().await?;
+        let definitions = catalog.definitions().await?;
         let is_own = |collection: &Arc<Surveyed>| {
-            copies
-                .get(collection.namespace())
-                .is_some_and(|copy| copy.fingerprint == collection.survey.fingerprint)
+            let copy = definitions.get(collection.namespace()).and_then(|found| found.lifecycle.copy());
+            copy.is_some_and(|copy| copy.fingerprint == collection.survey.fingerprint)
         };
-        let lease = match began.is_some() || job.collections.iter().all(is_own) {
-            true => match Lease::acquire(catalog, "verification").await {
-                Err(error) if error.is_denied() => None,
-                lease => Some(lease?),
-            },
-            false => None,
-        };
-        let (mut saved, is_alone) = match lease {
-            Some(_) => (catalog.all::<Round>().await?, share::workers::<Progress>(catalog).await?.is_empty()),
-            None => Default::default(),
-        };
+        if began.is_some() || job.collections.iter().all(is_own) {
+            match Lease::acquire(catalog, BEGINNING).await {
+                Err(error) if error.is_denied() => {}
+                lease => return lease?.run(Self::begin_shared(context, catalog, job, began)).await,
+            }
+        }
+        let mut each = Vec::new();
+        for collection in &job.collections {
+            each.push((collection.namespace().clone(), new_round(context, job, collection, began).await?));
+        }
+        Ok(Self { each, is_shared: false })
+    }
 
+    async fn begin_shared(
+        context: &Context,
+        catalog: &Catalog,
+        job: &Job,
+        began: Option<&Token>,
+    ) -> Result<Self, Error> {
+        let (mut saved, is_alone) =
+            (catalog.all::<Round>().await?, share::workers::<Progress>(catalog).await?.is_empty());
         let mut each = Vec::new();
         for collection in &job.collections {
             let namespace = collection.namespace();
@@ -99,7 +84,7 @@ impl Rounds {
                     parts.iter().all(|part| part.verdict.differences + part.tally.rejected == 0);
                 // The application has been writing since, so what was equal then says nothing now.
                 let is_outdated =
-                    catalog.write_owner(namespace).await? == WriteOwner::Target { cut_over: true };
+                    catalog.definition(namespace).await?.is_some_and(|found| found.lifecycle.is_cut_over());
                 round.take_if(|_| {
                     !is_flawless || is_outdated || parts.iter().all(|part| part.tally.read() == 0)
                 });
@@ -112,20 +97,15 @@ impl Rounds {
             let round = match round {
                 Some(round) => round,
                 None => {
-                    let round = Round::new(job, collection, began).await?;
-                    if lease.is_some() {
-                        share::forget::<Progress>(catalog, namespace).await?;
-                        catalog.save([(namespace, &round)]).await?;
-                    }
+                    let round = new_round(context, job, collection, began).await?;
+                    share::forget::<Progress>(catalog, namespace).await?;
+                    catalog.update(namespace, |_| Some(round.clone())).await?;
                     round
                 }
             };
             each.push((namespace.clone(), round));
         }
-        if let Some(lease) = &lease {
-            lease.release().await?;
-        }
-        Ok(Self { each, is_shared: lease.is_some() })
+        Ok(Self { each, is_shared: true })
     }
 
     /// The parts that go from the source to the target, each as its collection and its place in the round.
@@ -148,17 +128,21 @@ impl Rounds {
     }
 }
 
-impl Round {
-    async fn new(job: &Job, collection: &Surveyed, began: Option<&Token>) -> Result<Self, Error> {
-        let ranges = match job.source.reach(collection.namespace())? {
-            Reach::Direct => job.ranges(collection).await?,
-            // Each range would be reached by reading all that lies before it.
-            Reach::WholeFile | Reach::WholeSource => vec![Range::default()],
-        };
-        let segments =
-            (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_SEGMENT).clamp(1, MAX_SEGMENTS) as u16;
-        Ok(Self { number: fastrand::u32(..), at: timestamp(), began: began.cloned(), ranges, segments })
-    }
+async fn new_round(
+    context: &Context,
+    job: &Job,
+    collection: &Surveyed,
+    began: Option<&Token>,
+) -> Result<Round, Error> {
+    let ranges = match job.source.reach(collection.namespace())? {
+        Reach::Direct => job.ranges(collection).await?,
+        // Each range would be reached by reading all that lies before it.
+        Reach::WholeFile | Reach::WholeSource => vec![Range::default()],
+    };
+    let segments =
+        (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_SEGMENT).clamp(1, MAX_SEGMENTS) as u16;
+    let (number, at) = (context.dynamo.random().u64() as u32, timestamp(context.dynamo.clock()));
+    Ok(Round { number, at, began: began.cloned(), ranges, segments })
 }
 
 /// This worker's view of some parts.
@@ -181,6 +165,7 @@ pub(super) struct Task {
 
 impl Workers {
     pub async fn join(
+        context: &Context,
         catalog: &Catalog,
         rounds: &Rounds,
         places: Vec<(usize, usize)>,
@@ -192,7 +177,7 @@ impl Workers {
         let mut crew =
             Self { share: None, progress: vec![Progress::default(); places.len()], places, taken: 0 };
         if rounds.is_shared {
-            let share = Share::join(catalog, crew.places.iter().map(part).collect()).await?;
+            let share = Share::join(context, catalog, crew.places.iter().map(part).collect()).await?;
             crew.progress = share.look().await?.1;
             crew.share = Some(share);
         }
@@ -241,9 +226,9 @@ impl Workers {
     }
 
     /// By collection, over every worker.
-    pub fn totals(&self, collections: usize) -> (Vec<Tally>, Vec<Verdict>) {
+    pub fn totals(&self, collections: usize) -> (Vec<CopyTally>, Vec<VerifyTally>) {
         let (mut tallies, mut verdicts) =
-            (vec![Tally::default(); collections], vec![Verdict::default(); collections]);
+            (vec![CopyTally::default(); collections], vec![VerifyTally::default(); collections]);
         for ((collection, _), progress) in self.places.iter().zip(&self.progress) {
             tallies[*collection] += progress.tally;
             verdicts[*collection] += progress.verdict;

@@ -8,22 +8,22 @@ use dynaport_dynamo::Segment;
 use dynaport_layout::{Item, ItemKey};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Verification;
+use super::Verifier;
 use super::account::Account;
 use super::recheck::{MAX_SUSPECTS, Suspects};
 use super::round::{Task, Workers};
 use crate::applier::Applier;
 use crate::follow::Live;
-use crate::{Error, Tally};
+use crate::{CopyTally, Error};
 
 const SEGMENT_CONCURRENCY: usize = 8;
 
-impl Verification<'_> {
+impl Verifier<'_> {
     pub(super) async fn check_segments(
         &self,
         live: &Live<'_>,
         crew: &mut Workers,
-        tallies: &[Tally],
+        tallies: &[CopyTally],
         account: &mut Account,
     ) -> Result<(), Error> {
         let items = tallies.iter().map(|tally| tally.documents + tally.entries).sum();

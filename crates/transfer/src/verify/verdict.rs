@@ -1,33 +1,29 @@
-//! Notes a verification's result in the catalog, and lets documents expire once their copy is proven.
+//! Notes a verification's result in the catalog, and lets documents expire once their copy is verified.
 
-use dynaport_catalog::{Catalog, Verified, WriteOwner};
+use dynaport_catalog::{Catalog, Definition, Expiry, LateBatches, Lifecycle, Verification, VerifyTally};
 use dynaport_layout::Table;
+use dynaport_mql::Namespace;
 
-use super::Verification;
+use super::Verifier;
 use super::round::{Round, abandon};
-use crate::follow::PendingPlan;
-use crate::late_batches::LateBatches;
-use crate::state::{CopyState, Expiry, Stage, timestamp};
-use crate::{Context, Error, Verdict};
+use crate::state::timestamp;
+use crate::{Context, Error};
 
-impl Verification<'_> {
-    pub(super) async fn record(&self, verdicts: &[Verdict]) -> Result<(), Error> {
+impl Verifier<'_> {
+    pub(super) async fn record(&self, verdicts: &[VerifyTally]) -> Result<(), Error> {
         let Some(live) = self.live else {
-            for (number, verdict) in verdicts.iter().enumerate() {
-                // The verdict stands even for someone who may only read the target.
-                if let Err(error) = self.record_one(self.catalog, number, *verdict).await {
-                    let namespace = &self.rounds.each[number].0;
-                    self.context.observer.warn(&format!("{namespace}: the result was not recorded: {error}"));
-                }
+            // The verdict stands even for someone who may only read the target.
+            if let Err(error) = Box::pin(self.record_unfollowed(verdicts)).await {
+                self.context.observer.warn(&format!("the result was not recorded: {error}"));
             }
             return Ok(());
         };
         live.turn(async |follower| {
             let mut clean = 0;
             for (number, verdict) in verdicts.iter().enumerate() {
-                clean += usize::from(
-                    self.record_one(&follower.catalog, number, *verdict).await? && verdict.differences == 0,
-                );
+                let counts = self.end_round(&follower.catalog, number).await?
+                    && self.record_one(&follower.catalog, number, *verdict).await?;
+                clean += usize::from(counts && verdict.differences == 0);
             }
             let began = self.rounds.each.iter().filter_map(|(_, round)| round.began.as_ref()).min();
             match began.filter(|began| clean == follower.collections() && **began > follower.state.checked) {
@@ -41,59 +37,102 @@ impl Verification<'_> {
         .await
     }
 
-    /// Says whether the verdict counts: it must be about a finished copy of this very source, as it is still
-    /// defined, and no other worker must have recorded it.
-    async fn record_one(&self, catalog: &Catalog, number: usize, verdict: Verdict) -> Result<bool, Error> {
-        let collection = &self.job.collections[number];
+    async fn record_unfollowed(&self, verdicts: &[VerifyTally]) -> Result<(), Error> {
+        let (definitions, mut counted) = (self.catalog.definitions().await?, Vec::new());
+        for (number, (namespace, _)) in self.rounds.each.iter().enumerate() {
+            if self.end_round(self.catalog, number).await?
+                && definitions.get(namespace).is_some_and(|found| self.is_about(number, &found.lifecycle))
+            {
+                counted.push(number);
+            }
+        }
+        if counted.is_empty() {
+            return Ok(());
+        }
+        // A comparison can be made in either Region, but a definition changes only in the active one.
+        let context = self.context.heeding_epoch().await?;
+        let catalog = context.catalog().await?;
+        if catalog.has_old_gateways().await? {
+            return Err(Error::OldGateways);
+        }
+        catalog.upgrade().await?;
+        for number in counted {
+            if self.record_one(&catalog, number, verdicts[number]).await? && verdicts[number].differences == 0
+            {
+                begin_expiry(&context, &catalog, &self.job.collections[number].table).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// False if the round was abandoned, or another worker has ended it. Its verdict then does not count.
+    async fn end_round(&self, catalog: &Catalog, number: usize) -> Result<bool, Error> {
         let (namespace, round) = &self.rounds.each[number];
-        if self.rounds.is_shared && catalog.get::<Round>(namespace).await?.as_ref() != Some(round) {
+        if !self.rounds.is_shared {
+            return Ok(true);
+        }
+        if catalog.get::<Round>(namespace).await?.as_ref() != Some(round) {
             return Ok(false);
         }
-        let is_followed = catalog.write_owner(namespace).await? == WriteOwner::Following;
-        let state = catalog.get::<CopyState>(namespace).await?.filter(|state| {
-            !matches!(state.stage, Stage::Copying { .. })
-                && state.fingerprint == collection.survey.fingerprint
-                && is_followed == self.live.is_some()
-        });
-        if self.rounds.is_shared {
-            abandon(catalog, namespace).await?;
-        }
-        let Some(mut state) = state else { return Ok(false) };
-        if is_followed {
-            if verdict.differences == 0 {
-                PendingPlan::promote(catalog, namespace).await?;
+        abandon(catalog, namespace).await.map(|()| true)
+    }
+
+    /// Whether the collection holds a finished copy of the very source that was compared.
+    fn is_about(&self, number: usize, lifecycle: &Lifecycle) -> bool {
+        let fingerprint = &self.job.collections[number].survey.fingerprint;
+        lifecycle.is_whole()
+            && lifecycle.is_followed() == self.live.is_some()
+            && lifecycle.copy().is_some_and(|copy| copy.fingerprint == *fingerprint)
+    }
+
+    /// Says whether the verdict counts.
+    async fn record_one(
+        &self,
+        catalog: &Catalog,
+        number: usize,
+        verdict: VerifyTally,
+    ) -> Result<bool, Error> {
+        let (namespace, round) = &self.rounds.each[number];
+        let began = round.at.parse().map_or(0, jiff::Timestamp::as_second).unsigned_abs();
+        let verification =
+            Verification { at: timestamp(self.context.dynamo.clock()), differences: verdict.differences };
+        let (is_followed, mut counts, mut has_new_indexes) = (self.live.is_some(), false, false);
+        let record = |_: &Namespace, mut found: Option<Definition>| {
+            let definition = found.as_mut().filter(|found| self.is_about(number, &found.lifecycle));
+            counts = definition.is_some();
+            if let Some(definition) = definition {
+                has_new_indexes = verdict.differences == 0 && definition.finish_building();
+                let copy = definition.lifecycle.copy_mut().expect("the verdict is about a copy");
+                copy.verification = Some(verification.clone());
+                copy.stalled_until.take_if(|until| is_followed && began > *until);
             }
-            let began = round.at.parse().map_or(0, jiff::Timestamp::as_second);
-            if catalog.get::<LateBatches>(namespace).await?.is_some_and(|late| began > late.until) {
-                catalog.remove::<LateBatches>(namespace).await?;
-            }
+            Ok::<_, Error>(found)
+        };
+        catalog.redefine([namespace], record).await?;
+        if has_new_indexes {
+            catalog.publish().await?;
         }
-        state.stage = Stage::Verified { at: timestamp(), differences: verdict.differences };
-        catalog.save([(namespace, &state)]).await?;
-        if verdict.differences == 0 && !is_followed {
-            begin_expiry(self.context, catalog, &collection.table, state).await?;
+        if counts && is_followed {
+            catalog
+                .update(namespace, |late: Option<LateBatches>| late.filter(|late| began <= late.until))
+                .await?;
         }
-        Ok(true)
+        Ok(counts)
     }
 }
 
-/// For a collection that is verified and writable.
-pub(crate) async fn begin_expiry(
-    context: &Context,
-    catalog: &Catalog,
-    table: &Table,
-    state: CopyState,
-) -> Result<(), Error> {
+/// For a collection that is verified and no longer followed.
+pub(crate) async fn begin_expiry(context: &Context, catalog: &Catalog, table: &Table) -> Result<(), Error> {
     let namespace = &table.plan().namespace;
-    catalog.save([(namespace, &Verified {})]).await?;
+    let expiry = raise_expiry(catalog, namespace, Expiry::Swept).await?;
     if table.expires() {
         catalog.publish().await?;
     }
     // DynamoDB's TTL deletes an item and nothing else, so it is safe only where there is nothing else.
     if table.expires()
         && !table.has_entries()
-        && state.expiry != Expiry::Started
-        && let Err(error) = start_native_expiry(context, catalog, table, state).await
+        && expiry != Expiry::Started
+        && let Err(error) = start_native_expiry(context, catalog, table).await
     {
         context
             .observer
@@ -102,12 +141,7 @@ pub(crate) async fn begin_expiry(
     Ok(())
 }
 
-async fn start_native_expiry(
-    context: &Context,
-    catalog: &Catalog,
-    table: &Table,
-    state: CopyState,
-) -> Result<(), Error> {
+async fn start_native_expiry(context: &Context, catalog: &Catalog, table: &Table) -> Result<(), Error> {
     let (namespace, tables) = (&table.plan().namespace, context.tables(table.plan()));
     if !context.dynamo.is_empty(&tables.side).await? {
         context.observer.warn(&format!(
@@ -115,7 +149,19 @@ async fn start_native_expiry(
         ));
         return Ok(());
     }
-    catalog.save([(namespace, &CopyState { expiry: Expiry::Starting, ..state.clone() })]).await?;
+    raise_expiry(catalog, namespace, Expiry::Starting).await?;
     context.dynamo.start_expiry(&tables.main).await?;
-    Ok(catalog.save([(namespace, &CopyState { expiry: Expiry::Started, ..state })]).await?)
+    raise_expiry(catalog, namespace, Expiry::Started).await.map(drop)
+}
+
+/// Gives the step that it is at then.
+async fn raise_expiry(catalog: &Catalog, namespace: &Namespace, mut expiry: Expiry) -> Result<Expiry, Error> {
+    let raise = |lifecycle: &mut Lifecycle| {
+        if let Some(copy) = lifecycle.copy_mut() {
+            expiry = expiry.max(copy.expiry);
+            copy.expiry = expiry;
+        }
+    };
+    catalog.transition([namespace], raise).await?;
+    Ok(expiry)
 }

@@ -1,6 +1,6 @@
 //! One seed's run: two servers that start empty and are sent the same commands.
 
-use dynaport_catalog::Catalog;
+use dynaport_catalog::{Catalog, CopyInfo, Definition, Lifecycle, Origin};
 use dynaport_dynamo::{CollectionTables, Dynamo};
 use dynaport_gateway::Config;
 use dynaport_gateway::testing::TestGateway;
@@ -288,7 +288,11 @@ async fn serve(plan: Option<&CollectionPlan>) -> (TestGateway, Agreement) {
         dynamo.create_table(&tables.main, &Table::new(plan).unwrap().schema(), &prefix).await.unwrap();
         dynamo.create_table(&tables.side, &Schema::SORTED, &prefix).await.unwrap();
         let catalog = Catalog::create(&dynamo, &prefix).await.unwrap();
-        catalog.establish(&plan.namespace, plan).await.unwrap();
+        let copied = Definition::new(plan.clone(), Lifecycle::serving(Origin::Copied(CopyInfo::default())));
+        catalog
+            .redefine([&plan.namespace], |_, _| Ok::<_, dynaport_catalog::Error>(Some(copied.clone())))
+            .await
+            .unwrap();
     }
     let agreement = Agreement::new(&local);
     let config = Config { recorder: Some(agreement.recorder.clone()), ..Config::default() };

@@ -17,7 +17,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use crate::Result;
 use crate::catalog_cache::{CatalogCache, CollectionMeta, Covered, Decision, Permit};
 use crate::error::from_target;
-use crate::maintain::scrub::{Pass, Purpose, Scan, Scrubber};
+use crate::maintain::scrub::{Purpose, Scan, ScrubPass, Scrubber};
 
 /// How often to look whether another gateway has finished.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -54,7 +54,7 @@ impl CatalogCache {
         let mut failure = None;
         while let Some(definition) = self.snapshot().definition(namespace) {
             if definition.is_at_rest() {
-                self.settle(definition.state.version).await?;
+                self.settle(definition.version).await?;
                 break;
             }
             failure = self.advance(namespace).await?.or(failure);
@@ -67,9 +67,9 @@ impl CatalogCache {
         let Some(meta) = self.snapshot().meta(namespace)?.filter(|meta| !meta.definition.is_at_rest()) else {
             return Ok(None);
         };
-        let Definition { plan, state } = &meta.definition;
-        if state.worker != self.name {
-            if self.catalog.gateways().await.map_err(from_target)?.contains_key(&state.worker) {
+        let Definition { worker, version, .. } = &meta.definition;
+        if *worker != self.name {
+            if self.catalog.leases().gateways().await.map_err(from_target)?.contains_key(worker) {
                 tokio::time::sleep(POLL_INTERVAL).await;
                 self.refresh().await?;
             } else {
@@ -78,43 +78,44 @@ impl CatalogCache {
             return Ok(None);
         }
         self.require_write_owner(&self.snapshot(), namespace)?;
-        self.settle(state.version).await?;
+        self.settle(*version).await?;
 
         let mut next = meta.definition.clone();
         let mut failure = None;
-        next.state.was_retired = matches!(state.phase, Phase::Retiring { .. });
-        next.state.phase = match (self.work(&meta).await, &state.phase) {
+        let phase = match (self.work(&meta).await, meta.definition.phase()) {
             (Err(Stop::Superseded), _) => return Ok(None),
             (Err(Stop::Impossible(error)), Phase::Building { indexes }) => {
                 failure = Some(error);
-                Phase::Clearing { indexes: indexes.clone() }
+                Phase::Clearing { indexes: indexes.clone(), were_ready: false }
             }
             (Err(Stop::Impossible(error) | Stop::Failed(error)), _) => return Err(error),
             (Ok(()), Phase::Announcing { indexes }) => Phase::Building { indexes: indexes.clone() },
             (Ok(()), Phase::Building { indexes }) => {
-                next.plan = CollectionPlan { indexes: indexes.clone(), ..plan.clone() };
+                next.plan.indexes.clone_from(indexes);
                 Phase::Open
             }
-            (Ok(()), Phase::Retiring { indexes }) => Phase::Clearing { indexes: indexes.clone() },
+            (Ok(()), Phase::Retiring { indexes }) => {
+                Phase::Clearing { indexes: indexes.clone(), were_ready: true }
+            }
             (Ok(()), Phase::Dropping) => Phase::Dropped,
             (Ok(()), _) => Phase::Open,
         };
-        self.replace(&meta, next).await.map(|()| failure)
+        self.replace(&meta, next.with_phase(phase)).await.map(|()| failure)
     }
 
     async fn work(&self, meta: &Arc<CollectionMeta>) -> Result<(), Stop> {
         let tables = &meta.tables;
-        match &meta.definition.state.phase {
+        match meta.definition.phase() {
             Phase::Building { .. } => {
                 let added = entries_beyond(&meta.write.plan().indexes, &meta.read.plan().indexes);
                 if !added.is_empty() {
-                    self.stop_native_ttl(meta).await.map_err(Stop::Impossible)?;
+                    self.stop_native_ttl(&meta.tables.main).await.map_err(Stop::Impossible)?;
                 }
                 if !added.is_empty() || !expires_alike(&meta.write, &meta.read) {
                     self.backfill(meta, &added).await?;
                 }
             }
-            Phase::Clearing { indexes } => {
+            Phase::Clearing { indexes, .. } => {
                 let removed = entries_beyond(indexes, &meta.write.plan().indexes);
                 if !removed.is_empty() {
                     let is_removed =
@@ -127,7 +128,7 @@ impl CatalogCache {
                     self.backfill(meta, &[]).await?;
                     // A late write could bring a time of expiry back.
                     if !meta.write.expires() {
-                        self.stop_native_ttl(meta).await.map_err(Stop::Failed)?;
+                        self.stop_native_ttl(&meta.tables.main).await.map_err(Stop::Failed)?;
                     }
                 }
             }
@@ -146,7 +147,7 @@ impl CatalogCache {
     /// Gives the items that are older than these indexes their entries, and all items their time of expiry.
     /// Writers keep the indexes already, so each item needs this only once.
     async fn backfill(&self, meta: &Arc<CollectionMeta>, indexes: &[String]) -> Result<(), Stop> {
-        let scan = Scan { passes: &[Pass::Items], segments: 1, read_units: None, job: None };
+        let scan = Scan { passes: &[ScrubPass::Items], segments: 1, read_units: None, job: None };
         match Scrubber::new(self, meta, Purpose::Backfill { indexes }).scan(&scan).boxed().await {
             Err(Stop::Impossible(error)) if error.code == Code::DuplicateKey => {
                 Err(Stop::Impossible(Error {
@@ -161,11 +162,10 @@ impl CatalogCache {
     /// DynamoDB's TTL deletes an item and leaves its entries. It goes on for a while after it is switched off,
     /// and AWS refuses the switch within an hour of the last. Readers and writers pass over such entries, and a
     /// scheduled scrub removes them, and tries the switch again.
-    pub async fn stop_native_ttl(&self, meta: &CollectionMeta) -> Result<()> {
-        let table = &meta.tables.main;
+    pub async fn stop_native_ttl(&self, table: &str) -> Result<()> {
         if self.dynamo.is_expiring(table).await.map_err(from_target)? {
-            let scrub = PendingScrub::for_native_ttl(table);
-            self.catalog.schedule_scrub(&format!("ttl/{table}"), scrub).await.map_err(from_target)?;
+            let scrub = PendingScrub::for_native_ttl(table, self.dynamo.clock());
+            scrub.schedule(&self.catalog, &format!("ttl/{table}")).await.map_err(from_target)?;
             if let Err(error) = self.dynamo.stop_expiry(table).await {
                 tracing::warn!("DynamoDB's TTL on {table} stays on for now: {error}");
             }

@@ -4,7 +4,7 @@
 //! scan an hour. Until then the store treats the document as deleted: no read or write finds it, and it is
 //! deleted on the spot if it holds a key or a unique value that a write needs.
 
-use dynaport_catalog::{Contents, Definition, WriteOwner};
+use dynaport_catalog::{Definition, Lifecycle};
 use dynaport_layout::names::EXPIRY;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Attribute, Expression, Table};
@@ -29,12 +29,10 @@ pub(crate) enum Deleter {
 }
 
 impl Deleter {
-    pub fn of(contents: &Contents, definition: &Definition, has_lease: bool) -> Self {
-        let namespace = &definition.plan.namespace;
-        let is_proven = definition.state.is_created || contents.verified.contains_key(namespace);
-        match contents.write_owner.get(namespace).copied().unwrap_or_default() {
-            WriteOwner::Target { cut_over } if has_lease && (cut_over || is_proven) => Self::Sweeper,
-            WriteOwner::Target { .. } => Self::Unknown,
+    pub fn of(Definition { lifecycle, .. }: &Definition, has_lease: bool) -> Self {
+        match lifecycle {
+            Lifecycle::Serving(_) if has_lease && lifecycle.may_expire() => Self::Sweeper,
+            Lifecycle::Serving(_) | Lifecycle::AwaitingLateBatches { .. } => Self::Unknown,
             _ => Self::Source,
         }
     }

@@ -16,7 +16,7 @@ pub(crate) use hiding::Deleter;
 use crate::catalog_cache::{CollectionMeta, Snapshot};
 use crate::error::from_target;
 use crate::maintain::build::Stop;
-use crate::maintain::scrub::{Pass, Purpose, Scan, Scrubber};
+use crate::maintain::scrub::{Purpose, Scan, ScrubPass, Scrubber};
 use crate::store::Shared;
 use crate::{Collection, Query, Result, Store};
 
@@ -61,7 +61,7 @@ impl Store {
         let (catalog_cache, mut removed) = (&self.0.catalog_cache, Vec::new());
         for meta in self.writable_collections(&*catalog_cache.trusted_snapshot().await?) {
             let scrubber = Scrubber::new(catalog_cache, &meta, Purpose::Mend);
-            let scan = Scan { passes: &[Pass::Parts], segments: 1, read_units: None, job: None };
+            let scan = Scan { passes: &[ScrubPass::Parts], segments: 1, read_units: None, job: None };
             removed.push(match scrubber.scan(&scan).await {
                 Ok(_) | Err(Stop::Superseded) => Ok(scrubber.tally().parts_removed),
                 Err(Stop::Impossible(error) | Stop::Failed(error)) => Err(error),

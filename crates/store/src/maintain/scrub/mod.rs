@@ -17,31 +17,17 @@ use std::sync::{Arc, Mutex};
 use dynaport_dynamo::{Action, Outcome};
 use dynaport_layout::ItemKey;
 use dynaport_mql::{Error, Namespace};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+pub(crate) use dynaport_catalog::ScrubPass;
+pub use dynaport_catalog::ScrubTally;
 pub use repairer::{RepairObserver, RepairOptions, Repaired, Repairer};
-pub(crate) use scan::{Pass, Scan};
+pub(crate) use scan::Scan;
 pub(crate) use scheduled::run_scheduled;
 
 use crate::catalog_cache::{CatalogCache, CollectionMeta};
 use crate::error::from_target;
 use crate::maintain::build::Stop;
-
-/// What a scrub has looked at and changed, or in a dry run would change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ScrubTally {
-    pub items: u64,
-    pub entries_added: u64,
-    pub entries_removed: u64,
-    pub parts_removed: u64,
-    /// Parts in use whose owner attribute was wrong.
-    pub parts_corrected: u64,
-    pub expiries_corrected: u64,
-    /// Stale copies of documents that had moved to another key, expired documents that held a needed key or
-    /// unique value, and documents that were discarded on request.
-    pub items_removed: u64,
-    pub damaged: u64,
-}
 
 /// Damage that the scrubber cannot repair, and that needs a decision by a person.
 #[derive(Clone, Debug, Serialize)]
@@ -117,30 +103,6 @@ impl<'a> Scrubber<'a> {
         self.count(|tally| tally.damaged += 1);
         observer.damage(Damage { namespace: self.meta.namespace.clone(), key: key.to_string(), problem });
         Ok(())
-    }
-}
-
-impl std::ops::AddAssign for ScrubTally {
-    fn add_assign(&mut self, other: Self) {
-        self.items += other.items;
-        self.entries_added += other.entries_added;
-        self.entries_removed += other.entries_removed;
-        self.parts_removed += other.parts_removed;
-        self.parts_corrected += other.parts_corrected;
-        self.expiries_corrected += other.expiries_corrected;
-        self.items_removed += other.items_removed;
-        self.damaged += other.damaged;
-    }
-}
-
-impl ScrubTally {
-    pub fn changes(&self) -> u64 {
-        self.entries_added
-            + self.entries_removed
-            + self.parts_removed
-            + self.parts_corrected
-            + self.expiries_corrected
-            + self.items_removed
     }
 }
 

@@ -7,7 +7,7 @@ use dynaport_dynamo::{Dynamo, Presence};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
-use super::{Damage, Pass, Purpose, Scan, ScrubTally, Scrubber};
+use super::{Damage, Purpose, Scan, ScrubPass, ScrubTally, Scrubber};
 use crate::Result;
 use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
@@ -107,7 +107,7 @@ impl CatalogCache {
             }
             let scrubber = Scrubber::new(self, &meta, Purpose::Repair { options, observer });
             let job = options.job.as_deref().filter(|_| !options.dry_run);
-            let passes = &[Pass::Items, Pass::Side];
+            let passes = &[ScrubPass::Items, ScrubPass::Side];
             match scrubber
                 .scan(&Scan { passes, segments: SEGMENTS, read_units: options.read_units, job })
                 .await

@@ -3,10 +3,9 @@
 use std::num::NonZeroU32;
 use std::time::{Duration, SystemTime};
 
-use dynaport_catalog::{Record, Slot};
+use dynaport_catalog::{CatalogItem, ScrubCheckpoint, ScrubPass};
 use dynaport_dynamo::ScanPosition;
 use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Purpose, ScrubTally, Scrubber};
@@ -17,19 +16,8 @@ const PAGE_ITEMS: u32 = 1000;
 /// An older checkpoint is ignored, because the items that it had passed may have been damaged since.
 const CHECKPOINT_LIFETIME_SECONDS: u64 = 86_400;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Pass {
-    /// Supplies what the items lack.
-    Items,
-    /// Removes stale entries and orphaned parts.
-    Side,
-    /// Removes only orphaned parts.
-    Parts,
-}
-
 pub(crate) struct Scan<'a> {
-    pub passes: &'a [Pass],
+    pub passes: &'a [ScrubPass],
     pub segments: u16,
     /// The most read units to use each second.
     pub read_units: Option<NonZeroU32>,
@@ -37,33 +25,17 @@ pub(crate) struct Scan<'a> {
     pub job: Option<&'a str>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct ScrubCheckpoint {
-    job: String,
-    /// The collection's definition, and the time at which the scrub began, in seconds since 1970.
-    version: u64,
-    began: u64,
-    pass: Pass,
-    /// One for each segment that has not ended.
-    positions: Vec<ScanPosition>,
-    tally: ScrubTally,
-}
-
-impl Record for ScrubCheckpoint {
-    const KIND: &'static str = "scrub";
-}
-
 impl Scrubber<'_> {
     /// Says whether it went on from a checkpoint.
     pub async fn scan(&self, scan: &Scan<'_>) -> Result<bool, Stop> {
         let catalog = &self.catalog_cache.catalog;
         let mut slot = match scan.job {
-            Some(_) => Some(catalog.slot::<ScrubCheckpoint>(&self.meta.tables.main).await?),
+            Some(_) => Some(catalog.read::<ScrubCheckpoint>(&self.meta.tables.main).await?),
             None => None,
         };
         let fresh = ScrubCheckpoint {
             job: scan.job.unwrap_or_default().into(),
-            version: self.meta.definition.state.version,
+            version: self.meta.definition.version,
             began: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             pass: scan.passes[0],
             positions: ScanPosition::starts(scan.segments),
@@ -102,25 +74,27 @@ impl Scrubber<'_> {
             }
         }
         if let Some(slot) = slot.as_mut().filter(|slot| slot.value.is_some()) {
-            catalog.clear(slot).await?;
+            catalog.swap(slot, None).await?;
         }
         Ok(is_resumed)
     }
 
     async fn scrub_page(
         &self,
-        pass: Pass,
+        pass: ScrubPass,
         at: &ScanPosition,
         limit: u16,
     ) -> Result<Option<ScanPosition>, Stop> {
-        let table = if pass == Pass::Items { &self.meta.tables.main } else { &self.meta.tables.side };
+        let table = if pass == ScrubPass::Items { &self.meta.tables.main } else { &self.meta.tables.side };
         let (page, next) = self.catalog_cache.dynamo.scan_from(table, at, limit).await?;
         if let Purpose::Repair { observer, .. } = self.purpose {
             observer.advance(page.len() as u64);
         }
         match pass {
-            Pass::Items => self.scrub_items(page).await?,
-            Pass::Side | Pass::Parts => self.scrub_side_items(page, pass == Pass::Parts).await?,
+            ScrubPass::Items => self.scrub_items(page).await?,
+            ScrubPass::Side | ScrubPass::Parts => {
+                self.scrub_side_items(page, pass == ScrubPass::Parts).await?
+            }
         }
         Ok(next)
     }
@@ -128,11 +102,11 @@ impl Scrubber<'_> {
     /// If another scrub has taken the record, this one goes on without a checkpoint.
     async fn save(
         &self,
-        slot: &mut Option<Slot<ScrubCheckpoint>>,
+        slot: &mut Option<CatalogItem<ScrubCheckpoint>>,
         progress: &ScrubCheckpoint,
     ) -> Result<(), Stop> {
         if let Some(own) = slot
-            && !self.catalog_cache.catalog.swap(own, progress.clone()).await?
+            && !self.catalog_cache.catalog.swap(own, Some(progress.clone())).await?
         {
             *slot = None;
         }

@@ -48,25 +48,30 @@ async fn scrub_what_is_due(
     }
     let mut known = std::mem::take(progress);
     let mut pending = Vec::new();
-    for slot in catalog_cache.catalog.slots::<PendingScrub>("").await.map_err(from_target)? {
+    for slot in catalog_cache.catalog.list::<PendingScrub>("").await.map_err(from_target)? {
         let Some(scrub) = slot.value.clone() else { continue };
         let id = (slot.name.clone(), scrub.noted_at);
         let own = known
             .remove(&id)
             .unwrap_or(ScheduledProgress { known_since: Instant::now(), scrubbed: HashSet::new() });
-        pending.push((id.clone(), scrub.is_over(own.known_since.elapsed()), scrub, slot));
+        pending.push((
+            id.clone(),
+            scrub.is_over(own.known_since.elapsed(), catalog_cache.dynamo.clock()),
+            scrub,
+            slot,
+        ));
         progress.insert(id, own);
     }
     let snapshot = catalog_cache.trusted_snapshot().await?;
     for meta in snapshot.metas() {
-        let done = (meta.tables.main.clone(), meta.definition.state.version);
+        let done = (meta.tables.main.clone(), meta.definition.version);
         let concerned = Vec::from_iter(pending.iter().filter(|(_, _, scrub, _)| concerns(scrub, meta)));
         let last = concerned.iter().filter(|(_, is_over, ..)| *is_over).map(|(id, ..)| id.1).max();
         if last.is_none() && concerned.iter().all(|(id, ..)| progress[id].scrubbed.contains(&done)) {
             continue;
         }
         if last.is_some() && (meta.write.has_entries() || !meta.write.expires()) {
-            catalog_cache.stop_native_ttl(meta).await?;
+            catalog_cache.stop_native_ttl(&meta.tables.main).await?;
         }
         // Only the last scrub is worth a checkpoint: it covers all that an earlier one would have.
         let job = last.map(|noted_at| format!("scheduled {noted_at}"));
@@ -82,14 +87,14 @@ async fn scrub_what_is_due(
         }
     }
     for (_, _, _, mut slot) in pending.into_iter().filter(|(_, is_over, ..)| *is_over) {
-        catalog_cache.catalog.clear(&mut slot).await.map_err(from_target)?;
+        catalog_cache.catalog.swap(&mut slot, None).await.map_err(from_target)?;
     }
     Ok(())
 }
 
 fn concerns(scrub: &PendingScrub, meta: &CollectionMeta) -> bool {
     meta.definition.exists()
-        && meta.definition.state.version > scrub.after_version
+        && meta.definition.version > scrub.after_version
         && scrub.table.as_deref().is_none_or(|table| *table == *meta.tables.main)
 }
 

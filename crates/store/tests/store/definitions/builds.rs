@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use dynaport_catalog::{Amendment, Phase};
+use dynaport_catalog::Phase;
 use dynaport_layout::plan::IndexPlan;
 use dynaport_local::{Faults, Operation};
 use dynaport_store::Modification;
@@ -134,7 +134,7 @@ async fn another_store_finishes_whatever_a_killed_one_began() {
         (Phase::Announcing { indexes: vec![on("a"), on("b")] }, true, 2),
         (Phase::Building { indexes: vec![on("a"), on("b")] }, true, 2),
         (Phase::Retiring { indexes: vec![on("a")] }, false, 0),
-        (Phase::Clearing { indexes: vec![on("a")] }, false, 0),
+        (Phase::Clearing { indexes: vec![on("a")], were_ready: false }, false, 0),
         (Phase::Dropping, false, 0),
     ];
     for (phase, keeps_index, entries) in cases {
@@ -145,14 +145,7 @@ async fn another_store_finishes_whatever_a_killed_one_began() {
         killed.close().await;
         let mut left = target.definition().await;
         left.plan.indexes.retain(|_| keeps_index);
-        left.state.phase = phase.clone();
-        let amendment = Amendment::Collection(super::things(), Some(left.into()));
-        target
-            .catalog
-            .amend(&target.catalog.contents().await.unwrap(), vec![amendment])
-            .await
-            .unwrap()
-            .unwrap();
+        target.define(Some(left.with_phase(phase.clone()))).await;
 
         let (_heir, things) = target.open().await;
         while !target.definition().await.is_at_rest() {

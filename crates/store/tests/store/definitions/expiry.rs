@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use dynaport_catalog::{PendingScrub, Verified, WriteOwner};
+use dynaport_catalog::{Expiry, Lifecycle, PendingScrub};
 use dynaport_dynamo::Write;
 use dynaport_layout::Revision;
 use dynaport_local::{Fault, Faults, Operation};
@@ -19,10 +19,14 @@ fn seconds_ago(seconds: u64) -> String {
     format!(r#"{{"$date": {}}}"#, 1000 * (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - seconds))
 }
 
+fn verified(lifecycle: &mut Lifecycle) {
+    lifecycle.copy_mut().unwrap().expiry = Expiry::Swept;
+}
+
 /// Verified, with DynamoDB's TTL switched on.
 async fn with_native_ttl() -> Target {
     let target = without_entries().await;
-    target.catalog.save([(&things(), &Verified {})]).await.unwrap();
+    target.transition(verified).await;
     target.dynamo.start_expiry("shop.things").await.unwrap();
     target
 }
@@ -58,10 +62,11 @@ async fn nothing_expires_before_a_copy_is_verified_and_writable() {
     let (store, things) = target.open_with(Settings { scans: Scans::Deny, ..Settings::default() }).await;
     insert(&things, &format!(r#"{{"at": {PAST}}}"#)).await.unwrap();
     assert_eq!(store.remove_expired().await, Ok(0));
-    target.catalog.set_write_owner([things.namespace()], WriteOwner::Following).await.unwrap();
-    target.catalog.save([(things.namespace(), &Verified {})]).await.unwrap();
+    target.transition(Lifecycle::follow).await;
+    target.transition(verified).await;
     assert_eq!(store.remove_expired().await, Ok(0));
-    target.catalog.set_write_owner([things.namespace()], WriteOwner::default()).await.unwrap();
+    target.transition(Lifecycle::unfollow).await;
+    target.transition(Lifecycle::resume).await;
     assert_eq!(store.remove_expired().await, Ok(1));
 }
 
@@ -128,7 +133,7 @@ async fn an_index_is_built_though_dynamodbs_ttl_goes_on_and_expired_values_are_f
     assert_eq!(target.local.delete_expired().await.unwrap(), 1);
     insert(&things, r#"{"u": 2}"#).await.unwrap();
     assert_eq!(
-        (target.audit().await, target.catalog.slots::<PendingScrub>("ttl/").await.unwrap().len()),
+        (target.audit().await, target.catalog.list::<PendingScrub>("ttl/").await.unwrap().len()),
         (2, 1)
     );
 }
@@ -138,7 +143,7 @@ async fn a_ttl_index_whose_build_fails_expires_nothing() {
     let planned = json!({"name": "ttl", "definition": r#"{"key": {"at": 1}}"#, "proposed": true, "storage": "lsi", "sort_key": ["at"]});
     let target =
         Target::planned(json!({"partition_key": ["u"], "sort_key": ["_id"], "index": [planned]})).await;
-    target.catalog.save([(&things(), &Verified {})]).await.unwrap();
+    target.transition(verified).await;
     let (_, things) = target.open().await;
     for _ in 0..2 {
         insert(&things, &format!(r#"{{"u": 1, "v": 1, "at": {PAST}}}"#)).await.unwrap();

@@ -171,15 +171,15 @@ async fn the_write_of_a_store_that_never_returns_is_found_by_the_last_scheduled_
     hold.release().await;
 
     let catalog = &race.target.catalog;
-    let pending = catalog.slots::<PendingScrub>("gateway/").await.unwrap();
+    let pending = catalog.list::<PendingScrub>("gateway/").await.unwrap();
     assert!(!pending.is_empty());
     for slot in pending {
         let scrub = slot.value.unwrap();
         assert_eq!(scrub.seconds, 15 * 60);
-        catalog.schedule_scrub(&slot.name, PendingScrub { seconds: 0, noted_at: 1, ..scrub }).await.unwrap();
+        PendingScrub { seconds: 0, noted_at: 1, ..scrub }.schedule(catalog, &slot.name).await.unwrap();
     }
     while catalog
-        .slots::<PendingScrub>("")
+        .list::<PendingScrub>("")
         .await
         .unwrap()
         .iter()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dynaport_catalog::WriteOwner;
+use dynaport_catalog::{CopyInfo, Lifecycle};
 use dynaport_dynamo::Dynamo;
 use dynaport_local::{Fault, Faults, Operation};
 use futures::future::join_all;
@@ -28,7 +28,7 @@ async fn what_one_store_creates_another_reads_at_once() {
         );
     };
     join_all(["a", "A", "b c"].map(create)).await;
-    let plans = target.catalog.plan().await.unwrap().collections;
+    let plans = target.catalog.contents().await.unwrap().whole_plan().collections;
     assert_eq!(BTreeSet::from_iter(plans.iter().map(|plan| plan.table.to_lowercase())).len(), 3);
 }
 
@@ -38,21 +38,40 @@ async fn a_collection_takes_no_writes_while_a_copy_has_it() {
     let (store, things) = target.open().await;
     let on_a = r#"{"key": {"a": 1}}"#;
     index(&things, on_a).await.unwrap();
-    for write_owner in [WriteOwner::Copying, WriteOwner::Following] {
-        target.catalog.set_write_owner([things.namespace()], write_owner).await.unwrap();
+    let following = |lifecycle: &mut Lifecycle| {
+        *lifecycle = Lifecycle::Following { copy: CopyInfo::default(), building: None }
+    };
+    for step in [Lifecycle::suspend, following] {
+        target.transition(step).await;
         assert_eq!(code(insert(&things, "{}").await), Some(Code::IllegalOperation));
         assert_eq!(code(index(&things, r#"{"key": {"b": 1}}"#).await), Some(Code::IllegalOperation));
         assert_eq!(code(store.drop(things.namespace()).await), Some(Code::IllegalOperation));
         index(&things, on_a).await.unwrap();
     }
-    target
-        .catalog
-        .set_write_owner([things.namespace()], WriteOwner::Target { cut_over: true })
-        .await
-        .unwrap();
+    target.transition(Lifecycle::cut_over).await;
     insert(&things, "{}").await.unwrap();
     store.close().await;
-    assert_eq!(target.catalog.gateways().await.unwrap().len(), 0);
+    assert_eq!(target.catalog.leases().gateways().await.unwrap().len(), 0);
+}
+
+#[tokio::test]
+async fn a_store_opens_a_copy_to_writes_once_no_late_batch_can_land() {
+    let target = Target::planned(serde_json::json!({"partition_key": ["_id"]})).await;
+    let clock = target.dynamo.clock();
+    let awaiting = |until| {
+        let copy = CopyInfo { stalled_until: Some(until), ..CopyInfo::default() };
+        move |lifecycle: &mut Lifecycle| *lifecycle = Lifecycle::AwaitingLateBatches { copy: copy.clone() }
+    };
+    let (_store, things) = target.open().await;
+    target.transition(awaiting(clock.unix_seconds() + 900)).await;
+    assert!(insert(&things, "{}").await.unwrap_err().message.contains("stalled worker"));
+    assert_eq!(count(&things, "{}").await, 0);
+
+    target.transition(awaiting(clock.unix_seconds() - 1)).await;
+    while insert(&things, "{}").await.is_err() {
+        sleep(Duration::from_millis(20)).await;
+    }
+    assert_eq!(count(&things, "{}").await, 1);
 }
 
 #[tokio::test]
@@ -60,18 +79,18 @@ async fn publishing_waits_for_a_write_that_is_under_way() {
     let target = Target::empty().await;
     let (_store, things) = target.open().await;
     index(&things, r#"{"key": {"a": 1}}"#).await.unwrap();
-    target.local.set_faults(Faults::default().starting_at(Operation::TransactWriteItems, 1, Fault::Throttle));
+    let throttled = Faults::default().starting_at(Operation::TransactWriteItems, 1, Fault::Throttle);
+    target.local.set_faults(throttled.in_table("shop.things"));
     let writer = things.clone();
     let write = tokio::spawn(async move { insert(&writer, "{}").await });
     while target.local.counters().faults_injected == 0 {
         sleep(Duration::from_millis(5)).await;
     }
 
-    let mut handing_over =
-        Box::pin(target.catalog.set_write_owner([things.namespace()], WriteOwner::Copying));
+    let mut handing_over = Box::pin(target.transition(Lifecycle::suspend));
     assert!(timeout(Duration::from_millis(1200), &mut handing_over).await.is_err());
     target.local.set_faults(Faults::default());
-    handing_over.await.unwrap();
+    handing_over.await;
     assert_eq!(count(&things, "{}").await, 1);
     write.await.unwrap().unwrap();
 }

@@ -251,6 +251,18 @@ async fn a_cursor_fails_if_its_collection_or_index_is_dropped_and_made_again() {
 }
 
 #[tokio::test]
+async fn a_cursor_fails_if_a_follower_removes_its_collection_and_adds_it_again() {
+    let target = Target::planned(serde_json::json!({"partition_key": ["_id"]})).await;
+    let (_store, posts) = with_posts(&target, 10).await;
+    let mut cursor = posts.find(Query::default()).await.unwrap();
+    cursor.try_next().await.unwrap();
+    let definition = target.definition().await;
+    target.define(None).await;
+    target.define(Some(definition)).await;
+    assert_eq!(code(cursor.try_next().await), Some(Code::QueryPlanKilled));
+}
+
+#[tokio::test]
 async fn a_scan_fails_when_reads_change_region_and_a_query_goes_on() {
     let regions = Regions::in_memory(Duration::ZERO, 1).unwrap();
     let [east, west] = [(0, "east"), (1, "west")].map(|(region, name)| {

@@ -78,9 +78,9 @@ async fn the_order_of_id_is_given_even_if_it_does_not_fit_in_memory() {
 async fn a_capped_collection_is_not_read_in_an_order_that_may_not_be_that_of_insertion() {
     let target = Target::planned(json!({"partition_key": ["_id"]})).await;
     with_posts(&target, 5).await.0.close().await;
-    let mut plan = target.definition().await.plan;
-    plan.options = Some("{capped: true, size: 9999}".into());
-    target.catalog.save([(&plan.namespace, &plan)]).await.unwrap();
+    let mut definition = target.definition().await;
+    definition.plan.options = Some("{capped: true, size: 9999}".into());
+    target.define(Some(definition)).await;
 
     let (_store, posts) = target.open().await;
     assert_eq!(code(posts.find_one(Query::default()).await), Some(Code::NotImplemented));

@@ -41,7 +41,7 @@ async fn hold_filling(target: &Target, store: &Store) -> Hold {
 
 async fn staging_phases(target: &Target) -> Vec<Phase> {
     let definitions = target.catalog.definitions().await.unwrap().into_values();
-    definitions.filter(|found| found.is_staging()).map(|found| found.state.phase).collect()
+    definitions.filter(|found| found.is_staging()).map(|found| found.phase().clone()).collect()
 }
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn nobody_sees_a_part_of_the_result_and_a_new_index_is_not_lost() {
     let meanwhile = async {
         hold.wait_for(1).await;
         assert_eq!((count(&theirs, "{}").await, other.collections("shop").await.unwrap().len()), (1, 1));
-        assert_eq!(target.catalog.existing().await.unwrap().collections.len(), 1);
+        assert_eq!(target.catalog.contents().await.unwrap().existing().count(), 1);
         let build = index(&theirs, r#"{"key": {"late": 1}}"#);
         let release = async {
             while target.definition().await.is_at_rest() && index_names(&theirs).await.len() == 2 {
@@ -114,7 +114,7 @@ async fn what_a_dead_gateway_had_written_is_removed() {
     hold.release().await;
     // It is never polled again, nor dropped, and its lease ends.
     store.close().await;
-    while !target.catalog.gateways().await.unwrap().is_empty() {
+    while !target.catalog.leases().gateways().await.unwrap().is_empty() {
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
 

@@ -1,0 +1,110 @@
+//! A collection's one record: its plan and its lifecycle.
+
+mod copy;
+mod indexes;
+mod lifecycle;
+
+use dynaport_layout::WireItem;
+use dynaport_layout::plan::{CollectionPlan, IndexPlan};
+use serde::{Deserialize, Serialize};
+
+pub use copy::{CopyInfo, CopyTally, Expiry, SourceRanges, Verification};
+pub use lifecycle::{Lifecycle, Origin, Phase, Service, WriteOwner};
+
+use crate::Kind;
+use crate::item::{self, VALUE, to_json};
+
+/// The attribute with all of a definition but its plan, which is in `value`.
+pub(crate) const STATE: &str = "state";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition {
+    /// With the indexes that are ready to be read. Those that are stored but not declared are `proposed`.
+    pub plan: CollectionPlan,
+    pub lifecycle: Lifecycle,
+    /// The catalog's version that first had this definition.
+    pub version: u64,
+    /// The gateway that takes it to the next [`Phase`], for as long as that gateway's lease lasts.
+    pub worker: String,
+    /// Tells a cursor that the collection is no longer the one that it began on, though the name and the tables are
+    /// the same. It rises by one when the documents are dropped or replaced. A new record starts at the catalog's
+    /// version, which no earlier record of that name can have reached.
+    pub incarnation: u64,
+    /// The planned keys of indexes that were dropped, for when they are declared again.
+    pub shelved: Vec<IndexPlan>,
+}
+
+/// The JSON of the `state` attribute.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredState {
+    lifecycle: Lifecycle,
+    version: u64,
+    worker: String,
+    incarnation: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shelved: Vec<IndexPlan>,
+}
+
+impl StoredState {
+    pub fn with_plan(self, plan: CollectionPlan) -> Definition {
+        let Self { lifecycle, version, worker, incarnation, shelved } = self;
+        Definition { plan, lifecycle, version, worker, incarnation, shelved }
+    }
+}
+
+impl Definition {
+    pub const STAGING_PREFIX: &str = "system.out.";
+
+    pub fn new(plan: CollectionPlan, lifecycle: Lifecycle) -> Self {
+        Self { plan, lifecycle, version: 0, worker: String::new(), incarnation: 0, shelved: Vec::new() }
+    }
+
+    /// [`Phase::Open`] if gateways have never had the right to change it.
+    pub fn phase(&self) -> &Phase {
+        self.lifecycle.service().map_or(&Phase::Open, |service| &service.phase)
+    }
+
+    /// Has no effect on a collection that gateways may not change.
+    pub fn with_phase(mut self, phase: Phase) -> Self {
+        if let Lifecycle::Serving(service) = &mut self.lifecycle {
+            service.phase = phase;
+        }
+        self
+    }
+
+    /// Whether an application sees a collection under this name.
+    pub fn exists(&self) -> bool {
+        self.lifecycle != Lifecycle::Deleting && !matches!(self.phase(), Phase::Dropping | Phase::Dropped)
+    }
+
+    /// Whether it holds the result of a `$out` that is not finished. Nothing lists such a collection.
+    pub fn is_staging(&self) -> bool {
+        self.plan.namespace.collection.starts_with(Self::STAGING_PREFIX)
+    }
+
+    /// Whether no gateway has work left to do on it.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.phase(), Phase::Open | Phase::Dropped)
+    }
+
+    /// The plan that writers keep to, if it has other indexes than the one that readers use.
+    pub fn write_plan(&self) -> Option<CollectionPlan> {
+        let indexes = match (&self.lifecycle, self.phase()) {
+            (Lifecycle::Following { building: Some(indexes), .. }, _)
+            | (
+                _,
+                Phase::Announcing { indexes } | Phase::Building { indexes } | Phase::Retiring { indexes },
+            ) => indexes,
+            _ => return None,
+        };
+        Some(CollectionPlan { indexes: indexes.clone(), ..self.plan.clone() })
+    }
+
+    /// The record as it is stored.
+    pub fn to_item(&self) -> WireItem {
+        let Self { plan, lifecycle, version, worker, incarnation, shelved } = self.clone();
+        let state = StoredState { lifecycle, version, worker, incarnation, shelved };
+        let key = item::key(Kind::Collection.name(), &plan.namespace);
+        item::wire_item(key, &[(VALUE, &to_json(&plan)), (STATE, &to_json(&state))])
+    }
+}

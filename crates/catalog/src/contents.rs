@@ -1,0 +1,112 @@
+//! Reading the definitions of collections and views.
+
+use std::collections::BTreeMap;
+
+use dynaport_layout::plan::{Plan, ViewPlan};
+use dynaport_layout::{Item, ItemKey, WireItem};
+use dynaport_mql::Namespace;
+
+use crate::collection::{STATE, StoredState};
+use crate::format_1::{self, OldRecords};
+use crate::item::{self, VALUE, to_json};
+use crate::{Catalog, Definition, Error, Kind, upgrade};
+
+/// The attribute of the version's item.
+pub(crate) const NUMBER: &str = "number";
+
+/// Every definition. They are at least as new as the version.
+#[derive(Clone, Debug, Default)]
+pub struct Contents {
+    pub version: u64,
+    pub collections: BTreeMap<Namespace, Definition>,
+    pub views: BTreeMap<Namespace, ViewPlan>,
+}
+
+impl Contents {
+    /// The collections that an application sees.
+    pub fn existing(&self) -> impl Iterator<Item = &Definition> {
+        self.collections.values().filter(|found| found.exists() && !found.is_staging())
+    }
+
+    /// The views, and the collections that an application sees.
+    pub fn existing_plan(&self) -> Plan {
+        self.plan_of(self.existing())
+    }
+
+    /// The views, and every collection that has tables, dropped or not.
+    pub fn whole_plan(&self) -> Plan {
+        self.plan_of(self.collections.values())
+    }
+
+    /// A view's record as it is stored.
+    pub fn view_item(view: &ViewPlan) -> WireItem {
+        item::wire_item(item::key(Kind::View.name(), &view.namespace), &[(VALUE, &to_json(view))])
+    }
+
+    fn plan_of<'a>(&self, collections: impl Iterator<Item = &'a Definition>) -> Plan {
+        let collections = collections.map(|definition| definition.plan.clone()).collect();
+        Plan { collections, views: self.views.values().cloned().collect() }
+    }
+}
+
+impl Catalog {
+    /// Zero until something is defined.
+    pub async fn version(&self) -> Result<u64, Error> {
+        Ok(self.item(&version_key()).await?.map_or(0, |item| item::number(&item, NUMBER)))
+    }
+
+    pub async fn contents(&self) -> Result<Contents, Error> {
+        let version = self.version().await?;
+        let (collections, views) = tokio::try_join!(self.definitions(), self.views())?;
+        // The creator of an epoch raises the version, so no gateway acknowledges that without obeying the epoch.
+        self.dynamo.look_for_epoch().await?;
+        Ok(Contents { version, collections, views })
+    }
+
+    pub async fn definition(&self, namespace: &Namespace) -> Result<Option<Definition>, Error> {
+        match self.item(&item::key(Kind::Collection.name(), namespace)).await? {
+            Some(item) if format_1::is_old(&item) => {
+                Ok(Box::pin(self.definitions()).await?.remove(namespace))
+            }
+            item => item.as_ref().map(parse_definition).transpose(),
+        }
+    }
+
+    pub async fn definitions(&self) -> Result<BTreeMap<Namespace, Definition>, Error> {
+        let kind = Kind::Collection.name();
+        let (mut items, mut old) = (self.items(kind, "").await?, OldRecords::default());
+        if items.iter().any(format_1::is_old) {
+            // An upgrade removes a collection's old records as it rewrites its item. So an item that is still old
+            // when it is read again had all of them a moment before.
+            old = Box::pin(OldRecords::read(self)).await?;
+            items = self.items(kind, "").await?;
+        }
+        let parse = |item| {
+            let definition =
+                if format_1::is_old(item) { old.definition(item) } else { parse_definition(item) };
+            Ok((item::namespace(item, kind)?, definition?))
+        };
+        items.iter().map(parse).collect()
+    }
+
+    async fn views(&self) -> Result<BTreeMap<Namespace, ViewPlan>, Error> {
+        let (kind, mut views) = (Kind::View.name(), BTreeMap::new());
+        for item in &self.items(kind, "").await? {
+            // This is how a later format's marker shuts this process out.
+            item::require_readable(item, kind)?;
+            if item::name(item) != upgrade::MARKER {
+                views.insert(item::namespace(item, kind)?, item::parse(item, kind, VALUE)?);
+            }
+        }
+        Ok(views)
+    }
+}
+
+pub(crate) fn version_key() -> ItemKey {
+    item::key(Kind::Version.name(), "#")
+}
+
+fn parse_definition(item: &Item) -> Result<Definition, Error> {
+    let kind = Kind::Collection.name();
+    Ok(item::parse::<StoredState>(item, kind, STATE)?.with_plan(item::parse(item, kind, VALUE)?))
+}
