@@ -1,8 +1,5 @@
 //! `verify --workload`: a private gateway answers for the target, exactly as the application's would.
 
-use std::net::Ipv4Addr;
-
-use dynaport_gateway::{Config, Server, Users};
 use dynaport_mongo::Source;
 use dynaport_store::{Settings, Store};
 use dynaport_transfer::{self as transfer, Answers, Context};
@@ -31,19 +28,16 @@ impl<'a> Replay<'a> {
         if workloads.is_empty() {
             return Ok(None);
         }
-        let failed =
-            |error| Outcome::failure(Exit::Failed, format!("cannot start a gateway on loopback: {error}"));
-        let (users, login) = Users::one_reader();
-        let config = Config { users: Some(users), ..Config::default() };
-        let server = Server::bind((Ipv4Addr::LOCALHOST, 0).into(), config).map_err(failed)?;
-        let gateway = format!("mongodb://{login}@{}", server.address().map_err(failed)?);
-
         let settings = Settings { read_only: true, ..Settings::default() };
         let store = Store::open(context.dynamo.clone(), context.prefix.clone(), settings).await;
         let store = store.map_err(|error| Outcome::failure(Exit::Failed, error))?;
-        tokio::select! {
-            answers = transfer::verify_answers(context, source, [uri, &gateway], workloads) => Ok(Some(answers?)),
-            () = server.serve(store, std::future::pending()) => unreachable!("nothing stops it"),
+        let replay =
+            async |gateway: &str| transfer::verify_answers(context, source, [uri, gateway], workloads).await;
+        match dynaport_gateway::serve_privately(store, replay).await {
+            Ok(answers) => Ok(Some(answers?)),
+            Err(error) => {
+                Err(Outcome::failure(Exit::Failed, format!("cannot start a gateway on loopback: {error}")))
+            }
         }
     }
 }

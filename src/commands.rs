@@ -50,7 +50,7 @@ async fn dispatch(
     let outcome = match &cli.command {
         Command::Rehearse(args) => {
             let (source, settings) = (open(&args.from).await?, args.study.settings());
-            let report = transfer::rehearse(
+            let report = dynaport_assess::rehearse(
                 &source,
                 &args.plan,
                 args.versus.as_deref(),
@@ -62,7 +62,7 @@ async fn dispatch(
             return Ok(Outcome::finished(report.analysis.blockers.is_empty(), &report, rehearsal(&report)));
         }
         Command::Plan(args) => {
-            return args.run(&open(&args.from).await?, common, &target, &**progress, &summary).await;
+            return args.run(&open(&args.from).await?, common, &target, progress.clone(), &summary).await;
         }
         Command::Migrate { copy: args, study, follow: true, once, monitor } => {
             let (source, context) =

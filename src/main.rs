@@ -1,5 +1,6 @@
 //! The `dynaport` command: arguments, progress and exit codes. The work is in `crates/`.
 
+mod advice;
 mod answers;
 mod args;
 mod commands;

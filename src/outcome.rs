@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::log::LogFormat;
-use crate::secrets;
+use crate::{advice, secrets};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -112,6 +112,12 @@ impl Outcome {
     }
 }
 
+impl From<dynaport_assess::Error> for Outcome {
+    fn from(error: dynaport_assess::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
 impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
         let exit = match error.fault() {
@@ -120,7 +126,7 @@ impl From<Error> for Outcome {
             Fault::Blocker => Exit::Flawed,
             Fault::HistoryLost => Exit::HistoryLost,
         };
-        Self::failure(exit, error)
+        Self::failure(exit, format!("{error}{}", advice::on(&error)))
     }
 }
 

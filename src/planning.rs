@@ -1,16 +1,14 @@
 //! `plan`, and the arguments of `rehearse` and `migrate` that concern the planner.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::{Args, ValueHint};
-use dynaport_catalog::Catalog;
-use dynaport_dynamo::{Dynamo, Target};
+use dynaport_dynamo::Target;
 use dynaport_layout::plan::Plan;
 use dynaport_mongo::Source;
-use dynaport_planner::analysis::Comparison;
 use dynaport_planner::{Settings, Waiver};
-use dynaport_store::Store;
-use dynaport_transfer::{self as transfer, Error, Observer};
+use dynaport_transfer::{self as transfer, Observer};
 
 use crate::args::{Common, SourceArg};
 use crate::outcome::{Exit, Outcome};
@@ -85,13 +83,13 @@ impl PlanArgs {
         source: &Source,
         common: &Common,
         target: &Target,
-        observer: &dyn Observer,
+        observer: Arc<dyn Observer>,
         summary: &Summary<'_>,
     ) -> Result<Outcome, Outcome> {
         let is_compared = common.target.is_some() && !self.study.workloads.is_empty() && !target.is_absent();
-        let dynamo = if is_compared { Some(common.connect(target).await?) } else { None };
-        let today = match &dynamo {
-            Some(dynamo) => in_use(dynamo, common).await?,
+        let context = if is_compared { Some(common.context(target, observer.clone()).await?) } else { None };
+        let today = match &context {
+            Some(context) => transfer::designs_in_use(context).await?,
             None => Plan::default(),
         };
         if self.build_indexes && today.collections.is_empty() {
@@ -102,36 +100,13 @@ impl PlanArgs {
         }
         let settings = self.study.settings();
         let report =
-            transfer::plan(source, self.plan.as_deref(), today, &settings, &common.out, observer).await?;
-        if let Some(dynamo) = dynamo.filter(|_| self.build_indexes) {
-            observer.begin("Building indexes", None, 0);
-            let built = build(dynamo, common, &report.assessment.comparisons).await;
-            built.map_err(|error| Outcome::failure(Exit::Failed, error))?;
+            dynaport_assess::plan(source, self.plan.as_deref(), today, &settings, &common.out, &*observer)
+                .await?;
+        if let Some(context) = context.filter(|_| self.build_indexes) {
+            transfer::build_indexes(&context, &report.assessment.comparisons).await?;
         }
         Ok(Outcome::finished(report.is_clean(), &report, summary.plan(&report, self.build_indexes)))
     }
-}
-
-async fn in_use(dynamo: &Dynamo, common: &Common) -> Result<Plan, Error> {
-    match Catalog::open(dynamo, &common.prefix).await? {
-        Some(catalog) => Ok(catalog.contents().await?.existing_plan()),
-        None => Ok(Plan::default()),
-    }
-}
-
-/// It joins the gateways as one of them, so any of those finishes a build that is interrupted.
-async fn build(dynamo: Dynamo, common: &Common, comparisons: &[Comparison]) -> dynaport_store::Result<()> {
-    let store = Store::open(dynamo, common.prefix.clone(), dynaport_store::Settings::default()).await?;
-    let building = async {
-        for Comparison { namespace, new_indexes, .. } in comparisons.iter().filter(|one| one.online.is_some())
-        {
-            store.collection(namespace.clone()).build_planned(new_indexes).await?;
-        }
-        Ok(())
-    };
-    let outcome = building.await;
-    store.close().await;
-    outcome
 }
 
 impl StudyArgs {

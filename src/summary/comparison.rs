@@ -1,8 +1,8 @@
 //! `plan --target`: the design in use beside the better ones.
 
+use dynaport_assess::PlanReport;
 use dynaport_planner::analysis::{Alternative, Comparison};
 use dynaport_planner::words::{dollars, list};
-use dynaport_transfer::PlanReport;
 
 use super::table::table;
 use super::{Summary, design, paragraphs, quoted};

@@ -1,9 +1,9 @@
 //! The planner's findings in words: the keys, the verdict and the simulation.
 
+use dynaport_assess::Assessment;
 use dynaport_layout::plan::Storage;
 use dynaport_planner::analysis::{Analysis, CollectionAnalysis, DesignSummary, HotKey, Rehearsal};
 use dynaport_planner::words::{dollars, duration, number, percent};
-use dynaport_transfer::Assessment;
 
 use super::table::table;
 use super::{count, paragraphs, quoted};

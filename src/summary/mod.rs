@@ -12,9 +12,10 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::Instant;
 
+use dynaport_assess::PlanReport;
 use dynaport_dynamo::Target;
 use dynaport_mql::Namespace;
-use dynaport_transfer::{Answers, CollectionReport, Export, Findings, PlanReport, Report, Standing, Status};
+use dynaport_transfer::{Answers, CollectionReport, Export, Findings, Report, Standing, Status};
 use indicatif::{BinaryBytes, HumanCount};
 
 use crate::args::Common;

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use dynaport_catalog::Catalog;
 use dynaport_dynamo::{CollectionTables, Dynamo, Presence};
@@ -10,7 +9,7 @@ use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::Namespace;
 
-use crate::Error;
+use crate::{Error, Observer};
 
 #[derive(Clone)]
 pub struct Context {
@@ -20,20 +19,6 @@ pub struct Context {
     pub out: PathBuf,
     pub observer: Arc<dyn Observer>,
 }
-
-/// Hears how a command is getting on. `()` ignores it all.
-pub trait Observer: Send + Sync {
-    /// A phase begins, and the one before it has ended.
-    fn begin(&self, _phase: &'static str, _total: Option<u64>, _done_before: u64) {}
-    fn advance(&self, _count: u64) {}
-    /// Why the phase is slow; empty once it no longer is.
-    fn throttle_reason(&self, _reason: &str) {}
-    /// How far behind a follower is. It says so about once a second.
-    fn lag(&self, _lag: Duration) {}
-    fn warn(&self, _warning: &str) {}
-}
-
-impl Observer for () {}
 
 impl Context {
     /// For a command that writes documents, which it may do only in the active Region.

@@ -1,11 +1,11 @@
-//! Why a command stopped.
+//! Why a command stopped. The messages name no flags: a program adds what to do, in its own terms.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use dynaport_mql::Namespace;
 
-use crate::Difference;
+use crate::{Advice, Difference};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -20,28 +20,22 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] dynaport_store::Error),
 
-    #[error("--ns selects none of the target's collections")]
+    #[error("none of the target's collections is selected")]
     NothingToRepair,
 
     #[error("{origin} is not valid: {}", problems.join("\n  "))]
     InvalidPlan { origin: String, problems: Vec<String> },
 
-    #[error("no table was created, because of {}. Edit {} and pass it with --plan", blockers.join(";\n  and "), plan.display())]
+    #[error("no table was created, because of {}. Edit {}", blockers.join(";\n  and "), plan.display())]
     Blocked { plan: PathBuf, blockers: Vec<String> },
 
-    #[error(
-        "{namespace}: {} differs from the plan in the target's catalog, by which the table was made. \
-         Leave out --plan to go on, use --prefix for new tables, or --start-over to replace these",
-        path.display()
-    )]
+    #[error("{namespace}: {} differs from the plan in the target's catalog, by which the table was made", path.display())]
     OtherPlan { namespace: Namespace, path: PathBuf },
 
-    #[error(
-        "{namespace}: {conflict}. Use --prefix or another --target for new tables, or --start-over to replace these"
-    )]
+    #[error("{namespace}: {conflict}")]
     Occupied { namespace: Namespace, conflict: String },
 
-    #[error("{namespace}: table {table} has been deleted since the copy began; copy again with --start-over")]
+    #[error("{namespace}: table {table} has been deleted since the copy began")]
     TableGone { namespace: Namespace, table: String },
 
     #[error(
@@ -49,47 +43,37 @@ pub enum Error {
     )]
     PlannedMeanwhile(Namespace),
 
-    #[error(
-        "other workers are copying to this target; leave out --start-over to join them, or stop them first"
-    )]
+    #[error("other workers are copying to this target")]
     WorkersRunning,
 
-    #[error(
-        "{namespace}: {how}, and --start-over would undo that. Use --prefix for new tables, or add --discard-writes"
-    )]
+    #[error("{namespace}: {how}, and starting over would undo that")]
     WrittenSince { namespace: Namespace, how: String },
 
-    #[error(
-        "{0} has been cut over, so the target has the only current data and no copy may replace it. Use --prefix or another --target for new tables"
-    )]
+    #[error("{0} has been cut over, so the target has the only current data and no copy may replace it")]
     CopyAfterCutover(Namespace),
 
-    #[error("this target has no blocker `{0}`; `dynaport status` lists those that it has")]
+    #[error("this target has no blocker `{0}`")]
     UnknownBlocker(String),
 
-    #[error("nothing has been copied to this target; check --target, --out and --prefix")]
+    #[error("nothing has been copied to this target")]
     NothingCopied,
 
-    #[error("{0} has not been copied to this target; copy it, or leave it out with --ns")]
+    #[error("{0} has not been copied to this target")]
     NotCopied(Namespace),
 
     #[error("{0} is being indexed or dropped, which any gateway that runs will finish; verify it after that")]
     BeingRedefined(Namespace),
 
-    #[error(
-        "{0}: the copy is not finished, so an export would lack documents; finish it, or leave it out with --ns"
-    )]
+    #[error("{0}: the copy is not finished, so an export would lack documents")]
     Unfinished(Namespace),
 
-    #[error("--ns selects nothing that this target holds")]
+    #[error("nothing that this target holds is selected")]
     NothingSelected,
 
-    #[error(
-        "the source repeats an `_id` or a unique key over {0} times; check it and the plan's unique indexes, or take one collection at a time with --ns"
-    )]
+    #[error("the source repeats an `_id` or a unique key over {0} times")]
     TooManyDuplicates(usize),
 
-    #[error("{} exists and is not one of dynaport's exports, so it was left alone; choose another --out", .0.display())]
+    #[error("{} exists and is not one of dynaport's exports, so it was left alone", .0.display())]
     ForeignFolder(PathBuf),
 
     #[error("{namespace} cannot be repaired from this source: {problem}")]
@@ -100,36 +84,26 @@ pub enum Error {
     )]
     Unmendable(Box<Difference>),
 
-    #[error(
-        "this target does not follow a source. Begin with `dynaport migrate URI --follow`; over an earlier copy, \
-         add --start-over, or keep its documents with `dynaport follow URI --resync`"
-    )]
+    #[error("this target does not follow a source")]
     NotFollowing,
 
-    #[error("this target follows {0}; give that source, or use --prefix for another migration")]
-    OtherScope(String),
+    /// With the globs that select its collections.
+    #[error("this target follows {origin}")]
+    OtherScope { origin: String, selection: Vec<String> },
 
-    #[error("{0}: the copy is not finished; `dynaport migrate URI --follow` finishes it")]
+    #[error("{0}: the copy is not finished")]
     StillCopying(Namespace),
 
     #[error("{namespace} cannot be followed: {problem}")]
     Unfollowable { namespace: Namespace, problem: String },
 
-    #[error(
-        "{0} was dropped or renamed in the source, and the target still has its documents. If that was meant, \
-         `dynaport follow URI --allow-drop` deletes them and goes on"
-    )]
+    #[error("{0} was dropped or renamed in the source, and the target still has its documents")]
     Dropped(Namespace),
 
-    #[error(
-        "the plan has no place for over {most} documents, such as {example}. Change it and use --start-over"
-    )]
+    #[error("the plan has no place for over {most} documents, such as {example}")]
     TooManyUnstorable { most: usize, example: String },
 
-    #[error(
-        "{0}. Run `dynaport follow URI --resync`, which compares everything and mends the target, or copy \
-         again with `dynaport migrate URI --follow --start-over`"
-    )]
+    #[error("{0}")]
     HistoryLost(dynaport_mongo::Error),
 
     #[error("nothing was cut over: {}", .0.join(";\n  and "))]
@@ -140,9 +114,7 @@ pub enum Error {
     )]
     StillChanging(u64),
 
-    #[error(
-        "this target was cut over at {at}, and is now the newer side; `dynaport follow URI --reverse` keeps MongoDB current"
-    )]
+    #[error("this target was cut over at {at}, and is now the newer side")]
     HandedOver { at: String },
 
     #[error("this target has not been cut over, so there is nothing to carry back")]
@@ -152,16 +124,19 @@ pub enum Error {
     NoWayBack { namespace: Namespace, problem: String },
 
     #[error(
-        "{namespace} differs between MongoDB and the target, for one at _id {example}, and the stream shows no more \
-         changes. Stop all that writes to either and run this again; with --resync, MongoDB is made equal to the target"
+        "{namespace} differs between MongoDB and the target, for one at _id {example}, and the stream shows no more changes"
     )]
     NotCarriedBack { namespace: Namespace, example: String },
 
-    #[error("{0}. Run `dynaport follow URI --reverse --resync`, which compares everything and mends MongoDB")]
+    #[error("{0}")]
     WayBackLost(dynaport_dynamo::Error),
 
     #[error("that would upgrade the catalog, and stop the gateways of the earlier release that are running")]
     OldGateways,
+
+    /// For an error whose kind does not say what would help.
+    #[error("{error}")]
+    Advised { error: Box<Self>, advice: Advice },
 
     #[error("cannot write {}: {cause}", path.display())]
     Output { path: PathBuf, cause: io::Error },
@@ -198,9 +173,28 @@ impl From<dynaport_catalog::Error> for Error {
     }
 }
 
+impl From<dynaport_assess::Error> for Error {
+    fn from(error: dynaport_assess::Error) -> Self {
+        match error {
+            dynaport_assess::Error::Source(error) => error.into(),
+            dynaport_assess::Error::Planner(error) => Self::Planner(error),
+            dynaport_assess::Error::InvalidPlan { origin, problems } => {
+                Self::InvalidPlan { origin, problems }
+            }
+            dynaport_assess::Error::TooManyDuplicates(most) => Self::TooManyDuplicates(most),
+            dynaport_assess::Error::Output { path, cause } => Self::Output { path, cause },
+        }
+    }
+}
+
 impl Error {
+    pub(crate) fn advise(self, advice: Advice) -> Self {
+        Self::Advised { error: self.into(), advice }
+    }
+
     pub fn fault(&self) -> Fault {
         match self {
+            Self::Advised { error, .. } => error.fault(),
             Self::Source(error) if !error.is_bad_input() => Fault::Failure,
             Self::Target(error) if !error.is_bad_usage() => Fault::Failure,
             Self::Planner(error) if !error.is_bad_input() => Fault::Failure,

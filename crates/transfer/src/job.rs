@@ -3,22 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use dynaport_assess::survey::{Survey, survey};
 use dynaport_layout::{Stored, Table, WireItem};
 use dynaport_mongo::{Position, Range, Record, Slice, Source};
-use dynaport_mql::raw::{Doc, OwnedValue, Value};
-use dynaport_mql::{Namespace, json};
+use dynaport_mql::Namespace;
+use dynaport_mql::raw::{Doc, OwnedValue};
 
 use crate::state::Checkpoint;
-use crate::survey::{Survey, survey};
 use crate::{Error, Observer};
 
 /// A live collection gets a range for every so many documents, within these bounds.
 const DOCUMENTS_PER_RANGE: u64 = 1_000_000;
 const MIN_RANGES: u64 = 64;
 const MAX_RANGES: u64 = 1024;
-
-/// Enough to recognise an `_id` by, without letting one flood a message.
-const ID_CHARACTERS: usize = 2000;
 
 /// None of them is stored, since nothing says which the application means.
 pub(crate) const DUPLICATE_ID: &str = "duplicate key: a document on another shard has the same _id";
@@ -95,19 +92,6 @@ pub(crate) fn side_items(stored: &Stored) -> impl Iterator<Item = &WireItem> {
     stored.entries.iter().map(|(_, entry)| entry).chain(&stored.parts)
 }
 
-/// A document's `_id` as Extended JSON, if it can be read.
-pub(crate) fn id_text(bson: &[u8]) -> Option<String> {
-    Doc::parse(bson).ok()?.get("_id").map(value_text)
-}
-
 pub(crate) fn id_in(bson: &[u8]) -> Option<OwnedValue> {
     Doc::parse(bson).ok()?.get("_id").map(OwnedValue::from)
-}
-
-pub(crate) fn value_text(id: Value<'_>) -> String {
-    let mut text = json::to_text(id);
-    if let Some((end, _)) = text.char_indices().nth(ID_CHARACTERS) {
-        text.replace_range(end.., "…");
-    }
-    text
 }

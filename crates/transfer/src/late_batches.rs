@@ -12,6 +12,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use dynaport_assess::id::id_text;
 use dynaport_catalog::{Catalog, Definition, LATEST_LANDING, LateBatches, Lifecycle, StreamWatch, Written};
 use dynaport_dynamo::{Clock, StreamRecord};
 use dynaport_layout::codec::decode;
@@ -20,7 +21,6 @@ use dynaport_layout::{Item, Revision};
 use dynaport_mql::Namespace;
 
 use crate::follow::followed;
-use crate::job::id_text;
 use crate::state::utc_time;
 use crate::{Context, Difference, Error, Problem};
 

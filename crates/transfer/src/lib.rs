@@ -2,9 +2,9 @@
 //!
 //! Any of them may be killed at any time and run again: all that they remember is in the catalog.
 
+mod advice;
 mod answers;
 mod applier;
-mod assess;
 mod blockers;
 mod context;
 mod copy;
@@ -16,28 +16,27 @@ mod follow;
 mod job;
 mod journal;
 mod late_batches;
-mod marks;
 mod planning;
+mod redesign;
 mod repair;
 mod report;
 mod reverse;
 mod share;
-mod sorter;
 mod state;
 mod status;
-mod survey;
 mod verify;
 
 use dynaport_catalog::Catalog;
 use dynaport_layout::Table;
 use dynaport_mongo::{Selection, Source};
 
+pub use advice::Advice;
 pub use answers::{Answers, DifferentAnswer, verify_answers};
-pub use assess::{Assessment, rehearse};
 pub use blockers::accept_blockers;
-pub use context::{Context, Observer};
+pub use context::Context;
 pub use copy::{CopyOptions, Reject};
 pub use cutover::{Cutover, cutover};
+pub use dynaport_assess::Observer;
 pub use dynaport_catalog::{CopyTally, VerifyTally};
 pub use error::{Error, Fault};
 pub use export::{Export, Exported, S3Export, S3Table, export_dump, export_s3, export_source_to_s3};
@@ -45,9 +44,9 @@ pub use failover::{Failover, FailoverOptions, Switched, failover};
 pub use follow::{Ending, FollowOptions, Following, follow, migrate_live};
 pub use journal::Findings;
 pub use late_batches::accept_late_batches;
-pub use planning::plan;
+pub use redesign::{build_indexes, designs_in_use};
 pub use repair::{Damage, Repair, RepairOptions, Skipped, repair};
-pub use report::{CollectionReport, PlanReport, PlannedCollection, Report};
+pub use report::{CollectionReport, Report};
 pub use reverse::{Reversal, follow_back};
 pub use status::{CollectionStatus, LiveStatus, Standing, Status, status};
 pub use verify::{Difference, Problem, Remedy};

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use dynaport_assess::{Assessment, index_count};
 use dynaport_dynamo::RetryCounts;
-use dynaport_layout::plan::{CollectionPlan, ViewPlan};
+use dynaport_layout::plan::ViewPlan;
 use dynaport_mql::Namespace;
 use serde::Serialize;
 
 use crate::job::Job;
-use crate::{Assessment, Context, CopyTally, Difference, Findings, Reject, VerifyTally};
+use crate::{Context, CopyTally, Difference, Findings, Reject, VerifyTally};
 
 /// The result of `migrate`, `copy` or `verify`.
 #[derive(Clone, Debug, Serialize)]
@@ -83,61 +84,4 @@ impl Report {
             && self.changed.is_empty()
             && self.differences.as_ref().is_none_or(|differences| differences.count == 0)
     }
-}
-
-/// The result of `plan`.
-#[derive(Clone, Debug, Serialize)]
-pub struct PlanReport {
-    pub source: String,
-    pub plan: Option<PathBuf>,
-    #[serde(flatten)]
-    pub assessment: Assessment,
-    pub collections: Vec<PlannedCollection>,
-    pub views: Vec<Namespace>,
-    pub blockers: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct PlannedCollection {
-    pub namespace: Namespace,
-    pub table: String,
-    pub indexes: usize,
-    /// An estimate, for a live source.
-    pub documents: Option<u64>,
-    /// How many of them a copy would reject.
-    pub rejected: u64,
-}
-
-impl PlanReport {
-    pub(crate) fn new(
-        job: &Job,
-        views: Vec<ViewPlan>,
-        plan: Option<PathBuf>,
-        assessment: Assessment,
-    ) -> Self {
-        let collections = job.collections.iter().map(|collection| PlannedCollection {
-            namespace: collection.namespace().clone(),
-            table: collection.table.plan().table.clone(),
-            indexes: index_count(collection.table.plan()),
-            documents: collection.survey.documents,
-            rejected: collection.survey.unstorable + collection.survey.duplicates.len() as u64,
-        });
-        let views = views.into_iter().map(|view| view.namespace).collect();
-        Self {
-            source: job.source.describe().into(),
-            plan,
-            collections: collections.collect(),
-            views,
-            blockers: assessment.analysis.blockers.clone(),
-            assessment,
-        }
-    }
-
-    pub fn is_clean(&self) -> bool {
-        self.blockers.is_empty() && self.collections.iter().all(|collection| collection.rejected == 0)
-    }
-}
-
-pub(crate) fn index_count(plan: &CollectionPlan) -> usize {
-    1 + plan.indexes.iter().filter(|index| !index.proposed).count()
 }

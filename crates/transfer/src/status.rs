@@ -1,5 +1,6 @@
 //! Where everything stands, from the catalog alone.
 
+use dynaport_assess::index_count;
 use dynaport_catalog::{Catalog, CopyInfo, Definition, Verification, WriteOwner};
 use dynaport_dynamo::{Epoch, EpochTable};
 use dynaport_mongo::Selection;
@@ -8,7 +9,6 @@ use serde::Serialize;
 
 use crate::copy::{for_each, total_progress};
 use crate::follow::{load_state, obstacles};
-use crate::report::index_count;
 use crate::state::utc_time;
 use crate::{Context, CopyTally, Error};
 

@@ -9,13 +9,13 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use dynaport_assess::id::id_text;
 use dynaport_mongo::{Position, Record, Source};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Namespace, json};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::job::id_text;
 use crate::{Error, Findings, Observer};
 
 /// Lines are written at each checkpoint, and sooner past this many bytes.

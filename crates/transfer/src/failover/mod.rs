@@ -20,7 +20,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::state::RangeProgress;
-use crate::{Context, Error, Repair, RepairOptions, follow, repair, share};
+use crate::{Advice, Context, Error, Repair, RepairOptions, follow, repair, share};
 use replication::Replication;
 
 #[derive(Clone, Debug)]
@@ -102,10 +102,9 @@ pub async fn failover(
     regions.sort_by_key(|region| region.dynamo.region() != epoch.active);
     let [old, new] = regions;
     if old.dynamo.region() != epoch.active {
-        return Err(refusal(format!(
-            "the active Region is {}; give it as --target or --standby",
-            epoch.active
-        )));
+        return Err(
+            refusal(format!("the active Region is {}", epoch.active)).advise(Advice::NameActiveRegion)
+        );
     }
     let run = Run { old, new, options };
     // Running a forced switch again must finish its repair, not undo it.
@@ -128,9 +127,7 @@ impl Run<'_> {
     async fn planned(&self, epoch: Epoch) -> Result<Failover, Error> {
         if !answers(&self.old, &epoch).await {
             let active = &epoch.active;
-            return Err(refusal(format!(
-                "{active} does not answer; --force switches without its latest writes"
-            )));
+            return Err(refusal(format!("{active} does not answer")).advise(Advice::ForceSwitch));
         }
         if epoch.switch.is_none() {
             self.prepare_writers(&epoch).await?;
@@ -192,7 +189,7 @@ impl Run<'_> {
 
     async fn repair_only(&self, epoch: Epoch) -> Result<Failover, Error> {
         if epoch.switch.is_some() {
-            return Err(refusal("a switch is unfinished; run `dynaport failover` without --repair".into()));
+            return Err(refusal("a switch is unfinished".into()).advise(Advice::FinishSwitch));
         }
         let may_change = epoch.aftermath != RepairState::None
             && !(self.options.repair_only && self.reconciles(&epoch).await?);
@@ -283,12 +280,18 @@ impl Run<'_> {
     /// Opens the old Region again, and words the reason.
     async fn abandon(&self, closed: &Epoch, cause: Error) -> Error {
         let active = &closed.active;
-        refusal(match advance(&self.old, Epoch { switch: None, ..closed.next() }).await {
-            Ok(_) => format!("nothing was switched, and {active} takes writes again: {cause}"),
-            Err(_) => {
-                format!("no Region takes writes; run this again, with --force if {active} is lost: {cause}")
+        let reopened = format!("nothing was switched, and {active} takes writes again");
+        let is_reopened = advance(&self.old, Epoch { switch: None, ..closed.next() }).await.is_ok();
+        match (is_reopened, cause) {
+            (true, Error::Advised { error, advice }) => {
+                refusal(format!("{reopened}: {error}")).advise(advice)
             }
-        })
+            (true, cause) => refusal(format!("{reopened}: {cause}")),
+            (false, cause) => {
+                refusal(format!("no Region takes writes ({cause}), and {active} could not be opened again"))
+                    .advise(Advice::RetryOrForce)
+            }
+        }
     }
 
     fn switched(&self, is_forced: bool) -> Switched {
@@ -300,9 +303,7 @@ impl Run<'_> {
 async fn advance(region: &Context, next: Epoch) -> Result<Epoch, Error> {
     match EpochTable::new(&region.dynamo, &region.prefix).advance(&next).await? {
         true => Ok(next),
-        false => {
-            Err(refusal("another `dynaport failover` has changed the epoch; see `dynaport status`".into()))
-        }
+        false => Err(refusal("another failover has changed the epoch meanwhile".into())),
     }
 }
 

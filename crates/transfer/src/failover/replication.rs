@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::refusal;
-use crate::{Context, Error};
+use crate::{Advice, Context, Error};
 
 const TABLE_CONCURRENCY: usize = 8;
 const PAGE_CONCURRENCY: usize = 16;
@@ -84,11 +84,8 @@ impl<'a> Replication<'a> {
 
     pub async fn compare_tables_within(&mut self, max_wait: Duration) -> Result<(), Error> {
         timeout(max_wait, self.compare_tables()).await.unwrap_or_else(|_| {
-            Err(refusal(
-                "the tables are too large to compare within --wait. Raise it, or give --trust-streams to compare \
-                 only what the streams name, which cannot prove that nothing is lost"
-                    .into(),
-            ))
+            Err(refusal("the tables are too large to compare in the time allowed".into())
+                .advise(Advice::WaitOrTrustStreams))
         })
     }
 

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use dynaport_assess::survey::live_fingerprint;
 use dynaport_catalog::{Definition, Lifecycle};
 use dynaport_layout::Table;
 use dynaport_layout::plan::{CollectionPlan, Plan};
@@ -19,8 +20,7 @@ use crate::applier::Applier;
 use crate::job::Job;
 use crate::planning::compile;
 use crate::state::new_copy;
-use crate::survey::live_fingerprint;
-use crate::{Error, copy, verify};
+use crate::{Advice, Error, copy, verify};
 
 /// What the events of one batch say of a collection's definition.
 #[derive(Default)]
@@ -228,23 +228,23 @@ fn forget_verification(lifecycle: &mut Lifecycle) {
 
 /// A document displaces any other that has its key, which is right only if the source could not hold both.
 pub(super) fn require_followable(table: &Table, collection: &Collection) -> Result<(), Error> {
+    let unfollowable = |problem| Error::Unfollowable { namespace: collection.namespace.clone(), problem };
     if let Some(blocker) = table.plan().unenforced_blocker() {
-        let problem = format!("{blocker}; remove the option in MongoDB, and follow again");
-        return Err(Error::Unfollowable { namespace: collection.namespace.clone(), problem });
+        Err(unfollowable(format!("{blocker}; remove the option in MongoDB, and follow again")))
+    } else if collection.kind == CollectionKind::TimeSeries {
+        Err(unfollowable("a time series has no change stream".into()).advise(Advice::Deselect))
+    } else if !source_enforces(table, collection) {
+        let problem =
+            "the plan has a unique index or a collation that MongoDB does not enforce; make the two agree";
+        Err(unfollowable(problem.into()))
+    } else {
+        Ok(())
     }
-    let problem = match collection.kind {
-        CollectionKind::TimeSeries => "a time series has no change stream; leave it out with --ns",
-        _ if !source_enforces(table, collection) => {
-            "the plan has a unique index or a collation that MongoDB does not enforce; make the two agree"
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::Unfollowable { namespace: collection.namespace.clone(), problem: problem.into() })
 }
 
 fn unfollowable(namespace: &Namespace, problem: &str) -> Error {
-    let problem = format!("{problem}; run `dynaport migrate URI --follow --start-over`");
-    Error::Unfollowable { namespace: namespace.clone(), problem }
+    Error::Unfollowable { namespace: namespace.clone(), problem: problem.into() }
+        .advise(Advice::RestartFollowing)
 }
 
 fn only_plan(mut plan: Plan) -> CollectionPlan {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use dynaport_assess::survey::live_fingerprint;
 use dynaport_catalog::{Catalog, CatalogItem, Definition, Lifecycle};
 use dynaport_layout::Table;
 use dynaport_mongo::{Change, Changes, Event, Feed, Replica};
@@ -15,7 +16,6 @@ use super::sync::Check;
 use super::turn::{TURN, in_turn};
 use crate::applier::{Applier, sweep_loose_parts};
 use crate::planning::compile;
-use crate::survey::live_fingerprint;
 use crate::{Context, Error};
 
 const COLLECTION_CONCURRENCY: usize = 4;
@@ -69,7 +69,7 @@ impl<'a> Live<'a> {
                     .any(|copy| copy.fingerprint == live_fingerprint(collection))
             };
             if !offered.iter().any(is_copied) {
-                return Err(Error::OtherScope(state.source));
+                return Err(Error::OtherScope { origin: state.source, selection: Vec::new() });
             }
         }
         Ok(Self { context, catalog, replica, allow_drop })

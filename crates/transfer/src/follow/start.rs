@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use dynaport_assess::survey::{live_fingerprint, uuid_fingerprint};
 use dynaport_catalog::{Catalog, CatalogItem, Definition, Expiry, Lifecycle};
 use dynaport_layout::Table;
 use dynaport_mongo::{Collection, Replica, Selection, Source};
@@ -15,8 +16,7 @@ use super::state::{
 use super::turn::in_turn;
 use super::{Ending, FollowOptions, Following, follow};
 use crate::job::Job;
-use crate::survey::{live_fingerprint, uuid_fingerprint};
-use crate::{Context, CopyOptions, Error, copy};
+use crate::{Advice, Context, CopyOptions, Error, copy};
 
 /// Where a copy's follower is to begin.
 pub(crate) struct Start(FollowState);
@@ -168,10 +168,8 @@ pub(super) async fn resync(
             Some(saved) if selection.globs().is_empty() => selection_of(&saved),
             _ => selection.clone(),
         };
-        let state = FollowState {
-            needs_resync: true,
-            ..starting_at(replica, &selection, replica.position().await?)
-        };
+        let state =
+            FollowState { needs_resync: true, ..starting_at(replica, &selection, replica.position().await?) };
         let mut copies = with_copies(catalog).await?;
         let (listed, before) = (replica.collections(&selection).await?, followed(catalog).await?);
         // The target may hold collections from elsewhere too.
@@ -182,34 +180,37 @@ pub(super) async fn resync(
         if copies.is_empty() {
             return Err(Error::NothingSelected);
         }
-        if let Some((namespace, _)) =
-            copies.iter().find(|(_, found)| !found.lifecycle.is_whole())
-        {
+        if let Some((namespace, _)) = copies.iter().find(|(_, found)| !found.lifecycle.is_whole()) {
             return Err(Error::StillCopying(namespace.clone()));
         }
         // The repair would make the target as that collection is, which may be empty, or another system's.
         let is_stranger = |collection: &&Collection| {
             copies.get(&collection.namespace).and_then(|found| found.lifecycle.copy()).is_some_and(|copy| {
-                copy.fingerprint.starts_with(&uuid_fingerprint(None)) && copy.fingerprint != live_fingerprint(collection)
+                copy.fingerprint.starts_with(&uuid_fingerprint(None))
+                    && copy.fingerprint != live_fingerprint(collection)
             })
         };
         if let Some(stranger) = listed.iter().find(is_stranger).filter(|_| !allow_drop) {
-            let problem = "it is not the collection that was copied. Check the URI; with --allow-drop the target \
-                           is made equal to it all the same";
-            return Err(Error::Unfollowable { namespace: stranger.namespace.clone(), problem: problem.into() });
+            let (namespace, problem) =
+                (stranger.namespace.clone(), "it is not the collection that was copied".into());
+            return Err(Error::Unfollowable { namespace, problem }.advise(Advice::AllowDrop));
         }
         for found in copies.values().filter(|found| matches!(found.lifecycle, Lifecycle::Serving(_))) {
             if !found.is_at_rest() {
                 return Err(Error::BeingRedefined(found.plan.namespace.clone()));
             }
             copy::require_as_copied(context, found, true).await.map_err(|error| match error {
-                Error::WrittenSince { namespace, how } => {
-                    Error::Unfollowable { namespace, problem: format!("{how}, and following would undo that") }
-                }
+                Error::WrittenSince { namespace, how } => Error::Unfollowable {
+                    namespace,
+                    problem: format!("{how}, and following would undo that"),
+                },
                 error => error,
             })?;
         }
-        for (namespace, _) in copies.iter().filter(|(_, found)| found.lifecycle.copy().is_some_and(|copy| copy.expiry >= Expiry::Starting)) {
+        for (namespace, _) in copies
+            .iter()
+            .filter(|(_, found)| found.lifecycle.copy().is_some_and(|copy| copy.expiry >= Expiry::Starting))
+        {
             context.observer.warn(&format!(
                 "{namespace}: DynamoDB's TTL is on, and may delete documents before MongoDB does"
             ));

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use dynaport_assess::id::value_text;
 use dynaport_catalog::{Catalog, Definition, Lifecycle, UnstorableDocument, Verification};
 use dynaport_mongo::{Id, Replica, Selection, Token};
 use dynaport_mql::Namespace;
 
-use crate::job::value_text;
 use crate::state::utc_time;
-use crate::{Error, blockers};
+use crate::{Advice, Error, blockers};
 
 /// Only the process that has the turn replaces it.
 pub(crate) type FollowState = dynaport_catalog::FollowState<Token, Id>;
@@ -85,8 +85,7 @@ pub(crate) fn require_scope(
     if replica.database() == state.database.as_deref() && (globs.is_empty() || globs == state.selection) {
         return Ok(());
     }
-    let globs: String = state.selection.iter().map(|glob| format!(" --ns '{glob}'")).collect();
-    Err(Error::OtherScope(format!("{}{globs}", state.source)))
+    Err(Error::OtherScope { origin: state.source.clone(), selection: state.selection.clone() })
 }
 
 /// Refuses a scope that leaves out a followed collection. That would get no changes, and yet be cut over.
@@ -98,7 +97,6 @@ pub(super) fn require_covered<'n>(
     let Some(left_out) = followed.into_iter().find(|namespace| !replica.offers(namespace, selection)) else {
         return Ok(());
     };
-    let problem = "the target has been following it, and the URI or --ns leaves it out. Take it in, or \
-                   choose anew what is followed with `dynaport follow URI --resync --ns GLOB`";
-    Err(Error::Unfollowable { namespace: left_out.clone(), problem: problem.into() })
+    let problem = "the target has been following it, and the source or the selection leaves it out".into();
+    Err(Error::Unfollowable { namespace: left_out.clone(), problem }.advise(Advice::Reselect))
 }

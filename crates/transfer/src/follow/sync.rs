@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use dynaport_assess::id::value_text;
+use dynaport_assess::survey::uuid_fingerprint;
 use dynaport_layout::{ItemKey, Stored};
 use dynaport_mongo::Id;
 use dynaport_mql::Namespace;
@@ -13,8 +15,7 @@ use dynaport_mql::raw::{DocBuf, OwnedValue};
 use super::follower::{Follower, Live};
 use super::state::describe;
 use crate::applier::{Applier, Revision};
-use crate::job::{DUPLICATE_ID, value_text};
-use crate::survey::uuid_fingerprint;
+use crate::job::DUPLICATE_ID;
 use crate::verify::compare_all;
 use crate::{Difference, Error, Problem};
 

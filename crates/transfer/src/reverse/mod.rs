@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::time::Duration;
 
+use dynaport_assess::survey::live_fingerprint;
 use dynaport_catalog::{Catalog, CatalogItem, Definition, Lifecycle, Phase, WayBack, WriteOwner};
 use dynaport_layout::plan::ViewPlan;
 use dynaport_mongo::{Collection, CollectionKind, Replica, Selection};
@@ -22,8 +23,7 @@ use serde::Serialize;
 use tokio::time::sleep;
 
 use crate::follow::{Ending, FollowOptions, is_due, load_state, require_scope, selection_of, take_seat};
-use crate::survey::live_fingerprint;
-use crate::{Context, Error};
+use crate::{Advice, Context, Error};
 pub(crate) use definitions::note_views;
 use definitions::{carry_view, declared_in, drop_views, options_of};
 use lane::{LEASE, Lane};
@@ -188,9 +188,9 @@ impl Run<'_> {
         for (namespace, lane) in &self.lanes {
             let table = contents.collections.get(namespace).map(|found| found.plan.table.as_str());
             if table != Some(lane.reverse_applier.table_name()) {
-                let problem = "a gateway has renamed it, or replaced it by a rename or $out. Go on with \
-                               --resync, and drop from MongoDB any name that the target no longer has";
-                return Err(Error::NoWayBack { namespace: namespace.clone(), problem: problem.into() });
+                let problem = "a gateway has renamed it, or replaced it by a rename or $out".into();
+                return Err(Error::NoWayBack { namespace: namespace.clone(), problem }
+                    .advise(Advice::ResyncAfterRename));
             }
         }
         let collections = contents.collections.iter().filter(|(_, found)| !found.is_staging());
@@ -275,9 +275,10 @@ impl Run<'_> {
                 }
             };
             if is_other {
-                let problem = "MongoDB's collection of that name is not the one that was cut over. Check the URI; \
-                               --resync makes it equal to the target, whatever it holds";
-                return Err(Error::NoWayBack { namespace: namespace.clone(), problem: problem.into() });
+                let problem = "MongoDB's collection of that name is not the one that was cut over".into();
+                return Err(
+                    Error::NoWayBack { namespace: namespace.clone(), problem }.advise(Advice::ResyncOver)
+                );
             }
             if let Some(way) = saved.value.clone() {
                 return Ok((way, saved));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use dynaport_assess::id::value_text;
 use dynaport_dynamo::{CollectionTables, Segment, StreamRecord};
 use dynaport_layout::codec::decode;
 use dynaport_layout::{Item, ItemKey, Table};
@@ -10,7 +11,7 @@ use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
 use futures::TryStreamExt;
 
-use crate::job::{id_in, value_text};
+use crate::job::id_in;
 use crate::{Context, Error, Findings};
 
 /// As many as one BatchGetItem takes.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use dynaport_assess::id::id_text;
 use dynaport_dynamo::{CollectionTables, Dynamo};
 use dynaport_layout::codec::decode;
 use dynaport_layout::index::{EntryChange, diff};
@@ -13,7 +14,7 @@ use futures::future::try_join_all;
 
 use super::difference::{Difference, Problem, changed_fields};
 use super::extras::Side;
-use crate::job::{Surveyed, id_text};
+use crate::job::Surveyed;
 use crate::{CopyTally, Error, VerifyTally};
 
 /// As many as one BatchGetItem takes.

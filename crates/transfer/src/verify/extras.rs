@@ -7,6 +7,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use dynaport_assess::Sorter;
 use dynaport_dynamo::{Dynamo, Segment, Write};
 use dynaport_layout::{Item, ItemKey, side};
 use dynaport_mongo::{Range, Slice};
@@ -15,7 +16,6 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use super::difference::{Difference, Problem};
 use super::documents::{Subject, keys_of};
 use crate::job::Job;
-use crate::sorter::Sorter;
 use crate::{Context, CopyTally, Error};
 
 const SCAN_CONCURRENCY: usize = 16;

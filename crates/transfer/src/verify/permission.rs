@@ -12,7 +12,7 @@ use crate::copy::{require_as_copied, require_copied_revisions};
 use crate::follow::in_turn;
 use crate::job::Surveyed;
 use crate::late_batches;
-use crate::{Context, Error};
+use crate::{Advice, Context, Error};
 
 pub(super) async fn require_repairable(
     context: &Context,
@@ -22,24 +22,20 @@ pub(super) async fn require_repairable(
     remedy: Remedy,
 ) -> Result<(), Error> {
     let namespace = collection.namespace();
-    let refuse =
-        |problem: &str| Err(Error::NoRepair { namespace: namespace.clone(), problem: problem.into() });
+    let refusal = |problem: &str| Error::NoRepair { namespace: namespace.clone(), problem: problem.into() };
     require_unfollowed(namespace, &definition.lifecycle)?;
     // A gateway of format 1 would not say that it writes.
     catalog.upgrade().await?;
     let Some(copy) = definition.lifecycle.copy().filter(|_| definition.exists()) else {
-        return refuse(
-            "it was created, dropped or renamed through a gateway; use --start-over to copy it again",
-        );
+        let problem = "it was created, dropped or renamed through a gateway";
+        return Err(refusal(problem).advise(Advice::StartOver));
     };
     if !definition.lifecycle.is_whole() {
-        return refuse("its copy is not finished; finish that first");
+        return Err(refusal("its copy is not finished; finish that first"));
     }
     if copy.fingerprint != collection.survey.fingerprint {
-        return refuse(&format!(
-            "it was copied from other documents than these, those of {}; use --start-over to replace them",
-            copy.source
-        ));
+        let problem = format!("it was copied from other documents than these, those of {}", copy.source);
+        return Err(refusal(&problem).advise(Advice::StartOver));
     }
     if remedy == Remedy::RepairDiscardingWrites {
         // In the table's stream, this repair will look like a late batch.
@@ -59,10 +55,7 @@ pub(super) async fn require_repairable(
             outcome => return outcome,
         }
     };
-    refuse(&format!(
-        "{how}, and --repair would undo that. `dynaport repair` mends its index entries and keeps its \
-         documents; --discard-writes makes it as the source is"
-    ))
+    Err(refusal(&format!("{how}, and a repair would undo that")).advise(Advice::DiscardWrites))
 }
 
 fn require_unfollowed(namespace: &Namespace, lifecycle: &Lifecycle) -> Result<(), Error> {

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use dynaport_assess::id::value_text;
 use dynaport_layout::ItemKey;
 use dynaport_mongo::Change;
 use dynaport_mql::Namespace;
@@ -15,7 +16,6 @@ use super::round::Task;
 use super::{Difference, Problem, Remedy, Verifier};
 use crate::Error;
 use crate::follow::Follower;
-use crate::job::value_text;
 
 /// So many are judged in one turn.
 pub(super) const MAX_SUSPECTS: usize = 10_000;

@@ -14,7 +14,7 @@ const DIGEST_BYTES: usize = size_of::<u128>();
 /// 16 MB of them.
 const RUN_LENGTH: usize = 1 << 20;
 
-pub(crate) struct Sorter {
+pub struct Sorter {
     folder: PathBuf,
     run_length: usize,
     latest: Vec<u128>,

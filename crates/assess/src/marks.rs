@@ -14,7 +14,7 @@ const MIN_RANGES: u64 = 64;
 const MAX_RANGES: u64 = 1024;
 
 #[derive(Debug, Default)]
-pub(crate) struct Marks {
+pub struct Marks {
     pub taken: Vec<Mark>,
     /// How often the ranges have been merged in pairs.
     doublings: u32,

@@ -15,7 +15,7 @@ use dynaport_mongo::{Collection, Position, Range, Reach, Record, Slice, Source};
 use dynaport_planner::source_enforces;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
-use crate::job::id_text;
+use crate::id::id_text;
 use crate::marks::Marks;
 use crate::sorter::Sorter;
 use crate::{Error, Observer};
@@ -24,7 +24,7 @@ use crate::{Error, Observer};
 const MAX_REPEATS: usize = 1_000_000;
 
 #[derive(Debug, Default)]
-pub(crate) struct Survey {
+pub struct Survey {
     /// Of a file's documents, or of a live collection's identity.
     pub fingerprint: String,
     /// An estimate, for a live source.
@@ -47,15 +47,15 @@ impl Survey {
     }
 }
 
-pub(crate) fn live_fingerprint(collection: &Collection) -> String {
+pub fn live_fingerprint(collection: &Collection) -> String {
     uuid_fingerprint(collection.uuid.as_deref())
 }
 
-pub(crate) fn uuid_fingerprint(uuid: Option<&str>) -> String {
+pub fn uuid_fingerprint(uuid: Option<&str>) -> String {
     format!("live {}", uuid.unwrap_or_default())
 }
 
-pub(crate) async fn survey(
+pub async fn survey(
     source: &Source,
     tables: &[Table],
     scratch: &Path,

@@ -8,7 +8,7 @@ use dynaport_planner::analysis::{Analysis, Comparison};
 use dynaport_planner::{Brief, Settings, Study, study};
 use serde::Serialize;
 
-use crate::planning::{given, reviewed};
+use crate::review::{given, reviewed};
 use crate::{Error, Observer};
 
 pub(crate) const REPORT: &str = "report.html";
@@ -36,9 +36,7 @@ pub async fn rehearse(
 ) -> Result<Assessment, Error> {
     let read = |path: &Path, observer: &dyn Observer| {
         let brief = given(path, source)?;
-        reviewed(source, &brief.plan, None, observer)
-            .unless_invalid(&path.display().to_string())
-            .map(|_| brief)
+        reviewed(source, &brief.plan, observer).unless_invalid(&path.display().to_string()).map(|_| brief)
     };
     let brief = read(plan, observer)?;
     let brief =
@@ -49,7 +47,7 @@ pub async fn rehearse(
 /// Where `migrate` writes its page. It never writes over `report.html`, which someone may have reviewed.
 ///
 /// A new plan takes that name for its own report, so the earlier one becomes `report-1.html`, and so on.
-pub(crate) fn report_of_migration(out: &Path, makes_plan: bool) -> Result<PathBuf, Error> {
+pub fn report_of_migration(out: &Path, makes_plan: bool) -> Result<PathBuf, Error> {
     let report = out.join(REPORT);
     if !report.exists() {
         return Ok(report);
@@ -67,7 +65,7 @@ pub(crate) fn report_of_migration(out: &Path, makes_plan: bool) -> Result<PathBu
 }
 
 /// Gives the plan with its open collections designed, and writes the page.
-pub(crate) async fn assess(
+pub async fn assess(
     source: &Source,
     brief: &Brief,
     settings: &Settings,
