@@ -46,7 +46,7 @@ pub fn on(error: &Error) -> String {
             ". Run `dynaport follow URI --resync`, which compares everything and mends the target, or \
              copy again with `dynaport migrate URI --follow --start-over`"
         }
-        Error::HandedOver { .. } => "; `dynaport follow URI --reverse` keeps MongoDB current",
+        Error::AlreadyCutOver { .. } => "; `dynaport follow URI --reverse` keeps MongoDB current",
         Error::NotCarriedBack { .. } => {
             ". Stop all that writes to either and run this again; with --resync, MongoDB is made equal to \
              the target"

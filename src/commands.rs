@@ -7,7 +7,7 @@ use clap::CommandFactory;
 use dynaport_layout::Table;
 use dynaport_local::Local;
 use dynaport_mongo::{OpenOptions, Selection, Source};
-use dynaport_transfer::{self as transfer, CopyOptions, Error, FollowOptions, Observer, Remedy};
+use dynaport_transfer::{self as transfer, CopyOptions, Error, FollowOptions, Observer, OnDifference};
 use serde_json::json;
 
 use crate::args::{Cli, Command, Common, ExportArgs, Format, LocalArgs, SourceArg, TemplateArgs};
@@ -117,12 +117,12 @@ async fn dispatch(
             let (source, context) = (open(from).await?, connect().await?);
             source.unread().iter().for_each(|unread| progress.warn(unread));
             let answers = answers::Replay::of(&source, &from.source, workloads)?;
-            let remedy = match (repair, discard_writes) {
-                (false, _) => Remedy::Report,
-                (true, false) => Remedy::Repair,
-                (true, true) => Remedy::RepairDiscardingWrites,
+            let on_difference = match (repair, discard_writes) {
+                (false, _) => OnDifference::Report,
+                (true, false) => OnDifference::Repair,
+                (true, true) => OnDifference::RepairDiscardingWrites,
             };
-            let report = transfer::verify(&context, &source, remedy).await?;
+            let report = transfer::verify(&context, &source, on_difference).await?;
             let answers = answers.run(&context).await?;
             let is_clean = report.is_clean() && answers.iter().all(|answers| answers.differences.count == 0);
             Outcome::finished(is_clean, &report, summary.verify(&report, answers.as_ref()))

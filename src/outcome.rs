@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use dynaport_transfer::{Error, Fault};
+use dynaport_transfer::{Error, ErrorClass};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -120,11 +120,11 @@ impl From<dynaport_assess::Error> for Outcome {
 
 impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
-        let exit = match error.fault() {
-            Fault::Failure => Exit::Failed,
-            Fault::Usage => Exit::Usage,
-            Fault::Blocker => Exit::Flawed,
-            Fault::HistoryLost => Exit::HistoryLost,
+        let exit = match error.class() {
+            ErrorClass::Failure => Exit::Failed,
+            ErrorClass::Usage => Exit::Usage,
+            ErrorClass::Blocker => Exit::Flawed,
+            ErrorClass::HistoryLost => Exit::HistoryLost,
         };
         Self::failure(exit, format!("{error}{}", advice::on(&error)))
     }

@@ -15,7 +15,7 @@ use std::time::Instant;
 use dynaport_assess::PlanReport;
 use dynaport_dynamo::Target;
 use dynaport_mql::Namespace;
-use dynaport_transfer::{Answers, CollectionReport, Export, Findings, Report, Standing, Status};
+use dynaport_transfer::{Answers, CollectionReport, CollectionState, Export, Findings, Report, Status};
 use indicatif::{BinaryBytes, HumanCount};
 
 use crate::args::Common;
@@ -126,19 +126,19 @@ impl<'a> Summary<'a> {
             return format!("Nothing has been copied to {}.\n", self.target);
         }
         let rows = status.collections.iter().map(|row| {
-            let state: String = match &row.standing {
-                Standing::Planned => "planned".into(),
-                Standing::Created => "created through a gateway".into(),
-                Standing::Copying { expected_documents: Some(total) } => {
+            let state: String = match &row.state {
+                CollectionState::Planned => "planned".into(),
+                CollectionState::Created => "created through a gateway".into(),
+                CollectionState::Copying { expected_documents: Some(total) } => {
                     format!(
                         "copying, {}% done",
                         (100 * (row.tally.documents + row.tally.rejected) / total.max(&1)).min(99)
                     )
                 }
-                Standing::Copying { .. } => "copying".into(),
-                Standing::Copied => "copied, not verified".into(),
-                Standing::Verified { at } => format!("verified at {at}"),
-                Standing::Differs { at, differences } => {
+                CollectionState::Copying { .. } => "copying".into(),
+                CollectionState::Copied => "copied, not verified".into(),
+                CollectionState::Verified { at } => format!("verified at {at}"),
+                CollectionState::Differs { at, differences } => {
                     format!("{} at {at}", count(*differences, "difference"))
                 }
             };
@@ -158,7 +158,7 @@ impl<'a> Summary<'a> {
         let is_unfinished = status
             .collections
             .iter()
-            .any(|row| matches!(row.standing, Standing::Planned | Standing::Copying { .. }));
+            .any(|row| matches!(row.state, CollectionState::Planned | CollectionState::Copying { .. }));
         paragraphs([
             format!("Target {}\n", self.target),
             table(["Collection", "Table", "Documents", "Rejected", "State"], NUMERIC, rows)

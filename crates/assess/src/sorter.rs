@@ -41,11 +41,11 @@ impl Sorter {
         self.latest.sort_unstable();
         // The runs on disk share as much memory as one of them took.
         let chunk = (self.run_length / self.runs.max(1)).max(1);
-        let on_disk = (0..self.runs).map(|run| Run {
+        let on_disk = (0..self.runs).map(|run| SortedRun {
             buffered: Vec::new().into_iter(),
             unread: run * self.run_length..(run + 1) * self.run_length,
         });
-        let runs = on_disk.chain([Run { buffered: self.latest.into_iter(), unread: 0..0 }]).collect();
+        let runs = on_disk.chain([SortedRun { buffered: self.latest.into_iter(), unread: 0..0 }]).collect();
         let mut merge = Merge::new(self.spilled, runs, chunk).map_err(Error::output(&self.folder))?;
         Ok(std::iter::from_fn(move || merge.next().map_err(Error::output(&self.folder)).transpose()))
     }
@@ -64,13 +64,13 @@ impl Sorter {
     }
 }
 
-struct Run {
+struct SortedRun {
     buffered: std::vec::IntoIter<u128>,
     /// Counted in digests from the start of the file.
     unread: std::ops::Range<usize>,
 }
 
-impl Run {
+impl SortedRun {
     fn next(&mut self, file: Option<&File>, chunk: usize) -> io::Result<Option<u128>> {
         if let Some(mut file) = file.filter(|_| self.buffered.len() == 0) {
             let count = chunk.min(self.unread.len());
@@ -86,14 +86,14 @@ impl Run {
 
 struct Merge {
     file: Option<File>,
-    runs: Vec<Run>,
+    runs: Vec<SortedRun>,
     chunk: usize,
     /// The least unmerged digest of each run.
     heads: BinaryHeap<Reverse<(u128, usize)>>,
 }
 
 impl Merge {
-    fn new(file: Option<File>, mut runs: Vec<Run>, chunk: usize) -> io::Result<Self> {
+    fn new(file: Option<File>, mut runs: Vec<SortedRun>, chunk: usize) -> io::Result<Self> {
         let mut heads = BinaryHeap::new();
         for (number, run) in runs.iter_mut().enumerate() {
             heads.extend(run.next(file.as_ref(), chunk)?.map(|head| Reverse((head, number))));

@@ -77,12 +77,12 @@ pub async fn survey(
         return Ok(surveys);
     }
 
-    let reading = Reading { source, tables, observer };
+    let scan = SurveyScan { source, tables, observer };
     let mut digests = Sorter::new(scratch);
     let mut contents = vec![Xxh3Default::new(); tables.len()];
     let can_seek = |table: &Table| Ok(source.reach(&table.plan().namespace)? == Reach::Direct);
     let can_seek = tables.iter().map(can_seek).collect::<Result<Vec<_>, Error>>()?;
-    let first_pass = reading.each("Reading", &to_read, |number, record| {
+    let first_pass = scan.each("Reading", &to_read, |number, record| {
         contents[number].update(&record.bson);
         if can_seek[number] {
             surveys[number].marks.pass(record);
@@ -103,16 +103,16 @@ pub async fn survey(
 
     let contested = repeated(digests)?;
     if !contested.is_empty() {
-        reading.find_losers(&to_read, contested, &mut surveys).await?;
+        scan.find_duplicates(&to_read, contested, &mut surveys).await?;
     }
     Ok(surveys)
 }
 
 /// Digests that occur more than once, each with the `_id` of the document that has taken it.
-type Contested = HashMap<u128, Option<String>>;
+type RepeatedDigests = HashMap<u128, Option<String>>;
 
-fn repeated(digests: Sorter) -> Result<Contested, Error> {
-    let (mut contested, mut previous, mut repeats) = (Contested::new(), None, 0);
+fn repeated(digests: Sorter) -> Result<RepeatedDigests, Error> {
+    let (mut contested, mut previous, mut repeats) = (RepeatedDigests::new(), None, 0);
     for digest in digests.into_sorted()? {
         let digest = digest?;
         if previous.replace(digest) == Some(digest) {
@@ -131,13 +131,13 @@ fn digest(collection: usize, claim: &UniqueValue<'_>) -> u128 {
     claim.digest ^ xxh3_128(&collection.to_le_bytes())
 }
 
-struct Reading<'a> {
+struct SurveyScan<'a> {
     source: &'a Source,
     tables: &'a [Table],
     observer: &'a dyn Observer,
 }
 
-impl Reading<'_> {
+impl SurveyScan<'_> {
     /// Reads each collection whole and in order, so that "first" means the same on every run.
     async fn each(
         &self,
@@ -160,10 +160,10 @@ impl Reading<'_> {
     }
 
     /// A loser takes nothing, so a document that clashes only with losers is kept.
-    async fn find_losers(
+    async fn find_duplicates(
         &self,
         numbers: &[usize],
-        mut contested: Contested,
+        mut contested: RepeatedDigests,
         surveys: &mut [Survey],
     ) -> Result<(), Error> {
         let second_pass = self.each("Finding duplicates", numbers, |number, record| {

@@ -15,11 +15,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::follow::{Follower, Live, Rechecked, followed, selection_of, stall_obstacle};
+use crate::follow::{Follower, LiveMigration, Rechecked, followed, selection_of, stall_obstacle};
 use crate::late_batches;
 use crate::planning::compile;
 use crate::state::timestamp;
-use crate::{Context, Error, Remedy, reverse, verify};
+use crate::{Context, Error, OnDifference, reverse, verify};
 
 /// How often a late change may break the quiet. MongoDB's own TTL deletes once a minute.
 const ATTEMPTS: usize = 3;
@@ -48,7 +48,7 @@ pub struct Cutover {
 /// Drains, rechecks, turns Streams on and hands over, once no change has come for `quiet`.
 pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Result<Cutover, Error> {
     let (began, context) = (Instant::now(), &context.heeding_epoch().await?);
-    let live = Live::open(context, context.catalog().await?, replica, false).await?;
+    let live = LiveMigration::open(context, context.catalog().await?, replica, false).await?;
     let catalog = &live.catalog;
     let mut report = Cutover {
         source: live.replica.describe().into(),
@@ -61,7 +61,7 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
         live.turn(async |follower| decide(follower, quiet, &mut report).await).await
     };
     match decided.await {
-        Err(Error::HandedOver { at }) => {
+        Err(Error::AlreadyCutOver { at }) => {
             report = Cutover { at, was_made_before: true, quiet_seconds: 0.0, ..report }
         }
         outcome => outcome?,
@@ -85,7 +85,7 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
 }
 
 /// Verifies again the collections on which a batch of the copy may have landed since their verification.
-async fn verify_late_batches(live: &Live<'_>) -> Result<(), Error> {
+async fn verify_late_batches(live: &LiveMigration<'_>) -> Result<(), Error> {
     let (mut late, followed) = (live.catalog.all::<LateBatches>().await?, followed(&live.catalog).await?);
     let stalls = followed.iter().filter_map(|(namespace, found)| {
         let until = found.lifecycle.copy()?.stalled_until.filter(|until| *until >= live.context.now())?;
@@ -97,7 +97,7 @@ async fn verify_late_batches(live: &Live<'_>) -> Result<(), Error> {
     }
     late.retain(|namespace, _| followed.contains_key(namespace));
     if !late.is_empty() {
-        Box::pin(verify::run_live(live, &Selection::of(late.into_keys()), Remedy::Repair)).await?;
+        Box::pin(verify::run_live(live, &Selection::of(late.into_keys()), OnDifference::Repair)).await?;
     }
     Ok(())
 }

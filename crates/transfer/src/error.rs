@@ -115,7 +115,7 @@ pub enum Error {
     StillChanging(u64),
 
     #[error("this target was cut over at {at}, and is now the newer side")]
-    HandedOver { at: String },
+    AlreadyCutOver { at: String },
 
     #[error("this target has not been cut over, so there is nothing to carry back")]
     NotCutOver,
@@ -142,9 +142,9 @@ pub enum Error {
     Output { path: PathBuf, cause: io::Error },
 }
 
-/// Whose move it is.
+/// What kind of trouble an error is, which decides the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum ErrorClass {
     /// The same command may work later.
     Failure,
     /// The command or its input has to change.
@@ -192,21 +192,21 @@ impl Error {
         Self::Advised { error: self.into(), advice }
     }
 
-    pub fn fault(&self) -> Fault {
+    pub fn class(&self) -> ErrorClass {
         match self {
-            Self::Advised { error, .. } => error.fault(),
-            Self::Source(error) if !error.is_bad_input() => Fault::Failure,
-            Self::Target(error) if !error.is_bad_usage() => Fault::Failure,
-            Self::Planner(error) if !error.is_bad_input() => Fault::Failure,
+            Self::Advised { error, .. } => error.class(),
+            Self::Source(error) if !error.is_bad_input() => ErrorClass::Failure,
+            Self::Target(error) if !error.is_bad_usage() => ErrorClass::Failure,
+            Self::Planner(error) if !error.is_bad_input() => ErrorClass::Failure,
             Self::Catalog(_) | Self::Store(_) | Self::Output { .. } | Self::TableGone { .. } => {
-                Fault::Failure
+                ErrorClass::Failure
             }
-            Self::PlannedMeanwhile(_) | Self::BeingRedefined(_) => Fault::Failure,
-            Self::Unmendable(_) | Self::NoWayBack { .. } | Self::Dropped(_) => Fault::Failure,
-            Self::Blocked { .. } | Self::TooManyUnstorable { .. } => Fault::Blocker,
-            Self::NotReady(_) | Self::StillChanging(_) | Self::NotCarriedBack { .. } => Fault::Blocker,
-            Self::HistoryLost(_) | Self::WayBackLost(_) => Fault::HistoryLost,
-            _ => Fault::Usage,
+            Self::PlannedMeanwhile(_) | Self::BeingRedefined(_) => ErrorClass::Failure,
+            Self::Unmendable(_) | Self::NoWayBack { .. } | Self::Dropped(_) => ErrorClass::Failure,
+            Self::Blocked { .. } | Self::TooManyUnstorable { .. } => ErrorClass::Blocker,
+            Self::NotReady(_) | Self::StillChanging(_) | Self::NotCarriedBack { .. } => ErrorClass::Blocker,
+            Self::HistoryLost(_) | Self::WayBackLost(_) => ErrorClass::HistoryLost,
+            _ => ErrorClass::Usage,
         }
     }
 

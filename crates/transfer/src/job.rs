@@ -1,4 +1,4 @@
-//! A source, and the layout of each of its collections.
+//! A source, and the table that each of its collections is stored in.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -38,7 +38,7 @@ pub use copy::{CopyOptions, Reject};
 pub use cutover::{Cutover, cutover};
 pub use dynaport_assess::Observer;
 pub use dynaport_catalog::{CopyTally, VerifyTally};
-pub use error::{Error, Fault};
+pub use error::{Error, ErrorClass};
 pub use export::{Export, Exported, S3Export, S3Table, export_dump, export_s3, export_source_to_s3};
 pub use failover::{Failover, FailoverOptions, Switched, failover};
 pub use follow::{Ending, FollowOptions, Following, follow, migrate_live};
@@ -48,20 +48,20 @@ pub use redesign::{build_indexes, designs_in_use};
 pub use repair::{Damage, Repair, RepairOptions, Skipped, repair};
 pub use report::{CollectionReport, Report};
 pub use reverse::{Reversal, follow_back};
-pub use status::{CollectionStatus, LiveStatus, Standing, Status, status};
-pub use verify::{Difference, Problem, Remedy};
+pub use status::{CollectionState, CollectionStatus, LiveStatus, Status, status};
+pub use verify::{Difference, OnDifference, Problem};
 
-use follow::{Live, Start};
+use follow::{FollowStart, LiveMigration};
 use job::Job;
 
 /// Plans, creates the tables and copies every document.
 pub async fn copy(context: &Context, source: &Source, options: &CopyOptions) -> Result<Report, Error> {
-    let (context, beginning) = (&context.heeding_epoch().await?, copy::Beginning::of(source).await);
+    let (context, start_position) = (&context.heeding_epoch().await?, copy::SourcePosition::of(source).await);
     let (_, catalog, mut report) = copy_job(context, source, options, None).await?;
     if source.is_live() && !follow::is_followed(&catalog, source).await? {
         let copied = Selection::of(report.collections.iter().map(|row| row.namespace.clone()));
         let is_all_ours = report.collections.iter().all(|row| row.written >= row.tally.documents);
-        report.changed = copy::changed_since(beginning, &copied, is_all_ours, &*context.observer).await;
+        report.changed = copy::changed_since(start_position, &copied, is_all_ours, &*context.observer).await;
     }
     Ok(report)
 }
@@ -73,29 +73,33 @@ pub async fn migrate(context: &Context, source: &Source, options: &CopyOptions) 
     if follow::is_followed(&catalog, source).await? {
         context.observer.warn("the target follows this source, and `dynaport follow` is what verifies it");
     } else {
-        verify::run(context, &job, &catalog, Remedy::Report, &mut report).await?;
+        verify::run(context, &job, &catalog, OnDifference::Report, &mut report).await?;
     }
     Ok(report)
 }
 
 /// Compares the source with the target, byte for byte and in both directions. A source that is followed may
 /// change meanwhile.
-pub async fn verify(context: &Context, source: &Source, remedy: Remedy) -> Result<Report, Error> {
+pub async fn verify(
+    context: &Context,
+    source: &Source,
+    on_difference: OnDifference,
+) -> Result<Report, Error> {
     let catalog = context.catalog().await?;
     verify::warn_of_the_uncompared(context, &catalog, source).await?;
     let is_followed = follow::is_followed(&catalog, source).await?;
     // One that only compares may do so in either Region.
     let heeding;
-    let (context, catalog) = if remedy.repairs() || is_followed && source.is_live() {
+    let (context, catalog) = if on_difference.repairs() || is_followed && source.is_live() {
         heeding = context.heeding_epoch().await?;
         (&heeding, heeding.catalog().await?)
     } else {
         (context, catalog)
     };
     if is_followed && source.is_live() {
-        let live = Live::open(context, catalog, source.replica().await?, false).await?;
+        let live = LiveMigration::open(context, catalog, source.replica().await?, false).await?;
         let namespaces = source.collections().iter().map(|collection| collection.namespace.clone());
-        return verify::run_live(&live, &Selection::of(namespaces), remedy).await;
+        return verify::run_live(&live, &Selection::of(namespaces), on_difference).await;
     }
     let mut planned = planning::as_copied(source, &catalog.contents().await?.whole_plan())?;
     if is_followed {
@@ -103,7 +107,7 @@ pub async fn verify(context: &Context, source: &Source, remedy: Remedy) -> Resul
     }
     let job = Job::survey(source, planned.tables, &context.out, &*context.observer).await?;
     let mut report = Report::new(context, &job, planned.views, None);
-    verify::run(context, &job, &catalog, remedy, &mut report).await?;
+    verify::run(context, &job, &catalog, on_difference, &mut report).await?;
     Ok(report)
 }
 
@@ -112,7 +116,7 @@ async fn copy_job(
     context: &Context,
     source: &Source,
     options: &CopyOptions,
-    start: Option<&Start>,
+    start: Option<&FollowStart>,
 ) -> Result<(Job, Catalog, Report), Error> {
     match plan_and_copy(context, source, options, start).await {
         Err(Error::PlannedMeanwhile(_)) => plan_and_copy(context, source, options, start).await,
@@ -124,7 +128,7 @@ async fn plan_and_copy(
     context: &Context,
     source: &Source,
     options: &CopyOptions,
-    start: Option<&Start>,
+    start: Option<&FollowStart>,
 ) -> Result<(Job, Catalog, Report), Error> {
     let catalog = Catalog::open(&context.dynamo, &context.prefix).await?;
     let cataloged = match &catalog {

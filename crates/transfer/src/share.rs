@@ -23,16 +23,16 @@ const PART: &str = "part ";
 const REMOVAL_CONCURRENCY: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Part {
+pub struct PartId {
     pub namespace: Namespace,
     pub number: usize,
 }
 
-/// One worker's place in a job.
-pub struct Share<P> {
+/// A job, as one of its workers sees it.
+pub struct SharedJob<P> {
     catalog: Catalog,
     lease: Lease,
-    parts: Vec<Part>,
+    parts: Vec<PartId>,
     random: Random,
     /// What was free at the last look.
     free: Mutex<VecDeque<FreePart<P>>>,
@@ -47,7 +47,7 @@ struct FreePart<P> {
 }
 
 /// A part that this worker has to itself for as long as its lease lasts.
-pub struct Claim<P> {
+pub struct ClaimedPart<P> {
     /// An index into the parts that the worker joined with.
     pub part: usize,
     catalog: Catalog,
@@ -56,27 +56,28 @@ pub struct Claim<P> {
 
 /// How a job stands.
 #[derive(Clone, Copy, Debug)]
-pub struct Outlook {
+pub struct JobStatus {
     /// How many parts wait for a worker.
     pub free: usize,
     /// How many workers have an unfinished part, this one included.
     pub busy_workers: usize,
 }
 
-impl Outlook {
+impl JobStatus {
     pub fn is_finished(self) -> bool {
         self.free == 0 && self.busy_workers == 0
     }
 }
 
-impl<P: PartProgress> Share<P> {
-    pub async fn join(context: &Context, catalog: &Catalog, parts: Vec<Part>) -> Result<Arc<Self>, Error> {
+impl<P: PartProgress> SharedJob<P> {
+    pub async fn join(context: &Context, catalog: &Catalog, parts: Vec<PartId>) -> Result<Arc<Self>, Error> {
         let taken: BTreeSet<_> =
             workers::<P>(catalog).await?.into_iter().map(|holder| holder.lease).collect();
-        let mut names =
-            (0u64..).map(|seat| format!("{}/{seat}", P::KIND.name())).filter(|name| !taken.contains(name));
+        let mut names = (0u64..)
+            .map(|number| format!("{}/{number}", P::KIND.name()))
+            .filter(|name| !taken.contains(name));
         let lease = loop {
-            let name = names.next().expect("there is no last seat");
+            let name = names.next().expect("the numbers never end");
             if let Some(lease) = Lease::try_acquire(catalog, &name).await? {
                 break lease;
             }
@@ -96,7 +97,7 @@ impl<P: PartProgress> Share<P> {
     }
 
     /// Reads the catalog, and notes which parts are free. With each part's progress, in the parts' order.
-    pub async fn look(&self) -> Result<(Outlook, Vec<P>), Error> {
+    pub async fn poll(&self) -> Result<(JobStatus, Vec<P>), Error> {
         let seen = self.refill(&mut *self.free.lock().await).await?;
         // A worker that has been replaced must not take its successor's work for its own success.
         self.lease.confirm().await?;
@@ -104,13 +105,13 @@ impl<P: PartProgress> Share<P> {
     }
 
     /// A part that was free at the last [`look`](Self::look), if one still is.
-    pub async fn claim(&self) -> Result<Option<Claim<P>>, Error> {
+    pub async fn claim(&self) -> Result<Option<ClaimedPart<P>>, Error> {
         let mut free = self.free.lock().await;
         while let Some(FreePart { index: part, mut item, progress }) = free.pop_front() {
             self.lease.confirm().await?;
             let entry = WorkPart { worker: self.lease.holder().clone(), is_done: false, progress };
             if self.catalog.swap(&mut item, Some(entry)).await? {
-                return Ok(Some(Claim { part, catalog: self.catalog.clone(), item }));
+                return Ok(Some(ClaimedPart { part, catalog: self.catalog.clone(), item }));
             }
             // Another worker is claiming the same parts in the same order, so this one takes them in a random one.
             self.refill(&mut free).await?;
@@ -119,13 +120,13 @@ impl<P: PartProgress> Share<P> {
         Ok(None)
     }
 
-    async fn refill(&self, free: &mut VecDeque<FreePart<P>>) -> Result<(Outlook, Vec<P>), Error> {
+    async fn refill(&self, free: &mut VecDeque<FreePart<P>>) -> Result<(JobStatus, Vec<P>), Error> {
         // In this order, so that a worker which has a part and no lease has lost it rather than just joined.
         let items = self.catalog.list::<WorkPart<P>>(PART).await?;
         let alive = BTreeSet::from_iter(workers::<P>(&self.catalog).await?);
         let mut items = BTreeMap::from_iter(items.into_iter().map(|item| (item.name.clone(), item)));
         let (mut busy, mut progress, mut now_free) = (BTreeSet::new(), Vec::new(), VecDeque::new());
-        for (index, name) in self.parts.iter().map(Part::name).enumerate() {
+        for (index, name) in self.parts.iter().map(PartId::name).enumerate() {
             let item = items.remove(&name).unwrap_or_else(|| CatalogItem::absent(name));
             let saved = item.value.as_ref().map(|part| part.progress.clone()).unwrap_or_default();
             match &item.value {
@@ -143,11 +144,11 @@ impl<P: PartProgress> Share<P> {
             }
         }
         *free = now_free;
-        Ok((Outlook { free: free.len(), busy_workers: busy.len() }, progress))
+        Ok((JobStatus { free: free.len(), busy_workers: busy.len() }, progress))
     }
 }
 
-impl<P: PartProgress> Claim<P> {
+impl<P: PartProgress> ClaimedPart<P> {
     /// As last saved, by this worker or the one before it.
     pub fn progress(&self) -> &P {
         &self.entry().progress
@@ -167,7 +168,7 @@ impl<P: PartProgress> Claim<P> {
     }
 }
 
-impl Part {
+impl PartId {
     fn name(&self) -> String {
         format!("{PART}{} {}", self.namespace, self.number)
     }

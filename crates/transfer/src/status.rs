@@ -44,7 +44,7 @@ pub struct CollectionStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_only_until: Option<String>,
     #[serde(flatten)]
-    pub standing: Standing,
+    pub state: CollectionState,
     /// As of the copy's last checkpoint.
     #[serde(flatten)]
     pub tally: CopyTally,
@@ -52,7 +52,7 @@ pub struct CollectionStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
-pub enum Standing {
+pub enum CollectionState {
     Planned,
     /// A gateway made it, so it is no copy. Its documents are as DynamoDB last counted them.
     Created,
@@ -100,23 +100,24 @@ async fn collection_status(
     Definition { plan, lifecycle, .. }: &Definition,
 ) -> Result<CollectionStatus, Error> {
     let (table, copy) = (context.tables(plan).main, lifecycle.copy());
-    let (standing, tally) = match copy {
-        Some(&CopyInfo { expected_documents, .. }) if !lifecycle.is_whole() => {
-            (Standing::Copying { expected_documents }, total_progress(catalog, &plan.namespace).await?.tally)
-        }
+    let (state, tally) = match copy {
+        Some(&CopyInfo { expected_documents, .. }) if !lifecycle.is_whole() => (
+            CollectionState::Copying { expected_documents },
+            total_progress(catalog, &plan.namespace).await?.tally,
+        ),
         Some(copy) => {
-            let standing = match copy.verification.clone() {
-                None => Standing::Copied,
-                Some(Verification { at, differences: 0 }) => Standing::Verified { at },
-                Some(Verification { at, differences }) => Standing::Differs { at, differences },
+            let state = match copy.verification.clone() {
+                None => CollectionState::Copied,
+                Some(Verification { at, differences: 0 }) => CollectionState::Verified { at },
+                Some(Verification { at, differences }) => CollectionState::Differs { at, differences },
             };
-            (standing, copy.tally)
+            (state, copy.tally)
         }
         None if lifecycle.is_created() => {
             let documents = context.dynamo.table_size(&table).await?.items;
-            (Standing::Created, CopyTally { documents, ..CopyTally::default() })
+            (CollectionState::Created, CopyTally { documents, ..CopyTally::default() })
         }
-        None => (Standing::Planned, CopyTally::default()),
+        None => (CollectionState::Planned, CopyTally::default()),
     };
     let stalled_until = copy.and_then(|copy| copy.stalled_until).filter(|until| *until >= context.now());
     Ok(CollectionStatus {
@@ -126,7 +127,7 @@ async fn collection_status(
         source: copy.map(|copy| copy.source.clone()),
         write_owner: lifecycle.write_owner(),
         read_only_until: stalled_until.map(utc_time),
-        standing,
+        state,
         tally,
     })
 }

@@ -7,7 +7,7 @@ use dynaport_mongo::{Selection, Source};
 use dynaport_mql::json;
 use dynaport_store::{Code, DocBuf, Modification, Namespace, Query, Settings, Store};
 use dynaport_testkit::tool;
-use dynaport_transfer::{self as transfer, Context, CopyOptions, Remedy};
+use dynaport_transfer::{self as transfer, Context, CopyOptions, OnDifference};
 
 use super::*;
 use crate::support::{Sandbox, bson, contents};
@@ -78,7 +78,7 @@ fn do_the_main_job(account: &Account) {
         assert_eq!(things.count(Query::matching(doc("{tags: 'all'}"))).await.unwrap(), 99);
         store.close().await;
     });
-    let changed = block_on(transfer::verify(&context, &open("dump"), Remedy::Report)).unwrap();
+    let changed = block_on(transfer::verify(&context, &open("dump"), OnDifference::Report)).unwrap();
     assert!(!changed.is_clean());
 }
 

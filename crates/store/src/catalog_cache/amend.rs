@@ -201,7 +201,7 @@ impl CatalogCache {
         }
     }
 
-    /// Spares this store from racing itself. Nothing rests on it: the catalog's conditions decide.
+    /// Keeps this store's own commands from competing. Correctness rests on the catalog's compare-and-swap, not on this.
     fn turn(&self, namespace: &Namespace) -> Arc<Mutex<()>> {
         let mut turns = self.turns.lock().expect("no holder panics");
         turns.retain(|_, turn| turn.strong_count() > 0);

@@ -8,15 +8,15 @@ use dynaport_catalog::{Catalog, Contents, Error as CatalogError, Lease};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{CatalogCache, LeaseState, Shared, Snapshot};
+use super::{CacheState, CatalogCache, LeaseState, Snapshot};
 use crate::Result;
 use crate::error::from_target;
 
 const POLL: Duration = Duration::from_millis(500);
 
-/// Changes come in runs, each waiting for this store, so for a while after one it looks more often.
-const HURRIED_POLL: Duration = Duration::from_millis(25);
-const HURRY: Duration = Duration::from_secs(1);
+/// One command makes several changes, and each waits for this store. So it polls faster for a while after any change.
+const FAST_POLL: Duration = Duration::from_millis(25);
+const FAST_POLL_PERIOD: Duration = Duration::from_secs(1);
 
 /// However short the lease, a round of requests gets this long.
 const MIN_ROUND_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,15 +37,15 @@ pub(super) async fn take(catalog: &Catalog, name: &str) -> Result<Option<Lease>>
     }
 }
 
-struct Keeper {
+struct LeaseKeeper {
     lease: Option<Lease>,
     /// Set from the loss of a lease until the catalog has been read under the next.
     has_gap: bool,
-    hurried_until: Option<Instant>,
+    polls_fast_until: Option<Instant>,
 }
 
-pub(super) async fn keep(shared: Weak<Shared>, lease: Option<Lease>) {
-    let mut keeper = Keeper { lease, has_gap: false, hurried_until: None };
+pub(super) async fn keep(shared: Weak<CacheState>, lease: Option<Lease>) {
+    let mut keeper = LeaseKeeper { lease, has_gap: false, polls_fast_until: None };
     while let Some(catalog_cache) = shared.upgrade().map(CatalogCache) {
         let length = catalog_cache.dynamo.lease_length();
         let round = async {
@@ -66,12 +66,12 @@ pub(super) async fn keep(shared: Weak<Shared>, lease: Option<Lease>) {
             Err(error) => tracing::warn!("cannot keep the lease on the catalog: {error}"),
         }
         drop(catalog_cache);
-        let is_hurried = keeper.hurried_until.is_some_and(|until| Instant::now() < until);
-        sleep(if is_hurried { HURRIED_POLL } else { POLL }.min(length / 10)).await;
+        let polls_fast = keeper.polls_fast_until.is_some_and(|until| Instant::now() < until);
+        sleep(if polls_fast { FAST_POLL } else { POLL }.min(length / 10)).await;
     }
 }
 
-impl Keeper {
+impl LeaseKeeper {
     async fn round(&mut self, catalog_cache: &CatalogCache) -> Result<()> {
         let is_writable = catalog_cache.dynamo.is_writable();
         if is_writable && catalog_cache.has_lease {
@@ -80,7 +80,7 @@ impl Keeper {
         // Only now: a version that was raised before the lease was taken does not wait for this store.
         let read_until = Instant::now() + catalog_cache.trust();
         if catalog_cache.refresh().await? {
-            self.hurried_until = Some(Instant::now() + HURRY);
+            self.polls_fast_until = Some(Instant::now() + FAST_POLL_PERIOD);
         }
         if !is_writable {
             catalog_cache.lease_state.send_modify(|lease_state| lease_state.readable_until = read_until);
@@ -135,11 +135,11 @@ impl CatalogCache {
             return Ok(false);
         }
         let _reading = self.reading.lock().await;
-        let is_news = version != self.snapshot().contents.version;
-        if is_news {
+        let is_newer = version != self.snapshot().contents.version;
+        if is_newer {
             self.install(self.catalog.contents().await.map_err(from_target)?);
         }
-        Ok(is_news)
+        Ok(is_newer)
     }
 
     /// Returns once the snapshot has every change that anybody had acted on when this was called.

@@ -33,13 +33,13 @@ use crate::Result;
 use crate::error::from_target;
 
 /// How long a request waits for a lease that has lapsed.
-const PATIENCE: Duration = Duration::from_secs(30);
+const LAPSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Clones share it. Its background work ends with the last of them.
 #[derive(Clone)]
-pub(crate) struct CatalogCache(Arc<Shared>);
+pub(crate) struct CatalogCache(Arc<CacheState>);
 
-pub(crate) struct Shared {
+pub(crate) struct CacheState {
     pub dynamo: Dynamo,
     pub prefix: Prefix,
     pub catalog: Catalog,
@@ -68,7 +68,7 @@ struct LeaseState {
     trusted_until: Instant,
     /// As long, or longer while no Region takes writes: the catalog cannot change then, nor the lease be renewed.
     readable_until: Instant,
-    /// Replaced layouts that still have permits out, each with the last version that had it.
+    /// Replaced definitions that still have permits out, each with the last version that had it.
     retired: Vec<(u64, Arc<CollectionMeta>)>,
 }
 
@@ -84,9 +84,9 @@ impl LeaseState {
 }
 
 impl std::ops::Deref for CatalogCache {
-    type Target = Shared;
+    type Target = CacheState;
 
-    fn deref(&self) -> &Shared {
+    fn deref(&self) -> &CacheState {
         &self.0
     }
 }
@@ -110,7 +110,7 @@ impl CatalogCache {
         let trusted_until = if is_writable { readable_until } else { began };
         let lease_state =
             LeaseState { snapshot, lease: lease.clone(), trusted_until, readable_until, retired: Vec::new() };
-        let catalog_cache = Self(Arc::new(Shared {
+        let catalog_cache = Self(Arc::new(CacheState {
             dynamo,
             prefix,
             catalog,
@@ -163,7 +163,7 @@ impl CatalogCache {
         trust(&self.dynamo)
     }
 
-    /// Runs a task until it ends or the directory closes.
+    /// Runs a task until it ends or the cache is closed.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let mut tasks = self.tasks.lock().expect("no holder panics");
         while tasks.try_join_next().is_some() {}
@@ -202,13 +202,13 @@ impl CatalogCache {
         }
     }
 
-    /// A permit for work on a collection in any phase, unless its layout has been replaced.
+    /// A permit for work on a collection in any phase, unless its definition has been replaced.
     pub async fn permit_for(&self, meta: &Arc<CollectionMeta>) -> Result<Option<Permit>> {
         self.trusted(|lease_state| lease_state.snapshot.has(meta).then(|| Permit::new(self, meta.clone())))
             .await
     }
 
-    /// Returns once the collection has another layout than this.
+    /// Returns once the collection has another definition than this.
     pub async fn replacement_of(&self, meta: &Arc<CollectionMeta>) {
         let mut changes = self.lease_state.subscribe();
         changes
@@ -230,7 +230,7 @@ impl CatalogCache {
         self.lease_state.borrow().snapshot.clone()
     }
 
-    /// Looks at the standing, once a write can rest on it.
+    /// Looks at the `LeaseState`, once it is safe to write by it.
     async fn trusted<T>(&self, look: impl FnOnce(&LeaseState) -> T) -> Result<T> {
         self.dynamo.until_writable().await.map_err(from_target)?;
         self.look(LeaseState::is_trusted, |lease_state| {
@@ -246,7 +246,7 @@ impl CatalogCache {
         look: impl FnOnce(&LeaseState) -> T,
     ) -> Result<T> {
         let mut changes = self.lease_state.subscribe();
-        match tokio::time::timeout(PATIENCE, changes.wait_for(is_fit)).await {
+        match tokio::time::timeout(LAPSE_TIMEOUT, changes.wait_for(is_fit)).await {
             Ok(Ok(lease_state)) => Ok(look(&lease_state)),
             _ => Err(lapsed()),
         }

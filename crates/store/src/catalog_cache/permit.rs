@@ -1,8 +1,8 @@
-//! The right to write under one layout, and the deadline that goes with it.
+//! The right to write under one definition, and the deadline that goes with it.
 //!
 //! A store does not acknowledge a new definition while a permit for the old one is out, and nobody acts on a
 //! definition until every lease acknowledges it. That fails only if the store loses its lease. Its permits for
-//! replaced layouts are then void: their writes are no longer sent, and those that have left are late.
+//! replaced definitions are then void: their writes are no longer sent, and those that have left are late.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -17,7 +17,7 @@ use super::{CatalogCache, CollectionMeta, LeaseState, lapsed};
 use crate::Result;
 use crate::error::in_doubt;
 
-/// Unanswered writes under one layout are noted in the catalog at most this often.
+/// Unanswered writes under one definition are noted in the catalog at most this often.
 const NOTE_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Permit {
@@ -26,7 +26,7 @@ pub(crate) struct Permit {
     _counted: watch::Receiver<()>,
 }
 
-/// What a layout knows of its permits.
+/// What a definition knows of its permits.
 #[derive(Default)]
 pub(crate) struct Permits {
     /// Each permit holds a receiver.
@@ -46,7 +46,7 @@ pub(crate) enum Covered<T> {
 }
 
 impl Permit {
-    /// Call this with the standing borrowed, so that no permit is given for a layout that is being retired.
+    /// Call this with the `LeaseState` borrowed, so that no permit is given for a definition that is being retired.
     pub(super) fn new(catalog_cache: &CatalogCache, meta: Arc<CollectionMeta>) -> Self {
         Self { catalog_cache: catalog_cache.clone(), _counted: meta.permits.out.subscribe(), meta }
     }
@@ -58,7 +58,7 @@ impl Permit {
     /// Runs a write under a permit for each collection that it changes. There must be at least one.
     ///
     /// While the lease has lapsed, nothing is sent. A mere overload lapses a lease too, so the write goes on
-    /// once the store has a lease again, unless one of the layouts was replaced meanwhile.
+    /// once the store has a lease again, unless one of the definitions was replaced meanwhile.
     pub async fn cover<T>(
         permits: &[&Self],
         write: impl Future<Output = Result<T>>,
@@ -67,7 +67,7 @@ impl Permit {
         let metas: Arc<[_]> = permits.iter().map(|permit| permit.meta.clone()).collect();
         let deadline = Deadline::new({
             let (lease_state, metas) = (catalog_cache.lease_state.subscribe(), metas.clone());
-            // In this order: permits are made void before the standing is trusted again.
+            // In this order: permits are made void before the lease is trusted again.
             move || match (lease_state.borrow().is_trusted(), any_is_void(&metas)) {
                 (_, true) => Admission::Expired,
                 (true, false) => Admission::Open,

@@ -21,7 +21,7 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    /// A collection that is as it was in `previous` keeps the very same layout.
+    /// A collection that is as it was in `previous` keeps the very same definition.
     pub(super) fn new(contents: Contents, prefix: &Prefix, has_lease: bool, previous: Option<&Self>) -> Self {
         let metas = contents.collections.iter().map(|(namespace, definition)| {
             let deleter = Deleter::of(definition, has_lease);
@@ -81,7 +81,7 @@ impl Snapshot {
         matches!(self.metas.get(&meta.namespace), Some(Ok(current)) if Arc::ptr_eq(current, meta))
     }
 
-    /// Whether the collection is still the one that this layout is of, with all the entries of these indexes.
+    /// Whether the collection is still the one that this definition is of, with all the entries of these indexes.
     pub fn still_serves(&self, meta: &CollectionMeta, indexes: &[String]) -> bool {
         let Some(Ok(current)) = self.metas.get(&meta.namespace) else { return false };
         if std::ptr::eq(&**current, meta) {

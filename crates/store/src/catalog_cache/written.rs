@@ -7,7 +7,7 @@ use crate::Result;
 use crate::error::from_target;
 
 impl CatalogCache {
-    /// Must precede every write. It sends one request for each layout, and none after a cut-over.
+    /// Must precede every write. It sends one request for each definition, and none after a cut-over.
     pub(super) async fn note_written(&self, meta: &CollectionMeta) -> Result<()> {
         let note = async || {
             if let Lifecycle::Serving(Service { origin: Origin::Copied(_), .. }) = meta.definition.lifecycle {

@@ -91,8 +91,8 @@ impl CatalogCache {
         self.create_as(namespace, options, None).await
     }
 
-    /// The layout that a first write would give a collection that does not exist.
-    pub fn layout_if_created(&self, namespace: &Namespace) -> Result<CollectionMeta> {
+    /// The metadata that a first write would give a collection that does not exist.
+    pub fn meta_if_created(&self, namespace: &Namespace) -> Result<CollectionMeta> {
         options::check_name(namespace)?;
         let snapshot = self.snapshot();
         let dropped = snapshot.definition(namespace).map(|dropped| dropped.plan.clone());

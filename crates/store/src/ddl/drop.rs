@@ -36,14 +36,14 @@ impl Store {
         let catalog_cache = &self.0.catalog_cache;
         catalog_cache.refresh().await?;
         let snapshot = catalog_cache.snapshot();
-        let mut doomed = Vec::new();
+        let mut selected = Vec::new();
         for namespace in snapshot.namespaces().filter(|namespace| namespace.database == database) {
             snapshot.existing(namespace).map(|found| self.dropped(found)).transpose()?;
             catalog_cache.require_write_owner(&snapshot, namespace)?;
-            doomed.push(namespace.clone());
+            selected.push(namespace.clone());
         }
         let drop = |namespace| async move { self.drop(&namespace).await.map(drop) };
-        stream::iter(doomed).map(Ok).try_for_each_concurrent(DROP_CONCURRENCY, drop).await
+        stream::iter(selected).map(Ok).try_for_each_concurrent(DROP_CONCURRENCY, drop).await
     }
 
     /// Renames a collection in one step. Its tables keep their names.

@@ -92,7 +92,7 @@ impl Transaction {
             (Some(permit), None) => Ok(permit.meta().clone()),
             (None, Some(planned)) => Ok(planned),
             (None, None) if is_insert => {
-                let meta = Arc::new(catalog_cache.layout_if_created(namespace)?);
+                let meta = Arc::new(catalog_cache.meta_if_created(namespace)?);
                 self.reads().planned.insert(namespace.clone(), meta.clone());
                 Ok(meta)
             }

@@ -3,13 +3,13 @@
 //! Every write is a whole item that depends only on its document, so writing one twice does no harm.
 //! That is all it takes to resume after a crash or a lost reply, or to take over from a dead worker.
 //!
-//! Workers `prepare` and conclude one at a time, under a lease. In between, each is a `worker` on the
-//! ranges that it claims, and keeps them in `lanes`.
+//! Workers `prepare` and conclude one at a time, under a lease. In between, each `worker` copies the
+//! ranges that it claims.
 
-mod lanes;
-mod ledger;
+mod checkpoint;
+mod cursors;
+mod open_ranges;
 mod prepare;
-mod readings;
 mod recheck;
 mod rejects;
 mod snapshot;
@@ -26,7 +26,7 @@ use dynaport_mql::Namespace;
 pub(crate) use prepare::{Prepared, create_empty_tables, for_each, prepare};
 pub use rejects::Reject;
 pub(crate) use rejects::{Destination, Rejects};
-pub(crate) use snapshot::{Beginning, changed_since};
+pub(crate) use snapshot::{SourcePosition, changed_since};
 pub(crate) use start_over::{erase, require_as_copied, require_copied_revisions};
 
 use crate::job::Job;

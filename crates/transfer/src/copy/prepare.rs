@@ -16,21 +16,21 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::start_over::start_over;
 use super::{CopyOptions, Destination, Rejects, under_setup_lease};
-use crate::follow::{self, Start};
+use crate::follow::{self, FollowStart};
 use crate::job::{Job, Surveyed};
-use crate::share::{self, Part, Share};
+use crate::share::{self, PartId, SharedJob};
 use crate::state::{RangeProgress, new_copy};
 use crate::{Context, Error};
 
 const TABLE_CONCURRENCY: usize = 8;
 
-/// A worker's place in a copy whose tables are ready.
+/// A copy whose tables are ready, and that this worker has joined.
 pub(crate) struct Prepared {
     /// For each of the job's collections.
     pub(super) copies: Vec<CopyInfo>,
     /// The shared parts, each with the number of its collection.
     pub(super) ranges: Vec<(usize, Range)>,
-    pub(super) share: Arc<Share<RangeProgress>>,
+    pub(super) share: Arc<SharedJob<RangeProgress>>,
 }
 
 impl Prepared {
@@ -51,13 +51,13 @@ pub(crate) async fn prepare(
     views: &[ViewPlan],
     catalog: Option<Catalog>,
     options: &CopyOptions,
-    start: Option<&Start>,
+    start: Option<&FollowStart>,
 ) -> Result<(Catalog, Prepared), Error> {
     context.observer.begin("Preparing tables", Some(job.collections.len() as u64), 0);
     let catalog = match catalog {
         Some(catalog) => catalog,
         None => {
-            // Among a stranger's tables, not even the catalog is created.
+            // If any of the tables belongs to someone else, not even the catalog is created.
             let tables = job.collections.iter().map(|collection| context.tables(collection.table.plan()));
             let tables = Vec::from_iter(tables.flat_map(|tables| [tables.main, tables.side]));
             for_each(&tables, async |table| Ok(context.dynamo.inspect(table, &context.prefix).await?))
@@ -78,11 +78,11 @@ pub(crate) async fn prepare(
             copies.push(copy.clone());
             let Some(Lifecycle::Copying { ranges: own, .. }) = lifecycle else { continue };
             let own: Vec<Range> = own.parse(namespace)?;
-            parts.extend((0..own.len()).map(|number| Part { namespace: namespace.clone(), number }));
+            parts.extend((0..own.len()).map(|number| PartId { namespace: namespace.clone(), number }));
             ranges.extend(own.into_iter().map(|range| (number, range)));
         }
-        // Joined before the next process comes in, which might otherwise start over beneath this one.
-        Ok(Prepared { copies, ranges, share: Share::join(context, &catalog, parts).await? })
+        // Join while the lease is held, or the next process could start over and delete the tables under this one.
+        Ok(Prepared { copies, ranges, share: SharedJob::join(context, &catalog, parts).await? })
     });
     let prepared = prepared.await?;
     Ok((catalog, prepared))

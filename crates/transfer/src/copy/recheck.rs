@@ -19,7 +19,7 @@ pub(super) async fn recheck_ranges(
     catalog: &Catalog,
     prepared: &Prepared,
 ) -> Result<(), Error> {
-    let (_, progress) = prepared.share.look().await?;
+    let (_, progress) = prepared.share.poll().await?;
     for (number, collection) in job.collections.iter().enumerate() {
         let until_of = |copied: &RangeProgress| copied.late_until.max(copied.stalled_until);
         let ranges = prepared.ranges.iter().zip(&progress);

@@ -8,9 +8,9 @@ use dynaport_mql::Namespace;
 use crate::Observer;
 
 /// A server's position before a copy began to read.
-pub(crate) struct Beginning(Replica, Token);
+pub(crate) struct SourcePosition(Replica, Token);
 
-impl Beginning {
+impl SourcePosition {
     /// `None` if the source has no change stream that this user may read.
     pub async fn of(source: &Source) -> Option<Self> {
         let replica = source.replica().await.ok()?;
@@ -35,13 +35,13 @@ impl Beginning {
 ///
 /// `is_all_ours` is false if other runs or workers, which may have begun earlier, read some of the documents.
 pub(crate) async fn changed_since(
-    beginning: Option<Beginning>,
+    start_position: Option<SourcePosition>,
     selection: &Selection,
     is_all_ours: bool,
     observer: &dyn Observer,
 ) -> Vec<Namespace> {
-    let changed = match beginning {
-        Some(beginning) => beginning.changed(selection).await.ok(),
+    let changed = match start_position {
+        Some(start_position) => start_position.changed(selection).await.ok(),
         None => None,
     };
     if changed.as_ref().is_none_or(|changed| changed.is_empty() && !is_all_ours) {

@@ -1,4 +1,4 @@
-//! One worker's loop. Requests to the catalog are errands beside it, so that writing never waits for them.
+//! One worker's loop. Requests to the catalog run as separate tasks, so that writing never waits for them.
 
 use std::time::Duration;
 
@@ -7,11 +7,11 @@ use dynaport_mongo::Reach;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::lanes::Lanes;
-use super::readings::Readings;
+use super::cursors::SourceCursors;
+use super::open_ranges::OpenRanges;
 use super::{CopyOptions, Prepared, Rejects};
 use crate::job::Job;
-use crate::share::{Claim, Outlook};
+use crate::share::{ClaimedPart, JobStatus};
 use crate::state::{Checkpoint, RangeProgress};
 use crate::{Context, Error};
 
@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_millis(100);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// All workers together read the catalog's ranges no more often than this.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How many ranges are read side by side. Each cursor may hold a reply of 16 MB.
 const SERVER_READS: usize = 4;
@@ -35,12 +35,12 @@ pub(super) struct Worker<'a> {
     job: &'a Job,
     prepared: &'a Prepared,
     options: &'a CopyOptions,
-    lanes: Lanes<'a>,
-    readings: Readings,
+    open_ranges: OpenRanges<'a>,
+    cursors: SourceCursors,
     tasks: JoinSet<Result<CatalogTask, Error>>,
     /// Unset while the catalog is being read.
-    next_look: Option<Instant>,
-    outlook: Option<Outlook>,
+    next_poll: Option<Instant>,
+    job_status: Option<JobStatus>,
     is_claiming: bool,
     shuffle_length: u64,
     unsaved_documents: u64,
@@ -50,9 +50,9 @@ pub(super) struct Worker<'a> {
 }
 
 enum CatalogTask {
-    Looked(Outlook, Vec<RangeProgress>),
-    Claimed(Vec<Claim<RangeProgress>>),
-    Saved { claim: Box<Claim<RangeProgress>>, is_done: bool },
+    Polled(JobStatus, Vec<RangeProgress>),
+    Claimed(Vec<ClaimedPart<RangeProgress>>),
+    Saved { claim: Box<ClaimedPart<RangeProgress>>, is_done: bool },
 }
 
 impl<'a> Worker<'a> {
@@ -73,11 +73,11 @@ impl<'a> Worker<'a> {
             job,
             prepared,
             options,
-            lanes: Lanes::new(context, job, writer, rejects),
-            readings: Readings::default(),
+            open_ranges: OpenRanges::new(context, job, writer, rejects),
+            cursors: SourceCursors::default(),
             tasks: JoinSet::new(),
-            next_look: Some(Instant::now()),
-            outlook: None,
+            next_poll: Some(Instant::now()),
+            job_status: None,
             is_claiming: false,
             shuffle_length,
             unsaved_documents: 0,
@@ -88,7 +88,7 @@ impl<'a> Worker<'a> {
 
     /// Works until every range is finished. Gives how many documents of each collection it wrote.
     pub async fn run(mut self) -> Result<Vec<u64>, Error> {
-        let outcome = self.pump().await;
+        let outcome = self.copy_ranges().await;
         // The work since the last checkpoint can be kept only if neither the target nor the rejects failed.
         if matches!(outcome, Err(Error::Source(_))) {
             self.finish_tasks().await?;
@@ -96,29 +96,29 @@ impl<'a> Worker<'a> {
             self.finish_tasks().await?;
         }
         if !matches!(outcome, Err(Error::Target(_))) {
-            self.lanes.writer.stop().await;
+            self.open_ranges.writer.stop().await;
         }
-        outcome.map(|()| self.lanes.written)
+        outcome.map(|()| self.open_ranges.written)
     }
 
-    async fn pump(&mut self) -> Result<(), Error> {
+    async fn copy_ranges(&mut self) -> Result<(), Error> {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while !self.outlook.is_some_and(Outlook::is_finished) {
-            if self.readings.feed(&mut self.lanes)? {
-                self.claim_if_short();
+        while !self.job_status.is_some_and(JobStatus::is_finished) {
+            if self.cursors.feed(&mut self.open_ranges)? {
+                self.claim_more_if_needed();
             }
-            if !self.readings.is_flowing() && !self.is_claiming {
-                self.lanes.writer.flush();
+            if !self.cursors.has_more_coming() && !self.is_claiming {
+                self.open_ranges.writer.flush();
             }
-            let is_writing = self.lanes.writer.dispatch();
-            self.keep_books()?;
-            if self.readings.has_batch() && self.lanes.writer.has_room() {
+            let is_writing = self.open_ranges.writer.dispatch();
+            self.run_due_tasks()?;
+            if self.cursors.has_batch() && self.open_ranges.writer.has_room() {
                 continue;
             }
             tokio::select! {
-                received = self.readings.receive(), if !self.readings.has_batch() => received?,
-                settled = self.lanes.writer.settled(), if is_writing => self.lanes.settle(settled?)?,
+                received = self.cursors.receive(), if !self.cursors.has_batch() => received?,
+                settled = self.open_ranges.writer.settled(), if is_writing => self.open_ranges.settle(settled?)?,
                 Some(task) = self.tasks.join_next() => self.complete(task)?,
                 _ = ticks.tick() => {}
             }
@@ -126,17 +126,17 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    fn claim_if_short(&mut self) {
-        let wanted = match (self.job.source.is_live(), self.lanes.writer.is_throttled()) {
+    fn claim_more_if_needed(&mut self) {
+        let wanted = match (self.job.source.is_live(), self.open_ranges.writer.is_throttled()) {
             (true, _) => SERVER_READS,
             (false, true) => FILE_READS_WHEN_THROTTLED,
             (false, false) => FILE_READS,
         };
-        let has_work_waiting = self.outlook.is_some_and(|outlook| outlook.free > 0);
+        let has_work_waiting = self.job_status.is_some_and(|job_status| job_status.free > 0);
         if self.is_claiming
             || !has_work_waiting
-            || self.readings.count() >= wanted
-            || !self.lanes.writer.has_room()
+            || self.cursors.count() >= wanted
+            || !self.open_ranges.writer.has_room()
         {
             return;
         }
@@ -161,23 +161,23 @@ impl<'a> Worker<'a> {
         });
     }
 
-    /// Reports progress, saves checkpoints and looks at the other workers, each when it is due.
-    fn keep_books(&mut self) -> Result<(), Error> {
-        let (now, passed) = (Instant::now(), std::mem::take(&mut self.lanes.passed));
+    /// Reports progress, saves checkpoints and polls the other workers' progress, each when it is due.
+    fn run_due_tasks(&mut self) -> Result<(), Error> {
+        let (now, passed) = (Instant::now(), std::mem::take(&mut self.open_ranges.passed));
         self.show(self.shown + passed);
         self.unsaved_documents += passed;
         let is_due = now - self.last_checkpoint >= CHECKPOINT_INTERVAL;
         if is_due {
-            self.explain_pace(now - self.last_checkpoint);
+            self.report_throughput(now - self.last_checkpoint);
             self.last_checkpoint = now;
             // A slow source must not keep documents waiting for a full shuffle.
-            self.lanes.writer.flush();
+            self.open_ranges.writer.flush();
         }
         self.save(is_due || self.unsaved_documents >= self.shuffle_length)?;
-        if self.next_look.take_if(|at| *at <= now).is_some() {
+        if self.next_poll.take_if(|at| *at <= now).is_some() {
             let share = self.prepared.share.clone();
             self.tasks.spawn(async move {
-                share.look().await.map(|(outlook, all)| CatalogTask::Looked(outlook, all))
+                share.poll().await.map(|(job_status, all)| CatalogTask::Polled(job_status, all))
             });
         }
         Ok(())
@@ -188,11 +188,18 @@ impl<'a> Worker<'a> {
         if is_for_all {
             self.unsaved_documents = 0;
         }
-        for lane in self.lanes.open.values_mut().filter(|lane| is_for_all || lane.ledger.is_finished()) {
-            let (checkpoint, is_done) = (lane.ledger.checkpoint(), lane.ledger.is_finished());
-            if let Some(mut claim) = lane.claim.take_if(|claim| is_done || *claim.progress() != checkpoint) {
-                // Rejects first: once a checkpoint has passed one, their file is the only word of it.
-                self.lanes.rejects.sync()?;
+        for open_range in self
+            .open_ranges
+            .open
+            .values_mut()
+            .filter(|open_range| is_for_all || open_range.tracker.is_finished())
+        {
+            let (checkpoint, is_done) = (open_range.tracker.checkpoint(), open_range.tracker.is_finished());
+            if let Some(mut claim) =
+                open_range.claim.take_if(|claim| is_done || *claim.progress() != checkpoint)
+            {
+                // Sync the rejects first: once a checkpoint has passed a rejected document, only that file records it.
+                self.open_ranges.rejects.sync()?;
                 self.tasks.spawn(async move {
                     claim.save(checkpoint, is_done).await?;
                     Ok(CatalogTask::Saved { claim: claim.into(), is_done })
@@ -207,16 +214,16 @@ impl<'a> Worker<'a> {
         task: Result<Result<CatalogTask, Error>, tokio::task::JoinError>,
     ) -> Result<(), Error> {
         match task.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))? {
-            CatalogTask::Looked(outlook, progress) => self.take_stock(outlook, &progress),
+            CatalogTask::Polled(job_status, progress) => self.update_progress(job_status, &progress),
             CatalogTask::Claimed(claims) => self.begin(claims),
             CatalogTask::Saved { claim, is_done: false } => {
-                let lane = self.lanes.lane(claim.part);
-                lane.claim = Some(*claim);
+                let open_range = self.open_ranges.open_range(claim.part);
+                open_range.claim = Some(*claim);
             }
             CatalogTask::Saved { claim, is_done: true } => {
-                self.lanes.open.remove(&claim.part);
-                if self.lanes.open.is_empty() {
-                    self.next_look = self.next_look.map(|_| Instant::now());
+                self.open_ranges.open.remove(&claim.part);
+                if self.open_ranges.open.is_empty() {
+                    self.next_poll = self.next_poll.map(|_| Instant::now());
                 }
             }
         }
@@ -230,11 +237,12 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    fn begin(&mut self, claims: Vec<Claim<RangeProgress>>) {
+    fn begin(&mut self, claims: Vec<ClaimedPart<RangeProgress>>) {
         self.is_claiming = false;
         if claims.is_empty() {
-            return self.outlook =
-                self.outlook.map(|outlook| Outlook { free: 0, busy_workers: outlook.busy_workers.max(1) });
+            return self.job_status = self
+                .job_status
+                .map(|job_status| JobStatus { free: 0, busy_workers: job_status.busy_workers.max(1) });
         }
         let (mut parts, mut slices) = (Vec::new(), Vec::new());
         for claim in claims {
@@ -242,33 +250,35 @@ impl<'a> Worker<'a> {
             let after = claim.progress().after.clone();
             slices.push(self.job.collections[collection].slice(Checkpoint { range, after }));
             parts.push(claim.part);
-            self.lanes.add(collection, claim);
+            self.open_ranges.add(collection, claim);
         }
-        self.readings.add(parts, self.job.source.read(slices));
+        self.cursors.add(parts, self.job.source.read(slices));
     }
 
-    fn take_stock(&mut self, outlook: Outlook, progress: &[RangeProgress]) {
+    fn update_progress(&mut self, job_status: JobStatus, progress: &[RangeProgress]) {
         let tally = |(part, saved): (usize, &RangeProgress)| {
-            self.lanes.open.get(&part).map_or(saved.tally, |lane| lane.ledger.tally())
+            self.open_ranges.open.get(&part).map_or(saved.tally, |open_range| open_range.tracker.tally())
         };
         let ranges = progress.iter().enumerate().map(tally);
         let done =
             ranges.chain(self.prepared.copies.iter().map(|copy| copy.tally)).map(|tally| tally.read()).sum();
-        if self.outlook.replace(outlook).is_none() {
+        if self.job_status.replace(job_status).is_none() {
             self.context.observer.begin("Copying", self.job.expected_documents(), done);
             self.shown = done;
         }
         self.show(done);
 
-        let workers = outlook.busy_workers.max(1);
-        self.lanes.writer.cap_units(self.options.max_wcu.map(|most| f64::from(most.get()) / workers as f64));
-        let is_idle = self.lanes.open.is_empty() && outlook.free == 0;
+        let workers = job_status.busy_workers.max(1);
+        self.open_ranges
+            .writer
+            .cap_units(self.options.max_wcu.map(|most| f64::from(most.get()) / workers as f64));
+        let is_idle = self.open_ranges.open.is_empty() && job_status.free == 0;
         let pause = if is_idle {
             Duration::ZERO
         } else {
             self.context.dynamo.lease_length().min(Dynamo::DEFAULT_LEASE_LENGTH) / 5
         };
-        self.next_look = Some(Instant::now() + pause.max(LOOK_INTERVAL * workers as u32));
+        self.next_poll = Some(Instant::now() + pause.max(POLL_INTERVAL * workers as u32));
     }
 
     fn show(&mut self, done: u64) {
@@ -277,14 +287,14 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn explain_pace(&mut self, elapsed: Duration) {
-        let (units, throttle_reason) = self.lanes.writer.report();
-        let workers = self.outlook.map_or(0, |outlook| outlook.busy_workers);
+    fn report_throughput(&mut self, elapsed: Duration) {
+        let (units, throttle_reason) = self.open_ranges.writer.report();
+        let workers = self.job_status.map_or(0, |job_status| job_status.busy_workers);
         let reason = match throttle_reason {
             Some(dynaport_dynamo::ThrottleReason::Capped) => "held to --max-wcu".into(),
             Some(throttle_reason) => throttle_reason.to_string(),
-            None if self.lanes.open.is_empty() => "waiting for other workers".into(),
-            None if self.lanes.writer.has_room() => "waiting for the source".into(),
+            None if self.open_ranges.open.is_empty() => "waiting for other workers".into(),
+            None if self.open_ranges.writer.has_room() => "waiting for the source".into(),
             None => "waiting for replies; --concurrency sends more at once".into(),
         };
         let workers = if workers > 1 { format!(" here, {workers} workers") } else { String::new() };

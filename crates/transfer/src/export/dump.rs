@@ -10,9 +10,9 @@ use dynaport_mql::{Namespace, json};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::folder::Draft;
+use super::folder::DraftFolder;
 use super::snapshot::Checksum;
-use super::{Held, selected};
+use super::{WholeCollection, selected};
 use crate::journal::Journal;
 use crate::{Context, Error, Findings};
 
@@ -42,22 +42,22 @@ pub struct Exported {
 
 /// Writes `dump` in the output folder. With a selection, an earlier export's other collections stay.
 pub async fn export_dump(context: &Context, selection: &Selection) -> Result<Export, Error> {
-    let (held, views) = selected(context, &context.catalog().await?, selection).await?;
-    let draft = Draft::begin(context.out.join("dump"))?;
+    let (whole, views) = selected(context, &context.catalog().await?, selection).await?;
+    let draft = DraftFolder::begin(context.out.join("dump"))?;
     let writer = DumpWriter::create(&draft.path)?;
 
-    context.observer.begin("Exporting", Some(held.iter().map(|held| held.size).sum()), 0);
+    context.observer.begin("Exporting", Some(whole.iter().map(|whole| whole.size).sum()), 0);
     let (mut collections, mut unreadable) = (Vec::new(), Findings::default());
     let mut journal = Journal::replacing(context.out.join("unreadable.jsonl"))?;
-    let mut checksums = vec![Checksum::default(); held.len()];
-    for (Held { plan, size, .. }, checksum) in held.iter().zip(&mut checksums) {
+    let mut checksums = vec![Checksum::default(); whole.len()];
+    for (WholeCollection { plan, size, .. }, checksum) in whole.iter().zip(&mut checksums) {
         let note = |item| journal.append(&item).map(|()| unreadable.note(item));
         collections.push(export_collection(context, &writer, plan, *size, checksum, note).await?);
     }
     // Only now, so that all the collections are shown to have been as exported at one moment.
-    context.observer.begin("Checking for writes", Some(held.iter().map(|held| held.size).sum()), 0);
+    context.observer.begin("Checking for writes", Some(whole.iter().map(|whole| whole.size).sum()), 0);
     let mut changed = Vec::new();
-    for (Held { plan, size, .. }, checksum) in held.iter().zip(checksums) {
+    for (WholeCollection { plan, size, .. }, checksum) in whole.iter().zip(checksums) {
         if !checksum.holds(context, &context.tables(plan).main, *size).await? {
             changed.push(plan.namespace.clone());
         }

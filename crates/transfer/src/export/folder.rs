@@ -8,12 +8,12 @@ use crate::Error;
 /// Marks a folder as an export, and so as safe to replace. `mongorestore` skips it.
 const MARKER: &str = ".dynaport-export";
 
-pub(super) struct Draft {
+pub(super) struct DraftFolder {
     pub path: PathBuf,
     destination: PathBuf,
 }
 
-impl Draft {
+impl DraftFolder {
     pub fn begin(destination: PathBuf) -> Result<Self, Error> {
         let path = destination.with_extension("partial");
         require_ours(&destination)?;
@@ -82,7 +82,7 @@ fn require_ours(folder: &Path) -> Result<(), Error> {
     }
 }
 
-/// Empties the folder before its marker goes, so that a crash cannot make it look like a stranger's.
+/// Empties the folder before its marker goes, so that a crash cannot make it look like someone else's folder.
 fn remove(folder: &Path) -> Result<(), Error> {
     require_ours(folder)?;
     if !folder.exists() {

@@ -18,7 +18,7 @@ pub use s3::{S3Export, S3Table, export_s3, export_source_to_s3};
 use crate::{Context, Error};
 
 /// A collection that the target holds whole.
-struct Held {
+struct WholeCollection {
     plan: CollectionPlan,
     lifecycle: Lifecycle,
     /// Roughly how many documents it has.
@@ -29,11 +29,11 @@ async fn selected(
     context: &Context,
     catalog: &Catalog,
     selection: &Selection,
-) -> Result<(Vec<Held>, Vec<ViewPlan>), Error> {
+) -> Result<(Vec<WholeCollection>, Vec<ViewPlan>), Error> {
     let contents = catalog.contents().await?;
     let views =
         Vec::from_iter(contents.views.values().filter(|view| selection.includes(&view.namespace)).cloned());
-    let mut held = Vec::new();
+    let mut whole = Vec::new();
     for found in contents.existing().filter(|found| selection.includes(&found.plan.namespace)) {
         let (namespace, tables, copy) =
             (&found.plan.namespace, context.tables(&found.plan), found.lifecycle.copy());
@@ -44,12 +44,12 @@ async fn selected(
         context.require(namespace, &tables).await?;
         let copied = copy.map_or(0, |copy| copy.tally.documents);
         let size = copied.max(context.dynamo.table_size(&tables.main).await?.items);
-        held.push(Held { plan: found.plan.clone(), lifecycle: found.lifecycle.clone(), size });
+        whole.push(WholeCollection { plan: found.plan.clone(), lifecycle: found.lifecycle.clone(), size });
     }
-    if held.is_empty() && views.is_empty() {
+    if whole.is_empty() && views.is_empty() {
         return Err(Error::NothingSelected);
     }
-    Ok((held, views))
+    Ok((whole, views))
 }
 
 /// An export may be taken for a backup of the source, so it says where it is known not to be one.

@@ -19,11 +19,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::folder::Draft;
+use super::folder::DraftFolder;
 use super::objects::Objects;
 use super::snapshot::Checksum;
-use super::{Held, selected};
-use crate::copy::{Beginning, Destination, Rejects, changed_since};
+use super::{WholeCollection, selected};
+use crate::copy::{Destination, Rejects, SourcePosition, changed_since};
 use crate::follow::{self, FollowState, starting_at};
 use crate::job::{Job, Surveyed};
 use crate::state::{Checkpoint, new_copy};
@@ -65,13 +65,13 @@ pub struct S3Table {
 /// Writes `s3` in the output folder, from the items that the target holds.
 pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Export, Error> {
     let catalog = context.catalog().await?;
-    let (held, views) = selected(context, &catalog, selection).await?;
-    let mut bundle = Bundle::begin(&context.out, &context.prefix, &*context.observer)?;
-    context.observer.begin("Exporting", Some(held.iter().map(|held| held.size).sum()), 0);
+    let (whole, views) = selected(context, &catalog, selection).await?;
+    let mut writer = S3Writer::begin(&context.out, &context.prefix, &*context.observer)?;
+    context.observer.begin("Exporting", Some(whole.iter().map(|whole| whole.size).sum()), 0);
     let mut scanned = Vec::new();
-    for Held { plan, lifecycle, size } in held {
+    for WholeCollection { plan, lifecycle, size } in whole {
         let table = planning::compile(&plan)?;
-        let (tables, mut both) = (context.tables(&plan), bundle.objects(&table));
+        let (tables, mut both) = (context.tables(&plan), writer.objects(&table));
         for (name, objects) in tables.both().into_iter().zip(&mut both) {
             let scans = Segment::covering(size).map(|segment| context.dynamo.scan(name, segment));
             let (mut pages, mut checksum) =
@@ -84,9 +84,9 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
             scanned.push((plan.namespace.clone(), name.clone(), size, checksum));
         }
         if catalog.get::<Written>(&plan.namespace).await?.is_some() {
-            bundle.record(&plan.namespace, &Written {})?;
+            writer.record(&plan.namespace, &Written {})?;
         }
-        bundle.add(&plan, as_loaded(lifecycle), both)?;
+        writer.add(&plan, as_loaded(lifecycle), both)?;
     }
     context.observer.begin("Checking for writes", None, 0);
     let mut changed = Vec::new();
@@ -95,7 +95,7 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
             changed.push(namespace);
         }
     }
-    Ok(S3Export { changed, ..bundle.finish(&views, Findings::default())? })
+    Ok(S3Export { changed, ..writer.finish(&views, Findings::default())? })
 }
 
 /// Writes `s3` in the output folder, with the items that a copy would write. Needs no target.
@@ -119,13 +119,13 @@ pub async fn export_source_to_s3(
         None => (source, None),
     };
     let is_plain_copy = source.is_live() && start.is_none();
-    let beginning = if is_plain_copy { Beginning::of(source).await } else { None };
+    let start_position = if is_plain_copy { SourcePosition::of(source).await } else { None };
     let options = CopyOptions { plan: plan.map(PathBuf::from), ..CopyOptions::default() };
     let planned = planning::for_copy(out, observer, source, Default::default(), &options).await?;
-    let mut bundle = Bundle::begin(out, prefix, observer)?;
+    let mut writer = S3Writer::begin(out, prefix, observer)?;
     let tables = match &start {
         Some(start) => {
-            bundle.record(FollowState::NAME, start)?;
+            writer.record(FollowState::NAME, start)?;
             follow::laid_out(source, planned.tables)?
         }
         None => planned.tables,
@@ -143,23 +143,23 @@ pub async fn export_source_to_s3(
     observer.begin("Exporting", job.expected_documents(), 0);
     let mut rejected = 0;
     for (number, (collection, state)) in job.collections.iter().zip(states).enumerate() {
-        let mut both = bundle.objects(&collection.table);
+        let mut both = writer.objects(&collection.table);
         let tally = lay_out(&job, number, &mut both, &mut rejects, observer).await?;
         rejected += tally.rejected;
         if let Some(blockers) = planned.refused_queries.of(collection.namespace()) {
-            bundle.record(collection.namespace(), &blockers)?;
+            writer.record(collection.namespace(), &blockers)?;
         }
         let copy = CopyInfo { tally, ..state };
         let lifecycle = match start {
             Some(_) => Lifecycle::Following { copy, building: None },
             None => Lifecycle::serving(Origin::Copied(copy)),
         };
-        bundle.add(collection.table.plan(), lifecycle, both)?;
+        writer.add(collection.table.plan(), lifecycle, both)?;
     }
-    let mut export = bundle.finish(&planned.views, rejects.finish(rejected, observer)?)?;
+    let mut export = writer.finish(&planned.views, rejects.finish(rejected, observer)?)?;
     if is_plain_copy {
         let exported = Selection::of(job.collections.iter().map(|collection| collection.namespace().clone()));
-        export.changed = changed_since(beginning, &exported, true, observer).await;
+        export.changed = changed_since(start_position, &exported, true, observer).await;
     }
     Ok(export)
 }
@@ -168,7 +168,7 @@ pub async fn export_source_to_s3(
 /// can land in them, and DynamoDB's TTL is off.
 fn as_loaded(lifecycle: Lifecycle) -> Lifecycle {
     let Some(copy) = lifecycle.copy().cloned() else { return Lifecycle::serving(Origin::Created) };
-    // The application may have written since, so it could not earn the right to expire a second time.
+    // Expiry stays allowed: the application may have written since, so the copy could not be verified again.
     let copy =
         CopyInfo { verification: None, expiry: copy.expiry.min(Expiry::Swept), stalled_until: None, ..copy };
     match lifecycle {
@@ -213,17 +213,17 @@ async fn lay_out(
 }
 
 /// The export while it is being written.
-struct Bundle<'a> {
-    draft: Draft,
+struct S3Writer<'a> {
+    draft: DraftFolder,
     prefix: &'a Prefix,
     observer: &'a dyn Observer,
     tables: Vec<S3Table>,
     catalog: Objects,
 }
 
-impl<'a> Bundle<'a> {
+impl<'a> S3Writer<'a> {
     fn begin(out: &Path, prefix: &'a Prefix, observer: &'a dyn Observer) -> Result<Self, Error> {
-        let draft = Draft::begin(out.join(FOLDER))?;
+        let draft = DraftFolder::begin(out.join(FOLDER))?;
         let catalog = Objects::new(&draft.path, &prefix.catalog(), Schema::SORTED);
         Ok(Self { draft, prefix, observer, tables: Vec::new(), catalog })
     }

@@ -17,7 +17,7 @@ pub(super) struct Shuffler {
     folder: PathBuf,
     memory: usize,
     chance: fastrand::Rng,
-    held: Vec<Vec<u8>>,
+    whole: Vec<Vec<u8>>,
     held_bytes: usize,
     /// The files have no names, so not even a crash leaves them behind.
     piles: Vec<GzEncoder<File>>,
@@ -29,7 +29,7 @@ impl Shuffler {
     }
 
     fn with(folder: &Path, memory: usize, chance: fastrand::Rng) -> Self {
-        Self { folder: folder.into(), memory, chance, held: Vec::new(), held_bytes: 0, piles: Vec::new() }
+        Self { folder: folder.into(), memory, chance, whole: Vec::new(), held_bytes: 0, piles: Vec::new() }
     }
 
     /// The line has no line break.
@@ -38,14 +38,14 @@ impl Shuffler {
             self.deal()?;
         }
         self.held_bytes += line.capacity() + size_of::<Vec<u8>>();
-        self.held.push(line);
+        self.whole.push(line);
         Ok(())
     }
 
     pub fn drain(mut self, emit: &mut impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
         if self.piles.is_empty() {
-            self.chance.shuffle(&mut self.held);
-            return self.held.iter().try_for_each(|line| emit(line));
+            self.chance.shuffle(&mut self.whole);
+            return self.whole.iter().try_for_each(|line| emit(line));
         }
         self.deal()?;
         for mut pile in self.piles.into_iter().map(GzEncoder::finish).collect::<io::Result<Vec<_>>>()? {
@@ -62,7 +62,7 @@ impl Shuffler {
             self.piles.push(GzEncoder::new(tempfile::tempfile_in(&self.folder)?, Compression::fast()));
         }
         self.held_bytes = 0;
-        for mut line in std::mem::take(&mut self.held) {
+        for mut line in std::mem::take(&mut self.whole) {
             line.push(b'\n');
             self.piles[self.chance.usize(..PILES)].write_all(&line)?;
         }

@@ -75,7 +75,7 @@ pub struct Switched {
     pub missing: Vec<Namespace>,
 }
 
-struct Run<'a> {
+struct FailoverRun<'a> {
     /// The Region that is active at the start, and the other.
     old: Context,
     new: Context,
@@ -106,14 +106,14 @@ pub async fn failover(
             refusal(format!("the active Region is {}", epoch.active)).advise(Advice::NameActiveRegion)
         );
     }
-    let run = Run { old, new, options };
+    let run = FailoverRun { old, new, options };
     // Running a forced switch again must finish its repair, not undo it.
     let is_unfinished = epoch.switch.is_none() && epoch.aftermath == RepairState::Unrepaired;
-    if options.repair_only || is_unfinished && answers(&run.old, &epoch).await {
+    if options.repair_only || is_unfinished && is_reachable(&run.old, &epoch).await {
         return run.repair_only(epoch).await;
     }
     match &epoch.switch {
-        Some(switch) if !answers(&run.new, &epoch).await => {
+        Some(switch) if !is_reachable(&run.new, &epoch).await => {
             Err(run.abandon(&epoch, refusal(format!("{} does not answer", switch.to))).await)
         }
         switch if options.force || switch.as_ref().is_some_and(|switch| switch.is_forced) => {
@@ -123,9 +123,9 @@ pub async fn failover(
     }
 }
 
-impl Run<'_> {
+impl FailoverRun<'_> {
     async fn planned(&self, epoch: Epoch) -> Result<Failover, Error> {
-        if !answers(&self.old, &epoch).await {
+        if !is_reachable(&self.old, &epoch).await {
             let active = &epoch.active;
             return Err(refusal(format!("{active} does not answer")).advise(Advice::ForceSwitch));
         }
@@ -204,7 +204,7 @@ impl Run<'_> {
 
     /// Whether the Region that was lost is back, and all that it held has arrived.
     async fn reconciles(&self, epoch: &Epoch) -> Result<bool, Error> {
-        if !answers(&self.new, epoch).await {
+        if !is_reachable(&self.new, epoch).await {
             return Ok(false);
         }
         let mut replication = Replication::between(&self.new, &self.old, false).await?;
@@ -307,7 +307,7 @@ async fn advance(region: &Context, next: Epoch) -> Result<Epoch, Error> {
     }
 }
 
-async fn answers(region: &Context, epoch: &Epoch) -> bool {
+async fn is_reachable(region: &Context, epoch: &Epoch) -> bool {
     let table = EpochTable::new(&region.dynamo, &region.prefix);
     matches!(timeout(epoch.lease() / 2, table.read()).await, Ok(Ok(_)))
 }

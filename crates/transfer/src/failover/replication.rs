@@ -26,12 +26,12 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Replication<'a> {
     regions: [&'a Context; 2],
-    lanes: Vec<Lane>,
+    streams: Vec<ReplicatedTable>,
     pub compared: u64,
 }
 
 /// One table's stream in one Region.
-struct Lane {
+struct ReplicatedTable {
     table: String,
     reader: StreamReader,
     unequal: BTreeSet<ItemKey>,
@@ -39,7 +39,7 @@ struct Lane {
 
 impl<'a> Replication<'a> {
     pub async fn between(from: &'a Context, to: &'a Context, both_ways: bool) -> Result<Self, Error> {
-        let mut replication = Self { regions: [from, to], lanes: Vec::new(), compared: 0 };
+        let mut replication = Self { regions: [from, to], streams: Vec::new(), compared: 0 };
         replication.add_tables(&[from, to][..1 + usize::from(both_ways)]).await.map(|()| replication)
     }
 
@@ -69,16 +69,16 @@ impl<'a> Replication<'a> {
         if !trusts_streams {
             self.compare_tables_within(max_wait.saturating_sub(began.elapsed())).await?;
         }
-        // The first lane is the catalog's. Its stream may not show the marker yet.
-        self.lanes[0].unequal.insert(CatalogItem::<RegionSwitch>::absent(RegionSwitch::NAME).key());
+        // The first stream is the catalog's. Its stream may not show the marker yet.
+        self.streams[0].unequal.insert(CatalogItem::<RegionSwitch>::absent(RegionSwitch::NAME).key());
         self.settle(max_wait.saturating_sub(began.elapsed())).await
     }
 
     /// Notes every item that differs, whether or not a stream has named it.
     pub async fn compare_tables(&mut self) -> Result<(), Error> {
         let (regions, mut seen) = (self.regions, BTreeSet::new());
-        let lanes = self.lanes.iter_mut().filter(|lane| seen.insert(lane.table.clone()));
-        let comparisons = Vec::from_iter(lanes.map(|lane| lane.compare_table(regions)));
+        let streams = self.streams.iter_mut().filter(|replicated| seen.insert(replicated.table.clone()));
+        let comparisons = Vec::from_iter(streams.map(|replicated| replicated.compare_table(regions)));
         stream::iter(comparisons).buffer_unordered(TABLE_CONCURRENCY).try_collect().await
     }
 
@@ -91,30 +91,30 @@ impl<'a> Replication<'a> {
 
     /// Waits until each item that differed has been seen equal.
     pub async fn settle(&mut self, max_wait: Duration) -> Result<(), Error> {
-        let (regions, lanes) = (self.regions, &mut self.lanes);
+        let (regions, streams) = (self.regions, &mut self.streams);
         let wait = async {
-            for lane in lanes.iter_mut() {
-                while !lane.unequal.is_empty() {
-                    lane.unequal = unequal(regions, &lane.table, &lane.unequal).await?;
-                    sleep(if lane.unequal.is_empty() { Duration::ZERO } else { PAUSE }).await;
+            for replicated in streams.iter_mut() {
+                while !replicated.unequal.is_empty() {
+                    replicated.unequal = unequal(regions, &replicated.table, &replicated.unequal).await?;
+                    sleep(if replicated.unequal.is_empty() { Duration::ZERO } else { PAUSE }).await;
                 }
             }
             Ok(())
         };
         timeout(max_wait, wait).await.unwrap_or_else(|_| {
-            let behind = self.lanes.iter().find(|lane| !lane.unequal.is_empty());
-            behind.map_or(Ok(()), |lane| Err(not_replicated(lane, regions[1])))
+            let behind = self.streams.iter().find(|replicated| !replicated.unequal.is_empty());
+            behind.map_or(Ok(()), |replicated| Err(not_replicated(replicated, regions[1])))
         })
     }
 
-    /// Those of the catalog that have no lane yet.
+    /// Adds the catalog's tables that are not being compared yet.
     async fn add_tables(&mut self, writers: &[&Context]) -> Result<(), Error> {
         let [from, to] = self.regions;
         let mut tables = vec![from.prefix.catalog()];
         for plan in from.catalog().await?.contents().await?.whole_plan().collections {
             tables.extend(from.tables(&plan).both().map(|table| table.to_string()));
         }
-        tables.retain(|table| self.lanes.iter().all(|lane| lane.table != *table));
+        tables.retain(|table| self.streams.iter().all(|replicated| replicated.table != *table));
         for table in tables {
             if to.dynamo.inspect(&table, &to.prefix).await? == dynaport_dynamo::Presence::Absent {
                 let region = to.dynamo.region();
@@ -128,7 +128,7 @@ impl<'a> Replication<'a> {
                     ))
                 })?;
                 let reader = dynamo.read_stream(&table, position);
-                self.lanes.push(Lane { table: table.clone(), reader, unequal: BTreeSet::new() });
+                self.streams.push(ReplicatedTable { table: table.clone(), reader, unequal: BTreeSet::new() });
             }
         }
         Ok(())
@@ -136,7 +136,8 @@ impl<'a> Replication<'a> {
 
     async fn read(&mut self, until: Option<SystemTime>) -> Result<(), Error> {
         let regions = self.regions;
-        let readings = Vec::from_iter(self.lanes.iter_mut().map(|lane| lane.read(regions, until)));
+        let readings =
+            Vec::from_iter(self.streams.iter_mut().map(|replicated| replicated.read(regions, until)));
         let counts: Vec<u64> =
             stream::iter(readings).buffer_unordered(TABLE_CONCURRENCY).try_collect().await?;
         self.compared += counts.iter().sum::<u64>();
@@ -144,7 +145,7 @@ impl<'a> Replication<'a> {
     }
 }
 
-impl Lane {
+impl ReplicatedTable {
     async fn compare_table(&mut self, regions: [&Context; 2]) -> Result<(), Error> {
         let table = self.table.as_str();
         for [here, there] in [regions, [regions[1], regions[0]]] {
@@ -173,11 +174,11 @@ impl Lane {
     async fn read(&mut self, regions: [&Context; 2], until: Option<SystemTime>) -> Result<u64, Error> {
         let (mut compared, mut idle_passes) = (0, 0);
         while idle_passes < IDLE_PASSES {
-            let touches = self.reader.next().await?;
-            idle_passes = if touches.is_empty() { idle_passes + 1 } else { 0 };
-            let is_later = |touch: &StreamRecord| touch.made_at >= until;
-            let has_caught_up = until.is_some() && touches.iter().all(is_later);
-            let keys = BTreeSet::from_iter(touches.into_iter().map(|touch| touch.key));
+            let records = self.reader.next().await?;
+            idle_passes = if records.is_empty() { idle_passes + 1 } else { 0 };
+            let is_later = |record: &StreamRecord| record.made_at >= until;
+            let has_caught_up = until.is_some() && records.iter().all(is_later);
+            let keys = BTreeSet::from_iter(records.into_iter().map(|record| record.key));
             keys.iter().for_each(|key| _ = self.unequal.remove(key));
             self.unequal.extend(unequal(regions, &self.table, &keys).await?);
             compared += keys.len() as u64;
@@ -202,11 +203,11 @@ async fn unequal(
     Ok(keys.iter().filter(|&key| here.get(key) != there.get(key)).cloned().collect())
 }
 
-fn not_replicated(lane: &Lane, to: &Context) -> Error {
+fn not_replicated(replicated: &ReplicatedTable, to: &Context) -> Error {
     refusal(format!(
         "{} items of table {} have not reached {}",
-        lane.unequal.len(),
-        lane.table,
+        replicated.unequal.len(),
+        replicated.table,
         to.dynamo.region()
     ))
 }

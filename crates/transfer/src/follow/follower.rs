@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::adapt::Redefinition;
 use super::state::{FollowState, followed, load_state, require_covered, require_scope, selection_of};
-use super::sync::Check;
+use super::sync::ReadBack;
 use super::turn::{TURN, in_turn};
 use crate::applier::{Applier, sweep_loose_parts};
 use crate::planning::compile;
@@ -21,7 +21,7 @@ use crate::{Context, Error};
 const COLLECTION_CONCURRENCY: usize = 4;
 
 /// A followed target and its source.
-pub(crate) struct Live<'a> {
+pub(crate) struct LiveMigration<'a> {
     pub context: &'a Context,
     pub catalog: Catalog,
     pub replica: Replica,
@@ -30,7 +30,7 @@ pub(crate) struct Live<'a> {
 }
 
 pub(crate) struct Follower<'a> {
-    pub live: &'a Live<'a>,
+    pub live: &'a LiveMigration<'a>,
     /// Fenced for this turn. Every write goes through it.
     pub catalog: Catalog,
     pub state: FollowState,
@@ -48,7 +48,7 @@ pub(crate) struct Follower<'a> {
     pub needs_verification: bool,
 }
 
-impl<'a> Live<'a> {
+impl<'a> LiveMigration<'a> {
     /// Fails unless the target is being followed from this very source.
     pub async fn open(
         context: &'a Context,
@@ -58,7 +58,7 @@ impl<'a> Live<'a> {
     ) -> Result<Self, Error> {
         let state = load_state(&catalog).await?.ok_or(Error::NotFollowing)?;
         require_scope(&state, &replica, &Default::default())?;
-        // Hosts come and go, but a collection keeps its identity.
+        // The hosts in the URI may have changed, so the source is recognised by the UUID of a collection.
         if state.source != replica.describe() && state.cut_over_at.is_none() {
             let (copies, offered) =
                 (followed(&catalog).await?, replica.collections(&selection_of(&state)).await?);
@@ -94,12 +94,12 @@ impl<'a> Live<'a> {
 }
 
 impl<'a> Follower<'a> {
-    async fn resume(live: &'a Live<'a>, catalog: &Catalog) -> Result<Self, Error> {
-        let Live { context, replica, .. } = live;
+    async fn resume(live: &'a LiveMigration<'a>, catalog: &Catalog) -> Result<Self, Error> {
+        let LiveMigration { context, replica, .. } = live;
         let saved = catalog.read::<FollowState>(FollowState::NAME).await?;
         let state = saved.value.clone().ok_or(Error::NotFollowing)?;
         if let Some(at) = state.cut_over_at {
-            return Err(Error::HandedOver { at });
+            return Err(Error::AlreadyCutOver { at });
         }
         let applier = |table: Table| (table.plan().namespace.clone(), Applier::new(context, catalog, table));
         let appliers: BTreeMap<_, _> = live.tables().await?.into_iter().map(applier).collect();
@@ -145,7 +145,7 @@ impl<'a> Follower<'a> {
         let syncs = changed_ids(&changes.events)
             .into_iter()
             .filter_map(|(namespace, ids)| Some((appliers.get(namespace)?, ids)));
-        let syncs = stream::iter(syncs).map(|(applier, ids)| live.sync(applier, ids, Check::No));
+        let syncs = stream::iter(syncs).map(|(applier, ids)| live.sync(applier, ids, ReadBack::No));
         let read_ahead = async { if changes.is_full() { Ok(Some(feed.next().await?)) } else { Ok(None) } };
         let synced: Vec<_>;
         (synced, self.ahead) =

@@ -22,22 +22,22 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 pub(crate) use audit::Rechecked;
-pub(crate) use follower::{Follower, Live};
+pub(crate) use follower::{Follower, LiveMigration};
 pub(crate) use monitor::is_due;
 pub use start::migrate_live;
-pub(crate) use start::{Start, abandon, is_followed, laid_out, prepared};
+pub(crate) use start::{FollowStart, abandon, is_followed, laid_out, prepared};
 pub(crate) use state::{
     FollowState, followed, load_state, obstacles, require_scope, selection_of, stall_obstacle, starting_at,
 };
 pub(crate) use turn::{TURN, in_turn};
 
-use crate::{Context, Error, Remedy, Report, verify};
-use monitor::Monitor;
+use crate::{Context, Error, OnDifference, Report, verify};
+use monitor::FollowMonitor;
 
 /// How often the follower looks whether someone waits for a turn.
-const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// How far the reading back may trail. The longer, the fewer times a busy document is read.
+/// How often changed documents are read back and compared. A longer interval reads a busy document fewer times.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How often the follower looks whether the time for a copy's late batches has passed.
@@ -99,9 +99,9 @@ pub async fn follow(
     }
     let state = load_state(&catalog).await?.ok_or(Error::NotFollowing)?;
     require_scope(&state, &replica, &options.selection)?;
-    let live = Live::open(context, catalog, replica, options.allow_drop).await?;
-    let run = Run {
-        monitor: Monitor::new(context, &live.replica),
+    let live = LiveMigration::open(context, catalog, replica, options.allow_drop).await?;
+    let run = FollowRun {
+        monitor: FollowMonitor::new(context, &live.replica),
         live: &live,
         events: Cell::new(0),
         verification: Cell::new(None),
@@ -115,7 +115,7 @@ pub async fn follow(
         false => run.until(stop).await,
     };
     let (ended, obstacles) = match outcome {
-        Err(Error::HandedOver { .. }) => (Ending::CutOver, Vec::new()),
+        Err(Error::AlreadyCutOver { .. }) => (Ending::CutOver, Vec::new()),
         ended => (ended?, live.obstacles().await?),
     };
     let (source, events) = (live.replica.describe().into(), run.events.get());
@@ -123,23 +123,27 @@ pub async fn follow(
 }
 
 /// A second follower stands by until the first has ended.
-pub(crate) async fn take_seat(context: &Context, catalog: &Catalog, name: &str) -> Result<Lease, Error> {
-    if let Some(seat) = Lease::try_acquire(catalog, name).await? {
-        return Ok(seat);
+pub(crate) async fn acquire_or_stand_by(
+    context: &Context,
+    catalog: &Catalog,
+    name: &str,
+) -> Result<Lease, Error> {
+    if let Some(lease) = Lease::try_acquire(catalog, name).await? {
+        return Ok(lease);
     }
     context.observer.warn("another follower may be running; this one takes over when that has ended");
     Ok(Lease::acquire(catalog, name).await?)
 }
 
-struct Run<'a> {
-    live: &'a Live<'a>,
-    monitor: Monitor<'a>,
+struct FollowRun<'a> {
+    live: &'a LiveMigration<'a>,
+    monitor: FollowMonitor<'a>,
     events: Cell<u64>,
     verification: Cell<Option<Report>>,
     unverified: Notify,
 }
 
-impl Run<'_> {
+impl FollowRun<'_> {
     async fn once(&self) -> Result<Ending, Error> {
         loop {
             self.live.context.observer.begin("Following", None, 0);
@@ -155,20 +159,21 @@ impl Run<'_> {
     }
 
     async fn until(&self, stop: impl Future<Output = ()> + Clone) -> Result<Ending, Error> {
-        // Two followers would do no harm, but they would do little else than step aside for each other.
-        let seat = tokio::select! {
-            seat = take_seat(self.live.context, &self.live.catalog, "follow/seat") => seat?,
+        // Two followers would do no harm, but each would keep ending its turn for the other.
+        let lease = tokio::select! {
+            lease = acquire_or_stand_by(self.live.context, &self.live.catalog, "follow/seat") => lease?,
             () = stop.clone() => return Ok(Ending::Stopped),
         };
         self.live.context.observer.begin("Following", None, 0);
-        seat.run(async {
-            tokio::select! {
-                biased;
-                outcome = self.keep_up(stop) => outcome,
-                outcome = self.keep_verified() => outcome,
-            }
-        })
-        .await
+        lease
+            .run(async {
+                tokio::select! {
+                    biased;
+                    outcome = self.keep_up(stop) => outcome,
+                    outcome = self.keep_verified() => outcome,
+                }
+            })
+            .await
     }
 
     async fn keep_up(&self, stop: impl Future<Output = ()> + Clone) -> Result<Ending, Error> {
@@ -193,7 +198,7 @@ impl Run<'_> {
         follower: &mut Follower<'_>,
         is_stopped: impl Fn() -> bool,
     ) -> Result<(), Error> {
-        let (mut looked_at, mut rechecked_at) = (Instant::now(), Instant::now());
+        let (mut polled_at, mut rechecked_at) = (Instant::now(), Instant::now());
         while !is_stopped() {
             let changes = follower.step().await?;
             self.count(changes.events.len() as u64);
@@ -207,8 +212,8 @@ impl Run<'_> {
             {
                 rechecked_at = Instant::now();
             }
-            if looked_at.elapsed() >= LOOK_INTERVAL {
-                looked_at = Instant::now();
+            if polled_at.elapsed() >= POLL_INTERVAL {
+                polled_at = Instant::now();
                 if turn::is_wanted(&self.live.catalog).await? {
                     break;
                 }
@@ -223,7 +228,7 @@ impl Run<'_> {
             while self.verify().await? {
                 self.live.context.observer.begin("Following", None, self.events.get());
             }
-            self.monitor.set_standing(self.live.obstacles().await?.into_iter().next());
+            self.monitor.set_readiness(self.live.obstacles().await?.into_iter().next());
         }
     }
 
@@ -243,7 +248,7 @@ impl Run<'_> {
         self.monitor.set_verifying();
         let unverified: Vec<Namespace> = copies.into_keys().collect();
         self.verification.set(Some(
-            Box::pin(verify::run_live(self.live, &Selection::of(unverified), Remedy::Repair)).await?,
+            Box::pin(verify::run_live(self.live, &Selection::of(unverified), OnDifference::Repair)).await?,
         ));
         Ok(true)
     }
@@ -254,7 +259,7 @@ impl Run<'_> {
     }
 }
 
-impl Live<'_> {
+impl LiveMigration<'_> {
     /// What keeps a cut-over from being made, each with its remedy.
     pub async fn obstacles(&self) -> Result<Vec<String>, Error> {
         let state = load_state(&self.catalog).await?.ok_or(Error::NotFollowing)?;

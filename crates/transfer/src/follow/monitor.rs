@@ -14,40 +14,40 @@ const WINDOW_INTERVAL: Duration = Duration::from_secs(30);
 /// A warning comes when the changes not yet applied take half of the oplog, and at each further tenth.
 const FIRST_WARNING_TENTHS: u8 = 5;
 
-pub(super) struct Monitor<'a> {
+pub(super) struct FollowMonitor<'a> {
     context: &'a Context,
     replica: &'a Replica,
     shown_at: Cell<Option<Instant>>,
     watched_at: Cell<Option<Instant>>,
     used_tenths: Cell<u8>,
     /// Unset while a verification has the progress bar.
-    standing: RefCell<Option<String>>,
+    readiness: RefCell<Option<String>>,
 }
 
-impl<'a> Monitor<'a> {
+impl<'a> FollowMonitor<'a> {
     pub fn new(context: &'a Context, replica: &'a Replica) -> Self {
-        let standing = RefCell::new(Some(String::new()));
+        let readiness = RefCell::new(Some(String::new()));
         Self {
             context,
             replica,
             shown_at: Cell::new(None),
             watched_at: Cell::new(None),
             used_tenths: Cell::new(0),
-            standing,
+            readiness,
         }
     }
 
     pub fn set_verifying(&self) {
-        self.standing.replace(None);
+        self.readiness.replace(None);
     }
 
-    pub fn set_standing(&self, obstacle: Option<String>) {
-        self.standing
+    pub fn set_readiness(&self, obstacle: Option<String>) {
+        self.readiness
             .replace(Some(format!(" | {}", obstacle.as_deref().unwrap_or("verified, ready for cutover"))));
     }
 
     pub fn advance(&self, events: u64) {
-        if self.standing.borrow().is_some() {
+        if self.readiness.borrow().is_some() {
             self.context.observer.advance(events);
         }
     }
@@ -55,8 +55,8 @@ impl<'a> Monitor<'a> {
     pub async fn show(&self, position: &Token) -> Result<(), Error> {
         if is_due(&self.shown_at, SHOW_INTERVAL) {
             let lag = self.replica.now().await?.seconds_since(position.moment());
-            let standing = self.standing.borrow().clone().unwrap_or_default();
-            self.context.observer.throttle_reason(&format!("lag {lag} s{standing}"));
+            let readiness = self.readiness.borrow().clone().unwrap_or_default();
+            self.context.observer.throttle_reason(&format!("lag {lag} s{readiness}"));
             self.context.observer.lag(Duration::from_secs(lag));
             self.watch_window(position).await;
         }

@@ -9,7 +9,7 @@ use dynaport_mongo::{Collection, Replica, Selection, Source};
 use dynaport_mql::Namespace;
 
 use super::adapt::require_followable;
-use super::monitor::Monitor;
+use super::monitor::FollowMonitor;
 use super::state::{
     FollowState, followed, load_state, require_covered, require_scope, selection_of, starting_at,
 };
@@ -19,7 +19,7 @@ use crate::job::Job;
 use crate::{Advice, Context, CopyOptions, Error, copy};
 
 /// Where a copy's follower is to begin.
-pub(crate) struct Start(FollowState);
+pub(crate) struct FollowStart(FollowState);
 
 /// Notes the position, copies, and then [`follow`]s. Run again, it goes on wherever it was.
 pub async fn migrate_live(
@@ -48,8 +48,8 @@ pub async fn migrate_live(
     let mut copy = None;
     if let Some(selection) = selection {
         // Listed again now that the position is noted, so that nothing can change unseen.
-        let (start, source) = (Start(state), replica.source(&selection).await?);
-        let monitor = Monitor::new(context, &replica);
+        let (start, source) = (FollowStart(state), replica.source(&selection).await?);
+        let monitor = FollowMonitor::new(context, &replica);
         let (_, catalog, report) = tokio::select! {
             copied = crate::copy_job(context, &source, copying, Some(&start)) => copied?,
             never = monitor.keep_watching_window(&start.0.applied) => match never {},
@@ -79,7 +79,7 @@ async fn resumable(
 ) -> Result<Option<(FollowState, Option<Selection>)>, Error> {
     let saved = load_state(catalog).await?;
     if let Some(at) = saved.as_ref().and_then(|state| state.cut_over_at.clone()) {
-        return Err(Error::HandedOver { at });
+        return Err(Error::AlreadyCutOver { at });
     }
     if copying.start_over || saved.is_none() {
         require_covered(replica, selection, followed(catalog).await?.keys())?;
@@ -134,11 +134,11 @@ pub(crate) fn laid_out(source: &Source, tables: Vec<Table>) -> Result<Vec<Table>
 }
 
 /// Once a copy's tables are ready, and before it writes to them.
-pub(crate) async fn prepared(catalog: &Catalog, job: &Job, start: Option<&Start>) -> Result<(), Error> {
+pub(crate) async fn prepared(catalog: &Catalog, job: &Job, start: Option<&FollowStart>) -> Result<(), Error> {
     let namespaces = || job.collections.iter().map(|collection| collection.namespace());
     let (saved, followed) = tokio::try_join!(load_state(catalog), followed(catalog))?;
     match (start, saved) {
-        (Some(Start(state)), None) => {
+        (Some(FollowStart(state)), None) => {
             let needs_resync = followed.keys().any(|followed| namespaces().all(|copied| copied != followed));
             let state = FollowState { needs_resync, ..state.clone() };
             catalog.swap(&mut CatalogItem::absent(FollowState::NAME), Some(state)).await?;
@@ -164,7 +164,7 @@ pub(super) async fn resync(
 ) -> Result<(), Error> {
     in_turn(catalog, async |catalog| {
         let selection = match load_state(catalog).await? {
-            Some(FollowState { cut_over_at: Some(at), .. }) => return Err(Error::HandedOver { at }),
+            Some(FollowState { cut_over_at: Some(at), .. }) => return Err(Error::AlreadyCutOver { at }),
             Some(saved) if selection.globs().is_empty() => selection_of(&saved),
             _ => selection.clone(),
         };
@@ -184,15 +184,15 @@ pub(super) async fn resync(
             return Err(Error::StillCopying(namespace.clone()));
         }
         // The repair would make the target as that collection is, which may be empty, or another system's.
-        let is_stranger = |collection: &&Collection| {
+        let is_other_collection = |collection: &&Collection| {
             copies.get(&collection.namespace).and_then(|found| found.lifecycle.copy()).is_some_and(|copy| {
                 copy.fingerprint.starts_with(&uuid_fingerprint(None))
                     && copy.fingerprint != live_fingerprint(collection)
             })
         };
-        if let Some(stranger) = listed.iter().find(is_stranger).filter(|_| !allow_drop) {
+        if let Some(other) = listed.iter().find(is_other_collection).filter(|_| !allow_drop) {
             let (namespace, problem) =
-                (stranger.namespace.clone(), "it is not the collection that was copied".into());
+                (other.namespace.clone(), "it is not the collection that was copied".into());
             return Err(Error::Unfollowable { namespace, problem }.advise(Advice::AllowDrop));
         }
         for found in copies.values().filter(|found| matches!(found.lifecycle, Lifecycle::Serving(_))) {

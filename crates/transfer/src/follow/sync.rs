@@ -12,7 +12,7 @@ use dynaport_mongo::Id;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{DocBuf, OwnedValue};
 
-use super::follower::{Follower, Live};
+use super::follower::{Follower, LiveMigration};
 use super::state::describe;
 use crate::applier::{Applier, Revision};
 use crate::job::DUPLICATE_ID;
@@ -30,13 +30,13 @@ const MAX_UNSTORABLE: usize = 50;
 
 /// Whether to read back what was written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Check {
+pub(crate) enum ReadBack {
     No,
     Yes,
 }
 
 /// One document as the source has it now.
-struct Reading {
+struct SourceDocument {
     id: OwnedValue,
     locator: ItemKey,
     /// Unset if the source has none, or the plan has no place for it.
@@ -51,14 +51,14 @@ pub(super) struct Synced {
 }
 
 /// `_id`s by their locators.
-type Pending = BTreeMap<ItemKey, OwnedValue>;
+type PendingIds = BTreeMap<ItemKey, OwnedValue>;
 
-impl Live<'_> {
+impl LiveMigration<'_> {
     pub(super) async fn sync(
         &self,
         applier: &Applier,
         ids: Vec<OwnedValue>,
-        check: Check,
+        check: ReadBack,
     ) -> Result<Synced, Error> {
         let namespace = applier.namespace();
         let mut synced =
@@ -69,11 +69,11 @@ impl Live<'_> {
             for reading in self.read(applier, &mut pending).await? {
                 // A query is no snapshot. Of two documents with one key either may be the stale one, so the
                 // second waits for a newer reading.
-                if claims(&reading).any(|claim| taken.contains(&claim)) {
+                if key_digests(&reading).any(|claim| taken.contains(&claim)) {
                     pending.insert(reading.locator, reading.id);
                     continue;
                 }
-                taken.extend(claims(&reading));
+                taken.extend(key_digests(&reading));
                 synced.settled.insert(reading.locator.clone());
                 synced.unstorable.extend(reading.refusal.clone().map(|reason| Unstorable {
                     namespace: namespace.clone(),
@@ -85,11 +85,11 @@ impl Live<'_> {
             if round.iter().any(|reading| reading.stored.is_none()) {
                 self.require_undropped(namespace).await?;
             }
-            if check == Check::No {
-                applier.apply(round.into_iter().map(Reading::into_revision).collect(), &[]).await?;
+            if check == ReadBack::No {
+                applier.apply(round.into_iter().map(SourceDocument::into_revision).collect(), &[]).await?;
                 continue;
             }
-            applier.apply(round.iter().map(Reading::revision).collect(), &[]).await?;
+            applier.apply(round.iter().map(SourceDocument::revision).collect(), &[]).await?;
             if let Some((_, difference)) = self.differences(applier, round).await?.pop() {
                 return Err(Error::Unmendable(Box::new(difference)));
             }
@@ -125,8 +125,8 @@ impl Live<'_> {
     }
 
     /// Takes at least one `_id` from those that are pending, and reads them.
-    async fn read(&self, applier: &Applier, pending: &mut Pending) -> Result<Vec<Reading>, Error> {
-        let (mut asked, mut bytes) = (Pending::new(), 0);
+    async fn read(&self, applier: &Applier, pending: &mut PendingIds) -> Result<Vec<SourceDocument>, Error> {
+        let (mut asked, mut bytes) = (PendingIds::new(), 0);
         while asked.len() < ROUND_IDS
             && bytes < ROUND_ID_BYTES
             && let Some((locator, id)) = pending.pop_first()
@@ -152,12 +152,12 @@ impl Live<'_> {
                 false => applier.table.store(document.as_bytes()).map_err(|reason| reason.to_string()),
             };
             readings.push(match stored {
-                Ok(stored) => Reading { id, locator, stored: Some((document, stored)), refusal: None },
-                Err(reason) => Reading { id, locator, stored: None, refusal: Some(reason) },
+                Ok(stored) => SourceDocument { id, locator, stored: Some((document, stored)), refusal: None },
+                Err(reason) => SourceDocument { id, locator, stored: None, refusal: Some(reason) },
             });
         }
         if found.is_complete {
-            readings.extend(asked.into_iter().map(|(locator, id)| Reading {
+            readings.extend(asked.into_iter().map(|(locator, id)| SourceDocument {
                 id,
                 locator,
                 stored: None,
@@ -172,7 +172,7 @@ impl Live<'_> {
     async fn differences(
         &self,
         applier: &Applier,
-        readings: Vec<Reading>,
+        readings: Vec<SourceDocument>,
     ) -> Result<Vec<(OwnedValue, Difference)>, Error> {
         let (present, absent): (Vec<_>, Vec<_>) =
             readings.into_iter().partition(|reading| reading.stored.is_some());
@@ -205,7 +205,7 @@ impl Follower<'_> {
     /// Rewrites these documents, and fails unless they then read back as the source had them.
     pub async fn mend(&mut self, namespace: &Namespace, ids: Vec<OwnedValue>) -> Result<(), Error> {
         let Some(applier) = self.appliers.get(namespace).filter(|_| !ids.is_empty()) else { return Ok(()) };
-        let synced = self.live.sync(applier, ids, Check::Yes).await?;
+        let synced = self.live.sync(applier, ids, ReadBack::Yes).await?;
         self.note(synced)?;
         self.save().await
     }
@@ -230,7 +230,7 @@ impl Follower<'_> {
     }
 }
 
-impl Reading {
+impl SourceDocument {
     fn revision(&self) -> Revision {
         Revision {
             locator: Some(self.locator.clone()),
@@ -243,7 +243,7 @@ impl Reading {
     }
 }
 
-fn locate(applier: &Applier, ids: Vec<OwnedValue>) -> Result<Pending, Error> {
+fn locate(applier: &Applier, ids: Vec<OwnedValue>) -> Result<PendingIds, Error> {
     let unplaced = |id: &OwnedValue| Error::Unfollowable {
         namespace: applier.namespace().clone(),
         problem: format!(
@@ -261,8 +261,8 @@ fn repeated(applier: &Applier, documents: &[DocBuf]) -> HashSet<ItemKey> {
     locators.filter_map(|locator| seen.replace(locator)).collect()
 }
 
-/// Digests of the keys that a document takes. The item's is inverted, because it is in another table.
-fn claims(reading: &Reading) -> impl Iterator<Item = u128> {
+/// Digests of the keys that a document occupies. The item's is inverted, because it is in another table.
+fn key_digests(reading: &SourceDocument) -> impl Iterator<Item = u128> {
     reading.stored.iter().flat_map(|(_, stored)| {
         stored.entries.iter().map(|(_, entry)| entry.key.digest()).chain([!stored.item.key.digest()])
     })

@@ -3,8 +3,8 @@
 //! It is following with the sides exchanged. A stream record only names an item, and what is written is that
 //! item as it is now, so records may come twice and shards in any order.
 
+mod collection;
 mod definitions;
-mod lane;
 mod reverse_applier;
 
 use std::cell::Cell;
@@ -22,11 +22,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tokio::time::sleep;
 
-use crate::follow::{Ending, FollowOptions, is_due, load_state, require_scope, selection_of, take_seat};
+use crate::follow::{
+    Ending, FollowOptions, acquire_or_stand_by, is_due, load_state, require_scope, selection_of,
+};
 use crate::{Advice, Context, Error};
+use collection::{LEASE, ReverseCollection};
 pub(crate) use definitions::note_views;
 use definitions::{carry_view, declared_in, drop_views, options_of};
-use lane::{LEASE, Lane};
 use reverse_applier::ReverseApplier;
 
 const COLLECTION_CONCURRENCY: usize = 8;
@@ -59,13 +61,13 @@ impl Reversal {
     }
 }
 
-struct Run<'a> {
+struct ReverseRun<'a> {
     context: &'a Context,
     catalog: &'a Catalog,
     replica: &'a Replica,
     options: &'a FollowOptions,
     selection: Selection,
-    lanes: BTreeMap<Namespace, Lane<'a>>,
+    collections: BTreeMap<Namespace, ReverseCollection<'a>>,
     records: u64,
     left_out: BTreeSet<Namespace>,
 }
@@ -78,8 +80,8 @@ pub(crate) async fn open_way_back(
 ) -> Result<(), Error> {
     let position = context.dynamo.start_stream(&context.tables(&plan).main).await?;
     let fingerprint = lifecycle.copy().map(|copy| copy.fingerprint.clone());
-    let way = WayBack { position, needs_sweep: false, declared: Some(declared_in(&plan)), fingerprint };
-    Ok(catalog.update(&plan.namespace, |_| Some(way.clone())).await?)
+    let way_back = WayBack { position, needs_sweep: false, declared: Some(declared_in(&plan)), fingerprint };
+    Ok(catalog.update(&plan.namespace, |_| Some(way_back.clone())).await?)
 }
 
 /// Writes the target's changes to MongoDB until `stop` completes.
@@ -93,25 +95,25 @@ pub async fn follow_back(
     let state = load_state(&catalog).await?.filter(|state| state.cut_over_at.is_some());
     let state = state.ok_or(Error::NotCutOver)?;
     require_scope(&state, &replica, &options.selection)?;
-    let (selection, lanes) = (selection_of(&state), BTreeMap::new());
-    let mut run = Run {
+    let (selection, collections) = (selection_of(&state), BTreeMap::new());
+    let mut run = ReverseRun {
         context,
         catalog: &catalog,
         replica: &replica,
         options,
         selection,
-        lanes,
+        collections,
         records: 0,
         left_out: BTreeSet::new(),
     };
 
     let mut stop = pin!(stop);
-    let seat = tokio::select! {
-        seat = take_seat(context, &catalog, LEASE) => seat?,
+    let lease = tokio::select! {
+        lease = acquire_or_stand_by(context, &catalog, LEASE) => lease?,
         () = &mut stop => return Ok(run.report(Ending::Stopped)),
     };
     let ended = tokio::select! {
-        outcome = seat.run(run.carry()) => outcome,
+        outcome = lease.run(run.carry()) => outcome,
         // A write may still be on its way, so the lease is left to run out.
         () = stop => return Ok(run.report(Ending::Stopped)),
     };
@@ -121,7 +123,7 @@ pub async fn follow_back(
     }
 }
 
-impl Run<'_> {
+impl ReverseRun<'_> {
     /// A stream cannot say that it has no more, so only a comparison shows that MongoDB has everything.
     async fn carry(&mut self) -> Result<(), Error> {
         let mut comparisons = 1..COMPARISONS;
@@ -129,8 +131,8 @@ impl Run<'_> {
             self.context.observer.begin("Carrying back", None, self.records);
             self.read_streams().await?;
             self.context.observer.begin("Comparing", None, 0);
-            let compared =
-                stream::iter(self.lanes.values_mut()).map(|lane| lane.reverse_applier.require_equal());
+            let compared = stream::iter(self.collections.values_mut())
+                .map(|collection| collection.reverse_applier.require_equal());
             let compared: Result<(), _> =
                 compared.buffer_unordered(COLLECTION_CONCURRENCY).try_collect().await;
             match compared {
@@ -138,8 +140,8 @@ impl Run<'_> {
                 outcome => break outcome?,
             }
         }
-        for (namespace, lane) in &mut self.lanes {
-            if let Some(index) = lane.define(self.catalog).await? {
+        for (namespace, collection) in &mut self.collections {
+            if let Some(index) = collection.define(self.catalog).await? {
                 let problem = format!("MongoDB's documents violate the unique index `{index}`");
                 return Err(Error::NoWayBack { namespace: namespace.clone(), problem });
             }
@@ -154,18 +156,19 @@ impl Run<'_> {
             if is_due(&looked_at, CATALOG_INTERVAL) {
                 let current = self.catalog.version().await?;
                 if version.replace(current) != Some(current) {
-                    self.take_stock().await?;
+                    self.sync_definitions().await?;
                 }
                 let lag = self
-                    .lanes
+                    .collections
                     .values()
-                    .map(|lane| lane.reader.position().lag_seconds(self.context.dynamo.clock()))
+                    .map(|collection| collection.reader.position().lag_seconds(self.context.dynamo.clock()))
                     .max()
                     .unwrap_or(0);
                 self.context.observer.throttle_reason(&format!("lag {lag} s"));
                 self.context.observer.lag(Duration::from_secs(lag));
             }
-            let steps = stream::iter(self.lanes.values_mut()).map(|lane| lane.step(self.catalog));
+            let steps =
+                stream::iter(self.collections.values_mut()).map(|collection| collection.step(self.catalog));
             let records: Vec<u64> = steps.buffer_unordered(COLLECTION_CONCURRENCY).try_collect().await?;
             let records = records.into_iter().sum();
             self.context.observer.advance(records);
@@ -178,23 +181,23 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Opens a lane for each collection that was cut over, or that the application has created since.
-    async fn take_stock(&mut self) -> Result<(), Error> {
+    /// Begins to carry back each collection that was cut over, or that the application has created since.
+    async fn sync_definitions(&mut self) -> Result<(), Error> {
         let contents = self.catalog.contents().await?;
         // First, because a collection may have taken such a view's name.
         drop_views(self.catalog, self.replica, |view| contents.views.contains_key(view)).await?;
         let listed = self.replica.collections(&self.selection).await?;
-        // A rename gives a table to another name, and its lane would go on writing to the old one.
-        for (namespace, lane) in &self.lanes {
+        // A rename gives a table to another name, and its changes would go on being written to the old one.
+        for (namespace, collection) in &self.collections {
             let table = contents.collections.get(namespace).map(|found| found.plan.table.as_str());
-            if table != Some(lane.reverse_applier.table_name()) {
+            if table != Some(collection.reverse_applier.table_name()) {
                 let problem = "a gateway has renamed it, or replaced it by a rename or $out".into();
                 return Err(Error::NoWayBack { namespace: namespace.clone(), problem }
                     .advise(Advice::ResyncAfterRename));
             }
         }
-        let collections = contents.collections.iter().filter(|(_, found)| !found.is_staging());
-        for (namespace, found @ Definition { plan, lifecycle, .. }) in collections {
+        let listed_here = contents.collections.iter().filter(|(_, found)| !found.is_staging());
+        for (namespace, found @ Definition { plan, lifecycle, .. }) in listed_here {
             let is_ours = match lifecycle.write_owner() {
                 WriteOwner::Target { cut_over } => cut_over || lifecycle.is_created(),
                 // The cut-over has been committed, and not yet rolled forward.
@@ -215,18 +218,20 @@ impl Run<'_> {
                 continue;
             }
             let theirs = listed.iter().find(|collection| collection.namespace == *namespace);
-            if !self.lanes.contains_key(namespace) {
-                let (way, saved) = self.way_back(found, theirs).await?;
-                self.lanes
-                    .insert(namespace.clone(), Lane::open(self.context, self.replica, plan, way, saved)?);
+            if !self.collections.contains_key(namespace) {
+                let (way_back, saved) = self.way_back(found, theirs).await?;
+                self.collections.insert(
+                    namespace.clone(),
+                    ReverseCollection::open(self.context, self.replica, plan, way_back, saved)?,
+                );
             }
-            let lane = self.lanes.get_mut(namespace).expect("it has just been opened");
-            for name in theirs.into_iter().flat_map(|theirs| lane.strangers(theirs, plan)) {
+            let collection = self.collections.get_mut(namespace).expect("it has just been opened");
+            for name in theirs.into_iter().flat_map(|theirs| collection.foreign_indexes(theirs, plan)) {
                 self.context
                     .observer
                     .warn(&format!("{namespace}: only MongoDB has index `{name}`, and keeps it"));
             }
-            lane.redefine(self.catalog, declared_in(plan)).await?;
+            collection.redefine(self.catalog, declared_in(plan)).await?;
         }
         self.carry_views(&contents.views, &listed).await
     }
@@ -267,25 +272,29 @@ impl Run<'_> {
         let mut saved = self.catalog.read::<WayBack>(namespace).await?;
         if !self.options.resync {
             let copied = lifecycle.copy().map(|copy| &copy.fingerprint);
-            let is_other = match saved.value.as_ref().and_then(|way| way.fingerprint.as_ref()).or(copied) {
-                Some(fingerprint) => theirs.map(live_fingerprint).as_ref() != Some(fingerprint),
-                None if saved.value.is_some() => false,
-                None => {
-                    !self.replica.find(namespace, Builder::new().with("limit", 1)).await?.documents.is_empty()
-                }
-            };
+            let is_other =
+                match saved.value.as_ref().and_then(|way_back| way_back.fingerprint.as_ref()).or(copied) {
+                    Some(fingerprint) => theirs.map(live_fingerprint).as_ref() != Some(fingerprint),
+                    None if saved.value.is_some() => false,
+                    None => !self
+                        .replica
+                        .find(namespace, Builder::new().with("limit", 1))
+                        .await?
+                        .documents
+                        .is_empty(),
+                };
             if is_other {
                 let problem = "MongoDB's collection of that name is not the one that was cut over".into();
                 return Err(
                     Error::NoWayBack { namespace: namespace.clone(), problem }.advise(Advice::ResyncOver)
                 );
             }
-            if let Some(way) = saved.value.clone() {
-                return Ok((way, saved));
+            if let Some(way_back) = saved.value.clone() {
+                return Ok((way_back, saved));
             }
             self.context.observer.warn(&format!("{namespace} is new in the target, and is carried back too"));
-        } else if let Some(way) = saved.value.clone().filter(|_| theirs.is_some()) {
-            declared = way.declared.unwrap_or(declared);
+        } else if let Some(way_back) = saved.value.clone().filter(|_| theirs.is_some()) {
+            declared = way_back.declared.unwrap_or(declared);
         }
         let fingerprint = live_fingerprint(&self.replica.ensure(namespace, options.as_doc()).await?);
         // So that a later verification against MongoDB is known to be about this copy.
@@ -298,17 +307,17 @@ impl Run<'_> {
             catalog.transition([namespace], adopt).await?;
         }
         let position = self.context.dynamo.start_stream(&self.context.tables(plan).main).await?;
-        let way =
+        let way_back =
             WayBack { position, needs_sweep: true, declared: Some(declared), fingerprint: Some(fingerprint) };
-        if !self.catalog.swap(&mut saved, Some(way.clone())).await? {
+        if !self.catalog.swap(&mut saved, Some(way_back.clone())).await? {
             return Err(dynaport_catalog::Error::LeaseLost(LEASE.into()).into());
         }
-        Ok((way, saved))
+        Ok((way_back, saved))
     }
 
     fn report(&self, ended: Ending) -> Reversal {
         let total = |of: fn(&ReverseApplier<'_>) -> u64| {
-            self.lanes.values().map(|lane| of(&lane.reverse_applier)).sum()
+            self.collections.values().map(|collection| of(&collection.reverse_applier)).sum()
         };
         let (written, deleted) = (
             total(|reverse_applier| reverse_applier.written),

@@ -21,7 +21,7 @@ const KEYS_PER_READ: usize = 100;
 const ROUND_KEYS: usize = 1000;
 const ROUND_BYTES: usize = 32 * 1024 * 1024;
 
-/// A duplicate key that so many rounds do not resolve is no document that is merely behind.
+/// A duplicate key that remains after so many rounds is real, and not caused by a document that is out of date.
 const MAX_ROUNDS: usize = 20;
 
 /// Items' keys, each with the `_id`s of the documents that it has held.
@@ -40,7 +40,7 @@ pub(super) struct ReverseApplier<'a> {
 }
 
 /// One `_id`, on both sides.
-struct Pair {
+struct BothSides {
     id: OwnedValue,
     ours: Option<(ItemKey, DocBuf)>,
     theirs: Option<DocBuf>,
@@ -62,9 +62,9 @@ impl<'a> ReverseApplier<'a> {
     }
 
     /// False if some old item did not show its `_id`, so that only a sweep can find its document.
-    pub async fn carry_touched(&mut self, touches: Vec<StreamRecord>) -> Result<bool, Error> {
+    pub async fn apply_records(&mut self, records: Vec<StreamRecord>) -> Result<bool, Error> {
         let (mut named, mut is_whole) = (Named::new(), true);
-        for StreamRecord { key, before, .. } in touches {
+        for StreamRecord { key, before, .. } in records {
             let ids = named.entry(key).or_default();
             match before.map(|item| id_in(&decode(&item).ok()?)) {
                 Some(Some(id)) if !ids.contains(&id) => ids.push(id),
@@ -118,7 +118,7 @@ impl<'a> ReverseApplier<'a> {
         while !pending.is_empty() {
             let (keys, mut pairs) = self.read_ours(&mut pending).await?;
             self.read_theirs(&mut pairs).await?;
-            // A document at a key that was not read has moved, and MongoDB knows.
+            // A document whose key was not read has moved there, and MongoDB already has that version.
             let was_here = |theirs: &DocBuf| {
                 self.table.key_of(theirs.as_doc()).ok().is_none_or(|key| keys.contains(&key))
             };
@@ -132,7 +132,7 @@ impl<'a> ReverseApplier<'a> {
                 after: pair.ours.as_ref().map(|(_, ours)| ours.as_doc()),
             }));
             for duplicate in self.edit(&edits).await? {
-                let Pair { id, ours: Some((key, ours)), .. } = &pairs[duplicate] else { continue };
+                let BothSides { id, ours: Some((key, ours)), .. } = &pairs[duplicate] else { continue };
                 let attempts = attempts.entry(key.clone()).or_default();
                 *attempts += 1;
                 if *attempts == MAX_ROUNDS {
@@ -152,7 +152,7 @@ impl<'a> ReverseApplier<'a> {
     async fn read_ours(
         &self,
         pending: &mut Named,
-    ) -> Result<(BTreeSet<ItemKey>, BTreeMap<ItemKey, Pair>), Error> {
+    ) -> Result<(BTreeSet<ItemKey>, BTreeMap<ItemKey, BothSides>), Error> {
         let (mut keys, mut pairs, mut bytes) = (BTreeSet::new(), BTreeMap::new(), 0);
         while !pending.is_empty() && keys.len() < ROUND_KEYS && bytes < ROUND_BYTES {
             let items =
@@ -163,12 +163,13 @@ impl<'a> ReverseApplier<'a> {
                 };
                 for id in ids {
                     if let Some(locator) = self.table.locator(id.as_value()) {
-                        pairs.entry(locator).or_insert(Pair { id, ours: None, theirs: None });
+                        pairs.entry(locator).or_insert(BothSides { id, ours: None, theirs: None });
                     }
                 }
                 if let Some((locator, id, document)) = self.document(&key, items.get(&key)).await? {
                     bytes += document.as_bytes().len();
-                    pairs.insert(locator, Pair { id, ours: Some((key.clone(), document)), theirs: None });
+                    pairs
+                        .insert(locator, BothSides { id, ours: Some((key.clone(), document)), theirs: None });
                 }
                 keys.insert(key);
             }
@@ -191,7 +192,7 @@ impl<'a> ReverseApplier<'a> {
         identified.map(Some).ok_or_else(|| Error::NoWayBack { namespace: self.namespace().clone(), problem })
     }
 
-    async fn read_theirs(&self, pairs: &mut BTreeMap<ItemKey, Pair>) -> Result<(), Error> {
+    async fn read_theirs(&self, pairs: &mut BTreeMap<ItemKey, BothSides>) -> Result<(), Error> {
         loop {
             let unseen = Vec::from_iter(
                 pairs.values().filter(|pair| pair.theirs.is_none()).map(|pair| pair.id.clone()),

@@ -21,7 +21,7 @@ use crate::{CopyTally, Error, VerifyTally};
 pub(super) const CHUNK_DOCUMENTS: usize = 100;
 
 /// One collection, on both sides.
-pub(super) struct Subject {
+pub(super) struct VerifiedCollection {
     pub collection: Arc<Surveyed>,
     pub tables: CollectionTables,
     /// Whether DynamoDB's TTL may have deleted documents.
@@ -48,7 +48,7 @@ pub(crate) struct Compared {
     overflow: Option<Overflow>,
 }
 
-impl Subject {
+impl VerifiedCollection {
     pub async fn check(&self, dynamo: &Dynamo, records: Vec<Record>) -> Result<Checked, Error> {
         let mut checked = Checked::default();
         let mut expected = Vec::with_capacity(records.len());

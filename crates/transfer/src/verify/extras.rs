@@ -14,7 +14,7 @@ use dynaport_mongo::{Range, Slice};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::difference::{Difference, Problem};
-use super::documents::{Subject, keys_of};
+use super::documents::{VerifiedCollection, keys_of};
 use crate::job::Job;
 use crate::{Context, CopyTally, Error};
 
@@ -54,13 +54,13 @@ impl TableId {
 
 pub(super) struct Extras<'a> {
     context: &'a Context,
-    subjects: &'a [Arc<Subject>],
+    compared: &'a [Arc<VerifiedCollection>],
     marks: Sorter,
 }
 
 impl<'a> Extras<'a> {
-    pub fn new(context: &'a Context, subjects: &'a [Arc<Subject>]) -> Self {
-        Self { context, subjects, marks: Sorter::new(&context.out) }
+    pub fn new(context: &'a Context, compared: &'a [Arc<VerifiedCollection>]) -> Self {
+        Self { context, compared, marks: Sorter::new(&context.out) }
     }
 
     pub fn expect(&mut self, collection: usize, side: Side, digest: u128) -> Result<(), Error> {
@@ -79,12 +79,12 @@ impl<'a> Extras<'a> {
         let mut batches = job.source.read(collections.iter().map(whole).collect());
         while let Some(batch) = batches.recv().await.transpose()? {
             self.context.observer.advance(batch.records.len() as u64);
-            let (number, subjects) = (collections[batch.slice], self.subjects);
+            let (number, compared) = (collections[batch.slice], self.compared);
             for record in batch.records {
-                let keys = match subjects[number].collection.store(&record) {
+                let keys = match compared[number].collection.store(&record) {
                     Ok(stored) if stored.parts.is_empty() => keys_of(&stored).collect(),
                     // Only the item knows the keys of its parts.
-                    _ => subjects[number].check(&self.context.dynamo, vec![record]).await?.keys,
+                    _ => compared[number].check(&self.context.dynamo, vec![record]).await?.keys,
                 };
                 keys.into_iter().try_for_each(|(side, digest)| self.expect(number, side, digest))?;
             }
@@ -101,8 +101,8 @@ impl<'a> Extras<'a> {
         remove: impl AsyncFn(usize, Vec<Write>) -> Result<(), Error>,
         mut report: impl FnMut(usize, Difference) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let Self { context, subjects, mut marks } = self;
-        let scanner = Scanner { dynamo: &context.dynamo, subjects, tallies };
+        let Self { context, compared, mut marks } = self;
+        let scanner = Scanner { dynamo: &context.dynamo, compared, tallies };
         context.observer.begin(
             "Checking for extras",
             Some(collections.iter().map(|&number| tallies[number].documents + tallies[number].entries).sum()),
@@ -134,7 +134,7 @@ impl<'a> Extras<'a> {
 
 struct Scanner<'a> {
     dynamo: &'a Dynamo,
-    subjects: &'a [Arc<Subject>],
+    compared: &'a [Arc<VerifiedCollection>],
     tallies: &'a [CopyTally],
 }
 
@@ -142,7 +142,7 @@ impl Scanner<'_> {
     /// Every key of these tables, a page at a time.
     fn keys(&self, tables: Vec<TableId>) -> impl Stream<Item = Result<(TableId, Vec<ItemKey>), Error>> {
         let scans = tables.into_iter().flat_map(move |table| {
-            let (tables, tally) = (&self.subjects[table.collection].tables, &self.tallies[table.collection]);
+            let (tables, tally) = (&self.compared[table.collection].tables, &self.tallies[table.collection]);
             let (name, items) = match table.side {
                 Side::Main => (&tables.main, tally.documents),
                 Side::Side => (&tables.side, tally.entries),
@@ -167,7 +167,7 @@ impl Scanner<'_> {
             keys.retain(|key| extras.contains(&table.mark(key.digest())));
             for keys in keys.chunks(100) {
                 let differences = self.describe(table, keys).await?;
-                let name = self.subjects[table.collection].tables.both()[table.side as usize];
+                let name = self.compared[table.collection].tables.both()[table.side as usize];
                 remove(table.collection, keys.iter().map(|key| Write::delete(name, key.clone())).collect())
                     .await?;
                 differences.into_iter().try_for_each(|difference| report(table.collection, difference))?;
@@ -178,7 +178,7 @@ impl Scanner<'_> {
 
     /// Finds the document that each item is, or belongs to.
     async fn describe(&self, table: TableId, keys: &[ItemKey]) -> Result<Vec<Difference>, Error> {
-        let subject = &self.subjects[table.collection];
+        let subject = &self.compared[table.collection];
         let owners: Vec<_> = match table.side {
             Side::Main => keys.iter().cloned().map(Some).collect(),
             Side::Side => {

@@ -3,10 +3,10 @@
 //! It first goes from the source to the target, a range at a time, and then back. Any number of workers
 //! share those parts, and one that is killed loses only the work since its last checkpoint.
 
-mod account;
 mod difference;
 mod documents;
 mod extras;
+mod findings;
 mod permission;
 mod ranges;
 mod recheck;
@@ -27,17 +27,17 @@ pub(crate) use documents::compare_all;
 pub(crate) use round::abandon;
 pub(crate) use verdict::begin_expiry;
 
-use crate::follow::Live;
+use crate::follow::LiveMigration;
 use crate::job::Job;
 use crate::{Context, CopyTally, Error, Report, VerifyTally, late_batches};
-use account::Account;
-use documents::Subject;
+use documents::VerifiedCollection;
 use extras::Extras;
+use findings::VerifyFindings;
 use round::{Rounds, Workers};
 
 /// What to do about a difference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remedy {
+pub enum OnDifference {
     Report,
     /// Make the target as the source is, unless the application has written to it.
     Repair,
@@ -45,7 +45,7 @@ pub enum Remedy {
     RepairDiscardingWrites,
 }
 
-impl Remedy {
+impl OnDifference {
     pub(crate) fn repairs(self) -> bool {
         self != Self::Report
     }
@@ -56,9 +56,9 @@ struct Verifier<'a> {
     catalog: &'a Catalog,
     job: &'a Job,
     /// Set if the source is being followed. A difference may then be only a change that is on its way.
-    live: Option<&'a Live<'a>>,
-    remedy: Remedy,
-    subjects: Vec<Arc<Subject>>,
+    live: Option<&'a LiveMigration<'a>>,
+    on_difference: OnDifference,
+    compared: Vec<Arc<VerifiedCollection>>,
     rounds: Rounds,
 }
 
@@ -67,12 +67,12 @@ pub(crate) async fn run(
     context: &Context,
     job: &Job,
     catalog: &Catalog,
-    remedy: Remedy,
+    on_difference: OnDifference,
     report: &mut Report,
 ) -> Result<(), Error> {
-    let subjects = subjects(context, job, catalog, None, remedy).await?;
+    let compared = compared(context, job, catalog, None, on_difference).await?;
     let rounds = Rounds::begin(context, catalog, job, None).await?;
-    Verifier { context, catalog, job, live: None, remedy, subjects, rounds }.run(report).await
+    Verifier { context, catalog, job, live: None, on_difference, compared, rounds }.run(report).await
 }
 
 /// Names the collections of the source's databases that only one side has, since no comparison covers them.
@@ -99,9 +99,9 @@ pub(crate) async fn warn_of_the_uncompared(
 
 /// Verifies the selected collections of a followed target, while the source changes.
 pub(crate) async fn run_live(
-    live: &Live<'_>,
+    live: &LiveMigration<'_>,
     selection: &Selection,
-    remedy: Remedy,
+    on_difference: OnDifference,
 ) -> Result<Report, Error> {
     let (context, catalog) = (live.context, &live.catalog);
     // In one turn, so that a change of definition comes either before these layouts or after these rounds.
@@ -115,24 +115,24 @@ pub(crate) async fn run_live(
         Ok((job, rounds))
     });
     let (job, rounds) = begun.await?;
-    let subjects = subjects(context, &job, catalog, Some(live), remedy).await?;
+    let compared = compared(context, &job, catalog, Some(live), on_difference).await?;
     let views =
         catalog.contents().await?.views.into_values().filter(|view| selection.includes(&view.namespace));
     let mut report = Report::new(context, &job, views.collect(), None);
-    Verifier { context, catalog, job: &job, live: Some(live), remedy, subjects, rounds }
+    Verifier { context, catalog, job: &job, live: Some(live), on_difference, compared, rounds }
         .run(&mut report)
         .await?;
     Ok(report)
 }
 
-async fn subjects(
+async fn compared(
     context: &Context,
     job: &Job,
     catalog: &Catalog,
-    live: Option<&Live<'_>>,
-    remedy: Remedy,
-) -> Result<Vec<Arc<Subject>>, Error> {
-    let (definitions, mut subjects) = (catalog.definitions().await?, Vec::new());
+    live: Option<&LiveMigration<'_>>,
+    on_difference: OnDifference,
+) -> Result<Vec<Arc<VerifiedCollection>>, Error> {
+    let (definitions, mut compared) = (catalog.definitions().await?, Vec::new());
     for collection in &job.collections {
         let namespace = collection.namespace();
         // A collection that a gateway made holds no copy, but can still be compared with an export of it.
@@ -145,39 +145,39 @@ async fn subjects(
         }
         let tables = context.tables(collection.table.plan());
         context.require(namespace, &tables).await?;
-        if remedy.repairs() && live.is_none() {
-            permission::require_repairable(context, catalog, collection, found, remedy).await?;
+        if on_difference.repairs() && live.is_none() {
+            permission::require_repairable(context, catalog, collection, found, on_difference).await?;
         }
         let is_expiring = found.lifecycle.may_expire() && live.is_none();
-        subjects.push(Arc::new(Subject { collection: collection.clone(), tables, is_expiring }));
+        compared.push(Arc::new(VerifiedCollection { collection: collection.clone(), tables, is_expiring }));
     }
-    Ok(subjects)
+    Ok(compared)
 }
 
 impl Verifier<'_> {
     async fn run(&self, report: &mut Report) -> Result<(), Error> {
-        let mut account = Account::open(self.context, self.subjects.len())?;
-        let mut extras = Extras::new(self.context, &self.subjects);
+        let mut findings = VerifyFindings::open(self.context, self.compared.len())?;
+        let mut extras = Extras::new(self.context, &self.compared);
         let mut forward =
             Workers::join(self.context, self.catalog, &self.rounds, self.rounds.ranges()).await?;
-        self.check_ranges(&mut forward, &mut account, &mut extras).await?;
-        let (tallies, mut verdicts) = forward.totals(self.subjects.len());
+        self.check_ranges(&mut forward, &mut findings, &mut extras).await?;
+        let (tallies, mut verdicts) = forward.totals(self.compared.len());
 
         let mut back = Workers::join(self.context, self.catalog, &self.rounds, self.rounds.scans()).await?;
         match self.live {
-            Some(live) => self.check_segments(live, &mut back, &tallies, &mut account).await?,
-            None => self.check_extras(&mut back, &tallies, &mut account, extras).await?,
+            Some(live) => self.check_segments(live, &mut back, &tallies, &mut findings).await?,
+            None => self.check_extras(&mut back, &tallies, &mut findings, extras).await?,
         }
         verdicts
             .iter_mut()
-            .zip(back.totals(self.subjects.len()).1)
+            .zip(back.totals(self.compared.len()).1)
             .for_each(|(verdict, more)| *verdict += more);
 
-        for (subject, verdict) in self.subjects.iter().zip(&mut verdicts).filter(|_| self.live.is_none()) {
+        for (subject, verdict) in self.compared.iter().zip(&mut verdicts).filter(|_| self.live.is_none()) {
             let undone =
                 late_batches::undone_writes(self.context, self.catalog, subject.collection.table.plan());
             for difference in Box::pin(undone).await? {
-                account.enter(verdict, difference, Remedy::Report)?;
+                findings.enter(verdict, difference, OnDifference::Report)?;
             }
         }
 
@@ -188,31 +188,33 @@ impl Verifier<'_> {
             (collection.tally, collection.verdict) = (tally, Some(verdict));
         }
         report.retries = self.context.dynamo.retry_counts();
-        account.close(report, self.remedy, &*self.context.observer)
+        findings.close(report, self.on_difference, &*self.context.observer)
     }
 
     /// Each collection is one part here, since its expected keys must all be in one place.
     async fn check_extras(
         &self,
-        crew: &mut Workers,
+        workers: &mut Workers,
         tallies: &[CopyTally],
-        account: &mut Account,
+        findings: &mut VerifyFindings,
         extras: Extras<'_>,
     ) -> Result<(), Error> {
         let mut first = Some(extras);
-        while let Some(mut tasks) = crew.claim(usize::MAX).await? {
+        while let Some(mut tasks) = workers.claim(usize::MAX).await? {
             let collections: Vec<_> = tasks.iter().map(|task| task.collection).collect();
-            let is_seen = |&number: &usize| first.is_some() && account.read[number] == tallies[number].read();
+            let is_seen =
+                |&number: &usize| first.is_some() && findings.read[number] == tallies[number].read();
             let unseen: Vec<_> = collections.iter().copied().filter(|number| !is_seen(number)).collect();
-            let mut extras = first.take().unwrap_or_else(|| Extras::new(self.context, &self.subjects));
+            let mut extras = first.take().unwrap_or_else(|| Extras::new(self.context, &self.compared));
             if !unseen.is_empty() {
                 extras.expect_again(self.job, &unseen).await?;
             }
-            let mut verdicts = vec![VerifyTally::default(); self.subjects.len()];
-            let enter =
-                |number: usize, difference| account.enter(&mut verdicts[number], difference, self.remedy);
+            let mut verdicts = vec![VerifyTally::default(); self.compared.len()];
+            let enter = |number: usize, difference| {
+                findings.enter(&mut verdicts[number], difference, self.on_difference)
+            };
             let remove = async |number: usize, deletes: Vec<Write>| {
-                if !self.remedy.repairs() {
+                if !self.on_difference.repairs() {
                     return Ok(());
                 }
                 let write = async |catalog: &Catalog| {
@@ -221,10 +223,10 @@ impl Verifier<'_> {
                 self.repairing(number, write).await
             };
             extras.find(&collections, tallies, remove, enter).await?;
-            account.sync()?;
+            findings.sync()?;
             for task in &mut tasks {
                 task.progress.verdict = verdicts[task.collection];
-                crew.save(task, true).await?;
+                workers.save(task, true).await?;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@
 use dynaport_catalog::{Catalog, Definition, LateBatches, Lifecycle, Written};
 use dynaport_mql::Namespace;
 
-use super::{Remedy, Verifier};
+use super::{OnDifference, Verifier};
 use crate::copy::{require_as_copied, require_copied_revisions};
 use crate::follow::in_turn;
 use crate::job::Surveyed;
@@ -19,7 +19,7 @@ pub(super) async fn require_repairable(
     catalog: &Catalog,
     collection: &Surveyed,
     definition: &Definition,
-    remedy: Remedy,
+    on_difference: OnDifference,
 ) -> Result<(), Error> {
     let namespace = collection.namespace();
     let refusal = |problem: &str| Error::NoRepair { namespace: namespace.clone(), problem: problem.into() };
@@ -37,7 +37,7 @@ pub(super) async fn require_repairable(
         let problem = format!("it was copied from other documents than these, those of {}", copy.source);
         return Err(refusal(&problem).advise(Advice::StartOver));
     }
-    if remedy == Remedy::RepairDiscardingWrites {
+    if on_difference == OnDifference::RepairDiscardingWrites {
         // In the table's stream, this repair will look like a late batch.
         return Ok(catalog.update::<LateBatches>(namespace, |_| None).await?);
     }
@@ -74,15 +74,15 @@ impl Verifier<'_> {
         collection: usize,
         work: impl AsyncFnOnce(&Catalog) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let collection = &self.subjects[collection].collection;
+        let collection = &self.compared[collection].collection;
         let turn = in_turn(self.catalog, async |catalog| {
             // A cut-over since the last turn would have let the application in.
             let namespace = collection.namespace();
             let found =
                 catalog.definition(namespace).await?.ok_or_else(|| Error::NotCopied(namespace.clone()))?;
             require_unfollowed(namespace, &found.lifecycle)?;
-            match self.remedy {
-                Remedy::RepairDiscardingWrites => work(catalog).await?,
+            match self.on_difference {
+                OnDifference::RepairDiscardingWrites => work(catalog).await?,
                 _ => work(&catalog.while_unwritten(collection.namespace())).await?,
             }
             late_batches::pass_over_repair(self.context, catalog, collection.namespace()).await

@@ -9,12 +9,12 @@ use dynaport_mql::raw::OwnedValue;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::account::Account;
 use super::documents::{CHUNK_DOCUMENTS, Checked};
 use super::extras::Extras;
+use super::findings::VerifyFindings;
 use super::recheck::{MAX_SUSPECTS, Suspects};
-use super::round::{Task, Workers};
-use super::{Problem, Remedy, Verifier};
+use super::round::{VerifyTask, Workers};
+use super::{OnDifference, Problem, Verifier};
 use crate::applier::{Applier, Revision};
 use crate::job::id_in;
 use crate::{Error, Reject};
@@ -27,11 +27,11 @@ const RANGE_CONCURRENCY: usize = 4;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Suspects hold a checkpoint back, and judging them holds the follower up.
-const JUDGING_INTERVAL: Duration = Duration::from_secs(10);
+/// A checkpoint waits until the suspected differences before it are rechecked, and a recheck pauses the follower.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Some documents of one task, being checked.
-struct Chunk {
+struct CheckingChunk {
     task: usize,
     last: Option<Position>,
     ends_range: bool,
@@ -39,11 +39,11 @@ struct Chunk {
     check: JoinHandle<Result<Checked, Error>>,
 }
 
-/// The tasks in hand, and what has come of them since the last checkpoint.
-struct Batch<'w> {
-    crew: &'w mut Workers,
-    account: &'w mut Account,
-    tasks: Vec<Task>,
+/// The claimed tasks, and what has come of them since the last checkpoint.
+struct RangeBatch<'w> {
+    workers: &'w mut Workers,
+    findings: &'w mut VerifyFindings,
+    tasks: Vec<VerifyTask>,
     suspects: Vec<Suspects>,
     /// Set for a task that has moved, to whether it has ended.
     unsaved: Vec<Option<bool>>,
@@ -53,19 +53,19 @@ struct Batch<'w> {
 impl Verifier<'_> {
     pub(super) async fn check_ranges(
         &self,
-        crew: &mut Workers,
-        account: &mut Account,
+        workers: &mut Workers,
+        findings: &mut VerifyFindings,
         extras: &mut Extras<'_>,
     ) -> Result<(), Error> {
-        let done_before = crew.totals(self.subjects.len()).0.iter().map(|tally| tally.read()).sum();
+        let done_before = workers.totals(self.compared.len()).0.iter().map(|tally| tally.read()).sum();
         self.context.observer.begin("Verifying", self.job.expected_documents(), done_before);
         let is_one_pass =
             |(namespace, _): &(_, _)| matches!(self.job.source.reach(namespace), Ok(Reach::WholeSource));
         let most = if self.rounds.each.iter().any(is_one_pass) { usize::MAX } else { RANGE_CONCURRENCY };
-        while let Some(tasks) = crew.claim(most).await? {
+        while let Some(tasks) = workers.claim(most).await? {
             let (suspects, unsaved) = (vec![Suspects::default(); tasks.len()], vec![None; tasks.len()]);
-            self.check_wave(
-                Batch { crew, account, tasks, suspects, unsaved, saved_at: Instant::now() },
+            self.check_batch(
+                RangeBatch { workers, findings, tasks, suspects, unsaved, saved_at: Instant::now() },
                 extras,
             )
             .await?;
@@ -73,8 +73,8 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    async fn check_wave(&self, mut wave: Batch<'_>, extras: &mut Extras<'_>) -> Result<(), Error> {
-        let slice = |task: &Task| {
+    async fn check_batch(&self, mut claimed: RangeBatch<'_>, extras: &mut Extras<'_>) -> Result<(), Error> {
+        let slice = |task: &VerifyTask| {
             let (namespace, round) = &self.rounds.each[task.collection];
             Slice {
                 namespace: namespace.clone(),
@@ -82,15 +82,17 @@ impl Verifier<'_> {
                 after: task.progress.after.clone(),
             }
         };
-        let mut batches = self.job.source.read(wave.tasks.iter().map(slice).collect());
+        let mut batches = self.job.source.read(claimed.tasks.iter().map(slice).collect());
         let mut chunks = VecDeque::new();
         while let Some(batch) = batches.recv().await.transpose()? {
             let end = batch.is_last.then_some(&[][..]);
             for records in batch.records.chunks(CHUNK_DOCUMENTS).chain(end) {
-                let (subject, dynamo) =
-                    (self.subjects[wave.tasks[batch.slice].collection].clone(), self.context.dynamo.clone());
+                let (subject, dynamo) = (
+                    self.compared[claimed.tasks[batch.slice].collection].clone(),
+                    self.context.dynamo.clone(),
+                );
                 let owned = records.to_vec();
-                chunks.push_back(Chunk {
+                chunks.push_back(CheckingChunk {
                     task: batch.slice,
                     last: records.last().map(|record| record.position.clone()),
                     ends_range: records.is_empty(),
@@ -100,40 +102,45 @@ impl Verifier<'_> {
                 while chunks.iter().map(|chunk| chunk.megabytes).sum::<usize>() >= MEGABYTES_PER_BATCH
                     && let Some(oldest) = chunks.pop_front()
                 {
-                    self.enter(&mut wave, oldest, extras).await?;
+                    self.enter(&mut claimed, oldest, extras).await?;
                 }
             }
         }
         for chunk in chunks {
-            self.enter(&mut wave, chunk, extras).await?;
+            self.enter(&mut claimed, chunk, extras).await?;
         }
-        self.checkpoint(&mut wave).await
+        self.checkpoint(&mut claimed).await
     }
 
-    /// Chunks come here in the order in which they were read, so a checkpoint passes none that is unjudged.
-    async fn enter(&self, wave: &mut Batch<'_>, chunk: Chunk, extras: &mut Extras<'_>) -> Result<(), Error> {
+    /// Chunks come here in the order in which they were read, so a checkpoint passes none that has not been compared.
+    async fn enter(
+        &self,
+        claimed: &mut RangeBatch<'_>,
+        chunk: CheckingChunk,
+        extras: &mut Extras<'_>,
+    ) -> Result<(), Error> {
         let mut checked =
             chunk.check.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
-        let Task { collection, progress, .. } = &mut wave.tasks[chunk.task];
-        let subject = &self.subjects[*collection];
+        let VerifyTask { collection, progress, .. } = &mut claimed.tasks[chunk.task];
+        let subject = &self.compared[*collection];
         if self.live.is_some() {
             let records = checked.differing.iter().map(|(record, _)| record);
-            wave.suspects[chunk.task].ids.extend(records.filter_map(id_of));
-            wave.suspects[chunk.task]
+            claimed.suspects[chunk.task].ids.extend(records.filter_map(id_of));
+            claimed.suspects[chunk.task]
                 .rejected
                 .extend(checked.rejects.iter().filter_map(|(record, _)| id_of(record)));
         } else {
             let mut differing = std::mem::take(&mut checked.differing);
-            if self.remedy.repairs() && !differing.is_empty() {
+            if self.on_difference.repairs() && !differing.is_empty() {
                 let again = self.repair(*collection, &differing).await?;
                 differing.retain(|(record, _)| {
                     again.differing.iter().all(|(left, _)| left.position != record.position)
                 });
                 for (record, problem) in flatten(&differing) {
-                    wave.account.enter(
+                    claimed.findings.enter(
                         &mut progress.verdict,
                         subject.difference(&record.bson, problem),
-                        Remedy::Repair,
+                        OnDifference::Repair,
                     )?;
                 }
                 checked.verdict += again.verdict;
@@ -141,10 +148,10 @@ impl Verifier<'_> {
                 differing = again.differing;
             }
             for (record, problem) in flatten(&differing) {
-                wave.account.enter(
+                claimed.findings.enter(
                     &mut progress.verdict,
                     subject.difference(&record.bson, problem),
-                    Remedy::Report,
+                    OnDifference::Report,
                 )?;
             }
             checked
@@ -153,7 +160,7 @@ impl Verifier<'_> {
                 .try_for_each(|(side, digest)| extras.expect(*collection, side, digest))?;
         }
         for (record, reason) in checked.rejects {
-            wave.account.rejects.note(Reject::new(
+            claimed.findings.rejects.note(Reject::new(
                 &self.job.source,
                 subject.collection.namespace(),
                 &record,
@@ -161,29 +168,29 @@ impl Verifier<'_> {
             ));
         }
         self.context.observer.advance(checked.tally.read());
-        wave.account.read[*collection] += checked.tally.read();
+        claimed.findings.read[*collection] += checked.tally.read();
         progress.tally += checked.tally;
         progress.verdict += checked.verdict;
         progress.after = chunk.last.or(progress.after.take());
-        wave.unsaved[chunk.task] = Some(chunk.ends_range);
+        claimed.unsaved[chunk.task] = Some(chunk.ends_range);
 
-        let suspects: usize = wave.suspects.iter().map(Suspects::count).sum();
-        let interval = if suspects == 0 { CHECKPOINT_INTERVAL } else { JUDGING_INTERVAL };
-        if suspects >= MAX_SUSPECTS || wave.saved_at.elapsed() >= interval {
-            self.checkpoint(wave).await?;
+        let suspects: usize = claimed.suspects.iter().map(Suspects::count).sum();
+        let interval = if suspects == 0 { CHECKPOINT_INTERVAL } else { RECHECK_INTERVAL };
+        if suspects >= MAX_SUSPECTS || claimed.saved_at.elapsed() >= interval {
+            self.checkpoint(claimed).await?;
         }
         Ok(())
     }
 
-    async fn checkpoint(&self, wave: &mut Batch<'_>) -> Result<(), Error> {
-        self.judge(&mut wave.tasks, &mut wave.suspects, wave.account).await?;
-        wave.account.sync()?;
-        for (task, unsaved) in wave.tasks.iter_mut().zip(&mut wave.unsaved) {
+    async fn checkpoint(&self, claimed: &mut RangeBatch<'_>) -> Result<(), Error> {
+        self.recheck_suspects(&mut claimed.tasks, &mut claimed.suspects, claimed.findings).await?;
+        claimed.findings.sync()?;
+        for (task, unsaved) in claimed.tasks.iter_mut().zip(&mut claimed.unsaved) {
             if let Some(is_done) = unsaved.take() {
-                wave.crew.save(task, is_done).await?;
+                claimed.workers.save(task, is_done).await?;
             }
         }
-        wave.saved_at = Instant::now();
+        claimed.saved_at = Instant::now();
         Ok(())
     }
 
@@ -193,7 +200,7 @@ impl Verifier<'_> {
         collection: usize,
         differing: &[(Record, Vec<Problem>)],
     ) -> Result<Checked, Error> {
-        let subject = &self.subjects[collection];
+        let subject = &self.compared[collection];
         let table = &subject.collection.table;
         let records: Vec<_> = differing.iter().map(|(record, _)| record.clone()).collect();
         let revision = |record: &Record| Revision {

@@ -1,4 +1,4 @@
-//! Tells a difference from a change that is on its way.
+//! Tells a real difference from a change that the follower has not applied yet.
 //!
 //! The verification takes a turn as the follower, catches up, and looks again while nothing writes to the
 //! target. Then it catches up once more. A document that differed and has no event in that span is wrong.
@@ -11,19 +11,19 @@ use dynaport_mongo::Change;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::OwnedValue;
 
-use super::account::Account;
-use super::round::Task;
-use super::{Difference, Problem, Remedy, Verifier};
+use super::findings::VerifyFindings;
+use super::round::VerifyTask;
+use super::{Difference, OnDifference, Problem, Verifier};
 use crate::Error;
 use crate::follow::Follower;
 
-/// So many are judged in one turn.
+/// So many are rechecked in one turn.
 pub(super) const MAX_SUSPECTS: usize = 10_000;
 
 /// A document that changes during each of so many looks is left to the follower, which reads it back later.
 const LOOKS: usize = 3;
 
-/// What seemed wrong at first sight.
+/// What differed in the first comparison.
 #[derive(Clone, Default)]
 pub(super) struct Suspects {
     /// Documents of the source.
@@ -50,11 +50,11 @@ impl Suspects {
 
 impl Verifier<'_> {
     /// Takes each task's suspects, and enters what comes of them in its verdict.
-    pub(super) async fn judge(
+    pub(super) async fn recheck_suspects(
         &self,
-        tasks: &mut [Task],
+        tasks: &mut [VerifyTask],
         suspects: &mut [Suspects],
-        account: &mut Account,
+        findings: &mut VerifyFindings,
     ) -> Result<(), Error> {
         let Some(live) = self.live.filter(|_| suspects.iter().any(|suspects| suspects.count() > 0)) else {
             return Ok(());
@@ -68,23 +68,23 @@ impl Verifier<'_> {
                 let (namespace, documents) = (&self.rounds.each[task.collection].0, ids.len() as u64);
                 let mut judgement = Judgement::default();
                 ids.extend(
-                    judge_items(follower, namespace, &items, &side_items, self.remedy, &mut judgement)
+                    judge_items(follower, namespace, &items, &side_items, self.on_difference, &mut judgement)
                         .await?,
                 );
-                judge_documents(follower, namespace, ids, self.remedy, &mut judgement).await?;
+                judge_documents(follower, namespace, ids, self.on_difference, &mut judgement).await?;
                 // The follower keeps track of these from here on.
                 follower.mend(namespace, rejected).await?;
 
                 let verdict = &mut task.progress.verdict;
                 if documents > 0 {
-                    let left_wrong = if self.remedy.repairs() { 0 } else { judgement.wrong };
+                    let left_wrong = if self.on_difference.repairs() { 0 } else { judgement.wrong };
                     verdict.verified += documents - left_wrong - judgement.changing;
                     verdict.changing += judgement.changing;
                 }
                 judgement
                     .differences
                     .into_iter()
-                    .try_for_each(|difference| account.enter(verdict, difference, self.remedy))?;
+                    .try_for_each(|difference| findings.enter(verdict, difference, self.on_difference))?;
             }
             Ok(())
         })
@@ -92,14 +92,14 @@ impl Verifier<'_> {
     }
 }
 
-/// Between two batches the tables agree with themselves, whatever the source does. Gives the `_id`s of the
-/// items that only the source can vouch for.
+/// Between two of the follower's batches, entries and parts must agree with the items, whatever the source does.
+/// Gives the `_id`s of the items that must still be looked up in the source.
 async fn judge_items(
     follower: &Follower<'_>,
     namespace: &Namespace,
     items: &[ItemKey],
     side_items: &[ItemKey],
-    remedy: Remedy,
+    on_difference: OnDifference,
     judgement: &mut Judgement,
 ) -> Result<Vec<OwnedValue>, Error> {
     let Some(applier) = follower.applier(namespace) else { return Ok(Vec::new()) };
@@ -121,7 +121,7 @@ async fn judge_items(
     );
     differences
         .extend(unaccounted.iter().map(|key| difference(None, Problem::ExtraEntry { key: key.to_string() })));
-    if remedy.repairs() {
+    if on_difference.repairs() {
         applier.remove_side_items(unaccounted).await?;
         applier.apply(Vec::new(), &Vec::from_iter(strays.into_iter().map(|stray| stray.key))).await?;
     }
@@ -132,7 +132,7 @@ async fn judge_documents(
     follower: &mut Follower<'_>,
     namespace: &Namespace,
     mut ids: Vec<OwnedValue>,
-    remedy: Remedy,
+    on_difference: OnDifference,
     judgement: &mut Judgement,
 ) -> Result<(), Error> {
     for _ in 0..LOOKS {
@@ -166,7 +166,7 @@ async fn judge_documents(
             }
         }
         judgement.wrong += wrong.len() as u64;
-        if remedy.repairs() {
+        if on_difference.repairs() {
             follower.mend(namespace, wrong).await?;
         }
     }

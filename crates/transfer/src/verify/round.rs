@@ -8,7 +8,7 @@ use dynaport_mongo::{Position, Range, Reach, Token};
 use dynaport_mql::Namespace;
 
 use crate::job::{Job, Surveyed};
-use crate::share::{self, Claim, Part, Share};
+use crate::share::{self, ClaimedPart, PartId, SharedJob};
 use crate::state::timestamp;
 use crate::{Context, CopyTally, Error, VerifyTally};
 
@@ -16,7 +16,7 @@ use crate::{Context, CopyTally, Error, VerifyTally};
 const PARTS_PER_ROUND: usize = 1 << 16;
 
 /// How often a worker with nothing to do looks for a part that has come free.
-const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 const DOCUMENTS_PER_SEGMENT: u64 = 100_000;
 const MAX_SEGMENTS: u64 = 1024;
@@ -80,13 +80,13 @@ impl Rounds {
             if round.is_some() && is_alone {
                 // What an earlier run found may have been mended since, and is not in this run's list.
                 let parts = share::progress::<Progress>(catalog, namespace).await?;
-                let is_flawless =
+                let has_no_findings =
                     parts.iter().all(|part| part.verdict.differences + part.tally.rejected == 0);
                 // The application has been writing since, so what was equal then says nothing now.
                 let is_outdated =
                     catalog.definition(namespace).await?.is_some_and(|found| found.lifecycle.is_cut_over());
                 round.take_if(|_| {
-                    !is_flawless || is_outdated || parts.iter().all(|part| part.tally.read() == 0)
+                    !has_no_findings || is_outdated || parts.iter().all(|part| part.tally.read() == 0)
                 });
                 if let Some(Round { at, .. }) = &round {
                     context
@@ -147,7 +147,7 @@ async fn new_round(
 
 /// This worker's view of some parts.
 pub(super) struct Workers {
-    share: Option<Arc<Share<Progress>>>,
+    share: Option<Arc<SharedJob<Progress>>>,
     places: Vec<(usize, usize)>,
     progress: Vec<Progress>,
     /// How many parts a worker who shares with nobody has taken.
@@ -155,12 +155,12 @@ pub(super) struct Workers {
 }
 
 /// A part that this worker has to itself.
-pub(super) struct Task {
+pub(super) struct VerifyTask {
     pub collection: usize,
     pub place: usize,
     pub progress: Progress,
     part: usize,
-    claim: Option<Claim<Progress>>,
+    claim: Option<ClaimedPart<Progress>>,
 }
 
 impl Workers {
@@ -172,29 +172,29 @@ impl Workers {
     ) -> Result<Self, Error> {
         let part = |&(collection, place): &(usize, usize)| {
             let (namespace, round) = &rounds.each[collection];
-            Part { namespace: namespace.clone(), number: round.number as usize * PARTS_PER_ROUND + place }
+            PartId { namespace: namespace.clone(), number: round.number as usize * PARTS_PER_ROUND + place }
         };
-        let mut crew =
+        let mut workers =
             Self { share: None, progress: vec![Progress::default(); places.len()], places, taken: 0 };
         if rounds.is_shared {
-            let share = Share::join(context, catalog, crew.places.iter().map(part).collect()).await?;
-            crew.progress = share.look().await?.1;
-            crew.share = Some(share);
+            let share = SharedJob::join(context, catalog, workers.places.iter().map(part).collect()).await?;
+            workers.progress = share.poll().await?.1;
+            workers.share = Some(share);
         }
-        Ok(crew)
+        Ok(workers)
     }
 
     /// At least one part and at most so many, or `None` once every worker's parts are finished.
-    pub async fn claim(&mut self, most: usize) -> Result<Option<Vec<Task>>, Error> {
+    pub async fn claim(&mut self, most: usize) -> Result<Option<Vec<VerifyTask>>, Error> {
         let Some(share) = self.share.clone() else {
             let parts = self.taken..self.places.len().min(self.taken.saturating_add(most));
             self.taken = parts.end;
             return Ok((!parts.is_empty()).then(|| parts.map(|part| self.task(part, None)).collect()));
         };
         loop {
-            let outlook;
-            (outlook, self.progress) = share.look().await?;
-            if outlook.is_finished() {
+            let job_status;
+            (job_status, self.progress) = share.poll().await?;
+            if job_status.is_finished() {
                 return Ok(None);
             }
             let mut tasks = Vec::new();
@@ -206,18 +206,18 @@ impl Workers {
             if !tasks.is_empty() {
                 return Ok(Some(tasks));
             }
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    fn task(&self, part: usize, claim: Option<Claim<Progress>>) -> Task {
+    fn task(&self, part: usize, claim: Option<ClaimedPart<Progress>>) -> VerifyTask {
         let (collection, place) = self.places[part];
         let progress = claim.as_ref().map(|claim| claim.progress().clone()).unwrap_or_default();
-        Task { collection, place, progress, part, claim }
+        VerifyTask { collection, place, progress, part, claim }
     }
 
     /// Call it after the work that it records.
-    pub async fn save(&mut self, task: &mut Task, is_done: bool) -> Result<(), Error> {
+    pub async fn save(&mut self, task: &mut VerifyTask, is_done: bool) -> Result<(), Error> {
         self.progress[task.part] = task.progress.clone();
         match &mut task.claim {
             Some(claim) => claim.save(task.progress.clone(), is_done).await,

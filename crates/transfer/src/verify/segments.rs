@@ -1,6 +1,6 @@
 //! From a followed target back to its source: does any item belong to no document?
 //!
-//! The source's keys of an hour ago say nothing here, so each item is asked about as it is scanned.
+//! The source keeps changing, so a list of its keys would be stale. Each item is looked up there as it is scanned.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,11 +9,11 @@ use dynaport_layout::{Item, ItemKey};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Verifier;
-use super::account::Account;
+use super::findings::VerifyFindings;
 use super::recheck::{MAX_SUSPECTS, Suspects};
-use super::round::{Task, Workers};
+use super::round::{VerifyTask, Workers};
 use crate::applier::Applier;
-use crate::follow::Live;
+use crate::follow::LiveMigration;
 use crate::{CopyTally, Error};
 
 const SEGMENT_CONCURRENCY: usize = 8;
@@ -21,10 +21,10 @@ const SEGMENT_CONCURRENCY: usize = 8;
 impl Verifier<'_> {
     pub(super) async fn check_segments(
         &self,
-        live: &Live<'_>,
-        crew: &mut Workers,
+        live: &LiveMigration<'_>,
+        workers: &mut Workers,
         tallies: &[CopyTally],
-        account: &mut Account,
+        findings: &mut VerifyFindings,
     ) -> Result<(), Error> {
         let items = tallies.iter().map(|tally| tally.documents + tally.entries).sum();
         self.context.observer.begin("Checking for extras", Some(items), 0);
@@ -34,8 +34,8 @@ impl Verifier<'_> {
             .iter()
             .map(|collection| Applier::new(self.context, self.catalog, collection.table.clone()))
             .collect();
-        while let Some(mut tasks) = crew.claim(SEGMENT_CONCURRENCY).await? {
-            let scan = |(number, task): (usize, &Task)| {
+        while let Some(mut tasks) = workers.claim(SEGMENT_CONCURRENCY).await? {
+            let scan = |(number, task): (usize, &VerifyTask)| {
                 let (applier, (_, round)) = (&appliers[task.collection], &self.rounds.each[task.collection]);
                 let place = task.place - round.ranges.len();
                 let is_side = place % 2 == 1;
@@ -63,13 +63,13 @@ impl Verifier<'_> {
                 let Suspects { items, side_items, .. } = &mut suspects[number];
                 if is_side { side_items } else { items }.extend(keys);
                 if suspects.iter().map(Suspects::count).sum::<usize>() >= MAX_SUSPECTS {
-                    self.judge(&mut tasks, &mut suspects, account).await?;
+                    self.recheck_suspects(&mut tasks, &mut suspects, findings).await?;
                 }
             }
-            self.judge(&mut tasks, &mut suspects, account).await?;
-            account.sync()?;
+            self.recheck_suspects(&mut tasks, &mut suspects, findings).await?;
+            findings.sync()?;
             for task in &mut tasks {
-                crew.save(task, true).await?;
+                workers.save(task, true).await?;
             }
         }
         Ok(())
@@ -78,7 +78,7 @@ impl Verifier<'_> {
 
 /// The items that their `_id` does not lead to, or whose `_id` the source lacks.
 async fn unwanted(
-    live: &Live<'_>,
+    live: &LiveMigration<'_>,
     applier: &Applier,
     items: HashMap<ItemKey, Item>,
 ) -> Result<Vec<ItemKey>, Error> {

@@ -1,15 +1,15 @@
-//! The ranges that one worker has in hand, and their documents' way through the writer.
+//! The ranges that one worker has claimed, and the writes of their documents.
 
 use std::collections::BTreeMap;
 
 use dynaport_dynamo::{BulkWriter, Clock, CollectionTables, Settled, Write};
 use dynaport_mongo::Record;
 
-use super::ledger::Ledger;
+use super::checkpoint::CheckpointTracker;
 use super::{Reject, Rejects};
 use crate::job::{Job, side_items};
 use crate::late_batches::latest_landing;
-use crate::share::Claim;
+use crate::share::ClaimedPart;
 use crate::state::RangeProgress;
 use crate::{Context, CopyTally, Error};
 
@@ -18,40 +18,40 @@ const WRITE_OVERHEAD: usize = 600;
 
 /// Names a document on its way through the writer.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket {
+pub(super) struct DocumentNumber {
     part: usize,
     document: u64,
 }
 
 /// One range of one collection.
-pub(super) struct Lane {
+pub(super) struct OpenRange {
     collection: usize,
-    pub ledger: Ledger,
-    /// Away while a checkpoint is being saved.
-    pub claim: Option<Claim<RangeProgress>>,
+    pub tracker: CheckpointTracker,
+    /// Unset while a task is saving its checkpoint.
+    pub claim: Option<ClaimedPart<RangeProgress>>,
 }
 
-pub(super) struct Lanes<'a> {
+pub(super) struct OpenRanges<'a> {
     job: &'a Job,
     clock: Clock,
     tables: Vec<CollectionTables>,
     /// By their numbers among the job's parts.
-    pub open: BTreeMap<usize, Lane>,
-    pub writer: BulkWriter<Ticket>,
+    pub open: BTreeMap<usize, OpenRange>,
+    pub writer: BulkWriter<DocumentNumber>,
     pub rejects: &'a mut Rejects,
     /// How many documents of each collection this worker has written.
     pub written: Vec<u64>,
     /// How many documents the checkpoints have passed since this was last taken.
     pub passed: u64,
-    /// The writer's count of unanswered batches, as the ledgers last heard it.
+    /// The writer's count of unanswered batches, when the checkpoints were last marked.
     unanswered: u64,
 }
 
-impl<'a> Lanes<'a> {
+impl<'a> OpenRanges<'a> {
     pub fn new(
         context: &Context,
         job: &'a Job,
-        mut writer: BulkWriter<Ticket>,
+        mut writer: BulkWriter<DocumentNumber>,
         rejects: &'a mut Rejects,
     ) -> Self {
         let tables: Vec<_> =
@@ -72,34 +72,35 @@ impl<'a> Lanes<'a> {
         }
     }
 
-    pub fn add(&mut self, collection: usize, claim: Claim<RangeProgress>) {
-        let ledger = Ledger::new(claim.progress().clone());
-        self.open.insert(claim.part, Lane { collection, ledger, claim: Some(claim) });
+    pub fn add(&mut self, collection: usize, claim: ClaimedPart<RangeProgress>) {
+        let tracker = CheckpointTracker::new(claim.progress().clone());
+        self.open.insert(claim.part, OpenRange { collection, tracker, claim: Some(claim) });
     }
 
     /// None for a range that is finished.
     pub fn open_bytes(&self, part: usize) -> usize {
-        self.open.get(&part).map_or(0, |lane| lane.ledger.open_bytes())
+        self.open.get(&part).map_or(0, |open_range| open_range.tracker.open_bytes())
     }
 
     pub fn all_open_bytes(&self) -> usize {
-        self.open.values().map(|lane| lane.ledger.open_bytes()).sum()
+        self.open.values().map(|open_range| open_range.tracker.open_bytes()).sum()
     }
 
     pub fn take(&mut self, part: usize, record: Record) -> Result<(), Error> {
-        let collection = self.lane(part).collection;
+        let collection = self.open_range(part).collection;
         let stored = match self.job.collections[collection].store(&record) {
             Ok(stored) => stored,
             Err(reason) => {
                 self.reject(collection, &record, reason)?;
-                self.lane(part).ledger.enter(record, 0, 0, CopyTally::REJECT);
+                self.open_range(part).tracker.enter(record, 0, 0, CopyTally::REJECT);
                 return Ok(());
             }
         };
         let bytes = side_items(&stored).chain([&stored.item]).map(|item| item.json().len() + WRITE_OVERHEAD);
         let (bytes, tally) = (bytes.sum(), CopyTally::of(&record.bson, &stored));
-        let document = self.lane(part).ledger.enter(record, 1 + stored.entries.len(), bytes, tally);
-        let (ticket, CollectionTables { main, side }) = (Ticket { part, document }, &self.tables[collection]);
+        let document = self.open_range(part).tracker.enter(record, 1 + stored.entries.len(), bytes, tally);
+        let (ticket, CollectionTables { main, side }) =
+            (DocumentNumber { part, document }, &self.tables[collection]);
         for (_, entry) in stored.entries {
             self.writer.push(ticket, Vec::new(), Write::put(side, entry));
         }
@@ -111,35 +112,42 @@ impl<'a> Lanes<'a> {
     /// A batch of the range has been taken whole.
     pub fn end_batch(&mut self, part: usize, is_last: bool) {
         if is_last {
-            self.lane(part).ledger.end();
+            self.open_range(part).tracker.end();
         }
         self.advance(part);
     }
 
-    pub fn settle(&mut self, settled: Vec<Settled<Ticket>>) -> Result<(), Error> {
+    pub fn settle(&mut self, settled: Vec<Settled<DocumentNumber>>) -> Result<(), Error> {
         // Such a batch is counted before its writes settle, so its ranges are among those that are open.
         if std::mem::replace(&mut self.unanswered, self.writer.unanswered()) != self.unanswered {
             let until = latest_landing(&self.clock);
-            self.open.values_mut().for_each(|lane| lane.ledger.note_unanswered(until));
+            self.open.values_mut().for_each(|open_range| open_range.tracker.note_unanswered(until));
         }
         for Settled { ticket, refusal } in settled {
-            if let Some((record, reason)) = self.lane(ticket.part).ledger.settle(ticket.document, refusal) {
-                self.withdraw(ticket, &record, reason)?;
+            if let Some((record, reason)) =
+                self.open_range(ticket.part).tracker.settle(ticket.document, refusal)
+            {
+                self.undo_document(ticket, &record, reason)?;
             }
             self.advance(ticket.part);
         }
         Ok(())
     }
 
-    /// DynamoDB refused one of a document's items, so the others must go.
-    fn withdraw(&mut self, ticket: Ticket, record: &Record, reason: String) -> Result<(), Error> {
-        let collection = self.lane(ticket.part).collection;
+    /// DynamoDB refused one of a document's items, so the others are deleted again.
+    fn undo_document(
+        &mut self,
+        ticket: DocumentNumber,
+        record: &Record,
+        reason: String,
+    ) -> Result<(), Error> {
+        let collection = self.open_range(ticket.part).collection;
         self.reject(collection, record, reason)?;
         let stored = self.job.collections[collection].store(record).expect("it was stored this way before");
         let CollectionTables { main, side } = &self.tables[collection];
         let items = side_items(&stored).map(|item| (side, item)).chain([(main, &stored.item)]);
         let deletes: Vec<_> = items.map(|(table, item)| Write::delete(table, item.key.clone())).collect();
-        self.lane(ticket.part).ledger.reopen(ticket.document, deletes.len());
+        self.open_range(ticket.part).tracker.reopen(ticket.document, deletes.len());
         deletes.into_iter().for_each(|delete| self.writer.push(ticket, Vec::new(), delete));
         Ok(())
     }
@@ -150,13 +158,13 @@ impl<'a> Lanes<'a> {
     }
 
     fn advance(&mut self, part: usize) {
-        let lane = self.lane(part);
-        let (collection, passed) = (lane.collection, lane.ledger.advance());
+        let open_range = self.open_range(part);
+        let (collection, passed) = (open_range.collection, open_range.tracker.advance());
         self.written[collection] += passed.documents;
         self.passed += passed.read();
     }
 
-    pub fn lane(&mut self, part: usize) -> &mut Lane {
-        self.open.get_mut(&part).expect("a lane stays until its last checkpoint is saved")
+    pub fn open_range(&mut self, part: usize) -> &mut OpenRange {
+        self.open.get_mut(&part).expect("a range stays open until its last checkpoint is saved")
     }
 }

@@ -1,4 +1,4 @@
-//! The reads that one worker has open, and which of them to take from next.
+//! The cursors that one worker has open on the source, and which of them to take from next.
 //!
 //! A range whose writes are throttled falls behind, and what has been read of it piles up. A read may take
 //! no more of the window than is still free, so there is always room for the ranges that keep up.
@@ -9,35 +9,35 @@ use std::task::Poll;
 use dynaport_mongo::{Batch, Record};
 use tokio::sync::mpsc::Receiver;
 
-use super::lanes::Lanes;
+use super::open_ranges::OpenRanges;
 use crate::Error;
 
 /// The memory for documents that are past the checkpoints.
 const WINDOW_BYTES: usize = 256 * 1024 * 1024;
 
 #[derive(Default)]
-pub(super) struct Readings {
-    open: Vec<Reading>,
+pub(super) struct SourceCursors {
+    open: Vec<SourceCursor>,
     /// The batch that is being taken, a document at a time as the writer has room.
-    current: Option<Current>,
+    current: Option<CurrentBatch>,
 }
 
-struct Reading {
+struct SourceCursor {
     /// The part that each slice is.
     parts: Vec<usize>,
     batches: Receiver<Result<Batch, dynaport_mongo::Error>>,
     may_go_on: bool,
 }
 
-struct Current {
+struct CurrentBatch {
     part: usize,
     records: std::vec::IntoIter<Record>,
     is_last: bool,
 }
 
-impl Readings {
+impl SourceCursors {
     pub fn add(&mut self, parts: Vec<usize>, batches: Receiver<Result<Batch, dynaport_mongo::Error>>) {
-        self.open.push(Reading { parts, batches, may_go_on: true });
+        self.open.push(SourceCursor { parts, batches, may_go_on: true });
     }
 
     pub fn count(&self) -> usize {
@@ -49,25 +49,25 @@ impl Readings {
     }
 
     /// Whether more documents will come without any being written first.
-    pub fn is_flowing(&self) -> bool {
-        self.has_batch() || self.open.iter().any(|reading| reading.may_go_on)
+    pub fn has_more_coming(&self) -> bool {
+        self.has_batch() || self.open.iter().any(|cursor| cursor.may_go_on)
     }
 
     /// Hands over what the writer has room for. Says whether the window has room for another read.
-    pub fn feed(&mut self, lanes: &mut Lanes) -> Result<bool, Error> {
-        while let Some(current) = self.current.as_mut().filter(|_| lanes.writer.has_room()) {
+    pub fn feed(&mut self, open_ranges: &mut OpenRanges) -> Result<bool, Error> {
+        while let Some(current) = self.current.as_mut().filter(|_| open_ranges.writer.has_room()) {
             match current.records.next() {
-                Some(record) => lanes.take(current.part, record)?,
+                Some(record) => open_ranges.take(current.part, record)?,
                 None => {
-                    lanes.end_batch(current.part, current.is_last);
+                    open_ranges.end_batch(current.part, current.is_last);
                     self.current = None;
                 }
             }
         }
-        let free = WINDOW_BYTES.saturating_sub(lanes.all_open_bytes());
-        for reading in &mut self.open {
-            reading.may_go_on =
-                reading.parts.iter().map(|&part| lanes.open_bytes(part)).sum::<usize>() < free;
+        let free = WINDOW_BYTES.saturating_sub(open_ranges.all_open_bytes());
+        for cursor in &mut self.open {
+            cursor.may_go_on =
+                cursor.parts.iter().map(|&part| open_ranges.open_bytes(part)).sum::<usize>() < free;
         }
         Ok(free > WINDOW_BYTES / 16)
     }
@@ -75,20 +75,20 @@ impl Readings {
     /// Waits for a batch, or for a read to end. Dropping this future loses nothing.
     pub async fn receive(&mut self) -> Result<(), Error> {
         let (at, batch) = poll_fn(|waker| {
-            let mut ready = self.open.iter_mut().enumerate().filter(|(_, reading)| reading.may_go_on);
-            let found = ready.find_map(|(at, reading)| match reading.batches.poll_recv(waker) {
+            let mut ready = self.open.iter_mut().enumerate().filter(|(_, cursor)| cursor.may_go_on);
+            let found = ready.find_map(|(at, cursor)| match cursor.batches.poll_recv(waker) {
                 Poll::Ready(batch) => Some((at, batch)),
                 Poll::Pending => None,
             });
             found.map_or(Poll::Pending, Poll::Ready)
         })
         .await;
-        let reading = self.open.remove(at);
+        let cursor = self.open.remove(at);
         if let Some(Batch { slice, records, is_last }) = batch.transpose()? {
             self.current =
-                Some(Current { part: reading.parts[slice], records: records.into_iter(), is_last });
+                Some(CurrentBatch { part: cursor.parts[slice], records: records.into_iter(), is_last });
             // To the back, so that the reads take turns.
-            self.open.push(reading);
+            self.open.push(cursor);
         }
         Ok(())
     }

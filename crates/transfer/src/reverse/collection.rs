@@ -24,7 +24,7 @@ const INDEX_RETRY_INTERVAL: Duration = Duration::from_secs(10);
 /// The lease of the process that carries changes back.
 pub(super) const LEASE: &str = "reverse";
 
-pub(super) struct Lane<'a> {
+pub(super) struct ReverseCollection<'a> {
     pub reverse_applier: ReverseApplier<'a>,
     pub reader: StreamReader,
     replica: &'a Replica,
@@ -39,30 +39,30 @@ pub(super) struct Lane<'a> {
     defined_at: Cell<Option<Instant>>,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> ReverseCollection<'a> {
     pub fn open(
         context: &'a Context,
         replica: &'a Replica,
         plan: &CollectionPlan,
-        way: WayBack,
+        way_back: WayBack,
         saved: CatalogItem<WayBack>,
     ) -> Result<Self, Error> {
         Ok(Self {
             reverse_applier: ReverseApplier::new(context, replica, &compile(plan)?),
-            reader: context.dynamo.read_stream(&context.tables(plan).main, way.position),
+            reader: context.dynamo.read_stream(&context.tables(plan).main, way_back.position),
             replica,
-            needs_sweep: way.needs_sweep,
-            fingerprint: way.fingerprint,
+            needs_sweep: way_back.needs_sweep,
+            fingerprint: way_back.fingerprint,
             saved,
             saved_at: Cell::new(None),
-            carried: way.declared.unwrap_or_else(|| declared_in(plan)),
+            carried: way_back.declared.unwrap_or_else(|| declared_in(plan)),
             wanted: None,
             defined_at: Cell::new(None),
         })
     }
 
     /// MongoDB's indexes that the target does not have, and never had.
-    pub fn strangers(&self, theirs: &Collection, plan: &CollectionPlan) -> Vec<String> {
+    pub fn foreign_indexes(&self, theirs: &Collection, plan: &CollectionPlan) -> Vec<String> {
         let ours = declared_in(plan);
         index_names(theirs)
             .filter(|name| !ours.indexes.contains_key(*name) && !self.carried.indexes.contains_key(*name))
@@ -93,37 +93,37 @@ impl<'a> Lane<'a> {
     /// Gives how many records it carried.
     pub async fn step(&mut self, catalog: &Catalog) -> Result<u64, Error> {
         let began = Some(SystemTime::now() - Duration::from_secs(1));
-        let mut touches = self.reader.next().await?;
+        let mut records = self.reader.next().await?;
         // The sweep covers these, and a position among the oldest records would not outlast it.
-        while self.needs_sweep && touches.iter().any(|touch| touch.made_at < began) {
-            touches = self.reader.next().await?;
+        while self.needs_sweep && records.iter().any(|record| record.made_at < began) {
+            records = self.reader.next().await?;
         }
-        let (records, has_caught_up) =
-            (touches.len() as u64, touches.iter().all(|touch| touch.made_at >= began));
-        let is_sweeping = !self.reverse_applier.carry_touched(touches).await? || self.needs_sweep;
+        let (count, has_caught_up) =
+            (records.len() as u64, records.iter().all(|record| record.made_at >= began));
+        let is_sweeping = !self.reverse_applier.apply_records(records).await? || self.needs_sweep;
         if is_sweeping {
             self.reverse_applier.sweep().await?;
             self.needs_sweep = false;
         }
-        if is_due(&self.saved_at, IDLE_SAVE_INTERVAL) || is_sweeping || records > 0 {
+        if is_due(&self.saved_at, IDLE_SAVE_INTERVAL) || is_sweeping || count > 0 {
             self.save(catalog).await?;
         }
         if has_caught_up && self.wanted.is_some() && is_due(&self.defined_at, INDEX_RETRY_INTERVAL) {
             self.define(catalog).await?;
         }
-        Ok(records)
+        Ok(count)
     }
 
     /// Fails if any other process has written the record since this one read it.
     async fn save(&mut self, catalog: &Catalog) -> Result<(), Error> {
         let (position, declared) = (self.reader.position().clone(), Some(self.carried.clone()));
-        let way = WayBack {
+        let way_back = WayBack {
             position,
             needs_sweep: self.needs_sweep,
             declared,
             fingerprint: self.fingerprint.clone(),
         };
-        match catalog.swap(&mut self.saved, Some(way)).await? {
+        match catalog.swap(&mut self.saved, Some(way_back)).await? {
             true => Ok(()),
             false => Err(dynaport_catalog::Error::LeaseLost(LEASE.into()).into()),
         }

@@ -1,25 +1,25 @@
 //! What this process has found, for the report and for the files in `--out`.
 
-use super::Remedy;
+use super::OnDifference;
 use crate::journal::{Findings, Journal};
 use crate::{Context, Difference, Error, Observer, Reject, Report, VerifyTally};
 
-pub(super) struct Account {
+pub(super) struct VerifyFindings {
     /// How many documents of each collection were read here, rather than by another worker or run.
     pub read: Vec<u64>,
     pub rejects: Findings<Reject>,
-    differences: Listing,
-    repairs: Listing,
+    differences: FindingsFile,
+    repairs: FindingsFile,
 }
 
-struct Listing {
+struct FindingsFile {
     findings: Findings<Difference>,
     journal: Journal,
 }
 
-impl Account {
+impl VerifyFindings {
     pub fn open(context: &Context, collections: usize) -> Result<Self, Error> {
-        let listing = |journal| Listing { findings: Findings::default(), journal };
+        let listing = |journal| FindingsFile { findings: Findings::default(), journal };
         Ok(Self {
             read: vec![0; collections],
             rejects: Findings::default(),
@@ -29,16 +29,18 @@ impl Account {
         })
     }
 
-    /// Enters a difference that the remedy has been applied to.
+    /// Records a difference, as repaired or as left.
     pub fn enter(
         &mut self,
         verdict: &mut VerifyTally,
         difference: Difference,
-        remedy: Remedy,
+        on_difference: OnDifference,
     ) -> Result<(), Error> {
-        let (count, listing) = match remedy {
-            Remedy::Report => (&mut verdict.differences, &mut self.differences),
-            Remedy::Repair | Remedy::RepairDiscardingWrites => (&mut verdict.repaired, &mut self.repairs),
+        let (count, listing) = match on_difference {
+            OnDifference::Report => (&mut verdict.differences, &mut self.differences),
+            OnDifference::Repair | OnDifference::RepairDiscardingWrites => {
+                (&mut verdict.repaired, &mut self.repairs)
+            }
         };
         *count += 1;
         listing.journal.append(&difference)?;
@@ -54,7 +56,7 @@ impl Account {
     pub fn close(
         mut self,
         report: &mut Report,
-        remedy: Remedy,
+        on_difference: OnDifference,
         observer: &dyn Observer,
     ) -> Result<(), Error> {
         self.sync()?;
@@ -76,12 +78,12 @@ impl Account {
             };
         }
         report.differences = Some(self.differences.close(differences));
-        report.repairs = remedy.repairs().then(|| self.repairs.close(repaired));
+        report.repairs = on_difference.repairs().then(|| self.repairs.close(repaired));
         Ok(())
     }
 }
 
-impl Listing {
+impl FindingsFile {
     fn close(self, count: u64) -> Findings<Difference> {
         Findings { count, file: (self.findings.count > 0).then_some(self.journal.path), ..self.findings }
     }

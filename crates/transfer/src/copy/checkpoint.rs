@@ -1,4 +1,4 @@
-//! Follows one range's documents from reading to writing, so that its checkpoint never passes one that
+//! Tracks one range's documents from reading to writing, so that its checkpoint never passes one that
 //! is unwritten. Writes end in any order; the checkpoint moves only over an unbroken run of ended ones.
 
 use std::collections::VecDeque;
@@ -11,19 +11,19 @@ use crate::state::RangeProgress;
 /// A checkpoint does not stop at a longer `_id`, which might not fit in its record.
 const MAX_ID_BYTES: usize = 32 * 1024;
 
-pub(super) struct Ledger {
+pub(super) struct CheckpointTracker {
     checkpoint: RangeProgress,
     /// Counts the checkpoint's documents, and those after it that it could not stop at.
     tally: CopyTally,
     /// The documents that have not been passed, in the source's order.
-    open: VecDeque<Entry>,
+    open: VecDeque<PendingDocument>,
     open_bytes: usize,
     /// How many have left `open`, which makes it the number of the first one there.
     closed: u64,
     is_read: bool,
 }
 
-struct Entry {
+struct PendingDocument {
     position: Position,
     unsettled_writes: usize,
     bytes: usize,
@@ -33,7 +33,7 @@ struct Entry {
     tally: CopyTally,
 }
 
-impl Ledger {
+impl CheckpointTracker {
     pub fn new(checkpoint: RangeProgress) -> Self {
         let tally = checkpoint.tally;
         Self { checkpoint, tally, open: VecDeque::new(), open_bytes: 0, closed: 0, is_read: false }
@@ -41,9 +41,10 @@ impl Ledger {
 
     /// Enters the next document, with the memory that its writes take, and gives its number.
     pub fn enter(&mut self, record: Record, writes: usize, bytes: usize, tally: CopyTally) -> u64 {
-        let (position, bytes) = (record.position.clone(), bytes + record.bson.len() + size_of::<Entry>());
+        let (position, bytes) =
+            (record.position.clone(), bytes + record.bson.len() + size_of::<PendingDocument>());
         let record = (writes > 0).then_some(record);
-        self.open.push_back(Entry {
+        self.open.push_back(PendingDocument {
             position,
             unsettled_writes: writes,
             bytes,
@@ -63,31 +64,31 @@ impl Ledger {
     /// One of a document's writes has ended. Once all have, a document with a refusal among them becomes
     /// a reject, and is handed back with the reason.
     pub fn settle(&mut self, number: u64, refusal: Option<String>) -> Option<(Record, String)> {
-        let entry = self.entry(number);
-        entry.unsettled_writes -= 1;
-        entry.refusal = entry.refusal.take().or(refusal);
-        let record = entry.record.take_if(|_| entry.unsettled_writes == 0)?;
-        let reason = entry.refusal.take()?;
-        entry.tally = CopyTally::REJECT;
+        let document = self.document(number);
+        document.unsettled_writes -= 1;
+        document.refusal = document.refusal.take().or(refusal);
+        let record = document.record.take_if(|_| document.unsettled_writes == 0)?;
+        let reason = document.refusal.take()?;
+        document.tally = CopyTally::REJECT;
         Some((record, reason))
     }
 
     /// Holds the checkpoint before a reject until so many more writes have ended, in any way.
     pub fn reopen(&mut self, number: u64, writes: usize) {
-        self.entry(number).unsettled_writes += writes;
+        self.document(number).unsettled_writes += writes;
     }
 
     /// Moves the checkpoint as far as it may go, and counts what was passed.
     pub fn advance(&mut self) -> CopyTally {
         let mut passed = CopyTally::default();
-        while let Some(entry) = self.open.pop_front_if(|entry| entry.unsettled_writes == 0) {
+        while let Some(document) = self.open.pop_front_if(|document| document.unsettled_writes == 0) {
             self.closed += 1;
-            self.open_bytes -= entry.bytes;
-            self.tally += entry.tally;
-            passed += entry.tally;
-            if entry.position.id_bytes() <= MAX_ID_BYTES {
+            self.open_bytes -= document.bytes;
+            self.tally += document.tally;
+            passed += document.tally;
+            if document.position.id_bytes() <= MAX_ID_BYTES {
                 self.checkpoint =
-                    RangeProgress { after: Some(entry.position), tally: self.tally, ..self.checkpoint };
+                    RangeProgress { after: Some(document.position), tally: self.tally, ..self.checkpoint };
             }
         }
         passed
@@ -119,7 +120,7 @@ impl Ledger {
         self.open_bytes
     }
 
-    fn entry(&mut self, number: u64) -> &mut Entry {
+    fn document(&mut self, number: u64) -> &mut PendingDocument {
         &mut self.open[(number - self.closed) as usize]
     }
 }
@@ -139,37 +140,37 @@ mod tests {
     #[test]
     fn a_checkpoint_never_passes_an_unsettled_write() {
         for seed in 0..50 {
-            let (mut chance, mut ledger) =
-                (fastrand::Rng::with_seed(seed), Ledger::new(RangeProgress::default()));
+            let (mut rng, mut tracker) =
+                (fastrand::Rng::with_seed(seed), CheckpointTracker::new(RangeProgress::default()));
             let mut unsettled = Vec::new();
             for ordinal in 0..40 {
-                let writes = chance.usize(0..4);
-                let number = ledger.enter(record(Position::Ordinal(ordinal)), writes, 10, ONE);
+                let writes = rng.usize(0..4);
+                let number = tracker.enter(record(Position::Ordinal(ordinal)), writes, 10, ONE);
                 unsettled.extend(std::iter::repeat_n(number, writes));
             }
-            ledger.end();
+            tracker.end();
             while !unsettled.is_empty() {
-                let number = unsettled.swap_remove(chance.usize(..unsettled.len()));
-                if ledger.settle(number, (chance.u8(..10) == 0).then(String::new)).is_some() {
-                    ledger.reopen(number, 1);
+                let number = unsettled.swap_remove(rng.usize(..unsettled.len()));
+                if tracker.settle(number, (rng.u8(..10) == 0).then(String::new)).is_some() {
+                    tracker.reopen(number, 1);
                     unsettled.push(number);
                 }
-                ledger.advance();
+                tracker.advance();
                 let passed = unsettled.iter().copied().min().unwrap_or(40);
-                assert_eq!(ledger.checkpoint().tally.read(), passed, "seed={seed}");
+                assert_eq!(tracker.checkpoint().tally.read(), passed, "seed={seed}");
             }
-            assert!(ledger.is_finished() && ledger.open_bytes() == 0);
+            assert!(tracker.is_finished() && tracker.open_bytes() == 0);
         }
     }
 
     #[test]
     fn a_checkpoint_and_its_tally_stop_short_of_a_huge_id() {
         let id = |bytes: usize| Position::Id(Id::try_from("02".repeat(bytes)).unwrap());
-        let mut ledger = Ledger::new(RangeProgress::default());
+        let mut tracker = CheckpointTracker::new(RangeProgress::default());
         for (bytes, after, documents) in [(9, 9, 1), (500_000, 9, 1), (7, 7, 3)] {
-            ledger.enter(record(id(bytes)), 0, 0, ONE);
-            ledger.advance();
-            let checkpoint = ledger.checkpoint();
+            tracker.enter(record(id(bytes)), 0, 0, ONE);
+            tracker.advance();
+            let checkpoint = tracker.checkpoint();
             assert_eq!((checkpoint.after, checkpoint.tally.documents), (Some(id(after)), documents));
         }
     }
