@@ -89,6 +89,11 @@ impl Catalog {
         }
     }
 
+    /// A condition for someone else's transaction, which then fails while there is such a record.
+    pub fn require_absent<R: Record>(&self, name: impl Display) -> Action {
+        Action::check(&self.table, item::key(R::KIND.name(), name), Expression::absent())
+    }
+
     async fn swap_json(
         &self,
         key: ItemKey,

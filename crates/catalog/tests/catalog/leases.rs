@@ -26,7 +26,7 @@ async fn of_many_contenders_one_wins_though_replies_are_lost() {
         let [lease] = &Vec::from_iter(tries.await.unwrap().into_iter().flatten())[..] else { panic!() };
         lease.renew().await.unwrap();
         assert!(lease.is_held() && lease.holder().fence == fence);
-        assert_eq!(catalog.holders("job").await.unwrap(), [lease.holder().clone()]);
+        assert_eq!(catalog.leases().holders("job").await.unwrap(), [lease.holder().clone()]);
         lease.release().await.unwrap();
         assert!(!lease.is_held() && lease.renew().await.is_err());
     }

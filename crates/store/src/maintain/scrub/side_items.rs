@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use dynaport_catalog::LooseParts;
 use dynaport_dynamo::{Action, Consistency, RepairState};
 use dynaport_layout::names::PARTS;
 use dynaport_layout::side::{self, Overflow};
@@ -14,9 +15,6 @@ use crate::maintain::build::Stop;
 /// Parts are written before their item, so a young part without an item is no orphan yet. A gateway abandons such a
 /// write after ten minutes, and its last request lands within another fifteen. The rest allows for clock skew.
 const MIN_PART_AGE_SECONDS: u64 = 3600;
-
-/// The kind of the catalog's record that exists while a follower or `verify --repair` writes parts.
-const LOOSE_PARTS: &str = "loose parts";
 
 pub(super) const PART_READ_UNITS: f64 = 96.0;
 
@@ -127,9 +125,7 @@ impl Scrubber<'_> {
                 item.as_ref().map_or_else(Expression::absent, |item| Revision::of(item).unchanged());
             let parts = item.as_ref().and_then(|item| item.get(PARTS)?.as_text());
             actions.push(Action::check(&tables.main, owner.clone(), unchanged.and_text(PARTS, parts)));
-            actions.push(
-                self.catalog_cache.catalog.require_absent(LOOSE_PARTS, &self.meta.namespace.to_string()),
-            );
+            actions.push(self.catalog_cache.catalog.require_absent::<LooseParts>(&self.meta.namespace));
         }
         self.apply(&actions, |tally| tally.parts_removed += 1).await.map(drop)
     }
