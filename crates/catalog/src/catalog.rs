@@ -5,6 +5,7 @@ use std::sync::Arc;
 use dynaport_dynamo::{Action, Dynamo, Outcome, Presence};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{Item, ItemKey, Schema};
+use futures::FutureExt;
 
 use crate::Error;
 use crate::fence::WriteFence;
@@ -53,19 +54,19 @@ impl Catalog {
     }
 
     pub(crate) async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Error> {
-        Ok(self.dynamo.get_metadata(&self.table, key).await?)
+        Ok(self.dynamo.get_metadata(&self.table, key).boxed().await?)
     }
 
     /// The items of one kind whose names begin with `prefix`.
     pub(crate) async fn items(&self, kind: &str, prefix: &str) -> Result<Vec<Item>, Error> {
-        Ok(self.dynamo.query_metadata(&self.table, kind, prefix).await?)
+        Ok(self.dynamo.query_metadata(&self.table, kind, prefix).boxed().await?)
     }
 
     /// Applies all of the writes or none, behind the fence if there is one. The outcome is never unknown.
     pub(crate) async fn transact(&self, actions: Vec<Action>) -> Result<Outcome, Error> {
         match &self.fence {
-            Some(fence) => Box::pin(fence.transact(actions)).await,
-            None => Ok(Box::pin(self.dynamo.transact(&actions)).await?),
+            Some(fence) => fence.transact(actions).boxed().await,
+            None => Ok(self.dynamo.transact(&actions).boxed().await?),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use dynaport_dynamo::{Action, Outcome};
 use dynaport_layout::{Expression, Item, ItemKey};
 use dynaport_mql::Namespace;
+use futures::FutureExt;
 
 use crate::item::{self, VALUE, to_json};
 use crate::{Catalog, Error, Record};
@@ -108,7 +109,7 @@ impl Catalog {
         // A plain write costs half of a transaction, but only a transaction can be sent until it is answered.
         let plain = match self.fence {
             Some(_) => None,
-            None => Some(Box::pin(self.dynamo.apply(&write)).await?),
+            None => Some(self.dynamo.apply(&write).boxed().await?),
         };
         let outcome = match plain {
             None | Some(Outcome::Unknown { .. }) => self.transact(write).await?,

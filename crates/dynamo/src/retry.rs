@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use futures::FutureExt;
 use futures::future::Either;
 use tokio::time::Instant;
 
@@ -99,7 +100,7 @@ impl Dynamo {
     ) -> Result<T, Error>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
-        Reply: Future<Output = Result<T, SdkError<E>>>,
+        Reply: Future<Output = Result<T, SdkError<E>>> + Send,
     {
         self.send_or(request, attempt, |_, _| None).await
     }
@@ -113,7 +114,7 @@ impl Dynamo {
     ) -> Result<T, Error>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
-        Reply: Future<Output = Result<T, SdkError<E>>>,
+        Reply: Future<Output = Result<T, SdkError<E>>> + Send,
     {
         let (mut retries, mut is_in_doubt) = (Retries::new(self, request), false);
         loop {
@@ -131,7 +132,7 @@ impl Dynamo {
                 Some(Admission::Expired) => return Err(Error::Expired { request: request.to_string() }),
             }
             // The SDK's futures are large, and every caller's would otherwise hold one.
-            let (began, reply) = (Instant::now(), Box::pin(attempt()));
+            let (began, reply) = (Instant::now(), attempt().boxed());
             let reply = match &write {
                 Some(write) => Either::Left(write.make(reply)),
                 None => Either::Right(reply),

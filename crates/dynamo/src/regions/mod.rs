@@ -197,7 +197,7 @@ impl Dynamo {
     ) -> Result<T, Error>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
-        Reply: Future<Output = Result<T, SdkError<E>>>,
+        Reply: Future<Output = Result<T, SdkError<E>>> + Send,
     {
         let may_be_stale = AtomicBool::default();
         let attempt = || {

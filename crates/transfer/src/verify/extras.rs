@@ -64,7 +64,7 @@ impl<'a> Extras<'a> {
     }
 
     pub fn expect(&mut self, collection: usize, side: Side, digest: u128) -> Result<(), Error> {
-        self.marks.push(TableId { collection, side }.mark(digest))
+        Ok(self.marks.push(TableId { collection, side }.mark(digest))?)
     }
 
     /// Reads the source again for the keys that these collections account for. Another worker, or an earlier

@@ -257,7 +257,9 @@ impl<'a> Trial<'a> {
         let (gateway, runtime) = &self.served;
         runtime.block_on(async {
             let catalog = Catalog::open(&Dynamo::embedded(&gateway.local), &Prefix::default()).await.unwrap();
-            self.agreement.check(catalog.unwrap().plan().await.unwrap(), self.has_parts).await
+            self.agreement
+                .check(catalog.unwrap().contents().await.unwrap().whole_plan(), self.has_parts)
+                .await
         })
     }
 

@@ -82,7 +82,7 @@ impl CatalogCache {
 
         let mut next = meta.definition.clone();
         let mut failure = None;
-        let phase = match (self.work(&meta).await, meta.definition.phase()) {
+        let phase = match (self.work(&meta).boxed().await, meta.definition.phase()) {
             (Err(Stop::Superseded), _) => return Ok(None),
             (Err(Stop::Impossible(error)), Phase::Building { indexes }) => {
                 failure = Some(error);
