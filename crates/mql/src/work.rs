@@ -4,7 +4,7 @@
 //! and every so often calls the [`Supervisor`] of its thread, which may let other work run or end this one.
 //!
 //! Work is counted in bytes. An estimate that is too high costs only an early call; one that is too low delays
-//! the interruption. So every loop whose length the input decides must [`charge`] at least what it does, unless
+//! the interruption. So every loop whose length the input decides must `charge` at least what it does, unless
 //! it is one pass over a value that has been charged for.
 //!
 //! ```
@@ -39,7 +39,7 @@ thread_local! {
     static SUPERVISORS: RefCell<Vec<Supervisor>> = const { RefCell::new(Vec::new()) };
     /// The work that is left until they are called.
     static CREDIT: Cell<usize> = const { Cell::new(INTERVAL) };
-    /// Set when one of them has failed in code that cannot stop, so that the next [`charge`] asks again.
+    /// Set when one of them has failed in code that cannot stop, so that the next `charge` asks again.
     static IS_INTERRUPTED: Cell<bool> = const { Cell::new(false) };
     static IS_SHIELDED: Cell<bool> = const { Cell::new(false) };
 }
@@ -69,7 +69,7 @@ pub(crate) fn charge(bytes: usize) -> Result<(), Error> {
     if spend(bytes) && !IS_INTERRUPTED.get() { Ok(()) } else { checkpoint() }
 }
 
-/// [`charge`], for code that cannot fail. Other work gets its turn, and the next `charge` fails in its place.
+/// `charge`, for code that cannot fail. Other work gets its turn, and the next `charge` fails in its place.
 #[inline]
 pub fn count(bytes: usize) {
     if !spend(bytes) {
@@ -94,7 +94,7 @@ pub(crate) fn checkpoint() -> Result<(), Error> {
     if IS_SHIELDED.get() { Ok(()) } else { outcome }
 }
 
-/// Runs a job that may go long without a [`charge`], as foreign code does. Under a supervisor it gets a thread
+/// Runs a job that may go long without a `charge`, as foreign code does. Under a supervisor it gets a thread
 /// of its own, so that the caller can be interrupted; the job then ends at its next `charge`.
 pub(crate) fn detached<T: Send + 'static>(
     job: impl FnOnce() -> Result<T, Error> + Send + 'static,
