@@ -124,7 +124,7 @@ pub fn wire(input: &[u8]) -> bool {
     let documents = message.sequences.iter().flat_map(|sequence| &sequence.documents);
     documents.chain([&message.body]).copied().for_each(assert_prints_as_json);
     if let Ok(command) = Command::parse(message.database, message.body) {
-        std::hint::black_box(command.operations());
+        std::hint::black_box(command.statements());
     }
     true
 }
