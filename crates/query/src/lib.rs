@@ -32,7 +32,7 @@ pub use context::{CollectionInfo, PlanContext, View, statement_scope};
 pub use plan::{
     AccessPlan, Combine, CountMethod, Hint, OrderSource, QueryPlan, ReadKey, ReadPlan, RowOrder, Sorting,
 };
-pub use shape::{plan_shape, shape_of};
+pub use shape::{plan_shape, refusal_of_hint, shape_of};
 
 /// Compiles a statement and runs every pass on it. Fails as MongoDB would, or with `NotImplemented`.
 pub fn plan(statement: &Statement, context: &PlanContext<'_>, scope: &Scope) -> Result<QueryPlan, Error> {

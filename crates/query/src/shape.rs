@@ -6,8 +6,8 @@ use dynaport_layout::Table;
 use dynaport_mql::pipeline::{Pipeline, Stage};
 use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{
-    Aggregation, Change, Condition, IndexField, Modification, Namespace, Number, Operation, Path, Query,
-    Scope, Statement, Verb,
+    Aggregation, Change, Code, Condition, Error, IndexField, Modification, Namespace, Number, Operation,
+    Path, Query, Scope, Statement, Verb,
 };
 
 use crate::context::{CollectionInfo, PlanContext};
@@ -50,16 +50,22 @@ pub fn shape_of(statement: &Statement, in_transaction: bool) -> Operation {
 
 /// How the passes would have statements of this shape read the table. A hint that they refuse is left out.
 pub fn plan_shape(table: &Table, shape: &Operation, hint: Option<&Hint>) -> AccessPlan {
+    let access = |hint| planned(table, shape, hint).ok()?.read_mut()?.access.take();
+    Arc::unwrap_or_clone(
+        access(hint).or_else(|| access(None)).expect("only a hint can keep a read from being routed"),
+    )
+}
+
+/// Why the passes refuse this hint for statements of this shape, if MongoDB would take it.
+pub fn refusal_of_hint(table: &Table, shape: &Operation, hint: &Hint) -> Option<Error> {
+    planned(table, shape, Some(hint)).err().filter(|error| error.code == Code::NotImplemented)
+}
+
+fn planned(table: &Table, shape: &Operation, hint: Option<&Hint>) -> Result<QueryPlan, Error> {
     let context = PlanContext::of(CollectionInfo::designed(table));
     let collation = shape.collation.as_ref().unwrap_or(table.collation()).clone();
     let scope = Scope { collation, ..Scope::default() };
-    let plan = |hint| {
-        let read = QueryPlan::Read(Arc::new(ReadPlan::of_shape(shape, hint, &context, &scope)));
-        passes::run(read, &context).ok()?.read_mut()?.access.take()
-    };
-    Arc::unwrap_or_clone(
-        plan(hint).or_else(|| plan(None)).expect("only a hint can keep a read from being routed"),
-    )
+    passes::run(QueryPlan::Read(Arc::new(ReadPlan::of_shape(shape, hint, &context, &scope))), &context)
 }
 
 fn selecting(verb: Verb, query: &Query) -> Operation {

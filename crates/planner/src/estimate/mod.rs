@@ -89,7 +89,7 @@ pub(crate) enum Breach {
 
 impl Routed {
     pub fn new(table: &Table, facts: &Facts<'_>, measures: &Measures<'_>, shape: &Shape) -> Self {
-        let plan = plan_shape(table, &shape.operation, None);
+        let plan = plan_shape(table, &shape.operation, shape.hint.as_ref());
         let (volume, growth) = volume::estimate(facts, table, shape, &plan);
         Self {
             usage: capacity::usage(table, &shape.operation, &plan, &volume, measures),

@@ -10,9 +10,11 @@ mod written;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use dynaport_layout::Table;
 use dynaport_layout::plan::Plan;
 use dynaport_mql::raw::{DocBuf, Value};
 use dynaport_mql::{Aggregation, Condition, Namespace, Operation, Statement, Verb};
+use dynaport_query::{refusal_of_hint, shape_of};
 use dynaport_workload::{Evidence, EvidenceKind};
 
 pub(crate) use hints::Hints;
@@ -125,6 +127,7 @@ impl Workload {
             }
         }
 
+        workload.refuse_hints(plan);
         workload.note_gaps(&tally);
         workload.note_strangers(&strangers, &named);
         workload.fill_in(plan, &tally);
@@ -138,6 +141,20 @@ impl Workload {
             unserved.extend(refused.filter_map(|shape| shape.unserved()));
         }
         Ok(workload)
+    }
+
+    /// Whether a hint is refused depends on the declared indexes, which every design of a collection shares.
+    fn refuse_hints(&mut self, plan: &Plan) {
+        for collection in &plan.collections {
+            let Ok(table) = Table::new(collection) else { continue };
+            let demand =
+                self.collections.get_mut(&collection.namespace).expect("every collection has a demand");
+            for shape in demand.shapes.iter_mut().filter(|shape| shape.obstacle.is_none()) {
+                let refusal =
+                    shape.hint.as_ref().and_then(|hint| refusal_of_hint(&table, &shape.operation, hint));
+                shape.obstacle = refusal.map(|refusal| unserved::obstacle(&refusal.message));
+            }
+        }
     }
 
     /// Adds assumed shapes wherever the evidence is known to miss some.
@@ -239,7 +256,7 @@ fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) ->
     for _ in 0..20 {
         let view = plan.views.iter().find(|view| view.namespace == namespace);
         let Some((collection, statement)) = view.and_then(|view| read_view(&view.options)) else { break };
-        let pipeline = dynaport_query::shape_of(&statement, false);
+        let pipeline = shape_of(&statement, false);
         shape.obstacle = shape.obstacle.or_else(|| Some(unserved::obstacle(&statement.refusal()?.message)));
         namespace.collection = collection;
         let keeps_fields =

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use dynaport_layout::plan::Bucket;
 use dynaport_mql::raw::View;
 use dynaport_mql::{Comparison, Condition, Operation, Path, Test};
+use dynaport_query::Hint;
 
 use super::unserved::Unserved;
 use crate::profile::key_text;
@@ -16,6 +17,8 @@ const HOUR_MILLIS: f64 = 3_600_000.0;
 pub(crate) struct Shape {
     /// The first of its kind, which stands for all.
     pub operation: Operation,
+    /// It can impose an order, and so change the route.
+    pub hint: Option<Hint>,
     /// What is planned for. A hand-written rate may rise to it from `per_second_now`.
     pub per_second: f64,
     pub per_second_now: f64,
@@ -49,6 +52,7 @@ impl Shape {
         let per_second_now = per_second;
         Self {
             operation,
+            hint: None,
             per_second,
             per_second_now,
             documents: None,
@@ -86,6 +90,7 @@ impl Shape {
 impl std::fmt::Display for Shape {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}", self.operation)?;
+        self.hint.iter().try_for_each(|hint| write!(f, ", hint {hint}"))?;
         match (date_ranges(&self.operation.filter).first(), self.documents) {
             _ if self.origin == Origin::Joined => f.write_str(", for a $lookup"),
             (Some(range), _) => write!(f, ", over {range}"),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use dynaport_mql::{Namespace, Operation, Statement};
+use dynaport_query::Hint;
 use dynaport_workload::Observed;
 
 use super::shape::{Asked, Origin, Shape, asked, signature};
@@ -18,8 +19,8 @@ const SAMPLES: usize = 100;
 /// A few seconds of log say little about a rate, and taken as they are would make every test run a flood.
 pub(super) const MIN_SECONDS: f64 = 60.0;
 
-/// The collection, the signature, and why the gateway would refuse the command, if it would.
-type ShapeKey = (Namespace, String, Option<String>);
+/// The collection, the signature, the hint, and why the gateway would refuse the command, if it would.
+type ShapeKey = (Namespace, String, Option<Hint>, Option<String>);
 
 type ByNamespace<T> = Vec<(Namespace, T)>;
 
@@ -64,7 +65,8 @@ impl ShapeTally {
         };
         let operation = interpretation.operation();
         let signature = operation.as_ref().map_or_else(|| interpretation.name.clone(), signature);
-        let key = (observed.namespace.clone(), signature, interpretation.refusal);
+        let hint = interpretation.statement.as_ref().and_then(Hint::of);
+        let key = (observed.namespace.clone(), signature, hint, interpretation.refusal);
         let order = self.shapes.len();
         if order == MAX_SHAPES && !self.shapes.contains_key(&key) {
             self.uncounted += observed.executions;
@@ -134,7 +136,7 @@ impl ShapeTally {
         let mut all: Vec<_> = std::mem::take(&mut self.shapes).into_iter().collect();
         all.sort_by_key(|(_, counted)| counted.order);
         let (mut shapes, mut commands) = (Vec::new(), Vec::new());
-        for ((namespace, signature, refusal), mut counted) in all {
+        for ((namespace, signature, hint, refusal), mut counted) in all {
             // Only its `getMore`s were recorded, so it ran at least once.
             if counted.executions == 0.0 {
                 (counted.executions, counted.timed) = (1.0, 1.0);
@@ -154,6 +156,7 @@ impl ShapeTally {
                 upserted: counted.upserted / counted.executions,
                 samples: counted.samples.into_vec(),
                 obstacle,
+                hint,
                 ..Shape::new(operation, per_second, Origin::Observed)
             };
             shapes.push((namespace, shape));

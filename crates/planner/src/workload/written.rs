@@ -6,6 +6,7 @@ use std::path::Path;
 use bson::{Bson, RawDocumentBuf, doc};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Namespace, Verb, json};
+use dynaport_query::Hint;
 use dynaport_workload::Interpretation;
 use serde::Deserialize;
 use toml::Spanned;
@@ -129,6 +130,7 @@ impl WrittenQuery {
             per_second_now: rate / seconds,
             documents: self.insert.or(self.documents),
             hottest_share: self.hottest_share,
+            hint: interpretation.statement.as_ref().and_then(Hint::of),
             obstacle: interpretation.refusal.as_deref().map(obstacle),
             ..Shape::new(operation, self.rising_to.unwrap_or(rate).max(rate) / seconds, Origin::Written)
         };

@@ -63,6 +63,19 @@ fn directions(fields: &[IndexField]) -> String {
     format!("{{{}}}", Vec::from_iter(each).join(", "))
 }
 
+impl Display for Hint {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Natural { .. } => f.write_str("$natural"),
+            Self::IndexName(name) => f.write_str(name),
+            Self::KeyPattern(pattern) => {
+                let fields = pattern.as_doc().fields().map(|(name, _)| String::from_utf8_lossy(name));
+                write!(f, "{{{}}}", Vec::from_iter(fields).join(", "))
+            }
+        }
+    }
+}
+
 impl ReadPlan {
     fn tree(&self, title: &str) -> Tree {
         let order = match self.order.source {
@@ -70,14 +83,7 @@ impl ReadPlan {
             OrderSource::Index(_) => "in the index's order",
             OrderSource::Insertion => "in the order of insertion",
         };
-        let hint = self.hint.as_ref().map(|hint| match hint {
-            Hint::Natural { .. } => "hint $natural".into(),
-            Hint::IndexName(name) => format!("hint {name}"),
-            Hint::KeyPattern(pattern) => {
-                let fields = pattern.as_doc().fields().map(|(name, _)| String::from_utf8_lossy(name));
-                format!("hint {{{}}}", Vec::from_iter(fields).join(", "))
-            }
-        });
+        let hint = self.hint.as_ref().map(|hint| format!("hint {hint}"));
         let fields = self.operation.returns.as_ref().map(|paths| {
             format!("needs {{{}}}", Vec::from_iter(paths.iter().map(ToString::to_string)).join(", "))
         });

@@ -149,14 +149,15 @@ impl Agreement {
             for statement in explained.iter().flat_map(|statements| statements.as_array().unwrap()) {
                 let operation = statement["operation"].as_str().unwrap();
                 let is_alike = |shape: &&ShapeAnalysis| {
-                    shape
-                        .shape
-                        .strip_prefix(operation)
-                        .is_some_and(|rest| rest.is_empty() || rest.starts_with(", over"))
+                    shape.shape.strip_prefix(operation).is_some_and(|rest| {
+                        rest.is_empty() || rest.starts_with(", over") || rest.starts_with(", hint")
+                    })
                 };
-                let alike =
-                    Vec::from_iter(profiled.iter().filter(is_alike).filter(|shape| !is_blocker(shape)));
-                if seen.insert(operation.to_owned()) && !alike.is_empty() && !case.has_failed {
+                let alike = Vec::from_iter(profiled.iter().filter(is_alike).filter(|shape| {
+                    !is_blocker(shape) && shape.shape.contains(", hint") == case.text.contains("hint: ")
+                }));
+                let hint = case.text.split_once("hint: ").map(|(_, rest)| rest.split(',').next());
+                if seen.insert((operation.to_owned(), hint)) && !alike.is_empty() && !case.has_failed {
                     compared += 1;
                     let route = statement["route"].as_str().unwrap();
                     let agrees = |shape: &&ShapeAnalysis| {
