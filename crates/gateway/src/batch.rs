@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use crate::Result;
-use crate::request::Request;
+use crate::context::CommandContext;
 
 /// The most that an array adds to an element: its type, and its position as a name.
 const ELEMENT_OVERHEAD: usize = 9;
@@ -50,7 +50,7 @@ impl Cursor {
         }
     }
 
-    /// For an answer that is at hand, such as a listing.
+    /// For an answer that is already in memory, such as a listing.
     pub fn over(namespace: Namespace, documents: Vec<DocBuf>) -> Self {
         let count = documents.len() as u64;
         Self::new(namespace, stream::iter(documents).map(Ok).boxed()).at_most(count)
@@ -70,16 +70,24 @@ impl Cursor {
     }
 
     /// Replies with the first batch. With no size, that has as many documents as fit.
-    pub async fn open(self, request: &Request<'_>, size: Option<u64>) -> Result<Builder> {
-        self.first_batch(request, size.unwrap_or(u64::MAX), false).await
+    pub async fn open(self, context: &CommandContext<'_>, size: Option<u64>) -> Result<Builder> {
+        self.first_batch(context, size.unwrap_or(u64::MAX), false).await
     }
 
     /// Keeps the cursor for `getMore`, unless it is exhausted or one batch is all that is wanted.
-    pub async fn first_batch(mut self, request: &Request<'_>, size: u64, is_only: bool) -> Result<Builder> {
-        let batch = self.next_batch(size, request.deadline).await?;
+    pub async fn first_batch(
+        mut self,
+        context: &CommandContext<'_>,
+        size: u64,
+        is_only: bool,
+    ) -> Result<Builder> {
+        let batch = self.next_batch(size, context.deadline).await?;
         let namespace = self.namespace.to_string();
-        let id =
-            if is_only || self.is_exhausted() { 0 } else { request.gateway.cursors.keep(request, self)? };
+        let id = if is_only || self.is_exhausted() {
+            0
+        } else {
+            context.gateway.cursors.register(context, self)?
+        };
         Ok(reply("firstBatch", &batch, id, &namespace))
     }
 
@@ -102,7 +110,7 @@ impl Cursor {
             }
             batch.push(document);
             self.remaining -= 1;
-            // A stream with all its documents at hand never waits, and so would keep the thread and miss its deadline.
+            // A stream with all its documents in memory never waits, and so would keep the thread and miss its deadline.
             tokio::task::coop::consume_budget().await;
         }
         self.last_batch = Some((batch.len() as u64, bytes as u64));

@@ -18,7 +18,7 @@ use crate::gateway::Gateway;
 use crate::limits::{ANONYMOUS_MESSAGE_BYTES, MESSAGE_BYTES};
 use crate::reply::error_reply;
 
-/// An idle connection keeps no more than this of the room that its last message took.
+/// An idle connection keeps no more than this of the buffer that its last message needed.
 const KEPT_BYTES: usize = 16 * 1024;
 /// How long a refused client has to read why.
 const LINGER: Duration = Duration::from_secs(2);
@@ -45,7 +45,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
 
     /// Ends when the client leaves or breaks the protocol, or between two commands once the server is stopping.
     pub async fn serve(mut self, stopping: &CancellationToken) -> io::Result<()> {
-        let Ok(_place) = self.gateway.room.try_acquire() else {
+        let Ok(_place) = self.gateway.connection_permits.try_acquire() else {
             let message = format!(
                 "the gateway's limit of {} connections is reached; shrink the pools, or raise --max-connections",
                 self.gateway.limits.connections
@@ -112,7 +112,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             }
             Err(error) => return Ok(Err(error)),
         };
-        // Memory is taken as the bytes arrive, not on the header's word.
+        // The buffer grows as the bytes arrive, so a header with a false length allocates nothing.
         let arrived = (&mut self.stream).take(length as u64).read_to_end(&mut self.payload).await?;
         if arrived < length { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(Ok(())) }
     }

@@ -9,27 +9,27 @@ use tokio::time::Instant;
 
 use crate::batch::Cursor;
 use crate::client::Owner;
-use crate::request::Request;
+use crate::context::CommandContext;
 use crate::sessions::{SessionId, TransactionId};
 use crate::{Limits, Result};
 
 pub struct Cursors {
     limits: Limits,
-    slots: Mutex<HashMap<i64, Slot>>,
+    open: Mutex<HashMap<i64, OpenCursor>>,
 }
 
-struct Slot {
+struct OpenCursor {
     owner: Owner,
     session: Option<SessionId>,
     transaction_number: Option<i64>,
     last_used: Instant,
     idle_limit: Duration,
-    /// Unset while it is on loan.
+    /// Unset while a `getMore` has checked it out.
     cursor: Option<Cursor>,
 }
 
-/// Closes a borrowed cursor unless it is given back, as after a failure its place in the results is lost.
-pub struct Loan<'a> {
+/// Closes a cursor that was checked out, unless it is checked in again. After a failure its position is unknown.
+pub struct CursorGuard<'a> {
     cursors: &'a Cursors,
     id: i64,
     is_returned: bool,
@@ -37,13 +37,13 @@ pub struct Loan<'a> {
 
 impl Cursors {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, slots: Mutex::default() }
+        Self { limits, open: Mutex::default() }
     }
 
     /// Gives the cursor's id.
-    pub fn keep(&self, request: &Request<'_>, cursor: Cursor) -> Result<i64> {
-        let mut slots = self.lock();
-        if slots.len() >= self.limits.cursors {
+    pub fn register(&self, context: &CommandContext<'_>, cursor: Cursor) -> Result<i64> {
+        let mut open = self.lock();
+        if open.len() >= self.limits.cursors {
             let message = format!(
                 "the gateway's limit of {} open cursors is reached; close cursors, or raise --max-cursors",
                 self.limits.cursors
@@ -51,12 +51,12 @@ impl Cursors {
             return Err(Error::new(Code::OperationFailed, message));
         }
         // Random, so that another gateway never takes it for one of its own.
-        let mut ids = std::iter::repeat_with(|| request.gateway.store.host().random.u64().cast_signed());
-        let id = ids.find(|id| *id > 0 && !slots.contains_key(id)).expect("the ids never end");
-        let slot = Slot {
-            owner: request.client.owner(),
-            session: request.session.clone(),
-            transaction_number: request.transaction_number,
+        let mut ids = std::iter::repeat_with(|| context.gateway.store.host().random.u64().cast_signed());
+        let id = ids.find(|id| *id > 0 && !open.contains_key(id)).expect("the ids never end");
+        let entry = OpenCursor {
+            owner: context.client.owner(),
+            session: context.session.clone(),
+            transaction_number: context.transaction_number,
             last_used: Instant::now(),
             idle_limit: if cursor.has_no_timeout {
                 self.limits.session_idle
@@ -65,53 +65,53 @@ impl Cursors {
             },
             cursor: Some(cursor),
         };
-        slots.insert(id, slot);
+        open.insert(id, entry);
         Ok(id)
     }
 
-    pub fn borrow(
+    pub fn check_out(
         &self,
-        request: &Request<'_>,
+        context: &CommandContext<'_>,
         id: i64,
         namespace: &Namespace,
-    ) -> Result<(Cursor, Loan<'_>)> {
-        let mut slots = self.lock();
-        let slot =
-            slots.get_mut(&id).filter(|slot| slot.owner == request.client.owner() && !slot.is_expired());
-        let slot =
-            slot.ok_or_else(|| Error::new(Code::CursorNotFound, format!("cursor id {id} not found")))?;
-        let is_other_session = slot.session.is_some() && slot.session != request.session;
-        if is_other_session || slot.transaction_number != request.transaction_number {
+    ) -> Result<(Cursor, CursorGuard<'_>)> {
+        let mut open = self.lock();
+        let entry =
+            open.get_mut(&id).filter(|entry| entry.owner == context.client.owner() && !entry.is_expired());
+        let entry =
+            entry.ok_or_else(|| Error::new(Code::CursorNotFound, format!("cursor id {id} not found")))?;
+        let is_other_session = entry.session.is_some() && entry.session != context.session;
+        if is_other_session || entry.transaction_number != context.transaction_number {
             let message = format!("cursor id {id} belongs to another session or transaction");
             return Err(Error::new(Code::Unauthorized, message));
         }
-        if let Some(cursor) = slot.cursor.as_ref().filter(|cursor| cursor.namespace != *namespace) {
+        if let Some(cursor) = entry.cursor.as_ref().filter(|cursor| cursor.namespace != *namespace) {
             let message = format!("cursor id {id} belongs to {}, not to {namespace:.300}", cursor.namespace);
             return Err(Error::new(Code::Unauthorized, message));
         }
         let in_use = || Error::new(Code::CursorInUse, format!("cursor id {id} is already in use"));
-        Ok((slot.cursor.take().ok_or_else(in_use)?, Loan { cursors: self, id, is_returned: false }))
+        Ok((entry.cursor.take().ok_or_else(in_use)?, CursorGuard { cursors: self, id, is_returned: false }))
     }
 
     /// False if the user has no such cursor.
     pub fn kill(&self, owner: &Owner, id: i64) -> bool {
-        let mut slots = self.lock();
-        slots.get(&id).is_some_and(|slot| slot.owner == *owner) && slots.remove(&id).is_some()
+        let mut open = self.lock();
+        open.get(&id).is_some_and(|entry| entry.owner == *owner) && open.remove(&id).is_some()
     }
 
     pub fn end_sessions(&self, is_chosen: impl Fn(&SessionId) -> bool) {
-        self.lock().retain(|_, slot| !slot.session.as_ref().is_some_and(&is_chosen));
+        self.lock().retain(|_, entry| !entry.session.as_ref().is_some_and(&is_chosen));
     }
 
     pub fn refresh_sessions(&self, is_chosen: impl Fn(&SessionId) -> bool) {
-        for slot in self.lock().values_mut().filter(|slot| slot.session.as_ref().is_some_and(&is_chosen)) {
-            slot.last_used = Instant::now();
+        for entry in self.lock().values_mut().filter(|entry| entry.session.as_ref().is_some_and(&is_chosen)) {
+            entry.last_used = Instant::now();
         }
     }
 
     pub fn end_transaction(&self, id: &TransactionId) {
-        self.lock().retain(|_, slot| {
-            slot.transaction_number != Some(id.number) || slot.session.as_ref() != Some(&id.session)
+        self.lock().retain(|_, entry| {
+            entry.transaction_number != Some(id.number) || entry.session.as_ref() != Some(&id.session)
         });
     }
 
@@ -120,31 +120,31 @@ impl Cursors {
     }
 
     pub fn sweep(&self) {
-        self.lock().retain(|_, slot| !slot.is_expired());
+        self.lock().retain(|_, entry| !entry.is_expired());
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<i64, Slot>> {
-        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, HashMap<i64, OpenCursor>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Slot {
+impl OpenCursor {
     fn is_expired(&self) -> bool {
         self.cursor.is_some() && self.last_used.elapsed() >= self.idle_limit
     }
 }
 
-impl Loan<'_> {
-    pub fn give_back(mut self, cursor: Cursor) {
+impl CursorGuard<'_> {
+    pub fn check_in(mut self, cursor: Cursor) {
         self.is_returned = true;
         // It is gone if it was killed meanwhile.
-        if let Some(slot) = self.cursors.lock().get_mut(&self.id) {
-            (slot.cursor, slot.last_used) = (Some(cursor), Instant::now());
+        if let Some(entry) = self.cursors.lock().get_mut(&self.id) {
+            (entry.cursor, entry.last_used) = (Some(cursor), Instant::now());
         }
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for CursorGuard<'_> {
     fn drop(&mut self) {
         if !self.is_returned {
             self.cursors.lock().remove(&self.id);

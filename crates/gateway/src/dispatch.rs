@@ -7,12 +7,12 @@ use dynaport_wire::Message;
 use tokio::time::Instant;
 
 use crate::client::Client;
+use crate::context::CommandContext;
 use crate::gateway::Gateway;
-use crate::interrupt::attend;
+use crate::interrupt::interruptible;
 use crate::overload::shedding;
-use crate::recorder::Uncounted;
-use crate::reply::{describe, error_reply, labelled};
-use crate::request::Request;
+use crate::recorder::PendingShapes;
+use crate::reply::{describe, error_reply, with_labels};
 use crate::sessions::{TransactionId, is_transient};
 use crate::{Result, Role, commands};
 
@@ -20,9 +20,9 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
     let started = Instant::now();
     let spec = CommandSpec::named(message.body);
     let name = spec.as_ref().map_or("unknown", |spec| spec.name());
-    let mut uncounted = Uncounted::default();
+    let mut pending_shapes = PendingShapes::default();
     let answer = async {
-        match async { serve(gateway, client, spec?, message, &mut uncounted).await }.await {
+        match async { serve(gateway, client, spec?, message, &mut pending_shapes).await }.await {
             Ok((reply, failure)) => (reply.with("ok", 1.0), failure),
             Err(error) => (error_reply(&error), Some(error.code)),
         }
@@ -48,7 +48,7 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
         && failure != Some(Code::Unauthorized)
         && (gateway.users.is_none() || client.user.get().is_some())
     {
-        recorder.count(uncounted, message, reply.as_doc(), failure);
+        recorder.count(pending_shapes, message, reply.as_doc(), failure);
     }
     reply
 }
@@ -63,7 +63,7 @@ async fn serve(
     client: &Client,
     spec: &'static CommandSpec,
     message: &Message<'_>,
-    uncounted: &mut Uncounted,
+    pending_shapes: &mut PendingShapes,
 ) -> Result<(Builder, Option<Code>)> {
     if message.is_legacy && !spec.is_handshake() {
         let message =
@@ -77,21 +77,21 @@ async fn serve(
     // Its error is held back until the transaction has been joined, which the error must abort.
     let command = envelope.open().and_then(|command| authorize(command.access()).map(|()| command));
     if gateway.recorder.is_some() {
-        *uncounted = Uncounted::of(&envelope, command.as_ref());
+        *pending_shapes = PendingShapes::of(&envelope, command.as_ref());
     }
 
     let options = command.as_ref().map(|command| command.options.clone()).unwrap_or_default();
-    let mut request = Request::new(gateway, client, &envelope, options);
+    let mut context = CommandContext::new(gateway, client, &envelope, options);
     let reply = match envelope.transaction {
-        None => shedding(&request, run(&request, command)).await?,
+        None => shedding(&context, run(&context, command)).await?,
         Some(transaction) => {
             // Even for `hello`, since a transaction counts against a limit that all users share.
             authorize(Access::Read)?;
-            let outcome = run_in_transaction(&mut request, transaction, command).await;
-            outcome.map_err(|error| with_transaction_label(&request, transaction, error))?
+            let outcome = run_in_transaction(&mut context, transaction, command).await;
+            outcome.map_err(|error| with_transaction_label(&context, transaction, error))?
         }
     };
-    Ok((reply, request.statement_failure.get().copied()))
+    Ok((reply, context.statement_failure.get().copied()))
 }
 
 fn authorize(
@@ -114,10 +114,10 @@ fn authorize(
     Err(Error::new(Code::Unauthorized, message))
 }
 
-async fn run(request: &Request<'_>, command: Result<Command>) -> Result<Builder> {
-    let reply = attend(request, commands::run(request, command?.body)).await;
-    let reply = reply.map_err(|error| request.refuse_spilling(error))?;
-    Ok(match &request.options.write_concern_error {
+async fn run(context: &CommandContext<'_>, command: Result<Command>) -> Result<Builder> {
+    let reply = interruptible(context, commands::run(context, command?.body)).await;
+    let reply = reply.map_err(|error| context.refuse_spilling(error))?;
+    Ok(match &context.options.write_concern_error {
         Some(error) => {
             let described = describe(Builder::new(), error).with("codeName", &*error.code.name());
             reply.with("writeConcernError", described.finish())
@@ -128,37 +128,37 @@ async fn run(request: &Request<'_>, command: Result<Command>) -> Result<Builder>
 
 /// As in MongoDB, any failure aborts the transaction.
 async fn run_in_transaction(
-    request: &mut Request<'_>,
+    context: &mut CommandContext<'_>,
     transaction: TransactionRef,
     command: Result<Command>,
 ) -> Result<Builder> {
-    match request.spec.in_transaction {
-        InTransaction::Ends => return run(request, command).await,
+    match context.spec.in_transaction {
+        InTransaction::Ends => return run(context, command).await,
         InTransaction::Allowed => {}
         InTransaction::Refused => {
-            let message = format!("Cannot run '{}' in a multi-document transaction.", request.spec.name());
+            let message = format!("Cannot run '{}' in a multi-document transaction.", context.spec.name());
             return Err(Error::new(Code::OperationNotSupportedInTransaction, message));
         }
     }
-    let (gateway, id) = (request.gateway, TransactionId::new(request.client, transaction));
-    request.transaction = Some(match transaction.starts {
+    let (gateway, id) = (context.gateway, TransactionId::new(context.client, transaction));
+    context.transaction = Some(match transaction.starts {
         true => gateway.sessions.begin(&id, &gateway.store)?,
         false => gateway.sessions.join(&id)?,
     });
-    let reply = run(request, command).await;
-    if (reply.is_err() || request.statement_failure.get().is_some()) && gateway.sessions.abort(&id).is_ok() {
+    let reply = run(context, command).await;
+    if (reply.is_err() || context.statement_failure.get().is_some()) && gateway.sessions.abort(&id).is_ok() {
         gateway.cursors.end_transaction(&id);
     }
     reply
 }
 
 /// Tells the driver to run the transaction again, if it has had no effect.
-fn with_transaction_label(request: &Request<'_>, transaction: TransactionRef, error: Error) -> Error {
+fn with_transaction_label(context: &CommandContext<'_>, transaction: TransactionRef, error: Error) -> Error {
     // A commit that this gateway knows nothing of may be the repeat of one that was applied.
-    let is_in_doubt = request.spec.in_transaction == InTransaction::Ends
-        && !request.gateway.sessions.knows(&TransactionId::new(request.client, transaction));
+    let is_in_doubt = context.spec.in_transaction == InTransaction::Ends
+        && !context.gateway.sessions.knows(&TransactionId::new(context.client, transaction));
     if is_transient(error.code) && !is_in_doubt {
-        labelled(error, &["TransientTransactionError"])
+        with_labels(error, &["TransientTransactionError"])
     } else {
         error
     }

@@ -26,7 +26,7 @@ pub struct Gateway {
     /// Tells this gateway from the others behind a load balancer.
     pub service_id: [u8; 12],
     /// One permit for each further connection.
-    pub room: Semaphore,
+    pub connection_permits: Semaphore,
     /// Set when the server waits no longer for the commands that are running.
     pub halted: Arc<AtomicBool>,
     pub started: Instant,
@@ -35,7 +35,7 @@ pub struct Gateway {
 }
 
 /// What the metrics show of a gateway.
-pub struct Vitals {
+pub struct GatewayProbe {
     pub gateway: Weak<Gateway>,
     pub stopping: CancellationToken,
 }
@@ -44,7 +44,7 @@ impl Gateway {
     pub fn new(store: Store, users: Option<Users>, limits: Limits) -> Self {
         let (cursors, sessions) = (Cursors::new(limits), Sessions::new(limits));
         let service_id = store.host().random.bytes();
-        let room = Semaphore::new(limits.connections);
+        let connection_permits = Semaphore::new(limits.connections);
         Self {
             store,
             users,
@@ -53,7 +53,7 @@ impl Gateway {
             sessions,
             operation_clock: OperationClock::default(),
             service_id,
-            room,
+            connection_permits,
             halted: Arc::default(),
             started: Instant::now(),
             recorder: None,
@@ -68,14 +68,14 @@ impl Gateway {
     }
 }
 
-impl Probe for Vitals {
+impl Probe for GatewayProbe {
     fn look<'a>(&'a self, readings: &'a mut Readings) -> BoxFuture<'a, ()> {
         if self.stopping.is_cancelled() {
             readings.not_ready("stopping");
         }
         Box::pin(async {
             let Some(gateway) = self.gateway.upgrade() else { return };
-            let connections = gateway.limits.connections - gateway.room.available_permits();
+            let connections = gateway.limits.connections - gateway.connection_permits.available_permits();
             readings.gauge("connections", "Clients that are connected", connections as f64);
             readings.gauge("cursors", "Cursors that are open", gateway.cursors.count() as f64);
             gateway.store.look(readings).await;

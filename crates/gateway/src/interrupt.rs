@@ -17,7 +17,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::Instant;
 
 use crate::Result;
-use crate::request::Request;
+use crate::context::CommandContext;
 use crate::socket::Socket;
 
 /// How long a command may compute before other tasks get a turn.
@@ -25,16 +25,19 @@ const TIME_SLICE: Duration = Duration::from_millis(5);
 /// The slice doubles up to this. After its first turn a command has given up its worker or has left another free,
 /// so later turns matter little, and each costs it a wait.
 const MAX_SLICE: Duration = Duration::from_millis(320);
-/// How long it waits for them to have had one. The runtime may have no thread to spare.
+/// How long a command that yields waits for another task to run. The runtime may have no thread to spare.
 const MAX_YIELD: Duration = Duration::from_millis(50);
 
-/// Runs a request's work until it ends, `maxTimeMS` runs out, its client leaves or the gateway stops.
-pub async fn attend<T>(request: &Request<'_>, job: impl Future<Output = Result<T>>) -> Result<T> {
-    let (client, halted) = (request.client, request.gateway.halted.clone());
+/// Runs a command's work until it ends, `maxTimeMS` runs out, its client leaves or the gateway stops.
+pub async fn interruptible<T>(
+    context: &CommandContext<'_>,
+    job: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let (client, halted) = (context.client, context.gateway.halted.clone());
     // A read is of no use to a client that has gone, and a write could overwrite what it does next. Any other command
     // runs to its end, as in MongoDB: a commit, an abort, and whatever defines collections and indexes.
     let ends_with_client =
-        matches!(request.spec.category, Category::Read | Category::Write | Category::Listing);
+        matches!(context.spec.category, Category::Read | Category::Write | Category::Listing);
     // A client that expects no reply may leave at once, and its write must still be applied.
     let is_watched = client.expects_reply() && ends_with_client;
     let socket = is_watched.then(|| client.socket.clone());
@@ -50,19 +53,19 @@ pub async fn attend<T>(request: &Request<'_>, job: impl Future<Output = Result<T
             }
         }
     });
-    let mut job = pin!(yielding(until(request.deadline, job)));
-    poll_fn(|context| {
-        socket.iter().for_each(|socket| socket.watch(context));
+    let mut job = pin!(yielding(until(context.deadline, job)));
+    poll_fn(|task| {
+        socket.iter().for_each(|socket| socket.watch(task));
         // Asked before each step, so that no request is sent again for a client that has gone.
         supervisor()?;
-        work::supervised(&supervisor, || job.as_mut().poll(context))
+        work::supervised(&supervisor, || job.as_mut().poll(task))
     })
     .await
 }
 
 /// Lets other tasks run whenever the work has computed for a [`TIME_SLICE`].
 pub async fn yielding<T>(job: impl Future<Output = T>) -> T {
-    let slice = Arc::new(Mutex::new(Slice::first()));
+    let slice = Arc::new(Mutex::new(TimeSlice::first()));
     let supervisor: Supervisor = Arc::new({
         let slice = slice.clone();
         move || {
@@ -71,9 +74,9 @@ pub async fn yielding<T>(job: impl Future<Output = T>) -> T {
         }
     });
     let mut job = pin!(job);
-    poll_fn(|context| {
-        *slice.lock().unwrap_or_else(PoisonError::into_inner) = Slice::first();
-        work::supervised(&supervisor, || job.as_mut().poll(context))
+    poll_fn(|task| {
+        *slice.lock().unwrap_or_else(PoisonError::into_inner) = TimeSlice::first();
+        work::supervised(&supervisor, || job.as_mut().poll(task))
     })
     .await
 }
@@ -94,7 +97,7 @@ pub async fn until<T>(deadline: Option<Instant>, job: impl Future<Output = Resul
             Err(expired())
         }
     });
-    let supervised = poll_fn(|context| match work::supervised(&supervisor, || job.as_mut().poll(context)) {
+    let supervised = poll_fn(|task| match work::supervised(&supervisor, || job.as_mut().poll(task)) {
         // A write of several statements would report it as the failure of one, and go on with the next.
         _ if was_interrupted.load(Relaxed) => Poll::Ready(Err(expired())),
         poll => poll,
@@ -103,12 +106,12 @@ pub async fn until<T>(deadline: Option<Instant>, job: impl Future<Output = Resul
 }
 
 /// The time that a command has until it must let other tasks run.
-struct Slice {
+struct TimeSlice {
     began: Instant,
     length: Duration,
 }
 
-impl Slice {
+impl TimeSlice {
     fn first() -> Self {
         Self { began: Instant::now(), length: TIME_SLICE }
     }

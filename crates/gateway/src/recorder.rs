@@ -19,9 +19,9 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Clones share it.
 #[derive(Clone)]
-pub struct Recorder(Arc<Shared>);
+pub struct Recorder(Arc<RecorderState>);
 
-struct Shared {
+struct RecorderState {
     /// Locked for the length of a save.
     path: Mutex<PathBuf>,
     started: Instant,
@@ -41,7 +41,7 @@ impl Recorder {
         let recording =
             if text.is_empty() { Recording::default() } else { text.parse().map_err(io::Error::other)? };
         let (path, recording) = (Mutex::new(path.into()), Mutex::new(recording));
-        let recorder = Self(Arc::new(Shared { path, started: Instant::now(), recording }));
+        let recorder = Self(Arc::new(RecorderState { path, started: Instant::now(), recording }));
         recorder.write().map(|()| recorder)
     }
 
@@ -84,7 +84,7 @@ impl Recorder {
     /// Commands that failed count too: a scan that was denied is what the planner most needs to hear of.
     pub(crate) fn count(
         &self,
-        Uncounted(statements): Uncounted,
+        PendingShapes(statements): PendingShapes,
         message: &Message<'_>,
         reply: Doc<'_>,
         failure: Option<Code>,
@@ -123,9 +123,9 @@ impl Recorder {
 
 /// The shapes of a command's statements, taken before it runs and counted once its reply is known.
 #[derive(Default)]
-pub(crate) struct Uncounted(Vec<(Verb, RecordedShape)>);
+pub(crate) struct PendingShapes(Vec<(Verb, RecordedShape)>);
 
-impl Uncounted {
+impl PendingShapes {
     /// A command that is refused has its shapes too. One that MongoDB would not take either has none.
     pub fn of(envelope: &Envelope<'_>, command: Result<&Command, &Error>) -> Self {
         let shapes = |command: &Command| {

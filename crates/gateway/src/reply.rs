@@ -24,7 +24,7 @@ pub fn describe(fields: Builder, error: &Error) -> Builder {
 }
 
 /// Drivers run a command or a transaction again by an error's labels, not by its code.
-pub fn labelled(error: Error, labels: &[&str]) -> Error {
+pub fn with_labels(error: Error, labels: &[&str]) -> Error {
     let (mut details, labels) =
         (Builder::new(), Vec::from_iter(labels.iter().copied().map(OwnedValue::from)));
     details.push_array("errorLabels", labels.iter().map(OwnedValue::as_value));

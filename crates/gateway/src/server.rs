@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::client::Client;
 use crate::connection::Connection;
-use crate::gateway::{Gateway, Vitals};
+use crate::gateway::{Gateway, GatewayProbe};
 use crate::socket::Socket;
 use crate::{Limits, Recorder, Tls, Transport, Users};
 
@@ -91,7 +91,7 @@ impl Server {
         let gateway = Arc::new(Gateway { recorder, metrics, ..Gateway::new(store, users, limits) });
         let (stopping, mut connections, mut accepted) = (CancellationToken::new(), JoinSet::new(), 0);
         if let Some(metrics) = &gateway.metrics {
-            metrics.watch(Vitals { gateway: Arc::downgrade(&gateway), stopping: stopping.clone() });
+            metrics.watch(GatewayProbe { gateway: Arc::downgrade(&gateway), stopping: stopping.clone() });
         }
         let (mut stop, mut sweeps) = (pin!(stop), interval(SWEEP_INTERVAL));
         loop {

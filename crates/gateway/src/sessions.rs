@@ -42,23 +42,23 @@ impl TransactionId {
 
 pub struct Sessions {
     limits: Limits,
-    latest: Mutex<HashMap<SessionId, Latest>>,
+    latest: Mutex<HashMap<SessionId, LatestTransaction>>,
 }
 
-struct Latest {
+struct LatestTransaction {
     number: i64,
     began: Instant,
-    stage: Stage,
+    state: TransactionState,
 }
 
-enum Stage {
+enum TransactionState {
     Running(Transaction),
     /// The outcome is kept, because a driver that misses the reply sends the commit again.
-    Committing(Commit),
+    Committing(SharedCommit),
     Aborted,
 }
 
-pub type Commit = Shared<BoxFuture<'static, Result<()>>>;
+pub type SharedCommit = Shared<BoxFuture<'static, Result<()>>>;
 
 impl Sessions {
     pub fn new(limits: Limits) -> Self {
@@ -84,32 +84,35 @@ impl Sessions {
             _ => {}
         }
         let transaction = store.begin();
-        let stage = Stage::Running(transaction.clone());
-        sessions.insert(id.session.clone(), Latest { number: id.number, began: Instant::now(), stage });
+        let state = TransactionState::Running(transaction.clone());
+        sessions.insert(
+            id.session.clone(),
+            LatestTransaction { number: id.number, began: Instant::now(), state },
+        );
         Ok(transaction)
     }
 
     pub fn join(&self, id: &TransactionId) -> Result<Transaction> {
-        self.with_stage(id, |stage| stage.running(id))?
+        self.with_state(id, |state| state.running(id))?
     }
 
     pub fn abort(&self, id: &TransactionId) -> Result<()> {
-        self.with_stage(id, |stage| stage.running(id).map(|_| *stage = Stage::Aborted))?
+        self.with_state(id, |state| state.running(id).map(|_| *state = TransactionState::Aborted))?
     }
 
     /// The commit goes on by itself, whatever becomes of the command that asked for it.
-    pub fn commit(&self, id: &TransactionId) -> Result<Commit> {
-        self.with_stage(id, |stage| {
-            if let Stage::Committing(commit) = stage {
+    pub fn commit(&self, id: &TransactionId) -> Result<SharedCommit> {
+        self.with_state(id, |state| {
+            if let TransactionState::Committing(commit) = state {
                 return Ok(commit.clone());
             }
-            let transaction = stage.running(id)?;
+            let transaction = state.running(id)?;
             let activity = Activity::new("commitTransaction");
             let work = Box::pin(async move { transaction.commit().await });
             let task = tokio::spawn(activity.carry_out(yielding(work)));
             let failed = |cause| Err(Error::new(Code::InternalError, format!("the commit failed: {cause}")));
             let commit = task.map(move |joined| joined.unwrap_or_else(failed)).boxed().shared();
-            *stage = Stage::Committing(commit.clone());
+            *state = TransactionState::Committing(commit.clone());
             Ok(commit)
         })?
     }
@@ -130,12 +133,12 @@ impl Sessions {
         });
     }
 
-    fn with_stage<T>(&self, id: &TransactionId, act: impl FnOnce(&mut Stage) -> T) -> Result<T> {
+    fn with_state<T>(&self, id: &TransactionId, act: impl FnOnce(&mut TransactionState) -> T) -> Result<T> {
         match self.lock().get_mut(&id.session) {
             Some(latest) if latest.number > id.number => Err(too_old(id, latest)),
             Some(latest) if latest.number == id.number => {
                 latest.expire(self.limits.transaction_lifetime);
-                Ok(act(&mut latest.stage))
+                Ok(act(&mut latest.state))
             }
             _ => {
                 let message = format!(
@@ -148,20 +151,20 @@ impl Sessions {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<SessionId, Latest>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<SessionId, LatestTransaction>> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Latest {
+impl LatestTransaction {
     fn expire(&mut self, lifetime: Duration) {
-        if matches!(self.stage, Stage::Running(_)) && self.began.elapsed() >= lifetime {
-            self.stage = Stage::Aborted;
+        if matches!(self.state, TransactionState::Running(_)) && self.began.elapsed() >= lifetime {
+            self.state = TransactionState::Aborted;
         }
     }
 }
 
-impl Stage {
+impl TransactionState {
     fn running(&self, id: &TransactionId) -> Result<Transaction> {
         let (code, what) = match self {
             Self::Running(transaction) => return Ok(transaction.clone()),
@@ -179,7 +182,7 @@ pub fn is_transient(code: Code) -> bool {
     matches!(code, Code::WriteConflict | Code::NoSuchTransaction)
 }
 
-fn too_old(id: &TransactionId, latest: &Latest) -> Error {
+fn too_old(id: &TransactionId, latest: &LatestTransaction) -> Error {
     let message = format!("transaction {} is over: its session has started {}", id.number, latest.number);
     Error::new(Code::TransactionTooOld, message)
 }

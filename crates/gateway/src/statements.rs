@@ -4,8 +4,8 @@ use dynaport_mql::Error;
 use dynaport_mql::raw::Builder;
 
 use crate::Result;
+use crate::context::CommandContext;
 use crate::reply::{at, describe, with_list};
-use crate::request::Request;
 use crate::sessions::is_transient;
 
 /// Past this, failures keep only their codes, so that the reply stays within a document's size.
@@ -13,7 +13,7 @@ const DESCRIBED_BYTES: usize = 4 * 1024 * 1024;
 
 /// The failures of a command's statements. They are reported inside a reply that is `ok`.
 pub struct Failures<'a> {
-    request: &'a Request<'a>,
+    context: &'a CommandContext<'a>,
     /// Whether the first failure ends the command.
     is_ordered: bool,
     listed: Vec<(usize, Error)>,
@@ -23,8 +23,8 @@ pub struct Failures<'a> {
 }
 
 impl<'a> Failures<'a> {
-    pub fn new(request: &'a Request<'a>, is_ordered: bool) -> Self {
-        Self { request, is_ordered, listed: Vec::new(), bytes: 0, outage: None }
+    pub fn new(context: &'a CommandContext<'a>, is_ordered: bool) -> Self {
+        Self { context, is_ordered, listed: Vec::new(), bytes: 0, outage: None }
     }
 
     /// Runs a statement, unless an earlier failure has ended the command. `None` if it did not succeed.
@@ -43,14 +43,14 @@ impl<'a> Failures<'a> {
 
     /// Gives the error back if drivers must see it as the whole command's.
     pub fn add(&mut self, index: usize, error: Error) -> Result<()> {
-        let mut error = self.request.refuse_spilling(error);
-        if error.is_interruption() || (self.request.transaction.is_some() && is_transient(error.code)) {
+        let mut error = self.context.refuse_spilling(error);
+        if error.is_interruption() || (self.context.transaction.is_some() && is_transient(error.code)) {
             return Err(error);
         }
         if error.is_outage() {
             self.outage.get_or_insert_with(|| error.clone());
         }
-        self.request.statement_failure.get_or_init(|| error.code);
+        self.context.statement_failure.get_or_init(|| error.code);
         self.bytes += error.message.len() + error.details.as_ref().map_or(0, |more| more.as_bytes().len());
         if self.bytes > DESCRIBED_BYTES && !self.listed.is_empty() {
             error = Error::new(error.code, "");

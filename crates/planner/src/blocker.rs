@@ -6,7 +6,7 @@ use dynaport_mql::Namespace;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::workload::Unserved;
+use crate::workload::RefusedQuery;
 
 /// It stops a cut-over until it is removed from the plan, or accepted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,10 @@ pub struct Blocker {
 }
 
 impl Blocker {
-    pub(crate) fn new(namespace: &Namespace, Unserved { command, text, obstacle, .. }: &Unserved) -> Self {
+    pub(crate) fn new(
+        namespace: &Namespace,
+        RefusedQuery { command, text, obstacle, .. }: &RefusedQuery,
+    ) -> Self {
         let reason = format!("`{text}` cannot be served: {obstacle}");
         let digest = Sha256::digest(format!("{namespace}: {reason}"));
         let name = format!("{command}-{}", hex::encode(&digest[..3]));

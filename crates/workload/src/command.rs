@@ -9,7 +9,7 @@ use crate::action::{
     verb_named,
 };
 use crate::body::LoggedDocument;
-use crate::entry::{LogEntry, Op, number, text};
+use crate::entry::{EntryKind, LogEntry, number, text};
 use crate::interpret::Interpretation;
 use crate::recording::RecordedShape;
 
@@ -23,7 +23,7 @@ pub fn action(entry: &LogEntry) -> Result<LoggedOperation, Skip> {
     if collection.is_empty() || !is_wanted || app_name.is_some_and(is_tool) {
         return Err(Skip::Ignored);
     }
-    let recorded = Recorded { entry, database, collection };
+    let recorded = EntryContext { entry, database, collection };
     let [command, query, update, origin] = &mut <[DocBuf; 4]>::default();
     let (command, query) =
         (LoggedDocument::of(entry, "command", command), LoggedDocument::of(entry, "query", query));
@@ -31,31 +31,35 @@ pub fn action(entry: &LogEntry) -> Result<LoggedOperation, Skip> {
         return recorded.command(origin).map(LoggedOperation::into_get_more);
     }
     match (entry.op, command) {
-        (Op::Other, _) | (Op::Command | Op::Bulk, None) => Err(Skip::Ignored),
-        (Op::Bulk, Some(statement)) => recorded.bulk_statement(statement),
-        (Op::Insert, _) => Ok(recorded.insert(command.is_some_and(|body| body.is_cut))),
-        (Op::Update, Some(statement)) => Ok(recorded.statements(Verb::Update, [statement], statement.is_cut)),
-        (Op::Remove, Some(statement)) => Ok(recorded.statements(Verb::Delete, [statement], statement.is_cut)),
+        (EntryKind::Other, _) | (EntryKind::Command | EntryKind::Bulk, None) => Err(Skip::Ignored),
+        (EntryKind::Bulk, Some(statement)) => recorded.bulk_statement(statement),
+        (EntryKind::Insert, _) => Ok(recorded.insert(command.is_some_and(|body| body.is_cut))),
+        (EntryKind::Update, Some(statement)) => {
+            Ok(recorded.statements(Verb::Update, [statement], statement.is_cut))
+        }
+        (EntryKind::Remove, Some(statement)) => {
+            Ok(recorded.statements(Verb::Delete, [statement], statement.is_cut))
+        }
         (_, Some(command)) => recorded.command(command),
-        (Op::Query, None) => recorded.old_query(query.unwrap_or(LoggedDocument::EMPTY)),
-        (Op::GetMore, None) => {
+        (EntryKind::Query, None) => recorded.old_query(query.unwrap_or(LoggedDocument::EMPTY)),
+        (EntryKind::GetMore, None) => {
             recorded.old_query(query.ok_or(Skip::Ignored)?).map(LoggedOperation::into_get_more)
         }
-        (Op::Update, None) => {
+        (EntryKind::Update, None) => {
             Ok(recorded.old_write(Verb::Update, query, LoggedDocument::of(entry, "updateobj", update)))
         }
-        (Op::Remove, None) => Ok(recorded.old_write(Verb::Delete, query, None)),
+        (EntryKind::Remove, None) => Ok(recorded.old_write(Verb::Delete, query, None)),
     }
 }
 
 #[derive(Clone, Copy)]
-struct Recorded<'a> {
+struct EntryContext<'a> {
     entry: &'a LogEntry<'a>,
     database: &'a str,
     collection: &'a str,
 }
 
-impl Recorded<'_> {
+impl EntryContext<'_> {
     fn action(
         self,
         verb: Verb,
@@ -91,7 +95,7 @@ impl Recorded<'_> {
             let Namespace { collection, .. } = &Namespace::without_collection(self.database);
             let mut command = begin(verb, collection);
             command.push_array("pipeline", pipeline.into_iter().flat_map(Doc::values).take(1));
-            return Ok(Recorded { collection, ..self }.action(verb, [command], false));
+            return Ok(EntryContext { collection, ..self }.action(verb, [command], false));
         }
         let collection = match target.as_str() {
             Some(collection) => collection,
@@ -106,7 +110,7 @@ impl Recorded<'_> {
             return Err(Skip::Ignored);
         }
 
-        let recorded = Recorded { collection, ..self };
+        let recorded = EntryContext { collection, ..self };
         let list = |name| body.child(name, Kind::Array).into_iter().flat_map(LoggedDocument::elements);
         let mut command = match verb {
             Verb::Update => return Ok(recorded.statements(verb, list("updates"), body.is_cut)),

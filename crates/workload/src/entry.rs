@@ -4,7 +4,7 @@ use dynaport_mql::raw::{Doc, Value, View};
 
 /// The kinds of record, which are named after the wire protocol's original operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
+pub enum EntryKind {
     Command,
     Query,
     GetMore,
@@ -16,7 +16,7 @@ pub enum Op {
     Other,
 }
 
-impl Op {
+impl EntryKind {
     pub fn parse(name: &str) -> Option<Self> {
         Some(match name {
             "command" => Self::Command,
@@ -34,7 +34,7 @@ impl Op {
 
 #[derive(Clone, Copy)]
 pub struct LogEntry<'a> {
-    pub op: Op,
+    pub op: EntryKind,
     /// As logged, so perhaps `db.$cmd`.
     pub namespace: &'a str,
     pub at: Option<i64>,
@@ -51,7 +51,7 @@ impl<'a> LogEntry<'a> {
     /// `None` if this is not a document of `system.profile`.
     pub fn of_profile(document: Doc<'a>) -> Option<Self> {
         let entry = Self {
-            op: Op::parse(text(document, "op")?)?,
+            op: EntryKind::parse(text(document, "op")?)?,
             namespace: text(document, "ns")?,
             at: date(document, "ts"),
             millis: count(document, "millis"),
@@ -88,7 +88,7 @@ impl<'a> LogEntry<'a> {
     /// which a transaction takes only when it commits; that tells something only if its server times others.
     pub fn is_in_transaction(&self, server_times_oplog: bool) -> bool {
         let has_changed = self.counter(&["nModified", "ndeleted"]) > Some(0) || self.upserted() > 0;
-        let is_statement = matches!(self.op, Op::Update | Op::Remove);
+        let is_statement = matches!(self.op, EntryKind::Update | EntryKind::Remove);
         child(self.fields, "command").is_some_and(|command| command.get("autocommit").is_some())
             || (is_statement && has_changed && server_times_oplog && !self.times_oplog())
     }

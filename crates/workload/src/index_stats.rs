@@ -15,9 +15,9 @@ const MAX_NAMED: usize = 10;
 
 /// The rows so far, by index and then by host, so that a server which is named twice counts once.
 #[derive(Default)]
-pub struct IndexStats(BTreeMap<(Namespace, String), BTreeMap<String, Accesses>>);
+pub struct IndexStats(BTreeMap<(Namespace, String), BTreeMap<String, IndexAccesses>>);
 
-struct Accesses {
+struct IndexAccesses {
     operations: u64,
     seconds: f64,
 }
@@ -71,8 +71,12 @@ impl IndexStats {
     }
 }
 
-fn parse(row: Doc<'_>) -> Option<(&str, &str, Accesses)> {
+fn parse(row: Doc<'_>) -> Option<(&str, &str, IndexAccesses)> {
     let accesses = child(row, "accesses")?;
     let seconds = date(row, "now")?.abs_diff(date(accesses, "since")?) as f64 / 1000.0;
-    Some((text(row, "name")?, text(row, "host")?, Accesses { operations: count(accesses, "ops")?, seconds }))
+    Some((
+        text(row, "name")?,
+        text(row, "host")?,
+        IndexAccesses { operations: count(accesses, "ops")?, seconds },
+    ))
 }

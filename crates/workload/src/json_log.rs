@@ -10,7 +10,7 @@ use dynaport_mql::json;
 use dynaport_mql::raw::Doc;
 use memchr::memmem::Finder;
 
-use crate::entry::{LogEntry, Op, child, count, date, text};
+use crate::entry::{EntryKind, LogEntry, child, count, date, text};
 use crate::evidence::Location;
 use crate::reader::Reader;
 
@@ -48,7 +48,7 @@ pub fn take_record(bson: &[u8], source: usize, location: Location, reader: &mut 
 fn entry(record: Doc<'_>) -> Option<LogEntry<'_>> {
     let fields = child(record, "attr")?;
     Some(LogEntry {
-        op: text(fields, "type").and_then(Op::parse).unwrap_or(Op::Other),
+        op: text(fields, "type").and_then(EntryKind::parse).unwrap_or(EntryKind::Other),
         namespace: text(fields, "ns").unwrap_or_default(),
         at: date(record, "t"),
         millis: count(fields, "durationMillis"),

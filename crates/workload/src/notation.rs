@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 180;
 ///
 /// If the document never closes there is no such text, and its last field, at every level, is unfinished.
 pub fn document(text: &str) -> (DocBuf, Option<&str>) {
-    let mut parser = Parser { rest: text, is_cut: false };
+    let mut parser = NotationParser { rest: text, is_cut: false };
     let bson = parser.fields(Within::Document, 1);
     (bson, (!parser.is_cut).then_some(parser.rest))
 }
@@ -46,12 +46,12 @@ impl Within {
     }
 }
 
-struct Parser<'a> {
+struct NotationParser<'a> {
     rest: &'a str,
     is_cut: bool,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> NotationParser<'a> {
     fn fields(&mut self, within: Within, depth: usize) -> DocBuf {
         let (open, close) = within.brackets();
         let mut fields = Builder::new();

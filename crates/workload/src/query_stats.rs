@@ -56,7 +56,7 @@ impl QueryStats {
 impl QueryStatsRows<'_, '_> {
     pub fn take(&mut self, bson: &[u8]) {
         let evidence = &mut self.reader.tally(self.source).evidence;
-        let Some(row) = Doc::parse(bson).ok().and_then(Row::parse) else {
+        let Some(row) = Doc::parse(bson).ok().and_then(QueryStatsRow::parse) else {
             evidence.unreadable += 1;
             return;
         };
@@ -100,7 +100,7 @@ impl QueryStatsRows<'_, '_> {
     }
 }
 
-struct Row<'a> {
+struct QueryStatsRow<'a> {
     hash: &'a str,
     key: Doc<'a>,
     shape: Doc<'a>,
@@ -110,7 +110,7 @@ struct Row<'a> {
     as_of: i64,
 }
 
-impl<'a> Row<'a> {
+impl<'a> QueryStatsRow<'a> {
     fn parse(row: Doc<'a>) -> Option<Self> {
         let (key, metrics) = (child(row, "key")?, child(row, "metrics")?);
         Some(Self {

@@ -7,18 +7,18 @@ use dynaport_mql::{Namespace, Verb};
 
 use crate::action::{LoggedOperation, Skip};
 use crate::command;
-use crate::entry::{LogEntry, Op};
+use crate::entry::{EntryKind, LogEntry};
 use crate::evidence::{Evidence, EvidenceKind, Location};
 use crate::observed::Observed;
-use crate::repeats::{Echoes, Overlaps};
+use crate::repeats::{EchoFilter, OverlapFilter};
 use crate::tally::EvidenceTally;
 
 pub struct Reader<'a> {
     visit: &'a mut dyn FnMut(usize, Observed),
     tallies: Vec<EvidenceTally>,
-    echoes: Echoes,
+    echoes: EchoFilter,
     /// A single input cannot overlap another.
-    overlaps: Option<Overlaps>,
+    overlaps: Option<OverlapFilter>,
 }
 
 impl<'a> Reader<'a> {
@@ -26,14 +26,14 @@ impl<'a> Reader<'a> {
         Self {
             visit,
             tallies: Vec::new(),
-            echoes: Echoes::default(),
-            overlaps: (inputs > 1).then(Overlaps::new),
+            echoes: EchoFilter::default(),
+            overlaps: (inputs > 1).then(OverlapFilter::new),
         }
     }
 
     /// Starts on a source of evidence, and returns the index that stands for it.
     pub fn begin(&mut self, name: String, kind: EvidenceKind) -> usize {
-        self.echoes = Echoes::default();
+        self.echoes = EchoFilter::default();
         self.tallies.push(EvidenceTally::new(Evidence::new(name, kind)));
         self.tallies.len() - 1
     }
@@ -70,7 +70,7 @@ impl<'a> Reader<'a> {
         let action = command::action(entry);
         let is_echo = self.echoes.is_echo(entry, &action);
         if let Ok(LoggedOperation { verb: Some(Verb::Update | Verb::Delete), commands, .. }) = &action {
-            if entry.op != Op::Command {
+            if entry.op != EntryKind::Command {
                 tally.statements += 1;
             } else if commands.is_empty() {
                 tally.bare_batches += 1;

@@ -9,7 +9,7 @@ use fastbloom::BloomFilter;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::action::{LoggedOperation, Skip};
-use crate::entry::{LogEntry, Op, child, number};
+use crate::entry::{EntryKind, LogEntry, child, number};
 use crate::evidence::EvidenceKind;
 use crate::observed::Observed;
 use crate::tally::EvidenceTally;
@@ -30,19 +30,21 @@ const BYTES_COMPARED: usize = 64;
 
 /// A log has a line for each statement of a write, and then one for the command that carried them.
 #[derive(Default)]
-pub struct Echoes {
+pub struct EchoFilter {
     /// The connections whose last line was a statement.
     awaited: HashMap<String, Verb>,
 }
 
-impl Echoes {
+impl EchoFilter {
     /// A command with no statements before it is no echo: together they were slow, but none was by itself.
     pub fn is_echo(&mut self, entry: &LogEntry, action: &Result<LoggedOperation, Skip>) -> bool {
         let write = action.as_ref().ok().and_then(|action| action.verb);
         let write = write.filter(|verb| matches!(verb, Verb::Insert | Verb::Update | Verb::Delete));
-        let Some(connection) = entry.connection else { return write.is_some() && entry.op == Op::Command };
+        let Some(connection) = entry.connection else {
+            return write.is_some() && entry.op == EntryKind::Command;
+        };
         let awaited = self.awaited.remove(connection);
-        if entry.op == Op::Command {
+        if entry.op == EntryKind::Command {
             // The command may be too large to have been recorded at all.
             return awaited.is_some() && (awaited == write || matches!(action, Err(Skip::Truncated)));
         }
@@ -59,7 +61,7 @@ impl Echoes {
 /// A profile does not name its server, and an excerpt of a log does not either, so only their content can tell
 /// two records of one server from the records of two. An input is asked only about the time that it covers,
 /// so a filter that fills up does no harm to inputs that do not overlap.
-pub struct Overlaps(BloomFilter);
+pub struct OverlapFilter(BloomFilter);
 
 #[derive(Hash)]
 enum Fingerprint {
@@ -70,7 +72,7 @@ enum Fingerprint {
     Rough(u64, i64),
 }
 
-impl Overlaps {
+impl OverlapFilter {
     pub fn new() -> Self {
         Self(BloomFilter::with_num_bits(FILTER_BITS).seed(&0).hashes(FILTER_HASHES))
     }

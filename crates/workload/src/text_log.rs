@@ -9,7 +9,7 @@ use dynaport_mql::raw::{Builder, Doc, OwnedValue};
 use jiff::Timestamp;
 
 use crate::body::NOT_RECORDED;
-use crate::entry::{LogEntry, Op};
+use crate::entry::{EntryKind, LogEntry};
 use crate::evidence::Location;
 use crate::notation;
 use crate::reader::Reader;
@@ -44,7 +44,7 @@ impl<'a> Line<'a> {
         let shortened = self.message.strip_prefix("warning: ").and_then(|rest| rest.split_once(SHORTENED));
         let message = shortened.map_or(self.message, |(_, message)| message);
         let Some((op, rest)) = message.split_once(' ') else { return };
-        let Some(op) = Op::parse(op) else { return };
+        let Some(op) = EntryKind::parse(op) else { return };
         let (namespace, details) = split_namespace(rest);
         let Some(millis) = duration(rest) else {
             if ["appName: ", "command: ", "query: "].iter().any(|label| details.starts_with(label)) {

@@ -20,15 +20,15 @@ const MIN_ITERATIONS: u32 = 4096;
 /// The length that MongoDB uses, and the only one that its C driver takes.
 pub const SALT_BYTES: usize = 28;
 
-type Key = [u8; 32];
+type ScramKey = [u8; 32];
 
 /// Enough to check a password, but not to log in. It is written as in RFC 5803.
 #[derive(Clone)]
 pub struct Verifier {
     iterations: u32,
     salt: Vec<u8>,
-    stored_key: Key,
-    server_key: Key,
+    stored_key: ScramKey,
+    server_key: ScramKey,
 }
 
 /// An exchange that waits for the client's next message.
@@ -55,16 +55,21 @@ impl Verifier {
     }
 
     fn derive(password: &str, salt: &[u8], iterations: NonZeroU32) -> Self {
-        let mut salted = Key::default();
+        let mut salted = ScramKey::default();
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, iterations, salt, password.as_bytes(), &mut salted);
         let (stored_key, server_key) = (hash(&sign(&salted, "Client Key")), sign(&salted, "Server Key"));
         Self { iterations: iterations.get(), salt: salt.into(), stored_key, server_key }
     }
 
     /// One that no password matches, with a salt that is the same each time the name is tried.
-    fn decoy(secret: &Key, name: &str) -> Self {
+    fn decoy(secret: &ScramKey, name: &str) -> Self {
         let salt = sign(secret, name)[..SALT_BYTES].into();
-        Self { iterations: ITERATIONS.get(), salt, stored_key: Key::default(), server_key: Key::default() }
+        Self {
+            iterations: ITERATIONS.get(),
+            salt,
+            stored_key: ScramKey::default(),
+            server_key: ScramKey::default(),
+        }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -111,23 +116,23 @@ impl Challenge {
     pub fn verify(&self, message: &str) -> Option<(Arc<User>, String)> {
         let proof = decode_key(message.strip_prefix(&self.expected)?.strip_prefix(",p=")?)?;
         let signature = sign(&self.verifier.stored_key, &self.transcript);
-        let client_key: Key = std::array::from_fn(|at| proof[at] ^ signature[at]);
+        let client_key: ScramKey = std::array::from_fn(|at| proof[at] ^ signature[at]);
         verify_slices_are_equal(&hash(&client_key), &self.verifier.stored_key).ok()?;
         let reply = format!("v={}", BASE64.encode(sign(&self.verifier.server_key, &self.transcript)));
         Some((self.user.clone()?, reply))
     }
 }
 
-pub fn hash(bytes: &[u8]) -> Key {
+pub fn hash(bytes: &[u8]) -> ScramKey {
     digest::digest(&digest::SHA256, bytes).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
-fn sign(key: &Key, text: &str) -> Key {
+fn sign(key: &ScramKey, text: &str) -> ScramKey {
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes());
     tag.as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
-fn decode_key(text: &str) -> Option<Key> {
+fn decode_key(text: &str) -> Option<ScramKey> {
     BASE64.decode(text).ok()?.try_into().ok()
 }
 

@@ -8,12 +8,12 @@ use dynaport_store::Collection;
 use super::writes::{run_delete, run_update};
 use crate::Result;
 use crate::batch::Cursor;
+use crate::context::CommandContext;
 use crate::reply::{describe, number};
-use crate::request::Request;
 use crate::statements::Failures;
 
 #[derive(Default)]
-struct Totals {
+struct BulkCounts {
     inserted: u64,
     matched: u64,
     modified: u64,
@@ -21,11 +21,11 @@ struct Totals {
     deleted: u64,
 }
 
-pub async fn run(request: &Request<'_>, bulk: BulkWrite) -> Result<Builder> {
+pub async fn run(context: &CommandContext<'_>, bulk: BulkWrite) -> Result<Builder> {
     let BulkWrite { namespaces, operations, is_ordered, lists_only_errors, batch_size } = bulk;
-    let collections = Vec::from_iter(namespaces.into_iter().map(|namespace| request.collection(namespace)));
+    let collections = Vec::from_iter(namespaces.into_iter().map(|namespace| context.collection(namespace)));
     let (mut failures, mut totals, mut results) =
-        (Failures::new(request, is_ordered), Totals::default(), Vec::new());
+        (Failures::new(context, is_ordered), BulkCounts::default(), Vec::new());
     for (index, (position, operation)) in operations.into_iter().enumerate() {
         let result = |ok: f64| Builder::new().with("ok", ok).with("idx", index as i32);
         let work = run_one(&collections[position], operation, &mut totals, result(1.0));
@@ -38,7 +38,7 @@ pub async fn run(request: &Request<'_>, bulk: BulkWrite) -> Result<Builder> {
         }
     }
     let results = Cursor::over(Namespace::new("admin", "$cmd.bulkWrite"), results);
-    Ok((results.open(request, batch_size).await?)
+    Ok((results.open(context, batch_size).await?)
         .with("nErrors", number(failures.listed().len() as u64))
         .with("nInserted", number(totals.inserted))
         .with("nMatched", number(totals.matched))
@@ -51,7 +51,7 @@ pub async fn run(request: &Request<'_>, bulk: BulkWrite) -> Result<Builder> {
 async fn run_one(
     collection: &Collection,
     operation: BulkOperation,
-    totals: &mut Totals,
+    totals: &mut BulkCounts,
     result: Builder,
 ) -> Result<Builder> {
     match operation {

@@ -5,23 +5,23 @@ use dynaport_mql::raw::{Builder, Doc, MAX_DOCUMENT_BYTES, OwnedValue};
 use dynaport_mql::{Code, Error};
 
 use super::hello::{VERSION, now, version};
-use crate::request::Request;
+use crate::context::CommandContext;
 use crate::{Result, Role};
 
-pub async fn run(request: &Request<'_>, diagnostic: Diagnostic) -> Result<Builder> {
+pub async fn run(context: &CommandContext<'_>, diagnostic: Diagnostic) -> Result<Builder> {
     Ok(match diagnostic {
         Diagnostic::Ping => Builder::new(),
         Diagnostic::BuildInfo => build_info(),
-        Diagnostic::ConnectionStatus { shows_privileges } => connection_status(request, shows_privileges),
-        Diagnostic::WhatsMyUri => Builder::new().with("you", &*request.client.address.to_string()),
+        Diagnostic::ConnectionStatus { shows_privileges } => connection_status(context, shows_privileges),
+        Diagnostic::WhatsMyUri => Builder::new().with("you", &*context.client.address.to_string()),
         Diagnostic::ListCommands => list_commands(),
-        Diagnostic::Parameters(names) => parameters(request, names.as_deref())?,
+        Diagnostic::Parameters(names) => parameters(context, names.as_deref())?,
         Diagnostic::StartupWarnings => {
             Builder::new().with("totalLinesWritten", 0).with("log", OwnedValue::array([]))
         }
         Diagnostic::CommandLine => command_line(),
-        Diagnostic::HostInfo => host_info(request),
-        Diagnostic::ServerStatus => server_status(request),
+        Diagnostic::HostInfo => host_info(context),
+        Diagnostic::ServerStatus => server_status(context),
         Diagnostic::ReplicaSetStatus => {
             return Err(Error::new(Code::NoReplicationEnabled, "not running with --replSet"));
         }
@@ -41,8 +41,8 @@ fn build_info() -> Builder {
         .with("maxBsonObjectSize", MAX_DOCUMENT_BYTES as i32)
 }
 
-fn connection_status(request: &Request<'_>, shows_privileges: bool) -> Builder {
-    let user = request.client.user.get();
+fn connection_status(context: &CommandContext<'_>, shows_privileges: bool) -> Builder {
+    let user = context.client.user.get();
     let listed = |field, name: Option<&str>| {
         let entry = name.map(|name| Builder::new().with(field, name).with("db", "admin").finish());
         OwnedValue::array(entry.iter().map(|entry| entry.as_doc().into()))
@@ -68,9 +68,9 @@ fn list_commands() -> Builder {
     Builder::new().with("commands", listing.finish())
 }
 
-fn parameters(request: &Request<'_>, names: Option<&[String]>) -> Result<Builder> {
+fn parameters(context: &CommandContext<'_>, names: Option<&[String]>) -> Result<Builder> {
     let compatibility = Builder::new().with("version", &*format!("{}.{}", VERSION[0], VERSION[1]));
-    let lifetime = request.gateway.limits.transaction_lifetime.as_secs() as i32;
+    let lifetime = context.gateway.limits.transaction_lifetime.as_secs() as i32;
     let parameters: [(_, OwnedValue); 2] = [
         ("featureCompatibilityVersion", compatibility.finish().into()),
         ("transactionLifetimeLimitSeconds", lifetime.into()),
@@ -91,8 +91,8 @@ fn command_line() -> Builder {
     reply
 }
 
-fn host_info(request: &Request<'_>) -> Builder {
-    let system = Builder::new().with("currentTime", now(request)).with("cpuArch", std::env::consts::ARCH);
+fn host_info(context: &CommandContext<'_>) -> Builder {
+    let system = Builder::new().with("currentTime", now(context)).with("cpuArch", std::env::consts::ARCH);
     let os = Builder::new().with("type", std::env::consts::OS);
     Builder::new()
         .with("system", system.finish())
@@ -100,9 +100,9 @@ fn host_info(request: &Request<'_>) -> Builder {
         .with("extra", Builder::new().finish())
 }
 
-fn server_status(request: &Request<'_>) -> Builder {
-    let gateway = request.gateway;
-    let available = gateway.room.available_permits();
+fn server_status(context: &CommandContext<'_>) -> Builder {
+    let gateway = context.gateway;
+    let available = gateway.connection_permits.available_permits();
     let connections = Builder::new()
         .with("current", (gateway.limits.connections - available) as i32)
         .with("available", available as i32);
@@ -113,7 +113,7 @@ fn server_status(request: &Request<'_>) -> Builder {
         .with("process", "dynaport")
         .with("pid", i64::from(std::process::id()))
         .with("uptime", gateway.started.elapsed().as_secs_f64().floor())
-        .with("localTime", now(request))
+        .with("localTime", now(context))
         .with("connections", connections.finish())
         .with("metrics", metrics.finish())
 }

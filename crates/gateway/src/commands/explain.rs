@@ -13,11 +13,11 @@ use tokio::time::Instant;
 
 use super::hello::version;
 use crate::Result;
+use crate::context::CommandContext;
 use crate::reply::number;
-use crate::request::Request;
 
-pub async fn run(request: &Request<'_>, explain: Explain) -> Result<Builder> {
-    let collection = request.collection(explain.namespace);
+pub async fn run(context: &CommandContext<'_>, explain: Explain) -> Result<Builder> {
+    let collection = context.collection(explain.namespace);
     let reply = plan(&collection, &explain.statement).await?;
     let (Statement::Find(query), true) = (explain.statement, explain.executes) else { return Ok(reply) };
     let started = Instant::now();

@@ -7,12 +7,12 @@ use dynaport_store::IndexesCreated;
 
 use crate::Result;
 use crate::batch::Cursor;
+use crate::context::CommandContext;
 use crate::reply::number;
-use crate::request::Request;
 
-pub async fn create(request: &Request<'_>, command: CreateIndexes) -> Result<Builder> {
+pub async fn create(context: &CommandContext<'_>, command: CreateIndexes) -> Result<Builder> {
     let CreateIndexes { namespace, specifications, ignores_unknown_options } = command;
-    let (collection, asked) = (request.collection(namespace), specifications.len());
+    let (collection, asked) = (context.collection(namespace), specifications.len());
     let IndexesCreated { before, after, created_collection } = match ignores_unknown_options {
         true => collection.create_indexes_leniently(specifications).await?,
         false => collection.create_indexes(specifications).await?,
@@ -30,10 +30,14 @@ pub async fn create(request: &Request<'_>, command: CreateIndexes) -> Result<Bui
     })
 }
 
-pub async fn drop_indexes(request: &Request<'_>, namespace: Namespace, index: OwnedValue) -> Result<Builder> {
+pub async fn drop_indexes(
+    context: &CommandContext<'_>,
+    namespace: Namespace,
+    index: OwnedValue,
+) -> Result<Builder> {
     let which = index.as_value();
     let reply = Builder::new()
-        .with("nIndexesWas", number(request.collection(namespace).drop_indexes(which).await? as u64));
+        .with("nIndexesWas", number(context.collection(namespace).drop_indexes(which).await? as u64));
     Ok(if which.as_str() == Some("*") {
         reply.with("msg", "non-_id indexes dropped for collection")
     } else {
@@ -41,7 +45,11 @@ pub async fn drop_indexes(request: &Request<'_>, namespace: Namespace, index: Ow
     })
 }
 
-pub async fn list(request: &Request<'_>, namespace: Namespace, batch_size: Option<u64>) -> Result<Builder> {
-    let collection = request.collection(namespace);
-    Cursor::over(collection.namespace().clone(), collection.indexes().await?).open(request, batch_size).await
+pub async fn list(
+    context: &CommandContext<'_>,
+    namespace: Namespace,
+    batch_size: Option<u64>,
+) -> Result<Builder> {
+    let collection = context.collection(namespace);
+    Cursor::over(collection.namespace().clone(), collection.indexes().await?).open(context, batch_size).await
 }

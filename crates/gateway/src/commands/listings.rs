@@ -10,31 +10,31 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
 use crate::batch::Cursor;
+use crate::context::CommandContext;
 use crate::reply::number;
-use crate::request::Request;
 
 const DESCRIBE_CONCURRENCY: usize = 8;
 
-pub async fn list_collections(request: &Request<'_>, listing: Listing) -> Result<Builder> {
+pub async fn list_collections(context: &CommandContext<'_>, listing: Listing) -> Result<Builder> {
     let listed =
-        chosen(request, &listing, request.store().collections(request.database).await?, &["name", "type"])?;
-    Cursor::over(Namespace::new(request.database, "$cmd.listCollections"), listed)
-        .open(request, listing.batch_size)
+        chosen(context, &listing, context.store().collections(context.database).await?, &["name", "type"])?;
+    Cursor::over(Namespace::new(context.database, "$cmd.listCollections"), listed)
+        .open(context, listing.batch_size)
         .await
 }
 
-pub async fn list_databases(request: &Request<'_>, listing: Listing) -> Result<Builder> {
+pub async fn list_databases(context: &CommandContext<'_>, listing: Listing) -> Result<Builder> {
     let has_sizes = !listing.is_name_only;
     let mut databases = Vec::new();
-    for name in request.store().databases().await? {
+    for name in context.store().databases().await? {
         let mut database = Builder::new().with("name", &*name);
         if has_sizes {
-            let Statistics { bytes, side_bytes, .. } = Totals::of(request.store(), &name).await?.sum;
+            let Statistics { bytes, side_bytes, .. } = DatabaseTotals::of(context.store(), &name).await?.sum;
             database = database.with("sizeOnDisk", (bytes + side_bytes) as i64).with("empty", false);
         }
         databases.push(database.finish());
     }
-    let databases = chosen(request, &listing, databases, &["name"])?;
+    let databases = chosen(context, &listing, databases, &["name"])?;
     let reply = Builder::new()
         .with("databases", OwnedValue::array(databases.iter().map(|listed| listed.as_doc().into())));
     let size = |listed: &DocBuf| dynaport_mql::options::integer(listed.as_doc(), "sizeOnDisk").ok().flatten();
@@ -44,14 +44,14 @@ pub async fn list_databases(request: &Request<'_>, listing: Listing) -> Result<B
 
 /// The entries that pass `filter`, which with `nameOnly` are cut down to the brief fields.
 fn chosen(
-    request: &Request<'_>,
+    context: &CommandContext<'_>,
     listing: &Listing,
     entries: Vec<DocBuf>,
     brief: &[&str],
 ) -> Result<Vec<DocBuf>> {
     let filter = Matcher::parse(
         listing.filter.as_doc(),
-        &Scope { now: request.gateway.store.host().clock.unix_millis(), ..Scope::default() },
+        &Scope { now: context.gateway.store.host().clock.unix_millis(), ..Scope::default() },
     )?;
     let is_brief = listing.is_name_only;
     let mut chosen = Vec::new();
@@ -66,11 +66,11 @@ fn chosen(
 }
 
 pub async fn collection_statistics(
-    request: &Request<'_>,
+    context: &CommandContext<'_>,
     namespace: Namespace,
     scale: u64,
 ) -> Result<Builder> {
-    let collection = request.collection(namespace);
+    let collection = context.collection(namespace);
     let Statistics { bytes, side_bytes, indexes, .. } = collection.statistics().await?;
     let data = collection.data_size().await?;
     let mut reply = (Builder::new().with("ns", &*collection.namespace().to_string()))
@@ -90,15 +90,16 @@ pub async fn collection_statistics(
         .with("scaleFactor", number(scale)))
 }
 
-pub async fn database_statistics(request: &Request<'_>, scale: u64) -> Result<Builder> {
-    let Totals { collections, views, sum } = Totals::of(request.store(), request.database).await?;
+pub async fn database_statistics(context: &CommandContext<'_>, scale: u64) -> Result<Builder> {
+    let DatabaseTotals { collections, views, sum } =
+        DatabaseTotals::of(context.store(), context.database).await?;
     let mut data = DataSize::default();
     for collection in &collections {
         let one = collection.data_size().await?;
         data = DataSize { documents: data.documents + one.documents, bytes: data.bytes + one.bytes };
     }
     let scaled = |bytes: u64| bytes as f64 / scale as f64;
-    Ok((Builder::new().with("db", request.database).with("collections", collections.len() as i64))
+    Ok((Builder::new().with("db", context.database).with("collections", collections.len() as i64))
         .with("views", views)
         .with("objects", data.documents as i64)
         .with("avgObjSize", data.bytes as f64 / data.documents.max(1) as f64)
@@ -111,13 +112,13 @@ pub async fn database_statistics(request: &Request<'_>, scale: u64) -> Result<Bu
 }
 
 /// Of one database.
-struct Totals {
+struct DatabaseTotals {
     collections: Vec<Collection>,
     views: i64,
     sum: Statistics,
 }
 
-impl Totals {
+impl DatabaseTotals {
     async fn of(store: &Store, database: &str) -> Result<Self> {
         let listed = store.collections(database).await?;
         let mut collections = Vec::new();

@@ -10,11 +10,11 @@ use dynaport_mql::{Code, Error};
 
 use crate::Result;
 use crate::auth::{Challenge, Login, MECHANISM, random};
-use crate::request::Request;
+use crate::context::CommandContext;
 
-pub async fn start(request: &Request<'_>, command: SaslStart) -> Result<Builder> {
+pub async fn start(context: &CommandContext<'_>, command: SaslStart) -> Result<Builder> {
     let SaslStart { mechanism, payload, skips_empty_exchange } = command;
-    let Some(users) = &request.gateway.users else {
+    let Some(users) = &context.gateway.users else {
         let message =
             "this gateway has no users: connect without a name and password, or start it with --users";
         return Err(Error::new(Code::AuthenticationFailed, message));
@@ -26,30 +26,30 @@ pub async fn start(request: &Request<'_>, command: SaslStart) -> Result<Builder>
     let nonce = BASE64.encode(random::<24>());
     let (mut challenge, message) = Challenge::new(users, text(&payload)?, &nonce).ok_or_else(failed)?;
     challenge.skips_empty_exchange = skips_empty_exchange;
-    swap_login(request, Some(Login::Challenged(challenge.into())));
+    swap_login(context, Some(Login::Challenged(challenge.into())));
     Ok(reply(&message, false))
 }
 
-pub async fn proceed(request: &Request<'_>, payload: Vec<u8>) -> Result<Builder> {
-    let challenge = match swap_login(request, None) {
+pub async fn proceed(context: &CommandContext<'_>, payload: Vec<u8>) -> Result<Builder> {
+    let challenge = match swap_login(context, None) {
         Some(Login::Challenged(challenge)) => challenge,
         Some(Login::Proved) => return Ok(reply("", true)),
         None => return Err(Error::new(Code::ProtocolError, "no login is under way on this connection")),
     };
     let Some((user, message)) = challenge.verify(text(&payload)?) else {
         // The name stays out of the log: it may be a password that was typed in the wrong place.
-        tracing::warn!("a login from {} failed", request.client.address);
+        tracing::warn!("a login from {} failed", context.client.address);
         return Err(failed());
     };
-    if request.client.user.get_or_init(|| user.clone()).name != user.name {
+    if context.client.user.get_or_init(|| user.clone()).name != user.name {
         return Err(Error::new(Code::AuthenticationFailed, "this connection belongs to another user"));
     }
-    swap_login(request, (!challenge.skips_empty_exchange).then_some(Login::Proved));
+    swap_login(context, (!challenge.skips_empty_exchange).then_some(Login::Proved));
     Ok(reply(&message, challenge.skips_empty_exchange))
 }
 
-fn swap_login(request: &Request<'_>, next: Option<Login>) -> Option<Login> {
-    std::mem::replace(&mut request.client.login.lock().unwrap_or_else(PoisonError::into_inner), next)
+fn swap_login(context: &CommandContext<'_>, next: Option<Login>) -> Option<Login> {
+    std::mem::replace(&mut context.client.login.lock().unwrap_or_else(PoisonError::into_inner), next)
 }
 
 fn text(payload: &[u8]) -> Result<&str> {

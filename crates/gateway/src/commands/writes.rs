@@ -5,13 +5,13 @@ use dynaport_mql::raw::{Builder, DocBuf, Value};
 use dynaport_store::{Collection, Found, Inserted, Updated};
 
 use crate::Result;
+use crate::context::CommandContext;
 use crate::reply::{at, number, with_list};
-use crate::request::Request;
 use crate::statements::Failures;
 
-pub async fn insert(request: &Request<'_>, batch: WriteBatch<DocBuf>) -> Result<Builder> {
+pub async fn insert(context: &CommandContext<'_>, batch: WriteBatch<DocBuf>) -> Result<Builder> {
     let WriteBatch { namespace, statements: documents, is_ordered } = batch;
-    let (collection, mut failures) = (request.collection(namespace), Failures::new(request, is_ordered));
+    let (collection, mut failures) = (context.collection(namespace), Failures::new(context, is_ordered));
     let tried = if is_ordered { 1 } else { documents.len() };
     let inserted = collection.insert_many(documents, is_ordered).await.unwrap_or_else(|error| Inserted {
         count: 0,
@@ -21,9 +21,9 @@ pub async fn insert(request: &Request<'_>, batch: WriteBatch<DocBuf>) -> Result<
     Ok(failures.report(Builder::new().with("n", number(inserted.count))))
 }
 
-pub async fn update(request: &Request<'_>, batch: WriteBatch<UpdateStatement>) -> Result<Builder> {
-    let collection = request.collection(batch.namespace).with_fixed_time();
-    let mut failures = Failures::new(request, batch.is_ordered);
+pub async fn update(context: &CommandContext<'_>, batch: WriteBatch<UpdateStatement>) -> Result<Builder> {
+    let collection = context.collection(batch.namespace).with_fixed_time();
+    let mut failures = Failures::new(context, batch.is_ordered);
     let (mut matched, mut modified, mut upserted) = (0, 0, Vec::new());
     for (index, statement) in batch.statements.into_iter().enumerate() {
         if let Some(updated) = failures.attempt(index, run_update(&collection, statement)).await? {
@@ -35,17 +35,17 @@ pub async fn update(request: &Request<'_>, batch: WriteBatch<UpdateStatement>) -
     Ok(with_list(failures.report(reply), "upserted", &upserted).with("nModified", number(modified)))
 }
 
-pub async fn delete(request: &Request<'_>, batch: WriteBatch<DeleteStatement>) -> Result<Builder> {
-    let collection = request.collection(batch.namespace).with_fixed_time();
-    let (mut failures, mut deleted) = (Failures::new(request, batch.is_ordered), 0);
+pub async fn delete(context: &CommandContext<'_>, batch: WriteBatch<DeleteStatement>) -> Result<Builder> {
+    let collection = context.collection(batch.namespace).with_fixed_time();
+    let (mut failures, mut deleted) = (Failures::new(context, batch.is_ordered), 0);
     for (index, statement) in batch.statements.into_iter().enumerate() {
         deleted += failures.attempt(index, run_delete(&collection, statement)).await?.unwrap_or(0);
     }
     Ok(failures.report(Builder::new().with("n", number(deleted))))
 }
 
-pub async fn find_and_modify(request: &Request<'_>, command: FindAndModify) -> Result<Builder> {
-    let collection = request.collection(command.namespace);
+pub async fn find_and_modify(context: &CommandContext<'_>, command: FindAndModify) -> Result<Builder> {
+    let collection = context.collection(command.namespace);
     let (outcome, document) = match command.update {
         None => {
             let document = collection.find_and_delete(command.query).await?;

@@ -6,7 +6,7 @@ use super::cursors::GetMore;
 use super::definitions::{CreateIndexes, Rename};
 use super::listings::Listing;
 use super::reads::{Aggregate, Explain, Find};
-use super::sessions::{Sessions, TransactionRef};
+use super::sessions::{SessionSet, TransactionRef};
 use super::spec::{Access, CommandSpec};
 use super::writes::{BulkWrite, DeleteStatement, FindAndModify, UpdateStatement, WriteBatch};
 use crate::raw::{DocBuf, OwnedValue};
@@ -108,8 +108,8 @@ pub enum Body {
     CommitTransaction(TransactionRef),
     AbortTransaction(TransactionRef),
     StartSession,
-    RefreshSessions(Sessions),
-    EndSessions(Sessions),
+    RefreshSessions(SessionSet),
+    EndSessions(SessionSet),
 
     Hello(Hello),
     SaslStart(SaslStart),

@@ -3,7 +3,7 @@
 use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
-use super::parser::Parser;
+use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::Error;
 use crate::raw::{Doc, Kind};
@@ -112,7 +112,7 @@ pub enum Diagnostic {
     ReplicaSetStatus,
 }
 
-fn hello(parser: &Parser<'_>) -> Result<Body> {
+fn hello(parser: &CommandParser<'_>) -> Result<Body> {
     let arguments = parser.arguments;
     Ok(Body::Hello(Hello {
         is_legacy: arguments.body().get("hello").is_none(),
@@ -122,7 +122,7 @@ fn hello(parser: &Parser<'_>) -> Result<Body> {
     }))
 }
 
-fn sasl_start(parser: &Parser<'_>) -> Result<Body> {
+fn sasl_start(parser: &CommandParser<'_>) -> Result<Body> {
     let options = Arguments::new("options", parser.arguments.document("options")?.unwrap_or(Doc::EMPTY));
     Ok(Body::SaslStart(SaslStart {
         mechanism: parser.arguments.required("mechanism", Arguments::text)?.into(),
@@ -131,11 +131,11 @@ fn sasl_start(parser: &Parser<'_>) -> Result<Body> {
     }))
 }
 
-fn payload(parser: &Parser<'_>) -> Result<Vec<u8>> {
+fn payload(parser: &CommandParser<'_>) -> Result<Vec<u8>> {
     parser.arguments.required("payload", Arguments::binary).map(Vec::from)
 }
 
-fn get_parameter(parser: &Parser<'_>) -> Result<Diagnostic> {
+fn get_parameter(parser: &CommandParser<'_>) -> Result<Diagnostic> {
     parser.require_admin_database()?;
     let named = parser.arguments.fields().filter(|(_, value)| value.kind() != Kind::Null);
     let names = named.map(|(name, _)| String::from_utf8_lossy(name).into_owned());
@@ -143,7 +143,7 @@ fn get_parameter(parser: &Parser<'_>) -> Result<Diagnostic> {
 }
 
 /// The gateway logs to its standard error, so it has only the list that shells show on connecting.
-fn get_log(parser: &Parser<'_>) -> Result<Diagnostic> {
+fn get_log(parser: &CommandParser<'_>) -> Result<Diagnostic> {
     match parser.arguments.subject().as_str() {
         Some("startupWarnings") => Ok(Diagnostic::StartupWarnings),
         _ => Err(Error::not_implemented("`getLog` for any log but startupWarnings")),

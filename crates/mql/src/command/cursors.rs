@@ -3,7 +3,7 @@
 use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
-use super::parser::Parser;
+use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::Namespace;
 use crate::raw::OwnedValue;
@@ -34,7 +34,7 @@ pub struct GetMore {
     pub batch_size: Option<u64>,
 }
 
-fn get_more(parser: &Parser<'_>) -> Result<Body> {
+fn get_more(parser: &CommandParser<'_>) -> Result<Body> {
     let arguments = parser.arguments;
     Ok(Body::GetMore(GetMore {
         cursor_id: arguments.required("getMore", Arguments::integer)?,
@@ -43,7 +43,7 @@ fn get_more(parser: &Parser<'_>) -> Result<Body> {
     }))
 }
 
-fn kill_cursors(parser: &Parser<'_>) -> Result<Body> {
+fn kill_cursors(parser: &CommandParser<'_>) -> Result<Body> {
     let ids = parser.arguments.required("cursors", Arguments::array)?;
     Ok(Body::KillCursors(ids.values().map(OwnedValue::from).collect()))
 }

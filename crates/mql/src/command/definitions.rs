@@ -2,7 +2,7 @@
 
 use super::arguments::Arguments;
 use super::body::Body;
-use super::parser::Parser;
+use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use super::{Result, concerns};
 use crate::raw::{Builder, DocBuf};
@@ -111,12 +111,12 @@ pub struct CreateIndexes {
 }
 
 /// The fields that are about the collection. Those that are ignored are kept too, since listings show them.
-fn collection_options(parser: &Parser<'_>) -> DocBuf {
+fn collection_options(parser: &CommandParser<'_>) -> DocBuf {
     let own = parser.arguments.fields().filter(|(name, _)| parser.spec.options.accepts(name));
     own.fold(Builder::new(), |options, (name, value)| options.with(name, value)).finish()
 }
 
-fn rename(parser: &Parser<'_>) -> Result<Body> {
+fn rename(parser: &CommandParser<'_>) -> Result<Body> {
     parser.require_admin_database()?;
     let namespace = |name| parser.full_namespace(parser.arguments.required(name, Arguments::text)?);
     let (from, to) = (namespace("renameCollection")?, namespace("to")?);
@@ -124,14 +124,14 @@ fn rename(parser: &Parser<'_>) -> Result<Body> {
 }
 
 /// `{dropDatabase: "other"}` must not drop the database that it was sent to.
-fn drop_database(parser: &Parser<'_>) -> Result<Body> {
+fn drop_database(parser: &CommandParser<'_>) -> Result<Body> {
     match parser.arguments.required("dropDatabase", Arguments::integer)? {
         1 => Ok(Body::DropDatabase),
         _ => Err(Error::new(Code(5255100), "Have to pass 1 as 'drop' parameter")),
     }
 }
 
-fn create_indexes(parser: &Parser<'_>) -> Result<Body> {
+fn create_indexes(parser: &CommandParser<'_>) -> Result<Body> {
     let specifications = parser.arguments.required("indexes", Arguments::documents)?;
     concerns::check_commit_quorum(parser.arguments)?;
     Ok(Body::CreateIndexes(CreateIndexes {
@@ -141,7 +141,7 @@ fn create_indexes(parser: &Parser<'_>) -> Result<Body> {
     }))
 }
 
-fn drop_indexes(parser: &Parser<'_>) -> Result<Body> {
+fn drop_indexes(parser: &CommandParser<'_>) -> Result<Body> {
     let index = parser.arguments.value("index").ok_or_else(|| parser.arguments.missing("index"))?.into();
     Ok(Body::DropIndexes { namespace: parser.namespace()?, index })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::arguments::{Arguments, Sequence};
 use super::body::{Command, CommonOptions};
 use super::concerns::{self, ReadOptions};
-use super::parser::{Parser, check_database};
+use super::parser::{CommandParser, check_database};
 use super::sessions::{self, SessionUuid, TransactionRef};
 use super::spec::{Category, CommandSpec};
 use super::{Result, stable_api};
@@ -76,7 +76,7 @@ impl<'a> Envelope<'a> {
             keeps_empty_timestamps: touches_documents && arguments.flag("bypassEmptyTsReplacement")?,
         };
         let is_explained = explaining.is_some();
-        let parser = Parser { spec, database, arguments, transaction, read, cache_age, is_explained };
+        let parser = CommandParser { spec, database, arguments, transaction, read, cache_age, is_explained };
         Ok(Command { spec, options, body: (spec.parse)(&parser)? })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Result;
 use super::body::Body;
-use super::parser::Parser;
+use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::raw::DocBuf;
 use crate::{Code, Error};
@@ -68,7 +68,7 @@ pub struct Listing {
     pub batch_size: Option<u64>,
 }
 
-fn listing(parser: &Parser<'_>) -> Result<Listing> {
+fn listing(parser: &CommandParser<'_>) -> Result<Listing> {
     Ok(Listing {
         filter: parser.arguments.owned_document("filter")?,
         is_name_only: parser.arguments.flag("nameOnly")?,
@@ -76,7 +76,7 @@ fn listing(parser: &Parser<'_>) -> Result<Listing> {
     })
 }
 
-fn scale(parser: &Parser<'_>) -> Result<u64> {
+fn scale(parser: &CommandParser<'_>) -> Result<u64> {
     let scale =
         u64::try_from(parser.arguments.integer("scale")?.unwrap_or(1)).ok().filter(|&scale| scale > 0);
     scale.ok_or_else(|| Error::new(Code::BadValue, "Scale factor must be greater than zero"))

@@ -38,7 +38,7 @@ pub use definitions::{CreateIndexes, Rename};
 pub use envelope::Envelope;
 pub use listings::Listing;
 pub use reads::{Aggregate, Explain, Find};
-pub use sessions::{SessionUuid, Sessions, TransactionRef};
+pub use sessions::{SessionSet, SessionUuid, TransactionRef};
 pub use shorthand::complete;
 pub use spec::{Access, Category, CommandSpec, InTransaction, Options};
 pub use table::{COMMANDS, REFUSED_COMMANDS};

@@ -10,7 +10,7 @@ use super::spec::{Access, CommandSpec};
 use crate::{Code, Error, Namespace, Query};
 
 /// One command's fields, and what is known of it from its envelope.
-pub(super) struct Parser<'a> {
+pub(super) struct CommandParser<'a> {
     pub spec: &'static CommandSpec,
     pub database: &'a str,
     pub arguments: Arguments<'a>,
@@ -21,7 +21,7 @@ pub(super) struct Parser<'a> {
     pub is_explained: bool,
 }
 
-impl Parser<'_> {
+impl CommandParser<'_> {
     /// The collection that the command's first field names.
     pub fn namespace(&self) -> Result<Namespace> {
         let subject = self.arguments.subject();

@@ -5,7 +5,7 @@ use super::arguments::Arguments;
 use super::body::Body;
 use super::concerns::ReadConcernLevel;
 use super::envelope::Envelope;
-use super::parser::Parser;
+use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::raw::DocBuf;
 use crate::{Aggregation, Code, Error, Namespace, Query, Statement};
@@ -122,7 +122,7 @@ pub struct Explain {
     pub access: Access,
 }
 
-fn find(parser: &Parser<'_>) -> Result<Body> {
+fn find(parser: &CommandParser<'_>) -> Result<Body> {
     let arguments = parser.arguments;
     Ok(Body::Find(Find {
         namespace: parser.namespace()?,
@@ -138,7 +138,7 @@ fn find(parser: &Parser<'_>) -> Result<Body> {
     }))
 }
 
-fn count(parser: &Parser<'_>) -> Result<Body> {
+fn count(parser: &CommandParser<'_>) -> Result<Body> {
     let query = Query {
         skip: parser.arguments.count("skip")?.unwrap_or(0),
         limit: parser.arguments.exact_integer("limit")?.map(i64::unsigned_abs).filter(|&limit| limit > 0),
@@ -147,12 +147,12 @@ fn count(parser: &Parser<'_>) -> Result<Body> {
     Ok(Body::Count { namespace: parser.namespace()?, query })
 }
 
-fn distinct(parser: &Parser<'_>) -> Result<Body> {
+fn distinct(parser: &CommandParser<'_>) -> Result<Body> {
     let key = parser.arguments.required("key", Arguments::text)?.into();
     Ok(Body::Distinct { namespace: parser.namespace()?, key, query: parser.read_query("query")? })
 }
 
-fn aggregate(parser: &Parser<'_>) -> Result<Body> {
+fn aggregate(parser: &CommandParser<'_>) -> Result<Body> {
     let arguments = parser.arguments;
     let aggregation = Aggregation {
         pipeline: arguments
@@ -186,7 +186,7 @@ fn aggregate(parser: &Parser<'_>) -> Result<Body> {
     Ok(Body::Aggregate(Aggregate { namespace, aggregation, batch_size: parser.first_batch_size()? }))
 }
 
-fn explain(parser: &Parser<'_>) -> Result<Body> {
+fn explain(parser: &CommandParser<'_>) -> Result<Body> {
     let body = parser.arguments.required("explain", Arguments::document)?;
     let executes = match parser.arguments.text("verbosity")? {
         Some("queryPlanner") => false,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
-use super::parser::Parser;
+use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::raw::{Doc, Value};
 use crate::{Code, Error};
@@ -30,7 +30,7 @@ pub(super) const REFRESH: CommandSpec = CommandSpec {
     names: &["refreshSessions"],
     in_transaction: InTransaction::Refused,
     options: Options::NONE,
-    parse: |parser| Ok(Body::RefreshSessions(Sessions::Listed(listed(parser)?))),
+    parse: |parser| Ok(Body::RefreshSessions(SessionSet::Listed(listed(parser)?))),
     ..COMMIT
 };
 
@@ -47,7 +47,7 @@ pub type SessionUuid = [u8; 16];
 
 /// Some sessions of the user who asks.
 #[derive(Clone, Debug)]
-pub enum Sessions {
+pub enum SessionSet {
     Listed(HashSet<SessionUuid>),
     All,
 }
@@ -61,7 +61,7 @@ pub struct TransactionRef {
     pub starts: bool,
 }
 
-impl Sessions {
+impl SessionSet {
     pub fn contains(&self, session: &SessionUuid) -> bool {
         match self {
             Self::Listed(listed) => listed.contains(session),
@@ -99,20 +99,20 @@ pub(super) fn uuid_in(lsid: Doc<'_>) -> Result<SessionUuid> {
     uuid.map_err(|_| Error::new(Code::BadValue, "a session's `id` must be a UUID"))
 }
 
-fn ended_transaction(parser: &Parser<'_>) -> Result<TransactionRef> {
+fn ended_transaction(parser: &CommandParser<'_>) -> Result<TransactionRef> {
     parser.require_admin_database()?;
     let message = || format!("{} must be run within a transaction", parser.spec.name());
     parser.transaction.ok_or_else(|| Error::new(Code::InvalidOptions, message()))
 }
 
 /// To `killSessions` and `killAllSessions`, an empty list means every session.
-fn end(parser: &Parser<'_>) -> Result<Body> {
+fn end(parser: &CommandParser<'_>) -> Result<Body> {
     let listed = listed(parser)?;
     let means_all = listed.is_empty() && parser.arguments.body().get("endSessions").is_none();
-    Ok(Body::EndSessions(if means_all { Sessions::All } else { Sessions::Listed(listed) }))
+    Ok(Body::EndSessions(if means_all { SessionSet::All } else { SessionSet::Listed(listed) }))
 }
 
-fn listed(parser: &Parser<'_>) -> Result<HashSet<SessionUuid>> {
+fn listed(parser: &CommandParser<'_>) -> Result<HashSet<SessionUuid>> {
     let mismatch =
         || Error::new(Code::TypeMismatch, format!("{} takes an array of sessions", parser.spec.name()));
     let parse = |lsid: Value<'_>| uuid_in(lsid.as_document().ok_or_else(mismatch)?);

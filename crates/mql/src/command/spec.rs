@@ -3,7 +3,7 @@
 use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
-use super::parser::Parser;
+use super::parser::CommandParser;
 use crate::raw::{Value, View};
 use crate::{Code, Error};
 
@@ -18,7 +18,7 @@ pub struct CommandSpec {
     pub options: Options,
     /// Set if version 1 of the Stable API has the command, under its first name. Lists the options that it lacks.
     pub(super) stable_api: Option<&'static [&'static str]>,
-    pub(super) parse: fn(&Parser<'_>) -> Result<Body>,
+    pub(super) parse: fn(&CommandParser<'_>) -> Result<Body>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

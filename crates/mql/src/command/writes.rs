@@ -3,7 +3,7 @@
 use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
-use super::parser::Parser;
+use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::raw::{Doc, DocBuf, Kind};
 use crate::{Code, Error, Modification, Namespace, Query, Return, Statement};
@@ -166,24 +166,24 @@ pub enum BulkOperation {
 }
 
 fn batch<T>(
-    parser: &Parser<'_>,
+    parser: &CommandParser<'_>,
     name: &str,
-    parse: fn(&Parser<'_>, Doc<'_>) -> Result<T>,
+    parse: fn(&CommandParser<'_>, Doc<'_>) -> Result<T>,
 ) -> Result<WriteBatch<T>> {
     let (namespace, is_ordered) = (parser.namespace()?, is_ordered(parser)?);
     let statements = parser.arguments.batch(name)?.into_iter().map(|fields| parse(parser, fields));
     Ok(WriteBatch { namespace, statements: statements.collect::<Result<_>>()?, is_ordered })
 }
 
-fn is_ordered(parser: &Parser<'_>) -> Result<bool> {
+fn is_ordered(parser: &CommandParser<'_>) -> Result<bool> {
     Ok(parser.arguments.boolean("ordered")? != Some(false) || parser.transaction.is_some())
 }
 
-fn update(parser: &Parser<'_>, fields: Doc<'_>) -> Result<UpdateStatement> {
+fn update(parser: &CommandParser<'_>, fields: Doc<'_>) -> Result<UpdateStatement> {
     UpdateStatement::parse(parser, Arguments::new("update.updates", fields), "q", "u")
 }
 
-fn delete(parser: &Parser<'_>, fields: Doc<'_>) -> Result<DeleteStatement> {
+fn delete(parser: &CommandParser<'_>, fields: Doc<'_>) -> Result<DeleteStatement> {
     let fields = Arguments::new("delete.deletes", fields);
     match fields.required("limit", Arguments::exact_integer)? {
         limit @ (0 | 1) => DeleteStatement::parse(parser, fields, "q", limit == 0),
@@ -194,7 +194,7 @@ fn delete(parser: &Parser<'_>, fields: Doc<'_>) -> Result<DeleteStatement> {
     }
 }
 
-fn find_and_modify(parser: &Parser<'_>) -> Result<Body> {
+fn find_and_modify(parser: &CommandParser<'_>) -> Result<Body> {
     let (arguments, namespace) = (parser.arguments, parser.namespace()?);
     let query =
         Query { projection: arguments.owned_document("fields")?, ..parser.query(arguments, "query")? };
@@ -220,7 +220,7 @@ fn find_and_modify(parser: &Parser<'_>) -> Result<Body> {
     }
 }
 
-fn bulk_write(parser: &Parser<'_>) -> Result<Body> {
+fn bulk_write(parser: &CommandParser<'_>) -> Result<Body> {
     parser.require_admin_database()?;
     let arguments = parser.arguments;
     let namespace = |info| {
@@ -242,7 +242,11 @@ fn bulk_write(parser: &Parser<'_>) -> Result<Body> {
 }
 
 /// The first field says what to do, and to which of the namespaces.
-fn bulk_operation(parser: &Parser<'_>, fields: Doc<'_>, namespaces: usize) -> Result<(usize, BulkOperation)> {
+fn bulk_operation(
+    parser: &CommandParser<'_>,
+    fields: Doc<'_>,
+    namespaces: usize,
+) -> Result<(usize, BulkOperation)> {
     let verb = fields.fields().next().and_then(|(name, _)| str::from_utf8(name).ok()).unwrap_or_default();
     let fields = Arguments::new("bulkWrite.ops", fields);
     let operation = match verb {
@@ -277,7 +281,7 @@ fn modification(fields: Arguments<'_>, name: &str) -> Result<Option<Modification
 
 impl UpdateStatement {
     /// `bulkWrite` has other names for the filter and the update.
-    fn parse(parser: &Parser<'_>, fields: Arguments<'_>, filter: &str, update: &str) -> Result<Self> {
+    fn parse(parser: &CommandParser<'_>, fields: Arguments<'_>, filter: &str, update: &str) -> Result<Self> {
         fields.required(filter, Arguments::document)?;
         let modification = modification(fields, update)?.ok_or_else(|| fields.missing(update))?;
         let (query, is_multi) = (parser.query(fields, filter)?, fields.flag("multi")?);
@@ -289,7 +293,12 @@ impl UpdateStatement {
 }
 
 impl DeleteStatement {
-    fn parse(parser: &Parser<'_>, fields: Arguments<'_>, filter: &str, is_multi: bool) -> Result<Self> {
+    fn parse(
+        parser: &CommandParser<'_>,
+        fields: Arguments<'_>,
+        filter: &str,
+        is_multi: bool,
+    ) -> Result<Self> {
         fields.required(filter, Arguments::document)?;
         Ok(Self { query: parser.query(fields, filter)?, is_multi })
     }

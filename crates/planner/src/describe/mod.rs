@@ -138,12 +138,7 @@ pub(crate) fn collection(
     Described {
         sizing: staged.sizing(),
         doubts: doubts::all(judged).into_iter().map(named).collect(),
-        blockers: facts
-            .demand
-            .unserved
-            .iter()
-            .map(|unserved| Blocker::new(&plan.namespace, unserved))
-            .collect(),
+        blockers: facts.demand.refused.iter().map(|refused| Blocker::new(&plan.namespace, refused)).collect(),
         savings: waived
             .iter()
             .filter_map(|(waiver, design)| Some((*waiver, savings::of_collection(judged, design)?)))

@@ -25,15 +25,15 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
             ..unrouted(shape.to_string(), shape.per_second, verdict, remark(shape, routed, verdict))
         }
     });
-    let unserved = demand.unserved.iter().map(|unserved| {
+    let refused = demand.refused.iter().map(|refused| {
         unrouted(
-            unserved.text.clone(),
-            unserved.per_second,
+            refused.text.clone(),
+            refused.per_second,
             ShapeVerdict::Unsupported,
-            format!("{}.", unserved.obstacle),
+            format!("{}.", refused.obstacle),
         )
     });
-    let mut all: Vec<_> = served.chain(unserved).collect();
+    let mut all: Vec<_> = served.chain(refused).collect();
     all.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
     all
 }

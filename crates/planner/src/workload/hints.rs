@@ -18,7 +18,7 @@ pub(crate) struct Hints {
     pub fixed: Vec<String>,
     /// The fields that the documents of one insert have in common. Otherwise ObjectIds show the bursts.
     pub inserted_together: Vec<String>,
-    /// False where ObjectIds tell of a one-off import, not of the application.
+    /// False if the times in the ObjectIds are those of a one-off import, and not of the application's inserts.
     pub bursts: Option<bool>,
     /// Indexes whose readers can do with missing the latest writes; `*` for all.
     pub eventual: Vec<String>,
@@ -45,7 +45,7 @@ impl Hints {
         Ok((self.namespace.clone().ok_or("a collection needs a `namespace`")?, self.clone()))
     }
 
-    /// Adds what another file says. Where both speak, the later one counts.
+    /// Adds what another file says. Where both give a value, the later file wins.
     pub(super) fn extend(&mut self, later: Self) {
         self.documents = later.documents.or(self.documents);
         self.item_bytes = later.item_bytes.or(self.item_bytes);

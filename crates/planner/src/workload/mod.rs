@@ -2,9 +2,9 @@
 
 mod assumed;
 mod hints;
+mod refused;
 mod shape;
 mod tally;
-mod unserved;
 mod written;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,8 +18,8 @@ use dynaport_query::{refusal_of_hint, shape_of};
 use dynaport_workload::{Evidence, EvidenceKind};
 
 pub(crate) use hints::Hints;
+pub(crate) use refused::RefusedQuery;
 pub(crate) use shape::{DateRange, Origin, Shape};
-pub(crate) use unserved::Unserved;
 
 use crate::Error;
 use crate::design::from_text;
@@ -41,7 +41,7 @@ pub(crate) struct Workload {
 pub(crate) struct Demand {
     /// The busiest first.
     pub shapes: Vec<Shape>,
-    pub unserved: Vec<Unserved>,
+    pub refused: Vec<RefusedQuery>,
     pub hints: Hints,
     /// The server's own count of each index's uses, a second.
     pub index_rates: BTreeMap<String, f64>,
@@ -85,19 +85,19 @@ impl Workload {
             assumptions: Vec::new(),
             doubts: Vec::new(),
         };
-        let mut strangers = BTreeSet::new();
+        let mut unknown_namespaces = BTreeSet::new();
         let (mut shapes, mut refused) = tally.take_shapes();
         let on_databases = shapes.extract_if(.., |(namespace, _)| namespace.is_database());
-        refused.extend(on_databases.filter_map(|(namespace, shape)| Some((namespace, shape.unserved()?))));
-        for (namespace, mut unserved) in refused {
+        refused.extend(on_databases.filter_map(|(namespace, shape)| Some((namespace, shape.refused()?))));
+        for (namespace, mut refused) in refused {
             if namespace.is_database() {
-                unserved.text += &format!(" on all of {}", namespace.database);
+                refused.text += &format!(" on all of {}", namespace.database);
             }
             match collection_for(plan, &namespace).and_then(|owner| workload.collections.get_mut(owner)) {
                 Some(demand) => {
-                    demand.unserved.push(Unserved { per_second: unserved.per_second * scale, ..unserved })
+                    demand.refused.push(RefusedQuery { per_second: refused.per_second * scale, ..refused })
                 }
-                None => _ = strangers.insert(namespace),
+                None => _ = unknown_namespaces.insert(namespace),
             }
         }
         let mut named = BTreeSet::new();
@@ -108,7 +108,7 @@ impl Workload {
             for (namespace, hints) in file.hints {
                 match workload.collections.get_mut(&namespace) {
                     Some(demand) => demand.hints.extend(hints),
-                    None => _ = strangers.insert(namespace),
+                    None => _ = unknown_namespaces.insert(namespace),
                 }
             }
         }
@@ -117,7 +117,7 @@ impl Workload {
         {
             match workload.collections.get_mut(&namespace) {
                 Some(demand) => demand.shapes.push(shape),
-                None => _ = strangers.insert(namespace),
+                None => _ = unknown_namespaces.insert(namespace),
             }
         }
         for used in reading.index_uses {
@@ -129,16 +129,16 @@ impl Workload {
 
         workload.refuse_hints(plan);
         workload.note_gaps(&tally);
-        workload.note_strangers(&strangers, &named);
+        workload.note_unknown_namespaces(&unknown_namespaces, &named);
         workload.fill_in(plan, &tally);
-        for Demand { shapes, unserved, .. } in workload.collections.values_mut() {
+        for Demand { shapes, refused, .. } in workload.collections.values_mut() {
             shapes.iter_mut().for_each(|shape| {
                 (shape.per_second, shape.per_second_now) =
                     (shape.per_second * scale, shape.per_second_now * scale)
             });
             shapes.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
-            let refused = shapes.extract_if(.., |shape| shape.obstacle.is_some());
-            unserved.extend(refused.filter_map(|shape| shape.unserved()));
+            let blocked = shapes.extract_if(.., |shape| shape.obstacle.is_some());
+            refused.extend(blocked.filter_map(|shape| shape.refused()));
         }
         Ok(workload)
     }
@@ -152,7 +152,7 @@ impl Workload {
             for shape in demand.shapes.iter_mut().filter(|shape| shape.obstacle.is_none()) {
                 let refusal =
                     shape.hint.as_ref().and_then(|hint| refusal_of_hint(&table, &shape.operation, hint));
-                shape.obstacle = refusal.map(|refusal| unserved::obstacle(&refusal.message));
+                shape.obstacle = refusal.map(|refusal| refused::obstacle(&refusal.message));
             }
         }
     }
@@ -168,7 +168,7 @@ impl Workload {
             };
             let is_complete = demand.shapes.iter().any(|shape| shape.origin == Origin::Written)
                 || tally.sources.get(namespace).is_some_and(|sources| sources.iter().any(sees_all));
-            // What a full record of the database does not show is rarer than once in that time.
+            // An operation that a full record of the database lacks runs less than once in the time that it covers.
             let mut neighbours =
                 tally.sources.iter().filter(|(other, _)| other.database == namespace.database);
             let recorded = tally
@@ -211,16 +211,20 @@ impl Workload {
     }
 
     /// A server's log names other collections as a matter of course. A hand-written workload that does is probably mistaken.
-    fn note_strangers(&mut self, strangers: &BTreeSet<Namespace>, named_by_hand: &BTreeSet<Namespace>) {
-        if strangers.is_empty() {
+    fn note_unknown_namespaces(
+        &mut self,
+        unknown_namespaces: &BTreeSet<Namespace>,
+        named_by_hand: &BTreeSet<Namespace>,
+    ) {
+        if unknown_namespaces.is_empty() {
             return;
         }
         let is_beside_the_point = !self.collections.values().any(Demand::has_evidence);
-        let is_doubtful = is_beside_the_point || !strangers.is_disjoint(named_by_hand);
+        let is_doubtful = is_beside_the_point || !unknown_namespaces.is_disjoint(named_by_hand);
         let notes = if is_doubtful { &mut self.doubts } else { &mut self.assumptions };
         notes.push(format!(
             "The workload names {}, which the source does not have or --ns leaves out.",
-            some_of(&Vec::from_iter(strangers))
+            some_of(&Vec::from_iter(unknown_namespaces))
         ));
     }
 
@@ -257,7 +261,7 @@ fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) ->
         let view = plan.views.iter().find(|view| view.namespace == namespace);
         let Some((collection, statement)) = view.and_then(|view| read_view(&view.options)) else { break };
         let pipeline = shape_of(&statement, false);
-        shape.obstacle = shape.obstacle.or_else(|| Some(unserved::obstacle(&statement.refusal()?.message)));
+        shape.obstacle = shape.obstacle.or_else(|| Some(refused::obstacle(&statement.refusal()?.message)));
         namespace.collection = collection;
         let keeps_fields =
             pipeline.stages.iter().all(|stage| ["$project", "$unset"].contains(&stage.as_str()));

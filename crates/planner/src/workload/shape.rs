@@ -7,7 +7,7 @@ use dynaport_mql::raw::View;
 use dynaport_mql::{Comparison, Condition, Operation, Path, Test};
 use dynaport_query::Hint;
 
-use super::unserved::Unserved;
+use super::refused::RefusedQuery;
 use crate::profile::key_text;
 use crate::words::count;
 
@@ -65,9 +65,9 @@ impl Shape {
     }
 
     /// `None` if the gateway would serve it.
-    pub fn unserved(&self) -> Option<Unserved> {
+    pub fn refused(&self) -> Option<RefusedQuery> {
         let (obstacle, command) = (self.obstacle.clone()?, self.operation.verb.name().into());
-        Some(Unserved { command, text: self.to_string(), per_second: self.per_second, obstacle })
+        Some(RefusedQuery { command, text: self.to_string(), per_second: self.per_second, obstacle })
     }
 
     /// Whether it asks for particular values of the field.

@@ -6,17 +6,17 @@ use dynaport_mql::{Namespace, Operation, Statement};
 use dynaport_query::Hint;
 use dynaport_workload::Observed;
 
+use super::refused::{RefusedQuery, obstacle};
 use super::shape::{Asked, Origin, Shape, asked, signature};
-use super::unserved::{Unserved, obstacle};
 use crate::reservoir::Reservoir;
 
-/// An application that builds field names from its data has no end of shapes.
+/// An application that builds field names from its data has an unbounded number of shapes.
 pub(super) const MAX_SHAPES: usize = 5_000;
 
 /// How many executions' values are kept for each shape.
 const SAMPLES: usize = 100;
 
-/// A few seconds of log say little about a rate, and taken as they are would make every test run a flood.
+/// A shorter workload counts as this long. Otherwise a test run of a few seconds would look like a very high rate.
 pub(super) const MIN_SECONDS: f64 = 60.0;
 
 /// The collection, the signature, the hint, and why the gateway would refuse the command, if it would.
@@ -26,17 +26,17 @@ type ByNamespace<T> = Vec<(Namespace, T)>;
 
 #[derive(Default)]
 pub(super) struct ShapeTally {
-    shapes: HashMap<ShapeKey, Counted>,
+    shapes: HashMap<ShapeKey, ShapeCounts>,
     /// For each database and each source, the first and the last millisecond seen.
     spans: BTreeMap<String, BTreeMap<usize, (i64, i64)>>,
-    minutes: BTreeMap<Namespace, Minutes>,
+    minutes: BTreeMap<Namespace, MinuteCounts>,
     /// The sources that say something about each collection.
     pub sources: BTreeMap<Namespace, BTreeSet<usize>>,
     pub uncounted: u64,
     pub unparsed: u64,
 }
 
-struct Counted {
+struct ShapeCounts {
     order: usize,
     /// Unset for a command that is no read or write, whose signature is its name.
     operation: Option<Operation>,
@@ -51,7 +51,7 @@ struct Counted {
 
 /// Finds the busiest minute of a log that is more or less in order.
 #[derive(Default)]
-struct Minutes {
+struct MinuteCounts {
     recent: BTreeMap<i64, u64>,
     busiest: u64,
     total: u64,
@@ -82,7 +82,7 @@ impl ShapeTally {
             self.sources.entry(observed.namespace).or_default().insert(source);
         }
 
-        let counted = self.shapes.entry(key).or_insert_with(|| Counted {
+        let counted = self.shapes.entry(key).or_insert_with(|| ShapeCounts {
             order,
             operation: operation.clone(),
             executions: 0.0,
@@ -132,7 +132,7 @@ impl ShapeTally {
     }
 
     /// The shapes, and the refused commands that have none. Both are in the order in which they first appeared.
-    pub fn take_shapes(&mut self) -> (ByNamespace<Shape>, ByNamespace<Unserved>) {
+    pub fn take_shapes(&mut self) -> (ByNamespace<Shape>, ByNamespace<RefusedQuery>) {
         let mut all: Vec<_> = std::mem::take(&mut self.shapes).into_iter().collect();
         all.sort_by_key(|(_, counted)| counted.order);
         let (mut shapes, mut commands) = (Vec::new(), Vec::new());
@@ -147,7 +147,8 @@ impl ShapeTally {
             let Some(operation) = counted.operation else {
                 let (command, text) = (signature.clone(), signature);
                 commands.extend(
-                    obstacle.map(|obstacle| (namespace, Unserved { command, text, per_second, obstacle })),
+                    obstacle
+                        .map(|obstacle| (namespace, RefusedQuery { command, text, per_second, obstacle })),
                 );
                 continue;
             };
@@ -165,7 +166,7 @@ impl ShapeTally {
     }
 }
 
-impl Minutes {
+impl MinuteCounts {
     fn add(&mut self, at: i64, executions: u64) {
         let minute = at.div_euclid(60_000);
         if self.recent.len() > 16 {

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::Hints;
+use super::refused::obstacle;
 use super::shape::{Origin, Shape};
-use super::unserved::obstacle;
 use crate::Error;
 use crate::input::TomlFile;
 

@@ -22,7 +22,7 @@ pub use shape::RecordedShape;
 
 const VERSION: i32 = 1;
 
-// An application that builds field names from its data has no end of shapes.
+// An application that builds field names from its data has an unbounded number of shapes.
 pub const MAX_SHAPES: usize = 5_000;
 const MAX_SHAPE_BYTES: usize = 64 * 1024;
 const MAX_BYTES: usize = 4 * 1024 * 1024;

@@ -24,7 +24,7 @@ const REMEDIES: [(&[&str], &str); 4] = [
 ];
 
 #[derive(Clone, Debug)]
-pub(crate) struct Unserved {
+pub(crate) struct RefusedQuery {
     /// The command's name.
     pub command: String,
     /// The command with `?` for its values.

@@ -11,7 +11,7 @@ use crate::client::Client;
 use crate::gateway::Gateway;
 use crate::sessions::SessionId;
 
-pub struct Request<'a> {
+pub struct CommandContext<'a> {
     pub gateway: &'a Gateway,
     pub client: &'a Client,
     pub spec: &'static CommandSpec,
@@ -27,7 +27,7 @@ pub struct Request<'a> {
     pub statement_failure: OnceLock<Code>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> CommandContext<'a> {
     pub fn new(
         gateway: &'a Gateway,
         client: &'a Client,
@@ -52,7 +52,7 @@ impl<'a> Request<'a> {
         &self.gateway.store
     }
 
-    /// The collection, within the request's transaction and under its options.
+    /// The collection, within the command's transaction and under its options.
     pub fn collection(&self, namespace: Namespace) -> Collection {
         let mut collection = self.store().collection(namespace);
         if let Some(transaction) = &self.transaction {
