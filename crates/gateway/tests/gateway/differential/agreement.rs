@@ -309,7 +309,16 @@ fn accesses(route: &str) -> Vec<String> {
     let lines = route.lines().map(|line| line.trim_start_matches([' ', '│', '├', '└', '─']));
     let is_access =
         |line: &&str| ["GetItem ", "Query ", "Scan ", "Nothing"].iter().any(|word| line.contains(word));
-    lines.filter(is_access).map(String::from).collect()
+    // A shape counts the values of an `$in` as written, and a plan counts those that differ under its collation.
+    // The number of keys or ranges that they make is on the line too, and is compared.
+    let without_counts = |line: &str| {
+        let pieces = line.split("[? ×").enumerate().map(|(at, piece)| match at {
+            0 => piece,
+            _ => piece.trim_start_matches(|letter: char| letter.is_ascii_digit()),
+        });
+        Vec::from_iter(pieces).join("[?")
+    };
+    lines.filter(is_access).map(without_counts).collect()
 }
 
 fn is_blocker(shape: &ShapeAnalysis) -> bool {
