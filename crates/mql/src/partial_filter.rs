@@ -12,9 +12,11 @@ pub struct PartialFilter(Filter);
 impl PartialFilter {
     pub fn parse(filter: Doc<'_>, collation: &Collation) -> Result<Self, Unsupported> {
         let scope = Scope { collation: collation.clone(), ..Scope::default() };
-        let filter = work::uninterrupted(|| Filter::parse(filter, &scope))
-            .map_err(|error| Unsupported(error.message))?;
-        let unknown = filter.condition().leaves().into_iter().find_map(|leaf| match leaf {
+        let parsed = work::uninterrupted(|| Filter::parse(filter, &scope));
+        // If the matcher refuses the filter, this still finds the operator to name.
+        let condition =
+            parsed.as_ref().map_or_else(|_| Condition::parse(filter), |parsed| parsed.condition().clone());
+        let unknown = condition.leaves().into_iter().find_map(|leaf| match leaf {
             Condition::Other(operator) | Condition::Field(_, Test::Other(operator)) => {
                 Some(format!("this use of `{operator}`"))
             }
@@ -23,7 +25,7 @@ impl PartialFilter {
         });
         match unknown {
             Some(what) => Err(Unsupported(format!("{what} is not supported in a filter"))),
-            None => Ok(Self(filter)),
+            None => parsed.map(Self).map_err(|error| Unsupported(error.message)),
         }
     }
 

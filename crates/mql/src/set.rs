@@ -11,6 +11,8 @@ use crate::raw::{OwnedValue, Value};
 #[derive(Clone, Debug)]
 pub(crate) struct ValueSet {
     sorted: Vec<OwnedValue>,
+    /// Those that were given besides, each equal to one of `sorted`.
+    duplicates: Vec<OwnedValue>,
     collation: Collation,
 }
 
@@ -18,12 +20,26 @@ impl ValueSet {
     pub fn new<'a>(values: impl IntoIterator<Item = Value<'a>>, collation: &Collation) -> Self {
         let mut values = Vec::from_iter(values);
         values.sort_by(|a, b| compare(*a, *b, collation));
-        values.dedup_by(|a, b| compare(*a, *b, collation).is_eq());
-        Self { sorted: values.into_iter().map(OwnedValue::from).collect(), collation: collation.clone() }
+        let mut duplicates = Vec::new();
+        values.dedup_by(|later, kept| {
+            let is_duplicate = compare(*later, *kept, collation).is_eq();
+            duplicates.extend(is_duplicate.then(|| OwnedValue::from(*later)));
+            is_duplicate
+        });
+        Self {
+            sorted: values.into_iter().map(OwnedValue::from).collect(),
+            duplicates,
+            collation: collation.clone(),
+        }
     }
 
     pub fn contains(&self, value: Value<'_>) -> bool {
         self.sorted.binary_search_by(|member| compare(member.as_value(), value, &self.collation)).is_ok()
+    }
+
+    /// Every value that it was made from, so that their number does not depend on the collation.
+    pub fn given(&self) -> impl Iterator<Item = &OwnedValue> {
+        self.sorted.iter().chain(&self.duplicates)
     }
 
     pub fn members(&self) -> &[OwnedValue] {

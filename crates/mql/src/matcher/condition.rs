@@ -50,7 +50,7 @@ impl ValueTest {
     fn summary(&self) -> Test {
         match self {
             Self::Compare(comparison, operand) => Test::Compare(*comparison, operand.clone()),
-            Self::In(values, patterns) if patterns.is_empty() => Test::In(values.members().into()),
+            Self::In(values, patterns) if patterns.is_empty() => Test::In(values.given().cloned().collect()),
             Self::In(..) => other("$in"),
             Self::Regex(regex) => condition::regex(regex.pattern().as_bytes(), regex.flags()),
             Self::Exists => Test::Exists(true),

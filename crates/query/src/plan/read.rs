@@ -46,6 +46,8 @@ pub struct ReadKey {
     filter: Vec<DocBuf>,
     /// Each field, and whether it descends.
     order: Vec<(Path, bool)>,
+    /// An index's order and a sort by its fields can differ, in arrays and in collation.
+    is_order_implied: bool,
     skip: u64,
     limit: Option<u64>,
     projection: Option<DocBuf>,
@@ -186,6 +188,7 @@ impl ReadPlan {
             namespace: self.namespace.clone(),
             filter: self.filter.written().to_vec(),
             order: self.order.fields().iter().map(|field| (field.path.clone(), field.descending)).collect(),
+            is_order_implied: self.order.is_implied(),
             skip: self.skip,
             limit: self.limit,
             projection: self.projection.as_deref().map(|(_, written)| written.clone()),

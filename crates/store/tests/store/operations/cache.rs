@@ -113,3 +113,12 @@ async fn it_stays_within_its_size() {
     }
     assert!((BYTES / 4..=BYTES).contains(&store.cache_use().unwrap().bytes));
 }
+
+#[tokio::test]
+async fn a_hinted_order_is_not_taken_for_a_sort_by_the_same_fields() {
+    let (_store, things) = cached(HOUR).await;
+    let natural = Query { hint: Some(doc("{$natural: 1}").into()), ..matching("{}") };
+    assert_eq!(all(&things, lagging(natural.clone().sorted(doc("{_id: 1}")))).await.len(), 4);
+    let unsorted = async { things.find(lagging(natural)).await?.try_collect::<Vec<_>>().await };
+    assert_eq!(unsorted.await.unwrap_err().code, dynaport_store::Code::NotImplemented);
+}
