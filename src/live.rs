@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use dynaport_mongo::{Replica, Selection};
+use dynaport_mongo::{Cluster, LiveSource, Replica, Selection};
 use dynaport_transfer::{self as transfer, Context, Error, FollowOptions};
 
 use crate::args::{Common, duration};
@@ -62,14 +62,14 @@ pub async fn follow(
     summary: &Summary<'_>,
 ) -> Result<Outcome, Outcome> {
     let stop = signalled()?;
-    let replica = connect(&args.uri, common).await?;
+    let cluster = connect(&args.uri, common).await?;
     let FollowArgs { once, resync, allow_drop, .. } = *args;
     let options = FollowOptions { selection: Selection::new(&common.namespaces), resync, allow_drop, once };
     if args.reverse {
-        let report = transfer::follow_back(context, replica, &options, stop).await?;
+        let report = transfer::follow_back(context, cluster, &options, stop).await?;
         return Ok(Outcome::finished(report.is_clean(), &report, summary.reversal(&report)));
     }
-    let report = transfer::follow(context, replica, &options, stop).await?;
+    let report = transfer::follow(context, Replica::new(cluster), &options, stop).await?;
     Ok(Outcome::finished(report.is_clean(), &report, summary.follow(&report)))
 }
 
@@ -89,14 +89,15 @@ pub async fn cutover(
     if args.accept_late_batches {
         transfer::accept_late_batches(context).await?;
     }
-    let report = transfer::cutover(context, connect(&args.uri, common).await?, args.quiet_for).await?;
+    let report =
+        transfer::cutover(context, Replica::new(connect(&args.uri, common).await?), args.quiet_for).await?;
     Ok(Outcome::finished(true, &report, summary.cutover(&report)))
 }
 
-async fn connect(uri: &str, common: &Common) -> Result<Replica, Error> {
-    let replica = Replica::connect(uri).await?;
-    common.max_reads.into_iter().for_each(|most| replica.cap_reads(most));
-    Ok(replica)
+async fn connect(uri: &str, common: &Common) -> Result<Cluster, Error> {
+    let cluster = Cluster::connect(uri).await?;
+    common.max_reads.into_iter().for_each(|most| cluster.cap_reads(most));
+    Ok(cluster)
 }
 
 fn quiet_time(text: &str) -> Result<Duration, &'static str> {

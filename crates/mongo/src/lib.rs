@@ -2,7 +2,8 @@
 //!
 //! A [`Source`] lists its [`Collection`]s when it is opened, and streams their documents as raw BSON. Each
 //! [`Record`] carries a [`Position`] that a later run can resume after. The [`workload`] module reads what
-//! the application asks of those collections. A [`Replica`] tells what changes on a live server.
+//! the application asks of those collections. A [`Replica`] tells what changes in any
+//! [`LiveSource`], such as a MongoDB [`Cluster`].
 
 mod catalog;
 mod changes;
@@ -14,17 +15,19 @@ mod legacy;
 mod live;
 mod position;
 mod record;
+mod replica;
 mod selection;
 mod source;
 mod timeseries;
 pub mod workload;
 mod writer;
 
-pub use changes::{Change, Changes, Edit, Event, Feed, Found, Moment, Refusal, Replica, Token};
+pub use changes::{Change, Cluster, Edit, Event, Moment, Refusal, Token};
 pub use collection::{Collection, CollectionKind};
 pub use error::Error;
 pub use position::{Id, Mark, Position, Range};
 pub use record::{Batch, Place, Record, Slice};
+pub use replica::{ChangeStream, Changes, Feed, Found, LiveSource, Replica};
 pub use selection::Selection;
-pub use source::{OpenOptions, Reach, Source};
+pub use source::{BatchSender, OpenOptions, Reach, SliceRead, Source};
 pub use writer::{CollectionWriter, DumpWriter};

@@ -43,6 +43,20 @@ pub struct Mark {
 }
 
 impl Range {
+    /// All `_id`s, cut before each of these, which must be in order.
+    pub fn between(cuts: Vec<Id>) -> Vec<Self> {
+        let bounds: Vec<_> = [None].into_iter().chain(cuts.into_iter().map(Some)).chain([None]).collect();
+        bounds
+            .array_windows()
+            .map(|[min, max]| Self { min: min.clone(), max: max.clone(), ..Self::default() })
+            .collect()
+    }
+
+    /// The first `_id` that is included, and the first that is not.
+    pub fn ids(&self) -> (Option<&Id>, Option<&Id>) {
+        (self.min.as_ref(), self.max.as_ref())
+    }
+
     /// A file cut before each of these documents, which must be in order.
     pub fn cut_at(marks: &[Mark]) -> Vec<Self> {
         let starts = [None].into_iter().chain(marks.iter().copied().map(Some));

@@ -1,4 +1,4 @@
-//! One face for every kind of source.
+//! One interface to every kind of source.
 
 use std::num::NonZeroU32;
 use std::panic::{self, AssertUnwindSafe};
@@ -14,15 +14,16 @@ use tokio::sync::mpsc::{self, Receiver};
 use crate::catalog::Catalog;
 use crate::files::Files;
 use crate::live::{self, Server};
-use crate::{Batch, Collection, Error, Place, Range, Replica, Selection, Slice};
+use crate::{Batch, Cluster, Collection, Error, Place, Range, Replica, Selection, Slice};
 
 /// How many batches a reader may run ahead of its consumer.
 const READ_AHEAD: usize = 4;
 
-pub(crate) type Sender = mpsc::Sender<Result<Batch, Error>>;
+/// Where a read puts its batches. An error is the last message.
+pub type BatchSender = mpsc::Sender<Result<Batch, Error>>;
 
 /// A slice, with its index among those asked for and the collection that it names.
-pub(crate) struct Request<'a> {
+pub struct SliceRead<'a> {
     pub index: usize,
     pub slice: &'a Slice,
     pub collection: &'a Collection,
@@ -63,7 +64,9 @@ struct Opened {
 #[derive(Clone)]
 enum Backend {
     Files(Arc<Files>),
+    /// Any MongoDB, even one that cannot be followed.
     Server(Arc<Server>),
+    Live(Replica),
 }
 
 impl Source {
@@ -91,14 +94,14 @@ impl Source {
         Ok(Self(Arc::new(Opened { description, collections, warnings, unread, backend })))
     }
 
-    pub(crate) fn live(server: Arc<Server>, collections: Vec<Collection>) -> Self {
-        let description = server.describe().to_owned();
+    pub(crate) fn live(replica: Replica, collections: Vec<Collection>) -> Self {
+        let description = replica.describe().to_owned();
         Self(Arc::new(Opened {
             description,
             collections,
             warnings: Vec::new(),
             unread: Vec::new(),
-            backend: Backend::Server(server),
+            backend: Backend::Live(replica),
         }))
     }
 
@@ -108,14 +111,15 @@ impl Source {
     }
 
     pub fn is_live(&self) -> bool {
-        matches!(self.0.backend, Backend::Server(_))
+        !matches!(self.0.backend, Backend::Files(_))
     }
 
     /// The same server, for following. It fails unless there is one that can be followed.
     pub async fn replica(&self) -> Result<Replica, Error> {
         match &self.0.backend {
-            Backend::Server(server) => Replica::on(server.clone()).await,
-            Backend::Files(_) => Err(Replica::not_a_server(self.describe())),
+            Backend::Server(server) => Cluster::on(server.clone()).await.map(Replica::new),
+            Backend::Live(replica) => Ok(replica.clone()),
+            Backend::Files(_) => Err(Cluster::not_a_server(self.describe())),
         }
     }
 
@@ -141,26 +145,29 @@ impl Source {
 
     /// Caps the documents a second that this process reads from a server. The first cap stands.
     pub fn cap_reads(&self, per_second: NonZeroU32) {
-        if let Backend::Server(server) = &self.0.backend {
-            server.cap_reads(per_second);
+        match &self.0.backend {
+            Backend::Files(_) => {}
+            Backend::Server(server) => server.cap_reads(per_second),
+            Backend::Live(replica) => replica.cap_reads(per_second),
         }
     }
 
     pub fn reach(&self, namespace: &Namespace) -> Result<Reach, Error> {
         Ok(match &self.0.backend {
             Backend::Files(files) => files.reach(self.collection(namespace)?),
-            Backend::Server(_) => Reach::Direct,
+            Backend::Server(_) | Backend::Live(_) => Reach::Direct,
         })
     }
 
-    /// Cuts a collection into at most `most` ranges that together hold every document once. The cuts come
+    /// Cuts a collection into at most `max` ranges that together hold every document once. The cuts come
     /// from a random sample, so save them to resume. Small collections are one range, and so are files:
     /// only a reader can find where to cut those, with [`Range::cut_at`].
-    pub async fn split(&self, namespace: &Namespace, most: usize) -> Result<Vec<Range>, Error> {
+    pub async fn split(&self, namespace: &Namespace, max: usize) -> Result<Vec<Range>, Error> {
         let collection = self.collection(namespace)?;
         match &self.0.backend {
             Backend::Files(_) => Ok(vec![Range::default()]),
-            Backend::Server(server) => server.split(collection, most).await,
+            Backend::Server(server) => server.split(collection, max).await,
+            Backend::Live(replica) => replica.split(collection, max).await,
         }
     }
 
@@ -174,7 +181,19 @@ impl Source {
                 thread::spawn(move || source.read_files(&files, &slices, &sender));
             }
             Backend::Server(server) => {
-                tokio::spawn(async move { source.read_server(&server, &slices, &sender).await });
+                tokio::spawn(async move {
+                    forward_failure(async { server.read(source.requests(&slices)?, &sender).await }, &sender)
+                        .await;
+                });
+            }
+            Backend::Live(replica) => {
+                tokio::spawn(async move {
+                    forward_failure(
+                        async { replica.read(source.requests(&slices)?, &sender).await },
+                        &sender,
+                    )
+                    .await;
+                });
             }
         }
         receiver
@@ -184,12 +203,12 @@ impl Source {
     pub fn locate(&self, namespace: &Namespace, place: Place) -> String {
         match &self.0.backend {
             Backend::Files(files) => files.locate(namespace, place),
-            Backend::Server(_) => None,
+            Backend::Server(_) | Backend::Live(_) => None,
         }
         .unwrap_or_else(|| self.describe().to_owned())
     }
 
-    fn read_files(&self, files: &Files, slices: &[Slice], sender: &Sender) {
+    fn read_files(&self, files: &Files, slices: &[Slice], sender: &BatchSender) {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| files.read(self.requests(slices)?, sender)));
         if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::panicked())) {
             // Sending fails only if nobody is left to tell.
@@ -197,20 +216,9 @@ impl Source {
         }
     }
 
-    async fn read_server(&self, server: &Server, slices: &[Slice], sender: &Sender) {
-        let reading = AssertUnwindSafe(async { server.read(self.requests(slices)?, sender).await });
-        let outcome = tokio::select! {
-            outcome = reading.catch_unwind() => outcome,
-            () = sender.closed() => return,
-        };
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::panicked())) {
-            let _ = sender.send(Err(error)).await;
-        }
-    }
-
-    fn requests<'a>(&'a self, slices: &'a [Slice]) -> Result<Vec<Request<'a>>, Error> {
+    fn requests<'a>(&'a self, slices: &'a [Slice]) -> Result<Vec<SliceRead<'a>>, Error> {
         let request = |(index, slice): (usize, &'a Slice)| {
-            Ok(Request { index, slice, collection: self.collection(&slice.namespace)? })
+            Ok(SliceRead { index, slice, collection: self.collection(&slice.namespace)? })
         };
         slices.iter().enumerate().map(request).collect()
     }
@@ -220,6 +228,18 @@ impl Source {
             Ok(index) => Ok(&self.collections()[index]),
             Err(_) => Err(Error::at(self.describe(), format!("there is no collection {namespace}"))),
         }
+    }
+}
+
+/// Reads until the receiver is dropped, and tells it of an error or a panic.
+async fn forward_failure(reading: impl Future<Output = Result<(), Error>>, sender: &BatchSender) {
+    let outcome = tokio::select! {
+        biased;
+        () = sender.closed() => return,
+        outcome = AssertUnwindSafe(reading).catch_unwind() => outcome,
+    };
+    if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::panicked())) {
+        let _ = sender.send(Err(error)).await;
     }
 }
 

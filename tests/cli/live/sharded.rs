@@ -1,6 +1,6 @@
 //! A sharded cluster as the source. The cases are one test, so that they share one cluster.
 
-use dynaport_mongo::Replica;
+use dynaport_mongo::LiveSource;
 use dynaport_testkit::{Cluster, tool};
 
 use super::*;
@@ -64,7 +64,7 @@ fn a_copy_rejects_every_document_of_a_repeated_id_and_a_dump_all_but_the_first(c
 
 fn the_time_is_no_earlier_than_a_write_through_another_router(cluster: &Cluster) {
     let migration = sharded(cluster, "{tenant: 1}");
-    let replica = block_on(Replica::connect(&cluster.routers[1].uri())).unwrap();
+    let replica = block_on(dynaport_mongo::Cluster::connect(&cluster.routers[1].uri())).unwrap();
     for tenant in 0..10 {
         let reply =
             send(&migration.database, &format!("{{insert: 'orders', documents: [{{tenant: {tenant}}}]}}"));

@@ -3,16 +3,16 @@
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Builder, Doc, OwnedValue};
 
-use super::{Replica, command};
+use super::{Cluster, command};
 use crate::live::failure;
-use crate::{Collection, Error, Selection};
+use crate::{Collection, Error, LiveSource, Selection};
 
 const NAMESPACE_NOT_FOUND: i32 = 26;
 const INDEX_NOT_FOUND: i32 = 27;
 const INDEX_OPTIONS_CONFLICT: i32 = 85;
 const DUPLICATE_KEY: i32 = 11000;
 
-impl Replica {
+impl Cluster {
     /// The collection or view of this name. If there is none, it is created with these options.
     pub async fn ensure(&self, namespace: &Namespace, options: Doc<'_>) -> Result<Collection, Error> {
         let selection = Selection::of([namespace.clone()]);
@@ -81,6 +81,6 @@ impl Replica {
                 expected.iter().copied().find(|&code| failure::has_code(&cause, code)).map(Some).ok_or(cause)
             }
         };
-        self.persist(namespace, attempt).await
+        self.retrying(namespace, attempt).await
     }
 }

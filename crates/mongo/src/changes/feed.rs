@@ -5,14 +5,15 @@ use std::time::Duration;
 use bson::{cstr, rawdoc};
 use dynaport_mql::raw::Doc;
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 use mongodb::error::Result as DriverResult;
 use mongodb::options::RunCursorCommandOptions;
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use tokio::time::Instant;
 
-use super::{Event, Moment, Replica, Token, event};
+use super::{Cluster, Event, Moment, Token, event};
 use crate::live::{documents_in, failure};
-use crate::{Error, Selection};
+use crate::{ChangeStream, Changes, Error, LiveSource, Selection};
 
 const BATCH_EVENTS: u32 = 4000;
 
@@ -23,8 +24,8 @@ const HISTORY_LOST: i32 = 286;
 /// The oplog reaches back to the token's time and lacks its event.
 const TOKEN_NOT_FOUND: i32 = 280;
 
-pub struct Feed {
-    replica: Replica,
+pub(super) struct ClusterStream {
+    cluster: Cluster,
     selection: Selection,
     start: Start,
     cursor: Option<RawBatchCursor>,
@@ -38,67 +39,35 @@ enum Start {
     After(Token),
 }
 
-/// Consecutive events. A position comes even with none, so that an idle stream's does not age out.
-pub struct Changes {
-    pub events: Vec<Event>,
-    pub position: Token,
-    /// Counts those outside the selection too.
-    received: usize,
-    is_through_router: bool,
-}
-
-impl Changes {
-    /// Whether every event up to that moment has now come.
-    pub fn reach(&self, moment: Moment) -> bool {
-        // A transaction's events share their moment, and may go on in the next batch.
-        // Two shards can share a moment too, and a router holds one's event back until the other has passed it.
-        let has_all_of_its_moment = self.received == 0 && !self.is_through_router;
-        self.position.moment() > moment || self.position.moment() == moment && has_all_of_its_moment
-    }
-
-    /// Whether more events were waiting than the batch could take.
-    pub fn is_full(&self) -> bool {
-        self.received == BATCH_EVENTS as usize
+impl ChangeStream for ClusterStream {
+    fn next(&mut self) -> BoxFuture<'_, Result<Changes, Error>> {
+        Box::pin(self.next_batch())
     }
 }
 
-impl Replica {
-    /// The changes to the selected collections after a position.
-    pub fn feed(&self, selection: &Selection, after: &Token) -> Feed {
-        Feed {
-            replica: self.clone(),
-            selection: selection.clone(),
-            start: Start::After(after.clone()),
-            cursor: None,
-            is_through_router: false,
-        }
+impl ClusterStream {
+    pub fn after(cluster: &Cluster, selection: &Selection, after: &Token) -> Self {
+        Self::new(cluster, selection.clone(), Start::After(after.clone()))
     }
 
-    /// A position before every change that a read begun later could miss.
-    pub async fn position(&self) -> Result<Token, Error> {
+    pub async fn position(cluster: &Cluster) -> Result<Token, Error> {
         // Left to itself, the server starts one tick in the future, which no read may ask to follow.
-        let start = Start::At(self.now().await?);
-        let mut feed = Feed {
-            replica: self.clone(),
-            selection: Selection::of([]),
-            start,
-            cursor: None,
-            is_through_router: false,
-        };
-        Ok(feed.next().await?.position)
+        let start = Start::At(cluster.cluster_time().await?);
+        Ok(Self::new(cluster, Selection::of([]), start).next_batch().await?.position)
     }
-}
 
-impl Feed {
-    /// Waits only a moment for events. Dropping this future loses none.
-    pub async fn next(&mut self) -> Result<Changes, Error> {
+    fn new(cluster: &Cluster, selection: Selection, start: Start) -> Self {
+        Self { cluster: cluster.clone(), selection, start, cursor: None, is_through_router: false }
+    }
+
+    async fn next_batch(&mut self) -> Result<Changes, Error> {
         let began = Instant::now();
         loop {
             match self.reply().await {
                 Ok(Some(reply)) => {
                     let changes =
-                        self.parse(&reply).map_err(|problem| Error::at(self.replica.describe(), problem))?;
-                    self.replica.witness(changes.position.moment());
+                        self.parse(&reply).map_err(|problem| Error::at(self.cluster.describe(), problem))?;
+                    self.cluster.note_seen(changes.position.moment());
                     self.start = Start::After(changes.position.clone());
                     return Ok(changes);
                 }
@@ -109,18 +78,18 @@ impl Feed {
                         .iter()
                         .any(|&code| failure::has_code(&cause, code)) =>
                 {
-                    return Err(Error::HistoryLost(self.replica.describe().into()));
+                    return Err(Error::HistoryLost(self.cluster.describe().into()));
                 }
-                Err(cause) if failure::is_unauthorized(&cause) && self.replica.database().is_none() => {
+                Err(cause) if failure::is_unauthorized(&cause) && self.cluster.database().is_none() => {
                     return Err(Error::Failed(format!(
                         "{}: not authorized to follow every database; name one in the URI, or use a user with \
                          the `readAnyDatabase` role",
-                        self.replica.describe()
+                        self.cluster.describe()
                     )));
                 }
                 Err(cause) => {
                     self.cursor = None;
-                    self.replica.outwait("the change stream", &cause, began).await?;
+                    self.cluster.pause_or_fail("the change stream", &cause, began).await?;
                 }
             }
         }
@@ -130,8 +99,8 @@ impl Feed {
         let cursor = match &mut self.cursor {
             Some(cursor) => cursor,
             none => {
-                self.is_through_router = self.replica.0.server.is_router().await?;
-                none.insert(open(&self.replica, &self.start).await?)
+                self.is_through_router = self.cluster.0.server.is_router().await?;
+                none.insert(open(&self.cluster, &self.start).await?)
             }
         };
         cursor.try_next().await
@@ -142,20 +111,23 @@ impl Feed {
         for raw in &received {
             event::parse(Doc::parse(raw.as_bytes())?, &mut events)?;
         }
-        events.retain(|event| self.replica.offers(&event.namespace, &self.selection));
+        events.retain(|event| self.cluster.offers(&event.namespace, &self.selection));
         let token = reply.as_raw_document().get_document("cursor")?.get_document("postBatchResumeToken")?;
-        Ok(Changes {
-            events,
-            position: token.get_str("_data")?.to_owned().try_into()?,
-            received: received.len(),
-            is_through_router: self.is_through_router,
-        })
+        let position = token.get_str("_data")?.to_owned().try_into()?;
+        Ok(batch(events, position, received.len(), self.is_through_router))
     }
 }
 
-async fn open(replica: &Replica, start: &Start) -> DriverResult<RawBatchCursor> {
+/// `received` counts the events outside the selection too.
+fn batch(events: Vec<Event>, position: Token, received: usize, is_through_router: bool) -> Changes {
+    // A transaction's events share their moment, and may go on in the next batch.
+    // Two shards can share a moment too, and a router holds one's event back until the other has passed it.
+    Changes::new(events, position, received == BATCH_EVENTS as usize, received == 0 && !is_through_router)
+}
+
+async fn open(cluster: &Cluster, start: &Start) -> DriverResult<RawBatchCursor> {
     let mut stream = rawdoc! { "showExpandedEvents": true };
-    if replica.database().is_none() {
+    if cluster.database().is_none() {
         stream.append(cstr!("allChangesForCluster"), true);
     }
     match start {
@@ -168,12 +140,12 @@ async fn open(replica: &Replica, start: &Start) -> DriverResult<RawBatchCursor> 
         "pipeline": [{ "$changeStream": stream }, event::projection()],
         "cursor": { "batchSize": BATCH_EVENTS as i32 },
     };
-    let client = &replica.0.server.client;
+    let client = &cluster.0.server.client;
     let options = (RunCursorCommandOptions::builder()
         .selection_criteria(client.selection_criteria().cloned()))
     .batch_size(BATCH_EVENTS)
     .max_time(IDLE_WAIT);
-    let database = client.database(replica.database().unwrap_or("admin"));
+    let database = client.database(cluster.database().unwrap_or("admin"));
     database.run_raw_cursor_command(aggregate).with_options(options.build()).batch().await
 }
 
@@ -186,8 +158,7 @@ mod tests {
         let position = Token::try_from("820000000500000001".to_owned()).unwrap();
         let (moment, earlier) = (position.moment(), Moment(position.moment().0 - 1));
         for is_through_router in [false, true] {
-            let changes =
-                Changes { events: Vec::new(), position: position.clone(), received: 0, is_through_router };
+            let changes = batch(Vec::new(), position.clone(), 0, is_through_router);
             assert_eq!([changes.reach(earlier), changes.reach(moment)], [true, !is_through_router]);
         }
     }

@@ -1,16 +1,12 @@
-//! A replica set or a sharded cluster, as a live migration needs it.
-//!
-//! A [`Feed`] only names what has changed, and [`Replica::lookup`] reads those documents as they are now.
-//! So no event is too large for the stream, a document that changed a thousand times is read once, and
-//! replaying old events never brings an old version back.
+//! A replica set or a sharded cluster: the source of a live migration, and the destination of the way back.
 
 mod definitions;
 mod event;
 mod feed;
+mod live_source;
 mod sink;
 mod token;
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -23,19 +19,18 @@ use mongodb::error::{Error as DriverError, Result as DriverResult};
 use tokio::time::{Instant, sleep};
 
 pub use event::{Change, Event};
-pub use feed::{Changes, Feed};
 pub use sink::{Edit, Refusal};
 pub use token::{Moment, Token};
 
 use crate::catalog::Catalog;
 use crate::live::{Server, documents_in, failure, resembles_uri};
-use crate::{Collection, Error, Selection, Source};
+use crate::{Collection, Error, Found, LiveSource, Selection};
 
 /// MongoDB 6.0, the first whose change streams tell of new collections and indexes.
 const OLDEST_WIRE_VERSION: i32 = 17;
 
 /// How long a failing command is tried again. An election takes about twelve seconds.
-const PATIENCE: Duration = Duration::from_secs(120);
+const RETRY_TIME: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// A listing fails if a collection is dropped, or the primary steps down, while it is under way.
@@ -43,7 +38,7 @@ const LISTING_ATTEMPTS: u32 = 5;
 
 /// Clones share the connection.
 #[derive(Clone)]
-pub struct Replica(Arc<Connected>);
+pub struct Cluster(Arc<Connected>);
 
 struct Connected {
     server: Arc<Server>,
@@ -51,14 +46,7 @@ struct Connected {
     database: Option<String>,
 }
 
-/// The documents that a query matched.
-pub struct Found {
-    pub documents: Vec<DocBuf>,
-    /// False if there are more than fit in one reply of 16 MB.
-    pub is_complete: bool,
-}
-
-impl Replica {
+impl Cluster {
     /// Fails, with the remedy, unless the server has change streams.
     pub async fn connect(uri: &str) -> Result<Self, Error> {
         if !resembles_uri(uri) {
@@ -89,35 +77,8 @@ impl Replica {
         Ok(Self(Arc::new(Connected { server, database })))
     }
 
-    /// The URI without its credentials and options.
-    pub fn describe(&self) -> &str {
-        self.0.server.describe()
-    }
-
-    /// The database that the URI names. Nothing outside it is seen.
-    pub fn database(&self) -> Option<&str> {
-        self.0.database.as_deref()
-    }
-
-    /// See [`Source::cap_reads`]. It caps the reading of whole collections, and never holds up a change.
-    pub fn cap_reads(&self, per_second: NonZeroU32) {
-        self.0.server.cap_reads(per_second);
-    }
-
-    /// Whether a migration of this selection takes the collection in.
-    pub fn offers(&self, namespace: &Namespace, selection: &Selection) -> bool {
-        self.database().is_none_or(|name| name == namespace.database)
-            && !namespace.is_internal()
-            && selection.includes(namespace)
-    }
-
-    /// The same server, for reading the selected collections whole. There may be none.
-    pub async fn source(&self, selection: &Selection) -> Result<Source, Error> {
-        Ok(Source::live(self.0.server.clone(), self.collections(selection).await?))
-    }
-
     /// The selected collections and views that exist now.
-    pub async fn collections(&self, selection: &Selection) -> Result<Vec<Collection>, Error> {
+    async fn list(&self, selection: &Selection) -> Result<Vec<Collection>, Error> {
         let mut attempts = 1..LISTING_ATTEMPTS;
         loop {
             let mut catalog = Catalog::new(selection.clone());
@@ -129,18 +90,18 @@ impl Replica {
     }
 
     /// The [`Collection::uuid`] of whatever has this name now, in one request.
-    pub async fn uuid(&self, namespace: &Namespace) -> Result<Option<String>, Error> {
+    async fn collection_uuid(&self, namespace: &Namespace) -> Result<Option<String>, Error> {
         let (server, database) = (&self.0.server, namespace.database.as_str());
         let list = rawdoc! { "listCollections": 1, "filter": { "name": namespace.collection.as_str() } };
-        let listed = self.persist(namespace, || server.fetch_listing(database, list.clone())).await?;
+        let listed = self.retrying(namespace, || server.fetch_listing(database, list.clone())).await?;
         let info = listed.first().and_then(|listing| listing.get_document("info").ok());
         Ok(info.and_then(|info| info.get_binary("uuid").ok()).map(|uuid| hex::encode(uuid.bytes)))
     }
 
     /// A moment no earlier than any write that has been acknowledged.
-    pub async fn now(&self) -> Result<Moment, Error> {
+    async fn cluster_time(&self) -> Result<Moment, Error> {
         let server = &self.0.server;
-        let is_router = self.persist("its role", || server.is_router()).await?;
+        let is_router = self.retrying("its role", || server.is_router()).await?;
         // A router knows nothing of what went through other routers. Listing the databases asks every shard,
         // and each reply moves the router's cluster time up to that shard's.
         let ask = match is_router {
@@ -148,36 +109,27 @@ impl Replica {
             false => doc! { "ping": 1 },
         };
         let admin = server.client.database("admin");
-        let reply = self.persist("the clock", || admin.run_command(ask.clone()).into_future()).await?;
+        let reply = self.retrying("the clock", || admin.run_command(ask.clone()).into_future()).await?;
         let time = match is_router {
             true => reply.get_document("$clusterTime").and_then(|time| time.get_timestamp("clusterTime")),
             false => reply.get_timestamp("operationTime"),
         };
         let time =
             time.map_err(|_| Error::at(self.describe(), "the server does not tell its cluster time"))?;
-        Ok(self.witness(time.into()))
+        Ok(self.note_seen(time.into()))
     }
 
-    /// Fails if the URI connects directly to a secondary, whose [`now`](Self::now) may be long past.
-    pub async fn require_primary(&self) -> Result<(), Error> {
+    /// Fails if the URI connects directly to a secondary, whose cluster time may be long past.
+    async fn refuse_secondary(&self) -> Result<(), Error> {
         let admin = self.0.server.client.database("admin");
-        let hello = self.persist("its role", || admin.run_command(doc! { "hello": 1 }).into_future()).await?;
+        let hello =
+            self.retrying("its role", || admin.run_command(doc! { "hello": 1 }).into_future()).await?;
         if hello.get_bool("isWritablePrimary").unwrap_or(false) {
             return Ok(());
         }
         let problem = "this member is not the primary, and may lack the last writes; leave directConnection \
                        out of the URI, or name the primary";
         Err(Error::at(self.describe(), problem))
-    }
-
-    /// The documents with these `_id`s, as the majority has them now.
-    pub async fn lookup(&self, namespace: &Namespace, ids: &[OwnedValue]) -> Result<Found, Error> {
-        self.find(namespace, among(ids)).await
-    }
-
-    /// The same, with nothing of each but its `_id`.
-    pub async fn existing(&self, namespace: &Namespace, ids: &[OwnedValue]) -> Result<Found, Error> {
-        self.find(namespace, among(ids).with("projection", Builder::new().with("_id", 1).finish())).await
     }
 
     /// What a query matches, as the majority has it now. `query` holds the options of `find`.
@@ -199,15 +151,15 @@ impl Replica {
                 documents_in(&reply)?.into_iter().map(|raw| Doc::parse(raw.as_bytes()).map(DocBuf::from));
             let documents = documents.collect::<Result<_, _>>().map_err(malformed)?;
             let reply = reply.as_raw_document();
-            self.witness(reply.get_timestamp("operationTime")?.into());
+            self.note_seen(reply.get_timestamp("operationTime")?.into());
             Ok(Found { documents, is_complete: reply.get_document("cursor")?.get_i64("id")? == 0 })
         };
-        self.persist(namespace, attempt).await
+        self.retrying(namespace, attempt).await
     }
 
     /// About how much of the oplog's room the changes since this position take: at 1 they begin to be
     /// overwritten. `None` if the user may not read the oplog, or a router stands before it.
-    pub async fn oplog_use(&self, position: &Token) -> Option<f64> {
+    async fn oplog_share(&self, position: &Token) -> Option<f64> {
         let server = &self.0.server;
         let oldest = rawdoc! { "find": "oplog.rs", "limit": 1, "projection": { "ts": 1 } };
         let oldest =
@@ -219,18 +171,18 @@ impl Replica {
             Bson::Int64(bytes) => Some(*bytes as f64),
             other => other.as_f64(),
         };
-        let now = self.now().await.ok()?;
+        let now = self.cluster_time().await.ok()?;
         let share = now.seconds_since(position.moment()) as f64 / now.seconds_since(oldest).max(1) as f64;
         Some(share * (bytes("size")? / bytes("maxSize")?).min(1.0))
     }
 
-    fn witness(&self, moment: Moment) -> Moment {
+    fn note_seen(&self, moment: Moment) -> Moment {
         self.0.server.seen.fetch_max(moment.0, Relaxed);
         moment
     }
 
     /// Tries again across step-downs and broken connections. The attempt must be safe to repeat.
-    async fn persist<T, Attempt: Future<Output = DriverResult<T>>>(
+    async fn retrying<T, Attempt: Future<Output = DriverResult<T>>>(
         &self,
         subject: impl std::fmt::Display,
         attempt: impl Fn() -> Attempt,
@@ -239,29 +191,24 @@ impl Replica {
         loop {
             match attempt().await {
                 Ok(result) => return Ok(result),
-                Err(cause) => self.outwait(&subject, &cause, began).await?,
+                Err(cause) => self.pause_or_fail(&subject, &cause, began).await?,
             }
         }
     }
 
-    async fn outwait(
+    async fn pause_or_fail(
         &self,
         subject: impl std::fmt::Display,
         cause: &DriverError,
         since: Instant,
     ) -> Result<(), Error> {
-        if !failure::is_transient(cause) || since.elapsed() > PATIENCE {
+        if !failure::is_transient(cause) || since.elapsed() > RETRY_TIME {
             return Err(self.0.server.error_in(subject, cause));
         }
         tracing::debug!(cause = %cause.kind, "trying {subject} again");
         sleep(RETRY_PAUSE).await;
         Ok(())
     }
-}
-
-fn among(ids: &[OwnedValue]) -> Builder {
-    let listed = Builder::new().with("$in", OwnedValue::array(ids.iter().map(OwnedValue::as_value)));
-    Builder::new().with("filter", Builder::new().with("_id", listed.finish()).finish())
 }
 
 fn command(fields: Builder) -> RawDocumentBuf {

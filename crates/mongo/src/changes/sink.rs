@@ -4,8 +4,8 @@ use bson::{Bson, Document};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
 use dynaport_mql::{IndexSpec, Namespace};
 
-use super::{Replica, command};
-use crate::{Error, Selection};
+use super::{Cluster, command};
+use crate::{Error, LiveSource, Selection};
 
 /// A command takes 16 MB and a little more, which is room for the largest document alone.
 const COMMAND_BYTES: usize = 8 * 1024 * 1024;
@@ -38,7 +38,7 @@ impl<'a> Edit<'a> {
     }
 }
 
-impl Replica {
+impl Cluster {
     /// Makes the edits in any order, and returns once a majority has them.
     pub async fn edit(&self, namespace: &Namespace, edits: &[Edit<'_>]) -> Result<Vec<Refusal>, Error> {
         let (mut deletes, mut updates, mut inserts) = (Vec::new(), Vec::new(), Vec::new());
@@ -104,8 +104,8 @@ impl Replica {
                 Err(_) => Ok(reply),
             }
         };
-        let reply = self.persist(namespace, attempt).await?;
-        reply.get_timestamp("operationTime").into_iter().for_each(|time| _ = self.witness(time.into()));
+        let reply = self.retrying(namespace, attempt).await?;
+        reply.get_timestamp("operationTime").into_iter().for_each(|time| _ = self.note_seen(time.into()));
         let failures = reply.get_array("writeErrors").into_iter().flatten().filter_map(Bson::as_document);
         let number = |failure: &Document, name| failure.get_i32(name).unwrap_or_default();
         Ok(failures.map(|failure| (number(failure, "index") as usize, number(failure, "code"))).collect())

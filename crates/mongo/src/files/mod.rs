@@ -24,7 +24,7 @@ use self::names::{FileName, Role};
 use self::oplog::Oplog;
 use self::outlet::{Outlet, Stop};
 use crate::catalog::Catalog;
-use crate::source::{Request, Sender};
+use crate::source::{BatchSender, SliceRead};
 use crate::{Collection, CollectionKind, Error, Place, Reach};
 
 pub enum Files {
@@ -92,7 +92,7 @@ impl Files {
         }
     }
 
-    pub fn read(&self, requests: Vec<Request>, sender: &Sender) -> Result<(), Error> {
+    pub fn read(&self, requests: Vec<SliceRead>, sender: &BatchSender) -> Result<(), Error> {
         let outlets = requests.into_iter().map(|request| {
             let overlay = self.oplog().and_then(|oplog| oplog.overlay(&request.collection.namespace));
             Outlet::new(request, overlay, sender)

@@ -6,7 +6,7 @@ use super::input::Input;
 use super::oplog::Overlay;
 use crate::generated_id::ensure_id;
 use crate::record::Batcher;
-use crate::source::{Request, Sender};
+use crate::source::{BatchSender, SliceRead};
 use crate::timeseries::Measurements;
 use crate::{Batch, Collection, CollectionKind, Error, Place, Position, Range, Record};
 
@@ -27,7 +27,7 @@ pub struct Outlet<'a> {
     collection: &'a Collection,
     range: &'a Range,
     overlay: Option<&'a Overlay>,
-    sender: &'a Sender,
+    sender: &'a BatchSender,
     batcher: Batcher,
     /// The ordinal of the next document.
     next: u64,
@@ -37,11 +37,11 @@ pub struct Outlet<'a> {
 
 impl<'a> Outlet<'a> {
     pub fn new(
-        request: Request<'a>,
+        request: SliceRead<'a>,
         overlay: Option<&'a Overlay>,
-        sender: &'a Sender,
+        sender: &'a BatchSender,
     ) -> Result<Self, Error> {
-        let Request { index, slice, collection } = request;
+        let SliceRead { index, slice, collection } = request;
         let range = &slice.range;
         let is_of_file = range.min.is_none() && range.max.is_none();
         let resume_at = match slice.after {
@@ -128,6 +128,6 @@ impl<'a> Outlet<'a> {
     }
 }
 
-fn send(sender: &Sender, batch: Batch) -> Result<(), Stop> {
+fn send(sender: &BatchSender, batch: Batch) -> Result<(), Stop> {
     sender.blocking_send(Ok(batch)).map_err(|_| Stop::Abandoned)
 }

@@ -29,7 +29,7 @@ use self::scan::Scan;
 pub use self::uri::resembles_uri;
 use crate::Error;
 use crate::catalog::Catalog;
-use crate::source::{Request, Sender};
+use crate::source::{BatchSender, SliceRead};
 
 /// How many cursors are open at once. Each may hold a reply of 16 MB.
 const CONCURRENT_SCANS: usize = 4;
@@ -83,7 +83,7 @@ impl Server {
         self.pace.get_or_init(|| Pace::new(per_second));
     }
 
-    pub async fn read(&self, requests: Vec<Request<'_>>, sender: &Sender) -> Result<(), Error> {
+    pub async fn read(&self, requests: Vec<SliceRead<'_>>, sender: &BatchSender) -> Result<(), Error> {
         let scans = requests.into_iter().map(|request| Scan::new(self, request, sender));
         let scans = scans.collect::<Result<Vec<_>, _>>()?;
         stream::iter(scans).map(Ok).try_for_each_concurrent(CONCURRENT_SCANS, Scan::run).await

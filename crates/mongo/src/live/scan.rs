@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use super::duplicates::Duplicates;
 use super::{Server, documents_in, failure};
 use crate::record::Batcher;
-use crate::source::{Request, Sender};
+use crate::source::{BatchSender, SliceRead};
 use crate::timeseries::{BUCKETS_PREFIX, Measurements};
 use crate::{Collection, CollectionKind, Error, Id, Place, Position, Range, Record};
 
@@ -26,7 +26,7 @@ pub struct Scan<'a> {
     server: &'a Server,
     collection: &'a Collection,
     range: &'a Range,
-    sender: &'a Sender,
+    sender: &'a BatchSender,
     batcher: Batcher,
     /// The latest record, of this run or an earlier one. A new cursor starts there.
     latest: Option<Position>,
@@ -44,8 +44,8 @@ impl From<mongodb::error::Error> for Interruption {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(server: &'a Server, request: Request<'a>, sender: &'a Sender) -> Result<Self, Error> {
-        let Request { index, slice, collection } = request;
+    pub fn new(server: &'a Server, request: SliceRead<'a>, sender: &'a BatchSender) -> Result<Self, Error> {
+        let SliceRead { index, slice, collection } = request;
         match (collection.kind, &slice.after) {
             _ if slice.range.from.is_some() || slice.range.until.is_some() => {
                 return Err(Error::foreign_checkpoint(&slice.namespace));

@@ -51,10 +51,6 @@ impl Server {
             cuts = cuts.into_iter().skip(1).step_by(2).collect();
         }
 
-        let bounds: Vec<_> = [None].into_iter().chain(cuts.into_iter().map(Some)).chain([None]).collect();
-        Ok(bounds
-            .array_windows()
-            .map(|[min, max]| Range { min: min.clone(), max: max.clone(), ..Range::default() })
-            .collect())
+        Ok(Range::between(cuts))
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use dynaport_catalog::{Catalog, CatalogItem, DeclaredSchema, WayBack};
 use dynaport_dynamo::StreamReader;
 use dynaport_layout::plan::CollectionPlan;
-use dynaport_mongo::{Collection, Replica};
+use dynaport_mongo::{Cluster, Collection};
 use tokio::time::Instant;
 
 use super::definitions::{add_constraints, declared_in, index_names, remove_constraints};
@@ -27,7 +27,7 @@ pub(super) const LEASE: &str = "reverse";
 pub(super) struct ReverseCollection<'a> {
     pub reverse_applier: ReverseApplier<'a>,
     pub reader: StreamReader,
-    replica: &'a Replica,
+    replica: &'a Cluster,
     needs_sweep: bool,
     fingerprint: Option<String>,
     /// As the catalog has it.
@@ -42,7 +42,7 @@ pub(super) struct ReverseCollection<'a> {
 impl<'a> ReverseCollection<'a> {
     pub fn open(
         context: &'a Context,
-        replica: &'a Replica,
+        replica: &'a Cluster,
         plan: &CollectionPlan,
         way_back: WayBack,
         saved: CatalogItem<WayBack>,

@@ -5,7 +5,7 @@
 
 use dynaport_catalog::{CarriedView, Catalog, DeclaredSchema};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
-use dynaport_mongo::{Collection, CollectionKind, Replica, Selection};
+use dynaport_mongo::{Cluster, Collection, CollectionKind, LiveSource, Selection};
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{Namespace, json};
 
@@ -22,7 +22,7 @@ pub(super) fn options_of(declared: &DeclaredSchema, namespace: &Namespace) -> Re
 
 /// Removes from MongoDB, which has the `carried` definitions, what is no longer `wanted`.
 pub(super) async fn remove_constraints(
-    replica: &Replica,
+    replica: &Cluster,
     namespace: &Namespace,
     carried: &mut DeclaredSchema,
     wanted: &DeclaredSchema,
@@ -42,7 +42,7 @@ pub(super) async fn remove_constraints(
 
 /// Gives MongoDB the rest. Names a unique index that its documents do not allow yet, if there is one.
 pub(super) async fn add_constraints(
-    replica: &Replica,
+    replica: &Cluster,
     namespace: &Namespace,
     carried: &mut DeclaredSchema,
     wanted: &DeclaredSchema,
@@ -67,7 +67,7 @@ pub(super) async fn add_constraints(
 /// first runs.
 pub(crate) async fn note_views(
     catalog: &Catalog,
-    replica: &Replica,
+    replica: &Cluster,
     selection: &Selection,
 ) -> Result<(), Error> {
     for view in catalog.contents().await?.views.keys().filter(|view| replica.offers(view, selection)) {
@@ -79,7 +79,7 @@ pub(crate) async fn note_views(
 /// Drops from MongoDB the views that the application has dropped from the target.
 pub(super) async fn drop_views(
     catalog: &Catalog,
-    replica: &Replica,
+    replica: &Cluster,
     is_in_target: impl Fn(&Namespace) -> bool,
 ) -> Result<(), Error> {
     for namespace in catalog.all::<CarriedView>().await?.into_keys().filter(|view| !is_in_target(view)) {
@@ -95,7 +95,7 @@ pub(super) async fn drop_views(
 /// False if MongoDB has a collection under the view's name.
 pub(super) async fn carry_view(
     catalog: &Catalog,
-    replica: &Replica,
+    replica: &Cluster,
     view: &ViewPlan,
     theirs: Option<&Collection>,
 ) -> Result<bool, Error> {

@@ -15,7 +15,7 @@ use std::time::Duration;
 use dynaport_assess::survey::live_fingerprint;
 use dynaport_catalog::{Catalog, CatalogItem, Definition, Lifecycle, Phase, WayBack, WriteOwner};
 use dynaport_layout::plan::ViewPlan;
-use dynaport_mongo::{Collection, CollectionKind, Replica, Selection};
+use dynaport_mongo::{Cluster, Collection, CollectionKind, LiveSource, Replica, Selection};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Builder;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -64,7 +64,7 @@ impl Reversal {
 struct ReverseRun<'a> {
     context: &'a Context,
     catalog: &'a Catalog,
-    replica: &'a Replica,
+    replica: &'a Cluster,
     options: &'a FollowOptions,
     selection: Selection,
     collections: BTreeMap<Namespace, ReverseCollection<'a>>,
@@ -87,14 +87,14 @@ pub(crate) async fn open_way_back(
 /// Writes the target's changes to MongoDB until `stop` completes.
 pub async fn follow_back(
     context: &Context,
-    replica: Replica,
+    replica: Cluster,
     options: &FollowOptions,
     stop: impl Future<Output = ()>,
 ) -> Result<Reversal, Error> {
     let catalog = context.catalog().await?;
     let state = load_state(&catalog).await?.filter(|state| state.cut_over_at.is_some());
     let state = state.ok_or(Error::NotCutOver)?;
-    require_scope(&state, &replica, &options.selection)?;
+    require_scope(&state, &Replica::new(replica.clone()), &options.selection)?;
     let (selection, collections) = (selection_of(&state), BTreeMap::new());
     let mut run = ReverseRun {
         context,

@@ -6,7 +6,7 @@ use dynaport_assess::id::value_text;
 use dynaport_dynamo::{CollectionTables, Segment, StreamRecord};
 use dynaport_layout::codec::decode;
 use dynaport_layout::{Item, ItemKey, Table};
-use dynaport_mongo::{Edit, Range, Replica, Selection, Slice};
+use dynaport_mongo::{Cluster, Edit, LiveSource, Range, Replica, Selection, Slice};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
 use futures::TryStreamExt;
@@ -29,7 +29,7 @@ type Named = BTreeMap<ItemKey, Vec<OwnedValue>>;
 
 pub(super) struct ReverseApplier<'a> {
     context: &'a Context,
-    replica: &'a Replica,
+    replica: &'a Cluster,
     /// With its id map, which is not stored but tells which `_id`s are one.
     table: Table,
     tables: CollectionTables,
@@ -47,7 +47,7 @@ struct BothSides {
 }
 
 impl<'a> ReverseApplier<'a> {
-    pub fn new(context: &'a Context, replica: &'a Replica, table: &Table) -> Self {
+    pub fn new(context: &'a Context, replica: &'a Cluster, table: &Table) -> Self {
         let tables = context.tables(table.plan());
         Self { context, replica, table: table.with_id_map(), tables, written: 0, deleted: 0, unequal: None }
     }
@@ -89,7 +89,7 @@ impl<'a> ReverseApplier<'a> {
     /// Compares everything: first what MongoDB has, which frees unique values, and then what the table has.
     pub async fn sweep(&mut self) -> Result<(), Error> {
         let namespace = self.namespace().clone();
-        let source = self.replica.source(&Selection::of([namespace.clone()])).await?;
+        let source = Replica::new(self.replica.clone()).source(&Selection::of([namespace.clone()])).await?;
         if !source.collections().is_empty() {
             let mut batches = source.read(vec![Slice { namespace, range: Range::default(), after: None }]);
             while let Some(batch) = batches.recv().await.transpose()? {
