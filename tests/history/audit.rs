@@ -7,22 +7,22 @@ use dynaport_catalog::Catalog;
 use dynaport_dynamo::{CollectionTables, Dynamo, Segment};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{ItemKey, Table, side};
-use dynaport_local::Local;
 use futures::TryStreamExt;
 
 use crate::check::{Anomaly, Kind};
 use crate::wire::{Connection, Failure};
 
-pub fn through_gateway(gateway: &mut Connection, collection: &str) -> Result<Vec<Anomaly>, Failure> {
-    let scanned = gateway.all(doc! { "find": collection })?;
+pub async fn through_gateway(gateway: &mut Connection, collection: &str) -> Result<Vec<Anomaly>, Failure> {
+    let scanned = gateway.all(doc! { "find": collection }).await?;
     let mut anomalies = Vec::new();
-    for index in gateway.all(doc! { "listIndexes": collection })? {
+    for index in gateway.all(doc! { "listIndexes": collection }).await? {
         let (name, fields) = (index.get_str("name").unwrap(), index.get_document("key").unwrap());
         let field = fields.keys().next().unwrap();
         let listed = Vec::from_iter(scanned.iter().filter(|document| document.contains_key(field)).cloned());
         let values = Vec::from_iter(listed.iter().flat_map(|document| values_of(&document[field.as_str()])));
         let found = gateway
-            .all(doc! { "find": collection, "filter": { field: { "$in": &values } }, "hint": name })?;
+            .all(doc! { "find": collection, "filter": { field: { "$in": &values } }, "hint": name })
+            .await?;
         let (expected, found) = (ids(&listed), ids(&found));
         if found != expected {
             let missing = Vec::from_iter(expected.iter().filter(|id| !found.contains(id)));
@@ -55,9 +55,9 @@ fn values_of(field: &Bson) -> Vec<Bson> {
 }
 
 /// Each side table must hold the entries that its items call for, and no others.
-pub async fn in_tables(local: &Local) -> Vec<Anomaly> {
-    let (dynamo, prefix) = (Dynamo::embedded(local), Prefix::default());
-    let catalog = Catalog::open(&dynamo, &prefix).await.unwrap().expect("a catalog");
+pub async fn in_tables(dynamo: &Dynamo) -> Vec<Anomaly> {
+    let prefix = Prefix::default();
+    let catalog = Catalog::open(dynamo, &prefix).await.unwrap().expect("a catalog");
     let items = async |table: &str| dynamo.scan(table, Segment::WHOLE).try_concat().await.unwrap();
     let mut anomalies = Vec::new();
     for (namespace, definition) in catalog.definitions().await.unwrap() {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bson::{Document, doc};
 use fastrand::Rng;
+use tokio::time::{Instant, sleep};
 
 use crate::check::{Anomaly, Element, Filter, Key, Kind, Operation, Outcome, Step, family_of, keys_of};
 use crate::cluster::{Cluster, GATEWAYS};
@@ -99,22 +99,22 @@ impl Recorder {
     }
 }
 
-pub fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
+pub async fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
     let mut timeout = MIN_TIMEOUT;
     while !recorder.is_over.load(Relaxed) {
-        thread::sleep(Duration::from_millis(random.u64(..40)));
+        sleep(Duration::from_millis(random.u64(..40))).await;
         let (gateway, invoked) = (random.usize(..GATEWAYS), recorder.now());
-        let Ok(connection) = cluster.gateways[gateway].connect(timeout) else { continue };
+        let Ok(connection) = cluster.connect(gateway, timeout).await else { continue };
         let (family, steps) = (recorder.family(), Vec::new());
         let mut client = Client { recorder, connection, random: random.fork(), family, steps };
         let (is_transaction, mut may_have_written) = (random.u8(..3) == 0, true);
         let result = match is_transaction {
-            true => client
-                .transaction()
-                .inspect_err(|_| may_have_written = false)
-                .and_then(|()| client.connection.commit().map(drop)),
-            false if random.u8(..6) == 0 => client.change_mail(),
-            false => client.statement(),
+            true => match client.transaction().await.inspect_err(|_| may_have_written = false) {
+                Ok(()) => client.connection.commit().await.map(drop),
+                failed => failed,
+            },
+            false if random.u8(..6) == 0 => client.change_mail().await,
+            false => client.statement().await,
         };
         let outcome = match &result {
             Ok(()) => Outcome::Committed,
@@ -151,58 +151,67 @@ struct Client<'a> {
 
 impl Client<'_> {
     /// Everything but the commit.
-    fn transaction(&mut self) -> Result<(), Failure> {
-        self.connection.begin();
-        match self.random.u8(..5) {
-            0 => self.move_token(),
-            1 => (0..self.random.u8(2..=4)).try_for_each(|_| self.read()),
-            2 => (0..self.random.u8(2..=3)).try_for_each(|_| self.write()),
-            _ => (0..self.random.u8(2..=4)).try_for_each(|_| self.statement()),
+    async fn transaction(&mut self) -> Result<(), Failure> {
+        self.connection.begin(self.random.u128(..));
+        let kind = self.random.u8(..5);
+        if kind == 0 {
+            return self.move_token().await;
         }
+        for _ in 0..self.random.u8(2..=if kind == 2 { 3 } else { 4 }) {
+            match kind {
+                1 => self.read().await?,
+                2 => self.write().await?,
+                _ => self.statement().await?,
+            }
+        }
+        Ok(())
     }
 
-    fn statement(&mut self) -> Result<(), Failure> {
-        if self.random.bool() { self.read() } else { self.write() }
+    async fn statement(&mut self) -> Result<(), Failure> {
+        if self.random.bool() { self.read().await } else { self.write().await }
     }
 
-    fn move_token(&mut self) -> Result<(), Failure> {
+    async fn move_token(&mut self) -> Result<(), Failure> {
         let token = self.random.u32(1..=TOKENS);
-        for holder in self.find(self.family, Filter::Token(token))? {
-            self.append(holder, 0)?;
+        for holder in self.find(self.family, Filter::Token(token)).await? {
+            self.append(holder, 0).await?;
         }
         let taker = self.random.u32(keys_of(self.family));
-        self.append(taker, token)
+        self.append(taker, token).await
     }
 
-    fn write(&mut self) -> Result<(), Failure> {
+    async fn write(&mut self) -> Result<(), Failure> {
         let family = self.any_family();
         let key = self.random.u32(keys_of(family));
         let has_token = collection_of(family) == INDEXED && self.random.u8(..4) == 0;
         let token = if has_token { self.random.u32(1..=TOKENS) } else { 0 };
         if self.random.u8(..8) > 0 {
-            return self.append(key, token);
+            return self.append(key, token).await;
         }
         let element = self.note_append(key, token);
         let document = collections::document(key, &[element]);
-        self.connection.run(doc! { "insert": collection_of(family), "documents": [document] })?;
+        self.connection.run(doc! { "insert": collection_of(family), "documents": [document] }).await?;
         self.steps.push(Step::Read(key, vec![element]));
         Ok(())
     }
 
-    fn append(&mut self, key: Key, token: u32) -> Result<(), Failure> {
+    async fn append(&mut self, key: Key, token: u32) -> Result<(), Failure> {
         let element = self.note_append(key, token);
         if self.random.bool() {
-            return self.connection.run(append_command(key, element)).map(drop);
+            return self.connection.run(append_command(key, element)).await.map(drop);
         }
-        let reply = self.connection.run(doc! {
-            "findAndModify": collection_of(family_of(key)), "query": { "_id": id(key) },
-            "update": collections::update(key, element), "upsert": true, "new": true,
-        })?;
+        let reply = self
+            .connection
+            .run(doc! {
+                "findAndModify": collection_of(family_of(key)), "query": { "_id": id(key) },
+                "update": collections::update(key, element), "upsert": true, "new": true,
+            })
+            .await?;
         self.note_reads(&[key], &Vec::from_iter(reply.get_document("value").cloned()));
         Ok(())
     }
 
-    fn read(&mut self) -> Result<(), Failure> {
+    async fn read(&mut self) -> Result<(), Failure> {
         let family = self.any_family();
         let (key, rank, token) =
             (self.random.u32(keys_of(family)), self.random.u32(..RANKS), self.random.u32(1..=TOKENS));
@@ -212,21 +221,22 @@ impl Client<'_> {
                 keys_of(family).collect(),
                 doc! { "_id": { "$in": Vec::from_iter(keys_of(family).map(id)) } },
             ),
-            3 => return self.find(self.family, Filter::Token(token)).map(drop),
-            _ => return self.find(family, Filter::Rank(rank.saturating_sub(2)..=rank)).map(drop),
+            3 => return self.find(self.family, Filter::Token(token)).await.map(drop),
+            _ => return self.find(family, Filter::Rank(rank.saturating_sub(2)..=rank)).await.map(drop),
         };
-        let found = self.connection.all(doc! { "find": collection_of(family), "filter": filter })?;
+        let found = self.connection.all(doc! { "find": collection_of(family), "filter": filter }).await?;
         self.note_reads(&keys, &found);
         Ok(())
     }
 
     /// Gives the keys that match.
-    fn find(&mut self, family: u32, filter: Filter) -> Result<Vec<Key>, Failure> {
+    async fn find(&mut self, family: u32, filter: Filter) -> Result<Vec<Key>, Failure> {
         let query = collections::query(family, &filter, self.random.bool());
         let batch = if self.random.bool() { 1 } else { 100 };
         let found = self
             .connection
-            .all(doc! { "find": collection_of(family), "filter": &query, "batchSize": batch })?;
+            .all(doc! { "find": collection_of(family), "filter": &query, "batchSize": batch })
+            .await?;
         let lists = self.recorder.lists(&found);
         for (key, list) in &lists {
             if family_of(*key) != family || !list.last().is_some_and(|last| filter.matches(*last)) {
@@ -244,7 +254,7 @@ impl Client<'_> {
     }
 
     /// An address is its document's alone, so that a unique index on addresses can always be built.
-    fn change_mail(&mut self) -> Result<(), Failure> {
+    async fn change_mail(&mut self) -> Result<(), Failure> {
         let id = self.random.u32(..12);
         let (address, tags) = (format!("{id}-{}", self.random.u8(..3)), [0; 2].map(|_| self.random.u32(..5)));
         let fields = doc! { "address": address, "tags": tags.to_vec() };
@@ -254,7 +264,7 @@ impl Client<'_> {
                 doc! { "update": MAIL, "updates": [{ "q": { "_id": id }, "u": { "$set": fields }, "upsert": kind > 1 }] }
             }
         };
-        self.connection.run(command).map(drop)
+        self.connection.run(command).await.map(drop)
     }
 
     fn any_family(&mut self) -> u32 {

@@ -1,12 +1,12 @@
 //! The three collections, how lists are stored in them, and the designs that a schedule can run on.
 
 use std::fs;
+use std::path::Path;
 
 use bson::oid::ObjectId;
 use bson::{Bson, Document, doc};
 
 use crate::check::{Anomaly, Element, Filter, Key, Kind, family_of, keys_of};
-use crate::cluster::Cluster;
 use crate::wire::DATABASE;
 
 /// The lists of even families. Its writes change index entries, so DynamoDB gets them as transactions.
@@ -38,7 +38,7 @@ const WORKLOAD: &str = "
 ";
 
 /// Where the keys of `INDEXED` come from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Design {
     /// The gateway's, for a collection that it makes.
     Gateway,
@@ -51,26 +51,27 @@ pub enum Design {
 impl Design {
     pub const ALL: [Design; 3] = [Design::Gateway, Design::Planned, Design::MovingKey];
 
-    /// For before the gateways start.
-    pub fn migrate(self, cluster: &Cluster) {
+    /// Writes a dump and a workload from which the planner comes to this design. Gives the arguments that name them.
+    pub fn write_inputs(self, folder: &Path) -> [&'static str; 3] {
         let pins = match self {
-            Design::Gateway => return,
-            Design::Planned => "",
+            Design::Gateway | Design::Planned => "",
             Design::MovingKey => "partition_key = ['family']\nsort_key = ['rank', '_id']\nindex_id = true",
         };
-        let first = keys_of(SAMPLE_FAMILY).start;
-        let sample = (first..first + 8)
-            .flat_map(|key| document(key, &[Element::new(0, key % 3, 0)]).to_vec().unwrap());
+        let sample = sample().flat_map(|document| document.to_vec().unwrap());
         let metadata = serde_json::json!({ "options": {}, "indexes": indexes() });
-        let (folder, dump) = (cluster.folder.path(), cluster.folder.path().join("dump").join(DATABASE));
+        let dump = folder.join("dump").join(DATABASE);
         fs::create_dir_all(&dump).unwrap();
         fs::write(dump.join(format!("{INDEXED}.bson")), Vec::from_iter(sample)).unwrap();
         fs::write(dump.join(format!("{INDEXED}.metadata.json")), metadata.to_string()).unwrap();
         fs::write(folder.join("workload.toml"), [WORKLOAD, pins].concat()).unwrap();
-        cluster
-            .run(&["migrate", "dump", "--workload", "workload.toml"])
-            .unwrap_or_else(|said| panic!("{said}"));
+        ["dump", "--workload", "workload.toml"]
     }
+}
+
+/// What `INDEXED` holds before the clients start, if it is migrated.
+pub fn sample() -> impl Iterator<Item = Document> {
+    let first = keys_of(SAMPLE_FAMILY).start;
+    (first..first + 8).map(|key| document(key, &[Element::new(0, key % 3, 0)]))
 }
 
 /// Those of `INDEXED` that never go.

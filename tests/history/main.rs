@@ -1,8 +1,8 @@
 //! Concurrent histories, checked in the manner of Jepsen's Elle.
 //!
-//! In each `schedule`, each `client` uses the `collections` through a `cluster` of gateway processes, while a
-//! `nemesis` kills and freezes those and DynamoDB loses replies, holds requests and commits transactions in parts.
-//! `check` then judges what the clients saw, and `audit` what is stored.
+//! In each `schedule`, each `client` uses the `collections` through a `cluster` of gateways, while a `nemesis` kills,
+//! freezes and skews those, and DynamoDB loses replies, holds requests and commits transactions in parts. `check`
+//! then judges what the clients saw, and `audit` what is stored.
 
 mod audit;
 mod check;
@@ -11,35 +11,48 @@ mod cluster;
 mod collections;
 mod nemesis;
 mod schedule;
+#[path = "../simulator/mod.rs"]
+pub mod simulator;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::thread;
+use std::ops::Range;
 
 use dynaport_testkit::seeds_or;
 
 use crate::check::{Operation, Outcome};
 use crate::schedule::{Schedule, Verdict};
+use crate::simulator::on_all_cores;
 
 #[test]
 fn no_schedule_has_an_anomaly() {
-    let (seeds, verdicts) = (Mutex::new(seeds_or(6)), Mutex::new(Vec::new()));
-    let next_seed = || seeds.lock().unwrap().next();
-    thread::scope(|scope| {
-        // A schedule spends much of its time waiting, for leases above all.
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from) + 1 {
-            scope.spawn(|| {
-                while let Some(seed) = next_seed() {
-                    let verdict = Schedule::new(seed).run();
-                    verdict.report.iter().for_each(|report| println!("{report}"));
-                    verdicts.lock().unwrap().push((seed, verdict));
-                }
-            });
-        }
-    });
+    assert_no_anomaly(seeds_or(6), |seed| Schedule::new(seed).simulate().0);
+}
 
-    let (seeds, verdicts): (Vec<u64>, Vec<Verdict>) = verdicts.into_inner().unwrap().into_iter().unzip();
+/// For real sockets, signals and threads. Here a seed fixes what is done, but not how it interleaves.
+#[test]
+fn nor_on_real_processes() {
+    assert_no_anomaly(seeds_or(2), |seed| Schedule::new(seed).run_on_processes());
+}
+
+#[test]
+fn a_seed_replays_the_same_history() {
+    on_all_cores(seeds_or(1), |seed| {
+        let [(first, first_trace), (second, second_trace)] = [(); 2].map(|()| Schedule::new(seed).simulate());
+        first_trace.assert_same(&second_trace, seed);
+        let lines = |verdict: Verdict| Vec::from_iter(verdict.history.iter().map(Operation::to_string));
+        assert!(first.history.len() > 100);
+        assert_eq!(lines(first), lines(second), "seed={seed}");
+    });
+}
+
+fn assert_no_anomaly(seeds: Range<u64>, run: impl Fn(u64) -> Verdict + Sync) {
+    let verdicts = on_all_cores(seeds, |seed| {
+        let verdict = run(seed);
+        verdict.report.iter().for_each(|report| println!("{report}"));
+        verdict
+    });
+    let (seeds, verdicts): (Vec<u64>, Vec<Verdict>) = verdicts.into_iter().unzip();
     let operations = Vec::from_iter(verdicts.iter().flat_map(|verdict| &verdict.history));
     let is_transfer = |operation: &Operation| {
         operation.is_transaction && operation.outcome == Outcome::Committed && operation.appends().count() > 1

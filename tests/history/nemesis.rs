@@ -1,16 +1,18 @@
 //! What is done to the gateways while the clients work.
 
-use std::thread::{self, sleep};
+use std::pin::pin;
 use std::time::Duration;
 
 use bson::doc;
 use dynaport_local::Operation::{DeleteItem, PutItem, TransactWriteItems, UpdateItem};
 use dynaport_local::{Fault, Faults, Hold};
 use fastrand::Rng;
+use futures::future::maybe_done;
+use tokio::time::sleep;
 
 use crate::check::{Anomaly, Outcome, Step, keys_of};
 use crate::client::{Recorder, append_command};
-use crate::cluster::{Cluster, GATEWAYS, LONG_TIMEOUT, block_on};
+use crate::cluster::{Cluster, GATEWAYS, LONG_TIMEOUT};
 use crate::collections::{INDEXED, MAIL, PLAIN, id, table_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +21,8 @@ pub enum Nemesis {
     Kill,
     /// A freeze for part of a lease.
     Pause,
+    /// A gateway's wall clock jumps by up to five minutes, forward or back, and stays wrong.
+    Skew,
     /// An index on the lists is built, and sometimes dropped again.
     Reindex,
     /// DynamoDB throttles a write until after its client has hung up.
@@ -45,49 +49,65 @@ impl Nemesis {
     pub fn schedule(random: &mut Rng) -> Vec<Nemesis> {
         let late =
             random.choice([Late::Unsent, Late::BeforeThaw, Late::Duplicate, Late::AfterDeath]).unwrap();
-        let mut all =
-            vec![Nemesis::Kill, Nemesis::Pause, Nemesis::Reindex, Nemesis::Throttle, Nemesis::Freeze(late)];
+        let mut all = vec![
+            Nemesis::Kill,
+            Nemesis::Pause,
+            Nemesis::Skew,
+            Nemesis::Reindex,
+            Nemesis::Throttle,
+            Nemesis::Freeze(late),
+        ];
         random.shuffle(&mut all);
-        all.truncate(4);
+        all.truncate(5);
         all
     }
 
     /// Afterwards every gateway is running.
-    pub fn strike(self, cluster: &Cluster, recorder: &Recorder, random: &mut Rng) -> Result<(), Anomaly> {
+    pub async fn strike(
+        self,
+        cluster: &Cluster,
+        recorder: &Recorder,
+        random: &mut Rng,
+    ) -> Result<(), Anomaly> {
         let victim = random.usize(..GATEWAYS);
         match self {
             Nemesis::Kill => {
-                cluster.gateways[victim].kill();
-                cluster.start(victim);
+                cluster.gateways.kill(victim);
+                cluster.gateways.start(victim).await;
             }
             Nemesis::Pause => {
-                cluster.gateways[victim].signal("STOP");
-                sleep(Duration::from_millis(random.u64(50..500)));
-                cluster.gateways[victim].signal("CONT");
+                cluster.gateways.set_frozen(victim, true);
+                sleep(Duration::from_millis(random.u64(50..500))).await;
+                cluster.gateways.set_frozen(victim, false);
             }
+            Nemesis::Skew => cluster.gateways.skew(victim, random.i64(-300_000..=300_000)),
             Nemesis::Reindex => {
                 let create =
                     doc! { "createIndexes": INDEXED, "indexes": [{ "name": "rank", "key": { "rank": 1 } }] };
-                cluster.insist(victim, |gateway| gateway.run(create.clone()))?;
+                cluster.run(victim, create).await?;
                 if random.bool() {
-                    sleep(Duration::from_millis(200));
-                    drop_index(cluster, victim)?;
+                    sleep(Duration::from_millis(200)).await;
+                    drop_index(cluster, victim).await?;
                 }
             }
-            Nemesis::Throttle => throttle(cluster, recorder, victim)?,
-            Nemesis::Freeze(late) => freeze(cluster, victim, late)?,
+            Nemesis::Throttle => throttle(cluster, recorder, victim).await?,
+            Nemesis::Freeze(late) => freeze(cluster, victim, late).await?,
         }
         Ok(())
     }
 }
 
-fn drop_index(cluster: &Cluster, gateway: usize) -> Result<(), Anomaly> {
+async fn drop_index(cluster: &Cluster, gateway: usize) -> Result<(), Anomaly> {
     const INDEX_NOT_FOUND: i32 = 27;
-    cluster.insist(gateway, |gateway| match gateway.run(doc! { "dropIndexes": INDEXED, "index": "rank" }) {
-        // An attempt that failed has dropped it all the same.
-        Err(failure) if failure.code() == Some(INDEX_NOT_FOUND) => Ok(()),
-        outcome => outcome.map(drop),
-    })
+    cluster
+        .insist(gateway, async |gateway| {
+            match gateway.run(doc! { "dropIndexes": INDEXED, "index": "rank" }).await {
+                // An attempt that failed has dropped it all the same.
+                Err(failure) if failure.code() == Some(INDEX_NOT_FOUND) => Ok(()),
+                outcome => outcome.map(drop),
+            }
+        })
+        .await
 }
 
 fn on_writes(collection: &str, fault: Fault) -> Faults {
@@ -97,29 +117,27 @@ fn on_writes(collection: &str, fault: Fault) -> Faults {
         .in_table(&table_of(collection))
 }
 
-fn throttle(cluster: &Cluster, recorder: &Recorder, victim: usize) -> Result<(), Anomaly> {
-    let gateway = &cluster.gateways[victim];
-    gateway.endpoint.local.set_faults(on_writes(PLAIN, Fault::Throttle));
+async fn throttle(cluster: &Cluster, recorder: &Recorder, victim: usize) -> Result<(), Anomaly> {
+    cluster.set_faults(victim, on_writes(PLAIN, Fault::Throttle));
     let (key, element, invoked) =
         (keys_of(recorder.family() + 1).start, recorder.element(0, 0), recorder.now());
-    if let Ok(mut impatient) = gateway.connect(Duration::from_millis(150)) {
+    if let Ok(mut impatient) = cluster.connect(victim, Duration::from_millis(150)).await {
         // Were it acknowledged, the element would be in the list, which the check reports.
-        let _ = impatient.run(append_command(key, element));
+        let _ = impatient.run(append_command(key, element)).await;
     }
     recorder.record(victim, false, invoked, Outcome::Abandoned, vec![Step::Append(key, element)]);
     // By the time that the gateway has served two reads, it has heard of the hang-up, and DynamoDB has refused
     // any attempt that was on its way.
     for _ in 0..2 {
-        sleep(Duration::from_millis(100));
-        cluster
-            .insist(victim, |gateway| gateway.run(doc! { "find": PLAIN, "filter": { "_id": id(key) } }))?;
+        sleep(Duration::from_millis(100)).await;
+        cluster.run(victim, doc! { "find": PLAIN, "filter": { "_id": id(key) } }).await?;
     }
-    gateway.restore_faults();
+    cluster.restore_faults(victim);
     Ok(())
 }
 
-fn freeze(cluster: &Cluster, victim: usize, late: Late) -> Result<(), Anomaly> {
-    let (gateway, builder, hold) = (&cluster.gateways[victim], (victim + 1) % GATEWAYS, Hold::default());
+async fn freeze(cluster: &Cluster, victim: usize, late: Late) -> Result<(), Anomaly> {
+    let (builder, hold) = ((victim + 1) % GATEWAYS, Hold::default());
     let count = if late == Late::Unsent { 30 } else { 1 };
     let documents =
         (0..count).map(|n| doc! { "_id": format!("late-{n}"), "address": format!("late-{n}"), "tags": [n] });
@@ -130,32 +148,32 @@ fn freeze(cluster: &Cluster, victim: usize, late: Late) -> Result<(), Anomaly> {
     ] };
     let rival = doc! { "update": MAIL, "updates": [{ "q": { "_id": "rival" }, "u": { "address": "late-0" }, "upsert": true }] };
 
-    gateway.endpoint.local.set_faults(on_writes(MAIL, Fault::Hold(hold.clone())));
+    cluster.set_faults(victim, on_writes(MAIL, Fault::Hold(hold.clone())));
     if late == Late::Unsent {
-        block_on(hold.release());
+        hold.release().await;
     }
-    thread::scope(|scope| {
-        // Its outcome does not matter: whatever it leaves, the indexes must agree with.
-        let sender =
-            scope.spawn(|| gateway.connect(LONG_TIMEOUT).map(|mut patient| patient.run(insert).is_ok()));
-        while hold.arrived() == 0 && !sender.is_finished() {
-            sleep(Duration::from_millis(1));
-        }
-        gateway.signal("STOP");
-        let mut built = cluster.insist(builder, |builder| builder.run(indexes.clone()));
-        if late == Late::Duplicate {
-            built = built.and_then(|_| cluster.insist(builder, |builder| builder.run(rival.clone())));
-        }
-        if late == Late::AfterDeath {
-            gateway.kill();
-        }
-        block_on(hold.release());
-        gateway.restore_faults();
-        if late == Late::AfterDeath {
-            cluster.start(victim)
-        } else {
-            gateway.signal("CONT")
-        }
-        built.map(drop)
-    })
+    // Its outcome does not matter: whatever it leaves, the indexes must agree with.
+    let sending = async { cluster.connect(victim, LONG_TIMEOUT).await.ok()?.run(insert).await.ok() };
+    let mut sending = pin!(maybe_done(sending));
+    tokio::select! {
+        biased;
+        () = hold.wait_for(1) => {}
+        () = &mut sending => {}
+    }
+    cluster.gateways.set_frozen(victim, true);
+    let mut built = cluster.run(builder, indexes).await;
+    if late == Late::Duplicate && built.is_ok() {
+        built = cluster.run(builder, rival).await;
+    }
+    if late == Late::AfterDeath {
+        cluster.gateways.kill(victim);
+    }
+    hold.release().await;
+    cluster.restore_faults(victim);
+    match late {
+        Late::AfterDeath => cluster.gateways.start(victim).await,
+        _ => cluster.gateways.set_frozen(victim, false),
+    }
+    sending.await;
+    built
 }

@@ -1,21 +1,26 @@
 //! One schedule, from an empty target to the verdict. The seed chooses the design, the faults and each client's
-//! commands, but not how they interleave.
+//! commands and, in a simulation, how they all interleave.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-use std::{fmt, fs, thread};
+use std::time::Duration;
+use std::{fmt, fs};
 
 use bson::doc;
 use dynaport_local::{Conditions, Faults};
 use fastrand::Rng;
+use futures::FutureExt;
+use futures::future::{join, join_all};
+use tempfile::TempDir;
+use tokio::time::{Instant, sleep};
 
 use crate::audit;
 use crate::check::{Anomaly, Kind, Operation, Outcome, Step, check, keys_of};
 use crate::client::{self, Recorder};
-use crate::cluster::{Cluster, GATEWAYS, LONG_TIMEOUT, block_on};
+use crate::cluster::{Cluster, Deployment, GATEWAYS, LONG_TIMEOUT, Processes, Simulated};
 use crate::collections::{self, Design, INDEXED, MAIL, PLAIN};
 use crate::nemesis::{Late, Nemesis};
+use crate::simulator::{Simulation, Trace};
 
 const CLIENTS: usize = 6;
 /// So many operations must succeed before each strike and after the last, so no schedule passes by failing.
@@ -23,13 +28,15 @@ const PROGRESS: usize = 25;
 /// How long gateways get to finish an index, or a scrub, that was cut short.
 const SETTLING: Duration = Duration::from_secs(20);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Schedule {
     seed: u64,
     design: Design,
     transaction_time: Duration,
     faults: String,
     nemeses: Vec<Nemesis>,
+    /// Real processes always are.
+    is_one_machine: bool,
 }
 
 pub struct Verdict {
@@ -51,106 +58,140 @@ impl Schedule {
             faults: Vec::from_iter(faults.into_iter().filter(|_| random.u8(..3) > 0)).join(","),
             transaction_time: Duration::from_millis(random.choice([0, 15, 60]).unwrap()),
             nemeses: Nemesis::schedule(&mut random),
+            is_one_machine: random.bool(),
         }
     }
 
-    pub fn run(&self) -> Verdict {
-        let mut random = Rng::with_seed(!self.seed);
-        let mut cluster =
-            Cluster::new(|| format!("{},seed={}", self.faults, random.u64(..)).parse().unwrap());
-        let recorder = Recorder::new();
-        let ending = self.prepare(&cluster).and_then(|()| self.race(&cluster, &recorder, random));
-        let ending = ending.and_then(|()| self.settle(&cluster, &recorder));
+    /// Also gives every request that was sent to DynamoDB.
+    pub fn simulate(&self) -> (Verdict, Trace) {
+        let (schedule, folder) = (self.clone(), new_folder());
+        let path = folder.path().to_owned();
+        let (observed, trace) = Simulation::run(self.seed, async move |simulation| {
+            schedule.run(Box::new(Simulated::new(simulation, &path, schedule.is_one_machine))).await
+        });
+        if !observed.anomalies.lock().unwrap().is_empty() {
+            fs::write(
+                folder.path().join("requests.log"),
+                trace.lines().join(
+                    "
+",
+                ),
+            )
+            .unwrap();
+        }
+        (self.verdict(observed, folder), trace)
+    }
 
-        let history = recorder.history.into_inner().unwrap();
-        let mut anomalies = recorder.anomalies.into_inner().unwrap();
-        anomalies.extend(ending.map_or_else(|anomaly| vec![anomaly], |()| check(&history)));
-        anomalies.extend(cluster.panics());
-        let report = (!anomalies.is_empty()).then(|| self.report(&mut cluster, &history, anomalies));
+    pub fn run_on_processes(&self) -> Verdict {
+        let folder = new_folder();
+        let observed = Processes::block_on(self.run(Box::new(Processes::new(folder.path()))));
+        self.verdict(observed, folder)
+    }
+
+    async fn run(&self, gateways: Box<dyn Deployment>) -> Recorder {
+        let mut random = Rng::with_seed(!self.seed);
+        let usual_faults =
+            std::array::from_fn(|_| format!("{},seed={}", self.faults, random.u64(..)).parse().unwrap());
+        let (cluster, recorder) = (Cluster { gateways, usual_faults }, Recorder::new());
+        let ending = async {
+            self.prepare(&cluster).await?;
+            self.race(&cluster, &recorder, random).await?;
+            self.settle(&cluster, &recorder).await
+        };
+        let anomalies =
+            ending.await.map_or_else(|anomaly| vec![anomaly], |()| check(&recorder.history.lock().unwrap()));
+        let panics =
+            cluster.gateways.panics().into_iter().map(|panic| Anomaly::new(Kind::Unavailable, panic));
+        anomalies.into_iter().chain(panics).for_each(|anomaly| recorder.report(anomaly));
+        recorder
+    }
+
+    fn verdict(&self, recorder: Recorder, folder: TempDir) -> Verdict {
+        let (history, anomalies) =
+            (recorder.history.into_inner().unwrap(), recorder.anomalies.into_inner().unwrap());
+        let report = (!anomalies.is_empty()).then(|| self.report(folder, &history, anomalies));
         Verdict { history, failures: recorder.failures.into_inner().unwrap(), report }
     }
 
-    fn prepare(&self, cluster: &Cluster) -> Result<(), Anomaly> {
-        self.design.migrate(cluster);
-        cluster.start(0);
+    async fn prepare(&self, cluster: &Cluster) -> Result<(), Anomaly> {
+        if self.design != Design::Gateway {
+            cluster.gateways.migrate(self.design).await;
+        }
+        cluster.gateways.start(0).await;
         let indexes = doc! { "createIndexes": INDEXED, "indexes": collections::indexes().to_vec() };
         for command in [indexes, doc! { "create": PLAIN }, doc! { "create": MAIL }] {
-            cluster.insist(0, |gateway| gateway.run(command.clone()))?;
+            cluster.run(0, command).await?;
         }
-        (1..GATEWAYS).for_each(|number| cluster.start(number));
-        let conditions = Conditions { transaction_time: self.transaction_time, ..Conditions::default() };
-        cluster.direct.local.set_conditions(conditions).unwrap();
-        cluster.gateways.iter().for_each(|gateway| gateway.restore_faults());
+        join_all((1..GATEWAYS).map(|gateway| cluster.gateways.start(gateway))).await;
+        cluster
+            .gateways
+            .set_conditions(Conditions { transaction_time: self.transaction_time, ..Conditions::default() });
+        (0..GATEWAYS).for_each(|gateway| cluster.restore_faults(gateway));
         Ok(())
     }
 
-    fn race(&self, cluster: &Cluster, recorder: &Recorder, mut random: Rng) -> Result<(), Anomaly> {
-        thread::scope(|scope| {
-            for _ in 0..CLIENTS {
-                let random = random.fork();
-                scope.spawn(|| client::work(cluster, recorder, random));
+    async fn race(&self, cluster: &Cluster, recorder: &Recorder, mut random: Rng) -> Result<(), Anomaly> {
+        let clients = join_all((0..CLIENTS).map(|_| client::work(cluster, recorder, random.fork())));
+        let strikes = async {
+            for nemesis in &self.nemeses {
+                await_progress(recorder).await?;
+                nemesis.strike(cluster, recorder, &mut random).await?;
             }
-            // In a thread of its own, so that the clients are stopped even if it panics.
-            let nemesis = scope.spawn(move || {
-                for nemesis in &self.nemeses {
-                    await_progress(recorder)?;
-                    nemesis.strike(cluster, recorder, &mut random)?;
-                }
-                await_progress(recorder)
-            });
-            let outcome = nemesis.join();
-            recorder.is_over.store(true, Relaxed);
-            outcome.unwrap()
-        })
+            await_progress(recorder).await
+        };
+        let nemesis = strikes.inspect(|_| recorder.is_over.store(true, Relaxed));
+        join(clients, nemesis).await.1
     }
 
     /// Ends the faults, audits the indexes, and reads every list for the last time.
-    fn settle(&self, cluster: &Cluster, recorder: &Recorder) -> Result<(), Anomaly> {
-        cluster.gateways.iter().for_each(|gateway| gateway.endpoint.local.set_faults(Faults::default()));
+    async fn settle(&self, cluster: &Cluster, recorder: &Recorder) -> Result<(), Anomaly> {
+        (0..GATEWAYS).for_each(|gateway| cluster.set_faults(gateway, Faults::default()));
         // The scrub for a dead gateway's write runs only when AWS would no longer accept that write, a quarter of an
         // hour on. `repair` is the same scrub, now. Every other schedule must come right by itself.
         if self.nemeses.contains(&Nemesis::Freeze(Late::AfterDeath))
-            && let Err(said) = cluster.run(&["repair"])
+            && let Err(said) = cluster.gateways.repair().await
         {
             recorder.report(Anomaly::new(Kind::Unavailable, format!("repair failed: {said}")));
         }
         let deadline = Instant::now() + SETTLING;
-        let mut earlier = None;
+        let (dynamo, mut earlier) = (cluster.gateways.dynamo(), None);
         loop {
-            let mut anomalies = block_on(audit::in_tables(&cluster.direct.local));
+            let mut anomalies = audit::in_tables(&dynamo).await;
             for (gateway, collection) in [INDEXED, PLAIN, MAIL].into_iter().enumerate() {
-                anomalies
-                    .extend(cluster.insist(gateway % GATEWAYS, |it| audit::through_gateway(it, collection))?);
+                anomalies.extend(
+                    cluster
+                        .insist(gateway % GATEWAYS, async |it| audit::through_gateway(it, collection).await)
+                        .await?,
+                );
             }
             // Two reads that agree show that no transaction was committing during the first.
-            let lists = Some(read_all(cluster, recorder)?);
+            let lists = Some(read_all(cluster, recorder).await?);
             if (anomalies.is_empty() && lists == earlier) || Instant::now() > deadline {
                 anomalies.into_iter().for_each(|anomaly| recorder.report(anomaly));
                 return Ok(());
             }
             earlier = lists;
-            thread::sleep(
-                self.transaction_time + Duration::from_millis(if anomalies.is_empty() { 0 } else { 500 }),
-            );
+            sleep(self.transaction_time + Duration::from_millis(if anomalies.is_empty() { 0 } else { 500 }))
+                .await;
         }
     }
 
-    /// The shortest anomaly of each kind. The folder is kept, with the history and the gateways' logs.
-    fn report(&self, cluster: &mut Cluster, history: &[Operation], mut anomalies: Vec<Anomaly>) -> String {
-        cluster.folder.disable_cleanup(true);
+    /// The shortest anomaly of each kind. The folder is kept, with the history and the logs.
+    fn report(&self, folder: TempDir, history: &[Operation], mut anomalies: Vec<Anomaly>) -> String {
+        let folder = folder.keep();
         let lines = history.iter().enumerate().map(|(number, operation)| format!("#{number} {operation}\n"));
-        fs::write(cluster.folder.path().join("history.txt"), lines.collect::<String>()).unwrap();
+        fs::write(folder.join("history.txt"), lines.collect::<String>()).unwrap();
 
         anomalies.sort_by_key(|anomaly| (anomaly.kind, anomaly.explanation.len()));
         anomalies.dedup_by_key(|anomaly| anomaly.kind);
         let anomalies = anomalies.iter().map(|anomaly| format!("  {anomaly}\n")).collect::<String>();
-        format!("{self}\n{anomalies}  The history and the logs are in {}", cluster.folder.path().display())
+        format!("{self}\n{anomalies}  The history and the logs are in {}", folder.display())
     }
 }
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Schedule { seed, design, transaction_time, faults, nemeses } = self;
+        let Schedule { seed, design, transaction_time, faults, nemeses, .. } = self;
         write!(
             f,
             "seed={seed} {design:?} {nemeses:?}, transactions take {transaction_time:?}, faults: {faults}"
@@ -158,7 +199,11 @@ impl fmt::Display for Schedule {
     }
 }
 
-fn await_progress(recorder: &Recorder) -> Result<(), Anomaly> {
+fn new_folder() -> TempDir {
+    TempDir::with_prefix("dynaport-history-").unwrap()
+}
+
+async fn await_progress(recorder: &Recorder) -> Result<(), Anomaly> {
     let (goal, deadline) = (recorder.committed() + PROGRESS, Instant::now() + LONG_TIMEOUT);
     while recorder.committed() < goal {
         if Instant::now() > deadline {
@@ -167,16 +212,18 @@ fn await_progress(recorder: &Recorder) -> Result<(), Anomaly> {
                 format!("hardly anything succeeded in {LONG_TIMEOUT:?}"),
             ));
         }
-        thread::sleep(Duration::from_millis(20));
+        sleep(Duration::from_millis(20)).await;
     }
     Ok(())
 }
 
 /// Records a scan of the lists, and gives the length of each.
-fn read_all(cluster: &Cluster, recorder: &Recorder) -> Result<Vec<usize>, Anomaly> {
+async fn read_all(cluster: &Cluster, recorder: &Recorder) -> Result<Vec<usize>, Anomaly> {
     let (invoked, mut lists) = (recorder.now(), BTreeMap::new());
     for collection in [INDEXED, PLAIN] {
-        lists.extend(recorder.lists(&cluster.insist(0, |gateway| gateway.all(doc! { "find": collection }))?));
+        lists.extend(recorder.lists(
+            &cluster.insist(0, async |gateway| gateway.all(doc! { "find": collection }).await).await?,
+        ));
     }
     let keys = 0..keys_of(recorder.family() + 1).end;
     let lists = Vec::from_iter(keys.map(|key| (key, lists.remove(&key).unwrap_or_default())));

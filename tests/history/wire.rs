@@ -1,11 +1,12 @@
 //! Commands sent as they are. A driver would retry them, and hide what became of each attempt.
 
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::io;
 use std::time::Duration;
 
 use bson::spec::BinarySubtype;
 use bson::{Binary, Bson, Document, doc};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 
 pub const DATABASE: &str = "history";
 pub const WRITE_CONFLICT: i32 = 112;
@@ -37,45 +38,47 @@ impl Failure {
     }
 }
 
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+
 /// Dropping it hangs up.
 pub struct Connection {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
+    timeout: Duration,
     /// What each command of the transaction carries, and what only its first does.
     transaction: (Document, Document),
 }
 
 impl Connection {
     /// It waits up to `timeout` for each reply.
-    pub fn open(port: u16, timeout: Duration) -> io::Result<Connection> {
-        let stream = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), timeout)?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(timeout))?;
-        Ok(Connection { stream, transaction: Default::default() })
+    pub fn new(stream: Box<dyn Stream>, timeout: Duration) -> Connection {
+        Connection { stream, timeout, transaction: Default::default() }
     }
 
     /// The commands from here on are one transaction, in a new session.
-    pub fn begin(&mut self) {
-        let id = Binary { subtype: BinarySubtype::Uuid, bytes: fastrand::u128(..).to_le_bytes().into() };
+    pub fn begin(&mut self, session: u128) {
+        let id = Binary { subtype: BinarySubtype::Uuid, bytes: session.to_le_bytes().into() };
         self.transaction = (
             doc! { "lsid": { "id": id }, "txnNumber": 1_i64, "autocommit": false },
             doc! { "startTransaction": true, "readConcern": { "level": "snapshot" } },
         );
     }
 
-    pub fn commit(&mut self) -> Result<Document, Failure> {
-        self.run_on("admin", doc! { "commitTransaction": 1 })
+    pub async fn commit(&mut self) -> Result<Document, Failure> {
+        self.run_on("admin", doc! { "commitTransaction": 1 }).await
     }
 
     /// A write error is a failure too.
-    pub fn run(&mut self, command: Document) -> Result<Document, Failure> {
-        self.run_on(DATABASE, command)
+    pub async fn run(&mut self, command: Document) -> Result<Document, Failure> {
+        self.run_on(DATABASE, command).await
     }
 
     /// Runs a command that opens a cursor, and reads that to its end in batches of the same size.
-    pub fn all(&mut self, command: Document) -> Result<Vec<Document>, Failure> {
+    pub async fn all(&mut self, command: Document) -> Result<Vec<Document>, Failure> {
         let mut options = doc! { "collection": command.values().next() };
         options.extend(command.get("batchSize").map(|size| ("batchSize".to_owned(), size.clone())));
-        let (mut reply, mut found) = (self.run(command)?, Vec::new());
+        let (mut reply, mut found) = (self.run(command).await?, Vec::new());
         loop {
             let cursor = reply.get_document("cursor").unwrap();
             let batch = cursor.get_array("firstBatch").or_else(|_| cursor.get_array("nextBatch")).unwrap();
@@ -86,15 +89,17 @@ impl Connection {
             }
             let mut more = doc! { "getMore": id };
             more.extend(options.clone());
-            reply = self.run(more)?;
+            reply = self.run(more).await?;
         }
     }
 
-    fn run_on(&mut self, database: &str, mut command: Document) -> Result<Document, Failure> {
+    async fn run_on(&mut self, database: &str, mut command: Document) -> Result<Document, Failure> {
         command.extend(self.transaction.0.clone());
         command.extend(std::mem::take(&mut self.transaction.1));
         command.insert("$db", database);
-        let reply = self.exchange(&command.to_vec().unwrap())?;
+        let reply = timeout(self.timeout, self.exchange(&command.to_vec().unwrap()))
+            .await
+            .map_err(io::Error::from)??;
 
         let write_error = reply.get_array("writeErrors").ok().and_then(|errors| errors[0].as_document());
         let error = write_error.unwrap_or(&reply);
@@ -104,13 +109,13 @@ impl Connection {
         Err(Failure::Refused { code, message, labels: labels.map(String::from).collect() })
     }
 
-    fn exchange(&mut self, command: &[u8]) -> io::Result<Document> {
+    async fn exchange(&mut self, command: &[u8]) -> io::Result<Document> {
         let words = [HEADER_BYTES + command.len(), 1, 0, OP_MSG, 0].map(|word| (word as u32).to_le_bytes());
-        self.stream.write_all(&[words.as_flattened(), &[0], command].concat())?;
+        self.stream.write_all(&[words.as_flattened(), &[0], command].concat()).await?;
         let mut header = [0; HEADER_BYTES];
-        self.stream.read_exact(&mut header)?;
+        self.stream.read_exact(&mut header).await?;
         let mut reply = vec![0; u32::from_le_bytes(*header.first_chunk().unwrap()) as usize - HEADER_BYTES];
-        self.stream.read_exact(&mut reply)?;
+        self.stream.read_exact(&mut reply).await?;
         Ok(Document::from_reader(&*reply).unwrap())
     }
 }

@@ -42,7 +42,7 @@ pub use collection::CollectionTables;
 pub use deadline::{Admission, Deadline};
 pub use endpoint::Endpoint;
 pub use error::Error;
-pub use host::{Backoff, Clock, Host, Random};
+pub use host::{Backoff, Clock, Host, Random, Watched};
 pub use meter::{Consumed, Meter};
 pub use observer::{Event, RequestObserver};
 pub use query::{ExclusiveStartKey, Page, Query};

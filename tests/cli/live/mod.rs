@@ -21,33 +21,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// `users` has a natural key and more unique and multikey indexes, `posts` keeps no index on `_id`, and
-/// `notes` is keyed by it.
-const PLAN: &str = r#"
-format = 1
-
-[[collection]]
-namespace = "DB.users"
-table = "users"
-partition_key = ["org"]
-sort_key = ["name"]
-index = [
-  { name = "key", definition = '{"v":2,"key":{"org":1,"name":1},"unique":true}', storage = "key" },
-  { name = "email", definition = '{"v":2,"key":{"email":1},"unique":true}', storage = "entries", partition_key = ["email"] },
-  { name = "tags", definition = '{"v":2,"key":{"tags":1}}', storage = "entries", partition_key = ["tags"] },
-]
-
-[[collection]]
-namespace = "DB.posts"
-table = "posts"
-partition_key = ["org"]
-index_id = false
-
-[[collection]]
-namespace = "DB.notes"
-table = "notes"
-partition_key = ["_id"]
-"#;
+const PLAN: &str = include_str!("../../migrations/plan.toml");
 
 /// A database of its own with the collections of [`PLAN`], and a target.
 struct Migration {

@@ -1,7 +1,7 @@
 //! A whole migration under constant writes and faults, with `kill -9` in every phase.
 //!
-//! `DYNAPORT_SEEDS=200` runs more of them. A seed fixes the writes, the faults and the kills' moments,
-//! but not how the processes interleave.
+//! These run the program against a real replica set, so a seed fixes the writes, the faults and the kills' moments,
+//! but not how the processes interleave. `tests/migrations` simulates the same schedules, and replays them.
 
 use dynaport_local::Faults;
 use fastrand::Rng;

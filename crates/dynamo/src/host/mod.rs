@@ -5,6 +5,7 @@
 
 mod clock;
 mod random;
+mod watched;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -12,6 +13,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use clock::Clock;
 pub use random::{Backoff, Random};
+pub use watched::Watched;
 
 /// The machine under a client. Clones are the same machine.
 #[derive(Clone, Debug)]

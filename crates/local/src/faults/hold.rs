@@ -1,8 +1,8 @@
 //! Requests that wait on their way to the database until a test lets them land.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 /// Orders a race without sleeping. A held request lands on release, even if its sender has gone.
 /// Clones are the same hold.
@@ -20,7 +20,11 @@ use tokio::sync::watch;
 /// # }
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Hold(Arc<watch::Sender<HoldState>>);
+pub struct Hold {
+    state: Arc<Mutex<HoldState>>,
+    /// Unlike a `watch`, it wakes requests in the order in which they came.
+    changed: Arc<Notify>,
+}
 
 #[derive(Debug, Default)]
 struct HoldState {
@@ -35,7 +39,7 @@ pub(crate) struct Held(Hold);
 impl Hold {
     /// How many requests have met this hold.
     pub fn arrived(&self) -> usize {
-        self.0.borrow().arrived
+        self.state().arrived
     }
 
     /// Waits until so many requests have met this hold.
@@ -45,18 +49,32 @@ impl Hold {
 
     /// Lets the held requests go, and waits until they have been run. Later ones are not held.
     pub async fn release(&self) {
-        self.0.send_modify(|state| state.is_released = true);
+        self.update(|state| state.is_released = true);
         self.until(|state| state.landed == state.arrived).await;
     }
 
     pub(crate) fn enter(&self) -> Held {
-        self.0.send_modify(|state| state.arrived += 1);
+        self.update(|state| state.arrived += 1);
         Held(self.clone())
     }
 
-    async fn until(&self, is_reached: impl FnMut(&HoldState) -> bool) {
-        // It cannot fail, since `self` is a sender.
-        let _ = self.0.subscribe().wait_for(is_reached).await;
+    async fn until(&self, is_reached: impl Fn(&HoldState) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if is_reached(&self.state()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut HoldState)) {
+        change(&mut self.state());
+        self.changed.notify_waiters();
+    }
+
+    fn state(&self) -> MutexGuard<'_, HoldState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -68,13 +86,13 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.0.0.send_modify(|state| state.landed += 1);
+        self.0.update(|state| state.landed += 1);
     }
 }
 
 impl PartialEq for Hold {
     fn eq(&self, other: &Hold) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.state, &other.state)
     }
 }
 
