@@ -8,7 +8,9 @@ use std::time::Duration;
 use dynaport_local::Local;
 use dynaport_mongo::Selection;
 use dynaport_store::Prefix;
-use dynaport_transfer::{self as transfer, Context, CopyOptions, Error, FollowOptions, Observer, Remedy};
+use dynaport_transfer::{
+    self as transfer, Context, CopyOptions, Error, FollowOptions, Observer, OnDifference,
+};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::task::JoinHandle;
@@ -145,7 +147,8 @@ async fn run(command: Command, context: Context, source: ScriptedSource) -> Resu
         }
         Command::Verify => {
             let result =
-                Box::pin(transfer::verify(&context, &replica.source(&all).await?, Remedy::Report)).await?;
+                Box::pin(transfer::verify(&context, &replica.source(&all).await?, OnDifference::Report))
+                    .await?;
             (result.is_clean(), json(&result))
         }
         Command::Cutover => {

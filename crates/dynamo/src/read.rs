@@ -1,6 +1,6 @@
 //! Reads by key, and of whole tables.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use aws_sdk_dynamodb::operation::scan::builders::ScanFluentBuilder;
 use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes};
@@ -73,7 +73,7 @@ impl Dynamo {
         &self,
         table: &str,
         keys: impl IntoIterator<Item = &'k ItemKey>,
-    ) -> Result<HashMap<ItemKey, Item>, Error> {
+    ) -> Result<BTreeMap<ItemKey, Item>, Error> {
         self.get_batch(table, BTreeSet::from_iter(keys), Consistency::Strong).await
     }
 
@@ -82,11 +82,11 @@ impl Dynamo {
         table: &str,
         keys: BTreeSet<&ItemKey>,
         consistency: Consistency,
-    ) -> Result<HashMap<ItemKey, Item>, Error> {
+    ) -> Result<BTreeMap<ItemKey, Item>, Error> {
         let keys = Vec::from_iter(keys);
         keys.iter().for_each(|key| self.observe(Event::Addressed { table, key: &key.partition }));
         let request = Operation::BatchGetItem.on(table);
-        let mut found = HashMap::with_capacity(keys.len());
+        let mut found = BTreeMap::new();
         for batch in keys.chunks(MAX_BATCH_GET_KEYS) {
             let mut retries = Retries::new(self, request);
             let mut wanted: Vec<_> = batch.iter().map(|key| sdk_key(key)).collect();

@@ -82,7 +82,9 @@ impl Store {
             scans: ScanLog::default(),
             move_notes: MoveNotes::default(),
         });
-        shared.catalog_cache.spawn(expiry::ttl_sweeper(Arc::downgrade(&shared)));
+        shared
+            .catalog_cache
+            .spawn(expiry::ttl_sweeper(Arc::downgrade(&shared), shared.dynamo.clock().clone()));
         shared.catalog_cache.spawn(ddl::remove_abandoned_staging(Arc::downgrade(&shared)));
         shared.catalog_cache.spawn(scrub::run_scheduled(Arc::downgrade(&shared)));
         Ok(Self(shared))

@@ -4,7 +4,7 @@
 //! verification compare the entries that they found in the side table with those that a document should have.
 //! Each then writes the difference under its own conditions.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{Item, ItemKey, WireItem, side};
@@ -108,7 +108,7 @@ impl EntrySet {
     }
 
     /// What the side table really holds at these entries' keys, given the items that were read from it.
-    pub fn as_found_in(&self, side_items: &HashMap<ItemKey, Item>) -> Self {
+    pub fn as_found_in(&self, side_items: &BTreeMap<ItemKey, Item>) -> Self {
         let found = self.iter().filter_map(|entry| {
             let item = side_items.get(&entry.key)?;
             let owner = side::owner(item).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Index upkeep: the difference between two sets of entries is complete, and holds nothing needless.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use dynaport_layout::index::{EntryChange, EntrySet, diff};
 use dynaport_layout::{Attribute, Item, ItemKey, Table};
@@ -34,7 +34,7 @@ fn summary(before: &EntrySet, after: &EntrySet) -> Vec<String> {
     diff(before, after).map(describe).collect()
 }
 
-fn side_table(entries: &EntrySet) -> HashMap<ItemKey, Item> {
+fn side_table(entries: &EntrySet) -> BTreeMap<ItemKey, Item> {
     entries.iter().map(|entry| (entry.key.clone(), entry.to_wire().to_item())).collect()
 }
 
@@ -54,7 +54,7 @@ fn only_the_entries_that_change_are_written() {
 #[test]
 fn applying_each_difference_leaves_the_entries_of_the_last_version() {
     let (table, mut rng) = (posts(), fastrand::Rng::with_seed(0));
-    let (mut stored, mut before) = (HashMap::new(), EntrySet::default());
+    let (mut stored, mut before) = (BTreeMap::new(), EntrySet::default());
     for _ in 0..500 {
         let tags = Vec::from_iter((0..rng.u8(..5)).map(|_| rng.u8(..6)));
         let text = format!("{{_id: 1, user: {}, slug: {}, tags: {tags:?}}}", rng.u8(..2), rng.u8(..3));

@@ -89,7 +89,7 @@ impl CatalogCache {
 
     /// Writes what `decide` makes of the latest catalog. This store becomes the worker on all of it.
     pub async fn amend<T>(&self, decide: impl Fn(&Snapshot) -> Result<Decision<T>>) -> Result<T> {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = self.dynamo.random().backoff(FIRST_PAUSE, MAX_PAUSE);
         loop {
             let reading = self.reading.lock().await;
             let snapshot = self.snapshot();
@@ -111,8 +111,7 @@ impl CatalogCache {
                 return Ok(reply);
             }
             drop(reading);
-            tokio::time::sleep(pause.mul_f64(fastrand::f64())).await;
-            pause = MAX_PAUSE.min(2 * pause);
+            backoff.wait().await;
             let _reading = self.reading.lock().await;
             self.install(self.catalog.contents().await.map_err(from_target)?);
         }
@@ -151,9 +150,7 @@ impl CatalogCache {
         let is_opening = |snapshot: &Snapshot| {
             snapshot.definition(namespace).is_some_and(|found| *found.phase() == Phase::Opening)
         };
-        let mut changes = self.lease_state.subscribe();
-        let opened =
-            async { changes.wait_for(|lease_state| !is_opening(&lease_state.snapshot)).await.is_ok() };
+        let opened = self.lease_state.wait_for(|lease_state| !is_opening(&lease_state.snapshot));
         let turn = tokio::select! {
             biased;
             _ = opened => None,

@@ -83,10 +83,10 @@ impl LeaseKeeper {
             self.polls_fast_until = Some(Instant::now() + FAST_POLL_PERIOD);
         }
         if !is_writable {
-            catalog_cache.lease_state.send_modify(|lease_state| lease_state.readable_until = read_until);
+            catalog_cache.lease_state.modify(|lease_state| lease_state.readable_until = read_until);
             return Ok(());
         }
-        catalog_cache.lease_state.send_modify(|lease_state| {
+        catalog_cache.lease_state.modify(|lease_state| {
             if std::mem::take(&mut self.has_gap) {
                 lease_state.retired.iter().for_each(|(_, meta)| meta.permits.are_void.store(true, SeqCst));
             }
@@ -163,8 +163,9 @@ impl CatalogCache {
     /// For the holder of `reading`.
     pub(super) fn install(&self, contents: Contents) {
         let old = self.snapshot();
-        let new = Arc::new(Snapshot::new(contents, &self.prefix, self.has_lease, Some(&old)));
-        self.lease_state.send_modify(|lease_state| {
+        let new =
+            Arc::new(Snapshot::new(contents, &self.prefix, self.has_lease, Some(&old), self.dynamo.host()));
+        self.lease_state.modify(|lease_state| {
             let replaced = old.metas().filter(|meta| !new.has(meta));
             lease_state.retired.extend(replaced.map(|meta| (old.contents.version, meta.clone())));
             lease_state.retired.retain(|(_, meta)| !meta.permits.out.is_closed());

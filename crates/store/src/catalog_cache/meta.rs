@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dynaport_catalog::{Definition, Phase};
 use dynaport_dynamo::CollectionTables;
+use dynaport_dynamo::Host;
 use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
@@ -43,6 +44,8 @@ pub(crate) struct CollectionMeta {
     /// The TTL indexes whose expired documents are hidden until they are deleted.
     pub slow_expiry: Vec<IndexSpec>,
     pub(super) permits: Permits,
+    /// For the time at which documents expire or are validated, and for the ids of writes.
+    pub host: Host,
 }
 
 pub(crate) struct View {
@@ -52,7 +55,7 @@ pub(crate) struct View {
 }
 
 impl CollectionMeta {
-    pub fn new(definition: &Definition, prefix: &Prefix, deleter: Deleter) -> Result<Self> {
+    pub fn new(definition: &Definition, prefix: &Prefix, deleter: Deleter, host: &Host) -> Result<Self> {
         let plan = &definition.plan;
         let compile = |plan: &CollectionPlan| {
             Table::new(plan)
@@ -85,6 +88,7 @@ impl CollectionMeta {
             definition: definition.clone(),
             is_noted_as_written: OnceCell::new(),
             permits: Permits::default(),
+            host: host.clone(),
             deleter,
             slow_expiry,
             read,

@@ -15,11 +15,11 @@ use std::time::Duration;
 
 use dynaport_catalog::{Catalog, Lease};
 use dynaport_dynamo::Dynamo;
+use dynaport_dynamo::Watched;
 use dynaport_layout::names::Prefix;
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace};
 use futures::future::OptionFuture;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -47,7 +47,7 @@ pub(crate) struct CacheState {
     pub name: String,
     /// False if its credentials may only read. It then has no lease, and nobody waits for it.
     pub has_lease: bool,
-    lease_state: watch::Sender<LeaseState>,
+    lease_state: Arc<Watched<LeaseState>>,
     /// Held while the catalog is read or amended, so that an older reading never replaces a newer one.
     reading: tokio::sync::Mutex<()>,
     /// When a store without a lease last began to check the catalog's version for a command.
@@ -105,7 +105,7 @@ impl CatalogCache {
         let began = Instant::now();
         let trust = lease.as_ref().map_or_else(|| trust(&dynamo), Lease::time_left);
         let contents = catalog.contents().await.map_err(from_target)?;
-        let snapshot = Arc::new(Snapshot::new(contents, &prefix, has_lease, None));
+        let snapshot = Arc::new(Snapshot::new(contents, &prefix, has_lease, None, dynamo.host()));
         let readable_until = began + trust;
         let trusted_until = if is_writable { readable_until } else { began };
         let lease_state =
@@ -116,7 +116,7 @@ impl CatalogCache {
             catalog,
             name,
             has_lease,
-            lease_state: watch::Sender::new(lease_state),
+            lease_state: Watched::new(lease_state).into(),
             reading: tokio::sync::Mutex::default(),
             checked_at: began.into(),
             settled: AtomicU64::default(),
@@ -145,7 +145,7 @@ impl CatalogCache {
             tracing::warn!("the lease on the catalog could not be given up");
         }
         let now = Instant::now();
-        self.lease_state.send_modify(|lease_state| {
+        self.lease_state.modify(|lease_state| {
             (lease_state.lease, lease_state.trusted_until, lease_state.readable_until) = (None, now, now)
         });
     }
@@ -210,11 +210,7 @@ impl CatalogCache {
 
     /// Returns once the collection has another definition than this.
     pub async fn replacement_of(&self, meta: &Arc<CollectionMeta>) {
-        let mut changes = self.lease_state.subscribe();
-        changes
-            .wait_for(|lease_state| !lease_state.snapshot.has(meta))
-            .await
-            .expect("the sender is in `self`");
+        self.lease_state.wait_for(|lease_state| !lease_state.snapshot.has(meta)).await;
     }
 
     pub async fn trusted_snapshot(&self) -> Result<Arc<Snapshot>> {
@@ -245,11 +241,9 @@ impl CatalogCache {
         is_fit: fn(&LeaseState) -> bool,
         look: impl FnOnce(&LeaseState) -> T,
     ) -> Result<T> {
-        let mut changes = self.lease_state.subscribe();
-        match tokio::time::timeout(LAPSE_TIMEOUT, changes.wait_for(is_fit)).await {
-            Ok(Ok(lease_state)) => Ok(look(&lease_state)),
-            _ => Err(lapsed()),
-        }
+        let mut look = Some(look);
+        let found = self.lease_state.wait_map(|state| Some(look.take_if(|_| is_fit(state))?(state)));
+        tokio::time::timeout(LAPSE_TIMEOUT, found).await.map_err(|_| lapsed())
     }
 }
 

@@ -66,7 +66,7 @@ impl Permit {
         let catalog_cache = &permits[0].catalog_cache;
         let metas: Arc<[_]> = permits.iter().map(|permit| permit.meta.clone()).collect();
         let deadline = Deadline::new({
-            let (lease_state, metas) = (catalog_cache.lease_state.subscribe(), metas.clone());
+            let (lease_state, metas) = (catalog_cache.lease_state.clone(), metas.clone());
             // In this order: permits are made void before the lease is trusted again.
             move || match (lease_state.borrow().is_trusted(), any_is_void(&metas)) {
                 (_, true) => Admission::Expired,

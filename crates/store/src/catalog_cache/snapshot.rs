@@ -1,9 +1,10 @@
 //! One version of the catalog, compiled.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dynaport_catalog::{Contents, Definition, Phase, WriteOwner};
+use dynaport_dynamo::Host;
 use dynaport_layout::Index;
 use dynaport_layout::names::Prefix;
 use dynaport_mql::{IndexSpec, Namespace};
@@ -16,19 +17,25 @@ use crate::maintain::expiry::Deleter;
 pub(crate) struct Snapshot {
     pub contents: Contents,
     /// Those of dropped collections too.
-    metas: HashMap<Namespace, Result<Arc<CollectionMeta>>>,
-    views: HashMap<Namespace, Result<Arc<View>>>,
+    metas: BTreeMap<Namespace, Result<Arc<CollectionMeta>>>,
+    views: BTreeMap<Namespace, Result<Arc<View>>>,
 }
 
 impl Snapshot {
     /// A collection that is as it was in `previous` keeps the very same definition.
-    pub(super) fn new(contents: Contents, prefix: &Prefix, has_lease: bool, previous: Option<&Self>) -> Self {
+    pub(super) fn new(
+        contents: Contents,
+        prefix: &Prefix,
+        has_lease: bool,
+        previous: Option<&Self>,
+        host: &Host,
+    ) -> Self {
         let metas = contents.collections.iter().map(|(namespace, definition)| {
             let deleter = Deleter::of(definition, has_lease);
             let unchanged = previous.filter(|previous| previous.definition(namespace) == Some(definition));
             let meta = match unchanged {
                 Some(previous) => previous.metas[namespace].clone(),
-                None => CollectionMeta::new(definition, prefix, deleter).map(Arc::new),
+                None => CollectionMeta::new(definition, prefix, deleter, host).map(Arc::new),
             };
             (namespace.clone(), meta)
         });

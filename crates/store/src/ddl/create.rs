@@ -101,6 +101,7 @@ impl CatalogCache {
             &Definition::new(plan, Lifecycle::serving(Origin::Created)),
             &self.prefix,
             Deleter::Sweeper,
+            self.dynamo.host(),
         )
     }
 

@@ -55,7 +55,7 @@ impl Store {
             ));
         }
         self.discard_abandoned().await?;
-        let (prefix, nonce) = (Definition::STAGING_PREFIX, fastrand::u64(..));
+        let (prefix, nonce) = (Definition::STAGING_PREFIX, self.host().random.u64());
         let name = format!("{prefix}{}-{nonce:x}.{}", catalog_cache.name, target.collection);
         let namespace = Namespace::new(&target.database, name);
         let mut staging = Staging { store: self.clone(), namespace, target: target.clone(), original: None };

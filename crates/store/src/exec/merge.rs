@@ -13,7 +13,7 @@ use dynaport_mql::{Code, Error, IndexSpec, Scope, order};
 use futures::TryStreamExt;
 use futures::future::join_all;
 
-use crate::write::{WRITE_CONCURRENCY, new_id};
+use crate::write::WRITE_CONCURRENCY;
 use crate::{Collection, Documents, Modification, Query, Result};
 
 const BATCH_DOCUMENTS: usize = 100_000;
@@ -40,7 +40,7 @@ impl Collection {
         }
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while let Some(doc) = documents.try_next().await? {
-            let doc = identified(doc, merge);
+            let doc = identified(doc, merge, self.store.host());
             bytes += doc.as_bytes().len();
             if bytes > MAX_DOCUMENT_BYTES || batch.len() == BATCH_DOCUMENTS {
                 self.merge_batch(std::mem::take(&mut batch), at_once, merge, scope).await?;
@@ -143,11 +143,11 @@ fn identifies(index: &IndexSpec, merge: &Merge, scope: &Scope) -> bool {
 }
 
 /// A document that is matched by its `_id`, and has none, gets a new one.
-fn identified(doc: DocBuf, merge: &Merge) -> DocBuf {
+fn identified(doc: DocBuf, merge: &Merge, host: &dynaport_dynamo::Host) -> DocBuf {
     if doc.get("_id").is_some() || !merge.on().iter().any(|field| field == "_id") {
         return doc;
     }
-    let mut identified = Builder::new().with("_id", OwnedValue::object_id(new_id()));
+    let mut identified = Builder::new().with("_id", OwnedValue::object_id(host.object_id()));
     identified.extend(doc.as_doc());
     identified.finish()
 }

@@ -1,6 +1,6 @@
 //! From items to documents.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dynaport_dynamo::{Consistency, Dynamo};
@@ -54,7 +54,7 @@ impl Reader {
     }
 
     /// The items that exist among the keys, in one request for each hundred.
-    pub async fn items(&self, table: &str, keys: BTreeSet<&ItemKey>) -> Result<HashMap<ItemKey, Item>> {
+    pub async fn items(&self, table: &str, keys: BTreeSet<&ItemKey>) -> Result<BTreeMap<ItemKey, Item>> {
         let found = match keys.first() {
             Some(&key) if keys.len() == 1 => {
                 let item = self.dynamo.get(table, key, self.consistency).await;

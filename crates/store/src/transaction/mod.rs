@@ -71,7 +71,7 @@ impl Transaction {
             edit.meta = permits.entry(edit.meta.namespace.clone()).or_insert(permit).meta().clone();
         }
 
-        let commit = Commit { needs_token: true, ..Commit::new(&edits)? };
+        let commit = Commit { needs_token: true, ..Commit::new(&edits, &self.store.host().random)? };
         if permits.is_empty() {
             return Ok(());
         }
@@ -145,7 +145,7 @@ impl Transaction {
             return Err(Error::new(Code::TransactionTooLarge, message));
         }
 
-        let (commit, last) = (Commit::new(&edits)?, edits.len() - 1);
+        let (commit, last) = (Commit::new(&edits, &self.store.host().random)?, edits.len() - 1);
         let mut taken = Vec::from_iter(commit.clash.iter().map(|claim| (claim, None)));
         for precondition in &commit.preconditions {
             let Precondition::Free(claim) = precondition else { continue };

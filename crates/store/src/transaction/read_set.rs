@@ -1,6 +1,6 @@
 //! What a transaction has read: items with their states, and the queries that found them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -62,7 +62,7 @@ pub(super) struct QueryRead {
 #[derive(Clone)]
 pub(super) struct KeyLookup {
     table: Arc<str>,
-    keys: HashSet<ItemKey>,
+    keys: BTreeSet<ItemKey>,
     is_in_index: bool,
 }
 

@@ -69,7 +69,7 @@ impl Transaction {
             guarded.extend(before.iter().map(|row| (meta.tables.main.clone(), row.key.clone())));
         }
         let mut claimed = HashSet::new();
-        for precondition in Commit::new(edits)?.preconditions {
+        for precondition in Commit::new(edits, &self.store.host().random)?.preconditions {
             let Precondition::Free(claim) = precondition else { continue };
             let tables = &edits[claim.edit].meta.tables;
             let table = if claim.index.is_some() { &tables.side } else { &tables.main };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dynaport_dynamo::Random;
 use dynaport_dynamo::{Action, Write};
 use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, diff};
 use dynaport_layout::side::{self, Overflow};
@@ -89,9 +90,9 @@ struct EntrySets {
 impl Commit {
     /// It compares what is at each key before and after all of the edits together, so that one edit may take a
     /// key or a unique value that another gives up.
-    pub fn new(edits: &[Edit]) -> Result<Self> {
+    pub fn new(edits: &[Edit], random: &Random) -> Result<Self> {
         let mut commit = Self {
-            id: new_write_id(),
+            id: new_write_id(random),
             actions: Vec::new(),
             needs_token: false,
             preconditions: Vec::new(),
@@ -155,7 +156,7 @@ impl Commit {
 
     fn encode(&self, edit: &Edit, doc: &DocBuf, number: usize) -> Result<Stored> {
         // A part's key holds the time, so that the scrubber can tell an orphan from one whose item is on its way.
-        let seconds = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let seconds = edit.meta.host.clock.unix_seconds();
         let parts_id = format!("{seconds:x}-{}{number}", self.id);
         let stored = edit.meta.write.store_as(doc.as_bytes(), &self.revision_after(edit), Some(&parts_id));
         stored.map_err(unstorable)
@@ -243,9 +244,7 @@ impl Commit {
     }
 }
 
-/// From the system's randomness: two processes that drew one id would take each other's write for their own.
-pub(super) fn new_write_id() -> WriteId {
-    let mut random = [0; 6];
-    getrandom::fill(&mut random).expect("the system has a source of randomness");
-    WriteId::new(random)
+/// It must be random: two processes with one id would take each other's write for their own.
+pub(super) fn new_write_id(random: &Random) -> WriteId {
+    WriteId::new(random.bytes())
 }

@@ -3,7 +3,7 @@
 //! Each round has one winner, so N workers that claim jobs from one queue would otherwise send N² reads.
 //! This only saves requests: no correctness rests on it.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use dynaport_layout::ItemKey;
 use tokio::sync::{Mutex, MutexGuard};
@@ -12,13 +12,13 @@ use tokio::sync::{Mutex, MutexGuard};
 const LOCKS: usize = 256;
 
 pub(crate) struct ContentionLocks {
-    hasher: RandomState,
+    hasher: BuildHasherDefault<DefaultHasher>,
     locks: Vec<Mutex<()>>,
 }
 
 impl Default for ContentionLocks {
     fn default() -> Self {
-        Self { hasher: RandomState::new(), locks: (0..LOCKS).map(|_| Mutex::new(())).collect() }
+        Self { hasher: BuildHasherDefault::new(), locks: (0..LOCKS).map(|_| Mutex::new(())).collect() }
     }
 }
 

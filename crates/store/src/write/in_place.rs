@@ -74,7 +74,7 @@ impl Mutation {
         let method = write_method(table, &selection.plan.operation, route)?;
         let access = route.accesses.first()?;
         let Method::Get(keys) = &access.method else { return None };
-        let (key, id) = (keys.first()?.clone(), new_write_id());
+        let (key, id) = (keys.first()?.clone(), new_write_id(&meta.host.random));
         let seen = store.shape_cache.like(meta, &key);
         let sample = seen.as_ref().map(|seen| seen.doc.as_doc());
 

@@ -8,9 +8,9 @@ use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Error, Scope, prepare_insert};
 use futures::{StreamExt, stream};
 
+use super::WRITE_CONCURRENCY;
 use super::commit::{Commit, Edit};
 use super::send::CommitOutcome;
-use super::{WRITE_CONCURRENCY, new_id};
 use crate::catalog_cache::CollectionMeta;
 use crate::exec::plain_scope;
 use crate::{Activity, Collection, Inserted, Result};
@@ -99,7 +99,9 @@ impl Collection {
         };
         let edits: Result<Vec<Edit>> =
             docs.iter().map(|doc| self.edit(permit.meta(), None, Some(doc))).collect();
-        let Ok((commit, edits)) = edits.and_then(|edits| Ok((Commit::new(&edits)?, edits))) else {
+        let Ok((commit, edits)) =
+            edits.and_then(|edits| Ok((Commit::new(&edits, &self.store.host().random)?, edits)))
+        else {
             return Ok(false);
         };
         Ok(matches!(
@@ -146,7 +148,7 @@ impl Collection {
     fn prepare(&self, doc: Doc<'_>) -> Result<DocBuf> {
         prepare_insert(
             doc,
-            new_id(),
+            self.store.host().object_id(),
             &Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..plain_scope(self.store.host()) },
         )
     }

@@ -127,7 +127,7 @@ impl Committer<'_> {
                 after: edit.before.as_ref().map(|row| row.doc.clone()),
             });
         }
-        let commit = Commit { needs_token: true, ..Commit::new(&reversed)? };
+        let commit = Commit { needs_token: true, ..Commit::new(&reversed, self.dynamo.random())? };
         match Permit::cover(&Vec::from_iter(&permits), self.send(&reversed, commit)).await? {
             Covered::InTime(Ok(CommitOutcome::Applied)) => Ok(()),
             _ => Err(changed()),

@@ -68,7 +68,7 @@ impl Collection {
             return Ok(Some(CommitOutcome::Outdated(None)));
         };
         let edits = [self.edit(permit.meta(), before, after)?];
-        let commit = match Commit::new(&edits) {
+        let commit = match Commit::new(&edits, &self.store.host().random) {
             Err(error) if error.code == Code::CannotIndexParallelArrays => {
                 let duplicate = Box::pin(Duplicate::before_parallel_arrays(&store.0.dynamo, &edits)).await?;
                 return duplicate.map(CommitOutcome::Duplicate).ok_or(error).map(Some);
@@ -95,8 +95,4 @@ impl Collection {
         }
         Ok(Edit { meta: meta.clone(), before: before.cloned(), after: after.cloned() })
     }
-}
-
-pub(crate) fn new_id() -> [u8; 12] {
-    bson::oid::ObjectId::new().bytes()
 }

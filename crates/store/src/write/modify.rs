@@ -7,11 +7,15 @@ use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Update, Verb};
 use futures::{StreamExt, TryStreamExt};
 
+use super::WRITE_CONCURRENCY;
 use super::in_place::InPlace;
 use super::send::CommitOutcome;
-use super::{WRITE_CONCURRENCY, new_id};
 use crate::exec::{Reader, Row, Selection};
 use crate::{Collection, Found, Modification, Query, Result, Return, Updated};
+
+/// The backoff of a write that keeps losing its document to others.
+const FIRST_PAUSE: Duration = Duration::from_millis(4);
+const MAX_PAUSE: Duration = Duration::from_millis(128);
 
 /// An update or a delete, parsed.
 pub(super) struct Mutation {
@@ -214,7 +218,7 @@ impl Mutation {
         let can_clash = self.update.is_some() && meta.write.unique_indexes().next().is_some();
         let is_serial = can_clash || self.selection.collection.transaction.is_some();
 
-        let (mut has_failed, began) = (false, SystemTime::now());
+        let (mut has_failed, began) = (false, self.selection.collection.store.host().clock.now());
         let changes = self
             .selection
             .rows()
@@ -256,7 +260,7 @@ impl Mutation {
         let (collection, order) = (&self.selection.collection, &self.selection.plan.order);
         let Some(meta) = &self.selection.meta else { return Ok(None) };
         let reader = Reader::consistent(&collection.store.0.dynamo, meta);
-        let mut losses = 0;
+        let (mut losses, mut backoff) = (0, meta.host.random.backoff(FIRST_PAUSE, MAX_PAUSE));
         loop {
             let is_changed = after.as_ref() != Some(&row.doc);
             let sent = if is_changed {
@@ -273,8 +277,7 @@ impl Mutation {
                 CommitOutcome::Outdated(found) if losses < 2 => reader.row(found).await?,
                 // Jitter the backoff, or the losers collide again.
                 CommitOutcome::Outdated(_) => {
-                    tokio::time::sleep(Duration::from_millis(1 << losses.min(7)).mul_f64(fastrand::f64()))
-                        .await;
+                    backoff.wait().await;
                     reader.get(&row.key).await?
                 }
             };
@@ -290,8 +293,13 @@ impl Mutation {
     /// Inserts what the filter and the update describe. `None` if another writer's document now matches instead.
     async fn upsert(&self) -> Result<Option<DocBuf>> {
         let (update, _) = self.update.as_ref().expect("only an update upserts");
-        let (collection, doc) =
-            (&self.selection.collection, update.upsert(self.selection.plan.filter.matcher(), new_id())?);
+        let (collection, doc) = (
+            &self.selection.collection,
+            update.upsert(
+                self.selection.plan.filter.matcher(),
+                self.selection.collection.store.host().object_id(),
+            )?,
+        );
         let mut absent = None;
         loop {
             let duplicate = match collection.write(None, Some(&doc)).await? {

@@ -8,7 +8,7 @@ mod steps;
 mod strays;
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use dynaport_catalog::Catalog;
 use dynaport_dynamo::{CollectionTables, Dynamo, Write};
@@ -83,7 +83,7 @@ impl Applier {
         if stored().any(|stored| !stored.parts.is_empty()) {
             self.has_side_items.set(Some(true));
         }
-        let (mut side, mut stored_items) = (HashMap::new(), HashMap::new());
+        let (mut side, mut stored_items) = (BTreeMap::new(), BTreeMap::new());
         if !strays.is_empty() || self.has_side_items().await? {
             let entries = stored().flat_map(|stored| &stored.entries).map(|(_, entry)| &entry.key);
             let mapped = locators().filter(|_| self.table.id_map().is_some());
@@ -114,7 +114,7 @@ impl Applier {
     }
 
     /// The key of the item that a locator leads to.
-    fn home(&self, locator: &ItemKey, side: &HashMap<ItemKey, Item>) -> Option<ItemKey> {
+    fn home(&self, locator: &ItemKey, side: &BTreeMap<ItemKey, Item>) -> Option<ItemKey> {
         match self.table.id_map() {
             Some(_) => self.owner(side.get(locator)?),
             None => Some(locator.clone()),
@@ -138,8 +138,8 @@ impl Applier {
 
     async fn stored_items(
         &self,
-        items: HashMap<ItemKey, Item>,
-    ) -> Result<HashMap<ItemKey, StoredItem>, Error> {
+        items: BTreeMap<ItemKey, Item>,
+    ) -> Result<BTreeMap<ItemKey, StoredItem>, Error> {
         let describe = async |(key, item): (ItemKey, Item)| {
             let mut stored_item =
                 StoredItem { overflow: Overflow::of(&item).ok().flatten(), ..StoredItem::default() };
@@ -160,7 +160,7 @@ impl Applier {
         &self,
         table: &str,
         keys: impl IntoIterator<Item = &'k ItemKey>,
-    ) -> Result<HashMap<ItemKey, Item>, Error> {
+    ) -> Result<BTreeMap<ItemKey, Item>, Error> {
         let keys = Vec::from_iter(BTreeSet::from_iter(keys));
         let reads = keys.chunks(KEYS_PER_READ).map(|keys| self.dynamo.get_all(table, keys.iter().copied()));
         let found: Vec<_> = stream::iter(reads).buffer_unordered(REQUEST_CONCURRENCY).try_collect().await?;

@@ -8,7 +8,7 @@
 //!
 //! So the entries are deleted first, then the item, then its entry in the id map. They are written in the reverse order.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use dynaport_dynamo::{CollectionTables, Write};
 use dynaport_layout::index::{EntrySet, diff};
@@ -32,8 +32,8 @@ impl Steps {
         applier: &Applier,
         revisions: Vec<Revision>,
         strays: &[ItemKey],
-        stored_items: &HashMap<ItemKey, StoredItem>,
-        side_items: &HashMap<ItemKey, Item>,
+        stored_items: &BTreeMap<ItemKey, StoredItem>,
+        side_items: &BTreeMap<ItemKey, Item>,
     ) -> Self {
         let CollectionTables { main, side } = &applier.tables;
         let has_id_map = applier.table.id_map().is_some();
@@ -41,7 +41,7 @@ impl Steps {
         let [before_items, delete_items, id_map, put_items, after_items] = &mut steps.writes;
 
         let stored = || revisions.iter().filter_map(|revision| Some((revision, revision.stored.as_ref()?)));
-        let new_holders: HashMap<_, _> =
+        let new_holders: BTreeMap<_, _> =
             stored().map(|(revision, stored)| (&stored.item.key, &revision.locator)).collect();
         let new_parts: HashSet<_> =
             stored().flat_map(|(_, stored)| &stored.parts).map(|part| &part.key).collect();

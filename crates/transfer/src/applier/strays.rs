@@ -1,7 +1,7 @@
 //! Checks that a collection's items and side items agree with each other. That needs no look at the source, so it
 //! works however fast the source changes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use dynaport_dynamo::Write;
 use dynaport_layout::side::Overflow;
@@ -21,7 +21,7 @@ pub(crate) struct Resident {
 }
 
 impl Applier {
-    pub async fn residents(&self, items: HashMap<ItemKey, Item>) -> Result<Vec<Resident>, Error> {
+    pub async fn residents(&self, items: BTreeMap<ItemKey, Item>) -> Result<Vec<Resident>, Error> {
         let stored_items = self.stored_items(items).await?;
         let locators = stored_items.values().filter_map(|stored_item| stored_item.locator.as_ref());
         let map = self.read(&self.tables.side, locators.filter(|_| self.table.id_map().is_some())).await?;
@@ -37,7 +37,7 @@ impl Applier {
     }
 
     /// The side items that are neither an entry nor a part of the item that they name.
-    pub async fn unaccounted(&self, side_items: HashMap<ItemKey, Item>) -> Result<Vec<ItemKey>, Error> {
+    pub async fn unaccounted(&self, side_items: BTreeMap<ItemKey, Item>) -> Result<Vec<ItemKey>, Error> {
         let owned: Vec<_> = side_items.into_iter().map(|(key, item)| (key, self.owner(&item))).collect();
         let owners =
             self.read(&self.tables.main, owned.iter().filter_map(|(_, owner)| owner.as_ref())).await?;

@@ -117,10 +117,11 @@ impl<'a> Worker<'a> {
                 continue;
             }
             tokio::select! {
-                received = self.cursors.receive(), if !self.cursors.has_batch() => received?,
-                settled = self.open_ranges.writer.settled(), if is_writing => self.open_ranges.settle(settled?)?,
-                Some(task) = self.tasks.join_next() => self.complete(task)?,
+                biased;
                 _ = ticks.tick() => {}
+                Some(task) = self.tasks.join_next() => self.complete(task)?,
+                settled = self.open_ranges.writer.settled(), if is_writing => self.open_ranges.settle(settled?)?,
+                received = self.cursors.receive(), if !self.cursors.has_batch() => received?,
             }
         }
         Ok(())

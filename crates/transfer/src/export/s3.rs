@@ -253,7 +253,8 @@ impl<'a> S3Writer<'a> {
     fn finish(mut self, views: &[ViewPlan], rejects: Findings<Reject>) -> Result<S3Export, Error> {
         views.iter().try_for_each(|view| self.catalog.push(Contents::view_item(view).json()))?;
         let loads = Vec::from_iter(self.tables.iter().map(|table| (&*table.name, table.load)));
-        let id = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
+        // An export of a source has no client to take a clock from, and its id only names a folder.
+        let id = dynaport_dynamo::Clock::system().timestamp().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
         let script = self.draft.path.join(import::SCRIPT);
         fs::write(&script, import::script(&loads, self.prefix, &id)).map_err(Error::output(&script))?;
         self.tables.push(self.catalog.finish()?);

@@ -25,7 +25,7 @@ pub(super) struct Shuffler {
 
 impl Shuffler {
     pub fn new(folder: &Path) -> Self {
-        Self::with(folder, MEMORY_BYTES, fastrand::Rng::new())
+        Self::with(folder, MEMORY_BYTES, dynaport_dynamo::Random::system().rng())
     }
 
     fn with(folder: &Path, memory: usize, chance: fastrand::Rng) -> Self {

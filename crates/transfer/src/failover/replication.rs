@@ -46,7 +46,7 @@ impl<'a> Replication<'a> {
     /// Compares what was written before now, while writes go on.
     pub async fn catch_up(&mut self) -> Result<(), Error> {
         self.regions[0].observer.begin("Comparing the Regions", None, 0);
-        self.read(Some(SystemTime::now())).await
+        self.read(Some(self.regions[0].dynamo.clock().now())).await
     }
 
     /// With writes stopped: compares the rest, and waits until nothing differs.

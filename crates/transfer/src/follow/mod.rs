@@ -111,7 +111,7 @@ pub async fn follow(
     let stop = pin!(stop);
     let stop = stop.shared();
     let outcome = match options.once {
-        true => tokio::select! { outcome = run.once() => outcome, () = stop => Ok(Ending::Stopped) },
+        true => tokio::select! { biased; outcome = run.once() => outcome, () = stop => Ok(Ending::Stopped) },
         false => run.until(stop).await,
     };
     let (ended, obstacles) = match outcome {
@@ -161,6 +161,7 @@ impl FollowRun<'_> {
     async fn until(&self, stop: impl Future<Output = ()> + Clone) -> Result<Ending, Error> {
         // Two followers would do no harm, but each would keep ending its turn for the other.
         let lease = tokio::select! {
+            biased;
             lease = acquire_or_stand_by(self.live.context, &self.live.catalog, "follow/seat") => lease?,
             () = stop.clone() => return Ok(Ending::Stopped),
         };
@@ -186,6 +187,7 @@ impl FollowRun<'_> {
             }));
             // A turn ends with its batch, so that the next follower need not wait for the lease to run out.
             tokio::select! {
+                biased;
                 outcome = &mut turn => outcome?,
                 () = stop.clone() => if has_turn.get() { turn.await? },
             }

@@ -51,6 +51,7 @@ pub async fn migrate_live(
         let (start, source) = (FollowStart(state), replica.source(&selection).await?);
         let monitor = FollowMonitor::new(context, &replica);
         let (_, catalog, report) = tokio::select! {
+            biased;
             copied = crate::copy_job(context, &source, copying, Some(&start)) => copied?,
             never = monitor.keep_watching_window(&start.0.applied) => match never {},
             () = &mut stop => {

@@ -1,10 +1,10 @@
 //! One collection on its way back.
 
 use std::cell::Cell;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use dynaport_catalog::{Catalog, CatalogItem, DeclaredSchema, WayBack};
-use dynaport_dynamo::StreamReader;
+use dynaport_dynamo::{Clock, StreamReader};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mongo::{Cluster, Collection};
 use tokio::time::Instant;
@@ -28,6 +28,7 @@ pub(super) struct ReverseCollection<'a> {
     pub reverse_applier: ReverseApplier<'a>,
     pub reader: StreamReader,
     replica: &'a Cluster,
+    clock: &'a Clock,
     needs_sweep: bool,
     fingerprint: Option<String>,
     /// As the catalog has it.
@@ -49,6 +50,7 @@ impl<'a> ReverseCollection<'a> {
     ) -> Result<Self, Error> {
         Ok(Self {
             reverse_applier: ReverseApplier::new(context, replica, &compile(plan)?),
+            clock: context.dynamo.clock(),
             reader: context.dynamo.read_stream(&context.tables(plan).main, way_back.position),
             replica,
             needs_sweep: way_back.needs_sweep,
@@ -92,7 +94,7 @@ impl<'a> ReverseCollection<'a> {
 
     /// Gives how many records it carried.
     pub async fn step(&mut self, catalog: &Catalog) -> Result<u64, Error> {
-        let began = Some(SystemTime::now() - Duration::from_secs(1));
+        let began = Some(self.clock.now() - Duration::from_secs(1));
         let mut records = self.reader.next().await?;
         // The sweep covers these, and a position among the oldest records would not outlast it.
         while self.needs_sweep && records.iter().any(|record| record.made_at < began) {

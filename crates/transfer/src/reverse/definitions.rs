@@ -5,7 +5,7 @@
 
 use dynaport_catalog::{CarriedView, Catalog, DeclaredSchema};
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
-use dynaport_mongo::{Cluster, Collection, CollectionKind, LiveSource, Selection};
+use dynaport_mongo::{Cluster, Collection, CollectionKind, LiveSource, Replica, Selection};
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{Namespace, json};
 
@@ -67,7 +67,7 @@ pub(super) async fn add_constraints(
 /// first runs.
 pub(crate) async fn note_views(
     catalog: &Catalog,
-    replica: &Cluster,
+    replica: &Replica,
     selection: &Selection,
 ) -> Result<(), Error> {
     for view in catalog.contents().await?.views.keys().filter(|view| replica.offers(view, selection)) {

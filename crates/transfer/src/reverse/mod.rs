@@ -109,10 +109,12 @@ pub async fn follow_back(
 
     let mut stop = pin!(stop);
     let lease = tokio::select! {
+        biased;
         lease = acquire_or_stand_by(context, &catalog, LEASE) => lease?,
         () = &mut stop => return Ok(run.report(Ending::Stopped)),
     };
     let ended = tokio::select! {
+        biased;
         outcome = lease.run(run.carry()) => outcome,
         // A write may still be on its way, so the lease is left to run out.
         () = stop => return Ok(run.report(Ending::Stopped)),

@@ -1,6 +1,6 @@
 //! Makes MongoDB's documents what some items are now.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use dynaport_assess::id::value_text;
 use dynaport_dynamo::{CollectionTables, Segment, StreamRecord};
@@ -114,7 +114,7 @@ impl<'a> ReverseApplier<'a> {
     }
 
     async fn carry(&mut self, mut pending: Named) -> Result<(), Error> {
-        let mut attempts = HashMap::<ItemKey, usize>::new();
+        let mut attempts = BTreeMap::<ItemKey, usize>::new();
         while !pending.is_empty() {
             let (keys, mut pairs) = self.read_ours(&mut pending).await?;
             self.read_theirs(&mut pairs).await?;
@@ -236,7 +236,7 @@ impl<'a> ReverseApplier<'a> {
         let mut duplicates = BTreeSet::new();
         if let Some(unequal) = &mut self.unequal {
             // Each side deletes expired documents in its own time.
-            let now = jiff::Timestamp::now().as_millisecond();
+            let now = self.context.dynamo.clock().unix_millis();
             let indexes = self.table.indexes();
             let has_expired =
                 |document| indexes.iter().filter_map(|index| index.spec.expiry(document)).any(|at| at <= now);

@@ -1,10 +1,10 @@
 //! From the source to the target: is each document there, with the same bytes and all of its entries?
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dynaport_assess::id::id_text;
-use dynaport_dynamo::{CollectionTables, Dynamo};
+use dynaport_dynamo::{Clock, CollectionTables, Dynamo};
 use dynaport_layout::codec::decode;
 use dynaport_layout::index::{EntryChange, diff};
 use dynaport_layout::side::Overflow;
@@ -71,7 +71,10 @@ impl VerifiedCollection {
             );
             if compared.problems.is_empty() {
                 checked.verdict.verified += 1;
-            } else if !compared.has_item && self.is_expiring && has_expired(&stored.item.to_item()) {
+            } else if !compared.has_item
+                && self.is_expiring
+                && has_expired(&stored.item.to_item(), dynamo.clock())
+            {
                 checked.verdict.expired += 1;
             } else {
                 checked.differing.push((record, compared.problems));
@@ -175,7 +178,7 @@ async fn changed_parts(
     Ok((0..parts.len()).filter(is_changed).map(|part| Problem::ChangedPart { part }).collect())
 }
 
-fn entry_problems(stored: &Stored, side_items: &HashMap<ItemKey, Item>) -> Vec<Problem> {
+fn entry_problems(stored: &Stored, side_items: &BTreeMap<ItemKey, Item>) -> Vec<Problem> {
     let wanted = stored.entry_set();
     let problem = |change| match change {
         EntryChange::Add(new) => Problem::MissingEntry { index: new.index.to_string() },
@@ -186,7 +189,7 @@ fn entry_problems(stored: &Stored, side_items: &HashMap<ItemKey, Item>) -> Vec<P
     diff(&wanted.as_found_in(side_items), &wanted).map(problem).collect()
 }
 
-fn has_expired(item: &Item) -> bool {
-    let now = jiff::Timestamp::now().as_second();
+fn has_expired(item: &Item, clock: &Clock) -> bool {
+    let now = clock.timestamp().as_second();
     matches!(item.get(names::EXPIRY), Some(Attribute::Number(at)) if at.parse().is_ok_and(|at: i64| at <= now))
 }

@@ -3,7 +3,7 @@
 //! The verification takes a turn as the follower, catches up, and looks again while nothing writes to the
 //! target. Then it catches up once more. A document that differed and has no event in that span is wrong.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use dynaport_assess::id::value_text;
 use dynaport_layout::ItemKey;
@@ -137,7 +137,7 @@ async fn judge_documents(
 ) -> Result<(), Error> {
     for _ in 0..LOOKS {
         let Some(applier) = follower.applier(namespace) else { return Ok(()) };
-        let mut differing = HashMap::<_, (OwnedValue, Vec<Difference>)>::new();
+        let mut differing = BTreeMap::<_, (OwnedValue, Vec<Difference>)>::new();
         for (id, difference) in follower.live.examine(applier, std::mem::take(&mut ids)).await? {
             differing.entry(applier.locator(id.as_value())).or_insert((id, Vec::new())).1.push(difference);
         }

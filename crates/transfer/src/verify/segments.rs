@@ -2,7 +2,7 @@
 //!
 //! The source keeps changing, so a list of its keys would be stale. Each item is looked up there as it is scanned.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use dynaport_dynamo::Segment;
 use dynaport_layout::{Item, ItemKey};
@@ -80,7 +80,7 @@ impl Verifier<'_> {
 async fn unwanted(
     live: &LiveMigration<'_>,
     applier: &Applier,
-    items: HashMap<ItemKey, Item>,
+    items: BTreeMap<ItemKey, Item>,
 ) -> Result<Vec<ItemKey>, Error> {
     let mut residents = applier.residents(items).await?;
     let ids: Vec<_> = residents

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dynaport_catalog::{Definition, PendingScrub, Phase};
+use dynaport_dynamo::limits::MAX_BATCH_WRITE_ITEMS;
 use dynaport_dynamo::{Action, Outcome, Segment, Write};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Storage};
 use dynaport_layout::{Item, ItemKey, Revision, Table, side};
@@ -22,7 +23,6 @@ use crate::maintain::scrub::{Purpose, Scan, ScrubPass, Scrubber};
 /// How often to look whether another gateway has finished.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-const BATCH_WRITES: usize = 25;
 const WRITE_CONCURRENCY: usize = 16;
 const DELETE_CONCURRENCY: usize = 64;
 
@@ -193,7 +193,7 @@ impl CatalogCache {
         let mut pages = self.dynamo.scan(table, Segment::WHOLE);
         while let Some(mut page) = pages.try_next().await? {
             // Neighbours in a scan share a partition.
-            fastrand::shuffle(&mut page);
+            self.dynamo.random().shuffle(&mut page);
             stream::iter(page).map(Ok).try_for_each_concurrent(DELETE_CONCURRENCY, delete).await?;
         }
         Ok(())
@@ -210,8 +210,8 @@ impl CatalogCache {
             let keys = page.iter().filter_map(ItemKey::of).filter(&should_delete);
             let mut deletes: Vec<_> = keys.map(|key| Write::delete(table, key)).collect();
             // Neighbours in a scan share a partition.
-            fastrand::shuffle(&mut deletes);
-            let batches = stream::iter(deletes).chunks(BATCH_WRITES).map(Ok);
+            self.dynamo.random().shuffle(&mut deletes);
+            let batches = stream::iter(deletes).chunks(MAX_BATCH_WRITE_ITEMS).map(Ok);
             let delete = |batch: Vec<Write>| async move {
                 self.write_in_phase(meta, self.dynamo.write_all(&batch)).await
             };

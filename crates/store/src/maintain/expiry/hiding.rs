@@ -5,13 +5,13 @@
 //! deleted on the spot if it holds a key or a unique value that a write needs.
 
 use dynaport_catalog::{Definition, Lifecycle};
+use dynaport_dynamo::Clock;
 use dynaport_layout::names::EXPIRY;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Attribute, Expression, Table};
 use dynaport_mql::IndexSpec;
 use dynaport_mql::raw::Doc;
 
-use super::since_1970;
 use crate::catalog_cache::CollectionMeta;
 
 /// The period of MongoDB's TTL monitor.
@@ -52,20 +52,23 @@ impl CollectionMeta {
 
     /// Whether the document counts as deleted.
     pub fn has_expired(&self, doc: Doc<'_>) -> bool {
-        self.slow_expiry.iter().any(|index| index.expiry(doc).is_some_and(|expiry| expiry <= cutoff()))
+        self.slow_expiry
+            .iter()
+            .any(|index| index.expiry(doc).is_some_and(|expiry| expiry <= cutoff(&self.host.clock)))
     }
 
     /// For a write with no read before it: also requires that the item does not count as deleted.
     pub fn unless_expired(&self, mut condition: Expression) -> Expression {
         if self.hides_expired() {
             let name = condition.name(EXPIRY);
-            let cutoff = condition.value(Attribute::Number((cutoff() / 1000 + 1).to_string()));
+            let cutoff =
+                condition.value(Attribute::Number((cutoff(&self.host.clock) / 1000 + 1).to_string()));
             condition.require(format!("(attribute_not_exists({name}) OR {name} > {cutoff})"));
         }
         condition
     }
 }
 
-fn cutoff() -> i64 {
-    since_1970().as_millis() as i64 - GRACE_MILLIS
+fn cutoff(clock: &Clock) -> i64 {
+    clock.unix_millis() - GRACE_MILLIS
 }

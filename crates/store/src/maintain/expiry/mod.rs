@@ -6,8 +6,9 @@
 mod hiding;
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
+use dynaport_dynamo::Clock;
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{IndexDefinition, IndexSpec, options};
 
@@ -31,8 +32,8 @@ enum SweepKind {
     NewDay,
 }
 
-pub(crate) async fn ttl_sweeper(shared: Weak<Shared>) {
-    let this_hour = || since_1970().as_secs() / 3600;
+pub(crate) async fn ttl_sweeper(shared: Weak<Shared>, clock: Clock) {
+    let this_hour = || clock.unix_seconds() / 3600;
     let mut hour = this_hour();
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
@@ -109,8 +110,11 @@ impl Store {
 
     async fn sweep(&self, meta: &Arc<CollectionMeta>, kind: SweepKind) -> Result<u64> {
         let catalog_cache = &self.0.catalog_cache;
-        let queries =
-            meta.read.plan().declared_indexes().filter_map(|index| expired_by(&index.definition).transpose());
+        let queries = meta
+            .read
+            .plan()
+            .declared_indexes()
+            .filter_map(|index| expired_by(&index.definition, &meta.host.clock).transpose());
         let mut queries = queries.collect::<Result<Vec<_>>>()?;
         let collection =
             Collection { limits_scans: false, sees_expired: true, ..self.collection(meta.namespace.clone()) };
@@ -142,12 +146,12 @@ fn takes_a_scan(collection: &Collection, meta: &Arc<CollectionMeta>, query: &Que
 }
 
 /// The query for the documents that an index has expired by now, if it expires any.
-fn expired_by(definition: &IndexDefinition) -> Result<Option<Query>> {
+fn expired_by(definition: &IndexDefinition, clock: &Clock) -> Result<Option<Query>> {
     let index = definition.as_doc();
     let Ok(IndexSpec { fields, expire_after_seconds: Some(seconds), .. }) = definition.spec() else {
         return Ok(None);
     };
-    let cutoff = (since_1970().as_millis() as i64).saturating_sub(seconds.saturating_mul(1000));
+    let cutoff = clock.unix_millis().saturating_sub(seconds.saturating_mul(1000));
     let is_old = Builder::new().with("$lte", OwnedValue::date(cutoff)).finish();
     let is_old = Builder::new().with(fields[0].path.to_string(), is_old).finish();
     let conditions =
@@ -158,8 +162,4 @@ fn expired_by(definition: &IndexDefinition) -> Result<Option<Query>> {
         collation: Some(options::document(index, "collation")?.map_or_else(simple, DocBuf::from)),
         ..Query::default()
     }))
-}
-
-fn since_1970() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }

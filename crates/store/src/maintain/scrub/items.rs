@@ -1,6 +1,6 @@
 //! From items to entries: each item gets the entries and the time of expiry that its document calls for.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use dynaport_dynamo::{Action, Consistency, Outcome};
 use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, diff};
@@ -47,7 +47,7 @@ impl Scrubber<'_> {
             });
         }
         // Neighbours in a scan share a partition. Shuffle them to spread the writes.
-        fastrand::shuffle(&mut items);
+        self.meta.host.random.shuffle(&mut items);
         stream::iter(items)
             .map(Ok)
             .try_for_each_concurrent(ITEM_CONCURRENCY, |item| self.scrub(Some(item)))
@@ -86,7 +86,7 @@ impl Scrubber<'_> {
         Ok(())
     }
 
-    async fn read_entries(&self, keys: Vec<&ItemKey>) -> Result<HashMap<ItemKey, Item>, Stop> {
+    async fn read_entries(&self, keys: Vec<&ItemKey>) -> Result<BTreeMap<ItemKey, Item>, Stop> {
         self.charge(keys.len() as f64);
         Ok(self.catalog_cache.dynamo.get_all(&self.meta.tables.side, keys).await?)
     }

@@ -56,7 +56,7 @@ impl Repairer {
     pub async fn open(dynamo: Dynamo, prefix: Prefix, options: RepairOptions) -> Result<Self> {
         // The holder of the lease whose name sorts first does the background work. This name sorts after every
         // store's, so that a repair never takes that work over.
-        let name = format!("repair-{}", bson::oid::ObjectId::new());
+        let name = format!("repair-{}", dynamo.host().unique_name());
         Ok(Self { catalog_cache: CatalogCache::open(dynamo, prefix, name, options.dry_run).await?, options })
     }
 

@@ -1,7 +1,7 @@
 //! Runs the scrubber over whole tables: in parallel segments, rate-limited, and resumable from a checkpoint.
 
 use std::num::NonZeroU32;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use dynaport_catalog::{CatalogItem, ScrubCheckpoint, ScrubPass};
 use dynaport_dynamo::ScanPosition;
@@ -36,7 +36,7 @@ impl Scrubber<'_> {
         let fresh = ScrubCheckpoint {
             job: scan.job.unwrap_or_default().into(),
             version: self.meta.definition.version,
-            began: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            began: self.meta.host.clock.unix_seconds(),
             pass: scan.passes[0],
             positions: ScanPosition::starts(scan.segments),
             tally: ScrubTally::default(),

@@ -5,7 +5,7 @@
 //! collections that it concerns: at once, after any further change to one, and when the last write must have
 //! landed. A collection that nobody has redefined is not read at all.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
 use std::sync::{Arc, Weak};
 
@@ -29,7 +29,7 @@ struct ScheduledProgress {
 }
 
 pub(crate) async fn run_scheduled(shared: Weak<Shared>) {
-    let mut progress = HashMap::new();
+    let mut progress = BTreeMap::new();
     while let Some(interval) = shared.upgrade().map(|store| store.dynamo.lease_length().mul_f64(1.5)) {
         tokio::time::sleep(interval).await;
         let Some(catalog_cache) = shared.upgrade().map(|store| store.catalog_cache.clone()) else { return };
@@ -41,7 +41,7 @@ pub(crate) async fn run_scheduled(shared: Weak<Shared>) {
 
 async fn scrub_what_is_due(
     catalog_cache: &CatalogCache,
-    progress: &mut HashMap<(String, u64), ScheduledProgress>,
+    progress: &mut BTreeMap<(String, u64), ScheduledProgress>,
 ) -> Result<()> {
     if !catalog_cache.has_upkeep().await? {
         return Ok(());

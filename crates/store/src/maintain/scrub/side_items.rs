@@ -1,6 +1,6 @@
 //! From the side table to the items: stale entries and orphaned parts are removed.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use dynaport_catalog::LooseParts;
 use dynaport_dynamo::{Action, Consistency, RepairState};
@@ -32,7 +32,7 @@ impl Scrubber<'_> {
     /// Removes those of these entries, each with its owner, that are there and should not be.
     pub async fn scrub_entries(&self, entries: Vec<(ItemKey, ItemKey)>) -> Result<(), Stop> {
         let owners = Vec::from_iter(entries.iter().map(|(_, owner)| owner).filter(|owner| self.fits(owner)));
-        let mut items = HashMap::new();
+        let mut items = BTreeMap::new();
         for (key, item) in self.catalog_cache.dynamo.get_all(&self.meta.tables.main, owners).await? {
             self.charge(1.0);
             items.insert(key, self.examine(&item).await?);
@@ -101,7 +101,7 @@ impl Scrubber<'_> {
 
     async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), Stop> {
         let (tables, made_at) = (&self.meta.tables, side::made_at(&part));
-        let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let now = self.meta.host.clock.unix_seconds();
         if !self.fits(owner)
             || made_at.is_some_and(|made_at| made_at.saturating_add(MIN_PART_AGE_SECONDS) > now)
         {
