@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
 use bytes::Bytes;
 use dynaport_mql::raw::Kind;
@@ -19,7 +20,7 @@ use crate::timeseries::{BUCKETS_PREFIX, Measurements};
 use crate::{Collection, CollectionKind, Error, Id, Place, Position, Range, Record};
 
 /// How often a lost cursor is replaced without any progress in between.
-const RETRIES: u32 = 4;
+const RETRIES: usize = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Scan<'a> {
@@ -61,7 +62,8 @@ impl<'a> Scan<'a> {
     }
 
     pub async fn run(mut self) -> Result<(), Error> {
-        let mut retries = 0;
+        let schedule = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_times(RETRIES);
+        let mut pauses = schedule.build();
         loop {
             let before = self.latest.clone();
             let cause = match self.read_on().await {
@@ -70,14 +72,13 @@ impl<'a> Scan<'a> {
                 Err(Interruption::Driver(cause)) => cause,
             };
             if self.latest != before {
-                retries = 0;
+                pauses = schedule.build();
             }
-            if retries == RETRIES || !failure::is_transient(&cause) {
+            let Some(pause) = pauses.next().filter(|_| failure::is_transient(&cause)) else {
                 return Err(self.server.error_in(&self.collection.namespace, &cause));
-            }
+            };
             tracing::debug!(namespace = %self.collection.namespace, cause = %cause.kind, "resuming a lost cursor");
-            tokio::time::sleep(FIRST_PAUSE * 2u32.pow(retries)).await;
-            retries += 1;
+            tokio::time::sleep(pause).await;
         }
         // If the receiver is gone, the whole read is being cancelled.
         let _ = self.sender.send(Ok(self.batcher.finish())).await;
