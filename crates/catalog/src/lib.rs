@@ -9,6 +9,8 @@
 //! - A [`Lease`] lets one process at a time do a job. A [`WriteFence`] makes DynamoDB refuse the late requests of a
 //!   process that has lost its lease.
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 mod amend;
 mod catalog;
 mod collection;

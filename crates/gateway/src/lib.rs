@@ -4,6 +4,8 @@
 //! writes the reply. `dispatch` checks the user, has [`dynaport_mql::command`] parse the message, joins the
 //! transaction and keeps the time limit. Then a module of `commands` turns the parsed command into calls on the store.
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 mod auth;
 mod batch;
 mod client;

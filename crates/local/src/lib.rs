@@ -4,6 +4,8 @@
 //! fault, if it has one, in `service`, and is run by the `engine`: dynoxide on SQLite, with what
 //! dynoxide lacks.
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 mod client;
 mod clock;
 mod conditions;

@@ -34,6 +34,8 @@
 //! The embedded DynamoDB is not linked by default. Depend on `dynaport-local` as above, or enable the cargo feature
 //! `local`, with which [`Dynamo::connect`] opens a [`Target::Local`].
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 mod activity;
 mod catalog_cache;
 mod collection;

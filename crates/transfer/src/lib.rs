@@ -2,6 +2,8 @@
 //!
 //! Any of them may be killed at any time and run again: all that they remember is in the catalog.
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 mod advice;
 mod answers;
 mod applier;
