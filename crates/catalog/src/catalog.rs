@@ -24,7 +24,7 @@ impl Catalog {
     /// `None` if nothing was ever copied to this target under this prefix.
     pub async fn open(dynamo: &Dynamo, prefix: &Prefix) -> Result<Option<Self>, Error> {
         let catalog = Self::named(dynamo, prefix);
-        match dynamo.inspect(&catalog.table, prefix).await? {
+        match dynamo.tables().inspect(&catalog.table, prefix).await? {
             Presence::Absent => Ok(None),
             Presence::Ours(schema) if schema.has_sort_key => Ok(Some(catalog)),
             Presence::Ours(_) => Err(dynaport_dynamo::Error::ForeignTable(catalog.table.to_string()).into()),
@@ -33,7 +33,7 @@ impl Catalog {
 
     pub async fn create(dynamo: &Dynamo, prefix: &Prefix) -> Result<Self, Error> {
         let catalog = Self::named(dynamo, prefix);
-        dynamo.create_table(&catalog.table, &Schema::SORTED, prefix).await?;
+        dynamo.tables().create(&catalog.table, &Schema::SORTED, prefix).await?;
         Ok(catalog)
     }
 

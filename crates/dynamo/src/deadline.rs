@@ -150,10 +150,10 @@ impl WriteAttempt {
         self.0.admission()
     }
 
-    pub fn make<Request: Future>(
+    pub fn make<RequestLabel: Future>(
         &self,
-        request: Request,
-    ) -> impl Future<Output = Request::Output> + use<Request> {
+        request: RequestLabel,
+    ) -> impl Future<Output = RequestLabel::Output> + use<RequestLabel> {
         TRANSMISSION.scope(self.0.clone(), request)
     }
 

@@ -3,6 +3,8 @@
 //! The SDK supplies credentials, endpoints and connections. Its own retries are off; every request goes
 //! through one function here, which knows which failures are worth another try.
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 mod action;
 mod body;
 mod bulk;
@@ -52,6 +54,6 @@ pub use remedy::Remedy;
 pub use retry::{RetryCounts, RetryPolicy};
 pub use segments::ScanPosition;
 pub use stream::{StreamPosition, StreamReader, StreamRecord};
-pub use tables::{Presence, TableSize};
+pub use tables::{Presence, TableSize, Tables};
 pub use target::{InvalidTarget, Target};
 pub use write::{Change, Write};

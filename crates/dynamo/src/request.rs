@@ -28,8 +28,8 @@ operations! {
 }
 
 impl Operation {
-    pub fn on(self, table: &str) -> Request<'_> {
-        Request { operation: self, table }
+    pub fn on(self, table: &str) -> RequestLabel<'_> {
+        RequestLabel { operation: self, table }
     }
 
     /// These are the operations that a [`Deadline`](crate::Deadline) governs.
@@ -40,13 +40,13 @@ impl Operation {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Request<'a> {
+pub(crate) struct RequestLabel<'a> {
     pub operation: Operation,
     /// The first, if it names several.
     pub table: &'a str,
 }
 
-impl fmt::Display for Request<'_> {
+impl fmt::Display for RequestLabel<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} on {}", self.operation.name(), self.table)
     }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::deadline::WriteAttempt;
 use crate::regions::Fenced;
-use crate::request::Request;
+use crate::request::RequestLabel;
 use crate::{Admission, Backoff, Deadline, Dynamo, Error, Event, throttling};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -95,7 +95,7 @@ impl Dynamo {
     /// The request must be safe to apply twice, because it is sent again when its outcome is unknown.
     pub(crate) async fn send<T, E, Reply>(
         &self,
-        request: Request<'_>,
+        request: RequestLabel<'_>,
         attempt: impl Fn() -> Reply,
     ) -> Result<T, Error>
     where
@@ -108,7 +108,7 @@ impl Dynamo {
     /// As [`send`](Self::send), but `if_unknown` may end it when an attempt has perhaps been applied.
     pub(crate) async fn send_or<T, E, Reply>(
         &self,
-        request: Request<'_>,
+        request: RequestLabel<'_>,
         attempt: impl Fn() -> Reply,
         if_unknown: impl Fn(RetryableError, &str) -> Option<T>,
     ) -> Result<T, Error>
@@ -180,7 +180,7 @@ impl Dynamo {
     /// Tells a retryable error from a final error.
     fn classify<E>(
         &self,
-        request: Request<'_>,
+        request: RequestLabel<'_>,
         error: &SdkError<E>,
     ) -> Result<(RetryableError, String), Error>
     where
@@ -242,7 +242,7 @@ impl Dynamo {
 /// The retries of one request: it backs off between attempts, and gives up as the [`RetryPolicy`] says.
 pub(crate) struct Retries<'a> {
     dynamo: &'a Dynamo,
-    request: Request<'a>,
+    request: RequestLabel<'a>,
     began: Instant,
     /// When the current run of errors other than throttling began. One attempt alone can take a minute.
     failing_since: Option<Instant>,
@@ -250,7 +250,7 @@ pub(crate) struct Retries<'a> {
 }
 
 impl<'a> Retries<'a> {
-    pub fn new(dynamo: &'a Dynamo, request: Request<'a>) -> Self {
+    pub fn new(dynamo: &'a Dynamo, request: RequestLabel<'a>) -> Self {
         let backoff = dynamo.random().backoff(FIRST_PAUSE, MAX_PAUSE);
         Self { dynamo, request, began: Instant::now(), failing_since: None, backoff }
     }

@@ -14,7 +14,7 @@ use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix, SORT_KEY}
 use dynaport_layout::{NativeIndex, Schema};
 use tokio::time::Instant;
 
-use crate::request::{Operation, Request};
+use crate::request::{Operation, RequestLabel};
 use crate::retry::{Retries, RetryableError};
 use crate::{Backoff, Dynamo, Error};
 
@@ -40,14 +40,27 @@ pub struct TableSize {
     pub bytes: u64,
 }
 
+/// The operations on whole tables: DynamoDB's control plane.
+#[derive(Clone, Copy, Debug)]
+pub struct Tables<'a> {
+    pub(crate) dynamo: &'a Dynamo,
+}
+
 impl Dynamo {
+    pub fn tables(&self) -> Tables<'_> {
+        Tables { dynamo: self }
+    }
+}
+
+impl Tables<'_> {
     /// Waits out a table that is being created or deleted.
-    pub async fn inspect(&self, table: &str, prefix: &Prefix) -> Result<Presence, Error> {
+    pub async fn inspect(self, table: &str, prefix: &Prefix) -> Result<Presence, Error> {
         let request = Operation::ListTagsOfResource.on(table);
-        let mut retries = Retries::new(self, request);
+        let mut retries = Retries::new(self.dynamo, request);
         let mut first_asked = None;
         while let Some(description) = self.settled(table, false).await? {
-            let may_lag = first_asked.get_or_insert_with(Instant::now).elapsed() < self.retry_policy.untagged;
+            let may_lag =
+                first_asked.get_or_insert_with(Instant::now).elapsed() < self.dynamo.retry_policy.untagged;
             match self.tags(request, description.table_arn().unwrap_or(table)).await {
                 Ok(tags) if has_our_keys(&description) && tags.contains(&owner_tag(prefix)) => {
                     return Ok(Presence::Ours(schema_of(&description)));
@@ -67,10 +80,11 @@ impl Dynamo {
     }
 
     /// Creates an on-demand table and waits until it takes writes. One of ours that matches will do.
-    pub async fn create_table(&self, table: &str, schema: &Schema, prefix: &Prefix) -> Result<(), Error> {
+    pub async fn create(self, table: &str, schema: &Schema, prefix: &Prefix) -> Result<(), Error> {
         let keys = key_schema(PARTITION_KEY, schema.has_sort_key.then_some(SORT_KEY));
         let mut attributes: Vec<_> = keys.iter().map(|key| key.attribute_name.clone()).collect();
         let mut create = self
+            .dynamo
             .sdk()
             .create_table()
             .table_name(table)
@@ -98,7 +112,7 @@ impl Dynamo {
             create = create.attribute_definitions(definition.build().expect(COMPLETE));
         }
 
-        match self.send(Operation::CreateTable.on(table), || create.clone().send()).await {
+        match self.dynamo.send(Operation::CreateTable.on(table), || create.clone().send()).await {
             Ok(_) => drop(self.settled(table, true).await?),
             // Our own request whose reply was lost, or another process of ours, or a stranger.
             Err(error) if error.has_code(IN_USE) => {
@@ -109,15 +123,19 @@ impl Dynamo {
             }
             Err(error) => return Err(error),
         }
-        self.require_replica(table).await
+        self.dynamo.require_replica(table).await
     }
 
     /// Deletes a table if it is ours, and waits until it is gone.
-    pub async fn delete_table(&self, table: &str, prefix: &Prefix) -> Result<(), Error> {
+    pub async fn delete(self, table: &str, prefix: &Prefix) -> Result<(), Error> {
         let request = Operation::DeleteTable.on(table);
-        let mut retries = Retries::new(self, request);
+        let mut retries = Retries::new(self.dynamo, request);
         while self.inspect(table, prefix).await? != Presence::Absent {
-            match self.send(request, || self.sdk().delete_table().table_name(table).send()).await {
+            match self
+                .dynamo
+                .send(request, || self.dynamo.sdk().delete_table().table_name(table).send())
+                .await
+            {
                 // It is being changed, or deleted by a request of ours whose reply was lost.
                 Err(error) if error.has_code(IN_USE) => {
                     retries.wait(RetryableError::Failed, IN_USE.into()).await?
@@ -130,25 +148,27 @@ impl Dynamo {
     }
 
     /// Lets DynamoDB delete the table's items once their expiry attribute has passed.
-    pub async fn start_expiry(&self, table: &str) -> Result<(), Error> {
+    pub async fn start_expiry(self, table: &str) -> Result<(), Error> {
         self.switch_expiry(table, true).await
     }
 
     /// Undoes [`start_expiry`](Self::start_expiry). AWS refuses within an hour of the last switch.
-    pub async fn stop_expiry(&self, table: &str) -> Result<(), Error> {
+    pub async fn stop_expiry(self, table: &str) -> Result<(), Error> {
         if self.is_expiring(table).await? { self.switch_expiry(table, false).await } else { Ok(()) }
     }
 
     /// Whether DynamoDB deletes the table's items by dynaport's expiry attribute.
-    pub async fn is_expiring(&self, table: &str) -> Result<bool, Error> {
+    pub async fn is_expiring(self, table: &str) -> Result<bool, Error> {
         Ok(self.expiry_attribute(table).await?.as_deref() == Some(EXPIRY))
     }
 
-    async fn switch_expiry(&self, table: &str, is_on: bool) -> Result<(), Error> {
+    async fn switch_expiry(self, table: &str, is_on: bool) -> Result<(), Error> {
         let setting =
             TimeToLiveSpecification::builder().enabled(is_on).attribute_name(EXPIRY).build().expect(COMPLETE);
-        let update = self.sdk().update_time_to_live().table_name(table).time_to_live_specification(setting);
-        let Err(refusal) = self.send(Operation::UpdateTimeToLive.on(table), || update.clone().send()).await
+        let update =
+            self.dynamo.sdk().update_time_to_live().table_name(table).time_to_live_specification(setting);
+        let Err(refusal) =
+            self.dynamo.send(Operation::UpdateTimeToLive.on(table), || update.clone().send()).await
         else {
             return Ok(());
         };
@@ -157,17 +177,20 @@ impl Dynamo {
     }
 
     /// The attribute by which DynamoDB deletes the table's items, if its TTL is on.
-    pub async fn expiry_attribute(&self, table: &str) -> Result<Option<String>, Error> {
-        let describe = || self.sdk().describe_time_to_live().table_name(table).send();
-        let state =
-            self.send(Operation::DescribeTimeToLive.on(table), describe).await?.time_to_live_description;
+    pub async fn expiry_attribute(self, table: &str) -> Result<Option<String>, Error> {
+        let describe = || self.dynamo.sdk().describe_time_to_live().table_name(table).send();
+        let state = self
+            .dynamo
+            .send(Operation::DescribeTimeToLive.on(table), describe)
+            .await?
+            .time_to_live_description;
         let on = state.filter(|state| {
             matches!(state.time_to_live_status, Some(TimeToLiveStatus::Enabled | TimeToLiveStatus::Enabling))
         });
         Ok(on.and_then(|state| state.attribute_name))
     }
 
-    pub async fn table_size(&self, table: &str) -> Result<TableSize, Error> {
+    pub async fn size(self, table: &str) -> Result<TableSize, Error> {
         let found = self.settled(table, false).await?;
         let figure = |of: fn(&TableDescription) -> Option<i64>| {
             found.as_ref().and_then(of).map_or(0, i64::unsigned_abs)
@@ -179,25 +202,25 @@ impl Dynamo {
     }
 
     /// Tells a table from those of its name at other endpoints, and in other Regions and accounts.
-    pub async fn locate(&self, table: &str) -> Result<String, Error> {
+    pub async fn locate(self, table: &str) -> Result<String, Error> {
         let arn = self.settled(table, true).await?.and_then(|found| found.table_arn);
-        let endpoint = if self.home.aws_region.is_some() { "aws" } else { &self.name };
+        let endpoint = if self.dynamo.home.aws_region.is_some() { "aws" } else { &self.dynamo.name };
         Ok(format!("{endpoint} {}", arn.as_deref().unwrap_or(table)))
     }
 
     /// Fails if the table has deletion protection, as those from a template do.
-    pub async fn require_deletable(&self, table: &str) -> Result<(), Error> {
+    pub async fn require_deletable(self, table: &str) -> Result<(), Error> {
         match self.settled(table, false).await?.and_then(|found| found.deletion_protection_enabled) {
             Some(true) => Err(Error::Protected(table.into())),
             _ => Ok(()),
         }
     }
 
-    async fn tags(&self, request: Request<'_>, arn: &str) -> Result<Vec<Tag>, Error> {
-        let ask = self.sdk().list_tags_of_resource().resource_arn(arn);
+    async fn tags(self, request: RequestLabel<'_>, arn: &str) -> Result<Vec<Tag>, Error> {
+        let ask = self.dynamo.sdk().list_tags_of_resource().resource_arn(arn);
         let (mut tags, mut page) = (Vec::new(), None);
         loop {
-            let reply = self.send(request, || ask.clone().set_next_token(page.clone()).send()).await?;
+            let reply = self.dynamo.send(request, || ask.clone().set_next_token(page.clone()).send()).await?;
             tags.extend(reply.tags.into_iter().flatten());
             page = reply.next_token;
             if page.is_none() {
@@ -208,14 +231,14 @@ impl Dynamo {
 
     /// The table once it is usable, or `None` once it is gone. A new table may at first be "not found".
     pub(crate) async fn settled(
-        &self,
+        self,
         table: &str,
         must_exist: bool,
     ) -> Result<Option<TableDescription>, Error> {
         let (began, mut pauses) = (Instant::now(), Backoff::without_jitter(FIRST_POLL, MAX_POLL));
         loop {
-            let describe = || self.sdk().describe_table().table_name(table).send();
-            let description = match self.send(Operation::DescribeTable.on(table), describe).await {
+            let describe = || self.dynamo.sdk().describe_table().table_name(table).send();
+            let description = match self.dynamo.send(Operation::DescribeTable.on(table), describe).await {
                 Ok(reply) => reply.table,
                 Err(error) if error.has_code(NOT_FOUND) => None,
                 Err(error) => return Err(error),

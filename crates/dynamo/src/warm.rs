@@ -6,21 +6,21 @@ use aws_sdk_dynamodb::types::{
 
 use crate::request::Operation;
 use crate::retry::{Retries, RetryableError};
-use crate::{Dynamo, Error};
+use crate::{Error, Tables};
 
-impl Dynamo {
+impl Tables<'_> {
     /// Asks for so many write units a second on a table and its global indexes, where they have less. AWS
     /// bills the rise, and takes a while over it; the table stays usable.
     ///
     /// False if the table is provisioned, which leaves it as it is.
-    pub async fn warm(&self, table: &str, write_units: u32) -> Result<bool, Error> {
+    pub async fn warm(self, table: &str, write_units: u32) -> Result<bool, Error> {
         let request = Operation::UpdateTable.on(table);
-        let mut retries = Retries::new(self, request);
+        let mut retries = Retries::new(self.dynamo, request);
         let warmth = WarmThroughput::builder().write_units_per_second(write_units.into()).build();
         let is_cold = |units: Option<i64>| units.is_none_or(|units| units < write_units.into());
         loop {
-            let describe = || self.sdk().describe_table().table_name(table).send();
-            let found = self.send(Operation::DescribeTable.on(table), describe).await?.table;
+            let describe = || self.dynamo.sdk().describe_table().table_name(table).send();
+            let found = self.dynamo.send(Operation::DescribeTable.on(table), describe).await?.table;
             let Some(found) = found.filter(|found| {
                 found.billing_mode_summary().and_then(|summary| summary.billing_mode())
                     == Some(&BillingMode::PayPerRequest)
@@ -28,7 +28,7 @@ impl Dynamo {
                 return Ok(false);
             };
 
-            let mut update = self.sdk().update_table().table_name(table);
+            let mut update = self.dynamo.sdk().update_table().table_name(table);
             if is_cold(found.warm_throughput().and_then(|warm| warm.write_units_per_second)) {
                 update = update.warm_throughput(warmth.clone());
             }
@@ -47,7 +47,7 @@ impl Dynamo {
             {
                 return Ok(true);
             }
-            match self.send(request, || update.clone().send()).await {
+            match self.dynamo.send(request, || update.clone().send()).await {
                 // Perhaps by this very request, whose reply was lost.
                 Err(error) if error.has_code("ResourceInUseException") => {
                     retries.wait(RetryableError::Throttled, "the table is being updated".into()).await?;

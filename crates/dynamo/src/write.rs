@@ -8,7 +8,7 @@ use dynaport_layout::{ItemKey, WireItem};
 
 use crate::direct::{BatchReply, batch_write_by_sdk};
 use crate::limits::MAX_BATCH_WRITE_ITEMS;
-use crate::request::{Operation, Request};
+use crate::request::{Operation, RequestLabel};
 use crate::retry::{Retries, RetryableError};
 use crate::throttling::Throttling;
 use crate::{Deadline, Dynamo, Error, Event};
@@ -158,7 +158,7 @@ pub(crate) struct BatchOutcome {
     pub reason: Option<Throttling>,
 }
 
-fn request_for<'w>(writes: &[&'w Write]) -> Request<'w> {
+fn request_for<'w>(writes: &[&'w Write]) -> RequestLabel<'w> {
     Operation::BatchWriteItem.on(&writes[0].table)
 }
 

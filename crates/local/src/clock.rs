@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 /// The time since the clock was made. The default is real time; clones tell the same time.
 #[derive(Clone, Debug)]
-pub struct Clock(Source);
+pub struct Clock(TimeSource);
 
 #[derive(Clone, Debug)]
-enum Source {
+enum TimeSource {
     /// Tokio's time, and the date at its start unless the system tells that.
     Runtime(Instant, Option<SystemTime>),
     Manual(watch::Receiver<Duration>),
@@ -22,20 +22,20 @@ pub struct ManualClock(watch::Sender<Duration>);
 
 impl Default for Clock {
     fn default() -> Clock {
-        Clock(Source::Runtime(Instant::now(), None))
+        Clock(TimeSource::Runtime(Instant::now(), None))
     }
 }
 
 impl Clock {
     /// A clock whose date is `time` now, and that runs with the current runtime's time, which a test can pause.
     pub fn starting_at(time: SystemTime) -> Clock {
-        Clock(Source::Runtime(Instant::now(), Some(time)))
+        Clock(TimeSource::Runtime(Instant::now(), Some(time)))
     }
 
     pub(crate) fn now(&self) -> Duration {
         match &self.0 {
-            Source::Runtime(origin, _) => origin.elapsed(),
-            Source::Manual(time) => *time.borrow(),
+            TimeSource::Runtime(origin, _) => origin.elapsed(),
+            TimeSource::Manual(time) => *time.borrow(),
         }
     }
 
@@ -44,11 +44,11 @@ impl Clock {
         #[expect(clippy::disallowed_methods, reason = "this is the one place that reads the system's clock")]
         let system = || UNIX_EPOCH.elapsed().unwrap_or_default();
         match self.0 {
-            Source::Runtime(_, None) => system(),
-            Source::Runtime(_, Some(start)) => {
+            TimeSource::Runtime(_, None) => system(),
+            TimeSource::Runtime(_, Some(start)) => {
                 start.duration_since(UNIX_EPOCH).unwrap_or_default() + self.now()
             }
-            Source::Manual(_) => system().saturating_add(self.now()),
+            TimeSource::Manual(_) => system().saturating_add(self.now()),
         }
     }
 
@@ -61,11 +61,11 @@ impl Clock {
         let clock = self.clone();
         async move {
             match clock.0 {
-                Source::Runtime(origin, _) => {
+                TimeSource::Runtime(origin, _) => {
                     tokio::time::sleep(deadline.saturating_sub(origin.elapsed())).await
                 }
                 // Nothing is left waiting for a clock that has been dropped.
-                Source::Manual(mut time) => drop(time.wait_for(|now| *now >= deadline).await),
+                TimeSource::Manual(mut time) => drop(time.wait_for(|now| *now >= deadline).await),
             }
         }
     }
@@ -84,7 +84,7 @@ impl dynoxide::storage_backend::clock::Clock for Clock {
 
 impl ManualClock {
     pub fn clock(&self) -> Clock {
-        Clock(Source::Manual(self.0.subscribe()))
+        Clock(TimeSource::Manual(self.0.subscribe()))
     }
 
     pub fn advance(&self, by: Duration) {

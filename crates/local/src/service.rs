@@ -24,11 +24,11 @@ pub(crate) struct Service {
     region: Option<(Regions, usize)>,
     /// Whether requests run on the caller's thread, and not in the blocking pool, whose timing no seed fixes.
     is_inline: bool,
-    front: Mutex<Front>,
+    client_state: Mutex<ClientState>,
 }
 
 #[derive(Default)]
-struct Front {
+struct ClientState {
     conditions: Conditions,
     injector: Injector,
     counters: Counters,
@@ -37,12 +37,12 @@ struct Front {
 
 impl Service {
     pub fn new(engine: Arc<Engine>, region: Option<(Regions, usize)>) -> Service {
-        Service { engine, region, is_inline: false, front: Mutex::default() }
+        Service { engine, region, is_inline: false, client_state: Mutex::default() }
     }
 
     pub fn inline(engine: Arc<Engine>, clock: Clock) -> Service {
         let service = Service { is_inline: true, ..Service::new(engine, None) };
-        service.front().conditions.clock = clock;
+        service.client_state().conditions.clock = clock;
         service
     }
 
@@ -50,29 +50,29 @@ impl Service {
     pub fn sibling(&self) -> Service {
         let sibling =
             Service { is_inline: self.is_inline, ..Service::new(self.engine.clone(), self.region.clone()) };
-        sibling.front().conditions = self.front().conditions.clone();
+        sibling.client_state().conditions = self.client_state().conditions.clone();
         sibling
     }
 
     pub fn set_faults(&self, faults: Faults) {
-        self.front().injector = Injector::new(faults);
+        self.client_state().injector = Injector::new(faults);
     }
 
     pub fn set_conditions(&self, conditions: Conditions) -> Result<(), Error> {
         self.engine.set_conditions(&conditions).map_err(Error::storage)?;
-        self.front().conditions = conditions;
+        self.client_state().conditions = conditions;
         Ok(())
     }
 
     pub fn record_requests(&self) -> Receiver<(Operation, Vec<u8>)> {
         let (sender, receiver) = mpsc::channel();
-        self.front().recorder = Some(sender);
+        self.client_state().recorder = Some(sender);
         receiver
     }
 
     pub fn counters(&self) -> Counters {
         let (items_written, throttled) = (self.engine.items_written(), self.engine.throttled());
-        Counters { items_written, throttled, ..self.front().counters.clone() }
+        Counters { items_written, throttled, ..self.client_state().counters.clone() }
     }
 
     /// Answers one request, given its `X-Amz-Target` header and its body.
@@ -110,7 +110,7 @@ impl Service {
 
     /// Sweeps a stretch at a time, so that requests get their turn and shutdown need not wait.
     pub async fn delete_expired(self: &Arc<Self>) -> Result<u64, Error> {
-        let mut sweep = Sweep::new(&self.front().conditions);
+        let mut sweep = Sweep::new(&self.client_state().conditions);
         while !sweep.is_finished() {
             let step = self.clone().blocking(move |service| service.engine.advance(sweep)).await;
             sweep = step.map_err(Error::storage)?.map_err(Error::storage)?;
@@ -131,12 +131,12 @@ impl Service {
         operation: Operation,
         body: &[u8],
     ) -> (Option<Fault>, Option<impl Future<Output = ()> + use<>>) {
-        let mut front = self.front();
-        let fault = front.injector.next(operation, body);
-        *front.counters.requests.entry(operation).or_default() += 1;
-        front.recorder.take_if(|recorder| recorder.send((operation, body.into())).is_err());
-        front.counters.faults_injected += u64::from(fault.is_some());
-        let Conditions { latency, clock, .. } = &front.conditions;
+        let mut client_state = self.client_state();
+        let fault = client_state.injector.next(operation, body);
+        *client_state.counters.requests.entry(operation).or_default() += 1;
+        client_state.recorder.take_if(|recorder| recorder.send((operation, body.into())).is_err());
+        client_state.counters.faults_injected += u64::from(fault.is_some());
+        let Conditions { latency, clock, .. } = &client_state.conditions;
         let transit = match &fault {
             Some(Fault::Delay(delay)) => latency.saturating_add(*delay),
             _ => *latency,
@@ -171,8 +171,8 @@ impl Service {
         }
     }
 
-    fn front(&self) -> MutexGuard<'_, Front> {
-        self.front.lock().unwrap_or_else(PoisonError::into_inner)
+    fn client_state(&self) -> MutexGuard<'_, ClientState> {
+        self.client_state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -49,7 +49,7 @@ impl Context {
         tables: &CollectionTables,
     ) -> Result<(), Error> {
         for table in tables.both() {
-            if self.dynamo.inspect(table, &self.prefix).await? == Presence::Absent {
+            if self.dynamo.tables().inspect(table, &self.prefix).await? == Presence::Absent {
                 return Err(Error::TableGone { namespace: namespace.clone(), table: table.to_string() });
             }
         }

@@ -114,7 +114,7 @@ async fn collection_status(
             (state, copy.tally)
         }
         None if lifecycle.is_created() => {
-            let documents = context.dynamo.table_size(&table).await?.items;
+            let documents = context.dynamo.tables().size(&table).await?.items;
             (CollectionState::Created, CopyTally { documents, ..CopyTally::default() })
         }
         None => (CollectionState::Planned, CopyTally::default()),

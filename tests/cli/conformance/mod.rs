@@ -49,7 +49,7 @@ impl Account {
     fn create(&self, schema: &Schema) -> Arc<str> {
         let table = self.prefix.main("things");
         self.will_delete(&table);
-        block_on(self.dynamo.create_table(&table, schema, &self.prefix)).unwrap();
+        block_on(self.dynamo.tables().create(&table, schema, &self.prefix)).unwrap();
         table.into()
     }
 }
@@ -57,7 +57,7 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         for table in self.to_delete.get_mut().unwrap() {
-            if let Err(error) = block_on(self.dynamo.delete_table(table, &self.prefix)) {
+            if let Err(error) = block_on(self.dynamo.tables().delete(table, &self.prefix)) {
                 eprintln!("delete {table} by hand: {error}");
             }
         }

@@ -27,8 +27,8 @@ fn a_table_reads_back_as_it_was_created_and_only_its_owner_deletes_it() {
     let schema =
         Schema { has_sort_key: true, indexes: vec![index("global", false, "$group", None), local.clone()] };
     let table = account.create(&schema);
-    assert_eq!(block_on(dynamo.inspect(&table, prefix)).unwrap(), Presence::Ours(schema.clone()));
-    block_on(dynamo.create_table(&table, &schema, prefix)).unwrap();
+    assert_eq!(block_on(dynamo.tables().inspect(&table, prefix)).unwrap(), Presence::Ours(schema.clone()));
+    block_on(dynamo.tables().create(&table, &schema, prefix)).unwrap();
 
     let indexed = WireItem::of_text(key("p", "a"), &[("$local", "1"), ("shown", "yes"), ("hidden", "too")]);
     let writes =
@@ -39,13 +39,16 @@ fn a_table_reads_back_as_it_was_created_and_only_its_owner_deletes_it() {
     assert_eq!(block_on(dynamo.query(&query, None, 10)).unwrap().items, [indexed.to_item()]);
 
     for _ in 0..2 {
-        block_on(dynamo.start_expiry(&table)).unwrap();
+        block_on(dynamo.tables().start_expiry(&table)).unwrap();
     }
-    assert!(block_on(dynamo.is_expiring(&table)).unwrap());
+    assert!(block_on(dynamo.tables().is_expiring(&table)).unwrap());
 
-    assert!(matches!(block_on(dynamo.delete_table(&table, &Prefix::default())), Err(Error::ForeignTable(_))));
-    block_on(dynamo.delete_table(&table, prefix)).unwrap();
-    assert_eq!(block_on(dynamo.inspect(&table, prefix)).unwrap(), Presence::Absent);
+    assert!(matches!(
+        block_on(dynamo.tables().delete(&table, &Prefix::default())),
+        Err(Error::ForeignTable(_))
+    ));
+    block_on(dynamo.tables().delete(&table, prefix)).unwrap();
+    assert_eq!(block_on(dynamo.tables().inspect(&table, prefix)).unwrap(), Presence::Absent);
 }
 
 #[test]

@@ -25,7 +25,7 @@ impl Target {
         let (local, prefix) = (Local::in_memory().unwrap(), Prefix::default());
         let dynamo = Dynamo::embedded(&local);
         let catalog = Catalog::create(&dynamo, &prefix).await.unwrap();
-        dynamo.create_table(TABLE, &Schema::SORTED, &prefix).await.unwrap();
+        dynamo.tables().create(TABLE, &Schema::SORTED, &prefix).await.unwrap();
         let lease = Lease::acquire(&catalog, "turn").await.unwrap();
         Self { local, dynamo, catalog, lease }
     }

@@ -7,7 +7,7 @@ use crate::write::BatchOutcome;
 use crate::{Change, Dynamo, Error, Write};
 
 /// A write, and those that must come before it. They are sent one at a time.
-pub(super) struct Job<Ticket> {
+pub(super) struct PendingWrite<Ticket> {
     pub ticket: Ticket,
     pub first: Vec<Write>,
     pub write: Write,
@@ -17,18 +17,18 @@ pub(super) struct Job<Ticket> {
 }
 
 #[derive(Clone)]
-pub(super) enum Fate {
+pub(super) enum WriteOutcome {
     Written,
     Throttled,
     Refused(String),
 }
 
-pub(super) struct Sent<Ticket> {
-    pub jobs: Vec<(Job<Ticket>, Fate)>,
+pub(super) struct SentBatch<Ticket> {
+    pub jobs: Vec<(PendingWrite<Ticket>, WriteOutcome)>,
     pub reason: Option<Throttling>,
 }
 
-impl<Ticket> Job<Ticket> {
+impl<Ticket> PendingWrite<Ticket> {
     pub fn new(ticket: Ticket, first: Vec<Write>, write: Write, copies: usize) -> Self {
         Self { ticket, first, write, copies, is_retry: false }
     }
@@ -62,23 +62,29 @@ impl<Ticket> Job<Ticket> {
     }
 }
 
-pub(super) async fn send<Ticket>(dynamo: Dynamo, jobs: Vec<Job<Ticket>>) -> Result<Sent<Ticket>, Error> {
-    let writes: Vec<_> = jobs.iter().map(Job::next).collect();
+pub(super) async fn send<Ticket>(
+    dynamo: Dynamo,
+    jobs: Vec<PendingWrite<Ticket>>,
+) -> Result<SentBatch<Ticket>, Error> {
+    let writes: Vec<_> = jobs.iter().map(PendingWrite::next).collect();
     let (mut fates, mut reason) = attempt(&dynamo, &writes).await?;
     // One bad item fails its whole batch, and the error does not say which it was.
-    if matches!(fates[..], [Fate::Refused(_), _, ..]) {
+    if matches!(fates[..], [WriteOutcome::Refused(_), _, ..]) {
         for (write, fate) in writes.iter().zip(&mut fates) {
             let (mut alone, why) = attempt(&dynamo, &[write]).await?;
             (*fate, reason) = (alone.remove(0), why.or(reason));
         }
     }
-    Ok(Sent { jobs: jobs.into_iter().zip(fates).collect(), reason })
+    Ok(SentBatch { jobs: jobs.into_iter().zip(fates).collect(), reason })
 }
 
-async fn attempt(dynamo: &Dynamo, writes: &[&Write]) -> Result<(Vec<Fate>, Option<Throttling>), Error> {
+async fn attempt(
+    dynamo: &Dynamo,
+    writes: &[&Write],
+) -> Result<(Vec<WriteOutcome>, Option<Throttling>), Error> {
     match dynamo.attempt_batch(writes).await {
         Ok(BatchOutcome { is_left, reason }) => {
-            let fate = |is_left| if is_left { Fate::Throttled } else { Fate::Written };
+            let fate = |is_left| if is_left { WriteOutcome::Throttled } else { WriteOutcome::Written };
             Ok((is_left.into_iter().map(fate).collect(), reason))
         }
         // These are about an item. Any other error would fail every write.
@@ -88,7 +94,10 @@ async fn attempt(dynamo: &Dynamo, writes: &[&Write]) -> Result<(Vec<Fate>, Optio
                 "ValidationException" | "ItemCollectionSizeLimitExceededException"
             ) =>
         {
-            Ok((vec![Fate::Refused(format!("DynamoDB refused it: {code}: {message}")); writes.len()], None))
+            Ok((
+                vec![WriteOutcome::Refused(format!("DynamoDB refused it: {code}: {message}")); writes.len()],
+                None,
+            ))
         }
         Err(error) => Err(error),
     }

@@ -22,7 +22,7 @@ pub use throttle_reason::ThrottleReason;
 use crate::limits::MAX_BATCH_WRITE_ITEMS;
 use crate::write::BATCH_BYTES;
 use crate::{Admission, Deadline, Dynamo, Error, Write};
-use batch::{Fate, Job, Sent};
+use batch::{PendingWrite, SentBatch, WriteOutcome};
 use flight::InFlight;
 use pace::{RetryBudget, UnitCap};
 use shuffle::Shuffle;
@@ -59,15 +59,15 @@ pub struct BulkWriter<Ticket> {
     dynamo: Dynamo,
     deadline: Deadline,
     concurrency: usize,
-    shuffle: Shuffle<Job<Ticket>>,
-    throttled: Throttled<Job<Ticket>>,
+    shuffle: Shuffle<PendingWrite<Ticket>>,
+    throttled: Throttled<PendingWrite<Ticket>>,
     /// Apart, so that writes which are throttled again and again cannot hold back untried ones.
     fresh_budget: RetryBudget,
     retry_budget: RetryBudget,
     cap: UnitCap,
     /// How many native indexes a write to each table also pays for.
     indexes: HashMap<Arc<str>, usize>,
-    in_flight: InFlight<Result<Sent<Ticket>, Error>>,
+    in_flight: InFlight<Result<SentBatch<Ticket>, Error>>,
     in_flight_bytes: usize,
     last_settled: Instant,
     recent: RecentThrottles,
@@ -122,7 +122,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
     /// Queues a write, to be sent only once everything in `first` has been written.
     pub fn push(&mut self, ticket: Ticket, first: Vec<Write>, write: Write) {
         let copies = 1 + self.indexes.get(&write.table).unwrap_or(&0);
-        let job = Job::new(ticket, first, write, copies);
+        let job = PendingWrite::new(ticket, first, write, copies);
         let bytes = job.bytes();
         self.shuffle.push(job, bytes);
     }
@@ -166,7 +166,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
         };
         let (now, mut settled) = (Instant::now(), Vec::new());
         for sent in batches {
-            let Sent { jobs, reason } = sent?;
+            let SentBatch { jobs, reason } = sent?;
             self.recent.reason = reason.or(self.recent.reason.take());
             settled.extend(jobs.into_iter().filter_map(|(job, fate)| self.settle(job, fate, now)));
         }
@@ -191,7 +191,7 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
         self.is_throttled() || self.shuffle.has_ready()
     }
 
-    fn next_batch(&mut self, now: Instant) -> Vec<Job<Ticket>> {
+    fn next_batch(&mut self, now: Instant) -> Vec<PendingWrite<Ticket>> {
         let (mut jobs, mut bytes) = (Vec::new(), 0);
         while jobs.len() < MAX_BATCH_WRITE_ITEMS && bytes < BATCH_BYTES && self.cap.may_go_on(now) {
             let Some(job) = self.next_retry(now).or_else(|| self.next_fresh(now)) else { break };
@@ -202,31 +202,36 @@ impl<Ticket: Send + Sync + 'static> BulkWriter<Ticket> {
         jobs
     }
 
-    fn next_retry(&mut self, now: Instant) -> Option<Job<Ticket>> {
+    fn next_retry(&mut self, now: Instant) -> Option<PendingWrite<Ticket>> {
         let job = self.retry_budget.has_one().then(|| self.throttled.take(now))??;
         self.retry_budget.spend();
-        Some(Job { is_retry: true, ..job })
+        Some(PendingWrite { is_retry: true, ..job })
     }
 
-    fn next_fresh(&mut self, now: Instant) -> Option<Job<Ticket>> {
+    fn next_fresh(&mut self, now: Instant) -> Option<PendingWrite<Ticket>> {
         while self.fresh_budget.has_one() {
             let job = self.shuffle.ready().pop()?;
             if self.is_throttled() && self.throttled.has(job.key()) {
                 self.throttled.queue(job.key(), job, now);
             } else {
                 self.fresh_budget.spend();
-                return Some(Job { is_retry: false, ..job });
+                return Some(PendingWrite { is_retry: false, ..job });
             }
         }
         None
     }
 
-    fn settle(&mut self, mut job: Job<Ticket>, fate: Fate, now: Instant) -> Option<Settled<Ticket>> {
+    fn settle(
+        &mut self,
+        mut job: PendingWrite<Ticket>,
+        fate: WriteOutcome,
+        now: Instant,
+    ) -> Option<Settled<Ticket>> {
         self.in_flight_bytes -= job.next().bytes();
         let refusal = match fate {
-            Fate::Written => None,
-            Fate::Refused(reason) => Some(reason),
-            Fate::Throttled => {
+            WriteOutcome::Written => None,
+            WriteOutcome::Refused(reason) => Some(reason),
+            WriteOutcome::Throttled => {
                 self.cap.spend(-job.units(), now);
                 self.recent.throttled_on = Some(job.next().table.clone());
                 self.throttled.back_off(job.key(), job.is_retry, job, now);

@@ -147,12 +147,12 @@ impl EpochTable {
     /// On AWS it has to come from a template: in a table of any other kind, each Region would have its own epoch.
     async fn require_table(&self, prefix: &Prefix) -> Result<(), Error> {
         let (dynamo, table) = (&self.dynamo, &self.table);
-        let is_absent = dynamo.inspect(table, prefix).await? == Presence::Absent;
+        let is_absent = dynamo.tables().inspect(table, prefix).await? == Presence::Absent;
         if !dynamo.capabilities().global_tables {
             let schema = Schema { has_sort_key: false, indexes: Vec::new() };
-            return if is_absent { dynamo.create_table(table, &schema, prefix).await } else { Ok(()) };
+            return if is_absent { dynamo.tables().create(table, &schema, prefix).await } else { Ok(()) };
         }
-        match dynamo.settled(table, false).await?.and_then(|found| found.multi_region_consistency) {
+        match dynamo.tables().settled(table, false).await?.and_then(|found| found.multi_region_consistency) {
             Some(MultiRegionConsistency::Strong) => Ok(()),
             _ => Err(Error::Regions(format!(
                 "{} has no strongly consistent global table {table}; {}",

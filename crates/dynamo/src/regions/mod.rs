@@ -28,7 +28,7 @@ pub(crate) use fence::{Fence, Fenced};
 use view::{RegionView, WritePermission};
 
 use crate::connection::Connection;
-use crate::request::Request;
+use crate::request::RequestLabel;
 use crate::{Dynamo, Error};
 
 /// How long a request waits for a planned switch to end.
@@ -192,7 +192,7 @@ impl Dynamo {
     /// Sends a read of items. Its last attempt decides whether it may be stale: a retry can change Region.
     pub(crate) async fn send_read<T, E, Reply>(
         &self,
-        request: Request<'_>,
+        request: RequestLabel<'_>,
         attempt: impl Fn() -> Reply,
     ) -> Result<T, Error>
     where

@@ -9,7 +9,7 @@ impl Dynamo {
     /// Fails if this connection heeds an epoch, and the table is not in another Region too.
     pub(crate) async fn require_replica(&self, table: &str) -> Result<(), Error> {
         let Some(regions) = self.regions.get() else { return Ok(()) };
-        if self.settled(table, true).await?.is_some_and(|found| !found.replicas().is_empty()) {
+        if self.tables().settled(table, true).await?.is_some_and(|found| !found.replicas().is_empty()) {
             return Ok(());
         }
         // AWS lists a table's replicas. On an emulator, only the other Region can tell.

@@ -128,7 +128,7 @@ impl Dynamo {
     }
 
     async fn stream_of(&self, table: &str) -> Result<Option<String>, Error> {
-        let Some(found) = self.settled(table, false).await? else { return Ok(None) };
+        let Some(found) = self.tables().settled(table, false).await? else { return Ok(None) };
         match found
             .stream_specification
             .filter(|stream| stream.stream_enabled)

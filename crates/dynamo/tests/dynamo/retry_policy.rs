@@ -19,7 +19,7 @@ const ENDLESS: RetryPolicy =
     RetryPolicy { throttled: NEVER, failing: NEVER, unknown_target: NEVER, untagged: NEVER };
 
 #[tokio::test]
-async fn each_kind_of_setback_is_given_up_on_after_its_own_time() {
+async fn each_kind_of_retryable_error_is_given_up_on_after_its_own_time() {
     let (local, dynamo) = target_with_table().await;
     let (failing, throttled) =
         (RetryPolicy { failing: BRIEF, ..ENDLESS }, RetryPolicy { throttled: BRIEF, ..ENDLESS });
@@ -79,7 +79,7 @@ async fn tags_that_lag_are_waited_for_but_a_table_that_gets_none_is_a_strangers(
     sdk.untag_resource().resource_arn(&arn).tag_keys(OWNER_TAG).send().await.unwrap();
 
     let hasty = dynamo.clone().with_retry_policy(RetryPolicy { untagged: BRIEF, ..ENDLESS });
-    assert!(matches!(hasty.inspect(TABLE, &prefix).await, Err(Error::ForeignTable(_))));
+    assert!(matches!(hasty.tables().inspect(TABLE, &prefix).await, Err(Error::ForeignTable(_))));
 
     let asked = || local.counters().requests_of(ListTagsOfResource);
     let (asked_before, patient) = (asked(), dynamo.with_retry_policy(ENDLESS));
@@ -91,12 +91,12 @@ async fn tags_that_lag_are_waited_for_but_a_table_that_gets_none_is_a_strangers(
         sdk.tag_resource().resource_arn(&arn).tags(tag).send().await.unwrap();
         Ok(())
     };
-    let (found, ()) = tokio::try_join!(patient.inspect(TABLE, &prefix), tag_late).unwrap();
+    let (found, ()) = tokio::try_join!(patient.tables().inspect(TABLE, &prefix), tag_late).unwrap();
     assert_eq!(found, Presence::Ours(Schema::SORTED));
 }
 
 #[tokio::test]
-async fn time_that_went_on_waiting_does_not_use_up_the_patience_for_errors() {
+async fn time_that_went_on_waiting_does_not_use_up_the_time_limit_for_errors() {
     let (local, dynamo) = target_with_table().await;
     let throttled_long =
         (1..=6).fold(Faults::default(), |faults, call| faults.on(GetItem, call, Fault::Throttle));

@@ -17,7 +17,7 @@ pub fn empty_target() -> (Local, Dynamo) {
 
 pub async fn target_with_table() -> (Local, Dynamo) {
     let (local, dynamo) = empty_target();
-    dynamo.create_table(TABLE, &Schema::SORTED, &Prefix::default()).await.unwrap();
+    dynamo.tables().create(TABLE, &Schema::SORTED, &Prefix::default()).await.unwrap();
     (local, dynamo)
 }
 

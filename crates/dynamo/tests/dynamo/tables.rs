@@ -24,9 +24,12 @@ async fn a_new_table_is_recognised_through_a_lost_reply_and_lagging_metadata() {
             not_found(),
         ),
     );
-    dynamo.create_table(TABLE, &Schema::SORTED, &Prefix::default()).await.unwrap();
+    dynamo.tables().create(TABLE, &Schema::SORTED, &Prefix::default()).await.unwrap();
     assert_eq!(local.counters().faults_injected, 3);
-    assert_eq!(dynamo.inspect(TABLE, &Prefix::default()).await.unwrap(), Presence::Ours(Schema::SORTED));
+    assert_eq!(
+        dynamo.tables().inspect(TABLE, &Prefix::default()).await.unwrap(),
+        Presence::Ours(Schema::SORTED)
+    );
 }
 
 #[tokio::test]
@@ -34,17 +37,17 @@ async fn deleting_outlasts_a_busy_table_and_a_lost_reply() {
     let (local, dynamo) = target_with_table().await;
     let busy = Fault::refuse("ResourceInUseException", "Table is being updated");
     local.set_faults(Faults::default().on(DeleteTable, 1, busy).on(DeleteTable, 2, Fault::LoseReply));
-    dynamo.delete_table(TABLE, &Prefix::default()).await.unwrap();
-    assert_eq!(dynamo.inspect(TABLE, &Prefix::default()).await.unwrap(), Presence::Absent);
+    dynamo.tables().delete(TABLE, &Prefix::default()).await.unwrap();
+    assert_eq!(dynamo.tables().inspect(TABLE, &Prefix::default()).await.unwrap(), Presence::Absent);
 }
 
 #[tokio::test]
 async fn a_table_of_another_installation_is_neither_adopted_nor_deleted() {
     let (local, dynamo) = target_with_table().await;
     let other: Prefix = "th".parse().unwrap();
-    let created = dynamo.create_table(TABLE, &Schema::SORTED, &other).await;
+    let created = dynamo.tables().create(TABLE, &Schema::SORTED, &other).await;
     assert!(matches!(created, Err(Error::ForeignTable(_))), "{created:?}");
-    let deleted = dynamo.delete_table(TABLE, &other).await;
+    let deleted = dynamo.tables().delete(TABLE, &other).await;
     assert!(matches!(deleted, Err(Error::ForeignTable(_))), "{deleted:?}");
     assert_eq!(local.counters().requests_of(DeleteTable), 0);
 }
@@ -53,7 +56,7 @@ async fn a_table_of_another_installation_is_neither_adopted_nor_deleted() {
 async fn a_table_with_other_keys_is_not_adopted() {
     let (_local, dynamo) = target_with_table().await;
     let unsorted = Schema { has_sort_key: false, indexes: Vec::new() };
-    let created = dynamo.create_table(TABLE, &unsorted, &Prefix::default()).await;
+    let created = dynamo.tables().create(TABLE, &unsorted, &Prefix::default()).await;
     assert!(matches!(created, Err(Error::OtherSchema(_))), "{created:?}");
 }
 
@@ -66,7 +69,7 @@ async fn expiry_can_be_started_twice_but_a_true_refusal_shows() {
         2,
         Fault::LoseReply,
     ));
-    assert!(dynamo.start_expiry(TABLE).await.is_err());
-    dynamo.start_expiry(TABLE).await.unwrap();
-    dynamo.start_expiry(TABLE).await.unwrap();
+    assert!(dynamo.tables().start_expiry(TABLE).await.is_err());
+    dynamo.tables().start_expiry(TABLE).await.unwrap();
+    dynamo.tables().start_expiry(TABLE).await.unwrap();
 }

@@ -40,7 +40,7 @@ async fn only_what_was_left_unprocessed_is_sent_again() {
 }
 
 #[tokio::test]
-async fn setbacks_are_retried_and_final_errors_are_not() {
+async fn throttles_and_server_errors_are_retried_and_final_errors_are_not() {
     let (local, dynamo) = target_with_table().await;
     let script = [
         Fault::Throttle,

@@ -66,11 +66,11 @@ pub struct Faults {
     reads: bool,
     table: Option<String>,
     seed: u64,
-    script: Vec<Step>,
+    script: Vec<ScriptedFault>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Step {
+struct ScriptedFault {
     /// Unset for every operation.
     operation: Option<Operation>,
     calls: RangeInclusive<u64>,
@@ -80,20 +80,23 @@ struct Step {
 impl Faults {
     /// Gives a fault to every request.
     pub fn always(fault: Fault) -> Faults {
-        Faults { script: vec![Step { operation: None, calls: 1..=u64::MAX, fault }], ..Faults::default() }
+        Faults {
+            script: vec![ScriptedFault { operation: None, calls: 1..=u64::MAX, fault }],
+            ..Faults::default()
+        }
     }
 
     /// Gives a fault to one call of an operation. The first call is number 1.
     #[must_use]
     pub fn on(mut self, operation: Operation, call: u64, fault: Fault) -> Faults {
-        self.script.push(Step { operation: Some(operation), calls: call..=call, fault });
+        self.script.push(ScriptedFault { operation: Some(operation), calls: call..=call, fault });
         self
     }
 
     /// Gives a fault to one call of an operation and to all that follow. Earlier steps take precedence.
     #[must_use]
     pub fn starting_at(mut self, operation: Operation, call: u64, fault: Fault) -> Faults {
-        self.script.push(Step { operation: Some(operation), calls: call..=u64::MAX, fault });
+        self.script.push(ScriptedFault { operation: Some(operation), calls: call..=u64::MAX, fault });
         self
     }
 

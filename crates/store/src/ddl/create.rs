@@ -149,7 +149,7 @@ impl CatalogCache {
     /// A table that is there already is a rival's, or a killed gateway's. Anything in it must be accounted for.
     async fn prepare(&self, plan: &CollectionPlan, table: &str, schema: Schema) -> Result<()> {
         let is_there =
-            self.dynamo.inspect(table, &self.prefix).await.map_err(from_target)? != Presence::Absent;
+            self.dynamo.tables().inspect(table, &self.prefix).await.map_err(from_target)? != Presence::Absent;
         if is_there && !self.dynamo.is_empty(table).await.map_err(from_target)? {
             let known = self.catalog.definitions().await.map_err(from_target)?;
             if known.values().all(|known| known.plan.table != plan.table) {
@@ -158,7 +158,7 @@ impl CatalogCache {
                 return refuse(Code::OperationFailed, message);
             }
         }
-        self.dynamo.create_table(table, &schema, &self.prefix).await.map_err(from_target)
+        self.dynamo.tables().create(table, &schema, &self.prefix).await.map_err(from_target)
     }
 
     async fn create_view(&self, namespace: &Namespace, options: &DocBuf) -> Result<Option<DocBuf>> {

@@ -85,7 +85,7 @@ impl Collection {
             Some(Entry::View(_)) => return Err(is_a_view(&self.namespace)),
             None => return Ok(Statistics::default()),
         };
-        let [main, side] = meta.tables.both().map(|table| catalog_cache.dynamo.table_size(table));
+        let [main, side] = meta.tables.both().map(|table| catalog_cache.dynamo.tables().size(table));
         let (main, side) = tokio::try_join!(main, side).map_err(from_target)?;
         let indexes = meta.declared_indexes().len();
         Ok(Statistics { documents: main.items, bytes: main.bytes, side_bytes: side.bytes, indexes })

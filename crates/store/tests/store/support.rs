@@ -33,7 +33,7 @@ impl Target {
         let plan: CollectionPlan = serde_json::from_value(plan).unwrap();
         let schemas = [Table::new(&plan).unwrap().schema(), Schema::SORTED];
         for (table, schema) in tables(&plan).both().into_iter().zip(schemas) {
-            target.dynamo.create_table(table, &schema, &Prefix::default()).await.unwrap();
+            target.dynamo.tables().create(table, &schema, &Prefix::default()).await.unwrap();
         }
         target
             .define(Some(Definition::new(plan, Lifecycle::serving(Origin::Copied(CopyInfo::default())))))

@@ -11,6 +11,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use dynaport_catalog::Catalog;
+use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_dynamo::{CollectionTables, Dynamo, Write};
 use dynaport_layout::index::EntrySet;
 use dynaport_layout::side::{self, Overflow};
@@ -25,7 +26,6 @@ use crate::{Context, Error};
 use steps::Steps;
 
 const REQUEST_CONCURRENCY: usize = 32;
-const KEYS_PER_READ: usize = 100;
 
 /// Each may take 16 MB of memory.
 const LARGE_DOCUMENTS_PER_BATCH: usize = 4;
@@ -162,7 +162,8 @@ impl Applier {
         keys: impl IntoIterator<Item = &'k ItemKey>,
     ) -> Result<BTreeMap<ItemKey, Item>, Error> {
         let keys = Vec::from_iter(BTreeSet::from_iter(keys));
-        let reads = keys.chunks(KEYS_PER_READ).map(|keys| self.dynamo.get_all(table, keys.iter().copied()));
+        let reads =
+            keys.chunks(MAX_BATCH_GET_KEYS).map(|keys| self.dynamo.get_all(table, keys.iter().copied()));
         let found: Vec<_> = stream::iter(reads).buffer_unordered(REQUEST_CONCURRENCY).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }

@@ -35,7 +35,7 @@ pub(crate) struct Prepared {
 
 impl Prepared {
     pub(super) async fn rejects(&self, context: &Context, job: &Job) -> Result<Rejects, Error> {
-        let target = context.dynamo.locate(&context.prefix.catalog()).await?;
+        let target = context.dynamo.tables().locate(&context.prefix.catalog()).await?;
         let destination = |(collection, copy): (&Arc<Surveyed>, &CopyInfo)| Destination {
             target: target.clone(),
             table: context.tables(collection.table.plan()).main.to_string(),
@@ -60,8 +60,10 @@ pub(crate) async fn prepare(
             // If any of the tables belongs to someone else, not even the catalog is created.
             let tables = job.collections.iter().map(|collection| context.tables(collection.table.plan()));
             let tables = Vec::from_iter(tables.flat_map(|tables| [tables.main, tables.side]));
-            for_each(&tables, async |table| Ok(context.dynamo.inspect(table, &context.prefix).await?))
-                .await?;
+            for_each(&tables, async |table| {
+                Ok(context.dynamo.tables().inspect(table, &context.prefix).await?)
+            })
+            .await?;
             Catalog::create(&context.dynamo, &context.prefix).await?
         }
     };
@@ -218,8 +220,8 @@ async fn check_tables(
     let occupied = |conflict| Err(Error::Occupied { namespace: collection.namespace().clone(), conflict });
     let tables = context.tables(collection.table.plan());
     for (table, schema) in tables.both().into_iter().zip([collection.table.schema(), Schema::SORTED]) {
-        match (context.dynamo.inspect(table, &context.prefix).await?, copy) {
-            _ if options.start_over => context.dynamo.require_deletable(table).await?,
+        match (context.dynamo.tables().inspect(table, &context.prefix).await?, copy) {
+            _ if options.start_over => context.dynamo.tables().require_deletable(table).await?,
             (Presence::Absent, Some(_)) => {
                 return Err(Error::TableGone {
                     namespace: collection.namespace().clone(),
@@ -234,7 +236,7 @@ async fn check_tables(
                     "table {table} holds items, and the catalog knows of no copy into it"
                 ));
             }
-            (Presence::Ours(_), None) if context.dynamo.expiry_attribute(table).await?.is_some() => {
+            (Presence::Ours(_), None) if context.dynamo.tables().expiry_attribute(table).await?.is_some() => {
                 return occupied(format!(
                     "table {table} has its TTL on, which could delete documents before they are verified"
                 ));
@@ -255,8 +257,8 @@ async fn create_tables(context: &Context, collection: &Surveyed) -> Result<(), E
     let (tables, schema, side_schema) =
         (context.tables(collection.table.plan()), collection.table.schema(), Schema::SORTED);
     tokio::try_join!(
-        context.dynamo.create_table(&tables.main, &schema, &context.prefix),
-        context.dynamo.create_table(&tables.side, &side_schema, &context.prefix),
+        context.dynamo.tables().create(&tables.main, &schema, &context.prefix),
+        context.dynamo.tables().create(&tables.side, &side_schema, &context.prefix),
     )?;
     Ok(())
 }
@@ -264,7 +266,7 @@ async fn create_tables(context: &Context, collection: &Surveyed) -> Result<(), E
 async fn warm(context: &Context, collection: &Surveyed, units: u32) -> Result<(), Error> {
     let tables = context.tables(collection.table.plan());
     for table in [&tables.main].into_iter().chain(collection.table.has_entries().then_some(&tables.side)) {
-        if !context.dynamo.warm(table, units).await? {
+        if !context.dynamo.tables().warm(table, units).await? {
             context.observer.warn(&format!("table {table} is provisioned, so --warm-wcu leaves it as it is"));
         }
     }

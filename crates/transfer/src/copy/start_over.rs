@@ -86,7 +86,7 @@ pub(crate) async fn require_as_copied(
 ) -> Result<(), Error> {
     let table = context.tables(plan).main;
     let was_never_open = matches!(lifecycle, Lifecycle::Copying { .. });
-    if was_never_open || context.dynamo.inspect(&table, &context.prefix).await? == Presence::Absent {
+    if was_never_open || context.dynamo.tables().inspect(&table, &context.prefix).await? == Presence::Absent {
         return Ok(());
     }
     let copied = lifecycle.copy().map_or(0, |copy| copy.tally.documents);
@@ -128,7 +128,7 @@ pub(crate) async fn erase(context: &Context, catalog: &Catalog, plan: &Collectio
     catalog.update::<LooseParts>(namespace, |_| None).await?;
     catalog.update::<Written>(namespace, |_| None).await?;
     for table in context.tables(plan).both() {
-        context.dynamo.delete_table(table, &context.prefix).await?;
+        context.dynamo.tables().delete(table, &context.prefix).await?;
     }
     Ok(())
 }

@@ -43,7 +43,7 @@ async fn selected(
         copy.iter().for_each(|copy| warn_of_gaps(context, namespace, copy));
         context.require(namespace, &tables).await?;
         let copied = copy.map_or(0, |copy| copy.tally.documents);
-        let size = copied.max(context.dynamo.table_size(&tables.main).await?.items);
+        let size = copied.max(context.dynamo.tables().size(&tables.main).await?.items);
         whole.push(WholeCollection { plan: found.plan.clone(), lifecycle: found.lifecycle.clone(), size });
     }
     if whole.is_empty() && views.is_empty() {

@@ -116,7 +116,7 @@ impl<'a> Replication<'a> {
         }
         tables.retain(|table| self.streams.iter().all(|replicated| replicated.table != *table));
         for table in tables {
-            if to.dynamo.inspect(&table, &to.prefix).await? == dynaport_dynamo::Presence::Absent {
+            if to.dynamo.tables().inspect(&table, &to.prefix).await? == dynaport_dynamo::Presence::Absent {
                 let region = to.dynamo.region();
                 return Err(refusal(format!("table {table} has no replica in {region}; add one first")));
             }
@@ -149,7 +149,7 @@ impl ReplicatedTable {
     async fn compare_table(&mut self, regions: [&Context; 2]) -> Result<(), Error> {
         let table = self.table.as_str();
         for [here, there] in [regions, [regions[1], regions[0]]] {
-            let segments = Segment::covering(here.dynamo.table_size(table).await?.items);
+            let segments = Segment::covering(here.dynamo.tables().size(table).await?.items);
             let pages = stream::select_all(segments.map(|segment| here.dynamo.scan(table, segment)));
             let compare = |page: Vec<Item>| async move {
                 let mut ours = BTreeMap::from_iter(

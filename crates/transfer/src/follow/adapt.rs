@@ -147,7 +147,7 @@ impl Follower<'_> {
             return Err(Error::Dropped(namespace.clone()));
         }
         for table in context.tables(&plan).both() {
-            context.dynamo.require_deletable(table).await?;
+            context.dynamo.tables().require_deletable(table).await?;
         }
         self.appliers.remove(namespace);
         self.state.unstorable.retain(|document| document.namespace != *namespace);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dynaport_assess::id::value_text;
+use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_dynamo::{CollectionTables, Segment, StreamRecord};
 use dynaport_layout::codec::decode;
 use dynaport_layout::{Item, ItemKey, Table};
@@ -13,9 +14,6 @@ use futures::TryStreamExt;
 
 use crate::job::id_in;
 use crate::{Context, Error, Findings};
-
-/// As many as one BatchGetItem takes.
-const KEYS_PER_READ: usize = 100;
 
 /// Documents are written once so many, or so much of them, have been read.
 const ROUND_KEYS: usize = 1000;
@@ -155,9 +153,12 @@ impl<'a> ReverseApplier<'a> {
     ) -> Result<(BTreeSet<ItemKey>, BTreeMap<ItemKey, BothSides>), Error> {
         let (mut keys, mut pairs, mut bytes) = (BTreeSet::new(), BTreeMap::new(), 0);
         while !pending.is_empty() && keys.len() < ROUND_KEYS && bytes < ROUND_BYTES {
-            let items =
-                self.context.dynamo.get_all(&self.tables.main, pending.keys().take(KEYS_PER_READ)).await?;
-            for _ in 0..KEYS_PER_READ {
+            let items = self
+                .context
+                .dynamo
+                .get_all(&self.tables.main, pending.keys().take(MAX_BATCH_GET_KEYS))
+                .await?;
+            for _ in 0..MAX_BATCH_GET_KEYS {
                 let Some((key, ids)) = (bytes < ROUND_BYTES).then(|| pending.pop_first()).flatten() else {
                     break;
                 };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dynaport_assess::id::id_text;
+use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_dynamo::{Clock, CollectionTables, Dynamo};
 use dynaport_layout::codec::decode;
 use dynaport_layout::index::{EntryChange, diff};
@@ -18,7 +19,7 @@ use crate::job::Surveyed;
 use crate::{CopyTally, Error, VerifyTally};
 
 /// As many as one BatchGetItem takes.
-pub(super) const CHUNK_DOCUMENTS: usize = 100;
+pub(super) const CHUNK_DOCUMENTS: usize = MAX_BATCH_GET_KEYS;
 
 /// One collection, on both sides.
 pub(super) struct VerifiedCollection {

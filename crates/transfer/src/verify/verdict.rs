@@ -150,7 +150,7 @@ async fn start_native_expiry(context: &Context, catalog: &Catalog, table: &Table
         return Ok(());
     }
     raise_expiry(catalog, namespace, Expiry::Starting).await?;
-    context.dynamo.start_expiry(&tables.main).await?;
+    context.dynamo.tables().start_expiry(&tables.main).await?;
     raise_expiry(catalog, namespace, Expiry::Started).await.map(drop)
 }
 

@@ -287,8 +287,8 @@ async fn serve(plan: Option<&CollectionPlan>) -> (TestGateway, Agreement) {
     let (local, prefix) = (Local::in_memory().unwrap(), Prefix::default());
     if let Some(plan) = plan {
         let (dynamo, tables) = (Dynamo::embedded(&local), CollectionTables::new(&prefix, &plan.table));
-        dynamo.create_table(&tables.main, &Table::new(plan).unwrap().schema(), &prefix).await.unwrap();
-        dynamo.create_table(&tables.side, &Schema::SORTED, &prefix).await.unwrap();
+        dynamo.tables().create(&tables.main, &Table::new(plan).unwrap().schema(), &prefix).await.unwrap();
+        dynamo.tables().create(&tables.side, &Schema::SORTED, &prefix).await.unwrap();
         let catalog = Catalog::create(&dynamo, &prefix).await.unwrap();
         let copied = Definition::new(plan.clone(), Lifecycle::serving(Origin::Copied(CopyInfo::default())));
         catalog

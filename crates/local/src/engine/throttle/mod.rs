@@ -17,7 +17,7 @@ use serde_json::Value;
 use self::demand::{Demand, Entry, Resource};
 use self::ledger::Ledger;
 use self::preview::Preview;
-use self::refusal::Refusal;
+use self::refusal::ThrottleRefusal;
 use super::Engine;
 use super::names::Names;
 use super::request::Request;
@@ -96,11 +96,11 @@ impl Throttle {
         reply
     }
 
-    fn refusals(&mut self, entry: &Entry) -> Vec<Refusal> {
+    fn refusals(&mut self, entry: &Entry) -> Vec<ThrottleRefusal> {
         let now = self.now;
         let refusal = |demand: &Demand| {
             let shortage = self.ledger(&demand.resource).shortage(demand.access, &demand.position, now)?;
-            Some(Refusal::new(demand, shortage))
+            Some(ThrottleRefusal::new(demand, shortage))
         };
         entry.iter().filter_map(refusal).collect()
     }

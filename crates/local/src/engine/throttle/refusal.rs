@@ -9,14 +9,14 @@ use crate::reply::Reply;
 const MESSAGE: &str = "Throughput exceeds the current capacity of your table or index";
 
 /// Why one demand was not met.
-pub(super) struct Refusal {
+pub(super) struct ThrottleRefusal {
     reason: String,
     arn: String,
     is_on_demand: bool,
 }
 
-impl Refusal {
-    pub fn new(demand: &Demand, shortage: Shortage) -> Refusal {
+impl ThrottleRefusal {
+    pub fn new(demand: &Demand, shortage: Shortage) -> ThrottleRefusal {
         let Demand { resource, access, .. } = demand;
         let is_on_demand = resource.provisioned.is_none();
         let limit = match shortage {
@@ -26,14 +26,14 @@ impl Refusal {
         };
         let kind = if resource.is_index { "Index" } else { "Table" };
         let reason = format!("{kind}{access:?}{limit}ThroughputExceeded");
-        Refusal { reason, arn: resource.arn.clone(), is_on_demand }
+        ThrottleRefusal { reason, arn: resource.arn.clone(), is_on_demand }
     }
 }
 
 /// The reply to a request of which nothing could be served.
-pub(super) fn exception(refusals: &[Vec<Refusal>]) -> Reply {
+pub(super) fn exception(refusals: &[Vec<ThrottleRefusal>]) -> Reply {
     let mut reasons = Vec::new();
-    for Refusal { reason, arn, .. } in refusals.iter().flatten() {
+    for ThrottleRefusal { reason, arn, .. } in refusals.iter().flatten() {
         let reason = json!({"reason": reason, "resource": arn});
         if !reasons.contains(&reason) {
             reasons.push(reason);
@@ -47,10 +47,10 @@ pub(super) fn exception(refusals: &[Vec<Refusal>]) -> Reply {
 }
 
 /// The reply to a transaction, with a reason for each of its actions.
-pub(super) fn cancellation(refusals: &[Vec<Refusal>]) -> Reply {
-    let reason = |refusals: &Vec<Refusal>| match refusals.first() {
+pub(super) fn cancellation(refusals: &[Vec<ThrottleRefusal>]) -> Reply {
+    let reason = |refusals: &Vec<ThrottleRefusal>| match refusals.first() {
         None => json!({"Code": "None"}),
-        Some(Refusal { reason, arn, is_on_demand }) => json!({
+        Some(ThrottleRefusal { reason, arn, is_on_demand }) => json!({
             "Code": if *is_on_demand { "ThrottlingError" } else { "ProvisionedThroughputExceeded" },
             "Message": format!("{MESSAGE}: {reason} on {arn}"),
         }),

@@ -163,10 +163,10 @@ impl CatalogCache {
     /// and AWS refuses the switch within an hour of the last. Readers and writers pass over such entries, and a
     /// scheduled scrub removes them, and tries the switch again.
     pub async fn stop_native_ttl(&self, table: &str) -> Result<()> {
-        if self.dynamo.is_expiring(table).await.map_err(from_target)? {
+        if self.dynamo.tables().is_expiring(table).await.map_err(from_target)? {
             let scrub = PendingScrub::for_native_ttl(table, self.dynamo.clock());
             scrub.schedule(&self.catalog, &format!("ttl/{table}")).await.map_err(from_target)?;
-            if let Err(error) = self.dynamo.stop_expiry(table).await {
+            if let Err(error) = self.dynamo.tables().stop_expiry(table).await {
                 tracing::warn!("DynamoDB's TTL on {table} stays on for now: {error}");
             }
         }

@@ -137,7 +137,7 @@ impl Store {
     /// False for a copy that has not been verified, and where DynamoDB's own TTL deletes the documents.
     async fn is_swept(&self, meta: &CollectionMeta) -> Result<bool, dynaport_dynamo::Error> {
         Ok(meta.deleter == Deleter::Sweeper
-            && (meta.write.has_entries() || !self.0.dynamo.is_expiring(&meta.tables.main).await?))
+            && (meta.write.has_entries() || !self.0.dynamo.tables().is_expiring(&meta.tables.main).await?))
     }
 }
 

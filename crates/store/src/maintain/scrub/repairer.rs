@@ -93,7 +93,7 @@ impl CatalogCache {
             if !options.dry_run {
                 self.require_write_owner(&snapshot, namespace)?;
             }
-            if self.dynamo.inspect(&meta.tables.main, &self.prefix).await.map_err(from_target)?
+            if self.dynamo.tables().inspect(&meta.tables.main, &self.prefix).await.map_err(from_target)?
                 == Presence::Absent
             {
                 return Ok(Repaired::Skipped("its table is missing"));

@@ -27,7 +27,7 @@ fn verified(lifecycle: &mut Lifecycle) {
 async fn with_native_ttl() -> Target {
     let target = without_entries().await;
     target.transition(verified).await;
-    target.dynamo.start_expiry("shop.things").await.unwrap();
+    target.dynamo.tables().start_expiry("shop.things").await.unwrap();
     target
 }
 
@@ -83,7 +83,7 @@ async fn dynamodbs_own_ttl_obeys_a_changed_index_and_yields_to_entries() {
     assert_eq!((target.local.delete_expired().await.unwrap(), target.audit().await), (0, 0));
     assert_eq!(count(&things, "{}").await, 1);
     drop_index(&things, "ttl").await;
-    assert!(!target.dynamo.is_expiring("shop.things").await.unwrap());
+    assert!(!target.dynamo.tables().is_expiring("shop.things").await.unwrap());
     assert_eq!(target.audit().await, 0);
 
     index(&things, HOURLY).await.unwrap();
