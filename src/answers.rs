@@ -6,14 +6,14 @@ use dynaport_transfer::{self as transfer, Answers, Context};
 
 use crate::outcome::{Exit, Outcome};
 
-pub struct Replay<'a> {
+pub struct WorkloadReplay<'a> {
     source: &'a Source,
     uri: &'a str,
     workloads: &'a [String],
 }
 
-impl<'a> Replay<'a> {
-    /// Refuses a source that cannot answer, before any long work.
+impl<'a> WorkloadReplay<'a> {
+    /// Refuses a source that cannot run queries, before any long work.
     pub fn of(source: &'a Source, uri: &'a str, workloads: &'a [String]) -> Result<Self, Outcome> {
         if !workloads.is_empty() && !source.is_live() {
             let problem = "--workload puts reads to the source, so that has to be a mongodb:// URI";

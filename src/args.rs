@@ -15,7 +15,7 @@ use dynaport_transfer::{Context, CopyOptions, Error, Observer};
 use crate::live::{CutoverArgs, FollowArgs};
 use crate::log::LogFormat;
 use crate::monitor::MonitorArgs;
-use crate::planning::{PlanArgs, RehearseArgs, StudyArgs};
+use crate::planning::{PlanArgs, PlannerArgs, RehearseArgs};
 use crate::regions::FailoverArgs;
 use crate::serve::{ServeArgs, UserArgs};
 use crate::status::StatusArgs;
@@ -143,7 +143,7 @@ pub enum Command {
         #[command(flatten)]
         copy: CopyArgs,
         #[command(flatten)]
-        study: StudyArgs,
+        study: PlannerArgs,
         /// Copy a server that is in use, and go on applying its changes until `dynaport cutover`
         #[arg(long)]
         follow: bool,

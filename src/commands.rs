@@ -98,7 +98,7 @@ async fn dispatch(
                 transfer::export_source_to_s3(&source, plan, following, prefix, out, &**progress).await?;
             return Ok(Outcome::finished(export.is_clean(), &export, summary.s3(&export, *follow)));
         }
-        // Commands that only look should not leave an empty database behind.
+        // Read-only commands must not create an empty embedded database.
         Command::Verify { .. }
         | Command::Export(_)
         | Command::Follow(_)
@@ -116,7 +116,7 @@ async fn dispatch(
         Command::Verify { from, repair, discard_writes, workloads } => {
             let (source, context) = (open(from).await?, connect().await?);
             source.unread().iter().for_each(|unread| progress.warn(unread));
-            let answers = answers::Replay::of(&source, &from.source, workloads)?;
+            let answers = answers::WorkloadReplay::of(&source, &from.source, workloads)?;
             let on_difference = match (repair, discard_writes) {
                 (false, _) => OnDifference::Report,
                 (true, false) => OnDifference::Repair,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use dynaport_buffer::{Depth, Drain, Error, Redis, Tally};
+use dynaport_buffer::{Depth, Drain, DrainTotals, Error, Redis};
 use dynaport_dynamo::Target;
 use dynaport_mongo::Selection;
 use dynaport_store::{Namespace, Settings, Store};
@@ -12,7 +12,7 @@ use dynaport_transfer::Observer;
 use serde::Serialize;
 
 use crate::args::Common;
-use crate::monitor::{Draining, MonitorArgs};
+use crate::monitor::{DrainProbe, MonitorArgs};
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 use crate::regions::StandbyArgs;
@@ -52,15 +52,15 @@ pub struct DrainArgs {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct DrainReport {
     #[serde(flatten)]
-    tally: Tally,
-    buffers: Vec<Left>,
+    totals: DrainTotals,
+    buffers: Vec<Remaining>,
 }
 
 /// What a buffer holds when the drain ends.
 #[derive(Serialize)]
-struct Left {
+struct Remaining {
     namespace: Namespace,
     #[serde(flatten)]
     depth: Depth,
@@ -75,8 +75,9 @@ impl DrainArgs {
         progress: &Progress,
     ) -> Result<Outcome, Outcome> {
         let redis = Redis::new(&self.redis, &common.prefix)?;
-        // A wrong address or password shows here. A hosted Redis may keep its settings to itself. Producers refuse
-        // one that may lose documents; for those that are in it already, a drain is the remedy.
+        // This fails on a wrong address or password. Risky settings only get a warning: producers refuse such a
+        // Redis, and draining is what saves the documents that it holds. A hosted Redis may not reveal its
+        // settings.
         redis.backlogs().await?;
         redis.risks().await.unwrap_or_default().into_iter().for_each(|risk| progress.warn(risk));
 
@@ -90,7 +91,7 @@ impl DrainArgs {
         let drain = if self.no_receipts { drain.without_receipts() } else { drain };
         let drain = Arc::new(if self.until_empty { drain.until_empty() } else { drain });
         monitor.watch(store.clone());
-        monitor.watch(Draining(drain.clone()));
+        monitor.watch(DrainProbe(drain.clone()));
 
         progress.note(&format!("Draining {} into {target}", redis.address()));
         let report = self.drive(&drain, progress).await;
@@ -100,12 +101,12 @@ impl DrainArgs {
         let dead = if self.until_empty {
             report.buffers.iter().map(|left| left.depth.dead).sum()
         } else {
-            report.tally.dead
+            report.totals.dead
         };
         Ok(Outcome::finished(dead == 0, &report, report.summary()))
     }
 
-    async fn drive(&self, drain: &Drain, progress: &Progress) -> Result<Report, Outcome> {
+    async fn drive(&self, drain: &Drain, progress: &Progress) -> Result<DrainReport, Outcome> {
         let stop = stop_signal().map_err(|error| Outcome::failure(Exit::Failed, error))?;
         if self.revive {
             for backlog in drain.backlogs().await? {
@@ -113,10 +114,10 @@ impl DrainArgs {
             }
         }
         let show_progress = async {
-            let (mut tally, mut shown) = (drain.tally(), 0);
+            let (mut totals, mut shown) = (drain.totals(), 0);
             progress.begin("Draining", None, 0);
-            while tally.changed().await.is_ok() {
-                let written = tally.borrow().written;
+            while totals.changed().await.is_ok() {
+                let written = totals.borrow().written;
                 progress.advance(written - std::mem::replace(&mut shown, written));
             }
         };
@@ -126,26 +127,26 @@ impl DrainArgs {
                 () = show_progress => {}
             }
         };
-        let tally = drain.run(stop).await?;
+        let totals = drain.run(stop).await?;
 
         let mut buffers = Vec::new();
         for backlog in drain.backlogs().await? {
             let causes = backlog.dead_letters(CAUSES).await?.into_iter().map(|letter| letter.cause).collect();
-            buffers.push(Left {
+            buffers.push(Remaining {
                 namespace: backlog.namespace().clone(),
                 depth: backlog.depth().await?,
                 causes,
             });
         }
-        Ok(Report { tally, buffers })
+        Ok(DrainReport { totals, buffers })
     }
 }
 
-impl Report {
+impl DrainReport {
     fn summary(&self) -> String {
-        let Tally { written, repeated, dead } = self.tally;
+        let DrainTotals { written, repeated, dead } = self.totals;
         let mut text = format!("Written: {written}. There already: {repeated}. New dead letters: {dead}.\n");
-        for Left { namespace, depth, causes } in &self.buffers {
+        for Remaining { namespace, depth, causes } in &self.buffers {
             text += &format!("  {namespace}: {} left to write, {} dead\n", depth.unwritten(), depth.dead);
             text.extend(causes.iter().map(|cause| format!("    {cause}\n")));
         }

@@ -8,8 +8,8 @@ use clap::{Arg, ArgAction, Command};
 const FALSE: [&str; 6] = ["0", "f", "false", "n", "no", "off"];
 
 /// Makes each option that the command line leaves out take its variable.
-pub fn heeding_variables(command: Command) -> Command {
-    command.mut_args(heeding_variable).mut_subcommands(heeding_variables)
+pub fn with_env_fallbacks(command: Command) -> Command {
+    command.mut_args(with_env_fallback).mut_subcommands(with_env_fallbacks)
 }
 
 /// The variables that are set for a command's options, for the message about a bad one.
@@ -22,7 +22,7 @@ pub fn variables_of(command: &Command) -> Vec<String> {
     names
 }
 
-fn heeding_variable(arg: Arg) -> Arg {
+fn with_env_fallback(arg: Arg) -> Arg {
     let name = match (arg.get_long(), arg.get_id().as_str()) {
         (Some(long), _) => format!("DYNAPORT_{}", long.to_uppercase().replace('-', "_")),
         // A URI may hold a password, which others could read on the command line.

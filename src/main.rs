@@ -36,7 +36,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let mut command = environment::heeding_variables(Cli::command());
+    let mut command = environment::with_env_fallbacks(Cli::command());
     let variables = environment::variables_of(&command);
     let parsed = command.try_get_matches_from_mut(std::env::args_os());
     let parsed = parsed.and_then(|matches| secrets::refuse_misplaced(&command, &matches).map(|()| matches));

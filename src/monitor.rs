@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use dynaport_buffer::{Depth, Drain, Tally};
+use dynaport_buffer::{Depth, Drain, DrainTotals};
 use dynaport_dynamo::Dynamo;
-use dynaport_metrics::{Keys, Metrics, Probe, Readings};
+use dynaport_metrics::{KeyVisibility, Metrics, Probe, Scrape};
 use dynaport_transfer::Context;
 use futures::future::BoxFuture;
 use tokio::net::TcpListener;
@@ -16,10 +16,10 @@ use crate::args::socket_address;
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 
-/// A follower says each second how far behind it is. After this long without a word, it is stuck.
-const SILENCE: Duration = Duration::from_secs(30);
-/// Less than a scraper waits.
-const REDIS_PATIENCE: Duration = Duration::from_secs(2);
+/// A follower reports its lag every second. After this long without a report, it is stuck.
+const MAX_LAG_AGE: Duration = Duration::from_secs(30);
+/// Shorter than a scraper's timeout.
+const REDIS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Args)]
 pub struct MonitorArgs {
@@ -41,7 +41,7 @@ impl MonitorArgs {
         let failed = |error| Outcome::failure(Exit::Failed, format!("cannot listen on {address}: {error}"));
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         progress.note(&format!("Metrics are at http://{}/metrics", listener.local_addr().map_err(failed)?));
-        let metrics = Metrics::new(if self.show_keys { Keys::Shown } else { Keys::Hidden });
+        let metrics = Metrics::new(if self.show_keys { KeyVisibility::Shown } else { KeyVisibility::Hidden });
         tokio::spawn(metrics.clone().serve(listener));
         Ok(Monitor(Some(metrics)))
     }
@@ -49,7 +49,7 @@ impl MonitorArgs {
     /// The same context, with its requests and its lag in the metrics.
     pub async fn follow(&self, context: Context, progress: &Arc<Progress>) -> Result<Context, Outcome> {
         let monitor = self.start(progress).await?;
-        monitor.watch(Following(progress.clone()));
+        monitor.watch(FollowerProbe(progress.clone()));
         Ok(Context { dynamo: monitor.metered(context.dynamo), ..context })
     }
 }
@@ -69,24 +69,24 @@ impl Monitor {
     }
 }
 
-struct Following(Arc<Progress>);
+struct FollowerProbe(Arc<Progress>);
 
-impl Probe for Following {
-    fn look<'a>(&'a self, readings: &'a mut Readings) -> BoxFuture<'a, ()> {
-        readings.totals(
+impl Probe for FollowerProbe {
+    fn collect<'a>(&'a self, scrape: &'a mut Scrape) -> BoxFuture<'a, ()> {
+        scrape.totals(
             "progress",
             "The documents or changes that each phase has done",
             "phase",
             self.0.totals(),
         );
         match self.0.last_lag() {
-            None => readings.not_ready("not following yet"),
+            None => scrape.not_ready("not following yet"),
             Some((lag, age)) => {
                 // With its age, so that a follower which is stuck does not go on showing its last good figure.
                 let lag = lag.as_secs() + age.as_secs();
-                readings.gauge("lag_seconds", "How far behind the changes that were applied are", lag as f64);
-                if age > SILENCE {
-                    readings.not_ready(format!("no change has been applied for {} s", age.as_secs()));
+                scrape.gauge("lag_seconds", "How far behind the changes that were applied are", lag as f64);
+                if age > MAX_LAG_AGE {
+                    scrape.not_ready(format!("no change has been applied for {} s", age.as_secs()));
                 }
             }
         }
@@ -94,13 +94,13 @@ impl Probe for Following {
     }
 }
 
-pub struct Draining(pub Arc<Drain>);
+pub struct DrainProbe(pub Arc<Drain>);
 
-impl Probe for Draining {
-    fn look<'a>(&'a self, readings: &'a mut Readings) -> BoxFuture<'a, ()> {
-        let Tally { written, repeated, dead } = *self.0.tally().borrow();
+impl Probe for DrainProbe {
+    fn collect<'a>(&'a self, scrape: &'a mut Scrape) -> BoxFuture<'a, ()> {
+        let DrainTotals { written, repeated, dead } = *self.0.totals().borrow();
         let fates = [("written", written), ("repeated", repeated), ("dead", dead)];
-        readings.totals("drained_documents", "What this drain did with what it took", "fate", fates);
+        scrape.totals("drained_documents", "What this drain did with what it took", "fate", fates);
         let depths = async {
             let mut depths = Vec::new();
             for backlog in self.0.backlogs().await? {
@@ -117,10 +117,10 @@ impl Probe for Draining {
             Ok::<_, dynaport_buffer::Error>(depths)
         };
         Box::pin(async {
-            match tokio::time::timeout(REDIS_PATIENCE, depths).await {
-                Ok(Ok(depths)) => readings.gauges("buffer_documents", "What each buffer holds", depths),
-                Ok(Err(error)) => readings.not_ready(error.to_string()),
-                Err(_) => readings.not_ready("Redis does not answer"),
+            match tokio::time::timeout(REDIS_TIMEOUT, depths).await {
+                Ok(Ok(depths)) => scrape.gauges("buffer_documents", "What each buffer holds", depths),
+                Ok(Err(error)) => scrape.not_ready(error.to_string()),
+                Err(_) => scrape.not_ready("Redis does not answer"),
             }
         })
     }

@@ -17,7 +17,7 @@ pub enum Exit {
     Failed = 1,
     Usage = 2,
     /// Finished, but with differences, rejected documents, unread files or blockers.
-    Flawed = 3,
+    NeedsAttention = 3,
     HistoryLost = 4,
 }
 
@@ -37,8 +37,8 @@ enum Text {
 
 impl Outcome {
     pub fn finished(is_clean: bool, result: &impl Serialize, summary: String) -> Self {
-        let exit = if is_clean { Exit::Done } else { Exit::Flawed };
-        // A path that is not UTF-8 is the one thing here that JSON cannot say.
+        let exit = if is_clean { Exit::Done } else { Exit::NeedsAttention };
+        // Serializing fails only for a path that is not UTF-8.
         match serde_json::to_value(result) {
             Ok(Value::Object(fields)) => Self { exit, fields, text: Text::Summary(summary) },
             _ => Self { exit, fields: Map::new(), text: Text::Summary(summary) },
@@ -60,11 +60,11 @@ impl Outcome {
         Self { exit: Exit::Usage, fields: Map::new(), text: Text::Error(text) }.with("error", message)
     }
 
-    /// A command that finished without all of its source's data did not go well, whatever else it found.
+    /// A command that left some of its source's data unread is incomplete, whatever else it found.
     pub fn with_unread(mut self, unread: &[String]) -> Self {
         let Text::Summary(summary) = &mut self.text else { return self };
         if !unread.is_empty() {
-            self.exit = Exit::Flawed;
+            self.exit = Exit::NeedsAttention;
             *summary += "\nNot all of the source was read:\n";
             summary.extend(unread.iter().map(|line| format!("  {line}\n")));
         }
@@ -80,7 +80,7 @@ impl Outcome {
         self
     }
 
-    /// A reader that has gone away, as `head` does, does not change how the command went.
+    /// A closed stdout, as under `head`, does not change the exit code.
     pub fn print(self, as_json: bool, log: LogFormat, warnings: &[String]) -> ExitCode {
         match (&self.text, log) {
             (Text::Error(text), LogFormat::Text) => {
@@ -123,7 +123,7 @@ impl From<Error> for Outcome {
         let exit = match error.class() {
             ErrorClass::Failure => Exit::Failed,
             ErrorClass::Usage => Exit::Usage,
-            ErrorClass::Blocker => Exit::Flawed,
+            ErrorClass::Blocker => Exit::NeedsAttention,
             ErrorClass::HistoryLost => Exit::HistoryLost,
         };
         Self::failure(exit, format!("{error}{}", advice::on(&error)))

@@ -16,7 +16,7 @@ use crate::summary::Summary;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Planning")]
-pub struct StudyArgs {
+pub struct PlannerArgs {
     /// How the application uses the data: a profile, a log, a URI or a .toml of queries; may be repeated
     #[arg(long = "workload", value_name = "FILE", value_hint = ValueHint::AnyPath)]
     workloads: Vec<String>,
@@ -56,7 +56,7 @@ pub struct PlanArgs {
     build_indexes: bool,
 
     #[command(flatten)]
-    pub study: StudyArgs,
+    pub study: PlannerArgs,
 }
 
 #[derive(Debug, Args)]
@@ -73,7 +73,7 @@ pub struct RehearseArgs {
     pub versus: Option<PathBuf>,
 
     #[command(flatten)]
-    pub study: StudyArgs,
+    pub study: PlannerArgs,
 }
 
 impl PlanArgs {
@@ -109,7 +109,7 @@ impl PlanArgs {
     }
 }
 
-impl StudyArgs {
+impl PlannerArgs {
     pub fn settings(&self) -> Settings {
         Settings {
             workloads: self.workloads.clone(),

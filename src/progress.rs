@@ -17,18 +17,18 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Progress {
     format: LogFormat,
-    state: Mutex<State>,
+    state: Mutex<ProgressState>,
 }
 
 #[derive(Default)]
-struct State {
-    phase: Option<Phase>,
+struct ProgressState {
+    phase: Option<PhaseProgress>,
     warnings: Vec<String>,
     totals: BTreeMap<&'static str, u64>,
     lag: Option<(Duration, Instant)>,
 }
 
-struct Phase {
+struct PhaseProgress {
     name: &'static str,
     bar: ProgressBar,
     last_logged: Instant,
@@ -64,7 +64,7 @@ impl Progress {
         state.warnings.clone()
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ProgressState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -87,11 +87,11 @@ impl Observer for Progress {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(200));
         }
-        state.phase = Some(Phase { name: phase, bar, last_logged: Instant::now() });
+        state.phase = Some(PhaseProgress { name: phase, bar, last_logged: Instant::now() });
     }
 
     fn advance(&self, count: u64) {
-        if let State { phase: Some(phase), totals, .. } = &mut *self.state() {
+        if let ProgressState { phase: Some(phase), totals, .. } = &mut *self.state() {
             *totals.entry(phase.name).or_default() += count;
             phase.bar.inc(count);
             phase.log(self.format);
@@ -121,7 +121,7 @@ impl Observer for Progress {
     }
 }
 
-impl Phase {
+impl PhaseProgress {
     fn log(&mut self, format: LogFormat) {
         if !self.bar.is_hidden() || self.last_logged.elapsed() < LOG_INTERVAL {
             return;
@@ -137,7 +137,7 @@ impl Phase {
     }
 }
 
-impl Drop for Phase {
+impl Drop for PhaseProgress {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

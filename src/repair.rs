@@ -36,7 +36,8 @@ impl RepairArgs {
             discard_incomplete: self.discard_incomplete,
             awaits_replication: false,
             read_units: Some(self.max_rcu),
-            // A repair that discards must not skip what one that only reports has passed.
+            // The two modes have separate checkpoints, so that a discarding repair does not skip what the other has
+            // passed.
             job: Some(if self.discard_incomplete { "repair, discarding" } else { "repair" }.into()),
         };
         let repair = transfer::repair(context, selection, options).await?;

@@ -120,7 +120,7 @@ impl ServeArgs {
         let config = self.config(progress)?;
         let failed =
             |error| Outcome::failure(Exit::Failed, format!("cannot listen on {}: {error}", self.listen));
-        // The usual allowance of 1,024 files is less than one application's pools take.
+        // The usual limit of 1,024 open files is less than one application's connection pools take.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             progress.warn(&format!("cannot raise the limit on open files: {error}"));
         }
@@ -210,7 +210,7 @@ impl UserArgs {
     }
 }
 
-/// Ready at the first SIGTERM or SIGINT from now on.
+/// Completes at the first SIGTERM or SIGINT from now on.
 pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

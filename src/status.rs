@@ -52,7 +52,7 @@ impl StatusArgs {
             };
             match looked.map(|outcome| outcome.result(common.json, &[])) {
                 Ok(text) if shown.as_ref() == Some(&text) => {}
-                // Nobody reads any more.
+                // stdout is closed.
                 Ok(text) if show(&text, common.json).is_err() => return Ok(Outcome::already_printed()),
                 Ok(text) => shown = Some(text),
                 Err(error) if shown.is_none() => return Err(error.into()),
@@ -62,7 +62,7 @@ impl StatusArgs {
     }
 }
 
-/// Connects once there is something to see: looking should not leave an empty database behind.
+/// Connects only once the target exists, so that `status` never creates an empty embedded database.
 async fn status(context: &mut Option<Context>, common: &Common, target: &Target) -> Result<Status, Error> {
     let context = match context {
         Some(context) => context,

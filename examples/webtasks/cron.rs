@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, put};
 use axum::{Json, Router};
 use bson::Binary;
-use dynaport_queue::{Job, Options, Queue, Retry, Run, Schedule, Slot, State as JobState, Task};
+use dynaport_queue::{Job, JobHandle, Options, Queue, Retry, Run, Schedule, State as JobState, Task};
 use dynaport_store::{Namespace, Store};
 use reqwest::{Client, Url, redirect};
 use serde::{Deserialize, Serialize};
@@ -115,11 +115,11 @@ impl Cron {
         if status.is_success() { Ok(status.to_string()) } else { Err(status.to_string().into()) }
     }
 
-    fn job(&self, (container, name): &(Name, Name)) -> Slot<'_> {
+    fn job(&self, (container, name): &(Name, Name)) -> JobHandle<'_> {
         self.queue.job(format!("{}/{}", container.0, name.0))
     }
 
-    fn job_if(&self, key: &(Name, Name), precondition: Precondition) -> Slot<'_> {
+    fn job_if(&self, key: &(Name, Name), precondition: Precondition) -> JobHandle<'_> {
         self.job(key).only_if(move |job| precondition.holds(job.map(|job| &*job.version)))
     }
 

@@ -9,7 +9,7 @@ use crate::support::*;
 const USERS: &str = "shop.users";
 const OPEN: &str = r#"{"target":{"cut_over":false}}"#;
 
-fn custody(sandbox: &Sandbox) -> String {
+fn write_owner(sandbox: &Sandbox) -> String {
     sandbox.run(&["status"]).json(0)["collections"][0]["custody"].to_string()
 }
 
@@ -22,7 +22,7 @@ fn a_collection_is_closed_until_its_copy_is_whole_and_no_copy_replaces_one_that_
         sandbox.command(&["copy", "dump"]).kill_when(|| local.counters().requests_of(BatchWriteItem) > 0)
     );
     local.set_faults(Faults::default());
-    assert_eq!(custody(&sandbox), r#""copying""#);
+    assert_eq!(write_owner(&sandbox), r#""copying""#);
     let gateway = sandbox.serve(&[]);
     let users = gateway.client().database("shop").collection::<Document>("users");
     for filter in [doc! {}, doc! {"_id": 1}] {
@@ -31,7 +31,7 @@ fn a_collection_is_closed_until_its_copy_is_whole_and_no_copy_replaces_one_that_
     }
 
     sandbox.run(&["copy", "dump"]).json(0);
-    assert_eq!((custody(&sandbox), block_on(users.count_documents(doc! {})).unwrap()), (OPEN.into(), 30));
+    assert_eq!((write_owner(&sandbox), block_on(users.count_documents(doc! {})).unwrap()), (OPEN.into(), 30));
 
     let item = sandbox.dynamo.item("dynaport-catalog", "$pk", "collection");
     let state = item["state"].as_s().unwrap().replace(r#""origin":{"copied""#, r#""origin":{"cut_over""#);
@@ -54,7 +54,7 @@ fn starting_over_discards_later_writes_only_when_told_to() {
         change();
         let before = dynamo.items(USERS);
         sandbox.run(&["copy", "dump", "--start-over"]).fails(2, &[USERS, words, "--discard-writes"]);
-        assert_eq!((dynamo.items(USERS), custody(&sandbox)), (before, OPEN.into()));
+        assert_eq!((dynamo.items(USERS), write_owner(&sandbox)), (before, OPEN.into()));
         sandbox.run(&["migrate", "dump", "--start-over", "--discard-writes"]).json(0);
     }
 }

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use bson::{Document, Timestamp};
 use dynaport_mongo::{
-    Batch, BatchSender, Change, ChangeStream, Changes, Collection, CollectionKind, Error, Event, Found, Id,
-    LiveSource, Moment, Place, Position, Range, Record, Replica, Selection, SliceRead, Token,
+    Batch, BatchSender, Change, ChangeStream, Changes, ClusterTime, Collection, CollectionKind, Error, Event,
+    FoundDocuments, Id, LiveSource, Position, Range, Record, RecordLocation, Replica, Selection, SliceRead,
+    Token,
 };
 use dynaport_mql::raw::{DocBuf, OwnedValue, Value};
 use dynaport_mql::{Collation, Namespace, order};
@@ -231,16 +232,16 @@ impl LiveSource for ScriptedSource {
         &'a self,
         namespace: &'a Namespace,
         ids: &'a [OwnedValue],
-    ) -> BoxFuture<'a, Result<Found, Error>> {
+    ) -> BoxFuture<'a, Result<FoundDocuments, Error>> {
         let is_wanted = |it: &&DocBuf| ids.iter().any(|id| compare(id.as_value(), id_of(it)).is_eq());
-        let find = move |contents: &mut Contents| Found {
+        let find = move |contents: &mut Contents| FoundDocuments {
             documents: contents.documents(namespace).iter().filter(is_wanted).cloned().collect(),
             is_complete: true,
         };
         self.ask(find).boxed()
     }
 
-    fn now(&self) -> BoxFuture<'_, Result<Moment, Error>> {
+    fn now(&self) -> BoxFuture<'_, Result<ClusterTime, Error>> {
         self.ask(|contents| {
             Timestamp { time: super::START.as_secs() as u32, increment: contents.commits }.into()
         })
@@ -296,7 +297,7 @@ fn compare(a: Value<'_>, b: Value<'_>) -> Ordering {
 
 fn record(document: &DocBuf) -> Record {
     let position = Position::Id(id_of(document).into());
-    Record { bson: document.as_bytes().to_vec().into(), position, place: Place::Server }
+    Record { bson: document.as_bytes().to_vec().into(), position, location: RecordLocation::Server }
 }
 
 fn is_unread(id: Value<'_>, range: &Range, after: Option<&Position>) -> bool {

@@ -1,6 +1,6 @@
 //! Finds where to cut a file into ranges of about equal work, in one pass and without knowing its length.
 
-use dynaport_mongo::{Mark, Place, Position, Record};
+use dynaport_mongo::{Position, Record, RecordLocation, SeekPoint};
 
 /// Work is counted in bytes, with this many more for each document.
 const BYTES_PER_DOCUMENT: u64 = 256;
@@ -15,7 +15,7 @@ const MAX_RANGES: u64 = 1024;
 
 #[derive(Debug, Default)]
 pub struct Marks {
-    pub taken: Vec<Mark>,
+    pub taken: Vec<SeekPoint>,
     /// How often the ranges have been merged in pairs.
     doublings: u32,
 }
@@ -23,11 +23,12 @@ pub struct Marks {
 impl Marks {
     /// Call it with each of the file's documents, in order.
     pub fn pass(&mut self, record: &Record) {
-        let (&Position::Ordinal(ordinal), Place::Byte(byte)) = (&record.position, record.place) else {
+        let (&Position::Ordinal(ordinal), RecordLocation::Byte(byte)) = (&record.position, record.location)
+        else {
             return;
         };
-        let work = |mark: &Mark| mark.byte + mark.ordinal * BYTES_PER_DOCUMENT;
-        let mark = Mark { ordinal, byte };
+        let work = |mark: &SeekPoint| mark.byte + mark.ordinal * BYTES_PER_DOCUMENT;
+        let mark = SeekPoint { ordinal, byte };
         if work(&mark) - self.taken.last().map_or(0, work) < SMALLEST_RANGE << self.doublings {
             return;
         }
@@ -50,8 +51,9 @@ mod tests {
         {
             let mut marks = Marks::default();
             for ordinal in 0..documents {
-                let (position, place) = (Position::Ordinal(ordinal), Place::Byte(ordinal * bytes));
-                marks.pass(&Record { bson: Default::default(), position, place });
+                let (position, location) =
+                    (Position::Ordinal(ordinal), RecordLocation::Byte(ordinal * bytes));
+                marks.pass(&Record { bson: Default::default(), position, location });
             }
             let count = marks.taken.len() as u64 + 1;
             assert!(ranges.contains(&count), "{count}");

@@ -6,7 +6,7 @@ use dynaport_layout::Table;
 use dynaport_layout::plan::{CollectionPlan, Plan};
 use dynaport_mongo::Source;
 use dynaport_mql::Namespace;
-use dynaport_planner::{Brief, Settings};
+use dynaport_planner::{PlanRequest, Settings};
 use serde::Serialize;
 
 use crate::review::{completed, given, reviewed, write_plan};
@@ -61,13 +61,13 @@ pub async fn plan(
 ) -> Result<PlanReport, Error> {
     let (planned, file, assessment) = match given_plan {
         Some(path) => {
-            let brief = Brief { today, ..given(path, source)? };
+            let brief = PlanRequest { today, ..given(path, source)? };
             let planned =
                 reviewed(source, &brief.plan, observer).unless_invalid(&path.display().to_string())?;
             (planned, path.to_owned(), assess(source, &brief, settings, out.join(REPORT), observer).await?.1)
         }
         None => {
-            let brief = Brief { today, ..completed(Plan::default(), source) };
+            let brief = PlanRequest { today, ..completed(Plan::default(), source) };
             let (plan, assessment) = assess(source, &brief, settings, out.join(REPORT), observer).await?;
             let path = write_plan(&plan, Some(&assessment.analysis), out, observer)?;
             (reviewed(source, &plan, observer), path, assessment)

@@ -8,7 +8,7 @@ use dynaport_layout::plan::{Plan, ViewPlan};
 use dynaport_mongo::Source;
 use dynaport_mql::Namespace;
 use dynaport_planner::analysis::Analysis;
-use dynaport_planner::{Brief, design, file, review};
+use dynaport_planner::{PlanRequest, design, file, review};
 
 use crate::{Error, Observer};
 
@@ -21,23 +21,23 @@ pub struct ReviewedPlan {
 }
 
 /// The part of a plan file that concerns the source.
-pub fn given(path: &Path, source: &Source) -> Result<Brief, Error> {
+pub fn given(path: &Path, source: &Source) -> Result<PlanRequest, Error> {
     let wanted: HashSet<_> = source.collections().iter().map(|collection| &collection.namespace).collect();
     let (mut plan, mut blockers) = file::read_with_blockers(path)?;
     retain(&mut plan, |namespace| wanted.contains(namespace));
     blockers.retain(|blocker| wanted.contains(&blocker.namespace));
-    Ok(Brief { plan, blockers, ..Brief::default() })
+    Ok(PlanRequest { plan, blockers, ..PlanRequest::default() })
 }
 
 /// The plan with the default design, left open, for whatever it lacks of the source.
-pub fn completed(mut plan: Plan, source: &Source) -> Brief {
+pub fn completed(mut plan: Plan, source: &Source) -> PlanRequest {
     let known = namespaces(&plan);
     let unknown: Vec<_> =
         source.collections().iter().filter(|collection| !known.contains(&collection.namespace)).collect();
     let fresh = design(&unknown, plan.collections.iter().map(|planned| planned.table.as_str()));
     let open = namespaces(&fresh);
     extend(&mut plan, fresh);
-    Brief { plan, open, ..Brief::default() }
+    PlanRequest { plan, open, ..PlanRequest::default() }
 }
 
 pub fn has(source: &Source, namespace: &Namespace) -> bool {

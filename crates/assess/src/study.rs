@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use dynaport_layout::plan::Plan;
 use dynaport_mongo::Source;
 use dynaport_planner::analysis::{Analysis, Comparison};
-use dynaport_planner::{Brief, Settings, Study, study};
+use dynaport_planner::{PlanRequest, PlanResult, Settings, plan_and_analyse};
 use serde::Serialize;
 
 use crate::review::{given, reviewed};
@@ -39,8 +39,10 @@ pub async fn rehearse(
         reviewed(source, &brief.plan, observer).unless_invalid(&path.display().to_string()).map(|_| brief)
     };
     let brief = read(plan, observer)?;
-    let brief =
-        Brief { versus: versus.map(|path| read(path, &())).transpose()?.unwrap_or_default().plan, ..brief };
+    let brief = PlanRequest {
+        versus: versus.map(|path| read(path, &())).transpose()?.unwrap_or_default().plan,
+        ..brief
+    };
     Ok(assess(source, &brief, settings, out.join(REHEARSAL), observer).await?.1)
 }
 
@@ -67,14 +69,14 @@ pub fn report_of_migration(out: &Path, makes_plan: bool) -> Result<PathBuf, Erro
 /// Gives the plan with its open collections designed, and writes the page.
 pub async fn assess(
     source: &Source,
-    brief: &Brief,
+    brief: &PlanRequest,
     settings: &Settings,
     report: PathBuf,
     observer: &dyn Observer,
 ) -> Result<(Plan, Assessment), Error> {
     observer.begin("Profiling", None, 0);
-    let Study { plan, analysis, comparisons, doubts } =
-        study(source, brief, settings, &|count| observer.advance(count)).await?;
+    let PlanResult { plan, analysis, comparisons, doubts } =
+        plan_and_analyse(source, brief, settings, &|count| observer.advance(count)).await?;
     for evidence in &analysis.evidence {
         evidence.gaps.iter().for_each(|gap| observer.warn(&format!("{}: {gap}", evidence.name)));
     }

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use dynaport_layout::{Table, UniqueValue};
-use dynaport_mongo::{Collection, Position, Range, Reach, Record, Slice, Source};
+use dynaport_mongo::{Collection, Position, Range, ReadScope, Record, Slice, Source};
 use dynaport_planner::source_enforces;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
@@ -80,7 +80,7 @@ pub async fn survey(
     let scan = SurveyScan { source, tables, observer };
     let mut digests = Sorter::new(scratch);
     let mut contents = vec![Xxh3Default::new(); tables.len()];
-    let can_seek = |table: &Table| Ok(source.reach(&table.plan().namespace)? == Reach::Direct);
+    let can_seek = |table: &Table| Ok(source.reach(&table.plan().namespace)? == ReadScope::Direct);
     let can_seek = tables.iter().map(can_seek).collect::<Result<Vec<_>, Error>>()?;
     let first_pass = scan.each("Reading", &to_read, |number, record| {
         contents[number].update(&record.bson);

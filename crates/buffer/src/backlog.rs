@@ -13,11 +13,11 @@ use crate::{Error, Redis, Result};
 /// A document's BSON, unless something else was put into the set.
 pub(crate) type Member = Vec<u8>;
 
-/// A member from when it is first taken until it is settled, however many drains take it meanwhile.
+/// A member from when it is first taken until it is acknowledged, however many drains take it meanwhile.
 #[derive(Clone)]
 pub(crate) struct Delivery {
     pub member: Member,
-    /// `SLOT ID`. No other delivery ever has the id, and none has the slot until this one is settled.
+    /// `SLOT ID`. No other delivery ever has the id, and none has the slot until this one is acknowledged.
     pub label: String,
 }
 
@@ -111,7 +111,7 @@ impl Backlog {
         Ok(taken.into_iter().map(|(member, label)| Delivery { member, label }).collect())
     }
 
-    /// False once any drain has settled it.
+    /// False once any drain has acknowledged it.
     pub(crate) async fn is_open(&self, delivery: &Delivery) -> Result<bool> {
         self.run(script!("is_open.lua"), (&delivery.member, &delivery.label)).await
     }
@@ -121,10 +121,10 @@ impl Backlog {
         self.run(script!("hold.lua"), (hold.as_millis() as u64, members)).await
     }
 
-    /// Removes members. One that has a cause beside it, not an empty string, becomes a dead letter.
-    pub(crate) async fn settle(&self, ended: &[(Delivery, String)]) -> Result<()> {
+    /// Removes members from Redis. One whose cause is not empty becomes a dead letter.
+    pub(crate) async fn acknowledge(&self, ended: &[(Delivery, String)]) -> Result<()> {
         let arguments = ended.iter().map(|(delivery, cause)| (&delivery.member, &delivery.label, cause));
-        self.run(script!("settle.lua"), Vec::from_iter(arguments)).await
+        self.run(script!("acknowledge.lua"), Vec::from_iter(arguments)).await
     }
 
     async fn run<T: FromRedisValue>(&self, script: &Script, arguments: impl ToRedisArgs) -> Result<T> {

@@ -70,15 +70,15 @@ impl Buffer {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         let scope = Scope { now, ..Scope::default() };
         let members = documents.into_iter().enumerate().map(|(position, document)| {
-            self.admit(position, &document.into(), &scope)
+            self.validate(position, &document.into(), &scope)
                 .map_err(|cause| Error::InvalidDocument { position, cause })
         });
         let members: Vec<Member> = members.collect::<Result<_>>()?;
         self.backlog.push(&members, self.cap).await
     }
 
-    /// Refuses now, while the producer can still hear of it, what a drain would be sure to refuse.
-    fn admit(&self, position: usize, document: &DocBuf, scope: &Scope) -> Result<Member, String> {
+    /// Refuses a document that a drain would be sure to refuse, so that the producer gets the error.
+    fn validate(&self, position: usize, document: &DocBuf, scope: &Scope) -> Result<Member, String> {
         if position as u64 >= self.cap {
             return Err(format!("the whole buffer holds only {} documents", self.cap));
         }

@@ -39,6 +39,6 @@ mod server;
 
 pub use backlog::{Backlog, DeadLetter, Depth};
 pub use buffer::Buffer;
-pub use drain::{Drain, Tally};
+pub use drain::{Drain, DrainTotals};
 pub use error::{Error, Result};
 pub use server::Redis;

@@ -27,7 +27,7 @@ impl Redis {
     pub fn new(url: &str, prefix: &Prefix) -> Result<Self> {
         let client = Client::open(url).map_err(|_| Error::InvalidUrl)?;
         let address = client.get_connection_info().addr().to_string().into();
-        // A producer has a client waiting, so an outage is reported rather than sat out.
+        // A producer has a client waiting, so an outage fails quickly and is not waited out.
         let config = ConnectionManagerConfig::new()
             .set_number_of_retries(0)
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
@@ -37,7 +37,7 @@ impl Redis {
         Ok(Self { connection, address, prefix: prefix.clone(), allows_volatile: false })
     }
 
-    /// Lets buffers be opened although the server has [risks](Self::risks), or keeps its settings to itself.
+    /// Lets buffers be opened although the server has [risks](Self::risks), or does not reveal its settings.
     pub fn allow_volatile(self) -> Self {
         Self { allows_volatile: true, ..self }
     }

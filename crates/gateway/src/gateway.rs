@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
-use dynaport_metrics::{Metrics, Probe, Readings};
+use dynaport_metrics::{Metrics, Probe, Scrape};
 use dynaport_store::Store;
 use futures::future::BoxFuture;
 use tokio::sync::Semaphore;
@@ -69,16 +69,16 @@ impl Gateway {
 }
 
 impl Probe for GatewayProbe {
-    fn look<'a>(&'a self, readings: &'a mut Readings) -> BoxFuture<'a, ()> {
+    fn collect<'a>(&'a self, scrape: &'a mut Scrape) -> BoxFuture<'a, ()> {
         if self.stopping.is_cancelled() {
-            readings.not_ready("stopping");
+            scrape.not_ready("stopping");
         }
         Box::pin(async {
             let Some(gateway) = self.gateway.upgrade() else { return };
             let connections = gateway.limits.connections - gateway.connection_permits.available_permits();
-            readings.gauge("connections", "Clients that are connected", connections as f64);
-            readings.gauge("cursors", "Cursors that are open", gateway.cursors.count() as f64);
-            gateway.store.look(readings).await;
+            scrape.gauge("connections", "Clients that are connected", connections as f64);
+            scrape.gauge("cursors", "Cursors that are open", gateway.cursors.count() as f64);
+            gateway.store.collect(scrape).await;
         })
     }
 }

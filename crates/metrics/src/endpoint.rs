@@ -29,13 +29,13 @@ impl Metrics {
 
     /// Everything, in the OpenMetrics text format.
     pub async fn render(&self) -> String {
-        let mut readings = self.readings().await;
-        readings.gauge("ready", "1 if /readyz passes", readings.obstacles.is_empty().into());
+        let mut scrape = self.scrape().await;
+        scrape.gauge("ready", "1 if /readyz passes", scrape.obstacles.is_empty().into());
         let hot_keys = self.hot_keys().rates(Instant::now());
-        readings.gauges("hot_key_rate", "Reads and writes a second of the busiest keys", hot_keys);
+        scrape.gauges("hot_key_rate", "Reads and writes a second of the busiest keys", hot_keys);
         let mut text = String::new();
         let written: fmt::Result =
-            encode_registry(&mut text, &self.registry).and_then(|()| encode(&mut text, &readings.registry));
+            encode_registry(&mut text, &self.registry).and_then(|()| encode(&mut text, &scrape.registry));
         written.expect("writing to memory cannot fail");
         text
     }
@@ -46,7 +46,7 @@ async fn scrape(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
 }
 
 async fn readiness(State(metrics): State<Arc<Metrics>>) -> (StatusCode, String) {
-    match metrics.readings().await.obstacles.join("\n") {
+    match metrics.scrape().await.obstacles.join("\n") {
         obstacles if obstacles.is_empty() => (StatusCode::OK, "ready\n".into()),
         obstacles => (StatusCode::SERVICE_UNAVAILABLE, obstacles + "\n"),
     }

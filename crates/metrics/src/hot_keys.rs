@@ -17,7 +17,7 @@ const KEY_CHARACTERS: usize = 200;
 
 /// Whether metrics may show partition keys, which are users' data. Hidden ones have only their rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keys {
+pub enum KeyVisibility {
     Hidden,
     Shown,
 }
@@ -25,14 +25,14 @@ pub enum Keys {
 type Sketches = HashMap<Labels, FrequentItemsSketch<String>>;
 
 pub(crate) struct HotKeys {
-    keys: Keys,
+    keys: KeyVisibility,
     earlier: Option<Sketches>,
     current: Sketches,
     window_began: Instant,
 }
 
 impl HotKeys {
-    pub fn new(keys: Keys, now: Instant) -> Self {
+    pub fn new(keys: KeyVisibility, now: Instant) -> Self {
         Self { keys, earlier: None, current: Sketches::new(), window_began: now }
     }
 
@@ -53,7 +53,8 @@ impl HotKeys {
         for (labels, counts) in both {
             for (rank, row) in (1..=SHOWN).zip(counts.frequent_items(ErrorType::NoFalsePositives)) {
                 let labels = with(labels.clone(), "rank", &rank.to_string());
-                let labels = if self.keys == Keys::Shown { with(labels, "key", row.item()) } else { labels };
+                let labels =
+                    if self.keys == KeyVisibility::Shown { with(labels, "key", row.item()) } else { labels };
                 rates.push((labels, row.lower_bound() as f64 / covered.as_secs_f64().max(1.0)));
             }
         }
@@ -79,7 +80,7 @@ mod tests {
     #[test]
     fn a_hot_key_stands_out_among_many_and_is_forgotten_once_it_cools() {
         let mut now = Instant::now();
-        let mut keys = HotKeys::new(Keys::Shown, now);
+        let mut keys = HotKeys::new(KeyVisibility::Shown, now);
         for number in 0..40_000 {
             keys.count(Labels::new(), &if number % 4 == 0 { "hot".into() } else { number.to_string() }, now);
             now += Duration::from_millis(1);

@@ -14,7 +14,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::hot_keys::HotKeys;
-use crate::{Keys, Labels, Probe, Readings};
+use crate::{KeyVisibility, Labels, Probe, Scrape};
 
 /// Clients choose the shapes, so their number needs a bound. Later ones are counted as `other`.
 const MAX_SHAPES: usize = 1000;
@@ -33,7 +33,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(keys: Keys) -> Arc<Self> {
+    pub fn new(keys: KeyVisibility) -> Arc<Self> {
         fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
             registry.register(name, help, metric.clone());
             metric
@@ -64,7 +64,7 @@ impl Metrics {
         })
     }
 
-    /// Times a command, and puts the requests that it makes down to its query shape.
+    /// Times a command, and attributes the requests that it makes to its query shape.
     pub async fn measure<T>(
         &self,
         command: &'static str,
@@ -81,20 +81,20 @@ impl Metrics {
         outcome
     }
 
-    /// A process is ready once it has a probe, and while none reports an obstacle.
+    /// Adds a probe. A process is ready once it has one, and while none reports that it is not ready.
     pub fn watch(&self, probe: impl Probe + 'static) {
         lock(&self.probes).push(Arc::new(probe));
     }
 
-    pub(crate) async fn readings(&self) -> Readings {
-        let (mut readings, probes) = (Readings::new(), lock(&self.probes).clone());
+    pub(crate) async fn scrape(&self) -> Scrape {
+        let (mut scrape, probes) = (Scrape::new(), lock(&self.probes).clone());
         if probes.is_empty() {
-            readings.not_ready("starting");
+            scrape.not_ready("starting");
         }
         for probe in probes {
-            probe.look(&mut readings).await;
+            probe.collect(&mut scrape).await;
         }
-        readings
+        scrape
     }
 
     pub(crate) fn hot_keys(&self) -> MutexGuard<'_, HotKeys> {
@@ -161,7 +161,7 @@ mod tests {
 
     #[tokio::test]
     async fn shapes_past_the_limit_share_one_series() {
-        let metrics = Metrics::new(Keys::Hidden);
+        let metrics = Metrics::new(KeyVisibility::Hidden);
         for number in (0..MAX_SHAPES + 50).chain([0]) {
             metrics.measure("find", async { Activity::describe(|| number.to_string()) }, |()| None).await;
         }

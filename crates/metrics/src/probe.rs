@@ -1,4 +1,4 @@
-//! What is read at the moment when somebody looks.
+//! Gauges and readiness, which are collected at each scrape.
 
 use std::sync::atomic::AtomicU64;
 
@@ -12,16 +12,16 @@ use crate::Labels;
 
 pub trait Probe: Send + Sync {
     /// Runs for every scrape and every `/readyz`, so it must end soon.
-    fn look<'a>(&'a self, readings: &'a mut Readings) -> BoxFuture<'a, ()>;
+    fn collect<'a>(&'a self, scrape: &'a mut Scrape) -> BoxFuture<'a, ()>;
 }
 
-/// What the probes found in one look.
-pub struct Readings {
+/// What the probes collected in one scrape.
+pub struct Scrape {
     pub(crate) registry: Registry,
     pub(crate) obstacles: Vec<String>,
 }
 
-impl Readings {
+impl Scrape {
     pub(crate) fn new() -> Self {
         Self { registry: Registry::with_prefix("dynaport"), obstacles: Vec::new() }
     }

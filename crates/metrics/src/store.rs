@@ -1,38 +1,38 @@
-//! How a store stands: its scans, its cache and its Regions.
+//! A store's metrics: its scans, its cache and its Regions.
 
 use dynaport_store::{CacheUse, Store};
 use futures::future::BoxFuture;
 
-use crate::{Probe, Readings};
+use crate::{Probe, Scrape};
 
 impl Probe for Store {
-    fn look<'a>(&'a self, readings: &'a mut Readings) -> BoxFuture<'a, ()> {
+    fn collect<'a>(&'a self, scrape: &'a mut Scrape) -> BoxFuture<'a, ()> {
         if !self.is_ready() {
-            readings.not_ready("the catalog in DynamoDB cannot be read");
+            scrape.not_ready("the catalog in DynamoDB cannot be read");
         }
-        readings.totals("scans", "Reads of a whole table", "shape", self.scans());
+        scrape.totals("scans", "Reads of a whole table", "shape", self.scans());
         if let Some(CacheUse { hits, misses, bytes }) = self.cache_use() {
-            readings.totals(
+            scrape.totals(
                 "cache_reads",
                 "Reads that accept lag",
                 "result",
                 [("hit", hits), ("miss", misses)],
             );
-            readings.gauge("cache_bytes", "What the read cache holds", bytes as f64);
+            scrape.gauge("cache_bytes", "What the read cache holds", bytes as f64);
         }
         if let Some(routing) = self.routing() {
             let regions = vec![("active", routing.epoch.active), ("reading", routing.reads_from)];
-            readings.gauges(
+            scrape.gauges(
                 "region_epoch",
                 "How often writing has moved",
                 [(regions, routing.epoch.number as f64)],
             );
-            readings.gauge(
+            scrape.gauge(
                 "region_writable",
                 "0 while writes fail and reads may be stale",
                 routing.obstacle.is_none().into(),
             );
-            readings.total(
+            scrape.total(
                 "stale_reads",
                 "Reads that may have missed writes in another Region",
                 routing.stale_reads,

@@ -1,17 +1,17 @@
-//! Decides which of a source's collections take part, and gathers them.
+//! Lists a source's collections, and decides which of them are migrated.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use dynaport_mql::Namespace;
 
-use crate::collection::Description;
+use crate::collection::CollectionSpec;
 use crate::{Collection, Error, OpenOptions, Selection};
 
 /// How many namespaces a message lists as examples.
 const EXAMPLES: usize = 5;
 
-pub struct Catalog {
+pub struct CollectionList {
     selection: Selection,
     pub options: OpenOptions,
     /// The application's collections, selected or not.
@@ -22,7 +22,7 @@ pub struct Catalog {
     pub unread: Vec<String>,
 }
 
-impl Catalog {
+impl CollectionList {
     pub fn new(selection: Selection) -> Self {
         Self {
             selection,
@@ -42,9 +42,9 @@ impl Catalog {
         }
     }
 
-    /// Whether this is one of MongoDB's own collections that holds what users put there, so that leaving it
-    /// out deserves [`Self::warn_left_out`].
-    pub fn would_miss(&self, namespace: &Namespace) -> bool {
+    /// Whether this is one of MongoDB's own collections that holds users' data, so that leaving it out calls for
+    /// [`Self::warn_left_out`].
+    pub fn is_system_user_data(&self, namespace: &Namespace) -> bool {
         let holds_user_data = match namespace.collection.strip_prefix("system.") {
             Some(name) => matches!(name, "js" | "users" | "roles"),
             None => namespace.database == "admin",
@@ -62,7 +62,7 @@ impl Catalog {
         }
     }
 
-    /// The application's data is never passed over with a warning alone.
+    /// Records application data that is not read. Unlike a warning alone, this makes the migration incomplete.
     pub fn note_unread(&mut self, what: String) {
         self.unread.push(what.clone());
         self.warn(what);
@@ -81,7 +81,7 @@ impl Catalog {
         self.warnings.push(warning);
     }
 
-    pub fn add(&mut self, namespace: Namespace, description: Description) -> &mut Collection {
+    pub fn add(&mut self, namespace: Namespace, description: CollectionSpec) -> &mut Collection {
         let collection = Collection::new(namespace.clone(), description, &mut self.warnings);
         self.collections.entry(namespace).insert_entry(collection).into_mut()
     }
@@ -103,9 +103,9 @@ impl Catalog {
         self.collections.keys().filter(|namespace| namespace.database == database).cloned().collect()
     }
 
-    pub fn remove(&mut self, namespace: &Namespace) -> Option<Description> {
+    pub fn remove(&mut self, namespace: &Namespace) -> Option<CollectionSpec> {
         let Collection { options, indexes, uuid, .. } = self.collections.remove(namespace)?;
-        Some(Description { options, indexes, uuid })
+        Some(CollectionSpec { options, indexes, uuid })
     }
 
     /// The collections in order, even if there are none.

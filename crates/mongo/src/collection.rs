@@ -29,15 +29,15 @@ pub enum CollectionKind {
     TimeSeries,
 }
 
-/// What dumps and servers alike say about a collection, in the words of any generation of MongoDB.
+/// A collection's options and indexes as a dump or a server gives them, in the form of any version of MongoDB.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Description {
+pub(crate) struct CollectionSpec {
     pub options: Document,
     pub indexes: Vec<Document>,
     pub uuid: Option<String>,
 }
 
-impl Description {
+impl CollectionSpec {
     pub fn kind(&self) -> CollectionKind {
         if self.options.contains_key("timeseries") {
             CollectionKind::TimeSeries
@@ -50,7 +50,7 @@ impl Description {
 }
 
 impl Collection {
-    pub(crate) fn new(namespace: Namespace, description: Description, warnings: &mut Vec<String>) -> Self {
+    pub(crate) fn new(namespace: Namespace, description: CollectionSpec, warnings: &mut Vec<String>) -> Self {
         let kind = description.kind();
         let mut warn = |change: String| warnings.push(format!("{namespace}: {change}"));
         let options = legacy::modern_options(description.options, &mut warn);

@@ -10,7 +10,7 @@ pub enum Error {
     /// The input is at fault: trying again will not help until it is changed.
     #[error("{0}")]
     BadInput(String),
-    /// A server or a disk let us down.
+    /// A server or a disk failed.
     #[error("{0}")]
     Failed(String),
     /// The oplog no longer reaches back to a change stream's position.

@@ -63,7 +63,7 @@ const BOOKKEEPING: &[&str] = &[
     "temp",
 ];
 
-/// Flags for which any value used to do.
+/// Options for which old servers took any value as a boolean.
 const FLAGS: &[&str] = &["unique", "sparse", "capped"];
 
 pub fn modern_options(options: Document, warn: &mut impl FnMut(String)) -> Document {

@@ -22,12 +22,12 @@ mod timeseries;
 pub mod workload;
 mod writer;
 
-pub use changes::{Change, Cluster, Edit, Event, Moment, Refusal, Token};
+pub use changes::{Change, Cluster, ClusterTime, Edit, Event, Refusal, Token};
 pub use collection::{Collection, CollectionKind};
 pub use error::Error;
-pub use position::{Id, Mark, Position, Range};
-pub use record::{Batch, Place, Record, Slice};
-pub use replica::{ChangeStream, Changes, Feed, Found, LiveSource, Replica};
+pub use position::{Id, Position, Range, SeekPoint};
+pub use record::{Batch, Record, RecordLocation, Slice};
+pub use replica::{ChangeStream, Changes, Feed, FoundDocuments, LiveSource, Replica};
 pub use selection::Selection;
-pub use source::{BatchSender, OpenOptions, Reach, SliceRead, Source};
+pub use source::{BatchSender, OpenOptions, ReadScope, SliceRead, Source};
 pub use writer::{CollectionWriter, DumpWriter};

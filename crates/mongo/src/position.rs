@@ -29,15 +29,15 @@ pub struct Range {
     pub(crate) max: Option<Id>,
     /// The first document, in a file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) from: Option<Mark>,
+    pub(crate) from: Option<SeekPoint>,
     /// The ordinal of the first document that is excluded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) until: Option<u64>,
 }
 
-/// A document of a file that reading can begin at.
+/// A document in a file at which reading can begin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct SeekPoint {
     pub ordinal: u64,
     pub byte: u64,
 }
@@ -58,7 +58,7 @@ impl Range {
     }
 
     /// A file cut before each of these documents, which must be in order.
-    pub fn cut_at(marks: &[Mark]) -> Vec<Self> {
+    pub fn cut_at(marks: &[SeekPoint]) -> Vec<Self> {
         let starts = [None].into_iter().chain(marks.iter().copied().map(Some));
         let ends = marks.iter().map(|mark| Some(mark.ordinal)).chain([None]);
         starts.zip(ends).map(|(from, until)| Self { from, until, ..Self::default() }).collect()

@@ -36,12 +36,12 @@ pub struct Record {
     /// May share its allocation with its neighbours: copy it to keep it for long.
     pub bson: Bytes,
     pub position: Position,
-    pub place: Place,
+    pub location: RecordLocation,
 }
 
 /// Where a person would look for a record; see [`Source::locate`](crate::Source::locate).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum RecordLocation {
     /// Counted after any decompression.
     Byte(u64),
     Line(u64),

@@ -12,7 +12,7 @@ use dynaport_mql::Namespace;
 use dynaport_mql::raw::{DocBuf, OwnedValue};
 use futures::future::BoxFuture;
 
-use crate::{BatchSender, Collection, Error, Event, Moment, Range, Selection, SliceRead, Source, Token};
+use crate::{BatchSender, ClusterTime, Collection, Error, Event, Range, Selection, SliceRead, Source, Token};
 
 /// What a copy and a follower ask of a source. A MongoDB [`Cluster`](crate::Cluster) is one.
 ///
@@ -50,10 +50,10 @@ pub trait LiveSource: Send + Sync {
         &'a self,
         namespace: &'a Namespace,
         ids: &'a [OwnedValue],
-    ) -> BoxFuture<'a, Result<Found, Error>>;
+    ) -> BoxFuture<'a, Result<FoundDocuments, Error>>;
 
     /// A moment no earlier than any write that has been acknowledged.
-    fn now(&self) -> BoxFuture<'_, Result<Moment, Error>>;
+    fn now(&self) -> BoxFuture<'_, Result<ClusterTime, Error>>;
 
     /// A position before every change that a read begun later could miss.
     fn position(&self) -> BoxFuture<'_, Result<Token, Error>>;
@@ -66,7 +66,7 @@ pub trait LiveSource: Send + Sync {
         &'a self,
         namespace: &'a Namespace,
         ids: &'a [OwnedValue],
-    ) -> BoxFuture<'a, Result<Found, Error>> {
+    ) -> BoxFuture<'a, Result<FoundDocuments, Error>> {
         self.lookup(namespace, ids)
     }
 
@@ -129,7 +129,7 @@ impl Deref for Replica {
 }
 
 /// The documents that a query matched.
-pub struct Found {
+pub struct FoundDocuments {
     pub documents: Vec<DocBuf>,
     /// False if there are more than fit in one reply.
     pub is_complete: bool,
@@ -150,7 +150,7 @@ impl Changes {
     }
 
     /// Whether every event up to that moment has now come.
-    pub fn reach(&self, moment: Moment) -> bool {
+    pub fn reach(&self, moment: ClusterTime) -> bool {
         self.position.moment() > moment || self.position.moment() == moment && self.ends_moment
     }
 

@@ -11,10 +11,10 @@ use dynaport_mql::json::Dialect;
 use futures::FutureExt;
 use tokio::sync::mpsc::{self, Receiver};
 
-use crate::catalog::Catalog;
+use crate::catalog::CollectionList;
 use crate::files::Files;
 use crate::live::{self, Server};
-use crate::{Batch, Cluster, Collection, Error, Place, Range, Replica, Selection, Slice};
+use crate::{Batch, Cluster, Collection, Error, Range, RecordLocation, Replica, Selection, Slice};
 
 /// How many batches a reader may run ahead of its consumer.
 const READ_AHEAD: usize = 4;
@@ -31,7 +31,7 @@ pub struct SliceRead<'a> {
 
 /// What it takes to read one range of a collection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum ReadScope {
     /// A server, or a plain `.bson` file: reading begins at the range.
     Direct,
     /// gzip, JSON or the buckets of a time series: the collection's file, from its start.
@@ -76,7 +76,7 @@ impl Source {
     }
 
     pub async fn open_with(spec: &str, selection: &Selection, options: OpenOptions) -> Result<Self, Error> {
-        let mut catalog = Catalog::new(selection.clone());
+        let mut catalog = CollectionList::new(selection.clone());
         catalog.options = options;
         let path = PathBuf::from(spec);
         let (description, backend) = if live::resembles_uri(spec) && !path.exists() {
@@ -152,10 +152,10 @@ impl Source {
         }
     }
 
-    pub fn reach(&self, namespace: &Namespace) -> Result<Reach, Error> {
+    pub fn reach(&self, namespace: &Namespace) -> Result<ReadScope, Error> {
         Ok(match &self.0.backend {
             Backend::Files(files) => files.reach(self.collection(namespace)?),
-            Backend::Server(_) | Backend::Live(_) => Reach::Direct,
+            Backend::Server(_) | Backend::Live(_) => ReadScope::Direct,
         })
     }
 
@@ -200,9 +200,9 @@ impl Source {
     }
 
     /// Where a record is, for a message: `dump/shop/orders.bson, byte 1234`.
-    pub fn locate(&self, namespace: &Namespace, place: Place) -> String {
+    pub fn locate(&self, namespace: &Namespace, location: RecordLocation) -> String {
         match &self.0.backend {
-            Backend::Files(files) => files.locate(namespace, place),
+            Backend::Files(files) => files.locate(namespace, location),
             Backend::Server(_) | Backend::Live(_) => None,
         }
         .unwrap_or_else(|| self.describe().to_owned())

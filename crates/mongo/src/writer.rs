@@ -29,7 +29,7 @@ pub struct DumpWriter {
 /// export never leaves a file that passes for a whole collection.
 #[derive(Debug)]
 pub struct CollectionWriter {
-    metadata: Metadata,
+    metadata: MetadataFile,
     /// A view has none.
     data: Option<DataFile>,
     documents: u64,
@@ -49,9 +49,12 @@ impl DumpWriter {
         let stem = names::stem_of(&collection.namespace.collection);
         let path = |extension: &str| folder.join(format!("{stem}.{extension}"));
 
-        let metadata =
-            Metadata { path: path("metadata.json"), collection: restorable(collection).0, bson_bytes: None };
-        self.claim(&metadata.path)?;
+        let metadata = MetadataFile {
+            path: path("metadata.json"),
+            collection: restorable(collection).0,
+            bson_bytes: None,
+        };
+        self.reserve_path(&metadata.path)?;
         metadata.write()?;
         let data = (collection.kind != CollectionKind::View).then(|| DataFile::create(path("bson")));
         Ok(CollectionWriter { metadata, data: data.transpose()?, documents: 0, bytes: 0 })
@@ -62,8 +65,8 @@ impl DumpWriter {
         restorable(collection).1.iter().map(|note| format!("{}: {note}", collection.namespace)).collect()
     }
 
-    /// Where the file system ignores case, `Users` would otherwise replace `users`.
-    fn claim(&self, path: &Path) -> Result<(), Error> {
+    /// Refuses a path that is already written. Where the file system ignores case, `Users` would replace `users`.
+    fn reserve_path(&self, path: &Path) -> Result<(), Error> {
         let touched = File::options().append(true).create(true).open(path);
         let actual =
             touched.and_then(|_| path.canonicalize()).map_err(|cause| Error::unwritable(path, cause))?;
@@ -130,14 +133,14 @@ impl DataFile {
 }
 
 #[derive(Debug)]
-struct Metadata {
+struct MetadataFile {
     path: PathBuf,
     collection: Collection,
     /// Known once the documents are written.
     bson_bytes: Option<u64>,
 }
 
-impl Metadata {
+impl MetadataFile {
     fn write(&self) -> Result<(), Error> {
         let Collection { namespace, kind, options, indexes, uuid, .. } = &self.collection;
         let is_view = *kind == CollectionKind::View;

@@ -72,7 +72,7 @@ impl Collation {
             .with("maxVariable", if set.max_variable == MaxVariable::Space { "space" } else { "punct" })
             .with("normalization", options::flag(spec, "normalization"))
             .with("backwards", is_backwards(&rules.locale))
-            // Of MongoDB's rules. It refuses to restore a dump that names another.
+            // The version of ICU in MongoDB, which refuses to restore a dump that names another.
             .with("version", "57.1");
         Ok(Some(spelled.finish()))
     }
@@ -81,7 +81,7 @@ impl Collation {
         self.0.as_ref().map_or_else(|| a.cmp(b), |rules| rules.collator.compare_utf8(a, b))
     }
 
-    /// Bytes that compare as the text does under these rules. The byte order needs none.
+    /// Bytes that compare as the text does under these rules. `None` for the simple collation.
     pub fn sort_key(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut key = Vec::new();
         let Ok(()) = self.0.as_ref()?.collator.write_sort_key_utf8_to(text, &mut key);

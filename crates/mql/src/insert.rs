@@ -97,7 +97,8 @@ fn check_names_in_id(value: Value<'_>) -> Result<(), Error> {
 
 pub(crate) fn check_depth(doc: Doc<'_>) -> Result<(), Error> {
     fn fits(doc: Doc<'_>, levels: usize) -> bool {
-        // Each level takes seven bytes at least, so small documents need no look. An empty one is no level.
+        // Each level takes at least seven bytes, so a small document cannot be too deep. An empty one adds no
+        // level.
         doc.is_empty()
             || doc.as_bytes().len() / 7 < levels
             || levels > 0

@@ -107,7 +107,7 @@ impl Display for Test {
     }
 }
 
-/// Null and arrays are no secret, and they change what a key can do.
+/// Null and arrays stay visible: they reveal no data, and they decide whether a key can be used.
 fn placeholder(value: Value<'_>) -> &'static str {
     match value.kind() {
         Kind::Null => "null",

@@ -7,7 +7,7 @@ use crate::raw::{Builder, Doc, DocBuf, OwnedValue};
 use crate::{Collation, Error};
 use std::collections::BTreeMap;
 
-/// Everything but the document that an answer may depend on. Time and chance are passed in.
+/// Everything besides the document that an answer may depend on, including the time and the random seed.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub collation: Collation,
@@ -62,8 +62,8 @@ impl Scope {
         latest.into_iter().fold(Builder::new(), define).finish()
     }
 
-    /// A generator that is independent of those before it, so that two `$rand` do not agree.
-    pub(crate) fn chance(&self) -> fastrand::Rng {
+    /// A new random generator, independent of the earlier ones, so that two `$rand` give different numbers.
+    pub(crate) fn rng(&self) -> fastrand::Rng {
         let number = self.generators.fetch_add(1, Ordering::Relaxed);
         fastrand::Rng::with_seed(self.seed ^ fastrand::Rng::with_seed(number).u64(..))
     }

@@ -7,7 +7,7 @@ use crate::Collation;
 use crate::order::compare;
 use crate::raw::{OwnedValue, Value};
 
-/// Made once and asked often.
+/// A set that is built once and searched often.
 #[derive(Clone, Debug)]
 pub(crate) struct ValueSet {
     sorted: Vec<OwnedValue>,

@@ -11,7 +11,7 @@ use crate::{Collation, Error, IndexDefinition, Matcher, Scope, options};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unenforced {
     pub option: &'static str,
-    /// Whether refusing writes makes up for it. Such a collection can be migrated, to be read.
+    /// Whether refusing all writes keeps the answers right. Such a collection can be migrated as read-only.
     pub leaves_read_only: bool,
     reason: String,
 }
@@ -27,7 +27,7 @@ impl Unenforced {
         let mut all = Vec::from_iter(
             kinds.map(|(option, reason)| Self { leaves_read_only: true, ..Self::new(option, reason) }),
         );
-        // The text "off" is none.
+        // The value may also be the text "off", which means no expiry.
         if options::integer(given, "expireAfterSeconds").is_ok_and(|seconds| seconds.is_some()) {
             all.push(Self::new("expireAfterSeconds", "only a TTL index expires documents"));
         }

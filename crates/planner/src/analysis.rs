@@ -64,7 +64,7 @@ pub struct Verdict {
 #[serde(rename_all = "snake_case")]
 pub enum Fit {
     Good,
-    /// It works, with something to know first.
+    /// It works, with caveats.
     Fair,
     Poor,
     Blocked,
@@ -173,7 +173,7 @@ pub struct ShapeAnalysis {
     /// Such as `find {customer: ?, total: {$gt: ?}} sort {total: -1} limit 20`.
     pub shape: String,
     pub per_second: f64,
-    /// Whether it stands in for evidence that is missing.
+    /// Whether the planner assumed it, for lack of evidence.
     pub is_assumed: bool,
     pub verdict: ShapeVerdict,
     pub remark: String,
@@ -203,7 +203,7 @@ pub enum ShapeVerdict {
     Unsupported,
 }
 
-/// Simulated, each on today's model of partitions and then on the classic one.
+/// Simulated traffic. Each pair is on today's model of partitions and then on the classic one.
 #[derive(Clone, Debug, Serialize)]
 pub struct Rehearsal {
     pub design: DesignSummary,

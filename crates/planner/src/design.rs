@@ -45,7 +45,7 @@ pub(crate) fn from_text(text: &str) -> Option<Document> {
     RawDocumentBuf::from_bytes(json::parse_document(text).ok()?).ok()?.try_into().ok()
 }
 
-/// What an index means, if DynamoDB has an equivalent.
+/// The index's parsed definition, or `None` if DynamoDB has no equivalent.
 pub(crate) fn meaning(index: &IndexPlan) -> Option<IndexSpec> {
     index.definition.spec().ok().cloned()
 }

@@ -1,4 +1,4 @@
-//! An even sample of a stream, the same on every run.
+//! A uniform sample of a stream, the same on every run.
 
 #[derive(Clone, Debug)]
 pub(crate) struct Reservoir<T> {
@@ -13,7 +13,7 @@ impl<T> Reservoir<T> {
         Self { kept: Vec::new(), size, seen: 0, chance: fastrand::Rng::with_seed(0) }
     }
 
-    /// `make` is called only for the few that get in.
+    /// `make` is called only if the item enters the sample.
     pub fn offer(&mut self, make: impl FnOnce() -> T) {
         self.seen += 1;
         if self.kept.len() < self.size {

@@ -1,4 +1,4 @@
-//! Holds a plan against its source: what it cannot do, and what it does differently from MongoDB.
+//! Checks a plan against its source: what it cannot do, and what it does differently from MongoDB.
 
 use std::collections::HashMap;
 

@@ -1,8 +1,8 @@
-//! Taking a job, and holding it.
+//! Claiming a job, and keeping its lease.
 //!
-//! A claim is one Query for the earliest jobs and one conditional write. A worker with no rivals asks for
-//! just the first. Each race that it loses widens its choice, and each that it wins narrows it again, so a
-//! crowd spreads out until about one write in ten is lost.
+//! A claim is one Query for the earliest jobs and one conditional write. Without contention a worker tries only the
+//! first job. Each race that it loses widens the set from which it picks, and each that it wins narrows it, so that
+//! competing workers spread out until about one write in ten is lost.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,7 +15,7 @@ use crate::queue::name_of;
 use crate::{Error, Job, Outcome, Queue, Report, Result, Run, time};
 
 /// The most jobs that a claim chooses among, and so the furthest that it strays from their order.
-const WIDEST: u64 = 64;
+const MAX_CANDIDATES: u64 = 64;
 
 /// A lease on a job. If it is dropped, the job comes due again once the lease has run out.
 pub struct Claim {
@@ -52,7 +52,7 @@ impl Queue {
     async fn try_to_take(&self, seen: &Versioned) -> Result<Option<Claim>> {
         let mut job: Job = match seen.document().deserialize() {
             Ok(job) => job,
-            Err(cause) => return self.set_aside(seen, cause).await.map(|()| None),
+            Err(cause) => return self.remove_from_index(seen, cause).await.map(|()| None),
         };
         let (renewed, now) = (Instant::now(), time::now());
         // This machine's clock may have been set back since the query.
@@ -61,13 +61,13 @@ impl Queue {
         }
         let report = job.take(self.options.lease, now);
         let has_won = self.write(seen, &job, report.as_ref()).await?;
-        let adapt = |spread: u64| if has_won { spread * 7 / 8 } else { spread * 4 }.clamp(1, WIDEST);
+        let adapt = |spread: u64| if has_won { spread * 7 / 8 } else { spread * 4 }.clamp(1, MAX_CANDIDATES);
         self.spread.update(Relaxed, Relaxed, adapt);
         Ok(job.run().filter(|_| has_won).map(|run| Claim { queue: self.clone(), job, run, renewed }))
     }
 
-    /// Takes a document that is no job out of the index, where it would stand before all the others.
-    async fn set_aside(&self, seen: &Versioned, cause: bson::error::Error) -> Result<()> {
+    /// Takes a document that is not a valid job out of the index, where it would block all the jobs after it.
+    async fn remove_from_index(&self, seen: &Versioned, cause: bson::error::Error) -> Result<()> {
         let mut dead = Builder::new();
         let kept = seen
             .document()

@@ -31,20 +31,20 @@
 
 mod claim;
 mod error;
+mod handle;
 mod history;
 mod job;
 mod queue;
 mod schedule;
-mod slot;
 mod task;
 mod time;
 mod worker;
 
 pub use claim::Claim;
 pub use error::{Error, Result};
+pub use handle::JobHandle;
 pub use history::{Outcome, Report};
 pub use job::{Job, Run, State};
 pub use queue::{Options, Queue};
 pub use schedule::{Missed, Schedule};
-pub use slot::Slot;
 pub use task::{Retry, Task};

@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use serde::Serialize;
 
 use crate::error::require;
-use crate::{Error, Job, Report, Result, Slot, time};
+use crate::{Error, Job, JobHandle, Report, Result, time};
 
 /// With room to spare in a sort key, so that jobs are listed straight from the table.
 const MAX_NAME_BYTES: usize = 512;
@@ -82,9 +82,9 @@ impl Queue {
         })
     }
 
-    /// The place for the job of this name, whether or not there is one.
-    pub fn job(&self, name: impl Into<String>) -> Slot<'_> {
-        Slot::new(self, name.into())
+    /// A handle on the job of this name, whether or not it exists.
+    pub fn job(&self, name: impl Into<String>) -> JobHandle<'_> {
+        JobHandle::new(self, name.into())
     }
 
     /// The jobs whose names begin with `prefix`, in the order of their names. For the next page, give the
@@ -149,8 +149,8 @@ impl Queue {
         Ok(true)
     }
 
-    /// A report's number is taken by a rival's, who has then changed the job too. If the job is as it was,
-    /// that report is left from a namesake that was deleted behind the queue's back.
+    /// Handles a report number that is taken. If the job has changed too, another worker wrote that report. If not,
+    /// it is left from an earlier job of this name that was deleted outside the queue, and is removed.
     async fn clear_number(&self, seen: &Versioned, report: &Report) -> Result<()> {
         let name = name_of(seen);
         let from_here = rawdoc! { "scope": &*self.scope, "name": name, "number": { "$gte": report.number } };
@@ -163,8 +163,8 @@ impl Queue {
         Ok(())
     }
 
-    /// The job goes first, so that one which survives keeps its results. Those that a crash leaves are cleared
-    /// by the first report of a namesake.
+    /// Deletes the job before its results, so that a job which survives keeps them. Results that a crash leaves
+    /// behind are cleared by the first report of the next job with this name.
     pub(crate) async fn delete(&self, seen: &Versioned) -> Result<bool> {
         let reports = self.reports.find_versioned(Query::matching(self.named(name_of(seen)))).await?;
         let is_deleted = self.jobs.delete_if_unchanged(seen).await?;

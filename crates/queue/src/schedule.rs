@@ -32,15 +32,15 @@ const GRACE: Duration = Duration::from_secs(60);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "Spelling", into = "Spelling")]
+#[serde(try_from = "StoredSchedule", into = "StoredSchedule")]
 pub struct Schedule {
-    spelling: Spelling,
+    spelling: StoredSchedule,
     cron: Cron,
     zone: TimeZone,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Spelling {
+struct StoredSchedule {
     expression: String,
     zone: String,
     missed: Missed,
@@ -63,7 +63,7 @@ impl Schedule {
     /// Takes five fields, or six with seconds first, and an IANA time zone such as `Europe/Paris` or `UTC`.
     pub fn new(expression: &str, zone: &str) -> Result<Self> {
         let spelling =
-            Spelling { expression: expression.into(), zone: zone.into(), missed: Missed::default() };
+            StoredSchedule { expression: expression.into(), zone: zone.into(), missed: Missed::default() };
         let schedule = Self::try_from(spelling)?;
         require(schedule.next_after(time::now()).is_some(), || {
             format!("the schedule `{expression}` never comes due")
@@ -116,11 +116,11 @@ impl PartialEq for Schedule {
     }
 }
 
-impl TryFrom<Spelling> for Schedule {
+impl TryFrom<StoredSchedule> for Schedule {
     type Error = Error;
 
-    fn try_from(spelling: Spelling) -> Result<Self> {
-        let Spelling { expression, zone, .. } = &spelling;
+    fn try_from(spelling: StoredSchedule) -> Result<Self> {
+        let StoredSchedule { expression, zone, .. } = &spelling;
         require(expression.len() <= MAX_EXPRESSION_BYTES, || {
             format!("a schedule may have at most {MAX_EXPRESSION_BYTES} bytes")
         })?;
@@ -137,7 +137,7 @@ impl TryFrom<Spelling> for Schedule {
     }
 }
 
-impl From<Schedule> for Spelling {
+impl From<Schedule> for StoredSchedule {
     fn from(schedule: Schedule) -> Self {
         schedule.spelling
     }

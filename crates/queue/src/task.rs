@@ -38,7 +38,7 @@ pub struct Task {
     pub(crate) retry: Retry,
 }
 
-/// BSON has only documents at its top.
+/// Wraps the payload, since the top level of BSON must be a document.
 #[derive(Serialize, Deserialize)]
 struct Payload<T> {
     value: T,

@@ -67,7 +67,7 @@ impl Queue {
         F: Future<Output = Result<String, E>>,
     {
         let Some(mut claim) = self.claim().await? else { return Ok(false) };
-        // The reply may have been so long in coming that little or nothing is left of the lease.
+        // If the reply was slow, too little of the lease may be left to start on the job.
         if claim.deadline() < Instant::now() + self.options.lease / 2 {
             claim.heartbeat().await?;
         }

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use dynaport_layout::partition::{Period, Units};
 
-use crate::Moment;
+use crate::TimelinePoint;
 
 pub(crate) const MOMENTS: usize = 60;
 const MAX_BANDS: u64 = 32;
 
 pub(crate) struct Chart {
-    pub timeline: Vec<Moment>,
+    pub timeline: Vec<TimelinePoint>,
     pub heat: Vec<Vec<f64>>,
     moment_seconds: f64,
 }
@@ -29,17 +29,17 @@ pub(crate) fn bands_of(bands: usize, position: f64, extent: f64) -> Range<usize>
 impl Chart {
     pub fn new(seconds: f64, bands: usize, provisioned: Units) -> Chart {
         let moment_seconds = seconds / MOMENTS as f64;
-        let moment = |number: usize| Moment {
+        let moment = |number: usize| TimelinePoint {
             second: number as f64 * moment_seconds,
             provisioned_writes: provisioned.writes,
             provisioned_reads: provisioned.reads,
-            ..Moment::default()
+            ..TimelinePoint::default()
         };
         let timeline = (0..MOMENTS).map(moment).collect();
         Chart { timeline, heat: vec![vec![0.0; MOMENTS]; bands], moment_seconds }
     }
 
-    /// Adds the units of a period, and the heat of each band during it, to the moments that it overlaps.
+    /// Adds the units of a period, and the heat of each band during it, to the timeline's points that it overlaps.
     pub fn record(&mut self, period: Period, demanded: Units, consumed: Units, heat: &[f64]) {
         let first = (period.start / self.moment_seconds) as usize;
         for (number, moment) in self.timeline.iter_mut().enumerate().skip(first) {

@@ -1,8 +1,9 @@
-//! Which partition keys are followed one by one. The others are a tail, and share their traffic evenly.
+//! Chooses the partition keys that are simulated one by one, the *followed* keys. The others are the *tail*, and
+//! share their traffic evenly.
 
 use dynaport_layout::partition::PARTITION_BYTES;
 
-use crate::chance::Chance;
+use crate::random::Random;
 use crate::{HeavyKey, Keys, Resource};
 
 /// A tail of so few keys cannot be taken to fall evenly on partitions.
@@ -12,7 +13,7 @@ const MAX_FOLLOWED: usize = 48;
 
 /// A partition key that is followed, or several alike that each have partitions of their own.
 #[derive(Clone, Debug)]
-pub(crate) struct Key {
+pub(crate) struct FollowedKey {
     pub id: u64,
     pub label: String,
     /// Where it hashes to, from 0 to 1.
@@ -25,21 +26,21 @@ pub(crate) struct Key {
 
 /// One distribution of traffic, in terms of the keys that are followed.
 #[derive(Clone, Debug)]
-pub(crate) struct Spread {
+pub(crate) struct KeyShares {
     /// A position among the followed keys, and that key's share.
     pub shares: Vec<(usize, f64)>,
     pub tail_share: f64,
     pub tail_keys: f64,
 }
 
-impl Key {
-    fn new(resource: &Resource, heavy: &HeavyKey, seed: u64) -> Key {
+impl FollowedKey {
+    fn new(resource: &Resource, heavy: &HeavyKey, seed: u64) -> FollowedKey {
         let stored = resource.keys.heaviest.iter().find(|stored| stored.id == heavy.id);
         let (stored_tail_share, stored_tail_keys) = tail(&resource.keys);
-        Key {
+        FollowedKey {
             id: heavy.id,
             label: heavy.label.clone(),
-            position: Chance::new(seed, heavy.id).fraction(),
+            position: Random::new(seed, heavy.id).fraction(),
             copies: 1.0,
             is_divisible: !(heavy.is_one_item || resource.has_lsi || resource.has_rising_sort_key),
             stored_share: stored.map_or(stored_tail_share / stored_tail_keys, |stored| stored.share),
@@ -47,9 +48,9 @@ impl Key {
     }
 
     /// A whole tail as one key, for when it is too small to reach every partition.
-    pub fn for_tail(resource: &Resource, keys: f64, seed: u64) -> Key {
+    pub fn for_tail(resource: &Resource, keys: f64, seed: u64) -> FollowedKey {
         let stand_in = unnamed(resource, keys.round() as u64, 1.0);
-        Key { copies: keys.round(), ..Key::new(resource, &stand_in, seed) }
+        FollowedKey { copies: keys.round(), ..FollowedKey::new(resource, &stand_in, seed) }
     }
 
     pub fn is_divisible(&self) -> bool {
@@ -63,13 +64,13 @@ impl Key {
     }
 }
 
-impl Spread {
+impl KeyShares {
     /// Gives the keys of `keys` that are not followed to the tail.
-    pub fn new(resource: &Resource, keys: &Keys, followed: &[Key]) -> Spread {
+    pub fn new(resource: &Resource, keys: &Keys, followed: &[FollowedKey]) -> KeyShares {
         let place = |heavy: &HeavyKey| followed.iter().position(|key| key.id == heavy.id);
         let shares: Vec<_> =
             listed(resource, keys).iter().filter_map(|heavy| Some((place(heavy)?, heavy.share))).collect();
-        Spread {
+        KeyShares {
             tail_share: (1.0 - shares.iter().map(|(_, share)| share).sum::<f64>()).max(0.0),
             tail_keys: (keys.distinct - shares.len() as f64).max(1.0),
             shares,
@@ -83,7 +84,7 @@ pub(crate) fn heaviest<'a>(
     traffic: impl IntoIterator<Item = (&'a Keys, f64)>,
     least_share: f64,
     seed: u64,
-) -> Vec<Key> {
+) -> Vec<FollowedKey> {
     let mut weighed: Vec<(HeavyKey, f64)> = Vec::new();
     for (keys, weight) in traffic {
         for heavy in listed(resource, keys).into_iter().filter(|heavy| heavy.share >= least_share) {
@@ -98,11 +99,11 @@ pub(crate) fn heaviest<'a>(
         }
     }
     weighed.sort_by(|(_, a), (_, b)| b.total_cmp(a));
-    weighed.iter().take(MAX_FOLLOWED).map(|(heavy, _)| Key::new(resource, heavy, seed)).collect()
+    weighed.iter().take(MAX_FOLLOWED).map(|(heavy, _)| FollowedKey::new(resource, heavy, seed)).collect()
 }
 
-/// The heaviest keys, and all the others too if they are few. Estimated shares may not add up, so they
-/// are scaled to leave nothing over when no other key exists, and never to pass the whole.
+/// The heaviest keys, and all the others too if they are few. Estimated shares are scaled so that they add up to at
+/// most 1, and to exactly 1 if there is no other key.
 fn listed(resource: &Resource, keys: &Keys) -> Vec<HeavyKey> {
     let mut listed = keys.heaviest.clone();
     listed.retain(|heavy| heavy.share > 0.0);

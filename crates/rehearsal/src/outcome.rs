@@ -37,9 +37,9 @@ pub struct ResourceOutcome {
     pub back_pressure_share: f64,
     /// The hottest first.
     pub hottest_keys: Vec<HotKey>,
-    pub timeline: Vec<Moment>,
-    /// For each band of partitions and each moment, the peak demand on the band's busiest partition over
-    /// what it can serve. Above 1 is throttled.
+    pub timeline: Vec<TimelinePoint>,
+    /// For each band of partitions and each point of the timeline, the peak demand on the band's busiest partition
+    /// over what it can serve. Above 1 is throttled.
     pub heat: Vec<Vec<f64>>,
 }
 
@@ -53,9 +53,9 @@ pub struct HotKey {
     pub is_hot: bool,
 }
 
-/// Units a second, averaged from `second` until the next moment.
+/// Units a second, averaged from `second` until the next point.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Moment {
+pub struct TimelinePoint {
     pub second: f64,
     pub demanded_writes: f64,
     pub consumed_writes: f64,
@@ -66,7 +66,7 @@ pub struct Moment {
 }
 
 impl HotKey {
-    /// Judges a key by the most that it asked for in a second, and by what it asked for in all.
+    /// A key is hot by its `peak` in one second, or by its `total` over the whole time.
     pub(crate) fn new(label: &str, peak: Units, total: Units, seconds: f64, capacity: &Capacity) -> HotKey {
         let outlasts = |units: Units, seconds: f64| {
             let takes = |access| capacity.seconds_for(access, units[access]);
@@ -93,7 +93,7 @@ impl HotKey {
     }
 }
 
-/// `part` over `whole`, without the dust that sums leave: nothing is exactly 0, and everything exactly 1.
+/// `part` over `whole`, made exactly 0 or 1 where it differs from those only by rounding error.
 pub(crate) fn share(part: f64, whole: f64) -> f64 {
     match part / whole {
         share if share > 1.0 - ROUNDING => 1.0,

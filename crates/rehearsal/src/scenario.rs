@@ -50,12 +50,12 @@ pub struct Flow {
     pub name: String,
     pub per_second: f64,
     pub per_second_at_end: f64,
-    pub touches: Vec<Touch>,
+    pub accesses: Vec<ResourceAccess>,
 }
 
 /// What one event does to one resource.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Touch {
+pub struct ResourceAccess {
     /// A position in [`Scenario::resources`].
     pub resource: usize,
     /// Per event, in all.

@@ -1,6 +1,6 @@
 //! The geometry of a graph of demanded, consumed and provisioned capacity over time.
 
-use dynaport_rehearsal::Moment;
+use dynaport_rehearsal::TimelinePoint;
 use serde::Serialize;
 
 use crate::format;
@@ -26,11 +26,11 @@ pub struct Graph {
 }
 
 /// A graph of the writes and one of the reads, where there were any.
-pub fn graphs(timeline: &[Moment], seconds: f64) -> Vec<Graph> {
+pub fn graphs(timeline: &[TimelinePoint], seconds: f64) -> Vec<Graph> {
     let ends = timeline.iter().skip(1).map(|next| next.second).chain([seconds]);
     let ends: Vec<u16> = ends.map(|second| position(second / seconds, WIDTH)).collect();
-    let writes = |at: &Moment| [at.demanded_writes, at.consumed_writes, at.provisioned_writes];
-    let reads = |at: &Moment| [at.demanded_reads, at.consumed_reads, at.provisioned_reads];
+    let writes = |at: &TimelinePoint| [at.demanded_writes, at.consumed_writes, at.provisioned_writes];
+    let reads = |at: &TimelinePoint| [at.demanded_reads, at.consumed_reads, at.provisioned_reads];
     let graphs = [
         Graph::new("Write units a second", timeline.iter().map(writes).collect(), &ends),
         Graph::new("Read units a second", timeline.iter().map(reads).collect(), &ends),
@@ -75,7 +75,7 @@ fn position(share: f64, length: u16) -> u16 {
     if share.is_nan() { length } else { (share.clamp(0.0, 1.0) * f64::from(length)).round() as u16 }
 }
 
-/// A moment is an average, so it is drawn level. Moments at one level share a stroke.
+/// Each point is an average, so it is drawn as a level line. Neighbours at one level share a stroke.
 fn steps(levels: impl Iterator<Item = u16>, ends: &[u16]) -> String {
     let mut path = String::new();
     let mut steps = levels.zip(ends).peekable();
@@ -91,9 +91,15 @@ fn steps(levels: impl Iterator<Item = u16>, ends: &[u16]) -> String {
 mod tests {
     use super::*;
 
-    fn moment(second: f64, demanded_writes: f64) -> Moment {
+    fn moment(second: f64, demanded_writes: f64) -> TimelinePoint {
         let consumed_writes = demanded_writes.min(500.0);
-        Moment { second, demanded_writes, consumed_writes, provisioned_writes: 900.0, ..Moment::default() }
+        TimelinePoint {
+            second,
+            demanded_writes,
+            consumed_writes,
+            provisioned_writes: 900.0,
+            ..TimelinePoint::default()
+        }
     }
 
     #[test]

@@ -16,7 +16,7 @@ use dynaport_planner::analysis::Analysis;
 use minijinja::{Environment, Error, UndefinedBehavior, Value, context};
 use sha2::{Digest, Sha256};
 
-use crate::page::Page;
+use crate::page::ReportPage;
 
 const STYLE: &str = include_str!("../templates/style.css");
 
@@ -37,7 +37,7 @@ pub fn render(analysis: &Analysis) -> String {
         style_hash => Value::from_safe_string(BASE64_STANDARD.encode(Sha256::digest(&style))),
         style => Value::from_safe_string(style),
         version => env!("CARGO_PKG_VERSION"),
-        ..Value::from_serialize(Page::new(analysis))
+        ..Value::from_serialize(ReportPage::new(analysis))
     };
     environment()
         .and_then(|environment| environment.get_template("report.html")?.render(context))

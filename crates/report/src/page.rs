@@ -12,10 +12,10 @@ use crate::rehearsal::{self, Panel};
 const MAX_WITH_GRAPHS: usize = 12;
 
 #[derive(Serialize)]
-pub struct Page<'a> {
+pub struct ReportPage<'a> {
     analysis: &'a Analysis,
     sections: Vec<Section<'a>>,
-    differences: Vec<Difference<'a>>,
+    differences: Vec<SharedDifference<'a>>,
     /// What the evidence lacks, and what was assumed for that.
     caveats: usize,
     most_with_graphs: usize,
@@ -24,7 +24,7 @@ pub struct Page<'a> {
 
 #[derive(Serialize)]
 struct Section<'a> {
-    /// Stands for the collection in anchors, where its name has no place.
+    /// Identifies the collection in anchors, since users' names are never put into attributes.
     number: usize,
     collection: &'a CollectionAnalysis,
     has_graphs: bool,
@@ -34,12 +34,12 @@ struct Section<'a> {
 
 /// One sentence, with all the collections of which it is true.
 #[derive(Serialize)]
-struct Difference<'a> {
+struct SharedDifference<'a> {
     sentence: &'a str,
     namespaces: Vec<&'a str>,
 }
 
-impl<'a> Page<'a> {
+impl<'a> ReportPage<'a> {
     pub fn new(analysis: &'a Analysis) -> Self {
         let mut collections: Vec<_> = analysis.collections.iter().collect();
         let dollars = |collection: &CollectionAnalysis| collection.cost.on_demand.dollars;
@@ -70,14 +70,14 @@ impl<'a> Section<'a> {
     }
 }
 
-/// The planner writes `namespace: sentence`, and says much the same of most collections.
-fn gathered(differences: &[String]) -> Vec<Difference<'_>> {
+/// Groups the planner's `namespace: sentence` lines by sentence, since most collections share the same ones.
+fn gathered(differences: &[String]) -> Vec<SharedDifference<'_>> {
     let mut gathered = BTreeMap::<_, Vec<_>>::new();
     for difference in differences {
         let (namespace, sentence) = difference.split_once(": ").unzip();
         gathered.entry(sentence.unwrap_or(difference)).or_default().extend(namespace);
     }
-    gathered.into_iter().map(|(sentence, namespaces)| Difference { sentence, namespaces }).collect()
+    gathered.into_iter().map(|(sentence, namespaces)| SharedDifference { sentence, namespaces }).collect()
 }
 
 /// What a review should come to first: a query that cannot run, one that grows, then throttling.

@@ -18,12 +18,12 @@ pub struct Panel<'a> {
     usable_share: f64,
     partitions: u64,
     /// Empty if the collection's graphs are left out.
-    resources: Vec<Resource<'a>>,
+    resources: Vec<ResourcePanel<'a>>,
 }
 
 /// A table or a GSI.
 #[derive(Serialize)]
-struct Resource<'a> {
+struct ResourcePanel<'a> {
     name: &'a str,
     partitions: u64,
     splits_for_heat: u64,
@@ -55,7 +55,10 @@ pub fn panels<'a>(
             throttled_share: outcome.throttled_share,
             usable_share: outcome.usable_share,
             partitions: outcome.resources.iter().map(|resource| resource.partitions).sum(),
-            resources: drawn.iter().filter_map(|resource| Resource::new(resource, outcome.seconds)).collect(),
+            resources: drawn
+                .iter()
+                .filter_map(|resource| ResourcePanel::new(resource, outcome.seconds))
+                .collect(),
         }
     };
     let row = |model| {
@@ -70,7 +73,7 @@ fn has_traffic(outcome: &Outcome) -> bool {
     moments.any(|moment| moment.demanded_writes > 0.0 || moment.demanded_reads > 0.0)
 }
 
-impl<'a> Resource<'a> {
+impl<'a> ResourcePanel<'a> {
     /// None if nothing was asked of it.
     fn new(outcome: &'a ResourceOutcome, seconds: f64) -> Option<Self> {
         let graphs = capacity::graphs(&outcome.timeline, seconds);

@@ -4,14 +4,14 @@ use std::fmt::Display;
 
 /// A file, a block or an object, built in the order in which it is printed.
 #[derive(Default)]
-pub(crate) struct Body {
+pub(crate) struct HclBody {
     /// Blank lines go between these.
     paragraphs: Vec<String>,
     /// The attributes since the last paragraph, whose `=` signs line up.
     attributes: Vec<(&'static str, String)>,
 }
 
-impl Body {
+impl HclBody {
     /// The expression must fit on one line.
     pub fn set(mut self, name: &'static str, expression: impl Display) -> Self {
         self.attributes.push((name, expression.to_string()));
@@ -26,7 +26,7 @@ impl Body {
         text.into_iter().fold(self, |body, text| body.text(name, text))
     }
 
-    pub fn block(self, header: &str, body: Body) -> Self {
+    pub fn block(self, header: &str, body: HclBody) -> Self {
         let indented = |line: &str| if line.is_empty() { "\n".into() } else { format!("  {line}\n") };
         self.paragraph(&format!(
             "{header} {{\n{}}}\n",
@@ -34,7 +34,7 @@ impl Body {
         ))
     }
 
-    pub fn blocks(self, header: &str, bodies: impl IntoIterator<Item = Body>) -> Self {
+    pub fn blocks(self, header: &str, bodies: impl IntoIterator<Item = HclBody>) -> Self {
         bodies.into_iter().fold(self, |outer, body| outer.block(header, body))
     }
 

@@ -7,13 +7,13 @@ use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 use serde_json::{Value, json};
 
-use crate::resource::{Resource, Role};
+use crate::resource::{TableResource, TableRole};
 use crate::{Error, json};
 
 /// For a managed policy, white space aside.
 const MAX_CHARACTERS: usize = 6144;
 
-/// One statement holds them all, because each further list of the tables would take as much room again.
+/// They share one statement, because each statement repeats the list of tables, and the policy's size is limited.
 const ON_TABLES: &[&str] = &[
     // Finding or creating a table. CreateTable with a tag needs TagResource too.
     "CreateTable",
@@ -42,15 +42,16 @@ const ON_ABSENT_EPOCH: &[&str] = &["GetItem"];
 const ON_EPOCH: &[&str] = &["DescribeTable", "ListTagsOfResource", "GetItem", "PutItem"];
 
 pub(crate) fn render(
-    tables: &[Resource],
+    tables: &[TableResource],
     collections: &[Table],
     prefix: &Prefix,
     is_global: bool,
 ) -> Result<String, Error> {
-    let tables: Vec<_> = tables.iter().filter(|table| table.role != Role::Epoch).collect();
-    let arn = |table: &&Resource| table_arn(&table.name);
-    // The way back reads the streams of the documents. A planned switch of Regions reads them all.
-    let streamed = tables.iter().filter(|table| is_global || table.role == Role::Main);
+    let tables: Vec<_> = tables.iter().filter(|table| table.role != TableRole::Epoch).collect();
+    let arn = |table: &&TableResource| table_arn(&table.name);
+    // `follow --reverse` reads the streams of the collections' tables. A planned switch of Regions reads every
+    // stream.
+    let streamed = tables.iter().filter(|table| is_global || table.role == TableRole::Main);
     let indexes = tables
         .iter()
         .flat_map(|table| table.indexes().map(move |index| format!("{}/index/{}", arn(table), index.name)));

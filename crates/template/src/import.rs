@@ -11,7 +11,7 @@ use dynaport_layout::names::{OWNER_TAG, PARTITION_KEY, Prefix, SORT_KEY};
 use serde_json::json;
 
 use crate::cloudformation::{attribute_definitions, index, key_schema, unless_empty, without_nulls};
-use crate::resource::Resource;
+use crate::resource::TableResource;
 
 pub const SCRIPT: &str = "import.sh";
 pub const TABLES: &str = "tables";
@@ -21,7 +21,7 @@ pub const ITEMS: &str = "items";
 /// AWS runs 50 imports at once for an account, and this leaves some for others.
 const LOAD_CONCURRENCY: usize = 40;
 
-/// How a table comes to be.
+/// How a table is created and filled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Load {
@@ -50,7 +50,7 @@ impl Load {
         }
     }
 
-    /// As the script names its functions.
+    /// The function in the script that does it.
     fn function(self) -> &'static str {
         match self {
             Self::Import => "import",
@@ -63,11 +63,11 @@ impl Load {
 /// A CreateTable request, which without an LSI is also ImportTable's `TableCreationParameters`.
 pub fn definition(name: &str, schema: &Schema) -> String {
     let (lsis, gsis): (Vec<_>, Vec<_>) = schema.indexes.iter().cloned().partition(|index| index.is_local);
-    let table = Resource {
+    let table = TableResource {
         sort_key: schema.has_sort_key.then_some(SORT_KEY),
         lsis,
         gsis: gsis.into_iter().map(|gsi| (gsi, Default::default())).collect(),
-        ..Resource::sorted(name.into(), Default::default())
+        ..TableResource::sorted(name.into(), Default::default())
     };
     crate::json::print(&without_nulls(json!({
         "TableName": name,

@@ -6,7 +6,8 @@ use std::str::FromStr;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Regions {
     pub(crate) replicas: [String; 2],
-    /// The third vote on the epoch. Unset, it is left to whoever deploys the template.
+    /// The witness Region of the strongly consistent epoch table. If unset, whoever deploys the template chooses
+    /// it.
     pub(crate) witness: Option<String>,
 }
 
@@ -33,7 +34,7 @@ impl FromStr for Regions {
     }
 }
 
-/// By its form alone, since AWS adds Regions. The form holds no markup of any format.
+/// Checks only the form, since AWS adds Regions. That form needs no escaping in any template format.
 fn is_region(name: &str) -> bool {
     let is_made_of =
         |word: &str, class: fn(&u8) -> bool| !word.is_empty() && word.as_bytes().iter().all(class);

@@ -22,11 +22,11 @@ const MAX_UNITS: u64 = i32::MAX as u64;
 const READABLE_CHARACTERS: usize = 64;
 const HASH_BYTES: usize = 6;
 
-/// One DynamoDB table. Its name and those of its indexes and keys hold no markup of any format; the
-/// attributes that an index projects may hold anything.
-pub(crate) struct Resource {
+/// One DynamoDB table. Its name and those of its indexes and keys need no escaping in any format. The names of
+/// projected attributes may hold anything, and must be escaped.
+pub(crate) struct TableResource {
     pub name: String,
-    pub role: Role,
+    pub role: TableRole,
     pub sort_key: Option<&'static str>,
     pub capacity: Capacity,
     pub lsis: Vec<NativeIndex>,
@@ -36,7 +36,7 @@ pub(crate) struct Resource {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum TableRole {
     Catalog,
     /// Names the active Region. It alone is strongly consistent across Regions.
     Epoch,
@@ -52,13 +52,15 @@ pub(crate) struct Scalable<'a> {
     pub bounds: [u64; 2],
 }
 
-pub(crate) fn list(tables: &[Table], prefix: &Prefix, has_epoch: bool) -> Result<Vec<Resource>, Error> {
-    let mut resources =
-        vec![Resource { role: Role::Catalog, ..Resource::sorted(prefix.catalog(), Capacity::default()) }];
-    resources.extend(has_epoch.then(|| Resource {
-        role: Role::Epoch,
+pub(crate) fn list(tables: &[Table], prefix: &Prefix, has_epoch: bool) -> Result<Vec<TableResource>, Error> {
+    let mut resources = vec![TableResource {
+        role: TableRole::Catalog,
+        ..TableResource::sorted(prefix.catalog(), Capacity::default())
+    }];
+    resources.extend(has_epoch.then(|| TableResource {
+        role: TableRole::Epoch,
         sort_key: None,
-        ..Resource::sorted(prefix.epoch(), Capacity::default())
+        ..TableResource::sorted(prefix.epoch(), Capacity::default())
     }));
     for table in tables {
         resources.extend(of_collection(table, prefix)?);
@@ -70,7 +72,7 @@ pub(crate) fn list(tables: &[Table], prefix: &Prefix, has_epoch: bool) -> Result
     }
 }
 
-fn of_collection(table: &Table, prefix: &Prefix) -> Result<[Resource; 2], Error> {
+fn of_collection(table: &Table, prefix: &Prefix) -> Result<[TableResource; 2], Error> {
     let plan = table.plan();
     let sizing = plan.sizing.clone().unwrap_or_default();
     let checked = |setting: &str, capacity: Capacity| {
@@ -94,28 +96,28 @@ fn of_collection(table: &Table, prefix: &Prefix) -> Result<[Resource; 2], Error>
     let Schema { has_sort_key, indexes } = table.schema();
     let (lsis, gsis): (Vec<_>, Vec<_>) = indexes.into_iter().partition(|index| index.is_local);
     let gsis = gsis.into_iter().map(|gsi| capacity_of(&gsi).map(|capacity| (gsi, capacity)));
-    let main = Resource {
+    let main = TableResource {
         name: prefix.main(&plan.table),
-        role: Role::Main,
+        role: TableRole::Main,
         sort_key: has_sort_key.then_some(SORT_KEY),
         capacity: checked("table", sizing.table)?,
         lsis,
         gsis: gsis.collect::<Result<_, _>>()?,
         may_expire: table.expires() && !table.has_entries(),
     };
-    Ok([main, Resource::sorted(prefix.side(&plan.table), checked("side_table", sizing.side_table)?)])
+    Ok([main, TableResource::sorted(prefix.side(&plan.table), checked("side_table", sizing.side_table)?)])
 }
 
 /// The switches that have an effect on these tables.
-pub(crate) fn switches(resources: &[Resource]) -> impl Iterator<Item = Switch> {
+pub(crate) fn switches(resources: &[TableResource]) -> impl Iterator<Item = Switch> {
     let ttl = resources.iter().any(|resource| resource.may_expire).then_some(DECLARE_TTL);
     [Some(AUTO_SCALING), ttl, Some(CREATE_CATALOG)].into_iter().flatten()
 }
 
 /// The alphanumeric words of a name, and then a hash of the whole name.
 ///
-/// `a.b` and `a_b` have the same words. Numbering them would rename one when the other leaves the plan,
-/// and to CloudFormation and Terraform a renamed table is a new one.
+/// The hash tells `a.b` from `a_b`. Numbering them instead would rename one when the other leaves the plan, and
+/// CloudFormation and Terraform replace a table that is renamed.
 pub(crate) fn words(name: &str) -> Vec<String> {
     let readable: String = name.chars().take(READABLE_CHARACTERS).collect();
     let words = readable.split(|character: char| !character.is_ascii_alphanumeric());
@@ -123,16 +125,24 @@ pub(crate) fn words(name: &str) -> Vec<String> {
     words.filter(|word| !word.is_empty()).map(str::to_ascii_lowercase).chain([hash]).collect()
 }
 
-impl Resource {
+impl TableResource {
     /// A table of [`Schema::SORTED`].
     pub fn sorted(name: String, capacity: Capacity) -> Self {
         let (lsis, gsis) = Default::default();
-        Self { name, role: Role::Side, sort_key: Some(SORT_KEY), capacity, lsis, gsis, may_expire: false }
+        Self {
+            name,
+            role: TableRole::Side,
+            sort_key: Some(SORT_KEY),
+            capacity,
+            lsis,
+            gsis,
+            may_expire: false,
+        }
     }
 
     /// Whether all deployments with one prefix share it, so that only one of them creates it.
     pub fn is_shared(&self) -> bool {
-        matches!(self.role, Role::Catalog | Role::Epoch)
+        matches!(self.role, TableRole::Catalog | TableRole::Epoch)
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = &NativeIndex> {

@@ -9,7 +9,7 @@ use proptest::sample::select;
 
 use crate::arbitrary;
 
-/// Two names with one hash in a shape.
+/// Two field names whose hashes collide in an item's `$shape`.
 pub const TWINS: [&str; 2] = ["f38", "f270"];
 
 /// The edges of UTF-8, and sequences just outside them: cut short, overlong, surrogate and too high.

@@ -12,7 +12,7 @@ use dynaport_layout::Table;
 use dynaport_layout::plan::{CollectionPlan, Plan, ViewPlan};
 use dynaport_mongo::Source;
 use dynaport_mql::Namespace;
-use dynaport_planner::{Blocker, Brief, file};
+use dynaport_planner::{Blocker, PlanRequest, file};
 
 use crate::blockers::BlockerUpdate;
 use crate::{CopyOptions, Error, Observer};
@@ -66,7 +66,7 @@ pub(crate) async fn for_copy(
     let is_resumed = source.collections().iter().all(|collection| known.contains(&collection.namespace));
     // A copy that only goes on is not held up by a reading of the whole source, unless that is asked for.
     let settings = options.study.as_ref().filter(|settings| !is_resumed || !settings.workloads.is_empty());
-    let study = async |brief: Brief| match settings {
+    let study = async |brief: PlanRequest| match settings {
         Some(settings) => {
             let report = report_of_migration(out, !brief.open.is_empty())?;
             let (plan, assessment) = assess(source, &brief, settings, report, observer).await?;
@@ -84,7 +84,8 @@ pub(crate) async fn for_copy(
             (origin, blockers) = (path.display().to_string(), given.blockers);
         }
         let ReviewedPlan { tables, views, .. } = reviewed(source, &plan, observer).unless_invalid(&origin)?;
-        let (_, assessment) = study(Brief { plan, blockers: blockers.clone(), ..Brief::default() }).await?;
+        let (_, assessment) =
+            study(PlanRequest { plan, blockers: blockers.clone(), ..PlanRequest::default() }).await?;
         Blocker::merge(
             &mut blockers,
             assessment.iter().flat_map(|found| found.analysis.refused_queries.clone()),

@@ -10,7 +10,7 @@ use dynaport_layout::{KeyRange, SortRange};
 
 use super::*;
 
-const STREAM_PATIENCE: Duration = Duration::from_secs(120);
+const STREAM_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[test]
 fn a_table_reads_back_as_it_was_created_and_only_its_owner_deletes_it() {
@@ -60,7 +60,7 @@ fn a_stream_gives_each_change_once_in_order_and_goes_on_from_a_position() {
     let values_before = |reader: &mut StreamReader, count| {
         let (began, mut values) = (Instant::now(), Vec::new());
         while values.len() < count {
-            assert!(began.elapsed() < STREAM_PATIENCE, "only {values:?} arrived");
+            assert!(began.elapsed() < STREAM_TIMEOUT, "only {values:?} arrived");
             let touches = block_on(reader.next()).unwrap();
             values.extend(
                 touches

@@ -21,7 +21,7 @@ use window::Window;
 /// Between looks for new buffers, and after a failure.
 const PAUSE: Duration = Duration::from_secs(1);
 /// A failure that goes on is logged again after this long.
-const REMINDER: Duration = Duration::from_secs(60);
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Writes buffered documents to their collections. Any number may run at once, and any may be killed.
 ///
@@ -29,8 +29,8 @@ const REMINDER: Duration = Duration::from_secs(60);
 /// # use dynaport_buffer::{Drain, Redis};
 /// # async fn serve(redis: &Redis, store: &dynaport_store::Store) -> dynaport_buffer::Result<()> {
 /// let drain = Drain::new(redis, store).only(|namespace| namespace.database == "timeline");
-/// let tally = drain.run(async { drop(tokio::signal::ctrl_c().await) }).await?;
-/// println!("wrote {} documents", tally.written);
+/// let totals = drain.run(async { drop(tokio::signal::ctrl_c().await) }).await?;
+/// println!("wrote {} documents", totals.written);
 /// # Ok(())
 /// # }
 /// ```
@@ -42,12 +42,12 @@ pub struct Drain {
     hold: Duration,
     ends_when_empty: bool,
     keeps_receipts: bool,
-    tally: watch::Sender<Tally>,
+    totals: watch::Sender<DrainTotals>,
 }
 
 /// What one drain has done with the documents that it took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Tally {
+pub struct DrainTotals {
     pub written: u64,
     /// Found to be in the collection already, byte for byte, or to have been written by an earlier attempt.
     pub repeated: u64,
@@ -67,7 +67,7 @@ impl Drain {
             hold: Self::DEFAULT_HOLD,
             ends_when_empty: false,
             keeps_receipts: true,
-            tally: watch::Sender::default(),
+            totals: watch::Sender::default(),
         }
     }
 
@@ -81,13 +81,13 @@ impl Drain {
         Self { window: writes.max(1), ..self }
     }
 
-    /// How long the documents of a drain that died stay out of the others' reach.
+    /// How long a taken document is hidden from other drains, and so how long it waits if its drain dies.
     pub fn with_hold(self, hold: Duration) -> Self {
         Self { hold, ..self }
     }
 
-    /// Ends once each buffer has been empty or has failed. Otherwise a drain waits for more documents,
-    /// and logs and sits out any failure.
+    /// Ends once each buffer has been empty or has failed. Otherwise a drain waits for more documents, and logs and
+    /// retries after any failure.
     pub fn until_empty(self) -> Self {
         Self { ends_when_empty: true, ..self }
     }
@@ -98,9 +98,9 @@ impl Drain {
         Self { keeps_receipts: false, ..self }
     }
 
-    /// Follows the tally while the drain runs.
-    pub fn tally(&self) -> watch::Receiver<Tally> {
-        self.tally.subscribe()
+    /// Watches the totals while the drain runs.
+    pub fn totals(&self) -> watch::Receiver<DrainTotals> {
+        self.totals.subscribe()
     }
 
     /// The buffers that it drains.
@@ -111,7 +111,7 @@ impl Drain {
     }
 
     /// Drains until `stop` completes. Dropping this future loses nothing either.
-    pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Tally> {
+    pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<DrainTotals> {
         let stop = stop.shared();
         if self.ends_when_empty {
             let loops = self.backlogs().await?.into_iter().map(|backlog| self.empty(backlog, stop.clone()));
@@ -119,7 +119,7 @@ impl Drain {
         } else {
             self.empty_all_as_they_appear(stop).await;
         }
-        Ok(*self.tally.borrow())
+        Ok(*self.totals.borrow())
     }
 
     async fn empty_all_as_they_appear(&self, stop: impl Future<Output = ()> + Clone) {
@@ -173,7 +173,7 @@ struct FailureLog(Option<Instant>);
 
 impl FailureLog {
     fn note(&mut self, error: &crate::Error) {
-        if self.0.is_none_or(|logged| logged.elapsed() > REMINDER) {
+        if self.0.is_none_or(|logged| logged.elapsed() > LOG_INTERVAL) {
             tracing::warn!("{error}; the documents stay in the buffer");
             self.0 = Some(Instant::now());
         }

@@ -11,8 +11,8 @@ use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, timeout_at};
 
 use super::receipts::Receipts;
-use super::write::{Fate, write};
-use super::{Drain, Tally};
+use super::write::{WriteOutcome, write};
+use super::{Drain, DrainTotals};
 use crate::backlog::Delivery;
 use crate::{Backlog, Error, Result};
 
@@ -25,11 +25,11 @@ pub(super) struct Window<'d> {
     drain: &'d Drain,
     backlog: Backlog,
     collection: Collection,
-    /// Set once the collection is known to exist, unless the drain goes without.
+    /// Set once the collection is known to exist, unless the drain runs without receipts.
     receipts: Option<Receipts>,
-    tasks: JoinSet<Result<Fate>>,
+    tasks: JoinSet<Result<WriteOutcome>>,
     members: HashMap<Id, Delivery>,
-    /// Written or hopeless, but still in Redis. The hopeless have a cause.
+    /// Written or permanently failed, and not yet acknowledged in Redis. A failed one has a cause.
     ended: Vec<(Delivery, String)>,
     held_at: Instant,
 }
@@ -58,7 +58,7 @@ impl<'d> Window<'d> {
             tokio::time::sleep(TURN).await;
         }
         let collected = self.collect(self.drain.window.div_ceil(4), TURN).await;
-        self.settle().await?;
+        self.acknowledge().await?;
         collected?;
         Ok(self.tasks.is_empty() && self.backlog.depth().await?.unwritten() == 0)
     }
@@ -67,12 +67,13 @@ impl<'d> Window<'d> {
     pub async fn close(mut self) -> Result<()> {
         let collected = self.collect(usize::MAX, GRACE).await;
         self.tasks.shutdown().await;
-        self.settle().await?;
+        self.acknowledge().await?;
         self.hold(Duration::ZERO).await.and(collected)
     }
 
     async fn refill(&mut self) -> Result<()> {
-        // An insert would create the collection, and so a wrong --target would swallow the buffer.
+        // An insert would create the collection, so with a wrong --target the buffer would be drained into the
+        // wrong place.
         if self.collection.table().await?.is_none() {
             return match self.backlog.depth().await?.unwritten() {
                 0 => Ok(()),
@@ -92,8 +93,8 @@ impl<'d> Window<'d> {
     }
 
     /// Waits until `enough` writes have ended, or all, or the time is up.
-    async fn collect(&mut self, enough: usize, patience: Duration) -> Result<()> {
-        let (deadline, mut outcome) = (Instant::now() + patience, Ok(()));
+    async fn collect(&mut self, enough: usize, timeout: Duration) -> Result<()> {
+        let (deadline, mut outcome) = (Instant::now() + timeout, Ok(()));
         for _ in 0..enough {
             let Ok(Some(ended)) = timeout_at(deadline, self.tasks.join_next_with_id()).await else { break };
             outcome = outcome.and(self.note(ended));
@@ -104,23 +105,26 @@ impl<'d> Window<'d> {
         outcome
     }
 
-    /// A member whose write failed is merely forgotten. It comes back when its hold has run out.
-    fn note(&mut self, ended: Result<(Id, Result<Fate>), JoinError>) -> Result<()> {
-        let (task, fate) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
+    /// A member whose write failed is not acknowledged, so it is delivered again when its hold has run out.
+    fn note(&mut self, ended: Result<(Id, Result<WriteOutcome>), JoinError>) -> Result<()> {
+        let (task, write_outcome) =
+            ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
         let member = self.members.remove(&task).expect("every task has its member");
-        let count =
-            |counter: fn(&mut Tally) -> &mut u64| self.drain.tally.send_modify(|tally| *counter(tally) += 1);
+        let count = |counter: fn(&mut DrainTotals) -> &mut u64| {
+            self.drain.totals.send_modify(|totals| *counter(totals) += 1)
+        };
         let mut cause = String::new();
-        match fate {
-            Ok(Fate::Written) => count(|tally| &mut tally.written),
-            Ok(Fate::Repeated) => count(|tally| &mut tally.repeated),
-            Ok(Fate::Dead(reason)) => {
-                count(|tally| &mut tally.dead);
-                // The cause may quote the document, so it is kept with the letter and not logged.
+        match write_outcome {
+            Ok(WriteOutcome::Written) => count(|totals| &mut totals.written),
+            Ok(WriteOutcome::Repeated) => count(|totals| &mut totals.repeated),
+            Ok(WriteOutcome::Dead(reason)) => {
+                count(|totals| &mut totals.dead);
+                // The cause may quote the document, so it is kept with the dead letter and not logged.
                 tracing::warn!("a document for {} is now a dead letter", self.collection.namespace());
                 cause = reason;
             }
-            // A lost reply or a lost race says nothing of the target's health, and the next try finds out what happened.
+            // A lost reply or a write conflict is no outage. The next attempt finds out whether the document was
+            // written.
             Err(error) if matches!(error.store_code(), Some(Code::NetworkTimeout | Code::WriteConflict)) => {
                 return Ok(());
             }
@@ -130,9 +134,9 @@ impl<'d> Window<'d> {
         Ok(())
     }
 
-    async fn settle(&mut self) -> Result<()> {
+    async fn acknowledge(&mut self) -> Result<()> {
         if !self.ended.is_empty() {
-            self.backlog.settle(&self.ended).await?;
+            self.backlog.acknowledge(&self.ended).await?;
             self.ended.clear();
         }
         Ok(())

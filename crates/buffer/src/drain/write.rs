@@ -1,7 +1,7 @@
-//! What becomes of one member of the set.
+//! Writes one buffered document.
 //!
-//! It is inserted on the condition that its key is free. BatchWriteItem takes no condition, so with that
-//! a second sending, after a crash, would undo whatever the application had since done to the document.
+//! It is inserted on the condition that its key is free. BatchWriteItem takes no condition, so with it a resend
+//! after a crash would undo whatever the application had since done to the document.
 
 use dynaport_layout::key::Part;
 use dynaport_mql::raw::{Builder, Value};
@@ -11,8 +11,8 @@ use super::receipts::Receipts;
 use crate::backlog::Delivery;
 use crate::{Error, Result};
 
-/// Errors that lie in the document. Any other may pass, so it is no reason to give up.
-const HOPELESS: [Code; 10] = [
+/// Errors caused by the document itself. Any other may be transient, and is retried.
+const PERMANENT_ERRORS: [Code; 10] = [
     Code::BadValue,
     Code::BSONObjectTooLarge,
     Code::CannotIndexParallelArrays,
@@ -25,7 +25,7 @@ const HOPELESS: [Code; 10] = [
     Code::TransactionTooLarge,
 ];
 
-pub(super) enum Fate {
+pub(super) enum WriteOutcome {
     Written,
     /// The very same document is there already, or was written by an earlier attempt.
     Repeated,
@@ -36,29 +36,33 @@ pub(super) async fn write(
     collection: &Collection,
     receipts: Option<&Receipts>,
     delivery: &Delivery,
-) -> Result<Fate> {
+) -> Result<WriteOutcome> {
     let member = &delivery.member[..];
     let document = match Doc::parse(member) {
         Ok(document) if document.get("_id").is_some() => document,
-        Ok(_) => return Ok(Fate::Dead("it has no `_id`, so a second sending could not be noticed".into())),
-        Err(cause) => return Ok(Fate::Dead(format!("it is not BSON: {cause}"))),
+        Ok(_) => {
+            return Ok(WriteOutcome::Dead("it has no `_id`, so a second sending could not be noticed".into()));
+        }
+        Err(cause) => return Ok(WriteOutcome::Dead(format!("it is not BSON: {cause}"))),
     };
     let insert = async {
         // Otherwise the metrics would name the write after its receipt, which comes first.
         Activity::describe(|| format!("insert on {}", collection.namespace()));
         match receipts {
             Some(receipts) => receipts.insert_once(collection, document, delivery).await,
-            None => Ok(collection.insert_one(document).await.map(|_| Fate::Written)?),
+            None => Ok(collection.insert_one(document).await.map(|_| WriteOutcome::Written)?),
         }
     };
     match Activity::new("insert").carry_out(Box::pin(insert)).await {
         Err(Error::Store(error)) if error.code == Code::DuplicateKey => {
             Ok(match holder(collection, document).await? {
-                Some(holder) if holder.as_bytes() == member => Fate::Repeated,
-                _ => Fate::Dead(error.message),
+                Some(holder) if holder.as_bytes() == member => WriteOutcome::Repeated,
+                _ => WriteOutcome::Dead(error.message),
             })
         }
-        Err(Error::Store(error)) if HOPELESS.contains(&error.code) => Ok(Fate::Dead(error.message)),
+        Err(Error::Store(error)) if PERMANENT_ERRORS.contains(&error.code) => {
+            Ok(WriteOutcome::Dead(error.message))
+        }
         outcome => outcome,
     }
 }

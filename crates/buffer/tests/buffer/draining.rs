@@ -3,7 +3,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use bson::rawdoc;
-use dynaport_buffer::{Buffer, Depth, Drain, Error, Redis, Tally};
+use dynaport_buffer::{Buffer, Depth, Drain, DrainTotals, Error, Redis};
 use dynaport_local::{Fault, Faults, Local, Operation};
 use dynaport_store::{Doc, DocBuf, Modification, Namespace, Query};
 use futures::future::try_join_all;
@@ -21,8 +21,8 @@ async fn several_drains_share_the_work_and_write_each_document_once() {
     let drains =
         [(); 3].map(|()| setup.drain().with_window(8).with_hold(Duration::from_secs(600)).until_empty());
     let tallies = try_join_all(drains.iter().map(|drain| drain.run(pending()))).await.unwrap();
-    assert!(tallies.iter().all(|tally| tally.written > 0 && tally.repeated == 0), "{tallies:?}");
-    assert_eq!(tallies.iter().map(|tally| tally.written).sum::<u64>(), 300);
+    assert!(tallies.iter().all(|totals| totals.written > 0 && totals.repeated == 0), "{tallies:?}");
+    assert_eq!(tallies.iter().map(|totals| totals.written).sum::<u64>(), 300);
     assert_eq!(setup.stored().await, posts(0..300));
     assert_eq!(setup.depth().await, Depth::default());
 }
@@ -32,14 +32,15 @@ async fn the_first_writes_are_drawn_from_all_of_the_buffer_and_a_stop_gives_the_
     let setup = Setup::new().await;
     setup.buffer.push(posts(0..2000)).await.unwrap();
     let drain = setup.drain().with_window(16);
-    let mut tally = drain.tally();
-    let tally = drain.run(async { drop(tally.wait_for(|tally| tally.written >= 60).await) }).await.unwrap();
+    let mut totals = drain.totals();
+    let totals =
+        drain.run(async { drop(totals.wait_for(|totals| totals.written >= 60).await) }).await.unwrap();
 
     // In the order of arrival they would be one user's. Sixty draws miss half of twenty once in 10^12.
     let stored = setup.stored().await;
     let users: HashSet<_> = stored.iter().map(|post| post.get("user").unwrap().as_bytes()).collect();
     assert!(users.len() > 10, "{} users", users.len());
-    assert_eq!(setup.depth().await.unwritten(), 2000 - tally.written);
+    assert_eq!(setup.depth().await.unwritten(), 2000 - totals.written);
 }
 
 #[tokio::test]
@@ -63,19 +64,19 @@ async fn throttling_errors_and_lost_replies_lose_nothing() {
     let setup = Setup::new().await;
     setup.buffer.push(posts(0..150)).await.unwrap();
     setup.local.set_faults("throttle=0.1,error=0.05,lost=0.1,seed=3".parse().unwrap());
-    let tally = setup.drain().with_hold(SHORT_HOLD).until_empty().run(pending()).await.unwrap();
+    let totals = setup.drain().with_hold(SHORT_HOLD).until_empty().run(pending()).await.unwrap();
     assert!(setup.local.counters().faults_injected > 10);
-    assert_eq!((tally.dead, setup.stored().await), (0, posts(0..150)));
+    assert_eq!((totals.dead, setup.stored().await), (0, posts(0..150)));
 }
 
 #[tokio::test]
 async fn a_running_drain_finds_a_new_buffer_and_outlives_a_restart_of_valkey() {
     let Setup { mut valkey, store, redis, posts: collection, buffer, .. } = Setup::new().await;
     let drain = Drain::new(&redis, &store).with_window(4).with_hold(SHORT_HOLD);
-    let mut tally = drain.tally();
+    let mut totals = drain.totals();
     let events = async {
         buffer.push(posts(0..200)).await.unwrap();
-        tally.wait_for(|tally| tally.written >= 30).await.unwrap();
+        totals.wait_for(|totals| totals.written >= 30).await.unwrap();
         valkey.kill();
         assert!(buffer.backlog().depth().await.is_err());
         valkey.restart();
@@ -95,7 +96,7 @@ async fn a_second_sending_adds_nothing_and_undoes_no_edit() {
     let edited = setup.stored().await;
 
     setup.buffer.push(posts(0..3)).await.unwrap();
-    assert_eq!(setup.empty().await, Tally { written: 0, repeated: 2, dead: 1 });
+    assert_eq!(setup.empty().await, DrainTotals { written: 0, repeated: 2, dead: 1 });
     assert_eq!(setup.stored().await, edited);
     let letters = setup.buffer.backlog().dead_letters(10).await.unwrap();
     assert!(letters[0].bson == post(2).as_bytes() && letters[0].cause.contains("E11000"), "{letters:?}");
@@ -113,7 +114,7 @@ async fn what_can_never_be_written_is_kept_with_its_cause_and_holds_up_nothing()
     members.iter().for_each(|(member, _)| setup.operate(redis::cmd("SADD").arg(WAITING).arg(member)));
     setup.buffer.push(posts(0..10)).await.unwrap();
 
-    assert_eq!(setup.empty().await, Tally { written: 10, repeated: 0, dead: 4 });
+    assert_eq!(setup.empty().await, DrainTotals { written: 10, repeated: 0, dead: 4 });
     assert_eq!(setup.depth().await, Depth { waiting: 0, taken: 0, dead: 4 });
     let letters = setup.buffer.backlog().dead_letters(10).await.unwrap();
     for (member, cause) in members {
@@ -130,7 +131,7 @@ async fn a_unique_index_made_later_is_enforced_and_its_victims_can_be_revived() 
     setup.buffer.push(posts(0..3)).await.unwrap();
     let index = rawdoc! {"name": "text", "key": {"text": 1}, "unique": true};
     setup.posts.create_indexes(vec![index.into()]).await.unwrap();
-    assert_eq!(setup.empty().await, Tally { written: 1, repeated: 0, dead: 2 });
+    assert_eq!(setup.empty().await, DrainTotals { written: 1, repeated: 0, dead: 2 });
 
     let name = DocBuf::from(rawdoc! {"index": "text"});
     setup.posts.drop_indexes(name.get("index").unwrap()).await.unwrap();
@@ -182,7 +183,7 @@ async fn a_document_that_was_deleted_is_not_delivered_again() {
     assert_eq!((setup.stored().await, setup.depth().await.unwritten()), (posts(0..1), 1));
 
     setup.posts.delete_many(Query::default()).await.unwrap();
-    assert_eq!(setup.empty().await, Tally { written: 0, repeated: 1, dead: 0 });
+    assert_eq!(setup.empty().await, DrainTotals { written: 0, repeated: 1, dead: 0 });
     assert_eq!((setup.stored().await, setup.depth().await), (Vec::new(), Depth::default()));
 
     // A new push of the same bytes is a new insert.

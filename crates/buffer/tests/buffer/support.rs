@@ -3,7 +3,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bson::{RawDocumentBuf, rawdoc};
-use dynaport_buffer::{Buffer, Depth, Drain, Redis, Tally};
+use dynaport_buffer::{Buffer, Depth, Drain, DrainTotals, Redis};
 use dynaport_dynamo::Dynamo;
 use dynaport_layout::names::Prefix;
 use dynaport_local::Local;
@@ -38,7 +38,7 @@ impl Setup {
         Drain::new(&self.redis, &self.store)
     }
 
-    pub async fn empty(&self) -> Tally {
+    pub async fn empty(&self) -> DrainTotals {
         self.drain().until_empty().run(pending()).await.unwrap()
     }
 

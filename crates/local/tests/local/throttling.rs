@@ -6,7 +6,7 @@ use aws_sdk_dynamodb::error::SdkError;
 use aws_sdk_dynamodb::types::{BillingMode, ProjectionType, ProvisionedThroughput, ReturnConsumedCapacity};
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use dynaport_local::{Conditions, ManualClock, Model};
-use dynaport_rehearsal::{Flow, HeavyKey, Keys, Resource, Scenario, Touch, rehearse_workload};
+use dynaport_rehearsal::{Flow, HeavyKey, Keys, Resource, ResourceAccess, Scenario, rehearse_workload};
 use serde_json::Value;
 
 use crate::support::*;
@@ -156,10 +156,11 @@ async fn the_rehearsal_predicts_what_is_throttled() {
         distinct: 1.0,
         heaviest: vec![HeavyKey { share: 1.0, is_one_item: true, ..Default::default() }],
     };
-    let touches = vec![Touch { write_units: 20.0, keys, fan_out: 1.0, ..Touch::default() }];
+    let accesses =
+        vec![ResourceAccess { write_units: 20.0, keys, fan_out: 1.0, ..ResourceAccess::default() }];
     let scenario = Scenario {
         resources: vec![Resource { bytes: 2e10, provisioned_writes: 4.0, ..Resource::default() }],
-        flows: vec![Flow { name: "updates".into(), per_second: 0.25, per_second_at_end: 0.25, touches }],
+        flows: vec![Flow { name: "updates".into(), per_second: 0.25, per_second_at_end: 0.25, accesses }],
         seed: 1,
     };
     for (model, by_hand) in

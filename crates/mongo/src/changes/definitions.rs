@@ -1,4 +1,4 @@
-//! Collections, views and indexes that the way back defines in MongoDB.
+//! Collections, views and indexes that `follow --reverse` defines in MongoDB.
 
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Builder, Doc, OwnedValue};

@@ -11,7 +11,7 @@ use mongodb::options::RunCursorCommandOptions;
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use tokio::time::Instant;
 
-use super::{Cluster, Event, Moment, Token, event};
+use super::{Cluster, ClusterTime, Event, Token, event};
 use crate::live::{documents_in, failure};
 use crate::{ChangeStream, Changes, Error, LiveSource, Selection};
 
@@ -27,15 +27,15 @@ const TOKEN_NOT_FOUND: i32 = 280;
 pub(super) struct ClusterStream {
     cluster: Cluster,
     selection: Selection,
-    start: Start,
+    start: StreamStart,
     cursor: Option<RawBatchCursor>,
     /// Learnt as each cursor opens.
     is_through_router: bool,
 }
 
 /// Where a new cursor starts.
-enum Start {
-    At(Moment),
+enum StreamStart {
+    At(ClusterTime),
     After(Token),
 }
 
@@ -47,16 +47,16 @@ impl ChangeStream for ClusterStream {
 
 impl ClusterStream {
     pub fn after(cluster: &Cluster, selection: &Selection, after: &Token) -> Self {
-        Self::new(cluster, selection.clone(), Start::After(after.clone()))
+        Self::new(cluster, selection.clone(), StreamStart::After(after.clone()))
     }
 
     pub async fn position(cluster: &Cluster) -> Result<Token, Error> {
         // Left to itself, the server starts one tick in the future, which no read may ask to follow.
-        let start = Start::At(cluster.cluster_time().await?);
+        let start = StreamStart::At(cluster.cluster_time().await?);
         Ok(Self::new(cluster, Selection::of([]), start).next_batch().await?.position)
     }
 
-    fn new(cluster: &Cluster, selection: Selection, start: Start) -> Self {
+    fn new(cluster: &Cluster, selection: Selection, start: StreamStart) -> Self {
         Self { cluster: cluster.clone(), selection, start, cursor: None, is_through_router: false }
     }
 
@@ -68,7 +68,7 @@ impl ClusterStream {
                     let changes =
                         self.parse(&reply).map_err(|problem| Error::at(self.cluster.describe(), problem))?;
                     self.cluster.note_seen(changes.position.moment());
-                    self.start = Start::After(changes.position.clone());
+                    self.start = StreamStart::After(changes.position.clone());
                     return Ok(changes);
                 }
                 // Dropping a database ends its stream.
@@ -125,15 +125,19 @@ fn batch(events: Vec<Event>, position: Token, received: usize, is_through_router
     Changes::new(events, position, received == BATCH_EVENTS as usize, received == 0 && !is_through_router)
 }
 
-async fn open(cluster: &Cluster, start: &Start) -> DriverResult<RawBatchCursor> {
+async fn open(cluster: &Cluster, start: &StreamStart) -> DriverResult<RawBatchCursor> {
     let mut stream = rawdoc! { "showExpandedEvents": true };
     if cluster.database().is_none() {
         stream.append(cstr!("allChangesForCluster"), true);
     }
     match start {
-        Start::At(moment) => stream.append(cstr!("startAtOperationTime"), bson::Timestamp::from(*moment)),
+        StreamStart::At(moment) => {
+            stream.append(cstr!("startAtOperationTime"), bson::Timestamp::from(*moment))
+        }
         // Unlike `resumeAfter`, this passes the event that ends a dropped database's stream.
-        Start::After(token) => stream.append(cstr!("startAfter"), rawdoc! { "_data": token.data.as_str() }),
+        StreamStart::After(token) => {
+            stream.append(cstr!("startAfter"), rawdoc! { "_data": token.data.as_str() })
+        }
     }
     let aggregate = rawdoc! {
         "aggregate": 1,
@@ -156,7 +160,7 @@ mod tests {
     #[test]
     fn an_empty_batch_at_a_moment_has_reached_it_only_on_a_replica_set() {
         let position = Token::try_from("820000000500000001".to_owned()).unwrap();
-        let (moment, earlier) = (position.moment(), Moment(position.moment().0 - 1));
+        let (moment, earlier) = (position.moment(), ClusterTime(position.moment().0 - 1));
         for is_through_router in [false, true] {
             let changes = batch(Vec::new(), position.clone(), 0, is_through_router);
             assert_eq!([changes.reach(earlier), changes.reach(moment)], [true, !is_through_router]);

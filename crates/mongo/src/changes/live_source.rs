@@ -7,8 +7,8 @@ use dynaport_mql::raw::{Builder, OwnedValue};
 use futures::future::BoxFuture;
 
 use super::feed::ClusterStream;
-use super::{Cluster, Moment, Token};
-use crate::{BatchSender, Collection, Error, Feed, Found, LiveSource, Range, Selection, SliceRead};
+use super::{Cluster, ClusterTime, Token};
+use crate::{BatchSender, Collection, Error, Feed, FoundDocuments, LiveSource, Range, Selection, SliceRead};
 
 impl LiveSource for Cluster {
     fn describe(&self) -> &str {
@@ -47,7 +47,7 @@ impl LiveSource for Cluster {
         &'a self,
         namespace: &'a Namespace,
         ids: &'a [OwnedValue],
-    ) -> BoxFuture<'a, Result<Found, Error>> {
+    ) -> BoxFuture<'a, Result<FoundDocuments, Error>> {
         Box::pin(self.find(namespace, among(ids)))
     }
 
@@ -55,11 +55,11 @@ impl LiveSource for Cluster {
         &'a self,
         namespace: &'a Namespace,
         ids: &'a [OwnedValue],
-    ) -> BoxFuture<'a, Result<Found, Error>> {
+    ) -> BoxFuture<'a, Result<FoundDocuments, Error>> {
         Box::pin(self.find(namespace, among(ids).with("projection", Builder::new().with("_id", 1).finish())))
     }
 
-    fn now(&self) -> BoxFuture<'_, Result<Moment, Error>> {
+    fn now(&self) -> BoxFuture<'_, Result<ClusterTime, Error>> {
         Box::pin(self.cluster_time())
     }
 

@@ -20,11 +20,11 @@ use tokio::time::{Instant, sleep};
 
 pub use event::{Change, Event};
 pub use sink::{Edit, Refusal};
-pub use token::{Moment, Token};
+pub use token::{ClusterTime, Token};
 
-use crate::catalog::Catalog;
+use crate::catalog::CollectionList;
 use crate::live::{Server, documents_in, failure, resembles_uri};
-use crate::{Collection, Error, Found, LiveSource, Selection};
+use crate::{Collection, Error, FoundDocuments, LiveSource, Selection};
 
 /// MongoDB 6.0, the first whose change streams tell of new collections and indexes.
 const OLDEST_WIRE_VERSION: i32 = 17;
@@ -81,7 +81,7 @@ impl Cluster {
     async fn list(&self, selection: &Selection) -> Result<Vec<Collection>, Error> {
         let mut attempts = 1..LISTING_ATTEMPTS;
         loop {
-            let mut catalog = Catalog::new(selection.clone());
+            let mut catalog = CollectionList::new(selection.clone());
             match self.0.server.list(self.0.database.clone(), &mut catalog).await {
                 Err(Error::Failed(_)) if attempts.next().is_some() => sleep(RETRY_PAUSE).await,
                 outcome => return outcome.map(|()| catalog.into_collections()),
@@ -99,7 +99,7 @@ impl Cluster {
     }
 
     /// A moment no earlier than any write that has been acknowledged.
-    async fn cluster_time(&self) -> Result<Moment, Error> {
+    async fn cluster_time(&self) -> Result<ClusterTime, Error> {
         let server = &self.0.server;
         let is_router = self.retrying("its role", || server.is_router()).await?;
         // A router knows nothing of what went through other routers. Listing the databases asks every shard,
@@ -133,7 +133,7 @@ impl Cluster {
     }
 
     /// What a query matches, as the majority has it now. `query` holds the options of `find`.
-    pub async fn find(&self, namespace: &Namespace, query: Builder) -> Result<Found, Error> {
+    pub async fn find(&self, namespace: &Namespace, query: Builder) -> Result<FoundDocuments, Error> {
         let mut concern = Builder::new().with("level", "majority");
         if let seen @ 1.. = self.0.server.seen.load(Relaxed) {
             concern = concern.with("afterClusterTime", OwnedValue::timestamp(seen));
@@ -152,7 +152,7 @@ impl Cluster {
             let documents = documents.collect::<Result<_, _>>().map_err(malformed)?;
             let reply = reply.as_raw_document();
             self.note_seen(reply.get_timestamp("operationTime")?.into());
-            Ok(Found { documents, is_complete: reply.get_document("cursor")?.get_i64("id")? == 0 })
+            Ok(FoundDocuments { documents, is_complete: reply.get_document("cursor")?.get_i64("id")? == 0 })
         };
         self.retrying(namespace, attempt).await
     }
@@ -163,7 +163,7 @@ impl Cluster {
         let server = &self.0.server;
         let oldest = rawdoc! { "find": "oplog.rs", "limit": 1, "projection": { "ts": 1 } };
         let oldest =
-            Moment::from(server.fetch("local", oldest).await.ok()?.first()?.get_timestamp("ts").ok()?);
+            ClusterTime::from(server.fetch("local", oldest).await.ok()?.first()?.get_timestamp("ts").ok()?);
         let sizes =
             server.client.database("local").run_command(doc! { "collStats": "oplog.rs" }).await.ok()?;
         let bytes = |name| match sizes.get(name)? {
@@ -176,7 +176,7 @@ impl Cluster {
         Some(share * (bytes("size")? / bytes("maxSize")?).min(1.0))
     }
 
-    fn note_seen(&self, moment: Moment) -> Moment {
+    fn note_seen(&self, moment: ClusterTime) -> ClusterTime {
         self.0.server.seen.fetch_max(moment.0, Relaxed);
         moment
     }

@@ -1,4 +1,4 @@
-//! The documents that the way back writes to MongoDB, each of them whole.
+//! The documents that `follow --reverse` writes to MongoDB, each of them whole.
 
 use bson::{Bson, Document};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
@@ -12,7 +12,7 @@ const COMMAND_BYTES: usize = 8 * 1024 * 1024;
 
 const DUPLICATE_KEY: i32 = 11000;
 
-/// What to make of one `_id`.
+/// The change to the document with one `_id`.
 #[derive(Clone, Copy, Debug)]
 pub struct Edit<'a> {
     /// The document that MongoDB has.
@@ -20,10 +20,10 @@ pub struct Edit<'a> {
     pub after: Option<Doc<'a>>,
 }
 
-/// An edit that MongoDB did not take.
+/// An edit that MongoDB refused.
 #[derive(Clone, Debug)]
 pub struct Refusal {
-    /// Its place among the edits.
+    /// Its index among the edits.
     pub edit: usize,
     pub is_duplicate: bool,
     pub code: i32,
@@ -68,9 +68,9 @@ impl Cluster {
                 if keeps_empty_times && verb != "delete" {
                     write = write.with("bypassEmptyTsReplacement", true);
                 }
-                for (place, code) in self.write(namespace, write).await? {
+                for (index, code) in self.write(namespace, write).await? {
                     refusals.push(Refusal {
-                        edit: batch[place].0,
+                        edit: batch[index].0,
                         is_duplicate: code == DUPLICATE_KEY,
                         code,
                     });
@@ -81,19 +81,19 @@ impl Cluster {
     }
 
     /// The documents that share a key of some unique index with this one, itself included.
-    pub async fn rivals(&self, namespace: &Namespace, document: Doc<'_>) -> Result<Vec<DocBuf>, Error> {
-        let mut rivals = Vec::new();
+    pub async fn conflicting(&self, namespace: &Namespace, document: Doc<'_>) -> Result<Vec<DocBuf>, Error> {
+        let mut conflicting = Vec::new();
         for collection in self.collections(&Selection::of([namespace.clone()])).await? {
             let indexes =
                 collection.indexes.iter().filter_map(|index| DocBuf::parse(index.to_vec().ok()?).ok());
             for query in Vec::from_iter(indexes.filter_map(|index| sharing_a_key(index.as_doc(), document))) {
-                rivals.extend(self.find(namespace, query).await?.documents);
+                conflicting.extend(self.find(namespace, query).await?.documents);
             }
         }
-        Ok(rivals)
+        Ok(conflicting)
     }
 
-    /// The place and the code of each statement that failed.
+    /// The index and the code of each statement that failed.
     async fn write(&self, namespace: &Namespace, write: Builder) -> Result<Vec<(usize, i32)>, Error> {
         let (database, write) = (self.0.server.client.database(&namespace.database), command(write));
         let attempt = async || {

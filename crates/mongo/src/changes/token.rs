@@ -1,12 +1,12 @@
-//! Places in a cluster's history.
+//! Cluster times and resume tokens.
 
 use serde::{Deserialize, Serialize};
 
 /// A cluster time: seconds, and a count within the second. The events of a transaction share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(pub(super) u64);
+pub struct ClusterTime(pub(super) u64);
 
-impl Moment {
+impl ClusterTime {
     pub fn seconds(self) -> u64 {
         self.0 >> 32
     }
@@ -16,14 +16,14 @@ impl Moment {
     }
 }
 
-impl From<bson::Timestamp> for Moment {
+impl From<bson::Timestamp> for ClusterTime {
     fn from(time: bson::Timestamp) -> Self {
         Self(u64::from(time.time) << 32 | u64::from(time.increment))
     }
 }
 
-impl From<Moment> for bson::Timestamp {
-    fn from(moment: Moment) -> Self {
+impl From<ClusterTime> for bson::Timestamp {
+    fn from(moment: ClusterTime) -> Self {
         Self { time: moment.seconds() as u32, increment: moment.0 as u32 }
     }
 }
@@ -32,12 +32,12 @@ impl From<Moment> for bson::Timestamp {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Token {
-    moment: Moment,
+    moment: ClusterTime,
     pub(super) data: String,
 }
 
 impl Token {
-    pub fn moment(&self) -> Moment {
+    pub fn moment(&self) -> ClusterTime {
         self.moment
     }
 }
@@ -48,7 +48,10 @@ impl TryFrom<String> for Token {
     /// It is hex, and begins with the byte for a timestamp and the eight of the cluster time.
     fn try_from(data: String) -> Result<Self, Self::Error> {
         let time = data.strip_prefix("82").and_then(|rest| u64::from_str_radix(rest.get(..16)?, 16).ok());
-        Ok(Self { moment: Moment(time.ok_or("a resume token does not begin with its cluster time")?), data })
+        Ok(Self {
+            moment: ClusterTime(time.ok_or("a resume token does not begin with its cluster time")?),
+            data,
+        })
     }
 }
 

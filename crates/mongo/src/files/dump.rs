@@ -10,21 +10,21 @@ use std::path::{Path, PathBuf};
 use bson::Document;
 use dynaport_mql::Namespace;
 
-use super::frames::{self, Frames};
+use super::frames::{self, DocumentReader};
 use super::input::Input;
 use super::metadata::{self, Metadata};
-use super::names::{self, DEFAULT_DATABASE, FileName, Role};
+use super::names::{self, DEFAULT_DATABASE, FileKind, FileName};
 use super::oplog::Oplog;
 use super::{Folder, Inputs, two_files};
-use crate::catalog::Catalog;
-use crate::collection::Description;
+use crate::catalog::CollectionList;
+use crate::collection::CollectionSpec;
 use crate::timeseries::{self, BUCKETS_PREFIX};
-use crate::{CollectionKind, Error, Place};
+use crate::{CollectionKind, Error, RecordLocation};
 
 /// Opens a root or a database folder. `None` if it is neither. The files that are part of the dump go into `taken`.
 pub fn open_folder(
     top: &Folder,
-    catalog: &mut Catalog,
+    catalog: &mut CollectionList,
     taken: &mut HashSet<PathBuf>,
 ) -> Result<Option<(Inputs, Oplog)>, Error> {
     let subfolders = dump_folders_in(top)?;
@@ -39,7 +39,7 @@ pub fn open_folder(
         taken.extend(folder.files.iter().filter(|file| is_dump_file(file)).map(|file| file.path.clone()));
     };
     // A root has no metadata of its own.
-    if subfolders.is_empty() || top.with_role(Role::Metadata).next().is_some() {
+    if subfolders.is_empty() || top.of_kind(FileKind::Metadata).next().is_some() {
         dump.add_database(top, |file| !is_oplog(file))?;
         take(top);
         dump.warn_of_oplog_above(top);
@@ -55,7 +55,7 @@ pub fn open_folder(
 }
 
 /// Opens the one collection that a file belongs to, with its other file beside it.
-pub fn open_file(file: &FileName, catalog: &mut Catalog) -> Result<Inputs, Error> {
+pub fn open_file(file: &FileName, catalog: &mut CollectionList) -> Result<Inputs, Error> {
     let mut folder = Folder::list(file.path.parent().filter(|path| *path != "").unwrap_or(Path::new(".")))?;
     if is_oplog(file, &folder) {
         return Err(Error::at(
@@ -76,7 +76,7 @@ pub fn open_file(file: &FileName, catalog: &mut Catalog) -> Result<Inputs, Error
 }
 
 struct Dump<'a> {
-    catalog: &'a mut Catalog,
+    catalog: &'a mut CollectionList,
     inputs: Inputs,
     /// The file that stands for each collection so far.
     claimed: HashMap<Namespace, PathBuf>,
@@ -85,9 +85,9 @@ struct Dump<'a> {
 impl Dump<'_> {
     fn add_database(&mut self, folder: &Folder, include: impl Fn(&FileName) -> bool) -> Result<(), Error> {
         let database = self.database_name(&folder.path)?;
-        let mut data = by_stem(&database, folder.with_role(Role::Bson).filter(|file| include(file)))?;
-        let described = folder.with_role(Role::Metadata).filter(|file| include(file));
-        // Buckets are described by their time series. Metadata of their own would only hide them.
+        let mut data = by_stem(&database, folder.of_kind(FileKind::Bson).filter(|file| include(file)))?;
+        let described = folder.of_kind(FileKind::Metadata).filter(|file| include(file));
+        // A buckets collection is described by the metadata of its time series, so its own metadata is ignored.
         let described = by_stem(&database, described.filter(|file| !file.stem.starts_with(BUCKETS_PREFIX)))?;
         let mut old_indexes = read_system_indexes(folder)?;
 
@@ -132,7 +132,7 @@ impl Dump<'_> {
             }
             self.add(
                 Namespace::new(&database, name),
-                Description { indexes, ..Default::default() },
+                CollectionSpec { indexes, ..Default::default() },
                 Some(file),
                 file,
             )?;
@@ -143,17 +143,17 @@ impl Dump<'_> {
     fn add(
         &mut self,
         namespace: Namespace,
-        description: Description,
+        description: CollectionSpec,
         data: Option<&FileName>,
         named_by: &FileName,
     ) -> Result<(), Error> {
         if !self.catalog.wants(&namespace) {
-            if self.catalog.would_miss(&namespace) && data.map_or(Ok(false), holds_documents)? {
+            if self.catalog.is_system_user_data(&namespace) && data.map_or(Ok(false), holds_documents)? {
                 self.catalog.warn_left_out(&namespace);
             }
             return Ok(());
         }
-        if named_by.role == Role::Metadata && Input::by_content(&named_by.path)?.head(1)?.is_empty() {
+        if named_by.role == FileKind::Metadata && Input::by_content(&named_by.path)?.head(1)?.is_empty() {
             let path = named_by.path.display();
             self.catalog.warn(format!("{path} is empty, so the indexes of {namespace} may be lost"));
         }
@@ -209,23 +209,23 @@ fn dump_folders_in(folder: &Folder) -> Result<Vec<Folder>, Error> {
 }
 
 fn is_dump_file(file: &FileName) -> bool {
-    matches!(file.role, Role::Bson | Role::Metadata)
+    matches!(file.role, FileKind::Bson | FileKind::Metadata)
 }
 
 /// A collection that happens to be called `oplog` has metadata.
 fn is_oplog(file: &FileName, folder: &Folder) -> bool {
-    (file.role, file.stem.as_str()) == (Role::Bson, "oplog")
-        && !folder.with_role(Role::Metadata).any(|metadata| metadata.stem == file.stem)
+    (file.role, file.stem.as_str()) == (FileKind::Bson, "oplog")
+        && !folder.of_kind(FileKind::Metadata).any(|metadata| metadata.stem == file.stem)
 }
 
-/// Only this can tell a file that was cut between two documents from a whole one. gzip has a check of its own.
+/// Only the recorded length can reveal a file that was cut between two documents. gzip has its own check.
 fn require_length(file: &FileName, bytes: u64) -> Result<(), Error> {
     let found = file.path.metadata().map_err(|cause| Error::unreadable(&file.path, cause))?.len();
     if file.is_gzip || found >= bytes {
         return Ok(());
     }
     Err(Input::by_name(file)
-        .truncated(Place::Byte(found), format!("its metadata says that it had {bytes} bytes")))
+        .truncated(RecordLocation::Byte(found), format!("its metadata says that it had {bytes} bytes")))
 }
 
 fn holds_documents(file: &FileName) -> Result<bool, Error> {
@@ -261,17 +261,17 @@ fn by_stem<'a>(
 /// The indexes in `system.indexes.bson`, by collection.
 fn read_system_indexes(folder: &Folder) -> Result<HashMap<String, Vec<Document>>, Error> {
     let mut indexes: HashMap<String, Vec<Document>> = HashMap::new();
-    let Some(file) = folder.with_role(Role::Bson).find(|file| file.stem == "system.indexes") else {
+    let Some(file) = folder.of_kind(FileKind::Bson).find(|file| file.stem == "system.indexes") else {
         return Ok(indexes);
     };
     let input = Input::by_name(file);
-    let mut frames = Frames::open(&input)?;
-    while let Some((bytes, place)) = frames.next_document()? {
+    let mut frames = DocumentReader::open(&input)?;
+    while let Some((bytes, location)) = frames.next_document()? {
         let spec = frames::parse(&bytes).and_then(|spec| metadata::index_spec(spec.into()));
-        let spec = spec.map_err(|problem| input.damaged(place, problem))?;
+        let spec = spec.map_err(|problem| input.damaged(location, problem))?;
         // The folder may have been renamed, so only the collection's part of `ns` counts.
         let namespace = spec.get_str("ns").unwrap_or_default().parse::<Namespace>();
-        let namespace = namespace.map_err(|_| input.damaged(place, "an index names no collection"))?;
+        let namespace = namespace.map_err(|_| input.damaged(location, "an index names no collection"))?;
         indexes.entry(namespace.collection).or_default().push(spec);
     }
     Ok(indexes)

@@ -9,22 +9,22 @@ use dynaport_mql::json::{self, Dialect};
 
 use super::input::{Input, decode};
 use super::names::{self, DEFAULT_DATABASE, FileName};
-use super::outlet::{Outlet, Stop};
+use super::slice_writer::{ReadStop, SliceWriter};
 use super::{Inputs, two_files};
-use crate::catalog::Catalog;
-use crate::collection::Description;
-use crate::{Error, Place};
+use crate::catalog::CollectionList;
+use crate::collection::CollectionSpec;
+use crate::{Error, RecordLocation};
 
 pub const NO_CSV: &str = "CSV has lost the documents' types and nesting; use mongodump, or export as JSON";
 
 pub struct Exports {
     pub inputs: Inputs,
-    /// What each file shows itself to be in. It is looked for only once a value's type depends on it.
+    /// Each file's dialect. It is detected only once a value's type depends on it.
     dialects: BTreeMap<PathBuf, Arc<OnceLock<Option<Dialect>>>>,
 }
 
 impl Exports {
-    pub fn open(files: &[&FileName], catalog: &mut Catalog) -> Result<Self, Error> {
+    pub fn open(files: &[&FileName], catalog: &mut CollectionList) -> Result<Self, Error> {
         let (mut inputs, mut dialects) = (Inputs::new(), BTreeMap::new());
         for file in files {
             let namespace = namespace_of(&file.stem);
@@ -43,24 +43,24 @@ impl Exports {
             }
             let stated = catalog.options.json_dialect.map(|dialect| OnceLock::from(Some(dialect)));
             dialects.insert(file.path.clone(), Arc::new(stated.unwrap_or_default()));
-            catalog.add(namespace, Description::default());
+            catalog.add(namespace, CollectionSpec::default());
         }
         Ok(Self { inputs, dialects })
     }
 
-    pub fn read(&self, input: &Input, outlet: &mut Outlet) -> Result<(), Stop> {
+    pub fn read(&self, input: &Input, slice_writer: &mut SliceWriter) -> Result<(), ReadStop> {
         let (dialect, again) = (self.dialects[&input.path].clone(), input.clone());
         let dialect = move || dialect.get_or_init(|| dialect_of(&again)).unwrap_or(Dialect::Current);
-        let mut place = Place::Line(1);
+        let mut location = RecordLocation::Line(1);
         for parsed in json::Documents::new(decode(input.open()?)).in_dialect(dialect) {
             let parsed = parsed.map_err(|error| match error {
-                json::ReadError::Io(cause) => input.read_error(place, cause),
+                json::ReadError::Io(cause) => input.read_error(location, cause),
                 json::ReadError::Syntax(error) => {
                     Error::BadInput(format!("{}, {error}", input.path.display()))
                 }
             })?;
-            place = Place::Line(parsed.line);
-            outlet.push(parsed.bson.into(), input, place)?;
+            location = RecordLocation::Line(parsed.line);
+            slice_writer.push(parsed.bson.into(), input, location)?;
         }
         Ok(())
     }
@@ -78,7 +78,7 @@ impl Exports {
     }
 }
 
-/// A file that cannot be read shows nothing; whoever reads its documents reports that.
+/// `None` if the file cannot be read. Reading its documents reports that error.
 fn dialect_of(input: &Input) -> Option<Dialect> {
     json::Documents::new(decode(input.open().ok()?)).detect_dialect()
 }

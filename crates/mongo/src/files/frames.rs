@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use dynaport_mql::raw::{Doc, MAX_DOCUMENT_BYTES};
 
 use super::input::Input;
-use crate::{Error, Place};
+use crate::{Error, RecordLocation};
 
 const CHUNK_BYTES: usize = 512 * 1024;
 
@@ -18,7 +18,7 @@ const SHORTEST: usize = 5;
 /// The server lets its own documents, oplog entries for one, run a little over the limit for users.
 const LONGEST: usize = MAX_DOCUMENT_BYTES + 16 * 1024;
 
-pub struct Frames<'a> {
+pub struct DocumentReader<'a> {
     input: &'a Input,
     reader: Box<dyn Read>,
     /// Read but not yet handed out.
@@ -27,7 +27,7 @@ pub struct Frames<'a> {
     offset: u64,
 }
 
-impl<'a> Frames<'a> {
+impl<'a> DocumentReader<'a> {
     pub fn open(input: &'a Input) -> Result<Self, Error> {
         Self::open_at(input, 0)
     }
@@ -36,33 +36,33 @@ impl<'a> Frames<'a> {
         Ok(Self { input, reader: input.open_at(offset)?, chunk: Bytes::new(), offset })
     }
 
-    pub fn place(&self) -> Place {
-        Place::Byte(self.offset)
+    pub fn location(&self) -> RecordLocation {
+        RecordLocation::Byte(self.offset)
     }
 
     /// The next document, or `None` if the stream ends cleanly here.
     #[inline]
-    pub fn next_document(&mut self) -> Result<Option<(Bytes, Place)>, Error> {
-        let place = self.place();
+    pub fn next_document(&mut self) -> Result<Option<(Bytes, RecordLocation)>, Error> {
+        let location = self.location();
         if !self.fill(4)? {
             if self.chunk.is_empty() {
                 return Ok(None);
             }
-            return Err(self.input.truncated(place, "it ends inside a document's length"));
+            return Err(self.input.truncated(location, "it ends inside a document's length"));
         }
         let length = (&self.chunk[..]).get_u32_le() as usize;
         if !(SHORTEST..=LONGEST).contains(&length) {
-            return Err(self.input.damaged(place, format!("no BSON document is {length} bytes long")));
+            return Err(self.input.damaged(location, format!("no BSON document is {length} bytes long")));
         }
         if !self.fill(length)? {
             let how = format!("it ends {} bytes into a document of {length}", self.chunk.len());
-            return Err(self.input.truncated(place, how));
+            return Err(self.input.truncated(location, how));
         }
         if self.chunk[length - 1] != 0 {
-            return Err(self.input.damaged(place, "a document does not end where its length says"));
+            return Err(self.input.damaged(location, "a document does not end where its length says"));
         }
         self.offset += length as u64;
-        Ok(Some((self.chunk.split_to(length), place)))
+        Ok(Some((self.chunk.split_to(length), location)))
     }
 
     /// Steps over a marker that stands in place of a document's length, if it comes next.
@@ -89,8 +89,9 @@ impl<'a> Frames<'a> {
         let mut chunk = Vec::with_capacity(size);
         chunk.extend_from_slice(&self.chunk);
         let outcome = self.reader.by_ref().take((size - chunk.len()) as u64).read_to_end(&mut chunk);
-        outcome
-            .map_err(|cause| self.input.read_error(Place::Byte(self.offset + chunk.len() as u64), cause))?;
+        outcome.map_err(|cause| {
+            self.input.read_error(RecordLocation::Byte(self.offset + chunk.len() as u64), cause)
+        })?;
         // A record keeps its chunk alive, and a source may be thousands of tiny files.
         chunk.shrink_to_fit();
         self.chunk = chunk.into();

@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use super::names::FileName;
-use crate::{Error, Place};
+use crate::{Error, RecordLocation};
 
 const GZIP_MAGIC: [u8; 3] = [0x1F, 0x8B, 0x08];
 
@@ -20,7 +20,8 @@ pub struct Input {
 }
 
 impl Input {
-    /// For BSON, whose content cannot tell: a document of 559,903 bytes begins just as gzip does.
+    /// Detects gzip by the file's name. BSON needs this, since a document of 559,903 bytes begins with gzip's magic
+    /// number.
     pub fn by_name(file: &FileName) -> Self {
         Self { path: file.path.clone(), is_gzip: file.is_gzip }
     }
@@ -49,37 +50,37 @@ impl Input {
     pub fn head(&self, most: usize) -> Result<Vec<u8>, Error> {
         let mut head = Vec::new();
         let outcome = self.open()?.take(most as u64).read_to_end(&mut head);
-        outcome.map_err(|cause| self.read_error(Place::Byte(head.len() as u64), cause))?;
+        outcome.map_err(|cause| self.read_error(RecordLocation::Byte(head.len() as u64), cause))?;
         Ok(head)
     }
 
-    pub fn locate(&self, place: Place) -> String {
+    pub fn locate(&self, location: RecordLocation) -> String {
         let path = self.path.display();
-        match place {
-            Place::Byte(offset) if self.is_gzip => format!("{path}, byte {offset} once unpacked"),
-            Place::Byte(offset) | Place::Oplog(offset) => format!("{path}, byte {offset}"),
-            Place::Line(line) => format!("{path}, line {line}"),
-            Place::Server => path.to_string(),
+        match location {
+            RecordLocation::Byte(offset) if self.is_gzip => format!("{path}, byte {offset} once unpacked"),
+            RecordLocation::Byte(offset) | RecordLocation::Oplog(offset) => format!("{path}, byte {offset}"),
+            RecordLocation::Line(line) => format!("{path}, line {line}"),
+            RecordLocation::Server => path.to_string(),
         }
     }
 
-    pub fn error(&self, place: Place, problem: impl Display) -> Error {
-        Error::at(self.locate(place), problem)
+    pub fn error(&self, location: RecordLocation, problem: impl Display) -> Error {
+        Error::at(self.locate(location), problem)
     }
 
-    pub fn truncated(&self, place: Place, how: impl Display) -> Error {
-        self.error(place, format!("the file is truncated: {how}; copy or dump it again"))
+    pub fn truncated(&self, location: RecordLocation, how: impl Display) -> Error {
+        self.error(location, format!("the file is truncated: {how}; copy or dump it again"))
     }
 
-    pub fn damaged(&self, place: Place, how: impl Display) -> Error {
-        self.error(place, format!("the file is damaged: {how}; copy or dump it again"))
+    pub fn damaged(&self, location: RecordLocation, how: impl Display) -> Error {
+        self.error(location, format!("the file is damaged: {how}; copy or dump it again"))
     }
 
-    pub fn read_error(&self, place: Place, cause: io::Error) -> Error {
+    pub fn read_error(&self, location: RecordLocation, cause: io::Error) -> Error {
         match cause.kind() {
-            io::ErrorKind::UnexpectedEof => self.truncated(place, "its gzip stream ends early"),
-            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => self.damaged(place, cause),
-            _ => self.error(place, format!("cannot read on: {cause}")),
+            io::ErrorKind::UnexpectedEof => self.truncated(location, "its gzip stream ends early"),
+            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => self.damaged(location, cause),
+            _ => self.error(location, format!("cannot read on: {cause}")),
         }
     }
 }

@@ -8,7 +8,7 @@ use dynaport_mql::raw::MAX_DOCUMENT_BYTES;
 
 use super::input::Input;
 use crate::Error;
-use crate::collection::Description;
+use crate::collection::CollectionSpec;
 
 /// The member in which dynaport's own dumps give the length of the `.bson` file. mongorestore passes over it.
 pub const BSON_BYTES: &str = "bsonBytes";
@@ -17,7 +17,7 @@ pub const BSON_BYTES: &str = "bsonBytes";
 pub struct Metadata {
     /// Recorded since the tools began to cut long file names.
     pub collection: Option<String>,
-    pub description: Description,
+    pub description: CollectionSpec,
     pub bson_bytes: Option<u64>,
 }
 
@@ -30,7 +30,7 @@ impl Metadata {
         })
     }
 
-    /// Empty text is valid: some tools wrote it for a collection with nothing to say.
+    /// Empty text is valid: some tools wrote it for a collection with no options or indexes.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{FEFF}');
         if text.trim().is_empty() {
@@ -51,7 +51,7 @@ impl Metadata {
         let text = |name| fields.get_str(name).ok().filter(|text| !text.is_empty()).map(String::from);
         Ok(Self {
             collection: text("collectionName"),
-            description: Description { options, indexes, uuid: text("uuid") },
+            description: CollectionSpec { options, indexes, uuid: text("uuid") },
             bson_bytes: fields.get_i64(BSON_BYTES).ok().and_then(|bytes| bytes.try_into().ok()),
         })
     }

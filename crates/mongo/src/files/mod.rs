@@ -8,7 +8,7 @@ pub mod input;
 pub mod metadata;
 pub mod names;
 mod oplog;
-mod outlet;
+mod slice_writer;
 mod unread;
 
 use std::collections::{HashMap, HashSet};
@@ -18,14 +18,14 @@ use std::path::{Path, PathBuf};
 use dynaport_mql::Namespace;
 
 use self::export::Exports;
-use self::frames::Frames;
+use self::frames::DocumentReader;
 use self::input::Input;
-use self::names::{FileName, Role};
+use self::names::{FileKind, FileName};
 use self::oplog::Oplog;
-use self::outlet::{Outlet, Stop};
-use crate::catalog::Catalog;
+use self::slice_writer::{ReadStop, SliceWriter};
+use crate::catalog::CollectionList;
 use crate::source::{BatchSender, SliceRead};
-use crate::{Collection, CollectionKind, Error, Place, Reach};
+use crate::{Collection, CollectionKind, Error, ReadScope, RecordLocation};
 
 pub enum Files {
     /// One file holds every collection.
@@ -38,7 +38,7 @@ pub enum Files {
 type Inputs = HashMap<Namespace, Input>;
 
 impl Files {
-    pub fn open(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
+    pub fn open(path: &Path, catalog: &mut CollectionList) -> Result<Self, Error> {
         let kind = fs::metadata(path).map_err(|cause| Error::unreadable(path, cause))?;
         if kind.is_dir() {
             Self::open_folder(path, catalog)
@@ -52,15 +52,15 @@ impl Files {
         }
     }
 
-    fn open_folder(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
+    fn open_folder(path: &Path, catalog: &mut CollectionList) -> Result<Self, Error> {
         let (folder, mut claimed) = (Folder::list(path)?, HashSet::new());
         if let Some((inputs, oplog)) = dump::open_folder(&folder, catalog, &mut claimed)? {
             unread::note_all(&folder, &claimed, catalog)?;
             return Ok(Self::Dump(inputs, oplog));
         }
-        let exports = Vec::from_iter(folder.with_role(Role::Json));
+        let exports = Vec::from_iter(folder.of_kind(FileKind::Json));
         if exports.is_empty() {
-            if let Some(file) = folder.with_role(Role::Csv).next() {
+            if let Some(file) = folder.of_kind(FileKind::Csv).next() {
                 return Err(Error::at(file.path.display(), export::NO_CSV));
             }
             let problem = "there is no dump or JSON export in this folder; name the folder that mongodump \
@@ -72,19 +72,19 @@ impl Files {
         Exports::open(&exports, catalog).map(Self::Exports)
     }
 
-    fn open_file(path: &Path, catalog: &mut Catalog) -> Result<Self, Error> {
+    fn open_file(path: &Path, catalog: &mut CollectionList) -> Result<Self, Error> {
         let input = Input::by_content(path)?;
         let file = FileName::parse(path);
         match file.role {
             _ if archive::is_archive(&input) => {
                 archive::open(&input, catalog).map(|oplog| Self::Archive(input, oplog))
             }
-            Role::Bson | Role::Metadata => {
+            FileKind::Bson | FileKind::Metadata => {
                 dump::open_file(&file, catalog).map(|inputs| Self::Dump(inputs, Oplog::default()))
             }
-            Role::Json => Exports::open(&[&file], catalog).map(Self::Exports),
-            Role::Csv => Err(Error::at(path.display(), export::NO_CSV)),
-            Role::Archive | Role::Prelude | Role::Other => {
+            FileKind::Json => Exports::open(&[&file], catalog).map(Self::Exports),
+            FileKind::Csv => Err(Error::at(path.display(), export::NO_CSV)),
+            FileKind::Archive | FileKind::Prelude | FileKind::Other => {
                 let problem = "this is not a mongodump archive, and its name does not end in .bson, .json, \
                                .jsonl or .ndjson (with or without .gz)";
                 Err(Error::at(path.display(), problem))
@@ -93,42 +93,42 @@ impl Files {
     }
 
     pub fn read(&self, requests: Vec<SliceRead>, sender: &BatchSender) -> Result<(), Error> {
-        let outlets = requests.into_iter().map(|request| {
+        let slice_writers = requests.into_iter().map(|request| {
             let overlay = self.oplog().and_then(|oplog| oplog.overlay(&request.collection.namespace));
-            Outlet::new(request, overlay, sender)
+            SliceWriter::new(request, overlay, sender)
         });
-        let outlets = outlets.collect::<Result<Vec<_>, _>>()?;
+        let slice_writers = slice_writers.collect::<Result<Vec<_>, _>>()?;
         let outcome = match self {
-            Self::Archive(input, _) => archive::read(input, outlets),
-            Self::Dump(inputs, _) => read_each(inputs, outlets, read_bson),
-            Self::Exports(exports) => {
-                read_each(&exports.inputs, outlets, |input, outlet| exports.read(input, outlet))
-            }
+            Self::Archive(input, _) => archive::read(input, slice_writers),
+            Self::Dump(inputs, _) => read_each(inputs, slice_writers, read_bson),
+            Self::Exports(exports) => read_each(&exports.inputs, slice_writers, |input, slice_writer| {
+                exports.read(input, slice_writer)
+            }),
         };
         match outcome {
-            Ok(()) | Err(Stop::Abandoned) => Ok(()),
-            Err(Stop::Failed(error)) => Err(error),
+            Ok(()) | Err(ReadStop::Abandoned) => Ok(()),
+            Err(ReadStop::Failed(error)) => Err(error),
         }
     }
 
-    pub fn reach(&self, collection: &Collection) -> Reach {
+    pub fn reach(&self, collection: &Collection) -> ReadScope {
         match self {
-            Self::Archive(..) => Reach::WholeSource,
+            Self::Archive(..) => ReadScope::WholeSource,
             Self::Dump(inputs, _)
                 if inputs.get(&collection.namespace).is_some_and(|input| can_seek(input, collection)) =>
             {
-                Reach::Direct
+                ReadScope::Direct
             }
-            Self::Dump(..) | Self::Exports(_) => Reach::WholeFile,
+            Self::Dump(..) | Self::Exports(_) => ReadScope::WholeFile,
         }
     }
 
-    pub fn locate(&self, namespace: &Namespace, place: Place) -> Option<String> {
-        match (self, place) {
-            (_, Place::Oplog(byte)) => self.oplog()?.locate(byte),
-            (Self::Archive(input, _), _) => Some(input.locate(place)),
+    pub fn locate(&self, namespace: &Namespace, location: RecordLocation) -> Option<String> {
+        match (self, location) {
+            (_, RecordLocation::Oplog(byte)) => self.oplog()?.locate(byte),
+            (Self::Archive(input, _), _) => Some(input.locate(location)),
             (Self::Dump(inputs, _) | Self::Exports(Exports { inputs, .. }), _) => {
-                Some(inputs.get(namespace)?.locate(place))
+                Some(inputs.get(namespace)?.locate(location))
             }
         }
     }
@@ -148,14 +148,14 @@ impl Files {
 
 fn read_each(
     inputs: &Inputs,
-    outlets: Vec<Outlet>,
-    read: impl Fn(&Input, &mut Outlet) -> Result<(), Stop>,
-) -> Result<(), Stop> {
-    for mut outlet in outlets {
-        if let Some(input) = inputs.get(&outlet.collection().namespace) {
-            read(input, &mut outlet)?;
+    slice_writers: Vec<SliceWriter>,
+    read: impl Fn(&Input, &mut SliceWriter) -> Result<(), ReadStop>,
+) -> Result<(), ReadStop> {
+    for mut slice_writer in slice_writers {
+        if let Some(input) = inputs.get(&slice_writer.collection().namespace) {
+            read(input, &mut slice_writer)?;
         }
-        outlet.finish()?;
+        slice_writer.finish()?;
     }
     Ok(())
 }
@@ -164,13 +164,13 @@ fn can_seek(input: &Input, collection: &Collection) -> bool {
     !input.is_gzip && collection.kind == CollectionKind::Ordinary
 }
 
-fn read_bson(input: &Input, outlet: &mut Outlet) -> Result<(), Stop> {
-    let byte = if can_seek(input, outlet.collection()) { outlet.skip_to_range() } else { 0 };
-    let mut frames = Frames::open_at(input, byte)?;
-    while !outlet.is_past_range()
-        && let Some((document, place)) = frames.next_document()?
+fn read_bson(input: &Input, slice_writer: &mut SliceWriter) -> Result<(), ReadStop> {
+    let byte = if can_seek(input, slice_writer.collection()) { slice_writer.skip_to_range() } else { 0 };
+    let mut frames = DocumentReader::open_at(input, byte)?;
+    while !slice_writer.is_past_range()
+        && let Some((document, location)) = frames.next_document()?
     {
-        outlet.push(document, input, place)?;
+        slice_writer.push(document, input, location)?;
     }
     Ok(())
 }
@@ -183,7 +183,7 @@ pub fn dumped_files(path: &Path, collection: &str) -> Result<Vec<FileName>, Erro
         files.extend(Folder::list(database)?.files);
     }
     let stem = names::stem_of(collection);
-    files.retain(|file| file.role == Role::Bson && file.stem == stem);
+    files.retain(|file| file.role == FileKind::Bson && file.stem == stem);
     Ok(files)
 }
 
@@ -216,7 +216,7 @@ impl Folder {
         })
     }
 
-    fn with_role(&self, role: Role) -> impl Iterator<Item = &FileName> {
+    fn of_kind(&self, role: FileKind) -> impl Iterator<Item = &FileName> {
         self.files.iter().filter(move |file| file.role == role)
     }
 }

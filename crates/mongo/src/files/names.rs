@@ -23,7 +23,7 @@ const NOT_IN_DATABASE_NAMES: [char; 7] = ['/', '\\', '.', ' ', '"', '$', '\0'];
 
 /// What a file holds, going by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum FileKind {
     Bson,
     Metadata,
     Prelude,
@@ -33,17 +33,17 @@ pub enum Role {
     Other,
 }
 
-const EXTENSIONS: [(&str, Role); 9] = [
-    (".bson", Role::Bson),
+const EXTENSIONS: [(&str, FileKind); 9] = [
+    (".bson", FileKind::Bson),
     // mongorestore takes this for BSON too.
-    (".bin", Role::Bson),
-    (".metadata.json", Role::Metadata),
-    (".archive", Role::Archive),
-    (".json", Role::Json),
-    (".jsonl", Role::Json),
-    (".ndjson", Role::Json),
-    (".csv", Role::Csv),
-    (".tsv", Role::Csv),
+    (".bin", FileKind::Bson),
+    (".metadata.json", FileKind::Metadata),
+    (".archive", FileKind::Archive),
+    (".json", FileKind::Json),
+    (".jsonl", FileKind::Json),
+    (".ndjson", FileKind::Json),
+    (".csv", FileKind::Csv),
+    (".tsv", FileKind::Csv),
 ];
 
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub struct FileName {
     pub path: PathBuf,
     /// The name without its extensions, still escaped.
     pub stem: String,
-    pub role: Role,
+    pub role: FileKind,
     pub is_gzip: bool,
 }
 
@@ -63,9 +63,9 @@ impl FileName {
         let known =
             EXTENSIONS.iter().find_map(|&(extension, role)| Some((strip_extension(name, extension)?, role)));
         let (stem, role) = match known {
-            _ if name == "prelude.json" => (name, Role::Prelude),
+            _ if name == "prelude.json" => (name, FileKind::Prelude),
             Some(known) => known,
-            None => (name, Role::Other),
+            None => (name, FileKind::Other),
         };
         Self { path: path.into(), stem: stem.into(), role, is_gzip: unpacked.is_some() }
     }

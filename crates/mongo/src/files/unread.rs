@@ -1,7 +1,6 @@
-//! Finds the data in a source's folder that its reader passes over.
+//! Finds the data files in a source's folder that are not read.
 //!
-//! A file counts as data unless it is known to be something else, so that a format which nobody thought of
-//! is named too.
+//! A file counts as data unless it is known to be something else, so that unknown formats are reported too.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -9,10 +8,10 @@ use std::path::{Path, PathBuf};
 use dynaport_mql::Namespace;
 
 use super::input::{Input, decode};
-use super::names::{self, FileName, Role};
+use super::names::{self, FileKind, FileName};
 use super::{Folder, archive, export};
 use crate::Error;
-use crate::catalog::Catalog;
+use crate::catalog::CollectionList;
 
 /// Notes, scripts, settings, logs and checksums, by their extension or else their whole name.
 const NOT_DATA: &[&str] = &[
@@ -54,7 +53,7 @@ const NOT_DATA: &[&str] = &[
 const OF_ONE_COLLECTION: [&str; 6] = [".bson", ".metadata.json", ".json", ".ndjson", ".csv", ".tsv"];
 
 /// Notes each data file in the folder, at any depth, but for those that the reader has `claimed`.
-pub fn note_all(top: &Folder, claimed: &HashSet<PathBuf>, catalog: &mut Catalog) -> Result<(), Error> {
+pub fn note_all(top: &Folder, claimed: &HashSet<PathBuf>, catalog: &mut CollectionList) -> Result<(), Error> {
     // Links can lead in a circle.
     let mut visited = HashSet::new();
     let mut folders = vec![top.path.clone()];
@@ -78,12 +77,12 @@ fn is_data(file: &FileName) -> bool {
     let name = file.stem.to_ascii_lowercase();
     let extension = name.rsplit('.').next().unwrap_or_default();
     match file.role {
-        Role::Prelude => false,
+        FileKind::Prelude => false,
         _ if file.path.metadata().is_ok_and(|found| found.is_file() && found.len() == 0) => false,
         // mongoexport and mongodump write to any name that they are given.
-        Role::Other if extension == "txt" => begins_like_data(&file.path),
-        Role::Other => !NOT_DATA.contains(&extension) && name != "thumbs.db",
-        Role::Bson | Role::Metadata | Role::Archive | Role::Json | Role::Csv => true,
+        FileKind::Other if extension == "txt" => begins_like_data(&file.path),
+        FileKind::Other => !NOT_DATA.contains(&extension) && name != "thumbs.db",
+        FileKind::Bson | FileKind::Metadata | FileKind::Archive | FileKind::Json | FileKind::Csv => true,
     }
 }
 
@@ -97,7 +96,7 @@ fn begins_like_data(path: &Path) -> bool {
 }
 
 /// False only if `--ns` leaves out every collection that the file's name could stand for.
-fn may_be_selected(path: &Path, catalog: &Catalog) -> bool {
+fn may_be_selected(path: &Path, catalog: &CollectionList) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let lower = name.to_ascii_lowercase();
     let Some(end) = OF_ONE_COLLECTION.iter().filter_map(|extension| lower.rfind(extension)).min() else {
@@ -111,8 +110,8 @@ fn may_be_selected(path: &Path, catalog: &Catalog) -> bool {
 
 fn remedy(file: &FileName) -> &'static str {
     match file.role {
-        Role::Csv => export::NO_CSV,
-        Role::Other => "unpack or rename it if it holds data, and otherwise move it away",
+        FileKind::Csv => export::NO_CSV,
+        FileKind::Other => "unpack or rename it if it holds data, and otherwise move it away",
         _ => "to migrate it, name it as the source",
     }
 }

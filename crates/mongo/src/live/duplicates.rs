@@ -8,7 +8,7 @@ use dynaport_mql::{Collation, order};
 
 use crate::{Collection, Id, Position};
 
-/// Holds each document back until the next `_id` shows whether it is alone.
+/// Holds each document back until the next `_id` shows whether it has duplicates.
 pub(super) struct Duplicates {
     collation: Collation,
     /// The last position that was dealt with before this cursor began.
@@ -25,7 +25,7 @@ impl Duplicates {
         Self { collation: collation.unwrap_or(Collation::SIMPLE), resumed_after, run: Vec::new() }
     }
 
-    /// Gives the documents that this one's `_id` has ended the run of.
+    /// Takes the next document. If its `_id` is new, returns the documents that were held back.
     pub fn push(&mut self, bson: Bytes, id: Id) -> Vec<(Bytes, Position)> {
         let continues = self.run.first().is_none_or(|(_, first)| self.are_equal(first, &id));
         let ended = if continues { Vec::new() } else { self.finish() };

@@ -1,4 +1,4 @@
-//! The driver's errors: which will pass, and how to word the rest.
+//! Which of the driver's errors are transient, and how to word the others.
 
 use mongodb::error::{Error as DriverError, ErrorKind};
 

@@ -6,8 +6,8 @@ use bson::{Bson, Document, RawDocumentBuf, rawdoc};
 use dynaport_mql::Namespace;
 
 use super::{Server, failure};
-use crate::catalog::Catalog;
-use crate::collection::Description;
+use crate::catalog::CollectionList;
+use crate::collection::CollectionSpec;
 use crate::timeseries::BUCKETS_PREFIX;
 use crate::{CollectionKind, Error, legacy};
 
@@ -22,7 +22,7 @@ impl Server {
         names.map_err(|cause| failure::explain(&self.description, &cause))
     }
 
-    pub async fn list(&self, database: Option<String>, catalog: &mut Catalog) -> Result<(), Error> {
+    pub async fn list(&self, database: Option<String>, catalog: &mut CollectionList) -> Result<(), Error> {
         let databases = self.databases(database).await?;
         for database in databases.iter().filter(|name| !matches!(name.as_str(), "config" | "local")) {
             self.list_database(database, catalog).await?;
@@ -30,7 +30,7 @@ impl Server {
         Ok(())
     }
 
-    async fn list_database(&self, database: &str, catalog: &mut Catalog) -> Result<(), Error> {
+    async fn list_database(&self, database: &str, catalog: &mut CollectionList) -> Result<(), Error> {
         // Anyone may ask for the names. Options need a privilege, so only where something is selected.
         let names = rawdoc! { "listCollections": 1, "nameOnly": true, "authorizedCollections": true };
         let mut wanted = Vec::new();
@@ -38,7 +38,7 @@ impl Server {
             let namespace = Namespace::new(database, name);
             if catalog.wants(&namespace) {
                 wanted.push(namespace);
-            } else if catalog.would_miss(&namespace)
+            } else if catalog.is_system_user_data(&namespace)
                 && self.count(&namespace).await.is_ok_and(|count| count > 0)
             {
                 catalog.warn_left_out(&namespace);
@@ -64,7 +64,7 @@ impl Server {
         &self,
         namespace: &Namespace,
         listings: &HashMap<String, Document>,
-    ) -> Result<Description, Error> {
+    ) -> Result<CollectionSpec, Error> {
         let subject = format!("{}, {namespace}", self.description);
         let listing = listings.get(&namespace.collection);
         let listing = listing.ok_or_else(|| Error::Failed(format!("{subject}: it was dropped just now")))?;
@@ -73,7 +73,7 @@ impl Server {
             _ => None,
         };
         let options = listing.get_document("options").cloned().unwrap_or_default();
-        let mut description = Description { options, indexes: Vec::new(), uuid };
+        let mut description = CollectionSpec { options, indexes: Vec::new(), uuid };
         if description.kind() != CollectionKind::View {
             let command = rawdoc! { "listIndexes": namespace.collection.as_str() };
             let indexes = self.fetch_parsed(&namespace.database, command).await;

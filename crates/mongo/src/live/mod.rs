@@ -24,11 +24,11 @@ use mongodb::options::{RunCursorCommandOptions, SelectionCriteria};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use tokio::sync::OnceCell;
 
-use self::pace::Pace;
+use self::pace::RateLimiter;
 use self::scan::Scan;
 pub use self::uri::resembles_uri;
 use crate::Error;
-use crate::catalog::Catalog;
+use crate::catalog::CollectionList;
 use crate::source::{BatchSender, SliceRead};
 
 /// How many cursors are open at once. Each may hold a reply of 16 MB.
@@ -40,7 +40,7 @@ pub struct Server {
     description: String,
     /// The one that the URI names.
     pub(crate) database: Option<String>,
-    pace: OnceLock<Pace>,
+    pace: OnceLock<RateLimiter>,
     is_router: OnceCell<bool>,
     /// The latest cluster time that a follower has been shown, or zero if the server is not followed. No
     /// read sees an earlier one, whichever member answers.
@@ -48,7 +48,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn open(uri: &str, catalog: &mut Catalog) -> Result<Self, Error> {
+    pub async fn open(uri: &str, catalog: &mut CollectionList) -> Result<Self, Error> {
         let server = Self::connect(uri).await?;
         server.list(server.database.clone(), catalog).await?;
         Ok(server)
@@ -80,7 +80,7 @@ impl Server {
     }
 
     pub fn cap_reads(&self, per_second: NonZeroU32) {
-        self.pace.get_or_init(|| Pace::new(per_second));
+        self.pace.get_or_init(|| RateLimiter::new(per_second));
     }
 
     pub async fn read(&self, requests: Vec<SliceRead<'_>>, sender: &BatchSender) -> Result<(), Error> {
@@ -107,7 +107,7 @@ impl Server {
     ) -> mongodb::error::Result<RawBatchCursor> {
         let options = RunCursorCommandOptions::builder()
             .selection_criteria(criteria)
-            .batch_size(self.pace.get().map(Pace::batch_size))
+            .batch_size(self.pace.get().map(RateLimiter::batch_size))
             .build();
         self.client.database(database).run_raw_cursor_command(command).with_options(options).batch().await
     }

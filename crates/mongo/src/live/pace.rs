@@ -9,12 +9,12 @@ use tokio::time::{Instant, sleep_until};
 /// Each reply holds this share of a second's documents, so that the server sees an even load.
 const REPLIES_PER_SECOND: u32 = 10;
 
-pub struct Pace {
+pub struct RateLimiter {
     per_second: NonZeroU32,
     paid_until: Mutex<Instant>,
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn new(per_second: NonZeroU32) -> Self {
         Self { per_second, paid_until: Mutex::new(Instant::now()) }
     }
@@ -24,7 +24,7 @@ impl Pace {
     }
 
     /// Waits until the documents of one reply are within the cap.
-    pub async fn pay_for(&self, documents: usize) {
+    pub async fn throttle(&self, documents: usize) {
         // The time that the reply took counts, but idle time is not saved up.
         let earliest = Instant::now() - Duration::from_secs(1) / REPLIES_PER_SECOND;
         let until = {

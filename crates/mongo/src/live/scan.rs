@@ -17,7 +17,7 @@ use super::{Server, documents_in, failure};
 use crate::record::Batcher;
 use crate::source::{BatchSender, SliceRead};
 use crate::timeseries::{BUCKETS_PREFIX, Measurements};
-use crate::{Collection, CollectionKind, Error, Id, Place, Position, Range, Record};
+use crate::{Collection, CollectionKind, Error, Id, Position, Range, Record, RecordLocation};
 
 /// How often a lost cursor is replaced without any progress in between.
 const RETRIES: usize = 4;
@@ -33,12 +33,12 @@ pub struct Scan<'a> {
     latest: Option<Position>,
 }
 
-enum Interruption {
+enum ScanError {
     Driver(mongodb::error::Error),
     Final(Error),
 }
 
-impl From<mongodb::error::Error> for Interruption {
+impl From<mongodb::error::Error> for ScanError {
     fn from(error: mongodb::error::Error) -> Self {
         Self::Driver(error)
     }
@@ -68,8 +68,8 @@ impl<'a> Scan<'a> {
             let before = self.latest.clone();
             let cause = match self.read_on().await {
                 Ok(()) => break,
-                Err(Interruption::Final(error)) => return Err(error),
-                Err(Interruption::Driver(cause)) => cause,
+                Err(ScanError::Final(error)) => return Err(error),
+                Err(ScanError::Driver(cause)) => cause,
             };
             if self.latest != before {
                 pauses = schedule.build();
@@ -85,7 +85,7 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    async fn read_on(&mut self) -> Result<(), Interruption> {
+    async fn read_on(&mut self) -> Result<(), ScanError> {
         match self.collection.kind {
             CollectionKind::View => Ok(()),
             CollectionKind::TimeSeries => self.drain(self.find_buckets()).await,
@@ -138,9 +138,10 @@ impl<'a> Scan<'a> {
         find
     }
 
-    async fn drain(&mut self, mut find: RawDocumentBuf) -> Result<(), Interruption> {
+    async fn drain(&mut self, mut find: RawDocumentBuf) -> Result<(), ScanError> {
         if let seen @ 1.. = self.server.seen.load(Relaxed) {
-            // A member that lags would lack changes which the stream has passed.
+            // Wait for the change stream's cluster time, or a lagging member could lack changes that the stream has
+            // passed.
             let mut concern = rawdoc! { "level": "majority" };
             let time = bson::Timestamp { time: (seen >> 32) as u32, increment: seen as u32 };
             concern.append(cstr!("afterClusterTime"), time);
@@ -162,14 +163,14 @@ impl<'a> Scan<'a> {
         while let Some(reply) = cursor.try_next().await? {
             let documents = documents_in(&reply)?;
             for stored in &documents {
-                self.take(stored, overlap.take(), &mut duplicates).await.map_err(Interruption::Final)?;
+                self.take(stored, overlap.take(), &mut duplicates).await.map_err(ScanError::Final)?;
             }
             if let Some(pace) = self.server.pace.get() {
                 // A batch that waited until it was full would hold back the checkpoint for long.
                 if let Some(batch) = self.batcher.flush() {
                     let _ = self.sender.send(Ok(batch)).await;
                 }
-                pace.pay_for(documents.len()).await;
+                pace.throttle(documents.len()).await;
             }
         }
         for (bson, position) in duplicates.as_mut().map(Duplicates::finish).unwrap_or_default() {
@@ -217,7 +218,7 @@ impl<'a> Scan<'a> {
 
     async fn emit(&mut self, bson: Bytes, position: Position) {
         self.latest = Some(position.clone());
-        if let Some(batch) = self.batcher.push(Record { bson, position, place: Place::Server }) {
+        if let Some(batch) = self.batcher.push(Record { bson, position, location: RecordLocation::Server }) {
             let _ = self.sender.send(Ok(batch)).await;
         }
     }

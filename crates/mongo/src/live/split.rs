@@ -12,7 +12,7 @@ const MIN_DOCUMENTS_PER_RANGE: u64 = 10_000;
 /// Enough for even ranges, and far below the 5% of a collection at which `$sample` scans all of it.
 const SAMPLES_PER_RANGE: usize = 64;
 
-/// The ranges are saved in one item, where each cut stands twice and in hex.
+/// The ranges are saved in one item, which holds each boundary twice and in hex.
 const BYTES_OF_ALL_CUTS: usize = 48 * 1024;
 
 impl Server {

@@ -8,7 +8,7 @@ use super::failure;
 use crate::Error;
 
 /// How long to look for a server, unless the URI says. The driver's 30 seconds feel like a hang.
-const PATIENCE: Duration = Duration::from_secs(10);
+const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whether this was meant as a URI, even a mistyped one. If so it must not be echoed as a missing path.
 pub fn resembles_uri(spec: &str) -> bool {
@@ -46,7 +46,7 @@ pub async fn parse(uri: &str) -> Result<(String, ClientOptions), Error> {
     }
     let mut options =
         ClientOptions::parse(parsed).await.map_err(|cause| failure::explain(&description, &cause))?;
-    options.server_selection_timeout.get_or_insert(PATIENCE);
+    options.server_selection_timeout.get_or_insert(SERVER_SELECTION_TIMEOUT);
     options.app_name.get_or_insert_with(|| "dynaport".into());
     Ok((description, options))
 }

@@ -14,7 +14,7 @@
 use dynaport_mql::raw::{Builder, Doc, Kind, OwnedValue, Value};
 
 use super::Undecodable;
-use super::deltas::{Running, Scale};
+use super::deltas::{DeltaDecoder, Scale};
 use super::simple8b::Slots;
 
 const END: u8 = 0x00;
@@ -30,14 +30,14 @@ type Row = Option<OwnedValue>;
 
 pub struct Column<'a> {
     input: &'a [u8],
-    stream: Stream<'a>,
+    stream: DeltaStream<'a>,
     /// The reference document, while the column is interleaved.
-    interleaved: Option<Node<'a>>,
+    interleaved: Option<ReferenceNode<'a>>,
 }
 
 impl<'a> Column<'a> {
     pub fn new(input: &'a [u8]) -> Self {
-        Self { input, stream: Stream::after(None), interleaved: None }
+        Self { input, stream: DeltaStream::after(None), interleaved: None }
     }
 
     /// The next row, or `None` at the end of the column.
@@ -45,7 +45,7 @@ impl<'a> Column<'a> {
         loop {
             let control = self.input.first().copied();
             if let Some(root) = &mut self.interleaved {
-                if root.first_leaf().is_some_and(Stream::is_spent) && control == Some(END) {
+                if root.first_leaf().is_some_and(DeltaStream::needs_input) && control == Some(END) {
                     self.input = &self.input[1..];
                     self.interleaved = None;
                     continue;
@@ -53,13 +53,15 @@ impl<'a> Column<'a> {
                 let row = root.next_row(&mut self.input)?;
                 // What follows the interleaved part may repeat its last value.
                 if let Some(value) = &row {
-                    self.stream = Stream::after(Some(value.as_value()));
+                    self.stream = DeltaStream::after(Some(value.as_value()));
                 }
                 return Ok(Some(row));
             }
             match control {
-                Some(END) if self.stream.is_spent() => return Ok(None),
-                Some(control @ INTERLEAVED_OBJECTS_ONLY..=INTERLEAVED_ARRAYS) if self.stream.is_spent() => {
+                Some(END) if self.stream.needs_input() => return Ok(None),
+                Some(control @ INTERLEAVED_OBJECTS_ONLY..=INTERLEAVED_ARRAYS)
+                    if self.stream.needs_input() =>
+                {
                     self.start_interleaving(control)?;
                 }
                 _ => return self.stream.next_row(&mut self.input).map(Some),
@@ -71,31 +73,32 @@ impl<'a> Column<'a> {
         self.input = &self.input[1..];
         let kind = if control == INTERLEAVED_ARRAYS { Kind::Array } else { Kind::Document };
         let reference = take_value(kind, &mut self.input)?;
-        let root = Node::new(reference, matches!(control, INTERLEAVED_DOCUMENTS | INTERLEAVED_ARRAYS));
+        let root =
+            ReferenceNode::new(reference, matches!(control, INTERLEAVED_DOCUMENTS | INTERLEAVED_ARRAYS));
         root.first_leaf().ok_or(Undecodable("a column interleaves nothing"))?;
-        self.stream = Stream::after(None);
+        self.stream = DeltaStream::after(None);
         self.interleaved = Some(root);
         Ok(())
     }
 }
 
 /// A part of the reference document.
-enum Node<'a> {
-    Leaf(Stream<'a>),
-    Branch(Kind, Vec<(&'a [u8], Node<'a>)>),
+enum ReferenceNode<'a> {
+    Leaf(DeltaStream<'a>),
+    Branch(Kind, Vec<(&'a [u8], ReferenceNode<'a>)>),
 }
 
-impl<'a> Node<'a> {
+impl<'a> ReferenceNode<'a> {
     fn new(value: Value<'a>, into_arrays: bool) -> Self {
         let children =
             |doc: Doc<'a>| doc.fields().map(|(name, child)| (name, Self::new(child, into_arrays))).collect();
         match value.as_document().or(value.as_array().filter(|_| into_arrays)) {
             Some(doc) => Self::Branch(value.kind(), children(doc)),
-            None => Self::Leaf(Stream::after(Some(value))),
+            None => Self::Leaf(DeltaStream::after(Some(value))),
         }
     }
 
-    fn first_leaf(&self) -> Option<&Stream<'a>> {
+    fn first_leaf(&self) -> Option<&DeltaStream<'a>> {
         match self {
             Self::Leaf(stream) => Some(stream),
             Self::Branch(_, children) => children.iter().find_map(|(_, child)| child.first_leaf()),
@@ -122,23 +125,23 @@ impl<'a> Node<'a> {
 }
 
 /// Literals and the deltas that follow them.
-struct Stream<'a> {
-    latest: Option<Running>,
+struct DeltaStream<'a> {
+    latest: Option<DeltaDecoder>,
     deltas: Slots<'a>,
 }
 
-impl<'a> Stream<'a> {
+impl<'a> DeltaStream<'a> {
     fn after(latest: Option<Value<'_>>) -> Self {
-        Self { latest: latest.map(Running::new), deltas: Slots::new() }
+        Self { latest: latest.map(DeltaDecoder::new), deltas: Slots::new() }
     }
 
     /// Whether the next row needs another item from the input.
-    fn is_spent(&self) -> bool {
+    fn needs_input(&self) -> bool {
         self.deltas.is_empty()
     }
 
     fn next_row(&mut self, input: &mut &'a [u8]) -> Result<Row, Undecodable> {
-        if self.is_spent() {
+        if self.needs_input() {
             let control = *input.split_off_first().ok_or(CUT_SHORT)?;
             if let Some(kind) = Kind::from_byte(control) {
                 *input = input.strip_prefix(&[0]).ok_or(Undecodable("a literal in a column has a name"))?;

@@ -24,7 +24,7 @@ pub enum Scale {
 }
 
 /// The latest value of a column, ready for the next delta.
-pub struct Running {
+pub struct DeltaDecoder {
     kind: Kind,
     bytes: Vec<u8>,
     integer: u128,
@@ -33,7 +33,7 @@ pub struct Running {
     scale: Scale,
 }
 
-impl Running {
+impl DeltaDecoder {
     pub fn new(value: Value<'_>) -> Self {
         let (kind, bytes) = (value.kind(), value.as_bytes());
         Self { kind, bytes: bytes.into(), integer: to_integer(kind, bytes), stride: 0, scale: Scale::Bits }

@@ -36,15 +36,15 @@ pub struct Undecodable(&'static str);
 pub struct Measurements<'a> {
     namespace: &'a Namespace,
     bucket_id: &'a [u8],
-    time: (&'a [u8], Cells<'a>),
+    time: (&'a [u8], ColumnReader<'a>),
     meta: Option<(&'a [u8], Value<'a>)>,
-    columns: Vec<(&'a [u8], Cells<'a>)>,
+    columns: Vec<(&'a [u8], ColumnReader<'a>)>,
     /// How many rows the bucket says it has. Version 1 does not say.
     count: Option<u64>,
     row: u64,
 }
 
-enum Cells<'a> {
+enum ColumnReader<'a> {
     Plain(Peekable<Fields<'a>>),
     Compressed(Box<Column<'a>>),
 }
@@ -64,9 +64,9 @@ impl<'a> Measurements<'a> {
         let mut columns = Vec::new();
         for (name, column) in data.fields() {
             columns.push(match (version, column.view()) {
-                (Some(1), View::Document(rows)) => (name, Cells::Plain(rows.fields().peekable())),
+                (Some(1), View::Document(rows)) => (name, ColumnReader::Plain(rows.fields().peekable())),
                 (Some(2 | 3), View::Binary { subtype: COLUMN_SUBTYPE, data }) => {
-                    (name, Cells::Compressed(Column::new(data).into()))
+                    (name, ColumnReader::Compressed(Column::new(data).into()))
                 }
                 _ => {
                     return Err(Undecodable(
@@ -121,7 +121,7 @@ impl<'a> Measurements<'a> {
         Ok(Some(ensure_id(measurement.finish().into_bytes().into(), self.namespace, &origin)))
     }
 
-    /// A value left over would be a value lost.
+    /// Fails if any column has values left, since those would be lost.
     fn check_exhausted(&mut self) -> Result<(), Undecodable> {
         if self.count.is_some_and(|count| count != self.row) {
             return Err(Undecodable("it has fewer rows than it says"));
@@ -143,7 +143,7 @@ impl Iterator for Measurements<'_> {
     }
 }
 
-impl<'a> Cells<'a> {
+impl<'a> ColumnReader<'a> {
     /// What a plain column calls its next row.
     fn row_key(&mut self) -> Option<&'a [u8]> {
         match self {

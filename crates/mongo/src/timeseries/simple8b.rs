@@ -20,7 +20,7 @@ pub type Slot = Option<u128>;
 pub struct Slots<'a> {
     words: &'a [[u8; 8]],
     word: Word,
-    /// What a repeat repeats. It carries over from one run of words to the next.
+    /// The slot that selector 15 repeats. It carries over from one run of words to the next.
     previous: Slot,
 }
 

@@ -8,12 +8,12 @@ use std::path::Path;
 use dynaport_workload::{EvidenceKind, Format, HEAD_BYTES, Reader, TextError};
 
 use super::{PROFILE, cap_in};
-use crate::files::frames::Frames;
+use crate::files::frames::DocumentReader;
 use crate::files::input::Input;
 use crate::files::metadata::Metadata;
-use crate::files::names::{FileName, Role};
+use crate::files::names::{FileKind, FileName};
 use crate::files::{archive, dumped_files};
-use crate::{Error, Place};
+use crate::{Error, RecordLocation};
 
 const NO_WORKLOAD: &str = "this is not a workload; name an export or a dump of `system.profile`, a log of \
                            MongoDB 2.6 or later, or a server's URI";
@@ -43,7 +43,8 @@ fn read_folder(path: &Path, reader: &mut Reader) -> Result<(), Error> {
 }
 
 fn read_file(file: &FileName, reader: &mut Reader) -> Result<(), Error> {
-    let input = if file.role == Role::Bson { Input::by_name(file) } else { Input::by_content(&file.path)? };
+    let input =
+        if file.role == FileKind::Bson { Input::by_name(file) } else { Input::by_content(&file.path)? };
     if archive::is_archive(&input) {
         return read_archive(&input, reader);
     }
@@ -51,13 +52,13 @@ fn read_file(file: &FileName, reader: &mut Reader) -> Result<(), Error> {
     let head_read = input.open()?.take(HEAD_BYTES).read_to_end(&mut head);
     let name = file.path.display().to_string();
     match (Format::of(&head), head_read) {
-        (None, Err(cause)) => Err(input.read_error(Place::Byte(head.len() as u64), cause)),
+        (None, Err(cause)) => Err(input.read_error(RecordLocation::Byte(head.len() as u64), cause)),
         (None, Ok(0)) => Err(Error::at(name, "this is not a workload: the file is empty")),
         (None, Ok(_)) => Err(Error::at(name, NO_WORKLOAD)),
         (Some(Format::Bson), _) => read_bson(&input, file, reader),
         (Some(Format::Text(format)), _) => {
             format.read(&name, &mut input.open()?, reader).map_err(|error| match error {
-                TextError::Io { line, cause } => input.read_error(Place::Line(line), cause),
+                TextError::Io { line, cause } => input.read_error(RecordLocation::Line(line), cause),
                 TextError::Recording(problem) => Error::at(name, problem),
             })
         }
@@ -69,13 +70,13 @@ fn read_bson(input: &Input, file: &FileName, reader: &mut Reader) -> Result<(), 
     let suffix = if file.is_gzip { ".gz" } else { "" };
     let metadata = Metadata::read(&file.path.with_file_name(format!("{}.metadata.json{suffix}", file.stem)));
     reader.set_cap(source, metadata.ok().and_then(|metadata| cap_in(&metadata.description.options)));
-    let mut frames = Frames::open(input)?;
+    let mut frames = DocumentReader::open(input)?;
     while let Some(frame) = frames.next_document().transpose() {
-        let Ok((bson, place)) = frame else {
-            reader.cut_off(source, frames.place().into());
+        let Ok((bson, location)) = frame else {
+            reader.cut_off(source, frames.location().into());
             break;
         };
-        reader.take_profiled(source, &bson, place.into());
+        reader.take_profiled(source, &bson, location.into());
     }
     Ok(())
 }
@@ -91,13 +92,13 @@ fn read_archive(input: &Input, reader: &mut Reader) -> Result<(), Error> {
     if sources.is_empty() {
         return Err(Error::at(input.path.display(), NO_PROFILE));
     }
-    let outcome = archive.for_each_document(|namespace, bson, place| {
+    let outcome = archive.for_each_document(|namespace, bson, location| {
         if let Some(&source) = sources.get(namespace) {
-            reader.take_profiled(source, bson, place.into());
+            reader.take_profiled(source, bson, location.into());
         }
     });
     if outcome.is_err() {
-        sources.into_values().for_each(|source| reader.cut_off(source, archive.place().into()));
+        sources.into_values().for_each(|source| reader.cut_off(source, archive.location().into()));
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use dynaport_workload::{IndexStats, Location, Observed, QueryStats, Reader, Read
 use self::live::Live;
 pub use self::replay_client::{Declined, ReplayClient};
 use crate::live::resembles_uri;
-use crate::{Error, Place};
+use crate::{Error, RecordLocation};
 
 const PROFILE: &str = "system.profile";
 
@@ -49,12 +49,12 @@ fn cap_in(options: &Document) -> Option<u64> {
     options::integer(Doc::parse(&options.to_vec().ok()?).ok()?, "size").ok()?.map(i64::unsigned_abs)
 }
 
-impl From<Place> for Location {
-    fn from(place: Place) -> Self {
-        match place {
-            Place::Line(line) => Self::Line(line),
-            Place::Byte(offset) | Place::Oplog(offset) => Self::Byte(offset),
-            Place::Server => Self::Server,
+impl From<RecordLocation> for Location {
+    fn from(location: RecordLocation) -> Self {
+        match location {
+            RecordLocation::Line(line) => Self::Line(line),
+            RecordLocation::Byte(offset) | RecordLocation::Oplog(offset) => Self::Byte(offset),
+            RecordLocation::Server => Self::Server,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use bson::{Binary, doc, spec::BinarySubtype};
-use dynaport_mongo::{DumpWriter, Place, Position};
+use dynaport_mongo::{DumpWriter, Position, RecordLocation};
 use dynaport_testkit::{arbitrary, config};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -45,7 +45,7 @@ async fn a_root_a_database_folder_and_a_file_are_all_sources() {
         [doc! { "key": { "text": 1 }, "name": "by_text", "unique": true }]
     );
     let second = &records(&file, "shop.a/b c", None).await[1];
-    let location = file.locate(&file.collections()[0].namespace, second.place);
+    let location = file.locate(&file.collections()[0].namespace, second.location);
     assert!(location.ends_with(&format!("a%2Fb+c.bson, byte {}", documents[0].len())), "{location}");
 }
 
@@ -227,7 +227,7 @@ async fn a_generated_id_is_first_distinct_and_stable() {
         [doc! { "_id": ids[0], "a": 1 }, doc! { "_id": ids[1], "a": 1 }, doc! { "_id": ids[2] }, late];
     assert_eq!(bytes_of(&records), encode(expected));
     assert_eq!(serde_json::to_string(&records[1].position).unwrap(), r#"{"ordinal":1}"#);
-    assert_eq!(records[1].place, Place::Byte(12));
+    assert_eq!(records[1].location, RecordLocation::Byte(12));
     assert_resumes(&source, "db.c", 1).await;
 }
 

@@ -37,7 +37,9 @@ async fn files_are_named_and_decoded_in_every_form() {
 
     let source = open(exports.path().join("marked.jsonl")).await.unwrap();
     let last = records(&source, "test.marked", None).await.pop().unwrap();
-    assert!(source.locate(&source.collections()[0].namespace, last.place).ends_with("marked.jsonl, line 3"));
+    assert!(
+        source.locate(&source.collections()[0].namespace, last.location).ends_with("marked.jsonl, line 3")
+    );
     assert_resumes(&source, "test.marked", 1).await;
 }
 

@@ -1,4 +1,4 @@
-//! The ways in and out of `decmathlib`, a port of the decimal library that MongoDB uses.
+//! Conversions to and from `decmathlib`, a port of the decimal library that MongoDB uses.
 
 use std::hash::{Hash, Hasher};
 
@@ -6,7 +6,7 @@ use decmathlib_rs::d128::{StatusFlags, d128};
 
 use crate::decimal::{Decimal, Finite};
 
-/// The library shows a number's bits only to a hasher. Its text would do, but printing a negative
+/// The library exposes a number's bits only through `Hash`. Going through text is no option: printing a negative
 /// exponent panics wherever overflow is checked.
 pub fn to_bytes(number: d128) -> [u8; 16] {
     struct Words(u128);
@@ -26,7 +26,7 @@ pub fn to_bytes(number: d128) -> [u8; 16] {
     words.0.to_le_bytes()
 }
 
-/// With exactly the 15 digits that a double is sure of: 2.5 becomes 2.50000000000000.
+/// Rounds to 15 significant digits, as MongoDB does: 2.5 becomes 2.50000000000000.
 pub fn from_double(double: f64) -> d128 {
     if double == 0.0 || !double.is_finite() {
         return from_double_exactly(double);
@@ -50,7 +50,7 @@ pub fn to_double(number: d128) -> f64 {
     if number.is_sign_minus() { -magnitude } else { magnitude }
 }
 
-/// The result of an operation, unless it reports that there is none.
+/// The result of an operation, or `None` if it raises the invalid flag.
 pub fn unless_invalid<T>(operation: impl FnOnce(&mut u32) -> T) -> Option<T> {
     let mut flags = 0;
     let result = operation(&mut flags);

@@ -11,12 +11,12 @@ use crate::raw::{OwnedValue, Value, View};
 
 /// `$inc`: an int32 widens when it must. `None` if an int64 overflows or either is not a number.
 pub fn add(a: Value<'_>, b: Value<'_>) -> Option<OwnedValue> {
-    Numeric::of(a)?.checked(Operation::Add, Numeric::of(b)?).map(OwnedValue::from)
+    Numeric::of(a)?.checked(ArithmeticOp::Add, Numeric::of(b)?).map(OwnedValue::from)
 }
 
 /// `$mul`, by the rules of [`add`].
 pub fn multiply(a: Value<'_>, b: Value<'_>) -> Option<OwnedValue> {
-    Numeric::of(a)?.checked(Operation::Multiply, Numeric::of(b)?).map(OwnedValue::from)
+    Numeric::of(a)?.checked(ArithmeticOp::Multiply, Numeric::of(b)?).map(OwnedValue::from)
 }
 
 /// A number that remembers its type, which [`Number`](crate::Number) does not.
@@ -38,7 +38,7 @@ pub(crate) enum Width {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Operation {
+pub(crate) enum ArithmeticOp {
     Add,
     Subtract,
     Multiply,
@@ -135,15 +135,15 @@ impl Numeric {
     }
 
     /// `None` if whole numbers give more than an int64 holds.
-    pub fn checked(self, operation: Operation, other: Self) -> Option<Self> {
+    pub fn checked(self, operation: ArithmeticOp, other: Self) -> Option<Self> {
         let width = self.width().max(other.width());
         Some(match width {
             Width::Int | Width::Long => {
                 let (a, b) = (self.truncated()?, other.truncated()?);
                 let result = match operation {
-                    Operation::Add => a.checked_add(b),
-                    Operation::Subtract => a.checked_sub(b),
-                    Operation::Multiply => a.checked_mul(b),
+                    ArithmeticOp::Add => a.checked_add(b),
+                    ArithmeticOp::Subtract => a.checked_sub(b),
+                    ArithmeticOp::Multiply => a.checked_mul(b),
                 };
                 Self::whole(result?, width)
             }
@@ -153,13 +153,13 @@ impl Numeric {
     }
 
     /// As expressions compute: what an int64 cannot hold becomes a double.
-    pub fn widening(self, operation: Operation, other: Self) -> Self {
+    pub fn widening(self, operation: ArithmeticOp, other: Self) -> Self {
         self.checked(operation, other)
             .unwrap_or_else(|| Self::Double(operation.apply(self.to_double(), other.to_double())))
     }
 }
 
-impl Operation {
+impl ArithmeticOp {
     fn apply<T>(self, a: T, b: T) -> T
     where
         T: std::ops::Add<Output = T> + std::ops::Sub<Output = T> + std::ops::Mul<Output = T>,

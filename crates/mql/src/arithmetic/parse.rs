@@ -38,7 +38,7 @@ pub fn decimal(text: &str) -> Option<d128> {
 /// What follows `0x` in `0x1.8p3`.
 fn hexadecimal(text: &str) -> Option<f64> {
     let Digits { leading, dropped, fraction, exponent, is_inexact } = Digits::read(text, 16, 30, ['p', 'P'])?;
-    // The lowest bit stands for all that were dropped, which is enough to round by.
+    // A sticky bit: it is set if any dropped digit was not zero, so that rounding is correct.
     let bits = leading | u128::from(is_inexact);
     let exponent = exponent + 4 * (dropped - fraction);
     // In two steps, since one power of two may be out of range where the product is not.

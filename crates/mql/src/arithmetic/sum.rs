@@ -4,8 +4,8 @@ use decmathlib_rs::d128::d128;
 
 use super::{Numeric, Width, decimal};
 
-/// Decimals are added as decimals. All else is added in two doubles, the second of which holds what the
-/// first has rounded away; that is exact for whole numbers, and gives MongoDB's last digits for the rest.
+/// Decimals are added as decimals. Other numbers use double-double summation, in which a second double holds the
+/// rounding error of the first. That is exact for whole numbers, and gives MongoDB's last digits for the rest.
 #[derive(Clone, Debug, Default)]
 pub struct Sum {
     width: Width,
@@ -41,7 +41,7 @@ impl Sum {
         }
     }
 
-    /// As `$group` has it, which divides the exact total of whole numbers.
+    /// The mean in `$group`, which divides the exact total of whole numbers.
     pub fn mean(&self) -> Option<Numeric> {
         match self.total() {
             Numeric::Long(total) => Some(Numeric::Double(total as f64 / self.count as f64)),
@@ -49,7 +49,7 @@ impl Sum {
         }
     }
 
-    /// As the expression `$avg` has it, which leaves out what the first double has rounded away.
+    /// The mean in the expression `$avg`, which ignores the second double.
     pub fn mean_of_expression(&self) -> Option<Numeric> {
         (self.count > 0).then(|| match self.width {
             Width::Decimal => Numeric::Decimal(self.decimal() / d128::from(self.count)),

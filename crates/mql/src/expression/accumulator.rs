@@ -17,12 +17,12 @@ const OVERHEAD: usize = 48;
 
 #[derive(Clone, Debug)]
 pub struct Accumulator {
-    state: State,
+    state: AccumulatorState,
     bytes: usize,
 }
 
 #[derive(Clone, Debug)]
-enum State {
+enum AccumulatorState {
     Sum(Sum),
     Mean(Sum),
     /// Welford's method. A sample's deviation has one degree of freedom less.
@@ -35,11 +35,11 @@ enum State {
     Push(Array),
     Set(Seen),
     Merge(IndexMap<Vec<u8>, OwnedValue>),
-    /// With how many values have arrived.
-    Select(Selection, BinaryHeap<Kept>, usize),
+    /// The last member counts the values that have arrived.
+    Select(Selection, BinaryHeap<RankedValue>, usize),
 }
 
-/// Which few values to keep.
+/// Which values `$firstN`, `$maxN`, `$top` and the like keep.
 #[derive(Clone, Debug)]
 pub struct Selection {
     pub end: End,
@@ -65,57 +65,62 @@ enum Rank {
 
 /// A selected value. The greatest is the next to be displaced.
 #[derive(Clone, Debug)]
-struct Kept {
+struct RankedValue {
     /// Its rank, and when it arrived.
-    place: (Rank, usize),
+    rank_and_arrival: (Rank, usize),
     keeps_least: bool,
     value: OwnedValue,
 }
 
-impl Kept {
+impl RankedValue {
     fn size(&self) -> usize {
         let value = self.value.as_value().as_bytes().len() + OVERHEAD;
-        value + if let Rank::Key(key) = &self.place.0 { key.size() } else { value }
+        value + if let Rank::Key(key) = &self.rank_and_arrival.0 { key.size() } else { value }
     }
 }
 
-impl Ord for Kept {
+impl Ord for RankedValue {
     fn cmp(&self, other: &Self) -> Ordering {
-        if self.keeps_least { self.place.cmp(&other.place) } else { other.place.cmp(&self.place) }
+        if self.keeps_least {
+            self.rank_and_arrival.cmp(&other.rank_and_arrival)
+        } else {
+            other.rank_and_arrival.cmp(&self.rank_and_arrival)
+        }
     }
 }
 
-impl PartialOrd for Kept {
+impl PartialOrd for RankedValue {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Kept {
+impl PartialEq for RankedValue {
     fn eq(&self, other: &Self) -> bool {
-        self.place == other.place
+        self.rank_and_arrival == other.rank_and_arrival
     }
 }
 
-impl Eq for Kept {}
+impl Eq for RankedValue {}
 
 impl Accumulator {
     pub fn is_sum(&self) -> bool {
-        matches!(self.state, State::Sum(_))
+        matches!(self.state, AccumulatorState::Sum(_))
     }
 
-    /// One of those that take a single expression.
+    /// The accumulator with this name, if it is one that takes a single expression.
     pub fn named(name: &str, collation: &Collation) -> Option<Self> {
-        let deviation = |lost_freedom| State::Deviation { count: 0.0, mean: 0.0, squares: 0.0, lost_freedom };
+        let deviation =
+            |lost_freedom| AccumulatorState::Deviation { count: 0.0, mean: 0.0, squares: 0.0, lost_freedom };
         let one = |end| Self::selecting(Selection { end, count: None, collation: collation.clone() }).state;
         let state = match name {
-            "$sum" => State::Sum(Sum::default()),
-            "$avg" => State::Mean(Sum::default()),
+            "$sum" => AccumulatorState::Sum(Sum::default()),
+            "$avg" => AccumulatorState::Mean(Sum::default()),
             "$stdDevPop" => deviation(0.0),
             "$stdDevSamp" => deviation(1.0),
-            "$push" => State::Push(Array::default()),
-            "$addToSet" => State::Set(Seen::new(collation)),
-            "$mergeObjects" => State::Merge(IndexMap::new()),
+            "$push" => AccumulatorState::Push(Array::default()),
+            "$addToSet" => AccumulatorState::Set(Seen::new(collation)),
+            "$mergeObjects" => AccumulatorState::Merge(IndexMap::new()),
             "$first" => one(End::First),
             "$last" => one(End::Last),
             "$min" => one(End::Least),
@@ -126,7 +131,7 @@ impl Accumulator {
     }
 
     pub fn selecting(selection: Selection) -> Self {
-        Self { state: State::Select(selection, BinaryHeap::new(), 0), bytes: 0 }
+        Self { state: AccumulatorState::Select(selection, BinaryHeap::new(), 0), bytes: 0 }
     }
 
     /// The bytes of memory that it takes.
@@ -137,10 +142,10 @@ impl Accumulator {
     pub fn add(&mut self, datum: &Datum<'_>) -> Result<()> {
         work::charge(datum.size())?;
         match (&mut self.state, datum.get()) {
-            (State::Sum(sum) | State::Mean(sum), _) => {
+            (AccumulatorState::Sum(sum) | AccumulatorState::Mean(sum), _) => {
                 datum.number().into_iter().for_each(|term| sum.add(term))
             }
-            (State::Deviation { count, mean, squares, .. }, _) => {
+            (AccumulatorState::Deviation { count, mean, squares, .. }, _) => {
                 if let Some(number) = datum.number() {
                     let distance = number.to_double() - *mean;
                     *count += 1.0;
@@ -150,23 +155,23 @@ impl Accumulator {
                     }
                 }
             }
-            (State::Push(array), Some(value)) => {
+            (AccumulatorState::Push(array), Some(value)) => {
                 self.bytes += datum.size() + size_of::<usize>();
                 array.push(value)?;
             }
-            (State::Set(seen), Some(value)) => {
+            (AccumulatorState::Set(seen), Some(value)) => {
                 self.bytes += usize::from(seen.insert(value)) * (datum.size() + OVERHEAD)
             }
-            (State::Push(_) | State::Set(_), None) => {}
-            (State::Select(Selection { end: End::First | End::Last, .. }, ..), _) => {
+            (AccumulatorState::Push(_) | AccumulatorState::Set(_), None) => {}
+            (AccumulatorState::Select(Selection { end: End::First | End::Last, .. }, ..), _) => {
                 self.select(Rank::Arrival, datum)
             }
             _ if datum.is_nullish() => {}
-            (State::Select(selection, ..), _) => {
+            (AccumulatorState::Select(selection, ..), _) => {
                 let rank = Rank::Value(Collated::new(datum.value(), &selection.collation));
                 self.select(rank, datum);
             }
-            (State::Merge(fields), _) => {
+            (AccumulatorState::Merge(fields), _) => {
                 let Some(doc) = datum.document() else {
                     fail!(40400, "$mergeObjects requires object inputs, but found {}", datum.type_name());
                 };
@@ -187,44 +192,49 @@ impl Accumulator {
         self.select(Rank::Key(key), datum);
     }
 
-    /// A value displaces none that it equals, unless values are kept by their arrival.
+    /// Keeps the value if it ranks among the best. Of equal values the earlier stays, except where rank is arrival
+    /// order.
     fn select(&mut self, rank: Rank, datum: &Datum<'_>) {
-        let State::Select(selection, kept, arrived) = &mut self.state else { return };
+        let AccumulatorState::Select(selection, kept, arrived) = &mut self.state else { return };
         let is_full = kept.len() == selection.count.unwrap_or(1);
-        if is_full && selection.end == End::Greatest && kept.peek().is_some_and(|least| rank <= least.place.0)
+        if is_full
+            && selection.end == End::Greatest
+            && kept.peek().is_some_and(|least| rank <= least.rank_and_arrival.0)
         {
             return;
         }
         *arrived += 1;
         let keeps_least = matches!(selection.end, End::First | End::Least);
-        let entry = Kept { place: (rank, *arrived), keeps_least, value: datum.or_null().into() };
+        let entry =
+            RankedValue { rank_and_arrival: (rank, *arrived), keeps_least, value: datum.or_null().into() };
         self.bytes += entry.size();
         kept.push(entry);
         if is_full {
-            self.bytes -= kept.pop().as_ref().map_or(0, Kept::size);
+            self.bytes -= kept.pop().as_ref().map_or(0, RankedValue::size);
         }
     }
 
     pub fn finish(self) -> Result<Datum<'static>> {
         Ok(match self.state {
-            State::Sum(sum) => sum.total().into(),
-            State::Mean(sum) => sum.mean().map_or(Datum::NULL, Datum::from),
-            State::Deviation { count, lost_freedom, .. } if count <= lost_freedom => Datum::NULL,
-            State::Deviation { count, squares, lost_freedom, .. } => {
+            AccumulatorState::Sum(sum) => sum.total().into(),
+            AccumulatorState::Mean(sum) => sum.mean().map_or(Datum::NULL, Datum::from),
+            AccumulatorState::Deviation { count, lost_freedom, .. } if count <= lost_freedom => Datum::NULL,
+            AccumulatorState::Deviation { count, squares, lost_freedom, .. } => {
                 (squares / (count - lost_freedom)).sqrt().into()
             }
-            State::Push(array) => array.finish()?.into(),
-            State::Set(seen) => build::array(seen.into_sorted().iter().map(OwnedValue::as_value))?,
-            State::Merge(fields) => {
+            AccumulatorState::Push(array) => array.finish()?.into(),
+            AccumulatorState::Set(seen) => build::array(seen.into_sorted().iter().map(OwnedValue::as_value))?,
+            AccumulatorState::Merge(fields) => {
                 build::object(fields.iter().map(|(name, value)| (&name[..], value.as_value())))?
             }
-            State::Select(Selection { count: None, .. }, mut kept, _) => {
+            AccumulatorState::Select(Selection { count: None, .. }, mut kept, _) => {
                 kept.pop().map_or(Datum::NULL, |only| only.value.into())
             }
-            State::Select(Selection { end, .. }, kept, _) => {
+            AccumulatorState::Select(Selection { end, .. }, kept, _) => {
                 let mut kept = Vec::from_iter(&kept);
-                work::sort_by(&mut kept, &|a, b| a.place.cmp(&b.place))?;
-                if end == End::Greatest && kept.first().is_some_and(|it| matches!(it.place.0, Rank::Value(_)))
+                work::sort_by(&mut kept, &|a, b| a.rank_and_arrival.cmp(&b.rank_and_arrival))?;
+                if end == End::Greatest
+                    && kept.first().is_some_and(|it| matches!(it.rank_and_arrival.0, Rank::Value(_)))
                 {
                     kept.reverse();
                 }

@@ -1,4 +1,4 @@
-//! What an expression gives.
+//! The result of evaluating an expression.
 
 use std::cmp::Ordering;
 

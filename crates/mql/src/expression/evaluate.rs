@@ -20,7 +20,7 @@ pub enum Node {
     Unknown,
     Field(FieldPath),
     Root(FieldPath),
-    /// A variable of `$let`, `$map` and their like: so many frames out, and which of that frame's.
+    /// A variable of `$let`, `$map` and the like. It is number `slot` in the frame that is `up` levels out.
     Local {
         up: usize,
         slot: usize,
@@ -67,9 +67,9 @@ impl Node {
 #[derive(Debug)]
 pub struct Context {
     pub collation: Collation,
-    chance: Mutex<fastrand::Rng>,
+    rng: Mutex<fastrand::Rng>,
     is_nondeterministic: Arc<AtomicBool>,
-    /// Its own share of the scope's constants, and the whole.
+    /// The bytes of this expression's constants, and of all the constants in its scope.
     constant_bytes: (AtomicUsize, Arc<AtomicUsize>),
     pub regexes: RegexCache,
 }
@@ -85,14 +85,15 @@ impl Context {
     pub fn new(scope: &Scope) -> Self {
         Self {
             collation: scope.collation.clone(),
-            chance: scope.chance().into(),
+            rng: scope.rng().into(),
             constant_bytes: (AtomicUsize::default(), scope.constant_bytes.clone()),
             is_nondeterministic: scope.is_nondeterministic.clone(),
             regexes: RegexCache::default(),
         }
     }
 
-    /// A few bytes of a command can compute a large constant, and a command may have any number of them.
+    /// Charges a computed constant to the command's limit. A few bytes of a command can compute a large constant,
+    /// and a command may have any number of them.
     pub fn keep(&self, constant: Datum<'static>) -> Result<Node> {
         let ((own, all), size) = (&self.constant_bytes, constant.size());
         own.fetch_add(size, Relaxed);
@@ -108,7 +109,7 @@ impl Context {
 
     pub fn random_fraction(&self) -> f64 {
         self.is_nondeterministic.store(true, Relaxed);
-        self.chance.lock().map_or(0.0, |mut rng| rng.f64())
+        self.rng.lock().map_or(0.0, |mut rng| rng.f64())
     }
 
     pub fn evaluate<'a>(&self, node: &'a Node, root: Doc<'a>, current: Doc<'a>) -> Result<Datum<'a>> {
@@ -146,7 +147,7 @@ impl<'a> Environment<'a> {
                 (operator.evaluate)(&Call { name: operator.name, arguments, environment: self, context })?
             }
         };
-        // Most operators make one pass over their arguments, which this pays for.
+        // Most operators make one pass over their arguments, so charging for each value covers their work.
         work::charge(datum.size())?;
         Ok(datum)
     }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub(crate) use datum::Datum;
 use evaluate::{Context, Node};
 pub(crate) use field_path::{FieldPath, check_field_name};
-pub(crate) use operators::{BY_ARRIVAL, BY_VALUE, Named, OPTIONAL};
+pub(crate) use operators::{BY_ARRIVAL, BY_VALUE, NamedArguments, OPTIONAL};
 pub(crate) use parse::{REFUSED_VARIABLES, check_variable_name, refused_variable};
 
 use crate::raw::{Doc, OwnedValue, Value};
@@ -39,7 +39,7 @@ impl Expression {
     /// The operators that MongoDB has and dynaport refuses with `NotImplemented`.
     pub const REFUSED: &[&str] = operators::REFUSED;
 
-    /// What does not depend on the document is computed now, so its errors come now, as in MongoDB.
+    /// Folds constants while parsing, so their errors come now, as in MongoDB.
     pub fn parse(expression: Value<'_>, scope: &Scope) -> Result<Self> {
         let context = Context::new(scope);
         let root = parse::Parser::new(scope, &context).operand(expression)?;
@@ -101,7 +101,7 @@ impl From<Datum<'_>> for Variable {
 }
 
 impl Error {
-    /// For an operator that has a code of its own for a common mistake.
+    /// Replaces the error code `common` with the operator's `own` code for the same mistake.
     fn recoded(self, common: i32, own: i32) -> Self {
         if self.code == Code(common) { Self { code: Code(own), ..self } } else { self }
     }

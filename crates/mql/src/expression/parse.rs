@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::evaluate::{Context, Node};
-use super::operators::{self, Named, Syntax};
+use super::operators::{self, NamedArguments, Syntax};
 use super::{Datum, FieldPath, Result, check_field_name};
 use crate::raw::{Doc, OwnedValue, Value, View};
 use crate::{Code, Error, Scope, Variable, work};
@@ -41,7 +41,7 @@ impl<'a> Parser<'a> {
         Self { scope, context, frames: Vec::new() }
     }
 
-    /// Whether MongoDB would rearrange the expression and settle what its constants decide.
+    /// Whether MongoDB would optimize the expression: reorder its operands and fold its constants.
     pub fn optimizes(&self) -> bool {
         !self.scope.is_unoptimized
     }
@@ -83,7 +83,12 @@ impl<'a> Parser<'a> {
         value.map_or(Ok(Node::Absent), |value| self.operand(value))
     }
 
-    pub fn named(&mut self, operator: &str, named: &Named, argument: Value<'_>) -> Result<Vec<Node>> {
+    pub fn named(
+        &mut self,
+        operator: &str,
+        named: &NamedArguments,
+        argument: Value<'_>,
+    ) -> Result<Vec<Node>> {
         named.read(operator, argument)?.into_iter().map(|value| self.optional(value)).collect()
     }
 
@@ -126,7 +131,7 @@ impl<'a> Parser<'a> {
                     }
                 }
             }
-            Syntax::Named(named) => self.named(name, named, argument)?,
+            Syntax::NamedArguments(named) => self.named(name, named, argument)?,
             Syntax::Own(parse) => parse(self, name, argument)?,
             Syntax::Deferred(parse) => return Ok(Node::Call(operator, parse(self, name, argument)?)),
         };

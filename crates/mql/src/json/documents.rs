@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::iter::FusedIterator;
 
-use super::input::Input;
+use super::input::TextInput;
 use super::{Dialect, Error, ReadError, parser};
 
 /// A document, and the line on which its text begins.
@@ -19,7 +19,7 @@ pub struct Parsed {
 /// It holds one document's text at a time, does its own buffering, and ends after an error unless
 /// it is told to [`resume`](Self::resume).
 pub struct Documents<R> {
-    input: Input<R>,
+    input: TextInput<R>,
     /// The line that opened the array we are in.
     array_line: Option<u64>,
     /// Where the latest document began on its line.
@@ -31,7 +31,7 @@ pub struct Documents<R> {
 impl<R: Read> Documents<R> {
     pub fn new(reader: R) -> Self {
         Self {
-            input: Input::new(reader),
+            input: TextInput::new(reader),
             array_line: None,
             column: 1,
             after_document: false,
@@ -39,7 +39,7 @@ impl<R: Read> Documents<R> {
         }
     }
 
-    /// `dialect` is asked each time that a value's type depends on it, and so in most texts never.
+    /// `dialect` is called only when a value's type depends on it, which in most texts is never.
     pub fn in_dialect(mut self, dialect: impl Fn() -> Dialect + Send + 'static) -> Self {
         self.input.dialect = Box::new(dialect);
         self
@@ -51,8 +51,8 @@ impl<R: Read> Documents<R> {
         self.input.shown_dialect
     }
 
-    /// After a syntax error, goes on at the next line that opens a document no deeper than the latest one.
-    /// Returns whether there is such a line.
+    /// After a syntax error, goes on at the next line that starts with `{` and is indented no further than the
+    /// latest document. Returns whether there is such a line.
     pub fn resume(&mut self) -> bool {
         self.after_document = false;
         self.finished = !self.input.seek_brace(self.column);
@@ -61,10 +61,10 @@ impl<R: Read> Documents<R> {
 
     fn next_document(&mut self) -> Result<Option<Parsed>, Error> {
         loop {
-            self.input.forget_behind();
+            self.input.discard_consumed();
             let next = self.input.skip_blanks()?;
             self.input.check_length()?;
-            let line = self.input.forget_behind();
+            let line = self.input.discard_consumed();
             match (next, self.array_line) {
                 (None, None) => return Ok(None),
                 (Some(b','), _) if self.after_document => {}
@@ -96,7 +96,7 @@ impl<R: Read> Iterator for Documents<R> {
             return None;
         }
         let parsed = self.next_document();
-        // The parser takes a failed read for the end of the text, so its verdict then means nothing.
+        // The parser sees a failed read as the end of the text, so the I/O error replaces whatever it returned.
         let item = match self.input.take_failure() {
             Some(failure) => Some(Err(failure.into())),
             None => parsed.map_err(ReadError::from).transpose(),

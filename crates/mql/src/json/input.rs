@@ -1,7 +1,7 @@
-//! Text pulled from a reader on demand, with the place of every byte.
+//! Text pulled from a reader on demand, with the line and column of every byte.
 //!
-//! The buffer holds the current document from its first byte, so the parser can name a place by its
-//! offset, and lines and columns are counted only when someone asks.
+//! The buffer holds the current document from its first byte, so the parser can refer to a byte by its offset.
+//! Lines and columns are counted only when they are needed.
 
 use std::fmt::Display;
 use std::io::{self, Read};
@@ -13,37 +13,38 @@ const SMALLEST_READ: usize = 256;
 const MAX_READ: usize = 64 * 1024;
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 
-pub struct Input<R> {
+pub struct TextInput<R> {
     reader: R,
     /// Only the first `filled` bytes are text.
     buffer: Vec<u8>,
     filled: usize,
     /// The offset of the next byte.
     next: usize,
-    /// The offset and the place of the oldest byte that is still needed.
+    /// The offset, and the line and column, of the oldest byte that is still needed.
     anchor: usize,
-    anchor_place: Place,
-    end: Option<End>,
+    anchor_place: LineAndColumn,
+    end: Option<EndOfInput>,
     /// Asked only when a value's type depends on the answer.
     pub dialect: Box<dyn Fn() -> Dialect + Send>,
-    /// What the text so far shows itself to be in. Current tools read the legacy forms, so those prove less.
+    /// The dialect that the text so far indicates. A legacy form is weaker evidence, since current tools read those
+    /// too.
     pub shown_dialect: Option<Dialect>,
 }
 
-/// Why there is no more text. To the parser these all look alike.
-enum End {
+/// Why there is no more text. The parser sees each of these as the end of the input.
+enum EndOfInput {
     Finished,
     TooLong,
     Failed(io::Error),
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct LineAndColumn {
     line: u64,
     column: u64,
 }
 
-impl Place {
+impl LineAndColumn {
     fn after(self, text: &[u8]) -> Self {
         let is_continuation = |byte: u8| byte & 0xC0 == 0x80;
         let characters = |text: &[u8]| text.iter().filter(|&&byte| !is_continuation(byte)).count() as u64;
@@ -57,9 +58,9 @@ impl Place {
     }
 }
 
-impl<R: Read> Input<R> {
+impl<R: Read> TextInput<R> {
     pub fn new(reader: R) -> Self {
-        let anchor_place = Place { line: 1, column: 1 };
+        let anchor_place = LineAndColumn { line: 1, column: 1 };
         Self {
             reader,
             buffer: Vec::new(),
@@ -73,7 +74,7 @@ impl<R: Read> Input<R> {
         }
     }
 
-    /// Names the place of the next byte, until [`Self::forget_behind`].
+    /// The offset of the next byte. It is valid until [`Self::discard_consumed`].
     #[inline]
     pub fn offset(&self) -> usize {
         self.next
@@ -149,8 +150,8 @@ impl<R: Read> Input<R> {
         Ok(self.next > start)
     }
 
-    /// Lets go of all that was consumed, and returns the line of the next byte.
-    pub fn forget_behind(&mut self) -> u64 {
+    /// Discards the consumed text, and returns the line of the next byte.
+    pub fn discard_consumed(&mut self) -> u64 {
         self.anchor_place = self.anchor_place.after(self.since(self.anchor));
         // Moving no more than was consumed keeps the whole pass linear.
         if self.next >= self.filled - self.next {
@@ -176,7 +177,7 @@ impl<R: Read> Input<R> {
             if self.take().is_none() {
                 break;
             }
-            self.forget_behind();
+            self.discard_consumed();
             let indent = self.take_while(|byte| byte == b' ' || byte == b'\t').len() as u64;
             if indent < column && self.peek() == Some(b'{') {
                 return true;
@@ -187,27 +188,27 @@ impl<R: Read> Input<R> {
 
     /// The reader's own error, if that is what ended the text.
     pub fn take_failure(&mut self) -> Option<io::Error> {
-        match self.end.take_if(|end| matches!(end, End::Failed(_))) {
-            Some(End::Failed(error)) => Some(error),
+        match self.end.take_if(|end| matches!(end, EndOfInput::Failed(_))) {
+            Some(EndOfInput::Failed(error)) => Some(error),
             _ => None,
         }
     }
 
     /// Fails if it is the limit on length that ended the text.
     pub fn check_length(&self) -> Result<(), Error> {
-        if !matches!(self.end, Some(End::TooLong)) {
+        if !matches!(self.end, Some(EndOfInput::TooLong)) {
             return Ok(());
         }
-        let Place { line, column } = self.anchor_place;
+        let LineAndColumn { line, column } = self.anchor_place;
         let message = format!("the text of one document is longer than {} MB", MAX_TEXT_BYTES >> 20);
         Err(Error { line, column, message })
     }
 
     #[cold]
     pub fn error_at(&self, offset: usize, message: impl Display) -> Error {
-        // Past the limit, what looks like a mistake is only where the text was cut.
+        // At the limit on length, a syntax error is caused by the cut, so report the limit.
         self.check_length().err().unwrap_or_else(|| {
-            let Place { line, column } = self.anchor_place.after(&self.buffer[self.anchor..offset]);
+            let LineAndColumn { line, column } = self.anchor_place.after(&self.buffer[self.anchor..offset]);
             Error { line, column, message: message.to_string() }
         })
     }
@@ -230,7 +231,7 @@ impl<R: Read> Input<R> {
     fn read_more(&mut self) -> bool {
         let allowed = MAX_TEXT_BYTES - (self.filled - self.anchor);
         if allowed == 0 {
-            self.end.get_or_insert(End::TooLong);
+            self.end.get_or_insert(EndOfInput::TooLong);
         }
         let wanted = (2 * self.buffer.len()).clamp(SMALLEST_READ, MAX_READ).min(allowed);
         if self.buffer.len() < self.filled + wanted {
@@ -238,13 +239,13 @@ impl<R: Read> Input<R> {
         }
         while self.end.is_none() {
             match self.reader.read(&mut self.buffer[self.filled..][..wanted]) {
-                Ok(0) => self.end = Some(End::Finished),
+                Ok(0) => self.end = Some(EndOfInput::Finished),
                 Ok(count) => {
                     self.filled += count;
                     return true;
                 }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => self.end = Some(End::Failed(error)),
+                Err(error) => self.end = Some(EndOfInput::Failed(error)),
             }
         }
         false

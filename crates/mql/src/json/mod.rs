@@ -34,7 +34,7 @@ use std::io;
 
 pub use dialect::Dialect;
 pub use documents::{Documents, Parsed};
-use input::Input;
+use input::TextInput;
 pub use print::{to_canonical, to_text};
 
 use crate::raw::{OwnedValue, Value};
@@ -76,9 +76,9 @@ pub fn parse_value(text: &str) -> Result<OwnedValue, Error> {
 
 fn parse_whole<'a, T>(
     text: &'a str,
-    parse: impl FnOnce(&mut Input<&'a [u8]>) -> Result<T, Error>,
+    parse: impl FnOnce(&mut TextInput<&'a [u8]>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let mut input = Input::new(text.as_bytes());
+    let mut input = TextInput::new(text.as_bytes());
     input.skip_blanks()?;
     let parsed = parse(&mut input)?;
     match input.skip_blanks()? {

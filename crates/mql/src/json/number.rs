@@ -4,56 +4,56 @@
 use std::io::Read;
 
 use super::Error;
-use super::input::Input;
+use super::input::TextInput;
 use super::typed::excerpt;
 use crate::raw::Kind;
 
-enum Number {
+enum BareNumber {
     Integer(i64),
     Double(f64),
 }
 
 /// Appends the number that comes next.
-pub fn read<R: Read>(input: &mut Input<R>, out: &mut Vec<u8>) -> Result<Kind, Error> {
+pub fn read<R: Read>(input: &mut TextInput<R>, out: &mut Vec<u8>) -> Result<Kind, Error> {
     let start = input.offset();
     let token = input.take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'+' | b'-'));
     let number = parse(str::from_utf8(token).expect("the token is ASCII"));
     match number.map_err(|cause| input.error_at(start, cause))? {
-        Number::Integer(integer) if let Ok(small) = i32::try_from(integer) => {
+        BareNumber::Integer(integer) if let Ok(small) = i32::try_from(integer) => {
             out.extend_from_slice(&small.to_le_bytes());
             Ok(Kind::Int32)
         }
-        Number::Integer(integer) => {
+        BareNumber::Integer(integer) => {
             out.extend_from_slice(&integer.to_le_bytes());
             Ok(Kind::Int64)
         }
-        Number::Double(double) => {
+        BareNumber::Double(double) => {
             out.extend_from_slice(&double.to_le_bytes());
             Ok(Kind::Double)
         }
     }
 }
 
-fn parse(text: &str) -> Result<Number, String> {
+fn parse(text: &str) -> Result<BareNumber, String> {
     let (sign, digits) = text.split_at(usize::from(text.starts_with(['-', '+'])));
     match digits.as_bytes() {
         [b'0', b'0'..=b'9', ..] => Err(format!("{} has a leading zero, so it may be octal", excerpt(text))),
         [b'0', b'x' | b'X', first, ..] if first.is_ascii_hexdigit() => {
             i64::from_str_radix(&format!("{sign}{}", &digits[2..]), 16)
-                .map(Number::Integer)
+                .map(BareNumber::Integer)
                 .map_err(|_| format!("{} is not a hexadecimal int64", excerpt(text)))
         }
         digits if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) => {
-            text.parse().map(Number::Integer).or_else(|_| huge_integer(text))
+            text.parse().map(BareNumber::Integer).or_else(|_| huge_integer(text))
         }
-        _ => parse_double(text).map(Number::Double),
+        _ => parse_double(text).map(BareNumber::Double),
     }
 }
 
-fn huge_integer(text: &str) -> Result<Number, String> {
+fn huge_integer(text: &str) -> Result<BareNumber, String> {
     let double = parse_double(text)?;
     if format!("{double:.0}") == text.trim_start_matches('+') {
-        return Ok(Number::Double(double));
+        return Ok(BareNumber::Double(double));
     }
     Err(format!(
         "{} is too large for an int64, and a double would round it; write it as a $numberDecimal to keep \

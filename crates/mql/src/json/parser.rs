@@ -6,8 +6,8 @@
 
 use std::io::{Read, Write};
 
-use super::input::Input;
-use super::typed::{self, Typed};
+use super::input::TextInput;
+use super::typed::{self, TypedValue};
 use super::{Dialect, Error, number, shell, string, wrapper};
 use crate::raw::{Doc, Kind, MAX_DEPTH, Malformed};
 
@@ -16,40 +16,40 @@ use crate::raw::{Doc, Kind, MAX_DEPTH, Malformed};
 const MAX_TEXT_DEPTH: usize = 2 * MAX_DEPTH + 3;
 
 /// Parses the document that comes next. It is a document whatever its names are, never a wrapper.
-pub fn document<R: Read>(input: &mut Input<R>) -> Result<Vec<u8>, Error> {
+pub fn document<R: Read>(input: &mut TextInput<R>) -> Result<Vec<u8>, Error> {
     if input.peek() != Some(b'{') {
         return Err(input.unexpected("a document"));
     }
     let start = input.offset();
-    let mut parser = Parser { input, out: Vec::with_capacity(256), depth: 0 };
+    let mut parser = JsonParser { input, out: Vec::with_capacity(256), depth: 0 };
     parser.document()?;
     Doc::parse(&parser.out).map_err(|cause| parser.input.error_at(start, cause))?;
     Ok(parser.out)
 }
 
 /// Parses the value that comes next.
-pub fn value<R: Read>(input: &mut Input<R>) -> Result<(Kind, Vec<u8>), Error> {
-    let mut parser = Parser { input, out: Vec::new(), depth: 0 };
+pub fn value<R: Read>(input: &mut TextInput<R>) -> Result<(Kind, Vec<u8>), Error> {
+    let mut parser = JsonParser { input, out: Vec::new(), depth: 0 };
     Ok((parser.value()?, parser.out))
 }
 
-struct Parser<'a, R> {
-    input: &'a mut Input<R>,
+struct JsonParser<'a, R> {
+    input: &'a mut TextInput<R>,
     out: Vec<u8>,
     depth: usize,
 }
 
 /// Where a value begins, in the text and in the BSON.
 #[derive(Clone, Copy)]
-struct Start {
+struct ValueStart {
     text: usize,
     bson: usize,
 }
 
-impl<R: Read> Parser<'_, R> {
+impl<R: Read> JsonParser<'_, R> {
     fn value(&mut self) -> Result<Kind, Error> {
         let next = self.input.skip_blanks()?;
-        let start = Start { text: self.input.offset(), bson: self.out.len() };
+        let start = ValueStart { text: self.input.offset(), bson: self.out.len() };
         match next {
             Some(quote) if string::is_quote(quote) => self.string(),
             Some(b'0'..=b'9' | b'-' | b'+' | b'.') => number::read(self.input, &mut self.out),
@@ -104,7 +104,7 @@ impl<R: Read> Parser<'_, R> {
 
     /// A field's name and the colon after it.
     fn name(&mut self) -> Result<(), Error> {
-        let start = Start { text: self.input.offset(), bson: self.out.len() };
+        let start = ValueStart { text: self.input.offset(), bson: self.out.len() };
         if self.input.peek().is_some_and(string::is_quote) {
             string::read_quoted(self.input, &mut self.out)?;
         } else {
@@ -133,21 +133,22 @@ impl<R: Read> Parser<'_, R> {
         Ok(Kind::String)
     }
 
-    fn regex(&mut self, start: Start) -> Result<Kind, Error> {
+    fn regex(&mut self, start: ValueStart) -> Result<Kind, Error> {
         let (pattern, flags) = string::read_regex(self.input)?;
-        // Whatever writes a regular expression so means a document by `$regex`.
+        // Text that uses `$regularExpression` is in the current dialect, where `$regex` is an ordinary field.
         self.input.shown_dialect = Some(Dialect::Current);
         self.replace(start, typed::regex(&pattern, &flags))
     }
 
-    fn document_or_wrapper(&mut self, start: Start) -> Result<Kind, Error> {
+    fn document_or_wrapper(&mut self, start: ValueStart) -> Result<Kind, Error> {
         self.document()?;
         let bson = &self.out[start.bson..];
         let Some(value) = wrapper::unwrap(bson, &*self.input.dialect).transpose() else {
             return Ok(Kind::Document);
         };
         if self.input.shown_dialect != Some(Dialect::Current) {
-            // `{"$date": 5}` and `{"$date": {"$numberLong": "5"}}` are alike by now, but for their text.
+            // `{"$date": 5}` and `{"$date": {"$numberLong": "5"}}` have the same BSON by now, so the text must tell
+            // them apart.
             let is_bare_date = bson[5..].starts_with(b"$date\0")
                 && bson[4] != Kind::String as u8
                 && !self.input.since(start.text)[1..].contains(&b'{');
@@ -157,7 +158,7 @@ impl<R: Read> Parser<'_, R> {
         self.replace(start, value)
     }
 
-    fn constant_or_call(&mut self, start: Start) -> Result<Kind, Error> {
+    fn constant_or_call(&mut self, start: ValueStart) -> Result<Kind, Error> {
         let is_word = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.';
         let mut word = self.input.take_while(is_word);
         if let Some((kind, bytes)) = shell::constant(word) {
@@ -184,8 +185,8 @@ impl<R: Read> Parser<'_, R> {
     }
 
     /// Puts `value` in the place of all that was written since `start`.
-    fn replace(&mut self, start: Start, value: Result<Typed, String>) -> Result<Kind, Error> {
-        let Typed { kind, bytes } = value.map_err(|cause| self.input.error_at(start.text, cause))?;
+    fn replace(&mut self, start: ValueStart, value: Result<TypedValue, String>) -> Result<Kind, Error> {
+        let TypedValue { kind, bytes } = value.map_err(|cause| self.input.error_at(start.text, cause))?;
         self.out.truncate(start.bson);
         self.out.extend_from_slice(&bytes);
         Ok(kind)

@@ -3,7 +3,7 @@
 //! A call that makes up a value, such as `ObjectId()` or `new Date()`, is refused: it would differ from one
 //! reading of a file to the next.
 
-use super::typed::{self, Typed, excerpt, from_base64, from_hex, from_uuid, integer, is_not, text};
+use super::typed::{self, TypedValue, excerpt, from_base64, from_hex, from_uuid, integer, is_not, text};
 use super::wrapper;
 use crate::raw::{Doc, Kind, Value};
 
@@ -25,13 +25,13 @@ pub fn constant(word: &[u8]) -> Option<(Kind, &'static [u8])> {
 }
 
 /// Any other word that has no brackets after it.
-pub fn bare_word(word: &str) -> Result<Typed, String> {
+pub fn bare_word(word: &str) -> Result<TypedValue, String> {
     let value = construct(word, &[]).ok().flatten();
     value.ok_or_else(|| format!("{} is not a value; a string needs quotes", excerpt(word)))
 }
 
 /// The value of `function(…)`, whose arguments come as the BSON of an array.
-pub fn call(function: &str, arguments: &[u8]) -> Result<Typed, String> {
+pub fn call(function: &str, arguments: &[u8]) -> Result<TypedValue, String> {
     let arguments: Vec<Value> = Doc::parse(arguments).map_err(|cause| cause.to_string())?.values().collect();
     let value = construct(function, &arguments).map_err(|cause| format!("invalid {function}: {cause}"))?;
     value.ok_or_else(|| {
@@ -41,10 +41,10 @@ pub fn call(function: &str, arguments: &[u8]) -> Result<Typed, String> {
     })
 }
 
-fn construct(function: &str, arguments: &[Value]) -> Result<Option<Typed>, String> {
+fn construct(function: &str, arguments: &[Value]) -> Result<Option<TypedValue>, String> {
     Ok(Some(match (function, arguments) {
-        ("MinKey", []) => Typed::new(Kind::MinKey, &[]),
-        ("MaxKey", []) => Typed::new(Kind::MaxKey, &[]),
+        ("MinKey", []) => TypedValue::new(Kind::MinKey, &[]),
+        ("MaxKey", []) => TypedValue::new(Kind::MaxKey, &[]),
         ("ObjectId" | "ObjectID" | "ObjectId.createFromHexString", &[id]) => typed::object_id(id)?,
         ("ISODate" | "Date", &[when]) => typed::date(when)?,
         ("Timestamp", &[time, increment]) => typed::timestamp(time, increment)?,
@@ -85,7 +85,7 @@ fn subtype(value: Value) -> Result<u8, String> {
     integer(value, "a subtype from 0 to 255")
 }
 
-fn legacy_uuid(value: Value, reversed: &[(usize, usize)]) -> Result<Typed, String> {
+fn legacy_uuid(value: Value, reversed: &[(usize, usize)]) -> Result<TypedValue, String> {
     let mut bytes = from_uuid(value)?;
     for &(from, to) in reversed {
         bytes[from..to].reverse();
@@ -94,7 +94,7 @@ fn legacy_uuid(value: Value, reversed: &[(usize, usize)]) -> Result<Typed, Strin
 }
 
 /// A DBRef is an ordinary document with agreed names.
-fn db_ref(arguments: &[Value]) -> Result<Typed, String> {
+fn db_ref(arguments: &[Value]) -> Result<TypedValue, String> {
     let mut fields = Vec::new();
     for (name, &value) in ["$ref", "$id", "$db"].into_iter().zip(arguments) {
         if name != "$id" && value.kind() != Kind::String {
@@ -102,5 +102,5 @@ fn db_ref(arguments: &[Value]) -> Result<Typed, String> {
         }
         fields.extend([&[value.kind() as u8], name.as_bytes(), &[0], value.as_bytes()].concat());
     }
-    Ok(Typed::new(Kind::Document, &[&typed::length(fields.len() + 5), &fields, &[0]]))
+    Ok(TypedValue::new(Kind::Document, &[&typed::length(fields.len() + 5), &fields, &[0]]))
 }

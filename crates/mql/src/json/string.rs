@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::Error;
-use super::input::Input;
+use super::input::TextInput;
 
 /// mongosh picks whichever of the three the string does not contain.
 pub fn is_quote(byte: u8) -> bool {
@@ -11,7 +11,7 @@ pub fn is_quote(byte: u8) -> bool {
 }
 
 /// Appends the content of the string whose opening quote comes next.
-pub fn read_quoted<R: Read>(input: &mut Input<R>, out: &mut Vec<u8>) -> Result<(), Error> {
+pub fn read_quoted<R: Read>(input: &mut TextInput<R>, out: &mut Vec<u8>) -> Result<(), Error> {
     let start = input.offset();
     let quote = input.take();
     loop {
@@ -30,7 +30,7 @@ pub fn read_quoted<R: Read>(input: &mut Input<R>, out: &mut Vec<u8>) -> Result<(
 }
 
 /// Appends a name without quotes. Besides identifiers, the server's log leaves `a.b` and `0` bare.
-pub fn read_bare_name<R: Read>(input: &mut Input<R>, out: &mut Vec<u8>) -> Result<(), Error> {
+pub fn read_bare_name<R: Read>(input: &mut TextInput<R>, out: &mut Vec<u8>) -> Result<(), Error> {
     let start = input.offset();
     let name =
         input.take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'.' | 0x80..));
@@ -42,7 +42,7 @@ pub fn read_bare_name<R: Read>(input: &mut Input<R>, out: &mut Vec<u8>) -> Resul
 }
 
 /// The pattern and the flags of the `/pattern/flags` that comes next. Escapes stay as they are written.
-pub fn read_regex<R: Read>(input: &mut Input<R>) -> Result<(String, String), Error> {
+pub fn read_regex<R: Read>(input: &mut TextInput<R>) -> Result<(String, String), Error> {
     let start = input.offset();
     input.take();
     let mut in_class = false;
@@ -66,7 +66,7 @@ pub fn read_regex<R: Read>(input: &mut Input<R>) -> Result<(String, String), Err
 }
 
 #[inline]
-fn check_utf8<R: Read>(input: &Input<R>, start: usize) -> Result<(), Error> {
+fn check_utf8<R: Read>(input: &TextInput<R>, start: usize) -> Result<(), Error> {
     let text = input.since(start);
     if text.is_ascii() {
         return Ok(());
@@ -79,7 +79,7 @@ fn check_utf8<R: Read>(input: &Input<R>, start: usize) -> Result<(), Error> {
 }
 
 /// What follows a backslash: JSON's escapes, and the few more that the shells print.
-fn read_escape<R: Read>(input: &mut Input<R>) -> Result<char, Error> {
+fn read_escape<R: Read>(input: &mut TextInput<R>) -> Result<char, Error> {
     let backslash = input.offset() - 1;
     if input.eat(b'u') {
         return read_utf16(input, backslash);
@@ -101,7 +101,7 @@ fn read_escape<R: Read>(input: &mut Input<R>) -> Result<char, Error> {
     Ok(character)
 }
 
-fn read_utf16<R: Read>(input: &mut Input<R>, backslash: usize) -> Result<char, Error> {
+fn read_utf16<R: Read>(input: &mut TextInput<R>, backslash: usize) -> Result<char, Error> {
     let first = read_hex(input, 4)?;
     let is_high_surrogate = (0xD800..0xDC00).contains(&first);
     let second = if is_high_surrogate && input.eat_all(b"\\u") { Some(read_hex(input, 4)?) } else { None };
@@ -110,7 +110,7 @@ fn read_utf16<R: Read>(input: &mut Input<R>, backslash: usize) -> Result<char, E
     })
 }
 
-fn read_hex<R: Read>(input: &mut Input<R>, digits: usize) -> Result<u16, Error> {
+fn read_hex<R: Read>(input: &mut TextInput<R>, digits: usize) -> Result<u16, Error> {
     (0..digits).try_fold(0, |code, _| {
         let digit = input.peek().and_then(|byte| char::from(byte).to_digit(16));
         let digit = digit.ok_or_else(|| input.unexpected("a hexadecimal digit"))?;

@@ -17,32 +17,32 @@ pub const UUID: u8 = 4;
 const MAX_SAFE_INTEGER: f64 = ((1_u64 << 53) - 1) as f64;
 
 /// A finished value: its type, and the bytes that follow a field's name.
-pub struct Typed {
+pub struct TypedValue {
     pub kind: Kind,
     pub bytes: Vec<u8>,
 }
 
-impl Typed {
+impl TypedValue {
     pub fn new(kind: Kind, parts: &[&[u8]]) -> Self {
         Self { kind, bytes: parts.concat() }
     }
 }
 
-pub fn object_id(digits: Value) -> Result<Typed, String> {
+pub fn object_id(digits: Value) -> Result<TypedValue, String> {
     let mut id = [0; 12];
     hex::decode_to_slice(text(digits)?, &mut id).map_err(|_| is_not(digits, "24 hexadecimal digits"))?;
-    Ok(Typed::new(Kind::ObjectId, &[&id]))
+    Ok(TypedValue::new(Kind::ObjectId, &[&id]))
 }
 
-pub fn int32(value: Value) -> Result<Typed, String> {
-    Ok(Typed::new(Kind::Int32, &[&integer::<i32>(value, "an int32")?.to_le_bytes()]))
+pub fn int32(value: Value) -> Result<TypedValue, String> {
+    Ok(TypedValue::new(Kind::Int32, &[&integer::<i32>(value, "an int32")?.to_le_bytes()]))
 }
 
-pub fn int64(value: Value) -> Result<Typed, String> {
-    Ok(Typed::new(Kind::Int64, &[&integer::<i64>(value, "an int64")?.to_le_bytes()]))
+pub fn int64(value: Value) -> Result<TypedValue, String> {
+    Ok(TypedValue::new(Kind::Int64, &[&integer::<i64>(value, "an int64")?.to_le_bytes()]))
 }
 
-pub fn double(value: Value) -> Result<Typed, String> {
+pub fn double(value: Value) -> Result<TypedValue, String> {
     let double = match value.view() {
         View::Double(double) => double,
         View::Int32(integer) => integer.into(),
@@ -50,10 +50,10 @@ pub fn double(value: Value) -> Result<Typed, String> {
         View::String(_) => number::parse_double(text(value)?)?,
         _ => return Err(is_not(value, "a number that a double holds exactly")),
     };
-    Ok(Typed::new(Kind::Double, &[&double.to_le_bytes()]))
+    Ok(TypedValue::new(Kind::Double, &[&double.to_le_bytes()]))
 }
 
-pub fn decimal(value: Value) -> Result<Typed, String> {
+pub fn decimal(value: Value) -> Result<TypedValue, String> {
     let digits = match value.view() {
         View::Int32(integer) => &integer.to_string(),
         View::Int64(integer) => &integer.to_string(),
@@ -65,51 +65,51 @@ pub fn decimal(value: Value) -> Result<Typed, String> {
     let is_sound = !mantissa.trim_matches('.').is_empty() && !mantissa.contains('+');
     let decimal = digits.parse::<Decimal128>().ok().filter(|_| is_sound);
     let decimal = decimal.ok_or_else(|| is_not(value, "a number that a Decimal128 holds exactly"))?;
-    Ok(Typed::new(Kind::Decimal, &[&decimal.bytes()]))
+    Ok(TypedValue::new(Kind::Decimal, &[&decimal.bytes()]))
 }
 
-pub fn date(value: Value) -> Result<Typed, String> {
+pub fn date(value: Value) -> Result<TypedValue, String> {
     let millis = match value.as_str() {
         Some(text) => date::parse(text)?,
         None => integer(value, "ISO 8601 text or whole milliseconds")?,
     };
-    Ok(Typed::new(Kind::Date, &[&millis.to_le_bytes()]))
+    Ok(TypedValue::new(Kind::Date, &[&millis.to_le_bytes()]))
 }
 
-pub fn timestamp(time: Value, increment: Value) -> Result<Typed, String> {
+pub fn timestamp(time: Value, increment: Value) -> Result<TypedValue, String> {
     let half = |value| integer::<u32>(value, "an unsigned 32-bit integer").map(u32::to_le_bytes);
-    Ok(Typed::new(Kind::Timestamp, &[&half(increment)?, &half(time)?]))
+    Ok(TypedValue::new(Kind::Timestamp, &[&half(increment)?, &half(time)?]))
 }
 
-pub fn binary(subtype: u8, data: &[u8]) -> Typed {
+pub fn binary(subtype: u8, data: &[u8]) -> TypedValue {
     let inner: &[u8] = if subtype == OLD_BINARY { &length(data.len()) } else { &[] };
-    Typed::new(Kind::Binary, &[&length(inner.len() + data.len()), &[subtype], inner, data])
+    TypedValue::new(Kind::Binary, &[&length(inner.len() + data.len()), &[subtype], inner, data])
 }
 
 /// BSON keeps the flags in alphabetical order.
-pub fn regex(pattern: &str, flags: &str) -> Result<Typed, String> {
+pub fn regex(pattern: &str, flags: &str) -> Result<TypedValue, String> {
     if pattern.contains('\0') || flags.contains('\0') {
         return Err("a regular expression cannot hold the NUL character".into());
     }
     let mut flags: Vec<char> = flags.chars().collect();
     flags.sort_unstable();
-    Ok(Typed::new(Kind::Regex, &[pattern.as_bytes(), &[0], String::from_iter(flags).as_bytes(), &[0]]))
+    Ok(TypedValue::new(Kind::Regex, &[pattern.as_bytes(), &[0], String::from_iter(flags).as_bytes(), &[0]]))
 }
 
-pub fn symbol(name: Value) -> Result<Typed, String> {
-    Ok(Typed::new(Kind::Symbol, &[encoded_string(name)?]))
+pub fn symbol(name: Value) -> Result<TypedValue, String> {
+    Ok(TypedValue::new(Kind::Symbol, &[encoded_string(name)?]))
 }
 
-pub fn code(source: Value, scope: Option<Value>) -> Result<Typed, String> {
+pub fn code(source: Value, scope: Option<Value>) -> Result<TypedValue, String> {
     let source = encoded_string(source)?;
-    let Some(scope) = scope else { return Ok(Typed::new(Kind::Code, &[source])) };
+    let Some(scope) = scope else { return Ok(TypedValue::new(Kind::Code, &[source])) };
     let scope = scope.as_document().ok_or_else(|| is_not(scope, "a document"))?.as_bytes();
-    Ok(Typed::new(Kind::CodeWithScope, &[&length(4 + source.len() + scope.len()), source, scope]))
+    Ok(TypedValue::new(Kind::CodeWithScope, &[&length(4 + source.len() + scope.len()), source, scope]))
 }
 
-pub fn db_pointer(namespace: Value, id: Value) -> Result<Typed, String> {
+pub fn db_pointer(namespace: Value, id: Value) -> Result<TypedValue, String> {
     let View::ObjectId(id) = id.view() else { return Err(is_not(id, "an ObjectId")) };
-    Ok(Typed::new(Kind::DbPointer, &[encoded_string(namespace)?, &id]))
+    Ok(TypedValue::new(Kind::DbPointer, &[encoded_string(namespace)?, &id]))
 }
 
 pub fn text(value: Value<'_>) -> Result<&str, String> {

@@ -5,11 +5,11 @@
 //! unless they make up the legacy form exactly and the text is in that dialect.
 
 use super::Dialect;
-use super::typed::{self, Typed, is_not, text};
+use super::typed::{self, TypedValue, is_not, text};
 use crate::raw::{Doc, Kind, Value, View};
 
 /// The value that the BSON of a document stands for, or `None` if it is just a document.
-pub fn unwrap(bson: &[u8], dialect: &dyn Fn() -> Dialect) -> Result<Option<Typed>, String> {
+pub fn unwrap(bson: &[u8], dialect: &dyn Fn() -> Dialect) -> Result<Option<TypedValue>, String> {
     // The first name follows the length and a type byte.
     if bson.get(5) != Some(&b'$') {
         return Ok(None);
@@ -49,12 +49,12 @@ pub fn unwrap(bson: &[u8], dialect: &dyn Fn() -> Dialect) -> Result<Option<Typed
 }
 
 /// `{"t": …, "i": …}`, which mongosh's `Timestamp(…)` takes too.
-pub fn timestamp(value: Value) -> Result<Typed, String> {
+pub fn timestamp(value: Value) -> Result<TypedValue, String> {
     let [time, increment] = parts(value, [b"t", b"i"])?;
     typed::timestamp(time, increment)
 }
 
-fn regex(value: Value) -> Result<Typed, String> {
+fn regex(value: Value) -> Result<TypedValue, String> {
     let [pattern, flags] = parts(value, [b"pattern", b"options"])?;
     typed::regex(text(pattern)?, text(flags)?)
 }
@@ -64,22 +64,22 @@ fn legacy_regex(doc: Doc<'_>) -> Option<[&str; 2]> {
     Some([pattern.as_str()?, flags.as_str()?])
 }
 
-fn db_pointer(value: Value) -> Result<Typed, String> {
+fn db_pointer(value: Value) -> Result<TypedValue, String> {
     let [namespace, id] = parts(value, [b"$ref", b"$id"])?;
     typed::db_pointer(namespace, id)
 }
 
-fn code_with_scope(doc: Doc) -> Result<Typed, String> {
+fn code_with_scope(doc: Doc) -> Result<TypedValue, String> {
     let [source, scope] = exactly(doc, [b"$code", b"$scope"])?;
     typed::code(source, Some(scope))
 }
 
-fn binary(value: Value) -> Result<Typed, String> {
+fn binary(value: Value) -> Result<TypedValue, String> {
     let [data, subtype] = parts(value, [b"base64", b"subType"])?;
     Ok(typed::binary(hex_subtype(subtype)?, &typed::from_base64(data)?))
 }
 
-fn legacy_binary(doc: Doc) -> Result<Typed, String> {
+fn legacy_binary(doc: Doc) -> Result<TypedValue, String> {
     let [data, subtype] = exactly(doc, [b"$binary", b"$type"])?;
     Ok(typed::binary(hex_subtype(subtype)?, &typed::from_base64(data)?))
 }
@@ -93,9 +93,9 @@ fn hex_subtype(value: Value) -> Result<u8, String> {
 }
 
 /// A type that has only one value.
-fn marker(kind: Kind, value: Value) -> Result<Typed, String> {
+fn marker(kind: Kind, value: Value) -> Result<TypedValue, String> {
     match value.view() {
-        View::Int32(1) | View::Bool(true) | View::Double(1.0) => Ok(Typed::new(kind, &[])),
+        View::Int32(1) | View::Bool(true) | View::Double(1.0) => Ok(TypedValue::new(kind, &[])),
         _ => Err(is_not(value, "1 or true")),
     }
 }

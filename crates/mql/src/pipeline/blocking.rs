@@ -41,13 +41,13 @@ pub(super) async fn sort(
 /// Reservoir sampling, which holds no more than the sample.
 pub(super) async fn sample(
     size: usize,
-    mut chance: fastrand::Rng,
+    mut rng: fastrand::Rng,
     input: Documents,
     mut held: MemoryReservation,
 ) -> Result<Documents> {
     let (mut kept, mut input) = (Vec::new(), input.enumerate());
     while let Some((arrival, doc)) = input.next().await {
-        let (doc, place) = (doc?, chance.usize(..=arrival));
+        let (doc, place) = (doc?, rng.usize(..=arrival));
         if place < size {
             held.grow(footprint(&doc))?;
             kept.push(doc);

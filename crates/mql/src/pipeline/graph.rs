@@ -10,7 +10,7 @@ use super::memory::footprint;
 use super::stage::path;
 use super::{Execution, Stage};
 use crate::expression::build::Array;
-use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
+use crate::expression::{Datum, FieldPath, NamedArguments, OPTIONAL, Result, fail};
 use crate::raw::{DocBuf, OwnedValue, Value};
 use crate::set::Seen;
 use crate::{Collation, Expression, Filter, Scope};
@@ -31,7 +31,7 @@ pub struct GraphLookup {
 impl GraphLookup {
     pub fn parse(argument: Value<'_>, scope: &Scope) -> Result<Self> {
         #[rustfmt::skip]
-        const GRAPH: Named = Named::new(9, 40104, &[
+        const GRAPH: NamedArguments = NamedArguments::new(9, 40104, &[
             ("from", 9), ("startWith", 40105), ("connectFromField", 40105), ("connectToField", 40105), ("as", 40105),
             ("maxDepth", OPTIONAL), ("depthField", OPTIONAL), ("restrictSearchWithMatch", OPTIONAL),
         ]);

@@ -9,7 +9,7 @@ use super::stage::parse_sort;
 use super::{Documents, MemoryReservation};
 use crate::expression::accumulator::{Accumulator, End, Selection};
 use crate::expression::build::Object;
-use crate::expression::{BY_ARRIVAL, BY_VALUE, Datum, Named, Result, fail};
+use crate::expression::{BY_ARRIVAL, BY_VALUE, Datum, NamedArguments, Result, fail};
 use crate::raw::{Doc, DocBuf, OwnedValue, Value};
 use crate::set::Collated;
 use crate::{Code, Collation, Error, Expression, Scope, Sort};
@@ -185,10 +185,14 @@ impl GroupField {
             Ok(Self { input: Expression::parse(input, scope)?, start, order: None })
         };
         let selecting =
-            |end, named: &Named| Self::parse_selecting(end, &named.read(operator, argument)?, scope);
-        const ONE: Named = Named::new(5788001, 5788002, &[("", 0), ("output", 5788004), ("sortBy", 5788005)]);
-        const MANY: Named =
-            Named::new(5788001, 5788002, &[("n", 5788003), ("output", 5788004), ("sortBy", 5788005)]);
+            |end, named: &NamedArguments| Self::parse_selecting(end, &named.read(operator, argument)?, scope);
+        const ONE: NamedArguments =
+            NamedArguments::new(5788001, 5788002, &[("", 0), ("output", 5788004), ("sortBy", 5788005)]);
+        const MANY: NamedArguments = NamedArguments::new(
+            5788001,
+            5788002,
+            &[("n", 5788003), ("output", 5788004), ("sortBy", 5788005)],
+        );
         match operator {
             "$count" if argument == Doc::EMPTY.into() => plain("$sum", OwnedValue::from(1).as_value()),
             "$count" => fail!(Code::TypeMismatch, "$count takes no arguments, i.e. $count:{{}}"),

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use super::PipelinePosition;
 use super::equality::one_of;
 use super::stage::{self, Stage, path};
-use crate::expression::{FieldPath, Named, OPTIONAL, Result, check_variable_name, fail};
+use crate::expression::{FieldPath, NamedArguments, OPTIONAL, Result, check_variable_name, fail};
 use crate::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
 use crate::{Code, Expression, Scope, Variable};
 
@@ -52,7 +52,8 @@ pub fn collection_name(name: Value<'_>, code: i32) -> Result<String> {
 
 impl Foreign {
     pub(super) fn parse_union(argument: Value<'_>, scope: &Scope, place: PipelinePosition) -> Result<Self> {
-        const UNION: Named = Named::new(9, 40415, &[("coll", OPTIONAL), ("pipeline", OPTIONAL)]);
+        const UNION: NamedArguments =
+            NamedArguments::new(9, 40415, &[("coll", OPTIONAL), ("pipeline", OPTIONAL)]);
         let given = if argument.as_str().is_some() {
             vec![Some(argument), None]
         } else {
@@ -90,7 +91,7 @@ impl Display for Foreign {
 impl Lookup {
     pub(super) fn parse(argument: Value<'_>, scope: &Scope, place: PipelinePosition) -> Result<Self> {
         #[rustfmt::skip]
-        const LOOKUP: Named = Named::new(9, 9, &[
+        const LOOKUP: NamedArguments = NamedArguments::new(9, 9, &[
             ("from", OPTIONAL), ("as", 9), ("localField", OPTIONAL), ("foreignField", OPTIONAL), ("let", OPTIONAL),
             ("pipeline", OPTIONAL),
         ]);

@@ -3,7 +3,7 @@
 use super::equality::test;
 use super::lookup::{collection_name, parse_variables};
 use super::{Reshape, stage};
-use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
+use crate::expression::{Datum, FieldPath, NamedArguments, OPTIONAL, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
 use crate::{Code, Error, Expression, Scope, Variable};
 
@@ -48,7 +48,7 @@ pub enum WhenNotMatched {
 }
 
 impl Target {
-    fn parse(value: Value<'_>, form: &Named) -> Result<Self> {
+    fn parse(value: Value<'_>, form: &NamedArguments) -> Result<Self> {
         let given =
             if value.as_str().is_some() { vec![None, Some(value)] } else { form.read("the output", value)? };
         if given.get(2).is_some_and(Option::is_some) {
@@ -70,17 +70,17 @@ impl Output {
     }
 
     pub(super) fn parse_out(argument: Value<'_>) -> Result<Self> {
-        const OUT: Named =
-            Named::new(16990, 40415, &[("db", 40414), ("coll", 40414), ("timeseries", OPTIONAL)]);
+        const OUT: NamedArguments =
+            NamedArguments::new(16990, 40415, &[("db", 40414), ("coll", 40414), ("timeseries", OPTIONAL)]);
         Target::parse(argument, &OUT).map(Self::Replace)
     }
 
     pub(super) fn parse_merge(argument: Value<'_>, scope: &Scope) -> Result<Self> {
         #[rustfmt::skip]
-        const MERGE: Named = Named::new(14, 40415, &[
+        const MERGE: NamedArguments = NamedArguments::new(14, 40415, &[
             ("into", 40414), ("on", OPTIONAL), ("let", OPTIONAL), ("whenMatched", OPTIONAL), ("whenNotMatched", OPTIONAL),
         ]);
-        const INTO: Named = Named::new(51178, 40415, &[("db", OPTIONAL), ("coll", 73)]);
+        const INTO: NamedArguments = NamedArguments::new(51178, 40415, &[("db", OPTIONAL), ("coll", 73)]);
         let given = if argument.as_str().is_some() {
             vec![Some(argument), None, None, None, None]
         } else {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::stage::{self, split_stage};
 use crate::expression::build::{Array, Object};
-use crate::expression::{Datum, Named, Result, fail};
+use crate::expression::{Datum, NamedArguments, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
 use crate::{Code, Expression, Projection, Scope};
 
@@ -161,6 +161,6 @@ fn exclusion(paths: Value<'_>) -> Result<DocBuf> {
 }
 
 fn new_root(spec: Doc<'_>) -> Result<Value<'_>> {
-    Ok(Named::new(40229, 40415, &[("newRoot", 40414)]).read("$replaceRoot", spec.into())?[0]
+    Ok(NamedArguments::new(40229, 40415, &[("newRoot", 40414)]).read("$replaceRoot", spec.into())?[0]
         .unwrap_or(Value::NULL))
 }

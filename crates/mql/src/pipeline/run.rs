@@ -89,7 +89,7 @@ fn attach(stage: Stage, wanted: Option<u64>, input: Documents, execution: &Execu
         Stage::Unwind(unwind) => yielding(input.map(move |doc| unwind.apply(doc?)).try_flatten().boxed()),
         Stage::Sort(sort) => later(blocking::sort(sort, wanted, input, budget.hold("$sort"))),
         Stage::Sample(size) => {
-            later(blocking::sample(size, execution.scope.chance(), input, budget.hold("$sample")))
+            later(blocking::sample(size, execution.scope.rng(), input, budget.hold("$sample")))
         }
         Stage::Group(group) => later(async move { group.run(input, execution.budget.hold("$group")).await }),
         Stage::Facet(facets) => stream::once(blocking::facet(facets, input, execution)).boxed(),

@@ -3,7 +3,7 @@
 use super::stage::{self, Stage};
 use super::{Group, PipelinePosition};
 use crate::expression::build::check_size;
-use crate::expression::{Datum, Named, OPTIONAL, Result, fail};
+use crate::expression::{Datum, NamedArguments, OPTIONAL, Result, fail};
 use crate::operand::first_name;
 use crate::order::{Class, compare};
 use crate::raw::{Builder, DocBuf, OwnedValue, Value};
@@ -62,7 +62,7 @@ pub(super) fn sort_by_count(argument: Value<'_>, scope: &Scope) -> Result<[Stage
 }
 
 pub(super) fn bucket(argument: Value<'_>, scope: &Scope) -> Result<[Stage; 2]> {
-    const BUCKET: Named = Named::new(
+    const BUCKET: NamedArguments = NamedArguments::new(
         40201,
         40197,
         &[("groupBy", 40198), ("boundaries", 40198), ("default", OPTIONAL), ("output", OPTIONAL)],

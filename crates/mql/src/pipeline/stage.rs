@@ -8,7 +8,7 @@ use super::group::Group;
 use super::lookup::{Foreign, Lookup};
 use super::unwind::{Redact, Unwind};
 use super::{Output, PipelinePosition, Reshape, check_length, not_first, shorthand};
-use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
+use crate::expression::{Datum, FieldPath, NamedArguments, OPTIONAL, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, Value};
 use crate::{Code, Error, Expression, Filter, Number, Scope, Sort};
 
@@ -214,7 +214,7 @@ pub fn parse_sort(spec: Doc<'_>, scope: &Scope) -> Result<Sort> {
 }
 
 fn parse_sample(argument: Value<'_>) -> Result<Stage> {
-    let size = Named::new(28745, 28748, &[("size", 28749)]).read("$sample", argument)?[0];
+    let size = NamedArguments::new(28745, 28748, &[("size", 28749)]).read("$sample", argument)?[0];
     match size.and_then(Number::whole) {
         Some(..0) => fail!(28747, "size argument to $sample must not be negative"),
         Some(size) => Ok(Stage::Sample(size as usize)),
@@ -242,7 +242,7 @@ fn parse_statistics(argument: Value<'_>) -> Result<Stage> {
         ("latencyStats", OPTIONAL),
         ("queryExecStats", OPTIONAL),
     ];
-    let given = Named::new(5447000, 40415, PARTS).read("$collStats", argument)?;
+    let given = NamedArguments::new(5447000, 40415, PARTS).read("$collStats", argument)?;
     if given.iter().flatten().any(|part| part.as_document().is_none()) {
         fail!(Code::TypeMismatch, "each option of $collStats must be an object");
     } else if given[2].or(given[3]).is_some() {

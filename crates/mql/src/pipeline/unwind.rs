@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 
 use super::Documents;
 use crate::expression::build::{Array, Object};
-use crate::expression::{Datum, FieldPath, Named, OPTIONAL, Result, fail};
+use crate::expression::{Datum, FieldPath, NamedArguments, OPTIONAL, Result, fail};
 use crate::raw::{Doc, DocBuf, OwnedValue, Value, View};
 use crate::{Expression, Scope, Variable};
 
@@ -17,7 +17,7 @@ pub struct Unwind {
 
 impl Unwind {
     pub fn parse(argument: Value<'_>) -> Result<Self> {
-        const UNWIND: Named = Named::new(
+        const UNWIND: NamedArguments = NamedArguments::new(
             15981,
             28811,
             &[("path", 28812), ("includeArrayIndex", OPTIONAL), ("preserveNullAndEmptyArrays", OPTIONAL)],

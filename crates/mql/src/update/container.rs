@@ -11,7 +11,7 @@ const MAX_PADDING: usize = 1_500_000;
 const CANNOT_BACKFILL_ARRAY: Code = Code(34);
 
 /// What becomes of one value.
-pub(super) enum Change {
+pub(super) enum ValueChange {
     Keep,
     Set(OwnedValue),
     Remove,
@@ -35,9 +35,9 @@ impl Member<'_> {
 
 /// Counts the bytes that were set, so that an update which multiplies a value fails before memory does.
 #[derive(Default)]
-struct Written(Option<usize>);
+struct BytesWritten(Option<usize>);
 
-impl Written {
+impl BytesWritten {
     fn note(&mut self, value: Value<'_>) -> Result<(), Error> {
         let total = self.0.get_or_insert(0);
         *total += value.as_bytes().len();
@@ -45,37 +45,37 @@ impl Written {
     }
 }
 
-pub(super) struct Object<'a> {
+pub(super) struct ObjectEditor<'a> {
     members: Vec<(&'a [u8], Member<'a>)>,
-    /// Where each name first stands.
-    places: HashMap<&'a [u8], usize>,
-    written: Written,
+    /// The position of the first field with each name.
+    positions: HashMap<&'a [u8], usize>,
+    written: BytesWritten,
 }
 
-impl<'a> Object<'a> {
+impl<'a> ObjectEditor<'a> {
     /// Only the names that are `wanted` can be read and changed.
     pub fn new(doc: Doc<'a>, wanted: impl Fn(&[u8]) -> bool) -> Self {
         let members = Vec::from_iter(doc.fields().map(|(name, value)| (name, Member::Old(value))));
-        let places = members.iter().enumerate().rev().map(|(place, (name, _))| (*name, place));
+        let positions = members.iter().enumerate().rev().map(|(place, (name, _))| (*name, place));
         Self {
-            places: places.filter(|(name, _)| wanted(name)).collect(),
+            positions: positions.filter(|(name, _)| wanted(name)).collect(),
             members,
-            written: Written::default(),
+            written: BytesWritten::default(),
         }
     }
 
     pub fn get(&self, name: &[u8]) -> Option<Value<'_>> {
-        self.members[*self.places.get(name)?].1.value()
+        self.members[*self.positions.get(name)?].1.value()
     }
 
-    pub fn change(&mut self, name: &'a [u8], change: Change) -> Result<(), Error> {
+    pub fn change(&mut self, name: &'a [u8], change: ValueChange) -> Result<(), Error> {
         let member = match change {
-            Change::Keep => return Ok(()),
-            Change::Set(value) => Member::New(value),
-            Change::Remove => Member::Removed,
+            ValueChange::Keep => return Ok(()),
+            ValueChange::Set(value) => Member::New(value),
+            ValueChange::Remove => Member::Removed,
         };
         self.written.note(member.value().unwrap_or(Value::NULL))?;
-        match self.places.get(name) {
+        match self.positions.get(name) {
             Some(&place) => self.members[place].1 = member,
             None => self.members.push((name, member)),
         }
@@ -95,12 +95,12 @@ impl<'a> Object<'a> {
 
 pub(super) struct Array<'a> {
     members: Vec<Member<'a>>,
-    written: Written,
+    written: BytesWritten,
 }
 
 impl<'a> Array<'a> {
     pub fn new(elements: Doc<'a>) -> Self {
-        Self { members: elements.values().map(Member::Old).collect(), written: Written::default() }
+        Self { members: elements.values().map(Member::Old).collect(), written: BytesWritten::default() }
     }
 
     pub fn get(&self, position: usize) -> Option<Value<'_>> {
@@ -108,11 +108,11 @@ impl<'a> Array<'a> {
     }
 
     /// No element moves: null takes the place of a removed one, and fills the gap before a new one.
-    pub fn change(&mut self, position: usize, change: Change) -> Result<(), Error> {
+    pub fn change(&mut self, position: usize, change: ValueChange) -> Result<(), Error> {
         let value = match change {
-            Change::Keep => return Ok(()),
-            Change::Set(value) => value,
-            Change::Remove => Value::NULL.into(),
+            ValueChange::Keep => return Ok(()),
+            ValueChange::Set(value) => value,
+            ValueChange::Remove => Value::NULL.into(),
         };
         self.written.note(value.as_value())?;
         if let Some(padding) = position.checked_sub(self.members.len()) {
@@ -128,10 +128,10 @@ impl<'a> Array<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> Change {
+    pub fn finish(self) -> ValueChange {
         match self.written.0 {
-            None => Change::Keep,
-            Some(_) => Change::Set(OwnedValue::array(self.members.iter().filter_map(Member::value))),
+            None => ValueChange::Keep,
+            Some(_) => ValueChange::Set(OwnedValue::array(self.members.iter().filter_map(Member::value))),
         }
     }
 }

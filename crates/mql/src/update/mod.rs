@@ -13,9 +13,9 @@ mod rename;
 mod seed;
 mod tree;
 
-use apply::Pass;
+use apply::Application;
 use filters::ArrayFilters;
-use tree::Tree;
+use tree::UpdateTree;
 
 use crate::insert::{check_depth, check_id, stamped, with_id_first};
 use crate::operand::{failed_to_parse, first_name, text};
@@ -37,14 +37,14 @@ use crate::{Code, Collation, Error, Matcher, Scope};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Update {
-    form: Form,
+    form: UpdateForm,
     scope: Scope,
     is_of_many: bool,
 }
 
 #[derive(Clone, Debug)]
-enum Form {
-    Operators { tree: Tree, filters: ArrayFilters, is_positional: bool },
+enum UpdateForm {
+    Operators { tree: UpdateTree, filters: ArrayFilters, is_positional: bool },
     Replacement(DocBuf),
     Pipeline(Reshape),
 }
@@ -55,14 +55,14 @@ impl Update {
         let filters = ArrayFilters::parse(array_filters.unwrap_or(Doc::EMPTY), scope)?;
         let form = match update.view() {
             View::Document(operators) if first_name(operators).is_some_and(|name| name.starts_with(b"$")) => {
-                let tree = Tree::parse(operators, &filters, scope)?;
-                Form::Operators { is_positional: tree.is_positional(), tree, filters }
+                let tree = UpdateTree::parse(operators, &filters, scope)?;
+                UpdateForm::Operators { is_positional: tree.is_positional(), tree, filters }
             }
-            View::Document(replacement) => Form::Replacement(stamped(replacement, scope)),
+            View::Document(replacement) => UpdateForm::Replacement(stamped(replacement, scope)),
             View::Array(_) if !filters.is_empty() => {
                 return Err(failed_to_parse("arrayFilters may not be specified for pipeline-style updates"));
             }
-            View::Array(stages) => Form::Pipeline(Reshape::parse(stages, scope)?),
+            View::Array(stages) => UpdateForm::Pipeline(Reshape::parse(stages, scope)?),
             _ => return Err(failed_to_parse("Update argument must be either an object or an array")),
         };
         Ok(Self { form, scope: scope.clone(), is_of_many: false })
@@ -75,7 +75,7 @@ impl Update {
     }
 
     pub fn is_replacement(&self) -> bool {
-        matches!(self.form, Form::Replacement(_))
+        matches!(self.form, UpdateForm::Replacement(_))
     }
 
     /// The document after the update; the same bytes if that changes nothing. `matcher` found the
@@ -89,14 +89,14 @@ impl Update {
     /// after a `$push` that sorts what was in order.
     pub fn rewrites(&self, doc: Doc<'_>, matcher: &Matcher) -> Result<bool, Error> {
         Ok(match &self.form {
-            Form::Operators { tree, filters, .. } => {
+            UpdateForm::Operators { tree, filters, .. } => {
                 let position = self.position(doc, matcher)?;
                 self.pass(doc, filters, position, false).run(tree)?.is_some()
             }
             // It may have moved or dropped `_id`, which is put back.
-            Form::Pipeline(stages) => stages.apply(doc)?.as_doc() != doc,
+            UpdateForm::Pipeline(stages) => stages.apply(doc)?.as_doc() != doc,
             // Only the very same bytes, or no field at all, change nothing.
-            Form::Replacement(new) => new.as_doc() != doc && !new.as_doc().is_empty(),
+            UpdateForm::Replacement(new) => new.as_doc() != doc && !new.as_doc().is_empty(),
         })
     }
 
@@ -110,7 +110,7 @@ impl Update {
 
     fn position(&self, doc: Doc<'_>, matcher: &Matcher) -> Result<Option<usize>, Error> {
         match self.form {
-            Form::Operators { is_positional: true, .. } => matcher.position(doc),
+            UpdateForm::Operators { is_positional: true, .. } => matcher.position(doc),
             _ => Ok(None),
         }
     }
@@ -121,18 +121,18 @@ impl Update {
         filters: &'a ArrayFilters,
         position: Option<usize>,
         inserts: bool,
-    ) -> Pass<'a> {
-        Pass { root, filters, position, inserts, is_one_of_many: self.is_of_many, scope: &self.scope }
+    ) -> Application<'a> {
+        Application { root, filters, position, inserts, is_one_of_many: self.is_of_many, scope: &self.scope }
     }
 
     fn changed(&self, doc: Doc<'_>, position: Option<usize>, inserts: bool) -> Result<DocBuf, Error> {
         match &self.form {
-            Form::Operators { tree, filters, .. } => {
+            UpdateForm::Operators { tree, filters, .. } => {
                 Ok(self.pass(doc, filters, position, inserts).run(tree)?.unwrap_or_else(|| doc.into()))
             }
-            Form::Pipeline(stages) => replaced(doc, stages.apply(doc)?.as_doc()),
-            Form::Replacement(replacement) if replacement.as_doc() == doc => Ok(doc.into()),
-            Form::Replacement(replacement) => {
+            UpdateForm::Pipeline(stages) => replaced(doc, stages.apply(doc)?.as_doc()),
+            UpdateForm::Replacement(replacement) if replacement.as_doc() == doc => Ok(doc.into()),
+            UpdateForm::Replacement(replacement) => {
                 replacement.as_doc().fields().try_for_each(|(name, _)| check_top_level_name(name))?;
                 replaced(doc, replacement.as_doc())
             }

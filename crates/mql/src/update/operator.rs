@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::apply::Place;
-use super::container::Change;
+use super::apply::UpdateTarget;
+use super::container::ValueChange;
 use super::pull::Pull;
 use super::push::{Push, added_to_set, set_members};
 use crate::insert::timestamp;
@@ -13,7 +13,7 @@ use crate::raw::{Doc, Kind, OwnedValue, Value, View};
 use crate::{Code, Collation, Error, Number, Scope, arithmetic};
 
 #[derive(Debug)]
-pub(super) enum Operator {
+pub(super) enum UpdateOperator {
     /// `$currentDate` too, since the time is known from the start.
     Set(OwnedValue),
     /// `$currentDate` as a timestamp, which no two documents share.
@@ -22,7 +22,7 @@ pub(super) enum Operator {
     Unset,
     Add(OwnedValue),
     Multiply(OwnedValue),
-    /// `$min` and `$max`: the operand is set if it stands so to the old value.
+    /// `$min` and `$max`: the operand is set if it compares with the old value in this way.
     SetIf(Ordering, OwnedValue),
     Bit(Vec<(Bitwise, OwnedValue)>),
     RenameAway,
@@ -37,7 +37,7 @@ pub(super) enum Operator {
 
 type Bitwise = fn(i64, i64) -> i64;
 
-impl Operator {
+impl UpdateOperator {
     pub fn parse(name: &str, operand: Value<'_>, scope: &Scope) -> Result<Self, Error> {
         Ok(match name {
             "$set" => Self::Set(operand.into()),
@@ -76,7 +76,7 @@ impl Operator {
         }
     }
 
-    pub fn apply(&self, place: &Place<'_>, collation: &Collation) -> Result<Change, Error> {
+    pub fn apply(&self, place: &UpdateTarget<'_>, collation: &Collation) -> Result<ValueChange, Error> {
         let old = place.value();
         let elements = |code| match old {
             None => Ok(Doc::EMPTY),
@@ -84,44 +84,44 @@ impl Operator {
         };
         Ok(match self {
             Self::Set(value) | Self::SetOnInsert(value) | Self::Timestamp(value) => {
-                Change::Set(value.clone())
+                ValueChange::Set(value.clone())
             }
-            Self::Unset | Self::RenameAway if old.is_some() => Change::Remove,
-            Self::Unset | Self::RenameAway | Self::RenameFrom(_) => Change::Keep,
-            Self::Add(operand) if old.is_none() => Change::Set(operand.clone()),
+            Self::Unset | Self::RenameAway if old.is_some() => ValueChange::Remove,
+            Self::Unset | Self::RenameAway | Self::RenameFrom(_) => ValueChange::Keep,
+            Self::Add(operand) if old.is_none() => ValueChange::Set(operand.clone()),
             Self::Add(operand) => calculate(place, operand.as_value(), arithmetic::add)?,
             Self::Multiply(operand) => calculate(place, operand.as_value(), arithmetic::multiply)?,
             Self::SetIf(wanted, operand) => match old {
-                Some(old) if compare(operand.as_value(), old, collation) != *wanted => Change::Keep,
-                _ => Change::Set(operand.clone()),
+                Some(old) if compare(operand.as_value(), old, collation) != *wanted => ValueChange::Keep,
+                _ => ValueChange::Set(operand.clone()),
             },
-            Self::Bit(steps) => Change::Set(bitwise(place, steps)?),
-            Self::Push(push) => Change::Set(push.apply(elements(Code::BadValue)?, collation)?),
+            Self::Bit(steps) => ValueChange::Set(bitwise(place, steps)?),
+            Self::Push(push) => ValueChange::Set(push.apply(elements(Code::BadValue)?, collation)?),
             Self::AddToSet(members) => {
-                Change::Set(added_to_set(elements(Code::BadValue)?, members, collation))
+                ValueChange::Set(added_to_set(elements(Code::BadValue)?, members, collation))
             }
             Self::Pop { .. } | Self::Pull(_) if old.is_none() => {
-                place.check_viable().map(|()| Change::Keep)?
+                place.check_viable().map(|()| ValueChange::Keep)?
             }
             Self::Pop { first } => {
                 let elements = elements(Code::TypeMismatch)?.values();
                 let left = elements.clone().count().saturating_sub(1);
-                Change::Set(OwnedValue::array(elements.skip(usize::from(*first)).take(left)))
+                ValueChange::Set(OwnedValue::array(elements.skip(usize::from(*first)).take(left)))
             }
-            Self::Pull(pull) => Change::Set(pull.apply(elements(Code::BadValue)?)?),
+            Self::Pull(pull) => ValueChange::Set(pull.apply(elements(Code::BadValue)?)?),
         })
     }
 }
 
-fn wrong_type(code: Code, place: &Place<'_>, value: Value<'_>, needed: &str) -> Error {
+fn wrong_type(code: Code, place: &UpdateTarget<'_>, value: Value<'_>, needed: &str) -> Error {
     Error::new(code, format!("The field '{place}' must be {needed} but is of type {}", value.kind().alias()))
 }
 
 fn calculate(
-    place: &Place<'_>,
+    place: &UpdateTarget<'_>,
     operand: Value<'_>,
     operation: fn(Value<'_>, Value<'_>) -> Option<OwnedValue>,
-) -> Result<Change, Error> {
+) -> Result<ValueChange, Error> {
     let zero = OwnedValue::from(0);
     let old = place.value().unwrap_or(zero.as_value());
     if Class::of(old) != Class::Number {
@@ -136,14 +136,14 @@ fn calculate(
             && compare(old, new.as_value(), &Collation::SIMPLE).is_eq()
             && Number::of(old.view()) != Some(Number::NaN)
     };
-    Ok(if place.value().is_some_and(is_same) { Change::Keep } else { Change::Set(new) })
+    Ok(if place.value().is_some_and(is_same) { ValueChange::Keep } else { ValueChange::Set(new) })
 }
 
-fn current_date(operand: Value<'_>, scope: &Scope) -> Result<Operator, Error> {
+fn current_date(operand: Value<'_>, scope: &Scope) -> Result<UpdateOperator, Error> {
     let options = operand.as_document().filter(|options| options.fields().all(|(name, _)| name == b"$type"));
     match (operand.kind(), options.and_then(|options| options.values().last()?.as_str())) {
-        (Kind::Bool, _) | (_, Some("date")) => Ok(Operator::Set(OwnedValue::date(scope.now))),
-        (_, Some("timestamp")) => Ok(Operator::Timestamp(timestamp(scope))),
+        (Kind::Bool, _) | (_, Some("date")) => Ok(UpdateOperator::Set(OwnedValue::date(scope.now))),
+        (_, Some("timestamp")) => Ok(UpdateOperator::Timestamp(timestamp(scope))),
         _ => Err(bad_value("$currentDate takes true, {$type: 'date'} or {$type: 'timestamp'}")),
     }
 }
@@ -163,7 +163,7 @@ fn bitwise_steps(operand: Value<'_>) -> Result<Vec<(Bitwise, OwnedValue)>, Error
 }
 
 /// The result is an int64 if anything that went into it is.
-fn bitwise(place: &Place<'_>, steps: &[(Bitwise, OwnedValue)]) -> Result<OwnedValue, Error> {
+fn bitwise(place: &UpdateTarget<'_>, steps: &[(Bitwise, OwnedValue)]) -> Result<OwnedValue, Error> {
     let start = match place.value() {
         Some(old) => bits_of(old).ok_or_else(|| wrong_type(Code::BadValue, place, old, "an integer"))?,
         None => 0,

@@ -6,7 +6,7 @@ use crate::raw::{Builder, Doc, OwnedValue, Value, View};
 use crate::set::ValueSet;
 use crate::{Error, Matcher, Scope, work};
 
-/// Which elements go.
+/// Which elements are removed.
 #[derive(Debug)]
 pub(super) enum Pull {
     Equal(ValueSet),

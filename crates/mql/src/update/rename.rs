@@ -1,7 +1,7 @@
-//! `$rename`, which stands in the tree twice: at the field that goes and at the one that comes.
+//! `$rename`, which is in the tree twice: at its source field and at its target field.
 
-use super::apply::Place;
-use super::container::{Change, position};
+use super::apply::UpdateTarget;
+use super::container::{ValueChange, position};
 use super::tree::{POSITIONAL, identifier};
 use crate::operand::{bad_value, quoted, text};
 use crate::raw::{Doc, Value, View};
@@ -34,7 +34,11 @@ pub(super) fn check(source: &[&[u8]], target: &[&[u8]]) -> Result<(), Error> {
 }
 
 /// The change at the target. No other operator can touch the source, so the old document still tells what it holds.
-pub(super) fn arrive(root: Doc<'_>, source: &[u8], target: &Place<'_>) -> Result<Change, Error> {
+pub(super) fn change_at_target(
+    root: Doc<'_>,
+    source: &[u8],
+    target: &UpdateTarget<'_>,
+) -> Result<ValueChange, Error> {
     let mut value = Value::from(root);
     let mut is_in_array = false;
     for name in source.split(|&byte| byte == b'.') {
@@ -51,7 +55,7 @@ pub(super) fn arrive(root: Doc<'_>, source: &[u8], target: &Place<'_>) -> Result
                 return Err(Error::new(Code::PathNotViable, message));
             }
         };
-        let Some(child) = child else { return Ok(Change::Keep) };
+        let Some(child) = child else { return Ok(ValueChange::Keep) };
         value = child;
     }
     if is_in_array || target.is_in_array() {
@@ -60,5 +64,5 @@ pub(super) fn arrive(root: Doc<'_>, source: &[u8], target: &Place<'_>) -> Result
             text(source)
         )));
     }
-    Ok(Change::Set(value.into()))
+    Ok(ValueChange::Set(value.into()))
 }

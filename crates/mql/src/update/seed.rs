@@ -1,7 +1,7 @@
-//! The document that an upsert starts from: what the filter holds to one value.
+//! The document that an upsert starts from: the fields that the filter tests for equality.
 //!
-//! MongoDB puts these fields in the order of a hash table, which differs from one run to the next. Here they
-//! stand in the order of their paths.
+//! MongoDB puts these fields in the order of a hash table, which differs from one run to the next. Here they are in
+//! the order of their paths.
 
 use std::collections::BTreeMap;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::filters::ArrayFilters;
-use super::operator::Operator;
+use super::operator::UpdateOperator;
 use super::rename;
 use crate::insert::too_deep;
 use crate::operand::{bad_value, failed_to_parse, quoted, text};
@@ -16,18 +16,18 @@ use crate::{Code, Error, Scope, work};
 /// The name in a path that stands for the element that the filter matched.
 pub(super) const POSITIONAL: &[u8] = b"$";
 
-pub(super) type Branches = BTreeMap<Box<[u8]>, Tree>;
+pub(super) type Branches = BTreeMap<Box<[u8]>, UpdateTree>;
 
 #[derive(Clone, Debug)]
-pub(super) enum Tree {
-    Leaf(Arc<Operator>),
+pub(super) enum UpdateTree {
+    Leaf(Arc<UpdateOperator>),
     /// By name or position.
     Fields(Branches),
     /// By the identifier in `$[id]`, which is empty for `$[]`.
     Elements(Branches),
 }
 
-impl Tree {
+impl UpdateTree {
     pub fn parse(update: Doc<'_>, filters: &ArrayFilters, scope: &Scope) -> Result<Self, Error> {
         let mut tree = Self::Fields(Branches::new());
         let mut used = BTreeSet::new();
@@ -37,13 +37,13 @@ impl Tree {
                 work::charge(path.len() + operand.as_bytes().len())?;
                 let names = split(path)?;
                 if name == b"$rename" {
-                    tree.insert(&names, Operator::RenameAway)?;
+                    tree.insert(&names, UpdateOperator::RenameAway)?;
                     let target = split(rename::target(operand)?)?;
                     rename::check(&names, &target)?;
-                    tree.insert(&target, Operator::RenameFrom(path.into()))?;
+                    tree.insert(&target, UpdateOperator::RenameFrom(path.into()))?;
                     continue;
                 }
-                tree.insert(&names, Operator::parse(&text(name), operand, scope)?)?;
+                tree.insert(&names, UpdateOperator::parse(&text(name), operand, scope)?)?;
                 for id in names.iter().filter_map(|name| identifier(name)).filter(|id| !id.is_empty()) {
                     filters.require(id, path)?;
                     used.insert(id);
@@ -78,9 +78,9 @@ impl Tree {
         Some(())
     }
 
-    fn insert(&mut self, names: &[&[u8]], operator: Operator) -> Result<(), Error> {
+    fn insert(&mut self, names: &[&[u8]], operator: UpdateOperator) -> Result<(), Error> {
         let path = || text(&names.join(&b'.')).into_owned();
-        // Unlike a leading `$`, MongoDB finds this only after a fault in the operand.
+        // MongoDB reports a leading `$[id]` only after errors in the operand, unlike a leading `$`.
         if identifier(names[0]).is_some() {
             return Err(bad_value(format!(
                 "Cannot have an array filter in the first position in path '{}'",

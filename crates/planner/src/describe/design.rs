@@ -9,20 +9,20 @@ use dynaport_mql::Path;
 
 use crate::analysis::{DesignSummary, FieldAnalysis};
 use crate::design::meaning;
-use crate::estimate::{Estimate, Facts};
-use crate::profile::Group;
+use crate::estimate::{Estimate, Statistics};
+use crate::profile::FieldGroup;
 use crate::review::UNCHECKED_ID;
 use crate::words::{list, quoted};
 
-pub(super) fn summary(design: &Estimate, facts: &Facts<'_>) -> DesignSummary {
-    let (key, keys) = (design.table.key(), design.places[0].keys);
+pub(super) fn summary(design: &Estimate, stats: &Statistics<'_>) -> DesignSummary {
+    let (key, keys) = (design.table.key(), design.key_spaces[0].keys);
     DesignSummary {
         partition_key: spell(&key.partition),
         sort_key: spell(&key.sort),
         indexes: design.table.indexes().iter().filter_map(index_in_brief).collect(),
         monthly_dollars: design.monthly_dollars,
-        partition_keys: if facts.is_nominal() { 0.0 } else { keys },
-        items_per_key: if facts.is_nominal() { 0.0 } else { (facts.documents / keys).max(1.0) },
+        partition_keys: if stats.is_nominal() { 0.0 } else { keys },
+        items_per_key: if stats.is_nominal() { 0.0 } else { (stats.documents / keys).max(1.0) },
         peak_key_writes: design.peak_key_writes(),
     }
 }
@@ -49,20 +49,20 @@ fn index_in_brief(index: &Index) -> Option<String> {
     }
 }
 
-pub(super) fn fields(facts: &Facts<'_>) -> Vec<FieldAnalysis> {
+pub(super) fn fields(stats: &Statistics<'_>) -> Vec<FieldAnalysis> {
     let analyse = |(path, field): (&Path, &crate::profile::FieldProfile)| {
-        let group = facts.group(&Group::of_fields([path]))?;
+        let group = stats.group(&FieldGroup::of_fields([path]))?;
         Some(FieldAnalysis {
             path: path.to_string(),
             types: field.types(),
             distinct: group.distinct,
-            is_growing: facts.is_growing(path),
+            is_growing: stats.is_growing(path),
             null_or_missing_share: field.null_share(),
             heaviest_value_share: group.heaviest.first().map_or(1.0 / group.distinct, |(_, share)| *share),
             most_elements: field.most_elements,
         })
     };
-    facts.profile.fields.iter().filter_map(analyse).collect()
+    stats.profile.fields.iter().filter_map(analyse).collect()
 }
 
 /// What this design changes for the application, beyond what the review of any plan says.

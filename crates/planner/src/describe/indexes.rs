@@ -5,16 +5,16 @@ use dynaport_layout::{Index, Table};
 use dynaport_query::route::Via;
 
 use super::design::spell;
-use super::{Basis, Judged};
+use super::{DesignOrigin, RankedDesigns};
 use crate::analysis::IndexAnalysis;
 use crate::cost::Units;
-use crate::estimate::{Estimate, Growth, MAX_ENTRIES, Measures, Routed, units_of};
+use crate::estimate::{Estimate, Growth, ItemSizes, MAX_ENTRIES, ShapeEstimate, units_of};
 use crate::words::{count, sentence};
 
-pub(super) fn all(judged: &Judged<'_>) -> Vec<IndexAnalysis> {
-    let table = &judged.chosen().table;
+pub(super) fn all(ranked: &RankedDesigns<'_>) -> Vec<IndexAnalysis> {
+    let table = &ranked.chosen().table;
     let planned = |name: &str| table.plan().indexes.iter().find(|index| index.name == name);
-    let built = table.indexes().iter().map(|index| analyse(judged, index, planned(&index.name)));
+    let built = table.indexes().iter().map(|index| analyse(ranked, index, planned(&index.name)));
     let unbuildable = table.plan().indexes.iter().filter_map(|index| {
         Some(idle(&index.name, Storage::None, sentence(&index.definition.spec().err()?.0)))
     });
@@ -36,19 +36,19 @@ fn idle(name: &str, storage: Storage, note: String) -> IndexAnalysis {
     }
 }
 
-/// The index that keeps `_id` unique is in no plan.
-fn analyse(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> IndexAnalysis {
-    let (facts, design, via) = (judged.facts, judged.chosen(), Via::of(index));
-    let described = idle(&index.name, index.storage, note(judged, index, plan));
+/// `plan` is `None` for the id map, which no plan lists.
+fn analyse(ranked: &RankedDesigns<'_>, index: &Index, plan: Option<&IndexPlan>) -> IndexAnalysis {
+    let (stats, design, via) = (ranked.stats, ranked.chosen(), Via::of(index));
+    let described = idle(&index.name, index.storage, note(ranked, index, plan));
     if via == Via::Table {
         return described;
     }
-    let load = |(shape, routed): (&crate::workload::Shape, &Routed)| {
+    let load = |(shape, routed): (&crate::workload::Shape, &ShapeEstimate)| {
         units_of(routed.usage.charges.iter().filter(|charge| charge.on == via)).times(shape.per_second)
     };
-    let units: Units = facts.demand.shapes.iter().zip(&design.shapes).map(load).sum();
+    let units: Units = stats.demand.shapes.iter().zip(&design.shapes).map(load).sum();
     let bytes =
-        if facts.is_nominal() { 0.0 } else { Measures::new(facts, &design.table).stored_bytes(Some(index)) };
+        if stats.is_nominal() { 0.0 } else { ItemSizes::new(stats, &design.table).stored_bytes(Some(index)) };
     let partition = if index.storage == Storage::Lsi { design.table.key() } else { &index.key };
     IndexAnalysis {
         partition_key: spell(&partition.partition),
@@ -56,34 +56,34 @@ fn analyse(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> Inde
         read_units_per_second: units.reads,
         write_units_per_second: units.writes,
         bytes,
-        monthly_dollars: judged.prices.monthly(units, bytes),
-        saving_as_gsi: saving_as_gsi(judged, index),
+        monthly_dollars: ranked.prices.monthly(units, bytes),
+        saving_as_gsi: saving_as_gsi(ranked, index),
         ..described
     }
 }
 
-fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String {
-    let (facts, spec) = (judged.facts, &index.spec);
-    let is_reader = |routed: &&Routed| {
+fn note(ranked: &RankedDesigns<'_>, index: &Index, plan: Option<&IndexPlan>) -> String {
+    let (stats, spec) = (ranked.stats, &index.spec);
+    let is_reader = |routed: &&ShapeEstimate| {
         routed.plan.route.accesses.iter().any(|access| access.via.index() == Some(&index.name))
     };
-    let readers = judged.chosen().shapes.iter().filter(is_reader).count();
-    let is_pinned =
-        judged.basis != Basis::Given && facts.hints().indexes.iter().any(|pinned| pinned.name == *index.name);
-    let shapes = facts.demand.shapes.iter().zip(&judged.chosen().shapes);
+    let readers = ranked.chosen().shapes.iter().filter(is_reader).count();
+    let is_pinned = ranked.basis != DesignOrigin::Given
+        && stats.hints().indexes.iter().any(|pinned| pinned.name == *index.name);
+    let shapes = stats.demand.shapes.iter().zip(&ranked.chosen().shapes);
     let worst =
         shapes.filter(|(shape, _)| shape.tests(&spec.fields[0].path)).map(|(_, routed)| routed.growth).max();
     let has_long_array = spec
         .fields
         .iter()
-        .filter_map(|field| facts.field(&field.path))
+        .filter_map(|field| stats.field(&field.path))
         .any(|field| field.most_elements > MAX_ENTRIES);
     let why = match index.storage {
         _ if plan.is_none() => "It finds a document by `_id`, and keeps `_id` unique.",
         _ if is_pinned => "The workload file pins it.",
         Storage::Key => "The table's key holds its fields, so it costs nothing.",
         Storage::None if spec.expire_after_seconds.is_some() => "DynamoDB's own TTL does its work.",
-        Storage::None if judged.basis == Basis::Given => "The plan keeps only its definition.",
+        Storage::None if ranked.basis == DesignOrigin::Given => "The plan keeps only its definition.",
         Storage::None if worst.is_some() && has_long_array => {
             "Some document has more elements than the 99 entries that one write can take. Move the array to a collection of its own."
         }
@@ -100,7 +100,7 @@ fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String 
         Storage::Entries if spec.expire_after_seconds.is_some() => {
             "Expiry reads it, since DynamoDB's own TTL would leave the side table's items behind."
         }
-        Storage::Entries if spec.fields.iter().any(|field| facts.is_array(&field.path)) => {
+        Storage::Entries if spec.fields.iter().any(|field| stats.is_array(&field.path)) => {
             "It indexes an array, which only entries can hold."
         }
         Storage::Entries => "Entries let its reads see the latest write.",
@@ -112,7 +112,7 @@ fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String 
         (!spec.is_total() && Via::of(index) != Via::Table).then(|| {
             format!(
                 "It has {} for every 100 documents.",
-                count((100.0 * facts.entries(index)).round(), "item")
+                count((100.0 * stats.entries(index)).round(), "item")
             )
         }),
         (readers > 0).then(|| format!("It serves {}.", count(readers as f64, "shape"))),
@@ -120,11 +120,11 @@ fn note(judged: &Judged<'_>, index: &Index, plan: Option<&IndexPlan>) -> String 
     Vec::from_iter(notes.into_iter().flatten()).join(" ")
 }
 
-fn saving_as_gsi(judged: &Judged<'_>, index: &Index) -> Option<f64> {
-    let (facts, design) = (judged.facts, judged.chosen());
+fn saving_as_gsi(ranked: &RankedDesigns<'_>, index: &Index) -> Option<f64> {
+    let (stats, design) = (ranked.stats, ranked.chosen());
     let needs_entries = index.spec.unique
         || index.spec.expire_after_seconds.is_some()
-        || index.spec.fields.iter().any(|field| facts.is_array(&field.path));
+        || index.spec.fields.iter().any(|field| stats.is_array(&field.path));
     if needs_entries || index.storage == Storage::Gsi {
         return None;
     }
@@ -135,6 +135,6 @@ fn saving_as_gsi(judged: &Judged<'_>, index: &Index) -> Option<f64> {
             if index.storage == Storage::Lsi { plan.partition_key.clone() } else { vec![KeyPart::shards(1)] };
     }
     (changed.storage, changed.eventual, changed.scalar) = (Storage::Gsi, true, Vec::new());
-    let with_gsi = Estimate::new(Table::new(&plan).ok()?, facts, &facts.demand.shapes, judged.prices);
+    let with_gsi = Estimate::new(Table::new(&plan).ok()?, stats, &stats.demand.shapes, ranked.prices);
     Some((design.monthly_dollars - with_gsi.monthly_dollars).max(0.0))
 }

@@ -16,9 +16,9 @@ pub(crate) use comparison::compare;
 
 use crate::analysis::{Analysis, CollectionAnalysis, CollectionSaving, Fit, Rehearsal, RunnerUp};
 use crate::cost::{Consumption, Prices};
-use crate::estimate::{Breach, Estimate, Facts};
-use crate::scenario::Staged;
-use crate::search::{Criterion, Found, closest_first, rank};
+use crate::estimate::{Estimate, LimitViolation, Statistics};
+use crate::scenario::DesignScenario;
+use crate::search::{Criterion, SearchResult, closest_first, rank};
 use crate::workload::Workload;
 use crate::{Blocker, Review, Settings, Waiver};
 
@@ -26,10 +26,10 @@ const RUNNERS_UP: usize = 4;
 
 /// Who chose a design.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Basis {
+pub(crate) enum DesignOrigin {
     /// A plan file or the catalog.
     Given,
-    /// Nobody, for lack of evidence.
+    /// The default design, used for lack of evidence.
     Default,
     /// The user chose the key, and the search the rest.
     Pinned,
@@ -37,18 +37,18 @@ pub(crate) enum Basis {
 }
 
 /// One collection's designs, ranked.
-pub(crate) struct Judged<'a> {
-    facts: &'a Facts<'a>,
+pub(crate) struct RankedDesigns<'a> {
+    stats: &'a Statistics<'a>,
     prices: &'a Prices,
-    basis: Basis,
-    found: Found,
+    basis: DesignOrigin,
+    found: SearchResult,
     winner: usize,
-    fell_on: Vec<Option<Criterion>>,
+    eliminated_by: Vec<Option<Criterion>>,
     /// The design that the user wants to compare with.
-    rival: Option<Estimate>,
+    versus: Option<Estimate>,
 }
 
-pub(crate) struct Described {
+pub(crate) struct CollectionDescription {
     pub sizing: Sizing,
     pub doubts: Vec<String>,
     analysis: CollectionAnalysis,
@@ -59,26 +59,30 @@ pub(crate) struct Described {
     concerns: Vec<(Fit, String)>,
 }
 
-impl<'a> Judged<'a> {
+impl<'a> RankedDesigns<'a> {
     pub fn new(
-        facts: &'a Facts<'a>,
+        stats: &'a Statistics<'a>,
         prices: &'a Prices,
-        basis: Basis,
-        found: Found,
-        rival: Option<Estimate>,
+        basis: DesignOrigin,
+        found: SearchResult,
+        versus: Option<Estimate>,
     ) -> Self {
-        let (winner, fell_on) = rank(&found.designs);
-        Self { facts, prices, basis, found, winner, fell_on, rival }
+        let (winner, eliminated_by) = rank(&found.designs);
+        Self { stats, prices, basis, found, winner, eliminated_by, versus }
     }
 
     pub fn chosen(&self) -> &Estimate {
         &self.found.designs[self.winner]
     }
 
-    /// The first key to be tried that would be hot. It is usually the one that a person would try first too.
+    /// The first design tried whose table key is hot, unless the chosen one is hot too. A person would usually try
+    /// it first.
     fn hot_design(&self) -> Option<usize> {
         let is_hot = |design: &Estimate| {
-            design.breaches.iter().any(|breach| matches!(breach, Breach::HotKey { via: Via::Table, .. }))
+            design
+                .violations
+                .iter()
+                .any(|violation| matches!(violation, LimitViolation::HotKey { via: Via::Table, .. }))
         };
         self.found.designs.iter().position(is_hot).filter(|_| !is_hot(self.chosen()))
     }
@@ -89,15 +93,15 @@ impl<'a> Judged<'a> {
         let key = |at: usize| &designs[at].table.key().partition;
         let mut shown = vec![self.winner];
         let instructive = self.hot_design().into_iter().chain([0]);
-        let order = closest_first(designs, &self.fell_on);
+        let order = closest_first(designs, &self.eliminated_by);
         for at in instructive.chain(order.iter().copied()) {
             if shown.len() <= RUNNERS_UP && shown.iter().all(|&other| key(other) != key(at)) {
                 shown.push(at);
             }
         }
         let runner_up = |&at: &usize| RunnerUp {
-            design: design::summary(&designs[at], self.facts),
-            lost_because: reasons::lost(self, &designs[at], self.fell_on[at]),
+            design: design::summary(&designs[at], self.stats),
+            lost_because: reasons::lost(self, &designs[at], self.eliminated_by[at]),
         };
         order.iter().filter(|at| shown[1..].contains(at)).map(runner_up).collect()
     }
@@ -105,46 +109,46 @@ impl<'a> Judged<'a> {
 
 /// `waived` has the design that each further waiver would lead to.
 pub(crate) fn collection(
-    judged: &Judged<'_>,
+    ranked: &RankedDesigns<'_>,
     waived: &[(Waiver, Estimate)],
     settings: &Settings,
-) -> Described {
-    let (facts, chosen) = (judged.facts, judged.chosen());
-    let rehearse = |design: &Estimate, staged: &Staged<'_>| Rehearsal {
-        design: design::summary(design, facts),
-        load: staged.load(),
-        workload: staged.workload(),
+) -> CollectionDescription {
+    let (stats, chosen) = (ranked.stats, ranked.chosen());
+    let rehearse = |design: &Estimate, simulation: &DesignScenario<'_>| Rehearsal {
+        design: design::summary(design, stats),
+        load: simulation.load(),
+        workload: simulation.workload(),
     };
-    let contrast = judged.rival.as_ref().or(judged.hot_design().map(|at| &judged.found.designs[at]));
-    let staged = Staged::new(chosen, facts, settings);
-    let (plan, consumption) = (chosen.table.plan(), staged.consumption());
+    let contrast = ranked.versus.as_ref().or(ranked.hot_design().map(|at| &ranked.found.designs[at]));
+    let simulation = DesignScenario::new(chosen, stats, settings);
+    let (plan, consumption) = (chosen.table.plan(), simulation.consumption());
     let analysis = CollectionAnalysis {
         namespace: plan.namespace.clone(),
         table: plan.table.clone(),
-        documents: if facts.is_nominal() { 0.0 } else { facts.documents },
-        item_bytes: chosen.item_bytes(facts),
-        design: design::summary(chosen, facts),
-        reasons: reasons::won(judged),
-        designs_tried: judged.found.tried,
-        runners_up: judged.runners_up(),
-        indexes: indexes::all(judged),
-        fields: design::fields(facts),
-        shapes: shapes::all(judged),
-        cost: judged.prices.cost(&consumption),
-        rehearsal: rehearse(chosen, &staged),
-        contrast: contrast.map(|design| rehearse(design, &Staged::new(design, facts, settings))),
+        documents: if stats.is_nominal() { 0.0 } else { stats.documents },
+        item_bytes: chosen.item_bytes(stats),
+        design: design::summary(chosen, stats),
+        reasons: reasons::won(ranked),
+        designs_tried: ranked.found.tried,
+        runners_up: ranked.runners_up(),
+        indexes: indexes::all(ranked),
+        fields: design::fields(stats),
+        shapes: shapes::all(ranked),
+        cost: ranked.prices.cost(&consumption),
+        rehearsal: rehearse(chosen, &simulation),
+        contrast: contrast.map(|design| rehearse(design, &DesignScenario::new(design, stats, settings))),
     };
     let named = |text: String| format!("{}: {text}", plan.namespace);
-    Described {
-        sizing: staged.sizing(),
-        doubts: doubts::all(judged).into_iter().map(named).collect(),
-        blockers: facts.demand.refused.iter().map(|refused| Blocker::new(&plan.namespace, refused)).collect(),
+    CollectionDescription {
+        sizing: simulation.sizing(),
+        doubts: doubts::all(ranked).into_iter().map(named).collect(),
+        blockers: stats.demand.refused.iter().map(|refused| Blocker::new(&plan.namespace, refused)).collect(),
         savings: waived
             .iter()
-            .filter_map(|(waiver, design)| Some((*waiver, savings::of_collection(judged, design)?)))
+            .filter_map(|(waiver, design)| Some((*waiver, savings::of_collection(ranked, design)?)))
             .collect(),
         differences: design::differences(chosen).into_iter().map(named).collect(),
-        concerns: verdict::concerns(judged, &analysis)
+        concerns: verdict::concerns(ranked, &analysis)
             .into_iter()
             .map(|(fit, text)| (fit, named(text)))
             .collect(),
@@ -155,7 +159,7 @@ pub(crate) fn collection(
 
 pub(crate) fn analysis(
     source: &str,
-    described: Vec<Described>,
+    described: Vec<CollectionDescription>,
     listed: &[Blocker],
     review: &Review,
     workload: &Workload,

@@ -5,24 +5,24 @@ use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITIO
 use dynaport_layout::plan::Storage;
 use dynaport_query::route::Via;
 
-use super::{Basis, Judged};
-use crate::estimate::{Breach, Estimate, Growth, Routed, TABLE_READ_UNITS};
+use super::{DesignOrigin, RankedDesigns};
+use crate::estimate::{Estimate, Growth, LimitViolation, ShapeEstimate, TABLE_READ_UNITS};
 use crate::search::Criterion;
 use crate::words::{bytes, count, dollars, increase, list, number, sentence};
 
-pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
-    let (facts, design) = (judged.facts, judged.chosen());
-    let (table, home) = (&design.table, &design.places[0]);
-    let basis = match judged.basis {
-        Basis::Given if facts.hints().pins_anything() => {
+pub(super) fn won(ranked: &RankedDesigns<'_>) -> Vec<String> {
+    let (stats, design) = (ranked.stats, ranked.chosen());
+    let (table, home) = (&design.table, &design.key_spaces[0]);
+    let basis = match ranked.basis {
+        DesignOrigin::Given if stats.hints().pins_anything() => {
             Some("The plan was given, so no other key was tried and the workload's pins do not apply.")
         }
-        Basis::Given => Some("The plan was given, so no other key was tried."),
-        Basis::Default => Some(
+        DesignOrigin::Given => Some("The plan was given, so no other key was tried."),
+        DesignOrigin::Default => Some(
             "No workload shows how the collection is used, and `_id` is the one key that is always safe.",
         ),
-        Basis::Pinned => Some("The workload file pins this key."),
-        Basis::Searched => None,
+        DesignOrigin::Pinned => Some("The workload file pins this key."),
+        DesignOrigin::Searched => None,
     };
     let enforced = table.indexes().iter().find(|index| index.spec.unique && index.storage == Storage::Key);
     let parts = table.key().partition.iter().filter_map(|part| match part {
@@ -37,15 +37,18 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
     });
     let has_lsi = table.indexes().iter().any(|index| index.storage == Storage::Lsi);
     let lsi = has_lsi.then(|| {
-        let heaviest = bytes(home.heaviest_key_bytes(facts));
+        let heaviest = bytes(home.heaviest_key_bytes(stats));
         format!(
             "With an LSI, one partition key may hold {} at most; the heaviest holds about {heaviest}.",
             bytes(PARTITION_BYTES)
         )
     });
-    let hottest =
-        design.places.iter().find(|place| place.peak.writes == design.peak_key_writes()).unwrap_or(home);
-    let heat = (hottest.peak.writes >= 1.0 && facts.demand.has_evidence() && design.breaches.is_empty())
+    let hottest = design
+        .key_spaces
+        .iter()
+        .find(|key_space| key_space.peak.writes == design.peak_key_writes())
+        .unwrap_or(home);
+    let heat = (hottest.peak.writes >= 1.0 && stats.demand.has_evidence() && design.violations.is_empty())
         .then(|| {
             let when = if hottest.peaks_in_burst {
                 "in the data's largest burst"
@@ -60,7 +63,7 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
             )
         });
     let mut reasons = Vec::from_iter(basis.map(String::from));
-    reasons.extend(coverage(design).filter(|_| facts.demand.has_evidence()));
+    reasons.extend(coverage(design).filter(|_| stats.demand.has_evidence()));
     reasons.extend(
         enforced.map(|index| format!("The key enforces the unique index `{}` at no cost.", index.name)),
     );
@@ -69,14 +72,14 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
         format!(
             "The gateway deletes what expires. At the rate of inserts, that takes {} a second, or {} a month.",
             count(design.expiry.writes, "write unit"),
-            dollars(judged.prices.monthly(design.expiry, 0.0))
+            dollars(ranked.prices.monthly(design.expiry, 0.0))
         )
     }));
-    reasons.extend(design.breaches.iter().map(|broken| sentence(&breach(design, broken))));
-    reasons.extend(facts.is_nominal().then(|| {
+    reasons.extend(design.violations.iter().map(|broken| sentence(&violation(design, broken))));
+    reasons.extend(stats.is_nominal().then(|| {
         format!(
             "The collection is empty, so it was judged as if it held {}.",
-            count(facts.documents, "document")
+            count(stats.documents, "document")
         )
     }));
     reasons
@@ -85,7 +88,7 @@ pub(super) fn won(judged: &Judged<'_>) -> Vec<String> {
 fn coverage(design: &Estimate) -> Option<String> {
     let reading: Vec<_> =
         design.shapes.iter().filter(|routed| !routed.plan.route.accesses.is_empty()).collect();
-    let is_by_key = |routed: &Routed| {
+    let is_by_key = |routed: &ShapeEstimate| {
         !routed.scans() && routed.plan.route.accesses.iter().all(|access| access.via == Via::Table)
     };
     let by_key = reading.iter().filter(|routed| is_by_key(routed)).count();
@@ -100,34 +103,37 @@ fn coverage(design: &Estimate) -> Option<String> {
     }
 }
 
-fn within(place: &Via) -> String {
-    place.index().map(|name| format!(" of index `{name}`")).unwrap_or_default()
+fn within(key_space: &Via) -> String {
+    key_space.index().map(|name| format!(" of index `{name}`")).unwrap_or_default()
 }
 
-pub(super) fn breach(design: &Estimate, breach: &Breach) -> String {
-    match breach {
-        Breach::ArrayInKey(path) => format!("`{path}` is sometimes an array, which a key cannot hold"),
-        Breach::LsiTooLarge(size) => format!(
+pub(super) fn violation(design: &Estimate, violation: &LimitViolation) -> String {
+    match violation {
+        LimitViolation::ArrayInKey(path) => {
+            format!("`{path}` is sometimes an array, which a key cannot hold")
+        }
+        LimitViolation::LsiTooLarge(size) => format!(
             "one partition key would hold {}, and an LSI allows {}",
             bytes(*size),
             bytes(PARTITION_BYTES)
         ),
-        Breach::TooManyEntries(entries) => {
+        LimitViolation::TooManyEntries(entries) => {
             format!("a document may have {entries} index entries, and one transaction writes 99 at most")
         }
-        Breach::HotReads(units) => format!(
+        LimitViolation::HotReads(units) => format!(
             "one key would take {} read units a second, and a partition allows {}; it needs a cache",
             number(*units),
             number(PARTITION_READ_UNITS)
         ),
-        Breach::Flood(units) => format!(
+        LimitViolation::ExcessiveScans(units) => format!(
             "queries that no key narrows would take {} read units a second, and a table's default quota is {}",
             number(*units),
             number(TABLE_READ_UNITS)
         ),
-        Breach::HotKey { via, write_units } => {
+        LimitViolation::HotKey { via, write_units } => {
             let within = within(via);
-            let in_burst = design.places.iter().any(|place| place.via == *via && place.peaks_in_burst);
+            let in_burst =
+                design.key_spaces.iter().any(|key_space| key_space.via == *via && key_space.peaks_in_burst);
             let when = if in_burst { "in one burst of inserts" } else { "a second" };
             format!(
                 "one key{within} would take {} write units {when}, and a partition allows {} a second",
@@ -138,10 +144,10 @@ pub(super) fn breach(design: &Estimate, breach: &Breach) -> String {
     }
 }
 
-pub(super) fn lost(judged: &Judged<'_>, loser: &Estimate, criterion: Option<Criterion>) -> String {
-    let winner = judged.chosen();
+pub(super) fn lost(ranked: &RankedDesigns<'_>, loser: &Estimate, criterion: Option<Criterion>) -> String {
+    let winner = ranked.chosen();
     let worse = |growth: Growth| {
-        let mut shapes = judged.facts.demand.shapes.iter().zip(loser.shapes.iter().zip(&winner.shapes));
+        let mut shapes = ranked.stats.demand.shapes.iter().zip(loser.shapes.iter().zip(&winner.shapes));
         let shape = shapes.find(|(_, (lost, won))| lost.growth == growth && won.growth != growth);
         shape.map_or_else(|| "a shape".into(), |(shape, _)| format!("`{shape}`"))
     };
@@ -150,8 +156,8 @@ pub(super) fn lost(judged: &Judged<'_>, loser: &Estimate, criterion: Option<Crit
     };
     sentence(&match criterion {
         Some(Criterion::Limits) => {
-            let new = loser.breaches.iter().find(|broken| !winner.breaches.contains(broken));
-            new.map_or_else(|| "it breaks more limits".into(), |broken| breach(loser, broken))
+            let new = loser.violations.iter().find(|broken| !winner.violations.contains(broken));
+            new.map_or_else(|| "it breaks more limits".into(), |broken| violation(loser, broken))
         }
         Some(Criterion::GrowsWithData) => {
             format!("the reads of {} would grow with the data", worse(Growth::WithData))
@@ -170,7 +176,7 @@ pub(super) fn lost(judged: &Judged<'_>, loser: &Estimate, criterion: Option<Crit
             format!("its busiest key takes {}", against(Estimate::peak_key_writes, "write units a second"))
         }
         Some(Criterion::DistinctKeys) => {
-            format!("it has {}", against(|design| design.places[0].keys, "partition keys"))
+            format!("it has {}", against(|design| design.key_spaces[0].keys, "partition keys"))
         }
         Some(Criterion::Simplicity) => "it does as well, but needs more indexes".into(),
         None => "it does as well; of equals, the first to be tried is kept".into(),

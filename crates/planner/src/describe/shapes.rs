@@ -3,15 +3,15 @@
 use dynaport_query::capacity::{Charge, WriteMethod};
 use dynaport_query::route::Via;
 
-use super::Judged;
+use super::RankedDesigns;
 use crate::analysis::{ShapeAnalysis, ShapeVerdict};
-use crate::estimate::{Growth, Routed};
+use crate::estimate::{Growth, ShapeEstimate};
 use crate::words::{count, number};
 use crate::workload::{Origin, Shape};
 
-pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
-    let demand = judged.facts.demand;
-    let served = demand.shapes.iter().zip(&judged.chosen().shapes).map(|(shape, routed)| {
+pub(super) fn all(ranked: &RankedDesigns<'_>) -> Vec<ShapeAnalysis> {
+    let demand = ranked.stats.demand;
+    let served = demand.shapes.iter().zip(&ranked.chosen().shapes).map(|(shape, routed)| {
         let (verdict, units) = (verdict(routed), routed.units());
         ShapeAnalysis {
             route: requests(routed),
@@ -20,7 +20,7 @@ pub(super) fn all(judged: &Judged<'_>) -> Vec<ShapeAnalysis> {
             read_units: units.reads,
             write_units: units.writes,
             arithmetic: Vec::from_iter(routed.usage.charges.iter().map(arithmetic)).join("; "),
-            monthly_dollars: judged.prices.monthly(units.times(shape.per_second), 0.0),
+            monthly_dollars: ranked.prices.monthly(units.times(shape.per_second), 0.0),
             is_assumed: shape.origin == Origin::Assumed,
             ..unrouted(shape.to_string(), shape.per_second, verdict, remark(shape, routed, verdict))
         }
@@ -55,7 +55,7 @@ fn unrouted(shape: String, per_second: f64, verdict: ShapeVerdict, remark: Strin
     }
 }
 
-fn verdict(routed: &Routed) -> ShapeVerdict {
+fn verdict(routed: &ShapeEstimate) -> ShapeVerdict {
     let route = &routed.plan.route;
     let sorts =
         routed.plan.sorting.reads_all_first() && route.accesses.iter().any(|access| !access.is_unique);
@@ -67,7 +67,7 @@ fn verdict(routed: &Routed) -> ShapeVerdict {
     }
 }
 
-fn remark(shape: &Shape, routed: &Routed, verdict: ShapeVerdict) -> String {
+fn remark(shape: &Shape, routed: &ShapeEstimate, verdict: ShapeVerdict) -> String {
     let read = routed.volume.read.iter().sum::<f64>().round();
     let items = count(read.max(1.0), "item");
     match verdict {
@@ -90,7 +90,7 @@ fn remark(shape: &Shape, routed: &Routed, verdict: ShapeVerdict) -> String {
 }
 
 /// The route, and the write that ends it.
-fn requests(routed: &Routed) -> String {
+fn requests(routed: &ShapeEstimate) -> String {
     let route = routed.plan.to_string();
     let in_place =
         |request| route.replacen("GetItem", request, 1).replacen("then filter:", "on condition:", 1);
@@ -107,10 +107,10 @@ fn requests(routed: &Routed) -> String {
 
 /// Such as `table, item in a transaction: 3 × 2 = 6 write units`.
 fn arithmetic(charge: &Charge) -> String {
-    let place = match &charge.on {
+    let key_space = match &charge.on {
         Via::Table => "table".into(),
         Via::Lsi(name) | Via::Gsi(name) | Via::Entries(name) => format!("`{name}`"),
     };
     let units = count(charge.units(), if charge.is_write { "write unit" } else { "read unit" });
-    format!("{place}, {}: {} × {} = {units}", charge.what, number(charge.count), number(charge.each))
+    format!("{key_space}, {}: {} × {} = {units}", charge.what, number(charge.count), number(charge.each))
 }

@@ -1,34 +1,35 @@
 //! Whether DynamoDB suits the application, and what speaks against it.
 
-use super::{Described, Judged, reasons};
+use super::{CollectionDescription, RankedDesigns, reasons};
 use crate::analysis::{CollectionAnalysis, Fit, ShapeAnalysis, ShapeVerdict, Verdict};
 use crate::words::{bytes, count, dollars, percent};
 
 /// A scan of a few kilobytes, such as of a list of settings, is no dearer than a query.
 const HARMLESS_SCAN_UNITS: f64 = 4.0;
 
-/// The fit is poor if scans are this share of all operations and cost more than pocket money, or if they
-/// are most of the bill and that is material.
+/// The fit is poor if scans are this share of all operations and their cost is not trivial, or if they are most of
+/// a large bill.
 const POOR_SCAN_SHARE: f64 = 0.25;
 const POCKET_DOLLARS: f64 = 10.0;
 const MATERIAL_DOLLARS: f64 = 100.0;
 
-/// Every write is billed for the whole item, so at this size it takes a tenth of a partition's second.
+/// Every write is billed for the whole item, so one write of this size takes a tenth of a partition's write
+/// capacity.
 const LARGE_ITEM_BYTES: f64 = 100.0 * 1024.0;
 
-/// Even traffic loses about one percent to chance.
-const TELLING_THROTTLED_SHARE: f64 = 0.05;
+/// A smaller throttled share is not reported: even uniform traffic loses about 1% to random peaks.
+const MIN_REPORTED_THROTTLED_SHARE: f64 = 0.05;
 
 const SHOWN_CONCERNS: usize = 8;
 
-pub(super) fn concerns(judged: &Judged<'_>, collection: &CollectionAnalysis) -> Vec<(Fit, String)> {
-    let design = judged.chosen();
-    // What was only assumed is a reason to look, not to give up.
-    let grave = if judged.facts.demand.has_evidence() { Fit::Poor } else { Fit::Fair };
+pub(super) fn concerns(ranked: &RankedDesigns<'_>, collection: &CollectionAnalysis) -> Vec<(Fit, String)> {
+    let design = ranked.chosen();
+    // A concern that rests only on assumed queries is a caveat, and never makes the fit poor.
+    let grave = if ranked.stats.demand.has_evidence() { Fit::Poor } else { Fit::Fair };
     let mut concerns: Vec<_> =
-        design.breaches.iter().map(|broken| (grave, reasons::breach(design, broken))).collect();
+        design.violations.iter().map(|broken| (grave, reasons::violation(design, broken))).collect();
     let throttled = collection.rehearsal.workload[0].throttled_share;
-    if throttled > TELLING_THROTTLED_SHARE && design.breaches.is_empty() {
+    if throttled > MIN_REPORTED_THROTTLED_SHARE && design.violations.is_empty() {
         concerns.push((
             Fit::Fair,
             format!("{} of the workload is throttled in the simulation", percent(throttled)),
@@ -56,7 +57,7 @@ pub(super) fn concerns(judged: &Judged<'_>, collection: &CollectionAnalysis) -> 
     concerns
 }
 
-pub(super) fn overall(described: &[Described], blockers: usize) -> Verdict {
+pub(super) fn overall(described: &[CollectionDescription], blockers: usize) -> Verdict {
     let shapes = described.iter().flat_map(|one| &one.analysis.shapes);
     let seen: Vec<_> = shapes.filter(|shape| !shape.is_assumed).collect();
     let bill = described.iter().map(|one| one.analysis.cost.on_demand.dollars).sum();

@@ -3,8 +3,8 @@
 use dynaport_mql::IndexSpec;
 use dynaport_mql::raw::{Doc, Kind};
 
-use super::Facts;
-use crate::profile::Group;
+use super::Statistics;
+use crate::profile::FieldGroup;
 
 /// The mean number of entries of a document that has a value in each field of a group, and of one that
 /// has not. They differ where the index leaves documents out for lack of those very fields.
@@ -15,8 +15,14 @@ pub(crate) struct Coverage {
 }
 
 impl Coverage {
-    /// Asks the index itself about each document of the sample. `fan_out` is for a document that it holds.
-    pub(super) fn sampled(facts: &Facts<'_>, spec: &IndexSpec, group: &Group, fan_out: f64) -> Self {
+    /// Measures the coverage on the sampled documents. `fan_out` is the number of entries of a document that is
+    /// indexed.
+    pub(super) fn sampled(
+        stats: &Statistics<'_>,
+        spec: &IndexSpec,
+        group: &FieldGroup,
+        fan_out: f64,
+    ) -> Self {
         let has_values = |doc: &Doc<'_>| {
             let is_null = |path: &dynaport_mql::Path| {
                 path.single(*doc).is_ok_and(|value| value.is_none_or(|value| value.kind() == Kind::Null))
@@ -24,13 +30,13 @@ impl Coverage {
             !group.members().iter().any(|(path, _)| is_null(path))
         };
         let sample =
-            facts.profile.sample.iter().filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok());
+            stats.profile.sample.iter().filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok());
         let (valued, others): (Vec<_>, Vec<_>) = sample.partition(has_values);
         let keys = |docs: &[Doc<'_>]| {
             docs.iter().map(|doc| spec.keys(*doc).map_or(0, |keys| keys.len())).sum::<usize>() as f64
         };
         Self {
-            // Half a document more on each side: a sample that has none does not show that there are none.
+            // Smooth by half a document: finding none in a sample does not show that there are none.
             with_values: (keys(&valued) + 0.5 * fan_out) / (valued.len() as f64 + 0.5),
             with_null: keys(&others) / (others.len() as f64).max(1.0),
         }

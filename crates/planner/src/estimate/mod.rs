@@ -1,9 +1,9 @@
 //! What one design would do under the workload: routes, capacity, heat and cost.
 
 mod coverage;
-mod facts;
 mod sizes;
 mod spread;
+mod statistics;
 mod volume;
 
 use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS};
@@ -15,9 +15,9 @@ use dynaport_query::route::Via;
 use dynaport_query::{AccessPlan, plan_shape};
 
 pub(crate) use coverage::Coverage;
-pub(crate) use facts::Facts;
-pub(crate) use sizes::Measures;
-pub(crate) use spread::{Partitioning, Spread};
+pub(crate) use sizes::ItemSizes;
+pub(crate) use spread::{KeyDistribution, Partitioning};
+pub(crate) use statistics::Statistics;
 pub(crate) use volume::Growth;
 
 use crate::cost::{Prices, Units};
@@ -33,10 +33,10 @@ pub(crate) const TABLE_READ_UNITS: f64 = 40_000.0;
 pub(crate) struct Estimate {
     pub table: Table,
     /// In the order of the shapes that were given.
-    pub shapes: Vec<Routed>,
+    pub shapes: Vec<ShapeEstimate>,
     /// The table first, with its LSIs; then each GSI and each index of entries.
-    pub places: Vec<Place>,
-    pub breaches: Vec<Breach>,
+    pub key_spaces: Vec<KeySpace>,
+    pub violations: Vec<LimitViolation>,
     /// What deleting expired documents takes. DynamoDB's own TTL is free.
     pub expiry: Units,
     pub per_second: Units,
@@ -47,16 +47,16 @@ pub(crate) struct Estimate {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Routed {
+pub(crate) struct ShapeEstimate {
     pub plan: AccessPlan,
     pub volume: Volume,
     pub usage: Usage,
     pub growth: Growth,
 }
 
-/// Something with partition keys of its own.
+/// The load on something with partition keys of its own: the table, a GSI, or one index's entries.
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct KeySpace {
     pub via: Via,
     pub partitioning: Partitioning,
     pub keys: f64,
@@ -72,7 +72,7 @@ pub(crate) struct Place {
 
 /// A limit of DynamoDB's that the design would break.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Breach {
+pub(crate) enum LimitViolation {
     ArrayInKey(Path),
     /// With the bytes under the heaviest partition key.
     LsiTooLarge(f64),
@@ -84,13 +84,13 @@ pub(crate) enum Breach {
     /// With the read units a second on the busiest key.
     HotReads(f64),
     /// With the read units a second of the shapes that grow with the data.
-    Flood(f64),
+    ExcessiveScans(f64),
 }
 
-impl Routed {
-    pub fn new(table: &Table, facts: &Facts<'_>, measures: &Measures<'_>, shape: &Shape) -> Self {
+impl ShapeEstimate {
+    pub fn new(table: &Table, stats: &Statistics<'_>, measures: &ItemSizes<'_>, shape: &Shape) -> Self {
         let plan = plan_shape(table, &shape.operation, shape.hint.as_ref());
-        let (volume, growth) = volume::estimate(facts, table, shape, &plan);
+        let (volume, growth) = volume::estimate(stats, table, shape, &plan);
         Self {
             usage: capacity::usage(table, &shape.operation, &plan, &volume, measures),
             plan,
@@ -99,8 +99,8 @@ impl Routed {
         }
     }
 
-    pub fn units_on(&self, place: &Via) -> Units {
-        units_on(&self.usage, place)
+    pub fn units_on(&self, key_space: &Via) -> Units {
+        units_on(&self.usage, key_space)
     }
 
     pub fn units(&self) -> Units {
@@ -113,12 +113,12 @@ impl Routed {
 }
 
 /// An LSI shares the table's partitions and capacity.
-pub(crate) fn lies_in(via: &Via, place: &Via) -> bool {
-    via == place || matches!((via, place), (Via::Lsi(_), Via::Table))
+pub(crate) fn lies_in(via: &Via, key_space: &Via) -> bool {
+    via == key_space || matches!((via, key_space), (Via::Lsi(_), Via::Table))
 }
 
-pub(crate) fn units_on(usage: &Usage, place: &Via) -> Units {
-    units_of(usage.charges.iter().filter(|charge| lies_in(&charge.on, place)))
+pub(crate) fn units_on(usage: &Usage, key_space: &Via) -> Units {
+    units_of(usage.charges.iter().filter(|charge| lies_in(&charge.on, key_space)))
 }
 
 pub(crate) fn units_of<'c>(charges: impl Iterator<Item = &'c Charge>) -> Units {
@@ -134,10 +134,10 @@ pub(crate) fn units_of<'c>(charges: impl Iterator<Item = &'c Charge>) -> Units {
 }
 
 impl Estimate {
-    pub fn new(table: Table, facts: &Facts<'_>, shapes: &[Shape], prices: &Prices) -> Self {
-        let measures = Measures::new(facts, &table);
+    pub fn new(table: Table, stats: &Statistics<'_>, shapes: &[Shape], prices: &Prices) -> Self {
+        let measures = ItemSizes::new(stats, &table);
         let routed: Vec<_> =
-            shapes.iter().map(|shape| Routed::new(&table, facts, &measures, shape)).collect();
+            shapes.iter().map(|shape| ShapeEstimate::new(&table, stats, &measures, shape)).collect();
         let insert = Operation::new(Verb::Insert);
         let one_insert = capacity::usage(
             &table,
@@ -149,34 +149,39 @@ impl Estimate {
         // In the long run as many documents expire as are inserted, and a delete is billed like an insert.
         let inserted =
             shapes.iter().zip(&routed).map(|(shape, routed)| shape.per_second * routed.volume.inserted);
-        let swept = if facts.is_swept(&table) { inserted.sum() } else { 0.0 };
+        let swept = if stats.is_swept(&table) { inserted.sum() } else { 0.0 };
 
-        let place = |index: Option<&Index>| {
+        let key_space = |index: Option<&Index>| {
             let via = index.map_or(Via::Table, Via::of);
             let lsis =
                 table.indexes().iter().filter(|other| index.is_none() && other.storage == Storage::Lsi);
             let bytes =
                 measures.stored_bytes(index) + lsis.map(|lsi| measures.stored_bytes(Some(lsi))).sum::<f64>();
-            let partitioning = Partitioning::of(facts, &table, index);
+            let partitioning = Partitioning::of(stats, &table, index);
             let insert_units = units_on(&one_insert, &via).writes;
-            let mut place =
-                Place::new(facts, via, partitioning, bytes, insert_units, shapes.iter().zip(&routed));
-            place.per_second.writes += swept * insert_units;
-            place
+            let mut key_space =
+                KeySpace::new(stats, via, partitioning, bytes, insert_units, shapes.iter().zip(&routed));
+            key_space.per_second.writes += swept * insert_units;
+            key_space
         };
         let apart =
             table.indexes().iter().filter(|index| matches!(index.storage, Storage::Entries | Storage::Gsi));
-        let places: Vec<_> = [None].into_iter().chain(apart.map(Some)).map(place).collect();
+        let key_spaces: Vec<_> = [None].into_iter().chain(apart.map(Some)).map(key_space).collect();
 
-        let per_second = places.iter().map(|place| place.per_second).sum();
-        let bytes = places.iter().map(|place| place.bytes).sum();
-        let reads = |is_counted: fn(&Routed) -> bool| {
+        let per_second = key_spaces.iter().map(|key_space| key_space.per_second).sum();
+        let bytes = key_spaces.iter().map(|key_space| key_space.bytes).sum();
+        let reads = |is_counted: fn(&ShapeEstimate) -> bool| {
             let counted = shapes.iter().zip(&routed).filter(|(_, routed)| is_counted(routed));
             counted.map(|(shape, routed)| shape.per_second * routed.usage.read_units()).sum::<f64>()
         };
         Self {
-            breaches: breaches(facts, &table, &places, reads(|routed| routed.growth == Growth::WithData)),
-            scan_dollars: prices.monthly(Units { reads: reads(Routed::scans), writes: 0.0 }, 0.0),
+            violations: violations(
+                stats,
+                &table,
+                &key_spaces,
+                reads(|routed| routed.growth == Growth::WithData),
+            ),
+            scan_dollars: prices.monthly(Units { reads: reads(ShapeEstimate::scans), writes: 0.0 }, 0.0),
             expiry: Units { writes: swept * one_insert.write_units(), reads: 0.0 },
             requests_per_second: shapes
                 .iter()
@@ -186,7 +191,7 @@ impl Estimate {
             monthly_dollars: prices.monthly(per_second, bytes),
             shapes: routed,
             table,
-            places,
+            key_spaces,
             per_second,
         }
     }
@@ -195,49 +200,49 @@ impl Estimate {
         self.shapes.iter().filter(|shape| shape.growth == growth).count()
     }
 
-    /// The bill without the scans, which no key changes and which would drown every difference.
+    /// The bill without the scans. No key changes their cost, and it would hide the differences between designs.
     pub fn keyed_dollars(&self) -> f64 {
         (self.monthly_dollars - self.scan_dollars).max(0.0)
     }
 
     /// Write units a second on the busiest key anywhere.
     pub fn peak_key_writes(&self) -> f64 {
-        self.places.iter().map(|place| place.peak.writes).fold(0.0, f64::max)
+        self.key_spaces.iter().map(|key_space| key_space.peak.writes).fold(0.0, f64::max)
     }
 
-    pub fn item_bytes(&self, facts: &Facts<'_>) -> f64 {
-        Measures::new(facts, &self.table).item_bytes()
+    pub fn item_bytes(&self, stats: &Statistics<'_>) -> f64 {
+        ItemSizes::new(stats, &self.table).item_bytes()
     }
 }
 
-impl Place {
-    pub fn heaviest_key_bytes(&self, facts: &Facts<'_>) -> f64 {
-        self.bytes * self.partitioning.stored(facts).top_share()
+impl KeySpace {
+    pub fn heaviest_key_bytes(&self, stats: &Statistics<'_>) -> f64 {
+        self.bytes * self.partitioning.stored(stats).top_share()
     }
 
     fn new<'s>(
-        facts: &Facts<'_>,
+        stats: &Statistics<'_>,
         via: Via,
         partitioning: Partitioning,
         bytes: f64,
         insert_units: f64,
-        shapes: impl Iterator<Item = (&'s Shape, &'s Routed)>,
+        shapes: impl Iterator<Item = (&'s Shape, &'s ShapeEstimate)>,
     ) -> Self {
         let loads =
             shapes.map(|(shape, routed)| (shape, routed, routed.units_on(&via).times(shape.per_second)));
         let loads: Vec<_> = loads.filter(|(.., load)| *load != Units::default()).collect();
         // Each shape's heaviest key is taken to be the same one, which errs on the safe side.
-        let on_heaviest = |&(shape, routed, load): &(&Shape, &Routed, Units)| {
-            // Reads that grow with the data want an index, and say nothing against the key.
+        let on_heaviest = |&(shape, routed, load): &(&Shape, &ShapeEstimate, Units)| {
+            // Reads that grow with the data call for an index, so they are not counted against the key.
             let load = if routed.growth == Growth::WithData { Units { reads: 0.0, ..load } } else { load };
-            load.times(partitioning.traffic(facts, shape, &routed.plan.route, via == Via::Table).top_share())
+            load.times(partitioning.traffic(stats, shape, &routed.plan.route, via == Via::Table).top_share())
         };
         let steady: Units = loads.iter().map(on_heaviest).sum();
         let per_entry = insert_units
-            / facts.group(&partitioning.group).map_or(1.0, |group| group.entries / facts.profile.documents);
-        let burst = partitioning.burst(facts).0 * per_entry;
+            / stats.group(&partitioning.group).map_or(1.0, |group| group.entries / stats.profile.documents);
+        let burst = partitioning.burst(stats).0 * per_entry;
         Self {
-            keys: partitioning.stored(facts).distinct,
+            keys: partitioning.stored(stats).distinct,
             per_second: loads.iter().map(|(.., load)| *load).sum(),
             peak: Units { writes: steady.writes.max(burst), ..steady },
             peaks_in_burst: burst > steady.writes,
@@ -249,7 +254,12 @@ impl Place {
     }
 }
 
-fn breaches(facts: &Facts<'_>, table: &Table, places: &[Place], growing_reads: f64) -> Vec<Breach> {
+fn violations(
+    stats: &Statistics<'_>,
+    table: &Table,
+    key_spaces: &[KeySpace],
+    growing_reads: f64,
+) -> Vec<LimitViolation> {
     let (native, entries): (Vec<&Index>, Vec<_>) = table
         .indexes()
         .iter()
@@ -261,31 +271,35 @@ fn breaches(facts: &Facts<'_>, table: &Table, places: &[Place], growing_reads: f
         .chain([table.key()])
         .flat_map(|key| key.parts())
         .flat_map(|part| part.inputs());
-    let mut breaches: Vec<_> =
-        single_valued.filter(|path| facts.is_array(path)).cloned().map(Breach::ArrayInKey).collect();
+    let mut violations: Vec<_> =
+        single_valued.filter(|path| stats.is_array(path)).cloned().map(LimitViolation::ArrayInKey).collect();
 
-    let heaviest_key_bytes = places[0].heaviest_key_bytes(facts);
+    let heaviest_key_bytes = key_spaces[0].heaviest_key_bytes(stats);
     if native.iter().any(|index| index.storage == Storage::Lsi) && heaviest_key_bytes > PARTITION_BYTES {
-        breaches.push(Breach::LsiTooLarge(heaviest_key_bytes));
+        violations.push(LimitViolation::LsiTooLarge(heaviest_key_bytes));
     }
     let most_entries = |index: &&Index| {
         index
             .spec
             .fields
             .iter()
-            .filter_map(|field| facts.field(&field.path))
+            .filter_map(|field| stats.field(&field.path))
             .map(|field| field.most_elements)
             .fold(1, u64::max)
     };
     let most_entries = entries.iter().map(most_entries).sum();
     if most_entries > MAX_ENTRIES {
-        breaches.push(Breach::TooManyEntries(most_entries));
+        violations.push(LimitViolation::TooManyEntries(most_entries));
     }
-    let hot = places.iter().filter(|place| place.peak.writes > PARTITION_WRITE_UNITS);
-    breaches
-        .extend(hot.map(|place| Breach::HotKey { via: place.via.clone(), write_units: place.peak.writes }));
-    let hottest_reads = places.iter().map(|place| place.peak.reads).fold(0.0, f64::max);
-    breaches.extend((hottest_reads > PARTITION_READ_UNITS).then_some(Breach::HotReads(hottest_reads)));
-    breaches.extend((growing_reads > TABLE_READ_UNITS).then_some(Breach::Flood(growing_reads)));
-    breaches
+    let hot = key_spaces.iter().filter(|key_space| key_space.peak.writes > PARTITION_WRITE_UNITS);
+    violations.extend(hot.map(|key_space| LimitViolation::HotKey {
+        via: key_space.via.clone(),
+        write_units: key_space.peak.writes,
+    }));
+    let hottest_reads = key_spaces.iter().map(|key_space| key_space.peak.reads).fold(0.0, f64::max);
+    violations
+        .extend((hottest_reads > PARTITION_READ_UNITS).then_some(LimitViolation::HotReads(hottest_reads)));
+    violations
+        .extend((growing_reads > TABLE_READ_UNITS).then_some(LimitViolation::ExcessiveScans(growing_reads)));
+    violations
 }

@@ -7,8 +7,8 @@ use dynaport_query::AccessPlan;
 use dynaport_query::capacity::Volume;
 use dynaport_query::route::{Access, Bound};
 
-use super::Facts;
-use crate::profile::Group;
+use super::Statistics;
+use crate::profile::FieldGroup;
 use crate::workload::{DateRange, Origin, Shape};
 
 /// The textbook guess for a test that statistics say nothing about.
@@ -31,7 +31,7 @@ pub(crate) enum Growth {
 }
 
 pub(crate) fn estimate(
-    facts: &Facts<'_>,
+    stats: &Statistics<'_>,
     table: &Table,
     shape: &Shape,
     plan: &AccessPlan,
@@ -44,13 +44,13 @@ pub(crate) fn estimate(
     }
     let (route, is_sorted) = (&plan.route, plan.sorting.reads_all_first());
     let limit = route.limit.map_or(f64::INFINITY, |limit| limit as f64);
-    let answered = answered(facts, shape, limit);
+    let answered = answered(stats, shape, limit);
     let reads: Vec<_> = route
         .accesses
         .iter()
         .map(|access| {
             read(
-                facts,
+                stats,
                 table,
                 access,
                 answered.map(|all| all / route.accesses.len() as f64),
@@ -61,7 +61,7 @@ pub(crate) fn estimate(
         .collect();
 
     let matched = answered.unwrap_or_else(|| reads.iter().map(|read| read.matches).sum()).min(limit);
-    // Where a log gives a count that has reached the limit, that is still what was written.
+    // With no uncut count, use the logged one even if it reached the limit: that many documents were changed.
     let matched = if answered.is_none() && route.limit.is_some() {
         shape.documents.unwrap_or(1.0).min(limit)
     } else {
@@ -80,7 +80,7 @@ pub(crate) fn estimate(
 }
 
 /// How many documents match, where the evidence tells.
-fn answered(facts: &Facts<'_>, shape: &Shape, limit: f64) -> Option<f64> {
+fn answered(stats: &Statistics<'_>, shape: &Shape, limit: f64) -> Option<f64> {
     let operation = &shape.operation;
     let counts_matches =
         !matches!(operation.verb, Verb::Count | Verb::Distinct) && operation.stages.is_empty();
@@ -90,12 +90,12 @@ fn answered(facts: &Facts<'_>, shape: &Shape, limit: f64) -> Option<f64> {
         return Some(documents);
     }
     let is_within_one_key = operation.filter.leaves().iter().any(
-        |leaf| matches!(leaf, Condition::Field(path, test) if names_values(test) && facts.is_growing(path)),
+        |leaf| matches!(leaf, Condition::Field(path, test) if names_values(test) && stats.is_growing(path)),
     );
-    counts_matches.then_some(if is_within_one_key { documents } else { documents * facts.growth })
+    counts_matches.then_some(if is_within_one_key { documents } else { documents * stats.growth })
 }
 
-struct Read {
+struct AccessEstimate {
     items: f64,
     matches: f64,
     growth: Growth,
@@ -103,26 +103,26 @@ struct Read {
 
 /// `is_sorted` if every match is read, and sorted, before the limit applies.
 fn read(
-    facts: &Facts<'_>,
+    stats: &Statistics<'_>,
     table: &Table,
     access: &Access,
     answered: Option<f64>,
     limit: f64,
     is_sorted: bool,
-) -> Read {
+) -> AccessEstimate {
     let ranges = access.fan_out() as f64;
     let passing = access
         .residual
         .iter()
-        .fold(1.0, |passing, condition| passing * share(facts, condition))
+        .fold(1.0, |passing, condition| passing * share(stats, condition))
         .max(f64::MIN_POSITIVE);
     if access.is_unique {
         let is_found =
             if access.residual.is_empty() { answered.unwrap_or(ranges).min(ranges) } else { ranges };
-        return Read { items: is_found, matches: is_found, growth: Growth::WithAnswer };
+        return AccessEstimate { items: is_found, matches: is_found, growth: Growth::WithAnswer };
     }
-    let (reachable, is_guess) = reachable(facts, table, access);
-    let matches = answered.unwrap_or(reachable * passing).min(facts.documents);
+    let (reachable, is_guess) = reachable(stats, table, access);
+    let matches = answered.unwrap_or(reachable * passing).min(stats.documents);
     let in_ranges = match answered {
         Some(_) if access.residual.is_empty() && !access.is_scan => matches,
         Some(_) if is_guess => reachable.min(matches.max(1.0) / passing).max(matches),
@@ -139,7 +139,7 @@ fn read(
     let is_within_one_key = access
         .bound
         .iter()
-        .any(|bound| bound.tests.iter().any(names_values) && facts.is_growing(&bound.path));
+        .any(|bound| bound.tests.iter().any(names_values) && stats.is_growing(&bound.path));
     let answers_with_most = answered.is_some() && access.is_scan && matches > HARMLESS_SHARE * reachable;
     let growth = match is_sorted {
         _ if is_within_one_key => Growth::WithAnswer,
@@ -148,26 +148,26 @@ fn read(
         true if limit.is_finite() => Growth::WithMatches,
         _ => Growth::WithAnswer,
     };
-    Read { items, matches, growth }
+    AccessEstimate { items, matches, growth }
 }
 
 /// How many items lie in the access's ranges, and whether a range of unknown width made that a guess.
-fn reachable(facts: &Facts<'_>, table: &Table, access: &Access) -> (f64, bool) {
+fn reachable(stats: &Statistics<'_>, table: &Table, access: &Access) -> (f64, bool) {
     let index = access.via.index().and_then(|name| table.indexes().iter().find(|index| &*index.name == name));
-    let entries = index.map_or(1.0, |index| facts.entries(index));
+    let entries = index.map_or(1.0, |index| stats.entries(index));
     let (named, ranged): (Vec<&Bound>, Vec<_>) =
         access.bound.iter().partition(|bound| bound.tests.iter().any(names_values));
-    let group = Group::of_fields(named.iter().map(|bound| &bound.path));
-    // The documents that a lookup by value asks for have values, so leaving out the others costs it none.
-    let mut items = facts.documents * index.map_or(1.0, |index| facts.coverage(index, &group).with_values);
+    let group = FieldGroup::of_fields(named.iter().map(|bound| &bound.path));
+    // A lookup by value matches only documents that have values, so a sparse index does not shrink its result.
+    let mut items = stats.documents * index.map_or(1.0, |index| stats.coverage(index, &group).with_values);
     if !named.is_empty() {
         let combinations: usize =
             named.iter().map(|bound| bound.tests[0].values().map_or(1, |values| values.len())).product();
-        items *= (combinations as f64 * facts.share_of_a_key(&group)).min(1.0);
+        items *= (combinations as f64 * stats.share_of_a_key(&group)).min(1.0);
     }
     let mut is_guess = false;
     for Bound { path, tests } in ranged {
-        let of_dates = DateRange::of(tests.iter()).zip(facts.field(path).and_then(|field| field.dates));
+        let of_dates = DateRange::of(tests.iter()).zip(stats.field(path).and_then(|field| field.dates));
         is_guess |= of_dates.is_none() && tests[0].values().is_none();
         items *= match of_dates {
             Some((range, (earliest, latest))) => {
@@ -175,37 +175,37 @@ fn reachable(facts: &Facts<'_>, table: &Table, access: &Access) -> (f64, bool) {
             }
             // A partial index has already left out the documents that lack the field.
             None => {
-                let present = 1.0 - facts.field(path).map_or(0.0, |field| field.null_share());
-                (test_share(facts, path, &tests[0]) / present.max(entries).min(1.0)).min(1.0)
+                let present = 1.0 - stats.field(path).map_or(0.0, |field| field.null_share());
+                (test_share(stats, path, &tests[0]) / present.max(entries).min(1.0)).min(1.0)
             }
         };
     }
     (items, is_guess)
 }
 
-/// Whether the test asks for particular values. Null is not one: it is what is left over.
+/// Whether the test asks for particular values. Null does not count, since it also matches every missing field.
 fn names_values(test: &Test) -> bool {
     test.values().is_some_and(|values| !values.contains(&Value::NULL))
 }
 
 /// The share of documents that pass.
-fn share(facts: &Facts<'_>, condition: &Condition) -> f64 {
+fn share(stats: &Statistics<'_>, condition: &Condition) -> f64 {
     match condition {
-        Condition::All(all) => all.iter().map(|condition| share(facts, condition)).product(),
-        // Whichever branch is the point of the query, the others must not make it look harmless.
+        Condition::All(all) => all.iter().map(|condition| share(stats, condition)).product(),
+        // The cap keeps unselective branches from hiding a selective one that needs an index.
         Condition::Any(any) => {
-            any.iter().map(|condition| share(facts, condition)).sum::<f64>().min(HARMLESS_SHARE)
+            any.iter().map(|condition| share(stats, condition)).sum::<f64>().min(HARMLESS_SHARE)
         }
-        Condition::Field(path, test) => test_share(facts, path, test),
+        Condition::Field(path, test) => test_share(stats, path, test),
         Condition::Other(_) => UNKNOWN_SHARE,
     }
 }
 
-fn test_share(facts: &Facts<'_>, path: &Path, test: &Test) -> f64 {
-    let null_share = facts.field(path).map_or(0.0, |field| field.null_share());
+fn test_share(stats: &Statistics<'_>, path: &Path, test: &Test) -> f64 {
+    let null_share = stats.field(path).map_or(0.0, |field| field.null_share());
     let of_value = |value: &Value<'_>| match value.kind() {
         Kind::Null => null_share,
-        _ => (1.0 / facts.distinct(&Group::of_fields([path]))).min(HARMLESS_SHARE),
+        _ => (1.0 / stats.distinct(&FieldGroup::of_fields([path]))).min(HARMLESS_SHARE),
     };
     let share = match (test.values(), test) {
         (Some(values), _) if names_values(test) => {
@@ -218,5 +218,5 @@ fn test_share(facts: &Facts<'_>, path: &Path, test: &Test) -> f64 {
         }
         _ => UNKNOWN_SHARE * (1.0 - null_share),
     };
-    share.clamp(1.0 / facts.documents.max(2.0), 1.0)
+    share.clamp(1.0 / stats.documents.max(2.0), 1.0)
 }

@@ -16,7 +16,7 @@ use crate::input::TomlFile;
 use crate::{Blocker, Error};
 
 /// Starts the first line of a plan that dynaport wrote. The line ends with a checksum of the rest.
-const SEAL: &str = "# dynaport replaces this file only while it is unedited. Checksum: ";
+const CHECKSUM_PREFIX: &str = "# dynaport replaces this file only while it is unedited. Checksum: ";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +33,7 @@ struct PlanFile {
 
 /// Read by itself first, so that a newer plan is refused for its version and not for its contents.
 #[derive(Deserialize)]
-struct Versioned {
+struct VersionHeader {
     format: toml::Spanned<u8>,
 }
 
@@ -43,7 +43,7 @@ pub fn read(path: &Path) -> Result<Plan, Error> {
 
 pub fn read_with_blockers(path: &Path) -> Result<(Plan, Vec<Blocker>), Error> {
     let file = TomlFile::open(path)?;
-    let Versioned { format } = file.parse()?;
+    let VersionHeader { format } = file.parse()?;
     if !(1..=FORMAT_VERSION).contains(format.get_ref()) {
         return Err(file.invalid(
             format.span().start,
@@ -73,10 +73,10 @@ pub fn write(plan: &Plan, analysis: Option<&Analysis>, folder: &Path) -> Result<
         .expect("the names never end");
 
     let body = render(plan, analysis);
-    // By way of another name: a half-written plan would pass for an edited one.
+    // Write to a temporary file and rename it: a half-written plan would be taken for an edited one.
     let draft = path.with_extension(format!("{}.tmp", std::process::id()));
     std::fs::create_dir_all(folder)
-        .and_then(|()| std::fs::write(&draft, format!("{SEAL}{}\n{body}", checksum(&body))))
+        .and_then(|()| std::fs::write(&draft, format!("{CHECKSUM_PREFIX}{}\n{body}", checksum(&body))))
         .and_then(|()| std::fs::rename(&draft, &path))
         .map_err(|cause| Error::Write { path: path.clone(), cause })?;
     Ok(Written { spared: (path != usual).then_some(usual), path })
@@ -85,7 +85,7 @@ pub fn write(plan: &Plan, analysis: Option<&Analysis>, folder: &Path) -> Result<
 fn is_replaceable(path: &Path) -> bool {
     let is_sealed = |file: TomlFile| {
         file.text
-            .strip_prefix(SEAL)
+            .strip_prefix(CHECKSUM_PREFIX)
             .and_then(|rest| rest.split_once('\n'))
             .is_some_and(|(sum, body)| sum == checksum(body))
     };

@@ -13,7 +13,7 @@ use crate::words::quoted;
 
 /// With the analysis, the plan also gives its reasons, and what it assumes of the data.
 pub fn render(plan: &Plan, analysis: Option<&Analysis>) -> String {
-    let mut page = Page(format!("#\n{}\n", include_str!("guide.toml")));
+    let mut page = TomlWriter(format!("#\n{}\n", include_str!("guide.toml")));
     page.set("format", &FORMAT_VERSION);
     analysis.iter().for_each(|analysis| page.blockers(analysis));
     let analysed = analysis.into_iter().flat_map(|analysis| &analysis.collections);
@@ -29,10 +29,10 @@ pub fn render(plan: &Plan, analysis: Option<&Analysis>) -> String {
     page.0
 }
 
-struct Page(String);
+struct TomlWriter(String);
 
-impl Page {
-    /// What is wrong with the plan itself is found again whenever it is read, so a comment will do.
+impl TomlWriter {
+    /// Blockers about the plan itself are only comments, because they are found again whenever it is read.
     fn blockers(&mut self, Analysis { blockers, refused_queries, .. }: &Analysis) {
         let is_query = |text: &String| refused_queries.iter().any(|query| query.to_string() == *text);
         for problem in blockers.iter().filter(|text| !is_query(text)) {

@@ -17,9 +17,9 @@ const BURST_SLOTS: usize = 1024;
 
 /// Fields, or time buckets of fields, in no particular order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Group(Vec<(Path, Option<Bucket>)>);
+pub(crate) struct FieldGroup(Vec<(Path, Option<Bucket>)>);
 
-impl Group {
+impl FieldGroup {
     pub fn new(members: impl IntoIterator<Item = (Path, Option<Bucket>)>) -> Self {
         let mut members = Vec::from_iter(members);
         members.sort();
@@ -54,7 +54,7 @@ pub(crate) struct GroupProfile {
     /// More than the documents, where a field is an array.
     pub entries: f64,
     pub distinct: f64,
-    /// The key text and the share of entries, heaviest first. Only keys that surely stand out.
+    /// The key text and the share of entries, heaviest first, of the keys that are certainly well above the mean.
     pub heaviest: Vec<(String, f64)>,
     /// The most documents that one key got in one burst, and the mean.
     pub peak_burst: f64,
@@ -125,17 +125,17 @@ impl GroupSketch {
     }
 }
 
-/// Counts (burst, key) pairs in a fixed table. Sources come more or less in the order of insertion, so an
-/// earlier burst gives way at once; within one, a rare key only wears down the count of a common one.
-/// The peak is therefore never too high.
+/// Counts (burst, key) pairs in a hash table of fixed size. Sources come roughly in insertion order, so on a
+/// collision a new burst replaces an earlier one. Within one burst, a collision decrements the count, as in the
+/// Misra-Gries algorithm. So the peak is never overestimated.
 #[derive(Default)]
 struct BurstCounter {
-    slots: Vec<Slot>,
+    slots: Vec<BurstCount>,
     peak: u32,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct BurstCount {
     burst: u64,
     pair: u64,
     count: u32,
@@ -143,12 +143,12 @@ struct Slot {
 
 impl BurstCounter {
     fn add(&mut self, burst: u64, pair: u64) {
-        self.slots.resize(BURST_SLOTS, Slot::default());
+        self.slots.resize(BURST_SLOTS, BurstCount::default());
         let slot = &mut self.slots[pair as usize % BURST_SLOTS];
         if slot.pair == pair {
             slot.count = slot.count.saturating_add(1);
         } else if slot.burst != burst || slot.count <= 1 {
-            *slot = Slot { burst, pair, count: 1 };
+            *slot = BurstCount { burst, pair, count: 1 };
         } else {
             slot.count -= 1;
         }

@@ -12,7 +12,7 @@ use dynaport_mql::raw::{Doc, Value, View};
 use dynaport_mql::{Collation, IndexField, IndexSpec, Path};
 
 pub(crate) use field::FieldProfile;
-pub(crate) use group::{Group, GroupProfile};
+pub(crate) use group::{FieldGroup, GroupProfile};
 
 use crate::reservoir::Reservoir;
 use crate::workload::Hints;
@@ -37,7 +37,7 @@ pub(crate) struct Profile {
     pub has_only_object_ids: bool,
     pub fields: BTreeMap<Path, FieldProfile>,
     /// The empty group is the collection as a whole.
-    pub groups: BTreeMap<Group, GroupProfile>,
+    pub groups: BTreeMap<FieldGroup, GroupProfile>,
     pub sample: Vec<Sampled>,
 }
 
@@ -71,16 +71,16 @@ impl Bursts {
 
 pub(crate) struct Profiler {
     profile: Profile,
-    /// Each field as an index on it alone, which is what knows how paths go through arrays.
+    /// Each field with an index on it alone, whose key extraction follows paths through arrays.
     fields: Vec<(IndexSpec, FieldProfile)>,
-    groups: Vec<Tracked>,
+    groups: Vec<TrackedGroup>,
     bursts: Bursts,
     sample: Reservoir<Sampled>,
     by_id: Table,
 }
 
-struct Tracked {
-    group: Group,
+struct TrackedGroup {
+    group: FieldGroup,
     /// Positions in [`Profiler::fields`].
     members: Vec<(usize, Option<Bucket>)>,
     sketch: GroupSketch,
@@ -95,18 +95,18 @@ pub(crate) fn key_text(value: Value<'_>) -> String {
 
 impl Profiler {
     /// Each field of the groups is profiled by itself too.
-    pub fn new(plan: &CollectionPlan, mut groups: BTreeSet<Group>, bursts: Bursts) -> Self {
+    pub fn new(plan: &CollectionPlan, mut groups: BTreeSet<FieldGroup>, bursts: Bursts) -> Self {
         let paths: BTreeSet<Path> = groups
             .iter()
-            .flat_map(Group::members)
+            .flat_map(FieldGroup::members)
             .map(|(path, _)| path.clone())
             .chain([Path::id()])
             .collect();
-        groups.extend(paths.iter().map(|path| Group::of_fields([path])).chain([Group::default()]));
-        let track = |group: Group| {
+        groups.extend(paths.iter().map(|path| FieldGroup::of_fields([path])).chain([FieldGroup::default()]));
+        let track = |group: FieldGroup| {
             let members =
                 group.members().iter().map(|(path, bucket)| (paths.range(..path).count(), *bucket)).collect();
-            Tracked { group, members, sketch: GroupSketch::new() }
+            TrackedGroup { group, members, sketch: GroupSketch::new() }
         };
         let alone = |path: &Path| IndexSpec {
             fields: vec![IndexField { path: path.clone(), descending: false }],
@@ -131,7 +131,7 @@ impl Profiler {
         }
     }
 
-    /// A document that is not BSON is passed over here; the copy rejects it by name.
+    /// A document that is not valid BSON is skipped here. The copy rejects it, with a reason.
     pub fn add(&mut self, bson: &[u8]) {
         let Ok(doc) = Doc::parse(bson) else { return };
         let created = match doc.get("_id").map(Value::view) {
@@ -188,7 +188,7 @@ impl Profiler {
     }
 }
 
-impl Tracked {
+impl TrackedGroup {
     /// Adds the document's keys. Arrays are walked side by side, as no index holds the product of two.
     fn add(&mut self, values: &[Vec<(Value<'_>, String)>], burst: Option<u64>, key: &mut String) {
         let count = self.members.iter().map(|(field, _)| values[*field].len()).max().unwrap_or(1);

@@ -1,4 +1,4 @@
-//! An estimate as something to rehearse: its tables, and the traffic of each shape.
+//! Turns an estimate into a scenario to rehearse: its tables, and the traffic of each shape.
 
 mod flows;
 
@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Settings;
 use crate::cost::{Consumption, Units};
-use crate::estimate::{Estimate, Facts, Measures, Place, Spread, units_on};
+use crate::estimate::{Estimate, ItemSizes, KeyDistribution, KeySpace, Statistics, units_on};
 
 /// A load is given the capacity to finish in an hour, between a new table's and the default quota.
 const LOAD_SECONDS: f64 = 3600.0;
@@ -26,7 +26,7 @@ const SHUFFLED_ITEMS: usize = 32_000;
 /// Capacity is this many times the largest burst, since two may coincide.
 const BURST_ROOM: f64 = 2.0;
 
-/// Of a heavy key's shards, so many are followed. The others are ordinary keys.
+/// How many of a heavy key's shards are simulated one by one. The others count as ordinary keys.
 const FOLLOWED_SHARDS: f64 = 8.0;
 
 /// Auto scaling may go to twice the expected peak, within these bounds.
@@ -35,29 +35,29 @@ const MAX_UNITS: f64 = 1e9;
 
 const MODELS: [Model; 2] = [Model::Today, Model::Classic];
 
-pub(crate) struct Staged<'a> {
+pub(crate) struct DesignScenario<'a> {
     design: &'a Estimate,
-    facts: &'a Facts<'a>,
+    stats: &'a Statistics<'a>,
     settings: &'a Settings,
-    /// For each of the design's places, its position among the resources. Entries share the side table.
-    homes: Vec<usize>,
+    /// For each of the design's key spaces, its position among the resources. All entries share the side table.
+    resource_of: Vec<usize>,
     /// What masked keys are called, by id.
     numbers: HashMap<u64, usize>,
     scenario: Scenario,
 }
 
-impl<'a> Staged<'a> {
-    pub fn new(design: &'a Estimate, facts: &'a Facts<'a>, settings: &'a Settings) -> Self {
+impl<'a> DesignScenario<'a> {
+    pub fn new(design: &'a Estimate, stats: &'a Statistics<'a>, settings: &'a Settings) -> Self {
         let scenario = Scenario { seed: settings.seed, ..Scenario::default() };
-        let mut staged =
-            Self { design, facts, settings, homes: Vec::new(), numbers: HashMap::new(), scenario };
-        design.places.iter().for_each(|place| staged.add_place(place));
-        for (shape, routed) in facts.demand.shapes.iter().zip(&design.shapes) {
-            staged.add_shape(shape, routed);
+        let mut simulation =
+            Self { design, stats, settings, resource_of: Vec::new(), numbers: HashMap::new(), scenario };
+        design.key_spaces.iter().for_each(|key_space| simulation.add_key_space(key_space));
+        for (shape, routed) in stats.demand.shapes.iter().zip(&design.shapes) {
+            simulation.add_shape(shape, routed);
         }
-        staged.add_burst();
-        staged.provision();
-        staged
+        simulation.add_burst();
+        simulation.provision();
+        simulation
     }
 
     pub fn workload(&self) -> [Outcome; 2] {
@@ -72,7 +72,7 @@ impl<'a> Staged<'a> {
     pub fn consumption(&self) -> Consumption {
         let resources = &self.scenario.resources;
         let bytes = resources.iter().map(|resource| resource.bytes).sum::<f64>();
-        let item_units = Measures::new(self.facts, &self.design.table).item_units(4096.0);
+        let item_units = ItemSizes::new(self.stats, &self.design.table).item_units(4096.0);
         // Verification gets each item and entry, and then scans for any others.
         let gets =
             resources.iter().filter(|resource| !resource.is_gsi).map(|resource| resource.items).sum::<f64>()
@@ -87,8 +87,8 @@ impl<'a> Staged<'a> {
 
     pub fn sizing(&self) -> Sizing {
         let mut sizing =
-            Sizing { item_bytes: self.design.item_bytes(self.facts).round() as u64, ..Sizing::default() };
-        for (place, &at) in self.design.places.iter().zip(&self.homes) {
+            Sizing { item_bytes: self.design.item_bytes(self.stats).round() as u64, ..Sizing::default() };
+        for (key_space, &at) in self.design.key_spaces.iter().zip(&self.resource_of) {
             let (least, resource) = (self.mean(at).provisioned(), &self.scenario.resources[at]);
             let bounds = |least: f64, peak: f64| {
                 [least, (2.0 * peak).max(MIN_CEILING)].map(|units| units.min(MAX_UNITS).ceil() as u64)
@@ -97,7 +97,7 @@ impl<'a> Staged<'a> {
                 reads: bounds(least.reads, resource.provisioned_reads),
                 writes: bounds(least.writes, resource.provisioned_writes),
             };
-            match &place.via {
+            match &key_space.via {
                 Via::Gsi(name) => _ = sizing.gsi.insert(name.clone(), capacity),
                 Via::Entries(_) => sizing.side_table = capacity,
                 Via::Table | Via::Lsi(_) => sizing.table = capacity,
@@ -112,68 +112,70 @@ impl<'a> Staged<'a> {
 
     fn mean(&self, resource: usize) -> Units {
         self.design
-            .places
+            .key_spaces
             .iter()
-            .zip(&self.homes)
+            .zip(&self.resource_of)
             .filter(|(_, home)| **home == resource)
-            .map(|(place, _)| place.per_second)
+            .map(|(key_space, _)| key_space.per_second)
             .sum()
     }
 
-    fn add_place(&mut self, place: &Place) {
-        let (facts, table) = (self.facts, &self.design.table);
-        let index =
-            table.indexes().iter().find(|index| place.via != Via::Table && Via::of(index) == place.via);
-        let name = match &place.via {
+    fn add_key_space(&mut self, key_space: &KeySpace) {
+        let (stats, table) = (self.stats, &self.design.table);
+        let index = table
+            .indexes()
+            .iter()
+            .find(|index| key_space.via != Via::Table && Via::of(index) == key_space.via);
+        let name = match &key_space.via {
             Via::Gsi(name) => format!("GSI {name}"),
             Via::Entries(_) => "side table".into(),
             Via::Table | Via::Lsi(_) => "table".into(),
         };
         let is_rising = |part: &Part| match part {
-            Part::Field { path, .. } if *path == Path::id() => facts.profile.has_only_object_ids,
-            Part::Field { path, .. } => facts.field(path).is_some_and(|field| field.is_rising()),
+            Part::Field { path, .. } if *path == Path::id() => stats.profile.has_only_object_ids,
+            Part::Field { path, .. } => stats.field(path).is_some_and(|field| field.is_rising()),
             _ => false,
         };
-        let documents = if facts.is_nominal() { 0.0 } else { facts.documents };
-        let run_length = facts.group(&place.partitioning.group).map_or(1.0, |group| group.run_length);
+        let documents = if stats.is_nominal() { 0.0 } else { stats.documents };
+        let run_length = stats.group(&key_space.partitioning.group).map_or(1.0, |group| group.run_length);
         let resource = Resource {
-            is_gsi: matches!(place.via, Via::Gsi(_)),
-            bytes: place.bytes * documents / facts.documents,
+            is_gsi: matches!(key_space.via, Via::Gsi(_)),
+            bytes: key_space.bytes * documents / stats.documents,
             has_lsi: index.is_none() && table.indexes().iter().any(|index| index.storage == Storage::Lsi),
             has_rising_sort_key: index
                 .map_or(table.key(), |index| &index.key)
                 .sort
                 .first()
                 .is_some_and(is_rising),
-            keys: self.keys(place, &place.partitioning.stored(facts)),
-            items: documents * index.map_or(1.0, |index| facts.entries(index)),
+            keys: self.keys(key_space, &key_space.partitioning.stored(stats)),
+            items: documents * index.map_or(1.0, |index| stats.entries(index)),
             load_units: documents
-                * units_on(&load_usage(table, &Measures::new(facts, table)), &place.via).writes,
-            run_length: (run_length / place.partitioning.shards).max(1.0),
+                * units_on(&load_usage(table, &ItemSizes::new(stats, table)), &key_space.via).writes,
+            run_length: (run_length / key_space.partitioning.shards).max(1.0),
             name,
             ..Resource::default()
         };
         let resources = &mut self.scenario.resources;
         let home = resources.iter().position(|other| other.name == resource.name);
-        self.homes.push(home.unwrap_or(resources.len()));
+        self.resource_of.push(home.unwrap_or(resources.len()));
         match home {
             Some(home) => merge(&mut resources[home], resource),
             None => resources.push(resource),
         }
     }
 
-    /// Enough for the busiest minute and for the largest burst, so that what throttles is the key's doing.
+    /// Provisions for the busiest minute and the largest burst, so that only a hot key can cause throttling.
     fn provision(&mut self) {
         for at in 0..self.scenario.resources.len() {
             let burst = |flow: &Flow| -> Units {
-                let touches = flow.touches.iter().filter(|touch| touch.resource == at);
-                touches
+                let accesses = flow.accesses.iter().filter(|touch| touch.resource == at);
+                accesses
                     .map(|touch| {
                         Units { reads: touch.read_units, writes: touch.write_units }.times(BURST_ROOM)
                     })
                     .sum()
             };
-            let steady = self.mean(at).times(self.facts.demand.peak_factor).provisioned();
+            let steady = self.mean(at).times(self.stats.demand.peak_factor).provisioned();
             let peak = self.scenario.flows.iter().map(burst).fold(steady, |peak, burst| Units {
                 reads: peak.reads.max(burst.reads),
                 writes: peak.writes.max(burst.writes),
@@ -184,8 +186,8 @@ impl<'a> Staged<'a> {
         }
     }
 
-    fn keys(&mut self, place: &Place, spread: &Spread) -> Keys {
-        let within = place.via.index().map(|name| format!(" of {name}")).unwrap_or_default();
+    fn keys(&mut self, key_space: &KeySpace, spread: &KeyDistribution) -> Keys {
+        let within = key_space.via.index().map(|name| format!(" of {name}")).unwrap_or_default();
         let mut heaviest = Vec::new();
         for heavy in &spread.heaviest {
             let id = xxh3_64(format!("{}{within}", heavy.key).as_bytes());
@@ -196,7 +198,8 @@ impl<'a> Staged<'a> {
             } else {
                 format!("key {number}{within}")
             };
-            let shards = if heavy.is_one_item { 1.0 } else { place.partitioning.shards.min(FOLLOWED_SHARDS) };
+            let shards =
+                if heavy.is_one_item { 1.0 } else { key_space.partitioning.shards.min(FOLLOWED_SHARDS) };
             let shard = |shard| HeavyKey {
                 id: id.wrapping_add(shard),
                 label: label.clone(),

@@ -1,13 +1,13 @@
-//! The indexes that one layout could become.
+//! The indexes that could provide one candidate key.
 
 use bson::{Document, doc};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
 use dynaport_mql::raw::Kind;
 use dynaport_mql::{Condition, Path, Test};
 
-use super::layouts::Layout;
+use super::candidates::CandidateKey;
 use crate::design::{declared, from_text, meaning};
-use crate::estimate::Facts;
+use crate::estimate::Statistics;
 use crate::workload::Shape;
 
 /// An index is made partial if that leaves out at least this share of the documents.
@@ -16,33 +16,33 @@ const WORTH_LEAVING_OUT: f64 = 0.2;
 /// Below this, carrying the whole item costs no more write units than carrying its keys.
 const WORTH_PROJECTING_BYTES: f64 = 900.0;
 
-/// Every way to give the layout to `plan` as an index, for the sake of `shape`. Declared indexes come first.
-pub(super) fn for_layout(
-    facts: &Facts<'_>,
+/// Every index by which `plan` could get the candidate key, to serve `shape`. Declared indexes come first.
+pub(super) fn for_candidate(
+    stats: &Statistics<'_>,
     plan: &CollectionPlan,
-    layout: &Layout,
+    candidate: &CandidateKey,
     shape: &Shape,
 ) -> Vec<IndexPlan> {
-    let arrays = layout.fields().filter(|path| facts.is_array(path)).count();
-    let buckets_array = layout.bucket.is_some() && facts.is_array(&layout.ordered[0].path);
+    let arrays = candidate.fields().filter(|path| stats.is_array(path)).count();
+    let buckets_array = candidate.bucket.is_some() && stats.is_array(&candidate.ordered[0].path);
     if buckets_array {
         return Vec::new();
     }
     let mut definitions: Vec<_> =
-        plan.indexes.iter().filter(|index| is_reusable(index, layout)).cloned().collect();
+        plan.indexes.iter().filter(|index| is_reusable(index, candidate)).cloned().collect();
     if arrays <= 1 && shape.operation.collation.is_none() {
-        definitions.extend(proposals(facts, plan, layout, shape));
+        definitions.extend(proposals(stats, plan, candidate, shape));
     }
-    definitions.retain(|index| facts.hints().indexes.iter().all(|pinned| pinned.name != index.name));
+    definitions.retain(|index| stats.hints().indexes.iter().all(|pinned| pinned.name != index.name));
 
-    let (partition_key, sort_key) = (layout.partition_key(), layout.sort_key());
+    let (partition_key, sort_key) = (candidate.partition_key(), candidate.sort_key());
     let is_sharded = plan.partition_key.iter().any(|part| matches!(part, KeyPart::Shard { .. }));
     let shares_partition = partition_key.len() == plan.partition_key.len()
         && partition_key.iter().all(|part| plan.partition_key.contains(part));
     let mut indexes = Vec::new();
     for definition in definitions {
         let is_unique = meaning(&definition).is_some_and(|spec| spec.unique);
-        let eventual = facts.hints().allows_lag(&definition.name);
+        let eventual = stats.hints().allows_lag(&definition.name);
         let base = IndexPlan {
             partition_key: partition_key.clone(),
             sort_key: sort_key.clone(),
@@ -54,7 +54,7 @@ pub(super) fn for_layout(
         let may_be_native = arrays == 0 && !is_unique;
         if may_be_native && shares_partition && !is_sharded && !sort_key.is_empty() {
             indexes.extend(projected(
-                facts,
+                stats,
                 shape,
                 IndexPlan { storage: Storage::Lsi, partition_key: Vec::new(), ..base.clone() },
             ));
@@ -63,21 +63,25 @@ pub(super) fn for_layout(
             let partition_key =
                 if partition_key.is_empty() { vec![KeyPart::shards(1)] } else { partition_key.clone() };
             indexes.extend(projected(
-                facts,
+                stats,
                 shape,
                 IndexPlan { storage: Storage::Gsi, partition_key, eventual, ..base.clone() },
             ));
         }
-        indexes.push(IndexPlan { storage: Storage::Entries, scalar: scalar_fields(facts, layout), ..base });
+        indexes.push(IndexPlan {
+            storage: Storage::Entries,
+            scalar: scalar_fields(stats, candidate),
+            ..base
+        });
     }
     indexes
 }
 
-/// A declared index on just these fields can take the layout, unless it has other work to do.
-fn is_reusable(index: &IndexPlan, layout: &Layout) -> bool {
+/// A declared index on exactly these fields can be given the candidate key, unless it is needed as it is.
+fn is_reusable(index: &IndexPlan, candidate: &CandidateKey) -> bool {
     meaning(index).is_some_and(|spec| {
-        let has_same_fields = spec.fields.len() == layout.fields().count()
-            && spec.fields.iter().all(|field| layout.fields().any(|path| *path == field.path));
+        let has_same_fields = spec.fields.len() == candidate.fields().count()
+            && spec.fields.iter().all(|field| candidate.fields().any(|path| *path == field.path));
         has_same_fields
             && !index.proposed
             && index.storage != Storage::Key
@@ -85,12 +89,17 @@ fn is_reusable(index: &IndexPlan, layout: &Layout) -> bool {
     })
 }
 
-/// An index that MongoDB does not have: whole, and without the documents that the shape can never match.
-fn proposals(facts: &Facts<'_>, plan: &CollectionPlan, layout: &Layout, shape: &Shape) -> Vec<IndexPlan> {
+/// New indexes to propose: a complete one, and a partial one without the documents that the shape can never match.
+fn proposals(
+    stats: &Statistics<'_>,
+    plan: &CollectionPlan,
+    candidate: &CandidateKey,
+    shape: &Shape,
+) -> Vec<IndexPlan> {
     let direction = |path: &Path| {
-        if layout.ordered.iter().any(|field| field.path == *path && field.descending) { -1 } else { 1 }
+        if candidate.ordered.iter().any(|field| field.path == *path && field.descending) { -1 } else { 1 }
     };
-    let key: Document = layout.fields().map(|path| (path.to_string(), direction(path).into())).collect();
+    let key: Document = candidate.fields().map(|path| (path.to_string(), direction(path).into())).collect();
     let stem =
         format!("by_{}", Vec::from_iter(key.keys().map(|field| field.trim_start_matches('_'))).join("_"));
     let names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
@@ -108,8 +117,8 @@ fn proposals(facts: &Facts<'_>, plan: &CollectionPlan, layout: &Layout, shape: &
             .and_then(|options| Some(("collation".into(), options.get("collation")?.clone()))),
     );
     let is_sparse =
-        |path: &&Path| facts.field(path).is_some_and(|field| field.null_share() >= WORTH_LEAVING_OUT);
-    let presence: Document = layout
+        |path: &&Path| stats.field(path).is_some_and(|field| field.null_share() >= WORTH_LEAVING_OUT);
+    let presence: Document = candidate
         .fields()
         .filter(is_sparse)
         .filter_map(|path| Some((path.to_string(), presence(shape, path)?.into())))
@@ -134,10 +143,10 @@ fn presence(shape: &Shape, field: &Path) -> Option<Document> {
     })
 }
 
-/// Carrying everything, just the keys, or what the shape returns.
-fn projected(facts: &Facts<'_>, shape: &Shape, index: IndexPlan) -> Vec<IndexPlan> {
+/// The index with each useful projection: all attributes, only the keys, or the fields that the shape returns.
+fn projected(stats: &Statistics<'_>, shape: &Shape, index: IndexPlan) -> Vec<IndexPlan> {
     let mut projections = vec![None];
-    if facts.item_sizes.last().is_some_and(|&largest| largest > WORTH_PROJECTING_BYTES) {
+    if stats.item_sizes.last().is_some_and(|&largest| largest > WORTH_PROJECTING_BYTES) {
         projections.push(Some(Vec::new()));
         projections.extend(shape.operation.returns.as_ref().map(|returned| {
             let tested = shape
@@ -156,16 +165,16 @@ fn projected(facts: &Facts<'_>, shape: &Shape, index: IndexPlan) -> Vec<IndexPla
     projections.into_iter().map(|projection| IndexPlan { projection, ..index.clone() }).collect()
 }
 
-/// The promise costs the freedom to make them arrays later, so it is made only where routes gain by it.
-fn scalar_fields(facts: &Facts<'_>, layout: &Layout) -> Vec<String> {
+/// The fields to declare as never arrays. That forbids arrays there later, so it is done only where a route gains.
+fn scalar_fields(stats: &Statistics<'_>, candidate: &CandidateKey) -> Vec<String> {
     let has_sibling =
-        |path: &&Path| layout.fields().any(|other| other != *path && other.names()[0] == path.names()[0]);
-    let ordered = layout.ordered.iter().map(|field| &field.path);
-    let wanted = layout.partition.iter().chain(&layout.named).filter(has_sibling).chain(ordered);
-    wanted.filter(|path| !facts.is_array(path) && **path != Path::id()).map(Path::to_string).collect()
+        |path: &&Path| candidate.fields().any(|other| other != *path && other.names()[0] == path.names()[0]);
+    let ordered = candidate.ordered.iter().map(|field| &field.path);
+    let wanted = candidate.partition.iter().chain(&candidate.named).filter(has_sibling).chain(ordered);
+    wanted.filter(|path| !stats.is_array(path) && **path != Path::id()).map(Path::to_string).collect()
 }
 
-/// Spreads a key over `factor` times as many partition keys. A unique key may draw only on its own fields.
+/// Spreads a key over `factor` times as many partition keys. A unique key's shard may hash only its own fields.
 pub(super) fn shard(partition: &mut Vec<KeyPart>, unique_by: Option<Vec<String>>, factor: f64) {
     const MAX_SHARDS: f64 = 4096.0;
     let before = partition.pop_if(|part| matches!(part, KeyPart::Shard { .. }));

@@ -1,11 +1,11 @@
 //! The search over designs.
 //!
-//! Every promising layout is tried as the table's key. Under each, indexes are added one at a time, for
-//! as long as one mends a shape or saves money. Hot keys get shards. The finished designs are then
-//! ranked. No rule here knows a field by its name.
+//! Every promising candidate is tried as the table's key. Under each, indexes are added one at a time, for as long
+//! as one improves a shape's route or saves money. Hot keys get shards. The finished designs are then ranked. No
+//! rule here depends on a field's name.
 
+mod candidates;
 mod indexes;
-mod layouts;
 mod rank;
 mod refine;
 
@@ -18,16 +18,16 @@ use dynaport_mql::{Condition, IndexSpec, Path};
 use dynaport_query::route::Via;
 
 pub(crate) use rank::{Criterion, closest_first, rank};
-pub(crate) use refine::{can_waive_id, is_gain};
+pub(crate) use refine::{can_waive_id, is_improvement};
 
 use crate::Waiver;
 use crate::cost::Prices;
 use crate::design::meaning;
-use crate::estimate::{Estimate, Facts, Growth};
-use crate::profile::Group;
+use crate::estimate::{Estimate, Growth, Statistics};
+use crate::profile::FieldGroup;
 use crate::workload::Demand;
-use layouts::Layout;
-use refine::{Search, enforced_by_key, excess_heat, with_index};
+use candidates::CandidateKey;
+use refine::{Search, enforced_by_key, shard_factor, with_index};
 
 // These bound the time that a search takes, whatever the workload.
 const MAX_SHAPES: usize = 48;
@@ -38,68 +38,78 @@ const MAX_WORK: usize = 200_000;
 const FINALISTS: usize = 4;
 
 /// What the search will try for one collection. It is known before the data is read.
-pub(crate) struct Space {
+pub(crate) struct SearchSpace {
     /// The default plan.
     base: CollectionPlan,
     declared: Vec<IndexSpec>,
-    keys: Vec<Layout>,
+    keys: Vec<CandidateKey>,
     /// For each shape and each branch of it.
-    for_shapes: Vec<Vec<Vec<Layout>>>,
+    for_shapes: Vec<Vec<Vec<CandidateKey>>>,
 }
 
-pub(crate) struct Found {
+pub(crate) struct SearchResult {
     /// The best design under each key that was tried.
     pub designs: Vec<Estimate>,
     pub tried: usize,
 }
 
-impl Space {
+impl SearchSpace {
     pub fn new(base: &CollectionPlan, demand: &Demand) -> Self {
         let declared: Vec<_> = base.indexes.iter().filter_map(meaning).collect();
-        let for_shapes: Vec<_> =
-            demand.shapes.iter().take(MAX_SHAPES).map(|shape| layouts::of_shape(shape, &declared)).collect();
-        let mut keys = vec![Layout::by_id()];
+        let for_shapes: Vec<_> = demand
+            .shapes
+            .iter()
+            .take(MAX_SHAPES)
+            .map(|shape| candidates::of_shape(shape, &declared))
+            .collect();
+        let mut keys = vec![CandidateKey::by_id()];
         if demand.has_evidence() {
             let (unique, others): (Vec<_>, Vec<_>) =
                 declared.iter().filter(|spec| spec.is_total()).partition(|spec| spec.unique);
             let suggested = unique
                 .into_iter()
-                .flat_map(layouts::of_index)
+                .flat_map(candidates::of_index)
                 .chain(for_shapes.iter().flatten().flatten().cloned());
-            for layout in suggested.chain(others.into_iter().flat_map(layouts::of_index)) {
-                let is_same = |other: &Layout| {
-                    (other.partition_key(), other.sort_key()) == (layout.partition_key(), layout.sort_key())
+            for candidate in suggested.chain(others.into_iter().flat_map(candidates::of_index)) {
+                let is_same = |other: &CandidateKey| {
+                    (other.partition_key(), other.sort_key())
+                        == (candidate.partition_key(), candidate.sort_key())
                 };
-                if keys.len() < MAX_KEYS && !layout.partition_key().is_empty() && !keys.iter().any(is_same) {
-                    keys.push(layout);
+                if keys.len() < MAX_KEYS && !candidate.partition_key().is_empty() && !keys.iter().any(is_same)
+                {
+                    keys.push(candidate);
                 }
             }
         }
         Self { base: base.clone(), declared, keys, for_shapes }
     }
 
-    /// What to profile, so that every design here can be judged, and the plan as it stands too.
-    pub fn groups(&self, demand: &Demand) -> BTreeSet<Group> {
+    /// The groups of fields to profile, so that every design here, and the plan as it stands, can be estimated.
+    pub fn groups(&self, demand: &Demand) -> BTreeSet<FieldGroup> {
         let pinned = pinned(&self.base, demand);
-        let mut groups: BTreeSet<_> = demand.hints.fields().map(|path| Group::of_fields([&path])).collect();
+        let mut groups: BTreeSet<_> =
+            demand.hints.fields().map(|path| FieldGroup::of_fields([&path])).collect();
         for table in [&self.base, &pinned].into_iter().filter_map(|plan| Table::new(plan).ok()) {
             for key in table.indexes().iter().map(|index| &index.key).chain([table.key()]) {
-                let partition = Group::of_parts(&key.partition);
-                groups.extend([Group::of_fields(partition.fields()), partition]);
-                groups
-                    .extend(key.parts().flat_map(|part| part.inputs()).map(|path| Group::of_fields([path])));
+                let partition = FieldGroup::of_parts(&key.partition);
+                groups.extend([FieldGroup::of_fields(partition.fields()), partition]);
+                groups.extend(
+                    key.parts().flat_map(|part| part.inputs()).map(|path| FieldGroup::of_fields([path])),
+                );
             }
         }
-        let indexed =
-            self.declared.iter().map(|spec| Group::of_fields(spec.fields.iter().map(|field| &field.path)));
+        let indexed = self
+            .declared
+            .iter()
+            .map(|spec| FieldGroup::of_fields(spec.fields.iter().map(|field| &field.path)));
         let suggested =
-            self.keys.iter().chain(self.for_shapes.iter().flatten().flatten()).flat_map(Layout::groups);
+            self.keys.iter().chain(self.for_shapes.iter().flatten().flatten()).flat_map(CandidateKey::groups);
         let tested = demand.shapes.iter().flat_map(|shape| shape.operation.filter.leaves());
         let tested = tested.filter_map(|leaf| {
-            if let Condition::Field(path, _) = leaf { Some(Group::of_fields([path])) } else { None }
+            if let Condition::Field(path, _) = leaf { Some(FieldGroup::of_fields([path])) } else { None }
         });
         let sorted = demand.shapes.iter().flat_map(|shape| &shape.operation.sort);
-        let sorted = sorted.map(|field| Group::of_fields([&field.path]));
+        let sorted = sorted.map(|field| FieldGroup::of_fields([&field.path]));
         for group in indexed.chain(suggested).chain(tested).chain(sorted) {
             // Without a field's own profile, an array in it would go unnoticed.
             if groups.len() < MAX_GROUPS || (group.members().len() == 1 && groups.len() < 4 * MAX_GROUPS) {
@@ -117,22 +127,22 @@ impl Space {
 
     pub fn search(
         &self,
-        facts: &Facts<'_>,
+        stats: &Statistics<'_>,
         prices: &Prices,
         waivers: &[Waiver],
-    ) -> Result<Found, InvalidPlan> {
-        let shapes = &facts.demand.shapes[..self.for_shapes.len()];
+    ) -> Result<SearchResult, InvalidPlan> {
+        let shapes = &stats.demand.shapes[..self.for_shapes.len()];
         let mut search =
-            Search { space: self, facts, shapes, prices, waivers, tried: 0, work: 0, objection: None };
-        let is_pinned = facts.hints().partition_key.is_some();
-        let start = pinned(&self.base, facts.demand);
+            Search { space: self, stats, shapes, prices, waivers, tried: 0, work: 0, first_error: None };
+        let is_pinned = stats.hints().partition_key.is_some();
+        let start = pinned(&self.base, stats.demand);
         let keys: Vec<_> = match is_pinned {
             true => vec![(start.partition_key.clone(), start.sort_key.clone())],
             false => self
                 .keys
                 .iter()
-                .filter(|key| key.fields().all(|path| facts.can_be_key(path)))
-                .filter(|key| key.partition.iter().all(|path| facts.is_usual(path)))
+                .filter(|key| key.fields().all(|path| stats.can_be_key(path)))
+                .filter(|key| key.partition.iter().all(|path| stats.is_usual(path)))
                 .map(|key| (key.partition_key(), key.sort_key()))
                 .collect(),
         };
@@ -142,7 +152,7 @@ impl Space {
             if search.work > MAX_WORK {
                 break;
             }
-            // Shards change what the indexes are worth, so each count of them is a key of its own.
+            // Shards change which indexes pay off, so the search is repeated for each shard count.
             for _ in 0..3 {
                 let Some(design) = search.under_key(CollectionPlan {
                     partition_key: partition_key.clone(),
@@ -151,10 +161,11 @@ impl Space {
                 }) else {
                     break;
                 };
-                // Entries double the table's writes, so a warm key may have had to go without an index.
-                let is_cramped = design.count(Growth::WithData) > 0
-                    && 2.0 * design.places[0].peak.writes > PARTITION_WRITE_UNITS;
-                let heat = excess_heat(&design, &Via::Table).or(is_cramped.then_some(2.0));
+                // Entries double the table's writes, so an index may have been rejected only because it would make
+                // the key hot.
+                let lacks_headroom = design.count(Growth::WithData) > 0
+                    && 2.0 * design.key_spaces[0].peak.writes > PARTITION_WRITE_UNITS;
+                let heat = shard_factor(&design, &Via::Table).or(lacks_headroom.then_some(2.0));
                 let unique_by = enforced_by_key(&design.table);
                 designs.push(design);
                 let Some(factor) = heat.filter(|_| !is_pinned && partition_key != [KeyPart::field("_id")])
@@ -164,27 +175,27 @@ impl Space {
                 indexes::shard(&mut partition_key, unique_by, factor);
             }
         }
-        if shapes.len() < facts.demand.shapes.len() {
-            search.shapes = &facts.demand.shapes;
+        if shapes.len() < stats.demand.shapes.len() {
+            search.shapes = &stats.demand.shapes;
             let finalists = closest_first(&designs, &rank(&designs).1).into_iter().take(FINALISTS);
             designs =
                 finalists.filter_map(|at| search.with_needed_indexes(designs[at].table.plan())).collect();
         }
-        match search.objection.filter(|_| designs.is_empty()) {
-            Some(objection) => Err(objection),
-            None => Ok(Found { designs, tried: search.tried }),
+        match search.first_error.filter(|_| designs.is_empty()) {
+            Some(first_error) => Err(first_error),
+            None => Ok(SearchResult { designs, tried: search.tried }),
         }
     }
 
-    /// The best that a design in use can become while it stays in use.
-    pub fn extend(&self, today: &Estimate, facts: &Facts<'_>, prices: &Prices) -> Estimate {
-        let shapes = &facts.demand.shapes[..self.for_shapes.len()];
+    /// The best design that can be reached from the one in use by building indexes online.
+    pub fn extend(&self, today: &Estimate, stats: &Statistics<'_>, prices: &Prices) -> Estimate {
+        let shapes = &stats.demand.shapes[..self.for_shapes.len()];
         let mut search =
-            Search { space: self, facts, shapes, prices, waivers: &[], tried: 0, work: 0, objection: None };
-        let start = Estimate::new(today.table.clone(), facts, shapes, prices);
+            Search { space: self, stats, shapes, prices, waivers: &[], tried: 0, work: 0, first_error: None };
+        let start = Estimate::new(today.table.clone(), stats, shapes, prices);
         let best =
             search.improved(start, |design| additions(today.table.plan(), design.table.plan()).is_some());
-        Estimate::new(best.table, facts, &facts.demand.shapes, prices)
+        Estimate::new(best.table, stats, &stats.demand.shapes, prices)
     }
 }
 

@@ -4,7 +4,7 @@ use dynaport_query::route::Via;
 
 use dynaport_layout::partition::PARTITION_WRITE_UNITS;
 
-use crate::estimate::{Breach, Estimate, Growth};
+use crate::estimate::{Estimate, Growth, LimitViolation};
 
 /// Costs that differ by less than this share are a tie.
 pub(super) const COST_TIE: f64 = 0.05;
@@ -37,14 +37,14 @@ impl Criterion {
     /// Less is better.
     pub(super) fn measure(self, design: &Estimate) -> f64 {
         match self {
-            Self::Limits => design.breaches.iter().map(Breach::gravity).sum(),
+            Self::Limits => design.violations.iter().map(LimitViolation::severity).sum(),
             Self::GrowsWithData => design.count(Growth::WithData) as f64,
             Self::GrowsWithMatches => design.count(Growth::WithMatches) as f64,
             Self::Cost => design.monthly_dollars,
             Self::Requests => design.requests_per_second,
-            // A key that gets a few writes a second is as cool as one that gets none.
+            // Below 1% of a partition's capacity, all keys count as equally cool.
             Self::HeaviestKey => design.peak_key_writes().max(PARTITION_WRITE_UNITS / 100.0),
-            Self::DistinctKeys => 1.0 / design.places[0].keys,
+            Self::DistinctKeys => 1.0 / design.key_spaces[0].keys,
             Self::Simplicity => {
                 design.table.indexes().iter().filter(|index| Via::of(index) != Via::Table).count() as f64
             }
@@ -65,45 +65,46 @@ impl Criterion {
     }
 }
 
-impl Breach {
-    /// A hot key only throttles, and is never worth a flood of scans. The others refuse writes.
-    fn gravity(&self) -> f64 {
+impl LimitViolation {
+    /// The weight of a broken limit. A hot key only throttles, so it weighs less than scans beyond the table's
+    /// quota. The other limits refuse writes, and weigh most.
+    fn severity(&self) -> f64 {
         match self {
             Self::HotKey { write_units, .. } => (write_units / PARTITION_WRITE_UNITS).log2().ceil(),
             Self::HotReads(_) => 1.0,
-            Self::Flood(_) => 1e3,
+            Self::ExcessiveScans(_) => 1e3,
             _ => 1e6,
         }
     }
 }
 
-/// The position of the winner, and for every design the criterion on which it fell out.
+/// The position of the winner, and for every design the criterion that eliminated it.
 ///
 /// Of designs that tie on everything, the first wins; the others have no criterion.
 pub(crate) fn rank(designs: &[Estimate]) -> (usize, Vec<Option<Criterion>>) {
-    let mut fell_on = vec![None; designs.len()];
+    let mut eliminated_by = vec![None; designs.len()];
     for criterion in Criterion::ALL {
-        let running = || (0..designs.len()).filter(|&at| fell_on[at].is_none());
+        let running = || (0..designs.len()).filter(|&at| eliminated_by[at].is_none());
         let by_measure = |a: &&Estimate, b: &&Estimate| criterion.measure(a).total_cmp(&criterion.measure(b));
         let best = running().map(|at| &designs[at]).min_by(by_measure);
         let tie = best.map_or(f64::INFINITY, |best| criterion.tie_with(best));
         let fallen: Vec<_> = running().filter(|&at| criterion.measure(&designs[at]) > tie).collect();
-        fallen.into_iter().for_each(|at| fell_on[at] = Some(criterion));
+        fallen.into_iter().for_each(|at| eliminated_by[at] = Some(criterion));
     }
-    (fell_on.iter().position(Option::is_none).unwrap_or(0), fell_on)
+    (eliminated_by.iter().position(Option::is_none).unwrap_or(0), eliminated_by)
 }
 
-/// The positions of the designs: the winner, and then those that stayed in the running longest.
-pub(crate) fn closest_first(designs: &[Estimate], fell_on: &[Option<Criterion>]) -> Vec<usize> {
-    let measure = |at: usize| fell_on[at].map_or(0.0, |criterion| criterion.measure(&designs[at]));
-    let stage = |at: usize| (fell_on[at].is_some(), std::cmp::Reverse(fell_on[at]));
+/// The positions of the designs: the winner, and then those that were eliminated last.
+pub(crate) fn closest_first(designs: &[Estimate], eliminated_by: &[Option<Criterion>]) -> Vec<usize> {
+    let measure = |at: usize| eliminated_by[at].map_or(0.0, |criterion| criterion.measure(&designs[at]));
+    let stage = |at: usize| (eliminated_by[at].is_some(), std::cmp::Reverse(eliminated_by[at]));
     let mut order = Vec::from_iter(0..designs.len());
     order.sort_by(|&a, &b| stage(a).cmp(&stage(b)).then(measure(a).total_cmp(&measure(b))));
     order
 }
 
-/// How a design does on what outranks cost.
-pub(super) fn soundness(design: &Estimate) -> [f64; 3] {
+/// The design's measures on the criteria that outrank cost. Less is better.
+pub(super) fn penalties(design: &Estimate) -> [f64; 3] {
     [Criterion::Limits, Criterion::GrowsWithData, Criterion::GrowsWithMatches]
         .map(|criterion| criterion.measure(design))
 }

@@ -230,12 +230,12 @@ impl Workload {
 
     fn note_gaps(&mut self, tally: &ShapeTally) {
         let databases: BTreeSet<_> = self.collections.keys().map(|namespace| &namespace.database).collect();
-        let brief: Vec<_> = databases
+        let request: Vec<_> = databases
             .into_iter()
             .filter(|database| tally.seconds(database).is_some_and(|seconds| seconds < MIN_SECONDS))
             .collect();
         let notes = [
-            (!brief.is_empty()).then(|| format!("The evidence for {} covers under a minute; its rates are those of one minute that held all of it.", some_of(&brief))),
+            (!request.is_empty()).then(|| format!("The evidence for {} covers under a minute; its rates are those of one minute that held all of it.", some_of(&request))),
             (tally.uncounted > 0).then(|| format!("Past {MAX_SHAPES} shapes, {} of further shapes went uncounted.", count(tally.uncounted as f64, "operation"))),
             (tally.unparsed > 0).then(|| format!("{} had options that could not be read, and went uncounted.", count(tally.unparsed as f64, "operation"))),
         ];

@@ -19,7 +19,7 @@ async fn analysed(indexes: &[&str], entries: &[(&str, &str)]) -> Analysis {
         |(ns, command): &(_, _)| format!("{{op: 'command', ns: '{ns}', command: {command}, millis: 0}}\n");
     let profile = folder.write("profile.json", String::from_iter(entries.iter().map(line)));
     let settings = Settings { workloads: vec![profile.display().to_string()], ..Settings::default() };
-    folder.study(&settings).await.unwrap().analysis
+    folder.plan_and_analyse(&settings).await.unwrap().analysis
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::error::Error;
 use std::fmt::Write;
 
 use dynaport_planner::analysis::{Analysis, DesignSummary, Saving};
-use dynaport_planner::{Settings, Study, file};
+use dynaport_planner::{PlanResult, Settings, file};
 use goldenscript::{Block, Command, Context, Runner};
 
 use crate::support::{Data, Folder};
@@ -70,7 +70,10 @@ impl Runner for CaseRunner {
             self.data = Some(toml);
             return Ok(String::new());
         };
-        Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(study(&data, &toml)))
+        Ok(tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(plan_and_analyse(&data, &toml)))
     }
 
     fn end_script(&mut self) -> Result<(), Box<dyn Error>> {
@@ -78,12 +81,12 @@ impl Runner for CaseRunner {
     }
 }
 
-async fn study(described: &str, workload: &str) -> String {
+async fn plan_and_analyse(described: &str, workload: &str) -> String {
     let data: Data = toml::from_str(described).unwrap();
     let folder = Folder::with(&data);
     let waivers = data.waive.iter().map(|name| name.parse().unwrap()).collect();
     let settings = Settings { scale: data.scale.unwrap_or(1.0), waivers, ..folder.settings(workload) };
-    let Study { plan, analysis, .. } = folder.study(&settings).await.unwrap();
+    let PlanResult { plan, analysis, .. } = folder.plan_and_analyse(&settings).await.unwrap();
 
     let written = folder.write("plan.toml", file::render(&plan, Some(&analysis)));
     assert_eq!(file::read(&written).unwrap(), plan, "the plan's file does not say all of it");

@@ -1,6 +1,6 @@
 //! Hand-written workloads and prices, and the arithmetic that follows from them.
 
-use dynaport_planner::{Settings, Study, Waiver};
+use dynaport_planner::{PlanResult, Settings, Waiver};
 
 use crate::support::{Data, Folder};
 
@@ -27,14 +27,15 @@ fn assert_near(found: f64, expected: f64) {
 async fn bills_follow_the_rates_the_scale_and_the_prices() {
     let folder = folder();
     let settings = Settings { waivers: vec![Waiver::Id], ..folder.settings([READS, WRITES].concat()) };
-    let cost = folder.study(&settings).await.unwrap().analysis.cost;
+    let cost = folder.plan_and_analyse(&settings).await.unwrap().analysis.cost;
     // A month has 2.628 million seconds, or 730 hours. Each operation takes one unit.
     assert_near(cost.on_demand.dollars, 2.628 * (100.0 * 0.125 + 10.0 * 0.625));
     assert_near(cost.provisioned.dollars, 730.0 * (143.0 * 0.00013 + 15.0 * 0.00065));
     assert_near(cost.load.lines[0].dollars, 400.0 * 0.625e-6);
 
     let prices = Some(folder.write("prices.toml", "write_units_per_million = 2"));
-    let analysis = folder.study(&Settings { scale: 10.0, prices, ..settings }).await.unwrap().analysis;
+    let analysis =
+        folder.plan_and_analyse(&Settings { scale: 10.0, prices, ..settings }).await.unwrap().analysis;
     assert_near(analysis.cost.on_demand.dollars, 2.628 * (1000.0 * 0.125 + 100.0 * 2.0));
     assert_eq!(analysis.collections[0].documents, 4000.0);
     assert!(analysis.prices.contains("prices.toml"), "{}", analysis.prices);
@@ -43,19 +44,19 @@ async fn bills_follow_the_rates_the_scale_and_the_prices() {
 #[tokio::test]
 async fn a_waiver_saves_what_was_said_and_a_pin_outranks_it() {
     let folder = folder();
-    let study = async |pin: &str, waivers: &[Waiver]| {
+    let plan_and_analyse = async |pin: &str, waivers: &[Waiver]| {
         let workload = format!("{READS}{WRITES}[[collection]]\nnamespace = 'app.things'\n{pin}");
         let settings = Settings { waivers: waivers.into(), ..folder.settings(workload) };
-        let Study { plan, analysis, .. } = folder.study(&settings).await.unwrap();
+        let PlanResult { plan, analysis, .. } = folder.plan_and_analyse(&settings).await.unwrap();
         (plan.collections[0].index_id, analysis)
     };
     let ((is_checked, kept), (is_still_checked, waived)) =
-        (study("", &[]).await, study("", &[Waiver::Id]).await);
+        (plan_and_analyse("", &[]).await, plan_and_analyse("", &[Waiver::Id]).await);
     assert!(is_checked && !is_still_checked && waived.savings.is_empty());
     assert_near(kept.savings[0].monthly_dollars, kept.cost.on_demand.dollars - waived.cost.on_demand.dollars);
 
-    assert!(!study("index_id = false", &[]).await.0);
-    let (is_checked, pinned) = study("index_id = true", &[Waiver::Id]).await;
+    assert!(!plan_and_analyse("index_id = false", &[]).await.0);
+    let (is_checked, pinned) = plan_and_analyse("index_id = true", &[Waiver::Id]).await;
     assert!(is_checked && pinned.savings.is_empty());
 }
 
@@ -63,10 +64,10 @@ async fn a_waiver_saves_what_was_said_and_a_pin_outranks_it() {
 async fn a_workload_reads_the_same_however_it_was_saved() {
     let folder = folder();
     let text = [READS, WRITES].concat();
-    let plan = folder.study(&folder.settings(&text)).await.unwrap().plan;
+    let plan = folder.plan_and_analyse(&folder.settings(&text)).await.unwrap().plan;
     let utf16 = format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for saved in [format!("\u{FEFF}\r\n{}", text.replace('\n', "\r\n\r\n")).into_bytes(), utf16] {
-        assert_eq!(folder.study(&folder.settings(saved)).await.unwrap().plan, plan);
+        assert_eq!(folder.plan_and_analyse(&folder.settings(saved)).await.unwrap().plan, plan);
     }
 }
 
@@ -93,12 +94,12 @@ async fn mistakes_are_refused_with_their_place() {
         ),
     ];
     for (text, words) in mistakes {
-        let error = folder.study(&folder.settings(text)).await.unwrap_err();
+        let error = folder.plan_and_analyse(&folder.settings(text)).await.unwrap_err();
         assert!(error.is_bad_input() && error.to_string().contains(words), "no {words:?} in: {error}");
     }
     for text in ["\nreads = 1", "\nstorage_gb_month = -1", "\nstorage_gb_month = 'free'"] {
         let settings = Settings { prices: Some(folder.write("prices.toml", text)), ..Settings::default() };
-        let error = folder.study(&settings).await.unwrap_err().to_string();
+        let error = folder.plan_and_analyse(&settings).await.unwrap_err().to_string();
         assert!(error.contains("prices.toml, line 2") && error.contains("is not a price"), "{error}");
     }
 }
@@ -116,12 +117,13 @@ async fn names_that_match_nothing_are_doubted() {
         (collection("eventual = ['owner_1']"), "`owner_1`, and the plan has no such index"),
     ];
     for (text, words) in slips {
-        let Study { doubts, analysis, .. } = folder.study(&folder.settings(text)).await.unwrap();
+        let PlanResult { doubts, analysis, .. } =
+            folder.plan_and_analyse(&folder.settings(text)).await.unwrap();
         assert!(doubts.len() == 1 && doubts[0].contains(words), "no {words:?} in: {doubts:?}");
         assert!(analysis.assumptions.contains(&doubts[0]));
     }
     let sound = collection("growing = ['owner']\neventual = ['*']");
-    assert_eq!(folder.study(&folder.settings(sound)).await.unwrap().doubts, [""; 0]);
+    assert_eq!(folder.plan_and_analyse(&folder.settings(sound)).await.unwrap().doubts, [""; 0]);
 }
 
 #[tokio::test]
@@ -130,7 +132,8 @@ async fn extreme_sizes_and_rates_give_finite_figures() {
     for (rate, documents, scale) in [("0", "0", 1e-6), ("1e18", "1e18", 1e12), ("1e-9", "1e15", 1.0)] {
         let workload = [READS.replace("100", rate), WRITES.replace("600", rate)].concat();
         let workload = format!("{workload}[[collection]]\nnamespace = 'app.things'\ndocuments = {documents}");
-        let analysis = folder.study(&Settings { scale, ..folder.settings(workload) }).await.unwrap().analysis;
+        let analysis =
+            folder.plan_and_analyse(&Settings { scale, ..folder.settings(workload) }).await.unwrap().analysis;
         let outcomes = &analysis.collections[0].rehearsal.workload;
         assert!(analysis.cost.on_demand.dollars.is_finite() && analysis.cost.provisioned.dollars.is_finite());
         assert!(outcomes.iter().all(|outcome| (0.0..=1.0).contains(&outcome.throttled_share)), "{rate}");

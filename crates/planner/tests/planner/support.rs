@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use dynaport_mongo::{Selection, Source};
 use dynaport_mql::json;
-use dynaport_planner::{Brief, Error, Settings, Study, design, study};
+use dynaport_planner::{Error, PlanRequest, PlanResult, Settings, design, plan_and_analyse};
 use serde::Deserialize;
 use tempfile::TempDir;
 
@@ -60,11 +60,12 @@ impl Folder {
         }
     }
 
-    pub async fn study(&self, settings: &Settings) -> Result<Study, Error> {
+    pub async fn plan_and_analyse(&self, settings: &Settings) -> Result<PlanResult, Error> {
         let source = Source::open(self.0.path().join("dump").to_str().unwrap(), &Selection::new(&[])).await?;
         let plan = design(&Vec::from_iter(source.collections()), []);
         let open = plan.collections.iter().map(|collection| collection.namespace.clone()).collect();
-        study(&source, &Brief { plan, open, ..Brief::default() }, settings, &|_| {}).await
+        plan_and_analyse(&source, &PlanRequest { plan, open, ..PlanRequest::default() }, settings, &|_| {})
+            .await
     }
 }
 

@@ -31,7 +31,7 @@ pub struct Job {
     due_at: Timestamp,
     /// Those begun for `scheduled_at`.
     attempts: u32,
-    /// The last that was given out.
+    /// The last fencing token that was issued.
     token: i64,
     pub(crate) reports: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,7 +76,7 @@ struct Lease {
     run: Run,
     #[serde(with = "time")]
     until: Timestamp,
-    /// The job has been given other times since, which this run's outcome must not disturb.
+    /// The job was rescheduled during this run, so the run's outcome must not change its times.
     is_superseded: bool,
 }
 
@@ -128,7 +128,7 @@ impl Job {
             return self.reindex(now);
         }
         self.lease.iter_mut().for_each(|lease| lease.is_superseded = true);
-        // The clock that began the running tick may be ahead of this one.
+        // The clock of the worker that began the running tick may be ahead of this one.
         let running = self.run().filter(|_| self.schedule().is_some());
         self.move_to(self.task.first_time(running.map_or(now, |run| run.scheduled_at.max(now))), now);
     }
@@ -157,8 +157,9 @@ impl Job {
         }
     }
 
-    /// For a job that the index shows to be available. It starts a [run](Self::run) unless the job turns
-    /// out to be dead, expired or to have missed its tick. The report is on a lease that had run out.
+    /// Takes a job that the index shows to be available. This starts a [run](Self::run), unless the job turns out
+    /// to be dead or expired, or to have missed its tick. Returns the report of an earlier attempt whose lease ran
+    /// out.
     pub(crate) fn take(&mut self, lease: Duration, now: Timestamp) -> Option<Report> {
         let report = self.finish(Outcome::Abandoned, "the lease ran out", now);
         if self.state == State::Active && self.task.expires_at.is_some_and(|time| time <= now) {

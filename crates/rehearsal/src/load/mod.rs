@@ -8,7 +8,7 @@ mod target;
 
 use dynaport_layout::partition::{Model, Period};
 
-use self::target::Target;
+use self::target::ResourceLoad;
 use crate::chart::MOMENTS;
 use crate::outcome::share;
 use crate::{Outcome, Scenario};
@@ -28,11 +28,12 @@ pub fn rehearse_load(
     shuffle_length: usize,
 ) -> Outcome {
     let units: f64 = scenario.resources.iter().map(|resource| resource.load_units).sum();
-    // Paces are in whole loads a second.
+    // A pace is the share of the whole load that is sent in a second.
     let full_pace = if units > 0.0 { write_units_per_second.max(1.0) / units } else { 0.0 };
     let block = block_share(scenario, shuffle_length);
-    let mut targets: Vec<_> =
-        (0..scenario.resources.len()).map(|at| Target::new(scenario, at, model, full_pace, block)).collect();
+    let mut targets: Vec<_> = (0..scenario.resources.len())
+        .map(|at| ResourceLoad::new(scenario, at, model, full_pace, block))
+        .collect();
 
     let (mut now, mut loaded, mut throttled) = (0.0, 0.0, 0.0);
     while units > 0.0 && loaded < 1.0 {

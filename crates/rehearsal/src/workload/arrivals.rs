@@ -4,29 +4,29 @@ use dynaport_layout::partition::Period;
 
 use super::SECONDS;
 use crate::Flow;
-use crate::chance::Chance;
+use crate::random::Random;
 
 pub(super) enum Arrivals<'a> {
-    /// Events too small to matter one by one.
-    Fluid(&'a Flow),
+    /// Events so small that they are simulated as a continuous rate.
+    Continuous(&'a Flow),
     /// How many events there are in each second.
     Drawn(Vec<f64>),
 }
 
 impl Arrivals<'_> {
-    /// The hour that is rehearsed is one in which even the rarest burst happens.
-    pub fn drawn(flow: &Flow, mut chance: Chance) -> Arrivals<'_> {
+    /// Draws at least one event, so that the rehearsed hour includes even the rarest burst.
+    pub fn drawn(flow: &Flow, mut random: Random) -> Arrivals<'_> {
         let mut counts: Vec<f64> =
-            (0..SECONDS).map(|second| chance.poisson(rate(flow, second as f64 + 0.5))).collect();
+            (0..SECONDS).map(|second| random.poisson(rate(flow, second as f64 + 0.5))).collect();
         if mean_rate(flow) > 0.0 && counts.iter().all(|&count| count == 0.0) {
-            counts[chance.below(SECONDS)] = 1.0;
+            counts[random.below(SECONDS)] = 1.0;
         }
         Arrivals::Drawn(counts)
     }
 
     pub fn seconds_with_bursts(&self) -> impl Iterator<Item = usize> {
         let counts = match self {
-            Arrivals::Fluid(_) => &[][..],
+            Arrivals::Continuous(_) => &[][..],
             Arrivals::Drawn(counts) => counts,
         };
         (0..counts.len()).filter(|&second| counts[second] > 0.0)
@@ -35,7 +35,7 @@ impl Arrivals<'_> {
     /// A second with a drawn event is always a period of its own.
     pub fn during(&self, period: Period) -> f64 {
         match self {
-            Arrivals::Fluid(flow) => rate(flow, period.start.midpoint(period.end)) * period.seconds(),
+            Arrivals::Continuous(flow) => rate(flow, period.start.midpoint(period.end)) * period.seconds(),
             Arrivals::Drawn(counts) => counts[period.start as usize],
         }
     }

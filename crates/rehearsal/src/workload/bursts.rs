@@ -7,53 +7,58 @@ use std::collections::BTreeMap;
 
 use dynaport_layout::partition::{Access, Capacity, Partition, Period, Units};
 
-use crate::chance::Chance;
+use crate::random::Random;
 
-/// The sample is as large as lets about so many bursts be drawn each second.
+/// The sample's size is chosen so that about this many bursts are drawn each second.
 const DRAWS_PER_SECOND: f64 = 8.0;
 const SMALLEST_SAMPLE: f64 = 8.0;
 
-pub(super) struct Sample {
+pub(super) struct PartitionSample {
     size: f64,
-    partitions: BTreeMap<usize, Remembered>,
+    partitions: BTreeMap<usize, SampledPartition>,
     /// What each ordinary partition has served so far, bursts aside.
     background: Units,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Remembered {
+struct SampledPartition {
     partition: Partition,
     at: f64,
     background: Units,
 }
 
 /// Bursts on one partition of the sample.
-pub(super) struct Hit {
+pub(super) struct BurstHit {
     pub slot: usize,
     pub bursts: f64,
-    /// The share of all the bursts that fare like these.
+    /// The share of all bursts that this hit represents.
     pub share: f64,
 }
 
-impl Sample {
-    pub fn new(partitions: f64, bursts_per_second: f64) -> Sample {
+impl PartitionSample {
+    pub fn new(partitions: f64, bursts_per_second: f64) -> PartitionSample {
         let size = (partitions * DRAWS_PER_SECOND / bursts_per_second).max(SMALLEST_SAMPLE).min(partitions);
-        Sample { size: size.max(1.0).floor(), partitions: BTreeMap::new(), background: Units::default() }
+        PartitionSample {
+            size: size.max(1.0).floor(),
+            partitions: BTreeMap::new(),
+            background: Units::default(),
+        }
     }
 
-    /// Throws bursts at `keys` keys, which lie on `partitions` partitions.
-    pub fn scatter(&self, bursts: f64, keys: f64, partitions: f64, chance: &mut Chance) -> Vec<Hit> {
+    /// Distributes bursts at random over `keys` keys, which lie on `partitions` partitions.
+    pub fn scatter(&self, bursts: f64, keys: f64, partitions: f64, random: &mut Random) -> Vec<BurstHit> {
         let reached = keys.min(partitions).max(1.0);
         let slots = (self.size * reached / partitions.max(1.0)).ceil().min(self.size);
-        // The sample is seen as a burst sees it: that burst is in it, and each other one may be.
-        let drawn = 1.0 + chance.binomial(bursts - 1.0, slots / reached);
-        let hit = |slot, bursts| Hit { slot, bursts, share: bursts / drawn };
+        // Condition on one burst landing in the sample, so that it is never empty. Each other burst lands there at
+        // random.
+        let drawn = 1.0 + random.binomial(bursts - 1.0, slots / reached);
+        let hit = |slot, bursts| BurstHit { slot, bursts, share: bursts / drawn };
         if drawn <= slots {
-            return (0..drawn as usize).map(|_| hit(chance.below(slots as usize), 1.0)).collect();
+            return (0..drawn as usize).map(|_| hit(random.below(slots as usize), 1.0)).collect();
         }
         let mut left = drawn;
         let deal = |slot| {
-            let bursts = chance.binomial(left, 1.0 / (slots - slot as f64));
+            let bursts = random.binomial(left, 1.0 / (slots - slot as f64));
             left -= bursts;
             hit(slot, bursts)
         };
@@ -72,7 +77,7 @@ impl Sample {
 
     /// A slot's partition, charged with what it has served since it was last hit.
     pub fn recall(&self, slot: usize, capacity: &Capacity, now: f64) -> Partition {
-        let Remembered { mut partition, at, background } =
+        let SampledPartition { mut partition, at, background } =
             self.partitions.get(&slot).copied().unwrap_or_default();
         let since = Period { start: at, end: now };
         for access in Access::BOTH {
@@ -84,6 +89,6 @@ impl Sample {
     }
 
     pub fn remember(&mut self, slot: usize, partition: Partition, now: f64) {
-        self.partitions.insert(slot, Remembered { partition, at: now, background: self.background });
+        self.partitions.insert(slot, SampledPartition { partition, at: now, background: self.background });
     }
 }

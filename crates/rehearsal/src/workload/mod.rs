@@ -7,40 +7,40 @@
 mod arrivals;
 mod bursts;
 mod placement;
-mod stage;
+mod simulation;
 mod stream;
-mod tally;
+mod totals;
 
 use dynaport_layout::partition::{Model, Period};
 
 use self::arrivals::Arrivals;
-use self::stage::{Stage, Verdict};
-use crate::chance::Chance;
+use self::simulation::{RefusedShares, ResourceSimulation};
 use crate::chart::MOMENTS;
 use crate::outcome::share;
+use crate::random::Random;
 use crate::{Outcome, Scenario};
 
 const SECONDS: usize = 3_600;
 
 /// An hour of the scenario's flows, on tables that already hold their data.
 pub fn rehearse_workload(scenario: &Scenario, model: Model) -> Outcome {
-    let mut stages: Vec<_> =
-        (0..scenario.resources.len()).map(|at| Stage::new(scenario, at, model)).collect();
-    let arrivals = |(at, flow)| match stages.iter().any(|stage| stage.feels_each_event_of(at)) {
-        true => Arrivals::drawn(flow, Chance::new(scenario.seed, at as u64)),
-        false => Arrivals::Fluid(flow),
+    let mut simulations: Vec<_> =
+        (0..scenario.resources.len()).map(|at| ResourceSimulation::new(scenario, at, model)).collect();
+    let arrivals = |(at, flow)| match simulations.iter().any(|simulation| simulation.has_bursts_from(at)) {
+        true => Arrivals::drawn(flow, Random::new(scenario.seed, at as u64)),
+        false => Arrivals::Continuous(flow),
     };
     let arrivals: Vec<_> = scenario.flows.iter().enumerate().map(arrivals).collect();
 
     for period in periods(&arrivals) {
-        let mut verdicts = vec![Verdict::default(); arrivals.len()];
-        stages.iter_mut().for_each(|stage| stage.offer(period, &arrivals, &mut verdicts));
-        stages.iter_mut().for_each(|stage| stage.consume(period, &verdicts));
+        let mut refusals = vec![RefusedShares::default(); arrivals.len()];
+        simulations.iter_mut().for_each(|simulation| simulation.offer(period, &arrivals, &mut refusals));
+        simulations.iter_mut().for_each(|simulation| simulation.consume(period, &refusals));
     }
 
-    let demanded: f64 = stages.iter().map(|stage| stage.tally.demanded()).sum();
-    let consumed: f64 = stages.iter().map(|stage| stage.tally.consumed()).sum();
-    let resources: Vec<_> = stages.into_iter().map(Stage::finish).collect();
+    let demanded: f64 = simulations.iter().map(|simulation| simulation.totals.demanded()).sum();
+    let consumed: f64 = simulations.iter().map(|simulation| simulation.totals.consumed()).sum();
+    let resources: Vec<_> = simulations.into_iter().map(ResourceSimulation::finish).collect();
     Outcome {
         model,
         seconds: SECONDS as f64,

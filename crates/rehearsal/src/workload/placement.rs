@@ -1,93 +1,110 @@
 //! One period's traffic to one resource, laid out on its partitions.
 //!
-//! Traffic is either background, which falls evenly on the key space, or a claim on certain partitions.
+//! Traffic is either background, which falls evenly on the key space, or a demand on particular partitions.
 
 use dynaport_layout::partition::{Access, Capacity, Partition, Period, Units};
 
-use super::bursts::{Hit, Sample};
-use crate::sites::{ORDINARY, Sites};
+use super::bursts::{BurstHit, PartitionSample};
+use crate::groups::{ORDINARY, PartitionGroups};
 
 pub(super) struct Placement {
     pub period: Period,
-    /// One for each site, in order, and then those that bursts hit.
-    pub spots: Vec<Spot>,
-    pub claims: Vec<Claim>,
+    /// One for each group of partitions, in order, and then those that bursts hit.
+    pub simulated_partitions: Vec<SimulatedPartition>,
+    pub demands: Vec<PartitionDemand>,
     /// What falls on a partition of width 1.
     pub background: Units,
 }
 
-/// One partition, standing for all that fare like it in this period.
+/// One partition, which represents all that get the same traffic in this period.
 #[derive(Default)]
-pub(super) struct Spot {
+pub(super) struct SimulatedPartition {
     pub partition: Partition,
     pub width: f64,
-    /// The width of all that it stands for.
+    /// The total width of the partitions that it represents.
     pub cover: f64,
-    /// Its place in the sample, if it is not a site.
+    /// Its position in the sample, unless it represents a group.
     pub slot: Option<usize>,
     pub demanded: Units,
-    /// The part of that which is not there by chance.
+    /// The part of `demanded` that is not from random bursts.
     pub steady: Units,
     /// The share of the demand that it has room for.
     pub accepted: Units,
     pub heat: f64,
 }
 
-pub(super) struct Claim {
+pub(super) struct PartitionDemand {
     pub stream: usize,
-    pub spot: usize,
-    /// The units on the spot's one partition.
+    pub simulated: usize,
+    /// The units on one partition.
     pub each: f64,
-    /// The units on all that it stands for.
+    /// The units on all the partitions that it represents.
     pub in_all: f64,
 }
 
 impl Placement {
-    pub fn new(period: Period, sites: &Sites) -> Placement {
-        let spots = sites.all.iter().map(|site| Spot {
-            partition: site.partition,
-            width: site.width,
-            cover: site.width * site.count,
-            ..Spot::default()
+    pub fn new(period: Period, groups: &PartitionGroups) -> Placement {
+        let simulated_partitions = groups.all.iter().map(|group| SimulatedPartition {
+            partition: group.partition,
+            width: group.width,
+            cover: group.width * group.count,
+            ..SimulatedPartition::default()
         });
-        Placement { period, spots: spots.collect(), claims: Vec::new(), background: Units::default() }
+        Placement {
+            period,
+            simulated_partitions: simulated_partitions.collect(),
+            demands: Vec::new(),
+            background: Units::default(),
+        }
     }
 
-    pub fn claim(&mut self, access: Access, claim: Claim) {
-        self.spots[claim.spot].demanded[access] += claim.each;
-        self.claims.push(claim);
+    pub fn demand(&mut self, access: Access, demand: PartitionDemand) {
+        self.simulated_partitions[demand.simulated].demanded[access] += demand.each;
+        self.demands.push(demand);
     }
 
-    /// The spot for a hit, which takes the place of `partitions` ordinary ones.
-    pub fn spot_for(&mut self, hit: &Hit, partitions: f64, sample: &Sample, capacity: &Capacity) -> usize {
+    /// The simulated partition for a hit, which replaces `partitions` ordinary ones.
+    pub fn partition_for(
+        &mut self,
+        hit: &BurstHit,
+        partitions: f64,
+        sample: &PartitionSample,
+        capacity: &Capacity,
+    ) -> usize {
         let slot = Some(hit.slot);
-        self.spots.iter().rposition(|spot| spot.slot == slot).unwrap_or_else(|| {
-            let ordinary = &mut self.spots[ORDINARY];
+        self.simulated_partitions.iter().rposition(|simulated| simulated.slot == slot).unwrap_or_else(|| {
+            let ordinary = &mut self.simulated_partitions[ORDINARY];
             let (width, cover) = (ordinary.width, ordinary.cover.min(partitions * ordinary.width));
             ordinary.cover -= cover;
             let partition = sample.recall(hit.slot, capacity, self.period.start);
-            self.spots.push(Spot { partition, width, cover, slot, ..Spot::default() });
-            self.spots.len() - 1
+            self.simulated_partitions.push(SimulatedPartition {
+                partition,
+                width,
+                cover,
+                slot,
+                ..SimulatedPartition::default()
+            });
+            self.simulated_partitions.len() - 1
         })
     }
 
-    /// Adds the background to every spot, finds what each accepts, and returns the share of the
-    /// background that is accepted.
-    pub fn weigh(&mut self, capacity: &Capacity) -> Units {
+    /// Adds the background to every partition, finds what each accepts, and returns the share of the background
+    /// that is accepted.
+    pub fn find_accepted(&mut self, capacity: &Capacity) -> Units {
         let (mut accepted, mut cover) = (Units::default(), 0.0);
-        for spot in &mut self.spots {
-            cover += spot.cover;
+        for simulated in &mut self.simulated_partitions {
+            cover += simulated.cover;
             for access in Access::BOTH {
-                let background = self.background[access] * spot.width;
-                spot.steady[access] += background;
-                spot.demanded[access] += background;
-                let heat = match spot.demanded[access] {
+                let background = self.background[access] * simulated.width;
+                simulated.steady[access] += background;
+                simulated.demanded[access] += background;
+                let heat = match simulated.demanded[access] {
                     0.0 => 0.0,
-                    units => units / capacity.partition_room(&spot.partition, access, self.period),
+                    units => units / capacity.partition_room(&simulated.partition, access, self.period),
                 };
-                spot.heat = spot.heat.max(heat);
-                spot.accepted[access] = 1.0 / heat.max(1.0);
-                accepted[access] += spot.cover / heat.max(1.0);
+                simulated.heat = simulated.heat.max(heat);
+                simulated.accepted[access] = 1.0 / heat.max(1.0);
+                accepted[access] += simulated.cover / heat.max(1.0);
             }
         }
         Units { reads: accepted.reads / cover, writes: accepted.writes / cover }

@@ -2,7 +2,7 @@
 
 use dynaport_rehearsal::Model::{Classic, Today};
 use dynaport_rehearsal::{
-    Flow, HeavyKey, Keys, Outcome, Resource, Scenario, Touch, rehearse_load, rehearse_workload,
+    Flow, HeavyKey, Keys, Outcome, Resource, ResourceAccess, Scenario, rehearse_load, rehearse_workload,
 };
 use fastrand::Rng;
 
@@ -42,7 +42,7 @@ fn any_scenario(seed: u64) -> Scenario {
     let resources: Vec<_> = (0..2).map(resource).collect();
     let flow = |_| {
         let per_second = between(rng, 1e-5, 5e7);
-        let touch = |resource| Touch {
+        let touch = |resource| ResourceAccess {
             resource,
             read_units: between(rng, 0.5, 500.0) * f64::from(rng.u8(0..2)),
             write_units: between(rng, 0.1, 500.0),

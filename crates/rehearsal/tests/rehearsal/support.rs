@@ -1,4 +1,4 @@
-use dynaport_rehearsal::{Flow, HeavyKey, Keys, Resource, Scenario, Touch};
+use dynaport_rehearsal::{Flow, HeavyKey, Keys, Resource, ResourceAccess, Scenario};
 
 /// A gigabyte of one-unit items, each with a key of its own.
 pub fn table(provisioned_writes: f64) -> Resource {
@@ -23,12 +23,12 @@ pub fn skewed(share: f64, is_one_item: bool) -> Keys {
     Keys { distinct: 1e6, heaviest: vec![HeavyKey { id: 1, label: "hot".into(), share, is_one_item }] }
 }
 
-pub fn writes(resource: usize, write_units: f64, keys: Keys) -> Touch {
-    Touch { resource, read_units: 0.0, write_units, keys, fan_out: 1.0 }
+pub fn writes(resource: usize, write_units: f64, keys: Keys) -> ResourceAccess {
+    ResourceAccess { resource, read_units: 0.0, write_units, keys, fan_out: 1.0 }
 }
 
-pub fn steady(per_second: f64, touches: impl Into<Vec<Touch>>) -> Flow {
-    Flow { name: "events".into(), per_second, per_second_at_end: per_second, touches: touches.into() }
+pub fn steady(per_second: f64, accesses: impl Into<Vec<ResourceAccess>>) -> Flow {
+    Flow { name: "events".into(), per_second, per_second_at_end: per_second, accesses: accesses.into() }
 }
 
 pub fn scenario(resources: impl Into<Vec<Resource>>, flows: impl Into<Vec<Flow>>) -> Scenario {

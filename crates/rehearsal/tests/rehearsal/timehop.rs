@@ -1,7 +1,7 @@
 //! Timehop's table at its published size: keyed by user, and keyed by user and day.
 
 use dynaport_rehearsal::Model::{Classic, Today};
-use dynaport_rehearsal::{Flow, Resource, Scenario, Touch, rehearse_load, rehearse_workload};
+use dynaport_rehearsal::{Flow, Resource, ResourceAccess, Scenario, rehearse_load, rehearse_workload};
 
 use crate::support::*;
 
@@ -22,8 +22,10 @@ fn keyed(keys_per_user: f64) -> Scenario {
         // Twice the final rate, which is about 10,000.
         ..table(20_000.0)
     };
-    let history =
-        Touch { fan_out: keys_per_user, ..writes(0, ROWS_PER_SIGN_UP * UNITS_PER_ROW, keys.clone()) };
+    let history = ResourceAccess {
+        fan_out: keys_per_user,
+        ..writes(0, ROWS_PER_SIGN_UP * UNITS_PER_ROW, keys.clone())
+    };
     let sign_ups = Flow {
         name: "sign-ups".into(),
         per_second_at_end: 55_000.0 / DAY,

@@ -1,5 +1,5 @@
 use dynaport_rehearsal::Model::{Classic, Today};
-use dynaport_rehearsal::{Flow, Keys, Resource, Touch, rehearse_workload};
+use dynaport_rehearsal::{Flow, Keys, Resource, ResourceAccess, rehearse_workload};
 
 use crate::support::*;
 
@@ -98,7 +98,7 @@ fn few_keys_cannot_use_many_partitions() {
 
 #[test]
 fn one_key_adds_up_over_flows_and_reads_have_their_own_ceiling() {
-    let reads = Touch { read_units: 1.0, ..writes(0, 0.0, skewed(1.0, true)) };
+    let reads = ResourceAccess { read_units: 1.0, ..writes(0, 0.0, skewed(1.0, true)) };
     let flows = [steady(2_000.0, [reads.clone()]), steady(2_000.0, [reads])];
     let outcome =
         rehearse_workload(&scenario([Resource { provisioned_reads: 9e3, ..table(0.0) }], flows), Today);

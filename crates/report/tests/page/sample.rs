@@ -3,7 +3,7 @@
 use dynaport_layout::plan::Storage;
 use dynaport_mql::Namespace;
 use dynaport_planner::analysis::*;
-use dynaport_rehearsal::{HotKey, Model, Moment, Outcome, ResourceOutcome};
+use dynaport_rehearsal::{HotKey, Model, Outcome, ResourceOutcome, TimelinePoint};
 use dynaport_workload::{Evidence, EvidenceKind};
 
 pub struct Sample {
@@ -164,7 +164,7 @@ impl Sample {
     fn resource(&self, name: &str, throttled_share: f64) -> ResourceOutcome {
         let moment = |minute: u8| {
             let demanded = (200.0 + 20.0 * f64::from(minute)) * self.factor;
-            Moment {
+            TimelinePoint {
                 second: 60.0 * f64::from(minute),
                 demanded_writes: demanded,
                 consumed_writes: demanded * (1.0 - throttled_share),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{definition, index, only_if, safeguarded, unless_empty, without_nulls};
 use crate::Regions;
 use crate::regions::WITNESS_DESCRIPTION;
-use crate::resource::{Resource, Role, STREAM_VIEW, TARGET_PERCENT};
+use crate::resource::{STREAM_VIEW, TARGET_PERCENT, TableResource, TableRole};
 use crate::switch::AUTO_SCALING;
 
 const WITNESS: &str = "WitnessRegion";
@@ -17,7 +17,7 @@ pub(super) fn witness_parameter(regions: &Regions) -> Option<(String, Value)> {
     regions.witness.is_none().then(|| (WITNESS.into(), declaration))
 }
 
-pub(super) fn properties(table: &Resource, prefix: &Prefix, regions: &Regions) -> Value {
+pub(super) fn properties(table: &TableResource, prefix: &Prefix, regions: &Regions) -> Value {
     let gsis = table.gsis.iter().map(|(gsi, capacity)| scaled(index(gsi), "Write", capacity.writes));
     let replica = |region: &String| {
         let gsis = (table.gsis.iter())
@@ -29,7 +29,7 @@ pub(super) fn properties(table: &Resource, prefix: &Prefix, regions: &Regions) -
     let mut properties = provisioned(table, definition(table, gsis), "Write", table.capacity.writes);
     properties["StreamSpecification"] = json!({ "StreamViewType": STREAM_VIEW });
     properties["Replicas"] = regions.replicas.iter().map(replica).collect();
-    if table.role == Role::Epoch {
+    if table.role == TableRole::Epoch {
         let witness = regions.witness.as_ref().map_or_else(|| json!({ "Ref": WITNESS }), |name| json!(name));
         properties["BillingMode"] = json!("PAY_PER_REQUEST");
         properties["MultiRegionConsistency"] = json!("STRONG");
@@ -39,8 +39,8 @@ pub(super) fn properties(table: &Resource, prefix: &Prefix, regions: &Regions) -
 }
 
 /// The epoch stays on demand: a gateway that is throttled there stops writing.
-fn provisioned(table: &Resource, owner: Value, access: &str, bounds: [u64; 2]) -> Value {
-    if table.role == Role::Epoch { owner } else { scaled(owner, access, bounds) }
+fn provisioned(table: &TableResource, owner: Value, access: &str, bounds: [u64; 2]) -> Value {
+    if table.role == TableRole::Epoch { owner } else { scaled(owner, access, bounds) }
 }
 
 fn scaled(mut owner: Value, access: &str, [least, most]: [u64; 2]) -> Value {

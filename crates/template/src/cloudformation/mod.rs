@@ -7,7 +7,7 @@ use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix};
 use dynaport_layout::plan::Capacity;
 use serde_json::{Map, Value, json};
 
-use crate::resource::{Resource, Scalable, TARGET_PERCENT, switches, words};
+use crate::resource::{Scalable, TARGET_PERCENT, TableResource, switches, words};
 use crate::switch::{AUTO_SCALING, CREATE_CATALOG, DECLARE_TTL, Switch};
 use crate::{Error, Regions, json};
 
@@ -18,7 +18,7 @@ const DYNAMIC_REFERENCE: &str = "{{resolve:";
 const SCALES_CATALOG: &str = "IfAutoScalingAndCreateCatalog";
 
 pub(crate) fn render(
-    tables: &[Resource],
+    tables: &[TableResource],
     prefix: &Prefix,
     regions: Option<&Regions>,
 ) -> Result<String, Error> {
@@ -66,7 +66,7 @@ pub(crate) fn render(
     within(text.len(), MAX_BYTES, "bytes").map(|()| text)
 }
 
-fn regional_properties(table: &Resource, prefix: &Prefix) -> Value {
+fn regional_properties(table: &TableResource, prefix: &Prefix) -> Value {
     let gsis = table.gsis.iter().map(|(gsi, capacity)| {
         let mut gsi = index(gsi);
         gsi["ProvisionedThroughput"] = throughput(capacity);
@@ -77,8 +77,8 @@ fn regional_properties(table: &Resource, prefix: &Prefix) -> Value {
     safeguarded(properties, prefix)
 }
 
-/// What a table and a global table say alike.
-fn definition(table: &Resource, gsis: impl ExactSizeIterator<Item = Value>) -> Value {
+/// The properties that a table and a global table have in common.
+fn definition(table: &TableResource, gsis: impl ExactSizeIterator<Item = Value>) -> Value {
     let ttl = || only_if(DECLARE_TTL, json!({ "AttributeName": EXPIRY, "Enabled": true }));
     without_nulls(json!({
         "TableName": table.name,
@@ -99,8 +99,8 @@ fn safeguarded(mut properties: Value, prefix: &Prefix) -> Value {
     properties
 }
 
-fn table_resource(table: &Resource, kind: &str, properties: Value, after: Option<String>) -> Value {
-    // Outside `Fn::Sub`, `${` is plain text, but cfn-lint takes it for a slip.
+fn table_resource(table: &TableResource, kind: &str, properties: Value, after: Option<String>) -> Value {
+    // Outside `Fn::Sub`, `${` is plain text, but cfn-lint reports it as a mistake.
     let mut projected = table.indexes().flat_map(|index| index.projection.iter().flatten());
     let excuse = json!({ "cfn-lint": { "config": { "ignore_checks": ["E1029"] } } });
     without_nulls(json!({
@@ -114,7 +114,7 @@ fn table_resource(table: &Resource, kind: &str, properties: Value, after: Option
     }))
 }
 
-pub(crate) fn attribute_definitions(table: &Resource) -> Value {
+pub(crate) fn attribute_definitions(table: &TableResource) -> Value {
     table.key_attributes().map(|name| json!({ "AttributeName": name, "AttributeType": "S" })).collect()
 }
 
@@ -139,7 +139,7 @@ fn throughput(Capacity { reads: [reads, _], writes: [writes, _] }: &Capacity) ->
 }
 
 /// A scalable target and its policy. With no `RoleARN`, AWS uses the service-linked role.
-fn scaling(table: &Resource, table_id: &str, scalable: &Scalable) -> [(String, Value); 2] {
+fn scaling(table: &TableResource, table_id: &str, scalable: &Scalable) -> [(String, Value); 2] {
     let condition = if table.is_shared() { SCALES_CATALOG.into() } else { condition(&AUTO_SCALING) };
     let name = scalable.index.map_or_else(|| table.name.clone(), |index| format!("{}/{index}", table.name));
     let [target_id, policy_id] =
@@ -171,8 +171,8 @@ fn scaling(table: &Resource, table_id: &str, scalable: &Scalable) -> [(String, V
     [(target_id, target), (policy_id, policy)]
 }
 
-/// These have no escape: CloudFormation looks for them after it has evaluated `Fn::Join` and `Fn::Sub`.
-fn refuse_dynamic_references(table: &Resource) -> Result<(), Error> {
+/// Dynamic references cannot be escaped: CloudFormation looks for them after evaluating `Fn::Join` and `Fn::Sub`.
+fn refuse_dynamic_references(table: &TableResource) -> Result<(), Error> {
     for index in table.indexes() {
         if let Some(attribute) =
             index.projection.iter().flatten().find(|name| name.contains(DYNAMIC_REFERENCE))

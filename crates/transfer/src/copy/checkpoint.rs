@@ -127,14 +127,14 @@ impl CheckpointTracker {
 
 #[cfg(test)]
 mod tests {
-    use dynaport_mongo::{Id, Place};
+    use dynaport_mongo::{Id, RecordLocation};
 
     use super::*;
 
     const ONE: CopyTally = CopyTally { documents: 1, rejected: 0, ..CopyTally::REJECT };
 
     fn record(position: Position) -> Record {
-        Record { bson: Default::default(), position, place: Place::Server }
+        Record { bson: Default::default(), position, location: RecordLocation::Server }
     }
 
     #[test]

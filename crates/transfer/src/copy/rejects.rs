@@ -34,7 +34,7 @@ pub struct Reject {
 
 impl Reject {
     pub(crate) fn new(source: &Source, namespace: &Namespace, record: &Record, reason: String) -> Self {
-        let place = source.locate(namespace, record.place);
+        let place = source.locate(namespace, record.location);
         Self { namespace: namespace.clone(), id: id_text(&record.bson), place, reason }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dynaport_dynamo::{BulkOptions, BulkWriter, Dynamo};
-use dynaport_mongo::Reach;
+use dynaport_mongo::ReadScope;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -142,7 +142,7 @@ impl<'a> Worker<'a> {
             return;
         }
         let is_one_pass = |collection: &crate::job::Surveyed| {
-            self.job.source.reach(collection.namespace()).is_ok_and(|reach| reach == Reach::WholeSource)
+            self.job.source.reach(collection.namespace()).is_ok_and(|reach| reach == ReadScope::WholeSource)
         };
         let most = if self.job.collections.iter().any(|collection| is_one_pass(collection)) {
             usize::MAX

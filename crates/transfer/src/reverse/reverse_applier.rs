@@ -217,7 +217,7 @@ impl<'a> ReverseApplier<'a> {
     /// Replacing them would not do, since two may have swapped values. A crash loses nothing: an item that
     /// MongoDB has an outdated version of has a record that no checkpoint has passed.
     async fn clear_the_way(&mut self, document: Doc<'_>, pending: &mut Named) -> Result<(), Error> {
-        for rival in self.replica.rivals(self.namespace(), document).await? {
+        for rival in self.replica.conflicting(self.namespace(), document).await? {
             let key = self.table.key_of(rival.as_doc()).ok();
             let mut items = self.context.dynamo.get_all(&self.tables.main, &key).await?;
             if let Some(key) = key {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use dynaport_catalog::Catalog;
-use dynaport_mongo::{Position, Reach, Record, Slice};
+use dynaport_mongo::{Position, ReadScope, Record, Slice};
 use dynaport_mql::raw::OwnedValue;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -60,7 +60,7 @@ impl Verifier<'_> {
         let done_before = workers.totals(self.compared.len()).0.iter().map(|tally| tally.read()).sum();
         self.context.observer.begin("Verifying", self.job.expected_documents(), done_before);
         let is_one_pass =
-            |(namespace, _): &(_, _)| matches!(self.job.source.reach(namespace), Ok(Reach::WholeSource));
+            |(namespace, _): &(_, _)| matches!(self.job.source.reach(namespace), Ok(ReadScope::WholeSource));
         let most = if self.rounds.each.iter().any(is_one_pass) { usize::MAX } else { RANGE_CONCURRENCY };
         while let Some(tasks) = workers.claim(most).await? {
             let (suspects, unsaved) = (vec![Suspects::default(); tasks.len()], vec![None; tasks.len()]);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dynaport_catalog::{Catalog, Lease, VerifyProgress, VerifyRound};
-use dynaport_mongo::{Position, Range, Reach, Token};
+use dynaport_mongo::{Position, Range, ReadScope, Token};
 use dynaport_mql::Namespace;
 
 use crate::job::{Job, Surveyed};
@@ -135,9 +135,9 @@ async fn new_round(
     began: Option<&Token>,
 ) -> Result<Round, Error> {
     let ranges = match job.source.reach(collection.namespace())? {
-        Reach::Direct => job.ranges(collection).await?,
+        ReadScope::Direct => job.ranges(collection).await?,
         // Each range would be reached by reading all that lies before it.
-        Reach::WholeFile | Reach::WholeSource => vec![Range::default()],
+        ReadScope::WholeFile | ReadScope::WholeSource => vec![Range::default()],
     };
     let segments =
         (collection.survey.documents.unwrap_or(0) / DOCUMENTS_PER_SEGMENT).clamp(1, MAX_SEGMENTS) as u16;

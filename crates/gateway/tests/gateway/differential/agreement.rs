@@ -16,7 +16,7 @@ use dynaport_mongo::{Selection, Source};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Code, Number};
 use dynaport_planner::analysis::{ShapeAnalysis, ShapeVerdict};
-use dynaport_planner::{Brief, Settings, study};
+use dynaport_planner::{PlanRequest, Settings, plan_and_analyse};
 use dynaport_workload::recording::Recording;
 use serde_json::Value as Json;
 use tempfile::TempDir;
@@ -333,8 +333,14 @@ async fn shapes(folder: &Path, workload: &str, plan: &Plan) -> Vec<ShapeAnalysis
     let source = Source::open(dump.to_str().unwrap(), &Selection::new(&[])).await.unwrap();
     let settings =
         Settings { workloads: vec![folder.join(workload).display().to_string()], ..Settings::default() };
-    let mut studied =
-        study(&source, &Brief { plan: plan.clone(), ..Brief::default() }, &settings, &|_| {}).await.unwrap();
+    let mut studied = plan_and_analyse(
+        &source,
+        &PlanRequest { plan: plan.clone(), ..PlanRequest::default() },
+        &settings,
+        &|_| {},
+    )
+    .await
+    .unwrap();
     let mut shapes = studied.analysis.collections.remove(0).shapes;
     shapes.retain(|shape| !shape.is_assumed);
     shapes

@@ -4,13 +4,13 @@ use bson::{Bson, Document};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, Value};
 
-use super::{Overlay, Replay, namespace_in, of_buckets};
+use super::{OplogReader, Overlay, namespace_in, of_buckets};
 use crate::CollectionKind;
-use crate::collection::Description;
+use crate::collection::CollectionSpec;
 use crate::files::{frames, metadata};
 use crate::timeseries::BUCKETS_PREFIX;
 
-impl Replay<'_> {
+impl OplogReader<'_> {
     pub(super) fn command(&mut self, database: &str, command: Doc<'_>, entry: Doc<'_>) -> Result<(), String> {
         let (name, subject) = command.fields().next().ok_or("a command is empty")?;
         let name = String::from_utf8_lossy(name);
@@ -51,7 +51,7 @@ impl Replay<'_> {
                         .collect();
                 }
                 self.catalog.wants(&namespace);
-                self.catalog.add(namespace.clone(), Description { options, ..Description::default() });
+                self.catalog.add(namespace.clone(), CollectionSpec { options, ..CollectionSpec::default() });
                 self.collections.entry(namespace).or_default();
             }
             "createIndexes" | "commitIndexBuild" if collection.starts_with(BUCKETS_PREFIX) => {
@@ -120,7 +120,7 @@ impl Replay<'_> {
             let options =
                 frames::parse(view.as_bytes())?.into_iter().filter(|(name, _)| name != "_id").collect();
             self.drop(&namespace);
-            self.catalog.add(namespace, Description { options, ..Description::default() });
+            self.catalog.add(namespace, CollectionSpec { options, ..CollectionSpec::default() });
         }
         Ok(())
     }
@@ -130,7 +130,7 @@ impl Replay<'_> {
         self.collections.insert(namespace.clone(), Overlay { hides_dump: true, ..Overlay::default() });
     }
 
-    fn redefine(&mut self, namespace: &Namespace, change: impl FnOnce(&mut Description)) {
+    fn redefine(&mut self, namespace: &Namespace, change: impl FnOnce(&mut CollectionSpec)) {
         if let Some(mut description) = self.catalog.remove(namespace) {
             change(&mut description);
             self.catalog.add(namespace.clone(), description);
@@ -138,13 +138,13 @@ impl Replay<'_> {
     }
 }
 
-/// The dump may have it already.
-fn put_index(description: &mut Description, spec: Document) {
+/// Adds an index, which the dump's metadata may list already.
+fn put_index(description: &mut CollectionSpec, spec: Document) {
     description.indexes.retain(|index| index.get("name") != spec.get("name"));
     description.indexes.push(spec);
 }
 
-fn modify(description: &mut Description, changes: Document) {
+fn modify(description: &mut CollectionSpec, changes: Document) {
     for change in changes {
         match change {
             (name, Bson::Document(mut change)) if name == "index" => {

@@ -1,7 +1,7 @@
-//! The writes that `mongodump --oplog` saw while it ran. With them, a dump is of one moment: its last.
+//! The writes that `mongodump --oplog` recorded while it ran. Applying them gives a snapshot at the dump's end.
 //!
-//! They are not applied to the target afterwards, but to the documents as these are read. So a plan, a copy
-//! and a verification all see the same source, and a unique value that moved is no duplicate.
+//! They are applied to the documents as these are read, and not to the target afterwards. So a plan, a copy and a
+//! verification all see the same source, and a unique value that moved between documents is not seen twice.
 
 mod commands;
 mod update;
@@ -12,13 +12,13 @@ use bytes::Bytes;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 
-use super::frames::Frames;
+use super::frames::DocumentReader;
 use super::input::Input;
-use crate::catalog::Catalog;
+use crate::catalog::CollectionList;
 use crate::timeseries::BUCKETS_PREFIX;
-use crate::{Error, Id, Place};
+use crate::{Error, Id, RecordLocation};
 
-/// What the oplog has to say of the selected collections is held in memory.
+/// The limit on the oplog entries of the selected collections, which are held in memory.
 const MAX_BYTES: usize = 2 << 30;
 
 /// Roughly what an entry takes beside its BSON.
@@ -30,26 +30,26 @@ pub struct Oplog {
     collections: HashMap<Namespace, Overlay>,
 }
 
-/// What became of one collection's documents.
+/// The oplog's changes to one collection's documents.
 #[derive(Default)]
 pub struct Overlay {
     /// Set if the collection was dropped, so that all it holds now is in the oplog.
     hides_dump: bool,
-    documents: HashMap<Id, Fate>,
+    documents: HashMap<Id, DocumentChange>,
 }
 
-enum Fate {
-    /// The dumped document may be from before, between or after these.
+enum DocumentChange {
+    /// The updates to apply. The dump may have read the document before, between or after them.
     Updated(Vec<DocBuf>),
-    /// With the byte of the entry that gave it whole.
+    /// The whole document, and the byte offset of the oplog entry that wrote it.
     Written(DocBuf, u64),
     Deleted,
 }
 
 /// Reads entries in order.
-pub struct Replay<'a> {
+pub struct OplogReader<'a> {
     input: &'a Input,
-    catalog: &'a mut Catalog,
+    catalog: &'a mut CollectionList,
     collections: HashMap<Namespace, Overlay>,
     /// The entries of transactions that are not committed yet, by session and number.
     undecided: HashMap<Vec<u8>, Vec<DocBuf>>,
@@ -59,10 +59,10 @@ pub struct Replay<'a> {
 
 impl Oplog {
     /// Reads an `oplog.bson`, and enters in the catalog what it does to collections and indexes.
-    pub fn read(input: &Input, catalog: &mut Catalog) -> Result<Self, Error> {
-        let (mut frames, mut replay) = (Frames::open(input)?, Replay::new(input, catalog));
-        while let Some((entry, place)) = frames.next_document()? {
-            replay.take(&entry, place)?;
+    pub fn read(input: &Input, catalog: &mut CollectionList) -> Result<Self, Error> {
+        let (mut frames, mut replay) = (DocumentReader::open(input)?, OplogReader::new(input, catalog));
+        while let Some((entry, location)) = frames.next_document()? {
+            replay.take(&entry, location)?;
         }
         Ok(replay.finish())
     }
@@ -72,19 +72,20 @@ impl Oplog {
     }
 
     pub fn locate(&self, byte: u64) -> Option<String> {
-        Some(self.input.as_ref()?.locate(Place::Byte(byte)))
+        Some(self.input.as_ref()?.locate(RecordLocation::Byte(byte)))
     }
 }
 
 impl Overlay {
-    /// What is left of a dumped document. One that the oplog has whole comes with [`Self::written`] instead.
+    /// A dumped document with its updates applied. `None` if it was deleted, or if the oplog has it whole: then it
+    /// comes from [`Self::written`].
     pub fn revise(&self, dumped: Bytes) -> Result<Option<Bytes>, String> {
-        // A malformed one goes on, to be rejected with its reason.
+        // A malformed document is passed on, so that the copy rejects it with a reason.
         let document = Doc::parse(&dumped).ok();
         let fate = document.and_then(|document| self.documents.get(&document.get("_id")?.into()));
         match (fate, document) {
             _ if self.hides_dump => Ok(None),
-            (Some(Fate::Updated(updates)), Some(document)) => {
+            (Some(DocumentChange::Updated(updates)), Some(document)) => {
                 let apply =
                     |document: DocBuf, change: &DocBuf| update::apply(document.as_doc(), change.as_doc());
                 Ok(Some(updates.iter().try_fold(document.into(), apply)?.into_bytes().into()))
@@ -94,19 +95,19 @@ impl Overlay {
         }
     }
 
-    /// In the same order every time.
-    pub fn written(&self) -> impl Iterator<Item = (Bytes, Place)> {
+    /// The documents that the oplog has whole, in the same order every time.
+    pub fn written(&self) -> impl Iterator<Item = (Bytes, RecordLocation)> {
         let mut written = Vec::from_iter(self.documents.values().filter_map(|fate| match fate {
-            Fate::Written(document, byte) => Some((*byte, document.as_bytes())),
+            DocumentChange::Written(document, byte) => Some((*byte, document.as_bytes())),
             _ => None,
         }));
         written.sort_unstable();
-        written.into_iter().map(|(byte, bson)| (Bytes::copy_from_slice(bson), Place::Oplog(byte)))
+        written.into_iter().map(|(byte, bson)| (Bytes::copy_from_slice(bson), RecordLocation::Oplog(byte)))
     }
 }
 
-impl<'a> Replay<'a> {
-    pub fn new(input: &'a Input, catalog: &'a mut Catalog) -> Self {
+impl<'a> OplogReader<'a> {
+    pub fn new(input: &'a Input, catalog: &'a mut CollectionList) -> Self {
         Self {
             input,
             catalog,
@@ -117,18 +118,18 @@ impl<'a> Replay<'a> {
         }
     }
 
-    pub fn take(&mut self, entry: &[u8], place: Place) -> Result<(), Error> {
-        if let Place::Byte(byte) = place {
+    pub fn take(&mut self, entry: &[u8], location: RecordLocation) -> Result<(), Error> {
+        if let RecordLocation::Byte(byte) = location {
             self.byte = byte;
         }
-        let entry = Doc::parse(entry).map_err(|cause| self.input.damaged(place, cause))?;
+        let entry = Doc::parse(entry).map_err(|cause| self.input.damaged(location, cause))?;
         self.apply(entry).map_err(|problem| {
             let remedy = "load the dump with `mongorestore --oplogReplay`, and migrate from that server";
-            self.input.error(place, format!("the oplog cannot be replayed: {problem}; {remedy}"))
+            self.input.error(location, format!("the oplog cannot be replayed: {problem}; {remedy}"))
         })
     }
 
-    /// Transactions that are still undecided had not happened at the dump's last moment.
+    /// Drops the transactions that had not committed by the end of the dump.
     pub fn finish(self) -> Oplog {
         Oplog { input: Some(self.input.clone()), collections: self.collections }
     }
@@ -165,24 +166,26 @@ impl<'a> Replay<'a> {
         let named_in =
             if operation == "u" { entry.get("o2").and_then(Value::as_document) } else { Some(object) };
         let id = named_in.and_then(|document| document.get("_id")).ok_or("a write names no `_id`")?;
-        // Before 3.2, the first insert was all there was to say that a collection had been created.
+        // Before 3.2, creating a collection was not logged, so its first insert stands for that.
         if operation == "i" && !self.catalog.has(&namespace) {
             self.catalog.add(namespace.clone(), Default::default());
         }
         let documents = &mut self.collections.entry(namespace).or_default().documents;
         let fate = match (operation, documents.remove(&id.into())) {
-            ("d", _) => Fate::Deleted,
-            ("i", _) => Fate::Written(object.into(), self.byte),
-            ("u", _) if update::is_replacement(object) => Fate::Written(with_id(object, id), self.byte),
-            ("u", None) => Fate::Updated(vec![object.into()]),
-            ("u", Some(Fate::Updated(mut updates))) => {
+            ("d", _) => DocumentChange::Deleted,
+            ("i", _) => DocumentChange::Written(object.into(), self.byte),
+            ("u", _) if update::is_replacement(object) => {
+                DocumentChange::Written(with_id(object, id), self.byte)
+            }
+            ("u", None) => DocumentChange::Updated(vec![object.into()]),
+            ("u", Some(DocumentChange::Updated(mut updates))) => {
                 updates.push(object.into());
-                Fate::Updated(updates)
+                DocumentChange::Updated(updates)
             }
-            ("u", Some(Fate::Written(document, byte))) => {
-                Fate::Written(update::apply(document.as_doc(), object)?, byte)
+            ("u", Some(DocumentChange::Written(document, byte))) => {
+                DocumentChange::Written(update::apply(document.as_doc(), object)?, byte)
             }
-            ("u", Some(Fate::Deleted)) => Fate::Deleted,
+            ("u", Some(DocumentChange::Deleted)) => DocumentChange::Deleted,
             _ => return Err(format!("the operation `{operation}` is not known")),
         };
         documents.insert(id.into(), fate);
@@ -196,7 +199,7 @@ fn namespace_in(document: Doc<'_>, field: &str) -> Result<Namespace, String> {
         .ok_or_else(|| format!("an entry's `{field}` names no collection"))
 }
 
-/// The oplog knows a time series by its buckets.
+/// The oplog names a time series by its buckets collection.
 fn of_buckets(namespace: Namespace) -> Namespace {
     match namespace.collection.strip_prefix(BUCKETS_PREFIX) {
         Some(series) => Namespace::new(&namespace.database, series),
@@ -204,7 +207,7 @@ fn of_buckets(namespace: Namespace) -> Namespace {
     }
 }
 
-/// Old servers logged a replacement as it was sent.
+/// Old servers logged a replacement as it was sent, perhaps without its `_id`.
 fn with_id(document: Doc<'_>, id: Value<'_>) -> DocBuf {
     if document.get("_id").is_some() {
         return document.into();

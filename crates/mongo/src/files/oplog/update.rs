@@ -1,6 +1,6 @@
-//! Applies a logged update as a secondary does: to a document that may already be past it.
+//! Applies a logged update as a secondary does: the document may already reflect it, or later updates.
 //!
-//! Whatever does not fit such a document is passed over, since a later entry is what made it so.
+//! A change that does not fit the document is skipped, since a later entry must have overwritten it.
 
 use dynaport_mql::raw::{Builder, Doc, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue, Value, View};
 use dynaport_mql::{Matcher, Scope, Update};

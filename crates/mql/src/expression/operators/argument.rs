@@ -1,4 +1,4 @@
-//! Checking what an argument turned out to be. Each operator has codes of its own for the same mistakes.
+//! Checks the types of evaluated arguments. Each operator has its own codes for the same mistakes.
 
 use std::ops::Range;
 
@@ -43,7 +43,7 @@ impl Call<'_> {
     }
 
     /// Puts the `onError` argument, if there is one, in the place of a failed conversion.
-    pub(super) fn or_on_error(&self, index: usize, outcome: Outcome) -> Outcome {
+    pub(super) fn or_on_error(&self, index: usize, outcome: Evaluated) -> Evaluated {
         match outcome {
             Err(error) if error.code == Code::ConversionFailure => {
                 self.optional(index)?.map(Datum::into_owned).ok_or(error)

@@ -21,7 +21,7 @@ pub const OPERATORS: &[Operator] = &[
     deferred("$zip", parse_zip, zip),
 ];
 
-fn element(call: &Call<'_>, array: &Datum<'_>, index: &Datum<'_>) -> Outcome {
+fn element(call: &Call<'_>, array: &Datum<'_>, index: &Datum<'_>) -> Evaluated {
     null_if_nullish!(array, index);
     let (mut elements, index) = (call.elements(28689, array)?, call.int([28690, 28691], index)?);
     let distance = index.unsigned_abs() as usize;
@@ -29,7 +29,7 @@ fn element(call: &Call<'_>, array: &Datum<'_>, index: &Datum<'_>) -> Outcome {
     Ok(Datum::from(position.and_then(|position| elements.nth(position))).into_owned())
 }
 
-fn contains(call: &Call<'_>) -> Outcome {
+fn contains(call: &Call<'_>) -> Evaluated {
     let [sought, array] = call.first()?;
     let found = call
         .elements(40081, &array)?
@@ -37,7 +37,7 @@ fn contains(call: &Call<'_>) -> Outcome {
     Ok(found.into())
 }
 
-fn index_of(call: &Call<'_>) -> Outcome {
+fn index_of(call: &Call<'_>) -> Evaluated {
     let array = call.argument(0)?;
     null_if_nullish!(array);
     let elements = call.elements(40090, &array)?;
@@ -47,7 +47,7 @@ fn index_of(call: &Call<'_>) -> Outcome {
     Ok(found.map_or((-1).into(), |(position, _)| count(position)))
 }
 
-fn concat(call: &Call<'_>) -> Outcome {
+fn concat(call: &Call<'_>) -> Evaluated {
     let mut joined = Array::default();
     for part in call.each() {
         let part = part?;
@@ -57,13 +57,13 @@ fn concat(call: &Call<'_>) -> Outcome {
     joined.finish().map(Datum::from)
 }
 
-fn reverse(call: &Call<'_>) -> Outcome {
+fn reverse(call: &Call<'_>) -> Evaluated {
     let array = call.argument(0)?;
     null_if_nullish!(array);
     build::array(Vec::from_iter(call.elements(34435, &array)?).into_iter().rev())
 }
 
-fn slice(call: &Call<'_>) -> Outcome {
+fn slice(call: &Call<'_>) -> Evaluated {
     let [array, second] = call.first()?;
     null_if_nullish!(array, second);
     let elements = array.array().ok_or_else(|| call.needs(28724, "an array", &array))?;
@@ -76,7 +76,7 @@ fn slice(call: &Call<'_>) -> Outcome {
     }
 }
 
-fn range(call: &Call<'_>) -> Outcome {
+fn range(call: &Call<'_>) -> Evaluated {
     let [start, end] = call.first()?;
     let (start, end) = (call.int([34443, 34444], &start)?, call.int([34445, 34446], &end)?);
     let step = call.optional(2)?.map_or(Ok(1), |step| call.int([34447, 34448], &step))?;
@@ -94,9 +94,9 @@ fn range(call: &Call<'_>) -> Outcome {
     numbers.finish().map(Datum::from)
 }
 
-/// Whether to go on to the longest, then the inputs, then a default for each.
+/// The operands are `useLongestLength`, then the inputs, then a default for each input.
 fn parse_zip(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    const ZIP: Named = Named::new(
+    const ZIP: NamedArguments = NamedArguments::new(
         34460,
         34464,
         &[("inputs", 34465), ("useLongestLength", OPTIONAL), ("defaults", OPTIONAL)],
@@ -122,7 +122,7 @@ fn parse_zip(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result
     Ok([Node::Constant(longest.into())].into_iter().chain(inputs).chain(defaults).collect())
 }
 
-fn zip(call: &Call<'_>) -> Outcome {
+fn zip(call: &Call<'_>) -> Evaluated {
     let width = call.count() / 2;
     let (inputs, mut columns) = (call.hold(1..1 + width)?, Vec::new());
     for input in &inputs {

@@ -7,7 +7,7 @@ use super::*;
 use crate::arithmetic::{Numeric, parse};
 use crate::raw::{Kind, OwnedValue, View};
 
-const CONVERT: Named = Named::new(
+const CONVERT: NamedArguments = NamedArguments::new(
     9,
     9,
     &[("input", 9), ("to", 9), ("onError", OPTIONAL), ("onNull", OPTIONAL), ("format", OPTIONAL)],
@@ -35,13 +35,13 @@ fn parse_one(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result
     Ok(operands)
 }
 
-fn to(call: &Call<'_>, kind: Kind) -> Outcome {
+fn to(call: &Call<'_>, kind: Kind) -> Evaluated {
     let input = call.argument(0)?;
     null_if_nullish!(input);
     converted(&input, kind)
 }
 
-fn convert(call: &Call<'_>) -> Outcome {
+fn convert(call: &Call<'_>) -> Evaluated {
     let (target, input) = (call.argument(1)?, call.argument(0)?);
     let kind = (!target.is_nullish()).then(|| target_kind(call, &target)).transpose()?;
     if input.is_nullish() {
@@ -74,7 +74,7 @@ fn target_kind(call: &Call<'_>, target: &Datum<'_>) -> Result<Option<Kind>> {
     kind.map(Some).ok_or_else(|| call.needs(Code::FailedToParse, "a type's name or number for 'to'", target))
 }
 
-fn converted(input: &Datum<'_>, kind: Kind) -> Outcome {
+fn converted(input: &Datum<'_>, kind: Kind) -> Evaluated {
     let from = input.value().kind();
     let output = match (kind, input.view()) {
         (Kind::Binary, View::String(_) | View::Binary { .. }) | (Kind::String, View::Binary { .. }) => {

@@ -28,12 +28,12 @@ fn element_variable(name: Option<Value<'_>>) -> Result<Vec<String>> {
 }
 
 fn parse_map(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    let given = Named::new(16878, 16879, &[("input", 16880), ("as", OPTIONAL), ("in", 16882)])
+    let given = NamedArguments::new(16878, 16879, &[("input", 16880), ("as", OPTIONAL), ("in", 16882)])
         .read(name, argument)?;
     Ok(vec![parser.optional(given[0])?, parser.with(element_variable(given[1])?, given[2])?])
 }
 
-fn map(call: &Call<'_>) -> Outcome {
+fn map(call: &Call<'_>) -> Evaluated {
     let (input, mut output) = (call.argument(0)?, Array::default());
     null_if_nullish!(input);
     for element in call.elements(16883, &input)? {
@@ -43,8 +43,11 @@ fn map(call: &Call<'_>) -> Outcome {
 }
 
 fn parse_filter(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    const FILTER: Named =
-        Named::new(28646, 28647, &[("input", 28648), ("as", OPTIONAL), ("cond", 28650), ("limit", OPTIONAL)]);
+    const FILTER: NamedArguments = NamedArguments::new(
+        28646,
+        28647,
+        &[("input", 28648), ("as", OPTIONAL), ("cond", 28650), ("limit", OPTIONAL)],
+    );
     let given = FILTER.read(name, argument)?;
     Ok(vec![
         parser.optional(given[0])?,
@@ -53,7 +56,7 @@ fn parse_filter(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Res
     ])
 }
 
-fn filter(call: &Call<'_>) -> Outcome {
+fn filter(call: &Call<'_>) -> Evaluated {
     let (input, mut kept) = (call.argument(0)?, Vec::new());
     null_if_nullish!(input);
     let mut elements = call.elements(28651, &input)?.peekable();
@@ -71,13 +74,14 @@ fn filter(call: &Call<'_>) -> Outcome {
 }
 
 fn parse_reduce(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    let given = Named::new(40075, 40076, &[("input", 40077), ("initialValue", 40078), ("in", 40079)])
-        .read(name, argument)?;
+    let given =
+        NamedArguments::new(40075, 40076, &[("input", 40077), ("initialValue", 40078), ("in", 40079)])
+            .read(name, argument)?;
     let variables = vec!["this".into(), "value".into()];
     Ok(vec![parser.optional(given[0])?, parser.optional(given[1])?, parser.with(variables, given[2])?])
 }
 
-fn reduce(call: &Call<'_>) -> Outcome {
+fn reduce(call: &Call<'_>) -> Evaluated {
     let input = call.argument(0)?;
     null_if_nullish!(input);
     let mut elements = call.elements(40080, &input)?;
@@ -89,8 +93,8 @@ fn direction(value: Value<'_>) -> Option<i64> {
 }
 
 fn parse_sort(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    let given =
-        Named::new(2942500, 2942501, &[("input", 2942502), ("sortBy", 2942503)]).read(name, argument)?;
+    let given = NamedArguments::new(2942500, 2942501, &[("input", 2942502), ("sortBy", 2942503)])
+        .read(name, argument)?;
     let order = given[1].unwrap_or(Value::NULL);
     match order.as_document() {
         Some(fields) => {
@@ -110,7 +114,7 @@ fn parse_sort(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Resul
     Ok(vec![parser.optional(given[0])?, Node::Constant(OwnedValue::from(order).into())])
 }
 
-fn sort(call: &Call<'_>) -> Outcome {
+fn sort(call: &Call<'_>) -> Evaluated {
     let [input, order] = call.first()?;
     null_if_nullish!(input);
     let mut elements = Vec::from_iter(call.elements(2942504, &input)?);

@@ -30,14 +30,15 @@ fn compare(call: &Call<'_>) -> Result<Ordering> {
     Ok(a.compare(&b, call.collation()))
 }
 
-/// A constant that settles the answer spares the other operands, and their errors, wherever it stands.
+/// As in MongoDB's optimizer, a constant that decides an `$and` or `$or` drops the other operands, and so their
+/// errors, whatever its position.
 fn parse_junction(parser: &mut Parser<'_>, list: Value<'_>, decisive: bool) -> Result<Vec<Node>> {
     let operands = parser.list(list)?;
     let is_settled = operands.iter().filter_map(Node::constant).any(|value| value.is_true() == decisive);
     Ok(if is_settled && parser.optimizes() { vec![Node::Constant(decisive.into())] } else { operands })
 }
 
-fn junction(call: &Call<'_>, decisive: bool) -> Outcome {
+fn junction(call: &Call<'_>, decisive: bool) -> Evaluated {
     for operand in call.each() {
         if operand?.is_true() == decisive {
             return Ok(decisive.into());
@@ -47,7 +48,8 @@ fn junction(call: &Call<'_>, decisive: bool) -> Outcome {
 }
 
 fn parse_cond(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    const NAMED: Named = Named::new(16020, 17083, &[("if", 17080), ("then", 17081), ("else", 17082)]);
+    const NAMED: NamedArguments =
+        NamedArguments::new(16020, 17083, &[("if", 17080), ("then", 17081), ("else", 17082)]);
     if argument.as_document().is_some() {
         return parser.named(name, &NAMED, argument);
     }
@@ -59,8 +61,9 @@ fn parse_cond(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Resul
 }
 
 fn parse_switch(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    const SWITCH: Named = Named::new(40060, 40067, &[("branches", 40068), ("default", OPTIONAL)]);
-    const BRANCH: Named = Named::new(40062, 40063, &[("case", 40064), ("then", 40065)]);
+    const SWITCH: NamedArguments =
+        NamedArguments::new(40060, 40067, &[("branches", 40068), ("default", OPTIONAL)]);
+    const BRANCH: NamedArguments = NamedArguments::new(40062, 40063, &[("case", 40064), ("then", 40065)]);
     let given = SWITCH.read(name, argument)?;
     let Some(branches) = given[0].and_then(Value::as_array) else {
         fail!(40061, "$switch expected an array for 'branches'");
@@ -84,7 +87,7 @@ fn parse_switch(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Res
 }
 
 /// Pairs of a condition and its result, then the result when none holds.
-fn branch(call: &Call<'_>) -> Outcome {
+fn branch(call: &Call<'_>) -> Evaluated {
     let last = call.count() - 1;
     for case in (0..last).step_by(2) {
         if call.argument(case)?.is_true() {
@@ -108,7 +111,7 @@ fn parse_if_null(parser: &mut Parser<'_>, _: &str, argument: Value<'_>) -> Resul
     Ok(operands)
 }
 
-fn if_null(call: &Call<'_>) -> Outcome {
+fn if_null(call: &Call<'_>) -> Evaluated {
     let mut value = Datum::Missing;
     for operand in call.each() {
         value = operand?;
@@ -125,7 +128,7 @@ fn parse_literal(_: &mut Parser<'_>, _: &str, value: Value<'_>) -> Result<Vec<No
 
 /// The variables' definitions, then the body.
 fn parse_let(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    let given = Named::new(16874, 16875, &[("vars", 16876), ("in", 16877)]).read(name, argument)?;
+    let given = NamedArguments::new(16874, 16875, &[("vars", 16876), ("in", 16877)]).read(name, argument)?;
     let variables: Option<Doc<'_>> = given[0].and_then(|vars| vars.as_document().or(vars.as_array()));
     let Some(variables) = variables else { fail!(10065, "the 'vars' of $let must be an object") };
     let (mut names, mut operands) = (Vec::new(), Vec::new());

@@ -4,7 +4,7 @@ use decmathlib_rs::d128::{RoundingMode, d128};
 
 use super::*;
 use crate::arithmetic::Numeric::{self, Decimal, Double, Int, Long};
-use crate::arithmetic::{Operation, Width, decimal};
+use crate::arithmetic::{ArithmeticOp, Width, decimal};
 use crate::raw::{OwnedValue, View};
 
 pub const OPERATORS: &[Operator] = &[
@@ -26,7 +26,7 @@ pub const OPERATORS: &[Operator] = &[
     deferred("$rand", parse_rand, |call| Ok(call.context().random_fraction().into())),
 ];
 
-pub fn unary(call: &Call<'_>, compute: impl Fn(Numeric) -> Result<Numeric>) -> Outcome {
+pub fn unary(call: &Call<'_>, compute: impl Fn(Numeric) -> Result<Numeric>) -> Evaluated {
     let argument = call.argument(0)?;
     null_if_nullish!(argument);
     compute(argument.number().ok_or_else(|| call.needs(28765, "a number", &argument))?).map(Datum::from)
@@ -45,7 +45,7 @@ fn date_overflow() -> Error {
     Error::new(Code::Overflow, "date overflow")
 }
 
-fn add(call: &Call<'_>) -> Outcome {
+fn add(call: &Call<'_>) -> Evaluated {
     let (mut total, mut widest, mut date) = (Int(0), Width::Int, None);
     for operand in call.each() {
         let operand = operand?;
@@ -55,7 +55,7 @@ fn add(call: &Call<'_>) -> Outcome {
             (View::Date(millis), _, None) => date = Some(shifted(millis, total.rounded())?),
             (_, Some(number), Some(millis)) => date = Some(shifted(millis, number.rounded())?),
             (_, Some(number), None) => {
-                (total, widest) = (total.widening(Operation::Add, number), widest.max(number.width()));
+                (total, widest) = (total.widening(ArithmeticOp::Add, number), widest.max(number.width()));
             }
             _ => return Err(call.needs(Code::TypeMismatch, "numbers or a date", &operand)),
         }
@@ -63,11 +63,11 @@ fn add(call: &Call<'_>) -> Outcome {
     Ok(date.map_or_else(|| narrowed(total, widest), |millis| OwnedValue::date(millis).into()))
 }
 
-fn subtract(call: &Call<'_>) -> Outcome {
+fn subtract(call: &Call<'_>) -> Evaluated {
     let [a, b] = call.first()?;
     null_if_nullish!(a, b);
     Ok(match (a.view(), b.view(), a.number(), b.number()) {
-        (_, _, Some(a), Some(b)) => a.widening(Operation::Subtract, b).into(),
+        (_, _, Some(a), Some(b)) => a.widening(ArithmeticOp::Subtract, b).into(),
         (View::Date(a), View::Date(b), ..) => a.wrapping_sub(b).into(),
         (View::Date(date), _, _, Some(millis)) => OwnedValue::date(
             millis.rounded().and_then(|millis| date.checked_sub(millis)).ok_or_else(date_overflow)?,
@@ -77,16 +77,16 @@ fn subtract(call: &Call<'_>) -> Outcome {
     })
 }
 
-fn multiply(call: &Call<'_>) -> Outcome {
+fn multiply(call: &Call<'_>) -> Evaluated {
     let (mut product, mut widest, mut approximate) = (Int(1), Width::Int, 1.0);
     for operand in call.each() {
         let operand = operand?;
         null_if_nullish!(operand);
         let number = operand.number().ok_or_else(|| call.needs(Code::TypeMismatch, "numbers", &operand))?;
         widest = widest.max(number.width());
-        // MongoDB multiplies as doubles alongside, and turns to that product when it needs one.
+        // MongoDB also keeps the product as a double, and uses that if the exact product overflows.
         approximate *= number.to_double();
-        product = match product.widening(Operation::Multiply, number) {
+        product = match product.widening(ArithmeticOp::Multiply, number) {
             Double(_) => Double(approximate),
             exact => exact,
         };
@@ -94,7 +94,7 @@ fn multiply(call: &Call<'_>) -> Outcome {
     Ok(narrowed(product, widest))
 }
 
-fn divide(call: &Call<'_>) -> Outcome {
+fn divide(call: &Call<'_>) -> Evaluated {
     let [a, b] = call.first()?;
     null_if_nullish!(a, b);
     let (Some(dividend), Some(divisor)) = (a.number(), b.number()) else {
@@ -114,7 +114,7 @@ fn divide(call: &Call<'_>) -> Outcome {
     })
 }
 
-fn remainder(call: &Call<'_>) -> Outcome {
+fn remainder(call: &Call<'_>) -> Evaluated {
     let [a, b] = call.first()?;
     null_if_nullish!(a, b);
     let (Some(dividend), Some(divisor)) = (a.number(), b.number()) else {
@@ -149,7 +149,7 @@ fn whole(number: Numeric, of_double: fn(f64) -> f64, mode: RoundingMode) -> Nume
     }
 }
 
-fn round(call: &Call<'_>, mode: RoundingMode) -> Outcome {
+fn round(call: &Call<'_>, mode: RoundingMode) -> Evaluated {
     let argument = call.argument(0)?;
     null_if_nullish!(argument);
     let number = argument.number().ok_or_else(|| call.needs(51081, "a number", &argument))?;
@@ -165,12 +165,13 @@ fn round(call: &Call<'_>, mode: RoundingMode) -> Outcome {
         _ => return Err(call.needs(51083, "from -20 to 100 places", &place)),
     };
     let quantum = d128::from(format!("1E{}", -place).as_str());
-    // A number with too many digits for that place has none there to round.
+    // Quantizing fails if the number is too large to have a digit at that place, and then there is nothing to
+    // round.
     let rounded = |exact: d128| {
         Some(d128::quantize(&exact, &quantum, Some(mode), &mut 0)).filter(|rounded| !rounded.is_nan())
     };
     Ok(match number {
-        // Adding a zero pads it with as many of the places as it has room for.
+        // Adding a zero with that exponent pads the number with as many trailing zeros as fit.
         Decimal(exact) => Decimal(rounded(exact).unwrap_or_else(|| exact + quantum * d128::from(0))),
         Double(double) => {
             rounded(decimal::from_double_exactly(double)).map(decimal::to_double).map_or(number, Double)
@@ -194,7 +195,7 @@ fn square_root(number: Numeric) -> Result<Numeric> {
     })
 }
 
-fn bitwise(call: &Call<'_>, mut bits: i64, combine: fn(i64, i64) -> i64) -> Outcome {
+fn bitwise(call: &Call<'_>, mut bits: i64, combine: fn(i64, i64) -> i64) -> Evaluated {
     let mut widest = Width::Int;
     for operand in call.each() {
         let operand = operand?;

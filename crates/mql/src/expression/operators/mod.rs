@@ -57,23 +57,23 @@ pub struct Operator {
     pub evaluate: Evaluate,
 }
 
-type Outcome = Result<Datum<'static>>;
-type Evaluate = fn(&Call<'_>) -> Outcome;
+type Evaluated = Result<Datum<'static>>;
+type Evaluate = fn(&Call<'_>) -> Evaluated;
 type Parse = fn(&mut Parser<'_>, &'static str, Value<'_>) -> Result<Vec<Node>>;
 
-/// How an operator's arguments are written. Whichever way, it finds them by position.
+/// How an operator's arguments are written. In every syntax they are parsed into a list, and read by position.
 #[derive(Debug)]
 pub enum Syntax {
     List(RangeInclusive<usize>),
-    Named(Named),
+    NamedArguments(NamedArguments),
     Own(Parse),
-    /// Like `Own`, but never computed ahead of the document, even from constants.
+    /// Like `Own`, but never constant-folded.
     Deferred(Parse),
 }
 
 /// Arguments in a document, with MongoDB's code for each way of getting them wrong.
 #[derive(Debug)]
-pub struct Named {
+pub struct NamedArguments {
     pub not_a_document: i32,
     pub unknown: i32,
     /// Each name, with the code for leaving it out, or [`OPTIONAL`].
@@ -83,7 +83,7 @@ pub struct Named {
 pub const OPTIONAL: i32 = 0;
 const ANY: RangeInclusive<usize> = 0..=usize::MAX;
 
-impl Named {
+impl NamedArguments {
     pub const fn new(not_a_document: i32, unknown: i32, fields: &'static [(&'static str, i32)]) -> Self {
         Self { not_a_document, unknown, fields }
     }
@@ -113,8 +113,8 @@ const fn list(name: &'static str, counts: RangeInclusive<usize>, evaluate: Evalu
     Operator { name, syntax: Syntax::List(counts), evaluate }
 }
 
-const fn named(name: &'static str, arguments: Named, evaluate: Evaluate) -> Operator {
-    Operator { name, syntax: Syntax::Named(arguments), evaluate }
+const fn named(name: &'static str, arguments: NamedArguments, evaluate: Evaluate) -> Operator {
+    Operator { name, syntax: Syntax::NamedArguments(arguments), evaluate }
 }
 
 const fn own(name: &'static str, parse: Parse, evaluate: Evaluate) -> Operator {

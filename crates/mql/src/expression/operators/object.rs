@@ -15,13 +15,13 @@ pub const OPERATORS: &[Operator] = &[
     deferred("$unsetField", parse_set, set),
 ];
 
-fn size(call: &Call<'_>) -> Outcome {
+fn size(call: &Call<'_>) -> Evaluated {
     let doc = call.argument(0)?;
     null_if_nullish!(doc);
     doc.document().map(|_| count(doc.size())).ok_or_else(|| call.needs(31393, "an object", &doc))
 }
 
-fn to_array(call: &Call<'_>) -> Outcome {
+fn to_array(call: &Call<'_>) -> Evaluated {
     let (doc, mut pairs) = (call.argument(0)?, Array::default());
     null_if_nullish!(doc);
     for (name, value) in doc.document().ok_or_else(|| call.needs(40390, "an object", &doc))?.fields() {
@@ -32,11 +32,12 @@ fn to_array(call: &Call<'_>) -> Outcome {
     pairs.finish().map(Datum::from)
 }
 
-fn from_array(call: &Call<'_>) -> Outcome {
+fn from_array(call: &Call<'_>) -> Evaluated {
     let (array, mut fields, mut form) = (call.argument(0)?, IndexMap::new(), None);
     null_if_nullish!(array);
     for pair in call.elements(40386, &array)? {
-        // Each form has its codes: for a pair of the other form, for its size, its name and a zero in that.
+        // Each form has its own error codes: for a pair of the other form, a wrong size, a bad name, and a NUL in
+        // the name.
         let (body, codes) = match *form.get_or_insert(pair.kind()) {
             Kind::Array => (pair.as_array(), [40396, 40397, 40395, 4940400]),
             Kind::Document => (pair.as_document(), [40391, 40392, 40394, 4940401]),
@@ -63,14 +64,14 @@ fn parse_get(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result
     if is_named_arguments(argument) {
         return parser.named(
             name,
-            &Named::new(0, 3041701, &[("field", 3041702), ("input", 3041703)]),
+            &NamedArguments::new(0, 3041701, &[("field", 3041702), ("input", 3041703)]),
             argument,
         );
     }
     Ok(vec![parser.operand(argument)?, parser.operand(OwnedValue::from("$$CURRENT").as_value())?])
 }
 
-fn get(call: &Call<'_>) -> Outcome {
+fn get(call: &Call<'_>) -> Evaluated {
     let name = call.argument(0)?;
     let (name, input) = (call.text(3041704, &name)?, call.argument(1)?);
     if input.get().is_some() {
@@ -80,9 +81,10 @@ fn get(call: &Call<'_>) -> Outcome {
 }
 
 fn parse_set(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    const SET: Named =
-        Named::new(4161100, 4161101, &[("field", 4161102), ("value", 4161103), ("input", 4161109)]);
-    const UNSET: Named = Named::new(4161100, 4161101, &[("field", 4161102), ("input", 4161109)]);
+    const SET: NamedArguments =
+        NamedArguments::new(4161100, 4161101, &[("field", 4161102), ("value", 4161103), ("input", 4161109)]);
+    const UNSET: NamedArguments =
+        NamedArguments::new(4161100, 4161101, &[("field", 4161102), ("input", 4161109)]);
     let mut operands = parser.named(name, if name == "$setField" { &SET } else { &UNSET }, argument)?;
     match (&operands[0], operands[0].constant().as_ref().map(Datum::text)) {
         (Node::Field(_) | Node::Root(_) | Node::Local { .. }, _) => {
@@ -101,7 +103,7 @@ fn parse_set(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result
     Ok(operands)
 }
 
-fn set(call: &Call<'_>) -> Outcome {
+fn set(call: &Call<'_>) -> Evaluated {
     let input = call.argument(2)?;
     null_if_nullish!(input);
     let doc = input.document().ok_or_else(|| call.needs(4161105, "an object for 'input'", &input))?;

@@ -36,7 +36,7 @@ fn double(call: &Call<'_>, number: Numeric) -> Result<f64> {
     }
 }
 
-fn within(call: &Call<'_>, domain: impl RangeBounds<f64>, compute: fn(f64) -> f64) -> Outcome {
+fn within(call: &Call<'_>, domain: impl RangeBounds<f64>, compute: fn(f64) -> f64) -> Evaluated {
     unary(call, |number| match double(call, number)? {
         outside if !outside.is_nan() && !domain.contains(&outside) => {
             fail!(50989, "cannot apply {} to {outside}", call.name)
@@ -45,7 +45,7 @@ fn within(call: &Call<'_>, domain: impl RangeBounds<f64>, compute: fn(f64) -> f6
     })
 }
 
-fn logarithm(call: &Call<'_>, code: i32, compute: fn(f64) -> f64) -> Outcome {
+fn logarithm(call: &Call<'_>, code: i32, compute: fn(f64) -> f64) -> Evaluated {
     unary(call, |number| match double(call, number)? {
         number if number <= 0.0 => {
             fail!(code, "{}'s argument must be a positive number, but is {number}", call.name)
@@ -65,7 +65,7 @@ fn pair(call: &Call<'_>, codes: [i32; 2]) -> Result<Option<(Numeric, Numeric)>> 
     Ok(Some((number(&a, codes[0])?, number(&b, codes[1])?)))
 }
 
-fn logarithm_to_base(call: &Call<'_>) -> Outcome {
+fn logarithm_to_base(call: &Call<'_>) -> Evaluated {
     let Some((number, base)) = pair(call, [28756, 28757])? else { return Ok(Datum::NULL) };
     let (number, base) = (double(call, number)?, double(call, base)?);
     if number <= 0.0 {
@@ -76,12 +76,12 @@ fn logarithm_to_base(call: &Call<'_>) -> Outcome {
     Ok((number.ln() / base.ln()).into())
 }
 
-fn angle(call: &Call<'_>) -> Outcome {
+fn angle(call: &Call<'_>) -> Evaluated {
     let Some((y, x)) = pair(call, [51044, 51045])? else { return Ok(Datum::NULL) };
     Ok(double(call, y)?.atan2(double(call, x)?).into())
 }
 
-fn power(call: &Call<'_>) -> Outcome {
+fn power(call: &Call<'_>) -> Evaluated {
     let Some((base, exponent)) = pair(call, [28762, 28763])? else { return Ok(Datum::NULL) };
     if base.is_zero() && exponent.to_double() < 0.0 {
         fail!(28764, "$pow cannot take a base of 0 and a negative exponent");

@@ -8,7 +8,8 @@ use crate::expression::build::{self, Array, Object};
 use crate::matcher::{Groups, Regex};
 use crate::raw::{DocBuf, OwnedValue, View};
 
-const REGEX: Named = Named::new(51103, 31024, &[("input", 31022), ("regex", 31023), ("options", OPTIONAL)]);
+const REGEX: NamedArguments =
+    NamedArguments::new(51103, 31024, &[("input", 31022), ("regex", 31023), ("options", OPTIONAL)]);
 
 pub const OPERATORS: &[Operator] = &[
     named("$regexMatch", REGEX, |call| {
@@ -66,7 +67,7 @@ fn find_first(regex: &Regex, text: &[u8]) -> Result<Option<DocBuf>> {
     regex.find(text, 1)?.first().map(|groups| Matches::of(text).describe(groups)).transpose()
 }
 
-fn find_all(regex: &Regex, text: &[u8]) -> Outcome {
+fn find_all(regex: &Regex, text: &[u8]) -> Evaluated {
     let (mut matches, mut all) = (Matches::of(text), Array::default());
     for groups in regex.find(text, usize::MAX)? {
         all.push(matches.describe(&groups)?.as_doc().into())?;

@@ -22,7 +22,7 @@ fn values(set: &ValueSet) -> impl Iterator<Item = Value<'_>> {
     set.members().iter().map(OwnedValue::as_value)
 }
 
-fn union(call: &Call<'_>) -> Outcome {
+fn union(call: &Call<'_>) -> Evaluated {
     let mut union = Accumulator::named("$addToSet", call.collation()).expect("$addToSet is an accumulator");
     for operand in call.each() {
         let operand = operand?;
@@ -33,7 +33,7 @@ fn union(call: &Call<'_>) -> Outcome {
     union.finish()
 }
 
-fn intersection(call: &Call<'_>) -> Outcome {
+fn intersection(call: &Call<'_>) -> Evaluated {
     let mut common: Option<ValueSet> = None;
     for operand in call.each() {
         let operand = operand?;
@@ -51,7 +51,7 @@ fn intersection(call: &Call<'_>) -> Outcome {
     build::array(common.iter().flat_map(values))
 }
 
-fn difference(call: &Call<'_>) -> Outcome {
+fn difference(call: &Call<'_>) -> Evaluated {
     let [a, b] = call.first()?;
     null_if_nullish!(a, b);
     let (elements, unwanted) = (call.elements(17048, &a)?, members(call, 17049, &b)?);
@@ -59,7 +59,7 @@ fn difference(call: &Call<'_>) -> Outcome {
     build::array(elements.filter(|element| !unwanted.contains(*element) && seen.insert(*element)))
 }
 
-fn is_subset(call: &Call<'_>) -> Outcome {
+fn is_subset(call: &Call<'_>) -> Evaluated {
     let [a, b] = call.first()?;
     let (mut elements, all) = (call.elements(17046, &a)?, members(call, 17042, &b)?);
     Ok(elements.all(|element| all.contains(element)).into())
@@ -73,7 +73,7 @@ fn parse_equals(parser: &mut Parser<'_>, _: &str, argument: Value<'_>) -> Result
     Ok(operands)
 }
 
-fn equals(call: &Call<'_>) -> Outcome {
+fn equals(call: &Call<'_>) -> Evaluated {
     let first = members(call, 17044, &call.argument(0)?)?;
     for index in 1..call.count() {
         let other = members(call, 17044, &call.argument(index)?)?;

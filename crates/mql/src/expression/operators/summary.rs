@@ -6,8 +6,8 @@ use crate::expression::accumulator::{Accumulator, End, Selection};
 use crate::work;
 
 const N_FIELDS: &[(&str, i32)] = &[("n", 5787906), ("input", 5787907)];
-pub const BY_ARRIVAL: Named = Named::new(5787801, 5787901, N_FIELDS);
-pub const BY_VALUE: Named = Named::new(5787900, 5787901, N_FIELDS);
+pub const BY_ARRIVAL: NamedArguments = NamedArguments::new(5787801, 5787901, N_FIELDS);
+pub const BY_VALUE: NamedArguments = NamedArguments::new(5787900, 5787901, N_FIELDS);
 
 pub const OPERATORS: &[Operator] = &[
     list("$sum", ANY, accumulate),
@@ -35,14 +35,14 @@ fn each_term(call: &Call<'_>, mut visit: impl FnMut(&Datum<'_>) -> Result<()>) -
     Ok(())
 }
 
-fn accumulate(call: &Call<'_>) -> Outcome {
+fn accumulate(call: &Call<'_>) -> Evaluated {
     let mut accumulator =
         Accumulator::named(call.name, call.collation()).expect("each of these is an accumulator");
     each_term(call, |term| accumulator.add(term))?;
     accumulator.finish()
 }
 
-fn mean(call: &Call<'_>) -> Outcome {
+fn mean(call: &Call<'_>) -> Evaluated {
     let mut sum = Sum::default();
     each_term(call, |term| {
         work::charge(0).map(|()| term.number().into_iter().for_each(|term| sum.add(term)))
@@ -50,7 +50,7 @@ fn mean(call: &Call<'_>) -> Outcome {
     Ok(sum.mean_of_expression().map_or(Datum::NULL, Datum::from))
 }
 
-fn select(call: &Call<'_>, end: End) -> Outcome {
+fn select(call: &Call<'_>, end: End) -> Evaluated {
     let mut accumulator = Accumulator::selecting(Selection::of(end, &call.argument(0)?, call.collation())?);
     let input = call.argument(1)?;
     call.elements(5788200, &input)?.try_for_each(|element| accumulator.add(&element.into()))?;

@@ -10,8 +10,9 @@ use super::*;
 use crate::expression::build::{self, Array};
 use crate::raw::{OwnedValue, View};
 
-const TRIM: Named = Named::new(50696, 50694, &[("input", 50695), ("chars", OPTIONAL)]);
-const REPLACE: Named = Named::new(51751, 51750, &[("input", 51749), ("find", 51748), ("replacement", 51747)]);
+const TRIM: NamedArguments = NamedArguments::new(50696, 50694, &[("input", 50695), ("chars", OPTIONAL)]);
+const REPLACE: NamedArguments =
+    NamedArguments::new(51751, 51750, &[("input", 51749), ("find", 51748), ("replacement", 51747)]);
 const WHITESPACE: &str = "\0 \t\n\x0B\x0C\r\u{A0}\u{1680}\u{2000}\u{2001}\u{2002}\u{2003}\u{2004}\u{2005}\u{2006}\u{2007}\u{2008}\u{2009}\u{200A}";
 
 pub const OPERATORS: &[Operator] = &[
@@ -52,7 +53,7 @@ fn coerced(call: &Call<'_>, index: usize) -> Result<Vec<u8>> {
     coerce_to_text(&call.argument(index)?).map(Cow::into_owned)
 }
 
-fn concat(call: &Call<'_>) -> Outcome {
+fn concat(call: &Call<'_>) -> Evaluated {
     let mut joined = Vec::new();
     for part in call.each() {
         let part = part?;
@@ -63,11 +64,11 @@ fn concat(call: &Call<'_>) -> Outcome {
     build::string(&joined)
 }
 
-fn compare_without_case(call: &Call<'_>) -> Outcome {
+fn compare_without_case(call: &Call<'_>) -> Evaluated {
     Ok((coerced(call, 0)?.to_ascii_uppercase().cmp(&coerced(call, 1)?.to_ascii_uppercase()) as i32).into())
 }
 
-fn binary_size(call: &Call<'_>) -> Outcome {
+fn binary_size(call: &Call<'_>) -> Evaluated {
     let argument = call.argument(0)?;
     null_if_nullish!(argument);
     match argument.view() {
@@ -76,7 +77,7 @@ fn binary_size(call: &Call<'_>) -> Outcome {
     }
 }
 
-fn substring_of_bytes(call: &Call<'_>) -> Outcome {
+fn substring_of_bytes(call: &Call<'_>) -> Evaluated {
     let [text, start, length] = call.first()?;
     let text = coerce_to_text(&text)?;
     let number =
@@ -96,7 +97,7 @@ fn substring_of_bytes(call: &Call<'_>) -> Outcome {
     build::string(part)
 }
 
-fn substring_of_characters(call: &Call<'_>) -> Outcome {
+fn substring_of_characters(call: &Call<'_>) -> Evaluated {
     let [text, start, length] = call.first()?;
     let text = coerce_to_text(&text)?;
     let (start, length) = (call.int([34450, 34451], &start)?, call.int([34452, 34453], &length)?);
@@ -108,7 +109,7 @@ fn substring_of_characters(call: &Call<'_>) -> Outcome {
     build::string(&rest[..offset(rest, length)])
 }
 
-fn index_of_bytes(call: &Call<'_>) -> Outcome {
+fn index_of_bytes(call: &Call<'_>) -> Evaluated {
     let text = call.argument(0)?;
     null_if_nullish!(text);
     let (text, sought) = (call.text(40091, &text)?, call.argument(1)?);
@@ -117,7 +118,7 @@ fn index_of_bytes(call: &Call<'_>) -> Outcome {
     Ok(found.map_or((-1).into(), |at| count(range.start + at)))
 }
 
-fn index_of_characters(call: &Call<'_>) -> Outcome {
+fn index_of_characters(call: &Call<'_>) -> Evaluated {
     let text = call.argument(0)?;
     null_if_nullish!(text);
     let (text, sought) = (call.text(40093, &text)?, call.argument(1)?);
@@ -131,7 +132,7 @@ fn index_of_characters(call: &Call<'_>) -> Outcome {
     Ok(found.map_or((-1).into(), |at| count(range.start + characters(&rest[..at]).count())))
 }
 
-fn split(call: &Call<'_>) -> Outcome {
+fn split(call: &Call<'_>) -> Evaluated {
     let [text, separator] = call.first()?;
     null_if_nullish!(text, separator);
     let (text, separator) = (call.text(40085, &text)?, call.text(40086, &separator)?);
@@ -146,7 +147,7 @@ fn split(call: &Call<'_>) -> Outcome {
     parts.finish().map(Datum::from)
 }
 
-fn trim(call: &Call<'_>, start: bool, end: bool) -> Outcome {
+fn trim(call: &Call<'_>, start: bool, end: bool) -> Evaluated {
     let input = call.argument(0)?;
     null_if_nullish!(input);
     let mut text = call.text(50699, &input)?;
@@ -162,7 +163,7 @@ fn trim(call: &Call<'_>, start: bool, end: bool) -> Outcome {
     build::string(text)
 }
 
-fn replace(call: &Call<'_>, most: usize) -> Outcome {
+fn replace(call: &Call<'_>, most: usize) -> Evaluated {
     let arguments: [Datum<'_>; 3] = call.first()?;
     let text = |index: usize, code| {
         (!arguments[index].is_nullish()).then(|| call.text(code, &arguments[index])).transpose()

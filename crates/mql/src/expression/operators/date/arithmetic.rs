@@ -5,17 +5,17 @@ use jiff::civil::Date;
 
 use super::*;
 
-const ADD: Named = Named::new(
+const ADD: NamedArguments = NamedArguments::new(
     5166400,
     5166401,
     &[("startDate", 5166402), ("unit", 5166402), ("amount", 5166402), ("timezone", OPTIONAL)],
 );
 #[rustfmt::skip]
-const DIFF: Named = Named::new(5166301, 5166302, &[
+const DIFF: NamedArguments = NamedArguments::new(5166301, 5166302, &[
     ("startDate", 5166303), ("endDate", 5166304), ("unit", 5166305), ("timezone", OPTIONAL), ("startOfWeek", OPTIONAL),
 ]);
 #[rustfmt::skip]
-const TRUNC: Named = Named::new(5439007, 5439008, &[
+const TRUNC: NamedArguments = NamedArguments::new(5439007, 5439008, &[
     ("date", 5439009), ("unit", 5439010), ("binSize", OPTIONAL), ("timezone", OPTIONAL), ("startOfWeek", OPTIONAL),
 ]);
 
@@ -61,7 +61,7 @@ impl Unit {
 fn parse_with_week(
     parser: &mut Parser<'_>,
     name: &str,
-    named: &Named,
+    named: &NamedArguments,
     given: Value<'_>,
 ) -> Result<Vec<Node>> {
     let mut operands = parser.named(name, named, given)?;
@@ -106,7 +106,7 @@ fn months(time: &ZonedDateTime) -> i64 {
     i64::from(time.year() - REFERENCE.year()) * 12 + i64::from(time.month() - 1)
 }
 
-fn add(call: &Call<'_>, sign: i64) -> Outcome {
+fn add(call: &Call<'_>, sign: i64) -> Evaluated {
     let [start, unit, amount] = call.first()?;
     null_if_nullish!(start, unit, amount);
     let Some(zone) = Zone::of(call, 3)? else { return Ok(Datum::NULL) };
@@ -130,7 +130,7 @@ fn add(call: &Call<'_>, sign: i64) -> Outcome {
 }
 
 /// How many of the unit's boundaries lie between the two.
-fn difference(call: &Call<'_>) -> Outcome {
+fn difference(call: &Call<'_>) -> Evaluated {
     let [start, end, unit] = call.first()?;
     null_if_nullish!(start, end, unit);
     let unit = Unit::of(call, &unit)?;
@@ -140,7 +140,7 @@ fn difference(call: &Call<'_>) -> Outcome {
     let ordinal = |millis: i64| -> Result<i64> {
         Ok(match unit {
             Unit::Millis(1) => millis,
-            // Hours begin when the zone's do, but one that the clocks skip is not counted.
+            // Hours start at the zone's local hour boundaries. An hour that daylight saving skips is not counted.
             Unit::Millis(length) => {
                 let offset = i64::from(zone.at(millis)?.offset().seconds()) * 1000;
                 (millis + offset).div_euclid(length) - offset / length
@@ -155,7 +155,7 @@ fn difference(call: &Call<'_>) -> Outcome {
     }
 }
 
-fn truncate(call: &Call<'_>) -> Outcome {
+fn truncate(call: &Call<'_>) -> Evaluated {
     let [time, unit] = call.first()?;
     let size = call.optional(2)?.unwrap_or(1.into());
     null_if_nullish!(time, unit, size);

@@ -54,7 +54,7 @@ impl Zone {
         }
     }
 
-    /// The time on the zone's clocks. Its offset leaves out the zone's whole days.
+    /// The local time in the zone. Its offset leaves out the zone's whole days.
     pub fn at(&self, millis: i64) -> Result<ZonedDateTime> {
         let millis = millis.saturating_add(self.days_in_millis());
         // Whole seconds first, so that the fraction counts forwards before 1970 too.

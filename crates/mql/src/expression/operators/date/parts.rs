@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Span};
 use super::*;
 use crate::expression::build::Object;
 
-const TO_PARTS: Named =
-    Named::new(40524, 40520, &[("date", 40522), ("timezone", OPTIONAL), ("iso8601", OPTIONAL)]);
+const TO_PARTS: NamedArguments =
+    NamedArguments::new(40524, 40520, &[("date", 40522), ("timezone", OPTIONAL), ("iso8601", OPTIONAL)]);
 #[rustfmt::skip]
-const FROM_PARTS: Named = Named::new(40519, 40518, &[
+const FROM_PARTS: NamedArguments = NamedArguments::new(40519, 40518, &[
     ("year", OPTIONAL), ("month", OPTIONAL), ("day", OPTIONAL),
     ("isoWeekYear", OPTIONAL), ("isoWeek", OPTIONAL), ("isoDayOfWeek", OPTIONAL),
     ("hour", OPTIONAL), ("minute", OPTIONAL), ("second", OPTIONAL), ("millisecond", OPTIONAL),
@@ -57,7 +57,7 @@ fn parse_part(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Resul
     if is_named_arguments(argument) {
         return parser.named(
             name,
-            &Named::new(0, 40535, &[("date", 40539), ("timezone", OPTIONAL)]),
+            &NamedArguments::new(0, 40535, &[("date", 40539), ("timezone", OPTIONAL)]),
             argument,
         );
     }
@@ -67,7 +67,7 @@ fn parse_part(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Resul
     parser.list(argument)
 }
 
-fn extract(call: &Call<'_>) -> Outcome {
+fn extract(call: &Call<'_>) -> Evaluated {
     let date = call.argument(0)?;
     null_if_nullish!(date);
     let zone = Zone::of(call, 1).map_err(|error| error.recoded(40517, 40533))?;
@@ -76,7 +76,7 @@ fn extract(call: &Call<'_>) -> Outcome {
     Ok(if call.name == "$isoWeekYear" { i64::from(part).into() } else { part.into() })
 }
 
-fn to_parts(call: &Call<'_>) -> Outcome {
+fn to_parts(call: &Call<'_>) -> Evaluated {
     let date = call.argument(0)?;
     let Some(zone) = Zone::of(call, 1)? else { return Ok(Datum::NULL) };
     let iso = call.optional(2)?.unwrap_or(false.into());
@@ -106,7 +106,7 @@ fn parse_from_parts(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) ->
 }
 
 /// A part beyond its range carries over into the next.
-fn from_parts(call: &Call<'_>) -> Outcome {
+fn from_parts(call: &Call<'_>) -> Evaluated {
     let is_iso = call.optional(0)?.is_none();
     let first = if is_iso { 3 } else { 0 };
     let mut numbers = [0; 7];

@@ -22,13 +22,13 @@ const COMMON_FORMATS: &[&str] = &[
     "%Y/%m/%d", "%Y/%m/%d %H:%M:%S", "%m/%d/%Y", "%m/%d/%Y %H:%M:%S", "%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y",
 ];
 
-const TO_STRING: Named = Named::new(
+const TO_STRING: NamedArguments = NamedArguments::new(
     18629,
     18534,
     &[("date", 18628), ("format", OPTIONAL), ("timezone", OPTIONAL), ("onNull", OPTIONAL)],
 );
 #[rustfmt::skip]
-const FROM_STRING: Named = Named::new(40540, 40541, &[
+const FROM_STRING: NamedArguments = NamedArguments::new(40540, 40541, &[
     ("dateString", 40542), ("format", OPTIONAL), ("timezone", OPTIONAL), ("onNull", OPTIONAL), ("onError", OPTIONAL),
 ]);
 
@@ -53,11 +53,11 @@ fn checked_format<'a>(call: &Call<'a>, code: i32, specifiers: &[u8]) -> Result<O
     Ok(format)
 }
 
-fn on_null(call: &Call<'_>) -> Outcome {
+fn on_null(call: &Call<'_>) -> Evaluated {
     Ok(call.optional(3)?.map_or(Datum::NULL, Datum::into_owned))
 }
 
-fn to_string(call: &Call<'_>) -> Outcome {
+fn to_string(call: &Call<'_>) -> Evaluated {
     let (date, pattern, zone) =
         (call.argument(0)?, checked_format(call, 18533, WRITTEN)?, Zone::of(call, 2)?);
     if date.is_nullish() {
@@ -123,7 +123,7 @@ fn format(pattern: &[u8], zone: &Zone, millis: i64) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-fn from_string(call: &Call<'_>) -> Outcome {
+fn from_string(call: &Call<'_>) -> Evaluated {
     let (text, pattern, zone) = (call.argument(0)?, checked_format(call, 40684, READ)?, Zone::of(call, 2)?);
     if text.is_nullish() {
         return on_null(call);

@@ -1,4 +1,4 @@
-//! The profile at the planned scale, with what the user overrode.
+//! A collection's statistics: its profile at the planned scale, with the user's overrides.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -7,10 +7,10 @@ use dynaport_layout::{Index, Table};
 use dynaport_mql::Path;
 
 use super::Coverage;
-use crate::profile::{FieldProfile, Group, GroupProfile, Profile};
+use crate::profile::{FieldGroup, FieldProfile, GroupProfile, Profile};
 use crate::workload::{Demand, Hints};
 
-/// A field with fewer values than this is taken to keep them, however much data comes.
+/// A field with fewer distinct values than this is assumed to gain no more as the data grows.
 const FEW_VALUES: f64 = 100.0;
 
 /// A key with this many times the mean share is an outlier, such as the one huge customer.
@@ -28,7 +28,7 @@ const NOMINAL_ITEM_BYTES: f64 = 1000.0;
 /// Past this, a document may be stored in parts, which DynamoDB's own TTL would leave behind.
 const OVERFLOW_BYTES: usize = 300 * 1024;
 
-pub(crate) struct Facts<'a> {
+pub(crate) struct Statistics<'a> {
     pub profile: &'a Profile,
     pub demand: &'a Demand,
     /// Fields that a unique index of their own makes different in every document.
@@ -39,11 +39,11 @@ pub(crate) struct Facts<'a> {
     pub growth: f64,
     /// Sizes of items under the default key, evenly drawn, with the right mean.
     pub item_sizes: Vec<f64>,
-    /// By each index's name and fields, since the search asks again and again.
+    /// Cached by each index's name and fields, since the search asks for them repeatedly.
     coverages: RefCell<HashMap<String, Coverage>>,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> Statistics<'a> {
     pub fn new(profile: &'a Profile, demand: &'a Demand, unique_fields: Vec<Path>, scale: f64) -> Self {
         let profiled = if profile.documents > 0.0 { profile.documents } else { NOMINAL_DOCUMENTS };
         let documents = (demand.hints.documents.unwrap_or(profiled) * scale).max(1.0);
@@ -72,7 +72,7 @@ impl<'a> Facts<'a> {
         self.profile.fields.get(path)
     }
 
-    pub fn group(&self, group: &Group) -> Option<&'a GroupProfile> {
+    pub fn group(&self, group: &FieldGroup) -> Option<&'a GroupProfile> {
         self.profile.groups.get(group).filter(|_| self.profile.documents > 0.0)
     }
 
@@ -83,10 +83,10 @@ impl<'a> Facts<'a> {
 
     /// The most documents that were inserted together.
     pub fn largest_burst(&self) -> f64 {
-        self.group(&Group::default()).map_or(0.0, |all| all.peak_burst)
+        self.group(&FieldGroup::default()).map_or(0.0, |all| all.peak_burst)
     }
 
-    /// Whether the field holds one value. Of one that no document has, that cannot be told.
+    /// Whether the field is known to hold one value. That is not known of a field that no document has.
     pub fn can_be_key(&self, path: &Path) -> bool {
         *path == Path::id()
             || self.field(path).is_some_and(|field| field.most_elements == 0 && field.null_share() < 1.0)
@@ -94,7 +94,7 @@ impl<'a> Facts<'a> {
 
     /// Whether nearly every document has a value there.
     pub fn is_usual(&self, path: &Path) -> bool {
-        // Null is an `_id` like any other, and `_id` is the key of last resort.
+        // A null `_id` is unique like any other, and `_id` must always be usable as the key.
         *path == Path::id() || self.field(path).is_none_or(|field| field.null_share() <= MAX_NULL_SHARE)
     }
 
@@ -106,19 +106,19 @@ impl<'a> Facts<'a> {
     pub fn is_growing(&self, path: &Path) -> bool {
         let is_listed = |fields: &[String]| !fields.is_empty() && fields.contains(&path.to_string());
         let has_many_values =
-            || self.group(&Group::of_fields([path])).is_none_or(|group| group.distinct >= FEW_VALUES);
+            || self.group(&FieldGroup::of_fields([path])).is_none_or(|group| group.distinct >= FEW_VALUES);
         is_listed(&self.hints().growing)
             || (!is_listed(&self.hints().fixed) && (self.unique_fields.contains(path) || has_many_values()))
     }
 
-    /// By how much the group's keys multiply at the planned scale. More data brings no more days.
-    pub fn key_growth(&self, group: &Group) -> f64 {
+    /// The factor by which the group's keys multiply at the planned scale. Time buckets do not multiply.
+    pub fn key_growth(&self, group: &FieldGroup) -> f64 {
         if self.growth != 1.0 && group.fields().any(|path| self.is_growing(path)) { self.growth } else { 1.0 }
     }
 
-    /// Over how many times more keys the group's traffic spreads at the planned scale. A handful of
-    /// documents with names for `_id`s are counters or settings, which more users only make hotter.
-    pub fn traffic_growth(&self, group: &Group) -> f64 {
+    /// The factor by which the keys that share the group's traffic multiply at the planned scale. A few documents
+    /// with names for `_id`s are counters or settings: more users make those hotter, not more numerous.
+    pub fn traffic_growth(&self, group: &FieldGroup) -> f64 {
         let is_handful =
             (1.0..FEW_VALUES).contains(&self.profile.documents) && !self.profile.has_only_object_ids;
         let is_overridden = self.hints().documents.is_some() || !self.hints().growing.is_empty();
@@ -126,9 +126,9 @@ impl<'a> Facts<'a> {
     }
 
     /// How many keys the group has at the planned scale.
-    pub fn distinct(&self, group: &Group) -> f64 {
+    pub fn distinct(&self, group: &FieldGroup) -> f64 {
         let alone = |member: &(Path, _)| {
-            let profile = self.group(&Group::new([member.clone()]));
+            let profile = self.group(&FieldGroup::new([member.clone()]));
             profile.map_or(FEW_VALUES, |profile| profile.distinct)
         };
         let profiled = match self.group(group) {
@@ -143,15 +143,15 @@ impl<'a> Facts<'a> {
     }
 
     /// The keys that stand out at the planned scale, with their shares of the documents.
-    pub fn heaviest(&self, group: &Group) -> Vec<(&'a str, f64)> {
+    pub fn heaviest(&self, group: &FieldGroup) -> Vec<(&'a str, f64)> {
         let growth = self.key_growth(group).max(1.0);
         let thinning = |key: &str| if self.keeps_its_share(group, key) { 1.0 } else { growth };
         let keys = self.group(group).into_iter().flat_map(|profile| &profile.heaviest);
         keys.map(|(key, share)| (key.as_str(), share / thinning(key))).collect()
     }
 
-    /// Whether the key grows with the data, however many others come: an outlier does, and so does null.
-    pub fn keeps_its_share(&self, group: &Group, key: &str) -> bool {
+    /// Whether the key keeps its share of the documents as the data grows. An outlier does, and so does null.
+    pub fn keeps_its_share(&self, group: &FieldGroup, key: &str) -> bool {
         let is_outlier = |profile: &GroupProfile| {
             profile
                 .heaviest
@@ -161,9 +161,9 @@ impl<'a> Facts<'a> {
         key.split('#').all(|part| part == NULL_TEXT) || self.group(group).is_some_and(is_outlier)
     }
 
-    /// The share of the documents under the key that a query names. Of many keys, a heavy one is asked for
-    /// as often as it occurs. Of a few, such as states, the rare ones are asked for just as much.
-    pub fn share_of_a_key(&self, group: &Group) -> f64 {
+    /// The expected share of the documents under the key that a query asks for. With many keys, each is assumed to
+    /// be asked for in proportion to its size. With a few, such as states, all are asked for equally often.
+    pub fn share_of_a_key(&self, group: &FieldGroup) -> f64 {
         let (distinct, present) = (self.distinct(group), self.present(group));
         let (unnamed, named): (Vec<_>, Vec<_>) =
             self.heaviest(group).into_iter().partition(|(key, _)| has_null(key));
@@ -176,17 +176,17 @@ impl<'a> Facts<'a> {
     }
 
     /// The share of the documents that have a value in each of the group's fields.
-    pub fn present(&self, group: &Group) -> f64 {
+    pub fn present(&self, group: &FieldGroup) -> f64 {
         let fields = group.members().iter().filter_map(|(path, _)| self.field(path));
         fields.map(|field| 1.0 - field.null_share()).fold(1.0, f64::min).max(1.0 / self.documents)
     }
 
     /// The mean number of entries that a document has in the index.
     pub fn entries(&self, index: &Index) -> f64 {
-        self.coverage(index, &Group::default()).with_values
+        self.coverage(index, &FieldGroup::default()).with_values
     }
 
-    pub fn coverage(&self, index: &Index, group: &Group) -> Coverage {
+    pub fn coverage(&self, index: &Index, group: &FieldGroup) -> Coverage {
         let spec = &index.spec;
         let fan_out = spec
             .fields

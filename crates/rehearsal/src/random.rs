@@ -1,15 +1,15 @@
-//! Seeded draws whose cost does not grow with the numbers drawn. Counts are whole numbers in an `f64`.
+//! Seeded random counts, drawn in constant time. Counts are whole numbers in an `f64`.
 
 /// Above this mean, a count is close enough to normal.
 const MANY: f64 = 30.0;
 
-pub(crate) struct Chance(fastrand::Rng);
+pub(crate) struct Random(fastrand::Rng);
 
-impl Chance {
+impl Random {
     /// Each `purpose` has a sequence of its own, so that drawing more for one does not disturb another.
-    pub fn new(seed: u64, purpose: u64) -> Chance {
+    pub fn new(seed: u64, purpose: u64) -> Random {
         let mixed = fastrand::Rng::with_seed(purpose).u64(..);
-        Chance(fastrand::Rng::with_seed(seed ^ mixed))
+        Random(fastrand::Rng::with_seed(seed ^ mixed))
     }
 
     /// From 0 up to, but not including, 1.
@@ -89,9 +89,9 @@ fn normal_count(mean: f64, variance: f64, quantile: f64) -> f64 {
 mod tests {
     use super::*;
 
-    fn assert_moments(mean: f64, variance: f64, mut draw: impl FnMut(&mut Chance) -> f64) {
-        let mut chance = Chance::new(7, 0);
-        let draws: Vec<f64> = (0..20_000).map(|_| draw(&mut chance)).collect();
+    fn assert_moments(mean: f64, variance: f64, mut draw: impl FnMut(&mut Random) -> f64) {
+        let mut random = Random::new(7, 0);
+        let draws: Vec<f64> = (0..20_000).map(|_| draw(&mut random)).collect();
         let seen_mean = draws.iter().sum::<f64>() / 20_000.0;
         let seen_variance = draws.iter().map(|count| (count - mean).powi(2)).sum::<f64>() / 20_000.0;
         assert!((seen_mean - mean).abs() < 0.03 * variance.sqrt(), "mean {seen_mean}, not {mean}");
@@ -101,11 +101,11 @@ mod tests {
     #[test]
     fn counts_have_the_mean_and_variance_of_their_distributions() {
         for mean in [0.3, 12.0, 5e7] {
-            assert_moments(mean, mean, |chance| chance.poisson(mean));
+            assert_moments(mean, mean, |random| random.poisson(mean));
         }
         for (trials, probability) in [(1.0, 0.3), (40.0, 0.9), (1e6, 1e-5), (1e9, 0.25)] {
             let mean = trials * probability;
-            assert_moments(mean, mean * (1.0 - probability), |chance| chance.binomial(trials, probability));
+            assert_moments(mean, mean * (1.0 - probability), |random| random.binomial(trials, probability));
         }
     }
 

@@ -8,22 +8,22 @@ use crate::generated_id::ensure_id;
 use crate::record::Batcher;
 use crate::source::{BatchSender, SliceRead};
 use crate::timeseries::Measurements;
-use crate::{Batch, Collection, CollectionKind, Error, Place, Position, Range, Record};
+use crate::{Batch, Collection, CollectionKind, Error, Position, Range, Record, RecordLocation};
 
 /// Why a read ends early.
-pub enum Stop {
+pub enum ReadStop {
     /// The receiver was dropped.
     Abandoned,
     Failed(Error),
 }
 
-impl From<Error> for Stop {
+impl From<Error> for ReadStop {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-pub struct Outlet<'a> {
+pub struct SliceWriter<'a> {
     collection: &'a Collection,
     range: &'a Range,
     overlay: Option<&'a Overlay>,
@@ -35,7 +35,7 @@ pub struct Outlet<'a> {
     resume_at: u64,
 }
 
-impl<'a> Outlet<'a> {
+impl<'a> SliceWriter<'a> {
     pub fn new(
         request: SliceRead<'a>,
         overlay: Option<&'a Overlay>,
@@ -56,7 +56,7 @@ impl<'a> Outlet<'a> {
         self.collection
     }
 
-    /// Whether the dump's oplog bears on the collection.
+    /// Whether the dump's oplog changes the collection.
     pub fn has_overlay(&self) -> bool {
         self.overlay.is_some()
     }
@@ -75,40 +75,46 @@ impl<'a> Outlet<'a> {
 
     /// Takes the next document as stored, which in a time series is a bucket.
     #[inline]
-    pub fn push(&mut self, stored: Bytes, input: &Input, place: Place) -> Result<(), Stop> {
+    pub fn push(&mut self, stored: Bytes, input: &Input, location: RecordLocation) -> Result<(), ReadStop> {
         let revised = match self.overlay {
             Some(overlay) => overlay
                 .revise(stored)
-                .map_err(|problem| input.error(place, format!("in the oplog, {problem}")))?,
+                .map_err(|problem| input.error(location, format!("in the oplog, {problem}")))?,
             None => Some(stored),
         };
-        revised.map_or(Ok(()), |stored| self.unpack(stored, place, |problem| input.error(place, problem)))
+        revised
+            .map_or(Ok(()), |stored| self.unpack(stored, location, |problem| input.error(location, problem)))
     }
 
     #[inline]
-    fn unpack(&mut self, stored: Bytes, place: Place, refuse: impl Fn(String) -> Error) -> Result<(), Stop> {
+    fn unpack(
+        &mut self,
+        stored: Bytes,
+        location: RecordLocation,
+        refuse: impl Fn(String) -> Error,
+    ) -> Result<(), ReadStop> {
         if self.collection.kind == CollectionKind::TimeSeries {
             for measurement in
                 Measurements::new(&stored, self.collection).map_err(|cause| refuse(cause.to_string()))?
             {
-                self.emit(measurement.map_err(|cause| refuse(cause.to_string()))?, place)?;
+                self.emit(measurement.map_err(|cause| refuse(cause.to_string()))?, location)?;
             }
             return Ok(());
         }
-        self.emit(ensure_id(stored, &self.collection.namespace, &self.next.to_le_bytes()), place)
+        self.emit(ensure_id(stored, &self.collection.namespace, &self.next.to_le_bytes()), location)
     }
 
-    pub fn flush(&mut self) -> Result<(), Stop> {
+    pub fn flush(&mut self) -> Result<(), ReadStop> {
         self.batcher.flush().map_or(Ok(()), |batch| send(self.sender, batch))
     }
 
-    pub fn finish(mut self) -> Result<(), Stop> {
+    pub fn finish(mut self) -> Result<(), ReadStop> {
         // The documents that the oplog has whole come after the file's, and so belong to its last range.
         let namespace = &self.collection.namespace;
-        for (stored, place) in
+        for (stored, location) in
             self.overlay.filter(|_| self.range.until.is_none()).into_iter().flat_map(Overlay::written)
         {
-            self.unpack(stored, place, |problem| Error::at(format!("the oplog of {namespace}"), problem))?;
+            self.unpack(stored, location, |problem| Error::at(format!("the oplog of {namespace}"), problem))?;
         }
         if self.next < self.resume_at.max(self.range.until.unwrap_or(0)) {
             return Err(Error::foreign_checkpoint(&self.collection.namespace).into());
@@ -117,17 +123,17 @@ impl<'a> Outlet<'a> {
     }
 
     #[inline]
-    fn emit(&mut self, bson: Bytes, place: Place) -> Result<(), Stop> {
+    fn emit(&mut self, bson: Bytes, location: RecordLocation) -> Result<(), ReadStop> {
         let (ordinal, is_past_range) = (self.next, self.is_past_range());
         self.next += 1;
         if ordinal < self.resume_at || is_past_range {
-            return if self.sender.is_closed() { Err(Stop::Abandoned) } else { Ok(()) };
+            return if self.sender.is_closed() { Err(ReadStop::Abandoned) } else { Ok(()) };
         }
-        let full = self.batcher.push(Record { bson, position: Position::Ordinal(ordinal), place });
+        let full = self.batcher.push(Record { bson, position: Position::Ordinal(ordinal), location });
         full.map_or(Ok(()), |batch| send(self.sender, batch))
     }
 }
 
-fn send(sender: &BatchSender, batch: Batch) -> Result<(), Stop> {
-    sender.blocking_send(Ok(batch)).map_err(|_| Stop::Abandoned)
+fn send(sender: &BatchSender, batch: Batch) -> Result<(), ReadStop> {
+    sender.blocking_send(Ok(batch)).map_err(|_| ReadStop::Abandoned)
 }

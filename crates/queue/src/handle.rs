@@ -1,4 +1,4 @@
-//! What a job's owner does with it.
+//! Creating, changing and removing one job.
 
 use dynaport_store::Code;
 use jiff::Timestamp;
@@ -8,24 +8,24 @@ use crate::{Error, Job, Queue, Report, Result, Task, time};
 
 type Condition<'q> = Box<dyn Fn(Option<&Job>) -> bool + Send + Sync + 'q>;
 
-/// The place for the job of one name, from [`Queue::job`]. Each change is atomic.
+/// A handle on the job of one name, from [`Queue::job`]. Each change is atomic.
 ///
 /// ```
 /// use dynaport_queue::{Error, Queue, Task};
 ///
 /// /// Replaces a job, unless somebody has since it had this version.
 /// async fn edit(queue: &Queue, version: &str, task: Task) -> Result<String, Error> {
-///     let slot = queue.job("nightly").only_if(|job| job.is_some_and(|job| job.version == version));
-///     Ok(slot.put(task).await?.version)
+///     let handle = queue.job("nightly").only_if(|job| job.is_some_and(|job| job.version == version));
+///     Ok(handle.put(task).await?.version)
 /// }
 /// ```
-pub struct Slot<'q> {
+pub struct JobHandle<'q> {
     queue: &'q Queue,
     name: String,
     condition: Condition<'q>,
 }
 
-impl<'q> Slot<'q> {
+impl<'q> JobHandle<'q> {
     pub(crate) fn new(queue: &'q Queue, name: String) -> Self {
         Self { queue, name, condition: Box::new(|_| true) }
     }

@@ -10,10 +10,10 @@ use dynaport_mql::Namespace;
 
 use crate::analysis::{Analysis, Comparison};
 use crate::cost::Prices;
-use crate::describe::{self, Basis, Judged};
-use crate::estimate::{Estimate, Facts};
+use crate::describe::{self, DesignOrigin, RankedDesigns};
+use crate::estimate::{Estimate, Statistics};
 use crate::profile::{Bursts, Profile, Profiler};
-use crate::search::{Found, Space, can_waive_id};
+use crate::search::{SearchResult, SearchSpace, can_waive_id};
 use crate::workload::{Demand, Workload};
 use crate::{Blocker, Error, Waiver, review};
 
@@ -47,7 +47,7 @@ impl Default for Settings {
 
 /// What is decided already, and what is left to the planner.
 #[derive(Clone, Debug, Default)]
-pub struct Brief {
+pub struct PlanRequest {
     pub plan: Plan,
     /// The collections for which `plan` is only the default.
     pub open: HashSet<Namespace>,
@@ -60,59 +60,59 @@ pub struct Brief {
 }
 
 #[derive(Debug)]
-pub struct Study {
+pub struct PlanResult {
     pub plan: Plan,
     pub analysis: Analysis,
-    /// For the collections of the brief's `today`.
+    /// For the collections in the request's `today`.
     pub comparisons: Vec<Comparison>,
     /// What looks like a mistake in the inputs. The analysis has these among its assumptions.
     pub doubts: Vec<String>,
 }
 
 /// One collection, as far as it is known before its data is read.
-struct Subject<'a> {
+struct CollectionInput<'a> {
     base: &'a CollectionPlan,
     is_open: bool,
-    rival: Option<&'a CollectionPlan>,
-    today: Option<(Table, Space)>,
+    versus: Option<&'a CollectionPlan>,
+    today: Option<(Table, SearchSpace)>,
     demand: &'a Demand,
-    space: Space,
+    space: SearchSpace,
 }
 
-/// Designs the open collections and judges all of the source's. `advance` hears of the documents read.
-pub async fn study(
+/// Designs the open collections, and analyses all of the source's. `advance` is told how many documents were read.
+pub async fn plan_and_analyse(
     source: &Source,
-    brief: &Brief,
+    request: &PlanRequest,
     settings: &Settings,
     advance: &dyn Fn(u64),
-) -> Result<Study, Error> {
+) -> Result<PlanResult, Error> {
     let prices = Prices::read(settings.prices.as_deref())?;
     let present: HashSet<_> = source.collections().iter().map(|collection| &collection.namespace).collect();
-    let mut in_source = brief.plan.clone();
+    let mut in_source = request.plan.clone();
     in_source.collections.retain(|collection| present.contains(&collection.namespace));
     let mut workload = Workload::read(&settings.workloads, &in_source, settings.scale).await?;
-    let subjects: Vec<_> =
-        in_source.collections.iter().map(|base| Subject::new(base, brief, &workload)).collect();
-    let profiles = profile(source, &subjects, advance).await?;
+    let inputs: Vec<_> =
+        in_source.collections.iter().map(|base| CollectionInput::new(base, request, &workload)).collect();
+    let profiles = profile(source, &inputs, advance).await?;
 
-    let mut plan = brief.plan.clone();
+    let mut plan = request.plan.clone();
     let (mut described, mut comparisons) = (Vec::new(), Vec::new());
-    for (subject, profile) in subjects.iter().zip(&profiles) {
-        let facts = Facts::new(profile, subject.demand, subject.space.unique_fields(), settings.scale);
-        let Some(judged) = subject.judge(&facts, &prices, &settings.waivers)? else { continue };
-        let waived = subject.with_each_waiver(&judged, &facts, &prices, &settings.waivers)?;
-        let description = describe::collection(&judged, &waived, settings);
-        if let Some((table, space)) = &subject.today {
-            let today = Estimate::new(table.clone(), &facts, &subject.demand.shapes, &prices);
-            comparisons.push(describe::compare(&judged, &description, &today, space));
+    for (input, profile) in inputs.iter().zip(&profiles) {
+        let stats = Statistics::new(profile, input.demand, input.space.unique_fields(), settings.scale);
+        let Some(ranked) = input.rank_designs(&stats, &prices, &settings.waivers)? else { continue };
+        let waived = input.with_each_waiver(&ranked, &stats, &prices, &settings.waivers)?;
+        let description = describe::collection(&ranked, &waived, settings);
+        if let Some((table, space)) = &input.today {
+            let today = Estimate::new(table.clone(), &stats, &input.demand.shapes, &prices);
+            comparisons.push(describe::compare(&ranked, &description, &today, space));
         }
-        if subject.is_open
+        if input.is_open
             && let Some(planned) =
-                plan.collections.iter_mut().find(|planned| planned.namespace == subject.base.namespace)
+                plan.collections.iter_mut().find(|planned| planned.namespace == input.base.namespace)
         {
             *planned = CollectionPlan {
                 sizing: Some(description.sizing.clone()),
-                ..judged.chosen().table.plan().clone()
+                ..ranked.chosen().table.plan().clone()
             };
         }
         described.push(description);
@@ -122,84 +122,87 @@ pub async fn study(
     let analysis = describe::analysis(
         source.describe(),
         described,
-        &brief.blockers,
+        &request.blockers,
         &review,
         &workload,
         &prices,
         settings,
     );
-    Ok(Study { plan, analysis, comparisons, doubts: workload.doubts })
+    Ok(PlanResult { plan, analysis, comparisons, doubts: workload.doubts })
 }
 
-impl<'a> Subject<'a> {
-    fn new(base: &'a CollectionPlan, brief: &'a Brief, workload: &'a Workload) -> Self {
+impl<'a> CollectionInput<'a> {
+    fn new(base: &'a CollectionPlan, request: &'a PlanRequest, workload: &'a Workload) -> Self {
         let demand = &workload.collections[&base.namespace];
-        let today = brief.today.collections.iter().find(|today| today.namespace == base.namespace);
+        let today = request.today.collections.iter().find(|today| today.namespace == base.namespace);
         Self {
             base,
-            today: today.and_then(|today| Some((Table::new(today).ok()?, Space::new(today, demand)))),
-            is_open: brief.open.contains(&base.namespace),
-            rival: brief.versus.collections.iter().find(|rival| rival.namespace == base.namespace),
+            today: today.and_then(|today| Some((Table::new(today).ok()?, SearchSpace::new(today, demand)))),
+            is_open: request.open.contains(&base.namespace),
+            versus: request.versus.collections.iter().find(|versus| versus.namespace == base.namespace),
             demand,
-            space: Space::new(base, demand),
+            space: SearchSpace::new(base, demand),
         }
     }
 
     fn profiler(&self) -> Profiler {
         let mut groups = self.space.groups(self.demand);
-        groups.extend(self.rival.iter().flat_map(|rival| Space::new(rival, self.demand).groups(self.demand)));
+        groups.extend(
+            self.versus.iter().flat_map(|versus| SearchSpace::new(versus, self.demand).groups(self.demand)),
+        );
         groups.extend(self.today.iter().flat_map(|(_, space)| space.groups(self.demand)));
         Profiler::new(self.base, groups, Bursts::as_hinted(&self.demand.hints))
     }
 
     /// `None` if no table can be made of it, which the review reports.
-    fn judge<'f>(
+    fn rank_designs<'f>(
         &self,
-        facts: &'f Facts<'f>,
+        stats: &'f Statistics<'f>,
         prices: &'f Prices,
         waivers: &[Waiver],
-    ) -> Result<Option<Judged<'f>>, Error> {
+    ) -> Result<Option<RankedDesigns<'f>>, Error> {
         let estimate =
-            |plan| Some(Estimate::new(Table::new(plan).ok()?, facts, &facts.demand.shapes, prices));
-        let as_it_stands = || estimate(self.base).map(|design| Found { designs: vec![design], tried: 1 });
+            |plan| Some(Estimate::new(Table::new(plan).ok()?, stats, &stats.demand.shapes, prices));
+        let as_it_stands =
+            || estimate(self.base).map(|design| SearchResult { designs: vec![design], tried: 1 });
         let hints = &self.demand.hints;
         let (basis, found) = if !self.is_open {
-            (Basis::Given, as_it_stands())
+            (DesignOrigin::Given, as_it_stands())
         } else if !self.demand.has_evidence() && !hints.pins_anything() {
-            (Basis::Default, as_it_stands())
+            (DesignOrigin::Default, as_it_stands())
         } else {
-            let found = match self.space.search(facts, prices, waivers) {
+            let found = match self.space.search(stats, prices, waivers) {
                 Ok(found) => Some(found),
-                Err(objection) if Table::new(self.base).is_ok() => return Err(Error::Pin(objection)),
+                Err(first_error) if Table::new(self.base).is_ok() => return Err(Error::Pin(first_error)),
                 Err(_) => None,
             };
-            (if hints.partition_key.is_some() { Basis::Pinned } else { Basis::Searched }, found)
+            (if hints.partition_key.is_some() { DesignOrigin::Pinned } else { DesignOrigin::Searched }, found)
         };
-        Ok(found.map(|found| Judged::new(facts, prices, basis, found, self.rival.and_then(estimate))))
+        Ok(found.map(|found| RankedDesigns::new(stats, prices, basis, found, self.versus.and_then(estimate))))
     }
 
     /// The design that each further waiver would lead to. A plan that was given keeps its keys.
     fn with_each_waiver(
         &self,
-        judged: &Judged<'_>,
-        facts: &Facts<'_>,
+        ranked: &RankedDesigns<'_>,
+        stats: &Statistics<'_>,
         prices: &Prices,
         waivers: &[Waiver],
     ) -> Result<Vec<(Waiver, Estimate)>, Error> {
         let mut designs = Vec::new();
         for waiver in Waiver::ALL {
-            let plan = judged.chosen().table.plan();
+            let plan = ranked.chosen().table.plan();
             let waived = match waiver {
-                Waiver::Id if !plan.index_id || !can_waive_id(facts) => continue,
+                Waiver::Id if !plan.index_id || !can_waive_id(stats) => continue,
                 Waiver::Id => CollectionPlan { index_id: false, ..plan.clone() },
             };
             let design = if self.is_open {
-                let judged = self.judge(facts, prices, &[waivers, &[waiver]].concat())?;
-                judged.map(|judged| judged.chosen().clone())
+                let ranked = self.rank_designs(stats, prices, &[waivers, &[waiver]].concat())?;
+                ranked.map(|ranked| ranked.chosen().clone())
             } else {
                 Table::new(&waived)
                     .ok()
-                    .map(|table| Estimate::new(table, facts, &facts.demand.shapes, prices))
+                    .map(|table| Estimate::new(table, stats, &stats.demand.shapes, prices))
             };
             designs.extend(design.map(|design| (waiver, design)));
         }
@@ -207,19 +210,19 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// Reads each collection whole and in order, since neighbours tell of bursts and of the load's locality.
+/// Reads each collection whole and in order, since neighbouring documents reveal bursts and runs of one key.
 async fn profile(
     source: &Source,
-    subjects: &[Subject<'_>],
+    inputs: &[CollectionInput<'_>],
     advance: &dyn Fn(u64),
 ) -> Result<Vec<Profile>, Error> {
-    let mut profilers: Vec<_> = subjects.iter().map(Subject::profiler).collect();
-    let whole = |subject: &Subject<'_>| Slice {
-        namespace: subject.base.namespace.clone(),
+    let mut profilers: Vec<_> = inputs.iter().map(CollectionInput::profiler).collect();
+    let whole = |input: &CollectionInput<'_>| Slice {
+        namespace: input.base.namespace.clone(),
         range: Range::default(),
         after: None,
     };
-    let mut batches = source.read(subjects.iter().map(whole).collect());
+    let mut batches = source.read(inputs.iter().map(whole).collect());
     while let Some(batch) = batches.recv().await.transpose()? {
         batch.records.iter().for_each(|record| profilers[batch.slice].add(&record.bson));
         advance(batch.records.len() as u64);

@@ -4,7 +4,7 @@ use dynaport_layout::plan::{Bucket, KeyPart};
 use dynaport_mql::raw::{Kind, Value};
 use dynaport_mql::{Comparison, Condition, IndexField, IndexSpec, Path, Test};
 
-use crate::profile::Group;
+use crate::profile::FieldGroup;
 use crate::workload::{DateRange, Shape};
 
 const MAX_BRANCHES: usize = 16;
@@ -12,18 +12,18 @@ const MAX_BRANCHES: usize = 16;
 /// Of more fields than this, only the leading ones are tried as a partition key, not every subset.
 const MAX_SUBSET_FIELDS: usize = 3;
 
-/// Fields that a query names values of, and then fields that it wants in order.
+/// A possible key: the fields that a query tests for equality, and then those that it wants in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Layout {
+pub(crate) struct CandidateKey {
     pub partition: Vec<Path>,
     /// The time bucket of the first ordered field, if that is part of the partition key.
     pub bucket: Option<Bucket>,
-    /// Named fields that open the sort key.
+    /// Fields tested for equality that start the sort key.
     pub named: Vec<Path>,
     pub ordered: Vec<IndexField>,
 }
 
-impl Layout {
+impl CandidateKey {
     pub fn by_id() -> Self {
         Self { partition: vec![Path::id()], bucket: None, named: Vec::new(), ordered: Vec::new() }
     }
@@ -49,42 +49,44 @@ impl Layout {
             .collect()
     }
 
-    /// What the profile must know in order to judge it.
-    pub fn groups(&self) -> impl Iterator<Item = Group> {
-        let plain = Group::of_fields(&self.partition);
+    /// The groups of fields that must be profiled in order to estimate it.
+    pub fn groups(&self) -> impl Iterator<Item = FieldGroup> {
+        let plain = FieldGroup::of_fields(&self.partition);
         let bucket = self.bucket.map(|bucket| (self.ordered[0].path.clone(), Some(bucket)));
-        let bucketed = Group::new(plain.members().iter().cloned().chain(bucket));
-        let each = self.fields().map(|path| Group::of_fields([path]));
-        [plain, bucketed, Group::of_fields(self.partition.iter().chain(&self.named))].into_iter().chain(each)
+        let bucketed = FieldGroup::new(plain.members().iter().cloned().chain(bucket));
+        let each = self.fields().map(|path| FieldGroup::of_fields([path]));
+        [plain, bucketed, FieldGroup::of_fields(self.partition.iter().chain(&self.named))]
+            .into_iter()
+            .chain(each)
     }
 }
 
-pub(crate) fn of_index(spec: &IndexSpec) -> Vec<Layout> {
+pub(crate) fn of_index(spec: &IndexSpec) -> Vec<CandidateKey> {
     let paths: Vec<_> = spec.fields.iter().map(|field| field.path.clone()).collect();
     let partitions = if spec.unique { partitions(&paths) } else { prefixes(&paths) };
-    let layout = |partition: Vec<Path>| {
+    let candidate = |partition: Vec<Path>| {
         let ordered = spec.fields.iter().filter(|field| !partition.contains(&field.path)).cloned().collect();
-        Layout { partition, bucket: None, named: Vec::new(), ordered }
+        CandidateKey { partition, bucket: None, named: Vec::new(), ordered }
     };
-    partitions.into_iter().map(layout).collect()
+    partitions.into_iter().map(candidate).collect()
 }
 
-/// For each branch of the shape's filter, the layouts that would serve it, the most thorough first.
-pub(crate) fn of_shape(shape: &Shape, declared: &[IndexSpec]) -> Vec<Vec<Layout>> {
+/// For each branch of the shape's filter, the candidate keys that would serve it, the most specific first.
+pub(crate) fn of_shape(shape: &Shape, declared: &[IndexSpec]) -> Vec<Vec<CandidateKey>> {
     let branches = shape.operation.filter.branches(MAX_BRANCHES);
-    let mut all: Vec<Vec<Layout>> = Vec::new();
+    let mut all: Vec<Vec<CandidateKey>> = Vec::new();
     for branch in branches {
-        let layouts = Wants::of(&branch, &shape.operation.sort, declared).layouts(declared);
-        if !layouts.is_empty() && !all.contains(&layouts) {
-            all.push(layouts);
+        let candidates = KeyNeeds::of(&branch, &shape.operation.sort, declared).candidates(declared);
+        if !candidates.is_empty() && !all.contains(&candidates) {
+            all.push(candidates);
         }
     }
     all
 }
 
-/// What one branch would like of a key.
+/// What one branch of a filter needs from a key.
 #[derive(Default)]
-struct Wants {
+struct KeyNeeds {
     named: Vec<Path>,
     /// Compared with null or a boolean: of use in a sort key, but no way to spread documents.
     flags: Vec<Path>,
@@ -93,7 +95,7 @@ struct Wants {
     sort: Vec<IndexField>,
 }
 
-impl Wants {
+impl KeyNeeds {
     fn of(branch: &[&Condition], sort: &[IndexField], declared: &[IndexSpec]) -> Self {
         let tests: Vec<_> =
             branch
@@ -126,7 +128,8 @@ impl Wants {
                 wants.ranged.push((path.clone(), DateRange::of(on_field).is_some()));
             }
         }
-        // The order of an index is a person's choice; that of a filter's fields is an accident.
+        // Follow the field order of a declared index, which someone chose. The order of a filter's fields means
+        // nothing.
         let position = |path: &Path| {
             declared
                 .iter()
@@ -139,8 +142,9 @@ impl Wants {
         wants
     }
 
-    fn layouts(&self, declared: &[IndexSpec]) -> Vec<Layout> {
-        // One document is all that it asks for, and the index that says so has layouts of its own.
+    fn candidates(&self, declared: &[IndexSpec]) -> Vec<CandidateKey> {
+        // A branch that fixes every field of a unique index matches one document, and that index has its own
+        // candidates.
         let is_named = |spec: &IndexSpec| {
             spec.unique && spec.is_total() && spec.fields.iter().all(|field| self.named.contains(&field.path))
         };
@@ -156,7 +160,7 @@ impl Wants {
         if tails.iter().all(|(tail, _)| *tail != self.sort) && (tails.is_empty() || !self.sort.is_empty()) {
             tails.push((self.sort.clone(), false));
         }
-        let mut layouts = Vec::new();
+        let mut candidates = Vec::new();
         for (ordered, has_both_ends) in tails {
             let flags: Vec<_> = self
                 .flags
@@ -176,7 +180,7 @@ impl Wants {
                     self.named.iter().filter(|path| !partition.contains(path)).cloned().collect();
                 let mut heads = vec![[&rest[..], &flags].concat(), rest];
                 heads.dedup();
-                layouts.extend(heads.into_iter().map(|named| Layout {
+                candidates.extend(heads.into_iter().map(|named| CandidateKey {
                     partition: partition.clone(),
                     bucket,
                     named,
@@ -184,8 +188,8 @@ impl Wants {
                 }));
             }
         }
-        layouts.retain(|layout| layout.fields().next().is_some());
-        layouts
+        candidates.retain(|candidate| candidate.fields().next().is_some());
+        candidates
     }
 }
 

@@ -3,13 +3,13 @@
 use dynaport_layout::partition::{Access, Capacity, Period, Units};
 
 use super::SECONDS;
-use super::stream::Stream;
+use super::stream::TrafficStream;
 use crate::HotKey;
-use crate::keys::Key;
+use crate::keys::FollowedKey;
 use crate::outcome::share;
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct ResourceTotals {
     demanded: Units,
     consumed: Units,
     /// Refused by the resource's own limits.
@@ -18,44 +18,44 @@ pub(super) struct Tally {
     pub held_back: f64,
     /// How long the traffic would take, if each period lasted just as long as it needs to.
     paced_seconds: Units,
-    keys: Vec<KeyTally>,
+    keys: Vec<KeyTotals>,
     /// For each stream, any one key of its tail.
-    tails: Vec<KeyTally>,
+    tails: Vec<KeyTotals>,
 }
 
 #[derive(Clone, Default)]
-struct KeyTally {
+struct KeyTotals {
     total: Units,
     peak: Units,
     period: Period,
     in_period: Units,
 }
 
-impl KeyTally {
-    fn add(&mut self, period: Period, stream: &Stream, units: f64) {
+impl KeyTotals {
+    fn add(&mut self, period: Period, stream: &TrafficStream, units: f64) {
         let access = stream.access;
         if self.period.end != period.end {
             (self.period, self.in_period) = (period, Units::default());
         }
         self.total[access] += units;
         self.in_period[access] += units;
-        // However rarely a key is visited, a visit comes whole.
+        // A key's peak is at least one whole visit, however rare visits are.
         let in_a_second = (self.in_period[access] / period.seconds()).max(stream.units_per_visit());
         self.peak[access] = self.peak[access].max(in_a_second);
     }
 }
 
-impl Tally {
-    pub fn new(keys: usize, streams: usize) -> Tally {
-        let (keys, tails) = (vec![KeyTally::default(); keys], vec![KeyTally::default(); streams]);
-        Tally { keys, tails, ..Tally::default() }
+impl ResourceTotals {
+    pub fn new(keys: usize, streams: usize) -> ResourceTotals {
+        let (keys, tails) = (vec![KeyTotals::default(); keys], vec![KeyTotals::default(); streams]);
+        ResourceTotals { keys, tails, ..ResourceTotals::default() }
     }
 
-    pub fn add_to_key(&mut self, key: usize, period: Period, stream: &Stream, units: f64) {
+    pub fn add_to_key(&mut self, key: usize, period: Period, stream: &TrafficStream, units: f64) {
         self.keys[key].add(period, stream, units);
     }
 
-    pub fn add_to_tail(&mut self, at: usize, period: Period, stream: &Stream, units: f64) {
+    pub fn add_to_tail(&mut self, at: usize, period: Period, stream: &TrafficStream, units: f64) {
         self.tails[at].add(period, stream, units / stream.spread.tail_keys);
     }
 
@@ -85,8 +85,8 @@ impl Tally {
         share(self.held_back, self.demanded.writes)
     }
 
-    /// Burst carries a partition through a period, but not through the hour: `steadiest` is the most that
-    /// kept coming back to one partition.
+    /// Burst capacity can absorb a peak in one period, but not a load that lasts all hour. `steadiest` is the
+    /// largest such load on one partition.
     pub fn usable_share(&self, capacity: &Capacity, steadiest: Units) -> f64 {
         let usable = |access| {
             let seconds = self.paced_seconds[access].max(steadiest[access] / capacity.sustained(access));
@@ -95,12 +95,18 @@ impl Tally {
         Access::BOTH.into_iter().filter(|&access| self.demanded[access] > 0.0).map(usable).fold(1.0, f64::min)
     }
 
-    pub fn hottest_keys(&self, capacity: &Capacity, keys: &[Key], streams: &[Stream]) -> Vec<HotKey> {
-        let judge =
-            |label: &str, key: &KeyTally| HotKey::new(label, key.peak, key.total, SECONDS as f64, capacity);
-        let followed = keys.iter().zip(&self.keys).map(|(key, tally)| judge(&key.label, tally));
+    pub fn hottest_keys(
+        &self,
+        capacity: &Capacity,
+        keys: &[FollowedKey],
+        streams: &[TrafficStream],
+    ) -> Vec<HotKey> {
+        let hot_key =
+            |label: &str, key: &KeyTotals| HotKey::new(label, key.peak, key.total, SECONDS as f64, capacity);
+        let followed = keys.iter().zip(&self.keys).map(|(key, totals)| hot_key(&key.label, totals));
         let tails = streams.iter().zip(&self.tails);
-        let tails = tails.map(|(stream, tally)| judge(&format!("an ordinary key of {}", stream.name), tally));
+        let tails =
+            tails.map(|(stream, totals)| hot_key(&format!("an ordinary key of {}", stream.name), totals));
         HotKey::hottest(followed.chain(tails).collect())
     }
 }

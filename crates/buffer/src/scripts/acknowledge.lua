@@ -3,7 +3,7 @@
 for at = 1, #ARGV, 3 do
   local document, delivery, cause = ARGV[at], ARGV[at + 1], ARGV[at + 2]
   local digest = redis.sha1hex(document)
-  -- Otherwise another drain has settled it, and what is here now was pushed since.
+  -- Otherwise another drain has acknowledged it, and what is here now was pushed since.
   if redis.call('HGET', deliveries, digest) == delivery then
     redis.call('HDEL', deliveries, digest)
     redis.call('ZREM', taken, document)
