@@ -36,6 +36,7 @@ const COMMANDS: &str = "
     create: 'v'
     create: 'c', viewOn: 'd'
     create: 'w', viewOn: 'w'
+    create: 'w', viewOn: 'c', pipeline: [{$documents: [{a: 1}]}]
     create: 'w', viewOn: 'c', pipeline: [{$out: 'x'}]
     create: 'w', pipeline: []
     create: 'w', viewOn: 'c', pipeline: [{$no: 1}]

@@ -1,6 +1,6 @@
 //! Passes for statements that need little or nothing of each document.
 
-use dynaport_mql::Path;
+use dynaport_mql::{Path, Sort};
 use dynaport_mql::pipeline::Stage;
 
 use super::Rewritten;
@@ -21,7 +21,7 @@ pub(super) fn count_groups(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
 }
 
 /// Tells a read which fields the node above it looks at, and whether it can see their order. An index that holds
-/// those fields then needs no fetch, and a hint no sort.
+/// those fields then needs no fetch, and a count or a hint no sort.
 pub(super) fn read_only_what_is_needed(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
     Ok(plan.rewrite(|mut node| {
         // With the fields, whether the outcome depends on which documents a skip or a limit chooses.
@@ -35,6 +35,9 @@ pub(super) fn read_only_what_is_needed(plan: QueryPlan, _: &PlanContext<'_>) -> 
             _ => return node,
         };
         if let Some(read) = node.input_mut().and_then(QueryPlan::as_read_mut) {
+            if !tells_documents_apart {
+                read.set_sort(Sort::by(Vec::new(), read.order.collation()));
+            }
             read.operation.returns = fields.filter(|_| !read.is_projected());
             read.shows_order = tells_documents_apart && (read.skip > 0 || read.limit.is_some());
         }

@@ -151,6 +151,9 @@ fn check_pipeline(pipeline: Value<'_>) -> Result<()> {
             );
             return refuse(Code::OptionNotSupportedOnView, message);
         }
+        if stages.is_empty() && stage.get("$documents").is_some() {
+            return refuse(Code::InvalidNamespace, "$documents cannot begin a view, which reads a collection");
+        }
         stages.push(DocBuf::from(stage));
     }
     match Pipeline::parse(&stages, &Scope::default()) {

@@ -83,7 +83,7 @@ async fn set(things: &Collection, fields: &str) -> Result<()> {
 async fn a_store_that_cannot_renew_stops_before_others_go_on() {
     let race = Race::new().await;
     let (_, things) = race.stalled.open().await;
-    race.stalled.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, Fault::Error));
+    race.stalled.local.set_faults(Faults::default().starting_at(Operation::PutItem, 1, Fault::Throttle));
     race.target.catalog.publish().await.unwrap();
 
     let mut write = Box::pin(insert(&things, "{}"));
