@@ -19,6 +19,7 @@ pub fn on(error: &Error) -> String {
             ". Use --prefix or another --target for new tables, or --start-over to replace these"
         }
         Error::TableGone { .. } => "; copy again with --start-over",
+        Error::WorkerStalled { .. } => ". Start over after that, or take the risk with --accept-late-batches",
         Error::WorkersRunning => "; leave out --start-over to join them, or stop them first",
         Error::WrittenSince { .. } => {
             ". Use --prefix for new tables, or add --discard-writes to --start-over"

@@ -123,7 +123,8 @@ fn a_stalled_workers_collection_takes_no_writes_unless_told_to_and_then_its_late
     };
     assert!(update().unwrap_err().to_string().contains("stalled worker"));
     assert_eq!(block_on(users.count_documents(bson::doc! {})).unwrap(), 3);
-    sandbox.run(&["copy", "dump", "--start-over"]).warns("gateways refuse writes").json(0);
+    sandbox.run(&["copy", "dump"]).warns("gateways refuse writes").json(0);
+    sandbox.run(&["copy", "dump", "--start-over"]).fails(3, &["stalled", "--accept-late-batches"]);
     assert!(sandbox.run(&["status"]).json(0)["collections"][0]["read_only_until"].is_string());
 
     sandbox.run(&["copy", "dump", "--accept-late-batches"]).warns("Start the application after that").json(0);

@@ -32,7 +32,7 @@ record!(FormatMarker, View);
 impl Catalog {
     /// Returns once no process of an earlier format can write. Whatever changes a collection calls this first.
     pub async fn upgrade(&self) -> Result<(), Error> {
-        if self.get::<FormatMarker>(MARKER).await?.is_some_and(|marker| marker.is_complete) {
+        if self.is_upgraded().await? {
             return Ok(());
         }
         Box::pin(async {
@@ -47,10 +47,18 @@ impl Catalog {
 
     /// Whether a gateway of format 1 may be running, which an [`upgrade`](Self::upgrade) would stop.
     pub async fn has_old_gateways(&self) -> Result<bool, Error> {
+        // One that has been stopped goes on renewing its lease.
+        if self.is_upgraded().await? {
+            return Ok(false);
+        }
         // A clock that is further out than this could not have signed the lease's renewal.
         let long_ago = self.dynamo.clock().unix_seconds().saturating_sub(2 * LATEST_LANDING.as_secs());
         let is_recent = |lease: &Item| item::number(lease, "expires") / 1000 > long_ago;
         Ok(self.items(OLD_GATEWAYS, "").await?.iter().any(is_recent))
+    }
+
+    async fn is_upgraded(&self) -> Result<bool, Error> {
+        Ok(self.get::<FormatMarker>(MARKER).await?.is_some_and(|marker| marker.is_complete))
     }
 
     /// A new version makes them read the marker, and then they stop as their leases lapse.

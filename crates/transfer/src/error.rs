@@ -46,6 +46,9 @@ pub enum Error {
     #[error("other workers are copying to this target")]
     WorkersRunning,
 
+    #[error("a worker of the earlier copy stalled, and its batch could land in the new tables until {until}")]
+    WorkerStalled { until: String },
+
     #[error("{namespace}: {how}, and starting over would undo that")]
     WrittenSince { namespace: Namespace, how: String },
 
@@ -61,7 +64,9 @@ pub enum Error {
     #[error("{0} has not been copied to this target")]
     NotCopied(Namespace),
 
-    #[error("{0} is being indexed or dropped, which any gateway that runs will finish; verify it after that")]
+    #[error(
+        "{0} is being indexed, dropped or renamed, which any gateway that runs will finish; try again after that"
+    )]
     BeingRedefined(Namespace),
 
     #[error("{0}: the copy is not finished, so an export would lack documents")]
@@ -204,7 +209,10 @@ impl Error {
             Self::PlannedMeanwhile(_) | Self::BeingRedefined(_) => ErrorClass::Failure,
             Self::Unmendable(_) | Self::NoWayBack { .. } | Self::Dropped(_) => ErrorClass::Failure,
             Self::Blocked { .. } | Self::TooManyUnstorable { .. } => ErrorClass::Blocker,
-            Self::NotReady(_) | Self::StillChanging(_) | Self::NotCarriedBack { .. } => ErrorClass::Blocker,
+            Self::WorkerStalled { .. }
+            | Self::NotReady(_)
+            | Self::StillChanging(_)
+            | Self::NotCarriedBack { .. } => ErrorClass::Blocker,
             Self::HistoryLost(_) | Self::WayBackLost(_) => ErrorClass::HistoryLost,
             _ => ErrorClass::Usage,
         }

@@ -78,6 +78,20 @@ fn following_takes_over_from_a_copy_of_a_dump() {
 }
 
 #[test]
+fn following_does_not_take_over_from_a_copy_that_the_application_has_deleted_from() {
+    let migration = Migration::new();
+    migration.mongo(&["{insert: 'notes', documents: [{_id: 1}, {_id: 2}]}"]);
+    migration.run("copy", &[]).json(0);
+    let gateway = migration.sandbox.serve(&[]);
+    let database = migration.through(&gateway.client());
+    let delete =
+        |id| send(&database, &format!("{{delete: 'notes', deletes: [{{q: {{_id: {id}}}, limit: 1}}]}}"));
+    delete(1).unwrap();
+    migration.run("follow", &["--once", "--resync"]).fails(2, &["notes", "following would undo that"]);
+    assert_eq!(delete(2).unwrap().get_i32("n").ok(), Some(1));
+}
+
+#[test]
 fn starting_over_leaves_out_no_collection_that_is_followed() {
     let migration = Migration::new().followed();
     migration

@@ -101,8 +101,8 @@ impl Lease {
     /// Does the work under the lease, and then releases it.
     ///
     /// The work goes on, and its writes leave, only while the lease is held. It is dropped if the lease is lost.
-    /// If it fails while a write is unanswered, the lease is left to run out, so that the next holder knows that
-    /// the write may yet land.
+    /// If it fails while a write is unanswered, the lease is not released. The next holder then counts this one as
+    /// stalled, unless it has proof that this process has ended and so closed its connections.
     pub fn run<T, E: From<Error>>(
         &self,
         work: impl Future<Output = Result<T, E>>,

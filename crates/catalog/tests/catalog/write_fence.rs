@@ -23,7 +23,8 @@ struct Target {
 impl Target {
     async fn new() -> Self {
         let (local, prefix) = (Local::in_memory().unwrap(), Prefix::default());
-        let dynamo = Dynamo::embedded(&local);
+        // No renewal falls among the writes that a test counts.
+        let dynamo = Dynamo::embedded(&local).with_lease_length(std::time::Duration::from_secs(3600));
         let catalog = Catalog::create(&dynamo, &prefix).await.unwrap();
         dynamo.tables().create(TABLE, &Schema::SORTED, &prefix).await.unwrap();
         let lease = Lease::acquire(&catalog, "turn").await.unwrap();

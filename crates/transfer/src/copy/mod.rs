@@ -27,7 +27,7 @@ pub(crate) use prepare::{Prepared, create_empty_tables, for_each, prepare};
 pub use rejects::Reject;
 pub(crate) use rejects::{Destination, Rejects};
 pub(crate) use snapshot::{SourcePosition, changed_since};
-pub(crate) use start_over::{erase, require_as_copied, require_copied_revisions};
+pub(crate) use start_over::{erase, require_as_copied, require_copied_revisions, require_unwritten};
 
 use crate::job::Job;
 use crate::state::RangeProgress;

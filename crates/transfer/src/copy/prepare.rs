@@ -121,7 +121,7 @@ async fn set_up(
     // Only now, so that a copy which is refused stops nobody.
     catalog.upgrade().await?;
     if options.start_over {
-        start_over(context, job, catalog, options.discard_writes).await?;
+        start_over(context, job, catalog, options).await?;
     }
     let collections = job.collections.iter().map(|collection| &**collection);
     let fresh = collections.filter(|collection| lifecycle_of(collection).and_then(Lifecycle::copy).is_none());

@@ -1,7 +1,8 @@
 //! Starting over: removes an earlier copy, unless that would undo someone's work.
 
-use dynaport_catalog::Expiry;
-use dynaport_catalog::{Catalog, Definition, LateBatches, Lifecycle, LooseParts, Written};
+use std::collections::BTreeSet;
+
+use dynaport_catalog::{Catalog, Definition, Expiry, LateBatches, Lifecycle, LooseParts, Written};
 use dynaport_dynamo::{Presence, Segment};
 use dynaport_layout::Revision;
 use dynaport_layout::names::REVISION;
@@ -11,30 +12,64 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::prepare::for_each;
 use crate::job::Job;
-use crate::state::RangeProgress;
-use crate::{Context, Error, follow, share, verify};
+use crate::state::{RangeProgress, utc_time};
+use crate::{Context, CopyOptions, Error, follow, share, verify};
 
 /// Leaves the job's collections without tables, and those that had a record in [`Lifecycle::Preparing`].
 pub(super) async fn start_over(
     context: &Context,
     job: &Job,
     catalog: &Catalog,
-    discard_writes: bool,
+    options: &CopyOptions,
 ) -> Result<(), Error> {
     let workers = share::leases::<RangeProgress>();
     if share::has_holders(context, catalog, &workers).await? {
         return Err(Error::WorkersRunning);
     }
+    // The new tables have the same names, so a stalled worker's batch would put the earlier copy's items into them.
+    let stalled_until =
+        catalog.leases().stalls(&workers).await?.latest().filter(|until| *until >= context.now());
+    if let Some(until) = stalled_until.filter(|_| !options.accept_late_batches) {
+        return Err(Error::WorkerStalled { until: utc_time(until) });
+    }
     let namespaces = Vec::from_iter(job.source.collections().iter().map(|collection| &collection.namespace));
-    let mut definitions = catalog.definitions().await?;
-    let old = Vec::from_iter(namespaces.iter().filter_map(|namespace| definitions.remove(*namespace)));
-    let require_unchanged = async |found: &Definition| match discard_writes {
-        true => Ok(()),
-        false => require_as_copied(context, found, found.lifecycle.is_followed()).await,
+    let read = async || {
+        let mut definitions = catalog.definitions().await?;
+        Ok::<_, Error>(Vec::from_iter(
+            namespaces.iter().filter_map(|namespace| definitions.remove(*namespace)),
+        ))
+    };
+    let require_unchanged = async |found: &Definition| {
+        if options.discard_writes {
+            return Ok(());
+        }
+        // Beside DynamoDB's TTL, the count cannot show the application's deletions.
+        if found.lifecycle.copy().is_some_and(|copy| copy.expiry >= Expiry::Starting) {
+            require_unwritten(catalog, &found.plan.namespace).await?;
+        }
+        require_as_copied(context, found, found.lifecycle.is_followed()).await
+    };
+    let reopen = async |names: Vec<&Namespace>| {
+        catalog.transition(names, Lifecycle::resume).await?;
+        catalog.publish().await
     };
 
     // First while gateways go on, so that a refusal disturbs nobody, and again once they have stopped.
-    for_each(&old, |found| require_unchanged(found)).await?;
+    let old = read().await?;
+    if let Err(error) = for_each(&old, |found| require_unchanged(found)).await {
+        // An earlier run may have been killed before it could open these again. The application has used them.
+        let mut stranded = Vec::new();
+        for found in old.iter().filter(|found| matches!(found.lifecycle, Lifecycle::Suspended(_))) {
+            if found.lifecycle.is_created() || catalog.get::<Written>(&found.plan.namespace).await?.is_some()
+            {
+                stranded.push(&found.plan.namespace);
+            }
+        }
+        if !stranded.is_empty() {
+            reopen(stranded).await?;
+        }
+        return Err(error);
+    }
     let is_open = |found: &&Definition| {
         matches!(found.lifecycle, Lifecycle::Serving(_) | Lifecycle::AwaitingLateBatches { .. })
     };
@@ -42,18 +77,24 @@ pub(super) async fn start_over(
     let names = Vec::from_iter(open.iter().map(|found| &found.plan.namespace));
     catalog.transition(names.iter().copied(), Lifecycle::suspend).await?;
     catalog.publish().await?;
-    if let Err(error) = for_each(&open, |found| require_unchanged(found)).await {
-        catalog.transition(names, Lifecycle::resume).await?;
-        catalog.publish().await?;
+    let recheck = async {
+        // A collection that was renamed meanwhile still has its tables, which must not be deleted.
+        let identity =
+            |found: &Definition| (found.plan.namespace.clone(), found.plan.table.clone(), found.incarnation);
+        let [before, now] = [&old, &read().await?].map(|all| BTreeSet::from_iter(all.iter().map(identity)));
+        if let Some((namespace, ..)) = before.symmetric_difference(&now).next() {
+            return Err(Error::BeingRedefined(namespace.clone()));
+        }
+        for_each(&open, |found| require_unchanged(found)).await
+    };
+    if let Err(error) = recheck.await {
+        reopen(names).await?;
         return Err(error);
     }
     if old.iter().any(|found| found.lifecycle.is_followed()) {
         follow::abandon(catalog).await?;
     }
 
-    // A stalled worker of the earlier copy could write to the new tables, which have the same names.
-    let stalled_until =
-        catalog.leases().stalls(&workers).await?.latest().filter(|until| *until >= context.now());
     let restart = |namespace: &Namespace, found: Option<Definition>| match found {
         Some(found) if found.lifecycle.is_cut_over() => Err(Error::CopyAfterCutover(namespace.clone())),
         found => Ok(found.map(|found| Definition {
@@ -75,6 +116,15 @@ pub(super) async fn start_over(
         catalog.redefine_view(view, |_| Ok::<_, Error>(None)).await?;
     }
     Ok(())
+}
+
+/// Fails if a gateway has begun to write to the copy.
+pub(crate) async fn require_unwritten(catalog: &Catalog, namespace: &Namespace) -> Result<(), Error> {
+    let how = "the application has written to it since the copy".into();
+    catalog
+        .get::<Written>(namespace)
+        .await?
+        .map_or(Ok(()), |_| Err(Error::WrittenSince { namespace: namespace.clone(), how }))
 }
 
 /// Fails if the application has changed the collection. Every write through a gateway gives its item a new

@@ -119,8 +119,13 @@ pub(crate) async fn is_followed(catalog: &Catalog, source: &Source) -> Result<bo
 
 /// Forgets the position, which stops any follower.
 pub(crate) async fn abandon(catalog: &Catalog) -> Result<(), Error> {
-    in_turn(catalog, async |catalog| Ok(catalog.update::<FollowState>(FollowState::NAME, |_| None).await?))
-        .await
+    in_turn(catalog, async |catalog| {
+        if let Some(at) = load_state(catalog).await?.and_then(|state| state.cut_over_at) {
+            return Err(Error::AlreadyCutOver { at });
+        }
+        Ok(catalog.update::<FollowState>(FollowState::NAME, |_| None).await?)
+    })
+    .await
 }
 
 /// The layouts that a copy writes if it is to be followed.
@@ -196,18 +201,12 @@ pub(super) async fn resync(
                 (other.namespace.clone(), "it is not the collection that was copied".into());
             return Err(Error::Unfollowable { namespace, problem }.advise(Advice::AllowDrop));
         }
-        for found in copies.values().filter(|found| matches!(found.lifecycle, Lifecycle::Serving(_))) {
-            if !found.is_at_rest() {
-                return Err(Error::BeingRedefined(found.plan.namespace.clone()));
+        take_from_gateways(context, catalog, &copies).await.map_err(|error| match error {
+            Error::WrittenSince { namespace, how } => {
+                Error::Unfollowable { namespace, problem: format!("{how}, and following would undo that") }
             }
-            copy::require_as_copied(context, found, true).await.map_err(|error| match error {
-                Error::WrittenSince { namespace, how } => Error::Unfollowable {
-                    namespace,
-                    problem: format!("{how}, and following would undo that"),
-                },
-                error => error,
-            })?;
-        }
+            error => error,
+        })?;
         for (namespace, _) in copies
             .iter()
             .filter(|(_, found)| found.lifecycle.copy().is_some_and(|copy| copy.expiry >= Expiry::Starting))
@@ -224,4 +223,46 @@ pub(super) async fn resync(
         Ok(catalog.update(FollowState::NAME, |_| Some(state.clone())).await?)
     })
     .await
+}
+
+/// Shuts gateways out of those of the copies that they serve, unless the application has changed one.
+async fn take_from_gateways(
+    context: &Context,
+    catalog: &Catalog,
+    copies: &BTreeMap<Namespace, Definition>,
+) -> Result<(), Error> {
+    let is_served =
+        |found: &&Definition| matches!(found.lifecycle, Lifecycle::Serving(_) | Lifecycle::Suspended(_));
+    let served = Vec::from_iter(copies.values().filter(is_served));
+    // A gateway stores a record before its first write, so only that need be read again once it has stopped.
+    let require_untouched = async || {
+        let definitions = catalog.definitions().await?;
+        for namespace in served.iter().map(|found| &found.plan.namespace) {
+            match definitions.get(namespace) {
+                Some(found) if !found.is_at_rest() => return Err(Error::BeingRedefined(namespace.clone())),
+                Some(found) if found.exists() && found.lifecycle.copy().is_some() => {
+                    copy::require_unwritten(catalog, namespace).await?
+                }
+                _ => {
+                    let how = "the application has dropped or renamed it".into();
+                    return Err(Error::WrittenSince { namespace: namespace.clone(), how });
+                }
+            }
+        }
+        Ok(())
+    };
+    require_untouched().await?;
+    let open = Vec::from_iter(served.iter().filter(|found| matches!(found.lifecycle, Lifecycle::Serving(_))));
+    for found in &open {
+        copy::require_as_copied(context, found, true).await?;
+    }
+    let names = || open.iter().map(|found| &found.plan.namespace);
+    catalog.transition(names(), Lifecycle::suspend).await?;
+    catalog.publish().await?;
+    let outcome = require_untouched().await;
+    if outcome.is_err() {
+        catalog.transition(names(), Lifecycle::resume).await?;
+        catalog.publish().await?;
+    }
+    outcome
 }

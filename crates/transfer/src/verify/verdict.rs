@@ -1,6 +1,8 @@
 //! Notes a verification's result in the catalog, and lets documents expire once their copy is verified.
 
-use dynaport_catalog::{Catalog, Definition, Expiry, LateBatches, Lifecycle, Verification, VerifyTally};
+use dynaport_catalog::{
+    Catalog, CopyInfo, Definition, Expiry, LateBatches, Lifecycle, Verification, VerifyTally,
+};
 use dynaport_layout::Table;
 use dynaport_mql::Namespace;
 
@@ -124,7 +126,7 @@ impl Verifier<'_> {
 /// For a collection that is verified and no longer followed.
 pub(crate) async fn begin_expiry(context: &Context, catalog: &Catalog, table: &Table) -> Result<(), Error> {
     let namespace = &table.plan().namespace;
-    let expiry = raise_expiry(catalog, namespace, Expiry::Swept).await?;
+    let Some(expiry) = raise_expiry(catalog, namespace, Expiry::Swept).await? else { return Ok(()) };
     if table.expires() {
         catalog.publish().await?;
     }
@@ -149,19 +151,28 @@ async fn start_native_expiry(context: &Context, catalog: &Catalog, table: &Table
         ));
         return Ok(());
     }
-    raise_expiry(catalog, namespace, Expiry::Starting).await?;
-    context.dynamo.tables().start_expiry(&tables.main).await?;
+    if raise_expiry(catalog, namespace, Expiry::Starting).await?.is_some() {
+        context.dynamo.tables().start_expiry(&tables.main).await?;
+    }
     raise_expiry(catalog, namespace, Expiry::Started).await.map(drop)
 }
 
-/// Gives the step that it is at then.
-async fn raise_expiry(catalog: &Catalog, namespace: &Namespace, mut expiry: Expiry) -> Result<Expiry, Error> {
+/// Gives the step that it is at then. `None` if the copy is not a verified one, as after another process has started over.
+async fn raise_expiry(
+    catalog: &Catalog,
+    namespace: &Namespace,
+    expiry: Expiry,
+) -> Result<Option<Expiry>, Error> {
+    let mut reached = None;
     let raise = |lifecycle: &mut Lifecycle| {
-        if let Some(copy) = lifecycle.copy_mut() {
-            expiry = expiry.max(copy.expiry);
-            copy.expiry = expiry;
-        }
+        let may_expire = lifecycle.may_expire();
+        let is_verified =
+            |copy: &&mut CopyInfo| copy.verification.as_ref().is_some_and(|last| last.differences == 0);
+        reached = lifecycle.copy_mut().filter(|copy| may_expire || is_verified(copy)).map(|copy| {
+            copy.expiry = copy.expiry.max(expiry);
+            copy.expiry
+        });
     };
     catalog.transition([namespace], raise).await?;
-    Ok(expiry)
+    Ok(reached)
 }
