@@ -4,7 +4,7 @@ use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace, prepare_insert};
 use futures::TryStreamExt;
 
-use crate::catalog_cache::{Entry, is_a_view};
+use crate::catalog_cache::{NamespaceEntry, is_a_view};
 use crate::exec::{Row, plain_scope};
 use crate::write::CommitOutcome;
 use crate::{Collection, Query, Result};
@@ -27,8 +27,8 @@ impl Collection {
     /// whole and up to date, whatever the query says of projection and lag.
     pub async fn find_versioned(&self, query: Query) -> Result<Vec<Versioned>> {
         let meta = match self.entry().await? {
-            Some(Entry::View(_)) => return Err(is_a_view(&self.namespace)),
-            Some(Entry::Collection(meta)) => Some(meta),
+            Some(NamespaceEntry::View(_)) => return Err(is_a_view(&self.namespace)),
+            Some(NamespaceEntry::Collection(meta)) => Some(meta),
             None => None,
         };
         let selection = self.select_current(meta, query)?;

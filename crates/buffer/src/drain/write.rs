@@ -41,7 +41,9 @@ pub(super) async fn write(
     let document = match Doc::parse(member) {
         Ok(document) if document.get("_id").is_some() => document,
         Ok(_) => {
-            return Ok(WriteOutcome::Dead("it has no `_id`, so a second sending could not be noticed".into()));
+            return Ok(WriteOutcome::Dead(
+                "it has no `_id`, so a second sending could not be noticed".into(),
+            ));
         }
         Err(cause) => return Ok(WriteOutcome::Dead(format!("it is not BSON: {cause}"))),
     };

@@ -3,7 +3,7 @@
 use dynaport_mql::raw::Kind;
 
 use super::scalar;
-use super::shape::{Form, Name, Scalar, THE_REST, name_hash};
+use super::shape::{Name, Scalar, ShapeNode, THE_REST, name_hash};
 use crate::{Attribute, Item, ItemKey, SHAPE_VERSION, key, names};
 
 /// The types that look like strings as attributes, and that a key tells apart by a tag.
@@ -29,7 +29,7 @@ pub fn decode(item: &Item) -> Result<Vec<u8>, Undecodable> {
     match item.get(names::SHAPE) {
         Some(Attribute::Binary(shape)) => match shape.split_first() {
             Some((&SHAPE_VERSION, shape)) => {
-                write_map(item, Some(&Form::parse(shape).ok_or(damaged)?), true, &mut out)?
+                write_map(item, Some(&ShapeNode::parse(shape).ok_or(damaged)?), true, &mut out)?
             }
             Some((&other, _)) => return Err(Undecodable::OtherVersion(other)),
             None => return Err(damaged),
@@ -44,7 +44,7 @@ pub fn decode(item: &Item) -> Result<Vec<u8>, Undecodable> {
 }
 
 /// An item that an SDK made has no shape, and perhaps no `_id`. Its key says what it can about both.
-fn with_id_first(item: &Item) -> (Item, Form<'static>) {
+fn with_id_first(item: &Item) -> (Item, ShapeNode<'static>) {
     let (mut item, item_key) = (item.clone(), ItemKey::of(item));
     if let Some(ItemKey { partition, sort: None }) = &item_key {
         item.entry("_id".into()).or_insert_with(|| attribute_in(partition));
@@ -56,7 +56,7 @@ fn with_id_first(item: &Item) -> (Item, Form<'static>) {
         id.is_some() && parts.any(|part| part.strip_prefix(tag) == id)
     };
     let kind = TAGGED_TEXT.iter().find(|(tag, _)| is_keyed_as(tag)).map_or(Kind::String, |(_, kind)| *kind);
-    (item, Form::Map(vec![(Form::Scalar(Scalar::Plain(kind)), Name::Spelled(b"_id"))]))
+    (item, ShapeNode::Map(vec![(ShapeNode::Scalar(Scalar::Plain(kind)), Name::Spelled(b"_id"))]))
 }
 
 /// The attribute for the value that a key of one part spells, or else the key itself.
@@ -73,12 +73,12 @@ fn attribute_in(key: &str) -> Attribute {
 /// Fields that the shape names come first, in its order; any others follow, by name.
 fn write_map(
     map: &Item,
-    form: Option<&Form<'_>>,
+    form: Option<&ShapeNode<'_>>,
     is_top: bool,
     out: &mut Vec<u8>,
 ) -> Result<(), Undecodable> {
     let known = match form {
-        Some(Form::Map(known)) => known.as_slice(),
+        Some(ShapeNode::Map(known)) => known.as_slice(),
         _ => &[],
     };
     let mut places: Vec<_> = known.iter().enumerate().map(|(place, (_, name))| (*name, place)).collect();
@@ -102,9 +102,13 @@ fn write_map(
     Ok(())
 }
 
-fn write_list(elements: &[Attribute], form: Option<&Form<'_>>, out: &mut Vec<u8>) -> Result<(), Undecodable> {
+fn write_list(
+    elements: &[Attribute],
+    form: Option<&ShapeNode<'_>>,
+    out: &mut Vec<u8>,
+) -> Result<(), Undecodable> {
     let runs = match form {
-        Some(Form::List(runs)) => runs.as_slice(),
+        Some(ShapeNode::List(runs)) => runs.as_slice(),
         _ => &[],
     };
     let mut forms = runs.iter().flat_map(|(form, count)| {
@@ -121,7 +125,7 @@ fn write_list(elements: &[Attribute], form: Option<&Form<'_>>, out: &mut Vec<u8>
 fn write_field(
     name: &str,
     attribute: &Attribute,
-    form: Option<&Form<'_>>,
+    form: Option<&ShapeNode<'_>>,
     out: &mut Vec<u8>,
 ) -> Result<(), Undecodable> {
     let impossible = || Undecodable::Attribute(name.to_owned());
@@ -137,7 +141,7 @@ fn write_field(
         (Attribute::List(list) | Attribute::Set(list), _) => {
             write_list(list, form, out).map(|()| Some(Kind::Array))?
         }
-        (_, Some(Form::Scalar(form))) => scalar::read(attribute, *form, out),
+        (_, Some(ShapeNode::Scalar(form))) => scalar::read(attribute, *form, out),
         _ => None,
     };
     out[type_at] = kind.or_else(|| scalar::read_unshaped(attribute, out)).ok_or_else(impossible)? as u8;

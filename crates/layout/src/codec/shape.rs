@@ -65,10 +65,10 @@ pub(super) fn count_bytes(count: usize) -> impl Iterator<Item = u8> {
 
 /// A shape, parsed.
 #[derive(Debug)]
-pub(super) enum Form<'a> {
+pub(super) enum ShapeNode<'a> {
     Scalar(Scalar),
-    Map(Vec<(Form<'a>, Name<'a>)>),
-    List(Vec<(Form<'a>, usize)>),
+    Map(Vec<(ShapeNode<'a>, Name<'a>)>),
+    List(Vec<(ShapeNode<'a>, usize)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,18 +77,18 @@ pub(super) enum Name<'a> {
     Spelled(&'a [u8]),
 }
 
-impl<'a> Form<'a> {
+impl<'a> ShapeNode<'a> {
     /// Reads what follows the version, which is always a map.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let mut reader = Reader(bytes);
+        let mut reader = ShapeParser(bytes);
         reader.form(0).filter(|form| matches!(form, Self::Map(_)) && reader.0.is_empty())
     }
 }
 
-struct Reader<'a>(&'a [u8]);
+struct ShapeParser<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
-    fn form(&mut self, depth: usize) -> Option<Form<'a>> {
+impl<'a> ShapeParser<'a> {
+    fn form(&mut self, depth: usize) -> Option<ShapeNode<'a>> {
         const MAP: u8 = Kind::Document as u8;
         const LIST: u8 = Kind::Array as u8;
         let scalar = match self.byte().filter(|_| depth < MAX_DEPTH)? {
@@ -96,7 +96,7 @@ impl<'a> Reader<'a> {
                 return self.fields(depth, |reader| reader.pair().map(u16::from_le_bytes).map(Name::Hashed));
             }
             SPELLED_MAP => return self.fields(depth, |reader| reader.name().map(Name::Spelled)),
-            LIST => return self.members(depth, Self::count).map(Form::List),
+            LIST => return self.members(depth, Self::count).map(ShapeNode::List),
             ALTERNATE => Scalar::Alternate(Kind::from_byte(self.byte()?)?),
             RAW => Scalar::Raw(Kind::from_byte(self.byte()?)?),
             tag => match Kind::from_byte(tag)? {
@@ -105,15 +105,19 @@ impl<'a> Reader<'a> {
                 kind => Scalar::Plain(kind),
             },
         };
-        Some(Form::Scalar(scalar))
+        Some(ShapeNode::Scalar(scalar))
     }
 
-    fn fields(&mut self, depth: usize, name: fn(&mut Self) -> Option<Name<'a>>) -> Option<Form<'a>> {
-        self.members(depth, name).map(Form::Map)
+    fn fields(&mut self, depth: usize, name: fn(&mut Self) -> Option<Name<'a>>) -> Option<ShapeNode<'a>> {
+        self.members(depth, name).map(ShapeNode::Map)
     }
 
     /// Forms up to an END, each with what follows it.
-    fn members<T>(&mut self, depth: usize, after: fn(&mut Self) -> Option<T>) -> Option<Vec<(Form<'a>, T)>> {
+    fn members<T>(
+        &mut self,
+        depth: usize,
+        after: fn(&mut Self) -> Option<T>,
+    ) -> Option<Vec<(ShapeNode<'a>, T)>> {
         let mut members = Vec::new();
         while *self.0.first()? != END {
             members.push((self.form(depth + 1)?, after(self)?));

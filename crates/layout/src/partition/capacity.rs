@@ -1,6 +1,6 @@
 //! What a table and its partitions can still serve, and what they have served.
 
-use super::meter::{Allowance, Meter};
+use super::meter::{Allowance, TokenBucket};
 use super::{Access, BURST_SECONDS, Model, Period, SPLIT_AFTER_SECONDS, Units};
 
 /// A partition is hot while it has less than this share of its ceiling to spare.
@@ -18,14 +18,14 @@ pub struct Capacity {
     provisioned: Units,
     partitions: u64,
     burst_seconds: f64,
-    meters: [Meter; 2],
+    meters: [TokenBucket; 2],
 }
 
 /// What one partition has served. The default has been idle, so it has its whole burst.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Partition {
-    ceiling: [Meter; 2],
-    even_share: [Meter; 2],
+    ceiling: [TokenBucket; 2],
+    even_share: [TokenBucket; 2],
     hot: Option<Period>,
 }
 

@@ -12,17 +12,17 @@ pub(super) struct Allowance {
 /// How much of an allowance is gone, as the time up to which its units are spent. That time lies in the
 /// future after an overdraft. A new meter has saved all that it can.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Meter {
+pub(super) struct TokenBucket {
     spent_until: f64,
 }
 
-impl Default for Meter {
-    fn default() -> Meter {
-        Meter { spent_until: f64::NEG_INFINITY }
+impl Default for TokenBucket {
+    fn default() -> TokenBucket {
+        TokenBucket { spent_until: f64::NEG_INFINITY }
     }
 }
 
-impl Meter {
+impl TokenBucket {
     pub fn room(&self, allowance: Allowance, period: Period) -> f64 {
         (allowance.rate * (period.end - self.unspent_from(allowance, period))).max(0.0)
     }

@@ -1,7 +1,7 @@
 //! Passes for statements that need little or nothing of each document.
 
-use dynaport_mql::{Path, Sort};
 use dynaport_mql::pipeline::Stage;
+use dynaport_mql::{Path, Sort};
 
 use super::Rewritten;
 use crate::context::PlanContext;

@@ -19,7 +19,7 @@ use crate::ddl::{declared_indexes, read_definition};
 use crate::maintain::expiry::Deleter;
 
 #[derive(Clone)]
-pub(crate) enum Entry {
+pub(crate) enum NamespaceEntry {
     Collection(Arc<CollectionMeta>),
     View(Arc<View>),
 }

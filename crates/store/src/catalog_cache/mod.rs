@@ -24,7 +24,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 pub(crate) use amend::Decision;
-pub(crate) use meta::{CollectionMeta, Entry, View};
+pub(crate) use meta::{CollectionMeta, NamespaceEntry, View};
 pub(crate) use permit::{Covered, Permit};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use validator::Validator;
@@ -171,7 +171,7 @@ impl CatalogCache {
     }
 
     /// `None` if there is no such collection or view.
-    pub async fn entry(&self, namespace: &Namespace) -> Result<Option<Entry>> {
+    pub async fn entry(&self, namespace: &Namespace) -> Result<Option<NamespaceEntry>> {
         // With a lease, a readable snapshot is current.
         if !self.has_lease {
             self.catch_up().await?;
@@ -185,8 +185,8 @@ impl CatalogCache {
             let permit = self.trusted(|lease_state| -> Result<_> {
                 self.require_write_owner(&lease_state.snapshot, namespace)?;
                 match lease_state.snapshot.entry(namespace)? {
-                    Some(Entry::Collection(meta)) => Ok(Some(Permit::new(self, meta))),
-                    Some(Entry::View(_)) => Err(is_a_view(namespace)),
+                    Some(NamespaceEntry::Collection(meta)) => Ok(Some(Permit::new(self, meta))),
+                    Some(NamespaceEntry::View(_)) => Err(is_a_view(namespace)),
                     None => Ok(None),
                 }
             });

@@ -9,7 +9,7 @@ use dynaport_layout::Index;
 use dynaport_layout::names::Prefix;
 use dynaport_mql::{IndexSpec, Namespace};
 
-use super::{CollectionMeta, Entry, View};
+use super::{CollectionMeta, NamespaceEntry, View};
 use crate::Result;
 use crate::maintain::expiry::Deleter;
 
@@ -44,15 +44,15 @@ impl Snapshot {
         Self { metas: metas.collect(), views: views.collect(), contents }
     }
 
-    pub fn entry(&self, namespace: &Namespace) -> Result<Option<Entry>> {
+    pub fn entry(&self, namespace: &Namespace) -> Result<Option<NamespaceEntry>> {
         if let Some(view) = self.views.get(namespace) {
-            return Ok(Some(Entry::View(view.clone()?)));
+            return Ok(Some(NamespaceEntry::View(view.clone()?)));
         }
         Ok(self
             .existing(namespace)
             .and(self.metas.get(namespace).cloned())
             .transpose()?
-            .map(Entry::Collection))
+            .map(NamespaceEntry::Collection))
     }
 
     /// That of a dropped collection too.

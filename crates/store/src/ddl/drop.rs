@@ -5,7 +5,7 @@ use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Namespace};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::specification::Declared;
+use super::specification::DeclaredIndex;
 use super::{options, refuse, required};
 use crate::catalog_cache::{Decision, Snapshot};
 use crate::{Result, Store};
@@ -26,7 +26,7 @@ impl Store {
                 });
             }
             let Some(found) = snapshot.existing(namespace) else { return Ok(Decision::unchanged(None)) };
-            Ok(Decision::redefine(self.dropped(found)?, Some(Declared::all_in(&found.plan)?.len())))
+            Ok(Decision::redefine(self.dropped(found)?, Some(DeclaredIndex::all_in(&found.plan)?.len())))
         };
         self.0.catalog_cache.define(&[namespace], decide).await
     }

@@ -5,9 +5,9 @@ use dynaport_layout::plan::IndexPlan;
 use dynaport_mql::raw::{Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, ID_INDEX, json};
 
-use super::specification::Declared;
+use super::specification::DeclaredIndex;
 use super::{not_found, refuse, required, wrong_type};
-use crate::catalog_cache::{Decision, Entry, Snapshot, is_a_view};
+use crate::catalog_cache::{Decision, NamespaceEntry, Snapshot, is_a_view};
 use crate::{Collection, Result};
 
 const MAX_INDEXES: usize = 64;
@@ -33,10 +33,10 @@ impl Collection {
         loop {
             let snapshot = catalog_cache.trusted_snapshot().await?;
             let existing = match snapshot.entry(namespace)? {
-                Some(Entry::View(_)) => return Err(is_a_view(namespace)),
-                Some(Entry::Collection(meta)) => Declared::all_in(meta.read.plan())?,
+                Some(NamespaceEntry::View(_)) => return Err(is_a_view(namespace)),
+                Some(NamespaceEntry::Collection(meta)) => DeclaredIndex::all_in(meta.read.plan())?,
                 None => {
-                    missing(&specifications, &[Declared::on_id(None)])?;
+                    missing(&specifications, &[DeclaredIndex::on_id(None)])?;
                     created_collection |=
                         catalog_cache.create(namespace, &DocBuf::default()).await?.is_none();
                     continue;
@@ -58,7 +58,7 @@ impl Collection {
     /// As [`create_indexes`](Self::create_indexes), but passes over options that MongoDB does not know.
     pub async fn create_indexes_leniently(&self, specifications: Vec<DocBuf>) -> Result<IndexesCreated> {
         let known =
-            specifications.iter().map(|specification| Declared::known_options(specification.as_doc()));
+            specifications.iter().map(|specification| DeclaredIndex::known_options(specification.as_doc()));
         self.create_indexes(known.collect()).await
     }
 
@@ -81,7 +81,7 @@ impl Collection {
     pub async fn drop_indexes(&self, which: Value<'_>) -> Result<usize> {
         let decide = |snapshot: &Snapshot| {
             let definition = required(snapshot, &self.namespace)?;
-            let existing = Declared::all_in(&definition.plan)?;
+            let existing = DeclaredIndex::all_in(&definition.plan)?;
             let chosen = select(&existing, which)?;
             if chosen.contains(&ID_INDEX) {
                 return refuse(Code::InvalidOptions, "cannot drop _id index");
@@ -98,8 +98,8 @@ impl Collection {
     /// As `listIndexes` gives them, `_id_` first.
     pub async fn indexes(&self) -> Result<Vec<DocBuf>> {
         match self.store.0.catalog_cache.entry(&self.namespace).await? {
-            Some(Entry::Collection(meta)) => Ok(meta.declared_indexes()),
-            Some(Entry::View(_)) => Err(is_a_view(&self.namespace)),
+            Some(NamespaceEntry::Collection(meta)) => Ok(meta.declared_indexes()),
+            Some(NamespaceEntry::View(_)) => Err(is_a_view(&self.namespace)),
             None => Err(not_found(&self.namespace)),
         }
     }
@@ -107,7 +107,7 @@ impl Collection {
 
 /// Replies with the number of indexes before, if it adds any.
 fn build(definition: &Definition, specifications: &[DocBuf]) -> Result<Decision<Option<usize>>> {
-    let existing = Declared::all_in(&definition.plan)?;
+    let existing = DeclaredIndex::all_in(&definition.plan)?;
     let missing = missing(specifications, &existing)?;
     if missing.is_empty() {
         return Ok(Decision::unchanged(None));
@@ -125,10 +125,10 @@ pub(super) fn building(now: &Definition, mut next: Definition) -> Definition {
 }
 
 /// The specified indexes that do not exist.
-fn missing(specifications: &[DocBuf], existing: &[Declared]) -> Result<Vec<Declared>> {
+fn missing(specifications: &[DocBuf], existing: &[DeclaredIndex]) -> Result<Vec<DeclaredIndex>> {
     let mut missing = Vec::new();
     for specification in specifications {
-        let index = Declared::parse(specification.as_doc(), &existing[0]).map_err(|error| Error {
+        let index = DeclaredIndex::parse(specification.as_doc(), &existing[0]).map_err(|error| Error {
             message: format!("Error in specification {specification:?} :: caused by :: {error}"),
             ..error
         })?;
@@ -150,7 +150,7 @@ fn missing(specifications: &[DocBuf], existing: &[Declared]) -> Result<Vec<Decla
     Ok(missing)
 }
 
-fn select<'a>(existing: &'a [Declared], which: Value<'_>) -> Result<Vec<&'a str>> {
+fn select<'a>(existing: &'a [DeclaredIndex], which: Value<'_>) -> Result<Vec<&'a str>> {
     let names = match (which.as_str(), which.as_array()) {
         (Some("*"), _) => return Ok(existing[1..].iter().map(|index| &*index.name).collect()),
         (_, Some(names)) => Doc::values(names).collect(),
@@ -160,7 +160,7 @@ fn select<'a>(existing: &'a [Declared], which: Value<'_>) -> Result<Vec<&'a str>
 }
 
 /// The one index with this name or this key pattern.
-pub(super) fn find<'a>(existing: &'a [Declared], which: Value<'_>) -> Result<&'a Declared> {
+pub(super) fn find<'a>(existing: &'a [DeclaredIndex], which: Value<'_>) -> Result<&'a DeclaredIndex> {
     if let Some(name) = which.as_str() {
         let found = existing.iter().find(|index| index.name == name);
         return found

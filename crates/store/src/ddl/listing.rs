@@ -7,8 +7,8 @@ use dynaport_mql::raw::{Builder, DocBuf};
 use futures::TryStreamExt;
 
 use super::create::options_of;
-use super::specification::Declared;
-use crate::catalog_cache::{Entry, is_a_view};
+use super::specification::DeclaredIndex;
+use crate::catalog_cache::{NamespaceEntry, is_a_view};
 use crate::error::from_target;
 use crate::{Collection, Query, Result, Store};
 
@@ -46,7 +46,7 @@ impl Store {
         let describe = |namespace| {
             let options = options_of(&snapshot, namespace)?.unwrap_or_default();
             let is_view = snapshot.contents.views.contains_key(namespace);
-            let on_id = Declared::on_id(options.get("collation")).listed();
+            let on_id = DeclaredIndex::on_id(options.get("collation")).listed();
             let listed = (Builder::new().with("name", &*namespace.collection))
                 .with("type", if is_view { "view" } else { "collection" })
                 .with("options", options)
@@ -61,7 +61,7 @@ impl Collection {
     /// Its keys, and the indexes that a write keeps up. `None` unless this is a collection that exists.
     pub async fn table(&self) -> Result<Option<Table>> {
         Ok(match self.entry().await? {
-            Some(Entry::Collection(meta)) => Some(meta.write.clone()),
+            Some(NamespaceEntry::Collection(meta)) => Some(meta.write.clone()),
             _ => None,
         })
     }
@@ -81,8 +81,8 @@ impl Collection {
     pub async fn statistics(&self) -> Result<Statistics> {
         let catalog_cache = &self.store.0.catalog_cache;
         let meta = match catalog_cache.entry(&self.namespace).await? {
-            Some(Entry::Collection(meta)) => meta,
-            Some(Entry::View(_)) => return Err(is_a_view(&self.namespace)),
+            Some(NamespaceEntry::Collection(meta)) => meta,
+            Some(NamespaceEntry::View(_)) => return Err(is_a_view(&self.namespace)),
             None => return Ok(Statistics::default()),
         };
         let [main, side] = meta.tables.both().map(|table| catalog_cache.dynamo.tables().size(table));

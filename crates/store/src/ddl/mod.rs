@@ -20,11 +20,11 @@ pub(crate) use staging::remove_abandoned_staging;
 
 use crate::Result;
 use crate::catalog_cache::{Snapshot, is_a_view};
-use specification::Declared;
+use specification::DeclaredIndex;
 
 /// As `listIndexes` gives them, `_id_` first.
 pub(crate) fn declared_indexes(plan: &CollectionPlan) -> Result<Vec<DocBuf>> {
-    Ok(Declared::all_in(plan)?.iter().map(Declared::listed).collect())
+    Ok(DeclaredIndex::all_in(plan)?.iter().map(DeclaredIndex::listed).collect())
 }
 
 /// The options of a collection or a view, from the catalog's Extended JSON.

@@ -6,7 +6,7 @@ use dynaport_mql::{Code, Error, ID_INDEX, Namespace, options};
 
 use super::create::{define_view, options_of};
 use super::options::{OF_VIEWS, normalize};
-use super::specification::{Declared, LIFETIME, read_lifetime};
+use super::specification::{DeclaredIndex, LIFETIME, read_lifetime};
 use super::{indexes, not_found, refuse, required, write_definition, wrong_type};
 use crate::catalog_cache::{Decision, Snapshot};
 use crate::{Result, Store};
@@ -104,8 +104,8 @@ fn change_index(definition: &mut Definition, change: Value<'_>) -> Result<DocBuf
     if change.fields().count() == 1 {
         return refuse(Code::InvalidOptions, "no expireAfterSeconds or hidden field");
     }
-    let existing = Declared::all_in(&definition.plan)?;
-    let Declared { name, definition: old } = indexes::find(&existing, which)?;
+    let existing = DeclaredIndex::all_in(&definition.plan)?;
+    let DeclaredIndex { name, definition: old } = indexes::find(&existing, which)?;
     let Some(index) = definition.plan.indexes.iter_mut().find(|index| index.name == *name) else {
         let code = if change.get(LIFETIME).is_some() { Code::InvalidOptions } else { Code::BadValue };
         return refuse(code, format!("the index {ID_INDEX} can neither be hidden nor expire documents"));

@@ -12,7 +12,7 @@ use dynaport_mql::pipeline::Pipeline;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
 use dynaport_mql::{Code, Collation, Error, Namespace, Scope, Unenforced, options};
 
-use super::specification::Declared;
+use super::specification::DeclaredIndex;
 use super::{refuse, wrong_type};
 use crate::Result;
 use crate::catalog_cache::Validator;
@@ -122,7 +122,7 @@ pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
         return Err(unenforced.into());
     }
     if let Some(index) = given.get("idIndex").filter(|index| *index != Value::NULL) {
-        Declared::check_id_index(index, kept.get("collation"))?;
+        DeclaredIndex::check_id_index(index, kept.get("collation"))?;
     }
     Ok(kept)
 }
@@ -152,7 +152,10 @@ fn check_pipeline(pipeline: Value<'_>) -> Result<()> {
             return refuse(Code::OptionNotSupportedOnView, message);
         }
         if stages.is_empty() && stage.get("$documents").is_some() {
-            return refuse(Code::InvalidNamespace, "$documents cannot begin a view, which reads a collection");
+            return refuse(
+                Code::InvalidNamespace,
+                "$documents cannot begin a view, which reads a collection",
+            );
         }
         stages.push(DocBuf::from(stage));
     }

@@ -42,12 +42,12 @@ const RECORDED: [&str; 11] = [
 ];
 
 #[derive(Clone, Debug)]
-pub(super) struct Declared {
+pub(super) struct DeclaredIndex {
     pub name: String,
     pub definition: IndexDefinition,
 }
 
-impl Declared {
+impl DeclaredIndex {
     /// `_id_` first.
     pub fn all_in(plan: &CollectionPlan) -> Result<Vec<Self>> {
         let mut all = vec![Self::on_id(read_definition(plan.options.as_deref())?.get("collation"))];

@@ -8,7 +8,7 @@ use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Collation, Error, Namespace, Scope, options};
 use dynaport_query::{CollectionInfo, PlanContext};
 
-use crate::catalog_cache::{CollectionMeta, Entry, View};
+use crate::catalog_cache::{CollectionMeta, NamespaceEntry, View};
 use crate::{Collection, Result, Store};
 
 /// The name that MongoDB gives the collection of a pipeline that has none.
@@ -36,21 +36,23 @@ impl Store {
 }
 
 impl Collection {
-    pub(crate) async fn entry(&self) -> Result<Option<Entry>> {
+    pub(crate) async fn entry(&self) -> Result<Option<NamespaceEntry>> {
         let entry = self.store.0.catalog_cache.entry(&self.namespace).await?;
-        Ok(self.planned_layout().map(Entry::Collection).or(entry))
+        Ok(self.planned_layout().map(NamespaceEntry::Collection).or(entry))
     }
 
     pub(super) async fn resolve(&self) -> Result<ResolvedName> {
         let mut resolved = ResolvedName { collection: self.clone(), meta: None, views: Vec::new() };
         for _ in 0..=View::MAX_DEPTH {
             match resolved.collection.entry().await? {
-                Some(Entry::View(view)) => {
+                Some(NamespaceEntry::View(view)) => {
                     let named =
                         std::mem::replace(&mut resolved.collection, self.sibling(&view.source.collection));
                     resolved.views.push((named.namespace, view));
                 }
-                Some(Entry::Collection(meta)) => return Ok(ResolvedName { meta: Some(meta), ..resolved }),
+                Some(NamespaceEntry::Collection(meta)) => {
+                    return Ok(ResolvedName { meta: Some(meta), ..resolved });
+                }
                 None => return Ok(resolved),
             }
         }

@@ -25,7 +25,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::read_set::{Address, ItemState, QueryRead, RequiredCheck, digest};
 use super::{Transaction, conflict};
 use crate::Result;
-use crate::catalog_cache::Entry;
+use crate::catalog_cache::NamespaceEntry;
 use crate::error::from_target;
 use crate::exec::{Reader, Row, Selection};
 use crate::write::{Commit, Edit, Precondition};
@@ -170,8 +170,8 @@ impl Transaction {
         let QueryRead { mut selection, mut matches, has_ended, rejected, .. } = range;
         if selection.meta.is_none() {
             match selection.collection.entry().await? {
-                Some(Entry::Collection(meta)) => selection = selection.rerouted(Some(meta), |_| {}),
-                Some(Entry::View(_)) => return Err(conflict()),
+                Some(NamespaceEntry::Collection(meta)) => selection = selection.rerouted(Some(meta), |_| {}),
+                Some(NamespaceEntry::View(_)) => return Err(conflict()),
                 None => {}
             }
         }

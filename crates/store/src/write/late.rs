@@ -17,8 +17,8 @@ use crate::Result;
 use crate::catalog_cache::{CollectionMeta, Covered, Permit};
 use crate::error::{from_target, in_doubt, unstorable};
 use crate::exec::{Reader, Row};
-use crate::maintain::build::Stop;
-use crate::maintain::scrub::{Purpose, Scrubber};
+use crate::maintain::build::MaintenanceError;
+use crate::maintain::scrub::{ScrubMode, Scrubber};
 
 impl Committer<'_> {
     /// Sends a commit under a permit for each collection that the edits write to.
@@ -71,7 +71,7 @@ impl Committer<'_> {
             let Some(meta) = self.successor_of(old).await? else {
                 return self.remove_own(old, key, id).await.map(|()| None);
             };
-            let scrubber = Scrubber::new(self.catalog_cache, &meta, Purpose::Mend);
+            let scrubber = Scrubber::new(self.catalog_cache, &meta, ScrubMode::Mend);
             let scrub = async {
                 if let Some(key) = key {
                     scrubber.scrub_item(key).await?;
@@ -83,9 +83,9 @@ impl Committer<'_> {
             };
             match scrub.await {
                 Ok(()) => return Ok(None),
-                Err(Stop::Superseded) => {}
-                Err(Stop::Impossible(unfit)) => return Ok(Some(unfit)),
-                Err(Stop::Failed(error)) => return Err(error),
+                Err(MaintenanceError::Superseded) => {}
+                Err(MaintenanceError::Impossible(unfit)) => return Ok(Some(unfit)),
+                Err(MaintenanceError::Failed(error)) => return Err(error),
             }
         }
     }

@@ -12,8 +12,8 @@ use super::duplicate::Duplicate;
 use crate::Result;
 use crate::catalog_cache::CatalogCache;
 use crate::error::{from_target, in_doubt, unstorable};
-use crate::maintain::build::Stop;
-use crate::maintain::scrub::{Purpose, Scrubber};
+use crate::maintain::build::MaintenanceError;
+use crate::maintain::scrub::{ScrubMode, Scrubber};
 
 /// The time allowed for writing a large document, parts and item. The scrubber relies on it to recognise orphans.
 const LARGE_WRITE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -130,12 +130,14 @@ impl Committer<'_> {
     ) -> Result<bool> {
         let mut has_freed = false;
         for (claim, found) in taken {
-            let scrubber = Scrubber::new(self.catalog_cache, &edits[claim.edit].meta, Purpose::Reclaim);
+            let scrubber = Scrubber::new(self.catalog_cache, &edits[claim.edit].meta, ScrubMode::Reclaim);
             let Some(found) = found else { continue };
             match scrubber.reclaim(found, claim.index.is_some()).boxed().await {
                 Ok(is_free) => has_freed |= is_free,
-                Err(Stop::Superseded) => has_freed = true,
-                Err(Stop::Impossible(error) | Stop::Failed(error)) => return Err(error),
+                Err(MaintenanceError::Superseded) => has_freed = true,
+                Err(MaintenanceError::Impossible(error) | MaintenanceError::Failed(error)) => {
+                    return Err(error);
+                }
             }
         }
         Ok(has_freed)

@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 pub(crate) use parts::sweep_loose_parts;
 
 use crate::{Context, Error};
-use steps::Steps;
+use steps::WriteSequence;
 
 const REQUEST_CONCURRENCY: usize = 32;
 
@@ -40,7 +40,7 @@ pub(crate) struct Applier {
 }
 
 /// What one document is to become.
-pub(crate) struct Revision {
+pub(crate) struct TargetVersion {
     /// See [`Table::locator`].
     pub locator: Option<ItemKey>,
     /// Unset if it is to be gone.
@@ -77,9 +77,9 @@ impl Applier {
     /// Applies revisions of which no two want the same key, and removes the items at `strays`.
     ///
     /// A revision displaces any other document that has its key or one of its unique values.
-    pub async fn apply(&self, revisions: Vec<Revision>, strays: &[ItemKey]) -> Result<(), Error> {
-        let stored = || revisions.iter().filter_map(|revision| revision.stored.as_ref());
-        let locators = || revisions.iter().filter_map(|revision| revision.locator.as_ref());
+    pub async fn apply(&self, versions: Vec<TargetVersion>, strays: &[ItemKey]) -> Result<(), Error> {
+        let stored = || versions.iter().filter_map(|version| version.stored.as_ref());
+        let locators = || versions.iter().filter_map(|version| version.locator.as_ref());
         if stored().any(|stored| !stored.parts.is_empty()) {
             self.has_side_items.set(Some(true));
         }
@@ -98,12 +98,12 @@ impl Applier {
             side.extend(self.read(&self.tables.side, theirs.filter(|key| !asked.contains(key))).await?);
         } else {
             // With no entries or parts to keep up, each document is a single item, so nothing need be read first.
-            let deleted = revisions.iter().filter(|revision| revision.stored.is_none());
-            for key in deleted.filter_map(|revision| revision.locator.clone()) {
+            let deleted = versions.iter().filter(|version| version.stored.is_none());
+            for key in deleted.filter_map(|version| version.locator.clone()) {
                 stored_items.insert(key.clone(), StoredItem { locator: Some(key), ..StoredItem::default() });
             }
         }
-        let steps = Steps::new(self, revisions, strays, &stored_items, &side);
+        let steps = WriteSequence::new(self, versions, strays, &stored_items, &side);
         self.guarding_parts(steps.parts, async {
             for writes in &steps.writes {
                 self.write(writes).await?;

@@ -16,21 +16,21 @@ use dynaport_layout::side::Overflow;
 use dynaport_layout::{Item, ItemKey};
 use dynaport_mql::ID_INDEX;
 
-use super::{Applier, Revision, StoredItem};
+use super::{Applier, StoredItem, TargetVersion};
 
 #[derive(Default)]
-pub(super) struct Steps {
+pub(super) struct WriteSequence {
     /// Each list is written once the one before it has been.
     pub writes: [Vec<Write>; 5],
     /// The parts that are written or deleted. A crash can leave those with no item that points to them.
     pub parts: Vec<Overflow>,
 }
 
-impl Steps {
+impl WriteSequence {
     /// `side_items` has whatever the side table holds at the keys of the old and the new entries.
     pub fn new(
         applier: &Applier,
-        revisions: Vec<Revision>,
+        versions: Vec<TargetVersion>,
         strays: &[ItemKey],
         stored_items: &BTreeMap<ItemKey, StoredItem>,
         side_items: &BTreeMap<ItemKey, Item>,
@@ -40,13 +40,12 @@ impl Steps {
         let mut steps = Self::default();
         let [before_items, delete_items, id_map, put_items, after_items] = &mut steps.writes;
 
-        let stored = || revisions.iter().filter_map(|revision| Some((revision, revision.stored.as_ref()?)));
+        let stored = || versions.iter().filter_map(|version| Some((version, version.stored.as_ref()?)));
         let new_holders: BTreeMap<_, _> =
-            stored().map(|(revision, stored)| (&stored.item.key, &revision.locator)).collect();
+            stored().map(|(version, stored)| (&stored.item.key, &version.locator)).collect();
         let new_parts: HashSet<_> =
             stored().flat_map(|(_, stored)| &stored.parts).map(|part| &part.key).collect();
-        let revised: BTreeSet<_> =
-            revisions.iter().filter_map(|revision| revision.locator.as_ref()).collect();
+        let revised: BTreeSet<_> = versions.iter().filter_map(|version| version.locator.as_ref()).collect();
         let strays: HashSet<_> = strays.iter().collect();
 
         // The entries that belong to the items that are replaced or deleted.
@@ -92,7 +91,7 @@ impl Steps {
         let unmapped = unmapped.into_iter().filter(|locator| !wanted.contains(locator));
         id_map.extend(unmapped.map(|locator| Write::delete(side, locator.clone())));
 
-        for stored in revisions.into_iter().filter_map(|revision| revision.stored) {
+        for stored in versions.into_iter().filter_map(|version| version.stored) {
             if !stored.parts.is_empty() {
                 steps.parts.extend(Overflow::of(&stored.item.to_item()).ok().flatten());
                 before_items.extend(stored.parts.into_iter().map(|part| Write::put(side, part)));

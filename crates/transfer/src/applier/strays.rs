@@ -12,7 +12,7 @@ use super::Applier;
 use crate::Error;
 
 /// An item of the main table.
-pub(crate) struct Resident {
+pub(crate) struct CheckedItem {
     pub key: ItemKey,
     /// Unset if the item cannot be read.
     pub id: Option<OwnedValue>,
@@ -21,19 +21,19 @@ pub(crate) struct Resident {
 }
 
 impl Applier {
-    pub async fn residents(&self, items: BTreeMap<ItemKey, Item>) -> Result<Vec<Resident>, Error> {
+    pub async fn check_items(&self, items: BTreeMap<ItemKey, Item>) -> Result<Vec<CheckedItem>, Error> {
         let stored_items = self.stored_items(items).await?;
         let locators = stored_items.values().filter_map(|stored_item| stored_item.locator.as_ref());
         let map = self.read(&self.tables.side, locators.filter(|_| self.table.id_map().is_some())).await?;
-        let residents = stored_items.into_iter().map(|(key, stored_item)| {
+        let check_items = stored_items.into_iter().map(|(key, stored_item)| {
             let home = stored_item.locator.and_then(|locator| self.home(&locator, &map));
-            Resident {
+            CheckedItem {
                 is_reachable: stored_item.is_in_place && home.as_ref() == Some(&key),
                 key,
                 id: stored_item.id,
             }
         });
-        Ok(residents.collect())
+        Ok(check_items.collect())
     }
 
     /// The side items that are neither an entry nor a part of the item that they name.

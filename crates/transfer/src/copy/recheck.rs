@@ -4,7 +4,7 @@ use dynaport_catalog::{Catalog, LateBatches, Lifecycle};
 use dynaport_mongo::{Record, Slice};
 
 use super::Prepared;
-use crate::applier::{Applier, Revision};
+use crate::applier::{Applier, TargetVersion};
 use crate::follow::in_turn;
 use crate::job::{Job, Surveyed, id_in};
 use crate::late_batches;
@@ -70,12 +70,12 @@ async fn mend_range(
         context.observer.advance(documents.len() as u64);
 
         let wrong = documents.into_iter().zip(compared).filter(|(_, compared)| is_wrong(&compared.problems));
-        let revisions = Vec::from_iter(wrong.map(|((stored, record), _)| Revision {
+        let versions = Vec::from_iter(wrong.map(|((stored, record), _)| TargetVersion {
             locator: id_in(&record.bson).and_then(|id| applier.locator(id.as_value())),
             stored: Some(stored),
         }));
-        if !revisions.is_empty() {
-            applier.apply(revisions, &[]).await?;
+        if !versions.is_empty() {
+            applier.apply(versions, &[]).await?;
         }
     }
     Ok(())

@@ -14,7 +14,7 @@ use dynaport_mql::raw::{DocBuf, OwnedValue};
 
 use super::follower::{Follower, LiveMigration};
 use super::state::describe;
-use crate::applier::{Applier, Revision};
+use crate::applier::{Applier, TargetVersion};
 use crate::job::DUPLICATE_ID;
 use crate::verify::compare_all;
 use crate::{Difference, Error, Problem};
@@ -89,7 +89,7 @@ impl LiveMigration<'_> {
                 applier.apply(round.into_iter().map(SourceDocument::into_revision).collect(), &[]).await?;
                 continue;
             }
-            applier.apply(round.iter().map(SourceDocument::revision).collect(), &[]).await?;
+            applier.apply(round.iter().map(SourceDocument::version).collect(), &[]).await?;
             if let Some((_, difference)) = self.differences(applier, round).await?.pop() {
                 return Err(Error::Unmendable(Box::new(difference)));
             }
@@ -231,15 +231,15 @@ impl Follower<'_> {
 }
 
 impl SourceDocument {
-    fn revision(&self) -> Revision {
-        Revision {
+    fn version(&self) -> TargetVersion {
+        TargetVersion {
             locator: Some(self.locator.clone()),
             stored: self.stored.as_ref().map(|(_, stored)| stored.clone()),
         }
     }
 
-    fn into_revision(self) -> Revision {
-        Revision { locator: Some(self.locator), stored: self.stored.map(|(_, stored)| stored) }
+    fn into_revision(self) -> TargetVersion {
+        TargetVersion { locator: Some(self.locator), stored: self.stored.map(|(_, stored)| stored) }
     }
 }
 

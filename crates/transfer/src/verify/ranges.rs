@@ -15,7 +15,7 @@ use super::findings::VerifyFindings;
 use super::recheck::{MAX_SUSPECTS, Suspects};
 use super::round::{VerifyTask, Workers};
 use super::{OnDifference, Problem, Verifier};
-use crate::applier::{Applier, Revision};
+use crate::applier::{Applier, TargetVersion};
 use crate::job::id_in;
 use crate::{Error, Reject};
 
@@ -203,13 +203,13 @@ impl Verifier<'_> {
         let subject = &self.compared[collection];
         let table = &subject.collection.table;
         let records: Vec<_> = differing.iter().map(|(record, _)| record.clone()).collect();
-        let revision = |record: &Record| Revision {
+        let version = |record: &Record| TargetVersion {
             locator: id_of(record).and_then(|id| table.locator(id.as_value())),
             stored: subject.collection.store(record).ok(),
         };
-        let revisions = records.iter().map(revision).collect();
+        let versions = records.iter().map(version).collect();
         let write = async |catalog: &Catalog| {
-            Applier::new(self.context, catalog, table.clone()).apply(revisions, &[]).await
+            Applier::new(self.context, catalog, table.clone()).apply(versions, &[]).await
         };
         self.repairing(collection, write).await?;
         subject.check(&self.context.dynamo, records).await

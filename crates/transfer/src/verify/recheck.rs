@@ -103,9 +103,9 @@ async fn judge_items(
     judgement: &mut Judgement,
 ) -> Result<Vec<OwnedValue>, Error> {
     let Some(applier) = follower.applier(namespace) else { return Ok(Vec::new()) };
-    let residents = applier.residents(applier.read(&applier.tables.main, items).await?).await?;
+    let check_items = applier.check_items(applier.read(&applier.tables.main, items).await?).await?;
     let (reachable, strays): (Vec<_>, Vec<_>) =
-        residents.into_iter().partition(|resident| resident.is_reachable);
+        check_items.into_iter().partition(|checked_item| checked_item.is_reachable);
     let unaccounted = applier.unaccounted(applier.read(&applier.tables.side, side_items).await?).await?;
 
     let difference = |id: Option<&OwnedValue>, problem| Difference {
@@ -125,7 +125,7 @@ async fn judge_items(
         applier.remove_side_items(unaccounted).await?;
         applier.apply(Vec::new(), &Vec::from_iter(strays.into_iter().map(|stray| stray.key))).await?;
     }
-    Ok(reachable.into_iter().filter_map(|resident| resident.id).collect())
+    Ok(reachable.into_iter().filter_map(|checked_item| checked_item.id).collect())
 }
 
 async fn judge_documents(

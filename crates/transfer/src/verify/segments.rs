@@ -82,18 +82,18 @@ async fn unwanted(
     applier: &Applier,
     items: BTreeMap<ItemKey, Item>,
 ) -> Result<Vec<ItemKey>, Error> {
-    let mut residents = applier.residents(items).await?;
-    let ids: Vec<_> = residents
+    let mut check_items = applier.check_items(items).await?;
+    let ids: Vec<_> = check_items
         .iter()
-        .filter(|resident| resident.is_reachable)
-        .filter_map(|resident| resident.id.clone())
+        .filter(|checked_item| checked_item.is_reachable)
+        .filter_map(|checked_item| checked_item.id.clone())
         .collect();
     let found = live.replica.existing(applier.namespace(), &ids).await?;
     let existing: HashSet<_> =
         found.documents.iter().filter_map(|document| applier.locator(document.get("_id")?)).collect();
-    residents.retain(|resident| {
-        let locator = resident.id.as_ref().and_then(|id| applier.locator(id.as_value()));
-        !resident.is_reachable || locator.is_none_or(|locator| !existing.contains(&locator))
+    check_items.retain(|checked_item| {
+        let locator = checked_item.id.as_ref().and_then(|id| applier.locator(id.as_value()));
+        !checked_item.is_reachable || locator.is_none_or(|locator| !existing.contains(&locator))
     });
-    Ok(residents.into_iter().map(|resident| resident.key).collect())
+    Ok(check_items.into_iter().map(|checked_item| checked_item.key).collect())
 }

@@ -18,7 +18,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use crate::Result;
 use crate::catalog_cache::{CatalogCache, CollectionMeta, Covered, Decision, Permit};
 use crate::error::from_target;
-use crate::maintain::scrub::{Purpose, Scan, ScrubPass, Scrubber};
+use crate::maintain::scrub::{ScrubMode, ScrubPass, ScrubScan, Scrubber};
 
 /// How often to look whether another gateway has finished.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -27,7 +27,7 @@ const WRITE_CONCURRENCY: usize = 16;
 const DELETE_CONCURRENCY: usize = 64;
 
 /// Why a phase's work stopped short.
-pub(crate) enum Stop {
+pub(crate) enum MaintenanceError {
     /// The collection has moved on without this worker.
     Superseded,
     /// The documents do not allow the index.
@@ -36,13 +36,13 @@ pub(crate) enum Stop {
     Failed(Error),
 }
 
-impl From<dynaport_dynamo::Error> for Stop {
+impl From<dynaport_dynamo::Error> for MaintenanceError {
     fn from(error: dynaport_dynamo::Error) -> Self {
         Self::Failed(from_target(error))
     }
 }
 
-impl From<dynaport_catalog::Error> for Stop {
+impl From<dynaport_catalog::Error> for MaintenanceError {
     fn from(error: dynaport_catalog::Error) -> Self {
         Self::Failed(from_target(error))
     }
@@ -83,12 +83,14 @@ impl CatalogCache {
         let mut next = meta.definition.clone();
         let mut failure = None;
         let phase = match (self.work(&meta).boxed().await, meta.definition.phase()) {
-            (Err(Stop::Superseded), _) => return Ok(None),
-            (Err(Stop::Impossible(error)), Phase::Building { indexes }) => {
+            (Err(MaintenanceError::Superseded), _) => return Ok(None),
+            (Err(MaintenanceError::Impossible(error)), Phase::Building { indexes }) => {
                 failure = Some(error);
                 Phase::Clearing { indexes: indexes.clone(), were_ready: false }
             }
-            (Err(Stop::Impossible(error) | Stop::Failed(error)), _) => return Err(error),
+            (Err(MaintenanceError::Impossible(error) | MaintenanceError::Failed(error)), _) => {
+                return Err(error);
+            }
             (Ok(()), Phase::Announcing { indexes }) => Phase::Building { indexes: indexes.clone() },
             (Ok(()), Phase::Building { indexes }) => {
                 next.plan.indexes.clone_from(indexes);
@@ -103,13 +105,13 @@ impl CatalogCache {
         self.replace(&meta, next.with_phase(phase)).await.map(|()| failure)
     }
 
-    async fn work(&self, meta: &Arc<CollectionMeta>) -> Result<(), Stop> {
+    async fn work(&self, meta: &Arc<CollectionMeta>) -> Result<(), MaintenanceError> {
         let tables = &meta.tables;
         match meta.definition.phase() {
             Phase::Building { .. } => {
                 let added = entries_beyond(&meta.write.plan().indexes, &meta.read.plan().indexes);
                 if !added.is_empty() {
-                    self.stop_native_ttl(&meta.tables.main).await.map_err(Stop::Impossible)?;
+                    self.stop_native_ttl(&meta.tables.main).await.map_err(MaintenanceError::Impossible)?;
                 }
                 if !added.is_empty() || !expires_alike(&meta.write, &meta.read) {
                     self.backfill(meta, &added).await?;
@@ -128,7 +130,7 @@ impl CatalogCache {
                     self.backfill(meta, &[]).await?;
                     // A late write could bring a time of expiry back.
                     if !meta.write.expires() {
-                        self.stop_native_ttl(&meta.tables.main).await.map_err(Stop::Failed)?;
+                        self.stop_native_ttl(&meta.tables.main).await.map_err(MaintenanceError::Failed)?;
                     }
                 }
             }
@@ -146,11 +148,11 @@ impl CatalogCache {
 
     /// Gives the items that are older than these indexes their entries, and all items their time of expiry.
     /// Writers keep the indexes already, so each item needs this only once.
-    async fn backfill(&self, meta: &Arc<CollectionMeta>, indexes: &[String]) -> Result<(), Stop> {
-        let scan = Scan { passes: &[ScrubPass::Items], segments: 1, read_units: None, job: None };
-        match Scrubber::new(self, meta, Purpose::Backfill { indexes }).scan(&scan).boxed().await {
-            Err(Stop::Impossible(error)) if error.code == Code::DuplicateKey => {
-                Err(Stop::Impossible(Error {
+    async fn backfill(&self, meta: &Arc<CollectionMeta>, indexes: &[String]) -> Result<(), MaintenanceError> {
+        let scan = ScrubScan { passes: &[ScrubPass::Items], segments: 1, read_units: None, job: None };
+        match Scrubber::new(self, meta, ScrubMode::Backfill { indexes }).scan(&scan).boxed().await {
+            Err(MaintenanceError::Impossible(error)) if error.code == Code::DuplicateKey => {
+                Err(MaintenanceError::Impossible(Error {
                     message: format!("Index build failed :: caused by :: {error}"),
                     ..error
                 }))
@@ -174,7 +176,7 @@ impl CatalogCache {
     }
 
     /// Each on condition of its revision, so that a late request cannot delete from the next collection of this name.
-    async fn delete_items(&self, meta: &Arc<CollectionMeta>) -> Result<(), Stop> {
+    async fn delete_items(&self, meta: &Arc<CollectionMeta>) -> Result<(), MaintenanceError> {
         let table = &meta.tables.main;
         let delete = |item: Item| async move {
             let (key, mut found) = (ItemKey::of(&item).unwrap_or_default(), Some(item));
@@ -188,7 +190,7 @@ impl CatalogCache {
                     found = refusals.remove(0).found;
                 }
             }
-            Ok::<_, Stop>(())
+            Ok::<_, MaintenanceError>(())
         };
         let mut pages = self.dynamo.scan(table, Segment::WHOLE);
         while let Some(mut page) = pages.try_next().await? {
@@ -204,7 +206,7 @@ impl CatalogCache {
         meta: &Arc<CollectionMeta>,
         table: &Arc<str>,
         should_delete: impl Fn(&ItemKey) -> bool,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), MaintenanceError> {
         let mut pages = self.dynamo.scan_keys(table, Segment::WHOLE);
         while let Some(page) = pages.try_next().await? {
             let keys = page.iter().filter_map(ItemKey::of).filter(&should_delete);
@@ -225,13 +227,17 @@ impl CatalogCache {
         &self,
         meta: &Arc<CollectionMeta>,
         write: impl Future<Output = Result<T, dynaport_dynamo::Error>>,
-    ) -> Result<T, Stop> {
-        let permit = self.permit_for(meta).await.map_err(Stop::Failed)?.ok_or(Stop::Superseded)?;
+    ) -> Result<T, MaintenanceError> {
+        let permit = self
+            .permit_for(meta)
+            .await
+            .map_err(MaintenanceError::Failed)?
+            .ok_or(MaintenanceError::Superseded)?;
         let write = async { write.await.map_err(from_target) };
-        match Permit::cover(&[&permit], write).await.map_err(Stop::Failed)? {
-            Covered::InTime(outcome) => outcome.map_err(Stop::Failed),
+        match Permit::cover(&[&permit], write).await.map_err(MaintenanceError::Failed)? {
+            Covered::InTime(outcome) => outcome.map_err(MaintenanceError::Failed),
             // Whoever revoked the lease has scheduled a scrub.
-            Covered::Late(_) | Covered::Withheld => Err(Stop::Superseded),
+            Covered::Late(_) | Covered::Withheld => Err(MaintenanceError::Superseded),
         }
     }
 

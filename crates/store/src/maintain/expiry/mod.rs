@@ -16,8 +16,8 @@ pub(crate) use hiding::Deleter;
 
 use crate::catalog_cache::{CollectionMeta, Snapshot};
 use crate::error::from_target;
-use crate::maintain::build::Stop;
-use crate::maintain::scrub::{Purpose, Scan, ScrubPass, Scrubber};
+use crate::maintain::build::MaintenanceError;
+use crate::maintain::scrub::{ScrubMode, ScrubPass, ScrubScan, Scrubber};
 use crate::store::Shared;
 use crate::{Collection, Query, Result, Store};
 
@@ -61,11 +61,11 @@ impl Store {
     pub async fn remove_orphans(&self) -> Result<u64> {
         let (catalog_cache, mut removed) = (&self.0.catalog_cache, Vec::new());
         for meta in self.writable_collections(&*catalog_cache.trusted_snapshot().await?) {
-            let scrubber = Scrubber::new(catalog_cache, &meta, Purpose::Mend);
-            let scan = Scan { passes: &[ScrubPass::Parts], segments: 1, read_units: None, job: None };
+            let scrubber = Scrubber::new(catalog_cache, &meta, ScrubMode::Mend);
+            let scan = ScrubScan { passes: &[ScrubPass::Parts], segments: 1, read_units: None, job: None };
             removed.push(match scrubber.scan(&scan).await {
-                Ok(_) | Err(Stop::Superseded) => Ok(scrubber.tally().parts_removed),
-                Err(Stop::Impossible(error) | Stop::Failed(error)) => Err(error),
+                Ok(_) | Err(MaintenanceError::Superseded) => Ok(scrubber.tally().parts_removed),
+                Err(MaintenanceError::Impossible(error) | MaintenanceError::Failed(error)) => Err(error),
             });
         }
         removed.into_iter().sum()

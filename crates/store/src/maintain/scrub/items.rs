@@ -11,9 +11,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::side_items::PART_READ_UNITS;
 use super::stored::{DamagedItem, ExpectedState, ScrubbedItem};
-use super::{Purpose, Scrubber};
+use super::{ScrubMode, Scrubber};
 use crate::exec::Reader;
-use crate::maintain::build::Stop;
+use crate::maintain::build::MaintenanceError;
 
 const ITEM_CONCURRENCY: usize = 16;
 
@@ -25,16 +25,16 @@ enum ScrubStep {
 }
 
 impl Scrubber<'_> {
-    pub(super) async fn scrub_items(&self, page: Vec<Item>) -> Result<(), Stop> {
+    pub(super) async fn scrub_items(&self, page: Vec<Item>) -> Result<(), MaintenanceError> {
         self.count(|tally| tally.items += page.len() as u64);
         let mut items = Vec::with_capacity(page.len());
         for item in &page {
             items.push(self.examine(item).await?);
-            if let (Purpose::Repair { .. }, Ok(Some(overflow))) = (self.purpose, Overflow::of(item)) {
+            if let (ScrubMode::Repair { .. }, Ok(Some(overflow))) = (self.mode, Overflow::of(item)) {
                 self.claim_parts(&ItemKey::of(item).unwrap_or_default(), &overflow).await?;
             }
         }
-        if !matches!(self.purpose, Purpose::Backfill { .. }) {
+        if !matches!(self.mode, ScrubMode::Backfill { .. }) {
             // Nearly all items have their entries, and one batch of reads rules those out.
             let wanted = items.iter().flat_map(|item| &item.wanted).flat_map(|wanted| wanted.supplied.keys());
             let found = self.read_entries(wanted.collect()).await?;
@@ -55,7 +55,7 @@ impl Scrubber<'_> {
     }
 
     /// A part that names another owner would be taken for an orphan.
-    async fn claim_parts(&self, owner: &ItemKey, overflow: &Overflow) -> Result<(), Stop> {
+    async fn claim_parts(&self, owner: &ItemKey, overflow: &Overflow) -> Result<(), MaintenanceError> {
         let parts = Vec::from_iter(overflow.keys());
         self.charge(parts.len() as f64 * PART_READ_UNITS);
         let found = self.catalog_cache.dynamo.get_all(&self.meta.tables.side, &parts).await?;
@@ -67,15 +67,15 @@ impl Scrubber<'_> {
     }
 
     /// Gives the item at this key, if there is one, all that it lacks.
-    pub async fn scrub_item(&self, key: &ItemKey) -> Result<(), Stop> {
+    pub async fn scrub_item(&self, key: &ItemKey) -> Result<(), MaintenanceError> {
         self.scrub(self.read(key).await?).await
     }
 
-    async fn scrub(&self, mut next: Option<ScrubbedItem>) -> Result<(), Stop> {
+    async fn scrub(&self, mut next: Option<ScrubbedItem>) -> Result<(), MaintenanceError> {
         while let Some(item) = next {
             let step = match &item.wanted {
                 // Readers already hide it. Delete it, or it would reappear when its TTL index is dropped or changed.
-                Ok(wanted) if wanted.has_expired && matches!(self.purpose, Purpose::Backfill { .. }) => {
+                Ok(wanted) if wanted.has_expired && matches!(self.mode, ScrubMode::Backfill { .. }) => {
                     self.discard(&item).await?
                 }
                 Ok(wanted) => self.write_missing(&item, wanted).await?,
@@ -86,15 +86,19 @@ impl Scrubber<'_> {
         Ok(())
     }
 
-    async fn read_entries(&self, keys: Vec<&ItemKey>) -> Result<BTreeMap<ItemKey, Item>, Stop> {
+    async fn read_entries(&self, keys: Vec<&ItemKey>) -> Result<BTreeMap<ItemKey, Item>, MaintenanceError> {
         self.charge(keys.len() as f64);
         Ok(self.catalog_cache.dynamo.get_all(&self.meta.tables.side, keys).await?)
     }
 
-    async fn write_missing(&self, item: &ScrubbedItem, wanted: &ExpectedState) -> Result<ScrubStep, Stop> {
+    async fn write_missing(
+        &self,
+        item: &ScrubbedItem,
+        wanted: &ExpectedState,
+    ) -> Result<ScrubStep, MaintenanceError> {
         // A backfill expects no entries, and saves the read. Its conditions catch any that are there.
         let mut found = EntrySet::default();
-        if !matches!(self.purpose, Purpose::Backfill { .. }) {
+        if !matches!(self.mode, ScrubMode::Backfill { .. }) {
             found = wanted.supplied.as_found_in(&self.read_entries(wanted.supplied.keys().collect()).await?);
             // A dry run sends no conditions, so it has to check for itself that no writer came between its reads.
             if self.is_dry_run() && !self.is_unchanged(&item.key, Some(item)).await? {
@@ -138,7 +142,11 @@ impl Scrubber<'_> {
     }
 
     /// Resolves an entry that this item should have and that names another item: it is stale, or a duplicate.
-    async fn resolve_conflict(&self, item: &ScrubbedItem, entry: &ItemKey) -> Result<ScrubStep, Stop> {
+    async fn resolve_conflict(
+        &self,
+        item: &ScrubbedItem,
+        entry: &ItemKey,
+    ) -> Result<ScrubStep, MaintenanceError> {
         let side_table = &self.meta.tables.side;
         let Some(found) = self.catalog_cache.dynamo.get(side_table, entry, Consistency::Strong).await? else {
             return Ok(ScrubStep::ReadAgain);
@@ -176,10 +184,11 @@ impl Scrubber<'_> {
         item: &ScrubbedItem,
         other_item: &ScrubbedItem,
         entry: &ItemKey,
-    ) -> Result<ScrubStep, Stop> {
+    ) -> Result<ScrubStep, MaintenanceError> {
         // If this item has changed since it was read, it may have given the value up before the other took it.
         let row = Reader::consistent(&self.catalog_cache.dynamo, self.meta).get(&item.key).await;
-        let Some(row) = row.map_err(Stop::Failed)?.filter(|row| row.revision == item.revision) else {
+        let Some(row) = row.map_err(MaintenanceError::Failed)?.filter(|row| row.revision == item.revision)
+        else {
             return Ok(ScrubStep::ReadAgain);
         };
         let mut indexes =
@@ -195,11 +204,15 @@ impl Scrubber<'_> {
         self.report(&item.key, problem, error).map(|()| ScrubStep::Done)
     }
 
-    async fn handle_damage(&self, item: &ScrubbedItem, unfit: &DamagedItem) -> Result<ScrubStep, Stop> {
-        match self.purpose {
+    async fn handle_damage(
+        &self,
+        item: &ScrubbedItem,
+        unfit: &DamagedItem,
+    ) -> Result<ScrubStep, MaintenanceError> {
+        match self.mode {
             // Only expiry times are being rewritten. An unreadable document has none, and must not block that.
-            Purpose::Backfill { indexes: [] } => Ok(ScrubStep::Done),
-            Purpose::Repair { options, .. } if options.discard_incomplete && unfit.lacks_parts => {
+            ScrubMode::Backfill { indexes: [] } => Ok(ScrubStep::Done),
+            ScrubMode::Repair { options, .. } if options.discard_incomplete && unfit.lacks_parts => {
                 self.discard(item).await
             }
             _ if !self.is_unchanged(&item.key, Some(item)).await? => Ok(ScrubStep::ReadAgain),
@@ -212,7 +225,7 @@ impl Scrubber<'_> {
         }
     }
 
-    async fn discard(&self, item: &ScrubbedItem) -> Result<ScrubStep, Stop> {
+    async fn discard(&self, item: &ScrubbedItem) -> Result<ScrubStep, MaintenanceError> {
         Ok(if self.remove(item).await? { ScrubStep::Done } else { ScrubStep::ReadAgain })
     }
 }

@@ -22,12 +22,12 @@ use serde::Serialize;
 pub(crate) use dynaport_catalog::ScrubPass;
 pub use dynaport_catalog::ScrubTally;
 pub use repairer::{RepairObserver, RepairOptions, Repaired, Repairer};
-pub(crate) use scan::Scan;
+pub(crate) use scan::ScrubScan;
 pub(crate) use scheduled::run_scheduled;
 
 use crate::catalog_cache::{CatalogCache, CollectionMeta};
 use crate::error::from_target;
-use crate::maintain::build::Stop;
+use crate::maintain::build::MaintenanceError;
 
 /// Damage that the scrubber cannot repair, and that needs a decision by a person.
 #[derive(Clone, Debug, Serialize)]
@@ -40,14 +40,14 @@ pub struct Damage {
 pub(crate) struct Scrubber<'a> {
     catalog_cache: &'a CatalogCache,
     meta: &'a Arc<CollectionMeta>,
-    purpose: Purpose<'a>,
+    mode: ScrubMode<'a>,
     tally: Mutex<ScrubTally>,
     /// An estimate, for pacing.
     read_units: Mutex<f64>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Purpose<'a> {
+pub(crate) enum ScrubMode<'a> {
     /// Gives older items their entries in these new indexes. A document that one cannot hold stops it.
     Backfill { indexes: &'a [String] },
     /// Mends the few items that a writer names. Damage stops it.
@@ -59,8 +59,8 @@ pub(crate) enum Purpose<'a> {
 }
 
 impl<'a> Scrubber<'a> {
-    pub fn new(catalog_cache: &'a CatalogCache, meta: &'a Arc<CollectionMeta>, purpose: Purpose<'a>) -> Self {
-        Self { catalog_cache, meta, purpose, tally: Mutex::default(), read_units: Mutex::default() }
+    pub fn new(catalog_cache: &'a CatalogCache, meta: &'a Arc<CollectionMeta>, mode: ScrubMode<'a>) -> Self {
+        Self { catalog_cache, meta, mode, tally: Mutex::default(), read_units: Mutex::default() }
     }
 
     pub fn tally(&self) -> ScrubTally {
@@ -76,20 +76,24 @@ impl<'a> Scrubber<'a> {
     }
 
     fn is_dry_run(&self) -> bool {
-        matches!(self.purpose, Purpose::Repair { options, .. } if options.dry_run)
+        matches!(self.mode, ScrubMode::Repair { options, .. } if options.dry_run)
     }
 
-    async fn transact(&self, actions: &[Action]) -> Result<Outcome, Stop> {
+    async fn transact(&self, actions: &[Action]) -> Result<Outcome, MaintenanceError> {
         let write = self.catalog_cache.dynamo.transact(actions);
-        match self.purpose {
+        match self.mode {
             _ if self.is_dry_run() => Ok(Outcome::Applied(None)),
-            Purpose::Reclaim => write.await.map_err(|error| Stop::Failed(from_target(error))),
+            ScrubMode::Reclaim => write.await.map_err(|error| MaintenanceError::Failed(from_target(error))),
             _ => self.catalog_cache.write_in_phase(self.meta, write).await,
         }
     }
 
     /// False if a condition failed.
-    async fn apply(&self, actions: &[Action], add: impl FnOnce(&mut ScrubTally)) -> Result<bool, Stop> {
+    async fn apply(
+        &self,
+        actions: &[Action],
+        add: impl FnOnce(&mut ScrubTally),
+    ) -> Result<bool, MaintenanceError> {
         let is_applied = matches!(self.transact(actions).await?, Outcome::Applied(_));
         if is_applied {
             self.count(add);
@@ -98,8 +102,10 @@ impl<'a> Scrubber<'a> {
     }
 
     /// Reports damage in a repair. In any other mode it fails with `error`.
-    fn report(&self, key: &ItemKey, problem: String, error: Error) -> Result<(), Stop> {
-        let Purpose::Repair { observer, .. } = self.purpose else { return Err(Stop::Impossible(error)) };
+    fn report(&self, key: &ItemKey, problem: String, error: Error) -> Result<(), MaintenanceError> {
+        let ScrubMode::Repair { observer, .. } = self.mode else {
+            return Err(MaintenanceError::Impossible(error));
+        };
         self.count(|tally| tally.damaged += 1);
         observer.damage(Damage { namespace: self.meta.namespace.clone(), key: key.to_string(), problem });
         Ok(())

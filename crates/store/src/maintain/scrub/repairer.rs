@@ -7,11 +7,11 @@ use dynaport_dynamo::{Dynamo, Presence};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
 
-use super::{Damage, Purpose, Scan, ScrubPass, ScrubTally, Scrubber};
+use super::{Damage, ScrubMode, ScrubPass, ScrubScan, ScrubTally, Scrubber};
 use crate::Result;
 use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
-use crate::maintain::build::Stop;
+use crate::maintain::build::MaintenanceError;
 
 const SEGMENTS: u16 = 8;
 
@@ -105,16 +105,18 @@ impl CatalogCache {
                 self.bring_to_rest(namespace).await?;
                 continue;
             }
-            let scrubber = Scrubber::new(self, &meta, Purpose::Repair { options, observer });
+            let scrubber = Scrubber::new(self, &meta, ScrubMode::Repair { options, observer });
             let job = options.job.as_deref().filter(|_| !options.dry_run);
             let passes = &[ScrubPass::Items, ScrubPass::Side];
             match scrubber
-                .scan(&Scan { passes, segments: SEGMENTS, read_units: options.read_units, job })
+                .scan(&ScrubScan { passes, segments: SEGMENTS, read_units: options.read_units, job })
                 .await
             {
                 Ok(is_resumed) => return Ok(Repaired::Scrubbed { tally: scrubber.tally(), is_resumed }),
-                Err(Stop::Superseded) => {}
-                Err(Stop::Impossible(error) | Stop::Failed(error)) => return Err(error),
+                Err(MaintenanceError::Superseded) => {}
+                Err(MaintenanceError::Impossible(error) | MaintenanceError::Failed(error)) => {
+                    return Err(error);
+                }
             }
         }
     }

@@ -8,15 +8,15 @@ use dynaport_dynamo::ScanPosition;
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Purpose, ScrubTally, Scrubber};
-use crate::maintain::build::Stop;
+use super::{ScrubMode, ScrubTally, Scrubber};
+use crate::maintain::build::MaintenanceError;
 
 const PAGE_ITEMS: u32 = 1000;
 
 /// An older checkpoint is ignored, because the items that it had passed may have been damaged since.
 const CHECKPOINT_LIFETIME_SECONDS: u64 = 86_400;
 
-pub(crate) struct Scan<'a> {
+pub(crate) struct ScrubScan<'a> {
     pub passes: &'a [ScrubPass],
     pub segments: u16,
     /// The most read units to use each second.
@@ -27,7 +27,7 @@ pub(crate) struct Scan<'a> {
 
 impl Scrubber<'_> {
     /// Says whether it went on from a checkpoint.
-    pub async fn scan(&self, scan: &Scan<'_>) -> Result<bool, Stop> {
+    pub async fn scan(&self, scan: &ScrubScan<'_>) -> Result<bool, MaintenanceError> {
         let catalog = &self.catalog_cache.catalog;
         let mut slot = match scan.job {
             Some(_) => Some(catalog.read::<ScrubCheckpoint>(&self.meta.tables.main).await?),
@@ -56,9 +56,9 @@ impl Scrubber<'_> {
             let pages =
                 Vec::from_iter(progress.positions.iter().map(|at| self.scrub_page(progress.pass, at, limit)));
             progress.positions = try_join_all(pages).await?.into_iter().flatten().collect();
-            self.catalog_cache.catch_up().await.map_err(Stop::Failed)?;
+            self.catalog_cache.catch_up().await.map_err(MaintenanceError::Failed)?;
             if !self.catalog_cache.snapshot().has(self.meta) {
-                return Err(Stop::Superseded);
+                return Err(MaintenanceError::Superseded);
             }
             if progress.positions.is_empty() {
                 let Some(next) = scan.passes.iter().skip_while(|pass| **pass != progress.pass).nth(1) else {
@@ -84,10 +84,10 @@ impl Scrubber<'_> {
         pass: ScrubPass,
         at: &ScanPosition,
         limit: u16,
-    ) -> Result<Option<ScanPosition>, Stop> {
+    ) -> Result<Option<ScanPosition>, MaintenanceError> {
         let table = if pass == ScrubPass::Items { &self.meta.tables.main } else { &self.meta.tables.side };
         let (page, next) = self.catalog_cache.dynamo.scan_from(table, at, limit).await?;
-        if let Purpose::Repair { observer, .. } = self.purpose {
+        if let ScrubMode::Repair { observer, .. } = self.mode {
             observer.advance(page.len() as u64);
         }
         match pass {
@@ -104,7 +104,7 @@ impl Scrubber<'_> {
         &self,
         slot: &mut Option<CatalogItem<ScrubCheckpoint>>,
         progress: &ScrubCheckpoint,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), MaintenanceError> {
         if let Some(own) = slot
             && !self.catalog_cache.catalog.swap(own, Some(progress.clone())).await?
         {

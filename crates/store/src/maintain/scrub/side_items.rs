@@ -9,8 +9,8 @@ use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{Expression, Item, ItemKey, Revision};
 
 use super::stored::ScrubbedItem;
-use super::{Purpose, Scrubber};
-use crate::maintain::build::Stop;
+use super::{ScrubMode, Scrubber};
+use crate::maintain::build::MaintenanceError;
 
 /// Parts are written before their item, so a young part without an item is no orphan yet. A gateway abandons such a
 /// write after ten minutes, and its last request lands within another fifteen. The rest allows for clock skew.
@@ -19,7 +19,11 @@ const MIN_PART_AGE_SECONDS: u64 = 3600;
 pub(super) const PART_READ_UNITS: f64 = 96.0;
 
 impl Scrubber<'_> {
-    pub(super) async fn scrub_side_items(&self, page: Vec<Item>, only_parts: bool) -> Result<(), Stop> {
+    pub(super) async fn scrub_side_items(
+        &self,
+        page: Vec<Item>,
+        only_parts: bool,
+    ) -> Result<(), MaintenanceError> {
         let owned = page.iter().filter_map(|item| ItemKey::of(item).zip(side::owner(item)));
         let (parts, entries): (Vec<_>, Vec<_>) = owned.partition(|(key, _)| side::is_part(key));
         self.charge(parts.len() as f64 * PART_READ_UNITS + entries.len() as f64 / 32.0);
@@ -30,7 +34,7 @@ impl Scrubber<'_> {
     }
 
     /// Removes those of these entries, each with its owner, that are there and should not be.
-    pub async fn scrub_entries(&self, entries: Vec<(ItemKey, ItemKey)>) -> Result<(), Stop> {
+    pub async fn scrub_entries(&self, entries: Vec<(ItemKey, ItemKey)>) -> Result<(), MaintenanceError> {
         let owners = Vec::from_iter(entries.iter().map(|(_, owner)| owner).filter(|owner| self.fits(owner)));
         let mut items = BTreeMap::new();
         for (key, item) in self.catalog_cache.dynamo.get_all(&self.meta.tables.main, owners).await? {
@@ -47,7 +51,7 @@ impl Scrubber<'_> {
 
     /// Frees an item's key, or the value of a unique index, whose holder has expired, is gone or has given it up.
     /// `found` is the item or entry at that key. True if the write that wants it is worth another try.
-    pub async fn reclaim(&self, found: &Item, is_entry: bool) -> Result<bool, Stop> {
+    pub async fn reclaim(&self, found: &Item, is_entry: bool) -> Result<bool, MaintenanceError> {
         let key = ItemKey::of(found).unwrap_or_default();
         let holder = match side::owner(found).filter(|_| is_entry) {
             Some(owner) => match self.read(&owner).await? {
@@ -67,7 +71,7 @@ impl Scrubber<'_> {
 
     /// After a forced failover, a part's item or an index's definition may still be in the Region that was lost.
     fn awaits_replication(&self) -> bool {
-        matches!(self.purpose, Purpose::Repair { options, .. } if options.awaits_replication)
+        matches!(self.mode, ScrubMode::Repair { options, .. } if options.awaits_replication)
             || self
                 .catalog_cache
                 .dynamo
@@ -83,7 +87,7 @@ impl Scrubber<'_> {
     }
 
     /// False if something changed meanwhile.
-    async fn remove_if_stale(&self, entry: &ItemKey, owner: &ItemKey) -> Result<bool, Stop> {
+    async fn remove_if_stale(&self, entry: &ItemKey, owner: &ItemKey) -> Result<bool, MaintenanceError> {
         let (item, table) = (self.read(owner).await?, &self.meta.tables.side);
         let found = self.catalog_cache.dynamo.get(table, entry, Consistency::Strong).await?;
         if !self.is_stale(entry, item.as_ref())
@@ -99,7 +103,7 @@ impl Scrubber<'_> {
         self.apply(&actions, |tally| tally.entries_removed += 1).await
     }
 
-    async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), Stop> {
+    async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), MaintenanceError> {
         let (tables, made_at) = (&self.meta.tables, side::made_at(&part));
         let now = self.meta.host.clock.unix_seconds();
         if !self.fits(owner)

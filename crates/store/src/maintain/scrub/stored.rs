@@ -9,9 +9,9 @@ use dynaport_layout::{Attribute, Expression, Item, ItemKey, Revision, expiry, si
 use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{Code, Error, json};
 
-use super::{Purpose, Scrubber};
+use super::{ScrubMode, Scrubber};
 use crate::error::unstorable;
-use crate::maintain::build::Stop;
+use crate::maintain::build::MaintenanceError;
 
 /// It keeps no document, since a page of large ones would not fit in memory.
 pub(super) struct ScrubbedItem {
@@ -45,7 +45,7 @@ impl Scrubber<'_> {
         key.is_valid() && key.sort.is_some() != self.meta.write.key().sort.is_empty()
     }
 
-    pub(super) async fn get(&self, key: &ItemKey) -> Result<Option<Item>, Stop> {
+    pub(super) async fn get(&self, key: &ItemKey) -> Result<Option<Item>, MaintenanceError> {
         if !self.fits(key) {
             return Ok(None);
         }
@@ -53,7 +53,7 @@ impl Scrubber<'_> {
         Ok(self.catalog_cache.dynamo.get(&self.meta.tables.main, key, Consistency::Strong).await?)
     }
 
-    pub(super) async fn read(&self, key: &ItemKey) -> Result<Option<ScrubbedItem>, Stop> {
+    pub(super) async fn read(&self, key: &ItemKey) -> Result<Option<ScrubbedItem>, MaintenanceError> {
         match self.get(key).await? {
             Some(item) => self.examine(&item).await.map(Some),
             None => Ok(None),
@@ -61,7 +61,7 @@ impl Scrubber<'_> {
     }
 
     /// If a large document is replaced or deleted meanwhile, the revision is out of date, and conditions fail.
-    pub(super) async fn examine(&self, item: &Item) -> Result<ScrubbedItem, Stop> {
+    pub(super) async fn examine(&self, item: &Item) -> Result<ScrubbedItem, MaintenanceError> {
         let key = ItemKey::of(item).expect("every item has its table's key");
         let document = self.catalog_cache.dynamo.document(&self.meta.tables, item).await?;
         let wanted = match document.unwrap_or(Err(Undecodable::MissingPart(0))) {
@@ -90,7 +90,7 @@ impl Scrubber<'_> {
             return Err(Error::new(Code::OperationFailed, message));
         }
         let doc = Doc::parse(bson).expect("it has just been stored");
-        if let Purpose::Backfill { indexes: built } = self.purpose {
+        if let ScrubMode::Backfill { indexes: built } = self.mode {
             built
                 .iter()
                 .filter_map(|name| self.meta.write.index(name))
@@ -107,8 +107,8 @@ impl Scrubber<'_> {
     }
 
     fn supplies(&self, index: &str) -> bool {
-        match self.purpose {
-            Purpose::Backfill { indexes } => indexes.iter().any(|built| built == index),
+        match self.mode {
+            ScrubMode::Backfill { indexes } => indexes.iter().any(|built| built == index),
             _ => self.meta.adds_to(index),
         }
     }
@@ -117,7 +117,7 @@ impl Scrubber<'_> {
         &self,
         key: &ItemKey,
         item: Option<&ScrubbedItem>,
-    ) -> Result<bool, Stop> {
+    ) -> Result<bool, MaintenanceError> {
         Ok(self.get(key).await?.as_ref().map(Revision::of).as_ref() == item.map(|item| &item.revision))
     }
 
@@ -148,7 +148,7 @@ impl Scrubber<'_> {
     }
 
     /// Deletes an item, and then those of its entries that are its own. False if it has changed.
-    pub(super) async fn remove(&self, item: &ScrubbedItem) -> Result<bool, Stop> {
+    pub(super) async fn remove(&self, item: &ScrubbedItem) -> Result<bool, MaintenanceError> {
         let removal = Action::delete(&self.meta.tables.main, item.key.clone(), item.revision.unchanged());
         if !self.apply(&[removal], |tally| tally.items_removed += 1).await? {
             return Ok(false);
