@@ -114,7 +114,7 @@ impl DrainArgs {
             }
         }
         let show_progress = async {
-            let (mut totals, mut shown) = (drain.totals(), 0);
+            let (mut totals, mut shown) = (drain.tally(), 0);
             progress.begin("Draining", None, 0);
             while totals.changed().await.is_ok() {
                 let written = totals.borrow().written;

@@ -98,7 +98,7 @@ pub struct DrainProbe(pub Arc<Drain>);
 
 impl Probe for DrainProbe {
     fn collect<'a>(&'a self, scrape: &'a mut Scrape) -> BoxFuture<'a, ()> {
-        let DrainTotals { written, repeated, dead } = *self.0.totals().borrow();
+        let DrainTotals { written, repeated, dead } = *self.0.tally().borrow();
         let fates = [("written", written), ("repeated", repeated), ("dead", dead)];
         scrape.totals("drained_documents", "What this drain did with what it took", "fate", fates);
         let depths = async {

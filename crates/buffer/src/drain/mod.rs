@@ -99,7 +99,7 @@ impl Drain {
     }
 
     /// Watches the totals while the drain runs.
-    pub fn totals(&self) -> watch::Receiver<DrainTotals> {
+    pub fn tally(&self) -> watch::Receiver<DrainTotals> {
         self.totals.subscribe()
     }
 

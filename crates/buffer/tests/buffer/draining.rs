@@ -32,7 +32,7 @@ async fn the_first_writes_are_drawn_from_all_of_the_buffer_and_a_stop_gives_the_
     let setup = Setup::new().await;
     setup.buffer.push(posts(0..2000)).await.unwrap();
     let drain = setup.drain().with_window(16);
-    let mut totals = drain.totals();
+    let mut totals = drain.tally();
     let totals =
         drain.run(async { drop(totals.wait_for(|totals| totals.written >= 60).await) }).await.unwrap();
 
@@ -73,7 +73,7 @@ async fn throttling_errors_and_lost_replies_lose_nothing() {
 async fn a_running_drain_finds_a_new_buffer_and_outlives_a_restart_of_valkey() {
     let Setup { mut valkey, store, redis, posts: collection, buffer, .. } = Setup::new().await;
     let drain = Drain::new(&redis, &store).with_window(4).with_hold(SHORT_HOLD);
-    let mut totals = drain.totals();
+    let mut totals = drain.tally();
     let events = async {
         buffer.push(posts(0..200)).await.unwrap();
         totals.wait_for(|totals| totals.written >= 30).await.unwrap();

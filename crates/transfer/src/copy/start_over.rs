@@ -56,7 +56,7 @@ pub(super) async fn start_over(
 
     // First while gateways go on, so that a refusal disturbs nobody, and again once they have stopped.
     let old = read().await?;
-    if let Err(error) = for_each(&old, |found| require_unchanged(found)).await {
+    if let Err(error) = for_each(&old, &require_unchanged).await {
         // An earlier run may have been killed before it could open these again. The application has used them.
         let mut stranded = Vec::new();
         for found in old.iter().filter(|found| matches!(found.lifecycle, Lifecycle::Suspended(_))) {
