@@ -83,7 +83,7 @@ impl Drop for Server {
 
 /// It must not find a real account's settings.
 fn dynaport(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_dynaport"));
+    let mut command = Command::new(dynaport_testkit::program(env!("CARGO_BIN_EXE_dynaport")));
     command.args(arguments).arg("--json").stdout(Stdio::piped());
     command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true");
     command
