@@ -28,7 +28,9 @@ fn a_second_export_replaces_only_the_collections_that_it_selects() {
         sandbox.dynamo.delete(table, &sandbox.dynamo.item(table, "name", "n0"));
     }
     sandbox.run(&[&EXPORT[..], &["--ns", "blog.*"]].concat()).json(0);
-    sandbox.run(&[&EXPORT[..], &["--ns", "wiki.*"]].concat()).fails(2, &["--ns selects nothing"]);
+    sandbox
+        .run(&[&EXPORT[..], &["--ns", "wiki.*"]].concat())
+        .fails(2, &["nothing that this target holds is selected; check --ns"]);
     let kept = contents(sandbox.path("dynaport-out/dump"));
     assert_eq!([kept["blog.posts"].len(), kept["shop.users"].len()], [1, 3]);
 }

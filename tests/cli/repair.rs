@@ -48,7 +48,9 @@ fn what_it_cannot_mend_is_listed() {
     assert_eq!(sandbox.run(&["repair"]).json(3)["damage"]["count"], 1);
     let problem = &sandbox.journal("damage.jsonl")[0]["problem"];
     assert_eq!(problem, "_id 1: it shares a unique value with _id 2; change or delete one");
-    sandbox.run(&["repair", "--ns", "other.*"]).fails(2, &["selects none"]);
+    sandbox
+        .run(&["repair", "--ns", "other.*"])
+        .fails(2, &["none of the target's collections is selected; check --ns"]);
 }
 
 #[test]

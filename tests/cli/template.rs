@@ -220,7 +220,14 @@ fn the_policy_allows_all_that_was_sent_on_the_tables_that_were_made_and_those_of
     };
     let actions = listed("Action");
     for operation in sent.keys() {
-        assert!(actions.contains(&format!("dynamodb:{operation:?}")), "{operation:?} is not allowed");
+        let needed = match operation {
+            // IAM has no action for a transaction, and checks each of its steps.
+            Operation::TransactWriteItems => "PutItem UpdateItem DeleteItem ConditionCheckItem".into(),
+            other => format!("{other:?}"),
+        };
+        for action in needed.split(' ') {
+            assert!(actions.contains(&format!("dynamodb:{action}")), "{action} is not allowed");
+        }
     }
     assert!(!actions.contains("dynamodb:DeleteTable"));
 

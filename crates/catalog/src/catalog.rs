@@ -66,7 +66,7 @@ impl Catalog {
     pub(crate) async fn transact(&self, actions: Vec<Action>) -> Result<Outcome, Error> {
         match &self.fence {
             Some(fence) => fence.transact(actions).boxed().await,
-            None => Ok(self.dynamo.transact(&actions).boxed().await?),
+            None => Ok(self.dynamo.unmetered().transact(&actions).boxed().await?),
         }
     }
 }

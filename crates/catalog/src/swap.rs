@@ -109,7 +109,7 @@ impl Catalog {
         // A plain write costs half of a transaction, but only a transaction can be sent until it is answered.
         let plain = match self.fence {
             Some(_) => None,
-            None => Some(self.dynamo.apply(&write).boxed().await?),
+            None => Some(self.dynamo.unmetered().apply(&write).boxed().await?),
         };
         let outcome = match plain {
             None | Some(Outcome::Unknown { .. }) => self.transact(write).await?,

@@ -47,6 +47,11 @@ impl Dynamo {
         Self { observer: Some(observer), ..self.clone() }
     }
 
+    /// The same connection, for dynaport's own bookkeeping, which is no part of any command's cost.
+    pub fn unmetered(&self) -> Self {
+        Self { observer: None, ..self.clone() }
+    }
+
     pub(crate) fn observe(&self, event: Event<'_>) {
         self.observer.iter().for_each(|observer| observer.see(event));
     }

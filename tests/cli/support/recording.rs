@@ -24,6 +24,9 @@ impl Recording {
     #[track_caller]
     pub fn of(database: &str, application: impl FnOnce(&str) -> Command) -> Self {
         let server = Mongod::replica_set(&[]);
+        // On a busy disk every majority write is slow, and the profile would pass for one of slow operations only.
+        let fast_writes = doc! { "setDefaultRWConcern": 1, "defaultWriteConcern": { "w": 1 } };
+        block_on(client(&server).database("admin").run_command(fast_writes)).unwrap();
         let profiled = client(&server).database(database);
         for command in [
             doc! { "create": "system.profile", "capped": true, "size": PROFILE_BYTES },

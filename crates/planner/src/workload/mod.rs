@@ -254,7 +254,7 @@ fn collection_for<'p>(plan: &'p Plan, namespace: &Namespace) -> Option<&'p Names
 }
 
 /// A read of a view is a read of its collection: the view's pipeline first, and the reader's filter too
-/// if the pipeline leaves fields as they are.
+/// if the pipeline only selects.
 fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) -> (Namespace, Shape) {
     // MongoDB allows views on views twenty deep.
     for _ in 0..20 {
@@ -263,9 +263,8 @@ fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) ->
         let pipeline = shape_of(&statement, false);
         shape.obstacle = shape.obstacle.or_else(|| Some(refused::obstacle(&statement.refusal()?.message)));
         namespace.collection = collection;
-        let keeps_fields =
-            pipeline.stages.iter().all(|stage| ["$project", "$unset"].contains(&stage.as_str()));
-        if keeps_fields && pipeline.limit.is_none() {
+        // No pass moves a filter past a stage, so the store could not use a key for it.
+        if pipeline.stages.is_empty() && pipeline.limit.is_none() {
             shape.operation.filter = Condition::All(vec![pipeline.filter, shape.operation.filter]);
         } else {
             (shape.operation, shape.documents) =

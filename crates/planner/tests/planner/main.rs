@@ -5,3 +5,4 @@ mod cases;
 mod files;
 mod options;
 mod support;
+mod views;

@@ -82,9 +82,11 @@ async fn a_dry_run_counts_what_a_repair_then_changes() {
         side::entry(ItemKey { partition: "dropped_1#x".into(), sort: Some("#".into()) }, &owner);
     target.dynamo.write_all([&Write::put(&side_table, of_no_index)]).await.unwrap();
 
-    let written = target.local.counters().items_written;
+    // Not the endpoint's count of writes, which the open store's lease adds to.
+    let contents = async || (target.items("shop.things").await, target.items(&side_table).await);
+    let before = contents().await;
     let (foreseen, _) = repair(&target, &RepairOptions { dry_run: true, ..RepairOptions::default() }).await;
-    assert_eq!((foreseen.entries_added, target.local.counters().items_written), (5, written));
+    assert_eq!((foreseen.entries_added, contents().await), (5, before));
     let (made, damage) = repair(&target, &RepairOptions::default()).await;
     assert_eq!((made.items, made.entries_added, made.entries_removed, damage.len()), (5, 5, 2, 0));
     assert_eq!((target.audit().await, count(&things, "{u: 9}").await), (14, 1));
