@@ -208,9 +208,9 @@ async fn with_sdk_batches_no_template_is_made() {
     let dynamo = server.connect(config("eu-west-1", None), LOOPBACK).with_sdk_batches();
     dynamo.write_all([&Write::delete(&"t".into(), ItemKey::default())]).await.unwrap();
     let [request] = std::mem::take(&mut *server.requests.lock().unwrap()).try_into().unwrap();
-    // A write's body is a stream, so that its deadline can be checked at the last byte.
-    let body = aws_smithy_types::byte_stream::ByteStream::new(request.into_body()).collect().await.unwrap();
-    assert!(String::from_utf8(body.to_vec()).unwrap().contains("DeleteRequest"));
+    // Only the SDK's pipeline adds this header.
+    assert!(request.headers().contains_key("amz-sdk-invocation-id"));
+    assert_eq!(request.headers().get("x-amz-target"), Some("DynamoDB_20120810.BatchWriteItem"));
     assert!(dynamo.home.direct.template.lock().unwrap().is_none());
 }
 
