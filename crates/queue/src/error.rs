@@ -9,7 +9,7 @@ pub enum Error {
     Invalid(String),
     #[error("there is no such job")]
     NotFound,
-    /// The condition given to [`JobHandle::only_if`](crate::Slot::only_if) does not hold.
+    /// The condition given to [`JobHandle::only_if`](crate::JobHandle::only_if) does not hold.
     #[error("the job is not as it was expected to be")]
     ConditionFailed,
     /// The job has been taken over or removed. Stop working on it.
