@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
-use dynaport_layout::Table;
 use dynaport_layout::plan::Plan;
+use dynaport_layout::{Observed, Table};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Namespace, json};
 use dynaport_query::explain::{Assumptions, explain};
@@ -74,8 +74,14 @@ pub fn run(args: &ExplainArgs, common: &Common) -> Result<Outcome, Outcome> {
 fn table_in(plan: &Plan, ExplainArgs { plan: path, namespace, .. }: &ExplainArgs) -> Result<Table, Outcome> {
     let origin = path.display().to_string();
     if let Some(planned) = plan.collections.iter().find(|planned| planned.namespace == *namespace) {
-        let invalid = |problem: String| Error::InvalidPlan { origin, problems: vec![problem] }.into();
-        return Table::new(planned).map_err(|problem| invalid(problem.to_string()));
+        let invalid = |problem: String| Outcome::from(Error::InvalidPlan { origin, problems: vec![problem] });
+        let table = Table::new(planned).map_err(|problem| invalid(problem.to_string()))?;
+        let observed = planned
+            .sizing
+            .as_ref()
+            .map(|sizing| sizing.observed.clone())
+            .filter(|observed| !observed.is_empty());
+        return Ok(table.observing(&observed.unwrap_or_else(|| Observed::of_empty(planned))));
     }
     let problem = if plan.views.iter().any(|view| view.namespace == *namespace) {
         format!("{namespace} is a view; explain its pipeline as an aggregate on the collection that it reads")

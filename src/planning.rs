@@ -21,7 +21,8 @@ pub struct PlannerArgs {
     #[arg(long = "workload", value_name = "FILE", value_hint = ValueHint::AnyPath)]
     workloads: Vec<String>,
 
-    /// Guarantees that a cheaper design may go without, with commas between: `id`, that `_id` is unique
+    /// Guarantees that a cheaper design may go without, with commas between: `id`, that `_id` is unique, and
+    /// `consistency`, that a read sees the latest write
     #[arg(long = "waive", value_name = "LIST", value_delimiter = ',')]
     waivers: Vec<Waiver>,
 

@@ -86,6 +86,10 @@ pub struct ServeArgs {
     #[arg(long, value_name = "MIB", default_value_t = Settings::default().sort_bytes / MEBIBYTE, value_parser = limit())]
     max_sort_memory: usize,
 
+    /// The same for all sorts and groups together; past it they spill to temporary files
+    #[arg(long, value_name = "MIB", default_value_t = Settings::default().shared_sort_bytes / MEBIBYTE, value_parser = limit())]
+    max_total_sort_memory: usize,
+
     /// How many items one command may read without returning them
     #[arg(long, value_name = "N", default_value_t = Settings::default().scanned_items)]
     max_scanned_items: u64,
@@ -187,6 +191,7 @@ impl ServeArgs {
                 ScanPolicy::Deny => Scans::Deny,
             },
             sort_bytes: self.max_sort_memory.saturating_mul(MEBIBYTE),
+            shared_sort_bytes: self.max_total_sort_memory.saturating_mul(MEBIBYTE),
             scanned_items: self.max_scanned_items,
             allow_drop: self.allow_drop,
             cache: self

@@ -16,7 +16,10 @@ fn copied(commands: &[Document]) -> (Sandbox, Mongod) {
     for command in [&[doc! { "profile": 2 }], commands, &[doc! { "profile": 0 }]].concat() {
         block_on(shop.run_command(command)).unwrap();
     }
-    sandbox.run(&["copy", &server.uri()]).json(0);
+    // A hash of `_id` keeps no order.
+    let design = "namespace = 'shop.orders'\ntable = 'shop.orders'\npartition_key = ['_id']";
+    sandbox.write("plan.toml", format!("format = 1\n[[collection]]\n{design}"));
+    sandbox.run(&["copy", &server.uri(), "--plan", "plan.toml"]).json(0);
     (sandbox, server)
 }
 

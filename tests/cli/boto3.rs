@@ -11,12 +11,18 @@ use crate::support::*;
 const CONNECT: &str = r#"
 import sys
 from decimal import Decimal
+from hashlib import sha256
 import boto3
 
 table = boto3.resource(
     "dynamodb", endpoint_url=sys.argv[1], region_name="us-east-1",
     aws_access_key_id="any", aws_secret_access_key="any"
 ).Table("shop.orders")
+
+# As the format page has it.
+def key_of(name):
+    return {"$pk": str(int.from_bytes(sha256(name.encode() + b'#').digest()[:4]) % 8), "$sk": name}
+
 "#;
 
 /// `dynaport local` on the file that a default migration wrote.
@@ -64,7 +70,7 @@ fn items_are_ordinary_attributes() {
     server.python(
         r#"
 def fields(key):
-    item = table.get_item(Key={"$pk": key})["Item"]
+    item = table.get_item(Key=key_of(key))["Item"]
     return {name: value for name, value in item.items() if not name.startswith("$")}
 
 assert fields("plain") == {
@@ -97,13 +103,13 @@ fn edits_are_exported_and_named_by_verify() {
     server.python(
         r##"
 table.update_item(
-    Key={"$pk": "edited"},
+    Key=key_of("edited"),
     UpdateExpression="SET ship.#to = :city, tags = :tags REMOVE #old ADD #total :one",
     ExpressionAttributeNames={"#to": "to", "#old": "old", "#total": "total"},
     ExpressionAttributeValues={":city": "Bergen", ":tags": ["new"], ":one": 1},
 )
-table.put_item(Item=table.get_item(Key={"$pk": "rewritten"})["Item"])
-table.put_item(Item={"$pk": "created", "_id": "created", "count": 3, "sizes": {"m", "l"}})
+table.put_item(Item=table.get_item(Key=key_of("rewritten"))["Item"])
+table.put_item(Item={**key_of("created"), "_id": "created", "count": 3, "sizes": {"m", "l"}})
 "##,
     );
 
@@ -124,7 +130,7 @@ table.put_item(Item={"$pk": "created", "_id": "created", "count": 3, "sizes": {"
             r#""edited": field `ship.to` has another value"#,
             r#""edited": field `old` is missing from the target"#,
             r#""edited": field `tags` is not in the source"#,
-            r#""created": not in the source ($pk "created")"#,
+            r#""created": not in the source ($pk "3", $sk "created")"#,
         ]
     );
 }

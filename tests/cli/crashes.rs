@@ -21,7 +21,7 @@ fn checkpointed(sandbox: &Sandbox) -> u64 {
 
 /// Kills `migrate` at random numbers of written items. Gives the report of the run that got through.
 ///
-/// Every document must make `items_each` items. The last run may write only what lay past the
+/// Every document may make `items_each` items. The last run may write only what lay past the
 /// checkpoint that it found, and a batch again for each lost reply.
 fn migrate_through_kills(sandbox: &Sandbox, source: &str, documents: u64, items_each: u64, seed: u64) -> Run {
     let local = &sandbox.dynamo.local;
@@ -64,11 +64,11 @@ fn a_dump_is_copied_exactly_and_its_rejects_are_listed_once() {
         let all = good.chunks(100).enumerate().flat_map(|(at, chunk)| [chunk, &[clash(100 * at)]].concat());
         let sandbox = Sandbox::with("shop.users", &Vec::from_iter(all), &[INDEX]);
 
-        let report = migrate_through_kills(&sandbox, "dump", 4000, 2, seed).json(3);
+        let report = migrate_through_kills(&sandbox, "dump", 4000, 3, seed).json(3);
         let row = &report["collections"][0];
         assert_eq!(
             [&row["verified"], &row["entries"], &row["rejected"], &row["differences"]],
-            [4000, 4000, 40, 0]
+            [4000, 8000, 40, 0]
         );
         assert_same(&sandbox.exported()["shop.users"], &good);
 
@@ -95,7 +95,7 @@ fn a_live_copy_resumes_across_the_types_of_id() {
     let (sandbox, server) = (Sandbox::with("shop.mixed", &documents, &[]), Mongod::start());
     mongorestore(&server, &sandbox.path("dump"), &[]);
 
-    migrate_through_kills(&sandbox, &server.uri(), 6000, 1, 3).json(0);
+    migrate_through_kills(&sandbox, &server.uri(), 6000, 2, 3).json(0);
     assert_same(&sandbox.exported()["shop.mixed"], &documents);
 }
 
@@ -129,7 +129,7 @@ fn a_kill_at_each_request_before_the_copy_loses_no_table() {
 
 #[test]
 fn a_kill_between_retries_drops_no_unprocessed_item() {
-    let sandbox = Sandbox::with("shop.users", &numbered(25), &[]);
+    let sandbox = Sandbox::with("shop.users", &with_object_ids(25), &[]);
     let local = &sandbox.dynamo.local;
     local.set_faults(Faults::default().on(BatchWriteItem, 1, Fault::Unprocessed(10)).starting_at(
         BatchWriteItem,
@@ -145,7 +145,7 @@ fn a_kill_between_retries_drops_no_unprocessed_item() {
 
     local.set_faults(Faults::default());
     sandbox.run(&["copy", "dump"]).json(0);
-    assert_same(&sandbox.exported()["shop.users"], &numbered(25));
+    assert_same(&sandbox.exported()["shop.users"], &with_object_ids(25));
 }
 
 #[test]

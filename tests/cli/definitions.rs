@@ -28,7 +28,7 @@ fn the_other_commands_follow_what_a_gateway_creates_indexes_and_drops() {
         sandbox.run(&["verify", "dump", "--ns", "shop.users"]).json(0)["collections"][0]["verified"],
         5
     );
-    assert_eq!(sandbox.run(&["verify", "dump"]).json(3)["differences"]["count"], 2);
+    assert_eq!(sandbox.run(&["verify", "dump"]).json(3)["differences"]["count"], 2 * 2);
     sandbox.run(&["verify", "dump", "--repair"]).fails(2, &["shop.doomed", "dropped"]);
 
     let status = sandbox.run(&["status"]).json(0);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use bson::doc;
-use dynaport_layout::{ItemKey, Table};
+use dynaport_layout::{ItemKey, Stamp, Table};
 use dynaport_mql::Command;
 use dynaport_mql::raw::Doc;
 use dynaport_query::route::Method;
@@ -186,7 +186,7 @@ fn agendas_poll_reads_no_finished_job_and_finds_an_abandoned_one() {
 
 /// A document's key in the table, and in each index that holds it.
 fn keys(table: &Table, bson: &[u8]) -> Vec<(Option<String>, ItemKey)> {
-    let stored = table.store(bson).unwrap();
+    let stored = table.store(bson, Stamp::default()).unwrap();
     let item = stored.item.to_item();
     let text = |attribute: &String| Some(item.get(attribute)?.as_text()?.to_owned());
     let native = table.indexes().iter().filter_map(|index| {
@@ -197,7 +197,7 @@ fn keys(table: &Table, bson: &[u8]) -> Vec<(Option<String>, ItemKey)> {
         };
         Some((Some(index.name.to_string()), key))
     });
-    let entries = stored.entries.iter().map(|(index, entry)| (Some(index.to_string()), entry.key.clone()));
+    let entries = stored.entries.iter().map(|entry| (Some(entry.index.to_string()), entry.key.clone()));
     native.chain(entries).chain([(None, stored.item.key.clone())]).collect()
 }
 

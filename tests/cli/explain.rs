@@ -382,6 +382,19 @@ fn programs_write_what_mongod_writes() {
 }
 
 #[test]
+fn a_program_leaves_the_first_array_in_an_index_to_a_gateway() {
+    let plain = documents(&["{_id: 1, customer: 'ann', at: 1, tags: 'a'}"]);
+    let sandbox = Sandbox::with("shop.orders", &plain, &[]);
+    sandbox.dump("dump", "shop.notes", &numbered(1), &[]);
+    sandbox.write("plan.toml", PLAN);
+    sandbox.run(&["copy", "dump", "--plan", "plan.toml"]).exits(0);
+    let insert = "{insert: 'orders', documents: [{_id: 2, customer: 'cy', at: 1, tags: ['a', 'b']}]}";
+    let ran = run_programs(&sandbox, &[program(&sandbox, insert)]);
+    assert!(ran[0]["error"].to_string().contains("through a gateway"), "{ran:?}");
+    assert_eq!(sandbox.dynamo.items("shop.orders").len(), 1);
+}
+
+#[test]
 fn a_program_neither_overwrites_a_rival_s_write_nor_repeats_an_insert() {
     let sandbox = copied();
     let rename = |name: &str| {
@@ -434,7 +447,7 @@ fn the_index_that_is_advised_against_a_scan_can_be_pasted_into_the_plan() {
         let (_, index) = scan["advice"].as_str().unwrap().split_once("\n\n").unwrap();
         sandbox.write("plan.toml", format!("{PLAN}\n{index}"));
         let route = explain(&sandbox, &find, &[])["route"].take();
-        assert!(route.as_str().unwrap().starts_with("Query entries"), "{route}");
+        assert!(route.as_str().unwrap().contains("Query entries"), "{route}");
     }
 }
 

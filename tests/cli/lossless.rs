@@ -87,9 +87,10 @@ fn awkward_ids_values_and_names() {
     let sandbox = assert_round_trip_from_mongodump(&cases, &[r#"{"name": "tag", "key": {"tag": 1}}"#]);
 
     let owner = sandbox.dynamo.item("traps.cases", "tag", "");
-    let entries = sandbox.dynamo.items("traps.cases--side");
+    let mut entries = sandbox.dynamo.items("traps.cases--side");
+    entries.retain(|entry| entry["$pk"].as_s().unwrap().starts_with("tag#"));
     assert_eq!(entries.len(), cases.len());
-    assert_eq!(entries.iter().filter(|entry| entry["$owner_pk"] == owner["$pk"]).count(), 1);
+    assert_eq!(entries.iter().filter(|entry| entry["$owner_sk"] == owner["$sk"]).count(), 1);
 }
 
 #[test]

@@ -12,7 +12,6 @@ use crate::support::*;
 const BY_ID: &str = r#"shape="find on app.pets by {_id}""#;
 
 fn serve(sandbox: &Sandbox, options: &[&str]) -> (Gateway, Scraper, Collection<Document>) {
-    // Migrated, so that `_id` alone is the partition key.
     let pets = ["Rex", "Tom", "Zoe"].map(|name| bson(&format!("{{_id: '{name}', age: 1}}")));
     sandbox.dump("dump", "app.pets", &pets, &[]);
     sandbox.run(&["migrate", "dump"]).json(0);
@@ -33,8 +32,9 @@ fn time_capacity_throttles_scans_and_errors_are_put_down_to_their_shapes() {
     assert_eq!(metrics.sum("capacity_units_total", &[BY_ID]), Some(4.0));
     assert!(metrics.sum("request_duration_seconds_count", &["GetItem"]) >= Some(4.0));
     let [first, second] =
-        ["1", "2"].map(|rank| metrics.sum("hot_key_rate", &[BY_ID, &format!("rank=\"{rank}\"")]));
+        ["1", "2"].map(|rank| metrics.sum("hot_item_rate", &[BY_ID, &format!("rank=\"{rank}\"")]));
     assert!(first > second && second > Some(0.0), "{first:?} {second:?}");
+    assert!(metrics.sum("hot_key_rate", &[BY_ID, "rank=\"1\""]) > Some(0.0));
     assert!(!metrics.get("/metrics").1.contains("Rex"));
 
     let _: Vec<_> =
@@ -45,7 +45,7 @@ fn time_capacity_throttles_scans_and_errors_are_put_down_to_their_shapes() {
     block_on(pets.insert_one(doc! { "_id": "Rex" })).unwrap_err();
     assert_eq!(metrics.sum("command_errors_total", &["insert on app.pets", "DuplicateKey"]), Some(1.0));
 
-    sandbox.dynamo.local.set_faults(Faults::default().on(Operation::Scan, 1, Fault::Throttle));
+    sandbox.dynamo.local.set_faults(Faults::default().on(Operation::Query, 1, Fault::Throttle));
     block_on(pets.find_one(doc! { "colour": "red" })).unwrap();
     assert_eq!(metrics.sum("throttles_total", &["by {colour}", "reason=\"TableRead"]), Some(1.0));
     assert!(metrics.sum("connections", &[]) >= Some(1.0));
@@ -58,7 +58,7 @@ fn names_and_keys_stay_text_for_prometheus_s_own_parser() {
     let hostile = "a\"} 1\nfake_metric{b=\"\\";
     block_on(pets.find_one(doc! { hostile: 1 })).unwrap();
     block_on(pets.find_one(doc! { "_id": "Rex" })).unwrap();
-    assert!(metrics.sum("hot_key_rate", &[BY_ID, "key=\"Rex\""]).is_some());
+    assert!(metrics.sum("hot_item_rate", &[BY_ID, " Rex\""]).is_some());
 
     sandbox.write("scraped", metrics.get("/metrics").1);
     let parse = "

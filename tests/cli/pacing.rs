@@ -67,7 +67,7 @@ fn max_reads_spares_the_server() {
 
     // The server's own account: when it returned each document.
     let (profile, reads) =
-        (shop.collection::<Document>("system.profile"), doc! { "ns": USERS, "nreturned": { "$gt": 0 } });
+        (shop.collection::<Document>("system.profile"), doc! { "ns": USERS, "docsExamined": { "$gt": 0 } });
     let replies: Vec<Document> = block_on(async { profile.find(reads).await?.try_collect().await }).unwrap();
     let mut times = Vec::from_iter(replies.iter().flat_map(|reply| {
         vec![

@@ -10,8 +10,9 @@ use std::time::Duration;
 use bson::rawdoc;
 use dynaport_catalog::Catalog;
 use dynaport_dynamo::{Dynamo, Epoch, Segment, StaleReads};
+use dynaport_layout::names::NATURAL;
 use dynaport_layout::names::Prefix;
-use dynaport_layout::{ItemKey, Table, side};
+use dynaport_layout::{ItemKey, Revision, Table, side};
 use dynaport_local::{Fault, Faults, Health, Local, Regions};
 use dynaport_store::{Collection, Modification, Namespace, Query, Settings, Store};
 use dynaport_transfer::{Context, Error, Failover, FailoverOptions, failover};
@@ -201,12 +202,15 @@ impl Trial {
             Catalog::open(dynamo, prefix).await.unwrap().unwrap().contents().await.unwrap().whole_plan();
         let (table, mut expected) = (Table::new(&plan.collections[0]).unwrap(), BTreeSet::new());
         for item in self.items(TABLE).await {
-            let stored = table.store(&dynaport_layout::codec::decode(&item).unwrap()).unwrap();
-            expected
-                .extend(stored.entries.into_iter().map(|(_, entry)| (entry.key, stored.item.key.clone())));
+            let stored = table
+                .store(&dynaport_layout::codec::decode(&item).unwrap(), Revision::of(&item).stamp)
+                .unwrap();
+            expected.extend(stored.entries.into_iter().map(|entry| (entry.key, stored.item.key.clone())));
         }
         let entries = self.items(&prefix.side(TABLE)).await;
         let found = entries.iter().map(|entry| (ItemKey::of(entry).unwrap(), side::owner(entry).unwrap()));
+        // The entries for the order of insertion are checked ones, and a failed write's are left for an hour.
+        let found = found.filter(|found| expected.contains(found) || !side::is_entry_of(&found.0, NATURAL));
         assert_eq!(BTreeSet::from_iter(found), expected, "seed={}", self.seed);
         let stored = self.stored_events().await;
         assert!(stored.is_superset(&self.acknowledged.borrow()), "seed={}", self.seed);

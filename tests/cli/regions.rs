@@ -215,12 +215,16 @@ fn the_standby_is_another_region() {
 fn a_repair_spares_an_unreadable_item_and_the_entries_of_an_index_that_it_does_not_know() {
     let deployment = Deployment::migrated();
     let dynamo = &deployment.sandbox.dynamo;
-    let entry = dynamo.items("app.users--side").remove(0);
+    let mut entries = dynamo.items("app.users--side");
+    let entry = entries.pop().unwrap();
     let building = entry["$pk"].as_s().unwrap().replace("email_1", "building_1");
     dynamo.put("app.users--side", &entry, [("$pk", text(&building))]);
     dynamo.put("app.users", &dynamo.item("app.users", "email", "b"), [("$parts", text("damaged"))]);
 
     let repair = deployment.failover(&["--repair", "--discard-incomplete"]).json(3)["repair"].take();
     assert_eq!([&repair["damage"]["count"], &repair["items_removed"], &repair["entries_removed"]], [1, 0, 0]);
-    assert_eq!(["app.users", "app.users--side"].map(|table| dynamo.items(table).len()), [2, 3]);
+    assert_eq!(
+        ["app.users", "app.users--side"].map(|table| dynamo.items(table).len()),
+        [2, entries.len() + 2]
+    );
 }

@@ -121,7 +121,7 @@ fn a_document_that_dynamodb_refuses_is_a_reject() {
     let rejects = &sandbox.run(&["copy", "dump"]).json(3)["rejects"];
     assert!(rejects["first"][0]["reason"].as_str().unwrap().contains("Collection size exceeded"));
 
-    assert_eq!([USERS, "shop.users--side"].map(|table| sandbox.dynamo.items(table).len()), [9, 9]);
+    assert_eq!([USERS, "shop.users--side"].map(|table| sandbox.dynamo.items(table).len()), [9, 2 * 9]);
 
     let mut accounted_for = sandbox.exported()[USERS].clone();
     accounted_for

@@ -26,7 +26,7 @@ fn it_mends_entries_beside_a_gateway_and_a_dry_run_only_reports() {
     let (gateway, dynamo) = (sandbox.serve(&[]), &sandbox.dynamo);
     let users = gateway.client().database("app").collection::<Document>("users");
     let named = |name: &str| block_on(users.count_documents(doc! {"name": name})).unwrap();
-    dynamo.delete(SIDE, &dynamo.item(SIDE, "$pk", "name_1#n1"));
+    dynamo.delete(SIDE, &dynamo.item(SIDE, "$sk", "n1"));
     dynamo.delete(TABLE, &dynamo.item(TABLE, "name", "n2"));
     block_on(users.insert_one(doc! {"name": "new"})).unwrap();
 
@@ -35,7 +35,7 @@ fn it_mends_entries_beside_a_gateway_and_a_dry_run_only_reports() {
     assert_eq!((dynamo.items(SIDE), named("n1")), (damaged, 0));
     let made = sandbox.run(&["repair"]).json(0);
     for result in [foreseen, made] {
-        assert_eq!([&result["items"], &result["entries_added"], &result["entries_removed"]], [5, 1, 1]);
+        assert_eq!([&result["items"], &result["entries_added"], &result["entries_removed"]], [5, 1, 2]);
     }
     assert_eq!([named("n1"), named("new")], [1, 1]);
     sandbox.run(&["repair", "--dry-run"]).json(0);
@@ -71,11 +71,20 @@ fn a_side_item_that_names_the_wrong_owner_costs_no_document() {
     let sandbox = Sandbox::with(TABLE, std::slice::from_ref(&large), &[INDEX]);
     sandbox.run(&["migrate", "dump"]).json(0);
     let (dynamo, sound) = (&sandbox.dynamo, sandbox.dynamo.items(SIDE));
-    dynamo.put(SIDE, &sound[0], [("$owner_pk", text("nobody"))]);
-    dynamo.put(SIDE, &sound[2], [("$owner_sk", text("no sort key"))]);
-    dynamo.put(SIDE, &sound[2], [("$pk", text("name_1#b")), ("$owner_sk", text("no sort key"))]);
+    let [part, _, checked_entry, exact_entry] = &sound[..] else { panic!("{} side items", sound.len()) };
+    for side_item in [part, checked_entry, exact_entry] {
+        dynamo.put(SIDE, side_item, [("$owner_sk", text("nobody"))]);
+    }
+    let mut stray = exact_entry.clone();
+    stray.remove("$owner_sk");
+    dynamo.put(SIDE, &stray, [("$sk", text("b"))]);
     sandbox.run(&["repair"]).json(0);
-    assert!(dynamo.items(SIDE) == sound);
+    let owners = |items: Vec<Item>| {
+        let names = ["$pk", "$sk", "$owner_pk", "$owner_sk"];
+        Vec::from_iter(items.iter().map(|item| names.map(|name| item.get(name).cloned())))
+    };
+    assert_eq!(owners(dynamo.items(SIDE)), owners(sound));
+
     assert_same(&sandbox.exported()[TABLE], &[large]);
 }
 

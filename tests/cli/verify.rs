@@ -37,6 +37,13 @@ fn differences(sandbox: &Sandbox) -> Vec<String> {
     differences
 }
 
+/// A user's entry in the index on `email`.
+fn entry(sandbox: &Sandbox, id: &str) -> Item {
+    let is_wanted =
+        |item: &Item| item["$pk"].as_s().unwrap().starts_with("email#") && item["$owner_sk"] == text(id);
+    sandbox.dynamo.items(SIDE).into_iter().find(is_wanted).unwrap()
+}
+
 fn parts(sandbox: &Sandbox) -> Vec<Item> {
     sandbox.dynamo.items(SIDE).into_iter().filter(|item| item.contains_key("$data")).collect()
 }
@@ -68,8 +75,8 @@ fn a_changed_a_missing_and_an_extra_item() {
 fn a_changed_a_missing_and_an_extra_entry() {
     let sandbox = migrated();
     let dynamo = &sandbox.dynamo;
-    let [ann, bob, cy] = ["ann", "bob", "cy"].map(|id| dynamo.item(SIDE, "$owner_pk", id));
-    dynamo.put(SIDE, &ann, [("$owner_pk", text("bob"))]);
+    let [ann, bob, cy] = ["ann", "bob", "cy"].map(|id| entry(&sandbox, id));
+    dynamo.put(SIDE, &ann, [("$owner_sk", text("bob"))]);
     dynamo.delete(SIDE, &bob);
     dynamo.put(SIDE, &cy, [("$pk", text("email#old@x"))]);
     dynamo.put(SIDE, &cy, [("$pk", text("email#nobody@x")), ("$owner_pk", text(""))]);
@@ -117,7 +124,7 @@ fn a_source_that_has_moved_on_differs_without_spoiling_the_record() {
     let sandbox = Sandbox::with(MAIN, &documents(&["{_id: 1, n: 1}", "{_id: 2}"]), &[]);
     sandbox.run(&["migrate", "dump"]).json(0);
     sandbox.dump("dump", MAIN, &documents(&["{_id: 1, n: 1.0}", "{_id: 3}"]), &[]);
-    assert_eq!(differences(&sandbox), ["1 changed n", "2 extra", "3 missing"]);
+    assert_eq!(differences(&sandbox), ["1 changed n", "2 extra", "3 missing", "3 missing_entry $natural"]);
     assert_eq!(sandbox.run(&["status"]).json(0)["collections"][0]["state"], "verified");
 }
 
@@ -144,7 +151,7 @@ fn repair_mends_every_kind_of_difference_but_only_from_the_source_that_was_copie
     dynamo.put(MAIN, &ann, [("email", text("other@x"))]);
     dynamo.delete(MAIN, &bob);
     dynamo.put(MAIN, &cy, [("$pk", text("dee")), ("_id", text("dee"))]);
-    dynamo.put(SIDE, &dynamo.item(SIDE, "$owner_pk", "cy"), [("$pk", text("email#stray"))]);
+    dynamo.put(SIDE, &entry(&sandbox, "cy"), [("$pk", text("email#stray"))]);
     dynamo.delete(SIDE, &parts(&sandbox)[1]);
 
     sandbox.dump("other", MAIN, &numbered(1), &[]);
@@ -189,7 +196,8 @@ fn repair_undoes_none_of_the_applications_writes() {
 #[test]
 fn workers_share_a_verification_and_go_on_where_one_was_killed() {
     const DOCUMENTS: usize = 4000;
-    let padded = |id| bson(&format!("{{_id: {id}, name: 'n{id}', text: '{}'}}", "x".repeat(500)));
+    let padded =
+        |id| bson(&format!("{{_id: ObjectId('{id:024x}'), name: 'n{id}', text: '{}'}}", "x".repeat(500)));
     let sandbox = Sandbox::with(MAIN, &Vec::from_iter((0..DOCUMENTS).map(padded)), &[]);
     let (dynamo, local) = (&sandbox.dynamo, &sandbox.dynamo.local);
     sandbox.run(&["copy", "dump"]).json(0);

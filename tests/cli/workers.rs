@@ -53,7 +53,7 @@ fn result(worker: Child) -> Value {
 
 #[test]
 fn two_workers_share_one_file_and_write_nothing_twice() {
-    let users = numbered(12_000);
+    let users = with_object_ids(12_000);
     let sandbox = Sandbox::with(USERS, &users, &[]);
     let results = start_together(&sandbox, "dump", "60s").map(result);
     let written = results.each_ref().map(|result| result["collections"][0]["written"].as_u64().unwrap());
@@ -67,7 +67,7 @@ fn two_workers_share_one_file_and_write_nothing_twice() {
 
 #[test]
 fn a_killed_workers_ranges_of_a_live_server_are_taken_over() {
-    let users = numbered(50_000);
+    let users = with_object_ids(50_000);
     let (sandbox, server) = (Sandbox::with(USERS, &users, &[]), Mongod::start());
     mongorestore(&server, &sandbox.path("dump"), &[]);
     let written = || sandbox.dynamo.local.counters().items_written;

@@ -61,7 +61,8 @@ fn id_is_unique_under_any_key_unless_that_is_waived() {
     let entry = |query: &str| format!("[[query]]\nnamespace = 'app.posts'\n{query}\nper_second = 50\n");
     for (options, is_refused) in [(&[][..], true), (&["--waive", "id"], false)] {
         let sandbox = Sandbox::with("app.posts", &posts, &[]);
-        sandbox.write("work.toml", entry("find = '{user: 1}'") + &entry("insert = 1"));
+        let pin = "[[collection]]\nnamespace = 'app.posts'\npartition_key = ['user']\n";
+        sandbox.write("work.toml", entry("find = '{user: 1}'") + &entry("insert = 1") + pin);
         let result =
             sandbox.run(&[&["migrate", "dump", "--workload", "work.toml"], options].concat()).json(0);
         assert_eq!(result["analysis"]["collections"][0]["design"]["partition_key"], json!(["user"]));
@@ -70,7 +71,11 @@ fn id_is_unique_under_any_key_unless_that_is_waived() {
         assert_eq!(second.is_err_and(|error| error.to_string().contains("E11000")), is_refused);
     }
     let unknown = Sandbox::new().run(&["plan", "dump", "--waive", "id,order"]).exits(2);
-    assert!(unknown.stderr.contains("'order'") && unknown.stderr.contains("only `id`"), "{}", unknown.stderr);
+    assert!(
+        unknown.stderr.contains("'order'") && unknown.stderr.contains("only `id` and `consistency`"),
+        "{}",
+        unknown.stderr
+    );
 }
 
 #[test]
@@ -276,7 +281,8 @@ fn markup_in_names_stays_text() {
             && !page.contains("<script")
     );
     let again = sandbox.run(&["plan", "dump", "--plan", PLAN]).json(0);
-    assert_eq!(again["analysis"]["collections"][0]["design"]["partition_key"], json!([field]));
+    let design = &again["analysis"]["collections"][0]["design"];
+    assert!(design["indexes"][0].as_str().is_some_and(|index| index.ends_with(field)), "{design}");
 }
 
 #[test]
@@ -291,7 +297,8 @@ fn only_a_workload_changes_the_default_and_sizing_changes_no_plan() {
 
     // The catalog's plan wins, and the report says how the workload fares on it.
     let result = sandbox.run(&["migrate", "dump", "--workload", "work.toml"]).json(0);
-    assert_eq!(result["analysis"]["collections"][0]["shapes"][1]["verdict"], "grows");
+    let shapes = result["analysis"]["collections"][0]["shapes"].as_array().unwrap();
+    assert!(shapes.iter().any(|shape| shape["verdict"] == "grows"), "{shapes:?}");
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! Once the clients have stopped: every index against a scan, through a gateway and in the tables.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use bson::{Bson, Document, doc};
 use dynaport_catalog::Catalog;
 use dynaport_dynamo::{CollectionTables, Dynamo, Segment};
+use dynaport_layout::index::{EntrySet, diff};
 use dynaport_layout::names::Prefix;
-use dynaport_layout::{ItemKey, Table, side};
+use dynaport_layout::{ItemKey, Revision, Table, side};
 use futures::TryStreamExt;
 
 use crate::check::{Anomaly, Kind};
@@ -68,18 +69,25 @@ pub async fn in_tables(dynamo: &Dynamo) -> Vec<Anomaly> {
         }
         let (table, tables) =
             (Table::new(&definition.plan).unwrap(), CollectionTables::new(&prefix, &definition.plan.table));
-        let mut expected = BTreeSet::new();
+        let (table, mut expected) = (table.observing(&definition.observed), EntrySet::default());
         for item in items(&tables.main).await {
-            let stored =
-                table.store(&dynamo.document(&tables, &item).await.unwrap().unwrap().unwrap()).unwrap();
-            expected.extend(
-                stored.entries.into_iter().map(|(_, entry)| (Some(entry.key), Some(stored.item.key.clone()))),
-            );
+            let bson = dynamo.document(&tables, &item).await.unwrap().unwrap().unwrap();
+            expected.extend(table.store(&bson, Revision::of(&item).stamp).unwrap().entries);
         }
-        let found = BTreeSet::from_iter(
-            items(&tables.side).await.iter().map(|entry| (ItemKey::of(entry), side::owner(entry))),
+        let found = BTreeMap::from_iter(
+            items(&tables.side).await.into_iter().map(|entry| (ItemKey::of(&entry).unwrap(), entry)),
         );
-        for (entries, what) in [(&expected - &found, "lacks"), (&found - &expected, "has stray")] {
+        let lacking = Vec::from_iter(
+            diff(&expected.as_found_in(&found), &expected)
+                .filter_map(|change| Some(change.after()?.key.clone())),
+        );
+        // A write that was cut short may leave checked entries behind, which readers pass over.
+        let is_checked = |key: &ItemKey| {
+            table.entry_indexes().any(|index| index.is_checked && side::is_entry_of(key, &index.name))
+        };
+        let stray =
+            Vec::from_iter(found.into_keys().filter(|key| !expected.contains(key) && !is_checked(key)));
+        for (entries, what) in [(lacking, "lacks"), (stray, "has stray")] {
             if let Some(first) = entries.first() {
                 let explanation =
                     format!("{} {what} entries: {}, such as {first:?}", tables.side, entries.len());

@@ -37,6 +37,17 @@ const WORKLOAD: &str = "
     documents = 100_000
 ";
 
+const RANKS: &str = "
+partition_key = ['_id']
+
+[[collection.index]]
+name = 'family_rank'
+definition = '{\"key\": {\"family\": 1, \"rank\": 1}}'
+storage = 'entries'
+partition_key = ['family']
+sort_key = ['rank', '$natural']
+";
+
 /// Where the keys of `INDEXED` come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Design {
@@ -46,16 +57,28 @@ pub enum Design {
     Planned,
     /// Family and rank, so that most writes move their item.
     MovingKey,
+    /// Ranks come and go, so an entry is often removed and put again.
+    CheckedEntries,
+    /// Reads by rank are answered by the entries alone.
+    CoveringEntries,
 }
 
 impl Design {
-    pub const ALL: [Design; 3] = [Design::Gateway, Design::Planned, Design::MovingKey];
+    pub const ALL: [Design; 5] = [
+        Design::Gateway,
+        Design::Planned,
+        Design::MovingKey,
+        Design::CheckedEntries,
+        Design::CoveringEntries,
+    ];
 
     /// Writes a dump and a workload from which the planner comes to this design. Gives the arguments that name them.
     pub fn write_inputs(self, folder: &Path) -> [&'static str; 3] {
         let pins = match self {
             Design::Gateway | Design::Planned => "",
             Design::MovingKey => "partition_key = ['family']\nsort_key = ['rank', '_id']\nindex_id = true",
+            Design::CheckedEntries => &format!("{RANKS}checked = true"),
+            Design::CoveringEntries => &format!("{RANKS}omit = []"),
         };
         let sample = sample().flat_map(|document| document.to_vec().unwrap());
         let metadata = serde_json::json!({ "options": {}, "indexes": indexes() });

@@ -297,7 +297,12 @@ fn compare(a: Value<'_>, b: Value<'_>) -> Ordering {
 
 fn record(document: &DocBuf) -> Record {
     let position = Position::Id(id_of(document).into());
-    Record { bson: document.as_bytes().to_vec().into(), position, location: RecordLocation::Server }
+    Record {
+        bson: document.as_bytes().to_vec().into(),
+        position,
+        location: RecordLocation::Server,
+        number: 0,
+    }
 }
 
 fn is_unread(id: Value<'_>, range: &Range, after: Option<&Position>) -> bool {

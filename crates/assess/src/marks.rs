@@ -53,7 +53,7 @@ mod tests {
             for ordinal in 0..documents {
                 let (position, location) =
                     (Position::Ordinal(ordinal), RecordLocation::Byte(ordinal * bytes));
-                marks.pass(&Record { bson: Default::default(), position, location });
+                marks.pass(&Record { bson: Default::default(), position, location, number: 0 });
             }
             let count = marks.taken.len() as u64 + 1;
             assert!(ranges.contains(&count), "{count}");

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dynaport_dynamo::{Action, Outcome};
 use dynaport_layout::plan::ViewPlan;
-use dynaport_layout::{Attribute, Expression, WireItem};
+use dynaport_layout::{Attribute, Expression, Observed, WireItem};
 use dynaport_mql::Namespace;
 use futures::future::try_join_all;
 
@@ -42,10 +42,13 @@ impl Catalog {
         for amendment in amendments {
             match amendment {
                 Amendment::Collection(namespace, mut definition) => {
-                    let is_new = next.collections.remove(&namespace).is_none();
+                    let old = next.collections.remove(&namespace);
                     if let Some(definition) = &mut definition {
                         definition.version = next.version;
-                        definition.incarnation = if is_new { next.version } else { definition.incarnation };
+                        definition.incarnation =
+                            if old.is_none() { next.version } else { definition.incarnation };
+                        let unchanged = old.filter(|old| old.observed == definition.observed);
+                        definition.observed_at = unchanged.map_or(next.version, |old| old.observed_at);
                     }
                     let item = definition.as_ref().map(|definition| definition.to_item());
                     writes.push(self.replacement(Kind::Collection, &namespace, item));
@@ -106,6 +109,19 @@ impl Catalog {
             Ok(definition)
         })
         .await
+    }
+
+    /// Adds to what is known of a collection's documents. Says whether any of it was new to the catalog.
+    pub async fn observe(&self, namespace: &Namespace, news: &Observed) -> Result<bool, Error> {
+        let mut is_new = false;
+        self.redefine([namespace], |_, found| {
+            let mut next = found.clone();
+            next.iter_mut().for_each(|definition| definition.observed.merge(news));
+            is_new = next != found;
+            Ok::<_, Error>(next)
+        })
+        .await?;
+        Ok(is_new)
     }
 
     /// As [`redefine`](Self::redefine), for one view.

@@ -120,7 +120,16 @@ impl OldRecords {
             }
         };
         let plan = item::parse(collection, kind, VALUE)?;
-        Ok(Definition { plan, lifecycle, version, worker, incarnation: 0, shelved })
+        Ok(Definition {
+            plan,
+            lifecycle,
+            version,
+            worker,
+            incarnation: 0,
+            shelved,
+            observed: Default::default(),
+            observed_at: 0,
+        })
     }
 }
 

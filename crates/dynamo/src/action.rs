@@ -130,7 +130,7 @@ impl Action {
     }
 
     fn addressed(&self) -> Event<'_> {
-        Event::Addressed { table: &self.table, key: &self.subject.key.partition }
+        Event::of_item(&self.table, &self.subject.key)
     }
 
     /// Appends the action as a JSON object, which it leaves open.

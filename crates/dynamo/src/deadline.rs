@@ -105,8 +105,8 @@ impl Deadline {
         self.nested().any(sheds)
     }
 
-    /// For a reply which says that the task's latest write changed nothing.
-    pub(crate) fn note_unapplied() {
+    /// For a reply which says that the task's latest write changed nothing, or nothing that a reader could see.
+    pub fn note_unapplied() {
         for state in Self::current().iter().flat_map(Self::nested) {
             lower(&state.perhaps_applied);
         }

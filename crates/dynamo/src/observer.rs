@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
+use dynaport_layout::ItemKey;
 
 use crate::Dynamo;
 use crate::body::Body;
@@ -16,10 +17,12 @@ pub trait RequestObserver: Debug + Send + Sync {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
-    /// A partition key is about to be read or written, however many attempts that takes.
+    /// An item or a range is about to be read or written, however many attempts that takes.
     Addressed {
         table: &'a str,
-        key: &'a str,
+        partition: &'a str,
+        /// An item's, in a table that has one.
+        sort: Option<&'a str>,
     },
     /// One attempt has ended, well or not.
     Attempted {
@@ -39,6 +42,12 @@ pub enum Event<'a> {
     },
     /// A server error, a conflict or a lost reply.
     Failed,
+}
+
+impl<'a> Event<'a> {
+    pub(crate) fn of_item(table: &'a str, key: &'a ItemKey) -> Self {
+        Self::Addressed { table, partition: &key.partition, sort: key.sort.as_deref() }
+    }
 }
 
 impl Dynamo {

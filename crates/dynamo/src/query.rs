@@ -102,7 +102,11 @@ impl Dynamo {
         }
         Ok(match &query.range {
             Some(range) => {
-                self.observe(Event::Addressed { table: &query.table, key: &range.partition });
+                self.observe(Event::Addressed {
+                    table: &query.table,
+                    partition: &range.partition,
+                    sort: None,
+                });
                 send!(Query, self.within(query, range))
             }
             None => send!(Scan, self.sdk().scan()),

@@ -56,7 +56,7 @@ impl Dynamo {
         key: &ItemKey,
         consistency: Consistency,
     ) -> Result<Option<Item>, Error> {
-        self.observe(Event::Addressed { table, key: &key.partition });
+        self.observe(Event::of_item(table, key));
         let get = || {
             (self.sdk().get_item().table_name(table).set_key(Some(sdk_key(key))))
                 .consistent_read(consistency == Consistency::Strong)
@@ -84,7 +84,7 @@ impl Dynamo {
         consistency: Consistency,
     ) -> Result<BTreeMap<ItemKey, Item>, Error> {
         let keys = Vec::from_iter(keys);
-        keys.iter().for_each(|key| self.observe(Event::Addressed { table, key: &key.partition }));
+        keys.iter().for_each(|key| self.observe(Event::of_item(table, key)));
         let request = Operation::BatchGetItem.on(table);
         let mut found = BTreeMap::new();
         for batch in keys.chunks(MAX_BATCH_GET_KEYS) {

@@ -19,7 +19,7 @@ impl Dynamo {
     pub async fn transact_get(&self, keys: &[(&str, &ItemKey)]) -> Result<Vec<Option<Item>>, Error> {
         let Some((first, _)) = keys.first() else { return Ok(Vec::new()) };
         let get = |&(table, key): &(&str, &ItemKey)| {
-            self.observe(Event::Addressed { table, key: &key.partition });
+            self.observe(Event::of_item(table, key));
             let get = Get::builder().table_name(table).set_key(Some(sdk_key(key))).build();
             TransactGetItem::builder().get(get.expect("the table and the key are set")).build()
         };

@@ -107,7 +107,7 @@ impl Dynamo {
         distinct.dedup_by_key(|write| write.address());
         let (request, body) = (request_for(writes), self.close(open_batch(&distinct)));
         for (table, key) in distinct.iter().map(|write| write.address()) {
-            self.observe(Event::Addressed { table, key: &key.partition });
+            self.observe(Event::of_item(table, key));
         }
         let all_left = |reason| BatchOutcome { is_left: vec![true; writes.len()], reason };
         let note_unanswered = |retryable, _: &str| {

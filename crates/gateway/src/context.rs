@@ -64,14 +64,17 @@ impl<'a> CommandContext<'a> {
         if self.options.keeps_empty_timestamps {
             collection = collection.keeping_empty_timestamps();
         }
+        if self.options.forbids_disk_use {
+            collection = collection.without_disk_use();
+        }
         collection
     }
 
-    /// Unless the command forbids it, MongoDB goes on past its memory limit by spilling to disk.
-    pub fn refuse_spilling(&self, error: Error) -> Error {
+    /// Where the disk may be used, only what cannot spill reaches the limit, and MongoDB has another code for that.
+    pub fn with_memory_code(&self, error: Error) -> Error {
         match error.code {
             Code::QueryExceededMemoryLimitNoDiskUseAllowed if !self.options.forbids_disk_use => {
-                Error::not_implemented(format_args!("spilling to disk (`allowDiskUse`): {error}"))
+                Error { code: Code::ExceededMemoryLimit, ..error }
             }
             _ => error,
         }

@@ -116,7 +116,7 @@ fn authorize(
 
 async fn run(context: &CommandContext<'_>, command: Result<Command>) -> Result<Builder> {
     let reply = interruptible(context, commands::run(context, command?.body)).await;
-    let reply = reply.map_err(|error| context.refuse_spilling(error))?;
+    let reply = reply.map_err(|error| context.with_memory_code(error))?;
     Ok(match &context.options.write_concern_error {
         Some(error) => {
             let described = describe(Builder::new(), error).with("codeName", &*error.code.name());

@@ -1,7 +1,11 @@
 //! What the writes that take a list of statements share: when to go on, and how to report a failure.
 
-use dynaport_mql::Error;
+use std::collections::VecDeque;
+
 use dynaport_mql::raw::Builder;
+use dynaport_mql::{Error, Modification, Query};
+use dynaport_store::{Collection, WRITE_CONCURRENCY};
+use futures::{StreamExt, stream};
 
 use crate::Result;
 use crate::context::CommandContext;
@@ -10,6 +14,9 @@ use crate::sessions::is_transient;
 
 /// Past this, failures keep only their codes, so that the reply stays within a document's size.
 const DESCRIBED_BYTES: usize = 4 * 1024 * 1024;
+
+/// After so many statements an outage is noticed, and the rest are not tried.
+const MAX_OVERLAPPING: usize = 4 * WRITE_CONCURRENCY;
 
 /// The failures of a command's statements. They are reported inside a reply that is `ok`.
 pub struct Failures<'a> {
@@ -41,9 +48,48 @@ impl<'a> Failures<'a> {
         outcome.map(Some).or_else(|error| self.add(index, error).map(|()| None))
     }
 
+    /// Runs updates or deletes, and gives the outcomes of those that succeed, each with its index. In an unordered
+    /// command, statements that are independent of each other overlap.
+    pub async fn attempt_all<S, T, Work: Future<Output = Result<T>>>(
+        &mut self,
+        collection: &Collection,
+        statements: Vec<S>,
+        parts: fn(&S) -> (&Query, Option<&Modification>),
+        run: impl Fn(Collection, S) -> Work,
+    ) -> Result<Vec<(usize, T)>> {
+        let (mut left, mut index, mut outcomes) = (VecDeque::from(statements), 0, Vec::new());
+        while !left.is_empty() {
+            let mut together = 1;
+            if !self.is_ordered && self.outage.is_none() && left.len() > 1 {
+                let next = Vec::from_iter(left.iter().take(MAX_OVERLAPPING).map(parts));
+                // If that cannot be told, the statement reports the cause.
+                together = collection.independent_statements(next.into_iter()).await.unwrap_or(0).max(1);
+            }
+            let works = Vec::from_iter(
+                left.drain(..together).map(|statement| run(collection.clone().reserving_place(), statement)),
+            );
+            if together == 1 {
+                for work in works {
+                    outcomes.extend(self.attempt(index, work).await?.map(|outcome| (index, outcome)));
+                }
+            } else {
+                for (index, outcome) in
+                    (index..).zip(stream::iter(works).buffered(WRITE_CONCURRENCY).collect::<Vec<_>>().await)
+                {
+                    match outcome {
+                        Ok(outcome) => outcomes.push((index, outcome)),
+                        Err(error) => self.add(index, error)?,
+                    }
+                }
+            }
+            index += together;
+        }
+        Ok(outcomes)
+    }
+
     /// Gives the error back if drivers must see it as the whole command's.
     pub fn add(&mut self, index: usize, error: Error) -> Result<()> {
-        let mut error = self.context.refuse_spilling(error);
+        let mut error = self.context.with_memory_code(error);
         if error.is_interruption() || (self.context.transaction.is_some() && is_transient(error.code)) {
             return Err(error);
         }

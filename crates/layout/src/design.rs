@@ -1,15 +1,16 @@
-//! The default design, for a collection or an index of which nothing is known: `_id` is the key, and an
-//! index gets entries.
+//! The default design, for a collection or an index of which nothing is known.
+//!
+//! DynamoDB orders items only within a partition key. So a key that must give ranges and sorts is a shard, and then
+//! the whole of MongoDB's key. The shard is a hash of the first field: an equality is one request, and a range is one
+//! for each shard.
 
-use dynaport_mql::{IndexDefinition, IndexField, IndexSpec, Namespace, Path};
+use dynaport_mql::{IndexDefinition, IndexField, IndexSpec, IndexType, Namespace, Path};
 
 use crate::names;
 use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
 
-/// Expiry times only rise, and DynamoDB cannot split a partition whose writes all land at one end.
-const EXPIRY_SHARDS: u32 = 8;
 /// A partition takes 1,000 writes a second at its rising end, and every range costs a Query for each shard.
-const ID_SHARDS: u32 = 8;
+pub const DEFAULT_SHARDS: u32 = 8;
 
 impl CollectionPlan {
     /// A collection with no options or indexes. `is_taken` is asked about table names in lower case:
@@ -25,17 +26,20 @@ impl CollectionPlan {
             partition_key: vec![KeyPart::field("_id")],
             sort_key: Vec::new(),
             index_id: true,
+            index_insertion: false,
+            eventual: false,
             indexes: Vec::new(),
             sizing: None,
         }
     }
 
     /// Keyed by a shard and then by `_id`. A get is still one request, and the table can also give ranges of
-    /// `_id`, and all of its documents in that order.
+    /// `_id`, and all of its documents in the order of insertion.
     pub fn in_id_order(self) -> Self {
         Self {
-            partition_key: vec![KeyPart::shards(ID_SHARDS)],
+            partition_key: vec![KeyPart::shards(DEFAULT_SHARDS)],
             sort_key: vec![KeyPart::field("_id")],
+            index_insertion: true,
             ..self
         }
     }
@@ -51,6 +55,8 @@ impl IndexPlan {
             partition_key: Vec::new(),
             sort_key: Vec::new(),
             projection: None,
+            omit: None,
+            checked: None,
             proposed: false,
             eventual: false,
             scalar: Vec::new(),
@@ -60,21 +66,32 @@ impl IndexPlan {
     /// Where an unplaced index goes in a table keyed by `_id`. One that DynamoDB has no equivalent of stays unplaced.
     pub fn placed_by_default(self) -> Self {
         let Ok(spec) = self.definition.spec() else { return self };
-        let (partition_key, sort_key) = match spec {
-            IndexSpec { fields, unique: false, .. }
-                if fields.iter().all(|field| field.path == Path::id()) =>
-            {
+        let (fields, first) = (&spec.fields, spec.fields[0].path.to_string());
+        let has_id = fields.iter().any(|field| field.path == Path::id());
+        let (partition, ordered) = match spec {
+            IndexSpec { unique: false, .. } if has_id && fields.len() == 1 => {
                 return Self { storage: Storage::Key, ..self };
             }
-            // Expiry reads by time alone.
-            IndexSpec { fields, unique: false, expire_after_seconds: Some(_), .. } => {
-                (vec![KeyPart::shards(EXPIRY_SHARDS)], KeyPart::sorting(fields))
+            // MongoDB's has no order to give.
+            IndexSpec { kind: IndexType::Hashed, .. }
+                if self
+                    .definition
+                    .key_pattern()
+                    .values()
+                    .next()
+                    .is_some_and(|kind| kind.as_str().is_some()) =>
+            {
+                (KeyPart::field(first), &fields[1..])
             }
-            IndexSpec { fields, .. } => {
-                (vec![KeyPart::field(fields[0].path.to_string())], KeyPart::sorting(&fields[1..]))
+            // Many documents can expire at one time, and nothing asks for a time by equality.
+            IndexSpec { unique: false, expire_after_seconds: Some(_), .. } => {
+                (KeyPart::shards(DEFAULT_SHARDS), &fields[..])
             }
+            _ => (KeyPart::Shard { shards: DEFAULT_SHARDS, of: vec![first] }, &fields[..]),
         };
-        Self { storage: Storage::Entries, partition_key, sort_key, ..self }
+        let ties = (!spec.unique && !has_id).then(|| KeyPart::ties(ordered));
+        let sort_key = KeyPart::sorting(ordered).into_iter().chain(ties).collect();
+        Self { storage: Storage::Entries, partition_key: vec![partition], sort_key, ..self }
     }
 }
 
@@ -87,5 +104,10 @@ impl KeyPart {
             descending: field.descending != fields[0].descending,
         };
         fields.iter().map(part).collect()
+    }
+
+    /// What follows [`sorting`](Self::sorting), so that ties come oldest first when read in the fields' own order.
+    pub fn ties(fields: &[IndexField]) -> Self {
+        Self::insertion(fields.first().is_some_and(|first| first.descending))
     }
 }

@@ -14,21 +14,26 @@ mod expression;
 pub mod index;
 pub mod key;
 pub mod names;
+mod observed;
 pub mod partition;
 pub mod plan;
 mod range;
 mod revision;
 pub mod side;
+mod stamp;
 mod table;
 mod time;
 mod unenforced;
 mod wire;
 
 pub use attribute::{Attribute, Item, ItemKey};
+pub use design::DEFAULT_SHARDS;
 pub use expression::Expression;
 pub use index::Index;
+pub use observed::{IndexHistory, Observed};
 pub use range::{KeyRange, SortRange};
 pub use revision::{Revision, WriteId};
+pub use stamp::Stamp;
 pub use table::{InvalidPlan, Key, NativeIndex, Schema, Stored, Table, UniqueValue, Unstorable};
 pub use wire::WireItem;
 

@@ -11,8 +11,15 @@ pub const SHAPE: &str = "$shape";
 pub const REVISION: &str = "$rev";
 /// The ids of the last write and of those before it.
 pub(crate) const REVISIONS: [&str; 4] = [REVISION, "$rev1", "$rev2", "$rev3"];
+/// See [`Stamp`](crate::Stamp).
+pub const STAMP: &str = "$seq";
+/// See [`Revision::version`](crate::Revision::version).
+pub const VERSION: &str = "$ver";
 pub const EXPIRY: &str = "$ttl";
 pub const PARTS: &str = "$parts";
+
+/// As a part of a key, the order of insertion. It also names the index that has only that part.
+pub const NATURAL: &str = "$natural";
 
 /// The tag that marks a table as dynaport's. Its value is the name of the catalog.
 pub const OWNER_TAG: &str = "dynaport:catalog";
@@ -45,7 +52,7 @@ pub(crate) fn field_in(attribute: &str, is_top: bool) -> Option<&str> {
 /// attributes, like index keys and the expiry time, follow from the document and the plan alone.
 pub fn is_derived(attribute: &str) -> bool {
     field_in(attribute, true).is_none()
-        && ![SHAPE, PARTS].contains(&attribute)
+        && ![SHAPE, PARTS, STAMP, VERSION].contains(&attribute)
         && !REVISIONS.contains(&attribute)
 }
 

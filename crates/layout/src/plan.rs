@@ -11,6 +11,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::Observed;
+
 /// Where each collection of a source goes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -33,6 +35,12 @@ pub struct CollectionPlan {
     /// Whether `_id` gets a unique index where the key is something else.
     #[serde(default = "yes")]
     pub index_id: bool,
+    /// Whether a document whose `_id` is no ObjectId gets an entry that keeps it in the order of insertion.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub index_insertion: bool,
+    /// Lets every read outside a transaction miss the latest writes, at half the price.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub eventual: bool,
     #[serde(default, rename = "index")]
     pub indexes: Vec<IndexPlan>,
     /// What the planner expects. It has no bearing on what is stored.
@@ -60,6 +68,9 @@ pub struct Sizing {
     /// By the name of the index in the plan.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub gsi: BTreeMap<String, Capacity>,
+    /// What the planner saw in the data. Gateways go by the catalog's own record of that.
+    #[serde(default, skip_serializing_if = "Observed::is_empty")]
+    pub observed: Observed,
 }
 
 /// The least and the most units a second that auto scaling may provision.
@@ -94,9 +105,15 @@ pub struct IndexPlan {
     pub partition_key: Vec<KeyPart>,
     #[serde(default)]
     pub sort_key: Vec<KeyPart>,
-    /// The top-level fields that an LSI or a GSI carries. Unset means all of them.
+    /// The top-level fields that it carries. Unset means all of them in an LSI or a GSI, and none in entries.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub projection: Option<Vec<String>>,
+    /// Makes entries carry every top-level field but these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub omit: Option<Vec<String>>,
+    /// Whether entries are checked, and not exact. Unset means checked if documents expire.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked: Option<bool>,
     /// Proposed by the planner: MongoDB does not have it. An export leaves it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub proposed: bool,
@@ -106,6 +123,12 @@ pub struct IndexPlan {
     /// Fields that are never arrays, which lets entries give their order and both ends of a range.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scalar: Vec<String>,
+}
+
+impl IndexPlan {
+    pub fn carries_fields(&self) -> bool {
+        self.projection.is_some() || self.omit.is_some()
+    }
 }
 
 /// How an index is stored in DynamoDB.
@@ -179,6 +202,11 @@ pub enum KeyPart {
 impl KeyPart {
     pub fn field(field: impl Into<String>) -> Self {
         Self::Field { field: field.into(), bucket: None, descending: false }
+    }
+
+    /// The order of insertion, which can end the key of entries.
+    pub fn insertion(descending: bool) -> Self {
+        Self::Field { field: crate::names::NATURAL.into(), bucket: None, descending }
     }
 
     /// Shards drawn from `_id`, which spreads any collection evenly.

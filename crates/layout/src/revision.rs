@@ -5,9 +5,9 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-use crate::names::REVISIONS;
+use crate::names::{REVISIONS, STAMP, VERSION};
 use crate::wire::ItemWriter;
-use crate::{Attribute, Expression, Item};
+use crate::{Attribute, Expression, Item, Stamp};
 
 /// Tells our ids from whatever an SDK puts into `$rev`.
 const MARK: char = '~';
@@ -16,9 +16,16 @@ const COPIED: &str = "0";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WriteId(String);
 
-/// Newest first. Empty for an item that an SDK made, or that is yet to be made.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Revision(Vec<String>);
+/// What an item says of its own history.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Revision {
+    /// Newest first. Empty for an item that an SDK made, or that is yet to be made.
+    ids: Vec<String>,
+    pub stamp: Stamp,
+    /// Orders the writes of a document's checked entries. It is the time of the last write that kept those up, in
+    /// microseconds since 1970, and rises with each even if clocks disagree. Zero if there has been none.
+    pub version: u64,
+}
 
 impl std::fmt::Display for WriteId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -44,27 +51,39 @@ impl WriteId {
 
 impl Revision {
     /// That of an item which a copy wrote.
-    pub fn copied() -> Self {
-        Self(vec![COPIED.into()])
+    pub fn copied(stamp: Stamp) -> Self {
+        Self { ids: vec![COPIED.into()], stamp, version: 0 }
     }
 
+    /// Whether only a copy has written the item.
+    pub fn is_copied(&self) -> bool {
+        self.ids == [COPIED]
+    }
+
+    /// That of a document which is yet to be written.
+    pub fn unwritten(stamp: Stamp) -> Self {
+        Self { stamp, ..Self::default() }
+    }
+
+    /// An entry has no ids.
     pub fn of(item: &Item) -> Self {
         let ids = REVISIONS.iter().map_while(|name| item.get(*name).and_then(Attribute::as_text));
-        Self(
-            ids.enumerate()
-                .take_while(|(age, id)| *age == 0 || !id.is_empty())
-                .map(|(_, id)| id.into())
-                .collect(),
-        )
+        let ids =
+            ids.enumerate().take_while(|(age, id)| *age == 0 || !id.is_empty()).map(|(_, id)| id.into());
+        let number = |name| match item.get(name) {
+            Some(Attribute::Number(number)) => number.parse().unwrap_or(0),
+            _ => 0,
+        };
+        Self { ids: ids.collect(), stamp: Stamp(number(STAMP)), version: number(VERSION) }
     }
 
     pub fn followed_by(&self, id: &WriteId) -> Self {
-        Self([&id.0].into_iter().chain(&self.0).take(REVISIONS.len()).cloned().collect())
+        Self { ids: [&id.0].into_iter().chain(&self.ids).take(REVISIONS.len()).cloned().collect(), ..*self }
     }
 
     /// Requires that the item is there, and has not been written since.
     pub fn unchanged(&self) -> Expression {
-        match self.0.first() {
+        match self.ids.first() {
             Some(newest) => Expression::default().and_text(REVISIONS[0], Some(newest)),
             // An SDK may have left it out, or set it to something other than text.
             None => {
@@ -78,34 +97,43 @@ impl Revision {
 
     /// Whether a write was applied to this item since it had the revision `before`, if that can be told.
     pub fn includes(&self, id: &WriteId, before: &Self) -> Option<bool> {
-        if self.0.contains(&id.0) {
+        if self.ids.contains(&id.0) {
             return Some(true);
         }
-        let since = match before.0.first() {
-            Some(known) => self.0.iter().position(|id| id == known)?,
-            None => Some(self.0.len()).filter(|&length| length < REVISIONS.len())?,
+        let since = match before.ids.first() {
+            Some(known) => self.ids.iter().position(|id| id == known)?,
+            None => Some(self.ids.len()).filter(|&length| length < REVISIONS.len())?,
         };
         // An SDK replaces the newest id without keeping it, and that may have been ours.
-        self.0[..since].iter().all(|id| id.starts_with(MARK)).then_some(false)
+        self.ids[..since].iter().all(|id| id.starts_with(MARK)).then_some(false)
     }
 
     /// Whether it is known to have been made from the other.
     pub fn descends_from(&self, other: &Self) -> bool {
-        other.0.first().is_some_and(|newest| self.0.iter().skip(1).any(|id| id == newest))
+        other.ids.first().is_some_and(|newest| self.ids.iter().skip(1).any(|id| id == newest))
     }
 
     /// Whether this write was the last.
     pub fn ends_with(&self, id: &WriteId) -> bool {
-        self.0.first() == Some(&id.0)
+        self.ids.first() == Some(&id.0)
     }
 
     /// Whether this write came straight after the revision `before`.
     pub fn has_step(&self, before: &Self, id: &WriteId) -> bool {
-        self.0.windows(2).any(|step| step[0] == id.0 && Some(&step[1]) == before.0.first())
+        self.ids.windows(2).any(|step| step[0] == id.0 && Some(&step[1]) == before.ids.first())
     }
 
     pub(crate) fn write(&self, item: &mut ItemWriter) {
-        REVISIONS.iter().zip(&self.0).for_each(|(name, id)| item.name(name).text(id));
+        REVISIONS.iter().zip(&self.ids).for_each(|(name, id)| item.name(name).text(id));
+        self.write_order(item);
+    }
+
+    pub(crate) fn write_order(&self, item: &mut ItemWriter) {
+        for (name, number) in [(STAMP, self.stamp.0), (VERSION, self.version)] {
+            if number > 0 {
+                item.name(name).integer(number);
+            }
+        }
     }
 }
 
@@ -114,7 +142,7 @@ mod tests {
     use super::*;
 
     fn after(writes: &[u8]) -> Revision {
-        writes.iter().fold(Revision::copied(), |revision, &write| revision.followed_by(&id(write)))
+        writes.iter().fold(Revision::copied(Stamp(1)), |revision, &write| revision.followed_by(&id(write)))
     }
 
     fn id(number: u8) -> WriteId {
@@ -123,20 +151,20 @@ mod tests {
 
     #[test]
     fn a_writer_recognises_its_write_among_later_ones() {
-        assert_eq!(after(&[1, 2, 3, 4]).includes(&id(1), &Revision::copied()), Some(true));
-        assert_eq!(after(&[2, 3, 4]).includes(&id(1), &Revision::copied()), Some(false));
+        assert_eq!(after(&[1, 2, 3, 4]).includes(&id(1), &Revision::copied(Stamp(1))), Some(true));
+        assert_eq!(after(&[2, 3, 4]).includes(&id(1), &Revision::copied(Stamp(1))), Some(false));
     }
 
     #[test]
     fn a_history_that_does_not_reach_back_proves_nothing() {
-        assert_eq!(after(&[1, 2, 3, 4, 5]).includes(&id(1), &Revision::copied()), None);
+        assert_eq!(after(&[1, 2, 3, 4, 5]).includes(&id(1), &Revision::copied(Stamp(1))), None);
         assert_eq!(after(&[1, 2, 3, 4, 5]).includes(&id(1), &Revision::default()), None);
     }
 
     #[test]
     fn an_sdk_may_have_overwritten_the_write() {
         let mut edited = after(&[1]);
-        edited.0[0] = "by an SDK".into();
-        assert_eq!(edited.includes(&id(1), &Revision::copied()), None);
+        edited.ids[0] = "by an SDK".into();
+        assert_eq!(edited.includes(&id(1), &Revision::copied(Stamp(1))), None);
     }
 }

@@ -2,10 +2,11 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::codec::Undecodable;
+use crate::codec::{Undecodable, write_fields};
+use crate::index::IndexEntry;
 use crate::key::{SEPARATOR, push_text};
 use crate::wire::ItemWriter;
-use crate::{Attribute, Expression, Item, ItemKey, WireItem, names};
+use crate::{Attribute, Expression, Item, ItemKey, Revision, WireItem, names};
 
 /// Entries and parts both name the item that they belong to.
 const OWNER_PARTITION: &str = "$owner_pk";
@@ -64,13 +65,14 @@ pub fn made_at(key: &ItemKey) -> Option<u64> {
     u64::from_str_radix(seconds, 16).ok()
 }
 
-pub fn entry(key: ItemKey, owner: &ItemKey) -> WireItem {
-    owned_by(&key, owner, 0).finish(key)
-}
-
-/// Whether an entry has its own key and this owner's, and no other attribute.
-pub(crate) fn is_intact_entry(item: &Item, owner: &ItemKey) -> bool {
-    item.len() == 3 + usize::from(owner.sort.is_some()) && owner.is_valid()
+pub(crate) fn entry(entry: &IndexEntry, revision: &Revision) -> WireItem {
+    let mut item = owned_by(&entry.key, &entry.owner, 0);
+    revision.write_order(&mut item);
+    if let Some(fields) = &entry.carried {
+        write_fields(fields.as_doc(), |_, _| true, &mut item)
+            .expect("only fields that have a shape are carried");
+    }
+    item.finish(entry.key.clone())
 }
 
 fn owned_by(key: &ItemKey, owner: &ItemKey, payload: usize) -> ItemWriter {

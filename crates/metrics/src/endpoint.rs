@@ -33,6 +33,8 @@ impl Metrics {
         scrape.gauge("ready", "1 if /readyz passes", scrape.obstacles.is_empty().into());
         let hot_keys = self.hot_keys().rates(Instant::now());
         scrape.gauges("hot_key_rate", "Reads and writes a second of the busiest keys", hot_keys);
+        let hot_items = self.hot_items().rates(Instant::now());
+        scrape.gauges("hot_item_rate", "The same of the busiest items that have a sort key", hot_items);
         let mut text = String::new();
         let written: fmt::Result =
             encode_registry(&mut text, &self.registry).and_then(|()| encode(&mut text, &scrape.registry));

@@ -29,6 +29,8 @@ pub struct Metrics {
     failures: Family<Labels, Counter>,
     shapes: Mutex<HashSet<String>>,
     hot_keys: Mutex<HotKeys>,
+    /// A partition key may be a shard, which says nothing of the document that makes it hot.
+    hot_items: Mutex<HotKeys>,
     probes: Mutex<Vec<Arc<dyn Probe>>>,
 }
 
@@ -60,6 +62,7 @@ impl Metrics {
             registry,
             shapes: Mutex::default(),
             hot_keys: Mutex::new(HotKeys::new(keys, Instant::now())),
+            hot_items: Mutex::new(HotKeys::new(keys, Instant::now())),
             probes: Mutex::default(),
         })
     }
@@ -101,6 +104,10 @@ impl Metrics {
         lock(&self.hot_keys)
     }
 
+    pub(crate) fn hot_items(&self) -> MutexGuard<'_, HotKeys> {
+        lock(&self.hot_items)
+    }
+
     /// Work that belongs to no command, such as renewing a lease, has both labels empty.
     fn labels(&self, activity: Option<Activity>) -> Labels {
         let (command, shape) =
@@ -117,9 +124,12 @@ impl RequestObserver for Metrics {
     fn see(&self, event: Event<'_>) {
         let work = || self.labels(Activity::current());
         match event {
-            Event::Addressed { table, key } => {
+            Event::Addressed { table, partition, sort } => {
                 let labels = with(work(), "table", table);
-                self.hot_keys().count(labels, key, Instant::now());
+                if let Some(sort) = sort {
+                    self.hot_items().count(labels.clone(), &format!("{partition} {sort}"), Instant::now());
+                }
+                self.hot_keys().count(labels, partition, Instant::now());
             }
             Event::Attempted { operation, took } => {
                 self.requests

@@ -37,6 +37,8 @@ pub struct Record {
     pub bson: Bytes,
     pub position: Position,
     pub location: RecordLocation,
+    /// Rises in the collection's natural order: a server's record id, or a file's count. Zero if it is not known.
+    pub number: u64,
 }
 
 /// Where a person would look for a record; see [`Source::locate`](crate::Source::locate).

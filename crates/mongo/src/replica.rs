@@ -12,7 +12,9 @@ use dynaport_mql::Namespace;
 use dynaport_mql::raw::{DocBuf, OwnedValue};
 use futures::future::BoxFuture;
 
-use crate::{BatchSender, ClusterTime, Collection, Error, Event, Range, Selection, SliceRead, Source, Token};
+use crate::{
+    BatchSender, ClusterTime, Collection, Error, Event, Range, RecordIds, Selection, SliceRead, Source, Token,
+};
 
 /// What a copy and a follower ask of a source. A MongoDB [`Cluster`](crate::Cluster) is one.
 ///
@@ -70,10 +72,20 @@ pub trait LiveSource: Send + Sync {
         self.lookup(namespace, ids)
     }
 
+    /// The record ids of those documents, if the source has any.
+    fn record_ids<'a>(
+        &'a self,
+        _: &'a Namespace,
+        _: &'a [OwnedValue],
+    ) -> BoxFuture<'a, Result<RecordIds, Error>> {
+        Box::pin(async { Ok(RecordIds::default()) })
+    }
+
     /// The [`Collection::uuid`] of whatever has this name now.
     fn uuid<'a>(&'a self, namespace: &'a Namespace) -> BoxFuture<'a, Result<Option<String>, Error>> {
         Box::pin(async move {
             let listed = self.collections(&Selection::of([namespace.clone()])).await?;
+
             Ok(listed.into_iter().next().and_then(|collection| collection.uuid))
         })
     }

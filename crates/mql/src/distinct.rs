@@ -23,12 +23,17 @@ impl Distinct {
 
     /// Fails once the values could not be sent in one reply.
     pub fn add(&mut self, doc: Doc<'_>) -> Result<(), Error> {
-        each_value(doc, self.path.as_bytes(), &mut |value| {
-            if self.seen.insert(value) {
-                // With its type and its position, as an element of the reply's array.
-                self.bytes += value.as_bytes().len() + 8;
-            }
-        });
+        let mut values = Vec::new();
+        each_value(doc, self.path.as_bytes(), &mut |value| values.push(value));
+        values.into_iter().try_for_each(|value| self.add_value(value))
+    }
+
+    /// The same for a value that is known without its document.
+    pub fn add_value(&mut self, value: Value<'_>) -> Result<(), Error> {
+        if self.seen.insert(value) {
+            // With its type and its position, as an element of the reply's array.
+            self.bytes += value.as_bytes().len() + 8;
+        }
         if self.bytes > MAX_DOCUMENT_BYTES {
             return Err(Error::new(Code(17217), "distinct too big, 16mb cap"));
         }
@@ -42,7 +47,7 @@ impl Distinct {
 }
 
 /// Unlike in a filter, a number that follows an array is only a position, and what is missing is not null.
-fn each_value(doc: Doc<'_>, path: &[u8], visit: &mut impl FnMut(Value<'_>)) {
+fn each_value<'a>(doc: Doc<'a>, path: &[u8], visit: &mut impl FnMut(Value<'a>)) {
     let (name, rest) = split_first(path);
     let Some(value) = doc.field(name) else { return };
     let is_position = |name: &[u8]| !name.is_empty() && name.iter().all(u8::is_ascii_digit);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::matcher::{FilterNode, Parser};
-use crate::raw::{Doc, DocBuf};
+use crate::raw::{Builder, Doc, DocBuf, Value};
 use crate::{Condition, Error, Matcher, Scope};
 
 /// Cheap to clone. The default matches every document.
@@ -71,6 +71,23 @@ impl Filter {
         }))
     }
 
+    /// Whether it looks at nothing but top-level fields that `is_chosen` accepts.
+    pub fn reads_only(&self, is_chosen: &dyn Fn(&[u8]) -> bool) -> bool {
+        self.written()
+            .iter()
+            .flat_map(|filter| filter.as_doc().fields())
+            .all(|(name, value)| reads_only(name, value, is_chosen))
+    }
+
+    /// A weaker filter, made of those of its conditions that look only at the chosen top-level fields.
+    pub fn restricted_to(&self, is_chosen: &dyn Fn(&[u8]) -> bool) -> Self {
+        let scope = Scope { collation: self.matcher().collation().clone(), ..Scope::default() };
+        let conditions = self.written().iter().flat_map(|filter| filter.as_doc().fields());
+        let kept = conditions.filter(|(name, value)| reads_only(name, *value, is_chosen));
+        let kept = kept.fold(Builder::new(), |kept, (name, value)| kept.with(name, value)).finish();
+        Self::parse(kept.as_doc(), &scope).unwrap_or_default()
+    }
+
     /// Whether it is `{}`.
     pub fn is_empty(&self) -> bool {
         self.0.written.is_empty()
@@ -105,4 +122,15 @@ fn calls_rand(expression: Doc<'_>) -> bool {
         name == b"$rand"
             || name != b"$literal" && value.as_document().or(value.as_array()).is_some_and(calls_rand)
     })
+}
+
+fn reads_only(name: &[u8], value: Value<'_>, is_chosen: &dyn Fn(&[u8]) -> bool) -> bool {
+    match name {
+        b"$and" | b"$or" | b"$nor" => {
+            let branches = value.as_array().into_iter().flat_map(Doc::values).filter_map(Value::as_document);
+            branches.flat_map(Doc::fields).all(|(name, value)| reads_only(name, value, is_chosen))
+        }
+        [b'$', ..] => false,
+        path => is_chosen(crate::path::split_first(path).0),
+    }
 }

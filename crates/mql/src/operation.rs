@@ -15,6 +15,14 @@ pub struct Operation {
     pub limit: Option<u64>,
     /// The fields that the answer is made of. Unset means the whole document.
     pub returns: Option<Vec<Path>>,
+    /// The top-level fields that a projection leaves out of an answer that is otherwise whole.
+    pub omits: Vec<String>,
+    /// Whether the outcome is the same in whatever order the matches come.
+    pub ignores_order: bool,
+    /// Whether the number of matches is all that is wanted.
+    pub only_counts: bool,
+    /// The field whose different values are all that is wanted.
+    pub distinct: Option<Path>,
     /// Unset means the collection's.
     pub collation: Option<Collation>,
     /// Whether it may be answered by a secondary, and so may miss the latest writes.
@@ -36,6 +44,9 @@ pub enum Change {
     Fields {
         paths: Vec<Path>,
         is_plain: bool,
+        /// Those of the paths that are arrays which only gain elements, and those which only lose some.
+        added_to: Vec<Path>,
+        removed_from: Vec<Path>,
     },
     /// A replacement or a pipeline: any field may change.
     Whole,
@@ -51,6 +62,10 @@ impl Operation {
             sort: Vec::new(),
             limit: None,
             returns: None,
+            omits: Vec::new(),
+            ignores_order: false,
+            only_counts: false,
+            distinct: None,
             collation: None,
             accepts_lag: false,
             change: None,
@@ -93,6 +108,19 @@ impl Operation {
             projection.fields().filter(|(name, value)| only_id || *name != b"_id" || !is_flag(value));
         fields.map(picked).collect::<Option<Vec<_>>>().filter(|paths| !paths.is_empty())
     }
+
+    /// The fields of a projection that only drops some; see [`omits`](Self::omits).
+    pub fn fields_omitted_by(projection: Doc<'_>) -> Vec<String> {
+        let is_dropped = |value: Value<'_>| {
+            value.kind() == Kind::Bool && value.as_bytes() == [0]
+                || Number::of(value.view()) == Some(Number::Zero)
+        };
+        if !projection.values().all(is_dropped) {
+            return Vec::new();
+        }
+        let names = projection.fields().filter_map(|(name, _)| str::from_utf8(name).ok());
+        names.filter(|name| !name.contains('.')).map(String::from).collect()
+    }
 }
 
 impl Change {
@@ -106,7 +134,7 @@ impl Change {
     pub fn made_by(update: Value<'_>, filter: Doc<'_>) -> Self {
         let mut change = Self::of(update);
         let set = update.as_document().and_then(|update| update.get("$set")?.as_document());
-        if let (Self::Fields { paths, is_plain }, Some(set)) = (&mut change, set) {
+        if let (Self::Fields { paths, is_plain, .. }, Some(set)) = (&mut change, set) {
             let is_restated = |name: &str| {
                 set.get(name).is_some_and(|value| name == "_id" || filter.get(name) == Some(value))
             };
@@ -136,6 +164,7 @@ fn parse_change(update: Option<Value<'_>>) -> Change {
         return Change::Whole;
     };
     let (mut paths, mut is_plain) = (Vec::new(), true);
+    let (mut added_to, mut removed_from) = (Vec::new(), Vec::new());
     for (operator, fields) in operators.fields().filter(|(operator, _)| *operator != b"$setOnInsert") {
         for (name, value) in fields.as_document().unwrap_or(Doc::EMPTY).fields() {
             let name = String::from_utf8_lossy(name);
@@ -150,6 +179,11 @@ fn parse_change(update: Option<Value<'_>>) -> Change {
             let is_integer = matches!(value.kind(), Kind::Int32 | Kind::Int64);
             is_plain &=
                 names.join(".") == name && (operator == b"$set" || (operator == b"$inc" && is_integer));
+            match operator {
+                b"$push" | b"$addToSet" => added_to.extend(Path::parse(&name).ok()),
+                b"$pull" | b"$pullAll" | b"$pop" => removed_from.extend(Path::parse(&name).ok()),
+                _ => {}
+            }
             let renamed_to = value.as_str().filter(|_| operator == b"$rename");
             paths.extend(
                 [&*names.join(".")].into_iter().chain(renamed_to).filter_map(|path| Path::parse(path).ok()),
@@ -158,5 +192,5 @@ fn parse_change(update: Option<Value<'_>>) -> Change {
     }
     paths.sort();
     paths.dedup();
-    Change::Fields { paths, is_plain }
+    Change::Fields { paths, is_plain, added_to, removed_from }
 }

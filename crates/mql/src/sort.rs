@@ -13,7 +13,7 @@ use crate::{Code, Collation, Error, IndexField, IndexSpec, Number, Path, order, 
 pub struct Sort(IndexSpec);
 
 /// A document's place in a [`Sort`]: the lesser key comes first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SortKey(Vec<SortKeyPart>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,6 +102,17 @@ impl Sort {
 }
 
 impl SortKey {
+    /// With one more part, which decides among keys that are equal so far.
+    pub fn then(mut self, value: Value<'_>, descending: bool, collation: &Collation) -> Self {
+        let value = Collated::new(value, collation);
+        self.0.push(if descending {
+            SortKeyPart::Descending(Reverse(value))
+        } else {
+            SortKeyPart::Ascending(value)
+        });
+        self
+    }
+
     /// The bytes of memory that it takes.
     pub fn size(&self) -> usize {
         let size = |(SortKeyPart::Ascending(part) | SortKeyPart::Descending(Reverse(part))): &SortKeyPart| {

@@ -121,6 +121,9 @@ pub struct Query {
     /// Unset means the collection's.
     pub collation: Option<DocBuf>,
     pub hint: Option<OwnedValue>,
+    /// The least key of the hinted index to read, and the key to stop before. Empty means no bound.
+    pub min: DocBuf,
+    pub max: DocBuf,
     /// Lets a read miss the latest writes, at half the price. Writes and transactions ignore it.
     pub accepts_lag: bool,
 }

@@ -109,7 +109,7 @@ pub struct CollectionAnalysis {
     pub indexes: Vec<IndexAnalysis>,
     /// The fields that keys and filters use.
     pub fields: Vec<FieldAnalysis>,
-    /// The busiest first.
+    /// The dearest first.
     pub shapes: Vec<ShapeAnalysis>,
     pub cost: Cost,
     pub rehearsal: Rehearsal,
@@ -185,6 +185,15 @@ pub struct ShapeAnalysis {
     pub read_units: f64,
     pub write_units: f64,
     pub arithmetic: String,
+    pub monthly_dollars: f64,
+    /// For a shape that is much of its collection's bill.
+    pub remedy: Option<Remedy>,
+}
+
+/// The one change that would save most: an index, a waiver, or a line of the application.
+#[derive(Clone, Debug, Serialize)]
+pub struct Remedy {
+    pub change: String,
     pub monthly_dollars: f64,
 }
 

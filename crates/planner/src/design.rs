@@ -1,9 +1,9 @@
-//! The default plan: `_id` is the key, and every declared index gets entries.
+//! The default plan: the table is in the order of `_id`, and every declared index gets ordered entries.
 
 use std::collections::HashMap;
 
 use bson::{Document, RawDocumentBuf};
-use dynaport_layout::plan::{CollectionPlan, IndexPlan, Plan, ViewPlan};
+use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Plan, ViewPlan};
 use dynaport_mongo::{Collection, CollectionKind};
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{IndexSpec, json};
@@ -25,13 +25,24 @@ pub fn design<'a>(collections: &[&Collection], taken: impl IntoIterator<Item = &
         CollectionPlan {
             options: (!collection.options.is_empty()).then(|| to_text(&collection.options)),
             indexes: collection.indexes.iter().map(|spec| declared(spec).placed_by_default()).collect(),
-            ..CollectionPlan::by_id(&collection.namespace, is_taken)
+            ..CollectionPlan::by_id(&collection.namespace, is_taken).in_id_order()
         }
     });
     let views = views
         .iter()
         .map(|view| ViewPlan { namespace: view.namespace.clone(), options: to_text(&view.options) });
     Plan { collections: collections.collect(), views: views.collect() }
+}
+
+/// The plan with at least so many shards wherever it has any.
+pub(crate) fn with_shards(mut plan: CollectionPlan, least: u32) -> CollectionPlan {
+    let of_indexes = plan.indexes.iter_mut().flat_map(|index| &mut index.partition_key);
+    for part in plan.partition_key.iter_mut().chain(of_indexes) {
+        if let KeyPart::Shard { shards, .. } = part {
+            *shards = least.max(*shards);
+        }
+    }
+    plan
 }
 
 /// The index as the source declares it, with no storage chosen.

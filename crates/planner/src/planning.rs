@@ -11,6 +11,7 @@ use dynaport_mql::Namespace;
 use crate::analysis::{Analysis, Comparison};
 use crate::cost::Prices;
 use crate::describe::{self, DesignOrigin, RankedDesigns};
+use crate::design::with_shards;
 use crate::estimate::{Estimate, Statistics};
 use crate::profile::{Bursts, Profile, Profiler};
 use crate::search::{SearchResult, SearchSpace, can_waive_id};
@@ -101,7 +102,7 @@ pub async fn plan_and_analyse(
         let stats = Statistics::new(profile, input.demand, input.space.unique_fields(), settings.scale);
         let Some(ranked) = input.rank_designs(&stats, &prices, &settings.waivers)? else { continue };
         let waived = input.with_each_waiver(&ranked, &stats, &prices, &settings.waivers)?;
-        let description = describe::collection(&ranked, &waived, settings);
+        let description = describe::collection(&ranked, &input.space, &waived, settings);
         if let Some((table, space)) = &input.today {
             let today = Estimate::new(table.clone(), &stats, &input.demand.shapes, &prices);
             comparisons.push(describe::compare(&ranked, &description, &today, space));
@@ -163,13 +164,16 @@ impl<'a> CollectionInput<'a> {
     ) -> Result<Option<RankedDesigns<'f>>, Error> {
         let estimate =
             |plan| Some(Estimate::new(Table::new(plan).ok()?, stats, &stats.demand.shapes, prices));
-        let as_it_stands =
-            || estimate(self.base).map(|design| SearchResult { designs: vec![design], tried: 1 });
+        let alone = |plan| estimate(plan).map(|design| SearchResult { designs: vec![design], tried: 1 });
+        let default = CollectionPlan {
+            eventual: waivers.contains(&Waiver::Consistency),
+            ..with_shards(self.base.clone(), stats.shards_for_load())
+        };
         let hints = &self.demand.hints;
         let (basis, found) = if !self.is_open {
-            (DesignOrigin::Given, as_it_stands())
+            (DesignOrigin::Given, alone(self.base))
         } else if !self.demand.has_evidence() && !hints.pins_anything() {
-            (DesignOrigin::Default, as_it_stands())
+            (DesignOrigin::Default, alone(&default))
         } else {
             let found = match self.space.search(stats, prices, waivers) {
                 Ok(found) => Some(found),
@@ -195,6 +199,8 @@ impl<'a> CollectionInput<'a> {
             let waived = match waiver {
                 Waiver::Id if !plan.index_id || !can_waive_id(stats) => continue,
                 Waiver::Id => CollectionPlan { index_id: false, ..plan.clone() },
+                Waiver::Consistency if plan.eventual => continue,
+                Waiver::Consistency => CollectionPlan { eventual: true, ..plan.clone() },
             };
             let design = if self.is_open {
                 let ranked = self.rank_designs(stats, prices, &[waivers, &[waiver]].concat())?;

@@ -12,15 +12,18 @@ use crate::words::quoted;
 pub enum Waiver {
     /// That no two documents have one `_id`, where the table's key is something else.
     Id,
+    /// That a read sees every write that has been acknowledged.
+    Consistency,
 }
 
 impl Waiver {
-    pub const ALL: [Self; 1] = [Self::Id];
+    pub const ALL: [Self; 2] = [Self::Id, Self::Consistency];
 
     /// What is lost, as a clause.
     pub fn consequence(self) -> &'static str {
         match self {
             Self::Id => "a second document with the same `_id` would be accepted",
+            Self::Consistency => "a read outside a transaction could miss the latest writes",
         }
     }
 }
@@ -29,6 +32,7 @@ impl fmt::Display for Waiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Id => "id",
+            Self::Consistency => "consistency",
         })
     }
 }

@@ -3,11 +3,12 @@
 //! The planner and `explain` both ask here. They differ only in what they know of the data.
 
 use dynaport_layout::capacity::{READ_UNIT_BYTES, WRITE_UNIT_BYTES};
-use dynaport_mql::{Change, Condition, Operation, Verb};
+use dynaport_mql::{Change, Condition, Operation, Path, Verb};
 
 use crate::in_place::tests_beyond_key;
 use crate::plan::AccessPlan;
-use crate::route::{Access, Method, Route, Via};
+use crate::route::{Access, ENTRIES_PER_UNIT, Method, Route, Via};
+use dynaport_layout::index::Carried;
 use dynaport_layout::key::Part;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Key, Table};
@@ -62,7 +63,7 @@ pub enum WriteMethod {
     /// Read, changed, and written back if the revision is the same.
     Rewrite,
     Delete,
-    /// Together with its entries, the removal of the item under its old key, or the application's other writes.
+    /// Together with its exact entries, the removal of the item under its old key, or the application's other writes.
     Transaction,
 }
 
@@ -71,6 +72,10 @@ pub enum WriteMethod {
 pub struct Volume {
     /// For each of the route's accesses, the items or entries that it reads.
     pub read: Vec<f64>,
+    /// The share of those entries whose items are not fetched, because they are skipped or lie past the limit.
+    pub unfetched_share: f64,
+    /// For a `distinct` that skips from value to value, how many it finds.
+    pub values: f64,
     /// Documents that are changed or removed.
     pub changed: f64,
     pub inserted: f64,
@@ -117,18 +122,24 @@ pub fn usage(
     let method =
         if in_transaction { Some(WriteMethod::Transaction) } else { write_method(table, operation, route) };
     let is_in_place = matches!(method, Some(WriteMethod::UpdateInPlace | WriteMethod::DeleteInPlace));
-    if !is_in_place {
-        route.accesses.iter().zip(&volume.read).for_each(|(access, &items)| meter.read(access, items));
+    for (access, &items) in route.accesses.iter().zip(&volume.read) {
+        match is_in_place {
+            true if access.via == Via::Table => {}
+            // The entry tells the item's key.
+            true => meter.read(access, items, 0.0),
+            false if access.lists_values => meter.list_values(access, items, volume.values),
+            false => meter.read(access, items, items * (1.0 - volume.unfetched_share)),
+        }
     }
-    meter.whole_documents(volume.inserted);
+    meter.whole_documents(volume.inserted, Index::adds_atomically);
     match &operation.change {
-        Some(Change::Remove) => meter.whole_documents(volume.changed),
+        Some(Change::Remove) => meter.whole_documents(volume.changed, Index::removes_atomically),
         Some(change) if touches_key(change, table.key()) => meter.moves(change, volume.changed),
         Some(change) => meter.updates(change, volume.changed),
         None => {}
     }
     let written = volume.inserted + volume.changed;
-    if is_in_place {
+    if is_in_place && route.accesses[0].via == Via::Table {
         // A condition that fails is billed as if it had written.
         let each = sizes.item_units(WRITE_UNIT_BYTES);
         meter.usage.charge(Via::Table, true, (1.0 - written).max(0.0), each, "failed condition");
@@ -143,24 +154,38 @@ pub fn usage(
 /// What a bulk load spends on one document: it needs no transactions.
 pub fn load_usage(table: &Table, sizes: &dyn Sizes) -> Usage {
     let mut meter = UsageMeter { table, sizes, in_transaction: false, usage: Usage::default() };
-    meter.write(1.0, false, |_| 1.0);
+    meter.write(1.0, false, |_| 1.0, |_| 0.0);
     meter.usage
 }
 
 /// The store takes the ways that need no read exactly when this names them.
 pub fn write_method(table: &Table, operation: &Operation, route: &Route) -> Option<WriteMethod> {
     let Some(change) = &operation.change else {
-        let method = if table.has_entries() { WriteMethod::Transaction } else { WriteMethod::Put };
+        let method = if table.indexes().iter().any(Index::adds_atomically) {
+            WriteMethod::Transaction
+        } else {
+            WriteMethod::Put
+        };
         return (operation.verb == Verb::Insert).then_some(method);
     };
     let moves = *change != Change::Remove && touches_key(change, table.key());
-    let touched = || table.indexes().iter().filter(|index| touches_index(change, index));
-    let is_direct = matches!(&route.accesses[..], [access] if access.via == Via::Table
-        && access.is_unique
-        && access.fan_out() == 1
-        && tests_beyond_key(table, access).is_some());
+    let touched = || {
+        table.indexes().iter().filter(|index| touches_index(change, index) || touches_carried(change, index))
+    };
+    let names_item = |access: &Access| match access.via.index().and_then(|name| table.index(name)) {
+        None => true,
+        Some(index) => {
+            index.spec.unique
+                && index.spec.partial.is_none()
+                && index.spec.fields.iter().all(|field| index.is_scalar(&field.path))
+        }
+    };
+    let is_direct = matches!(&route.accesses[..], [access]
+if access.is_unique && access.fan_out() == 1 && names_item(access) && tests_beyond_key(table, access).is_some());
+    let is_atomic =
+        if *change == Change::Remove { Index::removes_atomically } else { Index::adds_atomically };
     Some(match change {
-        _ if moves || touched().any(|index| index.storage == Storage::Entries) => WriteMethod::Transaction,
+        _ if moves || touched().any(is_atomic) => WriteMethod::Transaction,
         Change::Remove if is_direct => WriteMethod::DeleteInPlace,
         Change::Remove => WriteMethod::Delete,
         Change::Fields { is_plain: true, .. }
@@ -185,6 +210,15 @@ pub(crate) fn touches_index(change: &Change, index: &Index) -> bool {
         || tested.any(|leaf| matches!(leaf, Condition::Field(path, _) if change.touches(path)))
 }
 
+/// Whether the change can alter a field of which the index's entries hold a copy.
+pub(crate) fn touches_carried(change: &Change, index: &Index) -> bool {
+    let is_touched = |carried: &Carried| match change {
+        Change::Fields { paths, .. } => paths.iter().any(|path| carried.holds(path.names()[0].as_bytes())),
+        Change::Whole | Change::Remove => true,
+    };
+    index.carried.as_ref().is_some_and(is_touched)
+}
+
 struct UsageMeter<'a> {
     table: &'a Table,
     sizes: &'a dyn Sizes,
@@ -194,11 +228,21 @@ struct UsageMeter<'a> {
 }
 
 impl UsageMeter<'_> {
-    fn read(&mut self, access: &Access, items: f64) {
-        let index = access
-            .via
-            .index()
-            .and_then(|name| self.table.indexes().iter().find(|index| &*index.name == name));
+    /// One short Query finds each value, unless it has come with the one before, and another the end of each range.
+    fn list_values(&mut self, access: &Access, entries: f64, values: f64) {
+        let requests = values.min(entries / ENTRIES_PER_UNIT as f64) + access.fan_out() as f64;
+        self.usage.charge(
+            access.via.clone(),
+            false,
+            requests,
+            if access.is_consistent { 1.0 } else { 0.5 },
+            "query",
+        );
+        self.usage.requests += requests;
+    }
+
+    fn read(&mut self, access: &Access, items: f64, fetched: f64) {
+        let index = access.via.index().and_then(|name| self.table.index(name));
         let price = if access.is_consistent { 1.0 } else { 0.5 };
         let (fan_out, item_units) = (access.fan_out() as f64, self.sizes.item_units(READ_UNIT_BYTES));
         if let Method::Get(_) = access.method {
@@ -220,49 +264,90 @@ impl UsageMeter<'_> {
             self.usage.requests += fan_out * (bytes / PAGE_BYTES).ceil().max(1.0);
         }
         if access.fetches {
-            self.usage.charge(Via::Table, false, items, item_units * price, "fetched item");
+            self.usage.charge(Via::Table, false, fetched, item_units * price, "fetched item");
             // An LSI fetches by itself, within the Query.
-            let batches = if items < 1.0 { items } else { (items / BATCH_GET_KEYS).ceil() };
+            let batches = if fetched < 1.0 { fetched } else { (fetched / BATCH_GET_KEYS).ceil() };
             self.usage.requests += if matches!(access.via, Via::Lsi(_)) { 0.0 } else { batches };
         }
     }
 
-    /// Inserts or deletes: the item, and every entry that it has. One that has none needs no transaction.
-    fn whole_documents(&mut self, documents: f64) {
-        let is_entries = |index: &Index| index.storage == Storage::Entries;
-        let indexes = self.table.indexes().iter().filter(|index| is_entries(index));
+    /// Inserts or deletes: the item, and every entry that it has. One that has no entry which `is_atomic` needs no
+    /// transaction.
+    fn whole_documents(&mut self, documents: f64, is_atomic: fn(&Index) -> bool) {
+        let indexes = self.table.indexes().iter().filter(|index| is_atomic(index));
         let share = indexes.map(|index| self.sizes.entries(index)).sum::<f64>().min(1.0);
+        let apart = |index: &Index| f64::from(u8::from(!is_atomic(index)));
         if share > 0.0 {
-            self.write(documents * share, true, |index| if is_entries(index) { 1.0 / share } else { 1.0 });
+            self.write(
+                documents * share,
+                true,
+                |index| if is_atomic(index) { 1.0 / share } else { 0.0 },
+                apart,
+            );
         }
-        self.write(documents * (1.0 - share), false, |index| if is_entries(index) { 0.0 } else { 1.0 });
+        self.write(documents * (1.0 - share), false, |_| 0.0, apart);
     }
 
     /// The item goes from one key to another, and all that points to it follows.
     fn moves(&mut self, change: &Change, documents: f64) {
-        let rewritten = |index: &Index| index.storage == Storage::Entries && !touches_index(change, index);
-        self.write(2.0 * documents, true, |index| if rewritten(index) { 0.5 } else { 1.0 });
+        let is_rewritten = |index: &Index| index.storage == Storage::Entries && !touches_index(change, index);
+        let share = |index: &Index, is_atomic: bool| {
+            f64::from(u8::from(is_atomic)) / if is_rewritten(index) { 2.0 } else { 1.0 }
+        };
+        let is_atomic = |index: &Index| is_rewritten(index) || index.removes_atomically();
+        self.write(
+            2.0 * documents,
+            true,
+            |index| share(index, is_atomic(index)),
+            |index| share(index, !is_atomic(index)),
+        );
     }
 
     fn updates(&mut self, change: &Change, documents: f64) {
-        let is_transaction = self
-            .table
-            .indexes()
-            .iter()
-            .any(|index| index.storage == Storage::Entries && touches_index(change, index));
-        self.write(documents, is_transaction, |index| match &index.native {
-            _ if touches_index(change, index) => 2.0,
-            None => 0.0,
-            Some(native) => {
-                let carried =
-                    |name: &String| dynaport_mql::Path::parse(name).is_ok_and(|path| change.touches(&path));
-                f64::from(u8::from(native.projection.as_ref().is_none_or(|names| names.iter().any(carried))))
+        // How often each of the document's entries is added, removed and rewritten.
+        let writes = |index: &Index| match &index.native {
+            _ if touches_index(change, index) => {
+                let (added, removed) = changed_shares(change, index, self.sizes.entries(index));
+                [added, removed, 0.0]
             }
-        });
+            None => [0.0, 0.0, f64::from(u8::from(touches_carried(change, index)))],
+            Some(native) => {
+                let carried = |name: &String| Path::parse(name).is_ok_and(|path| change.touches(&path));
+                [
+                    0.0,
+                    0.0,
+                    f64::from(u8::from(
+                        native.projection.as_ref().is_none_or(|names| names.iter().any(carried)),
+                    )),
+                ]
+            }
+        };
+        let writes = Vec::from_iter(self.table.indexes().iter().map(|index| {
+            let is_atomic = [index.adds_atomically(), index.removes_atomically(), index.removes_atomically()];
+            let sum = |wanted| {
+                writes(index)
+                    .into_iter()
+                    .zip(is_atomic)
+                    .filter(|(_, is)| *is == wanted)
+                    .fold(0.0, |sum, (count, _)| sum + count)
+            };
+            (&index.name, [sum(true), sum(false)])
+        }));
+        let of = |index: &Index| {
+            writes.iter().find(|(name, _)| **name == index.name).map_or([0.0; 2], |(_, sums)| *sums)
+        };
+        let is_transaction = writes.iter().any(|(_, [atomic, _])| *atomic > 0.0);
+        self.write(documents, is_transaction, |index| of(index)[0], |index| of(index)[1]);
     }
 
-    /// `writes_in` says how often each of a document's entries in an index is written.
-    fn write(&mut self, documents: f64, is_transaction: bool, writes_in: impl Fn(&Index) -> f64) {
+    /// How often each of a document's entries in an index is written is `with_item`, and `apart` from the item.
+    fn write(
+        &mut self,
+        documents: f64,
+        is_transaction: bool,
+        with_item: impl Fn(&Index) -> f64,
+        apart: impl Fn(&Index) -> f64,
+    ) {
         let (factor, item, entry) = if is_transaction || self.in_transaction {
             (2.0, "item in a transaction", "entry in a transaction")
         } else {
@@ -271,19 +356,35 @@ impl UsageMeter<'_> {
         let item_units = self.sizes.item_units(WRITE_UNIT_BYTES);
         self.usage.charge(Via::Table, true, documents, item_units * factor, item);
         for index in self.table.indexes().iter().filter(|index| Via::of(index) != Via::Table) {
-            let count = documents * self.sizes.entries(index) * writes_in(index);
+            let [with_item, apart] =
+                [with_item(index), apart(index)].map(|writes| documents * self.sizes.entries(index) * writes);
             let units = (self.sizes.entry_bytes(index) / WRITE_UNIT_BYTES).ceil().max(1.0);
-            // DynamoDB keeps its own indexes outside the transaction, at the plain price.
             match &index.native {
-                Some(native) => self.usage.charge(
-                    Via::of(index),
-                    true,
-                    count,
-                    if native.projection.is_some() { units } else { item_units },
-                    "index write",
-                ),
-                None => self.usage.charge(Via::of(index), true, count, units * factor, entry),
+                // DynamoDB keeps its own indexes outside the transaction, at the plain price.
+                Some(native) => {
+                    let units = if native.projection.is_some() { units } else { item_units };
+                    self.usage.charge(Via::of(index), true, with_item + apart, units, "index write");
+                }
+                None => {
+                    self.usage.charge(Via::of(index), true, with_item, units * factor, entry);
+                    self.usage.charge(Via::of(index), true, apart, units, "checked entry");
+                    self.usage.requests += apart;
+                }
             }
         }
+    }
+}
+
+/// Of a document's entries in an index that the change touches, the shares that are added and that are removed. Only
+/// the entries that change are written, so a change of single elements leaves the others alone.
+fn changed_shares(change: &Change, index: &Index, entries: f64) -> (f64, f64) {
+    let Change::Fields { paths, added_to, removed_from, .. } = change else { return (1.0, 1.0) };
+    let touching =
+        |path: &&Path| index.spec.fields.iter().any(|field| field.path.names()[0] == path.names()[0]);
+    let (touched, one) = (Vec::from_iter(paths.iter().filter(touching)), 1.0 / entries.max(1.0));
+    match touched[..] {
+        [path] if added_to.contains(path) => (one, 0.0),
+        [path] if removed_from.contains(path) => (0.0, one),
+        _ => (1.0, 1.0),
     }
 }

@@ -6,8 +6,8 @@ use dynaport_layout::Table;
 use dynaport_mql::pipeline::{Pipeline, Stage};
 use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{
-    Aggregation, Change, Code, Condition, Error, IndexField, Modification, Namespace, Number, Operation,
-    Path, Query, Scope, Statement, Verb,
+    Aggregation, Change, Code, Condition, Error, Filter, IndexField, Modification, Namespace, Number,
+    Operation, Path, Query, Scope, Statement, Verb,
 };
 
 use crate::context::{CollectionInfo, PlanContext};
@@ -28,14 +28,27 @@ pub fn shape_of(statement: &Statement, in_transaction: bool) -> Operation {
             limit: (!is_multi).then_some(1),
             change: Some(statement.modification().map_or(Change::Remove, change)),
             upserts: statement.modification().is_some_and(|given| given.upsert),
+            ignores_order: is_multi && statement.modification().is_none(),
             in_transaction,
             ..selecting(statement.verb(), query)
         }
     };
     let shape = match statement {
-        Statement::Find(query) => read(query, Operation::fields_returned_by(query.projection.as_doc())),
-        Statement::Count(query) => read(query, Some(Vec::new())),
-        Statement::Distinct { key, query } => read(query, Path::parse(key).ok().map(|path| vec![path])),
+        Statement::Find(query) => Operation {
+            omits: Operation::fields_omitted_by(query.projection.as_doc()),
+            ..read(query, Operation::fields_returned_by(query.projection.as_doc()))
+        },
+        Statement::Count(query) => {
+            Operation { ignores_order: true, only_counts: true, ..read(query, Some(Vec::new())) }
+        }
+        Statement::Distinct { key, query } => {
+            let distinct = Path::parse(key).ok();
+            Operation {
+                ignores_order: true,
+                distinct: distinct.clone(),
+                ..read(query, distinct.map(|path| vec![path]))
+            }
+        }
         Statement::Aggregate(aggregation) => of_pipeline(aggregation),
         Statement::Insert(_) => Operation { in_transaction, ..Operation::new(Verb::Insert) },
         Statement::Update { query, is_multi, .. } | Statement::Delete { query, is_multi } => {
@@ -74,7 +87,17 @@ fn selecting(verb: Verb, query: &Query) -> Operation {
         Some(IndexField { path, descending: Number::of(direction.view())? < Number::Zero })
     };
     let sort = query.sort.as_doc().fields().filter_map(field).collect();
-    Operation { filter: Condition::parse(query.filter.as_doc()), sort, ..Operation::new(verb) }
+    // A variable of `let` can give `$expr` a constant that keys can use.
+    let with_variables = || {
+        let scope = Scope::default().with_options(None, query.variables.as_doc()).ok()?;
+        Some(Filter::parse(query.filter.as_doc(), &scope).ok()?.condition().clone())
+    };
+    let filter = (!query.variables.as_doc().is_empty()).then(with_variables).flatten();
+    Operation {
+        filter: filter.unwrap_or_else(|| Condition::parse(query.filter.as_doc())),
+        sort,
+        ..Operation::new(verb)
+    }
 }
 
 /// What the passes leave for the read, and the stages above it.

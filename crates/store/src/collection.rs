@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use dynaport_layout::Stamp;
+use dynaport_mql::pipeline::Budget;
 use dynaport_mql::{Namespace, Scope};
 
 use crate::{Batches, Store, Transaction};
@@ -24,6 +26,9 @@ pub struct Collection {
     pub(crate) batches: Option<Batches>,
     /// True for the sweeper, which deletes what others take for deleted already.
     pub(crate) sees_expired: bool,
+    pub(crate) allows_disk_use: bool,
+    /// The stamp and the ObjectId for the one document that is inserted through it, if those were taken beforehand.
+    pub(crate) reserved_place: Option<(Stamp, [u8; 12])>,
 }
 
 impl Collection {
@@ -39,6 +44,8 @@ impl Collection {
             limits_scans: true,
             batches: None,
             sees_expired: false,
+            allows_disk_use: true,
+            reserved_place: None,
         }
     }
 
@@ -64,6 +71,22 @@ impl Collection {
     /// The same collection, with writes that do not put the time in place of an empty timestamp.
     pub fn keeping_empty_timestamps(self) -> Self {
         Self { keeps_empty_timestamps: true, ..self }
+    }
+
+    /// The same collection, with sorts and groups that fail at their limit of memory, and do not spill.
+    pub fn without_disk_use(self) -> Self {
+        Self { allows_disk_use: false, ..self }
+    }
+
+    /// The same collection, for one insert or upsert that runs beside others. Its document has its place in the order
+    /// of insertion by the time of this call.
+    pub fn reserving_place(self) -> Self {
+        let host = self.store.host();
+        Self { reserved_place: Some((Stamp(host.next_micros()), host.object_id())), ..self }
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        Budget::within(&self.store.0.memory, self.store.settings().sort_bytes, self.allows_disk_use)
     }
 
     pub(crate) fn in_scope(self, scope: Scope) -> Self {

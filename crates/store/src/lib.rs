@@ -68,3 +68,4 @@ pub use query::{Documents, Found, Inserted, Updated};
 pub use store::{Scans, Settings, Store};
 pub use transaction::Transaction;
 pub use versioned::Versioned;
+pub use write::WRITE_CONCURRENCY;

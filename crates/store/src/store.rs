@@ -5,12 +5,13 @@ use std::sync::Arc;
 use dynaport_dynamo::{Dynamo, Host, Routing};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
+use dynaport_mql::pipeline::MemoryPool;
 
 use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
 use crate::exec::{MoveNotes, ReadCache, ScanLog};
 use crate::maintain::{expiry, scrub};
-use crate::write::{ContentionLocks, ForceTransactions, ShapeCache};
+use crate::write::{ContentionLocks, ForceTransactions, ShapeCache, WriteQueues};
 use crate::{CacheLimits, Collection, Result, ddl};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
@@ -24,6 +25,8 @@ pub(crate) struct Shared {
     pub shape_cache: ShapeCache,
     pub force_transactions: ForceTransactions,
     pub contention: ContentionLocks,
+    pub write_queues: WriteQueues,
+    pub memory: Arc<MemoryPool>,
     pub scans: ScanLog,
     pub move_notes: MoveNotes,
     pub cache: Option<Arc<ReadCache>>,
@@ -32,8 +35,10 @@ pub(crate) struct Shared {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub scans: Scans,
-    /// The memory that one sort, or one blocking stage of a pipeline, may take.
+    /// The memory that one command's sorts and groups may take. Past it they spill to temporary files.
     pub sort_bytes: usize,
+    /// The same for all commands and open cursors together.
+    pub shared_sort_bytes: usize,
     /// How many items one operation may read without returning them.
     pub scanned_items: u64,
     /// Whether a collection that exists may be dropped or replaced.
@@ -57,6 +62,7 @@ impl Default for Settings {
         Self {
             scans: Scans::Warn,
             sort_bytes: 100 * 1024 * 1024,
+            shared_sort_bytes: 256 * 1024 * 1024,
             scanned_items: 10_000_000,
             allow_drop: false,
             read_only: false,
@@ -75,6 +81,8 @@ impl Store {
             dynamo,
             catalog_cache,
             cache: settings.cache.map(|limits| ReadCache::new(limits).into()),
+            memory: MemoryPool::new(settings.shared_sort_bytes, || Ok(Box::new(tempfile::tempfile()?))),
+            write_queues: WriteQueues::default(),
             settings,
             shape_cache: ShapeCache::default(),
             force_transactions: ForceTransactions::default(),

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use dynaport_assess::survey::{Survey, survey};
-use dynaport_layout::{Stored, Table, WireItem};
+use dynaport_layout::index::IndexEntry;
+use dynaport_layout::{Stamp, Stored, Table, WireItem};
 use dynaport_mongo::{Position, Range, Record, Slice, Source};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, OwnedValue};
@@ -83,13 +84,13 @@ impl Surveyed {
         match self.survey.duplicates.get(&record.position) {
             Some(reason) => Err(reason.clone()),
             None if matches!(record.position, Position::Duplicate { .. }) => Err(DUPLICATE_ID.into()),
-            None => self.table.store(&record.bson).map_err(|reason| reason.to_string()),
+            None => self.table.store(&record.bson, Stamp(record.number)).map_err(|reason| reason.to_string()),
         }
     }
 }
 
-pub(crate) fn side_items(stored: &Stored) -> impl Iterator<Item = &WireItem> {
-    stored.entries.iter().map(|(_, entry)| entry).chain(&stored.parts)
+pub(crate) fn side_items(stored: &Stored) -> impl Iterator<Item = WireItem> {
+    stored.entries.iter().map(IndexEntry::to_wire).chain(stored.parts.iter().cloned())
 }
 
 pub(crate) fn id_in(bson: &[u8]) -> Option<OwnedValue> {

@@ -102,7 +102,7 @@ pub(crate) async fn undone_writes(
     let is_in_use = catalog.get::<Written>(namespace).await?.is_some()
         || catalog.definition(namespace).await?.is_some_and(is_cut_over);
     let mut reader = context.dynamo.read_stream(&context.tables(plan).main, watch.stream);
-    let is_as_copied = |item: &Item| Revision::of(item) == Revision::copied();
+    let is_as_copied = |item: &Item| Revision::of(item).is_copied();
     loop {
         let records = match reader.next().await {
             Err(lost @ dynaport_dynamo::Error::StreamLost(_)) => {

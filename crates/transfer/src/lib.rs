@@ -18,6 +18,7 @@ mod follow;
 mod job;
 mod journal;
 mod late_batches;
+mod observations;
 mod planning;
 mod redesign;
 mod repair;

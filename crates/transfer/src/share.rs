@@ -91,6 +91,10 @@ impl<P: PartProgress> SharedJob<P> {
         }))
     }
 
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
     /// The work on claimed parts must be [run](Lease::run) under it.
     pub fn lease(&self) -> &Lease {
         &self.lease

@@ -98,6 +98,8 @@ fn as_sent(spec: &CommandSpec, namespace: &Namespace, logged: Doc<'_>) -> DocBuf
                     concern.fields().filter(|(name, _)| matches!(*name, b"level" | b"afterClusterTime"));
                 fields.for_each(|(name, value)| kept.push(name, value));
             }),
+            // A recording of format 1 notes only that there was a bound.
+            (b"min" | b"max", None) => {}
             (b"autocommit", _) => sent = sent.with(name, false),
             (b"$readPreference" | b"writeConcern", _) => sent.push(name, value),
             _ if spec.options.accepts(name) || is_refused(name) => sent.push(name, value),

@@ -56,7 +56,7 @@ pub fn bson(input: &[u8]) -> bool {
     assert_prints_as_json(doc);
 
     // A document that overflows into parts is not all in its item.
-    if let Ok(stored) = TABLE.store(input)
+    if let Ok(stored) = TABLE.store(input, dynaport_layout::Stamp::default())
         && stored.parts.is_empty()
     {
         assert_eq!(decode(&stored.item.to_item()).as_deref(), Ok(input));

@@ -16,7 +16,8 @@ def ask_for_capacity(params: dict[str, Any], **_: Any) -> None:
 
 def note_capacity(parsed: dict[str, Any], **_: Any) -> None:
     tables = parsed.get("ConsumedCapacity", [])
-    consumed.extend(table["CapacityUnits"] for table in (tables if isinstance(tables, list) else [tables]))
+    tables = tables if isinstance(tables, list) else [tables]
+    consumed.extend(table["CapacityUnits"] for table in tables if table["TableName"] != "dynaport-catalog")
 
 
 def run(program: str) -> dict[str, Any]:

@@ -26,6 +26,11 @@ pub fn numbered(count: usize) -> Vec<Vec<u8>> {
     (0..count).map(|id| bson(&format!("{{_id: {id}, name: 'n{id}'}}"))).collect()
 }
 
+/// Like [`numbered`], but each makes one item: an ObjectId needs no entry for the order of insertion.
+pub fn with_object_ids(count: usize) -> Vec<Vec<u8>> {
+    (0..count).map(|id| bson(&format!("{{_id: ObjectId('{id:024x}'), name: 'n{id}'}}"))).collect()
+}
+
 /// All that a dump, an export or a server holds.
 pub fn contents(source: impl AsRef<Path>) -> Contents {
     block_on(async {

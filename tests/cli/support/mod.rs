@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 use tokio::runtime::Runtime;
 
-pub use documents::{Contents, assert_same, bson, contents, documents, numbered};
+pub use documents::{Contents, assert_same, bson, contents, documents, numbered, with_object_ids};
 pub use endpoint::{Endpoint, Item, text};
 pub use gateway::Gateway;
 pub use metrics::{METRICS, Monitored, Scraper};

@@ -62,6 +62,12 @@ impl Definition {
         let plan = places.into_iter().map(with).find(|plan| fits(plan, &table));
         let plan = plan
             .ok_or_else(|| Error::not_implemented(format_args!("the unique index `{name}` on this table")))?;
+        let added = plan.indexes.last().expect("it was pushed last");
+        // An index that is taken back has kept its entries, and so its history.
+        let is_kept = |old: &IndexPlan| old.name == added.name && old.storage == added.storage;
+        if !self.plan.indexes.iter().any(is_kept) {
+            next.observed.begin_index(added, &plan);
+        }
         Ok(Definition { plan, ..next })
     }
 
@@ -84,6 +90,9 @@ impl Definition {
                 None
             }
         };
+        if !self.plan.indexes.contains(index) {
+            next.observed.begin_index(index, &next.plan);
+        }
         match problem.or((!fits(&next.plan, &table)).then_some("it does not fit the table")) {
             None => Ok(next),
             Some(problem) => Err(Error::new(

@@ -4,8 +4,8 @@ mod copy;
 mod indexes;
 mod lifecycle;
 
-use dynaport_layout::WireItem;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan};
+use dynaport_layout::{Observed, WireItem};
 use serde::{Deserialize, Serialize};
 
 pub use copy::{CopyInfo, CopyTally, Expiry, SourceRanges, Verification};
@@ -32,6 +32,9 @@ pub struct Definition {
     pub incarnation: u64,
     /// The planned keys of indexes that were dropped, for when they are declared again.
     pub shelved: Vec<IndexPlan>,
+    pub observed: Observed,
+    /// The catalog's version that first had all of `observed`. No write may begin until every gateway has read it.
+    pub observed_at: u64,
 }
 
 /// The JSON of the `state` attribute.
@@ -43,20 +46,35 @@ pub(crate) struct StoredState {
     incarnation: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     shelved: Vec<IndexPlan>,
+    #[serde(default)]
+    observed: Observed,
+    #[serde(default)]
+    observed_at: u64,
 }
 
 impl StoredState {
     pub fn with_plan(self, plan: CollectionPlan) -> Definition {
-        let Self { lifecycle, version, worker, incarnation, shelved } = self;
-        Definition { plan, lifecycle, version, worker, incarnation, shelved }
+        let Self { lifecycle, version, worker, incarnation, shelved, observed, observed_at } = self;
+        Definition { plan, lifecycle, version, worker, incarnation, shelved, observed, observed_at }
     }
 }
 
 impl Definition {
     pub const STAGING_PREFIX: &str = "system.out.";
 
+    /// For a collection that has no documents yet.
     pub fn new(plan: CollectionPlan, lifecycle: Lifecycle) -> Self {
-        Self { plan, lifecycle, version: 0, worker: String::new(), incarnation: 0, shelved: Vec::new() }
+        let observed = Observed::of_empty(&plan);
+        Self {
+            plan,
+            lifecycle,
+            version: 0,
+            worker: String::new(),
+            incarnation: 0,
+            shelved: Vec::new(),
+            observed,
+            observed_at: 0,
+        }
     }
 
     /// [`Phase::Open`] if gateways have never had the right to change it.
@@ -102,8 +120,9 @@ impl Definition {
 
     /// The record as it is stored.
     pub fn to_item(&self) -> WireItem {
-        let Self { plan, lifecycle, version, worker, incarnation, shelved } = self.clone();
-        let state = StoredState { lifecycle, version, worker, incarnation, shelved };
+        let Self { plan, lifecycle, version, worker, incarnation, shelved, observed, observed_at } =
+            self.clone();
+        let state = StoredState { lifecycle, version, worker, incarnation, shelved, observed, observed_at };
         let key = item::key(Kind::Collection.name(), &plan.namespace);
         item::wire_item(key, &[(VALUE, &to_json(&plan)), (STATE, &to_json(&state))])
     }

@@ -107,5 +107,6 @@ fn a_followed_index_is_read_only_once_it_is_built_and_a_new_lifetime_needs_no_bu
     assert_eq!(expiring.plan.indexes[0].definition.spec().unwrap().expire_after_seconds, Some(5));
     let replaced = reconcile(&added, Some(r#"{"key": {"b": 1}}"#));
     assert_eq!((replaced.plan.indexes.len(), replaced.write_plan().unwrap().indexes.len()), (0, 1));
-    assert_eq!(reconcile(&added, None), definition(0, following()));
+    let dropped = reconcile(&added, None);
+    assert_eq!((dropped.plan, dropped.lifecycle), (definition(0, following()).plan, following()));
 }

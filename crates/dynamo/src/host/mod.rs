@@ -8,7 +8,7 @@ mod random;
 mod watched;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 pub use clock::Clock;
@@ -24,6 +24,7 @@ pub struct Host {
     /// dead holder's lease to run out, as they do on another machine.
     pub lock_folder: Option<PathBuf>,
     object_ids: Arc<ObjectIds>,
+    last_micros: Arc<AtomicU64>,
 }
 
 /// The parts of an ObjectId that follow its time.
@@ -39,7 +40,7 @@ impl Host {
             process: random.bytes(),
             counter: u32::from(u16::from_le_bytes(random.bytes())).into(),
         };
-        Self { clock, random, lock_folder, object_ids: object_ids.into() }
+        Self { clock, random, lock_folder, object_ids: object_ids.into(), last_micros: Arc::default() }
     }
 
     /// This machine: the system's clock, randomness and temporary folder.
@@ -56,6 +57,13 @@ impl Host {
         id[4..9].copy_from_slice(&self.object_ids.process);
         id[9..].copy_from_slice(&self.object_ids.counter.fetch_add(1, Relaxed).to_be_bytes()[1..]);
         id
+    }
+
+    /// The microseconds since 1970, or one more than the last answer if that is later.
+    pub fn next_micros(&self) -> u64 {
+        let now = self.clock.timestamp().as_microsecond().unsigned_abs();
+        self.last_micros.fetch_max(now, Relaxed);
+        self.last_micros.fetch_add(1, Relaxed)
     }
 
     /// A new ObjectId in hex, for a name that is unique and sorts by age.

@@ -4,6 +4,8 @@ use dynaport_mql::command::{DeleteStatement, FindAndModify, UpdateStatement, Wri
 use dynaport_mql::raw::{Builder, DocBuf, Value};
 use dynaport_store::{Collection, Found, Inserted, Updated};
 
+use futures::FutureExt;
+
 use crate::Result;
 use crate::context::CommandContext;
 use crate::reply::{at, number, with_list};
@@ -25,11 +27,13 @@ pub async fn update(context: &CommandContext<'_>, batch: WriteBatch<UpdateStatem
     let collection = context.collection(batch.namespace).with_fixed_time();
     let mut failures = Failures::new(context, batch.is_ordered);
     let (mut matched, mut modified, mut upserted) = (0, 0, Vec::new());
-    for (index, statement) in batch.statements.into_iter().enumerate() {
-        if let Some(updated) = failures.attempt(index, run_update(&collection, statement)).await? {
-            (matched, modified) = (matched + updated.matched, modified + updated.modified);
-            upserted.extend(updated.upserted.map(|id| at("index", index).with("_id", id).finish()));
-        }
+    let run =
+        |collection: Collection, statement| async move { run_update(&collection, statement).await }.boxed();
+    let outcomes =
+        failures.attempt_all(&collection, batch.statements, |it| (&it.query, Some(&it.modification)), run);
+    for (index, updated) in outcomes.await? {
+        (matched, modified) = (matched + updated.matched, modified + updated.modified);
+        upserted.extend(updated.upserted.map(|id| at("index", index).with("_id", id).finish()));
     }
     let reply = Builder::new().with("n", number(matched + upserted.len() as u64));
     Ok(with_list(failures.report(reply), "upserted", &upserted).with("nModified", number(modified)))
@@ -37,10 +41,11 @@ pub async fn update(context: &CommandContext<'_>, batch: WriteBatch<UpdateStatem
 
 pub async fn delete(context: &CommandContext<'_>, batch: WriteBatch<DeleteStatement>) -> Result<Builder> {
     let collection = context.collection(batch.namespace).with_fixed_time();
-    let (mut failures, mut deleted) = (Failures::new(context, batch.is_ordered), 0);
-    for (index, statement) in batch.statements.into_iter().enumerate() {
-        deleted += failures.attempt(index, run_delete(&collection, statement)).await?.unwrap_or(0);
-    }
+    let mut failures = Failures::new(context, batch.is_ordered);
+    let run =
+        |collection: Collection, statement| async move { run_delete(&collection, statement).await }.boxed();
+    let outcomes = failures.attempt_all(&collection, batch.statements, |it| (&it.query, None), run).await?;
+    let deleted = outcomes.into_iter().map(|(_, deleted)| deleted).sum();
     Ok(failures.report(Builder::new().with("n", number(deleted))))
 }
 

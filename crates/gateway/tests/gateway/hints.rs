@@ -71,16 +71,27 @@ const ANSWERED: &str = "
     find: 'oids_by_n', sort: {$natural: 1}
     find: 'numbers', hint: {$natural: -1}, sort: {_id: 1}
     find: 'numbers', sort: {$natural: -1}, filter: {_id: {$gt: 5}}
-    count: 'numbers', hint: {$natural: 1}
-    update: 'numbers', updates: [{q: {}, u: {$set: {n: 1}}, multi: true, hint: {$natural: -1}}]";
-
-const REFUSED: &str = "
     find: 'numbers', sort: {$natural: 1}
     find: 'numbers', hint: {$natural: 1}, limit: 1
     find: 'mixed', sort: {$natural: -1}, limit: 1
     delete: 'numbers', deletes: [{q: {}, hint: {$natural: 1}, limit: 1}]
-    find: 'c', hint: 'hashed'
     find: 'numbers_view', sort: {$natural: 1}
+    find: 'numbers'
+    find: 'm', hint: 's', min: {s: 'bb'}
+    find: 'm', hint: 's', max: {s: 'bc'}
+    find: 'm', hint: 'ua', min: {u: 1, a: 7}, max: {u: 1, a: 10}
+    find: 'c', hint: 'q', min: {q: 6}, max: {q: 4}
+    find: 'c', hint: '_id_', min: {_id: 3}
+    find: 'm', min: {s: 'bb'}
+    find: 'm', hint: 't', min: {s: 'bb'}
+    find: 'm', hint: 's', min: {s: 'bc'}, max: {s: 'ba'}
+    find: 'm', hint: 'ua', min: {u: 1, a: 7}, max: {u: 1}
+    find: 'oids_view', hint: '_id_', min: {_id: 1}
+    count: 'numbers', hint: {$natural: 1}
+    update: 'numbers', updates: [{q: {}, u: {$set: {n: 1}}, multi: true, hint: {$natural: -1}}]";
+
+const REFUSED: &str = "
+    find: 'c', hint: 'hashed'
     find: 'm', hint: 't', filter: {t: /^b/}
     find: 'c', hint: 'a', filter: {$or: [{a: 10}, {a: {$lt: 8}}]}
     find: 'c', hint: 'a', filter: {a: {$gt: 5, $lt: 9}}
@@ -130,7 +141,7 @@ async fn a_hint_or_natural_order_gives_the_answer_of_mongod_or_is_refused() {
         assert_eq!(ours.code(command).await, 238, "{command}");
     }
     let explained = ours.ok("explain: {find: 'c', hint: 'q'}").await;
-    assert!(explained.get_str("dynamodb").unwrap().starts_with("Sort in memory"), "{explained}");
+    assert!(explained.get_str("dynamodb").unwrap().contains("Query entries q"), "{explained}");
 }
 
 #[tokio::test]

@@ -41,6 +41,7 @@ async fn a_throttled_write_is_refused_with_labels_only_if_it_has_written_nothing
             .set_faults(Faults::default().on(Operation::PutItem, call, Fault::Throttle).in_table("test.c"))
     };
     let insert = "insert: 'c', documents: [{_id: 'a'}, {_id: 'b'}]";
+    // By then its entry in the order of insertion has been written, which no reader can tell.
     throttle(1);
     let refusal = socket.run(insert).await;
     let labels =
@@ -54,7 +55,7 @@ async fn a_throttled_write_is_refused_with_labels_only_if_it_has_written_nothing
 async fn sorts_and_scans_are_limited() {
     let (plain, by_field) = (Settings::default, "find: 'c', filter: {a: 1}");
     for (settings, command, expected) in [
-        (Settings { sort_bytes: 100, ..plain() }, "find: 'c', sort: {a: 1}", 238),
+        (Settings { sort_bytes: 100, ..plain() }, "find: 'c', sort: {a: 1}", 0),
         (Settings { sort_bytes: 100, ..plain() }, "find: 'c', sort: {a: 1}, allowDiskUse: false", 292),
         (Settings { scanned_items: 10, ..plain() }, by_field, 96),
         (Settings { scans: Scans::Deny, ..plain() }, by_field, 291),
@@ -69,7 +70,7 @@ async fn sorts_and_scans_are_limited() {
 #[tokio::test]
 async fn throttling_is_absorbed_until_the_time_runs_out() {
     let (gateway, mut socket) = connected().await;
-    socket.fill(1).await;
+    socket.ok("insert: 'c', documents: [{}]").await;
     let throttled = |faults: Faults, nth| faults.on(Operation::Query, nth, Fault::Throttle);
     gateway.local.set_faults([1, 2].into_iter().fold(Faults::default(), throttled).in_table("test.c"));
     assert_eq!(batch(&socket.ok("find: 'c'").await), (0, 1));

@@ -115,7 +115,7 @@ async fn an_option_that_is_not_honoured_is_refused_by_name() {
     let (_gateway, mut socket) = connected().await;
     for (command, name) in [
         ("find: 'c', tailable: true", "tailable"),
-        ("find: 'c', min: {a: 1}", "min"),
+        ("find: 'c', showRecordId: true", "showRecordId"),
         ("find: 'c', readConcern: {level: 'snapshot'}", "snapshot"),
         ("update: 'c', updates: [{q: {}, u: [], c: {a: 1}}]", "`c`"),
     ] {

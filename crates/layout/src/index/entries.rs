@@ -7,7 +7,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Item, ItemKey, WireItem, side};
+use dynaport_mql::raw::DocBuf;
+
+use crate::{Item, ItemKey, Revision, WireItem, names, side};
 
 /// One item of the side table that leads from an index key to a document.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +20,9 @@ pub struct IndexEntry {
     pub key: ItemKey,
     /// The key of the document's item. Empty if a stored entry names none.
     pub owner: ItemKey,
-    /// True for a stored entry with attributes that dynaport does not write, so that [`diff`] has it replaced.
+    /// The fields of the document that it holds copies of.
+    pub carried: Option<DocBuf>,
+    /// True for a stored entry with other attributes than dynaport writes, so that [`diff`] has it replaced.
     pub is_damaged: bool,
 }
 
@@ -31,7 +35,7 @@ pub struct EntrySet(BTreeMap<ItemKey, IndexEntry>);
 pub enum EntryChange<'e> {
     Add(&'e IndexEntry),
     Remove(&'e IndexEntry),
-    /// The key stays and its entry differs: the item has moved, or a unique value has passed to another document.
+    /// The key stays and its entry differs: the item has moved, a carried field has changed, or a unique value has passed to another document.
     Replace {
         old: &'e IndexEntry,
         new: &'e IndexEntry,
@@ -48,13 +52,25 @@ pub fn diff<'e>(before: &'e EntrySet, after: &'e EntrySet) -> impl Iterator<Item
 }
 
 impl IndexEntry {
-    pub(crate) fn new(index: &Arc<str>, key: ItemKey, owner: &ItemKey) -> Self {
-        Self { index: index.clone(), key, owner: owner.clone(), is_damaged: false }
-    }
-
     /// The item to put into the side table.
     pub fn to_wire(&self) -> WireItem {
-        side::entry(self.key.clone(), &self.owner)
+        self.to_wire_at(&Revision::default())
+    }
+
+    /// The same for a [checked](super::checked) entry, of the item with this revision.
+    pub fn to_wire_at(&self, revision: &Revision) -> WireItem {
+        side::entry(self, revision)
+    }
+
+    /// Whether a stored item is this entry, whichever write put it there.
+    fn is_stored_as(&self, item: &Item) -> bool {
+        let attributes =
+            item.iter().filter(|(name, _)| ![names::STAMP, names::VERSION].contains(&name.as_str()));
+        self.owner.is_valid()
+            && match self.carried {
+                Some(_) => attributes.eq(&self.to_wire().to_item()),
+                None => attributes.count() == 3 + usize::from(self.owner.sort.is_some()),
+            }
     }
 }
 
@@ -111,8 +127,8 @@ impl EntrySet {
     pub fn as_found_in(&self, side_items: &BTreeMap<ItemKey, Item>) -> Self {
         let found = self.iter().filter_map(|entry| {
             let item = side_items.get(&entry.key)?;
-            let owner = side::owner(item).unwrap_or_default();
-            Some(IndexEntry { is_damaged: !side::is_intact_entry(item, &owner), owner, ..entry.clone() })
+            let found = IndexEntry { owner: side::owner(item).unwrap_or_default(), ..entry.clone() };
+            Some(IndexEntry { is_damaged: !found.is_stored_as(item), ..found })
         });
         found.collect()
     }

@@ -58,7 +58,7 @@ impl IndexKind for Hashed {
     /// MongoDB refuses an array on the path of any field, hashed or not.
     fn validate(&self, spec: &IndexSpec, doc: Doc<'_>) -> Result<(), Error> {
         match spec.fields.iter().find(|field| field.path.single(doc).is_err()) {
-            Some(field) if spec.partial.as_ref().is_none_or(|filter| filter.matches(doc)) => {
+            Some(field) if spec.admits(doc) => {
                 let message =
                     format!("a hashed index cannot hold arrays, and `{}` is or lies in one", field.path);
                 Err(Error::new(Code(16766), message))

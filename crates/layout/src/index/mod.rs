@@ -3,21 +3,24 @@
 //! [`IndexKind`] gives a document's keys, [`Table::entries`](crate::Table::entries) encodes them, and [`diff`]
 //! compares two sets of entries. Nothing outside this module works out an entry, or which ones to write.
 
+mod carried;
+pub mod checked;
 mod entries;
 mod kind;
 
 use std::sync::Arc;
 
-use dynaport_mql::raw::{Doc, Value};
+use dynaport_mql::raw::{Doc, Kind, Value};
 use dynaport_mql::{Error, IndexKey, IndexSpec, Path};
 
+pub use carried::Carried;
 pub use entries::{EntryChange, EntrySet, IndexEntry, diff};
 pub use kind::{IndexKind, KeyVisitor};
 
 use crate::key::push_text;
 use crate::plan::Storage;
 use crate::table::{Key, NativeIndex, single_value};
-use crate::{ItemKey, Unstorable, side};
+use crate::{IndexHistory, ItemKey, Stamp, Unstorable, names, side};
 
 /// An index that has a bearing on what is stored.
 #[derive(Clone, Debug)]
@@ -31,15 +34,63 @@ pub struct Index {
     pub is_eventual: bool,
     /// The fields that the plan says are never arrays.
     pub(crate) scalar: Vec<Path>,
+    /// Whether its entries are written outside the item's transaction; see [`checked`].
+    pub is_checked: bool,
+    /// The fields that its entries hold copies of.
+    pub carried: Option<Carried>,
+    /// Unset if nothing is known of it.
+    pub history: Option<IndexHistory>,
+    /// Whether MongoDB has it too.
+    pub is_declared: bool,
 }
 
 impl Index {
-    /// Whether a document is refused if this field is an array. Only entries can hold arrays.
+    /// Entries that the plan does not list.
+    pub(crate) fn built_in(name: &str, spec: IndexSpec, key: Key, is_checked: bool) -> Self {
+        Self {
+            name: name.into(),
+            spec,
+            storage: Storage::Entries,
+            key,
+            native: None,
+            is_eventual: false,
+            scalar: Vec::new(),
+            is_checked,
+            carried: None,
+            history: Some(IndexHistory::default()),
+            is_declared: false,
+        }
+    }
+
+    /// Whether no document in it has an array in this field. Only entries can hold arrays.
     pub fn is_scalar(&self, path: &Path) -> bool {
         self.storage != Storage::Entries
             || path.names() == ["_id"]
             || self.scalar.contains(path)
             || self.spec.fields.iter().all(|field| field.path != *path)
+            || self.history.as_ref().is_some_and(|history| {
+                history.arrays.is_empty() || !history.arrays.contains(&path.to_string())
+            })
+    }
+
+    /// Whether it holds exactly what the items call for at every moment, so that it can answer without them.
+    pub fn is_exact(&self) -> bool {
+        self.native.is_some() || !self.is_checked && self.history.is_some()
+    }
+
+    /// Whether it is the one that keeps documents without an ObjectId in the order of insertion.
+    pub fn is_insertion_order(&self) -> bool {
+        &*self.name == names::NATURAL
+    }
+
+    /// Whether adding an entry takes a transaction with the item.
+    pub fn adds_atomically(&self) -> bool {
+        self.storage == Storage::Entries && (!self.is_checked || self.spec.unique)
+    }
+
+    /// Whether removing one does.
+    pub fn removes_atomically(&self) -> bool {
+        self.storage == Storage::Entries && !self.is_checked
     }
 
     /// Gives MongoDB's error for a document that it would not put into this index.
@@ -58,28 +109,55 @@ impl Index {
         Ok(has_key)
     }
 
-    /// The side table's keys of a document's entries, sorted and none twice.
-    pub fn entries(&self, doc: Doc<'_>) -> Result<Vec<ItemKey>, Unstorable> {
+    /// The entries of a document that is stored at `owner`, sorted and none twice.
+    pub fn entries(
+        &self,
+        doc: Doc<'_>,
+        owner: &ItemKey,
+        stamp: Stamp,
+    ) -> Result<Vec<IndexEntry>, Unstorable> {
+        let keys = self.entry_keys(doc, stamp)?;
+        let carried = self.carried.as_ref().and_then(|carried| carried.fields_of(doc, keys.len()));
+        let entry = |key| IndexEntry {
+            index: self.name.clone(),
+            key,
+            owner: owner.clone(),
+            carried: carried.clone(),
+            is_damaged: false,
+        };
+        Ok(keys.into_iter().map(entry).collect())
+    }
+
+    /// Their keys in the side table.
+    pub fn entry_keys(&self, doc: Doc<'_>, stamp: Stamp) -> Result<Vec<ItemKey>, Unstorable> {
+        if self.is_insertion_order() && doc.get("_id").is_some_and(|id| id.kind() == Kind::ObjectId) {
+            return Ok(Vec::new());
+        }
         let mut entries = Vec::new();
-        let visit = &mut |values: &[Value<'_>]| self.entry_key(doc, values).map(|key| entries.push(key));
+        let visit =
+            &mut |values: &[Value<'_>]| self.entry_key(doc, stamp, values).map(|key| entries.push(key));
         kind::of(&self.spec).for_each_key(self, doc, visit)?;
         entries.sort_unstable();
         entries.dedup();
         Ok(entries)
     }
 
-    /// The document's values that give it this entry. A duplicate key error quotes them.
+    /// The document's values that give it this entry of a unique index. A duplicate key error quotes them.
     pub fn values_at<'a>(&self, doc: Doc<'a>, entry: &ItemKey) -> Option<IndexKey<'a>> {
-        self.spec.keys(doc).ok()?.into_iter().find(|values| self.entry_key(doc, values).as_ref() == Ok(entry))
+        self.spec
+            .keys(doc)
+            .ok()?
+            .into_iter()
+            .find(|values| self.entry_key(doc, Stamp::default(), values).as_ref() == Ok(entry))
     }
 
     /// All indexes share the side table, so each entry's partition key starts with its index's name.
-    fn entry_key(&self, doc: Doc<'_>, values: &[Value<'_>]) -> Result<ItemKey, Unstorable> {
+    fn entry_key(&self, doc: Doc<'_>, stamp: Stamp, values: &[Value<'_>]) -> Result<ItemKey, Unstorable> {
         dynaport_mql::work::count(doc.as_bytes().len());
         self.scalar.iter().try_for_each(|path| single_value(doc, path, Some(&self.name)).map(drop))?;
         let mut name = String::with_capacity(64);
         push_text(&mut name, self.name.as_bytes());
-        let mut key = self.key.encode(name, &self.spec.collation, |path| {
+        let mut key = self.key.encode(name, &self.spec.collation, stamp, |path| {
             let position = self.spec.fields.iter().position(|field| field.path == *path);
             position
                 .map_or_else(|| single_value(doc, path, Some(&self.name)), |position| Ok(values[position]))

@@ -15,12 +15,15 @@ use sha2::{Digest, Sha256};
 pub(crate) use number::read_positive;
 pub use text::push_text;
 pub(crate) use text::read_text;
-pub use value::push_value;
 pub(crate) use value::{DATE, OBJECT_ID};
+pub use value::{push_value, read_value};
 
+use crate::Stamp;
 use crate::plan::Bucket;
 
 pub const SEPARATOR: char = '#';
+/// Sorts after the separator, and before anything that makes a part into a greater one.
+pub const PAST: char = '$';
 pub const MAX_PARTITION_BYTES: usize = 2048;
 pub const MAX_SORT_BYTES: usize = 1024;
 const HASH_BYTES: usize = 16;
@@ -46,21 +49,32 @@ pub enum Part {
     TieBreak {
         path: Path,
     },
+    /// The document's place in the order of insertion; see [`Stamp`]. `path` is `_id`.
+    Insertion {
+        path: Path,
+        descending: bool,
+    },
 }
 
 impl Part {
     /// The fields that the part depends on.
     pub fn inputs(&self) -> &[Path] {
         match self {
-            Self::Field { path, .. } | Self::Bucket { path, .. } | Self::TieBreak { path } => {
-                std::slice::from_ref(path)
-            }
+            Self::Field { path, .. }
+            | Self::Bucket { path, .. }
+            | Self::TieBreak { path }
+            | Self::Insertion { path, .. } => std::slice::from_ref(path),
             Self::Shard { of, .. } => of,
         }
     }
 
     pub fn is_descending(&self) -> bool {
-        matches!(self, Self::Field { descending: true, .. } | Self::Bucket { descending: true, .. })
+        matches!(
+            self,
+            Self::Field { descending: true, .. }
+                | Self::Bucket { descending: true, .. }
+                | Self::Insertion { descending: true, .. }
+        )
     }
 
     /// Whether the field's whole value can be told from this part.
@@ -75,6 +89,7 @@ impl std::fmt::Display for Part {
             Self::Field { path, .. } | Self::TieBreak { path } => write!(f, "{path}")?,
             Self::Bucket { path, bucket, .. } => write!(f, "{}({path})", bucket.name())?,
             Self::Shard { count, .. } => write!(f, "shard({count})")?,
+            Self::Insertion { .. } => f.write_str(crate::names::NATURAL)?,
         }
         f.write_str(if self.is_descending() { " desc" } else { "" })
     }
@@ -85,6 +100,7 @@ pub fn push_parts<'a, E>(
     key: &mut String,
     parts: &[Part],
     collation: &Collation,
+    stamp: Stamp,
     value_of: impl Fn(&Path) -> Result<Value<'a>, E>,
 ) -> Result<(), E> {
     for part in parts {
@@ -100,6 +116,10 @@ pub fn push_parts<'a, E>(
                 value => push_value(key, value, collation),
             },
             Part::TieBreak { path } => push_value(key, value_of(path)?, &Collation::SIMPLE),
+            Part::Insertion { path, descending } => {
+                stamp.push_place(key, value_of(path)?, *descending);
+                continue;
+            }
             Part::Shard { count, of } => {
                 let mut inputs = String::new();
                 for path in of {
@@ -131,6 +151,9 @@ pub fn fit(mut key: String, limit: usize) -> String {
 pub fn cut(key: &str, limit: usize) -> Option<&str> {
     Some(&key[..key.ceil_char_boundary(limit - 2 * HASH_BYTES - 4)]).filter(|kept| kept.len() < key.len())
 }
+
+/// A sort key of up to this length is never cut.
+pub const WHOLE_SORT_BYTES: usize = MAX_SORT_BYTES - 2 * HASH_BYTES - 4;
 
 /// What a stored sort key has in common with those that may be out of order with it, if it was cut.
 pub fn stem(sort_key: &str) -> Option<&str> {

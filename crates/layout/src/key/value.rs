@@ -6,12 +6,12 @@
 use std::fmt::Write;
 
 use dynaport_mql::order::Class;
-use dynaport_mql::raw::{Doc, Value, View};
+use dynaport_mql::raw::{Doc, OwnedValue, Value, View};
 use dynaport_mql::{Collation, Number};
 
 use super::SEPARATOR;
 use super::number::{push_length, push_number};
-use super::text::push_text;
+use super::text::{push_text, read_text};
 use crate::plan::Bucket;
 use crate::time::Iso;
 
@@ -76,6 +76,20 @@ pub fn push_value(key: &mut String, value: Value<'_>, collation: &Collation) {
             push_document(key, scope, &Collation::SIMPLE);
         }
         View::MaxKey => key.push_str("~~max"),
+    }
+}
+
+/// The value that has this ascending spelling under the simple collation, for the types that a key tells in full. A
+/// symbol reads as a string, and a missing field as null.
+pub fn read_value(spelling: &str) -> Option<OwnedValue> {
+    match spelling {
+        "!&null" => Some(Value::NULL.into()),
+        "~ltrue" | "~lfalse" => Some((spelling == "~ltrue").into()),
+        _ if let Some(digits) = spelling.strip_prefix(OBJECT_ID) => {
+            hex::FromHex::from_hex(digits).ok().map(OwnedValue::object_id)
+        }
+        _ if let Some(iso) = spelling.strip_prefix(DATE) => crate::time::parse_iso(iso).map(OwnedValue::date),
+        _ => read_text(spelling).map(|text| text.as_str().into()),
     }
 }
 

@@ -6,7 +6,8 @@ use dynaport_mql::raw::Doc;
 use dynaport_mql::{Collation, ID_INDEX, IndexSpec, Namespace, Path, Unsupported, json};
 
 use super::{Key, NativeIndex, Table};
-use crate::index::Index;
+use crate::Observed;
+use crate::index::{Carried, Index};
 use crate::key::Part;
 use crate::names;
 use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
@@ -44,6 +45,7 @@ impl Table {
             plan: self.plan.clone(),
             ..mapped.expect("`index_id` has no bearing on whether a plan is valid")
         }
+        .observing(&self.observed)
     }
 
     /// The entries that lead from `_id` to the item, where the table has them.
@@ -64,7 +66,11 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
     let collation = collation_of(plan)?;
     let mut key = compile_key(&plan.partition_key, &plan.sort_key)?;
 
-    let mut names = HashSet::from([ID_INDEX]);
+    require(
+        !key.parts().any(is_insertion),
+        "`$natural` can only end the `sort_key` of entries that are not unique",
+    )?;
+    let mut names = HashSet::from([ID_INDEX, names::NATURAL]);
     let mut indexes = Vec::new();
     for index in &plan.indexes {
         require(
@@ -88,17 +94,20 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
 
     if plan.index_id && !key.enforces(&on_id) {
         let key = Key { partition: vec![id_part()], sort: Vec::new() };
-        indexes.push(Index {
-            name: ID_INDEX.into(),
-            spec: on_id,
-            storage: Storage::Entries,
-            key,
-            native: None,
-            is_eventual: false,
-            scalar: Vec::new(),
-        });
+        indexes.push(Index::built_in(ID_INDEX, on_id.clone(), key, false));
     }
-    Ok(Table { plan: plan.clone(), key, collation, indexes })
+    if plan.index_insertion {
+        require(
+            key.is_only_sharded() && key.sort == [id_part()] && !key.can_move(),
+            "`index_insertion` needs shards as the `partition_key`, and `_id` as the `sort_key`",
+        )?;
+        let key = Key {
+            partition: key.partition.clone(),
+            sort: vec![Part::Insertion { path: Path::id(), descending: false }],
+        };
+        indexes.push(Index::built_in(names::NATURAL, IndexSpec { unique: false, ..on_id }, key, true));
+    }
+    Ok(Table { plan: plan.clone(), key, collation, indexes, observed: Observed::default() })
 }
 
 /// `None` for an index that has no bearing on what is stored.
@@ -119,7 +128,14 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
     };
 
     let mut key = compile_key(&plan.partition_key, &plan.sort_key)?;
+    let ends_with_insertion =
+        storage == Storage::Entries && !is_unique && key.sort.last().is_some_and(is_insertion);
+    require(
+        key.parts().filter(|part| is_insertion(part)).count() == usize::from(ends_with_insertion),
+        "`$natural` can only end the `sort_key` of entries that are not unique",
+    )?;
     match storage {
+        Storage::Entries if ends_with_insertion => {}
         Storage::Entries if is_unique => require(
             key.enforces(&spec),
             "to be unique, its keys must hold each of its fields and depend on no other",
@@ -138,7 +154,16 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
         Storage::Key | Storage::None => {}
     }
     let native = matches!(storage, Storage::Lsi | Storage::Gsi).then(|| native_index(plan));
-    require(native.is_some() || plan.projection.is_none(), "only an LSI or a GSI has a `projection`")?;
+    let carried = if storage == Storage::Entries {
+        carried(plan, &spec)?
+    } else {
+        require(
+            native.is_some() || plan.projection.is_none(),
+            "only entries, an LSI or a GSI have a `projection`",
+        )?;
+        require(plan.omit.is_none() && plan.checked.is_none(), "only entries have `omit` or `checked`")?;
+        None
+    };
     require(storage == Storage::Gsi || !plan.eventual, "only a GSI can be `eventual`")?;
     let scalar = plan.scalar.iter().map(|field| Path::parse(field)).collect::<Checked<_>>()?;
     Ok(Some(Index {
@@ -149,7 +174,31 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
         native,
         is_eventual: plan.eventual,
         scalar,
+        is_checked: plan.checked == Some(true),
+        carried,
+        history: None,
+        is_declared: !plan.proposed,
     }))
+}
+
+fn carried(plan: &IndexPlan, spec: &IndexSpec) -> Checked<Option<Carried>> {
+    require(plan.checked != Some(true) || !plan.carries_fields(), "checked entries cannot carry fields")?;
+    let needed =
+        Vec::from_iter(spec.fields.iter().map(|field| field.path.names()[0].clone()).chain(["_id".into()]));
+    Ok(match (&plan.projection, &plan.omit) {
+        (Some(_), Some(_)) => {
+            return Err(Unsupported("it can have `projection` or `omit`, but not both".into()));
+        }
+        (Some(fields), None) => Some(Carried::Only([&fields[..], &needed].concat())),
+        (None, Some(fields)) => {
+            Some(Carried::AllBut(fields.iter().filter(|name| !needed.contains(name)).cloned().collect()))
+        }
+        (None, None) => None,
+    })
+}
+
+fn is_insertion(part: &Part) -> bool {
+    matches!(part, Part::Insertion { .. })
 }
 
 fn native_index(plan: &IndexPlan) -> NativeIndex {
@@ -212,6 +261,9 @@ fn compile_key(partition: &[KeyPart], sort: &[KeyPart]) -> Checked<Key> {
 
 fn compile_part(part: &KeyPart) -> Checked<Part> {
     Ok(match *part {
+        KeyPart::Field { ref field, bucket: None, descending } if field == names::NATURAL => {
+            Part::Insertion { path: Path::id(), descending }
+        }
         KeyPart::Field { ref field, bucket, descending } => {
             let path = Path::parse(field)?;
             match bucket {

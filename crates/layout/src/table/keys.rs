@@ -4,14 +4,14 @@ use dynaport_mql::raw::{Builder, Doc, Kind, MAX_DOCUMENT_BYTES, Value};
 use dynaport_mql::{Collation, ID_INDEX, Path};
 
 use super::{Key, Table, Unstorable};
+use crate::index::IndexEntry;
 use crate::key::{MAX_PARTITION_BYTES, MAX_SORT_BYTES, Part, fit, push_parts, push_value};
 use crate::plan::Storage;
-use crate::{Index, ItemKey};
+use crate::{Index, ItemKey, Stamp};
 
 pub(super) struct DocumentKeys<'t> {
     pub key: ItemKey,
-    /// Keys in the side table, none twice.
-    pub entries: Vec<(&'t Index, ItemKey)>,
+    pub entries: Vec<IndexEntry>,
     /// The names and values of the attributes that key native indexes.
     pub native: Vec<(&'t str, String)>,
 }
@@ -36,7 +36,7 @@ impl Table {
     /// Two documents with none of these in common have no item in common, in either table.
     pub fn unique_values(&self, bson: &[u8]) -> Result<Vec<UniqueValue<'_>>, Unstorable> {
         let (doc, id) = parse_storable(bson)?;
-        let keys = self.all_keys(doc)?;
+        let keys = self.all_keys(doc, Stamp::default())?;
 
         let mut id_key = ItemKey { partition: String::with_capacity(32), sort: None };
         push_value(&mut id_key.partition, id, &self.collation);
@@ -47,15 +47,18 @@ impl Table {
             // Inverted, to keep it apart from an `_id` that is spelled like this key.
             unique_values.push(UniqueValue { index: &index.name, digest: !keys.key.digest() });
         }
-        let entries = keys.entries.iter().filter(|(index, _)| index.spec.unique && &*index.name != ID_INDEX);
-        unique_values
-            .extend(entries.map(|(index, key)| UniqueValue { index: &index.name, digest: key.digest() }));
+        for entry in keys.entries.iter().filter(|entry| &*entry.index != ID_INDEX) {
+            let index = self.index(&entry.index).filter(|index| index.spec.unique);
+            unique_values
+                .extend(index.map(|index| UniqueValue { index: &index.name, digest: entry.key.digest() }));
+        }
         Ok(unique_values)
     }
 
     /// The key of a document's item.
     pub fn key_of(&self, doc: Doc<'_>) -> Result<ItemKey, Unstorable> {
-        self.key.encode(String::new(), &self.collation, |path| single_value(doc, path, None))
+        self.key
+            .encode(String::new(), &self.collation, Stamp::default(), |path| single_value(doc, path, None))
     }
 
     /// The key that `_id` alone gives: that of the entry in the id map, or else of the item. Values that
@@ -65,22 +68,22 @@ impl Table {
         let is_keyed_by_id =
             || self.key().parts().flat_map(|part| part.inputs()).all(|path| *path == Path::id());
         match self.id_map() {
-            Some(map) => map.entries(bare.as_doc()).ok()?.pop(),
+            Some(map) => map.entry_keys(bare.as_doc(), Stamp::default()).ok()?.pop(),
             None => self.key_of(bare.as_doc()).ok().filter(|_| is_keyed_by_id()),
         }
     }
 
-    pub(super) fn all_keys(&self, doc: Doc<'_>) -> Result<DocumentKeys<'_>, Unstorable> {
+    pub(super) fn all_keys(&self, doc: Doc<'_>, stamp: Stamp) -> Result<DocumentKeys<'_>, Unstorable> {
         let key = self.key_of(doc)?;
         let mut keys = DocumentKeys { key, entries: Vec::new(), native: Vec::new() };
         for index in &self.indexes {
             if index.storage == Storage::Entries {
-                keys.entries.extend(index.entries(doc)?.into_iter().map(|key| (index, key)));
+                keys.entries.extend(index.entries(doc, &keys.key, stamp)?);
             } else if let Some(native) = &index.native
                 && index.contains(doc)?
             {
                 let value_of = |path: &Path| single_value(doc, path, Some(&index.name));
-                let key = index.key.encode(String::new(), &index.spec.collation, value_of)?;
+                let key = index.key.encode(String::new(), &index.spec.collation, stamp, value_of)?;
                 keys.native.extend(native.sort_attribute.as_deref().zip(key.sort));
                 if !native.is_local {
                     keys.native.push((&native.partition_attribute, key.partition));
@@ -106,10 +109,11 @@ impl Key {
         &self,
         prefix: String,
         collation: &Collation,
+        stamp: Stamp,
         value_of: impl Fn(&Path) -> Result<Value<'a>, Unstorable>,
     ) -> Result<ItemKey, Unstorable> {
         let encode = |mut key: String, parts: &[Part], limit| {
-            push_parts(&mut key, parts, collation, &value_of).map(|()| fit(key, limit))
+            push_parts(&mut key, parts, collation, stamp, &value_of).map(|()| fit(key, limit))
         };
         let sort = (!self.sort.is_empty()).then(|| encode(String::new(), &self.sort, MAX_SORT_BYTES));
         Ok(ItemKey {

@@ -12,10 +12,10 @@ pub use keys::UniqueValue;
 pub(crate) use keys::single_value;
 pub use store::Stored;
 
-use crate::ItemKey;
-use crate::index::{EntrySet, Index, IndexEntry};
+use crate::index::{EntrySet, Index};
 use crate::key::Part;
 use crate::plan::{CollectionPlan, Storage};
+use crate::{ItemKey, Observed, Stamp};
 
 /// Turns a collection's documents into items.
 #[derive(Clone, Debug)]
@@ -23,7 +23,9 @@ pub struct Table {
     plan: CollectionPlan,
     pub(crate) key: Key,
     pub(crate) collation: Collation,
+    /// That of the order of insertion comes last.
     pub(crate) indexes: Vec<Index>,
+    observed: Observed,
 }
 
 /// A key as it is stored, with whatever was appended to make it unique.
@@ -80,16 +82,36 @@ impl Table {
         &self.key
     }
 
-    /// They include one that keeps `_id` unique, if the table's key does not.
+    /// The same table, for a collection of which this much is known. That changes how it is read and the order of its
+    /// writes, but no key.
+    pub fn observing(mut self, observed: &Observed) -> Self {
+        for index in self.indexes.iter_mut().filter(|index| index.storage == Storage::Entries) {
+            if self.plan.indexes.iter().any(|planned| planned.name == *index.name) {
+                index.history = observed.indexes.get(&*index.name).cloned();
+            }
+            if observed.checked.contains(&*index.name) {
+                (index.is_checked, index.carried) = (true, None);
+            }
+        }
+        Self { observed: observed.clone(), ..self }
+    }
+
+    pub fn observed(&self) -> &Observed {
+        &self.observed
+    }
+
+    /// They include one that keeps `_id` unique, if the table's key does not, and one for the order of insertion, once a
+    /// document has needed it.
     pub fn indexes(&self) -> &[Index] {
-        &self.indexes
+        let is_unused = self.plan.index_insertion && !self.observed.has_other_ids;
+        &self.indexes[..self.indexes.len() - usize::from(is_unused)]
     }
 
     pub fn index(&self, name: &str) -> Option<&Index> {
         self.indexes.iter().find(|index| &*index.name == name)
     }
 
-    /// The indexes that keep entries in the side table.
+    /// The indexes in which a document can have entries.
     pub fn entry_indexes(&self) -> impl Iterator<Item = &Index> {
         self.indexes.iter().filter(|index| index.storage == Storage::Entries)
     }
@@ -98,13 +120,8 @@ impl Table {
     ///
     /// It has none in an index that cannot hold it, as can happen while that index is being built. For a document
     /// that is about to be written use [`Stored::entry_set`], since storing it fails in that case.
-    pub fn entries(&self, doc: Doc<'_>, owner: &ItemKey) -> EntrySet {
-        let mut entries = EntrySet::default();
-        for index in self.entry_indexes() {
-            let keys = index.entries(doc).unwrap_or_default();
-            entries.extend(keys.into_iter().map(|key| IndexEntry::new(&index.name, key, owner)));
-        }
-        entries
+    pub fn entries(&self, doc: Doc<'_>, owner: &ItemKey, stamp: Stamp) -> EntrySet {
+        self.entry_indexes().flat_map(|index| index.entries(doc, owner, stamp).unwrap_or_default()).collect()
     }
 
     pub fn schema(&self) -> Schema {
@@ -120,7 +137,7 @@ impl Table {
 
     /// Whether any index keeps entries in the side table.
     pub fn has_entries(&self) -> bool {
-        self.entry_indexes().next().is_some()
+        self.indexes().iter().any(|index| index.storage == Storage::Entries)
     }
 
     /// Whether any index expires documents.
@@ -138,6 +155,11 @@ impl Table {
 impl Key {
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.partition.iter().chain(&self.sort)
+    }
+
+    /// Whether all of the values are in the sort key, so that merging the partitions gives them in order.
+    pub fn is_only_sharded(&self) -> bool {
+        self.partition.iter().all(|part| matches!(part, Part::Shard { .. }))
     }
 
     /// Whether a write can give a document another key. None can change `_id`.

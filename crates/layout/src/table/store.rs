@@ -1,7 +1,5 @@
 //! A document as the items that hold it.
 
-use std::sync::Arc;
-
 use dynaport_mql::raw::{Doc, Value};
 
 use super::keys::{DocumentKeys, parse_storable};
@@ -9,9 +7,9 @@ use super::{Table, Unstorable};
 use crate::codec::{Irregular, write_fields};
 use crate::index::{EntrySet, IndexEntry};
 use crate::plan::Storage;
-use crate::side::{self, Overflow};
+use crate::side::Overflow;
 use crate::wire::ItemWriter;
-use crate::{ItemKey, Revision, WireItem, expiry, names};
+use crate::{ItemKey, Revision, Stamp, WireItem, expiry, names};
 
 /// DynamoDB's 400 KB, less room for the revision to grow.
 const ITEM_BUDGET: usize = 399 * 1024;
@@ -28,23 +26,23 @@ const PREVIEW_BYTES: usize = 8 * 1024;
 pub struct Stored {
     /// For the collection's table.
     pub item: WireItem,
-    /// For the side table, each with the name of its index.
-    pub entries: Vec<(Arc<str>, WireItem)>,
+    /// For the side table, none twice.
+    pub entries: Vec<IndexEntry>,
     /// For the side table. They must be written before the item, which points to them.
     pub parts: Vec<WireItem>,
+    pub stamp: Stamp,
 }
 
 impl Stored {
     pub fn entry_set(&self) -> EntrySet {
-        let entries = self.entries.iter();
-        entries.map(|(index, entry)| IndexEntry::new(index, entry.key.clone(), &self.item.key)).collect()
+        self.entries.iter().cloned().collect()
     }
 }
 
 impl Table {
     /// The items as a copy writes them: the same every time.
-    pub fn store(&self, bson: &[u8]) -> Result<Stored, Unstorable> {
-        self.store_as(bson, &Revision::copied(), None)
+    pub fn store(&self, bson: &[u8], stamp: Stamp) -> Result<Stored, Unstorable> {
+        self.store_as(bson, &Revision::copied(stamp), None)
     }
 
     /// `parts_id` names the parts, if there are any. It must be new, or they could be deleted under a reader.
@@ -55,18 +53,13 @@ impl Table {
         parts_id: Option<&str>,
     ) -> Result<Stored, Unstorable> {
         let (doc, _) = parse_storable(bson)?;
-        let keys = self.all_keys(doc)?;
+        let keys = self.all_keys(doc, revision.stamp)?;
         let begin = |capacity| self.begin_item(doc, &keys, revision, capacity);
         let (item, parts) = match self.whole_item(doc, &keys.key, begin) {
             Some(item) => (item, Vec::new()),
             None => Self::overflowed_item(doc, &keys.key, begin(0), parts_id),
         };
-        let entries = keys
-            .entries
-            .into_iter()
-            .map(|(index, key)| (index.name.clone(), side::entry(key, &item.key)))
-            .collect();
-        Ok(Stored { item, entries, parts })
+        Ok(Stored { item, entries: keys.entries, parts, stamp: revision.stamp })
     }
 
     fn whole_item(

@@ -3,7 +3,7 @@
 use dynaport_layout::codec::{Undecodable, decode};
 use dynaport_layout::names::{PARTS, SHAPE};
 use dynaport_layout::side::Overflow;
-use dynaport_layout::{Attribute, Item};
+use dynaport_layout::{Attribute, Item, Stamp};
 use dynaport_mql::raw::Doc;
 use dynaport_testkit::values::{self, holding, string};
 use dynaport_testkit::{arbitrary, config};
@@ -63,7 +63,7 @@ proptest! {
         let index = json!({
             "name": "i", "definition": definition, "storage": "entries", "sort_key": ["a", "b.0"],
         });
-        if let Ok(stored) = table(json!({"index": [index]})).store(&bson) {
+        if let Ok(stored) = table(json!({"index": [index]})).store(&bson, Stamp::default()) {
             prop_assert_eq!(read_back(&stored), bson);
         }
     }

@@ -2,7 +2,7 @@
 
 use dynaport_layout::codec::{Undecodable, decode};
 use dynaport_layout::names::{PARTITION_KEY, SHAPE};
-use dynaport_layout::{Attribute, Item};
+use dynaport_layout::{Attribute, Item, Stamp};
 use dynaport_mql::raw::{Doc, Kind, OwnedValue};
 use dynaport_testkit::values::{self, fields, holding, list, parsed, string};
 use dynaport_testkit::{arbitrary, config};
@@ -85,7 +85,7 @@ fn an_item_with_no_shape_learns_its_id_from_its_key() {
     for id in ids.split('|') {
         let doc = bson(&format!("{{_id: {id}, A: 1, user: 'ann'}}"));
         for (table, removed) in [(&by_id, &[SHAPE][..]), (&by_id, &[SHAPE, "_id"]), (&by_user, &[SHAPE])] {
-            let mut item = table.store(&doc).unwrap().item.to_item();
+            let mut item = table.store(&doc, Stamp::default()).unwrap().item.to_item();
             item.retain(|name, _| !removed.contains(&name.as_str()));
             assert_eq!(text_of(&decode(&item).unwrap()), text_of(&doc), "without {removed:?}");
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use dynaport_layout::index::{EntryChange, EntrySet, diff};
-use dynaport_layout::{Attribute, Item, ItemKey, Table};
+use dynaport_layout::{Attribute, Item, ItemKey, Stamp, Table};
 use dynaport_mql::raw::Doc;
 use serde_json::json;
 
@@ -19,9 +19,9 @@ fn posts() -> Table {
 
 fn entries(table: &Table, text: &str) -> EntrySet {
     let bson = bson(text);
-    let entries = table.store(&bson).unwrap().entry_set();
+    let entries = table.store(&bson, Stamp::default()).unwrap().entry_set();
     let doc = Doc::parse(&bson).unwrap();
-    assert_eq!(table.entries(doc, &table.key_of(doc).unwrap()), entries);
+    assert_eq!(table.entries(doc, &table.key_of(doc).unwrap(), Stamp::default()), entries);
     entries
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 
 use bson::DateTime;
+use dynaport_layout::Stamp;
 use dynaport_layout::key::{MAX_PARTITION_BYTES, MAX_SORT_BYTES, Part, fit, push_parts};
 use dynaport_layout::plan::Bucket;
 use dynaport_mql::order::compare;
@@ -69,7 +70,7 @@ fn key(columns: &[Column], tuple: &[&OwnedValue], collation: &Collation) -> Stri
     let value_of =
         |path: &Path| Ok::<_, Infallible>(tuple[path.to_string().parse::<usize>().unwrap()].as_value());
     let mut key = String::new();
-    let Ok(()) = push_parts(&mut key, &parts, collation, value_of);
+    let Ok(()) = push_parts(&mut key, &parts, collation, Stamp::default(), value_of);
     key
 }
 
@@ -99,8 +100,14 @@ fn documents_that_a_collated_index_holds_equal_keep_their_own_entries() {
             "partition_key": ["tag"], "sort_key": sort_key,
         });
         let table = table(json!({"index": [index]}));
-        let entry =
-            |id| table.store(&bson(&format!("{{_id: {id}, tag: 'x'}}"))).unwrap().entries.remove(0).1.key;
+        let entry = |id| {
+            table
+                .store(&bson(&format!("{{_id: {id}, tag: 'x'}}")), Stamp::default())
+                .unwrap()
+                .entries
+                .remove(0)
+                .key
+        };
         let ids = ["'a'", "'A'", "'á'", "{n: 'a'}", "{n: 'A'}"];
         assert_eq!(HashSet::from(ids.map(entry)).len(), ids.len(), "{key}");
     }
@@ -118,7 +125,7 @@ fn empty_and_endless_values_make_keys_that_dynamodb_takes() {
         table(json!({"partition_key": ["v"], "index": [index("one", "entries"), index("two", "gsi")]}));
     for text in [String::new(), " ".repeat(5000), "😀".repeat(5000)] {
         let doc = fields([("_id", string(&text)), ("v", string(&text))]);
-        let stored = table.store(&doc).unwrap();
+        let stored = table.store(&doc, Stamp::default()).unwrap();
         assert_eq!(read_back(&stored), doc);
         for (name, limit) in [("$pk_two", MAX_PARTITION_BYTES), ("$sk_two", MAX_SORT_BYTES)] {
             assert!((1..=limit).contains(&stored.item.to_item()[name].as_text().unwrap().len()));
@@ -129,7 +136,9 @@ fn empty_and_endless_values_make_keys_that_dynamodb_takes() {
 #[test]
 fn shards_are_even_and_agree_for_equal_values() {
     let table = table(json!({"partition_key": [{"shards": 4}]}));
-    let shard = |id: String| table.store(&fields([("_id", parsed(&id))])).unwrap().item.key.partition;
+    let shard = |id: String| {
+        table.store(&fields([("_id", parsed(&id))]), Stamp::default()).unwrap().item.key.partition
+    };
     let mut counts = [0; 4];
     for id in 0..400 {
         assert_eq!(shard(format!("{id}")), shard(format!("NumberDecimal('{id}.00')")));

@@ -3,7 +3,7 @@
 use dynaport_layout::codec::decode;
 use dynaport_layout::key::{MAX_PARTITION_BYTES, MAX_SORT_BYTES, fit};
 use dynaport_layout::names::{self, Prefix, SHAPE};
-use dynaport_layout::{Attribute, Item};
+use dynaport_layout::{Attribute, Item, Stamp};
 use dynaport_mql::Collation;
 use dynaport_testkit::values::{TWINS, holding, map, parsed, string};
 use serde_json::{Value, json};
@@ -125,7 +125,7 @@ fn keys_of_values() {
 fn keys_of_parts() {
     for [parts, doc, key] in rows("| Parts |") {
         let table = table(json!({"partition_key": serde_json::from_str::<Value>(parts).unwrap()}));
-        let stored = table.store(&bson(&doc.replacen('{', "{_id: 1, ", 1))).unwrap();
+        let stored = table.store(&bson(&doc.replacen('{', "{_id: 1, ", 1)), Stamp::default()).unwrap();
         assert_eq!((&*stored.item.key.partition, stored.item.key.sort.as_deref()), (key, Some("!a1")));
     }
 }
@@ -155,14 +155,14 @@ fn index_entries() {
     };
     let table = table(json!({"index": [index("email", true), index("tags", false)]}));
     let doc = PAGE.split_once("a plain one on `tags`, `").unwrap().1.split('`').next().unwrap();
-    let entries = table.store(&bson(doc)).unwrap().entries;
+    let entries = table.store(&bson(doc), Stamp::default()).unwrap().entries;
 
     let item = |cells: [&str; 3]| {
         let attributes = cells.map(|text| Attribute::Text(text.into()));
         ["$pk", "$sk", "$owner_pk"].map(String::from).into_iter().zip(attributes).collect::<Item>()
     };
     let expected: Vec<_> = rows("| Entry's").into_iter().map(item).collect();
-    assert_eq!(entries.iter().map(|(_, entry)| entry.to_item()).collect::<Vec<_>>(), expected);
+    assert_eq!(entries.iter().map(|entry| entry.to_wire().to_item()).collect::<Vec<_>>(), expected);
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn native_index_keys_and_expiry() {
         "name": "due", "definition": "{key: {at: 1}, sparse: true, expireAfterSeconds: 60}",
         "storage": "gsi", "partition_key": ["queue"], "sort_key": ["at"],
     }]}));
-    let item = |doc| table.store(&bson(doc)).unwrap().item.to_item();
+    let item = |doc| table.store(&bson(doc), Stamp::default()).unwrap().item.to_item();
     let due = item("{_id: 1, queue: '', at: {$date: 4102444800001}}");
     assert_eq!(due["$pk_due"].as_text(), Some("$"));
     assert_eq!(due["$sk_due"].as_text(), Some("~t2100-01-01T00:00:00.001Z"));

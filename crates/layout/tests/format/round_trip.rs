@@ -1,7 +1,7 @@
 //! Every document comes back byte for byte, from items that DynamoDB would take.
 
 use dynaport_layout::codec::decode;
-use dynaport_layout::{Stored, Unstorable};
+use dynaport_layout::{Stamp, Stored, Unstorable};
 use dynaport_mql::raw::{Doc, MAX_DOCUMENT_BYTES, OwnedValue, Value};
 use dynaport_testkit::values::{self, TWINS, fields, from_bson, holding, list, map, parsed, string, with_id};
 use dynaport_testkit::{arbitrary, bson_corpus, config};
@@ -80,7 +80,7 @@ fn a_document_of_any_size_round_trips() {
         assert_eq!(round_trip(&sized(bytes)).parts.len(), parts, "{bytes} bytes");
     }
     assert_eq!(round_trip(&sized(MAX_DOCUMENT_BYTES)).parts.len(), 43);
-    let refusal = table(json!({})).store(&sized(MAX_DOCUMENT_BYTES + 1)).unwrap_err();
+    let refusal = table(json!({})).store(&sized(MAX_DOCUMENT_BYTES + 1), Stamp::default()).unwrap_err();
     assert_eq!(refusal, Unstorable::TooLarge(MAX_DOCUMENT_BYTES + 1));
 }
 
@@ -99,7 +99,7 @@ fn an_item_leaves_room_for_its_copies_in_lsis() {
     let table = table(json!({"partition_key": ["n"], "index": [lsi("one"), lsi("two")]}));
     for (kilobytes, overflows) in [(132, false), (134, true)] {
         let bson = holding(string("x".repeat(kilobytes << 10)));
-        let stored = table.store(&bson).unwrap();
+        let stored = table.store(&bson, Stamp::default()).unwrap();
         assert!(3 * most_size(&stored.item.to_item()) <= MAX_ITEM_BYTES);
         assert_eq!(!stored.parts.is_empty(), overflows);
         assert!(read_back(&stored) == bson);

@@ -3,7 +3,7 @@ use std::collections::HashMap;
 use dynaport_layout::codec::decode;
 use dynaport_layout::key::push_value;
 use dynaport_layout::side::{Overflow, owner};
-use dynaport_layout::{Item, Stored, Table};
+use dynaport_layout::{Item, Stamp, Stored, Table};
 use dynaport_mql::raw::{Doc, OwnedValue};
 use dynaport_mql::{Collation, json};
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ pub fn table(settings: Value) -> Table {
 }
 
 pub fn store(bson: &[u8]) -> Stored {
-    table(json!({})).store(bson).unwrap()
+    table(json!({})).store(bson, Stamp::default()).unwrap()
 }
 
 /// The document's item, as DynamoDB would return it.
@@ -41,8 +41,8 @@ pub fn item_of(bson: &[u8]) -> Item {
 /// The document that comes back from DynamoDB.
 pub fn read_back(stored: &Stored) -> Vec<u8> {
     let item = put_and_get(&stored.item);
-    let side = stored.parts.iter().chain(stored.entries.iter().map(|(_, entry)| entry));
-    let mut side: HashMap<_, _> = side.map(|wire| (&wire.key, put_and_get(wire))).collect();
+    let side = stored.parts.iter().cloned().chain(stored.entries.iter().map(|entry| entry.to_wire()));
+    let mut side: HashMap<_, _> = side.map(|wire| (wire.key.clone(), put_and_get(&wire))).collect();
     assert!(side.values().all(|found| owner(found).as_ref() == Some(&stored.item.key)));
 
     let decoded = decode(&item).unwrap();

@@ -3,12 +3,15 @@
 use std::num::NonZeroU32;
 
 use dynaport_mql::Namespace;
-use dynaport_mql::raw::{Builder, OwnedValue};
+use dynaport_mql::raw::OwnedValue;
 use futures::future::BoxFuture;
 
 use super::feed::ClusterStream;
 use super::{Cluster, ClusterTime, Token};
-use crate::{BatchSender, Collection, Error, Feed, FoundDocuments, LiveSource, Range, Selection, SliceRead};
+use crate::record_ids::{among, ids_among};
+use crate::{
+    BatchSender, Collection, Error, Feed, FoundDocuments, LiveSource, Range, RecordIds, Selection, SliceRead,
+};
 
 impl LiveSource for Cluster {
     fn describe(&self) -> &str {
@@ -48,7 +51,7 @@ impl LiveSource for Cluster {
         namespace: &'a Namespace,
         ids: &'a [OwnedValue],
     ) -> BoxFuture<'a, Result<FoundDocuments, Error>> {
-        Box::pin(self.find(namespace, among(ids)))
+        Box::pin(self.find(namespace, among(ids.iter().map(OwnedValue::as_value))))
     }
 
     fn existing<'a>(
@@ -56,7 +59,23 @@ impl LiveSource for Cluster {
         namespace: &'a Namespace,
         ids: &'a [OwnedValue],
     ) -> BoxFuture<'a, Result<FoundDocuments, Error>> {
-        Box::pin(self.find(namespace, among(ids).with("projection", Builder::new().with("_id", 1).finish())))
+        Box::pin(self.find(namespace, ids_among(ids.iter().map(OwnedValue::as_value))))
+    }
+
+    fn record_ids<'a>(
+        &'a self,
+        namespace: &'a Namespace,
+        ids: &'a [OwnedValue],
+    ) -> BoxFuture<'a, Result<RecordIds, Error>> {
+        Box::pin(async move {
+            let mut record_ids = RecordIds::default();
+            if !self.retrying("its role", || self.0.server.is_router()).await? {
+                let found =
+                    self.find(namespace, RecordIds::query(ids.iter().map(OwnedValue::as_value))).await?;
+                found.documents.iter().for_each(|result| record_ids.add(result.as_doc()));
+            }
+            Ok(record_ids)
+        })
     }
 
     fn now(&self) -> BoxFuture<'_, Result<ClusterTime, Error>> {
@@ -82,9 +101,4 @@ impl LiveSource for Cluster {
     fn oplog_use<'a>(&'a self, position: &'a Token) -> BoxFuture<'a, Option<f64>> {
         Box::pin(self.oplog_share(position))
     }
-}
-
-fn among(ids: &[OwnedValue]) -> Builder {
-    let listed = Builder::new().with("$in", OwnedValue::array(ids.iter().map(OwnedValue::as_value)));
-    Builder::new().with("filter", Builder::new().with("_id", listed.finish()).finish())
 }

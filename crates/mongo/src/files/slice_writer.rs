@@ -129,7 +129,12 @@ impl<'a> SliceWriter<'a> {
         if ordinal < self.resume_at || is_past_range {
             return if self.sender.is_closed() { Err(ReadStop::Abandoned) } else { Ok(()) };
         }
-        let full = self.batcher.push(Record { bson, position: Position::Ordinal(ordinal), location });
+        let full = self.batcher.push(Record {
+            bson,
+            position: Position::Ordinal(ordinal),
+            location,
+            number: ordinal + 1,
+        });
         full.map_or(Ok(()), |batch| send(self.sender, batch))
     }
 }

@@ -40,6 +40,11 @@ pub fn is_transient(error: &DriverError) -> bool {
     }
 }
 
+/// Whether the server would refuse the same command again.
+pub fn is_refusal(error: &DriverError) -> bool {
+    matches!(&*error.kind, ErrorKind::Command(_)) && !is_transient(error)
+}
+
 pub fn is_unauthorized(error: &DriverError) -> bool {
     has_code(error, UNAUTHORIZED)
 }

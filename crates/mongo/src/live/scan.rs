@@ -9,18 +9,20 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
 use bytes::Bytes;
-use dynaport_mql::raw::Kind;
+use dynaport_mql::raw::{Builder, Doc, Kind};
 use futures::TryStreamExt;
+use mongodb::raw_batch_cursor::RawBatchCursor;
 
 use super::duplicates::Duplicates;
 use super::{Server, documents_in, failure};
 use crate::record::Batcher;
 use crate::source::{BatchSender, SliceRead};
 use crate::timeseries::{BUCKETS_PREFIX, Measurements};
-use crate::{Collection, CollectionKind, Error, Id, Position, Range, Record, RecordLocation};
+use crate::{Collection, CollectionKind, Error, Id, Position, Range, Record, RecordIds, RecordLocation};
 
 /// How often a lost cursor is replaced without any progress in between.
 const RETRIES: usize = 4;
+const IDS_PER_QUERY: usize = 10_000;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Scan<'a> {
@@ -31,6 +33,8 @@ pub struct Scan<'a> {
     batcher: Batcher,
     /// The latest record, of this run or an earlier one. A new cursor starts there.
     latest: Option<Position>,
+    /// Those of the reply that is being taken.
+    record_ids: RecordIds,
 }
 
 enum ScanError {
@@ -58,7 +62,15 @@ impl<'a> Scan<'a> {
             _ => return Err(Error::foreign_checkpoint(&slice.namespace)),
         }
         let (batcher, latest) = (Batcher::new(index), slice.after.clone());
-        Ok(Self { server, collection, range: &slice.range, sender, batcher, latest })
+        Ok(Self {
+            server,
+            collection,
+            range: &slice.range,
+            sender,
+            batcher,
+            latest,
+            record_ids: RecordIds::default(),
+        })
     }
 
     pub async fn run(mut self) -> Result<(), Error> {
@@ -138,7 +150,7 @@ impl<'a> Scan<'a> {
         find
     }
 
-    async fn drain(&mut self, mut find: RawDocumentBuf) -> Result<(), ScanError> {
+    async fn open(&self, mut find: RawDocumentBuf) -> mongodb::error::Result<RawBatchCursor> {
         if let seen @ 1.. = self.server.seen.load(Relaxed) {
             // Wait for the change stream's cluster time, or a lagging member could lack changes that the stream has
             // passed.
@@ -151,17 +163,46 @@ impl<'a> Scan<'a> {
                 bson::serialize_to_raw_document_buf(concern).map_err(mongodb::error::Error::from)?;
             find.append(cstr!("readConcern"), concern);
         }
+        self.server.cursor(&self.collection.namespace.database, find).await
+    }
+
+    async fn record_ids_of(&self, documents: &[&RawDocument]) -> mongodb::error::Result<RecordIds> {
+        let mut record_ids = RecordIds::default();
+        let ids = Vec::from_iter(documents.iter().filter_map(|document| Id::of(document)));
+        for ids in ids.chunks(IDS_PER_QUERY) {
+            let mut find = Builder::new()
+                .with("find", self.collection.namespace.collection.as_str())
+                .with("batchSize", i32::MAX);
+            find.extend(RecordIds::query(ids.iter().filter_map(Id::value)).finish().as_doc());
+            let mut cursor = match self.open(RawDocumentBuf::from_bytes(find.finish().into_bytes())?).await {
+                // Other servers than MongoDB's own have no record ids.
+                Err(cause) if failure::is_refusal(&cause) => break,
+                opened => opened?,
+            };
+            while let Some(reply) = cursor.try_next().await? {
+                let results =
+                    documents_in(&reply)?.into_iter().filter_map(|result| Doc::parse(result.as_bytes()).ok());
+                results.for_each(|result| record_ids.add(result));
+            }
+        }
+        Ok(record_ids)
+    }
+
+    async fn drain(&mut self, mut find: RawDocumentBuf) -> Result<(), ScanError> {
         if let Some(pace) = self.server.pace.get() {
             find.append(cstr!("batchSize"), i64::from(pace.batch_size()));
         }
         let may_repeat_ids =
             self.collection.kind == CollectionKind::Ordinary && self.server.is_router().await?;
         let mut duplicates = may_repeat_ids.then(|| Duplicates::new(self.collection, self.latest.clone()));
-        let mut cursor = self.server.cursor(&self.collection.namespace.database, find).await?;
+        let mut cursor = self.open(find).await?;
         // Lower bounds are inclusive, so the first result may be one that was dealt with.
         let mut overlap = self.latest.clone();
         while let Some(reply) = cursor.try_next().await? {
             let documents = documents_in(&reply)?;
+            if self.collection.kind == CollectionKind::Ordinary && !may_repeat_ids {
+                self.record_ids = self.record_ids_of(&documents).await?;
+            }
             for stored in &documents {
                 self.take(stored, overlap.take(), &mut duplicates).await.map_err(ScanError::Final)?;
             }
@@ -218,7 +259,10 @@ impl<'a> Scan<'a> {
 
     async fn emit(&mut self, bson: Bytes, position: Position) {
         self.latest = Some(position.clone());
-        if let Some(batch) = self.batcher.push(Record { bson, position, location: RecordLocation::Server }) {
+        let number = if let Position::Id(id) = &position { self.record_ids.of(id) } else { 0 };
+        if let Some(batch) =
+            self.batcher.push(Record { bson, position, location: RecordLocation::Server, number })
+        {
             let _ = self.sender.send(Ok(batch)).await;
         }
     }

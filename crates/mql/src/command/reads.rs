@@ -23,6 +23,8 @@ pub(super) const FIND: CommandSpec = CommandSpec {
             "skip",
             "limit",
             "hint",
+            "min",
+            "max",
             "collation",
             "let",
             "batchSize",
@@ -31,7 +33,7 @@ pub(super) const FIND: CommandSpec = CommandSpec {
             "allowDiskUse",
         ],
         ignored: &["allowPartialResults", "oplogReplay"],
-        refused: &["tailable", "awaitData", "min", "max", "returnKey", "showRecordId"],
+        refused: &["tailable", "awaitData", "returnKey", "showRecordId"],
         nested: &[],
     },
     stable_api: Some(&[
@@ -128,6 +130,8 @@ fn find(parser: &CommandParser<'_>) -> Result<Body> {
         namespace: parser.namespace()?,
         query: Query {
             projection: arguments.owned_document("projection")?,
+            min: arguments.owned_document("min")?,
+            max: arguments.owned_document("max")?,
             skip: arguments.count("skip")?.unwrap_or(0),
             limit: arguments.count("limit")?.filter(|&limit| limit > 0),
             ..parser.read_query("filter")?

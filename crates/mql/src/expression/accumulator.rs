@@ -104,6 +104,14 @@ impl PartialEq for RankedValue {
 impl Eq for RankedValue {}
 
 impl Accumulator {
+    pub fn depends_on_order(&self) -> bool {
+        match &self.state {
+            AccumulatorState::Push(_) | AccumulatorState::Merge(_) => true,
+            AccumulatorState::Select(selection, ..) => matches!(selection.end, End::First | End::Last),
+            _ => false,
+        }
+    }
+
     pub fn is_sum(&self) -> bool {
         matches!(self.state, AccumulatorState::Sum(_))
     }

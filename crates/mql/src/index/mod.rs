@@ -89,10 +89,15 @@ impl IndexSpec {
         !self.sparse && self.partial.is_none()
     }
 
+    /// Whether the document passes the index's partial filter, if it has one.
+    pub fn admits(&self, doc: Doc<'_>) -> bool {
+        self.partial.as_ref().is_none_or(|filter| filter.matches(doc))
+    }
+
     /// The document's keys: one for each element where a field is an array. They may repeat.
     pub fn keys<'a>(&self, doc: Doc<'a>) -> Result<Vec<IndexKey<'a>>, ParallelArrays> {
         let mut keys = Vec::new();
-        if self.partial.as_ref().is_none_or(|filter| filter.matches(doc)) {
+        if self.admits(doc) {
             let start = self.fields.iter().map(|field| Walk::At(doc.into(), field.path.names()));
             self.expand(start.collect(), &mut keys)?;
         }
@@ -103,9 +108,7 @@ impl IndexSpec {
     /// [`keys`](Self::keys) takes the position, so that such a document can still be removed from the index.
     pub fn check_positions(&self, doc: Doc<'_>) -> Result<(), Error> {
         match self.fields.iter().find(|field| field.path.is_ambiguous_in(doc)) {
-            Some(IndexField { path, .. })
-                if self.partial.as_ref().is_none_or(|filter| filter.matches(doc)) =>
-            {
+            Some(IndexField { path, .. }) if self.admits(doc) => {
                 let problem = "a number in it is both a position in an array and a field of an element";
                 Err(Error::new(Code(16746), format!("the path `{path}` is ambiguous: {problem}")))
             }

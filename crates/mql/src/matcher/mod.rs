@@ -62,6 +62,10 @@ impl Matcher {
         }
     }
 
+    pub(crate) fn collation(&self) -> &Collation {
+        &self.collation
+    }
+
     /// Whether `$expr` stands anywhere in the filter.
     pub(crate) fn has_expression(&self) -> bool {
         self.has_expression

@@ -1,6 +1,5 @@
 //! The stages, besides `$group`, that must see all their input before they give anything.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::channel::mpsc;
@@ -10,7 +9,7 @@ use futures::{SinkExt, StreamExt, TryStreamExt};
 use super::memory::footprint;
 use super::run::run_as_written;
 use super::stage::Stage;
-use super::{Documents, Execution, MemoryReservation};
+use super::{Documents, Execution, ExternalSort, MemoryReservation};
 use crate::expression::Result;
 use crate::expression::build::{self, Object};
 use crate::raw::DocBuf;
@@ -20,22 +19,14 @@ use crate::{Sort, work};
 pub(super) async fn sort(
     sort: Sort,
     wanted: usize,
-    input: Documents,
-    mut held: MemoryReservation,
+    mut input: Documents,
+    held: MemoryReservation,
 ) -> Result<Documents> {
-    let (mut kept, mut input) = (BTreeMap::new(), input.enumerate());
-    while let Some((arrival, doc)) = input.next().await {
-        let doc = doc?;
-        let key = sort.key(doc.as_doc())?;
-        held.grow(key.size() + footprint(&doc))?;
-        kept.insert((key, arrival), doc);
-        if kept.len() > wanted
-            && let Some(((key, _), doc)) = kept.pop_last()
-        {
-            held.shrink(key.size() + footprint(&doc));
-        }
+    let mut sorted = ExternalSort::new(move |doc: &DocBuf| sort.key(doc.as_doc()), wanted, held);
+    while let Some(doc) = input.try_next().await? {
+        sorted.push(doc)?;
     }
-    Ok(held.release(kept.into_values().collect()))
+    sorted.finish()
 }
 
 /// Reservoir sampling, which holds no more than the sample.

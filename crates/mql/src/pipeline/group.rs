@@ -1,17 +1,12 @@
 //! `$group`.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-
-use futures::TryStreamExt;
-
 use super::stage::parse_sort;
-use super::{Documents, MemoryReservation};
+
 use crate::expression::accumulator::{Accumulator, End, Selection};
 use crate::expression::build::Object;
 use crate::expression::{BY_ARRIVAL, BY_VALUE, Datum, NamedArguments, Result, fail};
 use crate::raw::{Doc, DocBuf, OwnedValue, Value};
-use crate::set::Collated;
+
 use crate::{Code, Collation, Error, Expression, Scope, Sort};
 
 #[rustfmt::skip]
@@ -100,33 +95,38 @@ impl Group {
         group.finish().map(Some)
     }
 
-    /// The groups come out in the order of their keys. MongoDB promises none.
-    pub(super) async fn run(&self, mut input: Documents, mut held: MemoryReservation) -> Result<Documents> {
-        let mut groups = BTreeMap::new();
-        while let Some(doc) = input.try_next().await? {
-            let key = self.key.of(doc.as_doc())?;
-            let accumulators = match groups.entry(Collated::new(key.or_null(), &self.collation)) {
-                Entry::Occupied(group) => group.into_mut(),
-                Entry::Vacant(group) => {
-                    held.grow(
-                        2 * size_of::<Collated>() + key.size() + self.fields.len() * size_of::<Accumulator>(),
-                    )?;
-                    let started = self.fields.iter().map(|(_, field)| field.start(&key, &self.collation));
-                    group.insert(started.collect::<Result<Vec<_>>>()?)
+    /// Whether its result can depend on the order of its input.
+    pub fn depends_on_order(&self) -> bool {
+        self.fields.iter().any(|(_, field)| {
+            field.order.is_some()
+                || match &field.start {
+                    InitialState::Plain(accumulator) => accumulator.depends_on_order(),
+                    InitialState::Selecting(end, _) => matches!(end, End::First | End::Last),
                 }
-            };
-            for ((_, field), accumulator) in self.fields.iter().zip(accumulators) {
-                let before = accumulator.size();
-                field.add(doc.as_doc(), accumulator)?;
-                held.shrink(before.saturating_sub(accumulator.size()));
-                held.grow(accumulator.size().saturating_sub(before))?;
-            }
-        }
-        let finished = groups.into_iter().map(|(key, accumulators)| self.finish(key.value, accumulators));
-        Ok(held.release(finished.collect::<Result<_>>()?))
+        })
     }
 
-    fn finish(&self, key: OwnedValue, accumulators: Vec<Accumulator>) -> Result<DocBuf> {
+    pub(super) fn collation(&self) -> &Collation {
+        &self.collation
+    }
+
+    pub(super) fn key_of(&self, doc: Doc<'_>) -> Result<OwnedValue> {
+        Ok(self.key.of(doc)?.or_null().into())
+    }
+
+    /// The accumulators of a group that has no documents yet.
+    pub(super) fn start(&self, key: Value<'_>) -> Result<Vec<Accumulator>> {
+        self.fields.iter().map(|(_, field)| field.start(&key.into(), &self.collation)).collect()
+    }
+
+    pub(super) fn add(&self, doc: Doc<'_>, accumulators: &mut [Accumulator]) -> Result<()> {
+        self.fields
+            .iter()
+            .zip(accumulators)
+            .try_for_each(|((_, field), accumulator)| field.add(doc, accumulator))
+    }
+
+    pub(super) fn finish(&self, key: OwnedValue, accumulators: Vec<Accumulator>) -> Result<DocBuf> {
         let mut group = Object::default();
         group.push("_id", key)?;
         for ((name, _), accumulator) in self.fields.iter().zip(accumulators) {

@@ -4,6 +4,7 @@ mod blocking;
 mod equality;
 mod graph;
 mod group;
+mod grouping;
 mod join;
 mod lookup;
 mod memory;
@@ -11,16 +12,18 @@ mod output;
 mod reshape;
 mod run;
 mod shorthand;
+mod spill;
 mod stage;
 mod unwind;
 
 use futures::stream::BoxStream;
 pub use group::{ACCUMULATORS, Group, REFUSED_ACCUMULATORS};
 pub use lookup::{Foreign, Lookup};
-pub use memory::{Budget, MemoryReservation};
+pub use memory::{Budget, MemoryPool, MemoryReservation};
 pub use output::{Merge, Output, Target, WhenMatched, WhenNotMatched};
 pub use reshape::Reshape;
 pub use run::{Database, Execution, run};
+pub use spill::{ExternalSort, SpillFile, Spillable};
 pub use stage::{REFUSED_STAGES, STAGES, Stage};
 
 use crate::expression::{Result, fail};

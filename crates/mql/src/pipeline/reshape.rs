@@ -7,7 +7,7 @@ use super::stage::{self, split_stage};
 use crate::expression::build::{Array, Object};
 use crate::expression::{Datum, NamedArguments, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
-use crate::{Code, Expression, Projection, Scope};
+use crate::{Code, Expression, Path, Projection, Scope};
 
 /// In MongoDB, a field that is set to `$$REMOVE` or to a missing value keeps its place for a later stage that sets
 /// it again. This value holds that place. It never leaves a [`Reshape`], and is random so that no document has it.
@@ -81,6 +81,22 @@ impl Reshape {
         }
         let Some((first, rest)) = self.steps.split_first() else { return Ok(doc.into()) };
         rest.iter().try_fold(first.apply(doc)?, |doc, step| step.apply(doc.as_doc()))
+    }
+
+    pub(super) fn preserves(&self, name: &[u8]) -> bool {
+        self.steps.iter().all(|step| matches!(step, Step::Project(projection) if projection.preserves(name)))
+    }
+
+    /// The top-level fields of its input that it reads, if it begins by picking some.
+    pub fn picked(&self) -> Option<Vec<Path>> {
+        let Step::Project(first) = self.steps.first()? else { return None };
+        first.picked()?.into_iter().map(|name| Path::parse(str::from_utf8(name).ok()?).ok()).collect()
+    }
+
+    /// The top-level fields of its input that it begins by dropping.
+    pub fn dropped(&self) -> Vec<String> {
+        let Some(Step::Project(first)) = self.steps.first() else { return Vec::new() };
+        first.dropped().filter_map(|name| str::from_utf8(name).ok()).map(String::from).collect()
     }
 
     fn apply_keeping_places(&self, doc: Doc<'_>) -> Result<DocBuf> {

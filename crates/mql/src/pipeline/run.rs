@@ -91,7 +91,7 @@ fn attach(stage: Stage, wanted: Option<u64>, input: Documents, execution: &Execu
         Stage::Sample(size) => {
             later(blocking::sample(size, execution.scope.rng(), input, budget.hold("$sample")))
         }
-        Stage::Group(group) => later(async move { group.run(input, execution.budget.hold("$group")).await }),
+        Stage::Group(group) => later(super::grouping::run(group, input, budget.hold("$group"))),
         Stage::Facet(facets) => stream::once(blocking::facet(facets, input, execution)).boxed(),
         Stage::Lookup(lookup) => super::join::run(lookup, wanted, input, execution),
         Stage::GraphLookup(graph) => {

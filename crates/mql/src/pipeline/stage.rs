@@ -83,6 +83,22 @@ impl Stage {
         }]
     }
 
+    /// Whether a filter on this top-level field gives the same outcome before the stage as after it.
+    pub fn preserves(&self, name: &[u8]) -> bool {
+        match self {
+            Self::Match(_) | Self::Sort(_) => true,
+            Self::Reshape(reshape) => reshape.preserves(name),
+            Self::Unwind(unwind) => unwind.preserves(name),
+            Self::Lookup(lookup) => lookup.into.0[0].as_bytes() != name,
+            _ => false,
+        }
+    }
+
+    /// Whether it makes exactly one document of each.
+    pub fn is_one_to_one(&self) -> bool {
+        matches!(self, Self::Reshape(_) | Self::Lookup(_))
+    }
+
     /// How many documents it takes at most, if no more than `wanted` of its own are taken. `None` is all.
     pub fn input_wanted(&self, wanted: Option<u64>) -> Option<u64> {
         match self {

@@ -52,6 +52,10 @@ impl Unwind {
         }
     }
 
+    pub(super) fn preserves(&self, name: &[u8]) -> bool {
+        self.index.iter().chain([&self.path]).all(|path| path.0[0].as_bytes() != name)
+    }
+
     /// Each document is made only when it is asked for.
     pub fn apply(&self, doc: DocBuf) -> Result<Documents> {
         let found = Datum::from(self.path.get(doc.as_doc()));

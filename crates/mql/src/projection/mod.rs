@@ -6,7 +6,7 @@ mod parse;
 mod tree;
 
 pub(crate) use arrays::Slice;
-use tree::{Application, Mode, Tree};
+use tree::{Application, Mode, Rule, Tree};
 
 use crate::expression::{FieldPath, Result};
 use crate::raw::{Doc, DocBuf, Value};
@@ -68,6 +68,24 @@ impl Projection {
     /// The top-level fields whose values it computes, or computes something within.
     pub(crate) fn computed(&self) -> impl Iterator<Item = &[u8]> {
         self.tree.computed()
+    }
+
+    /// Whether a top-level field comes out as it went in.
+    pub(crate) fn preserves(&self, name: &[u8]) -> bool {
+        matches!((self.tree.rule(name), self.mode), (Some(Rule::Keep), _) | (None, Mode::Amend))
+    }
+
+    /// The top-level fields that it reads, if it only picks some.
+    pub(crate) fn picked(&self) -> Option<Vec<&[u8]>> {
+        let named = self.tree.rules().filter(|(_, rule)| !matches!(rule, Rule::Drop)).map(|(name, _)| name);
+        (self.mode == Mode::Include && !self.tree.computes()).then(|| named.collect())
+    }
+
+    /// The top-level fields that it drops unread, if it computes nothing.
+    pub(crate) fn dropped(&self) -> impl Iterator<Item = &[u8]> {
+        let dropped =
+            self.tree.rules().filter(|(_, rule)| !self.tree.computes() && matches!(rule, Rule::Drop));
+        dropped.map(|(name, _)| name)
     }
 
     fn new(mode: Mode) -> Self {

@@ -59,6 +59,20 @@ impl Rule {
 }
 
 impl Tree {
+    /// The rule for a field at this level.
+    pub fn rule(&self, name: &[u8]) -> Option<&Rule> {
+        self.rules.get(name)
+    }
+
+    /// The names at this level, each with its rule.
+    pub fn rules(&self) -> impl Iterator<Item = (&[u8], &Rule)> {
+        self.rules.iter().map(|(name, rule)| (&name[..], rule))
+    }
+
+    pub fn computes(&self) -> bool {
+        self.computes
+    }
+
     pub fn insert(&mut self, path: &[String], rule: Rule) -> Result<Option<Collision>> {
         if path.len() > MAX_DEPTH {
             fail!(Code::Overflow, "FieldPath is too long");

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
 use dynaport_layout::key::push_value;
-use dynaport_layout::{Table, Unstorable};
+use dynaport_layout::{Stamp, Table, Unstorable};
 use dynaport_mql::raw::{Doc, Kind, OwnedValue, Value, View};
 use dynaport_mql::{Collation, IndexSpec, json};
 use dynaport_testkit::values::{self, fields, list, parsed};
@@ -162,7 +162,7 @@ async fn equal_keys_are_duplicate_ids(database: &Database, values: &[OwnedValue]
     documents.retain(|doc| Document::try_from(RawDocument::from_bytes(doc).unwrap()).is_ok());
     let (table, mut seen) = (table(json!({})), HashSet::new());
     for (doc, outcome) in documents.iter().zip(insert(database, "ids", &documents).await) {
-        let is_new = seen.insert(table.store(doc).unwrap().item.key);
+        let is_new = seen.insert(table.store(doc, Stamp::default()).unwrap().item.key);
         assert_eq!(outcome, (!is_new).then_some(DUPLICATE_KEY), "{}", text_of(doc));
     }
 }

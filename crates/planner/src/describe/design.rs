@@ -7,6 +7,7 @@ use dynaport_layout::key::Part;
 use dynaport_layout::plan::Storage;
 use dynaport_mql::Path;
 
+use crate::Waiver;
 use crate::analysis::{DesignSummary, FieldAnalysis};
 use crate::design::meaning;
 use crate::estimate::{Estimate, Statistics};
@@ -28,22 +29,17 @@ pub(super) fn summary(design: &Estimate, stats: &Statistics<'_>) -> DesignSummar
 }
 
 pub(super) fn spell(parts: &[Part]) -> Vec<String> {
-    let spell = |part: &Part| {
-        let name = match part {
-            Part::Field { path, .. } | Part::TieBreak { path } => path.to_string(),
-            Part::Bucket { path, bucket, .. } => format!("{}({path})", bucket.name()),
-            Part::Shard { count, .. } => format!("shard({count})"),
-        };
-        if part.is_descending() { name + " desc" } else { name }
-    };
-    parts.iter().map(spell).collect()
+    parts.iter().map(Part::to_string).collect()
 }
 
-fn index_in_brief(index: &Index) -> Option<String> {
+pub(super) fn index_in_brief(index: &Index) -> Option<String> {
     let fields = list(index.spec.fields.iter().map(|field| &field.path));
     match index.storage {
         Storage::Lsi => Some(format!("LSI on {}", list(spell(&index.key.sort)))),
         Storage::Gsi => Some(format!("GSI on {fields}")),
+        Storage::Entries if index.is_insertion_order() => Some("entries in the order of insertion".into()),
+        Storage::Entries if index.is_checked => Some(format!("checked entries on {fields}")),
+        Storage::Entries if index.carried.is_some() => Some(format!("covering entries on {fields}")),
         Storage::Entries => Some(format!("entries on {fields}")),
         Storage::Key | Storage::None => None,
     }
@@ -83,6 +79,7 @@ pub(super) fn differences(design: &Estimate) -> Vec<String> {
         .collect();
     let differences = [
         (!plan.index_id).then(|| UNCHECKED_ID.into()),
+        plan.eventual.then(|| Waiver::Consistency.consequence().into()),
         (!single.is_empty()).then(|| {
             format!(
                 "a write that makes an array of {} is refused, because keys hold one value",

@@ -1,14 +1,14 @@
 //! What each index costs, and why it is stored as it is.
 
 use dynaport_layout::plan::{IndexPlan, KeyPart, Storage};
-use dynaport_layout::{Index, Table};
+use dynaport_layout::{Index, Table, names};
 use dynaport_query::route::Via;
 
 use super::design::spell;
 use super::{DesignOrigin, RankedDesigns};
 use crate::analysis::IndexAnalysis;
 use crate::cost::Units;
-use crate::estimate::{Estimate, Growth, ItemSizes, MAX_ENTRIES, ShapeEstimate, units_of};
+use crate::estimate::{Estimate, Growth, ItemSizes, ShapeEstimate, units_of};
 use crate::words::{count, sentence};
 
 pub(super) fn all(ranked: &RankedDesigns<'_>) -> Vec<IndexAnalysis> {
@@ -36,7 +36,7 @@ fn idle(name: &str, storage: Storage, note: String) -> IndexAnalysis {
     }
 }
 
-/// `plan` is `None` for the id map, which no plan lists.
+/// `plan` is `None` for the id map and the order of insertion, which no plan lists.
 fn analyse(ranked: &RankedDesigns<'_>, index: &Index, plan: Option<&IndexPlan>) -> IndexAnalysis {
     let (stats, design, via) = (ranked.stats, ranked.chosen(), Via::of(index));
     let described = idle(&index.name, index.storage, note(ranked, index, plan));
@@ -73,20 +73,17 @@ fn note(ranked: &RankedDesigns<'_>, index: &Index, plan: Option<&IndexPlan>) -> 
     let shapes = stats.demand.shapes.iter().zip(&ranked.chosen().shapes);
     let worst =
         shapes.filter(|(shape, _)| shape.tests(&spec.fields[0].path)).map(|(_, routed)| routed.growth).max();
-    let has_long_array = spec
-        .fields
-        .iter()
-        .filter_map(|field| stats.field(&field.path))
-        .any(|field| field.most_elements > MAX_ENTRIES);
+
     let why = match index.storage {
+        _ if index.is_insertion_order() => {
+            "It keeps the documents whose `_id` is no ObjectId in the order of insertion."
+        }
         _ if plan.is_none() => "It finds a document by `_id`, and keeps `_id` unique.",
         _ if is_pinned => "The workload file pins it.",
         Storage::Key => "The table's key holds its fields, so it costs nothing.",
         Storage::None if spec.expire_after_seconds.is_some() => "DynamoDB's own TTL does its work.",
         Storage::None if ranked.basis == DesignOrigin::Given => "The plan keeps only its definition.",
-        Storage::None if worst.is_some() && has_long_array => {
-            "Some document has more elements than the 99 entries that one write can take. Move the array to a collection of its own."
-        }
+
         Storage::None if worst == Some(Growth::WithData) => {
             "Its queries would grow with the data all the same, or it would break a limit, so only its definition is kept."
         }
@@ -109,6 +106,13 @@ fn note(ranked: &RankedDesigns<'_>, index: &Index, plan: Option<&IndexPlan>) -> 
         plan.is_some_and(|plan| plan.proposed)
             .then(|| "MongoDB has no such index; the planner proposes it.".into()),
         Some(why.into()),
+        (index.is_checked && plan.is_some()).then(|| {
+            "Its entries are checked against their items when read, which spares writes a transaction.".into()
+        }),
+        index
+            .carried
+            .as_ref()
+            .map(|_| "Its entries carry fields, so that reads need not fetch the items.".into()),
         (!spec.is_total() && Via::of(index) != Via::Table).then(|| {
             format!(
                 "It has {} for every 100 documents.",
@@ -134,7 +138,9 @@ fn saving_as_gsi(ranked: &RankedDesigns<'_>, index: &Index) -> Option<f64> {
         changed.partition_key =
             if index.storage == Storage::Lsi { plan.partition_key.clone() } else { vec![KeyPart::shards(1)] };
     }
+    changed.sort_key.pop_if(|part| matches!(part, KeyPart::Field { field, .. } if field == names::NATURAL));
     (changed.storage, changed.eventual, changed.scalar) = (Storage::Gsi, true, Vec::new());
+    (changed.omit, changed.checked) = (None, None);
     let with_gsi = Estimate::new(Table::new(&plan).ok()?, stats, &stats.demand.shapes, ranked.prices);
     Some((design.monthly_dollars - with_gsi.monthly_dollars).max(0.0))
 }

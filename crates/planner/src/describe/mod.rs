@@ -5,6 +5,7 @@ mod design;
 mod doubts;
 mod indexes;
 mod reasons;
+mod remedies;
 mod savings;
 mod shapes;
 mod verdict;
@@ -18,7 +19,7 @@ use crate::analysis::{Analysis, CollectionAnalysis, CollectionSaving, Fit, Rehea
 use crate::cost::{Consumption, Prices};
 use crate::estimate::{Estimate, LimitViolation, Statistics};
 use crate::scenario::DesignScenario;
-use crate::search::{Criterion, SearchResult, closest_first, rank};
+use crate::search::{Criterion, SearchResult, SearchSpace, closest_first, rank};
 use crate::workload::Workload;
 use crate::{Blocker, Review, Settings, Waiver};
 
@@ -110,6 +111,7 @@ impl<'a> RankedDesigns<'a> {
 /// `waived` has the design that each further waiver would lead to.
 pub(crate) fn collection(
     ranked: &RankedDesigns<'_>,
+    space: &SearchSpace,
     waived: &[(Waiver, Estimate)],
     settings: &Settings,
 ) -> CollectionDescription {
@@ -133,7 +135,7 @@ pub(crate) fn collection(
         runners_up: ranked.runners_up(),
         indexes: indexes::all(ranked),
         fields: design::fields(stats),
-        shapes: shapes::all(ranked),
+        shapes: shapes::all(ranked, |at| remedies::best(ranked, space, waived, at)),
         cost: ranked.prices.cost(&consumption),
         rehearsal: rehearse(chosen, &simulation),
         contrast: contrast.map(|design| rehearse(design, &DesignScenario::new(design, stats, settings))),

@@ -70,7 +70,7 @@ pub(super) fn won(ranked: &RankedDesigns<'_>) -> Vec<String> {
     reasons.extend(parts.chain(lsi).chain(heat));
     reasons.extend((design.expiry.writes > 0.0).then(|| {
         format!(
-            "The gateway deletes what expires. At the rate of inserts, that takes {} a second, or {} a month.",
+            "The gateway deletes what expires. At these rates, that takes {} a second, or {} a month.",
             count(design.expiry.writes, "write unit"),
             dollars(ranked.prices.monthly(design.expiry, 0.0))
         )
@@ -118,7 +118,7 @@ pub(super) fn violation(design: &Estimate, violation: &LimitViolation) -> String
             bytes(PARTITION_BYTES)
         ),
         LimitViolation::TooManyEntries(entries) => {
-            format!("a document may have {entries} index entries, and one transaction writes 99 at most")
+            format!("a document may have {entries} unique keys, and one transaction writes 99 at most")
         }
         LimitViolation::HotReads(units) => format!(
             "one key would take {} read units a second, and a partition allows {}; it needs a cache",
@@ -164,6 +164,14 @@ pub(super) fn lost(ranked: &RankedDesigns<'_>, loser: &Estimate, criterion: Opti
         }
         Some(Criterion::GrowsWithMatches) => {
             format!("{} would read every match in order to sort them", worse(Growth::WithMatches))
+        }
+        Some(Criterion::Order) => {
+            let shape =
+                ranked.stats.demand.shapes.iter().zip(&loser.shapes).find(|(_, routed)| routed.loses_order);
+            format!(
+                "{} would not come in the order of insertion",
+                shape.map_or_else(|| "a read".into(), |(shape, _)| format!("`{shape}`"))
+            )
         }
         Some(Criterion::Cost) => {
             let more = (loser.monthly_dollars - winner.monthly_dollars).max(0.0);

@@ -1,30 +1,36 @@
 //! Each query shape's verdict, route and arithmetic.
 
+use dynaport_query::CountMethod;
 use dynaport_query::capacity::{Charge, WriteMethod};
 use dynaport_query::route::Via;
 
 use super::RankedDesigns;
-use crate::analysis::{ShapeAnalysis, ShapeVerdict};
+use crate::analysis::{Remedy, ShapeAnalysis, ShapeVerdict};
 use crate::estimate::{Growth, ShapeEstimate};
 use crate::words::{count, number};
 use crate::workload::{Origin, Shape};
 
-pub(super) fn all(ranked: &RankedDesigns<'_>) -> Vec<ShapeAnalysis> {
+pub(super) fn all(
+    ranked: &RankedDesigns<'_>,
+    remedy: impl Fn(usize) -> Option<Remedy>,
+) -> Vec<ShapeAnalysis> {
     let demand = ranked.stats.demand;
-    let served = demand.shapes.iter().zip(&ranked.chosen().shapes).map(|(shape, routed)| {
-        let (verdict, units) = (verdict(routed), routed.units());
-        ShapeAnalysis {
-            route: requests(routed),
-            is_consistent: routed.plan.route.accesses.iter().all(|access| access.is_consistent),
-            requests: routed.usage.requests,
-            read_units: units.reads,
-            write_units: units.writes,
-            arithmetic: Vec::from_iter(routed.usage.charges.iter().map(arithmetic)).join("; "),
-            monthly_dollars: ranked.prices.monthly(units.times(shape.per_second), 0.0),
-            is_assumed: shape.origin == Origin::Assumed,
-            ..unrouted(shape.to_string(), shape.per_second, verdict, remark(shape, routed, verdict))
-        }
-    });
+    let served =
+        demand.shapes.iter().zip(&ranked.chosen().shapes).enumerate().map(|(at, (shape, routed))| {
+            let (verdict, units) = (verdict(routed), routed.units());
+            ShapeAnalysis {
+                route: requests(routed),
+                is_consistent: routed.plan.route.accesses.iter().all(|access| access.is_consistent),
+                requests: routed.usage.requests,
+                read_units: units.reads,
+                write_units: units.writes,
+                arithmetic: Vec::from_iter(routed.usage.charges.iter().map(arithmetic)).join("; "),
+                monthly_dollars: ranked.prices.monthly(units.times(shape.per_second), 0.0),
+                remedy: remedy(at),
+                is_assumed: shape.origin == Origin::Assumed,
+                ..unrouted(shape.to_string(), shape.per_second, verdict, remark(shape, routed, verdict))
+            }
+        });
     let refused = demand.refused.iter().map(|refused| {
         unrouted(
             refused.text.clone(),
@@ -34,7 +40,9 @@ pub(super) fn all(ranked: &RankedDesigns<'_>) -> Vec<ShapeAnalysis> {
         )
     });
     let mut all: Vec<_> = served.chain(refused).collect();
-    all.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
+    all.sort_by(|a, b| {
+        b.monthly_dollars.total_cmp(&a.monthly_dollars).then(b.per_second.total_cmp(&a.per_second))
+    });
     all
 }
 
@@ -52,6 +60,7 @@ fn unrouted(shape: String, per_second: f64, verdict: ShapeVerdict, remark: Strin
         write_units: 0.0,
         arithmetic: String::new(),
         monthly_dollars: 0.0,
+        remedy: None,
     }
 }
 
@@ -81,8 +90,16 @@ fn remark(shape: &Shape, routed: &ShapeEstimate, verdict: ShapeVerdict) -> Strin
         ShapeVerdict::SortsInMemory => {
             format!("It reads every match, about {items}, and sorts them to find the first.")
         }
+        _ if routed.plan.count_method != CountMethod::Documents => {
+            format!("It counts about {items}, from their keys alone.")
+        }
         _ if !shape.operation.stages.is_empty() => {
             format!("The gateway runs {} over about {items}.", shape.operation.stages.join(", "))
+        }
+        _ if read > 1.0
+            && routed.plan.route.accesses.iter().any(|access| access.fetches && !access.lists_values) =>
+        {
+            format!("It reads about {items} of an index, and fetches each document that it needs.")
         }
         _ if read > 1.0 => format!("It reads about {items}."),
         _ => String::new(),
@@ -92,8 +109,9 @@ fn remark(shape: &Shape, routed: &ShapeEstimate, verdict: ShapeVerdict) -> Strin
 /// The route, and the write that ends it.
 fn requests(routed: &ShapeEstimate) -> String {
     let route = routed.plan.to_string();
-    let in_place =
-        |request| route.replacen("GetItem", request, 1).replacen("then filter:", "on condition:", 1);
+    let is_by_entry = routed.plan.route.accesses.iter().any(|access| access.fetches);
+    let read = if is_by_entry { "get each item" } else { "GetItem" };
+    let in_place = |request| route.replacen(read, request, 1).replacen("then filter:", "on condition:", 1);
     match routed.usage.write {
         None => route,
         Some(WriteMethod::UpdateInPlace) => in_place("UpdateItem"),

@@ -1,6 +1,7 @@
 //! What one design would do under the workload: routes, capacity, heat and cost.
 
 mod coverage;
+mod observed;
 mod sizes;
 mod spread;
 mod statistics;
@@ -9,9 +10,9 @@ mod volume;
 use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITION_WRITE_UNITS};
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Table};
-use dynaport_mql::{Operation, Path, Verb};
+use dynaport_mql::{Change, Operation, Path, Verb};
 use dynaport_query::capacity::{self, Charge, Sizes, Usage, Volume};
-use dynaport_query::route::Via;
+use dynaport_query::route::{Access, Via};
 use dynaport_query::{AccessPlan, plan_shape};
 
 pub(crate) use coverage::Coverage;
@@ -52,6 +53,8 @@ pub(crate) struct ShapeEstimate {
     pub volume: Volume,
     pub usage: Usage,
     pub growth: Growth,
+    /// Whether the application can see an order where it gives no sort, and that is a Scan's or the `_id`s'.
+    pub loses_order: bool,
 }
 
 /// The load on something with partition keys of its own: the table, a GSI, or one index's entries.
@@ -91,7 +94,10 @@ impl ShapeEstimate {
     pub fn new(table: &Table, stats: &Statistics<'_>, measures: &ItemSizes<'_>, shape: &Shape) -> Self {
         let plan = plan_shape(table, &shape.operation, shape.hint.as_ref());
         let (volume, growth) = volume::estimate(stats, table, shape, &plan);
+        let is_unordered =
+            |access: &Access| access.via == Via::Table && access.is_scan && !table.plan().index_insertion;
         Self {
+            loses_order: shape.shows_order() && plan.route.accesses.iter().any(is_unordered),
             usage: capacity::usage(table, &shape.operation, &plan, &volume, measures),
             plan,
             volume,
@@ -135,21 +141,22 @@ pub(crate) fn units_of<'c>(charges: impl Iterator<Item = &'c Charge>) -> Units {
 
 impl Estimate {
     pub fn new(table: Table, stats: &Statistics<'_>, shapes: &[Shape], prices: &Prices) -> Self {
+        let table = stats.observing(table);
         let measures = ItemSizes::new(stats, &table);
         let routed: Vec<_> =
             shapes.iter().map(|shape| ShapeEstimate::new(&table, stats, &measures, shape)).collect();
-        let insert = Operation::new(Verb::Insert);
-        let one_insert = capacity::usage(
-            &table,
-            &insert,
-            &plan_shape(&table, &insert, None),
-            &Volume { inserted: 1.0, ..Volume::default() },
-            &measures,
-        );
-        // In the long run as many documents expire as are inserted, and a delete is billed like an insert.
-        let inserted =
-            shapes.iter().zip(&routed).map(|(shape, routed)| shape.per_second * routed.volume.inserted);
-        let swept = if stats.is_swept(&table) { inserted.sum() } else { 0.0 };
+        let one = |operation: Operation, volume| {
+            capacity::usage(&table, &operation, &plan_shape(&table, &operation, None), &volume, &measures)
+        };
+        let one_insert = one(Operation::new(Verb::Insert), Volume { inserted: 1.0, ..Volume::default() });
+        let delete = Operation { change: Some(Change::Remove), ..Operation::new(Verb::Delete) };
+        let one_delete = one(delete, Volume { changed: 1.0, ..Volume::default() });
+        // In the long run every document expires that the application does not delete.
+        let added = shapes.iter().zip(&routed).map(|(shape, ShapeEstimate { volume, .. })| {
+            let removed = if shape.operation.change == Some(Change::Remove) { volume.changed } else { 0.0 };
+            shape.per_second * (volume.inserted - removed)
+        });
+        let swept = if stats.is_swept(&table) { added.sum::<f64>().max(0.0) } else { 0.0 };
 
         let key_space = |index: Option<&Index>| {
             let via = index.map_or(Via::Table, Via::of);
@@ -161,7 +168,7 @@ impl Estimate {
             let insert_units = units_on(&one_insert, &via).writes;
             let mut key_space =
                 KeySpace::new(stats, via, partitioning, bytes, insert_units, shapes.iter().zip(&routed));
-            key_space.per_second.writes += swept * insert_units;
+            key_space.per_second.writes += swept * units_on(&one_delete, &key_space.via).writes;
             key_space
         };
         let apart =
@@ -182,7 +189,7 @@ impl Estimate {
                 reads(|routed| routed.growth == Growth::WithData),
             ),
             scan_dollars: prices.monthly(Units { reads: reads(ShapeEstimate::scans), writes: 0.0 }, 0.0),
-            expiry: Units { writes: swept * one_insert.write_units(), reads: 0.0 },
+            expiry: Units { writes: swept * one_delete.write_units(), reads: 0.0 },
             requests_per_second: shapes
                 .iter()
                 .zip(&routed)
@@ -278,16 +285,9 @@ fn violations(
     if native.iter().any(|index| index.storage == Storage::Lsi) && heaviest_key_bytes > PARTITION_BYTES {
         violations.push(LimitViolation::LsiTooLarge(heaviest_key_bytes));
     }
-    let most_entries = |index: &&Index| {
-        index
-            .spec
-            .fields
-            .iter()
-            .filter_map(|field| stats.field(&field.path))
-            .map(|field| field.most_elements)
-            .fold(1, u64::max)
-    };
-    let most_entries = entries.iter().map(most_entries).sum();
+    // Other entries become checked ones when they outgrow a transaction.
+    let most_entries =
+        entries.iter().filter(|index| index.spec.unique).map(|index| stats.most_entries(index)).sum();
     if most_entries > MAX_ENTRIES {
         violations.push(LimitViolation::TooManyEntries(most_entries));
     }

@@ -71,7 +71,17 @@ impl Sizes for ItemSizes<'_> {
             + index.name.len() as f64
             + ENTRY_NAME_BYTES;
         match index.native.as_ref().map(|native| &native.projection) {
-            None => keys,
+            None => {
+                let is_held = |name: &[u8]| index.carried.as_ref().is_some_and(|carried| carried.holds(name));
+                let held = self
+                    .stats
+                    .field_shares
+                    .iter()
+                    .filter(|(name, _)| is_held(name))
+                    .fold(0.0, |sum, (_, share)| sum + share);
+                let is_unknown = index.carried.is_some() && self.stats.field_shares.is_empty();
+                keys + self.item_bytes() * if is_unknown { 1.0 } else { held }
+            }
             Some(None) => self.item_bytes(),
             Some(Some(names)) => {
                 let carried = names.iter().map(|name| {
@@ -91,6 +101,7 @@ fn key_bytes(stats: &Statistics<'_>, key: &Key) -> f64 {
     let part_bytes = |part: &Part| match part {
         Part::Shard { .. } => 2.0,
         Part::Bucket { .. } => 12.0,
+        Part::Insertion { .. } => 26.0,
         field => field_bytes(stats, &field.inputs()[0]) * if field.is_descending() { 2.0 } else { 1.0 },
     };
     key.parts().map(|part| part_bytes(part) + 1.0).sum()

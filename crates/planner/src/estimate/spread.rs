@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dynaport_layout::key::Part;
 use dynaport_layout::{Index, Table};
-use dynaport_mql::Verb;
+use dynaport_mql::{Path, Verb};
 use dynaport_query::route::{Method, Route};
 
 use super::statistics::has_null;
@@ -20,6 +20,8 @@ const MIN_SIGNIFICANT_COUNT: usize = 3;
 pub(crate) struct Partitioning {
     pub group: FieldGroup,
     pub shards: f64,
+    /// The fields that alone choose the shard, unless that is `_id`. All documents with one value are in one shard.
+    hashed: Option<FieldGroup>,
     /// Set for a sparse or partial index.
     coverage: Option<Coverage>,
 }
@@ -58,7 +60,11 @@ impl Partitioning {
         let shards = parts
             .iter()
             .map(|part| if let Part::Shard { count, .. } = part { f64::from(*count) } else { 1.0 });
-        Self { group, shards: shards.product(), coverage }
+        let hashed = match &parts[..] {
+            [Part::Shard { of, .. }] if *of != [Path::id()] => Some(FieldGroup::of_fields(of)),
+            _ => None,
+        };
+        Self { group, shards: shards.product(), hashed, coverage }
     }
 
     /// How the stored documents spread.
@@ -106,6 +112,11 @@ impl Partitioning {
         self.with_stated_share(shape, is_one_item, spread)
     }
 
+    /// Into how many shards the documents of one of the heaviest keys are divided.
+    pub fn shards_of_a_key(&self) -> f64 {
+        if self.hashed.is_some() { 1.0 } else { self.shards }
+    }
+
     /// The most documents that one key gets in one burst of inserts, and the mean.
     pub fn burst(&self, stats: &Statistics<'_>) -> (f64, f64) {
         let of = |documents: f64| if documents > 0.0 { (documents / self.shards).max(1.0) } else { 0.0 };
@@ -125,6 +136,20 @@ impl Partitioning {
         let weight =
             |key| self.coverage.map_or(1.0, |coverage| coverage.weight(has_null(key), stats.present(group)));
         let mut heaviest = Vec::new();
+        if let Some(hashed) = &self.hashed {
+            let is_left_out =
+                |key| has_null(key) && self.coverage.is_some_and(|coverage| coverage.with_null == 0.0);
+            let shard_of = |(key, share): (&str, f64)| HeavyHitter {
+                key: key.into(),
+                share: share + (1.0 - share) / self.shards,
+                is_one_item: false,
+            };
+            let heavy = stats.heaviest(hashed).into_iter().find(|(key, _)| !is_left_out(key)).map(shard_of);
+            return KeyDistribution {
+                distinct: distinct.min(stats.distinct(hashed)),
+                heaviest: Vec::from_iter(heavy),
+            };
+        }
         for (key, share) in stats.heaviest(group) {
             let share = (share * weight(key)).min(1.0) / self.shards;
             heaviest.extend((share > 0.0).then(|| HeavyHitter {

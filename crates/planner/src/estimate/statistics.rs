@@ -1,10 +1,13 @@
 //! A collection's statistics: its profile at the planned scale, with the user's overrides.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use dynaport_layout::capacity::WRITE_UNIT_BYTES;
+use dynaport_layout::partition::PARTITION_WRITE_UNITS;
 use dynaport_layout::{Index, Table};
 use dynaport_mql::Path;
+use dynaport_mql::raw::Doc;
 
 use super::Coverage;
 use crate::profile::{FieldGroup, FieldProfile, GroupProfile, Profile};
@@ -28,6 +31,9 @@ const NOMINAL_ITEM_BYTES: f64 = 1000.0;
 /// Past this, a document may be stored in parts, which DynamoDB's own TTL would leave behind.
 const OVERFLOW_BYTES: usize = 300 * 1024;
 
+/// A table's default quota is 40 partitions' worth of writes.
+const MAX_LOAD_SHARDS: f64 = 64.0;
+
 pub(crate) struct Statistics<'a> {
     pub profile: &'a Profile,
     pub demand: &'a Demand,
@@ -39,6 +45,8 @@ pub(crate) struct Statistics<'a> {
     pub growth: f64,
     /// Sizes of items under the default key, evenly drawn, with the right mean.
     pub item_sizes: Vec<f64>,
+    /// The share of the sample's bytes that each top-level field takes.
+    pub field_shares: BTreeMap<&'a [u8], f64>,
     /// Cached by each index's name and fields, since the search asks for them repeatedly.
     coverages: RefCell<HashMap<String, Coverage>>,
 }
@@ -55,6 +63,7 @@ impl<'a> Statistics<'a> {
             documents,
             growth: documents / profiled,
             item_sizes,
+            field_shares: field_shares(profile),
             coverages,
         }
     }
@@ -79,6 +88,14 @@ impl<'a> Statistics<'a> {
     /// Whether the gateway has to delete what expires, because DynamoDB's own TTL cannot be used.
     pub fn is_swept(&self, table: &Table) -> bool {
         table.expires() && (table.has_entries() || self.profile.largest_bson_bytes > OVERFLOW_BYTES)
+    }
+
+    /// Over how many shards a rising key must spread for the load to end within an hour.
+    pub fn shards_for_load(&self) -> u32 {
+        let units = self.item_sizes.iter().map(|size| (size / WRITE_UNIT_BYTES).ceil()).sum::<f64>()
+            / self.item_sizes.len() as f64;
+        let shards = self.documents * units / 3600.0 / PARTITION_WRITE_UNITS;
+        (shards.ceil().clamp(1.0, MAX_LOAD_SHARDS) as u32).next_power_of_two()
     }
 
     /// The most documents that were inserted together.
@@ -120,7 +137,7 @@ impl<'a> Statistics<'a> {
     /// with names for `_id`s are counters or settings: more users make those hotter, not more numerous.
     pub fn traffic_growth(&self, group: &FieldGroup) -> f64 {
         let is_handful =
-            (1.0..FEW_VALUES).contains(&self.profile.documents) && !self.profile.has_only_object_ids;
+            (1.0..FEW_VALUES).contains(&self.profile.documents) && !self.profile.has_only_object_ids();
         let is_overridden = self.hints().documents.is_some() || !self.hints().growing.is_empty();
         if is_handful && !is_overridden { 1.0 } else { self.key_growth(group).max(1.0) }
     }
@@ -183,6 +200,9 @@ impl<'a> Statistics<'a> {
 
     /// The mean number of entries that a document has in the index.
     pub fn entries(&self, index: &Index) -> f64 {
+        if index.is_insertion_order() {
+            return 1.0 - self.profile.object_ids / self.profile.documents.max(1.0);
+        }
         self.coverage(index, &FieldGroup::default()).with_values
     }
 
@@ -208,6 +228,16 @@ impl<'a> Statistics<'a> {
 /// Whether a key of the profile stands for documents that lack one of its fields.
 pub(super) fn has_null(key: &str) -> bool {
     key.split('#').any(|part| part == NULL_TEXT)
+}
+
+fn field_shares(profile: &Profile) -> BTreeMap<&[u8], f64> {
+    let sample = profile.sample.iter().filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok());
+    let mut bytes = BTreeMap::<_, f64>::new();
+    for (name, value) in sample.flat_map(Doc::fields) {
+        *bytes.entry(name).or_default() += (name.len() + value.as_bytes().len()) as f64;
+    }
+    let total: f64 = bytes.values().sum();
+    bytes.into_iter().map(|(name, bytes)| (name, bytes / total)).collect()
 }
 
 /// The sample gives the spread of sizes, and the whole collection their mean.

@@ -5,7 +5,7 @@ use dynaport_mql::raw::{Kind, Value};
 use dynaport_mql::{Condition, Path, Test, Verb};
 use dynaport_query::AccessPlan;
 use dynaport_query::capacity::Volume;
-use dynaport_query::route::{Access, Bound};
+use dynaport_query::route::{Access, Bound, KeyMerge};
 
 use super::Statistics;
 use crate::profile::FieldGroup;
@@ -69,6 +69,14 @@ pub(crate) fn estimate(
     };
     let volume = Volume {
         read: reads.iter().map(|read| read.items).collect(),
+        unfetched_share: 1.0
+            - reads.iter().map(|read| read.taken).sum::<f64>().max(f64::MIN_POSITIVE)
+                / reads.iter().map(|read| read.items).sum::<f64>().max(f64::MIN_POSITIVE),
+        values: shape
+            .operation
+            .distinct
+            .as_ref()
+            .map_or(0.0, |path| stats.distinct(&FieldGroup::of_fields([path]))),
         changed: if shape.operation.change.is_some() {
             matched.min(limit - shape.upserted).max(0.0)
         } else {
@@ -97,6 +105,8 @@ fn answered(stats: &Statistics<'_>, shape: &Shape, limit: f64) -> Option<f64> {
 
 struct AccessEstimate {
     items: f64,
+    /// Those that are looked at before the limit is reached.
+    taken: f64,
     matches: f64,
     growth: Growth,
 }
@@ -119,7 +129,12 @@ fn read(
     if access.is_unique {
         let is_found =
             if access.residual.is_empty() { answered.unwrap_or(ranges).min(ranges) } else { ranges };
-        return AccessEstimate { items: is_found, matches: is_found, growth: Growth::WithAnswer };
+        return AccessEstimate {
+            items: is_found,
+            taken: is_found,
+            matches: is_found,
+            growth: Growth::WithAnswer,
+        };
     }
     let (reachable, is_guess) = reachable(stats, table, access);
     let matches = answered.unwrap_or(reachable * passing).min(stats.documents);
@@ -130,12 +145,10 @@ fn read(
     };
     // Reading stops at the limit, but a merge needs the start of every range.
     let stops_early = !is_sorted && matches > limit;
-    let items = if stops_early {
-        in_ranges.min((limit * in_ranges / matches).max(limit * ranges))
-    } else {
-        in_ranges
-    };
-
+    let needed = if stops_early { limit * in_ranges / matches } else { in_ranges };
+    let first_pages = if stops_early { ranges * access.first_page(limit as u64) as f64 } else { 0.0 };
+    let items = in_ranges.min(needed.max(first_pages));
+    let taken = if access.merge == KeyMerge::None { items } else { needed.min(items) };
     let is_within_one_key = access
         .bound
         .iter()
@@ -148,7 +161,7 @@ fn read(
         true if limit.is_finite() => Growth::WithMatches,
         _ => Growth::WithAnswer,
     };
-    AccessEstimate { items, matches, growth }
+    AccessEstimate { items, taken, matches, growth }
 }
 
 /// How many items lie in the access's ranges, and whether a range of unknown width made that a guess.

@@ -64,6 +64,11 @@ impl TomlWriter {
             self.comment(UNCHECKED_ID);
             self.set("index_id", &false);
         }
+        for (name, is_set) in [("index_insertion", plan.index_insertion), ("eventual", plan.eventual)] {
+            if is_set {
+                self.set(name, &true);
+            }
+        }
         plan.sizing.iter().for_each(|sizing| self.sizing(sizing));
         for index in &plan.indexes {
             let mut analysed = analysis.iter().flat_map(|analysis| &analysis.indexes);
@@ -98,6 +103,9 @@ impl TomlWriter {
         if !sizing.gsi.is_empty() {
             self.set("sizing.gsi", &sizing.gsi);
         }
+        if !sizing.observed.is_empty() {
+            self.set("sizing.observed", &sizing.observed);
+        }
     }
 
     fn index(&mut self, plan: &IndexPlan, note: Option<&str>) {
@@ -117,6 +125,8 @@ impl TomlWriter {
             }
         }
         plan.projection.iter().for_each(|projection| self.set("projection", projection));
+        plan.omit.iter().for_each(|omit| self.set("omit", omit));
+        plan.checked.iter().for_each(|checked| self.set("checked", checked));
         if !plan.scalar.is_empty() {
             self.set("scalar", &plan.scalar);
         }

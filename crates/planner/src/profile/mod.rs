@@ -5,9 +5,9 @@ mod group;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dynaport_layout::Table;
 use dynaport_layout::key::{Part, fit, push_parts, push_value};
-use dynaport_layout::plan::{Bucket, CollectionPlan, KeyPart};
+use dynaport_layout::plan::{Bucket, CollectionPlan};
+use dynaport_layout::{Stamp, Table};
 use dynaport_mql::raw::{Doc, Value, View};
 use dynaport_mql::{Collation, IndexField, IndexSpec, Path};
 
@@ -34,11 +34,18 @@ pub(crate) struct Profile {
     pub documents: f64,
     pub bson_bytes: f64,
     pub largest_bson_bytes: usize,
-    pub has_only_object_ids: bool,
+    /// How many documents have one as their `_id`.
+    pub object_ids: f64,
     pub fields: BTreeMap<Path, FieldProfile>,
     /// The empty group is the collection as a whole.
     pub groups: BTreeMap<FieldGroup, GroupProfile>,
     pub sample: Vec<Sampled>,
+}
+
+impl Profile {
+    pub fn has_only_object_ids(&self) -> bool {
+        self.documents > 0.0 && self.object_ids == self.documents
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -112,17 +119,9 @@ impl Profiler {
             fields: vec![IndexField { path: path.clone(), descending: false }],
             ..IndexSpec::on_id(Collation::SIMPLE)
         };
-        let (partition_key, table) = (vec![KeyPart::field("_id")], "sample".into());
-        let by_id = CollectionPlan {
-            table,
-            options: None,
-            partition_key,
-            sort_key: Vec::new(),
-            indexes: Vec::new(),
-            ..plan.clone()
-        };
+        let by_id = CollectionPlan::by_id(&plan.namespace, |_| false);
         Self {
-            profile: Profile { has_only_object_ids: true, ..Profile::default() },
+            profile: Profile::default(),
             fields: paths.iter().map(|path| (alone(path), FieldProfile::default())).collect(),
             groups: groups.into_iter().map(track).collect(),
             bursts,
@@ -141,12 +140,15 @@ impl Profiler {
         self.profile.documents += 1.0;
         self.profile.bson_bytes += bson.len() as f64;
         self.profile.largest_bson_bytes = self.profile.largest_bson_bytes.max(bson.len());
-        self.profile.has_only_object_ids &= created.is_some();
+        self.profile.object_ids += f64::from(u8::from(created.is_some()));
         self.sample.offer(|| Sampled {
             bson_bytes: bson.len(),
-            item_bytes: self.by_id.store(bson).map_or(bson.len(), |stored| {
-                stored.parts.iter().chain([&stored.item]).map(|item| item.size).sum()
-            }),
+            item_bytes: self
+                .by_id
+                .store(bson, Stamp(self.profile.documents as u64))
+                .map_or(bson.len(), |stored| {
+                    stored.parts.iter().chain([&stored.item]).map(|item| item.size).sum()
+                }),
             bson: (bson.len() <= KEPT_BYTES).then(|| bson.to_vec()),
         });
 
@@ -175,7 +177,6 @@ impl Profiler {
 
     pub fn finish(self) -> Profile {
         Profile {
-            has_only_object_ids: self.profile.has_only_object_ids && self.profile.documents > 0.0,
             fields: self
                 .fields
                 .into_iter()
@@ -201,10 +202,13 @@ impl TrackedGroup {
                 match bucket {
                     Some(bucket) => {
                         let part = [Part::Bucket { path: Path::id(), bucket, descending: false }];
-                        let Ok(()) =
-                            push_parts::<std::convert::Infallible>(key, &part, &Collation::SIMPLE, |_| {
-                                Ok(*value)
-                            });
+                        let Ok(()) = push_parts::<std::convert::Infallible>(
+                            key,
+                            &part,
+                            &Collation::SIMPLE,
+                            Stamp::default(),
+                            |_| Ok(*value),
+                        );
                     }
                     None => key.extend([if key.is_empty() { "" } else { "#" }, text]),
                 }

@@ -86,8 +86,11 @@ impl<'a> DesignScenario<'a> {
     }
 
     pub fn sizing(&self) -> Sizing {
-        let mut sizing =
-            Sizing { item_bytes: self.design.item_bytes(self.stats).round() as u64, ..Sizing::default() };
+        let mut sizing = Sizing {
+            item_bytes: self.design.item_bytes(self.stats).round() as u64,
+            observed: self.design.table.observed().clone(),
+            ..Sizing::default()
+        };
         for (key_space, &at) in self.design.key_spaces.iter().zip(&self.resource_of) {
             let (least, resource) = (self.mean(at).provisioned(), &self.scenario.resources[at]);
             let bounds = |least: f64, peak: f64| {
@@ -132,7 +135,8 @@ impl<'a> DesignScenario<'a> {
             Via::Table | Via::Lsi(_) => "table".into(),
         };
         let is_rising = |part: &Part| match part {
-            Part::Field { path, .. } if *path == Path::id() => stats.profile.has_only_object_ids,
+            Part::Field { path, .. } if *path == Path::id() => stats.profile.has_only_object_ids(),
+            Part::Insertion { .. } => true,
             Part::Field { path, .. } => stats.field(path).is_some_and(|field| field.is_rising()),
             _ => false,
         };
@@ -198,8 +202,11 @@ impl<'a> DesignScenario<'a> {
             } else {
                 format!("key {number}{within}")
             };
-            let shards =
-                if heavy.is_one_item { 1.0 } else { key_space.partitioning.shards.min(FOLLOWED_SHARDS) };
+            let shards = if heavy.is_one_item {
+                1.0
+            } else {
+                key_space.partitioning.shards_of_a_key().min(FOLLOWED_SHARDS)
+            };
             let shard = |shard| HeavyKey {
                 id: id.wrapping_add(shard),
                 label: label.clone(),

@@ -1,5 +1,7 @@
 //! The indexes that could provide one candidate key.
 
+use std::collections::BTreeSet;
+
 use bson::{Document, doc};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
 use dynaport_mql::raw::Kind;
@@ -12,9 +14,6 @@ use crate::workload::Shape;
 
 /// An index is made partial if that leaves out at least this share of the documents.
 const WORTH_LEAVING_OUT: f64 = 0.2;
-
-/// Below this, carrying the whole item costs no more write units than carrying its keys.
-const WORTH_PROJECTING_BYTES: f64 = 900.0;
 
 /// Every index by which `plan` could get the candidate key, to serve `shape`. Declared indexes come first.
 pub(super) fn for_candidate(
@@ -41,20 +40,16 @@ pub(super) fn for_candidate(
         && partition_key.iter().all(|part| plan.partition_key.contains(part));
     let mut indexes = Vec::new();
     for definition in definitions {
-        let is_unique = meaning(&definition).is_some_and(|spec| spec.unique);
-        let eventual = stats.hints().allows_lag(&definition.name);
+        let Some(spec) = meaning(&definition) else { continue };
+        let eventual = plan.eventual || stats.hints().allows_lag(&definition.name);
         let base = IndexPlan {
             partition_key: partition_key.clone(),
             sort_key: sort_key.clone(),
-            projection: None,
-            eventual: false,
-            scalar: Vec::new(),
-            ..definition
+            ..unplaced(&definition, Storage::Entries)
         };
-        let may_be_native = arrays == 0 && !is_unique;
+        let may_be_native = arrays == 0 && !spec.unique;
         if may_be_native && shares_partition && !is_sharded && !sort_key.is_empty() {
             indexes.extend(projected(
-                stats,
                 shape,
                 IndexPlan { storage: Storage::Lsi, partition_key: Vec::new(), ..base.clone() },
             ));
@@ -63,18 +58,35 @@ pub(super) fn for_candidate(
             let partition_key =
                 if partition_key.is_empty() { vec![KeyPart::shards(1)] } else { partition_key.clone() };
             indexes.extend(projected(
-                stats,
                 shape,
                 IndexPlan { storage: Storage::Gsi, partition_key, eventual, ..base.clone() },
             ));
         }
-        indexes.push(IndexPlan {
-            storage: Storage::Entries,
-            scalar: scalar_fields(stats, candidate),
-            ..base
-        });
+        // MongoDB meets ties oldest first when it walks the index in the direction that is declared.
+        let first = spec
+            .fields
+            .iter()
+            .position(|field| candidate.ordered.first().is_some_and(|first| first.path == field.path));
+        let has_ties = !spec.unique && candidate.fields().all(|path| *path != Path::id());
+        let ties = has_ties.then(|| KeyPart::ties(first.map_or(&[], |first| &spec.fields[first..])));
+        indexes.push(IndexPlan { sort_key: sort_key.iter().cloned().chain(ties).collect(), ..base });
     }
     indexes
+}
+
+pub(super) const FOR_COUNTING: &str = "by_id";
+
+/// The smallest entries that there can be, one for each document.
+pub(super) fn for_counting() -> IndexPlan {
+    let index = declared(&doc! { "name": FOR_COUNTING, "key": { "_id": 1 } });
+    IndexPlan {
+        proposed: true,
+        storage: Storage::Entries,
+        partition_key: vec![KeyPart::shards(1)],
+        sort_key: vec![KeyPart::field("_id")],
+        checked: Some(false),
+        ..index
+    }
 }
 
 /// A declared index on exactly these fields can be given the candidate key, unless it is needed as it is.
@@ -144,34 +156,36 @@ fn presence(shape: &Shape, field: &Path) -> Option<Document> {
 }
 
 /// The index with each useful projection: all attributes, only the keys, or the fields that the shape returns.
-fn projected(stats: &Statistics<'_>, shape: &Shape, index: IndexPlan) -> Vec<IndexPlan> {
-    let mut projections = vec![None];
-    if stats.item_sizes.last().is_some_and(|&largest| largest > WORTH_PROJECTING_BYTES) {
-        projections.push(Some(Vec::new()));
-        projections.extend(shape.operation.returns.as_ref().map(|returned| {
-            let tested = shape
-                .operation
-                .filter
-                .leaves()
-                .into_iter()
-                .filter_map(|leaf| if let Condition::Field(path, _) = leaf { Some(path) } else { None });
-            let needed =
-                returned.iter().chain(tested).chain(shape.operation.sort.iter().map(|field| &field.path));
-            Some(Vec::from_iter(std::collections::BTreeSet::from_iter(
-                needed.map(|path| path.names()[0].clone()),
-            )))
-        }));
-    }
-    projections.into_iter().map(|projection| IndexPlan { projection, ..index.clone() }).collect()
+fn projected(shape: &Shape, index: IndexPlan) -> Vec<IndexPlan> {
+    let returned = fields_needed_by(shape).map(|fields| Some(Vec::from_iter(fields)));
+    [None, Some(Vec::new())]
+        .into_iter()
+        .chain(returned)
+        .map(|projection| IndexPlan { projection, ..index.clone() })
+        .collect()
 }
 
-/// The fields to declare as never arrays. That forbids arrays there later, so it is done only where a route gains.
-fn scalar_fields(stats: &Statistics<'_>, candidate: &CandidateKey) -> Vec<String> {
-    let has_sibling =
-        |path: &&Path| candidate.fields().any(|other| other != *path && other.names()[0] == path.names()[0]);
-    let ordered = candidate.ordered.iter().map(|field| &field.path);
-    let wanted = candidate.partition.iter().chain(&candidate.named).filter(has_sibling).chain(ordered);
-    wanted.filter(|path| !stats.is_array(path) && **path != Path::id()).map(Path::to_string).collect()
+/// The top-level fields that the shape tests or sorts by.
+pub(super) fn fields_tested_by(shape: &Shape) -> impl Iterator<Item = String> {
+    let leaves = shape.operation.filter.leaves().into_iter();
+    let tested =
+        leaves.filter_map(|leaf| if let Condition::Field(path, _) = leaf { Some(path) } else { None });
+    tested.chain(shape.operation.sort.iter().map(|field| &field.path)).map(|path| path.names()[0].clone())
+}
+
+/// With those that it returns, if it lists them.
+pub(super) fn fields_needed_by(shape: &Shape) -> Option<BTreeSet<String>> {
+    let returned = shape.operation.returns.as_ref()?.iter().map(|path| path.names()[0].clone());
+    Some(returned.chain(fields_tested_by(shape)).collect())
+}
+
+/// The index with this storage and no keys.
+pub(super) fn unplaced(index: &IndexPlan, storage: Storage) -> IndexPlan {
+    IndexPlan {
+        storage,
+        proposed: index.proposed,
+        ..IndexPlan::unplaced(index.name.clone(), index.definition.clone())
+    }
 }
 
 /// Spreads a key over `factor` times as many partition keys. A unique key's shard may hash only its own fields.

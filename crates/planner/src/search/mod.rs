@@ -6,6 +6,7 @@
 
 mod candidates;
 mod indexes;
+mod kinds;
 mod rank;
 mod refine;
 
@@ -22,7 +23,7 @@ pub(crate) use refine::{can_waive_id, is_improvement};
 
 use crate::Waiver;
 use crate::cost::Prices;
-use crate::design::meaning;
+use crate::design::{meaning, with_shards};
 use crate::estimate::{Estimate, Growth, Statistics};
 use crate::profile::FieldGroup;
 use crate::workload::Demand;
@@ -132,33 +133,19 @@ impl SearchSpace {
         waivers: &[Waiver],
     ) -> Result<SearchResult, InvalidPlan> {
         let shapes = &stats.demand.shapes[..self.for_shapes.len()];
-        let mut search =
-            Search { space: self, stats, shapes, prices, waivers, tried: 0, work: 0, first_error: None };
+        let mut search = Search::new(self, stats, shapes, prices, waivers);
         let is_pinned = stats.hints().partition_key.is_some();
-        let start = pinned(&self.base, stats.demand);
-        let keys: Vec<_> = match is_pinned {
-            true => vec![(start.partition_key.clone(), start.sort_key.clone())],
-            false => self
-                .keys
-                .iter()
-                .filter(|key| key.fields().all(|path| stats.can_be_key(path)))
-                .filter(|key| key.partition.iter().all(|path| stats.is_usual(path)))
-                .map(|key| (key.partition_key(), key.sort_key()))
-                .collect(),
-        };
-
+        let mut start = pinned(&self.base, stats.demand);
+        start.eventual |= waivers.contains(&Waiver::Consistency);
+        let keys = if is_pinned { vec![start] } else { self.table_keys(stats, start) };
         let mut designs = Vec::new();
-        for (mut partition_key, sort_key) in keys {
+        for mut plan in keys {
             if search.work > MAX_WORK {
                 break;
             }
             // Shards change which indexes pay off, so the search is repeated for each shard count.
             for _ in 0..3 {
-                let Some(design) = search.under_key(CollectionPlan {
-                    partition_key: partition_key.clone(),
-                    sort_key: sort_key.clone(),
-                    ..start.clone()
-                }) else {
+                let Some(design) = search.under_key(plan.clone()) else {
                     break;
                 };
                 // Entries double the table's writes, so an index may have been rejected only because it would make
@@ -168,11 +155,12 @@ impl SearchSpace {
                 let heat = shard_factor(&design, &Via::Table).or(lacks_headroom.then_some(2.0));
                 let unique_by = enforced_by_key(&design.table);
                 designs.push(design);
-                let Some(factor) = heat.filter(|_| !is_pinned && partition_key != [KeyPart::field("_id")])
+                let Some(factor) =
+                    heat.filter(|_| !is_pinned && plan.partition_key != [KeyPart::field("_id")])
                 else {
                     break;
                 };
-                indexes::shard(&mut partition_key, unique_by, factor);
+                indexes::shard(&mut plan.partition_key, unique_by, factor);
             }
         }
         if shapes.len() < stats.demand.shapes.len() {
@@ -187,14 +175,48 @@ impl SearchSpace {
         }
     }
 
+    /// The default plan under each key that is worth trying, the plain `_id` first.
+    fn table_keys(&self, stats: &Statistics<'_>, default: CollectionPlan) -> Vec<CollectionPlan> {
+        let fits = |key: &&CandidateKey| {
+            key.fields().all(|path| stats.can_be_key(path))
+                && key.partition.iter().all(|path| stats.is_usual(path))
+        };
+        let keyed = |key: &CandidateKey| CollectionPlan {
+            partition_key: key.partition_key(),
+            sort_key: key.sort_key(),
+            index_insertion: false,
+            ..default.clone()
+        };
+        let mut keys = Vec::from_iter(self.keys.iter().filter(fits).map(keyed));
+        let ordered = with_shards(default.in_id_order(), stats.shards_for_load());
+        // Only `_id`s that are no ObjectIds pay for the order of insertion.
+        if stats.profile.object_ids < stats.profile.documents {
+            keys.insert(1, CollectionPlan { index_insertion: false, ..ordered.clone() });
+        }
+        keys.insert(1, ordered);
+        keys
+    }
+
+    /// The design after the one change to its indexes that saves most on a shape. `None` for a rare shape.
+    pub fn best_change_for(
+        &self,
+        design: &Estimate,
+        shape: usize,
+        stats: &Statistics<'_>,
+        prices: &Prices,
+    ) -> Option<Estimate> {
+        let mut search = Search::new(self, stats, &stats.demand.shapes, prices, &[]);
+        self.for_shapes.get(shape).and_then(|_| search.best_change_for(design, shape))
+    }
+
     /// The best design that can be reached from the one in use by building indexes online.
     pub fn extend(&self, today: &Estimate, stats: &Statistics<'_>, prices: &Prices) -> Estimate {
         let shapes = &stats.demand.shapes[..self.for_shapes.len()];
-        let mut search =
-            Search { space: self, stats, shapes, prices, waivers: &[], tried: 0, work: 0, first_error: None };
+        let mut search = Search::new(self, stats, shapes, prices, &[]);
         let start = Estimate::new(today.table.clone(), stats, shapes, prices);
         let best =
             search.improved(start, |design| additions(today.table.plan(), design.table.plan()).is_some());
+        let best = search.with_cheapest_entries(best, |index| !today.table.plan().indexes.contains(index));
         Estimate::new(best.table, stats, &stats.demand.shapes, prices)
     }
 }
@@ -214,6 +236,8 @@ fn pinned(base: &CollectionPlan, demand: &Demand) -> CollectionPlan {
     if let Some(partition_key) = &hints.partition_key {
         (plan.partition_key, plan.sort_key) =
             (partition_key.clone(), hints.sort_key.clone().unwrap_or_default());
+        plan.index_insertion &= plan.sort_key == base.sort_key
+            && matches!(&partition_key[..], [KeyPart::Shard { of, .. }] if *of == ["_id"]);
     }
     hints.indexes.iter().fold(plan, |plan, index| with_index(plan, index.clone()))
 }

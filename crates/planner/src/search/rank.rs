@@ -15,6 +15,7 @@ pub(crate) enum Criterion {
     Limits,
     GrowsWithData,
     GrowsWithMatches,
+    Order,
     Cost,
     Requests,
     HeaviestKey,
@@ -23,10 +24,11 @@ pub(crate) enum Criterion {
 }
 
 impl Criterion {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Limits,
         Self::GrowsWithData,
         Self::GrowsWithMatches,
+        Self::Order,
         Self::Cost,
         Self::Requests,
         Self::HeaviestKey,
@@ -40,6 +42,7 @@ impl Criterion {
             Self::Limits => design.violations.iter().map(LimitViolation::severity).sum(),
             Self::GrowsWithData => design.count(Growth::WithData) as f64,
             Self::GrowsWithMatches => design.count(Growth::WithMatches) as f64,
+            Self::Order => design.shapes.iter().filter(|shape| shape.loses_order).count() as f64,
             Self::Cost => design.monthly_dollars,
             Self::Requests => design.requests_per_second,
             // Below 1% of a partition's capacity, all keys count as equally cool.
@@ -104,7 +107,7 @@ pub(crate) fn closest_first(designs: &[Estimate], eliminated_by: &[Option<Criter
 }
 
 /// The design's measures on the criteria that outrank cost. Less is better.
-pub(super) fn penalties(design: &Estimate) -> [f64; 3] {
-    [Criterion::Limits, Criterion::GrowsWithData, Criterion::GrowsWithMatches]
+pub(super) fn penalties(design: &Estimate) -> [f64; 4] {
+    [Criterion::Limits, Criterion::GrowsWithData, Criterion::GrowsWithMatches, Criterion::Order]
         .map(|criterion| criterion.measure(design))
 }

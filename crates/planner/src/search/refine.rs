@@ -9,8 +9,9 @@ use dynaport_mql::{IndexSpec, Path};
 use dynaport_query::route::Via;
 
 use super::candidates::{self, CandidateKey};
+use super::indexes::unplaced;
 use super::rank::{COST_TIE, Criterion, penalties, rank};
-use super::{SearchSpace, indexes};
+use super::{SearchSpace, indexes, kinds};
 use crate::Waiver;
 use crate::cost::Prices;
 use crate::design::meaning;
@@ -19,6 +20,9 @@ use crate::workload::Shape;
 
 /// Shards are counted so that each runs at this share of a partition's limit.
 const SHARD_LOAD: f64 = 0.7;
+
+/// Another kind of entry must save this share of the bill.
+const WORTH_A_KIND: f64 = 0.01;
 
 pub(super) struct Search<'a> {
     pub space: &'a SearchSpace,
@@ -33,7 +37,17 @@ pub(super) struct Search<'a> {
     pub first_error: Option<InvalidPlan>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(
+        space: &'a SearchSpace,
+        stats: &'a Statistics<'a>,
+        shapes: &'a [Shape],
+        prices: &'a Prices,
+        waivers: &'a [Waiver],
+    ) -> Self {
+        Self { space, stats, shapes, prices, waivers, tried: 0, work: 0, first_error: None }
+    }
+
     fn is_pinned(&self, index: &IndexPlan) -> bool {
         self.stats.hints().indexes.iter().any(|pinned| pinned.name == index.name)
     }
@@ -42,7 +56,71 @@ impl Search<'_> {
     pub fn under_key(&mut self, plan: CollectionPlan) -> Option<Estimate> {
         let with_required_indexes = self.estimate_with_shards(self.with_required_indexes(plan))?;
         let best = self.improved(with_required_indexes, |_| true);
-        Some(self.without_needless_indexes(best))
+        let best = self.without_needless_indexes(best);
+        Some(self.with_cheapest_entries(best, |_| true))
+    }
+
+    /// Gives each index that may change the kind of entry that costs least.
+    pub fn with_cheapest_entries(
+        &mut self,
+        mut best: Estimate,
+        may_change: impl Fn(&IndexPlan) -> bool,
+    ) -> Estimate {
+        // One index's kind can decide another's: a write is spared its transaction only if no index needs one.
+        for _ in 0..2 {
+            let before = best.monthly_dollars;
+            let is_open = |index: &&IndexPlan| {
+                index.storage == Storage::Entries && may_change(index) && !self.is_pinned(index)
+            };
+            let open = Vec::from_iter(best.table.plan().indexes.iter().filter(is_open).cloned());
+            for index in &open {
+                let is_reader = |routed: &ShapeEstimate| {
+                    routed.plan.route.accesses.iter().any(|access| access.via.index() == Some(&index.name))
+                };
+                let readers = Vec::from_iter(
+                    self.shapes
+                        .iter()
+                        .zip(&best.shapes)
+                        .filter(|(_, routed)| is_reader(routed))
+                        .map(|(shape, _)| shape),
+                );
+                let plan = best.table.plan().clone();
+                for variant in kinds::variants(self.stats, index, &readers) {
+                    // Entries that carry fields are dear to count, so that is better left to an index of its own.
+                    let is_counted = readers.iter().any(|shape| shape.counts_everything());
+                    if variant.carries_fields()
+                        && is_counted
+                        && plan.indexes.iter().all(|other| other.name != indexes::FOR_COUNTING)
+                    {
+                        best = self.cheaper(
+                            best,
+                            with_index(with_index(plan.clone(), variant.clone()), indexes::for_counting()),
+                        );
+                    }
+                    best = self.cheaper(best, with_index(plan.clone(), variant));
+                }
+            }
+            let checked = open.iter().map(|index| IndexPlan {
+                checked: Some(true),
+                projection: None,
+                omit: None,
+                ..index.clone()
+            });
+            let all_checked = checked.fold(best.table.plan().clone(), with_index);
+            best = if open.len() > 1 { self.cheaper(best, all_checked) } else { best };
+            if best.monthly_dollars == before {
+                break;
+            }
+        }
+        best
+    }
+
+    fn cheaper(&mut self, best: Estimate, plan: CollectionPlan) -> Estimate {
+        let saves = |other: &Estimate| {
+            penalties(other) <= penalties(&best)
+                && other.monthly_dollars < best.monthly_dollars - WORTH_A_KIND * best.keyed_dollars()
+        };
+        self.estimate_with_shards(plan).filter(saves).unwrap_or(best)
     }
 
     /// Gives each shape in turn the index that helps most, of those that leave the design allowed.
@@ -68,7 +146,9 @@ impl Search<'_> {
     /// The plan with no index but those that must be there: the unique and the pinned.
     fn with_required_indexes(&self, mut plan: CollectionPlan) -> CollectionPlan {
         let is_waived = self.waivers.contains(&Waiver::Id) && can_waive_id(self.stats);
-        let is_keyed_by_id = plan.partition_key == [KeyPart::field("_id")];
+        let by_id = [KeyPart::field("_id")];
+        let is_keyed_by_id = plan.partition_key == by_id
+            || plan.sort_key == by_id && matches!(plan.partition_key[..], [KeyPart::Shard { .. }]);
         plan.index_id = self.stats.hints().index_id.unwrap_or(is_keyed_by_id || !is_waived);
         for at in 0..plan.indexes.len() {
             let index = plan.indexes[at].clone();
@@ -113,6 +193,7 @@ impl Search<'_> {
         self.work += changes.len();
         changes.retain(|plan| {
             Table::new(plan).is_ok_and(|table| {
+                let table = self.stats.observing(table);
                 let after =
                     ShapeEstimate::new(&table, self.stats, &ItemSizes::new(self.stats, &table), shape);
                 (after.growth, after.units().reads) < (before.growth, before.units().reads)
@@ -140,6 +221,28 @@ impl Search<'_> {
             .flat_map(|candidate| indexes(plan, candidate))
             .map(|index| with_index(plan.clone(), index))
             .collect();
+        // The default placement also gives an index's own order, its values, and a count of everything.
+        let operation = &shape.operation;
+        let is_of_use = |index: &&IndexPlan| {
+            let first = meaning(index).map(|mut spec| spec.fields.swap_remove(0).path);
+            let is_wanted = |first: Path| {
+                shape.tests(&first)
+                    || operation.distinct.as_ref() == Some(&first)
+                    || shape.counts_everything()
+            };
+            index.storage == Storage::Entries && !self.is_pinned(index) && first.is_some_and(is_wanted)
+        };
+        changes.extend(
+            self.space
+                .base
+                .indexes
+                .iter()
+                .filter(is_of_use)
+                .map(|index| with_index(plan.clone(), index.clone())),
+        );
+        if shape.counts_everything() && plan.indexes.iter().all(|other| other.name != indexes::FOR_COUNTING) {
+            changes.push(with_index(plan.clone(), indexes::for_counting()));
+        }
         if branches.len() > 1 {
             let serve = |plan: CollectionPlan, candidates: &Vec<CandidateKey>| {
                 indexes(&plan, &candidates[0]).into_iter().take(1).fold(plan, with_index)
@@ -163,6 +266,26 @@ impl Search<'_> {
             best = self.estimate(plan).filter(|without| !is_improvement(&best, without)).unwrap_or(best);
         }
         best
+    }
+
+    /// The design after whichever new or changed index saves most on this shape, if one does.
+    pub fn best_change_for(&mut self, design: &Estimate, at: usize) -> Option<Estimate> {
+        let changed = self.helpful_changes(design, at).into_iter().chain([design.table.plan().clone()]);
+        let designs = Vec::from_iter(
+            changed
+                .filter_map(|plan| self.estimate_with_shards(plan))
+                .filter(|other| penalties(other) <= penalties(design)),
+        );
+        let best = designs.into_iter().min_by(|a, b| a.monthly_dollars.total_cmp(&b.monthly_dollars))?;
+        let used = Vec::from_iter(
+            best.shapes[at]
+                .plan
+                .route
+                .accesses
+                .iter()
+                .filter_map(|access| access.via.index().map(String::from)),
+        );
+        Some(self.with_cheapest_entries(best, |index| used.contains(&index.name)))
     }
 
     /// Restores the declared indexes that help the rare shapes which the search left out.
@@ -210,7 +333,7 @@ impl Search<'_> {
         let mut compile = |plan: &CollectionPlan| {
             Table::new(plan).map_err(|first_error| self.first_error.get_or_insert(first_error).clone()).ok()
         };
-        let mut table = compile(&plan)?;
+        let mut table = self.stats.observing(compile(&plan)?);
         // Where DynamoDB's own TTL cannot be used, expiry needs entries to find what is due.
         if self.stats.is_swept(&table) {
             let is_idle = |index: &&mut IndexPlan| {
@@ -234,7 +357,8 @@ impl Search<'_> {
 /// Whether the id map would only refuse duplicates that are not expected: ObjectIds do not collide by chance, and
 /// no query looks one up. A range of `_id`s, as in paging, cannot use the id map.
 pub(crate) fn can_waive_id(stats: &Statistics<'_>) -> bool {
-    stats.profile.has_only_object_ids && !stats.demand.shapes.iter().any(|shape| shape.looks_up(&Path::id()))
+    stats.profile.has_only_object_ids()
+        && !stats.demand.shapes.iter().any(|shape| shape.looks_up(&Path::id()))
 }
 
 /// Whether `new` is better on the criteria that outrank cost, or equal on those and clearly cheaper.
@@ -269,12 +393,6 @@ pub(super) fn enforced_by_key(table: &Table) -> Option<Vec<String>> {
 
 fn field_names(spec: &IndexSpec) -> Vec<String> {
     spec.fields.iter().map(|field| field.path.to_string()).collect()
-}
-
-/// The index with this storage and no keys.
-fn unplaced(index: &IndexPlan, storage: Storage) -> IndexPlan {
-    let (partition_key, sort_key, scalar) = Default::default();
-    IndexPlan { storage, partition_key, sort_key, scalar, projection: None, eventual: false, ..index.clone() }
 }
 
 /// Replaces the index of that name, or adds it.

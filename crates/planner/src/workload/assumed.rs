@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::{Kind, Value};
-use dynaport_mql::{Collation, Comparison, Condition, IndexField, IndexSpec, Operation, Path, Test, Verb};
+use dynaport_mql::{
+    Collation, Comparison, Condition, ID_INDEX, IndexField, IndexSpec, Operation, Path, Test, Verb,
+};
 
 use super::shape::{Origin, Shape};
 use crate::design::meaning;
@@ -25,7 +27,7 @@ pub(super) fn index_reads(
     is_complete: bool,
     guess: f64,
 ) -> Vec<Shape> {
-    let declared = plan.indexes.iter().filter(|index| !index.proposed);
+    let declared = plan.declared_indexes();
     let declared = declared.filter_map(|index| Some((index.name.as_str(), meaning(index)?)));
     let read = |(name, spec): (&str, IndexSpec)| {
         let is_explained = is_complete && shapes.iter().any(|shape| shape.tests(&spec.fields[0].path));
@@ -34,7 +36,7 @@ pub(super) fn index_reads(
         (rate > 0.0 && !is_explained && spec.expire_after_seconds.is_none())
             .then(|| Shape::new(through(&spec), rate, Origin::Assumed))
     };
-    let by_id = ("_id_", IndexSpec::on_id(Collation::SIMPLE));
+    let by_id = (ID_INDEX, IndexSpec::on_id(Collation::SIMPLE));
     [by_id].into_iter().chain(declared).filter_map(read).collect()
 }
 

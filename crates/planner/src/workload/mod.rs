@@ -13,7 +13,7 @@ use std::path::Path;
 use dynaport_layout::Table;
 use dynaport_layout::plan::Plan;
 use dynaport_mql::raw::{DocBuf, Value};
-use dynaport_mql::{Aggregation, Condition, Namespace, Operation, Statement, Verb};
+use dynaport_mql::{Aggregation, Condition, ID_INDEX, Namespace, Operation, Statement, Verb};
 use dynaport_query::{refusal_of_hint, shape_of};
 use dynaport_workload::{Evidence, EvidenceKind};
 
@@ -188,7 +188,7 @@ impl Workload {
                 is_complete,
                 guess,
             ));
-            let idle = demand.index_rates.iter().filter(|(name, rate)| **rate == 0.0 && *name != "_id_");
+            let idle = demand.index_rates.iter().filter(|(name, rate)| **rate == 0.0 && *name != ID_INDEX);
             unused.extend(idle.map(|(name, _)| format!("`{name}` of {namespace}")));
         }
         let stand_ins = "inserts, lookups by `_id` and a read through each declared index are assumed";
@@ -263,7 +263,7 @@ fn through_views(plan: &Plan, (mut namespace, mut shape): (Namespace, Shape)) ->
         let pipeline = shape_of(&statement, false);
         shape.obstacle = shape.obstacle.or_else(|| Some(refused::obstacle(&statement.refusal()?.message)));
         namespace.collection = collection;
-        // No pass moves a filter past a stage, so the store could not use a key for it.
+        // A stage may change what the reader's filter tests, so no key is counted on for it.
         if pipeline.stages.is_empty() && pipeline.limit.is_none() {
             shape.operation.filter = Condition::All(vec![pipeline.filter, shape.operation.filter]);
         } else {

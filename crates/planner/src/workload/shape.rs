@@ -78,6 +78,16 @@ impl Shape {
         )
     }
 
+    /// Whether its answer depends on the order in which MongoDB happens to find the documents.
+    pub fn shows_order(&self) -> bool {
+        let Operation { sort, ignores_order, change, limit, .. } = &self.operation;
+        sort.is_empty() && !ignores_order && (change.is_none() || limit.is_some())
+    }
+
+    pub fn counts_everything(&self) -> bool {
+        self.operation.only_counts && self.operation.filter.leaves().is_empty()
+    }
+
     pub fn tests(&self, field: &Path) -> bool {
         self.operation
             .filter

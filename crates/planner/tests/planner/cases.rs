@@ -4,7 +4,7 @@
 use std::error::Error;
 use std::fmt::Write;
 
-use dynaport_planner::analysis::{Analysis, DesignSummary, Saving};
+use dynaport_planner::analysis::{Analysis, DesignSummary, Remedy, Saving};
 use dynaport_planner::{PlanResult, Settings, file};
 use goldenscript::{Block, Command, Context, Runner};
 
@@ -39,7 +39,9 @@ cases! {
     one_huge_customer_stays_huge,
     a_field_that_most_documents_lack_is_no_key,
     a_transaction_doubles_its_writes,
-    a_long_array_cannot_be_indexed,
+    a_long_array_gets_checked_entries,
+    a_list_gets_covering_entries,
+    a_list_in_no_order_keeps_that_of_insertion,
     shards_make_room_for_entries,
     pins_win,
     expiry_beside_entries_is_paid_for,
@@ -131,6 +133,9 @@ fn transcript(analysis: &Analysis) -> Result<String, std::fmt::Error> {
         writeln!(text, "{}: {:?}", shape.shape, shape.verdict)?;
         for line in shape.route.lines().chain(shape.arithmetic.split_terminator("; ")) {
             writeln!(text, "  {line}")?;
+        }
+        if let Some(Remedy { change, monthly_dollars }) = &shape.remedy {
+            writeln!(text, "  To save ${monthly_dollars:.2}: {change}")?;
         }
     }
     Ok(text)

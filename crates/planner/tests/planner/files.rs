@@ -1,5 +1,6 @@
 //! Hand-written workloads and prices, and the arithmetic that follows from them.
 
+use dynaport_planner::analysis::Analysis;
 use dynaport_planner::{PlanResult, Settings, Waiver};
 
 use crate::support::{Data, Folder};
@@ -52,12 +53,22 @@ async fn a_waiver_saves_what_was_said_and_a_pin_outranks_it() {
     };
     let ((is_checked, kept), (is_still_checked, waived)) =
         (plan_and_analyse("", &[]).await, plan_and_analyse("", &[Waiver::Id]).await);
-    assert!(is_checked && !is_still_checked && waived.savings.is_empty());
+    let offers_id = |analysis: &Analysis| analysis.savings.iter().any(|saving| saving.waiver == Waiver::Id);
+    assert!(is_checked && !is_still_checked && offers_id(&kept) && !offers_id(&waived));
     assert_near(kept.savings[0].monthly_dollars, kept.cost.on_demand.dollars - waived.cost.on_demand.dollars);
 
     assert!(!plan_and_analyse("index_id = false", &[]).await.0);
     let (is_checked, pinned) = plan_and_analyse("index_id = true", &[Waiver::Id]).await;
-    assert!(is_checked && pinned.savings.is_empty());
+    assert!(is_checked && !offers_id(&pinned));
+
+    let (_, lagging) = plan_and_analyse("", &[Waiver::Consistency]).await;
+    assert_near(
+        kept.savings[1].monthly_dollars,
+        kept.cost.on_demand.dollars - lagging.cost.on_demand.dollars,
+    );
+    let is_consistent =
+        |analysis: &Analysis| analysis.collections[0].shapes.iter().all(|shape| shape.is_consistent);
+    assert!(is_consistent(&kept) && !is_consistent(&lagging));
 }
 
 #[tokio::test]

@@ -76,6 +76,8 @@ fn index_for(statement: &PlannedStatement<'_>) -> IndexPlan {
         ],
         sort_key: KeyPart::sorting(sort),
         projection: None,
+        omit: None,
+        checked: None,
         proposed: true,
         eventual: false,
         scalar: sort

@@ -79,7 +79,7 @@ pub(super) fn of(statement: &PlannedStatement<'_>, given: Assumptions) -> Estima
             1
         }
         (_, Some(limit), items) if items.is_none_or(|items| items >= limit) => {
-            assume(&format_args!("each Query or Scan stops at the limit of {limit}"));
+            assume(&format_args!("each Query or Scan stops at {limit}, for the limit"));
             limit
         }
         (.., items) => {
@@ -101,8 +101,21 @@ pub(super) fn of(statement: &PlannedStatement<'_>, given: Assumptions) -> Estima
     };
 
     let sizes = measured.as_ref().map_or(&guessed as &dyn Sizes, |measured| measured);
-    let usage =
-        capacity::usage(table, operation, &statement.access, &Volume { read, changed, inserted }, sizes);
+    let entries = read.iter().sum::<f64>();
+    let fetched = match statement.access.stop_after() {
+        Some(limit) if route.accesses.iter().all(|access| access.residual.is_empty()) => {
+            (limit - statement.access.skipped_entries) as f64
+        }
+        _ => entries,
+    };
+    let volume = Volume {
+        unfetched_share: 1.0 - (fetched / entries.max(1.0)).min(1.0),
+        values: entries,
+        read,
+        changed,
+        inserted,
+    };
+    let usage = capacity::usage(table, operation, &statement.access, &volume, sizes);
     if measured.is_none() && usage.charges.iter().any(|charge| charge.on != Via::Table) {
         assume(&format_args!(
             "a document is in each index once, with {ENTRY_BYTES} bytes unless the index holds whole items"
@@ -147,7 +160,11 @@ impl Sizes for Guessed {
 
     fn entry_bytes(&self, index: &Index) -> f64 {
         let holds_items = index.native.as_ref().is_some_and(|native| native.projection.is_none());
-        if holds_items { self.item_bytes } else { ENTRY_BYTES }
+        if holds_items || matches!(index.carried, Some(dynaport_layout::index::Carried::AllBut(_))) {
+            self.item_bytes
+        } else {
+            ENTRY_BYTES
+        }
     }
 
     fn entries(&self, _: &Index) -> f64 {
@@ -183,7 +200,7 @@ impl Sizes for Measured<'_> {
                 let key = native.sort_attribute.as_ref().unwrap_or(&native.partition_attribute);
                 stored.item.to_item().contains_key(key).into()
             }
-            None => stored.entries.iter().filter(|(name, _)| *name == index.name).count() as f64,
+            None => stored.entries.iter().filter(|entry| entry.index == index.name).count() as f64,
         })
     }
 }

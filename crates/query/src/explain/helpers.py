@@ -4,7 +4,10 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
+from heapq import merge
 from io import BytesIO
+from itertools import islice
+from json import loads
 from operator import eq, ge, gt, le, lt
 from time import time
 from typing import Any, NoReturn
@@ -46,7 +49,19 @@ def batch_get(table: str, keys: list[Item], consistent: bool) -> Pages:
             reply = dynamodb.batch_get_item(RequestItems=wanted)
             found += reply["Responses"].get(table, [])
             wanted = reply["UnprocessedKeys"]
-    return [found]
+    by_key = {str(key(item)): item for item in found}
+    return [[by_key[name] for each in keys if (name := str(key(each))) in by_key]]
+
+
+def interleave(ranges: list[Pages], name: str, prefixes: list[int], backward: bool, size: int) -> Pages:
+    """Ranges as one, in the order of what follows the prefix in each one's sort keys."""
+
+    def keyed(pages: Pages, prefix: int) -> Iterable[tuple[bytes, Item]]:
+        return ((item[name].encode()[prefix:], item) for page in pages for item in page)
+
+    pairs = merge(*map(keyed, ranges, prefixes), key=lambda pair: pair[0], reverse=backward)
+    while page := [item for _, item in islice(pairs, size)]:
+        yield page
 
 
 def fetch(pages: Pages, consistent: bool) -> Pages:
@@ -221,6 +236,15 @@ def sort(items: list[Item], direction: int, *path: str) -> None:
     items.sort(key=place, reverse=direction < 0)
 
 
+def insertion(item: Item) -> tuple[str, Any]:
+    """Its place in the order of insertion: an ObjectId, or else its stamp spelled like one."""
+    value = document(item)["_id"]
+    if isinstance(value, tuple) and value[0] == "objectId":
+        return (value[1], rank(None))
+    seconds, micros = divmod(int(item.get("$seq", 0)), 1_000_000)
+    return (f"{seconds:08x}{micros:05x}", rank(value))
+
+
 def require_type(item: Item, stored: Any, meant: Any, *path: str, push: bool = False) -> None:
     """The write leaves `$shape` as it is, so the attribute must read as what was meant under the old one."""
     parent = edited = deepcopy(item)
@@ -230,6 +254,18 @@ def require_type(item: Item, stored: Any, meant: Any, *path: str, push: bool = F
     read = next(iter(ends(document(edited), *path)))
     if rank(read[-1] if push else read) != rank(meant):
         untranslated(f"a change of the type of {'.'.join(path)}; leave that to the gateway")
+
+
+def require_observed(catalog: str, namespace: str, *fact: str) -> None:
+    """Gateways must have seen a document of this kind before, or they will not look for one."""
+    record = dynamodb.get_item(TableName=catalog, Key={"$pk": "collection", "$sk": namespace}, ConsistentRead=True)
+    known = loads(record["Item"].get("state", "{}")).get("observed", {})
+    if fact[0] == "indexes" and fact[1] not in known.get("indexes", {}):
+        return  # Of an index that it has no history of, they assume the worst.
+    for name in fact[:-1]:
+        known = known.get(name, {})
+    if fact[-1] not in known:
+        raise ValueError(f"no document has had {' '.join(fact)} yet; insert the first through a gateway")
 
 
 def new_revision() -> str:

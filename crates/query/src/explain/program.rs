@@ -8,7 +8,8 @@ use super::python::Py;
 use super::statement::PlannedStatement;
 use super::{DynamoRequest, write};
 use crate::plan::AccessPlan;
-use crate::route::{Access, Method, Order, Via};
+use crate::route::{Access, KeyMerge, Method, Order, Via};
+use dynaport_layout::names;
 
 const HELPERS: &str = include_str!("helpers.py");
 
@@ -40,14 +41,23 @@ fn read(statement: &PlannedStatement<'_>, notes: &mut Vec<String>) -> String {
     if ranges > 1 && route.accesses.iter().any(|access| access.fetches || route.accesses.len() > 1) {
         code += "items = list({str(key(item)): item for item in items}.values())\n";
     }
-    if ranges > 1 && route.accesses.iter().all(|access| access.is_interleaved) {
-        code += &format!("items.sort(key=lambda item: item[\"{}\"])\n", dynaport_layout::names::SORT_KEY);
+    let is_by_table_key = |access: &Access| access.via == Via::Table && access.merge == KeyMerge::WholeKey;
+    if route.accesses.iter().all(is_by_table_key)
+        && (route.interleaves() || ranges > 1 && route.accesses[0].is_unique)
+    {
+        code += &format!("items.sort(key=lambda item: item[\"{}\"])\n", names::SORT_KEY);
     }
-    // BatchGetItem answers in any order.
     let is_shuffled = |access: &Access| {
-        access.order == Order::InMemory || (access.order != Order::Any && fetching(access).is_some())
+        access.order == Order::InMemory
+            || access.fan_out() > 1 && (access.is_unique || access.merge == KeyMerge::None)
     };
-    if !operation.sort.is_empty() && (ranges > 1 || route.accesses.iter().any(is_shuffled)) {
+    if route.interleaves() && route.accesses[0].via.is_insertion_order() {
+        code += "items.sort(key=insertion)\n";
+    }
+    if !operation.sort.is_empty() && (route.accesses.len() > 1 || route.accesses.iter().any(is_shuffled)) {
+        if statement.access.breaks_ties {
+            code += "items.sort(key=insertion)\n";
+        }
         for field in operation.sort.iter().rev() {
             let direction = Py::code(if field.descending { -1 } else { 1 });
             let arguments = [Py::code("items"), direction].into_iter().chain(attributes(&field.path));
@@ -109,6 +119,7 @@ fn reads_of(statement: &PlannedStatement<'_>, access: &Access, filters: bool) ->
     let Some(first) = requests.first() else { return String::new() };
     let (mut code, mut depth) = (String::new(), 0);
     let mut arguments = Vec::from_iter(members(&first.input));
+    let is_merged = access.merge != KeyMerge::None && !access.is_unique && requests.len() > 1;
     let mut pages = match (&access.method, first.operation) {
         (_, "GetItem") => Py::call_with("get_item", arguments),
         (Method::Get(_), _) => {
@@ -122,10 +133,13 @@ fn reads_of(statement: &PlannedStatement<'_>, access: &Access, filters: bool) ->
         (Method::Scan, _) => Py::call_with("scan", arguments),
         (Method::Query(_), _) => {
             const VALUES: &str = "ExpressionAttributeValues";
+            if is_merged {
+                code += "ranges = []\n";
+            }
             if requests.len() > 1 {
                 let keys =
                     Py::list(requests.iter().map(|DynamoRequest { input, .. }| Py::item(&input[VALUES])));
-                (code, depth) = (keys.line(0, "for keys in ", ":"), 1);
+                (code, depth) = (code + &keys.line(0, "for keys in ", ":"), 1);
                 let varying = arguments.iter_mut().filter(|(name, _)| *name == VALUES);
                 varying.for_each(|(_, value)| *value = Py::code("keys"));
             }
@@ -134,6 +148,24 @@ fn reads_of(statement: &PlannedStatement<'_>, access: &Access, filters: bool) ->
     };
     code += &pages.line(depth, "pages = ", "");
     pages = Py::code("pages");
+    if is_merged {
+        (code, depth) = (code + "    ranges.append(pages)\n", 0);
+        let native =
+            statement.index(access).and_then(|index| index.native.as_ref()?.sort_attribute.as_deref());
+        let prefixes = access
+            .prefixes
+            .iter()
+            .map(|&bytes| Py::code(if access.merge == KeyMerge::AfterPrefix { bytes } else { 0 }));
+        let size = statement.access.stop_after().unwrap_or(100).clamp(1, 100);
+        let arguments = [
+            Py::code("ranges"),
+            Py::text(native.unwrap_or(names::SORT_KEY)),
+            Py::list(prefixes),
+            Py::member("", &access.is_backward.into()),
+            Py::code(size),
+        ];
+        code += &Py::call("interleave", arguments).line(0, "pages = ", "");
+    }
     if let Some(helper) = fetching(access) {
         pages = Py::call(helper, [pages, Py::member("", &access.is_consistent.into())]);
     }

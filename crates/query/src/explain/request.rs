@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::statement::PlannedStatement;
-use crate::route::{Access, Method, Order, Via};
+use crate::route::{Access, Method, Via};
 use dynaport_layout::{ItemKey, KeyRange, SortRange, names};
 
 /// `input` is in DynamoDB's JSON, as the AWS CLI and the low-level client of any SDK take it.
@@ -67,7 +67,7 @@ impl PlannedStatement<'_> {
         }
         let values = [(":pk", &range.partition)].into_iter().chain(ends);
         input["ExpressionAttributeValues"] = values.map(|(name, text)| (name, json!({"S": text}))).collect();
-        if access.order == Order::Backward {
+        if access.is_backward {
             input["ScanIndexForward"] = false.into();
         }
         if access.fetches && matches!(access.via, Via::Lsi(_)) {

@@ -1,7 +1,7 @@
 //! One statement with its plan, and the names of its tables.
 
 use dynaport_layout::names::Prefix;
-use dynaport_layout::{Index, Stored, Table, Unstorable};
+use dynaport_layout::{Index, Stamp, Stored, Table, Unstorable};
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{Collation, Error, Operation, Scope, Statement, Verb};
 
@@ -14,6 +14,7 @@ pub(super) struct PlannedStatement<'a> {
     pub table: &'a Table,
     pub table_name: String,
     pub side_name: String,
+    pub catalog_name: String,
     pub body: &'a Statement,
     /// As it was written.
     pub shape: Operation,
@@ -51,7 +52,17 @@ impl<'a> PlannedStatement<'a> {
             plan.access().cloned().unwrap_or_else(|| plan_shape(table, &Operation::new(Verb::Insert), None));
         let name = &table.plan().table;
         let (table_name, side_name) = (prefix.main(name), prefix.side(name));
-        Ok(Self { table, table_name, side_name, body, shape, operation, plan, access })
+        Ok(Self {
+            table,
+            table_name,
+            side_name,
+            catalog_name: prefix.catalog(),
+            body,
+            shape,
+            operation,
+            plan,
+            access,
+        })
     }
 
     /// As they were written. A pipeline may have several.
@@ -68,12 +79,14 @@ impl<'a> PlannedStatement<'a> {
         let Statement::Insert(documents) = self.body else { return Vec::new() };
         // An `insert` that was given without documents has an empty one in their place.
         let given = documents.iter().filter(|document| !document.as_doc().is_empty());
-        given.map(|document| self.table.store(document.as_bytes())).collect()
+        given.map(|document| self.table.store(document.as_bytes(), Stamp::default())).collect()
     }
 
     /// Whether a hint, `$natural` or a capped collection bears on the answer: by its order, or by leaving documents out.
     pub fn is_hinted(&self) -> bool {
-        self.plan.read().is_some_and(|read| read.order.is_implied() || read.subset.is_some())
+        self.plan.read().is_some_and(|read| {
+            read.order.is_implied() || read.subset.is_some() || read.steering.key_bounds.is_some()
+        })
     }
 
     pub fn is_collated(&self) -> bool {
@@ -86,7 +99,7 @@ impl<'a> PlannedStatement<'a> {
 
     /// After how many items a range need not be read further, where all that is read is expected to match.
     pub fn page_limit(&self, access: &Access) -> Option<u64> {
-        self.access.stop_after().filter(|_| access.residual.is_empty())
+        self.access.stop_after().filter(|_| access.residual.is_empty()).map(|limit| access.first_page(limit))
     }
 }
 

@@ -6,17 +6,17 @@
 use std::collections::BTreeMap;
 
 use dynaport_mql::raw::{Doc, Kind, Value};
-use dynaport_mql::{Change, Path, Verb};
+use dynaport_mql::{Change, Path, Statement, Verb};
 use serde_json::json;
 
 use super::operand::typed;
 use super::predicate::attributes;
 use super::python::Py;
 use super::statement::PlannedStatement;
-use crate::capacity::{touches_index, touches_key};
+use crate::capacity::{touches_carried, touches_index, touches_key};
 use dynaport_layout::codec::attribute_of;
 use dynaport_layout::plan::Storage;
-use dynaport_layout::{Stored, WireItem, names};
+use dynaport_layout::{Observed, Stored, WireItem, names};
 
 const MAX_TRANSACTED: usize = 100;
 const UNCHANGED: &str = "#rev = :read AND attribute_not_exists(#parts)";
@@ -36,8 +36,9 @@ pub(super) fn safely(statement: &PlannedStatement<'_>, notes: &mut Vec<String>) 
             // The operation leaves out fields that the update only restates, but the program would write them.
             let update = statement.body.modification().map(|modification| modification.update.as_value());
             let change = &update.map_or(Change::Whole, Change::of);
-            let touched =
-                table.indexes().iter().find(|index| touches_index(change, index) && is_derived(index));
+            let touched = table.indexes().iter().find(|index| {
+                touches_index(change, index) && is_derived(index) || touches_carried(change, index)
+            });
             if let Some(index) = touched.filter(|_| !touches_key(change, table.key())) {
                 return Err(format!(
                     "index {} depends on a changed field: leave that to the gateway",
@@ -85,7 +86,7 @@ fn inserts(statement: &PlannedStatement<'_>) -> Result<String, String> {
             ("ExpressionAttributeNames", Py::dict([("#pk", Py::text(names::PARTITION_KEY))])),
         ]
     };
-    let insert = |Stored { item, entries, parts }: Stored| {
+    let insert = |Stored { item, entries, parts, .. }: Stored| {
         if !parts.is_empty() || entries.len() >= MAX_TRANSACTED {
             return Err("a document needs more than one request: leave that to the gateway".to_owned());
         }
@@ -94,13 +95,37 @@ fn inserts(statement: &PlannedStatement<'_>) -> Result<String, String> {
             return Ok(Py::call_with("dynamodb.put_item", item).line(0, "", ""));
         }
         let puts =
-            [item].into_iter().chain(entries.iter().map(|(_, entry)| put(&statement.side_name, entry)));
+            [item].into_iter().chain(entries.iter().map(|entry| put(&statement.side_name, &entry.to_wire())));
         let puts = Py::list(puts.map(|put| Py::dict([("Put", Py::dict(put))])));
         Ok(Py::call_with("dynamodb.transact_write_items", [("TransactItems", puts)]).line(0, "", ""))
     };
+    let (table, mut news) = (statement.table, Observed::default());
+    if let Statement::Insert(documents) = statement.body {
+        documents.iter().for_each(|document| table.observed().look_at(table, document.as_doc(), &mut news));
+    }
+
     let documents = Some(statement.inserted()).filter(|documents| !documents.is_empty());
     let documents = documents.ok_or("the command has no `documents`")?.into_iter();
-    documents.map(|stored| insert(stored.map_err(|cause| format!("of a document: {cause}"))?)).collect()
+    let inserts = documents.map(|stored| insert(stored.map_err(|cause| format!("of a document: {cause}"))?));
+    required_facts(statement, &news).into_iter().map(Ok).chain(inserts).collect()
+}
+
+/// Gateways rely on the absence of what the catalog has not observed, so a document that is the first of its kind must
+/// go through one of them. The plan does not know what the catalog has learnt since, so the program asks it.
+fn required_facts(statement: &PlannedStatement<'_>, news: &Observed) -> Vec<String> {
+    let of_ids = [("has_object_ids", news.has_object_ids), ("has_other_ids", news.has_other_ids)];
+    let mut facts =
+        Vec::from_iter(of_ids.into_iter().filter(|(_, is_new)| *is_new).map(|(fact, _)| vec![fact]));
+    for (index, history) in &news.indexes {
+        facts.extend(history.arrays.iter().map(|field| vec!["indexes", index, "arrays", field]));
+        facts.extend(history.has_symbols.then(|| vec!["indexes", index, "has_symbols"]));
+    }
+    let namespace = statement.table.plan().namespace.to_string();
+    let require = |fact: Vec<&str>| {
+        let arguments = [&*statement.catalog_name, &namespace].into_iter().chain(fact).map(Py::text);
+        Py::call("require_observed", arguments).line(0, "", "")
+    };
+    facts.into_iter().map(require).collect()
 }
 
 fn for_each_item(request: &str, edit: UpdateExpression) -> String {

@@ -1,10 +1,8 @@
 //! Passes that fit a read to its collection's table and indexes.
 
-use std::sync::Arc;
-
 use super::Rewritten;
 use crate::context::PlanContext;
-use crate::plan::{self, OrderSource, QueryPlan, RowOrder};
+use crate::plan::{self, QueryPlan};
 
 /// Gives the read the order and the subset that a hint, `$natural` or a capped collection implies.
 pub(super) fn apply_hint(mut plan: QueryPlan, context: &PlanContext<'_>) -> Rewritten {
@@ -18,9 +16,12 @@ pub(super) fn apply_hint(mut plan: QueryPlan, context: &PlanContext<'_>) -> Rewr
 /// whether a document has expired or is in a hinted index, or to check it again later.
 pub(super) fn read_whole_documents(mut plan: QueryPlan, context: &PlanContext<'_>) -> Rewritten {
     if let Some((read, collection)) = plan.read_mut().zip(context.collection)
-        && (collection.hides_expired || read.subset.is_some() || read.needs_current_items)
+        && (collection.hides_expired
+            || read.subset.is_some()
+            || read.steering.key_bounds.is_some()
+            || read.needs_current_items)
     {
-        read.operation.returns = None;
+        read.need_whole_documents();
     }
     Ok(plan)
 }
@@ -28,13 +29,6 @@ pub(super) fn read_whole_documents(mut plan: QueryPlan, context: &PlanContext<'_
 /// Routes the read, and decides how its ranges are merged, sorted and deduplicated.
 pub(super) fn choose_access(mut plan: QueryPlan, context: &PlanContext<'_>) -> Rewritten {
     if let Some((read, collection)) = plan.read_mut().zip(context.collection) {
-        if let (OrderSource::Insertion, [id]) = (&read.order.source, read.order.fields()) {
-            let mut last = read.clone();
-            last.set_order(RowOrder::by_id(!id.descending, read.order.collation(), OrderSource::Insertion));
-            last.set_page(0, Some(1));
-            last.route(Some(collection.table));
-            read.last_match = Some(Arc::new(last));
-        }
         read.route(Some(collection.table));
     }
     Ok(plan)

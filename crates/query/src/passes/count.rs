@@ -5,8 +5,7 @@ use dynaport_mql::{Path, Sort};
 
 use super::Rewritten;
 use crate::context::PlanContext;
-use crate::plan::{CountMethod, QueryPlan, ReadPlan};
-use crate::route::Via;
+use crate::plan::{CountMethod, QueryPlan};
 
 /// Makes a count of a `$group` that only counts what is read: `$count`, and what drivers send for `countDocuments`.
 pub(super) fn count_groups(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
@@ -24,45 +23,81 @@ pub(super) fn count_groups(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
 /// those fields then needs no fetch, and a count or a hint no sort.
 pub(super) fn read_only_what_is_needed(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
     Ok(plan.rewrite(|mut node| {
-        // With the fields, whether the outcome depends on which documents a skip or a limit chooses.
-        let (fields, tells_documents_apart) = match &node {
-            QueryPlan::Count { .. } => (Some(Vec::new()), false),
-            QueryPlan::Stage { stage: Stage::Group(group), .. } if !group.reads_documents() => {
-                (Some(Vec::new()), false)
-            }
-            QueryPlan::Distinct { key, .. } => (Path::parse(key).ok().map(|path| vec![path]), true),
-            QueryPlan::Write { .. } => (None, true),
-            _ => return node,
-        };
-        if let Some(read) = node.input_mut().and_then(QueryPlan::as_read_mut) {
-            if !tells_documents_apart {
+        if let Some(needs) = Needs::of(&node)
+            && let Some(read) = node.input_mut().and_then(QueryPlan::as_read_mut)
+        {
+            if needs.only_their_number {
                 read.set_sort(Sort::by(Vec::new(), read.order.collation()));
             }
-            read.operation.returns = fields.filter(|_| !read.is_projected());
-            read.shows_order = tells_documents_apart && (read.skip > 0 || read.limit.is_some());
+            let is_paged = read.skip > 0 || read.limit.is_some();
+            let is_projected = read.is_projected();
+            let operation = &mut read.operation;
+            operation.ignores_order =
+                needs.only_their_number || needs.ignores_order && !is_paged && operation.sort.is_empty();
+            if !is_projected || operation.change.is_some() {
+                (operation.returns, operation.omits) = (needs.fields, needs.omits);
+            }
+            operation.only_counts = needs.only_counts;
+            operation.distinct = needs.distinct.filter(|_| operation.ignores_order);
         }
         node
     }))
 }
 
-/// Has DynamoDB count the items, where every item of the table counts.
-pub(super) fn count_items(plan: QueryPlan, context: &PlanContext<'_>) -> Rewritten {
-    let every_item_is_a_document = context.collection.is_some_and(|collection| !collection.hides_expired);
+/// What a node takes from the read under it. The default is every document, whole and in order.
+#[derive(Default)]
+struct Needs {
+    fields: Option<Vec<Path>>,
+    omits: Vec<String>,
+    ignores_order: bool,
+    /// Whether it cannot even tell which documents a skip or a limit has chosen.
+    only_their_number: bool,
+    only_counts: bool,
+    distinct: Option<Path>,
+}
+
+impl Needs {
+    fn of(node: &QueryPlan) -> Option<Self> {
+        let nothing = || Self { fields: Some(Vec::new()), only_their_number: true, ..Self::default() };
+        Some(match node {
+            QueryPlan::Count { .. } => Self { only_counts: true, ..nothing() },
+            QueryPlan::Stage { stage: Stage::Group(group), .. } if !group.reads_documents() => nothing(),
+            QueryPlan::Stage { stage: Stage::Group(group), .. } => {
+                Self { ignores_order: !group.depends_on_order(), ..Self::default() }
+            }
+            QueryPlan::Stage { stage: Stage::Sample(_), .. } => {
+                Self { ignores_order: true, ..Self::default() }
+            }
+            QueryPlan::Stage { stage: Stage::Reshape(reshape), .. } => {
+                Self { fields: reshape.picked(), omits: reshape.dropped(), ..Self::default() }
+            }
+            QueryPlan::Distinct { key, .. } => {
+                let distinct = Path::parse(key).ok();
+                Self {
+                    fields: distinct.clone().map(|path| vec![path]),
+                    ignores_order: true,
+                    distinct,
+                    ..Self::default()
+                }
+            }
+            // An update stops at the first document that it cannot be applied to.
+            QueryPlan::Write { update, .. } => Self { ignores_order: update.is_none(), ..Self::default() },
+            _ => return None,
+        })
+    }
+}
+
+/// Counts entries or items in place of documents, where each of those is a match.
+pub(super) fn count_items(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
     Ok(plan.rewrite(|node| match node {
-        QueryPlan::Count { group, input, .. }
-            if every_item_is_a_document && input.as_read().is_some_and(|read| reads_every_item(read)) =>
-        {
-            QueryPlan::Count { method: CountMethod::Items, group, input }
+        QueryPlan::Count { group, input, .. } => {
+            let access = input.as_read().and_then(|read| read.access.as_ref());
+            QueryPlan::Count {
+                method: access.map_or(CountMethod::Documents, |access| access.count_method),
+                group,
+                input,
+            }
         }
         other => other,
     }))
-}
-
-fn reads_every_item(read: &ReadPlan) -> bool {
-    read.filter.condition().conjuncts().is_empty()
-        && read.subset.is_none()
-        && read.order.is_empty()
-        && read.limit.is_none()
-        && !read.needs_current_items
-        && read.access.iter().flat_map(|access| &access.route.accesses).all(|access| access.via == Via::Table)
 }

@@ -28,6 +28,8 @@ macro_rules! passes {
 /// query shapes, and on the read of each shape with every design that it prices.
 pub const PASSES: &[Pass] = passes![
     stages::inline_views,
+    stages::move_filters_forward,
+    stages::move_limits_forward,
     stages::push_leading_stages,
     stages::limit_sorts_and_lookups,
     count::count_groups,

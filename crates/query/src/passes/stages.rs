@@ -24,6 +24,55 @@ pub(super) fn inline_views(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
     }))
 }
 
+/// Moves each `$match` to the front, past the stages that leave its fields alone. If they change some, a copy of its
+/// other conditions goes there.
+pub(super) fn move_filters_forward(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
+    Ok(plan.rearrange_stages(|stages| {
+        let (mut front, mut rest) = (Vec::new(), Vec::<Stage>::new());
+        let mut changes_documents = false;
+        for stage in stages {
+            changes_documents |= !matches!(stage, Stage::Match(_) | Stage::Sort(_));
+            if let (Stage::Match(filter), true) = (&stage, changes_documents) {
+                let is_preserved = |name: &[u8]| rest.iter().all(|earlier| earlier.preserves(name));
+                if !filter.is_empty() && filter.reads_only(&is_preserved) {
+                    front.push(stage);
+                    continue;
+                }
+                front.extend(
+                    Some(filter.restricted_to(&is_preserved))
+                        .filter(|weaker| !weaker.is_empty())
+                        .map(Stage::Match),
+                );
+            }
+            rest.push(stage);
+        }
+        front.into_iter().chain(rest).collect()
+    }))
+}
+
+/// Moves `$sort`, `$skip` and `$limit` before the stages that make one document of each, so that those see fewer.
+pub(super) fn move_limits_forward(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
+    Ok(plan.rearrange_stages(|stages| {
+        let mut arranged = Vec::<Stage>::new();
+        for stage in stages {
+            let can_pass = |earlier: &&Stage| {
+                earlier.is_one_to_one()
+                    && match &stage {
+                        Stage::Skip(_) | Stage::Limit(_) => true,
+                        Stage::Sort(sort) => sort
+                            .fields()
+                            .iter()
+                            .all(|field| earlier.preserves(field.path.names()[0].as_bytes())),
+                        _ => false,
+                    }
+            };
+            let passed = arranged.iter().rev().take_while(can_pass).count();
+            arranged.insert(arranged.len() - passed, stage);
+        }
+        arranged
+    }))
+}
+
 /// Moves the `$match`, `$sort`, `$skip` and `$limit` that begin a pipeline into its read, where keys can serve them.
 pub(super) fn push_leading_stages(plan: QueryPlan, _: &PlanContext<'_>) -> Rewritten {
     let mut filters = Vec::new();

@@ -1,10 +1,10 @@
 //! How a table is read: the route, and what is done with the rows of its ranges.
 
 use dynaport_layout::Table;
-use dynaport_mql::{Operation, Path};
+use dynaport_mql::Operation;
 
-use super::RowOrder;
-use crate::route::{Access, Method, Order, Route, Via};
+use super::{CountMethod, ReadPlan};
+use crate::route::{Access, KeyMerge, Method, Order, Route, Via};
 
 /// The order of its rows depends on the route alone, never on the limit, so the pages of one query tile its answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +12,11 @@ pub struct AccessPlan {
     pub route: Route,
     pub combine: Combine,
     pub sorting: Sorting,
+    /// Whether a sort in memory puts ties in the order of insertion, because the route does not give MongoDB's.
+    pub breaks_ties: bool,
+    /// How many entries can be passed over without a look at their items.
+    pub skipped_entries: u64,
+    pub count_method: CountMethod,
     /// Whether a document can come up twice, so that the `_id`s given so far must be remembered.
     pub deduplicates: bool,
     /// Whether the ranges are read again if an item changed its key meanwhile. That gives such a document last,
@@ -21,13 +26,13 @@ pub struct AccessPlan {
     pub refreshes_batches: bool,
 }
 
-/// How the rows of several keys or ranges become one stream.
+/// How the rows of several accesses, or of ranges that are not [merged by their keys](KeyMerge), become one stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Combine {
     /// One range after another.
     Concatenate,
-    /// The shards of the table, into the order of its sort key.
-    MergeShards,
+    /// Into the order of their sort keys.
+    MergeStored,
     /// Into the order of the read, which each range has.
     MergeSorted,
 }
@@ -39,38 +44,51 @@ pub enum Sorting {
     ByKeys,
     /// Every match is read first, and as many as the route's limit are kept.
     InMemory,
-    /// By `_id`, with the ranges read once for each share that fits in memory. MongoDB needs no memory for the
-    /// order of `_id_` or of insertion, and tools read whole collections in it.
-    InPasses,
 }
 
 impl AccessPlan {
-    pub(super) fn new(table: &Table, operation: &Operation, order: &RowOrder) -> Self {
-        let route = Route::new(table, operation);
+    /// `operation` is the read's, as the router is to see it.
+    pub(super) fn new(table: &Table, read: &ReadPlan, operation: &Operation) -> Self {
+        let mut route = Route::steered(table, operation, &read.steering);
+        let count_method = count_method(table, operation, &route.accesses);
+        if count_method != CountMethod::Documents {
+            route.accesses.iter_mut().for_each(|access| access.fetches = false);
+        }
         let accesses = &route.accesses[..];
-        let is_implied_by_id =
-            || order.is_implied() && order.fields().iter().all(|field| field.path == Path::id());
-        let sorting = if order.is_empty() {
-            Sorting::Unsorted
-        } else if !operation.sort.is_empty() && accesses.iter().all(keeps_order) {
-            Sorting::ByKeys
-        } else if route.limit.is_none() && is_implied_by_id() {
-            Sorting::InPasses
-        } else {
-            Sorting::InMemory
+        let has_order = match read.steering.natural {
+            Some(_) => accesses.iter().all(|access| access.via.is_insertion_order()),
+            None => !operation.sort.is_empty() && accesses.iter().all(keeps_order),
+        };
+        let sorting = match has_order {
+            _ if read.order.is_empty() => Sorting::Unsorted,
+            true => Sorting::ByKeys,
+            false => Sorting::InMemory,
         };
         let combine = match (sorting, accesses) {
             // A document that has moved within an index is out of place in it, and the merge puts it in its place.
-            (Sorting::ByKeys, [only]) if only.fan_out() == 1 && !reads_pages_and_fetches(only) => {
+            (Sorting::ByKeys, [only]) if is_one_stream(only) && !reads_pages_and_fetches(only) => {
                 Combine::Concatenate
             }
             (Sorting::ByKeys, _) => Combine::MergeSorted,
-            _ if route.interleaves() => Combine::MergeShards,
+            _ if route.interleaves() => Combine::MergeStored,
             _ => Combine::Concatenate,
         };
+        let each_entry_is_a_match = matches!(accesses, [only] if only.fetches && only.is_exact && !only.has_duplicates && is_one_stream(only));
+        // A second pass would take the skipped documents for new ones.
+        let is_one_pass =
+            sorting == Sorting::ByKeys || sorting == Sorting::Unsorted && !table.key().can_move();
+        let is_whole_table =
+            accesses.iter().all(|access| access.via == Via::Table && access.bound.is_empty());
         Self {
             combine,
             sorting,
+            count_method,
+            breaks_ties: sorting == Sorting::InMemory && (is_whole_table || read.order.is_implied()),
+            skipped_entries: if each_entry_is_a_match && read.trusts_entries && is_one_pass {
+                read.skip
+            } else {
+                0
+            },
             deduplicates: accesses.len() > 1
                 || accesses.iter().any(|access| access.via != Via::Table || access.can_move),
             follows_moves: sorting != Sorting::ByKeys && accesses.iter().any(|access| access.can_move),
@@ -93,8 +111,24 @@ impl AccessPlan {
 
 impl Sorting {
     pub fn reads_all_first(self) -> bool {
-        matches!(self, Self::InMemory | Self::InPasses)
+        self == Self::InMemory
     }
+}
+
+fn count_method(table: &Table, operation: &Operation, accesses: &[Access]) -> CountMethod {
+    match accesses {
+        _ if !operation.only_counts || !accesses.iter().all(|access| access.is_exact) => {
+            CountMethod::Documents
+        }
+        // The executor finds out whether items have moved meanwhile.
+        [only] if !only.has_duplicates && (!only.has_moves || only.via == Via::Table) => CountMethod::Items,
+        _ if table.key().can_move() => CountMethod::Documents,
+        _ => CountMethod::Keys,
+    }
+}
+
+fn is_one_stream(access: &Access) -> bool {
+    access.fan_out() <= 1 || access.merge != KeyMerge::None
 }
 
 /// BatchGetItem answers in any order.

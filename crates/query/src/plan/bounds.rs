@@ -13,11 +13,14 @@ use dynaport_mql::{
 };
 
 use super::{OrderSource, RowOrder};
+use crate::route::KeyBounds;
 
 #[derive(Debug)]
 pub struct IndexBounds {
     /// For each field of the order, the test that bounds it, if any. Unset if the bounds are not certain.
     tests: Option<Vec<Option<Test>>>,
+    /// `min` and `max`, which take the place of the tests.
+    key_bounds: Option<Arc<KeyBounds>>,
     collation: Collation,
 }
 
@@ -34,6 +37,7 @@ impl IndexBounds {
     /// The place at which the walk first meets the document.
     pub(super) fn first_key(&self, sort: &Sort, doc: Doc<'_>) -> Result<SortKey, Error> {
         match &self.tests {
+            _ if let Some(bounds) = &self.key_bounds => sort.key_among(doc, |key| bounds.contains(key)),
             Some(tests) => sort.key_among(doc, |key| {
                 key.iter()
                     .zip(tests)
@@ -57,6 +61,13 @@ impl IndexBounds {
             _ => true,
         }
     }
+}
+
+pub(super) fn order_within(key_bounds: &Arc<KeyBounds>) -> RowOrder {
+    let IndexSpec { fields, collation, .. } = &key_bounds.index;
+    let bounds =
+        IndexBounds { tests: None, key_bounds: Some(key_bounds.clone()), collation: collation.clone() };
+    RowOrder::new(Sort::by(fields.clone(), collation), OrderSource::Index(bounds.into()))
 }
 
 /// `None` if the filter leaves each of the index's fields only one value. `collation` is the filter's.
@@ -106,7 +117,11 @@ pub(super) fn order_of_index(
     } else if conjuncts.iter().any(|conjunct| may_walk_by_branch(conjunct, index)) {
         return Err(Error::not_implemented("the order of a hinted index under this $or; add a sort"));
     }
-    let bounds = IndexBounds { tests: is_certain.then_some(tests), collation: index.collation.clone() };
+    let bounds = IndexBounds {
+        tests: is_certain.then_some(tests),
+        key_bounds: None,
+        collation: index.collation.clone(),
+    };
     Ok(Some(RowOrder::new(Sort::by(fields, &index.collation), OrderSource::Index(Arc::new(bounds)))))
 }
 

@@ -76,7 +76,7 @@ impl QueryPlan {
             return Err(Error::new(Code::CommandNotSupportedOnView, message));
         }
         let update = modification.map(|given| parse_update(given, is_multi, scope)).transpose()?;
-        let change = |given: &Modification| Change::of(given.update.as_value());
+        let change = |given: &Modification| Change::made_by(given.update.as_value(), query.filter.as_doc());
         let operation = Operation {
             change: Some(modification.map_or(Change::Remove, change)),
             upserts: modification.is_some_and(|given| given.upsert),
@@ -92,6 +92,9 @@ impl QueryPlan {
         let operation = Operation { accepts_lag: query.accepts_lag, ..Operation::new(verb) };
         if context.views.is_empty() {
             return Ok(Self::Read(Arc::new(ReadPlan::of_query(operation, query, context, scope)?)));
+        }
+        if !query.min.as_doc().is_empty() || !query.max.as_doc().is_empty() {
+            return Err(Error::new(Code(168), "Options min and max are not supported on a view"));
         }
         // As in MongoDB, a find on a view is a pipeline, and so its projection is that of `$project`.
         let filter = Filter::parse(query.filter.as_doc(), scope)?;

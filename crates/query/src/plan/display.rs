@@ -6,7 +6,7 @@ use dynaport_mql::IndexField;
 use dynaport_mql::pipeline::{Output, Stage};
 
 use super::{AccessPlan, Combine, CountMethod, Hint, OrderSource, QueryPlan, ReadPlan, Sorting};
-use crate::route::Method;
+use crate::route::{KeyMerge, Method};
 use crate::tree::{Tree, label};
 
 impl Display for QueryPlan {
@@ -29,6 +29,7 @@ impl QueryPlan {
             }
             Self::Count { method: CountMethod::Documents, .. } => "Count".into(),
             Self::Count { method: CountMethod::Items, .. } => "Count items, with Select=COUNT".into(),
+            Self::Count { method: CountMethod::Keys, .. } => "Count the owners of entries".into(),
             Self::Distinct { key, .. } => format!("Distinct {key}"),
             Self::Output { output: Output::Replace(target), .. } => format!("$out {}", target.collection),
             Self::Output { output: Output::Merge(merge), .. } => format!("$merge {}", merge.into.collection),
@@ -79,9 +80,10 @@ impl Display for Hint {
 impl ReadPlan {
     fn tree(&self, title: &str) -> Tree {
         let order = match self.order.source {
-            OrderSource::Sort => "sort",
-            OrderSource::Index(_) => "in the index's order",
-            OrderSource::Insertion => "in the order of insertion",
+            OrderSource::Sort => format!("sort {}", directions(self.order.fields())),
+            OrderSource::Index(_) => format!("in the index's order {}", directions(self.order.fields())),
+            OrderSource::Insertion { descending: false } => "oldest first".into(),
+            OrderSource::Insertion { descending: true } => "newest first".into(),
         };
         let hint = self.hint.as_ref().map(|hint| format!("hint {hint}"));
         let fields = self.operation.returns.as_ref().map(|paths| {
@@ -92,15 +94,16 @@ impl ReadPlan {
             (!self.filter.is_empty()).then(|| format!("filter {{{}}}", self.filter.condition())),
             hint,
             self.subset.is_some().then(|| "only what the index holds".into()),
-            (!self.order.is_empty()).then(|| format!("{order} {}", directions(self.order.fields()))),
+            self.steering.key_bounds.is_some().then(|| "from min to max".into()),
+            (!self.order.is_empty()).then_some(order),
             (self.skip > 0).then(|| format!("skip {}", self.skip)),
             self.limit.map(|limit| format!("limit {limit}")),
             self.is_projected().then(|| "project".into()),
             fields,
         ];
-        let last_match = self.last_match.iter().map(|last| last.tree("Check the last `_id` of"));
+
         let access = self.access.iter().flat_map(|access| access.trees(true));
-        Tree::new(label(parts.into_iter().flatten()), last_match.chain(access))
+        Tree::new(label(parts.into_iter().flatten()), access)
     }
 }
 
@@ -115,27 +118,33 @@ impl AccessPlan {
     /// Under a `Read`, which shows the limit itself, every step is drawn.
     fn trees(&self, is_under_read: bool) -> Vec<Tree> {
         let accesses = &self.route.accesses[..];
+        let is_merged = self.count_method == CountMethod::Documents
+            && !accesses.iter().any(|access| access.lists_values)
+            && (self.combine != Combine::Concatenate
+                || matches!(accesses, [only] if only.merge != KeyMerge::None));
         let has_several_streams = match accesses {
-            [only] => {
-                self.combine != Combine::Concatenate
-                    && matches!(&only.method, Method::Query(ranges) if ranges.len() > 1)
-            }
+            [only] => is_merged && matches!(&only.method, Method::Query(ranges) if ranges.len() > 1),
             _ => accesses.len() > 1,
         };
         let is_one_document = matches!(accesses, [only] if only.is_unique && only.fan_out() <= 1);
-        let keeps_order = self.combine != Combine::Concatenate && !self.sorting.reads_all_first();
+        let keeps_order = is_merged && !self.sorting.reads_all_first();
         let sort = match (self.sorting, self.route.limit) {
             (Sorting::Unsorted | Sorting::ByKeys, _) => None,
             (Sorting::InMemory, Some(limit)) if is_under_read => {
                 Some(format!("Sort in memory, keeping {limit}"))
             }
             (Sorting::InMemory, _) => Some("Sort in memory".into()),
-            (Sorting::InPasses, _) => Some("Sort in memory, in as many passes as it takes".into()),
         };
         let steps = [
             has_several_streams.then(|| if keeps_order { "Merge in order" } else { "Merge" }.to_owned()),
+            (self.skipped_entries > 0)
+                .then(|| format!("Skip {} entries, before any item is fetched", self.skipped_entries)),
             (is_under_read && self.follows_moves).then(|| "Read again if items have moved".to_owned()),
-            (is_under_read && self.deduplicates && !is_one_document).then(|| "Deduplicate by _id".to_owned()),
+            (is_under_read
+                && self.deduplicates
+                && !is_one_document
+                && self.count_method == CountMethod::Documents)
+                .then(|| "Deduplicate by _id".to_owned()),
             sort,
             self.route
                 .limit

@@ -1,18 +1,19 @@
 //! What `hint` and `$natural` ask of an answer.
 //!
-//! In MongoDB a hint chooses the plan, and so shows in two ways: the answer has only the documents that the
-//! index holds, and without a sort it comes in the index's order. Both are kept here, whatever the route.
+//! A hint chooses the index to read, and so shows in two ways: the answer has only the documents that the index holds,
+//! and without a sort it comes in the index's order. Both are kept even where the plan does not store that index.
 
 use std::sync::Arc;
 
 use dynaport_layout::Table;
 use dynaport_mql::order::compare;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Collation, Error, ID_INDEX, IndexSpec, Number, Statement};
+use dynaport_mql::{Code, Collation, Error, ID_INDEX, IndexSpec, Number, Sort, Statement};
 
-use super::bounds::order_of_index;
+use super::bounds::{order_of_index, order_within};
 use super::{OrderSource, ReadPlan, RowOrder};
 use crate::context::CollectionInfo;
+use crate::route::KeyBounds;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Hint {
@@ -84,37 +85,56 @@ fn natural_direction(pattern: Doc<'_>) -> Option<bool> {
 /// Gives the read the order and the subset that its hint implies, or its collection if that is capped.
 pub(crate) fn apply_hint(read: &mut ReadPlan, collection: CollectionInfo<'_>) -> Result<(), Error> {
     let capped = collection.is_capped.then_some(Hint::Natural { descending: false });
-    let Some(hint) = read.hint.clone().or(capped) else { return Ok(()) };
+    let hint = read.hint.clone().or(capped);
+    let has_key_bounds = read.min_and_max.iter().any(|bound| !bound.as_doc().is_empty());
+    if has_key_bounds && matches!(hint, None | Some(Hint::Natural { .. })) {
+        return Err(Error::new(
+            Code::NoQueryExecutionPlans,
+            "When using min()/max() a hint of which index to use must be specified",
+        ));
+    }
+    let Some(hint) = hint else { return Ok(()) };
     let collation = read.order.collation().clone();
-    let takes_order = read.order.is_empty() && read.shows_order;
+    let writes_all = read.operation.change.is_some() && read.limit.is_none();
+    let takes_order = read.order.is_empty() && !read.operation.ignores_order && !writes_all;
     if let Hint::Natural { descending } = hint {
         if takes_order {
-            read.set_order(RowOrder::by_id(descending, &collation, OrderSource::Insertion));
+            read.set_order(RowOrder::new(
+                Sort::by(Vec::new(), &collation),
+                OrderSource::Insertion { descending },
+            ));
+            read.steering.natural = Some(descending);
         }
         return Ok(());
     }
-    let (index, key_pattern) = hinted_index(collection.table, &hint)?;
-    if takes_order
-        && let Some(order) = order_of_index(&index, key_pattern.as_doc(), &read.operation.filter, &collation)?
-    {
-        read.set_order(order);
+    let (name, index, key_pattern) = hinted_index(collection.table, &hint)?;
+    read.steering.index = Some(name.into());
+    if has_key_bounds {
+        let [min, max] = read.min_and_max.clone();
+        read.steering.key_bounds = Some(KeyBounds::new(index.clone(), min, max)?.into());
     }
+    let order = match &read.steering.key_bounds {
+        _ if !takes_order => None,
+        Some(key_bounds) => Some(order_within(key_bounds)),
+        None => order_of_index(&index, key_pattern.as_doc(), &read.operation.filter, &collation)?,
+    };
+    order.into_iter().for_each(|order| read.set_order(order));
     read.subset = (!index.is_total()).then(|| Arc::new(index));
     Ok(())
 }
 
-/// The index, and its key pattern.
-fn hinted_index(table: &Table, hint: &Hint) -> Result<(IndexSpec, DocBuf), Error> {
+/// The index's name, its meaning and its key pattern.
+fn hinted_index<'t>(table: &'t Table, hint: &Hint) -> Result<(&'t str, IndexSpec, DocBuf), Error> {
     let by_id = Builder::new().with("_id", 1).finish();
     if hint.names(ID_INDEX, by_id.as_doc()) {
-        return Ok((IndexSpec::on_id(table.collation().clone()), by_id));
+        return Ok((ID_INDEX, IndexSpec::on_id(table.collation().clone()), by_id));
     }
     let mut named = (table.plan().declared_indexes()).filter(|index| {
         !index.definition.is_hidden() && hint.names(&index.name, index.definition.key_pattern())
     });
     match (named.next(), named.next()) {
         (Some(index), None) => (index.definition.spec())
-            .map(|spec| (spec.clone(), index.definition.key_pattern().into()))
+            .map(|spec| (&*index.name, spec.clone(), index.definition.key_pattern().into()))
             .map_err(|cause| Error::not_implemented(format_args!("a hint of this index: {cause}"))),
         (None, _) => {
             Err(Error::new(Code::BadValue, "hint provided does not correspond to an existing index"))

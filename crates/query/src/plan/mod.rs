@@ -63,8 +63,10 @@ pub enum QueryPlan {
 pub enum CountMethod {
     /// Reads the documents.
     Documents,
-    /// The input is a `Read` of every item of the table, which DynamoDB counts without sending them.
+    /// The input is a `Read` whose every item or entry is another match. DynamoDB counts them without sending them.
     Items,
+    /// The same, but a document can come up twice. The entries are read, and their different owners counted.
+    Keys,
 }
 
 impl QueryPlan {
@@ -121,6 +123,27 @@ impl QueryPlan {
 
     pub(crate) fn as_read_mut(&mut self) -> Option<&mut ReadPlan> {
         if let Self::Read(read) = self { Some(Arc::make_mut(read)) } else { None }
+    }
+
+    /// Lets `rule` rearrange the stages that follow the leaf, which it gets in the order in which they run.
+    pub(crate) fn rearrange_stages(mut self, rule: impl FnOnce(Vec<Stage>) -> Vec<Stage>) -> Self {
+        let mut top = &mut self;
+        while !matches!(top, Self::Stage { .. }) && top.input().is_some() {
+            top = top.input_mut().expect("it has one");
+        }
+        let (mut node, mut stages) = (mem::take(top), Vec::new());
+        while let Self::Stage { stage, input, .. } = node {
+            stages.push(stage);
+            node = *input;
+        }
+        stages.reverse();
+        let stages = if matches!(node, Self::Read(_)) { rule(stages) } else { stages };
+        *top = stages.into_iter().fold(node, |input, stage| Self::Stage {
+            stage,
+            wanted: None,
+            input: input.into(),
+        });
+        self
     }
 
     /// Replaces each node by what `rule` makes of it, from the leaf to the root.

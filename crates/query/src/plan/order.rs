@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use dynaport_mql::raw::Doc;
+use dynaport_layout::Stamp;
+use dynaport_mql::raw::{Doc, Kind, OwnedValue, Value};
 use dynaport_mql::{Collation, Error, IndexField, Sort, SortKey};
 
 use super::bounds::IndexBounds;
@@ -12,6 +13,8 @@ use super::bounds::IndexBounds;
 pub struct RowOrder {
     sort: Arc<Sort>,
     pub source: OrderSource,
+    /// Whether ties go by insertion. Otherwise they stay in the order in which they are read.
+    breaks_ties: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -20,25 +23,22 @@ pub enum OrderSource {
     Sort,
     /// A hinted index.
     Index(Arc<IndexBounds>),
-    /// `$natural`, or a capped collection. No order of insertion is stored, and only ObjectIds can stand for it.
-    Insertion,
+    /// `$natural`, or a capped collection: by the stamps, even of documents with ObjectIds.
+    Insertion { descending: bool },
 }
 
 impl RowOrder {
     pub fn new(sort: Sort, source: OrderSource) -> Self {
-        Self { sort: Arc::new(sort), source }
+        Self { sort: Arc::new(sort), source, breaks_ties: false }
     }
 
-    pub fn by_id(descending: bool, collation: &Collation, source: OrderSource) -> Self {
-        Self::new(
-            Sort::by(vec![IndexField { path: dynaport_mql::Path::id(), descending }], collation),
-            source,
-        )
+    pub fn breaking_ties(self) -> Self {
+        Self { breaks_ties: true, ..self }
     }
 
     /// Whether any order will do.
     pub fn is_empty(&self) -> bool {
-        self.sort.is_empty()
+        self.sort.is_empty() && !self.is_implied()
     }
 
     /// Whether it comes from a hint, from `$natural` or from the kind of collection.
@@ -55,10 +55,28 @@ impl RowOrder {
     }
 
     /// The document with the lesser key comes first.
-    pub fn key(&self, doc: Doc<'_>) -> Result<SortKey, Error> {
-        match &self.source {
-            OrderSource::Index(bounds) => bounds.first_key(&self.sort, doc),
-            OrderSource::Sort | OrderSource::Insertion => self.sort.key(doc),
+    pub fn key(&self, doc: Doc<'_>, stamp: Stamp) -> Result<SortKey, Error> {
+        let id = || doc.get("_id").unwrap_or(Value::NULL);
+        let then =
+            |key: SortKey, value: Value<'_>, descending| key.then(value, descending, &Collation::SIMPLE);
+        let key = match self.source {
+            OrderSource::Sort => self.sort.key(doc)?,
+            OrderSource::Index(ref bounds) => bounds.first_key(&self.sort, doc)?,
+            OrderSource::Insertion { .. } if stamp.is_unknown() && id().kind() != Kind::ObjectId => {
+                return Err(Error::not_implemented(
+                    "the order of insertion ($natural, or a capped collection) of a document that was stored without it; add a sort",
+                ));
+            }
+            OrderSource::Insertion { descending } => {
+                let stamp = OwnedValue::from(stamp.0.cast_signed());
+                return Ok(then(then(SortKey::default(), stamp.as_value(), descending), id(), descending));
+            }
+        };
+        if !self.breaks_ties {
+            return Ok(key);
         }
+        let mut place = String::new();
+        stamp.push_place(&mut place, id(), false);
+        Ok(then(key, OwnedValue::from(place.as_str()).as_value(), false))
     }
 }

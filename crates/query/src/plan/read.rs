@@ -5,12 +5,13 @@ use std::sync::Arc;
 use dynaport_layout::Table;
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{
-    Change, Error, Filter, IndexSpec, Namespace, Operation, Path, Projection, Query, Scope, Sort, Verb,
+    Change, Error, Filter, IndexSpec, Namespace, Operation, Path, Projection, Query, Scope, Sort,
 };
 
 use super::hint::without_natural;
 use super::{AccessPlan, Hint, OrderSource, RowOrder};
 use crate::context::PlanContext;
+use crate::route::{Steering, Via};
 
 /// The documents that match the filter, in order, less those skipped, up to the limit, and then projected.
 #[derive(Clone, Debug)]
@@ -28,15 +29,16 @@ pub struct ReadPlan {
     pub hint: Option<Hint>,
     /// A hinted sparse or partial index. The documents that it leaves out do not match.
     pub subset: Option<Arc<IndexSpec>>,
-    /// False if the outcome is the same in any order, so that a hint need not impose one.
-    pub shows_order: bool,
+    /// As they were written. An empty one is no bound.
+    pub(super) min_and_max: [DocBuf; 2],
+    /// What the hint and those bounds say of the route.
+    pub steering: Steering,
     /// See [`PlanContext::needs_current_items`].
     pub needs_current_items: bool,
+    /// False if an entry can lead to a document that the filter admits, and that is still no match.
+    pub(crate) trusts_entries: bool,
     /// Unset before `choose_access`, and if the collection does not exist.
     pub access: Option<Arc<AccessPlan>>,
-    /// In the order of insertion, the read of the last match. That order is known only if every `_id` is an
-    /// ObjectId, and since values sort by type first, the first and the last match tell.
-    pub last_match: Option<Arc<ReadPlan>>,
 }
 
 /// All that the answer of a read depends on, but for its scope and the data.
@@ -52,7 +54,10 @@ pub struct ReadKey {
     limit: Option<u64>,
     projection: Option<DocBuf>,
     returns: Option<Vec<Path>>,
+    omits: Vec<String>,
+    ignores_order: bool,
     hint: Option<Hint>,
+    min_and_max: [DocBuf; 2],
 }
 
 impl ReadPlan {
@@ -70,10 +75,11 @@ impl ReadPlan {
             projection: None,
             hint: None,
             subset: None,
-            shows_order: true,
+            min_and_max: Default::default(),
+            steering: Steering::default(),
             needs_current_items: context.needs_current_items,
+            trusts_entries: true,
             access: None,
-            last_match: None,
         }
     }
 
@@ -91,11 +97,13 @@ impl ReadPlan {
                 Projection::parse(query.projection.as_doc(), scope)?.paired_with(read.filter.matcher())?;
             read.projection = Some(Arc::new((projection, query.projection.clone())));
             read.operation.returns = Operation::fields_returned_by(query.projection.as_doc());
+            read.operation.omits = Operation::fields_omitted_by(query.projection.as_doc());
         }
         if !query.sort.as_doc().is_empty() {
             read.set_sort(Sort::parse(without_natural(query.sort.as_doc()), &scope.collation)?);
         }
         read.set_page(query.skip, query.limit);
+        read.min_and_max = [query.min.clone(), query.max.clone()];
         read.hint = Hint::parse(query.hint.as_ref(), query.sort.as_doc())?;
         Ok(read)
     }
@@ -110,12 +118,6 @@ impl ReadPlan {
         let mut read = Self::everything(shape.clone(), context, scope);
         read.order = RowOrder::new(Sort::by(shape.sort.clone(), &scope.collation), OrderSource::Sort);
         (read.limit, read.hint) = (shape.limit, hint.cloned());
-        read.shows_order = match shape.verb {
-            Verb::Find | Verb::FindAndModify => true,
-            Verb::Aggregate => shape.returns.is_none(),
-            Verb::Update | Verb::Delete => shape.limit.is_some(),
-            Verb::Count | Verb::Distinct | Verb::Insert => false,
-        };
         read
     }
 
@@ -134,7 +136,8 @@ impl ReadPlan {
         } else {
             // The router knows only the operation's collation, so no key can give this order. The sort that does
             // needs fields which the router is not told of.
-            (self.operation.sort, self.operation.returns) = (Vec::new(), None);
+            self.operation.sort.clear();
+            self.need_whole_documents();
         }
         self.order = order;
     }
@@ -144,13 +147,51 @@ impl ReadPlan {
         self.operation.limit = limit.map(|limit| limit.saturating_add(skip));
     }
 
+    /// Rules out an answer from an index alone.
+    pub(crate) fn need_whole_documents(&mut self) {
+        let Operation { returns, omits, only_counts, distinct, .. } = &mut self.operation;
+        (*returns, *omits, *only_counts, *distinct) = Default::default();
+        self.trusts_entries = false;
+    }
+
     /// Chooses how the table is read.
     pub(crate) fn route(&mut self, table: Option<&Table>) {
+        let mut operation = std::borrow::Cow::Borrowed(&self.operation);
         // The router fetches the current item only for a write.
-        let as_write = (self.needs_current_items && self.operation.change.is_none())
-            .then(|| Operation { change: Some(Change::Whole), ..self.operation.clone() });
-        let operation = as_write.as_ref().unwrap_or(&self.operation);
-        self.access = table.map(|table| AccessPlan::new(table, operation, &self.order).into());
+        if self.needs_current_items && operation.change.is_none() {
+            operation.to_mut().change = Some(Change::Whole);
+        }
+        if operation.change.is_none() && table.is_some_and(|table| table.plan().eventual) {
+            operation.to_mut().accepts_lag = true;
+        }
+        // No key has this order, so the rows are sorted in whatever order they come.
+        if self.order.is_implied() && operation.sort.is_empty() {
+            operation.to_mut().ignores_order = true;
+        }
+        self.access = table.map(|table| AccessPlan::new(table, self, &operation).into());
+    }
+
+    /// The order in which the documents come: the plan's, or else that of the route, as far as their fields tell.
+    pub fn visible_order(&self, table: &Table) -> RowOrder {
+        if !self.order.is_empty() {
+            return self.order.clone();
+        }
+        let (fields, collation) = match self.access.as_ref().map(|access| &access.route.accesses[..]) {
+            Some([only]) if only.via == Via::Table && !only.bound.is_empty() => {
+                (IndexSpec::on_id(Default::default()).fields, table.collation())
+            }
+            Some([only])
+                if let Some(index) = only
+                    .via
+                    .index()
+                    .and_then(|name| table.index(name))
+                    .filter(|index| !index.is_insertion_order()) =>
+            {
+                (index.spec.fields.clone(), &index.spec.collation)
+            }
+            _ => (Vec::new(), table.collation()),
+        };
+        RowOrder::new(Sort::by(fields, collation), OrderSource::Sort).breaking_ties()
     }
 
     /// The same read routed again, for another version of the table or after `adjust` has narrowed its keys or
@@ -164,7 +205,8 @@ impl ReadPlan {
 
     pub fn matches(&self, doc: Doc<'_>) -> Result<bool, Error> {
         let is_indexed = |index: &Arc<IndexSpec>| index.keys(doc).is_ok_and(|keys| !keys.is_empty());
-        Ok(self.subset.as_ref().is_none_or(is_indexed) && self.filter.matches(doc)?)
+        let is_within_bounds = self.steering.key_bounds.as_ref().is_none_or(|bounds| bounds.has_key_of(doc));
+        Ok(self.subset.as_ref().is_none_or(is_indexed) && is_within_bounds && self.filter.matches(doc)?)
     }
 
     pub fn is_projected(&self) -> bool {
@@ -193,7 +235,10 @@ impl ReadPlan {
             limit: self.limit,
             projection: self.projection.as_deref().map(|(_, written)| written.clone()),
             returns: self.operation.returns.clone(),
+            omits: self.operation.omits.clone(),
+            ignores_order: self.operation.ignores_order,
             hint: self.hint.clone(),
+            min_and_max: self.min_and_max.clone(),
         }
     }
 }
@@ -201,7 +246,12 @@ impl ReadPlan {
 impl ReadKey {
     /// About how many bytes of memory it takes.
     pub fn size(&self) -> usize {
-        let documents = self.filter.iter().chain(&self.projection).map(|doc| doc.as_bytes().len());
+        let documents = self
+            .filter
+            .iter()
+            .chain(&self.projection)
+            .chain(&self.min_and_max)
+            .map(|doc| doc.as_bytes().len());
         let paths = self.order.iter().map(|(path, _)| path).chain(self.returns.iter().flatten());
         let names = paths.flat_map(Path::names).map(|name| size_of::<String>() + name.len());
         size_of::<Self>() + documents.chain(names).sum::<usize>()

@@ -3,42 +3,80 @@
 use std::cmp::Reverse;
 
 use dynaport_mql::raw::Value;
-use dynaport_mql::{Collation, Condition, Operation, Path, Test};
+use dynaport_mql::{Collation, Condition, ID_INDEX, Operation, Path, Test, Verb};
 
 use super::bound::{ConstrainedField, FieldConstraint, KeyProperties, narrow};
 use super::implication::holds_every_match;
-use super::{Access, Bound, Method, Order, Via, ranges};
+use super::{Access, Bound, KeyBounds, KeyMerge, Method, Order, Steering, Via, ranges};
 use dynaport_layout::key::Part;
 use dynaport_layout::plan::Storage;
-use dynaport_layout::{Index, Key, Table, names};
+use dynaport_layout::{Index, Key, Table};
 
 /// What a partial or sparse index is worth for the documents that it leaves out; see [`ConstrainedField::weight`].
 const PARTIAL_WEIGHT: u32 = 1;
 /// Past this many shards, a Query for each would make a short read much dearer than a Scan does.
-const MAX_INTERLEAVED_SHARDS: u32 = 64;
+const MAX_INTERLEAVED_SHARDS: u64 = 64;
 
 pub(super) struct RatedAccess {
     pub access: Access,
     /// How much of the collection the keys rule out, by a rule of thumb. Zero is nothing.
     pub selectivity: u32,
+    merit: Merit,
     /// Whether its key has any field but `_id`.
     pub has_mutable_key: bool,
 }
 
-pub(super) fn best(table: &Table, operation: &Operation, branch: &[&Condition]) -> RatedAccess {
+/// What speaks for an access, beside how much it rules out. The later the better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Merit {
+    None,
+    /// MongoDB would walk this index, and so give the documents in its order.
+    IsMongoDbsChoice,
+    CountsCarriedEntries,
+    CountsEntries,
+    ListsValues,
+}
+
+pub(super) fn best(
+    table: &Table,
+    operation: &Operation,
+    steering: &Steering,
+    branch: &[&Condition],
+) -> RatedAccess {
     let indexes = table.indexes().iter().filter(|index| match index.storage {
         Storage::Entries | Storage::Lsi => true,
         Storage::Gsi => index.is_eventual || operation.accepts_lag,
         Storage::Key | Storage::None => false,
     });
-    let paths = [None].into_iter().chain(indexes.map(Some));
-    let choices = paths.filter_map(|index| Candidate::new(table, index, operation).try_on(branch));
-    let merit = |choice: &RatedAccess| {
-        let access = &choice.access;
-        (choice.selectivity, access.order != Order::InMemory, !access.fetches, Reverse(access.fan_out()))
+    let paths = || [None].into_iter().chain(indexes.clone().map(Some));
+    let is_hinted = |index: &Option<&Index>| {
+        steering.index.as_deref() == Some(index.map_or(ID_INDEX, |index| &index.name))
     };
+    let rank = |choice: &RatedAccess| {
+        let access = &choice.access;
+        Reverse((
+            choice.selectivity,
+            access.order != Order::InMemory,
+            choice.merit,
+            !access.fetches,
+            Reverse(access.fan_out()),
+        ))
+    };
+    let hinted = paths().filter(is_hinted).filter_map(|index| {
+        Candidate {
+            is_hinted: true,
+            key_bounds: steering.key_bounds.as_deref(),
+            ..Candidate::new(table, index, operation)
+        }
+        .try_on(branch)
+    });
+    let free = paths().filter(|index| !index.is_some_and(Index::is_insertion_order));
+    let free = free.filter_map(|index| Candidate::new(table, index, operation).try_on(branch));
     // Of equals the first wins, and the table comes first.
-    choices.min_by_key(|choice| Reverse(merit(choice))).unwrap_or_else(|| scan(table, operation, branch))
+    hinted
+        .min_by_key(rank)
+        .or_else(|| free.min_by_key(rank))
+        .unwrap_or_else(|| scan(table, operation, branch))
 }
 
 fn scan(table: &Table, operation: &Operation, branch: &[&Condition]) -> RatedAccess {
@@ -52,17 +90,26 @@ fn scan(table: &Table, operation: &Operation, branch: &[&Condition]) -> RatedAcc
         fetches: false,
         is_consistent: !operation.accepts_lag,
         is_scan: true,
-        is_interleaved: false,
+        is_backward: false,
+        merge: KeyMerge::None,
+        prefixes: Vec::new(),
+        shards: 1,
+        is_exact: branch.is_empty(),
+        has_duplicates: false,
+        has_moves: table.key().can_move(),
+        lists_values: false,
         can_move: table.key().can_move(),
     };
-    RatedAccess { access, selectivity: 0, has_mutable_key: table.key().can_move() }
+    RatedAccess { access, selectivity: 0, merit: Merit::None, has_mutable_key: table.key().can_move() }
 }
 
 /// The table's key or an index, as one operation sees it.
 pub(super) struct Candidate<'a> {
-    table: &'a Table,
-    index: Option<&'a Index>,
+    pub table: &'a Table,
+    pub index: Option<&'a Index>,
     pub operation: &'a Operation,
+    is_hinted: bool,
+    pub key_bounds: Option<&'a KeyBounds>,
     /// An LSI's partition key is the table's, and has the table's collation.
     pub partition: (&'a [Part], &'a Collation),
     pub sort: (&'a [Part], &'a Collation),
@@ -77,6 +124,8 @@ impl<'a> Candidate<'a> {
             table,
             index,
             operation,
+            is_hinted: false,
+            key_bounds: None,
             partition: (&partition.0.partition, partition.1),
             sort: (&own.0.sort, own.1),
         }
@@ -89,7 +138,10 @@ impl<'a> Candidate<'a> {
 
     fn try_on(&self, branch: &[&Condition]) -> Option<RatedAccess> {
         let shared_collation = Some(self.sort.1).filter(|collation| self.agrees_with(collation));
-        if self.index.is_some_and(|index| !holds_every_match(&index.spec, branch, shared_collation)) {
+        // What a hinted index leaves out is no match.
+        if !self.is_hinted
+            && self.index.is_some_and(|index| !holds_every_match(&index.spec, branch, shared_collation))
+        {
             return None;
         }
         // To a filter `a.0` is both an array's first element and a field of any element. Entries hold one.
@@ -98,9 +150,10 @@ impl<'a> Candidate<'a> {
             return None;
         }
         // If the sort key's values make too many ranges, its last parts are left to the filter.
-        let (constrained, fixed_parts, is_unique, method) =
+        let narrowing = if self.key_bounds.is_some() { &[] } else { branch };
+        let (constrained, fixed_parts, is_unique, (method, prefixes)) =
             (0..=self.sort.0.len()).rev().find_map(|sort_parts| {
-                let (constrained, fixed_parts) = self.narrow(branch, sort_parts)?;
+                let (constrained, fixed_parts) = self.narrow(narrowing, sort_parts)?;
                 let is_whole_key = fixed_parts == self.sort.0.len()
                     && constrained.iter().all(|field| field.values().is_some());
                 // A native index may repeat a key; the table and the side table cannot.
@@ -116,11 +169,9 @@ impl<'a> Candidate<'a> {
         };
         let is_partial = self.index.is_some_and(|index| !index.spec.is_total());
         let weights = constrained.iter().map(ConstrainedField::weight).sum::<u32>()
-            + if is_partial { PARTIAL_WEIGHT } else { 0 };
+            + if is_partial { PARTIAL_WEIGHT } else { 0 }
+            + u32::from(self.key_bounds.is_some());
         let is_ordered = matches!(order, Order::Forward | Order::Backward);
-        if weights == 0 && !is_ordered && !self.is_interleaved() {
-            return None;
-        }
         let is_pinned = |path: &Path| {
             constrained
                 .iter()
@@ -136,27 +187,97 @@ impl<'a> Candidate<'a> {
             path: field.path.clone(),
             tests: field.tests.iter().copied().cloned().collect(),
         };
+        let residual = self.residual(branch, &constrained, fixed_parts);
+        let is_exact = residual.is_empty()
+            && self.key_bounds.is_none()
+            && self.has_exact_ranges(&constrained, fixed_parts, &method);
+        let lists_values = is_exact && self.lists_values(&constrained, fixed_parts);
+        let can_move = follows_item || !mutable.iter().all(|path| is_pinned(path));
+        let has_never_moved =
+            self.index.and_then(|index| index.history.as_ref()).is_some_and(|history| !history.has_moved);
+        let mut fields = self.index.iter().flat_map(|index| &index.spec.fields);
         let access = Access {
             via: self.index.map_or(Via::Table, Via::of),
-            method,
             bound: constrained.iter().map(bound).collect(),
-            residual: self.residual(branch, &constrained, fixed_parts),
+            residual,
             order,
             is_unique,
             fetches: self.fetches(),
             is_consistent: !self.operation.accepts_lag
                 && self.index.is_none_or(|index| index.storage != Storage::Gsi),
-            is_scan: weights == 0 && !(is_ordered && self.operation.limit.is_some()),
-            is_interleaved: self.is_interleaved(),
-            can_move: follows_item || !mutable.iter().all(|path| is_pinned(path)),
+            is_scan: weights == 0 && !lists_values && !(is_ordered && self.operation.limit.is_some()),
+            is_backward: if is_ordered {
+                order == Order::Backward
+            } else {
+                self.is_stored_reversed(&constrained)
+            },
+            merge: self.merge(&constrained, is_ordered),
+            shards: if is_unique { 1 } else { self.shards(&constrained) },
+            has_duplicates: fields.any(|field| !self.is_scalar(&field.path) && !is_pinned(&field.path)),
+            has_moves: can_move && !has_never_moved,
+            method,
+            prefixes,
+            is_exact,
+            lists_values,
+            can_move,
         };
-        let has_mutable_key = !mutable.is_empty();
-        Some(RatedAccess { access, selectivity: if is_unique { u32::MAX } else { weights }, has_mutable_key })
+        let merit = self.merit(&access, weights, branch);
+        let is_whole_table = self.index.is_none() && self.is_sharded();
+        (weights > 0 || is_ordered || is_whole_table || self.is_hinted || merit > Merit::None).then(|| {
+            let selectivity = if is_unique { u32::MAX } else { weights };
+            RatedAccess { access, selectivity, merit, has_mutable_key: !mutable.is_empty() }
+        })
     }
 
-    pub fn is_interleaved(&self) -> bool {
-        self.index.is_none()
-            && matches!(self.partition.0, [Part::Shard { count, .. }] if *count <= MAX_INTERLEAVED_SHARDS)
+    fn merit(&self, access: &Access, weights: u32, branch: &[&Condition]) -> Merit {
+        let (Some(index), operation) = (self.index, self.operation) else { return Merit::None };
+        // A count of the whole collection must not miss a document that moves. `count` itself gives only an estimate.
+        let misses_none =
+            weights > 0 || !access.has_duplicates && (!access.has_moves || operation.verb == Verb::Count);
+        let bounds_first_field = |condition: &&Condition| match condition {
+            Condition::Field(path, Test::Other(operator)) => {
+                *path == index.spec.fields[0].path
+                    && ["$ne", "$nin", "$in", "$mod", "$not"].contains(&operator.as_str())
+            }
+            Condition::Field(path, _) => *path == index.spec.fields[0].path,
+            _ => false,
+        };
+        if access.lists_values {
+            Merit::ListsValues
+        } else if operation.only_counts && access.is_exact && misses_none {
+            if index.carried.is_some() || index.native.is_some() {
+                Merit::CountsCarriedEntries
+            } else {
+                Merit::CountsEntries
+            }
+        } else if weights == 0
+            && index.is_declared
+            && self.is_sharded()
+            && !operation.ignores_order
+            && operation.sort.is_empty()
+            && branch.iter().any(bounds_first_field)
+        {
+            Merit::IsMongoDbsChoice
+        } else {
+            Merit::None
+        }
+    }
+
+    /// Whether its partition key is nothing but a few shards.
+    pub fn is_sharded(&self) -> bool {
+        self.partition.0.iter().all(|part| matches!(part, Part::Shard { .. }))
+            && self.shards(&[]) <= MAX_INTERLEAVED_SHARDS
+    }
+
+    /// How many shards must be read for each value, since the filter does not tell which one has it.
+    fn shards(&self, constrained: &[ConstrainedField<'_>]) -> u64 {
+        let is_listed =
+            |path: &Path| constrained.iter().any(|field| field.path == path && field.values().is_some());
+        let count = |part: &Part| match part {
+            Part::Shard { count, of } if !of.iter().all(is_listed) => u64::from(*count),
+            _ => 1,
+        };
+        self.partition.0.iter().map(count).fold(1, u64::saturating_mul)
     }
 
     /// The fields that the branch pins in the key, and how many of the sort key's parts that fixes.
@@ -197,7 +318,7 @@ impl<'a> Candidate<'a> {
                 Part::Bucket { path, .. } => _ = pin(path, collation, is_not_prefix)?,
                 // A shard that cannot be worked out is no obstacle: all of them are read.
                 Part::Shard { of, .. } => of.iter().for_each(|path| _ = pin(path, collation, is_list)),
-                Part::TieBreak { .. } => return None,
+                Part::TieBreak { .. } | Part::Insertion { .. } => return None,
             }
         }
         let (parts, collation) = self.sort;
@@ -207,7 +328,7 @@ impl<'a> Candidate<'a> {
                 pin(path, collation, is_not_prefix) == Some(true)
             }
             Part::Shard { of, .. } => of.iter().all(|path| pin(path, collation, is_list).is_some()),
-            Part::TieBreak { .. } => false,
+            Part::TieBreak { .. } | Part::Insertion { .. } => false,
         });
         let fixed = fixed.count();
         Some((constrained, fixed))
@@ -245,22 +366,5 @@ impl<'a> Candidate<'a> {
 
     pub fn agrees_with(&self, collation: &Collation) -> bool {
         self.operation.collation.as_ref().unwrap_or(self.table.collation()) == collation
-    }
-
-    fn fetches(&self) -> bool {
-        let Some(index) = self.index else { return false };
-        let Some(native) = &index.native else { return true };
-        let operation = self.operation;
-        // A write must start from the item as it is now, which a GSI may not have seen yet.
-        let needs_item = operation.change.is_some() && !native.is_local;
-        let Some(projection) = &native.projection else { return needs_item };
-        let is_projected =
-            |path: &Path| projection.iter().any(|name| *name == names::attribute_for(&path.names()[0], true));
-        let is_tested_there =
-            |leaf: &&Condition| matches!(leaf, Condition::Field(path, _) if is_projected(path));
-        !(operation.change.is_none()
-            && operation.returns.as_ref().is_some_and(|paths| paths.iter().all(is_projected))
-            && operation.sort.iter().all(|field| is_projected(&field.path))
-            && operation.filter.leaves().iter().all(is_tested_there))
     }
 }

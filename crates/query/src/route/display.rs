@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use dynaport_mql::Condition;
 
-use super::{Access, Method, Order, Route, Via};
+use super::{Access, Method, Route, Via};
 use crate::tree::{Tree, label};
 
 impl Route {
@@ -51,14 +51,16 @@ impl Access {
             .bound
             .iter()
             .flat_map(|bound| bound.tests.iter().map(|test| format!("{} {test}", bound.path)));
-        let direction = if self.order == Order::Backward { "backwards" } else { "" };
+        let direction =
+            if self.is_backward && self.method != Method::Scan && !self.is_unique { "backwards" } else { "" };
         let extent = match self.is_scan && self.method != Method::Scan {
             true => "every item".into(),
             false => Vec::from_iter(tests).join(", "),
         };
         let words = [request, extent, direction.into()];
         let steps = [
-            self.fetches.then(|| "then get each item".to_owned()),
+            self.lists_values.then(|| "skipping from value to value".to_owned()),
+            (self.fetches && !self.lists_values).then(|| "then get each item".to_owned()),
             (!self.residual.is_empty())
                 .then(|| format!("then filter: {}", Condition::All(self.residual.clone()))),
         ];

@@ -8,20 +8,41 @@
 mod bound;
 mod candidate;
 mod display;
+mod exact;
 mod implication;
+mod key_bounds;
 mod order;
 mod ranges;
 
-use dynaport_mql::{Condition, Operation, Path};
+use std::sync::Arc;
+
+use dynaport_mql::{Condition, ID_INDEX, Operation, Path};
 
 use dynaport_layout::plan::Storage;
-use dynaport_layout::{Index, ItemKey, KeyRange, Table};
+use dynaport_layout::{Index, ItemKey, KeyRange, SortRange, Table, names};
+
+pub use key_bounds::KeyBounds;
+
+use candidate::RatedAccess;
 
 /// An `$or` is opened into at most this many branches.
 const MAX_BRANCHES: usize = 1000;
 
 /// No route has more keys or ranges than this, whether by `$in`, `$or`, buckets or shards.
 pub(crate) const MAX_RANGES: usize = 10_000;
+
+/// About so many entries that carry nothing fit in one read unit.
+pub const ENTRIES_PER_UNIT: u64 = 20;
+
+/// What a statement says of its own route.
+#[derive(Clone, Debug, Default)]
+pub struct Steering {
+    /// The name of the hinted index.
+    pub index: Option<String>,
+    pub key_bounds: Option<Arc<KeyBounds>>,
+    /// For `$natural`, whether it descends.
+    pub natural: Option<bool>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
@@ -49,11 +70,34 @@ pub struct Access {
     pub is_consistent: bool,
     /// Whether it reads every document: by a Scan, or by Queries that nothing narrows or stops.
     pub is_scan: bool,
-    /// Whether its keys or ranges lie in the shards of a table that has no other partition key. Unless
-    /// another order is asked for, they are merged into that of the sort key.
-    pub is_interleaved: bool,
+    /// Whether it reads its ranges from their ends.
+    pub is_backward: bool,
+    pub merge: KeyMerge,
+    /// For each range, how many bytes at the start of its sort keys are the same in all of them.
+    pub prefixes: Vec<usize>,
+    /// Into how many shards each range of values is divided.
+    pub shards: u64,
+    /// Whether every item or entry in its ranges is a match.
+    pub is_exact: bool,
+    /// Whether an array can put one document at several of its keys.
+    pub has_duplicates: bool,
+    /// Whether a write has ever taken a document from one of its keys to another, for all that is known.
+    pub has_moves: bool,
+    /// Whether the values that `distinct` asks for follow the prefixes, so that it can skip from one to the next.
+    pub lists_values: bool,
     /// Whether a write can take a document that still matches from one key of the route to another.
     pub can_move: bool,
+}
+
+/// How the ranges of an access are merged by their sort keys, before any item is fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyMerge {
+    /// They are read one by one.
+    None,
+    /// Into the order of the index, which is MongoDB's where there is no sort.
+    WholeKey,
+    /// By what follows each range's prefix, which is the order of the sort.
+    AfterPrefix,
 }
 
 /// Indexes go by their names in the plan.
@@ -94,22 +138,63 @@ pub enum Order {
 
 impl Route {
     pub fn new(table: &Table, operation: &Operation) -> Self {
+        Self::steered(table, operation, &Steering::default())
+    }
+
+    pub fn steered(table: &Table, operation: &Operation, steering: &Steering) -> Self {
         let mut route = Route { accesses: Vec::new(), limit: operation.limit };
         if operation.verb == dynaport_mql::Verb::Insert {
             return route;
         }
-        let whole = candidate::best(table, operation, &operation.filter.conjuncts());
-        route.accesses =
-            Self::by_branch(table, operation, whole.selectivity).unwrap_or_else(|| vec![whole.access]);
+        let whole = candidate::best(table, operation, steering, &operation.filter.conjuncts());
+        route.accesses = Self::by_branch(table, operation, steering, whole.selectivity)
+            .or_else(|| Self::in_insertion_order(table, operation, steering, &whole))
+            .unwrap_or_else(|| vec![whole.access]);
         route
     }
 
+    /// In place of a read of the whole table, which is in the order of insertion only for ObjectIds.
+    fn in_insertion_order(
+        table: &Table,
+        operation: &Operation,
+        steering: &Steering,
+        whole: &RatedAccess,
+    ) -> Option<Vec<Access>> {
+        let has_object_ids = table.observed().has_object_ids;
+        let is_wanted = match steering.natural {
+            Some(_) => !has_object_ids,
+            None => {
+                operation.sort.is_empty()
+                    && !operation.ignores_order
+                    && steering.index.as_deref() != Some(ID_INDEX)
+            }
+        };
+        let is_whole_table = whole.selectivity == 0 && whole.access.via == Via::Table;
+        if !(is_wanted && is_whole_table && table.indexes().last().is_some_and(Index::is_insertion_order)) {
+            return None;
+        }
+        let by_stamp = Steering { index: Some(names::NATURAL.into()), ..Steering::default() };
+        let by_stamp = candidate::best(table, operation, &by_stamp, &operation.filter.conjuncts()).access;
+        let by_stamp = Access { is_backward: steering.natural == Some(true), can_move: false, ..by_stamp };
+        let mut by_object_id = whole.access.clone();
+        if let Method::Query(shards) = &mut by_object_id.method {
+            let (least, past) = ranges::OBJECT_IDS;
+            shards.iter_mut().for_each(|shard| shard.sort = SortRange::Between(least.into(), past.into()));
+        }
+        Some([by_stamp].into_iter().chain(has_object_ids.then_some(by_object_id)).collect())
+    }
+
     /// Opening an `$or` costs requests, so every branch has to be narrower than the whole.
-    fn by_branch(table: &Table, operation: &Operation, selectivity: u32) -> Option<Vec<Access>> {
+    fn by_branch(
+        table: &Table,
+        operation: &Operation,
+        steering: &Steering,
+        selectivity: u32,
+    ) -> Option<Vec<Access>> {
         let branches = Some(operation.filter.branches(MAX_BRANCHES)).filter(|branches| branches.len() > 1)?;
         let mut room = MAX_RANGES;
         let access = |branch: &Vec<&Condition>| {
-            let choice = candidate::best(table, operation, branch);
+            let choice = candidate::best(table, operation, steering, branch);
             let mut access = (choice.selectivity > selectivity).then_some(choice.access)?;
             // The document may go to another branch.
             access.can_move |= choice.has_mutable_key;
@@ -128,18 +213,29 @@ impl Route {
         self.accesses.iter().any(|access| access.is_scan)
     }
 
-    /// Whether several requests are merged into the order of the table's sort key, when no other is asked for.
+    /// Whether it has several accesses whose sort keys can be compared, and so be merged.
     pub fn interleaves(&self) -> bool {
-        let streams = |access: &Access| match &access.method {
-            Method::Query(ranges) => ranges.len(),
-            _ => 1,
+        let [first, rest @ ..] = &self.accesses[..] else { return false };
+        let is_alike = |other: &Access| {
+            (other.via == first.via || first.via.is_insertion_order())
+                && other.is_backward == first.is_backward
         };
-        self.accesses.iter().all(|access| access.is_interleaved)
-            && self.accesses.iter().map(streams).sum::<usize>() > 1
+        !rest.is_empty()
+            && self.accesses.iter().all(|access| access.merge == KeyMerge::WholeKey && is_alike(access))
     }
 }
 
 impl Access {
+    /// How many items to ask of each range at first, if `wanted` are expected to be taken of them all.
+    pub fn first_page(&self, wanted: u64) -> u64 {
+        // A hash spreads them evenly, and a random count seldom passes its mean by two standard deviations.
+        let mean = wanted / self.shards;
+        let share = if self.shards > 1 { mean.saturating_add(2 * mean.isqrt() + 1) } else { wanted };
+        // Asking for less than a unit's worth would save nothing.
+        let least = if self.fetches { ENTRIES_PER_UNIT } else { 1 };
+        share.max(least).min(wanted)
+    }
+
     /// How many keys or ranges it asks for.
     pub fn fan_out(&self) -> usize {
         match &self.method {
@@ -158,6 +254,10 @@ impl Via {
             Storage::Gsi => Self::Gsi(index.name.to_string()),
             Storage::Key | Storage::None => Self::Table,
         }
+    }
+
+    pub fn is_insertion_order(&self) -> bool {
+        self.index() == Some(names::NATURAL)
     }
 
     pub fn index(&self) -> Option<&str> {

@@ -1,36 +1,41 @@
 //! From what is known of a key's fields to the keys and ranges themselves.
 
 use dynaport_mql::order::Class;
-use dynaport_mql::raw::{Kind, Value, View};
-use dynaport_mql::{Collation, Path};
+use dynaport_mql::raw::{DocBuf, Kind, Value, View};
+use dynaport_mql::{Collation, Number, Path};
 
 use super::bound::{ConstrainedField, FieldConstraint, RangeEnd};
 use super::candidate::Candidate;
-use super::{MAX_RANGES, Method};
+use super::{KeyBounds, MAX_RANGES, Method};
 use dynaport_layout::key::{
-    MAX_PARTITION_BYTES, MAX_SORT_BYTES, Part, SEPARATOR, cut, fit, push_parts, push_text, reverse_order,
+    MAX_PARTITION_BYTES, MAX_SORT_BYTES, PAST, Part, SEPARATOR, cut, fit, push_parts, push_text,
+    reverse_order,
 };
 use dynaport_layout::plan::Bucket;
-use dynaport_layout::{ItemKey, KeyRange, SortRange, side};
+use dynaport_layout::{ItemKey, KeyRange, SortRange, Stamp, side};
 
-/// Sorts after the separator, and before anything that makes a part into a greater one.
-const PAST: char = '$';
+/// The least text that an ObjectId can have in a key, and one beyond the greatest.
+pub(super) const OBJECT_IDS: (&str, &str) = ("~i", "~j");
 
 /// One value for each field that the filter lists values for.
 type Assignment<'c> = Vec<(&'c Path, Value<'c>)>;
 
-/// `None` if the partition keys cannot be listed, or are too many.
+/// With the length of what is fixed in each range's sort keys. `None` if the partition keys cannot be listed, or are too many.
 pub(super) fn method(
     candidate: &Candidate<'_>,
     constrained: &[ConstrainedField<'_>],
     fixed_parts: usize,
     is_unique: bool,
-) -> Option<Method> {
+) -> Option<(Method, Vec<usize>)> {
     let (parts, collation) = candidate.sort;
     let (mut keys, mut ranges) = (Vec::new(), Vec::new());
     for assignment in assignments(constrained)? {
         let fixed = encode(&parts[..fixed_parts], collation, &assignment)?;
-        let sort = sort_range(fixed.clone(), parts.get(fixed_parts), collation, constrained);
+        let sort = match candidate.key_bounds {
+            Some(bounds) => within_bounds(bounds, parts, collation),
+            None => sort_range(fixed.clone(), parts.get(fixed_parts), collation, constrained),
+        };
+        let prefix = fixed.len() + usize::from(!fixed.is_empty());
         for partition in partitions(candidate, constrained, &assignment)? {
             if is_unique {
                 let unsorted = candidate.entries_name().map(|_| side::NO_SORT.to_owned());
@@ -39,7 +44,7 @@ pub(super) fn method(
                     sort: if parts.is_empty() { unsorted } else { Some(fit(fixed.clone(), MAX_SORT_BYTES)) },
                 });
             } else {
-                ranges.extend(sort.clone().map(|sort| KeyRange { partition, sort }));
+                ranges.extend(sort.clone().map(|sort| (KeyRange { partition, sort }, prefix)));
             }
         }
         if keys.len() + ranges.len() > MAX_RANGES {
@@ -48,12 +53,36 @@ pub(super) fn method(
     }
     keys.sort();
     keys.dedup();
-    if candidate.is_interleaved() {
+    if candidate.is_sharded() {
         keys.sort_by(|a, b| a.sort.cmp(&b.sort));
+        if candidate.is_stored_reversed(constrained) {
+            keys.reverse();
+        }
     }
     ranges.sort();
     ranges.dedup();
-    Some(if is_unique { Method::Get(keys) } else { Method::Query(ranges) })
+    let (ranges, prefixes) = ranges.into_iter().unzip();
+    Some((if is_unique { Method::Get(keys) } else { Method::Query(ranges) }, prefixes))
+}
+
+/// The keys from `min` to `max`, if the sort key begins with the index's fields. Otherwise all of them.
+fn within_bounds(bounds: &KeyBounds, parts: &[Part], collation: &Collation) -> Option<SortRange> {
+    let fields = &bounds.index.fields;
+    let is_reversed = fields[0].descending;
+    let stored = fields
+        .iter()
+        .map(|field| Part::Field { path: field.path.clone(), descending: field.descending != is_reversed });
+    let stored = Vec::from_iter(stored);
+    if !parts.starts_with(&stored) {
+        return Some(SortRange::All);
+    }
+    let encoded = |bound: &DocBuf| {
+        let assignment = Vec::from_iter(fields.iter().map(|field| &field.path).zip(bound.as_doc().values()));
+        encode(&stored, collation, &assignment)
+    };
+    let [low, high] =
+        if is_reversed { [&bounds.max, &bounds.min] } else { [&bounds.min, &bounds.max] }.map(encoded);
+    between(low.unwrap_or("!".into()), high.map_or("~~~".into(), |high| format!("{high}{PAST}")))
 }
 
 fn assignments<'c>(constrained: &[ConstrainedField<'c>]) -> Option<Vec<Assignment<'c>>> {
@@ -78,7 +107,7 @@ fn encode(parts: &[Part], collation: &Collation, assignment: &[(&Path, Value<'_>
     let value_of =
         |path: &Path| assignment.iter().find(|(field, _)| *field == path).map(|(_, value)| *value).ok_or(());
     let mut key = String::new();
-    push_parts(&mut key, parts, collation, value_of).ok().map(|()| key)
+    push_parts(&mut key, parts, collation, Stamp::default(), value_of).ok().map(|()| key)
 }
 
 fn partitions(
@@ -187,6 +216,7 @@ fn part_range(
         reverse_order(&mut least, 0);
         reverse_order(&mut greatest, 0);
         least.push(PAST);
+        greatest.extend(is_excluded(high).then_some(PAST));
         return Some((greatest, least));
     }
     greatest.extend((!is_excluded(high)).then_some(PAST));
@@ -197,9 +227,11 @@ fn part_range(
 fn class_range(value: Value<'_>) -> (&'static str, &'static str) {
     match Class::of(value) {
         Class::Null => ("!&", "!'"),
-        Class::Number => ("!*", "!{"),
+        // NaN is the least number, and passes no comparison with another.
+        Class::Number if Number::of(value.view()) == Some(Number::NaN) => ("!*", "!+"),
+        Class::Number => ("!+", "!{"),
         Class::Text => ("$", "~"),
-        Class::ObjectId => ("~i", "~j"),
+        Class::ObjectId => OBJECT_IDS,
         Class::Date => ("~t", "~u"),
         // Ranges of the other classes are rare, and reading a little too much is only slower.
         _ => ("~", "~~"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bson::rawdoc;
 use dynaport_catalog::Catalog;
 use dynaport_dynamo::{CollectionTables, Consumed, Meter, Write};
-use dynaport_layout::Table;
+use dynaport_layout::{Stamp, Table};
 use dynaport_store::Query;
 use futures::future::join_all;
 
@@ -43,7 +43,7 @@ async fn backlog(count: u64) -> Local {
             job.insert("_id", bson::oid::ObjectId::new());
             job.insert("name", format!("{number:07}"));
             job.insert("next_available_at", bson::DateTime::from_millis(*number as i64));
-            Write::put(&tables.main, table.store(&job.to_vec().unwrap()).unwrap().item)
+            Write::put(&tables.main, table.store(&job.to_vec().unwrap(), Stamp::default()).unwrap().item)
         };
         dynamo.write_all(&Vec::from_iter(numbers.iter().map(copy))).await.unwrap();
     }

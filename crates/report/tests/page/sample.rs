@@ -131,6 +131,10 @@ impl Sample {
                 most_elements: 3,
             }],
             shapes: vec![ShapeAnalysis {
+                remedy: Some(Remedy {
+                    change: self.text("Use covering entries on user"),
+                    monthly_dollars: 0.1 * self.factor,
+                }),
                 shape: self.text("find {user: ?}"),
                 per_second: 0.5 * self.factor,
                 is_assumed: true,

@@ -57,8 +57,14 @@ pub(crate) struct View {
 impl CollectionMeta {
     pub fn new(definition: &Definition, prefix: &Prefix, deleter: Deleter, host: &Host) -> Result<Self> {
         let plan = &definition.plan;
+        let mut observed = definition.observed.clone();
+        // The follower writes a document's entries apart from its item.
+        if definition.lifecycle.is_followed() {
+            observed.checked.extend(plan.indexes.iter().map(|index| index.name.clone()));
+        }
         let compile = |plan: &CollectionPlan| {
             Table::new(plan)
+                .map(|table| table.observing(&observed))
                 .map_err(|cause| Error::new(Code::OperationFailed, format!("the catalog's plan for {cause}")))
         };
         let read = compile(plan)?;

@@ -3,12 +3,13 @@
 mod amend;
 mod lease;
 mod meta;
+mod observe;
 mod permit;
 mod snapshot;
 mod validator;
 mod written;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -56,6 +57,10 @@ pub(crate) struct CacheState {
     settled: AtomicU64,
     /// Once set, no command begins.
     is_closed: AtomicBool,
+    /// Held while a fact is added to the catalog, so that writers who all find the same one add it once.
+    observing: tokio::sync::Mutex<()>,
+    /// Set while stale entries that a reader met are being removed.
+    pub is_removing_stale: AtomicBool,
     turns: Mutex<HashMap<Namespace, Weak<tokio::sync::Mutex<()>>>>,
     tasks: Mutex<JoinSet<()>>,
 }
@@ -121,6 +126,8 @@ impl CatalogCache {
             checked_at: began.into(),
             settled: AtomicU64::default(),
             is_closed: AtomicBool::default(),
+            observing: tokio::sync::Mutex::default(),
+            is_removing_stale: AtomicBool::default(),
             turns: Mutex::default(),
             tasks: Mutex::default(),
         }));
@@ -191,6 +198,12 @@ impl CatalogCache {
                 }
             });
             match permit.await?? {
+                Some(permit) if !self.is_known_to_all(permit.meta()) && permit.meta().takes_writes()? => {
+                    let observed_at = permit.meta().definition.observed_at;
+                    drop(permit);
+                    Box::pin(self.settle(observed_at)).await?;
+                    continue;
+                }
                 Some(permit) if permit.meta().takes_writes()? => {
                     return self.note_written(permit.meta()).await.map(|()| Some(permit));
                 }
@@ -199,6 +212,34 @@ impl CatalogCache {
                 None => drop(Box::pin(self.create(namespace, &DocBuf::default())).await?),
             }
             Box::pin(self.await_opening(namespace)).await?;
+        }
+    }
+
+    /// A permit for each collection. `None` if one of them does not exist.
+    ///
+    /// Waiting for other gateways while holding a permit could wait for that very permit, so all are taken at once.
+    pub async fn all_writable(
+        &self,
+        namespaces: &BTreeSet<Namespace>,
+    ) -> Result<Option<BTreeMap<Namespace, Permit>>> {
+        if namespaces.is_empty() {
+            return Ok(Some(BTreeMap::new()));
+        }
+        loop {
+            let mut metas = Vec::new();
+            for namespace in namespaces {
+                let Some(permit) = self.writable(namespace, false).await? else { return Ok(None) };
+                metas.push(permit.meta().clone());
+            }
+            let permit =
+                |meta: &Arc<CollectionMeta>| (meta.namespace.clone(), Permit::new(self, meta.clone()));
+            let permits = self.trusted(|state| {
+                metas.iter().all(|meta| state.snapshot.has(meta)).then(|| metas.iter().map(permit).collect())
+            });
+
+            if let Some(permits) = permits.await? {
+                return Ok(Some(permits));
+            }
         }
     }
 

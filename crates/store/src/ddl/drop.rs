@@ -89,5 +89,6 @@ impl Store {
 /// The definition that has a collection's tables emptied, and keeps only their design.
 pub(super) fn emptied(definition: &Definition) -> Result<Definition> {
     let dropped = definition.drop_indexes(|_| true)?.with_options(Doc::EMPTY).with_phase(Phase::Dropping);
-    Ok(Definition { incarnation: dropped.incarnation + 1, ..dropped })
+    let observed = dynaport_layout::Observed::of_empty(&dropped.plan);
+    Ok(Definition { incarnation: dropped.incarnation + 1, observed, ..dropped })
 }

@@ -150,7 +150,12 @@ impl Staging {
             let incarnation = old.map_or(0, |old| old.incarnation + 1);
             let plan = CollectionPlan { namespace: target.clone(), ..filled.plan.clone() };
             let mut decision = Decision::redefine(
-                Definition { shelved, incarnation, ..Definition::new(plan, Lifecycle::CREATED) },
+                Definition {
+                    shelved,
+                    incarnation,
+                    observed: filled.observed.clone(),
+                    ..Definition::new(plan, Lifecycle::CREATED)
+                },
                 (),
             );
             let Some(old) = old else {

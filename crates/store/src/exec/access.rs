@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_dynamo::{Consistency, Query};
-use dynaport_layout::{Index, KeyRange};
-use dynaport_query::route::{Access, Method, Order, Via};
+use dynaport_layout::KeyRange;
+use dynaport_query::route::{Access, KeyMerge, Method, Via};
 
-use super::batches::with_margin;
+use super::entries::StaleEntries;
+use super::merged::MergedRanges;
 use super::pages::{PageSizes, Pages};
-use super::range::{ItemFetch, ItemSource, RangeReader};
+use super::range::{ItemFetch, RangeReader};
 use super::row::Reader;
+use super::source::ItemSource;
+use crate::catalog_cache::{CatalogCache, CollectionMeta};
 
 /// The most items in a page, shared among the ranges that are open at once.
 const PAGE_ITEMS: u64 = 10_000;
@@ -28,49 +31,72 @@ pub(super) struct FetchHint {
     pub open_ranges: usize,
 }
 
+/// The Query for one of an access's ranges, or with none its Scan.
+pub(super) fn query(meta: &CollectionMeta, access: &Access, range: Option<&KeyRange>) -> Query {
+    let table = if matches!(access.via, Via::Entries(_)) { &meta.tables.side } else { &meta.tables.main };
+    Query {
+        index: access.via.index().and_then(|name| meta.read.index(name)?.native.clone()),
+        is_backward: access.is_backward,
+        consistency: if access.is_consistent { Consistency::Strong } else { Consistency::Eventual },
+        fetches: access.fetches && matches!(access.via, Via::Lsi(_)),
+        ..Query::new(table, range.cloned())
+    }
+}
+
 /// One for each range that keeps an order of its own.
-pub(super) fn open(reader: &Reader, access: &Access, fetch_hint: FetchHint) -> Vec<RangeReader> {
-    let consistency = if access.is_consistent { Consistency::Strong } else { Consistency::Eventual };
-    let reader = Reader { consistency, ..reader.clone() };
-    let is_used = |index: &&Index| access.via.index() == Some(&index.name);
-    let index = reader.meta.read.indexes().iter().find(is_used);
-    let tables = &reader.meta.tables;
-    let (table, lookup) = match (&access.via, index) {
-        (Via::Entries(_), Some(index)) => (&tables.side, ItemFetch::Owner(Arc::new(index.clone()))),
-        (Via::Gsi(_), _) if access.fetches => (&tables.main, ItemFetch::WholeItem),
-        _ => (&tables.main, ItemFetch::Nothing),
+pub(super) fn open(
+    catalog_cache: &CatalogCache,
+    meta: &Arc<CollectionMeta>,
+    access: &Access,
+    fetch_hint: FetchHint,
+) -> Vec<RangeReader> {
+    let Query { table, consistency, .. } = query(meta, access, None);
+    let reader = Reader { consistency, ..Reader::consistent(&catalog_cache.dynamo, meta) };
+    let index = access.via.index().and_then(|name| meta.read.index(name));
+    let lookup = match (&access.via, index) {
+        (Via::Entries(_), Some(index)) if access.fetches => ItemFetch::Owner(Arc::new(index.clone())),
+        (Via::Entries(_), Some(index)) => ItemFetch::Uncarried(Arc::new(index.clone())),
+        (Via::Gsi(_), _) if access.fetches => ItemFetch::WholeItem,
+        _ => ItemFetch::Nothing,
     };
-    let pages = |range: Option<&KeyRange>| {
-        let query = Query {
-            index: index.and_then(|index| index.native.clone()),
-            is_backward: access.order == Order::Backward,
-            consistency,
-            fetches: access.fetches && matches!(access.via, Via::Lsi(_)),
-            ..Query::new(table, range.cloned())
-        };
-        ItemSource::Pages(Box::new(Pages::new(&reader.dynamo, query, page_sizes(access, fetch_hint))))
+    let (wanted, max) = (
+        wanted(access, fetch_hint),
+        (PAGE_ITEMS / fetch_hint.open_ranges.clamp(1, 1000) as u64).max(FILTERED_ITEMS),
+    );
+    let pages = |range| {
+        Pages::new(&reader.dynamo, query(meta, access, range), PageSizes::new(access.first_page(wanted), max))
     };
     let sources = match &access.method {
         Method::Get(keys) => {
             let sizes = PageSizes::new(MAX_BATCH_GET_KEYS as u64, MAX_BATCH_GET_KEYS as u64);
-            vec![ItemSource::Keys { table: table.clone(), keys: keys.clone(), asked: 0, sizes }]
+            vec![ItemSource::Keys { table, keys: keys.clone(), asked: 0, sizes }]
         }
-        Method::Query(ranges) => ranges.iter().map(|range| pages(Some(range))).collect(),
-        Method::Scan => vec![pages(None)],
+        Method::Query(ranges) if ranges.len() > 1 && access.merge != KeyMerge::None => {
+            let ranges = ranges.iter().map(Some).map(pages).collect();
+            vec![ItemSource::Merged(
+                MergedRanges::new(access, ranges, PageSizes::new(wanted, PAGE_ITEMS)).into(),
+            )]
+        }
+        Method::Query(ranges) => {
+            ranges.iter().map(|range| ItemSource::Pages(pages(Some(range)).into())).collect()
+        }
+        Method::Scan => vec![ItemSource::Pages(pages(None).into())],
     };
-    sources.into_iter().map(|source| RangeReader::new(reader.clone(), source, lookup.clone())).collect()
+    let open = |source| {
+        let mut range = RangeReader::new(reader.clone(), source, lookup.clone());
+        range.stale_entries =
+            index.filter(|index| index.is_checked).and_then(|_| StaleEntries::new(catalog_cache, meta));
+        range
+    };
+    sources.into_iter().map(open).collect()
 }
 
-fn page_sizes(access: &Access, FetchHint { limit, batch, open_ranges }: FetchHint) -> PageSizes {
-    let max = (PAGE_ITEMS / open_ranges.clamp(1, 1000) as u64).max(FILTERED_ITEMS);
-    let shards = if access.is_interleaved { access.fan_out().max(1) as u64 } else { 1 };
-    // A hash spreads the documents of a batch evenly over the shards.
-    let share = batch.map(|batch| if shards > 1 { with_margin(batch / shards) } else { batch });
-    let wanted = limit.into_iter().chain(share).fold(max, u64::min);
-    let first = match access.residual.is_empty() {
+/// How many items the first pages of an access should hold in all.
+fn wanted(access: &Access, FetchHint { limit, batch, .. }: FetchHint) -> u64 {
+    let wanted = limit.into_iter().chain(batch).fold(PAGE_ITEMS, u64::min);
+    match access.residual.is_empty() {
         true => wanted,
-        false if access.is_scan => wanted.max(SCANNED_ITEMS / shards),
+        false if access.is_scan && !access.fetches => wanted.max(SCANNED_ITEMS),
         false => (2 * wanted).max(FILTERED_ITEMS),
-    };
-    PageSizes::new(first, max)
+    }
 }

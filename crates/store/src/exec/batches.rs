@@ -53,7 +53,7 @@ impl CursorBatch {
 }
 
 /// A random count seldom passes its mean by more than two standard deviations.
-pub(super) fn with_margin(mean: u64) -> u64 {
+fn with_margin(mean: u64) -> u64 {
     mean.saturating_add(2 * mean.isqrt() + 1)
 }
 

@@ -7,6 +7,7 @@ use dynaport_mql::SortKey;
 use futures::future::try_join_all;
 
 use super::batches::CursorBatch;
+use super::merged::KeyRank;
 use super::range::RangeReader;
 use super::row::Row;
 use super::sort::Sorter;
@@ -31,10 +32,10 @@ impl Combiner {
         })
     }
 
-    /// In the order of the sort, which each range has. Without one, in the order of the table's sort key.
-    pub fn merge(ranges: Vec<RangeReader>, sorter: Option<Sorter>) -> Self {
+    /// In the order of the sort, which each range has. Without one, in the order of their sort keys.
+    pub fn merge(ranges: Vec<RangeReader>, sorter: Option<Sorter>, is_backward: bool) -> Self {
         let (due, may_be_behind) = ((0..ranges.len()).collect(), vec![false; ranges.len()]);
-        Self::Merge(RangeMerge { ranges, sorter, due, may_be_behind, ..RangeMerge::default() })
+        Self::Merge(RangeMerge { ranges, sorter, is_backward, due, may_be_behind, ..RangeMerge::default() })
     }
 
     pub async fn next(&mut self) -> Result<Option<Row>> {
@@ -109,7 +110,9 @@ impl Concatenation {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum MergeKey {
     Sorted(SortKey),
-    Stored(Option<String>),
+    Stored(KeyRank),
+    /// A document that has moved, and so has no key in the range that it was found in.
+    Last,
 }
 
 /// No range is read further than the answer needs. Ties go by the ranges' numbers.
@@ -117,6 +120,7 @@ enum MergeKey {
 pub(super) struct RangeMerge {
     ranges: Vec<RangeReader>,
     sorter: Option<Sorter>,
+    is_backward: bool,
     /// The numbers of the ranges whose heads are not known yet.
     due: BTreeSet<usize>,
     /// Those of the others, unless they have ended.
@@ -168,10 +172,11 @@ impl RangeMerge {
             None => {}
         }
         for number in due {
-            let head = self.ranges[number].head().map(|row| self.rank(row)).transpose()?;
+            let range = &self.ranges[number];
+            let head = range.head().map(|row| self.rank(row, range.head_key())).transpose()?;
             self.heads.extend(head.map(|rank| (rank, number)));
             for moved_row in std::mem::take(&mut self.ranges[number].moved_rows) {
-                let rank = self.rank(&moved_row)?;
+                let rank = self.rank(&moved_row, None)?;
                 if !self.has_passed(&rank) {
                     self.moved_rows.entry(rank).or_default().push(moved_row);
                 }
@@ -180,10 +185,12 @@ impl RangeMerge {
         Ok(())
     }
 
-    fn rank(&self, row: &Row) -> Result<MergeKey> {
+    fn rank(&self, row: &Row, sort_key: Option<&str>) -> Result<MergeKey> {
         match &self.sorter {
             Some(sorter) => sorter.key(row).map(MergeKey::Sorted),
-            None => Ok(MergeKey::Stored(row.key.sort.clone())),
+            None => Ok(sort_key.map_or(MergeKey::Last, |key| {
+                MergeKey::Stored(KeyRank::new(key.as_bytes(), self.is_backward))
+            })),
         }
     }
 

@@ -2,15 +2,18 @@
 
 use std::future::ready;
 
-use dynaport_dynamo::Consistency;
-use dynaport_query::route::Method;
+use dynaport_layout::{ItemKey, side};
+use dynaport_query::route::{Method, Via};
 use dynaport_query::{CountMethod, QueryPlan};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use futures::stream::BoxStream;
 
+use super::access;
+use super::combine::RANGE_CONCURRENCY;
 use super::executor::Executor;
 use super::pages::{PageSizes, Pages};
+use super::seen::SeenIds;
 use super::selection::Selection;
 use crate::{Collection, Result};
 
@@ -24,10 +27,15 @@ impl Executor {
         };
         let selection = self.selection(read);
         let counted = async {
-            match method {
-                CountMethod::Documents => collection.count_stream(selection.page().await?).await,
-                CountMethod::Items => Ok(selection.count_items().await?.saturating_sub(read.skip)),
+            if method != CountMethod::Documents
+                && let Some(count) = selection.count_items(method).await?
+            {
+                return Ok(count.saturating_sub(read.skip).min(read.limit.unwrap_or(u64::MAX)));
             }
+            let current = selection.better_informed()?.or(selection.meta.clone());
+            let by_documents = (method != CountMethod::Documents)
+                .then(|| selection.rerouted(current, |operation| operation.only_counts = false));
+            collection.count_stream(by_documents.as_ref().unwrap_or(&selection).page().await?).await
         };
         selection.cached_count(counted).await
     }
@@ -42,39 +50,53 @@ impl Collection {
 }
 
 impl Selection {
-    async fn count_items(&self) -> Result<u64> {
-        let Some((meta, plan)) = self.meta.as_ref().zip(self.plan.access.as_ref()) else { return Ok(0) };
+    /// It stops once it is past the limit. `None` if documents may have been counted twice, or not at all.
+    async fn count_items(&self, method: CountMethod) -> Result<Option<u64>> {
+        let Some((meta, route)) = self.meta.as_ref().zip(self.route()) else { return Ok(Some(0)) };
         let store = &self.collection.store;
         meta.require_whole()?;
-        let began = store.host().clock.now();
-        store.admit_scan(&meta.namespace, &self.plan.operation)?;
+        let (began, enough) = (store.host().clock.now(), route.limit.unwrap_or(u64::MAX));
+        if route.scans() {
+            store.admit_scan(&meta.namespace, &self.plan.operation)?;
+        }
         let mut ranges = Vec::new();
-        for access in &plan.route.accesses {
-            let consistency = if access.is_consistent { Consistency::Strong } else { Consistency::Eventual };
+        for access in &route.accesses {
             let open = |range| {
-                let query = dynaport_dynamo::Query::new(&meta.tables.main, range);
-                let query = dynaport_dynamo::Query { consistency, only_counts: true, ..query };
-                Pages::new(&store.0.dynamo, query, PageSizes::new(PAGE_ITEMS, PAGE_ITEMS))
+                let query = dynaport_dynamo::Query {
+                    only_counts: method == CountMethod::Items,
+                    ..access::query(meta, access, range)
+                };
+                Pages::new(&store.0.dynamo, query, PageSizes::new(access.first_page(enough), PAGE_ITEMS))
             };
             match &access.method {
-                Method::Query(shards) => ranges.extend(shards.iter().cloned().map(Some).map(open)),
+                Method::Query(listed) => ranges.extend(listed.iter().map(Some).map(open)),
                 Method::Scan => ranges.push(open(None)),
-                Method::Get(_) => unreachable!("a read of every item names no keys"),
+                Method::Get(_) => unreachable!("only ranges are counted"),
             }
         }
-        let mut total = 0;
-        loop {
-            let pages = try_join_all(Vec::from_iter(ranges.iter_mut().map(Pages::next))).await?;
-            if pages.iter().all(Option::is_none) {
-                break;
+        let (mut total, mut owners) = (0, SeenIds::new(store.settings().sort_bytes));
+        for ranges in ranges.chunks_mut(RANGE_CONCURRENCY) {
+            while total < enough && !ranges.iter().all(Pages::has_ended) {
+                for (items, count) in try_join_all(Vec::from_iter(ranges.iter_mut().map(Pages::next)))
+                    .await?
+                    .into_iter()
+                    .flatten()
+                {
+                    total += if method == CountMethod::Items { count } else { 0 };
+                    for owner in
+                        items.iter().filter_map(|item| side::owner(item).or_else(|| ItemKey::of(item)))
+                    {
+                        total += u64::from(owners.insert_digest(owner.digest())?);
+                    }
+                }
+                store.admit_unreturned(&meta.namespace, total)?;
             }
-            total += pages.iter().flatten().map(|(_, count)| count).sum::<u64>();
-            store.admit_unreturned(&meta.namespace, total)?;
         }
-        // An item that moved between two pages was counted twice, or not at all.
-        if ranges.iter().any(|pages| pages.count > 1) && store.may_have_moved(meta, began).await? {
-            return self.rows().await?.try_fold(0, |count, _| ready(Ok(count + 1))).await;
-        }
-        Ok(total)
+        self.require_undropped().await?;
+        let is_paged_table = route.accesses.iter().any(|access| access.via == Via::Table)
+            && ranges.iter().any(|pages| pages.count > 1);
+        let is_doubtful =
+            self.better_informed()?.is_some() || is_paged_table && store.may_have_moved(meta, began).await?;
+        Ok((!is_doubtful).then_some(total))
     }
 }

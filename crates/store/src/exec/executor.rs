@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use dynaport_mql::pipeline::{self, Budget, Execution, Output, Target};
+use dynaport_mql::pipeline::{self, Execution, Output, Target};
 use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
 use dynaport_mql::{Code, Distinct, Error, Namespace, Scope, Statement};
 use dynaport_query::{QueryPlan, ReadPlan, statement_scope};
@@ -42,6 +42,11 @@ impl Executor {
     pub async fn distinct(&self, key: &str, input: &QueryPlan) -> Result<Vec<OwnedValue>> {
         let Collection { store, namespace, .. } = &self.resolved.collection;
         let mut values = Distinct::new(key, &self.scope.collation)?;
+        if let QueryPlan::Read(read) = input
+            && Box::pin(self.selection(read).list_values(&mut values)).await?
+        {
+            return Ok(values.finish());
+        }
         let (mut documents, mut read) = (self.answer(input).await?, 0);
         while let Some(doc) = documents.try_next().await? {
             read += 1;
@@ -64,11 +69,7 @@ impl Executor {
     fn execution(&self) -> Execution {
         let collection = &self.resolved.collection;
         let joined = JoinedCollections::new(collection, self.accepts_lag);
-        Execution::new(
-            self.scope.clone(),
-            Arc::new(joined),
-            Budget::new(collection.store.settings().sort_bytes),
-        )
+        Execution::new(self.scope.clone(), Arc::new(joined), collection.budget())
     }
 
     pub fn selection(&self, read: &Arc<ReadPlan>) -> Selection {

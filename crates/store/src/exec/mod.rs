@@ -13,6 +13,7 @@ mod entries;
 mod executor;
 mod join;
 mod merge;
+mod merged;
 mod moves;
 mod out;
 mod pages;
@@ -23,8 +24,10 @@ mod scans;
 mod seen;
 mod selection;
 mod sort;
+mod source;
 mod statistics;
 mod traversal;
+mod values;
 
 use dynaport_mql::raw::{DocBuf, OwnedValue};
 use dynaport_mql::{Aggregation, Query, Statement};
@@ -44,7 +47,7 @@ pub(crate) use selection::Selection;
 use crate::{Collection, Documents, Result};
 
 impl Collection {
-    /// The documents that match. A query with no sort gets them in no promised order.
+    /// The documents that match. Without a sort they come in the order of the index that finds them, or else of insertion.
     pub async fn find(&self, query: Query) -> Result<Documents> {
         let (executor, plan) = Executor::prepare(self, &Statement::Find(query)).await?;
         executor.answer(&plan).await
@@ -71,7 +74,7 @@ impl Collection {
     /// Runs a pipeline as its answer is consumed. One that ends in `$out` or `$merge` has done its
     /// writes when this returns, and its answer is empty.
     ///
-    /// Together, the stages that cannot stream may hold [`sort_bytes`](crate::Settings::sort_bytes).
+    /// Together, the stages that cannot stream hold [`sort_bytes`](crate::Settings::sort_bytes) at most.
     pub async fn aggregate(&self, aggregation: Aggregation) -> Result<Documents> {
         let (executor, plan) = Executor::prepare(self, &Statement::Aggregate(aggregation)).await?;
         self.admit_pipeline(&plan)?;

@@ -1,7 +1,7 @@
 //! The pages of a Query, a Scan or a list of keys. They start as small as the answer may be, and grow.
 
 use dynaport_dynamo::{Dynamo, ExclusiveStartKey, Query};
-use dynaport_layout::Item;
+use dynaport_layout::{Attribute, Item, ItemKey};
 use dynaport_mql::{Code, Error};
 
 use crate::Result;
@@ -42,6 +42,22 @@ impl PageSizes {
 
     pub fn expect(&mut self, items: u64) {
         self.budget = Some((items, 0));
+    }
+}
+
+/// Where an item lies in its source.
+#[derive(Clone)]
+pub(super) struct ItemPosition {
+    pub key: ItemKey,
+    /// Its sort key in an LSI or a GSI.
+    pub index_key: Option<String>,
+    /// The number of its range, among those that are merged.
+    pub range: usize,
+}
+
+impl ItemPosition {
+    pub fn sort_key(&self) -> &str {
+        self.index_key.as_deref().or(self.key.sort.as_deref()).unwrap_or_default()
     }
 }
 
@@ -88,9 +104,35 @@ impl Pages {
         Ok(Some((page.items, page.count)))
     }
 
+    /// The next items, each with its position in the range that has this number.
+    pub async fn next_placed(&mut self, range: usize) -> Result<Option<Vec<(ItemPosition, Item)>>> {
+        let Some((items, _)) = self.next().await? else { return Ok(None) };
+        let placed = |item: Item| {
+            (
+                ItemPosition {
+                    key: ItemKey::of(&item).unwrap_or_default(),
+                    index_key: self.index_key(&item),
+                    range,
+                },
+                item,
+            )
+        };
+        Ok(Some(items.into_iter().map(placed).collect()))
+    }
+
+    pub fn index_key(&self, item: &Item) -> Option<String> {
+        let attribute = self.query.index.as_ref()?.sort_attribute.as_deref()?;
+        item.get(attribute).and_then(Attribute::as_text).map(String::from)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
     /// Reads again from just after a place, or from the start.
-    pub fn rewind(&mut self, after: Option<ExclusiveStartKey>) {
-        (self.after, self.has_ended) = (after, false);
+    pub fn rewind(&mut self, after: Option<&ItemPosition>) {
+        self.after = after.map(|at| ExclusiveStartKey::within(&self.query, &at.key, at.index_key.as_deref()));
+        self.has_ended = false;
     }
 
     /// A place in a table's Query means the same in any Region. The order of a Scan, and of equal keys in an

@@ -1,4 +1,4 @@
-//! The rows of one Query, Scan or list of keys, in DynamoDB's order.
+//! The rows of one Query, Scan or list of keys, or of several Queries that are merged by their keys, in DynamoDB's order.
 //!
 //! A range knows the place of the last row that was taken from it, so it can forget what it has read beyond
 //! that and read it again.
@@ -6,20 +6,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use dynaport_dynamo::ExclusiveStartKey;
 use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
-use dynaport_layout::{Attribute, Index, Item, ItemKey, key, side};
+use dynaport_layout::{Index, Item, ItemKey, names, side};
 
-use super::entries::has_entry;
-use super::pages::{PageSizes, Pages};
+use super::entries::{StaleEntries, has_entry};
+use super::pages::ItemPosition;
 use super::row::{Reader, Row};
 use super::sort::Sorter;
+use super::source::ItemSource;
 use crate::Result;
-
-pub(super) enum ItemSource {
-    Pages(Box<Pages>),
-    Keys { table: Arc<str>, keys: Vec<ItemKey>, asked: usize, sizes: PageSizes },
-}
 
 /// What has to be fetched for each item that the source gives.
 #[derive(Clone)]
@@ -29,13 +24,8 @@ pub(super) enum ItemFetch {
     WholeItem,
     /// The source gives the entries of this index.
     Owner(Arc<Index>),
-}
-
-/// Where an item lies in its source.
-struct ItemPosition {
-    key: ItemKey,
-    /// Its sort key in an LSI or a GSI.
-    index_key: Option<String>,
+    /// The same, but most of those carry all that is needed.
+    Uncarried(Arc<Index>),
 }
 
 enum FetchedItem {
@@ -52,7 +42,8 @@ pub(super) struct RangeReader {
     lookup: ItemFetch,
     /// Puts rows whose keys were cut back in order, if their order matters.
     pub sorter: Option<Sorter>,
-    unfetched: VecDeque<Item>,
+    pub stale_entries: Option<StaleEntries>,
+    unfetched: VecDeque<(ItemPosition, Item)>,
     fetched: VecDeque<(ItemPosition, FetchedItem)>,
     /// Rows that `sorter` has put in order. They come before `fetched`, and have been passed.
     sorted: VecDeque<Row>,
@@ -77,6 +68,7 @@ impl RangeReader {
             source,
             lookup,
             sorter: None,
+            stale_entries: None,
             unfetched: VecDeque::new(),
             fetched: VecDeque::new(),
             sorted: VecDeque::new(),
@@ -93,7 +85,7 @@ impl RangeReader {
     pub async fn fill(&mut self) -> Result<()> {
         if let Some(expected) = self.expired.take() {
             self.rewind();
-            self.source.sizes().expect(expected);
+            self.source.expect(expected);
             self.outdated = self.sorted.len();
         }
         while self.outdated == self.sorted.len()
@@ -111,13 +103,15 @@ impl RangeReader {
         if let Some(stem) = self.head().and_then(|row| row.stem.clone())
             && let Some(sorter) = self.sorter.clone()
         {
-            let mut run = sorter.buffer();
+            let (mut run, mut held) = (Vec::new(), sorter.budget.hold("a sort by very long keys"));
             while self.head().is_some_and(|row| row.stem.as_ref() == Some(&stem)) {
-                self.take().into_iter().try_for_each(|row| run.insert(row))?;
-                run.check_size()?;
+                let row = self.take().expect("it has a head");
+                held.grow(row.doc.as_bytes().len())?;
+                run.push((sorter.key(&row)?, row));
                 self.fetch_head().await?;
             }
-            self.sorted = run.into_rows().collect();
+            run.sort_by(|(a, _), (b, _)| a.cmp(b));
+            self.sorted = run.into_iter().map(|(_, row)| row).collect();
         }
         Ok(())
     }
@@ -127,6 +121,23 @@ impl RangeReader {
             Some((_, FetchedItem::Whole(row))) if self.sorted.is_empty() => Some(row),
             _ => self.sorted.front(),
         }
+    }
+
+    /// The sort key under which the head was found.
+    pub fn head_key(&self) -> Option<&str> {
+        self.fetched.front().map(|(at, _)| at.sort_key())
+    }
+
+    /// Passes over up to so many entries before any is fetched, and says over how many. It stops at a key that was
+    /// cut, since only the documents tell the order of those.
+    pub async fn skip(&mut self, most: u64) -> Result<u64> {
+        while self.used < most && self.list().await? {
+            let Some((at, _)) = self.unfetched.pop_front_if(|(at, _)| self.source.stem(at).is_none()) else {
+                break;
+            };
+            self.pass(at);
+        }
+        Ok(std::mem::take(&mut self.used))
     }
 
     /// Takes the head.
@@ -151,13 +162,11 @@ impl RangeReader {
 
     /// Whether it has taken more than one request to list its items.
     pub fn is_paged(&self) -> bool {
-        match &self.source {
-            ItemSource::Pages(pages) => pages.count > 1,
-            ItemSource::Keys { keys, .. } => keys.len() > MAX_BATCH_GET_KEYS,
-        }
+        self.source.is_paged()
     }
 
     fn pass(&mut self, at: ItemPosition) {
+        self.source.pass(&at);
         self.passed = Some(at);
         self.used += 1;
     }
@@ -195,7 +204,7 @@ impl RangeReader {
                 let whole = self.reader.complete(preview).await?;
                 Some(whole.map_or(FetchedItem::Outdated(key), |row| self.checked(at, row)))
             }
-            (FetchedItem::Outdated(owner), ItemFetch::Owner(index)) => {
+            (FetchedItem::Outdated(owner), ItemFetch::Owner(index) | ItemFetch::Uncarried(index)) => {
                 let row = self.reader.new_owner(&index, &at.key, owner).await?;
                 row.map(|row| self.checked(at, row)).filter(|hit| matches!(hit, FetchedItem::Whole(_)))
             }
@@ -206,11 +215,10 @@ impl RangeReader {
 
     fn checked(&mut self, at: &ItemPosition, row: Row) -> FetchedItem {
         match &self.lookup {
-            ItemFetch::Owner(index) if !has_entry(index, &row, &at.key) => self.note_moved(row),
-            _ => {
-                let sort_key = at.index_key.as_deref().or(at.key.sort.as_deref());
-                FetchedItem::Whole(Row { stem: sort_key.and_then(key::stem).map(String::from), ..row })
+            ItemFetch::Owner(index) | ItemFetch::Uncarried(index) if !has_entry(index, &row, &at.key) => {
+                self.note_moved(row)
             }
+            _ => FetchedItem::Whole(Row { stem: self.source.stem(at), ..row }),
         }
     }
 
@@ -225,98 +233,71 @@ impl RangeReader {
         Ok(if row.pointer.is_some() { FetchedItem::Preview(row) } else { self.checked(at, row) })
     }
 
-    /// Fetches the next hundred items at most. False at the end.
-    async fn fetch(&mut self) -> Result<bool> {
+    /// Reads until it has an item that is not fetched yet. False at the end.
+    async fn list(&mut self) -> Result<bool> {
         while self.unfetched.is_empty() {
             let Some(items) = self.source.next(&self.reader).await? else { return Ok(false) };
             self.unfetched = items.into();
         }
+        Ok(true)
+    }
+
+    /// The key of the item that has to be fetched for one that the source gave.
+    fn owner_of(&self, listed: &Item) -> Option<ItemKey> {
+        match self.lookup {
+            ItemFetch::Nothing => None,
+            ItemFetch::Uncarried(_) if listed.contains_key(names::SHAPE) => None,
+            ItemFetch::Owner(_) | ItemFetch::Uncarried(_) => side::owner(listed),
+            ItemFetch::WholeItem => ItemKey::of(listed),
+        }
+    }
+
+    /// Fetches the next hundred items at most. False at the end.
+    async fn fetch(&mut self) -> Result<bool> {
+        if !self.list().await? {
+            return Ok(false);
+        }
         let listed = Vec::from_iter(self.unfetched.drain(..MAX_BATCH_GET_KEYS.min(self.unfetched.len())));
-        let owner_of: fn(&Item) -> Option<ItemKey> = match self.lookup {
-            ItemFetch::Owner(_) => side::owner,
-            ItemFetch::WholeItem => ItemKey::of,
-            ItemFetch::Nothing => {
-                for item in listed {
-                    let at = self.source.position(&item);
-                    let hit = self.hit(&at, item)?;
-                    self.fetched.push_back((at, hit));
-                }
-                return Ok(true);
-            }
-        };
-        let listed = Vec::from_iter(
-            listed.iter().filter_map(|item| Some((self.source.position(item), owner_of(item)?))),
-        );
-        let owners = listed.iter().map(|(_, owner)| owner).collect();
-        let items = self.reader.items(&self.reader.meta.tables.main, owners).await?;
+        let owners = Vec::from_iter(listed.iter().map(|(_, item)| self.owner_of(item)));
+        let items =
+            self.reader.items(&self.reader.meta.tables.main, owners.iter().flatten().collect()).await?;
         // If the table's key and the index's have both changed, the entry leads nowhere. So list the entries again, once.
         if self.reader.meta.read.key().can_move()
-            && listed.iter().any(|(_, owner)| !items.contains_key(owner))
+            && owners.iter().flatten().any(|owner| !items.contains_key(owner))
             && !std::mem::replace(&mut self.has_started_over, true)
         {
             self.rewind();
             return Ok(true);
         }
-        for (at, owner) in listed {
-            let hit = match items.get(&owner).cloned() {
-                Some(item) if self.source.position(&item).index_key == at.index_key => self.hit(&at, item)?,
-                item => self
-                    .reader
-                    .row(item)
-                    .await?
-                    .map_or(FetchedItem::Outdated(owner), |row| self.note_moved(row)),
+        for ((at, listed), owner) in listed.into_iter().zip(owners) {
+            let hit = match (owner, &self.lookup) {
+                (Some(owner), _) => {
+                    let hit = match items.get(&owner).cloned() {
+                        Some(item) if self.source.index_key(&item) == at.index_key => self.hit(&at, item)?,
+                        item => self
+                            .reader
+                            .row(item)
+                            .await?
+                            .map_or(FetchedItem::Outdated(owner), |row| self.note_moved(row)),
+                    };
+                    if let (FetchedItem::Outdated(_), Some(stale_entries)) = (&hit, &mut self.stale_entries) {
+                        stale_entries.note(&listed);
+                    }
+                    hit
+                }
+                (None, ItemFetch::Nothing) => self.hit(&at, listed)?,
+                (None, ItemFetch::Uncarried(_)) if let Some(key) = side::owner(&listed) => {
+                    FetchedItem::Whole(Row {
+                        key,
+                        stem: self.source.stem(&at),
+                        ..self.reader.preview(listed)?
+                    })
+                }
+                // It is damaged, and names no item.
+                (None, _) => continue,
             };
             self.fetched.push_back((at, hit));
         }
         Ok(true)
-    }
-}
-
-impl ItemSource {
-    async fn next(&mut self, reader: &Reader) -> Result<Option<Vec<Item>>> {
-        match self {
-            Self::Pages(pages) => Ok(pages.next().await?.map(|(items, _)| items)),
-            Self::Keys { table, keys, asked, sizes } => {
-                let Some(batch) = keys[*asked..].chunks(sizes.size() as usize).next() else {
-                    return Ok(None);
-                };
-                let mut found = reader.items(table, batch.iter().collect()).await?;
-                *asked += batch.len();
-                sizes.note_page(found.len() as u64);
-                Ok(Some(batch.iter().filter_map(|key| found.remove(key)).collect()))
-            }
-        }
-    }
-
-    fn sizes(&mut self) -> &mut PageSizes {
-        match self {
-            Self::Pages(pages) => &mut pages.sizes,
-            Self::Keys { sizes, .. } => sizes,
-        }
-    }
-
-    fn position(&self, item: &Item) -> ItemPosition {
-        let attribute = match self {
-            Self::Pages(pages) => {
-                pages.query.index.as_ref().and_then(|index| index.sort_attribute.as_deref())
-            }
-            Self::Keys { .. } => None,
-        };
-        let index_key = attribute.and_then(|name| item.get(name)).and_then(Attribute::as_text);
-        ItemPosition { key: ItemKey::of(item).unwrap_or_default(), index_key: index_key.map(String::from) }
-    }
-
-    fn rewind(&mut self, after: Option<&ItemPosition>) {
-        match self {
-            Self::Pages(pages) => {
-                let after =
-                    after.map(|at| ExclusiveStartKey::within(&pages.query, &at.key, at.index_key.as_deref()));
-                pages.rewind(after);
-            }
-            Self::Keys { keys, asked, .. } => {
-                let passed = after.and_then(|at| keys.iter().position(|key| *key == at.key));
-                *asked = passed.map_or(0, |passed| passed + 1);
-            }
-        }
     }
 }

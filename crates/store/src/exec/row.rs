@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use dynaport_dynamo::{Consistency, Dynamo};
 use dynaport_layout::codec::decode;
-use dynaport_layout::{Item, ItemKey, Revision, names};
+use dynaport_layout::{Attribute, Item, ItemKey, Revision, names};
+use dynaport_mql::pipeline::Spillable;
 use dynaport_mql::raw::{DocBuf, Value};
 use dynaport_mql::{Code, Error};
 use futures::stream::BoxStream;
@@ -43,6 +44,39 @@ impl Row {
     }
 }
 
+impl Spillable for Row {
+    fn size(&self) -> usize {
+        // With its keys and its revision.
+        const OVERHEAD: usize = 256;
+        self.doc.as_bytes().len() + OVERHEAD
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        self.doc.write(out);
+        let about = (
+            &self.key.partition,
+            &self.key.sort,
+            &self.revision,
+            self.pointer.as_ref().map(|item| item.get(names::PARTS)),
+        );
+        serde_json::to_writer(out, &about).expect("memory takes any write");
+    }
+
+    fn read(mut bytes: Vec<u8>) -> Option<Self> {
+        let about = bytes.split_off((u32::from_le_bytes(*bytes.first_chunk()?) as usize).min(bytes.len()));
+        let (partition, sort, revision, parts): (_, _, _, Option<Attribute>) =
+            serde_json::from_slice(&about).ok()?;
+        let pointer = parts.map(|parts| Arc::new(Item::from([(names::PARTS.into(), parts)])));
+        Some(Self {
+            key: ItemKey { partition, sort },
+            doc: DocBuf::read(bytes)?,
+            revision,
+            pointer,
+            stem: None,
+        })
+    }
+}
+
 impl Reader {
     pub fn consistent(dynamo: &Dynamo, meta: &Arc<CollectionMeta>) -> Self {
         Self { dynamo: dynamo.clone(), meta: meta.clone(), consistency: Consistency::Strong }
@@ -60,6 +94,7 @@ impl Reader {
                 let item = self.dynamo.get(table, key, self.consistency).await;
                 item.map(|item| item.map(|item| (key.clone(), item)).into_iter().collect())
             }
+            None => Ok(BTreeMap::new()),
             _ => self.dynamo.get_batch(table, keys, self.consistency).await,
         };
         found.map_err(from_target)

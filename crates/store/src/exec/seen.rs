@@ -39,7 +39,12 @@ impl SeenIds {
 
     /// Whether it is new.
     pub fn insert(&mut self, id: Value<'_>) -> Result<bool> {
-        let digest = xxhash_rust::xxh3::xxh3_128_with_seed(id.as_bytes(), id.kind() as u64).max(1);
+        self.insert_digest(xxhash_rust::xxh3::xxh3_128_with_seed(id.as_bytes(), id.kind() as u64))
+    }
+
+    /// The same for anything else that stands for one document.
+    pub fn insert_digest(&mut self, digest: u128) -> Result<bool> {
+        let digest = digest.max(1);
         if self.in_memory.len() < self.max_in_memory {
             return Ok(self.in_memory.insert(digest));
         }

@@ -5,15 +5,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::SystemTime;
 
-use dynaport_mql::raw::{Doc, Kind, Value};
+use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{
     Code, Comparison, Condition, Error, Modification, Operation, Path, Query, Scope, Statement, Test, Update,
     Verb,
 };
 use dynaport_query::route::{Access, Method, Route, Via};
-use dynaport_query::{
-    OrderSource, PlanContext, QueryPlan, ReadPlan, RowOrder, Sorting, passes, statement_scope,
-};
+use dynaport_query::{PlanContext, QueryPlan, ReadPlan, Sorting, passes, statement_scope};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::resolve::collation_of;
@@ -117,7 +115,8 @@ impl Selection {
 
     /// The rows after the skip, and up to the limit.
     pub async fn page(&self) -> Result<Rows> {
-        let mut to_skip = self.plan.skip;
+        let mut to_skip =
+            self.plan.skip - self.plan.access.as_ref().map_or(0, |access| access.skipped_entries);
         let rows = self.rows().await?.try_skip_while(move |_| {
             let is_skipped = to_skip > 0;
             to_skip = to_skip.saturating_sub(1);
@@ -128,7 +127,9 @@ impl Selection {
 
     fn projected(&self, rows: Rows) -> Documents {
         // The first document is the likeliest to be updated next. One from a projected index is not whole.
-        let is_whole = self.plan.operation.returns.is_none() && self.collection.transaction.is_none();
+        let is_from_items = |access: &Access| access.fetches || access.via == Via::Table;
+        let is_whole = self.route().is_some_and(|route| route.accesses.iter().all(is_from_items))
+            && self.collection.transaction.is_none();
         let mut to_remember = self.meta.clone().filter(|_| is_whole);
         let (store, plan) = (self.collection.store.clone(), self.plan.clone());
         let project = move |row: Result<Row>| {
@@ -141,22 +142,11 @@ impl Selection {
 
     /// The matches, in order, from the first. Past the limit there may be more, for a writer that loses a race.
     pub async fn rows(&self) -> Result<Rows> {
-        match &self.plan.last_match {
-            Some(last_match) => Box::pin(self.in_insertion_order(last_match)).await,
-            None => self.visible_rows().await,
-        }
-    }
-
-    /// The stored rows, as a transaction has changed them.
-    async fn visible_rows(&self) -> Result<Rows> {
         let Some(transaction) = &self.collection.transaction else { return self.stored_rows().await };
         let stored = Box::pin(transaction.read(self)).await?;
         let Some(meta) = &self.meta else { return Ok(stored) };
         let (stored, pending) = transaction.overlay(self, meta, stored).await?;
-        let mut sorter = self.sorter();
-        if sorter.order.is_empty() {
-            sorter.order = RowOrder::by_id(false, &self.scope.collation, OrderSource::Sort);
-        }
+        let sorter = Sorter { order: self.plan.visible_order(&meta.read), ..self.sorter() };
         Ok(sorter.merge(stored, sorter.sort(pending, None)))
     }
 
@@ -171,10 +161,14 @@ impl Selection {
         }
         let rows = match access.sorting {
             Sorting::Unsorted | Sorting::ByKeys => Traversal::rows(self, meta, access),
-            Sorting::InMemory => self.sorter().sort(Traversal::rows(self, meta, access), access.route.limit),
-            Sorting::InPasses => {
-                let (selection, meta, access) = (self.clone(), meta.clone(), access.clone());
-                self.sorter().sort_in_passes(move || Traversal::rows(&selection, &meta, &access))
+            Sorting::InMemory => {
+                let order = if access.breaks_ties {
+                    self.plan.order.clone().breaking_ties()
+                } else {
+                    self.plan.order.clone()
+                };
+                Sorter { order, ..self.sorter() }
+                    .sort(Traversal::rows(self, meta, access), access.route.limit)
             }
         };
         Ok(self.until_dropped(meta, &access.route, rows))
@@ -208,25 +202,26 @@ impl Selection {
     }
 
     pub(super) fn sorter(&self) -> Sorter {
-        Sorter { order: self.plan.order.clone(), max_bytes: self.collection.store.settings().sort_bytes }
+        Sorter { order: self.plan.order.clone(), budget: self.collection.budget() }
     }
 
-    /// The rows by `_id`, or an error unless there is only one or every `_id` is an ObjectId.
-    async fn in_insertion_order(&self, last_match: &Arc<ReadPlan>) -> Result<Rows> {
-        let reversed = Self { plan: last_match.clone(), ..self.clone() };
-        let Some(last) = reversed.visible_rows().await?.try_next().await? else {
-            return Ok(stream::empty().boxed());
-        };
-        let check = move |row: Row| {
-            let ids = [row.id(), last.id()];
-            ready(match ids[0] == ids[1] || ids.iter().all(|id| id.kind() == Kind::ObjectId) {
-                true => Ok(row),
-                false => Err(Error::not_implemented(
-                    "the order of insertion ($natural, or a capped collection) where an `_id` is not an ObjectId; add a sort",
-                )),
-            })
-        };
-        Ok(self.visible_rows().await?.and_then(check).boxed())
+    /// The collection's definition now, if more has been [observed](dynaport_layout::Observed) of it since the read was
+    /// planned. The plan may then rest on something that no longer holds.
+    pub fn better_informed(&self) -> Result<Option<Arc<CollectionMeta>>> {
+        let Some(planned) = &self.meta else { return Ok(None) };
+        let current = self.collection.store.0.catalog_cache.snapshot().meta(&planned.namespace)?;
+        let is_same_collection =
+            |current: &CollectionMeta| current.definition.incarnation == planned.definition.incarnation;
+        Ok(current.filter(|current| {
+            is_same_collection(current) && current.read.observed() != planned.read.observed()
+        }))
+    }
+
+    /// For what has been read past the rows: fails unless the collection and the route's indexes were whole throughout.
+    pub(super) async fn require_undropped(&self) -> Result<()> {
+        let Some((meta, route)) = self.meta.as_ref().zip(self.route()) else { return Ok(()) };
+        self.collection.store.0.catalog_cache.catch_up().await?;
+        self.until_dropped(meta, route, stream::empty().boxed()).try_next().await.map(drop)
     }
 
     /// Fails once what it reads is being emptied, as the answer would otherwise just end early.

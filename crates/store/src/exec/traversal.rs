@@ -6,14 +6,14 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use dynaport_query::route::Via;
+use dynaport_query::route::{KeyMerge, Via};
 use dynaport_query::{AccessPlan, Combine, Sorting};
 use futures::{StreamExt, stream};
 
 use super::access::{self, FetchHint};
 use super::batches::{Batches, CursorBatch};
 use super::combine::{Combiner, RANGE_CONCURRENCY};
-use super::row::{Reader, Row, Rows};
+use super::row::{Row, Rows};
 use super::seen::SeenIds;
 use super::selection::Selection;
 use crate::Result;
@@ -29,6 +29,8 @@ pub(super) struct Traversal {
     began: SystemTime,
     /// Unset if no document can come up twice.
     seen: Option<SeenIds>,
+    /// How many matches are still to be passed over. The plan's skip is its own only if it can skip entries.
+    to_skip: u64,
     discarded: u64,
     passes: u32,
     /// Whether the client has had a turn during this pass.
@@ -49,6 +51,7 @@ impl Traversal {
             batch_number: 0,
             began: collection.store.host().clock.now(),
             seen: plan.deduplicates.then(|| SeenIds::new(collection.store.settings().sort_bytes)),
+            to_skip: plan.skipped_entries,
             discarded: 0,
             passes: 0,
             was_interrupted: false,
@@ -74,10 +77,16 @@ impl Traversal {
         loop {
             // A page that is at hand never waits, and so would keep the thread from other commands.
             tokio::task::coop::consume_budget().await;
-            let pass = current.get_or_insert_with(|| self.open(batch));
+            let pass = match current {
+                Some(pass) => pass,
+                None => current.insert(self.open(batch).await?),
+            };
             match pass.next().await? {
                 Some(row) if self.selection.admits_row(&row)? && self.is_new(&row).await? => {
-                    return Ok(Some(row));
+                    match self.to_skip.checked_sub(1) {
+                        Some(fewer) => self.to_skip = fewer,
+                        None => return Ok(Some(row)),
+                    }
                 }
                 Some(_) => self.discard()?,
                 None if self.needs_another(pass.is_paged()).await? => *current = None,
@@ -86,7 +95,7 @@ impl Traversal {
         }
     }
 
-    fn open(&mut self, batch: Option<CursorBatch>) -> Combiner {
+    async fn open(&mut self, batch: Option<CursorBatch>) -> Result<Combiner> {
         (self.passes, self.was_interrupted) = (self.passes + 1, false);
         let plan = &*self.plan;
         // A later pass discards nearly all that it reads.
@@ -97,19 +106,30 @@ impl Traversal {
                 .filter(|_| stops_early)
                 .map(|batch| batch.size.saturating_add(self.selection.plan.skip)),
             open_ranges: match plan.combine {
-                Combine::Concatenate => plan.fan_out().min(RANGE_CONCURRENCY),
-                Combine::MergeShards | Combine::MergeSorted => plan.fan_out(),
+                Combine::Concatenate
+                    if plan.route.accesses.iter().all(|access| access.merge == KeyMerge::None) =>
+                {
+                    plan.fan_out().min(RANGE_CONCURRENCY)
+                }
+                _ => plan.fan_out(),
             },
         };
-        let reader = Reader::consistent(&self.selection.collection.store.0.dynamo, &self.meta);
-        let mut ranges =
-            Vec::from_iter(plan.route.accesses.iter().flat_map(|it| access::open(&reader, it, fetch_hint)));
+        let (catalog_cache, accesses) =
+            (&self.selection.collection.store.0.catalog_cache, &plan.route.accesses);
+        let mut ranges = Vec::from_iter(
+            accesses.iter().flat_map(|it| access::open(catalog_cache, &self.meta, it, fetch_hint)),
+        );
         let sorter = (plan.sorting == Sorting::ByKeys).then(|| self.selection.sorter());
         ranges.iter_mut().for_each(|range| range.sorter.clone_from(&sorter));
-        match plan.combine {
-            Combine::Concatenate => Combiner::concatenate(ranges),
-            Combine::MergeShards | Combine::MergeSorted => Combiner::merge(ranges, sorter),
+        if let ([only], 1..) = (&mut ranges[..], self.to_skip) {
+            self.to_skip -= Box::pin(only.skip(self.to_skip)).await?;
         }
+        Ok(match plan.combine {
+            Combine::Concatenate => Combiner::concatenate(ranges),
+            Combine::MergeStored | Combine::MergeSorted => {
+                Combiner::merge(ranges, sorter, accesses.iter().all(|access| access.is_backward))
+            }
+        })
     }
 
     async fn is_new(&mut self, row: &Row) -> Result<bool> {

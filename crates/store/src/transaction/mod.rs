@@ -8,7 +8,7 @@ mod read_set;
 mod statement;
 mod validate;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::future::ready;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
@@ -18,7 +18,7 @@ use dynaport_mql::{Code, Error, Namespace};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 
-use crate::catalog_cache::CollectionMeta;
+use crate::catalog_cache::{CollectionMeta, Permit};
 use crate::error::{from_target, unstorable};
 use crate::exec::{Row, Rows, Selection};
 use crate::write::{Commit, CommitOutcome, Duplicate, Edit, Precondition};
@@ -55,23 +55,15 @@ impl Transaction {
         let mut edits = self.edits.lock().await.take().ok_or_else(ended)?;
         Box::pin(self.validate_for_commit(&edits)).await?;
         Box::pin(self.create_collections(&edits)).await?;
-        let mut permits = BTreeMap::new();
-        for edit in &mut edits {
-            // An index may have been added since the edit was made.
-            let permit = self
-                .store
-                .0
-                .catalog_cache
-                .writable(&edit.meta.namespace, false)
-                .await?
-                .ok_or_else(conflict)?;
-            if !self.is_compatible(&edit.meta, permit.meta()) {
-                return Err(conflict());
+        let (permits, commit) = loop {
+            let permits = self.permits_for(&mut edits).await?;
+            let commit = Commit { needs_token: true, ..Commit::new(&edits, &self.store.host().random)? };
+            if commit.news.is_empty() {
+                break (permits, commit);
             }
-            edit.meta = permits.entry(edit.meta.namespace.clone()).or_insert(permit).meta().clone();
-        }
-
-        let commit = Commit { needs_token: true, ..Commit::new(&edits, &self.store.host().random)? };
+            drop(permits);
+            Box::pin(self.store.record_news(&commit)).await?;
+        };
         if permits.is_empty() {
             return Ok(());
         }
@@ -79,6 +71,20 @@ impl Transaction {
             Some(CommitOutcome::Applied) => Ok(()),
             _ => Err(conflict()),
         }
+    }
+
+    /// One for each collection. The edits get the definitions that those are for, since an index may have been added.
+    async fn permits_for(&self, edits: &mut [Edit]) -> Result<BTreeMap<Namespace, Permit>> {
+        let namespaces = BTreeSet::from_iter(edits.iter().map(|edit| edit.meta.namespace.clone()));
+        let permits = self.store.0.catalog_cache.all_writable(&namespaces).await?.ok_or_else(conflict)?;
+        for edit in edits {
+            let meta = permits[&edit.meta.namespace].meta();
+            if !self.is_compatible(&edit.meta, meta) {
+                return Err(conflict());
+            }
+            edit.meta = meta.clone();
+        }
+        Ok(permits)
     }
 
     /// A collection that does not exist is only planned here, and is created by the commit.
@@ -133,7 +139,10 @@ impl Transaction {
         };
         // The edit goes last, so that if it clashes with an earlier one, the duplicate key error describes this one.
         let edit = match edits.iter().position(continues) {
-            Some(earlier) => Edit { before: edits.remove(earlier).before, ..edit },
+            Some(earlier) => {
+                let Edit { before, stamp, .. } = edits.remove(earlier);
+                Edit { before, stamp, ..edit }
+            }
             None => edit,
         };
         edits.push(edit);
@@ -187,16 +196,18 @@ impl Transaction {
     ) -> Result<(Rows, Rows)> {
         let (order, edits) = (&selection.plan.order, self.edits_of(&meta.namespace).await?);
         let (mut replaced, mut pending) = (HashMap::new(), Vec::new());
-        for Edit { before, after, .. } in edits {
+        for edit in edits {
+            let (stamp, Edit { before, after, .. }) = (edit.stamp(), edit);
             let mut in_place = None;
             if let Some(doc) = after {
                 let key = meta.write.key_of(doc.as_doc()).map_err(unstorable)?;
                 replaced.entry(key.clone()).or_insert(None);
-                let row = Row { key, doc, revision: Revision::default(), pointer: None, stem: None };
+                let row = Row { key, doc, revision: Revision::unwritten(stamp), pointer: None, stem: None };
                 match before.as_ref().map(|old| old.doc.as_doc()) {
                     _ if !selection.plan.matches(row.doc.as_doc())? => {}
                     Some(old)
-                        if selection.admits(old)? && order.key(old)? == order.key(row.doc.as_doc())? =>
+                        if selection.admits(old)?
+                            && order.key(old, stamp)? == order.key(row.doc.as_doc(), stamp)? =>
                     {
                         in_place = Some(row)
                     }

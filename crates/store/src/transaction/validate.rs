@@ -174,6 +174,8 @@ impl Transaction {
                 Some(NamespaceEntry::View(_)) => return Err(conflict()),
                 None => {}
             }
+        } else if let Some(meta) = selection.better_informed()? {
+            selection = selection.rerouted(Some(meta), |_| {});
         }
         let Some(table) = selection.meta.as_ref().map(|meta| meta.tables.main.clone()) else {
             return Ok((selection, Vec::new()));

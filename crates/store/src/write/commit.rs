@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use dynaport_dynamo::Random;
 use dynaport_dynamo::{Action, Write};
-use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, diff};
+use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, checked, diff};
 use dynaport_layout::side::{self, Overflow};
-use dynaport_layout::{Expression, ItemKey, Revision, Stored, WireItem, WriteId};
+use dynaport_layout::{
+    Expression, Index, ItemKey, Observed, Revision, Stamp, Stored, Table, WireItem, WriteId,
+};
 use dynaport_mql::raw::DocBuf;
-use dynaport_mql::{Code, Error};
+use dynaport_mql::{Code, Error, Namespace};
 
+use super::checked::CheckedPut;
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
 use crate::error::unstorable;
@@ -22,6 +25,8 @@ pub(crate) struct Edit {
     pub meta: Arc<CollectionMeta>,
     pub before: Option<Row>,
     pub after: Option<DocBuf>,
+    /// For an insert. Any other edit keeps that of `before`.
+    pub stamp: Stamp,
 }
 
 /// An item that an edit needs to be free: a key in the table, or an entry of a unique index.
@@ -59,10 +64,15 @@ pub(crate) struct Commit {
     pub new_parts: Vec<Write>,
     /// The parts that the actions leave without an item, to be deleted after them.
     pub old_parts: Vec<Write>,
-    /// Removals of entries that do not fit in the transaction, to be sent after it. Readers skip stale entries.
-    pub leftovers: Vec<Action>,
-    /// Sent with the leftovers: the item must be unchanged, since a later write may want those entries again.
-    pub leftover_check: Option<Action>,
+    /// Checked entries, to be put before the actions.
+    pub new_entries: Vec<CheckedPut>,
+    /// The removals of checked entries, to be sent after the actions.
+    pub old_entries: Vec<Action>,
+    /// What the catalog has to be told of these collections first. If there is anything, the commit is not sent, and
+    /// is made again under their new definitions.
+    pub news: Vec<(Namespace, Observed)>,
+    /// The revision that each edit's item gets, or for a delete would get.
+    pub revisions: Vec<Revision>,
 }
 
 /// A table, and a key in it.
@@ -77,58 +87,125 @@ struct ItemChange<'e> {
 }
 
 /// The entries that the edits have in one collection's side table, before and after the commit.
-#[derive(Default)]
-struct EntrySets {
+struct EntrySets<'e> {
+    table: &'e Table,
     before: EntrySet,
     after: EntrySet,
-    /// The number of the edit that each new entry comes from, by the entry's owner.
-    edit_of: BTreeMap<ItemKey, usize>,
-    /// Whether each index is unique, by its name.
-    is_unique: BTreeMap<Arc<str>, bool>,
+    /// The number of the edit that each old entry and each new one comes from, by the entry's owner.
+    edit_of_old: BTreeMap<ItemKey, usize>,
+    edit_of_new: BTreeMap<ItemKey, usize>,
+}
+
+impl EntrySets<'_> {
+    fn index(&self, entry: &IndexEntry) -> &Index {
+        self.table.index(&entry.index).expect("the table gave this entry")
+    }
+}
+
+impl Edit {
+    pub fn stamp(&self) -> Stamp {
+        self.before.as_ref().map_or(self.stamp, |row| row.revision.stamp)
+    }
+
+    fn next_revision(&self, id: &WriteId) -> Revision {
+        let mut next = self
+            .before
+            .as_ref()
+            .map_or(Revision::unwritten(self.stamp), |row| row.revision.clone())
+            .followed_by(id);
+        if self.meta.write.indexes().iter().any(|index| index.is_checked) {
+            next.version = self.meta.host.next_micros().max(next.version + 1);
+        }
+        next
+    }
+
+    /// What the edit shows of its collection that the catalog does not say yet.
+    fn news(&self, before: &EntrySet, after: &[IndexEntry]) -> Observed {
+        let (table, mut news) = (&self.meta.write, Observed::default());
+        self.after.iter().for_each(|doc| table.observed().look_at(table, doc.as_doc(), &mut news));
+        if before.is_empty() && after.len() < Action::MAX_TRANSACT_ITEMS {
+            return news;
+        }
+        let kept = EntrySet::from_iter(after.iter().cloned());
+        table.observed().look_at_change(
+            before.iter().filter(|old| !kept.contains(&old.key)),
+            after,
+            &mut news,
+        );
+        // The exact indexes with the most changes become checked ones, until the rest fit in a transaction.
+        let mut changes = BTreeMap::<&str, usize>::new();
+        for entry in diff(before, &kept).filter_map(|change| change.after().or(change.before())) {
+            *changes.entry(&entry.index).or_default() +=
+                usize::from(table.index(&entry.index).is_some_and(|index| !index.is_checked));
+        }
+        let (mut total, mut changes) = (changes.values().sum::<usize>(), Vec::from_iter(changes));
+        changes.sort_by_key(|(_, count)| *count);
+        while total >= Action::MAX_TRANSACT_ITEMS - 1
+            && let Some((index, count)) = changes.pop()
+        {
+            news.checked.insert(index.into());
+            total -= count;
+        }
+        news
+    }
 }
 
 impl Commit {
     /// It compares what is at each key before and after all of the edits together, so that one edit may take a
     /// key or a unique value that another gives up.
     pub fn new(edits: &[Edit], random: &Random) -> Result<Self> {
+        let id = new_write_id(random);
         let mut commit = Self {
-            id: new_write_id(random),
+            revisions: edits.iter().map(|edit| edit.next_revision(&id)).collect(),
+            id,
             actions: Vec::new(),
             needs_token: false,
             preconditions: Vec::new(),
             clash: None,
             new_parts: Vec::new(),
             old_parts: Vec::new(),
-            leftovers: Vec::new(),
-            leftover_check: None,
+            new_entries: Vec::new(),
+            old_entries: Vec::new(),
+            news: Vec::new(),
         };
         let mut items = BTreeMap::<Address, ItemChange>::new();
         let mut side_tables = BTreeMap::<Arc<str>, EntrySets>::new();
         for (number, edit) in edits.iter().enumerate() {
             let (table, tables) = (&edit.meta.write, &edit.meta.tables);
-            let entries = side_tables.entry(tables.side.clone()).or_default();
-            entries
-                .is_unique
-                .extend(table.entry_indexes().map(|index| (index.name.clone(), index.spec.unique)));
+            let entries = side_tables.entry(tables.side.clone()).or_insert_with(|| {
+                let (before, after, edit_of_old, edit_of_new) = Default::default();
+                EntrySets { table, before, after, edit_of_old, edit_of_new }
+            });
+            // The edits of a transaction may have been made under different definitions. The first one's indexes count.
+            let is_known = |entry: &IndexEntry| entries.table.index(&entry.index).is_some();
+            let old_entries = edit
+                .before
+                .as_ref()
+                .map(|row| table.entries(row.doc.as_doc(), &row.key, row.revision.stamp))
+                .unwrap_or_default();
+            let stored = edit.after.as_ref().map(|doc| commit.encode(edit, doc, number)).transpose()?;
+            let news = edit.news(&old_entries, stored.as_ref().map_or(&[], |stored| &stored.entries));
+            commit.news.extend((!news.is_empty()).then(|| (edit.meta.namespace.clone(), news)));
             if let Some(row) = &edit.before {
                 items.entry((tables.main.clone(), row.key.clone())).or_default().old = Some(&row.revision);
-                entries.before.extend(table.entries(row.doc.as_doc(), &row.key));
+                entries.before.extend(old_entries.into_iter().filter(is_known));
+                entries.edit_of_old.insert(row.key.clone(), number);
                 let overflow = row.pointer.as_deref().and_then(|item| Overflow::of(item).ok()?);
                 let parts = overflow.iter().flat_map(Overflow::keys);
                 commit.old_parts.extend(parts.map(|key| Write::delete(&tables.side, key)));
             }
-            let Some(doc) = &edit.after else { continue };
-            let stored = commit.encode(edit, doc, number)?;
-            for entry in stored.entry_set() {
-                if edit.meta.adds_to(&entry.index)
-                    && let Some(IndexEntry { index, key, .. }) = entries.after.insert(entry)
-                    && entries.is_unique[&index]
+            let Some(stored) = stored else { continue };
+            for entry in
+                stored.entries.into_iter().filter(|entry| is_known(entry) && edit.meta.adds_to(&entry.index))
+            {
+                if let Some(IndexEntry { index, key, .. }) = entries.after.insert(entry)
+                    && table.index(&index).is_some_and(|index| index.spec.unique)
                 {
                     commit.clash = Some(UniqueClaim { edit: number, index: Some(index), key, is_new: false });
                 }
             }
             let key = stored.item.key.clone();
-            entries.edit_of.insert(key.clone(), number);
+            entries.edit_of_new.insert(key.clone(), number);
             commit.new_parts.extend(stored.parts.into_iter().map(|part| Write::put(&tables.side, part)));
             let change = items.entry((tables.main.clone(), key.clone())).or_default();
             if change.new.replace((number, stored.item)).is_some() {
@@ -140,13 +217,15 @@ impl Commit {
             diff(&entries.before, &entries.after)
                 .for_each(|change| commit.write_entry(table, entries, change));
         }
-        commit.fit(edits)?;
+        if commit.news.iter().all(|(_, news)| news.checked.is_empty()) {
+            commit.check_size()?;
+        }
         Ok(commit)
     }
 
-    /// The revision that an edit's item gets.
-    pub fn revision_after(&self, edit: &Edit) -> Revision {
-        edit.before.as_ref().map(|row| row.revision.clone()).unwrap_or_default().followed_by(&self.id)
+    /// The revision that the item of the edit with this number gets.
+    pub fn revision_after(&self, edit: usize) -> &Revision {
+        &self.revisions[edit]
     }
 
     pub fn push(&mut self, action: Action, precondition: Precondition) {
@@ -158,7 +237,7 @@ impl Commit {
         // A part's key holds the time, so that the scrubber can tell an orphan from one whose item is on its way.
         let seconds = edit.meta.host.clock.unix_seconds();
         let parts_id = format!("{seconds:x}-{}{number}", self.id);
-        let stored = edit.meta.write.store_as(doc.as_bytes(), &self.revision_after(edit), Some(&parts_id));
+        let stored = edit.meta.write.store_as(doc.as_bytes(), self.revision_after(number), Some(&parts_id));
         stored.map_err(unstorable)
     }
 
@@ -184,34 +263,42 @@ impl Commit {
         let ours_or_free = || {
             change.before().map_or_else(Expression::absent, |old| side::is_owned_by(&old.owner).or_absent())
         };
-        match change {
-            EntryChange::Add(new) | EntryChange::Replace { new, .. } if entries.is_unique[&new.index] => {
-                let claim = UniqueClaim {
-                    edit: entries.edit_of[&new.owner],
-                    index: Some(new.index.clone()),
-                    key: new.key.clone(),
-                    is_new: change.before().is_none(),
-                };
-                self.push(Action::put(table, new.to_wire(), ours_or_free()), Precondition::Free(claim));
-            }
-            EntryChange::Add(new) | EntryChange::Replace { new, .. } => {
-                self.push(Action::put(table, new.to_wire(), Expression::default()), Precondition::None);
+        let new = match change {
+            EntryChange::Remove(old) if entries.index(old).is_checked => {
+                let condition = checked::may_remove(old, &self.revisions[entries.edit_of_old[&old.owner]]);
+                return self.old_entries.push(Action::delete(table, old.key.clone(), condition));
             }
             EntryChange::Remove(old) => {
-                let removal = Action::delete(table, old.key.clone(), ours_or_free());
-                if entries.is_unique[&old.index] {
-                    self.push(removal, Precondition::Owned);
-                } else {
-                    self.leftovers.push(removal);
-                }
+                return self
+                    .push(Action::delete(table, old.key.clone(), ours_or_free()), Precondition::Owned);
             }
+            EntryChange::Add(new) | EntryChange::Replace { new, .. } => new,
+        };
+        let (index, edit) = (entries.index(new), entries.edit_of_new[&new.owner]);
+        let revision = if index.is_checked { self.revisions[edit].clone() } else { Revision::default() };
+        if index.spec.unique {
+            let claim = UniqueClaim {
+                edit,
+                index: Some(new.index.clone()),
+                key: new.key.clone(),
+                is_new: change.before().is_none(),
+            };
+            self.push(
+                Action::put(table, new.to_wire_at(&revision), ours_or_free()),
+                Precondition::Free(claim),
+            );
+        } else if index.is_checked && change.before().is_none() {
+            self.new_entries.push(CheckedPut { table: table.clone(), entry: new.clone(), revision });
+        } else {
+            self.push(
+                Action::put(table, new.to_wire_at(&revision), Expression::default()),
+                Precondition::None,
+            );
         }
     }
 
-    /// Checks DynamoDB's limits, and moves as many removals into the transaction as fit, which is nearly always all.
-    fn fit(&mut self, edits: &[Edit]) -> Result<()> {
-        let needed = self.actions.len() + if edits.len() == 1 { 0 } else { self.leftovers.len() };
-        let bytes: usize = self.actions.iter().map(Action::bytes).sum();
+    pub fn check_size(&self) -> Result<()> {
+        let (needed, bytes) = (self.actions.len(), self.actions.iter().map(Action::bytes).sum::<usize>());
         if needed > Action::MAX_TRANSACT_ITEMS || bytes > Action::MAX_BYTES {
             let message = format!(
                 "this needs {needed} items and index entries, of {bytes} bytes, written at once; DynamoDB takes {} and {} bytes",
@@ -219,26 +306,6 @@ impl Commit {
                 Action::MAX_BYTES
             );
             return Err(Error::new(Code::TransactionTooLarge, message));
-        }
-        let later = self
-            .leftovers
-            .split_off(self.leftovers.len().min(Action::MAX_TRANSACT_ITEMS - self.actions.len()));
-        std::mem::replace(&mut self.leftovers, later)
-            .into_iter()
-            .for_each(|removal| self.push(removal, Precondition::Owned));
-        if let [edit] = edits
-            && !self.leftovers.is_empty()
-        {
-            let (key, condition) = match (&edit.after, &edit.before) {
-                (Some(doc), _) => (
-                    edit.meta.write.key_of(doc.as_doc()).map_err(unstorable)?,
-                    self.revision_after(edit).unchanged(),
-                ),
-                (None, before) => {
-                    (before.as_ref().map(|row| row.key.clone()).unwrap_or_default(), Expression::absent())
-                }
-            };
-            self.leftover_check = Some(Action::check(&edit.meta.tables.main, key, condition));
         }
         Ok(())
     }

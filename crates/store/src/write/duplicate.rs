@@ -46,11 +46,11 @@ impl Duplicate {
     /// For a document with parallel arrays in some index: the duplicate that MongoDB would meet before it
     /// got to that index. Nothing is written either way, but callers ignore 11000 and not other errors.
     pub async fn before_parallel_arrays(dynamo: &Dynamo, edits: &[Edit; 1]) -> Result<Option<Box<Self>>> {
-        let [Edit { meta, before, after: Some(doc) }] = edits else { return Ok(None) };
+        let [Edit { meta, before, after: Some(doc), .. }] = edits else { return Ok(None) };
         let (indexes, own_key) = (meta.write.indexes(), before.as_ref().map(|row| &row.key));
         let claim = |index, key| UniqueClaim { edit: 0, index, key, is_new: true };
         let Ok(key) = meta.write.key_of(doc.as_doc()) else { return Ok(None) };
-        let entries = meta.write.entries(doc.as_doc(), &key).into_iter();
+        let entries = meta.write.entries(doc.as_doc(), &key, edits[0].stamp()).into_iter();
         let unique =
             entries.filter(|entry| meta.write.index(&entry.index).is_some_and(|index| index.spec.unique));
         let mut claims = vec![claim(None, key)];

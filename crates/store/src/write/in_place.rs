@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use dynaport_dynamo::{Action, Consistency, Outcome, Write};
-use dynaport_layout::side::Overflow;
-use dynaport_layout::{Item, ItemKey, Revision, WriteId};
+use dynaport_layout::index::checked;
+use dynaport_layout::side::{self, Overflow};
+use dynaport_layout::{Item, ItemKey, Revision, Stamp, WriteId};
 use dynaport_mql::raw::DocBuf;
 use dynaport_query::capacity::{WriteMethod, write_method};
 use dynaport_query::in_place::{matches_in_place, update_in_place};
-use dynaport_query::route::Method;
+use dynaport_query::route::{Access, Method, Via};
 use futures::FutureExt;
 
-use super::commit::new_write_id;
+use super::checked::remove_entries;
+use super::commit::{Edit, new_write_id};
 use super::late::repair_failed;
 use super::modify::{Modified, Mutation};
 use super::shape_cache::CachedShape;
@@ -48,33 +50,89 @@ impl Mutation {
         let Some(permit) = store.catalog_cache.writable(&collection.namespace, false).await? else {
             return Ok(InPlace::Unsuited);
         };
-        let Some((attempt, action)) = self.prepare(permit.meta()) else { return Ok(InPlace::Unsuited) };
-        let (key, id) = (attempt.key.clone(), attempt.id.clone());
-        match Permit::cover(&[&permit], attempt.send(action)).await? {
-            Covered::InTime(outcome) => outcome,
-            Covered::Withheld => Ok(InPlace::Unsuited),
-            // It did not read what it replaced, so it cannot be undone.
-            Covered::Late(outcome) => {
-                match collection.store.committer().reindex(permit.meta(), Some(&key), None, &id).boxed().await
-                {
-                    Ok(None) => outcome,
-                    Ok(Some(cause)) | Err(cause) => Err(repair_failed(&cause)),
-                }
-            }
-        }
+        let meta = permit.meta();
+        // The catalog may have changed since the statement was planned.
+        let is_current = self.selection.meta.as_ref().is_some_and(|planned| Arc::ptr_eq(planned, meta));
+        let rerouted = (!is_current).then(|| self.selection.rerouted(Some(meta.clone()), |_| {}));
+        let Some(route) = rerouted.as_ref().unwrap_or(&self.selection).route() else {
+            return Ok(InPlace::Unsuited);
+        };
+        let method = write_method(&meta.write, &self.selection.plan.operation, route).filter(|&method| {
+            method == WriteMethod::DeleteInPlace
+                || method == WriteMethod::UpdateInPlace && !meta.has_validator()
+        });
+        let (Some(method), [access @ Access { method: Method::Get(keys), .. }]) =
+            (method, &route.accesses[..])
+        else {
+            return Ok(InPlace::Unsuited);
+        };
+        let key = match access.via {
+            Via::Table => keys[0].clone(),
+            _ => match store
+                .dynamo
+                .get(&meta.tables.side, &keys[0], Consistency::Strong)
+                .await
+                .map_err(from_target)?
+            {
+                Some(entry) if let Some(owner) = side::owner(&entry) => owner,
+                _ => return Ok(InPlace::Found(None)),
+            },
+        };
+        let Some((attempt, action)) = self.prepare(meta, method, access, key) else {
+            return Ok(InPlace::Unsuited);
+        };
+        let (key, id, mut replaced) = (attempt.key.clone(), attempt.id.clone(), None);
+        let outcome = match Permit::cover(&[&permit], attempt.send(action, &mut replaced)).await? {
+            Covered::InTime(outcome) => outcome?,
+            Covered::Withheld => InPlace::Unsuited,
+            Covered::Late(outcome) => self.mend_late(meta, &key, &id, replaced).boxed().await.and(outcome)?,
+        };
+        Ok(match outcome {
+            // The unique value may have passed to another document since its entry was read.
+            InPlace::Found(row) if access.via != Via::Table => match row {
+                Some(row) if self.selection.admits(row.doc.as_doc())? => InPlace::Found(Some(row)),
+                _ => InPlace::Unsuited,
+            },
+            outcome => outcome,
+        })
     }
 
-    fn prepare(&self, meta: &Arc<CollectionMeta>) -> Option<(InPlaceWrite<'_>, Action)> {
+    /// Gives a late write its entries in newer indexes, or undoes it and fails. `replaced` is unset if the write was not
+    /// applied, or its reply was lost.
+    async fn mend_late(
+        &self,
+        meta: &Arc<CollectionMeta>,
+        key: &ItemKey,
+        id: &WriteId,
+        replaced: Option<Item>,
+    ) -> Result<()> {
+        let store = &self.selection.collection.store;
+        let Some(replaced) = replaced else {
+            return match store.committer().reindex(meta, Some(key), None, id).await {
+                Ok(None) => Ok(()),
+                Ok(Some(cause)) | Err(cause) => Err(repair_failed(&cause)),
+            };
+        };
+        let before = Reader::consistent(&store.0.dynamo, meta).preview(replaced)?;
+        let edit = Edit {
+            meta: meta.clone(),
+            after: self.apply(before.doc.as_doc())?,
+            before: Some(before),
+            stamp: Stamp::default(),
+        };
+        store.committer().reindex_or_undo(&[edit], id).await?.map_or(Ok(()), Err)
+    }
+
+    fn prepare(
+        &self,
+        meta: &Arc<CollectionMeta>,
+        method: WriteMethod,
+        access: &Access,
+        key: ItemKey,
+    ) -> Option<(InPlaceWrite<'_>, Action)> {
         let (selection, table) = (&self.selection, &meta.write);
         let (store, collation) = (&selection.collection.store.0, &selection.scope.collation);
-        // The catalog may have changed since the statement was planned.
-        let is_current = selection.meta.as_ref().is_some_and(|planned| Arc::ptr_eq(planned, meta));
-        let rerouted = (!is_current).then(|| selection.rerouted(Some(meta.clone()), |_| {}));
-        let route = rerouted.as_ref().unwrap_or(selection).route()?;
-        let method = write_method(table, &selection.plan.operation, route)?;
-        let access = route.accesses.first()?;
-        let Method::Get(keys) = &access.method else { return None };
-        let (key, id) = (keys.first()?.clone(), new_write_id(&meta.host.random));
+        let id = new_write_id(&meta.host.random);
         let seen = store.shape_cache.like(meta, &key);
         let sample = seen.as_ref().map(|seen| seen.doc.as_doc());
 
@@ -83,13 +141,13 @@ impl Mutation {
                 let condition = meta.unless_expired(matches_in_place(table, access, collation, sample)?);
                 (Action::delete(&meta.tables.main, key.clone(), condition).returning_old(), None)
             }
-            (WriteMethod::UpdateInPlace, Some((update, operators))) if !meta.has_validator() => {
+            (WriteMethod::UpdateInPlace, Some((update, operators))) => {
                 let updated = update.apply(sample?, selection.plan.filter.matcher()).ok()?;
                 let (operators, versions) =
                     (operators.as_value().as_document()?, (sample?, updated.as_doc()));
                 let expression = update_in_place(table, access, collation, operators, versions, &id)?;
                 let action = Action::update(&meta.tables.main, key.clone(), meta.unless_expired(expression));
-                (if self.returns.is_some() { action.returning_old() } else { action }, Some(updated))
+                (action.returning_old(), Some(updated))
             }
             _ => return None,
         };
@@ -108,10 +166,14 @@ impl Mutation {
 }
 
 impl InPlaceWrite<'_> {
-    async fn send(self, action: Action) -> Result<InPlace> {
+    /// Leaves what it has overwritten in `replaced`.
+    async fn send(self, action: Action, replaced: &mut Option<Item>) -> Result<InPlace> {
         let store = &self.mutation.selection.collection.store.0;
         match store.dynamo.apply(&[action]).await {
-            Ok(Outcome::Applied(old)) => self.applied(old).await.map(InPlace::Done),
+            Ok(Outcome::Applied(old)) => {
+                *replaced = old;
+                self.applied(replaced.as_ref()).await.map(InPlace::Done)
+            }
             Ok(Outcome::Refused(mut refusals)) => {
                 self.reader.row(refusals.remove(0).found).await.map(InPlace::Found)
             }
@@ -125,21 +187,33 @@ impl InPlaceWrite<'_> {
         }
     }
 
-    async fn applied(mut self, old: Option<Item>) -> Result<Modified> {
-        let Some(old) = old else {
-            let (doc, revision) = (self.updated.take().unwrap_or_default(), Revision::default());
-            self.note(doc, &revision, false);
+    async fn applied(mut self, old: Option<&Item>) -> Result<Modified> {
+        let is_delete = self.mutation.update.is_none();
+        let Some(old) = old.filter(|_| is_delete || self.mutation.returns.is_some()) else {
+            let doc = self.updated.take().unwrap_or_default();
+            self.note(doc, &Revision::default(), false);
             return Ok(Modified::UNREAD);
         };
-        let mut row = self.reader.preview(old)?;
+        let (mut row, meta) = (self.reader.preview(old.clone())?, &self.reader.meta);
         if let Some(parts) = row.pointer.as_ref().and_then(|item| Overflow::of(item).ok()?) {
             // The item is gone, and nobody else will delete its parts.
-            if self.mutation.returns.is_some() {
+            if self.mutation.returns.is_some() || meta.write.has_entries() {
                 row = self.reader.complete(row).await?.ok_or_else(|| in_doubt("its parts are missing"))?;
             }
             let removals: Vec<_> =
                 parts.keys().map(|key| Write::delete(&self.reader.meta.tables.side, key)).collect();
             if let Err(error) = self.reader.dynamo.write_all(&removals).await {
+                tracing::warn!("a delete left unused items in the side table: {error}");
+            }
+        }
+        if is_delete {
+            let mut last = row.revision.clone();
+            last.version = meta.host.next_micros().max(last.version + 1);
+            let entries = meta.write.entries(row.doc.as_doc(), &row.key, last.stamp).into_iter();
+            let removals = Vec::from_iter(entries.map(|entry| {
+                Action::delete(&meta.tables.side, entry.key.clone(), checked::may_remove(&entry, &last))
+            }));
+            if let Err(error) = remove_entries(&self.reader.dynamo, &removals).await {
                 tracing::warn!("a delete left unused items in the side table: {error}");
             }
         }
@@ -157,7 +231,7 @@ impl InPlaceWrite<'_> {
             return Err(in_doubt(cause));
         };
         let seen = self.seen.as_ref().filter(|seen| seen.key == self.key);
-        let known = seen.map_or_else(Revision::copied, |seen| seen.revision.clone());
+        let known = seen.map_or(Revision::copied(Stamp::default()), |seen| seen.revision.clone());
         match row.revision.includes(&self.id, &known) {
             Some(false) if has_ended => Ok(InPlace::Found(Some(row))),
             Some(true) if self.mutation.returns.is_none() => Ok(InPlace::Done(Modified::UNREAD)),

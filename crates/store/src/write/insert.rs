@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use dynaport_dynamo::Action;
+use dynaport_layout::Stamp;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Error, Scope, prepare_insert};
 use futures::{StreamExt, stream};
@@ -18,6 +19,15 @@ use crate::{Activity, Collection, Inserted, Result};
 /// Leaves room under DynamoDB's 4 MB for items to be larger than their BSON.
 const TRANSACTION_BYTES: usize = 512 * 1024;
 
+/// An ordered insert of at least so many documents goes as transactions even if none of them needs one. That doubles
+/// its price, but nothing else lets them overlap and still leaves only the first ones behind after a failure.
+const MIN_BATCHED_DOCUMENTS: usize = 16;
+
+struct NewDocument {
+    doc: DocBuf,
+    stamp: Stamp,
+}
+
 impl Collection {
     /// Gives the document's `_id`, which is a new ObjectId if it had none.
     pub async fn insert_one(&self, doc: impl Into<DocBuf>) -> Result<OwnedValue> {
@@ -29,7 +39,14 @@ impl Collection {
     /// If `ordered`, nothing after the first failure is inserted. Otherwise several are written at once.
     pub async fn insert_many(&self, docs: Vec<DocBuf>, ordered: bool) -> Result<Inserted> {
         self.describe_insert();
-        let docs: Vec<_> = docs.into_iter().map(|doc| self.prepare(doc.as_doc())).collect();
+        // Documents that are written side by side still take their places in the order in which they were given.
+        let prepare = |doc: DocBuf| {
+            Ok(NewDocument {
+                doc: self.prepare(doc.as_doc())?,
+                stamp: Stamp(self.store.host().next_micros()),
+            })
+        };
+        let docs: Vec<Result<_>> = docs.into_iter().map(prepare).collect();
         let creates = docs.iter().take(if ordered { 1 } else { usize::MAX }).any(Result::is_ok);
         let creates = creates && self.transaction.is_none();
         let permit = self.store.0.catalog_cache.writable(&self.namespace, creates).await?;
@@ -61,13 +78,15 @@ impl Collection {
     async fn insert_in_order(
         &self,
         meta: Option<&CollectionMeta>,
-        docs: &[Result<DocBuf>],
+        docs: &[Result<NewDocument>],
         stops: bool,
     ) -> Vec<(usize, Result<()>)> {
         let mut outcomes = Vec::with_capacity(docs.len());
         while outcomes.len() < docs.len() {
             let (start, rest) = (outcomes.len(), &docs[outcomes.len()..]);
-            let batch = meta.map(|meta| next_transaction(meta, rest)).unwrap_or_default();
+            let batch = meta
+                .map(|meta| next_transaction(meta, rest, docs.len() >= MIN_BATCHED_DOCUMENTS))
+                .unwrap_or_default();
             match self.insert_together(&batch).await {
                 Ok(true) => outcomes.extend((start..start + batch.len()).map(|position| (position, Ok(())))),
                 Ok(false) => {
@@ -90,30 +109,33 @@ impl Collection {
     }
 
     /// False if none was inserted, and they have to be tried one by one.
-    async fn insert_together(&self, docs: &[&DocBuf]) -> Result<bool> {
-        if docs.len() < 2 {
-            return Ok(false);
+    async fn insert_together(&self, docs: &[&NewDocument]) -> Result<bool> {
+        while docs.len() > 1
+            && let Some(permit) = self.store.0.catalog_cache.writable(&self.namespace, true).await?
+        {
+            let edit = |new: &&NewDocument| {
+                Ok(Edit { stamp: new.stamp, ..self.edit(permit.meta(), None, Some(&new.doc))? })
+            };
+            let edits: Result<Vec<Edit>> = docs.iter().map(edit).collect();
+            let Ok((commit, edits)) =
+                edits.and_then(|edits| Ok((Commit::new(&edits, &self.store.host().random)?, edits)))
+            else {
+                break;
+            };
+            if commit.news.is_empty() {
+                let outcome = self.store.committer().commit(&[&permit], &edits, commit).await?;
+                return Ok(matches!(outcome, Some(CommitOutcome::Applied)));
+            }
+            drop(permit);
+            self.store.record_news(&commit).await?;
         }
-        let Some(permit) = self.store.0.catalog_cache.writable(&self.namespace, true).await? else {
-            return Ok(false);
-        };
-        let edits: Result<Vec<Edit>> =
-            docs.iter().map(|doc| self.edit(permit.meta(), None, Some(doc))).collect();
-        let Ok((commit, edits)) =
-            edits.and_then(|edits| Ok((Commit::new(&edits, &self.store.host().random)?, edits)))
-        else {
-            return Ok(false);
-        };
-        Ok(matches!(
-            self.store.committer().commit(&[&permit], &edits, commit).await?,
-            Some(CommitOutcome::Applied)
-        ))
+        Ok(false)
     }
 
     async fn insert_in_any_order(
         &self,
         meta: &CollectionMeta,
-        docs: &[Result<DocBuf>],
+        docs: &[Result<NewDocument>],
     ) -> Vec<(usize, Result<()>)> {
         // Once DynamoDB is out of reach, the rest need not each wait to find that out.
         let outage = OnceLock::<Error>::new();
@@ -141,14 +163,19 @@ impl Collection {
         outcomes
     }
 
-    async fn insert_prepared(&self, doc: &Result<DocBuf>) -> Result<()> {
-        self.insert(doc.as_ref().map_err(Error::clone)?).await
+    async fn insert_prepared(&self, doc: &Result<NewDocument>) -> Result<()> {
+        let NewDocument { doc, stamp } = doc.as_ref().map_err(Error::clone)?;
+        Self { reserved_place: Some((*stamp, [0; 12])), ..self.clone() }.insert(doc).await
+    }
+
+    pub(super) fn new_object_id(&self) -> [u8; 12] {
+        self.reserved_place.map_or_else(|| self.store.host().object_id(), |(_, id)| id)
     }
 
     fn prepare(&self, doc: Doc<'_>) -> Result<DocBuf> {
         prepare_insert(
             doc,
-            self.store.host().object_id(),
+            self.new_object_id(),
             &Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..plain_scope(self.store.host()) },
         )
     }
@@ -159,10 +186,11 @@ impl Collection {
 ///
 /// A document whose unique values cannot be worked out ends the round. MongoDB may refuse it as a duplicate of an
 /// earlier document, but never of a later one.
-fn next_round(meta: &CollectionMeta, docs: &[Result<DocBuf>], start: usize) -> (Vec<usize>, Vec<usize>) {
+fn next_round(meta: &CollectionMeta, docs: &[Result<NewDocument>], start: usize) -> (Vec<usize>, Vec<usize>) {
     let (mut claimed, mut free, mut contested) = (HashSet::new(), Vec::new(), Vec::new());
     for (position, doc) in docs.iter().enumerate().skip(start) {
-        let Ok(claims) = doc.as_ref().map_or(Ok(Vec::new()), |doc| meta.write.unique_values(doc.as_bytes()))
+        let Ok(claims) =
+            doc.as_ref().map_or(Ok(Vec::new()), |new| meta.write.unique_values(new.doc.as_bytes()))
         else {
             contested.push(position);
             break;
@@ -175,15 +203,20 @@ fn next_round(meta: &CollectionMeta, docs: &[Result<DocBuf>], start: usize) -> (
     (free, contested)
 }
 
-/// The first documents that have index entries, as many as fit in one transaction. Each would need a transaction
-/// anyway, so sending them together costs no more capacity.
-fn next_transaction<'d>(meta: &CollectionMeta, docs: &'d [Result<DocBuf>]) -> Vec<&'d DocBuf> {
+/// The first documents, as many as fit in one transaction. Unless it `takes_any`, only those that would each need a
+/// transaction anyway, so that sending them together costs no more capacity.
+fn next_transaction<'d>(
+    meta: &CollectionMeta,
+    docs: &'d [Result<NewDocument>],
+    takes_any: bool,
+) -> Vec<&'d NewDocument> {
     let (mut actions, mut bytes) = (0, 0);
-    let fits = |doc: &&DocBuf| {
-        let key = meta.write.key_of(doc.as_doc());
-        let entries = key.map_or(0, |key| meta.write.entries(doc.as_doc(), &key).len());
+    let fits = |NewDocument { doc, .. }: &&NewDocument| {
+        let indexes = meta.write.entry_indexes().filter(|index| index.adds_atomically());
+        let entries: usize =
+            indexes.map(|index| index.spec.keys(doc.as_doc()).map_or(0, |keys| keys.len())).sum();
         (actions, bytes) = (actions + 1 + entries, bytes + doc.as_bytes().len());
-        entries > 0 && actions <= Action::MAX_TRANSACT_ITEMS && bytes <= TRANSACTION_BYTES
+        (takes_any || entries > 0) && actions <= Action::MAX_TRANSACT_ITEMS && bytes <= TRANSACTION_BYTES
     };
     docs.iter().map_while(|doc| doc.as_ref().ok()).take_while(fits).collect()
 }

@@ -45,7 +45,7 @@ impl Committer<'_> {
     }
 
     /// Gives the reason if the edits were undone.
-    async fn reindex_or_undo(&self, edits: &[Edit], id: &WriteId) -> Result<Option<Error>> {
+    pub(super) async fn reindex_or_undo(&self, edits: &[Edit], id: &WriteId) -> Result<Option<Error>> {
         let reindex = async {
             for edit in edits {
                 let key = key_after(edit)?;
@@ -76,8 +76,9 @@ impl Committer<'_> {
                 if let Some(key) = key {
                     scrubber.scrub_item(key).await?;
                 }
-                let old_entries =
-                    before.into_iter().flat_map(|row| meta.write.entries(row.doc.as_doc(), &row.key));
+                let old_entries = before
+                    .into_iter()
+                    .flat_map(|row| meta.write.entries(row.doc.as_doc(), &row.key, row.revision.stamp));
                 let old_entries = Vec::from_iter(old_entries.map(|entry| (entry.key, entry.owner)));
                 scrubber.scrub_entries(old_entries).await
             };
@@ -125,6 +126,7 @@ impl Committer<'_> {
                 meta,
                 before: written,
                 after: edit.before.as_ref().map(|row| row.doc.clone()),
+                stamp: edit.stamp(),
             });
         }
         let commit = Commit { needs_token: true, ..Commit::new(&reversed, self.dynamo.random())? };

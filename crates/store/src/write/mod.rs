@@ -4,6 +4,7 @@
 //! writes of items and entries, and `send` applies them at most once. `in_place` is a fast path that needs no read.
 //! `late` mends a write that outlasted the store's lease.
 
+mod checked;
 mod commit;
 mod contention;
 mod duplicate;
@@ -11,17 +12,21 @@ mod in_place;
 mod insert;
 mod late;
 mod modify;
+mod overlap;
+mod queue;
 mod send;
 mod shape_cache;
 
 use std::sync::Arc;
 
+use dynaport_layout::Stamp;
 use dynaport_mql::Code;
 use dynaport_mql::raw::DocBuf;
 
 pub(crate) use commit::{Commit, Edit, Precondition};
 pub(crate) use contention::ContentionLocks;
 pub(crate) use duplicate::Duplicate;
+pub(crate) use queue::WriteQueues;
 pub(crate) use send::{CommitOutcome, Committer, ForceTransactions};
 use shape_cache::CachedShape;
 pub(crate) use shape_cache::ShapeCache;
@@ -31,9 +36,16 @@ use crate::exec::Row;
 use crate::{Collection, Result, Store};
 
 /// How many documents of one command are written side by side.
-pub(crate) const WRITE_CONCURRENCY: usize = 32;
+pub const WRITE_CONCURRENCY: usize = 32;
 
 impl Store {
+    pub(crate) async fn record_news(&self, commit: &Commit) -> Result<()> {
+        for (namespace, news) in &commit.news {
+            self.0.catalog_cache.observe(namespace, news).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn committer(&self) -> Committer<'_> {
         let shared = &*self.0;
         Committer {
@@ -75,7 +87,11 @@ impl Collection {
             }
             commit => commit?,
         };
-        let revision = commit.new_parts.is_empty().then(|| commit.revision_after(&edits[0]));
+        if !commit.news.is_empty() {
+            drop(permit);
+            return Box::pin(store.record_news(&commit)).await.map(|()| None);
+        }
+        let revision = commit.new_parts.is_empty().then(|| commit.revision_after(0).clone());
         let sent = store.committer().commit(&[&permit], &edits, commit).await?;
         if let (Some(CommitOutcome::Applied), Some(revision), [Edit { meta, after: Some(doc), .. }]) =
             (&sent, revision, edits)
@@ -93,6 +109,8 @@ impl Collection {
         if let Some(after) = after {
             meta.write.indexes().iter().try_for_each(|index| index.validate(after.as_doc()))?;
         }
-        Ok(Edit { meta: meta.clone(), before: before.cloned(), after: after.cloned() })
+        let stamp =
+            self.reserved_place.map_or_else(|| Stamp(self.store.host().next_micros()), |(stamp, _)| stamp);
+        Ok(Edit { meta: meta.clone(), before: before.cloned(), after: after.cloned(), stamp })
     }
 }

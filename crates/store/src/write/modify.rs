@@ -3,12 +3,15 @@
 use std::future::ready;
 use std::time::{Duration, SystemTime};
 
+use dynaport_layout::ItemKey;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Update, Verb};
+use dynaport_query::route::{Access, Method};
 use futures::{StreamExt, TryStreamExt};
 
 use super::WRITE_CONCURRENCY;
 use super::in_place::InPlace;
+use super::overlap::can_clash;
 use super::send::CommitOutcome;
 use crate::exec::{Reader, Row, Selection};
 use crate::{Collection, Found, Modification, Query, Result, Return, Updated};
@@ -176,6 +179,55 @@ impl Mutation {
             InPlace::Found(_) => return Ok(None),
             InPlace::Unsuited => {}
         }
+        let Selection { collection, meta, .. } = &self.selection;
+        let (Some(meta), Some(key), None) = (meta, self.only_key(), &collection.transaction) else {
+            return self.find_and_rewrite().await;
+        };
+        let mut turn = collection.store.0.write_queues.turn(&meta.tables.main, key).await;
+        let last_written =
+            turn.as_mut().and_then(|last| collection.store.0.shape_cache.last_seen(meta, &last.take()?));
+        let mut modified = None;
+        if let Some(row) = last_written {
+            modified = Box::pin(self.rewrite_unread(row)).await?;
+        }
+        if modified.is_none() {
+            modified = self.find_and_rewrite().await?;
+        }
+        if let Some(last) = &mut turn {
+            **last = modified
+                .as_ref()
+                .and_then(|modified| meta.write.key_of(modified.after.as_ref()?.as_doc()).ok());
+        }
+        Ok(modified)
+    }
+
+    /// The key of the item or the unique entry that the statement looks up, if that is all it reads.
+    fn only_key(&self) -> Option<&ItemKey> {
+        match &self.selection.route()?.accesses[..] {
+            [Access { method: Method::Get(keys), .. }] if keys.len() == 1 => keys.first(),
+            _ => None,
+        }
+    }
+
+    /// As [`rewrite`](Self::rewrite), for a row that may be out of date. Only a write that is applied shows that it
+    /// was not, so any other outcome is `None`.
+    async fn rewrite_unread(&self, row: Row) -> Result<Option<Modified>> {
+        let after = match (self.selection.admits(row.doc.as_doc()), self.apply(row.doc.as_doc())) {
+            (Ok(true), Ok(after)) if after.as_ref() != Some(&row.doc) => after,
+            _ => return Ok(None),
+        };
+        match self.rewrite(row, after).await {
+            Err(error)
+                if error.code == dynaport_mql::Code::DocumentValidationFailure
+                    || error.code == dynaport_mql::Code::BSONObjectTooLarge =>
+            {
+                Ok(None)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn find_and_rewrite(&self) -> Result<Option<Modified>> {
         let mut turn = None;
         loop {
             let (mut rows, mut lost) = (self.selection.rows().await?, None);
@@ -214,9 +266,9 @@ impl Mutation {
             tally(self.modify_first().await?);
             return Ok(updated);
         }
-        // With a unique index, the order of the writes decides which of them fails, so keep MongoDB's.
-        let can_clash = self.update.is_some() && meta.write.unique_indexes().next().is_some();
-        let is_serial = can_clash || self.selection.collection.transaction.is_some();
+        let change = self.selection.plan.operation.change.as_ref();
+        let is_serial = change.is_some_and(|change| can_clash(&meta.write, change))
+            || self.selection.collection.transaction.is_some();
 
         let (mut has_failed, began) = (false, self.selection.collection.store.host().clock.now());
         let changes = self
@@ -283,7 +335,10 @@ impl Mutation {
             };
             let Some(current) = current else { return Ok(None) };
             let (was, is) = (row.doc.as_doc(), current.doc.as_doc());
-            if current.id() != row.id() || !self.selection.admits(is)? || order.key(is)? != order.key(was)? {
+            if current.id() != row.id()
+                || !self.selection.admits(is)?
+                || order.key(is, current.revision.stamp)? != order.key(was, row.revision.stamp)?
+            {
                 return Ok(None);
             }
             (after, row, losses) = (self.apply(is)?, current, losses + 1);
@@ -295,10 +350,7 @@ impl Mutation {
         let (update, _) = self.update.as_ref().expect("only an update upserts");
         let (collection, doc) = (
             &self.selection.collection,
-            update.upsert(
-                self.selection.plan.filter.matcher(),
-                self.selection.collection.store.host().object_id(),
-            )?,
+            update.upsert(self.selection.plan.filter.matcher(), self.selection.collection.new_object_id())?,
         );
         let mut absent = None;
         loop {

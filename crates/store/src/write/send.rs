@@ -7,6 +7,7 @@ use dynaport_dynamo::{Action, Change, Consistency, Dynamo, Outcome, Refusal, Wri
 use dynaport_layout::{Item, Revision};
 use futures::FutureExt;
 
+use super::checked::{put_entries, remove_entries};
 use super::commit::{Commit, Edit, Precondition, UniqueClaim};
 use super::duplicate::Duplicate;
 use crate::Result;
@@ -15,8 +16,9 @@ use crate::error::{from_target, in_doubt, unstorable};
 use crate::maintain::build::MaintenanceError;
 use crate::maintain::scrub::{ScrubMode, Scrubber};
 
-/// The time allowed for writing a large document, parts and item. The scrubber relies on it to recognise orphans.
-const LARGE_WRITE_TIMEOUT: Duration = Duration::from_secs(600);
+/// The time allowed for writing parts or checked entries, and then their item. The scrubber relies on it to recognise
+/// orphans.
+const STAGED_WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Sends commits. It borrows what it needs of the store.
 #[derive(Clone, Copy)]
@@ -63,18 +65,23 @@ impl Committer<'_> {
                 Duplicate::among(edits, [(claim, None)]).expect("there is one"),
             ));
         }
-        let sent = if commit.new_parts.is_empty() {
+        let mut unused_entries = Vec::new();
+        let sent = if commit.new_parts.is_empty() && commit.new_entries.is_empty() {
             self.send_actions(edits, &mut commit).await?
         } else {
-            let parts_first = async {
+            let side_items_first = async {
                 self.dynamo.write_all(&commit.new_parts).await.map_err(from_target)?;
+                unused_entries = put_entries(self.dynamo, &mut commit).await.map_err(from_target)?;
+                commit.check_size()?;
                 self.send_actions(edits, &mut commit).await
             };
-            let sent = tokio::time::timeout(LARGE_WRITE_TIMEOUT, Box::pin(parts_first)).await;
-            sent.map_err(|_| in_doubt("DynamoDB took too long over a large document"))??
+            let sent = tokio::time::timeout(STAGED_WRITE_TIMEOUT, Box::pin(side_items_first)).await;
+            sent.map_err(|_| in_doubt("DynamoDB took too long over a document's parts or entries"))??
         };
         // Cleaning up only frees storage, so a failure here does not fail the write.
-        if let Err(error) = Box::pin(self.clean_up(&commit, matches!(sent, CommitOutcome::Applied))).await {
+        if let Err(error) =
+            Box::pin(self.clean_up(&commit, matches!(sent, CommitOutcome::Applied), &unused_entries)).await
+        {
             tracing::warn!("a write left unused items in the side table: {error}");
         }
         Ok(sent)
@@ -183,19 +190,22 @@ impl Committer<'_> {
         }
     }
 
-    async fn clean_up(&self, commit: &Commit, is_applied: bool) -> Result<(), dynaport_dynamo::Error> {
+    async fn clean_up(
+        &self,
+        commit: &Commit,
+        is_applied: bool,
+        unused_entries: &[Action],
+    ) -> Result<(), dynaport_dynamo::Error> {
         let dynamo = self.dynamo;
         if !is_applied {
+            remove_entries(dynamo, unused_entries).await?;
             let removal = |part: &Write| {
                 let (Change::Put(dynaport_layout::WireItem { key, .. }) | Change::Delete(key)) = &part.change;
                 Write::delete(&part.table, key.clone())
             };
             return dynamo.write_all(&Vec::from_iter(commit.new_parts.iter().map(removal))).await;
         }
-        for removals in commit.leftovers.chunks(Action::MAX_TRANSACT_ITEMS - 1) {
-            // If the document has been written again, it may have some of these entries back.
-            dynamo.transact(&[commit.leftover_check.as_slice(), removals].concat()).await?;
-        }
+        remove_entries(dynamo, &commit.old_entries).await?;
         dynamo.write_all(&commit.old_parts).await
     }
 }

@@ -59,6 +59,18 @@ impl ShapeCache {
         }
     }
 
+    /// The document at this key as it was last read or written, which it may no longer be.
+    pub(super) fn last_seen(&self, meta: &CollectionMeta, key: &ItemKey) -> Option<Row> {
+        let seen = self.0.get(&(meta.tables.main.clone(), Some(key.clone()))).filter(|seen| seen.is_exact)?;
+        Some(Row {
+            key: key.clone(),
+            doc: seen.doc.clone(),
+            revision: seen.revision.clone(),
+            pointer: None,
+            stem: None,
+        })
+    }
+
     /// The document at this key if it is cached, or else the table's latest, which probably has the same shape.
     pub(super) fn like(&self, meta: &CollectionMeta, key: &ItemKey) -> Option<Arc<CachedShape>> {
         let table = &meta.tables.main;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use dynaport_catalog::{Catalog, CopyInfo, Definition, Lifecycle, Origin};
 use dynaport_dynamo::{CollectionTables, Dynamo, Meter, Segment};
-use dynaport_layout::names::{EXPIRY, Prefix};
+use dynaport_layout::names::{EXPIRY, NATURAL, Prefix};
 use dynaport_layout::plan::CollectionPlan;
-use dynaport_layout::{Item, ItemKey, Schema, Table, side};
+use dynaport_layout::{Item, ItemKey, Revision, Schema, Table, side};
 use dynaport_local::Local;
 use dynaport_mql::json;
 use dynaport_store::{Code, Collection, DocBuf, Namespace, OwnedValue, Query, Result, Settings, Store};
@@ -48,6 +48,13 @@ impl Target {
         self.catalog.publish().await.unwrap();
     }
 
+    /// For a collection with no documents yet, so that only its declared indexes have entries.
+    pub async fn without_insertion_entries(&self) {
+        let mut definition = self.definition().await;
+        definition.plan.index_insertion = false;
+        self.define(Some(definition)).await;
+    }
+
     /// Likewise for a step in its lifecycle.
     pub async fn transition(&self, step: impl FnMut(&mut Lifecycle)) {
         self.catalog.transition([&things()], step).await.unwrap();
@@ -79,24 +86,34 @@ impl Target {
         self.dynamo.scan(table, Segment::WHOLE).try_concat().await.unwrap()
     }
 
-    /// Checks the side table and the times of expiry against what the items give. Counts the entries.
+    /// Checks the side table and the times of expiry against what the items give. Counts the entries of declared indexes.
     pub async fn audit(&self) -> usize {
+        self.audit_allowing(false).await
+    }
+
+    /// A write that failed may have left checked entries behind.
+    pub async fn audit_allowing(&self, stale_entries: bool) -> usize {
         let definition = self.definition().await;
         assert!(definition.is_at_rest(), "{:?}", definition.lifecycle);
-        let (table, tables) = (Table::new(&definition.plan).unwrap(), tables(&definition.plan));
+        let (table, tables) =
+            (Table::new(&definition.plan).unwrap().observing(&definition.observed), tables(&definition.plan));
         let mut expected = BTreeSet::new();
         for item in self.items(&tables.main).await {
             let bson = self.dynamo.document(&tables, &item).await.unwrap().unwrap().unwrap();
-            let stored = table.store(&bson).unwrap();
+            let stored = table.store(&bson, Revision::of(&item).stamp).unwrap();
             assert_eq!(ItemKey::of(&item).as_ref(), Some(&stored.item.key));
             assert_eq!(item.get(EXPIRY), stored.item.to_item().get(EXPIRY));
-            expected
-                .extend(stored.entries.into_iter().map(|(_, entry)| (entry.key, stored.item.key.clone())));
+            expected.extend(stored.entries.into_iter().map(|entry| (entry.key, stored.item.key.clone())));
         }
         let found = self.items(&tables.side).await;
         let found = found.iter().map(|entry| (ItemKey::of(entry).unwrap(), side::owner(entry).unwrap()));
+        let is_checked = |key: &ItemKey| {
+            table.entry_indexes().any(|index| index.is_checked && side::is_entry_of(key, &index.name))
+        };
+        let found =
+            found.filter(|entry| !(stale_entries && is_checked(&entry.0)) || expected.contains(entry));
         assert_eq!(BTreeSet::from_iter(found), expected);
-        expected.len()
+        expected.iter().filter(|(key, _)| !side::is_entry_of(key, NATURAL)).count()
     }
 }
 

@@ -6,8 +6,21 @@ use dynaport_mql::{Collation, Namespace, Sort, Verb, options};
 use dynaport_workload::Observed;
 
 /// What decides an answer. The rest of a recorded command belongs to its session.
-const MEMBERS: [&str; 11] =
-    ["filter", "query", "key", "pipeline", "projection", "sort", "skip", "limit", "collation", "let", "hint"];
+const MEMBERS: [&str; 13] = [
+    "filter",
+    "query",
+    "key",
+    "pipeline",
+    "projection",
+    "sort",
+    "skip",
+    "limit",
+    "collation",
+    "let",
+    "hint",
+    "min",
+    "max",
+];
 const WRITING: [&str; 2] = ["$out", "$merge"];
 /// Two runs on one server would differ too.
 const UNREPEATABLE: [&str; 4] = ["$sample", "$rand", "$sampleRate", "$$NOW"];

@@ -7,7 +7,7 @@ mod parts;
 mod steps;
 mod strays;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use dynaport_catalog::Catalog;
@@ -15,13 +15,14 @@ use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_dynamo::{CollectionTables, Dynamo, Write};
 use dynaport_layout::index::EntrySet;
 use dynaport_layout::side::{self, Overflow};
-use dynaport_layout::{Item, ItemKey, Stored, Table};
+use dynaport_layout::{Item, ItemKey, Revision, Stored, Table};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Doc, OwnedValue, Value};
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub(crate) use parts::sweep_loose_parts;
 
+use crate::observations::Observations;
 use crate::{Context, Error};
 use steps::WriteSequence;
 
@@ -37,14 +38,15 @@ pub(crate) struct Applier {
     pub tables: CollectionTables,
     /// Whether the side table has any items. Unset until that is first asked.
     has_side_items: Cell<Option<bool>>,
+    observations: RefCell<Observations>,
 }
 
-/// What one document is to become.
+/// What one document is to become; see [`Applier::version`].
 pub(crate) struct TargetVersion {
     /// See [`Table::locator`].
-    pub locator: Option<ItemKey>,
+    locator: Option<ItemKey>,
     /// Unset if it is to be gone.
-    pub stored: Option<Stored>,
+    stored: Option<Stored>,
 }
 
 /// An item that is in the table, and what belongs to it.
@@ -63,7 +65,21 @@ impl Applier {
     /// It can write only if the catalog has a fence, as it has under a follower's or a verification's lease.
     pub fn new(context: &Context, catalog: &Catalog, table: Table) -> Self {
         let (dynamo, tables) = (context.dynamo.clone(), context.tables(table.plan()));
-        Self { dynamo, catalog: catalog.clone(), table, tables, has_side_items: Cell::new(None) }
+        let observations = Observations::new(&table).into();
+        Self {
+            dynamo,
+            catalog: catalog.clone(),
+            table,
+            tables,
+            has_side_items: Cell::new(None),
+            observations,
+        }
+    }
+
+    /// For a document and its items, or for its removal.
+    pub fn version(&self, locator: Option<ItemKey>, document: Option<(&[u8], Stored)>) -> TargetVersion {
+        document.iter().for_each(|(bson, _)| self.observations.borrow_mut().look_at(&self.table, bson));
+        TargetVersion { locator, stored: document.map(|(_, stored)| stored) }
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -80,12 +96,12 @@ impl Applier {
     pub async fn apply(&self, versions: Vec<TargetVersion>, strays: &[ItemKey]) -> Result<(), Error> {
         let stored = || versions.iter().filter_map(|version| version.stored.as_ref());
         let locators = || versions.iter().filter_map(|version| version.locator.as_ref());
-        if stored().any(|stored| !stored.parts.is_empty()) {
+        if stored().any(|stored| !stored.parts.is_empty() || !stored.entries.is_empty()) {
             self.has_side_items.set(Some(true));
         }
         let (mut side, mut stored_items) = (BTreeMap::new(), BTreeMap::new());
         if !strays.is_empty() || self.has_side_items().await? {
-            let entries = stored().flat_map(|stored| &stored.entries).map(|(_, entry)| &entry.key);
+            let entries = stored().flat_map(|stored| &stored.entries).map(|entry| &entry.key);
             let mapped = locators().filter(|_| self.table.id_map().is_some());
             let asked: BTreeSet<_> = entries.chain(mapped).collect();
             side = self.read(&self.tables.side, asked.iter().copied()).await?;
@@ -103,6 +119,7 @@ impl Applier {
                 stored_items.insert(key.clone(), StoredItem { locator: Some(key), ..StoredItem::default() });
             }
         }
+        self.record_observations().await?;
         let steps = WriteSequence::new(self, versions, strays, &stored_items, &side);
         self.guarding_parts(steps.parts, async {
             for writes in &steps.writes {
@@ -111,6 +128,16 @@ impl Applier {
             Ok(())
         })
         .await
+    }
+
+    /// Returns once gateways know what the versions so far show.
+    async fn record_observations(&self) -> Result<(), Error> {
+        let mut observations = self.observations.borrow().clone();
+        if observations.record(&self.catalog).await? {
+            self.catalog.publish().await?;
+        }
+        self.observations.borrow_mut().recorded_by(&observations);
+        Ok(())
     }
 
     /// The key of the item that a locator leads to.
@@ -149,7 +176,7 @@ impl Applier {
                 stored_item.id = document.get("_id").map(OwnedValue::from);
                 stored_item.locator = document.get("_id").and_then(|id| self.locator(id));
                 stored_item.is_in_place = self.table.key_of(document).is_ok_and(|planned| planned == key);
-                stored_item.entries = self.table.entries(document, &key);
+                stored_item.entries = self.table.entries(document, &key, Revision::of(&item).stamp);
             }
             Ok((key, stored_item))
         };

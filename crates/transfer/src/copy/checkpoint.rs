@@ -134,7 +134,7 @@ mod tests {
     const ONE: CopyTally = CopyTally { documents: 1, rejected: 0, ..CopyTally::REJECT };
 
     fn record(position: Position) -> Record {
-        Record { bson: Default::default(), position, location: RecordLocation::Server }
+        Record { bson: Default::default(), position, location: RecordLocation::Server, number: 0 }
     }
 
     #[test]

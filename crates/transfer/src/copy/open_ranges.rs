@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use dynaport_dynamo::{BulkWriter, Clock, CollectionTables, Settled, Write};
+use dynaport_layout::index::IndexEntry;
 use dynaport_mongo::Record;
 
 use super::checkpoint::CheckpointTracker;
 use super::{Reject, Rejects};
 use crate::job::{Job, side_items};
 use crate::late_batches::latest_landing;
+use crate::observations::Observations;
 use crate::share::ClaimedPart;
 use crate::state::RangeProgress;
 use crate::{Context, CopyTally, Error};
@@ -25,7 +27,7 @@ pub(super) struct DocumentNumber {
 
 /// One range of one collection.
 pub(super) struct OpenRange {
-    collection: usize,
+    pub collection: usize,
     pub tracker: CheckpointTracker,
     /// Unset while a task is saving its checkpoint.
     pub claim: Option<ClaimedPart<RangeProgress>>,
@@ -39,6 +41,8 @@ pub(super) struct OpenRanges<'a> {
     pub open: BTreeMap<usize, OpenRange>,
     pub writer: BulkWriter<DocumentNumber>,
     pub rejects: &'a mut Rejects,
+    /// For each collection.
+    pub observations: Vec<Observations>,
     /// How many documents of each collection this worker has written.
     pub written: Vec<u64>,
     /// How many documents the checkpoints have passed since this was last taken.
@@ -63,6 +67,11 @@ impl<'a> OpenRanges<'a> {
             job,
             clock: context.dynamo.clock().clone(),
             written: vec![0; tables.len()],
+            observations: job
+                .collections
+                .iter()
+                .map(|collection| Observations::new(&collection.table))
+                .collect(),
             tables,
             open: BTreeMap::new(),
             unanswered: writer.unanswered(),
@@ -96,12 +105,18 @@ impl<'a> OpenRanges<'a> {
                 return Ok(());
             }
         };
-        let bytes = side_items(&stored).chain([&stored.item]).map(|item| item.json().len() + WRITE_OVERHEAD);
+        self.observations[collection].look_at(&self.job.collections[collection].table, &record.bson);
+        let entries = Vec::from_iter(stored.entries.iter().map(IndexEntry::to_wire));
+        let bytes = entries
+            .iter()
+            .chain(&stored.parts)
+            .chain([&stored.item])
+            .map(|item| item.json().len() + WRITE_OVERHEAD);
         let (bytes, tally) = (bytes.sum(), CopyTally::of(&record.bson, &stored));
         let document = self.open_range(part).tracker.enter(record, 1 + stored.entries.len(), bytes, tally);
         let (ticket, CollectionTables { main, side }) =
             (DocumentNumber { part, document }, &self.tables[collection]);
-        for (_, entry) in stored.entries {
+        for entry in entries {
             self.writer.push(ticket, Vec::new(), Write::put(side, entry));
         }
         let parts = stored.parts.into_iter().map(|part| Write::put(side, part)).collect();
@@ -145,8 +160,8 @@ impl<'a> OpenRanges<'a> {
         self.reject(collection, record, reason)?;
         let stored = self.job.collections[collection].store(record).expect("it was stored this way before");
         let CollectionTables { main, side } = &self.tables[collection];
-        let items = side_items(&stored).map(|item| (side, item)).chain([(main, &stored.item)]);
-        let deletes: Vec<_> = items.map(|(table, item)| Write::delete(table, item.key.clone())).collect();
+        let items = side_items(&stored).map(|item| (side, item)).chain([(main, stored.item.clone())]);
+        let deletes: Vec<_> = items.map(|(table, item)| Write::delete(table, item.key)).collect();
         self.open_range(ticket.part).tracker.reopen(ticket.document, deletes.len());
         deletes.into_iter().for_each(|delete| self.writer.push(ticket, Vec::new(), delete));
         Ok(())

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use dynaport_catalog::{Catalog, CopyInfo, Definition, Lifecycle, SourceRanges, WayBack, WriteOwner};
 use dynaport_dynamo::Presence;
-use dynaport_layout::Schema;
 use dynaport_layout::plan::ViewPlan;
+use dynaport_layout::{Observed, Schema};
 use dynaport_mongo::Range;
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -153,7 +153,12 @@ async fn set_up(
     let begun = BTreeMap::from_iter(begun.await?.into_iter().flatten());
     let begin = |namespace: &Namespace, mut found: Option<Definition>| {
         let (copy, ranges) = begun[namespace].clone();
-        found.iter_mut().for_each(|found| found.lifecycle.begin_copy(&copy, &ranges));
+        if let Some(found) = found.as_mut().filter(|found| found.lifecycle.copy().is_none()) {
+            found.lifecycle.begin_copy(&copy, &ranges);
+            if found.lifecycle.copy().is_some() {
+                found.observed = Observed::of_empty(&found.plan);
+            }
+        }
         Ok::<_, Error>(found)
     };
     catalog.redefine(begun.keys(), begin).await?;

@@ -4,7 +4,7 @@ use dynaport_catalog::{Catalog, LateBatches, Lifecycle};
 use dynaport_mongo::{Record, Slice};
 
 use super::Prepared;
-use crate::applier::{Applier, TargetVersion};
+use crate::applier::Applier;
 use crate::follow::in_turn;
 use crate::job::{Job, Surveyed, id_in};
 use crate::late_batches;
@@ -66,13 +66,13 @@ async fn mend_range(
         let stored = |record: Record| Some((collection.store(&record).ok()?, record));
         let documents = Vec::from_iter(batch.records.into_iter().filter_map(stored));
         let expected = Vec::from_iter(documents.iter().map(|(stored, record)| (&record.bson[..], stored)));
-        let compared = compare_all(&context.dynamo, &applier.tables, &expected).await?;
+        let compared = compare_all(&context.dynamo, &applier.table, &applier.tables, &expected).await?;
         context.observer.advance(documents.len() as u64);
 
         let wrong = documents.into_iter().zip(compared).filter(|(_, compared)| is_wrong(&compared.problems));
-        let versions = Vec::from_iter(wrong.map(|((stored, record), _)| TargetVersion {
-            locator: id_in(&record.bson).and_then(|id| applier.locator(id.as_value())),
-            stored: Some(stored),
+        let versions = Vec::from_iter(wrong.map(|((stored, record), _)| {
+            let locator = id_in(&record.bson).and_then(|id| applier.locator(id.as_value()));
+            applier.version(locator, Some((&record.bson, stored)))
         }));
         if !versions.is_empty() {
             applier.apply(versions, &[]).await?;

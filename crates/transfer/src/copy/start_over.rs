@@ -161,7 +161,7 @@ pub(crate) async fn require_copied_revisions(
         Segment::covering(items).map(|segment| context.dynamo.scan_attribute(&table, segment, REVISION));
     let (mut pages, mut found) = (stream::iter(scans).flatten_unordered(None), 0);
     while let Some(page) = pages.try_next().await? {
-        if page.iter().any(|item| Revision::of(item) != Revision::copied()) {
+        if page.iter().any(|item| !Revision::of(item).is_copied()) {
             let how = "it holds documents that were written after the copy".into();
             return Err(Error::WrittenSince { namespace: plan.namespace.clone(), how });
         }

@@ -11,6 +11,7 @@ use super::cursors::SourceCursors;
 use super::open_ranges::OpenRanges;
 use super::{CopyOptions, Prepared, Rejects};
 use crate::job::Job;
+use crate::observations::Observations;
 use crate::share::{ClaimedPart, JobStatus};
 use crate::state::{Checkpoint, RangeProgress};
 use crate::{Context, Error};
@@ -52,7 +53,7 @@ pub(super) struct Worker<'a> {
 enum CatalogTask {
     Polled(JobStatus, Vec<RangeProgress>),
     Claimed(Vec<ClaimedPart<RangeProgress>>),
-    Saved { claim: Box<ClaimedPart<RangeProgress>>, is_done: bool },
+    Saved { claim: Box<ClaimedPart<RangeProgress>>, is_done: bool, observations: Box<Observations> },
 }
 
 impl<'a> Worker<'a> {
@@ -201,9 +202,13 @@ impl<'a> Worker<'a> {
             {
                 // Sync the rejects first: once a checkpoint has passed a rejected document, only that file records it.
                 self.open_ranges.rejects.sync()?;
+                let mut observations = Box::new(self.open_ranges.observations[open_range.collection].clone());
+                let catalog = self.prepared.share.catalog().clone();
                 self.tasks.spawn(async move {
+                    // No later run looks at the documents that a checkpoint has passed.
+                    observations.record(&catalog).await?;
                     claim.save(checkpoint, is_done).await?;
-                    Ok(CatalogTask::Saved { claim: claim.into(), is_done })
+                    Ok(CatalogTask::Saved { claim: claim.into(), is_done, observations })
                 });
             }
         }
@@ -217,11 +222,14 @@ impl<'a> Worker<'a> {
         match task.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))? {
             CatalogTask::Polled(job_status, progress) => self.update_progress(job_status, &progress),
             CatalogTask::Claimed(claims) => self.begin(claims),
-            CatalogTask::Saved { claim, is_done: false } => {
-                let open_range = self.open_ranges.open_range(claim.part);
-                open_range.claim = Some(*claim);
-            }
-            CatalogTask::Saved { claim, is_done: true } => {
+            CatalogTask::Saved { claim, is_done, observations } => {
+                let collection = self.open_ranges.open_range(claim.part).collection;
+                self.open_ranges.observations[collection].recorded_by(&observations);
+                if !is_done {
+                    let open_range = self.open_ranges.open_range(claim.part);
+                    open_range.claim = Some(*claim);
+                    return Ok(());
+                }
                 self.open_ranges.open.remove(&claim.part);
                 if self.open_ranges.open.is_empty() {
                     self.next_poll = self.next_poll.map(|_| Instant::now());

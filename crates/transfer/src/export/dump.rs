@@ -86,7 +86,7 @@ async fn export_collection(
     let namespace = &plan.namespace;
     let options = parse(namespace, plan.options.as_deref().unwrap_or("{}"))?;
     let mut indexes = Vec::new();
-    for index in plan.indexes.iter().filter(|index| !index.proposed) {
+    for index in plan.declared_indexes() {
         let mut spec = parse(namespace, index.definition.as_str())?;
         spec.insert("name", &index.name);
         indexes.push(spec);

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use dynaport_catalog::{Contents, CopyInfo, Definition, Expiry, Lifecycle, Origin, Record, Written};
 use dynaport_dynamo::{CollectionTables, Host, Segment};
 use dynaport_layout::names::Prefix;
-use dynaport_layout::plan::{CollectionPlan, ViewPlan};
-use dynaport_layout::{Attribute, Item, Schema, Table};
+use dynaport_layout::plan::ViewPlan;
+use dynaport_layout::{Attribute, Item, Observed, Schema, Table};
 use dynaport_mongo::{Selection, Source};
 use dynaport_mql::Namespace;
 use dynaport_template::import::{self, Load};
@@ -26,6 +26,7 @@ use super::{WholeCollection, selected};
 use crate::copy::{Destination, Rejects, SourcePosition, changed_since};
 use crate::follow::{self, FollowState, starting_at};
 use crate::job::{Job, Surveyed};
+use crate::observations::Observations;
 use crate::state::{Checkpoint, new_copy};
 use crate::{Context, CopyOptions, CopyTally, Error, Findings, Observer, Reject, planning};
 
@@ -86,7 +87,10 @@ pub async fn export_s3(context: &Context, selection: &Selection) -> Result<S3Exp
         if catalog.get::<Written>(&plan.namespace).await?.is_some() {
             writer.record(&plan.namespace, &Written {})?;
         }
-        writer.add(&plan, as_loaded(lifecycle), both)?;
+        // Read after the items, so that it covers them all.
+        let observed =
+            catalog.definition(&plan.namespace).await?.map(|found| found.observed).unwrap_or_default();
+        writer.add(Definition { observed, ..Definition::new(plan, as_loaded(lifecycle)) }, both)?;
     }
     context.observer.begin("Checking for writes", None, 0);
     let mut changed = Vec::new();
@@ -144,7 +148,7 @@ pub async fn export_source_to_s3(
     let mut rejected = 0;
     for (number, (collection, state)) in job.collections.iter().zip(states).enumerate() {
         let mut both = writer.objects(&collection.table);
-        let tally = lay_out(&job, number, &mut both, &mut rejects, observer).await?;
+        let (tally, observed) = lay_out(&job, number, &mut both, &mut rejects, observer).await?;
         rejected += tally.rejected;
         if let Some(blockers) = planned.refused_queries.of(collection.namespace()) {
             writer.record(collection.namespace(), &blockers)?;
@@ -154,7 +158,10 @@ pub async fn export_source_to_s3(
             Some(_) => Lifecycle::Following { copy, building: None },
             None => Lifecycle::serving(Origin::Copied(copy)),
         };
-        writer.add(collection.table.plan(), lifecycle, both)?;
+        writer.add(
+            Definition { observed, ..Definition::new(collection.table.plan().clone(), lifecycle) },
+            both,
+        )?;
     }
     let mut export = writer.finish(&planned.views, rejects.finish(rejected, observer)?)?;
     if is_plain_copy {
@@ -184,19 +191,21 @@ async fn lay_out(
     [main, side]: &mut [Objects; 2],
     rejects: &mut Rejects,
     observer: &dyn Observer,
-) -> Result<CopyTally, Error> {
+) -> Result<(CopyTally, Observed), Error> {
     let (collection, mut tally) = (&job.collections[number], CopyTally::default());
     let slices = job
         .ranges(collection)
         .await?
         .into_iter()
         .map(|range| collection.slice(Checkpoint { range, after: None }));
-    let mut batches = job.source.read(slices.collect());
+    let (mut batches, mut observations) =
+        (job.source.read(slices.collect()), Observations::new(&collection.table));
     while let Some(batch) = batches.recv().await.transpose()? {
         for record in &batch.records {
             match collection.store(record) {
                 Ok(stored) => {
                     tally += CopyTally::of(&record.bson, &stored);
+                    observations.look_at(&collection.table, &record.bson);
                     main.push(stored.item.json())?;
                     crate::job::side_items(&stored).try_for_each(|item| side.push(item.json()))?;
                 }
@@ -209,7 +218,7 @@ async fn lay_out(
         }
         observer.advance(batch.records.len() as u64);
     }
-    Ok(tally)
+    Ok((tally, observations.seen))
 }
 
 /// The export while it is being written.
@@ -235,15 +244,15 @@ impl<'a> S3Writer<'a> {
             .map(|(name, schema)| Objects::new(&self.draft.path, &name, schema))
     }
 
-    fn add(&mut self, plan: &CollectionPlan, lifecycle: Lifecycle, both: [Objects; 2]) -> Result<(), Error> {
+    fn add(&mut self, definition: Definition, both: [Objects; 2]) -> Result<(), Error> {
         for objects in both {
-            self.observer.throttle_reason(&format!("shuffling {}", plan.namespace));
+            self.observer.throttle_reason(&format!("shuffling {}", definition.plan.namespace));
             let table = objects.finish()?;
             caveats(&table).for_each(|caveat| self.observer.warn(&format!("table {} {caveat}", table.name)));
             self.tables.push(table);
         }
         self.observer.throttle_reason("");
-        self.catalog.push(Definition::new(plan.clone(), lifecycle).to_item().json())
+        self.catalog.push(definition.to_item().json())
     }
 
     fn record(&mut self, name: impl std::fmt::Display, record: &impl Record) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use dynaport_assess::id::value_text;
 use dynaport_assess::survey::uuid_fingerprint;
-use dynaport_layout::{ItemKey, Stored};
+use dynaport_layout::{ItemKey, Stamp, Stored};
 use dynaport_mongo::Id;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{DocBuf, OwnedValue};
@@ -36,6 +36,7 @@ pub(crate) enum ReadBack {
 }
 
 /// One document as the source has it now.
+#[derive(Clone)]
 struct SourceDocument {
     id: OwnedValue,
     locator: ItemKey,
@@ -86,10 +87,14 @@ impl LiveMigration<'_> {
                 self.require_undropped(namespace).await?;
             }
             if check == ReadBack::No {
-                applier.apply(round.into_iter().map(SourceDocument::into_revision).collect(), &[]).await?;
+                applier
+                    .apply(round.into_iter().map(|reading| reading.into_version(applier)).collect(), &[])
+                    .await?;
                 continue;
             }
-            applier.apply(round.iter().map(SourceDocument::version).collect(), &[]).await?;
+            applier
+                .apply(round.iter().map(|reading| reading.clone().into_version(applier)).collect(), &[])
+                .await?;
             if let Some((_, difference)) = self.differences(applier, round).await?.pop() {
                 return Err(Error::Unmendable(Box::new(difference)));
             }
@@ -135,7 +140,10 @@ impl LiveMigration<'_> {
             asked.insert(locator, id);
         }
         let ids = Vec::from_iter(asked.values().cloned());
-        let found = self.replica.lookup(applier.namespace(), &ids).await?;
+        let (found, record_ids) = tokio::try_join!(
+            self.replica.lookup(applier.namespace(), &ids),
+            self.replica.record_ids(applier.namespace(), &ids)
+        )?;
         let repeated = match found.is_complete {
             true => repeated(applier, &found.documents),
             // The other document of an `_id` may lie beyond the end of the answer.
@@ -147,9 +155,10 @@ impl LiveMigration<'_> {
             let Some((locator, id)) = locator.and_then(|locator| asked.remove_entry(&locator)) else {
                 continue;
             };
+            let stamp = Stamp(document.get("_id").map_or(0, |id| record_ids.of(&id.into())));
             let stored = match repeated.contains(&locator) {
                 true => Err(DUPLICATE_ID.into()),
-                false => applier.table.store(document.as_bytes()).map_err(|reason| reason.to_string()),
+                false => applier.table.store(document.as_bytes(), stamp).map_err(|reason| reason.to_string()),
             };
             readings.push(match stored {
                 Ok(stored) => SourceDocument { id, locator, stored: Some((document, stored)), refusal: None },
@@ -178,7 +187,7 @@ impl LiveMigration<'_> {
             readings.into_iter().partition(|reading| reading.stored.is_some());
         let documents = present.iter().filter_map(|reading| reading.stored.as_ref());
         let documents: Vec<_> = documents.map(|(document, stored)| (document.as_bytes(), stored)).collect();
-        let compared = compare_all(&self.context.dynamo, &applier.tables, &documents).await?;
+        let compared = compare_all(&self.context.dynamo, &applier.table, &applier.tables, &documents).await?;
         let mut problems = Vec::new();
         for (reading, compared) in present.iter().zip(compared) {
             problems.extend(compared.problems.into_iter().map(|problem| (reading.id.clone(), problem)));
@@ -231,15 +240,9 @@ impl Follower<'_> {
 }
 
 impl SourceDocument {
-    fn version(&self) -> TargetVersion {
-        TargetVersion {
-            locator: Some(self.locator.clone()),
-            stored: self.stored.as_ref().map(|(_, stored)| stored.clone()),
-        }
-    }
-
-    fn into_revision(self) -> TargetVersion {
-        TargetVersion { locator: Some(self.locator), stored: self.stored.map(|(_, stored)| stored) }
+    fn into_version(self, applier: &Applier) -> TargetVersion {
+        let (document, stored) = self.stored.unzip();
+        applier.version(Some(self.locator), document.as_ref().map(DocBuf::as_bytes).zip(stored))
     }
 }
 
@@ -264,6 +267,6 @@ fn repeated(applier: &Applier, documents: &[DocBuf]) -> HashSet<ItemKey> {
 /// Digests of the keys that a document occupies. The item's is inverted, because it is in another table.
 fn key_digests(reading: &SourceDocument) -> impl Iterator<Item = u128> {
     reading.stored.iter().flat_map(|(_, stored)| {
-        stored.entries.iter().map(|(_, entry)| entry.key.digest()).chain([!stored.item.key.digest()])
+        stored.entries.iter().map(|entry| entry.key.digest()).chain([!stored.item.key.digest()])
     })
 }

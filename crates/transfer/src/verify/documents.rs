@@ -7,10 +7,11 @@ use dynaport_assess::id::id_text;
 use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_dynamo::{Clock, CollectionTables, Dynamo};
 use dynaport_layout::codec::decode;
-use dynaport_layout::index::{EntryChange, diff};
+use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, diff};
 use dynaport_layout::side::Overflow;
-use dynaport_layout::{Attribute, Item, ItemKey, Stored, WireItem, names};
+use dynaport_layout::{Attribute, Item, ItemKey, Revision, Stored, Table, WireItem, names};
 use dynaport_mongo::Record;
+use dynaport_mql::raw::Doc;
 use futures::future::try_join_all;
 
 use super::difference::{Difference, Problem, changed_fields};
@@ -27,6 +28,8 @@ pub(super) struct VerifiedCollection {
     pub tables: CollectionTables,
     /// Whether DynamoDB's TTL may have deleted documents.
     pub is_expiring: bool,
+    /// The indexes whose readers check each entry against its item. A write that fails leaves entries in them.
+    pub checked_indexes: Vec<Arc<str>>,
 }
 
 /// What came of checking some documents.
@@ -45,6 +48,8 @@ pub(super) struct Checked {
 pub(crate) struct Compared {
     pub problems: Vec<Problem>,
     has_item: bool,
+    /// Those that it should have.
+    entries: EntrySet,
     /// A gateway names its parts otherwise than a copy does.
     overflow: Option<Overflow>,
 }
@@ -63,10 +68,10 @@ impl VerifiedCollection {
             }
         }
         let documents: Vec<_> = expected.iter().map(|(record, stored)| (&record.bson[..], stored)).collect();
-        let compared = compare_all(dynamo, &self.tables, &documents).await?;
+        let compared = compare_all(dynamo, &self.collection.table, &self.tables, &documents).await?;
         for ((record, stored), compared) in expected.into_iter().zip(compared) {
             checked.tally += CopyTally::of(&record.bson, &stored);
-            checked.keys.extend(keys_of(&stored));
+            checked.keys.extend(keys_of(&stored.item.key, compared.entries.iter()));
             checked.keys.extend(
                 compared.overflow.iter().flat_map(Overflow::keys).map(|key| (Side::Side, key.digest())),
             );
@@ -90,43 +95,65 @@ impl VerifiedCollection {
 }
 
 /// The digests of the keys of a document's item and entries.
-pub(super) fn keys_of(stored: &Stored) -> impl Iterator<Item = (Side, u128)> {
-    let entries = stored.entries.iter().map(|(_, entry)| (Side::Side, entry.key.digest()));
-    entries.chain([(Side::Main, stored.item.key.digest())])
+pub(super) fn keys_of<'e>(
+    item: &ItemKey,
+    entries: impl Iterator<Item = &'e IndexEntry>,
+) -> impl Iterator<Item = (Side, u128)> {
+    entries.map(|entry| (Side::Side, entry.key.digest())).chain([(Side::Main, item.digest())])
 }
 
 /// Compares each document's bytes, and the items that it should have, with what the tables hold.
 pub(crate) async fn compare_all(
     dynamo: &Dynamo,
+    table: &Table,
     tables: &CollectionTables,
     documents: &[(&[u8], &Stored)],
 ) -> Result<Vec<Compared>, Error> {
     let chunks: Vec<_> =
-        documents.chunks(CHUNK_DOCUMENTS).map(|chunk| compare_chunk(dynamo, tables, chunk)).collect();
+        documents.chunks(CHUNK_DOCUMENTS).map(|chunk| compare_chunk(dynamo, table, tables, chunk)).collect();
     Ok(try_join_all(chunks).await?.into_iter().flatten().collect())
 }
 
 async fn compare_chunk(
     dynamo: &Dynamo,
+    table: &Table,
     tables: &CollectionTables,
     documents: &[(&[u8], &Stored)],
 ) -> Result<Vec<Compared>, Error> {
     let item_keys: Vec<_> = documents.iter().map(|(_, stored)| &stored.item.key).collect();
     let entry_keys: Vec<_> =
-        documents.iter().flat_map(|(_, stored)| &stored.entries).map(|(_, entry)| &entry.key).collect();
-    let (items, entries) =
+        documents.iter().flat_map(|(_, stored)| &stored.entries).map(|entry| &entry.key).collect();
+    let (items, mut side_items) =
         tokio::try_join!(dynamo.get_all(&tables.main, item_keys), dynamo.get_all(&tables.side, entry_keys))?;
 
+    // An entry's key can hold the item's stamp, and two sources of the same documents number them differently.
+    let entries_of = |(bson, stored): &(&[u8], &Stored)| match items
+        .get(&stored.item.key)
+        .map(|found| Revision::of(found).stamp)
+    {
+        Some(stamp)
+            if stamp != stored.stamp
+                && let Ok(doc) = Doc::parse(bson) =>
+        {
+            table.entries(doc, &stored.item.key, stamp)
+        }
+        _ => stored.entry_set(),
+    };
+    let entries = Vec::from_iter(documents.iter().map(entries_of));
+    let unseen =
+        Vec::from_iter(entries.iter().flat_map(EntrySet::keys).filter(|key| !side_items.contains_key(key)));
+    side_items.extend(dynamo.get_all(&tables.side, unseen).await?);
+
     let mut compared = Vec::with_capacity(documents.len());
-    for (bson, stored) in documents {
+    for ((bson, stored), entries) in documents.iter().zip(entries) {
         let (wanted, found) = (stored.item.to_item(), items.get(&stored.item.key));
         let mut problems = match found {
             Some(found) => compare(dynamo, tables, bson, &stored.parts, &wanted, found).await?,
             None => vec![Problem::Missing],
         };
-        problems.extend(entry_problems(stored, &entries));
+        problems.extend(entry_problems(&entries, &side_items));
         let overflow = Overflow::of(found.unwrap_or(&wanted)).ok().flatten();
-        compared.push(Compared { problems, has_item: found.is_some(), overflow });
+        compared.push(Compared { problems, has_item: found.is_some(), entries, overflow });
     }
     Ok(compared)
 }
@@ -179,15 +206,14 @@ async fn changed_parts(
     Ok((0..parts.len()).filter(is_changed).map(|part| Problem::ChangedPart { part }).collect())
 }
 
-fn entry_problems(stored: &Stored, side_items: &BTreeMap<ItemKey, Item>) -> Vec<Problem> {
-    let wanted = stored.entry_set();
+fn entry_problems(wanted: &EntrySet, side_items: &BTreeMap<ItemKey, Item>) -> Vec<Problem> {
     let problem = |change| match change {
         EntryChange::Add(new) => Problem::MissingEntry { index: new.index.to_string() },
         EntryChange::Replace { old, .. } | EntryChange::Remove(old) => {
             Problem::ChangedEntry { index: old.index.to_string() }
         }
     };
-    diff(&wanted.as_found_in(side_items), &wanted).map(problem).collect()
+    diff(&wanted.as_found_in(side_items), wanted).map(problem).collect()
 }
 
 fn has_expired(item: &Item, clock: &Clock) -> bool {

@@ -11,11 +11,12 @@ use dynaport_assess::Sorter;
 use dynaport_dynamo::{Dynamo, Segment, Write};
 use dynaport_layout::{Item, ItemKey, side};
 use dynaport_mongo::{Range, Slice};
+use dynaport_mql::raw::Kind;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::difference::{Difference, Problem};
 use super::documents::{VerifiedCollection, keys_of};
-use crate::job::Job;
+use crate::job::{Job, id_in};
 use crate::{Context, CopyTally, Error};
 
 const SCAN_CONCURRENCY: usize = 16;
@@ -80,14 +81,22 @@ impl<'a> Extras<'a> {
         while let Some(batch) = batches.recv().await.transpose()? {
             self.context.observer.advance(batch.records.len() as u64);
             let (number, compared) = (collections[batch.slice], self.compared);
+            let (mut keys, mut uncertain) = (Vec::new(), Vec::new());
             for record in batch.records {
-                let keys = match compared[number].collection.store(&record) {
-                    Ok(stored) if stored.parts.is_empty() => keys_of(&stored).collect(),
-                    // Only the item knows the keys of its parts.
-                    _ => compared[number].check(&self.context.dynamo, vec![record]).await?.keys,
-                };
-                keys.into_iter().try_for_each(|(side, digest)| self.expect(number, side, digest))?;
+                // Only the item knows the keys of its parts, and of entries that go by its stamp.
+                let has_object_id =
+                    || id_in(&record.bson).is_some_and(|id| id.as_value().kind() == Kind::ObjectId);
+                match compared[number].collection.store(&record) {
+                    Ok(stored)
+                        if stored.parts.is_empty() && (stored.entries.is_empty() || has_object_id()) =>
+                    {
+                        keys.extend(keys_of(&stored.item.key, stored.entries.iter()))
+                    }
+                    _ => uncertain.push(record),
+                }
             }
+            keys.extend(compared[number].check(&self.context.dynamo, uncertain).await?.keys);
+            keys.into_iter().try_for_each(|(side, digest)| self.expect(number, side, digest))?;
         }
         Ok(())
     }
@@ -176,9 +185,13 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// Finds the document that each item is, or belongs to.
+    /// Finds the document that each item is, or belongs to. A stale checked entry is no difference.
     async fn describe(&self, table: TableId, keys: &[ItemKey]) -> Result<Vec<Difference>, Error> {
         let subject = &self.compared[table.collection];
+        let is_checked =
+            |key: &ItemKey| subject.checked_indexes.iter().any(|index| side::is_entry_of(key, index));
+        let keys =
+            &Vec::from_iter(keys.iter().filter(|key| table.side == Side::Main || !is_checked(key)).cloned());
         let owners: Vec<_> = match table.side {
             Side::Main => keys.iter().cloned().map(Some).collect(),
             Side::Side => {

@@ -149,7 +149,15 @@ async fn compared(
             permission::require_repairable(context, catalog, collection, found, on_difference).await?;
         }
         let is_expiring = found.lifecycle.may_expire() && live.is_none();
-        compared.push(Arc::new(VerifiedCollection { collection: collection.clone(), tables, is_expiring }));
+        let table = collection.table.clone().observing(&found.observed);
+        let checked = table.entry_indexes().filter(|index| index.is_checked);
+        let checked_indexes = checked.map(|index| index.name.clone()).collect();
+        compared.push(Arc::new(VerifiedCollection {
+            collection: collection.clone(),
+            tables,
+            is_expiring,
+            checked_indexes,
+        }));
     }
     Ok(compared)
 }

@@ -15,8 +15,9 @@ use super::findings::VerifyFindings;
 use super::recheck::{MAX_SUSPECTS, Suspects};
 use super::round::{VerifyTask, Workers};
 use super::{OnDifference, Problem, Verifier};
-use crate::applier::{Applier, TargetVersion};
+use crate::applier::Applier;
 use crate::job::id_in;
+use crate::observations::Observations;
 use crate::{Error, Reject};
 
 /// Chunks are checked side by side, up to this much of the source. Each counts as at least 1 MB.
@@ -84,7 +85,18 @@ impl Verifier<'_> {
         };
         let mut batches = self.job.source.read(claimed.tasks.iter().map(slice).collect());
         let mut chunks = VecDeque::new();
+        let tables =
+            Vec::from_iter(claimed.tasks.iter().map(|task| &self.job.collections[task.collection].table));
+        let mut observations = Vec::from_iter(tables.iter().map(|table| Observations::new(table)));
         while let Some(batch) = batches.recv().await.transpose()? {
+            // A new index may find its entries in place, left by one of the same name, so that no repair shows it anything.
+            if self.live.is_some() {
+                batch
+                    .records
+                    .iter()
+                    .for_each(|record| observations[batch.slice].look_at(tables[batch.slice], &record.bson));
+                observations[batch.slice].record(self.catalog).await?;
+            }
             let end = batch.is_last.then_some(&[][..]);
             for records in batch.records.chunks(CHUNK_DOCUMENTS).chain(end) {
                 let (subject, dynamo) = (
@@ -203,13 +215,16 @@ impl Verifier<'_> {
         let subject = &self.compared[collection];
         let table = &subject.collection.table;
         let records: Vec<_> = differing.iter().map(|(record, _)| record.clone()).collect();
-        let version = |record: &Record| TargetVersion {
-            locator: id_of(record).and_then(|id| table.locator(id.as_value())),
-            stored: subject.collection.store(record).ok(),
-        };
-        let versions = records.iter().map(version).collect();
         let write = async |catalog: &Catalog| {
-            Applier::new(self.context, catalog, table.clone()).apply(versions, &[]).await
+            let applier = Applier::new(self.context, catalog, table.clone());
+            let version = |record: &Record| {
+                let locator = id_of(record).and_then(|id| table.locator(id.as_value()));
+                applier.version(
+                    locator,
+                    subject.collection.store(record).ok().map(|stored| (&record.bson[..], stored)),
+                )
+            };
+            applier.apply(records.iter().map(version).collect(), &[]).await
         };
         self.repairing(collection, write).await?;
         subject.check(&self.context.dynamo, records).await

@@ -63,6 +63,12 @@ fn with_query(out: Builder, filter: &str, query: &Query) -> Builder {
     if !query.sort.as_doc().is_empty() {
         out = out.with("sort", directions(query.sort.as_doc().into()));
     }
+    for (name, bound) in [("min", &query.min), ("max", &query.max)] {
+        if !bound.as_doc().is_empty() {
+            // Stand-ins differ by their position, which keeps the range from being empty.
+            out = out.with(name, stand_in(bound.as_doc().into(), usize::from(name == "max")));
+        }
+    }
     for (name, count) in [("skip", query.skip), ("limit", query.limit.unwrap_or(0))] {
         if count > 0 {
             out = out.with(name, rounded(count));

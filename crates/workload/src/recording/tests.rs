@@ -68,7 +68,7 @@ fn a_refusal_is_kept_without_the_value_that_it_quotes() {
 #[test]
 fn a_line_with_no_refusal_shows_it_by_its_options_and_operators() {
     for (command, expected) in [
-        ("{find: 'c', min: true}", "`min`"),
+        ("{find: 'c', returnKey: true}", "`returnKey`"),
         ("{find: 'c', readConcern: {level: 'snapshot'}}", "snapshot"),
         ("{update: 'c', updates: [{q: {}, u: [], c: true}], autocommit: false}", "`c`"),
         ("{aggregate: 'c', pipeline: [{$sample: {size: '$v'}}, {$fill: {output: {}}}]}", "$fill"),
@@ -76,6 +76,20 @@ fn a_line_with_no_refusal_shows_it_by_its_options_and_operators() {
         let found = Interpretation::of(&Namespace::new("db", "c"), document(command).as_doc()).unwrap();
         assert!(found.refusal.is_some_and(|refusal| refusal.contains(expected)), "{command}");
     }
+}
+
+#[test]
+fn the_bounds_of_an_index_are_masked_and_stay_apart() {
+    let masked = mask("{find: 'c', hint: 'a_1', min: {a: 'secret'}, max: {a: 'private'}}");
+    let bound = |name| masked.as_doc().get(name).unwrap().as_document().unwrap().get("a").unwrap();
+    let (min, max) = (bound("min").as_str().unwrap(), bound("max").as_str().unwrap());
+    assert!(min < max && min != "secret" && max != "private", "{min} {max}");
+}
+
+#[test]
+fn a_line_of_format_1_that_only_notes_a_bound_opens() {
+    let found = Interpretation::of(&Namespace::new("db", "c"), document("{find: 'c', min: true}").as_doc());
+    assert_eq!(found.unwrap().refusal, None);
 }
 
 #[test]

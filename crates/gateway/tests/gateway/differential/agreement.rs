@@ -9,8 +9,8 @@ use std::path::Path;
 use std::sync::mpsc::Receiver;
 
 use dynaport_gateway::Recorder;
-use dynaport_layout::Table;
-use dynaport_layout::plan::Plan;
+use dynaport_layout::plan::{Plan, Sizing};
+use dynaport_layout::{Observed, Table};
 use dynaport_local::{Local, Operation};
 use dynaport_mongo::{Selection, Source};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
@@ -30,7 +30,7 @@ const MIN_SECONDS: f64 = 60.0;
 #[rustfmt::skip]
 const REFUSED: &[(&str, &str, &str)] = &[
     ("find: 'c',", "find: 'c', returnKey: true,", "returnKey"),
-    ("find: 'c',", "find: 'c', min: {k: 1},", "min"),
+    ("find: 'c',", "find: 'c', showRecordId: true,", "showRecordId"),
     ("find: 'c',", "find: 'c', tailable: true,", "tailable"),
     ("level: 'available'", "level: 'snapshot'", "snapshot"),
     ("filter: {", "filter: {$expr: {$add: [1, 2, 3, 4, {$sinh: '$n'}]}, ", "$sinh"),
@@ -49,6 +49,7 @@ pub fn refused_form(command: &str, number: usize) -> Option<(String, &'static st
     // The other statements of a batch would run, and MongoDB itself has no snapshot for a count.
     let applies = |(old, _, word): &&(&str, &str, &str)| {
         command.contains(old)
+            && !(*word == "$sinh" && command.contains("filter: {$expr"))
             && !command.contains("ordered:")
             && !(*word == "snapshot" && command.starts_with("count"))
     };
@@ -73,6 +74,8 @@ struct Case {
     /// Set if the command was made to be refused.
     word: Option<&'static str>,
     reads: BTreeSet<Read>,
+    /// What the catalog knew of the collection before the command.
+    observed: Observed,
 }
 
 /// One key, partition or scan that DynamoDB is asked to read.
@@ -98,6 +101,7 @@ impl Agreement {
         &mut self,
         text: &str,
         word: Option<&'static str>,
+        observed: Observed,
         run: impl FnOnce() -> Answer,
     ) -> Answer {
         self.requests.try_iter().for_each(drop);
@@ -117,13 +121,18 @@ impl Agreement {
             is_refused: matches!(code, Some(Code::NotImplemented | Code::CommandNotFound)),
             word,
             reads,
+            observed,
         });
         answer
     }
 
     /// Gives the disagreements. `has_parts` says that a document was stored in parts, which takes further reads.
-    pub async fn check(&self, plan: Plan, has_parts: bool) -> Vec<String> {
+    pub async fn check(&self, mut plan: Plan, last: &Observed, has_parts: bool) -> Vec<String> {
         let table = Table::new(&plan.collections[0]).unwrap();
+        // The planner would take the workload's updates for moves, whether or not they made any.
+        let mut planned = last.clone();
+        planned.indexes.values_mut().for_each(|history| history.has_moved = true);
+        plan.collections[0].sizing = Some(Sizing { observed: planned.clone(), ..Sizing::default() });
         let folder = self.folder.path();
         fs::write(folder.join("profile.bson"), Vec::from_iter(self.cases.iter().flat_map(Case::profiled)))
             .unwrap();
@@ -134,17 +143,24 @@ impl Agreement {
         let recorded = shapes(folder, "recording.jsonl", &plan).await;
 
         let (mut found, mut seen, mut compared) = (Vec::new(), BTreeSet::new(), 0);
-        for case in &self.cases {
-            let explained = dynaport_query::explain::explain(
-                &table,
-                case.command.as_doc(),
-                &Default::default(),
-                Default::default(),
-            );
-            let explained = explained.map(|statements| serde_json::to_value(statements).unwrap());
-            let mut problems = Vec::from_iter(
-                case.against_explain(explained.as_ref().map_err(ToString::to_string), has_parts),
-            );
+        let afterwards = self.cases.iter().skip(1).map(|case| &case.observed).chain([last]);
+        for (case, afterwards) in self.cases.iter().zip(afterwards) {
+            let explain = |observed: &Observed| {
+                let table = table.clone().observing(observed);
+                let explained = dynaport_query::explain::explain(
+                    &table,
+                    case.command.as_doc(),
+                    &Default::default(),
+                    Default::default(),
+                );
+                explained
+                    .map(|statements| serde_json::to_value(statements).unwrap())
+                    .map_err(|error| error.to_string())
+            };
+            // A write that shows something new changes the routes of the statements after it.
+            let explained = [&case.observed, afterwards].map(explain);
+            let mut problems = Vec::from_iter(case.against_explain(&explained, has_parts));
+            let explained = explain(&planned);
             // The planner routes the first command of each shape.
             for statement in explained.iter().flat_map(|statements| statements.as_array().unwrap()) {
                 let operation = statement["operation"].as_str().unwrap();
@@ -216,8 +232,8 @@ impl Agreement {
 }
 
 impl Case {
-    fn against_explain(&self, explained: Result<&Json, String>, has_parts: bool) -> Option<String> {
-        let statements = match explained {
+    fn against_explain(&self, explained: &[Result<Json, String>], has_parts: bool) -> Option<String> {
+        match &explained[0] {
             _ if self.word.is_some() && !self.is_refused => {
                 return Some("the gateway did not refuse it".into());
             }
@@ -228,9 +244,10 @@ impl Case {
             Ok(_) if self.is_refused => {
                 return Some("explain has a route for what the gateway refused".into());
             }
-            Ok(statements) => statements.as_array().unwrap(),
-        };
-        let requests = statements.iter().flat_map(|statement| statement["reads"].as_array().unwrap());
+            Ok(_) => {}
+        }
+        let statements = explained.iter().flatten().flat_map(|statements| statements.as_array().unwrap());
+        let requests = statements.flat_map(|statement| statement["reads"].as_array().unwrap());
         let expected: BTreeSet<_> = requests
             .flat_map(|request| reads_in(request["operation"].as_str().unwrap(), &request["input"]))
             .collect();

@@ -26,6 +26,40 @@ pub const INDEXES: &[&str] = &[
 
 pub const DEFAULT: Design = Design { name: "default", plan: None, keys: &["_id"], unique: &["u", "m"] };
 
+/// Entries that carry fields, and checked ones.
+pub const ENTRIES: Design = Design {
+    name: "kinds of entry",
+    plan: Some(
+        "partition_key = ['_id']
+
+        [[index]]
+        name = 'covering'
+        definition = '{key: {k: 1, t: 1}}'
+        storage = 'entries'
+        partition_key = ['k']
+        sort_key = ['t', '$natural']
+        omit = []
+
+        [[index]]
+        name = 'projected'
+        definition = '{key: {u: 1, k: 1}}'
+        storage = 'entries'
+        partition_key = [{shards = 2, of = ['u']}]
+        sort_key = ['u', 'k', '$natural']
+        projection = ['n']
+
+        [[index]]
+        name = 'checked'
+        definition = '{key: {t: 1}}'
+        storage = 'entries'
+        partition_key = [{shards = 2}]
+        sort_key = ['t', '$natural']
+        checked = true",
+    ),
+    keys: &["k", "t", "u"],
+    unique: &["u", "m"],
+};
+
 pub const COMPOSITE: Design = Design {
     name: "composite key",
     plan: Some(

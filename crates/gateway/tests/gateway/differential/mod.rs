@@ -71,3 +71,8 @@ fn under_time_buckets() {
 fn under_shards() {
     compare_under(&designs::SHARDS);
 }
+
+#[test]
+fn under_covering_and_checked_entries() {
+    compare_under(&designs::ENTRIES);
+}

@@ -1,4 +1,5 @@
-//! Reads whose order MongoDB leaves open. Whatever order the gateway picks, it must keep to it.
+//! Reads whose order MongoDB leaves open. The gateway must give MongoDB's where that is repeatable, and otherwise keep to
+//! whatever order it picks.
 
 use dynaport_mql::raw::DocBuf;
 
@@ -6,6 +7,22 @@ use super::server::Answer;
 use super::trial::{SCAN, Selection, Trial};
 
 impl Trial<'_> {
+    /// In the order of insertion, or of an index and then of insertion. ObjectIds stand for that order, and these are made up.
+    pub fn unsorted(&mut self) {
+        let index = self.indexes[self.awkward.below(self.indexes.len())].clone();
+        let steering = match self.awkward.below(5) {
+            0 => "sort: {$natural: 1},".into(),
+            1 => "hint: {$natural: -1},".into(),
+            2 if self.design.plan.is_none() => String::new(),
+            _ if self.design.plan.is_none() => format!("hint: '{index}',"),
+            _ => "hint: '_id_',".into(),
+        };
+        let window = self.awkward.pick(&["", "limit: 3,", "skip: 2, limit: 2,"]);
+        self.read(&format!(
+            "find: 'c', filter: {{$expr: {{$ne: [{{$type: '$_id'}}, 'objectId']}}}}, {steering} {window}"
+        ));
+    }
+
     /// The whole answer must have mongod's documents. Its pages, and its batches, must tile it in its order.
     pub fn pages(&mut self) {
         let Selection { clauses, options, variables } = self.selection();

@@ -6,10 +6,10 @@ use dynaport_gateway::Config;
 use dynaport_gateway::testing::TestGateway;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::CollectionPlan;
-use dynaport_layout::{Schema, Table};
+use dynaport_layout::{Observed, Schema, Table};
 use dynaport_local::Local;
 use dynaport_mql::raw::DocBuf;
-use dynaport_mql::{Collation, json};
+use dynaport_mql::{Collation, Namespace, json};
 use dynaport_store::Settings;
 use dynaport_testkit::{Awkward, Connection, Differences, Mongod};
 use tokio::runtime::Runtime;
@@ -41,6 +41,7 @@ pub struct Trial<'a> {
     agreement: Agreement,
     /// Whether a document was large enough to be stored in parts.
     has_parts: bool,
+    catalog: Catalog,
     served: (TestGateway, Runtime),
 }
 
@@ -103,6 +104,9 @@ impl<'a> Trial<'a> {
             differences,
             agreement,
             has_parts: false,
+            catalog: runtime
+                .block_on(Catalog::create(&Dynamo::embedded(&gateway.local), &Prefix::default()))
+                .unwrap(),
             served: (gateway, runtime),
         };
         trial.mongod.run("drop: 'c'");
@@ -124,7 +128,8 @@ impl<'a> Trial<'a> {
     pub fn step(&mut self) {
         match self.awkward.below(100) {
             _ if self.contents.len() < 10 => self.insert(),
-            0..22 => self.find(),
+            0..17 => self.find(),
+            17..22 => self.unsorted(),
             22..30 => self.pages(),
             30..40 => self.count(),
             40..46 => self.distinct(),
@@ -168,7 +173,12 @@ impl<'a> Trial<'a> {
             options += &format!("collation: {}, ", self.awkward.collation());
         }
         if self.awkward.chance(0.08) {
-            let hint = self.indexes.get(self.awkward.below(self.indexes.len() + 1));
+            // Under some filters, the order of an index over arrays is refused. `unsorted` reads those.
+            let has_arrays = |name: &&String| {
+                self.observed().indexes.get(*name).is_some_and(|history| !history.arrays.is_empty())
+            };
+            let flat = Vec::from_iter(self.indexes.iter().filter(|name| !has_arrays(name)).cloned());
+            let hint = flat.get(self.awkward.below(flat.len() + 1));
             options += &format!("hint: '{}', ", hint.map_or("unknown", |name| name));
         } else {
             options += SCAN;
@@ -245,22 +255,23 @@ impl<'a> Trial<'a> {
 
     /// Sends the gateway a command. Every third one that succeeds is then sent again, in a form that is refused.
     pub fn ask(&mut self, command: &str) -> Answer {
-        let answer = self.agreement.observe(command, None, || self.gateway.run(command));
+        let answer = self.agreement.observe(command, None, self.observed(), || self.gateway.run(command));
         let is_due = self.commands.is_multiple_of(3) && !answer.has_failed();
         if let Some((refused, word)) = refused_form(command, self.commands / 3).filter(|_| is_due) {
-            self.agreement.observe(&refused, Some(word), || self.gateway.run(&refused));
+            self.agreement.observe(&refused, Some(word), self.observed(), || self.gateway.run(&refused));
         }
         answer
     }
 
+    fn observed(&self) -> Observed {
+        let definition =
+            self.served.1.block_on(self.catalog.definition(&Namespace::new("test", "c"))).unwrap();
+        definition.map(|definition| definition.observed).unwrap_or_default()
+    }
+
     pub fn disagreements(&self) -> Vec<String> {
-        let (gateway, runtime) = &self.served;
-        runtime.block_on(async {
-            let catalog = Catalog::open(&Dynamo::embedded(&gateway.local), &Prefix::default()).await.unwrap();
-            self.agreement
-                .check(catalog.unwrap().contents().await.unwrap().whole_plan(), self.has_parts)
-                .await
-        })
+        let plan = self.served.1.block_on(self.catalog.contents()).unwrap().whole_plan();
+        self.served.1.block_on(self.agreement.check(plan, &self.observed(), self.has_parts))
     }
 
     /// Shows the first document that differs, and how many there were.

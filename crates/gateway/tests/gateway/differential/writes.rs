@@ -1,6 +1,6 @@
 //! Random writes. Where MongoDB would leave the outcome open, the command is narrowed until it does not.
 
-use dynaport_mql::raw::{Builder, Doc, OwnedValue};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Filter, Scope, Update};
 use dynaport_testkit::{Awkward, UpdateText};
 
@@ -45,12 +45,13 @@ impl Trial<'_> {
             )
         };
         if is_multi {
+            let in_natural_order = self.mongod.run("find: 'c'").documents;
             let theirs = self.mongod.run(&command(&selection));
             if !theirs.has_failed() {
                 return self.follow_write(&command(&selection), &theirs);
             }
             // Which documents came before the one that failed is open.
-            self.restore_mongod();
+            self.restore_mongod(&in_natural_order);
         }
         self.narrow_to_one(&mut selection);
         self.write(&command(&selection));
@@ -158,9 +159,9 @@ impl Trial<'_> {
         selection.exclude(&others);
     }
 
-    fn restore_mongod(&mut self) {
+    fn restore_mongod(&mut self, documents: &[DocBuf]) {
         self.mongod.run("delete: 'c', deletes: [{q: {}, limit: 0}]");
-        let documents = OwnedValue::array(self.contents.iter().map(|doc| doc.as_doc().into()));
+        let documents = OwnedValue::array(documents.iter().map(|doc| doc.as_doc().into()));
         let answer = self
             .mongod
             .answer(Builder::new().with("insert", "c").with("documents", documents).finish().as_doc());

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use dynaport_layout::Stamp;
 use dynaport_mql::pipeline::{self, Budget, Database, Documents, Execution, Pipeline, Stage};
 use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Collation, Error, Namespace, Query, Scope, Statement, json, options};
@@ -74,7 +75,7 @@ impl Memory {
         let mut found = BTreeMap::new();
         for (position, doc) in self.0.get(&read.namespace.collection).into_iter().flatten().enumerate() {
             if read.matches(doc.as_doc())? {
-                found.insert((read.order.key(doc.as_doc())?, position), doc.clone());
+                found.insert((read.order.key(doc.as_doc(), Stamp::default())?, position), doc.clone());
             }
         }
         let page = found.into_values().skip(read.skip as usize).take(read.limit.unwrap_or(u64::MAX) as usize);

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use bson::{Document, RawDocumentBuf};
 use dynaport_layout::key::MAX_SORT_BYTES;
-use dynaport_layout::{ItemKey, SortRange, Table};
+use dynaport_layout::{ItemKey, SortRange, Stamp, Table};
 use dynaport_mql::Command;
 use dynaport_query::route::{Access, Method, Order, Route, Via};
 use dynaport_query::{plan_shape, shape_of};
@@ -42,13 +42,13 @@ impl<'t> Loaded<'t> {
         let mut loaded = Self { plan, table, keys: BTreeMap::new(), stored: HashSet::new() };
         let mut taken = HashSet::new();
         for (number, document) in documents.iter().enumerate() {
-            let Ok(stored) = table.store(document) else { continue };
-            if !stored.entries.iter().all(|(_, entry)| taken.insert(entry.key.clone())) {
+            let Ok(stored) = table.store(document, Stamp::default()) else { continue };
+            if !stored.entries.iter().all(|entry| taken.insert(entry.key.clone())) {
                 continue;
             }
             let mut add = |via, key| loaded.keys.entry(via).or_default().push((key, number));
-            for (index, entry) in stored.entries {
-                add(Via::Entries(index.to_string()), entry.key);
+            for entry in stored.entries {
+                add(Via::Entries(entry.index.to_string()), entry.key);
             }
             for (index, native) in table.indexes().iter().filter_map(|at| Some((at, at.native.as_ref()?))) {
                 let item = stored.item.to_item();

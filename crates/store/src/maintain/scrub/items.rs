@@ -117,7 +117,7 @@ impl Scrubber<'_> {
             let mut batch = missing.split_off(missing.len().saturating_sub(Action::MAX_TRANSACT_ITEMS - 1));
             let put = |entry: &&IndexEntry| {
                 let ours_or_free = side::is_owned_by(&item.key).or_absent();
-                Action::put(&self.meta.tables.side, entry.to_wire(), ours_or_free)
+                Action::put(&self.meta.tables.side, self.entry_item(entry, item), ours_or_free)
             };
             let on_item = correction.clone().unwrap_or_else(|| self.unchanged(&item.key, Some(item)));
             let actions = Vec::from_iter([on_item].into_iter().chain(batch.iter().map(put)));
@@ -134,7 +134,7 @@ impl Scrubber<'_> {
             }
         }
         for entry in conflicting {
-            if self.resolve_conflict(item, &entry.key).await? == ScrubStep::ReadAgain {
+            if self.resolve_conflict(item, entry).await? == ScrubStep::ReadAgain {
                 return Ok(ScrubStep::ReadAgain);
             }
         }
@@ -145,9 +145,9 @@ impl Scrubber<'_> {
     async fn resolve_conflict(
         &self,
         item: &ScrubbedItem,
-        entry: &ItemKey,
+        wanted: &IndexEntry,
     ) -> Result<ScrubStep, MaintenanceError> {
-        let side_table = &self.meta.tables.side;
+        let (side_table, entry) = (&self.meta.tables.side, &wanted.key);
         let Some(found) = self.catalog_cache.dynamo.get(side_table, entry, Consistency::Strong).await? else {
             return Ok(ScrubStep::ReadAgain);
         };
@@ -169,8 +169,7 @@ impl Scrubber<'_> {
                 () => self.report_duplicate(item, &other_item, entry).await,
             },
             stale => {
-                let put =
-                    Action::put(side_table, side::entry(entry.clone(), &item.key), side::is_owned_by(&owner));
+                let put = Action::put(side_table, self.entry_item(wanted, item), side::is_owned_by(&owner));
                 let mut actions = vec![put, self.unchanged(&item.key, Some(item))];
                 actions.extend(self.owner_unchanged(&owner, stale.as_ref()));
                 let is_applied = self.apply(&actions, |tally| tally.entries_added += 1).await?;

@@ -1,9 +1,11 @@
 //! From the side table to the items: stale entries and orphaned parts are removed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use dynaport_catalog::LooseParts;
 use dynaport_dynamo::{Action, Consistency, RepairState};
+use dynaport_layout::index::checked;
 use dynaport_layout::names::PARTS;
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{Expression, Item, ItemKey, Revision};
@@ -11,10 +13,6 @@ use dynaport_layout::{Expression, Item, ItemKey, Revision};
 use super::stored::ScrubbedItem;
 use super::{ScrubMode, Scrubber};
 use crate::maintain::build::MaintenanceError;
-
-/// Parts are written before their item, so a young part without an item is no orphan yet. A gateway abandons such a
-/// write after ten minutes, and its last request lands within another fifteen. The rest allows for clock skew.
-const MIN_PART_AGE_SECONDS: u64 = 3600;
 
 pub(super) const PART_READ_UNITS: f64 = 96.0;
 
@@ -95,10 +93,22 @@ impl Scrubber<'_> {
         {
             return Ok(true);
         }
+        let (put_by, now) = (
+            found.as_ref().map(Revision::of).unwrap_or_default(),
+            Duration::from_secs(self.meta.host.clock.unix_seconds()),
+        );
+        let precedes_item =
+            |index: &dynaport_layout::Index| !index.spec.unique && side::is_entry_of(entry, &index.name);
+        if self.meta.write.entry_indexes().any(precedes_item)
+            && checked::may_be_pending(&put_by, item.as_ref().map(|item| &item.revision), now)
+        {
+            return Ok(true);
+        }
         if self.is_dry_run() && !self.is_unchanged(owner, item.as_ref()).await? {
             return Ok(false);
         }
-        let removal = Action::delete(table, entry.clone(), side::is_owned_by(owner));
+        let removal =
+            Action::delete(table, entry.clone(), checked::unchanged(side::is_owned_by(owner), &put_by));
         let actions = Vec::from_iter([removal].into_iter().chain(self.owner_unchanged(owner, item.as_ref())));
         self.apply(&actions, |tally| tally.entries_removed += 1).await
     }
@@ -106,8 +116,9 @@ impl Scrubber<'_> {
     async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), MaintenanceError> {
         let (tables, made_at) = (&self.meta.tables, side::made_at(&part));
         let now = self.meta.host.clock.unix_seconds();
+        // Parts are written before their item, so a young part without an item is no orphan yet.
         if !self.fits(owner)
-            || made_at.is_some_and(|made_at| made_at.saturating_add(MIN_PART_AGE_SECONDS) > now)
+            || made_at.is_some_and(|made_at| made_at.saturating_add(checked::LONGEST_WRITE.as_secs()) > now)
         {
             return Ok(());
         }

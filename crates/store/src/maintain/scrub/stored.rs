@@ -3,9 +3,11 @@
 use dynaport_dynamo::{Action, Consistency};
 use dynaport_layout::capacity::READ_UNIT_BYTES;
 use dynaport_layout::codec::Undecodable;
-use dynaport_layout::index::EntrySet;
-use dynaport_layout::names::EXPIRY;
-use dynaport_layout::{Attribute, Expression, Item, ItemKey, Revision, expiry, side};
+use dynaport_layout::index::{EntrySet, IndexEntry};
+use dynaport_layout::names::{EXPIRY, STAMP};
+use dynaport_layout::{
+    Attribute, Expression, Item, ItemKey, Observed, Revision, Stamp, WireItem, expiry, side,
+};
 use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{Code, Error, json};
 
@@ -67,7 +69,9 @@ impl Scrubber<'_> {
         let wanted = match document.unwrap_or(Err(Undecodable::MissingPart(0))) {
             Ok(bson) => {
                 self.charge(bson.len() as f64 / READ_UNIT_BYTES);
-                self.wanted_for(&key, &bson).map_err(|error| DamagedItem { error, lacks_parts: false })
+                self.record_news(&bson).await?;
+                self.wanted_for(&key, &bson, Revision::of(item).stamp)
+                    .map_err(|error| DamagedItem { error, lacks_parts: false })
             }
             Err(cause) => Err(DamagedItem {
                 lacks_parts: matches!(cause, Undecodable::MissingPart(_)),
@@ -80,8 +84,30 @@ impl Scrubber<'_> {
         Ok(ScrubbedItem { key, revision: Revision::of(item), expiry: item.get(EXPIRY).cloned(), wanted })
     }
 
-    fn wanted_for(&self, key: &ItemKey, bson: &[u8]) -> Result<ExpectedState, Error> {
-        let stored = self.meta.write.store(bson).map_err(unstorable)?;
+    /// The catalog must know what a document shows of its collection before the document has any entries. That makes
+    /// a new definition, under which the work begins again. It happens at most a few times for each index.
+    async fn record_news(&self, bson: &[u8]) -> Result<(), MaintenanceError> {
+        let (table, mut news) = (&self.meta.write, Observed::default());
+        Doc::parse(bson).into_iter().for_each(|doc| table.observed().look_at(table, doc, &mut news));
+        if news.is_empty() || self.is_dry_run() || matches!(self.mode, ScrubMode::Reclaim) {
+            return Ok(());
+        }
+        Box::pin(self.catalog_cache.observe(&self.meta.namespace, &news))
+            .await
+            .map_err(MaintenanceError::Failed)?;
+        Err(MaintenanceError::Superseded)
+    }
+
+    /// The item to put for one of a document's entries.
+    pub(super) fn entry_item(&self, entry: &IndexEntry, item: &ScrubbedItem) -> WireItem {
+        match self.meta.write.index(&entry.index).is_some_and(|index| index.is_checked) {
+            true => entry.to_wire_at(&item.revision),
+            false => entry.to_wire(),
+        }
+    }
+
+    fn wanted_for(&self, key: &ItemKey, bson: &[u8], stamp: Stamp) -> Result<ExpectedState, Error> {
+        let stored = self.meta.write.store(bson, stamp).map_err(unstorable)?;
         if stored.item.key != *key {
             let message = format!(
                 "the item at {key} belongs at {}, since a field of its key was edited",
@@ -154,7 +180,14 @@ impl Scrubber<'_> {
             return Ok(false);
         }
         for entry in item.wanted.iter().flat_map(|wanted| wanted.entries.keys()) {
-            let removal = Action::delete(&self.meta.tables.side, entry.clone(), side::is_owned_by(&item.key));
+            // A checked entry of the same key may already be that of the next document with this `_id`.
+            let mut condition = side::is_owned_by(&item.key);
+            let (name, stamp) = (
+                condition.name(STAMP),
+                condition.value(Attribute::Number(item.revision.stamp.0.to_string())),
+            );
+            condition.require(format!("(attribute_not_exists({name}) OR {name} = {stamp})"));
+            let removal = Action::delete(&self.meta.tables.side, entry.clone(), condition);
             self.transact(&[removal, self.unchanged(&item.key, None)]).await?;
         }
         Ok(true)

@@ -62,7 +62,7 @@ async fn entries_stay_right_under_writers_on_two_stores_and_faults() {
         tokio::join!(define, churn(&here, 2 * seed, &is_done), churn(&there, 2 * seed + 1, &is_done));
 
         target.local.set_faults(Faults::default());
-        assert!(target.audit().await > DOCUMENTS as usize, "seed={seed}");
+        assert!(target.audit_allowing(true).await > DOCUMENTS as usize, "seed={seed}");
         assert_eq!(index_names(&there).await, ["_id_", "u_1", "tags_1_n_-1", "some"]);
     }
 }

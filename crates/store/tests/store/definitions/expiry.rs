@@ -167,7 +167,8 @@ async fn only_old_parts_that_nothing_points_to_are_collected() {
     ];
     for (id, parts_id, has_item) in writes {
         let large = doc(&format!(r#"{{"_id": {id}, "text": "{}"}}"#, "x".repeat(410_000)));
-        let stored = table.store_as(large.as_bytes(), &Revision::copied(), parts_id).unwrap();
+        let stored =
+            table.store_as(large.as_bytes(), &Revision::copied(Default::default()), parts_id).unwrap();
         let parts = stored.parts.into_iter().map(|part| Write::put(&tables.side, part));
         let item = has_item.then(|| Write::put(&tables.main, stored.item));
         target.dynamo.write_all(&Vec::from_iter(parts.chain(item))).await.unwrap();

@@ -38,6 +38,7 @@ impl Race {
         let (store, things) = target.open().await;
         // With an index, writes are transactions or updates, and only a renewal is a PutItem.
         index(&things, r#"{"key": {"other": 1}}"#).await.unwrap();
+        target.without_insertion_entries().await;
         for id in [1, 2] {
             insert(&things, &format!(r#"{{"_id": {id}, "u": {id}}}"#)).await.unwrap();
         }

@@ -4,9 +4,10 @@ use std::num::NonZeroU32;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use dynaport_dynamo::Write;
+use dynaport_dynamo::{Consistency, Write};
+use dynaport_layout::index::IndexEntry;
 use dynaport_layout::names::Prefix;
-use dynaport_layout::{ItemKey, side};
+use dynaport_layout::{ItemKey, Revision};
 use dynaport_local::{Fault, Faults, Operation};
 use dynaport_store::{Damage, Modification, RepairObserver, RepairOptions, Repaired, Repairer, ScrubTally};
 
@@ -52,6 +53,7 @@ async fn indexed(documents: u32) -> (Target, Collection) {
     let (_, things) = target.open().await;
     index(&things, r#"{"key": {"u": 1}, "unique": true}"#).await.unwrap();
     index(&things, r#"{"key": {"tags": 1}}"#).await.unwrap();
+    target.without_insertion_entries().await;
     let documents = (0..documents).map(|id| doc(&format!("{{_id: {id}, u: {id}, tags: [1, 2]}}")));
     things.insert_many(documents.collect(), true).await.unwrap();
     (target, things)
@@ -60,7 +62,10 @@ async fn indexed(documents: u32) -> (Target, Collection) {
 /// Writes a document's item, and none of its entries.
 async fn put_item(target: &Target, document: &str) {
     let plan = target.definition().await.plan;
-    let stored = Table::new(&plan).unwrap().store(doc(document).as_bytes()).unwrap();
+    let (table, document) = (Table::new(&plan).unwrap(), doc(document));
+    let key = table.key_of(document.as_doc()).unwrap();
+    let before = target.dynamo.get(&tables(&plan).main, &key, Consistency::Strong).await.unwrap();
+    let stored = table.store(document.as_bytes(), Revision::of(&before.unwrap_or_default()).stamp).unwrap();
     target.dynamo.write_all([&Write::put(&tables(&plan).main, stored.item)]).await.unwrap();
 }
 
@@ -78,8 +83,9 @@ async fn a_dry_run_counts_what_a_repair_then_changes() {
     }
     let side_table = tables(&target.definition().await.plan).side;
     let owner = ItemKey::of(&target.items("shop.things").await[0]).unwrap();
+    let key = ItemKey { partition: "dropped_1#x".into(), sort: Some("#".into()) };
     let of_no_index =
-        side::entry(ItemKey { partition: "dropped_1#x".into(), sort: Some("#".into()) }, &owner);
+        IndexEntry { index: "dropped_1".into(), key, owner, carried: None, is_damaged: false }.to_wire();
     target.dynamo.write_all([&Write::put(&side_table, of_no_index)]).await.unwrap();
 
     // Not the endpoint's count of writes, which the open store's lease adds to.

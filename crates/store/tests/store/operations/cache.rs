@@ -5,7 +5,7 @@ use std::time::Duration;
 use dynaport_store::{Aggregation, CacheLimits, Collection, Query, Settings, Store};
 use futures::TryStreamExt;
 
-use super::{all, update};
+use super::{all, ids, update};
 use crate::support::{Target, doc, insert, matching};
 
 const BYTES: u64 = 256 * 1024;
@@ -117,8 +117,8 @@ async fn it_stays_within_its_size() {
 #[tokio::test]
 async fn a_hinted_order_is_not_taken_for_a_sort_by_the_same_fields() {
     let (_store, things) = cached(HOUR).await;
+    insert(&things, "{_id: -1}").await.unwrap();
     let natural = Query { hint: Some(doc("{$natural: 1}").into()), ..matching("{}") };
-    assert_eq!(all(&things, lagging(natural.clone().sorted(doc("{_id: 1}")))).await.len(), 4);
-    let unsorted = async { things.find(lagging(natural)).await?.try_collect::<Vec<_>>().await };
-    assert_eq!(unsorted.await.unwrap_err().code, dynaport_store::Code::NotImplemented);
+    assert_eq!(ids(&all(&things, lagging(natural.clone().sorted(doc("{_id: 1}")))).await)[0], -1);
+    assert_eq!(ids(&all(&things, lagging(natural)).await)[4], -1);
 }

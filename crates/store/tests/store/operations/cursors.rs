@@ -180,6 +180,8 @@ async fn a_read_through_entries_finds_a_document_that_moves_before_its_item_is_f
         let target = indexed("entries", keys).await;
         let (_store, posts) = with_posts(&target, 20).await;
         let (filter, ranges) = if keys == ["at"] { ("{user: 2}", 1) } else { ("{user: {$in: [1, 2]}}", 2) };
+        // Ranges that are merged have their items fetched together.
+        let ranges = if sort == "{}" { ranges } else { 1 };
         let query = matching(filter).sorted(doc(sort));
         let moving = async { drop(update(&posts, "{_id: 12}", &format!("{{$set: {to}}}")).await.unwrap()) };
         let found =

@@ -1,9 +1,9 @@
-//! Documents over DynamoDB's item limit, and arrays with more entries than one transaction holds.
+//! Documents over DynamoDB's item limit.
 
 use dynaport_store::Code;
 
 use super::{only, update};
-use crate::support::{Target, code, count, doc, index, insert, matching};
+use crate::support::{Target, code, count, doc, insert, matching};
 
 const SIDE_TABLE: &str = "shop.things--side";
 
@@ -13,7 +13,7 @@ fn sized(bytes: usize) -> String {
 
 #[tokio::test]
 async fn a_document_grows_past_the_item_limit_and_shrinks_again_leaving_no_parts() {
-    let target = Target::empty().await;
+    let target = Target::planned(serde_json::json!({"partition_key": ["_id"]})).await;
     let (_store, things) = target.open().await;
     insert(&things, &sized(10)).await.unwrap();
     for (bytes, parts) in [(900_000, 3), (500_000, 2), (10, 0)] {
@@ -26,7 +26,7 @@ async fn a_document_grows_past_the_item_limit_and_shrinks_again_leaving_no_parts
 
 #[tokio::test]
 async fn a_large_document_is_updated_refused_and_deleted_like_any_other() {
-    let target = Target::empty().await;
+    let target = Target::planned(serde_json::json!({"partition_key": ["_id"]})).await;
     let (_store, things) = target.open().await;
     insert(&things, &sized(500_000)).await.unwrap();
     assert_eq!(code(insert(&things, &sized(600_000)).await), Some(Code::DuplicateKey));
@@ -36,28 +36,4 @@ async fn a_large_document_is_updated_refused_and_deleted_like_any_other() {
     let deleted = things.find_and_delete(matching(r#"{"_id": 1}"#)).await.unwrap().unwrap();
     assert_eq!(deleted.get("text").unwrap().as_str().unwrap().len(), 500_000);
     assert!(target.items(SIDE_TABLE).await.is_empty());
-}
-
-#[tokio::test]
-async fn an_array_may_grow_to_any_length_but_only_by_what_one_transaction_holds() {
-    let target = Target::empty().await;
-    let (_store, things) = target.open().await;
-    index(&things, r#"{"key": {"tags": 1}, "name": "tags"}"#).await.unwrap();
-    insert(&things, r#"{"_id": 1, "tags": [0]}"#).await.unwrap();
-    let push = async |tags: std::ops::Range<i32>| {
-        code(
-            update(
-                &things,
-                "{}",
-                &format!(r#"{{"$push": {{"tags": {{"$each": {:?}}}}}}}"#, Vec::from_iter(tags)),
-            )
-            .await,
-        )
-    };
-    assert_eq!([push(1..100).await, push(100..199).await], [None; 2]);
-    assert_eq!(push(199..299).await, Some(Code::TransactionTooLarge));
-    assert_eq!((count(&things, r#"{"tags": 198}"#).await, target.audit().await), (1, 199));
-
-    assert_eq!(things.delete_one(matching("{}")).await.unwrap(), 1);
-    assert_eq!(target.audit().await, 0);
 }

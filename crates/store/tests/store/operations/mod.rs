@@ -5,6 +5,7 @@
 mod cache;
 mod contention;
 mod cursors;
+mod entries;
 mod isolation;
 mod large;
 mod lost_replies;

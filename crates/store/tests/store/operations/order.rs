@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use dynaport_dynamo::Write;
+use dynaport_layout::{Stamp, Table};
 use dynaport_local::Operation::{GetItem, Scan, UpdateItem};
 use dynaport_store::{Code, Collection, OwnedValue, Query, Settings};
 use futures::TryStreamExt;
@@ -70,12 +72,13 @@ async fn the_order_of_id_is_given_even_if_it_does_not_fit_in_memory() {
     let (_store, posts) = target.open_with(Settings { sort_bytes: 4096, ..Settings::default() }).await;
     assert_eq!(ids(&all(&posts, query.clone()).await), Vec::from_iter(0..60));
     let (_store, posts) = target.open_with(Settings { sort_bytes: 500, ..Settings::default() }).await;
-    let outcome = posts.find(query).await.unwrap().try_collect::<Vec<_>>().await;
+    assert_eq!(ids(&all(&posts, query.clone()).await), Vec::from_iter(0..60));
+    let outcome = posts.without_disk_use().find(query).await.unwrap().try_collect::<Vec<_>>().await;
     assert_eq!(code(outcome), Some(Code::QueryExceededMemoryLimitNoDiskUseAllowed));
 }
 
 #[tokio::test]
-async fn a_capped_collection_is_not_read_in_an_order_that_may_not_be_that_of_insertion() {
+async fn a_capped_collection_is_read_in_the_order_of_insertion_if_its_items_tell_that() {
     let target = Target::planned(json!({"partition_key": ["_id"]})).await;
     with_posts(&target, 5).await.0.close().await;
     let mut definition = target.definition().await;
@@ -83,6 +86,11 @@ async fn a_capped_collection_is_not_read_in_an_order_that_may_not_be_that_of_ins
     target.define(Some(definition)).await;
 
     let (_store, posts) = target.open().await;
+    assert_eq!(ids(&all(&posts, Query::default()).await), Vec::from_iter(0..5));
+    let unstamped = Table::new(&target.definition().await.plan)
+        .unwrap()
+        .store(doc("{_id: 4}").as_bytes(), Stamp::default());
+    target.dynamo.write_all([&Write::put(&"shop.things".into(), unstamped.unwrap().item)]).await.unwrap();
     assert_eq!(code(posts.find_one(Query::default()).await), Some(Code::NotImplemented));
     let sorted = Query { sort: doc("{_id: 1}"), ..Query::default() };
     assert_eq!(

@@ -42,7 +42,9 @@ async fn a_sort_and_a_fruitless_scan_stop_at_their_limits() {
     let (_store, things) =
         target.open_with(Settings { sort_bytes: 4096, scanned_items: 50, ..Settings::default() }).await;
     things.insert_many((0..60).map(|n| doc(&format!(r#"{{"n": {n}}}"#))).collect(), false).await.unwrap();
-    let failure = async |query| code(things.find(query).await.unwrap().try_collect::<Vec<_>>().await);
+    let failure = async |query| {
+        code(things.clone().without_disk_use().find(query).await.unwrap().try_collect::<Vec<_>>().await)
+    };
 
     let sorted = Query::default().sorted(doc(r#"{"n": -1}"#));
     assert_eq!(failure(sorted.clone()).await, Some(Code::QueryExceededMemoryLimitNoDiskUseAllowed));
