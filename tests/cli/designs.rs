@@ -204,7 +204,12 @@ fn keys(table: &Table, bson: &[u8]) -> Vec<(Option<String>, ItemKey)> {
 #[test]
 fn sessions_stay_keyed_by_id_and_expire_natively() {
     let (_, result) = planned(&Recording::of("sessions_app", |uri| app("sessions.mjs", uri)), &[]);
-    assert_eq!(design(&result, "sessions_app.sessions"), ["_id", "", ""]);
+    // Listing all sessions shows the order of insertion.
+    assert_eq!(
+        design(&result, "sessions_app.sessions"),
+        ["shard(8)", "_id", "entries in the order of insertion"]
+    );
+    assert!(result["analysis"].to_string().contains("DynamoDB's own TTL does its work"));
     for (shape, verdict) in verdicts(&result, "sessions_app.sessions") {
         assert_eq!(verdict, if shape.contains("_id = ?") { "direct" } else { "scan" }, "{shape}");
     }

@@ -34,7 +34,7 @@ fn is_expiring(sandbox: &Sandbox) -> bool {
 }
 
 #[test]
-fn expiry_is_in_seconds_and_stays_off_where_there_are_entries() {
+fn expiry_is_in_seconds_and_stays_off_where_its_index_has_entries() {
     let sessions =
         ["{_id: 'date', at: ISODate('2030-01-01T00:00:00Z')}", "{_id: 'text', at: '2030-01-01T00:00:00Z'}"];
     let sandbox = Sandbox::with(TABLE, &documents(&sessions), &[INDEX]);
@@ -86,8 +86,13 @@ fn a_failed_start_is_tried_again_but_an_operators_stop_is_final() {
 }
 
 #[test]
-fn expiry_stays_off_where_there_are_parts() {
-    let sandbox = without_entries(&[FUTURE, &format!("{{_id: 'large', text: '{}'}}", "x".repeat(500_000))]);
-    sandbox.run(&["migrate", "dump", "--plan", "plan.toml"]).warns("parts behind").json(0);
-    assert!(!is_expiring(&sandbox));
+fn the_parts_of_a_document_that_dynamodb_expires_go_too() {
+    let large = format!("{{_id: 'large', at: ISODate('2001-01-01'), text: '{}'}}", "x".repeat(500_000));
+    let sandbox = without_entries(&[FUTURE, &large]);
+    sandbox.run(&["migrate", "dump", "--plan", "plan.toml"]).json(0);
+    block_on(sandbox.dynamo.local.delete_expired()).unwrap();
+    let parts = || sandbox.dynamo.items(&format!("{TABLE}--side")).len();
+    assert_eq!((sandbox.dynamo.items(TABLE).len(), parts()), (1, 2));
+    let _gateway = sandbox.serve(&[]);
+    wait_until(|| parts() == 0);
 }

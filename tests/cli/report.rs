@@ -62,9 +62,9 @@ fn the_verdict_comes_first_and_every_graph_is_drawn() {
     {
         assert!(verdict.contains(words), "no {words:?} in:\n{verdict}");
     }
-    assert_eq!(text(&mut browser, "#differences").matches("TTL stays off").count(), 1);
+    assert!(!text(&mut browser, "#differences").contains("TTL stays off"));
     assert!(!text(&mut browser, "#differences").contains("not checked for uniqueness"));
-    assert!(text(&mut browser, "#cost").contains("Waiving id would save $"));
+    assert!(text(&mut browser, "#cost").contains("Waiving id would save "));
     assert_each(&mut browser, "a", "!!document.querySelector(e.hash)");
 
     assert_fits_any_screen(&mut browser);

@@ -30,15 +30,11 @@ fn shop(query: &str) -> Sandbox {
 fn the_readmes_first_command_designs_copies_and_reports() {
     let sandbox = Sandbox::new();
     let run = sandbox.bare(&["migrate", SAMPLE, "--workload", PROFILE]).finish().exits(0);
-    assert!(
-        run.stderr.lines().all(|line| line.contains("extend.logs: DynamoDB's TTL stays off")),
-        "{}",
-        run.stderr
-    );
+    assert_eq!(run.stderr, "");
     for words in [
         "deployment_key, container",
         "LSI on next_available_at",
-        "--waive id would save $",
+        "--waive id would save ",
         "a good fit",
         "report.html",
         "Verified",
@@ -46,7 +42,7 @@ fn the_readmes_first_command_designs_copies_and_reports() {
         assert!(run.stdout.contains(words), "no {words:?} in:\n{}", run.stdout);
     }
     assert!(
-        sandbox.read(REPORT).contains("extend.cron_jobs") && sandbox.read(REPORT).contains("would save $")
+        sandbox.read(REPORT).contains("extend.cron_jobs") && sandbox.read(REPORT).contains("would save ")
     );
     assert!(!sandbox.read(PLAN).contains("\nindex_id = false"));
     assert!(!(sandbox.read(REPORT) + &sandbox.read(PLAN)).contains("us-east#"));

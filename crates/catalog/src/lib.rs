@@ -35,8 +35,9 @@ pub use error::Error;
 pub use fence::WriteFence;
 pub use lease::{Holder, LATEST_LANDING, Lease, Leases, Stalls};
 pub use record::{
-    Blockers, CarriedView, CopyProgress, DeclaredSchema, FollowState, KeysMoved, Kind, LateBatches,
-    LooseParts, PartProgress, PendingScrub, Record, RegionSwitch, ScrubCheckpoint, ScrubPass, ScrubTally,
-    StreamWatch, UnstorableDocument, VerifyProgress, VerifyRound, VerifyTally, WayBack, WorkPart, Written,
+    Blockers, CarriedView, CopyProgress, DeclaredSchema, ExpiryStream, FollowState, KeysMoved, Kind,
+    LateBatches, LooseParts, PartProgress, PendingScrub, Record, RegionSwitch, ScrubCheckpoint, ScrubPass,
+    ScrubTally, StreamWatch, UnstorableDocument, VerifyProgress, VerifyRound, VerifyTally, WayBack, WorkPart,
+    Written,
 };
 pub use swap::CatalogItem;

@@ -5,7 +5,8 @@
 
 use std::time::SystemTime;
 
-use crate::Attribute;
+use crate::names::EXPIRY;
+use crate::{Attribute, Item};
 
 /// Years of 365 days, counted from 1970.
 const YEAR: i64 = 365 * 86_400;
@@ -17,6 +18,11 @@ pub(crate) fn seconds(millis: i64) -> i64 {
     seconds.max(earliest())
 }
 
+/// The same as an attribute.
+pub fn attribute(millis: i64) -> Attribute {
+    Attribute::Number(seconds(millis).to_string())
+}
+
 /// Whether a stored `$ttl` says what `wanted` does. It may have been raised in an earlier year, or not at all.
 pub fn agree(wanted: Option<&Attribute>, found: Option<&Attribute>) -> bool {
     let is_long_past = |attribute| time(attribute).is_some_and(|time| time <= earliest());
@@ -26,6 +32,11 @@ pub fn agree(wanted: Option<&Attribute>, found: Option<&Attribute>) -> bool {
 /// Whether DynamoDB ignores this `$ttl` for its age, or will within a year or two.
 pub fn is_too_old(found: Option<&Attribute>) -> bool {
     time(found).is_some_and(|time| time < earliest() - 2 * YEAR)
+}
+
+/// Whether DynamoDB may delete the item at this time, in seconds since 1970. A minute allows for its clock.
+pub fn is_due(item: &Item, now: u64) -> bool {
+    time(item.get(EXPIRY)).is_some_and(|time| time <= now.cast_signed() + 60)
 }
 
 fn time(attribute: Option<&Attribute>) -> Option<i64> {
@@ -44,7 +55,7 @@ fn earliest() -> i64 {
 mod tests {
     use super::*;
 
-    fn attribute(seconds: i64) -> Attribute {
+    fn number(seconds: i64) -> Attribute {
         Attribute::Number(seconds.to_string())
     }
 
@@ -60,8 +71,8 @@ mod tests {
 
     #[test]
     fn only_times_that_are_both_long_past_may_differ() {
-        let (raised, future) = (attribute(seconds(0)), attribute(i64::MAX / 1000));
-        assert!(agree(Some(&raised), Some(&attribute(0))) && is_too_old(Some(&attribute(0))));
+        let (raised, future) = (number(seconds(0)), number(i64::MAX / 1000));
+        assert!(agree(Some(&raised), Some(&number(0))) && is_too_old(Some(&number(0))));
         assert!(!agree(Some(&raised), Some(&future)) && !agree(Some(&future), Some(&raised)));
         assert!(!agree(Some(&raised), None) && !is_too_old(Some(&raised)));
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use dynaport_layout::plan::{CollectionPlan, Plan, Storage};
-use dynaport_layout::{InvalidPlan, Table};
+use dynaport_layout::{InvalidPlan, Observed, Table};
 use dynaport_mongo::{Collection, CollectionKind};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Collation, json};
@@ -94,8 +94,8 @@ fn review_collection(
             (false, false) => warnings.push(format!("the plan leaves out index `{name}`")),
         }
     }
-    if table.expires() && table.has_entries() {
-        warnings.push("DynamoDB's TTL stays off, because it would leave index entries behind, so documents expire only while a gateway runs".into());
+    if table.expires() && !table.clone().observing(&Observed::of_empty(plan)).suits_native_ttl() {
+        warnings.push("DynamoDB's TTL stays off, because the TTL index has entries or another has exact ones, so documents expire only while a gateway runs".into());
     }
     Ok((table, warnings))
 }

@@ -5,7 +5,7 @@
 use dynaport_layout::capacity::{READ_UNIT_BYTES, WRITE_UNIT_BYTES};
 use dynaport_mql::{Change, Condition, Operation, Path, Verb};
 
-use crate::in_place::tests_beyond_key;
+use crate::in_place::{renewable_expiry, tests_beyond_key};
 use crate::plan::AccessPlan;
 use crate::route::{Access, ENTRIES_PER_UNIT, Method, Route, Via};
 use dynaport_layout::index::Carried;
@@ -182,14 +182,19 @@ pub fn write_method(table: &Table, operation: &Operation, route: &Route) -> Opti
     };
     let is_direct = matches!(&route.accesses[..], [access]
 if access.is_unique && access.fan_out() == 1 && names_item(access) && tests_beyond_key(table, access).is_some());
+    // A path above or below the field would not say by itself what the field becomes.
+    let is_renewed = |index: &Index, paths: &[Path]| {
+        renewable_expiry(table)
+            .is_some_and(|only| only.name == index.name && paths.contains(&only.spec.fields[0].path))
+    };
     let is_atomic =
         if *change == Change::Remove { Index::removes_atomically } else { Index::adds_atomically };
     Some(match change {
         _ if moves || touched().any(is_atomic) => WriteMethod::Transaction,
         Change::Remove if is_direct => WriteMethod::DeleteInPlace,
         Change::Remove => WriteMethod::Delete,
-        Change::Fields { is_plain: true, .. }
-            if is_direct && !operation.upserts && touched().next().is_none() =>
+        Change::Fields { is_plain: true, paths, .. }
+            if is_direct && !operation.upserts && touched().all(|index| is_renewed(index, paths)) =>
         {
             WriteMethod::UpdateInPlace
         }

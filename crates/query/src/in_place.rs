@@ -9,7 +9,8 @@ use dynaport_mql::{Collation, Comparison, Condition, Path, Test};
 
 use crate::route::Access;
 use dynaport_layout::codec::{attribute_of, shape_of};
-use dynaport_layout::{Attribute, Expression, Table, WriteId, names};
+use dynaport_layout::plan::Storage;
+use dynaport_layout::{Attribute, Expression, Index, Table, WriteId, expiry, names};
 
 /// The condition on which the one item that `access` names matches the whole filter.
 ///
@@ -52,6 +53,11 @@ pub fn update_in_place(
                 }
                 _ => return None,
             }
+            if let Some(index) = renewable_expiry(table).filter(|index| index.spec.fields[0].path == path) {
+                let expiry = expiry::attribute(index.spec.expiry(updated)?);
+                let (name, expiry) = (edit.expression.name(names::EXPIRY), edit.expression.value(expiry));
+                edit.expression.set(&name, &expiry);
+            }
         }
     }
     let InPlaceEdit { mut expression, differences, .. } = edit;
@@ -64,6 +70,14 @@ pub fn update_in_place(
     }
     id.stamp(&mut expression);
     Some(expression).filter(Expression::fits)
+}
+
+/// The TTL index whose field alone decides `$ttl`, and of which nothing else is stored. Setting that field, as renewing a
+/// session does, can set `$ttl` in the same request.
+pub(crate) fn renewable_expiry(table: &Table) -> Option<&Index> {
+    let mut expiring = table.indexes().iter().filter(|index| index.spec.expire_after_seconds.is_some());
+    let only = expiring.next().filter(|_| expiring.next().is_none())?;
+    (only.storage == Storage::None && only.spec.partial.is_none()).then_some(only)
 }
 
 /// What the item's key leaves to be checked, if a condition can check it.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use dynaport_layout::names::{self, PARTITION_KEY, Prefix, SORT_KEY};
 use dynaport_layout::plan::{Capacity, Storage};
-use dynaport_layout::{NativeIndex, Schema, Table};
+use dynaport_layout::{NativeIndex, Observed, Schema, Table};
 use sha2::{Digest, Sha256};
 
 use crate::Error;
@@ -103,7 +103,7 @@ fn of_collection(table: &Table, prefix: &Prefix) -> Result<[TableResource; 2], E
         capacity: checked("table", sizing.table)?,
         lsis,
         gsis: gsis.collect::<Result<_, _>>()?,
-        may_expire: table.expires() && !table.has_entries(),
+        may_expire: table.clone().observing(&Observed::of_empty(plan)).suits_native_ttl(),
     };
     Ok([main, TableResource::sorted(prefix.side(&plan.table), checked("side_table", sizing.side_table)?)])
 }

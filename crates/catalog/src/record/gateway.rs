@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use dynaport_dynamo::{Clock, ScanPosition};
+use dynaport_dynamo::{Clock, Dynamo, ScanPosition, StreamPosition};
 use serde::{Deserialize, Serialize};
 
 use super::record;
@@ -25,6 +25,22 @@ pub struct KeysMoved {
     pub at: u64,
 }
 record!(KeysMoved, KeysMoved);
+
+/// DynamoDB's TTL deletes a table's items, and gateways learn from its stream which entries and parts that leaves
+/// behind. It is named after the table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExpiryStream {
+    pub position: StreamPosition,
+}
+record!(ExpiryStream, ExpiryStream);
+
+impl ExpiryStream {
+    /// Switches the table's stream on and has gateways read it, unless they do.
+    pub async fn start(catalog: &Catalog, dynamo: &Dynamo, table: &str) -> Result<(), Error> {
+        let new = Self { position: dynamo.start_stream(table).await? };
+        catalog.update(table, |old: Option<Self>| old.or_else(|| Some(new.clone()))).await
+    }
+}
 
 /// A write may yet land where it no longer fits, so tables must be scrubbed. It is named after its cause.
 ///

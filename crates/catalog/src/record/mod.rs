@@ -13,7 +13,7 @@ use dynaport_layout::WireItem;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use gateway::{KeysMoved, PendingScrub, ScrubCheckpoint, ScrubPass, ScrubTally, Written};
+pub use gateway::{ExpiryStream, KeysMoved, PendingScrub, ScrubCheckpoint, ScrubPass, ScrubTally, Written};
 pub use migration::{
     Blockers, CarriedView, DeclaredSchema, FollowState, LateBatches, LooseParts, RegionSwitch, StreamWatch,
     UnstorableDocument, WayBack,
@@ -57,6 +57,8 @@ kinds! {
     Written = "written",
     /// See [`KeysMoved`].
     KeysMoved = "keys moved",
+    /// See [`ExpiryStream`].
+    ExpiryStream = "expiry",
     /// See [`PendingScrub`].
     PendingScrub = "pending scrub",
     /// See [`ScrubCheckpoint`].

@@ -173,8 +173,8 @@ impl StreamReader {
                 is_whole_pass = true;
             }
             let shards = self.pass.0.split_off(self.pass.0.len().saturating_sub(SHARD_CONCURRENCY));
-            let pages = stream::iter(&shards).map(|shard| self.page(shard)).buffered(SHARD_CONCURRENCY);
-            let pages: Vec<_> = pages.try_collect().await?;
+            let pages = Vec::from_iter(shards.iter().map(|shard| self.page(shard)));
+            let pages: Vec<_> = stream::iter(pages).buffered(SHARD_CONCURRENCY).try_collect().await?;
             for (shard, (records, cursor)) in shards.into_iter().zip(pages) {
                 if let Some(last) = records.last() {
                     let made = last.approximate_creation_date_time.map(|time| time.secs().unsigned_abs());

@@ -145,6 +145,13 @@ impl Table {
         self.indexes.iter().any(|index| index.spec.expire_after_seconds.is_some())
     }
 
+    /// Whether DynamoDB's own TTL can do the expiring. It deletes an item and leaves its entries for later, which only
+    /// checked ones allow. A TTL index that has entries is there for a gateway to expire by.
+    pub fn suits_native_ttl(&self) -> bool {
+        let is_unharmed = |index: &Index| index.is_checked && index.spec.expire_after_seconds.is_none();
+        self.expires() && self.entry_indexes().all(is_unharmed)
+    }
+
     /// The unique indexes that the table enforces, other than that on `_id`.
     pub fn unique_indexes(&self) -> impl Iterator<Item = &IndexSpec> {
         let declared = self.indexes.iter().filter(|index| &*index.name != ID_INDEX);

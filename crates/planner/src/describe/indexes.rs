@@ -94,9 +94,7 @@ fn note(ranked: &RankedDesigns<'_>, index: &Index, plan: Option<&IndexPlan>) -> 
         Storage::Lsi => "It shares the table's partition key, so it is consistent without a transaction.",
         Storage::Gsi => "Its reads may lag, which spares writes a transaction.",
         Storage::Entries if spec.unique => "It is unique, which only entries can enforce beside the key.",
-        Storage::Entries if spec.expire_after_seconds.is_some() => {
-            "Expiry reads it, since DynamoDB's own TTL would leave the side table's items behind."
-        }
+        Storage::Entries if spec.expire_after_seconds.is_some() => "Expiry reads it.",
         Storage::Entries if spec.fields.iter().any(|field| stats.is_array(&field.path)) => {
             "It indexes an array, which only entries can hold."
         }

@@ -69,8 +69,12 @@ pub(super) fn won(ranked: &RankedDesigns<'_>) -> Vec<String> {
     );
     reasons.extend(parts.chain(lsi).chain(heat));
     reasons.extend((design.expiry.writes > 0.0).then(|| {
+        let work = match design.table.suits_native_ttl() {
+            true => "DynamoDB deletes what expires, and the gateway its entries",
+            false => "The gateway deletes what expires",
+        };
         format!(
-            "The gateway deletes what expires. At these rates, that takes {} a second, or {} a month.",
+            "{work}. At these rates, that takes {} a second, or {} a month.",
             count(design.expiry.writes, "write unit"),
             dollars(ranked.prices.monthly(design.expiry, 0.0))
         )

@@ -5,13 +5,13 @@ use crate::Waiver;
 use crate::analysis::{CollectionSaving, Saving};
 use crate::estimate::Estimate;
 
-/// Less than this rounds to nothing.
-const MIN_DOLLARS: f64 = 0.005;
+/// Of a collection's bill. A trial's rates are low, so a saving of under a cent may yet matter.
+const MIN_SHARE: f64 = 0.01;
 
 /// `None` if the design with the waiver is no cheaper.
 pub(super) fn of_collection(ranked: &RankedDesigns<'_>, waived: &Estimate) -> Option<CollectionSaving> {
     let monthly_dollars = ranked.chosen().monthly_dollars - waived.monthly_dollars;
-    (monthly_dollars >= MIN_DOLLARS).then(|| CollectionSaving {
+    (monthly_dollars > MIN_SHARE * ranked.chosen().monthly_dollars).then(|| CollectionSaving {
         namespace: waived.table.plan().namespace.clone(),
         monthly_dollars,
         design: design::summary(waived, ranked.stats),

@@ -38,7 +38,7 @@ pub(crate) struct Estimate {
     /// The table first, with its LSIs; then each GSI and each index of entries.
     pub key_spaces: Vec<KeySpace>,
     pub violations: Vec<LimitViolation>,
-    /// What deleting expired documents takes. DynamoDB's own TTL is free.
+    /// What deleting expired documents, or the entries that DynamoDB's own TTL leaves, takes.
     pub expiry: Units,
     pub per_second: Units,
     pub requests_per_second: f64,
@@ -156,7 +156,16 @@ impl Estimate {
             let removed = if shape.operation.change == Some(Change::Remove) { volume.changed } else { 0.0 };
             shape.per_second * (volume.inserted - removed)
         });
-        let swept = if stats.is_swept(&table) { added.sum::<f64>().max(0.0) } else { 0.0 };
+        let expired = if table.expires() { added.sum::<f64>().max(0.0) } else { 0.0 };
+        // DynamoDB's own TTL deletes an item free of charge. A gateway checks that it is gone, and deletes its entries.
+        let is_native = table.suits_native_ttl();
+        let expiry_on = |via: &Via| match via {
+            Via::Table if is_native => {
+                Units { reads: if table.has_entries() { expired } else { 0.0 }, writes: 0.0 }
+            }
+            Via::Gsi(_) if is_native => Units::default(),
+            _ => Units { reads: 0.0, writes: expired * units_on(&one_delete, via).writes },
+        };
 
         let key_space = |index: Option<&Index>| {
             let via = index.map_or(Via::Table, Via::of);
@@ -168,7 +177,7 @@ impl Estimate {
             let insert_units = units_on(&one_insert, &via).writes;
             let mut key_space =
                 KeySpace::new(stats, via, partitioning, bytes, insert_units, shapes.iter().zip(&routed));
-            key_space.per_second.writes += swept * units_on(&one_delete, &key_space.via).writes;
+            key_space.per_second = [key_space.per_second, expiry_on(&key_space.via)].into_iter().sum();
             key_space
         };
         let apart =
@@ -189,7 +198,7 @@ impl Estimate {
                 reads(|routed| routed.growth == Growth::WithData),
             ),
             scan_dollars: prices.monthly(Units { reads: reads(ShapeEstimate::scans), writes: 0.0 }, 0.0),
-            expiry: Units { writes: swept * one_delete.write_units(), reads: 0.0 },
+            expiry: key_spaces.iter().map(|key_space| expiry_on(&key_space.via)).sum(),
             requests_per_second: shapes
                 .iter()
                 .zip(&routed)

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
+use dynaport_layout::Index;
 use dynaport_layout::capacity::WRITE_UNIT_BYTES;
 use dynaport_layout::partition::PARTITION_WRITE_UNITS;
-use dynaport_layout::{Index, Table};
 use dynaport_mql::Path;
 use dynaport_mql::raw::Doc;
 
@@ -27,9 +27,6 @@ const NULL_TEXT: &str = "!&null";
 /// What an empty collection is taken to hold, so that its queries still tell designs apart.
 const NOMINAL_DOCUMENTS: f64 = 10_000.0;
 const NOMINAL_ITEM_BYTES: f64 = 1000.0;
-
-/// Past this, a document may be stored in parts, which DynamoDB's own TTL would leave behind.
-const OVERFLOW_BYTES: usize = 300 * 1024;
 
 /// A table's default quota is 40 partitions' worth of writes.
 const MAX_LOAD_SHARDS: f64 = 64.0;
@@ -83,11 +80,6 @@ impl<'a> Statistics<'a> {
 
     pub fn group(&self, group: &FieldGroup) -> Option<&'a GroupProfile> {
         self.profile.groups.get(group).filter(|_| self.profile.documents > 0.0)
-    }
-
-    /// Whether the gateway has to delete what expires, because DynamoDB's own TTL cannot be used.
-    pub fn is_swept(&self, table: &Table) -> bool {
-        table.expires() && (table.has_entries() || self.profile.largest_bson_bytes > OVERFLOW_BYTES)
     }
 
     /// Over how many shards a rising key must spread for the load to end within an hour.

@@ -335,7 +335,7 @@ impl<'a> Search<'a> {
         };
         let mut table = self.stats.observing(compile(&plan)?);
         // Where DynamoDB's own TTL cannot be used, expiry needs entries to find what is due.
-        if self.stats.is_swept(&table) {
+        if table.expires() && !table.suits_native_ttl() {
             let is_idle = |index: &&mut IndexPlan| {
                 index.storage == Storage::None
                     && meaning(index).is_some_and(|spec| spec.expire_after_seconds.is_some())
@@ -348,7 +348,7 @@ impl<'a> Search<'a> {
             {
                 index.clone_from(self.space.base.indexes.iter().find(|default| default.name == index.name)?);
             }
-            table = compile(&plan)?;
+            table = self.stats.observing(compile(&plan)?);
         }
         Some(Estimate::new(table, self.stats, self.shapes, self.prices))
     }

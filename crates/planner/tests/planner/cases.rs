@@ -44,7 +44,7 @@ cases! {
     a_list_in_no_order_keeps_that_of_insertion,
     shards_make_room_for_entries,
     pins_win,
-    expiry_beside_entries_is_paid_for,
+    expiry_pays_for_the_entries,
     analytics_is_a_poor_fit,
     one_hot_document_is_a_poor_fit,
     text_geo_and_javascript_are_blockers,

@@ -40,7 +40,7 @@ pub(super) async fn put_entries(dynamo: &Dynamo, commit: &mut Commit) -> Result<
 }
 
 /// A removal that is refused, or whose reply is lost, leaves at worst an entry that readers pass over.
-pub(super) async fn remove_entries(dynamo: &Dynamo, removals: &[Action]) -> Result<(), Error> {
+pub(crate) async fn remove_entries(dynamo: &Dynamo, removals: &[Action]) -> Result<(), Error> {
     let removals = Vec::from_iter(removals.iter().map(|removal| dynamo.apply(std::slice::from_ref(removal))));
     stream::iter(removals).buffer_unordered(WRITE_CONCURRENCY).map_ok(drop).try_collect().await
 }

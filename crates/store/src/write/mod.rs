@@ -23,6 +23,7 @@ use dynaport_layout::Stamp;
 use dynaport_mql::Code;
 use dynaport_mql::raw::DocBuf;
 
+pub(crate) use checked::remove_entries;
 pub(crate) use commit::{Commit, Edit, Precondition};
 pub(crate) use contention::ContentionLocks;
 pub(crate) use duplicate::Duplicate;

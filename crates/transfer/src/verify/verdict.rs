@@ -1,7 +1,7 @@
 //! Notes a verification's result in the catalog, and lets documents expire once their copy is verified.
 
 use dynaport_catalog::{
-    Catalog, CopyInfo, Definition, Expiry, LateBatches, Lifecycle, Verification, VerifyTally,
+    Catalog, CopyInfo, Definition, Expiry, ExpiryStream, LateBatches, Lifecycle, Verification, VerifyTally,
 };
 use dynaport_layout::Table;
 use dynaport_mql::Namespace;
@@ -130,9 +130,8 @@ pub(crate) async fn begin_expiry(context: &Context, catalog: &Catalog, table: &T
     if table.expires() {
         catalog.publish().await?;
     }
-    // DynamoDB's TTL deletes an item and nothing else, so it is safe only where there is nothing else.
-    if table.expires()
-        && !table.has_entries()
+    let observed = catalog.definition(namespace).await?.map(|found| found.observed).unwrap_or_default();
+    if table.clone().observing(&observed).suits_native_ttl()
         && expiry != Expiry::Started
         && let Err(error) = start_native_expiry(context, catalog, table).await
     {
@@ -145,12 +144,10 @@ pub(crate) async fn begin_expiry(context: &Context, catalog: &Catalog, table: &T
 
 async fn start_native_expiry(context: &Context, catalog: &Catalog, table: &Table) -> Result<(), Error> {
     let (namespace, tables) = (&table.plan().namespace, context.tables(table.plan()));
-    if !context.dynamo.is_empty(&tables.side).await? {
-        context.observer.warn(&format!(
-            "{namespace}: DynamoDB's TTL stays off, because it would leave large documents' parts behind"
-        ));
-        return Ok(());
+    if table.entry_indexes().next().is_some() || !context.dynamo.is_empty(&tables.side).await? {
+        ExpiryStream::start(catalog, &context.dynamo, &tables.main).await?;
     }
+
     if raise_expiry(catalog, namespace, Expiry::Starting).await?.is_some() {
         context.dynamo.tables().start_expiry(&tables.main).await?;
     }

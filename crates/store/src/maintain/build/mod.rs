@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dynaport_catalog::{Definition, PendingScrub, Phase};
+use dynaport_catalog::{Definition, Phase};
 use dynaport_dynamo::limits::MAX_BATCH_WRITE_ITEMS;
 use dynaport_dynamo::{Action, Outcome, Segment, Write};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Storage};
@@ -111,7 +111,7 @@ impl CatalogCache {
             Phase::Building { .. } => {
                 let added = entries_beyond(&meta.write.plan().indexes, &meta.read.plan().indexes);
                 if !added.is_empty() {
-                    self.stop_native_ttl(&meta.tables.main).await.map_err(MaintenanceError::Impossible)?;
+                    self.prepare_native_ttl(meta).await.map_err(MaintenanceError::Impossible)?;
                 }
                 if !added.is_empty() || !expires_alike(&meta.write, &meta.read) {
                     self.backfill(meta, &added).await?;
@@ -159,20 +159,6 @@ impl CatalogCache {
             }
             outcome => outcome.map(drop),
         }
-    }
-
-    /// DynamoDB's TTL deletes an item and leaves its entries. It goes on for a while after it is switched off,
-    /// and AWS refuses the switch within an hour of the last. Readers and writers pass over such entries, and a
-    /// scheduled scrub removes them, and tries the switch again.
-    pub async fn stop_native_ttl(&self, table: &str) -> Result<()> {
-        if self.dynamo.tables().is_expiring(table).await.map_err(from_target)? {
-            let scrub = PendingScrub::for_native_ttl(table, self.dynamo.clock());
-            scrub.schedule(&self.catalog, &format!("ttl/{table}")).await.map_err(from_target)?;
-            if let Err(error) = self.dynamo.tables().stop_expiry(table).await {
-                tracing::warn!("DynamoDB's TTL on {table} stays on for now: {error}");
-            }
-        }
-        Ok(())
     }
 
     /// Each on condition of its revision, so that a late request cannot delete from the next collection of this name.

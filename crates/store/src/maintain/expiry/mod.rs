@@ -4,6 +4,7 @@
 //! two sweepers at once would be just as correct.
 
 mod hiding;
+mod native;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{IndexDefinition, IndexSpec, options};
 
 pub(crate) use hiding::Deleter;
+use native::StreamReaders;
 
 use crate::catalog_cache::{CollectionMeta, Snapshot};
 use crate::error::from_target;
@@ -34,7 +36,7 @@ enum SweepKind {
 
 pub(crate) async fn ttl_sweeper(shared: Weak<Shared>, clock: Clock) {
     let this_hour = || clock.unix_seconds() / 3600;
-    let mut hour = this_hour();
+    let (mut hour, mut readers) = (this_hour(), StreamReaders::new());
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(store) = shared.upgrade().map(Store) else { return };
@@ -43,7 +45,7 @@ pub(crate) async fn ttl_sweeper(shared: Weak<Shared>, clock: Clock) {
             last if last != hour => SweepKind::NewHour,
             _ => SweepKind::Routine,
         };
-        if let Err(error) = store.sweep_once(kind).await {
+        if let Err(error) = store.sweep_once(kind, &mut readers).await {
             tracing::warn!("expired documents could not all be deleted: {error}");
         }
     }
@@ -51,9 +53,10 @@ pub(crate) async fn ttl_sweeper(shared: Weak<Shared>, clock: Clock) {
 
 impl Store {
     /// Deletes the documents that a TTL index has expired, and says how many. An open store does this
-    /// by itself every 15 seconds, or every hour where it takes a scan.
+    /// by itself every 15 seconds, or every hour where it takes a scan. Where DynamoDB deletes them, it removes
+    /// their entries and parts.
     pub async fn remove_expired(&self) -> Result<u64> {
-        self.sweep_all(SweepKind::NewHour).await
+        self.sweep_all(SweepKind::NewHour, &mut StreamReaders::new()).await
     }
 
     /// Deletes the parts of large documents that no item points to, and says how many. Those that were written
@@ -71,7 +74,7 @@ impl Store {
         removed.into_iter().sum()
     }
 
-    async fn sweep_once(&self, kind: SweepKind) -> Result<()> {
+    async fn sweep_once(&self, kind: SweepKind, readers: &mut StreamReaders) -> Result<()> {
         let catalog_cache = &self.0.catalog_cache;
         if kind < SweepKind::NewDay && !catalog_cache.snapshot().metas().any(|meta| meta.read.expires()) {
             return Ok(());
@@ -87,15 +90,18 @@ impl Store {
                 }
             });
         }
-        self.sweep_all(kind).await.map(drop)
+        self.sweep_all(kind, readers).await.map(drop)
     }
 
     /// One collection's failure does not hold up the others.
-    async fn sweep_all(&self, kind: SweepKind) -> Result<u64> {
+    async fn sweep_all(&self, kind: SweepKind, readers: &mut StreamReaders) -> Result<u64> {
         let snapshot = self.0.catalog_cache.trusted_snapshot().await?;
         let mut outcomes = Vec::new();
         for meta in self.writable_collections(&snapshot) {
             outcomes.push(self.sweep(&meta, kind).await);
+            if meta.deleter == Deleter::Sweeper && meta.write.suits_native_ttl() {
+                outcomes.push(self.0.catalog_cache.clear_after_native_ttl(&meta, readers).await.map(|()| 0));
+            }
         }
         outcomes.into_iter().sum()
     }
@@ -137,7 +143,8 @@ impl Store {
     /// False for a copy that has not been verified, and where DynamoDB's own TTL deletes the documents.
     async fn is_swept(&self, meta: &CollectionMeta) -> Result<bool, dynaport_dynamo::Error> {
         Ok(meta.deleter == Deleter::Sweeper
-            && (meta.write.has_entries() || !self.0.dynamo.tables().is_expiring(&meta.tables.main).await?))
+            && (!meta.write.suits_native_ttl()
+                || !self.0.dynamo.tables().is_expiring(&meta.tables.main).await?))
     }
 }
 

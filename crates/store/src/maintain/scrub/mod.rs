@@ -5,6 +5,7 @@
 //!
 //! An index build's backfill, the mending of late writes, scheduled scrubs, failover and `repair` all use it.
 
+mod expired;
 mod items;
 mod repairer;
 mod scan;

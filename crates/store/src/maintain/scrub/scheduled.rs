@@ -70,7 +70,7 @@ async fn scrub_what_is_due(
         if last.is_none() && concerned.iter().all(|(id, ..)| progress[id].scrubbed.contains(&done)) {
             continue;
         }
-        if last.is_some() && (meta.write.has_entries() || !meta.write.expires()) {
+        if last.is_some() && !meta.write.suits_native_ttl() {
             catalog_cache.stop_native_ttl(&meta.tables.main).await?;
         }
         // Only the last scrub is worth a checkpoint: it covers all that an earlier one would have.

@@ -113,7 +113,7 @@ impl Scrubber<'_> {
         self.apply(&actions, |tally| tally.entries_removed += 1).await
     }
 
-    async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), MaintenanceError> {
+    pub(super) async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), MaintenanceError> {
         let (tables, made_at) = (&self.meta.tables, side::made_at(&part));
         let now = self.meta.host.clock.unix_seconds();
         // Parts are written before their item, so a young part without an item is no orphan yet.

@@ -27,7 +27,7 @@ pub(super) struct ExpectedState {
     /// As JSON.
     pub id: String,
     /// All of its entries.
-    entries: EntrySet,
+    pub entries: EntrySet,
     /// Those of them that this scrub writes where they are missing.
     pub supplied: EntrySet,
     expiry: Option<Attribute>,

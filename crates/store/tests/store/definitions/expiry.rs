@@ -2,9 +2,9 @@
 
 use std::time::SystemTime;
 
-use dynaport_catalog::{Expiry, Lifecycle, PendingScrub};
+use dynaport_catalog::{Expiry, ExpiryStream, Lifecycle, PendingScrub};
 use dynaport_dynamo::Write;
-use dynaport_layout::Revision;
+use dynaport_layout::{Observed, Revision};
 use dynaport_local::{Fault, Faults, Operation};
 use dynaport_store::{Modification, Scans};
 use serde_json::json;
@@ -127,15 +127,17 @@ async fn an_index_is_built_though_dynamodbs_ttl_goes_on_and_expired_values_are_f
     for (u, at) in [(1, PAST), (1, FUTURE), (2, &seconds_ago(3601))] {
         insert(&things, &format!(r#"{{"u": {u}, "at": {at}}}"#)).await.unwrap();
     }
-    let too_soon = Fault::refuse("ValidationException", "Time to live has been modified multiple times");
-    target.local.set_faults(Faults::default().on(Operation::UpdateTimeToLive, 1, too_soon));
     index(&things, r#"{"key": {"u": 1}, "unique": true}"#).await.unwrap();
+    assert!(target.catalog.get::<ExpiryStream>("shop.things").await.unwrap().is_some());
     assert_eq!(target.local.delete_expired().await.unwrap(), 1);
     insert(&things, r#"{"u": 2}"#).await.unwrap();
-    assert_eq!(
-        (target.audit().await, target.catalog.list::<PendingScrub>("ttl/").await.unwrap().len()),
-        (2, 1)
-    );
+    assert_eq!(target.audit().await, 2);
+
+    // A second TTL index is one for gateways to expire by.
+    let too_soon = Fault::refuse("ValidationException", "Time to live has been modified multiple times");
+    target.local.set_faults(Faults::default().on(Operation::UpdateTimeToLive, 1, too_soon));
+    index(&things, r#"{"key": {"seen": 1}, "expireAfterSeconds": 1}"#).await.unwrap();
+    assert_eq!(target.catalog.list::<PendingScrub>("ttl/").await.unwrap().len(), 1);
 }
 
 #[tokio::test]
@@ -177,4 +179,80 @@ async fn only_old_parts_that_nothing_points_to_are_collected() {
     assert_eq!(store.remove_orphans().await, Ok(6));
     assert_eq!(target.items(&tables.side).await.len(), 4);
     assert_eq!(count(&things, r#"{"text": {"$exists": true}}"#).await, 1);
+}
+
+/// Keyed by `token`, with an id map and an index on `user`, as after a verification.
+async fn with_native_ttl_and_entries() -> Target {
+    let index =
+        |name, definition, storage| json!({"name": name, "definition": definition, "storage": storage});
+    let mut by_user = index("user", r#"{"key": {"user": 1}}"#, "entries");
+    by_user["partition_key"] = json!(["user"]);
+    let ttl = index("ttl", r#"{"key": {"at": 1}, "expireAfterSeconds": 3600}"#, "none");
+    let token = index("token", r#"{"key": {"token": 1}, "unique": true}"#, "key");
+    let target = Target::planned(json!({"partition_key": ["token"], "index": [ttl, token, by_user]})).await;
+    let mut definition = target.definition().await;
+    definition.observed = Observed::of_empty(&definition.plan);
+    verified(&mut definition.lifecycle);
+    target.define(Some(definition)).await;
+    ExpiryStream::start(&target.catalog, &target.dynamo, "shop.things").await.unwrap();
+    target.dynamo.tables().start_expiry("shop.things").await.unwrap();
+    target
+}
+
+fn session(id: usize, at: &str) -> String {
+    format!(r#"{{"_id": {id}, "token": "t{id}", "user": "ann", "at": {at}}}"#)
+}
+
+#[tokio::test]
+async fn the_entries_of_what_dynamodb_expires_go_too_unless_the_document_is_back() {
+    let target = with_native_ttl_and_entries().await;
+    let (store, things) = target.open().await;
+    for (id, at) in [(1, PAST), (2, PAST), (3, PAST), (4, FUTURE)] {
+        insert(&things, &session(id, at)).await.unwrap();
+    }
+    assert_eq!(target.local.delete_expired().await.unwrap(), 3);
+    assert_eq!((count(&things, "{user: 'ann'}").await, count(&things, "{_id: 1}").await), (1, 0));
+    // One comes back as it was, and another's `_id` is taken by a document with another key.
+    insert(&things, &session(2, FUTURE)).await.unwrap();
+    insert(&things, &session(3, FUTURE).replace("t3", "other")).await.unwrap();
+
+    assert!(target.items("shop.things--side").await.len() > 2 * 3);
+    assert_eq!((store.remove_expired().await, target.audit().await), (Ok(0), 2 * 3));
+    assert_eq!(count(&things, "{user: 'ann'}").await, 3);
+}
+
+#[tokio::test]
+async fn what_expired_while_the_stream_was_lost_is_left_to_a_scrub() {
+    let target = with_native_ttl_and_entries().await;
+    let (store, things) = target.open().await;
+    insert(&things, &session(1, PAST)).await.unwrap();
+    assert_eq!(target.local.delete_expired().await.unwrap(), 1);
+    let trimmed = Fault::refuse("TrimmedDataAccessException", "beyond the trim horizon");
+    target.local.set_faults(Faults::default().on(Operation::GetRecords, 1, trimmed));
+    store.remove_expired().await.unwrap();
+    assert!(target.catalog.get::<PendingScrub>("ttl/shop.things").await.unwrap().is_some());
+
+    store.remove_expired().await.unwrap();
+    assert_eq!(target.audit().await, 0);
+}
+
+#[tokio::test]
+async fn a_session_is_renewed_by_one_request_and_its_time_of_expiry_follows_any_value() {
+    let target = with_native_ttl_and_entries().await;
+    let (_, things) = target.open().await;
+    insert(&things, &session(1, &seconds_ago(10))).await.unwrap();
+    let renew = async |at: &str| {
+        let update = Modification::new(doc(&format!(r#"{{"$set": {{"at": {at}}}}}"#)));
+        assert_eq!(things.update_one(matching("{token: 't1'}"), update).await.unwrap().modified, 1);
+        target.audit().await;
+    };
+    renew(&seconds_ago(5)).await;
+    let updates = || target.local.counters().requests_of(Operation::UpdateItem);
+    let before = updates();
+    renew(FUTURE).await;
+    assert_eq!(updates(), before + 1);
+    for at in ["null", FUTURE, &format!("[{FUTURE}]"), r#""text""#, PAST] {
+        renew(at).await;
+    }
+    assert_eq!(target.local.delete_expired().await.unwrap(), 1);
 }

@@ -136,6 +136,15 @@ resource "aws_dynamodb_table" "prod_shop_orders_b51dff6af2e4" {
     }
   }
 
+  dynamic "ttl" {
+    for_each = var.declare_ttl ? [true] : []
+
+    content {
+      attribute_name = "$ttl"
+      enabled        = true
+    }
+  }
+
   point_in_time_recovery {
     enabled = true
   }
