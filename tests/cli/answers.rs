@@ -105,3 +105,24 @@ fn verify_ends_though_the_workload_tails() {
         assert!(problems[at].contains(refused), "{problems:?}");
     }
 }
+
+#[test]
+fn a_clustered_collection_comes_in_the_order_of_id() {
+    let (sandbox, server) = (Sandbox::new(), Mongod::start());
+    let shop = client(&server).database("shop");
+    block_on(
+        shop.run_command(doc! { "create": "c", "clusteredIndex": { "key": { "_id": 1 }, "unique": true } }),
+    )
+    .unwrap();
+    block_on(shop.collection("c").insert_one(doc! { "_id": 5 })).unwrap();
+    sandbox.run(&["migrate", &server.uri()]).json(0);
+    let gateway = sandbox.serve(&[]);
+    let answers = [shop, gateway.client().database("shop")].map(|shop| {
+        block_on(shop.collection("c").insert_many([doc! { "_id": 9 }, doc! { "_id": 1 }])).unwrap();
+        [doc! {}, doc! { "$natural": -1 }].map(|sort| {
+            let reply = block_on(shop.run_command(doc! { "find": "c", "sort": sort })).unwrap();
+            reply.get_document("cursor").unwrap().get_array("firstBatch").unwrap().clone()
+        })
+    });
+    assert_eq!(answers[0], answers[1]);
+}

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dynaport_mql::raw::{Doc, Kind};
+use dynaport_mql::raw::{Doc, Kind, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::Table;
@@ -41,6 +41,9 @@ pub struct IndexHistory {
     /// A symbol has the key of a string.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_symbols: bool,
+    /// A regular expression in a filter also matches a stored one that is spelled the same.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_regexes: bool,
 }
 
 impl Observed {
@@ -88,6 +91,7 @@ impl Observed {
                 history.arrays.extend(news.arrays.iter().cloned());
                 history.has_moved |= news.has_moved;
                 history.has_symbols |= news.has_symbols;
+                history.has_regexes |= news.has_regexes;
             }
         }
     }
@@ -111,24 +115,20 @@ impl Observed {
                 continue;
             };
             for field in &index.spec.fields {
-                let has_symbol = match field.path.single(doc) {
-                    Ok(value) => value.is_some_and(|value| value.kind() == Kind::Symbol),
+                let mut look_at = |value: Value<'_>| match value.kind() {
+                    Kind::Symbol if !known.has_symbols => news.history(&index.name).has_symbols = true,
+                    Kind::Regex if !known.has_regexes => news.history(&index.name).has_regexes = true,
+                    _ => {}
+                };
+                match field.path.single(doc) {
+                    Ok(value) => value.into_iter().for_each(look_at),
                     Err(_) => {
+                        index.spec.keys(doc).iter().flatten().flatten().for_each(|value| look_at(*value));
                         let name = field.path.to_string();
                         if !known.arrays.contains(&name) {
                             news.history(&index.name).arrays.insert(name);
                         }
-                        index
-                            .spec
-                            .keys(doc)
-                            .iter()
-                            .flatten()
-                            .flatten()
-                            .any(|value| value.kind() == Kind::Symbol)
                     }
-                };
-                if has_symbol && !known.has_symbols {
-                    news.history(&index.name).has_symbols = true;
                 }
             }
         }

@@ -3,7 +3,7 @@
 use dynaport_layout::Table;
 use dynaport_layout::plan::Storage;
 use dynaport_mql::pipeline::Stage;
-use dynaport_mql::raw::Doc;
+use dynaport_mql::raw::{Doc, Value};
 use dynaport_mql::{Error, Namespace, Scope, Statement, json, options};
 
 /// What the name in a statement stands for.
@@ -50,16 +50,25 @@ impl<'a> PlanContext<'a> {
 impl<'a> CollectionInfo<'a> {
     /// As a gateway will see the collection once it has been migrated with this design.
     pub fn designed(table: &'a Table) -> Self {
-        let options = table
-            .plan()
-            .options
-            .as_deref()
-            .filter(|text| text.contains("capped"))
-            .and_then(|text| json::parse_document(text).ok());
-        let is_capped =
-            options.is_some_and(|bson| Doc::parse(&bson).is_ok_and(|doc| options::flag(doc, "capped")));
-        Self { table, is_capped, hides_expired: expires_slowly(table) }
+        Self {
+            table,
+            is_capped: has_option(table, "capped", options::flag),
+            hides_expired: expires_slowly(table),
+        }
     }
+}
+
+/// MongoDB stores a clustered collection in the order of `_id`, and not of insertion.
+pub(crate) fn is_clustered(table: &Table) -> bool {
+    has_option(table, "clusteredIndex", |options, name| {
+        options.get(name).and_then(Value::as_document).is_some()
+    })
+}
+
+fn has_option(table: &Table, name: &str, is_set: fn(Doc<'_>, &str) -> bool) -> bool {
+    let text = table.plan().options.as_deref().filter(|text| text.contains(name));
+    let options = text.and_then(|text| json::parse_document(text).ok());
+    options.is_some_and(|bson| Doc::parse(&bson).is_ok_and(|doc| is_set(doc, name)))
 }
 
 /// Only a TTL index with entries is swept as promptly as MongoDB deletes.

@@ -101,25 +101,37 @@ const REFUSED: &str = "
     count: 'c', hint: 'text'
     find: 'c', hint: 'wild', filter: {q: 5}";
 
-async fn both() -> (Mongod, TestGateway, [Socket; 2]) {
+pub async fn both() -> (Mongod, TestGateway, [Socket; 2]) {
     let (server, gateway) = (Mongod::start(), TestGateway::start().await);
     let theirs = Socket::to((Ipv4Addr::LOCALHOST, server.port()).into()).await;
     let ours = Socket::to(gateway.address).await;
     (server, gateway, [ours, theirs])
 }
 
-fn lines(text: &str) -> impl Iterator<Item = &str> {
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.trim().lines().map(str::trim)
 }
 
 /// The error's code, or else the documents or the count.
-fn outcome(reply: &Document) -> Result<Option<Bson>, i32> {
+pub fn outcome(reply: &Document) -> Result<Option<Bson>, i32> {
     let cursor = reply.get_document("cursor").ok();
     let documents = cursor.and_then(|cursor| cursor.get("firstBatch").or(cursor.get("nextBatch")));
     match code(reply) {
         0 => Ok(documents.or(reply.get("value")).or(reply.get("n")).cloned()),
         code => Err(code),
     }
+}
+
+/// Runs each line on both.
+pub async fn assert_alike(ours: &mut Socket, theirs: &mut Socket, commands: &str) {
+    let mut differences = String::new();
+    for command in lines(commands) {
+        let (found, expected) = (outcome(&ours.run(command).await), outcome(&theirs.run(command).await));
+        if found != expected {
+            differences += &format!("{command:.200}\n  gateway: {found:?}\n  mongod:  {expected:?}\n");
+        }
+    }
+    assert!(differences.is_empty(), "\n{differences}");
 }
 
 #[tokio::test]
@@ -129,14 +141,8 @@ async fn a_hint_or_natural_order_gives_the_answer_of_mongod_or_is_refused() {
         ours.ok(command).await;
         theirs.ok(command).await;
     }
-    let mut differences = String::new();
-    for command in lines(ANSWERED) {
-        let (found, expected) = (outcome(&ours.run(command).await), outcome(&theirs.run(command).await));
-        if found != expected {
-            differences += &format!("{command}\n  gateway: {found:?}\n  mongod:  {expected:?}\n");
-        }
-    }
-    assert!(differences.is_empty(), "\n{differences}");
+    assert_alike(&mut ours, &mut theirs, ANSWERED).await;
+
     for command in lines(REFUSED) {
         assert_eq!(ours.code(command).await, 238, "{command}");
     }

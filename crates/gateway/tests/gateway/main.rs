@@ -11,6 +11,7 @@ mod logins;
 mod manual;
 mod messages;
 mod options;
+mod order;
 mod replies;
 mod socket;
 mod transactions;

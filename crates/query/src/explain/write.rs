@@ -119,6 +119,7 @@ fn required_facts(statement: &PlannedStatement<'_>, news: &Observed) -> Vec<Stri
     for (index, history) in &news.indexes {
         facts.extend(history.arrays.iter().map(|field| vec!["indexes", index, "arrays", field]));
         facts.extend(history.has_symbols.then(|| vec!["indexes", index, "has_symbols"]));
+        facts.extend(history.has_regexes.then(|| vec!["indexes", index, "has_regexes"]));
     }
     let namespace = statement.table.plan().namespace.to_string();
     let require = |fact: Vec<&str>| {

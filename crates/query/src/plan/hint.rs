@@ -8,11 +8,11 @@ use std::sync::Arc;
 use dynaport_layout::Table;
 use dynaport_mql::order::compare;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Collation, Error, ID_INDEX, IndexSpec, Number, Sort, Statement};
+use dynaport_mql::{Code, Collation, Error, ID_INDEX, IndexField, IndexSpec, Number, Path, Sort, Statement};
 
 use super::bounds::{order_of_index, order_within};
 use super::{OrderSource, ReadPlan, RowOrder};
-use crate::context::CollectionInfo;
+use crate::context::{CollectionInfo, is_clustered};
 use crate::route::KeyBounds;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -98,7 +98,10 @@ pub(crate) fn apply_hint(read: &mut ReadPlan, collection: CollectionInfo<'_>) ->
     let writes_all = read.operation.change.is_some() && read.limit.is_none();
     let takes_order = read.order.is_empty() && !read.operation.ignores_order && !writes_all;
     if let Hint::Natural { descending } = hint {
-        if takes_order {
+        if takes_order && is_clustered(collection.table) {
+            let by_id = vec![IndexField { path: Path::id(), descending }];
+            read.set_order(RowOrder::new(Sort::by(by_id, &collation), OrderSource::Sort));
+        } else if takes_order {
             read.set_order(RowOrder::new(
                 Sort::by(Vec::new(), &collation),
                 OrderSource::Insertion { descending },

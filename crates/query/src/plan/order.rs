@@ -13,8 +13,8 @@ use super::bounds::IndexBounds;
 pub struct RowOrder {
     sort: Arc<Sort>,
     pub source: OrderSource,
-    /// Whether ties go by insertion. Otherwise they stay in the order in which they are read.
-    breaks_ties: bool,
+    /// Set if ties go by insertion, to whether the newest is first. Otherwise they stay in the order of reading.
+    ties: Option<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,11 +29,15 @@ pub enum OrderSource {
 
 impl RowOrder {
     pub fn new(sort: Sort, source: OrderSource) -> Self {
-        Self { sort: Arc::new(sort), source, breaks_ties: false }
+        Self { sort: Arc::new(sort), source, ties: None }
     }
 
     pub fn breaking_ties(self) -> Self {
-        Self { breaks_ties: true, ..self }
+        self.breaking_ties_towards(false)
+    }
+
+    pub(super) fn breaking_ties_towards(self, is_newest_first: bool) -> Self {
+        Self { ties: Some(is_newest_first), ..self }
     }
 
     /// Whether any order will do.
@@ -72,11 +76,9 @@ impl RowOrder {
                 return Ok(then(then(SortKey::default(), stamp.as_value(), descending), id(), descending));
             }
         };
-        if !self.breaks_ties {
-            return Ok(key);
-        }
+        let Some(is_newest_first) = self.ties else { return Ok(key) };
         let mut place = String::new();
         stamp.push_place(&mut place, id(), false);
-        Ok(then(key, OwnedValue::from(place.as_str()).as_value(), false))
+        Ok(then(key, OwnedValue::from(place.as_str()).as_value(), is_newest_first))
     }
 }

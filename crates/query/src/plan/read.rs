@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use dynaport_layout::Table;
+use dynaport_layout::key::Part;
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{
-    Change, Error, Filter, IndexSpec, Namespace, Operation, Path, Projection, Query, Scope, Sort,
+    Change, Error, Filter, IndexField, IndexSpec, Namespace, Operation, Path, Projection, Query, Scope, Sort,
 };
 
 use super::hint::without_natural;
-use super::{AccessPlan, Hint, OrderSource, RowOrder};
+use super::{AccessPlan, Hint, OrderSource, RowOrder, Sorting};
 use crate::context::PlanContext;
-use crate::route::{Steering, Via};
+use crate::route::{Access, KeyMerge, Steering, Via};
 
 /// The documents that match the filter, in order, less those skipped, up to the limit, and then projected.
 #[derive(Clone, Debug)]
@@ -192,6 +193,38 @@ impl ReadPlan {
             _ => (Vec::new(), table.collation()),
         };
         RowOrder::new(Sort::by(fields, collation), OrderSource::Sort).breaking_ties()
+    }
+
+    /// The order that an access's sort keys would have if none were cut for its length. `None` if any will do.
+    pub fn order_of_cut_keys(&self, table: &Table, access: &Access) -> Option<RowOrder> {
+        let plan = self.access.as_ref()?;
+        let shows_key_order =
+            plan.route.accesses.len() == 1 && access.merge != KeyMerge::None && !self.operation.ignores_order;
+        match plan.sorting {
+            Sorting::ByKeys if self.order.is_implied() => return Some(self.order.clone()),
+            Sorting::ByKeys => {}
+            Sorting::Unsorted if shows_key_order => {}
+            _ => return None,
+        }
+        let index = access.via.index().and_then(|name| table.index(name));
+        let (key, collation) =
+            index.map_or((table.key(), table.collation()), |index| (&index.key, &index.spec.collation));
+        let (mut fields, mut is_newest_first) = (self.order.fields().to_vec(), false);
+        for part in &key.sort {
+            let descending = part.is_descending() != access.is_backward;
+            match part {
+                Part::Field { path, .. } if index.is_none_or(|index| index.is_scalar(path)) => {
+                    fields.push(IndexField { path: path.clone(), descending });
+                }
+                Part::Insertion { descending, .. } => is_newest_first = *descending != access.is_backward,
+                _ => {}
+            }
+        }
+        let collation = if self.order.is_empty() { collation } else { self.order.collation() };
+        Some(
+            RowOrder::new(Sort::by(fields, collation), OrderSource::Sort)
+                .breaking_ties_towards(is_newest_first),
+        )
     }
 
     /// The same read routed again, for another version of the table or after `adjust` has narrowed its keys or

@@ -103,6 +103,17 @@ fn scan(table: &Table, operation: &Operation, branch: &[&Condition]) -> RatedAcc
     RatedAccess { access, selectivity: 0, merit: Merit::None, has_mutable_key: table.key().can_move() }
 }
 
+/// Whether MongoDB would walk an index that begins with this field, though a key here may not narrow it.
+pub(super) fn bounds_field(branch: &[&Condition], field: &Path) -> bool {
+    branch.iter().any(|condition| match condition {
+        Condition::Field(path, Test::Other(operator)) => {
+            path == field && ["$ne", "$nin", "$in", "$mod", "$not"].contains(&operator.as_str())
+        }
+        Condition::Field(path, _) => path == field,
+        _ => false,
+    })
+}
+
 /// The table's key or an index, as one operation sees it.
 pub(super) struct Candidate<'a> {
     pub table: &'a Table,
@@ -167,7 +178,12 @@ impl<'a> Candidate<'a> {
             Method::Get(keys) if keys.len() <= 1 => Order::Any,
             _ => self.order(&constrained, fixed_parts),
         };
-        let is_partial = self.index.is_some_and(|index| !index.spec.is_total());
+        // MongoDB does not walk an index merely because it is partial, and would give the order of insertion.
+        let is_partial = self.index.is_some_and(|index| {
+            let is_passed_over =
+                index.is_declared && self.shows_order() && !bounds_field(branch, &index.spec.fields[0].path);
+            !index.spec.is_total() && !is_passed_over
+        });
         let weights = constrained.iter().map(ConstrainedField::weight).sum::<u32>()
             + if is_partial { PARTIAL_WEIGHT } else { 0 }
             + u32::from(self.key_bounds.is_some());
@@ -234,14 +250,7 @@ impl<'a> Candidate<'a> {
         // A count of the whole collection must not miss a document that moves. `count` itself gives only an estimate.
         let misses_none =
             weights > 0 || !access.has_duplicates && (!access.has_moves || operation.verb == Verb::Count);
-        let bounds_first_field = |condition: &&Condition| match condition {
-            Condition::Field(path, Test::Other(operator)) => {
-                *path == index.spec.fields[0].path
-                    && ["$ne", "$nin", "$in", "$mod", "$not"].contains(&operator.as_str())
-            }
-            Condition::Field(path, _) => *path == index.spec.fields[0].path,
-            _ => false,
-        };
+
         if access.lists_values {
             Merit::ListsValues
         } else if operation.only_counts && access.is_exact && misses_none {
@@ -252,15 +261,18 @@ impl<'a> Candidate<'a> {
             }
         } else if weights == 0
             && index.is_declared
-            && self.is_sharded()
-            && !operation.ignores_order
-            && operation.sort.is_empty()
-            && branch.iter().any(bounds_first_field)
+            && self.shows_order()
+            && bounds_field(branch, &index.spec.fields[0].path)
         {
             Merit::IsMongoDbsChoice
         } else {
             Merit::None
         }
+    }
+
+    /// Whether the answer comes in its order, which can then be MongoDB's.
+    fn shows_order(&self) -> bool {
+        self.is_sharded() && !self.operation.ignores_order && self.operation.sort.is_empty()
     }
 
     /// Whether its partition key is nothing but a few shards.

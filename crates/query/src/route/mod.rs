@@ -23,6 +23,7 @@ use dynaport_layout::{Index, ItemKey, KeyRange, SortRange, Table, names};
 
 pub use key_bounds::KeyBounds;
 
+use crate::context::is_clustered;
 use candidate::RatedAccess;
 
 /// An `$or` is opened into at most this many branches.
@@ -167,6 +168,8 @@ impl Route {
                 operation.sort.is_empty()
                     && !operation.ignores_order
                     && steering.index.as_deref() != Some(ID_INDEX)
+                    && !candidate::bounds_field(&operation.filter.conjuncts(), &Path::id())
+                    && !is_clustered(table)
             }
         };
         let is_whole_table = whole.selectivity == 0 && whole.access.via == Via::Table;

@@ -46,16 +46,25 @@ impl Candidate<'_> {
             }
             _ => false,
         });
-        // A sort by nothing but fixed fields still says in which direction MongoDB walks the index, and so meets ties.
-        let is_backward = is_backward.or_else(|| {
-            let (first, declared) = (&self.operation.sort[0], self.declared_fields(constrained));
-            let declared = declared.iter().find(|field| field.path == first.path)?;
-            Some((declared.descending != first.descending) != self.is_stored_reversed(constrained))
+        // A sort by a listed field says in which direction MongoDB walks the index, and so meets ties. One by fields that
+        // have only one value says nothing.
+        let is_backward = is_backward.unwrap_or_else(|| {
+            let is_reversed = self
+                .operation
+                .sort
+                .iter()
+                .find(|field| has_several_values(constrained, &field.path))
+                .is_some_and(|listed| {
+                    let mut declared = self.declared_fields(constrained).iter();
+                    declared.any(|field| field.path == listed.path && field.descending != listed.descending)
+                });
+            is_reversed != self.is_stored_reversed(constrained)
         });
+
         match (is_in_order && self.agrees_with(self.sort.1), is_backward) {
             (false, _) => Order::InMemory,
-            (true, Some(true)) => Order::Backward,
-            (true, _) => Order::Forward,
+            (true, true) => Order::Backward,
+            (true, false) => Order::Forward,
         }
     }
 
@@ -69,16 +78,14 @@ impl Candidate<'_> {
     }
 
     pub fn merge(&self, constrained: &[ConstrainedField<'_>], is_ordered: bool) -> KeyMerge {
-        let has_several_values = |path: &Path| {
-            constrained
-                .iter()
-                .any(|field| field.path == path && field.values().is_some_and(|all| all.len() > 1))
-        };
+        let sort = &self.operation.sort;
+        let is_listed =
+            |field: &IndexField| constrained.iter().any(|it| *it.path == field.path && it.values().is_some());
         match is_ordered {
-            true if self.operation.sort.iter().any(|field| has_several_values(&field.path)) => KeyMerge::None,
-            true => KeyMerge::AfterPrefix,
-            false if self.is_sharded() => KeyMerge::WholeKey,
-            false => KeyMerge::None,
+            true if sort.iter().any(|field| has_several_values(constrained, &field.path)) => KeyMerge::None,
+            true if !(self.is_sharded() && sort.iter().all(is_listed)) => KeyMerge::AfterPrefix,
+            _ if self.is_sharded() => KeyMerge::WholeKey,
+            _ => KeyMerge::None,
         }
     }
 
@@ -96,4 +103,8 @@ impl Candidate<'_> {
     fn has_only_object_ids(&self) -> bool {
         self.table.plan().index_insertion && !self.table.observed().has_other_ids
     }
+}
+
+fn has_several_values(constrained: &[ConstrainedField<'_>], path: &Path) -> bool {
+    constrained.iter().any(|field| field.path == path && field.values().is_some_and(|all| all.len() > 1))
 }

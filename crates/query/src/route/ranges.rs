@@ -17,6 +17,9 @@ use dynaport_layout::{ItemKey, KeyRange, SortRange, Stamp, side};
 /// The least text that an ObjectId can have in a key, and one beyond the greatest.
 pub(super) const OBJECT_IDS: (&str, &str) = ("~i", "~j");
 
+/// How the key of a regular expression begins.
+const REGEXES: &str = "~v";
+
 /// One value for each field that the filter lists values for.
 type Assignment<'c> = Vec<(&'c Path, Value<'c>)>;
 
@@ -36,6 +39,11 @@ pub(super) fn method(
             None => sort_range(fixed.clone(), parts.get(fixed_parts), collation, constrained),
         };
         let prefix = fixed.len() + usize::from(!fixed.is_empty());
+        let regexes = has_stored_regexes(candidate, parts.get(fixed_parts), constrained).then(|| {
+            let start =
+                if fixed.is_empty() { REGEXES.into() } else { format!("{fixed}{SEPARATOR}{REGEXES}") };
+            SortRange::BeginsWith(cut(&start, MAX_SORT_BYTES).unwrap_or(&start).into())
+        });
         for partition in partitions(candidate, constrained, &assignment)? {
             if is_unique {
                 let unsorted = candidate.entries_name().map(|_| side::NO_SORT.to_owned());
@@ -44,7 +52,8 @@ pub(super) fn method(
                     sort: if parts.is_empty() { unsorted } else { Some(fit(fixed.clone(), MAX_SORT_BYTES)) },
                 });
             } else {
-                ranges.extend(sort.clone().map(|sort| (KeyRange { partition, sort }, prefix)));
+                let range = |sort: &SortRange| KeyRange { partition: partition.clone(), sort: sort.clone() };
+                ranges.extend(sort.iter().chain(&regexes).map(|sort| (range(sort), prefix)));
             }
         }
         if keys.len() + ranges.len() > MAX_RANGES {
@@ -63,6 +72,21 @@ pub(super) fn method(
     ranges.dedup();
     let (ranges, prefixes) = ranges.into_iter().unzip();
     Some((if is_unique { Method::Get(keys) } else { Method::Query(ranges) }, prefixes))
+}
+
+/// Whether an anchored pattern narrows this part, which may hold regular expressions. The pattern matches itself.
+fn has_stored_regexes(
+    candidate: &Candidate<'_>,
+    part: Option<&Part>,
+    constrained: &[ConstrainedField<'_>],
+) -> bool {
+    let Some(Part::Field { path, .. }) = part else { return false };
+    let history = candidate.index.and_then(|index| index.history.as_ref());
+    path.names() != ["_id"]
+        && history.is_none_or(|history| history.has_regexes)
+        && constrained
+            .iter()
+            .any(|field| field.path == path && matches!(field.constraint, FieldConstraint::Prefix(_)))
 }
 
 /// The keys from `min` to `max`, if the sort key begins with the index's fields. Otherwise all of them.

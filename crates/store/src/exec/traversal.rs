@@ -16,6 +16,7 @@ use super::combine::{Combiner, RANGE_CONCURRENCY};
 use super::row::{Row, Rows};
 use super::seen::SeenIds;
 use super::selection::Selection;
+use super::sort::Sorter;
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
 
@@ -116,11 +117,17 @@ impl Traversal {
         };
         let (catalog_cache, accesses) =
             (&self.selection.collection.store.0.catalog_cache, &plan.route.accesses);
-        let mut ranges = Vec::from_iter(
-            accesses.iter().flat_map(|it| access::open(catalog_cache, &self.meta, it, fetch_hint)),
-        );
+        let mut ranges = Vec::new();
+        for access in accesses {
+            let order = self.selection.plan.order_of_cut_keys(&self.meta.read, access);
+            let sorter = order.map(|order| Sorter { order, ..self.selection.sorter() });
+            for mut range in access::open(catalog_cache, &self.meta, access, fetch_hint) {
+                range.sorter.clone_from(&sorter);
+                ranges.push(range);
+            }
+        }
         let sorter = (plan.sorting == Sorting::ByKeys).then(|| self.selection.sorter());
-        ranges.iter_mut().for_each(|range| range.sorter.clone_from(&sorter));
+
         if let ([only], 1..) = (&mut ranges[..], self.to_skip) {
             self.to_skip -= Box::pin(only.skip(self.to_skip)).await?;
         }

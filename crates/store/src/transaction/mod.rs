@@ -194,7 +194,8 @@ impl Transaction {
         meta: &CollectionMeta,
         stored: Rows,
     ) -> Result<(Rows, Rows)> {
-        let (order, edits) = (&selection.plan.order, self.edits_of(&meta.namespace).await?);
+        let (order, edits) =
+            (selection.plan.visible_order(&meta.read), self.edits_of(&meta.namespace).await?);
         let (mut replaced, mut pending) = (HashMap::new(), Vec::new());
         for edit in edits {
             let (stamp, Edit { before, after, .. }) = (edit.stamp(), edit);
