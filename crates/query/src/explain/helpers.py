@@ -258,7 +258,8 @@ def require_type(item: Item, stored: Any, meant: Any, *path: str, push: bool = F
 
 def require_observed(catalog: str, namespace: str, *fact: str) -> None:
     """Gateways must have seen a document of this kind before, or they will not look for one."""
-    record = dynamodb.get_item(TableName=catalog, Key={"$pk": "collection", "$sk": namespace}, ConsistentRead=True)
+    address = {"$pk": "collection", "$sk": namespace}
+    record = dynamodb.get_item(TableName=catalog, Key=address, ConsistentRead=True)
     known = loads(record["Item"].get("state", "{}")).get("observed", {})
     if fact[0] == "indexes" and fact[1] not in known.get("indexes", {}):
         return  # Of an index that it has no history of, they assume the worst.

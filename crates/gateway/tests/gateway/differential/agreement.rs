@@ -48,10 +48,10 @@ const REFUSED: &[(&str, &str, &str)] = &[
 pub fn refused_form(command: &str, number: usize) -> Option<(String, &'static str)> {
     // The other statements of a batch would run, and MongoDB itself has no snapshot for a count.
     let applies = |(old, _, word): &&(&str, &str, &str)| {
-        command.contains(old)
-            && !(*word == "$sinh" && command.contains("filter: {$expr"))
-            && !command.contains("ordered:")
-            && !(*word == "snapshot" && command.starts_with("count"))
+        let is_unsuited = command.contains("ordered:")
+            || *word == "$sinh" && command.contains("filter: {$expr")
+            || *word == "snapshot" && command.starts_with("count");
+        command.contains(old) && !is_unsuited
     };
     let forms = Vec::from_iter(REFUSED.iter().filter(applies));
     let &&(old, new, word) = forms.get(number % forms.len().max(1))?;
