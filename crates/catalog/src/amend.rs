@@ -12,7 +12,7 @@ use dynaport_layout::{Attribute, Expression, Observed, WireItem};
 use dynaport_mql::Namespace;
 use futures::future::try_join_all;
 
-use crate::contents::{NUMBER, version_key};
+use crate::contents::{CHANGED, NUMBER, version_key};
 use crate::{Catalog, Contents, Definition, Error, Kind, Lifecycle, item};
 
 /// So many of the largest items fit in one transaction.
@@ -133,7 +133,7 @@ impl Catalog {
         let (kind, mut backoff) =
             (Kind::View.name(), self.dynamo.random().backoff(FIRST_BACKOFF, MAX_BACKOFF));
         loop {
-            let base = Contents { version: self.version().await?, ..Contents::default() };
+            let base = Contents { version: self.committed_version().await?, ..Contents::default() };
             let before = self.item(&item::key(kind, namespace)).await?;
             let before: Option<ViewPlan> =
                 before.map(|view| item::parse(&view, kind, item::VALUE)).transpose()?;
@@ -154,7 +154,7 @@ impl Catalog {
     }
 
     pub(crate) async fn raise_version(&self) -> Result<u64, Error> {
-        let version = self.version().await?;
+        let version = self.committed_version().await?;
         // If this is refused, another process has raised it since it was read, which does as well.
         self.commit(version, Vec::new()).await.map(|_| version + 1)
     }
@@ -167,12 +167,15 @@ impl Catalog {
             [version, version + 1].map(|number| raise.value(Attribute::Number(number.to_string())));
         raise.require(format!("{name} = {before}"));
         raise.set(&name, &after);
+        let changed = Vec::from_iter(writes.iter().map(|write| (&write.key().partition, &write.key().sort)));
+        let (name, changed) = (raise.name(CHANGED), raise.text(&item::to_json(&changed)));
+        raise.set(&name, &changed);
         writes.push(Action::update(&self.table, version_key(), raise.or_absent()));
         Ok(matches!(self.transact(writes).await?, Outcome::Applied(_)))
     }
 
     async fn some_contents(&self, namespaces: &[&Namespace]) -> Result<Contents, Error> {
-        let version = self.version().await?;
+        let version = self.committed_version().await?;
         let reads = Vec::from_iter(namespaces.iter().map(|namespace| self.definition(namespace)));
         let found = try_join_all(reads).await?.into_iter().flatten();
         let collections = found.map(|definition| (definition.plan.namespace.clone(), definition)).collect();

@@ -11,8 +11,9 @@ use crate::format_1::{self, OldRecords};
 use crate::item::{self, VALUE, to_json};
 use crate::{Catalog, Definition, Error, Kind, upgrade};
 
-/// The attribute of the version's item.
+/// The attributes of the version's item. `CHANGED` has the kind and the name of each record that was written with it.
 pub(crate) const NUMBER: &str = "number";
+pub(crate) const CHANGED: &str = "changed";
 
 /// Every definition. They are at least as new as the version.
 #[derive(Clone, Debug, Default)]
@@ -55,8 +56,33 @@ impl Catalog {
         Ok(self.item(&version_key()).await?.map_or(0, |item| item::number(&item, NUMBER)))
     }
 
+    /// The version, once all that was written with it can be read.
+    ///
+    /// DynamoDB commits a transaction's items one by one, so a get can show the new version while a Query still shows an
+    /// old definition. Only a transactional read notices that, and is cancelled.
+    pub(crate) async fn committed_version(&self) -> Result<u64, Error> {
+        let Some(item) = self.item(&version_key()).await? else { return Ok(0) };
+        let changed: Vec<(String, String)> =
+            serde_json::from_str(item::text(&item, CHANGED)).unwrap_or_default();
+        if !changed.is_empty() {
+            let keys = Vec::from_iter(changed.iter().map(|(kind, name)| item::key(kind, name)));
+            let (dynamo, keys) =
+                (self.dynamo.unmetered(), Vec::from_iter(keys.iter().map(|key| (&*self.table, key))));
+            loop {
+                match Box::pin(dynamo.transact_get(&keys)).await {
+                    Err(dynaport_dynamo::Error::Conflict { .. }) => {}
+                    outcome => {
+                        outcome?;
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(item::number(&item, NUMBER))
+    }
+
     pub async fn contents(&self) -> Result<Contents, Error> {
-        let version = self.version().await?;
+        let version = self.committed_version().await?;
         let (collections, views) = tokio::try_join!(self.definitions(), self.views())?;
         // The creator of an epoch raises the version, so no gateway acknowledges that without obeying the epoch.
         self.dynamo.look_for_epoch().await?;

@@ -75,7 +75,7 @@ impl Catalog {
 
     /// False if another process changed the catalog meanwhile.
     async fn rewrite_old_records(&self) -> Result<bool, Error> {
-        let mut version = self.version().await?;
+        let mut version = self.committed_version().await?;
         let (old, collections, gateways) = tokio::try_join!(
             OldRecords::read(self),
             self.items(Kind::Collection.name(), ""),

@@ -129,6 +129,11 @@ impl Action {
         Self { verb, ..Self::put(table, WireItem::of_text(key, &[]), expression) }
     }
 
+    /// That of the item which it acts on.
+    pub fn key(&self) -> &ItemKey {
+        &self.subject.key
+    }
+
     fn addressed(&self) -> Event<'_> {
         Event::of_item(&self.table, &self.subject.key)
     }

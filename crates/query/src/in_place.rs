@@ -72,8 +72,8 @@ pub fn update_in_place(
     Some(expression).filter(Expression::fits)
 }
 
-/// The TTL index whose field alone decides `$ttl`, and of which nothing else is stored. Setting that field, as renewing a
-/// session does, can set `$ttl` in the same request.
+/// The TTL index whose field alone decides `$ttl`, and of which nothing else is stored. Setting that field, as renewing
+/// a session does, can set `$ttl` in the same request.
 pub(crate) fn renewable_expiry(table: &Table) -> Option<&Index> {
     let mut expiring = table.indexes().iter().filter(|index| index.spec.expire_after_seconds.is_some());
     let only = expiring.next().filter(|_| expiring.next().is_none())?;

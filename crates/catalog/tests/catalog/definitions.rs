@@ -110,3 +110,24 @@ fn a_followed_index_is_read_only_once_it_is_built_and_a_new_lifetime_needs_no_bu
     let dropped = reconcile(&added, None);
     assert_eq!((dropped.plan, dropped.lifecycle), (definition(0, following()).plan, following()));
 }
+
+#[tokio::test]
+async fn no_definition_is_older_than_the_version_though_a_transaction_commits_item_by_item() {
+    let (local, _, catalog) = empty_catalog().await;
+    let transaction_time = std::time::Duration::from_millis(150);
+    local.set_conditions(dynaport_local::Conditions { transaction_time, ..Default::default() }).unwrap();
+    let define_all = async {
+        for number in 0..8 {
+            define(&catalog, number, Some(Lifecycle::CREATED)).await;
+        }
+    };
+    let watch = async {
+        let mut seen = 0;
+        while seen < 8 {
+            let contents = catalog.contents().await.unwrap();
+            seen = contents.collections.len() as u64;
+            assert!(seen >= contents.version, "{seen} definitions at version {}", contents.version);
+        }
+    };
+    tokio::join!(define_all, watch);
+}

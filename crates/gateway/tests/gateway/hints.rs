@@ -117,7 +117,7 @@ pub fn outcome(reply: &Document) -> Result<Option<Bson>, i32> {
     let cursor = reply.get_document("cursor").ok();
     let documents = cursor.and_then(|cursor| cursor.get("firstBatch").or(cursor.get("nextBatch")));
     match code(reply) {
-        0 => Ok(documents.or(reply.get("value")).or(reply.get("n")).cloned()),
+        0 => Ok(documents.or(reply.get("value")).or(reply.get("values")).or(reply.get("n")).cloned()),
         code => Err(code),
     }
 }

@@ -93,3 +93,16 @@ async fn a_document_takes_its_new_place_in_an_index_within_the_transaction() {
         .await;
     assert_eq!(outcome(&found), Ok(Some(bson!([{"_id": 3}, {"_id": 1}, {"_id": 2}]))));
 }
+
+#[tokio::test]
+async fn distinct_counts_a_missing_field_as_null_whatever_the_kind_of_entry() {
+    compare(
+        "insert: 'c', documents: [{_id: 1, a: 1}, {_id: 2}]
+        distinct: 'c', key: 'a'
+        createIndexes: 'c', indexes: [{name: 'a', key: {a: 1}}]
+        distinct: 'c', key: 'a'
+        createIndexes: 'c', indexes: [{name: 't', key: {t: 1}, expireAfterSeconds: 9}]
+        distinct: 'c', key: 'a'",
+    )
+    .await;
+}

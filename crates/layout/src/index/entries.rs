@@ -35,7 +35,8 @@ pub struct EntrySet(BTreeMap<ItemKey, IndexEntry>);
 pub enum EntryChange<'e> {
     Add(&'e IndexEntry),
     Remove(&'e IndexEntry),
-    /// The key stays and its entry differs: the item has moved, a carried field has changed, or a unique value has passed to another document.
+    /// The key stays and its entry differs: the item has moved, a carried field has changed, or a unique value has
+    /// passed to another document.
     Replace {
         old: &'e IndexEntry,
         new: &'e IndexEntry,

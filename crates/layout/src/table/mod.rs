@@ -100,8 +100,8 @@ impl Table {
         &self.observed
     }
 
-    /// They include one that keeps `_id` unique, if the table's key does not, and one for the order of insertion, once a
-    /// document has needed it.
+    /// They include one that keeps `_id` unique, if the table's key does not, and one for the order of insertion, once
+    /// a document has needed it.
     pub fn indexes(&self) -> &[Index] {
         let is_unused = self.plan.index_insertion && !self.observed.has_other_ids;
         &self.indexes[..self.indexes.len() - usize::from(is_unused)]

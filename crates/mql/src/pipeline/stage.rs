@@ -49,7 +49,8 @@ pub enum Stage {
         storage_scale: Option<i64>,
     },
     Output(Output),
-    /// One that was refused. Its name is empty if the stage before it stands for it. See [`Pipeline::parse_leniently`](super::Pipeline::parse_leniently).
+    /// One that was refused. Its name is empty if the stage before it stands for it. See
+    /// [`Pipeline::parse_leniently`](super::Pipeline::parse_leniently).
     Invalid(String, Error),
 }
 

@@ -210,7 +210,8 @@ impl Workload {
         }
     }
 
-    /// A server's log names other collections as a matter of course. A hand-written workload that does is probably mistaken.
+    /// A server's log names other collections as a matter of course. A hand-written workload that does is probably
+    /// mistaken.
     fn note_unknown_namespaces(
         &mut self,
         unknown_namespaces: &BTreeSet<Namespace>,

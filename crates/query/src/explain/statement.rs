@@ -82,7 +82,8 @@ impl<'a> PlannedStatement<'a> {
         given.map(|document| self.table.store(document.as_bytes(), Stamp::default())).collect()
     }
 
-    /// Whether a hint, `$natural` or a capped collection bears on the answer: by its order, or by leaving documents out.
+    /// Whether a hint, `$natural` or a capped collection bears on the answer: by its order, or by leaving documents
+    /// out.
     pub fn is_hinted(&self) -> bool {
         self.plan.read().is_some_and(|read| {
             read.order.is_implied() || read.subset.is_some() || read.steering.key_bounds.is_some()

@@ -73,7 +73,8 @@ impl AccessPlan {
             _ if route.interleaves() => Combine::MergeStored,
             _ => Combine::Concatenate,
         };
-        let each_entry_is_a_match = matches!(accesses, [only] if only.fetches && only.is_exact && !only.has_duplicates && is_one_stream(only));
+        let is_one_to_one = |only: &Access| only.fetches && only.is_exact && !only.has_duplicates;
+        let each_entry_is_a_match = matches!(accesses, [only] if is_one_to_one(only) && is_one_stream(only));
         // A second pass would take the skipped documents for new ones.
         let is_one_pass =
             sorting == Sorting::ByKeys || sorting == Sorting::Unsorted && !table.key().can_move();

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use dynaport_layout::Table;
 use dynaport_layout::key::Part;
+use dynaport_layout::{Index, Table};
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{
-    Change, Error, Filter, IndexField, IndexSpec, Namespace, Operation, Path, Projection, Query, Scope, Sort,
+    Change, Collation, Error, Filter, IndexField, IndexSpec, IndexType, Namespace, Operation, Path,
+    Projection, Query, Scope, Sort,
 };
 
 use super::hint::without_natural;
@@ -225,6 +226,20 @@ impl ReadPlan {
             RowOrder::new(Sort::by(fields, collation), OrderSource::Sort)
                 .breaking_ties_towards(is_newest_first),
         )
+    }
+
+    /// Whether MongoDB takes the distinct values of this field from an index's keys, where a missing field is null. It
+    /// does whatever the plan stores of that index.
+    pub fn counts_missing_as_null(&self, table: &Table, field: &Path) -> bool {
+        let is_walked = |index: &Index| {
+            let IndexSpec { fields, collation, kind, .. } = &index.spec;
+            let has_plain_keys = *kind == IndexType::Ordinary && *collation == Collation::SIMPLE;
+            index.is_declared && index.spec.is_total() && has_plain_keys && fields[0].path == *field
+        };
+        self.filter.is_empty()
+            && self.hint.is_none()
+            && field.names().len() == 1
+            && table.indexes().iter().any(is_walked)
     }
 
     /// The same read routed again, for another version of the table or after `adjust` has narrowed its keys or

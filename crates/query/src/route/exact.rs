@@ -26,7 +26,9 @@ impl Candidate<'_> {
                 }
             },
             (None, Some(carried)) if index.is_exact() && !needs_item => {
-                let has_the_rest = matches!(carried, Carried::AllBut(left_out) if left_out.iter().all(|name| operation.omits.contains(name)));
+                let is_omitted = |name| operation.omits.contains(name);
+                let has_the_rest =
+                    matches!(carried, Carried::AllBut(left_out) if left_out.iter().all(is_omitted));
                 !((operation.returns.is_some() || has_the_rest)
                     && self.needs_only(|name| carried.holds(name.as_bytes())))
             }

@@ -46,8 +46,8 @@ impl Candidate<'_> {
             }
             _ => false,
         });
-        // A sort by a listed field says in which direction MongoDB walks the index, and so meets ties. One by fields that
-        // have only one value says nothing.
+        // A sort by a listed field says in which direction MongoDB walks the index, and so meets ties. One by fields
+        // that have only one value says nothing.
         let is_backward = is_backward.unwrap_or_else(|| {
             let is_reversed = self
                 .operation

@@ -23,7 +23,8 @@ const REGEXES: &str = "~v";
 /// One value for each field that the filter lists values for.
 type Assignment<'c> = Vec<(&'c Path, Value<'c>)>;
 
-/// With the length of what is fixed in each range's sort keys. `None` if the partition keys cannot be listed, or are too many.
+/// With the length of what is fixed in each range's sort keys. `None` if the partition keys cannot be listed, or are
+/// too many.
 pub(super) fn method(
     candidate: &Candidate<'_>,
     constrained: &[ConstrainedField<'_>],

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dynaport_mql::pipeline::{self, Execution, Output, Target};
-use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
-use dynaport_mql::{Code, Distinct, Error, Namespace, Scope, Statement};
+use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES, OwnedValue, Value};
+use dynaport_mql::{Code, Distinct, Error, Namespace, Path, Scope, Statement};
 use dynaport_query::{QueryPlan, ReadPlan, statement_scope};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -47,11 +47,20 @@ impl Executor {
         {
             return Ok(values.finish());
         }
+        let has_nulls = match (input, Path::parse(key)) {
+            (QueryPlan::Read(read), Ok(field)) => {
+                self.selection(read).meta.is_some_and(|meta| read.counts_missing_as_null(&meta.read, &field))
+            }
+            _ => false,
+        };
         let (mut documents, mut read) = (self.answer(input).await?, 0);
         while let Some(doc) = documents.try_next().await? {
             read += 1;
             store.admit_unreturned(namespace, read)?;
             values.add(doc.as_doc())?;
+            if has_nulls && doc.as_doc().get(key).is_none() {
+                values.add_value(Value::NULL)?;
+            }
         }
         Ok(values.finish())
     }

@@ -47,7 +47,8 @@ pub(crate) use selection::Selection;
 use crate::{Collection, Documents, Result};
 
 impl Collection {
-    /// The documents that match. Without a sort they come in the order of the index that finds them, or else of insertion.
+    /// The documents that match. Without a sort they come in the order of the index that finds them, or else of
+    /// insertion.
     pub async fn find(&self, query: Query) -> Result<Documents> {
         let (executor, plan) = Executor::prepare(self, &Statement::Find(query)).await?;
         executor.answer(&plan).await

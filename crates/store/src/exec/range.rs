@@ -1,4 +1,5 @@
-//! The rows of one Query, Scan or list of keys, or of several Queries that are merged by their keys, in DynamoDB's order.
+//! The rows of one Query, Scan or list of keys, or of several Queries that are merged by their keys, in DynamoDB's
+//! order.
 //!
 //! A range knows the place of the last row that was taken from it, so it can forget what it has read beyond
 //! that and read it again.
@@ -261,7 +262,8 @@ impl RangeReader {
         let owners = Vec::from_iter(listed.iter().map(|(_, item)| self.owner_of(item)));
         let items =
             self.reader.items(&self.reader.meta.tables.main, owners.iter().flatten().collect()).await?;
-        // If the table's key and the index's have both changed, the entry leads nowhere. So list the entries again, once.
+        // If the table's key and the index's have both changed, the entry leads nowhere. So list the entries again,
+        // once.
         if self.reader.meta.read.key().can_move()
             && owners.iter().flatten().any(|owner| !items.contains_key(owner))
             && !std::mem::replace(&mut self.has_started_over, true)

@@ -7,8 +7,9 @@
 //! first read, step 1 included. TransactGetItems is cancelled by a write that is under way, so no item
 //! passes that a half-committed transaction has yet to reach.
 //!
-//! An absence has no revision: a key can be taken and freed again unseen. So the keys that must be absent, and the documents that a filter rejected and
-//! that are being written, go first in step 2: up to 100 of them share one request, and so one instant.
+//! An absence has no revision: a key can be taken and freed again unseen. So the keys that must be absent, and the
+//! documents that a filter rejected and that are being written, go first in step 2: up to 100 of them share one
+//! request, and so one instant.
 //!
 //! A Query has no such request, and cannot see an item that a half-committed transaction has yet to insert.
 //! Step 1 therefore waits for [`COMMIT_SPREAD`]. What remains is in docs/reference/gateway.md.

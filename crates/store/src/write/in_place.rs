@@ -97,8 +97,8 @@ impl Mutation {
         })
     }
 
-    /// Gives a late write its entries in newer indexes, or undoes it and fails. `replaced` is unset if the write was not
-    /// applied, or its reply was lost.
+    /// Gives a late write its entries in newer indexes, or undoes it and fails. `replaced` is unset if the write was
+    /// not applied, or its reply was lost.
     async fn mend_late(
         &self,
         meta: &Arc<CollectionMeta>,

@@ -86,7 +86,8 @@ impl Target {
         self.dynamo.scan(table, Segment::WHOLE).try_concat().await.unwrap()
     }
 
-    /// Checks the side table and the times of expiry against what the items give. Counts the entries of declared indexes.
+    /// Checks the side table and the times of expiry against what the items give. Counts the entries of declared
+    /// indexes.
     pub async fn audit(&self) -> usize {
         self.audit_allowing(false).await
     }

@@ -89,7 +89,8 @@ impl Verifier<'_> {
             Vec::from_iter(claimed.tasks.iter().map(|task| &self.job.collections[task.collection].table));
         let mut observations = Vec::from_iter(tables.iter().map(|table| Observations::new(table)));
         while let Some(batch) = batches.recv().await.transpose()? {
-            // A new index may find its entries in place, left by one of the same name, so that no repair shows it anything.
+            // A new index may find its entries in place, left by one of the same name, so that no repair shows it
+            // anything.
             if self.live.is_some() {
                 batch
                     .records

@@ -154,7 +154,8 @@ async fn start_native_expiry(context: &Context, catalog: &Catalog, table: &Table
     raise_expiry(catalog, namespace, Expiry::Started).await.map(drop)
 }
 
-/// Gives the step that it is at then. `None` if the copy is not a verified one, as after another process has started over.
+/// Gives the step that it is at then. `None` if the copy is not a verified one, as after another process has started
+/// over.
 async fn raise_expiry(
     catalog: &Catalog,
     namespace: &Namespace,

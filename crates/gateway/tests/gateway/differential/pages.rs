@@ -1,5 +1,5 @@
-//! Reads whose order MongoDB leaves open. The gateway must give MongoDB's where that is repeatable, and otherwise keep to
-//! whatever order it picks.
+//! Reads whose order MongoDB leaves open. The gateway must give MongoDB's where that is repeatable, and otherwise keep
+//! to whatever order it picks.
 
 use dynaport_mql::raw::DocBuf;
 
@@ -7,7 +7,8 @@ use super::server::Answer;
 use super::trial::{SCAN, Selection, Trial};
 
 impl Trial<'_> {
-    /// In the order of insertion, or of an index and then of insertion. ObjectIds stand for that order, and these are made up.
+    /// In the order of insertion, or of an index and then of insertion. ObjectIds stand for that order, and these are
+    /// made up.
     pub fn unsorted(&mut self) {
         let index = self.indexes[self.awkward.below(self.indexes.len())].clone();
         let steering = match self.awkward.below(5) {
