@@ -79,7 +79,7 @@ pub struct Common {
 
     /// Send batch writes through the AWS SDK's whole pipeline, which takes more CPU
     #[arg(long, global = true, hide_short_help = true)]
-    pub sdk_batches: bool,
+    pub sdk_requests: bool,
 
     /// Print the result as one JSON object, on failure too
     #[arg(long, global = true)]
@@ -127,7 +127,7 @@ impl Common {
             endpoint = endpoint.with_capabilities(Capabilities::EMULATOR);
         }
         let dynamo = Dynamo::new(endpoint, Host::system()).with_lease_length(self.lease);
-        Ok(if self.sdk_batches { dynamo.with_sdk_batches() } else { dynamo })
+        Ok(if self.sdk_requests { dynamo.with_sdk_requests() } else { dynamo })
     }
 
     pub async fn context(&self, target: &Target, observer: Arc<dyn Observer>) -> Result<Context, Error> {

@@ -38,6 +38,9 @@ pub(super) fn repaired(repair: &Repair) -> String {
         text += &format!(
             "Parts removed: {parts}; corrected: {reassigned}. Times of expiry corrected: {expiries}.\n"
         );
+        if tally.counts_corrected > 0 {
+            text += "Counters disagreed with the documents. Counts do without any that gateways must build again.\n";
+        }
     }
     for namespace in &repair.resumed {
         text += &format!("{namespace}: it went on from an interrupted repair, whose counts are included.\n");

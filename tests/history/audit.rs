@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use bson::{Bson, Document, doc};
 use dynaport_catalog::Catalog;
 use dynaport_dynamo::{CollectionTables, Dynamo, Segment};
+use dynaport_layout::counter::{self, CountChanges, StoredCount};
 use dynaport_layout::index::{EntrySet, diff};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{ItemKey, Revision, Table, side};
+use dynaport_mql::raw::Doc;
 use futures::TryStreamExt;
 
 use crate::check::{Anomaly, Kind};
@@ -55,7 +57,7 @@ fn values_of(field: &Bson) -> Vec<Bson> {
     field.as_array().cloned().unwrap_or_else(|| vec![field.clone()])
 }
 
-/// Each side table must hold the entries that its items call for, and no others.
+/// Each side table must hold the entries and counts that its items call for, and no others.
 pub async fn in_tables(dynamo: &Dynamo) -> Vec<Anomaly> {
     let prefix = Prefix::default();
     let catalog = Catalog::open(dynamo, &prefix).await.unwrap().expect("a catalog");
@@ -70,13 +72,28 @@ pub async fn in_tables(dynamo: &Dynamo) -> Vec<Anomaly> {
         let (table, tables) =
             (Table::new(&definition.plan).unwrap(), CollectionTables::new(&prefix, &definition.plan.table));
         let (table, mut expected) = (table.observing(&definition.observed), EntrySet::default());
+        let mut counts = definition.generation.map(CountChanges::new);
         for item in items(&tables.main).await {
             let bson = dynamo.document(&tables, &item).await.unwrap().unwrap().unwrap();
             expected.extend(table.store(&bson, Revision::of(&item).stamp).unwrap().entries);
+            counts
+                .iter_mut()
+                .for_each(|counts| counts.count(table.counters(), Doc::parse(&bson).unwrap(), 1));
         }
         let found = BTreeMap::from_iter(
             items(&tables.side).await.into_iter().map(|entry| (ItemKey::of(&entry).unwrap(), entry)),
         );
+        let stored = found.values().filter_map(StoredCount::of).filter(|stored| stored.count != 0);
+        let stored = BTreeMap::from_iter(stored.map(|stored| (stored.key, stored.count)));
+        let counts = BTreeMap::from_iter(
+            counts.iter().flat_map(CountChanges::steps).map(|(key, count)| (key.clone(), count)),
+        );
+        if stored != counts || definition.awaits_counting() {
+            anomalies.push(Anomaly::new(
+                Kind::Index,
+                format!("{namespace} has the counts {stored:?}, and not {counts:?}"),
+            ));
+        }
         let lacking = Vec::from_iter(
             diff(&expected.as_found_in(&found), &expected)
                 .filter_map(|change| Some(change.after()?.key.clone())),
@@ -85,8 +102,11 @@ pub async fn in_tables(dynamo: &Dynamo) -> Vec<Anomaly> {
         let is_checked = |key: &ItemKey| {
             table.entry_indexes().any(|index| index.is_checked && side::is_entry_of(key, &index.name))
         };
-        let stray =
-            Vec::from_iter(found.into_keys().filter(|key| !expected.contains(key) && !is_checked(key)));
+        let stray = Vec::from_iter(
+            found
+                .into_keys()
+                .filter(|key| !expected.contains(key) && !is_checked(key) && !counter::is_counter(key)),
+        );
         for (entries, what) in [(lacking, "lacks"), (stray, "has stray")] {
             if let Some(first) = entries.first() {
                 let explanation =

@@ -61,15 +61,18 @@ pub enum Design {
     CheckedEntries,
     /// Reads by rank are answered by the entries alone.
     CoveringEntries,
+    /// Most writes change counters, which the audit adds up.
+    Counters,
 }
 
 impl Design {
-    pub const ALL: [Design; 5] = [
+    pub const ALL: [Design; 6] = [
         Design::Gateway,
         Design::Planned,
         Design::MovingKey,
         Design::CheckedEntries,
         Design::CoveringEntries,
+        Design::Counters,
     ];
 
     /// Writes a dump and a workload from which the planner comes to this design. Gives the arguments that name them.
@@ -79,6 +82,7 @@ impl Design {
             Design::MovingKey => "partition_key = ['family']\nsort_key = ['rank', '_id']\nindex_id = true",
             Design::CheckedEntries => &format!("{RANKS}checked = true"),
             Design::CoveringEntries => &format!("{RANKS}omit = []"),
+            Design::Counters => "counter = [{fields = [], shards = 2}, {fields = ['rank']}]",
         };
         let sample = sample().flat_map(|document| document.to_vec().unwrap());
         let metadata = serde_json::json!({ "options": {}, "indexes": indexes() });

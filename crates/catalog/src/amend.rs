@@ -47,7 +47,12 @@ impl Catalog {
                         definition.version = next.version;
                         definition.incarnation =
                             if old.is_none() { next.version } else { definition.incarnation };
-                        let unchanged = old.filter(|old| old.observed == definition.observed);
+                        if !definition.can_count() {
+                            definition.forget_counts();
+                        }
+                        let unchanged = old.filter(|old| {
+                            old.observed == definition.observed && old.generation == definition.generation
+                        });
                         definition.observed_at = unchanged.map_or(next.version, |old| old.observed_at);
                     }
                     let item = definition.as_ref().map(|definition| definition.to_item());
@@ -122,6 +127,18 @@ impl Catalog {
         })
         .await?;
         Ok(is_new)
+    }
+
+    /// Gives up a collection's counts, and returns once no gateway reads them.
+    pub async fn forget_counts(&self, namespace: &Namespace) -> Result<(), Error> {
+        let mut had_counts = false;
+        self.redefine([namespace], |_, mut found| {
+            had_counts = found.as_ref().is_some_and(|found| found.generation.is_some());
+            found.iter_mut().for_each(Definition::forget_counts);
+            Ok::<_, Error>(found)
+        })
+        .await?;
+        if had_counts { self.publish().await } else { Ok(()) }
     }
 
     /// As [`redefine`](Self::redefine), for one view.

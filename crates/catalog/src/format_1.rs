@@ -121,6 +121,7 @@ impl OldRecords {
         };
         let plan = item::parse(collection, kind, VALUE)?;
         Ok(Definition {
+            generation: None,
             plan,
             lifecycle,
             version,

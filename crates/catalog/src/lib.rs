@@ -37,7 +37,7 @@ pub use lease::{Holder, LATEST_LANDING, Lease, Leases, Stalls};
 pub use record::{
     Blockers, CarriedView, CopyProgress, DeclaredSchema, ExpiryStream, FollowState, KeysMoved, Kind,
     LateBatches, LooseParts, PartProgress, PendingScrub, Record, RegionSwitch, ScrubCheckpoint, ScrubPass,
-    ScrubTally, StreamWatch, UnstorableDocument, VerifyProgress, VerifyRound, VerifyTally, WayBack, WorkPart,
-    Written,
+    ScrubTally, StagedDocument, StagedParts, StreamWatch, UnstorableDocument, VerifyProgress, VerifyRound,
+    VerifyTally, WayBack, WorkPart, Written,
 };
 pub use swap::CatalogItem;

@@ -3,19 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::error::SdkError;
-use aws_sdk_dynamodb::operation::delete_item::DeleteItemError;
-use aws_sdk_dynamodb::operation::put_item::PutItemError;
-use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
-use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
-use aws_sdk_dynamodb::types::CancellationReason;
 use dynaport_layout::{Expression, Item, ItemKey, WireItem};
 use serde::Serialize;
 
 use crate::body::Body;
-use crate::read::from_sdk;
-use crate::request::Operation;
+use crate::direct::{CancellationReason, Direct, ErrorDetails, Failure, Reply};
+use crate::request::{Operation, RequestLabel};
 use crate::retry::{Retries, RetryableError};
 use crate::{Deadline, Dynamo, Error, Event};
 
@@ -166,38 +159,15 @@ impl Dynamo {
         action.write_open(&mut body, true);
         self.observe(action.addressed());
         let (body, request) = (self.close(body), action.verb.operation().on(&action.table));
-        let sdk = self.sdk();
-        // The three operations have the same members, but no trait in common.
-        macro_rules! send {
-            ($operation:ident, $Error:ident) => {{
-                let attempt = || async {
-                    // The SDK picks the endpoint by the table's name, so it needs that beside the body.
-                    let named = sdk.$operation().table_name(&*action.table);
-                    let reply = named.customize().interceptor(body.clone()).send().await;
-                    match reply {
-                        Ok(reply) => {
-                            self.record_write(&reply.consumed_capacity);
-                            Ok(Outcome::Applied(reply.attributes.map(from_sdk)))
-                        }
-                        Err(error) => match error.as_service_error() {
-                            Some($Error::ConditionalCheckFailedException(failure)) => {
-                                self.record_write([]);
-                                Deadline::note_unapplied();
-                                let found = failure.item.clone().map(from_sdk);
-                                Ok(Outcome::Refused(vec![Refusal { action: 0, found }]))
-                            }
-                            _ => Err(error),
-                        },
-                    }
-                };
-                self.send_or(request, attempt, unknown).await
-            }};
-        }
-        match action.verb {
-            Verb::Put => send!(put_item, PutItemError),
-            Verb::Update => send!(update_item, UpdateItemError),
-            _ => send!(delete_item, DeleteItemError),
-        }
+        // A write keeps one Region for all its attempts.
+        let direct = &self.routed().direct;
+        let attempt = || async {
+            Ok(match self.try_write(direct, request, &body, "ConditionalCheckFailedException").await? {
+                Ok(reply) => Outcome::Applied(reply.item),
+                Err(details) => Outcome::Refused(vec![Refusal { action: 0, found: details.item }]),
+            })
+        };
+        self.send_or(request, attempt, unknown).await
     }
 
     /// As [`apply`](Self::apply), but always as a transaction. Its token makes it safe to send again, so
@@ -236,28 +206,30 @@ impl Dynamo {
         let (mut body, request) =
             (self.transaction_body(actions), Operation::TransactWriteItems.on(&first.table));
 
-        let (sdk, mut retries, may_land) = (self.sdk(), Retries::new(self, request), AtomicBool::default());
+        let (direct, mut retries, may_land) =
+            (&self.routed().direct, Retries::new(self, request), AtomicBool::default());
         let note_unknown = |_, _: &str| {
             may_land.store(true, Relaxed);
             None
         };
         loop {
-            let attempt = || self.try_transaction(sdk, &body);
-            let Some(reasons) = self.send_or(request, attempt, note_unknown).await? else {
+            let attempt = || self.try_write(direct, request, &body, "TransactionCanceledException");
+            let Err(details) = self.send_or(request, attempt, note_unknown).await? else {
                 return Ok(Outcome::Applied(None));
             };
-            let has = |reason: &CancellationReason, code| reason.code() == Some(code);
+            let mut reasons = details.cancellation_reasons.unwrap_or_default();
+            let has = |reason: &CancellationReason, code| reason.code.as_deref() == Some(code);
             let failed =
-                reasons.iter().enumerate().filter(|(_, reason)| has(reason, "ConditionalCheckFailed"));
-            let refusals: Vec<_> = failed
-                .map(|(action, reason)| Refusal { action, found: reason.item.clone().map(from_sdk) })
-                .collect();
+                reasons.iter_mut().enumerate().filter(|(_, reason)| has(reason, "ConditionalCheckFailed"));
+            let refusals =
+                Vec::from_iter(failed.map(|(action, reason)| Refusal { action, found: reason.item.take() }));
             if !refusals.is_empty() {
                 return Ok(Outcome::Refused(refusals));
             }
             let reason = reasons.iter().find(|reason| !has(reason, "None"));
-            let code = reason.and_then(CancellationReason::code).unwrap_or("TransactionCanceledException");
-            let message = reason.and_then(CancellationReason::message).unwrap_or_default();
+            let code =
+                reason.and_then(|reason| reason.code.as_deref()).unwrap_or("TransactionCanceledException");
+            let message = reason.and_then(|reason| reason.message.as_deref()).unwrap_or_default();
             let retryable = match code {
                 "TransactionConflict" => RetryableError::Conflict,
                 "ThrottlingError" | "ProvisionedThroughputExceeded" => {
@@ -283,26 +255,23 @@ impl Dynamo {
         }
     }
 
-    /// Gives the reasons if the transaction was cancelled.
-    async fn try_transaction(
+    /// One attempt. The inner error is DynamoDB's answer with the code `refusal`, which says that nothing was written.
+    async fn try_write(
         &self,
-        sdk: &Client,
+        direct: &Direct,
+        request: RequestLabel<'_>,
         body: &Body,
-    ) -> Result<Option<Vec<CancellationReason>>, SdkError<TransactWriteItemsError>> {
-        match sdk.transact_write_items().customize().interceptor(body.clone()).send().await {
-            Ok(reply) => {
-                self.record_write(reply.consumed_capacity());
-                Ok(None)
-            }
-            Err(error) => match error.as_service_error() {
-                Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) => {
-                    self.record_write([]);
-                    Deadline::note_unapplied();
-                    Ok(Some(cancelled.cancellation_reasons().to_vec()))
-                }
-                _ => Err(error),
-            },
+        refusal: &str,
+    ) -> Result<Result<Reply, ErrorDetails>, Failure> {
+        let answer = match direct.attempt(request, body, self.sending).await {
+            Ok(reply) => Ok(reply),
+            Err(failure) => Err(ErrorDetails::of(&failure, refusal).ok_or(failure)?),
+        };
+        self.observe(Event::Wrote { units: answer.as_ref().map_or(0.0, Reply::units) });
+        if answer.is_err() {
+            Deadline::note_unapplied();
         }
+        Ok(answer)
     }
 }
 

@@ -13,6 +13,12 @@ use bytes::Bytes;
 pub(crate) struct Body(pub Bytes);
 
 impl Body {
+    /// From an object. Its members that are null are left out.
+    pub fn of(mut request: serde_json::Value) -> Self {
+        request.as_object_mut().into_iter().for_each(|members| members.retain(|_, value| !value.is_null()));
+        Self(serde_json::to_vec(&request).expect("writing to memory cannot fail").into())
+    }
+
     /// Gives the hash to sign. On a processor without SHA instructions, the SDK's own is much slower.
     pub fn put_in(&self, request: &mut HttpRequest) -> String {
         request.headers_mut().insert("content-length", self.0.len().to_string());

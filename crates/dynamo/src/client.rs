@@ -7,6 +7,7 @@ use std::time::Duration;
 use aws_sdk_dynamodb::config::HttpClient;
 
 use crate::connection::Connection;
+use crate::direct::Sending;
 use crate::regions::{AwaitedEpoch, Regions};
 use crate::retry::History;
 use crate::{Capabilities, Clock, Endpoint, Error, Host, Random, RequestObserver, RetryPolicy, Target};
@@ -17,8 +18,7 @@ pub struct Dynamo {
     /// The endpoint that it was made for. Requests go to [`routed`](Self::routed), which knows of Regions.
     pub(crate) home: Arc<Connection>,
     pub(crate) host: Arc<Host>,
-    /// Whether batch writes bypass the SDK's pipeline.
-    pub(crate) sends_direct: bool,
+    pub(crate) sending: Sending,
     /// Set once the connection heeds an epoch.
     pub(crate) regions: Arc<OnceLock<Regions>>,
     pub(crate) awaited_epoch: Option<Arc<AwaitedEpoch>>,
@@ -42,7 +42,7 @@ impl Dynamo {
             name: endpoint.name.as_str().into(),
             home: Connection::new(endpoint, &host.clock).into(),
             host: host.into(),
-            sends_direct: true,
+            sending: Sending::Direct,
             regions: Arc::default(),
             awaited_epoch: None,
             history: Arc::default(),
@@ -69,10 +69,10 @@ impl Dynamo {
         Self { name: name.into(), ..self }
     }
 
-    /// Sends batch writes through the SDK's whole pipeline, like every other request. That takes more CPU, and is the
-    /// way out should the SDK or an endpoint ever disagree with the shortcut that is taken otherwise.
-    pub fn with_sdk_batches(self) -> Self {
-        Self { sends_direct: false, ..self }
+    /// Sends every request through the SDK's whole pipeline. That takes more CPU, and is the way out should the SDK or
+    /// an endpoint ever disagree with the shortcut that requests for items take otherwise.
+    pub fn with_sdk_requests(self) -> Self {
+        Self { sending: Sending::ThroughSdk, ..self }
     }
 
     /// As a [`Target`] names it, with the Region spelled out.

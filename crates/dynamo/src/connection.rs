@@ -57,9 +57,10 @@ impl Connection {
 
     /// The same endpoint, with every write checked against the epoch.
     pub fn fenced(&self, fence: Fence, clock: &Clock) -> Self {
+        let sdk = Client::from_conf(self.sdk.config().to_builder().interceptor(fence.clone()).build());
         Self {
-            sdk: Client::from_conf(self.sdk.config().to_builder().interceptor(fence.clone()).build()),
-            direct: Direct::new(&self.sdk, clock, Some(fence)),
+            direct: Direct::new(&sdk, clock, Some(fence)),
+            sdk,
             streams: self.streams.clone(),
             capabilities: self.capabilities.clone(),
             aws_region: self.aws_region.clone(),

@@ -3,22 +3,19 @@
 //! They are no part of any command's cost, so no observer counts them. They also go on while no Region takes
 //! writes, because a gateway needs its catalog to say why it refuses a command.
 
-use aws_sdk_dynamodb::types::AttributeValue;
-use dynaport_layout::names::{PARTITION_KEY, SORT_KEY};
-use dynaport_layout::{Item, ItemKey};
+use dynaport_layout::{Item, ItemKey, KeyRange, SortRange};
+use serde_json::json;
 
-use crate::read::{from_sdk, sdk_key};
+use crate::body::Body;
 use crate::request::Operation;
-use crate::{Dynamo, Error};
+use crate::{Dynamo, Error, ExclusiveStartKey, Query};
 
-const PAGE_ITEMS: i32 = 1000;
+const PAGE_ITEMS: u32 = 1000;
 
 impl Dynamo {
     pub async fn get_metadata(&self, table: &str, key: &ItemKey) -> Result<Option<Item>, Error> {
-        let get = || {
-            self.sdk().get_item().table_name(table).set_key(Some(sdk_key(key))).consistent_read(true).send()
-        };
-        Ok(self.send(Operation::GetItem.on(table), get).await?.item.map(from_sdk))
+        let get = Body::of(json!({"TableName": table, "Key": key.to_item(), "ConsistentRead": true}));
+        Ok(self.read_anywhere(Operation::GetItem.on(table), get).await?.item)
     }
 
     /// Every item of a partition whose sort key begins with `prefix`.
@@ -28,23 +25,14 @@ impl Dynamo {
         partition: &str,
         prefix: &str,
     ) -> Result<Vec<Item>, Error> {
-        let query = || {
-            let query = (self.sdk().query().table_name(table).consistent_read(true).limit(PAGE_ITEMS))
-                .expression_attribute_names("#pk", PARTITION_KEY)
-                .expression_attribute_values(":pk", AttributeValue::S(partition.into()));
-            match prefix {
-                "" => query.key_condition_expression("#pk = :pk"),
-                _ => (query.key_condition_expression("#pk = :pk AND begins_with(#sk, :prefix)"))
-                    .expression_attribute_names("#sk", SORT_KEY)
-                    .expression_attribute_values(":prefix", AttributeValue::S(prefix.into())),
-            }
-        };
+        let sort = if prefix.is_empty() { SortRange::All } else { SortRange::BeginsWith(prefix.into()) };
+        let query = Query::new(&table.into(), Some(KeyRange { partition: partition.into(), sort }));
         let (mut items, mut after) = (Vec::new(), None);
         loop {
-            let page = || query().set_exclusive_start_key(after.clone()).send();
-            let reply = self.send(Operation::Query.on(table), page).await?;
-            items.extend(reply.items.into_iter().flatten().map(from_sdk));
-            after = reply.last_evaluated_key.filter(|key| !key.is_empty());
+            let page = Body::of(query.to_json(after.as_ref(), PAGE_ITEMS));
+            let reply = self.read_anywhere(Operation::Query.on(table), page).await?;
+            items.extend(reply.items.into_iter().flatten());
+            after = ExclusiveStartKey::after(reply.last_evaluated_key);
             if after.is_none() {
                 return Ok(items);
             }

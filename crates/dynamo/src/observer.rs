@@ -4,7 +4,6 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_sdk_dynamodb::types::{ConsumedCapacity, ReturnConsumedCapacity};
 use dynaport_layout::ItemKey;
 
 use crate::Dynamo;
@@ -65,26 +64,18 @@ impl Dynamo {
         self.observer.iter().for_each(|observer| observer.see(event));
     }
 
-    pub(crate) fn capacity_wanted(&self) -> Option<ReturnConsumedCapacity> {
-        self.observer.as_ref().map(|_| ReturnConsumedCapacity::Total)
-    }
-
-    /// Ends a request's JSON, as [`capacity_wanted`](Self::capacity_wanted) would have it.
+    /// Ends a request's JSON. Only an observer has a use for the capacity that is consumed.
     pub(crate) fn close(&self, mut body: Vec<u8>) -> Body {
         let end = if self.observer.is_some() { r#","ReturnConsumedCapacity":"TOTAL"}"# } else { "}" };
         body.extend(end.bytes());
         Body(body.into())
     }
 
-    pub(crate) fn record_read<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {
-        self.observe(Event::Read { units: units(reported) });
+    /// The same for a whole object.
+    pub(crate) fn metered_body(&self, mut request: serde_json::Value) -> Body {
+        if self.observer.is_some() {
+            request["ReturnConsumedCapacity"] = "TOTAL".into();
+        }
+        Body::of(request)
     }
-
-    pub(crate) fn record_write<'c>(&self, reported: impl IntoIterator<Item = &'c ConsumedCapacity>) {
-        self.observe(Event::Wrote { units: units(reported) });
-    }
-}
-
-fn units<'c>(reported: impl IntoIterator<Item = &'c ConsumedCapacity>) -> f64 {
-    reported.into_iter().filter_map(|capacity| capacity.capacity_units).sum()
 }

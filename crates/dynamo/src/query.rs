@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
-use aws_sdk_dynamodb::types::{AttributeValue, Select};
 use dynaport_layout::names::{PARTITION_KEY, SORT_KEY};
-use dynaport_layout::{Item, ItemKey, NativeIndex};
-use dynaport_layout::{KeyRange, SortRange};
+use dynaport_layout::{Attribute, Item, ItemKey, KeyRange, NativeIndex, SortRange};
+use serde_json::{Value, json};
 
-use crate::read::{SdkItem, from_sdk, sdk_key};
+use crate::direct::Reply;
 use crate::request::Operation;
 use crate::{Consistency, Dynamo, Error, Event};
 
@@ -36,16 +34,20 @@ pub struct Page {
 
 /// The key after which a page begins.
 #[derive(Clone, Debug)]
-pub struct ExclusiveStartKey(SdkItem);
+pub struct ExclusiveStartKey(Item);
 
 impl ExclusiveStartKey {
+    pub(crate) fn after(last_evaluated: Option<Item>) -> Option<Self> {
+        last_evaluated.filter(|key| !key.is_empty()).map(Self)
+    }
+
     /// For going on after an item that a query has found. `index_key` is its sort key in the query's LSI or GSI.
     pub fn within(query: &Query, key: &ItemKey, index_key: Option<&str>) -> Self {
-        let mut start = Self(sdk_key(key));
+        let mut start = Self(key.to_item());
         if let Some((index, range)) = query.index.as_ref().zip(query.range.as_ref()) {
             let partition = (index.partition_attribute.clone(), range.partition.as_str());
             let keys = [partition].into_iter().chain(index.sort_attribute.clone().zip(index_key));
-            start.0.extend(keys.map(|(name, text)| (name, AttributeValue::S(text.into()))));
+            start.0.extend(keys.map(|(name, text)| (name, Attribute::Text(text.into()))));
         }
         start
     }
@@ -65,6 +67,39 @@ impl Query {
             only_counts: false,
         }
     }
+
+    pub(crate) fn to_json(&self, after: Option<&ExclusiveStartKey>, limit: u32) -> Value {
+        let mut request = json!({
+            "TableName": &*self.table,
+            "IndexName": self.index.as_ref().map(|index| &index.name),
+            "Limit": limit,
+            "Select": self.only_counts.then_some("COUNT").or(self.fetches.then_some("ALL_ATTRIBUTES")),
+            "ConsistentRead": self.consistency == Consistency::Strong,
+            "ExclusiveStartKey": after.map(|after| &after.0),
+        });
+        let Some(range) = &self.range else { return request };
+        let (partition, sort) = match &self.index {
+            Some(index) => (&*index.partition_attribute, index.sort_attribute.as_deref().unwrap_or(SORT_KEY)),
+            None => (PARTITION_KEY, SORT_KEY),
+        };
+        let (condition, operands) = match &range.sort {
+            SortRange::All => ("#pk = :pk", vec![]),
+            SortRange::BeginsWith(prefix) => {
+                ("#pk = :pk AND begins_with(#sk, :prefix)", vec![(":prefix", prefix)])
+            }
+            SortRange::Between(low, high) => {
+                ("#pk = :pk AND #sk BETWEEN :low AND :high", vec![(":low", low), (":high", high)])
+            }
+        };
+        let names = [("#pk", partition)].into_iter().chain((!operands.is_empty()).then_some(("#sk", sort)));
+        let values = [(":pk", &range.partition)].into_iter().chain(operands);
+        request["ExpressionAttributeNames"] = names.collect();
+        request["ExpressionAttributeValues"] =
+            values.map(|(name, text)| (name, json!({"S": text}))).collect();
+        request["KeyConditionExpression"] = condition.into();
+        request["ScanIndexForward"] = (!self.is_backward).into();
+        request
+    }
 }
 
 impl Dynamo {
@@ -75,64 +110,22 @@ impl Dynamo {
         after: Option<&ExclusiveStartKey>,
         limit: u32,
     ) -> Result<Page, Error> {
-        let select = match query {
-            Query { only_counts: true, .. } => Some(Select::Count),
-            Query { fetches: true, .. } => Some(Select::AllAttributes),
-            _ => None,
-        };
-        // The SDK's two builders and their replies have the same members, but no trait in common.
-        macro_rules! send {
-            ($operation:ident, $builder:expr) => {{
-                let attempt = || {
-                    ($builder.table_name(&*query.table).limit(limit.cast_signed()).set_select(select.clone()))
-                        .set_index_name(query.index.as_ref().map(|index| index.name.clone()))
-                        .consistent_read(query.consistency == Consistency::Strong)
-                        .set_exclusive_start_key(after.map(|after| after.0.clone()))
-                        .set_return_consumed_capacity(self.capacity_wanted())
-                        .send()
-                };
-                let reply = self.send_read(Operation::$operation.on(&query.table), attempt).await?;
-                self.record_read(&reply.consumed_capacity);
-                Page {
-                    items: reply.items.into_iter().flatten().map(from_sdk).collect(),
-                    count: reply.count.unsigned_abs().into(),
-                    next: reply.last_evaluated_key.filter(|key| !key.is_empty()).map(ExclusiveStartKey),
-                }
-            }};
-        }
-        Ok(match &query.range {
+        let operation = match &query.range {
             Some(range) => {
                 self.observe(Event::Addressed {
                     table: &query.table,
                     partition: &range.partition,
                     sort: None,
                 });
-                send!(Query, self.within(query, range))
+                Operation::Query
             }
-            None => send!(Scan, self.sdk().scan()),
-        })
-    }
-
-    fn within(&self, query: &Query, range: &KeyRange) -> QueryFluentBuilder {
-        let (partition, sort) = match &query.index {
-            Some(index) => (&*index.partition_attribute, index.sort_attribute.as_deref().unwrap_or(SORT_KEY)),
-            None => (PARTITION_KEY, SORT_KEY),
+            None => Operation::Scan,
         };
-        let text = |text: &String| AttributeValue::S(text.clone());
-        let request = (self.sdk().query().scan_index_forward(!query.is_backward))
-            .expression_attribute_names("#pk", partition)
-            .expression_attribute_values(":pk", text(&range.partition));
-        match &range.sort {
-            SortRange::All => request.key_condition_expression("#pk = :pk"),
-            SortRange::BeginsWith(prefix) => request
-                .key_condition_expression("#pk = :pk AND begins_with(#sk, :prefix)")
-                .expression_attribute_names("#sk", sort)
-                .expression_attribute_values(":prefix", text(prefix)),
-            SortRange::Between(low, high) => request
-                .key_condition_expression("#pk = :pk AND #sk BETWEEN :low AND :high")
-                .expression_attribute_names("#sk", sort)
-                .expression_attribute_values(":low", text(low))
-                .expression_attribute_values(":high", text(high)),
-        }
+        let reply: Reply = self.read_items(operation.on(&query.table), query.to_json(after, limit)).await?;
+        Ok(Page {
+            items: reply.items.unwrap_or_default(),
+            count: reply.count.unwrap_or(0),
+            next: ExclusiveStartKey::after(reply.last_evaluated_key),
+        })
     }
 }

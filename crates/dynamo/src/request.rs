@@ -16,6 +16,13 @@ macro_rules! operations {
                     $(Self::$name => stringify!($name),)*
                 }
             }
+
+            /// The header `x-amz-target` of a request for items.
+            pub fn target(self) -> &'static str {
+                match self {
+                    $(Self::$name => concat!("DynamoDB_20120810.", stringify!($name)),)*
+                }
+            }
         }
     };
 }

@@ -3,9 +3,7 @@
 use dynaport_layout::{Item, ItemKey};
 use serde::{Deserialize, Serialize};
 
-use crate::read::{from_sdk, sdk_key};
-use crate::request::Operation;
-use crate::{Dynamo, Error};
+use crate::{Dynamo, Error, Segment};
 
 /// How far one segment of a parallel Scan has come.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,17 +29,10 @@ impl Dynamo {
         position: &ScanPosition,
         limit: u16,
     ) -> Result<(Vec<Item>, Option<ScanPosition>), Error> {
-        let after = position.after.clone().map(|(partition, sort)| sdk_key(&ItemKey { partition, sort }));
-        let mut scan = (self.sdk().scan().table_name(table).consistent_read(true).limit(limit.into()))
-            .set_exclusive_start_key(after)
-            .set_return_consumed_capacity(self.capacity_wanted());
-        if position.segments > 1 {
-            scan = scan.segment(position.segment.into()).total_segments(position.segments.into());
-        }
-        let reply = self.send(Operation::Scan.on(table), || scan.clone().send()).await?;
-        self.record_read(&reply.consumed_capacity);
-        let last = reply.last_evaluated_key.and_then(|key| ItemKey::of(&from_sdk(key)));
-        let next = last.map(|key| ScanPosition { after: Some((key.partition, key.sort)), ..*position });
-        Ok((reply.items.into_iter().flatten().map(from_sdk).collect(), next))
+        let after = position.after.clone().map(|(partition, sort)| ItemKey { partition, sort }.to_item());
+        let scan = Segment::new(position.segment, position.segments).scan(table, limit);
+        let (items, last_key) = self.scan_page(table, scan, after).await?;
+        let last = last_key.as_ref().and_then(ItemKey::of);
+        Ok((items, last.map(|key| ScanPosition { after: Some((key.partition, key.sort)), ..*position })))
     }
 }

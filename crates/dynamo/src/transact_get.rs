@@ -1,12 +1,10 @@
 //! Reads several items as they are at one instant.
 
-use aws_sdk_dynamodb::error::SdkError;
-use aws_sdk_dynamodb::operation::transact_get_items::TransactGetItemsError;
-use aws_sdk_dynamodb::types::{Get, TransactGetItem};
 use dynaport_layout::{Item, ItemKey};
+use serde_json::json;
 
 use crate::action::CONFLICT_ATTEMPTS;
-use crate::read::{from_sdk, sdk_key};
+use crate::direct::{ErrorDetails, Failure, Reply};
 use crate::request::Operation;
 use crate::retry::{Retries, RetryableError};
 use crate::{Dynamo, Error, Event};
@@ -20,15 +18,14 @@ impl Dynamo {
         let Some((first, _)) = keys.first() else { return Ok(Vec::new()) };
         let get = |&(table, key): &(&str, &ItemKey)| {
             self.observe(Event::of_item(table, key));
-            let get = Get::builder().table_name(table).set_key(Some(sdk_key(key))).build();
-            TransactGetItem::builder().get(get.expect("the table and the key are set")).build()
+            json!({"Get": {"TableName": table, "Key": key.to_item()}})
         };
-        let (gets, request) = (Vec::from_iter(keys.iter().map(get)), Operation::TransactGetItems.on(first));
+        let body = self.metered_body(json!({"TransactItems": Vec::from_iter(keys.iter().map(get))}));
+        let request = Operation::TransactGetItems.on(first);
         let attempt = || async {
-            let asked = self.sdk().transact_get_items().set_transact_items(Some(gets.clone()));
-            match asked.set_return_consumed_capacity(self.capacity_wanted()).send().await {
+            match self.routed().direct.attempt::<Vec<Option<Reply>>>(request, &body, self.sending).await {
                 Ok(reply) => Ok(Ok(reply)),
-                Err(error) => cancellation(&error).map(Err).ok_or(error),
+                Err(failure) => cancellation(&failure).map(Err).ok_or(failure),
             }
         };
 
@@ -36,9 +33,9 @@ impl Dynamo {
         loop {
             let code = match self.send_read(request, attempt).await? {
                 Ok(reply) => {
-                    self.record_read(reply.consumed_capacity());
+                    self.observe(Event::Read { units: reply.units() });
                     let found = reply.responses.into_iter().flatten();
-                    let items = found.map(|found| found.item.filter(|item| !item.is_empty()).map(from_sdk));
+                    let items = found.map(|found| found?.item.filter(|item| !item.is_empty()));
                     return Ok(items.collect());
                 }
                 Err(code) => code,
@@ -67,10 +64,7 @@ impl Dynamo {
 }
 
 /// The first reason, if the error is a cancellation.
-fn cancellation(error: &SdkError<TransactGetItemsError>) -> Option<String> {
-    let TransactGetItemsError::TransactionCanceledException(cancelled) = error.as_service_error()? else {
-        return None;
-    };
-    let mut codes = cancelled.cancellation_reasons().iter().filter_map(|reason| reason.code());
-    codes.find(|code| *code != "None").map(String::from)
+fn cancellation(failure: &Failure) -> Option<String> {
+    let reasons = ErrorDetails::of(failure, "TransactionCanceledException")?.cancellation_reasons?;
+    reasons.into_iter().filter_map(|reason| reason.code).find(|code| code != "None")
 }

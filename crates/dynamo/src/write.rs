@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use dynaport_layout::{ItemKey, WireItem};
 
-use crate::direct::{BatchReply, batch_write_by_sdk};
+use crate::direct::BatchReply;
 use crate::limits::MAX_BATCH_WRITE_ITEMS;
 use crate::request::{Operation, RequestLabel};
 use crate::retry::{Retries, RetryableError};
@@ -115,12 +115,8 @@ impl Dynamo {
                 .fetch_add(u64::from(is_bulk && retryable == RetryableError::Unanswered), Relaxed);
             None
         };
-        let attempt = || async {
-            match self.sends_direct {
-                true => self.routed().direct.batch_write(&body).await,
-                false => Box::pin(batch_write_by_sdk(self.sdk(), &body)).await,
-            }
-        };
+        let attempt =
+            || async { BatchReply::of(self.routed().direct.attempt(request, &body, self.sending).await) };
         let reply = self.send_or(request, attempt, note_unanswered).await?;
         let unprocessed = match reply {
             BatchReply::Taken { unprocessed, units } => {

@@ -16,12 +16,13 @@ pub type Item = BTreeMap<String, Attribute>;
 
 /// A DynamoDB value. It is written and read as DynamoDB's JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Received")]
 pub enum Attribute {
     #[serde(rename = "S")]
     Text(String),
     #[serde(rename = "N")]
     Number(String),
-    #[serde(rename = "B", serialize_with = "to_base64", deserialize_with = "from_base64")]
+    #[serde(rename = "B", serialize_with = "to_base64")]
     Binary(Vec<u8>),
     #[serde(rename = "BOOL")]
     Bool(bool),
@@ -36,7 +37,54 @@ pub enum Attribute {
     Set(Vec<Attribute>),
 }
 
+/// An attribute as DynamoDB sends it.
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Received {
+    S(String),
+    N(String),
+    B(Blob),
+    Bool(bool),
+    Null(bool),
+    L(Vec<Attribute>),
+    M(Item),
+    Ss(Vec<String>),
+    Ns(Vec<String>),
+    Bs(Vec<Blob>),
+}
+
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Blob(#[serde(deserialize_with = "from_base64")] Vec<u8>);
+
+impl From<Received> for Attribute {
+    fn from(received: Received) -> Self {
+        match received {
+            Received::S(text) => Self::Text(text),
+            Received::N(number) => Self::Number(number),
+            Received::B(Blob(data)) => Self::Binary(data),
+            Received::Bool(flag) => Self::Bool(flag),
+            Received::Null(flag) => Self::Null(flag),
+            Received::L(list) => Self::List(list),
+            Received::M(map) => Self::Map(map),
+            Received::Ss(texts) => Self::set(texts, Self::Text),
+            Received::Ns(numbers) => Self::set(numbers, Self::Number),
+            Received::Bs(blobs) => Self::set(blobs, |Blob(data)| Self::Binary(data)),
+        }
+    }
+}
+
 impl Attribute {
+    /// Sorted, so that a set reads the same every time.
+    pub fn set<T: Ord>(mut members: Vec<T>, wrap: fn(T) -> Self) -> Self {
+        members.sort();
+        Self::Set(members.into_iter().map(wrap).collect())
+    }
+
+    /// The value of a number that fits the type.
+    pub fn as_integer<T: std::str::FromStr>(&self) -> Option<T> {
+        if let Self::Number(digits) = self { digits.parse().ok() } else { None }
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text),
@@ -97,6 +145,11 @@ impl ItemKey {
     pub fn attributes(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let sort = self.sort.as_deref().map(|sort| (SORT_KEY, sort));
         [(PARTITION_KEY, self.partition.as_str())].into_iter().chain(sort)
+    }
+
+    /// An item that has only the key, as a request names one.
+    pub fn to_item(&self) -> Item {
+        self.attributes().map(|(name, text)| (name.into(), Attribute::Text(text.into()))).collect()
     }
 
     /// Stands for the key where billions must be compared. It is never stored.

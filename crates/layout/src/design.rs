@@ -29,6 +29,7 @@ impl CollectionPlan {
             index_insertion: false,
             eventual: false,
             indexes: Vec::new(),
+            counters: Vec::new(),
             sizing: None,
         }
     }

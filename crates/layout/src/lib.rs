@@ -8,6 +8,7 @@
 mod attribute;
 pub mod capacity;
 pub mod codec;
+pub mod counter;
 mod design;
 pub mod expiry;
 mod expression;
@@ -27,6 +28,7 @@ mod unenforced;
 mod wire;
 
 pub use attribute::{Attribute, Item, ItemKey};
+pub use counter::{Counter, Generation};
 pub use design::DEFAULT_SHARDS;
 pub use expression::Expression;
 pub use index::Index;

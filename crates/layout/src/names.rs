@@ -15,6 +15,8 @@ pub(crate) const REVISIONS: [&str; 4] = [REVISION, "$rev1", "$rev2", "$rev3"];
 pub const STAMP: &str = "$seq";
 /// See [`Revision::version`](crate::Revision::version).
 pub const VERSION: &str = "$ver";
+/// See [`Revision::counted`](crate::Revision::counted).
+pub const COUNTED: &str = "$counted";
 pub const EXPIRY: &str = "$ttl";
 pub const PARTS: &str = "$parts";
 
@@ -52,7 +54,7 @@ pub(crate) fn field_in(attribute: &str, is_top: bool) -> Option<&str> {
 /// attributes, like index keys and the expiry time, follow from the document and the plan alone.
 pub fn is_derived(attribute: &str) -> bool {
     field_in(attribute, true).is_none()
-        && ![SHAPE, PARTS, STAMP, VERSION].contains(&attribute)
+        && ![SHAPE, PARTS, STAMP, VERSION, COUNTED].contains(&attribute)
         && !REVISIONS.contains(&attribute)
 }
 

@@ -27,6 +27,9 @@ pub struct Observed {
     /// The indexes whose entries have become checked ones.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub checked: BTreeSet<String>,
+    /// Whether a document has been in more counts than a transaction can change. That ends the counters.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_uncountable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +88,7 @@ impl Observed {
     pub fn merge(&mut self, news: &Self) {
         self.has_object_ids |= news.has_object_ids;
         self.has_other_ids |= news.has_other_ids;
+        self.is_uncountable |= news.is_uncountable;
         self.checked.extend(news.checked.iter().cloned());
         for (name, news) in &news.indexes {
             if let Some(history) = self.indexes.get_mut(name) {
@@ -110,6 +114,8 @@ impl Observed {
             news.has_object_ids |= is_object_id && !self.has_object_ids;
             news.has_other_ids |= !is_object_id && !self.has_other_ids;
         }
+        news.is_uncountable |=
+            !self.is_uncountable && crate::counter::counts_of(table.counters(), doc).is_none();
         for index in table.entry_indexes() {
             let Some(known) = self.indexes.get(&*index.name).filter(|_| index.spec.admits(doc)) else {
                 continue;

@@ -43,6 +43,8 @@ pub struct CollectionPlan {
     pub eventual: bool,
     #[serde(default, rename = "index")]
     pub indexes: Vec<IndexPlan>,
+    #[serde(default, rename = "counter", skip_serializing_if = "Vec::is_empty")]
+    pub counters: Vec<CounterPlan>,
     /// What the planner expects. It has no bearing on what is stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sizing: Option<Sizing>,
@@ -53,6 +55,16 @@ impl CollectionPlan {
     pub fn declared_indexes(&self) -> impl Iterator<Item = &IndexPlan> {
         self.indexes.iter().filter(|index| !index.proposed)
     }
+}
+
+/// Counts of the documents by the values of some fields, or with no field of them all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CounterPlan {
+    pub fields: Vec<String>,
+    /// Writes that change one count wait for each other unless they are in different shards. A read adds them all.
+    #[serde(default = "one")]
+    pub shards: u32,
 }
 
 /// Figures for `explain` and `template`, which see no data.
@@ -262,4 +274,8 @@ impl<'de> de::Visitor<'de> for KeyPartVisitor {
 
 fn yes() -> bool {
     true
+}
+
+fn one() -> u32 {
+    1
 }

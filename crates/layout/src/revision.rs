@@ -5,9 +5,9 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-use crate::names::{REVISIONS, STAMP, VERSION};
+use crate::names::{COUNTED, REVISIONS, STAMP, VERSION};
 use crate::wire::ItemWriter;
-use crate::{Attribute, Expression, Item, Stamp};
+use crate::{Attribute, Expression, Generation, Item, Stamp};
 
 /// Tells our ids from whatever an SDK puts into `$rev`.
 const MARK: char = '~';
@@ -25,6 +25,8 @@ pub struct Revision {
     /// Orders the writes of a document's checked entries. It is the time of the last write that kept those up, in
     /// microseconds since 1970, and rises with each even if clocks disagree. Zero if there has been none.
     pub version: u64,
+    /// The generation of counters that the document is in. Setting it is no write of the document, so the ids stay.
+    pub counted: Option<Generation>,
 }
 
 impl std::fmt::Display for WriteId {
@@ -52,7 +54,7 @@ impl WriteId {
 impl Revision {
     /// That of an item which a copy wrote.
     pub fn copied(stamp: Stamp) -> Self {
-        Self { ids: vec![COPIED.into()], stamp, version: 0 }
+        Self { ids: vec![COPIED.into()], stamp, ..Self::default() }
     }
 
     /// Whether only a copy has written the item.
@@ -70,20 +72,18 @@ impl Revision {
         let ids = REVISIONS.iter().map_while(|name| item.get(*name).and_then(Attribute::as_text));
         let ids =
             ids.enumerate().take_while(|(age, id)| *age == 0 || !id.is_empty()).map(|(_, id)| id.into());
-        let number = |name| match item.get(name) {
-            Some(Attribute::Number(number)) => number.parse().unwrap_or(0),
-            _ => 0,
-        };
-        Self { ids: ids.collect(), stamp: Stamp(number(STAMP)), version: number(VERSION) }
+        let number = |name| item.get(name).and_then(Attribute::as_integer).unwrap_or(0);
+        let counted = item.get(COUNTED).and_then(Attribute::as_integer);
+        Self { ids: ids.collect(), stamp: Stamp(number(STAMP)), version: number(VERSION), counted }
     }
 
     pub fn followed_by(&self, id: &WriteId) -> Self {
         Self { ids: [&id.0].into_iter().chain(&self.ids).take(REVISIONS.len()).cloned().collect(), ..*self }
     }
 
-    /// Requires that the item is there, and has not been written since.
+    /// Requires that the item is there, and has been neither written nor counted since.
     pub fn unchanged(&self) -> Expression {
-        match self.ids.first() {
+        let mut condition = match self.ids.first() {
             Some(newest) => Expression::default().and_text(REVISIONS[0], Some(newest)),
             // An SDK may have left it out, or set it to something other than text.
             None => {
@@ -92,7 +92,31 @@ impl Revision {
                 condition.require(format!("NOT attribute_type({name}, {text})"));
                 condition
             }
-        }
+        };
+        let is_counted_alike = has_generation(&mut condition, self.counted);
+        condition.require(is_counted_alike);
+        condition
+    }
+
+    /// The update that puts the item into a generation's counts, if it is unchanged.
+    pub fn count_in(&self, generation: Generation) -> Expression {
+        let mut update = self.unchanged();
+        let (name, generation) =
+            (update.name(COUNTED), update.value(Attribute::Number(generation.to_string())));
+        update.set(&name, &generation);
+        update
+    }
+
+    /// Also requires that the item is in no counts but those that the writer knows. A write with no read before it
+    /// could otherwise land late, after counters have been built, and leave them wrong.
+    pub fn unless_counted_elsewhere(mut condition: Expression, known: Option<Generation>) -> Expression {
+        let is_uncounted = has_generation(&mut condition, None);
+        let is_harmless = match known {
+            Some(_) => format!("({is_uncounted} OR {})", has_generation(&mut condition, known)),
+            None => is_uncounted,
+        };
+        condition.require(is_harmless);
+        condition
     }
 
     /// Whether a write was applied to this item since it had the revision `before`, if that can be told.
@@ -126,6 +150,7 @@ impl Revision {
     pub(crate) fn write(&self, item: &mut ItemWriter) {
         REVISIONS.iter().zip(&self.ids).for_each(|(name, id)| item.name(name).text(id));
         self.write_order(item);
+        self.counted.iter().for_each(|generation| item.name(COUNTED).integer(generation.get()));
     }
 
     pub(crate) fn write_order(&self, item: &mut ItemWriter) {
@@ -134,6 +159,17 @@ impl Revision {
                 item.name(name).integer(number);
             }
         }
+    }
+}
+
+/// Whatever is not a number stands for no generation.
+fn has_generation(condition: &mut Expression, generation: Option<Generation>) -> String {
+    let name = condition.name(COUNTED);
+    match generation {
+        Some(generation) => {
+            format!("{name} = {}", condition.value(Attribute::Number(generation.to_string())))
+        }
+        None => format!("NOT attribute_type({name}, {})", condition.text("N")),
     }
 }
 

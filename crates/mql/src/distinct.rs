@@ -28,7 +28,12 @@ impl Distinct {
         values.into_iter().try_for_each(|value| self.add_value(value))
     }
 
-    /// The same for a value that is known without its document.
+    /// Visits the values that one document adds. They may repeat.
+    pub fn each_value<'a>(doc: Doc<'a>, path: &crate::Path, visit: &mut impl FnMut(Value<'a>)) {
+        each_value(doc, path.to_string().as_bytes(), visit);
+    }
+
+    /// Adds a value that is known without its document.
     pub fn add_value(&mut self, value: Value<'_>) -> Result<(), Error> {
         if self.seen.insert(value) {
             // With its type and its position, as an element of the reply's array.

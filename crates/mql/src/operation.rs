@@ -23,6 +23,8 @@ pub struct Operation {
     pub only_counts: bool,
     /// The field whose different values are all that is wanted.
     pub distinct: Option<Path>,
+    /// Set if all that is wanted is so many of the collection's documents, drawn at random.
+    pub sampled: Option<u64>,
     /// Unset means the collection's.
     pub collation: Option<Collation>,
     /// Whether it may be answered by a secondary, and so may miss the latest writes.
@@ -66,6 +68,7 @@ impl Operation {
             ignores_order: false,
             only_counts: false,
             distinct: None,
+            sampled: None,
             collation: None,
             accepts_lag: false,
             change: None,

@@ -225,10 +225,11 @@ pub struct Rehearsal {
 pub struct Comparison {
     pub namespace: Namespace,
     pub today: Alternative,
-    /// Today's with `new_indexes`, if there are any.
+    /// Today's with `new_indexes` and `new_counters`, if there are any.
     pub online: Option<Alternative>,
     /// Those that are worth having, and that gateways can build while they serve.
     pub new_indexes: Vec<IndexPlan>,
+    pub new_counters: Vec<dynaport_layout::plan::CounterPlan>,
     /// The best design, if it is clearly better still. It needs new tables.
     pub rebuilt: Option<Alternative>,
 }

@@ -11,9 +11,11 @@ use crate::route::{Access, ENTRIES_PER_UNIT, Method, Route, Via};
 use dynaport_layout::index::Carried;
 use dynaport_layout::key::Part;
 use dynaport_layout::plan::Storage;
-use dynaport_layout::{Index, Key, Table};
+use dynaport_layout::{Counter, Index, Key, Table};
 
 const PAGE_BYTES: f64 = 1024.0 * 1024.0;
+/// About how large a counter's item is.
+pub const COUNTER_BYTES: f64 = 100.0;
 pub(crate) const BATCH_GET_KEYS: f64 = 100.0;
 
 /// What is known or assumed of a collection's items.
@@ -31,6 +33,9 @@ pub trait Sizes {
 
     /// The mean number of entries that a document has in an index.
     fn entries(&self, index: &Index) -> f64;
+
+    /// The mean number of a counter's counts that a document is in.
+    fn counts(&self, counter: &Counter) -> f64;
 }
 
 /// Units that one step of an operation takes from the table or from one index.
@@ -74,7 +79,7 @@ pub struct Volume {
     pub read: Vec<f64>,
     /// The share of those entries whose items are not fetched, because they are skipped or lie past the limit.
     pub unfetched_share: f64,
-    /// For a `distinct` that skips from value to value, how many it finds.
+    /// For a `distinct` that reads counters or skips from value to value, how many it finds.
     pub values: f64,
     /// Documents that are changed or removed.
     pub changed: f64,
@@ -131,6 +136,14 @@ pub fn usage(
             false => meter.read(access, items, items * (1.0 - volume.unfetched_share)),
         }
     }
+    if let Some(access) = &plan.counter {
+        let (shards, price) =
+            (f64::from(access.counter.shards), if access.is_consistent { 1.0 } else { 0.5 });
+        let bytes = COUNTER_BYTES * if access.prefix.is_some() { 1.0 } else { volume.values.max(1.0) };
+        meter.usage.charge(Via::Counters, false, shards, (bytes / READ_UNIT_BYTES).ceil() * price, "query");
+        meter.usage.requests += shards * (bytes / PAGE_BYTES).ceil();
+    }
+    meter.counters(operation.change.as_ref(), volume);
     meter.whole_documents(volume.inserted, Index::adds_atomically);
     match &operation.change {
         Some(Change::Remove) => meter.whole_documents(volume.changed, Index::removes_atomically),
@@ -161,7 +174,7 @@ pub fn load_usage(table: &Table, sizes: &dyn Sizes) -> Usage {
 /// The store takes the ways that need no read exactly when this names them.
 pub fn write_method(table: &Table, operation: &Operation, route: &Route) -> Option<WriteMethod> {
     let Some(change) = &operation.change else {
-        let method = if table.indexes().iter().any(Index::adds_atomically) {
+        let method = if table.indexes().iter().any(Index::adds_atomically) || !table.counters().is_empty() {
             WriteMethod::Transaction
         } else {
             WriteMethod::Put
@@ -190,7 +203,7 @@ if access.is_unique && access.fan_out() == 1 && names_item(access) && tests_beyo
     let is_atomic =
         if *change == Change::Remove { Index::removes_atomically } else { Index::adds_atomically };
     Some(match change {
-        _ if moves || touched().any(is_atomic) => WriteMethod::Transaction,
+        _ if moves || touched().any(is_atomic) || touches_counters(change, table) => WriteMethod::Transaction,
         Change::Remove if is_direct => WriteMethod::DeleteInPlace,
         Change::Remove => WriteMethod::Delete,
         Change::Fields { is_plain: true, paths, .. }
@@ -213,6 +226,15 @@ pub(crate) fn touches_index(change: &Change, index: &Index) -> bool {
     touches_key(change, &index.key)
         || index.spec.fields.iter().any(|field| change.touches(&field.path))
         || tested.any(|leaf| matches!(leaf, Condition::Field(path, _) if change.touches(path)))
+}
+
+/// Whether the change can take the document out of a count, or put it into one.
+pub fn touches_counter(change: &Change, counter: &Counter) -> bool {
+    *change == Change::Remove || counter.fields.iter().any(|field| change.touches(field))
+}
+
+pub(crate) fn touches_counters(change: &Change, table: &Table) -> bool {
+    table.counters().iter().any(|counter| touches_counter(change, counter))
 }
 
 /// Whether the change can alter a field of which the index's entries hold a copy.
@@ -276,11 +298,25 @@ impl UsageMeter<'_> {
         }
     }
 
+    fn counters(&mut self, change: Option<&Change>, volume: &Volume) {
+        for counter in self.table.counters() {
+            let counts = self.sizes.counts(counter);
+            let (added, removed) = match change.filter(|change| touches_counter(change, counter)) {
+                Some(Change::Remove) => (0.0, 1.0),
+                Some(change) => changed_shares(change, &counter.fields, counts),
+                None => (0.0, 0.0),
+            };
+            let updates = counts * (volume.inserted + volume.changed * (added + removed));
+            self.usage.charge(Via::Counters, true, updates, 2.0, "counter in a transaction");
+        }
+    }
+
     /// Inserts or deletes: the item, and every entry that it has. One that has no entry which `is_atomic` needs no
     /// transaction.
     fn whole_documents(&mut self, documents: f64, is_atomic: fn(&Index) -> bool) {
         let indexes = self.table.indexes().iter().filter(|index| is_atomic(index));
-        let share = indexes.map(|index| self.sizes.entries(index)).sum::<f64>().min(1.0);
+        let counts = self.table.counters().iter().map(|counter| self.sizes.counts(counter));
+        let share = indexes.map(|index| self.sizes.entries(index)).chain(counts).sum::<f64>().min(1.0);
         let apart = |index: &Index| f64::from(u8::from(!is_atomic(index)));
         if share > 0.0 {
             self.write(
@@ -312,7 +348,11 @@ impl UsageMeter<'_> {
         // How often each of the document's entries is added, removed and rewritten.
         let writes = |index: &Index| match &index.native {
             _ if touches_index(change, index) => {
-                let (added, removed) = changed_shares(change, index, self.sizes.entries(index));
+                let (added, removed) = changed_shares(
+                    change,
+                    &Vec::from_iter(index.spec.fields.iter().map(|field| field.path.clone())),
+                    self.sizes.entries(index),
+                );
                 [added, removed, 0.0]
             }
             None => [0.0, 0.0, f64::from(u8::from(touches_carried(change, index)))],
@@ -341,7 +381,8 @@ impl UsageMeter<'_> {
         let of = |index: &Index| {
             writes.iter().find(|(name, _)| **name == index.name).map_or([0.0; 2], |(_, sums)| *sums)
         };
-        let is_transaction = writes.iter().any(|(_, [atomic, _])| *atomic > 0.0);
+        let is_transaction =
+            writes.iter().any(|(_, [atomic, _])| *atomic > 0.0) || touches_counters(change, self.table);
         self.write(documents, is_transaction, |index| of(index)[0], |index| of(index)[1]);
     }
 
@@ -380,12 +421,11 @@ impl UsageMeter<'_> {
     }
 }
 
-/// Of a document's entries in an index that the change touches, the shares that are added and that are removed. Only
+/// Of a document's entries or counts by fields that the change touches, the shares that are added and that are removed. Only
 /// the entries that change are written, so a change of single elements leaves the others alone.
-fn changed_shares(change: &Change, index: &Index, entries: f64) -> (f64, f64) {
+fn changed_shares(change: &Change, fields: &[Path], entries: f64) -> (f64, f64) {
     let Change::Fields { paths, added_to, removed_from, .. } = change else { return (1.0, 1.0) };
-    let touching =
-        |path: &&Path| index.spec.fields.iter().any(|field| field.path.names()[0] == path.names()[0]);
+    let touching = |path: &&Path| fields.iter().any(|field| field.names()[0] == path.names()[0]);
     let (touched, one) = (Vec::from_iter(paths.iter().filter(touching)), 1.0 / entries.max(1.0));
     match touched[..] {
         [path] if added_to.contains(path) => (one, 0.0),

@@ -22,7 +22,7 @@ pub fn matches_in_place(
     sample: Option<Doc<'_>>,
 ) -> Option<Expression> {
     if tests_beyond_key(table, access)?.is_empty() {
-        return Some(Expression::present());
+        return Some(Expression::present().and_text(names::PARTS, None));
     }
     matches_like(table, access, collation, sample?).filter(Expression::fits)
 }

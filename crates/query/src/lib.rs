@@ -30,7 +30,8 @@ use dynaport_mql::{Error, Scope, Statement};
 
 pub use context::{CollectionInfo, PlanContext, View, statement_scope};
 pub use plan::{
-    AccessPlan, Combine, CountMethod, Hint, OrderSource, QueryPlan, ReadKey, ReadPlan, RowOrder, Sorting,
+    AccessPlan, Combine, CountMethod, Hint, OrderSource, QueryPlan, ReadKey, ReadPlan, RowOrder, Sampling,
+    Sorting,
 };
 pub use shape::{plan_shape, refusal_of_hint, shape_of};
 

@@ -77,6 +77,7 @@ pub async fn migrate(context: &Context, source: &Source, options: &CopyOptions) 
         context.observer.warn("the target follows this source, and `dynaport follow` is what verifies it");
     } else {
         verify::run(context, &job, &catalog, OnDifference::Report, &mut report).await?;
+        crate::redesign::build_counters(context, &catalog, &job).await?;
     }
     Ok(report)
 }

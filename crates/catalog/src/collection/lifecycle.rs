@@ -80,6 +80,8 @@ pub enum Phase {
         #[serde(default)]
         were_ready: bool,
     },
+    /// Writes keep up the counters, and older items are being counted.
+    Counting,
     /// Its tables are being emptied.
     Dropping,
     /// Only its empty tables and their design are left.

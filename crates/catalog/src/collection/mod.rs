@@ -1,11 +1,12 @@
 //! A collection's one record: its plan and its lifecycle.
 
 mod copy;
+mod counters;
 mod indexes;
 mod lifecycle;
 
 use dynaport_layout::plan::{CollectionPlan, IndexPlan};
-use dynaport_layout::{Observed, WireItem};
+use dynaport_layout::{Generation, Observed, WireItem};
 use serde::{Deserialize, Serialize};
 
 pub use copy::{CopyInfo, CopyTally, Expiry, SourceRanges, Verification};
@@ -33,7 +34,10 @@ pub struct Definition {
     /// The planned keys of indexes that were dropped, for when they are declared again.
     pub shelved: Vec<IndexPlan>,
     pub observed: Observed,
-    /// The catalog's version that first had all of `observed`. No write may begin until every gateway has read it.
+    /// That of the counters which writers keep up. Readers use them once [`Phase::Counting`] is over.
+    pub generation: Option<Generation>,
+    /// The catalog's version that first had `generation` and all of `observed`. No write may begin until every gateway
+    /// has read it.
     pub observed_at: u64,
 }
 
@@ -48,14 +52,27 @@ pub(crate) struct StoredState {
     shelved: Vec<IndexPlan>,
     #[serde(default)]
     observed: Observed,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    generation: Option<Generation>,
     #[serde(default)]
     observed_at: u64,
 }
 
 impl StoredState {
     pub fn with_plan(self, plan: CollectionPlan) -> Definition {
-        let Self { lifecycle, version, worker, incarnation, shelved, observed, observed_at } = self;
-        Definition { plan, lifecycle, version, worker, incarnation, shelved, observed, observed_at }
+        let Self { lifecycle, version, worker, incarnation, shelved, observed, generation, observed_at } =
+            self;
+        Definition {
+            plan,
+            lifecycle,
+            version,
+            worker,
+            incarnation,
+            shelved,
+            observed,
+            generation,
+            observed_at,
+        }
     }
 }
 
@@ -73,6 +90,7 @@ impl Definition {
             incarnation: 0,
             shelved: Vec::new(),
             observed,
+            generation: None,
             observed_at: 0,
         }
     }
@@ -120,9 +138,27 @@ impl Definition {
 
     /// The record as it is stored.
     pub fn to_item(&self) -> WireItem {
-        let Self { plan, lifecycle, version, worker, incarnation, shelved, observed, observed_at } =
-            self.clone();
-        let state = StoredState { lifecycle, version, worker, incarnation, shelved, observed, observed_at };
+        let Self {
+            plan,
+            lifecycle,
+            version,
+            worker,
+            incarnation,
+            shelved,
+            observed,
+            generation,
+            observed_at,
+        } = self.clone();
+        let state = StoredState {
+            lifecycle,
+            version,
+            worker,
+            incarnation,
+            shelved,
+            observed,
+            generation,
+            observed_at,
+        };
         let key = item::key(Kind::Collection.name(), &plan.namespace);
         item::wire_item(key, &[(VALUE, &to_json(&plan)), (STATE, &to_json(&state))])
     }

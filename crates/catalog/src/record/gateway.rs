@@ -4,6 +4,7 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use dynaport_dynamo::{Clock, Dynamo, ScanPosition, StreamPosition};
+use dynaport_layout::side::Overflow;
 use serde::{Deserialize, Serialize};
 
 use super::record;
@@ -40,6 +41,24 @@ impl ExpiryStream {
         let new = Self { position: dynamo.start_stream(table).await? };
         catalog.update(table, |old: Option<Self>| old.or_else(|| Some(new.clone()))).await
     }
+}
+
+/// A gateway's write is about to add or drop these parts of large documents, and would orphan some if it were cut
+/// short. It is named after the write, and removed when that has cleaned up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StagedParts {
+    /// In seconds since 1970.
+    pub at: u64,
+    pub documents: Vec<StagedDocument>,
+}
+record!(StagedParts, StagedParts);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StagedDocument {
+    pub table: String,
+    /// The partition key and the sort key of its item.
+    pub owner: (String, Option<String>),
+    pub parts: Overflow,
 }
 
 /// A write may yet land where it no longer fits, so tables must be scrubbed. It is named after its cause.
@@ -107,8 +126,6 @@ pub enum ScrubPass {
     Items,
     /// Removes stale entries and orphaned parts.
     Side,
-    /// Removes only orphaned parts.
-    Parts,
 }
 
 /// What a scrub has looked at and changed, or in a dry run would change.
@@ -124,6 +141,9 @@ pub struct ScrubTally {
     /// Stale copies of documents that had moved to another key, expired documents that held a needed key or
     /// unique value, and documents that were discarded on request.
     pub items_removed: u64,
+    /// Documents that the counters lacked, and one for each collection whose counters must be built again.
+    #[serde(default)]
+    pub counts_corrected: u64,
     pub damaged: u64,
 }
 
@@ -135,6 +155,7 @@ impl ScrubTally {
             + self.parts_corrected
             + self.expiries_corrected
             + self.items_removed
+            + self.counts_corrected
     }
 }
 
@@ -147,6 +168,7 @@ impl AddAssign for ScrubTally {
         self.parts_corrected += other.parts_corrected;
         self.expiries_corrected += other.expiries_corrected;
         self.items_removed += other.items_removed;
+        self.counts_corrected += other.counts_corrected;
         self.damaged += other.damaged;
     }
 }

@@ -13,7 +13,10 @@ use dynaport_layout::WireItem;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use gateway::{ExpiryStream, KeysMoved, PendingScrub, ScrubCheckpoint, ScrubPass, ScrubTally, Written};
+pub use gateway::{
+    ExpiryStream, KeysMoved, PendingScrub, ScrubCheckpoint, ScrubPass, ScrubTally, StagedDocument,
+    StagedParts, Written,
+};
 pub use migration::{
     Blockers, CarriedView, DeclaredSchema, FollowState, LateBatches, LooseParts, RegionSwitch, StreamWatch,
     UnstorableDocument, WayBack,
@@ -59,6 +62,8 @@ kinds! {
     KeysMoved = "keys moved",
     /// See [`ExpiryStream`].
     ExpiryStream = "expiry",
+    /// See [`StagedParts`].
+    StagedParts = "staged parts",
     /// See [`PendingScrub`].
     PendingScrub = "pending scrub",
     /// See [`ScrubCheckpoint`].

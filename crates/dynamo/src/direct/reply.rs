@@ -1,15 +1,99 @@
-//! What DynamoDB answers to BatchWriteItem.
+//! What DynamoDB answers to a request for items.
 
 use std::collections::BTreeMap;
 
-use aws_sdk_dynamodb::error::ErrorMetadata;
-use aws_sdk_dynamodb::operation::batch_write_item::BatchWriteItemOutput;
+use aws_sdk_dynamodb::error::{ErrorMetadata, ProvideErrorMetadata};
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use dynaport_layout::{Item, ItemKey};
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::read::from_sdk;
+use super::Failure;
 use crate::throttling::{self, Throttling};
+
+/// Each operation gives some of these members.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Reply<Found = IgnoredAny> {
+    #[serde(alias = "Attributes")]
+    pub item: Option<Item>,
+    pub items: Option<Vec<Item>>,
+    pub count: Option<u64>,
+    pub last_evaluated_key: Option<Item>,
+    pub responses: Option<Found>,
+    pub unprocessed_keys: Option<BTreeMap<String, UnprocessedKeys>>,
+    unprocessed_items: Option<BTreeMap<String, Vec<Leftover>>>,
+    consumed_capacity: Option<Capacities>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct UnprocessedKeys {
+    pub keys: Vec<Item>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Leftover {
+    #[serde(rename = "PutRequest")]
+    put: Option<Named>,
+    #[serde(rename = "DeleteRequest")]
+    delete: Option<Named>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Named {
+    #[serde(rename = "Key", alias = "Item")]
+    attributes: Item,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+enum Capacities {
+    ByTable(Vec<Capacity>),
+    One(Capacity),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Capacity {
+    capacity_units: Option<f64>,
+}
+
+impl<Found> Reply<Found> {
+    /// Zero unless the request asked for them.
+    pub fn units(&self) -> f64 {
+        let reported = match &self.consumed_capacity {
+            None => &[],
+            Some(Capacities::One(only)) => std::slice::from_ref(only),
+            Some(Capacities::ByTable(all)) => &all[..],
+        };
+        reported.iter().filter_map(|capacity| capacity.capacity_units).fold(0.0, |sum, units| sum + units)
+    }
+}
+
+/// What an error says beyond its code.
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct ErrorDetails {
+    /// That on which a condition failed.
+    pub item: Option<Item>,
+    pub cancellation_reasons: Option<Vec<CancellationReason>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct CancellationReason {
+    pub code: Option<String>,
+    pub message: Option<String>,
+    pub item: Option<Item>,
+}
+
+impl ErrorDetails {
+    /// Those of a failure that has this code.
+    pub fn of(failure: &Failure, code: &str) -> Option<Self> {
+        json_of(failure).filter(|_| failure.code() == Some(code))
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum BatchReply {
@@ -22,75 +106,54 @@ pub(crate) enum BatchReply {
     Throttled(Option<Throttling>),
 }
 
-impl From<BatchWriteItemOutput> for BatchReply {
-    fn from(output: BatchWriteItemOutput) -> Self {
-        let units = output.consumed_capacity().iter().filter_map(|capacity| capacity.capacity_units).sum();
-        let mut unprocessed = Vec::new();
-        for (table, writes) in BTreeMap::from_iter(output.unprocessed_items.unwrap_or_default()) {
-            for write in writes {
-                let item =
-                    write.put_request.map(|put| put.item).or(write.delete_request.map(|delete| delete.key));
-                unprocessed.push((table.clone(), item.and_then(|item| ItemKey::of(&from_sdk(item)))));
+impl BatchReply {
+    /// A bulk writer waits out throttling in its own way, so that is no failure here.
+    #[expect(clippy::result_large_err, reason = "the SDK's type, which the retry loop takes")]
+    pub fn of(attempt: Result<Reply, Failure>) -> Result<Self, Failure> {
+        let reply = match attempt {
+            Err(failure) if failure.code().is_some_and(|code| throttling::CODES.contains(&code)) => {
+                return Ok(Self::Throttled(json_of(&failure).as_ref().and_then(Throttling::of)));
             }
+            attempt => attempt?,
+        };
+        let (units, mut unprocessed) = (reply.units(), Vec::new());
+        for (table, leftovers) in reply.unprocessed_items.unwrap_or_default() {
+            let key = |left: Leftover| ItemKey::of(&left.put.or(left.delete)?.attributes);
+            unprocessed.extend(leftovers.into_iter().map(|left| (table.clone(), key(left))));
         }
-        Self::Taken { unprocessed, units }
+        Ok(Self::Taken { unprocessed, units })
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Success {
-    unprocessed_items: Option<BTreeMap<String, Vec<Leftover>>>,
-    consumed_capacity: Option<Vec<Capacity>>,
-}
-
-#[derive(Deserialize)]
-struct Leftover {
-    #[serde(rename = "PutRequest")]
-    put: Option<Named>,
-    #[serde(rename = "DeleteRequest")]
-    delete: Option<Named>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    #[serde(rename = "Key", alias = "Item")]
-    attributes: Item,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Capacity {
-    capacity_units: Option<f64>,
+fn json_of<T: DeserializeOwned>(failure: &Failure) -> Option<T> {
+    serde_json::from_slice(failure.raw_response()?.body().bytes()?).ok()
 }
 
 /// A response that is neither a success nor an error of DynamoDB's gives an error without a code.
-pub(super) fn read(response: &HttpResponse) -> Result<BatchReply, ErrorMetadata> {
+pub(super) fn read<Found: DeserializeOwned>(response: &HttpResponse) -> Result<Reply<Found>, ErrorMetadata> {
     let body = response.body().bytes().unwrap_or_default();
-    if response.status().is_success() {
-        return serde_json::from_slice(body).map(taken).map_err(|_| ErrorMetadata::default());
+    if !response.status().is_success() {
+        return Err(error(response, body).unwrap_or_default());
     }
-
-    // The first letter of a member's name differs from one error to the next.
-    let error: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
-    let member = |name: &str| error.as_object()?.iter().find(|(found, _)| found.eq_ignore_ascii_case(name));
-    let text = |name| member(name)?.1.as_str();
-    let code = response.headers().get("x-amzn-errortype").or_else(|| text("__type"));
-    let code = code.map(bare).ok_or_else(ErrorMetadata::default)?;
-    if throttling::CODES.contains(&code) {
-        return Ok(BatchReply::Throttled(Throttling::of(&error)));
-    }
-    Err(ErrorMetadata::builder().code(code).message(text("message").unwrap_or_default()).build())
+    // Checking the UTF-8 at once is quicker than string by string.
+    str::from_utf8(body)
+        .ok()
+        .and_then(|body| serde_json::from_str(body).ok())
+        .ok_or_else(ErrorMetadata::default)
 }
 
-fn taken(success: Success) -> BatchReply {
-    let mut unprocessed = Vec::new();
-    for (table, leftovers) in success.unprocessed_items.unwrap_or_default() {
-        let key = |left: Leftover| ItemKey::of(&left.put.or(left.delete)?.attributes);
-        unprocessed.extend(leftovers.into_iter().map(|left| (table.clone(), key(left))));
+fn error(response: &HttpResponse, body: &[u8]) -> Option<ErrorMetadata> {
+    #[derive(Default, Deserialize)]
+    struct Described {
+        #[serde(rename = "__type")]
+        code: Option<String>,
+        /// Its first letter differs from one error to the next.
+        #[serde(alias = "Message")]
+        message: Option<String>,
     }
-    let capacities = success.consumed_capacity.into_iter().flatten();
-    BatchReply::Taken { unprocessed, units: capacities.filter_map(|capacity| capacity.capacity_units).sum() }
+    let Described { code, message } = serde_json::from_slice(body).unwrap_or_default();
+    let code = response.headers().get("x-amzn-errortype").or(code.as_deref())?;
+    Some(ErrorMetadata::builder().code(bare(code)).message(message.unwrap_or_default()).build())
 }
 
 /// From `NAMESPACE#CODE:URL`, of which only the code is always there.

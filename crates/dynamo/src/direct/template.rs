@@ -1,4 +1,4 @@
-//! A BatchWriteItem request as the SDK would send it now, lacking only its body and signature.
+//! A request as the SDK would send it now, lacking only its operation, body and signature.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -6,8 +6,7 @@ use std::time::{Duration, SystemTime};
 use aws_runtime::auth::sigv4::{SCHEME_ID, SigV4Signer};
 use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
 use aws_sdk_dynamodb::config::{ConfigBag, RuntimeComponents};
-use aws_sdk_dynamodb::error::{BoxError, ErrorMetadata, SdkError};
-use aws_sdk_dynamodb::{Client, Config};
+use aws_sdk_dynamodb::error::BoxError;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use aws_smithy_runtime_api::client::auth::{AuthScheme, AuthSchemeEndpointConfig, AuthSchemeId, Sign};
@@ -16,9 +15,11 @@ use aws_smithy_runtime_api::client::identity::{Identity, SharedIdentityResolver}
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_runtime_api::client::runtime_components::GetIdentityResolver;
 
-use super::Failure;
+use aws_smithy_types::body::SdkBody;
+
 use crate::Clock;
 use crate::body::Body;
+use crate::request::Operation;
 
 /// The SDK renews credentials some seconds before they expire, and AWS takes a signature for minutes.
 pub(super) const LIFETIME: Duration = Duration::from_secs(1);
@@ -36,26 +37,9 @@ pub(super) struct RequestTemplate {
 }
 
 impl RequestTemplate {
-    /// Has the SDK begin a request, and stops it once it is signed. Nothing is sent.
-    pub async fn capture(client: &Client, clock: &Clock) -> Result<Self, Failure> {
-        let signer = CapturingSigner { clock: clock.clone(), captured: Arc::default() };
-        let with_signer = Config::builder().push_auth_scheme(signer.clone());
-        let stopped = client.batch_write_item().customize().config_override(with_signer).send().await;
-        signer.captured.lock().expect("no one panics while holding it").take().ok_or_else(|| match stopped {
-            // An answer to the empty request must not be taken for a verdict on the batch's items.
-            Ok(_) | Err(SdkError::ServiceError(_)) => {
-                SdkError::construction_failure("the SDK passed over the signer")
-            }
-            Err(error) => error.map_service_error(|_| ErrorMetadata::default()),
-        })
-    }
-
-    pub fn is_fresh(&self, clock: &Clock) -> bool {
-        clock.now().duration_since(self.made_at).is_ok_and(|age| age < LIFETIME)
-    }
-
-    pub fn signed(&self, body: &Body) -> Result<HttpRequest, BoxError> {
+    pub fn signed(&self, operation: Operation, body: &Body) -> Result<HttpRequest, BoxError> {
         let mut request = self.blank.try_clone().ok_or("the SDK's request cannot be copied")?;
+        request.headers_mut().insert("x-amz-target", operation.target());
         let hash = SignableBody::Precomputed(body.put_in(&mut request));
         let params = SigningParams::builder()
             .identity(&self.identity)
@@ -79,14 +63,27 @@ impl std::fmt::Debug for RequestTemplate {
     }
 }
 
-/// Stands in for the SDK's signer, which alone is shown both the finished request and the credentials.
+/// It is renewed by standing in for the SDK's signer, which alone is shown both a finished request and the credentials.
 #[derive(Clone, Debug)]
-struct CapturingSigner {
+pub(super) struct LatestTemplate {
     clock: Clock,
-    captured: Arc<Mutex<Option<RequestTemplate>>>,
+    captured: Arc<Mutex<Option<Arc<RequestTemplate>>>>,
 }
 
-impl AuthScheme for CapturingSigner {
+impl LatestTemplate {
+    pub fn new(clock: &Clock) -> Self {
+        Self { clock: clock.clone(), captured: Arc::default() }
+    }
+
+    pub fn fresh(&self) -> Option<Arc<RequestTemplate>> {
+        let latest = self.captured.lock().expect("no one panics while holding it").clone();
+        latest.filter(|template| {
+            self.clock.now().duration_since(template.made_at).is_ok_and(|age| age < LIFETIME)
+        })
+    }
+}
+
+impl AuthScheme for LatestTemplate {
     fn scheme_id(&self) -> AuthSchemeId {
         SCHEME_ID
     }
@@ -100,7 +97,7 @@ impl AuthScheme for CapturingSigner {
     }
 }
 
-impl Sign for CapturingSigner {
+impl Sign for LatestTemplate {
     fn sign_http_request(
         &self,
         request: &mut HttpRequest,
@@ -109,7 +106,8 @@ impl Sign for CapturingSigner {
         components: &RuntimeComponents,
         config: &ConfigBag,
     ) -> Result<(), BoxError> {
-        let blank = request.try_clone().ok_or("the SDK's request cannot be copied")?;
+        let mut blank = request.try_clone().ok_or("the SDK's request cannot be copied")?;
+        *blank.body_mut() = SdkBody::empty();
         // The endpoint can change the Region to sign for, and the server's clock the time.
         SigV4Signer.sign_http_request(request, identity, endpoint, components, config)?;
         let header = |name| request.headers().get(name).unwrap_or_default();
@@ -123,8 +121,8 @@ impl Sign for CapturingSigner {
             made_at: self.clock.now(),
             connector: connector(components, config).ok_or("the SDK has no HTTP client")?,
         };
-        *self.captured.lock().expect("no one panics while holding it") = Some(template);
-        Err("only the template was wanted".into())
+        *self.captured.lock().expect("no one panics while holding it") = Some(template.into());
+        Ok(())
     }
 }
 

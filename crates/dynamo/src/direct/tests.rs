@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use aws_config::SdkConfig;
@@ -11,12 +12,12 @@ use aws_sdk_dynamodb::config::{Credentials, IdentityCache, Region, SharedCredent
 use aws_sdk_dynamodb::error::ProvideErrorMetadata;
 use aws_smithy_runtime_api::client::http::{HttpConnectorFuture, SharedHttpConnector, http_client_fn};
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
-use dynaport_layout::ItemKey;
+use dynaport_layout::{Attribute, ItemKey};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 use crate::throttling::Throttling;
-use crate::{Capabilities, Dynamo, Endpoint, Error, Host, Write};
+use crate::{Capabilities, Consistency, Dynamo, Endpoint, Error, Host, Write};
 
 const BODY: &str = r#"{"RequestItems":{"t":[{"DeleteRequest":{"Key":{"$pk":{"S":"é"}}}}]}}"#;
 const LEFTOVERS: &str = r#"{"ConsumedCapacity":[{"CapacityUnits":2.0,"TableName":"t"},{"CapacityUnits":0.5}],
@@ -75,6 +76,24 @@ fn body() -> Body {
     Body(BODY.into())
 }
 
+async fn batch_write(dynamo: &Dynamo) -> Result<BatchReply, Failure> {
+    BatchReply::of(
+        dynamo.home.direct.attempt(Operation::BatchWriteItem.on("t"), &body(), dynamo.sending).await,
+    )
+}
+
+/// A client whose first request, a get, has left a template.
+async fn primed(server: &Server, config: SdkConfig, endpoint: Option<&str>) -> Dynamo {
+    let dynamo = server.connect(config, endpoint);
+    _ = dynamo
+        .home
+        .direct
+        .attempt::<()>(Operation::GetItem.on("t"), &Body("{}".into()), Sending::Direct)
+        .await;
+    server.heard();
+    dynamo
+}
+
 fn config(region: &'static str, token: Option<&str>) -> SdkConfig {
     let credentials = Credentials::new("KEY", "secret/key", token.map(String::from), None, "tests");
     let credentials = SharedCredentialsProvider::new(credentials);
@@ -96,7 +115,7 @@ fn numbered_keys(lifetime: Duration) -> SdkConfig {
 const LOOPBACK: Option<&str> = Some("http://127.0.0.1:8000");
 
 #[tokio::test]
-async fn a_batch_goes_out_as_the_sdk_would_send_it() {
+async fn a_request_goes_out_as_the_sdk_would_send_it() {
     for (region, endpoint, token, scope) in [
         ("eu-west-1", LOOPBACK, None, "/eu-west-1/dynamodb/"),
         ("ap-south-1", Some("https://localhost/a%20b/../c"), Some("token+/="), "/ap-south-1/dynamodb/"),
@@ -106,8 +125,8 @@ async fn a_batch_goes_out_as_the_sdk_would_send_it() {
         let server = Server::replying(200, None, "{}");
         // A signature covers the second in which it was made.
         let (ours, theirs) = loop {
-            let dynamo = server.connect(config(region, token), endpoint);
-            dynamo.home.direct.batch_write(&body()).await.unwrap();
+            let dynamo = primed(&server, config(region, token), endpoint).await;
+            batch_write(&dynamo).await.unwrap();
             let ours = server.heard();
             dynamo.sdk().batch_write_item().customize().interceptor(body()).send().await.unwrap();
             let theirs = server.heard();
@@ -125,35 +144,37 @@ async fn a_batch_goes_out_as_the_sdk_would_send_it() {
 async fn renewed_credentials_and_the_servers_clock_are_taken_up() {
     let renewing = numbered_keys(Duration::ZERO).into_builder().identity_cache(IdentityCache::no_cache());
     let server = Server::replying(200, Some(("date", "Sat, 01 Jun 2999 12:00:00 GMT")), "{}");
-    let dynamo = server.connect(renewing.build(), LOOPBACK);
+    let dynamo = primed(&server, renewing.build(), LOOPBACK).await;
 
-    dynamo.home.direct.batch_write(&body()).await.unwrap();
-    assert!(server.heard()["authorization"].contains("Credential=KEY0/"));
-    dynamo.sdk().list_tables().send().await.unwrap();
-    server.heard();
-
+    // The first after the template has lapsed goes through the SDK, and the second from its template.
     tokio::time::sleep(template::LIFETIME).await;
-    dynamo.home.direct.batch_write(&body()).await.unwrap();
-    let signature = &server.heard()["authorization"];
-    assert!(signature.contains("Credential=KEY2/29990601/"), "{signature}");
+    for _ in 0..2 {
+        batch_write(&dynamo).await.unwrap();
+        let signature = &server.heard()["authorization"];
+        assert!(signature.contains("/29990601/") && !signature.contains("KEY0"), "{signature}");
+    }
     let described = format!("{:?}", dynamo.home.direct.template);
     assert!(!["KEY", "secret", "token"].iter().any(|word| described.contains(word)), "{described}");
 }
 
 #[tokio::test]
-async fn batches_share_a_template_and_templates_share_the_sdks_credentials() {
+async fn most_requests_bypass_the_sdk_unless_it_is_asked_for() {
     let server = Server::replying(200, None, "{}");
-    let dynamo = server.connect(numbered_keys(Duration::from_secs(3600)), LOOPBACK);
-    let (direct, mut shared) = (&dynamo.home.direct, 0);
-    for _ in 0..3 {
-        direct.batch_write(&body()).await.unwrap();
-        assert!(server.heard()["authorization"].contains("Credential=KEY0/"));
-        shared +=
-            usize::from(Arc::ptr_eq(&direct.template().await.unwrap(), &direct.template().await.unwrap()));
-        direct.template.lock().unwrap().take();
+    let direct = server.connect(numbered_keys(Duration::from_secs(3600)), LOOPBACK);
+    for (dynamo, through_sdk) in [(direct.clone(), 1..10), (direct.with_sdk_requests(), 20..21)] {
+        for _ in 0..10 {
+            dynamo.write_all([&Write::delete(&"t".into(), ItemKey::default())]).await.unwrap();
+            dynamo.get("t", &ItemKey::default(), Consistency::Strong).await.unwrap();
+        }
+        let requests = std::mem::take(&mut *server.requests.lock().unwrap());
+        assert!(
+            requests.iter().all(|request| request.headers().get("authorization").unwrap().contains("=KEY0/"))
+        );
+        // Only the SDK's pipeline adds this header.
+        let count =
+            requests.iter().filter(|request| request.headers().contains_key("amz-sdk-invocation-id")).count();
+        assert!(through_sdk.contains(&count), "{count}");
     }
-    // A stall can come between any two, but not between all.
-    assert!(shared > 0);
 }
 
 #[tokio::test]
@@ -182,8 +203,9 @@ async fn an_error_has_the_code_and_message_that_the_sdk_finds() {
         (200, None, "<html>Please log in</html>"),
         (200, None, r#"{"UnprocessedItems":{"t":[{"PutRequest":"#),
     ] {
-        let dynamo = Server::replying(status, header, text).connect(config("eu-west-1", None), LOOPBACK);
-        let ours = dynamo.home.direct.batch_write(&body()).await.unwrap_err();
+        let dynamo =
+            primed(&Server::replying(status, header, text), config("eu-west-1", None), LOOPBACK).await;
+        let ours = batch_write(&dynamo).await.unwrap_err();
         let theirs = dynamo.sdk().batch_write_item().send().await.unwrap_err();
         assert_eq!(ours.code(), theirs.code(), "{text}");
         assert_eq!(ours.message().unwrap_or_default(), theirs.message().unwrap_or_default(), "{text}");
@@ -192,26 +214,24 @@ async fn an_error_has_the_code_and_message_that_the_sdk_finds() {
 }
 
 #[tokio::test]
-async fn the_sdk_reads_leftovers_and_throttling_the_same_way() {
+async fn leftovers_and_throttling_read_the_same_both_ways() {
     let throttled =
         r#"{"__type":"x#ThrottlingException","throttlingReasons":[{"reason":"Hot","resource":"a:table/t"}]}"#;
     for (status, text) in [(200, "{}"), (200, LEFTOVERS), (400, throttled)] {
-        let dynamo = Server::replying(status, None, text).connect(config("eu-west-1", None), LOOPBACK);
-        let ours = dynamo.home.direct.batch_write(&body()).await.unwrap();
-        assert_eq!(batch_write_by_sdk(dynamo.sdk(), &body()).await.unwrap(), ours);
+        let dynamo = primed(&Server::replying(status, None, text), config("eu-west-1", None), LOOPBACK).await;
+        let ours = batch_write(&dynamo).await.unwrap();
+        assert_eq!(batch_write(&dynamo.with_sdk_requests()).await.unwrap(), ours);
     }
 }
 
 #[tokio::test]
-async fn with_sdk_batches_no_template_is_made() {
-    let server = Server::replying(200, None, "{}");
-    let dynamo = server.connect(config("eu-west-1", None), LOOPBACK).with_sdk_batches();
-    dynamo.write_all([&Write::delete(&"t".into(), ItemKey::default())]).await.unwrap();
-    let [request] = std::mem::take(&mut *server.requests.lock().unwrap()).try_into().unwrap();
-    // Only the SDK's pipeline adds this header.
-    assert!(request.headers().contains_key("amz-sdk-invocation-id"));
-    assert_eq!(request.headers().get("x-amz-target"), Some("DynamoDB_20120810.BatchWriteItem"));
-    assert!(dynamo.home.direct.template.lock().unwrap().is_none());
+async fn the_sets_that_an_sdk_wrote_are_read_in_order() {
+    let item = r#"{"Item":{"s":{"SS":["b","a"]},"n":{"NS":["2","1"]},"b":{"BS":["Ag==","AQ=="]}}}"#;
+    let dynamo = Server::replying(200, None, item).connect(config("eu-west-1", None), LOOPBACK);
+    let item = dynamo.get("t", &ItemKey::default(), Consistency::Strong).await.unwrap().unwrap();
+    assert_eq!(item["s"], Attribute::Set(["a", "b"].map(|text| Attribute::Text(text.into())).into()));
+    assert_eq!(item["n"], Attribute::Set(["1", "2"].map(|text| Attribute::Number(text.into())).into()));
+    assert_eq!(item["b"], Attribute::Set([1, 2].map(|byte| Attribute::Binary(vec![byte])).into()));
 }
 
 #[tokio::test]
@@ -229,9 +249,17 @@ async fn an_endpoint_is_aws_unless_it_says_otherwise() {
     }
 }
 
+fn read_batch(response: HttpResponse) -> Result<BatchReply, Box<Failure>> {
+    let reply = reply::read(&response);
+    Ok(BatchReply::of(match reply {
+        Ok(reply) => Ok(reply),
+        Err(error) => Err(SdkError::service_error(error, response)),
+    })?)
+}
+
 #[test]
 fn throttling_is_read_in_each_of_its_forms() {
-    let read = |status, text: &str| reply::read(&response(status, None, text.as_bytes())).unwrap();
+    let read = |status, text: &str| read_batch(response(status, None, text.as_bytes())).unwrap();
     let key = |partition: &str, sort: Option<&str>| {
         Some(ItemKey { partition: partition.into(), sort: sort.map(String::from) })
     };
@@ -263,7 +291,7 @@ fn a_cut_reply_or_a_damaged_list_loses_no_leftover() {
             1 => _ = damaged.remove(chance.usize(leftovers.clone())),
             _ => damaged[chance.usize(leftovers.clone())] = chance.u8(..),
         }
-        if let Ok(reply) = reply::read(&response(200, None, &damaged)) {
+        if let Ok(reply) = read_batch(response(200, None, &damaged)) {
             let is_safe = matches!(&reply, BatchReply::Taken { unprocessed, .. } if unprocessed.len() == 3);
             assert!(is_safe, "{reply:?} from {}", damaged.escape_ascii());
         }
@@ -271,7 +299,7 @@ fn a_cut_reply_or_a_damaged_list_loses_no_leftover() {
 }
 
 #[tokio::test]
-async fn a_connection_outlives_templates_but_not_a_server_error() {
+async fn both_ways_share_a_connection_until_a_server_error() {
     for (status, connections) in [(200, 1), (500, 3)] {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -290,8 +318,7 @@ async fn a_connection_outlives_templates_but_not_a_server_error() {
         };
         let ask = async {
             for _ in 0..3 {
-                assert_eq!(dynamo.home.direct.batch_write(&body()).await.is_ok(), status == 200);
-                dynamo.home.direct.template.lock().unwrap().take();
+                assert_eq!(batch_write(&dynamo).await.is_ok(), status == 200);
                 // Lets the connection's task hand it back to the pool.
                 tokio::task::yield_now().await;
             }

@@ -135,7 +135,7 @@ impl EpochTable {
     }
 
     pub(super) fn epoch_in(&self, reply: GetItemOutput) -> Result<Option<Epoch>, Error> {
-        let parse = |item: crate::read::SdkItem| {
+        let parse = |item: std::collections::HashMap<String, AttributeValue>| {
             let record = item.get(RECORD).and_then(|record| record.as_s().ok());
             serde_json::from_str(record.map_or("", String::as_str))
         };

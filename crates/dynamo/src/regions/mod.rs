@@ -216,7 +216,7 @@ impl Dynamo {
         }
     }
 
-    /// The client of the Region that requests go to. A write keeps one for all its attempts.
+    /// The SDK's client for the Region that requests go to.
     pub(crate) fn sdk(&self) -> &Client {
         &self.routed().sdk
     }

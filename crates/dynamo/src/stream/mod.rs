@@ -1,5 +1,6 @@
 //! A table's stream: which items have changed, and what they were before.
 
+mod image;
 mod lineage;
 
 use std::collections::{BTreeMap, HashMap};
@@ -7,20 +8,18 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_dynamodb::types::{StreamSpecification, StreamViewType};
 use aws_sdk_dynamodbstreams::Client;
-use aws_sdk_dynamodbstreams::types::{AttributeValue, ShardIteratorType, StreamStatus};
+use aws_sdk_dynamodbstreams::types::{ShardIteratorType, StreamStatus};
 use dynaport_layout::{Item, ItemKey};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::read::define_from_sdk;
 use crate::request::Operation;
 use crate::retry::{Retries, RetryableError};
 use crate::tables::{IN_USE, NOT_FOUND};
 use crate::{Clock, Dynamo, Error};
+use image::from_sdk;
 use lineage::{Lineage, Reached};
-
-define_from_sdk!();
 
 /// A stream keeps 24 hours, and a shard that is read from its start does not say what it has lost.
 const SURELY_KEPT_SECONDS: u64 = 23 * 3600;

@@ -52,6 +52,7 @@ async fn plan(collection: &Collection, statement: &Statement) -> Result<Builder>
 fn stages(plan: &AccessPlan) -> DocBuf {
     let inputs = Vec::from_iter(plan.route.accesses.iter().map(input));
     let read = match &inputs[..] {
+        [] if plan.counter.is_some() => stage("RECORD_STORE_FAST_COUNT").finish(),
         [] => stage("EOF").finish(),
         [only] => only.clone(),
         _ => {

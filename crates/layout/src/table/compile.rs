@@ -6,16 +6,17 @@ use dynaport_mql::raw::Doc;
 use dynaport_mql::{Collation, ID_INDEX, IndexSpec, Namespace, Path, Unsupported, json};
 
 use super::{Key, NativeIndex, Table};
-use crate::Observed;
 use crate::index::{Carried, Index};
 use crate::key::Part;
 use crate::names;
-use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
+use crate::plan::{CollectionPlan, CounterPlan, IndexPlan, KeyPart, Storage};
+use crate::{Counter, Observed};
 
 const MAX_LSIS: usize = 5;
 const MAX_GSIS: usize = 20;
 const MAX_PROJECTED: usize = 100;
 const MAX_SHARDS: u32 = 10_000;
+const MAX_COUNTERS: usize = 16;
 
 /// A plan that cannot be carried out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -107,7 +108,38 @@ fn compile(plan: &CollectionPlan) -> Checked<Table> {
         };
         indexes.push(Index::built_in(names::NATURAL, IndexSpec { unique: false, ..on_id }, key, true));
     }
-    Ok(Table { plan: plan.clone(), key, collation, indexes, observed: Observed::default() })
+    let mut counters = compile_counters(plan, &collation)?;
+    // An expired document is gone before anything could count it out.
+    counters.retain(|_| indexes.iter().all(|index| index.spec.expire_after_seconds.is_none()));
+    Ok(Table { plan: plan.clone(), key, collation, indexes, counters, observed: Observed::default() })
+}
+
+fn compile_counters(plan: &CollectionPlan, collation: &Collation) -> Checked<Vec<Counter>> {
+    require(plan.counters.len() <= MAX_COUNTERS, format!("a collection can have {MAX_COUNTERS} counters"))?;
+    let field = |name: &String| {
+        let path = Path::parse(name).ok().filter(|path| !path.has_position());
+        path.ok_or_else(|| {
+            Unsupported(format!(
+                "a counter cannot go by `{name}`: give a field, with no position in an array"
+            ))
+        })
+    };
+    let compile = |(number, counter): (usize, &CounterPlan)| {
+        require(
+            (1..=MAX_SHARDS).contains(&counter.shards),
+            format!("a counter's `shards` must be from 1 to {MAX_SHARDS}"),
+        )?;
+        let is_repeated =
+            counter.fields.iter().enumerate().any(|(at, name)| counter.fields[..at].contains(name));
+        require(!is_repeated, "a counter names one field twice")?;
+        Ok(Counter::new(
+            number,
+            counter,
+            counter.fields.iter().map(field).collect::<Checked<_>>()?,
+            collation,
+        ))
+    };
+    plan.counters.iter().enumerate().map(compile).collect()
 }
 
 /// `None` for an index that has no bearing on what is stored.

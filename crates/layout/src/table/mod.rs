@@ -15,7 +15,7 @@ pub use store::Stored;
 use crate::index::{EntrySet, Index};
 use crate::key::Part;
 use crate::plan::{CollectionPlan, Storage};
-use crate::{ItemKey, Observed, Stamp};
+use crate::{Counter, ItemKey, Observed, Stamp};
 
 /// Turns a collection's documents into items.
 #[derive(Clone, Debug)]
@@ -25,6 +25,7 @@ pub struct Table {
     pub(crate) collation: Collation,
     /// That of the order of insertion comes last.
     pub(crate) indexes: Vec<Index>,
+    counters: Vec<Counter>,
     observed: Observed,
 }
 
@@ -93,7 +94,18 @@ impl Table {
                 (index.is_checked, index.carried) = (true, None);
             }
         }
+        self.counters.retain(|_| !observed.is_uncountable);
         Self { observed: observed.clone(), ..self }
+    }
+
+    /// Those of the plan, unless they cannot be kept: documents expire, or one has been in too many counts.
+    pub fn counters(&self) -> &[Counter] {
+        &self.counters
+    }
+
+    /// The same table, for as long as its counters are not built.
+    pub fn without_counters(self) -> Self {
+        Self { counters: Vec::new(), ..self }
     }
 
     pub fn observed(&self) -> &Observed {

@@ -33,14 +33,18 @@ pub(crate) fn compare(
     let extended = if has_evidence { space.extend(today, stats, prices) } else { today.clone() };
     let new_indexes = additions(today.table.plan(), extended.table.plan()).unwrap_or_default();
     let reading = Units { reads: stats.documents * today.item_bytes(stats) / READ_UNIT_BYTES, writes: 0.0 };
-    let building = Units { writes: build_units(stats, &extended, &new_indexes), ..reading };
+    let new_counters = extended.table.plan().counters[today.table.plan().counters.len()..].to_vec();
+    let counting = if new_counters.is_empty() { 0.0 } else { extended.counting_units(stats) };
+    let building = Units { writes: build_units(stats, &extended, &new_indexes) + counting, ..reading };
     Comparison {
         namespace: today.table.plan().namespace.clone(),
         today: alternative(today, 0.0),
-        online: (!new_indexes.is_empty()).then(|| alternative(&extended, prices.of(building))),
+        online: (!new_indexes.is_empty() || !new_counters.is_empty())
+            .then(|| alternative(&extended, prices.of(building))),
         rebuilt: (has_evidence && is_improvement(best, &extended))
             .then(|| alternative(best, prices.of(reading) + described.analysis.cost.load.dollars)),
         new_indexes,
+        new_counters,
     }
 }
 

@@ -20,7 +20,13 @@ pub(super) fn summary(design: &Estimate, stats: &Statistics<'_>) -> DesignSummar
     DesignSummary {
         partition_key: spell(&key.partition),
         sort_key: spell(&key.sort),
-        indexes: design.table.indexes().iter().filter_map(index_in_brief).collect(),
+        indexes: design
+            .table
+            .indexes()
+            .iter()
+            .filter_map(index_in_brief)
+            .chain(design.table.counters().iter().map(ToString::to_string))
+            .collect(),
         monthly_dollars: design.monthly_dollars,
         partition_keys: if stats.is_nominal() { 0.0 } else { keys },
         items_per_key: if stats.is_nominal() { 0.0 } else { (stats.documents / keys).max(1.0) },

@@ -20,7 +20,7 @@ pub(super) fn all(
             let (verdict, units) = (verdict(routed), routed.units());
             ShapeAnalysis {
                 route: requests(routed),
-                is_consistent: routed.plan.route.accesses.iter().all(|access| access.is_consistent),
+                is_consistent: routed.plan.is_consistent(),
                 requests: routed.usage.requests,
                 read_units: units.reads,
                 write_units: units.writes,
@@ -90,6 +90,7 @@ fn remark(shape: &Shape, routed: &ShapeEstimate, verdict: ShapeVerdict) -> Strin
         ShapeVerdict::SortsInMemory => {
             format!("It reads every match, about {items}, and sorts them to find the first.")
         }
+        _ if routed.plan.counter.is_some() => "Counters answer it, and writes keep them up.".into(),
         _ if routed.plan.count_method != CountMethod::Documents => {
             format!("It counts about {items}, from their keys alone.")
         }
@@ -126,7 +127,7 @@ fn requests(routed: &ShapeEstimate) -> String {
 /// Such as `table, item in a transaction: 3 × 2 = 6 write units`.
 fn arithmetic(charge: &Charge) -> String {
     let key_space = match &charge.on {
-        Via::Table => "table".into(),
+        Via::Table | Via::Counters => charge.on.to_string(),
         Via::Lsi(name) | Via::Gsi(name) | Via::Entries(name) => format!("`{name}`"),
     };
     let units = count(charge.units(), if charge.is_write { "write unit" } else { "read unit" });

@@ -11,7 +11,7 @@ use dynaport_layout::partition::{PARTITION_BYTES, PARTITION_READ_UNITS, PARTITIO
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Table};
 use dynaport_mql::{Change, Operation, Path, Verb};
-use dynaport_query::capacity::{self, Charge, Sizes, Usage, Volume};
+use dynaport_query::capacity::{self, COUNTER_BYTES, Charge, Sizes, Usage, Volume};
 use dynaport_query::route::{Access, Via};
 use dynaport_query::{AccessPlan, plan_shape};
 
@@ -22,6 +22,7 @@ pub(crate) use statistics::Statistics;
 pub(crate) use volume::Growth;
 
 use crate::cost::{Prices, Units};
+use crate::profile::FieldGroup;
 use crate::workload::Shape;
 
 /// A transaction takes 100 items: the document's own, and its entries.
@@ -35,7 +36,7 @@ pub(crate) struct Estimate {
     pub table: Table,
     /// In the order of the shapes that were given.
     pub shapes: Vec<ShapeEstimate>,
-    /// The table first, with its LSIs; then each GSI and each index of entries.
+    /// The table first, with its LSIs; then each GSI, each index of entries, and the counters.
     pub key_spaces: Vec<KeySpace>,
     pub violations: Vec<LimitViolation>,
     /// What deleting expired documents, or the entries that DynamoDB's own TTL leaves, takes.
@@ -114,7 +115,7 @@ impl ShapeEstimate {
     }
 
     pub fn scans(&self) -> bool {
-        self.plan.route.scans()
+        self.plan.scans()
     }
 }
 
@@ -182,7 +183,23 @@ impl Estimate {
         };
         let apart =
             table.indexes().iter().filter(|index| matches!(index.storage, Storage::Entries | Storage::Gsi));
-        let key_spaces: Vec<_> = [None].into_iter().chain(apart.map(Some)).map(key_space).collect();
+        let mut key_spaces: Vec<_> = [None].into_iter().chain(apart.map(Some)).map(key_space).collect();
+        if !table.counters().is_empty() {
+            let counts = table.counters().iter().map(|counter| {
+                stats.distinct(&FieldGroup::of_fields(&counter.fields)) * f64::from(counter.shards)
+            });
+            let (bytes, insert_units) =
+                (COUNTER_BYTES * counts.sum::<f64>(), units_on(&one_insert, &Via::Counters).writes);
+            let partitioning = Partitioning::of_counters(&table);
+            key_spaces.push(KeySpace::new(
+                stats,
+                Via::Counters,
+                partitioning,
+                bytes,
+                insert_units,
+                shapes.iter().zip(&routed),
+            ));
+        }
 
         let per_second = key_spaces.iter().map(|key_space| key_space.per_second).sum();
         let bytes = key_spaces.iter().map(|key_space| key_space.bytes).sum();
@@ -224,6 +241,13 @@ impl Estimate {
     /// Write units a second on the busiest key anywhere.
     pub fn peak_key_writes(&self) -> f64 {
         self.key_spaces.iter().map(|key_space| key_space.peak.writes).fold(0.0, f64::max)
+    }
+
+    /// The write units that building the counters takes: each item is marked in a transaction.
+    pub fn counting_units(&self, stats: &Statistics<'_>) -> f64 {
+        let item_units =
+            ItemSizes::new(stats, &self.table).item_units(dynaport_layout::capacity::WRITE_UNIT_BYTES);
+        if self.table.counters().is_empty() { 0.0 } else { 2.0 * stats.documents * item_units }
     }
 
     pub fn item_bytes(&self, stats: &Statistics<'_>) -> f64 {

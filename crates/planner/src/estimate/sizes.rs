@@ -92,6 +92,13 @@ impl Sizes for ItemSizes<'_> {
         }
     }
 
+    fn counts(&self, counter: &dynaport_layout::Counter) -> f64 {
+        let group = self.stats.group(&crate::profile::FieldGroup::of_fields(&counter.fields));
+        group
+            .filter(|_| !counter.fields.is_empty())
+            .map_or(1.0, |group| group.entries / self.stats.profile.documents.max(1.0))
+    }
+
     fn entries(&self, index: &Index) -> f64 {
         self.stats.entries(index)
     }

@@ -67,6 +67,12 @@ impl Partitioning {
         Self { group, shards: shards.product(), hashed, coverage }
     }
 
+    /// Each shard of each counter is a partition key.
+    pub fn of_counters(table: &Table) -> Self {
+        let shards = table.counters().iter().map(|counter| f64::from(counter.shards)).sum();
+        Self { group: FieldGroup::of_parts(&[]), shards, hashed: None, coverage: None }
+    }
+
     /// How the stored documents spread.
     pub fn stored(&self, stats: &Statistics<'_>) -> KeyDistribution {
         self.like_data(stats, &self.group)

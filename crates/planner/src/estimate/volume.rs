@@ -3,9 +3,9 @@
 use dynaport_layout::Table;
 use dynaport_mql::raw::{Kind, Value};
 use dynaport_mql::{Condition, Path, Test, Verb};
-use dynaport_query::AccessPlan;
 use dynaport_query::capacity::Volume;
 use dynaport_query::route::{Access, Bound, KeyMerge};
+use dynaport_query::{AccessPlan, Sampling};
 
 use super::Statistics;
 use crate::profile::FieldGroup;
@@ -45,7 +45,7 @@ pub(crate) fn estimate(
     let (route, is_sorted) = (&plan.route, plan.sorting.reads_all_first());
     let limit = route.limit.map_or(f64::INFINITY, |limit| limit as f64);
     let answered = answered(stats, shape, limit);
-    let reads: Vec<_> = route
+    let mut reads: Vec<_> = route
         .accesses
         .iter()
         .map(|access| {
@@ -59,6 +59,18 @@ pub(crate) fn estimate(
             )
         })
         .collect();
+
+    for (read, access) in reads.iter_mut().zip(&route.accesses) {
+        let shard = (stats.documents / access.fan_out() as f64).max(1.0);
+        let items = match plan.sampling {
+            Some(Sampling::Window(pool)) => pool as f64,
+            Some(Sampling::Shards(pool)) => (pool as f64 / shard).ceil() * shard,
+            None => continue,
+        };
+        let (items, growth) =
+            (items.min(stats.documents), if plan.scans() { Growth::WithData } else { Growth::WithAnswer });
+        *read = AccessEstimate { items, taken: items, matches: items, growth };
+    }
 
     let matched = answered.unwrap_or_else(|| reads.iter().map(|read| read.matches).sum()).min(limit);
     // With no uncut count, use the logged one even if it reached the limit: that many documents were changed.

@@ -74,6 +74,11 @@ impl TomlWriter {
             let mut analysed = analysis.iter().flat_map(|analysis| &analysis.indexes);
             self.index(index, analysed.find(|other| other.name == index.name).map(|other| &*other.note));
         }
+        for counter in &plan.counters {
+            self.section("collection.counter");
+            self.set("fields", &counter.fields);
+            self.set("shards", &counter.shards);
+        }
     }
 
     /// What more data is assumed to do to the fields of the partition key.

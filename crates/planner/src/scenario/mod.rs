@@ -81,7 +81,10 @@ impl<'a> DesignScenario<'a> {
             per_second: self.design.per_second,
             provisioned: (0..resources.len()).map(|at| self.mean(at).provisioned()).sum(),
             bytes,
-            load: Units { writes: self.load_units(), reads: gets + bytes / 4096.0 },
+            load: Units {
+                writes: self.load_units() + self.design.counting_units(self.stats),
+                reads: gets + bytes / 4096.0,
+            },
         }
     }
 
@@ -102,7 +105,7 @@ impl<'a> DesignScenario<'a> {
             };
             match &key_space.via {
                 Via::Gsi(name) => _ = sizing.gsi.insert(name.clone(), capacity),
-                Via::Entries(_) => sizing.side_table = capacity,
+                Via::Entries(_) | Via::Counters => sizing.side_table = capacity,
                 Via::Table | Via::Lsi(_) => sizing.table = capacity,
             }
         }
@@ -131,7 +134,7 @@ impl<'a> DesignScenario<'a> {
             .find(|index| key_space.via != Via::Table && Via::of(index) == key_space.via);
         let name = match &key_space.via {
             Via::Gsi(name) => format!("GSI {name}"),
-            Via::Entries(_) => "side table".into(),
+            Via::Entries(_) | Via::Counters => "side table".into(),
             Via::Table | Via::Lsi(_) => "table".into(),
         };
         let is_rising = |part: &Part| match part {
@@ -145,14 +148,14 @@ impl<'a> DesignScenario<'a> {
         let resource = Resource {
             is_gsi: matches!(key_space.via, Via::Gsi(_)),
             bytes: key_space.bytes * documents / stats.documents,
-            has_lsi: index.is_none() && table.indexes().iter().any(|index| index.storage == Storage::Lsi),
-            has_rising_sort_key: index
-                .map_or(table.key(), |index| &index.key)
-                .sort
-                .first()
-                .is_some_and(is_rising),
+            has_lsi: key_space.via == Via::Table
+                && table.indexes().iter().any(|index| index.storage == Storage::Lsi),
+            has_rising_sort_key: key_space.via != Via::Counters
+                && index.map_or(table.key(), |index| &index.key).sort.first().is_some_and(is_rising),
             keys: self.keys(key_space, &key_space.partitioning.stored(stats)),
-            items: documents * index.map_or(1.0, |index| stats.entries(index)),
+            items: documents
+                * index
+                    .map_or(f64::from(u8::from(key_space.via == Via::Table)), |index| stats.entries(index)),
             load_units: documents
                 * units_on(&load_usage(table, &ItemSizes::new(stats, table)), &key_space.via).writes,
             run_length: (run_length / key_space.partitioning.shards).max(1.0),

@@ -5,6 +5,7 @@
 //! rule here depends on a field's name.
 
 mod candidates;
+mod counters;
 mod indexes;
 mod kinds;
 mod rank;
@@ -16,7 +17,7 @@ use dynaport_layout::partition::PARTITION_WRITE_UNITS;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
 use dynaport_layout::{InvalidPlan, Table};
 use dynaport_mql::{Condition, IndexSpec, Path};
-use dynaport_query::route::Via;
+use dynaport_query::route::{Via, counted_fields};
 
 pub(crate) use rank::{Criterion, closest_first, rank};
 pub(crate) use refine::{can_waive_id, is_improvement};
@@ -111,7 +112,9 @@ impl SearchSpace {
         });
         let sorted = demand.shapes.iter().flat_map(|shape| &shape.operation.sort);
         let sorted = sorted.map(|field| FieldGroup::of_fields([&field.path]));
-        for group in indexed.chain(suggested).chain(tested).chain(sorted) {
+        let counted = demand.shapes.iter().filter_map(|shape| counted_fields(&shape.operation));
+        let counted = counted.map(|fields| FieldGroup::of_fields(fields.into_iter().map(|(path, _)| path)));
+        for group in indexed.chain(suggested).chain(tested).chain(sorted).chain(counted) {
             // Without a field's own profile, an array in it would go unnoticed.
             if groups.len() < MAX_GROUPS || (group.members().len() == 1 && groups.len() < 4 * MAX_GROUPS) {
                 groups.insert(group);
@@ -217,6 +220,7 @@ impl SearchSpace {
         let best =
             search.improved(start, |design| additions(today.table.plan(), design.table.plan()).is_some());
         let best = search.with_cheapest_entries(best, |index| !today.table.plan().indexes.contains(index));
+        let best = search.with_counters(best, |_, design| design);
         Estimate::new(best.table, stats, &stats.demand.shapes, prices)
     }
 }

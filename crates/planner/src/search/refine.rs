@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use dynaport_layout::partition::PARTITION_WRITE_UNITS;
-use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
+use dynaport_layout::plan::{CollectionPlan, CounterPlan, IndexPlan, KeyPart, Storage};
 use dynaport_layout::{InvalidPlan, Table};
 use dynaport_mql::{IndexSpec, Path};
 use dynaport_query::route::Via;
@@ -11,7 +11,7 @@ use dynaport_query::route::Via;
 use super::candidates::{self, CandidateKey};
 use super::indexes::unplaced;
 use super::rank::{COST_TIE, Criterion, penalties, rank};
-use super::{SearchSpace, indexes, kinds};
+use super::{SearchSpace, counters, indexes, kinds};
 use crate::Waiver;
 use crate::cost::Prices;
 use crate::design::meaning;
@@ -57,7 +57,41 @@ impl<'a> Search<'a> {
         let with_required_indexes = self.estimate_with_shards(self.with_required_indexes(plan))?;
         let best = self.improved(with_required_indexes, |_| true);
         let best = self.without_needless_indexes(best);
-        Some(self.with_cheapest_entries(best, |_| true))
+        let best = self.with_cheapest_entries(best, |_| true);
+        // A counter can make an index needless, and another kind of entry the cheapest.
+        Some(self.with_counters(best, |search, design| {
+            let design = search.without_needless_indexes(design);
+            search.with_cheapest_entries(design, |_| true)
+        }))
+    }
+
+    /// Adds the counters that are pinned or save money, once the rest of the design has been `adapted` to them.
+    pub fn with_counters(
+        &mut self,
+        mut best: Estimate,
+        adapted: impl Fn(&mut Self, Estimate) -> Estimate,
+    ) -> Estimate {
+        let mut plan = best.table.plan().clone();
+        let is_new =
+            |pinned: &&CounterPlan| plan.counters.iter().all(|counter| counter.fields != pinned.fields);
+        let pinned = Vec::from_iter(self.stats.hints().counters.iter().filter(is_new).cloned());
+        if !pinned.is_empty() {
+            plan.counters.extend(pinned);
+            best = self.estimate(plan).map_or(best, |design| adapted(self, design));
+        }
+        let candidates = counters::candidates(self.stats, self.shapes, &best);
+        // The first counter bears the cost of making writes transactions, so several may pay where none does alone.
+        for added in candidates.chunks(1).chain((candidates.len() > 1).then_some(&candidates[..])) {
+            let mut plan = best.table.plan().clone();
+            let new =
+                Vec::from_iter(added.iter().filter(|counter| !plan.counters.contains(counter)).cloned());
+            plan.counters.extend(new);
+            if let Some(design) = self.estimate(plan) {
+                let plan = adapted(self, design).table.plan().clone();
+                best = self.cheaper(best, plan);
+            }
+        }
+        best
     }
 
     /// Gives each index that may change the kind of entry that costs least.

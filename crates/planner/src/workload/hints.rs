@@ -1,6 +1,7 @@
 //! The `[[collection]]` of a hand-written workload: facts that the data cannot show, and pins.
 
-use dynaport_layout::plan::{IndexPlan, KeyPart};
+use dynaport_layout::Table;
+use dynaport_layout::plan::{CollectionPlan, CounterPlan, IndexPlan, KeyPart};
 use dynaport_mql::{Namespace, Path};
 use serde::Deserialize;
 
@@ -27,6 +28,8 @@ pub(crate) struct Hints {
     pub index_id: Option<bool>,
     #[serde(rename = "index")]
     pub indexes: Vec<IndexPlan>,
+    #[serde(rename = "counter")]
+    pub counters: Vec<CounterPlan>,
 }
 
 impl Hints {
@@ -42,7 +45,13 @@ impl Hints {
         if self.sort_key.is_some() && self.partition_key.is_none() {
             return Err("`sort_key` can be pinned only together with `partition_key`".into());
         }
-        Ok((self.namespace.clone().ok_or("a collection needs a `namespace`")?, self.clone()))
+        let namespace = self.namespace.clone().ok_or("a collection needs a `namespace`")?;
+        let counted = CollectionPlan {
+            counters: self.counters.clone(),
+            ..CollectionPlan::by_id(&namespace, |_| false)
+        };
+        Table::new(&counted).map_err(|error| error.to_string())?;
+        Ok((namespace, self.clone()))
     }
 
     /// Adds what another file says. Where both give a value, the later file wins.
@@ -61,6 +70,8 @@ impl Hints {
         self.eventual.extend(later.eventual);
         self.indexes.retain(|index| later.indexes.iter().all(|other| other.name != index.name));
         self.indexes.extend(later.indexes);
+        self.counters.retain(|counter| later.counters.iter().all(|other| other.fields != counter.fields));
+        self.counters.extend(later.counters);
     }
 
     /// The fields of which it states a fact.
@@ -73,6 +84,7 @@ impl Hints {
         self.partition_key.is_some()
             || self.index_id.is_some()
             || !self.indexes.is_empty()
+            || !self.counters.is_empty()
             || !self.eventual.is_empty()
     }
 

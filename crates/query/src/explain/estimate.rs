@@ -2,14 +2,16 @@
 
 use std::fmt::Display;
 
-use dynaport_mql::Verb;
+use dynaport_layout::counter::counts_of;
+use dynaport_mql::raw::DocBuf;
+use dynaport_mql::{Statement, Verb};
 use serde::Serialize;
 
 use super::statement::PlannedStatement;
 use crate::capacity::{self, Charge, Sizes, Volume, WriteMethod};
-use crate::plan::AccessPlan;
+use crate::plan::{AccessPlan, Sampling};
 use crate::route::{Access, Method, Via};
-use dynaport_layout::{Index, Stored};
+use dynaport_layout::{Counter, Index, Stored};
 
 const ITEM_BYTES: u64 = 1000;
 const ENTRY_BYTES: f64 = 100.0;
@@ -64,7 +66,10 @@ pub(super) fn of(statement: &PlannedStatement<'_>, given: Assumptions) -> Estima
         (None, None) => (ITEM_BYTES, "a guess, as the plan has no sizing"),
     };
     let guessed = Guessed { item_bytes: item_bytes as f64 };
-    let measured = stored.map(Measured);
+    let measured = match (stored, statement.body) {
+        (Some(stored), Statement::Insert(documents)) => Some(Measured(stored, documents)),
+        _ => None,
+    };
     if measured.is_none() {
         assume(&format_args!("an item has {item_bytes} bytes: {origin}"));
     }
@@ -89,7 +94,17 @@ pub(super) fn of(statement: &PlannedStatement<'_>, given: Assumptions) -> Estima
         }
     };
     let read = route.accesses.iter().map(read).zip(&route.accesses);
-    let read = Vec::from_iter(read.map(|(each, access)| each as f64 * access.fan_out() as f64));
+    let read = Vec::from_iter(read.map(|(each, access)| match statement.access.sampling {
+        Some(Sampling::Window(pool)) => each.min(pool) as f64,
+        Some(Sampling::Shards(pool)) => {
+            (each * pool.div_ceil(each.max(1)).min(access.fan_out() as u64)) as f64
+        }
+        None => each as f64 * access.fan_out() as f64,
+    }));
+    let counted = statement.access.counter.as_ref().map(|_| given.items.unwrap_or(ITEMS_READ));
+    if let Some(values) = counted.filter(|_| operation.distinct.is_some()) {
+        assume(&format_args!("the field has {values} values"));
+    }
     let most = route.limit.map_or(f64::INFINITY, |limit| limit as f64);
     let changed = if operation.change.is_some() { read.iter().sum::<f64>().min(most) } else { 0.0 };
     if operation.change.is_some() {
@@ -110,7 +125,7 @@ pub(super) fn of(statement: &PlannedStatement<'_>, given: Assumptions) -> Estima
     };
     let volume = Volume {
         unfetched_share: 1.0 - (fetched / entries.max(1.0)).min(1.0),
-        values: entries,
+        values: counted.map_or(entries, |values| values as f64),
         read,
         changed,
         inserted,
@@ -170,10 +185,14 @@ impl Sizes for Guessed {
     fn entries(&self, _: &Index) -> f64 {
         1.0
     }
+
+    fn counts(&self, _: &Counter) -> f64 {
+        1.0
+    }
 }
 
 /// An insert brings its documents, so little has to be guessed.
-struct Measured<'a>(Vec<&'a Stored>);
+struct Measured<'a>(Vec<&'a Stored>, &'a [DocBuf]);
 
 impl Measured<'_> {
     fn mean(&self, figure: impl Fn(&Stored) -> f64) -> f64 {
@@ -192,6 +211,11 @@ impl Sizes for Measured<'_> {
 
     fn entry_bytes(&self, index: &Index) -> f64 {
         Guessed { item_bytes: self.item_bytes() }.entry_bytes(index)
+    }
+
+    fn counts(&self, counter: &Counter) -> f64 {
+        let counts = |doc: &DocBuf| counts_of(std::slice::from_ref(counter), doc.as_doc()).unwrap_or(0);
+        self.1.iter().map(counts).sum::<usize>() as f64 / self.1.len() as f64
     }
 
     fn entries(&self, index: &Index) -> f64 {

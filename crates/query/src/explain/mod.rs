@@ -65,7 +65,14 @@ pub fn explain(
     let explain = |(_, body): &(_, _)| {
         let statement =
             PlannedStatement::new(table, prefix, body, command.options.in_transaction).map_err(refused)?;
-        let (boto3, notes) = program::write(&statement);
+        // Only gateways know whether the counters are built, so a program reads without them.
+        let uncounted = statement.access.counter.as_ref().map(|_| table.clone().without_counters());
+        let uncounted = uncounted
+            .as_ref()
+            .map(|table| PlannedStatement::new(table, prefix, body, command.options.in_transaction));
+        let uncounted = uncounted.transpose().map_err(refused)?;
+        let for_sdk = uncounted.as_ref().unwrap_or(&statement);
+        let (boto3, notes) = program::write(for_sdk);
         let (is_consistent, consistency) = consistency(&statement);
         Ok(Explanation {
             operation: statement.shape.to_string(),
@@ -75,13 +82,7 @@ pub fn explain(
             is_consistent,
             consistency,
             capacity: estimate::of(&statement, assumptions),
-            reads: statement
-                .access
-                .route
-                .accesses
-                .iter()
-                .flat_map(|access| statement.requests(access))
-                .collect(),
+            reads: for_sdk.access.route.accesses.iter().flat_map(|access| for_sdk.requests(access)).collect(),
             boto3,
             notes,
             route: statement.access,
@@ -115,7 +116,7 @@ fn consistency(statement: &PlannedStatement<'_>) -> (bool, String) {
         (None, None) => "Strong: it sees every write that was acknowledged before it began.".into(),
         (None, Some(_)) => "Strong: each document is written only if it still matches.".into(),
     };
-    (route.accesses.iter().all(|access| access.is_consistent), words)
+    (statement.access.is_consistent(), words)
 }
 
 fn as_text<S: Serializer>(route: &AccessPlan, serializer: S) -> Result<S::Ok, S::Error> {

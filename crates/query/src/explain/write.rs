@@ -13,12 +13,13 @@ use super::operand::typed;
 use super::predicate::attributes;
 use super::python::Py;
 use super::statement::PlannedStatement;
-use crate::capacity::{touches_carried, touches_index, touches_key};
+use crate::capacity::{touches_carried, touches_counters, touches_index, touches_key};
 use dynaport_layout::codec::attribute_of;
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Observed, Stored, WireItem, names};
 
 const MAX_TRANSACTED: usize = 100;
+const COUNTED: &str = "the counters must change with the document: leave that to the gateway";
 const UNCHANGED: &str = "#rev = :read AND attribute_not_exists(#parts)";
 
 /// The code that writes, or why there is none.
@@ -26,7 +27,9 @@ pub(super) fn safely(statement: &PlannedStatement<'_>, notes: &mut Vec<String>) 
     let PlannedStatement { table, operation, .. } = statement;
     let code = match &operation.change {
         None if operation.verb != Verb::Insert => return Ok(String::new()),
+        None if !table.counters().is_empty() => return Err(COUNTED.into()),
         None => inserts(statement)?,
+        Some(change) if touches_counters(change, table) => return Err(COUNTED.into()),
         Some(Change::Remove) if table.has_entries() => {
             return Err("each document's index entries must go with it: leave that to the gateway".into());
         }
@@ -46,6 +49,9 @@ pub(super) fn safely(statement: &PlannedStatement<'_>, notes: &mut Vec<String>) 
                 ));
             } else if touches_key(change, table.key()) {
                 return Err("the table's key depends on a changed field: leave that to the gateway".into());
+            }
+            if touches_counters(change, table) {
+                return Err(COUNTED.into());
             }
             let edit = UpdateExpression::of(update.and_then(Value::as_document).unwrap_or(Doc::EMPTY))?;
             if !edit.checks.is_empty() {

@@ -31,7 +31,10 @@ pub(super) fn read_only_what_is_needed(plan: QueryPlan, _: &PlanContext<'_>) -> 
             }
             let is_paged = read.skip > 0 || read.limit.is_some();
             let is_projected = read.is_projected();
+            let is_everything =
+                !is_paged && read.filter.is_empty() && read.order.is_empty() && read.hint.is_none();
             let operation = &mut read.operation;
+            operation.sampled = needs.sampled.filter(|_| is_everything);
             operation.ignores_order =
                 needs.only_their_number || needs.ignores_order && !is_paged && operation.sort.is_empty();
             if !is_projected || operation.change.is_some() {
@@ -54,6 +57,7 @@ struct Needs {
     only_their_number: bool,
     only_counts: bool,
     distinct: Option<Path>,
+    sampled: Option<u64>,
 }
 
 impl Needs {
@@ -65,8 +69,8 @@ impl Needs {
             QueryPlan::Stage { stage: Stage::Group(group), .. } => {
                 Self { ignores_order: !group.depends_on_order(), ..Self::default() }
             }
-            QueryPlan::Stage { stage: Stage::Sample(_), .. } => {
-                Self { ignores_order: true, ..Self::default() }
+            QueryPlan::Stage { stage: Stage::Sample(size), .. } => {
+                Self { ignores_order: true, sampled: Some(*size as u64), ..Self::default() }
             }
             QueryPlan::Stage { stage: Stage::Reshape(reshape), .. } => {
                 Self { fields: reshape.picked(), omits: reshape.dropped(), ..Self::default() }

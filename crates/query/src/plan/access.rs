@@ -3,13 +3,17 @@
 use dynaport_layout::Table;
 use dynaport_mql::Operation;
 
-use super::{CountMethod, ReadPlan};
-use crate::route::{Access, KeyMerge, Method, Order, Route, Via};
+use super::{CountMethod, ReadPlan, Sampling};
+use crate::route::{Access, CounterAccess, KeyMerge, Method, Order, Route, Via};
 
 /// The order of its rows depends on the route alone, never on the limit, so the pages of one query tile its answer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AccessPlan {
+    /// It has no accesses if a counter answers.
     pub route: Route,
+    pub counter: Option<CounterAccess>,
+    /// Set if only a random part of the route is read.
+    pub sampling: Option<Sampling>,
     pub combine: Combine,
     pub sorting: Sorting,
     /// Whether a sort in memory puts ties in the order of insertion, because the route does not give MongoDB's.
@@ -49,8 +53,15 @@ pub enum Sorting {
 impl AccessPlan {
     /// `operation` is the read's, as the router is to see it.
     pub(super) fn new(table: &Table, read: &ReadPlan, operation: &Operation) -> Self {
-        let mut route = Route::steered(table, operation, &read.steering);
-        let count_method = count_method(table, operation, &route.accesses);
+        let counter = CounterAccess::choose(table, operation);
+        let mut route = match counter {
+            Some(_) => Route { accesses: Vec::new(), limit: None },
+            None => Route::steered(table, operation, &read.steering),
+        };
+        let count_method = match counter {
+            Some(_) if operation.only_counts => CountMethod::Counter,
+            _ => count_method(table, operation, &route.accesses),
+        };
         if count_method != CountMethod::Documents {
             route.accesses.iter_mut().for_each(|access| access.fetches = false);
         }
@@ -81,6 +92,8 @@ impl AccessPlan {
         let is_whole_table =
             accesses.iter().all(|access| access.via == Via::Table && access.bound.is_empty());
         Self {
+            counter,
+            sampling: Sampling::choose(table, operation).filter(|_| is_whole_table && accesses.len() == 1),
             combine,
             sorting,
             count_method,
@@ -102,6 +115,17 @@ impl AccessPlan {
     /// After how many matches no range need be read further.
     pub fn stop_after(&self) -> Option<u64> {
         self.route.limit.filter(|_| !self.sorting.reads_all_first())
+    }
+
+    /// Whether it sees every write that has been acknowledged.
+    pub fn is_consistent(&self) -> bool {
+        self.route.accesses.iter().all(|access| access.is_consistent)
+            && self.counter.as_ref().is_none_or(|access| access.is_consistent)
+    }
+
+    /// Whether it reads the whole collection, or a share that grows with it.
+    pub fn scans(&self) -> bool {
+        self.route.scans() && !matches!(self.sampling, Some(Sampling::Window(_)))
     }
 
     /// How many keys and ranges it asks for.

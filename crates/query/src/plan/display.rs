@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use dynaport_mql::IndexField;
 use dynaport_mql::pipeline::{Output, Stage};
 
-use super::{AccessPlan, Combine, CountMethod, Hint, OrderSource, QueryPlan, ReadPlan, Sorting};
+use super::{AccessPlan, Combine, CountMethod, Hint, OrderSource, QueryPlan, ReadPlan, Sampling, Sorting};
 use crate::route::{KeyMerge, Method};
 use crate::tree::{Tree, label};
 
@@ -27,7 +27,7 @@ impl QueryPlan {
             Self::Stage { stage, wanted, .. } => {
                 label([describe(stage), wanted.map(|wanted| format!("first {wanted}")).unwrap_or_default()])
             }
-            Self::Count { method: CountMethod::Documents, .. } => "Count".into(),
+            Self::Count { method: CountMethod::Documents | CountMethod::Counter, .. } => "Count".into(),
             Self::Count { method: CountMethod::Items, .. } => "Count items, with Select=COUNT".into(),
             Self::Count { method: CountMethod::Keys, .. } => "Count the owners of entries".into(),
             Self::Distinct { key, .. } => format!("Distinct {key}"),
@@ -117,6 +117,22 @@ impl Display for AccessPlan {
 impl AccessPlan {
     /// Under a `Read`, which shows the limit itself, every step is drawn.
     fn trees(&self, is_under_read: bool) -> Vec<Tree> {
+        let shortcut = match (&self.counter, self.sampling) {
+            (Some(access), _) if access.counter.shards > 1 => {
+                Some(format!("Query {}, {} shards", access.counter, access.counter.shards))
+            }
+            (Some(access), _) => Some(format!("Query {}", access.counter)),
+            (_, Some(Sampling::Window(items))) => {
+                Some(format!("Scan table  {items} items from a random place"))
+            }
+            (_, Some(Sampling::Shards(items))) => {
+                Some(format!("Query table  random shards, until they have given {items} items"))
+            }
+            (None, None) => None,
+        };
+        if let Some(label) = shortcut {
+            return vec![Tree::new(label, [])];
+        }
         let accesses = &self.route.accesses[..];
         let is_merged = self.count_method == CountMethod::Documents
             && !accesses.iter().any(|access| access.lists_values)

@@ -10,6 +10,7 @@ mod display;
 mod hint;
 mod order;
 mod read;
+mod sample;
 
 use std::mem;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ pub use hint::Hint;
 pub(crate) use hint::apply_hint;
 pub use order::{OrderSource, RowOrder};
 pub use read::{ReadKey, ReadPlan};
+pub use sample::Sampling;
 
 /// Documents flow from the leaf to the root. It prints as a tree, with `?` for values.
 #[derive(Debug, Default)]
@@ -67,6 +69,8 @@ pub enum CountMethod {
     Items,
     /// The same, but a document can come up twice. The entries are read, and their different owners counted.
     Keys,
+    /// Adds up the shards of a counter.
+    Counter,
 }
 
 impl QueryPlan {

@@ -151,8 +151,8 @@ impl ReadPlan {
 
     /// Rules out an answer from an index alone.
     pub(crate) fn need_whole_documents(&mut self) {
-        let Operation { returns, omits, only_counts, distinct, .. } = &mut self.operation;
-        (*returns, *omits, *only_counts, *distinct) = Default::default();
+        let Operation { returns, omits, only_counts, distinct, sampled, .. } = &mut self.operation;
+        (*returns, *omits, *only_counts, *distinct, *sampled) = Default::default();
         self.trusts_entries = false;
     }
 
@@ -270,7 +270,7 @@ impl ReadPlan {
 
     /// Whether it reads the whole collection.
     pub fn scans(&self) -> bool {
-        self.access.as_ref().is_some_and(|access| access.route.scans())
+        self.access.as_ref().is_some_and(|access| access.scans())
     }
 
     pub fn key(&self) -> ReadKey {

@@ -29,6 +29,7 @@ impl Display for Via {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Table => f.write_str("table"),
+            Self::Counters => f.write_str("counters"),
             Self::Lsi(name) => write!(f, "LSI {name}"),
             Self::Gsi(name) => write!(f, "GSI {name}"),
             Self::Entries(name) => write!(f, "entries {name}"),

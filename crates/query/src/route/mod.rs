@@ -7,6 +7,7 @@
 
 mod bound;
 mod candidate;
+mod counter;
 mod display;
 mod exact;
 mod implication;
@@ -21,6 +22,7 @@ use dynaport_mql::{Condition, ID_INDEX, Operation, Path};
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, ItemKey, KeyRange, SortRange, Table, names};
 
+pub use counter::{CounterAccess, counted_fields};
 pub use key_bounds::KeyBounds;
 
 use crate::context::is_clustered;
@@ -108,6 +110,8 @@ pub enum Via {
     Lsi(String),
     Gsi(String),
     Entries(String),
+    /// Only as what is charged. No [`Access`] goes through them.
+    Counters,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -265,7 +269,7 @@ impl Via {
 
     pub fn index(&self) -> Option<&str> {
         match self {
-            Self::Table => None,
+            Self::Table | Self::Counters => None,
             Self::Lsi(name) | Self::Gsi(name) | Self::Entries(name) => Some(name),
         }
     }

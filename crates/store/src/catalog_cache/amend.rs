@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use dynaport_catalog::{Amendment, Definition, Lifecycle, Phase, WriteOwner};
+use dynaport_layout::Generation;
 use dynaport_mql::{Code, Error, Namespace};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -163,11 +164,11 @@ impl CatalogCache {
     }
 
     /// Takes up work that no command of this store is attending to: a dead gateway's, or a cancelled command's. It
-    /// also opens the copies whose late batches can no longer land.
+    /// also builds counters, and opens the copies whose late batches can no longer land.
     pub(super) fn adopt_unfinished(&self) {
         let snapshot = self.snapshot();
         for (namespace, definition) in &snapshot.contents.collections {
-            if !definition.is_at_rest()
+            if (!definition.is_at_rest() || definition.awaits_counting())
                 && self.dynamo.is_writable()
                 && self.require_write_owner(&snapshot, namespace).is_ok()
                 && let Ok(turn) = self.turn(namespace).try_lock_owned()
@@ -183,6 +184,15 @@ impl CatalogCache {
         }
     }
 
+    /// For a collection at rest: has its counters built, unless they are or cannot be.
+    pub fn begin_counting(&self, definition: Definition) -> Decision<()> {
+        if !definition.awaits_counting() {
+            return Decision::unchanged(());
+        }
+        let generation = Generation::new(self.dynamo.random().u64() as u32).unwrap_or(Generation::MIN);
+        Decision::redefine(definition.start_counting(generation), ())
+    }
+
     async fn end_wait(self, namespace: Namespace, _turn: OwnedMutexGuard<()>) {
         let now = self.dynamo.clock().unix_seconds();
         let end_wait = |lifecycle: &mut Lifecycle| lifecycle.end_wait(now);
@@ -192,7 +202,15 @@ impl CatalogCache {
     }
 
     async fn finish(self, namespace: Namespace, _turn: OwnedMutexGuard<()>) {
-        if let Ok(Some(error)) | Err(error) = self.bring_to_rest(&namespace).await {
+        let begin = |snapshot: &Snapshot| {
+            let at_rest = snapshot.definition(&namespace).filter(|found| found.is_at_rest());
+            Ok(at_rest.map_or(Decision::unchanged(()), |found| self.begin_counting(found.clone())))
+        };
+        let finish = async {
+            self.amend(begin).await?;
+            self.bring_to_rest(&namespace).await
+        };
+        if let Ok(Some(error)) | Err(error) = finish.await {
             // The message may quote a duplicate value.
             tracing::warn!("{namespace}: an interrupted change could not be finished: {}", error.code.name());
         }

@@ -69,6 +69,11 @@ impl CollectionMeta {
         };
         let read = compile(plan)?;
         let write = definition.write_plan().map_or_else(|| Ok(read.clone()), |plan| compile(&plan))?;
+        let if_built = |table: Table, generation: Option<_>| {
+            if generation.is_some() { table } else { table.without_counters() }
+        };
+        let (read, write) =
+            (if_built(read, definition.ready_generation()), if_built(write, definition.generation));
         let mut slow_expiry = deleter.slow_indexes(&read);
         // What a dropped index had expired stays hidden until the backfill has deleted it.
         if let Phase::Retiring { indexes } | Phase::Clearing { indexes, were_ready: true } =

@@ -166,6 +166,13 @@ impl CatalogCache {
         Ok(self.catalog.leases().gateways().await.map_err(from_target)?.keys().next() == Some(&self.name))
     }
 
+    /// Whether a forced failover has left writes in the other Region that may yet arrive.
+    pub fn awaits_replication(&self) -> bool {
+        self.dynamo
+            .routing()
+            .is_some_and(|routing| routing.epoch.aftermath != dynaport_dynamo::RepairState::None)
+    }
+
     fn trust(&self) -> Duration {
         trust(&self.dynamo)
     }

@@ -1,7 +1,8 @@
 //! Creating, dropping and listing a collection's indexes.
 
 use dynaport_catalog::{Definition, Phase};
-use dynaport_layout::plan::IndexPlan;
+use dynaport_layout::Table;
+use dynaport_layout::plan::{CounterPlan, IndexPlan};
 use dynaport_mql::raw::{Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, ID_INDEX, json};
 
@@ -74,6 +75,23 @@ impl Collection {
         };
         while !self.store.0.catalog_cache.define(&[&self.namespace], decide).await? {}
         Ok(())
+    }
+
+    /// Builds the plan's counters, with these added, and returns once reads use them. Gateways would build the plan's own
+    /// by themselves, in the background.
+    pub async fn build_counters(&self, added: &[CounterPlan]) -> Result<()> {
+        let decide = |snapshot: &Snapshot| {
+            let mut next = required(snapshot, &self.namespace)?.clone();
+            for counter in added {
+                if !next.plan.counters.contains(counter) {
+                    next.plan.counters.push(counter.clone());
+                    next.forget_counts();
+                }
+            }
+            Table::new(&next.plan).map_err(|cause| Error::new(Code::BadValue, cause.to_string()))?;
+            Ok(self.store.0.catalog_cache.begin_counting(next))
+        };
+        self.store.0.catalog_cache.define(&[&self.namespace], decide).await
     }
 
     /// Drops the indexes that a name, an array of names, a key pattern or `"*"` selects, and removes their

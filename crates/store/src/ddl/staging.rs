@@ -154,6 +154,7 @@ impl Staging {
                     shelved,
                     incarnation,
                     observed: filled.observed.clone(),
+                    generation: filled.generation,
                     ..Definition::new(plan, Lifecycle::CREATED)
                 },
                 (),

@@ -153,7 +153,11 @@ impl Selection {
 
     async fn look_up(&self, is_count: bool) -> Result<CacheLookup> {
         let store = &self.collection.store.0;
-        let Some(cache) = store.cache.as_ref().filter(|_| self.plan.operation.accepts_lag) else {
+        let Some(cache) = store
+            .cache
+            .as_ref()
+            .filter(|_| self.plan.operation.accepts_lag && self.plan.operation.sampled.is_none())
+        else {
             return Ok(CacheLookup::Bypassed);
         };
         store.dynamo.admit_read().await.map_err(crate::error::from_target)?;

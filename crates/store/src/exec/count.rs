@@ -27,9 +27,12 @@ impl Executor {
         };
         let selection = self.selection(read);
         let counted = async {
-            if method != CountMethod::Documents
-                && let Some(count) = selection.count_items(method).await?
-            {
+            let count = match method {
+                CountMethod::Documents => None,
+                CountMethod::Items | CountMethod::Keys => selection.count_items(method).await?,
+                CountMethod::Counter => selection.counted().await?,
+            };
+            if let Some(count) = count {
                 return Ok(count.saturating_sub(read.skip).min(read.limit.unwrap_or(u64::MAX)));
             }
             let current = selection.better_informed()?.or(selection.meta.clone());

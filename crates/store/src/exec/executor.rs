@@ -42,18 +42,31 @@ impl Executor {
     pub async fn distinct(&self, key: &str, input: &QueryPlan) -> Result<Vec<OwnedValue>> {
         let Collection { store, namespace, .. } = &self.resolved.collection;
         let mut values = Distinct::new(key, &self.scope.collation)?;
-        if let QueryPlan::Read(read) = input
-            && Box::pin(self.selection(read).list_values(&mut values)).await?
-        {
-            return Ok(values.finish());
-        }
-        let has_nulls = match (input, Path::parse(key)) {
-            (QueryPlan::Read(read), Ok(field)) => {
-                self.selection(read).meta.is_some_and(|meta| read.counts_missing_as_null(&meta.read, &field))
+        let selection = input.as_read().map(|read| self.selection(read));
+        let has_nulls = match (&selection, Path::parse(key)) {
+            (Some(Selection { meta: Some(meta), plan, .. }), Ok(field)) => {
+                plan.counts_missing_as_null(&meta.read, &field)
             }
             _ => false,
         };
-        let (mut documents, mut read) = (self.answer(input).await?, 0);
+        let mut documents = match selection {
+            Some(selection)
+                if selection.plan.access.as_ref().is_some_and(|access| access.counter.is_some()) =>
+            {
+                if let Some(values) = Box::pin(selection.counted_values(values.clone(), has_nulls)).await? {
+                    return Ok(values.finish());
+                }
+                selection
+                    .rerouted(selection.meta.clone(), |operation| operation.distinct = None)
+                    .answer()
+                    .await?
+            }
+            Some(selection) if Box::pin(selection.list_values(&mut values)).await? => {
+                return Ok(values.finish());
+            }
+            _ => self.answer(input).await?,
+        };
+        let mut read = 0;
         while let Some(doc) = documents.try_next().await? {
             read += 1;
             store.admit_unreturned(namespace, read)?;

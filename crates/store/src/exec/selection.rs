@@ -156,10 +156,16 @@ impl Selection {
             return Ok(stream::empty().boxed());
         };
         meta.require_whole()?;
-        if self.collection.limits_scans && access.route.scans() {
+        if self.collection.limits_scans && access.scans() {
             self.collection.store.admit_scan(&meta.namespace, &self.plan.operation)?;
         }
         let rows = match access.sorting {
+            _ if let Some(sampling) = access.sampling => super::sample::rows(
+                &self.collection.store.0.dynamo,
+                meta,
+                &access.route.accesses[0],
+                sampling,
+            ),
             Sorting::Unsorted | Sorting::ByKeys => Traversal::rows(self, meta, access),
             Sorting::InMemory => {
                 let order = if access.breaks_ties {

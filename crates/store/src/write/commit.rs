@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dynaport_catalog::StagedDocument;
 use dynaport_dynamo::Random;
 use dynaport_dynamo::{Action, Write};
+use dynaport_layout::counter::CountChanges;
 use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, checked, diff};
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{
@@ -64,6 +66,8 @@ pub(crate) struct Commit {
     pub new_parts: Vec<Write>,
     /// The parts that the actions leave without an item, to be deleted after them.
     pub old_parts: Vec<Write>,
+    /// The documents that those parts are of.
+    pub staged: Vec<StagedDocument>,
     /// Checked entries, to be put before the actions.
     pub new_entries: Vec<CheckedPut>,
     /// The removals of checked entries, to be sent after the actions.
@@ -116,14 +120,25 @@ impl Edit {
         if self.meta.write.indexes().iter().any(|index| index.is_checked) {
             next.version = self.meta.host.next_micros().max(next.version + 1);
         }
+        next.counted = self.meta.definition.generation;
         next
     }
 
-    /// What the edit shows of its collection that the catalog does not say yet.
-    fn news(&self, before: &EntrySet, after: &[IndexEntry]) -> Observed {
+    /// `None` if the collection keeps no counters. A document that was not counted yet is counted now.
+    fn count_changes(&self) -> Option<CountChanges> {
+        let (generation, counters) = (self.meta.definition.generation?, self.meta.write.counters());
+        let mut changes = CountChanges::new(generation);
+        let counted = self.before.iter().filter(|row| row.revision.counted == Some(generation));
+        counted.for_each(|row| changes.count(counters, row.doc.as_doc(), -1));
+        self.after.iter().for_each(|doc| changes.count(counters, doc.as_doc(), 1));
+        Some(changes)
+    }
+
+    /// What the edit shows of its collection that the catalog does not say yet. It changes so many `counts`.
+    fn news(&self, before: &EntrySet, after: &[IndexEntry], counts: usize) -> Observed {
         let (table, mut news) = (&self.meta.write, Observed::default());
         self.after.iter().for_each(|doc| table.observed().look_at(table, doc.as_doc(), &mut news));
-        if before.is_empty() && after.len() < Action::MAX_TRANSACT_ITEMS {
+        if before.is_empty() && after.len() + counts < Action::MAX_TRANSACT_ITEMS {
             return news;
         }
         let kept = EntrySet::from_iter(after.iter().cloned());
@@ -140,7 +155,7 @@ impl Edit {
         }
         let (mut total, mut changes) = (changes.values().sum::<usize>(), Vec::from_iter(changes));
         changes.sort_by_key(|(_, count)| *count);
-        while total >= Action::MAX_TRANSACT_ITEMS - 1
+        while total + counts >= Action::MAX_TRANSACT_ITEMS - 1
             && let Some((index, count)) = changes.pop()
         {
             news.checked.insert(index.into());
@@ -164,11 +179,13 @@ impl Commit {
             clash: None,
             new_parts: Vec::new(),
             old_parts: Vec::new(),
+            staged: Vec::new(),
             new_entries: Vec::new(),
             old_entries: Vec::new(),
             news: Vec::new(),
         };
         let mut items = BTreeMap::<Address, ItemChange>::new();
+        let mut counters = BTreeMap::<Arc<str>, CountChanges>::new();
         let mut side_tables = BTreeMap::<Arc<str>, EntrySets>::new();
         for (number, edit) in edits.iter().enumerate() {
             let (table, tables) = (&edit.meta.write, &edit.meta.tables);
@@ -184,7 +201,20 @@ impl Commit {
                 .map(|row| table.entries(row.doc.as_doc(), &row.key, row.revision.stamp))
                 .unwrap_or_default();
             let stored = edit.after.as_ref().map(|doc| commit.encode(edit, doc, number)).transpose()?;
-            let news = edit.news(&old_entries, stored.as_ref().map_or(&[], |stored| &stored.entries));
+            let counts = edit.count_changes();
+            let changed_counts = counts.as_ref().map_or(0, |counts| counts.steps().count());
+            let news = edit.news(
+                &old_entries,
+                stored.as_ref().map_or(&[], |stored| &stored.entries),
+                changed_counts,
+            );
+            if let Some(counts) = counts {
+                counters.entry(tables.side.clone()).and_modify(|all| all.merge(&counts)).or_insert(counts);
+            }
+            let mut stage = |owner: &ItemKey, parts| {
+                let owner = (owner.partition.clone(), owner.sort.clone());
+                commit.staged.push(StagedDocument { table: tables.main.to_string(), owner, parts });
+            };
             commit.news.extend((!news.is_empty()).then(|| (edit.meta.namespace.clone(), news)));
             if let Some(row) = &edit.before {
                 items.entry((tables.main.clone(), row.key.clone())).or_default().old = Some(&row.revision);
@@ -193,8 +223,15 @@ impl Commit {
                 let overflow = row.pointer.as_deref().and_then(|item| Overflow::of(item).ok()?);
                 let parts = overflow.iter().flat_map(Overflow::keys);
                 commit.old_parts.extend(parts.map(|key| Write::delete(&tables.side, key)));
+                overflow.into_iter().for_each(|parts| stage(&row.key, parts));
             }
             let Some(stored) = stored else { continue };
+            if !stored.parts.is_empty() {
+                Overflow::of(&stored.item.to_item())
+                    .into_iter()
+                    .flatten()
+                    .for_each(|parts| stage(&stored.item.key, parts));
+            }
             for entry in
                 stored.entries.into_iter().filter(|entry| is_known(entry) && edit.meta.adds_to(&entry.index))
             {
@@ -217,7 +254,12 @@ impl Commit {
             diff(&entries.before, &entries.after)
                 .for_each(|change| commit.write_entry(table, entries, change));
         }
-        if commit.news.iter().all(|(_, news)| news.checked.is_empty()) {
+        for (table, counts) in &counters {
+            counts.updates().for_each(|(key, update)| {
+                commit.push(Action::update(table, key, update), Precondition::None)
+            });
+        }
+        if commit.news.iter().all(|(_, news)| news.checked.is_empty() && !news.is_uncountable) {
             commit.check_size()?;
         }
         Ok(commit)

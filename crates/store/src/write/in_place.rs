@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use dynaport_dynamo::{Action, Consistency, Outcome, Write};
+use dynaport_dynamo::{Action, Consistency, Outcome};
 use dynaport_layout::index::checked;
-use dynaport_layout::side::{self, Overflow};
+use dynaport_layout::side;
 use dynaport_layout::{Item, ItemKey, Revision, Stamp, WriteId};
 use dynaport_mql::raw::DocBuf;
 use dynaport_query::capacity::{WriteMethod, write_method};
@@ -136,9 +136,12 @@ impl Mutation {
         let seen = store.shape_cache.like(meta, &key);
         let sample = seen.as_ref().map(|seen| seen.doc.as_doc());
 
+        let guarded = |condition| {
+            Revision::unless_counted_elsewhere(meta.unless_expired(condition), meta.definition.generation)
+        };
         let (action, updated) = match (method, &self.update) {
             (WriteMethod::DeleteInPlace, _) => {
-                let condition = meta.unless_expired(matches_in_place(table, access, collation, sample)?);
+                let condition = guarded(matches_in_place(table, access, collation, sample)?);
                 (Action::delete(&meta.tables.main, key.clone(), condition).returning_old(), None)
             }
             (WriteMethod::UpdateInPlace, Some((update, operators))) => {
@@ -146,7 +149,7 @@ impl Mutation {
                 let (operators, versions) =
                     (operators.as_value().as_document()?, (sample?, updated.as_doc()));
                 let expression = update_in_place(table, access, collation, operators, versions, &id)?;
-                let action = Action::update(&meta.tables.main, key.clone(), meta.unless_expired(expression));
+                let action = Action::update(&meta.tables.main, key.clone(), guarded(expression));
                 (action.returning_old(), Some(updated))
             }
             _ => return None,
@@ -194,18 +197,7 @@ impl InPlaceWrite<'_> {
             self.note(doc, &Revision::default(), false);
             return Ok(Modified::UNREAD);
         };
-        let (mut row, meta) = (self.reader.preview(old.clone())?, &self.reader.meta);
-        if let Some(parts) = row.pointer.as_ref().and_then(|item| Overflow::of(item).ok()?) {
-            // The item is gone, and nobody else will delete its parts.
-            if self.mutation.returns.is_some() || meta.write.has_entries() {
-                row = self.reader.complete(row).await?.ok_or_else(|| in_doubt("its parts are missing"))?;
-            }
-            let removals: Vec<_> =
-                parts.keys().map(|key| Write::delete(&self.reader.meta.tables.side, key)).collect();
-            if let Err(error) = self.reader.dynamo.write_all(&removals).await {
-                tracing::warn!("a delete left unused items in the side table: {error}");
-            }
-        }
+        let (row, meta) = (self.reader.preview(old.clone())?, &self.reader.meta);
         if is_delete {
             let mut last = row.revision.clone();
             last.version = meta.host.next_micros().max(last.version + 1);

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use dynaport_dynamo::Action;
 use dynaport_layout::Stamp;
+use dynaport_layout::counter::counts_of;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Error, Scope, prepare_insert};
 use futures::{StreamExt, stream};
@@ -215,6 +216,7 @@ fn next_transaction<'d>(
         let indexes = meta.write.entry_indexes().filter(|index| index.adds_atomically());
         let entries: usize =
             indexes.map(|index| index.spec.keys(doc.as_doc()).map_or(0, |keys| keys.len())).sum();
+        let entries = entries + counts_of(meta.write.counters(), doc.as_doc()).unwrap_or(0);
         (actions, bytes) = (actions + 1 + entries, bytes + doc.as_bytes().len());
         (takes_any || entries > 0) && actions <= Action::MAX_TRANSACT_ITEMS && bytes <= TRANSACTION_BYTES
     };

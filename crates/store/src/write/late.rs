@@ -116,6 +116,7 @@ impl Committer<'_> {
         let (mut permits, mut reversed) = (Vec::new(), Vec::new());
         for edit in edits {
             let meta = self.successor_of(&edit.meta).await?.ok_or_else(changed)?;
+            self.catalog_cache.settle(meta.definition.observed_at).await?;
             permits.push(self.catalog_cache.permit_for(&meta).await?.ok_or_else(changed)?);
             let mut written = None;
             if let Some(key) = key_after(edit)? {

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use dynaport_dynamo::{Action, Change, Consistency, Dynamo, Outcome, Refusal, Write};
+use dynaport_catalog::{CatalogItem, StagedParts};
+use dynaport_dynamo::{Action, Change, Consistency, Deadline, Dynamo, Outcome, Refusal, Write};
 use dynaport_layout::{Item, Revision};
 use futures::FutureExt;
 
@@ -65,7 +66,10 @@ impl Committer<'_> {
                 Duplicate::among(edits, [(claim, None)]).expect("there is one"),
             ));
         }
-        let mut unused_entries = Vec::new();
+        let (mut unused_entries, mut record) = (Vec::new(), None);
+        if !commit.staged.is_empty() {
+            record = Some(Box::pin(self.stage_parts(&commit)).await?);
+        }
         let sent = if commit.new_parts.is_empty() && commit.new_entries.is_empty() {
             self.send_actions(edits, &mut commit).await?
         } else {
@@ -79,12 +83,30 @@ impl Committer<'_> {
             sent.map_err(|_| in_doubt("DynamoDB took too long over a document's parts or entries"))??
         };
         // Cleaning up only frees storage, so a failure here does not fail the write.
-        if let Err(error) =
-            Box::pin(self.clean_up(&commit, matches!(sent, CommitOutcome::Applied), &unused_entries)).await
-        {
+        let clean_up = async {
+            self.clean_up(&commit, matches!(sent, CommitOutcome::Applied), &unused_entries)
+                .await
+                .map_err(from_target)?;
+            match &mut record {
+                Some(record) => {
+                    self.catalog_cache.catalog.swap(record, None).await.map(drop).map_err(from_target)
+                }
+                None => Ok(()),
+            }
+        };
+        if let Err(error) = Box::pin(clean_up).await {
             tracing::warn!("a write left unused items in the side table: {error}");
         }
         Ok(sent)
+    }
+
+    /// Notes the parts that the commit would orphan if it were cut short, so that no Scan has to look for them.
+    async fn stage_parts(&self, commit: &Commit) -> Result<CatalogItem<StagedParts>> {
+        let staged = StagedParts { at: self.dynamo.clock().unix_seconds(), documents: commit.staged.clone() };
+        let mut record = CatalogItem::absent(&commit.id);
+        self.catalog_cache.catalog.swap(&mut record, Some(staged)).await.map_err(from_target)?;
+        Deadline::note_unapplied();
+        Ok(record)
     }
 
     async fn send_actions(&self, edits: &[Edit], commit: &mut Commit) -> Result<CommitOutcome> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use dynaport_catalog::{Catalog, CopyInfo, Definition, Lifecycle, Origin};
 use dynaport_dynamo::{CollectionTables, Dynamo, Meter, Segment};
+use dynaport_layout::counter::StoredCount;
 use dynaport_layout::names::{EXPIRY, NATURAL, Prefix};
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_layout::{Item, ItemKey, Revision, Schema, Table, side};
@@ -107,7 +108,8 @@ impl Target {
             expected.extend(stored.entries.into_iter().map(|entry| (entry.key, stored.item.key.clone())));
         }
         let found = self.items(&tables.side).await;
-        let found = found.iter().map(|entry| (ItemKey::of(entry).unwrap(), side::owner(entry).unwrap()));
+        let found = found.iter().filter(|item| StoredCount::of(item).is_none());
+        let found = found.map(|entry| (ItemKey::of(entry).unwrap(), side::owner(entry).unwrap()));
         let is_checked = |key: &ItemKey| {
             table.entry_indexes().any(|index| index.is_checked && side::is_entry_of(key, &index.name))
         };

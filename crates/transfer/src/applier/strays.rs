@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use dynaport_dynamo::Write;
+use dynaport_layout::counter::is_counter;
 use dynaport_layout::side::Overflow;
 use dynaport_layout::{Item, ItemKey};
 use dynaport_mql::raw::OwnedValue;
@@ -38,7 +39,8 @@ impl Applier {
 
     /// The side items that are neither an entry nor a part of the item that they name.
     pub async fn unaccounted(&self, side_items: BTreeMap<ItemKey, Item>) -> Result<Vec<ItemKey>, Error> {
-        let owned: Vec<_> = side_items.into_iter().map(|(key, item)| (key, self.owner(&item))).collect();
+        let side_items = side_items.into_iter().filter(|(key, _)| !is_counter(key));
+        let owned: Vec<_> = side_items.map(|(key, item)| (key, self.owner(&item))).collect();
         let owners =
             self.read(&self.tables.main, owned.iter().filter_map(|(_, owner)| owner.as_ref())).await?;
         let mut accounted = HashSet::new();

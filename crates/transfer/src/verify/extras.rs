@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use dynaport_assess::Sorter;
 use dynaport_dynamo::{Dynamo, Segment, Write};
+use dynaport_layout::counter::is_counter;
 use dynaport_layout::{Item, ItemKey, side};
 use dynaport_mongo::{Range, Slice};
 use dynaport_mql::raw::Kind;
@@ -157,7 +158,11 @@ impl Scanner<'_> {
                 Side::Side => (&tables.side, tally.entries),
             };
             Segment::covering(items).map(move |segment| {
-                let keys = move |page: Vec<Item>| (table, page.iter().filter_map(ItemKey::of).collect());
+                let keys = move |page: Vec<Item>| {
+                    // No document of the source accounts for a counter.
+                    let is_compared = |key: &ItemKey| table.side == Side::Main || !is_counter(key);
+                    (table, page.iter().filter_map(ItemKey::of).filter(is_compared).collect())
+                };
                 self.dynamo.scan_keys(name, segment).map_ok(keys).err_into()
             })
         });

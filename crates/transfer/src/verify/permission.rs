@@ -81,10 +81,17 @@ impl Verifier<'_> {
             let found =
                 catalog.definition(namespace).await?.ok_or_else(|| Error::NotCopied(namespace.clone()))?;
             require_unfollowed(namespace, &found.lifecycle)?;
-            match self.on_difference {
-                OnDifference::RepairDiscardingWrites => work(catalog).await?,
-                _ => work(&catalog.while_unwritten(collection.namespace())).await?,
-            }
+            // These writes keep no counters, and a gateway may begin to build them again meanwhile.
+            let has_counters = !found.plan.counters.is_empty();
+            let forget_counts =
+                async || if has_counters { self.catalog.forget_counts(namespace).await } else { Ok(()) };
+            forget_counts().await?;
+            let outcome = match self.on_difference {
+                OnDifference::RepairDiscardingWrites => work(catalog).await,
+                _ => work(&catalog.while_unwritten(collection.namespace())).await,
+            };
+            forget_counts().await?;
+            outcome?;
             late_batches::pass_over_repair(self.context, catalog, collection.namespace()).await
         });
         Box::pin(turn).await

@@ -60,6 +60,23 @@ pub const ENTRIES: Design = Design {
     unique: &["u", "m"],
 };
 
+/// Counters by a field, by two, by arrays and by a path through one.
+pub const COUNTERS: Design = Design {
+    name: "counters",
+    plan: Some(
+        "partition_key = ['_id']
+        counter = [
+            {fields = [], shards = 2},
+            {fields = ['k']},
+            {fields = ['k', 'u'], shards = 2},
+            {fields = ['a']},
+            {fields = ['d.x']},
+        ]",
+    ),
+    keys: &["k", "u"],
+    unique: &["u", "m"],
+};
+
 pub const COMPOSITE: Design = Design {
     name: "composite key",
     plan: Some(

@@ -76,3 +76,9 @@ fn under_shards() {
 fn under_covering_and_checked_entries() {
     compare_under(&designs::ENTRIES);
 }
+
+#[test]
+fn under_counters() {
+    let routes = compare_under(&designs::COUNTERS);
+    assert!(routes.contains("counters by k, u") && routes.contains("counters by a"), "{routes}");
+}

@@ -3,7 +3,7 @@
 use dynaport_mql::order::compare;
 use dynaport_mql::raw::{Doc, OwnedValue, Value, View};
 
-use super::trial::{Selection, Trial};
+use super::trial::{SCAN, Selection, Trial};
 
 #[rustfmt::skip]
 const ENDINGS: &[&str] = &[
@@ -50,10 +50,34 @@ impl Trial<'_> {
         self.read(&format!("count: 'c', query: {{{clauses}}}, {window} {options}"));
     }
 
+    /// A count or a `distinct` of the kind that counters answer.
+    pub fn counted(&mut self) {
+        let paths = self.awkward.pick::<&[_]>(&[&[], &["k"], &["u", "k"], &["a"], &["d.x"]]);
+        if let [key] = paths
+            && self.awkward.chance(0.4)
+        {
+            let everything =
+                Selection { clauses: String::new(), options: SCAN.into(), variables: "{}".into() };
+            return self.distinct_among(everything, key);
+        }
+        let (model, mut clauses) = (&self.contents[self.awkward.below(self.contents.len())], String::new());
+        for path in paths {
+            let values = values_along(model.as_doc(), path);
+            let value = values.get(self.awkward.below(values.len().max(1))).copied().unwrap_or(Value::NULL);
+            clauses += &format!("'{path}': {{$eq: {}}}, ", dynaport_mql::json::to_canonical(value));
+        }
+        let window = self.window();
+        self.read(&format!("count: 'c', query: {{{clauses}}}, {window} {SCAN}"));
+    }
+
+    pub fn distinct(&mut self) {
+        let (selection, key) = (self.selection(), self.awkward.path());
+        self.distinct_among(selection, key);
+    }
+
     /// Of two equal values, such as 1 and 1.0, MongoDB gives whichever it meets first. So a document is left
     /// out if it spells a value otherwise than one before it.
-    pub fn distinct(&mut self) {
-        let (mut selection, key) = (self.selection(), self.awkward.path());
+    fn distinct_among(&mut self, mut selection: Selection, key: &str) {
         let collation = selection.collation();
         let mut seen = Vec::<OwnedValue>::new();
         let mut documents = self.selected(&selection, "_id: 1");

@@ -6,7 +6,7 @@ use dynaport_gateway::Config;
 use dynaport_gateway::testing::TestGateway;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::CollectionPlan;
-use dynaport_layout::{Observed, Schema, Table};
+use dynaport_layout::{Generation, Observed, Schema, Table};
 use dynaport_local::Local;
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Collation, Namespace, json};
@@ -41,6 +41,7 @@ pub struct Trial<'a> {
     agreement: Agreement,
     /// Whether a document was large enough to be stored in parts.
     has_parts: bool,
+    has_counters: bool,
     catalog: Catalog,
     served: (TestGateway, Runtime),
 }
@@ -104,6 +105,7 @@ impl<'a> Trial<'a> {
             differences,
             agreement,
             has_parts: false,
+            has_counters: plan.iter().any(|plan| !plan.counters.is_empty()),
             catalog: runtime
                 .block_on(Catalog::create(&Dynamo::embedded(&gateway.local), &Prefix::default()))
                 .unwrap(),
@@ -128,6 +130,7 @@ impl<'a> Trial<'a> {
     pub fn step(&mut self) {
         match self.awkward.below(100) {
             _ if self.contents.len() < 10 => self.insert(),
+            0..17 if self.has_counters => self.counted(),
             0..17 => self.find(),
             17..22 => self.unsorted(),
             22..30 => self.pages(),
@@ -227,7 +230,7 @@ impl<'a> Trial<'a> {
     }
 
     pub fn note_route(&mut self, command: &str) {
-        if command.starts_with("find") {
+        if command.starts_with("find") || self.has_counters {
             let explain = format!("explain: {{{}}}, verbosity: 'queryPlanner'", command.replace(SCAN, ""));
             let reply = self.gateway.run(&explain).fields;
             self.routes += reply.get("dynamodb").and_then(|route| route.as_str()).unwrap_or_default();
@@ -301,7 +304,9 @@ async fn serve(plan: Option<&CollectionPlan>) -> (TestGateway, Agreement) {
         dynamo.tables().create(&tables.main, &Table::new(plan).unwrap().schema(), &prefix).await.unwrap();
         dynamo.tables().create(&tables.side, &Schema::SORTED, &prefix).await.unwrap();
         let catalog = Catalog::create(&dynamo, &prefix).await.unwrap();
-        let copied = Definition::new(plan.clone(), Lifecycle::serving(Origin::Copied(CopyInfo::default())));
+        let mut copied =
+            Definition::new(plan.clone(), Lifecycle::serving(Origin::Copied(CopyInfo::default())));
+        copied.generation = copied.can_count().then_some(Generation::MIN);
         catalog
             .redefine([&plan.namespace], |_, _| Ok::<_, dynaport_catalog::Error>(Some(copied.clone())))
             .await

@@ -1,4 +1,4 @@
-//! Carries out changes of definition online: index builds, the removal of indexes, and drops.
+//! Carries out changes of definition online: index builds, counting, the removal of indexes, and drops.
 //!
 //! A change goes through phases. Any gateway can do any phase's work again from the start, so one can take over
 //! from another that has died. Each write holds a permit for its phase, and the next phase begins only when those
@@ -133,6 +133,12 @@ impl CatalogCache {
                         self.stop_native_ttl(&meta.tables.main).await.map_err(MaintenanceError::Failed)?;
                     }
                 }
+            }
+            Phase::Counting => {
+                let job = format!("counting {:?}", meta.definition.generation);
+                let scan =
+                    ScrubScan { passes: &[ScrubPass::Items], segments: 1, read_units: None, job: Some(&job) };
+                Scrubber::new(self, meta, ScrubMode::Count).scan(&scan).boxed().await?;
             }
             Phase::Dropping => {
                 tokio::try_join!(self.delete_items(meta), self.delete_where(meta, &tables.side, |_| true))?;

@@ -9,7 +9,10 @@ mod native;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use dynaport_catalog::{StagedDocument, StagedParts};
 use dynaport_dynamo::Clock;
+use dynaport_layout::ItemKey;
+use dynaport_layout::index::checked::LONGEST_WRITE;
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{IndexDefinition, IndexSpec, options};
 
@@ -19,19 +22,18 @@ use native::StreamReaders;
 use crate::catalog_cache::{CollectionMeta, Snapshot};
 use crate::error::from_target;
 use crate::maintain::build::MaintenanceError;
-use crate::maintain::scrub::{ScrubMode, ScrubPass, ScrubScan, Scrubber};
+use crate::maintain::scrub::{ScrubMode, Scrubber};
 use crate::store::Shared;
 use crate::{Collection, Query, Result, Store};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(15);
 
-/// The sweeps and collections that scan a table are made as an hour or a day begins, in UTC. That keeps
-/// their pace when gateways come and go.
+/// The sweeps that scan a table, and the removal of orphans, are made as an hour begins. That keeps their pace when
+/// gateways come and go.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum SweepKind {
     Routine,
     NewHour,
-    NewDay,
 }
 
 pub(crate) async fn ttl_sweeper(shared: Weak<Shared>, clock: Clock) {
@@ -41,7 +43,6 @@ pub(crate) async fn ttl_sweeper(shared: Weak<Shared>, clock: Clock) {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(store) = shared.upgrade().map(Store) else { return };
         let kind = match std::mem::replace(&mut hour, this_hour()) {
-            last if last / 24 != hour / 24 => SweepKind::NewDay,
             last if last != hour => SweepKind::NewHour,
             _ => SweepKind::Routine,
         };
@@ -59,30 +60,48 @@ impl Store {
         self.sweep_all(SweepKind::NewHour, &mut StreamReaders::new()).await
     }
 
-    /// Deletes the parts of large documents that no item points to, and says how many. Those that were written
-    /// in the last hour are left, since their item may be on its way. An open store does this by itself once a day.
+    /// Deletes the parts of large documents that interrupted writes have left without an item, and says how many. Those of
+    /// the last hour are left, since their item may be on its way. An open store does this by itself every hour.
     pub async fn remove_orphans(&self) -> Result<u64> {
-        let (catalog_cache, mut removed) = (&self.0.catalog_cache, Vec::new());
-        for meta in self.writable_collections(&*catalog_cache.trusted_snapshot().await?) {
-            let scrubber = Scrubber::new(catalog_cache, &meta, ScrubMode::Mend);
-            let scan = ScrubScan { passes: &[ScrubPass::Parts], segments: 1, read_units: None, job: None };
-            removed.push(match scrubber.scan(&scan).await {
-                Ok(_) | Err(MaintenanceError::Superseded) => Ok(scrubber.tally().parts_removed),
-                Err(MaintenanceError::Impossible(error) | MaintenanceError::Failed(error)) => Err(error),
-            });
+        let (catalog_cache, mut removed) = (&self.0.catalog_cache, 0);
+        let over_before = self.host().clock.unix_seconds().saturating_sub(LONGEST_WRITE.as_secs());
+        for mut record in catalog_cache.catalog.list::<StagedParts>("").await.map_err(from_target)? {
+            let Some(staged) = record.value.take().filter(|staged| staged.at < over_before) else { continue };
+            let mut is_done = true;
+            for StagedDocument { table, owner: (partition, sort), parts } in staged.documents {
+                let metas = self.writable_collections(&*catalog_cache.trusted_snapshot().await?);
+                // A drop has emptied any other table.
+                let Some(meta) = metas.iter().find(|meta| *meta.tables.main == table) else { continue };
+                let (scrubber, owner) =
+                    (Scrubber::new(catalog_cache, meta, ScrubMode::Mend), ItemKey { partition, sort });
+                for part in parts.keys() {
+                    match scrubber.scrub_part(part, &owner).await {
+                        Ok(()) => {}
+                        Err(MaintenanceError::Superseded) => is_done = false,
+                        Err(MaintenanceError::Impossible(error) | MaintenanceError::Failed(error)) => {
+                            return Err(error);
+                        }
+                    }
+                }
+                removed += scrubber.tally().parts_removed;
+            }
+            if is_done {
+                catalog_cache.catalog.swap(&mut record, None).await.map_err(from_target)?;
+            }
         }
-        removed.into_iter().sum()
+        Ok(removed)
     }
 
     async fn sweep_once(&self, kind: SweepKind, readers: &mut StreamReaders) -> Result<()> {
         let catalog_cache = &self.0.catalog_cache;
-        if kind < SweepKind::NewDay && !catalog_cache.snapshot().metas().any(|meta| meta.read.expires()) {
+        if kind < SweepKind::NewHour && !catalog_cache.snapshot().metas().any(|meta| meta.read.expires()) {
             return Ok(());
         }
         if !catalog_cache.has_upkeep().await? {
             return Ok(());
         }
-        if kind == SweepKind::NewDay {
+        // After a forced failover, a part's item may still be in the Region that was lost.
+        if kind == SweepKind::NewHour && !catalog_cache.awaits_replication() {
             let store = self.clone();
             catalog_cache.spawn(async move {
                 if let Err(error) = store.remove_orphans().await {

@@ -34,6 +34,10 @@ impl Scrubber<'_> {
                 self.claim_parts(&ItemKey::of(item).unwrap_or_default(), &overflow).await?;
             }
         }
+        self.count_in(&items).await?;
+        if let ScrubMode::Count = self.mode {
+            return Ok(());
+        }
         if !matches!(self.mode, ScrubMode::Backfill { .. }) {
             // Nearly all items have their entries, and one batch of reads rules those out.
             let wanted = items.iter().flat_map(|item| &item.wanted).flat_map(|wanted| wanted.supplied.keys());
@@ -68,7 +72,9 @@ impl Scrubber<'_> {
 
     /// Gives the item at this key, if there is one, all that it lacks.
     pub async fn scrub_item(&self, key: &ItemKey) -> Result<(), MaintenanceError> {
-        self.scrub(self.read(key).await?).await
+        let item = self.read(key).await?;
+        self.count_in(item.as_slice()).await?;
+        self.scrub(item).await
     }
 
     async fn scrub(&self, mut next: Option<ScrubbedItem>) -> Result<(), MaintenanceError> {

@@ -1,10 +1,11 @@
-//! The scrubber: it makes entries, parts and times of expiry agree with the items, beside working gateways.
+//! The scrubber: it makes entries, parts, counters and times of expiry agree with the items, beside working gateways.
 //!
 //! The items are taken to be right. Every write is a transaction on condition that the items it was worked out
 //! from are unchanged, so it can neither undo nor miss a concurrent write, however late it lands.
 //!
 //! An index build's backfill, the mending of late writes, scheduled scrubs, failover and `repair` all use it.
 
+mod counters;
 mod expired;
 mod items;
 mod repairer;
@@ -45,12 +46,16 @@ pub(crate) struct Scrubber<'a> {
     tally: Mutex<ScrubTally>,
     /// An estimate, for pacing.
     read_units: Mutex<f64>,
+    /// Of the counted items that it has read.
+    checksums: Mutex<counters::CountChecksums>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum ScrubMode<'a> {
     /// Gives older items their entries in these new indexes. A document that one cannot hold stops it.
     Backfill { indexes: &'a [String] },
+    /// Puts older items into new counters, and does nothing else.
+    Count,
     /// Mends the few items that a writer names. Damage stops it.
     Mend,
     /// The same, for a writer that already holds a permit for the collection.
@@ -61,7 +66,14 @@ pub(crate) enum ScrubMode<'a> {
 
 impl<'a> Scrubber<'a> {
     pub fn new(catalog_cache: &'a CatalogCache, meta: &'a Arc<CollectionMeta>, mode: ScrubMode<'a>) -> Self {
-        Self { catalog_cache, meta, mode, tally: Mutex::default(), read_units: Mutex::default() }
+        Self {
+            catalog_cache,
+            meta,
+            mode,
+            tally: Mutex::default(),
+            read_units: Mutex::default(),
+            checksums: Mutex::default(),
+        }
     }
 
     pub fn tally(&self) -> ScrubTally {

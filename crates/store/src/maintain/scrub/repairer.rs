@@ -108,16 +108,40 @@ impl CatalogCache {
             let scrubber = Scrubber::new(self, &meta, ScrubMode::Repair { options, observer });
             let job = options.job.as_deref().filter(|_| !options.dry_run);
             let passes = &[ScrubPass::Items, ScrubPass::Side];
-            match scrubber
-                .scan(&ScrubScan { passes, segments: SEGMENTS, read_units: options.read_units, job })
-                .await
-            {
-                Ok(is_resumed) => return Ok(Repaired::Scrubbed { tally: scrubber.tally(), is_resumed }),
+            let scan = ScrubScan { passes, segments: SEGMENTS, read_units: options.read_units, job };
+            match Box::pin(self.scrub_and_check_counts(&scrubber, &scan)).await {
+                Ok(repaired) => return Ok(repaired),
                 Err(MaintenanceError::Superseded) => {}
                 Err(MaintenanceError::Impossible(error) | MaintenanceError::Failed(error)) => {
                     return Err(error);
                 }
             }
         }
+    }
+
+    /// Counters that are wrong cannot be mended in place, so they are given up, and gateways build them again.
+    async fn scrub_and_check_counts(
+        &self,
+        scrubber: &Scrubber<'_>,
+        scan: &ScrubScan<'_>,
+    ) -> Result<Repaired, MaintenanceError> {
+        let (meta, before) = (scrubber.meta, scrubber.stored_counts().await?);
+        let is_resumed = scrubber.scan(scan).await?;
+        let (mut tally, generation) = (scrubber.tally(), meta.definition.generation);
+        // The check needs one pass over all items, in which the scrub itself changed no count.
+        let is_wrong =
+            if generation.is_some() && !scrubber.is_dry_run() && (is_resumed || tally.changes() > 0) {
+                let again = Scrubber::new(self, meta, ScrubMode::Count);
+                let before = again.stored_counts().await?;
+                again.scan(&ScrubScan { passes: &[ScrubPass::Items], job: None, ..*scan }).await?;
+                again.has_wrong_counts(&before).await?
+            } else {
+                scrubber.has_wrong_counts(&before).await?
+            };
+        tally.counts_corrected += u64::from(is_wrong);
+        if is_wrong && !scrubber.is_dry_run() {
+            self.catalog.forget_counts(&meta.namespace).await?;
+        }
+        Ok(Repaired::Scrubbed { tally, is_resumed })
     }
 }

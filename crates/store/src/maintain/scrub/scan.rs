@@ -92,9 +92,7 @@ impl Scrubber<'_> {
         }
         match pass {
             ScrubPass::Items => self.scrub_items(page).await?,
-            ScrubPass::Side | ScrubPass::Parts => {
-                self.scrub_side_items(page, pass == ScrubPass::Parts).await?
-            }
+            ScrubPass::Side => self.scrub_side_items(page).await?,
         }
         Ok(next)
     }

@@ -1,10 +1,11 @@
-//! From the side table to the items: stale entries and orphaned parts are removed.
+//! From the side table to the items: stale entries, orphaned parts and unused counters are removed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dynaport_catalog::LooseParts;
-use dynaport_dynamo::{Action, Consistency, RepairState};
+use dynaport_dynamo::{Action, Consistency};
+use dynaport_layout::counter::StoredCount;
 use dynaport_layout::index::checked;
 use dynaport_layout::names::PARTS;
 use dynaport_layout::side::{self, Overflow};
@@ -17,18 +18,15 @@ use crate::maintain::build::MaintenanceError;
 pub(super) const PART_READ_UNITS: f64 = 96.0;
 
 impl Scrubber<'_> {
-    pub(super) async fn scrub_side_items(
-        &self,
-        page: Vec<Item>,
-        only_parts: bool,
-    ) -> Result<(), MaintenanceError> {
+    pub(super) async fn scrub_side_items(&self, page: Vec<Item>) -> Result<(), MaintenanceError> {
         let owned = page.iter().filter_map(|item| ItemKey::of(item).zip(side::owner(item)));
         let (parts, entries): (Vec<_>, Vec<_>) = owned.partition(|(key, _)| side::is_part(key));
         self.charge(parts.len() as f64 * PART_READ_UNITS + entries.len() as f64 / 32.0);
         for (part, owner) in parts.into_iter().filter(|_| !self.awaits_replication()) {
             self.scrub_part(part, &owner).await?;
         }
-        if only_parts { Ok(()) } else { self.scrub_entries(entries).await }
+        self.remove_unused_counters(page.iter().filter_map(StoredCount::of)).await?;
+        self.scrub_entries(entries).await
     }
 
     /// Removes those of these entries, each with its owner, that are there and should not be.
@@ -70,11 +68,7 @@ impl Scrubber<'_> {
     /// After a forced failover, a part's item or an index's definition may still be in the Region that was lost.
     fn awaits_replication(&self) -> bool {
         matches!(self.mode, ScrubMode::Repair { options, .. } if options.awaits_replication)
-            || self
-                .catalog_cache
-                .dynamo
-                .routing()
-                .is_some_and(|routing| routing.epoch.aftermath != RepairState::None)
+            || self.catalog_cache.awaits_replication()
     }
 
     fn is_stale(&self, entry: &ItemKey, owner: Option<&ScrubbedItem>) -> bool {
@@ -113,7 +107,7 @@ impl Scrubber<'_> {
         self.apply(&actions, |tally| tally.entries_removed += 1).await
     }
 
-    pub(super) async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), MaintenanceError> {
+    pub async fn scrub_part(&self, part: ItemKey, owner: &ItemKey) -> Result<(), MaintenanceError> {
         let (tables, made_at) = (&self.meta.tables, side::made_at(&part));
         let now = self.meta.host.clock.unix_seconds();
         // Parts are written before their item, so a young part without an item is no orphan yet.

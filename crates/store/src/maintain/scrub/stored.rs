@@ -3,6 +3,7 @@
 use dynaport_dynamo::{Action, Consistency};
 use dynaport_layout::capacity::READ_UNIT_BYTES;
 use dynaport_layout::codec::Undecodable;
+use dynaport_layout::counter::CountChanges;
 use dynaport_layout::index::{EntrySet, IndexEntry};
 use dynaport_layout::names::{EXPIRY, STAMP};
 use dynaport_layout::{
@@ -19,6 +20,8 @@ use crate::maintain::build::MaintenanceError;
 pub(super) struct ScrubbedItem {
     pub key: ItemKey,
     pub revision: Revision,
+    /// At least the size of the item.
+    pub bytes: usize,
     expiry: Option<Attribute>,
     pub wanted: Result<ExpectedState, DamagedItem>,
 }
@@ -31,6 +34,8 @@ pub(super) struct ExpectedState {
     /// Those of them that this scrub writes where they are missing.
     pub supplied: EntrySet,
     expiry: Option<Attribute>,
+    /// Unset if the collection keeps no counters.
+    counts: Option<CountChanges>,
     /// Whether readers already treat it as deleted.
     pub has_expired: bool,
 }
@@ -66,10 +71,12 @@ impl Scrubber<'_> {
     pub(super) async fn examine(&self, item: &Item) -> Result<ScrubbedItem, MaintenanceError> {
         let key = ItemKey::of(item).expect("every item has its table's key");
         let document = self.catalog_cache.dynamo.document(&self.meta.tables, item).await?;
+        let mut bytes = 0;
         let wanted = match document.unwrap_or(Err(Undecodable::MissingPart(0))) {
             Ok(bson) => {
                 self.charge(bson.len() as f64 / READ_UNIT_BYTES);
                 self.record_news(&bson).await?;
+                bytes = (2 * bson.len() + 1024).min(400 * 1024);
                 self.wanted_for(&key, &bson, Revision::of(item).stamp)
                     .map_err(|error| DamagedItem { error, lacks_parts: false })
             }
@@ -81,7 +88,13 @@ impl Scrubber<'_> {
                 ),
             }),
         };
-        Ok(ScrubbedItem { key, revision: Revision::of(item), expiry: item.get(EXPIRY).cloned(), wanted })
+        Ok(ScrubbedItem {
+            key,
+            revision: Revision::of(item),
+            bytes,
+            expiry: item.get(EXPIRY).cloned(),
+            wanted,
+        })
     }
 
     /// The catalog must know what a document shows of its collection before the document has any entries. That makes
@@ -123,7 +136,10 @@ impl Scrubber<'_> {
                 .try_for_each(|index| index.validate(doc))?;
         }
         let entries = stored.entry_set();
+        let mut counts = self.meta.definition.generation.map(CountChanges::new);
+        counts.iter_mut().for_each(|counts| counts.count(self.meta.write.counters(), doc, 1));
         Ok(ExpectedState {
+            counts,
             supplied: entries.iter().filter(|entry| self.supplies(&entry.index)).cloned().collect(),
             id: json::to_text(doc.get("_id").unwrap_or(Value::NULL)),
             entries,
@@ -202,6 +218,12 @@ impl ScrubbedItem {
 
     pub fn has_expired(&self) -> bool {
         self.wanted.as_ref().is_ok_and(|wanted| wanted.has_expired)
+    }
+
+    /// `None` for a damaged item too. More counts than a transaction takes are news, which only a dry run gets past.
+    pub fn counts(&self) -> Option<&CountChanges> {
+        let counts = self.wanted.as_ref().ok()?.counts.as_ref();
+        counts.filter(|counts| counts.steps().count() <= dynaport_layout::counter::MAX_COUNTS)
     }
 
     pub fn id(&self) -> Option<&str> {

@@ -2,8 +2,9 @@
 
 use std::time::SystemTime;
 
-use dynaport_catalog::{Expiry, ExpiryStream, Lifecycle, PendingScrub};
+use dynaport_catalog::{Expiry, ExpiryStream, Lifecycle, PendingScrub, StagedDocument, StagedParts};
 use dynaport_dynamo::Write;
+use dynaport_layout::side::Overflow;
 use dynaport_layout::{Observed, Revision};
 use dynaport_local::{Fault, Faults, Operation};
 use dynaport_store::{Modification, Scans};
@@ -155,30 +156,58 @@ async fn a_ttl_index_whose_build_fails_expires_nothing() {
 }
 
 #[tokio::test]
-async fn only_old_parts_that_nothing_points_to_are_collected() {
+async fn only_old_parts_that_nothing_points_to_are_collected_and_with_no_scan() {
     let target = Target::planned(json!({"partition_key": ["_id"]})).await;
     let plan = target.definition().await.plan;
     let (table, tables) = (Table::new(&plan).unwrap(), tables(&plan));
-    let shape_cache = format!("{:x}-slow", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 900);
-    let writes = [
-        (1, Some("1-kept"), true),
-        (1, Some("1-replaced"), false),
-        (2, Some("1-deleted"), false),
-        (3, Some(&*shape_cache), false),
-        (4, None, false),
-    ];
-    for (id, parts_id, has_item) in writes {
+    let lately = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 900;
+    for (id, at, name, has_item) in [
+        (1, 1, "kept", true),
+        (1, 1, "replaced", false),
+        (2, 1, "deleted", false),
+        (3, lately, "slow", false),
+    ] {
         let large = doc(&format!(r#"{{"_id": {id}, "text": "{}"}}"#, "x".repeat(410_000)));
+        let parts_id = format!("{at:x}-{name}");
         let stored =
-            table.store_as(large.as_bytes(), &Revision::copied(Default::default()), parts_id).unwrap();
+            table.store_as(large.as_bytes(), &Revision::copied(Default::default()), Some(&parts_id)).unwrap();
+        let staged = StagedDocument {
+            table: tables.main.to_string(),
+            owner: (stored.item.key.partition.clone(), None),
+            parts: Overflow::of(&stored.item.to_item()).unwrap().unwrap(),
+        };
+        let staged = StagedParts { at, documents: vec![staged] };
+        target.catalog.update(name, |_| Some(staged.clone())).await.unwrap();
         let parts = stored.parts.into_iter().map(|part| Write::put(&tables.side, part));
         let item = has_item.then(|| Write::put(&tables.main, stored.item));
         target.dynamo.write_all(&Vec::from_iter(parts.chain(item))).await.unwrap();
     }
     let (store, things) = target.open().await;
-    assert_eq!(store.remove_orphans().await, Ok(6));
+    target.local.set_faults(Faults::default().starting_at(
+        Operation::Scan,
+        1,
+        Fault::refuse("AccessDeniedException", "no"),
+    ));
+    store.remove_orphans().await.unwrap();
+    target.local.set_faults(Faults::default());
     assert_eq!(target.items(&tables.side).await.len(), 4);
+    assert_eq!(target.catalog.list::<StagedParts>("").await.unwrap().len(), 1);
     assert_eq!(count(&things, r#"{"text": {"$exists": true}}"#).await, 1);
+}
+
+#[tokio::test]
+async fn a_write_of_parts_leaves_a_record_only_if_it_fails_to_clean_up() {
+    let target = Target::planned(json!({"partition_key": ["_id"]})).await;
+    let (_store, things) = target.open().await;
+    let staged = async || target.catalog.list::<StagedParts>("").await.unwrap().len();
+    insert(&things, &format!("{{_id: 1, text: '{}'}}", "x".repeat(410_000))).await.unwrap();
+    assert_eq!(staged().await, 0);
+    target.local.set_faults(Faults::default().starting_at(
+        Operation::BatchWriteItem,
+        1,
+        Fault::refuse("AccessDeniedException", "no"),
+    ));
+    assert_eq!((things.delete_one(matching("{_id: 1}")).await, staged().await), (Ok(1), 1));
 }
 
 /// Keyed by `token`, with an id map and an index on `user`, as after a verification.

@@ -1,6 +1,7 @@
 //! Collections and indexes as they come and go, with several stores on one target.
 
 mod builds;
+mod counters;
 mod designs;
 mod expiry;
 mod late_writes;

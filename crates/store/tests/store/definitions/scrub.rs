@@ -40,7 +40,7 @@ async fn try_repair(
     repaired
 }
 
-async fn repair(target: &Target, options: &RepairOptions) -> (ScrubTally, Vec<String>) {
+pub(super) async fn repair(target: &Target, options: &RepairOptions) -> (ScrubTally, Vec<String>) {
     let heard = Heard::default();
     let Ok(Repaired::Scrubbed { tally, .. }) = try_repair(target, options, &heard).await else {
         panic!("not scrubbed")
@@ -60,7 +60,7 @@ async fn indexed(documents: u32) -> (Target, Collection) {
 }
 
 /// Writes a document's item, and none of its entries.
-async fn put_item(target: &Target, document: &str) {
+pub(super) async fn put_item(target: &Target, document: &str) {
     let plan = target.definition().await.plan;
     let (table, document) = (Table::new(&plan).unwrap(), doc(document));
     let key = table.key_of(document.as_doc()).unwrap();

@@ -12,6 +12,7 @@ mod lost_replies;
 mod order;
 mod out;
 mod reads;
+mod sample;
 mod transactions;
 
 use dynaport_store::{Collection, DocBuf, Modification, Query, Result, Store, Updated};
