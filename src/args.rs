@@ -77,7 +77,7 @@ pub struct Common {
     #[arg(long, global = true, hide_short_help = true)]
     pub emulator: bool,
 
-    /// Send batch writes through the AWS SDK's whole pipeline, which takes more CPU
+    /// Send every request through the AWS SDK's whole pipeline, which takes more CPU
     #[arg(long, global = true, hide_short_help = true)]
     pub sdk_requests: bool,
 

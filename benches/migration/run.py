@@ -5,20 +5,21 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from typing import Any
 
+import bills
+import gateway
 import live
 import orders
 import posts
 import queries
 from endpoint import Endpoint, serve
 from measure import Command, Usage, measure, output_of
+from parts import Settings, Target, print_table, progress, scratch
 
 HERE = Path(__file__).resolve().parent
 TABLE = f"{orders.DATABASE}.{orders.COLLECTION}"
@@ -42,29 +43,6 @@ RIVAL_SECONDS = 10
 LAST_CHANGES = 1000
 
 
-@dataclass(frozen=True)
-class Settings:
-    binary: Path
-    documents: int
-    rounds: int
-    scale: Sequence[int]
-    on_disk: bool
-    capacity: int
-    events: int
-
-
-@dataclass(frozen=True)
-class Target:
-    description: str
-    met: bool
-
-
-@contextmanager
-def scratch() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="dynaport-bench-") as folder:
-        yield Path(folder)
-
-
 @contextmanager
 def endpoint_for(settings: Settings) -> Iterator[Endpoint]:
     with (
@@ -72,17 +50,6 @@ def endpoint_for(settings: Settings) -> Iterator[Endpoint]:
         serve(settings.binary, folder / "local.db" if settings.on_disk else None) as endpoint,
     ):
         yield endpoint
-
-
-def progress(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
-def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    print(f"## {title}\n")
-    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
-        print(f"| {' | '.join(row)} |")
-    print(flush=True)
 
 
 def run_dynaport(settings: Settings, command: str, dump: Path, endpoint: Endpoint) -> Usage:
@@ -361,6 +328,9 @@ PARTS = {
     "cutover": compare_pauses,
     "planning": compare_planning,
     "size": compare_bytes,
+    "bills": bills.compare_bills,
+    "growth": bills.compare_growth,
+    "gateway": gateway.compare_cpu,
 }
 
 

@@ -93,7 +93,11 @@ fn the_status_line_names_the_table_that_is_out_of_capacity() {
     let line = lines.find(|line| line.contains(" 0 WCU/s | throttled")).unwrap_or_default();
     sandbox.dynamo.local.set_conditions(Conditions::default()).unwrap();
     assert!(copy.wait().unwrap().success());
-    assert!(line.ends_with("throttled: shop.users is at its on-demand maximum"), "{line}");
+    // Either of the two tables may run out first.
+    assert!(
+        line.replace("--side", "").ends_with("throttled: shop.users is at its on-demand maximum"),
+        "{line}"
+    );
 }
 
 #[test]

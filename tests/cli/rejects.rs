@@ -113,7 +113,8 @@ fn a_damaged_document_is_kept_as_bytes() {
 
 #[test]
 fn a_document_that_dynamodb_refuses_is_a_reject() {
-    let sandbox = Sandbox::with(USERS, &numbered(10), &[r#"{"name": "name", "key": {"name": 1}}"#]);
+    // With their entries, these fit in one batch.
+    let sandbox = Sandbox::with(USERS, &numbered(8), &[r#"{"name": "name", "key": {"name": 1}}"#]);
     let refusal = Fault::refuse("ItemCollectionSizeLimitExceededException", "Collection size exceeded");
     // The whole batch, and then the first of its items to be tried alone.
     let faults = Faults::default().on(Operation::BatchWriteItem, 1, refusal.clone());
@@ -121,12 +122,12 @@ fn a_document_that_dynamodb_refuses_is_a_reject() {
     let rejects = &sandbox.run(&["copy", "dump"]).json(3)["rejects"];
     assert!(rejects["first"][0]["reason"].as_str().unwrap().contains("Collection size exceeded"));
 
-    assert_eq!([USERS, "shop.users--side"].map(|table| sandbox.dynamo.items(table).len()), [9, 2 * 9]);
+    assert_eq!([USERS, "shop.users--side"].map(|table| sandbox.dynamo.items(table).len()), [7, 2 * 7]);
 
     let mut accounted_for = sandbox.exported()[USERS].clone();
     accounted_for
         .extend(sandbox.journal("rejects.jsonl").iter().map(|line| bson(&line["document"].to_string())));
-    assert_same(&accounted_for, &numbered(10));
+    assert_same(&accounted_for, &numbered(8));
 }
 
 #[test]

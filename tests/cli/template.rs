@@ -106,8 +106,9 @@ fn copy_accepts_the_tables_on_demand_or_provisioned() {
         migrate(&sandbox).exits(0);
         assert_eq!(sandbox.dynamo.tables(), deployed);
         assert_eq!(sandbox.exported(), contents(sandbox.path("dump")));
-        assert_eq!(ttl_attribute(&sandbox, SESSIONS).as_deref(), Some("$ttl"));
-        assert_eq!(ttl_attribute(&sandbox, ORDERS), None);
+        for table in [SESSIONS, ORDERS] {
+            assert_eq!(ttl_attribute(&sandbox, table).as_deref(), Some("$ttl"));
+        }
     }
 }
 
@@ -223,6 +224,7 @@ fn the_policy_allows_all_that_was_sent_on_the_tables_that_were_made_and_those_of
         let needed = match operation {
             // IAM has no action for a transaction, and checks each of its steps.
             Operation::TransactWriteItems => "PutItem UpdateItem DeleteItem ConditionCheckItem".into(),
+            Operation::TransactGetItems => "GetItem".into(),
             other => format!("{other:?}"),
         };
         for action in needed.split(' ') {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::direct::Reply;
 use crate::request::Operation;
-use crate::{Consistency, Dynamo, Error, Event};
+use crate::{Consistency, Dynamo, Error, Event, Segment};
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -16,6 +16,8 @@ pub struct Query {
     pub index: Option<NativeIndex>,
     /// Unset means a Scan of the whole table.
     pub range: Option<KeyRange>,
+    /// The part of the table that a Scan reads.
+    pub segment: Segment,
     pub is_backward: bool,
     pub consistency: Consistency,
     /// Has an LSI fetch from the table the attributes that it lacks.
@@ -61,6 +63,7 @@ impl Query {
             table,
             index: None,
             range,
+            segment: Segment::WHOLE,
             is_backward: false,
             consistency,
             fetches: false,
@@ -77,7 +80,13 @@ impl Query {
             "ConsistentRead": self.consistency == Consistency::Strong,
             "ExclusiveStartKey": after.map(|after| &after.0),
         });
-        let Some(range) = &self.range else { return request };
+        let Some(range) = &self.range else {
+            if self.segment != Segment::WHOLE {
+                (request["Segment"], request["TotalSegments"]) =
+                    (self.segment.number.into(), self.segment.of.into());
+            }
+            return request;
+        };
         let (partition, sort) = match &self.index {
             Some(index) => (&*index.partition_attribute, index.sort_attribute.as_deref().unwrap_or(SORT_KEY)),
             None => (PARTITION_KEY, SORT_KEY),

@@ -18,10 +18,10 @@ use crate::{Dynamo, Error, Event};
 const PAGE_ITEMS: u16 = 2000;
 
 /// One of `of` equal shares of a table, which can be scanned side by side.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
-    number: i32,
-    of: i32,
+    pub(crate) number: i32,
+    pub(crate) of: i32,
 }
 
 impl Segment {

@@ -82,6 +82,9 @@ impl Operation {
     /// What it has in common with operations that differ only in their values, in bounded space.
     pub fn shape(&self, namespace: &Namespace) -> String {
         const MAX_FIELDS: usize = 16;
+        if self.verb == Verb::Insert {
+            return format!("insert on {namespace}");
+        }
         let list = |names: Vec<String>| {
             Vec::from_iter(names.iter().take(MAX_FIELDS).map(|name| format!("{name:.64}"))).join(", ")
         };

@@ -172,6 +172,8 @@ pub struct FieldAnalysis {
 pub struct ShapeAnalysis {
     /// Such as `find {customer: ?, total: {$gt: ?}} sort {total: -1} limit 20`.
     pub shape: String,
+    /// The coarser `shape` under which a gateway's metrics count it, to check the estimate against.
+    pub metric_label: Option<String>,
     pub per_second: f64,
     /// Whether the planner assumed it, for lack of evidence.
     pub is_assumed: bool,

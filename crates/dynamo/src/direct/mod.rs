@@ -99,14 +99,18 @@ impl Direct {
             fence.confirm(&admitted).map_err(fenced)?;
         }
 
-        // The next attempt should not reach the same failing server.
-        if response.status().is_server_error() {
-            connection.get().inspect(|connection| connection.poison());
-        }
+        close_if_failing(&response, Some(&connection));
         match ByteStream::new(response.take_body()).collect().await {
             Ok(whole) => *response.body_mut() = whole.into_bytes().into(),
             Err(cause) => return Err(SdkError::response_error(cause, response)),
         }
         Ok(response)
+    }
+}
+
+/// The next attempt should not reach the same failing server.
+fn close_if_failing(response: &HttpResponse, connection: Option<&CaptureSmithyConnection>) {
+    if response.status().is_server_error() {
+        connection.and_then(CaptureSmithyConnection::get).inspect(|connection| connection.poison());
     }
 }

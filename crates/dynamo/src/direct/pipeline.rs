@@ -6,6 +6,7 @@ use aws_sdk_dynamodb::config::interceptors::AfterDeserializationInterceptorConte
 use aws_sdk_dynamodb::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_dynamodb::error::{BoxError, ErrorMetadata, SdkError};
 use aws_sdk_dynamodb::{Client, Config};
+use aws_smithy_runtime_api::client::connection::CaptureSmithyConnection;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 
 use super::Failure;
@@ -69,9 +70,10 @@ impl Intercept for KeptResponse {
         &self,
         context: &AfterDeserializationInterceptorContextRef<'_>,
         _: &RuntimeComponents,
-        _: &mut ConfigBag,
+        config: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         let response = context.response();
+        super::close_if_failing(response, config.load::<CaptureSmithyConnection>());
         let copy = response.body().try_clone().map(|body| {
             let mut copy = HttpResponse::new(response.status(), body);
             *copy.headers_mut() = response.headers().clone();

@@ -19,6 +19,7 @@ pub(super) fn all(
         demand.shapes.iter().zip(&ranked.chosen().shapes).enumerate().map(|(at, (shape, routed))| {
             let (verdict, units) = (verdict(routed), routed.units());
             ShapeAnalysis {
+                metric_label: Some(shape.operation.shape(&ranked.chosen().table.plan().namespace)),
                 route: requests(routed),
                 is_consistent: routed.plan.is_consistent(),
                 requests: routed.usage.requests,
@@ -49,6 +50,7 @@ pub(super) fn all(
 fn unrouted(shape: String, per_second: f64, verdict: ShapeVerdict, remark: String) -> ShapeAnalysis {
     ShapeAnalysis {
         shape,
+        metric_label: None,
         per_second,
         is_assumed: false,
         verdict,

@@ -43,6 +43,8 @@ cases! {
     a_list_gets_covering_entries,
     a_list_in_no_order_keeps_that_of_insertion,
     shards_make_room_for_entries,
+    a_frequent_count_gets_a_counter,
+    a_rare_count_gets_no_counter,
     pins_win,
     expiry_pays_for_the_entries,
     analytics_is_a_poor_fit,

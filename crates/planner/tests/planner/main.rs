@@ -4,5 +4,6 @@ mod blockers;
 mod cases;
 mod files;
 mod options;
+mod rates;
 mod support;
 mod views;

@@ -53,6 +53,10 @@ impl Folder {
         path
     }
 
+    pub fn dump(&self) -> String {
+        self.0.path().join("dump").display().to_string()
+    }
+
     pub fn settings(&self, workload: impl AsRef<[u8]>) -> Settings {
         Settings {
             workloads: vec![self.write("workload.toml", workload).display().to_string()],
@@ -61,7 +65,7 @@ impl Folder {
     }
 
     pub async fn plan_and_analyse(&self, settings: &Settings) -> Result<PlanResult, Error> {
-        let source = Source::open(self.0.path().join("dump").to_str().unwrap(), &Selection::new(&[])).await?;
+        let source = Source::open(&self.dump(), &Selection::new(&[])).await?;
         let plan = design(&Vec::from_iter(source.collections()), []);
         let open = plan.collections.iter().map(|collection| collection.namespace.clone()).collect();
         plan_and_analyse(&source, &PlanRequest { plan, open, ..PlanRequest::default() }, settings, &|_| {})

@@ -131,6 +131,7 @@ impl Sample {
                 most_elements: 3,
             }],
             shapes: vec![ShapeAnalysis {
+                metric_label: None,
                 remedy: Some(Remedy {
                     change: self.text("Use covering entries on user"),
                     monthly_dollars: 0.1 * self.factor,

@@ -1,7 +1,7 @@
 //! Changing the catalog, safely beside other gateways that do the same.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use dynaport_catalog::{Amendment, Definition, Lifecycle, Phase, WriteOwner};
@@ -124,7 +124,11 @@ impl CatalogCache {
             return Ok(());
         }
         let retired = self.lease_state.borrow().retired.clone();
-        for (_, meta) in retired.iter().filter(|(last_version, _)| *last_version < version) {
+        // A void permit admits no more requests, and its holder may be the caller, mending a late write.
+        for (_, meta) in retired
+            .iter()
+            .filter(|(last_version, meta)| *last_version < version && !meta.permits.are_void.load(SeqCst))
+        {
             meta.permits.out.closed().await;
         }
         self.catalog.leases().await_gateways(version, Some(&self.name)).await.map_err(from_target)?;

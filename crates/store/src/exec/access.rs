@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
-use dynaport_dynamo::{Consistency, Query};
+use dynaport_dynamo::{Consistency, Query, Segment};
 use dynaport_layout::KeyRange;
 use dynaport_query::route::{Access, KeyMerge, Method, Via};
 
+use super::combine::RANGE_CONCURRENCY;
 use super::entries::StaleEntries;
 use super::merged::MergedRanges;
 use super::pages::{PageSizes, Pages};
@@ -22,6 +23,9 @@ const FILTERED_ITEMS: u64 = 16;
 /// The same for a scan, whose filter is likely to discard most.
 const SCANNED_ITEMS: u64 = 1000;
 
+/// A parallel Scan has a segment for so many bytes. Each costs a request, even if it is empty.
+const SEGMENT_BYTES: u64 = 4 << 20;
+
 /// How much of an access is likely to be consumed.
 #[derive(Clone, Copy)]
 pub(super) struct FetchHint {
@@ -29,6 +33,8 @@ pub(super) struct FetchHint {
     /// How many documents a cursor's first batch takes, the skipped ones included.
     pub batch: Option<u64>,
     pub open_ranges: usize,
+    /// Whether everything is wanted, in any order.
+    pub is_parallel: bool,
 }
 
 /// The Query for one of an access's ranges, or with none its Scan.
@@ -41,6 +47,14 @@ pub(super) fn query(meta: &CollectionMeta, access: &Access, range: Option<&KeyRa
         fetches: access.fetches && matches!(access.via, Via::Lsi(_)),
         ..Query::new(table, range.cloned())
     }
+}
+
+/// The segments of a parallel Scan, by the size that the collection was copied with. Otherwise the whole table is one.
+pub(super) fn scan(meta: &CollectionMeta, access: &Access, is_parallel: bool) -> impl Iterator<Item = Query> {
+    let bytes =
+        meta.definition.lifecycle.copy().filter(|_| is_parallel).map_or(0, |copy| copy.tally.item_bytes);
+    let total = (bytes / SEGMENT_BYTES).clamp(1, RANGE_CONCURRENCY as u64) as u16;
+    (0..total).map(move |number| Query { segment: Segment::new(number, total), ..query(meta, access, None) })
 }
 
 /// One for each range that keeps an order of its own.
@@ -63,24 +77,23 @@ pub(super) fn open(
         wanted(access, fetch_hint),
         (PAGE_ITEMS / fetch_hint.open_ranges.clamp(1, 1000) as u64).max(FILTERED_ITEMS),
     );
-    let pages = |range| {
-        Pages::new(&reader.dynamo, query(meta, access, range), PageSizes::new(access.first_page(wanted), max))
-    };
+    let open = |query| Pages::new(&reader.dynamo, query, PageSizes::new(access.first_page(wanted), max));
+    let pages = |range| open(query(meta, access, Some(range)));
     let sources = match &access.method {
         Method::Get(keys) => {
             let sizes = PageSizes::new(MAX_BATCH_GET_KEYS as u64, MAX_BATCH_GET_KEYS as u64);
             vec![ItemSource::Keys { table, keys: keys.clone(), asked: 0, sizes }]
         }
         Method::Query(ranges) if ranges.len() > 1 && access.merge != KeyMerge::None => {
-            let ranges = ranges.iter().map(Some).map(pages).collect();
+            let ranges = ranges.iter().map(pages).collect();
             vec![ItemSource::Merged(
                 MergedRanges::new(access, ranges, PageSizes::new(wanted, PAGE_ITEMS)).into(),
             )]
         }
-        Method::Query(ranges) => {
-            ranges.iter().map(|range| ItemSource::Pages(pages(Some(range)).into())).collect()
-        }
-        Method::Scan => vec![ItemSource::Pages(pages(None).into())],
+        Method::Query(ranges) => ranges.iter().map(|range| ItemSource::Pages(pages(range).into())).collect(),
+        Method::Scan => scan(meta, access, fetch_hint.is_parallel)
+            .map(|segment| ItemSource::Pages(open(segment).into()))
+            .collect(),
     };
     let open = |source| {
         let mut range = RangeReader::new(reader.clone(), source, lookup.clone());

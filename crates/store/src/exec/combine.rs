@@ -22,12 +22,14 @@ pub(super) enum Combiner {
 }
 
 impl Combiner {
-    pub fn concatenate(ranges: Vec<RangeReader>) -> Self {
+    /// If they `take_turns`, the ranges give a page each, and their next pages are read side by side.
+    pub fn concatenate(ranges: Vec<RangeReader>, take_turns: bool) -> Self {
         let is_paged = ranges.len() > RANGE_CONCURRENCY;
         Self::Concatenation(Concatenation {
             ranges: ranges.into(),
             at_once: RANGE_CONCURRENCY,
             is_paged,
+            take_turns,
             ..Concatenation::default()
         })
     }
@@ -71,6 +73,7 @@ pub(super) struct Concatenation {
     /// How many at the front have been read from.
     open: usize,
     at_once: usize,
+    take_turns: bool,
     /// How many ranges have ended since the batch began, and how many items they had.
     ended: (u64, u64),
     is_paged: bool,
@@ -88,6 +91,10 @@ impl Concatenation {
             // Moved rows go last, so that a stale entry does not make the order depend on where pages end.
             let row = if range.moved_rows.len() > MAX_BATCH_GET_KEYS { None } else { range.take() };
             if let Some(row) = row.or_else(|| range.moved_rows.pop()) {
+                if self.take_turns && range.is_drained() {
+                    self.ranges.rotate_left(1);
+                    self.open -= 1;
+                }
                 return Ok(Some(row));
             }
             self.is_paged |= range.is_paged();

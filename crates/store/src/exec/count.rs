@@ -64,16 +64,15 @@ impl Selection {
         }
         let mut ranges = Vec::new();
         for access in &route.accesses {
-            let open = |range| {
-                let query = dynaport_dynamo::Query {
-                    only_counts: method == CountMethod::Items,
-                    ..access::query(meta, access, range)
-                };
+            let open = |query| {
+                let query = dynaport_dynamo::Query { only_counts: method == CountMethod::Items, ..query };
                 Pages::new(&store.0.dynamo, query, PageSizes::new(access.first_page(enough), PAGE_ITEMS))
             };
             match &access.method {
-                Method::Query(listed) => ranges.extend(listed.iter().map(Some).map(open)),
-                Method::Scan => ranges.push(open(None)),
+                Method::Query(listed) => {
+                    ranges.extend(listed.iter().map(|range| open(access::query(meta, access, Some(range)))))
+                }
+                Method::Scan => ranges.extend(access::scan(meta, access, route.limit.is_none()).map(open)),
                 Method::Get(_) => unreachable!("only ranges are counted"),
             }
         }
@@ -97,7 +96,7 @@ impl Selection {
         }
         self.require_undropped().await?;
         let is_paged_table = route.accesses.iter().any(|access| access.via == Via::Table)
-            && ranges.iter().any(|pages| pages.count > 1);
+            && ranges.iter().any(Pages::is_paged);
         let is_doubtful =
             self.better_informed()?.is_some() || is_paged_table && store.may_have_moved(meta, began).await?;
         Ok((!is_doubtful).then_some(total))

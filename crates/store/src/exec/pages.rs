@@ -1,6 +1,6 @@
 //! The pages of a Query, a Scan or a list of keys. They start as small as the answer may be, and grow.
 
-use dynaport_dynamo::{Dynamo, ExclusiveStartKey, Query};
+use dynaport_dynamo::{Dynamo, ExclusiveStartKey, Query, Segment};
 use dynaport_layout::{Attribute, Item, ItemKey};
 use dynaport_mql::{Code, Error};
 
@@ -123,6 +123,11 @@ impl Pages {
     pub fn index_key(&self, item: &Item) -> Option<String> {
         let attribute = self.query.index.as_ref()?.sort_attribute.as_deref()?;
         item.get(attribute).and_then(Attribute::as_text).map(String::from)
+    }
+
+    /// Whether other requests than one have read its Query or Scan.
+    pub fn is_paged(&self) -> bool {
+        self.count > 1 || self.query.segment != Segment::WHOLE
     }
 
     pub fn has_ended(&self) -> bool {

@@ -157,6 +157,11 @@ impl RangeReader {
         (self.expired, self.used) = (Some(expected), 0);
     }
 
+    /// Whether it has given all that it has read.
+    pub fn is_drained(&self) -> bool {
+        self.sorted.is_empty() && self.fetched.is_empty() && self.unfetched.is_empty()
+    }
+
     pub fn is_expired(&self) -> bool {
         self.expired.is_some()
     }

@@ -83,7 +83,7 @@ impl ItemSource {
     /// Whether it has taken more than one round of requests to list its items.
     pub fn is_paged(&self) -> bool {
         match self {
-            Self::Pages(pages) => pages.count > 1,
+            Self::Pages(pages) => pages.is_paged(),
             Self::Merged(merged) => merged.is_paged(),
             Self::Keys { keys, .. } => keys.len() > MAX_BATCH_GET_KEYS,
         }

@@ -101,7 +101,11 @@ impl Traversal {
         let plan = &*self.plan;
         // A later pass discards nearly all that it reads.
         let stops_early = self.passes == 1 && !plan.sorting.reads_all_first();
+        let is_parallel = self.selection.plan.operation.ignores_order
+            && plan.route.limit.is_none()
+            && self.selection.plan.skip == 0;
         let fetch_hint = FetchHint {
+            is_parallel,
             limit: plan.stop_after().filter(|_| stops_early),
             batch: batch
                 .filter(|_| stops_early)
@@ -132,7 +136,7 @@ impl Traversal {
             self.to_skip -= Box::pin(only.skip(self.to_skip)).await?;
         }
         Ok(match plan.combine {
-            Combine::Concatenate => Combiner::concatenate(ranges),
+            Combine::Concatenate => Combiner::concatenate(ranges, is_parallel),
             Combine::MergeStored | Combine::MergeSorted => {
                 Combiner::merge(ranges, sorter, accesses.iter().all(|access| access.is_backward))
             }

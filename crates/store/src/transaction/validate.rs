@@ -47,16 +47,10 @@ struct Expected {
     rejected_by: Vec<Selection>,
 }
 
-impl Expected {
-    fn facts(&self) -> usize {
-        usize::from(self.state.is_some()) + self.missed_by.len() + self.rejected_by.len()
-    }
-}
-
 impl Transaction {
     /// Sends nothing unless the transaction has learned something since it was last validated.
     pub(crate) async fn validate(&self) -> Result<()> {
-        if self.reads().is_validated() { Ok(()) } else { self.validate_all(false).await }
+        if self.reads().is_validated() { Ok(()) } else { self.validate_all().await }
     }
 
     /// A transaction that writes nothing needs only its snapshot. One that writes is checked once more,
@@ -91,18 +85,14 @@ impl Transaction {
             };
             reads.items.iter().all(covers_item) && reads.ranges.iter().all(covers_range)
         };
-        if is_covered { self.check_collections() } else { self.validate_all(true).await }
+        if is_covered { self.check_collections() } else { self.validate_all().await }
     }
 
-    /// A lone read of one item is a snapshot by itself, and is read again only if it `must_be_current`.
-    async fn validate_all(&self, must_be_current: bool) -> Result<()> {
+    /// Even a lone read of one item is checked: others may have seen the rest of a transaction that had yet to reach it.
+    async fn validate_all(&self) -> Result<()> {
         let learned_at = self.reads().learned_at;
         loop {
             let (mut expected, ranges) = self.expectations();
-            let facts: usize = expected.values().map(Expected::facts).sum();
-            if !must_be_current && ranges.is_empty() && facts <= 1 {
-                break;
-            }
             let is_stored = |range: &QueryRead| range.selection.meta.is_some();
             if let Some(learned_at) = learned_at.filter(|_| ranges.iter().any(is_stored)) {
                 tokio::time::sleep_until(learned_at + COMMIT_SPREAD).await;

@@ -1,5 +1,7 @@
 //! Error 11000, as applications expect it.
 
+use std::cmp::Ordering;
+
 use dynaport_dynamo::{Action, Consistency, Dynamo};
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Item, ItemKey, codec, side};
@@ -24,7 +26,8 @@ impl Duplicate {
         Box::new(Self { error, holder: None, rank: None })
     }
 
-    /// Picks the duplicate that MongoDB would report, which checks indexes in the order of their creation.
+    /// Picks the duplicate that MongoDB would report, which checks indexes in the order of their creation,
+    /// and an array's values in the index's order.
     /// `taken` has the claims that failed, each with the item that was found at its key.
     pub fn among<'a>(
         edits: &[Edit],
@@ -38,9 +41,16 @@ impl Duplicate {
             let rank = meta.write.indexes().iter().position(|index| &*index.name == name && name != ID_INDEX);
             let on_id = IndexSpec::on_id(meta.write.collation().clone());
             let error = meta.duplicate_key(name, index.map_or(&on_id, |index| &index.spec), &values);
-            (claim.edit, Self { error, holder: claim.holder(found), rank })
+            (claim.edit, Self { error, holder: claim.holder(found), rank }, index, values)
         });
-        ranked.min_by_key(|(edit, duplicate)| (*edit, duplicate.rank)).map(|(_, first)| Box::new(first))
+        let first =
+            ranked.min_by(|(edit, duplicate, index, values), (other_edit, other, _, other_values)| {
+                let by_value = || {
+                    index.map_or(Ordering::Equal, |index| in_index_order(&index.spec, values, other_values))
+                };
+                (edit, duplicate.rank).cmp(&(other_edit, other.rank)).then_with(by_value)
+            });
+        first.map(|(_, first, ..)| Box::new(first))
     }
 
     /// For a document with parallel arrays in some index: the duplicate that MongoDB would meet before it
@@ -97,4 +107,12 @@ fn violated<'l, 'd>(
             .and_then(|index| Some((index, index.spec.keys(doc).ok()?.pop()?))),
     };
     violated.map_or((None, vec![id]), |(index, values)| (Some(index), values))
+}
+
+fn in_index_order(spec: &IndexSpec, one: &[Value<'_>], other: &[Value<'_>]) -> Ordering {
+    let mut orders = spec.fields.iter().zip(one.iter().zip(other)).map(|(field, (one, other))| {
+        let order = order::compare(*one, *other, &spec.collation);
+        if field.descending { order.reverse() } else { order }
+    });
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }

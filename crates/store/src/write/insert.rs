@@ -7,7 +7,7 @@ use dynaport_dynamo::Action;
 use dynaport_layout::Stamp;
 use dynaport_layout::counter::counts_of;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Error, Scope, prepare_insert};
+use dynaport_mql::{Error, Operation, Scope, Verb, prepare_insert};
 use futures::{StreamExt, stream};
 
 use super::WRITE_CONCURRENCY;
@@ -66,7 +66,7 @@ impl Collection {
     }
 
     fn describe_insert(&self) {
-        Activity::describe(|| format!("insert on {}", self.namespace));
+        Activity::describe(|| Operation::new(Verb::Insert).shape(&self.namespace));
     }
 
     async fn insert(&self, doc: &DocBuf) -> Result<()> {

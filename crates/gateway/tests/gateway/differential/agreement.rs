@@ -247,6 +247,12 @@ impl Case {
             Ok(_) => {}
         }
         let statements = explained.iter().flatten().flat_map(|statements| statements.as_array().unwrap());
+        // Its requests are an SDK's, which does without counters.
+        if statements.clone().all(|statement| statement["route"].as_str().unwrap().contains("Query counter"))
+        {
+            let has_counted = self.has_failed || self.reads.iter().any(|read| read.key.contains("!count#"));
+            return (!has_counted).then(|| "the gateway read no counter".into());
+        }
         let requests = statements.flat_map(|statement| statement["reads"].as_array().unwrap());
         let expected: BTreeSet<_> = requests
             .flat_map(|request| reads_in(request["operation"].as_str().unwrap(), &request["input"]))

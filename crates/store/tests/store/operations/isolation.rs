@@ -248,7 +248,10 @@ async fn reads_cost_no_writes_and_keyed_writes_no_validation() {
     let (target, store, things) = things_with(&[]).await;
     let ids = Vec::from_iter((0..120).map(|id| format!("{{_id: {id}}}")));
     things.insert_many(ids.iter().map(|id| doc(id)).collect(), false).await.unwrap();
-    let validations = || target.local.counters().requests_of(Operation::TransactGetItems);
+    let sent = || target.local.counters().requests_of(Operation::TransactGetItems);
+    // The catalog is read with it too.
+    let before = sent();
+    let validations = || sent() - before;
 
     let transaction = store.begin();
     for id in &ids[..50] {

@@ -1,7 +1,9 @@
 //! Order across cut keys, and the limits on what one read may take.
 
-use dynaport_store::{Code, Query, Scans, Settings};
+use dynaport_local::{Fault, Faults, Hold, Operation};
+use dynaport_store::{Aggregation, Code, Query, Scans, Settings};
 use futures::TryStreamExt;
+use serde_json::json;
 
 use super::{all, jobs, number};
 use crate::support::{Target, code, count, doc, drop_index, index, insert, matching, things};
@@ -105,4 +107,31 @@ async fn the_constants_of_one_command_are_bounded_together() {
         things.find(Query { variables, ..matching("{}").projected(doc(&format!("{{{projection} a: 1}}"))) })
     };
     assert_eq!((code(large(4).await), code(large(40).await)), (None, Some(Code::ExceededMemoryLimit)));
+}
+
+#[tokio::test]
+async fn a_large_table_is_scanned_in_segments_side_by_side_unless_the_order_shows() {
+    let target = Target::planned(json!({"partition_key": ["_id"]})).await;
+    target.transition(|lifecycle| lifecycle.copy_mut().unwrap().tally.item_bytes = 13 << 20).await;
+    let (_store, things, meter) = target.open_metered().await;
+    let documents = (0..400).map(|id| doc(&format!("{{_id: {id}, pad: '{}'}}", "x".repeat(10_000))));
+    things.insert_many(documents.collect(), false).await.unwrap();
+
+    // Each of the three segments has two pages. The second ones are held until all have been asked for.
+    let hold = Hold::default();
+    target.local.set_faults(Faults::default().starting_at(Operation::Scan, 4, Fault::Hold(hold.clone())));
+    let sum = async {
+        let group = Aggregation::new([doc("{$group: {_id: null, sum: {$sum: '$_id'}}}")]);
+        things.aggregate(group).await.unwrap().try_collect::<Vec<_>>().await.unwrap()
+    };
+    let release = async {
+        hold.wait_for(3).await;
+        target.local.set_faults(Faults::default());
+        hold.release().await;
+    };
+    assert_eq!(number(&tokio::join!(sum, release).0[0], "sum"), (0..400).sum::<i32>());
+    assert_eq!(count(&things, "{}").await, 400);
+
+    meter.take();
+    assert_eq!((all(&things, Query::default().limited(5)).await.len(), meter.take().requests), (5, 1));
 }
