@@ -28,8 +28,9 @@ GOALS = {"ycsb": (1.25, 1.15, 1.0), "sessions": (3.0, 1.8, 1.2), "conduit": (4.0
 PRICES = {"read": 0.125, "write": 0.625}
 BILL_ERROR, SHAPE_ERROR = 0.1, 0.25
 DEAR_SHARE = 0.1
-# Gateways sweep every 15 seconds.
-EXPIRY_SECONDS = 35
+# The endpoint expires items once a minute, and gateways look every 15 seconds.
+EXPIRY_SECONDS = 80
+SECONDS_A_MONTH = 730 * 3600
 SIZES = (10_000, 100_000)
 MOST_GROWTH = 1.2
 
@@ -86,13 +87,16 @@ def replay(
 
 
 def predictions(analysis: Any) -> dict[str, float]:
-    """The price of each shape in one run. The planner spreads a shorter profile over a minute."""
+    """What `replay` should give. The planner spreads a shorter profile over a minute."""
     evidence, prices = analysis["evidence"][0], dict[str, float]()
     seconds = max(60, (evidence["last"] - evidence["first"]) / 1000)
     for collection in analysis["collections"]:
         for shape in collection["shapes"]:
             label, runs = shape["metric_label"], shape["per_second"] * seconds
             prices[label] = prices.get(label, 0) + runs * price(shape["read_units"], shape["write_units"])
+    lines = analysis["cost"]["on_demand"]["lines"]
+    monthly = sum(line["dollars"] for line in lines if line["name"] in ("Reads", "Writes"))
+    prices[""] = monthly * 1e6 * seconds / SECONDS_A_MONTH - sum(prices.values())
     return prices
 
 
@@ -124,7 +128,7 @@ def compare_bills(settings: Settings) -> list[Target]:
                     continue
                 predicted = predictions(analysis)
                 print(prices, predicted, file=sys.stderr)
-                whole = sum(predicted.values()) / (bill - prices.get("", 0))
+                whole = sum(predicted.values()) / bill
                 dear = [
                     predicted.get(shape, 0) / cost
                     for shape, cost in prices.items()

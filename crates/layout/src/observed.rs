@@ -27,6 +27,9 @@ pub struct Observed {
     /// The indexes whose entries have become checked ones.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub checked: BTreeSet<String>,
+    /// The planner's own indexes that have had to leave a document out.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub incomplete: BTreeSet<String>,
     /// Whether a document has been in more counts than a transaction can change. That ends the counters.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_uncountable: bool,
@@ -64,6 +67,7 @@ impl Observed {
         };
         self.indexes.retain(|name, _| exists(name));
         self.checked.retain(exists);
+        self.incomplete.retain(|name| exists(name) && *name != index.name);
         if index.storage == Storage::Entries {
             self.indexes.insert(index.name.clone(), IndexHistory::default());
             self.checked.remove(&index.name);
@@ -90,6 +94,7 @@ impl Observed {
         self.has_other_ids |= news.has_other_ids;
         self.is_uncountable |= news.is_uncountable;
         self.checked.extend(news.checked.iter().cloned());
+        self.incomplete.extend(news.incomplete.iter().cloned());
         for (name, news) in &news.indexes {
             if let Some(history) = self.indexes.get_mut(name) {
                 history.arrays.extend(news.arrays.iter().cloned());
@@ -117,6 +122,9 @@ impl Observed {
         news.is_uncountable |=
             !self.is_uncountable && crate::counter::counts_of(table.counters(), doc).is_none();
         for index in table.entry_indexes() {
+            if !self.incomplete.contains(&*index.name) && index.leaves_out(doc) {
+                news.incomplete.insert(index.name.to_string());
+            }
             let Some(known) = self.indexes.get(&*index.name).filter(|_| index.spec.admits(doc)) else {
                 continue;
             };

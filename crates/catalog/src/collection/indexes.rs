@@ -27,7 +27,8 @@ impl Definition {
         let is_alike = |other: &&IndexPlan| key_spec.is_some() && other.definition.key_spec() == key_spec;
 
         let indexes = &mut next.plan.indexes;
-        let twin = indexes.iter().filter(|other| other.proposed).find(is_alike).cloned();
+        let is_whole = |other: &&IndexPlan| other.proposed && !self.observed.incomplete.contains(&other.name);
+        let twin = indexes.iter().filter(is_whole).find(is_alike).cloned();
         let mut places = Vec::new();
         match twin {
             // Entries and native indexes are stored under their names.
@@ -69,6 +70,20 @@ impl Definition {
             next.observed.begin_index(added, &plan);
         }
         Ok(Definition { plan, ..next })
+    }
+
+    /// The definition without the planner's own index of this name, if there is one that can go and that cannot stand
+    /// for the declared one. Entries are stored under the name, so they must be removed before it is used again.
+    pub fn without_namesake(&self, name: &str, declared: &IndexDefinition) -> Option<Self> {
+        let mut next = self.clone();
+        let namesake = next.plan.indexes.iter_mut().find(|other| other.name == name && other.proposed)?;
+        let is_twin =
+            namesake.definition.key_spec() == declared.key_spec() && !self.observed.incomplete.contains(name);
+        if is_twin || !matches!(namesake.storage, Storage::Entries | Storage::None) {
+            return None;
+        }
+        next.plan.indexes.retain(|other| other.name != name);
+        Some(next)
     }
 
     /// The definition with an index of entries as a plan lays it out. It may stand for one that has no storage.

@@ -22,6 +22,8 @@ pub struct IndexEntry {
     pub owner: ItemKey,
     /// The fields of the document that it holds copies of.
     pub carried: Option<DocBuf>,
+    /// Readers ignore whatever a [checked](super::checked) entry still carries from before its index became so.
+    pub is_checked: bool,
     /// True for a stored entry with other attributes than dynaport writes, so that [`diff`] has it replaced.
     pub is_damaged: bool,
 }
@@ -70,6 +72,7 @@ impl IndexEntry {
         self.owner.is_valid()
             && match self.carried {
                 Some(_) => attributes.eq(&self.to_wire().to_item()),
+                None if self.is_checked => true,
                 None => attributes.count() == 3 + usize::from(self.owner.sort.is_some()),
             }
     }

@@ -42,6 +42,8 @@ pub struct Index {
     pub history: Option<IndexHistory>,
     /// Whether MongoDB has it too.
     pub is_declared: bool,
+    /// Whether it has had to [leave a document out](Self::leaves_out), so that no read can use it.
+    pub is_incomplete: bool,
 }
 
 impl Index {
@@ -59,6 +61,7 @@ impl Index {
             carried: None,
             history: Some(IndexHistory::default()),
             is_declared: false,
+            is_incomplete: false,
         }
     }
 
@@ -95,7 +98,22 @@ impl Index {
 
     /// Gives MongoDB's error for a document that it would not put into this index.
     pub fn validate(&self, doc: Doc<'_>) -> Result<(), Error> {
-        kind::of(&self.spec).validate(&self.spec, doc)
+        if self.is_optional() { Ok(()) } else { kind::of(&self.spec).validate(&self.spec, doc) }
+    }
+
+    /// Whether it only makes reads cheaper. The application knows nothing of it, so it must refuse no document.
+    fn is_optional(&self) -> bool {
+        !self.is_declared
+            && self.storage == Storage::Entries
+            && !self.spec.unique
+            && !self.is_insertion_order()
+    }
+
+    /// Whether it cannot hold a document, such as one with parallel arrays, that is stored all the same.
+    pub(crate) fn leaves_out(&self, doc: Doc<'_>) -> bool {
+        self.is_optional()
+            && (kind::of(&self.spec).validate(&self.spec, doc).is_err()
+                || self.encoded_keys(doc, Stamp::default()).is_err())
     }
 
     /// Whether the document is in the index at all. A sparse or partial index leaves some out.
@@ -123,6 +141,7 @@ impl Index {
             key,
             owner: owner.clone(),
             carried: carried.clone(),
+            is_checked: self.is_checked,
             is_damaged: false,
         };
         Ok(keys.into_iter().map(entry).collect())
@@ -130,6 +149,11 @@ impl Index {
 
     /// Their keys in the side table.
     pub fn entry_keys(&self, doc: Doc<'_>, stamp: Stamp) -> Result<Vec<ItemKey>, Unstorable> {
+        self.encoded_keys(doc, stamp)
+            .or_else(|unfit| if self.is_optional() { Ok(Vec::new()) } else { Err(unfit) })
+    }
+
+    fn encoded_keys(&self, doc: Doc<'_>, stamp: Stamp) -> Result<Vec<ItemKey>, Unstorable> {
         if self.is_insertion_order() && doc.get("_id").is_some_and(|id| id.kind() == Kind::ObjectId) {
             return Ok(Vec::new());
         }

@@ -210,6 +210,7 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
         carried,
         history: None,
         is_declared: !plan.proposed,
+        is_incomplete: false,
     }))
 }
 

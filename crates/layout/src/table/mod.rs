@@ -90,6 +90,7 @@ impl Table {
             if self.plan.indexes.iter().any(|planned| planned.name == *index.name) {
                 index.history = observed.indexes.get(&*index.name).cloned();
             }
+            index.is_incomplete = !index.is_declared && observed.incomplete.contains(&*index.name);
             if observed.checked.contains(&*index.name) {
                 (index.is_checked, index.carried) = (true, None);
             }

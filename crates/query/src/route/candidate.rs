@@ -44,7 +44,7 @@ pub(super) fn best(
     branch: &[&Condition],
 ) -> RatedAccess {
     let indexes = table.indexes().iter().filter(|index| match index.storage {
-        Storage::Entries | Storage::Lsi => true,
+        Storage::Entries | Storage::Lsi => !index.is_incomplete,
         Storage::Gsi => index.is_eventual || operation.accepts_lag,
         Storage::Key | Storage::None => false,
     });

@@ -130,6 +130,12 @@ fn build(definition: &Definition, specifications: &[DocBuf]) -> Result<Decision<
     if missing.is_empty() {
         return Ok(Decision::unchanged(None));
     }
+    if let Some(next) =
+        missing.iter().find_map(|index| definition.without_namesake(&index.name, &index.definition))
+    {
+        let retiring = Phase::Retiring { indexes: definition.plan.indexes.clone() };
+        return Ok(Decision::redefine(next.with_phase(retiring), None));
+    }
     let built = missing
         .iter()
         .try_fold(definition.clone(), |next, index| next.declare_index(&index.name, &index.definition))?;

@@ -28,8 +28,8 @@ pub(super) struct VerifiedCollection {
     pub tables: CollectionTables,
     /// Whether DynamoDB's TTL may have deleted documents.
     pub is_expiring: bool,
-    /// The indexes whose readers check each entry against its item. A write that fails leaves entries in them.
-    pub checked_indexes: Vec<Arc<str>>,
+    /// With what the catalog has observed, such as entries that have become checked ones.
+    pub table: Table,
 }
 
 /// What came of checking some documents.
@@ -68,7 +68,7 @@ impl VerifiedCollection {
             }
         }
         let documents: Vec<_> = expected.iter().map(|(record, stored)| (&record.bson[..], stored)).collect();
-        let compared = compare_all(dynamo, &self.collection.table, &self.tables, &documents).await?;
+        let compared = compare_all(dynamo, &self.table, &self.tables, &documents).await?;
         for ((record, stored), compared) in expected.into_iter().zip(compared) {
             checked.tally += CopyTally::of(&record.bson, &stored);
             checked.keys.extend(keys_of(&stored.item.key, compared.entries.iter()));

@@ -193,8 +193,9 @@ impl Scanner<'_> {
     /// Finds the document that each item is, or belongs to. A stale checked entry is no difference.
     async fn describe(&self, table: TableId, keys: &[ItemKey]) -> Result<Vec<Difference>, Error> {
         let subject = &self.compared[table.collection];
-        let is_checked =
-            |key: &ItemKey| subject.checked_indexes.iter().any(|index| side::is_entry_of(key, index));
+        let is_checked = |key: &ItemKey| {
+            subject.table.entry_indexes().any(|index| index.is_checked && side::is_entry_of(key, &index.name))
+        };
         let keys =
             &Vec::from_iter(keys.iter().filter(|key| table.side == Side::Main || !is_checked(key)).cloned());
         let owners: Vec<_> = match table.side {

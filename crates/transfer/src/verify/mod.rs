@@ -150,13 +150,11 @@ async fn compared(
         }
         let is_expiring = found.lifecycle.may_expire() && live.is_none();
         let table = collection.table.clone().observing(&found.observed);
-        let checked = table.entry_indexes().filter(|index| index.is_checked);
-        let checked_indexes = checked.map(|index| index.name.clone()).collect();
         compared.push(Arc::new(VerifiedCollection {
             collection: collection.clone(),
+            table,
             tables,
             is_expiring,
-            checked_indexes,
         }));
     }
     Ok(compared)

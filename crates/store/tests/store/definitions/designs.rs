@@ -198,3 +198,33 @@ async fn a_program_s_design_keeps_id_unique_unless_it_waives_that() {
         assert_eq!(code(things.insert_one(doc(r#"{"_id": 1, "shop": 2, "name": "b"}"#)).await), second);
     }
 }
+
+/// With one document, and an index on `k` and `j` that the application does not know.
+async fn with_proposed_index() -> (Target, dynaport_store::Store, Collection) {
+    let index = serde_json::json!({"name": "by_k", "definition": "{key: {k: 1, j: 1}}", "storage": "entries", "partition_key": ["k"], "sort_key": ["j"], "proposed": true});
+    let target = Target::planned(serde_json::json!({"partition_key": ["_id"], "index": [index]})).await;
+    let (store, things) = target.open().await;
+    insert(&things, "{_id: 1, k: 1, j: 2, z: 5}").await.unwrap();
+    (target, store, things)
+}
+
+#[tokio::test]
+async fn an_index_that_the_planner_added_refuses_no_document_and_hides_none() {
+    let (target, store, things) = with_proposed_index().await;
+    assert_eq!((count(&things, "{k: 1}").await, store.scans().len()), (1, 0));
+    insert(&things, "{_id: 2, k: [1, 2], j: [2, 3]}").await.unwrap();
+    assert_eq!((count(&things, "{k: 1}").await, store.scans().len(), target.audit().await), (2, 1, 1));
+
+    for name in ["other", "by_k"] {
+        let declared = index(&things, &format!("{{name: '{name}', key: {{k: 1, j: 1}}}}")).await;
+        assert_eq!(code(declared), Some(Code::CannotIndexParallelArrays));
+    }
+}
+
+#[tokio::test]
+async fn it_gives_way_when_the_application_wants_its_name() {
+    let (target, store, things) = with_proposed_index().await;
+    index(&things, "{name: 'by_k', key: {z: 1}}").await.unwrap();
+    assert_eq!(index_names(&things).await, ["_id_", "by_k"]);
+    assert_eq!((count(&things, "{z: 5}").await, store.scans().len(), target.audit().await), (1, 0, 1));
+}

@@ -84,8 +84,15 @@ async fn a_dry_run_counts_what_a_repair_then_changes() {
     let side_table = tables(&target.definition().await.plan).side;
     let owner = ItemKey::of(&target.items("shop.things").await[0]).unwrap();
     let key = ItemKey { partition: "dropped_1#x".into(), sort: Some("#".into()) };
-    let of_no_index =
-        IndexEntry { index: "dropped_1".into(), key, owner, carried: None, is_damaged: false }.to_wire();
+    let of_no_index = IndexEntry {
+        index: "dropped_1".into(),
+        key,
+        owner,
+        carried: None,
+        is_checked: false,
+        is_damaged: false,
+    }
+    .to_wire();
     target.dynamo.write_all([&Write::put(&side_table, of_no_index)]).await.unwrap();
 
     // Not the endpoint's count of writes, which the open store's lease adds to.
@@ -171,4 +178,15 @@ async fn beside_writers_it_finds_nothing_wrong_with_sound_tables() {
     };
     tokio::join!(write, scrub);
     target.audit().await;
+}
+
+#[tokio::test]
+async fn what_entries_carried_before_they_became_checked_is_no_damage() {
+    let index = serde_json::json!({"name": "k", "definition": "{key: {k: 1}}", "storage": "entries", "partition_key": ["k"], "projection": ["p"]});
+    let target = Target::planned(serde_json::json!({"partition_key": ["_id"], "index": [index]})).await;
+    let (_store, things) = target.open().await;
+    insert(&things, "{_id: 1, k: 1, p: 1}").await.unwrap();
+    insert(&things, &format!("{{_id: 2, k: {:?}}}", Vec::from_iter(0..150))).await.unwrap();
+    assert!(target.definition().await.observed.checked.contains("k"));
+    assert_eq!(repair(&target, &RepairOptions::default()).await.0.changes(), 0);
 }
