@@ -52,10 +52,11 @@ class Gateway:
 
 
 @contextmanager
-def gateway(settings: Settings, endpoint: Endpoint) -> Iterator[Gateway]:
+def gateway(settings: Settings, endpoint: Endpoint, is_metered: bool = True) -> Iterator[Gateway]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         metrics = f"127.0.0.1:{probe.getsockname()[1]}"
-    options = ["--target", endpoint.url, "--listen", "127.0.0.1:0", "--metrics", metrics, "--json"]
+    options = ["--target", endpoint.url, "--listen", "127.0.0.1:0", "--json"]
+    options += ["--metrics", metrics] if is_metered else []
     command = [str(settings.binary), "serve", *options]
     with subprocess.Popen(
         command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -96,7 +97,7 @@ def compare_cpu(settings: Settings) -> list[Target]:
         live.replica_set(folder) as uri,
         pymongo.MongoClient[Document](uri) as mongod,
         serve(settings.binary, None) as endpoint,
-        gateway(settings, endpoint) as ours,
+        gateway(settings, endpoint, is_metered=False) as ours,
     ):
         servers = {
             "mongod": (mongod.admin.command("serverStatus")["pid"], mongod.bench.records),

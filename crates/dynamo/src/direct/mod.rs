@@ -8,6 +8,7 @@
 
 mod pipeline;
 mod reply;
+mod signer;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -3,12 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use aws_runtime::auth::PayloadSigningOverride;
 use aws_runtime::auth::sigv4::{SCHEME_ID, SigV4Signer};
 use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
 use aws_sdk_dynamodb::config::{ConfigBag, RuntimeComponents};
 use aws_sdk_dynamodb::error::BoxError;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4::SigningParams;
 use aws_smithy_runtime_api::client::auth::{AuthScheme, AuthSchemeEndpointConfig, AuthSchemeId, Sign};
 use aws_smithy_runtime_api::client::http::{HttpClient, HttpConnectorSettings, SharedHttpConnector};
 use aws_smithy_runtime_api::client::identity::{Identity, SharedIdentityResolver};
@@ -17,6 +16,7 @@ use aws_smithy_runtime_api::client::runtime_components::GetIdentityResolver;
 
 use aws_smithy_types::body::SdkBody;
 
+use super::signer::Signer;
 use crate::Clock;
 use crate::body::Body;
 use crate::request::Operation;
@@ -26,11 +26,7 @@ pub(super) const LIFETIME: Duration = Duration::from_secs(1);
 
 pub(super) struct RequestTemplate {
     blank: HttpRequest,
-    identity: Identity,
-    region: String,
-    service: String,
-    /// By the server's clock, as far as the SDK has learnt it.
-    signed_at: SystemTime,
+    signer: Signer,
     /// Not an `Instant`, which stands still while a laptop sleeps.
     made_at: SystemTime,
     pub connector: SharedHttpConnector,
@@ -40,19 +36,10 @@ impl RequestTemplate {
     pub fn signed(&self, operation: Operation, body: &Body) -> Result<HttpRequest, BoxError> {
         let mut request = self.blank.try_clone().ok_or("the SDK's request cannot be copied")?;
         request.headers_mut().insert("x-amz-target", operation.target());
-        let hash = SignableBody::Precomputed(body.put_in(&mut request));
-        let params = SigningParams::builder()
-            .identity(&self.identity)
-            .region(&self.region)
-            .name(&self.service)
-            .time(self.signed_at)
-            .settings(SigningSettings::default())
-            .build()?;
-        let signable = SignableRequest::new(request.method(), request.uri(), request.headers().iter(), hash)?;
-        let (signature, _) = sign(signable, &params.into())?.into_parts();
-        let mut request = request.try_into_http1x()?;
-        signature.apply_to_request_http1x(&mut request);
-        Ok(request.try_into()?)
+        let hash = body.put_in(&mut request);
+        let authorization = self.signer.authorization(&request, &hash);
+        request.headers_mut().insert("authorization", authorization);
+        Ok(request)
     }
 }
 
@@ -106,30 +93,22 @@ impl Sign for LatestTemplate {
         components: &RuntimeComponents,
         config: &ConfigBag,
     ) -> Result<(), BoxError> {
-        let mut blank = request.try_clone().ok_or("the SDK's request cannot be copied")?;
-        *blank.body_mut() = SdkBody::empty();
         // The endpoint can change the Region to sign for, and the server's clock the time.
         SigV4Signer.sign_http_request(request, identity, endpoint, components, config)?;
-        let header = |name| request.headers().get(name).unwrap_or_default();
-        let (region, service) = scope(header("authorization")).ok_or("the SDK's signature has no scope")?;
-        let template = RequestTemplate {
-            blank,
-            identity: identity.clone(),
-            region: region.into(),
-            service: service.into(),
-            signed_at: header("x-amz-date").parse::<jiff::Timestamp>()?.try_into()?,
-            made_at: self.clock.now(),
-            connector: connector(components, config).ok_or("the SDK has no HTTP client")?,
+        let Some(PayloadSigningOverride::Precomputed(hash)) = config.load::<PayloadSigningOverride>() else {
+            return Ok(());
         };
+        let Some(signer) = identity.data().and_then(|credentials| Signer::like(request, hash, credentials))
+        else {
+            return Ok(());
+        };
+        let mut blank = request.try_clone().ok_or("the SDK's request cannot be copied")?;
+        *blank.body_mut() = SdkBody::empty();
+        let connector = connector(components, config).ok_or("the SDK has no HTTP client")?;
+        let template = RequestTemplate { blank, signer, made_at: self.clock.now(), connector };
         *self.captured.lock().expect("no one panics while holding it") = Some(template.into());
         Ok(())
     }
-}
-
-/// From `… Credential=KEY/DAY/REGION/SERVICE/aws4_request, …`.
-fn scope(authorization: &str) -> Option<(&str, &str)> {
-    let (rest, service) = authorization.rsplit_once("/aws4_request")?.0.rsplit_once('/')?;
-    Some((rest.rsplit_once('/')?.1, service))
 }
 
 /// The SDK keeps one pool of connections for each set of timeouts.

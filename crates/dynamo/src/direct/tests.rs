@@ -118,6 +118,7 @@ const LOOPBACK: Option<&str> = Some("http://127.0.0.1:8000");
 async fn a_request_goes_out_as_the_sdk_would_send_it() {
     for (region, endpoint, token, scope) in [
         ("eu-west-1", LOOPBACK, None, "/eu-west-1/dynamodb/"),
+        ("ap-south-1", Some("https://localhost"), Some("token+/="), "/ap-south-1/dynamodb/"),
         ("ap-south-1", Some("https://localhost/a%20b/../c"), Some("token+/="), "/ap-south-1/dynamodb/"),
         // The SDK's rules give this Region an endpoint on localhost, and another Region to sign for.
         ("local", None, None, "/us-east-1/dynamodb/"),

@@ -248,8 +248,13 @@ impl InPlaceWrite<'_> {
     }
 
     fn note(&self, doc: DocBuf, before: &Revision, is_exact: bool) {
-        let seen =
-            CachedShape { key: self.key.clone(), doc, revision: before.followed_by(&self.id), is_exact };
+        let seen = CachedShape {
+            key: self.key.clone(),
+            doc,
+            revision: before.followed_by(&self.id),
+            is_exact,
+            seen_at: tokio::time::Instant::now(),
+        };
         self.mutation.selection.collection.store.0.shape_cache.note(&self.reader.meta, seen);
     }
 }

@@ -98,7 +98,10 @@ impl Collection {
             (&sent, revision, edits)
             && let Ok(key) = meta.write.key_of(doc.as_doc())
         {
-            store.0.shape_cache.note(&meta, CachedShape { key, doc, revision, is_exact: true });
+            store.0.shape_cache.note(
+                &meta,
+                CachedShape { key, doc, revision, is_exact: true, seen_at: tokio::time::Instant::now() },
+            );
         }
         Ok(sent)
     }

@@ -1,18 +1,21 @@
 //! Updates and deletes. The general path reads, applies the change, and writes if the revision still holds.
 
 use std::future::ready;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use dynaport_layout::ItemKey;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Update, Verb};
-use dynaport_query::route::{Access, Method};
+use dynaport_query::route::{Access, Method, Via};
 use futures::{StreamExt, TryStreamExt};
 
 use super::WRITE_CONCURRENCY;
+use super::commit::Commit;
 use super::in_place::InPlace;
 use super::overlap::can_clash;
 use super::send::CommitOutcome;
+use crate::catalog_cache::CollectionMeta;
 use crate::exec::{Reader, Row, Selection};
 use crate::{Collection, Found, Modification, Query, Result, Return, Updated};
 
@@ -180,15 +183,16 @@ impl Mutation {
             InPlace::Unsuited => {}
         }
         let Selection { collection, meta, .. } = &self.selection;
-        let (Some(meta), Some(key), None) = (meta, self.only_key(), &collection.transaction) else {
+        let (Some(meta), Some((key, via)), None) = (meta, self.only_key(), &collection.transaction) else {
             return self.find_and_rewrite().await;
         };
         let mut turn = collection.store.0.write_queues.turn(&meta.tables.main, key).await;
-        let last_written =
-            turn.as_mut().and_then(|last| collection.store.0.shape_cache.last_seen(meta, &last.take()?));
+        let cache = &collection.store.0.shape_cache;
+        let last_written = turn.as_mut().and_then(|last| cache.last_seen(meta, &last.take()?));
+        let table = if *via == Via::Table { &meta.tables.main } else { &meta.tables.side };
         let mut modified = None;
-        if let Some(row) = last_written {
-            modified = Box::pin(self.rewrite_unread(row)).await?;
+        if let Some(row) = last_written.or_else(|| cache.fresh(table, key)) {
+            modified = Box::pin(self.rewrite_unread(meta, row)).await?;
         }
         if modified.is_none() {
             modified = self.find_and_rewrite().await?;
@@ -202,29 +206,32 @@ impl Mutation {
     }
 
     /// The key of the item or the unique entry that the statement looks up, if that is all it reads.
-    fn only_key(&self) -> Option<&ItemKey> {
+    fn only_key(&self) -> Option<(&ItemKey, &Via)> {
         match &self.selection.route()?.accesses[..] {
-            [Access { method: Method::Get(keys), .. }] if keys.len() == 1 => keys.first(),
+            [Access { method: Method::Get(keys), via, .. }] if keys.len() == 1 => Some((&keys[0], via)),
             _ => None,
         }
     }
 
     /// As [`rewrite`](Self::rewrite), for a row that may be out of date. Only a write that is applied shows that it
     /// was not, so any other outcome is `None`.
-    async fn rewrite_unread(&self, row: Row) -> Result<Option<Modified>> {
+    async fn rewrite_unread(&self, meta: &Arc<CollectionMeta>, row: Row) -> Result<Option<Modified>> {
         let after = match (self.selection.admits(row.doc.as_doc()), self.apply(row.doc.as_doc())) {
             (Ok(true), Ok(after)) if after.as_ref() != Some(&row.doc) => after,
             _ => return Ok(None),
         };
-        match self.rewrite(row, after).await {
-            Err(error)
-                if error.code == dynaport_mql::Code::DocumentValidationFailure
-                    || error.code == dynaport_mql::Code::BSONObjectTooLarge =>
-            {
-                Ok(None)
-            }
-            outcome => outcome,
+        // The document as it really is may pass where this one fails.
+        let collection = &self.selection.collection;
+        let edit = collection.edit(meta, Some(&row), after.as_ref());
+        if edit.and_then(|edit| Commit::new(&[edit], &meta.host.random)).is_err() {
+            return Ok(None);
         }
+        let assumed = row.doc.clone();
+        let modified = self.rewrite(row, after).await?;
+        if modified.as_ref().is_none_or(|modified| modified.before.as_ref() != Some(&assumed)) {
+            collection.store.0.shape_cache.note_miss();
+        }
+        Ok(modified)
     }
 
     async fn find_and_rewrite(&self) -> Result<Option<Modified>> {

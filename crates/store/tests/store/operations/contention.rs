@@ -7,7 +7,7 @@ use dynaport_local::Conditions;
 use dynaport_store::{Code, Collection, Return};
 use futures::future::join_all;
 
-use super::{all, change, jobs, number, only, update};
+use super::{all, change, jobs, number, only, posts, update, with_posts};
 use crate::support::{Target, code, count, doc, index, insert, matching};
 
 const RIVALS: usize = 8;
@@ -144,4 +144,32 @@ async fn a_sorted_update_by_key_still_finds_its_document_after_a_lost_race() {
     })
     .await;
     assert_eq!(number(&only(&things, r#"{"_id": 1}"#).await, "n"), RIVALS as i32);
+}
+
+#[tokio::test]
+async fn an_update_starts_from_a_document_just_read_and_is_right_if_that_has_changed() {
+    let target = posts().await;
+    let (_store, other) = with_posts(&target, 1).await;
+    let (_store, posts) = target.open().await;
+    let reads = || target.local.counters().requests_of(dynaport_local::Operation::GetItem);
+    // A slow moment, or a look at the catalog, can add a read.
+    let mut fewest = u64::MAX;
+    for _ in 0..10 {
+        only(&posts, "{user: 0}").await;
+        let before = reads();
+        update(&posts, "{_id: 0}", "{$push: {seen: 1}}").await.unwrap();
+        fewest = fewest.min(reads() - before);
+    }
+    assert_eq!(fewest, 0);
+
+    // Each would be a no-op, fail, or lose the other's write, if it went by the document as last seen.
+    for (theirs, ours) in [
+        ("{$set: {seen: 'text'}}", "{$max: {seen: []}}"),
+        ("{$set: {seen: 1}}", "{$mul: {seen: 2}}"),
+        ("{$set: {seen: 5}}", "{$mul: {seen: 2}}"),
+    ] {
+        update(&other, "{_id: 0}", theirs).await.unwrap();
+        assert_eq!(update(&posts, "{_id: 0}", ours).await.unwrap().modified, 1);
+    }
+    assert_eq!(number(&only(&other, "{_id: 0}").await, "seen"), 10);
 }
