@@ -30,9 +30,10 @@ use log::LogFormat;
 use outcome::Outcome;
 use progress::Progress;
 
-// A copy allocates on one thread and frees on another, which is the system allocator's slow case.
+// A copy allocates on one thread and frees on another, which is the system allocator's slow case. A gateway
+// gains from one that reuses the block freed last, which is still in the processor's cache.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {

@@ -127,7 +127,6 @@ def compare_bills(settings: Settings) -> list[Target]:
                 if not given:
                     continue
                 predicted = predictions(analysis)
-                print(prices, predicted, file=sys.stderr)
                 whole = sum(predicted.values()) / bill
                 dear = [
                     predicted.get(shape, 0) / cost

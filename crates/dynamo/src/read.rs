@@ -55,6 +55,17 @@ pub enum Consistency {
     Eventual,
 }
 
+/// The commonest request is written with no tree of JSON in between.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct GetItem<'a> {
+    table_name: &'a str,
+    key: Item,
+    consistent_read: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    return_consumed_capacity: Option<&'a str>,
+}
+
 impl Dynamo {
     pub async fn get(
         &self,
@@ -63,8 +74,14 @@ impl Dynamo {
         consistency: Consistency,
     ) -> Result<Option<Item>, Error> {
         self.observe(Event::of_item(table, key));
-        let get = json!({"TableName": table, "Key": key.to_item(), "ConsistentRead": consistency == Consistency::Strong});
-        let reply: Reply = self.read_items(Operation::GetItem.on(table), get).await?;
+        let get = GetItem {
+            table_name: table,
+            key: key.to_item(),
+            consistent_read: consistency == Consistency::Strong,
+            return_consumed_capacity: self.observer.is_some().then_some("TOTAL"),
+        };
+        let body = Body(serde_json::to_vec(&get).expect("writing to memory cannot fail").into());
+        let reply: Reply = self.read_body(Operation::GetItem.on(table), body).await?;
         Ok(reply.item)
     }
 
@@ -74,7 +91,14 @@ impl Dynamo {
         request: RequestLabel<'_>,
         members: Value,
     ) -> Result<Reply<Found>, Error> {
-        let body = self.metered_body(members);
+        self.read_body(request, self.metered_body(members)).await
+    }
+
+    async fn read_body<Found: DeserializeOwned + Send>(
+        &self,
+        request: RequestLabel<'_>,
+        body: Body,
+    ) -> Result<Reply<Found>, Error> {
         let reply =
             self.send_read(request, || self.routed().direct.attempt(request, &body, self.sending)).await?;
         self.observe(Event::Read { units: reply.units() });
