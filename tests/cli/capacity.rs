@@ -53,6 +53,8 @@ impl Metered {
     /// `items` is how many each Query reads. `PAD` in the command stands for the padding.
     #[track_caller]
     fn costs(&mut self, command: &str, items: u32, requests: &[Operation]) {
+        // An update of a document that the gateway has just seen would save its read.
+        std::thread::sleep(std::time::Duration::from_millis(101));
         let command = command.replace("PAD", &format!("'{}'", "x".repeat(ITEM_BYTES - 300)));
         let document = Document::from_reader(&*bson(&command)).unwrap();
         let namespace = Namespace::new(self.database, document.values().next().unwrap().as_str().unwrap());

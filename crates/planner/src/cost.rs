@@ -16,6 +16,9 @@ const GB: f64 = 1024.0 * 1024.0 * 1024.0;
 /// Auto scaling keeps use at this share of what is provisioned.
 const TARGET_USE: f64 = 0.7;
 
+/// A gateway looks at the catalog twice a second, and renews its lease every two.
+const GATEWAY_UPKEEP: Units = Units { reads: 2.0, writes: 0.5 };
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Prices {
@@ -122,6 +125,16 @@ impl Prices {
                 once("Verification", used.load.reads, self.read_units_per_million),
             ]),
         }
+    }
+
+    /// As [`cost`](Self::cost), with what a gateway takes even when it is idle.
+    pub fn cost_with_gateway(&self, used: &Consumption) -> Cost {
+        let Units { reads, writes } = GATEWAY_UPKEEP;
+        let arithmetic = format!("{reads} read and {writes} write units/s on demand, for each gateway");
+        let upkeep = line("One gateway's lease", arithmetic, self.monthly(GATEWAY_UPKEEP, 0.0));
+        let Cost { on_demand, provisioned, load } = self.cost(used);
+        let with_upkeep = |tables: Bill| bill([tables.lines, vec![upkeep.clone()]].concat());
+        Cost { on_demand: with_upkeep(on_demand), provisioned: with_upkeep(provisioned), load }
     }
 
     pub fn of(&self, units: Units) -> f64 {

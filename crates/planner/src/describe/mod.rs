@@ -188,7 +188,7 @@ pub(crate) fn analysis(
         written_workloads: workload.written.clone(),
         assumptions: [&workload.doubts[..], &workload.assumptions].concat(),
         prices: prices.name.clone(),
-        cost: prices.cost(&described.iter().map(|one| one.consumption).sum()),
+        cost: prices.cost_with_gateway(&described.iter().map(|one| one.consumption).sum()),
         savings: savings::all(&described),
         collections: described.into_iter().map(|one| one.analysis).collect(),
     }

@@ -30,14 +30,15 @@ async fn bills_follow_the_rates_the_scale_and_the_prices() {
     let settings = Settings { waivers: vec![Waiver::Id], ..folder.settings([READS, WRITES].concat()) };
     let cost = folder.plan_and_analyse(&settings).await.unwrap().analysis.cost;
     // A month has 2.628 million seconds, or 730 hours. Each operation takes one unit.
-    assert_near(cost.on_demand.dollars, 2.628 * (100.0 * 0.125 + 10.0 * 0.625));
-    assert_near(cost.provisioned.dollars, 730.0 * (143.0 * 0.00013 + 15.0 * 0.00065));
+    let lease = 2.628 * (2.0 * 0.125 + 0.5 * 0.625);
+    assert_near(cost.on_demand.dollars, lease + 2.628 * (100.0 * 0.125 + 10.0 * 0.625));
+    assert_near(cost.provisioned.dollars, lease + 730.0 * (143.0 * 0.00013 + 15.0 * 0.00065));
     assert_near(cost.load.lines[0].dollars, 400.0 * 0.625e-6);
 
     let prices = Some(folder.write("prices.toml", "write_units_per_million = 2"));
     let analysis =
         folder.plan_and_analyse(&Settings { scale: 10.0, prices, ..settings }).await.unwrap().analysis;
-    assert_near(analysis.cost.on_demand.dollars, 2.628 * (1000.0 * 0.125 + 100.0 * 2.0));
+    assert_near(analysis.cost.on_demand.dollars, 2.628 * (1002.0 * 0.125 + 100.5 * 2.0));
     assert_eq!(analysis.collections[0].documents, 4000.0);
     assert!(analysis.prices.contains("prices.toml"), "{}", analysis.prices);
 }
