@@ -23,6 +23,8 @@ impl<T: Read + Write + Seek + Send> SpillFile for T {}
 pub trait Spillable: Sized + Send + 'static {
     /// The bytes of memory that it takes.
     fn size(&self) -> usize;
+    /// Frees the spare capacity of its buffers, which `size` does not count.
+    fn shrink_to_fit(&mut self) {}
     fn write(&self, out: &mut Vec<u8>);
     /// `None` if `write` cannot have given these bytes.
     fn read(bytes: Vec<u8>) -> Option<Self>;
@@ -31,6 +33,10 @@ pub trait Spillable: Sized + Send + 'static {
 impl Spillable for DocBuf {
     fn size(&self) -> usize {
         footprint(self)
+    }
+
+    fn shrink_to_fit(&mut self) {
+        *self = self.clone();
     }
 
     fn write(&self, out: &mut Vec<u8>) {
@@ -71,7 +77,8 @@ impl<T: Spillable> ExternalSort<T> {
         Self { key_of: Box::new(key_of), wanted, kept: BTreeMap::new(), arrivals: 0, held, spilled: None }
     }
 
-    pub fn push(&mut self, record: T) -> Result<()> {
+    pub fn push(&mut self, mut record: T) -> Result<()> {
+        record.shrink_to_fit();
         let key = (self.key_of)(&record)?;
         self.held.add(key.size() + record.size());
         self.arrivals += 1;

@@ -46,9 +46,13 @@ impl Row {
 
 impl Spillable for Row {
     fn size(&self) -> usize {
-        // With its keys and its revision.
-        const OVERHEAD: usize = 256;
+        // With its keys, its revision and its place in the sort's tree.
+        const OVERHEAD: usize = 448;
         self.doc.as_bytes().len() + OVERHEAD
+    }
+
+    fn shrink_to_fit(&mut self) {
+        self.doc.shrink_to_fit();
     }
 
     fn write(&self, out: &mut Vec<u8>) {
