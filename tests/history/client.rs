@@ -106,8 +106,8 @@ pub async fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
         let (gateway, invoked) = (random.usize(..GATEWAYS), recorder.now());
         let Ok(connection) = cluster.connect(gateway, timeout).await else { continue };
         let (family, steps) = (recorder.family(), Vec::new());
-        let mut client = Client { recorder, connection, random: random.fork(), family, steps };
-        let (is_transaction, mut may_have_written) = (random.u8(..3) == 0, true);
+        let (own, is_transaction, mut may_have_written) = (random.fork(), random.u8(..3) == 0, true);
+        let mut client = Client { recorder, connection, random: own, family, steps, is_transaction };
         let result = match is_transaction {
             true => match client.transaction().await.inspect_err(|_| may_have_written = false) {
                 Ok(()) => client.connection.commit().await.map(drop),
@@ -147,6 +147,7 @@ struct Client<'a> {
     /// The indexed one.
     family: u32,
     steps: Vec<Step>,
+    is_transaction: bool,
 }
 
 impl Client<'_> {
@@ -191,7 +192,8 @@ impl Client<'_> {
         let element = self.note_append(key, token);
         let document = collections::document(key, &[element]);
         self.connection.run(doc! { "insert": collection_of(family), "documents": [document] }).await?;
-        self.steps.push(Step::Read(key, vec![element]));
+        // In a transaction, an insert that conflicts may be refused only by the commit.
+        self.steps.extend((!self.is_transaction).then(|| Step::Read(key, vec![element])));
         Ok(())
     }
 

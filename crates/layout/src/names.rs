@@ -17,6 +17,8 @@ pub const STAMP: &str = "$seq";
 pub const VERSION: &str = "$ver";
 /// See [`Revision::counted`](crate::Revision::counted).
 pub const COUNTED: &str = "$counted";
+/// On an item that a transaction may be moving to another key.
+pub const MOVING: &str = "$moving";
 pub const EXPIRY: &str = "$ttl";
 pub const PARTS: &str = "$parts";
 
@@ -54,7 +56,7 @@ pub(crate) fn field_in(attribute: &str, is_top: bool) -> Option<&str> {
 /// attributes, like index keys and the expiry time, follow from the document and the plan alone.
 pub fn is_derived(attribute: &str) -> bool {
     field_in(attribute, true).is_none()
-        && ![SHAPE, PARTS, STAMP, VERSION, COUNTED].contains(&attribute)
+        && ![SHAPE, PARTS, STAMP, VERSION, COUNTED, MOVING].contains(&attribute)
         && !REVISIONS.contains(&attribute)
 }
 

@@ -5,7 +5,7 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-use crate::names::{COUNTED, REVISIONS, STAMP, VERSION};
+use crate::names::{COUNTED, MOVING, REVISIONS, STAMP, VERSION};
 use crate::wire::ItemWriter;
 use crate::{Attribute, Expression, Generation, Item, Stamp};
 
@@ -104,6 +104,15 @@ impl Revision {
         let (name, generation) =
             (update.name(COUNTED), update.value(Attribute::Number(generation.to_string())));
         update.set(&name, &generation);
+        update
+    }
+
+    /// The update that precedes a move to another key. DynamoDB commits the two items one after the other, so this
+    /// one could be read after its successor has been read, or even written. The mark makes readers look again.
+    pub fn mark_moving(&self) -> Expression {
+        let mut update = self.unchanged();
+        let (name, mark) = (update.name(MOVING), update.value(Attribute::Bool(true)));
+        update.set(&name, &mark);
         update
     }
 

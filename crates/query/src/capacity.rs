@@ -336,6 +336,20 @@ impl UsageMeter<'_> {
             f64::from(u8::from(is_atomic)) / if is_rewritten(index) { 2.0 } else { 1.0 }
         };
         let is_atomic = |index: &Index| is_rewritten(index) || index.removes_atomically();
+        let item_units = self.sizes.item_units(WRITE_UNIT_BYTES);
+        self.usage.charge(Via::Table, true, documents, item_units, "mark on the old item");
+        self.usage.requests += documents;
+        let holds_mark =
+            |index: &&Index| index.native.as_ref().is_some_and(|native| native.projection.is_none());
+        for index in self.table.indexes().iter().filter(holds_mark) {
+            self.usage.charge(
+                Via::of(index),
+                true,
+                documents * self.sizes.entries(index),
+                item_units,
+                "index write",
+            );
+        }
         self.write(
             2.0 * documents,
             true,

@@ -16,11 +16,12 @@ pub fn check(history: &[Operation], versions: &Versions, mut observations: Vec<O
     observations.sort_by_key(|observation| observation.key);
 
     let (mut anomalies, mut keys) = (Vec::new(), Vec::new());
-    for of_key in observations.chunk_by_mut(|one, next| one.key == next.key) {
+    for of_key in observations.chunk_by(|one, next| one.key == next.key) {
         let key = of_key[0].key;
         let readers = of_key.iter().map(|observation| observation.reader);
         let timed = readers.chain(search.writers(key)).collect();
-        match search.order(&[key], &timed, of_key) {
+        // On a copy: outside a transaction, a read may see one document of a commit before another.
+        match search.order(&[key], &timed, &mut of_key.to_vec()) {
             Ok(_) => keys.push(key),
             Err(anomaly) => anomalies.push(anomaly),
         }

@@ -15,6 +15,7 @@ pub struct Version {
 pub struct Versions(BTreeMap<Key, Vec<Version>>);
 
 /// What an operation learnt of a document from outside itself.
+#[derive(Clone)]
 pub struct Observation {
     pub reader: usize,
     pub key: Key,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_dynamo::{Consistency, Query, Segment};
 use dynaport_layout::KeyRange;
+use dynaport_mql::ID_INDEX;
 use dynaport_query::route::{Access, KeyMerge, Method, Via};
 
 use super::combine::RANGE_CONCURRENCY;
@@ -35,6 +36,8 @@ pub(super) struct FetchHint {
     pub open_ranges: usize,
     /// Whether everything is wanted, in any order.
     pub is_parallel: bool,
+    /// An upsert that misses its document finds out when it inserts.
+    pub upserts: bool,
 }
 
 /// The Query for one of an access's ranges, or with none its Scan.
@@ -82,7 +85,9 @@ pub(super) fn open(
     let sources = match &access.method {
         Method::Get(keys) => {
             let sizes = PageSizes::new(MAX_BATCH_GET_KEYS as u64, MAX_BATCH_GET_KEYS as u64);
-            vec![ItemSource::Keys { table, keys: keys.clone(), asked: 0, sizes }]
+            let confirms_misses =
+                access.via.index() == Some(ID_INDEX) && access.is_consistent && !fetch_hint.upserts;
+            vec![ItemSource::Keys { table, keys: keys.clone(), asked: 0, sizes, confirms_misses }]
         }
         Method::Query(ranges) if ranges.len() > 1 && access.merge != KeyMerge::None => {
             let ranges = ranges.iter().map(pages).collect();

@@ -7,14 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use dynaport_dynamo::Error as TargetError;
 use dynaport_layout::index::checked::may_be_pending;
 use dynaport_layout::{Index, Item, ItemKey, Revision, side};
 
 use super::row::{Reader, Row};
 use crate::Result;
 use crate::catalog_cache::{CatalogCache, CollectionMeta};
-use crate::error::from_target;
 use crate::maintain::scrub::{ScrubMode, Scrubber};
 
 /// How many stale entries one read has removed at most.
@@ -87,11 +85,8 @@ impl Reader {
         }
         let tables = &self.meta.tables;
         loop {
-            let both = self.dynamo.transact_get(&[(&*tables.side, entry), (&*tables.main, &owner)]).await;
-            let mut both = match both {
-                Err(TargetError::Conflict { .. }) => continue,
-                both => both.map_err(from_target)?.into_iter(),
-            };
+            let mut both =
+                self.settled(&[(&*tables.side, entry), (&*tables.main, &owner)]).await?.into_iter();
             match both.next().flatten().as_ref().and_then(side::owner) {
                 Some(current) if current == owner => return self.row(both.next().flatten()).await,
                 Some(current) => owner = current,

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use dynaport_dynamo::Consistency;
 use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_layout::{Index, Item, ItemKey, names, side};
 
@@ -33,6 +34,8 @@ enum FetchedItem {
     Whole(Row),
     /// Of a large document. Those are fetched one at a time, as they are reached.
     Preview(Row),
+    /// The item at this key may have a successor at another, which others have seen.
+    Moving(ItemKey),
     /// The item at this key is gone, or is no longer where the index had it.
     Outdated(ItemKey),
 }
@@ -210,6 +213,12 @@ impl RangeReader {
                 let whole = self.reader.complete(preview).await?;
                 Some(whole.map_or(FetchedItem::Outdated(key), |row| self.checked(at, row)))
             }
+            (FetchedItem::Moving(key), _) => {
+                let item =
+                    self.reader.settled(&[(&*self.reader.meta.tables.main, &key)]).await?.pop().flatten();
+                let row = self.reader.row(item).await?;
+                Some(row.map_or(FetchedItem::Outdated(key), |row| self.checked(at, row)))
+            }
             (FetchedItem::Outdated(owner), ItemFetch::Owner(index) | ItemFetch::Uncarried(index)) => {
                 let row = self.reader.new_owner(&index, &at.key, owner).await?;
                 row.map(|row| self.checked(at, row)).filter(|hit| matches!(hit, FetchedItem::Whole(_)))
@@ -235,6 +244,9 @@ impl RangeReader {
     }
 
     fn hit(&mut self, at: &ItemPosition, item: Item) -> Result<FetchedItem> {
+        if item.contains_key(names::MOVING) && self.reader.consistency == Consistency::Strong {
+            return Ok(FetchedItem::Moving(ItemKey::of(&item).unwrap_or_default()));
+        }
         let row = self.reader.preview(item)?;
         Ok(if row.pointer.is_some() { FetchedItem::Preview(row) } else { self.checked(at, row) })
     }

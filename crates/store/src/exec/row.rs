@@ -104,6 +104,16 @@ impl Reader {
         found.map_err(from_target)
     }
 
+    /// What is at up to 100 keys once no transaction is being committed there.
+    pub(super) async fn settled(&self, keys: &[(&str, &ItemKey)]) -> Result<Vec<Option<Item>>> {
+        loop {
+            match self.dynamo.transact_get(keys).await {
+                Err(dynaport_dynamo::Error::Conflict { .. }) => {}
+                items => return items.map_err(from_target),
+            }
+        }
+    }
+
     pub async fn row(&self, item: Option<Item>) -> Result<Option<Row>> {
         match item {
             Some(item) => self.complete(self.preview(item)?).await,

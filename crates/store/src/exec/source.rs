@@ -13,7 +13,14 @@ use crate::Result;
 pub(super) enum ItemSource {
     Pages(Box<Pages>),
     Merged(Box<MergedRanges>),
-    Keys { table: Arc<str>, keys: Vec<ItemKey>, asked: usize, sizes: PageSizes },
+    Keys {
+        table: Arc<str>,
+        keys: Vec<ItemKey>,
+        asked: usize,
+        sizes: PageSizes,
+        /// Whether a key that is missing may belong to a half-committed insert, whose item others have seen.
+        confirms_misses: bool,
+    },
 }
 
 impl ItemSource {
@@ -22,11 +29,17 @@ impl ItemSource {
         match self {
             Self::Pages(pages) => pages.next_placed(0).await,
             Self::Merged(merged) => merged.next().await,
-            Self::Keys { table, keys, asked, sizes } => {
+            Self::Keys { table, keys, asked, sizes, confirms_misses } => {
                 let Some(batch) = keys[*asked..].chunks(sizes.size() as usize).next() else {
                     return Ok(None);
                 };
                 let mut found = reader.items(table, batch.iter().collect()).await?;
+                if *confirms_misses {
+                    let missing = batch.iter().filter(|key| !found.contains_key(key));
+                    let missing = Vec::from_iter(missing.map(|key| (&**table, key)));
+                    let late = Box::pin(reader.settled(&missing)).await?.into_iter().flatten();
+                    found.extend(late.filter_map(|item| Some((ItemKey::of(&item)?, item))));
+                }
                 *asked += batch.len();
                 sizes.note_page(found.len() as u64);
                 let placed = |(key, item)| (ItemPosition { key, index_key: None, range: 0 }, item);

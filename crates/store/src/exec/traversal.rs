@@ -106,6 +106,7 @@ impl Traversal {
             && self.selection.plan.skip == 0;
         let fetch_hint = FetchHint {
             is_parallel,
+            upserts: self.selection.plan.operation.upserts,
             limit: plan.stop_after().filter(|_| stops_early),
             batch: batch
                 .filter(|_| stops_early)

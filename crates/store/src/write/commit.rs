@@ -68,6 +68,8 @@ pub(crate) struct Commit {
     pub old_parts: Vec<Write>,
     /// The documents that those parts are of.
     pub staged: Vec<StagedDocument>,
+    /// The updates that mark the items which are about to move, to be sent before the actions.
+    pub marks: Vec<Action>,
     /// Checked entries, to be put before the actions.
     pub new_entries: Vec<CheckedPut>,
     /// The removals of checked entries, to be sent after the actions.
@@ -180,6 +182,7 @@ impl Commit {
             new_parts: Vec::new(),
             old_parts: Vec::new(),
             staged: Vec::new(),
+            marks: Vec::new(),
             new_entries: Vec::new(),
             old_entries: Vec::new(),
             news: Vec::new(),
@@ -226,6 +229,9 @@ impl Commit {
                 overflow.into_iter().for_each(|parts| stage(&row.key, parts));
             }
             let Some(stored) = stored else { continue };
+            if let Some(row) = edit.before.as_ref().filter(|row| row.key != stored.item.key) {
+                commit.marks.push(Action::update(&tables.main, row.key.clone(), row.revision.mark_moving()));
+            }
             if !stored.parts.is_empty() {
                 Overflow::of(&stored.item.to_item())
                     .into_iter()

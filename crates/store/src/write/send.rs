@@ -70,6 +70,9 @@ impl Committer<'_> {
         if !commit.staged.is_empty() {
             record = Some(Box::pin(self.stage_parts(&commit)).await?);
         }
+        if !commit.marks.is_empty() {
+            Box::pin(self.mark(&commit.marks)).await?;
+        }
         let sent = if commit.new_parts.is_empty() && commit.new_entries.is_empty() {
             self.send_actions(edits, &mut commit).await?
         } else {
@@ -107,6 +110,17 @@ impl Committer<'_> {
         self.catalog_cache.catalog.swap(&mut record, Some(staged)).await.map_err(from_target)?;
         Deadline::note_unapplied();
         Ok(record)
+    }
+
+    /// If one is refused, its item has changed and the commit will be refused too.
+    async fn mark(&self, marks: &[Action]) -> Result<()> {
+        for mark in marks.chunks(1) {
+            if let Outcome::Unknown { .. } = self.dynamo.apply(mark).await.map_err(from_target)? {
+                self.dynamo.transact(mark).await.map_err(from_target)?;
+            }
+            Deadline::note_unapplied();
+        }
+        Ok(())
     }
 
     async fn send_actions(&self, edits: &[Edit], commit: &mut Commit) -> Result<CommitOutcome> {

@@ -173,3 +173,33 @@ async fn an_update_starts_from_a_document_just_read_and_is_right_if_that_has_cha
     }
     assert_eq!(number(&only(&other, "{_id: 0}").await, "seen"), 10);
 }
+
+/// DynamoDB commits a transaction's items one by one, in any order.
+#[tokio::test]
+async fn a_document_that_was_seen_inserted_or_moved_is_never_seen_as_before() {
+    let target = posts().await;
+    let (_store, writer) = with_posts(&target, 1).await;
+    let (_store, reader) = target.open().await;
+    target
+        .local
+        .set_conditions(Conditions { transaction_time: Duration::from_millis(150), ..Conditions::default() })
+        .unwrap();
+    for id in 1..=8 {
+        let (by_id, old, new) =
+            (format!("{{_id: {id}}}"), format!("{{user: 9, at: {id}}}"), format!("{{user: 9, at: -{id}}}"));
+        let write = async {
+            insert(&writer, &format!("{{_id: {id}, user: 9, at: {id}}}")).await.unwrap();
+            update(&writer, &by_id, &format!("{{$set: {{at: -{id}}}}}")).await.unwrap();
+        };
+        let read = async {
+            while all(&reader, matching(&old)).await.is_empty()
+                && all(&reader, matching(&new)).await.is_empty()
+            {}
+            assert_eq!(all(&reader, matching(&by_id)).await.len(), 1);
+            while all(&reader, matching(&new)).await.is_empty() {}
+            let (left, found) = tokio::join!(all(&reader, matching(&old)), only(&reader, &by_id));
+            assert_eq!((left.len(), number(&found, "at")), (0, -id));
+        };
+        tokio::join!(write, read);
+    }
+}
