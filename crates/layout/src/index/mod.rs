@@ -42,7 +42,7 @@ pub struct Index {
     pub history: Option<IndexHistory>,
     /// Whether MongoDB has it too.
     pub is_declared: bool,
-    /// Whether it has had to [leave a document out](Self::leaves_out), so that no read can use it.
+    /// Whether it has had to leave a document out, so that no read can use it.
     pub is_incomplete: bool,
 }
 

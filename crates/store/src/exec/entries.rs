@@ -70,6 +70,16 @@ impl Drop for StaleEntries {
 }
 
 impl Reader {
+    /// The document of an item that is marked as moving, as it is now. Without an id map, only if it has stayed.
+    pub(super) async fn successor(&self, old: &Row) -> Result<Option<Row>> {
+        if let Some(id_map) = self.meta.read.index(dynaport_mql::ID_INDEX)
+            && let Ok([entry]) = id_map.entry_keys(old.doc.as_doc(), old.revision.stamp).as_deref()
+        {
+            return self.new_owner(id_map, entry, old.key.clone()).await;
+        }
+        self.row(self.settled(&[(&*self.meta.tables.main, &old.key)]).await?.pop().flatten()).await
+    }
+
     /// The document that an entry points to now, once `owner` has turned out not to have the entry.
     ///
     /// A unique value can pass to another document, and a document can move to another key. The entry and

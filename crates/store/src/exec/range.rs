@@ -7,7 +7,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use dynaport_dynamo::Consistency;
 use dynaport_dynamo::limits::MAX_BATCH_GET_KEYS;
 use dynaport_layout::{Index, Item, ItemKey, names, side};
 
@@ -34,8 +33,8 @@ enum FetchedItem {
     Whole(Row),
     /// Of a large document. Those are fetched one at a time, as they are reached.
     Preview(Row),
-    /// The item at this key may have a successor at another, which others have seen.
-    Moving(ItemKey),
+    /// It may have a successor at another key, which others have seen.
+    Moving(Row),
     /// The item at this key is gone, or is no longer where the index had it.
     Outdated(ItemKey),
 }
@@ -47,6 +46,8 @@ pub(super) struct RangeReader {
     /// Puts rows whose keys were cut back in order, if their order matters.
     pub sorter: Option<Sorter>,
     pub stale_entries: Option<StaleEntries>,
+    /// Whether an item that is marked as moving is read again.
+    pub follows_marks: bool,
     unfetched: VecDeque<(ItemPosition, Item)>,
     fetched: VecDeque<(ItemPosition, FetchedItem)>,
     /// Rows that `sorter` has put in order. They come before `fetched`, and have been passed.
@@ -73,6 +74,7 @@ impl RangeReader {
             lookup,
             sorter: None,
             stale_entries: None,
+            follows_marks: false,
             unfetched: VecDeque::new(),
             fetched: VecDeque::new(),
             sorted: VecDeque::new(),
@@ -213,12 +215,13 @@ impl RangeReader {
                 let whole = self.reader.complete(preview).await?;
                 Some(whole.map_or(FetchedItem::Outdated(key), |row| self.checked(at, row)))
             }
-            (FetchedItem::Moving(key), _) => {
-                let item =
-                    self.reader.settled(&[(&*self.reader.meta.tables.main, &key)]).await?.pop().flatten();
-                let row = self.reader.row(item).await?;
-                Some(row.map_or(FetchedItem::Outdated(key), |row| self.checked(at, row)))
-            }
+            (FetchedItem::Moving(old), lookup) => Some(match self.reader.successor(&old).await? {
+                Some(row) if row.key != old.key && matches!(lookup, ItemFetch::Nothing) => {
+                    self.note_moved(row)
+                }
+                Some(row) => self.checked(at, row),
+                None => FetchedItem::Outdated(old.key),
+            }),
             (FetchedItem::Outdated(owner), ItemFetch::Owner(index) | ItemFetch::Uncarried(index)) => {
                 let row = self.reader.new_owner(&index, &at.key, owner).await?;
                 row.map(|row| self.checked(at, row)).filter(|hit| matches!(hit, FetchedItem::Whole(_)))
@@ -244,8 +247,8 @@ impl RangeReader {
     }
 
     fn hit(&mut self, at: &ItemPosition, item: Item) -> Result<FetchedItem> {
-        if item.contains_key(names::MOVING) && self.reader.consistency == Consistency::Strong {
-            return Ok(FetchedItem::Moving(ItemKey::of(&item).unwrap_or_default()));
+        if self.follows_marks && item.contains_key(names::MOVING) {
+            return self.reader.preview(item).map(FetchedItem::Moving);
         }
         let row = self.reader.preview(item)?;
         Ok(if row.pointer.is_some() { FetchedItem::Preview(row) } else { self.checked(at, row) })

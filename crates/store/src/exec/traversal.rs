@@ -128,6 +128,8 @@ impl Traversal {
             let sorter = order.map(|order| Sorter { order, ..self.selection.sorter() });
             for mut range in access::open(catalog_cache, &self.meta, access, fetch_hint) {
                 range.sorter.clone_from(&sorter);
+                // A transaction watches what it rejects, and reads every item again in any case.
+                range.follows_marks = access.is_consistent && self.selection.on_rejected.is_none();
                 ranges.push(range);
             }
         }
