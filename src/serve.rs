@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum, ValueHint};
 use dynaport_dynamo::Target;
-use dynaport_gateway::{Config, Limits, Recorder, Role, Server, Tls, User, Users};
+use dynaport_gateway::{Config, Limits, Recorder, Role, Server, Tls, Topology, User, Users, name_flags};
 use dynaport_store::{CacheLimits, Scans, Settings, Store};
 use dynaport_transfer::Observer;
 use serde_json::json;
@@ -27,6 +27,14 @@ pub struct ServeArgs {
     /// The address and port; port 0 takes any that is free
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:27017", value_parser = socket_address)]
     listen: SocketAddr,
+
+    /// Appear as the primary of this replica set, for URIs that name one, and not as a router
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    replica_set: Option<String>,
+
+    /// The address at which drivers reach that primary, if it is not that of --listen
+    #[arg(long, value_name = "HOST:PORT", requires = "replica_set", value_parser = host_and_port)]
+    advertise: Option<String>,
 
     #[command(flatten)]
     regions: StandbyArgs,
@@ -131,12 +139,17 @@ impl ServeArgs {
         let (recorder, monitor) = (config.recorder.clone(), self.monitor.start(progress).await?);
         let server =
             Server::bind(self.listen, Config { metrics: monitor.0.clone(), ..config }).map_err(failed)?;
+        let topology = self.topology(server.address().map_err(failed)?)?;
+        let server = server.presenting(topology);
         let options = if self.tls_cert.is_some() { "/?tls=true" } else { "" };
         let address = format!("mongodb://{}{options}", server.address().map_err(failed)?);
 
         let dynamo = self.regions.connect(common, target, &monitor).await?;
         let store = Store::open(dynamo, common.prefix.clone(), self.settings()).await;
         let store = store.map_err(|error| Outcome::failure(Exit::Failed, error))?;
+        if let Err(error) = store.prepare_log().await {
+            progress.warn(&name_flags(&error.message));
+        }
         let stop = stop_signal().map_err(failed)?;
         let result = json!({ "address": address, "target": target.to_string() });
         let _ =
@@ -181,7 +194,20 @@ impl ServeArgs {
                 .map_err(|error| usage(format!("cannot record in {}: {error}", path.display())))
         };
         let recorder = self.record.as_deref().map(open).transpose()?;
-        Ok(Config { users, tls, limits, recorder, metrics: None })
+        Ok(Config { users, tls, limits, recorder, ..Config::default() })
+    }
+
+    fn topology(&self, bound: SocketAddr) -> Result<Topology, Outcome> {
+        let Some(name) = self.replica_set.clone() else { return Ok(Topology::Router) };
+        if self.advertise.is_none() && bound.ip().is_unspecified() {
+            return Err(usage(format!(
+                "drivers cannot connect to {bound}; say with --advertise how they reach this gateway"
+            )));
+        }
+        Ok(Topology::ReplicaSet {
+            name,
+            address: self.advertise.clone().unwrap_or_else(|| bound.to_string()),
+        })
     }
 
     fn settings(&self) -> Settings {
@@ -230,6 +256,17 @@ fn read_users(path: &Path) -> Result<Users, Outcome> {
     let text = std::fs::read_to_string(path);
     let text = text.map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;
     Users::parse(&text).map_err(|error| usage(format!("{}: {error}", path.display())))
+}
+
+/// Drivers compare addresses in lower case.
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let is_host = |host: &str| !host.is_empty() && !host.contains(['/', ' ', ',', '@']);
+    match text.rsplit_once(':') {
+        Some((host, port)) if is_host(host) && port.parse::<std::num::NonZeroU16>().is_ok() => {
+            Ok(text.to_ascii_lowercase())
+        }
+        _ => Err("write it as HOST:PORT, such as db.example.com:27017"),
+    }
 }
 
 fn limit() -> RangedU64ValueParser<usize> {

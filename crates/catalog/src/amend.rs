@@ -13,7 +13,7 @@ use dynaport_mql::Namespace;
 use futures::future::try_join_all;
 
 use crate::contents::{CHANGED, NUMBER, version_key};
-use crate::{Catalog, Contents, Definition, Error, Kind, Lifecycle, item};
+use crate::{Catalog, Contents, Definition, Error, Kind, Lifecycle, Watch, WatchScope, item};
 
 /// So many of the largest items fit in one transaction.
 pub(crate) const MAX_DEFINITIONS: usize = 8;
@@ -26,6 +26,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(1);
 pub enum Amendment {
     Collection(Namespace, Option<Box<Definition>>),
     View(Namespace, Option<ViewPlan>),
+    Watch(WatchScope, Option<Watch>),
 }
 
 impl Catalog {
@@ -67,6 +68,15 @@ impl Catalog {
                         view.as_ref().map(Contents::view_item),
                     ));
                     next.views.extend(view.map(|view| (namespace, view)));
+                }
+                Amendment::Watch(scope, watch) => {
+                    let key = item::key(Kind::Watch.name(), scope.name());
+                    let item = watch
+                        .as_ref()
+                        .map(|watch| item::wire_item(key, &[(item::VALUE, &item::to_json(watch))]));
+                    writes.push(self.replacement(Kind::Watch, scope.name(), item));
+                    next.watches.remove(&scope);
+                    next.watches.extend(watch.map(|watch| (scope, watch)));
                 }
             }
         }
@@ -170,7 +180,8 @@ impl Catalog {
         self.leases().await_gateways(self.raise_version().await?, None).await
     }
 
-    pub(crate) async fn raise_version(&self) -> Result<u64, Error> {
+    /// Makes gateways read the catalog again, and does not wait for them.
+    pub async fn raise_version(&self) -> Result<u64, Error> {
         let version = self.committed_version().await?;
         // If this is refused, another process has raised it since it was read, which does as well.
         self.commit(version, Vec::new()).await.map(|_| version + 1)
@@ -199,10 +210,10 @@ impl Catalog {
         Ok(Contents { version, collections, ..Contents::default() })
     }
 
-    fn replacement(&self, kind: Kind, namespace: &Namespace, item: Option<WireItem>) -> Action {
+    fn replacement(&self, kind: Kind, name: impl std::fmt::Display, item: Option<WireItem>) -> Action {
         match item {
             Some(item) => Action::put(&self.table, item, Expression::default()),
-            None => Action::delete(&self.table, item::key(kind.name(), namespace), Expression::default()),
+            None => Action::delete(&self.table, item::key(kind.name(), name), Expression::default()),
         }
     }
 }

@@ -6,10 +6,10 @@ use dynaport_layout::plan::{Plan, ViewPlan};
 use dynaport_layout::{Item, ItemKey, WireItem};
 use dynaport_mql::Namespace;
 
-use crate::collection::{STATE, StoredState};
+use crate::collection::STATE;
 use crate::format_1::{self, OldRecords};
 use crate::item::{self, VALUE, to_json};
-use crate::{Catalog, Definition, Error, Kind, upgrade};
+use crate::{Catalog, Definition, Error, Kind, Watch, WatchScope, upgrade};
 
 /// The attributes of the version's item. `CHANGED` has the kind and the name of each record that was written with it.
 pub(crate) const NUMBER: &str = "number";
@@ -21,6 +21,7 @@ pub struct Contents {
     pub version: u64,
     pub collections: BTreeMap<Namespace, Definition>,
     pub views: BTreeMap<Namespace, ViewPlan>,
+    pub watches: BTreeMap<WatchScope, Watch>,
 }
 
 impl Contents {
@@ -68,25 +69,18 @@ impl Catalog {
             let keys = Vec::from_iter(changed.iter().map(|(kind, name)| item::key(kind, name)));
             let (dynamo, keys) =
                 (self.dynamo.unmetered(), Vec::from_iter(keys.iter().map(|key| (&*self.table, key))));
-            loop {
-                match Box::pin(dynamo.transact_get(&keys)).await {
-                    Err(dynaport_dynamo::Error::Conflict { .. }) => {}
-                    outcome => {
-                        outcome?;
-                        break;
-                    }
-                }
-            }
+            Box::pin(dynamo.get_settled(&keys)).await?;
         }
         Ok(item::number(&item, NUMBER))
     }
 
     pub async fn contents(&self) -> Result<Contents, Error> {
         let version = self.committed_version().await?;
-        let (collections, views) = tokio::try_join!(self.definitions(), self.views())?;
+        let (collections, views, watches) =
+            tokio::try_join!(self.definitions(), self.views(), self.watches())?;
         // The creator of an epoch raises the version, so no gateway acknowledges that without obeying the epoch.
         self.dynamo.look_for_epoch().await?;
-        Ok(Contents { version, collections, views })
+        Ok(Contents { version, collections, views, watches })
     }
 
     pub async fn definition(&self, namespace: &Namespace) -> Result<Option<Definition>, Error> {
@@ -115,6 +109,12 @@ impl Catalog {
         items.iter().map(parse).collect()
     }
 
+    async fn watches(&self) -> Result<BTreeMap<WatchScope, Watch>, Error> {
+        let kind = Kind::Watch.name();
+        let parse = |item| item::parse(item, kind, VALUE).map(|watch: Watch| (watch.scope.clone(), watch));
+        self.items(kind, "").await?.iter().map(parse).collect()
+    }
+
     async fn views(&self) -> Result<BTreeMap<Namespace, ViewPlan>, Error> {
         let (kind, mut views) = (Kind::View.name(), BTreeMap::new());
         for item in &self.items(kind, "").await? {
@@ -134,5 +134,5 @@ pub(crate) fn version_key() -> ItemKey {
 
 fn parse_definition(item: &Item) -> Result<Definition, Error> {
     let kind = Kind::Collection.name();
-    Ok(item::parse::<StoredState>(item, kind, STATE)?.with_plan(item::parse(item, kind, VALUE)?))
+    Ok(Definition { plan: item::parse(item, kind, VALUE)?, ..item::parse(item, kind, STATE)? })
 }

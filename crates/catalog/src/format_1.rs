@@ -129,6 +129,7 @@ impl OldRecords {
             incarnation: 0,
             shelved,
             observed: Default::default(),
+            events: Vec::new(),
             observed_at: 0,
         })
     }

@@ -8,6 +8,8 @@
 //!   compared by the catalog's version, which rises with each change, and which gateways watch.
 //! - A [`Lease`] lets one process at a time do a job. A [`WriteFence`] makes DynamoDB refuse the late requests of a
 //!   process that has lost its lease.
+//!
+//! What is written as often as documents are, and expires by itself, is in a second table: the [`log`].
 
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
@@ -20,9 +22,11 @@ mod fence;
 mod format_1;
 mod item;
 mod lease;
+pub mod log;
 mod record;
 mod swap;
 mod upgrade;
+mod watch;
 
 pub use amend::Amendment;
 pub use catalog::Catalog;
@@ -41,3 +45,4 @@ pub use record::{
     VerifyTally, WayBack, WorkPart, Written,
 };
 pub use swap::CatalogItem;
+pub use watch::{Watch, WatchScope};

@@ -122,6 +122,10 @@ impl Action {
         Self { verb, ..Self::put(table, WireItem::of_text(key, &[]), expression) }
     }
 
+    pub fn table(&self) -> &Arc<str> {
+        &self.table
+    }
+
     /// That of the item which it acts on.
     pub fn key(&self) -> &ItemKey {
         &self.subject.key
@@ -168,6 +172,16 @@ impl Dynamo {
             })
         };
         self.send_or(request, attempt, unknown).await
+    }
+
+    /// As [`apply`](Self::apply), for a write that does no harm if it is applied again, or late. The outcome is never
+    /// unknown, but a refusal may be the effect of an earlier attempt.
+    pub async fn apply_idempotent(&self, action: Action) -> Result<Outcome, Error> {
+        let actions = [action];
+        match self.apply(&actions).await? {
+            Outcome::Unknown { .. } => self.transact(&actions).await,
+            known => Ok(known),
+        }
     }
 
     /// As [`apply`](Self::apply), but always as a transaction. Its token makes it safe to send again, so

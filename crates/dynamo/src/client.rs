@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use aws_sdk_dynamodb::config::HttpClient;
+use dynaport_layout::{Item, Mark};
 
 use crate::connection::Connection;
 use crate::direct::Sending;
@@ -19,6 +20,7 @@ pub struct Dynamo {
     pub(crate) home: Arc<Connection>,
     pub(crate) host: Arc<Host>,
     pub(crate) sending: Sending,
+    pub(crate) shows_placeholders: bool,
     /// Set once the connection heeds an epoch.
     pub(crate) regions: Arc<OnceLock<Regions>>,
     pub(crate) awaited_epoch: Option<Arc<AwaitedEpoch>>,
@@ -43,6 +45,7 @@ impl Dynamo {
             home: Connection::new(endpoint, &host.clock).into(),
             host: host.into(),
             sending: Sending::Direct,
+            shows_placeholders: false,
             regions: Arc::default(),
             awaited_epoch: None,
             history: Arc::default(),
@@ -73,6 +76,15 @@ impl Dynamo {
     /// an endpoint ever disagree with the shortcut that requests for items take otherwise.
     pub fn with_sdk_requests(self) -> Self {
         Self { sending: Sending::ThroughSdk, ..self }
+    }
+
+    /// Reads give the [placeholders](Mark) of large transactions too. Any other client takes those for absent items.
+    pub fn showing_placeholders(self) -> Self {
+        Self { shows_placeholders: true, ..self }
+    }
+
+    pub(crate) fn shows(&self, item: &Item) -> bool {
+        self.shows_placeholders || !Mark::is_placeholder(item)
     }
 
     /// As a [`Target`] names it, with the Region spelled out.

@@ -53,6 +53,11 @@ impl Deadline {
         Self::inside_current(Box::new(admission), None)
     }
 
+    /// One that only counts.
+    pub fn open() -> Self {
+        Self::new(|| Admission::Open)
+    }
+
     /// A request that is throttled for this long fails with [`Error::Overloaded`](crate::Error::Overloaded),
     /// unless a write has been applied by then: work that is half done is better finished.
     pub fn shedding_after(throttled: Duration) -> Self {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dynaport_layout::names::{PARTITION_KEY, SORT_KEY};
+use dynaport_layout::names::{PARTITION_KEY, PLACEHOLDER, SORT_KEY};
 use dynaport_layout::{Attribute, Item, ItemKey, KeyRange, NativeIndex, SortRange};
 use serde_json::{Value, json};
 
@@ -24,6 +24,8 @@ pub struct Query {
     pub fetches: bool,
     /// Leaves the items out of the reply, which costs the same capacity but much less time.
     pub only_counts: bool,
+    /// Has DynamoDB leave placeholders out, so that they are not counted.
+    pub filters_placeholders: bool,
 }
 
 #[derive(Debug)]
@@ -68,10 +70,20 @@ impl Query {
             consistency,
             fetches: false,
             only_counts: false,
+            filters_placeholders: false,
         }
     }
 
     pub(crate) fn to_json(&self, after: Option<&ExclusiveStartKey>, limit: u32) -> Value {
+        let mut request = self.unfiltered(after, limit);
+        if self.filters_placeholders && self.index.is_none() {
+            request["FilterExpression"] = "attribute_not_exists(#placeholder)".into();
+            request["ExpressionAttributeNames"]["#placeholder"] = PLACEHOLDER.into();
+        }
+        request
+    }
+
+    fn unfiltered(&self, after: Option<&ExclusiveStartKey>, limit: u32) -> Value {
         let mut request = json!({
             "TableName": &*self.table,
             "IndexName": self.index.as_ref().map(|index| &index.name),
@@ -132,7 +144,7 @@ impl Dynamo {
         };
         let reply: Reply = self.read_items(operation.on(&query.table), query.to_json(after, limit)).await?;
         Ok(Page {
-            items: reply.items.unwrap_or_default(),
+            items: reply.items.into_iter().flatten().filter(|item| self.shows(item)).collect(),
             count: reply.count.unwrap_or(0),
             next: ExclusiveStartKey::after(reply.last_evaluated_key),
         })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dynaport_layout::names::{PARTITION_KEY, SORT_KEY};
+use dynaport_layout::names::{PARTITION_KEY, PLACEHOLDER, SORT_KEY};
 use dynaport_layout::{Item, ItemKey};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
@@ -82,7 +82,7 @@ impl Dynamo {
         };
         let body = Body(serde_json::to_vec(&get).expect("writing to memory cannot fail").into());
         let reply: Reply = self.read_body(Operation::GetItem.on(table), body).await?;
-        Ok(reply.item)
+        Ok(reply.item.filter(|item| self.shows(item)))
     }
 
     /// Sends a read that is part of a command's work.
@@ -120,7 +120,8 @@ impl Dynamo {
         scan["ExclusiveStartKey"] = json!(after);
         let reply = self.read_anywhere(Operation::Scan.on(table), self.metered_body(scan)).await?;
         self.observe(Event::Read { units: reply.units() });
-        Ok((reply.items.unwrap_or_default(), reply.last_evaluated_key.filter(|key| !key.is_empty())))
+        let items = reply.items.into_iter().flatten().filter(|item| self.shows(item));
+        Ok((items.collect(), reply.last_evaluated_key.filter(|key| !key.is_empty())))
     }
 
     /// The items that exist among these keys, read with strong consistency.
@@ -151,7 +152,11 @@ impl Dynamo {
                 let reply: Reply<BTreeMap<String, Vec<Item>>> =
                     self.read_items(request, json!({"RequestItems": {table: keys}})).await?;
                 let items = reply.responses.into_iter().flat_map(BTreeMap::into_values).flatten();
-                found.extend(items.filter_map(|item| Some((ItemKey::of(&item)?, item))));
+                found.extend(
+                    items
+                        .filter(|item| self.shows(item))
+                        .filter_map(|item| Some((ItemKey::of(&item)?, item))),
+                );
                 let unprocessed = reply.unprocessed_keys.into_iter().flat_map(BTreeMap::into_values);
                 wanted = unprocessed.flat_map(|left| left.keys).collect();
                 if !wanted.is_empty() {
@@ -170,16 +175,17 @@ impl Dynamo {
     /// Scans only the keys, which costs the same capacity but much less time.
     pub fn scan_keys(&self, table: &str, segment: Segment) -> Pages {
         let mut scan = segment.scan(table, PAGE_ITEMS);
-        scan["ProjectionExpression"] = "#pk, #sk".into();
-        scan["ExpressionAttributeNames"] = json!({"#pk": PARTITION_KEY, "#sk": SORT_KEY});
+        scan["ProjectionExpression"] = "#pk, #sk, #placeholder".into();
+        scan["ExpressionAttributeNames"] =
+            json!({"#pk": PARTITION_KEY, "#sk": SORT_KEY, "#placeholder": PLACEHOLDER});
         self.pages(table, scan)
     }
 
     /// Scans one attribute of every item.
     pub fn scan_attribute(&self, table: &str, segment: Segment, attribute: &str) -> Pages {
         let mut scan = segment.scan(table, PAGE_ITEMS);
-        scan["ProjectionExpression"] = "#name".into();
-        scan["ExpressionAttributeNames"] = json!({"#name": attribute});
+        scan["ProjectionExpression"] = "#name, #placeholder".into();
+        scan["ExpressionAttributeNames"] = json!({"#name": attribute, "#placeholder": PLACEHOLDER});
         self.pages(table, scan)
     }
 

@@ -10,6 +10,16 @@ use crate::retry::{Retries, RetryableError};
 use crate::{Dynamo, Error, Event};
 
 impl Dynamo {
+    /// As [`transact_get`](Self::transact_get), but waits until no transaction is being committed at the keys.
+    pub async fn get_settled(&self, keys: &[(&str, &ItemKey)]) -> Result<Vec<Option<Item>>, Error> {
+        loop {
+            match self.transact_get(keys).await {
+                Err(Error::Conflict { .. }) => {}
+                items => return items,
+            }
+        }
+    }
+
     /// What is at each of at most 100 distinct keys, each given with its table, at twice the price of a get.
     ///
     /// No other read can tell that a transaction has committed only some of its items. This one is cancelled
@@ -35,7 +45,8 @@ impl Dynamo {
                 Ok(reply) => {
                     self.observe(Event::Read { units: reply.units() });
                     let found = reply.responses.into_iter().flatten();
-                    let items = found.map(|found| found?.item.filter(|item| !item.is_empty()));
+                    let items =
+                        found.map(|found| found?.item.filter(|item| !item.is_empty() && self.shows(item)));
                     return Ok(items.collect());
                 }
                 Err(code) => code,

@@ -1,15 +1,18 @@
 //! A stream of documents, handed out in batches.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use dynaport_mql::Namespace;
+use dynaport_mql::command::Tailing;
 use dynaport_mql::raw::{Builder, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
-use dynaport_store::{Activity, Batches, Documents};
+use dynaport_mql::{Code, Error, Namespace};
+use dynaport_store::{Activity, Batches, ChangeStream, Documents, Tail};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use crate::Result;
 use crate::context::CommandContext;
+use crate::reply::with_labels;
 
 /// The most that an array adds to an element: its type, and its position as a name.
 const ELEMENT_OVERHEAD: usize = 9;
@@ -23,7 +26,7 @@ pub struct Cursor {
     pub time_left: Option<Duration>,
     /// The command that opened it, if there are metrics.
     pub origin: Option<Activity>,
-    documents: Documents,
+    source: Source,
     /// Read, but too large for the last batch.
     held: Option<DocBuf>,
     /// How many more it can give at most. Knowing this saves the client a `getMore`.
@@ -34,15 +37,25 @@ pub struct Cursor {
     last_batch: Option<(u64, u64)>,
 }
 
+pub enum Source {
+    Documents(Documents),
+    Changes(Box<ChangeStream>),
+    Tail(Box<Tail>, Tailing),
+}
+
 impl Cursor {
     pub fn new(namespace: Namespace, documents: Documents) -> Self {
+        Self::from_source(namespace, Source::Documents(documents))
+    }
+
+    pub fn from_source(namespace: Namespace, source: Source) -> Self {
         let origin = Activity::current();
         Self {
             namespace,
             has_no_timeout: false,
             time_left: None,
             origin,
-            documents,
+            source,
             held: None,
             remaining: u64::MAX,
             batches: None,
@@ -69,6 +82,20 @@ impl Cursor {
         self.remaining == 0
     }
 
+    /// Whether a `getMore` waits for documents, as long as its `maxTimeMS` says.
+    pub fn awaits_data(&self) -> bool {
+        matches!(self.source, Source::Changes(_) | Source::Tail(_, Tailing::AwaitsData))
+    }
+
+    /// The fields of its reply's `cursor`, but for the batch and the id.
+    pub fn description(&self) -> Builder {
+        let fields = Builder::new().with("ns", &*self.namespace.to_string());
+        match &self.source {
+            Source::Changes(changes) => fields.with("postBatchResumeToken", changes.resume_token()),
+            _ => fields,
+        }
+    }
+
     /// Replies with the first batch. With no size, that has as many documents as fit.
     pub async fn open(self, context: &CommandContext<'_>, size: Option<u64>) -> Result<Builder> {
         self.first_batch(context, size.unwrap_or(u64::MAX), false).await
@@ -81,24 +108,51 @@ impl Cursor {
         size: u64,
         is_only: bool,
     ) -> Result<Builder> {
-        let batch = self.next_batch(size, context.deadline).await?;
-        let namespace = self.namespace.to_string();
+        let batch = self.next_batch(size, context.deadline, Duration::ZERO).await?;
+        let description = context.with_snapshot_time(self.description());
         let id = if is_only || self.is_exhausted() {
             0
         } else {
-            context.gateway.cursors.register(context, self)?
+            let id = context.gateway.cursors.register(context, self)?;
+            context.opened_cursor.store(id, Relaxed);
+            id
         };
-        Ok(reply("firstBatch", &batch, id, &namespace))
+        Ok(reply("firstBatch", &batch, id, description))
     }
 
-    pub async fn next_batch(&mut self, size: u64, deadline: Option<Instant>) -> Result<Vec<DocBuf>> {
+    /// A cursor that [awaits data](Self::awaits_data) waits so long for its first document.
+    pub async fn next_batch(
+        &mut self,
+        size: u64,
+        deadline: Option<Instant>,
+        wait: Duration,
+    ) -> Result<Vec<DocBuf>> {
+        let (most, wait) =
+            (size.min(self.remaining) as usize, if self.awaits_data() { wait } else { Duration::ZERO });
+        let batch = match &mut self.source {
+            Source::Documents(_) => return self.next_documents(size, deadline).await,
+            Source::Tail(tail, _) => tail.next_batch(most, wait).await?,
+            Source::Changes(changes) => {
+                let batch = changes.next_batch(most, wait).await.map_err(with_resume_label)?;
+                self.remaining = if changes.has_ended() { batch.len() as u64 } else { u64::MAX };
+                batch
+            }
+        };
+        self.remaining -= batch.len() as u64;
+        Ok(batch)
+    }
+
+    async fn next_documents(&mut self, size: u64, deadline: Option<Instant>) -> Result<Vec<DocBuf>> {
         if let Some((batches, (documents, bytes))) = self.batches.as_ref().zip(self.last_batch) {
             let fitting = MAX_DOCUMENT_BYTES as u64 / bytes.checked_div(documents).unwrap_or(1);
             batches.begin(size.min(self.remaining).min(fitting + 1), documents);
         }
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while (batch.len() as u64) < size && !self.is_exhausted() {
-            let next = if self.held.is_some() { self.held.take() } else { self.documents.try_next().await? };
+            let next = match (self.held.take(), &mut self.source) {
+                (None, Source::Documents(documents)) => documents.try_next().await?,
+                (held, _) => held,
+            };
             let Some(document) = next else {
                 self.remaining = 0;
                 break;
@@ -119,12 +173,25 @@ impl Cursor {
     }
 }
 
-pub fn reply(name: &str, batch: &[DocBuf], id: i64, namespace: &str) -> Builder {
+pub fn reply(name: &str, batch: &[DocBuf], id: i64, description: Builder) -> Builder {
     let mut reply = Builder::new();
     reply.push_document("cursor", |cursor| {
         cursor.push_array(name, batch.iter().map(|document| document.as_doc().into()));
         cursor.push("id", OwnedValue::from(id).as_value());
-        cursor.push("ns", OwnedValue::from(namespace).as_value());
+        cursor.extend(description.finish().as_doc());
     });
     reply
+}
+
+/// Tells a driver whether to open the change stream again, from its last token.
+fn with_resume_label(error: Error) -> Error {
+    match error.code {
+        Code::ChangeStreamFatalError | Code::ChangeStreamHistoryLost => {
+            with_labels(error, &["NonResumableChangeStreamError"])
+        }
+        _ if error.is_outage() || error.code == Code::QueryPlanKilled => {
+            with_labels(error, &["ResumableChangeStreamError"])
+        }
+        _ => error,
+    }
 }

@@ -5,9 +5,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Buf;
-use dynaport_mql::raw::DocBuf;
-use dynaport_mql::{Code, Error};
-use dynaport_wire::{Header, Message};
+use dynaport_mql::raw::{Doc, DocBuf, Value};
+use dynaport_mql::{Code, Error, Number};
+use dynaport_wire::{Compressor, Header, Message};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -30,6 +30,8 @@ pub struct Connection<'a, S> {
     /// Of the latest message.
     header: Header,
     payload: Vec<u8>,
+    /// Its reply is compressed as it was.
+    compressor: Option<Compressor>,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
@@ -40,6 +42,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             stream: BufReader::new(stream),
             header: Header::default(),
             payload: Vec::new(),
+            compressor: None,
         }
     }
 
@@ -85,24 +88,43 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if let Err(error) = timeout(self.gateway.limits.transfer, self.read()).await?? {
             return Ok(Err(error));
         }
+        let limit = self.message_limit();
+        match Compressor::unwrap(&mut self.header, &mut self.payload, limit) {
+            Ok(compressor) => self.compressor = compressor,
+            Err(error) => return Ok(Err(error)),
+        }
         let wants_reply = Message::wants_reply(self.header, &self.payload);
         self.client.set_expects_reply(wants_reply);
-        let reply = match Message::parse(self.header, &self.payload) {
-            Ok(message) => dispatch(self.gateway, &self.client, &message).await,
-            Err(error) if error.code == Code::ProtocolError => return Ok(Err(error)),
-            Err(error) => error_reply(&error).finish(),
-        };
-        // A reply to a client that has gone would reset the connection, and lose any `w: 0` writes behind this one.
-        if wants_reply && !self.client.socket.is_closed() {
-            timeout(self.gateway.limits.transfer, self.write(&reply)).await??;
+        loop {
+            let (reply, has_more) = match Message::parse(self.header, &self.payload) {
+                Ok(message) => {
+                    let reply = dispatch(self.gateway, &self.client, &message).await;
+                    let has_more =
+                        message.allows_exhaust && wants_reply && invites_repeat(&message, reply.as_doc());
+                    (reply, has_more && !self.gateway.stopping.is_cancelled())
+                }
+                Err(error) if error.code == Code::ProtocolError => return Ok(Err(error)),
+                Err(error) => (error_reply(&error).finish(), false),
+            };
+            // A reply to a client that has gone would reset the connection, and lose any `w: 0` writes behind this one.
+            if !wants_reply || self.client.socket.is_closed() {
+                return Ok(Ok(()));
+            }
+            timeout(self.gateway.limits.transfer, self.write(&reply, has_more)).await??;
+            if !has_more {
+                return Ok(Ok(()));
+            }
         }
-        Ok(Ok(()))
+    }
+
+    fn message_limit(&self) -> usize {
+        if self.is_anonymous() { ANONYMOUS_MESSAGE_BYTES } else { MESSAGE_BYTES }
     }
 
     async fn read(&mut self) -> io::Result<Result<(), Error>> {
         self.stream.read_exact(&mut self.header.0).await?;
-        let limit = if self.is_anonymous() { ANONYMOUS_MESSAGE_BYTES } else { MESSAGE_BYTES };
-        let length = match self.header.payload_length(limit) {
+        self.compressor = None;
+        let length = match self.header.payload_length(self.message_limit()) {
             Ok(length) => length,
             Err(error) if self.is_anonymous() => {
                 return Ok(Err(Error::new(
@@ -117,9 +139,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if arrived < length { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(Ok(())) }
     }
 
-    async fn write(&mut self, reply: &DocBuf) -> io::Result<()> {
-        let header = self.header.reply(reply.as_bytes().len());
-        self.stream.write_all_buf(&mut Buf::chain(&header[..], reply.as_bytes())).await?;
+    async fn write(&mut self, reply: &DocBuf, has_more: bool) -> io::Result<()> {
+        let header = self.header.reply(reply.as_bytes().len(), has_more);
+        match self.compressor {
+            None => self.stream.write_all_buf(&mut Buf::chain(&header[..], reply.as_bytes())).await?,
+            Some(compressor) => {
+                self.stream.write_all(&compressor.wrap(&[&header, reply.as_bytes()].concat())).await?
+            }
+        }
         self.stream.flush().await
     }
 
@@ -127,7 +154,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     async fn refuse(mut self, error: Error) -> io::Result<()> {
         tracing::warn!("closing the connection from {}: {error}", self.client.address);
         let farewell = async {
-            self.write(&error_reply(&error).finish()).await?;
+            self.write(&error_reply(&error).finish(), false).await?;
             self.stream.shutdown().await?;
             // Closing with bytes unread resets the connection, and the client would lose the reply.
             tokio::io::copy_buf(&mut self.stream, &mut tokio::io::sink()).await.map(drop)
@@ -138,4 +165,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     fn is_anonymous(&self) -> bool {
         self.gateway.users.is_some() && self.client.user.get().is_none()
     }
+}
+
+/// Whether the client would send the same message again: a `getMore` of an open cursor, or a `hello` that waits.
+fn invites_repeat(message: &Message<'_>, reply: Doc<'_>) -> bool {
+    let cursor =
+        reply.get("cursor").and_then(Value::as_document).filter(|cursor| cursor.get("nextBatch").is_some());
+    cursor.and_then(|cursor| Number::whole(cursor.get("id")?)).is_some_and(|id| id != 0)
+        || message.body.get("maxAwaitTimeMS").and_then(Number::whole).is_some_and(|millis| millis > 0)
+            && reply.get("topologyVersion").is_some()
+            && reply.get("topologyVersion") == message.body.get("topologyVersion")
 }

@@ -1,14 +1,18 @@
 //! What a running command needs beside its own fields: the gateway, the client, and its session and transaction.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicI64;
 use tokio::time::Instant;
 
 use dynaport_mql::command::{CommandSpec, CommonOptions, Envelope};
+use dynaport_mql::raw::Builder;
 use dynaport_mql::{Code, Error, Namespace};
-use dynaport_store::{Collection, Store, Transaction};
+use dynaport_store::{Collection, Store, Trace, Transaction};
 
 use crate::client::Client;
+use crate::clock;
 use crate::gateway::Gateway;
+use crate::retry::RetryableWrite;
 use crate::sessions::SessionId;
 
 pub struct CommandContext<'a> {
@@ -25,6 +29,13 @@ pub struct CommandContext<'a> {
     pub deadline: Option<Instant>,
     /// The first failure of a statement, which a write reports inside a reply that is `ok`.
     pub statement_failure: OnceLock<Code>,
+    /// Set if the command is a retryable write.
+    pub retryable: Option<RetryableWrite>,
+    /// Set if it reads from a snapshot outside any transaction of the client's, to that snapshot's time.
+    pub snapshot_time: Option<u64>,
+    /// The id of the cursor that it has left open, or zero.
+    pub opened_cursor: AtomicI64,
+    pub trace: Trace,
 }
 
 impl<'a> CommandContext<'a> {
@@ -45,6 +56,10 @@ impl<'a> CommandContext<'a> {
             transaction: None,
             deadline: envelope.time_limit.and_then(|limit| Instant::now().checked_add(limit)),
             statement_failure: OnceLock::new(),
+            retryable: None,
+            snapshot_time: None,
+            opened_cursor: AtomicI64::default(),
+            trace: Trace::default(),
         }
     }
 
@@ -54,7 +69,13 @@ impl<'a> CommandContext<'a> {
 
     /// The collection, within the command's transaction and under its options.
     pub fn collection(&self, namespace: Namespace) -> Collection {
-        let mut collection = self.store().collection(namespace);
+        let mut collection = self.store().collection(namespace).traced(&self.trace);
+        if let Some(retryable) = &self.retryable {
+            collection = collection.retryable(retryable.key);
+        }
+        if self.options.read.is_monotonic() {
+            collection = collection.linearizable();
+        }
         if let Some(transaction) = &self.transaction {
             collection = collection.within(transaction);
         }
@@ -68,6 +89,13 @@ impl<'a> CommandContext<'a> {
             collection = collection.without_disk_use();
         }
         collection
+    }
+
+    /// A session's later snapshot reads ask for that time.
+    pub fn with_snapshot_time(&self, fields: Builder) -> Builder {
+        self.snapshot_time
+            .into_iter()
+            .fold(fields, |fields, time| fields.with("atClusterTime", clock::timestamp(time)))
     }
 
     /// Where the disk may be used, only what cannot spill reaches the limit, and MongoDB has another code for that.

@@ -1,28 +1,38 @@
 //! Takes every message to its command's module, and makes the reply.
 
-use dynaport_mql::command::{Access, CommandSpec, Envelope, InTransaction, TransactionRef};
+use std::sync::atomic::Ordering::Relaxed;
+
+use dynaport_mql::command::{
+    Access, Body, CommandSpec, Envelope, InTransaction, ReadConcernLevel, TransactionRef,
+};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Command, Error};
+use dynaport_store::{Transaction, micros_of_timestamp};
 use dynaport_wire::Message;
 use tokio::time::Instant;
 
 use crate::client::Client;
 use crate::context::CommandContext;
 use crate::gateway::Gateway;
-use crate::interrupt::interruptible;
+use crate::interrupt::{interruptible, until};
 use crate::overload::shedding;
 use crate::recorder::PendingShapes;
 use crate::reply::{describe, error_reply, with_labels};
 use crate::sessions::{TransactionId, is_transient};
-use crate::{Result, Role, commands};
+use crate::{Result, Role, clock, commands};
+
+/// How often a read is run again because a large transaction has committed during it.
+const REREADS: usize = 3;
 
 pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>) -> DocBuf {
     let started = Instant::now();
     let spec = CommandSpec::named(message.body);
     let name = spec.as_ref().map_or("unknown", |spec| spec.name());
-    let mut pending_shapes = PendingShapes::default();
+    let (mut pending_shapes, mut commit_time) = (PendingShapes::default(), None);
     let answer = async {
-        match async { serve(gateway, client, spec?, message, &mut pending_shapes).await }.await {
+        match async { serve(gateway, client, spec?, message, &mut pending_shapes, &mut commit_time).await }
+            .await
+        {
             Ok((reply, failure)) => (reply.with("ok", 1.0), failure),
             Err(error) => (error_reply(&error), Some(error.code)),
         }
@@ -39,10 +49,10 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
         duration = ?started.elapsed(),
         "served"
     );
-    // Only a session can make use of the time.
-    let time =
-        message.body.get("lsid").map(|_| gateway.operation_clock.operation_time(&gateway.store.host().clock));
-    let reply = time.into_iter().fold(reply, |reply, time| reply.with("operationTime", time)).finish();
+    // Only a session can make use of the times.
+    let has_session = message.body.get("lsid").is_some();
+    let reply = if has_session { clock::with_times(reply, gateway.store.host(), commit_time) } else { reply }
+        .finish();
     // An unknown command fails before its user is checked, so that is done here.
     if let Some(recorder) = &gateway.recorder
         && failure != Some(Code::Unauthorized)
@@ -64,6 +74,7 @@ async fn serve(
     spec: &'static CommandSpec,
     message: &Message<'_>,
     pending_shapes: &mut PendingShapes,
+    commit_time: &mut Option<u64>,
 ) -> Result<(Builder, Option<Code>)> {
     if message.is_legacy && !spec.is_handshake() {
         let message =
@@ -82,8 +93,11 @@ async fn serve(
 
     let options = command.as_ref().map(|command| command.options.clone()).unwrap_or_default();
     let mut context = CommandContext::new(gateway, client, &envelope, options);
+    if let Some(time) = envelope.cluster_time.filter(|_| spec.access > Access::Anyone) {
+        clock::observe(gateway.store.host(), time);
+    }
     let reply = match envelope.transaction {
-        None => shedding(&context, run(&context, command)).await?,
+        None => run_alone(&mut context, &envelope, command?).await?,
         Some(transaction) => {
             // Even for `hello`, since a transaction counts against a limit that all users share.
             authorize(Access::Read)?;
@@ -91,7 +105,45 @@ async fn serve(
             outcome.map_err(|error| with_transaction_label(&context, transaction, error))?
         }
     };
+    *commit_time = context.trace.commit_time();
     Ok((reply, context.statement_failure.get().copied()))
+}
+
+/// Outside any transaction of the client's.
+async fn run_alone(
+    context: &mut CommandContext<'_>,
+    envelope: &Envelope<'_>,
+    command: Command,
+) -> Result<Builder> {
+    let (gateway, read) = (context.gateway, command.options.read);
+    if let Some((session, number)) = context.session.as_ref().zip(envelope.write_number) {
+        let begin = gateway.retryable_writes.begin(session, number, &gateway.store);
+        context.retryable = Some(until(context.deadline, begin).await?);
+    }
+    let only_reads = command.access() == Access::Read
+        && matches!(
+            command.body,
+            Body::Find(_) | Body::Count { .. } | Body::Distinct { .. } | Body::Aggregate(_)
+        );
+    if !only_reads {
+        return shedding(context, run(context, Ok(command))).await;
+    }
+    if read.level == ReadConcernLevel::Snapshot {
+        let snapshot = gateway.store.snapshot(envelope.database, read.at.map(micros_of_timestamp));
+        context.transaction = Some(Box::pin(interruptible(context, snapshot)).await?);
+        context.snapshot_time = context.transaction.as_ref().and_then(Transaction::snapshot_time);
+        return run(context, Ok(command)).await;
+    }
+    let mut reply = run(context, Ok(command)).await?;
+    // MongoDB's reads can see a part of a transaction too, but only if they yield just as it commits.
+    for _ in 0..REREADS {
+        if !context.trace.may_be_torn(&gateway.store).await? {
+            break;
+        }
+        gateway.cursors.kill(&context.client.owner(), context.opened_cursor.load(Relaxed));
+        reply = Box::pin(run(context, envelope.open())).await?;
+    }
+    Ok(reply)
 }
 
 fn authorize(
@@ -146,6 +198,7 @@ async fn run_in_transaction(
         false => gateway.sessions.join(&id)?,
     });
     let reply = run(context, command).await;
+    gateway.sessions.leave(&id);
     if (reply.is_err() || context.statement_failure.get().is_some()) && gateway.sessions.abort(&id).is_ok() {
         gateway.cursors.end_transaction(&id);
     }
@@ -154,8 +207,8 @@ async fn run_in_transaction(
 
 /// Tells the driver to run the transaction again, if it has had no effect.
 fn with_transaction_label(context: &CommandContext<'_>, transaction: TransactionRef, error: Error) -> Error {
-    // A commit that this gateway knows nothing of may be the repeat of one that was applied.
-    let is_in_doubt = context.spec.in_transaction == InTransaction::Ends
+    // An abort that this gateway knows nothing of may follow a commit that was applied.
+    let is_in_doubt = context.spec.name() == "abortTransaction"
         && !context.gateway.sessions.knows(&TransactionId::new(context.client, transaction));
     if is_transient(error.code) && !is_in_doubt {
         with_labels(error, &["TransientTransactionError"])

@@ -10,10 +10,10 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::clock::OperationClock;
 use crate::cursors::Cursors;
+use crate::retry::RetryableWrites;
 use crate::sessions::Sessions;
-use crate::{Limits, Recorder, Users};
+use crate::{Limits, Recorder, Topology, Users};
 
 pub struct Gateway {
     pub store: Store,
@@ -22,7 +22,10 @@ pub struct Gateway {
     pub limits: Limits,
     pub cursors: Cursors,
     pub sessions: Sessions,
-    pub operation_clock: OperationClock,
+    pub retryable_writes: RetryableWrites,
+    pub topology: Topology,
+    /// Cancelled when the server begins to stop.
+    pub stopping: CancellationToken,
     /// Tells this gateway from the others behind a load balancer.
     pub service_id: [u8; 12],
     /// One permit for each further connection.
@@ -35,10 +38,7 @@ pub struct Gateway {
 }
 
 /// What the metrics show of a gateway.
-pub struct GatewayProbe {
-    pub gateway: Weak<Gateway>,
-    pub stopping: CancellationToken,
-}
+pub struct GatewayProbe(pub Weak<Gateway>);
 
 impl Gateway {
     pub fn new(store: Store, users: Option<Users>, limits: Limits) -> Self {
@@ -51,7 +51,9 @@ impl Gateway {
             limits,
             cursors,
             sessions,
-            operation_clock: OperationClock::default(),
+            retryable_writes: RetryableWrites::new(limits),
+            topology: Topology::default(),
+            stopping: CancellationToken::new(),
             service_id,
             connection_permits,
             halted: Arc::default(),
@@ -65,16 +67,17 @@ impl Gateway {
     pub fn sweep(&self) {
         self.cursors.sweep();
         self.sessions.sweep();
+        self.retryable_writes.sweep();
     }
 }
 
 impl Probe for GatewayProbe {
     fn collect<'a>(&'a self, scrape: &'a mut Scrape) -> BoxFuture<'a, ()> {
-        if self.stopping.is_cancelled() {
+        if self.0.upgrade().is_none_or(|gateway| gateway.stopping.is_cancelled()) {
             scrape.not_ready("stopping");
         }
         Box::pin(async {
-            let Some(gateway) = self.gateway.upgrade() else { return };
+            let Some(gateway) = self.0.upgrade() else { return };
             let connections = gateway.limits.connections - gateway.connection_permits.available_permits();
             scrape.gauge("connections", "Clients that are connected", connections as f64);
             scrape.gauge("cursors", "Cursors that are open", gateway.cursors.count() as f64);

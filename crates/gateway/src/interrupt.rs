@@ -10,9 +10,11 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::task::Poll;
 use std::time::Duration;
 
+use dynaport_dynamo::{Admission, Deadline};
 use dynaport_mql::command::Category;
 use dynaport_mql::work::{self, Supervisor};
 use dynaport_mql::{Code, Error};
+use futures::future::Either;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::Instant;
 
@@ -28,6 +30,9 @@ const MAX_SLICE: Duration = Duration::from_millis(320);
 /// How long a command that yields waits for another task to run. The runtime may have no thread to spare.
 const MAX_YIELD: Duration = Duration::from_millis(50);
 
+/// How long a retryable write waits for DynamoDB's replies after its client has gone.
+const REPLY_GRACE: Duration = Duration::from_secs(2);
+
 /// Runs a command's work until it ends, `maxTimeMS` runs out, its client leaves or the gateway stops.
 pub async fn interruptible<T>(
     context: &CommandContext<'_>,
@@ -40,7 +45,12 @@ pub async fn interruptible<T>(
         matches!(context.spec.category, Category::Read | Category::Write | Category::Listing);
     // A client that expects no reply may leave at once, and its write must still be applied.
     let is_watched = client.expects_reply() && ends_with_client;
-    let socket = is_watched.then(|| client.socket.clone());
+    let mut socket = is_watched.then(|| client.socket.clone());
+    let mut job = pin!(job);
+    let job = match socket.take_if(|_| context.retryable.is_some()) {
+        Some(socket) => Either::Left(outlasting(socket, job.as_mut())),
+        None => Either::Right(job.as_mut()),
+    };
     let supervisor: Supervisor = Arc::new({
         let socket = socket.clone();
         move || {
@@ -61,6 +71,28 @@ pub async fn interruptible<T>(
         work::supervised(&supervisor, || job.as_mut().poll(task))
     })
     .await
+}
+
+/// A retryable write sends nothing more once its client has gone, but awaits the replies to what it has sent. The
+/// retry can then be told the outcome.
+async fn outlasting<T>(socket: Socket, job: impl Future<Output = Result<T>>) -> Result<T> {
+    let deadline = Deadline::new({
+        let socket = socket.clone();
+        move || if socket.is_closed() { Admission::Expired } else { Admission::Open }
+    });
+    let gone = async {
+        poll_fn(|task| {
+            socket.watch(task);
+            if socket.is_closed() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        tokio::time::sleep(if deadline.has_unanswered_writes() { REPLY_GRACE } else { Duration::ZERO }).await;
+    };
+    tokio::select! {
+        biased;
+        outcome = deadline.within(job) => outcome,
+        () = gone => Err(Error::new(Code::ClientDisconnect, "the client has closed its connection")),
+    }
 }
 
 /// Lets other tasks run whenever the work has computed for a [`TIME_SLICE`].

@@ -23,6 +23,7 @@ mod overload;
 mod private;
 mod recorder;
 mod reply;
+mod retry;
 mod server;
 mod sessions;
 mod socket;
@@ -30,6 +31,7 @@ mod statements;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tls;
+mod topology;
 
 pub use auth::{InvalidUser, Role, User, Users};
 pub use flags::name_flags;
@@ -39,5 +41,6 @@ pub use recorder::Recorder;
 pub use server::{Config, Server};
 pub use socket::Transport;
 pub use tls::{InvalidTls, Tls};
+pub use topology::Topology;
 
 type Result<T, E = dynaport_mql::Error> = std::result::Result<T, E>;

@@ -11,10 +11,11 @@ pub(crate) const ANONYMOUS_MESSAGE_BYTES: usize = 16 * 1024;
 pub struct Limits {
     pub connections: usize,
     pub cursors: usize,
-    /// Only a session that has run a transaction takes any room.
+    /// Only a session that has run a transaction or a retryable write takes any room.
     pub sessions: usize,
     pub cursor_idle: Duration,
     pub session_idle: Duration,
+    /// How long a transaction may wait for its next command.
     pub transaction_lifetime: Duration,
     /// How long a connection that has not logged in may be silent. Drivers' monitors never log in.
     pub anonymous_idle: Duration,

@@ -27,6 +27,10 @@ pub async fn shedding(
     if failure != Some(Code::IngressRequestRateLimitExceeded) || deadline.may_have_written() {
         return reply;
     }
+    if let Some(retryable) = &context.retryable {
+        // DynamoDB may be throttling that too.
+        tokio::time::timeout(limit / 4, retryable.abandon(context.store())).await.ok();
+    }
     let message =
         format!("DynamoDB throttled the command for {} s, and nothing was written", limit.as_secs());
     let error = Error::new(Code::IngressRequestRateLimitExceeded, message);

@@ -19,7 +19,7 @@ use crate::client::Client;
 use crate::connection::Connection;
 use crate::gateway::{Gateway, GatewayProbe};
 use crate::socket::Socket;
-use crate::{Limits, Recorder, Tls, Transport, Users};
+use crate::{Limits, Recorder, Tls, Topology, Transport, Users};
 
 /// Pools open their connections all at once.
 const BACKLOG: u32 = 4096;
@@ -34,6 +34,7 @@ pub struct Config {
     /// With it, every connection must use TLS.
     pub tls: Option<Tls>,
     pub limits: Limits,
+    pub topology: Topology,
     /// Counts the shapes of commands.
     pub recorder: Option<Recorder>,
     /// Times each command, and watches the gateway and its store.
@@ -65,6 +66,11 @@ impl Server {
         Ok(Self { listener: socket.listen(BACKLOG)?, config })
     }
 
+    /// For a topology that names the address, which is known only once the server is bound.
+    pub fn presenting(self, topology: Topology) -> Self {
+        Self { config: Config { topology, ..self.config }, ..self }
+    }
+
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.listener.local_addr()
     }
@@ -86,12 +92,12 @@ impl Server {
         store: Store,
         stop: impl Future<Output = ()>,
     ) {
-        let (mut arrivals, Config { users, tls, limits, recorder, metrics }) =
+        let (mut arrivals, Config { users, tls, limits, topology, recorder, metrics }) =
             (Box::pin(arrivals.fuse()), config);
-        let gateway = Arc::new(Gateway { recorder, metrics, ..Gateway::new(store, users, limits) });
-        let (stopping, mut connections, mut accepted) = (CancellationToken::new(), JoinSet::new(), 0);
+        let gateway = Arc::new(Gateway { topology, recorder, metrics, ..Gateway::new(store, users, limits) });
+        let (stopping, mut connections, mut accepted) = (gateway.stopping.clone(), JoinSet::new(), 0);
         if let Some(metrics) = &gateway.metrics {
-            metrics.watch(GatewayProbe { gateway: Arc::downgrade(&gateway), stopping: stopping.clone() });
+            metrics.watch(GatewayProbe(Arc::downgrade(&gateway)));
         }
         let (mut stop, mut sweeps) = (pin!(stop), interval(SWEEP_INTERVAL));
         loop {

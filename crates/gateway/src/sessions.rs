@@ -5,11 +5,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use dynaport_mql::command::{SessionUuid, TransactionRef};
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{Code, Error};
-use dynaport_store::{Activity, Store, Transaction};
+use dynaport_store::{Activity, Losses, SessionKey, Store, Transaction, TransactionKey};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::client::{Client, Owner};
 use crate::interrupt::yielding;
@@ -32,11 +34,26 @@ impl SessionId {
     pub fn new(client: &Client, uuid: SessionUuid) -> Self {
         Self { owner: client.owner(), uuid }
     }
+
+    /// How other gateways know one of its writes or transactions.
+    pub fn key(&self, number: i64) -> TransactionKey {
+        let named = [&self.uuid, self.owner.as_deref().unwrap_or_default().as_bytes()].concat();
+        TransactionKey { session: SessionKey(xxh3_128(&named)), number }
+    }
 }
 
 impl TransactionId {
     pub fn new(client: &Client, transaction: TransactionRef) -> Self {
         Self { session: SessionId::new(client, transaction.session), number: transaction.number }
+    }
+
+    /// As its change events name it.
+    fn event_fields(&self) -> DocBuf {
+        let user = self.session.owner.as_deref().unwrap_or_default();
+        let uid = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, user.as_bytes());
+        let lsid = (Builder::new().with("id", OwnedValue::binary(UUID_SUBTYPE, &self.session.uuid)))
+            .with("uid", OwnedValue::binary(0, uid.as_ref()));
+        Builder::new().with("lsid", lsid.finish()).with("txnNumber", self.number).finish()
     }
 }
 
@@ -47,7 +64,9 @@ pub struct Sessions {
 
 struct LatestTransaction {
     number: i64,
-    began: Instant,
+    /// When its last command ended. Unset while one is running.
+    idle_since: Option<Instant>,
+    losses: Losses,
     state: TransactionState,
 }
 
@@ -58,7 +77,10 @@ enum TransactionState {
     Aborted,
 }
 
-pub type SharedCommit = Shared<BoxFuture<'static, Result<()>>>;
+/// It gives the commit's time in the change log, if it has one.
+pub type SharedCommit = Shared<BoxFuture<'static, Result<Option<u64>>>>;
+
+pub const UUID_SUBTYPE: u8 = 4;
 
 impl Sessions {
     pub fn new(limits: Limits) -> Self {
@@ -83,17 +105,32 @@ impl Sessions {
             }
             _ => {}
         }
-        let transaction = store.begin();
-        let state = TransactionState::Running(transaction.clone());
+        let earlier = sessions.get(&id.session).map(|latest| latest.losses.clone()).unwrap_or_default();
+        let transaction =
+            store.begin_after(&earlier).identified(id.session.key(id.number), id.event_fields());
+        let (losses, state) = (transaction.losses(), TransactionState::Running(transaction.clone()));
         sessions.insert(
             id.session.clone(),
-            LatestTransaction { number: id.number, began: Instant::now(), state },
+            LatestTransaction { number: id.number, idle_since: None, losses, state },
         );
         Ok(transaction)
     }
 
     pub fn join(&self, id: &TransactionId) -> Result<Transaction> {
-        self.with_state(id, |state| state.running(id))?
+        let transaction = self.with_state(id, |state| state.running(id))??;
+        self.note_idle(id, None);
+        Ok(transaction)
+    }
+
+    /// For the end of each command that has begun or joined the transaction.
+    pub fn leave(&self, id: &TransactionId) {
+        self.note_idle(id, Some(Instant::now()));
+    }
+
+    fn note_idle(&self, id: &TransactionId, since: Option<Instant>) {
+        if let Some(latest) = self.lock().get_mut(&id.session).filter(|latest| latest.number == id.number) {
+            latest.idle_since = since;
+        }
     }
 
     pub fn abort(&self, id: &TransactionId) -> Result<()> {
@@ -108,7 +145,8 @@ impl Sessions {
             }
             let transaction = state.running(id)?;
             let activity = Activity::new("commitTransaction");
-            let work = Box::pin(async move { transaction.commit().await });
+            let work =
+                Box::pin(async move { transaction.commit().await.map(|()| transaction.commit_time()) });
             let task = tokio::spawn(activity.carry_out(yielding(work)));
             let failed = |cause| Err(Error::new(Code::InternalError, format!("the commit failed: {cause}")));
             let commit = task.map(move |joined| joined.unwrap_or_else(failed)).boxed().shared();
@@ -119,7 +157,7 @@ impl Sessions {
 
     /// False of a transaction that ran on another gateway, or before a restart.
     pub fn knows(&self, id: &TransactionId) -> bool {
-        self.lock().get(&id.session).is_some_and(|latest| latest.number == id.number)
+        self.lock().get(&id.session).is_some_and(|latest| latest.number >= id.number)
     }
 
     pub fn end(&self, is_chosen: impl Fn(&SessionId) -> bool) {
@@ -129,7 +167,7 @@ impl Sessions {
     pub fn sweep(&self) {
         self.lock().retain(|_, latest| {
             latest.expire(self.limits.transaction_lifetime);
-            latest.began.elapsed() < self.limits.session_idle
+            latest.idle_since.is_none_or(|since| since.elapsed() < self.limits.session_idle)
         });
     }
 
@@ -142,8 +180,7 @@ impl Sessions {
             }
             _ => {
                 let message = format!(
-                    "this gateway does not know transaction {}: it began on another, or before a restart. \
-                     If its commit was sent before, it may have been applied",
+                    "this gateway does not know transaction {}: it began on another, or before a restart",
                     id.number
                 );
                 Err(Error::new(Code::NoSuchTransaction, message))
@@ -158,7 +195,9 @@ impl Sessions {
 
 impl LatestTransaction {
     fn expire(&mut self, lifetime: Duration) {
-        if matches!(self.state, TransactionState::Running(_)) && self.began.elapsed() >= lifetime {
+        if matches!(self.state, TransactionState::Running(_))
+            && self.idle_since.is_some_and(|since| since.elapsed() >= lifetime)
+        {
             self.state = TransactionState::Aborted;
         }
     }

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use dynaport_mql::raw::Builder;
-use dynaport_mql::{Error, Modification, Query};
-use dynaport_store::{Collection, WRITE_CONCURRENCY};
+use dynaport_mql::{Error, Statement};
+use dynaport_store::{Collection, Found, WRITE_CONCURRENCY};
 use futures::{StreamExt, stream};
 
 use crate::Result;
+use crate::commands::writes;
 use crate::context::CommandContext;
 use crate::reply::{at, describe, with_list};
 use crate::sessions::is_transient;
@@ -50,24 +51,24 @@ impl<'a> Failures<'a> {
 
     /// Runs updates or deletes, and gives the outcomes of those that succeed, each with its index. In an unordered
     /// command, statements that are independent of each other overlap.
-    pub async fn attempt_all<S, T, Work: Future<Output = Result<T>>>(
+    pub async fn attempt_all(
         &mut self,
         collection: &Collection,
-        statements: Vec<S>,
-        parts: fn(&S) -> (&Query, Option<&Modification>),
-        run: impl Fn(Collection, S) -> Work,
-    ) -> Result<Vec<(usize, T)>> {
+        statements: Vec<Statement>,
+    ) -> Result<Vec<(usize, Found)>> {
         let (mut left, mut index, mut outcomes) = (VecDeque::from(statements), 0, Vec::new());
         while !left.is_empty() {
             let mut together = 1;
             if !self.is_ordered && self.outage.is_none() && left.len() > 1 {
-                let next = Vec::from_iter(left.iter().take(MAX_OVERLAPPING).map(parts));
+                let next = Vec::from_iter(
+                    left.iter().take(MAX_OVERLAPPING).filter_map(|it| Some((it.query()?, it.modification()))),
+                );
                 // If that cannot be told, the statement reports the cause.
                 together = collection.independent_statements(next.into_iter()).await.unwrap_or(0).max(1);
             }
-            let works = Vec::from_iter(
-                left.drain(..together).map(|statement| run(collection.clone().reserving_place(), statement)),
-            );
+            let works = Vec::from_iter(left.drain(..together).zip(index..).map(|(statement, index)| {
+                writes::run(self.context, collection.clone().reserving_place(), index, statement)
+            }));
             if together == 1 {
                 for work in works {
                     outcomes.extend(self.attempt(index, work).await?.map(|outcome| (index, outcome)));

@@ -80,6 +80,10 @@ impl Attribute {
         Self::Set(members.into_iter().map(wrap).collect())
     }
 
+    pub fn integer(integer: impl itoa::Integer) -> Self {
+        Self::Number(itoa::Buffer::new().format(integer).into())
+    }
+
     /// The value of a number that fits the type.
     pub fn as_integer<T: std::str::FromStr>(&self) -> Option<T> {
         if let Self::Number(digits) = self { digits.parse().ok() } else { None }

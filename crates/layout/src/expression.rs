@@ -49,6 +49,13 @@ impl Expression {
         self
     }
 
+    /// Also requires that an attribute is absent, or less than the value.
+    pub fn and_below(mut self, attribute: &str, value: Attribute) -> Self {
+        let (name, value) = (self.name(attribute), self.value(value));
+        self.require(format!("(attribute_not_exists({name}) OR {name} < {value})"));
+        self
+    }
+
     /// Also passes if there is no such item.
     pub fn or_absent(mut self) -> Self {
         let key = self.name(names::PARTITION_KEY);
@@ -89,9 +96,21 @@ impl Expression {
         self.update += &format!("{target} = {value}");
     }
 
-    /// Makes the removal of an attribute the whole update.
-    pub fn remove_only(&mut self, target: &str) {
-        self.update = format!("REMOVE {target}");
+    /// Adds an assignment of a value to an attribute.
+    pub fn assign(&mut self, attribute: &str, value: Attribute) {
+        let (name, value) = (self.name(attribute), self.value(value));
+        self.set(&name, &value);
+    }
+
+    /// Adds the removal of an attribute. No assignment may follow.
+    pub fn remove(&mut self, attribute: &str) {
+        let name = self.name(attribute);
+        let separator = match self.update.contains("REMOVE") {
+            true => ", ",
+            false if self.update.is_empty() => "REMOVE ",
+            false => " REMOVE ",
+        };
+        self.update += &format!("{separator}{name}");
     }
 
     pub fn fits(&self) -> bool {

@@ -7,6 +7,7 @@
 
 mod attribute;
 pub mod capacity;
+pub mod capped;
 pub mod codec;
 pub mod counter;
 mod design;
@@ -14,6 +15,7 @@ pub mod expiry;
 mod expression;
 pub mod index;
 pub mod key;
+mod mark;
 pub mod names;
 mod observed;
 pub mod partition;
@@ -32,12 +34,13 @@ pub use counter::{Counter, Generation};
 pub use design::DEFAULT_SHARDS;
 pub use expression::Expression;
 pub use index::Index;
+pub use mark::Mark;
 pub use observed::{IndexHistory, Observed};
 pub use range::{KeyRange, SortRange};
 pub use revision::{Revision, WriteId};
 pub use stamp::Stamp;
 pub use table::{InvalidPlan, Key, NativeIndex, Schema, Stored, Table, UniqueValue, Unstorable};
-pub use wire::WireItem;
+pub use wire::{Scalar, WireItem};
 
 /// The version of the stored format, which the catalog's records and plans carry. Earlier ones are read too.
 pub const FORMAT_VERSION: u8 = 2;

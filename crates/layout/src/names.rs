@@ -19,6 +19,12 @@ pub const VERSION: &str = "$ver";
 pub const COUNTED: &str = "$counted";
 /// On an item that a transaction may be moving to another key.
 pub const MOVING: &str = "$moving";
+/// See [`Mark`](crate::Mark).
+pub const MARK: &str = "$txn";
+/// On a placeholder, which has a mark and nothing else.
+pub const PLACEHOLDER: &str = "$vacant";
+/// Holds the time of expiry while the item is marked, so that DynamoDB does not delete it.
+pub const HELD_EXPIRY: &str = "$held_ttl";
 pub const EXPIRY: &str = "$ttl";
 pub const PARTS: &str = "$parts";
 
@@ -35,6 +41,7 @@ const SIDE_SUFFIX: &str = "--side";
 const CATALOG: &str = "dynaport-catalog";
 /// The table that names the active Region, before the prefix is put on.
 pub const EPOCH: &str = "dynaport-epoch";
+const LOG: &str = "dynaport-log";
 const MAX_NAME: usize = 255;
 const HASH_DIGITS: usize = 12;
 
@@ -56,7 +63,8 @@ pub(crate) fn field_in(attribute: &str, is_top: bool) -> Option<&str> {
 /// attributes, like index keys and the expiry time, follow from the document and the plan alone.
 pub fn is_derived(attribute: &str) -> bool {
     field_in(attribute, true).is_none()
-        && ![SHAPE, PARTS, STAMP, VERSION, COUNTED, MOVING].contains(&attribute)
+        && ![SHAPE, PARTS, STAMP, VERSION, COUNTED, MOVING, MARK, PLACEHOLDER, HELD_EXPIRY]
+            .contains(&attribute)
         && !REVISIONS.contains(&attribute)
 }
 
@@ -68,7 +76,10 @@ fn has_allowed_characters(name: &str) -> bool {
 /// Whether a plan may give a collection's table this name.
 pub(crate) fn is_valid_table(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
-    is_valid(name, MAX_NAME) && !lower.ends_with(SIDE_SUFFIX) && lower != CATALOG && !lower.ends_with(EPOCH)
+    is_valid(name, MAX_NAME)
+        && !lower.ends_with(SIDE_SUFFIX)
+        && ![CATALOG, LOG].contains(&&*lower)
+        && !lower.ends_with(EPOCH)
 }
 
 /// A valid name that stays recognisable, and that no other text gives.
@@ -104,6 +115,10 @@ impl Prefix {
 
     pub fn catalog(&self) -> String {
         self.main(CATALOG)
+    }
+
+    pub fn log(&self) -> String {
+        self.main(LOG)
     }
 
     pub fn epoch(&self) -> String {

@@ -33,6 +33,9 @@ pub struct Observed {
     /// Whether a document has been in more counts than a transaction can change. That ends the counters.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_uncountable: bool,
+    /// Whether a transaction has been too large for one request. Readers of ranges must then look out for the next.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_large_commits: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +96,7 @@ impl Observed {
         self.has_object_ids |= news.has_object_ids;
         self.has_other_ids |= news.has_other_ids;
         self.is_uncountable |= news.is_uncountable;
+        self.has_large_commits |= news.has_large_commits;
         self.checked.extend(news.checked.iter().cloned());
         self.incomplete.extend(news.incomplete.iter().cloned());
         for (name, news) in &news.indexes {

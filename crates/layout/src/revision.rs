@@ -7,10 +7,10 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 use crate::names::{COUNTED, MOVING, REVISIONS, STAMP, VERSION};
 use crate::wire::ItemWriter;
-use crate::{Attribute, Expression, Generation, Item, Stamp};
+use crate::{Attribute, Expression, Generation, Item, Mark, Stamp};
 
 /// Tells our ids from whatever an SDK puts into `$rev`.
-const MARK: char = '~';
+const OURS: char = '~';
 const COPIED: &str = "0";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Revision {
     /// Newest first. Empty for an item that an SDK made, or that is yet to be made.
     ids: Vec<String>,
     pub stamp: Stamp,
-    /// Orders the writes of a document's checked entries. It is the time of the last write that kept those up, in
+    /// Orders a document's checked entries and its change events. It is the time of the last write that had either, in
     /// microseconds since 1970, and rises with each even if clocks disagree. Zero if there has been none.
     pub version: u64,
     /// The generation of counters that the document is in. Setting it is no write of the document, so the ids stay.
@@ -37,7 +37,7 @@ impl std::fmt::Display for WriteId {
 
 impl WriteId {
     pub fn new(random: [u8; 6]) -> Self {
-        Self(format!("{MARK}{}", BASE64_URL_SAFE_NO_PAD.encode(random)))
+        Self(format!("{OURS}{}", BASE64_URL_SAFE_NO_PAD.encode(random)))
     }
 
     /// Moves the ids along by one and puts this one first, whatever they are.
@@ -81,8 +81,12 @@ impl Revision {
         Self { ids: [&id.0].into_iter().chain(&self.ids).take(REVISIONS.len()).cloned().collect(), ..*self }
     }
 
-    /// Requires that the item is there, and has been neither written nor counted since.
+    /// Requires that the item is there, has been neither written nor counted since, and has no [`Mark`].
     pub fn unchanged(&self) -> Expression {
+        Mark::require_none(self.unchanged_but_for_marks())
+    }
+
+    pub(crate) fn unchanged_but_for_marks(&self) -> Expression {
         let mut condition = match self.ids.first() {
             Some(newest) => Expression::default().and_text(REVISIONS[0], Some(newest)),
             // An SDK may have left it out, or set it to something other than text.
@@ -138,12 +142,23 @@ impl Revision {
             None => Some(self.ids.len()).filter(|&length| length < REVISIONS.len())?,
         };
         // An SDK replaces the newest id without keeping it, and that may have been ours.
-        self.ids[..since].iter().all(|id| id.starts_with(MARK)).then_some(false)
+        self.ids[..since].iter().all(|id| id.starts_with(OURS)).then_some(false)
     }
 
     /// Whether it is known to have been made from the other.
     pub fn descends_from(&self, other: &Self) -> bool {
         other.ids.first().is_some_and(|newest| self.ids.iter().skip(1).any(|id| id == newest))
+    }
+
+    /// Whether this write is among the last few.
+    pub fn has(&self, id: &WriteId) -> bool {
+        self.ids.contains(&id.0)
+    }
+
+    /// Whether this write inserted the document, if that can be told.
+    pub fn begins_with(&self, id: &WriteId) -> Option<bool> {
+        let is_oldest = self.ids.last() == Some(&id.0);
+        (!is_oldest || self.ids.len() < REVISIONS.len()).then_some(is_oldest)
     }
 
     /// Whether this write was the last.

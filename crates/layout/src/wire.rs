@@ -19,7 +19,27 @@ pub struct WireItem {
     json: Vec<u8>,
 }
 
+/// The value of an attribute in one of dynaport's own records.
+#[derive(Clone, Copy, Debug)]
+pub enum Scalar<'a> {
+    Text(&'a str),
+    Integer(u64),
+    Binary(&'a [u8]),
+}
+
 impl WireItem {
+    pub fn of_scalars(key: ItemKey, attributes: &[(&str, Scalar<'_>)]) -> Self {
+        let mut writer = ItemWriter::new(&key, 128);
+        for &(name, value) in attributes {
+            match value {
+                Scalar::Text(text) => writer.name(name).text(text),
+                Scalar::Integer(integer) => writer.name(name).integer(integer),
+                Scalar::Binary(data) => writer.name(name).binary(data),
+            }
+        }
+        writer.finish(key)
+    }
+
     /// An item whose attributes are all strings.
     pub fn of_text(key: ItemKey, attributes: &[(&str, &str)]) -> Self {
         let mut writer = ItemWriter::new(&key, 128);

@@ -2,6 +2,7 @@
 //! matches and which keys a document has in an index.
 
 mod arithmetic;
+mod capped;
 mod collation;
 pub mod command;
 mod condition;
@@ -37,6 +38,7 @@ mod unenforced;
 mod update;
 pub mod work;
 
+pub use capped::Cap;
 pub use collation::Collation;
 pub use command::Command;
 pub use condition::{Comparison, Condition, Test};
@@ -58,4 +60,4 @@ pub use scope::{Scope, Variable};
 pub use sort::{Sort, SortKey};
 pub use statement::{Aggregation, Modification, Query, Return, Statement, Verb};
 pub use unenforced::Unenforced;
-pub use update::Update;
+pub use update::{Update, describe_update};

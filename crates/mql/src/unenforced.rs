@@ -19,7 +19,6 @@ pub struct Unenforced {
 impl Unenforced {
     pub fn of_collection(given: Doc<'_>) -> Vec<Self> {
         let kinds = [
-            ("capped", "a table keeps no size limit"),
             ("timeseries", "a table keeps no buckets"),
             ("encryptedFields", "the gateway keeps no encrypted indexes"),
         ];

@@ -109,7 +109,7 @@ fn differences(plan: &CollectionPlan, source: &Collection) -> Vec<String> {
         ),
         (
             source.options.get_bool("capped").unwrap_or(false),
-            "it is capped, but a table keeps neither a size limit nor insertion order",
+            "it is capped: gateways keep its limits, one insert at a time, but an SDK's writes do not",
         ),
         (
             source.options.contains_key("expireAfterSeconds"),

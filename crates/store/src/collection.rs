@@ -6,7 +6,7 @@ use dynaport_layout::Stamp;
 use dynaport_mql::pipeline::Budget;
 use dynaport_mql::{Namespace, Scope};
 
-use crate::{Batches, Store, Transaction};
+use crate::{Batches, Store, Trace, Transaction, TransactionKey};
 
 /// Cheap to make and to clone.
 #[derive(Clone)]
@@ -29,6 +29,11 @@ pub struct Collection {
     pub(crate) allows_disk_use: bool,
     /// The stamp and the ObjectId for the one document that is inserted through it, if those were taken beforehand.
     pub(crate) reserved_place: Option<(Stamp, [u8; 12])>,
+    /// The retryable write that it serves, and the position of the statement.
+    pub(crate) retryable: Option<(TransactionKey, usize)>,
+    /// Rules out an answer from entries or counters alone.
+    pub(crate) reads_items: bool,
+    pub(crate) trace: Option<Trace>,
 }
 
 impl Collection {
@@ -46,6 +51,9 @@ impl Collection {
             sees_expired: false,
             allows_disk_use: true,
             reserved_place: None,
+            retryable: None,
+            reads_items: false,
+            trace: None,
         }
     }
 
@@ -83,6 +91,17 @@ impl Collection {
     pub fn reserving_place(self) -> Self {
         let host = self.store.host();
         Self { reserved_place: Some((Stamp(host.next_micros()), host.object_id())), ..self }
+    }
+
+    /// The same collection, with reads that see all that any earlier read has seen. DynamoDB commits an item and its
+    /// entries one by one, so these take each document from its item.
+    pub fn linearizable(self) -> Self {
+        Self { reads_items: true, ..self }
+    }
+
+    /// The same collection, with what it does noted there.
+    pub fn traced(self, trace: &Trace) -> Self {
+        Self { trace: Some(trace.clone()), ..self }
     }
 
     pub(crate) fn budget(&self) -> Budget {

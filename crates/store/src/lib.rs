@@ -27,6 +27,7 @@
 //! | Reach DynamoDB | [`Dynamo`], for a [`Target`] or an [`Endpoint`] |
 //! | Read and write documents | [`Collection`], with a [`Query`], a [`Modification`] or an [`Aggregation`] |
 //! | Change several documents atomically | [`Transaction`] |
+//! | Follow changes | [`ChangeStream`], or for a capped collection [`Tail`] |
 //! | Write a document only if nobody else has | [`Versioned`] |
 //! | Choose a new collection's keys | [`Design`] |
 //! | Mend index entries | [`Repairer`] |
@@ -38,34 +39,42 @@
 
 mod activity;
 mod catalog_cache;
+mod changes;
 mod collection;
 mod ddl;
 mod error;
 mod exec;
 mod maintain;
 mod query;
+mod sessions;
 mod store;
+mod trace;
 mod transaction;
 mod versioned;
 mod write;
 
 pub use activity::Activity;
+pub use changes::{ChangeStream, micros_of_timestamp, timestamp_of_micros};
 pub use collection::Collection;
 pub use ddl::{DataSize, Design, IndexesCreated, Statistics};
+pub use dynaport_catalog::log::{SessionKey, TransactionKey};
 pub use dynaport_dynamo::{
     Capabilities, Clock, Dynamo, Endpoint, Error as DynamoError, Host, InvalidTarget, Random, RetryPolicy,
     Routing, StaleReads, Target,
 };
 pub use dynaport_layout::names::Prefix;
 pub use dynaport_layout::plan::{Bucket, IndexPlan, KeyPart, Storage};
+pub use dynaport_mql::command::{Image, WatchOptions, WatchStart};
 pub use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 pub use dynaport_mql::{Aggregation, Code, Error, Modification, Namespace, Query, Return};
 pub use dynaport_query::QueryPlan;
 pub use error::Result;
-pub use exec::{Batches, CacheLimits, CacheUse};
+pub use exec::{Batches, CacheLimits, CacheUse, Tail};
 pub use maintain::scrub::{Damage, RepairObserver, RepairOptions, Repaired, Repairer, ScrubTally};
 pub use query::{Documents, Found, Inserted, Updated};
+pub use sessions::WriteClaim;
 pub use store::{Scans, Settings, Store};
-pub use transaction::Transaction;
+pub use trace::Trace;
+pub use transaction::{Losses, Transaction};
 pub use versioned::Versioned;
 pub use write::WRITE_CONCURRENCY;

@@ -11,8 +11,9 @@ use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
 use crate::exec::{MoveNotes, ReadCache, ScanLog};
 use crate::maintain::{expiry, scrub};
+use crate::sessions::{self, OwnedSessions};
 use crate::write::{ContentionLocks, ForceTransactions, ShapeCache, WriteQueues};
-use crate::{CacheLimits, Collection, Result, ddl};
+use crate::{CacheLimits, Collection, Result, ddl, transaction};
 
 /// Clones share it. Any number of stores, in any number of processes, may serve one target.
 #[derive(Clone)]
@@ -30,6 +31,7 @@ pub(crate) struct Shared {
     pub scans: ScanLog,
     pub move_notes: MoveNotes,
     pub cache: Option<Arc<ReadCache>>,
+    pub sessions: OwnedSessions,
 }
 
 #[derive(Clone, Debug)]
@@ -89,19 +91,34 @@ impl Store {
             contention: ContentionLocks::default(),
             scans: ScanLog::default(),
             move_notes: MoveNotes::default(),
+            sessions: OwnedSessions::default(),
         });
         shared
             .catalog_cache
             .spawn(expiry::ttl_sweeper(Arc::downgrade(&shared), shared.dynamo.clock().clone()));
         shared.catalog_cache.spawn(ddl::remove_abandoned_staging(Arc::downgrade(&shared)));
         shared.catalog_cache.spawn(scrub::run_scheduled(Arc::downgrade(&shared)));
+        shared.catalog_cache.spawn(transaction::finish_interrupted(Arc::downgrade(&shared)));
+        shared.catalog_cache.spawn(sessions::hand_over(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
 
     /// Lets the writes under way finish, and gives up the store's lease. Without this, changes of
     /// definition on other stores wait for the lease to run out.
     pub async fn close(&self) {
+        Box::pin(self.close_sessions()).await;
         self.0.catalog_cache.close().await;
+    }
+
+    /// Creates the table that retryable writes, large transactions and change streams need. Otherwise the first of
+    /// them waits for that.
+    pub async fn prepare_log(&self) -> Result<()> {
+        let catalog_cache = &self.0.catalog_cache;
+        if catalog_cache.has_lease && self.0.dynamo.is_writable() {
+            catalog_cache.prepare_log().await
+        } else {
+            Ok(())
+        }
     }
 
     /// The collection need not exist: the first write creates it.

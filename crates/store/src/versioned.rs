@@ -64,7 +64,7 @@ impl Collection {
             let message = format!("the document was read from {}, not {}", seen.namespace, self.namespace);
             return Err(Error::new(Code::InvalidNamespace, message));
         }
-        match Box::pin(self.write(Some(&seen.row), after)).await? {
+        match Box::pin(self.write(Some(&seen.row), after, None)).await? {
             CommitOutcome::Applied => Ok(true),
             CommitOutcome::Outdated(_) => Ok(false),
             CommitOutcome::Duplicate(duplicate) => Err(duplicate.error),

@@ -7,7 +7,7 @@ use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 use serde_json::{Value, json};
 
-use crate::resource::{TableResource, TableRole};
+use crate::resource::{self, TableResource, TableRole};
 use crate::{Error, json};
 
 /// For a managed policy, white space aside.
@@ -47,7 +47,9 @@ pub(crate) fn render(
     prefix: &Prefix,
     is_global: bool,
 ) -> Result<String, Error> {
-    let tables: Vec<_> = tables.iter().filter(|table| table.role != TableRole::Epoch).collect();
+    let log = resource::log(prefix);
+    let tables = tables.iter().filter(|table| !matches!(table.role, TableRole::Epoch | TableRole::Log));
+    let tables: Vec<_> = tables.chain([&log]).collect();
     let arn = |table: &&TableResource| table_arn(&table.name);
     // `follow --reverse` reads the streams of the collections' tables. A planned switch of Regions reads every
     // stream.
@@ -61,7 +63,11 @@ pub(crate) fn render(
     let statements = [
         allow("Tables", ON_TABLES, tables.iter().map(arn)),
         allow("Indexes", ON_INDEXES, indexes),
-        allow("Expiry", ON_EXPIRING_TABLES, tables.iter().filter(|table| table.may_expire).map(arn)),
+        allow(
+            "Expiry",
+            ON_EXPIRING_TABLES,
+            tables.iter().filter(|table| table.may_expire || table.role == TableRole::Log).map(arn),
+        ),
         allow("Streams", ON_STREAMS, streamed.map(|table| format!("{}/stream/*", arn(table)))),
         allow("NewCollections", &[ON_TABLES, ON_EXPIRING_TABLES, ON_STREAMS].concat(), later),
         allow("Epoch", if is_global { ON_EPOCH } else { ON_ABSENT_EPOCH }, once(table_arn(&prefix.epoch()))),

@@ -40,6 +40,8 @@ pub(crate) enum TableRole {
     Catalog,
     /// Names the active Region. It alone is strongly consistent across Regions.
     Epoch,
+    /// Gateways create it themselves, unless it needs a replica.
+    Log,
     Main,
     Side,
 }
@@ -62,6 +64,7 @@ pub(crate) fn list(tables: &[Table], prefix: &Prefix, has_epoch: bool) -> Result
         sort_key: None,
         ..TableResource::sorted(prefix.epoch(), Capacity::default())
     }));
+    resources.extend(has_epoch.then(|| log(prefix)));
     for table in tables {
         resources.extend(of_collection(table, prefix)?);
     }
@@ -70,6 +73,10 @@ pub(crate) fn list(tables: &[Table], prefix: &Prefix, has_epoch: bool) -> Result
         Some(repeated) => Err(Error::SharedTable(repeated.name.clone())),
         None => Ok(resources),
     }
+}
+
+pub(crate) fn log(prefix: &Prefix) -> TableResource {
+    TableResource { role: TableRole::Log, ..TableResource::sorted(prefix.log(), Capacity::default()) }
 }
 
 fn of_collection(table: &Table, prefix: &Prefix) -> Result<[TableResource; 2], Error> {
@@ -142,7 +149,7 @@ impl TableResource {
 
     /// Whether all deployments with one prefix share it, so that only one of them creates it.
     pub fn is_shared(&self) -> bool {
-        matches!(self.role, TableRole::Catalog | TableRole::Epoch)
+        matches!(self.role, TableRole::Catalog | TableRole::Epoch | TableRole::Log)
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = &NativeIndex> {

@@ -27,6 +27,7 @@ mod reverse;
 mod share;
 mod state;
 mod status;
+mod transactions;
 mod verify;
 
 use dynaport_catalog::Catalog;

@@ -46,6 +46,9 @@ pub async fn repair(
 ) -> Result<Repair, Error> {
     context.catalog().await?;
     let context = if options.dry_run { context } else { &context.heeding_epoch().await? };
+    if !options.dry_run {
+        Box::pin(context.finish_transactions()).await?;
+    }
     run(context, Some(selection), options).await
 }
 

@@ -8,7 +8,8 @@ use dynaport_mql::{Code, Error};
 use crate::{Header, OP_MSG, OP_QUERY, Result, violation};
 
 pub(crate) const CHECKSUM_PRESENT: u32 = 1;
-const MORE_TO_COME: u32 = 1 << 1;
+pub(crate) const MORE_TO_COME: u32 = 1 << 1;
+const EXHAUST_ALLOWED: u32 = 1 << 16;
 /// A receiver must understand each of these bits that is set.
 const REQUIRED_FLAGS: u32 = 0xFFFF;
 
@@ -27,6 +28,8 @@ pub struct Message<'a> {
     pub database: &'a str,
     /// Whether it came as OP_QUERY.
     pub is_legacy: bool,
+    /// Whether the client takes further replies without asking for each.
+    pub allows_exhaust: bool,
 }
 
 impl<'a> Message<'a> {
@@ -35,7 +38,7 @@ impl<'a> Message<'a> {
         match header.opcode() {
             OP_MSG => Self::parse_sections(header, Input(payload)),
             OP_QUERY => Self::parse_query(Input(payload)),
-            other => Err(violation(format!("opcode {other} is not supported; send uncompressed OP_MSG"))),
+            other => Err(violation(format!("opcode {other} is not supported; send OP_MSG"))),
         }
     }
 
@@ -73,7 +76,7 @@ impl<'a> Message<'a> {
         }
         let body = body.ok_or_else(|| violation("the message has no body"))?;
         let database = body.get("$db").and_then(Value::as_str).unwrap_or_default();
-        Ok(Self { body, sequences, database, is_legacy: false })
+        Ok(Self { body, sequences, database, is_legacy: false, allows_exhaust: flags & EXHAUST_ALLOWED != 0 })
     }
 
     fn parse_query(mut input: Input<'a>) -> Result<Self> {
@@ -83,7 +86,7 @@ impl<'a> Message<'a> {
         let query = input.document()?;
         // With a read preference, the command is wrapped.
         let body = query.get("$query").and_then(Value::as_document).unwrap_or(query);
-        Ok(Self { body, sequences: Vec::new(), database, is_legacy: true })
+        Ok(Self { body, sequences: Vec::new(), database, is_legacy: true, allows_exhaust: false })
     }
 }
 

@@ -18,9 +18,11 @@ use crate::item::{self, VALUE, to_json};
 /// The attribute with all of a definition but its plan, which is in `value`.
 pub(crate) const STATE: &str = "state";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Its serialized form is the `state` attribute, which has all but the plan.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
     /// With the indexes that are ready to be read. Those that are stored but not declared are `proposed`.
+    #[serde(skip, default = "unread_plan")]
     pub plan: CollectionPlan,
     pub lifecycle: Lifecycle,
     /// The catalog's version that first had this definition.
@@ -32,48 +34,24 @@ pub struct Definition {
     /// version, which no earlier record of that name can have reached.
     pub incarnation: u64,
     /// The planned keys of indexes that were dropped, for when they are declared again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shelved: Vec<IndexPlan>,
+    #[serde(default)]
     pub observed: Observed,
     /// That of the counters which writers keep up. Readers use them once [`Phase::Counting`] is over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generation: Option<Generation>,
     /// The catalog's version that first had `generation` and all of `observed`. No write may begin until every gateway
     /// has read it.
+    #[serde(default)]
     pub observed_at: u64,
-}
-
-/// The JSON of the `state` attribute.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StoredState {
-    lifecycle: Lifecycle,
-    version: u64,
-    worker: String,
-    incarnation: u64,
+    /// The change events, in Extended JSON, that are logged once the current [`Phase`]'s work is done.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    shelved: Vec<IndexPlan>,
-    #[serde(default)]
-    observed: Observed,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    generation: Option<Generation>,
-    #[serde(default)]
-    observed_at: u64,
+    pub events: Vec<String>,
 }
 
-impl StoredState {
-    pub fn with_plan(self, plan: CollectionPlan) -> Definition {
-        let Self { lifecycle, version, worker, incarnation, shelved, observed, generation, observed_at } =
-            self;
-        Definition {
-            plan,
-            lifecycle,
-            version,
-            worker,
-            incarnation,
-            shelved,
-            observed,
-            generation,
-            observed_at,
-        }
-    }
+fn unread_plan() -> CollectionPlan {
+    CollectionPlan::by_id(&dynaport_mql::Namespace::new("", ""), |_| false)
 }
 
 impl Definition {
@@ -92,6 +70,7 @@ impl Definition {
             observed,
             generation: None,
             observed_at: 0,
+            events: Vec::new(),
         }
     }
 
@@ -138,28 +117,7 @@ impl Definition {
 
     /// The record as it is stored.
     pub fn to_item(&self) -> WireItem {
-        let Self {
-            plan,
-            lifecycle,
-            version,
-            worker,
-            incarnation,
-            shelved,
-            observed,
-            generation,
-            observed_at,
-        } = self.clone();
-        let state = StoredState {
-            lifecycle,
-            version,
-            worker,
-            incarnation,
-            shelved,
-            observed,
-            generation,
-            observed_at,
-        };
-        let key = item::key(Kind::Collection.name(), &plan.namespace);
-        item::wire_item(key, &[(VALUE, &to_json(&plan)), (STATE, &to_json(&state))])
+        let key = item::key(Kind::Collection.name(), &self.plan.namespace);
+        item::wire_item(key, &[(VALUE, &to_json(&self.plan)), (STATE, &to_json(self))])
     }
 }

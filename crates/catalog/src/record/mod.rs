@@ -52,6 +52,8 @@ kinds! {
     Collection = "collection",
     /// A view's plan, or the marker of the catalog's format.
     View = "view",
+    /// A [`Watch`](crate::Watch).
+    Watch = "watch",
     /// A [`Lease`](crate::Lease).
     Lease = "lease",
     /// One item of the [`WriteFence`](crate::WriteFence).

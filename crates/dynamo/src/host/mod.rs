@@ -59,11 +59,19 @@ impl Host {
         id
     }
 
-    /// The microseconds since 1970, or one more than the last answer if that is later.
+    /// A hybrid logical clock: the microseconds since 1970, or one more than the latest time that it has given or
+    /// [observed](Self::observe_micros).
     pub fn next_micros(&self) -> u64 {
         let now = self.clock.timestamp().as_microsecond().unsigned_abs();
         self.last_micros.fetch_max(now, Relaxed);
         self.last_micros.fetch_add(1, Relaxed)
+    }
+
+    /// Makes [`next_micros`](Self::next_micros) later than another machine's time, unless that is over a day ahead.
+    pub fn observe_micros(&self, micros: u64) {
+        if micros / 1_000_000 < self.clock.unix_seconds() + 86_400 {
+            self.last_micros.fetch_max(micros + 1, Relaxed);
+        }
     }
 
     /// A new ObjectId in hex, for a name that is unique and sorts by age.

@@ -1,11 +1,11 @@
 //! `bulkWrite`: inserts, updates and deletes on several collections, one after the other.
 
-use dynaport_mql::Namespace;
 use dynaport_mql::command::{BulkOperation, BulkWrite};
 use dynaport_mql::raw::Builder;
+use dynaport_mql::{Namespace, Statement};
 use dynaport_store::Collection;
 
-use super::writes::{run_delete, run_update};
+use super::writes;
 use crate::Result;
 use crate::batch::Cursor;
 use crate::context::CommandContext;
@@ -28,7 +28,7 @@ pub async fn run(context: &CommandContext<'_>, bulk: BulkWrite) -> Result<Builde
         (Failures::new(context, is_ordered), BulkCounts::default(), Vec::new());
     for (index, (position, operation)) in operations.into_iter().enumerate() {
         let result = |ok: f64| Builder::new().with("ok", ok).with("idx", index as i32);
-        let work = run_one(&collections[position], operation, &mut totals, result(1.0));
+        let work = run_one(context, (&collections[position], index), operation, &mut totals, result(1.0));
         match (failures.attempt(index, work).await?, failures.listed().last()) {
             (Some(success), _) => results.extend((!lists_only_errors).then(|| success.finish())),
             (None, Some((failed, error))) if *failed == index => {
@@ -49,19 +49,21 @@ pub async fn run(context: &CommandContext<'_>, bulk: BulkWrite) -> Result<Builde
 
 /// Adds the operation's counts to the totals and to its own result.
 async fn run_one(
-    collection: &Collection,
+    context: &CommandContext<'_>,
+    (collection, index): (&Collection, usize),
     operation: BulkOperation,
     totals: &mut BulkCounts,
     result: Builder,
 ) -> Result<Builder> {
+    let run = |statement| writes::run(context, collection.clone(), index, statement);
     match operation {
         BulkOperation::Insert(document) => {
-            collection.insert_one(document).await?;
+            run(Statement::Insert(vec![document])).await?;
             totals.inserted += 1;
             Ok(result.with("n", 1))
         }
         BulkOperation::Update(statement) => {
-            let updated = Box::pin(run_update(collection, statement)).await?;
+            let updated = run(statement.into()).await?.updated;
             let upserted = u64::from(updated.upserted.is_some());
             totals.matched += updated.matched;
             totals.modified += updated.modified;
@@ -75,7 +77,7 @@ async fn run_one(
             })
         }
         BulkOperation::Delete(statement) => {
-            let deleted = Box::pin(run_delete(collection, statement)).await?;
+            let deleted = run(statement.into()).await?.updated.matched;
             totals.deleted += deleted;
             Ok(result.with("n", number(deleted)))
         }

@@ -9,8 +9,28 @@ use crate::context::CommandContext;
 use crate::reply::number;
 
 pub async fn create(context: &CommandContext<'_>, namespace: Namespace, options: DocBuf) -> Result<Builder> {
-    context.store().create(&namespace, options.as_doc()).await?;
+    match &context.transaction {
+        Some(transaction) => transaction.create(&namespace, options.as_doc()).await?,
+        None => context.store().create(&namespace, options.as_doc()).await?,
+    }
     Ok(Builder::new())
+}
+
+pub async fn convert_to_capped(
+    context: &CommandContext<'_>,
+    namespace: Namespace,
+    bytes: u64,
+) -> Result<Builder> {
+    context.store().convert_to_capped(&namespace, bytes).await.map(|()| Builder::new())
+}
+
+pub async fn clone_as_capped(
+    context: &CommandContext<'_>,
+    from: Namespace,
+    to: Namespace,
+    bytes: u64,
+) -> Result<Builder> {
+    context.store().clone_as_capped(&from, &to, bytes).await.map(|()| Builder::new())
 }
 
 pub async fn modify(context: &CommandContext<'_>, namespace: Namespace, options: DocBuf) -> Result<Builder> {

@@ -6,7 +6,7 @@ use dynaport_mql::{Code, Error};
 
 use super::hello::{VERSION, now, version};
 use crate::context::CommandContext;
-use crate::{Result, Role};
+use crate::{Result, Role, Topology};
 
 pub async fn run(context: &CommandContext<'_>, diagnostic: Diagnostic) -> Result<Builder> {
     Ok(match diagnostic {
@@ -22,10 +22,27 @@ pub async fn run(context: &CommandContext<'_>, diagnostic: Diagnostic) -> Result
         Diagnostic::CommandLine => command_line(),
         Diagnostic::HostInfo => host_info(context),
         Diagnostic::ServerStatus => server_status(context),
-        Diagnostic::ReplicaSetStatus => {
-            return Err(Error::new(Code::NoReplicationEnabled, "not running with --replSet"));
-        }
+        Diagnostic::ReplicaSetStatus => replica_set_status(context)?,
     })
+}
+
+fn replica_set_status(context: &CommandContext<'_>) -> Result<Builder> {
+    let Topology::ReplicaSet { name, address } = &context.gateway.topology else {
+        // Shells know a router by this detail.
+        let details = Some(Builder::new().with("info", "mongos").finish());
+        return Err(Error {
+            details,
+            ..Error::new(Code::CommandNotFound, "replSetGetStatus is not supported through a router")
+        });
+    };
+    let member = (Builder::new().with("_id", 0).with("name", &**address).with("health", 1.0))
+        .with("state", 1)
+        .with("stateStr", "PRIMARY")
+        .with("uptime", context.gateway.started.elapsed().as_secs() as i32)
+        .with("self", true)
+        .finish();
+    let status = Builder::new().with("set", &**name).with("date", now(context)).with("myState", 1);
+    Ok(status.with("members", OwnedValue::array([member.as_doc().into()])))
 }
 
 fn build_info() -> Builder {

@@ -71,7 +71,7 @@ pub async fn collection_statistics(
     scale: u64,
 ) -> Result<Builder> {
     let collection = context.collection(namespace);
-    let Statistics { bytes, side_bytes, indexes, .. } = collection.statistics().await?;
+    let Statistics { bytes, side_bytes, indexes, cap, .. } = collection.statistics().await?;
     let data = collection.data_size().await?;
     let mut reply = (Builder::new().with("ns", &*collection.namespace().to_string()))
         .with("size", number(data.bytes / scale))
@@ -80,7 +80,11 @@ pub async fn collection_statistics(
         reply = reply.with("avgObjSize", number(mean));
     }
     if indexes > 0 {
-        reply = reply.with("capped", false);
+        reply = reply.with("capped", cap.is_some());
+    }
+    if let Some(cap) = cap {
+        reply =
+            reply.with("max", number(cap.documents.unwrap_or(0))).with("maxSize", number(cap.bytes / scale));
     }
     Ok((reply.with("storageSize", number(bytes / scale)))
         .with("nindexes", number(indexes as u64))
@@ -137,6 +141,7 @@ impl DatabaseTotals {
             bytes: sum.bytes + one.bytes,
             side_bytes: sum.side_bytes + one.side_bytes,
             indexes: sum.indexes + one.indexes,
+            cap: None,
         });
         Ok(Self { collections, views, sum })
     }

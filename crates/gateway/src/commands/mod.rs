@@ -11,7 +11,7 @@ mod listings;
 mod reads;
 mod sasl;
 mod sessions;
-mod writes;
+pub mod writes;
 
 use dynaport_mql::command::Body;
 use dynaport_mql::raw::Builder;
@@ -29,6 +29,7 @@ pub fn run<'a>(context: &'a CommandContext<'a>, body: Body) -> BoxFuture<'a, Res
         Body::Count { namespace, query } => reads::count(context, namespace, query).boxed(),
         Body::Distinct { namespace, key, query } => reads::distinct(context, namespace, key, query).boxed(),
         Body::Aggregate(aggregate) => reads::aggregate(context, aggregate).boxed(),
+        Body::Watch(watch) => reads::watch(context, watch).boxed(),
         Body::Explain(explain) => explain::run(context, explain).boxed(),
 
         Body::Insert(batch) => writes::insert(context, batch).boxed(),
@@ -42,6 +43,12 @@ pub fn run<'a>(context: &'a CommandContext<'a>, body: Body) -> BoxFuture<'a, Res
 
         Body::Create { namespace, options } => collections::create(context, namespace, options).boxed(),
         Body::CollMod { namespace, options } => collections::modify(context, namespace, options).boxed(),
+        Body::ConvertToCapped { namespace, bytes } => {
+            collections::convert_to_capped(context, namespace, bytes).boxed()
+        }
+        Body::CloneAsCapped { from, to, bytes } => {
+            collections::clone_as_capped(context, from, to, bytes).boxed()
+        }
         Body::Rename(rename) => collections::rename(context, rename).boxed(),
         Body::Drop(namespace) => collections::drop_collection(context, namespace).boxed(),
         Body::DropDatabase => collections::drop_database(context).boxed(),

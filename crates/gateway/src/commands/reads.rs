@@ -1,12 +1,12 @@
-//! `find`, `count`, `distinct` and `aggregate`.
+//! `find`, `count`, `distinct` and `aggregate`, which also opens change streams.
 
-use dynaport_mql::command::{Aggregate, Find};
+use dynaport_mql::command::{Aggregate, Find, Watch};
 use dynaport_mql::raw::{Builder, OwnedValue};
 use dynaport_mql::{Namespace, Query};
 use dynaport_store::Batches;
 
 use crate::Result;
-use crate::batch::Cursor;
+use crate::batch::{Cursor, Source};
 use crate::context::CommandContext;
 use crate::reply::number;
 
@@ -14,11 +14,18 @@ use crate::reply::number;
 const FIRST_BATCH: u64 = 101;
 
 pub async fn find(context: &CommandContext<'_>, find: Find) -> Result<Builder> {
-    let Find { namespace, query, batch_size, is_single_batch, has_no_timeout } = find;
+    let Find { namespace, query, batch_size, is_single_batch, has_no_timeout, tailing } = find;
     let (size, limit) = (batch_size.unwrap_or(FIRST_BATCH), query.limit.unwrap_or(u64::MAX));
-    let batches = Batches::new(size);
-    let documents = context.collection(namespace.clone()).in_batches(&batches).find(query).await?;
-    let mut cursor = Cursor::new(namespace, documents).announcing(batches).at_most(limit);
+    let (collection, batches) = (context.collection(namespace.clone()), Batches::new(size));
+    let mut cursor = match tailing {
+        None => Cursor::new(namespace, collection.in_batches(&batches).find(query).await?)
+            .announcing(batches)
+            .at_most(limit),
+        Some(tailing) => match Box::pin(collection.tail(query)).await? {
+            Some(tail) => Cursor::from_source(namespace, Source::Tail(tail.into(), tailing)).at_most(limit),
+            None => Cursor::over(namespace, Vec::new()),
+        },
+    };
     cursor.has_no_timeout = has_no_timeout;
     cursor.first_batch(context, size, is_single_batch).await
 }
@@ -36,7 +43,7 @@ pub async fn distinct(
     let values = context.collection(namespace).distinct(&key, query).await?;
     let mut reply = Builder::new();
     reply.push_array("values", values.iter().map(OwnedValue::as_value));
-    Ok(reply)
+    Ok(context.with_snapshot_time(reply))
 }
 
 pub async fn aggregate(context: &CommandContext<'_>, aggregate: Aggregate) -> Result<Builder> {
@@ -45,4 +52,12 @@ pub async fn aggregate(context: &CommandContext<'_>, aggregate: Aggregate) -> Re
     let batches = Batches::new(size);
     let documents = context.collection(namespace.clone()).in_batches(&batches).aggregate(aggregation).await?;
     Cursor::new(namespace, documents).announcing(batches).open(context, Some(size)).await
+}
+
+pub async fn watch(
+    context: &CommandContext<'_>,
+    Watch { namespace, options, batch_size }: Watch,
+) -> Result<Builder> {
+    let changes = Source::Changes(context.store().watch(&namespace, options).await?.into());
+    Cursor::from_source(namespace, changes).open(context, Some(batch_size.unwrap_or(FIRST_BATCH))).await
 }

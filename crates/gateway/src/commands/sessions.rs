@@ -2,16 +2,33 @@
 
 use dynaport_mql::command::{SessionSet, TransactionRef};
 use dynaport_mql::raw::{Builder, OwnedValue};
+use dynaport_mql::{Code, Error};
 
 use crate::Result;
 use crate::context::CommandContext;
-use crate::sessions::{SessionId, TransactionId};
+use crate::reply::with_labels;
+use crate::sessions::{SessionId, TransactionId, UUID_SUBTYPE};
 
-const UUID_SUBTYPE: u8 = 4;
-
+/// A commit whose outcome this gateway does not know is settled in DynamoDB: it has been applied, or now never will be.
 pub async fn commit(context: &CommandContext<'_>, transaction: TransactionRef) -> Result<Builder> {
-    let id = close_cursors(context, transaction);
-    context.gateway.sessions.commit(&id)?.await.map(|()| Builder::new())
+    let (id, sessions) = (close_cursors(context, transaction), &context.gateway.sessions);
+    if sessions.knows(&id) {
+        match sessions.commit(&id)?.await {
+            Ok(time) => {
+                time.into_iter().for_each(|time| context.trace.note_commit(time));
+                return Ok(Builder::new());
+            }
+            Err(error) if !error.is_outage() && error.code != Code::NetworkTimeout => return Err(error),
+            Err(_) => {}
+        }
+    }
+    match context.store().settle_transaction(id.session.key(id.number)).await {
+        Ok(true) => Ok(Builder::new()),
+        Ok(false) => {
+            Err(Error::new(Code::NoSuchTransaction, format!("Transaction {} has been aborted.", id.number)))
+        }
+        Err(error) => Err(with_labels(error, &["RetryableWriteError"])),
+    }
 }
 
 pub async fn abort(context: &CommandContext<'_>, transaction: TransactionRef) -> Result<Builder> {
@@ -41,6 +58,7 @@ pub async fn end(context: &CommandContext<'_>, chosen: SessionSet) -> Result<Bui
     let is_chosen = |session: &SessionId| is_among(context, &chosen, session);
     context.gateway.cursors.end_sessions(is_chosen);
     context.gateway.sessions.end(is_chosen);
+    context.gateway.retryable_writes.end(is_chosen);
     Ok(Builder::new())
 }
 

@@ -1,5 +1,6 @@
 //! A parsed command.
 
+use super::change_stream::Watch;
 use super::concerns::ReadOptions;
 use super::connection::{Diagnostic, Hello, SaslStart};
 use super::cursors::GetMore;
@@ -59,6 +60,7 @@ pub enum Body {
         query: Query,
     },
     Aggregate(Aggregate),
+    Watch(Watch),
     /// Also an `aggregate` with `explain: true`.
     Explain(Explain),
 
@@ -80,6 +82,15 @@ pub enum Body {
     CollMod {
         namespace: Namespace,
         options: DocBuf,
+    },
+    ConvertToCapped {
+        namespace: Namespace,
+        bytes: u64,
+    },
+    CloneAsCapped {
+        from: Namespace,
+        to: Namespace,
+        bytes: u64,
     },
     Rename(Rename),
     Drop(Namespace),

@@ -20,6 +20,8 @@ pub struct ReadOptions {
     pub level: ReadConcernLevel,
     /// Whether the read concern has an `afterClusterTime`.
     pub is_causal: bool,
+    /// The `atClusterTime` of a snapshot.
+    pub at: Option<u64>,
     pub mode: ReadPreferenceMode,
     pub max_staleness: Option<Duration>,
 }
@@ -46,9 +48,7 @@ pub enum ReadPreferenceMode {
 
 impl ReadOptions {
     /// Whether a read may miss the latest writes. Nothing else decides that.
-    ///
-    /// Most drivers send no read preference to a standalone server, so the read concern `available` says the same
-    /// as a preference for a secondary.
+    /// The read concern `available` says the same as a preference for a secondary.
     pub(super) fn accepts_lag(self, in_transaction: bool, cache_age: Option<Duration>) -> bool {
         use ReadConcernLevel::{Available, Linearizable, Local, Majority, Snapshot};
         let is_too_stale = self.max_staleness.zip(cache_age).is_some_and(|(bound, age)| age >= bound);
@@ -61,11 +61,24 @@ impl ReadOptions {
         }
     }
 
+    /// Whether MongoDB promises that the read sees all that an earlier read has seen, even of a write that is not yet
+    /// acknowledged.
+    pub fn is_monotonic(self) -> bool {
+        self.level == ReadConcernLevel::Linearizable
+            || self.level == ReadConcernLevel::Majority && self.is_causal
+    }
+
     /// `inherited` stands for a concern or a preference that is left out.
     pub(super) fn parse(arguments: Arguments<'_>, inherited: Self) -> Result<Self> {
         let mut options = inherited;
         if let Some(concern) = arguments.document("readConcern")? {
             (options.level, options.is_causal) = read_concern(concern)?;
+            options.at = timestamp(concern, "atClusterTime")?;
+            if options.at.is_some() && (options.level != ReadConcernLevel::Snapshot || options.is_causal) {
+                return invalid(
+                    "atClusterTime can be set only if level is snapshot, and without afterClusterTime",
+                );
+            }
         }
         if let Some(preference) = arguments.document("$readPreference")? {
             let preference = Arguments::new("readPreference", preference);
@@ -113,16 +126,20 @@ impl ReadPreferenceMode {
 fn read_concern(concern: Doc<'_>) -> Result<(ReadConcernLevel, bool)> {
     let level = Arguments::new("readConcern", concern).text("level")?;
     let level = level.map_or(Ok(ReadConcernLevel::Local), ReadConcernLevel::named)?;
-    match concern.get("afterClusterTime").map(Value::view) {
-        None => Ok((level, false)),
-        Some(View::Timestamp(0)) => invalid("afterClusterTime cannot be a null timestamp"),
-        Some(View::Timestamp(_))
-            if matches!(level, ReadConcernLevel::Available | ReadConcernLevel::Linearizable) =>
-        {
+    match timestamp(concern, "afterClusterTime")? {
+        Some(0) => invalid("afterClusterTime cannot be a null timestamp"),
+        Some(_) if matches!(level, ReadConcernLevel::Available | ReadConcernLevel::Linearizable) => {
             invalid("afterClusterTime can be set only if level is majority, local or snapshot")
         }
-        Some(View::Timestamp(_)) => Ok((level, true)),
-        Some(_) => Err(Error::new(Code::TypeMismatch, "`afterClusterTime` must be a timestamp")),
+        after => Ok((level, after.is_some())),
+    }
+}
+
+pub(super) fn timestamp(fields: Doc<'_>, name: &str) -> Result<Option<u64>> {
+    match fields.get(name).map(Value::view) {
+        None => Ok(None),
+        Some(View::Timestamp(time)) => Ok(Some(time)),
+        Some(_) => Err(Error::new(Code::TypeMismatch, format!("`{name}` must be a timestamp"))),
     }
 }
 
@@ -164,10 +181,6 @@ fn check_level(
         (Some(_), _) | (None, Local) => Ok(()),
         _ if spec.category != Category::Read || (level == Snapshot && name == "count") => {
             invalid(&format!("Command {name} does not support this readConcern level"))
-        }
-        // Drivers repeat the level of the read that opened the cursor.
-        (None, Snapshot) if name != "getMore" => {
-            Err(Error::not_implemented("snapshot reads outside a transaction"))
         }
         _ => Ok(()),
     }

@@ -1,12 +1,14 @@
 //! The handshake, the login, and what drivers, shells and tools ask about the server when they connect.
 
+use std::time::Duration;
+
 use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
 use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
-use crate::Error;
-use crate::raw::{Doc, Kind};
+use crate::raw::{Doc, DocBuf, Kind, Value};
+use crate::{Code, Error};
 
 pub(super) const HELLO: CommandSpec = CommandSpec {
     names: &["hello", "isMaster", "ismaster"],
@@ -15,7 +17,14 @@ pub(super) const HELLO: CommandSpec = CommandSpec {
     in_transaction: InTransaction::Allowed,
     // Drivers offer features here, and use only those that the reply confirms.
     options: Options {
-        honoured: &["helloOk", "loadBalanced", "saslSupportedMechs"],
+        honoured: &[
+            "helloOk",
+            "loadBalanced",
+            "saslSupportedMechs",
+            "compression",
+            "topologyVersion",
+            "maxAwaitTimeMS",
+        ],
         ignored: &["*"],
         ..Options::NONE
     },
@@ -77,13 +86,17 @@ pub(super) const SERVER_STATUS: CommandSpec =
 pub(super) const REPL_SET_GET_STATUS: CommandSpec =
     diagnostic!(["replSetGetStatus"], Read, |_| Diagnostic::ReplicaSetStatus);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Hello {
     /// Whether it was spelled `isMaster`, whose reply has other names.
     pub is_legacy: bool,
     pub is_hello_ok: bool,
     pub is_load_balanced: bool,
     pub asks_for_mechanisms: bool,
+    /// The names of the compressors that the client offers.
+    pub compressors: Option<Vec<String>>,
+    /// The `topologyVersion` that the client has seen, and how long to wait for another.
+    pub awaits: Option<(DocBuf, Duration)>,
 }
 
 #[derive(Clone, Debug)]
@@ -114,7 +127,20 @@ pub enum Diagnostic {
 
 fn hello(parser: &CommandParser<'_>) -> Result<Body> {
     let arguments = parser.arguments;
+    let awaits = match (arguments.document("topologyVersion")?, arguments.count("maxAwaitTimeMS")?) {
+        (Some(version), Some(millis)) => Some((version.into(), Duration::from_millis(millis))),
+        (None, None) => None,
+        _ => {
+            return Err(Error::new(
+                Code(31368),
+                "'topologyVersion' and 'maxAwaitTimeMS' must be given together",
+            ));
+        }
+    };
+    let names = |offered: Doc<'_>| offered.values().filter_map(Value::as_str).map(String::from).collect();
     Ok(Body::Hello(Hello {
+        awaits,
+        compressors: arguments.array("compression")?.map(names),
         is_legacy: arguments.body().get("hello").is_none(),
         is_hello_ok: arguments.flag("helloOk")?,
         is_load_balanced: arguments.flag("loadBalanced")?,

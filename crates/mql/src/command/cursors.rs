@@ -1,5 +1,7 @@
 //! `getMore` and `killCursors`.
 
+use std::time::Duration;
+
 use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
@@ -32,6 +34,8 @@ pub struct GetMore {
     pub namespace: Namespace,
     /// Unset means as many documents as fit.
     pub batch_size: Option<u64>,
+    /// `maxTimeMS`. For a cursor that awaits data, it says how long to wait.
+    pub max_time: Option<Duration>,
 }
 
 fn get_more(parser: &CommandParser<'_>) -> Result<Body> {
@@ -40,6 +44,7 @@ fn get_more(parser: &CommandParser<'_>) -> Result<Body> {
         cursor_id: arguments.required("getMore", Arguments::integer)?,
         namespace: Namespace::new(parser.database, arguments.required("collection", Arguments::text)?),
         batch_size: arguments.count("batchSize")?.filter(|&size| size > 0),
+        max_time: arguments.count("maxTimeMS")?.filter(|&millis| millis > 0).map(Duration::from_millis),
     }))
 }
 

@@ -12,7 +12,7 @@ pub(super) const CREATE: CommandSpec = CommandSpec {
     names: &["create"],
     category: Category::Definition,
     access: Access::Write,
-    in_transaction: InTransaction::Refused,
+    in_transaction: InTransaction::Allowed,
     options: Options {
         honoured: &[
             "collation",
@@ -23,17 +23,13 @@ pub(super) const CREATE: CommandSpec = CommandSpec {
             "pipeline",
             "idIndex",
             "autoIndexId",
-        ],
-        ignored: &["storageEngine", "indexOptionDefaults", "changeStreamPreAndPostImages", "flags"],
-        refused: &[
             "capped",
             "size",
             "max",
-            "timeseries",
-            "expireAfterSeconds",
-            "clusteredIndex",
-            "encryptedFields",
+            "changeStreamPreAndPostImages",
         ],
+        ignored: &["storageEngine", "indexOptionDefaults", "flags"],
+        refused: &["timeseries", "expireAfterSeconds", "clusteredIndex", "encryptedFields"],
         nested: &[],
     },
     stable_api: Some(&["autoIndexId", "flags", "indexOptionDefaults", "storageEngine"]),
@@ -42,6 +38,7 @@ pub(super) const CREATE: CommandSpec = CommandSpec {
 
 pub(super) const DROP: CommandSpec = CommandSpec {
     names: &["drop"],
+    in_transaction: InTransaction::Refused,
     options: Options::NONE,
     stable_api: Some(&[]),
     parse: |parser| parser.namespace().map(Body::Drop),
@@ -51,9 +48,19 @@ pub(super) const DROP: CommandSpec = CommandSpec {
 pub(super) const COLL_MOD: CommandSpec = CommandSpec {
     names: &["collMod"],
     options: Options {
-        honoured: &["validator", "validationLevel", "validationAction", "viewOn", "pipeline", "index"],
-        ignored: &["changeStreamPreAndPostImages"],
-        refused: &["cappedSize", "cappedMax", "timeseries", "expireAfterSeconds", "dryRun"],
+        honoured: &[
+            "validator",
+            "validationLevel",
+            "validationAction",
+            "viewOn",
+            "pipeline",
+            "index",
+            "changeStreamPreAndPostImages",
+            "cappedSize",
+            "cappedMax",
+        ],
+        ignored: &[],
+        refused: &["timeseries", "expireAfterSeconds", "dryRun"],
         nested: &[(
             "index",
             Options {
@@ -75,11 +82,29 @@ pub(super) const RENAME: CommandSpec = CommandSpec {
     ..DROP
 };
 
+pub(super) const CONVERT_TO_CAPPED: CommandSpec = CommandSpec {
+    names: &["convertToCapped"],
+    options: Options { honoured: &["size"], ..Options::NONE },
+    parse: |parser| Ok(Body::ConvertToCapped { namespace: parser.namespace()?, bytes: capped_size(parser)? }),
+    ..RENAME
+};
+
+pub(super) const CLONE_AS_CAPPED: CommandSpec = CommandSpec {
+    names: &["cloneCollectionAsCapped"],
+    options: Options { honoured: &["toCollection", "size"], ..Options::NONE },
+    parse: |parser| {
+        let to = Namespace::new(parser.database, parser.arguments.required("toCollection", Arguments::text)?);
+        Ok(Body::CloneAsCapped { from: parser.namespace()?, to, bytes: capped_size(parser)? })
+    },
+    ..RENAME
+};
+
 pub(super) const DROP_DATABASE: CommandSpec =
     CommandSpec { names: &["dropDatabase"], parse: drop_database, ..DROP };
 
 pub(super) const CREATE_INDEXES: CommandSpec = CommandSpec {
     names: &["createIndexes"],
+    in_transaction: InTransaction::Allowed,
     options: Options {
         honoured: &["indexes", "commitQuorum", "ignoreUnknownIndexOptions"],
         ignored: &["v"],
@@ -114,6 +139,12 @@ pub struct CreateIndexes {
 fn collection_options(parser: &CommandParser<'_>) -> DocBuf {
     let own = parser.arguments.fields().filter(|(name, _)| parser.spec.options.accepts(name));
     own.fold(Builder::new(), |options, (name, value)| options.with(name, value)).finish()
+}
+
+fn capped_size(parser: &CommandParser<'_>) -> Result<u64> {
+    let size = parser.arguments.integer("size").ok().flatten().filter(|size| *size > 0);
+    size.map(i64::unsigned_abs)
+        .ok_or_else(|| Error::new(Code::InvalidOptions, "a capped collection needs a size above zero"))
 }
 
 fn rename(parser: &CommandParser<'_>) -> Result<Body> {

@@ -10,6 +10,7 @@ use super::sessions::{self, SessionUuid, TransactionRef};
 use super::spec::{Category, CommandSpec};
 use super::{Result, stable_api};
 use crate::raw::Doc;
+use crate::{Code, Error};
 
 /// A command whose own fields have not been looked at yet.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +19,11 @@ pub struct Envelope<'a> {
     pub database: &'a str,
     pub session: Option<SessionUuid>,
     pub transaction: Option<TransactionRef>,
-    /// `maxTimeMS`.
+    /// The `txnNumber` of a retryable write.
+    pub write_number: Option<i64>,
+    /// The latest that the client has heard of, as a timestamp's bits.
+    pub cluster_time: Option<u64>,
+    /// `maxTimeMS`, which means something else to a `getMore`.
     pub time_limit: Option<Duration>,
     /// The longest that a cache could make a read lag, if it accepts lag. A read preference with a smaller
     /// `maxStalenessSeconds` then counts as `primary`.
@@ -39,7 +44,25 @@ impl<'a> Envelope<'a> {
         let time_limit =
             arguments.count("maxTimeMS")?.filter(|&millis| millis > 0).map(Duration::from_millis);
         let transaction = TransactionRef::parse(arguments, session)?;
-        Ok(Self { spec, database, session, transaction, time_limit, cache_age: None, arguments })
+        let write_number = arguments.integer("txnNumber")?.filter(|_| transaction.is_none());
+        if write_number.is_some() && spec.category != Category::Write {
+            let message =
+                "txnNumber may only be provided for multi-document transactions and retryable write commands";
+            return Err(Error::new(Code(50768), message));
+        }
+        let cluster_time =
+            arguments.document("$clusterTime")?.map(|gossip| concerns::timestamp(gossip, "clusterTime"));
+        Ok(Self {
+            spec,
+            database,
+            session,
+            transaction,
+            write_number,
+            cluster_time: cluster_time.transpose()?.flatten(),
+            time_limit: time_limit.filter(|_| spec.name() != "getMore"),
+            cache_age: None,
+            arguments,
+        })
     }
 
     /// The command, or the error that the gateway answers it with.

@@ -12,6 +12,7 @@
 
 mod arguments;
 mod body;
+mod change_stream;
 mod concerns;
 mod connection;
 mod cursors;
@@ -31,13 +32,14 @@ mod writes;
 
 pub use arguments::{MAX_WRITE_BATCH, Sequence};
 pub use body::{Body, Command, CommonOptions};
+pub use change_stream::{Image, Watch, WatchOptions, WatchStart};
 pub use concerns::{ReadConcernLevel, ReadOptions, ReadPreferenceMode};
 pub use connection::{Diagnostic, Hello, SaslStart};
 pub use cursors::GetMore;
 pub use definitions::{CreateIndexes, Rename};
 pub use envelope::Envelope;
 pub use listings::Listing;
-pub use reads::{Aggregate, Explain, Find};
+pub use reads::{Aggregate, Explain, Find, Tailing};
 pub use sessions::{SessionSet, SessionUuid, TransactionRef};
 pub use shorthand::complete;
 pub use spec::{Access, Category, CommandSpec, InTransaction, Options};

@@ -3,6 +3,7 @@
 use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
+use super::change_stream;
 use super::concerns::ReadConcernLevel;
 use super::envelope::Envelope;
 use super::parser::CommandParser;
@@ -30,10 +31,12 @@ pub(super) const FIND: CommandSpec = CommandSpec {
             "batchSize",
             "singleBatch",
             "noCursorTimeout",
+            "tailable",
+            "awaitData",
             "allowDiskUse",
         ],
         ignored: &["allowPartialResults", "oplogReplay"],
-        refused: &["tailable", "awaitData", "returnKey", "showRecordId"],
+        refused: &["returnKey", "showRecordId"],
         nested: &[],
     },
     stable_api: Some(&[
@@ -105,6 +108,14 @@ pub struct Find {
     pub batch_size: Option<u64>,
     pub is_single_batch: bool,
     pub has_no_timeout: bool,
+    pub tailing: Option<Tailing>,
+}
+
+/// What a tailable cursor does at the end of its capped collection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tailing {
+    Returns,
+    AwaitsData,
 }
 
 #[derive(Clone, Debug)]
@@ -126,7 +137,29 @@ pub struct Explain {
 
 fn find(parser: &CommandParser<'_>) -> Result<Body> {
     let arguments = parser.arguments;
+    let tailing = match (arguments.flag("tailable")?, arguments.flag("awaitData")?) {
+        (false, false) => None,
+        (false, true) => {
+            return Err(Error::new(
+                Code::FailedToParse,
+                "Cannot set 'awaitData' without also setting 'tailable'",
+            ));
+        }
+        _ if arguments.flag("singleBatch")? => {
+            return Err(Error::new(
+                Code::BadValue,
+                "cannot use tailable option with the 'singleBatch' option",
+            ));
+        }
+        _ if parser.transaction.is_some() => {
+            let message = "Cannot open a tailable cursor in a multi-document transaction";
+            return Err(Error::new(Code::OperationNotSupportedInTransaction, message));
+        }
+        (true, false) => Some(Tailing::Returns),
+        (true, true) => Some(Tailing::AwaitsData),
+    };
     Ok(Body::Find(Find {
+        tailing,
         namespace: parser.namespace()?,
         query: Query {
             projection: arguments.owned_document("projection")?,
@@ -169,6 +202,10 @@ fn aggregate(parser: &CommandParser<'_>) -> Result<Body> {
         hint: arguments.hint()?,
         accepts_lag: parser.accepts_lag(),
     };
+    if aggregation.writes() && parser.read.level == ReadConcernLevel::Snapshot && parser.transaction.is_none()
+    {
+        return Err(Error::not_implemented("$out and $merge with the read concern `snapshot`"));
+    }
     if aggregation.writes() && parser.read.level == ReadConcernLevel::Linearizable {
         let message = "$out and $merge cannot be used with a 'linearizable' read concern level";
         return Err(Error::new(Code::InvalidOptions, message));
@@ -182,6 +219,12 @@ fn aggregate(parser: &CommandParser<'_>) -> Result<Body> {
         Ok(Some(1)) => Namespace::without_collection(parser.database),
         _ => parser.namespace()?,
     };
+    if aggregation.pipeline.first().is_some_and(|first| first.get(change_stream::STAGE).is_some()) {
+        return match explains_itself || parser.is_explained {
+            true => Err(Error::not_implemented("`explain` of a change stream")),
+            false => change_stream::parse(parser, namespace, aggregation).map(Body::Watch),
+        };
+    }
     if explains_itself {
         let access = if aggregation.writes() { Access::Write } else { Access::Read };
         let statement = Statement::Aggregate(aggregation);

@@ -71,7 +71,6 @@ impl SessionSet {
 }
 
 impl TransactionRef {
-    /// A `txnNumber` outside a transaction asks for a retryable write, which is refused.
     pub(super) fn parse(arguments: Arguments<'_>, session: Option<SessionUuid>) -> Result<Option<Self>> {
         let invalid = |message| Err(Error::new(Code::InvalidOptions, message));
         let number = arguments.integer("txnNumber")?;
@@ -81,11 +80,12 @@ impl TransactionRef {
             }
             (Some(true), _) => invalid("Specifying autocommit=true is not allowed."),
             (Some(false), None) => invalid("'autocommit' requires a session and a transaction number"),
-            // Drivers know this message by its first words, and tell the user what to do.
-            (None, _) if number.is_some() => Err(Error::new(
-                Code::IllegalOperation,
-                "Transaction numbers are only allowed in transactions: connect with retryWrites=false",
-            )),
+            (None, None) if number.is_some() => {
+                invalid("Transaction number requires a session ID to also be specified")
+            }
+            (None, Some((_, ..0))) => {
+                Err(Error::new(Code::BadValue, "Transaction number cannot be negative"))
+            }
             (None, _) if arguments.value("startTransaction").is_some() => {
                 invalid("'startTransaction' field requires 'autocommit' field to also be specified")
             }

@@ -102,17 +102,17 @@ impl Options {
             "apiVersion",
             "apiStrict",
             "apiDeprecationErrors",
+            "$clusterTime",
         ],
-        ignored: &["comment", "$clusterTime"],
+        ignored: &["comment"],
         refused: &[],
         nested: &[
             (
                 "readConcern",
                 Self {
-                    honoured: &["level", "afterClusterTime"],
+                    honoured: &["level", "afterClusterTime", "atClusterTime"],
                     ignored: &["provenance"],
-                    refused: &["atClusterTime"],
-                    nested: &[],
+                    ..Self::NONE
                 },
             ),
             (

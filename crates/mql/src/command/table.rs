@@ -24,6 +24,8 @@ pub static COMMANDS: &[&CommandSpec] = &[
     &listings::LIST_INDEXES,
     &definitions::CREATE,
     &definitions::COLL_MOD,
+    &definitions::CONVERT_TO_CAPPED,
+    &definitions::CLONE_AS_CAPPED,
     &definitions::RENAME,
     &definitions::DROP,
     &definitions::DROP_DATABASE,
@@ -59,7 +61,6 @@ pub static COMMANDS: &[&CommandSpec] = &[
 #[rustfmt::skip]
 pub const REFUSED_COMMANDS: &[&str] = &[
     "mapReduce", "group", "geoNear", "geoSearch", "parallelCollectionScan", "eval", "$eval", "filemd5",
-    "convertToCapped", "cloneCollectionAsCapped",
 ];
 
 impl CommandSpec {

@@ -22,7 +22,7 @@ pub const STAGES: &[&str] = &[
 /// The stages that MongoDB has and dynaport refuses with `NotImplemented`.
 #[rustfmt::skip]
 pub const REFUSED_STAGES: &[&str] = &[
-    "$bucketAuto", "$changeStream", "$changeStreamSplitLargeEvent", "$currentOp", "$densify", "$fill", "$geoNear",
+    "$bucketAuto", "$currentOp", "$densify", "$fill", "$geoNear",
     "$indexStats", "$listClusterCatalog", "$listLocalSessions", "$listSampledQueries", "$listSearchIndexes", "$listSessions",
     "$planCacheStats", "$querySettings", "$queryStats", "$search", "$searchMeta", "$setWindowFields",
     "$shardedDataDistribution", "$vectorSearch",
@@ -150,6 +150,11 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePositi
             }
             ("$out" | "$merge", None) if position + 1 < written.len() => {
                 fail!(40601, "{name} can only be the final stage in the pipeline")
+            }
+            // The command's parser has taken them from where they may stand.
+            ("$changeStream", _) => return Err(not_first(&name)),
+            ("$changeStreamSplitLargeEvent", _) => {
+                fail!(Code::IllegalOperation, "{name} can only be the last stage of a $changeStream pipeline")
             }
             ("$collStats" | "$documents", _) if position > 0 => return Err(not_first(&name)),
             ("$count", _) => stages.extend(shorthand::count(argument, scope)?),

@@ -5,6 +5,7 @@
 
 mod apply;
 mod container;
+mod description;
 mod filters;
 mod operator;
 mod pull;
@@ -14,6 +15,7 @@ mod seed;
 mod tree;
 
 use apply::Application;
+pub use description::describe_update;
 use filters::ArrayFilters;
 use tree::UpdateTree;
 

@@ -99,10 +99,14 @@ impl CatalogCache {
                 return Ok(reply);
             }
             for amendment in &mut amendments {
-                let (Amendment::Collection(namespace, _) | Amendment::View(namespace, _)) = amendment;
-                self.require_write_owner(&snapshot, namespace)?;
+                if let Amendment::Collection(namespace, _) | Amendment::View(namespace, _) = amendment {
+                    self.require_write_owner(&snapshot, namespace)?;
+                }
                 if let Amendment::Collection(_, Some(definition)) = amendment {
                     definition.worker.clone_from(&self.name);
+                    if snapshot.contents.watches.is_empty() {
+                        definition.events.clear();
+                    }
                 }
             }
             if let Some(amended) =

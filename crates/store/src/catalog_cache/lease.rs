@@ -163,8 +163,7 @@ impl CatalogCache {
     /// For the holder of `reading`.
     pub(super) fn install(&self, contents: Contents) {
         let old = self.snapshot();
-        let new =
-            Arc::new(Snapshot::new(contents, &self.prefix, self.has_lease, Some(&old), self.dynamo.host()));
+        let new = Arc::new(Snapshot::new(contents, &self.target, self.has_lease, Some(&old)));
         self.lease_state.modify(|lease_state| {
             let replaced = old.metas().filter(|meta| !new.has(meta));
             lease_state.retired.extend(replaced.map(|meta| (old.contents.version, meta.clone())));

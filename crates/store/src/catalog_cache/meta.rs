@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dynaport_catalog::log::Log;
 use dynaport_catalog::{Definition, Phase};
 use dynaport_dynamo::CollectionTables;
 use dynaport_dynamo::Host;
@@ -9,7 +10,7 @@ use dynaport_layout::Table;
 use dynaport_layout::names::Prefix;
 use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
-use dynaport_mql::{Code, Error, IndexSpec, Namespace, Unenforced, json, options};
+use dynaport_mql::{Cap, Code, Error, IndexSpec, Namespace, Unenforced, json, options};
 use tokio::sync::OnceCell;
 
 use super::Validator;
@@ -44,7 +45,18 @@ pub(crate) struct CollectionMeta {
     /// The TTL indexes whose expired documents are hidden until they are deleted.
     pub slow_expiry: Vec<IndexSpec>,
     pub(super) permits: Permits,
+    pub cap: Option<Cap>,
+    /// Whether its writes add their events to the change log.
+    pub is_watched: bool,
+    pub log: Log,
     /// For the time at which documents expire or are validated, and for the ids of writes.
+    pub host: Host,
+}
+
+/// What the collections of one store have in common.
+pub(crate) struct Target {
+    pub prefix: Prefix,
+    pub log: Log,
     pub host: Host,
 }
 
@@ -55,7 +67,8 @@ pub(crate) struct View {
 }
 
 impl CollectionMeta {
-    pub fn new(definition: &Definition, prefix: &Prefix, deleter: Deleter, host: &Host) -> Result<Self> {
+    pub fn new(definition: &Definition, target: &Target, deleter: Deleter, is_watched: bool) -> Result<Self> {
+        let Target { prefix, log, host } = target;
         let plan = &definition.plan;
         let mut observed = definition.observed.clone();
         // The follower writes a document's entries apart from its item.
@@ -100,6 +113,9 @@ impl CollectionMeta {
             is_noted_as_written: OnceCell::new(),
             permits: Permits::default(),
             host: host.clone(),
+            log: log.clone(),
+            cap: Cap::in_options(options.as_doc()),
+            is_watched,
             deleter,
             slow_expiry,
             read,

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use dynaport_catalog::log::Log;
 use dynaport_catalog::{Catalog, Lease};
 use dynaport_dynamo::Dynamo;
 use dynaport_dynamo::Watched;
@@ -25,13 +26,15 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 pub(crate) use amend::Decision;
-pub(crate) use meta::{CollectionMeta, NamespaceEntry, View};
+pub(crate) use meta::{CollectionMeta, NamespaceEntry, Target, View};
 pub(crate) use permit::{Covered, Permit};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use validator::Validator;
 
 use crate::Result;
+use crate::changes::ChangeLog;
 use crate::error::from_target;
+use crate::transaction::CommitGate;
 
 /// How long a request waits for a lease that has lapsed.
 const LAPSE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,6 +47,9 @@ pub(crate) struct CacheState {
     pub dynamo: Dynamo,
     pub prefix: Prefix,
     pub catalog: Catalog,
+    pub target: Target,
+    pub change_log: ChangeLog,
+    pub commit_gate: CommitGate,
     /// The name on its lease.
     pub name: String,
     /// False if its credentials may only read. It then has no lease, and nobody waits for it.
@@ -110,15 +116,20 @@ impl CatalogCache {
         let began = Instant::now();
         let trust = lease.as_ref().map_or_else(|| trust(&dynamo), Lease::time_left);
         let contents = catalog.contents().await.map_err(from_target)?;
-        let snapshot = Arc::new(Snapshot::new(contents, &prefix, has_lease, None, dynamo.host()));
+        let target =
+            Target { prefix: prefix.clone(), log: Log::new(&dynamo, &prefix), host: dynamo.host().clone() };
+        let snapshot = Arc::new(Snapshot::new(contents, &target, has_lease, None));
         let readable_until = began + trust;
         let trusted_until = if is_writable { readable_until } else { began };
         let lease_state =
             LeaseState { snapshot, lease: lease.clone(), trusted_until, readable_until, retired: Vec::new() };
         let catalog_cache = Self(Arc::new(CacheState {
+            change_log: ChangeLog::new(&target),
+            commit_gate: CommitGate::new(&target.log),
             dynamo,
             prefix,
             catalog,
+            target,
             name,
             has_lease,
             lease_state: Watched::new(lease_state).into(),
@@ -146,6 +157,11 @@ impl CatalogCache {
         let release = async {
             futures::future::join_all(metas.iter().map(|meta| meta.permits.out.closed())).await;
             OptionFuture::from(lease.as_ref().map(Lease::remove)).await.transpose()
+        };
+        let release = async {
+            let released = release.await;
+            self.change_log.retire().await;
+            released
         };
         // Failing that, the lease runs out by itself.
         if !matches!(tokio::time::timeout(self.trust(), release).await, Ok(Ok(_))) {
@@ -254,6 +270,21 @@ impl CatalogCache {
     pub async fn permit_for(&self, meta: &Arc<CollectionMeta>) -> Result<Option<Permit>> {
         self.trusted(|lease_state| lease_state.snapshot.has(meta).then(|| Permit::new(self, meta.clone())))
             .await
+    }
+
+    /// The name of its lease, once that is held. It changes only if others may have taken this store for dead.
+    pub async fn lease_name(&self) -> Result<Option<String>> {
+        self.trusted(|state| state.lease.as_ref().map(|lease| lease.holder().lease.clone())).await
+    }
+
+    /// Gives the catalog's version once that is another than this. The future does not keep the cache alive.
+    pub fn version_after(&self, known: u64) -> impl Future<Output = u64> + use<> {
+        let lease_state = self.lease_state.clone();
+        async move {
+            lease_state
+                .wait_map(|state| Some(state.snapshot.contents.version).filter(|now| *now != known))
+                .await
+        }
     }
 
     /// Returns once the collection has another definition than this.

@@ -20,10 +20,24 @@ impl CatalogCache {
         let mut merged = known.clone();
         merged.merge(news);
         if merged != known {
+            if news.has_large_commits {
+                self.prepare_log().await?;
+            }
             self.catalog.observe(namespace, news).await.map_err(from_target)?;
             self.refresh().await?;
         }
         Ok(())
+    }
+
+    /// Must precede whatever sends gateways to the log's table.
+    pub async fn prepare_log(&self) -> Result<()> {
+        self.target.log.prepare().await.map_err(|cause| {
+            let error = from_target(cause);
+            let table = self.prefix.log();
+            let message =
+                format!("retryable writes, transactions and change streams need the table {table}: {error}");
+            dynaport_mql::Error { message, ..error }
+        })
     }
 
     pub(super) fn is_known_to_all(&self, meta: &CollectionMeta) -> bool {

@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dynaport_catalog::{Contents, Definition, Phase, WriteOwner};
-use dynaport_dynamo::Host;
 use dynaport_layout::Index;
-use dynaport_layout::names::Prefix;
 use dynaport_mql::{IndexSpec, Namespace};
 
-use super::{CollectionMeta, NamespaceEntry, View};
+use super::{CollectionMeta, NamespaceEntry, Target, View};
 use crate::Result;
 use crate::maintain::expiry::Deleter;
 
@@ -23,19 +21,16 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     /// A collection that is as it was in `previous` keeps the very same definition.
-    pub(super) fn new(
-        contents: Contents,
-        prefix: &Prefix,
-        has_lease: bool,
-        previous: Option<&Self>,
-        host: &Host,
-    ) -> Self {
+    pub(super) fn new(contents: Contents, target: &Target, has_lease: bool, previous: Option<&Self>) -> Self {
         let metas = contents.collections.iter().map(|(namespace, definition)| {
-            let deleter = Deleter::of(definition, has_lease);
-            let unchanged = previous.filter(|previous| previous.definition(namespace) == Some(definition));
+            let (deleter, is_watched) = (Deleter::of(definition, has_lease), contents.is_watched(namespace));
+            let unchanged = previous.filter(|previous| {
+                previous.definition(namespace) == Some(definition)
+                    && previous.contents.is_watched(namespace) == is_watched
+            });
             let meta = match unchanged {
                 Some(previous) => previous.metas[namespace].clone(),
-                None => CollectionMeta::new(definition, prefix, deleter, host).map(Arc::new),
+                None => CollectionMeta::new(definition, target, deleter, is_watched).map(Arc::new),
             };
             (namespace.clone(), meta)
         });
@@ -76,6 +71,11 @@ impl Snapshot {
 
     pub fn metas(&self) -> impl Iterator<Item = &Arc<CollectionMeta>> {
         self.metas.values().flatten()
+    }
+
+    /// The collection that has this main table now, under whatever name. `None` if it was dropped.
+    pub fn with_table(&self, table: &str) -> Option<&Arc<CollectionMeta>> {
+        self.metas().find(|meta| *meta.tables.main == *table && meta.definition.exists())
     }
 
     /// The application may create a collection under any name that is free.

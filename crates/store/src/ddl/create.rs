@@ -7,7 +7,7 @@ use dynaport_layout::{Schema, Table};
 use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Collation, Error, Namespace, order};
 
-use super::specification::default_name;
+use super::specification::{DeclaredIndex, default_name};
 use super::{declared_indexes, options, read_definition, refuse, write_definition};
 use crate::catalog_cache::{CatalogCache, CollectionMeta, Decision, Snapshot, View};
 use crate::error::from_target;
@@ -75,14 +75,18 @@ impl Store {
             Some(_) => catalog_cache.create_view(namespace, &options).await?,
             None => catalog_cache.create(namespace, &options).await?,
         };
-        match existing {
-            Some(existing) if !have_the_same_fields(existing.as_doc(), options.as_doc()) => refuse(
-                Code::NamespaceExists,
-                format!("namespace {namespace} already exists, but with different options: {existing:?}"),
-            ),
-            _ => Ok(()),
-        }
+        existing.map_or(Ok(()), |existing| require_same_options(namespace, &existing, &options))
     }
+}
+
+pub(crate) fn require_same_options(namespace: &Namespace, existing: &DocBuf, wanted: &DocBuf) -> Result<()> {
+    if have_the_same_fields(existing.as_doc(), wanted.as_doc()) {
+        return Ok(());
+    }
+    refuse(
+        Code::NamespaceExists,
+        format!("namespace {namespace} already exists, but with different options: {existing:?}"),
+    )
 }
 
 impl CatalogCache {
@@ -91,18 +95,19 @@ impl CatalogCache {
         self.create_as(namespace, options, None).await
     }
 
-    /// The metadata that a first write would give a collection that does not exist.
-    pub fn meta_if_created(&self, namespace: &Namespace) -> Result<CollectionMeta> {
+    /// The definition that a first write would give a collection that does not exist.
+    pub fn definition_if_created(&self, namespace: &Namespace) -> Result<Definition> {
         options::check_name(namespace)?;
         let snapshot = self.snapshot();
         let dropped = snapshot.definition(namespace).map(|dropped| dropped.plan.clone());
         let plan = dropped.unwrap_or_else(|| new_plan(&snapshot, namespace, None));
-        CollectionMeta::new(
-            &Definition::new(plan, Lifecycle::serving(Origin::Created)),
-            &self.prefix,
-            Deleter::Sweeper,
-            self.dynamo.host(),
-        )
+        Ok(Definition::new(plan, Lifecycle::serving(Origin::Created)))
+    }
+
+    /// For a definition that is not in the catalog.
+    pub fn compile(&self, definition: &Definition) -> Result<CollectionMeta> {
+        let is_watched = self.snapshot().contents.is_watched(&definition.plan.namespace);
+        CollectionMeta::new(definition, &self.target, Deleter::Sweeper, is_watched)
     }
 
     async fn create_as(
@@ -127,7 +132,15 @@ impl CatalogCache {
                         plan => return Ok(Decision::unchanged(Err(plan))),
                     },
                 };
-                Ok(Decision::redefine(definition.with_options(options.as_doc()), Ok(None)))
+                let id_index = DeclaredIndex::on_id(options.get("collation")).listed();
+                let description = options.with_field("idIndex", Some(id_index.as_doc().into()));
+                let definition = self.with_event(
+                    definition.with_options(options.as_doc()),
+                    "create",
+                    namespace,
+                    description,
+                );
+                Ok(Decision::redefine(definition, Ok(None)))
             };
             match self.define(&[namespace], decide).await? {
                 Ok(existing) => return Ok(existing),
@@ -203,7 +216,7 @@ pub(super) fn define_view<T>(
 }
 
 /// Those of the collection or the view, if there is one.
-pub(super) fn options_of(snapshot: &Snapshot, namespace: &Namespace) -> Result<Option<DocBuf>> {
+pub(crate) fn options_of(snapshot: &Snapshot, namespace: &Namespace) -> Result<Option<DocBuf>> {
     let of_view = snapshot.contents.views.get(namespace).map(|view| Some(&*view.options));
     let of_collection = snapshot.existing(namespace).map(|found| found.plan.options.as_deref());
     of_view.or(of_collection).map(read_definition).transpose()

@@ -1,13 +1,14 @@
 //! Dropping and renaming collections.
 
 use dynaport_catalog::{Amendment, Definition, Lifecycle, Origin, Phase};
-use dynaport_mql::raw::Doc;
+use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Namespace};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::specification::DeclaredIndex;
 use super::{options, refuse, required};
 use crate::catalog_cache::{Decision, Snapshot};
+use crate::changes::definition_event;
 use crate::{Result, Store};
 
 const DROP_CONCURRENCY: usize = 8;
@@ -26,7 +27,9 @@ impl Store {
                 });
             }
             let Some(found) = snapshot.existing(namespace) else { return Ok(Decision::unchanged(None)) };
-            Ok(Decision::redefine(self.dropped(found)?, Some(DeclaredIndex::all_in(&found.plan)?.len())))
+            let dropped =
+                self.0.catalog_cache.with_event(self.dropped(found)?, "drop", namespace, DocBuf::default());
+            Ok(Decision::redefine(dropped, Some(DeclaredIndex::all_in(&found.plan)?.len())))
         };
         self.0.catalog_cache.define(&[namespace], decide).await
     }
@@ -43,7 +46,15 @@ impl Store {
             selected.push(namespace.clone());
         }
         let drop = |namespace| async move { self.drop(&namespace).await.map(drop) };
-        stream::iter(selected).map(Ok).try_for_each_concurrent(DROP_CONCURRENCY, drop).await
+        let event = definition_event(
+            "dropDatabase",
+            &Namespace::without_collection(database),
+            DocBuf::default(),
+            self.host(),
+        );
+        let events = Vec::from_iter((!selected.is_empty()).then_some(event));
+        stream::iter(selected).map(Ok).try_for_each_concurrent(DROP_CONCURRENCY, drop).await?;
+        catalog_cache.log_alone(events, None).await
     }
 
     /// Renames a collection in one step. Its tables keep their names.
@@ -56,7 +67,7 @@ impl Store {
         };
         let decide = |snapshot: &Snapshot| {
             let moved = renamed(required(snapshot, from)?.clone(), to).with_phase(Phase::Opening);
-            let mut decision = Decision::redefine(moved, ());
+            let mut decision = Decision::redefine(self.with_rename_event(moved, from), ());
             // The tables that the new name had go to the old name, so none are left behind.
             match snapshot.definition(to) {
                 _ if from == to => refuse(Code::IllegalOperation, "Can't rename a collection to itself"),
@@ -73,6 +84,12 @@ impl Store {
             }
         };
         self.0.catalog_cache.define(&[from, to], decide).await
+    }
+
+    /// For a definition that has just been given its name.
+    pub(super) fn with_rename_event(&self, definition: Definition, from: &Namespace) -> Definition {
+        let description = Builder::new().with("to", &*definition.plan.namespace.to_string()).finish();
+        self.0.catalog_cache.with_event(definition, "rename", from, description)
     }
 
     pub(super) fn dropped(&self, definition: &Definition) -> Result<Definition> {

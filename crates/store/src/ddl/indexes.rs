@@ -3,12 +3,12 @@
 use dynaport_catalog::{Definition, Phase};
 use dynaport_layout::Table;
 use dynaport_layout::plan::{CounterPlan, IndexPlan};
-use dynaport_mql::raw::{Doc, DocBuf, Value};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, ID_INDEX, json};
 
 use super::specification::DeclaredIndex;
 use super::{not_found, refuse, required, wrong_type};
-use crate::catalog_cache::{Decision, NamespaceEntry, Snapshot, is_a_view};
+use crate::catalog_cache::{CatalogCache, Decision, NamespaceEntry, Snapshot, is_a_view};
 use crate::{Collection, Result};
 
 const MAX_INDEXES: usize = 64;
@@ -29,6 +29,9 @@ impl Collection {
             return refuse(Code::BadValue, "Must specify at least one index to create");
         }
         let (catalog_cache, namespace) = (&self.store.0.catalog_cache, &self.namespace);
+        if let Some(transaction) = &self.transaction {
+            return transaction.create_indexes(namespace, &specifications).await;
+        }
         let (mut created_collection, mut before) = (false, None);
         // Success is finding them there: another gateway may have taken the build over, and failed.
         loop {
@@ -49,7 +52,7 @@ impl Collection {
                 return Ok(IndexesCreated { before: before.unwrap_or(after), after, created_collection });
             }
             let decide = |snapshot: &Snapshot| match snapshot.existing(namespace) {
-                Some(definition) => build(definition, &specifications),
+                Some(definition) => build(catalog_cache, definition, &specifications),
                 None => Ok(Decision::unchanged(None)),
             };
             before = catalog_cache.define(&[namespace], decide).await?.or(before);
@@ -107,7 +110,15 @@ impl Collection {
                 return Ok(Decision::unchanged(existing.len()));
             }
             let retiring = Phase::Retiring { indexes: definition.plan.indexes.clone() };
-            let next = definition.drop_indexes(|name| chosen.contains(&name))?.with_phase(retiring);
+            let mut next = definition.drop_indexes(|name| chosen.contains(&name))?.with_phase(retiring);
+            for index in existing.chunks(1).filter(|index| chosen.contains(&&*index[0].name)) {
+                next = self.store.0.catalog_cache.with_event(
+                    next,
+                    "dropIndexes",
+                    &self.namespace,
+                    described(index),
+                );
+            }
             Ok(Decision::redefine(next, existing.len()))
         };
         self.store.0.catalog_cache.define(&[&self.namespace], decide).await
@@ -124,7 +135,11 @@ impl Collection {
 }
 
 /// Replies with the number of indexes before, if it adds any.
-fn build(definition: &Definition, specifications: &[DocBuf]) -> Result<Decision<Option<usize>>> {
+fn build(
+    catalog_cache: &CatalogCache,
+    definition: &Definition,
+    specifications: &[DocBuf],
+) -> Result<Decision<Option<usize>>> {
     let existing = DeclaredIndex::all_in(&definition.plan)?;
     let missing = missing(specifications, &existing)?;
     if missing.is_empty() {
@@ -136,10 +151,30 @@ fn build(definition: &Definition, specifications: &[DocBuf]) -> Result<Decision<
         let retiring = Phase::Retiring { indexes: definition.plan.indexes.clone() };
         return Ok(Decision::redefine(next.with_phase(retiring), None));
     }
-    let built = missing
+    let built = building(definition, declaring(definition, &missing)?);
+    let built =
+        catalog_cache.with_event(built, "createIndexes", &definition.plan.namespace, described(&missing));
+    Ok(Decision::redefine(built, Some(existing.len())))
+}
+
+/// For a collection with no documents. `None` if it has all of the indexes.
+pub(crate) fn with_indexes(definition: &Definition, specifications: &[DocBuf]) -> Result<Option<Definition>> {
+    let missing = missing(specifications, &DeclaredIndex::all_in(&definition.plan)?)?;
+    (!missing.is_empty()).then(|| declaring(definition, &missing)).transpose()
+}
+
+fn declaring(definition: &Definition, indexes: &[DeclaredIndex]) -> Result<Definition> {
+    indexes
         .iter()
-        .try_fold(definition.clone(), |next, index| next.declare_index(&index.name, &index.definition))?;
-    Ok(Decision::redefine(building(definition, built), Some(existing.len())))
+        .try_fold(definition.clone(), |next, index| next.declare_index(&index.name, &index.definition))
+}
+
+/// A change event's `operationDescription`.
+fn described(indexes: &[DeclaredIndex]) -> DocBuf {
+    let (mut description, listed) =
+        (Builder::new(), Vec::from_iter(indexes.iter().map(DeclaredIndex::listed)));
+    description.push_array("indexes", listed.iter().map(|index| index.as_doc().into()));
+    description.finish()
 }
 
 /// The definition that takes a collection from the indexes of `now` to those of `next`.

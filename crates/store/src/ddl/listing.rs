@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use dynaport_layout::Table;
+use dynaport_mql::Cap;
 use dynaport_mql::raw::{Builder, DocBuf};
 use futures::TryStreamExt;
 
@@ -21,6 +22,7 @@ pub struct Statistics {
     /// Of its side table: index entries, and the parts of large documents.
     pub side_bytes: u64,
     pub indexes: usize,
+    pub cap: Option<Cap>,
 }
 
 /// What a collection holds now.
@@ -88,6 +90,12 @@ impl Collection {
         let [main, side] = meta.tables.both().map(|table| catalog_cache.dynamo.tables().size(table));
         let (main, side) = tokio::try_join!(main, side).map_err(from_target)?;
         let indexes = meta.declared_indexes().len();
-        Ok(Statistics { documents: main.items, bytes: main.bytes, side_bytes: side.bytes, indexes })
+        Ok(Statistics {
+            documents: main.items,
+            bytes: main.bytes,
+            side_bytes: side.bytes,
+            indexes,
+            cap: meta.cap,
+        })
     }
 }

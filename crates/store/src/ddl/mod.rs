@@ -1,5 +1,6 @@
 //! Commands that define collections, views and indexes, and those that list them.
 
+mod capped;
 mod create;
 mod drop;
 mod indexes;
@@ -9,17 +10,22 @@ mod options;
 mod specification;
 mod staging;
 
+use dynaport_catalog::Definition;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::{DocBuf, Value};
 use dynaport_mql::{Code, Error, Namespace, json};
 
 pub use create::Design;
+pub(crate) use create::{options_of, require_same_options};
 pub use indexes::IndexesCreated;
+pub(crate) use indexes::with_indexes;
 pub use listing::{DataSize, Statistics};
+pub(crate) use options::normalize;
 pub(crate) use staging::remove_abandoned_staging;
 
 use crate::Result;
-use crate::catalog_cache::{Snapshot, is_a_view};
+use crate::catalog_cache::{CatalogCache, Snapshot, is_a_view};
+use crate::changes::definition_event;
 use specification::DeclaredIndex;
 
 /// As `listIndexes` gives them, `_id_` first.
@@ -42,8 +48,27 @@ fn write_definition(definition: &DocBuf) -> String {
     json::to_text(definition.as_doc().into())
 }
 
+impl CatalogCache {
+    /// Has the definition's worker log this event, if anybody watches.
+    fn with_event(
+        &self,
+        mut definition: Definition,
+        kind: &str,
+        namespace: &Namespace,
+        description: DocBuf,
+    ) -> Definition {
+        definition.events.push(write_definition(&definition_event(
+            kind,
+            namespace,
+            description,
+            self.dynamo.host(),
+        )));
+        definition
+    }
+}
+
 /// The definition of a collection that a command cannot do without.
-fn required<'s>(snapshot: &'s Snapshot, namespace: &Namespace) -> Result<&'s dynaport_catalog::Definition> {
+fn required<'s>(snapshot: &'s Snapshot, namespace: &Namespace) -> Result<&'s Definition> {
     if snapshot.contents.views.contains_key(namespace) {
         return Err(is_a_view(namespace));
     }

@@ -11,9 +11,10 @@ use super::{indexes, not_found, refuse, required, write_definition, wrong_type};
 use crate::catalog_cache::{Decision, Snapshot};
 use crate::{Result, Store};
 
+const OF_CAPPED: [(&str, &str); 2] = [("cappedSize", "size"), ("cappedMax", "max")];
 const OF_COLLECTIONS: [&str; 5] =
     ["validator", "validationLevel", "validationAction", "changeStreamPreAndPostImages", "index"];
-const REFUSED: [&str; 5] = ["cappedSize", "cappedMax", "timeseries", "expireAfterSeconds", "dryRun"];
+const REFUSED: [&str; 3] = ["timeseries", "expireAfterSeconds", "dryRun"];
 
 impl Store {
     /// Takes the fields of `collMod`, and gives those of its reply.
@@ -43,7 +44,13 @@ impl Store {
             Ok(if next == *now {
                 Decision::unchanged(reply)
             } else {
-                Decision::redefine(indexes::building(now, next), reply)
+                let next = self.0.catalog_cache.with_event(
+                    indexes::building(now, next),
+                    "modify",
+                    namespace,
+                    changes.into(),
+                );
+                Decision::redefine(next, reply)
             })
         };
         self.0.catalog_cache.define(&[namespace], decide).await
@@ -54,6 +61,13 @@ fn changed_options(old: &DocBuf, changes: Doc<'_>, is_view: bool) -> Result<DocB
     let mut options = old.clone();
     for (name, value) in changes.fields() {
         let name = &*String::from_utf8_lossy(name);
+        if let Some((_, limit)) = OF_CAPPED.iter().find(|(option, _)| *option == name) {
+            if !options::flag(old.as_doc(), "capped") {
+                return refuse(Code::InvalidOptions, "Collection must be capped");
+            }
+            options = normalize("collMod", options.with_field(limit, Some(value)).as_doc())?;
+            continue;
+        }
         let kept = match (OF_VIEWS.contains(&name), OF_COLLECTIONS.contains(&name)) {
             (true, _) if is_view => Some(OwnedValue::from(value)),
             (true, _) => {

@@ -1,16 +1,16 @@
 //! What `create` and `collMod` take.
 //!
 //! ```text
-//! honoured  collation validator validationLevel validationAction viewOn pipeline
-//! recorded  storageEngine indexOptionDefaults changeStreamPreAndPostImages   (they cannot change an answer)
+//! honoured  collation validator validationLevel validationAction viewOn pipeline capped size max changeStreamPreAndPostImages
+//! recorded  storageEngine indexOptionDefaults   (they cannot change an answer)
 //! checked   idIndex autoIndexId   (they may only say what holds anyway)
 //! ignored   flags
-//! refused   capped timeseries clusteredIndex encryptedFields
+//! refused   timeseries clusteredIndex encryptedFields
 //! ```
 
 use dynaport_mql::pipeline::Pipeline;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
-use dynaport_mql::{Code, Collation, Error, Namespace, Scope, Unenforced, options};
+use dynaport_mql::{Code, Collation, Error, Namespace, Number, Scope, Unenforced, options};
 
 use super::specification::DeclaredIndex;
 use super::{refuse, wrong_type};
@@ -29,10 +29,11 @@ const KEPT: [&str; 9] = [
     "validationAction",
     "collation",
 ];
+const MAX_CAPPED_BYTES: i64 = 1 << 50;
 pub(super) const OF_VIEWS: [&str; 2] = ["viewOn", "pipeline"];
 
 /// The options as `listCollections` will give them.
-pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
+pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
     for (name, _) in given.fields() {
         let name = &*String::from_utf8_lossy(name);
         let is_on = options::flag(given, name);
@@ -72,6 +73,12 @@ pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
 
     let is_view = given.get("viewOn").is_some();
     let mut kept = Builder::new();
+    if options::flag(given, "capped") {
+        if is_view {
+            return refuse(Code::InvalidOptions, "option not supported on a view: capped");
+        }
+        kept = cap(given)?;
+    }
     for name in KEPT {
         let Some(value) = given.get(name).filter(|value| *value != Value::NULL) else {
             if is_view && name == "pipeline" {
@@ -125,6 +132,34 @@ pub(super) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
         DeclaredIndex::check_id_index(index, kept.get("collation"))?;
     }
     Ok(kept)
+}
+
+/// `capped`, `size` and `max`.
+fn cap(given: Doc<'_>) -> Result<Builder> {
+    let limit = |name| {
+        let value = given.get(name).filter(|value| *value != Value::NULL);
+        value
+            .map(|value| {
+                Number::of(value.view())
+                    .map(Number::truncated)
+                    .ok_or_else(|| wrong_type(name, "a number", value))
+            })
+            .transpose()
+    };
+    let narrowed = |limit: i64| i32::try_from(limit).map_or(OwnedValue::from(limit), OwnedValue::from);
+    let kept = match limit("size")? {
+        None => return refuse(Code::InvalidOptions, "the 'size' field is required when 'capped' is true"),
+        Some(size @ 1..=MAX_CAPPED_BYTES) => Builder::new().with("capped", true).with("size", narrowed(size)),
+        Some(_) => return refuse(Code::BadValue, "BSON field 'size' must be from 1 byte to 1 PB"),
+    };
+    match limit("max")? {
+        None => Ok(kept),
+        Some(..=0) => Ok(kept.with("max", i32::MAX)),
+        Some(most) => match i32::try_from(most) {
+            Ok(most) => Ok(kept.with("max", most)),
+            Err(_) => refuse(Code::BadValue, "BSON field 'max' must be less than 2^31"),
+        },
+    }
 }
 
 fn has_images(option: Doc<'_>) -> Result<bool> {

@@ -149,16 +149,14 @@ impl Staging {
             // A cursor that slept through two switches must not take the tables for those that it began on.
             let incarnation = old.map_or(0, |old| old.incarnation + 1);
             let plan = CollectionPlan { namespace: target.clone(), ..filled.plan.clone() };
-            let mut decision = Decision::redefine(
-                Definition {
-                    shelved,
-                    incarnation,
-                    observed: filled.observed.clone(),
-                    generation: filled.generation,
-                    ..Definition::new(plan, Lifecycle::CREATED)
-                },
-                (),
-            );
+            let switched = Definition {
+                shelved,
+                incarnation,
+                observed: filled.observed.clone(),
+                generation: filled.generation,
+                ..Definition::new(plan, Lifecycle::CREATED)
+            };
+            let mut decision = Decision::redefine(self.store.with_rename_event(switched, staging), ());
             let Some(old) = old else {
                 decision.amendments.push(Amendment::Collection(staging.clone(), None));
                 return Ok(decision);

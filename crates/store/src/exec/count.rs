@@ -57,7 +57,7 @@ impl Selection {
     async fn count_items(&self, method: CountMethod) -> Result<Option<u64>> {
         let Some((meta, route)) = self.meta.as_ref().zip(self.route()) else { return Ok(Some(0)) };
         let store = &self.collection.store;
-        meta.require_whole()?;
+        self.await_commits(meta).await?;
         let (began, enough) = (store.host().clock.now(), route.limit.unwrap_or(u64::MAX));
         if route.scans() {
             store.admit_scan(&meta.namespace, &self.plan.operation)?;
@@ -65,7 +65,11 @@ impl Selection {
         let mut ranges = Vec::new();
         for access in &route.accesses {
             let open = |query| {
-                let query = dynaport_dynamo::Query { only_counts: method == CountMethod::Items, ..query };
+                let query = dynaport_dynamo::Query {
+                    only_counts: method == CountMethod::Items,
+                    filters_placeholders: meta.definition.observed.has_large_commits,
+                    ..query
+                };
                 Pages::new(&store.0.dynamo, query, PageSizes::new(access.first_page(enough), PAGE_ITEMS))
             };
             match &access.method {

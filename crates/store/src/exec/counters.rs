@@ -76,6 +76,7 @@ impl Selection {
         let access = self.plan.access.as_ref().and_then(|access| access.counter.as_ref());
         let Some((meta, access)) = self.meta.as_ref().zip(access) else { return Ok(false) };
         let Some(generation) = meta.definition.ready_generation() else { return Ok(false) };
+        self.await_commits(meta).await?;
         let store = &self.collection.store.0;
         let consistency = if access.is_consistent { Consistency::Strong } else { Consistency::Eventual };
         read_counts(

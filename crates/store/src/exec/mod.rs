@@ -28,6 +28,7 @@ mod selection;
 mod sort;
 mod source;
 mod statistics;
+mod tail;
 mod traversal;
 mod values;
 
@@ -46,6 +47,8 @@ pub(crate) use resolve::plain_scope;
 pub(crate) use row::{Reader, Row, Rows};
 pub(crate) use scans::ScanLog;
 pub(crate) use selection::Selection;
+pub(crate) use sort::Sorter;
+pub use tail::Tail;
 
 use crate::{Collection, Documents, Result};
 

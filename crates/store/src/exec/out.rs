@@ -11,8 +11,20 @@ const BATCH_DOCUMENTS: usize = 1000;
 
 impl Collection {
     pub(super) async fn replace_all(&self, documents: Documents) -> Result<()> {
-        let exists = self.store.0.catalog_cache.writable(&self.namespace, false).await?.is_some();
-        if exists && !self.store.settings().allow_drop {
+        let existing = self
+            .store
+            .0
+            .catalog_cache
+            .writable(&self.namespace, false)
+            .await?
+            .map(|permit| permit.meta().cap);
+        if let Some(Some(_)) = existing {
+            return Err(Error::new(
+                Code(17152),
+                format!("namespace '{}' is capped so it can't be used for $out", self.namespace),
+            ));
+        }
+        if existing.is_some() && !self.store.settings().allow_drop {
             let message = format!(
                 "not authorized to replace {} by $out; {remedy}",
                 self.namespace,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dynaport_dynamo::Host;
 use dynaport_mql::pipeline::Pipeline;
 use dynaport_mql::raw::Doc;
-use dynaport_mql::{Code, Collation, Error, Namespace, Scope, options};
+use dynaport_mql::{Code, Collation, Error, Namespace, Scope};
 use dynaport_query::{CollectionInfo, PlanContext};
 
 use crate::catalog_cache::{CollectionMeta, NamespaceEntry, View};
@@ -72,12 +72,12 @@ impl Collection {
     pub(super) fn plan_context<'a>(&'a self, meta: Option<&'a CollectionMeta>) -> PlanContext<'a> {
         let info = |meta: &'a CollectionMeta| CollectionInfo {
             table: &meta.read,
-            is_capped: options::flag(meta.options.as_doc(), "capped"),
+            is_capped: meta.cap.is_some(),
             hides_expired: meta.hides_expired() && !self.sees_expired,
         };
         PlanContext {
             collection: meta.map(info),
-            needs_current_items: self.transaction.is_some(),
+            needs_current_items: self.transaction.is_some() || self.reads_items,
             ..PlanContext::absent(&self.namespace)
         }
     }

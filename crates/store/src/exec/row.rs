@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dynaport_dynamo::{Consistency, Dynamo};
 use dynaport_layout::codec::decode;
-use dynaport_layout::{Attribute, Item, ItemKey, Revision, names};
+use dynaport_layout::{Attribute, Item, ItemKey, Mark, Revision, names};
 use dynaport_mql::pipeline::Spillable;
 use dynaport_mql::raw::{DocBuf, Value};
 use dynaport_mql::{Code, Error};
@@ -14,6 +14,7 @@ use futures::stream::BoxStream;
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
 use crate::error::from_target;
+use crate::transaction::see_through_marks;
 
 /// A document, and the item that it was read from.
 #[derive(Clone, Debug)]
@@ -87,31 +88,38 @@ impl Reader {
     }
 
     pub async fn get(&self, key: &ItemKey) -> Result<Option<Row>> {
-        let item = self.dynamo.get(&self.meta.tables.main, key, self.consistency).await;
-        self.row(item.map_err(from_target)?).await
+        self.row(self.items(&self.meta.tables.main, [key].into()).await?.remove(key)).await
     }
 
-    /// The items that exist among the keys, in one request for each hundred.
+    /// The items that exist among the keys, in one request for each hundred. It waits for any that a large
+    /// transaction has committed and has yet to write.
     pub async fn items(&self, table: &str, keys: BTreeSet<&ItemKey>) -> Result<BTreeMap<ItemKey, Item>> {
+        let dynamo = self.dynamo.clone().showing_placeholders();
         let found = match keys.first() {
             Some(&key) if keys.len() == 1 => {
-                let item = self.dynamo.get(table, key, self.consistency).await;
+                let item = dynamo.get(table, key, self.consistency).await;
                 item.map(|item| item.map(|item| (key.clone(), item)).into_iter().collect())
             }
             None => Ok(BTreeMap::new()),
-            _ => self.dynamo.get_batch(table, keys, self.consistency).await,
+            _ => dynamo.get_batch(table, keys, self.consistency).await,
         };
-        found.map_err(from_target)
+        let mut found = found.map_err(from_target)?;
+        if found.values().any(|item| Mark::on(item).is_some()) {
+            Box::pin(see_through_marks(&dynamo, &self.meta.log, table, &mut found)).await?;
+        }
+        Ok(found)
     }
 
     /// What is at up to 100 keys once no transaction is being committed there.
     pub(super) async fn settled(&self, keys: &[(&str, &ItemKey)]) -> Result<Vec<Option<Item>>> {
-        loop {
-            match self.dynamo.transact_get(keys).await {
-                Err(dynaport_dynamo::Error::Conflict { .. }) => {}
-                items => return items.map_err(from_target),
+        let mut items =
+            self.dynamo.clone().showing_placeholders().get_settled(keys).await.map_err(from_target)?;
+        for (&(table, key), item) in keys.iter().zip(&mut items) {
+            if item.as_ref().and_then(Mark::on).is_some() {
+                *item = Box::pin(self.items(table, [key].into())).await?.remove(key);
             }
         }
+        Ok(items)
     }
 
     pub async fn row(&self, item: Option<Item>) -> Result<Option<Row>> {

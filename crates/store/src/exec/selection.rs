@@ -142,12 +142,10 @@ impl Selection {
 
     /// The matches, in order, from the first. Past the limit there may be more, for a writer that loses a race.
     pub async fn rows(&self) -> Result<Rows> {
-        let Some(transaction) = &self.collection.transaction else { return self.stored_rows().await };
-        let stored = Box::pin(transaction.read(self)).await?;
-        let Some(meta) = &self.meta else { return Ok(stored) };
-        let (stored, pending) = transaction.overlay(self, meta, stored).await?;
-        let sorter = Sorter { order: self.plan.visible_order(&meta.read), ..self.sorter() };
-        Ok(sorter.merge(stored, sorter.sort(pending, None)))
+        match &self.collection.transaction {
+            Some(transaction) => Box::pin(transaction.rows(self)).await,
+            None => self.stored_rows().await,
+        }
     }
 
     /// [`Self::rows`] as DynamoDB has them, whatever a transaction has changed.
@@ -155,7 +153,14 @@ impl Selection {
         let Some((meta, access)) = self.meta.as_ref().zip(self.plan.access.as_ref()) else {
             return Ok(stream::empty().boxed());
         };
-        meta.require_whole()?;
+        // A lone item shows by its mark whether a large transaction concerns it.
+        let is_one_lookup = matches!(&access.route.accesses[..],
+            [Access { method: Method::Get(keys), via, fetches, .. }] if keys.len() == 1 && (*fetches || *via == Via::Table));
+        if is_one_lookup {
+            meta.require_whole()?
+        } else {
+            self.await_commits(meta).await?
+        }
         if self.collection.limits_scans && access.scans() {
             self.collection.store.admit_scan(&meta.namespace, &self.plan.operation)?;
         }
@@ -178,6 +183,14 @@ impl Selection {
             }
         };
         Ok(self.until_dropped(meta, &access.route, rows))
+    }
+
+    /// Must precede every read of a range, which would otherwise see a part of a copy or of a large transaction.
+    pub(super) async fn await_commits(&self, meta: &Arc<CollectionMeta>) -> Result<()> {
+        meta.require_whole()?;
+        let last = self.collection.store.0.catalog_cache.await_commits(meta).await?;
+        self.collection.trace.iter().for_each(|trace| trace.note_range(meta, last.clone()));
+        Ok(())
     }
 
     /// Whether a stored row is a match. Every row that is read passes through here.
@@ -207,7 +220,7 @@ impl Selection {
         Ok(None)
     }
 
-    pub(super) fn sorter(&self) -> Sorter {
+    pub fn sorter(&self) -> Sorter {
         Sorter { order: self.plan.order.clone(), budget: self.collection.budget() }
     }
 

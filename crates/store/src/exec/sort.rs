@@ -11,7 +11,7 @@ use super::row::{Row, Rows};
 use crate::Result;
 
 #[derive(Clone)]
-pub(super) struct Sorter {
+pub(crate) struct Sorter {
     pub order: RowOrder,
     pub budget: Budget,
 }

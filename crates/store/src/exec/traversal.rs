@@ -72,6 +72,7 @@ impl Traversal {
             && std::mem::replace(&mut self.batch_number, batch.number) != batch.number
             && let Some(pass) = current
         {
+            Box::pin(self.selection.await_commits(&self.meta)).await?;
             pass.begin(batch);
             self.was_interrupted = true;
         }

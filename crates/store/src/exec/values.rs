@@ -38,7 +38,7 @@ impl Selection {
         };
         let index =
             access.via.index().and_then(|name| meta.read.index(name)).expect("only an index lists values");
-        meta.require_whole()?;
+        self.await_commits(meta).await?;
         let consistency = access::query(meta, access, None).consistency;
         let reader = Reader { consistency, ..Reader::consistent(&self.collection.store.0.dynamo, meta) };
         let scan = ValueScan { reader, access, index, values: Mutex::new(values) };

@@ -1,224 +1,193 @@
-//! Transactions: writes are kept in memory, reads see through them, and one TransactWriteItems commits.
+//! Transactions: writes are kept in memory, and reads see through them.
 //!
 //! They have snapshot isolation, though DynamoDB keeps no old versions. `read_set` remembers what was read,
 //! `validate` proves that all of it held at one instant, and `statement` has that done before an answer
-//! goes out. The commit's conditions then refuse to overwrite what another has written since.
+//! goes out. Where that keeps failing, a `snapshot` takes the old versions from the change log.
+//!
+//! Each write is `stage`d in the `write_set`. The commit's conditions refuse to overwrite what another has written
+//! since. It is one TransactWriteItems, or else a `large` one.
 
+mod large;
+mod planned;
 mod read_set;
+mod snapshot;
+mod stage;
 mod statement;
 mod validate;
+mod write_set;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::future::ready;
+use std::collections::BTreeSet;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
-use dynaport_dynamo::Consistency;
-use dynaport_layout::Revision;
+use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace};
-use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
-use crate::catalog_cache::{CollectionMeta, Permit};
-use crate::error::{from_target, unstorable};
-use crate::exec::{Row, Rows, Selection};
-use crate::write::{Commit, CommitOutcome, Duplicate, Edit, Precondition};
-use crate::{Result, Store};
-use read_set::{ItemState, ReadSet};
+pub(crate) use large::{CommitGate, Lock, finish_interrupted, see_through_marks};
 
-/// The parts of large documents are outside DynamoDB's own limit, but in memory until the commit.
-const MAX_BYTES: usize = 64 * 1024 * 1024;
+use crate::catalog_cache::Permit;
+use crate::changes::transaction_header;
+use crate::write::{CommitOutcome, CommitRequest, Edit};
+use crate::{Result, Store, Trace, TransactionKey};
+use read_set::ReadSet;
+use snapshot::Snapshot;
+use write_set::WriteSet;
 
 /// Reads and writes that take effect together or not at all. Clones share it; dropping them all aborts it.
 ///
-/// It takes no locks. All that it reads is one state of the database. If that state has changed under it, a
-/// statement or the commit fails with [`Code::WriteConflict`], and the caller starts again.
+/// It takes no locks before its commit. All that it reads is one state of the database. If that state has changed under
+/// it, a statement or the commit fails with [`Code::WriteConflict`], and the caller starts again: with
+/// [`Store::begin_after`], so that a transaction which reads what others keep changing comes to an end.
 #[derive(Clone)]
 pub struct Transaction {
     store: Store,
     /// Unset once it has ended.
-    edits: Arc<Mutex<Option<Vec<Edit>>>>,
+    writes: Arc<Mutex<Option<WriteSet>>>,
     reads: Arc<std::sync::Mutex<ReadSet>>,
+    /// Once set, reads come from it, and need no validation.
+    snapshot: Arc<OnceCell<Arc<Snapshot>>>,
+    losses: Losses,
+    /// Its session and number, and the fields that tell its change events so.
+    identity: Option<Arc<(TransactionKey, DocBuf)>>,
+    trace: Trace,
+}
+
+/// What the next attempt at a transaction needs to know of the earlier ones.
+#[derive(Clone, Default)]
+pub struct Losses(Arc<std::sync::Mutex<LossRecord>>);
+
+#[derive(Default)]
+struct LossRecord {
+    /// How many attempts in a row, before this one, have failed because what they read had changed.
+    count: u32,
+    has_lost: bool,
+    /// That they have read, this one included.
+    namespaces: BTreeSet<Namespace>,
+}
+
+impl Losses {
+    fn lock(&self) -> MutexGuard<'_, LossRecord> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Store {
     /// Sends nothing. Use it through [`Collection::within`](crate::Collection::within); dropping it aborts it.
     pub fn begin(&self) -> Transaction {
-        let edits = Arc::new(Mutex::new(Some(Vec::new())));
-        Transaction { store: self.clone(), edits, reads: Arc::default() }
+        self.begin_after(&Losses::default())
+    }
+
+    /// The same, for the transaction that follows the one with these [`losses`](Transaction::losses).
+    pub fn begin_after(&self, earlier: &Losses) -> Transaction {
+        let earlier = earlier.lock();
+        let losses = match earlier.has_lost {
+            true => LossRecord {
+                count: earlier.count + 1,
+                has_lost: false,
+                namespaces: earlier.namespaces.clone(),
+            },
+            false => LossRecord::default(),
+        };
+        Transaction {
+            store: self.clone(),
+            writes: Arc::new(Mutex::new(Some(WriteSet::default()))),
+            reads: Arc::default(),
+            snapshot: Arc::default(),
+            losses: Losses(Arc::new(losses.into())),
+            identity: None,
+            trace: Trace::default(),
+        }
     }
 }
 
 impl Transaction {
-    /// Applies all of its writes or none. After `WriteConflict` or `DuplicateKey` none was applied. After
-    /// `NetworkTimeout`, `HostUnreachable` or `ExceededTimeLimit` the outcome is unknown.
+    /// The same transaction, whose commit records its outcome for [`Store::settle_transaction`], and whose change
+    /// events have these fields too.
+    pub fn identified(self, key: TransactionKey, event_fields: DocBuf) -> Self {
+        Self { identity: Some(Arc::new((key, event_fields))), ..self }
+    }
+
+    /// It outlives the transaction, and keeps none of its documents.
+    pub fn losses(&self) -> Losses {
+        self.losses.clone()
+    }
+
+    /// In microseconds since 1970, if it reads from a snapshot.
+    pub fn snapshot_time(&self) -> Option<u64> {
+        self.snapshot.get().map(|snapshot| snapshot.time)
+    }
+
+    /// The same for its commit, if that is in the change log.
+    pub fn commit_time(&self) -> Option<u64> {
+        self.trace.commit_time()
+    }
+
+    /// Applies all of its writes or none. After `WriteConflict`, `NoSuchTransaction` or `DuplicateKey` none was
+    /// applied. After `NetworkTimeout`, `HostUnreachable` or `ExceededTimeLimit` the outcome is unknown.
     pub async fn commit(&self) -> Result<()> {
-        let mut edits = self.edits.lock().await.take().ok_or_else(ended)?;
+        let (mut edits, mut events, unlogged) = self.writes.lock().await.take().ok_or_else(ended)?.finish();
         Box::pin(self.validate_for_commit(&edits)).await?;
-        Box::pin(self.create_collections(&edits)).await?;
-        let (permits, commit) = loop {
-            let permits = self.permits_for(&mut edits).await?;
-            let commit = Commit { needs_token: true, ..Commit::new(&edits, &self.store.host().random)? };
-            if commit.news.is_empty() {
-                break (permits, commit);
-            }
-            drop(permits);
-            Box::pin(self.store.record_news(&commit)).await?;
-        };
-        if permits.is_empty() {
+        Box::pin(self.create_planned()).await?;
+        if edits.is_empty() {
             return Ok(());
         }
-        match self.store.committer().commit(&Vec::from_iter(permits.values()), &edits, commit).await? {
-            Some(CommitOutcome::Applied) => Ok(()),
-            _ => Err(conflict()),
+        // The rest of the read set can be as large as the writes, and is no longer needed.
+        let planned = std::mem::take(&mut *self.reads()).planned;
+        self.reads().planned = planned;
+        if let Some((_, fields)) = self.identity.as_deref() {
+            self.store.0.catalog_cache.prepare_log().await?;
+            events.splice(..0, (!events.is_empty()).then(|| transaction_header(fields.clone())));
+        }
+        loop {
+            let permits = self.permits_for(&mut edits).await?;
+            // A stream has been opened since an edit was made, which has no event.
+            if permits
+                .iter()
+                .map(Permit::meta)
+                .any(|meta| meta.is_watched && unlogged.contains(&meta.namespace))
+            {
+                return Err(conflict());
+            }
+            let request = CommitRequest {
+                edits: &edits,
+                events: &events,
+                is_transaction: true,
+                transaction: self.identity.as_deref().map(|(key, _)| *key),
+                capped_head: None,
+                trace: Some(&self.trace),
+            };
+            match Box::pin(self.store.attempt(permits, request)).await? {
+                Some(CommitOutcome::Applied) => return Ok(()),
+                Some(_) => return Err(conflict()),
+                None => {}
+            }
         }
     }
 
     /// One for each collection. The edits get the definitions that those are for, since an index may have been added.
-    async fn permits_for(&self, edits: &mut [Edit]) -> Result<BTreeMap<Namespace, Permit>> {
-        let namespaces = BTreeSet::from_iter(edits.iter().map(|edit| edit.meta.namespace.clone()));
+    async fn permits_for(&self, edits: &mut [Edit]) -> Result<Vec<Permit>> {
+        let namespaces =
+            BTreeSet::from_iter(edits.iter().map(|edit| &edit.meta.namespace)).into_iter().cloned().collect();
         let permits = self.store.0.catalog_cache.all_writable(&namespaces).await?.ok_or_else(conflict)?;
         for edit in edits {
             let meta = permits[&edit.meta.namespace].meta();
-            if !self.is_compatible(&edit.meta, meta) {
+            let is_compatible = Arc::ptr_eq(&edit.meta, meta)
+                || edit.meta.options == meta.options
+                    && (self.is_planned(&edit.meta) || edit.meta.tables.main == meta.tables.main);
+            if !is_compatible {
                 return Err(conflict());
             }
             edit.meta = meta.clone();
         }
-        Ok(permits)
+        Ok(permits.into_values().collect())
     }
 
-    /// A collection that does not exist is only planned here, and is created by the commit.
-    pub(crate) async fn layout_for_write(
-        &self,
-        namespace: &Namespace,
-        is_insert: bool,
-    ) -> Result<Arc<CollectionMeta>> {
-        let catalog_cache = &self.store.0.catalog_cache;
-        match (catalog_cache.writable(namespace, false).await?, self.planned_collection(namespace)) {
-            (Some(permit), None) => Ok(permit.meta().clone()),
-            (None, Some(planned)) => Ok(planned),
-            (None, None) if is_insert => {
-                let meta = Arc::new(catalog_cache.meta_if_created(namespace)?);
-                self.reads().planned.insert(namespace.clone(), meta.clone());
-                Ok(meta)
-            }
-            // Another has created it, or dropped it, since the transaction used it.
-            _ => Err(conflict()),
+    /// Passes on the outcome of a read or of its validation.
+    fn noting_loss<T>(&self, outcome: Result<T>) -> Result<T> {
+        if outcome.as_ref().is_err_and(|error| error.code == Code::WriteConflict) {
+            self.losses.lock().has_lost = true;
         }
-    }
-
-    fn planned_collection(&self, namespace: &Namespace) -> Option<Arc<CollectionMeta>> {
-        self.reads().planned.get(namespace).cloned()
-    }
-
-    fn is_planned(&self, meta: &Arc<CollectionMeta>) -> bool {
-        self.planned_collection(&meta.namespace).is_some_and(|planned| Arc::ptr_eq(&planned, meta))
-    }
-
-    async fn create_collections(&self, edits: &[Edit]) -> Result<()> {
-        for edit in edits.iter().filter(|edit| self.is_planned(&edit.meta)) {
-            self.store.0.catalog_cache.writable(&edit.meta.namespace, true).await?;
-        }
-        Ok(())
-    }
-
-    /// Whether an edit that was made and validated under one definition of its collection may be committed under
-    /// the other.
-    fn is_compatible(&self, then: &Arc<CollectionMeta>, now: &CollectionMeta) -> bool {
-        then.options == now.options && (self.is_planned(then) || then.tables.main == now.tables.main)
-    }
-
-    /// Adds an edit, unless it breaks a unique index or one of DynamoDB's limits.
-    pub(crate) async fn stage(&self, edit: Edit) -> Result<CommitOutcome> {
-        let mut staged = self.edits.lock().await;
-        let staged = staged.as_mut().ok_or_else(ended)?;
-        let mut edits = staged.clone();
-        let continues = |earlier: &Edit| {
-            earlier.meta.namespace == edit.meta.namespace
-                && edit.before.as_ref().is_some_and(|row| earlier.after.as_ref() == Some(&row.doc))
-        };
-        // The edit goes last, so that if it clashes with an earlier one, the duplicate key error describes this one.
-        let edit = match edits.iter().position(continues) {
-            Some(earlier) => {
-                let Edit { before, stamp, .. } = edits.remove(earlier);
-                Edit { before, stamp, ..edit }
-            }
-            None => edit,
-        };
-        edits.push(edit);
-
-        let versions =
-            edits.iter().flat_map(|edit| edit.before.iter().map(|row| &row.doc).chain(&edit.after));
-        if versions.map(|doc| doc.as_bytes().len()).sum::<usize>() > MAX_BYTES {
-            let message = format!("a transaction may hold {MAX_BYTES} bytes of old and new documents");
-            return Err(Error::new(Code::TransactionTooLarge, message));
-        }
-
-        let (commit, last) = (Commit::new(&edits, &self.store.host().random)?, edits.len() - 1);
-        let mut taken = Vec::from_iter(commit.clash.iter().map(|claim| (claim, None)));
-        for precondition in &commit.preconditions {
-            let Precondition::Free(claim) = precondition else { continue };
-            let meta = &edits[last].meta;
-            if claim.edit == last && claim.is_new && !self.is_planned(meta) {
-                let table = if claim.index.is_some() { &meta.tables.side } else { &meta.tables.main };
-                let found = loop {
-                    let found = self.store.0.dynamo.get(table, &claim.key, Consistency::Strong).await;
-                    let found = found.map_err(from_target)?;
-                    if !self.store.committer().reclaim(&edits, &[(claim, found.as_ref())]).await? {
-                        break found;
-                    }
-                };
-                let state = ItemState::of(found.as_ref(), claim.index.is_some());
-                self.reads().note_item((table.clone(), claim.key.clone()), state)?;
-                taken.extend(found.map(|item| (claim, Some(item))));
-            }
-        }
-        if let Some(duplicate) =
-            Duplicate::among(&edits, taken.iter().map(|(claim, found)| (*claim, found.as_ref())))
-        {
-            // A value that was taken after the snapshot is a conflict, which is retried, and not a duplicate.
-            Box::pin(self.validate()).await?;
-            return Ok(CommitOutcome::Duplicate(duplicate));
-        }
-        edits.retain(|edit| edit.before.is_some() || edit.after.is_some());
-        *staged = edits;
-        Ok(CommitOutcome::Applied)
-    }
-
-    /// The selection's stored rows as the transaction has edited them, and the other edited documents that match.
-    ///
-    /// A document that still matches and still sorts alike keeps its place, or pages would overlap.
-    pub(crate) async fn overlay(
-        &self,
-        selection: &Selection,
-        meta: &CollectionMeta,
-        stored: Rows,
-    ) -> Result<(Rows, Rows)> {
-        let (order, edits) =
-            (selection.plan.visible_order(&meta.read), self.edits_of(&meta.namespace).await?);
-        let (mut replaced, mut pending) = (HashMap::new(), Vec::new());
-        for edit in edits {
-            let (stamp, Edit { before, after, .. }) = (edit.stamp(), edit);
-            let mut in_place = None;
-            if let Some(doc) = after {
-                let key = meta.write.key_of(doc.as_doc()).map_err(unstorable)?;
-                replaced.entry(key.clone()).or_insert(None);
-                let row = Row { key, doc, revision: Revision::unwritten(stamp), pointer: None, stem: None };
-                match before.as_ref().map(|old| old.doc.as_doc()) {
-                    _ if !selection.plan.matches(row.doc.as_doc())? => {}
-                    Some(old)
-                        if selection.admits(old)?
-                            && order.key(old, stamp)? == order.key(row.doc.as_doc(), stamp)? =>
-                    {
-                        in_place = Some(row)
-                    }
-                    _ => pending.push(Ok(row)),
-                }
-            }
-            replaced.extend(before.map(|old| (old.key, in_place)));
-        }
-        let edit = move |row: Row| ready(Ok(replaced.get(&row.key).cloned().unwrap_or(Some(row))));
-        Ok((stored.try_filter_map(edit).boxed(), stream::iter(pending).boxed()))
+        outcome
     }
 
     fn reads(&self) -> MutexGuard<'_, ReadSet> {
@@ -235,4 +204,11 @@ fn conflict() -> Error {
 
 fn ended() -> Error {
     Error::new(Code::NoSuchTransaction, "the transaction has ended")
+}
+
+pub(crate) fn aborted_elsewhere() -> Error {
+    Error::new(
+        Code::NoSuchTransaction,
+        "another gateway was asked for the transaction's outcome, and has aborted it",
+    )
 }

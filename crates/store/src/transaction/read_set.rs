@@ -5,22 +5,22 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use dynaport_layout::{Item, ItemKey, Revision, side};
-use dynaport_mql::{Code, Error, Namespace};
-use dynaport_query::route::{Method, Route, Via};
+use dynaport_mql::{Code, Error, ID_INDEX, Namespace};
+use dynaport_query::route::{Method, Via};
 use tokio::time::Instant;
 
 use super::conflict;
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
 use crate::exec::{Row, Selection};
+use crate::write::Address;
 
 /// Items and queries together. Each is remembered until the commit, and read again.
-const MAX_READS: usize = 100_000;
+const MAX_READS: usize = 4_000_000;
 /// Documents that filters have rejected. Each takes a digest.
 const MAX_REJECTED: usize = 1_000_000;
-
-/// A table, and a key in it.
-pub(super) type Address = (Arc<str>, ItemKey);
+/// About a hundred separate reads of one document, or twenty queries.
+const MAX_REVALIDATED: usize = 5000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum ItemState {
@@ -41,6 +41,10 @@ pub(super) struct ReadSet {
     /// The value of `learned_at` up to which its reads have been validated.
     pub validated_at: Option<Instant>,
     rejected: usize,
+    /// How many items its validations have read again in all. A query counts as several.
+    pub revalidated: usize,
+    /// Each stream of rows that is open holds a clone.
+    pub open_streams: Arc<()>,
 }
 
 /// One query, as far as it has been read.
@@ -64,6 +68,8 @@ pub(super) struct KeyLookup {
     table: Arc<str>,
     keys: BTreeSet<ItemKey>,
     is_in_index: bool,
+    /// Whether each key stands for one `_id`.
+    pub is_by_id: bool,
 }
 
 /// What has to be shown of a range, beyond that its matches are unchanged.
@@ -96,6 +102,11 @@ impl ReadSet {
         self.learned_at == self.validated_at
     }
 
+    /// Whether validating before each answer has become quadratic.
+    pub fn is_costly(&self) -> bool {
+        self.revalidated > MAX_REVALIDATED.max(16 * self.items.len())
+    }
+
     /// Fails if the item was seen in another state before.
     pub fn note_item(&mut self, address: Address, state: ItemState) -> Result<()> {
         match self.items.get(&address) {
@@ -111,11 +122,7 @@ impl ReadSet {
 
     /// Gives the range's number.
     pub fn open_range(&mut self, selection: Selection) -> Result<usize> {
-        let lookup = selection
-            .meta
-            .as_ref()
-            .zip(selection.route())
-            .and_then(|(meta, route)| KeyLookup::of(meta, route));
+        let lookup = KeyLookup::of(&selection);
         let is_random = selection.plan.filter.is_random();
         let (matches, rejected) = Default::default();
         self.ranges.push(QueryRead { selection, matches, has_ended: false, is_random, rejected, lookup });
@@ -188,12 +195,18 @@ impl QueryRead {
 }
 
 impl KeyLookup {
-    fn of(meta: &CollectionMeta, route: &Route) -> Option<Self> {
+    pub fn of(selection: &Selection) -> Option<Self> {
+        let (meta, route) = selection.meta.as_ref().zip(selection.route())?;
         let [access] = &route.accesses[..] else { return None };
         let Method::Get(keys) = &access.method else { return None };
         let is_in_index = matches!(access.via, Via::Entries(_));
         let table = if is_in_index { &meta.tables.side } else { &meta.tables.main };
-        Some(Self { table: table.clone(), keys: keys.iter().cloned().collect(), is_in_index })
+        let is_by_id = access.via.index().map_or(!meta.read.key().can_move(), |index| index == ID_INDEX);
+        Some(Self { table: table.clone(), keys: keys.iter().cloned().collect(), is_in_index, is_by_id })
+    }
+
+    pub fn addresses(&self) -> Vec<Address> {
+        self.keys.iter().map(|key| (self.table.clone(), key.clone())).collect()
     }
 }
 

@@ -1,80 +1,156 @@
 //! Where a transaction meets reads and writes: it notes what they read, and validates before they answer.
 
+use std::collections::HashMap;
 use std::future::ready;
 use std::sync::Arc;
 
+use dynaport_catalog::WatchScope;
+use dynaport_layout::Revision;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::read_set::KeyLookup;
+use super::snapshot::Snapshot;
 use super::{Transaction, ended};
 use crate::catalog_cache::CollectionMeta;
-use crate::exec::{Row, Rows, Selection};
+use crate::exec::{Row, Rows, Selection, Sorter};
 use crate::write::Edit;
 use crate::{Collection, Result};
 
 /// More than a cursor's usual first batch. Each later chunk is twice the last, so that validating after
 /// each costs a small multiple of the whole.
 const FIRST_CHUNK: usize = 128;
+/// A snapshot has the writes of others logged for a while, so validation gets two chances first.
+const LOSSES_BEFORE_SNAPSHOT: u32 = 2;
 const CHUNK_BYTES: usize = 4 * MAX_DOCUMENT_BYTES;
 
 impl Transaction {
-    /// The selection's stored matches, each noted as it passes.
-    pub(crate) async fn read(&self, selection: &Selection) -> Result<Rows> {
-        let edits = self.edits.lock().await.as_ref().ok_or_else(ended)?.len() as u64;
+    /// The selection's matches as the transaction has edited them.
+    ///
+    /// A document that still matches and still sorts alike keeps its place, or pages would overlap.
+    pub(crate) async fn rows(&self, selection: &Selection) -> Result<Rows> {
+        let lookup = KeyLookup::of(selection).map(|lookup| lookup.addresses());
+        let edits = match (&*self.writes.lock().await, &selection.meta) {
+            (None, _) => return Err(ended()),
+            (Some(writes), Some(meta)) => writes.bearing_on(meta, lookup),
+            (Some(_), None) => Vec::new(),
+        };
+        let stored = self.read(selection, edits.len() as u64).await?;
+        let Some(meta) = selection.meta.as_ref().filter(|_| !edits.is_empty()) else { return Ok(stored) };
+
+        let order = selection.plan.visible_order(&meta.read);
+        let (mut replaced, mut pending) = (HashMap::new(), Vec::new());
+        for edit in edits {
+            let (Edit { before, after, stamp, .. }, mut in_place) = (&*edit, None);
+            if let Some((doc, key)) = after.as_ref().zip(edit.key_after()?) {
+                replaced.entry(key.clone()).or_insert(None);
+                let row = || Row {
+                    key,
+                    doc: doc.clone(),
+                    revision: Revision::unwritten(*stamp),
+                    pointer: None,
+                    stem: None,
+                };
+                match before.as_ref().map(|old| old.doc.as_doc()) {
+                    _ if !selection.plan.matches(doc.as_doc())? => {}
+                    Some(old)
+                        if selection.admits(old)?
+                            && order.key(old, *stamp)? == order.key(doc.as_doc(), *stamp)? =>
+                    {
+                        in_place = Some(row())
+                    }
+                    _ => pending.push(Ok(row())),
+                }
+            }
+            replaced.extend(before.as_ref().map(|old| (old.key.clone(), in_place)));
+        }
+        let edit = move |row: Row| ready(Ok(replaced.get(&row.key).cloned().unwrap_or(Some(row))));
+        let sorter = Sorter { order, ..selection.sorter() };
+        Ok(sorter
+            .merge(stored.try_filter_map(edit).boxed(), sorter.sort(stream::iter(pending).boxed(), None)))
+    }
+
+    /// The selection's stored matches: from the snapshot, or else each noted as it passes.
+    async fn read(&self, selection: &Selection, edits: u64) -> Result<Rows> {
         let stored = selection.meta.clone().filter(|meta| !self.is_planned(meta));
         // Each edit can hide two of the stored rows: at its old key, and at its new one.
         let mut outside = selection.rerouted(stored, |operation| {
             operation.limit = operation.limit.map(|limit| limit.saturating_add(2 * edits));
         });
         (outside.collection.transaction, outside.collection.batches) = (None, None);
+        if let Some(snapshot) = Box::pin(self.snapshot_for(&selection.collection.namespace)).await? {
+            return self.noting_loss(Box::pin(snapshot.read(outside)).await);
+        }
 
-        let number = self.reads().open_range(outside.clone())?;
+        let (number, open) = {
+            let mut reads = self.reads();
+            (reads.open_range(outside.clone())?, reads.open_streams.clone())
+        };
         let transaction = self.clone();
         outside.on_rejected = Some(Arc::new(move |row: &Row| transaction.reads().note_rejected(number, row)));
         let transaction = self.clone();
-        let note =
-            move |row: Option<Row>| ready(transaction.reads().note_match(number, row.as_ref()).map(|()| row));
+        let note = move |row: Option<Row>| {
+            let _open = &open;
+            row.iter().for_each(|row| transaction.store.host().observe_micros(row.revision.version));
+            let noted = transaction.reads().note_match(number, row.as_ref());
+            ready(transaction.noting_loss(noted).map(|()| row))
+        };
         let rows = outside.stored_rows().await?.map_ok(Some).chain(stream::iter([Ok(None)]));
         Ok(rows.try_filter_map(note).boxed())
+    }
+
+    /// Takes a snapshot if the session's transactions keep losing, or validation has become costly.
+    async fn snapshot_for(&self, namespace: &Namespace) -> Result<Option<&Arc<Snapshot>>> {
+        let namespaces = {
+            let (mut losses, reads) = (self.losses.lock(), self.reads());
+            losses.namespaces.insert(namespace.clone());
+            // A stream that is open would go on to read later versions.
+            let is_due = Arc::strong_count(&reads.open_streams) == 1
+                && (losses.count >= LOSSES_BEFORE_SNAPSHOT && reads.ranges.is_empty() || reads.is_costly());
+            if self.snapshot.initialized() || !is_due || !self.store.0.catalog_cache.has_lease {
+                return Ok(self.snapshot.get());
+            }
+            losses.namespaces.clone()
+        };
+        // A collection that is being followed logs nothing.
+        let catalog = self.store.0.catalog_cache.snapshot();
+        if namespaces
+            .iter()
+            .any(|namespace| self.store.0.catalog_cache.require_write_owner(&catalog, namespace).is_err())
+        {
+            return Ok(None);
+        }
+        let take = async || {
+            let scopes = namespaces.iter().cloned().map(WatchScope::Collection).collect();
+            let snapshot = Snapshot::take(&self.store, scopes, false, None).await?;
+            // What held before the snapshot and holds after it, held at it.
+            self.validate_all().await.map(|()| Arc::new(snapshot))
+        };
+        self.snapshot.get_or_try_init(take).await.map(Some)
     }
 
     /// A cursor's rows, each as the transaction has left it by the time that it is handed out. The cursor has
     /// read ahead, and the transaction may write between its batches.
     pub(crate) async fn up_to_date(&self, selection: &Selection, rows: Rows) -> Result<Rows> {
-        let (transaction, namespace) = (self.clone(), selection.collection.namespace.clone());
-        let (at_first, plan) = (Arc::new(self.edits_of(&namespace).await?), selection.plan.clone());
+        let opened_at = self.writes.lock().await.as_ref().ok_or_else(ended)?.sequence;
+        let (writes, plan) = (self.writes.clone(), selection.plan.clone());
         let update = move |row: Row| {
-            let (transaction, namespace) = (transaction.clone(), namespace.clone());
-            let (at_first, plan) = (at_first.clone(), plan.clone());
+            let (writes, plan) = (writes.clone(), plan.clone());
             async move {
-                let now = transaction.edits_of(&namespace).await?;
-                match [&now, &*at_first].map(|edits| version_in(edits, &row)) {
-                    [now, at_first] if now == at_first => Ok(Some(row)),
-                    [Some(Some(doc)), _] if plan.matches(doc.as_doc())? => {
+                let writes = writes.lock().await;
+                match writes.as_ref().ok_or_else(ended)?.edited_since(&plan.namespace, row.id(), opened_at) {
+                    None => Ok(Some(row)),
+                    Some(Edit { after: Some(doc), .. }) if plan.matches(doc.as_doc())? => {
                         Ok(Some(Row { doc: doc.clone(), ..row }))
                     }
-                    _ => Ok(None),
+                    Some(_) => Ok(None),
                 }
             }
         };
         Ok(rows.try_filter_map(update).boxed())
     }
-
-    pub(super) async fn edits_of(&self, namespace: &Namespace) -> Result<Vec<Edit>> {
-        let edits = self.edits.lock().await;
-        let all = edits.as_ref().ok_or_else(ended)?.iter();
-        Ok(all.filter(|edit| edit.meta.namespace == *namespace).cloned().collect())
-    }
-}
-
-/// What the edits have made of the row's document, if they concern it. `Some(None)` if they have deleted it.
-fn version_in<'e>(edits: &'e [Edit], row: &Row) -> Option<Option<&'e DocBuf>> {
-    let written = edits.iter().flat_map(|edit| &edit.after).find(|doc| doc.get("_id") == Some(row.id()));
-    let is_touched =
-        written.is_some() || edits.iter().flat_map(|edit| &edit.before).any(|old| old.id() == row.id());
-    is_touched.then_some(written)
 }
 
 impl Collection {

@@ -18,22 +18,26 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use dynaport_catalog::log::CommitState;
 use dynaport_dynamo::Action;
-use dynaport_layout::Item;
+use dynaport_layout::{Item, Mark};
 use dynaport_mql::Code;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::read_set::{Address, ItemState, QueryRead, RequiredCheck, digest};
-use super::{Transaction, conflict};
+use super::read_set::{ItemState, QueryRead, RequiredCheck, digest};
+use super::write_set::unique_addresses;
+use super::{Lock, Transaction, conflict};
 use crate::Result;
 use crate::catalog_cache::NamespaceEntry;
 use crate::error::from_target;
 use crate::exec::{Reader, Row, Selection};
-use crate::write::{Commit, Edit, Precondition};
+use crate::write::{Address, Edit};
 
 /// How long DynamoDB is given between committing the first item of a transaction and the last.
 const COMMIT_SPREAD: Duration = Duration::from_millis(100);
 const CONCURRENCY: usize = 16;
+/// Running a query again takes about as long as checking so many items.
+const QUERY_COST: usize = 25;
 /// This many items fit in the 4 MB of one TransactGetItems, whatever their size.
 const LARGE_ITEMS: usize = 10;
 
@@ -50,25 +54,39 @@ struct Expected {
 impl Transaction {
     /// Sends nothing unless the transaction has learned something since it was last validated.
     pub(crate) async fn validate(&self) -> Result<()> {
-        if self.reads().is_validated() { Ok(()) } else { self.validate_all().await }
+        if self.snapshot.initialized() || self.reads().is_validated() {
+            Ok(())
+        } else {
+            self.validate_all().await
+        }
     }
 
     /// A transaction that writes nothing needs only its snapshot. One that writes is checked once more,
-    /// unless the commit's own conditions cover all that it read.
+    /// unless the commit's own conditions cover all that it read, or it is large and has been validated.
     pub(super) async fn validate_for_commit(&self, edits: &[Edit]) -> Result<()> {
-        if edits.is_empty() {
-            return self.validate().await;
+        if self.snapshot.initialized()
+            || self.reads().is_validated() && !(1..=Action::MAX_TRANSACT_ITEMS).contains(&edits.len())
+        {
+            return if edits.is_empty() { Ok(()) } else { self.check_collections() };
+        } else if edits.is_empty() {
+            return self.validate_all().await;
         }
-        let mut guarded = HashSet::new();
-        for Edit { meta, before, .. } in edits {
+        let (mut guarded, mut claimed) = (HashSet::new(), HashSet::new());
+        for edit @ Edit { meta, before, after, stamp, .. } in edits {
             guarded.extend(before.iter().map(|row| (meta.tables.main.clone(), row.key.clone())));
+            let after = after.as_ref().zip(edit.key_after()?);
+            claimed.extend(
+                after
+                    .into_iter()
+                    .flat_map(|(doc, key)| unique_addresses(meta, doc.as_doc(), &key, *stamp))
+                    .map(|(address, _)| address),
+            );
         }
-        let mut claimed = HashSet::new();
-        for precondition in Commit::new(edits, &self.store.host().random)?.preconditions {
-            let Precondition::Free(claim) = precondition else { continue };
-            let tables = &edits[claim.edit].meta.tables;
-            let table = if claim.index.is_some() { &tables.side } else { &tables.main };
-            claimed.extend(claim.is_new.then(|| (table.clone(), claim.key)));
+        // What a document had before is not required to be absent.
+        for Edit { meta, before, stamp, .. } in edits {
+            let had =
+                before.iter().flat_map(|row| unique_addresses(meta, row.doc.as_doc(), &row.key, *stamp));
+            had.for_each(|(address, _)| _ = claimed.remove(&address));
         }
         let is_covered = {
             let reads = self.reads();
@@ -89,10 +107,15 @@ impl Transaction {
     }
 
     /// Even a lone read of one item is checked: others may have seen the rest of a transaction that had yet to reach it.
-    async fn validate_all(&self) -> Result<()> {
+    pub(super) async fn validate_all(&self) -> Result<()> {
+        self.noting_loss(self.read_again().await)
+    }
+
+    async fn read_again(&self) -> Result<()> {
         let learned_at = self.reads().learned_at;
         loop {
             let (mut expected, ranges) = self.expectations();
+            self.reads().revalidated += expected.len() + QUERY_COST * ranges.len();
             let is_stored = |range: &QueryRead| range.selection.meta.is_some();
             if let Some(learned_at) = learned_at.filter(|_| ranges.iter().any(is_stored)) {
                 tokio::time::sleep_until(learned_at + COMMIT_SPREAD).await;
@@ -201,7 +224,7 @@ impl Transaction {
     /// Gives the numbers of the ranges that had missed an entry which is there.
     async fn check_items(&self, request: Vec<(Address, Expected)>) -> Result<Vec<usize>> {
         let keys = Vec::from_iter(request.iter().map(|((table, key), _)| (&**table, key)));
-        let dynamo = &self.store.0.dynamo;
+        let dynamo = self.store.0.dynamo.clone().showing_placeholders();
         let items = match dynamo.transact_get(&keys).await {
             Err(error) if error.has_code("ValidationException") || error.has_code("ValidationError") => {
                 let mut items = Vec::new();
@@ -212,8 +235,18 @@ impl Transaction {
             }
             items => items.map_err(from_target)?,
         };
-        let mut occupied = Vec::new();
-        for ((_, expected), item) in request.into_iter().zip(items) {
+        let (mut occupied, mut harmless) = (Vec::new(), HashSet::new());
+        for (((table, key), expected), item) in request.into_iter().zip(items) {
+            // A large transaction that has not committed comes after this instant, if at all.
+            if let Some(mark) = item.as_ref().and_then(Mark::on).filter(|mark| !harmless.contains(mark)) {
+                let catalog_cache = &self.store.0.catalog_cache;
+                let state = catalog_cache.target.log.commit_state(&mark).await.map_err(from_target)?;
+                if !matches!(state, Some(CommitState::Pending | CommitState::Aborted)) {
+                    return Lock { table, key, mark }.outwait(catalog_cache).await.and(Err(conflict()));
+                }
+                harmless.insert(mark);
+            }
+            let item = item.filter(|item| !Mark::is_placeholder(item));
             if expected.state.is_some_and(|state| !state.is_that_of(item.as_ref())) {
                 return Err(conflict());
             }

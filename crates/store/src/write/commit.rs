@@ -10,10 +10,10 @@ use dynaport_layout::counter::CountChanges;
 use dynaport_layout::index::{EntryChange, EntrySet, IndexEntry, checked, diff};
 use dynaport_layout::side::{self, Overflow};
 use dynaport_layout::{
-    Expression, Index, ItemKey, Observed, Revision, Stamp, Stored, Table, WireItem, WriteId,
+    Expression, Index, ItemKey, Mark, Observed, Revision, Stamp, Stored, Table, WireItem, WriteId,
 };
+use dynaport_mql::Namespace;
 use dynaport_mql::raw::DocBuf;
-use dynaport_mql::{Code, Error, Namespace};
 
 use super::checked::CheckedPut;
 use crate::Result;
@@ -27,8 +27,10 @@ pub(crate) struct Edit {
     pub meta: Arc<CollectionMeta>,
     pub before: Option<Row>,
     pub after: Option<DocBuf>,
-    /// For an insert. Any other edit keeps that of `before`.
+    /// That of `before`, unless it is an insert.
     pub stamp: Stamp,
+    /// Set for a retryable write, whose retry looks for it. Otherwise the item gets the commit's.
+    pub id: Option<WriteId>,
 }
 
 /// An item that an edit needs to be free: a key in the table, or an entry of a unique index.
@@ -50,7 +52,24 @@ pub(crate) enum Precondition {
     Free(UniqueClaim),
     /// The entry that was to be removed is another document's, as it can be while its index is built.
     Owned,
+    /// A reader of the change log has taken this store for dead.
+    Fence,
+    /// What it takes was freed by a commit with a later time in the change log.
+    FreedEarlier,
+    /// Another has inserted into the capped collection, or its order is yet to be recorded.
+    CappedHead,
+    /// Another gateway has aborted the transaction.
+    Undecided,
     None,
+}
+
+/// What sets a commit apart from a plain one.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Terms<'a> {
+    /// Its time in the change log.
+    pub time: Option<u64>,
+    /// Set if it rolls a large transaction forward, whose marks then stand for all other conditions.
+    pub mark: Option<&'a Mark>,
 }
 
 pub(crate) struct Commit {
@@ -68,8 +87,11 @@ pub(crate) struct Commit {
     pub old_parts: Vec<Write>,
     /// The documents that those parts are of.
     pub staged: Vec<StagedDocument>,
-    /// The updates that mark the items which are about to move, to be sent before the actions.
-    pub marks: Vec<Action>,
+    /// The updates that flag the items which are about to move, to be sent before the actions.
+    pub moves: Vec<Action>,
+    /// The keys and unique values that it gives up.
+    pub freed: Vec<Address>,
+    pub mark: Option<Mark>,
     /// Checked entries, to be put before the actions.
     pub new_entries: Vec<CheckedPut>,
     /// The removals of checked entries, to be sent after the actions.
@@ -82,7 +104,7 @@ pub(crate) struct Commit {
 }
 
 /// A table, and a key in it.
-type Address = (Arc<str>, ItemKey);
+pub(crate) type Address = (Arc<str>, ItemKey);
 
 /// What is at one key of a collection's table, before and after the commit.
 #[derive(Default)]
@@ -109,18 +131,29 @@ impl EntrySets<'_> {
 }
 
 impl Edit {
-    pub fn stamp(&self) -> Stamp {
-        self.before.as_ref().map_or(self.stamp, |row| row.revision.stamp)
+    pub fn replacing(meta: &Arc<CollectionMeta>, before: Row, after: Option<DocBuf>) -> Self {
+        Self { meta: meta.clone(), stamp: before.revision.stamp, before: Some(before), after, id: None }
     }
 
-    fn next_revision(&self, id: &WriteId) -> Revision {
-        let mut next = self
-            .before
-            .as_ref()
-            .map_or(Revision::unwritten(self.stamp), |row| row.revision.clone())
-            .followed_by(id);
-        if self.meta.write.indexes().iter().any(|index| index.is_checked) {
-            next.version = self.meta.host.next_micros().max(next.version + 1);
+    pub fn inserting(meta: &Arc<CollectionMeta>, doc: DocBuf, stamp: Stamp) -> Self {
+        Self { meta: meta.clone(), before: None, after: Some(doc), stamp, id: None }
+    }
+
+    pub fn key_after(&self) -> Result<Option<ItemKey>> {
+        self.after.as_ref().map(|doc| self.meta.write.key_of(doc.as_doc())).transpose().map_err(unstorable)
+    }
+
+    /// The id that its item gets from a commit with this one.
+    pub fn id_in<'a>(&'a self, commit: &'a WriteId) -> &'a WriteId {
+        self.id.as_ref().unwrap_or(commit)
+    }
+
+    fn next_revision(&self, id: &WriteId, time: Option<u64>) -> Revision {
+        let before = self.before.as_ref().map_or(Revision::unwritten(self.stamp), |row| row.revision.clone());
+        let mut next = before.followed_by(self.id_in(id));
+        let has_checked_entries = self.meta.write.indexes().iter().any(|index| index.is_checked);
+        if let Some(time) = time.or_else(|| has_checked_entries.then(|| self.meta.host.next_micros())) {
+            next.version = time.max(next.version + 1);
         }
         next.counted = self.meta.definition.generation;
         next
@@ -167,14 +200,35 @@ impl Edit {
     }
 }
 
+impl UniqueClaim {
+    /// The table that has its key.
+    pub fn table<'e>(&self, edits: &'e [Edit]) -> &'e Arc<str> {
+        let tables = &edits[self.edit].meta.tables;
+        if self.index.is_some() { &tables.side } else { &tables.main }
+    }
+}
+
+/// What all the edits of a commit do to each table.
+#[derive(Default)]
+struct TableChanges<'e> {
+    items: BTreeMap<Address, ItemChange<'e>>,
+    side_tables: BTreeMap<Arc<str>, EntrySets<'e>>,
+    counters: BTreeMap<Arc<str>, CountChanges>,
+}
+
 impl Commit {
+    pub fn new(edits: &[Edit], random: &Random) -> Result<Self> {
+        Self::on_terms(edits, random, Terms::default())
+    }
+
     /// It compares what is at each key before and after all of the edits together, so that one edit may take a
     /// key or a unique value that another gives up.
-    pub fn new(edits: &[Edit], random: &Random) -> Result<Self> {
+    pub fn on_terms(edits: &[Edit], random: &Random, terms: Terms<'_>) -> Result<Self> {
         let id = new_write_id(random);
         let mut commit = Self {
-            revisions: edits.iter().map(|edit| edit.next_revision(&id)).collect(),
+            revisions: edits.iter().map(|edit| edit.next_revision(&id, terms.time)).collect(),
             id,
+            mark: terms.mark.cloned(),
             actions: Vec::new(),
             needs_token: false,
             preconditions: Vec::new(),
@@ -182,93 +236,111 @@ impl Commit {
             new_parts: Vec::new(),
             old_parts: Vec::new(),
             staged: Vec::new(),
-            marks: Vec::new(),
+            moves: Vec::new(),
+            freed: Vec::new(),
             new_entries: Vec::new(),
             old_entries: Vec::new(),
             news: Vec::new(),
         };
-        let mut items = BTreeMap::<Address, ItemChange>::new();
-        let mut counters = BTreeMap::<Arc<str>, CountChanges>::new();
-        let mut side_tables = BTreeMap::<Arc<str>, EntrySets>::new();
+        let mut changes = TableChanges::default();
         for (number, edit) in edits.iter().enumerate() {
-            let (table, tables) = (&edit.meta.write, &edit.meta.tables);
-            let entries = side_tables.entry(tables.side.clone()).or_insert_with(|| {
-                let (before, after, edit_of_old, edit_of_new) = Default::default();
-                EntrySets { table, before, after, edit_of_old, edit_of_new }
-            });
-            // The edits of a transaction may have been made under different definitions. The first one's indexes count.
-            let is_known = |entry: &IndexEntry| entries.table.index(&entry.index).is_some();
-            let old_entries = edit
-                .before
-                .as_ref()
-                .map(|row| table.entries(row.doc.as_doc(), &row.key, row.revision.stamp))
-                .unwrap_or_default();
-            let stored = edit.after.as_ref().map(|doc| commit.encode(edit, doc, number)).transpose()?;
-            let counts = edit.count_changes();
-            let changed_counts = counts.as_ref().map_or(0, |counts| counts.steps().count());
-            let news = edit.news(
-                &old_entries,
-                stored.as_ref().map_or(&[], |stored| &stored.entries),
-                changed_counts,
-            );
-            if let Some(counts) = counts {
-                counters.entry(tables.side.clone()).and_modify(|all| all.merge(&counts)).or_insert(counts);
-            }
-            let mut stage = |owner: &ItemKey, parts| {
-                let owner = (owner.partition.clone(), owner.sort.clone());
-                commit.staged.push(StagedDocument { table: tables.main.to_string(), owner, parts });
-            };
-            commit.news.extend((!news.is_empty()).then(|| (edit.meta.namespace.clone(), news)));
-            if let Some(row) = &edit.before {
-                items.entry((tables.main.clone(), row.key.clone())).or_default().old = Some(&row.revision);
-                entries.before.extend(old_entries.into_iter().filter(is_known));
-                entries.edit_of_old.insert(row.key.clone(), number);
-                let overflow = row.pointer.as_deref().and_then(|item| Overflow::of(item).ok()?);
-                let parts = overflow.iter().flat_map(Overflow::keys);
-                commit.old_parts.extend(parts.map(|key| Write::delete(&tables.side, key)));
-                overflow.into_iter().for_each(|parts| stage(&row.key, parts));
-            }
-            let Some(stored) = stored else { continue };
-            if let Some(row) = edit.before.as_ref().filter(|row| row.key != stored.item.key) {
-                commit.marks.push(Action::update(&tables.main, row.key.clone(), row.revision.mark_moving()));
-            }
-            if !stored.parts.is_empty() {
-                Overflow::of(&stored.item.to_item())
-                    .into_iter()
-                    .flatten()
-                    .for_each(|parts| stage(&stored.item.key, parts));
-            }
-            for entry in
-                stored.entries.into_iter().filter(|entry| is_known(entry) && edit.meta.adds_to(&entry.index))
-            {
-                if let Some(IndexEntry { index, key, .. }) = entries.after.insert(entry)
-                    && table.index(&index).is_some_and(|index| index.spec.unique)
-                {
-                    commit.clash = Some(UniqueClaim { edit: number, index: Some(index), key, is_new: false });
-                }
-            }
-            let key = stored.item.key.clone();
-            entries.edit_of_new.insert(key.clone(), number);
-            commit.new_parts.extend(stored.parts.into_iter().map(|part| Write::put(&tables.side, part)));
-            let change = items.entry((tables.main.clone(), key.clone())).or_default();
-            if change.new.replace((number, stored.item)).is_some() {
-                commit.clash = Some(UniqueClaim { edit: number, index: None, key, is_new: false });
-            }
+            commit.add_edit(number, edit, &mut changes)?;
         }
-        items.into_iter().for_each(|(address, change)| commit.write_item(address, change));
-        for (table, entries) in &side_tables {
+        changes.items.into_iter().for_each(|(address, change)| commit.write_item(address, change));
+        for (table, entries) in &changes.side_tables {
             diff(&entries.before, &entries.after)
                 .for_each(|change| commit.write_entry(table, entries, change));
         }
-        for (table, counts) in &counters {
+        for (table, counts) in &changes.counters {
             counts.updates().for_each(|(key, update)| {
                 commit.push(Action::update(table, key, update), Precondition::None)
             });
         }
-        if commit.news.iter().all(|(_, news)| news.checked.is_empty() && !news.is_uncountable) {
-            commit.check_size()?;
-        }
         Ok(commit)
+    }
+
+    fn add_edit<'e>(&mut self, number: usize, edit: &'e Edit, changes: &mut TableChanges<'e>) -> Result<()> {
+        let (table, tables) = (&edit.meta.write, &edit.meta.tables);
+        let old_entries =
+            edit.before.as_ref().map(|row| table.entries(row.doc.as_doc(), &row.key, row.revision.stamp));
+        let old_entries = old_entries.unwrap_or_default();
+        let stored = edit.after.as_ref().map(|doc| self.encode(edit, doc, number)).transpose()?;
+        let counts = edit.count_changes();
+        let changed_counts = counts.as_ref().map_or(0, |counts| counts.steps().count());
+        let news =
+            edit.news(&old_entries, stored.as_ref().map_or(&[], |stored| &stored.entries), changed_counts);
+        self.news.extend((!news.is_empty()).then(|| (edit.meta.namespace.clone(), news)));
+        if let Some(counts) = counts {
+            changes
+                .counters
+                .entry(tables.side.clone())
+                .and_modify(|all| all.merge(&counts))
+                .or_insert(counts);
+        }
+        self.add_parts(edit, stored.as_ref());
+
+        let entries = changes.side_tables.entry(tables.side.clone()).or_insert_with(|| {
+            let (before, after, edit_of_old, edit_of_new) = Default::default();
+            EntrySets { table, before, after, edit_of_old, edit_of_new }
+        });
+        if let Some(row) = &edit.before {
+            changes.items.entry((tables.main.clone(), row.key.clone())).or_default().old =
+                Some(&row.revision);
+            entries.before.extend(old_entries);
+            entries.edit_of_old.insert(row.key.clone(), number);
+        }
+        let Some(Stored { item, entries: new_entries, parts, .. }) = stored else { return Ok(()) };
+        self.new_parts.extend(parts.into_iter().map(|part| Write::put(&tables.side, part)));
+        if let Some(row) = edit.before.as_ref().filter(|row| row.key != item.key) {
+            self.moves.push(Action::update(&tables.main, row.key.clone(), row.revision.mark_moving()));
+        }
+        for entry in new_entries.into_iter().filter(|entry| edit.meta.adds_to(&entry.index)) {
+            if let Some(IndexEntry { index, key, .. }) = entries.after.insert(entry)
+                && table.index(&index).is_some_and(|index| index.spec.unique)
+            {
+                self.clash = Some(UniqueClaim { edit: number, index: Some(index), key, is_new: false });
+            }
+        }
+        let key = item.key.clone();
+        entries.edit_of_new.insert(key.clone(), number);
+        if changes
+            .items
+            .entry((tables.main.clone(), key.clone()))
+            .or_default()
+            .new
+            .replace((number, item))
+            .is_some()
+        {
+            self.clash = Some(UniqueClaim { edit: number, index: None, key, is_new: false });
+        }
+        Ok(())
+    }
+
+    /// Notes the parts that the edit drops, and those that it adds.
+    fn add_parts(&mut self, edit: &Edit, stored: Option<&Stored>) {
+        let tables = &edit.meta.tables;
+        let old = edit
+            .before
+            .as_ref()
+            .and_then(|row| Some((&row.key, Overflow::of(row.pointer.as_deref()?).ok()??)));
+        let new = stored.filter(|stored| !stored.parts.is_empty());
+        let new =
+            new.and_then(|stored| Some((&stored.item.key, Overflow::of(&stored.item.to_item()).ok()??)));
+        self.old_parts.extend(
+            old.iter().flat_map(|(_, parts)| parts.keys()).map(|key| Write::delete(&tables.side, key)),
+        );
+        for (owner, parts) in old.into_iter().chain(new) {
+            let owner = (owner.partition.clone(), owner.sort.clone());
+            self.staged.push(StagedDocument { table: tables.main.to_string(), owner, parts });
+        }
+    }
+
+    /// The keys and unique values that must be free, and that none of the edits frees.
+    pub fn claims(&self) -> impl Iterator<Item = &UniqueClaim> {
+        self.preconditions.iter().filter_map(|precondition| match precondition {
+            Precondition::Free(claim) if claim.is_new => Some(claim),
+            _ => None,
+        })
     }
 
     /// The revision that the item of the edit with this number gets.
@@ -290,18 +362,21 @@ impl Commit {
     }
 
     fn write_item(&mut self, (table, key): Address, change: ItemChange) {
-        match (change.old, change.new) {
-            (Some(revision), Some((_, item))) => {
-                self.push(Action::put(&table, item, revision.unchanged()), Precondition::Unchanged)
+        let condition = match (&self.mark, change.old) {
+            (Some(mark), _) => mark.is_held(),
+            (None, Some(revision)) => revision.unchanged(),
+            (None, None) => Expression::absent(),
+        };
+        match change.new {
+            Some((edit, item)) if change.old.is_none() && self.mark.is_none() => {
+                let claim = UniqueClaim { edit, index: None, key, is_new: true };
+                self.push(Action::put(&table, item, condition), Precondition::Free(claim));
             }
-            (Some(revision), None) => {
-                self.push(Action::delete(&table, key, revision.unchanged()), Precondition::Unchanged)
+            Some((_, item)) => self.push(Action::put(&table, item, condition), Precondition::Unchanged),
+            None => {
+                self.push(Action::delete(&table, key.clone(), condition), Precondition::Unchanged);
+                self.freed.push((table, key));
             }
-            (None, Some((edit, item))) => self.push(
-                Action::put(&table, item, Expression::absent()),
-                Precondition::Free(UniqueClaim { edit, index: None, key, is_new: true }),
-            ),
-            (None, None) => {}
         }
     }
 
@@ -311,20 +386,34 @@ impl Commit {
         let ours_or_free = || {
             change.before().map_or_else(Expression::absent, |old| side::is_owned_by(&old.owner).or_absent())
         };
+        // In a large transaction, a marked entry is one that another of its documents takes.
+        let is_large = self.mark.is_some();
+        let unless_taken = |condition| if is_large { Mark::require_none(condition) } else { condition };
+        if let EntryChange::Remove(old) = &change
+            && entries.index(old).spec.unique
+        {
+            self.freed.push((table.clone(), old.key.clone()));
+        }
         let new = match change {
             EntryChange::Remove(old) if entries.index(old).is_checked => {
                 let condition = checked::may_remove(old, &self.revisions[entries.edit_of_old[&old.owner]]);
-                return self.old_entries.push(Action::delete(table, old.key.clone(), condition));
+                return self.old_entries.push(Action::delete(
+                    table,
+                    old.key.clone(),
+                    unless_taken(condition),
+                ));
             }
             EntryChange::Remove(old) => {
-                return self
-                    .push(Action::delete(table, old.key.clone(), ours_or_free()), Precondition::Owned);
+                return self.push(
+                    Action::delete(table, old.key.clone(), unless_taken(ours_or_free())),
+                    Precondition::Owned,
+                );
             }
             EntryChange::Add(new) | EntryChange::Replace { new, .. } => new,
         };
         let (index, edit) = (entries.index(new), entries.edit_of_new[&new.owner]);
         let revision = if index.is_checked { self.revisions[edit].clone() } else { Revision::default() };
-        if index.spec.unique {
+        if index.spec.unique && !is_large {
             let claim = UniqueClaim {
                 edit,
                 index: Some(new.index.clone()),
@@ -335,7 +424,7 @@ impl Commit {
                 Action::put(table, new.to_wire_at(&revision), ours_or_free()),
                 Precondition::Free(claim),
             );
-        } else if index.is_checked && change.before().is_none() {
+        } else if index.is_checked && !index.spec.unique && change.before().is_none() {
             self.new_entries.push(CheckedPut { table: table.clone(), entry: new.clone(), revision });
         } else {
             self.push(
@@ -345,17 +434,10 @@ impl Commit {
         }
     }
 
-    pub fn check_size(&self) -> Result<()> {
-        let (needed, bytes) = (self.actions.len(), self.actions.iter().map(Action::bytes).sum::<usize>());
-        if needed > Action::MAX_TRANSACT_ITEMS || bytes > Action::MAX_BYTES {
-            let message = format!(
-                "this needs {needed} items and index entries, of {bytes} bytes, written at once; DynamoDB takes {} and {} bytes",
-                Action::MAX_TRANSACT_ITEMS,
-                Action::MAX_BYTES
-            );
-            return Err(Error::new(Code::TransactionTooLarge, message));
-        }
-        Ok(())
+    /// Whether DynamoDB takes its actions in one request.
+    pub fn fits(&self) -> bool {
+        self.actions.len() <= Action::MAX_TRANSACT_ITEMS
+            && self.actions.iter().map(Action::bytes).sum::<usize>() <= Action::MAX_BYTES
     }
 }
 

@@ -60,7 +60,7 @@ impl Duplicate {
         let (indexes, own_key) = (meta.write.indexes(), before.as_ref().map(|row| &row.key));
         let claim = |index, key| UniqueClaim { edit: 0, index, key, is_new: true };
         let Ok(key) = meta.write.key_of(doc.as_doc()) else { return Ok(None) };
-        let entries = meta.write.entries(doc.as_doc(), &key, edits[0].stamp()).into_iter();
+        let entries = meta.write.entries(doc.as_doc(), &key, edits[0].stamp).into_iter();
         let unique =
             entries.filter(|entry| meta.write.index(&entry.index).is_some_and(|index| index.spec.unique));
         let mut claims = vec![claim(None, key)];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dynaport_dynamo::{Action, Consistency, Outcome};
 use dynaport_layout::index::checked;
 use dynaport_layout::side;
-use dynaport_layout::{Item, ItemKey, Revision, Stamp, WriteId};
+use dynaport_layout::{Item, ItemKey, Mark, Revision, Stamp, WriteId};
 use dynaport_mql::raw::DocBuf;
 use dynaport_query::capacity::{WriteMethod, write_method};
 use dynaport_query::in_place::{matches_in_place, update_in_place};
@@ -51,6 +51,10 @@ impl Mutation {
             return Ok(InPlace::Unsuited);
         };
         let meta = permit.meta();
+        // Those need the old document, and a transaction.
+        if meta.is_watched || meta.cap.is_some() {
+            return Ok(InPlace::Unsuited);
+        }
         // The catalog may have changed since the statement was planned.
         let is_current = self.selection.meta.as_ref().is_some_and(|planned| Arc::ptr_eq(planned, meta));
         let rerouted = (!is_current).then(|| self.selection.rerouted(Some(meta.clone()), |_| {}));
@@ -70,10 +74,13 @@ impl Mutation {
             Via::Table => keys[0].clone(),
             _ => match store
                 .dynamo
+                .clone()
+                .showing_placeholders()
                 .get(&meta.tables.side, &keys[0], Consistency::Strong)
                 .await
                 .map_err(from_target)?
             {
+                Some(entry) if Mark::on(&entry).is_some() => return Ok(InPlace::Unsuited),
                 Some(entry) if let Some(owner) = side::owner(&entry) => owner,
                 _ => return Ok(InPlace::Found(None)),
             },
@@ -114,12 +121,8 @@ impl Mutation {
             };
         };
         let before = Reader::consistent(&store.0.dynamo, meta).preview(replaced)?;
-        let edit = Edit {
-            meta: meta.clone(),
-            after: self.apply(before.doc.as_doc())?,
-            before: Some(before),
-            stamp: Stamp::default(),
-        };
+        let after = self.apply(before.doc.as_doc())?;
+        let edit = Edit::replacing(meta, before, after);
         store.committer().reindex_or_undo(&[edit], id).await?.map_or(Ok(()), Err)
     }
 
@@ -132,12 +135,15 @@ impl Mutation {
     ) -> Option<(InPlaceWrite<'_>, Action)> {
         let (selection, table) = (&self.selection, &meta.write);
         let (store, collation) = (&selection.collection.store.0, &selection.scope.collation);
-        let id = new_write_id(&meta.host.random);
+        let id = selection.collection.write_id().unwrap_or_else(|| new_write_id(&meta.host.random));
         let seen = store.shape_cache.like(meta, &key);
         let sample = seen.as_ref().map(|seen| seen.doc.as_doc());
 
         let guarded = |condition| {
-            Revision::unless_counted_elsewhere(meta.unless_expired(condition), meta.definition.generation)
+            Revision::unless_counted_elsewhere(
+                Mark::require_none(meta.unless_expired(condition)),
+                meta.definition.generation,
+            )
         };
         let (action, updated) = match (method, &self.update) {
             (WriteMethod::DeleteInPlace, _) => {
@@ -177,9 +183,10 @@ impl InPlaceWrite<'_> {
                 *replaced = old;
                 self.applied(replaced.as_ref()).await.map(InPlace::Done)
             }
-            Ok(Outcome::Refused(mut refusals)) => {
-                self.reader.row(refusals.remove(0).found).await.map(InPlace::Found)
-            }
+            Ok(Outcome::Refused(mut refusals)) => match refusals.remove(0).found {
+                Some(found) if Mark::on(&found).is_some() => Ok(InPlace::Unsuited),
+                found => self.reader.row(found).await.map(InPlace::Found),
+            },
             Ok(Outcome::Unknown { cause, has_ended }) => {
                 store.force_transactions.raise();
                 Box::pin(self.recover(&cause, has_ended)).await
@@ -248,13 +255,7 @@ impl InPlaceWrite<'_> {
     }
 
     fn note(&self, doc: DocBuf, before: &Revision, is_exact: bool) {
-        let seen = CachedShape {
-            key: self.key.clone(),
-            doc,
-            revision: before.followed_by(&self.id),
-            is_exact,
-            seen_at: tokio::time::Instant::now(),
-        };
-        self.mutation.selection.collection.store.0.shape_cache.note(&self.reader.meta, seen);
+        let cache = &self.mutation.selection.collection.store.0.shape_cache;
+        cache.note(&self.reader.meta, self.key.clone(), doc, before.followed_by(&self.id), is_exact);
     }
 }

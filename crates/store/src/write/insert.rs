@@ -27,6 +27,8 @@ const MIN_BATCHED_DOCUMENTS: usize = 16;
 struct NewDocument {
     doc: DocBuf,
     stamp: Stamp,
+    /// Among the documents of its command.
+    position: usize,
 }
 
 impl Collection {
@@ -41,19 +43,24 @@ impl Collection {
     pub async fn insert_many(&self, docs: Vec<DocBuf>, ordered: bool) -> Result<Inserted> {
         self.describe_insert();
         // Documents that are written side by side still take their places in the order in which they were given.
-        let prepare = |doc: DocBuf| {
+        let prepare = |(position, doc): (usize, DocBuf)| {
             Ok(NewDocument {
                 doc: self.prepare(doc.as_doc())?,
                 stamp: Stamp(self.store.host().next_micros()),
+                position,
             })
         };
-        let docs: Vec<Result<_>> = docs.into_iter().map(prepare).collect();
+        let docs: Vec<Result<_>> = docs.into_iter().enumerate().map(prepare).collect();
         let creates = docs.iter().take(if ordered { 1 } else { usize::MAX }).any(Result::is_ok);
         let creates = creates && self.transaction.is_none();
         let permit = self.store.0.catalog_cache.writable(&self.namespace, creates).await?;
-        let meta = permit
-            .map(|permit| permit.meta().clone())
-            .filter(|_| docs.len() > 1 && self.transaction.is_none());
+        let meta =
+            permit.map(|permit| permit.meta().clone()).filter(|meta| docs.len() > 1 && meta.cap.is_none());
+        if let Some((transaction, meta)) = self.transaction.as_ref().zip(meta.as_ref()) {
+            let docs = Vec::from_iter(docs.iter().flatten().map(|new| new.doc.as_doc()));
+            Box::pin(transaction.read_claims(meta, &docs)).await?;
+        }
+        let meta = meta.filter(|_| self.transaction.is_none());
         let mut outcomes = match meta {
             Some(meta) if !ordered => self.insert_in_any_order(&meta, &docs).await,
             meta => self.insert_in_order(meta.as_deref(), &docs, ordered).await,
@@ -70,7 +77,7 @@ impl Collection {
     }
 
     async fn insert(&self, doc: &DocBuf) -> Result<()> {
-        match Box::pin(self.write(None, Some(doc))).await? {
+        match Box::pin(self.write(None, Some(doc), None)).await? {
             CommitOutcome::Duplicate(duplicate) => Err(duplicate.error),
             _ => Ok(()),
         }
@@ -114,21 +121,15 @@ impl Collection {
         while docs.len() > 1
             && let Some(permit) = self.store.0.catalog_cache.writable(&self.namespace, true).await?
         {
-            let edit = |new: &&NewDocument| {
-                Ok(Edit { stamp: new.stamp, ..self.edit(permit.meta(), None, Some(&new.doc))? })
-            };
-            let edits: Result<Vec<Edit>> = docs.iter().map(edit).collect();
-            let Ok((commit, edits)) =
-                edits.and_then(|edits| Ok((Commit::new(&edits, &self.store.host().random)?, edits)))
-            else {
+            let edit = |new: &&NewDocument| self.for_document(new).edit(permit.meta(), None, Some(&new.doc));
+            let Ok(edits) = docs.iter().map(edit).collect::<Result<Vec<Edit>>>() else { break };
+            let takes_one_request = |commit: Commit| commit.fits() || !commit.news.is_empty();
+            if !Commit::new(&edits, &self.store.host().random).is_ok_and(takes_one_request) {
                 break;
-            };
-            if commit.news.is_empty() {
-                let outcome = self.store.committer().commit(&[&permit], &edits, commit).await?;
-                return Ok(matches!(outcome, Some(CommitOutcome::Applied)));
             }
-            drop(permit);
-            self.store.record_news(&commit).await?;
+            if let Some(outcome) = self.attempt(permit, &edits, None, None).await? {
+                return Ok(matches!(outcome, CommitOutcome::Applied));
+            }
         }
         Ok(false)
     }
@@ -165,8 +166,12 @@ impl Collection {
     }
 
     async fn insert_prepared(&self, doc: &Result<NewDocument>) -> Result<()> {
-        let NewDocument { doc, stamp } = doc.as_ref().map_err(Error::clone)?;
-        Self { reserved_place: Some((*stamp, [0; 12])), ..self.clone() }.insert(doc).await
+        let new = doc.as_ref().map_err(Error::clone)?;
+        self.for_document(new).insert(&new.doc).await
+    }
+
+    fn for_document(&self, new: &NewDocument) -> Self {
+        Self { reserved_place: Some((new.stamp, [0; 12])), ..self.clone() }.for_statement(new.position)
     }
 
     pub(super) fn new_object_id(&self) -> [u8; 12] {
@@ -211,14 +216,17 @@ fn next_transaction<'d>(
     docs: &'d [Result<NewDocument>],
     takes_any: bool,
 ) -> Vec<&'d NewDocument> {
-    let (mut actions, mut bytes) = (0, 0);
+    // In a watched collection, the entry in the log takes two actions, and each key or unique value one more.
+    let (mut actions, mut bytes, factor) = if meta.is_watched { (2, 0, 2) } else { (0, 0, 1) };
     let fits = |NewDocument { doc, .. }: &&NewDocument| {
         let indexes = meta.write.entry_indexes().filter(|index| index.adds_atomically());
         let entries: usize =
             indexes.map(|index| index.spec.keys(doc.as_doc()).map_or(0, |keys| keys.len())).sum();
         let entries = entries + counts_of(meta.write.counters(), doc.as_doc()).unwrap_or(0);
-        (actions, bytes) = (actions + 1 + entries, bytes + doc.as_bytes().len());
-        (takes_any || entries > 0) && actions <= Action::MAX_TRANSACT_ITEMS && bytes <= TRANSACTION_BYTES
+        (actions, bytes) = (actions + factor * (1 + entries), bytes + doc.as_bytes().len());
+        (takes_any || meta.is_watched || entries > 0)
+            && actions <= Action::MAX_TRANSACT_ITEMS
+            && bytes <= TRANSACTION_BYTES
     };
     docs.iter().map_while(|doc| doc.as_ref().ok()).take_while(fits).collect()
 }

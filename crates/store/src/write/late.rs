@@ -12,35 +12,35 @@ use futures::FutureExt;
 
 use super::commit::{Commit, Edit};
 use super::duplicate::Duplicate;
-use super::send::{CommitOutcome, Committer};
+use super::send::{Attempt, CommitOutcome, Committer, Obstacle};
 use crate::Result;
 use crate::catalog_cache::{CollectionMeta, Covered, Permit};
-use crate::error::{from_target, in_doubt, unstorable};
+use crate::error::{from_target, in_doubt};
 use crate::exec::{Reader, Row};
 use crate::maintain::build::MaintenanceError;
 use crate::maintain::scrub::{ScrubMode, Scrubber};
 
 impl Committer<'_> {
     /// Sends a commit under a permit for each collection that the edits write to.
-    ///
-    /// `None` if a collection was redefined while the store had no lease, and nothing was written.
     pub(crate) async fn commit(
         &self,
         permits: &[&Permit],
         edits: &[Edit],
         commit: Commit,
-    ) -> Result<Option<CommitOutcome>> {
-        let id = commit.id.clone();
+    ) -> Result<Attempt> {
+        let (id, is_decided) = (commit.id.clone(), commit.mark.is_some());
         match Permit::cover(permits, self.send(edits, commit).boxed()).await? {
-            Covered::InTime(sent)
-            | Covered::Late(sent @ Ok(CommitOutcome::Outdated(_) | CommitOutcome::Duplicate(_))) => {
-                sent.map(Some)
+            Covered::Withheld => Ok(Attempt::Blocked(Obstacle::Overtaken)),
+            // An index build waits for a large transaction, which cannot be undone.
+            Covered::Late(sent @ (Ok(Attempt::Done(CommitOutcome::Applied)) | Err(_))) if !is_decided => {
+                match self.reindex_or_undo(edits, &id).boxed().await? {
+                    Some(error) => {
+                        Ok(Attempt::Done(CommitOutcome::Duplicate(Duplicate::without_holder(error))))
+                    }
+                    None => sent,
+                }
             }
-            Covered::Withheld => Ok(None),
-            Covered::Late(sent) => match self.reindex_or_undo(edits, &id).boxed().await? {
-                Some(error) => Ok(Some(CommitOutcome::Duplicate(Duplicate::without_holder(error)))),
-                None => sent.map(Some),
-            },
+            Covered::InTime(sent) | Covered::Late(sent) => sent,
         }
     }
 
@@ -48,8 +48,10 @@ impl Committer<'_> {
     pub(super) async fn reindex_or_undo(&self, edits: &[Edit], id: &WriteId) -> Result<Option<Error>> {
         let reindex = async {
             for edit in edits {
-                let key = key_after(edit)?;
-                if let Some(unfit) = self.reindex(&edit.meta, key.as_ref(), edit.before.as_ref(), id).await? {
+                let key = edit.key_after()?;
+                if let Some(unfit) =
+                    self.reindex(&edit.meta, key.as_ref(), edit.before.as_ref(), edit.id_in(id)).await?
+                {
                     return self.undo(edits, id).await.map(|()| Some(unfit));
                 }
             }
@@ -93,10 +95,7 @@ impl Committer<'_> {
 
     /// The collection that has these tables now, under whatever name. `None` if it was dropped.
     async fn successor_of(&self, old: &CollectionMeta) -> Result<Option<Arc<CollectionMeta>>> {
-        let snapshot = self.catalog_cache.trusted_snapshot().await?;
-        let has_tables =
-            |meta: &&Arc<CollectionMeta>| meta.tables.main == old.tables.main && meta.definition.exists();
-        Ok(snapshot.metas().find(has_tables).cloned())
+        Ok(self.catalog_cache.trusted_snapshot().await?.with_table(&old.tables.main).cloned())
     }
 
     /// Deletes what a late write put into a collection that has been dropped. To its client, the write came first.
@@ -119,20 +118,21 @@ impl Committer<'_> {
             self.catalog_cache.settle(meta.definition.observed_at).await?;
             permits.push(self.catalog_cache.permit_for(&meta).await?.ok_or_else(changed)?);
             let mut written = None;
-            if let Some(key) = key_after(edit)? {
+            if let Some(key) = edit.key_after()? {
                 let row = Reader::consistent(self.dynamo, &meta).get(&key).await?;
-                written = Some(row.filter(|row| row.revision.ends_with(id)).ok_or_else(changed)?);
+                written = Some(row.filter(|row| row.revision.ends_with(edit.id_in(id))).ok_or_else(changed)?);
             }
             reversed.push(Edit {
                 meta,
                 before: written,
                 after: edit.before.as_ref().map(|row| row.doc.clone()),
-                stamp: edit.stamp(),
+                stamp: edit.stamp,
+                id: None,
             });
         }
         let commit = Commit { needs_token: true, ..Commit::new(&reversed, self.dynamo.random())? };
         match Permit::cover(&Vec::from_iter(&permits), self.send(&reversed, commit)).await? {
-            Covered::InTime(Ok(CommitOutcome::Applied)) => Ok(()),
+            Covered::InTime(Ok(Attempt::Done(CommitOutcome::Applied))) => Ok(()),
             _ => Err(changed()),
         }
     }
@@ -141,8 +141,4 @@ impl Committer<'_> {
 /// The cause's message may quote a value, and this one is logged.
 pub(super) fn repair_failed(cause: &Error) -> Error {
     in_doubt(&format!("it outlasted the lease, and could not be mended ({})", cause.code.name()))
-}
-
-fn key_after(edit: &Edit) -> Result<Option<ItemKey>> {
-    edit.after.as_ref().map(|doc| edit.meta.write.key_of(doc.as_doc())).transpose().map_err(unstorable)
 }

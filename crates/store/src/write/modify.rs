@@ -319,11 +319,12 @@ impl Mutation {
         let (collection, order) = (&self.selection.collection, &self.selection.plan.order);
         let Some(meta) = &self.selection.meta else { return Ok(None) };
         let reader = Reader::consistent(&collection.store.0.dynamo, meta);
+        let update = self.update.as_ref().map(|(_, written)| written.as_value());
         let (mut losses, mut backoff) = (0, meta.host.random.backoff(FIRST_PAUSE, MAX_PAUSE));
         loop {
             let is_changed = after.as_ref() != Some(&row.doc);
             let sent = if is_changed {
-                Box::pin(collection.write(Some(&row), after.as_ref())).await?
+                Box::pin(collection.write(Some(&row), after.as_ref(), update)).await?
             } else {
                 CommitOutcome::Applied
             };
@@ -361,7 +362,7 @@ impl Mutation {
         );
         let mut absent = None;
         loop {
-            let duplicate = match collection.write(None, Some(&doc)).await? {
+            let duplicate = match collection.write(None, Some(&doc), None).await? {
                 CommitOutcome::Applied => return Ok(Some(doc)),
                 CommitOutcome::Outdated(_) => return Ok(None),
                 CommitOutcome::Duplicate(duplicate) => duplicate,

@@ -11,18 +11,17 @@ use std::time::Duration;
 use dynaport_layout::ItemKey;
 use tokio::sync::OwnedMutexGuard;
 
+use super::Address;
+
 /// After this a writer goes ahead without its turn, so that one request which hangs holds up no other for long.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
 /// It holds the key of the item that the last writer wrote.
 type Queue = tokio::sync::Mutex<Option<ItemKey>>;
 
-/// A table's name, and a key in it.
-type ItemAddress = (Arc<str>, ItemKey);
-
 /// By the table, and the key that the writers look up: the item's, or a unique entry's.
 #[derive(Default)]
-pub(crate) struct WriteQueues(Mutex<HashMap<ItemAddress, Weak<Queue>>>);
+pub(crate) struct WriteQueues(Mutex<HashMap<Address, Weak<Queue>>>);
 
 impl WriteQueues {
     pub async fn turn(&self, table: &Arc<str>, key: &ItemKey) -> Option<OwnedMutexGuard<Option<ItemKey>>> {

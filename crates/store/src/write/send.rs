@@ -3,9 +3,11 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use dynaport_catalog::log::Log;
 use dynaport_catalog::{CatalogItem, StagedParts};
 use dynaport_dynamo::{Action, Change, Consistency, Deadline, Dynamo, Outcome, Refusal, Write};
-use dynaport_layout::{Item, Revision};
+use dynaport_layout::{Item, Observed, Revision};
+use dynaport_mql::Namespace;
 use futures::FutureExt;
 
 use super::checked::{put_entries, remove_entries};
@@ -13,9 +15,10 @@ use super::commit::{Commit, Edit, Precondition, UniqueClaim};
 use super::duplicate::Duplicate;
 use crate::Result;
 use crate::catalog_cache::CatalogCache;
-use crate::error::{from_target, in_doubt, unstorable};
+use crate::error::{from_target, in_doubt};
 use crate::maintain::build::MaintenanceError;
 use crate::maintain::scrub::{ScrubMode, Scrubber};
+use crate::transaction::{Lock, aborted_elsewhere};
 
 /// The time allowed for writing parts or checked entries, and then their item. The scrubber relies on it to recognise
 /// orphans.
@@ -34,6 +37,24 @@ pub(crate) enum CommitOutcome {
     /// Not applied, because an item was written after it was read. With what is there now.
     Outdated(Option<Item>),
     Duplicate(Box<Duplicate>),
+}
+
+pub(crate) enum Attempt {
+    Done(CommitOutcome),
+    /// Nothing was applied. The commit may be made again, once this is out of the way.
+    Blocked(Obstacle),
+}
+
+pub(crate) enum Obstacle {
+    /// It is enough to begin again: a collection was redefined, or the commit needs a later time.
+    Overtaken,
+    /// See [`Commit::news`].
+    News(Vec<(Namespace, Observed)>),
+    Lock(Lock),
+    /// It takes more than one request.
+    TooLarge,
+    /// See [`Precondition::Fence`].
+    Fenced,
 }
 
 /// A single PutItem, UpdateItem or DeleteItem has no idempotency token, so after a lost reply its outcome can be
@@ -60,18 +81,20 @@ impl ForceTransactions {
 
 impl Committer<'_> {
     /// The caller holds a permit for each collection that the edits write to.
-    pub(super) async fn send(&self, edits: &[Edit], mut commit: Commit) -> Result<CommitOutcome> {
+    pub(super) async fn send(&self, edits: &[Edit], mut commit: Commit) -> Result<Attempt> {
         if let Some(claim) = &commit.clash {
-            return Ok(CommitOutcome::Duplicate(
-                Duplicate::among(edits, [(claim, None)]).expect("there is one"),
-            ));
+            let duplicate = Duplicate::among(edits, [(claim, None)]).expect("there is one");
+            return Ok(Attempt::Done(CommitOutcome::Duplicate(duplicate)));
+        }
+        if !commit.fits() {
+            return Ok(Attempt::Blocked(Obstacle::TooLarge));
         }
         let (mut unused_entries, mut record) = (Vec::new(), None);
         if !commit.staged.is_empty() {
             record = Some(Box::pin(self.stage_parts(&commit)).await?);
         }
-        if !commit.marks.is_empty() {
-            Box::pin(self.mark(&commit.marks)).await?;
+        if !commit.moves.is_empty() {
+            Box::pin(self.flag_moves(&commit.moves)).await?;
         }
         let sent = if commit.new_parts.is_empty() && commit.new_entries.is_empty() {
             self.send_actions(edits, &mut commit).await?
@@ -79,7 +102,9 @@ impl Committer<'_> {
             let side_items_first = async {
                 self.dynamo.write_all(&commit.new_parts).await.map_err(from_target)?;
                 unused_entries = put_entries(self.dynamo, &mut commit).await.map_err(from_target)?;
-                commit.check_size()?;
+                if !commit.fits() {
+                    return Ok(Attempt::Blocked(Obstacle::TooLarge));
+                }
                 self.send_actions(edits, &mut commit).await
             };
             let sent = tokio::time::timeout(STAGED_WRITE_TIMEOUT, Box::pin(side_items_first)).await;
@@ -87,7 +112,7 @@ impl Committer<'_> {
         };
         // Cleaning up only frees storage, so a failure here does not fail the write.
         let clean_up = async {
-            self.clean_up(&commit, matches!(sent, CommitOutcome::Applied), &unused_entries)
+            self.clean_up(&commit, matches!(sent, Attempt::Done(CommitOutcome::Applied)), &unused_entries)
                 .await
                 .map_err(from_target)?;
             match &mut record {
@@ -113,17 +138,15 @@ impl Committer<'_> {
     }
 
     /// If one is refused, its item has changed and the commit will be refused too.
-    async fn mark(&self, marks: &[Action]) -> Result<()> {
-        for mark in marks.chunks(1) {
-            if let Outcome::Unknown { .. } = self.dynamo.apply(mark).await.map_err(from_target)? {
-                self.dynamo.transact(mark).await.map_err(from_target)?;
-            }
+    async fn flag_moves(&self, updates: &[Action]) -> Result<()> {
+        for update in updates {
+            self.dynamo.apply_idempotent(update.clone()).await.map_err(from_target)?;
             Deadline::note_unapplied();
         }
         Ok(())
     }
 
-    async fn send_actions(&self, edits: &[Edit], commit: &mut Commit) -> Result<CommitOutcome> {
+    async fn send_actions(&self, edits: &[Edit], commit: &mut Commit) -> Result<Attempt> {
         let dynamo = self.dynamo;
         loop {
             let outcome = match commit.needs_token || self.force_transactions.take_one() {
@@ -137,13 +160,21 @@ impl Committer<'_> {
                 }
                 known => known,
             };
-            let Outcome::Refused(mut refusals) = outcome else { return Ok(CommitOutcome::Applied) };
+            let Outcome::Refused(mut refusals) = outcome else {
+                return Ok(Attempt::Done(CommitOutcome::Applied));
+            };
 
             let precondition = |refusal: &Refusal| &commit.preconditions[refusal.action];
+            if refusals.iter().any(|refusal| matches!(precondition(refusal), Precondition::Undecided)) {
+                return Err(aborted_elsewhere());
+            }
+            if let Some(lock) = Lock::among(&commit.actions, &refusals).filter(|_| commit.mark.is_none()) {
+                return Ok(Attempt::Blocked(Obstacle::Lock(lock)));
+            }
             if let Some(at) =
                 refusals.iter().position(|refusal| matches!(precondition(refusal), Precondition::Unchanged))
             {
-                return Ok(CommitOutcome::Outdated(refusals.swap_remove(at).found));
+                return Ok(Attempt::Done(CommitOutcome::Outdated(refusals.swap_remove(at).found)));
             }
             let taken = refusals.iter().filter_map(|refusal| match precondition(refusal) {
                 Precondition::Free(claim) => Some((claim, refusal.found.as_ref())),
@@ -154,7 +185,21 @@ impl Committer<'_> {
                 continue;
             }
             if let Some(duplicate) = Duplicate::among(edits, taken) {
-                return Ok(CommitOutcome::Duplicate(duplicate));
+                return Ok(Attempt::Done(CommitOutcome::Duplicate(duplicate)));
+            }
+            for refusal in &refusals {
+                return Ok(Attempt::Blocked(match precondition(refusal) {
+                    Precondition::Fence => Obstacle::Fenced,
+                    Precondition::CappedHead => Obstacle::Overtaken,
+                    Precondition::FreedEarlier => {
+                        refusal
+                            .found
+                            .iter()
+                            .for_each(|found| dynamo.host().observe_micros(Log::time_freed(found)));
+                        Obstacle::Overtaken
+                    }
+                    _ => continue,
+                }));
             }
             // Only removals of entries that are not ours are left, and they need not be made.
             for refusal in refusals.iter().rev() {
@@ -196,18 +241,16 @@ impl Committer<'_> {
     ) -> Result<Outcome> {
         self.force_transactions.raise();
         let (dynamo, edit) = (self.dynamo, &edits[0]);
-        let found = match (&edit.before, &edit.after) {
+        let found = match &edit.before {
             // It is safe to send again: the condition on the revision lets only one of the two succeed.
-            (Some(_), _) => match dynamo.transact(&commit.actions).await.map_err(from_target)? {
-                Outcome::Refused(mut refusals) => refusals.remove(0).found,
-                applied => return Ok(applied),
-            },
-            (None, after) => {
-                let key = edit
-                    .meta
-                    .write
-                    .key_of(after.as_ref().expect("an insert").as_doc())
-                    .map_err(unstorable)?;
+            before if before.is_some() || commit.mark.is_some() => {
+                match dynamo.transact(&commit.actions).await.map_err(from_target)? {
+                    Outcome::Refused(mut refusals) => refusals.remove(0).found,
+                    applied => return Ok(applied),
+                }
+            }
+            _ => {
+                let key = edit.key_after()?.expect("it is an insert");
                 match dynamo
                     .get(&edit.meta.tables.main, &key, Consistency::Strong)
                     .await
@@ -219,7 +262,9 @@ impl Committer<'_> {
             }
         };
         let before = edit.before.as_ref().map(|row| row.revision.clone()).unwrap_or_default();
-        match found.as_ref().and_then(|item| Revision::of(item).includes(&commit.id, &before)) {
+        match found.as_ref().and_then(|item| Revision::of(item).includes(edit.id_in(&commit.id), &before)) {
+            // Nothing is left to do, whoever has deleted it.
+            None if commit.mark.is_some() && edit.after.is_none() => Ok(Outcome::Applied(None)),
             Some(true) => Ok(Outcome::Applied(None)),
             Some(false) => Ok(Outcome::Refused(vec![Refusal { action: 0, found }])),
             None => Err(in_doubt(cause)),

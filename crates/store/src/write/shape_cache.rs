@@ -37,7 +37,7 @@ pub(super) struct CachedShape {
     pub revision: Revision,
     /// False if only the shape of `doc` is the item's, because the item was written without a look at it.
     pub is_exact: bool,
-    pub seen_at: Instant,
+    seen_at: Instant,
 }
 
 impl CachedShape {
@@ -69,12 +69,20 @@ impl ShapeCache {
     pub fn remember(&self, meta: &CollectionMeta, row: &Row) {
         if row.pointer.is_none() {
             let (key, doc, revision) = (row.key.clone(), row.doc.clone(), row.revision.clone());
-            self.note(meta, CachedShape { key, doc, revision, is_exact: true, seen_at: Instant::now() });
+            self.note(meta, key, doc, revision, true);
         }
     }
 
-    pub(super) fn note(&self, meta: &CollectionMeta, seen: CachedShape) {
-        if seen.doc.as_bytes().len() <= MAX_DOCUMENT {
+    pub(super) fn note(
+        &self,
+        meta: &CollectionMeta,
+        key: ItemKey,
+        doc: DocBuf,
+        revision: Revision,
+        is_exact: bool,
+    ) {
+        if doc.as_bytes().len() <= MAX_DOCUMENT {
+            let seen = CachedShape { key, doc, revision, is_exact, seen_at: Instant::now() };
             let (table, seen) = (&meta.tables.main, Arc::new(seen));
             self.documents.insert((table.clone(), Some(seen.key.clone())), seen.clone());
             let id_map = meta.write.index(ID_INDEX).filter(|_| seen.is_exact);

@@ -29,6 +29,9 @@ pub(super) fn properties(table: &TableResource, prefix: &Prefix, regions: &Regio
     let mut properties = provisioned(table, definition(table, gsis), "Write", table.capacity.writes);
     properties["StreamSpecification"] = json!({ "StreamViewType": STREAM_VIEW });
     properties["Replicas"] = regions.replicas.iter().map(replica).collect();
+    if table.role == TableRole::Log {
+        properties["BillingMode"] = json!("PAY_PER_REQUEST");
+    }
     if table.role == TableRole::Epoch {
         let witness = regions.witness.as_ref().map_or_else(|| json!({ "Ref": WITNESS }), |name| json!(name));
         properties["BillingMode"] = json!("PAY_PER_REQUEST");
@@ -38,9 +41,13 @@ pub(super) fn properties(table: &TableResource, prefix: &Prefix, regions: &Regio
     properties
 }
 
-/// The epoch stays on demand: a gateway that is throttled there stops writing.
+/// The epoch and the log stay on demand: a gateway that is throttled there stops writing.
 fn provisioned(table: &TableResource, owner: Value, access: &str, bounds: [u64; 2]) -> Value {
-    if table.role == TableRole::Epoch { owner } else { scaled(owner, access, bounds) }
+    if matches!(table.role, TableRole::Epoch | TableRole::Log) {
+        owner
+    } else {
+        scaled(owner, access, bounds)
+    }
 }
 
 fn scaled(mut owner: Value, access: &str, [least, most]: [u64; 2]) -> Value {

@@ -43,6 +43,7 @@ pub struct Exported {
 /// Writes `dump` in the output folder. With a selection, an earlier export's other collections stay.
 pub async fn export_dump(context: &Context, selection: &Selection) -> Result<Export, Error> {
     let (whole, views) = selected(context, &context.catalog().await?, selection).await?;
+    Box::pin(context.finish_transactions()).await?;
     let draft = DraftFolder::begin(context.out.join("dump"))?;
     let writer = DumpWriter::create(&draft.path)?;
 

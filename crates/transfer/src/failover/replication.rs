@@ -111,6 +111,11 @@ impl<'a> Replication<'a> {
     async fn add_tables(&mut self, writers: &[&Context]) -> Result<(), Error> {
         let [from, to] = self.regions;
         let mut tables = vec![from.prefix.catalog()];
+        if from.dynamo.tables().inspect(&from.prefix.log(), &from.prefix).await?
+            != dynaport_dynamo::Presence::Absent
+        {
+            tables.push(from.prefix.log());
+        }
         for plan in from.catalog().await?.contents().await?.whole_plan().collections {
             tables.extend(from.tables(&plan).both().map(|table| table.to_string()));
         }

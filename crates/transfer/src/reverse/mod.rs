@@ -130,6 +130,7 @@ impl ReverseRun<'_> {
     async fn carry(&mut self) -> Result<(), Error> {
         let mut comparisons = 1..COMPARISONS;
         loop {
+            Box::pin(self.context.finish_transactions()).await?;
             self.context.observer.begin("Carrying back", None, self.records);
             self.read_streams().await?;
             self.context.observer.begin("Comparing", None, 0);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use dynaport_assess::Sorter;
 use dynaport_dynamo::{Dynamo, Segment, Write};
+use dynaport_layout::capped::is_order;
 use dynaport_layout::counter::is_counter;
 use dynaport_layout::{Item, ItemKey, side};
 use dynaport_mongo::{Range, Slice};
@@ -159,8 +160,9 @@ impl Scanner<'_> {
             };
             Segment::covering(items).map(move |segment| {
                 let keys = move |page: Vec<Item>| {
-                    // No document of the source accounts for a counter.
-                    let is_compared = |key: &ItemKey| table.side == Side::Main || !is_counter(key);
+                    // No document of the source accounts for a counter, or for the order of a capped collection.
+                    let is_compared =
+                        |key: &ItemKey| table.side == Side::Main || !is_counter(key) && !is_order(key);
                     (table, page.iter().filter_map(ItemKey::of).filter(is_compared).collect())
                 };
                 self.dynamo.scan_keys(name, segment).map_ok(keys).err_into()

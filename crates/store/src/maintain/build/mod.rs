@@ -11,7 +11,7 @@ use dynaport_catalog::{Definition, Phase};
 use dynaport_dynamo::limits::MAX_BATCH_WRITE_ITEMS;
 use dynaport_dynamo::{Action, Outcome, Segment, Write};
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, Storage};
-use dynaport_layout::{Item, ItemKey, Revision, Table, side};
+use dynaport_layout::{Item, ItemKey, Mark, Revision, Table, side};
 use dynaport_mql::{Code, Error, Namespace};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
@@ -102,6 +102,12 @@ impl CatalogCache {
             (Ok(()), Phase::Dropping) => Phase::Dropped,
             (Ok(()), _) => Phase::Open,
         };
+        if !matches!(phase, Phase::Building { .. })
+            && !std::mem::take(&mut next.events).is_empty()
+            && failure.is_none()
+        {
+            Box::pin(self.log_definition(&meta.definition)).await?;
+        }
         self.replace(&meta, next.with_phase(phase)).await.map(|()| failure)
     }
 
@@ -109,6 +115,7 @@ impl CatalogCache {
         let tables = &meta.tables;
         match meta.definition.phase() {
             Phase::Building { .. } => {
+                self.drain_commits(meta).await.map_err(MaintenanceError::Failed)?;
                 let added = entries_beyond(&meta.write.plan().indexes, &meta.read.plan().indexes);
                 if !added.is_empty() {
                     self.prepare_native_ttl(meta).await.map_err(MaintenanceError::Impossible)?;
@@ -173,18 +180,17 @@ impl CatalogCache {
         let delete = |item: Item| async move {
             let (key, mut found) = (ItemKey::of(&item).unwrap_or_default(), Some(item));
             while let Some(item) = found.take() {
-                let removal = [Action::delete(table, key.clone(), Revision::of(&item).unchanged())];
-                let mut outcome = self.write_in_phase(meta, self.dynamo.apply(&removal)).await?;
-                if let Outcome::Unknown { .. } = outcome {
-                    outcome = self.write_in_phase(meta, self.dynamo.transact(&removal)).await?;
-                }
+                let is_as_read =
+                    Mark::on(&item).map_or_else(|| Revision::of(&item).unchanged(), |mark| mark.is_held());
+                let removal = self.dynamo.apply_idempotent(Action::delete(table, key.clone(), is_as_read));
+                let outcome = self.write_in_phase(meta, removal).await?;
                 if let Outcome::Refused(mut refusals) = outcome {
                     found = refusals.remove(0).found;
                 }
             }
             Ok::<_, MaintenanceError>(())
         };
-        let mut pages = self.dynamo.scan(table, Segment::WHOLE);
+        let mut pages = self.dynamo.clone().showing_placeholders().scan(table, Segment::WHOLE);
         while let Some(mut page) = pages.try_next().await? {
             // Neighbours in a scan share a partition.
             self.dynamo.random().shuffle(&mut page);
@@ -199,7 +205,7 @@ impl CatalogCache {
         table: &Arc<str>,
         should_delete: impl Fn(&ItemKey) -> bool,
     ) -> Result<(), MaintenanceError> {
-        let mut pages = self.dynamo.scan_keys(table, Segment::WHOLE);
+        let mut pages = self.dynamo.clone().showing_placeholders().scan_keys(table, Segment::WHOLE);
         while let Some(page) = pages.try_next().await? {
             let keys = page.iter().filter_map(ItemKey::of).filter(&should_delete);
             let mut deletes: Vec<_> = keys.map(|key| Write::delete(table, key)).collect();

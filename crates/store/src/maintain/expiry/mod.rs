@@ -94,12 +94,13 @@ impl Store {
 
     async fn sweep_once(&self, kind: SweepKind, readers: &mut StreamReaders) -> Result<()> {
         let catalog_cache = &self.0.catalog_cache;
-        if kind < SweepKind::NewHour && !catalog_cache.snapshot().metas().any(|meta| meta.read.expires()) {
+        let may_have_work = kind == SweepKind::NewHour
+            || catalog_cache.has_expired_watches()
+            || catalog_cache.snapshot().metas().any(|meta| meta.read.expires());
+        if !may_have_work || !catalog_cache.has_upkeep().await? {
             return Ok(());
         }
-        if !catalog_cache.has_upkeep().await? {
-            return Ok(());
-        }
+        catalog_cache.remove_expired_watches().await?;
         // After a forced failover, a part's item may still be in the Region that was lost.
         if kind == SweepKind::NewHour && !catalog_cache.awaits_replication() {
             let store = self.clone();
@@ -117,6 +118,12 @@ impl Store {
         let snapshot = self.0.catalog_cache.trusted_snapshot().await?;
         let mut outcomes = Vec::new();
         for meta in self.writable_collections(&snapshot) {
+            // DynamoDB's own deletes would have no events.
+            if meta.write.expires()
+                && snapshot.contents.is_streamed(&meta.namespace, self.host().clock.unix_seconds())
+            {
+                outcomes.push(self.0.catalog_cache.stop_native_ttl(&meta.tables.main).await.map(|()| 0));
+            }
             outcomes.push(self.sweep(&meta, kind).await);
             if meta.deleter == Deleter::Sweeper && meta.write.suits_native_ttl() {
                 outcomes.push(self.0.catalog_cache.clear_after_native_ttl(&meta, readers).await.map(|()| 0));

@@ -15,11 +15,13 @@ mod side_items;
 mod stored;
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use dynaport_dynamo::{Action, Outcome};
 use dynaport_layout::ItemKey;
-use dynaport_mql::{Error, Namespace};
+use dynaport_mql::{Code, Error, Namespace};
 use serde::Serialize;
+use tokio::time::timeout;
 
 pub(crate) use dynaport_catalog::ScrubPass;
 pub use dynaport_catalog::ScrubTally;
@@ -28,8 +30,10 @@ pub(crate) use scan::ScrubScan;
 pub(crate) use scheduled::run_scheduled;
 
 use crate::catalog_cache::{CatalogCache, CollectionMeta};
-use crate::error::from_target;
 use crate::maintain::build::MaintenanceError;
+use crate::transaction::Lock;
+
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// Damage that the scrubber cannot repair, and that needs a decision by a person.
 #[derive(Clone, Debug, Serialize)]
@@ -93,11 +97,25 @@ impl<'a> Scrubber<'a> {
     }
 
     async fn transact(&self, actions: &[Action]) -> Result<Outcome, MaintenanceError> {
-        let write = self.catalog_cache.dynamo.transact(actions);
-        match self.mode {
-            _ if self.is_dry_run() => Ok(Outcome::Applied(None)),
-            ScrubMode::Reclaim => write.await.map_err(|error| MaintenanceError::Failed(from_target(error))),
-            _ => self.catalog_cache.write_in_phase(self.meta, write).await,
+        loop {
+            let write = self.catalog_cache.dynamo.transact(actions);
+            let outcome = match self.mode {
+                _ if self.is_dry_run() => Outcome::Applied(None),
+                ScrubMode::Reclaim => write.await?,
+                _ => self.catalog_cache.write_in_phase(self.meta, write).await?,
+            };
+            let Outcome::Refused(refusals) = &outcome else { return Ok(outcome) };
+            let Some(lock) = Lock::among(actions, refusals) else { return Ok(outcome) };
+            let wait = Box::pin(lock.outwait(self.catalog_cache));
+            // The large transaction may be waiting for this writer's permit, or for the failover that this repairs.
+            let may_block_it = matches!(self.mode, ScrubMode::Reclaim)
+                || !self.catalog_cache.dynamo.is_writable()
+                || self.awaits_replication();
+            let limit = if may_block_it { MAX_WAIT } else { Duration::MAX };
+            let held = || {
+                Error::new(Code::WriteConflict, "a large transaction holds the document that has this key")
+            };
+            timeout(limit, wait).await.unwrap_or_else(|_| Err(held())).map_err(MaintenanceError::Failed)?;
         }
     }
 

@@ -66,7 +66,7 @@ impl Scrubber<'_> {
     }
 
     /// After a forced failover, a part's item or an index's definition may still be in the Region that was lost.
-    fn awaits_replication(&self) -> bool {
+    pub(super) fn awaits_replication(&self) -> bool {
         matches!(self.mode, ScrubMode::Repair { options, .. } if options.awaits_replication)
             || self.catalog_cache.awaits_replication()
     }

@@ -181,10 +181,9 @@ impl Scrubber<'_> {
             return None;
         }
         let mut update = item.revision.unchanged();
-        let name = update.name(EXPIRY);
-        match wanted.expiry.clone().map(|expiry| update.value(expiry)) {
-            Some(value) => update.set(&name, &value),
-            None => update.remove_only(&name),
+        match wanted.expiry.clone() {
+            Some(expiry) => update.assign(EXPIRY, expiry),
+            None => update.remove(EXPIRY),
         }
         Some(Action::update(&self.meta.tables.main, item.key.clone(), update))
     }
