@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::check::{Anomaly, Element, Filter, Key, Kind, Operation, Outcome, Step, family_of, keys_of};
 use crate::cluster::{Cluster, GATEWAYS};
-use crate::collections::{self, INDEXED, MAIL, collection_of, id};
+use crate::collections::{self, BALLAST, BALLAST_DOCUMENTS, INDEXED, MAIL, collection_of, id};
 use crate::wire::{Connection, Failure};
 
 /// After this long a client hangs up, and the outcome is unknown. It waits twice as long next time, and comes back
@@ -19,6 +19,8 @@ use crate::wire::{Connection, Failure};
 const MIN_TIMEOUT: Duration = Duration::from_millis(700);
 /// Then two fresh families take over, so that lists stay short and documents keep being created.
 const ELEMENTS_PER_ROUND: u32 = 50;
+/// In one schedule at most, since each takes hundreds of requests.
+const LARGE_TRANSACTIONS: u32 = 6;
 const RANKS: u32 = 4;
 const TOKENS: u32 = 2;
 
@@ -30,14 +32,17 @@ pub struct Recorder {
     /// By error code, or `None` for no reply.
     pub failures: Mutex<BTreeMap<Option<i32>, usize>>,
     pub is_over: AtomicBool,
+    /// The numbers of the operations that may have been answered by covering entries.
+    trailing: Mutex<Vec<usize>>,
+    large_transactions: AtomicU32,
     began: Instant,
     serial: AtomicU32,
 }
 
 impl Recorder {
     pub fn new() -> Recorder {
-        let (history, anomalies, failures, is_over) = Default::default();
-        Recorder { history, anomalies, failures, is_over, began: Instant::now(), serial: AtomicU32::new(1) }
+        let (history, anomalies, failures, is_over, trailing, large_transactions) = Default::default();
+        Recorder { history, anomalies, failures, is_over, trailing, large_transactions, began: Instant::now(), serial: AtomicU32::new(1) }
     }
 
     pub fn now(&self) -> Duration {
@@ -74,6 +79,22 @@ impl Recorder {
         self.history.lock().unwrap().push(operation);
     }
 
+    /// The history as it is checked. DynamoDB commits an item and its covering entry one by one, so a read of those that
+    /// is not linearizable may miss a write that was unacknowledged when it began, and whatever followed that. It is
+    /// taken to have begun with that write.
+    pub fn checked_history(&self) -> Vec<Operation> {
+        let mut history = self.history.lock().unwrap().clone();
+        for &number in &*self.trailing.lock().unwrap() {
+            let Operation { invoked, steps, .. } = &history[number];
+            let is_read = |key| steps.iter().any(|step| matches!(step, Step::Read(read, _) | Step::Miss(read, _) if *read == key));
+            let under_way = history.iter().filter(|write| {
+                (write.completed > *invoked || write.outcome == Outcome::Unknown) && write.appends().any(|(key, _)| is_read(key))
+            });
+            history[number].invoked = under_way.map(|write| write.invoked).fold(*invoked, Duration::min);
+        }
+        history
+    }
+
     /// The lists in one answer, by key.
     pub fn lists(&self, found: &[Document]) -> BTreeMap<Key, Vec<Element>> {
         let mut lists = BTreeMap::new();
@@ -99,21 +120,34 @@ impl Recorder {
     }
 }
 
-pub async fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
-    let mut timeout = MIN_TIMEOUT;
+/// What the clients of one schedule do beyond the usual.
+#[derive(Clone, Copy, Debug)]
+pub struct Habits {
+    /// Whether a write or a commit that gets no reply is sent again, to any gateway.
+    pub retries: bool,
+    pub has_covering_entries: bool,
+}
+
+pub async fn work(cluster: &Cluster, recorder: &Recorder, habits: Habits, mut random: Rng) {
+    // One session for all its transactions, so that those which follow lost ones read from snapshots.
+    let (mut timeout, mut session) = (MIN_TIMEOUT, (random.u128(..), 0));
+    let mut gateway = 0;
     while !recorder.is_over.load(Relaxed) {
         sleep(Duration::from_millis(random.u64(..40))).await;
-        let (gateway, invoked) = (random.usize(..GATEWAYS), recorder.now());
+        gateway = if random.bool() { gateway } else { random.usize(..GATEWAYS) };
+        let invoked = recorder.now();
         let Ok(connection) = cluster.connect(gateway, timeout).await else { continue };
+        session.1 += 1;
         let (family, steps) = (recorder.family(), Vec::new());
         let (own, is_transaction, mut may_have_written) = (random.fork(), random.u8(..3) == 0, true);
-        let mut client = Client { recorder, connection, random: own, family, steps, is_transaction };
+        let mut client = Client { cluster, recorder, habits, connection, session, random: own, family, steps, is_transaction, may_trail: false };
         let result = match is_transaction {
             true => match client.transaction().await.inspect_err(|_| may_have_written = false) {
-                Ok(()) => client.connection.commit().await.map(drop),
+                Ok(()) => client.commit().await,
                 failed => failed,
             },
             false if random.u8(..6) == 0 => client.change_mail().await,
+            false if random.u8(..12) == 0 => client.count_ballast().await,
             false => client.statement().await,
         };
         let outcome = match &result {
@@ -129,6 +163,8 @@ pub async fn work(cluster: &Cluster, recorder: &Recorder, mut random: Rng) {
             *recorder.failures.lock().unwrap().entry(failure.code()).or_default() += 1;
         }
         if !client.steps.is_empty() {
+            let number = recorder.history.lock().unwrap().len();
+            recorder.trailing.lock().unwrap().extend(client.may_trail.then_some(number));
             recorder.record(gateway, is_transaction, invoked, outcome, client.steps);
         }
     }
@@ -141,8 +177,13 @@ pub fn append_command(key: Key, element: Element) -> Document {
 
 /// One command or transaction in the making. An append is noted before it is sent, and a read once it is answered.
 struct Client<'a> {
+    cluster: &'a Cluster,
     recorder: &'a Recorder,
+    habits: Habits,
     connection: Connection,
+    /// With the number of this write or transaction.
+    session: (u128, i64),
+    may_trail: bool,
     random: Rng,
     /// The indexed one.
     family: u32,
@@ -153,7 +194,7 @@ struct Client<'a> {
 impl Client<'_> {
     /// Everything but the commit.
     async fn transaction(&mut self) -> Result<(), Failure> {
-        self.connection.begin(self.random.u128(..));
+        self.connection.begin(self.session);
         let kind = self.random.u8(..5);
         if kind == 0 {
             return self.move_token().await;
@@ -164,6 +205,54 @@ impl Client<'_> {
                 2 => self.write().await?,
                 _ => self.statement().await?,
             }
+        }
+        let first = self.steps.iter().find_map(|step| if let Step::Append(_, element) = step { Some(element.0) } else { None });
+        if let Some(element) = first.filter(|_| self.random.u8(..4) == 0)
+            && self.recorder.large_transactions.fetch_add(1, Relaxed) < LARGE_TRANSACTIONS
+        {
+            let documents = Vec::from_iter((0..BALLAST_DOCUMENTS).map(|number| doc! { "_id": format!("{element}/{number}"), "element": element }));
+            self.connection.run(doc! { "insert": BALLAST, "documents": documents }).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<(), Failure> {
+        match self.connection.commit().await {
+            Err(Failure::NoReply(_)) if self.habits.retries => {
+                let mut other = self.cluster.connect(self.random.usize(..GATEWAYS), 4 * MIN_TIMEOUT).await?;
+                other.join(self.session);
+                other.commit().await.map(drop)
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Now and then it is sent again though it was answered, as if the reply had been lost.
+    async fn send_write(&mut self, command: Document) -> Result<Document, Failure> {
+        if self.is_transaction || !self.habits.retries {
+            return self.connection.run(command).await;
+        }
+        self.connection.number(self.session);
+        let first = self.connection.run(command.clone()).await;
+        if !matches!(first, Err(Failure::NoReply(_))) && self.random.u8(..6) > 0 {
+            return first;
+        }
+        let retry = async {
+            let mut other = self.cluster.connect(self.random.usize(..GATEWAYS), 4 * MIN_TIMEOUT).await?;
+            other.number(self.session);
+            other.run(command).await
+        };
+        // After two failures, nothing was written only if both say so.
+        match (retry.await, first) {
+            (Err(retry), Err(first)) => Err(if retry.is_definite() { first } else { retry }),
+            (retry, first) => retry.or(first),
+        }
+    }
+
+    async fn count_ballast(&mut self) -> Result<(), Failure> {
+        let count = self.connection.run(doc! { "count": BALLAST }).await?.get_i32("n").unwrap();
+        if !(count as usize).is_multiple_of(BALLAST_DOCUMENTS) {
+            self.recorder.report(Anomaly::new(Kind::PartialCommit, format!("a count found {count} documents of ballast")));
         }
         Ok(())
     }
@@ -191,7 +280,7 @@ impl Client<'_> {
         }
         let element = self.note_append(key, token);
         let document = collections::document(key, &[element]);
-        self.connection.run(doc! { "insert": collection_of(family), "documents": [document] }).await?;
+        self.send_write(doc! { "insert": collection_of(family), "documents": [document] }).await?;
         // In a transaction, an insert that conflicts may be refused only by the commit.
         self.steps.extend((!self.is_transaction).then(|| Step::Read(key, vec![element])));
         Ok(())
@@ -200,11 +289,9 @@ impl Client<'_> {
     async fn append(&mut self, key: Key, token: u32) -> Result<(), Failure> {
         let element = self.note_append(key, token);
         if self.random.bool() {
-            return self.connection.run(append_command(key, element)).await.map(drop);
+            return self.send_write(append_command(key, element)).await.map(drop);
         }
-        let reply = self
-            .connection
-            .run(doc! {
+        let reply = self.send_write(doc! {
                 "findAndModify": collection_of(family_of(key)), "query": { "_id": id(key) },
                 "update": collections::update(key, element), "upsert": true, "new": true,
             })
@@ -235,10 +322,12 @@ impl Client<'_> {
     async fn find(&mut self, family: u32, filter: Filter) -> Result<Vec<Key>, Failure> {
         let query = collections::query(family, &filter, self.random.bool());
         let batch = if self.random.bool() { 1 } else { 100 };
-        let found = self
-            .connection
-            .all(doc! { "find": collection_of(family), "filter": &query, "batchSize": batch })
-            .await?;
+        let mut find = doc! { "find": collection_of(family), "filter": &query, "batchSize": batch };
+        if self.habits.has_covering_entries && !self.is_transaction && collection_of(family) == INDEXED {
+            self.may_trail = self.random.bool();
+            find.extend((!self.may_trail).then(|| ("readConcern".to_owned(), doc! { "level": "linearizable" }.into())));
+        }
+        let found = self.connection.all(find).await?;
         let lists = self.recorder.lists(&found);
         for (key, list) in &lists {
             if family_of(*key) != family || !list.last().is_some_and(|last| filter.matches(*last)) {

@@ -1,4 +1,4 @@
-//! The three collections, how lists are stored in them, and the designs that a schedule can run on.
+//! The collections, how lists are stored in them, and the designs that a schedule can run on.
 
 use std::fs;
 use std::path::Path;
@@ -16,6 +16,10 @@ pub const PLAIN: &str = "plain";
 /// Documents that come and go while indexes are built behind a frozen gateway's back. They are not lists, and
 /// are only audited at the end.
 pub const MAIL: &str = "mail";
+
+/// A large transaction also inserts so many documents here, each with its first element.
+pub const BALLAST: &str = "ballast";
+pub const BALLAST_DOCUMENTS: usize = 101;
 
 /// The time in the `_id` of key 0.
 const FIRST_SECOND: u32 = 1_700_000_000;

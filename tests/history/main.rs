@@ -2,7 +2,7 @@
 //!
 //! In each `schedule`, each `client` uses the `collections` through a `cluster` of gateways, while a `nemesis` kills,
 //! freezes and skews those, and DynamoDB loses replies, holds requests and commits transactions in parts. `check`
-//! then judges what the clients saw, and `audit` what is stored.
+//! then judges what the clients saw, a `watcher` the change events, and `audit` what is stored.
 
 mod audit;
 mod check;
@@ -13,6 +13,7 @@ mod nemesis;
 mod schedule;
 #[path = "../simulator/mod.rs"]
 pub mod simulator;
+mod watcher;
 mod wire;
 
 use std::collections::BTreeMap;

@@ -10,15 +10,16 @@ use bson::doc;
 use dynaport_local::{Conditions, Faults};
 use fastrand::Rng;
 use futures::FutureExt;
-use futures::future::{join, join_all};
+use futures::future::{join, join_all, select_all};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
 use crate::audit;
-use crate::check::{Anomaly, Kind, Operation, Outcome, Step, check, keys_of};
+use crate::check::{Anomaly, Element, Key, Kind, Operation, Outcome, Step, check, keys_of};
 use crate::client::{self, Recorder};
 use crate::cluster::{Cluster, Deployment, GATEWAYS, LONG_TIMEOUT, Processes, Simulated};
-use crate::collections::{self, Design, INDEXED, MAIL, PLAIN};
+use crate::watcher::Watcher;
+use crate::collections::{self, BALLAST, BALLAST_DOCUMENTS, Design, INDEXED, MAIL, PLAIN};
 use crate::nemesis::{Late, Nemesis};
 use crate::simulator::{Simulation, Trace};
 
@@ -37,6 +38,8 @@ pub struct Schedule {
     nemeses: Vec<Nemesis>,
     /// Real processes always are.
     is_one_machine: bool,
+    is_watched: bool,
+    retries: bool,
 }
 
 pub struct Verdict {
@@ -59,6 +62,8 @@ impl Schedule {
             transaction_time: Duration::from_millis(random.choice([0, 15, 60]).unwrap()),
             nemeses: Nemesis::schedule(&mut random),
             is_one_machine: random.bool(),
+            is_watched: random.bool(),
+            retries: random.bool(),
         }
     }
 
@@ -93,13 +98,24 @@ impl Schedule {
         let usual_faults =
             std::array::from_fn(|_| format!("{},seed={}", self.faults, random.u64(..)).parse().unwrap());
         let (cluster, recorder) = (Cluster { gateways, usual_faults }, Recorder::new());
+        let watchers: &[Watcher] = if self.is_watched { &[Watcher::default(), Watcher::default()] } else { &[] };
         let ending = async {
-            self.prepare(&cluster).await?;
-            self.race(&cluster, &recorder, random).await?;
-            self.settle(&cluster, &recorder).await
+            self.prepare(&cluster, watchers).await?;
+            let streams = watchers.iter().map(|watcher| watcher.follow(&cluster, random.fork()).boxed_local());
+            let streams = select_all(Vec::from_iter(streams.chain([std::future::pending().boxed_local()])));
+            let work = async {
+                self.race(&cluster, &recorder, random).await?;
+                let lists = self.settle(&cluster, &recorder).await?;
+                check_ballast(&cluster, &lists).await?;
+                check_events(watchers, &lists).await
+            };
+            tokio::select! {
+                biased;
+                outcome = work => outcome,
+                (anomaly, ..) = streams => Err(anomaly),
+            }
         };
-        let anomalies =
-            ending.await.map_or_else(|anomaly| vec![anomaly], |()| check(&recorder.history.lock().unwrap()));
+        let anomalies = ending.await.map_or_else(|anomaly| vec![anomaly], |()| check(&recorder.checked_history()));
         let panics =
             cluster.gateways.panics().into_iter().map(|panic| Anomaly::new(Kind::Unavailable, panic));
         anomalies.into_iter().chain(panics).for_each(|anomaly| recorder.report(anomaly));
@@ -113,14 +129,18 @@ impl Schedule {
         Verdict { history, failures: recorder.failures.into_inner().unwrap(), report }
     }
 
-    async fn prepare(&self, cluster: &Cluster) -> Result<(), Anomaly> {
+    async fn prepare(&self, cluster: &Cluster, watchers: &[Watcher]) -> Result<(), Anomaly> {
         if self.design != Design::Gateway {
             cluster.gateways.migrate(self.design).await;
         }
         cluster.gateways.start(0).await;
         let indexes = doc! { "createIndexes": INDEXED, "indexes": collections::indexes().to_vec() };
-        for command in [indexes, doc! { "create": PLAIN }, doc! { "create": MAIL }] {
+        for command in [indexes, doc! { "create": PLAIN }, doc! { "create": MAIL }, doc! { "create": BALLAST }] {
             cluster.run(0, command).await?;
+        }
+        for (watcher, collection) in watchers.iter().zip([INDEXED, PLAIN]) {
+            cluster.run(0, doc! { "collMod": collection, "changeStreamPreAndPostImages": { "enabled": true } }).await?;
+            cluster.insist(0, async |gateway| watcher.open(gateway).await).await?;
         }
         join_all((1..GATEWAYS).map(|gateway| cluster.gateways.start(gateway))).await;
         cluster
@@ -131,7 +151,8 @@ impl Schedule {
     }
 
     async fn race(&self, cluster: &Cluster, recorder: &Recorder, mut random: Rng) -> Result<(), Anomaly> {
-        let clients = join_all((0..CLIENTS).map(|_| client::work(cluster, recorder, random.fork())));
+        let habits = client::Habits { retries: self.retries, has_covering_entries: self.design == Design::CoveringEntries };
+        let clients = join_all((0..CLIENTS).map(|_| client::work(cluster, recorder, habits, random.fork())));
         let strikes = async {
             for nemesis in &self.nemeses {
                 await_progress(recorder).await?;
@@ -144,7 +165,7 @@ impl Schedule {
     }
 
     /// Ends the faults, audits the indexes, and reads every list for the last time.
-    async fn settle(&self, cluster: &Cluster, recorder: &Recorder) -> Result<(), Anomaly> {
+    async fn settle(&self, cluster: &Cluster, recorder: &Recorder) -> Result<Lists, Anomaly> {
         (0..GATEWAYS).for_each(|gateway| cluster.set_faults(gateway, Faults::default()));
         // The scrub for a dead gateway's write runs only when AWS would no longer accept that write, a quarter of an
         // hour on. `repair` is the same scrub, now. Every other schedule must come right by itself.
@@ -168,7 +189,7 @@ impl Schedule {
             let lists = Some(read_all(cluster, recorder).await?);
             if (anomalies.is_empty() && lists == earlier) || Instant::now() > deadline {
                 anomalies.into_iter().for_each(|anomaly| recorder.report(anomaly));
-                return Ok(());
+                return Ok(lists.unwrap_or_default());
             }
             earlier = lists;
             sleep(self.transaction_time + Duration::from_millis(if anomalies.is_empty() { 0 } else { 500 }))
@@ -191,10 +212,10 @@ impl Schedule {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Schedule { seed, design, transaction_time, faults, nemeses, .. } = self;
+        let Schedule { seed, design, transaction_time, faults, nemeses, is_watched, retries, .. } = self;
         write!(
             f,
-            "seed={seed} {design:?} {nemeses:?}, transactions take {transaction_time:?}, faults: {faults}"
+            "seed={seed} {design:?} {nemeses:?}, watched: {is_watched}, retries: {retries}, transactions take {transaction_time:?}, faults: {faults}"
         )
     }
 }
@@ -217,8 +238,32 @@ async fn await_progress(recorder: &Recorder) -> Result<(), Anomaly> {
     Ok(())
 }
 
-/// Records a scan of the lists, and gives the length of each.
-async fn read_all(cluster: &Cluster, recorder: &Recorder) -> Result<Vec<usize>, Anomaly> {
+type Lists = BTreeMap<Key, Vec<Element>>;
+
+/// A large transaction's ballast must be all there if its element is in a list, and otherwise absent.
+async fn check_ballast(cluster: &Cluster, lists: &Lists) -> Result<(), Anomaly> {
+    let mut counts = BTreeMap::<i32, usize>::new();
+    for found in cluster.insist(0, async |gateway| gateway.all(doc! { "find": BALLAST }).await).await? {
+        *counts.entry(found.get_i32("element").unwrap()).or_default() += 1;
+    }
+    let is_listed = |element: i32| lists.values().flatten().any(|listed| listed.0 == element as u32);
+    match counts.into_iter().find(|&(element, count)| count != BALLAST_DOCUMENTS || !is_listed(element)) {
+        Some((element, count)) => Err(Anomaly::new(Kind::PartialCommit, format!("{element} has {count} documents of ballast"))),
+        None => Ok(()),
+    }
+}
+
+async fn check_events(watchers: &[Watcher], lists: &Lists) -> Result<(), Anomaly> {
+    let [first, second] = watchers else { return Ok(()) };
+    let (expected, deadline) = (lists.values().map(Vec::len).sum(), Instant::now() + LONG_TIMEOUT);
+    while watchers.iter().any(|watcher| watcher.events.lock().unwrap().len() < expected) && Instant::now() < deadline {
+        sleep(Duration::from_millis(50)).await;
+    }
+    first.check(second, lists)
+}
+
+/// Records a scan of the lists, and gives them.
+async fn read_all(cluster: &Cluster, recorder: &Recorder) -> Result<Lists, Anomaly> {
     let (invoked, mut lists) = (recorder.now(), BTreeMap::new());
     for collection in [INDEXED, PLAIN] {
         lists.extend(recorder.lists(
@@ -226,9 +271,8 @@ async fn read_all(cluster: &Cluster, recorder: &Recorder) -> Result<Vec<usize>, 
         ));
     }
     let keys = 0..keys_of(recorder.family() + 1).end;
-    let lists = Vec::from_iter(keys.map(|key| (key, lists.remove(&key).unwrap_or_default())));
-    let lengths = lists.iter().map(|(_, list)| list.len()).collect();
-    let steps = lists.into_iter().map(|(key, list)| Step::Read(key, list)).collect();
+    let lists = Lists::from_iter(keys.map(|key| (key, lists.remove(&key).unwrap_or_default())));
+    let steps = lists.iter().map(|(key, list)| Step::Read(*key, list.clone())).collect();
     recorder.record(0, false, invoked, Outcome::Committed, steps);
-    Ok(lengths)
+    Ok(lists)
 }

@@ -56,13 +56,22 @@ impl Connection {
         Connection { stream, timeout, transaction: Default::default() }
     }
 
-    /// The commands from here on are one transaction, in a new session.
-    pub fn begin(&mut self, session: u128) {
+    /// The commands from here on are one retryable write.
+    pub fn number(&mut self, (session, number): (u128, i64)) {
         let id = Binary { subtype: BinarySubtype::Uuid, bytes: session.to_le_bytes().into() };
-        self.transaction = (
-            doc! { "lsid": { "id": id }, "txnNumber": 1_i64, "autocommit": false },
-            doc! { "startTransaction": true, "readConcern": { "level": "snapshot" } },
-        );
+        self.transaction.0 = doc! { "lsid": { "id": id }, "txnNumber": number };
+    }
+
+    /// They are the rest of a transaction.
+    pub fn join(&mut self, transaction: (u128, i64)) {
+        self.number(transaction);
+        self.transaction.0.insert("autocommit", false);
+    }
+
+    /// They are one transaction.
+    pub fn begin(&mut self, transaction: (u128, i64)) {
+        self.join(transaction);
+        self.transaction.1 = doc! { "startTransaction": true, "readConcern": { "level": "snapshot" } };
     }
 
     pub async fn commit(&mut self) -> Result<Document, Failure> {

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use dynaport_mql::command::Envelope;
-use dynaport_mql::raw::{Doc, Value};
-use dynaport_mql::{Code, Command, Error, Number, Statement, Verb};
+use dynaport_mql::command::{Body, Envelope};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
+use dynaport_mql::{Aggregation, Code, Command, Error, Number, Statement, Verb};
 use dynaport_wire::Message;
 use dynaport_workload::recording::{Counts, MAX_TEXT_BYTES, RecordedShape, Recording};
 
@@ -129,11 +129,15 @@ impl PendingShapes {
     /// A command that is refused has its shapes too. One that MongoDB would not take either has none.
     pub fn of(envelope: &Envelope<'_>, command: Result<&Command, &Error>) -> Self {
         let shapes = |command: &Command| {
-            let statements = command.statements().into_iter();
+            let mut statements = command.statements();
+            if let Body::Watch(watch) = &command.body {
+                let stage = Builder::new().with("$changeStream", DocBuf::default()).finish();
+                statements.push((watch.namespace.clone(), Statement::Aggregate(Aggregation::new([stage]))));
+            }
             let shape = |(namespace, statement): (_, Statement)| {
                 (statement.verb(), RecordedShape::of_statement(namespace, &statement, &command.options))
             };
-            Self(statements.map(shape).collect())
+            Self(statements.into_iter().map(shape).collect())
         };
         match command {
             Ok(command) => shapes(command),

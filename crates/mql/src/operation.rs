@@ -33,6 +33,8 @@ pub struct Operation {
     pub upserts: bool,
     /// Whether it is a write in a transaction of the application's.
     pub in_transaction: bool,
+    /// Whether its collection is watched, so that each write also adds to the change log.
+    pub is_logged: bool,
     /// The names of the pipeline's stages that come after the reading.
     pub stages: Vec<String>,
     /// The collection and the field that each `$lookup` joins on.
@@ -56,6 +58,15 @@ pub enum Change {
 }
 
 impl Operation {
+    /// It reads the change log, and no table.
+    pub fn change_stream() -> Self {
+        Self { stages: vec!["$changeStream".into()], ..Self::new(Verb::Aggregate) }
+    }
+
+    pub fn is_change_stream(&self) -> bool {
+        self.stages.first().is_some_and(|stage| stage == "$changeStream")
+    }
+
     /// The verb on every document, with no options.
     pub fn new(verb: Verb) -> Self {
         Self {
@@ -74,6 +85,7 @@ impl Operation {
             change: None,
             upserts: false,
             in_transaction: false,
+            is_logged: false,
             stages: Vec::new(),
             lookups: Vec::new(),
         }

@@ -28,6 +28,7 @@ pub struct CollectionInfo<'a> {
     pub is_capped: bool,
     /// Whether the table may still hold expired documents, which the reader must leave out.
     pub hides_expired: bool,
+    pub is_watched: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +55,7 @@ impl<'a> CollectionInfo<'a> {
             table,
             is_capped: has_option(table, "capped", options::flag),
             hides_expired: expires_slowly(table),
+ is_watched: false,
         }
     }
 }

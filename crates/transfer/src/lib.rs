@@ -91,6 +91,7 @@ pub async fn verify(
     on_difference: OnDifference,
 ) -> Result<Report, Error> {
     let catalog = context.catalog().await?;
+    Box::pin(context.finish_transactions()).await?;
     verify::warn_of_the_uncompared(context, &catalog, source).await?;
     let is_followed = follow::is_followed(&catalog, source).await?;
     // One that only compares may do so in either Region.

@@ -81,3 +81,30 @@ impl Compressor {
         compressed.expect("memory takes any write")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unwrapped(message: &[u8], limit: usize) -> Result<Vec<u8>> {
+        let (header, payload) = message.split_first_chunk().unwrap();
+        let (mut header, mut payload) = (Header(*header), payload.to_vec());
+        Compressor::unwrap(&mut header, &mut payload, limit).map(|_| [&header.0[..], &payload].concat())
+    }
+
+    #[test]
+    fn a_message_comes_back_whole_within_its_limit_and_damage_never_panics() {
+        let message = [&Header::default().rewrapped(crate::OP_MSG, 5000).0[..], &[7; 5000]].concat();
+        for compressor in Compressor::ALL {
+            let wrapped = compressor.wrap(&message);
+            assert_eq!(unwrapped(&wrapped, message.len()), Ok(message.clone()));
+            assert!(unwrapped(&wrapped, message.len() - 1).is_err());
+            for at in Header::BYTES..wrapped.len().min(200) {
+                let mut damaged = wrapped.clone();
+                damaged[at] ^= 0x55;
+                assert!(unwrapped(&damaged, message.len()).map_or(true, |found| found.len() <= message.len()));
+                assert!(unwrapped(&wrapped[..at], message.len()).is_err(), "{compressor:?} cut at {at}");
+            }
+        }
+    }
+}

@@ -3,9 +3,10 @@
 //! The command goes through the gateway's own parser, once the fields that a server added to it are gone.
 
 use dynaport_mql::command::{CommandSpec, Envelope, complete};
-use dynaport_mql::raw::{Builder, Doc, DocBuf};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, Namespace, Operation, Statement, options};
 
+use crate::action::is_change_stream;
 use crate::observed::Observed;
 
 /// Options of `find` that drivers sent to old servers, and that neither MongoDB 8.0 nor the gateway knows.
@@ -18,6 +19,7 @@ pub struct Interpretation {
     /// Unset for a command that is no read or write of the gateway's, such as `mapReduce` or `create`.
     pub statement: Option<Statement>,
     pub in_transaction: bool,
+    pub is_change_stream: bool,
     /// Why the gateway would refuse it. This quotes no value.
     pub refusal: Option<String>,
 }
@@ -27,6 +29,10 @@ impl Interpretation {
     /// the record of it is damaged.
     pub fn of(namespace: &Namespace, logged: Doc<'_>) -> Result<Self, Error> {
         let spec = CommandSpec::named(logged)?;
+        // A recording masks its options, and none of them bears on the design.
+        if logged.get("pipeline").and_then(Value::as_array).is_some_and(is_change_stream) {
+            return Ok(Self { name: spec.name().into(), statement: None, in_transaction: false, is_change_stream: true, refusal: None });
+        }
         let sent = complete(as_sent(spec, namespace, logged).as_doc());
         let envelope = Envelope::parse(spec, &namespace.database, sent.as_doc(), &[])?;
         let command = envelope.read_unchecked()?;
@@ -43,12 +49,14 @@ impl Interpretation {
             name: spec.name().into(),
             statement,
             in_transaction: command.options.in_transaction,
+            is_change_stream: false,
             refusal: refusal.map(|error| without_values(&error.message).into()),
         })
     }
 
     pub fn operation(&self) -> Option<Operation> {
-        self.statement.as_ref().map(|statement| dynaport_query::shape_of(statement, self.in_transaction))
+        let shape = self.statement.as_ref().map(|statement| dynaport_query::shape_of(statement, self.in_transaction));
+        shape.or_else(|| self.is_change_stream.then(Operation::change_stream))
     }
 }
 
@@ -56,7 +64,7 @@ impl Observed {
     pub fn interpret(&self) -> Result<Interpretation, Error> {
         let command = self.command.as_doc();
         match (Interpretation::of(&self.namespace, command), self.refusal.clone()) {
-            (Ok(found), known) => Ok(Interpretation { refusal: known.or(found.refusal), ..found }),
+            (Ok(found), known) => Ok(Interpretation { refusal: known.filter(|known| !is_served_now(known)).or(found.refusal), ..found }),
             (Err(error), None) => Err(error),
             (Err(_), refusal) => {
                 let name =
@@ -65,11 +73,18 @@ impl Observed {
                     name: name.unwrap_or_default(),
                     statement: None,
                     in_transaction: false,
+ is_change_stream: false,
                     refusal,
                 })
             }
         }
     }
+}
+
+/// A recording keeps the refusals of the version that made it.
+fn is_served_now(refusal: &str) -> bool {
+    const SERVED: [&str; 7] = ["$changeStream", "tailable", "awaitData", "capped", "convertToCapped", "cloneCollectionAsCapped", "snapshot reads"];
+    SERVED.iter().any(|feature| refusal.contains(feature))
 }
 
 /// The gateway applies such a write and then reports an error, which drivers raise.

@@ -55,6 +55,8 @@ pub enum Kind {
     DuplicateDocument,
     /// A document does not match the query that returned it, or its fields are not those of its last write.
     WrongDocument,
+    /// A change stream lost, repeated or reordered an event, or two streams disagree.
+    Events,
     /// An index, or the side table, does not agree with the items.
     Index,
     /// A gateway stopped serving by itself.

@@ -1,5 +1,7 @@
 //! The gateway on the embedded DynamoDB, through a driver and through a bare socket.
 
+mod capped;
+mod change_streams;
 mod cursors;
 mod definitions;
 mod differential;
@@ -13,5 +15,8 @@ mod messages;
 mod options;
 mod order;
 mod replies;
+mod retries;
+mod snapshots;
 mod socket;
+mod topology;
 mod transactions;

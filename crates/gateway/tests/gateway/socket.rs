@@ -7,6 +7,7 @@ use dynaport_gateway::testing::TestGateway;
 use dynaport_gateway::{Config, Limits};
 use dynaport_local::Local;
 use dynaport_store::Settings;
+use dynaport_testkit::Mongod;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -98,4 +99,26 @@ pub async fn connected_with(settings: Settings, limits: Limits) -> (TestGateway,
     let gateway = TestGateway::on(&Local::in_memory().unwrap(), settings, config).await;
     let socket = Socket::to(gateway.address).await;
     (gateway, socket)
+}
+
+/// A replica set of one mongod and a gateway, for sending both the same commands.
+pub async fn beside_mongod() -> ((Mongod, TestGateway), [Socket; 2]) {
+    let (mongod, gateway) = (Mongod::replica_set(&[]), TestGateway::start().await);
+    let sockets = [Socket::to(([127, 0, 0, 1], mongod.port()).into()).await, Socket::to(gateway.address).await];
+    ((mongod, gateway), sockets)
+}
+
+/// Two gateways on one target.
+pub async fn two_gateways() -> ([TestGateway; 2], [Socket; 2]) {
+    let first = TestGateway::start().await;
+    let second = TestGateway::on(&first.local.connect(), Settings::default(), Config::default()).await;
+    let sockets = [Socket::to(first.address).await, Socket::to(second.address).await];
+    ([first, second], sockets)
+}
+
+/// Those of a reply's first or next batch.
+pub fn documents(reply: &Document) -> Vec<Document> {
+    let cursor = reply.get_document("cursor").unwrap_or_else(|_| panic!("no cursor in {reply}"));
+    let batch = cursor.get_array("firstBatch").or_else(|_| cursor.get_array("nextBatch")).unwrap();
+    batch.iter().map(|document| document.as_document().unwrap().clone()).collect()
 }

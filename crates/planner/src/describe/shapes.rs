@@ -129,7 +129,7 @@ fn requests(routed: &ShapeEstimate) -> String {
 /// Such as `table, item in a transaction: 3 × 2 = 6 write units`.
 fn arithmetic(charge: &Charge) -> String {
     let key_space = match &charge.on {
-        Via::Table | Via::Counters => charge.on.to_string(),
+        Via::Table | Via::Counters | Via::Log => charge.on.to_string(),
         Via::Lsi(name) | Via::Gsi(name) | Via::Entries(name) => format!("`{name}`"),
     };
     let units = count(charge.units(), if charge.is_write { "write unit" } else { "read unit" });

@@ -105,7 +105,7 @@ impl<'a> DesignScenario<'a> {
             };
             match &key_space.via {
                 Via::Gsi(name) => _ = sizing.gsi.insert(name.clone(), capacity),
-                Via::Entries(_) | Via::Counters => sizing.side_table = capacity,
+                Via::Entries(_) | Via::Counters | Via::Log => sizing.side_table = capacity,
                 Via::Table | Via::Lsi(_) => sizing.table = capacity,
             }
         }
@@ -134,7 +134,7 @@ impl<'a> DesignScenario<'a> {
             .find(|index| key_space.via != Via::Table && Via::of(index) == key_space.via);
         let name = match &key_space.via {
             Via::Gsi(name) => format!("GSI {name}"),
-            Via::Entries(_) | Via::Counters => "side table".into(),
+            Via::Entries(_) | Via::Counters | Via::Log => "side table".into(),
             Via::Table | Via::Lsi(_) => "table".into(),
         };
         let is_rising = |part: &Part| match part {

@@ -87,6 +87,8 @@ impl Workload {
         };
         let mut unknown_namespaces = BTreeSet::new();
         let (mut shapes, mut refused) = tally.take_shapes();
+        let is_stream = |(_, shape): &mut (Namespace, Shape)| shape.operation.is_change_stream();
+        let mut watched = BTreeSet::from_iter(shapes.extract_if(.., is_stream).map(|(namespace, _)| namespace));
         let on_databases = shapes.extract_if(.., |(namespace, _)| namespace.is_database());
         refused.extend(on_databases.filter_map(|(namespace, shape)| Some((namespace, shape.refused()?))));
         for (namespace, mut refused) in refused {
@@ -112,6 +114,7 @@ impl Workload {
                 }
             }
         }
+        watched.extend(shapes.extract_if(.., is_stream).map(|(namespace, _)| namespace));
         for (namespace, shape) in
             shapes.into_iter().map(|shape| through_views(plan, shape)).flat_map(with_lookups)
         {
@@ -131,6 +134,7 @@ impl Workload {
         workload.note_gaps(&tally);
         workload.note_unknown_namespaces(&unknown_namespaces, &named);
         workload.fill_in(plan, &tally);
+        workload.note_watched(&watched);
         for Demand { shapes, refused, .. } in workload.collections.values_mut() {
             shapes.iter_mut().for_each(|shape| {
                 (shape.per_second, shape.per_second_now) =
@@ -141,6 +145,22 @@ impl Workload {
             refused.extend(blocked.filter_map(|shape| shape.refused()));
         }
         Ok(workload)
+    }
+
+    /// Has the writes of watched collections priced with their change events. A stream on `admin` watches everything.
+    fn note_watched(&mut self, streams: &BTreeSet<Namespace>) {
+        let mut watched = Vec::new();
+        for (namespace, demand) in &mut self.collections {
+            let [database, everything] = [&*namespace.database, "admin"].map(Namespace::without_collection);
+            if [namespace, &database, &everything].iter().any(|stream| streams.contains(stream)) {
+                demand.shapes.iter_mut().for_each(|shape| shape.operation.is_logged = true);
+                watched.push(namespace);
+            }
+        }
+        if !watched.is_empty() {
+            let watched = some_of(&watched);
+            self.assumptions.push(format!("A change stream watches {watched}, so each write there is priced with its event."));
+        }
     }
 
     /// Whether a hint is refused depends on the declared indexes, which every design of a collection shares.

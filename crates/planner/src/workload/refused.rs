@@ -1,10 +1,8 @@
 //! Commands that the gateway would refuse. They are blockers, and take no part in the design.
 
-const READ_THE_STREAM: &str = "read the table's DynamoDB stream";
-
 /// What to do instead of an operator or a stage that DynamoDB has no equivalent of. This is advice only: what is
 /// refused is decided by the gateway's parsers, in `dynaport_mql`.
-const REMEDIES: [(&[&str], &str); 4] = [
+const REMEDIES: [(&[&str], &str); 3] = [
     (&["$text", "$search", "$searchMeta", "$vectorSearch"], "send it to a search engine"),
     (
         &[
@@ -20,7 +18,6 @@ const REMEDIES: [(&[&str], &str); 4] = [
         "store a geohash and query ranges of it",
     ),
     (&["$where"], "write the test with query operators or `$expr`"),
-    (&["$changeStream"], READ_THE_STREAM),
 ];
 
 #[derive(Clone, Debug)]
@@ -41,8 +38,7 @@ pub(super) fn obstacle(refusal: &str) -> String {
         let (_, remedy) = REMEDIES.iter().find(|(names, _)| names.contains(&word))?;
         Some(format!("DynamoDB has nothing like `{word}`; {remedy}"))
     });
-    known.unwrap_or_else(|| match words().find(|word| matches!(*word, "tailable" | "mapReduce" | "group")) {
-        Some("tailable") => format!("DynamoDB has nothing like a tailable cursor; {READ_THE_STREAM}"),
+    known.unwrap_or_else(|| match words().find(|word| matches!(*word, "mapReduce" | "group")) {
         Some(_) => format!("{refusal}; rewrite it as an aggregation"),
         None => format!("{refusal}; rewrite the query without it"),
     })

@@ -67,6 +67,7 @@ impl ReadPlan {
     pub(super) fn everything(mut operation: Operation, context: &PlanContext<'_>, scope: &Scope) -> Self {
         operation.collation = Some(scope.collation.clone());
         operation.accepts_lag &= !context.needs_current_items;
+        operation.is_logged |= context.collection.as_ref().is_some_and(|collection| collection.is_watched);
         Self {
             namespace: context.namespace.clone(),
             operation,

@@ -30,6 +30,7 @@ impl Display for Via {
         match self {
             Self::Table => f.write_str("table"),
             Self::Counters => f.write_str("counters"),
+            Self::Log => f.write_str("log"),
             Self::Lsi(name) => write!(f, "LSI {name}"),
             Self::Gsi(name) => write!(f, "GSI {name}"),
             Self::Entries(name) => write!(f, "entries {name}"),

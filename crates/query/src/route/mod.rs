@@ -112,6 +112,8 @@ pub enum Via {
     Entries(String),
     /// Only as what is charged. No [`Access`] goes through them.
     Counters,
+    /// Likewise: the change log, and the order of a capped collection.
+    Log,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -269,7 +271,7 @@ impl Via {
 
     pub fn index(&self) -> Option<&str> {
         match self {
-            Self::Table | Self::Counters => None,
+            Self::Table | Self::Counters | Self::Log => None,
             Self::Lsi(name) | Self::Gsi(name) | Self::Entries(name) => Some(name),
         }
     }

@@ -73,6 +73,7 @@ impl Collection {
         let info = |meta: &'a CollectionMeta| CollectionInfo {
             table: &meta.read,
             is_capped: meta.cap.is_some(),
+            is_watched: meta.is_watched,
             hides_expired: meta.hides_expired() && !self.sees_expired,
         };
         PlanContext {

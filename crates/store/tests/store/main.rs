@@ -2,5 +2,6 @@
 
 mod definitions;
 mod dependencies;
+mod models;
 mod operations;
 mod support;

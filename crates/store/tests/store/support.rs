@@ -71,6 +71,14 @@ impl Target {
         self.open_with(Settings { allow_drop: true, ..Settings::default() }).await
     }
 
+    /// A store with a short lease, and a connection of its own whose faults concern no other store.
+    pub async fn open_apart(&self) -> (Store, Collection, Local) {
+        let local = self.local.connect();
+        let dynamo = Dynamo::embedded(&local).with_lease_length(std::time::Duration::from_secs(2));
+        let store = Store::open(dynamo, Prefix::default(), Settings::default()).await.unwrap();
+        (store.clone(), store.collection(things()), local)
+    }
+
     /// With a meter on the requests that commands make.
     pub async fn open_metered(&self) -> (Store, Collection, Arc<Meter>) {
         let meter = Arc::new(Meter::default());

@@ -137,9 +137,7 @@ impl Replayer<'_> {
 
     async fn judge(&self, question: &ReplayedRead) -> Result<Verdict, Error> {
         if question.tails {
-            let [_, gateway] = &self.replay_clients;
-            let opened = gateway.open(&question.namespace.database, question.command.as_doc()).await?;
-            return Ok(opened.map_or_else(Verdict::refused, |()| Verdict::Skipped));
+            return Ok(Verdict::Skipped);
         }
         if !question.is_repeatable() {
             return Ok(Verdict::Skipped);

@@ -3,11 +3,13 @@
 //! Whether their answers are MongoDB's is tested through the gateway, against a real server.
 
 mod cache;
+mod changes;
 mod contention;
 mod cursors;
 mod entries;
 mod isolation;
 mod large;
+mod large_commits;
 mod lost_replies;
 mod order;
 mod out;
