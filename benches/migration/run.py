@@ -17,6 +17,7 @@ import live
 import orders
 import posts
 import queries
+import replica
 from endpoint import Endpoint, serve
 from measure import Command, Usage, measure, output_of
 from parts import Settings, Target, print_table, progress, scratch
@@ -331,6 +332,8 @@ PARTS = {
     "bills": bills.compare_bills,
     "growth": bills.compare_growth,
     "gateway": gateway.compare_cpu,
+    "events": replica.measure_events,
+    "transactions": replica.compare_transactions,
 }
 
 

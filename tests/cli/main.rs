@@ -12,6 +12,7 @@ mod crashes;
 mod crud_spec;
 mod definitions;
 mod designs;
+mod drivers;
 mod existing_tables;
 mod expiry;
 mod explain;

@@ -109,7 +109,8 @@ pub(super) fn parse(
             "$changeStream cannot be used in a transaction",
         ));
     }
-    if !matches!(parser.read.level, ReadConcernLevel::Local | ReadConcernLevel::Majority) {
+    let names_level = parser.arguments.document("readConcern")?.is_some_and(|concern| concern.get("level").is_some());
+    if names_level && parser.read.level != ReadConcernLevel::Majority {
         return Err(Error::new(Code::InvalidOptions, "$changeStream takes no read concern but majority"));
     }
     let token = |name| Ok::<_, Error>(given.document(name)?.map(DocBuf::from));

@@ -63,6 +63,8 @@ struct LossRecord {
     has_lost: bool,
     /// That they have read, this one included.
     namespaces: BTreeSet<Namespace>,
+    /// The collections that a commit created before it failed. The next attempt may create them again.
+    left_behind: BTreeSet<Namespace>,
 }
 
 impl Losses {
@@ -80,14 +82,10 @@ impl Store {
     /// The same, for the transaction that follows the one with these [`losses`](Transaction::losses).
     pub fn begin_after(&self, earlier: &Losses) -> Transaction {
         let earlier = earlier.lock();
-        let losses = match earlier.has_lost {
-            true => LossRecord {
-                count: earlier.count + 1,
-                has_lost: false,
-                namespaces: earlier.namespaces.clone(),
-            },
-            false => LossRecord::default(),
-        };
+        let mut losses = LossRecord { left_behind: earlier.left_behind.clone(), ..LossRecord::default() };
+        if earlier.has_lost {
+            (losses.count, losses.namespaces) = (earlier.count + 1, earlier.namespaces.clone());
+        }
         Transaction {
             store: self.clone(),
             writes: Arc::new(Mutex::new(Some(WriteSet::default()))),
@@ -125,6 +123,10 @@ impl Transaction {
     /// Applies all of its writes or none. After `WriteConflict`, `NoSuchTransaction` or `DuplicateKey` none was
     /// applied. After `NetworkTimeout`, `HostUnreachable` or `ExceededTimeLimit` the outcome is unknown.
     pub async fn commit(&self) -> Result<()> {
+        self.apply().await.inspect(|()| self.losses.lock().left_behind.clear())
+    }
+
+    async fn apply(&self) -> Result<()> {
         let (mut edits, mut events, unlogged) = self.writes.lock().await.take().ok_or_else(ended)?.finish();
         Box::pin(self.validate_for_commit(&edits)).await?;
         Box::pin(self.create_planned()).await?;

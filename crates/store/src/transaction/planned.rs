@@ -23,7 +23,10 @@ impl Transaction {
             None => ddl::options_of(&*catalog_cache.trusted_snapshot().await?, namespace)?,
         };
         match existing {
-            Some(existing) => ddl::require_same_options(namespace, &existing, &options),
+            Some(existing) if self.losses.lock().left_behind.contains(namespace) => {
+                ddl::require_same_options(namespace, &existing, &options)
+            }
+            Some(_) => Err(Error::new(Code::NamespaceExists, format!("Collection {namespace} already exists."))),
             None => self
                 .plan(catalog_cache.definition_if_created(namespace)?.with_options(options.as_doc()))
                 .map(drop),
@@ -93,6 +96,7 @@ impl Transaction {
             if existing.is_some_and(|options| options != meta.options) {
                 return Err(conflict());
             }
+            self.losses.lock().left_behind.insert(meta.namespace.clone());
             let indexes = meta.declared_indexes().split_off(1);
             if !indexes.is_empty() {
                 self.store.collection(meta.namespace.clone()).create_indexes(indexes).await?;

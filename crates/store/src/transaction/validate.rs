@@ -12,7 +12,7 @@
 //! request, and so one instant.
 //!
 //! A Query has no such request, and cannot see an item that a half-committed transaction has yet to insert.
-//! Step 1 therefore waits for [`COMMIT_SPREAD`]. What remains is in docs/reference/gateway.md.
+//! Step 1 therefore waits for [`COMMIT_SPREAD`]. What remains is in docs/reference/replica-set.md.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
