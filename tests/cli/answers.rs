@@ -101,9 +101,7 @@ fn verify_ends_though_the_workload_tails() {
     sandbox.run(&["verify", &server.uri(), "--workload", "profile.json"]).json(3);
     let problems =
         Vec::from_iter(sandbox.journal("answers.jsonl").iter().map(|line| line["problem"].to_string()));
-    for (at, refused) in ["$changeStream", "tailable", "returnKey"].iter().enumerate() {
-        assert!(problems[at].contains(refused), "{problems:?}");
-    }
+    assert!(problems.len() == 1 && problems[0].contains("returnKey"), "{problems:?}");
 }
 
 #[test]

@@ -87,7 +87,8 @@ fn python_node_and_in_a_long_run_go_and_c() {
 fn rust() {
     let run = async |uri: &str| -> mongodb::error::Result<String> {
         let client = Client::with_uri_str(uri).await?;
-        let (counters, first) = (client.database("drivers").collection::<Document>("counters"), doc! {"_id": 1});
+        let (counters, first) =
+            (client.database("drivers").collection::<Document>("counters"), doc! {"_id": 1});
         let changes = counters.watch().await?;
         counters.insert_one(doc! {"_id": 1, "n": 0}).await?;
         let mut session = client.start_session().await?;

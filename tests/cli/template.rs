@@ -234,7 +234,7 @@ fn the_policy_allows_all_that_was_sent_on_the_tables_that_were_made_and_those_of
     assert!(!actions.contains("dynamodb:DeleteTable"));
 
     let mut arns = BTreeSet::from(["arn:aws:dynamodb:*:*:table/dynaport-epoch".to_owned()]);
-    arns.insert("arn:aws:dynamodb:*:*:table/shop.*".to_owned());
+    arns.extend(["shop.*", "dynaport-log"].map(|name| format!("arn:aws:dynamodb:*:*:table/{name}")));
     for name in sandbox.dynamo.tables() {
         let table =
             block_on(sandbox.dynamo.sdk.describe_table().table_name(&name).send()).unwrap().table.unwrap();

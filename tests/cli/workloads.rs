@@ -162,21 +162,21 @@ fn profile(entries: &[Value]) -> String {
 }
 
 #[test]
-fn a_change_stream_and_a_tailable_cursor_are_blockers() {
+fn a_change_stream_makes_writes_dearer() {
     let sandbox = shop("{_id: 1}");
     let watch = json!({ "aggregate": "orders", "pipeline": [{ "$changeStream": {} }] });
     let entries = [
-        json!({ "op": "query", "command": { "find": "orders", "filter": {} } }),
-        json!({ "op": "query", "command": { "find": "orders", "filter": {}, "tailable": true } }),
+        json!({ "op": "insert", "command": { "insert": "orders" }, "ninserted": 1 }),
         // The stream was opened long before the recording began.
         json!({ "op": "getmore", "command": { "getMore": 1, "collection": "orders" }, "originatingCommand": watch }),
     ];
-    sandbox.write("profile.json", profile(&entries));
-    let analysis = &sandbox.run(&["plan", "dump", "--workload", "profile.json"]).json(3)["analysis"];
-    let blockers = analysis["blockers"].to_string();
-    assert!(blockers.contains("tailable") && blockers.contains("$changeStream"), "{blockers}");
-    let verdicts = [0, 1, 2].map(|at| &analysis["collections"][0]["shapes"][at]["verdict"]);
-    assert_eq!(verdicts, ["scan", "unsupported", "unsupported"]);
+    let [plain, watched] = [&entries[..1], &entries[..]].map(|entries| {
+        sandbox.write("profile.json", profile(entries));
+        let analysis = &sandbox.run(&["plan", "dump", "--workload", "profile.json"]).json(0)["analysis"];
+        let shapes = analysis["collections"][0]["shapes"].as_array().unwrap();
+        shapes.iter().filter_map(|shape| shape["write_units"].as_f64()).fold(0.0, f64::max)
+    });
+    assert!(plain >= 1.0 && watched >= 3.0 * plain, "{plain} and {watched}");
 }
 
 #[test]
@@ -191,8 +191,7 @@ fn what_the_gateway_refuses_is_a_blocker_though_a_query_of_the_same_shape_is_ser
         |total| doc! { "aggregate": "orders", "pipeline": [{ "$addFields": { "a": total } }], "cursor": {} };
     let served = [with("returnKey", false.into()), group(doc! { "$abs": 1 })];
     let mut refused = Vec::from_iter(find.options.refused.iter().map(|option| with(option, true.into())));
-    refused.push(with("readConcern", doc! { "level": "snapshot" }.into()));
-    refused.push(group(doc! { "$function": { "body": "f", "args": [], "lang": "js" } }));
+    refused.push(group(doc! { "$toHashedIndexKey": 1 }));
 
     let shop = gateway.client().database("shop");
     for command in served.iter().chain(&refused) {

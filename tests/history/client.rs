@@ -42,7 +42,16 @@ pub struct Recorder {
 impl Recorder {
     pub fn new() -> Recorder {
         let (history, anomalies, failures, is_over, trailing, large_transactions) = Default::default();
-        Recorder { history, anomalies, failures, is_over, trailing, large_transactions, began: Instant::now(), serial: AtomicU32::new(1) }
+        Recorder {
+            history,
+            anomalies,
+            failures,
+            is_over,
+            trailing,
+            large_transactions,
+            began: Instant::now(),
+            serial: AtomicU32::new(1),
+        }
     }
 
     pub fn now(&self) -> Duration {
@@ -86,9 +95,14 @@ impl Recorder {
         let mut history = self.history.lock().unwrap().clone();
         for &number in &*self.trailing.lock().unwrap() {
             let Operation { invoked, steps, .. } = &history[number];
-            let is_read = |key| steps.iter().any(|step| matches!(step, Step::Read(read, _) | Step::Miss(read, _) if *read == key));
+            let is_read = |key| {
+                steps
+                    .iter()
+                    .any(|step| matches!(step, Step::Read(read, _) | Step::Miss(read, _) if *read == key))
+            };
             let under_way = history.iter().filter(|write| {
-                (write.completed > *invoked || write.outcome == Outcome::Unknown) && write.appends().any(|(key, _)| is_read(key))
+                (write.completed > *invoked || write.outcome == Outcome::Unknown)
+                    && write.appends().any(|(key, _)| is_read(key))
             });
             history[number].invoked = under_way.map(|write| write.invoked).fold(*invoked, Duration::min);
         }
@@ -140,7 +154,18 @@ pub async fn work(cluster: &Cluster, recorder: &Recorder, habits: Habits, mut ra
         session.1 += 1;
         let (family, steps) = (recorder.family(), Vec::new());
         let (own, is_transaction, mut may_have_written) = (random.fork(), random.u8(..3) == 0, true);
-        let mut client = Client { cluster, recorder, habits, connection, session, random: own, family, steps, is_transaction, may_trail: false };
+        let mut client = Client {
+            cluster,
+            recorder,
+            habits,
+            connection,
+            session,
+            random: own,
+            family,
+            steps,
+            is_transaction,
+            may_trail: false,
+        };
         let result = match is_transaction {
             true => match client.transaction().await.inspect_err(|_| may_have_written = false) {
                 Ok(()) => client.commit().await,
@@ -206,11 +231,17 @@ impl Client<'_> {
                 _ => self.statement().await?,
             }
         }
-        let first = self.steps.iter().find_map(|step| if let Step::Append(_, element) = step { Some(element.0) } else { None });
+        let first = self
+            .steps
+            .iter()
+            .find_map(|step| if let Step::Append(_, element) = step { Some(element.0) } else { None });
         if let Some(element) = first.filter(|_| self.random.u8(..4) == 0)
             && self.recorder.large_transactions.fetch_add(1, Relaxed) < LARGE_TRANSACTIONS
         {
-            let documents = Vec::from_iter((0..BALLAST_DOCUMENTS).map(|number| doc! { "_id": format!("{element}/{number}"), "element": element }));
+            let documents = Vec::from_iter(
+                (0..BALLAST_DOCUMENTS)
+                    .map(|number| doc! { "_id": format!("{element}/{number}"), "element": element }),
+            );
             self.connection.run(doc! { "insert": BALLAST, "documents": documents }).await?;
         }
         Ok(())
@@ -252,7 +283,10 @@ impl Client<'_> {
     async fn count_ballast(&mut self) -> Result<(), Failure> {
         let count = self.connection.run(doc! { "count": BALLAST }).await?.get_i32("n").unwrap();
         if !(count as usize).is_multiple_of(BALLAST_DOCUMENTS) {
-            self.recorder.report(Anomaly::new(Kind::PartialCommit, format!("a count found {count} documents of ballast")));
+            self.recorder.report(Anomaly::new(
+                Kind::PartialCommit,
+                format!("a count found {count} documents of ballast"),
+            ));
         }
         Ok(())
     }
@@ -291,7 +325,8 @@ impl Client<'_> {
         if self.random.bool() {
             return self.send_write(append_command(key, element)).await.map(drop);
         }
-        let reply = self.send_write(doc! {
+        let reply = self
+            .send_write(doc! {
                 "findAndModify": collection_of(family_of(key)), "query": { "_id": id(key) },
                 "update": collections::update(key, element), "upsert": true, "new": true,
             })
@@ -325,7 +360,10 @@ impl Client<'_> {
         let mut find = doc! { "find": collection_of(family), "filter": &query, "batchSize": batch };
         if self.habits.has_covering_entries && !self.is_transaction && collection_of(family) == INDEXED {
             self.may_trail = self.random.bool();
-            find.extend((!self.may_trail).then(|| ("readConcern".to_owned(), doc! { "level": "linearizable" }.into())));
+            find.extend(
+                (!self.may_trail)
+                    .then(|| ("readConcern".to_owned(), doc! { "level": "linearizable" }.into())),
+            );
         }
         let found = self.connection.all(find).await?;
         let lists = self.recorder.lists(&found);

@@ -18,10 +18,10 @@ use crate::audit;
 use crate::check::{Anomaly, Element, Key, Kind, Operation, Outcome, Step, check, keys_of};
 use crate::client::{self, Recorder};
 use crate::cluster::{Cluster, Deployment, GATEWAYS, LONG_TIMEOUT, Processes, Simulated};
-use crate::watcher::Watcher;
 use crate::collections::{self, BALLAST, BALLAST_DOCUMENTS, Design, INDEXED, MAIL, PLAIN};
 use crate::nemesis::{Late, Nemesis};
 use crate::simulator::{Simulation, Trace};
+use crate::watcher::Watcher;
 
 const CLIENTS: usize = 6;
 /// So many operations must succeed before each strike and after the last, so no schedule passes by failing.
@@ -98,10 +98,12 @@ impl Schedule {
         let usual_faults =
             std::array::from_fn(|_| format!("{},seed={}", self.faults, random.u64(..)).parse().unwrap());
         let (cluster, recorder) = (Cluster { gateways, usual_faults }, Recorder::new());
-        let watchers: &[Watcher] = if self.is_watched { &[Watcher::default(), Watcher::default()] } else { &[] };
+        let watchers: &[Watcher] =
+            if self.is_watched { &[Watcher::default(), Watcher::default()] } else { &[] };
         let ending = async {
             self.prepare(&cluster, watchers).await?;
-            let streams = watchers.iter().map(|watcher| watcher.follow(&cluster, random.fork()).boxed_local());
+            let streams =
+                watchers.iter().map(|watcher| watcher.follow(&cluster, random.fork()).boxed_local());
             let streams = select_all(Vec::from_iter(streams.chain([std::future::pending().boxed_local()])));
             let work = async {
                 self.race(&cluster, &recorder, random).await?;
@@ -115,7 +117,8 @@ impl Schedule {
                 (anomaly, ..) = streams => Err(anomaly),
             }
         };
-        let anomalies = ending.await.map_or_else(|anomaly| vec![anomaly], |()| check(&recorder.checked_history()));
+        let anomalies =
+            ending.await.map_or_else(|anomaly| vec![anomaly], |()| check(&recorder.checked_history()));
         let panics =
             cluster.gateways.panics().into_iter().map(|panic| Anomaly::new(Kind::Unavailable, panic));
         anomalies.into_iter().chain(panics).for_each(|anomaly| recorder.report(anomaly));
@@ -135,11 +138,15 @@ impl Schedule {
         }
         cluster.gateways.start(0).await;
         let indexes = doc! { "createIndexes": INDEXED, "indexes": collections::indexes().to_vec() };
-        for command in [indexes, doc! { "create": PLAIN }, doc! { "create": MAIL }, doc! { "create": BALLAST }] {
+        for command in
+            [indexes, doc! { "create": PLAIN }, doc! { "create": MAIL }, doc! { "create": BALLAST }]
+        {
             cluster.run(0, command).await?;
         }
         for (watcher, collection) in watchers.iter().zip([INDEXED, PLAIN]) {
-            cluster.run(0, doc! { "collMod": collection, "changeStreamPreAndPostImages": { "enabled": true } }).await?;
+            cluster
+                .run(0, doc! { "collMod": collection, "changeStreamPreAndPostImages": { "enabled": true } })
+                .await?;
             cluster.insist(0, async |gateway| watcher.open(gateway).await).await?;
         }
         join_all((1..GATEWAYS).map(|gateway| cluster.gateways.start(gateway))).await;
@@ -151,7 +158,10 @@ impl Schedule {
     }
 
     async fn race(&self, cluster: &Cluster, recorder: &Recorder, mut random: Rng) -> Result<(), Anomaly> {
-        let habits = client::Habits { retries: self.retries, has_covering_entries: self.design == Design::CoveringEntries };
+        let habits = client::Habits {
+            retries: self.retries,
+            has_covering_entries: self.design == Design::CoveringEntries,
+        };
         let clients = join_all((0..CLIENTS).map(|_| client::work(cluster, recorder, habits, random.fork())));
         let strikes = async {
             for nemesis in &self.nemeses {
@@ -248,7 +258,9 @@ async fn check_ballast(cluster: &Cluster, lists: &Lists) -> Result<(), Anomaly> 
     }
     let is_listed = |element: i32| lists.values().flatten().any(|listed| listed.0 == element as u32);
     match counts.into_iter().find(|&(element, count)| count != BALLAST_DOCUMENTS || !is_listed(element)) {
-        Some((element, count)) => Err(Anomaly::new(Kind::PartialCommit, format!("{element} has {count} documents of ballast"))),
+        Some((element, count)) => {
+            Err(Anomaly::new(Kind::PartialCommit, format!("{element} has {count} documents of ballast")))
+        }
         None => Ok(()),
     }
 }
@@ -256,7 +268,9 @@ async fn check_ballast(cluster: &Cluster, lists: &Lists) -> Result<(), Anomaly> 
 async fn check_events(watchers: &[Watcher], lists: &Lists) -> Result<(), Anomaly> {
     let [first, second] = watchers else { return Ok(()) };
     let (expected, deadline) = (lists.values().map(Vec::len).sum(), Instant::now() + LONG_TIMEOUT);
-    while watchers.iter().any(|watcher| watcher.events.lock().unwrap().len() < expected) && Instant::now() < deadline {
+    while watchers.iter().any(|watcher| watcher.events.lock().unwrap().len() < expected)
+        && Instant::now() < deadline
+    {
         sleep(Duration::from_millis(50)).await;
     }
     first.check(second, lists)

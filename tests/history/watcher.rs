@@ -28,8 +28,13 @@ impl Watcher {
     pub async fn open(&self, connection: &mut Connection) -> Result<i64, Failure> {
         let mut options = doc! { "fullDocument": "required" };
         options.extend(self.token.lock().unwrap().clone().map(|token| ("resumeAfter".to_owned(), token)));
-        let pipeline = [doc! { "$changeStream": options }, doc! { "$match": { "ns.coll": { "$in": [INDEXED, PLAIN] } } }];
-        Ok(self.note(&connection.run(doc! { "aggregate": 1, "pipeline": pipeline.to_vec(), "cursor": {} }).await?))
+        let pipeline = [
+            doc! { "$changeStream": options },
+            doc! { "$match": { "ns.coll": { "$in": [INDEXED, PLAIN] } } },
+        ];
+        Ok(self.note(
+            &connection.run(doc! { "aggregate": 1, "pipeline": pipeline.to_vec(), "cursor": {} }).await?,
+        ))
     }
 
     /// Ends only if the stream cannot go on.
@@ -66,19 +71,28 @@ impl Watcher {
         let fail = |explanation| Err(Anomaly::new(Kind::Events, explanation));
         let (events, mut seen) = (self.events.lock().unwrap(), BTreeMap::<Key, usize>::new());
         for event in &*events {
-            let (key, list) = collections::parse(event.get_document("fullDocument").unwrap_or(&Document::new()))?;
+            let (key, list) =
+                collections::parse(event.get_document("fullDocument").unwrap_or(&Document::new()))?;
             let length = seen.entry(key).or_default();
             *length += 1;
             if lists.get(&key).and_then(|whole| whole.get(..*length)) != Some(&list) {
-                return fail(format!("event {length} of key {key} has {list:?}, and the list is {:?}", lists.get(&key)));
+                return fail(format!(
+                    "event {length} of key {key} has {list:?}, and the list is {:?}",
+                    lists.get(&key)
+                ));
             }
         }
-        if let Some((key, list)) = lists.iter().find(|(key, list)| seen.get(key).unwrap_or(&0) != &list.len()) {
+        if let Some((key, list)) = lists.iter().find(|(key, list)| seen.get(key).unwrap_or(&0) != &list.len())
+        {
             return fail(format!("key {key} had {:?} events, and its list is {list:?}", seen.get(key)));
         }
-        let transaction = |event: &Document| Some(format!("{} {}", event.get("lsid")?, event.get("txnNumber")?));
-        let (mut begun, mut runs) = (HashSet::new(), events.chunk_by(|one, next| transaction(one) == transaction(next)));
-        if let Some(parted) = runs.find_map(|run| transaction(&run[0]).filter(|name| !begun.insert(name.clone()))) {
+        let transaction =
+            |event: &Document| Some(format!("{} {}", event.get("lsid")?, event.get("txnNumber")?));
+        let (mut begun, mut runs) =
+            (HashSet::new(), events.chunk_by(|one, next| transaction(one) == transaction(next)));
+        if let Some(parted) =
+            runs.find_map(|run| transaction(&run[0]).filter(|name| !begun.insert(name.clone())))
+        {
             return fail(format!("the events of transaction {parted} are apart"));
         }
         if *events != *other.events.lock().unwrap() {

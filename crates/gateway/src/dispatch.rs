@@ -51,8 +51,8 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
     );
     // Only a session can make use of the times. Its first command has those of the handshake.
     let has_times = name == "hello" || message.body.get("lsid").is_some();
-    let reply = if has_times { clock::with_times(reply, gateway.store.host(), commit_time) } else { reply }
-        .finish();
+    let reply =
+        if has_times { clock::with_times(reply, gateway.store.host(), commit_time) } else { reply }.finish();
     // An unknown command fails before its user is checked, so that is done here.
     if let Some(recorder) = &gateway.recorder
         && failure != Some(Code::Unauthorized)

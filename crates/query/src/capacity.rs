@@ -5,9 +5,9 @@
 use dynaport_layout::capacity::{READ_UNIT_BYTES, WRITE_UNIT_BYTES};
 use dynaport_mql::{Change, Condition, Operation, Path, Verb};
 
+use crate::context::CollectionInfo;
 use crate::in_place::{renewable_expiry, tests_beyond_key};
 use crate::plan::AccessPlan;
-use crate::context::CollectionInfo;
 use crate::route::{Access, ENTRIES_PER_UNIT, Method, Route, Via};
 use dynaport_layout::index::Carried;
 use dynaport_layout::key::Part;
@@ -123,7 +123,8 @@ pub fn usage(
     volume: &Volume,
     sizes: &dyn Sizes,
 ) -> Usage {
-    let (route, in_transaction) = (&plan.route, operation.in_transaction || is_always_transacted(table, operation));
+    let (route, in_transaction) =
+        (&plan.route, operation.in_transaction || is_always_transacted(table, operation));
     let mut meter = UsageMeter { table, sizes, in_transaction, usage: Usage::default() };
     let method =
         if in_transaction { Some(WriteMethod::Transaction) } else { write_method(table, operation, route) };
@@ -226,11 +227,13 @@ if access.is_unique && access.fan_out() == 1 && names_item(access) && tests_beyo
 
 /// Whether it is a write that takes a change event along, or the order of a capped collection.
 fn is_always_transacted(table: &Table, operation: &Operation) -> bool {
-    (operation.change.is_some() || operation.verb == Verb::Insert) && (operation.is_logged || is_capped(table))
+    (operation.change.is_some() || operation.verb == Verb::Insert)
+        && (operation.is_logged || is_capped(table))
 }
 
 fn is_capped(table: &Table) -> bool {
-    table.plan().options.as_ref().is_some_and(|options| options.contains("capped")) && CollectionInfo::designed(table).is_capped
+    table.plan().options.as_ref().is_some_and(|options| options.contains("capped"))
+        && CollectionInfo::designed(table).is_capped
 }
 
 /// Whether the change can give the document another key.
@@ -321,16 +324,32 @@ impl UsageMeter<'_> {
         let event_units = 2.0 * self.sizes.item_units(WRITE_UNIT_BYTES);
         self.usage.charge(Via::Log, true, written, event_units, "change event in a transaction");
         self.usage.charge(Via::Log, true, written, 2.0, "fence check in a transaction");
-        let unique = self.table.entry_indexes().filter(|index| index.spec.unique).map(|index| self.sizes.entries(index));
+        let unique = self
+            .table
+            .entry_indexes()
+            .filter(|index| index.spec.unique)
+            .map(|index| self.sizes.entries(index));
         let keys = inserted_or_deleted * (1.0 + unique.sum::<f64>());
         self.usage.charge(Via::Log, true, keys, 2.0, "time of a freed key in a transaction");
     }
 
     /// Gives how many documents are pushed out. The collection is taken to be full, so that is one for each insert.
     fn capped_order(&mut self, inserted: f64, written: f64) -> f64 {
-        self.usage.charge(Via::Log, false, written + inserted, 1.0, "head or oldest link of a capped collection");
+        self.usage.charge(
+            Via::Log,
+            false,
+            written + inserted,
+            1.0,
+            "head or oldest link of a capped collection",
+        );
         self.usage.charge(Via::Log, true, 2.0 * written + inserted, 2.0, "head or link in a transaction");
-        self.usage.charge(Via::Table, false, inserted, self.sizes.item_units(READ_UNIT_BYTES), "fetched item");
+        self.usage.charge(
+            Via::Table,
+            false,
+            inserted,
+            self.sizes.item_units(READ_UNIT_BYTES),
+            "fetched item",
+        );
         self.usage.requests += written + 2.0 * inserted;
         self.whole_documents(inserted, Index::removes_atomically);
         inserted

@@ -55,7 +55,7 @@ impl<'a> CollectionInfo<'a> {
             table,
             is_capped: has_option(table, "capped", options::flag),
             hides_expired: expires_slowly(table),
- is_watched: false,
+            is_watched: false,
         }
     }
 }

@@ -102,7 +102,9 @@ mod tests {
             for at in Header::BYTES..wrapped.len().min(200) {
                 let mut damaged = wrapped.clone();
                 damaged[at] ^= 0x55;
-                assert!(unwrapped(&damaged, message.len()).map_or(true, |found| found.len() <= message.len()));
+                assert!(
+                    unwrapped(&damaged, message.len()).map_or(true, |found| found.len() <= message.len())
+                );
                 assert!(unwrapped(&wrapped[..at], message.len()).is_err(), "{compressor:?} cut at {at}");
             }
         }

@@ -31,7 +31,13 @@ impl Interpretation {
         let spec = CommandSpec::named(logged)?;
         // A recording masks its options, and none of them bears on the design.
         if logged.get("pipeline").and_then(Value::as_array).is_some_and(is_change_stream) {
-            return Ok(Self { name: spec.name().into(), statement: None, in_transaction: false, is_change_stream: true, refusal: None });
+            return Ok(Self {
+                name: spec.name().into(),
+                statement: None,
+                in_transaction: false,
+                is_change_stream: true,
+                refusal: None,
+            });
         }
         let sent = complete(as_sent(spec, namespace, logged).as_doc());
         let envelope = Envelope::parse(spec, &namespace.database, sent.as_doc(), &[])?;
@@ -55,7 +61,8 @@ impl Interpretation {
     }
 
     pub fn operation(&self) -> Option<Operation> {
-        let shape = self.statement.as_ref().map(|statement| dynaport_query::shape_of(statement, self.in_transaction));
+        let shape =
+            self.statement.as_ref().map(|statement| dynaport_query::shape_of(statement, self.in_transaction));
         shape.or_else(|| self.is_change_stream.then(Operation::change_stream))
     }
 }
@@ -64,7 +71,10 @@ impl Observed {
     pub fn interpret(&self) -> Result<Interpretation, Error> {
         let command = self.command.as_doc();
         match (Interpretation::of(&self.namespace, command), self.refusal.clone()) {
-            (Ok(found), known) => Ok(Interpretation { refusal: known.filter(|known| !is_served_now(known)).or(found.refusal), ..found }),
+            (Ok(found), known) => Ok(Interpretation {
+                refusal: known.filter(|known| !is_served_now(known)).or(found.refusal),
+                ..found
+            }),
             (Err(error), None) => Err(error),
             (Err(_), refusal) => {
                 let name =
@@ -73,7 +83,7 @@ impl Observed {
                     name: name.unwrap_or_default(),
                     statement: None,
                     in_transaction: false,
- is_change_stream: false,
+                    is_change_stream: false,
                     refusal,
                 })
             }
@@ -83,7 +93,15 @@ impl Observed {
 
 /// A recording keeps the refusals of the version that made it.
 fn is_served_now(refusal: &str) -> bool {
-    const SERVED: [&str; 7] = ["$changeStream", "tailable", "awaitData", "capped", "convertToCapped", "cloneCollectionAsCapped", "snapshot reads"];
+    const SERVED: [&str; 7] = [
+        "$changeStream",
+        "tailable",
+        "awaitData",
+        "capped",
+        "convertToCapped",
+        "cloneCollectionAsCapped",
+        "snapshot reads",
+    ];
     SERVED.iter().any(|feature| refusal.contains(feature))
 }
 

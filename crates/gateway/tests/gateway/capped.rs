@@ -55,7 +55,11 @@ async fn a_tailable_cursor_goes_on_and_is_lost_as_in_mongodb() {
         socket.ok(&insert([5, 4], 1)).await;
         replies.push(more(&mut socket, id).await);
         socket.ok(&insert(10..15, 1)).await;
-        seen.push((is_dead, Vec::from_iter(replies.iter().map(documents)), code(&more(&mut socket, id).await)));
+        seen.push((
+            is_dead,
+            Vec::from_iter(replies.iter().map(documents)),
+            code(&more(&mut socket, id).await),
+        ));
     }
     assert_eq!(seen[1], seen[0]);
 }

@@ -58,14 +58,17 @@ impl Stream {
     fn note(&mut self, reply: &Document) {
         self.id = batch(reply).0;
         self.events.extend(documents(reply));
-        self.token = reply.get_document("cursor").unwrap().get_document("postBatchResumeToken").unwrap().clone();
+        self.token =
+            reply.get_document("cursor").unwrap().get_document("postBatchResumeToken").unwrap().clone();
     }
 
     /// Reads until it has so many events, and then until a wait brings no more. Gives the code of any error.
     async fn read(&mut self, socket: &mut Socket, at_least: usize) -> i32 {
         for _ in 0..100 {
             let Self { id: id @ 1.., collection, .. } = self else { break };
-            let reply = socket.run(&format!("getMore: NumberLong('{id}'), collection: '{collection}', maxTimeMS: 400")).await;
+            let reply = socket
+                .run(&format!("getMore: NumberLong('{id}'), collection: '{collection}', maxTimeMS: 400"))
+                .await;
             if code(&reply) != 0 {
                 return code(&reply);
             }
@@ -82,16 +85,23 @@ impl Stream {
         let comparable = |event: &Document| {
             let kept = event.clone().into_iter().filter(|(name, _)| !UNCOMPARED.contains(&&**name));
             let mut event = Bson::Document(kept.collect()).into_canonical_extjson();
-            let removed = event.pointer_mut("/updateDescription/removedFields").and_then(|list| list.as_array_mut());
+            let removed =
+                event.pointer_mut("/updateDescription/removedFields").and_then(|list| list.as_array_mut());
             removed.into_iter().for_each(|removed| removed.sort_by_key(ToString::to_string));
-            event.get_mut("operationDescription").and_then(|fields| fields.as_object_mut()).map(|fields| fields.remove("dropTarget"));
+            event
+                .get_mut("operationDescription")
+                .and_then(|fields| fields.as_object_mut())
+                .map(|fields| fields.remove("dropTarget"));
             event
         };
         self.events.iter().map(comparable).collect()
     }
 
     fn ids(&self) -> Vec<i32> {
-        self.events.iter().map(|event| event.get_document("documentKey").unwrap().get_i32("_id").unwrap()).collect()
+        self.events
+            .iter()
+            .map(|event| event.get_document("documentKey").unwrap().get_i32("_id").unwrap())
+            .collect()
     }
 }
 
@@ -117,7 +127,11 @@ async fn assert_same_events(setup: &[&str], streams: &[(&str, &str)], commands: 
     }
     for ((expected, found), stream) in seen[0].iter().zip(&seen[1]).zip(streams) {
         assert!(expected.0 != 0 || !expected.2.is_empty(), "{stream:?} tests nothing");
-        expected.2.iter().zip(&found.2).for_each(|(expected, found)| assert_eq!(found, expected, "{stream:?}"));
+        expected
+            .2
+            .iter()
+            .zip(&found.2)
+            .for_each(|(expected, found)| assert_eq!(found, expected, "{stream:?}"));
         assert_eq!(found, expected, "{stream:?}");
     }
 }
@@ -133,7 +147,10 @@ async fn updates_are_described_as_mongodb_describes_them() {
     };
     let streams = [
         ("'c'", "{$changeStream: {}}"),
-        ("'c'", "{$changeStream: {showExpandedEvents: true}}, {$match: {operationType: 'update'}}, {$unset: 'ns'}"),
+        (
+            "'c'",
+            "{$changeStream: {showExpandedEvents: true}}, {$match: {operationType: 'update'}}, {$unset: 'ns'}",
+        ),
         ("'c'", "{$changeStream: {fullDocument: 'required', fullDocumentBeforeChange: 'required'}}"),
     ];
     let setup = ["create: 'c', changeStreamPreAndPostImages: {enabled: true}"];
@@ -142,9 +159,11 @@ async fn updates_are_described_as_mongodb_describes_them() {
 
 #[tokio::test]
 async fn definitions_and_transactions_give_mongodbs_events() {
-    let within = |command: &str| format!("{command}, {}, txnNumber: NumberLong(4), autocommit: false", session(1));
+    let within =
+        |command: &str| format!("{command}, {}, txnNumber: NumberLong(4), autocommit: false", session(1));
     let commands = [
         "insert: 'c', documents: [{_id: 1}, {_id: 2}]".into(),
+        "create: 'd'".into(),
         within("update: 'c', updates: [{q: {}, u: {$set: {n: 1}}, multi: true}], startTransaction: true"),
         within("insert: 'd', documents: [{_id: 3}]"),
         within("update: 'c', updates: [{q: {_id: 1}, u: {$inc: {n: 1}}}]"),
@@ -158,7 +177,10 @@ async fn definitions_and_transactions_give_mongodbs_events() {
     let streams = [
         ("'c'", "{$changeStream: {}}"),
         ("'c'", "{$changeStream: {showExpandedEvents: true}}"),
-        ("'d'", "{$changeStream: {fullDocumentBeforeChange: 'whenAvailable'}}, {$match: {operationType: 'insert'}}"),
+        (
+            "'d'",
+            "{$changeStream: {fullDocumentBeforeChange: 'whenAvailable'}}, {$match: {operationType: 'insert'}}",
+        ),
         ("'e'", "{$changeStream: {}}"),
         ("1", "{$changeStream: {fullDocument: 'whenAvailable'}}"),
         ("1", "{$changeStream: {showExpandedEvents: true}}, {$match: {operationType: 'create'}}"),
@@ -185,7 +207,11 @@ async fn malformed_streams_get_mongodbs_codes() {
     ] {
         let ([mongod, gateway], command) = (&mut sockets, format!("{command}, cursor: {{}}"));
         let expected = mongod.code(&command).await;
-        assert!(expected != 0 && gateway.code(&command).await == expected, "{command}: {expected}, {}", gateway.run(&command).await);
+        assert!(
+            expected != 0 && gateway.code(&command).await == expected,
+            "{command}: {expected}, {}",
+            gateway.run(&command).await
+        );
     }
 }
 
@@ -195,8 +221,10 @@ async fn a_stream_resumes_on_any_gateway_from_any_event_of_a_large_transaction()
     first.fill(1).await;
     let mut stream = Stream::open(&mut first, "'c'", "{$changeStream: {}}").await;
     let opened = stream.token.clone();
-    let within = |command: &str| format!("{command}, {}, txnNumber: NumberLong(1), autocommit: false", session(1));
-    let documents = Vec::from_iter((1..=300).map(|id| format!("{{_id: {id}, pad: '{:1000}'}}", ""))).join(",");
+    let within =
+        |command: &str| format!("{command}, {}, txnNumber: NumberLong(1), autocommit: false", session(1));
+    let documents =
+        Vec::from_iter((1..=300).map(|id| format!("{{_id: {id}, pad: '{:1000}'}}", ""))).join(",");
     second.ok(&within(&format!("insert: 'c', documents: [{documents}], startTransaction: true"))).await;
     second.ok(&within("commitTransaction: 1, $db: 'admin'")).await;
     let last = first.ok(&format!("insert: 'c', documents: [{{_id: 301}}], {}", session(2))).await;
@@ -219,8 +247,15 @@ async fn a_stream_resumes_on_any_gateway_from_any_event_of_a_large_transaction()
 #[tokio::test]
 async fn a_start_before_the_log_began_is_refused() {
     let (_gateways, [mut socket, _]) = two_gateways().await;
-    let time = socket.ok(&format!("insert: 'c', documents: [{{}}], {}", session(1))).await.get_timestamp("operationTime").unwrap();
-    for start in [format!("startAtOperationTime: Timestamp({}, {})", time.time, time.increment), "resumeAfter: {_data: '8263'}".into()] {
+    let time = socket
+        .ok(&format!("insert: 'c', documents: [{{}}], {}", session(1)))
+        .await
+        .get_timestamp("operationTime")
+        .unwrap();
+    for start in [
+        format!("startAtOperationTime: Timestamp({}, {})", time.time, time.increment),
+        "resumeAfter: {_data: '8263'}".into(),
+    ] {
         let watch = format!("aggregate: 'c', pipeline: [{{$changeStream: {{{start}}}}}], cursor: {{}}");
         assert_eq!(socket.code(&watch).await, 286, "{start}");
     }

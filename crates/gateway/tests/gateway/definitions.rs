@@ -207,8 +207,7 @@ async fn what_dynamodb_cannot_keep_is_refused_by_name() {
     let (_gateway, mut socket) = connected().await;
     socket.fill(1).await;
     for (command, code, name) in [
-        ("create: 'd', capped: true, size: 4096", 238, "capped"),
-        ("create: 'd', timeseries: {timeField: 't'}", 238, "timeseries"),
+        ("create: 'd', encryptedFields: {fields: []}", 238, "encryptedFields"),
         ("collMod: 'c', index: {name: 'a', unique: true}", 238, "unique"),
         ("createIndexes: 'c', indexes: [{key: {a: 'text'}, name: 'a', unique: true}]", 238, "unique"),
         ("drop: 'c'", 13, "--allow-drop"),

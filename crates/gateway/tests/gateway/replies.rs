@@ -114,16 +114,14 @@ async fn replies_are_those_of_mongod() {
 async fn an_option_that_is_not_honoured_is_refused_by_name() {
     let (_gateway, mut socket) = connected().await;
     for (command, name) in [
-        ("find: 'c', tailable: true", "tailable"),
         ("find: 'c', showRecordId: true", "showRecordId"),
-        ("find: 'c', readConcern: {level: 'snapshot'}", "snapshot"),
         ("update: 'c', updates: [{q: {}, u: [], c: {a: 1}}]", "`c`"),
     ] {
         let reply = socket.run(command).await;
         assert_eq!(reply.get_i32("code").unwrap(), 238, "{reply}");
         assert!(reply.get_str("errmsg").unwrap().contains(name), "{reply}");
     }
-    socket.ok("find: 'c', tailable: false").await;
+    socket.ok("find: 'c', showRecordId: false").await;
 }
 
 #[tokio::test]

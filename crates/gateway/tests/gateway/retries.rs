@@ -41,17 +41,22 @@ async fn the_same_gateway_repeats_its_reply_and_asks_dynamodb_nothing_more() {
     let (gateway, mut socket) = connected().await;
     socket.fill(9).await;
     for (number, write) in WRITES.into_iter().enumerate() {
-        let (first, after) = (outcome(socket.ok(&numbered(number, write)).await), contents(&mut socket).await);
+        let (first, after) =
+            (outcome(socket.ok(&numbered(number, write)).await), contents(&mut socket).await);
         assert_eq!(outcome(socket.ok(&numbered(number, write)).await), first, "{write}");
         assert_eq!(contents(&mut socket).await, after, "{write}");
     }
     assert_eq!(socket.code(&numbered(0, INCREMENT)).await, 225);
-    assert_eq!(socket.code(&numbered(8, "update: 'c', updates: [{q: {}, u: {$inc: {n: 1}}, multi: true}]")).await, 72);
+    assert_eq!(
+        socket.code(&numbered(8, "update: 'c', updates: [{q: {}, u: {$inc: {n: 1}}, multi: true}]")).await,
+        72
+    );
 
     socket.ok("find: 'c', filter: {_id: 0}").await;
     let requests = gateway.local.record_requests();
     socket.ok(&numbered(9, INCREMENT)).await;
-    let of_write = requests.try_iter().filter(|(_, body)| !String::from_utf8_lossy(body).contains("dynaport-catalog"));
+    let of_write =
+        requests.try_iter().filter(|(_, body)| !String::from_utf8_lossy(body).contains("dynaport-catalog"));
     assert_eq!(Vec::from_iter(of_write.map(|(operation, _)| operation)), [Operation::UpdateItem]);
 }
 
@@ -83,7 +88,8 @@ async fn a_client_that_hangs_up_during_a_write_is_told_its_outcome_by_the_retry(
     socket.fill(3).await;
     let (hold, delete) = (Hold::default(), numbered(1, "delete: 'c', deletes: [{q: {}, limit: 1}]"));
     let held = |faults: Faults, operation| faults.on(operation, 1, Fault::Hold(hold.clone()));
-    let faults = [Operation::DeleteItem, Operation::TransactWriteItems].into_iter().fold(Faults::default(), held);
+    let faults =
+        [Operation::DeleteItem, Operation::TransactWriteItems].into_iter().fold(Faults::default(), held);
     gateway.local.set_faults(faults.in_table("test.c"));
     socket.send(&message(&delete)).await;
     hold.wait_for(1).await;
@@ -113,7 +119,8 @@ async fn after_a_crash_only_a_successor_on_the_same_machine_knows_which_write_is
     let (local, folder) = (dynaport_local::Local::in_memory().unwrap(), tempfile::tempdir().unwrap());
     let open = async |folder: Option<&std::path::Path>| {
         let host = Host::new(Clock::system(), Random::system(), folder.map(Into::into));
-        let dynamo = Dynamo::new(Endpoint::embedded(local.clone()), host).with_lease_length(std::time::Duration::from_secs(2));
+        let dynamo = Dynamo::new(Endpoint::embedded(local.clone()), host)
+            .with_lease_length(std::time::Duration::from_secs(2));
         Store::open(dynamo, Prefix::default(), Settings::default()).await.unwrap()
     };
     let write = |session, number| TransactionKey { session: SessionKey(session), number };
@@ -144,7 +151,10 @@ async fn another_gateway_tells_a_commits_outcome_and_makes_it_final() {
     first.ok(&within(2, &format!("{INCREMENT}, startTransaction: true"))).await;
     for socket in [&mut second, &mut first] {
         let reply = socket.run(&commit(2)).await;
-        assert_eq!((code(&reply), reply.get_array("errorLabels").unwrap()), (251, &vec!["TransientTransactionError".into()]));
+        assert_eq!(
+            (code(&reply), reply.get_array("errorLabels").unwrap()),
+            (251, &vec!["TransientTransactionError".into()])
+        );
     }
     assert_eq!(contents(&mut first).await[0].get_i32("n").unwrap(), 1);
 }

@@ -37,7 +37,10 @@ async fn a_session_reads_what_was_there_at_its_first_read() {
         }
         let first = socket.ok("find: 'c', filter: {_id: 1}, readConcern: {level: 'snapshot'}").await;
         let at = first.get_document("cursor").unwrap().get_timestamp("atClusterTime").unwrap();
-        let concern = format!("readConcern: {{level: 'snapshot', atClusterTime: Timestamp({}, {})}}", at.time, at.increment);
+        let concern = format!(
+            "readConcern: {{level: 'snapshot', atClusterTime: Timestamp({}, {})}}",
+            at.time, at.increment
+        );
         let mut seen = Vec::new();
         for change in CHANGES {
             socket.ok(change).await;

@@ -104,7 +104,8 @@ pub async fn connected_with(settings: Settings, limits: Limits) -> (TestGateway,
 /// A replica set of one mongod and a gateway, for sending both the same commands.
 pub async fn beside_mongod() -> ((Mongod, TestGateway), [Socket; 2]) {
     let (mongod, gateway) = (Mongod::replica_set(&[]), TestGateway::start().await);
-    let sockets = [Socket::to(([127, 0, 0, 1], mongod.port()).into()).await, Socket::to(gateway.address).await];
+    let sockets =
+        [Socket::to(([127, 0, 0, 1], mongod.port()).into()).await, Socket::to(gateway.address).await];
     ((mongod, gateway), sockets)
 }
 

@@ -75,7 +75,7 @@ async fn a_conflict_tells_the_driver_to_start_again() {
 }
 
 #[tokio::test]
-async fn a_commit_repeated_after_a_restart_does_not_make_the_driver_start_again() {
+async fn a_commit_repeated_after_a_restart_gets_its_outcome() {
     let (gateway, mut socket) = connected().await;
     socket.fill(1).await;
     socket.ok(&starting(1, INCREMENT)).await;
@@ -83,7 +83,7 @@ async fn a_commit_repeated_after_a_restart_does_not_make_the_driver_start_again(
 
     let successor = TestGateway::on(&gateway.local, Settings::default(), Config::default()).await;
     let mut socket = Socket::to(successor.address).await;
-    assert_eq!(verdict(socket.run(&within(1, COMMIT)).await), (251, false));
+    assert_eq!(verdict(socket.run(&within(1, COMMIT)).await), (0, false));
     assert_eq!(verdict(socket.run(&within(2, INCREMENT)).await), (251, true));
 }
 
@@ -96,9 +96,8 @@ async fn a_transaction_has_a_lifetime() {
 }
 
 #[tokio::test]
-async fn retryable_writes_and_commands_that_do_not_belong_are_refused() {
+async fn commands_that_do_not_belong_are_refused() {
     let (_gateway, mut socket) = connected().await;
-    assert_eq!(socket.code(&format!("{INCREMENT}, {}, txnNumber: NumberLong(1)", session(1))).await, 20);
     assert_eq!(socket.code(&starting(1, "count: 'c'")).await, 263);
 }
 

@@ -98,8 +98,8 @@ pub(super) fn parse(
         ));
     }
     let given = first.get(STAGE).and_then(Value::as_document);
-    let given =
-        given.ok_or_else(|| Error::new(Code(50808), "$changeStream stage expects a document as argument"))?;
+    let given = given
+        .ok_or_else(|| Error::new(Code(6188500), "$changeStream stage expects a document as argument"))?;
     check_names(given)?;
     let given = Arguments::new(STAGE, given);
     check_namespace(&namespace, given.strict_boolean("allChangesForCluster")? == Some(true))?;
@@ -109,7 +109,8 @@ pub(super) fn parse(
             "$changeStream cannot be used in a transaction",
         ));
     }
-    let names_level = parser.arguments.document("readConcern")?.is_some_and(|concern| concern.get("level").is_some());
+    let names_level =
+        parser.arguments.document("readConcern")?.is_some_and(|concern| concern.get("level").is_some());
     if names_level && parser.read.level != ReadConcernLevel::Majority {
         return Err(Error::new(Code::InvalidOptions, "$changeStream takes no read concern but majority"));
     }

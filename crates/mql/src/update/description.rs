@@ -55,7 +55,7 @@ fn targets(operators: Doc<'_>) -> Vec<Target<'_>> {
             let new_name = operand.as_str().filter(|_| operator == b"$rename").map(str::as_bytes);
             targets.extend([path].into_iter().chain(new_name).map(|path| Target {
                 names: path.split(|byte| *byte == b'.').collect(),
-                appends: operator == b"$push",
+                appends: matches!(operator, b"$push" | b"$addToSet"),
             }));
         }
     }
@@ -88,12 +88,14 @@ fn by_targets<'a>(
     };
     let mut old = HashMap::<_, _>::from_iter(before.fields());
     for (name, value) in after.fields() {
+        let leads_here = |target: &&Target<'_>| {
+            target.names.get(path.len()).is_some_and(|step| *step == name || step.starts_with(b"$"))
+        };
         match old.remove(name) {
             Some(was) if was == value => {}
+            // It only pads an array up to the position that was set.
+            None if hit.is_none() && values.1.kind() == Kind::Array && !targets.iter().any(leads_here) => {}
             Some(was) => {
-                let leads_here = |target: &&Target<'_>| {
-                    target.names.get(path.len()).is_some_and(|step| *step == name || step.starts_with(b"$"))
-                };
                 let targets = Vec::from_iter(targets.iter().copied().filter(leads_here));
                 by_targets(&targets, &below(path, name, values.1), (was, value), changes);
             }

@@ -202,7 +202,10 @@ impl Estimate {
         }
 
         // The log is no key space of the design, and its table is always on demand.
-        let on_log = shapes.iter().zip(&routed).map(|(shape, routed)| units_on(&routed.usage, &Via::Log).times(shape.per_second));
+        let on_log = shapes
+            .iter()
+            .zip(&routed)
+            .map(|(shape, routed)| units_on(&routed.usage, &Via::Log).times(shape.per_second));
         let per_second = key_spaces.iter().map(|key_space| key_space.per_second).chain(on_log).sum();
         let bytes = key_spaces.iter().map(|key_space| key_space.bytes).sum();
         let reads = |is_counted: fn(&ShapeEstimate) -> bool| {

@@ -88,7 +88,8 @@ impl Workload {
         let mut unknown_namespaces = BTreeSet::new();
         let (mut shapes, mut refused) = tally.take_shapes();
         let is_stream = |(_, shape): &mut (Namespace, Shape)| shape.operation.is_change_stream();
-        let mut watched = BTreeSet::from_iter(shapes.extract_if(.., is_stream).map(|(namespace, _)| namespace));
+        let mut watched =
+            BTreeSet::from_iter(shapes.extract_if(.., is_stream).map(|(namespace, _)| namespace));
         let on_databases = shapes.extract_if(.., |(namespace, _)| namespace.is_database());
         refused.extend(on_databases.filter_map(|(namespace, shape)| Some((namespace, shape.refused()?))));
         for (namespace, mut refused) in refused {
@@ -159,7 +160,9 @@ impl Workload {
         }
         if !watched.is_empty() {
             let watched = some_of(&watched);
-            self.assumptions.push(format!("A change stream watches {watched}, so each write there is priced with its event."));
+            self.assumptions.push(format!(
+                "A change stream watches {watched}, so each write there is priced with its event."
+            ));
         }
     }
 

@@ -26,12 +26,10 @@ async fn analysed(indexes: &[&str], entries: &[(&str, &str)]) -> Analysis {
 async fn a_command_that_the_gateway_lacks_is_a_blocker_of_a_planned_collection() {
     let entries = [
         ("app.$cmd", "{group: {ns: 'things', key: {a: 1}}}"),
-        ("app.things", "{mapreduce: 'things', map: 'f'}"),
-        ("app.$cmd.aggregate", "{aggregate: 1, pipeline: [{$changeStream: {}}]}"),
-        ("admin.$cmd.aggregate", "{aggregate: 1, pipeline: [{$changeStream: {allChangesForCluster: true}}]}"),
+        ("app.things", "{geoNear: 'things', near: [0, 0]}"),
         ("app.things", "{findAndModify: 'things', remove: true, writeConcern: {w: 3}}"),
         // These are no blockers.
-        ("other.$cmd.aggregate", "{aggregate: 1, pipeline: [{$changeStream: {}}]}"),
+        ("app.$cmd.aggregate", "{aggregate: 1, pipeline: [{$changeStream: {}}]}"),
         ("app.things", "{validate: 'things'}"),
         ("app.things", "{findAndModify: 'things', remove: true, txnNumber: 1, shardVersion: {}}"),
     ];
@@ -40,13 +38,7 @@ async fn a_command_that_the_gateway_lacks_is_a_blocker_of_a_planned_collection()
     assert!(blockers.iter().all(|blocker| blocker.namespace.to_string() == "app.things"));
     assert_eq!(
         Vec::from_iter(blockers.iter().map(|blocker| blocker.reason.split('`').nth(1).unwrap())),
-        [
-            "group",
-            "mapReduce",
-            "aggregate {} then $changeStream on all of app",
-            "aggregate {} then $changeStream on all of admin",
-            "findAndModify {} removing",
-        ]
+        ["group", "geoNear", "findAndModify {} removing",]
     );
 }
 

@@ -54,9 +54,7 @@ async fn an_option_that_would_be_dropped_is_a_blocker() {
 
 #[tokio::test]
 async fn a_collection_that_will_take_no_writes_is_named() {
-    for option in ["capped: true, size: 4096", "encryptedFields: {fields: []}"] {
-        let review = reviewed(&format!("{{indexes: [], options: {{{option}}}}}")).await;
-        let is_named = review.warnings.iter().any(|warning| warning.contains("refuses writes"));
-        assert!(is_named && review.blockers.is_empty(), "{option}: {review:?}");
-    }
+    let review = reviewed("{indexes: [], options: {encryptedFields: {fields: []}}}").await;
+    let is_named = review.warnings.iter().any(|warning| warning.contains("refuses writes"));
+    assert!(is_named && review.blockers.is_empty(), "{review:?}");
 }

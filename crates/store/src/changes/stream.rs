@@ -9,7 +9,7 @@ use dynaport_catalog::log::{Entry, Position, RETENTION};
 use dynaport_mql::command::{Image, WatchOptions, WatchStart};
 use dynaport_mql::pipeline::Stage;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue, Value};
-use dynaport_mql::{Code, Error, Namespace};
+use dynaport_mql::{Code, Error, Filter, Namespace};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
@@ -31,6 +31,8 @@ pub struct ChangeStream {
     scope: WatchScope,
     options: WatchOptions,
     stages: Vec<Stage>,
+    /// What the leading `$match` stages ask of `operationType` and `ns`.
+    outline_filters: Vec<Filter>,
     /// The last event that was handed out, or a later place with none before it.
     resume_point: Token,
     /// Events that have passed the pipeline.
@@ -97,6 +99,7 @@ impl Store {
             store,
             scope,
             options,
+            outline_filters: outline_filters(&stages),
             stages,
             resume_point,
             ready,
@@ -194,8 +197,10 @@ impl ChangeStream {
                 || matches!((&self.scope, event.kind()), (WatchScope::Collection(_), "dropDatabase"));
             if !is_hidden && token > self.resume_point {
                 let header = Event(entry.events[0].as_doc()).transaction();
-                let spelled = self.spell(event, token, header).await?;
-                self.pass_on(token, spelled)?;
+                if !self.is_filtered_out(event, token)? {
+                    let spelled = self.spell(event, token, header).await?;
+                    self.pass_on(token, spelled)?;
+                }
             }
             let token = Token { part: Token::INVALIDATION, ..token };
             if event.invalidates(&self.scope) && token > self.resume_point {
@@ -205,6 +210,18 @@ impl ChangeStream {
         }
         self.unread.1 += 1;
         Ok(())
+    }
+
+    /// As in MongoDB, an event that is of no interest by its kind or its collection needs no image and no lookup.
+    fn is_filtered_out(&self, event: Event<'_>, token: Token) -> Result<bool> {
+        let namespace = namespace_field(&event.namespace().expect("it concerns the scope"));
+        let outline = begin(token, event.kind()).with("ns", namespace).finish();
+        for filter in &self.outline_filters {
+            if !filter.matches(outline.as_doc())? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn spell(&self, event: Event<'_>, token: Token, transaction: Option<Doc<'_>>) -> Result<DocBuf> {
@@ -242,6 +259,9 @@ impl ChangeStream {
                 fields = fields.with("operationDescription", description);
             }
             _ => {}
+        }
+        if kind == "create" {
+            fields = fields.with("nsType", "collection");
         }
         if let Some(before) = event.before() {
             let mode = self.options.full_document_before_change;
@@ -281,6 +301,12 @@ impl ChangeStream {
         }
         Ok(())
     }
+}
+
+fn outline_filters(stages: &[Stage]) -> Vec<Filter> {
+    let leading =
+        stages.iter().map_while(|stage| if let Stage::Match(filter) = stage { Some(filter) } else { None });
+    leading.map(|filter| filter.restricted_to(&|name| matches!(name, b"operationType" | b"ns"))).collect()
 }
 
 fn begin(token: Token, kind: &str) -> Builder {

@@ -19,14 +19,14 @@ mod write_set;
 use std::collections::BTreeSet;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
-use dynaport_mql::raw::DocBuf;
+use dynaport_mql::raw::{DocBuf, OwnedValue};
 use dynaport_mql::{Code, Error, Namespace};
 use tokio::sync::{Mutex, OnceCell};
 
 pub(crate) use large::{CommitGate, Lock, finish_interrupted, see_through_marks};
 
 use crate::catalog_cache::Permit;
-use crate::changes::transaction_header;
+use crate::changes::{Event, document_event, transaction_header};
 use crate::write::{CommitOutcome, CommitRequest, Edit};
 use crate::{Result, Store, Trace, TransactionKey};
 use read_set::ReadSet;
@@ -127,7 +127,17 @@ impl Transaction {
     }
 
     async fn apply(&self) -> Result<()> {
-        let (mut edits, mut events, unlogged) = self.writes.lock().await.take().ok_or_else(ended)?.finish();
+        let (mut edits, mut events, mut unlogged) =
+            self.writes.lock().await.take().ok_or_else(ended)?.finish();
+        // Its own snapshot has turned the log on since its first edits. They are logged by their net effect.
+        if self.snapshot.initialized() && !unlogged.is_empty() {
+            let is_unlogged = |namespace: &Namespace| unlogged.contains(namespace);
+            events.retain(|event| !Event(event.as_doc()).namespace().as_ref().is_some_and(is_unlogged));
+            let as_pipeline = OwnedValue::array([]);
+            let lacking = edits.iter().filter(|edit| is_unlogged(&edit.meta.namespace));
+            events.extend(lacking.map(|edit| document_event(edit, Some(as_pipeline.as_value()))));
+            unlogged.clear();
+        }
         Box::pin(self.validate_for_commit(&edits)).await?;
         Box::pin(self.create_planned()).await?;
         if edits.is_empty() {

@@ -26,7 +26,9 @@ impl Transaction {
             Some(existing) if self.losses.lock().left_behind.contains(namespace) => {
                 ddl::require_same_options(namespace, &existing, &options)
             }
-            Some(_) => Err(Error::new(Code::NamespaceExists, format!("Collection {namespace} already exists."))),
+            Some(_) => {
+                Err(Error::new(Code::NamespaceExists, format!("Collection {namespace} already exists.")))
+            }
             None => self
                 .plan(catalog_cache.definition_if_created(namespace)?.with_options(options.as_doc()))
                 .map(drop),

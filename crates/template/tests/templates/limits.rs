@@ -33,9 +33,9 @@ fn a_stack_takes_a_megabyte() {
 
 #[test]
 fn a_policy_takes_6144_characters_besides_white_space() {
-    let largest = rendered(&tables(32), Format::Iam).unwrap();
-    assert!((5990..=6144).contains(&largest.split_whitespace().map(str::len).sum::<usize>()));
-    let refusal = rendered(&tables(33), Format::Iam).unwrap_err().to_string();
+    let largest = rendered(&tables(31), Format::Iam).unwrap();
+    assert!((5970..=6144).contains(&largest.split_whitespace().map(str::len).sum::<usize>()));
+    let refusal = rendered(&tables(32), Format::Iam).unwrap_err().to_string();
     assert!(refusal.contains("6144") && refusal.contains("--ns"), "{refusal}");
 }
 

@@ -22,7 +22,7 @@ fn every_table_has_two_tagged_replicas_and_only_the_epoch_is_strongly_consistent
         assert_lints(&text);
         let stack: Value = serde_json::from_str(&text).unwrap();
         let resources = stack["Resources"].as_object().unwrap();
-        assert_eq!(resources.len(), 2 + 2 * tables().len());
+        assert_eq!(resources.len(), 3 + 2 * tables().len());
         for (id, resource) in resources {
             let table = &resource["Properties"];
             assert_eq!(table["StreamSpecification"]["StreamViewType"], "NEW_AND_OLD_IMAGES");
@@ -38,6 +38,11 @@ fn every_table_has_two_tagged_replicas_and_only_the_epoch_is_strongly_consistent
                 assert_eq!(table["MultiRegionConsistency"], "STRONG");
                 assert_eq!(table["GlobalTableWitnesses"], json!([{ "Region": witness }]));
                 assert_eq!(table["KeySchema"], json!([{ "AttributeName": "$pk", "KeyType": "HASH" }]));
+                continue;
+            }
+            // In one Region, gateways create it.
+            if table["TableName"] == Prefix::default().log() {
+                assert!(table["MultiRegionConsistency"].is_null());
                 continue;
             }
             for alike in ["TableName", "KeySchema", "LocalSecondaryIndexes", "MultiRegionConsistency"] {
@@ -57,7 +62,7 @@ fn terraform_replicates_every_table_with_its_tag() {
         let replica = |mode| {
             count(&format!(r#"region_name = "us-west-2" consistency_mode = "{mode}" propagate_tags = true"#))
         };
-        assert_eq!((replica("EVENTUAL"), replica("STRONG")), (1 + 2 * tables().len(), 1));
+        assert_eq!((replica("EVENTUAL"), replica("STRONG")), (2 + 2 * tables().len(), 1));
         assert_eq!(count(&format!("global_table_witness {{ region_name = {witness} }}")), 1);
         assert_eq!(
             (count("auto_scaling"), count("variable \"witness_region\"")),
@@ -80,7 +85,7 @@ fn only_the_policy_for_two_regions_changes_the_epoch_and_reads_every_stream() {
     let streams = |policy| statement(policy, "Streams")["Resource"].as_array().unwrap().len();
     let (one, two): (Value, Value) =
         (parsed(&tables(), Format::Iam), serde_json::from_str(&global(Format::Iam, TWO)).unwrap());
-    assert_eq!((streams(&one), streams(&two)), (tables().len(), 1 + 2 * tables().len()));
+    assert_eq!((streams(&one), streams(&two)), (tables().len(), 2 + 2 * tables().len()));
     assert_eq!(statement(&one, "Epoch")["Action"], json!(["dynamodb:GetItem"]));
     assert!(statement(&two, "Epoch")["Action"].as_array().unwrap().contains(&json!("dynamodb:PutItem")));
 }

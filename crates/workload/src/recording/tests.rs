@@ -69,9 +69,11 @@ fn a_refusal_is_kept_without_the_value_that_it_quotes() {
 fn a_line_with_no_refusal_shows_it_by_its_options_and_operators() {
     for (command, expected) in [
         ("{find: 'c', returnKey: true}", "`returnKey`"),
-        ("{find: 'c', readConcern: {level: 'snapshot'}}", "snapshot"),
         ("{update: 'c', updates: [{q: {}, u: [], c: true}], autocommit: false}", "`c`"),
-        ("{aggregate: 'c', pipeline: [{$sample: {size: '$v'}}, {$fill: {output: {}}}]}", "$fill"),
+        (
+            "{aggregate: 'c', pipeline: [{$sample: {size: '$v'}}, {$listSampledQueries: {}}]}",
+            "$listSampledQueries",
+        ),
     ] {
         let found = Interpretation::of(&Namespace::new("db", "c"), document(command).as_doc()).unwrap();
         assert!(found.refusal.is_some_and(|refusal| refusal.contains(expected)), "{command}");

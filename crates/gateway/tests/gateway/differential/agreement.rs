@@ -31,26 +31,20 @@ const MIN_SECONDS: f64 = 60.0;
 const REFUSED: &[(&str, &str, &str)] = &[
     ("find: 'c',", "find: 'c', returnKey: true,", "returnKey"),
     ("find: 'c',", "find: 'c', showRecordId: true,", "showRecordId"),
-    ("find: 'c',", "find: 'c', tailable: true,", "tailable"),
-    ("level: 'available'", "level: 'snapshot'", "snapshot"),
-    ("filter: {", "filter: {$expr: {$add: [1, 2, 3, 4, {$sinh: '$n'}]}, ", "$sinh"),
-    ("filter: {", "filter: {place: {$near: [0, 0]}, ", "$near"),
-    ("query: {", "query: {$text: {$search: 'a'}, ", "$text"),
-    ("[{q: {", "[{q: {$where: 'true', ", "$where"),
+    ("filter: {", "filter: {$expr: {$add: [1, 2, 3, 4, {$toHashedIndexKey: '$n'}]}, ", "$toHashedIndexKey"),
     ("updates: [{", "updates: [{c: {a: 1}, ", "`c`"),
-    ("pipeline: [", "pipeline: [{$set: {x: {$dateTrunc: {date: '$t', unit: 'day'}}}}, {$densify: {}}, ", "$densify"),
-    ("pipeline: [", "pipeline: [{$set: {x: '$$CLUSTER_TIME'}}, ", "CLUSTER_TIME"),
-    ("count: 'c',", "mapReduce: 'c', map: 'f', reduce: 'g', out: {inline: 1},", "mapReduce"),
+    ("pipeline: [", "pipeline: [{$set: {x: {$dateTrunc: {date: '$t', unit: 'day'}}}}, {$listSampledQueries: {}}, ", "$listSampledQueries"),
+    ("pipeline: [", "pipeline: [{$set: {x: '$$SEARCH_META'}}, ", "SEARCH_META"),
+    ("count: 'c',", "parallelCollectionScan: 'c', numCursors: 1,", "parallelCollectionScan"),
     ("distinct: 'c',", "geoNear: 'c', near: [0, 0],", "geoNear"),
 ];
 
 /// One of the refused forms of a command, chosen by `number`, and a word that its refusal must have.
 pub fn refused_form(command: &str, number: usize) -> Option<(String, &'static str)> {
-    // The other statements of a batch would run, and MongoDB itself has no snapshot for a count.
+    // The other statements of a batch would run.
     let applies = |(old, _, word): &&(&str, &str, &str)| {
         let is_unsuited = command.contains("ordered:")
-            || *word == "$sinh" && command.contains("filter: {$expr")
-            || *word == "snapshot" && command.starts_with("count");
+            || *word == "$toHashedIndexKey" && command.contains("filter: {$expr");
         command.contains(old) && !is_unsuited
     };
     let forms = Vec::from_iter(REFUSED.iter().filter(applies));

@@ -157,11 +157,11 @@ async fn refusals_and_lag_show_in_the_log_the_profile_and_the_counters() {
     let server = Mongod::replica_set(&[&COUNT_EVERY_READ[..], &["--slowms", "0"]].concat());
     let shop = connect(&server).await.database("shop");
     let by_day = doc! { "$set": { "day": { "$dateTrunc": { "date": "$at", "unit": "day" } } } };
-    let buckets = doc! { "$bucketAuto": { "groupBy": "$day", "buckets": 2 } };
+    let hashed = doc! { "$set": { "hash": { "$toHashedIndexKey": "$day" } } };
     let reads = [
         doc! { "find": "orders", "readConcern": { "level": "available" } },
         doc! { "find": "orders", "returnKey": true },
-        doc! { "aggregate": "orders", "pipeline": [by_day, buckets], "cursor": {} },
+        doc! { "aggregate": "orders", "pipeline": [by_day, hashed], "cursor": {} },
     ];
     let lagging = |outcome: &Outcome| {
         let operations =
@@ -171,11 +171,11 @@ async fn refusals_and_lag_show_in_the_log_the_profile_and_the_counters() {
     run(&shop, [doc! { "insert": "orders", "documents": [{}] }]).await;
     run(&shop, reads.clone()).await;
     let counted = Outcome::of(&[server.uri()]).await.unwrap();
-    let of_reads = ["the option `returnKey` of `find`", "the stage $bucketAuto"];
+    let of_reads = ["the expression $toHashedIndexKey", "the option `returnKey` of `find`"];
     assert_eq!((counted.refusals(), lagging(&counted)), (of_reads.map(String::from).into(), 1));
 
     let others = [
-        doc! { "mapReduce": "orders", "map": "function() {}", "reduce": "function() {}", "out": { "inline": 1 } },
+        doc! { "filemd5": 1 },
         doc! { "aggregate": 1, "pipeline": [{ "$changeStream": {} }], "cursor": {} },
         doc! { "create": "events", "capped": true, "size": 4096 },
     ];
@@ -183,11 +183,7 @@ async fn refusals_and_lag_show_in_the_log_the_profile_and_the_counters() {
     let log = folder(&[("log", server.log().as_bytes())]);
     for (input, lagged) in [(log.path().join("log").display().to_string(), 2), (server.uri(), 1)] {
         let outcome = Outcome::of(&[&input]).await.unwrap();
-        let expected = [
-            &["the command `mapReduce`", "the option `capped` of `create`"][..],
-            &of_reads,
-            &["the stage $changeStream"],
-        ];
+        let expected = [&["the command `filemd5`"][..], &of_reads];
         assert_eq!(outcome.refusals(), expected.concat(), "{input}");
         assert_eq!(lagging(&outcome), lagged, "{input}");
     }

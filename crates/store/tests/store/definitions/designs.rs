@@ -141,10 +141,11 @@ async fn nothing_that_exists_is_dropped_without_leave() {
 }
 
 #[tokio::test]
-async fn a_migrated_capped_collection_is_only_read() {
-    let target =
-        Target::planned(json!({"partition_key": ["_id"], "options": r#"{"capped": true, "size": 4096}"#}))
-            .await;
+async fn a_migrated_collection_with_encrypted_fields_is_only_read() {
+    let target = Target::planned(
+        json!({"partition_key": ["_id"], "options": r#"{"encryptedFields": {"fields": []}}"#}),
+    )
+    .await;
     let (_, things) = target.open().await;
     assert_eq!(code(insert(&things, "{}").await), Some(Code::NotImplemented));
     assert_eq!(count(&things, "{}").await, 0);

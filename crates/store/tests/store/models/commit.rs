@@ -72,13 +72,22 @@ impl Protocol {
 
     fn land(&self, state: &mut State, request: Request) {
         match request {
-            Request::Mark(key) if state.values[key] == 0 => (state.marks[key], state.acknowledged[key]) = (true, true),
-            Request::Flip if state.record == Record::Pending || !self.has(Guard::FlipNeedsPending) && state.record == Record::Aborted => {
+            Request::Mark(key) if state.values[key] == 0 => {
+                (state.marks[key], state.acknowledged[key]) = (true, true)
+            }
+            Request::Flip
+                if state.record == Record::Pending
+                    || !self.has(Guard::FlipNeedsPending) && state.record == Record::Aborted =>
+            {
                 (state.record, state.has_committed) = (Record::Committed, true);
             }
-            Request::Roll(key) if state.marks[key] || !self.has(Guard::RollNeedsMark) => (state.values[key], state.marks[key]) = (10, false),
+            Request::Roll(key) if state.marks[key] || !self.has(Guard::RollNeedsMark) => {
+                (state.values[key], state.marks[key]) = (10, false)
+            }
             Request::Release(key) => state.marks[key] = false,
-            Request::Increment(read) if state.values[0] == read && (!state.marks[0] || !self.has(Guard::WritersRespectMarks)) => {
+            Request::Increment(read)
+                if state.values[0] == read && (!state.marks[0] || !self.has(Guard::WritersRespectMarks)) =>
+            {
                 (state.values[0], state.increments) = (read + 1, state.increments + 1);
             }
             _ => {}
@@ -102,13 +111,23 @@ impl Model for Protocol {
         sent.extend((state.increments < 2).then_some(Request::Increment(state.values[0])));
         for key in 0..2 {
             sent.extend(state.has_committed.then_some(Request::Roll(key)));
-            sent.extend(matches!(state.record, Record::Aborted | Record::Gone).then_some(Request::Release(key)));
+            sent.extend(
+                matches!(state.record, Record::Aborted | Record::Gone).then_some(Request::Release(key)),
+            );
         }
         steps.extend(sent.into_iter().map(Step::Send));
         steps.extend((state.record == Record::Pending).then_some(Step::Abort));
         // A mark can still land on an item after it has been released.
-        steps.extend((state.record == Record::Aborted || state.record == Record::Committed && state.marks == [false; 2]).then_some(Step::End));
-        steps.extend((state.read.len() < 2).then_some(if state.marked_value.is_some() { Step::ReadRecord } else { Step::ReadItem }));
+        steps.extend(
+            (state.record == Record::Aborted
+                || state.record == Record::Committed && state.marks == [false; 2])
+                .then_some(Step::End),
+        );
+        steps.extend((state.read.len() < 2).then_some(if state.marked_value.is_some() {
+            Step::ReadRecord
+        } else {
+            Step::ReadItem
+        }));
     }
 
     fn next_state(&self, state: &State, step: Step) -> Option<State> {
@@ -121,7 +140,9 @@ impl Model for Protocol {
             }
             Step::Abort => next.record = Record::Aborted,
             Step::End => next.record = Record::Gone,
-            Step::ReadItem if state.marks[key] && self.has(Guard::ReadersAskRecord) => next.marked_value = Some(state.values[key]),
+            Step::ReadItem if state.marks[key] && self.has(Guard::ReadersAskRecord) => {
+                next.marked_value = Some(state.values[key])
+            }
             Step::ReadItem => next.read.push(state.values[key]),
             Step::ReadRecord => match (next.marked_value.take(), state.record) {
                 (Some(old), Record::Pending | Record::Aborted) => next.read.push(old),
@@ -138,10 +159,19 @@ impl Model for Protocol {
                 let added = 10 * u8::from(state.has_committed);
                 state.record != Record::Gone || state.values == [added + state.increments, added]
             }),
-            Property::<Self>::always("no value that is not committed", |_, state| state.has_committed || state.values.iter().all(|value| *value < 10)),
-            Property::<Self>::always("a later read sees what an earlier one saw", |_, state| !matches!(state.read[..], [first, second] if first >= 10 && second < 10)),
-            Property::<Self>::sometimes("it commits, and is written over", |_, state| state.values == [12, 10]),
-            Property::<Self>::sometimes("it aborts", |_, state| state.record == Record::Gone && !state.has_committed),
+            Property::<Self>::always("no value that is not committed", |_, state| {
+                state.has_committed || state.values.iter().all(|value| *value < 10)
+            }),
+            Property::<Self>::always(
+                "a later read sees what an earlier one saw",
+                |_, state| !matches!(state.read[..], [first, second] if first >= 10 && second < 10),
+            ),
+            Property::<Self>::sometimes("it commits, and is written over", |_, state| {
+                state.values == [12, 10]
+            }),
+            Property::<Self>::sometimes("it aborts", |_, state| {
+                state.record == Record::Gone && !state.has_committed
+            }),
         ]
     }
 }
@@ -149,7 +179,9 @@ impl Model for Protocol {
 #[test]
 fn the_commit_protocol_holds_and_needs_each_guard() {
     assert_eq!(failures(Protocol { without: None }), [""; 0]);
-    for guard in [Guard::WritersRespectMarks, Guard::RollNeedsMark, Guard::FlipNeedsPending, Guard::ReadersAskRecord] {
+    for guard in
+        [Guard::WritersRespectMarks, Guard::RollNeedsMark, Guard::FlipNeedsPending, Guard::ReadersAskRecord]
+    {
         assert!(!failures(Protocol { without: Some(guard) }).is_empty(), "{guard:?}");
     }
 }

@@ -69,7 +69,11 @@ impl Model for Protocol {
 
     fn actions(&self, _: &State, steps: &mut Vec<Self::Action>) {
         use Step::{Beat, Draw, Evict, Join, Land, Read, Retire, Tick};
-        steps.extend([Tick, Join, Draw, Land, Beat, Retire, Evict, Read].into_iter().flat_map(|step| [(0, step), (1, step)]));
+        steps.extend(
+            [Tick, Join, Draw, Land, Beat, Retire, Evict, Read]
+                .into_iter()
+                .flat_map(|step| [(0, step), (1, step)]),
+        );
     }
 
     fn next_state(&self, state: &State, (number, step): Self::Action) -> Option<State> {
@@ -79,27 +83,38 @@ impl Model for Protocol {
         match step {
             Step::Tick if writer.clock < MAX_CLOCK => writer.clock += 1,
             Step::Join if !writer.has_joined => {
-                (writer.has_joined, writer.resolved, writer.published_clock) = (true, Some(writer.clock), writer.clock);
+                (writer.has_joined, writer.resolved, writer.published_clock) =
+                    (true, Some(writer.clock), writer.clock);
                 if self.has(Guard::JoinerPassesClocks) {
                     writer.clock = writer.clock.max(latest_clock);
                 }
             }
             // One that has been evicted does not know it yet.
-            Step::Draw if (writer.resolved.is_some() || writer.is_fenced) && writer.under_way.or(writer.entry).is_none() && writer.clock <= MAX_CLOCK => {
+            Step::Draw
+                if (writer.resolved.is_some() || writer.is_fenced)
+                    && writer.under_way.or(writer.entry).is_none()
+                    && writer.clock <= MAX_CLOCK =>
+            {
                 writer.clock += 1;
                 writer.under_way = Some(writer.clock);
             }
             Step::Land => {
                 let time = writer.under_way.take()?;
                 let is_refused = writer.is_fenced && self.has(Guard::Fence)
-                    || number == 1 && deleted_at.is_none_or(|freed| freed >= time && self.has(Guard::FreedTime));
+                    || number == 1
+                        && deleted_at.is_none_or(|freed| freed >= time && self.has(Guard::FreedTime));
                 if !is_refused {
-                    (writer.entry, next.has_landed_behind) = (Some(time), state.has_landed_behind || time <= state.read_to);
+                    (writer.entry, next.has_landed_behind) =
+                        (Some(time), state.has_landed_behind || time <= state.read_to);
                 }
             }
             Step::Beat if writer.resolved.is_some() => {
-                let below = writer.under_way.filter(|_| self.has(Guard::ResolvedStaysBelowCommits)).map(|time| time - 1);
-                (writer.resolved, writer.published_clock) = (Some(below.unwrap_or(writer.clock)), writer.clock);
+                let below = writer
+                    .under_way
+                    .filter(|_| self.has(Guard::ResolvedStaysBelowCommits))
+                    .map(|time| time - 1);
+                (writer.resolved, writer.published_clock) =
+                    (Some(below.unwrap_or(writer.clock)), writer.clock);
                 writer.clock = writer.clock.max(latest_clock);
             }
             Step::Retire if writer.resolved.is_some() && writer.under_way.is_none() => {
@@ -124,7 +139,9 @@ impl Model for Protocol {
             Property::<Self>::always("the insert follows the delete", |_, state| {
                 state.writers[1].entry.is_none() || state.writers[0].entry < state.writers[1].entry
             }),
-            Property::<Self>::sometimes("both are read", |_, state| state.writers[1].entry.is_some_and(|time| time <= state.read_to)),
+            Property::<Self>::sometimes("both are read", |_, state| {
+                state.writers[1].entry.is_some_and(|time| time <= state.read_to)
+            }),
         ]
     }
 }
@@ -132,7 +149,8 @@ impl Model for Protocol {
 #[test]
 fn the_logs_order_holds_and_needs_each_guard() {
     assert_eq!(failures(Protocol { without: None }), [""; 0]);
-    for guard in [Guard::Fence, Guard::JoinerPassesClocks, Guard::ResolvedStaysBelowCommits, Guard::FreedTime] {
+    for guard in [Guard::Fence, Guard::JoinerPassesClocks, Guard::ResolvedStaysBelowCommits, Guard::FreedTime]
+    {
         assert!(!failures(Protocol { without: Some(guard) }).is_empty(), "{guard:?}");
     }
 }

@@ -17,7 +17,8 @@ where
     let checker = model.checker().spawn_bfs().join();
     let properties = checker.model().properties().into_iter();
     let has_failed = |property: &stateright::Property<M>| {
-        checker.discovery(property.name).is_some() == (property.expectation == stateright::Expectation::Always)
+        checker.discovery(property.name).is_some()
+            == (property.expectation == stateright::Expectation::Always)
     };
     properties.filter(has_failed).map(|property| property.name).collect()
 }

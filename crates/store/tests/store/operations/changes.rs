@@ -13,7 +13,9 @@ async fn kinds(stream: &mut ChangeStream, count: usize) -> Vec<String> {
     while kinds.len() < count {
         let batch = stream.next_batch(usize::MAX, Duration::from_secs(60)).await.unwrap();
         assert!(!batch.is_empty(), "nothing came after {kinds:?}");
-        kinds.extend(batch.iter().map(|event| event.get("operationType").unwrap().as_str().unwrap().to_owned()));
+        kinds.extend(
+            batch.iter().map(|event| event.get("operationType").unwrap().as_str().unwrap().to_owned()),
+        );
     }
     kinds
 }
@@ -27,7 +29,11 @@ async fn a_documents_events_are_in_order_whatever_the_clocks_say() {
     for seconds in [0, -60, 60, 120] {
         let clock = Clock::system();
         let host = Host::new(clock.clone(), Random::system(), None);
-        let store = Store::open(Dynamo::new(Endpoint::embedded(target.local.clone()), host), Prefix::default(), Settings::default());
+        let store = Store::open(
+            Dynamo::new(Endpoint::embedded(target.local.clone()), host),
+            Prefix::default(),
+            Settings::default(),
+        );
         skewed.push((store.await.unwrap().collection(things()), clock, seconds));
     }
     // All have joined the writers before their clocks part, so that only the items can tell them of each other.
@@ -82,7 +88,8 @@ async fn only_a_watched_collection_pays_and_only_until_its_watch_has_run_out() {
     assert_eq!(units_of_insert().await, 8.0);
 
     let contents = target.catalog.contents().await.unwrap();
-    let expired = contents.watches.values().map(|watch| dynaport_catalog::Watch { until: 0, ..watch.clone() });
+    let expired =
+        contents.watches.values().map(|watch| dynaport_catalog::Watch { until: 0, ..watch.clone() });
     let expired = expired.map(|watch| dynaport_catalog::Amendment::Watch(watch.scope.clone(), Some(watch)));
     target.catalog.amend(&contents, expired.collect()).await.unwrap().unwrap();
     while !target.catalog.contents().await.unwrap().watches.is_empty() {

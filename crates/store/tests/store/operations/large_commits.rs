@@ -10,6 +10,8 @@ use serde_json::json;
 use crate::support::{Target, code, count, doc, index, insert, matching, tables};
 
 const DOCUMENTS: u64 = 120;
+const MAIN: &str = "shop.things";
+const LOG: &str = "dynaport-log";
 
 fn numbered(ids: std::ops::Range<u64>, padding: &str) -> Vec<DocBuf> {
     ids.map(|id| doc(&format!("{{_id: {id}, u: {id}, state: 'old', pad: '{padding}'}}"))).collect()
@@ -40,7 +42,8 @@ async fn staged(store: &Store, things: &Collection) -> Result<Transaction> {
 /// Fails unless every way of reading agrees.
 async fn is_applied(things: &Collection) -> bool {
     let is_applied = things.find_one(matching("{_id: 229}")).await.unwrap().is_some();
-    let filters = ["{}", "{state: 'new'}", "{state: 'old'}", "{u: 0}", "{u: 9, _id: 10}", "{u: 215}", "{_id: 3}"];
+    let filters =
+        ["{}", "{state: 'new'}", "{state: 'old'}", "{u: 0}", "{u: 9, _id: 10}", "{u: 215}", "{_id: 3}"];
     let expected = if is_applied { [140, 140, 0, 0, 1, 1, 0] } else { [120, 0, 120, 1, 0, 0, 1] };
     for (filter, expected) in filters.into_iter().zip(expected) {
         let found: Vec<_> = things.find(matching(filter)).await.unwrap().try_collect().await.unwrap();
@@ -63,9 +66,15 @@ async fn it_keeps_entries_counters_and_moving_keys_right() {
     let moving = json!({"partition_key": ["state"], "sort_key": ["_id"], "index_id": true, "counter": [{"fields": []}]});
     for target in [Target::empty().await, Target::planned(moving).await] {
         let (store, things) = filled(&target).await;
-        let transaction = staged(&store, &things).await.unwrap();
-        assert!(!is_applied(&things).await);
-        transaction.commit().await.unwrap();
+        // The first count of a new counter marks each item, and so conflicts with a transaction.
+        for attempt in 1.. {
+            let transaction = staged(&store, &things).await;
+            assert!(!is_applied(&things).await);
+            match async { transaction?.commit().await }.await {
+                Err(error) => assert!(error.code == Code::WriteConflict && attempt < 4, "{error}"),
+                Ok(()) => break,
+            }
+        }
         assert!(is_applied(&things).await);
         assert_eq!((target.audit().await, marks(&target).await), (280, 0));
     }
@@ -74,15 +83,22 @@ async fn it_keeps_entries_counters_and_moving_keys_right() {
 #[tokio::test]
 async fn it_is_whole_or_absent_wherever_its_store_stops_and_whatever_lands_late() {
     use Operation::{BatchWriteItem, TransactWriteItems, UpdateItem};
-    // The first transaction records that the collection has such commits, the second writes the record, and the third
-    // flips it.
-    let stops = [(UpdateItem, 50, false), (TransactWriteItems, 3, false), (TransactWriteItems, 4, true), (TransactWriteItems, 90, true), (BatchWriteItem, 2, true)];
-    let stop = async |(operation, call, is_committed)| {
+    // In the log's table, the first transaction writes the record, and the second flips it.
+    let stops = [
+        (UpdateItem, MAIN, 50, false),
+        (TransactWriteItems, LOG, 2, false),
+        (TransactWriteItems, MAIN, 1, true),
+        (TransactWriteItems, MAIN, 90, true),
+        (BatchWriteItem, LOG, 2, true),
+    ];
+    let stop = async |(operation, table, call, is_committed)| {
         let (target, hold) = (Target::empty().await, Hold::default());
         let (survivor, things) = filled(&target).await;
         let (doomed, its_things, local) = target.open_apart().await;
         let transaction = staged(&doomed, &its_things).await.unwrap();
-        local.set_faults(Faults::default().starting_at(operation, call, Fault::Hold(hold.clone())));
+        local.set_faults(
+            Faults::default().starting_at(operation, call, Fault::Hold(hold.clone())).in_table(table),
+        );
         let commit = tokio::spawn(async move { transaction.commit().await });
         hold.wait_for(1).await;
         local.set_faults(Faults::always(Fault::Throttle));
@@ -106,17 +122,24 @@ async fn until_it_commits_an_sdk_sees_no_new_value_and_only_its_own_documents_wa
     let (_, things) = filled(&target).await;
     let (store, its_things, local) = target.open_apart().await;
     let transaction = staged(&store, &its_things).await.unwrap();
-    local.set_faults(Faults::default().on(Operation::TransactWriteItems, 3, Fault::Hold(hold.clone())));
+    local.set_faults(
+        Faults::default().on(Operation::TransactWriteItems, 2, Fault::Hold(hold.clone())).in_table(LOG),
+    );
     let commit = tokio::spawn(async move { transaction.commit().await });
     hold.wait_for(1).await;
 
-    let (dynamo, main) = (target.dynamo.clone().showing_placeholders(), tables(&target.definition().await.plan).main);
+    let (dynamo, main) =
+        (target.dynamo.clone().showing_placeholders(), tables(&target.definition().await.plan).main);
     let items = dynamo.scan(&main, Segment::WHOLE).try_concat().await.unwrap();
-    assert!(items.len() == 150 && items.iter().all(|item| item.get("state").is_none_or(|state| state.as_text() == Some("old"))));
+    assert!(
+        items.len() == 150
+            && items.iter().all(|item| item.get("state").is_none_or(|state| state.as_text() == Some("old")))
+    );
     insert(&things, "{_id: 500, u: 500}").await.unwrap();
     things.delete_one(matching("{_id: 500}")).await.unwrap();
     let increment = things.update_one(matching("{_id: 50}"), Modification::new(doc("{$inc: {n: 1}}")));
-    let (increment, duplicate, ()) = tokio::join!(increment, insert(&things, "{_id: 501, u: 215}"), hold.release());
+    let (increment, duplicate, ()) =
+        tokio::join!(increment, insert(&things, "{_id: 501, u: 215}"), hold.release());
     commit.await.unwrap().unwrap();
     assert_eq!((increment.unwrap().modified, code(duplicate)), (1, Some(Code::DuplicateKey)));
     assert!(is_applied(&things).await && count(&things, "{n: 1, state: 'new'}").await == 1);
@@ -141,7 +164,8 @@ async fn it_costs_at_most_four_times_its_plain_writes() {
         let target = Target::planned(json!({"partition_key": ["_id"]})).await;
         let (store, things, meter) = target.open_metered().await;
         let mut documents = |ids: std::ops::Range<u64>| {
-            let padded = |id| numbered(id..id + 1, &String::from_iter((0..bytes).map(|_| random.alphanumeric())));
+            let padded =
+                |id| numbered(id..id + 1, &String::from_iter((0..bytes).map(|_| random.alphanumeric())));
             Vec::from_iter(ids.flat_map(padded))
         };
         let touch = || Modification::new(doc("{$set: {state: 'new'}}"));
@@ -169,7 +193,15 @@ async fn many_separate_reads_cost_in_proportion_to_their_number() {
     let (transaction, mut units) = (store.begin(), Vec::new());
     for ids in [0..300, 300..600] {
         for id in ids {
-            assert!(things.clone().within(&transaction).find_one(matching(&format!("{{_id: {id}}}"))).await.unwrap().is_some());
+            assert!(
+                things
+                    .clone()
+                    .within(&transaction)
+                    .find_one(matching(&format!("{{_id: {id}}}")))
+                    .await
+                    .unwrap()
+                    .is_some()
+            );
         }
         units.push(meter.take().read_units);
     }

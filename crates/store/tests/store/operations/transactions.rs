@@ -96,16 +96,6 @@ async fn two_documents_may_trade_unique_values_but_not_share_one() {
 }
 
 #[tokio::test]
-async fn a_write_that_the_commit_has_no_room_for_is_refused_at_once() {
-    let target = Target::empty().await;
-    let (store, things) = target.open().await;
-    let transaction = store.begin();
-    let inserted = things.clone().within(&transaction).insert_many(vec![doc("{}"); 101], true).await.unwrap();
-    assert_eq!((inserted.count, inserted.failures[0].1.code), (100, Code::TransactionTooLarge));
-    assert_eq!(count(&things, "{}").await, 0);
-}
-
-#[tokio::test]
 async fn inserting_what_a_rival_deleted_after_it_was_read_is_a_conflict() {
     let target = Target::empty().await;
     let (store, things) = target.open().await;
