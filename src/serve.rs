@@ -46,6 +46,10 @@ pub struct ServeArgs {
     #[arg(long)]
     allow_drop: bool,
 
+    /// Refuse `$where`, `$function`, `$accumulator` and `mapReduce`
+    #[arg(long)]
+    no_javascript: bool,
+
     /// What becomes of a query that no key or index can answer
     #[arg(long, default_value = "warn", ignore_case = true)]
     scans: ScanPolicy,
@@ -220,6 +224,7 @@ impl ServeArgs {
             shared_sort_bytes: self.max_total_sort_memory.saturating_mul(MEBIBYTE),
             scanned_items: self.max_scanned_items,
             allow_drop: self.allow_drop,
+            forbids_javascript: self.no_javascript,
             cache: self
                 .cache
                 .map(|size| CacheLimits { bytes: size.saturating_mul(MEBIBYTE) as u64, age: self.cache_age }),

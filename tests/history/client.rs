@@ -90,11 +90,11 @@ impl Recorder {
 
     /// The history as it is checked. DynamoDB commits an item and its covering entry one by one, so a read of those that
     /// is not linearizable may miss a write that was unacknowledged when it began, and whatever followed that. It is
-    /// taken to have begun with that write.
+    /// taken to have begun with that write. It may also see the write before others do, so it is taken to end with it.
     pub fn checked_history(&self) -> Vec<Operation> {
         let mut history = self.history.lock().unwrap().clone();
         for &number in &*self.trailing.lock().unwrap() {
-            let Operation { invoked, steps, .. } = &history[number];
+            let Operation { invoked, completed, steps, .. } = &history[number];
             let is_read = |key| {
                 steps
                     .iter()
@@ -104,7 +104,10 @@ impl Recorder {
                 (write.completed > *invoked || write.outcome == Outcome::Unknown)
                     && write.appends().any(|(key, _)| is_read(key))
             });
-            history[number].invoked = under_way.map(|write| write.invoked).fold(*invoked, Duration::min);
+            let seen = under_way.clone().filter(|write| write.invoked < *completed);
+            let ended = seen.map(|write| write.completed).fold(*completed, Duration::max);
+            let began = under_way.map(|write| write.invoked).fold(*invoked, Duration::min);
+            (history[number].invoked, history[number].completed) = (began, ended);
         }
         history
     }

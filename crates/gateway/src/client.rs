@@ -11,6 +11,7 @@ pub struct Client {
     pub id: i64,
     pub address: SocketAddr,
     pub socket: Socket,
+    pub slot: Arc<crate::operations::Slot>,
     /// Of its latest message.
     expects_reply: AtomicBool,
     /// Set by the first login, for good.
@@ -28,6 +29,7 @@ impl Client {
             id,
             address,
             socket,
+            slot: Arc::default(),
             expects_reply: true.into(),
             user: OnceLock::new(),
             login: Mutex::default(),

@@ -63,6 +63,11 @@ impl<'a> CommandContext<'a> {
         }
     }
 
+    /// The gateway's address, as the client reached it.
+    pub fn host(&self) -> String {
+        self.client.socket.local_address().map(|address| address.to_string()).unwrap_or_default()
+    }
+
     pub fn store(&self) -> &'a Store {
         &self.gateway.store
     }

@@ -54,16 +54,17 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
     let reply =
         if has_times { clock::with_times(reply, gateway.store.host(), commit_time) } else { reply }.finish();
     // An unknown command fails before its user is checked, so that is done here.
-    if let Some(recorder) = &gateway.recorder
-        && failure != Some(Code::Unauthorized)
-        && (gateway.users.is_none() || client.user.get().is_some())
-    {
+    let is_authorized = failure != Some(Code::Unauthorized) && (gateway.users.is_none() || client.user.get().is_some());
+    if let Some(recorder) = gateway.recorder.as_ref().filter(|_| is_authorized) {
         recorder.count(pending_shapes, message, reply.as_doc(), failure);
+    }
+    if gateway.profiler.was_ever_on() && is_authorized {
+        Box::pin(gateway.profiler.note(&gateway.store, client, (name, message), reply.as_doc(), started.elapsed())).await;
     }
     reply
 }
 
-fn collection_of(command: Doc<'_>) -> Option<&str> {
+pub fn collection_of(command: Doc<'_>) -> Option<&str> {
     command.get("collection").or(command.values().next()).and_then(Value::as_str)
 }
 
@@ -84,6 +85,7 @@ async fn serve(
     let authorize = |access| authorize(gateway, client, spec, message.database, access);
     authorize(spec.access)?;
     let mut envelope = Envelope::parse(spec, message.database, message.body, &message.sequences)?;
+    let _running = gateway.operations.begin(client, &envelope, message.body);
     envelope.cache_age = gateway.store.settings().cache.map(|cache| cache.age);
     // Its error is held back until the transaction has been joined, which the error must abort.
     let command = envelope.open().and_then(|command| authorize(command.access()).map(|()| command));

@@ -11,6 +11,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::cursors::Cursors;
+use crate::operations::Operations;
+use crate::profiler::Profiler;
 use crate::retry::RetryableWrites;
 use crate::sessions::Sessions;
 use crate::{Limits, Recorder, Topology, Users};
@@ -23,6 +25,8 @@ pub struct Gateway {
     pub cursors: Cursors,
     pub sessions: Sessions,
     pub retryable_writes: RetryableWrites,
+    pub operations: Operations,
+    pub profiler: Profiler,
     pub topology: Topology,
     /// Cancelled when the server begins to stop.
     pub stopping: CancellationToken,
@@ -52,6 +56,8 @@ impl Gateway {
             cursors,
             sessions,
             retryable_writes: RetryableWrites::new(limits),
+            operations: Operations::default(),
+            profiler: Profiler::default(),
             topology: Topology::default(),
             stopping: CancellationToken::new(),
             service_id,

@@ -52,9 +52,11 @@ pub async fn interruptible<T>(
         None => Either::Right(job.as_mut()),
     };
     let supervisor: Supervisor = Arc::new({
-        let socket = socket.clone();
+        let (socket, slot) = (socket.clone(), ends_with_client.then(|| client.slot.clone()));
         move || {
-            if halted.load(Relaxed) {
+            if slot.as_ref().is_some_and(|slot| slot.is_killed()) {
+                Err(Error::new(Code::Interrupted, "operation was interrupted"))
+            } else if halted.load(Relaxed) {
                 Err(Error::new(Code::InterruptedAtShutdown, "the gateway is stopping"))
             } else if socket.as_ref().is_some_and(Socket::is_closed) {
                 Err(Error::new(Code::ClientDisconnect, "the client has closed its connection"))
@@ -66,6 +68,7 @@ pub async fn interruptible<T>(
     let mut job = pin!(yielding(until(context.deadline, job)));
     poll_fn(|task| {
         socket.iter().for_each(|socket| socket.watch(task));
+        client.slot.watch(task);
         // Asked before each step, so that no request is sent again for a client that has gone.
         supervisor()?;
         work::supervised(&supervisor, || job.as_mut().poll(task))

@@ -36,6 +36,10 @@ pub fn at(name: &str, index: usize) -> Builder {
     Builder::new().with(name, index as i32)
 }
 
+pub fn array(entries: &[DocBuf]) -> OwnedValue {
+    OwnedValue::array(entries.iter().map(|entry| entry.as_doc().into()))
+}
+
 /// Replies leave an empty list out.
 pub fn with_list(mut reply: Builder, name: &str, entries: &[DocBuf]) -> Builder {
     if !entries.is_empty() {

@@ -110,6 +110,7 @@ impl Server {
                     Ok((stream, address)) => {
                         accepted += 1;
                         let client = Client::new(accepted, address, Socket::new(stream));
+                        gateway.operations.connect(&client);
                         connections.spawn(attend(gateway.clone(), client, tls.clone(), stopping.child_token()));
                     }
                     Err(error) => {

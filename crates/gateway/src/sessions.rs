@@ -35,6 +35,13 @@ impl SessionId {
         Self { owner: client.owner(), uuid }
     }
 
+    /// As reports and change events name it.
+    pub fn to_doc(&self) -> DocBuf {
+        let user = self.owner.as_deref().unwrap_or_default();
+        let uid = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, user.as_bytes());
+        Builder::new().with("id", OwnedValue::binary(UUID_SUBTYPE, &self.uuid)).with("uid", OwnedValue::binary(0, uid.as_ref())).finish()
+    }
+
     /// How other gateways know one of its writes or transactions.
     pub fn key(&self, number: i64) -> TransactionKey {
         let named = [&self.uuid, self.owner.as_deref().unwrap_or_default().as_bytes()].concat();
@@ -49,11 +56,7 @@ impl TransactionId {
 
     /// As its change events name it.
     fn event_fields(&self) -> DocBuf {
-        let user = self.session.owner.as_deref().unwrap_or_default();
-        let uid = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, user.as_bytes());
-        let lsid = (Builder::new().with("id", OwnedValue::binary(UUID_SUBTYPE, &self.session.uuid)))
-            .with("uid", OwnedValue::binary(0, uid.as_ref()));
-        Builder::new().with("lsid", lsid.finish()).with("txnNumber", self.number).finish()
+        Builder::new().with("lsid", self.session.to_doc()).with("txnNumber", self.number).finish()
     }
 }
 

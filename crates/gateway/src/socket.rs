@@ -1,6 +1,7 @@
 //! A client's socket, which can be watched for its closing while a command runs.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
@@ -16,6 +17,11 @@ pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {
 
     /// Has the task woken when the client closes. Waking it for other reasons does no harm.
     fn watch(&self, context: &mut Context<'_>);
+
+    /// The gateway's end, if the stream has addresses.
+    fn local_address(&self) -> Option<SocketAddr> {
+        None
+    }
 }
 
 impl Transport for TcpStream {
@@ -27,6 +33,10 @@ impl Transport for TcpStream {
     /// While bytes are waiting, nothing wakes it.
     fn watch(&self, context: &mut Context<'_>) {
         let _ = self.poll_read_ready(context);
+    }
+
+    fn local_address(&self) -> Option<SocketAddr> {
+        self.local_addr().ok()
     }
 }
 
@@ -46,6 +56,10 @@ impl Socket {
 
     pub fn watch(&self, context: &mut Context<'_>) {
         self.lock().watch(context);
+    }
+
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        self.lock().local_address()
     }
 
     fn lock(&self) -> MutexGuard<'_, dyn Transport> {

@@ -4,7 +4,8 @@
 //! the whole of MongoDB's key. The shard is a hash of the first field: an equality is one request, and a range is one
 //! for each shard.
 
-use dynaport_mql::{IndexDefinition, IndexField, IndexSpec, IndexType, Namespace, Path};
+use dynaport_mql::{ComputedIndex, IndexDefinition, IndexField, IndexSpec, IndexType, Namespace, Path, json, options};
+use dynaport_mql::raw::{Builder, Doc};
 
 use crate::names;
 use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
@@ -46,6 +47,25 @@ impl CollectionPlan {
     }
 }
 
+impl CollectionPlan {
+    /// With the TTL index that stands for the `expireAfterSeconds` of a time series or a clustered collection, if it has
+    /// that option, and otherwise without.
+    pub fn with_implied_expiry(mut self) -> Self {
+        const NAME: &str = "expireAfterSeconds (of the collection)";
+        let bson = self.options.as_deref().and_then(|text| json::parse_document(text).ok());
+        let given = bson.as_deref().and_then(|bson| Doc::parse(bson).ok()).unwrap_or(Doc::EMPTY);
+        let definition = options::integer(given, "expireAfterSeconds").ok().flatten().map(|seconds| {
+            let time = given.get("timeseries").and_then(|series| series.as_document()?.get("timeField")?.as_str());
+            let key = Builder::new().with(time.unwrap_or("_id"), 1).finish();
+            IndexDefinition::from(Builder::new().with("key", key).with("expireAfterSeconds", seconds).finish())
+        });
+        self.indexes.retain(|index| index.name != NAME || Some(&index.definition) == definition.as_ref());
+        let lacking = definition.filter(|_| self.indexes.iter().all(|index| index.name != NAME));
+        self.indexes.extend(lacking.map(|definition| IndexPlan { proposed: true, ..IndexPlan::unplaced(NAME.into(), definition) }));
+        self
+    }
+}
+
 impl IndexPlan {
     /// An index as MongoDB declares it, with no storage chosen.
     pub fn unplaced(name: String, definition: IndexDefinition) -> Self {
@@ -68,6 +88,20 @@ impl IndexPlan {
     pub fn placed_by_default(self) -> Self {
         let Ok(spec) = self.definition.spec() else { return self };
         let (fields, first) = (&spec.fields, spec.fields[0].path.to_string());
+        if let Some(index) = spec.as_computed() {
+            let parts = KeyPart::sorting(fields);
+            let (partition_key, sorted) = match index {
+                ComputedIndex::Text(_) => (parts, Vec::new()),
+                ComputedIndex::Geo(_) => (parts[..1].into(), parts[1..].into()),
+                ComputedIndex::Wildcard(_) => (
+                    vec![KeyPart::Shard { shards: DEFAULT_SHARDS, of: vec![fields[1].path.to_string()] }],
+                    parts,
+                ),
+            };
+            let sort_key = [sorted, vec![KeyPart::ties(&[])]].concat();
+            // A document can have any number of them, and each is checked against its item anyway.
+            return Self { storage: Storage::Entries, partition_key, sort_key, checked: Some(true), ..self };
+        }
         let has_id = fields.iter().any(|field| field.path == Path::id());
         let (partition, ordered) = match spec {
             IndexSpec { unique: false, .. } if has_id && fields.len() == 1 => {

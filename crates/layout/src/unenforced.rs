@@ -15,7 +15,10 @@ impl CollectionPlan {
         let of_indexes = self
             .declared_indexes()
             .filter_map(|index| Some((Some(index.name.as_str()), Unenforced::of_index(&index.definition)?)));
-        of_collection.flatten().map(|unenforced| (None, unenforced)).chain(of_indexes).collect()
+        let has_lifetime = self.options.as_ref().is_some_and(|text| text.contains("expireAfterSeconds"));
+        let lifetime = (has_lifetime && self.clone().with_implied_expiry() != *self)
+            .then(|| Unenforced::new("expireAfterSeconds", "the plan lacks its index; plan again"));
+        of_collection.flatten().chain(lifetime).map(|unenforced| (None, unenforced)).chain(of_indexes).collect()
     }
 
     /// Why the collection must not be migrated as it is declared, if it must not.

@@ -83,6 +83,7 @@ named_codes! {
     DocumentValidationFailure = 121,
     CommandFailed = 125,
     CappedPositionLost = 136,
+    JSInterpreterFailure = 139,
     ExceededMemoryLimit = 146,
     ViewDepthLimitExceeded = 165,
     CommandNotSupportedOnView = 166,
@@ -124,6 +125,7 @@ named_codes! {
     InterruptedAtShutdown = 11600,
     Interrupted = 11601,
     MergeStageNoMatchingDocument = 13113,
+    SearchNotEnabled = 31082,
     IDLFailedToParse = 40414,
     IDLUnknownField = 40415,
 }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::geo::Near;
 use crate::matcher::{FilterNode, Parser};
 use crate::raw::{Builder, Doc, DocBuf, Value};
+use crate::searches::Searches;
 use crate::{Condition, Error, Matcher, Scope};
 
 /// Cheap to clone. The default matches every document.
@@ -19,16 +21,18 @@ use crate::{Condition, Error, Matcher, Scope};
 #[derive(Clone, Debug, Default)]
 pub struct Filter(Arc<ParsedFilter>);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct ParsedFilter {
     matcher: Matcher,
     condition: Condition,
     written: Vec<DocBuf>,
+    searches: Searches,
+    carries_metadata: bool,
 }
 
 impl Filter {
     pub fn parse(filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
-        Self::parse_with(Parser::new(scope), filter, scope)
+        Self::parse_with(Parser::for_query(scope), filter, scope)
     }
 
     /// Refuses `$expr`, as MongoDB does in an upsert whether or not a document matches.
@@ -37,11 +41,27 @@ impl Filter {
     }
 
     fn parse_with(parser: Parser<'_>, filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
-        let root = parser.filter(filter)?;
+        Self::of_tree(parser.filter(filter)?, filter, scope)
+    }
+
+    /// That of a `$geoNear`.
+    pub(crate) fn of_near(near: Near, scope: &Scope) -> Self {
+        let written = Builder::new().with("$geoNear", &*format!("{near:?}")).finish();
+        Self::of_tree(FilterNode::Near(near.into()), written.as_doc(), scope).expect("it has one search")
+    }
+
+    fn of_tree(root: FilterNode, filter: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
+        let searches = Searches::of(&root)?;
         // Taken before the tree is simplified, so that a query's shape does not depend on its values.
         let condition = root.condition();
         let written = Vec::from_iter((!filter.is_empty()).then(|| filter.into()));
-        Ok(Self(Arc::new(ParsedFilter { matcher: Matcher::new(root, scope), condition, written })))
+        Ok(Self(Arc::new(ParsedFilter {
+            matcher: Matcher::new(root, scope),
+            condition,
+            written,
+            searches,
+            carries_metadata: false,
+        })))
     }
 
     /// Like [`parse`](Self::parse), but a filter that is refused fails only when a document is tested. Its condition
@@ -53,6 +73,7 @@ impl Filter {
                 matcher,
                 condition: Condition::parse(filter),
                 written: vec![filter.into()],
+                ..ParsedFilter::default()
             }))
         })
     }
@@ -68,7 +89,23 @@ impl Filter {
             matcher: Matcher::all(&Vec::from_iter(filters.iter().map(|filter| filter.matcher()))),
             condition: Condition::All(conjuncts.cloned().collect()),
             written: filters.iter().flat_map(|filter| filter.written()).cloned().collect(),
+            searches: Searches::all(filters.iter().map(|filter| filter.searches())),
+            carries_metadata: filters.iter().any(|filter| filter.carries_metadata()),
         }))
+    }
+
+    pub fn searches(&self) -> &Searches {
+        &self.0.searches
+    }
+
+    /// The same, for a read that adds [metadata](crate::metadata) to its documents.
+    pub fn carrying_metadata(mut self) -> Self {
+        Arc::make_mut(&mut self.0).carries_metadata = true;
+        self
+    }
+
+    pub fn carries_metadata(&self) -> bool {
+        self.0.carries_metadata
     }
 
     /// Whether it looks at nothing but top-level fields that `is_chosen` accepts.
@@ -119,7 +156,7 @@ impl Filter {
 
 fn calls_rand(expression: Doc<'_>) -> bool {
     expression.fields().any(|(name, value)| {
-        name == b"$rand"
+        matches!(name, b"$rand" | b"$sampleRate")
             || name != b"$literal" && value.as_document().or(value.as_array()).is_some_and(calls_rand)
     })
 }

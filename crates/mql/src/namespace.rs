@@ -34,7 +34,7 @@ impl Namespace {
 
     /// Whether only the server itself may write to it.
     pub fn is_reserved(&self) -> bool {
-        self.collection.starts_with("system.") && self.collection != "system.js"
+        self.collection.starts_with("system.") && !matches!(&*self.collection, "system.js" | "system.profile")
     }
 
     /// Whether it holds the server's own data, and not an application's.

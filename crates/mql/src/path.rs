@@ -40,6 +40,13 @@ impl Path {
         self.has_position() && is_ambiguous(doc.into(), &self.0)
     }
 
+    /// Every value that a filter would find at this path. An array at its end is one value.
+    pub(crate) fn values<'a>(&self, doc: Doc<'a>) -> Vec<Value<'a>> {
+        let mut found = Vec::new();
+        collect(doc.into(), &self.0, &mut found);
+        found
+    }
+
     /// The one value at this path, or `None` if it is missing.
     pub fn single<'a>(&self, doc: Doc<'a>) -> Result<Option<Value<'a>>, MeetsArray> {
         let mut value = Value::from(doc);
@@ -52,6 +59,16 @@ impl Path {
         }
         Ok(Some(value))
     }
+}
+
+fn collect<'a>(value: Value<'a>, path: &[String], found: &mut Vec<Value<'a>>) {
+    let [name, rest @ ..] = path else { return found.push(value) };
+    let child = value.as_document().or(value.as_array()).and_then(|parent| parent.get(name));
+    child.into_iter().for_each(|child| collect(child, rest, found));
+    let elements = value.as_array().into_iter().flat_map(Doc::values);
+    elements
+        .filter(|element| element.as_document().is_some())
+        .for_each(|element| collect(element, path, found));
 }
 
 fn is_ambiguous(value: Value<'_>, path: &[String]) -> bool {

@@ -7,20 +7,16 @@
 use std::slice;
 
 use crate::expression::{REFUSED_VARIABLES, refused_variable};
-use crate::operators::{REFUSED_FIELD, REFUSED_FILTER};
-use crate::pipeline::{Pipeline, REFUSED_ACCUMULATORS, REFUSED_STAGES};
+use crate::pipeline::{Pipeline, REFUSED_STAGES};
 use crate::raw::{Builder, Doc, DocBuf, Value};
 use crate::{
-    Code, Collation, Error, Expression, Matcher, Modification, Projection, Query, Scope, Sort, Statement,
+    Code, Collation, Error, Expression, Filter, Modification, Projection, Query, Scope, Sort, Statement,
     Update,
 };
 
 /// Each table of refused names, with what the parser's message calls them.
-const REFUSED_NAMES: [(&[&str], &str); 5] = [
+const REFUSED_NAMES: [(&[&str], &str); 2] = [
     (REFUSED_STAGES, "the stage "),
-    (REFUSED_FILTER, ""),
-    (REFUSED_FIELD, ""),
-    (REFUSED_ACCUMULATORS, "the accumulator "),
     (Expression::REFUSED, "the expression "),
 ];
 
@@ -47,9 +43,9 @@ fn in_query(query: &Query, scope: &Scope) -> Option<Error> {
     let sort = if sort.get("$natural").is_some() { Doc::EMPTY } else { sort };
     in_collation(query.collation.as_ref())
         .or_else(|| in_variables(query.variables.as_doc(), scope))
-        .or_else(|| in_part(filter.into(), Matcher::parse(filter, scope).err()))
+        .or_else(|| in_part(filter.into(), Filter::parse(filter, scope).err()))
         .or_else(|| in_part(projection.into(), Projection::parse(projection, scope).err()))
-        .or_else(|| in_part(sort.into(), Sort::parse(sort, &scope.collation).err()))
+        .or_else(|| in_part(sort.into(), Sort::parse(sort, scope).err()))
 }
 
 fn in_modification(modification: &Modification, scope: &Scope) -> Option<Error> {

@@ -22,6 +22,10 @@ pub struct Scope {
     pub is_unoptimized: bool,
     /// Whether an empty timestamp is stored as it is, as a restore needs, and not as the time.
     pub keeps_empty_timestamps: bool,
+    /// Set by `serve --no-javascript`.
+    pub forbids_javascript: bool,
+    /// The hidden fields that the documents have, for `$meta`.
+    pub metadata: crate::metadata::Metadata,
     /// For `$sample` and `$rand`.
     pub seed: u64,
     /// How many generators this scope and its clones have handed out.

@@ -2,10 +2,10 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use crate::operand::{bad_value, first_name, quoted, text};
+use crate::operand::{bad_value, failed_to_parse, first_name, quoted, text};
 use crate::raw::{Doc, MAX_DEPTH, Value};
 use crate::set::Collated;
-use crate::{Code, Collation, Error, IndexField, IndexSpec, Number, Path, order, work};
+use crate::{Code, Collation, Error, IndexField, IndexSpec, Number, Path, Scope, order, work};
 
 /// A document sorts by the first of the keys that it would have in an index on the same fields. So
 /// an array counts as its least element going up, and as its greatest going down.
@@ -24,9 +24,9 @@ enum SortKeyPart {
 
 impl Sort {
     /// `{$natural: 1}` asks for no order. Its reverse, the newest first, is refused.
-    pub fn parse(spec: Doc<'_>, collation: &Collation) -> Result<Self, Error> {
+    pub fn parse(spec: Doc<'_>, scope: &Scope) -> Result<Self, Error> {
         let fields = match spec.get("$natural") {
-            None => spec.fields().map(parse_field).collect::<Result<Vec<_>, _>>()?,
+            None => spec.fields().map(|field| parse_field(field, scope)).collect::<Result<Vec<_>, _>>()?,
             Some(direction) => match (spec.fields().count(), is_descending(direction)) {
                 (1, Ok(false)) => Vec::new(),
                 (1, Ok(true)) => return Err(Error::not_implemented("sorting by {$natural: -1}")),
@@ -38,7 +38,7 @@ impl Sort {
         if fields.len() > IndexSpec::MAX_FIELDS {
             return Err(Error::new(Code(13103), "too many compound keys"));
         }
-        Ok(Self::by(fields, collation))
+        Ok(Self::by(fields, &scope.collation))
     }
 
     pub fn by(fields: Vec<IndexField>, collation: &Collation) -> Self {
@@ -113,6 +113,11 @@ impl SortKey {
         self
     }
 
+    pub fn followed_by(mut self, next: Self) -> Self {
+        self.0.extend(next.0);
+        self
+    }
+
     /// The bytes of memory that it takes.
     pub fn size(&self) -> usize {
         let size = |(SortKeyPart::Ascending(part) | SortKeyPart::Descending(Reverse(part))): &SortKeyPart| {
@@ -122,7 +127,19 @@ impl SortKey {
     }
 }
 
-fn parse_field((name, direction): (&[u8], Value<'_>)) -> Result<IndexField, Error> {
+fn parse_field((name, direction): (&[u8], Value<'_>), scope: &Scope) -> Result<IndexField, Error> {
+    if let Some(given) = direction.as_document().filter(|given| first_name(*given) == Some(b"$meta")) {
+        let argument = given.get("$meta").unwrap_or(Value::NULL);
+        return match argument.as_str() {
+            _ if given.fields().count() > 1 => {
+                Err(failed_to_parse("Cannot have additional keys in a $meta sort specification"))
+            }
+            Some("textScore" | "geoNearDistance" | "randVal" | "searchScore") => {
+                Ok(IndexField { path: Path::parse(scope.metadata.field(argument)?)?, descending: true })
+            }
+            _ => Err(Error::new(Code(31138), format!("Illegal $meta sort: {}", quoted(argument)))),
+        };
+    }
     let descending = is_descending(direction)?;
     let name = text(name);
     let is_operator = |part: &str| part.starts_with('$') && !matches!(part, "$ref" | "$id" | "$db");
@@ -146,7 +163,6 @@ fn is_descending(direction: Value<'_>) -> Result<bool, Error> {
             "$sort key ordering must be 1 (for ascending) or -1 (for descending)",
         )),
         None => Err(match direction.as_document().map(first_name) {
-            Some(Some(b"$meta")) => Error::not_implemented("sorting by $meta"),
             Some(_) => Error::new(Code(17312), "$meta is the only expression supported by $sort right now"),
             None => {
                 Error::new(Code(15974), format!("Illegal key in $sort specification: {}", quoted(direction)))

@@ -18,18 +18,8 @@ pub struct Unenforced {
 
 impl Unenforced {
     pub fn of_collection(given: Doc<'_>) -> Vec<Self> {
-        let kinds = [
-            ("timeseries", "a table keeps no buckets"),
-            ("encryptedFields", "the gateway keeps no encrypted indexes"),
-        ];
-        let kinds = kinds.into_iter().filter(|(option, _)| options::flag(given, option));
-        let mut all = Vec::from_iter(
-            kinds.map(|(option, reason)| Self { leaves_read_only: true, ..Self::new(option, reason) }),
-        );
-        // The value may also be the text "off", which means no expiry.
-        if options::integer(given, "expireAfterSeconds").is_ok_and(|seconds| seconds.is_some()) {
-            all.push(Self::new("expireAfterSeconds", "only a TTL index expires documents"));
-        }
+        let encrypted = Self { leaves_read_only: true, ..Self::new("encryptedFields", "the gateway keeps no encrypted indexes") };
+        let mut all = Vec::from_iter(options::flag(given, encrypted.option).then_some(encrypted));
         if let Ok(Some(validator)) = options::document(given, "validator")
             && options::text(given, "validationLevel") != Ok(Some("off"))
         {
@@ -55,7 +45,7 @@ impl Unenforced {
         expires.then(|| Self::new("expireAfterSeconds", cause))
     }
 
-    fn new(option: &'static str, reason: impl fmt::Display) -> Self {
+    pub fn new(option: &'static str, reason: impl fmt::Display) -> Self {
         Self { option, leaves_read_only: false, reason: reason.to_string() }
     }
 }

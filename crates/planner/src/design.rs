@@ -27,6 +27,7 @@ pub fn design<'a>(collections: &[&Collection], taken: impl IntoIterator<Item = &
             indexes: collection.indexes.iter().map(|spec| declared(spec).placed_by_default()).collect(),
             ..CollectionPlan::by_id(&collection.namespace, is_taken).in_id_order()
         }
+        .with_implied_expiry()
     });
     let views = views
         .iter()
@@ -56,9 +57,9 @@ pub(crate) fn from_text(text: &str) -> Option<Document> {
     RawDocumentBuf::from_bytes(json::parse_document(text).ok()?).ok()?.try_into().ok()
 }
 
-/// The index's parsed definition, or `None` if DynamoDB has no equivalent.
+/// The index's parsed definition, or `None` unless its keys are values of fields, and so the planner's to choose.
 pub(crate) fn meaning(index: &IndexPlan) -> Option<IndexSpec> {
-    index.definition.spec().ok().cloned()
+    index.definition.spec().ok().filter(|spec| spec.as_computed().is_none()).cloned()
 }
 
 pub(crate) fn to_text(definition: &Document) -> String {

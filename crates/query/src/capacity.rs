@@ -244,7 +244,10 @@ pub(crate) fn touches_key(change: &Change, key: &Key) -> bool {
 /// Whether the change can move the document in the index, or into or out of it.
 pub(crate) fn touches_index(change: &Change, index: &Index) -> bool {
     let mut tested = index.spec.partial.iter().flat_map(|filter| filter.condition().leaves());
+    let sources = index.spec.as_computed().map(|computed| computed.sources());
     touches_key(change, &index.key)
+        || sources
+            .is_some_and(|paths| paths.is_none_or(|paths| paths.iter().any(|path| change.touches(path))))
         || index.spec.fields.iter().any(|field| change.touches(&field.path))
         || tested.any(|leaf| matches!(leaf, Condition::Field(path, _) if change.touches(path)))
 }

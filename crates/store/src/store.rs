@@ -45,6 +45,8 @@ pub struct Settings {
     pub scanned_items: u64,
     /// Whether a collection that exists may be dropped or replaced.
     pub allow_drop: bool,
+    /// Refuses `$where`, `$function`, `$accumulator` and `mapReduce`.
+    pub forbids_javascript: bool,
     /// Refuses writes, holds no lease, and leaves expired documents to other stores.
     pub read_only: bool,
     /// Keeps the answers to reads that accept lag, and gives them again.
@@ -67,6 +69,7 @@ impl Default for Settings {
             shared_sort_bytes: 256 * 1024 * 1024,
             scanned_items: 10_000_000,
             allow_drop: false,
+            forbids_javascript: false,
             read_only: false,
             cache: None,
         }

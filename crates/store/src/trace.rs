@@ -16,12 +16,20 @@ struct Traced {
     /// The collections that it has read ranges of, each with the last large transaction before that.
     ranges: Vec<(Arc<CollectionMeta>, Option<Mark>)>,
     commit_time: Option<u64>,
+    keys_examined: u64,
+    documents_examined: u64,
 }
 
 impl Trace {
     /// The time of its last commit in the change log, in microseconds since 1970.
     pub fn commit_time(&self) -> Option<u64> {
         self.lock().commit_time
+    }
+
+    /// How many documents it has read by a key or an index, and how many in all.
+    pub fn examined(&self) -> [u64; 2] {
+        let traced = self.lock();
+        [traced.keys_examined, traced.documents_examined]
     }
 
     /// Whether a large transaction has committed during the reads since the last call, which may then have seen a
@@ -41,6 +49,12 @@ impl Trace {
         if ranges.iter().all(|(read, _)| read.tables.main != meta.tables.main) {
             ranges.push((meta.clone(), last));
         }
+    }
+
+    pub(crate) fn note_examined(&self, is_keyed: bool) {
+        let mut traced = self.lock();
+        traced.keys_examined += u64::from(is_keyed);
+        traced.documents_examined += 1;
     }
 
     pub fn note_commit(&self, time: u64) {

@@ -149,7 +149,7 @@ impl Definition {
         {
             index.definition = index.definition.with_option("collation", options.get("collation"));
         }
-        self
+        Self { plan: self.plan.with_implied_expiry(), ..self }
     }
 
     /// The definition with the index that a source now has under this name, or with none.

@@ -15,13 +15,18 @@ pub async fn run(context: &CommandContext<'_>, diagnostic: Diagnostic) -> Result
         Diagnostic::ConnectionStatus { shows_privileges } => connection_status(context, shows_privileges),
         Diagnostic::WhatsMyUri => Builder::new().with("you", &*context.client.address.to_string()),
         Diagnostic::ListCommands => list_commands(),
-        Diagnostic::Parameters(names) => parameters(context, names.as_deref())?,
+        Diagnostic::Parameters { names, shows_details } => parameters(context, names.as_deref(), shows_details)?,
+        Diagnostic::LogNames => Builder::new().with("names", OwnedValue::array([OwnedValue::from("startupWarnings").as_value()])),
         Diagnostic::StartupWarnings => {
             Builder::new().with("totalLinesWritten", 0).with("log", OwnedValue::array([]))
         }
         Diagnostic::CommandLine => command_line(),
         Diagnostic::HostInfo => host_info(context),
-        Diagnostic::ServerStatus => server_status(context),
+        Diagnostic::ServerStatus(command) => {
+            let status = server_status(context).finish();
+            let is_shown = |(name, _): &(&[u8], _)| command.as_doc().field(name).is_none_or(dynaport_mql::options::is_true);
+            status.as_doc().fields().filter(is_shown).fold(Builder::new(), |shown, (name, value)| shown.with(name, value))
+        }
         Diagnostic::ReplicaSetStatus => replica_set_status(context)?,
     })
 }
@@ -85,10 +90,16 @@ fn list_commands() -> Builder {
     Builder::new().with("commands", listing.finish())
 }
 
-fn parameters(context: &CommandContext<'_>, names: Option<&[String]>) -> Result<Builder> {
+fn parameters(context: &CommandContext<'_>, names: Option<&[String]>, shows_details: bool) -> Result<Builder> {
     let compatibility = Builder::new().with("version", &*format!("{}.{}", VERSION[0], VERSION[1]));
     let lifetime = context.gateway.limits.transaction_lifetime.as_secs() as i32;
-    let parameters: [(_, OwnedValue); 2] = [
+    let mechanism = OwnedValue::from(crate::auth::MECHANISM);
+    let parameters: [(_, OwnedValue); 7] = [
+        ("authenticationMechanisms", OwnedValue::array([mechanism.as_value()])),
+        ("cursorTimeoutMillis", (context.gateway.limits.cursor_idle.as_millis() as i64).into()),
+        ("enableTestCommands", false.into()),
+        ("logLevel", i32::from(tracing::enabled!(tracing::Level::DEBUG)).into()),
+        ("notablescan", (context.store().settings().scans == dynaport_store::Scans::Deny).into()),
         ("featureCompatibilityVersion", compatibility.finish().into()),
         ("transactionLifetimeLimitSeconds", lifetime.into()),
     ];
@@ -97,7 +108,11 @@ fn parameters(context: &CommandContext<'_>, names: Option<&[String]>) -> Result<
         .filter(|(name, _)| names.is_none_or(|names| names.iter().any(|wanted| wanted == name)))
         .peekable();
     wanted.peek().ok_or_else(|| Error::new(Code::InvalidOptions, "no option found to get"))?;
-    Ok(wanted.fold(Builder::new(), |reply, (name, value)| reply.with(name, value)))
+    let describe = |value: OwnedValue| match shows_details {
+        true => Builder::new().with("value", value).with("settableAtRuntime", false).finish().into(),
+        false => value,
+    };
+    Ok(wanted.fold(Builder::new(), |reply, (name, value)| reply.with(name, describe(value))))
 }
 
 /// The real arguments are withheld, since they name the target and files with secrets.
@@ -109,7 +124,11 @@ fn command_line() -> Builder {
 }
 
 fn host_info(context: &CommandContext<'_>) -> Builder {
-    let system = Builder::new().with("currentTime", now(context)).with("cpuArch", std::env::consts::ARCH);
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as i32);
+    let system = (Builder::new().with("currentTime", now(context)).with("hostname", &*context.host()))
+        .with("cpuAddrSize", usize::BITS as i32)
+        .with("numCores", cores)
+        .with("cpuArch", std::env::consts::ARCH);
     let os = Builder::new().with("type", std::env::consts::OS);
     Builder::new()
         .with("system", system.finish())
@@ -122,15 +141,22 @@ fn server_status(context: &CommandContext<'_>) -> Builder {
     let available = gateway.connection_permits.available_permits();
     let connections = Builder::new()
         .with("current", (gateway.limits.connections - available) as i32)
-        .with("available", available as i32);
+        .with("available", available as i32)
+        .with("totalCreated", gateway.operations.connections_made() as i32);
+    let counts = crate::operations::KINDS.iter().zip(&gateway.operations.counts);
+    let counts = counts.fold(Builder::new(), |all, (kind, count)| all.with(kind, count.load(std::sync::atomic::Ordering::Relaxed).cast_signed()));
     let open = Builder::new().with("total", gateway.cursors.count() as i64);
     let metrics = Builder::new().with("cursor", Builder::new().with("open", open.finish()).finish());
     Builder::new()
+        .with("host", &*context.host())
         .with("version", &*version())
         .with("process", "dynaport")
         .with("pid", i64::from(std::process::id()))
         .with("uptime", gateway.started.elapsed().as_secs_f64().floor())
+        .with("uptimeMillis", gateway.started.elapsed().as_millis() as i64)
+        .with("uptimeEstimate", gateway.started.elapsed().as_secs() as i64)
         .with("localTime", now(context))
         .with("connections", connections.finish())
+        .with("opcounters", counts.finish())
         .with("metrics", metrics.finish())
 }

@@ -1,12 +1,14 @@
-//! `explain`: the DynamoDB requests behind a command, under the names of MongoDB's stages that tools look for.
+//! `explain`, in MongoDB's shape. Each stage that reads has its DynamoDB requests under `dynamodb`.
 
 use std::future::ready;
+use std::time::Duration;
 
+use dynaport_layout::Table;
 use dynaport_mql::Statement;
-use dynaport_mql::command::Explain;
-use dynaport_mql::raw::{Builder, DocBuf};
-use dynaport_query::AccessPlan;
-use dynaport_query::route::{Access, Order};
+use dynaport_mql::command::{Explain, Verbosity};
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
+use dynaport_query::route::{Access, Order, Via};
+use dynaport_query::{AccessPlan, QueryPlan, ReadPlan};
 use dynaport_store::Collection;
 use futures::TryStreamExt;
 use tokio::time::Instant;
@@ -14,67 +16,127 @@ use tokio::time::Instant;
 use super::hello::version;
 use crate::Result;
 use crate::context::CommandContext;
-use crate::reply::number;
+use crate::reply::{array, number};
 
 pub async fn run(context: &CommandContext<'_>, explain: Explain) -> Result<Builder> {
-    let collection = context.collection(explain.namespace);
-    let reply = plan(&collection, &explain.statement).await?;
-    let (Statement::Find(query), true) = (explain.statement, explain.executes) else { return Ok(reply) };
-    let started = Instant::now();
-    let documents = collection.find(query).await?;
-    let returned = documents.try_fold(0, |count, _| ready(Ok(count + 1))).await?;
-    let statistics = Builder::new()
-        .with("executionSuccess", true)
-        .with("nReturned", number(returned))
-        .with("executionTimeMillis", number(started.elapsed().as_millis() as u64));
-    Ok(reply.with("executionStats", statistics.finish()))
-}
-
-/// Describes a statement without running it.
-async fn plan(collection: &Collection, statement: &Statement) -> Result<Builder> {
+    let Explain { namespace, statement, verbosity, command, .. } = explain;
     if let Some(refusal) = statement.refusal() {
         return Err(refusal);
     }
-    let plan = collection.explain(statement).await?;
-    let winner = plan.access().map_or_else(|| stage("EOF").finish(), stages);
-    let mut planner =
-        Builder::new().with("namespace", &*collection.namespace().to_string()).with("winningPlan", winner);
-    planner.push_array("rejectedPlans", []);
-    let drawn = plan.access().map(ToString::to_string).unwrap_or_default();
-    Ok(Builder::new()
-        .with("explainVersion", "1")
-        .with("queryPlanner", planner.finish())
-        .with("dynamodb", &*drawn)
+    let collection = context.collection(namespace.clone());
+    let (plan, table) = (collection.explain(&statement).await?, collection.table().await?);
+    let winner = stages(&plan, table.as_ref());
+    let filter = plan.read().and_then(|read| read.filter.written().first().cloned()).unwrap_or_default();
+    let planner = (Builder::new().with("namespace", &*namespace.to_string()).with("parsedQuery", filter))
+        .with("indexFilterSet", false)
+        .with("winningPlan", winner.clone())
+        .with("rejectedPlans", array(&[]));
+    let mut cursor = Builder::new().with("queryPlanner", planner.finish());
+    if verbosity != Verbosity::QueryPlanner {
+        let (returned, time) = execute(&collection, &statement).await?;
+        let [keys, documents] = context.trace.examined();
+        let statistics = (Builder::new().with("executionSuccess", true).with("nReturned", number(returned)))
+            .with("executionTimeMillis", number(time.as_millis() as u64))
+            .with("totalKeysExamined", number(keys))
+            .with("totalDocsExamined", number(documents))
+            .with("executionStages", winner.with_field("nReturned", Some(number(returned).as_value())));
+        let has_all = verbosity == Verbosity::AllPlansExecution;
+        cursor = cursor.with("executionStats", if has_all { statistics.with("allPlansExecution", array(&[])) } else { statistics }.finish());
+    }
+    let mut reply = Builder::new().with("explainVersion", "1");
+    match later_stages(&plan) {
+        later if later.is_empty() => reply.extend(cursor.finish().as_doc()),
+        later => reply = reply.with("stages", array(&[vec![Builder::new().with("$cursor", cursor.finish()).finish()], later].concat())),
+    }
+    let server = Builder::new().with("host", &*context.host()).with("port", context.client.socket.local_address().map_or(0, |address| i32::from(address.port()))).with("version", &*version());
+    Ok((reply.with("dynamodb", &*plan.access().map(ToString::to_string).unwrap_or_default()))
         .with("dynamodbPlan", &*plan.to_string())
-        .with("serverInfo", Builder::new().with("version", &*version()).finish()))
+        .with("command", command)
+        .with("serverInfo", server.finish()))
 }
 
-fn stages(plan: &AccessPlan) -> DocBuf {
-    let inputs = Vec::from_iter(plan.route.accesses.iter().map(input));
-    let read = match &inputs[..] {
+/// Runs what a statement reads, and nothing that it writes. Gives how many documents it returns.
+async fn execute(collection: &Collection, statement: &Statement) -> Result<(u64, Duration)> {
+    let began = Instant::now();
+    let documents = match statement {
+        Statement::Aggregate(aggregation) => {
+            let mut reading = aggregation.clone();
+            reading.pipeline.truncate(reading.pipeline.len() - usize::from(aggregation.writes()));
+            collection.aggregate(reading).await?
+        }
+        Statement::Update { query, is_multi: false, .. }
+        | Statement::Delete { query, is_multi: false }
+        | Statement::FindAndUpdate { query, .. }
+        | Statement::FindAndDelete(query) => collection.find(query.clone().limited(1)).await?,
+        other => collection.find(other.query().cloned().unwrap_or_default()).await?,
+    };
+    let found = documents.try_fold(0, |count, _| ready(Ok(count + 1))).await?;
+    let returns_none = matches!(statement, Statement::Count(_) | Statement::Update { .. } | Statement::Delete { .. });
+    Ok((if returns_none { 0 } else { found }, began.elapsed()))
+}
+
+/// Those of a pipeline that its read has not taken in. `dynamodbPlan` has their arguments.
+fn later_stages(plan: &QueryPlan) -> Vec<DocBuf> {
+    let names = |node| match node {
+        &QueryPlan::Stage { ref stage, .. } => stage.names(),
+        QueryPlan::Output { output, .. } => vec![output.name()],
+        _ => Vec::new(),
+    };
+    let nodes = Vec::from_iter(plan.nodes());
+    nodes.into_iter().rev().flat_map(names).map(|name| Builder::new().with(name, DocBuf::default()).finish()).collect()
+}
+
+fn stages(plan: &QueryPlan, table: Option<&Table>) -> DocBuf {
+    let Some((read, access)) = plan.read().zip(plan.access()) else { return stage("EOF").finish() };
+    let input = reading(read, access, table);
+    match plan {
+        QueryPlan::Count { .. } if access.counter.is_none() => stage("COUNT").with("inputStage", input).finish(),
+        QueryPlan::Write { update, .. } => stage(if update.is_some() { "UPDATE" } else { "DELETE" }).with("inputStage", input).finish(),
+        _ => input,
+    }
+}
+
+fn reading(read: &ReadPlan, plan: &AccessPlan, table: Option<&Table>) -> DocBuf {
+    let inputs = Vec::from_iter(plan.route.accesses.iter().map(|access| input(access, table)));
+    let found = match &inputs[..] {
         [] if plan.counter.is_some() => stage("RECORD_STORE_FAST_COUNT").finish(),
         [] => stage("EOF").finish(),
         [only] => only.clone(),
-        _ => {
-            let mut union = stage("OR");
-            union.push_array("inputStages", inputs.iter().map(|input| input.as_doc().into()));
-            union.finish()
-        }
+        // The table, and beside it the entries that keep the order of insertion.
+        [first, ..] if plan.route.accesses.iter().all(|access| access.is_scan) => first.clone(),
+        _ => stage("OR").with("inputStages", array(&inputs)).finish(),
     };
-    let sorts = plan.sorting.reads_all_first();
-    if sorts { stage("SORT").with("inputStage", read).finish() } else { read }
+    let is_write = read.operation.change.is_some();
+    let above = [
+        read.filter.searches().metadata().has_score.then(|| stage("TEXT_MATCH")),
+        plan.sorting.reads_all_first().then(|| stage("SORT")),
+        (read.skip > 0).then(|| stage("SKIP").with("skipAmount", number(read.skip))),
+        read.limit.filter(|_| !is_write).map(|limit| stage("LIMIT").with("limitAmount", number(limit))),
+        read.is_projected().then(|| stage("PROJECTION_DEFAULT")),
+    ];
+    let found = found.with_field("dynamodb", Some(OwnedValue::from(&*plan.to_string()).as_value()));
+    above.into_iter().flatten().fold(found, |input, stage| stage.with("inputStage", input).finish())
 }
 
-fn input(access: &Access) -> DocBuf {
-    if access.is_scan && matches!(access.order, Order::Any | Order::InMemory) {
-        return stage("COLLSCAN").finish();
+fn input(access: &Access, table: Option<&Table>) -> DocBuf {
+    let direction = if access.is_backward { "backward" } else { "forward" };
+    let is_ordered = matches!(access.order, Order::Forward | Order::Backward);
+    if access.via.is_insertion_order() || access.is_scan && !is_ordered && access.via == Via::Table {
+        return stage("COLLSCAN").with("direction", direction).finish();
     }
-    let fields =
-        access.bound.iter().fold(Builder::new(), |fields, bound| fields.with(bound.path.to_string(), 1));
-    let index = stage("IXSCAN")
-        .with("keyPattern", fields.finish())
-        .with("indexName", access.via.index().unwrap_or("table"));
-    stage("FETCH").with("inputStage", index.finish()).finish()
+    let is_by_id = table.is_some_and(|table| !table.key().can_move());
+    let name = access.via.index().unwrap_or(if is_by_id { dynaport_mql::ID_INDEX } else { "table" });
+    let declared = table.and_then(|table| table.plan().indexes.iter().find(|index| index.name == name));
+    let bound = access.bound.iter().fold(Builder::new(), |fields, bound| fields.with(bound.path.to_string(), 1)).finish();
+    let pattern = declared.map_or(bound, |index| index.definition.key_pattern().into());
+    let mut scan = stage("IXSCAN").with("keyPattern", pattern).with("indexName", name);
+    if let Some(index) = table.and_then(|table| table.index(name)) {
+        scan = (scan.with("isMultiKey", index.spec.fields.iter().any(|field| !index.is_scalar(&field.path))))
+            .with("isUnique", index.spec.unique)
+            .with("isSparse", index.spec.sparse)
+            .with("isPartial", index.spec.partial.is_some());
+    }
+    stage("FETCH").with("inputStage", scan.with("direction", direction).finish()).finish()
 }
 
 fn stage(name: &str) -> Builder {

@@ -1,5 +1,6 @@
 //! Runs parsed commands on the store, and builds their replies.
 
+mod administration;
 mod bulk_write;
 mod collections;
 mod cursors;
@@ -29,6 +30,8 @@ pub fn run<'a>(context: &'a CommandContext<'a>, body: Body) -> BoxFuture<'a, Res
         Body::Count { namespace, query } => reads::count(context, namespace, query).boxed(),
         Body::Distinct { namespace, key, query } => reads::distinct(context, namespace, key, query).boxed(),
         Body::Aggregate(aggregate) => reads::aggregate(context, aggregate).boxed(),
+        Body::Report(report, aggregate) => administration::report(context, report, aggregate).boxed(),
+        Body::MapReduce(command) => reads::map_reduce(context, command).boxed(),
         Body::Watch(watch) => reads::watch(context, watch).boxed(),
         Body::Explain(explain) => explain::run(context, explain).boxed(),
 
@@ -72,6 +75,7 @@ pub fn run<'a>(context: &'a CommandContext<'a>, body: Body) -> BoxFuture<'a, Res
         Body::Hello(hello) => hello::run(context, hello).boxed(),
         Body::SaslStart(start) => sasl::start(context, start).boxed(),
         Body::SaslContinue { payload } => sasl::proceed(context, payload).boxed(),
+        Body::Administration(command) => administration::run(context, command).boxed(),
         Body::Diagnostic(diagnostic) => diagnostics::run(context, diagnostic).boxed(),
     }
 }

@@ -47,11 +47,32 @@ pub async fn distinct(
 }
 
 pub async fn aggregate(context: &CommandContext<'_>, aggregate: Aggregate) -> Result<Builder> {
+    aggregate_on(context, context.collection(aggregate.namespace.clone()), aggregate).await
+}
+
+/// The cursor has the command's namespace, whichever collection is read.
+pub async fn aggregate_on(context: &CommandContext<'_>, collection: dynaport_store::Collection, aggregate: Aggregate) -> Result<Builder> {
     let Aggregate { namespace, aggregation, batch_size } = aggregate;
     let size = batch_size.unwrap_or(FIRST_BATCH);
     let batches = Batches::new(size);
-    let documents = context.collection(namespace.clone()).in_batches(&batches).aggregate(aggregation).await?;
+    let documents = collection.in_batches(&batches).aggregate(aggregation).await?;
     Cursor::new(namespace, documents).announcing(batches).open(context, Some(size)).await
+}
+
+pub async fn map_reduce(context: &CommandContext<'_>, command: dynaport_mql::command::MapReduce) -> Result<Builder> {
+    let mut documents = context.collection(command.namespace).aggregate(command.aggregation).await?;
+    let (mut results, mut bytes) = (Vec::new(), 0);
+    while let Some(result) = futures::TryStreamExt::try_next(&mut documents).await? {
+        bytes += result.as_bytes().len();
+        if bytes > dynaport_mql::raw::MAX_DOCUMENT_BYTES {
+            return Err(dynaport_mql::Error::new(dynaport_mql::Code::BSONObjectTooLarge, "too much data for in memory map/reduce"));
+        }
+        results.push(result);
+    }
+    Ok(match command.result {
+        Some(name) => Builder::new().with("result", name),
+        None => Builder::new().with("results", crate::reply::array(&results)),
+    })
 }
 
 pub async fn watch(

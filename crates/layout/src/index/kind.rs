@@ -1,7 +1,7 @@
 //! What differs between the kinds of index. Encoding, writing, backfill, scrubbing and verification are shared.
 
-use dynaport_mql::raw::{Doc, Value};
-use dynaport_mql::{Code, Error, IndexSpec, IndexType};
+use dynaport_mql::raw::{Doc, OwnedValue, Value};
+use dynaport_mql::{Code, ComputedIndex, Error, IndexSpec, IndexType};
 
 use super::Index;
 use crate::Unstorable;
@@ -23,8 +23,9 @@ pub trait IndexKind {
     -> Result<(), Unstorable>;
 }
 
-pub(super) fn of(spec: &IndexSpec) -> &'static dyn IndexKind {
-    match spec.kind {
+pub(super) fn of(spec: &IndexSpec) -> &dyn IndexKind {
+    match &spec.kind {
+        IndexType::Computed(index) => index,
         IndexType::Ordinary => &Ordinary,
         IndexType::Hashed => &Hashed,
     }
@@ -74,5 +75,21 @@ impl IndexKind for Hashed {
         visit: &mut KeyVisitor<'_>,
     ) -> Result<(), Unstorable> {
         Ordinary.for_each_key(index, doc, visit)
+    }
+}
+
+impl IndexKind for ComputedIndex {
+    fn validate(&self, spec: &IndexSpec, doc: Doc<'_>) -> Result<(), Error> {
+        if spec.admits(doc) { self.validate(doc) } else { Ok(()) }
+    }
+
+    fn for_each_key(
+        &self,
+        index: &Index,
+        doc: Doc<'_>,
+        visit: &mut KeyVisitor<'_>,
+    ) -> Result<(), Unstorable> {
+        let keys = if index.spec.admits(doc) { self.keys(doc) } else { Vec::new() };
+        keys.iter().try_for_each(|key| visit(&Vec::from_iter(key.iter().map(OwnedValue::as_value))))
     }
 }

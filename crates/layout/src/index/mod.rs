@@ -67,6 +67,9 @@ impl Index {
 
     /// Whether no document in it has an array in this field. Only entries can hold arrays.
     pub fn is_scalar(&self, path: &Path) -> bool {
+        if self.spec.as_computed().is_some() && self.spec.fields.iter().any(|field| field.path == *path) {
+            return false;
+        }
         self.storage != Storage::Entries
             || path.names() == ["_id"]
             || self.scalar.contains(path)

@@ -159,6 +159,17 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
         }
     };
 
+    if spec.as_computed().is_some() && storage != Storage::None {
+        let usual = IndexPlan::unplaced(plan.name.clone(), plan.definition.clone()).placed_by_default();
+        let fields = |plan: &IndexPlan| {
+            let parts = plan.partition_key.iter().chain(&plan.sort_key);
+            Vec::from_iter(parts.filter(|part| !matches!(part, KeyPart::Shard { .. })).cloned())
+        };
+        require(
+            storage == Storage::Entries && plan.checked == Some(true) && fields(plan) == fields(&usual),
+            "a text, geospatial or wildcard index takes \"none\", or checked entries with the keys that `plan` gives it",
+        )?;
+    }
     let mut key = compile_key(&plan.partition_key, &plan.sort_key)?;
     let ends_with_insertion =
         storage == Storage::Entries && !is_unique && key.sort.last().is_some_and(is_insertion);

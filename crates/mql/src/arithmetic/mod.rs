@@ -152,6 +152,14 @@ impl Numeric {
         })
     }
 
+    /// A double, unless either is a decimal.
+    pub fn over(self, divisor: Self) -> Self {
+        match self.width().max(divisor.width()) {
+            Width::Decimal => Self::Decimal(self.to_decimal() / divisor.to_decimal()),
+            _ => Self::Double(self.to_double() / divisor.to_double()),
+        }
+    }
+
     /// As expressions compute: what an int64 cannot hold becomes a double.
     pub fn widening(self, operation: ArithmeticOp, other: Self) -> Self {
         self.checked(operation, other)

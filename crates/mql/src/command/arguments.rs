@@ -163,7 +163,7 @@ impl<'a> Arguments<'a> {
     /// An empty one means none.
     pub fn collation(self) -> Result<Option<DocBuf>> {
         let collation = self.document("collation")?.filter(|collation| !collation.is_empty());
-        collation.map(locales::check).transpose()?;
+        collation.map(locales::check_fields).transpose()?;
         Ok(collation.map(DocBuf::from))
     }
 

@@ -1,5 +1,6 @@
 //! A parsed command.
 
+use super::{Administration, MapReduce, Report};
 use super::change_stream::Watch;
 use super::concerns::ReadOptions;
 use super::connection::{Diagnostic, Hello, SaslStart};
@@ -60,6 +61,9 @@ pub enum Body {
         query: Query,
     },
     Aggregate(Aggregate),
+    /// An `aggregate` that begins with one.
+    Report(Report, Aggregate),
+    MapReduce(MapReduce),
     Watch(Watch),
     /// Also an `aggregate` with `explain: true`.
     Explain(Explain),
@@ -128,13 +132,16 @@ pub enum Body {
         payload: Vec<u8>,
     },
     Diagnostic(Diagnostic),
+    Administration(Administration),
 }
 
 impl Command {
     /// What its user must be allowed. That is more than its [`CommandSpec::access`] if it holds a write.
     pub fn access(&self) -> Access {
         match &self.body {
-            Body::Aggregate(aggregate) if aggregate.aggregation.writes() => Access::Write,
+            Body::Aggregate(aggregate) | Body::Report(_, aggregate) if aggregate.aggregation.writes() => Access::Write,
+            Body::MapReduce(command) if command.aggregation.writes() => Access::Write,
+            Body::Administration(Administration::Profile(change)) if !change.is_empty() => Access::Write,
             Body::Explain(explain) => explain.access,
             _ => self.spec.access,
         }
@@ -152,6 +159,7 @@ impl Command {
             Body::Aggregate(aggregate) => {
                 one(&aggregate.namespace, Statement::Aggregate(aggregate.aggregation.clone()))
             }
+            Body::MapReduce(command) => one(&command.namespace, Statement::Aggregate(command.aggregation.clone())),
             Body::Insert(batch) => one(&batch.namespace, Statement::Insert(batch.statements.clone())),
             Body::Update(batch) => batch.to_statements(),
             Body::Delete(batch) => batch.to_statements(),

@@ -7,7 +7,7 @@ use super::arguments::Arguments;
 use super::body::Body;
 use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
-use crate::raw::{Doc, DocBuf, Kind, Value};
+use crate::raw::{Doc, DocBuf, Value};
 use crate::{Code, Error};
 
 pub(super) const HELLO: CommandSpec = CommandSpec {
@@ -79,10 +79,10 @@ pub(super) const GET_PARAMETER: CommandSpec =
     diagnostic!(["getParameter"], Read, |parser| get_parameter(parser)?);
 pub(super) const GET_LOG: CommandSpec = diagnostic!(["getLog"], Read, |parser| get_log(parser)?);
 pub(super) const GET_CMD_LINE_OPTS: CommandSpec =
-    diagnostic!(["getCmdLineOpts"], Read, |_| Diagnostic::CommandLine);
+    diagnostic!(["getCmdLineOpts"], Read, |parser| parser.require_admin_database().map(|()| Diagnostic::CommandLine)?);
 pub(super) const HOST_INFO: CommandSpec = diagnostic!(["hostInfo"], Read, |_| Diagnostic::HostInfo);
 pub(super) const SERVER_STATUS: CommandSpec =
-    diagnostic!(["serverStatus"], Read, |_| Diagnostic::ServerStatus);
+    diagnostic!(["serverStatus"], Read, |parser| Diagnostic::ServerStatus(parser.arguments.body().into()));
 pub(super) const REPL_SET_GET_STATUS: CommandSpec =
     diagnostic!(["replSetGetStatus"], Read, |_| Diagnostic::ReplicaSetStatus);
 
@@ -116,12 +116,15 @@ pub enum Diagnostic {
     WhatsMyUri,
     ListCommands,
     /// `getParameter`, with the names that it asks for. Unset means all.
-    Parameters(Option<Vec<String>>),
+    Parameters { names: Option<Vec<String>>, shows_details: bool },
     /// `getLog: "startupWarnings"`.
     StartupWarnings,
+    /// `getLog: "*"`.
+    LogNames,
     CommandLine,
     HostInfo,
-    ServerStatus,
+    /// With the command, in which a section can be switched off.
+    ServerStatus(DocBuf),
     ReplicaSetStatus,
 }
 
@@ -163,15 +166,24 @@ fn payload(parser: &CommandParser<'_>) -> Result<Vec<u8>> {
 
 fn get_parameter(parser: &CommandParser<'_>) -> Result<Diagnostic> {
     parser.require_admin_database()?;
-    let named = parser.arguments.fields().filter(|(_, value)| value.kind() != Kind::Null);
-    let names = named.map(|(name, _)| String::from_utf8_lossy(name).into_owned());
-    Ok(Diagnostic::Parameters((parser.arguments.subject().as_str() != Some("*")).then(|| names.collect())))
+    let (subject, named) = (parser.arguments.subject(), parser.arguments.fields());
+    let flags = Arguments::new("getParameter", subject.as_document().unwrap_or(Doc::EMPTY));
+    if flags.fields().any(|(name, _)| !matches!(name, b"showDetails" | b"allParameters")) {
+        return Err(Error::new(Code::IDLUnknownField, "getParameter has no option but showDetails and allParameters"));
+    }
+    let is_all = subject.as_str() == Some("*") || flags.strict_boolean("allParameters")? == Some(true);
+    Ok(Diagnostic::Parameters {
+        names: (!is_all).then(|| named.map(|(name, _)| String::from_utf8_lossy(name).into_owned()).collect()),
+        shows_details: flags.strict_boolean("showDetails")? == Some(true),
+    })
 }
 
 /// The gateway logs to its standard error, so it has only the list that shells show on connecting.
 fn get_log(parser: &CommandParser<'_>) -> Result<Diagnostic> {
-    match parser.arguments.subject().as_str() {
-        Some("startupWarnings") => Ok(Diagnostic::StartupWarnings),
+    parser.require_admin_database()?;
+    match parser.arguments.required("getLog", Arguments::text)? {
+        "startupWarnings" => Ok(Diagnostic::StartupWarnings),
+        "*" => Ok(Diagnostic::LogNames),
         _ => Err(Error::not_implemented("`getLog` for any log but startupWarnings")),
     }
 }

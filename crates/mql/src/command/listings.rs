@@ -56,7 +56,7 @@ pub(super) const COLL_STATS: CommandSpec = CommandSpec {
 
 pub(super) const DB_STATS: CommandSpec = CommandSpec {
     names: &["dbStats", "dbstats"],
-    options: Options { honoured: &["scale"], refused: &["freeStorage"], ..Options::NONE },
+    options: Options { honoured: &["scale"], ignored: &["freeStorage"], ..Options::NONE },
     parse: |parser| Ok(Body::DbStats { scale: scale(parser)? }),
     ..COLL_STATS
 };

@@ -10,6 +10,7 @@
 //! Each module here has the [`CommandSpec`] of its commands, which says what becomes of every option, and the
 //! types that they are parsed into.
 
+mod administration;
 mod arguments;
 mod body;
 mod change_stream;
@@ -19,8 +20,10 @@ mod cursors;
 mod definitions;
 mod envelope;
 mod listings;
+mod map_reduce;
 mod parser;
 mod reads;
+mod reports;
 mod sessions;
 mod shorthand;
 mod spec;
@@ -30,6 +33,9 @@ mod table;
 mod tests;
 mod writes;
 
+pub use administration::{Administration, ProfileChange};
+pub use map_reduce::MapReduce;
+pub use reports::{REPORT_STAGES, Report};
 pub use arguments::{MAX_WRITE_BATCH, Sequence};
 pub use body::{Body, Command, CommonOptions};
 pub use change_stream::{Image, Watch, WatchOptions, WatchStart};
@@ -39,7 +45,7 @@ pub use cursors::GetMore;
 pub use definitions::{CreateIndexes, Rename};
 pub use envelope::Envelope;
 pub use listings::Listing;
-pub use reads::{Aggregate, Explain, Find, Tailing};
+pub use reads::{Aggregate, Explain, Find, Tailing, Verbosity};
 pub use sessions::{SessionSet, SessionUuid, TransactionRef};
 pub use shorthand::complete;
 pub use spec::{Access, Category, CommandSpec, InTransaction, Options};

@@ -6,6 +6,7 @@ use super::body::Body;
 use super::change_stream;
 use super::concerns::ReadConcernLevel;
 use super::envelope::Envelope;
+use super::reports;
 use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::raw::DocBuf;
@@ -111,6 +112,13 @@ pub struct Find {
     pub tailing: Option<Tailing>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verbosity {
+    QueryPlanner,
+    ExecutionStats,
+    AllPlansExecution,
+}
+
 /// What a tailable cursor does at the end of its capped collection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tailing {
@@ -129,8 +137,9 @@ pub struct Aggregate {
 pub struct Explain {
     pub namespace: Namespace,
     pub statement: Statement,
-    /// Whether the verbosity asks for the statistics of a run.
-    pub executes: bool,
+    pub verbosity: Verbosity,
+    /// The one that is explained.
+    pub command: DocBuf,
     /// What it would take to run the statement.
     pub access: Access,
 }
@@ -210,13 +219,14 @@ fn aggregate(parser: &CommandParser<'_>) -> Result<Body> {
         let message = "$out and $merge cannot be used with a 'linearizable' read concern level";
         return Err(Error::new(Code::InvalidOptions, message));
     }
-    let explains_itself = arguments.flag("explain")? && !parser.is_explained;
+    let explains_itself = arguments.strict_boolean("explain")? == Some(true) && !parser.is_explained;
     if arguments.document("cursor")?.is_none() && !explains_itself && !parser.is_explained {
         let message = "The 'cursor' option is required, except for aggregate with the explain argument";
         return Err(Error::new(Code::FailedToParse, message));
     }
     let namespace = match arguments.integer("aggregate") {
         Ok(Some(1)) => Namespace::without_collection(parser.database),
+        Ok(Some(_)) => return Err(Error::new(Code::BadValue, "`aggregate` must be a collection's name or 1")),
         _ => parser.namespace()?,
     };
     if aggregation.pipeline.first().is_some_and(|first| first.get(change_stream::STAGE).is_some()) {
@@ -225,19 +235,32 @@ fn aggregate(parser: &CommandParser<'_>) -> Result<Body> {
             false => change_stream::parse(parser, namespace, aggregation).map(Body::Watch),
         };
     }
+    if let Some(first) = aggregation.pipeline.first()
+        && let Some(report) = reports::parse(parser, &namespace, first.as_doc())?
+    {
+        return match explains_itself || parser.is_explained {
+            true => Err(Error::not_implemented("`explain` of a report")),
+            false => Ok(Body::Report(report, Aggregate { namespace, aggregation, batch_size: parser.first_batch_size()? })),
+        };
+    }
     if explains_itself {
+        if arguments.document("writeConcern")?.is_some() {
+            return Err(Error::new(Code::FailedToParse, "Aggregation explain does not support the 'writeConcern' option"));
+        }
         let access = if aggregation.writes() { Access::Write } else { Access::Read };
         let statement = Statement::Aggregate(aggregation);
-        return Ok(Body::Explain(Explain { namespace, statement, executes: false, access }));
+        let (verbosity, command) = (Verbosity::QueryPlanner, arguments.body().into());
+        return Ok(Body::Explain(Explain { namespace, statement, verbosity, command, access }));
     }
     Ok(Body::Aggregate(Aggregate { namespace, aggregation, batch_size: parser.first_batch_size()? }))
 }
 
 fn explain(parser: &CommandParser<'_>) -> Result<Body> {
     let body = parser.arguments.required("explain", Arguments::document)?;
-    let executes = match parser.arguments.text("verbosity")? {
-        Some("queryPlanner") => false,
-        None | Some("executionStats" | "allPlansExecution") => true,
+    let verbosity = match parser.arguments.text("verbosity")? {
+        Some("queryPlanner") => Verbosity::QueryPlanner,
+        Some("executionStats") => Verbosity::ExecutionStats,
+        None | Some("allPlansExecution") => Verbosity::AllPlansExecution,
         Some(other) => return Err(Error::new(Code::BadValue, format!("`{other}` is not a verbosity"))),
     };
     let spec = CommandSpec::named(body)?;
@@ -251,7 +274,7 @@ fn explain(parser: &CommandParser<'_>) -> Result<Body> {
     let explained = envelope.read(Some(parser.read))?;
     match <[_; 1]>::try_from(explained.statements()) {
         Ok([(namespace, statement)]) => {
-            Ok(Body::Explain(Explain { namespace, statement, executes, access: explained.access() }))
+            Ok(Body::Explain(Explain { namespace, statement, verbosity, command: body.into(), access: explained.access() }))
         }
         Err(none) if none.is_empty() => Err(not_explained()),
         Err(_) => Err(Error::new(Code::InvalidLength, "explained write batches must be of size 1")),

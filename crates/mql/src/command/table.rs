@@ -1,7 +1,7 @@
 //! The commands by name.
 
 use super::spec::CommandSpec;
-use super::{Result, connection, cursors, definitions, listings, reads, sessions, writes};
+use super::{Result, administration, map_reduce, connection, cursors, definitions, listings, reads, sessions, writes};
 use crate::raw::Doc;
 use crate::{Code, Error, Verb};
 
@@ -33,6 +33,18 @@ pub static COMMANDS: &[&CommandSpec] = &[
     &listings::LIST_DATABASES,
     &listings::COLL_STATS,
     &listings::DB_STATS,
+    &map_reduce::MAP_REDUCE,
+    &administration::VALIDATE,
+    &administration::DATA_SIZE,
+    &administration::DB_HASH,
+    &administration::VALIDATE_METADATA,
+    &administration::PROFILE,
+    &administration::CURRENT_OP,
+    &administration::KILL_OP,
+    &administration::DEFAULT_CONCERNS,
+    &administration::PLAN_CACHE_CLEAR,
+    &administration::PLAN_CACHE_FILTERS,
+    &administration::SEARCH_INDEXES,
     &sessions::COMMIT,
     &sessions::ABORT,
     &sessions::START,
@@ -60,7 +72,7 @@ pub static COMMANDS: &[&CommandSpec] = &[
 /// a workload leaves out.
 #[rustfmt::skip]
 pub const REFUSED_COMMANDS: &[&str] = &[
-    "mapReduce", "group", "geoNear", "geoSearch", "parallelCollectionScan", "eval", "$eval", "filemd5",
+    "group", "geoNear", "geoSearch", "parallelCollectionScan", "eval", "$eval", "filemd5",
 ];
 
 impl CommandSpec {

@@ -2,13 +2,15 @@
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
 use super::build::{self, Array};
-use super::{Datum, Result};
+use super::{Datum, Percentiles, Result};
 use crate::arithmetic::Sum;
 use crate::raw::OwnedValue;
+use crate::script::Script;
 use crate::set::{Collated, Seen};
 use crate::{Collation, SortKey, work};
 
@@ -32,6 +34,9 @@ enum AccumulatorState {
         squares: f64,
         lost_freedom: f64,
     },
+    Percentiles(Percentiles, Vec<f64>),
+    /// With the arguments of `init`, and those of each call of `accumulate`. They are all run at the end.
+    Script(Arc<Script>, OwnedValue, Array),
     Push(Array),
     Set(Seen),
     Merge(IndexMap<Vec<u8>, OwnedValue>),
@@ -138,6 +143,14 @@ impl Accumulator {
         Some(Self { state, bytes: 0 })
     }
 
+    pub fn scripted(script: Arc<Script>, first: OwnedValue) -> Self {
+        Self { state: AccumulatorState::Script(script, first, Array::default()), bytes: 0 }
+    }
+
+    pub fn ranking(percentiles: Percentiles) -> Self {
+        Self { state: AccumulatorState::Percentiles(percentiles, Vec::new()), bytes: 0 }
+    }
+
     pub fn selecting(selection: Selection) -> Self {
         Self { state: AccumulatorState::Select(selection, BinaryHeap::new(), 0), bytes: 0 }
     }
@@ -163,14 +176,20 @@ impl Accumulator {
                     }
                 }
             }
-            (AccumulatorState::Push(array), Some(value)) => {
+            (AccumulatorState::Percentiles(_, numbers), _) => {
+                numbers.extend(
+                    datum.number().map(|number| number.to_double()).filter(|number| !number.is_nan()),
+                );
+                self.bytes = size_of_val(&numbers[..]);
+            }
+            (AccumulatorState::Push(array) | AccumulatorState::Script(.., array), Some(value)) => {
                 self.bytes += datum.size() + size_of::<usize>();
                 array.push(value)?;
             }
             (AccumulatorState::Set(seen), Some(value)) => {
                 self.bytes += usize::from(seen.insert(value)) * (datum.size() + OVERHEAD)
             }
-            (AccumulatorState::Push(_) | AccumulatorState::Set(_), None) => {}
+            (AccumulatorState::Push(_) | AccumulatorState::Set(_) | AccumulatorState::Script(..), None) => {}
             (AccumulatorState::Select(Selection { end: End::First | End::Last, .. }, ..), _) => {
                 self.select(Rank::Arrival, datum)
             }
@@ -230,6 +249,8 @@ impl Accumulator {
             AccumulatorState::Deviation { count, squares, lost_freedom, .. } => {
                 (squares / (count - lost_freedom)).sqrt().into()
             }
+            AccumulatorState::Percentiles(percentiles, numbers) => percentiles.of(numbers)?,
+            AccumulatorState::Script(script, first, each) => script.call([first.as_value(), each.finish()?.as_value()])?,
             AccumulatorState::Push(array) => array.finish()?.into(),
             AccumulatorState::Set(seen) => build::array(seen.into_sorted().iter().map(OwnedValue::as_value))?,
             AccumulatorState::Merge(fields) => {

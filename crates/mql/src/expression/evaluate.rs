@@ -26,6 +26,9 @@ pub enum Node {
         slot: usize,
         path: FieldPath,
     },
+    /// A whole document, without its [metadata](crate::metadata).
+    Bare(Box<Node>),
+    Script(Box<crate::script::Script>, Vec<Node>),
     Array(Vec<Node>),
     Object(Vec<(String, Node)>),
     Call(&'static Operator, Vec<Node>),
@@ -55,8 +58,8 @@ impl Node {
 
     pub fn reads_document(&self) -> bool {
         match self {
-            Self::Field(_) | Self::Root(_) => true,
-            Self::Array(nodes) | Self::Call(_, nodes) => nodes.iter().any(Self::reads_document),
+            Self::Field(_) | Self::Root(_) | Self::Bare(_) => true,
+            Self::Array(nodes) | Self::Call(_, nodes) | Self::Script(_, nodes) => nodes.iter().any(Self::reads_document),
             Self::Object(fields) => fields.iter().any(|(_, node)| node.reads_document()),
             _ => false,
         }
@@ -136,10 +139,18 @@ impl<'a> Environment<'a> {
             Node::Constant(datum) => datum.get().into(),
             Node::Field(path) => path.read(self.current.into())?,
             Node::Root(path) => path.read(self.root.into())?,
+            Node::Bare(whole) => {
+                crate::metadata::without(self.evaluate(whole, context)?.document().unwrap_or(Doc::EMPTY))
+                    .into()
+            }
             Node::Local { up, slot, path } => {
                 let frame = std::iter::successors(self.frame, |frame| frame.outer).nth(*up);
                 let value = frame.and_then(|frame| frame.values[*slot].get());
                 value.map_or(Ok(Datum::Missing), |value| path.read(value))?
+            }
+            Node::Script(script, values) => {
+                let values = values.iter().map(|value| self.evaluate(value, context)).collect::<Result<Vec<_>>>()?;
+                script.call(values.iter().map(Datum::or_null))?
             }
             Node::Array(elements) => self.array(elements, context)?,
             Node::Object(fields) => self.object(fields, context)?,

@@ -21,13 +21,13 @@ use std::sync::Arc;
 pub(crate) use datum::Datum;
 use evaluate::{Context, Node};
 pub(crate) use field_path::{FieldPath, check_field_name};
-pub(crate) use operators::{BY_ARRIVAL, BY_VALUE, NamedArguments, OPTIONAL};
+pub(crate) use operators::{BY_ARRIVAL, BY_VALUE, NamedArguments, OPTIONAL, Percentiles, TimeUnit};
 pub(crate) use parse::{REFUSED_VARIABLES, check_variable_name, refused_variable};
 
 use crate::raw::{Doc, OwnedValue, Value};
 use crate::{Code, Error, Scope, Variable};
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug)]
 pub struct Expression {
@@ -48,7 +48,7 @@ impl Expression {
 
     /// The names of the supported operators.
     pub fn operators() -> impl Iterator<Item = &'static str> {
-        operators::all().map(|operator| operator.name)
+        operators::all().map(|operator| operator.name).chain(["$function", "$meta"])
     }
 
     pub fn is_true(&self, doc: Doc<'_>) -> Result<bool> {

@@ -6,6 +6,7 @@ use super::evaluate::{Context, Node};
 use super::operators::{self, NamedArguments, Syntax};
 use super::{Datum, FieldPath, Result, check_field_name};
 use crate::raw::{Doc, OwnedValue, Value, View};
+use crate::script::Script;
 use crate::{Code, Error, Scope, Variable, work};
 
 /// The system variables that MongoDB has and dynaport refuses with `NotImplemented`.
@@ -112,6 +113,11 @@ impl<'a> Parser<'a> {
     }
 
     fn call(&mut self, name: &[u8], argument: Value<'_>) -> Result<Node> {
+        if let b"$function" | b"$_map" | b"$_reduce" = name {
+            return self.script(name, argument);
+        } else if name == b"$meta" {
+            return Ok(Node::Root(FieldPath(vec![self.scope.metadata.field(argument)?.into()])));
+        }
         let operator = operators::find(&String::from_utf8_lossy(name))?;
         let name = operator.name;
         let arguments = match &operator.syntax {
@@ -138,6 +144,23 @@ impl<'a> Parser<'a> {
         self.folded(Node::Call(operator, arguments))
     }
 
+    /// `$function`, or one of the two operators that `mapReduce` is spelled with.
+    fn script(&mut self, name: &[u8], argument: Value<'_>) -> Result<Node> {
+        const FUNCTION: NamedArguments = NamedArguments::new(31260, 40415, &[("body", 31261), ("args", 31263), ("lang", 31418)]);
+        const INTERNAL: NamedArguments = NamedArguments::new(9, 9, &[("codes", 9), ("args", 9)]);
+        let is_function = name == b"$function";
+        let given = Vec::from_iter(if is_function { FUNCTION } else { INTERNAL }.read("$function", argument)?.into_iter().flatten());
+        let (script, values) = match is_function {
+            true if given[2].as_str() != Some("js") => fail!(31419, "Currently the only supported language specifier is 'js'."),
+            true => (Script::new("function", &given[..1], 31262, self.scope)?, vec![self.operand(given[1])?]),
+            false => {
+                let codes = Vec::from_iter(given[0].as_array().into_iter().flat_map(Doc::values));
+                (Script::new(if name == b"$_map" { "map" } else { "reduce" }, &codes, 2, self.scope)?, self.list(given[1])?)
+            }
+        };
+        Ok(Node::Script(script.into(), values))
+    }
+
     fn variable(&self, reference: &[u8]) -> Result<Node> {
         let dot = reference.iter().position(|&byte| byte == b'.');
         let name = variable_name(&reference[..dot.unwrap_or(reference.len())], u8::is_ascii_alphabetic)?;
@@ -159,6 +182,9 @@ impl<'a> Parser<'a> {
             (Some((_, Variable::Unknown)), _) => path().map(|_| Node::Unknown),
             (Some((_, Variable::Missing)), _) | (_, "REMOVE") => {
                 path().map(|_| Node::Constant(Datum::Missing))
+            }
+            (_, "ROOT" | "CURRENT") if dot.is_none() && self.scope.metadata.any() => {
+                Ok(Node::Bare(if name == "ROOT" { Node::Root } else { Node::Field }(path()?).into()))
             }
             (_, "ROOT") => path().map(Node::Root),
             (_, "CURRENT") => path().map(Node::Field),

@@ -1,8 +1,13 @@
 //! What an index means in MongoDB, and the keys that a document has in it.
 
+mod computed;
 mod definition;
+mod wildcard;
 
+pub(crate) use computed::equality;
+pub use computed::{ComputedIndex, Search};
 pub use definition::IndexDefinition;
+use wildcard::WildcardIndex;
 
 use crate::options::{self, Unsupported};
 use crate::raw::{Doc, Kind, Value, View};
@@ -11,7 +16,7 @@ use crate::{Code, Collation, Error, Number, PartialFilter, Path};
 /// The name of the index that every collection has.
 pub const ID_INDEX: &str = "_id_";
 
-/// An index that dynaport can build. Text, geospatial and wildcard indexes have none.
+/// An index that dynaport can build.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IndexSpec {
     pub kind: IndexType,
@@ -23,11 +28,12 @@ pub struct IndexSpec {
     pub collation: Collation,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum IndexType {
     Ordinary,
     /// One of its fields is `"hashed"`.
     Hashed,
+    Computed(ComputedIndex),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +57,9 @@ impl IndexSpec {
     /// Reads what `createIndexes` takes and `listIndexes` gives.
     pub fn parse(spec: Doc<'_>) -> Result<Self, Unsupported> {
         let key = options::document(spec, "key")?.unwrap_or(Doc::EMPTY);
+        if let Some(index) = ComputedIndex::parse(spec, key)? {
+            return Self::computed(index, spec);
+        }
         let fields: Vec<_> = key.fields().map(parse_field).collect::<Result<_, _>>()?;
         if !(1..=Self::MAX_FIELDS).contains(&fields.len()) {
             return Err(Unsupported(format!("`key` must name from 1 to {} fields", Self::MAX_FIELDS)));
@@ -70,6 +79,39 @@ impl IndexSpec {
         })
     }
 
+    fn computed(index: ComputedIndex, spec: Doc<'_>) -> Result<Self, Unsupported> {
+        if options::flag(spec, "unique") || spec.get("expireAfterSeconds").is_some() {
+            return Err(Unsupported(
+                "a text, geospatial or wildcard index can neither be unique nor expire".into(),
+            ));
+        }
+        let (partial, collation) =
+            (options::document(spec, "partialFilterExpression")?, Collation::in_options(spec)?);
+        Ok(Self {
+            fields: index
+                .key_fields()
+                .into_iter()
+                .map(|path| IndexField { path, descending: false })
+                .collect(),
+            kind: IndexType::Computed(index),
+            unique: false,
+            partial: partial.map(|filter| PartialFilter::parse(filter, &collation)).transpose()?,
+            ..Self::on_id(Collation::SIMPLE)
+        })
+    }
+
+    pub fn as_computed(&self) -> Option<&ComputedIndex> {
+        if let IndexType::Computed(index) = &self.kind { Some(index) } else { None }
+    }
+
+    /// Whether the document is in the index.
+    pub fn holds(&self, doc: Doc<'_>) -> bool {
+        match self.as_computed() {
+            Some(index) => self.admits(doc) && !index.keys(doc).is_empty(),
+            None => self.keys(doc).is_ok_and(|keys| !keys.is_empty()),
+        }
+    }
+
     /// The index that every collection has.
     pub fn on_id(collation: Collation) -> Self {
         let fields = vec![IndexField { path: Path::id(), descending: false }];
@@ -86,7 +128,7 @@ impl IndexSpec {
 
     /// Whether every document is in the index.
     pub fn is_total(&self) -> bool {
-        !self.sparse && self.partial.is_none()
+        !self.sparse && self.partial.is_none() && self.as_computed().is_none()
     }
 
     /// Whether the document passes the index's partial filter, if it has one.
@@ -95,9 +137,10 @@ impl IndexSpec {
     }
 
     /// The document's keys: one for each element where a field is an array. They may repeat.
+    /// A [computed](Self::as_computed) index has none of these.
     pub fn keys<'a>(&self, doc: Doc<'a>) -> Result<Vec<IndexKey<'a>>, ParallelArrays> {
         let mut keys = Vec::new();
-        if self.admits(doc) {
+        if self.admits(doc) && self.as_computed().is_none() {
             let start = self.fields.iter().map(|field| Walk::At(doc.into(), field.path.names()));
             self.expand(start.collect(), &mut keys)?;
         }

@@ -31,6 +31,12 @@ impl FilterNode {
             }
             Self::Expression(_) => Condition::Other("$expr".into()),
             Self::Schema(_) => Condition::Other("$jsonSchema".into()),
+            Self::Where(_) => Condition::Other("$where".into()),
+            Self::Text(_) => Condition::Other("$text".into()),
+            Self::Near(near) => match near.path() {
+                Some(path) => Condition::Field(path.clone(), other("$near")),
+                None => Condition::Other("$near".into()),
+            },
             Self::Invalid(error) => Condition::Other(error.message.clone()),
         };
         conjuncts.push(conjunct);
@@ -57,6 +63,7 @@ impl ValueTest {
             Self::Type(kinds) => Test::Type(kinds.clone()),
             Self::Mod { .. } => other("$mod"),
             Self::Bits(bits) => other(bits.operator()),
+            Self::Geo(test) => other(test.operator()),
             Self::Size(_) => other("$size"),
             Self::ElementFields(_) | Self::ElementValue(_) => other("$elemMatch"),
         }
@@ -68,7 +75,7 @@ impl Condition {
     /// What the matcher refuses is kept by its operator's name. A query that runs uses [`crate::Filter`].
     pub fn parse(filter: Doc<'_>) -> Self {
         let scope = Scope::default();
-        parse_leniently(Parser::new(&scope), filter)
+        parse_leniently(Parser::for_query(&scope), filter)
     }
 }
 

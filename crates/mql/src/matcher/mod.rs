@@ -6,6 +6,7 @@
 
 mod bits;
 mod condition;
+mod explain;
 mod node;
 mod parse;
 mod regex;
@@ -14,11 +15,12 @@ mod simplify;
 mod test;
 mod walk;
 
-pub(crate) use node::FilterNode;
+pub(crate) use node::{FilterNode, all, any};
 pub(crate) use parse::{Parser, is_field_operator, operators_in};
 pub(crate) use regex::{Groups, Regex};
+pub use explain::explain_failure;
 use schema::Schema;
-use test::ValueTest;
+pub(crate) use test::ValueTest;
 
 use crate::raw::{Doc, Value};
 use crate::{Collation, Comparison, Error, Scope};

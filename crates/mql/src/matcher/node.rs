@@ -1,8 +1,12 @@
 //! A parsed filter, and how it is evaluated.
 
+use std::sync::Arc;
+
 use super::walk::Walk;
 use super::{Schema, ValueTest};
+use crate::geo::Near;
 use crate::raw::{Doc, Value};
+use crate::text::TextSearch;
 use crate::{Collation, Error, Expression, work};
 
 #[derive(Clone, Debug)]
@@ -14,6 +18,9 @@ pub(crate) enum FilterNode {
     Field(Box<[u8]>, ValueTest),
     Expression(Expression),
     Schema(Schema),
+    Text(Arc<TextSearch>),
+    Near(Arc<Near>),
+    Where(Arc<crate::script::Script>),
     /// A filter that was refused, and is kept only for its shape.
     Invalid(Box<Error>),
 }
@@ -32,12 +39,21 @@ impl FilterNode {
         Self::Not(Box::new(self))
     }
 
+    /// What must all hold.
+    pub fn conjuncts(&self) -> Vec<&Self> {
+        match self {
+            Self::And(nodes) => nodes.iter().flat_map(Self::conjuncts).collect(),
+            Self::Or(nodes) if nodes.len() == 1 => nodes[0].conjuncts(),
+            other => vec![other],
+        }
+    }
+
     /// Its fields and expressions, but not what is inside `$elemMatch`.
     pub fn leaves(&self) -> Vec<&Self> {
         match self {
             Self::And(nodes) | Self::Or(nodes) => nodes.iter().flat_map(Self::leaves).collect(),
             Self::Not(node) => node.leaves(),
-            Self::Field(..) | Self::Expression(_) | Self::Schema(_) | Self::Invalid(_) => vec![self],
+            _ => vec![self],
         }
     }
 
@@ -56,6 +72,9 @@ impl FilterNode {
             Self::Expression(expression) => expression.is_true(doc),
             Self::Invalid(error) => Err(Error::clone(error)),
             Self::Schema(schema) => schema.accepts(doc.into()),
+            Self::Where(script) => Ok(script.call([doc.into()])?.is_true()),
+            Self::Text(search) => search.matches(doc),
+            Self::Near(near) => Ok(near.nearest(doc).is_some()),
             Self::Field(path, test) => {
                 let visit = |value: Option<Value<'_>>, element: Option<usize>| {
                     let passes = test.passes(value, collation, position)?;
@@ -75,7 +94,7 @@ impl FilterNode {
             Self::And(nodes) => all(nodes, |node| node.accepts(value, collation)),
             Self::Or(nodes) => any(nodes, |node| node.accepts(value, collation)),
             Self::Not(node) => Ok(!node.accepts(value, collation)?),
-            Self::Expression(_) | Self::Schema(_) | Self::Invalid(_) => {
+            Self::Expression(_) | Self::Schema(_) | Self::Text(_) | Self::Near(_) | Self::Where(_) | Self::Invalid(_) => {
                 unreachable!("it is not among the operators of a field")
             }
             Self::Field(_, test) => test.passes(Some(value), collation, &mut None),
@@ -84,7 +103,7 @@ impl FilterNode {
 }
 
 /// [`Iterator::any`] for a question that can fail.
-pub(super) fn any<T>(
+pub(crate) fn any<T>(
     items: impl IntoIterator<Item = T>,
     mut holds: impl FnMut(T) -> Result<bool, Error>,
 ) -> Result<bool, Error> {
@@ -97,7 +116,7 @@ pub(super) fn any<T>(
     Ok(false)
 }
 
-pub(super) fn all<T>(
+pub(crate) fn all<T>(
     items: impl IntoIterator<Item = T>,
     mut holds: impl FnMut(T) -> Result<bool, Error>,
 ) -> Result<bool, Error> {

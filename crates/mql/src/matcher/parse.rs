@@ -5,13 +5,16 @@ use std::collections::HashSet;
 use super::bits::Bits;
 use super::regex::Regex;
 use super::{FilterNode, Matcher, Schema, ValueTest};
+use crate::arithmetic::Numeric;
 use crate::expression::build::check_size;
+use crate::geo::{GeoTest, Near};
 use crate::operand::{bad_value, failed_to_parse, first_name, integer, quoted, text, whole_part};
 use crate::operators::{self, is_among};
 use crate::options::is_true;
 use crate::order::Class;
-use crate::raw::{Doc, Kind, OwnedValue, Value, View};
+use crate::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
 use crate::set::ValueSet;
+use crate::text::TextSearch;
 use crate::{Code, Comparison, Error, Expression, Scope, work};
 
 /// The fields of a DBRef, which look like operators.
@@ -26,7 +29,10 @@ pub(crate) struct Parser<'s> {
 /// Where a filter stands, which decides whether it may hold `$expr` and `$jsonSchema`.
 #[derive(Clone, Copy)]
 enum Context {
+    /// That of a statement, which alone may search.
     Query,
+    /// Such as a validator.
+    Plain,
     Upsert,
     ElemMatch,
     /// `$pull` and `arrayFilters`.
@@ -36,7 +42,10 @@ enum Context {
 impl Context {
     fn refusal(self, operator: &str) -> Option<Error> {
         let (code, place) = match (self, operator) {
+            (Self::Query | Self::Upsert, "$text" | "$near" | "$where") => return None,
             (Self::ElemMatch, _) => (Code::BadValue, "inside $elemMatch"),
+            (_, "$text" | "$where") => (Code::BadValue, "in this context"),
+            (_, "$near") => return Some(crate::searches::near_not_allowed()),
             (Self::Update, _) => (Code::QueryFeatureNotAllowed, "in $pull or arrayFilters"),
             (Self::Upsert, "$expr") => (Code::QueryFeatureNotAllowed, "in the query predicate for an upsert"),
             _ => return None,
@@ -47,6 +56,10 @@ impl Context {
 
 impl<'s> Parser<'s> {
     pub fn new(scope: &'s Scope) -> Self {
+        Self { scope, context: Context::Plain }
+    }
+
+    pub fn for_query(scope: &'s Scope) -> Self {
         Self { scope, context: Context::Query }
     }
 
@@ -100,18 +113,30 @@ impl<'s> Parser<'s> {
         match operator {
             "$and" => branches().map(FilterNode::And),
             "$or" => branches().map(FilterNode::Or),
-            "$nor" => Ok(FilterNode::Or(branches()?).negated()),
+            "$nor" => match FilterNode::Or(branches()?) {
+                any if any.leaves().iter().any(|leaf| matches!(leaf, FilterNode::Text(_))) => {
+                    Err(bad_value("text expression not allowed in nor"))
+                }
+                any => Ok(any.negated()),
+            },
             "$comment" => Ok(FilterNode::ALWAYS),
             "$alwaysTrue" | "$alwaysFalse" if integer(operand) != Some(1) => {
                 Err(failed_to_parse(format!("{operator} must be an integer value of 1")))
             }
             "$alwaysTrue" => Ok(FilterNode::ALWAYS),
             "$alwaysFalse" => Ok(FilterNode::NEVER),
-            "$expr" | "$jsonSchema" if let Some(refusal) = self.context.refusal(operator) => Err(refusal),
+            "$expr" | "$jsonSchema" | "$text" | "$where" | "$sampleRate" if let Some(refusal) = self.context.refusal(operator) =>
+            {
+                Err(refusal)
+            }
             "$expr" => Expression::parse(operand, self.scope).map(with_equalities),
+            "$where" => Ok(FilterNode::Where(crate::script::Script::new("where", &[operand], 2, self.scope)?.into())),
+            "$text" => Ok(FilterNode::Text(TextSearch::parse(operand)?.into())),
+            "$sampleRate" => {
+                Expression::parse(sampled(operand)?.as_doc().into(), self.scope).map(FilterNode::Expression)
+            }
             "$jsonSchema" => Schema::parse(operand).map(FilterNode::Schema),
             _ if REFERENCE.contains(&operator) => compare(operator.as_bytes(), Comparison::Equal, operand),
-            _ if operators::REFUSED_FILTER.contains(&operator) => Err(Error::not_implemented(operator)),
             _ => Err(bad_value(format!(
                 "unknown top level operator: {operator}. If you have a field name that starts with a '$' \
                  symbol, consider using $getField or $setField."
@@ -121,6 +146,11 @@ impl<'s> Parser<'s> {
 
     fn operators(self, path: &[u8], operators: Doc<'_>) -> Result<FilterNode, Error> {
         check_copies(path, operators)?;
+        // Its limits stand beside it, as if they were operators.
+        if operators.fields().any(|(name, _)| is_among(&Near::OPERATORS, name)) {
+            let near = || Ok(FilterNode::Near(Near::parse(path, operators)?.into()));
+            return self.context.refusal("$near").map_or_else(near, Err);
+        }
         let conjunct = |(name, operand): (&[u8], _)| self.operator(path, &text(name), operand, operators);
         operators.fields().map(conjunct).collect::<Result<_, _>>().map(FilterNode::And)
     }
@@ -165,7 +195,10 @@ impl<'s> Parser<'s> {
             "$bitsAllSet" | "$bitsAllClear" | "$bitsAnySet" | "$bitsAnyClear" => {
                 field(ValueTest::Bits(Bits::parse(name, operand)?))
             }
-            _ if operators::REFUSED_FIELD.contains(&name) => return Err(Error::not_implemented(name)),
+            "$geoWithin" | "$within" | "$geoIntersects" => {
+                field(ValueTest::Geo(GeoTest::parse(siblings)?.into()))
+            }
+            _ if Near::OPERATORS.contains(&name) => self.operators(path, siblings)?,
             _ => return Err(bad_value(format!("unknown operator: {name}"))),
         })
     }
@@ -208,7 +241,6 @@ impl<'s> Parser<'s> {
         let is_about_value = first_name(filter).is_some_and(|name| {
             name.starts_with(b"$")
                 && !is_among(operators::FILTER, name)
-                && !is_among(operators::REFUSED_FILTER, name)
         });
         Ok(if is_about_value && !filter.fields().any(|(name, _)| is_among(REFERENCE, name)) {
             ValueTest::ElementValue(Box::new(inner.operators(b"", filter)?))
@@ -231,6 +263,15 @@ fn with_equalities(expression: Expression) -> FilterNode {
     FilterNode::And(equalities.map(test).chain([FilterNode::Expression(expression)]).collect())
 }
 
+/// The expression that `$sampleRate` stands for.
+fn sampled(rate: Value<'_>) -> Result<DocBuf, Error> {
+    if !Numeric::of(rate).is_some_and(|rate| (0.0..=1.0).contains(&rate.to_double())) {
+        return Err(bad_value("argument to $sampleRate must be a number from 0 to 1"));
+    }
+    let random = Builder::new().with("$rand", DocBuf::default()).finish();
+    Ok(Builder::new().with("$lt", OwnedValue::array([random.as_doc().into(), rate])).finish())
+}
+
 /// Each of the tests keeps a copy of the path.
 fn check_copies(path: &[u8], tests: Doc<'_>) -> Result<(), Error> {
     check_size(path.len().saturating_mul(tests.fields().count()))
@@ -238,7 +279,7 @@ fn check_copies(path: &[u8], tests: Doc<'_>) -> Result<(), Error> {
 
 /// Whether a document that starts with this name tests a value, where a value could stand too.
 pub(crate) fn is_field_operator(name: &[u8]) -> bool {
-    name != b"$not" && (is_among(operators::FIELD, name) || is_among(operators::REFUSED_FIELD, name))
+    name != b"$not" && is_among(operators::FIELD, name)
 }
 
 pub(crate) fn operators_in(value: Value<'_>) -> Option<Doc<'_>> {

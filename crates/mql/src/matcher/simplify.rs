@@ -49,6 +49,7 @@ impl FilterNode {
             ValueTest::In(..) => 11,
             ValueTest::Bits(_) => 12,
             ValueTest::Type(_) => 13,
+            ValueTest::Geo(_) => 14,
         };
         (rank, path)
     }

@@ -6,6 +6,7 @@ use super::FilterNode;
 use super::bits::Bits;
 use super::node::any;
 use super::regex::Regex;
+use crate::geo::GeoTest;
 use crate::operand::whole_part;
 use crate::order::{Class, compare};
 use crate::raw::{Kind, OwnedValue, Value, View};
@@ -25,6 +26,7 @@ pub(crate) enum ValueTest {
     },
     Bits(Bits),
     Size(usize),
+    Geo(std::sync::Arc<GeoTest>),
     /// `$elemMatch` with a filter for the element's fields.
     ElementFields(Box<FilterNode>),
     /// `$elemMatch` with operators for the element itself.
@@ -67,6 +69,7 @@ impl ValueTest {
             Self::Mod { divisor, remainder } => {
                 whole_part(value).is_some_and(|dividend| dividend.wrapping_rem(*divisor) == *remainder)
             }
+            Self::Geo(test) => test.matches(value)?,
             Self::Bits(bits) => bits.matches(value),
             Self::Size(size) => value.as_array().is_some_and(|array| array.values().count() == *size),
             Self::ElementFields(filter) => any_element(&|element| match element.view() {

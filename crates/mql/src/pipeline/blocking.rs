@@ -79,7 +79,7 @@ pub(super) async fn facet(
             }
             senders.retain(|sender| !sender.is_closed());
         }
-        Result::Ok(())
+        Result::<()>::Ok(())
     };
     let ((), results) = try_join(feed, try_join_all(branches)).await?;
     let mut output = Object::default();

@@ -1,22 +1,22 @@
 //! `$group`.
 
+use std::sync::Arc;
+
 use super::stage::parse_sort;
+use crate::script::Script;
 
 use crate::expression::accumulator::{Accumulator, End, Selection};
 use crate::expression::build::Object;
-use crate::expression::{BY_ARRIVAL, BY_VALUE, Datum, NamedArguments, Result, fail};
+use crate::expression::{BY_ARRIVAL, BY_VALUE, Datum, NamedArguments, OPTIONAL, Percentiles, Result, fail};
 use crate::raw::{Doc, DocBuf, OwnedValue, Value};
 
 use crate::{Code, Collation, Error, Expression, Scope, Sort};
 
 #[rustfmt::skip]
 pub const ACCUMULATORS: &[&str] = &[
-    "$addToSet", "$avg", "$bottom", "$bottomN", "$count", "$first", "$firstN", "$last", "$lastN", "$max", "$maxN",
-    "$mergeObjects", "$min", "$minN", "$push", "$stdDevPop", "$stdDevSamp", "$sum", "$top", "$topN",
+    "$accumulator", "$addToSet", "$avg", "$bottom", "$bottomN", "$count", "$first", "$firstN", "$last", "$lastN", "$max", "$maxN",
+    "$median", "$mergeObjects", "$min", "$minN", "$percentile", "$push", "$stdDevPop", "$stdDevSamp", "$sum", "$top", "$topN",
 ];
-
-/// Those that MongoDB has and dynaport refuses with `NotImplemented`.
-pub const REFUSED_ACCUMULATORS: &[&str] = &["$accumulator", "$median", "$percentile"];
 
 #[derive(Debug)]
 pub struct Group {
@@ -35,7 +35,7 @@ enum GroupKey {
 }
 
 #[derive(Debug)]
-struct GroupField {
+pub struct GroupField {
     input: Expression,
     start: InitialState,
     /// The `sortBy` of `$top` and `$bottom`.
@@ -47,6 +47,8 @@ enum InitialState {
     Plain(Accumulator),
     /// `n` may depend on the group's key.
     Selecting(End, Expression),
+    /// So may the arguments of `init`.
+    Scripted(Arc<Script>, Expression),
 }
 
 impl Group {
@@ -97,13 +99,7 @@ impl Group {
 
     /// Whether its result can depend on the order of its input.
     pub fn depends_on_order(&self) -> bool {
-        self.fields.iter().any(|(_, field)| {
-            field.order.is_some()
-                || match &field.start {
-                    InitialState::Plain(accumulator) => accumulator.depends_on_order(),
-                    InitialState::Selecting(end, _) => matches!(end, End::First | End::Last),
-                }
-        })
+        self.fields.iter().any(|(_, field)| field.depends_on_order())
     }
 
     pub(super) fn collation(&self) -> &Collation {
@@ -163,7 +159,16 @@ impl GroupKey {
 }
 
 impl GroupField {
-    fn parse(name: &str, spec: Value<'_>, scope: &Scope) -> Result<Self> {
+    pub(super) fn depends_on_order(&self) -> bool {
+        self.order.is_some()
+            || match &self.start {
+                InitialState::Plain(accumulator) => accumulator.depends_on_order(),
+                InitialState::Scripted(..) => true,
+                InitialState::Selecting(end, _) => matches!(end, End::First | End::Last),
+            }
+    }
+
+    pub(super) fn parse(name: &str, spec: Value<'_>, scope: &Scope) -> Result<Self> {
         let spec = spec.as_document().unwrap_or(Doc::EMPTY);
         let Some((operator @ [b'$', ..], argument)) = spec.fields().next() else {
             fail!(40234, "The field '{name}' must be an accumulator object");
@@ -204,8 +209,27 @@ impl GroupField {
             "$topN" => selecting(End::Least, &MANY),
             "$bottom" => selecting(End::Greatest, &ONE),
             "$bottomN" => selecting(End::Greatest, &MANY),
-            _ if REFUSED_ACCUMULATORS.contains(&operator) => {
-                Err(Error::not_implemented(format_args!("the accumulator {operator}")))
+            "$median" | "$percentile" => {
+                let (input, fractions) = Percentiles::arguments(operator, argument)?;
+                let fractions = fractions.map(|list| Expression::parse(list, scope)).transpose()?;
+                let start =
+                    Accumulator::ranking(Percentiles::new(fractions.as_ref().map(Expression::constant))?);
+                Ok(Self {
+                    input: Expression::parse(input, scope)?,
+                    start: InitialState::Plain(start),
+                    order: None,
+                })
+            }
+            "$accumulator" => {
+                #[rustfmt::skip]
+                const SCRIPTS: NamedArguments = NamedArguments::new(4544700, 4544706, &[
+                    ("init", 4544707), ("accumulate", 4544708), ("finalize", OPTIONAL), ("merge", 4544709),
+                    ("accumulateArgs", 4544710), ("initArgs", OPTIONAL), ("lang", OPTIONAL),
+                ]);
+                let (given, none) = (SCRIPTS.read(operator, argument)?, OwnedValue::array([]));
+                let script = Script::new("accumulator", &Vec::from_iter(given[..3].iter().flatten().copied()), 4544702, scope)?;
+                let [input, first] = [4, 5].map(|at| Expression::parse(given[at].unwrap_or(none.as_value()), scope));
+                Ok(Self { input: input?, start: InitialState::Scripted(script.into(), first?), order: None })
             }
             _ => plain(operator, argument),
         }
@@ -239,9 +263,12 @@ impl GroupField {
             && self.input.constant().is_some_and(|step| step.get() == Some(one.as_value()))
     }
 
-    fn start(&self, key: &Datum<'_>, collation: &Collation) -> Result<Accumulator> {
+    pub(super) fn start(&self, key: &Datum<'_>, collation: &Collation) -> Result<Accumulator> {
         Ok(match &self.start {
             InitialState::Plain(accumulator) => accumulator.clone(),
+            InitialState::Scripted(script, first) => {
+                Accumulator::scripted(script.clone(), first.evaluate(key.document().unwrap_or(Doc::EMPTY))?.or_null().into())
+            }
             InitialState::Selecting(end, n) => Accumulator::selecting(Selection::of(
                 *end,
                 &n.evaluate(key.document().unwrap_or(Doc::EMPTY))?,
@@ -250,7 +277,7 @@ impl GroupField {
         })
     }
 
-    fn add(&self, doc: Doc<'_>, accumulator: &mut Accumulator) -> Result<()> {
+    pub(super) fn add(&self, doc: Doc<'_>, accumulator: &mut Accumulator) -> Result<()> {
         let value = self.input.evaluate(doc)?;
         match &self.order {
             Some(order) => order.key(doc).map(|key| accumulator.add_ranked(key, &value)),

@@ -1,7 +1,11 @@
 //! Aggregation pipelines. They stream, and reach other collections only through a [`Database`].
 
 mod blocking;
+mod bucket_auto;
+mod densify;
 mod equality;
+mod fill;
+mod geo_near;
 mod graph;
 mod group;
 mod grouping;
@@ -15,9 +19,10 @@ mod shorthand;
 mod spill;
 mod stage;
 mod unwind;
+mod window;
 
 use futures::stream::BoxStream;
-pub use group::{ACCUMULATORS, Group, REFUSED_ACCUMULATORS};
+pub use group::{ACCUMULATORS, Group};
 pub use lookup::{Foreign, Lookup};
 pub use memory::{Budget, MemoryPool, MemoryReservation};
 pub use output::{Merge, Output, Target, WhenMatched, WhenNotMatched};
@@ -25,6 +30,7 @@ pub use reshape::Reshape;
 pub use run::{Database, Execution, run};
 pub use spill::{ExternalSort, SpillFile, Spillable};
 pub use stage::{REFUSED_STAGES, STAGES, Stage};
+pub use window::WINDOW_FUNCTIONS;
 
 use crate::expression::{Result, fail};
 use crate::raw::DocBuf;

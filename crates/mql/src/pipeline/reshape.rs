@@ -7,7 +7,7 @@ use super::stage::{self, split_stage};
 use crate::expression::build::{Array, Object};
 use crate::expression::{Datum, NamedArguments, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
-use crate::{Code, Expression, Path, Projection, Scope};
+use crate::{Code, Expression, Path, Projection, Scope, metadata};
 
 /// In MongoDB, a field that is set to `$$REMOVE` or to a missing value keeps its place for a later stage that sets
 /// it again. This value holds that place. It never leaves a [`Reshape`], and is random so that no document has it.
@@ -23,6 +23,8 @@ pub struct Reshape {
     computed: HashSet<Box<[u8]>>,
     /// Whether two steps compute one of those. If not, no place needs holding.
     recomputes: bool,
+    /// Whether documents have [`metadata`] to pass on.
+    keeps_metadata: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +47,7 @@ impl Reshape {
     pub fn append(&mut self, next: Self) {
         self.names.extend(next.names);
         self.steps.extend(next.steps);
+        self.keeps_metadata |= next.keeps_metadata;
         for name in next.computed {
             self.recomputes |= !self.computed.insert(name);
         }
@@ -72,11 +75,21 @@ impl Reshape {
             Step::Project(projection) => projection.computed().map(Box::from).collect(),
             Step::Replace(_) => HashSet::new(),
         };
-        Ok(Self { steps: vec![step], names: vec![name.into()], computed, recomputes: false })
+        Ok(Self {
+            steps: vec![step],
+            names: vec![name.into()],
+            computed,
+            recomputes: false,
+            keeps_metadata: scope.metadata.any(),
+        })
     }
 
     pub fn apply(&self, doc: Doc<'_>) -> Result<DocBuf> {
-        if self.recomputes {
+        if self.keeps_metadata {
+            let next =
+                |last: DocBuf, step: &Step| Ok(metadata::carried(doc, step.apply(last.as_doc())?.as_doc()));
+            return self.steps.iter().try_fold(doc.into(), next);
+        } else if self.recomputes {
             return self.apply_keeping_places(doc);
         }
         let Some((first, rest)) = self.steps.split_first() else { return Ok(doc.into()) };
@@ -84,7 +97,11 @@ impl Reshape {
     }
 
     pub(super) fn preserves(&self, name: &[u8]) -> bool {
-        self.steps.iter().all(|step| matches!(step, Step::Project(projection) if projection.preserves(name)))
+        metadata::is_hidden(name)
+            || self
+                .steps
+                .iter()
+                .all(|step| matches!(step, Step::Project(projection) if projection.preserves(name)))
     }
 
     /// The top-level fields of its input that it reads, if it begins by picking some.

@@ -92,6 +92,10 @@ fn attach(stage: Stage, wanted: Option<u64>, input: Documents, execution: &Execu
             later(blocking::sample(size, execution.scope.rng(), input, budget.hold("$sample")))
         }
         Stage::Group(group) => later(super::grouping::run(group, input, budget.hold("$group"))),
+        Stage::Window(window) => window.run(input, budget),
+        Stage::Densify(densify) => later(densify.run(input, budget.hold("$densify"))),
+        Stage::BucketAuto(buckets) => later(buckets.run(input, budget.hold("$bucketAuto"))),
+        Stage::DropMetadata => each(input, |doc| Ok(Some(crate::metadata::without(doc.as_doc())))),
         Stage::Facet(facets) => stream::once(blocking::facet(facets, input, execution)).boxed(),
         Stage::Lookup(lookup) => super::join::run(lookup, wanted, input, execution),
         Stage::GraphLookup(graph) => {

@@ -36,7 +36,7 @@ fn counted(name: impl AsRef<[u8]>) -> DocBuf {
 }
 
 /// Whether it is a field's path or an operator, and not a constant or a document to build.
-fn is_computed(expression: Value<'_>) -> bool {
+pub(super) fn is_computed(expression: Value<'_>) -> bool {
     let name = expression.as_str().map(str::as_bytes).or_else(|| first_name(expression.as_document()?));
     name.is_some_and(|name| name.starts_with(b"$"))
 }

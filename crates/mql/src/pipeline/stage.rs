@@ -3,28 +3,31 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::bucket_auto::BucketAuto;
+use super::densify::Densify;
 use super::graph::GraphLookup;
 use super::group::Group;
 use super::lookup::{Foreign, Lookup};
 use super::unwind::{Redact, Unwind};
-use super::{Output, PipelinePosition, Reshape, check_length, not_first, shorthand};
+use super::window::Window;
+use super::{Output, PipelinePosition, Reshape, check_length, fill, geo_near, not_first, shorthand};
+use crate::command::REPORT_STAGES;
 use crate::expression::{Datum, FieldPath, NamedArguments, OPTIONAL, Result, fail};
+use crate::metadata::{self, Metadata};
 use crate::raw::{Builder, Doc, DocBuf, Value};
 use crate::{Code, Error, Expression, Filter, Number, Scope, Sort};
 
 #[rustfmt::skip]
 pub const STAGES: &[&str] = &[
-    "$addFields", "$bucket", "$collStats", "$count", "$documents", "$facet", "$graphLookup", "$group", "$limit",
-    "$lookup", "$match", "$merge", "$out", "$project", "$redact", "$replaceRoot", "$replaceWith", "$sample",
-    "$set", "$skip", "$sort", "$sortByCount", "$unionWith", "$unset", "$unwind",
+    "$addFields", "$bucket", "$bucketAuto", "$collStats", "$count", "$densify", "$documents", "$facet", "$fill", "$geoNear",
+    "$graphLookup", "$group", "$limit", "$lookup", "$match", "$merge", "$out", "$project", "$redact", "$replaceRoot",
+    "$replaceWith", "$sample", "$set", "$setWindowFields", "$skip", "$sort", "$sortByCount", "$unionWith", "$unset", "$unwind",
 ];
 
 /// The stages that MongoDB has and dynaport refuses with `NotImplemented`.
 #[rustfmt::skip]
 pub const REFUSED_STAGES: &[&str] = &[
-    "$bucketAuto", "$currentOp", "$densify", "$fill", "$geoNear",
-    "$indexStats", "$listClusterCatalog", "$listLocalSessions", "$listSampledQueries", "$listSearchIndexes", "$listSessions",
-    "$planCacheStats", "$querySettings", "$queryStats", "$search", "$searchMeta", "$setWindowFields",
+    "$listClusterCatalog", "$listSampledQueries", "$listSessions", "$querySettings", "$queryStats", "$search", "$searchMeta",
     "$shardedDataDistribution", "$vectorSearch",
 ];
 
@@ -38,6 +41,11 @@ pub enum Stage {
     Redact(Redact),
     Unwind(Unwind),
     Group(Arc<Group>),
+    Window(Arc<Window>),
+    Densify(Arc<Densify>),
+    BucketAuto(Arc<BucketAuto>),
+    /// Takes off the [`metadata`] that the stages before it pass on.
+    DropMetadata,
     Sample(usize),
     Facet(Arc<[(String, Vec<Stage>)]>),
     Lookup(Arc<Lookup>),
@@ -71,6 +79,10 @@ impl Stage {
             Self::Redact(_) => "$redact",
             Self::Unwind(_) => "$unwind",
             Self::Group(group) => group.name,
+            Self::Window(window) => window.name,
+            Self::Densify(_) => "$densify",
+            Self::BucketAuto(_) => "$bucketAuto",
+            Self::DropMetadata => return Vec::new(),
             Self::Sample(_) => "$sample",
             Self::Facet(_) => "$facet",
             Self::Lookup(_) => "$lookup",
@@ -103,7 +115,7 @@ impl Stage {
     /// How many documents it takes at most, if no more than `wanted` of its own are taken. `None` is all.
     pub fn input_wanted(&self, wanted: Option<u64>) -> Option<u64> {
         match self {
-            Self::Reshape(_) | Self::Lookup(_) => wanted,
+            Self::Reshape(_) | Self::Lookup(_) | Self::DropMetadata => wanted,
             Self::Skip(count) => wanted.map(|wanted| wanted.saturating_add(*count)),
             Self::Limit(count) => Some(*count),
             _ => None,
@@ -112,7 +124,7 @@ impl Stage {
 }
 
 pub fn exists(name: &str) -> bool {
-    STAGES.contains(&name) || REFUSED_STAGES.contains(&name)
+    [STAGES, REPORT_STAGES, REFUSED_STAGES].iter().any(|names| names.contains(&name))
 }
 
 /// A stage's name and its argument.
@@ -138,13 +150,28 @@ pub fn list(pipeline: Value<'_>) -> Result<Vec<DocBuf>> {
 
 pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePosition) -> Result<Vec<Stage>> {
     check_length(written.len())?;
-    let mut stages = Vec::new();
+    let (mut stages, mut scope) = (Vec::new(), Cow::Borrowed(scope));
+    // Only a facet takes its documents from the pipeline around it.
+    if scope.metadata.any() && place.within != Some("$facet") {
+        scope.to_mut().metadata = Metadata::default();
+    }
     for (position, stage) in written.iter().enumerate() {
         let (name, argument) = split_stage(stage.as_doc().into())?;
+        let is_first = position == 0 && place.within != Some("$facet");
+        if name == "$geoNear" {
+            scope.to_mut().metadata.has_distance = true;
+        } else if scope.metadata.any() && matches!(&*name, "$out" | "$merge") {
+            stages.push(Stage::DropMetadata);
+            scope.to_mut().metadata = Metadata::default();
+        }
+        let current = scope.clone();
+        let (changeable, scope) = (&mut scope, &*current);
         match (&*name, place.within) {
-            ("$out" | "$merge" | "$facet" | "$collStats" | "$documents", Some("$facet")) => {
+            ("$out" | "$merge" | "$facet" | "$collStats" | "$documents" | "$geoNear", Some("$facet")) => {
                 fail!(40600, "{name} is not allowed to be used within a $facet stage")
             }
+            (_, Some("$facet")) if REPORT_STAGES.contains(&&*name) => fail!(40600, "{name} is not allowed within $facet"),
+            _ if REPORT_STAGES.contains(&&*name) => return Err(not_first(&name)),
             ("$out" | "$merge", Some(outer)) => {
                 fail!(if outer == "$lookup" { 51047 } else { 31441 }, "{name} is not allowed within {outer}")
             }
@@ -157,6 +184,21 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePositi
                 fail!(Code::IllegalOperation, "{name} can only be the last stage of a $changeStream pipeline")
             }
             ("$collStats" | "$documents", _) if position > 0 => return Err(not_first(&name)),
+            ("$geoNear", _) if !is_first => {
+                fail!(40603, "$geoNear is only valid as the first stage in a pipeline")
+            }
+            ("$geoNear", _) => stages.extend(geo_near::parse(argument, scope)?),
+            ("$match", _) if let Some(filter) = argument.as_document() => match parse_match(filter, scope)? {
+                filter if !filter.searches().metadata().has_score => stages.push(Stage::Match(filter)),
+                _ if !is_first => return Err(crate::text::not_first()),
+                filter if written.iter().any(|stage| metadata::is_mentioned(stage.as_doc())) => {
+                    changeable.to_mut().metadata.has_score = true;
+                    stages.push(Stage::Match(filter.carrying_metadata()));
+                }
+                filter => stages.push(Stage::Match(filter)),
+            },
+            ("$setWindowFields", _) => stages.extend(Window::parse("$setWindowFields", argument, scope)?),
+            ("$fill", _) => stages.extend(fill::parse(argument, scope)?),
             ("$count", _) => stages.extend(shorthand::count(argument, scope)?),
             ("$sortByCount", _) => stages.extend(shorthand::sort_by_count(argument, scope)?),
             ("$bucket", _) => stages.extend(shorthand::bucket(argument, scope)?),
@@ -166,7 +208,16 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePositi
             },
         }
     }
+    stages.extend(scope.metadata.any().then_some(Stage::DropMetadata));
     Ok(stages)
+}
+
+pub(super) fn parse_match(filter: Doc<'_>, scope: &Scope) -> Result<Filter> {
+    let filter = Filter::parse(filter, scope)?;
+    if filter.condition().leaves().contains(&&crate::Condition::Other("$where".into())) {
+        fail!(Code::BadValue, "$where is not allowed in this context");
+    }
+    filter.searches().refuse_near().map(|()| filter)
 }
 
 pub(super) fn parse_leniently(written: &DocBuf, scope: &Scope) -> Vec<Stage> {
@@ -193,7 +244,7 @@ pub(super) fn parse(
     place: PipelinePosition,
 ) -> Result<Stage> {
     Ok(match (name, argument.as_document()) {
-        ("$match", Some(filter)) => Stage::Match(Filter::parse(filter, scope)?),
+        ("$match", Some(filter)) => Stage::Match(parse_match(filter, scope)?),
         ("$match", None) => fail!(15959, "the match filter must be an expression in an object"),
         ("$sort", Some(spec)) => Stage::Sort(parse_sort(spec, scope)?),
         ("$sort", None) => fail!(15973, "the $sort key specification must be an object"),
@@ -210,6 +261,8 @@ pub(super) fn parse(
         ("$unwind", _) => Stage::Unwind(Unwind::parse(argument)?),
         ("$group", Some(spec)) => Stage::Group(Group::parse(spec, scope)?.into()),
         ("$group", None) => fail!(15947, "a group's fields must be specified in an object"),
+        ("$densify", _) => Stage::Densify(Densify::parse(argument, scope)?.into()),
+        ("$bucketAuto", _) => Stage::BucketAuto(BucketAuto::parse(argument, scope)?.into()),
         ("$sample", _) => parse_sample(argument)?,
         ("$facet", spec) => parse_facet(spec.unwrap_or(Doc::EMPTY), scope, place)?,
         ("$lookup", _) => Stage::Lookup(Lookup::parse(argument, scope, place)?.into()),
@@ -232,7 +285,7 @@ pub fn parse_sort(spec: Doc<'_>, scope: &Scope) -> Result<Sort> {
     } else if spec.get("$natural").is_some() {
         fail!(16410, "a pipeline cannot sort by $natural");
     }
-    Sort::parse(spec, &scope.collation)
+    Sort::parse(spec, scope)
 }
 
 fn parse_sample(argument: Value<'_>) -> Result<Stage> {

@@ -119,7 +119,10 @@ impl Parser<'_> {
                     let is_unknown = error.code == Code::InvalidPipelineOperator && is_outermost;
                     if is_unknown { Error { code: Code(31325), ..error } } else { error }
                 })?;
-                self.settle(Mode::Include, 31252, "compute", &path)?;
+                // Metadata can be added to either kind of projection.
+                if name != b"meta" || self.dialect == Dialect::Stage && self.mode.is_none() {
+                    self.settle(Mode::Include, 31252, "compute", &path)?;
+                }
                 self.insert(&path, Rule::Compute(expression))
             }
             _ if self.projection.tree.ends_at(&path.0) => fail!(31250, "Path collision at {path}"),

@@ -86,6 +86,13 @@ fn by_targets<'a>(
     let Some((before, after)) = members(values).filter(is_entered) else {
         return changes.push((path.to_vec(), Change::Set(values.1)));
     };
+    let is_positional =
+        |target: &&Target<'_>| target.names.get(path.len()).is_some_and(|step| step.starts_with(b"$["));
+    if targets.iter().any(is_positional)
+        && before.values().zip(after.values()).filter(|(old, new)| old != new).count() > 1
+    {
+        return changes.push((path.to_vec(), Change::Set(values.1)));
+    }
     let mut old = HashMap::<_, _>::from_iter(before.fields());
     for (name, value) in after.fields() {
         let leads_here = |target: &&Target<'_>| {

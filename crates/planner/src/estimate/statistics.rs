@@ -200,6 +200,18 @@ impl<'a> Statistics<'a> {
 
     pub fn coverage(&self, index: &Index, group: &FieldGroup) -> Coverage {
         let spec = &index.spec;
+        if spec.as_computed().is_some() {
+            let sample =
+                self.profile.sample.iter().filter_map(|sampled| Doc::parse(sampled.bson.as_ref()?).ok());
+            let counts = sample
+                .map(|doc| index.entry_keys(doc, Default::default()).map_or(0.0, |keys| keys.len() as f64));
+            return *self.coverages.borrow_mut().entry(format!("{spec:?}")).or_insert_with(|| {
+                let counts = Vec::from_iter(counts);
+                let mean =
+                    if counts.is_empty() { 1.0 } else { counts.iter().sum::<f64>() / counts.len() as f64 };
+                Coverage { with_values: mean, with_null: mean }
+            });
+        }
         let fan_out = spec
             .fields
             .iter()

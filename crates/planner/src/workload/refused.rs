@@ -2,22 +2,9 @@
 
 /// What to do instead of an operator or a stage that DynamoDB has no equivalent of. This is advice only: what is
 /// refused is decided by the gateway's parsers, in `dynaport_mql`.
-const REMEDIES: [(&[&str], &str); 3] = [
-    (&["$text", "$search", "$searchMeta", "$vectorSearch"], "send it to a search engine"),
-    (
-        &[
-            "$near",
-            "$nearSphere",
-            "$geoNear",
-            "$geoWithin",
-            "$within",
-            "$geoIntersects",
-            "geoNear",
-            "geoSearch",
-        ],
-        "store a geohash and query ranges of it",
-    ),
-    (&["$where"], "write the test with query operators or `$expr`"),
+const REMEDIES: [(&[&str], &str); 2] = [
+    (&["$search", "$searchMeta", "$vectorSearch"], "send it to a search engine"),
+    (&["geoNear", "geoSearch"], "use the stage $geoNear"),
 ];
 
 #[derive(Clone, Debug)]
@@ -38,7 +25,7 @@ pub(super) fn obstacle(refusal: &str) -> String {
         let (_, remedy) = REMEDIES.iter().find(|(names, _)| names.contains(&word))?;
         Some(format!("DynamoDB has nothing like `{word}`; {remedy}"))
     });
-    known.unwrap_or_else(|| match words().find(|word| matches!(*word, "mapReduce" | "group")) {
+    known.unwrap_or_else(|| match words().find(|word| *word == "group") {
         Some(_) => format!("{refusal}; rewrite it as an aggregation"),
         None => format!("{refusal}; rewrite the query without it"),
     })

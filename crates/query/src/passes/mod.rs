@@ -35,6 +35,7 @@ pub const PASSES: &[Pass] = passes![
     count::count_groups,
     count::read_only_what_is_needed,
     // From here on, they do nothing unless the collection exists.
+    collection::bind_searches,
     collection::apply_hint,
     collection::read_whole_documents,
     collection::choose_access,

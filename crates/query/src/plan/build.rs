@@ -98,7 +98,8 @@ impl QueryPlan {
         }
         // As in MongoDB, a find on a view is a pipeline, and so its projection is that of `$project`.
         let filter = Filter::parse(query.filter.as_doc(), scope)?;
-        let sort = Sort::parse(without_natural(query.sort.as_doc()), &scope.collation)?;
+        let sort = Sort::parse(without_natural(query.sort.as_doc()), scope)?;
+        filter.searches().refuse_near()?;
         let projection = Some(query.projection.as_doc()).filter(|projection| !projection.is_empty());
         let stages = [
             (!filter.is_empty()).then_some(Stage::Match(filter)),

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use dynaport_layout::Table;
 use dynaport_mql::order::compare;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Collation, Error, ID_INDEX, IndexField, IndexSpec, Number, Path, Sort, Statement};
+use dynaport_mql::{
+    Code, Collation, ComputedIndex, Condition, Error, ID_INDEX, IndexField, IndexSpec, Number, Path, Sort,
+    Statement,
+};
 
 use super::bounds::{order_of_index, order_within};
 use super::{OrderSource, ReadPlan, RowOrder};
@@ -111,6 +114,24 @@ pub(crate) fn apply_hint(read: &mut ReadPlan, collection: CollectionInfo<'_>) ->
         return Ok(());
     }
     let (name, index, key_pattern) = hinted_index(collection.table, &hint)?;
+    if let Some(computed) = index.as_computed() {
+        let branches = read.operation.filter.branches(1000);
+        let is_usable = match computed {
+            ComputedIndex::Text(_) => false,
+            ComputedIndex::Geo(_) => true,
+            ComputedIndex::Wildcard(_) => {
+                branches.iter().all(|branch| branch.iter().any(|test| matches!(test, Condition::Field(..))))
+            }
+        };
+        if has_key_bounds {
+            return Err(Error::new(Code(51174), "min and max need an ordinary index"));
+        } else if !is_usable {
+            return Err(Error::new(Code::NoQueryExecutionPlans, "the hinted index cannot serve this query"));
+        }
+        // Its order is that of MongoDB's own keys, on which nothing can rely.
+        read.subset = matches!(computed, ComputedIndex::Geo(_)).then(|| Arc::new(index.clone()));
+        return Ok(());
+    }
     read.steering.index = Some(name.into());
     if has_key_bounds {
         let [min, max] = read.min_and_max.clone();

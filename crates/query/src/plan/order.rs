@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dynaport_layout::Stamp;
 use dynaport_mql::raw::{Doc, Kind, OwnedValue, Value};
-use dynaport_mql::{Collation, Error, IndexField, Sort, SortKey};
+use dynaport_mql::{Collation, Error, Filter, IndexField, Sort, SortKey, metadata};
 
 use super::bounds::IndexBounds;
 
@@ -15,6 +15,8 @@ pub struct RowOrder {
     pub source: OrderSource,
     /// Set if ties go by insertion, to whether the newest is first. Otherwise they stay in the order of reading.
     ties: Option<bool>,
+    /// Set if it sorts by metadata, to the filter that gives those.
+    annotator: Option<Filter>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,7 +31,13 @@ pub enum OrderSource {
 
 impl RowOrder {
     pub fn new(sort: Sort, source: OrderSource) -> Self {
-        Self { sort: Arc::new(sort), source, ties: None }
+        Self { sort: Arc::new(sort), source, ties: None, annotator: None }
+    }
+
+    pub(crate) fn take_metadata_from(&mut self, filter: &Filter) {
+        let has_metadata =
+            self.fields().iter().any(|field| metadata::is_hidden(field.path.names()[0].as_bytes()));
+        self.annotator = has_metadata.then(|| filter.clone());
     }
 
     pub fn breaking_ties(self) -> Self {
@@ -64,6 +72,9 @@ impl RowOrder {
         let then =
             |key: SortKey, value: Value<'_>, descending| key.then(value, descending, &Collation::SIMPLE);
         let key = match self.source {
+            OrderSource::Sort if let Some(filter) = &self.annotator => {
+                self.sort.key(filter.searches().annotate(doc)?.as_doc())?
+            }
             OrderSource::Sort => self.sort.key(doc)?,
             OrderSource::Index(ref bounds) => bounds.first_key(&self.sort, doc)?,
             OrderSource::Insertion { .. } if stamp.is_unknown() && id().kind() != Kind::ObjectId => {

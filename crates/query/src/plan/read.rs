@@ -1,13 +1,14 @@
 //! The leaf that reads a collection, with all that has been pushed into it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use dynaport_layout::key::Part;
 use dynaport_layout::{Index, Table};
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{
-    Change, Collation, Error, Filter, IndexField, IndexSpec, IndexType, Namespace, Operation, Path,
-    Projection, Query, Scope, Sort,
+    Change, Collation, ComputedIndex, Error, Filter, IndexField, IndexSpec, IndexType, Namespace, Operation,
+    Path, Projection, Query, Scope, Search, Sort, Verb, metadata,
 };
 
 use super::hint::without_natural;
@@ -52,6 +53,7 @@ pub struct ReadKey {
     order: Vec<(Path, bool)>,
     /// An index's order and a sort by its fields can differ, in arrays and in collation.
     is_order_implied: bool,
+    carries_metadata: bool,
     skip: u64,
     limit: Option<u64>,
     projection: Option<DocBuf>,
@@ -94,7 +96,18 @@ impl ReadPlan {
     ) -> Result<Self, Error> {
         let parse = if operation.upserts { Filter::parse_for_upsert } else { Filter::parse };
         let mut read = Self::everything(operation, context, scope);
-        read.set_filter(parse(query.filter.as_doc(), scope)?);
+        let filter = parse(query.filter.as_doc(), scope)?;
+        if read.operation.verb == Verb::Count {
+            filter.searches().refuse_near()?;
+        }
+        let mut scope = Cow::Borrowed(scope);
+        let [projects, sorts] =
+            [&query.projection, &query.sort].map(|part| metadata::is_mentioned(part.as_doc()));
+        if projects || sorts {
+            scope.to_mut().metadata = filter.searches().metadata();
+        }
+        let scope = &*scope;
+        read.set_filter(if projects { filter.carrying_metadata() } else { filter });
         if !query.projection.as_doc().is_empty() {
             let projection =
                 Projection::parse(query.projection.as_doc(), scope)?.paired_with(read.filter.matcher())?;
@@ -103,7 +116,7 @@ impl ReadPlan {
             read.operation.omits = Operation::fields_omitted_by(query.projection.as_doc());
         }
         if !query.sort.as_doc().is_empty() {
-            read.set_sort(Sort::parse(without_natural(query.sort.as_doc()), &scope.collation)?);
+            read.set_sort(Sort::parse(without_natural(query.sort.as_doc()), scope)?);
         }
         read.set_page(query.skip, query.limit);
         read.min_and_max = [query.min.clone(), query.max.clone()];
@@ -121,6 +134,7 @@ impl ReadPlan {
         let mut read = Self::everything(shape.clone(), context, scope);
         read.order = RowOrder::new(Sort::by(shape.sort.clone(), &scope.collation), OrderSource::Sort);
         (read.limit, read.hint) = (shape.limit, hint.cloned());
+        read.steering.searches = Search::nominal(&shape.filter);
         read
     }
 
@@ -159,7 +173,7 @@ impl ReadPlan {
 
     /// Chooses how the table is read.
     pub(crate) fn route(&mut self, table: Option<&Table>) {
-        let mut operation = std::borrow::Cow::Borrowed(&self.operation);
+        let mut operation = Cow::Borrowed(&self.operation);
         // The router fetches the current item only for a write.
         if self.needs_current_items && operation.change.is_none() {
             operation.to_mut().change = Some(Change::Whole);
@@ -184,11 +198,10 @@ impl ReadPlan {
                 (IndexSpec::on_id(Default::default()).fields, table.collation())
             }
             Some([only])
-                if let Some(index) = only
-                    .via
-                    .index()
-                    .and_then(|name| table.index(name))
-                    .filter(|index| !index.is_insertion_order()) =>
+                if let Some(index) =
+                    only.via.index().and_then(|name| table.index(name)).filter(|index| {
+                        !index.is_insertion_order() && index.spec.as_computed().is_none()
+                    }) =>
             {
                 (index.spec.fields.clone(), &index.spec.collation)
             }
@@ -252,10 +265,33 @@ impl ReadPlan {
         read
     }
 
+    /// For a `$near` that a geospatial index serves and that may stop early: the same read within each of some growing
+    /// distances.
+    pub fn rings(&self, table: &Table) -> Option<Vec<(f64, Self)>> {
+        let (near, [access]) = (self.filter.searches().near()?, &self.access.as_ref()?.route.accesses[..])
+        else {
+            return None;
+        };
+        let ComputedIndex::Geo(index) = table.index(access.via.index()?)?.spec.as_computed()? else {
+            return None;
+        };
+        let is_by_distance = matches!(self.order.fields(), [IndexField { path, descending: false }] if path.names() == [metadata::DISTANCE]);
+        let within = |distance: f64| {
+            let mut read = self.clone();
+            read.steering.searches = vec![Search::Area(near.path()?.clone(), near.area(distance))];
+            read.steering.is_ring = true;
+            // The nearer ones come up again, and would use up a limit.
+            Some((distance, read.rerouted(Some(table), |operation| operation.limit = None)))
+        };
+        (is_by_distance && !self.steering.is_ring)
+            .then(|| near.steps(index).into_iter().map(within).collect())?
+    }
+
     pub fn matches(&self, doc: Doc<'_>) -> Result<bool, Error> {
-        let is_indexed = |index: &Arc<IndexSpec>| index.keys(doc).is_ok_and(|keys| !keys.is_empty());
         let is_within_bounds = self.steering.key_bounds.as_ref().is_none_or(|bounds| bounds.has_key_of(doc));
-        Ok(self.subset.as_ref().is_none_or(is_indexed) && is_within_bounds && self.filter.matches(doc)?)
+        Ok(self.subset.as_ref().is_none_or(|index| index.holds(doc))
+            && is_within_bounds
+            && self.filter.matches(doc)?)
     }
 
     pub fn is_projected(&self) -> bool {
@@ -263,7 +299,12 @@ impl ReadPlan {
     }
 
     pub fn project(&self, doc: DocBuf) -> Result<DocBuf, Error> {
+        let is_annotated = self.filter.carries_metadata();
+        let doc = if is_annotated { self.filter.searches().annotate(doc.as_doc())? } else { doc };
         match self.projection.as_deref() {
+            Some((projection, _)) if is_annotated => projection
+                .apply(doc.as_doc(), self.filter.matcher())
+                .map(|doc| metadata::without(doc.as_doc())),
             Some((projection, _)) => projection.apply(doc.as_doc(), self.filter.matcher()),
             None => Ok(doc),
         }
@@ -280,6 +321,7 @@ impl ReadPlan {
             filter: self.filter.written().to_vec(),
             order: self.order.fields().iter().map(|field| (field.path.clone(), field.descending)).collect(),
             is_order_implied: self.order.is_implied(),
+            carries_metadata: self.filter.carries_metadata(),
             skip: self.skip,
             limit: self.limit,
             projection: self.projection.as_deref().map(|(_, written)| written.clone()),

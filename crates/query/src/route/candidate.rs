@@ -48,7 +48,8 @@ pub(super) fn best(
         Storage::Gsi => index.is_eventual || operation.accepts_lag,
         Storage::Key | Storage::None => false,
     });
-    let paths = || [None].into_iter().chain(indexes.clone().map(Some));
+    let (computed, indexes): (Vec<_>, Vec<_>) = indexes.partition(|index| index.spec.as_computed().is_some());
+    let paths = || [None].into_iter().chain(indexes.iter().copied().map(Some));
     let is_hinted = |index: &Option<&Index>| {
         steering.index.as_deref() == Some(index.map_or(ID_INDEX, |index| &index.name))
     };
@@ -72,6 +73,11 @@ pub(super) fn best(
     });
     let free = paths().filter(|index| !index.is_some_and(Index::is_insertion_order));
     let free = free.filter_map(|index| Candidate::new(table, index, operation).try_on(branch));
+    let free = free.chain(
+        computed
+            .into_iter()
+            .flat_map(|index| super::computed::accesses(table, index, operation, steering, branch)),
+    );
     // Of equals the first wins, and the table comes first.
     hinted
         .min_by_key(rank)
@@ -119,7 +125,7 @@ pub(super) struct Candidate<'a> {
     pub table: &'a Table,
     pub index: Option<&'a Index>,
     pub operation: &'a Operation,
-    is_hinted: bool,
+    pub is_hinted: bool,
     pub key_bounds: Option<&'a KeyBounds>,
     /// An LSI's partition key is the table's, and has the table's collation.
     pub partition: (&'a [Part], &'a Collation),
@@ -127,7 +133,7 @@ pub(super) struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    fn new(table: &'a Table, index: Option<&'a Index>, operation: &'a Operation) -> Self {
+    pub fn new(table: &'a Table, index: Option<&'a Index>, operation: &'a Operation) -> Self {
         let of_table = (table.key(), table.collation());
         let own: (&Key, _) = index.map_or(of_table, |index| (&index.key, &index.spec.collation));
         let partition = if index.is_some_and(|index| index.storage == Storage::Lsi) { of_table } else { own };
@@ -147,7 +153,7 @@ impl<'a> Candidate<'a> {
         self.index.filter(|index| index.storage == Storage::Entries).map(|index| &*index.name)
     }
 
-    fn try_on(&self, branch: &[&Condition]) -> Option<RatedAccess> {
+    pub fn try_on(&self, branch: &[&Condition]) -> Option<RatedAccess> {
         let shared_collation = Some(self.sort.1).filter(|collation| self.agrees_with(collation));
         // What a hinted index leaves out is no match.
         if !self.is_hinted

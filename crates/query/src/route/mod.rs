@@ -7,6 +7,7 @@
 
 mod bound;
 mod candidate;
+mod computed;
 mod counter;
 mod display;
 mod exact;
@@ -17,7 +18,7 @@ mod ranges;
 
 use std::sync::Arc;
 
-use dynaport_mql::{Condition, ID_INDEX, Operation, Path};
+use dynaport_mql::{Condition, ID_INDEX, Operation, Path, Search};
 
 use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, ItemKey, KeyRange, SortRange, Table, names};
@@ -45,6 +46,10 @@ pub struct Steering {
     pub key_bounds: Option<Arc<KeyBounds>>,
     /// For `$natural`, whether it descends.
     pub natural: Option<bool>,
+    /// What every match has, and a text or a geospatial index can look for.
+    pub searches: Vec<Search>,
+    /// Whether it is one of the [rings](crate::ReadPlan::rings) of a `$near`.
+    pub is_ring: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -17,6 +17,7 @@ use super::Validator;
 use super::permit::Permits;
 use crate::Result;
 use crate::ddl::{declared_indexes, read_definition};
+use super::index_uses::IndexUses;
 use crate::maintain::expiry::Deleter;
 
 #[derive(Clone)]
@@ -45,6 +46,7 @@ pub(crate) struct CollectionMeta {
     /// The TTL indexes whose expired documents are hidden until they are deleted.
     pub slow_expiry: Vec<IndexSpec>,
     pub(super) permits: Permits,
+    pub index_uses: IndexUses,
     pub cap: Option<Cap>,
     /// Whether its writes add their events to the change log.
     pub is_watched: bool,
@@ -112,6 +114,7 @@ impl CollectionMeta {
             definition: definition.clone(),
             is_noted_as_written: OnceCell::new(),
             permits: Permits::default(),
+            index_uses: IndexUses::new(plan, host),
             host: host.clone(),
             log: log.clone(),
             cap: Cap::in_options(options.as_doc()),

@@ -1,6 +1,7 @@
 //! The catalog as this store knows it: kept in memory, and trusted for as long as a lease lasts.
 
 mod amend;
+mod index_uses;
 mod lease;
 mod meta;
 mod observe;

@@ -75,6 +75,9 @@ impl Store {
             Some(_) => catalog_cache.create_view(namespace, &options).await?,
             None => catalog_cache.create(namespace, &options).await?,
         };
+        if let Some(index) = super::kinds::first_index(&options).filter(|_| existing.is_none()) {
+            Box::pin(self.collection(namespace.clone()).create_indexes(vec![index])).await?;
+        }
         existing.map_or(Ok(()), |existing| require_same_options(namespace, &existing, &options))
     }
 }

@@ -127,7 +127,7 @@ impl Collection {
     /// As `listIndexes` gives them, `_id_` first.
     pub async fn indexes(&self) -> Result<Vec<DocBuf>> {
         match self.store.0.catalog_cache.entry(&self.namespace).await? {
-            Some(NamespaceEntry::Collection(meta)) => Ok(meta.declared_indexes()),
+            Some(NamespaceEntry::Collection(meta)) => Ok(super::kinds::listed_indexes(&meta.options, meta.declared_indexes())),
             Some(NamespaceEntry::View(_)) => Err(is_a_view(&self.namespace)),
             None => Err(not_found(&self.namespace)),
         }

@@ -1,6 +1,13 @@
 //! What there is, and how large.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use dynaport_catalog::Definition;
+use dynaport_mql::raw::{OwnedValue, Value};
+use super::kinds;
+use crate::catalog_cache::CollectionMeta;
+use crate::{Damage, RepairObserver, RepairOptions, Repaired, ScrubTally};
 
 use dynaport_layout::Table;
 use dynaport_mql::Cap;
@@ -49,17 +56,63 @@ impl Store {
             let options = options_of(&snapshot, namespace)?.unwrap_or_default();
             let is_view = snapshot.contents.views.contains_key(namespace);
             let on_id = DeclaredIndex::on_id(options.get("collation")).listed();
+            let [is_series, is_clustered] = [kinds::TIMESERIES, kinds::CLUSTERED].map(|kind| options.get(kind).is_some());
+            let uuid = snapshot.existing(namespace).filter(|_| !is_series).map(|found| OwnedValue::binary(4, &uuid_of(found)));
+            let info = Builder::new().with("readOnly", is_view).finish().with_field("uuid", uuid.as_ref().map(OwnedValue::as_value));
             let listed = (Builder::new().with("name", &*namespace.collection))
-                .with("type", if is_view { "view" } else { "collection" })
+                .with("type", if is_view { "view" } else if is_series { "timeseries" } else { "collection" })
                 .with("options", options)
-                .with("info", Builder::new().with("readOnly", is_view).finish());
-            Ok(if is_view { listed } else { listed.with("idIndex", on_id) }.finish())
+                .with("info", info);
+            Ok(if is_view || is_series || is_clustered { listed } else { listed.with("idIndex", on_id) }.finish())
         };
         snapshot.namespaces().filter(|namespace| namespace.database == database).map(describe).collect()
     }
 }
 
+/// It outlasts a rename, which keeps the tables, but not a drop.
+fn uuid_of(definition: &Definition) -> [u8; 16] {
+    let mut uuid = xxhash_rust::xxh3::xxh3_128(format!("{} {}", definition.plan.table, definition.incarnation).as_bytes()).to_be_bytes();
+    (uuid[6], uuid[8]) = (uuid[6] & 0x0f | 0x40, uuid[8] & 0x3f | 0x80);
+    uuid
+}
+
 impl Collection {
+    /// Fails for a view.
+    async fn existing(&self) -> Result<Option<Arc<CollectionMeta>>> {
+        match self.store.0.catalog_cache.entry(&self.namespace).await? {
+            Some(NamespaceEntry::Collection(meta)) => Ok(Some(meta)),
+            Some(NamespaceEntry::View(_)) => Err(is_a_view(&self.namespace)),
+            None => Ok(None),
+        }
+    }
+
+    /// `None` if it does not exist.
+    pub async fn uuid(&self) -> Result<Option<[u8; 16]>> {
+        Ok(self.existing().await?.map(|meta| uuid_of(&meta.definition)))
+    }
+
+    /// `$indexStats`: the reads through each index by this store, since the collection's definition last changed.
+    pub async fn index_statistics(&self, host: &str) -> Result<Vec<DocBuf>> {
+        let Some(meta) = self.existing().await? else { return Ok(Vec::new()) };
+        let describe = |spec: DocBuf| {
+            let [name, key] = ["name", "key"].map(|field| spec.get(field).unwrap_or(Value::NULL));
+            let uses = meta.index_uses.of(name.as_str().unwrap_or_default());
+            let accesses = Builder::new().with("ops", uses.cast_signed()).with("since", OwnedValue::date(meta.index_uses.since));
+            Builder::new().with("name", name).with("key", key).with("host", host).with("accesses", accesses.finish()).with("spec", spec.clone()).finish()
+        };
+        Ok(self.indexes().await?.into_iter().map(describe).collect())
+    }
+
+    /// What `repair` would change, and what it could not mend. It reads every item and entry.
+    pub async fn check(&self) -> Result<(ScrubTally, Vec<Damage>)> {
+        self.existing().await?.ok_or_else(|| super::not_found(&self.namespace))?;
+        let (options, found) = (RepairOptions { dry_run: true, ..RepairOptions::default() }, DamageList::default());
+        match self.store.0.catalog_cache.repair(&self.namespace, &options, &found).await? {
+            Repaired::Scrubbed { tally, .. } => Ok((tally, found.0.into_inner().unwrap_or_default())),
+            Repaired::Skipped(reason) => super::refuse(dynaport_mql::Code::IllegalOperation, format!("{} cannot be checked, because {reason}", self.namespace)),
+        }
+    }
+
     /// Its keys, and the indexes that a write keeps up. `None` unless this is a collection that exists.
     pub async fn table(&self) -> Result<Option<Table>> {
         Ok(match self.entry().await? {
@@ -82,11 +135,7 @@ impl Collection {
     /// All zero if the collection does not exist.
     pub async fn statistics(&self) -> Result<Statistics> {
         let catalog_cache = &self.store.0.catalog_cache;
-        let meta = match catalog_cache.entry(&self.namespace).await? {
-            Some(NamespaceEntry::Collection(meta)) => meta,
-            Some(NamespaceEntry::View(_)) => return Err(is_a_view(&self.namespace)),
-            None => return Ok(Statistics::default()),
-        };
+        let Some(meta) = self.existing().await? else { return Ok(Statistics::default()) };
         let [main, side] = meta.tables.both().map(|table| catalog_cache.dynamo.tables().size(table));
         let (main, side) = tokio::try_join!(main, side).map_err(from_target)?;
         let indexes = meta.declared_indexes().len();
@@ -97,5 +146,15 @@ impl Collection {
             indexes,
             cap: meta.cap,
         })
+    }
+}
+
+/// The first hundred.
+#[derive(Default)]
+struct DamageList(std::sync::Mutex<Vec<Damage>>);
+
+impl RepairObserver for DamageList {
+    fn damage(&self, damage: Damage) {
+        self.0.lock().into_iter().filter(|all| all.len() < 100).for_each(|mut all| all.push(damage.clone()));
     }
 }

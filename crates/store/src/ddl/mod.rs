@@ -4,6 +4,7 @@ mod capped;
 mod create;
 mod drop;
 mod indexes;
+mod kinds;
 mod listing;
 mod modify;
 mod options;

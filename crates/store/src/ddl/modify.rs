@@ -6,6 +6,7 @@ use dynaport_mql::{Code, Error, ID_INDEX, Namespace, options};
 
 use super::create::{define_view, options_of};
 use super::options::{OF_VIEWS, normalize};
+use super::kinds;
 use super::specification::{DeclaredIndex, LIFETIME, read_lifetime};
 use super::{indexes, not_found, refuse, required, write_definition, wrong_type};
 use crate::catalog_cache::{Decision, Snapshot};
@@ -14,7 +15,6 @@ use crate::{Result, Store};
 const OF_CAPPED: [(&str, &str); 2] = [("cappedSize", "size"), ("cappedMax", "max")];
 const OF_COLLECTIONS: [&str; 5] =
     ["validator", "validationLevel", "validationAction", "changeStreamPreAndPostImages", "index"];
-const REFUSED: [&str; 3] = ["timeseries", "expireAfterSeconds", "dryRun"];
 
 impl Store {
     /// Takes the fields of `collMod`, and gives those of its reply.
@@ -35,6 +35,7 @@ impl Store {
             let mut next = now.clone();
             if options != old {
                 next.plan.options = Some(write_definition(&options));
+                next.plan = next.plan.with_implied_expiry();
             }
             let reply = changes
                 .get("index")
@@ -80,8 +81,9 @@ fn changed_options(old: &DocBuf, changes: Doc<'_>, is_view: bool) -> Result<DocB
             (_, true) => normalize("collMod", Builder::new().with(name, value).finish().as_doc())?
                 .get(name)
                 .map(OwnedValue::from),
-            _ if REFUSED.contains(&name) => {
-                return Err(Error::not_implemented(format_args!("`{name}` in collMod")));
+            _ if [kinds::TIMESERIES, LIFETIME].contains(&name) => {
+                options = kinds::modified(&options, name, value)?;
+                continue;
             }
             _ => {
                 return refuse(

@@ -1,16 +1,8 @@
 //! What `create` and `collMod` take.
-//!
-//! ```text
-//! honoured  collation validator validationLevel validationAction viewOn pipeline capped size max changeStreamPreAndPostImages
-//! recorded  storageEngine indexOptionDefaults   (they cannot change an answer)
-//! checked   idIndex autoIndexId   (they may only say what holds anyway)
-//! ignored   flags
-//! refused   timeseries clusteredIndex encryptedFields
-//! ```
 
 use dynaport_mql::pipeline::Pipeline;
-use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
-use dynaport_mql::{Code, Collation, Error, Namespace, Number, Scope, Unenforced, options};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value, View};
+use dynaport_mql::{Code, Collation, Error, Namespace, Number, Scope, Unenforced, locales, options};
 
 use super::specification::DeclaredIndex;
 use super::{refuse, wrong_type};
@@ -34,29 +26,15 @@ pub(super) const OF_VIEWS: [&str; 2] = ["viewOn", "pipeline"];
 
 /// The options as `listCollections` will give them.
 pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
-    for (name, _) in given.fields() {
+    for (name, value) in given.fields() {
         let name = &*String::from_utf8_lossy(name);
         let is_on = options::flag(given, name);
         match name {
-            "clusteredIndex" if is_on => {
-                return Err(Error::not_implemented(format_args!("the collection option `{name}`")));
-            }
             "autoIndexId" if !is_on => {
                 return Err(Error::not_implemented("a collection without an `_id` index"));
             }
-            "size" | "max" if !options::flag(given, "capped") => {
-                return refuse(
-                    Code::InvalidOptions,
-                    format!("the 'capped' field needs to be true when '{name}' is present"),
-                );
-            }
-            "expireAfterSeconds"
-                if !["timeseries", "clusteredIndex"].iter().any(|kind| options::flag(given, kind)) =>
-            {
-                return refuse(
-                    Code::InvalidOptions,
-                    "'expireAfterSeconds' is only supported on time-series or clustered collections",
-                );
+            "capped" if !matches!(value.kind(), Kind::Bool | Kind::Null) && Number::of(value.view()).is_none() => {
+                return Err(wrong_type(name, "a boolean", value));
             }
             "capped" | "timeseries" | "clusteredIndex" | "encryptedFields" | "size" | "max"
             | "expireAfterSeconds" => {}
@@ -73,11 +51,13 @@ pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
 
     let is_view = given.get("viewOn").is_some();
     let mut kept = Builder::new();
+    kept.extend(super::kinds::normalize(given)?.as_doc());
     if options::flag(given, "capped") {
-        if is_view {
-            return refuse(Code::InvalidOptions, "option not supported on a view: capped");
-        }
-        kept = cap(given)?;
+        let cap = cap(given)?;
+        // As in MongoDB, a view takes these and ignores them.
+        kept = if is_view { kept } else { cap };
+    } else if ["size", "max"].iter().any(|name| given.get(name).is_some_and(|value| value != Value::NULL)) {
+        return refuse(Code::InvalidOptions, "the 'capped' field needs to be true when 'size' or 'max' is present");
     }
     for name in KEPT {
         let Some(value) = given.get(name).filter(|value| *value != Value::NULL) else {
@@ -86,9 +66,6 @@ pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
             }
             continue;
         };
-        if is_view && !OF_VIEWS.contains(&name) && name != "collation" {
-            return refuse(Code::InvalidOptions, format!("option not supported on a view: {name}"));
-        }
         let document = || value.as_document().ok_or_else(|| wrong_type(name, "an object", value));
         let text = || value.as_str().ok_or_else(|| wrong_type(name, "a string", value));
         match name {
@@ -107,11 +84,7 @@ pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
                 return refuse(Code::BadValue, message);
             }
             "viewOn" => {}
-            "collation" if document()?.get("locale").is_none() => {
-                let message =
-                    format!("BSON field '{command}.collation.locale' is missing but a required field");
-                return refuse(Code::IDLFailedToParse, message);
-            }
+            "collation" if let Err(error) = locales::check_fields(document()?) => return Err(error),
             "changeStreamPreAndPostImages" if !has_images(document()?)? => continue,
             _ if document()?.is_empty() => continue,
             "collation" => {
@@ -121,7 +94,9 @@ pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
             }
             _ => {}
         }
-        kept.push(name, value);
+        if !is_view || OF_VIEWS.contains(&name) {
+            kept.push(name, value);
+        }
     }
     let kept = kept.finish();
     Validator::in_options(kept.as_doc())?;
@@ -140,9 +115,7 @@ fn cap(given: Doc<'_>) -> Result<Builder> {
         let value = given.get(name).filter(|value| *value != Value::NULL);
         value
             .map(|value| {
-                Number::of(value.view())
-                    .map(Number::truncated)
-                    .ok_or_else(|| wrong_type(name, "a number", value))
+Number::whole(value).ok_or_else(|| wrong_type(name, "a number", value))
             })
             .transpose()
     };
@@ -163,13 +136,13 @@ fn cap(given: Doc<'_>) -> Result<Builder> {
 }
 
 fn has_images(option: Doc<'_>) -> Result<bool> {
-    let Some(enabled) = option.get("enabled") else {
+    if option.fields().any(|(name, _)| name != b"enabled") {
+        return refuse(Code::IDLUnknownField, "changeStreamPreAndPostImages has no field but 'enabled'");
+    }
+    let Some(enabled) = option.get("enabled").filter(|enabled| *enabled != Value::NULL) else {
         return refuse(Code::IDLFailedToParse, "changeStreamPreAndPostImages needs the field 'enabled'");
     };
     match enabled.view() {
-        _ if option.fields().count() > 1 => {
-            refuse(Code::IDLUnknownField, "changeStreamPreAndPostImages has no field but 'enabled'")
-        }
         View::Bool(is_enabled) => Ok(is_enabled),
         _ => Err(wrong_type("enabled", "a boolean", enabled)),
     }

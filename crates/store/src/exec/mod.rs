@@ -16,6 +16,7 @@ mod join;
 mod merge;
 mod merged;
 mod moves;
+mod nearest;
 mod out;
 mod pages;
 mod range;

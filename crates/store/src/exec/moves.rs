@@ -12,9 +12,11 @@ use dynaport_catalog::{KeysMoved, WriteOwner};
 use dynaport_layout::Table;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
+use dynaport_query::Via;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::Selection;
 use super::row::Row;
 use crate::catalog_cache::CollectionMeta;
 use crate::error::from_target;
@@ -69,6 +71,21 @@ impl Store {
         }
         let note = Box::pin(catalog_cache.catalog.get::<KeysMoved>(namespace)).await.map_err(from_target)?;
         Ok(note.is_some_and(|note| note.at.saturating_add(MARGIN.as_secs()) >= seconds(since)))
+    }
+}
+
+impl Selection {
+    /// Whether documents are known to change places in the table or the entries that it reads.
+    pub(crate) async fn reads_moving_keys(&self) -> Result<bool> {
+        let Some((meta, route)) = self.meta.as_ref().zip(self.route()) else { return Ok(false) };
+        let has_moved = |name| {
+            meta.read.index(name).and_then(|index| index.history.as_ref()).is_none_or(|history| history.has_moved)
+        };
+        if route.accesses.iter().any(|access| matches!(&access.via, Via::Entries(name) if has_moved(name))) {
+            return Ok(true);
+        }
+        let store = &self.collection.store;
+        store.may_have_moved(meta, store.host().clock.now()).await
     }
 }
 

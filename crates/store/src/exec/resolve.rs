@@ -66,7 +66,8 @@ impl Collection {
             Some(of_pipeline) => Scope::clone(of_pipeline),
             None => Scope { collation, command_time: self.command_time, ..plain_scope(self.store.host()) },
         };
-        Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, ..scope }
+        let forbids_javascript = self.store.settings().forbids_javascript;
+        Scope { keeps_empty_timestamps: self.keeps_empty_timestamps, forbids_javascript, ..scope }
     }
 
     pub(super) fn plan_context<'a>(&'a self, meta: Option<&'a CollectionMeta>) -> PlanContext<'a> {

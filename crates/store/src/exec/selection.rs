@@ -153,6 +153,7 @@ impl Selection {
         let Some((meta, access)) = self.meta.as_ref().zip(self.plan.access.as_ref()) else {
             return Ok(stream::empty().boxed());
         };
+        meta.index_uses.note(&access.route);
         // A lone item shows by its mark whether a large transaction concerns it.
         let is_one_lookup = matches!(&access.route.accesses[..],
             [Access { method: Method::Get(keys), via, fetches, .. }] if keys.len() == 1 && (*fetches || *via == Via::Table));
@@ -165,6 +166,7 @@ impl Selection {
             self.collection.store.admit_scan(&meta.namespace, &self.plan.operation)?;
         }
         let rows = match access.sorting {
+            _ if let Some(rings) = self.plan.rings(&meta.read) => super::nearest::rows(self, rings),
             _ if let Some(sampling) = access.sampling => super::sample::rows(
                 &self.collection.store.0.dynamo,
                 meta,
@@ -185,6 +187,11 @@ impl Selection {
         Ok(self.until_dropped(meta, &access.route, rows))
     }
 
+    /// For a read within a read.
+    pub(super) fn boxed_rows(&self) -> futures::future::BoxFuture<'_, Result<Rows>> {
+        Box::pin(self.stored_rows())
+    }
+
     /// Must precede every read of a range, which would otherwise see a part of a copy or of a large transaction.
     pub(super) async fn await_commits(&self, meta: &Arc<CollectionMeta>) -> Result<()> {
         meta.require_whole()?;
@@ -195,6 +202,8 @@ impl Selection {
 
     /// Whether a stored row is a match. Every row that is read passes through here.
     pub(super) fn admits_row(&self, row: &Row) -> Result<bool> {
+        let is_keyed = || self.route().is_some_and(|route| !route.scans());
+        self.collection.trace.iter().for_each(|trace| trace.note_examined(is_keyed()));
         let is_match = self.admits(row.doc.as_doc())?;
         self.on_rejected.iter().filter(|_| !is_match).try_for_each(|observe| observe(row))?;
         Ok(is_match)

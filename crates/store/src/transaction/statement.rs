@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use dynaport_catalog::WatchScope;
 use dynaport_layout::Revision;
-use dynaport_mql::Namespace;
 use dynaport_mql::raw::{DocBuf, MAX_DOCUMENT_BYTES};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -80,7 +79,7 @@ impl Transaction {
             operation.limit = operation.limit.map(|limit| limit.saturating_add(2 * edits));
         });
         (outside.collection.transaction, outside.collection.batches) = (None, None);
-        if let Some(snapshot) = Box::pin(self.snapshot_for(&selection.collection.namespace)).await? {
+        if let Some(snapshot) = Box::pin(self.snapshot_for(&outside)).await? {
             return self.noting_loss(Box::pin(snapshot.read(outside)).await);
         }
 
@@ -101,14 +100,18 @@ impl Transaction {
         Ok(rows.try_filter_map(note).boxed())
     }
 
-    /// Takes a snapshot if the session's transactions keep losing, or validation has become costly.
-    async fn snapshot_for(&self, namespace: &Namespace) -> Result<Option<&Arc<Snapshot>>> {
+    /// Takes a snapshot if the session's transactions keep losing, or validation has become costly or cannot be trusted.
+    async fn snapshot_for(&self, selection: &Selection) -> Result<Option<&Arc<Snapshot>>> {
+        // A document that keeps moving can escape a read of a range and the second read too.
+        let is_elusive = !self.snapshot.initialized()
+            && KeyLookup::of(selection).is_none()
+            && selection.reads_moving_keys().await?;
         let namespaces = {
             let (mut losses, reads) = (self.losses.lock(), self.reads());
-            losses.namespaces.insert(namespace.clone());
+            losses.namespaces.insert(selection.collection.namespace.clone());
             // A stream that is open would go on to read later versions.
             let is_due = Arc::strong_count(&reads.open_streams) == 1
-                && (losses.count >= LOSSES_BEFORE_SNAPSHOT && reads.ranges.is_empty() || reads.is_costly());
+                && (is_elusive || losses.count >= LOSSES_BEFORE_SNAPSHOT && reads.ranges.is_empty() || reads.is_costly());
             if self.snapshot.initialized() || !is_due || !self.store.0.catalog_cache.has_lease {
                 return Ok(self.snapshot.get());
             }

@@ -81,7 +81,8 @@ impl ReplayedRead {
             _ => command.get("sort"),
         };
         let named = command.get("collation").and_then(|_| Collation::in_options(command).ok());
-        Sort::parse(pattern?.as_document()?, named.as_ref().unwrap_or(inherited)).ok()
+        let scope = dynaport_mql::Scope { collation: named.unwrap_or(inherited.clone()), ..Default::default() };
+        Sort::parse(pattern?.as_document()?, &scope).ok()
     }
 
     /// Whether an order is promised, even if the answer does not show the fields that it goes by.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::binary::{self, Format};
 use super::date::{self, Zone};
 use super::*;
 use crate::arithmetic::{Numeric, parse};
@@ -25,7 +26,21 @@ pub const OPERATORS: &[Operator] = &[
     own("$toLong", parse_one, |call| to(call, Kind::Int64)),
     own("$toObjectId", parse_one, |call| to(call, Kind::ObjectId)),
     own("$toString", parse_one, |call| to(call, Kind::String)),
+    own("$toUUID", parse_one, |call| {
+        let input = call.argument(0)?;
+        null_if_nullish!(input);
+        binary::from(&input, binary::UUID, Some(Format::Uuid))
+    }),
+    list("$tsSecond", 1..=1, |call| timestamp_part(call, 5687301, |bits| bits >> 32)),
+    list("$tsIncrement", 1..=1, |call| timestamp_part(call, 5687302, |bits| bits & 0xffff_ffff)),
 ];
+
+fn timestamp_part(call: &Call<'_>, code: i32, part: fn(u64) -> u64) -> Evaluated {
+    let input = call.argument(0)?;
+    null_if_nullish!(input);
+    let View::Timestamp(bits) = input.view() else { return Err(call.needs(code, "a timestamp", &input)) };
+    Ok(part(bits).cast_signed().into())
+}
 
 fn parse_one(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
     let operands = parser.list(argument)?;
@@ -38,7 +53,12 @@ fn parse_one(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result
 fn to(call: &Call<'_>, kind: Kind) -> Evaluated {
     let input = call.argument(0)?;
     null_if_nullish!(input);
-    converted(&input, kind)
+    match input.view() {
+        View::Binary { subtype, data } if kind == Kind::String => {
+            binary::to_text(subtype, data, Some(Format::Auto))
+        }
+        _ => converted(&input, kind),
+    }
 }
 
 fn convert(call: &Call<'_>) -> Evaluated {
@@ -52,7 +72,11 @@ fn convert(call: &Call<'_>) -> Evaluated {
         Some(None) => {
             Err(Error::new(Code::ConversionFailure, "nothing converts to missing, and there is no onError"))
         }
-        Some(Some(kind)) => converted(&input, kind),
+        Some(Some(kind)) => match (kind, input.view(), Format::named(call.optional(4)?)?) {
+            (Kind::Binary, _, format) => binary::from(&input, binary::subtype(&target)?, format),
+            (Kind::String, View::Binary { subtype, data }, format) => binary::to_text(subtype, data, format),
+            _ => converted(&input, kind),
+        },
     };
     call.or_on_error(2, outcome)
 }
@@ -77,9 +101,6 @@ fn target_kind(call: &Call<'_>, target: &Datum<'_>) -> Result<Option<Kind>> {
 fn converted(input: &Datum<'_>, kind: Kind) -> Evaluated {
     let from = input.value().kind();
     let output = match (kind, input.view()) {
-        (Kind::Binary, View::String(_) | View::Binary { .. }) | (Kind::String, View::Binary { .. }) => {
-            return Err(Error::not_implemented("converting between strings and binary data"));
-        }
         (Kind::Bool, _) => Some(input.is_true().into()),
         (Kind::String | Kind::ObjectId | Kind::Date, _) if kind == from => Some(input.clone().into_owned()),
         (Kind::String, View::Bool(flag)) => Some(flag.to_string().as_str().into()),

@@ -2,6 +2,7 @@
 
 mod argument;
 mod array;
+mod binary;
 mod convert;
 mod date;
 mod iterate;
@@ -16,8 +17,9 @@ mod text;
 
 use std::ops::RangeInclusive;
 
+pub use date::TimeUnit;
 pub use regex::RegexCache;
-pub use summary::{BY_ARRIVAL, BY_VALUE};
+pub use summary::{BY_ARRIVAL, BY_VALUE, Percentiles};
 
 use super::evaluate::{Call, Node};
 use super::parse::Parser;
@@ -44,11 +46,7 @@ const TABLES: &[&[Operator]] = &[
 ];
 
 /// MongoDB has these, and dynaport does not.
-#[rustfmt::skip]
-pub const REFUSED: &[&str] = &[
-    "$acosh", "$asinh", "$atanh", "$cosh", "$function", "$median", "$meta", "$percentile",
-    "$sinh", "$tanh", "$toHashedIndexKey", "$toUUID", "$tsIncrement", "$tsSecond",
-];
+pub const REFUSED: &[&str] = &["$toHashedIndexKey"];
 
 #[derive(Debug)]
 pub struct Operator {

@@ -76,7 +76,7 @@ impl Repairer {
 
 impl CatalogCache {
     /// Begins again if the collection is redefined meanwhile.
-    pub(super) async fn repair(
+    pub(crate) async fn repair(
         &self,
         namespace: &Namespace,
         options: &RepairOptions,

@@ -64,7 +64,7 @@ async fn marks(target: &Target) -> usize {
 #[tokio::test]
 async fn it_keeps_entries_counters_and_moving_keys_right() {
     let moving = json!({"partition_key": ["state"], "sort_key": ["_id"], "index_id": true, "counter": [{"fields": []}]});
-    for target in [Target::empty().await, Target::planned(moving).await] {
+    for (target, entries) in [(Target::empty().await, 280), (Target::planned(moving).await, 420)] {
         let (store, things) = filled(&target).await;
         // The first count of a new counter marks each item, and so conflicts with a transaction.
         for attempt in 1.. {
@@ -76,7 +76,7 @@ async fn it_keeps_entries_counters_and_moving_keys_right() {
             }
         }
         assert!(is_applied(&things).await);
-        assert_eq!((target.audit().await, marks(&target).await), (280, 0));
+        assert_eq!((target.audit().await, marks(&target).await), (entries, 0));
     }
 }
 

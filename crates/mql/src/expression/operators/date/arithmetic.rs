@@ -29,20 +29,46 @@ pub const OPERATORS: &[Operator] = &[
 /// Bins are counted from here, a Saturday.
 const REFERENCE: Date = Date::constant(2000, 1, 1);
 const WEEKDAYS: [&str; 7] = ["saturday", "sunday", "monday", "tuesday", "wednesday", "thursday", "friday"];
-const WEEK: Unit = Unit::Days(7);
+const WEEK: TimeUnit = TimeUnit::Days(7);
 /// MongoDB's limit on `binSize`, for a day and longer units.
 const MAX_CALENDAR_BIN_SIZE: i64 = 100_000_000_000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Unit {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeUnit {
     Millis(i64),
     Days(i64),
     Months(i64),
 }
 
-impl Unit {
+impl TimeUnit {
     fn of(call: &Call<'_>, name: &Datum<'_>) -> Result<Self> {
-        Ok(match call.text(5439013, name)? {
+        Self::named(call.text(5439013, name)?)
+    }
+
+    /// In UTC.
+    pub fn add(self, start: i64, amount: i64) -> Result<i64> {
+        self.add_in(&Zone::UTC, start, amount, "$dateAdd")
+    }
+
+    fn add_in(self, zone: &Zone, start: i64, amount: i64, operator: &str) -> Result<i64> {
+        let span = match self {
+            Self::Millis(length) => {
+                match amount.checked_mul(length).map(|millis| start.checked_add(millis)) {
+                    Some(Some(millis)) => return Ok(millis),
+                    Some(None) => fail!(5166406, "{operator} overflowed"),
+                    None => fail!(5976500, "invalid {operator} amount: {amount}"),
+                }
+            }
+            Self::Days(length) => Span::new().try_days(amount.saturating_mul(length)),
+            Self::Months(length) => Span::new().try_months(amount.saturating_mul(length)),
+        };
+        let start = zone.at(start)?;
+        let local = start.datetime().checked_add(span.map_err(out_of_range)?).map_err(out_of_range)?;
+        zone.millis_keeping(local, start.offset())
+    }
+
+    pub fn named(name: &[u8]) -> Result<Self> {
+        Ok(match name {
             b"millisecond" => Self::Millis(1),
             b"second" => Self::Millis(1000),
             b"minute" => Self::Millis(60_000),
@@ -76,7 +102,7 @@ fn parse_with_week(
 }
 
 /// The days from the reference to the first start of a week, or `None` if that argument is null.
-fn week_start(call: &Call<'_>, unit: Unit) -> Result<Option<i64>> {
+fn week_start(call: &Call<'_>, unit: TimeUnit) -> Result<Option<i64>> {
     if unit == WEEK {
         first_weekday(call.name, &call.optional(4)?.unwrap_or("sunday".into()))
     } else {
@@ -110,43 +136,32 @@ fn add(call: &Call<'_>, sign: i64) -> Evaluated {
     let [start, unit, amount] = call.first()?;
     null_if_nullish!(start, unit, amount);
     let Some(zone) = Zone::of(call, 3)? else { return Ok(Datum::NULL) };
-    let (start, unit) = (call.date(5166403, &start)?, Unit::of(call, &unit)?);
+    let (start, unit) = (call.date(5166403, &start)?, TimeUnit::of(call, &unit)?);
     let amount = amount.long().ok_or_else(|| call.needs(5166405, "a whole amount", &amount))?;
     let Some(amount) = amount.checked_mul(sign) else {
         fail!(6045000, "invalid {} amount: {amount}", call.name)
     };
-    let span = match unit {
-        Unit::Millis(length) => match amount.checked_mul(length).map(|millis| start.checked_add(millis)) {
-            Some(Some(millis)) => return Ok(date(millis)),
-            Some(None) => fail!(5166406, "{} overflowed", call.name),
-            None => fail!(5976500, "invalid {} amount: {amount}", call.name),
-        },
-        Unit::Days(length) => Span::new().try_days(amount.saturating_mul(length)),
-        Unit::Months(length) => Span::new().try_months(amount.saturating_mul(length)),
-    };
-    let start = zone.at(start)?;
-    let local = start.datetime().checked_add(span.map_err(out_of_range)?).map_err(out_of_range)?;
-    zone.millis_keeping(local, start.offset()).map(date)
+    unit.add_in(&zone, start, amount, call.name).map(date)
 }
 
 /// How many of the unit's boundaries lie between the two.
 fn difference(call: &Call<'_>) -> Evaluated {
     let [start, end, unit] = call.first()?;
     null_if_nullish!(start, end, unit);
-    let unit = Unit::of(call, &unit)?;
+    let unit = TimeUnit::of(call, &unit)?;
     let Some(first_day) = week_start(call, unit)? else { return Ok(Datum::NULL) };
     let Some(zone) = Zone::of(call, 3)? else { return Ok(Datum::NULL) };
     let (start, end) = (call.date(5166307, &start)?, call.date(5166307, &end)?);
     let ordinal = |millis: i64| -> Result<i64> {
         Ok(match unit {
-            Unit::Millis(1) => millis,
+            TimeUnit::Millis(1) => millis,
             // Hours start at the zone's local hour boundaries. An hour that daylight saving skips is not counted.
-            Unit::Millis(length) => {
+            TimeUnit::Millis(length) => {
                 let offset = i64::from(zone.at(millis)?.offset().seconds()) * 1000;
                 (millis + offset).div_euclid(length) - offset / length
             }
-            Unit::Days(length) => (days(&zone.at(millis)?) - first_day).div_euclid(length),
-            Unit::Months(length) => months(&zone.at(millis)?).div_euclid(length),
+            TimeUnit::Days(length) => (days(&zone.at(millis)?) - first_day).div_euclid(length),
+            TimeUnit::Months(length) => months(&zone.at(millis)?).div_euclid(length),
         })
     };
     match ordinal(end)?.checked_sub(ordinal(start)?) {
@@ -159,7 +174,7 @@ fn truncate(call: &Call<'_>) -> Evaluated {
     let [time, unit] = call.first()?;
     let size = call.optional(2)?.unwrap_or(1.into());
     null_if_nullish!(time, unit, size);
-    let unit = Unit::of(call, &unit)?;
+    let unit = TimeUnit::of(call, &unit)?;
     let Some(first_day) = week_start(call, unit)? else { return Ok(Datum::NULL) };
     let Some(zone) = Zone::of(call, 3)? else { return Ok(Datum::NULL) };
     let millis = call.date(5439012, &time)?;
@@ -170,14 +185,14 @@ fn truncate(call: &Call<'_>) -> Evaluated {
     };
     let floor = |count: i64, length: i64| count - count.rem_euclid(length * size);
     let span = match unit {
-        Unit::Millis(length) => {
+        TimeUnit::Millis(length) => {
             return truncate_millis(millis, zone.millis(REFERENCE.into())?, length, size).map(date);
         }
         _ if size > MAX_CALENDAR_BIN_SIZE => fail!(5439006, "dateTrunc unsupported binSize value"),
-        Unit::Days(length) => {
+        TimeUnit::Days(length) => {
             Span::new().try_days(floor(days(&zone.at(millis)?) - first_day, length) + first_day)
         }
-        Unit::Months(length) => Span::new().try_months(floor(months(&zone.at(millis)?), length)),
+        TimeUnit::Months(length) => Span::new().try_months(floor(months(&zone.at(millis)?), length)),
     };
     zone.millis(span.and_then(|span| REFERENCE.checked_add(span)).map_err(out_of_range)?.into()).map(date)
 }

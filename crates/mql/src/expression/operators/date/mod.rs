@@ -4,6 +4,7 @@ mod arithmetic;
 mod parts;
 mod text;
 
+pub use arithmetic::TimeUnit;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, ZonedDateTime};
