@@ -374,6 +374,10 @@ pub struct LocalArgs {
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub transaction_time: Option<Duration>,
 
+    /// Make each new table take this long to become active, as in 8s
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub table_time: Option<Duration>,
+
     /// Keep an expired item for this long, as in 48h
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub ttl_delay: Option<Duration>,
@@ -390,6 +394,7 @@ impl LocalArgs {
             latency: self.latency.unwrap_or_default(),
             index_lag: self.index_lag.unwrap_or_default(),
             transaction_time: self.transaction_time.unwrap_or_default(),
+            table_time: self.table_time.unwrap_or_default(),
             ttl_delay: self.ttl_delay.unwrap_or_default(),
             ..Conditions::default()
         }

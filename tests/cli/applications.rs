@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use dynaport_testkit::app;
+use dynaport_testkit::{app, whole_app};
 
 use crate::support::{Finish, Recording, Sandbox};
 
@@ -65,4 +65,32 @@ fn agenda() {
 #[test]
 fn connect_mongo() {
     passes("sessions_app", |uri| app("sessions.mjs", uri));
+}
+
+/// Runs a framework on an empty target. Then it runs on MongoDB, is planned from that profile, migrated and cut over, and
+/// runs again on its own data.
+fn runs_unchanged(file: &str) {
+    let _running = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let application = |uri: &str| {
+        let (server, options) = uri.split_once('?').unwrap_or((uri, ""));
+        whole_app(file, format!("{}/app?{options}", server.trim_end_matches('/')).trim_end_matches('?'))
+    };
+    let empty = Sandbox::new();
+    application(&empty.serve(&["--allow-drop"]).uri).finish().exits(0);
+
+    let (moved, recording) = (Sandbox::new(), Recording::of("app", application));
+    let source = recording.server.uri();
+    moved.run(&["plan", &source, "--ns", "app.*", "--workload", &recording.profile]).exits(0);
+    moved
+        .run(&["migrate", &source, "--ns", "app.*", "--plan", "dynaport-out/plan.toml", "--follow", "--once"])
+        .exits(0);
+    moved.run(&["cutover", &source, "--ns", "app.*"]).exits(0);
+    application(&moved.serve(&["--allow-drop"]).uri).finish().exits(0);
+}
+
+#[test]
+fn whole_frameworks() {
+    let for_node =
+        ["mongoose.mjs", "socketio.mjs", "parse.mjs", "payload.mjs"].into_iter().filter(|_| is_thorough());
+    ["django_app.py", "celery_app.py"].into_iter().chain(for_node).for_each(runs_unchanged);
 }

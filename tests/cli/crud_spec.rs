@@ -7,7 +7,6 @@ use dynaport_testkit::{Mongod, shared_data, tool};
 use crate::support::{Finish, Sandbox};
 
 const RUNNER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/crud_spec/runner.py");
-const EXPECTED_FAILURES: &str = include_str!("../crud_spec/expected-failures.txt");
 
 /// How many tests ran, and a line for each that failed.
 fn run(uri: &str) -> (usize, Vec<String>) {
@@ -27,13 +26,11 @@ fn all_pass_on_mongod() {
     assert_eq!(failures, [""; 0]);
 }
 
-/// A listed test that passes fails this too, so the list can only shrink.
 #[test]
 #[ignore = "needs DYNAPORT_TEST_DATA"]
-fn only_the_listed_ones_fail_on_the_gateway() {
+fn all_pass_on_the_gateway() {
     let sandbox = Sandbox::new();
     let (total, failures) = run(&sandbox.serve(&["--allow-drop"]).uri);
-    assert_eq!(failures, Vec::from_iter(EXPECTED_FAILURES.lines()));
-    assert!(failures.iter().all(|failure| failure.contains("=> error 238: dynaport does not support ")));
-    assert!(total > 0 && failures.len() * 20 <= total, "{} of {total} fail", failures.len());
+    assert!(total > 0);
+    assert_eq!(failures, [""; 0]);
 }

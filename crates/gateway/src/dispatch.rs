@@ -54,12 +54,20 @@ pub async fn dispatch(gateway: &Gateway, client: &Client, message: &Message<'_>)
     let reply =
         if has_times { clock::with_times(reply, gateway.store.host(), commit_time) } else { reply }.finish();
     // An unknown command fails before its user is checked, so that is done here.
-    let is_authorized = failure != Some(Code::Unauthorized) && (gateway.users.is_none() || client.user.get().is_some());
+    let is_authorized =
+        failure != Some(Code::Unauthorized) && (gateway.users.is_none() || client.user.get().is_some());
     if let Some(recorder) = gateway.recorder.as_ref().filter(|_| is_authorized) {
         recorder.count(pending_shapes, message, reply.as_doc(), failure);
     }
     if gateway.profiler.was_ever_on() && is_authorized {
-        Box::pin(gateway.profiler.note(&gateway.store, client, (name, message), reply.as_doc(), started.elapsed())).await;
+        Box::pin(gateway.profiler.note(
+            &gateway.store,
+            client,
+            (name, message),
+            reply.as_doc(),
+            started.elapsed(),
+        ))
+        .await;
     }
     reply
 }

@@ -49,13 +49,22 @@ struct Latest {
 pub struct Running<'a>(&'a Slot);
 
 pub fn kind_of(command: &str) -> usize {
-    ["insert", "find", "update", "delete", "getMore"].iter().position(|name| *name == command).unwrap_or(KINDS.len() - 1)
+    ["insert", "find", "update", "delete", "getMore"]
+        .iter()
+        .position(|name| *name == command)
+        .unwrap_or(KINDS.len() - 1)
 }
 
 /// The command, or the start of one that is long or holds credentials.
 pub fn shown(name: &str, body: Doc<'_>) -> Option<DocBuf> {
-    let (first, value) = body.fields().next().filter(|_| body.as_bytes().len() > MAX_COMMAND_BYTES || name.starts_with("sasl") || name == "hello")?;
-    let start = if value.as_bytes().len() < MAX_COMMAND_BYTES { Builder::new().with(first, value) } else { Builder::new() };
+    let (first, value) = body.fields().next().filter(|_| {
+        body.as_bytes().len() > MAX_COMMAND_BYTES || name.starts_with("sasl") || name == "hello"
+    })?;
+    let start = if value.as_bytes().len() < MAX_COMMAND_BYTES {
+        Builder::new().with(first, value)
+    } else {
+        Builder::new()
+    };
     Some(start.with("$truncated", true).finish())
 }
 
@@ -82,7 +91,8 @@ impl Operations {
         self.counts[kind].fetch_add(1, Relaxed);
         let mut latest = client.slot.lock();
         // The buffers are used again, so that a command allocates nothing here.
-        let (mut database, mut command, session) = latest.take().map(|old| (old.database, old.command, old.session)).unwrap_or_default();
+        let (mut database, mut command, session) =
+            latest.take().map(|old| (old.database, old.command, old.session)).unwrap_or_default();
         envelope.database.clone_into(&mut database);
         cut.as_ref().map_or(body, DocBuf::as_doc).as_bytes().clone_into(&mut command);
         client.slot.is_killed.store(false, Relaxed);
@@ -112,18 +122,24 @@ impl Operations {
     pub fn describe(&self, owner: &Owner, shows_idle: bool, host: &str) -> Vec<DocBuf> {
         let mut all = Vec::new();
         self.visit(owner, |connection, slot, latest| {
-            let described = (Builder::new().with("type", "op").with("host", host).with("desc", &*format!("conn{connection}")))
-                .with("connectionId", connection as i32)
-                .with("client", &*latest.address.to_string())
-                .with("active", latest.is_running);
+            let described = (Builder::new()
+                .with("type", "op")
+                .with("host", host)
+                .with("desc", &*format!("conn{connection}")))
+            .with("connectionId", connection as i32)
+            .with("client", &*latest.address.to_string())
+            .with("active", latest.is_running);
             let (command, time) = (Doc::parse(&latest.command).unwrap_or(Doc::EMPTY), latest.began.elapsed());
             if latest.is_running {
-                let described = (described.with("opid", latest.id as i32).with("secs_running", time.as_secs() as i64))
-                    .with("microsecs_running", time.as_micros() as i64)
-                    .with("op", if latest.kind == "delete" { "remove" } else { latest.kind })
-                    .with("ns", &*namespace_of(&latest.database, command))
-                    .with("command", DocBuf::from(command));
-                all.push(if slot.is_killed() { described.with("killPending", true) } else { described }.finish());
+                let described =
+                    (described.with("opid", latest.id as i32).with("secs_running", time.as_secs() as i64))
+                        .with("microsecs_running", time.as_micros() as i64)
+                        .with("op", if latest.kind == "delete" { "remove" } else { latest.kind })
+                        .with("ns", &*namespace_of(&latest.database, command))
+                        .with("command", DocBuf::from(command));
+                all.push(
+                    if slot.is_killed() { described.with("killPending", true) } else { described }.finish(),
+                );
             } else if shows_idle {
                 all.push(described.finish());
             }
@@ -136,7 +152,9 @@ impl Operations {
         let mut last_uses = BTreeMap::new();
         self.visit(owner, |_, _, latest| {
             let last_use = latest.session.map(|uuid| last_uses.entry(uuid).or_insert(i64::MIN));
-            last_use.into_iter().for_each(|time| *time = (now - latest.began.elapsed().as_millis() as i64).max(*time));
+            last_use
+                .into_iter()
+                .for_each(|time| *time = (now - latest.began.elapsed().as_millis() as i64).max(*time));
         });
         let describe = |(uuid, time)| {
             let id = SessionId { owner: owner.clone(), uuid }.to_doc();
@@ -147,7 +165,10 @@ impl Operations {
 
     fn visit(&self, owner: &Owner, mut visit: impl FnMut(i64, &Slot, &Latest)) {
         for (id, slot) in self.lock().iter().filter_map(|(id, slot)| Some((*id, slot.upgrade()?))) {
-            slot.lock().iter().filter(|latest| latest.owner == *owner).for_each(|latest| visit(id, &slot, latest));
+            slot.lock()
+                .iter()
+                .filter(|latest| latest.owner == *owner)
+                .for_each(|latest| visit(id, &slot, latest));
         }
     }
 

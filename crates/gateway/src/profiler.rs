@@ -57,12 +57,20 @@ impl Profiler {
             };
             self.databases.lock().unwrap_or_else(PoisonError::into_inner).insert(database.into(), settings);
         }
-        let reply = Builder::new().with("was", was.level).with("slowms", was.slow_millis).with("sampleRate", was.sample_rate);
+        let reply = Builder::new()
+            .with("was", was.level)
+            .with("slowms", was.slow_millis)
+            .with("sampleRate", was.sample_rate);
         Ok(was.filter.into_iter().fold(reply, |reply, filter| reply.with("filter", filter)))
     }
 
     fn of(&self, database: &str) -> Settings {
-        self.databases.lock().unwrap_or_else(PoisonError::into_inner).get(database).cloned().unwrap_or_default()
+        self.databases
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(database)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn was_ever_on(&self) -> bool {
@@ -70,7 +78,14 @@ impl Profiler {
     }
 
     /// Adds an entry for a command, if the settings ask for one. A failure to do so is not the command's.
-    pub async fn note(&self, store: &Store, client: &Client, (name, message): (&str, &Message<'_>), reply: Doc<'_>, time: Duration) {
+    pub async fn note(
+        &self,
+        store: &Store,
+        client: &Client,
+        (name, message): (&str, &Message<'_>),
+        reply: Doc<'_>,
+        time: Duration,
+    ) {
         let (settings, millis) = (self.of(message.database), time.as_millis() as i32);
         if settings.level == 0 {
             return;
@@ -83,8 +98,14 @@ impl Profiler {
         if let Some(batch) = cursor.values().find_map(|field| field.as_array()) {
             entry = entry.with("nreturned", batch.values().count() as i32);
         }
-        let counted = [("insert", "ninserted"), ("update", "nMatched"), ("delete", "ndeleted")].into_iter().find(|(of, _)| *of == kind);
-        for (from, to) in counted.map(|(_, name)| ("n", name)).into_iter().chain([("nModified", "nModified"), ("code", "errCode")]) {
+        let counted = [("insert", "ninserted"), ("update", "nMatched"), ("delete", "ndeleted")]
+            .into_iter()
+            .find(|(of, _)| *of == kind);
+        for (from, to) in counted
+            .map(|(_, name)| ("n", name))
+            .into_iter()
+            .chain([("nModified", "nModified"), ("code", "errCode")])
+        {
             reply.get(from).into_iter().for_each(|value| entry.push(to, value));
         }
         let entry = (entry.with("responseLength", reply.as_bytes().len() as i32).with("millis", millis))
@@ -94,7 +115,11 @@ impl Profiler {
             .finish();
         let is_wanted = match &settings.filter {
             _ if settings.level == 2 => true,
-            Some(filter) => Matcher::parse(filter.as_doc(), &Scope::default()).and_then(|filter| filter.matches(entry.as_doc())) == Ok(true),
+            Some(filter) => {
+                Matcher::parse(filter.as_doc(), &Scope::default())
+                    .and_then(|filter| filter.matches(entry.as_doc()))
+                    == Ok(true)
+            }
             None => millis >= settings.slow_millis && store.host().random.rng().f64() < settings.sample_rate,
         };
         let profile = store.collection(Namespace::new(message.database, COLLECTION));

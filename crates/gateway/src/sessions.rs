@@ -39,7 +39,10 @@ impl SessionId {
     pub fn to_doc(&self) -> DocBuf {
         let user = self.owner.as_deref().unwrap_or_default();
         let uid = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, user.as_bytes());
-        Builder::new().with("id", OwnedValue::binary(UUID_SUBTYPE, &self.uuid)).with("uid", OwnedValue::binary(0, uid.as_ref())).finish()
+        Builder::new()
+            .with("id", OwnedValue::binary(UUID_SUBTYPE, &self.uuid))
+            .with("uid", OwnedValue::binary(0, uid.as_ref()))
+            .finish()
     }
 
     /// How other gateways know one of its writes or transactions.

@@ -4,11 +4,13 @@
 //! the whole of MongoDB's key. The shard is a hash of the first field: an equality is one request, and a range is one
 //! for each shard.
 
-use dynaport_mql::{ComputedIndex, IndexDefinition, IndexField, IndexSpec, IndexType, Namespace, Path, json, options};
-use dynaport_mql::raw::{Builder, Doc};
+use dynaport_mql::raw::{Builder, DocBuf, Value};
+use dynaport_mql::{
+    ComputedIndex, IndexDefinition, IndexField, IndexSpec, IndexType, Namespace, Path, json, options,
+};
 
 use crate::names;
-use crate::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
+use crate::plan::{Bucket, CollectionPlan, IndexPlan, KeyPart, Storage};
 
 /// A partition takes 1,000 writes a second at its rising end, and every range costs a Query for each shard.
 pub const DEFAULT_SHARDS: u32 = 8;
@@ -45,23 +47,71 @@ impl CollectionPlan {
             ..self
         }
     }
-}
 
-impl CollectionPlan {
+    /// [In the order of `_id`](Self::in_id_order), unless it is a time series. That is keyed by its source and a bucket of
+    /// time, and then by the time itself. As in MongoDB, its `_id`s need not be unique.
+    pub fn with_default_key(self) -> Self {
+        let options = self.options_document();
+        let Some(series) = options.get("timeseries").and_then(Value::as_document) else {
+            return self.in_id_order();
+        };
+        let text = |name| series.get(name).and_then(Value::as_str);
+        let Some(time) = text("timeField") else { return self.in_id_order() };
+        let bucket = match text("granularity") {
+            Some("hours") => Bucket::Year,
+            Some("minutes") => Bucket::Month,
+            _ => Bucket::Day,
+        };
+        let source = text("metaField").map_or_else(|| KeyPart::shards(DEFAULT_SHARDS), KeyPart::field);
+        Self {
+            partition_key: vec![
+                source,
+                KeyPart::Field { field: time.into(), bucket: Some(bucket), descending: false },
+            ],
+            sort_key: vec![KeyPart::field(time), KeyPart::field("_id")],
+            index_id: false,
+            ..self
+        }
+    }
+
+    /// Whether its table takes every document that MongoDB would, because no key but those of entries has another field.
+    pub fn is_keyed_by_id(&self) -> bool {
+        let is_of_id = |part: &KeyPart| match part {
+            KeyPart::Field { field, .. } => field == "_id",
+            KeyPart::Shard { of, .. } => *of == ["_id"],
+        };
+        self.partition_key.iter().chain(&self.sort_key).all(is_of_id)
+            && self.indexes.iter().all(|index| !matches!(index.storage, Storage::Lsi | Storage::Gsi))
+    }
+
+    fn options_document(&self) -> DocBuf {
+        let bson = self.options.as_deref().and_then(|text| json::parse_document(text).ok());
+        bson.and_then(|bson| DocBuf::parse(bson).ok()).unwrap_or_default()
+    }
+
     /// With the TTL index that stands for the `expireAfterSeconds` of a time series or a clustered collection, if it has
     /// that option, and otherwise without.
     pub fn with_implied_expiry(mut self) -> Self {
         const NAME: &str = "expireAfterSeconds (of the collection)";
-        let bson = self.options.as_deref().and_then(|text| json::parse_document(text).ok());
-        let given = bson.as_deref().and_then(|bson| Doc::parse(bson).ok()).unwrap_or(Doc::EMPTY);
-        let definition = options::integer(given, "expireAfterSeconds").ok().flatten().map(|seconds| {
-            let time = given.get("timeseries").and_then(|series| series.as_document()?.get("timeField")?.as_str());
-            let key = Builder::new().with(time.unwrap_or("_id"), 1).finish();
-            IndexDefinition::from(Builder::new().with("key", key).with("expireAfterSeconds", seconds).finish())
-        });
+        let given = self.options_document();
+        let definition =
+            options::integer(given.as_doc(), "expireAfterSeconds").ok().flatten().map(|seconds| {
+                let time = given
+                    .get("timeseries")
+                    .and_then(|series| series.as_document()?.get("timeField")?.as_str());
+                let key = Builder::new().with(time.unwrap_or("_id"), 1).finish();
+                IndexDefinition::from(
+                    Builder::new().with("key", key).with("expireAfterSeconds", seconds).finish(),
+                )
+            });
         self.indexes.retain(|index| index.name != NAME || Some(&index.definition) == definition.as_ref());
         let lacking = definition.filter(|_| self.indexes.iter().all(|index| index.name != NAME));
-        self.indexes.extend(lacking.map(|definition| IndexPlan { proposed: true, ..IndexPlan::unplaced(NAME.into(), definition) }));
+        self.indexes.extend(
+            lacking.map(|definition| IndexPlan {
+                proposed: true,
+                ..IndexPlan::unplaced(NAME.into(), definition)
+            }),
+        );
         self
     }
 }

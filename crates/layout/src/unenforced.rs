@@ -18,7 +18,12 @@ impl CollectionPlan {
         let has_lifetime = self.options.as_ref().is_some_and(|text| text.contains("expireAfterSeconds"));
         let lifetime = (has_lifetime && self.clone().with_implied_expiry() != *self)
             .then(|| Unenforced::new("expireAfterSeconds", "the plan lacks its index; plan again"));
-        of_collection.flatten().chain(lifetime).map(|unenforced| (None, unenforced)).chain(of_indexes).collect()
+        of_collection
+            .flatten()
+            .chain(lifetime)
+            .map(|unenforced| (None, unenforced))
+            .chain(of_indexes)
+            .collect()
     }
 
     /// Why the collection must not be migrated as it is declared, if it must not.

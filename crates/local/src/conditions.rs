@@ -37,6 +37,8 @@ pub struct Conditions {
     /// How long a TransactWriteItems takes. Its items commit one by one over that time, so reads see part of
     /// it, and a write or a transaction that meets an item which has yet to commit fails with a conflict.
     pub transaction_time: Duration,
+    /// How long a new table is `CREATING`, and is not found by any request but DescribeTable.
+    pub table_time: Duration,
     /// How long an expired item stays, from its time or from the clock's start, whichever is later.
     pub ttl_delay: Duration,
     pub clock: Clock,
@@ -54,6 +56,7 @@ impl Default for Conditions {
             latency: Duration::ZERO,
             index_lag: Duration::ZERO,
             transaction_time: Duration::ZERO,
+            table_time: Duration::ZERO,
             ttl_delay: Duration::ZERO,
             clock: Clock::default(),
         }

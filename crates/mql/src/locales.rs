@@ -14,18 +14,32 @@ pub fn check_fields(collation: Doc<'_>) -> Result<(), Error> {
     for (name, value) in collation.fields() {
         let is_right = match name {
             b"backwards" => value.kind() == Kind::Bool,
-            b"caseLevel" | b"numericOrdering" | b"normalization" => matches!(value.kind(), Kind::Bool | Kind::Null),
-            b"locale" | b"caseFirst" | b"alternate" | b"maxVariable" | b"version" => matches!(value.kind(), Kind::String | Kind::Null),
+            b"caseLevel" | b"numericOrdering" | b"normalization" => {
+                matches!(value.kind(), Kind::Bool | Kind::Null)
+            }
+            b"locale" | b"caseFirst" | b"alternate" | b"maxVariable" | b"version" => {
+                matches!(value.kind(), Kind::String | Kind::Null)
+            }
             b"strength" => value.kind() == Kind::Null || Number::of(value.view()).is_some(),
-            _ => return Err(Error::new(Code::IDLUnknownField, format!("a collation has no field '{}'", name.escape_ascii()))),
+            _ => {
+                return Err(Error::new(
+                    Code::IDLUnknownField,
+                    format!("a collation has no field '{}'", name.escape_ascii()),
+                ));
+            }
         };
         if !is_right {
-            return Err(Error::new(Code::TypeMismatch, format!("a collation's '{}' has the wrong type", name.escape_ascii())));
+            return Err(Error::new(
+                Code::TypeMismatch,
+                format!("a collation's '{}' has the wrong type", name.escape_ascii()),
+            ));
         }
     }
     match collation.get("locale").and_then(|locale| locale.as_str()) {
         Some(_) => Ok(check(collation)?),
-        None => Err(Error::new(Code::IDLFailedToParse, "BSON field 'locale' is missing but a required field")),
+        None => {
+            Err(Error::new(Code::IDLFailedToParse, "BSON field 'locale' is missing but a required field"))
+        }
     }
 }
 

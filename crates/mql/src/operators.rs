@@ -11,7 +11,8 @@ pub const FILTER: &[&str] = &[
     "$alwaysTrue",
     "$alwaysFalse",
     "$text",
-    "$sampleRate", "$where",
+    "$sampleRate",
+    "$where",
 ];
 
 /// Those that test a field.

@@ -15,10 +15,8 @@ use crate::{
 };
 
 /// Each table of refused names, with what the parser's message calls them.
-const REFUSED_NAMES: [(&[&str], &str); 2] = [
-    (REFUSED_STAGES, "the stage "),
-    (Expression::REFUSED, "the expression "),
-];
+const REFUSED_NAMES: [(&[&str], &str); 2] =
+    [(REFUSED_STAGES, "the stage "), (Expression::REFUSED, "the expression ")];
 
 impl Statement {
     /// The first operator, stage or collation in it that MongoDB has and dynaport lacks. Its message quotes no value.

@@ -8,6 +8,8 @@ use std::fmt;
 use crate::raw::Doc;
 use crate::{Collation, Error, IndexDefinition, Matcher, Scope, options};
 
+const PREPARE_UNIQUE: &str = "prepareUnique";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unenforced {
     pub option: &'static str,
@@ -18,7 +20,10 @@ pub struct Unenforced {
 
 impl Unenforced {
     pub fn of_collection(given: Doc<'_>) -> Vec<Self> {
-        let encrypted = Self { leaves_read_only: true, ..Self::new("encryptedFields", "the gateway keeps no encrypted indexes") };
+        let encrypted = Self {
+            leaves_read_only: true,
+            ..Self::new("encryptedFields", "the gateway keeps no encrypted indexes")
+        };
         let mut all = Vec::from_iter(options::flag(given, encrypted.option).then_some(encrypted));
         if let Ok(Some(validator)) = options::document(given, "validator")
             && options::text(given, "validationLevel") != Ok(Some("off"))
@@ -32,8 +37,11 @@ impl Unenforced {
 
     /// An index that is neither unique nor expiring changes no answer, even if it cannot be built.
     pub fn of_index(definition: &IndexDefinition) -> Option<Self> {
-        if options::flag(definition.as_doc(), "prepareUnique") {
-            return Some(Self::new("prepareUnique", "an index is either unique or not"));
+        if options::flag(definition.as_doc(), PREPARE_UNIQUE) && definition.spec().is_ok() {
+            return Some(Self::new(
+                PREPARE_UNIQUE,
+                "the source may still hold duplicates; make the index unique first",
+            ));
         }
         let cause = definition.spec().err()?;
         if definition.is_unique() {
@@ -43,6 +51,11 @@ impl Unenforced {
         let expires = definition.key_pattern().fields().count() == 1
             && definition.as_doc().get("expireAfterSeconds").is_some();
         expires.then(|| Self::new("expireAfterSeconds", cause))
+    }
+
+    /// False if only a migration cannot cope with it.
+    pub fn binds_gateways(&self) -> bool {
+        self.option != PREPARE_UNIQUE
     }
 
     pub fn new(option: &'static str, reason: impl fmt::Display) -> Self {

@@ -25,8 +25,9 @@ pub fn design<'a>(collections: &[&Collection], taken: impl IntoIterator<Item = &
         CollectionPlan {
             options: (!collection.options.is_empty()).then(|| to_text(&collection.options)),
             indexes: collection.indexes.iter().map(|spec| declared(spec).placed_by_default()).collect(),
-            ..CollectionPlan::by_id(&collection.namespace, is_taken).in_id_order()
+            ..CollectionPlan::by_id(&collection.namespace, is_taken)
         }
+        .with_default_key()
         .with_implied_expiry()
     });
     let views = views

@@ -18,5 +18,5 @@ pub use connection::Connection;
 pub use data::{CorpusCase, bson_corpus, shared_data};
 pub use differences::{Differences, seeds, seeds_or};
 pub use mongod::Mongod;
-pub use tools::{app, program, tool};
+pub use tools::{app, program, tool, whole_app};
 pub use valkey::Valkey;

@@ -22,6 +22,8 @@ pub fn tool(name: &str) -> Command {
     let tools = root().join(".tools");
     let mut command = match name {
         "python" | "cfn-lint" => Command::new(tools.join("venv/bin").join(name)),
+        "whole-python" => Command::new(tools.join("whole-venv/bin/python")),
+        "whole-node" => Command::new(tools.join("whole-node/node/bin/node")),
         "mongosh" => {
             let mut node = tool("node");
             node.arg(tools.join("node/node_modules/.bin/mongosh"));
@@ -47,6 +49,23 @@ pub fn app(file: &str, uri: &str) -> Command {
         command.stdin(File::open(path).expect("an application in tests/apps"));
     }
     command.arg(uri);
+    command
+}
+
+/// As [`app`], for the frameworks in `tests/apps/whole`. Those for Node.js need `DYNAPORT_TEST_THOROUGH`.
+pub fn whole_app(file: &str, uri: &str) -> Command {
+    let (mut folder, is_python) = (root().join("tests/apps/whole"), file.ends_with(".py"));
+    let mut command = tool(if is_python { "whole-python" } else { "whole-node" });
+    if !is_python {
+        // A module finds its packages from its own folder.
+        let installed = root().join(".tools/whole-node");
+        for module in [file, "lib.mjs"] {
+            std::fs::copy(folder.join(module), installed.join(module))
+                .expect("an application in tests/apps/whole");
+        }
+        folder = installed;
+    }
+    command.arg(folder.join(file)).arg(uri).current_dir(env::temp_dir());
     command
 }
 

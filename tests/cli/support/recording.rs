@@ -16,6 +16,7 @@ pub struct Recording {
     pub dump: String,
     /// For `--workload`.
     pub profile: String,
+    pub server: Mongod,
     _folder: TempDir,
 }
 
@@ -47,6 +48,6 @@ impl Recording {
                     .exits(0);
                 out
             });
-        Self { dump, profile, _folder: folder }
+        Self { dump, profile, server, _folder: folder }
     }
 }

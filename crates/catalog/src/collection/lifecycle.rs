@@ -62,6 +62,8 @@ pub enum Origin {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
+    /// DynamoDB is still creating its tables. Reads find nothing, writes wait, and indexes need no build.
+    Provisioning,
     /// It can be read. Writes wait, so that no gateway denies a document which another has stored.
     Opening,
     #[default]

@@ -92,7 +92,17 @@ impl Definition {
         self.lifecycle != Lifecycle::Deleting && !matches!(self.phase(), Phase::Dropping | Phase::Dropped)
     }
 
-    /// Whether it holds the result of a `$out` that is not finished. Nothing lists such a collection.
+    /// Whether it has its name, and writes still wait.
+    pub fn is_opening(&self) -> bool {
+        matches!(self.phase(), Phase::Provisioning | Phase::Opening)
+    }
+
+    /// False while DynamoDB is creating them.
+    pub fn has_tables(&self) -> bool {
+        *self.phase() != Phase::Provisioning
+    }
+
+    /// Whether it holds the result of a `$out` that is not finished, or spare tables. Nothing lists such a collection.
     pub fn is_staging(&self) -> bool {
         self.plan.namespace.collection.starts_with(Self::STAGING_PREFIX)
     }

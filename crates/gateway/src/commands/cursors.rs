@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dynaport_mql::command::GetMore;
-use dynaport_mql::raw::{Builder, OwnedValue, View};
+use dynaport_mql::raw::{Builder, OwnedValue};
 use dynaport_mql::{Code, Error};
 use dynaport_store::Activity;
 use tokio::time::Instant;
@@ -43,13 +43,14 @@ pub async fn get_more(context: &CommandContext<'_>, command: GetMore) -> Result<
     Ok(batch::reply("nextBatch", &batch, id, description))
 }
 
-pub async fn kill(context: &CommandContext<'_>, ids: Vec<OwnedValue>) -> Result<Builder> {
+pub async fn kill(context: &CommandContext<'_>, ids: Vec<i64>) -> Result<Builder> {
     let (cursors, owner) = (&context.gateway.cursors, context.client.owner());
-    let (killed, not_found): (Vec<_>, Vec<_>) = (ids.iter().map(OwnedValue::as_value))
-        .partition(|id| matches!(id.view(), View::Int64(id) if cursors.kill(&owner, id)));
+    let (killed, not_found): (Vec<_>, Vec<_>) = ids.into_iter().partition(|&id| cursors.kill(&owner, id));
     let mut reply = Builder::new();
-    reply.push_array("cursorsKilled", killed);
-    reply.push_array("cursorsNotFound", not_found);
+    for (name, ids) in [("cursorsKilled", killed), ("cursorsNotFound", not_found)] {
+        let ids = Vec::from_iter(ids.into_iter().map(OwnedValue::from));
+        reply.push_array(name, ids.iter().map(OwnedValue::as_value));
+    }
     reply.push_array("cursorsAlive", []);
     reply.push_array("cursorsUnknown", []);
     Ok(reply)

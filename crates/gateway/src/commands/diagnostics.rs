@@ -15,8 +15,12 @@ pub async fn run(context: &CommandContext<'_>, diagnostic: Diagnostic) -> Result
         Diagnostic::ConnectionStatus { shows_privileges } => connection_status(context, shows_privileges),
         Diagnostic::WhatsMyUri => Builder::new().with("you", &*context.client.address.to_string()),
         Diagnostic::ListCommands => list_commands(),
-        Diagnostic::Parameters { names, shows_details } => parameters(context, names.as_deref(), shows_details)?,
-        Diagnostic::LogNames => Builder::new().with("names", OwnedValue::array([OwnedValue::from("startupWarnings").as_value()])),
+        Diagnostic::Parameters { names, shows_details } => {
+            parameters(context, names.as_deref(), shows_details)?
+        }
+        Diagnostic::LogNames => {
+            Builder::new().with("names", OwnedValue::array([OwnedValue::from("startupWarnings").as_value()]))
+        }
         Diagnostic::StartupWarnings => {
             Builder::new().with("totalLinesWritten", 0).with("log", OwnedValue::array([]))
         }
@@ -24,8 +28,14 @@ pub async fn run(context: &CommandContext<'_>, diagnostic: Diagnostic) -> Result
         Diagnostic::HostInfo => host_info(context),
         Diagnostic::ServerStatus(command) => {
             let status = server_status(context).finish();
-            let is_shown = |(name, _): &(&[u8], _)| command.as_doc().field(name).is_none_or(dynaport_mql::options::is_true);
-            status.as_doc().fields().filter(is_shown).fold(Builder::new(), |shown, (name, value)| shown.with(name, value))
+            let is_shown = |(name, _): &(&[u8], _)| {
+                command.as_doc().field(name).is_none_or(dynaport_mql::options::is_true)
+            };
+            status
+                .as_doc()
+                .fields()
+                .filter(is_shown)
+                .fold(Builder::new(), |shown, (name, value)| shown.with(name, value))
         }
         Diagnostic::ReplicaSetStatus => replica_set_status(context)?,
     })
@@ -90,7 +100,11 @@ fn list_commands() -> Builder {
     Builder::new().with("commands", listing.finish())
 }
 
-fn parameters(context: &CommandContext<'_>, names: Option<&[String]>, shows_details: bool) -> Result<Builder> {
+fn parameters(
+    context: &CommandContext<'_>,
+    names: Option<&[String]>,
+    shows_details: bool,
+) -> Result<Builder> {
     let compatibility = Builder::new().with("version", &*format!("{}.{}", VERSION[0], VERSION[1]));
     let lifetime = context.gateway.limits.transaction_lifetime.as_secs() as i32;
     let mechanism = OwnedValue::from(crate::auth::MECHANISM);
@@ -109,7 +123,12 @@ fn parameters(context: &CommandContext<'_>, names: Option<&[String]>, shows_deta
         .peekable();
     wanted.peek().ok_or_else(|| Error::new(Code::InvalidOptions, "no option found to get"))?;
     let describe = |value: OwnedValue| match shows_details {
-        true => Builder::new().with("value", value).with("settableAtRuntime", false).finish().into(),
+        true => Builder::new()
+            .with("value", value)
+            .with("settableAtRuntime", false)
+            .with("settableAtStartup", true)
+            .finish()
+            .into(),
         false => value,
     };
     Ok(wanted.fold(Builder::new(), |reply, (name, value)| reply.with(name, describe(value))))
@@ -144,7 +163,9 @@ fn server_status(context: &CommandContext<'_>) -> Builder {
         .with("available", available as i32)
         .with("totalCreated", gateway.operations.connections_made() as i32);
     let counts = crate::operations::KINDS.iter().zip(&gateway.operations.counts);
-    let counts = counts.fold(Builder::new(), |all, (kind, count)| all.with(kind, count.load(std::sync::atomic::Ordering::Relaxed).cast_signed()));
+    let counts = counts.fold(Builder::new(), |all, (kind, count)| {
+        all.with(kind, count.load(std::sync::atomic::Ordering::Relaxed).cast_signed())
+    });
     let open = Builder::new().with("total", gateway.cursors.count() as i64);
     let metrics = Builder::new().with("cursor", Builder::new().with("open", open.finish()).finish());
     Builder::new()

@@ -27,8 +27,12 @@ pub async fn run(context: &CommandContext<'_>, explain: Explain) -> Result<Build
     let (plan, table) = (collection.explain(&statement).await?, collection.table().await?);
     let winner = stages(&plan, table.as_ref());
     let filter = plan.read().and_then(|read| read.filter.written().first().cloned()).unwrap_or_default();
+    let shape = plan.read().map(|read| read.operation.to_string()).unwrap_or_default();
+    let shape_hash = hash(&shape);
     let planner = (Builder::new().with("namespace", &*namespace.to_string()).with("parsedQuery", filter))
         .with("indexFilterSet", false)
+        .with("queryHash", &shape_hash[..8])
+        .with("planCacheShapeHash", &shape_hash[..8])
         .with("winningPlan", winner.clone())
         .with("rejectedPlans", array(&[]));
     let mut cursor = Builder::new().with("queryPlanner", planner.finish());
@@ -41,16 +45,28 @@ pub async fn run(context: &CommandContext<'_>, explain: Explain) -> Result<Build
             .with("totalDocsExamined", number(documents))
             .with("executionStages", winner.with_field("nReturned", Some(number(returned).as_value())));
         let has_all = verbosity == Verbosity::AllPlansExecution;
-        cursor = cursor.with("executionStats", if has_all { statistics.with("allPlansExecution", array(&[])) } else { statistics }.finish());
+        cursor = cursor.with(
+            "executionStats",
+            if has_all { statistics.with("allPlansExecution", array(&[])) } else { statistics }.finish(),
+        );
     }
     let mut reply = Builder::new().with("explainVersion", "1");
     match later_stages(&plan) {
         later if later.is_empty() => reply.extend(cursor.finish().as_doc()),
-        later => reply = reply.with("stages", array(&[vec![Builder::new().with("$cursor", cursor.finish()).finish()], later].concat())),
+        later => {
+            reply = reply.with(
+                "stages",
+                array(&[vec![Builder::new().with("$cursor", cursor.finish()).finish()], later].concat()),
+            )
+        }
     }
-    let server = Builder::new().with("host", &*context.host()).with("port", context.client.socket.local_address().map_or(0, |address| i32::from(address.port()))).with("version", &*version());
+    let server = Builder::new()
+        .with("host", &*context.host())
+        .with("port", context.client.socket.local_address().map_or(0, |address| i32::from(address.port())))
+        .with("version", &*version());
     Ok((reply.with("dynamodb", &*plan.access().map(ToString::to_string).unwrap_or_default()))
         .with("dynamodbPlan", &*plan.to_string())
+        .with("queryShapeHash", &*hash(&format!("{namespace} {shape} {:?}", later_stages(&plan))))
         .with("command", command)
         .with("serverInfo", server.finish()))
 }
@@ -71,7 +87,8 @@ async fn execute(collection: &Collection, statement: &Statement) -> Result<(u64,
         other => collection.find(other.query().cloned().unwrap_or_default()).await?,
     };
     let found = documents.try_fold(0, |count, _| ready(Ok(count + 1))).await?;
-    let returns_none = matches!(statement, Statement::Count(_) | Statement::Update { .. } | Statement::Delete { .. });
+    let returns_none =
+        matches!(statement, Statement::Count(_) | Statement::Update { .. } | Statement::Delete { .. });
     Ok((if returns_none { 0 } else { found }, began.elapsed()))
 }
 
@@ -83,15 +100,24 @@ fn later_stages(plan: &QueryPlan) -> Vec<DocBuf> {
         _ => Vec::new(),
     };
     let nodes = Vec::from_iter(plan.nodes());
-    nodes.into_iter().rev().flat_map(names).map(|name| Builder::new().with(name, DocBuf::default()).finish()).collect()
+    nodes
+        .into_iter()
+        .rev()
+        .flat_map(names)
+        .map(|name| Builder::new().with(name, DocBuf::default()).finish())
+        .collect()
 }
 
 fn stages(plan: &QueryPlan, table: Option<&Table>) -> DocBuf {
     let Some((read, access)) = plan.read().zip(plan.access()) else { return stage("EOF").finish() };
     let input = reading(read, access, table);
     match plan {
-        QueryPlan::Count { .. } if access.counter.is_none() => stage("COUNT").with("inputStage", input).finish(),
-        QueryPlan::Write { update, .. } => stage(if update.is_some() { "UPDATE" } else { "DELETE" }).with("inputStage", input).finish(),
+        QueryPlan::Count { .. } if access.counter.is_none() => {
+            stage("COUNT").with("inputStage", input).finish()
+        }
+        QueryPlan::Write { update, .. } => {
+            stage(if update.is_some() { "UPDATE" } else { "DELETE" }).with("inputStage", input).finish()
+        }
         _ => input,
     }
 }
@@ -127,7 +153,11 @@ fn input(access: &Access, table: Option<&Table>) -> DocBuf {
     let is_by_id = table.is_some_and(|table| !table.key().can_move());
     let name = access.via.index().unwrap_or(if is_by_id { dynaport_mql::ID_INDEX } else { "table" });
     let declared = table.and_then(|table| table.plan().indexes.iter().find(|index| index.name == name));
-    let bound = access.bound.iter().fold(Builder::new(), |fields, bound| fields.with(bound.path.to_string(), 1)).finish();
+    let bound = access
+        .bound
+        .iter()
+        .fold(Builder::new(), |fields, bound| fields.with(bound.path.to_string(), 1))
+        .finish();
     let pattern = declared.map_or(bound, |index| index.definition.key_pattern().into());
     let mut scan = stage("IXSCAN").with("keyPattern", pattern).with("indexName", name);
     if let Some(index) = table.and_then(|table| table.index(name)) {
@@ -137,6 +167,11 @@ fn input(access: &Access, table: Option<&Table>) -> DocBuf {
             .with("isPartial", index.spec.partial.is_some());
     }
     stage("FETCH").with("inputStage", scan.with("direction", direction).finish()).finish()
+}
+
+/// Of a query without its values. It is the gateway's own, and not the one that MongoDB gives the query.
+fn hash(shape: &str) -> String {
+    hex::encode_upper(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, shape.as_bytes()))
 }
 
 fn stage(name: &str) -> Builder {

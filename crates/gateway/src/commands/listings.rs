@@ -127,7 +127,8 @@ impl DatabaseTotals {
         let listed = store.collections(database).await?;
         let mut collections = Vec::new();
         for entry in &listed {
-            if let [Some(name), Some("collection" | "timeseries")] = ["name", "type"].map(|field| entry.get(field)?.as_str())
+            if let [Some(name), Some("collection" | "timeseries")] =
+                ["name", "type"].map(|field| entry.get(field)?.as_str())
             {
                 collections.push(store.collection(Namespace::new(database, name)));
             }

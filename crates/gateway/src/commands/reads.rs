@@ -51,7 +51,11 @@ pub async fn aggregate(context: &CommandContext<'_>, aggregate: Aggregate) -> Re
 }
 
 /// The cursor has the command's namespace, whichever collection is read.
-pub async fn aggregate_on(context: &CommandContext<'_>, collection: dynaport_store::Collection, aggregate: Aggregate) -> Result<Builder> {
+pub async fn aggregate_on(
+    context: &CommandContext<'_>,
+    collection: dynaport_store::Collection,
+    aggregate: Aggregate,
+) -> Result<Builder> {
     let Aggregate { namespace, aggregation, batch_size } = aggregate;
     let size = batch_size.unwrap_or(FIRST_BATCH);
     let batches = Batches::new(size);
@@ -59,13 +63,19 @@ pub async fn aggregate_on(context: &CommandContext<'_>, collection: dynaport_sto
     Cursor::new(namespace, documents).announcing(batches).open(context, Some(size)).await
 }
 
-pub async fn map_reduce(context: &CommandContext<'_>, command: dynaport_mql::command::MapReduce) -> Result<Builder> {
+pub async fn map_reduce(
+    context: &CommandContext<'_>,
+    command: dynaport_mql::command::MapReduce,
+) -> Result<Builder> {
     let mut documents = context.collection(command.namespace).aggregate(command.aggregation).await?;
     let (mut results, mut bytes) = (Vec::new(), 0);
     while let Some(result) = futures::TryStreamExt::try_next(&mut documents).await? {
         bytes += result.as_bytes().len();
         if bytes > dynaport_mql::raw::MAX_DOCUMENT_BYTES {
-            return Err(dynaport_mql::Error::new(dynaport_mql::Code::BSONObjectTooLarge, "too much data for in memory map/reduce"));
+            return Err(dynaport_mql::Error::new(
+                dynaport_mql::Code::BSONObjectTooLarge,
+                "too much data for in memory map/reduce",
+            ));
         }
         results.push(result);
     }

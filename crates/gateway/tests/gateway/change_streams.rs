@@ -260,3 +260,20 @@ async fn a_start_before_the_log_began_is_refused() {
         assert_eq!(socket.code(&watch).await, 286, "{start}");
     }
 }
+
+#[tokio::test]
+async fn a_write_that_arrives_while_a_stream_opens_is_in_it() {
+    let (gateways, [mut watcher, _]) = two_gateways().await;
+    watcher.ok("create: 'c'").await;
+    let mut writer = Socket::to(gateways[0].address).await;
+    let write = async {
+        let is_opening = "currentOp: 1, 'command.aggregate': 'c', $db: 'admin'";
+        while writer.ok(is_opening).await.get_array("inprog").unwrap().is_empty() {}
+        writer.ok("insert: 'c', documents: [{_id: 1}]").await
+    };
+    let (opened, _) =
+        tokio::join!(watcher.ok("aggregate: 'c', pipeline: [{$changeStream: {}}], cursor: {}"), write);
+    let (id, early) = batch(&opened);
+    let more = watcher.ok(&format!("getMore: NumberLong('{id}'), collection: 'c', maxTimeMS: 2000")).await;
+    assert_eq!(early + batch(&more).1, 1);
+}

@@ -208,7 +208,6 @@ async fn what_dynamodb_cannot_keep_is_refused_by_name() {
     socket.fill(1).await;
     for (command, code, name) in [
         ("create: 'd', encryptedFields: {fields: []}", 238, "encryptedFields"),
-        ("collMod: 'c', index: {name: 'a', unique: true}", 238, "unique"),
         ("createIndexes: 'c', indexes: [{key: {a: 'text'}, name: 'a', unique: true}]", 238, "unique"),
         ("drop: 'c'", 13, "--allow-drop"),
         ("dropDatabase: 1", 13, "--allow-drop"),

@@ -93,7 +93,7 @@ async fn what_mongod_lets_pass() {
     };
     assert_eq!((socket.code(&update(1)).await, socket.code(&update(0)).await), (0, 14));
     socket.ok("find: 'c', collation: {locale: 'en', strength: null, caseFirst: null, alternate: null}").await;
-    assert_eq!(socket.code("aggregate: 1, pipeline: [{$listClusterCatalog: {}}], cursor: {}").await, 238);
+    assert_eq!(socket.code("aggregate: 1, pipeline: [{$listSampledQueries: {}}], cursor: {}").await, 238);
 }
 
 #[tokio::test]

@@ -55,6 +55,8 @@ const ANSWERED: &str = "
     find: 'c', hint: 'hashed', sort: {q: 1}
     count: 'c', hint: 'hashed'
     count: 'c', hint: 'sparse'
+    find: 'c', hint: 'geo'
+    find: 'c', hint: 'wild', filter: {q: 5}
     aggregate: 'c', hint: 'q', pipeline: [{$group: {_id: 1, all: {$push: '$_id'}}}], cursor: {}
     findAndModify: 'c', hint: 'q', query: {}, update: {$set: {z: 1}}
     delete: 'c', deletes: [{q: {}, hint: 'sparse', limit: 1}]
@@ -96,10 +98,7 @@ const REFUSED: &str = "
     find: 'c', hint: 'a', filter: {$or: [{a: 10}, {a: {$lt: 8}}]}
     find: 'c', hint: 'a', filter: {a: {$gt: 5, $lt: 9}}
     find: 'c', hint: 'a', filter: {a: {$ne: 7}}
-    find: 'c', hint: 'q', filter: {$or: [{q: 6, s: 'C'}, {q: 4, a: 1}]}
-    find: 'c', hint: 'geo'
-    count: 'c', hint: 'text'
-    find: 'c', hint: 'wild', filter: {q: 5}";
+    find: 'c', hint: 'q', filter: {$or: [{q: 6, s: 'C'}, {q: 4, a: 1}]}";
 
 pub async fn both() -> (Mongod, TestGateway, [Socket; 2]) {
     let (server, gateway) = (Mongod::start(), TestGateway::start().await);

@@ -1,5 +1,6 @@
 //! The gateway on the embedded DynamoDB, through a driver and through a bare socket.
 
+mod administration;
 mod capped;
 mod change_streams;
 mod cursors;
@@ -16,7 +17,10 @@ mod options;
 mod order;
 mod replies;
 mod retries;
+mod scripts;
+mod searches;
 mod snapshots;
 mod socket;
+mod tables;
 mod topology;
 mod transactions;

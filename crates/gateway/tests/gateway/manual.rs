@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use dynaport_mql::command::{Access, COMMANDS, CommandSpec, Options};
-use dynaport_mql::pipeline::{ACCUMULATORS, Pipeline, REFUSED_ACCUMULATORS, REFUSED_STAGES, STAGES};
+use dynaport_mql::command::{Access, COMMANDS, CommandSpec, Options, REPORT_STAGES};
+use dynaport_mql::pipeline::{ACCUMULATORS, Pipeline, REFUSED_STAGES, STAGES, WINDOW_FUNCTIONS};
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Error, Expression, Scope, Update, json, operators};
 use goldenfile::Mint;
@@ -69,21 +69,18 @@ fn row(kind: &str, names: &[&[&str]], example: &str, parse: fn(&str) -> Result<(
 fn operators() -> String {
     let expressions = Vec::from_iter(Expression::operators());
     [
-        row("Filter", &[operators::FILTER, operators::REFUSED_FILTER], "{$match: {@: {}}}", parse_stage),
-        row(
-            "Filter on a field",
-            &[operators::FIELD, operators::REFUSED_FIELD],
-            "{$match: {a: {@: {}}}}",
-            parse_stage,
-        ),
+        row("Filter", &[operators::FILTER], "{$match: {@: {}}}", parse_stage),
+        row("Filter on a field", &[operators::FIELD], "{$match: {a: {@: {}}}}", parse_stage),
         row("Update", &[operators::UPDATE], "{@: {}}", parse_update),
         row("Stage", &[STAGES, REFUSED_STAGES], "{@: {}}", parse_stage),
+        row("Accumulator", &[ACCUMULATORS], "{$group: {_id: 1, a: {@: {}}}}", parse_stage),
         row(
-            "Accumulator",
-            &[ACCUMULATORS, REFUSED_ACCUMULATORS],
-            "{$group: {_id: 1, a: {@: {}}}}",
+            "Window function",
+            &[WINDOW_FUNCTIONS],
+            "{$setWindowFields: {output: {a: {@: {}}}}}",
             parse_stage,
         ),
+        format!("| Stage that reports | {} | |\n", listed(REPORT_STAGES)),
         row("Expression", &[&expressions, Expression::REFUSED], "{$set: {a: {@: {}}}}", parse_stage),
     ]
     .concat()

@@ -131,7 +131,7 @@ async fn explain_shows_the_requests_and_changes_nothing() {
     for (command, stage, requests) in [
         ("explain: {find: 'c', filter: {_id: 1}}", "FETCH", "GetItem"),
         ("explain: {find: 'c', sort: {a: 1}}", "SORT", "Sort in memory"),
-        ("explain: {delete: 'c', deletes: [{q: {a: null}, limit: 0}]}", "COLLSCAN", "Merge in order"),
+        ("explain: {delete: 'c', deletes: [{q: {a: null}, limit: 0}]}", "DELETE", "Merge in order"),
         (
             "aggregate: 'c', pipeline: [{$match: {_id: {$in: [1, 2]}}}], explain: true",
             "FETCH",

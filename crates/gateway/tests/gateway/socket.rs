@@ -7,7 +7,7 @@ use dynaport_gateway::testing::TestGateway;
 use dynaport_gateway::{Config, Limits};
 use dynaport_local::Local;
 use dynaport_store::Settings;
-use dynaport_testkit::Mongod;
+use dynaport_testkit::{Differences, Mongod};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -122,4 +122,24 @@ pub fn documents(reply: &Document) -> Vec<Document> {
     let cursor = reply.get_document("cursor").unwrap_or_else(|_| panic!("no cursor in {reply}"));
     let batch = cursor.get_array("firstBatch").or_else(|_| cursor.get_array("nextBatch")).unwrap();
     batch.iter().map(|document| document.as_document().unwrap().clone()).collect()
+}
+
+/// Sends each line to mongod and to the gateway. The codes must agree, and so must what `view` makes of the replies.
+pub async fn assert_alike<T: std::fmt::Debug + PartialEq>(
+    [mongod, gateway]: &mut [Socket; 2],
+    commands: &str,
+    view: impl Fn(&Document) -> T,
+) {
+    let mut differences = Differences::default();
+    for command in commands.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        let [theirs, ours] = [mongod.run(command).await, gateway.run(command).await]
+            .map(|reply| (code(&reply), (code(&reply) == 0).then(|| view(&reply))));
+        differences.compare(&theirs, &ours, || command.into());
+    }
+    differences.assert_none();
+}
+
+/// The documents of a reply, if it has a cursor.
+pub fn found(reply: &Document) -> Vec<Document> {
+    if reply.contains_key("cursor") { documents(reply) } else { Vec::new() }
 }

@@ -7,6 +7,7 @@
 //! transactions a length, `transactions` stands in front of that.
 
 mod control;
+mod creation;
 mod database;
 mod direct;
 mod dispatch;
@@ -31,6 +32,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dynoxide::{DynoxideError, Result};
 
+use self::creation::Creations;
 use self::database::Database;
 use self::lag::Lag;
 use self::names::Names;
@@ -48,6 +50,8 @@ pub(crate) struct Engine {
     throttle: Mutex<Option<Throttle>>,
     /// Held through each request, and taken before `throttle`.
     transactions: Mutex<Option<Transactions>>,
+    /// Held through each request, and taken before `transactions`.
+    creations: Mutex<Option<Creations>>,
     alias_prefix: String,
     items_written: AtomicU64,
     throttled: AtomicU64,
@@ -64,11 +68,12 @@ impl Engine {
 
     fn new(database: Database) -> Result<Engine> {
         let alias_prefix = database.alias_prefix()?;
-        let (throttle, transactions, items_written, throttled) = Default::default();
+        let (throttle, transactions, creations, items_written, throttled) = Default::default();
         Ok(Engine {
             database: Mutex::new(database),
             throttle,
             transactions,
+            creations,
             alias_prefix,
             items_written,
             throttled,
@@ -76,7 +81,8 @@ impl Engine {
     }
 
     pub fn set_conditions(&self, conditions: &Conditions) -> Result<()> {
-        let Conditions { transaction_time, clock, .. } = conditions;
+        let Conditions { transaction_time, table_time, clock, .. } = conditions;
+        *self.creations() = (!table_time.is_zero()).then(|| Creations::new(*table_time, clock));
         *self.transactions() =
             (!transaction_time.is_zero()).then(|| Transactions::new(*transaction_time, clock));
         *self.throttle() = conditions.model.map(|model| Throttle::new(model, conditions)).transpose()?;
@@ -91,6 +97,13 @@ impl Engine {
     }
 
     pub fn execute(&self, operation: Operation, body: &[u8]) -> Reply {
+        if let Some(creations) = &mut *self.creations() {
+            return creations.execute(operation, body, || self.execute_on_active_tables(operation, body));
+        }
+        self.execute_on_active_tables(operation, body)
+    }
+
+    fn execute_on_active_tables(&self, operation: Operation, body: &[u8]) -> Reply {
         if let Some(transactions) = &mut *self.transactions() {
             return transactions.execute(self, operation, body).unwrap_or_else(Reply::from);
         }
@@ -148,6 +161,10 @@ impl Engine {
 
     fn throttle(&self) -> MutexGuard<'_, Option<Throttle>> {
         self.throttle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn creations(&self) -> MutexGuard<'_, Option<Creations>> {
+        self.creations.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn transactions(&self) -> MutexGuard<'_, Option<Transactions>> {

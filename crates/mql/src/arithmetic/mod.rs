@@ -3,6 +3,7 @@
 pub(crate) mod decimal;
 pub(crate) mod parse;
 mod sum;
+pub(crate) mod transcendental;
 
 use decmathlib_rs::d128::d128;
 pub(crate) use sum::Sum;

@@ -1,5 +1,7 @@
 //! A command's fields by type, with MongoDB's errors for the wrong one. Null counts as left out.
 
+use std::time::Duration;
+
 use super::Result;
 use crate::raw::{Doc, DocBuf, Fields, Kind, OwnedValue, Value, View};
 use crate::{Code, Error, Number, locales};
@@ -121,6 +123,11 @@ impl<'a> Arguments<'a> {
         self.typed(name, "long", Number::whole)
     }
 
+    /// For the ids and numbers that MongoDB takes in no other type.
+    pub fn long(self, name: &str) -> Result<Option<i64>> {
+        self.typed(name, "long", |value| Number::exact(value).filter(|_| value.kind() == Kind::Int64))
+    }
+
     /// For the few options in which MongoDB takes no fraction.
     pub fn exact_integer(self, name: &str) -> Result<Option<i64>> {
         match (self.integer(name)?, self.value(name).and_then(Number::exact)) {
@@ -136,6 +143,19 @@ impl<'a> Arguments<'a> {
             Error::new(Code::BadValue, message)
         };
         self.integer(name)?.map(|integer| u64::try_from(integer).map_err(|_| negative(integer))).transpose()
+    }
+
+    /// `maxTimeMS`. Zero means no limit.
+    pub fn time_limit(self) -> Result<Option<Duration>> {
+        let Some(given) = self.body.get("maxTimeMS") else { return Ok(None) };
+        self.integer("maxTimeMS")?;
+        match Number::exact(given).and_then(|millis| u32::try_from(i32::try_from(millis).ok()?).ok()) {
+            Some(millis) => Ok((millis > 0).then(|| Duration::from_millis(millis.into()))),
+            None => Err(Error::new(
+                Code::BadValue,
+                format!("maxTimeMS must be a whole number from 0 to {}", i32::MAX),
+            )),
+        }
     }
 
     /// An array of documents, whether it is in the body or was sent beside it.
@@ -169,7 +189,7 @@ impl<'a> Arguments<'a> {
 
     /// An index's name or keys. Empty keys mean no hint.
     pub fn hint(self) -> Result<Option<OwnedValue>> {
-        match self.value("hint").filter(|&hint| hint != Doc::EMPTY.into()) {
+        match self.body.get("hint").filter(|&hint| hint != Doc::EMPTY.into()) {
             Some(hint) if !matches!(hint.kind(), Kind::String | Kind::Document) => {
                 Err(Error::new(Code::FailedToParse, "Hint must be a string or an object"))
             }

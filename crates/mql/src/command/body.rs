@@ -1,6 +1,5 @@
 //! A parsed command.
 
-use super::{Administration, MapReduce, Report};
 use super::change_stream::Watch;
 use super::concerns::ReadOptions;
 use super::connection::{Diagnostic, Hello, SaslStart};
@@ -11,6 +10,7 @@ use super::reads::{Aggregate, Explain, Find};
 use super::sessions::{SessionSet, TransactionRef};
 use super::spec::{Access, CommandSpec};
 use super::writes::{BulkWrite, DeleteStatement, FindAndModify, UpdateStatement, WriteBatch};
+use super::{Administration, MapReduce, Report};
 use crate::raw::{DocBuf, OwnedValue};
 use crate::{Error, Namespace, Query, Statement};
 
@@ -75,8 +75,7 @@ pub enum Body {
     BulkWrite(BulkWrite),
 
     GetMore(GetMore),
-    /// The ids as they were sent, since the reply repeats them.
-    KillCursors(Vec<OwnedValue>),
+    KillCursors(Vec<i64>),
 
     /// The store checks the values of the options.
     Create {
@@ -139,7 +138,9 @@ impl Command {
     /// What its user must be allowed. That is more than its [`CommandSpec::access`] if it holds a write.
     pub fn access(&self) -> Access {
         match &self.body {
-            Body::Aggregate(aggregate) | Body::Report(_, aggregate) if aggregate.aggregation.writes() => Access::Write,
+            Body::Aggregate(aggregate) | Body::Report(_, aggregate) if aggregate.aggregation.writes() => {
+                Access::Write
+            }
             Body::MapReduce(command) if command.aggregation.writes() => Access::Write,
             Body::Administration(Administration::Profile(change)) if !change.is_empty() => Access::Write,
             Body::Explain(explain) => explain.access,
@@ -159,7 +160,9 @@ impl Command {
             Body::Aggregate(aggregate) => {
                 one(&aggregate.namespace, Statement::Aggregate(aggregate.aggregation.clone()))
             }
-            Body::MapReduce(command) => one(&command.namespace, Statement::Aggregate(command.aggregation.clone())),
+            Body::MapReduce(command) => {
+                one(&command.namespace, Statement::Aggregate(command.aggregation.clone()))
+            }
             Body::Insert(batch) => one(&batch.namespace, Statement::Insert(batch.statements.clone())),
             Body::Update(batch) => batch.to_statements(),
             Body::Delete(batch) => batch.to_statements(),

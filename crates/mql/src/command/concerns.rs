@@ -74,7 +74,11 @@ impl ReadOptions {
         if let Some(concern) = arguments.document("readConcern")? {
             (options.level, options.is_causal) = read_concern(concern)?;
             options.at = timestamp(concern, "atClusterTime")?;
-            if options.at.is_some() && (options.level != ReadConcernLevel::Snapshot || options.is_causal) {
+            if options.at == Some(0) {
+                return invalid("atClusterTime cannot be a null timestamp");
+            } else if options.at.is_some()
+                && (options.level != ReadConcernLevel::Snapshot || options.is_causal)
+            {
                 return invalid(
                     "atClusterTime can be set only if level is snapshot, and without afterClusterTime",
                 );
@@ -217,7 +221,9 @@ fn unmet(concern: Doc<'_>) -> Result<Option<Error>> {
         }
         (_, Some(_)) => Ok(Some(Error::new(Code::NoSuchKey, "DynamoDB's replicas have no tags"))),
         _ if w.kind() == Kind::Null => Ok(Some(unknown_mode(""))),
-        _ if !is_number(w) => malformed("w has to be a number, string, or object"),
+        _ if Number::of(w.view()).is_none_or(|number| number == Number::NaN) => {
+            malformed("w has to be a number, string, or object")
+        }
         _ => {
             let wanted = members("w", fields.required("w", Arguments::integer)?)?;
             Ok((wanted > DURABLE_COPIES).then(|| too_few_copies(Code::UnsatisfiableWriteConcern)))

@@ -65,22 +65,30 @@ macro_rules! diagnostic {
     };
 }
 
-pub(super) const PING: CommandSpec =
-    CommandSpec { stable_api: Some(&[]), ..diagnostic!(["ping"], Anyone, |_| Diagnostic::Ping) };
+pub(super) const PING: CommandSpec = CommandSpec {
+    stable_api: Some(&[]),
+    options: Options::NONE,
+    ..diagnostic!(["ping"], Anyone, |_| Diagnostic::Ping)
+};
 pub(super) const BUILD_INFO: CommandSpec =
     diagnostic!(["buildInfo", "buildinfo"], Anyone, |_| Diagnostic::BuildInfo);
-pub(super) const CONNECTION_STATUS: CommandSpec = diagnostic!(["connectionStatus"], Anyone, |parser| {
-    Diagnostic::ConnectionStatus { shows_privileges: parser.arguments.flag("showPrivileges")? }
-});
+pub(super) const CONNECTION_STATUS: CommandSpec = CommandSpec {
+    options: Options { honoured: &["showPrivileges"], ..Options::NONE },
+    ..diagnostic!(["connectionStatus"], Anyone, |parser| {
+        Diagnostic::ConnectionStatus { shows_privileges: parser.arguments.flag("showPrivileges")? }
+    })
+};
 pub(super) const WHATS_MY_URI: CommandSpec = diagnostic!(["whatsmyuri"], Anyone, |_| Diagnostic::WhatsMyUri);
 pub(super) const LIST_COMMANDS: CommandSpec =
     diagnostic!(["listCommands"], Read, |_| Diagnostic::ListCommands);
 pub(super) const GET_PARAMETER: CommandSpec =
     diagnostic!(["getParameter"], Read, |parser| get_parameter(parser)?);
 pub(super) const GET_LOG: CommandSpec = diagnostic!(["getLog"], Read, |parser| get_log(parser)?);
-pub(super) const GET_CMD_LINE_OPTS: CommandSpec =
-    diagnostic!(["getCmdLineOpts"], Read, |parser| parser.require_admin_database().map(|()| Diagnostic::CommandLine)?);
-pub(super) const HOST_INFO: CommandSpec = diagnostic!(["hostInfo"], Read, |_| Diagnostic::HostInfo);
+pub(super) const GET_CMD_LINE_OPTS: CommandSpec = diagnostic!(["getCmdLineOpts"], Read, |parser| parser
+    .require_admin_database()
+    .map(|()| Diagnostic::CommandLine)?);
+pub(super) const HOST_INFO: CommandSpec =
+    CommandSpec { options: Options::NONE, ..diagnostic!(["hostInfo"], Read, |_| Diagnostic::HostInfo) };
 pub(super) const SERVER_STATUS: CommandSpec =
     diagnostic!(["serverStatus"], Read, |parser| Diagnostic::ServerStatus(parser.arguments.body().into()));
 pub(super) const REPL_SET_GET_STATUS: CommandSpec =
@@ -116,7 +124,10 @@ pub enum Diagnostic {
     WhatsMyUri,
     ListCommands,
     /// `getParameter`, with the names that it asks for. Unset means all.
-    Parameters { names: Option<Vec<String>>, shows_details: bool },
+    Parameters {
+        names: Option<Vec<String>>,
+        shows_details: bool,
+    },
     /// `getLog: "startupWarnings"`.
     StartupWarnings,
     /// `getLog: "*"`.
@@ -168,13 +179,18 @@ fn get_parameter(parser: &CommandParser<'_>) -> Result<Diagnostic> {
     parser.require_admin_database()?;
     let (subject, named) = (parser.arguments.subject(), parser.arguments.fields());
     let flags = Arguments::new("getParameter", subject.as_document().unwrap_or(Doc::EMPTY));
-    if flags.fields().any(|(name, _)| !matches!(name, b"showDetails" | b"allParameters")) {
-        return Err(Error::new(Code::IDLUnknownField, "getParameter has no option but showDetails and allParameters"));
+    if flags.fields().any(|(name, _)| !matches!(name, b"showDetails" | b"allParameters" | b"setAt")) {
+        return Err(Error::new(
+            Code::IDLUnknownField,
+            "getParameter has no option but showDetails, allParameters and setAt",
+        ));
+    } else if flags.text("setAt")?.is_some_and(|time| time != "startup") {
+        return Err(Error::new(Code::BadValue, "the gateway's parameters are all set at `startup`"));
     }
-    let is_all = subject.as_str() == Some("*") || flags.strict_boolean("allParameters")? == Some(true);
+    let is_all = subject.as_str() == Some("*") || flags.flag("allParameters")?;
     Ok(Diagnostic::Parameters {
         names: (!is_all).then(|| named.map(|(name, _)| String::from_utf8_lossy(name).into_owned()).collect()),
-        shows_details: flags.strict_boolean("showDetails")? == Some(true),
+        shows_details: flags.flag("showDetails")?,
     })
 }
 

@@ -7,8 +7,8 @@ use super::arguments::Arguments;
 use super::body::Body;
 use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
-use crate::Namespace;
-use crate::raw::OwnedValue;
+use crate::raw::{Value, View};
+use crate::{Code, Error, Namespace};
 
 pub(super) const GET_MORE: CommandSpec = CommandSpec {
     names: &["getMore"],
@@ -41,14 +41,22 @@ pub struct GetMore {
 fn get_more(parser: &CommandParser<'_>) -> Result<Body> {
     let arguments = parser.arguments;
     Ok(Body::GetMore(GetMore {
-        cursor_id: arguments.required("getMore", Arguments::integer)?,
+        cursor_id: arguments.required("getMore", Arguments::long)?,
         namespace: Namespace::new(parser.database, arguments.required("collection", Arguments::text)?),
         batch_size: arguments.count("batchSize")?.filter(|&size| size > 0),
-        max_time: arguments.count("maxTimeMS")?.filter(|&millis| millis > 0).map(Duration::from_millis),
+        max_time: arguments.time_limit()?,
     }))
 }
 
 fn kill_cursors(parser: &CommandParser<'_>) -> Result<Body> {
     let ids = parser.arguments.required("cursors", Arguments::array)?;
-    Ok(Body::KillCursors(ids.values().map(OwnedValue::from).collect()))
+    let id = |id: Value<'_>| match id.view() {
+        View::Int64(id) => Ok(id),
+        _ => Err(Error::new(Code::TypeMismatch, "a cursor's id is a long")),
+    };
+    // Unlike `parser.namespace`, this takes the `$cmd` of a listing's cursor.
+    if parser.arguments.required("killCursors", Arguments::text)?.is_empty() {
+        return Err(Error::new(Code::InvalidNamespace, "killCursors needs the name of a collection"));
+    }
+    ids.values().filter(|id| *id != Value::NULL).map(id).collect::<Result<_>>().map(Body::KillCursors)
 }

@@ -33,7 +33,7 @@ pub(super) const CREATE: CommandSpec = CommandSpec {
         ],
         ignored: &["storageEngine", "indexOptionDefaults", "flags"],
         refused: &["encryptedFields"],
-        nested: &[],
+        nested: &[("indexOptionDefaults", Options { ignored: &["storageEngine"], ..Options::NONE })],
     },
     stable_api: Some(&["autoIndexId", "flags", "indexOptionDefaults", "storageEngine"]),
     parse: |parser| Ok(Body::Create { namespace: parser.namespace()?, options: collection_options(parser) }),
@@ -63,14 +63,22 @@ pub(super) const COLL_MOD: CommandSpec = CommandSpec {
             "cappedMax",
             "timeseries",
             "expireAfterSeconds",
+            "dryRun",
         ],
         ignored: &[],
-        refused: &["dryRun"],
+        refused: &[],
         nested: &[(
             "index",
             Options {
-                honoured: &["name", "keyPattern", "expireAfterSeconds", "hidden"],
-                refused: &["unique", "prepareUnique", "forceNonUnique"],
+                honoured: &[
+                    "name",
+                    "keyPattern",
+                    "expireAfterSeconds",
+                    "hidden",
+                    "unique",
+                    "prepareUnique",
+                    "forceNonUnique",
+                ],
                 ..Options::NONE
             },
         )],
@@ -89,14 +97,14 @@ pub(super) const RENAME: CommandSpec = CommandSpec {
 
 pub(super) const CONVERT_TO_CAPPED: CommandSpec = CommandSpec {
     names: &["convertToCapped"],
-    options: Options { honoured: &["size"], ..Options::NONE },
+    options: Options { honoured: &["size"], ignored: &["*"], ..Options::NONE },
     parse: |parser| Ok(Body::ConvertToCapped { namespace: parser.namespace()?, bytes: capped_size(parser)? }),
     ..RENAME
 };
 
 pub(super) const CLONE_AS_CAPPED: CommandSpec = CommandSpec {
     names: &["cloneCollectionAsCapped"],
-    options: Options { honoured: &["toCollection", "size"], ..Options::NONE },
+    options: Options { honoured: &["toCollection", "size"], ignored: &["*"], ..Options::NONE },
     parse: |parser| {
         let to = Namespace::new(parser.database, parser.arguments.required("toCollection", Arguments::text)?);
         Ok(Body::CloneAsCapped { from: parser.namespace()?, to, bytes: capped_size(parser)? })

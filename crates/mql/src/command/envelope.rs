@@ -41,8 +41,7 @@ impl<'a> Envelope<'a> {
         let arguments = Arguments::new(spec.name(), body).with_sequences(sequences);
         check_database(database)?;
         let session = arguments.document("lsid")?.map(sessions::uuid_in).transpose()?;
-        let time_limit =
-            arguments.count("maxTimeMS")?.filter(|&millis| millis > 0).map(Duration::from_millis);
+        let time_limit = arguments.time_limit()?;
         let transaction = TransactionRef::parse(arguments, session)?;
         let write_number = arguments.integer("txnNumber")?.filter(|_| transaction.is_none());
         if write_number.is_some() && spec.category != Category::Write {

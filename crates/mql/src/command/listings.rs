@@ -7,6 +7,8 @@ use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::raw::DocBuf;
 use crate::{Code, Error};
 
+const CURSOR: &[(&str, Options)] = &[("cursor", Options { honoured: &["batchSize"], ..Options::NONE })];
+
 pub(super) const LIST_COLLECTIONS: CommandSpec = CommandSpec {
     names: &["listCollections"],
     category: Category::Listing,
@@ -16,7 +18,8 @@ pub(super) const LIST_COLLECTIONS: CommandSpec = CommandSpec {
     options: Options {
         honoured: &["filter", "nameOnly", "cursor"],
         ignored: &["authorizedCollections"],
-        ..Options::NONE
+        refused: &[],
+        nested: CURSOR,
     },
     stable_api: Some(&[]),
     parse: |parser| listing(parser).map(Body::ListCollections),
@@ -37,8 +40,10 @@ pub(super) const LIST_INDEXES: CommandSpec = CommandSpec {
     names: &["listIndexes"],
     options: Options {
         honoured: &["cursor"],
-        refused: &["includeBuildUUIDs", "includeIndexBuildInfo"],
-        ..Options::NONE
+        // An index is listed only once it is built.
+        ignored: &["includeBuildUUIDs"],
+        refused: &["includeIndexBuildInfo"],
+        nested: CURSOR,
     },
     parse: |parser| {
         Ok(Body::ListIndexes { namespace: parser.namespace()?, batch_size: parser.first_batch_size()? })

@@ -14,7 +14,18 @@ pub(super) const MAP_REDUCE: CommandSpec = CommandSpec {
     access: Access::Read,
     in_transaction: InTransaction::Refused,
     options: Options {
-        honoured: &["map", "reduce", "finalize", "out", "query", "sort", "limit", "scope", "collation", "bypassDocumentValidation"],
+        honoured: &[
+            "map",
+            "reduce",
+            "finalize",
+            "out",
+            "query",
+            "sort",
+            "limit",
+            "scope",
+            "collation",
+            "bypassDocumentValidation",
+        ],
         ignored: &["jsMode", "verbose"],
         ..Options::NONE
     },
@@ -41,31 +52,59 @@ fn list<const N: usize>(values: [OwnedValue; N]) -> OwnedValue {
 fn parse(parser: &CommandParser<'_>) -> Result<Body> {
     let arguments = parser.arguments;
     let required = |name| arguments.value(name).ok_or_else(|| arguments.missing(name));
-    let (scope, finalize) = (OwnedValue::from(one("$literal", arguments.owned_document("scope")?)), arguments.value("finalize"));
+    let (scope, finalize) =
+        (OwnedValue::from(one("$literal", arguments.owned_document("scope")?)), arguments.value("finalize"));
     let script = |role: &str, codes: &[Value<'_>], values: OwnedValue| {
-        one(role, Builder::new().with("codes", OwnedValue::array(codes.iter().copied())).with("args", values).finish())
+        one(
+            role,
+            Builder::new()
+                .with("codes", OwnedValue::array(codes.iter().copied()))
+                .with("args", values)
+                .finish(),
+        )
     };
     let mut pipeline = vec![one("$match", arguments.owned_document("query")?)];
-    pipeline.extend(arguments.document("sort")?.filter(|sort| !sort.is_empty()).map(|sort| one("$sort", DocBuf::from(sort))));
+    pipeline.extend(
+        arguments
+            .document("sort")?
+            .filter(|sort| !sort.is_empty())
+            .map(|sort| one("$sort", DocBuf::from(sort))),
+    );
     pipeline.extend(arguments.integer("limit")?.filter(|limit| *limit > 0).map(|limit| one("$limit", limit)));
     let reducers = Vec::from_iter([required("reduce")?].into_iter().chain(finalize));
     let grouped = Builder::new().with("_id", "$emitted.key").with("values", one("$push", "$emitted.value"));
     pipeline.extend([
-        one("$project", one("emitted", script("$_map", &[required("map")?], list(["$$ROOT".into(), scope.clone()])))),
+        one(
+            "$project",
+            one("emitted", script("$_map", &[required("map")?], list(["$$ROOT".into(), scope.clone()]))),
+        ),
         one("$unwind", "$emitted"),
         one("$group", grouped.finish()),
-        one("$project", one("value", script("$_reduce", &reducers, list(["$_id".into(), "$values".into(), scope.clone()])))),
+        one(
+            "$project",
+            one(
+                "value",
+                script("$_reduce", &reducers, list(["$_id".into(), "$values".into(), scope.clone()])),
+            ),
+        ),
     ]);
 
     let named = required("out")?.as_str().map(|name| one("replace", name));
-    let out = Arguments::new("out", named.as_ref().map(DocBuf::as_doc).or(required("out")?.as_document()).unwrap_or(Doc::EMPTY));
+    let out = Arguments::new(
+        "out",
+        named.as_ref().map(DocBuf::as_doc).or(required("out")?.as_document()).unwrap_or(Doc::EMPTY),
+    );
     let mut result = None;
     if out.value("inline").is_none() {
         let action = ["replace", "merge", "reduce"].into_iter().find(|action| out.value(action).is_some());
-        let action = action.ok_or_else(|| Error::new(Code::BadValue, "'out' must be inline, replace, merge or reduce"))?;
+        let action = action
+            .ok_or_else(|| Error::new(Code::BadValue, "'out' must be inline, replace, merge or reduce"))?;
         let (name, database) = (out.required(action, Arguments::text)?, out.text("db")?);
-        let target = Builder::new().with("db", database.unwrap_or(parser.database)).with("coll", name).finish();
-        let merge = |when: OwnedValue| one("$merge", Builder::new().with("into", target.clone()).with("whenMatched", when).finish());
+        let target =
+            Builder::new().with("db", database.unwrap_or(parser.database)).with("coll", name).finish();
+        let merge = |when: OwnedValue| {
+            one("$merge", Builder::new().with("into", target.clone()).with("whenMatched", when).finish())
+        };
         pipeline.push(match action {
             "replace" => one("$out", target.clone()),
             "merge" => merge("replace".into()),
@@ -74,7 +113,8 @@ fn parse(parser: &CommandParser<'_>) -> Result<Body> {
                 merge(list([one("$project", one("value", script("$_reduce", &reducers, both))).into()]))
             }
         });
-        let described = |database| Builder::new().with("db", database).with("collection", name).finish().into();
+        let described =
+            |database| Builder::new().with("db", database).with("collection", name).finish().into();
         result = Some(database.map_or_else(|| name.into(), described));
     }
     let aggregation = Aggregation { pipeline, collation: arguments.collation()?, ..Aggregation::default() };

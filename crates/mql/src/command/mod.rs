@@ -31,11 +31,10 @@ mod stable_api;
 mod table;
 #[cfg(test)]
 mod tests;
+mod types;
 mod writes;
 
 pub use administration::{Administration, ProfileChange};
-pub use map_reduce::MapReduce;
-pub use reports::{REPORT_STAGES, Report};
 pub use arguments::{MAX_WRITE_BATCH, Sequence};
 pub use body::{Body, Command, CommonOptions};
 pub use change_stream::{Image, Watch, WatchOptions, WatchStart};
@@ -45,7 +44,9 @@ pub use cursors::GetMore;
 pub use definitions::{CreateIndexes, Rename};
 pub use envelope::Envelope;
 pub use listings::Listing;
+pub use map_reduce::MapReduce;
 pub use reads::{Aggregate, Explain, Find, Tailing, Verbosity};
+pub use reports::{REPORT_STAGES, Report};
 pub use sessions::{SessionSet, SessionUuid, TransactionRef};
 pub use shorthand::complete;
 pub use spec::{Access, Category, CommandSpec, InTransaction, Options};

@@ -27,7 +27,10 @@ impl CommandParser<'_> {
         let subject = self.arguments.subject();
         let name = subject.as_str().ok_or_else(|| {
             let message = format!("collection name has invalid type {}", subject.kind().alias());
-            Error::new(Code::TypeMismatch, message)
+            // MongoDB's commands differ in this, by their age.
+            let is_old = matches!(self.spec.name(), "count" | "distinct" | "validate" | "convertToCapped")
+                || self.spec.name().starts_with("planCache");
+            Error::new(if is_old { Code::InvalidNamespace } else { Code::TypeMismatch }, message)
         })?;
         self.checked(Namespace::new(self.database, name))
     }

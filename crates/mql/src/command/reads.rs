@@ -6,8 +6,8 @@ use super::body::Body;
 use super::change_stream;
 use super::concerns::ReadConcernLevel;
 use super::envelope::Envelope;
-use super::reports;
 use super::parser::CommandParser;
+use super::reports;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::raw::DocBuf;
 use crate::{Aggregation, Code, Error, Namespace, Query, Statement};
@@ -187,7 +187,9 @@ fn find(parser: &CommandParser<'_>) -> Result<Body> {
 fn count(parser: &CommandParser<'_>) -> Result<Body> {
     let query = Query {
         skip: parser.arguments.count("skip")?.unwrap_or(0),
-        limit: parser.arguments.exact_integer("limit")?.map(i64::unsigned_abs).filter(|&limit| limit > 0),
+        limit: (parser.arguments.exact_integer("limit").map_err(|error| error.recoded(14, 2))?)
+            .map(i64::unsigned_abs)
+            .filter(|&limit| limit > 0),
         ..parser.read_query("query")?
     };
     Ok(Body::Count { namespace: parser.namespace()?, query })
@@ -226,7 +228,9 @@ fn aggregate(parser: &CommandParser<'_>) -> Result<Body> {
     }
     let namespace = match arguments.integer("aggregate") {
         Ok(Some(1)) => Namespace::without_collection(parser.database),
-        Ok(Some(_)) => return Err(Error::new(Code::BadValue, "`aggregate` must be a collection's name or 1")),
+        Ok(Some(_)) => {
+            return Err(Error::new(Code::BadValue, "`aggregate` must be a collection's name or 1"));
+        }
         _ => parser.namespace()?,
     };
     if aggregation.pipeline.first().is_some_and(|first| first.get(change_stream::STAGE).is_some()) {
@@ -240,12 +244,18 @@ fn aggregate(parser: &CommandParser<'_>) -> Result<Body> {
     {
         return match explains_itself || parser.is_explained {
             true => Err(Error::not_implemented("`explain` of a report")),
-            false => Ok(Body::Report(report, Aggregate { namespace, aggregation, batch_size: parser.first_batch_size()? })),
+            false => Ok(Body::Report(
+                report,
+                Aggregate { namespace, aggregation, batch_size: parser.first_batch_size()? },
+            )),
         };
     }
     if explains_itself {
         if arguments.document("writeConcern")?.is_some() {
-            return Err(Error::new(Code::FailedToParse, "Aggregation explain does not support the 'writeConcern' option"));
+            return Err(Error::new(
+                Code::FailedToParse,
+                "Aggregation explain does not support the 'writeConcern' option",
+            ));
         }
         let access = if aggregation.writes() { Access::Write } else { Access::Read };
         let statement = Statement::Aggregate(aggregation);
@@ -273,9 +283,13 @@ fn explain(parser: &CommandParser<'_>) -> Result<Body> {
     envelope.check()?;
     let explained = envelope.read(Some(parser.read))?;
     match <[_; 1]>::try_from(explained.statements()) {
-        Ok([(namespace, statement)]) => {
-            Ok(Body::Explain(Explain { namespace, statement, verbosity, command: body.into(), access: explained.access() }))
-        }
+        Ok([(namespace, statement)]) => Ok(Body::Explain(Explain {
+            namespace,
+            statement,
+            verbosity,
+            command: body.into(),
+            access: explained.access(),
+        })),
         Err(none) if none.is_empty() => Err(not_explained()),
         Err(_) => Err(Error::new(Code::InvalidLength, "explained write batches must be of size 1")),
     }

@@ -74,7 +74,7 @@ impl TransactionRef {
     pub(super) fn parse(arguments: Arguments<'_>, session: Option<SessionUuid>) -> Result<Option<Self>> {
         let invalid = |message| Err(Error::new(Code::InvalidOptions, message));
         let number = arguments.integer("txnNumber")?;
-        match (arguments.boolean("autocommit")?, session.zip(number)) {
+        match (arguments.strict_boolean("autocommit")?, session.zip(number)) {
             (Some(false), Some((session, number))) => {
                 Ok(Some(Self { session, number, starts: arguments.flag("startTransaction")? }))
             }
@@ -102,7 +102,7 @@ pub(super) fn uuid_in(lsid: Doc<'_>) -> Result<SessionUuid> {
 fn ended_transaction(parser: &CommandParser<'_>) -> Result<TransactionRef> {
     parser.require_admin_database()?;
     let message = || format!("{} must be run within a transaction", parser.spec.name());
-    parser.transaction.ok_or_else(|| Error::new(Code::InvalidOptions, message()))
+    parser.transaction.ok_or_else(|| Error::new(Code::CommandFailed, message()))
 }
 
 /// To `killSessions` and `killAllSessions`, an empty list means every session.

@@ -133,6 +133,9 @@ impl Options {
 
     fn check_field(&self, owner: &str, name: &[u8], value: Value<'_>) -> Result<()> {
         let shown = || String::from_utf8_lossy(name);
+        if self.accepts(name) || has(self.refused, name) {
+            super::types::check(owner, name, value)?;
+        }
         if has(self.honoured, name) {
             self.check_nested(name, value)
         } else if has(self.refused, name) {
@@ -141,7 +144,7 @@ impl Options {
                 _ => Err(Error::not_implemented(format_args!("the option `{}` of `{owner}`", shown()))),
             }
         } else if has(self.ignored, name) || has(self.ignored, b"*") {
-            Ok(())
+            self.check_nested(name, value)
         } else {
             let message = format!("BSON field '{owner}.{}' is an unknown field.", shown());
             Err(Error::new(Code::IDLUnknownField, message))

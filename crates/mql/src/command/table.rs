@@ -1,7 +1,9 @@
 //! The commands by name.
 
 use super::spec::CommandSpec;
-use super::{Result, administration, map_reduce, connection, cursors, definitions, listings, reads, sessions, writes};
+use super::{
+    Result, administration, connection, cursors, definitions, listings, map_reduce, reads, sessions, writes,
+};
 use crate::raw::Doc;
 use crate::{Code, Error, Verb};
 
@@ -42,6 +44,7 @@ pub static COMMANDS: &[&CommandSpec] = &[
     &administration::CURRENT_OP,
     &administration::KILL_OP,
     &administration::DEFAULT_CONCERNS,
+    &administration::COMPACT,
     &administration::PLAN_CACHE_CLEAR,
     &administration::PLAN_CACHE_FILTERS,
     &administration::SEARCH_INDEXES,

@@ -87,20 +87,27 @@ fn an_operator_is_found_refused_behind_values_that_do_not_parse() {
     };
     let masked = "{$set: {day: {$dateTrunc: {date: '$v', unit: 'v1', nonsense: 1}}}}";
     for (fields, expected) in [
-        ("find: 'c', filter: {a: {$size: 'v1'}, $where: 'v1'}".into(), Some("$where")),
+        (
+            "find: 'c', filter: {a: {$size: 'v1'}, $expr: {$toHashedIndexKey: 1}}".into(),
+            Some("the expression $toHashedIndexKey"),
+        ),
         ("find: 'c', filter: {a: {$size: 'v1'}, b: {$eq: 1}}".into(), None),
-        ("find: 'c', filter: {a: {$eq: {$where: 1}}}, sort: {$natural: -1}".into(), None),
-        ("find: 'c', sort: {score: {$meta: 'textScore'}}".into(), Some("sorting by $meta")),
-        (format!("aggregate: 'c', pipeline: [{masked}, {{$densify: {{}}}}]"), Some("the stage $densify")),
+        ("find: 'c', filter: {a: {$eq: {$toHashedIndexKey: 1}}}, sort: {$natural: -1}".into(), None),
+        (format!("aggregate: 'c', pipeline: [{masked}, {{$search: {{}}}}]"), Some("the stage $search")),
         (
-            format!("aggregate: 'c', pipeline: [{{$facet: {{a: [{masked}, {{$fill: {{}}}}]}}}}]"),
-            Some("the stage $fill"),
+            format!("aggregate: 'c', pipeline: [{{$facet: {{a: [{masked}, {{$queryStats: {{}}}}]}}}}]"),
+            Some("the stage $queryStats"),
         ),
         (
-            "update: 'c', updates: [{q: {}, u: [{$set: {a: '$$unbound', b: {$sinh: '$v'}}}]}]".into(),
-            Some("the expression $sinh"),
+            "update: 'c', updates: [{q: {}, u: [{$set: {a: '$$unbound', b: {$toHashedIndexKey: '$v'}}}]}]"
+                .into(),
+            Some("the expression $toHashedIndexKey"),
         ),
-        ("aggregate: 'c', pipeline: [{$set: {a: '$$unbound', b: {$literal: {$sinh: 1}}}}]".into(), None),
+        (
+            "aggregate: 'c', pipeline: [{$set: {a: '$$unbound', b: {$literal: {$toHashedIndexKey: 1}}}}]"
+                .into(),
+            None,
+        ),
         (
             "count: 'c', query: {$expr: {$eq: ['$$unbound', '$$USER_ROLES.role']}}".into(),
             Some("the variable $$USER_ROLES"),

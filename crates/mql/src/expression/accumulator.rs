@@ -250,7 +250,9 @@ impl Accumulator {
                 (squares / (count - lost_freedom)).sqrt().into()
             }
             AccumulatorState::Percentiles(percentiles, numbers) => percentiles.of(numbers)?,
-            AccumulatorState::Script(script, first, each) => script.call([first.as_value(), each.finish()?.as_value()])?,
+            AccumulatorState::Script(script, first, each) => {
+                script.call([first.as_value(), each.finish()?.as_value()])?
+            }
             AccumulatorState::Push(array) => array.finish()?.into(),
             AccumulatorState::Set(seen) => build::array(seen.into_sorted().iter().map(OwnedValue::as_value))?,
             AccumulatorState::Merge(fields) => {

@@ -59,7 +59,9 @@ impl Node {
     pub fn reads_document(&self) -> bool {
         match self {
             Self::Field(_) | Self::Root(_) | Self::Bare(_) => true,
-            Self::Array(nodes) | Self::Call(_, nodes) | Self::Script(_, nodes) => nodes.iter().any(Self::reads_document),
+            Self::Array(nodes) | Self::Call(_, nodes) | Self::Script(_, nodes) => {
+                nodes.iter().any(Self::reads_document)
+            }
             Self::Object(fields) => fields.iter().any(|(_, node)| node.reads_document()),
             _ => false,
         }
@@ -149,7 +151,8 @@ impl<'a> Environment<'a> {
                 value.map_or(Ok(Datum::Missing), |value| path.read(value))?
             }
             Node::Script(script, values) => {
-                let values = values.iter().map(|value| self.evaluate(value, context)).collect::<Result<Vec<_>>>()?;
+                let values =
+                    values.iter().map(|value| self.evaluate(value, context)).collect::<Result<Vec<_>>>()?;
                 script.call(values.iter().map(Datum::or_null))?
             }
             Node::Array(elements) => self.array(elements, context)?,

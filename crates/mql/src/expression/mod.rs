@@ -102,7 +102,7 @@ impl From<Datum<'_>> for Variable {
 
 impl Error {
     /// Replaces the error code `common` with the operator's `own` code for the same mistake.
-    fn recoded(self, common: i32, own: i32) -> Self {
+    pub(crate) fn recoded(self, common: i32, own: i32) -> Self {
         if self.code == Code(common) { Self { code: Code(own), ..self } } else { self }
     }
 }

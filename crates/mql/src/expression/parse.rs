@@ -10,7 +10,7 @@ use crate::script::Script;
 use crate::{Code, Error, Scope, Variable, work};
 
 /// The system variables that MongoDB has and dynaport refuses with `NotImplemented`.
-pub const REFUSED_VARIABLES: &[&str] = &["CLUSTER_TIME", "USER_ROLES", "SEARCH_META"];
+pub const REFUSED_VARIABLES: &[&str] = &["USER_ROLES", "SEARCH_META"];
 
 pub fn refused_variable(name: &str) -> Error {
     Error::not_implemented(format_args!("the variable $${name}"))
@@ -146,16 +146,27 @@ impl<'a> Parser<'a> {
 
     /// `$function`, or one of the two operators that `mapReduce` is spelled with.
     fn script(&mut self, name: &[u8], argument: Value<'_>) -> Result<Node> {
-        const FUNCTION: NamedArguments = NamedArguments::new(31260, 40415, &[("body", 31261), ("args", 31263), ("lang", 31418)]);
+        const FUNCTION: NamedArguments =
+            NamedArguments::new(31260, 40415, &[("body", 31261), ("args", 31263), ("lang", 31418)]);
         const INTERNAL: NamedArguments = NamedArguments::new(9, 9, &[("codes", 9), ("args", 9)]);
         let is_function = name == b"$function";
-        let given = Vec::from_iter(if is_function { FUNCTION } else { INTERNAL }.read("$function", argument)?.into_iter().flatten());
+        if is_function && argument.as_document().is_some_and(|fields| fields.get("body").is_none()) {
+            fail!(31261, "The body function must be specified.");
+        }
+        let given = Vec::from_iter(
+            if is_function { FUNCTION } else { INTERNAL }.read("$function", argument)?.into_iter().flatten(),
+        );
         let (script, values) = match is_function {
-            true if given[2].as_str() != Some("js") => fail!(31419, "Currently the only supported language specifier is 'js'."),
+            true if given[2].as_str() != Some("js") => {
+                fail!(31419, "Currently the only supported language specifier is 'js'.")
+            }
             true => (Script::new("function", &given[..1], 31262, self.scope)?, vec![self.operand(given[1])?]),
             false => {
                 let codes = Vec::from_iter(given[0].as_array().into_iter().flat_map(Doc::values));
-                (Script::new(if name == b"$_map" { "map" } else { "reduce" }, &codes, 2, self.scope)?, self.list(given[1])?)
+                (
+                    Script::new(if name == b"$_map" { "map" } else { "reduce" }, &codes, 2, self.scope)?,
+                    self.list(given[1])?,
+                )
             }
         };
         Ok(Node::Script(script.into(), values))
@@ -189,6 +200,11 @@ impl<'a> Parser<'a> {
             (_, "ROOT") => path().map(Node::Root),
             (_, "CURRENT") => path().map(Node::Field),
             (_, "NOW") => constant(&OwnedValue::date(self.scope.command_time.unwrap_or(self.scope.now))),
+            (_, "CLUSTER_TIME") => {
+                // As in `operationTime`, the increment counts microseconds.
+                let millis = self.scope.command_time.unwrap_or(self.scope.now).unsigned_abs();
+                constant(&OwnedValue::timestamp((millis / 1000) << 32 | (millis % 1000 * 1000).max(1)))
+            }
             _ if REFUSED_VARIABLES.contains(&name) => Err(refused_variable(name)),
             _ => fail!(17276, "Use of undefined variable: {name}"),
         }

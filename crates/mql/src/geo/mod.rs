@@ -74,7 +74,10 @@ impl GeoTest {
             found = Some(parse::specifier(&text(name), specifier).map_err(bad_value)?);
         }
         let holds_area = |shape: &Shape| !shape.polygons.is_empty();
-        match (found.ok_or_else(|| bad_value("geo query doesn't have any geometry"))?, operator == b"$geoIntersects") {
+        match (
+            found.ok_or_else(|| bad_value("geo query doesn't have any geometry"))?,
+            operator == b"$geoIntersects",
+        ) {
             (Self::Within(shape), true) => Ok(Self::Intersects(shape)),
             (_, true) => Err(bad_value("$geoIntersects takes only a $geometry")),
             (Self::Within(shape), false) if !holds_area(&shape) => {

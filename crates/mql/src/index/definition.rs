@@ -59,7 +59,7 @@ impl IndexDefinition {
 
     /// Whether it asks for uniqueness, even if it cannot be built.
     pub fn is_unique(&self) -> bool {
-        options::flag(self.as_doc(), "unique")
+        super::is_unique(self.as_doc())
     }
 
     pub fn is_hidden(&self) -> bool {

@@ -15,10 +15,10 @@ mod simplify;
 mod test;
 mod walk;
 
+pub use explain::explain_failure;
 pub(crate) use node::{FilterNode, all, any};
 pub(crate) use parse::{Parser, is_field_operator, operators_in};
 pub(crate) use regex::{Groups, Regex};
-pub use explain::explain_failure;
 use schema::Schema;
 pub(crate) use test::ValueTest;
 

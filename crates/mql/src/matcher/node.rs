@@ -94,7 +94,12 @@ impl FilterNode {
             Self::And(nodes) => all(nodes, |node| node.accepts(value, collation)),
             Self::Or(nodes) => any(nodes, |node| node.accepts(value, collation)),
             Self::Not(node) => Ok(!node.accepts(value, collation)?),
-            Self::Expression(_) | Self::Schema(_) | Self::Text(_) | Self::Near(_) | Self::Where(_) | Self::Invalid(_) => {
+            Self::Expression(_)
+            | Self::Schema(_)
+            | Self::Text(_)
+            | Self::Near(_)
+            | Self::Where(_)
+            | Self::Invalid(_) => {
                 unreachable!("it is not among the operators of a field")
             }
             Self::Field(_, test) => test.passes(Some(value), collation, &mut None),

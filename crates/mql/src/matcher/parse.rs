@@ -125,12 +125,15 @@ impl<'s> Parser<'s> {
             }
             "$alwaysTrue" => Ok(FilterNode::ALWAYS),
             "$alwaysFalse" => Ok(FilterNode::NEVER),
-            "$expr" | "$jsonSchema" | "$text" | "$where" | "$sampleRate" if let Some(refusal) = self.context.refusal(operator) =>
+            "$expr" | "$jsonSchema" | "$text" | "$where" | "$sampleRate"
+                if let Some(refusal) = self.context.refusal(operator) =>
             {
                 Err(refusal)
             }
             "$expr" => Expression::parse(operand, self.scope).map(with_equalities),
-            "$where" => Ok(FilterNode::Where(crate::script::Script::new("where", &[operand], 2, self.scope)?.into())),
+            "$where" => {
+                Ok(FilterNode::Where(crate::script::Script::new("where", &[operand], 2, self.scope)?.into()))
+            }
             "$text" => Ok(FilterNode::Text(TextSearch::parse(operand)?.into())),
             "$sampleRate" => {
                 Expression::parse(sampled(operand)?.as_doc().into(), self.scope).map(FilterNode::Expression)
@@ -238,10 +241,8 @@ impl<'s> Parser<'s> {
     fn element(self, operand: Value<'_>) -> Result<ValueTest, Error> {
         let filter = operand.as_document().ok_or_else(|| bad_value("$elemMatch needs an Object"))?;
         let inner = Self { context: Context::ElemMatch, ..self };
-        let is_about_value = first_name(filter).is_some_and(|name| {
-            name.starts_with(b"$")
-                && !is_among(operators::FILTER, name)
-        });
+        let is_about_value = first_name(filter)
+            .is_some_and(|name| name.starts_with(b"$") && !is_among(operators::FILTER, name));
         Ok(if is_about_value && !filter.fields().any(|(name, _)| is_among(REFERENCE, name)) {
             ValueTest::ElementValue(Box::new(inner.operators(b"", filter)?))
         } else {

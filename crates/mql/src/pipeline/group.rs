@@ -227,8 +227,14 @@ impl GroupField {
                     ("accumulateArgs", 4544710), ("initArgs", OPTIONAL), ("lang", OPTIONAL),
                 ]);
                 let (given, none) = (SCRIPTS.read(operator, argument)?, OwnedValue::array([]));
-                let script = Script::new("accumulator", &Vec::from_iter(given[..3].iter().flatten().copied()), 4544702, scope)?;
-                let [input, first] = [4, 5].map(|at| Expression::parse(given[at].unwrap_or(none.as_value()), scope));
+                let script = Script::new(
+                    "accumulator",
+                    &Vec::from_iter(given[..3].iter().flatten().copied()),
+                    4544702,
+                    scope,
+                )?;
+                let [input, first] =
+                    [4, 5].map(|at| Expression::parse(given[at].unwrap_or(none.as_value()), scope));
                 Ok(Self { input: input?, start: InitialState::Scripted(script.into(), first?), order: None })
             }
             _ => plain(operator, argument),
@@ -266,9 +272,10 @@ impl GroupField {
     pub(super) fn start(&self, key: &Datum<'_>, collation: &Collation) -> Result<Accumulator> {
         Ok(match &self.start {
             InitialState::Plain(accumulator) => accumulator.clone(),
-            InitialState::Scripted(script, first) => {
-                Accumulator::scripted(script.clone(), first.evaluate(key.document().unwrap_or(Doc::EMPTY))?.or_null().into())
-            }
+            InitialState::Scripted(script, first) => Accumulator::scripted(
+                script.clone(),
+                first.evaluate(key.document().unwrap_or(Doc::EMPTY))?.or_null().into(),
+            ),
             InitialState::Selecting(end, n) => Accumulator::selecting(Selection::of(
                 *end,
                 &n.evaluate(key.document().unwrap_or(Doc::EMPTY))?,

@@ -5,7 +5,7 @@ use super::lookup::{collection_name, parse_variables};
 use super::{Reshape, stage};
 use crate::expression::{Datum, FieldPath, NamedArguments, OPTIONAL, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
-use crate::{Code, Error, Expression, Scope, Variable};
+use crate::{Code, Expression, Scope, Variable};
 
 #[derive(Clone, Debug)]
 pub enum Output {
@@ -19,6 +19,8 @@ pub struct Target {
     /// Unset means the pipeline's own.
     pub database: Option<String>,
     pub collection: String,
+    /// Those of `create`.
+    pub options: DocBuf,
 }
 
 #[derive(Clone, Debug)]
@@ -51,10 +53,9 @@ impl Target {
     fn parse(value: Value<'_>, form: &NamedArguments) -> Result<Self> {
         let given =
             if value.as_str().is_some() { vec![None, Some(value)] } else { form.read("the output", value)? };
-        if given.get(2).is_some_and(Option::is_some) {
-            return Err(Error::not_implemented("$out to a time series"));
-        }
+        let series = given.get(2).copied().flatten().filter(|series| *series != Value::NULL);
         Ok(Self {
+            options: DocBuf::default().with_field("timeseries", series),
             database: given[0].map(|name| collection_name(name, 14)).transpose()?,
             collection: collection_name(given[1].unwrap_or(Value::NULL), 14)?,
         })

@@ -27,7 +27,7 @@ pub const STAGES: &[&str] = &[
 /// The stages that MongoDB has and dynaport refuses with `NotImplemented`.
 #[rustfmt::skip]
 pub const REFUSED_STAGES: &[&str] = &[
-    "$listClusterCatalog", "$listSampledQueries", "$listSessions", "$querySettings", "$queryStats", "$search", "$searchMeta",
+    "$listSampledQueries", "$listSessions", "$querySettings", "$queryStats", "$search", "$searchMeta",
     "$shardedDataDistribution", "$vectorSearch",
 ];
 
@@ -170,7 +170,9 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePositi
             ("$out" | "$merge" | "$facet" | "$collStats" | "$documents" | "$geoNear", Some("$facet")) => {
                 fail!(40600, "{name} is not allowed to be used within a $facet stage")
             }
-            (_, Some("$facet")) if REPORT_STAGES.contains(&&*name) => fail!(40600, "{name} is not allowed within $facet"),
+            (_, Some("$facet")) if REPORT_STAGES.contains(&&*name) => {
+                fail!(40600, "{name} is not allowed within $facet")
+            }
             _ if REPORT_STAGES.contains(&&*name) => return Err(not_first(&name)),
             ("$out" | "$merge", Some(outer)) => {
                 fail!(if outer == "$lookup" { 51047 } else { 31441 }, "{name} is not allowed within {outer}")
@@ -318,16 +320,20 @@ fn parse_statistics(argument: Value<'_>) -> Result<Stage> {
         ("queryExecStats", OPTIONAL),
     ];
     let given = NamedArguments::new(5447000, 40415, PARTS).read("$collStats", argument)?;
+    let given = Vec::from_iter(given.into_iter().map(|part| part.filter(|part| *part != Value::NULL)));
     if given.iter().flatten().any(|part| part.as_document().is_none()) {
         fail!(Code::TypeMismatch, "each option of $collStats must be an object");
+    } else if given[0].is_some_and(|count| count != Doc::EMPTY.into()) {
+        fail!(31170, "the 'count' of $collStats takes no options");
     } else if given[2].or(given[3]).is_some() {
         return Err(Error::not_implemented("latencyStats and queryExecStats in $collStats"));
     }
     let scale = |options: Value<'_>| match options.as_document().and_then(|options| options.get("scale")) {
-        None => Ok(1),
+        None | Some(Value::NULL) => Ok(1),
         Some(scale) => match Number::whole(scale) {
-            Some(scale @ 1..) => Ok(scale),
-            _ => fail!(Code::BadValue, "the scale must be a number of at least 1"),
+            Some(scale @ 1..) => Ok(scale.min(i32::MAX.into())),
+            Some(_) => fail!(Code::BadValue, "the scale must be at least 1"),
+            None => fail!(Code::TypeMismatch, "the scale must be a number"),
         },
     };
     Ok(Stage::Statistics { count: given[0].is_some(), storage_scale: given[1].map(scale).transpose()? })

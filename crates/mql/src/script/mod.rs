@@ -44,7 +44,12 @@ impl Script {
             _ => fail!(code, "JavaScript must be given as a string or as code"),
         };
         let progress = Arc::new(Mutex::new(Progress { began: Instant::now(), interruption: None }));
-        Ok(Self { role, codes: codes.iter().map(text).collect::<Result<_>>()?, engine: OnceLock::new(), progress })
+        Ok(Self {
+            role,
+            codes: codes.iter().map(text).collect::<Result<_>>()?,
+            engine: OnceLock::new(),
+            progress,
+        })
     }
 
     pub fn call<'v>(&self, values: impl IntoIterator<Item = Value<'v>>) -> Result<Datum<'static>> {
@@ -53,7 +58,8 @@ impl Script {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner).began = Instant::now();
         let context = self.engine.get_or_init(|| self.start()).as_ref().map_err(Error::clone)?;
         let text = context.with(|js| {
-            let run = js.globals().get::<_, Function<'_>>(ENTRY).and_then(|run| run.call::<_, String>((values,)));
+            let run =
+                js.globals().get::<_, Function<'_>>(ENTRY).and_then(|run| run.call::<_, String>((values,)));
             run.catch(&js).map_err(|cause| self.failure(cause))
         })?;
         let reply = json::parse_document(&text).map_err(|cause| self.failure(cause))?;
@@ -67,15 +73,19 @@ impl Script {
         let progress = self.progress.clone();
         // It is called every 10,000 steps or so.
         runtime.set_interrupt_handler(Some(Box::new(move || {
-            let (outcome, mut progress) = (work::charge(64 * 1024), progress.lock().unwrap_or_else(PoisonError::into_inner));
-            let too_long = || Error::new(Code::JSInterpreterFailure, format!("a script may run for {MAX_TIME:?}"));
-            progress.interruption = outcome.err().or_else(|| (progress.began.elapsed() > MAX_TIME).then(too_long));
+            let (outcome, mut progress) =
+                (work::charge(64 * 1024), progress.lock().unwrap_or_else(PoisonError::into_inner));
+            let too_long =
+                || Error::new(Code::JSInterpreterFailure, format!("a script may run for {MAX_TIME:?}"));
+            progress.interruption =
+                outcome.err().or_else(|| (progress.began.elapsed() > MAX_TIME).then(too_long));
             progress.interruption.is_some()
         })));
         let context = Context::full(&runtime).map_err(|cause| self.failure(cause))?;
         context.with(|js| {
             let compile = js.eval::<Function<'_>, _>(include_str!("prelude.js"));
-            let run = compile.and_then(|compile| compile.call::<_, Function<'_>>((self.role, self.codes.clone())));
+            let run =
+                compile.and_then(|compile| compile.call::<_, Function<'_>>((self.role, self.codes.clone())));
             run.and_then(|run| js.globals().set(ENTRY, run)).catch(&js).map_err(|cause| self.failure(cause))
         })?;
         Ok(context)
@@ -83,7 +93,8 @@ impl Script {
 
     fn failure(&self, cause: impl fmt::Display) -> Error {
         let interruption = self.progress.lock().unwrap_or_else(PoisonError::into_inner).interruption.take();
-        interruption.unwrap_or_else(|| Error::new(Code::JSInterpreterFailure, format!("{:.1000}", cause.to_string())))
+        interruption
+            .unwrap_or_else(|| Error::new(Code::JSInterpreterFailure, format!("{:.1000}", cause.to_string())))
     }
 }
 

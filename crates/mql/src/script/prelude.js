@@ -28,6 +28,8 @@
     isString: (value) => typeof value === "string",
     isObject: (value) => typeof value === "object",
     print() {},
+    // It spins, since only a script that runs can be interrupted.
+    sleep(millis) { for (const end = Date.now() + millis; Date.now() < end; ); },
   });
 
   // Any other type stays as its Extended JSON, and so passes through unchanged.

@@ -40,8 +40,7 @@ fn fields_in_one_array_take_their_values_from_one_element() {
 
 #[test]
 fn an_index_with_no_equivalent_says_what_it_is() {
-    for (key, named) in [("{a: 'text'}", "text"), ("{a: '2dsphere'}", "2dsphere"), ("{'$**': 1}", "wildcard")]
-    {
+    for (key, named) in [("{a: 'geoHaystack'}", "geoHaystack"), ("{a: 'text'}, unique: true", "unique")] {
         let Unsupported(message) = spec(&format!("{{key: {key}}}")).unwrap_err();
         assert!(message.contains(named), "{key}: {message}");
     }

@@ -47,9 +47,7 @@ impl Job {
             Self::Project(_) => Projection::parse(view(&spec), &scope)?.apply(doc, &all),
             Self::Match(_) => Matcher::parse(view(&spec), &scope)?.matches(doc).map(|_| DocBuf::default()),
             Self::Update(_) => Update::parse(view(&spec).into(), None, &scope)?.apply(doc, &all),
-            Self::Sort(_) => {
-                Sort::parse(view(&spec), &Collation::SIMPLE)?.key(doc).map(|_| DocBuf::default())
-            }
+            Self::Sort(_) => Sort::parse(view(&spec), &Scope::default())?.key(doc).map(|_| DocBuf::default()),
         }
     }
 

@@ -21,7 +21,7 @@ use dynaport_mql::{Namespace, Scope, json};
 use dynaport_query::explain::explain;
 use dynaport_query::passes::PASSES;
 use dynaport_query::{
-    CollectionInfo, Hint, PlanContext, QueryPlan, View, plan_shape, shape_of, statement_scope,
+    AccessPlan, CollectionInfo, Hint, PlanContext, QueryPlan, View, plan_shape, shape_of, statement_scope,
 };
 use goldenscript::{Command, Context, Runner};
 
@@ -117,7 +117,13 @@ impl ScriptRunner {
             let priced =
                 plan_shape(self.table()?, &shape_of(&statement, false), Hint::of(&statement).as_ref());
             let has_variables = statement.query().is_some_and(|query| !query.variables.as_doc().is_empty());
-            assert!(priced == *access || has_variables, "{command} runs\n{access}but is priced as\n{priced}");
+            // A search is priced as one word, or one area of a usual size.
+            let is_search = command.contains("$text") || command.contains("$near");
+            let indexes = |plan: &AccessPlan| plan.route.accesses.first().map(|access| access.via.clone());
+            assert!(
+                priced == *access || has_variables || is_search && indexes(&priced) == indexes(access),
+                "{command} runs\n{access}but is priced as\n{priced}"
+            );
         }
         Ok(plan)
     }

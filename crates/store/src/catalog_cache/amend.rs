@@ -7,14 +7,18 @@ use std::time::Duration;
 use dynaport_catalog::{Amendment, Definition, Lifecycle, Phase, WriteOwner};
 use dynaport_layout::Generation;
 use dynaport_mql::{Code, Error, Namespace};
+use futures::FutureExt;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{CatalogCache, Snapshot};
 use crate::Result;
+use crate::ddl::set_aside;
 use crate::error::from_target;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// How long a command waits for a dropped collection's tables to be emptied.
+const EMPTYING_WAIT: Duration = Duration::from_secs(1);
 
 /// A command's reply, and what has to change in the catalog for it to be true.
 pub(crate) struct Decision<T> {
@@ -35,6 +39,11 @@ impl<T> Decision<T> {
         self.amendments.push(amendment(definition));
         self
     }
+
+    pub fn without(mut self, namespace: &Namespace) -> Self {
+        self.amendments.push(Amendment::Collection(namespace.clone(), None));
+        self
+    }
 }
 
 fn amendment(definition: Definition) -> Amendment {
@@ -42,7 +51,8 @@ fn amendment(definition: Definition) -> Amendment {
 }
 
 impl CatalogCache {
-    /// Runs a command that changes these namespaces, and all the work that follows from it.
+    /// Runs a command that changes these namespaces, and the work that follows from it. Creating tables and emptying
+    /// large ones go on in the background.
     ///
     /// `decide` sees them at rest. It is asked again whenever the catalog changes under it.
     pub async fn define<T>(
@@ -55,7 +65,8 @@ impl CatalogCache {
         in_order.dedup();
         let mut turns = Vec::new();
         for namespace in in_order {
-            turns.push(self.turn(namespace).lock_owned().await);
+            self.free_name(namespace).boxed().await?;
+            turns.push((namespace, self.turn(namespace).lock_owned().await));
         }
         self.refresh().await?;
 
@@ -82,10 +93,53 @@ impl CatalogCache {
             }
         };
         self.settle(self.snapshot().contents.version).await?;
-        for namespace in namespaces {
-            self.bring_to_rest(namespace).await?.map_or(Ok(()), Err)?;
+        for (namespace, turn) in turns {
+            let phase = || self.snapshot().definition(namespace).map(|found| found.phase().clone());
+            if !matches!(phase(), Some(Phase::Provisioning | Phase::Dropping)) {
+                self.bring_to_rest(namespace).await?.map_or(Ok(()), Err)?;
+                continue;
+            }
+            self.announce_drop(namespace).await?;
+            self.spawn(self.clone().finish(namespace.clone(), turn));
+            self.await_emptying(namespace).await;
         }
         Ok(reply)
+    }
+
+    /// Logs the event of a drop, which cannot wait for the tables to be emptied.
+    async fn announce_drop(&self, namespace: &Namespace) -> Result<()> {
+        let is_unannounced =
+            |found: &Definition| *found.phase() == Phase::Dropping && !found.events.is_empty();
+        while self.snapshot().definition(namespace).is_some_and(is_unannounced) {
+            self.advance(namespace).await?;
+        }
+        Ok(())
+    }
+
+    /// False if the name is still that of tables which are being emptied.
+    async fn await_emptying(&self, namespace: &Namespace) -> bool {
+        let is_emptied = |snapshot: &Snapshot| {
+            snapshot.definition(namespace).is_none_or(|found| *found.phase() != Phase::Dropping)
+        };
+        let emptied = self.lease_state.wait_for(|lease_state| is_emptied(&lease_state.snapshot));
+        tokio::time::timeout(EMPTYING_WAIT, emptied).await.is_ok()
+    }
+
+    /// Takes a name from tables that are slow to empty. That goes on under a hidden one.
+    async fn free_name(&self, namespace: &Namespace) -> Result<()> {
+        // New tables would have no replica.
+        if self.dynamo.has_regions() || self.await_emptying(namespace).await {
+            return Ok(());
+        }
+        self.announce_drop(namespace).await?;
+        let is_in_the_way = |found: &&Definition| *found.phase() == Phase::Dropping && !found.is_staging();
+        let decide = |snapshot: &Snapshot| {
+            let Some(dropped) = snapshot.definition(namespace).filter(is_in_the_way) else {
+                return Ok(Decision::unchanged(()));
+            };
+            Ok(Decision::redefine(set_aside(dropped), ()).without(namespace))
+        };
+        self.amend(decide).await
     }
 
     /// Writes what `decide` makes of the latest catalog. This store becomes the worker on all of it.
@@ -155,10 +209,9 @@ impl CatalogCache {
     }
 
     /// Waits until a new collection takes writes, but not for any work on it after that.
-    pub(super) async fn await_opening(&self, namespace: &Namespace) -> Result<()> {
-        let is_opening = |snapshot: &Snapshot| {
-            snapshot.definition(namespace).is_some_and(|found| *found.phase() == Phase::Opening)
-        };
+    pub async fn await_opening(&self, namespace: &Namespace) -> Result<()> {
+        let is_opening =
+            |snapshot: &Snapshot| snapshot.definition(namespace).is_some_and(Definition::is_opening);
         let opened = self.lease_state.wait_for(|lease_state| !is_opening(&lease_state.snapshot));
         let turn = tokio::select! {
             biased;

@@ -18,7 +18,8 @@ impl IndexUses {
     pub fn new(plan: &CollectionPlan, host: &Host) -> Self {
         let declared = || plan.declared_indexes().map(|index| (&*index.name, index.storage == Storage::Key));
         let on_id = (ID_INDEX, declared().all(|(_, is_key)| !is_key));
-        let counts = declared().chain([on_id]).map(|(name, is_key)| (name.into(), is_key, AtomicU64::default()));
+        let counts =
+            declared().chain([on_id]).map(|(name, is_key)| (name.into(), is_key, AtomicU64::default()));
         Self { since: host.clock.unix_millis(), counts: counts.collect() }
     }
 

@@ -14,10 +14,10 @@ use dynaport_mql::{Cap, Code, Error, IndexSpec, Namespace, Unenforced, json, opt
 use tokio::sync::OnceCell;
 
 use super::Validator;
+use super::index_uses::IndexUses;
 use super::permit::Permits;
 use crate::Result;
 use crate::ddl::{declared_indexes, read_definition};
-use super::index_uses::IndexUses;
 use crate::maintain::expiry::Deleter;
 
 #[derive(Clone)]
@@ -110,7 +110,7 @@ impl CollectionMeta {
                 .unenforced()
                 .into_iter()
                 .map(|(_, found)| found)
-                .find(|found| found.option != "validator"),
+                .find(|found| found.option != "validator" && found.binds_gateways()),
             definition: definition.clone(),
             is_noted_as_written: OnceCell::new(),
             permits: Permits::default(),
@@ -218,7 +218,7 @@ impl CollectionMeta {
                 "writes to {}, which was migrated with {unenforced}",
                 self.namespace
             ))),
-            None => Ok(*self.definition.phase() != Phase::Opening),
+            None => Ok(!self.definition.is_opening()),
         }
     }
 }

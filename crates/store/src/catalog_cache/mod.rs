@@ -33,7 +33,7 @@ pub(crate) use snapshot::Snapshot;
 pub(crate) use validator::Validator;
 
 use crate::Result;
-use crate::changes::ChangeLog;
+use crate::changes::{ChangeLog, OpeningStreams};
 use crate::error::from_target;
 use crate::transaction::CommitGate;
 
@@ -51,6 +51,7 @@ pub(crate) struct CacheState {
     pub target: Target,
     pub change_log: ChangeLog,
     pub commit_gate: CommitGate,
+    pub opening_streams: OpeningStreams,
     /// The name on its lease.
     pub name: String,
     /// False if its credentials may only read. It then has no lease, and nobody waits for it.
@@ -140,6 +141,7 @@ impl CatalogCache {
             is_closed: AtomicBool::default(),
             observing: tokio::sync::Mutex::default(),
             is_removing_stale: AtomicBool::default(),
+            opening_streams: OpeningStreams::default(),
             turns: Mutex::default(),
             tasks: Mutex::default(),
         }));
@@ -212,6 +214,7 @@ impl CatalogCache {
 
     /// `None` if the collection does not exist, and `create` is false.
     pub async fn writable(&self, namespace: &Namespace, create: bool) -> Result<Option<Permit>> {
+        self.opening_streams.wait(namespace).await;
         loop {
             let permit = self.trusted(|lease_state| -> Result<_> {
                 self.require_write_owner(&lease_state.snapshot, namespace)?;

@@ -69,8 +69,9 @@ impl Snapshot {
         self.contents.existing().map(|found| &found.plan.namespace).chain(self.contents.views.keys())
     }
 
+    /// Of the collections that have tables, dropped or not.
     pub fn metas(&self) -> impl Iterator<Item = &Arc<CollectionMeta>> {
-        self.metas.values().flatten()
+        self.metas.values().flatten().filter(|meta| meta.definition.has_tables())
     }
 
     /// The collection that has this main table now, under whatever name. `None` if it was dropped.

@@ -9,7 +9,7 @@ use dynaport_mql::{Code, Collation, Error, Matcher, Namespace, Scope, options};
 use crate::Result;
 use crate::exec::plain_scope;
 
-const NOW: &[u8] = b"$$NOW";
+const TIMES: [&[u8]; 2] = [b"$$NOW", b"$$CLUSTER_TIME"];
 
 pub(crate) struct Validator {
     matcher: Matcher,
@@ -28,13 +28,16 @@ impl Validator {
     /// `None` if every document passes.
     pub fn in_options(options: Doc<'_>) -> Result<Option<Self>> {
         let level = options::text(options, "validationLevel")?;
-        let filter = options::document(options, "validator")?.filter(|_| level != Some("off")).unwrap_or(Doc::EMPTY);
-        let time_field = options::text(options::document(options, "timeseries")?.unwrap_or(Doc::EMPTY), "timeField")?;
+        let filter =
+            options::document(options, "validator")?.filter(|_| level != Some("off")).unwrap_or(Doc::EMPTY);
+        let time_field =
+            options::text(options::document(options, "timeseries")?.unwrap_or(Doc::EMPTY), "timeField")?;
         if filter.is_empty() && time_field.is_none() {
             return Ok(None);
         }
         let collation = Collation::in_options(options)?;
-        let reads_time = filter.as_bytes().windows(NOW.len()).any(|bytes| bytes == NOW);
+        let reads_time =
+            TIMES.iter().any(|name| filter.as_bytes().windows(name.len()).any(|bytes| bytes == *name));
         Ok(Some(Self {
             matcher: parse(filter, &collation, Scope::default())?,
             filter: filter.into(),
@@ -53,8 +56,15 @@ impl Validator {
         after: Doc<'_>,
         host: &Host,
     ) -> Result<()> {
-        if let Some(name) = self.time_field.as_ref().filter(|name| after.get(name).is_none_or(|time| time.kind() != dynaport_mql::raw::Kind::Date)) {
-            return Err(Error::new(Code::BadValue, format!("'{name}' must be present and contain a valid BSON UTC datetime value")));
+        if let Some(name) = self
+            .time_field
+            .as_ref()
+            .filter(|name| after.get(name).is_none_or(|time| time.kind() != dynaport_mql::raw::Kind::Date))
+        {
+            return Err(Error::new(
+                Code::BadValue,
+                format!("'{name}' must be present and contain a valid BSON UTC datetime value"),
+            ));
         }
         let matcher = match self.reads_time {
             true => Cow::Owned(parse(self.filter.as_doc(), &self.collation, plain_scope(host))?),
@@ -75,7 +85,10 @@ impl Validator {
         let mut info = Builder::new();
         after.get("_id").into_iter().for_each(|id| info.push("failingDocumentId", id));
         let scope = Scope { collation: self.collation.clone(), ..plain_scope(host) };
-        let info = info.with("details", dynaport_mql::explain_failure(self.filter.as_doc(), after, &scope).unwrap_or_default());
+        let info = info.with(
+            "details",
+            dynaport_mql::explain_failure(self.filter.as_doc(), after, &scope).unwrap_or_default(),
+        );
         let details = Some(Builder::new().with("errInfo", info.finish()).finish());
         Err(Error { details, ..Error::new(Code::DocumentValidationFailure, "Document failed validation") })
     }

@@ -5,6 +5,7 @@
 //! all readers see one order. A `stream` turns the log into MongoDB's events, each with a resume `token`.
 
 mod event;
+mod opening;
 mod reader;
 mod stream;
 mod token;
@@ -14,6 +15,7 @@ mod writer;
 use std::sync::Arc;
 
 pub(crate) use event::{Event, definition_event, document_event, transaction_header};
+pub(crate) use opening::OpeningStreams;
 pub use stream::ChangeStream;
 pub use token::{micros_of_timestamp, timestamp_of_micros};
 

@@ -76,6 +76,7 @@ impl Store {
                 token => Some(token),
             },
         };
+        let opening = start.is_none().then(|| catalog_cache.opening_streams.begin(&scope));
         Box::pin(catalog_cache.watch(&scope, RETENTION)).await?;
         let resume_point = match start {
             Some(token) => token,
@@ -87,6 +88,7 @@ impl Store {
                 Token::through(Position::through(catalog_cache.change_log.latest().await?.max(since)))
             }
         };
+        drop(opening);
         // The token's own entry may have more events.
         let Position { time, writer } = resume_point.position;
         let after = match writer.checked_sub(1) {

@@ -1,18 +1,23 @@
 //! Creating collections and views.
 
-use dynaport_catalog::{Amendment, Definition, Lifecycle, Origin};
-use dynaport_dynamo::{CollectionTables, Presence};
-use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage, ViewPlan};
-use dynaport_layout::{Schema, Table};
-use dynaport_mql::raw::{Builder, Doc, DocBuf};
-use dynaport_mql::{Code, Collation, Error, Namespace, order};
+use std::time::Duration;
 
+use dynaport_catalog::{Amendment, Definition, Lifecycle, Origin, Phase};
+use dynaport_layout::Observed;
+use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage, ViewPlan};
+use dynaport_mql::raw::{Builder, Doc, DocBuf};
+use dynaport_mql::{Code, Collation, Namespace, order};
+
+use super::kinds::with_first_index;
 use super::specification::{DeclaredIndex, default_name};
+use super::tables::NewCollection;
 use super::{declared_indexes, options, read_definition, refuse, write_definition};
 use crate::catalog_cache::{CatalogCache, CollectionMeta, Decision, Snapshot, View};
-use crate::error::from_target;
 use crate::maintain::expiry::Deleter;
 use crate::{Collection, Result, Store};
+
+/// Long enough for DynamoDB to refuse a table. It takes seconds to make one, which only the first write waits for.
+const TABLE_WAIT: Duration = Duration::from_millis(300);
 
 /// The keys of a new collection's table. The members mean what they do in `plan.toml`.
 #[derive(Clone, Debug)]
@@ -48,16 +53,16 @@ impl Design {
         Self { index_id: false, ..self }
     }
 
-    fn applied_to(&self, plan: CollectionPlan) -> CollectionPlan {
+    pub(super) fn applied_to(&self, plan: CollectionPlan) -> CollectionPlan {
         let Self { partition_key, sort_key, index_id, indexes } = self.clone();
-        CollectionPlan { partition_key, sort_key, index_id, indexes, ..plan }
+        CollectionPlan { partition_key, sort_key, index_id, indexes, index_insertion: false, ..plan }
     }
 }
 
 impl Store {
     /// Creates a collection with keys of your choice, where [`create`](Self::create) keys it by `_id`.
     ///
-    /// A collection that exists, or once did, keeps its keys and its `index_id`. It gets those of the indexes that it lacks.
+    /// A collection that exists keeps its keys and its `index_id`. It gets those of the indexes that it lacks.
     pub async fn create_designed(&self, namespace: &Namespace, design: &Design) -> Result<Collection> {
         let indexes = declared_indexes(&design.applied_to(CollectionPlan::by_id(namespace, |_| false)))?;
         let collection = self.collection(namespace.clone());
@@ -75,9 +80,6 @@ impl Store {
             Some(_) => catalog_cache.create_view(namespace, &options).await?,
             None => catalog_cache.create(namespace, &options).await?,
         };
-        if let Some(index) = super::kinds::first_index(&options).filter(|_| existing.is_none()) {
-            Box::pin(self.collection(namespace.clone()).create_indexes(vec![index])).await?;
-        }
         existing.map_or(Ok(()), |existing| require_same_options(namespace, &existing, &options))
     }
 }
@@ -101,10 +103,8 @@ impl CatalogCache {
     /// The definition that a first write would give a collection that does not exist.
     pub fn definition_if_created(&self, namespace: &Namespace) -> Result<Definition> {
         options::check_name(namespace)?;
-        let snapshot = self.snapshot();
-        let dropped = snapshot.definition(namespace).map(|dropped| dropped.plan.clone());
-        let plan = dropped.unwrap_or_else(|| new_plan(&snapshot, namespace, None));
-        Ok(Definition::new(plan, Lifecycle::serving(Origin::Created)))
+        let new = NewCollection::new(&self.snapshot(), namespace, &DocBuf::default(), None);
+        Ok(Definition::new(new.definition.plan, Lifecycle::serving(Origin::Created)))
     }
 
     /// For a definition that is not in the catalog.
@@ -120,61 +120,50 @@ impl CatalogCache {
         design: Option<&Design>,
     ) -> Result<Option<DocBuf>> {
         options::check_name(namespace)?;
-        // A collection is in the catalog only once its tables are there, so it may take two tries.
-        let mut prepared: Option<CollectionPlan> = None;
+        // DynamoDB is asked for the tables before the catalog names them, so it may take two tries.
+        let mut requested: Option<(CollectionPlan, Phase)> = None;
         loop {
             let decide = |snapshot: &Snapshot| {
                 if let Some(existing) = options_of(snapshot, namespace)? {
                     return Ok(Decision::unchanged(Ok(Some(existing))));
                 }
                 self.require_write_owner(snapshot, namespace)?;
-                let definition = match snapshot.definition(namespace) {
-                    Some(dropped) => Definition { lifecycle: Lifecycle::CREATED, ..dropped.clone() },
-                    None => match new_plan(snapshot, namespace, design) {
-                        plan if prepared.as_ref() == Some(&plan) => Definition::new(plan, Lifecycle::CREATED),
-                        plan => return Ok(Decision::unchanged(Err(plan))),
-                    },
+                let NewCollection { definition, has_tables, set_aside, spare } =
+                    NewCollection::new(snapshot, namespace, options, design);
+                let plan = with_first_index(definition.plan.clone(), options);
+                let definition = match plan == definition.plan {
+                    true => definition,
+                    false => Definition { observed: Observed::of_empty(&plan), plan, ..definition },
+                };
+                let definition = match &requested {
+                    _ if has_tables => definition,
+                    Some((plan, phase)) if *plan == definition.plan => definition.with_phase(phase.clone()),
+                    _ => return Ok(Decision::unchanged(Err(definition.plan))),
                 };
                 let id_index = DeclaredIndex::on_id(options.get("collation")).listed();
                 let description = options.with_field("idIndex", Some(id_index.as_doc().into()));
-                let definition = self.with_event(
-                    definition.with_options(options.as_doc()),
-                    "create",
-                    namespace,
-                    description,
+                let created = Decision::redefine(
+                    self.with_event(definition, "create", namespace, description),
+                    Ok(None),
                 );
-                Ok(Decision::redefine(definition, Ok(None)))
+                Ok(spare.iter().fold(set_aside.into_iter().fold(created, Decision::and), Decision::without))
             };
             match self.define(&[namespace], decide).await? {
                 Ok(existing) => return Ok(existing),
-                Err(plan) => {
-                    self.prepare_tables(&plan).await?;
-                    prepared = Some(plan);
-                }
+                Err(plan) => requested = Some((plan.clone(), self.request_tables(&plan).await?)),
             }
         }
     }
 
-    pub(super) async fn prepare_tables(&self, plan: &CollectionPlan) -> Result<()> {
-        let tables = CollectionTables::new(&self.prefix, &plan.table);
-        let table = Table::new(plan).map_err(|cause| Error::new(Code::BadValue, cause.to_string()))?;
-        let main = self.prepare(plan, &tables.main, table.schema());
-        tokio::try_join!(main, self.prepare(plan, &tables.side, Schema::SORTED)).map(drop)
-    }
-
-    /// A table that is there already is a rival's, or a killed gateway's. Anything in it must be accounted for.
-    async fn prepare(&self, plan: &CollectionPlan, table: &str, schema: Schema) -> Result<()> {
-        let is_there =
-            self.dynamo.tables().inspect(table, &self.prefix).await.map_err(from_target)? != Presence::Absent;
-        if is_there && !self.dynamo.is_empty(table).await.map_err(from_target)? {
-            let known = self.catalog.definitions().await.map_err(from_target)?;
-            if known.values().all(|known| known.plan.table != plan.table) {
-                let message =
-                    format!("table {table} holds items, and the catalog knows of no collection in it");
-                return refuse(Code::OperationFailed, message);
-            }
+    /// Gives the phase that the collection begins in.
+    async fn request_tables(&self, plan: &CollectionPlan) -> Result<Phase> {
+        self.require_free_tables(plan).await?;
+        // With a standby Region the tables may prove to have no replica, and the client has to hear that.
+        let wait = if self.dynamo.has_regions() { Duration::MAX } else { TABLE_WAIT };
+        match tokio::time::timeout(wait, self.create_tables(plan)).await {
+            Ok(created) => created.map(|()| Phase::Opening),
+            Err(_) => Ok(Phase::Provisioning),
         }
-        self.dynamo.tables().create(table, &schema, &self.prefix).await.map_err(from_target)
     }
 
     async fn create_view(&self, namespace: &Namespace, options: &DocBuf) -> Result<Option<DocBuf>> {
@@ -223,21 +212,6 @@ pub(crate) fn options_of(snapshot: &Snapshot, namespace: &Namespace) -> Result<O
     let of_view = snapshot.contents.views.get(namespace).map(|view| Some(&*view.options));
     let of_collection = snapshot.existing(namespace).map(|found| found.plan.options.as_deref());
     of_view.or(of_collection).map(read_definition).transpose()
-}
-
-pub(super) fn new_plan(
-    snapshot: &Snapshot,
-    namespace: &Namespace,
-    design: Option<&Design>,
-) -> CollectionPlan {
-    let others = &snapshot.contents.collections;
-    let by_id = CollectionPlan::by_id(namespace, |table| {
-        others.values().any(|other| other.plan.table.eq_ignore_ascii_case(table))
-    });
-    match design {
-        Some(design) => design.applied_to(by_id),
-        None => by_id.in_id_order(),
-    }
 }
 
 /// In any order, and with numbers compared by value.

@@ -14,8 +14,8 @@ use crate::{Result, Store};
 const DROP_CONCURRENCY: usize = 8;
 
 impl Store {
-    /// Empties a collection and forgets its options and indexes, or forgets a view. The tables and their
-    /// design stay, for when the collection is created again.
+    /// Forgets a collection or a view. The tables are emptied, large ones in the background, and stay for when the
+    /// collection is created again.
     ///
     /// Gives the number of indexes that it had, which for a view is none, or `None` if it did not exist.
     pub async fn drop(&self, namespace: &Namespace) -> Result<Option<usize>> {
@@ -31,7 +31,17 @@ impl Store {
                 self.0.catalog_cache.with_event(self.dropped(found)?, "drop", namespace, DocBuf::default());
             Ok(Decision::redefine(dropped, Some(DeclaredIndex::all_in(&found.plan)?.len())))
         };
-        self.0.catalog_cache.define(&[namespace], decide).await
+        let catalog_cache = &self.0.catalog_cache;
+        catalog_cache.refresh().await?;
+        // It would otherwise wait for the tables of an earlier drop.
+        if catalog_cache
+            .snapshot()
+            .definition(namespace)
+            .is_some_and(|found| *found.phase() == Phase::Dropping && found.events.is_empty())
+        {
+            return catalog_cache.settle(catalog_cache.snapshot().contents.version).await.map(|()| None);
+        }
+        catalog_cache.define(&[namespace], decide).await
     }
 
     /// Drops nothing unless it may drop everything.
@@ -67,7 +77,7 @@ impl Store {
         };
         let decide = |snapshot: &Snapshot| {
             let moved = renamed(required(snapshot, from)?.clone(), to).with_phase(Phase::Opening);
-            let mut decision = Decision::redefine(self.with_rename_event(moved, from), ());
+            let decision = Decision::redefine(self.with_rename_event(moved, from), ());
             // The tables that the new name had go to the old name, so none are left behind.
             match snapshot.definition(to) {
                 _ if from == to => refuse(Code::IllegalOperation, "Can't rename a collection to itself"),
@@ -77,10 +87,7 @@ impl Store {
                 Some(target) if !target.exists() => Ok(decision.and(renamed(target.clone(), from))),
                 Some(target) if drop_target => Ok(decision.and(renamed(self.dropped(target)?, from))),
                 Some(_) => refuse(Code::NamespaceExists, "target namespace exists"),
-                None => {
-                    decision.amendments.push(Amendment::Collection(from.clone(), None));
-                    Ok(decision)
-                }
+                None => Ok(decision.without(from)),
             }
         };
         self.0.catalog_cache.define(&[from, to], decide).await

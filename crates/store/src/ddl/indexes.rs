@@ -4,10 +4,10 @@ use dynaport_catalog::{Definition, Phase};
 use dynaport_layout::Table;
 use dynaport_layout::plan::{CounterPlan, IndexPlan};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
-use dynaport_mql::{Code, Error, ID_INDEX, json};
+use dynaport_mql::{Code, Error, ID_INDEX, Namespace, json};
 
 use super::specification::DeclaredIndex;
-use super::{not_found, refuse, required, wrong_type};
+use super::{kinds, not_found, read_definition, refuse, required, wrong_type};
 use crate::catalog_cache::{CatalogCache, Decision, NamespaceEntry, Snapshot, is_a_view};
 use crate::{Collection, Result};
 
@@ -50,6 +50,10 @@ impl Collection {
             if missing(&specifications, &existing).is_ok_and(|missing| missing.is_empty()) {
                 let after = existing.len();
                 return Ok(IndexesCreated { before: before.unwrap_or(after), after, created_collection });
+            }
+            if let Some(existed) = catalog_cache.declare_before_tables(namespace, &specifications).await? {
+                before = Some(existed);
+                continue;
             }
             let decide = |snapshot: &Snapshot| match snapshot.existing(namespace) {
                 Some(definition) => build(catalog_cache, definition, &specifications),
@@ -127,10 +131,41 @@ impl Collection {
     /// As `listIndexes` gives them, `_id_` first.
     pub async fn indexes(&self) -> Result<Vec<DocBuf>> {
         match self.store.0.catalog_cache.entry(&self.namespace).await? {
-            Some(NamespaceEntry::Collection(meta)) => Ok(super::kinds::listed_indexes(&meta.options, meta.declared_indexes())),
+            Some(NamespaceEntry::Collection(meta)) => {
+                Ok(super::kinds::listed_indexes(&meta.options, meta.declared_indexes()))
+            }
             Some(NamespaceEntry::View(_)) => Err(is_a_view(&self.namespace)),
             None => Err(not_found(&self.namespace)),
         }
+    }
+}
+
+impl CatalogCache {
+    /// Gives the number of indexes before, if it adds any. Until a collection has tables there is nothing to build.
+    async fn declare_before_tables(
+        &self,
+        namespace: &Namespace,
+        specifications: &[DocBuf],
+    ) -> Result<Option<usize>> {
+        let decide = |snapshot: &Snapshot| {
+            let Some(found) = snapshot.existing(namespace).filter(|found| !found.has_tables()) else {
+                return Ok(Decision::unchanged(None));
+            };
+            let existing = DeclaredIndex::all_in(&found.plan)?;
+            let missing = missing(specifications, &existing)?;
+            let declared =
+                self.with_event(declaring(found, &missing)?, "createIndexes", namespace, described(&missing));
+            Ok(if missing.is_empty() {
+                Decision::unchanged(None)
+            } else {
+                Decision::redefine(declared, Some(existing.len()))
+            })
+        };
+        let existed = self.amend(decide).await?;
+        if existed.is_some() {
+            self.settle(self.snapshot().contents.version).await?;
+        }
+        Ok(existed)
     }
 }
 
@@ -164,6 +199,8 @@ pub(crate) fn with_indexes(definition: &Definition, specifications: &[DocBuf]) -
 }
 
 fn declaring(definition: &Definition, indexes: &[DeclaredIndex]) -> Result<Definition> {
+    let options = read_definition(definition.plan.options.as_deref())?;
+    indexes.iter().try_for_each(|index| kinds::check_index(&options, index.definition.as_doc()))?;
     indexes
         .iter()
         .try_fold(definition.clone(), |next, index| next.declare_index(&index.name, &index.definition))
@@ -197,6 +234,21 @@ fn missing(specifications: &[DocBuf], existing: &[DeclaredIndex]) -> Result<Vec<
             return refuse(
                 Code::OperationFailed,
                 format!("Cannot build two identical indexes: {}", index.name),
+            );
+        } else if let Some(other) =
+            existing.iter().chain(&missing).find(|other| index.is_text() && other.is_text())
+        {
+            let code = if other.has_key(index.definition.key_pattern().into()) {
+                Code::IndexOptionsConflict
+            } else {
+                Code::CannotCreateIndex
+            };
+            return refuse(
+                code,
+                format!(
+                    "only one text index per collection allowed, found existing text index \"{}\"",
+                    other.name
+                ),
             );
         } else if existing.len() + missing.len() >= MAX_INDEXES {
             return refuse(

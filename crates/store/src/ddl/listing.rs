@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dynaport_catalog::Definition;
-use dynaport_mql::raw::{OwnedValue, Value};
 use super::kinds;
 use crate::catalog_cache::CollectionMeta;
 use crate::{Damage, RepairObserver, RepairOptions, Repaired, ScrubTally};
+use dynaport_catalog::Definition;
+use dynaport_mql::raw::{OwnedValue, Value};
 
 use dynaport_layout::Table;
 use dynaport_mql::Cap;
@@ -56,14 +56,31 @@ impl Store {
             let options = options_of(&snapshot, namespace)?.unwrap_or_default();
             let is_view = snapshot.contents.views.contains_key(namespace);
             let on_id = DeclaredIndex::on_id(options.get("collation")).listed();
-            let [is_series, is_clustered] = [kinds::TIMESERIES, kinds::CLUSTERED].map(|kind| options.get(kind).is_some());
-            let uuid = snapshot.existing(namespace).filter(|_| !is_series).map(|found| OwnedValue::binary(4, &uuid_of(found)));
-            let info = Builder::new().with("readOnly", is_view).finish().with_field("uuid", uuid.as_ref().map(OwnedValue::as_value));
+            let [is_series, is_clustered] =
+                [kinds::TIMESERIES, kinds::CLUSTERED].map(|kind| options.get(kind).is_some());
+            let uuid = snapshot
+                .existing(namespace)
+                .filter(|_| !is_series)
+                .map(|found| OwnedValue::binary(4, &uuid_of(found)));
+            let info = Builder::new()
+                .with("readOnly", is_view)
+                .finish()
+                .with_field("uuid", uuid.as_ref().map(OwnedValue::as_value));
             let listed = (Builder::new().with("name", &*namespace.collection))
-                .with("type", if is_view { "view" } else if is_series { "timeseries" } else { "collection" })
+                .with(
+                    "type",
+                    if is_view {
+                        "view"
+                    } else if is_series {
+                        "timeseries"
+                    } else {
+                        "collection"
+                    },
+                )
                 .with("options", options)
                 .with("info", info);
-            Ok(if is_view || is_series || is_clustered { listed } else { listed.with("idIndex", on_id) }.finish())
+            Ok(if is_view || is_series || is_clustered { listed } else { listed.with("idIndex", on_id) }
+                .finish())
         };
         snapshot.namespaces().filter(|namespace| namespace.database == database).map(describe).collect()
     }
@@ -71,7 +88,10 @@ impl Store {
 
 /// It outlasts a rename, which keeps the tables, but not a drop.
 fn uuid_of(definition: &Definition) -> [u8; 16] {
-    let mut uuid = xxhash_rust::xxh3::xxh3_128(format!("{} {}", definition.plan.table, definition.incarnation).as_bytes()).to_be_bytes();
+    let mut uuid = xxhash_rust::xxh3::xxh3_128(
+        format!("{} {}", definition.plan.table, definition.incarnation).as_bytes(),
+    )
+    .to_be_bytes();
     (uuid[6], uuid[8]) = (uuid[6] & 0x0f | 0x40, uuid[8] & 0x3f | 0x80);
     uuid
 }
@@ -97,8 +117,16 @@ impl Collection {
         let describe = |spec: DocBuf| {
             let [name, key] = ["name", "key"].map(|field| spec.get(field).unwrap_or(Value::NULL));
             let uses = meta.index_uses.of(name.as_str().unwrap_or_default());
-            let accesses = Builder::new().with("ops", uses.cast_signed()).with("since", OwnedValue::date(meta.index_uses.since));
-            Builder::new().with("name", name).with("key", key).with("host", host).with("accesses", accesses.finish()).with("spec", spec.clone()).finish()
+            let accesses = Builder::new()
+                .with("ops", uses.cast_signed())
+                .with("since", OwnedValue::date(meta.index_uses.since));
+            Builder::new()
+                .with("name", name)
+                .with("key", key)
+                .with("host", host)
+                .with("accesses", accesses.finish())
+                .with("spec", spec.clone())
+                .finish()
         };
         Ok(self.indexes().await?.into_iter().map(describe).collect())
     }
@@ -106,10 +134,15 @@ impl Collection {
     /// What `repair` would change, and what it could not mend. It reads every item and entry.
     pub async fn check(&self) -> Result<(ScrubTally, Vec<Damage>)> {
         self.existing().await?.ok_or_else(|| super::not_found(&self.namespace))?;
-        let (options, found) = (RepairOptions { dry_run: true, ..RepairOptions::default() }, DamageList::default());
+        self.store.0.catalog_cache.await_opening(&self.namespace).await?;
+        let (options, found) =
+            (RepairOptions { dry_run: true, ..RepairOptions::default() }, DamageList::default());
         match self.store.0.catalog_cache.repair(&self.namespace, &options, &found).await? {
             Repaired::Scrubbed { tally, .. } => Ok((tally, found.0.into_inner().unwrap_or_default())),
-            Repaired::Skipped(reason) => super::refuse(dynaport_mql::Code::IllegalOperation, format!("{} cannot be checked, because {reason}", self.namespace)),
+            Repaired::Skipped(reason) => super::refuse(
+                dynaport_mql::Code::IllegalOperation,
+                format!("{} cannot be checked, because {reason}", self.namespace),
+            ),
         }
     }
 

@@ -3,6 +3,7 @@
 mod capped;
 mod create;
 mod drop;
+mod index_kinds;
 mod indexes;
 mod kinds;
 mod listing;
@@ -10,6 +11,8 @@ mod modify;
 mod options;
 mod specification;
 mod staging;
+mod tables;
+mod uniqueness;
 
 use dynaport_catalog::Definition;
 use dynaport_layout::plan::CollectionPlan;
@@ -23,6 +26,7 @@ pub(crate) use indexes::with_indexes;
 pub use listing::{DataSize, Statistics};
 pub(crate) use options::normalize;
 pub(crate) use staging::remove_abandoned_staging;
+pub(crate) use tables::set_aside;
 
 use crate::Result;
 use crate::catalog_cache::{CatalogCache, Snapshot, is_a_view};

@@ -1,14 +1,14 @@
-//! `collMod`: validation, a view's definition, and an index's lifetime or visibility.
+//! `collMod`: validation, a view's definition, and an index's lifetime, visibility or uniqueness.
 
 use dynaport_catalog::Definition;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, Error, ID_INDEX, Namespace, options};
+use dynaport_mql::{Code, ID_INDEX, Namespace, options};
 
 use super::create::{define_view, options_of};
 use super::options::{OF_VIEWS, normalize};
-use super::kinds;
 use super::specification::{DeclaredIndex, LIFETIME, read_lifetime};
 use super::{indexes, not_found, refuse, required, write_definition, wrong_type};
+use super::{kinds, uniqueness};
 use crate::catalog_cache::{Decision, Snapshot};
 use crate::{Result, Store};
 
@@ -19,6 +19,33 @@ const OF_COLLECTIONS: [&str; 5] =
 impl Store {
     /// Takes the fields of `collMod`, and gives those of its reply.
     pub async fn modify(&self, namespace: &Namespace, changes: Doc<'_>) -> Result<DocBuf> {
+        let is_dry = options::flag(changes, "dryRun");
+        let changes = without_nulls(changes).with_field("dryRun", None);
+        let index = changes.get("index").and_then(Value::as_document).map(without_nulls).unwrap_or_default();
+        if is_dry && index.get("unique").is_none() {
+            return refuse(
+                Code::InvalidOptions,
+                "dry run mode requires an index modification with unique: true.",
+            );
+        } else if changes.get("index").is_some()
+            && index.get("name").is_some() == index.get("keyPattern").is_some()
+        {
+            return refuse(Code::InvalidOptions, "Must specify either index name or key pattern");
+        }
+        let rest = uniqueness::OPTIONS.iter().fold(index.clone(), |rest, name| rest.with_field(name, None));
+        let mut reply = Builder::new();
+        if rest != index {
+            reply.extend(Box::pin(self.change_uniqueness(namespace, index.as_doc(), is_dry)).await?.as_doc());
+        }
+        let is_left = changes.get("index").is_some() && (rest == index || rest.as_doc().fields().count() > 1);
+        let changes = changes.with_field("index", is_left.then(|| rest.as_doc().into()));
+        if !is_dry {
+            reply.extend(self.change_definition(namespace, changes.as_doc()).await?.as_doc());
+        }
+        Ok(reply.finish())
+    }
+
+    async fn change_definition(&self, namespace: &Namespace, changes: Doc<'_>) -> Result<DocBuf> {
         let decide = |snapshot: &Snapshot| {
             let old = options_of(snapshot, namespace)?.ok_or_else(|| not_found(namespace))?;
             let is_view = snapshot.contents.views.contains_key(namespace);
@@ -56,6 +83,11 @@ impl Store {
         };
         self.0.catalog_cache.define(&[namespace], decide).await
     }
+}
+
+fn without_nulls(fields: Doc<'_>) -> DocBuf {
+    let given = fields.fields().filter(|(_, value)| *value != Value::NULL);
+    given.fold(Builder::new(), |given, (name, value)| given.with(name, value)).finish()
 }
 
 fn changed_options(old: &DocBuf, changes: Doc<'_>, is_view: bool) -> Result<DocBuf> {
@@ -106,17 +138,7 @@ fn changed_options(old: &DocBuf, changes: Doc<'_>, is_view: bool) -> Result<DocB
 /// Gives the old and the new value of what changes.
 fn change_index(definition: &mut Definition, change: Value<'_>) -> Result<DocBuf> {
     let change = change.as_document().ok_or_else(|| wrong_type("index", "an object", change))?;
-    let is_known =
-        |name: &&[u8]| matches!(*name, b"name" | b"keyPattern" | b"hidden" | b"expireAfterSeconds");
-    if let Some(name) = change.fields().map(|(name, _)| name).find(|name| !is_known(name)) {
-        return Err(Error::not_implemented(format_args!(
-            "`index.{}` in collMod",
-            String::from_utf8_lossy(name)
-        )));
-    }
-    let ((Some(which), None) | (None, Some(which))) = (change.get("name"), change.get("keyPattern")) else {
-        return refuse(Code::InvalidOptions, "Must specify either index name or key pattern");
-    };
+    let which = change.get("name").or(change.get("keyPattern")).unwrap_or(Value::NULL);
     if change.fields().count() == 1 {
         return refuse(Code::InvalidOptions, "no expireAfterSeconds or hidden field");
     }

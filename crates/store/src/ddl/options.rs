@@ -33,7 +33,9 @@ pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
             "autoIndexId" if !is_on => {
                 return Err(Error::not_implemented("a collection without an `_id` index"));
             }
-            "capped" if !matches!(value.kind(), Kind::Bool | Kind::Null) && Number::of(value.view()).is_none() => {
+            "capped"
+                if !matches!(value.kind(), Kind::Bool | Kind::Null) && Number::of(value.view()).is_none() =>
+            {
                 return Err(wrong_type(name, "a boolean", value));
             }
             "capped" | "timeseries" | "clusteredIndex" | "encryptedFields" | "size" | "max"
@@ -57,7 +59,10 @@ pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
         // As in MongoDB, a view takes these and ignores them.
         kept = if is_view { kept } else { cap };
     } else if ["size", "max"].iter().any(|name| given.get(name).is_some_and(|value| value != Value::NULL)) {
-        return refuse(Code::InvalidOptions, "the 'capped' field needs to be true when 'size' or 'max' is present");
+        return refuse(
+            Code::InvalidOptions,
+            "the 'capped' field needs to be true when 'size' or 'max' is present",
+        );
     }
     for name in KEPT {
         let Some(value) = given.get(name).filter(|value| *value != Value::NULL) else {
@@ -113,11 +118,7 @@ pub(crate) fn normalize(command: &str, given: Doc<'_>) -> Result<DocBuf> {
 fn cap(given: Doc<'_>) -> Result<Builder> {
     let limit = |name| {
         let value = given.get(name).filter(|value| *value != Value::NULL);
-        value
-            .map(|value| {
-Number::whole(value).ok_or_else(|| wrong_type(name, "a number", value))
-            })
-            .transpose()
+        value.map(|value| Number::whole(value).ok_or_else(|| wrong_type(name, "a number", value))).transpose()
     };
     let narrowed = |limit: i64| i32::try_from(limit).map_or(OwnedValue::from(limit), OwnedValue::from);
     let kept = match limit("size")? {

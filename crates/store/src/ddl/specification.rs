@@ -10,7 +10,7 @@ use dynaport_mql::{
 };
 
 use super::create::have_the_same_fields;
-use super::{read_definition, refuse, wrong_type};
+use super::{index_kinds, read_definition, refuse, wrong_type};
 use crate::Result;
 
 pub(super) const LIFETIME: &str = "expireAfterSeconds";
@@ -26,20 +26,6 @@ const IDENTITY: [&str; 5] = ["key", "unique", "sparse", PARTIAL, "collation"];
 const FLAGS: [&str; 4] = ["unique", "sparse", "hidden", "background"];
 /// Two specifications may differ in these and not conflict.
 const INCIDENTAL: [&str; 5] = ["v", "background", "ns", "textIndexVersion", "2dsphereIndexVersion"];
-/// Kept for listing, since they belong to kinds of index that serve no query here.
-const RECORDED: [&str; 11] = [
-    "weights",
-    "default_language",
-    "language_override",
-    "textIndexVersion",
-    "2dsphereIndexVersion",
-    "bits",
-    "min",
-    "max",
-    "wildcardProjection",
-    "storageEngine",
-    "bucketSize",
-];
 
 #[derive(Clone, Debug)]
 pub(super) struct DeclaredIndex {
@@ -93,6 +79,10 @@ impl DeclaredIndex {
         {
             return index.as_id_index(spec, on_id);
         }
+        if spec.get("weights").and_then(Value::as_str) == Some("$**") {
+            index.set("weights", Some(Builder::new().with("$**", 1).finish().as_doc().into()));
+        }
+        index_kinds::check(&index.definition)?;
         index.check(key)?;
         index.add_defaults(key);
         Ok(index)
@@ -101,11 +91,14 @@ impl DeclaredIndex {
     /// Checks `create`'s `idIndex`, which can only repeat what every collection has.
     pub fn check_id_index(spec: Value<'_>, collation: Option<Value<'_>>) -> Result<()> {
         let spec = spec.as_document().ok_or_else(|| wrong_type("idIndex", "an object", spec))?;
-        if spec.get("name").is_none() {
+        let Some(name) = spec.get("name") else {
             return refuse(
                 Code::FailedToParse,
                 "The 'name' field is a required property of an index specification",
             );
+        };
+        if name.as_str().ok_or_else(|| wrong_type("name", "a string", name))?.is_empty() {
+            return refuse(Code::CannotCreateIndex, "index name cannot be empty");
         }
         let on_id = Self::on_id(collation);
         Self::parse(DocBuf::from(spec).with_field("name", None).as_doc(), &on_id)?
@@ -132,6 +125,10 @@ impl DeclaredIndex {
         let rest = self.definition.as_doc().fields().filter(|(name, _)| !matches!(*name, b"v" | b"key"));
         rest.for_each(|(name, value)| listed.push(name, value));
         listed.finish()
+    }
+
+    pub fn is_text(&self) -> bool {
+        has_plugin(self.definition.key_pattern(), "text")
     }
 
     pub fn has_key(&self, key: Value<'_>) -> bool {
@@ -219,7 +216,7 @@ impl DeclaredIndex {
     fn check(&self, key: Doc<'_>) -> Result<()> {
         let definition = self.definition.as_doc();
         let is_unique = self.definition.is_unique();
-        match (&*self.name, Unenforced::of_index(&self.definition)) {
+        match (&*self.name, Unenforced::of_index(&self.definition).filter(Unenforced::binds_gateways)) {
             ("", _) => refuse(Code::CannotCreateIndex, "index name cannot be empty"),
             ("*" | ID_INDEX, _) => {
                 refuse(Code::BadValue, format!("The index name '{}' is reserved", self.name))
@@ -297,6 +294,10 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
     let document = || value.as_document().ok_or_else(|| wrong_type(name, "an object", value));
     Ok(match name {
         "key" | "name" | "ns" | "dropDups" => None,
+        "v" if number.is_none() => return Err(wrong_type(name, "a number", value)),
+        "v" if Number::exact(value).is_none_or(|version| i32::try_from(version).is_err()) => {
+            return refuse(Code::BadValue, "an index's version is a 32-bit integer");
+        }
         "v" if matches!(number.map(Number::truncated), Some(1 | 2)) => None,
         "v" => {
             return refuse(
@@ -304,7 +305,10 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
                 format!("cannot create an index with v={}", json::to_text(value)),
             );
         }
-        _ if FLAGS.contains(&name) && number.is_none() && value.kind() != Kind::Bool => {
+        _ if (FLAGS.contains(&name) || name == "prepareUnique")
+            && number.is_none()
+            && value.kind() != Kind::Bool =>
+        {
             return Err(wrong_type(name, "convertible to bool", value));
         }
         "hidden" | "prepareUnique" => options::flag(spec, name).then(|| true.into()),
@@ -325,7 +329,7 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
         "clustered" => {
             return Err(Error::not_implemented(format_args!("the index option `{name}`")));
         }
-        _ if RECORDED.contains(&name) => Some(value.into()),
+        _ if name == "storageEngine" || index_kinds::is_option(name, value)? => Some(value.into()),
         _ => {
             let message = format!("The field '{name}' is not valid for an index specification");
             return refuse(Code::InvalidIndexSpecificationOption, message);

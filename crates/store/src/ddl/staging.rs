@@ -10,14 +10,16 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use dynaport_catalog::{Amendment, Definition, Lifecycle, Phase};
+use dynaport_catalog::{Definition, Lifecycle};
 use dynaport_dynamo::CollectionTables;
 use dynaport_layout::Table;
 use dynaport_layout::plan::CollectionPlan;
+use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace};
 
-use super::create::new_plan;
 use super::drop::emptied;
+use super::kinds::with_first_index;
+use super::tables::{new_plan, spare_tables};
 use super::{options, refuse};
 use crate::catalog_cache::{Decision, Snapshot, is_a_view};
 use crate::error::from_target;
@@ -46,7 +48,8 @@ pub(crate) async fn remove_abandoned_staging(shared: Weak<Shared>) {
 }
 
 impl Store {
-    pub(crate) async fn create_staging(&self, target: &Namespace) -> Result<Staging> {
+    /// The options are for a target that does not exist.
+    pub(crate) async fn create_staging(&self, target: &Namespace, options: &DocBuf) -> Result<Staging> {
         let catalog_cache = &self.0.catalog_cache;
         options::check_name(target)?;
         if self.0.dynamo.has_regions() {
@@ -64,15 +67,13 @@ impl Store {
         let mut prepared = None;
         loop {
             let decide = |snapshot: &Snapshot| {
-                let (plan, spare) = staging.plan(snapshot)?;
+                let (plan, spare) = staging.plan(snapshot, options)?;
                 if prepared.as_ref() != Some(&plan) {
                     return Ok(Decision::unchanged(Err(plan)));
                 }
                 let original = snapshot.existing(target).map(|found| found.plan.clone());
-                let mut decision =
-                    Decision::redefine(Definition::new(plan, Lifecycle::CREATED), Ok(original));
-                decision.amendments.extend(spare.map(|spare| Amendment::Collection(spare, None)));
-                Ok(decision)
+                let decision = Decision::redefine(Definition::new(plan, Lifecycle::CREATED), Ok(original));
+                Ok(spare.iter().fold(decision, Decision::without))
             };
             match catalog_cache.define(&[&staging.namespace, target], decide).await? {
                 Ok(original) => {
@@ -80,7 +81,8 @@ impl Store {
                     return Ok(staging);
                 }
                 Err(plan) => {
-                    catalog_cache.prepare_tables(&plan).await?;
+                    catalog_cache.require_free_tables(&plan).await?;
+                    catalog_cache.create_tables(&plan).await?;
                     // Tables that the target once had may still have DynamoDB's TTL, which deletes no entries.
                     let tables = CollectionTables::new(&catalog_cache.prefix, &plan.table);
                     if Table::new(&plan).is_ok_and(|table| table.has_entries()) {
@@ -121,9 +123,7 @@ impl Store {
             }
             // The tables are named after the target, which gets them if it is ever created.
             emptied.plan.namespace = target.clone();
-            let mut decision = Decision::redefine(emptied, ());
-            decision.amendments.push(Amendment::Collection(namespace.clone(), None));
-            Ok(decision)
+            Ok(Decision::redefine(emptied, ()).without(namespace))
         };
         self.0.catalog_cache.define(&[namespace, &target], decide).await
     }
@@ -156,11 +156,8 @@ impl Staging {
                 generation: filled.generation,
                 ..Definition::new(plan, Lifecycle::CREATED)
             };
-            let mut decision = Decision::redefine(self.store.with_rename_event(switched, staging), ());
-            let Some(old) = old else {
-                decision.amendments.push(Amendment::Collection(staging.clone(), None));
-                return Ok(decision);
-            };
+            let decision = Decision::redefine(self.store.with_rename_event(switched, staging), ());
+            let Some(old) = old else { return Ok(decision.without(staging)) };
             let mut old = if old.exists() { self.store.dropped(old)? } else { old.clone() };
             old.plan.namespace = staging.clone();
             Ok(decision.and(old))
@@ -173,23 +170,18 @@ impl Staging {
     }
 
     /// Its plan, and the emptied staging collection whose tables it takes, if there is one.
-    fn plan(&self, snapshot: &Snapshot) -> Result<(CollectionPlan, Option<Namespace>)> {
+    fn plan(&self, snapshot: &Snapshot, options: &DocBuf) -> Result<(CollectionPlan, Option<Namespace>)> {
         if snapshot.contents.views.contains_key(&self.target) {
             return Err(is_a_view(&self.target));
         }
-        let fresh = new_plan(snapshot, &self.target, None);
-        let model = snapshot.definition(&self.target).map_or(&fresh, |found| &found.plan);
-        let schema = |plan: &CollectionPlan| Table::new(plan).ok().map(|table| table.schema());
-        let spare = snapshot.contents.collections.values().find(|other| {
-            let namespace = &other.plan.namespace;
-            *other.phase() == Phase::Dropped
-                && namespace.database == self.target.database
-                && owner_and_target(namespace).is_some_and(|(_, target)| target == self.target.collection)
-                && schema(&other.plan) == schema(model)
-        });
-        let table = spare.map_or(&fresh.table, |spare| &spare.plan.table).clone();
+        let fresh = with_first_index(new_plan(snapshot, &self.target, options), options);
+        let is_model =
+            |found: &&Definition| found.exists() || found.plan.is_keyed_by_id() && fresh.is_keyed_by_id();
+        let model = snapshot.definition(&self.target).filter(is_model).map_or(&fresh, |found| &found.plan);
+        let spare = spare_tables(snapshot, &self.target, model);
+        let table = spare.unwrap_or(&fresh).table.clone();
         let plan = CollectionPlan { namespace: self.namespace.clone(), table, ..model.clone() };
-        Ok((plan, spare.map(|spare| spare.plan.namespace.clone())))
+        Ok((plan, spare.map(|spare| spare.namespace.clone())))
     }
 }
 
@@ -211,7 +203,7 @@ impl Drop for Staging {
     }
 }
 
-fn owner_and_target(namespace: &Namespace) -> Option<(&str, &str)> {
+pub(super) fn owner_and_target(namespace: &Namespace) -> Option<(&str, &str)> {
     let (id, target) = namespace.collection.strip_prefix(Definition::STAGING_PREFIX)?.split_once('.')?;
     Some((id.rsplit_once('-')?.0, target))
 }

@@ -81,7 +81,7 @@ impl Executor {
     pub async fn output(&self, output: &Output, input: &QueryPlan) -> Result<Documents> {
         let documents = self.within_limits(input).await?;
         match output {
-            Output::Replace(target) => self.target(target).replace_all(documents).await?,
+            Output::Replace(target) => self.target(target).replace_all(documents, &target.options).await?,
             Output::Merge(merge) => self.target(&merge.into).merge_all(documents, merge, &self.scope).await?,
         }
         Ok(stream::empty().boxed())

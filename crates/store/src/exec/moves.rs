@@ -12,7 +12,7 @@ use dynaport_catalog::{KeysMoved, WriteOwner};
 use dynaport_layout::Table;
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::Doc;
-use dynaport_query::Via;
+use dynaport_query::route::Via;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -79,7 +79,10 @@ impl Selection {
     pub(crate) async fn reads_moving_keys(&self) -> Result<bool> {
         let Some((meta, route)) = self.meta.as_ref().zip(self.route()) else { return Ok(false) };
         let has_moved = |name| {
-            meta.read.index(name).and_then(|index| index.history.as_ref()).is_none_or(|history| history.has_moved)
+            meta.read
+                .index(name)
+                .and_then(|index| index.history.as_ref())
+                .is_none_or(|history| history.has_moved)
         };
         if route.accesses.iter().any(|access| matches!(&access.via, Via::Entries(name) if has_moved(name))) {
             return Ok(true);

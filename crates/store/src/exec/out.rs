@@ -5,20 +5,29 @@ use dynaport_mql::{Code, Error};
 use futures::stream::Fuse;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::{Collection, Documents, Result};
+use crate::{Collection, Documents, Result, ddl};
 
 const BATCH_DOCUMENTS: usize = 1000;
 
 impl Collection {
-    pub(super) async fn replace_all(&self, documents: Documents) -> Result<()> {
+    pub(super) async fn replace_all(&self, documents: Documents, options: &DocBuf) -> Result<()> {
+        let options = ddl::normalize("$out", options.as_doc())?;
         let existing = self
             .store
             .0
             .catalog_cache
             .writable(&self.namespace, false)
             .await?
-            .map(|permit| permit.meta().cap);
-        if let Some(Some(_)) = existing {
+            .map(|permit| permit.meta().clone());
+        if let Some((wanted, existing)) = options.get("timeseries").zip(existing.as_ref())
+            && let other = existing.options.get("timeseries")
+            && other != Some(wanted)
+        {
+            let message =
+                format!("{} exists, and is not the time series that $out describes", self.namespace);
+            return Err(Error::new(Code(if other.is_some() { 7406103 } else { 7268700 }), message));
+        }
+        if existing.as_ref().is_some_and(|existing| existing.cap.is_some()) {
             return Err(Error::new(
                 Code(17152),
                 format!("namespace '{}' is capped so it can't be used for $out", self.namespace),
@@ -35,7 +44,7 @@ impl Collection {
         // Most pipelines that fail do so before any table is made for them.
         let mut documents = documents.fuse();
         let mut batch = next_batch(&mut documents).await?;
-        let staging = self.store.create_staging(&self.namespace).await?;
+        let staging = self.store.create_staging(&self.namespace, &options).await?;
         let hidden = Self { namespace: staging.namespace.clone(), ..self.clone() };
         let fill_and_switch = async {
             while !batch.is_empty() {

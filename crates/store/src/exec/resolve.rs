@@ -7,6 +7,7 @@ use dynaport_mql::pipeline::Pipeline;
 use dynaport_mql::raw::Doc;
 use dynaport_mql::{Code, Collation, Error, Namespace, Scope};
 use dynaport_query::{CollectionInfo, PlanContext};
+use futures::FutureExt;
 
 use crate::catalog_cache::{CollectionMeta, NamespaceEntry, View};
 use crate::{Collection, Result, Store};
@@ -36,24 +37,37 @@ impl Store {
 }
 
 impl Collection {
+    /// It waits for the tables of a new collection.
     pub(crate) async fn entry(&self) -> Result<Option<NamespaceEntry>> {
+        loop {
+            match self.listed_entry().await? {
+                Some(NamespaceEntry::Collection(meta)) if !meta.definition.has_tables() => {
+                    self.store.0.catalog_cache.await_opening(&self.namespace).boxed().await?
+                }
+                entry => return Ok(entry),
+            }
+        }
+    }
+
+    async fn listed_entry(&self) -> Result<Option<NamespaceEntry>> {
         let entry = self.store.0.catalog_cache.entry(&self.namespace).await?;
         Ok(self.planned_layout().map(NamespaceEntry::Collection).or(entry))
     }
 
+    /// A collection that has no tables yet is read as one that does not exist.
     pub(super) async fn resolve(&self) -> Result<ResolvedName> {
         let mut resolved = ResolvedName { collection: self.clone(), meta: None, views: Vec::new() };
         for _ in 0..=View::MAX_DEPTH {
-            match resolved.collection.entry().await? {
+            match resolved.collection.listed_entry().await? {
                 Some(NamespaceEntry::View(view)) => {
                     let named =
                         std::mem::replace(&mut resolved.collection, self.sibling(&view.source.collection));
                     resolved.views.push((named.namespace, view));
                 }
-                Some(NamespaceEntry::Collection(meta)) => {
+                Some(NamespaceEntry::Collection(meta)) if meta.definition.has_tables() => {
                     return Ok(ResolvedName { meta: Some(meta), ..resolved });
                 }
-                None => return Ok(resolved),
+                _ => return Ok(resolved),
             }
         }
         let message = format!("{} rests on more than {} views", self.namespace, View::MAX_DEPTH);

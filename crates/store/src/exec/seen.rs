@@ -5,8 +5,10 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::hash::Hash;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
+use dynaport_layout::ItemKey;
 use dynaport_mql::raw::Value;
 use dynaport_mql::{Code, Error};
 
@@ -40,6 +42,12 @@ impl SeenIds {
     /// Whether it is new.
     pub fn insert(&mut self, id: Value<'_>) -> Result<bool> {
         self.insert_digest(xxhash_rust::xxh3::xxh3_128_with_seed(id.as_bytes(), id.kind() as u64))
+    }
+
+    pub fn insert_key(&mut self, key: &ItemKey) -> Result<bool> {
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        key.hash(&mut hasher);
+        self.insert_digest(hasher.digest128())
     }
 
     /// The same for anything else that stands for one document.

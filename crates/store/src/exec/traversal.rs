@@ -148,14 +148,11 @@ impl Traversal {
     }
 
     async fn is_new(&mut self, row: &Row) -> Result<bool> {
-        if self.seen.as_mut().map_or(Ok(true), |seen| seen.insert(row.id()))? {
-            return Ok(true);
-        }
-        // Where `_id` is waived, two documents can share one. Unless items have moved, this is the other.
-        let may_be_another = self.passes == 1
-            && !self.meta.read.plan().index_id
-            && matches!(&self.plan.route.accesses[..], [only] if only.via == Via::Table);
-        Ok(may_be_another && !self.may_have_moved().await?)
+        let Some(seen) = &mut self.seen else { return Ok(true) };
+        // Where `_id` is waived, two documents can share one. Unless items have moved, another key is the other.
+        let may_be_another =
+            self.passes == 1 && !self.meta.read.plan().index_id && seen.insert_key(&row.key)?;
+        Ok(seen.insert(row.id())? || may_be_another && !self.may_have_moved().await?)
     }
 
     fn discard(&mut self) -> Result<()> {

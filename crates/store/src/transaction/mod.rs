@@ -112,7 +112,7 @@ impl Transaction {
 
     /// In microseconds since 1970, if it reads from a snapshot.
     pub fn snapshot_time(&self) -> Option<u64> {
-        self.snapshot.get().map(|snapshot| snapshot.time)
+        self.snapshot.get().map(|snapshot| snapshot.time())
     }
 
     /// The same for its commit, if that is in the change log.

@@ -29,6 +29,7 @@ impl Transaction {
             Some(_) => {
                 Err(Error::new(Code::NamespaceExists, format!("Collection {namespace} already exists.")))
             }
+            None if options.get("timeseries").is_some() => Err(unsupported("a time series")),
             None => self
                 .plan(catalog_cache.definition_if_created(namespace)?.with_options(options.as_doc()))
                 .map(drop),
@@ -95,7 +96,12 @@ impl Transaction {
         let planned = Vec::from_iter(self.reads().planned.values().cloned());
         for meta in planned {
             let existing = self.store.0.catalog_cache.create(&meta.namespace, &meta.options).await?;
-            if existing.is_some_and(|options| options != meta.options) {
+            let created = self.store.0.catalog_cache.snapshot().meta(&meta.namespace)?;
+            let is_as_planned = |created: Arc<CollectionMeta>| {
+                created.tables.main == meta.tables.main && created.write.key() == meta.write.key()
+            };
+            if existing.is_some_and(|options| options != meta.options) || !created.is_some_and(is_as_planned)
+            {
                 return Err(conflict());
             }
             self.losses.lock().left_behind.insert(meta.namespace.clone());

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::future::ready;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use dynaport_catalog::WatchScope;
@@ -14,7 +15,7 @@ use dynaport_layout::{ItemKey, Revision, Stamp};
 use dynaport_mql::raw::DocBuf;
 use dynaport_mql::{Code, Error, Namespace};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::read_set::KeyLookup;
 use super::write_set::id_key;
@@ -34,9 +35,7 @@ const MAX_BYTES: usize = 256 * 1024 * 1024;
 
 pub(super) struct Snapshot {
     /// In microseconds since 1970.
-    pub time: u64,
-    /// What it has had logged.
-    scopes: BTreeSet<WatchScope>,
+    time: AtomicU64,
     /// Whether it serves a session's reads, outside any transaction.
     is_of_session: bool,
     changes: Mutex<Changes>,
@@ -44,6 +43,8 @@ pub(super) struct Snapshot {
 
 /// What has changed after the snapshot, as far as the log has been read.
 struct Changes {
+    /// What is logged for it.
+    scopes: BTreeSet<WatchScope>,
     read_to: Position,
     by_collection: BTreeMap<Namespace, OldVersions>,
     /// Dropped or renamed.
@@ -81,26 +82,51 @@ impl Snapshot {
         at: Option<u64>,
     ) -> Result<Self> {
         let changes = Changes {
+            scopes,
             read_to: Position::default(),
             by_collection: BTreeMap::new(),
             replaced: BTreeSet::new(),
             bytes: 0,
         };
-        let mut snapshot = Self { time: 0, scopes, is_of_session, changes: changes.into() };
+        let mut snapshot = Self { time: AtomicU64::default(), is_of_session, changes: changes.into() };
         snapshot.keep_logging(store).await?;
-        snapshot.time = store.0.catalog_cache.change_log.resolve(at).await?;
-        snapshot.changes.get_mut().read_to = Position::through(snapshot.time);
+        let time = store.0.catalog_cache.change_log.resolve(at).await?;
+        (snapshot.time, snapshot.changes.get_mut().read_to) = (time.into(), Position::through(time));
         Ok(snapshot)
     }
 
+    pub fn time(&self) -> u64 {
+        self.time.load(Relaxed)
+    }
+
     async fn keep_logging(&self, store: &Store) -> Result<()> {
-        for scope in &self.scopes {
+        let scopes = self.changes.lock().await.scopes.clone();
+        for scope in &scopes {
             store
                 .0
                 .catalog_cache
                 .watch(scope, if self.is_of_session { SESSION_WINDOW } else { TRANSACTION_WINDOW })
                 .await?;
         }
+        Ok(())
+    }
+
+    /// Takes in a collection that a transaction turns to later. Nothing is known of its past, so the snapshot moves up to
+    /// the present. That is the same snapshot only if nothing in it has changed.
+    async fn extend_to(&self, store: &Store, namespace: &Namespace) -> Result<()> {
+        if self.is_of_session || self.changes.lock().await.includes(namespace) {
+            return Ok(());
+        }
+        let (catalog_cache, scope) = (&store.0.catalog_cache, WatchScope::Collection(namespace.clone()));
+        catalog_cache.watch(&scope, TRANSACTION_WINDOW).await?;
+        let now = catalog_cache.change_log.barrier().await?;
+        let mut changes = self.read_log(store, now).await?;
+        if !changes.by_collection.is_empty() || !changes.replaced.is_empty() {
+            return Err(conflict());
+        }
+        changes.scopes.insert(scope);
+        changes.read_to = Position::through(now);
+        self.time.store(now, Relaxed);
         Ok(())
     }
 
@@ -118,13 +144,14 @@ impl Snapshot {
     ) -> Result<()> {
         let Some(key) = key else { return Ok(()) };
         let row = Reader::consistent(&store.0.dynamo, meta).get(key).await?;
-        if row.is_some_and(|row| row.revision.version > self.time) { Err(conflict()) } else { Ok(()) }
+        if row.is_some_and(|row| row.revision.version > self.time()) { Err(conflict()) } else { Ok(()) }
     }
 
     /// The selection's matches at the snapshot's time. It must be outside the transaction.
     pub async fn read(self: &Arc<Self>, selection: Selection) -> Result<Rows> {
         let (store, namespace) = (selection.collection.store.clone(), selection.collection.namespace.clone());
         self.keep_logging(&store).await?;
+        self.extend_to(&store, &namespace).await?;
         let Some(meta) = selection.meta.clone() else {
             return self.catch_up(&store, &namespace).await.map(|()| stream::empty().boxed());
         };
@@ -168,7 +195,7 @@ impl Snapshot {
         let mut is_known = rows.len() == keys;
         for row in &rows {
             // Any key but `_id` may have been another document's, which has given it up in a change that is not read yet.
-            is_known &= row.revision.version <= self.time
+            is_known &= row.revision.version <= self.time()
                 || is_by_id && self.has_changed(namespace, &id_key(row.id())).await;
         }
         match is_known {
@@ -200,13 +227,18 @@ impl Snapshot {
 
     /// Reads the log past every commit that has landed.
     async fn catch_up(&self, store: &Store, namespace: &Namespace) -> Result<()> {
-        let change_log = &store.0.catalog_cache.change_log;
-        let latest = Position::through(change_log.latest().await?);
+        let latest = store.0.catalog_cache.change_log.latest().await?;
+        drop(self.read_log(store, latest).await?);
+        self.require_history(store, namespace).await
+    }
+
+    async fn read_log(&self, store: &Store, through: u64) -> Result<MutexGuard<'_, Changes>> {
+        let (change_log, latest) = (&store.0.catalog_cache.change_log, Position::through(through));
         let mut changes = self.changes.lock().await;
         while changes.read_to < latest {
             let (entries, reached) = change_log.read(changes.read_to).await?;
             for event in entries.iter().flat_map(|entry| &entry.events).map(|event| Event(event.as_doc())) {
-                if self.scopes.iter().any(|scope| event.concerns(scope)) {
+                if changes.scopes.iter().any(|scope| event.concerns(scope)) {
                     changes.note(event);
                 }
             }
@@ -215,20 +247,18 @@ impl Snapshot {
                 return Err(self.lost(Code::SnapshotTooOld, "too much has changed since"));
             }
         }
-        drop(changes);
-        self.require_history(store, namespace).await
+        Ok(changes)
     }
 
     async fn require_history(&self, store: &Store, namespace: &Namespace) -> Result<()> {
         let since = store.0.catalog_cache.logged_since(&WatchScope::Collection(namespace.clone())).await?;
-        if since.is_none_or(|since| since > self.time)
-            || !self.scopes.iter().any(|scope| scope.includes(namespace))
-        {
+        let changes = self.changes.lock().await;
+        if since.is_none_or(|since| since > self.time()) || !changes.includes(namespace) {
             Err(self.lost(
                 Code::SnapshotUnavailable,
                 &format!("the changes of {namespace} were not being logged then"),
             ))
-        } else if self.changes.lock().await.replaced.contains(namespace) {
+        } else if changes.replaced.contains(namespace) {
             Err(self
                 .lost(Code::SnapshotUnavailable, &format!("{namespace} has been dropped or renamed since")))
         } else {
@@ -243,6 +273,10 @@ impl Snapshot {
 }
 
 impl Changes {
+    fn includes(&self, namespace: &Namespace) -> bool {
+        self.scopes.iter().any(|scope| scope.includes(namespace))
+    }
+
     fn note(&mut self, event: Event<'_>) {
         let Some(namespace) = event.namespace() else { return };
         match event.id() {

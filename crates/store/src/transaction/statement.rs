@@ -111,7 +111,9 @@ impl Transaction {
             losses.namespaces.insert(selection.collection.namespace.clone());
             // A stream that is open would go on to read later versions.
             let is_due = Arc::strong_count(&reads.open_streams) == 1
-                && (is_elusive || losses.count >= LOSSES_BEFORE_SNAPSHOT && reads.ranges.is_empty() || reads.is_costly());
+                && (is_elusive
+                    || losses.count >= LOSSES_BEFORE_SNAPSHOT && reads.ranges.is_empty()
+                    || reads.is_costly());
             if self.snapshot.initialized() || !is_due || !self.store.0.catalog_cache.has_lease {
                 return Ok(self.snapshot.get());
             }

@@ -23,7 +23,7 @@ const MEMBERS: [&str; 13] = [
 ];
 const WRITING: [&str; 2] = ["$out", "$merge"];
 /// Two runs on one server would differ too.
-const UNREPEATABLE: [&str; 4] = ["$sample", "$rand", "$sampleRate", "$$NOW"];
+const UNREPEATABLE: [&str; 5] = ["$sample", "$rand", "$sampleRate", "$$NOW", "$$CLUSTER_TIME"];
 /// They give arrays in no promised order.
 const SET_VALUED: [&str; 4] = ["$addToSet", "$setUnion", "$setIntersection", "$setDifference"];
 /// Stages that keep the order, without and with a change to the documents.
@@ -81,7 +81,8 @@ impl ReplayedRead {
             _ => command.get("sort"),
         };
         let named = command.get("collation").and_then(|_| Collation::in_options(command).ok());
-        let scope = dynaport_mql::Scope { collation: named.unwrap_or(inherited.clone()), ..Default::default() };
+        let scope =
+            dynaport_mql::Scope { collation: named.unwrap_or(inherited.clone()), ..Default::default() };
         Sort::parse(pattern?.as_document()?, &scope).ok()
     }
 

@@ -217,7 +217,7 @@ impl ReverseRun<'_> {
                     "{namespace} is new in the target and lies outside the URI or --ns, so it is not carried back"
                 ));
             }
-            if !is_ours || *found.phase() == Phase::Opening || is_outside {
+            if !is_ours || found.is_opening() || is_outside {
                 continue;
             }
             let theirs = listed.iter().find(|collection| collection.namespace == *namespace);

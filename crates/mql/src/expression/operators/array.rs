@@ -107,9 +107,9 @@ fn parse_zip(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result
         Some(list) => parser.operands(list),
         None => fail!(code, "the '{}' of $zip must be an array of expressions", ZIP.fields[index].0),
     };
-    let (inputs, mut defaults) = (operands(0, 34461)?, operands(2, 34463)?);
+    let (inputs, mut defaults) = (operands(0, 34461)?, operands(2, 34462)?);
     let View::Bool(longest) = given[1].map_or(View::Bool(false), Value::view) else {
-        fail!(34462, "useLongestLength must be a bool");
+        fail!(34463, "useLongestLength must be a bool");
     };
     if inputs.is_empty() {
         fail!(34465, "$zip requires at least one input array");

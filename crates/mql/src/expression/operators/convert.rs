@@ -192,7 +192,7 @@ pub fn coerce_to_text<'a>(datum: &'a Datum<'_>) -> Result<Cow<'a, [u8]>> {
         View::Decimal(bytes) => bson::Decimal128::from_bytes(bytes).to_string(),
         View::Date(millis) => date::iso(millis)?,
         View::Timestamp(bits) => {
-            format!("{}:{}", Zone::UTC.at((bits >> 32) as i64 * 1000)?.strftime("%b %e %T"), bits as u32)
+            format!("{}:{}", Zone::UTC.at((bits >> 32) as i64 * 1000)?.near.strftime("%b %e %T"), bits as u32)
         }
         _ => fail!(16007, "can't convert from BSON type {} to String", datum.type_name()),
     };

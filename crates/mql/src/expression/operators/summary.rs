@@ -85,7 +85,8 @@ impl Percentiles {
 }
 
 fn parse_percentiles(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Result<Vec<Node>> {
-    let (input, fractions) = Percentiles::arguments(name, argument)?;
+    let (input, fractions) = Percentiles::arguments(name, argument)
+        .map_err(|error| error.recoded(7436100, 7436201).recoded(7429703, 7436200))?;
     let (input, fractions) =
         (parser.operand(input)?, fractions.map(|list| parser.operand(list)).transpose()?);
     Percentiles::new(fractions.as_ref().map(Node::constant))?;

@@ -369,7 +369,11 @@ fn integral(points: &[[Numeric; 2]], unit: Numeric) -> Result<Datum<'static>> {
     for (&[x0, y0], &[x1, y1]) in points.iter().zip(points.iter().skip(1)) {
         area.add(times(minus(x1, x0), y0.widening(ArithmeticOp::Add, y1)).over(Numeric::Double(2.0)));
     }
-    Ok(if points.is_empty() { Datum::NULL } else { area.total().over(unit).into() })
+    Ok(match unit {
+        _ if points.is_empty() => Datum::NULL,
+        Numeric::Long(1) => area.total().into(),
+        _ => area.total().over(unit).into(),
+    })
 }
 
 fn interpolate(partition: &[DocBuf], values: &[Datum<'_>], sort: &Sort, emit: &mut Emit<'_>) -> Result<()> {

@@ -55,7 +55,7 @@ impl Trial {
     ) -> Result<Vec<DocBuf>, Error> {
         let scope = context.scope();
         let matcher = Matcher::parse(filter.as_doc(), &scope)?;
-        let sort = Sort::parse(sort.as_doc(), &scope.collation)?;
+        let sort = Sort::parse(sort.as_doc(), &scope)?;
         let projection = Projection::parse(projection.as_doc(), &scope)?.paired_with(&matcher)?;
         let mut found = Vec::new();
         for doc in self.documents.iter().map(DocBuf::as_doc) {

@@ -81,6 +81,10 @@ impl CatalogCache {
         self.settle(*version).await?;
 
         let mut next = meta.definition.clone();
+        if *next.phase() == Phase::Dropping && !std::mem::take(&mut next.events).is_empty() {
+            Box::pin(self.log_definition(&meta.definition)).await?;
+            return self.replace(&meta, next).await.map(|()| None);
+        }
         let mut failure = None;
         let phase = match (self.work(&meta).boxed().await, meta.definition.phase()) {
             (Err(MaintenanceError::Superseded), _) => return Ok(None),
@@ -99,6 +103,7 @@ impl CatalogCache {
             (Ok(()), Phase::Retiring { indexes }) => {
                 Phase::Clearing { indexes: indexes.clone(), were_ready: true }
             }
+            (Ok(()), Phase::Provisioning) => Phase::Opening,
             (Ok(()), Phase::Dropping) => Phase::Dropped,
             (Ok(()), _) => Phase::Open,
         };
@@ -149,6 +154,9 @@ impl CatalogCache {
             }
             Phase::Dropping => {
                 tokio::try_join!(self.delete_items(meta), self.delete_where(meta, &tables.side, |_| true))?;
+            }
+            Phase::Provisioning => {
+                self.create_tables(&meta.definition.plan).await.map_err(MaintenanceError::Failed)?;
             }
             Phase::Opening
             | Phase::Announcing { .. }

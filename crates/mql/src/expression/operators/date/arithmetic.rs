@@ -1,6 +1,5 @@
 //! Adding to dates, measuring between them and rounding them down.
 
-use jiff::Span;
 use jiff::civil::Date;
 
 use super::*;
@@ -51,20 +50,27 @@ impl TimeUnit {
     }
 
     fn add_in(self, zone: &Zone, start: i64, amount: i64, operator: &str) -> Result<i64> {
-        let span = match self {
-            Self::Millis(length) => {
-                match amount.checked_mul(length).map(|millis| start.checked_add(millis)) {
-                    Some(Some(millis)) => return Ok(millis),
-                    Some(None) => fail!(5166406, "{operator} overflowed"),
-                    None => fail!(5976500, "invalid {operator} amount: {amount}"),
-                }
-            }
-            Self::Days(length) => Span::new().try_days(amount.saturating_mul(length)),
-            Self::Months(length) => Span::new().try_months(amount.saturating_mul(length)),
+        // More than fits between the first date and the last.
+        const MAX_YEARS: i64 = 584_942_417;
+        let (length, most) = match self {
+            Self::Millis(length) => (length, i64::MAX),
+            Self::Days(length) => (length, MAX_YEARS * 366),
+            Self::Months(length) => (length, MAX_YEARS * 12),
         };
-        let start = zone.at(start)?;
-        let local = start.datetime().checked_add(span.map_err(out_of_range)?).map_err(out_of_range)?;
-        zone.millis_keeping(local, start.offset())
+        let Some(count) = amount.checked_mul(length).filter(|count| (-most - 1..=most).contains(count))
+        else {
+            fail!(5976500, "invalid {operator} amount: {amount}")
+        };
+        if let Self::Millis(_) = self {
+            return start.checked_add(count).ok_or_else(|| out_of_range(()));
+        }
+        let LocalTime { near, cycles } = zone.at(start)?;
+        let (local, days) = if let Self::Months(_) = self {
+            add_months(near.datetime(), count)?
+        } else {
+            (near.datetime(), count)
+        };
+        zone.millis_after(local, days + cycles * CYCLE_DAYS, Some(near.offset()))
     }
 
     pub fn named(name: &[u8]) -> Result<Self> {
@@ -124,12 +130,12 @@ fn first_weekday(operator: &str, name: &Datum<'_>) -> Result<Option<i64>> {
     }
 }
 
-fn days(time: &ZonedDateTime) -> i64 {
-    time.date().duration_since(REFERENCE).as_hours() / 24
+fn days(time: &LocalTime) -> i64 {
+    time.near.date().duration_since(REFERENCE).as_hours() / 24 + time.cycles * CYCLE_DAYS
 }
 
-fn months(time: &ZonedDateTime) -> i64 {
-    i64::from(time.year() - REFERENCE.year()) * 12 + i64::from(time.month() - 1)
+fn months(LocalTime { near, cycles }: &LocalTime) -> i64 {
+    (i64::from(near.year() - REFERENCE.year()) + cycles * CYCLE_YEARS) * 12 + i64::from(near.month() - 1)
 }
 
 fn add(call: &Call<'_>, sign: i64) -> Evaluated {
@@ -157,8 +163,8 @@ fn difference(call: &Call<'_>) -> Evaluated {
             TimeUnit::Millis(1) => millis,
             // Hours start at the zone's local hour boundaries. An hour that daylight saving skips is not counted.
             TimeUnit::Millis(length) => {
-                let offset = i64::from(zone.at(millis)?.offset().seconds()) * 1000;
-                (millis + offset).div_euclid(length) - offset / length
+                let offset = i64::from(zone.at(millis)?.near.offset().seconds()) * 1000;
+                millis.saturating_add(offset).div_euclid(length) - offset / length
             }
             TimeUnit::Days(length) => (days(&zone.at(millis)?) - first_day).div_euclid(length),
             TimeUnit::Months(length) => months(&zone.at(millis)?).div_euclid(length),
@@ -184,17 +190,17 @@ fn truncate(call: &Call<'_>) -> Evaluated {
         None => return Err(call.needs(5439017, "a whole 'binSize'", &size)),
     };
     let floor = |count: i64, length: i64| count - count.rem_euclid(length * size);
-    let span = match unit {
+    let (local, days) = match unit {
         TimeUnit::Millis(length) => {
             return truncate_millis(millis, zone.millis(REFERENCE.into())?, length, size).map(date);
         }
         _ if size > MAX_CALENDAR_BIN_SIZE => fail!(5439006, "dateTrunc unsupported binSize value"),
         TimeUnit::Days(length) => {
-            Span::new().try_days(floor(days(&zone.at(millis)?) - first_day, length) + first_day)
+            (REFERENCE.into(), floor(days(&zone.at(millis)?) - first_day, length) + first_day)
         }
-        TimeUnit::Months(length) => Span::new().try_months(floor(months(&zone.at(millis)?), length)),
+        TimeUnit::Months(length) => add_months(REFERENCE.into(), floor(months(&zone.at(millis)?), length))?,
     };
-    zone.millis(span.and_then(|span| REFERENCE.checked_add(span)).map_err(out_of_range)?.into()).map(date)
+    zone.millis_after(local, days, None).map(date)
 }
 
 /// For the units of a fixed length. MongoDB has a code for each step that can overflow.

@@ -1,4 +1,7 @@
-//! Dates, in any time zone, from the year -9999 to 9999.
+//! Dates, in any time zone.
+//!
+//! jiff ends at the years -9999 and 9999. The calendar repeats itself every 400 years, so a date beyond those is moved
+//! nearer by whole cycles, which are counted beside it.
 
 mod arithmetic;
 mod parts;
@@ -7,13 +10,23 @@ mod text;
 pub use arithmetic::TimeUnit;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
-use jiff::{Timestamp, ZonedDateTime};
+use jiff::{SignedDuration, Span, Timestamp, ZonedDateTime};
 pub use text::{iso, parse};
 
 use super::*;
 use crate::raw::{OwnedValue, View};
 
 const DAY_SECONDS: i32 = 86_400;
+const CYCLE_YEARS: i64 = 400;
+const CYCLE_DAYS: i64 = 146_097;
+const CYCLE_MILLIS: i64 = CYCLE_DAYS * 86_400_000;
+/// How many cycles from 1970 a date may stay. That leaves room to add two more.
+const NEAR_CYCLES: i64 = 17;
+
+pub struct LocalTime {
+    pub near: ZonedDateTime,
+    cycles: i64,
+}
 
 pub const ARITHMETIC: &[Operator] = arithmetic::OPERATORS;
 pub const PARTS: &[Operator] = parts::OPERATORS;
@@ -56,34 +69,47 @@ impl Zone {
     }
 
     /// The local time in the zone. Its offset leaves out the zone's whole days.
-    pub fn at(&self, millis: i64) -> Result<ZonedDateTime> {
-        let millis = millis.saturating_add(self.days_in_millis());
+    pub fn at(&self, millis: i64) -> Result<LocalTime> {
+        let cycles = millis / CYCLE_MILLIS - (millis / CYCLE_MILLIS).clamp(-NEAR_CYCLES, NEAR_CYCLES);
+        let millis = millis - cycles * CYCLE_MILLIS + self.days_in_millis();
         // Whole seconds first, so that the fraction counts forwards before 1970 too.
         let time = Timestamp::from_millisecond(millis).map_err(out_of_range)?;
         let second = Timestamp::from_second(millis.div_euclid(1000)).map_err(out_of_range)?;
         let offset = self.rules.to_offset(second);
-        Ok(time.to_zoned_datetime(TimeZone::fixed(offset)))
+        Ok(LocalTime { near: time.to_zoned_datetime(TimeZone::fixed(offset)), cycles })
     }
 
     /// A time that the clocks skipped, or repeated, is read as after the change.
     fn millis(&self, local: DateTime) -> Result<i64> {
-        let time = self.rules.to_ambiguous_timestamp(local).later().map_err(out_of_range)?;
-        Ok(time.as_millisecond() - self.days_in_millis())
+        self.millis_after(local, 0, None)
     }
 
-    /// Like `millis`, but a repeated time keeps this offset if it can.
-    fn millis_keeping(&self, local: DateTime, offset: Offset) -> Result<i64> {
-        let kept = offset.to_timestamp(local).map_err(out_of_range)?;
-        if self.rules.to_offset(kept) == offset {
-            Ok(kept.as_millisecond() - self.days_in_millis())
-        } else {
-            self.millis(local)
-        }
+    /// Of the local time so many days later. If that is repeated, it keeps the offset if it can.
+    fn millis_after(&self, local: DateTime, days: i64, offset: Option<Offset>) -> Result<i64> {
+        let epoch = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+        let far = (local.duration_since(epoch).as_hours() / 24).saturating_add(days) / CYCLE_DAYS;
+        let cycles = far - far.clamp(-NEAR_CYCLES, NEAR_CYCLES);
+        let later = SignedDuration::from_hours((days - cycles * CYCLE_DAYS) * 24);
+        let local = local.checked_add(later).map_err(out_of_range)?;
+        let kept = offset
+            .and_then(|offset| offset.to_timestamp(local).ok())
+            .filter(|kept| Some(self.rules.to_offset(*kept)) == offset);
+        let time = kept
+            .map_or_else(|| self.rules.to_ambiguous_timestamp(local).later(), Ok)
+            .map_err(out_of_range)?;
+        let near = i128::from(time.as_millisecond() - self.days_in_millis());
+        i64::try_from(near + i128::from(cycles) * i128::from(CYCLE_MILLIS)).map_err(out_of_range)
     }
 }
 
+/// A time so many months later, as a near one and the days to add to that.
+fn add_months(start: DateTime, months: i64) -> Result<(DateTime, i64)> {
+    let near = start.checked_add(Span::new().months(months % (12 * CYCLE_YEARS))).map_err(out_of_range)?;
+    Ok((near, months / (12 * CYCLE_YEARS) * CYCLE_DAYS))
+}
+
 fn out_of_range<E>(_: E) -> Error {
-    Error::not_implemented("calendar operations on dates outside the years -9999 to 9999")
+    Error::new(Code(5166406), "the date overflowed")
 }
 
 /// `+hh`, `+hhmm` or `+hh:mm`.

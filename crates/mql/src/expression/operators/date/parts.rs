@@ -1,7 +1,6 @@
 //! A date's year, month and so on, and a date from those.
 
 use jiff::civil::{Date, ISOWeekDate, Weekday};
-use jiff::{SignedDuration, Span};
 
 use super::*;
 use crate::expression::build::Object;
@@ -35,15 +34,16 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// A part by the name of its operator, or of its field in `$dateToParts`.
-pub fn part(name: &str, time: &ZonedDateTime) -> i32 {
+pub fn part(name: &str, local: &LocalTime) -> i32 {
+    let (time, years) = (&local.near, (local.cycles * CYCLE_YEARS) as i32);
     match name {
-        "year" => time.year().into(),
+        "year" => i32::from(time.year()) + years,
         "month" => time.month().into(),
         "day" | "dayOfMonth" => time.day().into(),
         "dayOfWeek" => time.weekday().to_sunday_one_offset().into(),
         "dayOfYear" => time.day_of_year().into(),
-        "week" => (part("dayOfYear", time) + 7 - part("dayOfWeek", time)) / 7,
-        "isoWeekYear" => time.date().iso_week_date().year().into(),
+        "week" => (part("dayOfYear", local) + 7 - part("dayOfWeek", local)) / 7,
+        "isoWeekYear" => i32::from(time.date().iso_week_date().year()) + years,
         "isoWeek" => time.date().iso_week_date().week().into(),
         "isoDayOfWeek" => time.weekday().to_monday_one_offset().into(),
         "hour" => time.hour().into(),
@@ -130,16 +130,20 @@ fn from_parts(call: &Call<'_>) -> Evaluated {
         }
     }
     let [hour, minute, second, millisecond, year, period, day] = numbers;
-    let period_start = match is_iso {
-        true => ISOWeekDate::new(year as i16, 1, Weekday::Monday)
-            .and_then(|start| start.date().checked_add(Span::new().weeks(period - 1))),
-        false => {
-            Date::new(year as i16, 1, 1).and_then(|start| start.checked_add(Span::new().months(period - 1)))
-        }
+    // Counted from the same year of the cycle that begins in 2000.
+    let (near, cycles) = ((year % CYCLE_YEARS + 2000) as i16, year / CYCLE_YEARS - 2000 / CYCLE_YEARS);
+    let (start, days) = match is_iso {
+        true => (
+            ISOWeekDate::new(near, 1, Weekday::Monday).map_err(out_of_range)?.date().into(),
+            7 * (period - 1),
+        ),
+        false => add_months(Date::constant(near, 1, 1).into(), period - 1)?,
     };
-    let seconds = second.saturating_add((((day - 1) * 24 + hour) * 60 + minute) * 60);
-    let elapsed = SignedDuration::from_secs(seconds).saturating_add(SignedDuration::from_millis(millisecond));
-    let local =
-        period_start.and_then(|start| DateTime::from(start).checked_add(elapsed)).map_err(out_of_range)?;
-    Zone::of(call, 10)?.unwrap_or(Zone::UTC).millis(local).map(date)
+    let seconds = i128::from(second) + i128::from((((day - 1) * 24 + hour) * 60 + minute) * 60);
+    let (millis, day_millis) = (seconds * 1000 + i128::from(millisecond), i128::from(DAY_SECONDS) * 1000);
+    let local = start
+        .checked_add(SignedDuration::from_millis(millis.rem_euclid(day_millis) as i64))
+        .map_err(out_of_range)?;
+    let days = days + cycles * CYCLE_DAYS + millis.div_euclid(day_millis) as i64;
+    Zone::of(call, 10)?.unwrap_or(Zone::UTC).millis_after(local, days, None).map(date)
 }

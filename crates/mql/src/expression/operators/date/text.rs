@@ -1,6 +1,5 @@
 //! Dates written as text, and read from it.
 
-use jiff::SignedDuration;
 use jiff::civil::Time;
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
@@ -20,6 +19,9 @@ const SPACES: [char; 9] = ['\0', ' ', '\t', '\n', '\x0B', '\x0C', '\r', '\u{A0}'
 #[rustfmt::skip]
 const COMMON_FORMATS: &[&str] = &[
     "%Y/%m/%d", "%Y/%m/%d %H:%M:%S", "%m/%d/%Y", "%m/%d/%Y %H:%M:%S", "%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y",
+    "%B %d %Y", "%b %d %Y", "%d-%b-%Y", "%d.%m.%Y", "%Y/%m/%d %H:%M", "%m/%d/%Y %H:%M", "%B %d, %Y %H:%M:%S",
+    "%b %d, %Y %H:%M:%S", "%b %d %Y %H:%M:%S", "%d %b %Y %H:%M:%S", "%d %b %Y %H:%M:%S %z", "%a, %d %b %Y %H:%M:%S %z",
+    "%a %b %d %Y %H:%M:%S GMT%z", "%Y-%m-%d %H:%M:%S%.f %z", "%Y-%m-%d %H:%M:%S%.f %:z",
 ];
 
 const TO_STRING: NamedArguments = NamedArguments::new(
@@ -83,10 +85,10 @@ fn format(pattern: &[u8], zone: &Zone, millis: i64) -> Result<Vec<u8>> {
     let time = &zone.at(millis)?;
     let (mut text, mut bytes) = (Vec::new(), pattern.iter().copied());
     let padded = |name, width: usize| match part(name, time) {
-        number @ 0.. => Ok(format!("{number:0width$}")),
+        number @ 0..=9999 => Ok(format!("{number:0width$}")),
         number => fail!(18537, "Could not convert date to string: {number} is outside the range 0-9999"),
     };
-    let minutes = (time.offset().seconds() + zone.days * DAY_SECONDS) / 60;
+    let minutes = (time.near.offset().seconds() + zone.days * DAY_SECONDS) / 60;
     while let Some(byte) = bytes.next() {
         let Some(specifier) = (byte == b'%').then(|| bytes.next()).flatten() else {
             text.push(byte);
@@ -106,8 +108,8 @@ fn format(pattern: &[u8], zone: &Zone, millis: i64) -> Result<Vec<u8>> {
             b'G' => padded("isoWeekYear", 4)?,
             b'V' => padded("isoWeek", 2)?,
             b'u' => padded("isoDayOfWeek", 1)?,
-            b'b' => time.strftime("%b").to_string(),
-            b'B' => time.strftime("%B").to_string(),
+            b'b' => time.near.strftime("%b").to_string(),
+            b'B' => time.near.strftime("%B").to_string(),
             b'z' => format!(
                 "{}{:02}{:02}",
                 if minutes < 0 { '-' } else { '+' },
@@ -160,6 +162,9 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
         None if text.contains(|letter: char| !letter.is_ascii() && !SPACES.contains(&letter)) => None,
         None => {
             let text = text.trim_matches(SPACES);
+            let in_utc =
+                text.strip_suffix(" GMT").or(text.strip_suffix(" UTC")).map(|time| format!("{time} +0000"));
+            let text = in_utc.as_deref().unwrap_or(text);
             let read = read_iso(text).or_else(|| {
                 let has_full_year =
                     text.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits.len() == 4);
