@@ -112,10 +112,6 @@ fn differences(plan: &CollectionPlan, source: &Collection) -> Vec<String> {
             "it is capped: gateways keep its limits, one insert at a time, but an SDK's writes do not",
         ),
         (
-            source.options.contains_key("expireAfterSeconds"),
-            "its `expireAfterSeconds` is recorded, but nothing expires by it",
-        ),
-        (
             source.options.contains_key("validator"),
             "its validator applies to writes through the gateway, but not to those of an SDK",
         ),

@@ -290,7 +290,7 @@ impl<'a> Search<'a> {
     fn without_needless_indexes(&mut self, mut best: Estimate) -> Estimate {
         for index in best.table.plan().indexes.clone() {
             let is_optional =
-                meaning(&index).is_some_and(|spec| !spec.unique && spec.expire_after_seconds.is_none());
+                index.definition.spec().is_ok_and(|spec| !spec.unique && spec.expire_after_seconds.is_none());
             if !is_optional || self.is_pinned(&index) || matches!(index.storage, Storage::Key | Storage::None)
             {
                 continue;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use dynaport_query::route::{KeyMerge, Via};
+use dynaport_query::route::KeyMerge;
 use dynaport_query::{AccessPlan, Combine, Sorting};
 use futures::{StreamExt, stream};
 
