@@ -51,7 +51,7 @@ fn a_wrong_or_refused_answer_is_named() {
     let (sandbox, server) = copied(&[
         doc! { "find": "orders", "filter": { "total": 4 } },
         doc! { "count": "orders", "query": { "total": 4 } },
-        doc! { "find": "orders", "filter": { "$where": "true" } },
+        doc! { "find": "orders", "returnKey": true },
         doc! { "find": "orders", "filter": { "total": 5 } },
     ]);
     let item = sandbox.dynamo.item("shop.orders", "_id", "o4");
@@ -63,7 +63,7 @@ fn a_wrong_or_refused_answer_is_named() {
         problems[..2],
         [r#"only the source gives _id "o4""#, "the source gives a count of 1, the target a count of 0"]
     );
-    assert!(problems.len() == 3 && problems[2].contains("$where"), "{problems:?}");
+    assert!(problems.len() == 3 && problems[2].contains("returnKey"), "{problems:?}");
 }
 
 #[test]

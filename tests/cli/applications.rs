@@ -71,20 +71,19 @@ fn connect_mongo() {
 /// runs again on its own data.
 fn runs_unchanged(file: &str) {
     let _running = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let application = |uri: &str| {
-        let (server, options) = uri.split_once('?').unwrap_or((uri, ""));
-        whole_app(file, format!("{}/app?{options}", server.trim_end_matches('/')).trim_end_matches('?'))
+    let with_database = |uri: &str| {
+        let (server, options) = uri.split_at(uri.find('?').unwrap_or(uri.len()));
+        format!("{}/app{options}", server.trim_end_matches('/'))
     };
+    let application = |uri: &str| whole_app(file, &with_database(uri));
     let empty = Sandbox::new();
     application(&empty.serve(&["--allow-drop"]).uri).finish().exits(0);
 
     let (moved, recording) = (Sandbox::new(), Recording::of("app", application));
-    let source = recording.server.uri();
-    moved.run(&["plan", &source, "--ns", "app.*", "--workload", &recording.profile]).exits(0);
-    moved
-        .run(&["migrate", &source, "--ns", "app.*", "--plan", "dynaport-out/plan.toml", "--follow", "--once"])
-        .exits(0);
-    moved.run(&["cutover", &source, "--ns", "app.*"]).exits(0);
+    let source = with_database(&recording.server.uri());
+    moved.run(&["plan", &source, "--workload", &recording.profile]).exits(0);
+    moved.run(&["migrate", &source, "--plan", "dynaport-out/plan.toml", "--follow", "--once"]).exits(0);
+    moved.run(&["cutover", &source]).exits(0);
     application(&moved.serve(&["--allow-drop"]).uri).finish().exits(0);
 }
 

@@ -44,9 +44,8 @@ fn a_bad_variable_is_named_and_its_password_is_not_shown() {
 
 #[test]
 fn a_structured_log_has_nothing_but_objects() {
-    let text_index =
-        r#"{"v": 2, "key": {"_fts": "text", "_ftsx": 1}, "name": "words", "weights": {"name": 1}}"#;
-    let sandbox = Sandbox::with("app.a", &numbered(2), &[text_index]);
+    let unbuilt = r#"{"v": 2, "key": {"name": 1}, "name": "words", "collation": {"locale": "se"}}"#;
+    let sandbox = Sandbox::with("app.a", &numbered(2), &[unbuilt]);
     let log = |text: String| {
         Vec::from_iter(text.lines().map(|line| serde_json::from_str::<Value>(line).expect(line)))
     };

@@ -182,13 +182,13 @@ fn an_edited_plan_is_never_overwritten() {
 
 #[test]
 fn an_index_with_no_equivalent_is_a_warning_unless_it_is_unique() {
-    let geo = r#"{"name": "near", "key": {"place": "2dsphere"}}"#;
-    let sandbox = Sandbox::with(POSTS, &posts(), &[&geo.replace("}}", r#"}, "unique": true}"#)]);
+    let sami = r#"{"name": "near", "key": {"place": 1}, "collation": {"locale": "se"}}"#;
+    let sandbox = Sandbox::with(POSTS, &posts(), &[&sami.replace("}}", r#"}, "unique": true}"#)]);
     sandbox.dump("dump", "blog.drafts", &posts(), &[]);
     assert_eq!(sandbox.run(&["plan", "dump"]).json(3)["blockers"].as_array().unwrap().len(), 1);
     sandbox.run(&["migrate", "dump"]).fails(3, &["no table was created", "index `near`"]);
     assert_eq!(sandbox.dynamo.tables(), [""; 0]);
 
-    sandbox.dump("dump", POSTS, &posts(), &[geo]);
+    sandbox.dump("dump", POSTS, &posts(), &[sami]);
     sandbox.run(&["migrate", "dump"]).warns("index `near` is recorded but not built").json(0);
 }

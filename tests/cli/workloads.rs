@@ -135,16 +135,16 @@ fn a_proposed_index_is_built_but_neither_counted_nor_exported() {
 
 #[test]
 fn a_blocker_stops_migrate_before_any_table_unless_a_plan_is_given() {
-    let sandbox = shop(r#"{$text: {$search: "x"}}"#);
+    let sandbox = shop(r#"{$expr: {$toHashedIndexKey: "$x"}}"#);
     let result = sandbox.run(&["plan", "dump", "--workload", "work.toml"]).json(3);
     assert_eq!(result["analysis"]["verdict"]["fit"], "blocked");
     sandbox
         .run(&["migrate", "dump", "--workload", "work.toml"])
-        .fails(3, &["shop.orders", "$text", "--plan"]);
+        .fails(3, &["shop.orders", "$toHashedIndexKey", "--plan"]);
     assert_eq!(sandbox.dynamo.tables(), [""; 0]);
-    assert!(sandbox.read(REPORT).contains("$text"));
-    let copied = sandbox.run(&["migrate", "dump", "--plan", PLAN]).warns("$text").json(3);
-    assert!(copied["blockers"][0].as_str().unwrap().contains("$text"), "{copied}");
+    assert!(sandbox.read(REPORT).contains("$toHashedIndexKey"));
+    let copied = sandbox.run(&["migrate", "dump", "--plan", PLAN]).warns("$toHashedIndexKey").json(3);
+    assert!(copied["blockers"][0].as_str().unwrap().contains("$toHashedIndexKey"), "{copied}");
     assert_eq!(sandbox.dynamo.items("shop.orders").len(), 400);
     sandbox.write(PLAN, sandbox.read(PLAN).replace("accepted = false", "accepted = true"));
     sandbox.run(&["migrate", "dump", "--plan", PLAN]).exits(0);

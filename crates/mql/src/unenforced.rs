@@ -8,8 +8,6 @@ use std::fmt;
 use crate::raw::Doc;
 use crate::{Collation, Error, IndexDefinition, Matcher, Scope, options};
 
-const PREPARE_UNIQUE: &str = "prepareUnique";
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unenforced {
     pub option: &'static str,
@@ -37,10 +35,10 @@ impl Unenforced {
 
     /// An index that is neither unique nor expiring changes no answer, even if it cannot be built.
     pub fn of_index(definition: &IndexDefinition) -> Option<Self> {
-        if options::flag(definition.as_doc(), PREPARE_UNIQUE) && definition.spec().is_ok() {
+        if options::flag(definition.as_doc(), "prepareUnique") && !definition.is_unique() {
             return Some(Self::new(
-                PREPARE_UNIQUE,
-                "the source may still hold duplicates; make the index unique first",
+                "prepareUnique",
+                "the index may still hold duplicates; make it unique first",
             ));
         }
         let cause = definition.spec().err()?;
@@ -51,11 +49,6 @@ impl Unenforced {
         let expires = definition.key_pattern().fields().count() == 1
             && definition.as_doc().get("expireAfterSeconds").is_some();
         expires.then(|| Self::new("expireAfterSeconds", cause))
-    }
-
-    /// False if only a migration cannot cope with it.
-    pub fn binds_gateways(&self) -> bool {
-        self.option != PREPARE_UNIQUE
     }
 
     pub fn new(option: &'static str, reason: impl fmt::Display) -> Self {

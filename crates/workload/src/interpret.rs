@@ -3,7 +3,7 @@
 //! The command goes through the gateway's own parser, once the fields that a server added to it are gone.
 
 use dynaport_mql::command::{CommandSpec, Envelope, complete};
-use dynaport_mql::raw::{Builder, Doc, DocBuf, Value};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Code, Error, Namespace, Operation, Statement, options};
 
 use crate::action::is_change_stream;
@@ -16,7 +16,7 @@ const REMOVED_OPTIONS: [&str; 2] = ["maxScan", "snapshot"];
 pub struct Interpretation {
     /// The command's name.
     pub name: String,
-    /// Unset for a command that is no read or write of the gateway's, such as `mapReduce` or `create`.
+    /// Unset for a command that is no read or write of the gateway's, such as `group` or `create`.
     pub statement: Option<Statement>,
     pub in_transaction: bool,
     pub is_change_stream: bool,
@@ -93,14 +93,12 @@ impl Observed {
 
 /// A recording keeps the refusals of the version that made it.
 fn is_served_now(refusal: &str) -> bool {
-    const SERVED: [&str; 7] = [
-        "$changeStream",
-        "tailable",
-        "awaitData",
-        "capped",
-        "convertToCapped",
-        "cloneCollectionAsCapped",
-        "snapshot reads",
+    #[rustfmt::skip]
+    const SERVED: &[&str] = &[
+        "$changeStream", "tailable", "awaitData", "capped", "convertToCapped", "cloneCollectionAsCapped", "snapshot reads",
+        "$text", "$near", "$geo", "$within", "$where", "$function", "$accumulator", "mapReduce", "$sampleRate",
+        "$setWindowFields", "$densify", "$fill", "$bucketAuto", "$median", "$percentile", "of a decimal", "timeseries",
+        "clusteredIndex", "$indexStats", "$currentOp", "$listLocalSessions",
     ];
     SERVED.iter().any(|feature| refusal.contains(feature))
 }
@@ -142,6 +140,16 @@ fn as_sent(spec: &CommandSpec, namespace: &Namespace, logged: Doc<'_>) -> DocBuf
     // The log cut the command short after its filter, so the update may change any field.
     if spec.name() == "findAndModify" && logged.get("update").is_none() && !options::flag(logged, "remove") {
         sent.push("update", Doc::EMPTY.into());
+    }
+    // Neither the code nor where its results go bears on what it reads.
+    if spec.name() == "mapReduce" {
+        let (code, inline) = (OwnedValue::from(""), Builder::new().with("inline", 1).finish());
+        let stand_ins =
+            [("map", code.as_value()), ("reduce", code.as_value()), ("out", inline.as_doc().into())];
+        stand_ins
+            .into_iter()
+            .filter(|(name, _)| logged.get(name).is_none())
+            .for_each(|(name, value)| sent.push(name, value));
     }
     sent.finish()
 }

@@ -58,13 +58,19 @@ fn blocked() -> (Migration, Vec<String>) {
             migration.database.name()
         )
     };
-    migration.sandbox.write("work.toml", query(r#"{$text: {$search: "a"}}"#) + &query(r#"{$where: "true"}"#));
+    migration.sandbox.write(
+        "work.toml",
+        query(r#"{$expr: {$toHashedIndexKey: "$a"}}"#) + &query(r#"{b: 1, $expr: "$$USER_ROLES"}"#),
+    );
     let planned = migration.run("plan", &["--workload", "work.toml"]).json(3);
     let refused = planned["analysis"]["refused_queries"].as_array().unwrap();
     let names = Vec::from_iter(refused.iter().map(|blocker| blocker["name"].as_str().unwrap().to_owned()));
     let plan = migration.sandbox.read("dynaport-out/plan.toml");
-    assert!(plan.contains("$text") && plan.contains(&names[0]) && plan.contains(&names[1]), "{plan}");
-    migration.run("migrate", &FOLLOW_THE_PLAN).warns("$where").json(3);
+    assert!(
+        plan.contains("$toHashedIndexKey") && plan.contains(&names[0]) && plan.contains(&names[1]),
+        "{plan}"
+    );
+    migration.run("migrate", &FOLLOW_THE_PLAN).warns("USER_ROLES").json(3);
     (migration, names)
 }
 
@@ -73,7 +79,7 @@ const FOLLOW_THE_PLAN: [&str; 4] = ["--follow", "--once", "--plan", "dynaport-ou
 #[test]
 fn a_blocker_stops_the_cut_over_until_it_is_accepted_by_name() {
     let (migration, names) = blocked();
-    migration.cut_over().fails(3, &["$text", "$where", &names[0], &names[1]]);
+    migration.cut_over().fails(3, &["$toHashedIndexKey", "USER_ROLES", &names[0], &names[1]]);
     assert!(migration.sandbox.run(&["status"]).exits(0).stdout.contains(&names[0]));
     migration.run("cutover", &["--accept", "all"]).fails(2, &["no blocker `all`"]);
     migration.run("cutover", &["--accept", &names[0]]).fails(3, &[&names[1]]);

@@ -18,7 +18,7 @@ pub async fn run(context: &CommandContext<'_>, command: Administration) -> Resul
     Ok(match command {
         Administration::Validate(namespace) => validate(&context.collection(namespace)).await?,
         Administration::DataSize { namespace, query, limits } => {
-            data_size(&context.collection(namespace), query, limits).await?
+            data_size(&context.collection(namespace), *query, limits).await?
         }
         Administration::Hash(names) => hash(context, &names).await?,
         Administration::ValidateMetadata { is_strict, database, collection } => {

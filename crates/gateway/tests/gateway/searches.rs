@@ -23,8 +23,8 @@ const WORDS: [&str; 16] = [
 /// Doubles are compared to nine digits, since sums and distances are not computed in mongod's order.
 fn rounded(value: Bson) -> Bson {
     match value {
-        // The type of a zero deviation depends on which of its engines mongod chooses.
-        Bson::Double(number) if number.abs() < 1e-9 => 0.into(),
+        // mongod gives a deviation of zero as an integer, or with what is left of the values that it has subtracted.
+        Bson::Double(number) if number.abs() < 1e-6 => 0.into(),
         Bson::Double(number) => format!("{number:.8e}").into(),
         Bson::Document(fields) => {
             Document::from_iter(fields.into_iter().map(|(name, value)| (name, rounded(value)))).into()

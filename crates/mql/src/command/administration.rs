@@ -103,7 +103,7 @@ pub enum Administration {
     /// With the most bytes and the most documents to count, where those are not zero.
     DataSize {
         namespace: Namespace,
-        query: crate::Query,
+        query: Box<crate::Query>,
         limits: [i64; 2],
     },
     /// `dbHash`. No names means all collections.
@@ -184,7 +184,7 @@ fn data_size(parser: &CommandParser<'_>) -> Result<Administration> {
     let limits = [arguments.integer("maxSize")?.unwrap_or(0), arguments.integer("maxObjects")?.unwrap_or(0)];
     Ok(Administration::DataSize {
         namespace,
-        query: crate::Query { min, max, hint, ..Default::default() },
+        query: Box::new(crate::Query { min, max, hint, ..Default::default() }),
         limits,
     })
 }

@@ -59,7 +59,13 @@ impl IndexDefinition {
 
     /// Whether it asks for uniqueness, even if it cannot be built.
     pub fn is_unique(&self) -> bool {
-        super::is_unique(self.as_doc())
+        options::flag(self.as_doc(), "unique")
+    }
+
+    /// A gateway builds an index with `prepareUnique` as a unique one. MongoDB takes only one of the two options.
+    pub fn as_in_mongodb(&self) -> Self {
+        let is_prepared = options::flag(self.as_doc(), "prepareUnique") && self.is_unique();
+        if is_prepared { self.with_option("unique", None) } else { self.clone() }
     }
 
     pub fn is_hidden(&self) -> bool {

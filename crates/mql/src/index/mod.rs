@@ -69,7 +69,7 @@ impl IndexSpec {
         let is_hashed = key.values().any(|direction| direction.as_str() == Some("hashed"));
         Ok(Self {
             kind: if is_hashed { IndexType::Hashed } else { IndexType::Ordinary },
-            unique: is_unique(spec),
+            unique: options::flag(spec, "unique"),
             sparse: options::flag(spec, "sparse"),
             partial: partial.map(|filter| PartialFilter::parse(filter, &collation)).transpose()?,
             // MongoDB never expires through a compound index.
@@ -80,7 +80,7 @@ impl IndexSpec {
     }
 
     fn computed(index: ComputedIndex, spec: Doc<'_>) -> Result<Self, Unsupported> {
-        if is_unique(spec) || spec.get("expireAfterSeconds").is_some() {
+        if options::flag(spec, "unique") || spec.get("expireAfterSeconds").is_some() {
             return Err(Unsupported(
                 "a text, geospatial or wildcard index can neither be unique nor expire".into(),
             ));
@@ -203,11 +203,6 @@ impl IndexSpec {
 }
 
 /// Old servers accepted NaN and negative lifetimes. They must not be read as "expire at once".
-/// `prepareUnique` refuses new duplicates. An index that has no old ones is then simply unique.
-fn is_unique(spec: Doc<'_>) -> bool {
-    options::flag(spec, "unique") || options::flag(spec, "prepareUnique")
-}
-
 fn parse_lifetime(spec: Doc<'_>) -> Result<Option<i64>, Unsupported> {
     const NAME: &str = "expireAfterSeconds";
     let is_nan = spec.get(NAME).and_then(|value| Number::of(value.view())) == Some(Number::NaN);

@@ -45,9 +45,11 @@ async fn a_command_that_the_gateway_lacks_is_a_blocker_of_a_planned_collection()
 #[tokio::test]
 async fn a_hint_is_routed_with_its_order_or_is_a_blocker() {
     let finds = ["{find: 'things'}", "{find: 'things', hint: {a: 1}}", "{find: 'things', hint: 'index_2'}"];
-    let analysis =
-        analysed(&["{key: {a: 1}}", "{key: {at: '2dsphere'}}"], &finds.map(|find| ("app.things", find)))
-            .await;
+    let analysis = analysed(
+        &["{key: {a: 1}}", "{key: {at: 1}, collation: {locale: 'se'}}"],
+        &finds.map(|find| ("app.things", find)),
+    )
+    .await;
     let route =
         |text: &str| &analysis.collections[0].shapes.iter().find(|shape| shape.shape == text).unwrap().route;
     assert_ne!(route("find {}"), route("find {}, hint {a}"));

@@ -33,11 +33,7 @@ async fn an_option_that_would_be_dropped_is_a_blocker() {
             "`expireAfterSeconds`",
         ),
         (index("unique: true, collation: {locale: 'se'}"), "unique"),
-        (
-            collection("clusteredIndex: {key: {_id: 1}, unique: true}, expireAfterSeconds: 5"),
-            "`expireAfterSeconds`",
-        ),
-        (collection("validator: {p: {$geoWithin: {$center: [[0, 0], 1]}}}"), "`validator`"),
+        (collection("validator: {$expr: {$toHashedIndexKey: '$p'}}"), "`validator`"),
     ] {
         let blockers = reviewed(&metadata).await.blockers;
         assert!(blockers.len() == 1 && blockers[0].contains(name), "{metadata}: {blockers:?}");
@@ -46,7 +42,8 @@ async fn an_option_that_would_be_dropped_is_a_blocker() {
         index("hidden: true, prepareUnique: false"),
         index("collation: {locale: 'se'}"),
         collection("changeStreamPreAndPostImages: {enabled: true}"),
-        collection("validator: {p: {$geoWithin: {$center: [[0, 0], 1]}}}, validationLevel: 'off'"),
+        collection("validator: {$expr: {$toHashedIndexKey: '$p'}}, validationLevel: 'off'"),
+        collection("clusteredIndex: {key: {_id: 1}, unique: true}, expireAfterSeconds: 5"),
     ] {
         assert_eq!(reviewed(&metadata).await.blockers, [""; 0], "{metadata}");
     }

@@ -110,7 +110,7 @@ impl CollectionMeta {
                 .unenforced()
                 .into_iter()
                 .map(|(_, found)| found)
-                .find(|found| found.option != "validator" && found.binds_gateways()),
+                .find(|found| found.option != "validator"),
             definition: definition.clone(),
             is_noted_as_written: OnceCell::new(),
             permits: Permits::default(),

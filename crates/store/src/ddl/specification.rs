@@ -82,6 +82,12 @@ impl DeclaredIndex {
         if spec.get("weights").and_then(Value::as_str) == Some("$**") {
             index.set("weights", Some(Builder::new().with("$**", 1).finish().as_doc().into()));
         }
+        if options::flag(spec, "prepareUnique") {
+            if index.definition.is_unique() {
+                return refuse(Code::CannotCreateIndex, "an index has either 'unique' or 'prepareUnique'");
+            }
+            index.set("unique", Some(OwnedValue::from(true).as_value()));
+        }
         index_kinds::check(&index.definition)?;
         index.check(key)?;
         index.add_defaults(key);
@@ -122,7 +128,8 @@ impl DeclaredIndex {
     pub fn listed(&self) -> DocBuf {
         let version = self.definition.as_doc().get("v").map_or(2.into(), OwnedValue::from);
         let mut listed = Builder::new().with("v", version).with("key", self.key()).with("name", &*self.name);
-        let rest = self.definition.as_doc().fields().filter(|(name, _)| !matches!(*name, b"v" | b"key"));
+        let definition = self.definition.as_in_mongodb();
+        let rest = definition.as_doc().fields().filter(|(name, _)| !matches!(*name, b"v" | b"key"));
         rest.for_each(|(name, value)| listed.push(name, value));
         listed.finish()
     }
@@ -216,7 +223,7 @@ impl DeclaredIndex {
     fn check(&self, key: Doc<'_>) -> Result<()> {
         let definition = self.definition.as_doc();
         let is_unique = self.definition.is_unique();
-        match (&*self.name, Unenforced::of_index(&self.definition).filter(Unenforced::binds_gateways)) {
+        match (&*self.name, Unenforced::of_index(&self.definition)) {
             ("", _) => refuse(Code::CannotCreateIndex, "index name cannot be empty"),
             ("*" | ID_INDEX, _) => {
                 refuse(Code::BadValue, format!("The index name '{}' is reserved", self.name))

@@ -34,7 +34,10 @@ impl NewCollection {
         let plan = design.map_or(default.clone(), |design| design.applied_to(default));
         let on = |table: &str| {
             let plan = CollectionPlan { table: table.into(), ..plan.clone() };
-            Definition::new(plan, Lifecycle::CREATED)
+            let dropped =
+                snapshot.definition(namespace).map(|dropped| (dropped.shelved.clone(), dropped.incarnation));
+            let (shelved, incarnation) = dropped.unwrap_or_default();
+            Definition { shelved, incarnation, ..Definition::new(plan, Lifecycle::CREATED) }
         };
         let kept = |definition| Self { definition, has_tables: true, set_aside: None, spare: None };
         let new = match snapshot.definition(namespace) {
@@ -42,15 +45,11 @@ impl NewCollection {
             Some(dropped) if design.is_none() && plan.is_keyed_by_id() && dropped.plan.is_keyed_by_id() => {
                 kept(Definition { lifecycle: Lifecycle::CREATED, ..dropped.clone() })
             }
-            Some(dropped) if schema(&dropped.plan) == schema(&plan) => {
-                let (shelved, incarnation) = (dropped.shelved.clone(), dropped.incarnation);
-                kept(Definition { shelved, incarnation, ..on(&dropped.plan.table) })
-            }
+            Some(dropped) if schema(&dropped.plan) == schema(&plan) => kept(on(&dropped.plan.table)),
             dropped => {
                 let spare = spare_tables(snapshot, namespace, &plan);
-                let incarnation = dropped.map_or(0, |dropped| dropped.incarnation);
                 Self {
-                    definition: Definition { incarnation, ..on(&spare.unwrap_or(&plan).table) },
+                    definition: on(&spare.unwrap_or(&plan).table),
                     has_tables: spare.is_some(),
                     set_aside: dropped.map(set_aside),
                     spare: spare.map(|spare| spare.namespace.clone()),

@@ -27,7 +27,7 @@ impl Store {
         let snapshot = self.0.catalog_cache.snapshot();
         let existing = DeclaredIndex::all_in(&required(&snapshot, namespace)?.plan)?;
         let index = indexes::find(&existing, which)?;
-        let [is_prepared, is_unique, _] = OPTIONS.map(|name| options::flag(index.definition.as_doc(), name));
+        let [is_prepared, is_unique, _] = OPTIONS.map(|name| options::flag(index.listed().as_doc(), name));
         let (reply, is_id) = (Builder::new(), index.name == ID_INDEX);
         let (option, reply) = match (prepares, converts, relaxes) {
             (_, Some(false), _) | (.., Some(false)) => {

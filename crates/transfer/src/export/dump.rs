@@ -88,7 +88,7 @@ async fn export_collection(
     let options = parse(namespace, plan.options.as_deref().unwrap_or("{}"))?;
     let mut indexes = Vec::new();
     for index in plan.declared_indexes() {
-        let mut spec = parse(namespace, index.definition.as_str())?;
+        let mut spec = parse(namespace, index.definition.as_in_mongodb().as_str())?;
         spec.insert("name", &index.name);
         indexes.push(spec);
     }

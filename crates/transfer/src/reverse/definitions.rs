@@ -12,7 +12,9 @@ use dynaport_mql::{Namespace, json};
 use crate::Error;
 
 pub(super) fn declared_in(plan: &CollectionPlan) -> DeclaredSchema {
-    let indexes = plan.declared_indexes().map(|index| (index.name.clone(), index.definition.as_str().into()));
+    let indexes = plan
+        .declared_indexes()
+        .map(|index| (index.name.clone(), index.definition.as_in_mongodb().as_str().into()));
     DeclaredSchema { options: plan.options.clone(), indexes: indexes.collect() }
 }
 

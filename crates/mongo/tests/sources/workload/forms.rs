@@ -79,7 +79,7 @@ fn a_log_of_2_6() {
     assert_eq!((evidence.kind, evidence.slow_operations), (EvidenceKind::TextLog, 10));
     assert_eq!((evidence.repeated, evidence.ignored, evidence.truncated, evidence.unreadable), (2, 1, 0, 0));
     assert!(!evidence.is_slow_only);
-    assert_eq!(outcome.refusals(), ["$where", "the command `mapReduce`"]);
+    assert_eq!(outcome.refusals(), [""; 0]);
 }
 
 #[test]

@@ -28,13 +28,27 @@ pub const OPERATORS: &[Operator] = &[
     list("$sinh", 1..=1, |call| within(call, .., f64::sinh, intel::bid128_sinh)),
     list("$cosh", 1..=1, |call| within(call, .., f64::cosh, intel::bid128_cosh)),
     list("$tanh", 1..=1, |call| within(call, .., f64::tanh, intel::bid128_tanh)),
-    list("$asinh", 1..=1, |call| within(call, .., libm::asinh, intel::bid128_asinh)),
-    list("$acosh", 1..=1, |call| within(call, 1.0.., libm::acosh, intel::bid128_acosh)),
+    list("$asinh", 1..=1, |call| {
+        within(call, .., |x| inverse_hyperbolic(x, 1.0, libm::asinh), intel::bid128_asinh)
+    }),
+    list("$acosh", 1..=1, |call| {
+        within(call, 1.0.., |x| inverse_hyperbolic(x, -1.0, libm::acosh), intel::bid128_acosh)
+    }),
     list("$atanh", 1..=1, |call| within(call, -1.0..=1.0, libm::atanh, intel::bid128_atanh)),
     list("$atan2", 2..=2, angle),
     list("$degreesToRadians", 1..=1, |call| scaled(call, PI / 180.0, pi() / d128::from(180))),
     list("$radiansToDegrees", 1..=1, |call| scaled(call, 180.0 / PI, d128::from(180) / pi())),
 ];
+
+/// `libm` turns to an approximation at 2²⁶, and glibc, which MongoDB uses, only at 2²⁸.
+fn inverse_hyperbolic(x: f64, one: f64, usual: fn(f64) -> f64) -> f64 {
+    match x.abs() {
+        size @ 67_108_864.0..268_435_456.0 => {
+            (2.0 * size + one / (size + (size * size + one).sqrt())).ln().copysign(x)
+        }
+        _ => usual(x),
+    }
+}
 
 fn computed(number: Numeric, of_double: fn(f64) -> f64, of_decimal: Function) -> Numeric {
     match number {

@@ -208,12 +208,12 @@ impl WindowFunction {
             }
             Self::Rank { is_dense } => {
                 let (mut rank, mut last) = (0, None);
-                emit_all(&mut (1..).zip(partition).map(|(number, doc)| {
+                emit_all(&mut (1_i32..).zip(partition).map(|(number, doc)| {
                     let key = Some(sort.key(doc.as_doc())?);
                     if key != last {
                         (rank, last) = (if *is_dense { rank + 1 } else { number }, key);
                     }
-                    Ok(Datum::from(rank as i32))
+                    Ok(Datum::from(rank))
                 }))
             }
             Self::Shift { output, by, default } => {

@@ -25,24 +25,7 @@ const SECOND_CODES: &[(i64, i64)] = &[
 ];
 
 /// All that may be refused as not supported, in the words of the refusal. Anything else must get mongod's answer.
-const REFUSALS: &[&str] = &[
-    "$pow of a decimal",
-    "$exp of a decimal",
-    "$ln of a decimal",
-    "$log of a decimal",
-    "$log10 of a decimal",
-    "$sin of a decimal",
-    "$cos of a decimal",
-    "$tan of a decimal",
-    "$asin of a decimal",
-    "$acos of a decimal",
-    "$atan of a decimal",
-    "$atan2 of a decimal",
-    "$degreesToRadians of a decimal",
-    "$radiansToDegrees of a decimal",
-    "calendar operations on dates outside the years -9999 to 9999",
-    "as a date without a `format`",
-];
+const REFUSALS: &[&str] = &["as a date without a `format`"];
 
 pub type Answer = Result<Vec<DocBuf>, Error>;
 

@@ -93,17 +93,19 @@ impl CatalogCache {
 
     /// Returns once those that have begun have ended. Their claims on unique values were made under older indexes.
     pub async fn drain_commits(&self, meta: &CollectionMeta) -> Result<()> {
+        if !meta.definition.observed.has_large_commits {
+            return Ok(());
+        }
         let mut awaited = None::<Vec<CommitRecord>>;
-        while meta.definition.observed.has_large_commits {
+        loop {
             let list = self.commit_gate.list_for(&meta.tables.main).await?;
             let awaited = awaited.get_or_insert_with(|| on(&list, &meta.tables.main).cloned().collect());
             awaited.retain(|earlier| list.records.iter().any(|record| record.mark == earlier.mark));
             if awaited.is_empty() {
-                break;
+                return Ok(());
             }
             sleep(4 * POLL).await;
         }
-        Ok(())
     }
 
     fn has_large_commits(&self, namespace: &Namespace) -> bool {

@@ -21,7 +21,7 @@ async fn naturally_keyed() -> Target {
 }
 
 #[tokio::test]
-async fn a_dropped_collection_comes_back_on_its_plan() {
+async fn a_dropped_collection_comes_back_keyed_by_id_with_its_planned_entries() {
     let target = naturally_keyed().await;
     let places = async || {
         let indexes = target.definition().await.plan.indexes.into_iter();
@@ -37,7 +37,9 @@ async fn a_dropped_collection_comes_back_on_its_plan() {
     assert_eq!(code(things.indexes().await), Some(Code::NamespaceNotFound));
 
     things.create_indexes([NATURAL, DUE, EMAIL].map(doc).into()).await.unwrap();
-    assert_eq!(places().await, planned);
+    let places = places().await;
+    assert!(places.iter().all(|index| index.storage == dynaport_layout::plan::Storage::Entries));
+    assert_eq!((target.definition().await.plan.is_keyed_by_id(), &places[2]), (true, &planned[2]));
     insert(&things, r#"{"shop": 1, "name": "a"}"#).await.unwrap();
     assert_eq!(code(insert(&things, r#"{"shop": 1, "name": "a"}"#).await), Some(Code::DuplicateKey));
 }
@@ -45,8 +47,8 @@ async fn a_dropped_collection_comes_back_on_its_plan() {
 #[tokio::test]
 async fn a_key_whose_index_is_undeclared_refuses_by_name() {
     let target = naturally_keyed().await;
-    let (store, things) = target.open().await;
-    store.drop(things.namespace()).await.unwrap();
+    let (_, things) = target.open().await;
+    drop_index(&things, "*").await;
     for name in ["a", "b"] {
         insert(&things, &format!(r#"{{"shop": 1, "name": "{name}", "email": "same"}}"#)).await.unwrap();
     }
