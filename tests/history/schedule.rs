@@ -196,12 +196,12 @@ impl Schedule {
                 );
             }
             // Two reads that agree show that no transaction was committing during the first.
-            let lists = Some(read_all(cluster, recorder).await?);
-            if (anomalies.is_empty() && lists == earlier) || Instant::now() > deadline {
+            let lists = read_all(cluster, recorder).await?;
+            if (anomalies.is_empty() && earlier.as_ref() == Some(&lists)) || Instant::now() > deadline {
                 anomalies.into_iter().for_each(|anomaly| recorder.report(anomaly));
-                return Ok(lists.unwrap_or_default());
+                return Ok(lists);
             }
-            earlier = lists;
+            earlier = Some(lists);
             sleep(self.transaction_time + Duration::from_millis(if anomalies.is_empty() { 0 } else { 500 }))
                 .await;
         }

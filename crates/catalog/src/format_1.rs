@@ -128,6 +128,7 @@ impl OldRecords {
             worker,
             incarnation: 0,
             shelved,
+            redeclared: Vec::new(),
             observed: Default::default(),
             events: Vec::new(),
             observed_at: 0,

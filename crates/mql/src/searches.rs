@@ -109,7 +109,10 @@ impl Searches {
     /// A match with its [`metadata`].
     pub fn annotate(&self, doc: Doc<'_>) -> Result<DocBuf> {
         let mut found = Builder::new();
-        if let Some(text) = &self.text {
+        // Under an `$or`, a match need not be one of the search's.
+        if let Some(text) = &self.text
+            && text.matches(doc)?
+        {
             found = found.with(metadata::TEXT_SCORE, text.score(doc)?);
         }
         if let Some((distance, point)) = self.near.as_ref().and_then(|near| near.nearest(doc)) {

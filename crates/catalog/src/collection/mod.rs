@@ -36,6 +36,10 @@ pub struct Definition {
     /// The planned keys of indexes that were dropped, for when they are declared again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shelved: Vec<IndexPlan>,
+    /// An index that has been dropped in order to be built in another form, and then that form. The last that can be
+    /// built is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub redeclared: Vec<IndexPlan>,
     #[serde(default)]
     pub observed: Observed,
     /// That of the counters which writers keep up. Readers use them once [`Phase::Counting`] is over.
@@ -67,6 +71,7 @@ impl Definition {
             worker: String::new(),
             incarnation: 0,
             shelved: Vec::new(),
+            redeclared: Vec::new(),
             observed,
             generation: None,
             observed_at: 0,

@@ -94,11 +94,13 @@ async fn execute(collection: &Collection, statement: &Statement) -> Result<(u64,
 
 /// Those of a pipeline that its read has not taken in. `dynamodbPlan` has their arguments.
 fn later_stages(plan: &QueryPlan) -> Vec<DocBuf> {
-    let names = |node: &QueryPlan| match node {
-        QueryPlan::Stage { stage, .. } => stage.names(),
-        QueryPlan::Output { output, .. } => vec![output.name()],
-        _ => Vec::new(),
-    };
+    fn names(node: &QueryPlan) -> Vec<&str> {
+        match node {
+            QueryPlan::Stage { stage, .. } => stage.names(),
+            QueryPlan::Output { output, .. } => vec![output.name()],
+            _ => Vec::new(),
+        }
+    }
     let nodes = Vec::from_iter(plan.nodes());
     nodes
         .into_iter()

@@ -27,10 +27,15 @@ const REPORTS: &str = "
     aggregate: 'c', pipeline: [{$indexStats: {}}, {$match: {name: 'a'}}, {$project: {'spec.prepareUnique': 1}}], cursor: {}
     collMod: 'c', index: {name: 'a', unique: true}
     listIndexes: 'c'
+    collMod: 'c', index: {name: 'a', forceNonUnique: true}, validator: {$bad: 1}
     insert: 'c', documents: [{_id: 4, a: 2}]
     collMod: 'c', index: {keyPattern: {a: 1}, forceNonUnique: true}
     insert: 'c', documents: [{_id: 4, a: 2}]
-    find: 'c', filter: {a: 2}";
+    find: 'c', filter: {a: 2}
+    create: 'folded', collation: {locale: 'en', strength: 2}
+    createIndexes: 'folded', indexes: [{name: 's', key: {s: 1}, collation: {locale: 'simple'}}]
+    collMod: 'folded', index: {name: 's', prepareUnique: true}
+    insert: 'folded', documents: [{s: 'a'}, {s: 'A'}]";
 
 const REFUSED: &str = "
     find: 'c', singleBatch: 1
@@ -57,10 +62,11 @@ const SERIES: &str = "
     create: 'c', timeseries: {timeField: 't', metaField: 'm', granularity: 'minutes'}
     listCollections: 1, filter: {name: 'c'}
     listIndexes: 'c'
-    insert: 'c', documents: [{t: ISODate('2024-01-02T00:00:00Z'), m: 'a', _id: 1, v: 1}, {t: ISODate('2024-03-02T00:00:00Z'), m: 'a', _id: 1, v: 2}, {t: ISODate('2024-01-03T00:00:00Z'), m: {b: [1]}, _id: 2, v: 3}]
+    insert: 'c', documents: [{t: ISODate('2024-01-02T00:00:00Z'), m: 'a', _id: 1, v: 1}, {t: ISODate('2024-03-02T00:00:00Z'), m: 'a', _id: 1, v: 2}, {t: ISODate('2024-01-03T00:00:00Z'), m: {z: 1, b: [1]}, _id: 2, v: 3}]
     insert: 'c', documents: [{m: 'a'}]
     find: 'c', filter: {m: 'a'}, sort: {t: -1}, limit: 1, projection: {v: 1, _id: 0}
     find: 'c', filter: {m: 'a', t: {$gte: ISODate('2024-01-01T00:00:00Z'), $lt: ISODate('2024-02-01T00:00:00Z')}}, projection: {v: 1, _id: 0}
+    count: 'c', query: {m: {b: [1], z: 1}}
     find: 'c', filter: {'m.b': 1}, projection: {v: 1, _id: 0}
     createIndexes: 'c', indexes: [{name: 'x', key: {v: 1}, unique: true}]
     aggregate: 'c', pipeline: [{$out: {db: 'test', coll: 'copy', timeseries: {timeField: 't', metaField: 'm'}}}], cursor: {}
@@ -194,4 +200,18 @@ async fn the_profiler_keeps_what_its_level_asks_for() {
         kept.iter().map(|entry| entry.get_document("command").unwrap().get_str("comment").ok()),
     );
     assert_eq!(comments, [Some("kept")]);
+}
+
+#[tokio::test]
+async fn an_index_that_cannot_be_made_unique_stays_as_it_was() {
+    let (_gateway, mut socket) = connected().await;
+    socket.ok("insert: 'c', documents: [{a: 1}, {a: 1}]").await;
+    socket.ok("createIndexes: 'c', indexes: [{name: 'a', key: {a: 1}, expireAfterSeconds: 60}]").await;
+    let before = documents(&socket.ok("listIndexes: 'c'").await);
+    assert_eq!(socket.code("collMod: 'c', index: {name: 'a', prepareUnique: true}").await, 359);
+    assert_eq!(documents(&socket.ok("listIndexes: 'c'").await), before);
+    // The next definition waits for what the interrupted one has begun.
+    socket.run("collMod: 'c', index: {name: 'a', prepareUnique: true}, maxTimeMS: 15").await;
+    socket.run("collMod: 'c'").await;
+    assert_eq!(documents(&socket.ok("listIndexes: 'c'").await), before);
 }

@@ -11,6 +11,7 @@ const ALIKE: &str = r#"
     find: 'c', filter: {$where: 'function () { return this.at && this.at.getUTCFullYear() == 2020; }', k: 'a'}
     find: 'c', filter: {$where: 'obj.o && obj.o.str.endsWith("01")'}
     find: 'c', filter: {$where: 'this.missing.field'}
+    find: 'c', filter: {$where: 'var n = this.n; n > 3'}
     find: 'c', filter: {$where: 7}
     find: 'c', filter: {list: {$elemMatch: {$where: 'true'}}}
     aggregate: 'c', cursor: {}, pipeline: [{$project: {r: {$function: {body: 'function (n, l, d) { return {n: n * 2, l: l, d: d}; }', args: ['$n', '$list', '$at'], lang: 'js'}}}}]
@@ -20,6 +21,8 @@ const ALIKE: &str = r#"
     find: 'sums', sort: {_id: 1}
     mapReduce: 'c', map: 'function () { emit(this.k, 1); }', reduce: 'function (k, all) { return Array.sum(all); }', query: {n: {$gt: 2}}, out: {reduce: 'sums'}
     find: 'sums', sort: {_id: 1}
+    mapReduce: 'c', map: 'function () { var o = {n: next++}; emit(1, o); o.n = 100; }', reduce: 'function (k, all) { return {n: Array.sum(all.map(o => o.n))}; }', scope: {next: 1}, out: 'sums'
+    find: 'sums'
     collMod: 'c', validator: {$where: 'true'}"#;
 
 #[tokio::test]

@@ -15,9 +15,9 @@ use futures::TryStreamExt;
 use crate::socket::{assert_alike, beside_mongod, bson, found};
 
 const QUERIES: usize = 150;
-const WORDS: [&str; 16] = [
+const WORDS: [&str; 17] = [
     "run", "running", "Runs", "cat", "cats", "the", "café", "CAFE", "dog", "dog's", "quickly", "quick",
-    "and", "gatos", "re-run", "42",
+    "and", "gatos", "re-run", "42", "english",
 ];
 
 /// Doubles are compared to nine digits, since sums and distances are not computed in mongod's order.
@@ -88,13 +88,16 @@ async fn geospatial_queries_agree() {
         let (centre, reach, also) = (place(rng), 3.0 * rng.f64(), pick(rng, &["", ", k: 1"]));
         let (point, metres) = (format!("{{type: 'Point', coordinates: {centre:?}}}"), reach * 1e5);
         let corner = centre.map(|part| part - reach);
-        let (test, sort) = match rng.u8(..8) {
+        let (test, sort) = match rng.u8(..10) {
             0 => (format!("at: {{$geoWithin: {{$geometry: {}}}}}", geometry(rng, 1)), "_id: 1"),
             1 => (format!("at: {{$geoIntersects: {{$geometry: {}}}}}", geometry(rng, 2)), "_id: 1"),
             2 => (format!("at: {{$geoWithin: {{$centerSphere: [{centre:?}, {}]}}}}", reach / 60.0), "_id: 1"),
             3 => (format!("xy: {{$geoWithin: {{$box: [{corner:?}, {centre:?}]}}}}"), "_id: 1"),
             4 => (format!("xy: {{$geoWithin: {{$center: [{centre:?}, {reach}]}}}}"), "_id: 1"),
             5 => (format!("xy: {{$near: {centre:?}, $maxDistance: {reach}}}"), ""),
+            // mongod's own 2d index misses matches across the date line.
+            7 => (format!("xy: {{$geoWithin: {{$centerSphere: [[10, 50], {}]}}}}", reach / 60.0), "_id: 1"),
+            8 => (format!("xy: {{$nearSphere: [-40, 84], $maxDistance: {}}}", reach / 60.0), ""),
             6 => (
                 format!("at: {{$near: {{$geometry: {point}, $minDistance: 1, $maxDistance: {metres}}}}}"),
                 "",
@@ -142,6 +145,7 @@ async fn text_searches_agree() {
         )
     };
     compare("{name: 'text', key: {title: 'text', body: 'text'}, weights: {title: 3}}", fields, query).await;
+    compare("{name: 'text', key: {'$**': 'text'}, weights: {title: 2.7}}", fields, query).await;
 }
 
 #[tokio::test]
@@ -162,7 +166,7 @@ async fn window_functions_agree() {
         let output = match rng.u8(..3) {
             0 => pick(rng, &[
                 "$rank: {}", "$denseRank: {}", "$documentNumber: {}", "$locf: '$v'", "$linearFill: '$v'",
-                "$shift: {output: '$v', by: -2, default: 'none'}", "$expMovingAvg: {input: '$w', N: 3}",
+                "$shift: {output: '$v', by: -2, default: 'none'}", "$shift: {output: '$absent', by: 1, default: 9}", "$expMovingAvg: {input: '$v', N: 3}",
             ]).into(),
             _ => format!("{}, window: {{{window}}}", pick(rng, &[
                 "$sum: '$w'", "$avg: '$v'", "$min: '$v'", "$max: '$v'", "$push: '$v'", "$first: '$v'", "$last: '$v'", "$count: {}",

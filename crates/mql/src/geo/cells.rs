@@ -8,7 +8,7 @@ use std::f64::consts::PI;
 use s2::cap::Cap;
 use s2::cellid::CellID;
 use s2::point::Point;
-use s2::region::{Region, RegionCoverer};
+use s2::region::RegionCoverer;
 use s2::s1::{Angle, Rad};
 
 use super::Pair;
@@ -70,14 +70,7 @@ impl Area {
     pub(super) fn flat_cells(self, bounds: Pair) -> Vec<String> {
         let boxes = match self {
             Self::Box(corners) => vec![corners],
-            Self::Cap(center, radius) => {
-                let rect = cap(center, radius).rect_bound();
-                let [west, east, south, north] =
-                    [rect.lng_lo(), rect.lng_hi(), rect.lat_lo(), rect.lat_hi()].map(|angle| angle.deg());
-                let spans =
-                    if west <= east { vec![[west, east]] } else { vec![[west, 180.0], [-180.0, east]] };
-                spans.into_iter().map(|[west, east]| [[west, south], [east, north]]).collect()
-            }
+            Self::Cap(center, radius) => boxes_around(center, radius + 2.0 * TOLERANCE),
         };
         let mut cells = Vec::new();
         for corners in boxes {
@@ -94,6 +87,20 @@ impl Area {
         }
         cells
     }
+}
+
+/// In degrees; two, if the cap lies across the date line. The `s2` crate's own bound is too narrow.
+fn boxes_around(center: Point, radius: f64) -> Vec<[Pair; 2]> {
+    let (longitude, latitude) = (center.longitude().deg(), center.latitude().deg());
+    let [south, north] = [-radius, radius].map(|reach| (latitude + reach.to_degrees()).clamp(-90.0, 90.0));
+    let reach = (radius.sin() / latitude.to_radians().cos()).min(1.0).asin().to_degrees();
+    let spans = match (longitude - reach, longitude + reach) {
+        _ if south == -90.0 || north == 90.0 => vec![[-180.0, 180.0]],
+        (west @ ..-180.0, east) => vec![[west + 360.0, 180.0], [-180.0, east]],
+        (west, east) if east > 180.0 => vec![[west, 180.0], [-180.0, east - 360.0]],
+        (west, east) => vec![[west, east]],
+    };
+    spans.into_iter().map(|[west, east]| [[west, south], [east, north]]).collect()
 }
 
 fn cap(center: Point, radius: f64) -> Cap {

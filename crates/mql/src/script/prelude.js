@@ -61,8 +61,15 @@
     try {
       return new Function(`return (${code.replace(/;\s*$/, "")}\n)`);
     } catch {
-      return new Function(code);
+      // Statements with no `return` give the value of the last.
+      return new Function(/\breturn\b/.test(code) ? code : `return eval(${JSON.stringify(code)})`);
     }
+  };
+  // The variables of `scope` keep their values from one call to the next.
+  let hasEntered = false;
+  const enter = (scope) => {
+    if (!hasEntered) Object.assign(globalThis, scope);
+    hasEntered = true;
   };
   const roles = {
     where: ([test], doc) => Boolean(test.call((globalThis.obj = doc))),
@@ -73,12 +80,14 @@
     },
     map([map], doc, scope) {
       const emitted = [];
-      Object.assign(globalThis, scope, { emit: (key, value) => void emitted.push({ key: key ?? null, value: value ?? null }) });
+      enter(scope);
+      // A copy, since the script may go on to change the value.
+      globalThis.emit = (key, value) => void emitted.push(JSON.parse(JSON.stringify(spell({ key: key ?? null, value: value ?? null })), revive));
       map.call(doc);
       return emitted;
     },
     reduce([reduce, finalize], key, values, scope) {
-      Object.assign(globalThis, scope);
+      enter(scope);
       const value = reduce(key, values);
       return (finalize ? finalize(key, value) : value) ?? null;
     },

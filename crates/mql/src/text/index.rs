@@ -36,7 +36,10 @@ impl TextIndex {
         let named = key.fields().filter(is_text).filter(|(name, _)| *name != b"_fts");
         let mut weights = BTreeMap::from_iter(named.map(|(name, _)| (operand::text(name).into_owned(), 1.0)));
         for (name, weight) in options::document(spec, "weights")?.into_iter().flat_map(Doc::fields) {
-            weights.insert(operand::text(name).into(), Numeric::of(weight).map_or(1.0, Numeric::to_double));
+            weights.insert(
+                operand::text(name).into(),
+                Numeric::of(weight).map_or(1.0, |weight| weight.to_double().trunc()),
+            );
         }
         let language = options::text(spec, "default_language")?.unwrap_or("english");
         let prefix = key.fields().take_while(|field| !is_text(field));
@@ -128,6 +131,9 @@ impl TextIndex {
                 };
                 for (name, value) in doc.fields() {
                     let name = operand::text(name);
+                    if name.contains('.') || every.is_some() && name == self.language_field {
+                        continue;
+                    }
                     let path = if path.is_empty() { name.into() } else { format!("{path}.{name}") };
                     self.collect(value, &path, language, passages)?;
                 }

@@ -215,7 +215,7 @@ fn described(indexes: &[DeclaredIndex]) -> DocBuf {
 }
 
 /// The definition that takes a collection from the indexes of `now` to those of `next`.
-pub(super) fn building(now: &Definition, mut next: Definition) -> Definition {
+pub(crate) fn building(now: &Definition, mut next: Definition) -> Definition {
     let indexes = std::mem::replace(&mut next.plan.indexes, now.plan.indexes.clone());
     next.with_phase(Phase::Announcing { indexes })
 }

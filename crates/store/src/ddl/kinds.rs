@@ -233,6 +233,30 @@ pub(super) fn with_first_index(mut plan: CollectionPlan, options: &DocBuf) -> Co
     plan
 }
 
+/// A new measurement as MongoDB stores it, with the fields of its `metaField` in order. `None` if that is no object.
+pub(crate) fn with_sorted_source(options: &DocBuf, measurement: &DocBuf) -> Option<DocBuf> {
+    fn sorted(value: Value<'_>) -> OwnedValue {
+        match value.view() {
+            View::Document(doc) => {
+                let mut fields = Vec::from_iter(doc.fields());
+                fields.sort_by_key(|(name, _)| *name);
+                fields
+                    .into_iter()
+                    .fold(Builder::new(), |all, (name, value)| all.with(name, sorted(value)))
+                    .finish()
+                    .into()
+            }
+            View::Array(list) => {
+                OwnedValue::array(Vec::from_iter(list.values().map(sorted)).iter().map(OwnedValue::as_value))
+            }
+            _ => value.into(),
+        }
+    }
+    let name = options.get(TIMESERIES)?.as_document()?.get("metaField")?.as_str()?;
+    let source = measurement.get(name).filter(|source| source.kind() == Kind::Document)?;
+    Some(measurement.with_field(name, Some(sorted(source).as_value())))
+}
+
 /// Refuses the indexes that MongoDB's buckets cannot have.
 pub(super) fn check_index(options: &DocBuf, index: Doc<'_>) -> Result<()> {
     let Some(series) = options.get(TIMESERIES).and_then(Value::as_document) else { return Ok(()) };

@@ -1,8 +1,8 @@
 //! `collMod`: validation, a view's definition, and an index's lifetime, visibility or uniqueness.
 
-use dynaport_catalog::Definition;
+use dynaport_catalog::{Definition, Phase};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
-use dynaport_mql::{Code, ID_INDEX, Namespace, options};
+use dynaport_mql::{Code, Error, ID_INDEX, Namespace, options};
 
 use super::create::{define_view, options_of};
 use super::options::{OF_VIEWS, normalize};
@@ -21,31 +21,27 @@ impl Store {
     pub async fn modify(&self, namespace: &Namespace, changes: Doc<'_>) -> Result<DocBuf> {
         let is_dry = options::flag(changes, "dryRun");
         let changes = without_nulls(changes).with_field("dryRun", None);
-        let index = changes.get("index").and_then(Value::as_document).map(without_nulls).unwrap_or_default();
-        if is_dry && index.get("unique").is_none() {
+        let index = changes
+            .get("index")
+            .map(|index| index.as_document().ok_or_else(|| wrong_type("index", "an object", index)));
+        let index = index.transpose()?.map(without_nulls).unwrap_or_default();
+        let changes = changes.as_doc();
+        if is_dry
+            && (index.get("unique").is_none()
+                || index.as_doc().fields().count() > 2
+                || changes.fields().count() > 1)
+        {
             return refuse(
                 Code::InvalidOptions,
-                "dry run mode requires an index modification with unique: true.",
+                "dry run mode requires an index modification with unique: true, and no other",
             );
         } else if changes.get("index").is_some()
             && index.get("name").is_some() == index.get("keyPattern").is_some()
         {
             return refuse(Code::InvalidOptions, "Must specify either index name or key pattern");
+        } else if index.as_doc().fields().count() == 1 {
+            return refuse(Code::InvalidOptions, "no expireAfterSeconds, hidden or unique field");
         }
-        let rest = uniqueness::OPTIONS.iter().fold(index.clone(), |rest, name| rest.with_field(name, None));
-        let mut reply = Builder::new();
-        if rest != index {
-            reply.extend(Box::pin(self.change_uniqueness(namespace, index.as_doc(), is_dry)).await?.as_doc());
-        }
-        let is_left = changes.get("index").is_some() && (rest == index || rest.as_doc().fields().count() > 1);
-        let changes = changes.with_field("index", is_left.then(|| rest.as_doc().into()));
-        if !is_dry {
-            reply.extend(self.change_definition(namespace, changes.as_doc()).await?.as_doc());
-        }
-        Ok(reply.finish())
-    }
-
-    async fn change_definition(&self, namespace: &Namespace, changes: Doc<'_>) -> Result<DocBuf> {
         let decide = |snapshot: &Snapshot| {
             let old = options_of(snapshot, namespace)?.ok_or_else(|| not_found(namespace))?;
             let is_view = snapshot.contents.views.contains_key(namespace);
@@ -64,24 +60,29 @@ impl Store {
                 next.plan.options = Some(write_definition(&options));
                 next.plan = next.plan.with_implied_expiry();
             }
-            let reply = changes
-                .get("index")
-                .map(|change| change_index(&mut next, change))
-                .transpose()?
-                .unwrap_or_default();
-            Ok(if next == *now {
-                Decision::unchanged(reply)
-            } else {
-                let next = self.0.catalog_cache.with_event(
-                    indexes::building(now, next),
-                    "modify",
-                    namespace,
-                    changes.into(),
-                );
-                Decision::redefine(next, reply)
-            })
+            let mut reply = Builder::new();
+            if index.get(LIFETIME).or(index.get("hidden")).is_some() {
+                reply.extend(change_index(&mut next, index.as_doc())?.as_doc());
+            }
+            if uniqueness::OPTIONS.iter().any(|name| index.get(name).is_some()) {
+                reply.extend(uniqueness::change(&mut next, index.as_doc())?.as_doc());
+            }
+            if is_dry || next == *now {
+                return Ok(Decision::unchanged(if is_dry { DocBuf::default() } else { reply.finish() }));
+            }
+            let next = match next.redeclared.is_empty() {
+                true => indexes::building(now, next),
+                false => next.with_phase(Phase::Retiring { indexes: now.plan.indexes.clone() }),
+            };
+            let next = self.0.catalog_cache.with_event(next, "modify", namespace, changes.into());
+            Ok(Decision::redefine(next, reply.finish()))
         };
-        self.0.catalog_cache.define(&[namespace], decide).await
+        self.0.catalog_cache.define(&[namespace], decide).await.map_err(|error| match error.code {
+            Code::DuplicateKey => {
+                Error { message: format!("remove the duplicates first: {error}"), code: Code(359), ..error }
+            }
+            _ => error,
+        })
     }
 }
 
@@ -136,12 +137,8 @@ fn changed_options(old: &DocBuf, changes: Doc<'_>, is_view: bool) -> Result<DocB
 }
 
 /// Gives the old and the new value of what changes.
-fn change_index(definition: &mut Definition, change: Value<'_>) -> Result<DocBuf> {
-    let change = change.as_document().ok_or_else(|| wrong_type("index", "an object", change))?;
+fn change_index(definition: &mut Definition, change: Doc<'_>) -> Result<DocBuf> {
     let which = change.get("name").or(change.get("keyPattern")).unwrap_or(Value::NULL);
-    if change.fields().count() == 1 {
-        return refuse(Code::InvalidOptions, "no expireAfterSeconds or hidden field");
-    }
     let existing = DeclaredIndex::all_in(&definition.plan)?;
     let DeclaredIndex { name, definition: old } = indexes::find(&existing, which)?;
     let Some(index) = definition.plan.indexes.iter_mut().find(|index| index.name == *name) else {

@@ -38,7 +38,7 @@ pub(crate) use shape_cache::ShapeCache;
 use crate::catalog_cache::{CollectionMeta, Permit};
 use crate::changes::document_event;
 use crate::exec::Row;
-use crate::{Collection, Result, Store};
+use crate::{Collection, Result, Store, ddl};
 
 /// How many documents of one command are written side by side.
 pub const WRITE_CONCURRENCY: usize = 32;
@@ -124,6 +124,9 @@ impl Collection {
     }
 
     fn edit(&self, meta: &Arc<CollectionMeta>, before: Option<&Row>, after: Option<&DocBuf>) -> Result<Edit> {
+        let measurement =
+            after.filter(|_| before.is_none()).and_then(|doc| ddl::with_sorted_source(&meta.options, doc));
+        let after = measurement.as_ref().or(after);
         if let Some(after) = after.filter(|_| self.validates) {
             meta.validate(before.map(|row| row.doc.as_doc()), after.as_doc(), self.store.host())?;
         }

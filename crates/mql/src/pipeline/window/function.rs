@@ -219,19 +219,24 @@ impl WindowFunction {
             Self::Shift { output, by, default } => {
                 let values = each(output)?;
                 let shifted = |at: usize| {
-                    at.checked_add_signed(*by as isize).and_then(|at| values.get(at)).unwrap_or(default)
+                    let value = at.checked_add_signed(*by as isize).and_then(|at| values.get(at));
+                    value.filter(|value| !matches!(value, Datum::Missing)).unwrap_or(default)
                 };
                 (0..values.len()).try_for_each(|at| emit(at, shifted(at).or_null().into()))
             }
             Self::MovingAverage { input, alpha } => {
                 let (alpha, mut mean, mut is_decimal) = (alpha.to_decimal(), None, false);
                 emit_all(&mut each(input)?.into_iter().map(|value| {
-                    let Some(number) = value.number() else { return Ok(Datum::NULL) };
-                    let (next, rest) = (number.to_decimal(), Numeric::Int(1).to_decimal() - alpha);
-                    let next =
-                        Numeric::Decimal(*mean.insert(mean.map_or(next, |mean| next * alpha + mean * rest)));
-                    is_decimal |= number.width() == Width::Decimal;
-                    Ok(if is_decimal { next.into() } else { next.to_double().into() })
+                    if let Some(number) = value.number() {
+                        let (next, rest) = (number.to_decimal(), Numeric::Int(1).to_decimal() - alpha);
+                        mean = Some(mean.map_or(next, |mean| next * alpha + mean * rest));
+                        is_decimal |= number.width() == Width::Decimal;
+                    }
+                    Ok(match mean.map(Numeric::Decimal) {
+                        None => Datum::NULL,
+                        Some(mean) if is_decimal => mean.into(),
+                        Some(mean) => mean.to_double().into(),
+                    })
                 }))
             }
             Self::LastObserved(input) => {

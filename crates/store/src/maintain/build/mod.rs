@@ -17,6 +17,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::Result;
 use crate::catalog_cache::{CatalogCache, CollectionMeta, Covered, Decision, Permit};
+use crate::ddl::building;
 use crate::error::from_target;
 use crate::maintain::scrub::{ScrubMode, ScrubPass, ScrubScan, Scrubber};
 
@@ -98,6 +99,7 @@ impl CatalogCache {
             (Ok(()), Phase::Announcing { indexes }) => Phase::Building { indexes: indexes.clone() },
             (Ok(()), Phase::Building { indexes }) => {
                 next.plan.indexes.clone_from(indexes);
+                next.redeclared.clear();
                 Phase::Open
             }
             (Ok(()), Phase::Retiring { indexes }) => {
@@ -113,7 +115,16 @@ impl CatalogCache {
         {
             Box::pin(self.log_definition(&meta.definition)).await?;
         }
-        self.replace(&meta, next.with_phase(phase)).await.map(|()| failure)
+        let mut next = next.with_phase(phase);
+        while *next.phase() == Phase::Open
+            && let Some(index) = next.redeclared.pop()
+        {
+            match next.declare_index(&index.name, &index.definition) {
+                Ok(declared) => next = building(&next, declared),
+                Err(error) => failure = Some(error),
+            }
+        }
+        self.replace(&meta, next).await.map(|()| failure)
     }
 
     async fn work(&self, meta: &Arc<CollectionMeta>) -> Result<(), MaintenanceError> {
