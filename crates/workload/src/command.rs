@@ -89,6 +89,9 @@ impl EntryContext<'_> {
         if body.doc.fields().position(naming) > Some(0) {
             return Err(Skip::Reordered);
         }
+        if name.eq_ignore_ascii_case(b"mapReduce") {
+            return self.map_reduce(body).ok_or(Skip::Ignored);
+        }
         let Some(verb) = verb_named(name) else { return self.refused_command(body).ok_or(Skip::Ignored) };
         let pipeline = body.child("pipeline", Kind::Array).map(|stages| stages.doc);
         if target.as_str().is_none() && pipeline.is_some_and(is_change_stream) {
@@ -121,6 +124,24 @@ impl EntryContext<'_> {
             push_some(command, "$readPreference", outer.whole("$readPreference"));
         }
         Ok(recorded.action(verb, command, body.is_cut))
+    }
+
+    /// Keeps what chooses its documents.
+    fn map_reduce(self, body: LoggedDocument) -> Option<LoggedOperation> {
+        let namespace = Namespace::new(self.database, body.first()?.1.as_str()?);
+        let mut command = Builder::new().with("mapReduce", &*namespace.collection);
+        ["query", "sort", "limit", "collation"]
+            .into_iter()
+            .for_each(|name| push_some(&mut command, name, body.whole(name)));
+        let commands = vec![command.finish()];
+        Some(LoggedOperation {
+            verb: None,
+            refusal: None,
+            namespace,
+            commands,
+            is_truncated: body.is_cut,
+            is_get_more: false,
+        })
     }
 
     /// A command that is no read or write belongs to the workload only if the gateway would refuse it.

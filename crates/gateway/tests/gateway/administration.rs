@@ -72,6 +72,7 @@ const SERIES: &str = "
     aggregate: 'c', pipeline: [{$out: {db: 'test', coll: 'copy', timeseries: {timeField: 't', metaField: 'm'}}}], cursor: {}
     listCollections: 1, filter: {name: 'copy'}
     find: 'copy', sort: {v: 1}, projection: {v: 1, _id: 0}
+    collMod: 'c', validator: {v: 1}
     delete: 'c', deletes: [{q: {m: 'a'}, limit: 0}]
     count: 'c'
     create: 'clustered', clusteredIndex: {key: {_id: 1}, unique: true}, expireAfterSeconds: 60

@@ -116,6 +116,23 @@ async fn geospatial_queries_agree() {
     compare("{name: 'sphere', key: {at: '2dsphere'}}, {name: 'flat', key: {xy: '2d'}}", fields, query).await;
 }
 
+#[tokio::test]
+async fn polygons_that_only_touch_do_not_intersect() {
+    let (_servers, mut sockets) = beside_mongod().await;
+    let square = |[x, y, size]: [i32; 3]| {
+        let ring = [[x, y], [x + size, y], [x + size, y + size], [x, y + size], [x, y]];
+        format!("{{type: 'Polygon', coordinates: [{ring:?}]}}")
+    };
+    let squares = [[0, 0, 10], [10, 0, 10], [10, 10, 5], [0, 0, 4], [2, 2, 3], [5, 5, 10], [-5, -5, 30]];
+    let stored =
+        Vec::from_iter(squares.map(|at| format!("{{_id: '{at:?}', at: {}}}", square(at)))).join(", ");
+    let find = format!(
+        "find: 'c', filter: {{at: {{$geoIntersects: {{$geometry: {}}}}}}}, projection: {{_id: 1}}",
+        square(squares[0])
+    );
+    assert_alike(&mut sockets, &format!("insert: 'c', documents: [{stored}]\n{find}"), found).await;
+}
+
 fn words(rng: &mut Rng, most: usize) -> String {
     Vec::from_iter((0..rng.usize(1..=most)).map(|_| pick(rng, &WORDS))).join(" ")
 }

@@ -209,6 +209,29 @@ impl Polygon {
             && !self.0.iter().enumerate().map(outside).any(|point| inner.contains(&point)))
     }
 
+    fn overlaps(&self, other: &Self) -> Result<bool> {
+        let edges = [self, other].map(|polygon| Vec::from_iter(polygon.edges()));
+        if any_pair(edges.clone(), |a, b| crosses(a, b) && !touches_an_end(a, b))? {
+            return Ok(true);
+        }
+        // Boundaries that do not cross can still pass through one another where they touch.
+        let tried = if any_pair(edges.clone(), touches_an_end)? { usize::MAX } else { 1 };
+        for (one, edges, other) in [(self, &edges[0], other), (other, &edges[1], self)] {
+            for edge @ [a, b] in edges.iter().take(tried) {
+                work::charge(0)?;
+                let beside =
+                    |side: f64| (midpoint(edge) + a.cross(b).normalize() * (side * TOLERANCE)).normalize();
+                let is_shared = |point: &Point| one.contains(point) && other.contains(point);
+                if [beside(4.0), beside(-4.0)].iter().any(is_shared)
+                    || other.contains(a) && !other.is_on_boundary(a)
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     fn area(&self) -> Area {
         let area = cap_around(&self.0[0].vertices);
         match area {
@@ -263,18 +286,24 @@ impl Shape {
             && all(&self.polygons, |inner| any(polygons, |polygon| polygon.covers_polygon(inner)))?)
     }
 
+    /// Points and lines intersect what they touch. Two polygons must share some of their insides.
     pub fn intersects(&self, other: &Self) -> Result<bool> {
         for (one, other) in [(self, other), (other, self)] {
-            let starts = one.polygons.iter().filter_map(|polygon| polygon.vertices().next());
-            for point in one.points.iter().chain(one.lines.iter().map(|line| &line[0])).chain(starts) {
+            for point in one.points.iter().chain(one.lines.iter().map(|line| &line[0])) {
                 work::charge(size_of_val(&other.points[..]))?;
                 if other.distance(point) <= TOLERANCE {
                     return Ok(true);
                 }
             }
+            let lines = Vec::from_iter(one.lines.iter().flat_map(|line| chain(line)));
+            if !lines.is_empty()
+                && any_pair([lines, other.edges().collect()], |a, b| crosses(a, b) || touches_an_end(a, b))?
+            {
+                return Ok(true);
+            }
         }
-        any_pair([self, other].map(|shape| shape.edges().collect()), |a, b| {
-            crosses(a, b) || touches_an_end(a, b)
+        crate::matcher::any(&self.polygons, |one| {
+            crate::matcher::any(&other.polygons, |other| one.overlaps(other))
         })
     }
 

@@ -111,6 +111,12 @@ fn changed_options(old: &DocBuf, changes: Doc<'_>, is_view: bool) -> Result<DocB
                 return refuse(Code::InvalidOptions, format!("option not supported on a view: {name}"));
             }
             (_, true) if name == "index" => continue,
+            (_, true) if old.get(kinds::TIMESERIES).is_some() => {
+                return refuse(
+                    Code::InvalidOptions,
+                    format!("option not supported on a time series: {name}"),
+                );
+            }
             (_, true) => normalize("collMod", Builder::new().with(name, value).finish().as_doc())?
                 .get(name)
                 .map(OwnedValue::from),

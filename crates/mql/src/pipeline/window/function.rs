@@ -321,23 +321,26 @@ fn covariance(pairs: &[Option<[Numeric; 2]>], lost_freedom: usize) -> Result<Dat
     work::charge(size_of_val(pairs))?;
     let (mut sums, mut product, mut count) = ([Sum::default(), Sum::default()], Sum::default(), 0);
     let mean = |sum: &Sum| sum.mean_of_expression().unwrap_or(Numeric::Int(0));
-    let mut unbounded = None;
+    let is_finite = |number| match number {
+        Numeric::Decimal(decimal) => !decimal.is_nan() && !decimal.is_infinite(),
+        other => other.to_double().is_finite(),
+    };
     for &[x, y] in pairs.iter().flatten() {
-        count += 1;
-        if !x.to_double().is_finite() || !y.to_double().is_finite() {
-            let infinite = [x, y].into_iter().filter(|at| !at.to_double().is_finite());
-            unbounded = infinite.chain(unbounded).reduce(|a, b| a.widening(ArithmeticOp::Add, b));
+        // As in MongoDB, such a pair is not counted.
+        if !is_finite(x) || !is_finite(y) {
+            product.add(times(x, y));
             continue;
         }
+        count += 1;
         let from_mean = minus(x, mean(&sums[0]));
         sums.iter_mut().zip([x, y]).for_each(|(sum, value)| sum.add(value));
         product.add(times(from_mean, minus(y, mean(&sums[1]))));
     }
     let divisor = Numeric::Double(count as f64 - lost_freedom as f64);
-    Ok(if count <= lost_freedom {
-        Datum::NULL
-    } else {
-        unbounded.unwrap_or(product.total().over(divisor)).into()
+    Ok(match count {
+        _ if count <= lost_freedom => Datum::NULL,
+        1 => 0.0.into(),
+        _ => product.total().over(divisor).into(),
     })
 }
 
