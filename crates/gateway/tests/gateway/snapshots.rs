@@ -1,6 +1,6 @@
 //! Reads from a snapshot, and definitions within a transaction, beside a real replica set.
 
-use crate::socket::{beside_mongod, code, connected, documents, session};
+use crate::socket::{beside_mongod, code, connected, documents, session, two_gateways};
 
 const READS: [&str; 6] = [
     "find: 'c', filter: {_id: 2}",
@@ -106,4 +106,24 @@ async fn collections_and_indexes_are_created_within_a_transaction_as_in_mongodb(
         let reply = gateway.run(&command).await;
         assert_eq!(code(&reply), mongod.code(&command).await, "{command}: {reply}");
     }
+}
+
+#[tokio::test]
+async fn a_range_in_which_documents_move_is_read_from_a_snapshot_that_other_collections_join() {
+    let (_gateways, [mut reader, mut writer]) = two_gateways().await;
+    writer.ok("createIndexes: 'c', indexes: [{name: 'rank', key: {rank: 1}}]").await;
+    writer.ok("insert: 'c', documents: [{_id: 1, rank: 1}]").await;
+    writer.ok("insert: 'other', documents: [{_id: 1}]").await;
+    let promote = "update: 'c', updates: [{q: {_id: 1}, u: {$inc: {rank: 1}}}]";
+    writer.ok(promote).await;
+
+    let within = format!("{}, txnNumber: NumberLong('1'), autocommit: false", session(1));
+    let ranked = format!("find: 'c', filter: {{rank: {{$gt: 0}}}}, {within}");
+    let first = documents(&reader.ok(&format!("{ranked}, startTransaction: true")).await);
+    assert_eq!(documents(&reader.ok(&format!("find: 'other', {within}")).await).len(), 1);
+    writer.ok(promote).await;
+    writer.ok("delete: 'other', deletes: [{q: {}, limit: 0}]").await;
+    // Validation would fail both with code 112.
+    assert_eq!(documents(&reader.ok(&ranked).await), first);
+    assert_eq!(documents(&reader.ok(&format!("find: 'other', {within}")).await).len(), 1);
 }

@@ -166,10 +166,6 @@ impl Polygon {
         self.0.iter().flat_map(Ring::edges)
     }
 
-    fn vertices(&self) -> impl Iterator<Item = &Point> {
-        self.0.iter().flat_map(|ring| &ring.vertices)
-    }
-
     fn contains(&self, point: &Point) -> bool {
         self.0.iter().filter(|ring| ring.contains(point)).count() % 2 == 1
     }

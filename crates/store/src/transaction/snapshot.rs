@@ -130,6 +130,15 @@ impl Snapshot {
         Ok(())
     }
 
+    /// The documents that have changed since, as they were.
+    pub async fn old_versions(&self, store: &Store) -> Result<Vec<(Namespace, DocBuf, Stamp)>> {
+        let changes = self.read_log(store, store.0.catalog_cache.change_log.latest().await?).await?;
+        let all = changes.by_collection.iter().flat_map(|(namespace, changed)| {
+            changed.values().flatten().map(move |(doc, stamp)| (namespace.clone(), doc.clone(), *stamp))
+        });
+        Ok(all.collect())
+    }
+
     /// As far as the log has been read.
     pub async fn has_changed(&self, namespace: &Namespace, id: &[u8]) -> bool {
         self.changes.lock().await.by_collection.get(namespace).is_some_and(|changed| changed.contains_key(id))

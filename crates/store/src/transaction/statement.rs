@@ -130,8 +130,12 @@ impl Transaction {
         let take = async || {
             let scopes = namespaces.iter().cloned().map(WatchScope::Collection).collect();
             let snapshot = Snapshot::take(&self.store, scopes, false, None).await?;
-            // What held before the snapshot and holds after it, held at it.
-            self.validate_all().await.map(|()| Arc::new(snapshot))
+            // A revision that held before the snapshot and holds after it, held at it. An absence need not have.
+            self.validate_all().await?;
+            if !self.reads().ranges.is_empty() || !self.reads().items.is_empty() {
+                self.noting_loss(self.confirm_absences(&snapshot).await)?;
+            }
+            Ok(Arc::new(snapshot))
         };
         self.snapshot.get_or_try_init(take).await.map(Some)
     }

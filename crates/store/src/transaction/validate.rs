@@ -25,11 +25,12 @@ use dynaport_mql::Code;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::read_set::{ItemState, QueryRead, RequiredCheck, digest};
+use super::snapshot::Snapshot;
 use super::write_set::unique_addresses;
 use super::{Lock, Transaction, conflict};
 use crate::Result;
 use crate::catalog_cache::NamespaceEntry;
-use crate::error::from_target;
+use crate::error::{from_target, unstorable};
 use crate::exec::{Reader, Row, Selection};
 use crate::write::{Address, Edit};
 
@@ -142,6 +143,29 @@ impl Transaction {
         self.check_collections()?;
         let mut reads = self.reads();
         reads.validated_at = reads.validated_at.max(learned_at);
+        Ok(())
+    }
+
+    /// Fails if a document that has changed since a new snapshot was then where the transaction has found none.
+    pub(super) async fn confirm_absences(&self, snapshot: &Snapshot) -> Result<()> {
+        let (changed, catalog) =
+            (snapshot.old_versions(&self.store).await?, self.store.0.catalog_cache.snapshot());
+        let reads = self.reads();
+        for (namespace, doc, stamp) in changed {
+            let meta = catalog.meta(&namespace)?.ok_or_else(conflict)?;
+            let key = meta.write.key_of(doc.as_doc()).map_err(unstorable)?;
+            let mut held = unique_addresses(&meta, doc.as_doc(), &key, stamp).into_iter();
+            let mut queries = reads
+                .ranges
+                .iter()
+                .map(|range| &range.selection.plan)
+                .filter(|plan| plan.namespace == namespace);
+            if held.any(|(address, _)| reads.items.get(&address) == Some(&ItemState::Absent))
+                || queries.any(|plan| plan.matches(doc.as_doc()).unwrap_or(true))
+            {
+                return Err(conflict());
+            }
+        }
         Ok(())
     }
 
