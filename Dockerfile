@@ -1,3 +1,4 @@
+# Compiles dynaport in Docker. scripts/release makes such an image from a finished build: keep their settings alike.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
