@@ -10,12 +10,13 @@ const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 /// The calendar repeats itself every 400 years.
 const MILLIS_IN_400_YEARS: i64 = 146_097 * 86_400_000;
 
-/// Milliseconds since 1970. A date with no offset is in UTC, as it is in the shell.
-pub fn parse(text: &str) -> Result<i64, String> {
+/// Milliseconds since 1970, and whether finer digits were dropped. A date with no offset is in UTC, as it is in the
+/// shell.
+pub fn parse(text: &str) -> Result<(i64, bool), String> {
     let millis = match split_long_year(text) {
         // JavaScript prints years that jiff does not reach, so parse the same day of a nearer cycle.
         Some((year, rest)) => parse_nearby(&format!("{}{rest}", 2000 + year.rem_euclid(400)))
-            .map(|millis| millis + (year - 2000).div_euclid(400) * MILLIS_IN_400_YEARS),
+            .map(|(millis, is_cut)| (millis + (year - 2000).div_euclid(400) * MILLIS_IN_400_YEARS, is_cut)),
         None => parse_nearby(text),
     };
     millis.map_err(|cause| format!("{} {cause}", excerpt(text)))
@@ -33,12 +34,9 @@ fn split_long_year(text: &str) -> Option<(i64, &str)> {
     Some((year.parse().ok()?, rest))
 }
 
-fn parse_nearby(text: &str) -> Result<i64, &'static str> {
+fn parse_nearby(text: &str) -> Result<(i64, bool), &'static str> {
     let pieces = Pieces::parse(text).map_err(|_| "is not an ISO 8601 date, such as 2024-02-01T09:30:00Z")?;
     let time = pieces.time().unwrap_or(Time::midnight());
-    if time.subsec_nanosecond() % 1_000_000 != 0 {
-        return Err("is finer than the milliseconds that a BSON date holds");
-    }
     // jiff reads second 60 as 59.
     if text.contains(":60") {
         return Err("is a leap second, which a BSON date cannot hold");
@@ -50,5 +48,6 @@ fn parse_nearby(text: &str) -> Result<i64, &'static str> {
         }
         None => SignedDuration::ZERO,
     };
-    Ok((pieces.date().to_datetime(time).duration_since(EPOCH) - offset).as_millis() as i64)
+    let nanos = (pieces.date().to_datetime(time).duration_since(EPOCH) - offset).as_nanos();
+    Ok((nanos.div_euclid(1_000_000) as i64, nanos % 1_000_000 != 0))
 }

@@ -2,9 +2,10 @@
 
 use std::io::Read;
 use std::iter::FusedIterator;
+use std::mem;
 
 use super::input::TextInput;
-use super::{Dialect, Error, ReadError, parser};
+use super::{Approximation, Dialect, Error, ReadError, parser};
 
 /// A document, and the line on which its text begins.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,6 +13,8 @@ pub struct Parsed {
     /// Well formed, but possibly larger than MongoDB allows.
     pub bson: Vec<u8>,
     pub line: u64,
+    /// One for each value that is not quite as it was written; see [`Documents::approximating`].
+    pub approximations: Vec<Approximation>,
 }
 
 /// Reads UTF-8 documents that follow one another, however they are laid out, or that stand in arrays.
@@ -42,6 +45,12 @@ impl<R: Read> Documents<R> {
     /// `dialect` is called only when a value's type depends on it, which in most texts is never.
     pub fn in_dialect(mut self, dialect: impl Fn() -> Dialect + Send + 'static) -> Self {
         self.input.dialect = Box::new(dialect);
+        self
+    }
+
+    /// Takes the values that mongoimport approximates as it does, instead of stopping at them.
+    pub fn approximating(mut self) -> Self {
+        self.input.approximations = Some(Vec::new());
         self
     }
 
@@ -79,7 +88,10 @@ impl<R: Read> Documents<R> {
                     if next == Some(b'{') {
                         self.column = self.input.anchor_column();
                     }
-                    return parser::document(&mut self.input).map(|bson| Some(Parsed { bson, line }));
+                    let bson = parser::document(&mut self.input);
+                    let approximations =
+                        self.input.approximations.as_mut().map(mem::take).unwrap_or_default();
+                    return Ok(Some(Parsed { bson: bson?, line, approximations }));
                 }
             }
             self.after_document = false;

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 use std::io::{self, Read};
 
-use super::{Dialect, Error, MAX_TEXT_BYTES};
+use super::{Approximation, Dialect, Error, MAX_TEXT_BYTES};
 
 /// Reads start small, because most texts are one short filter or index definition.
 const SMALLEST_READ: usize = 256;
@@ -29,6 +29,8 @@ pub struct TextInput<R> {
     /// The dialect that the text so far indicates. A legacy form is weaker evidence, since current tools read those
     /// too.
     pub shown_dialect: Option<Dialect>,
+    /// Those of the current document. `None` if there may be none.
+    pub approximations: Option<Vec<Approximation>>,
 }
 
 /// Why there is no more text. The parser sees each of these as the end of the input.
@@ -71,6 +73,7 @@ impl<R: Read> TextInput<R> {
             end: None,
             dialect: Box::new(|| Dialect::Current),
             shown_dialect: None,
+            approximations: None,
         }
     }
 
@@ -211,6 +214,23 @@ impl<R: Read> TextInput<R> {
             let LineAndColumn { line, column } = self.anchor_place.after(&self.buffer[self.anchor..offset]);
             Error { line, column, message: message.to_string() }
         })
+    }
+
+    /// Notes that the value at `offset` is approximated, or fails with `refusal` if none may be.
+    #[cold]
+    pub fn approximate(
+        &mut self,
+        offset: usize,
+        kind: Approximation,
+        refusal: impl Display,
+    ) -> Result<(), Error> {
+        let noted = self.approximations.as_mut().map(|all| all.push(kind));
+        noted.ok_or_else(|| self.error_at(offset, refusal))
+    }
+
+    /// Goes back to an earlier byte of the current document.
+    pub fn rewind(&mut self, offset: usize) {
+        self.next = offset;
     }
 
     /// An error about what comes next.

@@ -3,7 +3,7 @@
 //! One parser reads every dialect, since real files mix them and none says which it is in: canonical,
 //! relaxed and legacy Extended JSON, and the notation of mongo, mongosh, Compass and Robo 3T. It writes BSON
 //! as it reads, so field order and repeated names survive. Where a value would have to be rounded or
-//! guessed at, it stops with the place and the cause. The few texts whose meaning depends on the [`Dialect`]
+//! guessed at, it stops with the place and the cause, unless it is [`Documents::approximating`]. The few texts whose meaning depends on the [`Dialect`]
 //! are read as mongoimport reads them, unless [`Documents::in_dialect`] says otherwise.
 //!
 //! ```
@@ -18,6 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod approximation;
 mod date;
 mod dialect;
 mod documents;
@@ -32,6 +33,7 @@ mod wrapper;
 
 use std::io;
 
+pub use approximation::Approximation;
 pub use dialect::Dialect;
 pub use documents::{Documents, Parsed};
 use input::TextInput;

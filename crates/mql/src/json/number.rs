@@ -3,14 +3,16 @@
 
 use std::io::Read;
 
-use super::Error;
 use super::input::TextInput;
 use super::typed::excerpt;
+use super::{Approximation, Error};
 use crate::raw::Kind;
 
 enum BareNumber {
     Integer(i64),
     Double(f64),
+    /// The nearest to an integer that no type holds.
+    Rounded(f64),
 }
 
 /// Appends the number that comes next.
@@ -28,6 +30,16 @@ pub fn read<R: Read>(input: &mut TextInput<R>, out: &mut Vec<u8>) -> Result<Kind
             Ok(Kind::Int64)
         }
         BareNumber::Double(double) => {
+            out.extend_from_slice(&double.to_le_bytes());
+            Ok(Kind::Double)
+        }
+        BareNumber::Rounded(double) => {
+            let refusal = format!(
+                "{} is too large for an int64, and a double would round it; write it as a $numberDecimal to keep \
+                 every digit, or add `.0` to accept the nearest double",
+                excerpt(&String::from_utf8_lossy(input.since(start)))
+            );
+            input.approximate(start, Approximation::HugeInteger, refusal)?;
             out.extend_from_slice(&double.to_le_bytes());
             Ok(Kind::Double)
         }
@@ -52,14 +64,8 @@ fn parse(text: &str) -> Result<BareNumber, String> {
 
 fn huge_integer(text: &str) -> Result<BareNumber, String> {
     let double = parse_double(text)?;
-    if format!("{double:.0}") == text.trim_start_matches('+') {
-        return Ok(BareNumber::Double(double));
-    }
-    Err(format!(
-        "{} is too large for an int64, and a double would round it; write it as a $numberDecimal to keep \
-         every digit, or add `.0` to accept the nearest double",
-        excerpt(text)
-    ))
+    let is_exact = format!("{double:.0}") == text.trim_start_matches('+');
+    Ok(if is_exact { BareNumber::Double(double) } else { BareNumber::Rounded(double) })
 }
 
 /// The nearest double, unless that is an infinity or a zero that the text does not spell.

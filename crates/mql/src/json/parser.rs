@@ -8,7 +8,7 @@ use std::io::{Read, Write};
 
 use super::input::TextInput;
 use super::typed::{self, TypedValue};
-use super::{Dialect, Error, number, shell, string, wrapper};
+use super::{Approximation, Dialect, Error, number, shell, string, wrapper};
 use crate::raw::{Doc, Kind, MAX_DEPTH, Malformed};
 
 /// Bounds the stack. Text nests deeper than its BSON: a `$scope` takes two levels for one, and the last
@@ -186,7 +186,12 @@ impl<R: Read> JsonParser<'_, R> {
 
     /// Puts `value` in the place of all that was written since `start`.
     fn replace(&mut self, start: ValueStart, value: Result<TypedValue, String>) -> Result<Kind, Error> {
-        let TypedValue { kind, bytes } = value.map_err(|cause| self.input.error_at(start.text, cause))?;
+        let TypedValue { kind, bytes, is_cut } =
+            value.map_err(|cause| self.input.error_at(start.text, cause))?;
+        if is_cut {
+            let refusal = "this is finer than the milliseconds that a BSON date holds";
+            self.input.approximate(start.text, Approximation::FineDate, refusal)?;
+        }
         self.out.truncate(start.bson);
         self.out.extend_from_slice(&bytes);
         Ok(kind)

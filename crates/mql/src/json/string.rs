@@ -2,8 +2,8 @@
 
 use std::io::Read;
 
-use super::Error;
 use super::input::TextInput;
+use super::{Approximation, Error};
 
 /// mongosh picks whichever of the three the string does not contain.
 pub fn is_quote(byte: u8) -> bool {
@@ -73,7 +73,10 @@ fn check_utf8<R: Read>(input: &TextInput<R>, start: usize) -> Result<(), Error> 
     }
     str::from_utf8(text).map(drop).map_err(|error| {
         let byte = text[error.valid_up_to()];
-        let message = format!("the byte {byte:#04x} is not UTF-8; convert the file from its own encoding");
+        let message = format!(
+            "the byte {byte:#04x} is not UTF-8; convert the file from its own encoding, as with \
+             `iconv -f WINDOWS-1252 -t UTF-8`"
+        );
         input.error_at(start + error.valid_up_to(), message)
     })
 }
@@ -103,11 +106,15 @@ fn read_escape<R: Read>(input: &mut TextInput<R>) -> Result<char, Error> {
 
 fn read_utf16<R: Read>(input: &mut TextInput<R>, backslash: usize) -> Result<char, Error> {
     let first = read_hex(input, 4)?;
-    let is_high_surrogate = (0xD800..0xDC00).contains(&first);
+    let (is_high_surrogate, end) = ((0xD800..0xDC00).contains(&first), input.offset());
     let second = if is_high_surrogate && input.eat_all(b"\\u") { Some(read_hex(input, 4)?) } else { None };
-    char::decode_utf16([first].into_iter().chain(second)).next().and_then(Result::ok).ok_or_else(|| {
-        input.error_at(backslash, format_args!("\\u{first:04x} is a lone surrogate, which UTF-8 cannot hold"))
-    })
+    if let Some(Ok(character)) = char::decode_utf16([first].into_iter().chain(second)).next() {
+        return Ok(character);
+    }
+    input.rewind(end);
+    let refusal = format_args!("\\u{first:04x} is a lone surrogate, which UTF-8 cannot hold");
+    input.approximate(backslash, Approximation::LoneSurrogate, refusal)?;
+    Ok(char::REPLACEMENT_CHARACTER)
 }
 
 fn read_hex<R: Read>(input: &mut TextInput<R>, digits: usize) -> Result<u16, Error> {

@@ -20,11 +20,13 @@ const MAX_SAFE_INTEGER: f64 = ((1_u64 << 53) - 1) as f64;
 pub struct TypedValue {
     pub kind: Kind,
     pub bytes: Vec<u8>,
+    /// A date that was written to less than a millisecond.
+    pub is_cut: bool,
 }
 
 impl TypedValue {
     pub fn new(kind: Kind, parts: &[&[u8]]) -> Self {
-        Self { kind, bytes: parts.concat() }
+        Self { kind, bytes: parts.concat(), is_cut: false }
     }
 }
 
@@ -69,11 +71,11 @@ pub fn decimal(value: Value) -> Result<TypedValue, String> {
 }
 
 pub fn date(value: Value) -> Result<TypedValue, String> {
-    let millis = match value.as_str() {
+    let (millis, is_cut) = match value.as_str() {
         Some(text) => date::parse(text)?,
-        None => integer(value, "ISO 8601 text or whole milliseconds")?,
+        None => (integer(value, "ISO 8601 text or whole milliseconds")?, false),
     };
-    Ok(TypedValue::new(Kind::Date, &[&millis.to_le_bytes()]))
+    Ok(TypedValue { is_cut, ..TypedValue::new(Kind::Date, &[&millis.to_le_bytes()]) })
 }
 
 pub fn timestamp(time: Value, increment: Value) -> Result<TypedValue, String> {

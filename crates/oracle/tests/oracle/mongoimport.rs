@@ -34,7 +34,7 @@ fn public_files_give_the_bytes_that_mongoimport_stores() {
         let documents = || Documents::new(File::open(&path).unwrap());
         let dialect = documents().detect_dialect().unwrap_or(Dialect::Current);
         for parsed in documents().in_dialect(move || dialect) {
-            let Parsed { bson, line } = parsed.unwrap();
+            let Parsed { bson, line, .. } = parsed.unwrap();
             let length = u32::from_le_bytes(*dump.first_chunk().unwrap());
             let theirs = Doc::parse(dump.split_off(..length as usize).unwrap()).unwrap();
             assert_same_as_stored(Doc::parse(&bson).unwrap(), theirs, &format!("{name}:{line}"));
