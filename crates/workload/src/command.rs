@@ -16,6 +16,9 @@ use crate::recording::RecordedShape;
 /// Where a change stream on a whole cluster is logged.
 const CLUSTER: &str = "admin.$cmd.aggregate";
 
+/// What `redactClientLogData` leaves of every value, even of a collection's name.
+const REDACTED: &str = "###";
+
 pub fn action(entry: &LogEntry) -> Result<LoggedOperation, Skip> {
     let (database, collection) = entry.namespace.split_once('.').ok_or(Skip::Ignored)?;
     let app_name = text(entry.fields, "appName");
@@ -101,6 +104,7 @@ impl EntryContext<'_> {
             return Ok(EntryContext { collection, ..self }.action(verb, [command], false));
         }
         let collection = match target.as_str() {
+            Some(REDACTED) if self.collection != "$cmd" => self.collection,
             Some(collection) => collection,
             None if !body.is_cut => return Err(Skip::Ignored),
             None if self.collection == "$cmd" => return Err(Skip::Truncated),

@@ -53,7 +53,8 @@ impl<'a> LogEntry<'a> {
         let entry = Self {
             op: EntryKind::parse(text(document, "op")?)?,
             namespace: text(document, "ns")?,
-            at: date(document, "ts"),
+            // Amazon DocumentDB writes a number.
+            at: date(document, "ts").or_else(|| count(document, "ts")?.try_into().ok()),
             millis: count(document, "millis"),
             connection: None,
             fields: document,

@@ -1,7 +1,7 @@
 //! What a profile or a log lacks, in sentences that end with the remedy.
 
 use crate::evidence::{Evidence, EvidenceKind, Location};
-use crate::tally::EvidenceTally;
+use crate::tally::{Coverage, EvidenceTally};
 
 /// The size of `system.profile` unless someone enlarged it.
 const DEFAULT_CAP: u64 = 1024 * 1024;
@@ -39,6 +39,11 @@ impl EvidenceTally {
     }
 
     fn coverage(&self) -> Option<String> {
+        match self.coverage {
+            Coverage::Own => {}
+            Coverage::Joint { millis } => return shortness(millis as f64 / 1000.0),
+            Coverage::WithOthers => return None,
+        }
         let Evidence { first, last, operations, repeated, .. } = self.evidence;
         let Some((first, last)) = first.zip(last) else {
             return self.evidence.gaps.is_empty().then(|| if operations + repeated > 0 {

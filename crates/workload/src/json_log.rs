@@ -14,8 +14,8 @@ use crate::entry::{EntryKind, LogEntry, child, count, date, text};
 use crate::evidence::Location;
 use crate::reader::Reader;
 
-const SLOW_QUERY: &str = "Slow query";
-const DAMAGED: &str = "the line is not a whole log entry";
+pub const SLOW_QUERY: &str = "Slow query";
+pub const DAMAGED: &str = "the line is not a whole log entry";
 
 pub fn is_record(record: Doc) -> bool {
     date(record, "t").is_some() && ["s", "c", "ctx", "msg"].iter().all(|name| text(record, name).is_some())

@@ -1,9 +1,12 @@
 //! Files with one record to a line: both kinds of log, and most exports of a profile.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
+use std::mem;
 
 use dynaport_mql::json;
 
+use crate::envelope;
 use crate::evidence::{EvidenceKind, Location};
 use crate::json_log;
 use crate::reader::Reader;
@@ -16,11 +19,16 @@ const BUFFER_BYTES: usize = 256 * 1024;
 /// What stands between two runs in a log that is appended to.
 const RESTART_BANNER: &str = "***** SERVER RESTARTED *****";
 
-/// An error comes with the line that it interrupted.
-pub fn read(text: impl Read, source: usize, reader: &mut Reader) -> Result<(), (u64, io::Error)> {
+/// An error comes with the line that it interrupted. `is_wrapped` says that the records are in envelopes.
+pub fn read(
+    text: impl Read,
+    is_wrapped: bool,
+    source: usize,
+    reader: &mut Reader,
+) -> Result<(), (u64, io::Error)> {
     let is_profile = reader.tally(source).evidence.kind == EvidenceKind::Profile;
     let mut text = BufReader::with_capacity(BUFFER_BYTES, text);
-    let mut bytes = Vec::new();
+    let (mut bytes, mut joiner) = (Vec::new(), Joiner::default());
     for number in 1.. {
         let location = Location::Line(number);
         bytes.clear();
@@ -34,10 +42,19 @@ pub fn read(text: impl Read, source: usize, reader: &mut Reader) -> Result<(), (
             }
             _ => {}
         }
+        let Some(bytes) = joiner.whole(&bytes) else { continue };
         // The server logs strings as they are stored, UTF-8 or not.
         let line = str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Into::into);
-        match line.trim() {
+        match line.trim_start_matches(['\0', '\u{FEFF}']).trim() {
             "" | RESTART_BANNER => {}
+            line if line.starts_with("... ") && line.trim_end_matches('s').ends_with(" more item") => {
+                let gap = "mongosh left lines out of it; print it again with `EJSON.stringify(…)`.";
+                let gaps = &mut reader.evidence(source).gaps;
+                gaps.extend(gaps.is_empty().then(|| gap.into()));
+            }
+            line if is_wrapped => {
+                envelope::in_line(line, &mut |record| record.take(source, location, reader))
+            }
             line if is_profile => take_profile_line(line, source, location, reader),
             // A log that was kept across an upgrade has both kinds of line.
             line => match text_log::Line::parse(line) {
@@ -47,6 +64,33 @@ pub fn read(text: impl Read, source: usize, reader: &mut Reader) -> Result<(), (
         }
     }
     Ok(())
+}
+
+/// Kubernetes writes `TIME stdout F text`, and a long line as several, with `P` on all but the last.
+#[derive(Default)]
+pub struct Joiner {
+    pieces: Vec<u8>,
+}
+
+impl Joiner {
+    /// `None` while more of the line is to come.
+    pub fn whole<'a>(&mut self, line: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        match container_piece(line) {
+            Some((piece, is_partial)) if is_partial || !self.pieces.is_empty() => {
+                self.pieces.extend_from_slice(piece);
+                (!is_partial || self.pieces.len() >= MAX_LINE).then(|| mem::take(&mut self.pieces).into())
+            }
+            _ => Some(line.into()),
+        }
+    }
+}
+
+/// The text, and whether more of it follows.
+fn container_piece(line: &[u8]) -> Option<(&[u8], bool)> {
+    let mut words = line.splitn(4, |&byte| byte == b' ').skip(1);
+    let (stream, tag, text) = (words.next()?, words.next()?, words.next()?);
+    let text = text.strip_suffix(b"\r\n").or(text.strip_suffix(b"\n")).unwrap_or(text);
+    (matches!(stream, b"stdout" | b"stderr") && matches!(tag, b"P" | b"F")).then_some((text, tag == b"P"))
 }
 
 fn take_profile_line(line: &str, source: usize, location: Location, reader: &mut Reader) {

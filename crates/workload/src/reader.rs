@@ -9,9 +9,12 @@ use crate::action::{LoggedOperation, Skip};
 use crate::command;
 use crate::entry::{EntryKind, LogEntry};
 use crate::evidence::{Evidence, EvidenceKind, Location};
+use crate::line_header::Calendar;
 use crate::observed::Observed;
 use crate::repeats::{EchoFilter, OverlapFilter};
-use crate::tally::EvidenceTally;
+use crate::tally::{Coverage, EvidenceTally};
+
+const MAX_PAUSE_MILLIS: i64 = 3_600_000;
 
 pub struct Reader<'a> {
     visit: &'a mut dyn FnMut(usize, Observed),
@@ -19,6 +22,7 @@ pub struct Reader<'a> {
     echoes: EchoFilter,
     /// A single input cannot overlap another.
     overlaps: Option<OverlapFilter>,
+    pub(crate) calendar: Calendar,
 }
 
 impl<'a> Reader<'a> {
@@ -28,7 +32,37 @@ impl<'a> Reader<'a> {
             tallies: Vec::new(),
             echoes: EchoFilter::default(),
             overlaps: (inputs > 1).then(OverlapFilter::new),
+            calendar: Calendar::default(),
         }
+    }
+
+    /// For an input that turns out to be several.
+    pub fn expect_overlaps(&mut self) {
+        self.overlaps.get_or_insert_with(OverlapFilter::new);
+    }
+
+    /// How many sources of evidence have begun.
+    pub fn sources(&self) -> usize {
+        self.tallies.len()
+    }
+
+    /// Notes that the sources from this one on are parts of one record, as rotated logs are. What counts then is the
+    /// time that they cover together, and not that each is short or that one is idle.
+    pub fn join_since(&mut self, first: usize) {
+        let parts = &mut self.tallies[first..];
+        let Some(leader) = parts.iter().position(|part| part.evidence.first.is_some()) else { return };
+        let mut spans =
+            Vec::from_iter(parts.iter().filter_map(|part| part.evidence.first.zip(part.evidence.last)));
+        spans.sort_unstable();
+        let (mut millis, mut reached) = (0, i64::MIN);
+        for (from, to) in spans {
+            // The pause between two files is part of the record, unless it is so long that a file must be missing.
+            let is_next = from.saturating_sub(reached) < MAX_PAUSE_MILLIS;
+            millis += to.max(reached).abs_diff(if is_next { reached } else { from });
+            reached = reached.max(to);
+        }
+        parts.iter_mut().for_each(|part| part.coverage = Coverage::WithOthers);
+        parts[leader].coverage = Coverage::Joint { millis };
     }
 
     /// Starts on a source of evidence, and returns the index that stands for it.

@@ -15,9 +15,22 @@ const FAST_MILLIS: u64 = 10;
 /// A server logs a few operations whatever they took.
 const SLOW_ONLY_BELOW: f64 = 0.02;
 
+/// Which time a warning that it is too short goes by.
+#[derive(Clone, Copy)]
+pub enum Coverage {
+    Own,
+    /// That of all the files in its folder.
+    Joint {
+        millis: u64,
+    },
+    /// Another file of its folder has the warning.
+    WithOthers,
+}
+
 /// Evidence that is still being gathered.
 pub struct EvidenceTally {
     pub evidence: Evidence,
+    pub coverage: Coverage,
     /// Those that the application used.
     pub collections: BTreeSet<Namespace>,
     /// How many bytes a profile holds, and how many it could.
@@ -42,6 +55,7 @@ impl EvidenceTally {
     pub fn new(evidence: Evidence) -> Self {
         Self {
             evidence,
+            coverage: Coverage::Own,
             collections: BTreeSet::new(),
             bytes: 0,
             cap: None,

@@ -6,11 +6,11 @@
 //! ```
 
 use dynaport_mql::raw::{Builder, Doc, OwnedValue};
-use jiff::Timestamp;
 
 use crate::body::NOT_RECORDED;
 use crate::entry::{EntryKind, LogEntry};
 use crate::evidence::Location;
+use crate::line_header::{self, Time};
 use crate::notation;
 use crate::reader::Reader;
 
@@ -19,25 +19,14 @@ const SHORTENED: &str = "printing beginning and end ... ";
 const ELISION: &str = " .......... ";
 
 pub struct Line<'a> {
-    at: i64,
+    time: Time,
     connection: &'a str,
     message: &'a str,
 }
 
 impl<'a> Line<'a> {
     pub fn parse(line: &'a str) -> Option<Self> {
-        let (time, rest) =
-            line.split_once(' ').filter(|_| line.starts_with(|first: char| first.is_ascii_digit()))?;
-        let (severity_and_component, rest) = rest.split_once('[')?;
-        let is_header =
-            |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || b" _-".contains(&byte);
-        let (connection, message) =
-            rest.split_once(']').filter(|_| severity_and_component.bytes().all(is_header))?;
-        Some(Self {
-            at: time.parse::<Timestamp>().ok()?.as_millisecond(),
-            connection,
-            message: message.trim_start(),
-        })
+        line_header::split(line).map(|(time, connection, message)| Self { time, connection, message })
     }
 
     pub fn take(&self, source: usize, location: Location, reader: &mut Reader) {
@@ -60,7 +49,7 @@ impl<'a> Line<'a> {
         let entry = LogEntry {
             op,
             namespace,
-            at: Some(self.at),
+            at: reader.calendar.millis(self.time),
             millis: Some(millis),
             connection: Some(self.connection),
             fields: fields.as_doc(),
