@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::{fmt, thread};
 
 use dynaport_mql::Namespace;
-use dynaport_mql::json::Dialect;
 use futures::FutureExt;
 use tokio::sync::mpsc::{self, Receiver};
 
 use crate::catalog::CollectionList;
 use crate::files::Files;
 use crate::live::{self, Server};
-use crate::{Batch, Cluster, Collection, Error, Range, RecordLocation, Replica, Selection, Slice};
+use crate::{
+    Batch, Cluster, Collection, Error, OpenOptions, Range, RecordLocation, Replica, Selection, Slice,
+};
 
 /// How many batches a reader may run ahead of its consumer.
 const READ_AHEAD: usize = 4;
@@ -34,19 +35,10 @@ pub struct SliceRead<'a> {
 pub enum ReadScope {
     /// A server, or a plain `.bson` file: reading begins at the range.
     Direct,
-    /// gzip, JSON or the buckets of a time series: the collection's file, from its start.
+    /// A compressed file, an export or the buckets of a time series: the collection's file, from its start.
     WholeFile,
     /// An archive: every collection, so it pays to read many in one pass.
     WholeSource,
-}
-
-/// What the user may say about a source on disk.
-#[derive(Clone, Debug, Default)]
-pub struct OpenOptions {
-    /// Unset, each JSON export is taken to be in the dialect that its values show.
-    pub json_dialect: Option<Dialect>,
-    /// The folder for the command's own files. If it lies inside the source, it is no part of it.
-    pub output: Option<PathBuf>,
 }
 
 /// A dump, an export or a live server. It is only ever read.
@@ -70,13 +62,14 @@ enum Backend {
 }
 
 impl Source {
-    /// Opens a URI or a path, and lists the selected collections.
+    /// Opens a URI, a path, or `-` for standard input, and lists the selected collections.
     pub async fn open(spec: &str, selection: &Selection) -> Result<Self, Error> {
         Self::open_with(spec, selection, OpenOptions::default()).await
     }
 
     pub async fn open_with(spec: &str, selection: &Selection, options: OpenOptions) -> Result<Self, Error> {
         let mut catalog = CollectionList::new(selection.clone());
+        options.check_names()?;
         catalog.options = options;
         let path = PathBuf::from(spec);
         let (description, backend) = if live::resembles_uri(spec) && !path.exists() {
@@ -89,6 +82,7 @@ impl Source {
             (files, catalog) = opening.await.unwrap_or_else(|_| Err(Error::panicked()))?;
             (spec.to_owned(), Backend::Files(files.into()))
         };
+        catalog.options.check_names_were_used(&description)?;
         let unread = std::mem::take(&mut catalog.unread);
         let (collections, warnings) = catalog.finish(&description)?;
         Ok(Self(Arc::new(Opened { description, collections, warnings, unread, backend })))
@@ -141,6 +135,11 @@ impl Source {
     /// Warnings of what the documents that were read so far left open to guessing.
     pub fn guesses(&self) -> Vec<String> {
         if let Backend::Files(files) = &self.0.backend { files.guesses() } else { Vec::new() }
+    }
+
+    /// Whether this is an export that does not say which database it came from.
+    pub fn assumes_database(&self, namespace: &Namespace) -> bool {
+        matches!(&self.0.backend, Backend::Files(files) if files.assumes_database(namespace))
     }
 
     /// Caps the documents a second that this process reads from a server. The first cap stands.

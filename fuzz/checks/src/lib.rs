@@ -17,8 +17,8 @@ use dynaport_wire::{Header, Message};
 use dynaport_workload::{Format, Observed, Reader};
 use tempfile::NamedTempFile;
 
-/// A `mongodump --archive` file, with its metadata, time series and oplog. An error must blame the input, and
-/// every slice of an archive that is read to its end must end once.
+/// A `mongodump --archive` file, with its metadata, time series and oplog, or a zip or a tar. An error must blame
+/// the input, and every slice that is read to its end must end once.
 pub fn archive(input: &[u8]) -> bool {
     async fn read(path: &str) -> Result<(), Error> {
         let source = Source::open(path, &Selection::new(&[])).await?;

@@ -5,58 +5,63 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bson::Document;
 use dynaport_mql::Namespace;
 
+use super::folder::Folder;
 use super::frames::{self, DocumentReader};
 use super::input::Input;
 use super::metadata::{self, Metadata};
 use super::names::{self, DEFAULT_DATABASE, FileKind, FileName};
 use super::oplog::Oplog;
-use super::{Folder, Inputs, two_files};
+use super::path::FilePath;
+use super::{Inputs, two_files};
 use crate::catalog::CollectionList;
 use crate::collection::CollectionSpec;
 use crate::timeseries::{self, BUCKETS_PREFIX};
 use crate::{CollectionKind, Error, RecordLocation};
 
-/// Opens a root or a database folder. `None` if it is neither. The files that are part of the dump go into `taken`.
+/// Whether this is a root or a database folder.
+pub fn is_dump(folder: &Folder) -> Result<bool, Error> {
+    Ok(folder.files.iter().any(is_dump_file) || !dump_folders_in(folder)?.is_empty())
+}
+
+/// Opens a root or a database folder. The files that are part of the dump go into `taken`.
 pub fn open_folder(
     top: &Folder,
     catalog: &mut CollectionList,
     taken: &mut HashSet<PathBuf>,
-) -> Result<Option<(Inputs, Oplog)>, Error> {
+) -> Result<(Inputs, Oplog), Error> {
     let subfolders = dump_folders_in(top)?;
-    if subfolders.is_empty() && !top.files.iter().any(is_dump_file) {
-        return Ok(None);
-    }
     let oplog = top.files.iter().find(|file| is_oplog(file, top));
     let is_oplog = |file: &FileName| is_oplog(file, top);
 
     let mut dump = Dump { catalog, inputs: Inputs::new(), claimed: HashMap::new() };
     let mut take = |folder: &Folder| {
-        taken.extend(folder.files.iter().filter(|file| is_dump_file(file)).map(|file| file.path.clone()));
+        taken.extend(folder.files.iter().filter(|file| is_dump_file(file)).map(|file| file.path.key()));
     };
     // A root has no metadata of its own.
     if subfolders.is_empty() || top.of_kind(FileKind::Metadata).next().is_some() {
-        dump.add_database(top, |file| !is_oplog(file))?;
+        let stated = dump.catalog.options.database.take();
+        dump.add_database(top, stated, |file| !is_oplog(file))?;
         take(top);
         dump.warn_of_oplog_above(top);
     } else {
         for database in &subfolders {
-            dump.add_database(database, |_| true)?;
+            dump.add_database(database, None, |_| true)?;
             take(database);
         }
     }
-    taken.extend(oplog.map(|file| file.path.clone()));
+    taken.extend(oplog.map(|file| file.path.key()));
     let oplog = oplog.map(|file| Oplog::read(&Input::by_name(file), dump.catalog)).transpose()?;
-    Ok(Some((dump.inputs, oplog.unwrap_or_default())))
+    Ok((dump.inputs, oplog.unwrap_or_default()))
 }
 
 /// Opens the one collection that a file belongs to, with its other file beside it.
-pub fn open_file(file: &FileName, catalog: &mut CollectionList) -> Result<Inputs, Error> {
-    let mut folder = Folder::list(file.path.parent().filter(|path| *path != "").unwrap_or(Path::new(".")))?;
+pub fn open_file(file: &FileName, parent: &FilePath, catalog: &mut CollectionList) -> Result<Inputs, Error> {
+    let mut folder = Folder::list(parent)?;
     if is_oplog(file, &folder) {
         return Err(Error::at(
             file.path.display(),
@@ -68,7 +73,8 @@ pub fn open_file(file: &FileName, catalog: &mut CollectionList) -> Result<Inputs
     folder.files.retain(|other| (&other.stem, other.role) != (&file.stem, file.role));
     folder.files.push(file.clone());
     let mut dump = Dump { catalog, inputs: Inputs::new(), claimed: HashMap::new() };
-    dump.add_database(&folder, |other| {
+    let stated = dump.catalog.options.database.take();
+    dump.add_database(&folder, stated, |other| {
         other.stem.strip_prefix(BUCKETS_PREFIX).unwrap_or(&other.stem) == stem
     })?;
     dump.warn_of_oplog_above(&folder);
@@ -79,12 +85,17 @@ struct Dump<'a> {
     catalog: &'a mut CollectionList,
     inputs: Inputs,
     /// The file that stands for each collection so far.
-    claimed: HashMap<Namespace, PathBuf>,
+    claimed: HashMap<Namespace, FilePath>,
 }
 
 impl Dump<'_> {
-    fn add_database(&mut self, folder: &Folder, include: impl Fn(&FileName) -> bool) -> Result<(), Error> {
-        let database = self.database_name(&folder.path)?;
+    fn add_database(
+        &mut self,
+        folder: &Folder,
+        stated: Option<String>,
+        include: impl Fn(&FileName) -> bool,
+    ) -> Result<(), Error> {
+        let database = stated.unwrap_or_else(|| self.database_name(folder));
         let mut data = by_stem(&database, folder.of_kind(FileKind::Bson).filter(|file| include(file)))?;
         let described = folder.of_kind(FileKind::Metadata).filter(|file| include(file));
         // A buckets collection is described by the metadata of its time series, so its own metadata is ignored.
@@ -179,36 +190,58 @@ impl Dump<'_> {
         Ok(())
     }
 
-    fn database_name(&mut self, folder: &Path) -> Result<String, Error> {
-        // `.` and `..` have a name only once resolved. A link keeps the name that the user gave it.
-        let resolved = folder.canonicalize().map_err(|cause| Error::unreadable(folder, cause))?;
-        let name = folder.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy();
-        if names::is_database_name(&name) {
-            return Ok(name.into_owned());
+    /// The folder's name, as for mongorestore, so that renaming it renames the database. But a folder that is called
+    /// `dump` or `backup-may` was named for what it is, so there the metadata counts first.
+    fn database_name(&mut self, folder: &Folder) -> String {
+        let name =
+            if folder.path.is_spool_root() { FileName::parse(&folder.path).stem } else { folder.path.name() };
+        let is_valid = names::is_database_name(&name);
+        if !is_valid || ["dump", "backup"].iter().any(|word| name.to_ascii_lowercase().contains(word)) {
+            let described =
+                folder.of_kind(FileKind::Metadata).filter_map(|file| Metadata::read(&file.path).ok());
+            let recorded =
+                HashSet::<String>::from_iter(described.filter_map(|file| Some(file.database()?.into())));
+            if let [recorded] = &Vec::from_iter(recorded)[..]
+                && *recorded != name
+                && names::is_database_name(recorded)
+            {
+                self.catalog.warn(format!(
+                    "the collections in {} are in `{recorded}`, as their metadata says; --db names another database",
+                    folder.path.display()
+                ));
+                return recorded.clone();
+            }
+        }
+        if is_valid {
+            return name;
         }
         self.catalog.warn(format!(
-            "the folder name `{name}` cannot name a database, so its collections are in `{DEFAULT_DATABASE}`"
+            "the folder name `{name}` cannot name a database, so its collections are in `{DEFAULT_DATABASE}`; --db names another"
         ));
-        Ok(DEFAULT_DATABASE.into())
+        DEFAULT_DATABASE.into()
     }
 
     fn warn_of_oplog_above(&mut self, database: &Folder) {
-        let above =
-            ["oplog.bson", "oplog.bson.gz"].map(|name| FileName::parse(&database.path.join("..").join(name)));
-        if above.iter().any(|oplog| holds_documents(oplog).unwrap_or(false)) {
+        let Some(above) = database.path.parent() else { return };
+        let oplogs = ["oplog.bson", "oplog.bson.gz"].map(|name| FileName::parse(&above.join(name)));
+        if oplogs.iter().any(|oplog| holds_documents(oplog).unwrap_or(false)) {
             self.catalog.warn("the dump's oplog is not replayed; for that, name the dump's own folder, and select with --ns".into());
         }
     }
 }
 
 fn dump_folders_in(folder: &Folder) -> Result<Vec<Folder>, Error> {
-    let mut folders =
-        folder.subfolders.iter().map(|path| Folder::list(path)).collect::<Result<Vec<_>, _>>()?;
-    folders.retain(|folder| folder.files.iter().any(is_dump_file));
+    let mut folders = folder.subfolders.iter().map(Folder::list).collect::<Result<Vec<_>, _>>()?;
+    // One with nothing but an oplog beside its subfolders is itself a root.
+    let is_database = |folder: &Folder| {
+        let is_oplog_of_root = |file| !folder.subfolders.is_empty() && is_oplog(file, folder);
+        folder.files.iter().any(|file| is_dump_file(file) && !is_oplog_of_root(file))
+    };
+    folders.retain(is_database);
     Ok(folders)
 }
 
-fn is_dump_file(file: &FileName) -> bool {
+pub fn is_dump_file(file: &FileName) -> bool {
     matches!(file.role, FileKind::Bson | FileKind::Metadata)
 }
 
@@ -218,10 +251,10 @@ fn is_oplog(file: &FileName, folder: &Folder) -> bool {
         && !folder.of_kind(FileKind::Metadata).any(|metadata| metadata.stem == file.stem)
 }
 
-/// Only the recorded length can reveal a file that was cut between two documents. gzip has its own check.
+/// Only the recorded length can reveal a file that was cut between two documents. A compressed one has its own check.
 fn require_length(file: &FileName, bytes: u64) -> Result<(), Error> {
-    let found = file.path.metadata().map_err(|cause| Error::unreadable(&file.path, cause))?.len();
-    if file.is_gzip || found >= bytes {
+    let found = file.path.open()?.size();
+    if file.compression.is_some() || found >= bytes {
         return Ok(());
     }
     Err(Input::by_name(file)

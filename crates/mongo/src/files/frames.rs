@@ -52,7 +52,7 @@ impl<'a> DocumentReader<'a> {
         }
         let length = (&self.chunk[..]).get_u32_le() as usize;
         if !(SHORTEST..=LONGEST).contains(&length) {
-            return Err(self.input.damaged(location, format!("no BSON document is {length} bytes long")));
+            return Err(self.input.malformed(location, format!("no BSON document is {length} bytes long")));
         }
         if !self.fill(length)? {
             let how = format!("it ends {} bytes into a document of {length}", self.chunk.len());

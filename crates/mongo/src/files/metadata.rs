@@ -1,12 +1,13 @@
 //! What mongodump records about a collection, in `.metadata.json` or in an archive's prelude.
 
-use std::path::Path;
+use std::io;
 
 use bson::{Bson, Document};
 use dynaport_mql::json;
 use dynaport_mql::raw::MAX_DOCUMENT_BYTES;
 
-use super::input::Input;
+use super::input::{Input, decode};
+use super::path::FilePath;
 use crate::Error;
 use crate::collection::CollectionSpec;
 
@@ -22,12 +23,17 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    pub fn read(path: &FilePath) -> Result<Self, Error> {
         let bytes = Input::by_content(path)?.head(MAX_DOCUMENT_BYTES)?;
-        let text = str::from_utf8(&bytes).map_err(|cause| cause.to_string());
-        text.and_then(Self::parse).map_err(|problem| {
+        let text = io::read_to_string(decode(&bytes[..])).map_err(|cause| cause.to_string());
+        text.and_then(|text| Self::parse(&text)).map_err(|problem| {
             Error::at(path.display(), format!("this is not mongodump's metadata: {problem}"))
         })
+    }
+
+    /// The database that it was dumped from. MongoDB recorded that in each index until 4.4.
+    pub fn database(&self) -> Option<&str> {
+        self.description.indexes.iter().find_map(|index| Some(index.get_str("ns").ok()?.split_once('.')?.0))
     }
 
     /// Empty text is valid: some tools wrote it for a collection with no options or indexes.

@@ -1,27 +1,39 @@
-//! Sources on disk: dump folders, archives and JSON exports.
+//! Sources on disk: dump folders, archives and exports, as they are, packed or piped in.
 
 pub mod archive;
+pub mod bundle;
+mod compression;
+mod csv;
 mod dump;
 mod export;
+pub mod folder;
+pub mod foreign;
 pub mod frames;
 pub mod input;
+mod json;
+mod layout;
 pub mod metadata;
 pub mod names;
 mod oplog;
+pub mod path;
 mod slice_writer;
+mod spool;
 mod unread;
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use dynaport_mql::Namespace;
 
+use self::bundle::Bundle;
 use self::export::Exports;
+use self::folder::Folder;
 use self::frames::DocumentReader;
 use self::input::Input;
-use self::names::{FileKind, FileName};
+use self::layout::Layout;
+use self::names::FileName;
 use self::oplog::Oplog;
+use self::path::FilePath;
 use self::slice_writer::{ReadStop, SliceWriter};
 use crate::catalog::CollectionList;
 use crate::source::{BatchSender, SliceRead};
@@ -39,56 +51,54 @@ type Inputs = HashMap<Namespace, Input>;
 
 impl Files {
     pub fn open(path: &Path, catalog: &mut CollectionList) -> Result<Self, Error> {
-        let kind = fs::metadata(path).map_err(|cause| Error::unreadable(path, cause))?;
-        if kind.is_dir() {
-            Self::open_folder(path, catalog)
-        } else if kind.is_file() {
-            Self::open_file(path, catalog)
-        } else {
-            Err(Error::at(
-                path.display(),
-                "a source is read more than once, so save this stream to a file first",
-            ))
-        }
+        let path = FilePath::resolve(path)?;
+        if path.is_dir() { Self::open_folder(&path, 0, catalog) } else { Self::open_file(&path, 0, catalog) }
     }
 
-    fn open_folder(path: &Path, catalog: &mut CollectionList) -> Result<Self, Error> {
-        let (folder, mut claimed) = (Folder::list(path)?, HashSet::new());
-        if let Some((inputs, oplog)) = dump::open_folder(&folder, catalog, &mut claimed)? {
-            unread::note_all(&folder, &claimed, catalog)?;
-            return Ok(Self::Dump(inputs, oplog));
-        }
-        let exports = Vec::from_iter(folder.of_kind(FileKind::Json));
-        if exports.is_empty() {
-            if let Some(file) = folder.of_kind(FileKind::Csv).next() {
-                return Err(Error::at(file.path.display(), export::NO_CSV));
+    /// `nesting` counts the zips and tars that it lies in.
+    fn open_folder(top: &FilePath, nesting: usize, catalog: &mut CollectionList) -> Result<Self, Error> {
+        let mut claimed = HashSet::new();
+        let files = match Layout::find(top, catalog)? {
+            Layout::Dump(folder) => {
+                let (inputs, oplog) = dump::open_folder(&folder, catalog, &mut claimed)?;
+                Self::Dump(inputs, oplog)
             }
-            let problem = "there is no dump or JSON export in this folder; name the folder that mongodump \
-                           wrote, one of its database folders, or an archive file";
-            return Err(Error::at(path.display(), problem));
-        }
-        claimed.extend(exports.iter().map(|file| file.path.clone()));
-        unread::note_all(&folder, &claimed, catalog)?;
-        Exports::open(&exports, catalog).map(Self::Exports)
+            Layout::Exports(folder) => {
+                claimed.extend(folder.exports().map(|file| file.path.key()));
+                Self::Exports(Exports::of_folder(&folder, catalog)?)
+            }
+            Layout::Databases(folders) => {
+                claimed.extend(folders.iter().flat_map(Folder::exports).map(|file| file.path.key()));
+                Self::Exports(Exports::of_databases(&folders, catalog)?)
+            }
+            Layout::Packed(file) => {
+                claimed.insert(file.key());
+                Self::open_file(&file, nesting, catalog)?
+            }
+        };
+        unread::note_all(top, &claimed, catalog)?;
+        Ok(files)
     }
 
-    fn open_file(path: &Path, catalog: &mut CollectionList) -> Result<Self, Error> {
-        let input = Input::by_content(path)?;
-        let file = FileName::parse(path);
-        match file.role {
-            _ if archive::is_archive(&input) => {
-                archive::open(&input, catalog).map(|oplog| Self::Archive(input, oplog))
+    fn open_file(path: &FilePath, nesting: usize, catalog: &mut CollectionList) -> Result<Self, Error> {
+        let (input, file) = (Input::by_content(path)?, FileName::parse(path));
+        if archive::is_archive(&input) {
+            return archive::open(&input, catalog).map(|oplog| Self::Archive(input, oplog));
+        }
+        if let Some(bundle) = Bundle::of(&input) {
+            // The one thing that was packed reads as it would have, had it been named itself.
+            let root = Folder::list(&bundle.unpack(&input, nesting)?)?;
+            return match (&root.files[..], &root.subfolders[..]) {
+                ([file], []) => Self::open_file(&file.path, nesting + 1, catalog),
+                ([], [folder]) => Self::open_folder(folder, nesting + 1, catalog),
+                _ => Self::open_folder(&root.path, nesting + 1, catalog),
+            };
+        }
+        match path.parent().filter(|_| dump::is_dump_file(&file)) {
+            Some(parent) => {
+                dump::open_file(&file, &parent, catalog).map(|inputs| Self::Dump(inputs, Oplog::default()))
             }
-            FileKind::Bson | FileKind::Metadata => {
-                dump::open_file(&file, catalog).map(|inputs| Self::Dump(inputs, Oplog::default()))
-            }
-            FileKind::Json => Exports::open(&[&file], catalog).map(Self::Exports),
-            FileKind::Csv => Err(Error::at(path.display(), export::NO_CSV)),
-            FileKind::Archive | FileKind::Prelude | FileKind::Other => {
-                let problem = "this is not a mongodump archive, and its name does not end in .bson, .json, \
-                               .jsonl or .ndjson (with or without .gz)";
-                Err(Error::at(path.display(), problem))
-            }
+            None => Exports::of_file(&file, catalog).map(Self::Exports),
         }
     }
 
@@ -138,6 +148,11 @@ impl Files {
         if let Self::Exports(exports) = self { exports.guesses() } else { Vec::new() }
     }
 
+    /// Whether nothing but a default or a folder's name says which database the collection is in.
+    pub fn assumes_database(&self, namespace: &Namespace) -> bool {
+        matches!(self, Self::Exports(exports) if exports.assumed.contains(namespace))
+    }
+
     fn oplog(&self) -> Option<&Oplog> {
         match self {
             Self::Archive(_, oplog) | Self::Dump(_, oplog) => Some(oplog),
@@ -161,7 +176,7 @@ fn read_each(
 }
 
 fn can_seek(input: &Input, collection: &Collection) -> bool {
-    !input.is_gzip && collection.kind == CollectionKind::Ordinary
+    input.compression.is_none() && collection.kind == CollectionKind::Ordinary
 }
 
 fn read_bson(input: &Input, slice_writer: &mut SliceWriter) -> Result<(), ReadStop> {
@@ -175,48 +190,10 @@ fn read_bson(input: &Input, slice_writer: &mut SliceWriter) -> Result<(), ReadSt
     Ok(())
 }
 
-/// The `.bson` files of every collection of that name, in a dump's root or in one of its database folders.
-pub fn dumped_files(path: &Path, collection: &str) -> Result<Vec<FileName>, Error> {
-    let top = Folder::list(path)?;
-    let mut files = top.files;
-    for database in &top.subfolders {
-        files.extend(Folder::list(database)?.files);
-    }
-    let stem = names::stem_of(collection);
-    files.retain(|file| file.role == FileKind::Bson && file.stem == stem);
-    Ok(files)
-}
-
-fn two_files(namespace: &Namespace, first: &Path, second: &Path) -> Error {
+fn two_files(namespace: &Namespace, first: &FilePath, second: &FilePath) -> Error {
     Error::BadInput(format!(
         "{} and {} are both for {namespace}; move one of them away",
         first.display(),
         second.display()
     ))
-}
-
-/// The contents of a folder, sorted by name.
-struct Folder {
-    path: PathBuf,
-    files: Vec<FileName>,
-    subfolders: Vec<PathBuf>,
-}
-
-impl Folder {
-    fn list(path: &Path) -> Result<Self, Error> {
-        let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> = entries.map_err(|cause| Error::unreadable(path, cause))?;
-        paths.retain(|path| !names::is_clutter(path));
-        paths.sort();
-        let (subfolders, files): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| path.is_dir());
-        Ok(Self {
-            path: path.into(),
-            files: files.iter().map(|path| FileName::parse(path)).collect(),
-            subfolders,
-        })
-    }
-
-    fn of_kind(&self, role: FileKind) -> impl Iterator<Item = &FileName> {
-        self.files.iter().filter(move |file| file.role == role)
-    }
 }

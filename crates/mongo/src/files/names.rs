@@ -1,11 +1,12 @@
 //! How files are named after collections, and collections after files.
 
-use std::path::{Path, PathBuf};
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha1::{Digest, Sha1};
+
+use super::compression::Compression;
+use super::path::FilePath;
 
 /// The database of a file that names none, as in mongoimport.
 pub const DEFAULT_DATABASE: &str = "test";
@@ -28,12 +29,15 @@ pub enum FileKind {
     Metadata,
     Prelude,
     Archive,
+    /// A zip or a tar.
+    Bundle,
     Json,
     Csv,
+    Tsv,
     Other,
 }
 
-const EXTENSIONS: [(&str, FileKind); 9] = [
+const EXTENSIONS: [(&str, FileKind); 15] = [
     (".bson", FileKind::Bson),
     // mongorestore takes this for BSON too.
     (".bin", FileKind::Bson),
@@ -43,23 +47,31 @@ const EXTENSIONS: [(&str, FileKind); 9] = [
     (".jsonl", FileKind::Json),
     (".ndjson", FileKind::Json),
     (".csv", FileKind::Csv),
-    (".tsv", FileKind::Csv),
+    (".tsv", FileKind::Tsv),
+    (".zip", FileKind::Bundle),
+    (".tar", FileKind::Bundle),
+    (".tgz", FileKind::Bundle),
+    (".tbz2", FileKind::Bundle),
+    (".txz", FileKind::Bundle),
+    (".tzst", FileKind::Bundle),
 ];
 
 #[derive(Clone, Debug)]
 pub struct FileName {
-    pub path: PathBuf,
+    pub path: FilePath,
     /// The name without its extensions, still escaped.
     pub stem: String,
     pub role: FileKind,
-    pub is_gzip: bool,
+    pub compression: Option<Compression>,
 }
 
 impl FileName {
-    pub fn parse(path: &Path) -> Self {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let unpacked = strip_extension(&name, ".gz");
-        let name = unpacked.unwrap_or(&name);
+    pub fn parse(path: &FilePath) -> Self {
+        let name = path.name();
+        let unpacked = Compression::EXTENSIONS
+            .iter()
+            .find_map(|&(extension, compression)| Some((strip_extension(&name, extension)?, compression)));
+        let (name, compression) = (unpacked.map_or(&*name, |(name, _)| name), unpacked.map(|(_, how)| how));
         let known =
             EXTENSIONS.iter().find_map(|&(extension, role)| Some((strip_extension(name, extension)?, role)));
         let (stem, role) = match known {
@@ -67,7 +79,7 @@ impl FileName {
             Some(known) => known,
             None => (name, FileKind::Other),
         };
-        Self { path: path.into(), stem: stem.into(), role, is_gzip: unpacked.is_some() }
+        Self { path: path.clone(), stem: stem.into(), role, compression }
     }
 }
 
@@ -76,10 +88,13 @@ fn strip_extension<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
     (found.eq_ignore_ascii_case(extension) && !stem.is_empty()).then_some(stem)
 }
 
-/// What operating systems and tools leave in folders: `._orders.bson`, `.git`, a volume's `lost+found`.
-pub fn is_clutter(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("._") || path.is_dir() && (name.starts_with('.') || name == "lost+found")
+/// What operating systems and tools leave in folders: `._orders.bson`, `.git`, a volume's `lost+found`, and Excel's
+/// lock file `~$orders.csv`.
+pub fn is_clutter(name: &str, is_folder: bool) -> bool {
+    match is_folder {
+        true => name.starts_with('.') || matches!(name, "lost+found" | "__MACOSX"),
+        false => ["._", "~$", ".~lock."].iter().any(|prefix| name.starts_with(prefix)),
+    }
 }
 
 /// The stem of a collection's files.

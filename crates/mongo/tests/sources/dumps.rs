@@ -103,10 +103,10 @@ async fn every_data_file_that_is_not_read_is_named() {
         "crm/people.json",
         "dump.zip",
         "orders",
-        "orders.bson.zst",
-        "orders.csv",
+        "orders.bson.lz4",
+        "old/orders.csv",
         "orders.json.1",
-        "orders.json.zst",
+        "orders.json.lz4",
         "orders.txt",
         "shop/old/orders.bson",
     ];
@@ -164,7 +164,7 @@ async fn a_written_dump_that_is_cut_between_two_documents_is_refused() {
 
 #[tokio::test]
 async fn unusable_folders_are_refused() {
-    assert_mentions(&refusal(folder(&[("notes.txt", b"")])).await, &["no dump or JSON export"]);
+    assert_mentions(&refusal(folder(&[("notes.txt", b"")])).await, &["no dump or export"]);
     assert_mentions(&refusal(folder(&[("admin/system.version.bson", b"")])).await, &["no collections"]);
     assert_mentions(&refusal(folder(&[]).path().join("missing")).await, &["cannot read", "missing"]);
     let twice = folder(&[("db/c.bson", b""), ("db/c.bson.gz", &gzip(b""))]);

@@ -51,8 +51,8 @@ async fn bad_exports_are_refused_with_their_position() {
         ("c.json", b"[{\"a\": 1},\n", &["c.json, line"]),
         ("c.json", b"{\"a\": \"\xFF\"}", &["c.json, line 1"]),
         ("c.json.gz", &packed[..packed.len() - 3], &["c.json.gz", "truncated"]),
-        ("c.csv", b"a,b\n", &["c.csv", "CSV", "mongodump"]),
-        ("c.txt", b"{}", &["c.txt", ".json"]),
+        ("c.json", b"{\"a\": \"Zo\xEB\"}", &["c.json, line 1", "iconv"]),
+        ("c.txt", b"a,b\n", &["c.txt", "--type csv"]),
     ];
     for (name, bytes, parts) in cases {
         assert_mentions(&refusal(folder(&[(name, bytes)]).path().join(name)).await, parts);
@@ -93,6 +93,27 @@ async fn stored_queries_come_back_from_mongoexport_as_they_do_through_mongoimpor
         assert_eq!(sorted(find(&database, format).await), sorted(documents.clone()));
         assert_eq!(contents(&path).await.unwrap()[&format!("db.{format}")], documents);
     }
+}
+
+#[tokio::test]
+async fn what_bson_cannot_hold_is_approximated_as_by_mongoimport_and_counted() {
+    let text = r#"{"_id": 1, "a": "\ud83d\u0041\udc00\ud83d\ud83d\ude00", "b": 12345678901234567890123}
+        {"_id": 2, "a": {"$date": "1969-12-31T23:59:59.9995Z"}, "b": {"$date": "2024-01-02T03:04:05.123999+01:00"}}"#;
+    let (server, export) = (Mongod::start(), folder(&[("c.json", text.as_bytes())]));
+    run_tool(
+        "mongoimport",
+        &server,
+        &["-d", "test", "--file", export.path().join("c.json").to_str().unwrap()],
+    );
+    let imported = sorted(find(&connect(&server).await.database("test"), "c").await);
+    let source = open(&export).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(sorted(bytes_of(&records(&source, "test.c", None).await)), imported);
+    }
+    let [surrogates, dates, integers] = &source.guesses()[..] else { panic!("{:?}", source.guesses()) };
+    assert_mentions(surrogates, &["c.json, line 1", "U+FFFD", "(3 in this file)"]);
+    assert_mentions(dates, &["c.json, line 2", "milliseconds", "(2 in this file)"]);
+    assert_mentions(integers, &["c.json, line 1", "rounded"]);
 }
 
 #[tokio::test]

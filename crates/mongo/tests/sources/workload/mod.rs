@@ -3,6 +3,7 @@
 mod damage;
 mod forms;
 mod server;
+mod wrapped;
 
 use std::collections::BTreeSet;
 use std::fs;
