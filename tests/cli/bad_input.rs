@@ -84,7 +84,7 @@ fn a_source_that_is_absent_or_empty() {
 fn a_data_file_that_is_not_read_is_named_and_the_rest_is_migrated() {
     let sandbox = Sandbox::new();
     sandbox.write("users.json", "{\"_id\": 1}\n{\"_id\": 2}\n");
-    let strays = ["2023/orders.json", "orders.csv", "orders.json.zst"];
+    let strays = ["2023/orders.json", "old/orders.csv", "orders.json.lz4"];
     strays.iter().for_each(|stray| sandbox.write(stray, "{}"));
     // The output folder lies inside this source, and is no part of it.
     for command in [&["plan"][..], &["copy"], &["migrate"], &["verify"], &["export", "--format", "s3"]] {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use crate::Error;
+use crate::{Error, mistakes};
 
 /// Room for a plan of 2,500 tables, the most that an account has by default, with 64 indexes each.
 const MAX_BYTES: u64 = 64 * 1024 * 1024;
@@ -22,7 +22,12 @@ impl TomlFile {
             if file.metadata()?.len() > MAX_BYTES {
                 return Err(io::Error::other("it is over the limit of 64 MB"));
             }
-            io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file.take(MAX_BYTES)))
+            io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file.take(MAX_BYTES))).map_err(
+                |cause| match cause.kind() {
+                    io::ErrorKind::InvalidData => io::Error::other("it is not UTF-8 text; save it as UTF-8"),
+                    _ => cause,
+                },
+            )
         };
         Ok(Self {
             path: path.into(),
@@ -31,8 +36,10 @@ impl TomlFile {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        toml::from_str(&self.text)
-            .map_err(|error| self.invalid(error.span().map_or(0, |span| span.start), error.message()))
+        toml::from_str(&self.text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            self.invalid(offset, mistakes::explain(&self.text, offset, error.message()))
+        })
     }
 
     pub fn invalid(&self, offset: usize, problem: impl ToString) -> Error {

@@ -2,6 +2,7 @@
 
 mod assumed;
 mod hints;
+mod matching;
 mod refused;
 mod shape;
 mod tally;
@@ -15,7 +16,7 @@ use dynaport_layout::plan::Plan;
 use dynaport_mql::raw::{DocBuf, Value};
 use dynaport_mql::{Aggregation, Condition, ID_INDEX, Namespace, Operation, Statement, Verb};
 use dynaport_query::{refusal_of_hint, shape_of};
-use dynaport_workload::{Evidence, EvidenceKind};
+use dynaport_workload::{Evidence, EvidenceKind, Reading};
 
 pub(crate) use hints::Hints;
 pub(crate) use refused::RefusedQuery;
@@ -24,6 +25,7 @@ pub(crate) use shape::{DateRange, Origin, Shape};
 use crate::Error;
 use crate::design::from_text;
 use crate::words::{count, list};
+use matching::Matches;
 use tally::{MAX_SHAPES, MIN_SECONDS, ShapeTally};
 
 pub(crate) struct Workload {
@@ -57,20 +59,36 @@ impl Demand {
 }
 
 impl Workload {
-    /// Reads the inputs, and keeps what concerns the plan's collections.
-    pub async fn read(inputs: &[String], plan: &Plan, scale: f64) -> Result<Self, Error> {
+    /// Reads the inputs, and keeps what concerns the plan's collections. `assumed` are those of them whose database the
+    /// source does not state.
+    pub async fn read(
+        inputs: &[String],
+        plan: &Plan,
+        assumed: &BTreeSet<Namespace>,
+        scale: f64,
+    ) -> Result<Self, Error> {
         let is_toml = |input: &String| {
             Path::new(input).extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"))
         };
         let (mut written, logged): (Vec<_>, Vec<_>) = inputs.iter().cloned().partition(is_toml);
         let mut seen = BTreeSet::new();
         written.retain(|path| seen.insert(Path::new(path).canonicalize().unwrap_or_else(|_| path.into())));
-        let files =
+        let mut files =
             written.iter().map(|path| written::read(Path::new(path))).collect::<Result<Vec<_>, _>>()?;
-        let mut tally = ShapeTally::default();
-        let reading =
-            dynaport_mongo::workload::read(&logged, &mut |source, observed| tally.add(source, observed))
-                .await?;
+        let (mut tally, mut reading) = read_logged(&logged, &Matches::default()).await?;
+
+        let written_for =
+            files.iter_mut().flat_map(written::Written::namespaces).map(|namespace| namespace.clone());
+        let matches =
+            Matches::find(assumed, &written_for.chain(tally.sources.keys().cloned()).collect(), plan);
+        if !matches.is_empty() {
+            // Rates and peaks are counted by database, so the operations must go in under their new names.
+            (tally, reading) = read_logged(&logged, &matches).await?;
+            files
+                .iter_mut()
+                .flat_map(written::Written::namespaces)
+                .for_each(|namespace| matches.apply(namespace));
+        }
 
         let demands = plan.collections.iter().map(|collection| {
             (
@@ -83,7 +101,7 @@ impl Workload {
             evidence: reading.evidence,
             written,
             assumptions: Vec::new(),
-            doubts: Vec::new(),
+            doubts: matches.notes,
         };
         let mut unknown_namespaces = BTreeSet::new();
         let (mut shapes, mut refused) = tally.take_shapes();
@@ -265,6 +283,17 @@ impl Workload {
         ];
         self.assumptions.extend(notes.into_iter().flatten());
     }
+}
+
+async fn read_logged(inputs: &[String], matches: &Matches) -> Result<(ShapeTally, Reading), Error> {
+    let mut tally = ShapeTally::default();
+    let mut reading = dynaport_mongo::workload::read(inputs, &mut |source, mut observed| {
+        matches.apply(&mut observed.namespace);
+        tally.add(source, observed);
+    })
+    .await?;
+    reading.index_uses.iter_mut().for_each(|used| matches.apply(&mut used.namespace));
+    Ok((tally, reading))
 }
 
 /// The collection that a blocker is kept with. A command on a whole database has its first, and one on `admin`, which

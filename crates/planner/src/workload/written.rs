@@ -69,6 +69,13 @@ pub(super) struct Written {
     pub hints: Vec<(Namespace, Hints)>,
 }
 
+impl Written {
+    pub fn namespaces(&mut self) -> impl Iterator<Item = &mut Namespace> {
+        let of_hints = self.hints.iter_mut().map(|(namespace, _)| namespace);
+        self.shapes.iter_mut().map(|(namespace, _)| namespace).chain(of_hints)
+    }
+}
+
 pub(super) fn read(path: &Path) -> Result<Written, Error> {
     let file = TomlFile::open(path)?;
     let File { query, collection } = file.parse()?;
@@ -99,7 +106,13 @@ impl WrittenQuery {
         within("`rising_to`", self.rising_to, LARGEST)?;
         within("`documents`", self.documents, LARGEST)?;
         within("`insert`", self.insert, 1e9)?;
-        within("`hottest_share`", self.hottest_share, 1.0)?;
+        if let Some(share) = self.hottest_share.filter(|share| !(0.0..=1.0).contains(share)) {
+            let percent = if (1.0..=100.0).contains(&share) { share } else { 25.0 };
+            return Err(format!(
+                "`hottest_share` is a share from 0 to 1; write {percent}% as {}",
+                percent / 100.0
+            ));
+        }
 
         let command = RawDocumentBuf::try_from(&self.command()?).map_err(|error| error.to_string())?;
         let command = Doc::parse(command.as_bytes()).map_err(|error| error.to_string())?;
@@ -194,10 +207,10 @@ fn only<T>(mut all: impl Iterator<Item = T>) -> Option<T> {
 }
 
 pub(super) fn within(name: &str, value: Option<f64>, largest: f64) -> Result<(), String> {
-    if value.is_none_or(|value| (0.0..=largest).contains(&value)) {
-        Ok(())
-    } else {
-        Err(format!("{name} must be from 0 to {largest:e}"))
+    match value {
+        Some(value) if value > largest => Err(format!("{name} must be at most {largest}")),
+        Some(value) if value < 0.0 || value.is_nan() => Err(format!("{name} must be a number, zero or more")),
+        _ => Ok(()),
     }
 }
 
