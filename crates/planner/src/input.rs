@@ -42,6 +42,15 @@ impl TomlFile {
         })
     }
 
+    /// For a problem in the table whose heading is at `offset`. One that begins with a `key` is put on that key's line.
+    pub fn invalid_table(&self, offset: usize, problem: String) -> Error {
+        let key = problem.strip_prefix('`').and_then(|rest| Some(rest.split_once('`')?.0));
+        let starts = self.text[offset..].match_indices('\n').map(|(end, _)| offset + end + 1);
+        let mut in_table = starts.take_while(|&start| !self.text[start..].starts_with("[["));
+        let own = in_table.find(|&start| self.text[start..].split(['=', '\n']).next().map(str::trim) == key);
+        self.invalid(own.unwrap_or(offset), &problem)
+    }
+
     pub fn invalid(&self, offset: usize, problem: impl ToString) -> Error {
         let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         Error::Invalid { path: self.path.clone(), line, problem: problem.to_string() }

@@ -75,7 +75,7 @@ async fn a_table_reads_the_same_however_a_spreadsheet_saved_it() {
         doc! { "_id": 1, "name": "Zoë, \"Z\"", "price": 1.5 },
         doc! { "_id": 2, "name": "a\nb", "price": 20 },
     ];
-    let saved: [(&str, Vec<u8>); 9] = [
+    let saved: [(&str, Vec<u8>); 11] = [
         ("c.csv", plain.into()),
         ("c.CSV", format!("\u{FEFF}{}", plain.replace('\n', "\r\n")).into()),
         ("c.csv", plain.replace('\n', "\r").into()),
@@ -88,6 +88,8 @@ async fn a_table_reads_the_same_however_a_spreadsheet_saved_it() {
         ("c.csv", format!("\u{FEFF}{tabs}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
         ("c.tsv", format!("\u{FEFF}{tabs}").encode_utf16().flat_map(u16::to_be_bytes).collect()),
         ("c.tsv", tabs.into()),
+        ("c.tsv", plain.into()),
+        ("c.tsv", format!("{}  \n", tabs.replace("name", "name ")).into()),
     ];
     for (name, bytes) in saved {
         assert_eq!(opened(name, &bytes).await.0, expected, "{}", bytes.escape_ascii());
@@ -104,6 +106,18 @@ async fn a_column_stays_text_if_a_number_would_lose_something() {
         let (documents, warnings) = opened("c.csv", format!("_id,v\n1,90210\n2,{value}\n")).await;
         assert_eq!(documents, [doc! { "_id": 1, "v": "90210" }, doc! { "_id": 2, "v": value }]);
         assert_mentions(&warnings, &["c.csv, line 3: the column `v` stays text", "`v.auto()`"]);
+    }
+}
+
+#[tokio::test]
+async fn a_mark_that_may_be_decimal_or_for_thousands_is_not_guessed_at() {
+    for (text, value, words) in [
+        ("_id;v\n1;1.200\n", "1.200", "may mark thousands"),
+        ("_id\tv\n1\t1,200\n", "1,200", "with a comma stay text"),
+    ] {
+        let (documents, warnings) = opened("c.csv", text).await;
+        assert_eq!(documents, [doc! { "_id": 1, "v": value }]);
+        assert_mentions(&warnings, &[words]);
     }
 }
 

@@ -240,6 +240,7 @@ impl<R: Read> TextInput<R> {
         let ahead: Vec<u8> = std::iter::from_fn(|| self.take()).take(char::MAX_LEN_UTF8).collect();
         let found = match ahead.utf8_chunks().next().map(|chunk| chunk.valid().chars().next()) {
             Some(Some(character)) if character.is_control() => format!("found {character:?}"),
+            Some(Some('\u{A0}')) => "found a no-break space; type a plain one in its place".to_owned(),
             Some(Some(character)) => format!("found `{character}`"),
             Some(None) => format!("found the byte {:#04x}, which is not UTF-8", ahead[0]),
             None => "the text ends here; is it truncated?".to_owned(),

@@ -82,12 +82,12 @@ pub(super) fn read(path: &Path) -> Result<Written, Error> {
     if query.is_empty() && collection.is_empty() {
         return Err(file.invalid(0, "this is no workload: it has neither a [[query]] nor a [[collection]]"));
     }
-    let shapes = query
-        .iter()
-        .map(|query| query.get_ref().shape().map_err(|problem| file.invalid(query.span().start, problem)));
-    let hints = collection
-        .iter()
-        .map(|hints| hints.get_ref().checked().map_err(|problem| file.invalid(hints.span().start, problem)));
+    let shapes = query.iter().map(|query| {
+        query.get_ref().shape().map_err(|problem| file.invalid_table(query.span().start, problem))
+    });
+    let hints = collection.iter().map(|hints| {
+        hints.get_ref().checked().map_err(|problem| file.invalid_table(hints.span().start, problem))
+    });
     Ok(Written { shapes: shapes.collect::<Result<_, _>>()?, hints: hints.collect::<Result<_, _>>()? })
 }
 

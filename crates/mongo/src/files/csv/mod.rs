@@ -37,12 +37,17 @@ type Warnings = Vec<(u64, String)>;
 impl CsvFile {
     /// Reads the whole file, since a column's type depends on all of its values.
     pub fn open(input: Input, file_type: FileType, catalog: &mut CollectionList) -> Result<Self, Error> {
-        let is_tsv = file_type == FileType::Tsv;
-        let syntax = Syntax::detect(&input, if is_tsv { &['\t'] } else { &[',', ';', '\t', '|'] })?;
+        let is_plain_tsv = catalog.options.file_type == Some(FileType::Tsv);
+        let delimiters: &[char] = match file_type {
+            _ if is_plain_tsv => &['\t'],
+            FileType::Tsv => &['\t', ',', ';'],
+            _ => &[',', ';', '\t', '|'],
+        };
+        let syntax = Syntax::detect(&input, delimiters)?;
         let mut file =
             Self { input, syntax, columns: Vec::new(), named: 0, options: catalog.options.csv.clone() };
         // To mongoimport a quote in TSV is text, but spreadsheets quote there as they do in CSV.
-        file.syntax.has_quoting = !is_tsv || (catalog.options.file_type.is_none() && file.is_well_quoted());
+        file.syntax.has_quoting = syntax.delimiter != '\t' || (!is_plain_tsv && file.is_well_quoted());
         let (columns, named, warnings) = file.survey()?;
         (file.columns, file.named) = (columns, named);
         for (line, warning) in warnings {
@@ -85,7 +90,8 @@ impl CsvFile {
     fn survey(&self) -> Result<(Vec<Column>, usize, Warnings), Error> {
         let (header, mut rows) = self.header_and_rows()?;
         let refuse = |line, problem: String| self.input.error(RecordLocation::Line(line), problem);
-        let columns: Result<Vec<_>, _> = header.cells.iter().map(|heading| Column::parse(heading)).collect();
+        let columns: Result<Vec<_>, _> =
+            header.cells.iter().map(|heading| Column::parse(heading.trim())).collect();
         let mut columns = columns.map_err(|problem| refuse(header.line, problem))?;
         if self.options.fields.is_empty()
             && header.cells.first().is_some_and(|name| name.parse::<i64>().is_ok())
@@ -95,7 +101,8 @@ impl CsvFile {
         }
         let (named, mut surveys, mut oddities) = (columns.len(), Vec::new(), BTreeMap::new());
         while let Some(row) = rows.next_row()? {
-            let width = row.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+            let last = row.cells.iter().rposition(|cell| !cell.is_empty());
+            let width = last.filter(|_| !row.is_blank()).map_or(0, |last| last + 1);
             // Only the first column may go without a name, as the index does that pandas and R write.
             let mut unnamed = columns.iter().zip(&row.cells).skip(1);
             if unnamed.any(|(column, cell)| column.name.is_empty() && !cell.is_empty())
@@ -111,10 +118,10 @@ impl CsvFile {
             columns.extend(
                 (columns.len()..width).map(|index| Column { name: format!("field{index}"), kind: None }),
             );
-            surveys.resize_with(columns.len(), Survey::default);
+            surveys.resize_with(columns.len(), || Survey::new(self.syntax.delimiter == ';'));
             for ((survey, column), cell) in surveys.iter_mut().zip(&columns).zip(&row.cells) {
-                if column.kind.is_none() {
-                    survey.add(cell, row.line, self.syntax.delimiter == ';');
+                if column.kind.is_none() && width > 0 {
+                    survey.add(cell, row.line);
                 }
             }
             for oddity in self.oddities(&row, &header.cells, width) {

@@ -61,7 +61,7 @@ pub struct Row {
 
 impl Row {
     pub fn is_blank(&self) -> bool {
-        self.cells.iter().all(String::is_empty)
+        self.cells.iter().all(|cell| cell.trim().is_empty())
     }
 }
 
