@@ -4,6 +4,7 @@
 //! So no event is too large for the stream, a document that changed a thousand times is read once, and
 //! replaying old events never brings an old version back.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -90,6 +91,25 @@ pub trait LiveSource: Send + Sync {
         })
     }
 
+    /// The UUIDs of the collections in these databases, if the source can change one without a drop or a rename.
+    fn movable_uuids<'a>(
+        &'a self,
+        _databases: &'a BTreeSet<String>,
+    ) -> BoxFuture<'a, Result<BTreeMap<Namespace, String>, Error>> {
+        Box::pin(async { Ok(BTreeMap::new()) })
+    }
+
+    /// Whether the collection that was listed with this UUID is the one that had its name at the position `since`, and
+    /// has only been resharded or moved to another shard.
+    fn has_moved<'a>(
+        &'a self,
+        _: &'a Namespace,
+        _uuid: &'a str,
+        _since: &'a Token,
+    ) -> BoxFuture<'a, Result<bool, Error>> {
+        Box::pin(async { Ok(false) })
+    }
+
     /// Fails if [`now`](Self::now) may be long past, as it can be on a secondary.
     fn require_primary(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async { Ok(()) })
@@ -113,6 +133,10 @@ pub trait LiveSource: Send + Sync {
 pub trait ChangeStream: Send {
     /// Waits only a moment for events. Dropping this future loses none.
     fn next(&mut self) -> BoxFuture<'_, Result<Changes, Error>>;
+
+    /// Says that someone waits for the stream to [reach](Changes::reach) this moment, which an idle source may
+    /// otherwise be slow to do.
+    fn hurry_past(&mut self, _: ClusterTime) {}
 }
 
 pub type Feed = Box<dyn ChangeStream>;

@@ -61,6 +61,11 @@ pub(super) fn parse(event: Doc<'_>, events: &mut Vec<Event>) -> Result<(), Strin
         | "invalidate"
         | "shardCollection"
         | "reshardCollection"
+        | "reshardBegin"
+        | "reshardBlockingWrites"
+        | "reshardDoneCatchUp"
+        | "migrateChunkToNewShard"
+        | "migrateLastChunkFromShard"
         | "refineCollectionShardKey" => Ok(()),
         _ => Err(unknown()),
     }

@@ -1,5 +1,6 @@
 //! A cluster as the source of a live migration.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use dynaport_mql::Namespace;
@@ -69,7 +70,7 @@ impl LiveSource for Cluster {
     ) -> BoxFuture<'a, Result<RecordIds, Error>> {
         Box::pin(async move {
             let mut record_ids = RecordIds::default();
-            if !self.retrying("its role", || self.0.server.is_router()).await? {
+            if !self.is_router().await? {
                 let found =
                     self.find(namespace, RecordIds::query(ids.iter().map(OwnedValue::as_value))).await?;
                 found.documents.iter().for_each(|result| record_ids.add(result.as_doc()));
@@ -92,6 +93,22 @@ impl LiveSource for Cluster {
 
     fn uuid<'a>(&'a self, namespace: &'a Namespace) -> BoxFuture<'a, Result<Option<String>, Error>> {
         Box::pin(self.collection_uuid(namespace))
+    }
+
+    fn movable_uuids<'a>(
+        &'a self,
+        databases: &'a BTreeSet<String>,
+    ) -> BoxFuture<'a, Result<BTreeMap<Namespace, String>, Error>> {
+        Box::pin(self.sharded_uuids(databases))
+    }
+
+    fn has_moved<'a>(
+        &'a self,
+        namespace: &'a Namespace,
+        uuid: &'a str,
+        since: &'a Token,
+    ) -> BoxFuture<'a, Result<bool, Error>> {
+        Box::pin(self.find_move(namespace, uuid, since))
     }
 
     fn require_primary(&self) -> BoxFuture<'_, Result<(), Error>> {

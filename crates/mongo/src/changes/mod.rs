@@ -1,17 +1,22 @@
 //! A replica set or a sharded cluster: the source of a live migration, and the destination of the way back.
 
+mod cursor;
 mod definitions;
 mod event;
 mod feed;
 mod live_source;
+mod moves;
+mod oplog;
+mod shard_key;
 mod sink;
 mod token;
+mod wake;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bson::{Bson, RawDocumentBuf, doc, rawdoc};
+use bson::{RawDocument, RawDocumentBuf, doc, rawdoc};
 use dynaport_mql::Namespace;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 use futures::TryStreamExt;
@@ -60,10 +65,10 @@ impl Cluster {
     }
 
     pub(crate) async fn on(server: Arc<Server>) -> Result<Self, Error> {
-        let hello = server.client.database("admin").run_command(doc! { "hello": 1 }).await;
-        let hello = hello.map_err(|cause| failure::explain(server.describe(), &cause))?;
+        server.require_mongodb().await?;
+        let hello = server.hello().await.map_err(|cause| server.explain(&cause))?;
         if !hello.contains_key("setName") && !hello.get_str("msg").is_ok_and(|kind| kind == "isdbgrid") {
-            let problem = "a standalone server has no change streams. Make it a replica set of one member \
+            let problem = "a standalone server has no change streams; make it a replica set of one member \
                            (restart mongod with --replSet rs0, and run rs.initiate() in mongosh), or stop the \
                            application and migrate without --follow";
             return Err(Error::at(server.describe(), problem));
@@ -94,14 +99,17 @@ impl Cluster {
         let (server, database) = (&self.0.server, namespace.database.as_str());
         let list = rawdoc! { "listCollections": 1, "filter": { "name": namespace.collection.as_str() } };
         let listed = self.retrying(namespace, || server.fetch_listing(database, list.clone())).await?;
-        let info = listed.first().and_then(|listing| listing.get_document("info").ok());
-        Ok(info.and_then(|info| info.get_binary("uuid").ok()).map(|uuid| hex::encode(uuid.bytes)))
+        Ok(listed.first().and_then(|listing| uuid_in(listing)))
+    }
+
+    async fn is_router(&self) -> Result<bool, Error> {
+        self.retrying("its role", || self.0.server.is_router()).await
     }
 
     /// A moment no earlier than any write that has been acknowledged.
     async fn cluster_time(&self) -> Result<ClusterTime, Error> {
         let server = &self.0.server;
-        let is_router = self.retrying("its role", || server.is_router()).await?;
+        let is_router = self.is_router().await?;
         // A router knows nothing of what went through other routers. Listing the databases asks every shard,
         // and each reply moves the router's cluster time up to that shard's.
         let ask = match is_router {
@@ -157,25 +165,6 @@ impl Cluster {
         self.retrying(namespace, attempt).await
     }
 
-    /// About how much of the oplog's room the changes since this position take: at 1 they begin to be
-    /// overwritten. `None` if the user may not read the oplog, or a router stands before it.
-    async fn oplog_share(&self, position: &Token) -> Option<f64> {
-        let server = &self.0.server;
-        let oldest = rawdoc! { "find": "oplog.rs", "limit": 1, "projection": { "ts": 1 } };
-        let oldest =
-            ClusterTime::from(server.fetch("local", oldest).await.ok()?.first()?.get_timestamp("ts").ok()?);
-        let sizes =
-            server.client.database("local").run_command(doc! { "collStats": "oplog.rs" }).await.ok()?;
-        let bytes = |name| match sizes.get(name)? {
-            Bson::Int32(bytes) => Some(f64::from(*bytes)),
-            Bson::Int64(bytes) => Some(*bytes as f64),
-            other => other.as_f64(),
-        };
-        let now = self.cluster_time().await.ok()?;
-        let share = now.seconds_since(position.moment()) as f64 / now.seconds_since(oldest).max(1) as f64;
-        Some(share * (bytes("size")? / bytes("maxSize")?).min(1.0))
-    }
-
     fn note_seen(&self, moment: ClusterTime) -> ClusterTime {
         self.0.server.seen.fetch_max(moment.0, Relaxed);
         moment
@@ -209,6 +198,11 @@ impl Cluster {
         sleep(RETRY_PAUSE).await;
         Ok(())
     }
+}
+
+/// In hex, from one result of `listCollections`.
+fn uuid_in(listing: &RawDocument) -> Option<String> {
+    Some(hex::encode(listing.get_document("info").ok()?.get_binary("uuid").ok()?.bytes))
 }
 
 fn command(fields: Builder) -> RawDocumentBuf {

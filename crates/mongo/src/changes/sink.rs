@@ -3,8 +3,10 @@
 use bson::{Bson, Document};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
 use dynaport_mql::{IndexSpec, Namespace};
+use mongodb::error::Result as DriverResult;
 
 use super::{Cluster, command};
+use crate::live::failure;
 use crate::{Error, LiveSource, Selection};
 
 /// A command takes 16 MB and a little more, which is room for the largest document alone.
@@ -42,9 +44,11 @@ impl Cluster {
     /// Makes the edits in any order, and returns once a majority has them.
     pub async fn edit(&self, namespace: &Namespace, edits: &[Edit<'_>]) -> Result<Vec<Refusal>, Error> {
         let (mut deletes, mut updates, mut inserts) = (Vec::new(), Vec::new(), Vec::new());
+        // A router would upsert a document with a new shard key beside the old one, on another shard.
+        let is_router = self.is_router().await?;
         for (number, edit) in edits.iter().enumerate() {
             if let Some(after) = edit.replacement() {
-                let update = by_id(after).with("u", Value::from(after)).with("upsert", true);
+                let update = by_id(after).with("u", Value::from(after)).with("upsert", !is_router);
                 updates.push((number, update.finish()));
             } else {
                 deletes.extend(edit.before.map(|before| (number, by_id(before).with("limit", 1).finish())));
@@ -68,13 +72,17 @@ impl Cluster {
                 if keeps_empty_times && verb != "delete" {
                     write = write.with("bypassEmptyTsReplacement", true);
                 }
-                for (index, code) in self.write(namespace, write).await? {
-                    refusals.push(Refusal {
-                        edit: batch[index].0,
-                        is_duplicate: code == DUPLICATE_KEY,
-                        code,
-                    });
-                }
+                let (matched, failures) = self.write(namespace, write).await?;
+                let refused =
+                    if is_router && verb == "update" && (matched < batch.len() || !failures.is_empty()) {
+                        let after = |(number, _): &(usize, DocBuf)| Some((*number, edits[*number].after?));
+                        self.move_unreplaced(namespace, &Vec::from_iter(batch.iter().filter_map(after)))
+                            .await?
+                    } else {
+                        failures.into_iter().map(|(index, code)| (batch[index].0, code)).collect()
+                    };
+                let refusal = |(edit, code)| Refusal { edit, is_duplicate: code == DUPLICATE_KEY, code };
+                refusals.extend(refused.into_iter().map(refusal));
             }
         }
         Ok(refusals)
@@ -93,26 +101,37 @@ impl Cluster {
         Ok(conflicting)
     }
 
-    /// The index and the code of each statement that failed.
-    async fn write(&self, namespace: &Namespace, write: Builder) -> Result<Vec<(usize, i32)>, Error> {
+    /// How many documents matched, and the index and the code of each statement that failed.
+    async fn write(
+        &self,
+        namespace: &Namespace,
+        write: Builder,
+    ) -> Result<(usize, Vec<(usize, i32)>), Error> {
         let (database, write) = (self.0.server.client.database(&namespace.database), command(write));
         let attempt = async || {
             let reply = database.run_raw_command(write.clone()).await?;
-            match reply.get_document("writeConcernError") {
-                // The primary stepped down before a majority had it, so it may yet be rolled back.
-                Ok(doubt) => Err(std::io::Error::other(doubt.get_str("errmsg").unwrap_or_default()).into()),
-                Err(_) => Ok(reply),
-            }
+            Ok((write_errors(&reply)?, reply))
         };
-        let reply = self.retrying(namespace, attempt).await?;
+        let (failures, reply) = self.retrying(namespace, attempt).await?;
         reply.get_timestamp("operationTime").into_iter().for_each(|time| _ = self.note_seen(time.into()));
-        let failures = reply.get_array("writeErrors").into_iter().flatten().filter_map(Bson::as_document);
-        let number = |failure: &Document, name| failure.get_i32(name).unwrap_or_default();
-        Ok(failures.map(|failure| (number(failure, "index") as usize, number(failure, "code"))).collect())
+        Ok((reply.get_i32("n").unwrap_or(0) as usize, failures))
     }
 }
 
-fn by_id(document: Doc<'_>) -> Builder {
+/// The index and the code of each statement that was refused. It fails if the whole write must be sent again.
+pub(super) fn write_errors(reply: &Document) -> DriverResult<Vec<(usize, i32)>> {
+    let failures = reply.get_array("writeErrors").into_iter().flatten().filter_map(Bson::as_document);
+    let number = |failure: &Document, name| failure.get_i32(name).unwrap_or_default();
+    // A router reports a shard's election as the failure of a statement.
+    let passing = failures.clone().find(|failure| failure::is_transient_code(number(failure, "code")));
+    // With a write concern error, the primary stepped down before a majority had it, so it may yet be rolled back.
+    if let Some(doubt) = reply.get_document("writeConcernError").ok().or(passing) {
+        return Err(std::io::Error::other(doubt.get_str("errmsg").unwrap_or_default()).into());
+    }
+    Ok(failures.map(|failure| (number(failure, "index") as usize, number(failure, "code"))).collect())
+}
+
+pub(super) fn by_id(document: Doc<'_>) -> Builder {
     let equal = Builder::new().with("$eq", document.get("_id").unwrap_or(Value::NULL));
     Builder::new().with("q", Builder::new().with("_id", equal.finish()).finish())
 }
@@ -143,7 +162,7 @@ fn sharing_a_key(index: Doc<'_>, document: Doc<'_>) -> Option<Builder> {
 }
 
 /// MongoDB would put the time in its place.
-fn has_empty_timestamp(document: Doc<'_>) -> bool {
+pub(super) fn has_empty_timestamp(document: Doc<'_>) -> bool {
     document.values().any(|value| value.kind() == Kind::Timestamp && value.as_bytes() == [0; 8])
 }
 

@@ -11,6 +11,10 @@ impl ClusterTime {
         self.0 >> 32
     }
 
+    pub(super) fn before(self, seconds: u64) -> Self {
+        Self(self.0.saturating_sub(seconds << 32))
+    }
+
     pub fn seconds_since(self, earlier: Self) -> u64 {
         self.seconds().saturating_sub(earlier.seconds())
     }

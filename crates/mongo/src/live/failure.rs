@@ -6,7 +6,10 @@ use crate::Error;
 
 const UNAUTHORIZED: i32 = 13;
 
-const TRANSIENT_CODES: [i32; 20] = [
+/// The collection was dropped, renamed or moved while a cursor was open on it.
+pub const QUERY_PLAN_KILLED: i32 = 175;
+
+const TRANSIENT_CODES: [i32; 25] = [
     6,     // HostUnreachable
     7,     // HostNotFound
     43,    // CursorNotFound
@@ -16,10 +19,15 @@ const TRANSIENT_CODES: [i32; 20] = [
     133,   // FailedToSatisfyReadPreference
     134,   // ReadConcernMajorityNotAvailableYet
     150,   // StaleEpoch
+    175,   // QueryPlanKilled
     189,   // PrimarySteppedDown
+    202,   // NetworkInterfaceExceededTimeLimit
     234,   // RetryChangeStream
     237,   // CursorKilled
+    249,   // StaleDbVersion
     262,   // ExceededTimeLimit
+    319,   // MovePrimaryInProgress
+    343,   // ShardCannotRefreshDueToLocksHeld
     9001,  // SocketException
     10107, // NotWritablePrimary
     11600, // InterruptedAtShutdown
@@ -35,9 +43,13 @@ pub fn is_transient(error: &DriverError) -> bool {
         ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. } | ErrorKind::ServerSelection { .. } => {
             true
         }
-        ErrorKind::Command(refusal) => TRANSIENT_CODES.contains(&refusal.code),
+        ErrorKind::Command(refusal) => is_transient_code(refusal.code),
         _ => false,
     }
+}
+
+pub fn is_transient_code(code: i32) -> bool {
+    TRANSIENT_CODES.contains(&code)
 }
 
 /// Whether the server would refuse the same command again.
@@ -59,7 +71,9 @@ pub fn explain(subject: &str, error: &DriverError) -> Error {
             return Error::at(subject, format!("the URI's options cannot be used: {message}"));
         }
         ErrorKind::Authentication { .. } => {
-            "authentication failed; check the user name, the password and authSource in the URI".into()
+            "authentication failed; check the user name, the password and authSource in the URI, or the AWS \
+             credentials if it has authMechanism=MONGODB-AWS"
+                .into()
         }
         _ if is_unauthorized(error) => {
             "not authorized; put a user in the URI who has the `read` role on the database".into()

@@ -2,21 +2,25 @@
 //!
 //! Documents stay raw from the socket on: the driver's own types refuse some of what a server stores.
 
+pub mod checkup;
 mod duplicates;
 pub mod failure;
 mod listing;
 mod pace;
+mod product;
 mod scan;
 mod split;
 mod uri;
+mod uri_options;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io;
 use std::num::NonZeroU32;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use bson::{RawDocument, RawDocumentBuf, doc};
+use bson::{Document, RawDocument, RawDocumentBuf, doc};
 use futures::{StreamExt, TryStreamExt, stream};
 use mongodb::Client;
 use mongodb::action::Action;
@@ -25,6 +29,7 @@ use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use tokio::sync::OnceCell;
 
 use self::pace::RateLimiter;
+use self::product::Compatible;
 use self::scan::Scan;
 pub use self::uri::resembles_uri;
 use crate::Error;
@@ -41,7 +46,10 @@ pub struct Server {
     /// The one that the URI names.
     pub(crate) database: Option<String>,
     pace: OnceLock<RateLimiter>,
-    is_router: OnceCell<bool>,
+    /// The first reply. Only what never changes is read from it.
+    hello: OnceCell<Document>,
+    /// Set if the URI's host is not MongoDB's.
+    compatible: Option<Compatible>,
     /// The latest cluster time that a follower has been shown, or zero if the server is not followed. No
     /// read sees an earlier one, whichever member answers.
     pub(crate) seen: AtomicU64,
@@ -50,16 +58,38 @@ pub struct Server {
 impl Server {
     pub async fn open(uri: &str, catalog: &mut CollectionList) -> Result<Self, Error> {
         let server = Self::connect(uri).await?;
+        server.require_mongodb().await?;
         server.list(server.database.clone(), catalog).await?;
         Ok(server)
     }
 
     pub async fn connect(uri: &str) -> Result<Self, Error> {
-        let (description, options) = uri::parse(uri).await?;
+        // One command may connect several times.
+        static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let (server, ignored) = Self::connect_quietly(uri).await?;
+        let mut warned = WARNED.lock().unwrap_or_else(PoisonError::into_inner);
+        for name in ignored.into_iter().filter(|name| warned.insert(name.clone())) {
+            tracing::warn!("the URI's option `{name}` is ignored: dynaport's driver does not support it");
+        }
+        Ok(server)
+    }
+
+    /// Also gives the names of the URI's options that are ignored.
+    async fn connect_quietly(uri: &str) -> Result<(Self, Vec<String>), Error> {
+        let uri::Parsed { description, options, ignored, compatible } = uri::parse(uri).await?;
         let database = options.default_database.clone();
         let client = Client::with_options(options).map_err(|cause| failure::explain(&description, &cause))?;
-        let (pace, is_router) = (OnceLock::new(), OnceCell::new());
-        Ok(Self { client, description, database, pace, is_router, seen: AtomicU64::new(0) })
+        let (pace, hello, seen) = (OnceLock::new(), OnceCell::new(), AtomicU64::new(0));
+        Ok((Self { client, description, database, pace, hello, compatible, seen }, ignored))
+    }
+
+    /// Fails, with the remedy, if it is a service that only speaks MongoDB's protocol.
+    pub async fn require_mongodb(&self) -> Result<(), Error> {
+        let compatible = match self.compatible {
+            None => Compatible::in_hello(self.hello().await.map_err(|cause| self.explain(&cause))?),
+            named => named,
+        };
+        compatible.map_or(Ok(()), |product| Err(product.refusal(&self.description)))
     }
 
     pub fn describe(&self) -> &str {
@@ -68,15 +98,17 @@ impl Server {
 
     /// Whether it is the router of a sharded cluster.
     pub async fn is_router(&self) -> mongodb::error::Result<bool> {
-        let ask = async || {
-            let (admin, criteria) =
-                (self.client.database("admin"), self.client.selection_criteria().cloned());
-            let hello = admin
-                .run_command(doc! { "isMaster": 1 })
-                .optional(criteria, |ask, it| ask.selection_criteria(it));
-            Ok(hello.await?.get_str("msg").is_ok_and(|kind| kind == "isdbgrid"))
-        };
-        self.is_router.get_or_try_init(ask).await.copied()
+        Ok(self.hello().await?.get_str("msg").is_ok_and(|kind| kind == "isdbgrid"))
+    }
+
+    pub async fn hello(&self) -> mongodb::error::Result<&Document> {
+        self.hello.get_or_try_init(|| self.run_on_admin(doc! { "isMaster": 1 })).await
+    }
+
+    /// Under the URI's read preference.
+    async fn run_on_admin(&self, command: Document) -> mongodb::error::Result<Document> {
+        let (admin, criteria) = (self.client.database("admin"), self.client.selection_criteria().cloned());
+        admin.run_command(command).optional(criteria, |ask, it| ask.selection_criteria(it)).await
     }
 
     pub fn cap_reads(&self, per_second: NonZeroU32) {
@@ -130,6 +162,10 @@ impl Server {
         let is_followed = self.seen.load(Relaxed) > 0;
         let criteria = if is_followed { None } else { self.client.selection_criteria().cloned() };
         all_results(self.cursor_on(criteria, database, command).await?).await
+    }
+
+    pub fn explain(&self, cause: &mongodb::error::Error) -> Error {
+        failure::explain(&self.description, cause)
     }
 
     pub fn error_in(&self, subject: impl Display, cause: &mongodb::error::Error) -> Error {

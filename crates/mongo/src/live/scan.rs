@@ -11,6 +11,7 @@ use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
 use bytes::Bytes;
 use dynaport_mql::raw::{Builder, Doc, Kind};
 use futures::TryStreamExt;
+use mongodb::options::{ReadConcern, ReadConcernLevel};
 use mongodb::raw_batch_cursor::RawBatchCursor;
 
 use super::duplicates::Duplicates;
@@ -86,7 +87,11 @@ impl<'a> Scan<'a> {
             if self.latest != before {
                 pauses = schedule.build();
             }
-            let Some(pause) = pauses.next().filter(|_| failure::is_transient(&cause)) else {
+            // A dropped collection would read as finished, and only a follower would learn of the drop.
+            let may_be_dropped =
+                failure::has_code(&cause, failure::QUERY_PLAN_KILLED) && self.server.seen.load(Relaxed) == 0;
+            let Some(pause) = pauses.next().filter(|_| failure::is_transient(&cause) && !may_be_dropped)
+            else {
                 return Err(self.server.error_in(&self.collection.namespace, &cause));
             };
             tracing::debug!(namespace = %self.collection.namespace, cause = %cause.kind, "resuming a lost cursor");
@@ -158,12 +163,23 @@ impl<'a> Scan<'a> {
             let time = bson::Timestamp { time: (seen >> 32) as u32, increment: seen as u32 };
             concern.append(cstr!("afterClusterTime"), time);
             find.append(cstr!("readConcern"), concern);
-        } else if let Some(concern) = self.server.client.read_concern() {
+        } else if let Some(concern) = self.read_concern().await? {
             let concern =
-                bson::serialize_to_raw_document_buf(concern).map_err(mongodb::error::Error::from)?;
+                bson::serialize_to_raw_document_buf(&concern).map_err(mongodb::error::Error::from)?;
             find.append(cstr!("readConcern"), concern);
         }
         self.server.cursor(&self.collection.namespace.database, find).await
+    }
+
+    /// The URI's, unless that would have shards return the orphans which chunk moves leave behind. `available` does,
+    /// and before MongoDB 5.0 it is the default on a secondary.
+    async fn read_concern(&self) -> mongodb::error::Result<Option<ReadConcern>> {
+        let asked = self.server.client.read_concern().cloned();
+        let may_see_orphans = match &asked {
+            Some(concern) => concern.level == ReadConcernLevel::Available,
+            None => self.server.client.selection_criteria().is_some(),
+        };
+        Ok(if may_see_orphans && self.server.is_router().await? { Some(ReadConcern::local()) } else { asked })
     }
 
     async fn record_ids_of(&self, documents: &[&RawDocument]) -> mongodb::error::Result<RecordIds> {

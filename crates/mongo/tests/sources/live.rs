@@ -170,7 +170,7 @@ async fn an_unreachable_server_and_a_malformed_uri_are_told_apart() {
 
     for uri in [
         format!("mongodb://me:hunter@2@{host}"),
-        format!("mongodb://me:hunter2@{host}/?nosuchoption=1"),
+        format!("mongodb://me:hunter2@{host}/?nosuchoption"),
         format!("mongodb://127.0.0.1:{}/hunter2@host", host.port()),
         format!("mongodb:/me:hunter2@{host}"),
         format!("mogodb://me:hunter2@{host}"),
