@@ -15,6 +15,7 @@ use dynaport_mql::Namespace;
 use dynaport_planner::{design, source_enforces};
 
 use super::follower::Follower;
+use super::moves;
 use super::state::selection_of;
 use crate::applier::Applier;
 use crate::job::Job;
@@ -110,6 +111,9 @@ impl Follower<'_> {
 
     async fn redefine(&mut self, collection: &Collection, change: Redefinition) -> Result<(), Error> {
         let (context, catalog, namespace) = (self.live.context, &self.catalog.clone(), &collection.namespace);
+        if let Some(uuid) = &collection.uuid {
+            moves::adopt(catalog, &self.live.replica, &self.state, namespace, uuid).await?;
+        }
         let may_replace = self.live.allow_drop || self.state.needs_resync;
         let decide = |found: Option<Definition>| {
             redefined(

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use dynaport_mongo::Changes;
+use dynaport_mongo::{Changes, ClusterTime, Feed};
 
 use super::follower::{Follower, changed_ids};
 use super::state::selection_of;
@@ -18,6 +18,13 @@ pub(crate) struct Rechecked {
 }
 
 impl Follower<'_> {
+    /// Compares the documents of all the changes up to this moment that have not been checked.
+    pub async fn recheck_through(&mut self, moment: ClusterTime, total: &mut Rechecked) -> Result<(), Error> {
+        self.audit_feed().hurry_past(moment);
+        while !self.recheck(total).await?.reach(moment) {}
+        Ok(())
+    }
+
     /// Compares the documents of the next batch of changes that have not been checked.
     pub async fn recheck(&mut self, total: &mut Rechecked) -> Result<Changes, Error> {
         let changes = self.unchecked().await?;
@@ -39,16 +46,15 @@ impl Follower<'_> {
         Ok(changes)
     }
 
+    fn audit_feed(&mut self) -> &mut Feed {
+        let (replica, state) = (&self.live.replica, &self.state);
+        self.audit.get_or_insert_with(|| replica.feed(&selection_of(state), &state.checked))
+    }
+
     async fn unchecked(&mut self) -> Result<Changes, Error> {
         loop {
-            let (replica, state) = (&self.live.replica, &self.state);
-            match self
-                .audit
-                .get_or_insert_with(|| replica.feed(&selection_of(state), &state.checked))
-                .next()
-                .await
-            {
-                Err(dynaport_mongo::Error::HistoryLost(_)) if state.checked < state.applied => {}
+            match self.audit_feed().next().await {
+                Err(dynaport_mongo::Error::HistoryLost(_)) if self.state.checked < self.state.applied => {}
                 outcome => return Ok(outcome?),
             }
             self.live.context.observer.warn(

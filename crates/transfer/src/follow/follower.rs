@@ -166,11 +166,12 @@ impl<'a> Follower<'a> {
     /// Applies every change that has been acknowledged by now, and shows each to `watch`.
     pub async fn catch_up(&mut self, mut watch: impl FnMut(&Self, &Event)) -> Result<(), Error> {
         let now = self.live.replica.now().await?;
+        self.feed.hurry_past(now);
         loop {
             let changes = self.step().await?;
             changes.events.iter().for_each(|event| watch(self, event));
             if changes.reach(now) {
-                return Ok(());
+                return self.adapt_to_moves().await;
             }
         }
     }

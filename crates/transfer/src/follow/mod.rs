@@ -4,12 +4,14 @@ mod adapt;
 mod audit;
 mod follower;
 mod monitor;
+mod moves;
 mod start;
 mod state;
 mod sync;
 mod turn;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -31,7 +33,7 @@ pub(crate) use state::{
 };
 pub(crate) use turn::{TURN, in_turn};
 
-use crate::{Context, Error, OnDifference, Report, verify};
+use crate::{Context, Error, OnDifference, Report, reverse, verify};
 use monitor::FollowMonitor;
 
 /// How often the follower looks whether someone waits for a turn.
@@ -39,6 +41,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How often changed documents are read back and compared. A longer interval reads a busy document fewer times.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// How often the follower looks for collections that a sharded cluster has moved.
+const MOVES_INTERVAL: Duration = Duration::from_secs(15);
 
 /// How often the follower looks whether the time for a copy's late batches has passed.
 const LATE_BATCH_INTERVAL: Duration = Duration::from_secs(30);
@@ -106,6 +111,7 @@ pub async fn follow(
         events: Cell::new(0),
         verification: Cell::new(None),
         unverified: Notify::new(),
+        streamed: Cell::default(),
     };
 
     let stop = pin!(stop);
@@ -141,6 +147,8 @@ struct FollowRun<'a> {
     events: Cell<u64>,
     verification: Cell<Option<Report>>,
     unverified: Notify,
+    /// The collections whose tables are known to have a stream.
+    streamed: Cell<BTreeSet<Namespace>>,
 }
 
 impl FollowRun<'_> {
@@ -201,7 +209,11 @@ impl FollowRun<'_> {
         is_stopped: impl Fn() -> bool,
     ) -> Result<(), Error> {
         let (mut polled_at, mut rechecked_at) = (Instant::now(), Instant::now());
+        let listed_at = Cell::new(Some(Instant::now()));
         while !is_stopped() {
+            if is_due(&listed_at, MOVES_INTERVAL) {
+                follower.adapt_to_moves().await?;
+            }
             let changes = follower.step().await?;
             self.count(changes.events.len() as u64);
             self.monitor.show(&changes.position).await?;
@@ -238,6 +250,10 @@ impl FollowRun<'_> {
     /// were any.
     async fn verify(&self) -> Result<bool, Error> {
         let mut copies = followed(&self.live.catalog).await?;
+        // Before the verification, so that a collection which is ready for the cut-over has its stream.
+        let streamed = self.streamed.replace(copies.keys().cloned().collect());
+        let new = copies.values().filter(|found| !streamed.contains(&found.plan.namespace));
+        reverse::switch_streams_on(self.live.context, &self.live.catalog, new.collect()).await?;
         let (late, now) = (self.live.catalog.all::<LateBatches>().await?, self.live.context.now());
         copies.retain(|namespace, found| {
             let is_due = |late: &LateBatches| late.watch.is_none() && now > late.until;

@@ -10,6 +10,7 @@ use dynaport_mql::Namespace;
 
 use super::adapt::require_followable;
 use super::monitor::FollowMonitor;
+use super::moves;
 use super::state::{
     FollowState, followed, load_state, require_covered, require_scope, selection_of, starting_at,
 };
@@ -100,7 +101,11 @@ async fn resumable(
     if let Some(path) = &copying.plan {
         crate::planning::resume_with(path, catalog).await?;
     }
-    Ok(Some((state, copies.values().any(is_copying).then(|| Selection::of(copies.into_keys())))))
+    if !copies.values().any(is_copying) {
+        return Ok(Some((state, None)));
+    }
+    moves::adopt_all(catalog, replica, &state).await?;
+    Ok(Some((state, Some(Selection::of(copies.into_keys())))))
 }
 
 /// The collections that a copy has filled, or is filling.

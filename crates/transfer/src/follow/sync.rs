@@ -13,7 +13,7 @@ use dynaport_mql::Namespace;
 use dynaport_mql::raw::{DocBuf, OwnedValue};
 
 use super::follower::{Follower, LiveMigration};
-use super::state::describe;
+use super::state::{describe, load_state};
 use crate::applier::{Applier, TargetVersion};
 use crate::job::DUPLICATE_ID;
 use crate::verify::compare_all;
@@ -108,10 +108,14 @@ impl LiveMigration<'_> {
             return Ok(());
         }
         let (uuid, found) = tokio::join!(self.replica.uuid(namespace), self.catalog.definition(namespace));
-        let fingerprint = uuid_fingerprint(uuid?.as_deref());
-        match found?.as_ref().and_then(|found| found.lifecycle.copy()) {
-            Some(copy) if copy.fingerprint != fingerprint => Err(Error::Dropped(namespace.clone())),
-            _ => Ok(()),
+        let (uuid, found) = (uuid?, found?);
+        let copy = found.as_ref().and_then(|found| found.lifecycle.copy());
+        if copy.is_none_or(|copy| copy.fingerprint == uuid_fingerprint(uuid.as_deref())) {
+            return Ok(());
+        }
+        match uuid.zip(load_state(&self.catalog).await?) {
+            Some((uuid, state)) if self.replica.has_moved(namespace, &uuid, &state.applied).await? => Ok(()),
+            _ => Err(Error::Dropped(namespace.clone())),
         }
     }
 

@@ -1,7 +1,7 @@
 //! One collection on its way back.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use dynaport_catalog::{Catalog, CatalogItem, DeclaredSchema, WayBack};
 use dynaport_dynamo::{Clock, StreamReader};
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::definitions::{add_constraints, declared_in, index_names, remove_constraints};
 use super::reverse_applier::ReverseApplier;
+use super::streams::is_followers;
 use crate::follow::is_due;
 use crate::planning::compile;
 use crate::{Context, Error};
@@ -92,8 +93,8 @@ impl<'a> ReverseCollection<'a> {
         self.save(catalog).await.map(|()| refused)
     }
 
-    /// Gives how many records it carried.
-    pub async fn step(&mut self, catalog: &Catalog) -> Result<u64, Error> {
+    /// Gives how many records it read.
+    pub async fn step(&mut self, catalog: &Catalog, cut_over_at: SystemTime) -> Result<u64, Error> {
         let began = Some(self.clock.now() - Duration::from_secs(1));
         let mut records = self.reader.next().await?;
         // The sweep covers these, and a position among the oldest records would not outlast it.
@@ -102,6 +103,7 @@ impl<'a> ReverseCollection<'a> {
         }
         let (count, has_caught_up) =
             (records.len() as u64, records.iter().all(|record| record.made_at >= began));
+        records.retain(|record| !is_followers(record, cut_over_at));
         let is_sweeping = !self.reverse_applier.apply_records(records).await? || self.needs_sweep;
         if is_sweeping {
             self.reverse_applier.sweep().await?;

@@ -6,11 +6,12 @@
 mod collection;
 mod definitions;
 mod reverse_applier;
+mod streams;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use dynaport_assess::survey::live_fingerprint;
 use dynaport_catalog::{Catalog, CatalogItem, Definition, Lifecycle, Phase, WayBack, WriteOwner};
@@ -30,6 +31,7 @@ use collection::{LEASE, ReverseCollection};
 pub(crate) use definitions::note_views;
 use definitions::{carry_view, declared_in, drop_views, options_of};
 use reverse_applier::ReverseApplier;
+pub(crate) use streams::{open_way_back, switch_streams_on};
 
 const COLLECTION_CONCURRENCY: usize = 8;
 const IDLE_PAUSE: Duration = Duration::from_millis(200);
@@ -67,21 +69,11 @@ struct ReverseRun<'a> {
     replica: &'a Cluster,
     options: &'a FollowOptions,
     selection: Selection,
+    /// Rounded down to the second, as the times of stream records are.
+    cut_over_at: SystemTime,
     collections: BTreeMap<Namespace, ReverseCollection<'a>>,
     records: u64,
     left_out: BTreeSet<Namespace>,
-}
-
-/// Turns a table's stream on, at a moment when the table equals MongoDB.
-pub(crate) async fn open_way_back(
-    context: &Context,
-    catalog: &Catalog,
-    Definition { plan, lifecycle, .. }: Definition,
-) -> Result<(), Error> {
-    let position = context.dynamo.start_stream(&context.tables(&plan).main).await?;
-    let fingerprint = lifecycle.copy().map(|copy| copy.fingerprint.clone());
-    let way_back = WayBack { position, needs_sweep: false, declared: Some(declared_in(&plan)), fingerprint };
-    Ok(catalog.update(&plan.namespace, |_| Some(way_back.clone())).await?)
 }
 
 /// Writes the target's changes to MongoDB until `stop` completes.
@@ -96,12 +88,14 @@ pub async fn follow_back(
     let state = state.ok_or(Error::NotCutOver)?;
     require_scope(&state, &Replica::new(replica.clone()), &options.selection)?;
     let (selection, collections) = (selection_of(&state), BTreeMap::new());
+    let cut_over_at = state.cut_over_at.and_then(|at| at.parse().ok()).map_or(0, jiff::Timestamp::as_second);
     let mut run = ReverseRun {
         context,
         catalog: &catalog,
         replica: &replica,
         options,
         selection,
+        cut_over_at: SystemTime::UNIX_EPOCH + Duration::from_secs(cut_over_at.unsigned_abs()),
         collections,
         records: 0,
         left_out: BTreeSet::new(),
@@ -170,8 +164,8 @@ impl ReverseRun<'_> {
                 self.context.observer.throttle_reason(&format!("lag {lag} s"));
                 self.context.observer.lag(Duration::from_secs(lag));
             }
-            let steps =
-                stream::iter(self.collections.values_mut()).map(|collection| collection.step(self.catalog));
+            let steps = stream::iter(self.collections.values_mut())
+                .map(|collection| collection.step(self.catalog, self.cut_over_at));
             let records: Vec<u64> = steps.buffer_unordered(COLLECTION_CONCURRENCY).try_collect().await?;
             let records = records.into_iter().sum();
             self.context.observer.advance(records);
