@@ -3,9 +3,9 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-const OP_MSG: usize = 2013;
+pub(crate) const OP_MSG: usize = 2013;
 /// Length, request id, the id answered, operation and flags, and then the kind of the one section.
-const HEADER_BYTES: usize = 5 * 4 + 1;
+pub(crate) const HEADER_BYTES: usize = 5 * 4 + 1;
 
 /// A blocking connection to mongod or to a gateway.
 #[derive(Debug)]

@@ -78,3 +78,8 @@ pub fn program(built: &str) -> String {
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the workspace's root")
 }
+
+/// Whether this is a long run, in which tests take their full size.
+pub fn is_thorough() -> bool {
+    std::env::var_os("DYNAPORT_TEST_THOROUGH").is_some()
+}

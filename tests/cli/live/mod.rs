@@ -4,10 +4,12 @@ mod application;
 mod changes;
 mod cutover;
 mod definitions;
+mod elections;
 mod late_writes;
 mod oplog;
 mod reverse;
 mod schedules;
+mod servers;
 mod sharded;
 
 use std::process::{Child, Command, Stdio};
@@ -28,7 +30,8 @@ struct Migration {
     sandbox: Sandbox,
     uri: String,
     database: Database,
-    server: Arc<Mongod>,
+    /// Keeps a shared server running.
+    _server: Option<Arc<Mongod>>,
 }
 
 /// A command in the background. Dropping it is `kill -9`.
@@ -43,16 +46,25 @@ fn shared_server() -> Arc<Mongod> {
     server
 }
 
+fn is_thorough() -> bool {
+    std::env::var_os("DYNAPORT_TEST_THOROUGH").is_some()
+}
+
 impl Migration {
     fn new() -> Self {
         Self::on(shared_server())
     }
 
     fn on(server: Arc<Mongod>) -> Self {
+        Self { _server: Some(server.clone()), ..Self::at(&server.uri()) }
+    }
+
+    fn at(server: &str) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("app{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        let (uri, database) = (format!("{}/{name}", server.uri()), client(&server).database(&name));
-        let migration = Self { sandbox: Sandbox::new(), uri, database, server };
+        let (uri, client) = (format!("{server}/{name}"), block_on(Client::with_uri_str(server)).unwrap());
+        let migration =
+            Self { sandbox: Sandbox::new(), uri, database: client.database(&name), _server: None };
         migration.sandbox.write("plan.toml", PLAN.replace("DB", &name));
         migration.mongo(&[
             "{create: 'posts'}",
@@ -104,6 +116,16 @@ impl Migration {
     #[track_caller]
     fn catch_up(&self) -> Value {
         self.run("follow", &["--once"]).json(0)
+    }
+
+    #[track_caller]
+    fn wait_until_ready(&self, follower: &mut Running) {
+        wait_until(|| {
+            assert!(!follower.has_ended());
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            let status = self.sandbox.bare(&["status", "--target", &self.sandbox.dynamo.url]).finish();
+            status.stdout.contains("Ready for cutover")
+        });
     }
 
     fn cut_over(&self) -> Run {

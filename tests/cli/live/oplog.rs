@@ -48,7 +48,7 @@ fn a_resync_does_not_empty_the_target_for_a_collection_that_was_made_anew() {
 
 /// Writes to another database until the oplog has lost all that it holds now.
 fn roll_oplog(migration: &Migration, after_each: impl Fn(u64)) {
-    let client = client(&migration.server);
+    let client = migration.database.client();
     let time = |order: i32| {
         let oplog = client.database("local").collection::<Document>("oplog.rs");
         let entry = block_on(oplog.find_one(doc! {}).sort(doc! { "$natural": order })).ok()??;

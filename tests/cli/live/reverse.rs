@@ -142,3 +142,39 @@ fn a_change_that_the_stream_does_not_show_is_no_success() {
     migration.run("follow", &["--reverse", "--once", "--resync"]).json(0);
     migration.assert_equal();
 }
+
+#[test]
+fn streams_are_on_before_the_pause_and_the_followers_own_writes_are_not_carried_back() {
+    let migration = Migration::new().followed();
+    migration.mongo(&[
+        "{update: 'notes', updates: [{q: {_id: 2}, u: {$set: {name: 'followed'}}}]}",
+        "{update: 'users', updates: [{q: {_id: 2}, u: {$set: {name: 'moved'}}}]}",
+        "{delete: 'posts', deletes: [{q: {_id: 3}, limit: 1}]}",
+        "{insert: 'later', documents: [{_id: 1}]}",
+    ]);
+    migration.catch_up();
+    let dynamo = &migration.sandbox.dynamo;
+    let has_stream = |table: &String| {
+        let described = block_on(dynamo.sdk.describe_table().table_name(table).send()).unwrap();
+        described.table.unwrap().stream_specification.is_some_and(|stream| stream.stream_enabled)
+    };
+    assert_eq!(dynamo.tables().into_iter().filter(has_stream).count(), 4);
+    migration.run("cutover", &["--quiet-for", "1s"]).json(0);
+    let report = migration.run("follow", &["--reverse", "--once"]).json(0);
+    assert!(
+        report["records"].as_u64() >= Some(4) && report["written"] == 0 && report["deleted"] == 0,
+        "{report}"
+    );
+    migration.assert_equal();
+}
+
+#[test]
+fn a_stragglers_write_to_a_document_that_was_followed_is_reported_and_kept() {
+    let migration = Migration::new().followed();
+    let rename =
+        |name| format!("{{update: 'notes', updates: [{{q: {{_id: 2}}, u: {{$set: {{name: '{name}'}}}}}}]}}");
+    migration.mongo(&[&rename("followed")]);
+    migration.run("cutover", &["--quiet-for", "1s"]).json(0);
+    migration.mongo(&[&rename("straggler")]);
+    migration.run("follow", &["--reverse", "--once"]).fails(3, &["notes differs", "_id 2"]);
+}
