@@ -17,7 +17,7 @@ use super::metadata::{self, Metadata};
 use super::names::{self, DEFAULT_DATABASE, FileKind, FileName};
 use super::oplog::Oplog;
 use super::path::FilePath;
-use super::{Inputs, two_files};
+use super::{Inputs, foreign, two_files};
 use crate::catalog::CollectionList;
 use crate::collection::CollectionSpec;
 use crate::timeseries::{self, BUCKETS_PREFIX};
@@ -237,7 +237,7 @@ fn dump_folders_in(folder: &Folder) -> Result<Vec<Folder>, Error> {
         let is_oplog_of_root = |file| !folder.subfolders.is_empty() && is_oplog(file, folder);
         folder.files.iter().any(|file| is_dump_file(file) && !is_oplog_of_root(file))
     };
-    folders.retain(is_database);
+    folders.retain(|folder| is_database(folder) && foreign::of_folder(folder).is_none());
     Ok(folders)
 }
 

@@ -145,7 +145,8 @@ impl Format {
             (None, FileKind::Json) => FileType::Json,
             (None, _) if begins_like_json(input) => FileType::Json,
             (None, FileKind::Archive | FileKind::Bundle) => {
-                let problem = "it does not begin as its name says that it should; copy or dump it again";
+                let problem = "it does not begin as its name says that it should; copy or dump it again, or \
+                               unpack it first if `tar -tf` can list it";
                 return Err(Error::at(input.path.display(), problem));
             }
             (None, _) => return Err(Error::at(input.path.display(), UNKNOWN)),

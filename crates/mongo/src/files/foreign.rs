@@ -17,7 +17,7 @@ const BY_MAGIC: &[(&[u8], &str)] = &[
     (b"\xFF\x06\0\0", "compressed with Snappy or S2; unpack it with `s2d FILE`"),
     (b"\x1F\x9D", "compressed with compress; unpack it with `uncompress FILE`"),
     (b"\x1F\x8B\x08", "compressed with gzip once more than its name says; unpack it with `gzip -dc FILE`"),
-    (b"PK\x03\x04", "a zip; unpack it with `unzip FILE`"),
+    (b"PK\x03\x04", "a zip that was compressed again or renamed; pipe `gzip -dcf FILE` in, and name `-`"),
     (b"\xD0\xCF\x11\xE0", SPREADSHEET),
     (
         b"SQLite format 3\0",

@@ -31,11 +31,12 @@ impl Layout {
         let all = Folder::walk(top, &is_output)?;
         let mut folder = &all[0];
         loop {
-            if dump::is_dump(folder)? {
-                return Ok(Self::Dump(folder.clone()));
-            }
+            // This comes first, since a server keeps a `storage.bson` among its files.
             if let Some(error) = foreign::of_folder(folder) {
                 return Err(error);
+            }
+            if dump::is_dump(folder)? {
+                return Ok(Self::Dump(folder.clone()));
             }
             if folder.exports().next().is_some() {
                 return Ok(Self::Exports(folder.clone()));

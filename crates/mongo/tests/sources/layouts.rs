@@ -53,6 +53,12 @@ async fn of_two_backups_neither_is_chosen() {
 }
 
 #[tokio::test]
+async fn a_servers_own_folder_is_no_dump() {
+    let backup = with_files("db/WiredTiger db/storage.bson");
+    assert_mentions(&refusal(backup).await, &["a server's own files"]);
+}
+
+#[tokio::test]
 async fn names_can_be_given_but_are_never_ignored() {
     let folder = with_files("export/orders.json dump/shop/orders.bson");
     for (named, collection, expected) in [

@@ -168,7 +168,11 @@ async fn what_cannot_be_read_is_named_with_the_command_that_converts_it() {
         ("orders.json", b"<!DOCTYPE html>", "a web page"),
         ("dump.archive", b"\xFF\xFEm\0\x93\x03\xD6\0", "mongodump --archive="),
         ("dump.gpg", b"\x85\x02", "gpg --decrypt"),
-        ("snapshot.tar", &tar(&[("db/WiredTiger", b"W"), ("db/collection-0.wt", b"A")]), "mongod --dbpath"),
+        (
+            "snapshot.tar",
+            &tar(&[("db/WiredTiger", b"W"), ("db/storage.bson", b"\x05\0\0\0\0")]),
+            "mongod --dbpath",
+        ),
     ];
     for (name, bytes, command) in cases {
         assert_mentions(&refusal_of(name, bytes).await, &[name, command]);
