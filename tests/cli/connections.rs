@@ -75,7 +75,7 @@ fn a_mistyped_uri_is_not_repeated() {
         format!("ann:{SECRET}@{host}"),
         format!("mongodb://ann:{SECRET}%zz@{host}"),
         format!("mongodb://ann:a@{SECRET}@{host}"),
-        format!("{uri}/?unknown={SECRET}"),
+        format!("{uri}/?unknownPassword={SECRET}"),
     ] {
         discreetly(&sandbox, &["migrate", &source]).fails(2, &[]);
     }
