@@ -1,5 +1,6 @@
 //! What to do about an error of a migration, in the words of the command line.
 
+use dynaport_store::rekey::RekeyError;
 use dynaport_transfer::{Advice, Error};
 
 /// The rest of the error's message. Empty if it needs none.
@@ -10,6 +11,10 @@ pub fn on(error: &Error) -> String {
             return format!("{globs}; give that source, or use --prefix for another migration");
         }
         Error::Advised { advice, .. } => worded(*advice),
+        Error::NoRekey => "; begin one with --plan, or check --ns",
+        Error::Rekey { cause, .. } if matches!(**cause, RekeyError::Unfit(_)) => {
+            ". The application is not affected. Change the document and run this again, or give up with --abort"
+        }
         Error::NothingToRepair => "; check --ns",
         Error::Blocked { .. } => " and pass it with --plan",
         Error::OtherPlan { .. } => {

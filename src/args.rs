@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use dynaport_dynamo::{Capabilities, Dynamo, Endpoint, Host, InvalidTarget, Target};
+use dynaport_dynamo::{Capabilities, Dynamo, Endpoint, Host, InvalidTarget, TableSettings, Target};
 use dynaport_layout::names::Prefix;
 use dynaport_local::{Conditions, Faults, Model};
 use dynaport_transfer::{Context, CopyOptions, Error, Observer};
@@ -68,6 +68,9 @@ pub struct Common {
     #[arg(long, global = true, value_name = "DIALECT", ignore_case = true, hide_short_help = true)]
     pub json_dialect: Option<JsonDialect>,
 
+    #[command(flatten)]
+    pub import: crate::import::ImportArgs,
+
     /// How long others wait for this process if it stalls or dies
     #[arg(long, global = true, default_value = "10s", value_name = "TIME", value_parser = lease_length)]
     #[arg(hide_short_help = true)]
@@ -80,6 +83,18 @@ pub struct Common {
     /// Send every request through the AWS SDK's whole pipeline, which takes more CPU
     #[arg(long, global = true, hide_short_help = true)]
     pub sdk_requests: bool,
+
+    /// A tag for every table that is created, now or later; may be repeated
+    #[arg(long = "tag", global = true, value_name = "KEY=VALUE", value_parser = tag, hide_short_help = true)]
+    pub tags: Vec<(String, String)>,
+
+    /// A KMS key of your own for every table that is created, now or later
+    #[arg(long, global = true, value_name = "ARN", hide_short_help = true)]
+    pub kms_key: Option<String>,
+
+    /// The endpoint of DynamoDB Streams, if it is not the target's
+    #[arg(long, global = true, value_name = "URL", value_parser = endpoint_url, hide_short_help = true)]
+    pub streams_endpoint: Option<String>,
 
     /// Print the result as one JSON object, on failure too
     #[arg(long, global = true)]
@@ -126,7 +141,17 @@ impl Common {
         if self.emulator && matches!(target, Target::Endpoint(_)) {
             endpoint = endpoint.with_capabilities(Capabilities::EMULATOR);
         }
-        let dynamo = Dynamo::new(endpoint, Host::system()).with_lease_length(self.lease);
+        // The standby's streams are in its own Region.
+        if let Some(Ok(Target::Endpoint(url))) =
+            self.streams_endpoint.as_deref().map(|url| self.parse_target(url))
+            && self.parse_target(self.target_name()).is_ok_and(|own| own == *target)
+        {
+            endpoint = endpoint.with_streams_url(&url);
+        }
+        let settings =
+            TableSettings { tags: self.tags.iter().cloned().collect(), kms_key: self.kms_key.clone() };
+        let dynamo =
+            Dynamo::new(endpoint, Host::system()).with_lease_length(self.lease).with_table_settings(settings);
         Ok(if self.sdk_requests { dynamo.with_sdk_requests() } else { dynamo })
     }
 
@@ -187,6 +212,12 @@ pub enum Command {
     Serve(ServeArgs),
     /// Make index entries and parts agree with the documents, beside working gateways
     Repair(crate::repair::RepairArgs),
+    /// Move collections to tables with other keys, while gateways read and write
+    Rekey(crate::rekey::RekeyArgs),
+    /// Restore every table as it was at a time, under a new --prefix
+    Restore(crate::restore::RestoreArgs),
+    /// Check the credentials, permissions, endpoints, quotas and clock, and a source; changes nothing
+    Doctor(crate::doctor::DoctorArgs),
     /// Make the other of two Regions the one that takes writes
     Failover(FailoverArgs),
     /// Print a line for the gateway's --users file, for a password on standard input
@@ -206,7 +237,8 @@ pub enum Command {
 
 #[derive(Debug, Args)]
 pub struct SourceArg {
-    /// A mongodb:// or mongodb+srv:// URI, a mongodump folder, .bson file or archive, or a JSON export
+    /// A mongodb:// or mongodb+srv:// URI, a mongodump folder, .bson file or archive, a JSON or CSV export, a zip or tar
+    /// of these, or - for standard input
     #[arg(value_hint = ValueHint::AnyPath)]
     pub source: String,
 }
@@ -218,7 +250,7 @@ pub struct CopyArgs {
 
     /// Follow this plan instead of making one
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    plan: Option<PathBuf>,
+    pub plan: Option<PathBuf>,
 
     /// Delete the tables of an earlier copy of these collections, with all that they hold, and copy anew
     #[arg(long)]
@@ -311,8 +343,10 @@ pub enum TemplateFormat {
     Cloudformation,
     /// A module of one file
     Terraform,
-    /// A least-privilege policy for dynaport and the application
+    /// A least-privilege policy for every command
     Iam,
+    /// One for gateways and the application alone
+    IamServing,
 }
 
 impl From<TemplateFormat> for dynaport_template::Format {
@@ -321,6 +355,7 @@ impl From<TemplateFormat> for dynaport_template::Format {
             TemplateFormat::Cloudformation => Self::CloudFormation,
             TemplateFormat::Terraform => Self::Terraform,
             TemplateFormat::Iam => Self::Iam,
+            TemplateFormat::IamServing => Self::IamServing,
         }
     }
 }
@@ -410,6 +445,21 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     signed
         .and_then(Duration::try_from)
         .map_err(|_| "write a length of time with its unit, such as 4ms or 1.5s")
+}
+
+fn tag(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    let is_reserved = key.starts_with("aws:") || key.starts_with("dynaport:");
+    let fits = (1..=128).contains(&key.chars().count()) && value.chars().count() <= 256;
+    (fits && !is_reserved).then(|| (key.into(), value.into())).ok_or(
+        "a key has up to 128 characters and begins with neither aws: nor dynaport:, and a value has up to 256",
+    )
+}
+
+fn endpoint_url(text: &str) -> Result<String, &'static str> {
+    matches!(Target::parse(text, "".as_ref()), Ok(Target::Endpoint(_)))
+        .then(|| text.into())
+        .ok_or("give an http(s) URL without credentials")
 }
 
 fn lease_length(text: &str) -> Result<Duration, &'static str> {

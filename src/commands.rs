@@ -14,7 +14,7 @@ use crate::args::{Cli, Command, Common, ExportArgs, Format, LocalArgs, SourceArg
 use crate::outcome::{Exit, Outcome};
 use crate::progress::Progress;
 use crate::summary::{Summary, rehearsal};
-use crate::{answers, live};
+use crate::{answers, doctor, live};
 
 /// `Err` is an outcome too, so that `?` can end a command.
 pub async fn run(cli: &Cli, progress: &Arc<Progress>) -> Result<Outcome, Outcome> {
@@ -39,6 +39,7 @@ async fn dispatch(
         let options = OpenOptions {
             json_dialect: common.json_dialect.map(Into::into),
             output: Some(common.out.clone()),
+            ..common.import.options()
         };
         let source = Source::open_with(&from.source, &selection, options).await?;
         common.max_reads.into_iter().for_each(|most| source.cap_reads(most));
@@ -67,6 +68,7 @@ async fn dispatch(
         Command::Migrate { copy: args, study, follow: true, once, monitor } => {
             let (source, context) =
                 (open(&args.from).await?, monitor.follow(connect().await?, progress).await?);
+            doctor::before_migrating(&context, &source, args, true).await?;
             let copying = CopyOptions { study: Some(study.settings()), ..args.options() };
             let following = FollowOptions { selection, once: *once, ..FollowOptions::default() };
             let report =
@@ -78,6 +80,7 @@ async fn dispatch(
             let report = match &cli.command {
                 Command::Migrate { study, monitor, .. } => {
                     let context = monitor.follow(context, progress).await?;
+                    doctor::before_migrating(&context, &source, args, false).await?;
                     let options = CopyOptions { study: Some(study.settings()), ..args.options() };
                     transfer::migrate(&context, &source, &options).await?
                 }
@@ -104,6 +107,8 @@ async fn dispatch(
         | Command::Follow(_)
         | Command::Cutover(_)
         | Command::Repair(_)
+        | Command::Rekey(_)
+        | Command::Restore(_)
             if target.is_absent() =>
         {
             return Err(Error::NothingCopied.into());
@@ -129,6 +134,9 @@ async fn dispatch(
                 .with("answers", json!(answers))
         }
         Command::Repair(args) => args.run(&connect().await?, &selection, &summary).await?,
+        Command::Rekey(args) => args.run(&connect().await?, &selection, &summary).await?,
+        Command::Restore(args) => args.run(&connect().await?, &summary).await?,
+        Command::Doctor(args) => args.run(common, &target, progress).await?,
         Command::Failover(args) => args.run(common, &connect().await?, &summary).await?,
         Command::Export(ExportArgs { format: Format::S3, .. }) => {
             let export = transfer::export_s3(&connect().await?, &selection).await?;
@@ -168,9 +176,18 @@ fn template(args: &TemplateArgs, common: &Common, selection: &Selection) -> Resu
     if tables.is_empty() && !common.namespaces.is_empty() {
         return Err(Outcome::failure(Exit::Usage, "--ns selects none of the plan's collections"));
     }
-    let text =
-        dynaport_template::render_in(&tables, &common.prefix, args.format.into(), args.regions.as_ref())
-            .map_err(|error| Outcome::failure(Exit::Usage, error))?;
+    let settings = dynaport_template::Settings {
+        tags: common.tags.iter().cloned().collect(),
+        kms_key: common.kms_key.clone(),
+    };
+    let text = dynaport_template::render_with(
+        &tables,
+        &common.prefix,
+        args.format.into(),
+        args.regions.as_ref(),
+        &settings,
+    )
+    .map_err(|error| Outcome::failure(Exit::Usage, error))?;
     Ok(Outcome::finished(true, &json!({ "template": text }), text))
 }
 

@@ -34,6 +34,10 @@ pub struct PlannerArgs {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     prices: Option<PathBuf>,
 
+    /// Put a second Region on the bill
+    #[arg(long)]
+    two_regions: bool,
+
     /// Name the busiest keys by their values, which are otherwise masked
     #[arg(long)]
     show_values: bool,
@@ -118,6 +122,7 @@ impl PlannerArgs {
             prices: self.prices.clone(),
             shows_values: self.show_values,
             seed: self.seed,
+            has_standby: self.two_regions,
             waivers: self.waivers.clone(),
         }
     }

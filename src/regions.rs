@@ -53,7 +53,7 @@ pub struct FailoverArgs {
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = duration)]
     wait: Duration,
 
-    /// For tables too large to compare within --wait: compare only the items that their streams name
+    /// For tables too large to compare within --wait: with writes stopped, compare only the items that their streams name
     #[arg(long, conflicts_with_all = ["force", "repair"])]
     trust_streams: bool,
 

@@ -151,6 +151,13 @@ impl ServeArgs {
         let dynamo = self.regions.connect(common, target, &monitor).await?;
         let store = Store::open(dynamo, common.prefix.clone(), self.settings()).await;
         let store = store.map_err(|error| Outcome::failure(Exit::Failed, error))?;
+        if store.is_being_restored().await.map_err(|error| Outcome::failure(Exit::Failed, error))? {
+            store.close().await;
+            return Err(Outcome::failure(
+                Exit::Failed,
+                "these tables are being restored; run `dynaport restore` to its end",
+            ));
+        }
         if let Err(error) = store.prepare_log().await {
             progress.warn(&name_flags(&error.message));
         }

@@ -17,6 +17,7 @@ import live
 import orders
 import posts
 import queries
+import rekey
 import replica
 from endpoint import Endpoint, serve
 from measure import Command, Usage, measure, output_of
@@ -334,6 +335,7 @@ PARTS = {
     "gateway": gateway.compare_cpu,
     "events": replica.measure_events,
     "transactions": replica.compare_transactions,
+    "rekey": rekey.measure_rekey,
 }
 
 

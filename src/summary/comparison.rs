@@ -24,9 +24,11 @@ impl Summary<'_> {
             false => "To build the new indexes while gateways serve, run this again with --build-indexes.\n",
         });
         let rebuilt = changed.iter().any(|one| one.rebuilt.is_some()).then(|| {
+            let paybacks: String =
+                changed.iter().filter_map(|one| one.payback.clone()).map(|line| line + "\n").collect();
             format!(
-                "To rebuild: stop the writes, `export --format dump`, `migrate` that dump with --plan {plan} and \
-                 a new --prefix, and `serve` that prefix.\n"
+                "{paybacks}To move to the new keys while gateways serve: dynaport rekey --plan {plan}{}\n",
+                self.options()
             )
         });
         paragraphs([
@@ -35,7 +37,7 @@ impl Summary<'_> {
                 self.target,
                 quoted(&report.assessment.report)
             ),
-            Vec::from_iter(changed.into_iter().map(side_by_side)).join("\n"),
+            Vec::from_iter(changed.iter().copied().map(side_by_side)).join("\n"),
             kept.unwrap_or_default() + &design::blockers(&report.blockers),
             online.unwrap_or_default().to_owned() + &rebuilt.unwrap_or_default(),
         ])
@@ -44,7 +46,7 @@ impl Summary<'_> {
 
 fn side_by_side(Comparison { namespace, today, online, rebuilt, .. }: &Comparison) -> String {
     let named =
-        [("Today", Some(today)), ("With new indexes", online.as_ref()), ("Rebuilt", rebuilt.as_ref())];
+        [("Today", Some(today)), ("With new indexes", online.as_ref()), ("Re-keyed", rebuilt.as_ref())];
     let rows = named.into_iter().filter_map(|(name, alternative)| {
         let Alternative { design, growing_shapes, broken_limits, dollars_once } = alternative?;
         Some([

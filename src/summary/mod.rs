@@ -4,6 +4,7 @@ mod comparison;
 mod design;
 mod live;
 mod regions;
+mod rekey;
 mod repair;
 mod s3;
 mod table;
@@ -164,6 +165,7 @@ impl<'a> Summary<'a> {
             table(["Collection", "Table", "Documents", "Rejected", "State"], NUMERIC, rows)
                 + &views(&status.views),
             status.live.as_ref().map(live::status).unwrap_or_default(),
+            rekey::status(&status.rekeys, &status.hot_keys),
             status.epoch.as_ref().map(regions::status).unwrap_or_default(),
             if is_unfinished {
                 "If no copy is running, the command that began it will finish it.\n".into()

@@ -1,10 +1,21 @@
-//! The result of `repair`, which `failover` shows too.
+//! The result of `repair`, which `failover` and `restore` show too.
 
-use dynaport_transfer::Repair;
+use dynaport_transfer::{Repair, Restore};
 
 use super::{Summary, count, findings, next, number, paragraphs};
 
 impl Summary<'_> {
+    pub fn restore(&self, Restore { time, collections, completed_transactions, repair }: &Restore) -> String {
+        paragraphs([
+            format!(
+                "Restored {} as of {time}. Transactions that were being committed then, and are now whole: {completed_transactions}.\n",
+                count(collections.len() as u64, "collection")
+            ),
+            repaired(repair),
+            next([(format!("dynaport serve{}", self.options()), "serve the restored tables")]),
+        ])
+    }
+
     pub fn repair(&self, repair: &Repair) -> String {
         let command = format!("dynaport repair{}", self.options());
         let step = match repair {

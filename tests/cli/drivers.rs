@@ -70,7 +70,7 @@ fn python_node_and_in_a_long_run_go_and_c() {
         passes(|uri| output(&mut app(file, uri)));
     }
     // `scripts/setup` then installs Debian's packages for these.
-    if std::env::var_os("DYNAPORT_TEST_THOROUGH").is_some() {
+    if dynaport_testkit::is_thorough() {
         let folder = tempfile::tempdir().unwrap();
         for build in [
             "GO111MODULE=off GOPATH=/usr/share/gocode go build -o \"$0\" client.go",

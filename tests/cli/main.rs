@@ -1,5 +1,6 @@
 //! The `dynaport` command, end to end: the real program, DynamoDB on a loopback port, and a real MongoDB.
 
+mod account;
 mod answers;
 mod applications;
 mod bad_input;
@@ -18,12 +19,14 @@ mod expiry;
 mod explain;
 mod export;
 mod gateways;
+mod inputs;
 mod live;
 mod lossless;
 mod manual;
 mod metrics;
 mod operating;
 mod pacing;
+mod packages;
 mod passwords;
 mod pipelines;
 mod plans;
@@ -32,9 +35,11 @@ mod redesign;
 mod region_schedules;
 mod regions;
 mod rejects;
+mod rekey;
 mod released;
 mod repair;
 mod report;
+mod restore;
 mod s3;
 mod serve;
 mod sparse_streams;

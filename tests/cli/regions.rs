@@ -148,14 +148,14 @@ fn a_planned_switch_gives_up_if_replication_does_not_catch_up() {
 fn a_planned_switch_rests_on_the_streams_alone_only_when_told_to() {
     let deployment = Deployment::migrated();
     let local = &deployment.sandbox.dynamo.local;
-    local.set_faults(Faults::default().starting_at(Scan, 1, Fault::Throttle).in_table("app.users"));
+    local.set_faults(Faults::default().starting_at(Scan, 1, Fault::Delay(Duration::from_secs(6))).in_table("app.users"));
     deployment.failover(&["--wait", "1s"]).fails(1, &["too large to compare", "--trust-streams"]);
     assert_eq!(
         deployment.sandbox.run(&["status"]).json(0)["epoch"]["number"],
         1,
         "writes were never stopped"
     );
-    assert_eq!(deployment.failover(&["--trust-streams"]).json(0)["epoch"]["active"], deployment.standby.url);
+    assert_eq!(deployment.failover(&["--trust-streams", "--wait", "5s"]).json(0)["epoch"]["active"], deployment.standby.url);
 }
 
 #[test]
@@ -227,4 +227,60 @@ fn a_repair_spares_an_unreadable_item_and_the_entries_of_an_index_that_it_does_n
         ["app.users", "app.users--side"].map(|table| dynamo.items(table).len()),
         [2, entries.len() + 2]
     );
+}
+
+#[test]
+fn a_collection_that_is_created_later_gets_the_catalogs_replicas() {
+    let deployment = Deployment::migrated();
+    let (gateway, _) = deployment.serve(&[]);
+    deployment.regions.create_tables_in_one_region();
+    insert(&gateway.client().database("app").collection("later"), "c").unwrap();
+    eventually(|| deployment.standby.items("app.later").len() == 1);
+    assert!(deployment.standby.tables().contains(&"app.later--side".into()));
+}
+
+/// The long run has the full rate. The items are written straight to the table, which takes less of the two cores.
+#[test]
+fn a_planned_switch_ends_under_load_and_reads_none_of_the_streams_past() {
+    let (rate, backlog) = if dynaport_testkit::is_thorough() { (1000, 100_000) } else { (100, 3000) };
+    let deployment = Deployment::migrated();
+    let (_gateway, users) = deployment.serve(&[]);
+    let dynamo = dynaport_dynamo::Dynamo::embedded(&deployment.regions.connect(0));
+    let table = "app.users".into();
+    let write = |numbers: std::ops::Range<u32>| {
+        let key =
+            |n| dynaport_layout::ItemKey { partition: format!("load {}", n % 2000), sort: Some("#".into()) };
+        let item = |n: u32| dynaport_layout::WireItem::of_text(key(n), &[("n", &n.to_string())]);
+        let writes = Vec::from_iter(numbers.map(|n| dynaport_dynamo::Write::put(&table, item(n))));
+        block_on(dynamo.write_all(&writes)).unwrap();
+    };
+    (0..backlog).step_by(1000).for_each(|first| write(first..first + 1000));
+    sleep(Duration::from_secs(7));
+    let far = dynaport_local::Conditions { latency: Duration::from_millis(70), ..Default::default() };
+    deployment.standby.local.set_conditions(far).unwrap();
+
+    let is_closed = || {
+        deployment
+            .sandbox
+            .dynamo
+            .items("dynaport-epoch")
+            .iter()
+            .any(|epoch| format!("{epoch:?}").contains("is_forced"))
+    };
+    let (report, written) = std::thread::scope(|scope| {
+        let (switch, began, mut written) =
+            (scope.spawn(|| deployment.failover(&[]).json(0)), Instant::now(), 0);
+        // As a gateway would, it stops when the epoch closes.
+        while !is_closed() && !switch.is_finished() {
+            write(backlog + written..backlog + written + rate / 10);
+            written += rate / 10;
+            sleep((Duration::from_secs(1) * written / rate).saturating_sub(began.elapsed()));
+        }
+        println!("{written} writes in {:.1?}", began.elapsed());
+        (switch.join().unwrap(), written)
+    });
+    println!("{}", report["switched"]);
+    assert!(report["switched"]["compared"].as_u64().unwrap() < u64::from(written) + 500, "{report}");
+    assert_eq!(deployment.standby.items("app.users"), deployment.sandbox.dynamo.items("app.users"));
+    insert(&users, "after").unwrap();
 }

@@ -44,6 +44,18 @@ fn every_document_reads_back_before_and_after_the_upgrade() {
     assert_eq!(sandbox.exported(), expected);
 }
 
+#[test]
+fn its_tables_can_be_rekeyed_to_the_default_design() {
+    let sandbox = unpacked("served.db");
+    let expected = contents(sandbox.path("served-dump"));
+    let moved = sandbox.run(&["rekey", "--default-design"]).json(0)["collections"].take();
+    assert!(moved.as_array().unwrap().len() > 2, "{moved}");
+    sandbox.run(&["rekey", "--finish"]).json(0);
+    sandbox.run(&["repair", "--dry-run"]).json(0);
+    assert_eq!(sandbox.exported(), expected);
+    assert_eq!(sandbox.run(&["rekey", "--default-design"]).json(0)["collections"], serde_json::json!([]));
+}
+
 async fn answers(db: Database) -> Vec<String> {
     let on = |name: &str| db.collection::<Document>(name);
     let found = async |name, filter, order: &str| {

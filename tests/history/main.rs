@@ -10,6 +10,7 @@ mod client;
 mod cluster;
 mod collections;
 mod nemesis;
+mod rekey;
 mod schedule;
 #[path = "../simulator/mod.rs"]
 pub mod simulator;
@@ -34,6 +35,16 @@ fn no_schedule_has_an_anomaly() {
 #[test]
 fn nor_on_real_processes() {
     assert_no_anomaly(seeds_or(2), |seed| Schedule::new(seed).run_on_processes());
+}
+
+#[test]
+fn nor_while_collections_are_rekeyed() {
+    assert_no_anomaly(seeds_or(2), |seed| Schedule::new(seed).rekeying().simulate().0);
+}
+
+#[test]
+fn nor_while_a_real_process_rekeys() {
+    assert_no_anomaly(seeds_or(1), |seed| Schedule::new(seed).rekeying().run_on_processes());
 }
 
 #[test]

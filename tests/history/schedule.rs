@@ -40,6 +40,7 @@ pub struct Schedule {
     is_one_machine: bool,
     is_watched: bool,
     retries: bool,
+    rekeys: bool,
 }
 
 pub struct Verdict {
@@ -64,7 +65,14 @@ impl Schedule {
             is_one_machine: random.bool(),
             is_watched: random.bool(),
             retries: random.bool(),
+            rekeys: false,
         }
+    }
+
+    /// The same, beside a re-key. Throttling goes by a table's name, which that changes.
+    pub fn rekeying(mut self) -> Schedule {
+        self.nemeses.retain(|nemesis| *nemesis != Nemesis::Throttle);
+        Schedule { rekeys: true, ..self }
     }
 
     /// Also gives every request that was sent to DynamoDB.
@@ -163,11 +171,26 @@ impl Schedule {
             has_covering_entries: self.design == Design::CoveringEntries,
         };
         let clients = join_all((0..CLIENTS).map(|_| client::work(cluster, recorder, habits, random.fork())));
+        let rekey_random = self.rekeys.then(|| random.fork());
+        let rekeying = async {
+            let Some(random) = rekey_random else { return Ok(()) };
+            await_progress(recorder).await?;
+            crate::rekey::run(cluster, self.design, &self.faults, random).await
+        };
         let strikes = async {
             for nemesis in &self.nemeses {
                 await_progress(recorder).await?;
+                // A re-key takes longer than the strikes would.
+                if self.rekeys {
+                    sleep(Duration::from_millis(random.u64(..1500))).await;
+                }
                 nemesis.strike(cluster, recorder, &mut random).await?;
             }
+            Ok(())
+        };
+        let strikes = async {
+            let (struck, rekeyed) = join(strikes, rekeying).await;
+            struck.and(rekeyed)?;
             await_progress(recorder).await
         };
         let nemesis = strikes.inspect(|_| recorder.is_over.store(true, Relaxed));

@@ -12,7 +12,7 @@ use dynaport_layout::{Attribute, Expression, Observed, WireItem};
 use dynaport_mql::Namespace;
 use futures::future::try_join_all;
 
-use crate::contents::{CHANGED, NUMBER, version_key};
+use crate::contents::{NUMBER, changes_of, version_key};
 use crate::{Catalog, Contents, Definition, Error, Kind, Lifecycle, Watch, WatchScope, item};
 
 /// So many of the largest items fit in one transaction.
@@ -196,10 +196,13 @@ impl Catalog {
         raise.require(format!("{name} = {before}"));
         raise.set(&name, &after);
         let changed = Vec::from_iter(writes.iter().map(|write| (&write.key().partition, &write.key().sort)));
-        let (name, changed) = (raise.name(CHANGED), raise.text(&item::to_json(&changed)));
-        raise.set(&name, &changed);
+        raise.assign(&changes_of(version + 1), Attribute::Text(item::to_json(&changed)));
         writes.push(Action::update(&self.table, version_key(), raise.or_absent()));
-        Ok(matches!(self.transact(writes).await?, Outcome::Applied(_)))
+        let is_applied = matches!(self.transact(writes).await?, Outcome::Applied(_));
+        if is_applied {
+            self.fleet.published.fetch_max(version + 1, std::sync::atomic::Ordering::Relaxed);
+        }
+        Ok(is_applied)
     }
 
     async fn some_contents(&self, namespaces: &[&Namespace]) -> Result<Contents, Error> {

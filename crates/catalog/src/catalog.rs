@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use dynaport_dynamo::{Action, Dynamo, Outcome, Presence};
+use dynaport_dynamo::{Action, Dynamo, Outcome, Presence, Write};
 use dynaport_layout::names::Prefix;
 use dynaport_layout::{Item, ItemKey, Schema};
 use futures::FutureExt;
 
-use crate::Error;
 use crate::fence::WriteFence;
+use crate::fleet::Fleet;
 use crate::lease::ObservedLeases;
+use crate::{Error, Kind};
 
 /// The catalog of one target and prefix. Clones share what has been observed of other processes' leases.
 #[derive(Clone, Debug)]
@@ -18,12 +19,19 @@ pub struct Catalog {
     pub(crate) table: Arc<str>,
     pub(crate) fence: Option<WriteFence>,
     pub(crate) observed_leases: Arc<ObservedLeases>,
+    pub(crate) fleet: Arc<Fleet>,
 }
 
 impl Catalog {
     /// `None` if nothing was ever copied to this target under this prefix.
     pub async fn open(dynamo: &Dynamo, prefix: &Prefix) -> Result<Option<Self>, Error> {
         let catalog = Self::named(dynamo, prefix);
+        match dynamo.tables().schema(&catalog.table).await? {
+            None => return Ok(None),
+            // An account may list tags ten times a second, which is too slow for a fleet that starts.
+            Some(schema) if schema.has_sort_key && catalog.names(prefix).await => return Ok(Some(catalog)),
+            Some(_) => {}
+        }
         match dynamo.tables().inspect(&catalog.table, prefix).await? {
             Presence::Absent => Ok(None),
             Presence::Ours(schema) if schema.has_sort_key => Ok(Some(catalog)),
@@ -48,9 +56,23 @@ impl Catalog {
         Ok(())
     }
 
-    fn named(dynamo: &Dynamo, prefix: &Prefix) -> Self {
+    /// Removes the records of a kind whose names begin with `prefix`. Nothing may be writing them.
+    pub async fn purge(&self, kind: Kind, prefix: &str) -> Result<(), Error> {
+        let keys = self.items(kind.name(), prefix).await?.iter().filter_map(ItemKey::of).collect::<Vec<_>>();
+        let deletes = Vec::from_iter(keys.into_iter().map(|key| Write::delete(&self.table, key)));
+        Ok(self.dynamo.write_all(&deletes).boxed().await?)
+    }
+
+    /// Whatever table has the catalog's name. Only `restore` has a use for one that is not dynaport's yet.
+    pub fn named(dynamo: &Dynamo, prefix: &Prefix) -> Self {
         let table = prefix.catalog().into();
-        Self { dynamo: dynamo.clone(), table, fence: None, observed_leases: Arc::default() }
+        Self {
+            dynamo: dynamo.clone(),
+            table,
+            fence: None,
+            observed_leases: Arc::default(),
+            fleet: Arc::default(),
+        }
     }
 
     pub(crate) async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Error> {

@@ -1,6 +1,6 @@
 //! Reading the definitions of collections and views.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dynaport_layout::plan::{Plan, ViewPlan};
 use dynaport_layout::{Item, ItemKey, WireItem};
@@ -11,9 +11,13 @@ use crate::format_1::{self, OldRecords};
 use crate::item::{self, VALUE, to_json};
 use crate::{Catalog, Definition, Error, Kind, Watch, WatchScope, upgrade};
 
-/// The attributes of the version's item. `CHANGED` has the kind and the name of each record that was written with it.
+/// The attribute of the version's item that has its number.
 pub(crate) const NUMBER: &str = "number";
-pub(crate) const CHANGED: &str = "changed";
+/// Of so many of the last versions, that item has the kind and the name of each record that was written.
+const KNOWN_CHANGES: u64 = 4;
+
+/// So many of the largest items fit in one transactional read.
+const KEYS_PER_READ: usize = 10;
 
 /// Every definition. They are at least as new as the version.
 #[derive(Clone, Debug, Default)]
@@ -54,7 +58,13 @@ impl Contents {
 impl Catalog {
     /// Zero until something is defined.
     pub async fn version(&self) -> Result<u64, Error> {
-        Ok(self.item(&version_key()).await?.map_or(0, |item| item::number(&item, NUMBER)))
+        Ok(item::number(&self.version_item().await?, NUMBER))
+    }
+
+    async fn version_item(&self) -> Result<Item, Error> {
+        let item = self.item(&version_key()).await?.unwrap_or_default();
+        self.fleet.learn(&item);
+        Ok(item)
     }
 
     /// The version, once all that was written with it can be read.
@@ -62,16 +72,43 @@ impl Catalog {
     /// DynamoDB commits a transaction's items one by one, so a get can show the new version while a Query still shows an
     /// old definition. Only a transactional read notices that, and is cancelled.
     pub(crate) async fn committed_version(&self) -> Result<u64, Error> {
-        let Some(item) = self.item(&version_key()).await? else { return Ok(0) };
-        let changed: Vec<(String, String)> =
-            serde_json::from_str(item::text(&item, CHANGED)).unwrap_or_default();
-        if !changed.is_empty() {
-            let keys = Vec::from_iter(changed.iter().map(|(kind, name)| item::key(kind, name)));
-            let (dynamo, keys) =
-                (self.dynamo.unmetered(), Vec::from_iter(keys.iter().map(|key| (&*self.table, key))));
-            Box::pin(dynamo.get_settled(&keys)).await?;
+        let item = self.version_item().await?;
+        let version = item::number(&item, NUMBER);
+        self.settled_items(&changed_keys(&item, version).unwrap_or_default()).await.map(|_| version)
+    }
+
+    async fn settled_items(&self, keys: &[ItemKey]) -> Result<Vec<Option<Item>>, Error> {
+        let (dynamo, keys) =
+            (self.dynamo.unmetered(), Vec::from_iter(keys.iter().map(|key| (&*self.table, key))));
+        Ok(Box::pin(dynamo.get_settled(&keys)).await?)
+    }
+
+    /// As [`contents`](Self::contents). If those that are `known` are recent, it reads only what has changed since.
+    pub async fn contents_after(&self, known: &Contents) -> Result<Contents, Error> {
+        let item = self.version_item().await?;
+        let version = item::number(&item, NUMBER);
+        let changes =
+            version.checked_sub(known.version).filter(|behind| *behind <= KNOWN_CHANGES).and_then(|_| {
+                (known.version + 1..=version)
+                    .map(|step| changed_keys(&item, step))
+                    .collect::<Option<Vec<_>>>()
+            });
+        let keys = changes.map(|changes| Vec::from_iter(BTreeSet::from_iter(changes.concat())));
+        let is_plain = |key: &ItemKey| key.partition == Kind::Collection.name();
+        let Some(keys) = keys.filter(|keys| keys.len() <= KEYS_PER_READ && keys.iter().all(is_plain)) else {
+            return self.contents().await;
+        };
+        let mut next = Contents { version, ..known.clone() };
+        for (key, found) in keys.iter().zip(self.settled_items(&keys).await?) {
+            let namespace = item::namespace(&key.to_item(), Kind::Collection.name())?;
+            match found {
+                Some(found) if format_1::is_old(&found) => return self.contents().await,
+                Some(found) => drop(next.collections.insert(namespace, parse_definition(&found)?)),
+                None => drop(next.collections.remove(&namespace)),
+            }
         }
-        Ok(item::number(&item, NUMBER))
+        self.dynamo.look_for_epoch().await?;
+        Ok(next)
     }
 
     pub async fn contents(&self) -> Result<Contents, Error> {
@@ -130,6 +167,17 @@ impl Catalog {
 
 pub(crate) fn version_key() -> ItemKey {
     item::key(Kind::Version.name(), "#")
+}
+
+/// The attribute for one version's changes. Later versions take it over.
+pub(crate) fn changes_of(version: u64) -> String {
+    format!("changed{}", version % KNOWN_CHANGES)
+}
+
+fn changed_keys(version_item: &Item, version: u64) -> Option<Vec<ItemKey>> {
+    let changed: Vec<(String, String)> =
+        serde_json::from_str(item::text(version_item, &changes_of(version))).ok()?;
+    Some(changed.iter().map(|(kind, name)| item::key(kind, name)).collect())
 }
 
 fn parse_definition(item: &Item) -> Result<Definition, Error> {

@@ -62,7 +62,7 @@ impl Drop for InFlight<'_> {
 
 #[derive(Debug)]
 struct FenceItem {
-    number: usize,
+    name: String,
     /// The value that it is known to have.
     stored: Option<String>,
     /// The last value that was sent, whether or not it was applied.
@@ -79,20 +79,27 @@ struct Sequence {
 impl Catalog {
     /// Shuts out every earlier holder's writes, and gives the same catalog with all of its own writes fenced.
     ///
-    /// A catalog has one fence, so it must always be raised under the same lease. Whatever the writes will
+    /// It must always be raised under the same lease. Whatever the writes will
     /// rest on must be read afterwards: until then, an earlier holder's request may change it.
     pub async fn raise_fence(&self, lease: &Lease) -> Result<Self, Error> {
+        self.raise_fence_over("", FENCE_ITEMS, lease).await
+    }
+
+    /// The same for a fence of another name, which lets so many transactions be in flight. Whoever raises it must have
+    /// the sole right to write what it guards, for as long as the lease lasts.
+    pub async fn raise_fence_over(&self, scope: &str, width: usize, lease: &Lease) -> Result<Self, Error> {
         loop {
-            let found = self.items(KIND, "").await?;
+            let found = self.items(KIND, scope).await?;
             let found = BTreeMap::from_iter(found.iter().map(|found| (item::name(found), found)));
             // The lease is still held after the read, so no successor has written these values.
             lease.confirm().await?;
             let holder = self.dynamo.random().u64();
-            let mut items = Vec::from_iter((0..FENCE_ITEMS).map(|number| FenceItem {
-                number,
-                stored: found.get(&*number.to_string()).map(|item| text(item, VALUE).to_owned()),
-                sent: Sequence { holder, transaction: 0 },
-            }));
+            let mut items =
+                Vec::from_iter((0..width).map(|number| format!("{scope}{number}")).map(|name| FenceItem {
+                    stored: found.get(&*name).map(|item| text(item, VALUE).to_owned()),
+                    name,
+                    sent: Sequence { holder, transaction: 0 },
+                }));
             let swaps = Vec::from_iter(items.iter_mut().map(|item| item.advance(&self.table)));
             if let Outcome::Applied(_) = self.dynamo.transact(&swaps).await? {
                 items.iter_mut().for_each(FenceItem::confirm);
@@ -129,7 +136,7 @@ impl WriteFence {
     /// Applies the writes, in no order and not atomically. Of several to one item, the last wins.
     pub async fn write(&self, writes: &[Write]) -> Result<(), Error> {
         // Every transaction checks the same `Written` record, so those would conflict.
-        let concurrency = if self.unwritten.is_some() { 1 } else { FENCE_ITEMS };
+        let concurrency = if self.unwritten.is_some() { 1 } else { self.held.items.len() };
         let commits = Vec::from_iter(transactions(writes).into_iter().map(|actions| self.transact(actions)));
         stream::iter(commits).buffer_unordered(concurrency).map_ok(drop).try_collect().await
     }
@@ -143,7 +150,7 @@ impl WriteFence {
                 dynaport_dynamo::Error::InDoubt { request: "an earlier fenced write".into(), cause }.into()
             );
         }
-        let mut item = items[next.fetch_add(1, Relaxed) % FENCE_ITEMS].lock().await;
+        let mut item = items[next.fetch_add(1, Relaxed) % items.len()].lock().await;
         let swap = actions.len();
         actions.push(item.advance(table));
         let unwritten = |namespace| {
@@ -181,7 +188,7 @@ impl WriteFence {
 impl FenceItem {
     fn advance(&mut self, table: &Arc<str>) -> Action {
         self.sent.transaction += 1;
-        let item = item::wire_item(item::key(KIND, self.number), &[(VALUE, &to_json(&self.sent))]);
+        let item = item::wire_item(item::key(KIND, &self.name), &[(VALUE, &to_json(&self.sent))]);
         Action::put(table, item, Expression::default().and_text(VALUE, self.stored.as_deref()))
     }
 

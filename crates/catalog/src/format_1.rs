@@ -131,6 +131,7 @@ impl OldRecords {
             redeclared: Vec::new(),
             observed: Default::default(),
             events: Vec::new(),
+            keying: Default::default(),
             observed_at: 0,
         })
     }

@@ -19,11 +19,13 @@ mod collection;
 mod contents;
 mod error;
 mod fence;
+mod fleet;
 mod format_1;
 mod item;
 mod lease;
 pub mod log;
 mod record;
+pub mod share;
 mod swap;
 mod upgrade;
 mod watch;
@@ -31,18 +33,19 @@ mod watch;
 pub use amend::Amendment;
 pub use catalog::Catalog;
 pub use collection::{
-    CopyInfo, CopyTally, Definition, Expiry, Lifecycle, Origin, Phase, Service, SourceRanges, Verification,
-    WriteOwner,
+    CopyInfo, CopyTally, Definition, Expiry, Keying, Lifecycle, Origin, Phase, RekeyStep, Service, Shadow,
+    SourceRanges, Verification, WriteOwner,
 };
 pub use contents::Contents;
 pub use error::Error;
 pub use fence::WriteFence;
 pub use lease::{Holder, LATEST_LANDING, Lease, Leases, Stalls};
 pub use record::{
-    Blockers, CarriedView, CopyProgress, DeclaredSchema, ExpiryStream, FollowState, KeysMoved, Kind,
-    LateBatches, LooseParts, PartProgress, PendingScrub, Record, RegionSwitch, ScrubCheckpoint, ScrubPass,
-    ScrubTally, StagedDocument, StagedParts, StreamWatch, UnstorableDocument, VerifyProgress, VerifyRound,
-    VerifyTally, WayBack, WorkPart, Written,
+    Blockers, CarriedView, CopyProgress, DeclaredSchema, ExpiryStream, FollowState, HotKey, KeysMoved, Kind,
+    LateBatches, LooseParts, PartProgress, PendingScrub, Place, Record, RegionSwitch, RekeyProgress,
+    RekeyRound, RekeySuspects, Restoring, ScrubCheckpoint, ScrubPass, ScrubTally, StagedDocument,
+    StagedParts, StreamWatch, UnstorableDocument, VerifyProgress, VerifyRound, VerifyTally, WayBack,
+    WorkPart, Written,
 };
 pub use swap::CatalogItem;
 pub use watch::{Watch, WatchScope};

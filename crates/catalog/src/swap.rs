@@ -63,6 +63,16 @@ impl Catalog {
         self.items(R::KIND.name(), prefix).await?.iter().map(CatalogItem::parse).collect()
     }
 
+    /// The first of those, and all if there are fewer than `limit`.
+    pub(crate) async fn list_first<R: Record>(
+        &self,
+        prefix: &str,
+        limit: u32,
+    ) -> Result<Vec<CatalogItem<R>>, Error> {
+        let items = self.dynamo.query_first_metadata(&self.table, (R::KIND.name(), prefix), limit);
+        items.boxed().await?.iter().map(CatalogItem::parse).collect()
+    }
+
     /// Stores the value, or removes the record for `None`, unless the record has changed since it was read.
     /// Says whether it did.
     pub async fn swap<R: Record>(&self, item: &mut CatalogItem<R>, value: Option<R>) -> Result<bool, Error> {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dynaport_dynamo::Action;
+use dynaport_layout::names::Prefix;
 use dynaport_layout::{Expression, Item, ItemKey};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,9 @@ const OLD_LEASE: Duration = Duration::from_secs(10);
 #[derive(Serialize, Deserialize)]
 struct FormatMarker {
     is_complete: bool,
+    /// The name of the table that it was written in, which a restored or imported copy does not have.
+    #[serde(default)]
+    catalog: String,
 }
 record!(FormatMarker, View);
 
@@ -36,13 +40,27 @@ impl Catalog {
             return Ok(());
         }
         Box::pin(async {
-            self.update(MARKER, |marker| marker.or(Some(FormatMarker { is_complete: false }))).await?;
+            self.update(MARKER, |marker| marker.or(Some(self.marker(false)))).await?;
             let leases = self.leases();
             tokio::try_join!(self.stop_old_gateways(), leases.stop_old_holders())?;
             while !self.rewrite_old_records().await? {}
-            self.update(MARKER, |_| Some(FormatMarker { is_complete: true })).await
+            self.put_marker().await
         })
         .await
+    }
+
+    /// Whether the table says that it is the catalog of this prefix.
+    pub async fn names(&self, prefix: &Prefix) -> bool {
+        matches!(self.get::<FormatMarker>(MARKER).await, Ok(Some(marker)) if marker.catalog == prefix.catalog())
+    }
+
+    /// Makes it say so of its own prefix. It must have been upgraded.
+    pub async fn put_marker(&self) -> Result<(), Error> {
+        self.update(MARKER, |_| Some(self.marker(true))).await
+    }
+
+    fn marker(&self, is_complete: bool) -> FormatMarker {
+        FormatMarker { is_complete, catalog: self.table.to_string() }
     }
 
     /// Whether a gateway of format 1 may be running, which an [`upgrade`](Self::upgrade) would stop.

@@ -57,6 +57,7 @@ impl Contents {
     /// Whether writes to the collection must add their events to the log.
     pub fn is_watched(&self, namespace: &Namespace) -> bool {
         self.watches.keys().any(|scope| scope.includes(namespace))
+            || self.collections.get(namespace).is_some_and(|found| found.keying.step.is_some())
     }
 
     /// Whether it is watched for longer than a snapshot would need.

@@ -126,6 +126,15 @@ impl Action {
         &self.table
     }
 
+    /// The item that a put leaves, or `Some(None)` for a delete.
+    pub fn replacement(&self) -> Option<Option<&WireItem>> {
+        match self.verb {
+            Verb::Put => Some(Some(&self.subject)),
+            Verb::Delete => Some(None),
+            Verb::Update | Verb::ConditionCheck => None,
+        }
+    }
+
     /// That of the item which it acts on.
     pub fn key(&self) -> &ItemKey {
         &self.subject.key
@@ -162,7 +171,8 @@ impl Dynamo {
         let mut body = Vec::with_capacity(action.subject.json().len() + 512);
         action.write_open(&mut body, true);
         self.observe(action.addressed());
-        let (body, request) = (self.close(body), action.verb.operation().on(&action.table));
+        let (body, request) =
+            (self.close(body), action.verb.operation().on(&action.table).at(&action.key().partition));
         // A write keeps one Region for all its attempts.
         let direct = &self.routed().direct;
         let attempt = || async {
@@ -248,6 +258,9 @@ impl Dynamo {
                 "TransactionConflict" => RetryableError::Conflict,
                 "ThrottlingError" | "ProvisionedThroughputExceeded" => {
                     self.observe(Event::Throttled { reason: code });
+                    for (action, _) in actions.iter().zip(&reasons).filter(|(_, reason)| has(reason, code)) {
+                        self.history.throttled_keys.note(&action.table, &action.key().partition);
+                    }
                     RetryableError::Throttled
                 }
                 _ => {

@@ -11,7 +11,9 @@ use crate::connection::Connection;
 use crate::direct::Sending;
 use crate::regions::{AwaitedEpoch, Regions};
 use crate::retry::History;
-use crate::{Capabilities, Clock, Endpoint, Error, Host, Random, RequestObserver, RetryPolicy, Target};
+use crate::{
+    Capabilities, Clock, Endpoint, Error, Host, Random, RequestObserver, RetryPolicy, TableSettings, Target,
+};
 
 /// A client of DynamoDB. Clones share its connections.
 #[derive(Clone, Debug)]
@@ -29,6 +31,7 @@ pub struct Dynamo {
     pub(crate) observer: Option<Arc<dyn RequestObserver>>,
     pub(crate) retry_policy: RetryPolicy,
     pub(crate) lease_length: Duration,
+    pub(crate) table_settings: Arc<TableSettings>,
     /// Set from when this connection creates the epoch until the gateways are told of it.
     pub(crate) has_new_epoch: Arc<AtomicBool>,
     /// Counts those that a bulk writer sent.
@@ -52,6 +55,7 @@ impl Dynamo {
             observer: None,
             retry_policy: RetryPolicy::default(),
             lease_length: Self::DEFAULT_LEASE_LENGTH,
+            table_settings: Arc::default(),
             has_new_epoch: Arc::default(),
             unanswered_batches: Arc::default(),
         }

@@ -44,7 +44,10 @@ impl Connection {
         let mut streams =
             aws_sdk_dynamodbstreams::config::Builder::from(&shared).retry_config(RetryConfig::disabled());
         if let Some(url) = &endpoint.url {
-            (config, streams) = (config.endpoint_url(url), streams.endpoint_url(url));
+            config = config.endpoint_url(url);
+        }
+        if let Some(url) = &endpoint.streams_url {
+            streams = streams.endpoint_url(url);
         }
         if endpoint.capabilities.is_none() {
             (config, streams) =

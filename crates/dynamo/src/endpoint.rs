@@ -19,6 +19,8 @@ pub struct Endpoint {
     pub(crate) config: SdkConfig,
     /// It wins over any that the environment names.
     pub(crate) url: Option<String>,
+    /// Likewise for Streams, which is a service of its own.
+    pub(crate) streams_url: Option<String>,
     /// Set for AWS's own endpoint of a Region.
     pub(crate) aws_region: Option<String>,
     pub(crate) capabilities: Option<Capabilities>,
@@ -44,7 +46,9 @@ impl Endpoint {
             }
         };
         let url = aws_region.is_none().then(|| name.clone());
-        Ok(Self { name, config, url, aws_region, capabilities: None })
+        // A PrivateLink endpoint serves one service. Streams are then where the SDK's configuration says.
+        let streams_url = url.clone().filter(|url| !url.contains(".vpce.amazonaws."));
+        Ok(Self { name, config, url, streams_url, aws_region, capabilities: None })
     }
 
     /// An emulator behind an HTTP client that needs no address and no credentials, as `dynaport_local::Local` is.
@@ -59,7 +63,11 @@ impl Endpoint {
 
     /// For a program that configures the SDK itself. The name is for messages, and tells Regions apart.
     pub fn from_sdk_config(name: &str, config: SdkConfig) -> Self {
-        Self { name: name.into(), config, url: None, aws_region: None, capabilities: None }
+        Self { name: name.into(), config, url: None, streams_url: None, aws_region: None, capabilities: None }
+    }
+
+    pub fn with_streams_url(self, url: &url::Url) -> Self {
+        Self { streams_url: Some(url.as_str().trim_end_matches('/').into()), ..self }
     }
 
     /// Without this, it has those that its replies declare, or else AWS's.

@@ -22,6 +22,14 @@ pub enum Error {
     )]
     WrongCredentials { target: String, code: String },
 
+    #[error("{0} refuses the time of this machine's signatures; set its clock, as with NTP")]
+    ClockSkew(String),
+
+    #[error(
+        "the account has as many tables as its quota allows in this Region; delete some, or raise it in Service Quotas"
+    )]
+    TableQuota,
+
     #[error("cannot reach {target}: {cause}; {}", Remedy::CheckNetwork)]
     Unreachable { target: String, cause: String },
 
@@ -89,6 +97,11 @@ impl Error {
     /// Whether the credentials lack the right, as those that may only read do for a write.
     pub fn is_denied(&self) -> bool {
         self.has_code("AccessDeniedException")
+    }
+
+    pub(crate) fn may_pass_with_a_new_signature(&self) -> bool {
+        matches!(self, Self::ClockSkew(_))
+            || matches!(self, Self::WrongCredentials { code, .. } if code == "ExpiredTokenException")
     }
 
     /// Whether DynamoDB refused the request with this error.

@@ -25,15 +25,25 @@ impl Dynamo {
         partition: &str,
         prefix: &str,
     ) -> Result<Vec<Item>, Error> {
+        self.query_first_metadata(table, (partition, prefix), u32::MAX).await
+    }
+
+    /// The first of those items: at least `limit`, if there are so many.
+    pub async fn query_first_metadata(
+        &self,
+        table: &str,
+        (partition, prefix): (&str, &str),
+        limit: u32,
+    ) -> Result<Vec<Item>, Error> {
         let sort = if prefix.is_empty() { SortRange::All } else { SortRange::BeginsWith(prefix.into()) };
         let query = Query::new(&table.into(), Some(KeyRange { partition: partition.into(), sort }));
         let (mut items, mut after) = (Vec::new(), None);
         loop {
-            let page = Body::of(query.to_json(after.as_ref(), PAGE_ITEMS));
+            let page = Body::of(query.to_json(after.as_ref(), PAGE_ITEMS.min(limit)));
             let reply = self.read_anywhere(Operation::Query.on(table), page).await?;
             items.extend(reply.items.into_iter().flatten());
             after = ExclusiveStartKey::after(reply.last_evaluated_key);
-            if after.is_none() {
+            if after.is_none() || items.len() >= limit as usize {
                 return Ok(items);
             }
         }

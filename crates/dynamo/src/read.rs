@@ -16,6 +16,7 @@ use crate::retry::Retries;
 use crate::{Dynamo, Error, Event};
 
 const PAGE_ITEMS: u16 = 2000;
+const BATCH_CONCURRENCY: usize = 16;
 
 /// One of `of` equal shares of a table, which can be scanned side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +82,7 @@ impl Dynamo {
             return_consumed_capacity: self.observer.is_some().then_some("TOTAL"),
         };
         let body = Body(serde_json::to_vec(&get).expect("writing to memory cannot fail").into());
-        let reply: Reply = self.read_body(Operation::GetItem.on(table), body).await?;
+        let reply: Reply = self.read_body(Operation::GetItem.on(table).at(&key.partition), body).await?;
         Ok(reply.item.filter(|item| self.shows(item)))
     }
 
@@ -131,6 +132,22 @@ impl Dynamo {
         keys: impl IntoIterator<Item = &'k ItemKey>,
     ) -> Result<BTreeMap<ItemKey, Item>, Error> {
         self.get_batch(table, BTreeSet::from_iter(keys), Consistency::Strong).await
+    }
+
+    /// As [`get_all`](Self::get_all), with several requests in flight.
+    pub async fn get_many<'k>(
+        &self,
+        table: &str,
+        keys: impl IntoIterator<Item = &'k ItemKey>,
+    ) -> Result<BTreeMap<ItemKey, Item>, Error> {
+        let keys = Vec::from_iter(BTreeSet::from_iter(keys));
+        let batches = keys.chunks(MAX_BATCH_GET_KEYS).map(|batch| self.get_all(table, batch.iter().copied()));
+        let (mut batches, mut found) =
+            (stream::iter(Vec::from_iter(batches)).buffer_unordered(BATCH_CONCURRENCY), BTreeMap::new());
+        while let Some(items) = batches.try_next().await? {
+            found.extend(items);
+        }
+        Ok(found)
     }
 
     pub async fn get_batch(

@@ -1,6 +1,7 @@
 //! What is being asked of DynamoDB, for the retry rules, metrics and messages.
 
 use std::fmt;
+use std::time::Duration;
 
 macro_rules! operations {
     ($($name:ident)*) => {
@@ -31,12 +32,24 @@ operations! {
     GetItem BatchGetItem TransactGetItems Query Scan
     PutItem UpdateItem DeleteItem BatchWriteItem TransactWriteItems
     CreateTable DeleteTable DescribeTable UpdateTable ListTagsOfResource DescribeTimeToLive UpdateTimeToLive
-    DescribeStream GetShardIterator GetRecords
+    TagResource DescribeContinuousBackups UpdateContinuousBackups RestoreTableToPointInTime ListTables DescribeLimits
+    ListStreams DescribeStream GetShardIterator GetRecords
 }
 
 impl Operation {
     pub fn on(self, table: &str) -> RequestLabel<'_> {
-        RequestLabel { operation: self, table }
+        RequestLabel { operation: self, table, partition: None }
+    }
+
+    /// How long the first attempt at a read waits for its reply. Sending it again is cheaper than waiting out a server
+    /// that has stalled.
+    pub fn first_timeout(self) -> Option<Duration> {
+        use Operation::*;
+        match self {
+            GetItem => Some(Duration::from_secs(2)),
+            BatchGetItem | TransactGetItems | Query => Some(Duration::from_secs(5)),
+            _ => None,
+        }
     }
 
     /// These are the operations that a [`Deadline`](crate::Deadline) governs.
@@ -51,6 +64,14 @@ pub(crate) struct RequestLabel<'a> {
     pub operation: Operation,
     /// The first, if it names several.
     pub table: &'a str,
+    /// The partition key, if it has only one.
+    pub partition: Option<&'a str>,
+}
+
+impl<'a> RequestLabel<'a> {
+    pub fn at(self, partition: &'a str) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
 }
 
 impl fmt::Display for RequestLabel<'_> {

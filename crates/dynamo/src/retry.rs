@@ -19,6 +19,10 @@ const MAX_PAUSE: Duration = Duration::from_secs(3);
 /// How often a write whose deadline is paused asks again.
 const WHILE_PAUSED: Duration = Duration::from_millis(20);
 
+/// Credentials that have just expired are soon renewed, and a signature grows stale if its process was frozen.
+const SIGNING_ATTEMPTS: u32 = 3;
+const REQUEST_TIMEOUT_STATUS: u16 = 408;
+
 /// How long a request is retried before it is given up.
 #[derive(Clone, Copy, Debug)]
 pub struct RetryPolicy {
@@ -65,6 +69,7 @@ pub(crate) struct History {
     has_answered: AtomicBool,
     throttled: AtomicU64,
     failed: AtomicU64,
+    pub throttled_keys: crate::hot_keys::ThrottledKeys,
 }
 
 impl History {
@@ -117,6 +122,7 @@ impl Dynamo {
         Reply: Future<Output = Result<T, SdkError<E>>> + Send,
     {
         let (mut retries, mut is_in_doubt) = (Retries::new(self, request), false);
+        let (mut timeout, mut signings) = (request.operation.first_timeout(), 1);
         loop {
             let write = request.operation.writes_items().then(WriteAttempt::new);
             match write.as_ref().map(WriteAttempt::admission) {
@@ -141,6 +147,10 @@ impl Dynamo {
                 biased;
                 outcome = reply => outcome,
                 () = self.region_lost() => Err(SdkError::timeout_error("its Region has stopped answering")),
+                () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => {
+                    timeout = timeout.map(|timeout| 2 * timeout);
+                    Err(SdkError::timeout_error("no reply came in time"))
+                }
             };
             self.observe(Event::Attempted { operation: request.operation.name(), took: began.elapsed() });
             let response = outcome.as_ref().err().map(|error| error.raw_response().map(|raw| raw.status()));
@@ -149,21 +159,33 @@ impl Dynamo {
                 self.history.note_answer();
             }
             // A server's error, or a proxy's, does not say that the write has come to its end.
+            let is_unsettled = |status: u16| status >= 500 || status == REQUEST_TIMEOUT_STATUS;
             let is_settled =
-                response.is_none_or(|status| status.is_some_and(|status| !status.is_server_error()));
+                response.is_none_or(|status| status.is_some_and(|status| !is_unsettled(status.as_u16())));
             let has_left = write.map(|write| write.end(is_settled));
-            if has_left == Some(true) && response.flatten().is_some_and(|status| status.is_client_error()) {
+            if has_left == Some(true)
+                && is_settled
+                && response.flatten().is_some_and(|status| status.is_client_error())
+            {
                 Deadline::note_unapplied();
             }
-            let (retryable, cause) = match outcome {
+            let classified = match outcome {
                 Ok(reply) => return Ok(reply),
                 Err(error) => match causes(&error).find_map(|cause| cause.downcast_ref()) {
                     Some(Fenced { reason, was_sent }) if *was_sent || is_in_doubt => {
                         return Err(Error::InDoubt { request: request.to_string(), cause: reason.clone() });
                     }
                     Some(Fenced { reason, .. }) => return Err(Error::NoActiveRegion(reason.clone())),
-                    None => self.classify(request, &error)?,
+                    None => self.classify(request, &error),
                 },
+            };
+            let (retryable, cause) = match classified {
+                Err(error) if error.may_pass_with_a_new_signature() && signings < SIGNING_ATTEMPTS => {
+                    signings += 1;
+                    tokio::time::sleep(crate::direct::TEMPLATE_LIFETIME).await;
+                    continue;
+                }
+                classified => classified?,
             };
             let is_unknown = matches!(retryable, RetryableError::Failed | RetryableError::Unanswered)
                 && (is_answered || has_left != Some(false));
@@ -201,7 +223,16 @@ impl Dynamo {
             }
             _ => return Ok((RetryableError::Unanswered, root_cause(error))),
         };
+        let says = |words: &str| error.message().is_some_and(|message| message.contains(words));
         let retryable = match (error.code(), status) {
+            // The same code stands for too many tables being created at once, which passes.
+            (Some("LimitExceededException"), _) if says("tables per") => return Err(Error::TableQuota),
+            (Some("InvalidSignatureException"), _)
+                if says("Signature expired") || says("not yet current") =>
+            {
+                return Err(Error::ClockSkew(target));
+            }
+            (Some("RequestExpired" | "RequestTimeTooSkewed"), _) => return Err(Error::ClockSkew(target)),
             (Some(code), _) if throttling::CODES.contains(&code) => RetryableError::Throttled,
             (Some("LimitExceededException"), _) | (None, 429) => RetryableError::Throttled,
             (Some("TransactionConflictException" | "ReplicatedWriteConflictException"), _) => {
@@ -209,7 +240,7 @@ impl Dynamo {
             }
             (Some("TransactionInProgressException"), _) | (_, 500 | 503) => RetryableError::Failed,
             // A proxy has given up on it, but DynamoDB may not have.
-            (_, 502 | 504) => RetryableError::Unanswered,
+            (_, REQUEST_TIMEOUT_STATUS | 502 | 504) => RetryableError::Unanswered,
             (
                 Some(
                     code @ ("UnrecognizedClientException"
@@ -257,6 +288,9 @@ impl<'a> Retries<'a> {
 
     pub async fn wait(&mut self, retryable: RetryableError, cause: String) -> Result<(), Error> {
         let Dynamo { history, retry_policy, .. } = self.dynamo;
+        if let (RetryableError::Throttled, Some(partition)) = (retryable, self.request.partition) {
+            history.throttled_keys.note(self.request.table, partition);
+        }
         let longest = retry_policy.throttled.max(retry_policy.failing);
         self.failing_since =
             (retryable != RetryableError::Throttled).then(|| self.failing_since.unwrap_or_else(Instant::now));
@@ -294,10 +328,11 @@ impl<'a> Retries<'a> {
         Ok(())
     }
 
-    /// Waits before resending what a batch left over. If some of it got through, the time limit starts again.
+    /// Waits before resending what a batch left over. If some got through, the time limit and the backoff start again.
     pub async fn wait_for_leftovers(&mut self, left: usize, sent: usize) -> Result<(), Error> {
         if left < sent {
-            self.began = Instant::now();
+            (self.began, self.backoff) =
+                (Instant::now(), self.dynamo.random().backoff(FIRST_PAUSE, MAX_PAUSE));
         }
         self.wait(RetryableError::Throttled, format!("{left} of {sent} items were left unprocessed")).await
     }

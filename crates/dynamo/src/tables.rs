@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use aws_sdk_dynamodb::types::{
-    AttributeDefinition, BillingMode, GlobalSecondaryIndex, IndexStatus, KeySchemaElement, KeyType,
-    LocalSecondaryIndex, Projection, ProjectionType, ScalarAttributeType, TableDescription, TableStatus, Tag,
-    TimeToLiveSpecification, TimeToLiveStatus,
+    AttributeDefinition, BillingMode, GlobalSecondaryIndex, GlobalSecondaryIndexDescription, IndexStatus,
+    KeySchemaElement, KeyType, LocalSecondaryIndex, Projection, ProjectionType, ScalarAttributeType,
+    TableDescription, TableStatus, Tag, TimeToLiveSpecification, TimeToLiveStatus,
 };
 use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix, SORT_KEY};
 use dynaport_layout::{NativeIndex, Schema};
@@ -16,15 +16,16 @@ use tokio::time::Instant;
 
 use crate::request::{Operation, RequestLabel};
 use crate::retry::{Retries, RetryableError};
+use crate::settings::Inherited;
 use crate::{Backoff, Dynamo, Error};
 
 pub(crate) const NOT_FOUND: &str = "ResourceNotFoundException";
 pub(crate) const IN_USE: &str = "ResourceInUseException";
-const MAX_WAIT: Duration = Duration::from_secs(600);
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(600);
 const FIRST_POLL: Duration = Duration::from_millis(100);
-const MAX_POLL: Duration = Duration::from_secs(2);
+pub(crate) const MAX_POLL: Duration = Duration::from_secs(2);
 const TAG_INTERVAL: Duration = Duration::from_millis(250);
-const COMPLETE: &str = "every required member is set";
+pub(crate) const COMPLETE: &str = "every required member is set";
 
 /// What was found under a table's name. Someone else's table is an error.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,8 +80,40 @@ impl Tables<'_> {
         Ok(Presence::Absent)
     }
 
+    /// The schema of a table that has dynaport's keys, whoever's it is. It asks for no tags.
+    pub async fn schema(self, table: &str) -> Result<Option<Schema>, Error> {
+        match self.settled(table, false).await? {
+            Some(found) if !has_our_keys(&found) => Err(Error::ForeignTable(table.into())),
+            found => Ok(found.as_ref().map(schema_of)),
+        }
+    }
+
     /// Creates an on-demand table and waits until it takes writes. One of ours that matches will do.
+    ///
+    /// It gets point-in-time recovery, and the catalog's tags, KMS key and replicas.
     pub async fn create(self, table: &str, schema: &Schema, prefix: &Prefix) -> Result<(), Error> {
+        let settings = Inherited { is_protected: false, ..self.inherited(prefix).await? };
+        Box::pin(self.create_with(table, schema, prefix, &settings)).await
+    }
+
+    /// As [`create`](Self::create), for a table that the application writes from the start. It also has deletion
+    /// protection if the catalog has.
+    pub async fn create_for_serving(
+        self,
+        table: &str,
+        schema: &Schema,
+        prefix: &Prefix,
+    ) -> Result<(), Error> {
+        Box::pin(self.create_with(table, schema, prefix, &self.inherited(prefix).await?)).await
+    }
+
+    async fn create_with(
+        self,
+        table: &str,
+        schema: &Schema,
+        prefix: &Prefix,
+        settings: &Inherited,
+    ) -> Result<(), Error> {
         let keys = key_schema(PARTITION_KEY, schema.has_sort_key.then_some(SORT_KEY));
         let mut attributes: Vec<_> = keys.iter().map(|key| key.attribute_name.clone()).collect();
         let mut create = self
@@ -90,7 +123,9 @@ impl Tables<'_> {
             .table_name(table)
             .billing_mode(BillingMode::PayPerRequest)
             .set_key_schema(Some(keys))
-            .tags(owner_tag(prefix));
+            .set_tags(Some(settings.tags(prefix)))
+            .set_sse_specification(settings.encryption())
+            .set_deletion_protection_enabled(settings.is_protected.then_some(true));
         for index in &schema.indexes {
             let keys = Some(key_schema(&index.partition_attribute, index.sort_attribute.as_deref()));
             let kind = if index.projection.is_some() { ProjectionType::Include } else { ProjectionType::All };
@@ -123,6 +158,8 @@ impl Tables<'_> {
             }
             Err(error) => return Err(error),
         }
+        self.start_backups(table).await?;
+        self.replicate(table, settings).await?;
         self.dynamo.require_replica(table).await
     }
 
@@ -216,7 +253,7 @@ impl Tables<'_> {
         }
     }
 
-    async fn tags(self, request: RequestLabel<'_>, arn: &str) -> Result<Vec<Tag>, Error> {
+    pub(crate) async fn tags(self, request: RequestLabel<'_>, arn: &str) -> Result<Vec<Tag>, Error> {
         let ask = self.dynamo.sdk().list_tags_of_resource().resource_arn(arn);
         let (mut tags, mut page) = (Vec::new(), None);
         loop {
@@ -229,6 +266,15 @@ impl Tables<'_> {
         }
     }
 
+    pub(crate) async fn describe(self, table: &str) -> Result<Option<TableDescription>, Error> {
+        let describe = || self.dynamo.sdk().describe_table().table_name(table).send();
+        match self.dynamo.send(Operation::DescribeTable.on(table), describe).await {
+            Ok(reply) => Ok(reply.table),
+            Err(error) if error.has_code(NOT_FOUND) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     /// The table once it is usable, or `None` once it is gone. A new table may at first be "not found".
     pub(crate) async fn settled(
         self,
@@ -237,17 +283,10 @@ impl Tables<'_> {
     ) -> Result<Option<TableDescription>, Error> {
         let (began, mut pauses) = (Instant::now(), Backoff::without_jitter(FIRST_POLL, MAX_POLL));
         loop {
-            let describe = || self.dynamo.sdk().describe_table().table_name(table).send();
-            let description = match self.dynamo.send(Operation::DescribeTable.on(table), describe).await {
-                Ok(reply) => reply.table,
-                Err(error) if error.has_code(NOT_FOUND) => None,
-                Err(error) => return Err(error),
-            };
+            let description = self.describe(table).await?;
             let is_building = |table: &TableDescription| {
-                table
-                    .global_secondary_indexes()
-                    .iter()
-                    .any(|index| index.index_status == Some(IndexStatus::Creating))
+                (table.global_secondary_indexes().iter())
+                    .any(|index| index.index_status == Some(IndexStatus::Creating) && is_ours(index))
             };
             let status = description.as_ref().and_then(TableDescription::table_status);
             let will_change = match status {
@@ -275,11 +314,11 @@ impl Tables<'_> {
     }
 }
 
-fn owner_tag(prefix: &Prefix) -> Tag {
+pub(crate) fn owner_tag(prefix: &Prefix) -> Tag {
     Tag::builder().key(OWNER_TAG).value(prefix.catalog()).build().expect(COMPLETE)
 }
 
-fn key_schema(partition: &str, sort: Option<&str>) -> Vec<KeySchemaElement> {
+pub(crate) fn key_schema(partition: &str, sort: Option<&str>) -> Vec<KeySchemaElement> {
     let element =
         |name, role| KeySchemaElement::builder().attribute_name(name).key_type(role).build().expect(COMPLETE);
     [element(partition, KeyType::Hash)]
@@ -294,6 +333,11 @@ fn has_our_keys(table: &TableDescription) -> bool {
     let mut ours = table.attribute_definitions().iter().filter(|key| key.attribute_name.starts_with('$'));
     key_schema(PARTITION_KEY, sort).iter().all(|key| table.key_schema().contains(key))
         && ours.all(|key| key.attribute_type == ScalarAttributeType::S)
+}
+
+/// An operator may add a GSI of their own, on the documents' attributes. Nothing here reads it or waits for it.
+fn is_ours(index: &GlobalSecondaryIndexDescription) -> bool {
+    index.key_schema().iter().all(|key| key.attribute_name.starts_with('$'))
 }
 
 fn schema_of(table: &TableDescription) -> Schema {
@@ -322,6 +366,7 @@ fn schema_of(table: &TableDescription) -> Schema {
     let global = table
         .global_secondary_indexes()
         .iter()
+        .filter(|gsi| is_ours(gsi))
         .map(|gsi| index(gsi.index_name(), gsi.key_schema(), gsi.projection(), false));
     let mut indexes: Vec<_> = local.chain(global).collect();
     indexes.sort();

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::auth::{Login, User};
+use crate::sessions::TransactionId;
 use crate::socket::Socket;
 
 pub struct Client {
@@ -18,6 +19,8 @@ pub struct Client {
     pub user: OnceLock<Arc<User>>,
     /// A login that is under way.
     pub login: Mutex<Option<Login>>,
+    /// Set for a driver behind a load balancer, which keeps a transaction on one connection. It has the last one begun.
+    pub pinned_transaction: OnceLock<Mutex<Option<TransactionId>>>,
 }
 
 /// The user whom a cursor or a session belongs to. Unset where the gateway has no users.
@@ -33,6 +36,7 @@ impl Client {
             expects_reply: true.into(),
             user: OnceLock::new(),
             login: Mutex::default(),
+            pinned_transaction: OnceLock::new(),
         }
     }
 

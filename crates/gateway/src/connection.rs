@@ -34,6 +34,16 @@ pub struct Connection<'a, S> {
     compressor: Option<Compressor>,
 }
 
+/// No other connection can go on with a transaction that is pinned to this one.
+impl<S> Drop for Connection<'_, S> {
+    fn drop(&mut self) {
+        let pinned = self.client.pinned_transaction.get().and_then(|pinned| pinned.lock().ok()?.take());
+        if let Some(id) = pinned.filter(|id| self.gateway.sessions.abort(id).is_ok()) {
+            self.gateway.cursors.end_transaction(&id);
+        }
+    }
+}
+
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     pub fn new(gateway: &'a Gateway, client: Client, stream: S) -> Self {
         Self {

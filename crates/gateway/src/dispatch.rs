@@ -207,6 +207,9 @@ async fn run_in_transaction(
         true => gateway.sessions.begin(&id, &gateway.store)?,
         false => gateway.sessions.join(&id)?,
     });
+    if let Some(pinned) = context.client.pinned_transaction.get() {
+        *pinned.lock().expect("no holder panics") = Some(id.clone());
+    }
     let reply = run(context, command).await;
     gateway.sessions.leave(&id);
     if (reply.is_err() || context.statement_failure.get().is_some()) && gateway.sessions.abort(&id).is_ok() {

@@ -84,7 +84,7 @@ impl CollectionPlan {
             && self.indexes.iter().all(|index| !matches!(index.storage, Storage::Lsi | Storage::Gsi))
     }
 
-    fn options_document(&self) -> DocBuf {
+    pub fn options_document(&self) -> DocBuf {
         let bson = self.options.as_deref().and_then(|text| json::parse_document(text).ok());
         bson.and_then(|bson| DocBuf::parse(bson).ok()).unwrap_or_default()
     }

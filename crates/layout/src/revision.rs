@@ -57,6 +57,21 @@ impl Revision {
         Self { ids: vec![COPIED.into()], stamp, ..Self::default() }
     }
 
+    /// The id of the last write. Empty for an item that an SDK made.
+    pub fn last_write(&self) -> &str {
+        self.ids.first().map_or("", String::as_str)
+    }
+
+    /// Whether the last write of the other is among the last few.
+    pub fn shows(&self, other: &Self) -> bool {
+        other.ids.first().is_some_and(|id| self.ids.contains(id))
+    }
+
+    /// The same, in no generation of counters.
+    pub fn uncounted(&self) -> Self {
+        Self { counted: None, ..self.clone() }
+    }
+
     /// Whether only a copy has written the item.
     pub fn is_copied(&self) -> bool {
         self.ids == [COPIED]

@@ -47,6 +47,11 @@ impl WireItem {
         writer.finish(key)
     }
 
+    /// An item that [`json`](Self::json) gave. Its size is overstated.
+    pub fn of_json(key: ItemKey, json: Vec<u8>) -> Self {
+        Self { key, size: json.len(), doubt: 0, json }
+    }
+
     /// The item as a JSON object: `{"$pk":{"S":"a"},…}`.
     pub fn json(&self) -> &[u8] {
         &self.json

@@ -22,6 +22,7 @@ macro_rules! operations {
 operations! {
     CreateTable DeleteTable DescribeTable ListTables UpdateTable
     DescribeTimeToLive UpdateTimeToLive
+    DescribeContinuousBackups UpdateContinuousBackups RestoreTableToPointInTime DescribeLimits
     ListTagsOfResource TagResource UntagResource
     GetItem BatchGetItem TransactGetItems Query Scan SearchVectors
     PutItem UpdateItem DeleteItem BatchWriteItem TransactWriteItems
@@ -55,7 +56,7 @@ impl Operation {
         matches!(
             self,
             CreateTable | DeleteTable | UpdateTable | UpdateTimeToLive | TagResource | UntagResource
-        )
+        ) || self == UpdateContinuousBackups
     }
 
     /// How many items one request may name.

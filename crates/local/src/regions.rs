@@ -1,4 +1,4 @@
-//! Two simulated Regions, in which every table is a global table.
+//! Two simulated Regions, in which every table is a global table unless a test says otherwise.
 //!
 //! Ordinary tables are eventually consistent: each written item reaches the other Region by itself, after a
 //! random delay, and the later of two writes wins. The epoch table is strongly consistent, with a witness in a
@@ -55,6 +55,8 @@ struct Replication {
     health: [Health; 2],
     /// The names of each table's key attributes.
     keys: HashMap<String, Vec<String>>,
+    /// Set once new tables have no replica until UpdateTable adds one. It has the CreateTable of each that has none.
+    regional: Option<HashMap<String, Vec<u8>>>,
     observer: Option<Box<Observer>>,
     writes: u64,
     /// For each Region, the number of the write that each item comes from.
@@ -83,6 +85,7 @@ impl Regions {
             random: fastrand::Rng::with_seed(seed),
             health: Default::default(),
             keys: HashMap::new(),
+            regional: None,
             observer: None,
             writes: 0,
             winners: Default::default(),
@@ -99,6 +102,11 @@ impl Regions {
 
     pub fn set_health(&self, region: usize, health: Health) {
         self.state().health[region] = health;
+    }
+
+    /// From now on a new table is in one Region only until a replica is added, as on AWS.
+    pub fn create_tables_in_one_region(&self) {
+        self.state().regional.get_or_insert_default();
     }
 
     /// Tells `observer` of each write that a client makes, in order: the Region, the table, and the write's JSON.
@@ -125,14 +133,36 @@ impl Regions {
             }
             _ => {}
         }
-        // ReplicatedItemtion runs on Streams, so AWS switches them on.
+        // Replication runs on Streams, so AWS switches them on.
         if operation == Operation::CreateTable && !is_strong && request.is_object() {
             request["StreamSpecification"] =
                 json!({"StreamEnabled": true, "StreamViewType": "NEW_AND_OLD_IMAGES"});
         }
         let rewritten = (operation == Operation::CreateTable).then(|| request.to_string());
         let body = rewritten.as_ref().map_or(body, |rewritten| rewritten.as_bytes());
-        let reply = here.execute(operation, body);
+        let table = request["TableName"].as_str().unwrap_or_default();
+        if let Some(regional) = &mut state.regional {
+            if request["ReplicaUpdates"].is_array()
+                && let Some(create) = regional.remove(table)
+            {
+                there.execute_unthrottled(Operation::CreateTable, &create);
+                state.note_definition(Operation::CreateTable, &serde_json::from_slice(&create).ok()?);
+                return Some(here.execute(Operation::DescribeTable, body));
+            } else if operation == Operation::CreateTable || regional.contains_key(table) {
+                let reply = here.execute(operation, body);
+                if operation == Operation::CreateTable && reply.is_success() {
+                    regional.insert(table.into(), body.into());
+                }
+                return Some(reply);
+            }
+        }
+        let mut reply = here.execute(operation, body);
+        if operation == Operation::DescribeTable {
+            let replicas =
+                json!([{"RegionName": format!("region-{}", 1 - region), "ReplicaStatus": "ACTIVE"}]);
+            let with_replicas = format!(r#"{{"Table":{{"Replicas":{replicas},"#);
+            reply = reply.map_body(|body| body.replacen(r#"{"Table":{"#, &with_replicas, 1));
+        }
         if let Some(observer) =
             state.observer.as_mut().filter(|_| reply.is_success() && operation.writes_items())
         {

@@ -234,6 +234,8 @@ pub struct Comparison {
     pub new_counters: Vec<dynaport_layout::plan::CounterPlan>,
     /// The best design, if it is clearly better still. It needs new tables.
     pub rebuilt: Option<Alternative>,
+    /// How long a re-key to that takes to pay for itself, in words.
+    pub payback: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]

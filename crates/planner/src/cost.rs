@@ -29,6 +29,10 @@ pub(crate) struct Prices {
     provisioned_read_unit_hour: f64,
     storage_gb_month: f64,
     recovery_gb_month: f64,
+    transfer_gb: f64,
+    /// Whether every table has a replica in a second Region, at the same prices.
+    #[serde(skip)]
+    pub has_standby: bool,
 }
 
 /// Capacity units, a second or in all.
@@ -45,6 +49,11 @@ pub(crate) struct Consumption {
     pub provisioned: Units,
     pub bytes: f64,
     pub load: Units,
+}
+
+/// In dollars, on demand.
+pub fn price_of_units(settings: &crate::Settings, reads: u64, writes: u64) -> Result<f64, Error> {
+    Ok(Prices::read(settings.prices.as_deref())?.of(Units { reads: reads as f64, writes: writes as f64 }))
 }
 
 impl Prices {
@@ -81,7 +90,22 @@ impl Prices {
 
     /// On demand, for so many units a second and so many bytes.
     pub fn monthly(&self, per_second: Units, bytes: f64) -> f64 {
-        self.of(per_second) * MONTH_SECONDS + bytes / GB * (self.storage_gb_month + self.recovery_gb_month)
+        let standby: f64 = self.standby(per_second.writes, bytes).iter().map(|line| line.dollars).sum();
+        self.of(per_second) * MONTH_SECONDS + bytes / GB * (self.storage_gb_month + self.recovery_gb_month) + standby
+    }
+
+    /// What a second Region adds in a month, on demand. A transaction's items replicate at the price of plain writes, so
+    /// this is the most that it can be.
+    fn standby(&self, writes: f64, bytes: f64) -> Vec<BillLine> {
+        let (units, gigabytes) = (writes * MONTH_SECONDS, bytes / GB);
+        let (write, stored) = (self.write_units_per_million, self.storage_gb_month + self.recovery_gb_month);
+        let (sent, transfer) = (units * 1024.0 / GB, self.transfer_gb);
+        let lines = [
+            line("Second Region: writes", format!("{} units × ${write} per million", number(units)), units * write / 1e6),
+            line("Second Region: transfer", format!("{} GB × ${transfer} a GB", number(sent)), sent * transfer),
+            line("Second Region: storage and recovery", format!("{} GB × {} a GB", number(gigabytes), dollars(stored)), gigabytes * stored),
+        ];
+        lines.into_iter().filter(|_| self.has_standby).collect()
     }
 
     pub fn cost(&self, used: &Consumption) -> Cost {
@@ -117,9 +141,10 @@ impl Prices {
             provisioned("Write capacity", used.provisioned.writes, self.provisioned_write_unit_hour),
             provisioned("Read capacity", used.provisioned.reads, self.provisioned_read_unit_hour),
         ];
+        let rest = [storage.to_vec(), self.standby(used.per_second.writes, used.bytes)].concat();
         Cost {
-            on_demand: bill([requests, storage.clone()].concat()),
-            provisioned: bill([capacity, storage].concat()),
+            on_demand: bill([&requests[..], &rest].concat()),
+            provisioned: bill([&capacity[..], &rest].concat()),
             load: bill(vec![
                 once("Copy", used.load.writes, self.write_units_per_million),
                 once("Verification", used.load.reads, self.read_units_per_million),

@@ -18,6 +18,7 @@ mod error;
 mod estimate;
 pub mod file;
 mod input;
+mod mistakes;
 mod planning;
 mod profile;
 mod reservoir;
@@ -30,6 +31,7 @@ mod workload;
 
 pub use blocker::Blocker;
 pub use design::design;
+pub use cost::price_of_units;
 pub use error::Error;
 pub use planning::{PlanRequest, PlanResult, Settings, plan_and_analyse};
 pub use review::{Review, review, source_enforces, unenforced_blocker};

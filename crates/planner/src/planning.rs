@@ -31,6 +31,8 @@ pub struct Settings {
     pub seed: u64,
     /// The guarantees that a design may go without.
     pub waivers: Vec<Waiver>,
+    /// Whether the bill includes a second Region.
+    pub has_standby: bool,
 }
 
 impl Default for Settings {
@@ -39,6 +41,7 @@ impl Default for Settings {
             workloads: Vec::new(),
             scale: 1.0,
             prices: None,
+            has_standby: false,
             shows_values: false,
             seed: 0,
             waivers: Vec::new(),
@@ -87,11 +90,14 @@ pub async fn plan_and_analyse(
     settings: &Settings,
     advance: &dyn Fn(u64),
 ) -> Result<PlanResult, Error> {
-    let prices = Prices::read(settings.prices.as_deref())?;
+    let mut prices = Prices::read(settings.prices.as_deref())?;
+    prices.has_standby = settings.has_standby;
     let present: HashSet<_> = source.collections().iter().map(|collection| &collection.namespace).collect();
     let mut in_source = request.plan.clone();
     in_source.collections.retain(|collection| present.contains(&collection.namespace));
-    let mut workload = Workload::read(&settings.workloads, &in_source, settings.scale).await?;
+    let assumed =
+        present.iter().copied().filter(|namespace| source.assumes_database(namespace)).cloned().collect();
+    let mut workload = Workload::read(&settings.workloads, &in_source, &assumed, settings.scale).await?;
     let inputs: Vec<_> =
         in_source.collections.iter().map(|base| CollectionInput::new(base, request, &workload)).collect();
     let profiles = profile(source, &inputs, advance).await?;
@@ -129,6 +135,8 @@ pub async fn plan_and_analyse(
         &prices,
         settings,
     );
+    let mut analysis = analysis;
+    analysis.verdict.reasons.splice(0..0, comparisons.iter().filter_map(|one| one.payback.clone()));
     Ok(PlanResult { plan, analysis, comparisons, doubts: workload.doubts })
 }
 

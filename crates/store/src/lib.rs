@@ -30,6 +30,7 @@
 //! | Follow changes | [`ChangeStream`], or for a capped collection [`Tail`] |
 //! | Write a document only if nobody else has | [`Versioned`] |
 //! | Choose a new collection's keys | [`Design`] |
+//! | Change a collection's keys | [`rekey`] |
 //! | Mend index entries | [`Repairer`] |
 //!
 //! The embedded DynamoDB is not linked by default. Depend on `dynaport-local` as above, or enable the cargo feature
@@ -46,6 +47,7 @@ mod error;
 mod exec;
 mod maintain;
 mod query;
+pub mod rekey;
 mod sessions;
 mod store;
 mod trace;
@@ -75,6 +77,6 @@ pub use query::{Documents, Found, Inserted, Updated};
 pub use sessions::WriteClaim;
 pub use store::{Scans, Settings, Store};
 pub use trace::Trace;
-pub use transaction::{Losses, Transaction};
+pub use transaction::{Losses, Transaction, rename_staged_tables};
 pub use versioned::Versioned;
 pub use write::WRITE_CONCURRENCY;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dynaport_catalog::Restoring;
 use dynaport_dynamo::{Dynamo, Host, Routing};
 use dynaport_layout::names::Prefix;
 use dynaport_mql::Namespace;
@@ -10,7 +11,7 @@ use dynaport_mql::pipeline::MemoryPool;
 use crate::catalog_cache::CatalogCache;
 use crate::error::from_target;
 use crate::exec::{MoveNotes, ReadCache, ScanLog};
-use crate::maintain::{expiry, scrub};
+use crate::maintain::{expiry, hot_keys, scrub};
 use crate::sessions::{self, OwnedSessions};
 use crate::write::{ContentionLocks, ForceTransactions, ShapeCache, WriteQueues};
 use crate::{CacheLimits, Collection, Result, ddl, transaction};
@@ -103,6 +104,7 @@ impl Store {
         shared.catalog_cache.spawn(scrub::run_scheduled(Arc::downgrade(&shared)));
         shared.catalog_cache.spawn(transaction::finish_interrupted(Arc::downgrade(&shared)));
         shared.catalog_cache.spawn(sessions::hand_over(Arc::downgrade(&shared)));
+        shared.catalog_cache.spawn(hot_keys::report(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
 
@@ -122,6 +124,12 @@ impl Store {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether the tables are those of a restore that has not finished. They may hold parts of transactions.
+    pub async fn is_being_restored(&self) -> Result<bool> {
+        let record = self.0.catalog_cache.catalog.get::<Restoring>(Restoring::NAME).await;
+        Ok(record.map_err(from_target)?.is_some())
     }
 
     /// The collection need not exist: the first write creates it.

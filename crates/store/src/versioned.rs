@@ -13,6 +13,8 @@ use crate::{Collection, Query, Result};
 #[derive(Clone, Debug)]
 pub struct Versioned {
     namespace: Namespace,
+    /// Tells which of the collection's tables the row is of.
+    keyed_since: u64,
     row: Row,
 }
 
@@ -31,9 +33,13 @@ impl Collection {
             Some(NamespaceEntry::Collection(meta)) => Some(meta),
             None => None,
         };
+        let keyed_since = meta.as_ref().map_or(0, |meta| meta.definition.keying.since);
         let selection = self.select_current(meta, query)?;
         let rows: Vec<_> = self.validated(selection.page().await?.try_collect().await).await?;
-        Ok(rows.into_iter().map(|row| Versioned { namespace: self.namespace.clone(), row }).collect())
+        Ok(rows
+            .into_iter()
+            .map(|row| Versioned { namespace: self.namespace.clone(), keyed_since, row })
+            .collect())
     }
 
     /// Replaces the document, unless it has been written since it was read. Says whether it did.
@@ -64,7 +70,7 @@ impl Collection {
             let message = format!("the document was read from {}, not {}", seen.namespace, self.namespace);
             return Err(Error::new(Code::InvalidNamespace, message));
         }
-        match Box::pin(self.write(Some(&seen.row), after, None)).await? {
+        match Box::pin(self.write(Some((seen.keyed_since, &seen.row)), after, None)).await? {
             CommitOutcome::Applied => Ok(true),
             CommitOutcome::Outdated(_) => Ok(false),
             CommitOutcome::Duplicate(duplicate) => Err(duplicate.error),

@@ -4,6 +4,12 @@ use dynaport_mql::Namespace;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("a KMS key belongs to one Region; leave it out, and name each Region's in the template")]
+    KeyInTwoRegions,
+
+    #[error("a tag cannot hold braces")]
+    BracesInTag,
+
     #[error("the plan uses table {0} twice")]
     SharedTable(String),
 

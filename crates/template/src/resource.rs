@@ -7,8 +7,8 @@ use dynaport_layout::plan::{Capacity, Storage};
 use dynaport_layout::{NativeIndex, Observed, Schema, Table};
 use sha2::{Digest, Sha256};
 
-use crate::Error;
 use crate::switch::{AUTO_SCALING, CREATE_CATALOG, DECLARE_TTL, Switch};
+use crate::{Error, Settings};
 
 /// The share of provisioned capacity that auto scaling aims to keep in use.
 pub(crate) const TARGET_PERCENT: u8 = 70;
@@ -33,6 +33,7 @@ pub(crate) struct TableResource {
     pub gsis: Vec<(NativeIndex, Capacity)>,
     /// Whether DynamoDB's own TTL may serve it.
     pub may_expire: bool,
+    pub settings: Settings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +112,7 @@ fn of_collection(table: &Table, prefix: &Prefix) -> Result<[TableResource; 2], E
         lsis,
         gsis: gsis.collect::<Result<_, _>>()?,
         may_expire: table.clone().observing(&Observed::of_empty(plan)).suits_native_ttl(),
+        settings: Settings::default(),
     };
     Ok([main, TableResource::sorted(prefix.side(&plan.table), checked("side_table", sizing.side_table)?)])
 }
@@ -144,12 +146,21 @@ impl TableResource {
             lsis,
             gsis,
             may_expire: false,
+            settings: Settings::default(),
         }
     }
 
     /// Whether all deployments with one prefix share it, so that only one of them creates it.
+    ///
+    /// Such a table is always on demand: a gateway that is throttled there stops working.
     pub fn is_shared(&self) -> bool {
         matches!(self.role, TableRole::Catalog | TableRole::Epoch | TableRole::Log)
+    }
+
+    /// dynaport's own comes first.
+    pub fn tags(&self, prefix: &Prefix) -> Vec<(String, String)> {
+        let own = self.settings.tags.clone().into_iter().filter(|(key, _)| key != names::OWNER_TAG);
+        [(names::OWNER_TAG.into(), prefix.catalog())].into_iter().chain(own).collect()
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = &NativeIndex> {
@@ -166,9 +177,15 @@ impl TableResource {
 
     pub fn scalables(&self) -> impl Iterator<Item = Scalable<'_>> {
         let gsis = self.gsis.iter().map(|(gsi, capacity)| (Some(&*gsi.name), *capacity));
-        [(None, self.capacity)].into_iter().chain(gsis).flat_map(|(index, Capacity { reads, writes })| {
-            [("Read", reads), ("Write", writes)].map(|(access, bounds)| Scalable { index, access, bounds })
-        })
+        (!self.is_shared()).then_some((None, self.capacity)).into_iter().chain(gsis).flat_map(
+            |(index, Capacity { reads, writes })| {
+                [("Read", reads), ("Write", writes)].map(|(access, bounds)| Scalable {
+                    index,
+                    access,
+                    bounds,
+                })
+            },
+        )
     }
 }
 

@@ -1,7 +1,7 @@
 //! The Terraform module.
 
 use dynaport_layout::NativeIndex;
-use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix};
+use dynaport_layout::names::{EXPIRY, PARTITION_KEY, Prefix};
 use dynaport_layout::plan::Capacity;
 
 use crate::Regions;
@@ -26,7 +26,8 @@ terraform {
 /// and DynamoDB would refuse the switch.
 const LIFECYCLE: &str = "lifecycle {
   prevent_destroy = true
-  ignore_changes  = [read_capacity, write_capacity] # Auto scaling sets them.
+  # Auto scaling sets the capacity, and dynaport switches streams on.
+  ignore_changes = [read_capacity, write_capacity, stream_enabled, stream_view_type]
 }
 ";
 
@@ -75,6 +76,7 @@ fn table_resource(table: &TableResource, prefix: &Prefix, regions: Option<&Regio
     body =
         body.text("name", &table.name).text("hash_key", PARTITION_KEY).text_if("range_key", table.sort_key);
     body = match regions {
+        None if table.is_shared() => body.text("billing_mode", "PAY_PER_REQUEST"),
         None => body.set(
             "billing_mode",
             format!(r#"var.{} ? "PROVISIONED" : "PAY_PER_REQUEST""#, AUTO_SCALING.variable),
@@ -85,7 +87,9 @@ fn table_resource(table: &TableResource, prefix: &Prefix, regions: Option<&Regio
             .set("stream_enabled", true)
             .text("stream_view_type", STREAM_VIEW),
     };
-    let provisioned = |body, capacity| if regions.is_none() { provisioned(body, capacity) } else { body };
+    let provisioned = |body, capacity| {
+        if regions.is_none() && !table.is_shared() { provisioned(body, capacity) } else { body }
+    };
 
     let attributes =
         table.key_attributes().map(|name| HclBody::default().text("name", name).text("type", "S"));
@@ -94,13 +98,22 @@ fn table_resource(table: &TableResource, prefix: &Prefix, regions: Option<&Regio
         .gsis
         .iter()
         .map(|(gsi, capacity)| provisioned(index(gsi), capacity).blocks("key_schema", keys(gsi)));
+    let tags = Vec::from_iter(
+        table.tags(prefix).iter().map(|(key, value)| format!("{} = {}", quoted(key), quoted(value))),
+    );
+    let encryption = table
+        .settings
+        .kms_key
+        .as_ref()
+        .map(|key| HclBody::default().set("enabled", true).text("kms_key_arn", key));
     let body = provisioned(body, &table.capacity)
         .set("deletion_protection_enabled", true)
-        .set("tags", format!("{{ {} = {} }}", quoted(OWNER_TAG), quoted(&prefix.catalog())))
+        .set("tags", format!("{{ {} }}", tags.join(", ")))
         .blocks("attribute", attributes)
         .blocks("local_secondary_index", lsis)
         .blocks("global_secondary_index", gsis)
         .blocks(r#"dynamic "ttl""#, table.may_expire.then(ttl))
+        .blocks("server_side_encryption", encryption)
         .block("point_in_time_recovery", HclBody::default().set("enabled", true));
     match regions {
         None => body.paragraph(LIFECYCLE),

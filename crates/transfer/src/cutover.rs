@@ -45,7 +45,7 @@ pub struct Cutover {
     pub pause_seconds: f64,
 }
 
-/// Drains, rechecks, turns Streams on and hands over, once no change has come for `quiet`.
+/// Drains, rechecks, opens the way back and hands over, once no change has come for `quiet`.
 pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Result<Cutover, Error> {
     let (began, context) = (Instant::now(), &context.heeding_epoch().await?);
     let live = LiveMigration::open(context, context.catalog().await?, replica, false).await?;
@@ -70,6 +70,7 @@ pub async fn cutover(context: &Context, replica: Replica, quiet: Duration) -> Re
     catalog.publish().await?;
     report.pause_seconds = began.elapsed().as_secs_f64();
     late_batches::warn(context, catalog).await?;
+    context.safeguard_tables(catalog).await?;
 
     for (namespace, found) in catalog.definitions().await? {
         let Some(copy) = found.lifecycle.copy().filter(|_| found.lifecycle.is_cut_over()) else { continue };
@@ -111,7 +112,7 @@ async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutov
         follower.catch_up(|_, _| {}).await?;
         let (events, drained_at) = (follower.events, Instant::now());
         let now = live.replica.now().await?;
-        while !follower.recheck(&mut rechecked).await?.reach(now) {}
+        follower.recheck_through(now, &mut rechecked).await?;
         let obstacles = live.obstacles().await?;
         if !obstacles.is_empty() {
             return Err(Error::NotReady(obstacles));
@@ -121,6 +122,10 @@ async fn decide(follower: &mut Follower<'_>, quiet: Duration, report: &mut Cutov
         let opened = opened.map(|found| reverse::open_way_back(live.context, catalog, found));
         opened.buffer_unordered(TABLE_CONCURRENCY).try_collect::<()>().await?;
 
+        // Stream records are dated to the second, and none of the follower's may pass for a late batch's.
+        if !catalog.all::<LateBatches>().await?.is_empty() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
         tokio::time::sleep_until(drained_at + quiet).await;
         follower.catch_up(|_, _| {}).await?;
         if follower.events == events {

@@ -20,6 +20,13 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] dynaport_store::Error),
 
+    #[error("{namespace}: {cause}")]
+    Rekey { namespace: Namespace, cause: Box<dynaport_store::rekey::RekeyError> },
+    #[error("no re-key has been begun on the selected collections")]
+    NoRekey,
+    #[error("nothing was restored: {0}")]
+    CannotRestore(String),
+
     #[error("none of the target's collections is selected")]
     NothingToRepair,
 
@@ -200,6 +207,11 @@ impl Error {
     pub fn class(&self) -> ErrorClass {
         match self {
             Self::Advised { error, .. } => error.class(),
+            Self::Rekey { cause, .. } => match **cause {
+                dynaport_store::rekey::RekeyError::Unfit(_) => ErrorClass::Blocker,
+                dynaport_store::rekey::RekeyError::Refused(_) => ErrorClass::Usage,
+                _ => ErrorClass::Failure,
+            },
             Self::Source(error) if !error.is_bad_input() => ErrorClass::Failure,
             Self::Target(error) if !error.is_bad_usage() => ErrorClass::Failure,
             Self::Planner(error) if !error.is_bad_input() => ErrorClass::Failure,

@@ -1,7 +1,7 @@
 //! Where everything stands, from the catalog alone.
 
 use dynaport_assess::index_count;
-use dynaport_catalog::{Catalog, CopyInfo, Definition, Verification, WriteOwner};
+use dynaport_catalog::{Catalog, CatalogItem, CopyInfo, Definition, HotKey, Verification, WriteOwner};
 use dynaport_dynamo::{Epoch, EpochTable};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::copy::{for_each, total_progress};
 use crate::follow::{load_state, obstacles};
 use crate::state::utc_time;
-use crate::{Context, CopyTally, Error};
+use crate::{Context, CopyTally, Error, RekeyStatus};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
@@ -20,7 +20,22 @@ pub struct Status {
     pub live: Option<LiveStatus>,
     /// Unset unless there are two Regions.
     pub epoch: Option<Epoch>,
+    pub rekeys: Vec<RekeyStatus>,
+    pub hot_keys: Vec<HotKeyStatus>,
 }
+
+/// A partition key for which a gateway has been throttled in the last minutes.
+#[derive(Clone, Debug, Serialize)]
+pub struct HotKeyStatus {
+    pub namespace: Namespace,
+    pub table: String,
+    pub partition_key: String,
+    /// Requests a second, of one gateway.
+    pub throttled: u64,
+    pub at: String,
+}
+
+const HOT_FOR_SECONDS: u64 = 300;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct LiveStatus {
@@ -86,7 +101,21 @@ pub async fn status(context: &Context, selection: &Selection) -> Result<Status, 
     };
     let selected =
         Vec::from_iter(contents.existing().filter(|found| selection.includes(&found.plan.namespace)));
+    let mut hot_keys = Vec::new();
+    for CatalogItem { name: table, value, .. } in catalog.list::<HotKey>("").await? {
+        let owner = selected
+            .iter()
+            .find(|found| context.tables(&found.plan).both().iter().any(|own| ***own == table));
+        if let Some((found, hot)) =
+            owner.zip(value).filter(|(_, hot)| hot.at + HOT_FOR_SECONDS > context.now())
+        {
+            let (namespace, HotKey { partition_key, throttled, at }) = (found.plan.namespace.clone(), hot);
+            hot_keys.push(HotKeyStatus { namespace, table, partition_key, throttled, at: utc_time(at) });
+        }
+    }
     Ok(Status {
+        hot_keys,
+        rekeys: crate::rekey::status(context, &catalog, &contents, selection).await?,
         collections: for_each(&selected, |found| collection_status(context, &catalog, found)).await?,
         views: contents.views.keys().filter(|view| selection.includes(view)).cloned().collect(),
         live,

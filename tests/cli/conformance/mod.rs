@@ -6,6 +6,7 @@
 mod items;
 mod main_job;
 mod tables;
+mod unsettled;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};

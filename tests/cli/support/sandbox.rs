@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Contents, Endpoint, Finish, Run, contents};
+use super::{Contents, Endpoint, Finish, Proxy, Run, contents};
 
 pub struct Sandbox {
     folder: TempDir,
@@ -53,6 +53,13 @@ impl Sandbox {
     /// `dynaport` against the endpoint, with `--json`.
     pub fn command(&self, arguments: &[&str]) -> Command {
         self.bare(&[arguments, &["--json", "--target", &self.dynamo.url]].concat())
+    }
+
+    /// From now on its commands and gateways reach the tables through a proxy.
+    pub fn proxied(&mut self) -> Proxy {
+        let proxy = Proxy::before(&self.dynamo.url);
+        self.dynamo.url.clone_from(&proxy.url);
+        proxy
     }
 
     pub fn run(&self, arguments: &[&str]) -> Run {

@@ -17,6 +17,7 @@ pub use self::processes::Processes;
 pub use self::simulated::Simulated;
 use crate::check::{Anomaly, Kind};
 use crate::collections::Design;
+use crate::rekey::RekeyStep;
 use crate::wire::{Connection, Failure, Stream};
 
 pub const GATEWAYS: usize = 3;
@@ -36,6 +37,10 @@ pub trait Deployment {
     fn migrate(&self, design: Design) -> LocalBoxFuture<'_, ()>;
     /// `dynaport repair`.
     fn repair(&self) -> LocalBoxFuture<'_, Result<(), String>>;
+
+    /// `dynaport rekey`, whose requests meet these faults. Dropping the future kills it.
+    fn rekey(&self, step: RekeyStep, faults: Faults) -> LocalBoxFuture<'_, Result<(), String>>;
+    fn set_rekey_frozen(&self, is_frozen: bool);
 
     /// Starts a gateway, in place of any that was killed, and waits until it listens.
     fn start(&self, gateway: usize) -> LocalBoxFuture<'_, ()>;

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
 use dynaport_dynamo::Dynamo;
-use dynaport_local::{Conditions, Local};
+use dynaport_local::{Conditions, Faults, Local};
 use futures::future::LocalBoxFuture;
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
@@ -19,6 +19,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Deployment, GATEWAYS, LEASE, finish, program};
 use crate::collections::Design;
+use crate::rekey::RekeyStep;
 use crate::wire::Stream;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -29,6 +30,8 @@ pub struct Processes {
     direct: Endpoint,
     /// Each with the port that it listens on.
     children: [RefCell<Option<(Child, u16)>>; GATEWAYS],
+    /// That of `rekey`, and the process while it runs.
+    rekeying: (Endpoint, RefCell<Option<Child>>),
     folder: PathBuf,
 }
 
@@ -53,7 +56,8 @@ impl Processes {
     pub fn new(folder: &Path) -> Processes {
         let direct = Endpoint::start(Local::in_memory().unwrap());
         let endpoints = std::array::from_fn(|_| Endpoint::start(direct.local.connect()));
-        Processes { endpoints, direct, children: Default::default(), folder: folder.into() }
+        let rekeying = (Endpoint::start(direct.local.connect()), RefCell::default());
+        Processes { endpoints, direct, rekeying, children: Default::default(), folder: folder.into() }
     }
 
     pub fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -96,6 +100,44 @@ impl Deployment for Processes {
         Box::pin(async { finish(self.command(&self.direct).arg("repair")) })
     }
 
+    fn rekey(&self, step: RekeyStep, faults: Faults) -> LocalBoxFuture<'_, Result<(), String>> {
+        let ((endpoint, running), log) = (&self.rekeying, self.folder.join("rekey.log"));
+        endpoint.local.set_faults(faults);
+        let mut command = self.command(endpoint);
+        match step {
+            RekeyStep::Move(plan) => {
+                fs::write(self.folder.join("rekey.toml"), plan).unwrap();
+                command.args(["rekey", "--plan", "rekey.toml"])
+            }
+            RekeyStep::Finish => command.args(["rekey", "--finish", "--discard-writes"]),
+            RekeyStep::Abort => command.args(["rekey", "--abort"]),
+        };
+        running.replace(Some(
+            command.stdout(Stdio::null()).stderr(File::create(&log).unwrap()).spawn().unwrap(),
+        ));
+        let kills = KillsOnDrop(running);
+        Box::pin(async move {
+            loop {
+                let status = kills.0.borrow_mut().as_mut().unwrap().try_wait().unwrap();
+                match status {
+                    Some(status) if status.success() => return Ok(()),
+                    Some(_) => return Err(fs::read_to_string(log).unwrap()),
+                    None => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+                }
+            }
+        })
+    }
+
+    /// The process may have just ended.
+    fn set_rekey_frozen(&self, is_frozen: bool) {
+        let mut running = self.rekeying.1.borrow_mut();
+        if let Some(child) = running.as_mut()
+            && child.try_wait().unwrap().is_none()
+        {
+            freeze(child, is_frozen);
+        }
+    }
+
     fn start(&self, gateway: usize) -> LocalBoxFuture<'_, ()> {
         Box::pin(async move {
             let log = File::options().create(true).append(true).open(self.log(gateway)).unwrap();
@@ -128,9 +170,7 @@ impl Deployment for Processes {
     }
 
     fn set_frozen(&self, gateway: usize, is_frozen: bool) {
-        let id = self.children[gateway].borrow().as_ref().expect("it is running").0.id().to_string();
-        let signal = if is_frozen { "STOP" } else { "CONT" };
-        finish(Command::new("/bin/sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &id])).unwrap();
+        freeze(&self.children[gateway].borrow().as_ref().expect("it is running").0, is_frozen);
     }
 
     /// They all have this machine's clock.
@@ -145,5 +185,21 @@ impl Deployment for Processes {
 impl Drop for Processes {
     fn drop(&mut self) {
         (0..GATEWAYS).for_each(|gateway| self.kill(gateway));
+    }
+}
+
+fn freeze(child: &Child, is_frozen: bool) {
+    let signal = if is_frozen { "STOP" } else { "CONT" };
+    finish(Command::new("/bin/sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &child.id().to_string()]))
+        .unwrap();
+}
+
+struct KillsOnDrop<'a>(&'a RefCell<Option<Child>>);
+
+impl Drop for KillsOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
     }
 }

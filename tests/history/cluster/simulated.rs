@@ -8,10 +8,10 @@ use std::{fs, future, io};
 
 use dynaport_dynamo::{Clock, Dynamo};
 use dynaport_gateway::{Config, Server};
-use dynaport_local::{Conditions, Local};
+use dynaport_local::{Conditions, Faults, Local};
 use dynaport_mongo::Selection;
 use dynaport_store::{Prefix, Settings, Store};
-use dynaport_transfer::{Context, CopyOptions, RepairOptions};
+use dynaport_transfer::{Context, CopyOptions, RekeyOptions, RepairOptions, end_rekey, rekey};
 use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
 use futures::future::LocalBoxFuture;
@@ -19,6 +19,7 @@ use tempfile::TempDir;
 
 use super::{Deployment, GATEWAYS, LEASE, finish, program};
 use crate::collections::{self, Design, INDEXED};
+use crate::rekey::RekeyStep;
 use crate::simulator::{Pipe, Process, ScriptedSource, Simulation, SourceWrite};
 use crate::wire::{DATABASE, Stream};
 
@@ -26,6 +27,7 @@ pub struct Simulated {
     simulation: Simulation,
     locals: [Local; GATEWAYS],
     running: [RefCell<Option<RunningGateway>>; GATEWAYS],
+    rekeying: RefCell<Option<Process>>,
     folder: PathBuf,
     /// If so, they learn of each other's death from lock files, and need not wait for a lease to run out.
     is_one_machine: bool,
@@ -41,7 +43,8 @@ impl Simulated {
     /// No gateway is running yet.
     pub fn new(simulation: Simulation, folder: &Path, is_one_machine: bool) -> Simulated {
         let locals = std::array::from_fn(|_| simulation.local.connect());
-        Simulated { simulation, locals, running: Default::default(), folder: folder.into(), is_one_machine }
+        let (running, rekeying) = Default::default();
+        Simulated { simulation, locals, running, rekeying, folder: folder.into(), is_one_machine }
     }
 
     fn client(&self, process: &Process, local: &Local) -> Dynamo {
@@ -96,6 +99,36 @@ impl Deployment for Simulated {
         }))
     }
 
+    fn rekey(&self, step: RekeyStep, faults: Faults) -> LocalBoxFuture<'_, Result<(), String>> {
+        let (process, local, plan) =
+            (self.simulation.start("rekey"), self.simulation.local.connect(), self.folder.join("rekey.toml"));
+        local.set_faults(faults);
+        let dynamo = self.client(&process, &local);
+        let context =
+            Context { dynamo, prefix: Prefix::default(), out: self.folder.clone(), observer: Arc::new(()) };
+        let outcome = process.spawn(async move {
+            let (all, options) = (Selection::default(), RekeyOptions::default());
+            let outcome = match step {
+                RekeyStep::Move(text) => {
+                    fs::write(&plan, text).unwrap();
+                    Box::pin(rekey(&context, dynaport_transfer::Design::Plan(&plan), &all, options)).await
+                }
+                step => Box::pin(end_rekey(&context, &all, options, step == RekeyStep::Abort, true)).await,
+            };
+            outcome.map(drop).map_err(|error| error.to_string())
+        });
+        self.rekeying.replace(Some(process));
+        let kills = KillsOnDrop(&self.rekeying);
+        Box::pin(async move {
+            let _kills = kills;
+            outcome.await.unwrap()
+        })
+    }
+
+    fn set_rekey_frozen(&self, is_frozen: bool) {
+        self.rekeying.borrow().iter().for_each(|process| process.set_frozen(is_frozen));
+    }
+
     fn start(&self, gateway: usize) -> LocalBoxFuture<'_, ()> {
         let process = self.simulation.start(&format!("gateway-{gateway}"));
         let dynamo = self.client(&process, &self.locals[gateway]);
@@ -136,6 +169,14 @@ impl Deployment for Simulated {
 
     fn panics(&self) -> Vec<String> {
         self.simulation.panics()
+    }
+}
+
+struct KillsOnDrop<'a>(&'a RefCell<Option<Process>>);
+
+impl Drop for KillsOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|process| process.kill());
     }
 }
 

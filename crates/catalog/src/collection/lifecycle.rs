@@ -40,6 +40,8 @@ pub enum Lifecycle {
     Serving(Service),
     /// Nobody writes: a copy is about to replace it, or it is no longer followed.
     Suspended(Service),
+    /// These are the other tables of a collection that is being re-keyed.
+    Shadow(super::Shadow),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,14 +121,15 @@ impl Lifecycle {
             Self::Preparing { .. }
             | Self::Copying { .. }
             | Self::AwaitingLateBatches { .. }
-            | Self::Suspended(_) => WriteOwner::Copying,
+            | Self::Suspended(_)
+            | Self::Shadow(_) => WriteOwner::Copying,
         }
     }
 
     /// The copy that filled it, or is filling it.
     pub fn copy(&self) -> Option<&CopyInfo> {
         match self {
-            Self::Preparing { .. } | Self::Deleting => None,
+            Self::Preparing { .. } | Self::Deleting | Self::Shadow(_) => None,
             Self::Copying { copy, .. }
             | Self::AwaitingLateBatches { copy }
             | Self::Following { copy, .. } => Some(copy),
@@ -139,7 +142,7 @@ impl Lifecycle {
 
     pub fn copy_mut(&mut self) -> Option<&mut CopyInfo> {
         match self {
-            Self::Preparing { .. } | Self::Deleting => None,
+            Self::Preparing { .. } | Self::Deleting | Self::Shadow(_) => None,
             Self::Copying { copy, .. }
             | Self::AwaitingLateBatches { copy }
             | Self::Following { copy, .. } => Some(copy),
@@ -159,7 +162,7 @@ impl Lifecycle {
 
     /// Whether its tables hold all of its documents, so that it can be read, verified and exported.
     pub fn is_whole(&self) -> bool {
-        !matches!(self, Self::Preparing { .. } | Self::Copying { .. } | Self::Deleting)
+        !matches!(self, Self::Preparing { .. } | Self::Copying { .. } | Self::Deleting | Self::Shadow(_))
     }
 
     /// Whether it is one of the collections that the follower keeps up, or will once it is copied.

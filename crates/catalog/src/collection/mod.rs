@@ -3,6 +3,7 @@
 mod copy;
 mod counters;
 mod indexes;
+mod keying;
 mod lifecycle;
 
 use dynaport_layout::plan::{CollectionPlan, IndexPlan};
@@ -10,6 +11,7 @@ use dynaport_layout::{Generation, Observed, WireItem};
 use serde::{Deserialize, Serialize};
 
 pub use copy::{CopyInfo, CopyTally, Expiry, SourceRanges, Verification};
+pub use keying::{Keying, RekeyStep, Shadow};
 pub use lifecycle::{Lifecycle, Origin, Phase, Service, WriteOwner};
 
 use crate::Kind;
@@ -52,6 +54,8 @@ pub struct Definition {
     /// The change events, in Extended JSON, that are logged once the current [`Phase`]'s work is done.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<String>,
+    #[serde(default, skip_serializing_if = "Keying::is_default")]
+    pub keying: Keying,
 }
 
 fn unread_plan() -> CollectionPlan {
@@ -76,6 +80,7 @@ impl Definition {
             generation: None,
             observed_at: 0,
             events: Vec::new(),
+            keying: Keying::default(),
         }
     }
 
@@ -94,7 +99,8 @@ impl Definition {
 
     /// Whether an application sees a collection under this name.
     pub fn exists(&self) -> bool {
-        self.lifecycle != Lifecycle::Deleting && !matches!(self.phase(), Phase::Dropping | Phase::Dropped)
+        !matches!(self.lifecycle, Lifecycle::Deleting | Lifecycle::Shadow(_))
+            && !matches!(self.phase(), Phase::Dropping | Phase::Dropped)
     }
 
     /// Whether it has its name, and writes still wait.
@@ -107,9 +113,9 @@ impl Definition {
         *self.phase() != Phase::Provisioning
     }
 
-    /// Whether it holds the result of a `$out` that is not finished, or spare tables. Nothing lists such a collection.
+    /// Whether it holds the result of a `$out` that is not finished, or spare tables, or is a shadow. Nothing lists such a collection.
     pub fn is_staging(&self) -> bool {
-        self.plan.namespace.collection.starts_with(Self::STAGING_PREFIX)
+        self.plan.namespace.collection.starts_with(Self::STAGING_PREFIX) || self.as_shadow().is_some()
     }
 
     /// Whether no gateway has work left to do on it.

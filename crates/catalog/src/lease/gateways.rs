@@ -4,7 +4,10 @@
 //! the version. Whichever way those interleave, at least one of the two sees the other.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::Instant;
 
 use super::held::Lease;
 use super::observe::Leases;
@@ -13,6 +16,9 @@ use crate::{CatalogItem, Error, PendingScrub};
 
 /// A lease is named `gateway/NAME/NUMBER`. A gateway that has lost one takes another, under a new number.
 const PREFIX: &str = "gateway/";
+
+/// How many gateways watch the leases of all the others.
+const WATCHERS: u32 = 8;
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const MAX_POLL: Duration = Duration::from_millis(100);
@@ -28,14 +34,57 @@ impl Leases<'_> {
 
     /// Waits until every gateway with a lease, other than `except`, has acknowledged the version.
     pub async fn await_gateways(self, version: u64, except: Option<&str>) -> Result<(), Error> {
+        let catalog = self.0;
+        // In a large fleet, others leave that to the publisher for as long as it may be alive.
+        let patience = catalog.dynamo.lease_length().mul_f64(1.0 + catalog.dynamo.random().rng().f64());
+        let (began, mut poll) = (Instant::now(), FIRST_POLL);
+        while catalog.has_large_fleet()
+            && catalog.fleet.published.load(Relaxed) < version
+            && began.elapsed() < patience
+        {
+            if catalog.fleet.has_settled(version) {
+                return Ok(());
+            }
+            tokio::time::sleep(MAX_POLL).await;
+        }
         let is_behind =
             |(name, acknowledged): (&String, &u64)| *acknowledged < version && except != Some(name);
-        let mut poll = FIRST_POLL;
-        while self.gateways().await?.iter().any(is_behind) {
-            tokio::time::sleep(poll).await;
+        loop {
+            let live = self.gateways().await?;
+            let is_settled = !live.iter().any(is_behind);
+            catalog.announce_fleet(live.len() as u64, if is_settled { version } else { 0 }).await?;
+            if is_settled || catalog.has_large_fleet() && catalog.fleet.has_settled(version) {
+                return Ok(());
+            }
+            tokio::time::sleep(poll.max(catalog.fleet_pause() / 8)).await;
             poll = MAX_POLL.min(poll + FIRST_POLL);
         }
-        Ok(())
+    }
+
+    /// Whether a gateway may still be working. If not, it must read the catalog again before it writes.
+    pub async fn has_gateway(self, gateway: &str) -> Result<bool, Error> {
+        let items = self.0.list::<LeaseRecord>(&format!("{PREFIX}{gateway}/")).await?;
+        Ok(!self.live(items).await?.is_empty())
+    }
+
+    /// Whether a gateway's name comes first. The first few read all leases, and so revoke those that have run out.
+    pub async fn is_first_gateway(self, gateway: &str, version: u64) -> Result<bool, Error> {
+        let first = self.0.list_first::<LeaseRecord>(PREFIX, WATCHERS).await?;
+        let is_watcher = first.iter().any(|item| gateway_of(item) == gateway);
+        let live = match first.len() < WATCHERS as usize {
+            true => self.live(first).await?,
+            false if is_watcher => self.gateways().await?,
+            false
+                if !first.iter().fold(false, |any, item| self.is_live(item) | any)
+                    && self.0.is_volunteer() =>
+            {
+                self.gateways().await?
+            }
+            false => return Ok(false),
+        };
+        let settled = live.values().fold(version, |least, acknowledged| least.min(*acknowledged));
+        self.0.announce_fleet(live.len() as u64, settled).await?;
+        Ok(live.keys().next().is_some_and(|first| first == gateway))
     }
 
     /// The gateways that may still be working, and the version that each has acknowledged.
@@ -43,14 +92,18 @@ impl Leases<'_> {
     /// Leases that this process has seen run out are revoked, so whoever is not listed must read the catalog
     /// again before it writes.
     pub async fn gateways(self) -> Result<BTreeMap<String, u64>, Error> {
-        let (items, mut live) = (self.0.list::<LeaseRecord>(PREFIX).await?, BTreeMap::new());
+        let items = self.0.list::<LeaseRecord>(PREFIX).await?;
         let present = BTreeSet::from_iter(items.iter().map(|item| item.name.clone()));
         self.0.observed_leases.lock().retain(|name, _| !name.starts_with(PREFIX) || present.contains(name));
+        self.live(items).await
+    }
+
+    async fn live(self, items: Vec<CatalogItem<LeaseRecord>>) -> Result<BTreeMap<String, u64>, Error> {
+        let mut live = BTreeMap::new();
         for mut item in items {
             let Some(term) = item.value.and_then(|record| record.term) else { continue };
             if self.is_live(&item) || !self.revoke_gateway(&mut item, term).await? {
-                let gateway = item.name.split('/').nth(1).unwrap_or_default();
-                let least = live.entry(gateway.to_owned()).or_insert(term.acknowledged);
+                let least = live.entry(gateway_of(&item).to_owned()).or_insert(term.acknowledged);
                 *least = term.acknowledged.min(*least);
             }
         }
@@ -78,4 +131,8 @@ impl Leases<'_> {
         }
         self.replace(item, None).await
     }
+}
+
+fn gateway_of(lease: &CatalogItem<LeaseRecord>) -> &str {
+    lease.name.split('/').nth(1).unwrap_or_default()
 }

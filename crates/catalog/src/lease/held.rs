@@ -249,9 +249,16 @@ impl std::fmt::Debug for Lease {
 }
 
 async fn keep_renewing(held: Weak<HeldLease>, interval: Duration) {
+    let mut pause = interval;
     loop {
-        sleep(interval).await;
+        sleep(std::mem::replace(&mut pause, interval)).await;
         let Some(lease) = held.upgrade().map(Lease) else { return };
+        // An acknowledgement is a renewal too.
+        let age = lease.0.renewed.borrow().map_or(interval, |sent| sent.elapsed(lease.clock()));
+        if age < interval.mul_f64(0.9) {
+            pause = interval - age;
+            continue;
+        }
         match lease.renew().await {
             Ok(()) => {}
             Err(Error::LeaseLost(_)) => return,

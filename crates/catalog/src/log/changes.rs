@@ -102,14 +102,41 @@ impl Log {
             &shard(fence.slot * SHARDS / FENCE_SLOTS),
             Position { time, writer: fence.writer }.sort_key(),
         );
-        let entry = match payload {
-            Payload::Inline(data) => self.item(key, LIFETIME, &[(DATA, Scalar::Binary(data))]),
-            Payload::Stored(blob) => self.item(key, LIFETIME, &[(BLOB, Scalar::Text(&item::to_json(blob)))]),
-        };
+        let entry = self.item_with(key, LIFETIME, &[], payload);
         [
             Action::put(&self.table, entry, Expression::default()),
             Action::check(&self.table, fence.key(), fence.is_open()),
         ]
+    }
+
+    pub(super) fn item_with(
+        &self,
+        key: ItemKey,
+        lifetime: Duration,
+        attributes: &[(&str, Scalar<'_>)],
+        payload: &Payload,
+    ) -> WireItem {
+        let with = |payload| self.item(key, lifetime, &[attributes, &[payload]].concat());
+        let name;
+        with(match payload {
+            Payload::Inline(data) => (DATA, Scalar::Binary(data)),
+            Payload::Stored(blob) => {
+                name = item::to_json(blob);
+                (BLOB, Scalar::Text(&name))
+            }
+        })
+    }
+
+    /// The documents of an item's payload. `None` if it has none.
+    pub(super) async fn payload_of(&self, found: &Item) -> Result<Option<Vec<DocBuf>>, Error> {
+        let damaged = || Error::damaged("change", item::name(found), "it is unreadable");
+        if found.contains_key(BLOB) {
+            let blob = serde_json::from_str(item::text(found, BLOB)).map_err(|_| damaged())?;
+            return self.read_blob(&blob).await.map(Some);
+        }
+        let mut documents = Vec::new();
+        let is_whole = found.contains_key(DATA).then(|| unpack(found, &mut Vec::new(), &mut documents));
+        is_whole.map(|is_whole| is_whole.map(|()| documents).ok_or_else(damaged)).transpose()
     }
 
     /// Part of a commit that several processes may make. It is refused in all but the first.
@@ -154,16 +181,11 @@ impl Log {
         found.sort_by_key(|(position, _)| *position);
         let mut entries = Vec::new();
         for (position, entry) in found.into_iter().take_while(|(position, _)| *position <= reached) {
-            let damaged = || Error::damaged("change", item::name(&entry), "it is unreadable");
+            entries.push(Entry { position, events: self.payload_of(&entry).await?.unwrap_or_default() });
+            // One such entry at a time bounds the memory.
             if entry.contains_key(BLOB) {
-                // One such entry at a time bounds the memory.
-                let blob = serde_json::from_str(item::text(&entry, BLOB)).map_err(|_| damaged())?;
-                entries.push(Entry { position, events: self.read_blob(&blob).await? });
                 return Ok((entries, position));
             }
-            let mut events = Vec::new();
-            unpack(&entry, &mut Vec::new(), &mut events).ok_or_else(damaged)?;
-            entries.push(Entry { position, events });
         }
         Ok((entries, reached))
     }

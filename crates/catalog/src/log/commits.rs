@@ -67,6 +67,13 @@ impl Log {
         Ok(())
     }
 
+    /// Keeps a record's state, and replaces the rest. Only for a restored table, which nothing else is using.
+    pub async fn rewrite_commit(&self, record: &CommitRecord) -> Result<(), Error> {
+        let mut update = Expression::present();
+        update.assign(VALUE, Attribute::Text(to_json(record)));
+        self.write(Action::update(&self.table, key(&record.mark), update)).await.map(drop)
+    }
+
     /// The write that commits. It is refused unless the transaction is pending.
     pub fn flip_commit(&self, mark: &Mark, time: Option<u64>) -> Action {
         let mut update = decision("committed");

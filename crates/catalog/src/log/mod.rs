@@ -1,7 +1,7 @@
 //! The log's table: what gateways must share to act as one replica set.
 //!
 //! It is apart from the catalog because it is written as often as documents are, and must not starve the leases.
-//! Every item but the list of writers has a time of expiry, and DynamoDB deletes it for free.
+//! Nearly every item has a time of expiry, and DynamoDB deletes it for free.
 //!
 //! | Partition key | Holds |
 //! |---|---|
@@ -10,11 +10,13 @@
 //! | `changes/…` | The [entries](Entry) of the change log |
 //! | `writers` | How far each [writer](WriterState) of that log has come |
 //! | `fence/…`, `freed/…`, `once/…` | What keeps late, reordered and repeated entries out of it |
+//! | `prepared` | The sign that the table is dynaport's, and has its TTL on |
 //! | `blob/…` | The pieces of what is too long for one item |
 
 mod blobs;
 mod changes;
 mod commits;
+mod redo;
 mod sessions;
 mod writers;
 
@@ -29,6 +31,7 @@ use tokio::sync::OnceCell;
 pub use blobs::Blob;
 pub use changes::{Entry, FENCE_SLOTS, Fence, Payload, Position, RETENTION};
 pub use commits::{CommitRecord, CommitState, Commits};
+pub use redo::{Redo, RedoStep};
 pub use sessions::{SessionKey, SessionRecord, TransactionKey};
 pub use writers::{WriterState, Writers};
 
@@ -57,16 +60,26 @@ impl Log {
     /// Creates the table unless it is there. It must precede the first write, and sends nothing the second time.
     pub async fn prepare(&self) -> Result<(), Error> {
         let prepare = async || {
+            // The questions about a table's tags and TTL are limited to ten a second for the whole account.
+            if self.get(&self.prepared_key()).await.is_ok_and(|found| found.is_some()) {
+                return Ok(());
+            }
             let tables = self.dynamo.tables();
             if tables.inspect(&self.table, &self.prefix).await? == Presence::Absent {
-                tables.create(&self.table, &Schema::SORTED, &self.prefix).await?;
+                tables.create_for_serving(&self.table, &Schema::SORTED, &self.prefix).await?;
             }
             if !tables.is_expiring(&self.table).await? {
                 tables.start_expiry(&self.table).await?;
             }
-            Ok(())
+            let prepared = WireItem::of_text(self.prepared_key(), &[]);
+            self.write(Action::put(&self.table, prepared, Expression::default())).await.map(drop)
         };
         self.is_prepared.get_or_try_init(|| Box::pin(prepare())).await.copied()
+    }
+
+    /// It names the table, so a restored copy is prepared anew.
+    fn prepared_key(&self) -> ItemKey {
+        crate::item::key("prepared", &self.table)
     }
 
     fn expiry(&self, lifetime: Duration) -> u64 {

@@ -3,13 +3,13 @@
 use dynaport_dynamo::Action;
 use dynaport_layout::{Attribute, Expression, Item, ItemKey, Scalar};
 
-use super::{DAY, Log, ONLY, refusal};
+use super::{DAY, Log, ONLY, Payload, refusal};
 use crate::{Error, item};
 
 const NUMBER: &str = "number";
 const OWNER: &str = "owner";
 const CLAIM: &str = "claim";
-const OUTCOME: &str = "outcome";
+pub(super) const OUTCOME: &str = "outcome";
 const COMMITTED: &str = "committed";
 
 /// A digest of a session's id and its user.
@@ -121,8 +121,12 @@ impl Log {
     }
 
     /// Part of a transaction's commit. It is refused once the transaction has been [settled](Self::settle_transaction).
-    pub fn record_commit(&self, transaction: TransactionKey) -> Action {
-        self.outcome(transaction, COMMITTED)
+    ///
+    /// It carries the [`Redo`](super::Redo) record, if there is one.
+    pub fn record_commit(&self, transaction: TransactionKey, redo: Option<&Payload>) -> Action {
+        let Some(redo) = redo else { return self.outcome(transaction, COMMITTED) };
+        let item = self.item_with(transaction.key(), DAY, &[(OUTCOME, Scalar::Text(COMMITTED))], redo);
+        Action::put(&self.table, item, Expression::absent())
     }
 
     /// Says whether the transaction has committed. If not, it never will.

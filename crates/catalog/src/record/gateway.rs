@@ -27,6 +27,17 @@ pub struct KeysMoved {
 }
 record!(KeysMoved, KeysMoved);
 
+/// The partition key for which a gateway was last throttled most. It is named after the table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HotKey {
+    pub partition_key: String,
+    /// Requests a second, of that gateway alone.
+    pub throttled: u64,
+    /// In seconds since 1970.
+    pub at: u64,
+}
+record!(HotKey, HotKey);
+
 /// DynamoDB's TTL deletes a table's items, and gateways learn from its stream which entries and parts that leaves
 /// behind. It is named after the table.
 #[derive(Clone, Debug, Serialize, Deserialize)]

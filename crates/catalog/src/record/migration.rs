@@ -112,3 +112,19 @@ record!(RegionSwitch, RegionSwitch);
 impl RegionSwitch {
     pub const NAME: &str = "dynaport.regions";
 }
+
+/// `restore` is not finished, so gateways must not serve these tables.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restoring {
+    /// In microseconds since 1970.
+    pub time: u64,
+    /// The prefix of the tables that are restored.
+    pub from: String,
+    /// Whether the names of the new tables have been found free. Whatever has one of them since is the restore's.
+    pub has_claimed_names: bool,
+}
+record!(Restoring, Restoring);
+
+impl Restoring {
+    pub const NAME: &str = "#";
+}

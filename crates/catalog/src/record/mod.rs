@@ -5,6 +5,7 @@
 
 mod gateway;
 mod migration;
+mod rekey;
 mod work;
 
 use std::fmt::Display;
@@ -14,13 +15,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use gateway::{
-    ExpiryStream, KeysMoved, PendingScrub, ScrubCheckpoint, ScrubPass, ScrubTally, StagedDocument,
+    ExpiryStream, HotKey, KeysMoved, PendingScrub, ScrubCheckpoint, ScrubPass, ScrubTally, StagedDocument,
     StagedParts, Written,
 };
 pub use migration::{
-    Blockers, CarriedView, DeclaredSchema, FollowState, LateBatches, LooseParts, RegionSwitch, StreamWatch,
-    UnstorableDocument, WayBack,
+    Blockers, CarriedView, DeclaredSchema, FollowState, LateBatches, LooseParts, RegionSwitch, Restoring,
+    StreamWatch, UnstorableDocument, WayBack,
 };
+pub use rekey::{Place, RekeyProgress, RekeyRound, RekeySuspects};
 pub use work::{CopyProgress, PartProgress, VerifyProgress, VerifyRound, VerifyTally, WorkPart};
 
 use crate::item::{self, VALUE, to_json};
@@ -90,6 +92,16 @@ kinds! {
     CarriedView = "carried view",
     /// See [`RegionSwitch`].
     RegionSwitch = "switch",
+    /// See [`Restoring`].
+    Restoring = "restoring",
+    /// See [`HotKey`].
+    HotKey = "hot key",
+    /// A [`WorkPart`] with [`RekeyProgress`].
+    RekeyPart = "rekeying",
+    /// See [`RekeyRound`].
+    RekeyRound = "rekey",
+    /// See [`RekeySuspects`].
+    RekeySuspects = "rekey suspects",
 }
 
 /// A value that is written by [`Catalog::swap`](crate::Catalog::swap). Collections and views are not among

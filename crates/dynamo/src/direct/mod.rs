@@ -28,6 +28,7 @@ use crate::deadline::LastByteCheck;
 use crate::regions::{Fence, Fenced};
 use crate::request::{Operation, RequestLabel};
 pub(crate) use reply::{BatchReply, CancellationReason, ErrorDetails, Reply};
+pub(crate) use template::LIFETIME as TEMPLATE_LIFETIME;
 use template::{LatestTemplate, RequestTemplate};
 
 /// In the SDK's terms, so that one function classifies the failures of every request.

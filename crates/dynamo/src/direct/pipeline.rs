@@ -17,7 +17,7 @@ use crate::request::{Operation, RequestLabel};
 /// Gives the response as it came, whatever its status. With `template`, the request also renews that.
 pub(super) async fn send(
     client: &Client,
-    RequestLabel { operation, table }: RequestLabel<'_>,
+    RequestLabel { operation, table, .. }: RequestLabel<'_>,
     body: &Body,
     template: Option<&LatestTemplate>,
 ) -> Result<HttpResponse, Failure> {

@@ -22,7 +22,7 @@ use crate::body::Body;
 use crate::request::Operation;
 
 /// The SDK renews credentials some seconds before they expire, and AWS takes a signature for minutes.
-pub(super) const LIFETIME: Duration = Duration::from_secs(1);
+pub(crate) const LIFETIME: Duration = Duration::from_secs(1);
 
 pub(super) struct RequestTemplate {
     blank: HttpRequest,

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_dynamodb::types::{StreamSpecification, StreamViewType};
 use aws_sdk_dynamodbstreams::Client;
+use aws_sdk_dynamodbstreams::operation::get_shard_iterator::builders::GetShardIteratorFluentBuilder;
 use aws_sdk_dynamodbstreams::types::{ShardIteratorType, StreamStatus};
 use dynaport_layout::{Item, ItemKey};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -23,6 +24,8 @@ use lineage::{Lineage, Reached};
 
 /// A stream keeps 24 hours, and a shard that is read from its start does not say what it has lost.
 const SURELY_KEPT_SECONDS: u64 = 23 * 3600;
+
+const CLOCK_MARGIN_SECONDS: u64 = 5;
 
 /// AWS takes ten DescribeStream requests a second.
 const LISTING_INTERVAL: Duration = Duration::from_secs(10);
@@ -43,6 +46,9 @@ pub struct StreamPosition {
     shards: BTreeMap<String, Reached>,
     /// No change before this Unix time is unread.
     read_through: u64,
+    /// If set, a shard that has not been begun is read from this Unix time, and not from its oldest record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    not_before: Option<u64>,
 }
 
 /// One change to one item.
@@ -108,9 +114,21 @@ impl Dynamo {
 
     /// The position of the oldest record, if the table has a stream.
     pub async fn stream_start(&self, table: &str) -> Result<Option<StreamPosition>, Error> {
-        let start =
-            |arn| StreamPosition { arn, shards: BTreeMap::new(), read_through: self.clock().unix_seconds() };
+        let start = |arn| StreamPosition {
+            arn,
+            shards: BTreeMap::new(),
+            read_through: self.clock().unix_seconds(),
+            not_before: None,
+        };
         Ok(self.stream_of(table).await?.map(start))
+    }
+
+    /// The position just before the changes since `time`, if the table has a stream. Some earlier ones come too, which
+    /// allows for a clock that is a few seconds ahead of DynamoDB's.
+    pub async fn stream_since(&self, table: &str, time: SystemTime) -> Result<Option<StreamPosition>, Error> {
+        let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let not_before = Some(seconds.saturating_sub(CLOCK_MARGIN_SECONDS));
+        Ok(self.stream_start(table).await?.map(|start| StreamPosition { not_before, ..start }))
     }
 
     pub fn read_stream(&self, table: &str, position: StreamPosition) -> StreamReader {
@@ -296,8 +314,27 @@ impl StreamReader {
             Some(Reached::After(number)) => {
                 ask.shard_iterator_type(ShardIteratorType::AfterSequenceNumber).sequence_number(number)
             }
+            _ if let Some(seconds) = self.position.not_before => {
+                let time = aws_smithy_types::DateTime::from_secs(seconds.cast_signed());
+                match self
+                    .ask_iterator(
+                        ask.clone().shard_iterator_type(ShardIteratorType::AtTimestamp).timestamp(time),
+                    )
+                    .await
+                {
+                    // An endpoint that lacks this kind, or whose clock is behind. More is read, and nothing missed.
+                    Err(error) if error.has_code("ValidationException") => {
+                        ask.shard_iterator_type(ShardIteratorType::TrimHorizon)
+                    }
+                    outcome => return outcome,
+                }
+            }
             _ => ask.shard_iterator_type(ShardIteratorType::TrimHorizon),
         };
+        self.ask_iterator(ask).await
+    }
+
+    async fn ask_iterator(&self, ask: GetShardIteratorFluentBuilder) -> Result<Option<String>, Error> {
         Ok(self
             .dynamo
             .send(Operation::GetShardIterator.on(&self.table), || ask.clone().send())

@@ -59,6 +59,7 @@ pub async fn run(context: &CommandContext<'_>, hello: Hello) -> Result<Builder> 
     .with("readOnly", false);
     // The driver then keeps each cursor and transaction on one connection.
     if hello.is_load_balanced {
+        context.client.pinned_transaction.get_or_init(Default::default);
         reply = reply.with("serviceId", OwnedValue::object_id(context.gateway.service_id));
     }
     if let Some(mut offered) = hello.compressors {

@@ -229,7 +229,7 @@ async fn every_stop_word_is_one_of_mongods() {
 /// With `DYNAPORT_TEST_THOROUGH`, at 10,000 and 100,000 documents.
 #[tokio::test]
 async fn a_search_costs_the_same_among_ten_times_the_documents() {
-    let least = if std::env::var_os("DYNAPORT_TEST_THOROUGH").is_some() { 10_000 } else { 200 };
+    let least = if dynaport_testkit::is_thorough() { 10_000 } else { 200 };
     let (meter, mut costs) = (Arc::new(Meter::default()), Vec::new());
     let dynamo = Dynamo::embedded(&Local::in_memory().unwrap()).metered(meter.clone());
     let store = Store::open(dynamo, Default::default(), Default::default()).await.unwrap();

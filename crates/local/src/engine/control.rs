@@ -15,6 +15,15 @@ const MAX_TABLES_LISTED: usize = 100;
 
 /// dynoxide commits each step on its own; here a table appears whole, with its tags, or not at all.
 pub(super) fn create(database: &mut Database, request: &Request, names: &Names) -> Result<String> {
+    create_filled(database, request, names, |_| Ok(()))
+}
+
+pub(super) fn create_filled(
+    database: &mut Database,
+    request: &Request,
+    names: &Names,
+    fill: impl FnOnce(&Database) -> Result<()>,
+) -> Result<String> {
     let created = database.write(|| {
         let created = block_on(create_table::execute(&database.storage, request.typed()?))?;
         let table = &created.table_description.table_name;
@@ -22,12 +31,23 @@ pub(super) fn create(database: &mut Database, request: &Request, names: &Names) 
         limits::enforce(database.sql(), table)?;
         keep_totals(database, table)?;
         streams::compare_writes(database.sql())?;
+        fill(database)?;
         to_json(&created)
     });
     if created.is_err() {
         database.forget_definitions()?;
     }
     created
+}
+
+/// Those of a new account.
+pub(super) fn limits() -> Result<String> {
+    to_json(&json!({
+        "AccountMaxReadCapacityUnits": 80_000,
+        "AccountMaxWriteCapacityUnits": 80_000,
+        "TableMaxReadCapacityUnits": 40_000,
+        "TableMaxWriteCapacityUnits": 40_000,
+    }))
 }
 
 fn keep_totals(database: &Database, table: &str) -> rusqlite::Result<()> {

@@ -13,7 +13,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use super::lag::Lag;
 use super::tokens::Tokens;
 use super::transactions::BeforeImage;
-use super::{limits, streams};
+use super::{backups, limits, streams};
 use crate::{Clock, Error};
 
 /// Marks the file's header as ours.
@@ -92,6 +92,7 @@ impl Database {
         sql.execute_batch(SETTINGS)?;
         limits::register(sql)?;
         streams::register(sql)?;
+        backups::register(sql, database.clock.clone())?;
         database.write(|| {
             sql.execute_batch(include_str!("schema.sql"))?;
             Ok(streams::compare_writes(sql)?)

@@ -5,7 +5,7 @@ use futures::executor::block_on;
 
 use super::names::Names;
 use super::request::Request;
-use super::{Engine, control, lag, paging, streams, to_json};
+use super::{Engine, backups, control, lag, paging, streams, to_json};
 use crate::Operation;
 
 pub(super) fn answer(
@@ -34,6 +34,10 @@ pub(super) fn answer(
         Operation::UpdateTable => control::update(database, &request, names),
         Operation::DescribeTimeToLive => run!(describe_time_to_live),
         Operation::UpdateTimeToLive => run!(update_time_to_live),
+        Operation::DescribeContinuousBackups => backups::describe(database, &request),
+        Operation::UpdateContinuousBackups => backups::update(database, &request),
+        Operation::RestoreTableToPointInTime => backups::restore(database, &request, names),
+        Operation::DescribeLimits => control::limits(),
         Operation::ListTagsOfResource => run!(list_tags_of_resource),
         Operation::TagResource => database.write(|| run!(tag_resource)),
         Operation::UntagResource => database.write(|| run!(untag_resource)),

@@ -6,6 +6,7 @@
 //! Where the conditions name a partition model, `throttle` stands in front of both, and where they give
 //! transactions a length, `transactions` stands in front of that.
 
+mod backups;
 mod control;
 mod creation;
 mod database;

@@ -51,7 +51,9 @@ impl<'a> Names<'a> {
     fn alias_members(&mut self, object: &mut Map<String, Value>) {
         for (member, value) in object {
             match (member.as_str(), value) {
-                ("TableName" | "IndexName", Value::String(name)) => *name = self.stored(name),
+                ("TableName" | "IndexName" | "SourceTableName" | "TargetTableName", Value::String(name)) => {
+                    *name = self.stored(name)
+                }
                 ("ResourceArn" | "StreamArn" | "ExclusiveStartStreamArn", Value::String(arn)) => {
                     *arn = self.alias_in_arn(arn);
                 }

@@ -36,3 +36,27 @@ CREATE TRIGGER IF NOT EXISTS _dynaport_unchanged BEFORE INSERT ON _stream_record
 WHEN NEW.event_name = 'MODIFY' AND item_was_unchanged() BEGIN
     SELECT RAISE(IGNORE);
 END;
+
+-- Point-in-time recovery: see backups.rs. Times are in microseconds since 1970.
+CREATE TABLE IF NOT EXISTS _dynaport_recovery (table_name TEXT PRIMARY KEY, since INTEGER NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE IF NOT EXISTS _dynaport_undo (
+    id INTEGER PRIMARY KEY,
+    table_name TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    pk TEXT NOT NULL,
+    sk TEXT NOT NULL,
+    item_json TEXT
+);
+
+CREATE TRIGGER IF NOT EXISTS _dynaport_recovery_ended AFTER DELETE ON _tables BEGIN
+    DELETE FROM _dynaport_recovery WHERE table_name = OLD.table_name;
+END;
+
+-- Only the last 200,000 rows are kept. That moves the earliest restorable time of the tables that lose some.
+CREATE TRIGGER IF NOT EXISTS _dynaport_undo_trimmed AFTER INSERT ON _dynaport_undo WHEN NEW.id % 4096 = 0 BEGIN
+    UPDATE _dynaport_recovery SET since = max(since, lost.at)
+    FROM (SELECT table_name, max(at) AS at FROM _dynaport_undo WHERE id <= NEW.id - 200000 GROUP BY 1) AS lost
+    WHERE lost.table_name = _dynaport_recovery.table_name;
+    DELETE FROM _dynaport_undo WHERE id <= NEW.id - 200000;
+END;

@@ -83,7 +83,20 @@ pub(super) fn describe(database: &Database, request: &Request) -> Result<String>
 }
 
 pub(super) fn shard_iterator(database: &Database, request: &Request) -> Result<String> {
+    let time = request.get("Timestamp").as_f64();
     let mut request: get_shard_iterator::GetShardIteratorRequest = request.typed()?;
+    if let Some(time) = time.filter(|_| request.shard_iterator_type == "AT_TIMESTAMP") {
+        let table = request.stream_arn.split('/').nth(1).unwrap_or_default();
+        // Records are dated to the second, so one that is a little earlier is given too.
+        let last_earlier = database.sql().query_row(
+            "SELECT (SELECT sequence_number FROM _stream_records WHERE table_name = ?1 AND created_at < ?2
+                     ORDER BY CAST(sequence_number AS INTEGER) DESC LIMIT 1)",
+            (table, time as i64),
+            |row| row.get::<_, Option<String>>(0),
+        )?;
+        let kind = if last_earlier.is_some() { "AFTER_SEQUENCE_NUMBER" } else { "TRIM_HORIZON" };
+        (request.shard_iterator_type, request.sequence_number) = (kind.into(), last_earlier.map(|number| format!("{number:0>21}")));
+    }
     if request.shard_id == FIXED_SHARD_ID {
         request.shard_id =
             dynoxide::streams::shard_id(request.stream_arn.split('/').nth(1).unwrap_or_default());

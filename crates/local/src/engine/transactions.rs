@@ -17,7 +17,7 @@ use super::names::Names;
 use super::request::Request;
 use super::rows::{Reader, Row, Writer};
 use super::table::{RowKey, Table};
-use super::{Engine, item};
+use super::{Engine, backups, item};
 use crate::faults::Split;
 use crate::reply::Reply;
 use crate::{Clock, Operation};
@@ -92,7 +92,7 @@ impl Transactions {
         }
 
         let mut images = BeforeImage::of_all(&*engine.lock()?, addresses)?;
-        let now = self.clock.now();
+        let (now, last_write) = (self.clock.now(), backups::last_write(&*engine.lock()?)?);
         let reply = engine.execute_throttled(operation, body);
         if !reply.is_success() {
             return Ok(reply);
@@ -101,6 +101,7 @@ impl Transactions {
         let (count, ends) = (images.len() as u32, now.saturating_add(self.length));
         for (turn, image) in (1..).zip(images) {
             let commits = now.saturating_add(self.length / count * turn);
+            backups::postpone(&*engine.lock()?, last_write, &image.address, commits - now)?;
             self.locks.insert(image.address.clone(), (commits, Arc::new(image)));
         }
         self.tokens.extend(token.map(|token| (token.to_owned(), ends)));

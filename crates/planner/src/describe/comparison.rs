@@ -9,6 +9,7 @@ use crate::analysis::{Alternative, Comparison};
 use crate::cost::Units;
 use crate::estimate::{Estimate, Growth, ItemSizes, Statistics};
 use crate::search::{SearchSpace, additions, is_improvement};
+use crate::words::{dollars, number};
 
 /// `space` is that of today's plan.
 pub(crate) fn compare(
@@ -36,16 +37,35 @@ pub(crate) fn compare(
     let new_counters = extended.table.plan().counters[today.table.plan().counters.len()..].to_vec();
     let counting = if new_counters.is_empty() { 0.0 } else { extended.counting_units(stats) };
     let building = Units { writes: build_units(stats, &extended, &new_indexes) + counting, ..reading };
+    let (namespace, in_use) = (today.table.plan().namespace.clone(), alternative(today, 0.0));
+    // A re-key's writes are fenced, which doubles them. It scans twice, and gets each item and entry twice.
+    let entries: f64 = best.table.entry_indexes().map(|index| stats.entries(index)).sum();
+    let verifying = Units { reads: 3.0 * reading.reads + 2.0 * stats.documents * (1.0 + entries), writes: 0.0 };
+    let rebuilt = (has_evidence && is_improvement(best, &extended))
+        .then(|| alternative(best, prices.of(verifying) + 2.0 * described.analysis.cost.load.dollars));
     Comparison {
-        namespace: today.table.plan().namespace.clone(),
-        today: alternative(today, 0.0),
+        payback: rebuilt.as_ref().map(|rebuilt| format!("{namespace}: {}.", payback(&in_use, rebuilt))),
+        namespace,
+        today: in_use,
         online: (!new_indexes.is_empty() || !new_counters.is_empty())
             .then(|| alternative(&extended, prices.of(building))),
-        rebuilt: (has_evidence && is_improvement(best, &extended))
-            .then(|| alternative(best, prices.of(reading) + described.analysis.cost.load.dollars)),
+        rebuilt,
         new_indexes,
         new_counters,
     }
+}
+
+fn payback(today: &Alternative, rebuilt: &Alternative) -> String {
+    let (once, saved) = (rebuilt.dollars_once, today.design.monthly_dollars - rebuilt.design.monthly_dollars);
+    let days = once / saved * 30.4;
+    let time = match days {
+        _ if saved <= 0.0 => {
+            return format!("a re-key costs {} and saves nothing; it is for the limits that today's key meets", dollars(once));
+        }
+        ..=1.0 => "within a day".into(),
+        _ => format!("in {} days", number(days.ceil())),
+    };
+    format!("a re-key costs {} and saves {} a month, so it pays for itself {time}", dollars(once), dollars(saved))
 }
 
 /// A document's entries are written in one transaction with a check of its item, which is billed as a write.

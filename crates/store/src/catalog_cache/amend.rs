@@ -127,8 +127,7 @@ impl CatalogCache {
 
     /// Takes a name from tables that are slow to empty. That goes on under a hidden one.
     async fn free_name(&self, namespace: &Namespace) -> Result<()> {
-        // New tables would have no replica.
-        if self.dynamo.has_regions() || self.await_emptying(namespace).await {
+        if self.await_emptying(namespace).await {
             return Ok(());
         }
         self.announce_drop(namespace).await?;
@@ -172,7 +171,7 @@ impl CatalogCache {
             drop(reading);
             backoff.wait().await;
             let _reading = self.reading.lock().await;
-            self.install(self.catalog.contents().await.map_err(from_target)?);
+            self.install(self.catalog.contents_after(&self.snapshot().contents).await.map_err(from_target)?);
         }
     }
 
@@ -230,6 +229,7 @@ impl CatalogCache {
         let snapshot = self.snapshot();
         for (namespace, definition) in &snapshot.contents.collections {
             if (!definition.is_at_rest() || definition.awaits_counting())
+                && (definition.worker == self.name || self.catalog.is_volunteer())
                 && self.dynamo.is_writable()
                 && self.require_write_owner(&snapshot, namespace).is_ok()
                 && let Ok(turn) = self.turn(namespace).try_lock_owned()

@@ -65,9 +65,10 @@ pub(super) async fn keep(shared: Weak<CacheState>, lease: Option<Lease>) {
             }
             Err(error) => tracing::warn!("cannot keep the lease on the catalog: {error}"),
         }
+        let fleet_pause = catalog_cache.catalog.fleet_pause().min(length / 4);
         drop(catalog_cache);
         let polls_fast = keeper.polls_fast_until.is_some_and(|until| Instant::now() < until);
-        sleep(if polls_fast { FAST_POLL } else { POLL }.min(length / 10)).await;
+        sleep(if polls_fast { FAST_POLL } else { POLL }.min(length / 10).max(fleet_pause)).await;
     }
 }
 
@@ -137,7 +138,7 @@ impl CatalogCache {
         let _reading = self.reading.lock().await;
         let is_newer = version != self.snapshot().contents.version;
         if is_newer {
-            self.install(self.catalog.contents().await.map_err(from_target)?);
+            self.install(self.catalog.contents_after(&self.snapshot().contents).await.map_err(from_target)?);
         }
         Ok(is_newer)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dynaport_catalog::log::Log;
-use dynaport_catalog::{Definition, Phase};
+use dynaport_catalog::{Definition, Phase, RekeyStep};
 use dynaport_dynamo::CollectionTables;
 use dynaport_dynamo::Host;
 use dynaport_layout::Table;
@@ -176,7 +176,7 @@ impl CollectionMeta {
         let mut violated = [(index, spec)].into_iter().chain(others.map(|other| (&*other.name, &other.spec)));
         let Some((name, declared)) = violated.find(|(name, _)| is_declared(name)) else {
             return Error::not_implemented(format_args!(
-                "two documents with one key in `{index}`: that unique index was dropped, but the table of {} is keyed by it",
+                "two documents with one key in `{index}`: that unique index was dropped, but the table of {} is keyed by it until a re-key has finished",
                 self.namespace
             ));
         };
@@ -211,14 +211,15 @@ impl CollectionMeta {
         Err(Error::new(Code::IllegalOperation, message))
     }
 
-    /// False for now if it is still opening, and an error if it never will.
+    /// False for now if it is still opening or is switching tables, and an error if it never will.
     pub fn takes_writes(&self) -> Result<bool> {
         match &self.unenforced {
             Some(unenforced) => Err(Error::not_implemented(format_args!(
                 "writes to {}, which was migrated with {unenforced}",
                 self.namespace
             ))),
-            None => Ok(!self.definition.is_opening()),
+            None => Ok(!self.definition.is_opening()
+                && !matches!(self.definition.keying.step, Some(RekeyStep::Switching { .. }))),
         }
     }
 }

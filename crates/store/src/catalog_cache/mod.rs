@@ -7,6 +7,7 @@ mod meta;
 mod observe;
 mod permit;
 mod snapshot;
+mod switch;
 mod validator;
 mod written;
 
@@ -16,7 +17,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use dynaport_catalog::log::Log;
-use dynaport_catalog::{Catalog, Lease};
+use dynaport_catalog::{Catalog, Lease, RekeyStep};
 use dynaport_dynamo::Dynamo;
 use dynaport_dynamo::Watched;
 use dynaport_layout::names::Prefix;
@@ -182,7 +183,11 @@ impl CatalogCache {
         if !self.has_lease || !self.dynamo.is_writable() {
             return Ok(false);
         }
-        Ok(self.catalog.leases().gateways().await.map_err(from_target)?.keys().next() == Some(&self.name))
+        self.catalog
+            .leases()
+            .is_first_gateway(&self.name, self.snapshot().contents.version)
+            .await
+            .map_err(from_target)
     }
 
     /// Whether a forced failover has left writes in the other Region that may yet arrive.
@@ -235,6 +240,14 @@ impl CatalogCache {
                     return self.note_written(permit.meta()).await.map(|()| Some(permit));
                 }
                 None if !create => return Ok(None),
+                Some(permit)
+                    if let Some(RekeyStep::Switching { millis }) = permit.meta().definition.keying.step =>
+                {
+                    let meta = permit.meta().clone();
+                    drop(permit);
+                    Box::pin(self.await_switch(&meta, Duration::from_millis(millis))).await?;
+                    continue;
+                }
                 Some(opening) => drop(opening),
                 None => drop(Box::pin(self.create(namespace, &DocBuf::default())).await?),
             }

@@ -89,6 +89,15 @@ impl Snapshot {
         matches!(self.metas.get(&meta.namespace), Some(Ok(current)) if Arc::ptr_eq(current, meta))
     }
 
+    /// Whether a re-key has moved the collection since it had this definition, and has left the tables as they were.
+    /// A read that began before the switch can end there.
+    pub fn has_retired(&self, meta: &CollectionMeta) -> bool {
+        self.existing(&meta.namespace).is_some_and(|current| {
+            current.incarnation == meta.definition.incarnation
+                && current.keying.retired == Some(meta.definition.keying.since)
+        })
+    }
+
     /// Whether the collection is still the one that this definition is of, with all the entries of these indexes.
     pub fn still_serves(&self, meta: &CollectionMeta, indexes: &[String]) -> bool {
         let Some(Ok(current)) = self.metas.get(&meta.namespace) else { return false };
@@ -107,6 +116,7 @@ impl Snapshot {
         current.definition.exists()
             && current.definition.incarnation == meta.definition.incarnation
             && current.tables.main == meta.tables.main
+            && current.definition.keying.since == meta.definition.keying.since
             && meta.read.indexes().iter().filter(is_read).all(is_kept)
     }
 }

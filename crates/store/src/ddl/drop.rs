@@ -72,6 +72,8 @@ impl Store {
         options::check_name(to)?;
         let renamed = |mut definition: Definition, namespace: &Namespace| {
             definition.plan.namespace = namespace.clone();
+            // A re-key follows the events of one name, so it has to verify again.
+            definition.keying.step = None;
             let phase = definition.phase().clone();
             Definition { lifecycle: Lifecycle::serving(Origin::Created), ..definition }.with_phase(phase)
         };
@@ -114,5 +116,5 @@ impl Store {
 pub(super) fn emptied(definition: &Definition) -> Result<Definition> {
     let dropped = definition.drop_indexes(|_| true)?.with_options(Doc::EMPTY).with_phase(Phase::Dropping);
     let observed = dynaport_layout::Observed::of_empty(&dropped.plan);
-    Ok(Definition { incarnation: dropped.incarnation + 1, observed, ..dropped })
+    Ok(Definition { incarnation: dropped.incarnation + 1, observed, keying: Default::default(), ..dropped })
 }

@@ -125,7 +125,10 @@ impl Collection {
             }
             Ok(Decision::redefine(next, existing.len()))
         };
-        self.store.0.catalog_cache.define(&[&self.namespace], decide).await
+        let catalog_cache = &self.store.0.catalog_cache;
+        let before = catalog_cache.snapshot();
+        let count = catalog_cache.define(&[&self.namespace], decide).await?;
+        self.store.free_key(&self.namespace, &before).await.map(|()| count)
     }
 
     /// As `listIndexes` gives them, `_id_` first.

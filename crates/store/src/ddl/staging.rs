@@ -15,7 +15,7 @@ use dynaport_dynamo::CollectionTables;
 use dynaport_layout::Table;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::DocBuf;
-use dynaport_mql::{Code, Error, Namespace};
+use dynaport_mql::{Code, Namespace};
 
 use super::drop::emptied;
 use super::kinds::with_first_index;
@@ -52,11 +52,6 @@ impl Store {
     pub(crate) async fn create_staging(&self, target: &Namespace, options: &DocBuf) -> Result<Staging> {
         let catalog_cache = &self.0.catalog_cache;
         options::check_name(target)?;
-        if self.0.dynamo.has_regions() {
-            return Err(Error::not_implemented(
-                "$out with a standby Region: its new tables would have no replica",
-            ));
-        }
         self.discard_abandoned().await?;
         let (prefix, nonce) = (Definition::STAGING_PREFIX, self.host().random.u64());
         let name = format!("{prefix}{}-{nonce:x}.{}", catalog_cache.name, target.collection);
@@ -103,9 +98,9 @@ impl Store {
         if filling.is_empty() || !catalog_cache.has_lease || !self.0.dynamo.is_writable() {
             return Ok(());
         }
-        let gateways = catalog_cache.catalog.leases().gateways().await.map_err(from_target)?;
         for namespace in filling.into_iter().map(|found| &found.plan.namespace) {
-            if owner_and_target(namespace).is_none_or(|(owner, _)| !gateways.contains_key(owner)) {
+            let owner = owner_and_target(namespace).map_or("", |(owner, _)| owner);
+            if !catalog_cache.catalog.leases().has_gateway(owner).await.map_err(from_target)? {
                 self.discard_staging(namespace).await?;
             }
         }

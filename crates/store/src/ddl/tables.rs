@@ -118,8 +118,8 @@ impl CatalogCache {
         let names = CollectionTables::new(&self.prefix, &plan.table);
         let table = Table::new(plan).map_err(|cause| Error::new(Code::BadValue, cause.to_string()))?;
         let (tables, schemas) = (self.dynamo.tables(), [table.schema(), Schema::SORTED]);
-        let main = tables.create(&names.main, &schemas[0], &self.prefix);
-        tokio::try_join!(main, tables.create(&names.side, &schemas[1], &self.prefix))
+        let main = tables.create_for_serving(&names.main, &schemas[0], &self.prefix);
+        tokio::try_join!(main, tables.create_for_serving(&names.side, &schemas[1], &self.prefix))
             .map(drop)
             .map_err(from_target)
     }

@@ -111,7 +111,7 @@ impl Reader {
     }
 
     /// What is at up to 100 keys once no transaction is being committed there.
-    pub(super) async fn settled(&self, keys: &[(&str, &ItemKey)]) -> Result<Vec<Option<Item>>> {
+    pub async fn settled(&self, keys: &[(&str, &ItemKey)]) -> Result<Vec<Option<Item>>> {
         let mut items =
             self.dynamo.clone().showing_placeholders().get_settled(keys).await.map_err(from_target)?;
         for (&(table, key), item) in keys.iter().zip(&mut items) {

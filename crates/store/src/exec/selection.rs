@@ -216,6 +216,10 @@ impl Selection {
         if !self.collection.store.may_have_moved(meta, read_at).await? {
             return Ok(None);
         }
+        self.match_with_id(id).await
+    }
+
+    pub async fn match_with_id(&self, id: Value<'_>) -> Result<Option<Row>> {
         let has_id = Condition::Field(Path::id(), Test::Compare(Comparison::Equal, id.into()));
         let narrowed = self.rerouted(self.meta.clone(), |operation| {
             operation.filter = Condition::All(vec![std::mem::take(&mut operation.filter), has_id]);
@@ -238,8 +242,10 @@ impl Selection {
     pub fn better_informed(&self) -> Result<Option<Arc<CollectionMeta>>> {
         let Some(planned) = &self.meta else { return Ok(None) };
         let current = self.collection.store.0.catalog_cache.snapshot().meta(&planned.namespace)?;
-        let is_same_collection =
-            |current: &CollectionMeta| current.definition.incarnation == planned.definition.incarnation;
+        let is_same_collection = |current: &CollectionMeta| {
+            current.definition.incarnation == planned.definition.incarnation
+                && current.definition.keying.since == planned.definition.keying.since
+        };
         Ok(current.filter(|current| {
             is_same_collection(current) && current.read.observed() != planned.read.observed()
         }))
@@ -263,10 +269,16 @@ impl Selection {
         let is_one_item = matches!(&route.accesses[..], [Access { via: Via::Table, method: Method::Get(keys), .. }] if keys.len() <= 1);
         let rows = if is_one_item { rows } else { with_current_catalog(catalog_cache.clone(), rows) };
         let check = move |row: Option<Result<Row>>| {
-            if catalog_cache.snapshot().still_serves(&meta, &indexes) {
+            let snapshot = catalog_cache.snapshot();
+            if snapshot.still_serves(&meta, &indexes) || snapshot.has_retired(&meta) {
                 return ready(row);
             }
-            let message = format!("{} or its index was dropped or renamed during the read", meta.namespace);
+            let message = match catalog_cache.after_rekey(&meta) {
+                Some(_) => {
+                    format!("{} was re-keyed during the read, and its old table is gone", meta.namespace)
+                }
+                None => format!("{} or its index was dropped or renamed during the read", meta.namespace),
+            };
             ready(Some(Err(Error::new(Code::QueryPlanKilled, message))))
         };
         // The `None` has the end checked too.

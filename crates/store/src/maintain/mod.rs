@@ -2,4 +2,5 @@
 
 pub(crate) mod build;
 pub(crate) mod expiry;
+pub(crate) mod hot_keys;
 pub(crate) mod scrub;

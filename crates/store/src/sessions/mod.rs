@@ -126,7 +126,7 @@ impl Store {
             if let Some(last) = Journal::last_number(self.host(), owner, write.session) {
                 break last;
             }
-            if !catalog.leases().gateways().await.map_err(from_target)?.contains_key(owner) {
+            if !catalog.leases().has_gateway(owner).await.map_err(from_target)? {
                 // It may have begun this very write.
                 break Journal::last_number(self.host(), owner, write.session).unwrap_or(write.number);
             }

@@ -23,6 +23,7 @@ use dynaport_mql::raw::{DocBuf, OwnedValue};
 use dynaport_mql::{Code, Error, Namespace};
 use tokio::sync::{Mutex, OnceCell};
 
+pub use large::rename_staged_tables;
 pub(crate) use large::{CommitGate, Lock, finish_interrupted, see_through_marks};
 
 use crate::catalog_cache::Permit;

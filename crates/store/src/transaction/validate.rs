@@ -195,7 +195,7 @@ impl Transaction {
     }
 
     /// Fails if a collection that was used has been dropped or replaced, or one that was planned exists.
-    fn check_collections(&self) -> Result<()> {
+    pub(crate) fn check_collections(&self) -> Result<()> {
         let (snapshot, reads) = (self.store.0.catalog_cache.snapshot(), self.reads());
         let mut used = reads.ranges.iter().filter_map(|range| range.selection.meta.as_ref());
         let is_unchanged = used.all(|meta| snapshot.still_serves(meta, &[]))

@@ -1,6 +1,6 @@
 //! One attempt at a commit: with its events, in one request or as a large transaction, and past what blocks it.
 
-use dynaport_catalog::log::TransactionKey;
+use dynaport_catalog::log::{RedoStep, TransactionKey};
 use dynaport_dynamo::Action;
 use dynaport_mql::raw::DocBuf;
 
@@ -126,7 +126,14 @@ impl Store {
         commit.needs_token = request.is_transaction;
         capped::keep_order(&mut commit, edits, request.capped_head)?;
         if let Some(transaction) = request.transaction {
-            commit.push(self.0.catalog_cache.target.log.record_commit(transaction), Precondition::Undecided);
+            let (log, steps) = (&self.0.catalog_cache.target.log, redo_steps(edits, &commit));
+            // One item is restored whole or not at all.
+            let redo = if steps.len() > 1 {
+                Some(Box::pin(log.pack_redo(&steps)).await.map_err(from_target)?)
+            } else {
+                None
+            };
+            commit.push(log.record_commit(transaction, redo.as_ref()), Precondition::Undecided);
         }
         add_entry(&mut commit);
         let revision = commit.new_parts.is_empty().then(|| commit.revision_after(0).clone());
@@ -139,4 +146,20 @@ impl Store {
         }
         Ok(attempt)
     }
+}
+
+/// The commit's writes to documents' items. A restore gets their entries from those.
+fn redo_steps(edits: &[Edit], commit: &Commit) -> Vec<RedoStep> {
+    let step = |action: &Action| {
+        let mut of_table = edits.iter().filter(|edit| edit.meta.tables.main == *action.table()).peekable();
+        of_table.peek()?;
+        let before = of_table.filter_map(|edit| edit.before.as_ref()).find(|row| row.key == *action.key());
+        Some(RedoStep {
+            table: action.table().to_string(),
+            key: action.key().clone(),
+            before: before.map(|row| (row.revision.last_write().into(), row.revision.stamp)),
+            after: action.replacement()?.cloned(),
+        })
+    };
+    commit.actions.iter().filter_map(step).collect()
 }

@@ -145,7 +145,7 @@ impl Mutation {
                 meta.definition.generation,
             )
         };
-        let (action, updated) = match (method, &self.update) {
+        let (action, updated) = match (method, self.update.as_deref()) {
             (WriteMethod::DeleteInPlace, _) => {
                 let condition = guarded(matches_in_place(table, access, collation, sample)?);
                 (Action::delete(&meta.tables.main, key.clone(), condition).returning_old(), None)

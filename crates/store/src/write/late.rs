@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use dynaport_catalog::Definition;
 use dynaport_dynamo::{Action, Consistency};
 use dynaport_layout::{ItemKey, Revision, WriteId};
-use dynaport_mql::Error;
+use dynaport_mql::{Code, Error};
 use futures::FutureExt;
 
 use super::commit::{Commit, Edit};
@@ -70,6 +71,7 @@ impl Committer<'_> {
         id: &WriteId,
     ) -> Result<Option<Error>> {
         loop {
+            self.require_carried_over(old).await?;
             let Some(meta) = self.successor_of(old).await? else {
                 return self.remove_own(old, key, id).await.map(|()| None);
             };
@@ -90,6 +92,23 @@ impl Committer<'_> {
                 Err(MaintenanceError::Impossible(unfit)) => return Ok(Some(unfit)),
                 Err(MaintenanceError::Failed(error)) => return Err(error),
             }
+        }
+    }
+
+    /// Fails if a re-key may have missed a late write. Once that has begun to log, it can switch at any moment.
+    async fn require_carried_over(&self, old: &CollectionMeta) -> Result<()> {
+        let snapshot = self.catalog_cache.trusted_snapshot().await?;
+        let is_in_question = |found: &&Arc<CollectionMeta>| {
+            let Definition { keying, plan, .. } = &found.definition;
+            plan.table == old.definition.plan.table
+                && (found.definition.as_shadow().is_some()
+                    || keying.since != old.definition.keying.since
+                    || keying.step.is_some() && !old.is_watched)
+        };
+        match snapshot.metas().find(is_in_question).is_some() || self.catalog_cache.after_rekey(old).is_some()
+        {
+            true => Err(Error::new(Code::QueryPlanKilled, "the collection was re-keyed meanwhile")),
+            false => Ok(()),
         }
     }
 

@@ -57,10 +57,11 @@ impl Store {
 impl Collection {
     /// Inserts, replaces or deletes one document. In a transaction it only stages that.
     ///
+    /// `before` comes with the [`Keying::since`](dynaport_catalog::Keying::since) that it was read under.
     /// `update` is what made `after`, as the client wrote it.
     pub(crate) async fn write(
         &self,
-        before: Option<&Row>,
+        before: Option<(u64, &Row)>,
         after: Option<&DocBuf>,
         update: Option<Value<'_>>,
     ) -> Result<CommitOutcome> {
@@ -74,19 +75,24 @@ impl Collection {
     /// `None` if nothing was written, and it has to be tried again.
     async fn try_write(
         &self,
-        before: Option<&Row>,
+        before: Option<(u64, &Row)>,
         after: Option<&DocBuf>,
         update: Option<Value<'_>>,
     ) -> Result<Option<CommitOutcome>> {
-        let store = &self.store;
+        let (store, (read_under, before)) = (&self.store, before.unzip());
+        // After a re-key, the row's key means nothing.
+        let has_moved =
+            |meta: &CollectionMeta| read_under.is_some_and(|then| then != meta.definition.keying.since);
         if let Some((before, after)) = before.zip(after) {
             store.announce_move(&self.namespace, before, after.as_doc()).await?;
         }
         if let Some(transaction) = &self.transaction {
             let meta = Box::pin(transaction.layout_for_write(&self.namespace, before.is_none())).await?;
+            transaction.check_collections()?;
             return Box::pin(transaction.stage(self.edit(&meta, before, after)?, update)).await.map(Some);
         }
-        let Some(permit) = store.0.catalog_cache.writable(&self.namespace, before.is_none()).await? else {
+        let permit = store.0.catalog_cache.writable(&self.namespace, before.is_none()).await?;
+        let Some(permit) = permit.filter(|permit| !has_moved(permit.meta())) else {
             return Ok(Some(CommitOutcome::Outdated(None)));
         };
         let edits = [self.edit(permit.meta(), before, after)?];

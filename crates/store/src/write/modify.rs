@@ -8,6 +8,7 @@ use dynaport_layout::ItemKey;
 use dynaport_mql::raw::{Doc, DocBuf, OwnedValue};
 use dynaport_mql::{Update, Verb};
 use dynaport_query::route::{Access, Method, Via};
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 
 use super::WRITE_CONCURRENCY;
@@ -27,7 +28,7 @@ const MAX_PAUSE: Duration = Duration::from_millis(128);
 pub(super) struct Mutation {
     pub selection: Selection,
     /// Unset for a delete. With the update as it was given.
-    pub update: Option<(Update, OwnedValue)>,
+    pub update: Option<Arc<(Update, OwnedValue)>>,
     pub returns: Option<Return>,
     pub has_hint: bool,
 }
@@ -149,7 +150,7 @@ impl Collection {
         };
         let (selection, update) =
             self.select_for_write(meta, verb, (query, modification), limit.is_none())?;
-        let update = update.zip(modification.map(|given| given.update.clone()));
+        let update = update.zip(modification.map(|given| given.update.clone())).map(Arc::new);
         Ok(Mutation { selection, update, returns, has_hint: query.hint.is_some() })
     }
 }
@@ -158,14 +159,14 @@ impl Mutation {
     /// The document as it is to be. `None` is for a delete.
     pub fn apply(&self, doc: Doc<'_>) -> Result<Option<DocBuf>> {
         self.update
-            .as_ref()
+            .as_deref()
             .map(|(update, _)| update.apply(doc, self.selection.plan.filter.matcher()))
             .transpose()
     }
 
     fn rewrites(&self, doc: Doc<'_>) -> Result<bool> {
         self.update
-            .as_ref()
+            .as_deref()
             .map_or(Ok(false), |(update, _)| update.rewrites(doc, self.selection.plan.filter.matcher()))
     }
 
@@ -247,6 +248,9 @@ impl Mutation {
             }
             // After a lost race, read again: the winner may have made a document match that this pass had gone by.
             let Some(lost) = lost else { return Ok(None) };
+            if let Some(rerouted) = self.after_rekey() {
+                return rerouted.modify_first_again().await;
+            }
             if turn.is_none() && !self.selection.plan.order.is_empty() {
                 turn = Some(self.selection.collection.store.0.contention.turn_after_losing(&lost).await);
             }
@@ -301,13 +305,19 @@ impl Mutation {
         read_at: SystemTime,
     ) -> Result<Option<Modified>> {
         let (mut after, mut row) = change?;
-        let id = OwnedValue::from(row.id());
+        let (id, mut rerouted) = (OwnedValue::from(row.id()), None::<Box<Self>>);
         loop {
-            if let Some(modified) = self.rewrite(row, after).await? {
+            let mutation = rerouted.as_deref().unwrap_or(self);
+            if let Some(modified) = mutation.rewrite(row, after).await? {
                 return Ok(Some(modified));
             }
             // The selection gives a document once, so one that has left its key has to be followed.
-            let moved = Box::pin(self.selection.follow_move(id.as_value(), read_at)).await?;
+            rerouted = mutation.after_rekey().or(rerouted);
+            let mutation = rerouted.as_deref().unwrap_or(self);
+            let moved = match rerouted {
+                Some(_) => Box::pin(mutation.selection.match_with_id(id.as_value())).await?,
+                None => Box::pin(self.selection.follow_move(id.as_value(), read_at)).await?,
+            };
             let Some(moved) = moved else { return Ok(None) };
             (after, row) = (self.apply(moved.doc.as_doc())?, moved);
         }
@@ -319,12 +329,13 @@ impl Mutation {
         let (collection, order) = (&self.selection.collection, &self.selection.plan.order);
         let Some(meta) = &self.selection.meta else { return Ok(None) };
         let reader = Reader::consistent(&collection.store.0.dynamo, meta);
-        let update = self.update.as_ref().map(|(_, written)| written.as_value());
+        let update = self.update.as_deref().map(|(_, written)| written.as_value());
         let (mut losses, mut backoff) = (0, meta.host.random.backoff(FIRST_PAUSE, MAX_PAUSE));
         loop {
             let is_changed = after.as_ref() != Some(&row.doc);
             let sent = if is_changed {
-                Box::pin(collection.write(Some(&row), after.as_ref(), update)).await?
+                Box::pin(collection.write(Some((meta.definition.keying.since, &row)), after.as_ref(), update))
+                    .await?
             } else {
                 CommitOutcome::Applied
             };
@@ -334,6 +345,9 @@ impl Mutation {
                     return Ok(Some(Modified { before: Some(row.doc), after, is_changed }));
                 }
                 CommitOutcome::Duplicate(duplicate) => return Err(duplicate.error),
+                CommitOutcome::Outdated(_) if let Some(rerouted) = self.after_rekey() => {
+                    return rerouted.rewrite_in_new_table(row).await;
+                }
                 CommitOutcome::Outdated(found) if losses < 2 => reader.row(found).await?,
                 // Jitter the backoff, or the losers collide again.
                 CommitOutcome::Outdated(_) => {
@@ -353,9 +367,34 @@ impl Mutation {
         }
     }
 
+    /// The same statement for the collection's new table, if it has been re-keyed since this was planned.
+    fn after_rekey(&self) -> Option<Box<Self>> {
+        let Selection { collection, meta, .. } = &self.selection;
+        let meta = meta.as_ref().filter(|_| collection.transaction.is_none())?;
+        let current = collection.store.0.catalog_cache.after_rekey(meta)?;
+        let selection = self.selection.rerouted(Some(current), |_| {});
+        Some(Box::new(Self { selection, update: self.update.clone(), ..*self }))
+    }
+
+    fn modify_first_again(&self) -> BoxFuture<'_, Result<Option<Modified>>> {
+        Box::pin(self.modify_first())
+    }
+
+    /// As [`rewrite`](Self::rewrite), for a row of the old table. `None` unless the document is still as it was.
+    fn rewrite_in_new_table(&self, old: Row) -> BoxFuture<'_, Result<Option<Modified>>> {
+        Box::pin(async move {
+            let Some(meta) = &self.selection.meta else { return Ok(None) };
+            let Ok(key) = meta.write.key_of(old.doc.as_doc()) else { return Ok(None) };
+            let found = Reader::consistent(&self.selection.collection.store.0.dynamo, meta).get(&key).await?;
+            let Some(row) = found.filter(|row| row.doc == old.doc) else { return Ok(None) };
+            let after = self.apply(row.doc.as_doc())?;
+            self.rewrite(row, after).await
+        })
+    }
+
     /// Inserts what the filter and the update describe. `None` if another writer's document now matches instead.
     async fn upsert(&self) -> Result<Option<DocBuf>> {
-        let (update, _) = self.update.as_ref().expect("only an update upserts");
+        let (update, _) = self.update.as_deref().expect("only an update upserts");
         let (collection, doc) = (
             &self.selection.collection,
             update.upsert(self.selection.plan.filter.matcher(), self.selection.collection.new_object_id())?,

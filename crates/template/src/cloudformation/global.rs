@@ -24,30 +24,21 @@ pub(super) fn properties(table: &TableResource, prefix: &Prefix, regions: &Regio
             .map(|(gsi, capacity)| scaled(json!({ "IndexName": gsi.name }), "Read", capacity.reads));
         let replica =
             without_nulls(json!({ "Region": region, "GlobalSecondaryIndexes": unless_empty(gsis) }));
-        safeguarded(provisioned(table, replica, "Read", table.capacity.reads), prefix)
+        safeguarded(table, provisioned(table, replica, "Read", table.capacity.reads), prefix)
     };
     let mut properties = provisioned(table, definition(table, gsis), "Write", table.capacity.writes);
     properties["StreamSpecification"] = json!({ "StreamViewType": STREAM_VIEW });
     properties["Replicas"] = regions.replicas.iter().map(replica).collect();
-    if table.role == TableRole::Log {
-        properties["BillingMode"] = json!("PAY_PER_REQUEST");
-    }
     if table.role == TableRole::Epoch {
         let witness = regions.witness.as_ref().map_or_else(|| json!({ "Ref": WITNESS }), |name| json!(name));
-        properties["BillingMode"] = json!("PAY_PER_REQUEST");
         properties["MultiRegionConsistency"] = json!("STRONG");
         properties["GlobalTableWitnesses"] = json!([{ "Region": witness }]);
     }
     properties
 }
 
-/// The epoch and the log stay on demand: a gateway that is throttled there stops writing.
 fn provisioned(table: &TableResource, owner: Value, access: &str, bounds: [u64; 2]) -> Value {
-    if matches!(table.role, TableRole::Epoch | TableRole::Log) {
-        owner
-    } else {
-        scaled(owner, access, bounds)
-    }
+    if table.is_shared() { owner } else { scaled(owner, access, bounds) }
 }
 
 fn scaled(mut owner: Value, access: &str, [least, most]: [u64; 2]) -> Value {

@@ -3,7 +3,7 @@
 mod global;
 
 use dynaport_layout::NativeIndex;
-use dynaport_layout::names::{EXPIRY, OWNER_TAG, PARTITION_KEY, Prefix};
+use dynaport_layout::names::{EXPIRY, PARTITION_KEY, Prefix};
 use dynaport_layout::plan::Capacity;
 use serde_json::{Map, Value, json};
 
@@ -15,7 +15,6 @@ const MAX_RESOURCES: usize = 500;
 const MAX_BYTES: usize = 1_000_000;
 
 const DYNAMIC_REFERENCE: &str = "{{resolve:";
-const SCALES_CATALOG: &str = "IfAutoScalingAndCreateCatalog";
 
 pub(crate) fn render(
     tables: &[TableResource],
@@ -33,11 +32,7 @@ pub(crate) fn render(
         parameters.insert(switch.parameter.into(), declaration);
         conditions.insert(condition(&switch), json!({ "Fn::Equals": [{ "Ref": switch.parameter }, "true"] }));
     }
-    let both = [AUTO_SCALING, CREATE_CATALOG].map(|switch| json!({ "Condition": condition(&switch) }));
-    match regions {
-        None => _ = conditions.insert(SCALES_CATALOG.into(), json!({ "Fn::And": both })),
-        Some(regions) => parameters.extend(global::witness_parameter(regions)),
-    }
+    parameters.extend(regions.into_iter().flat_map(global::witness_parameter));
 
     let (mut resources, mut last_indexed) = (Map::new(), None);
     for table in tables {
@@ -73,8 +68,14 @@ fn regional_properties(table: &TableResource, prefix: &Prefix) -> Value {
         gsi
     });
     let mut properties = definition(table, gsis);
-    properties["ProvisionedThroughput"] = throughput(&table.capacity);
-    safeguarded(properties, prefix)
+    if !table.is_shared() {
+        properties["ProvisionedThroughput"] = throughput(&table.capacity);
+    }
+    if let Some(key) = &table.settings.kms_key {
+        properties["SSESpecification"] =
+            json!({ "SSEEnabled": true, "SSEType": "KMS", "KMSMasterKeyId": key });
+    }
+    safeguarded(table, properties, prefix)
 }
 
 /// The properties that a table and a global table have in common.
@@ -86,16 +87,20 @@ fn definition(table: &TableResource, gsis: impl ExactSizeIterator<Item = Value>)
         "KeySchema": key_schema(PARTITION_KEY, table.sort_key),
         "LocalSecondaryIndexes": unless_empty(table.lsis.iter().map(index)),
         "GlobalSecondaryIndexes": unless_empty(gsis),
-        "BillingMode": { "Fn::If": [condition(&AUTO_SCALING), "PROVISIONED", "PAY_PER_REQUEST"] },
+        "BillingMode": match table.is_shared() {
+            true => json!("PAY_PER_REQUEST"),
+            false => json!({ "Fn::If": [condition(&AUTO_SCALING), "PROVISIONED", "PAY_PER_REQUEST"] }),
+        },
         "TimeToLiveSpecification": table.may_expire.then(ttl),
     }))
 }
 
 /// Adds what a table, or each replica of one, has for itself.
-fn safeguarded(mut properties: Value, prefix: &Prefix) -> Value {
+fn safeguarded(table: &TableResource, mut properties: Value, prefix: &Prefix) -> Value {
     properties["PointInTimeRecoverySpecification"] = json!({ "PointInTimeRecoveryEnabled": true });
     properties["DeletionProtectionEnabled"] = json!(true);
-    properties["Tags"] = json!([{ "Key": OWNER_TAG, "Value": prefix.catalog() }]);
+    properties["Tags"] =
+        table.tags(prefix).into_iter().map(|(key, value)| json!({ "Key": key, "Value": value })).collect();
     properties
 }
 
@@ -140,7 +145,7 @@ fn throughput(Capacity { reads: [reads, _], writes: [writes, _] }: &Capacity) ->
 
 /// A scalable target and its policy. With no `RoleARN`, AWS uses the service-linked role.
 fn scaling(table: &TableResource, table_id: &str, scalable: &Scalable) -> [(String, Value); 2] {
-    let condition = if table.is_shared() { SCALES_CATALOG.into() } else { condition(&AUTO_SCALING) };
+    let condition = condition(&AUTO_SCALING);
     let name = scalable.index.map_or_else(|| table.name.clone(), |index| format!("{}/{index}", table.name));
     let [target_id, policy_id] =
         ["Target", "Policy"].map(|kind| logical_id(&format!("{}{kind}", scalable.access), &name));

@@ -84,7 +84,7 @@ pub(crate) async fn prepare(
             ranges.extend(own.into_iter().map(|range| (number, range)));
         }
         // Join while the lease is held, or the next process could start over and delete the tables under this one.
-        Ok(Prepared { copies, ranges, share: SharedJob::join(context, &catalog, parts).await? })
+        Ok(Prepared { copies, ranges, share: SharedJob::join(&catalog, parts).await? })
     });
     let prepared = prepared.await?;
     Ok((catalog, prepared))

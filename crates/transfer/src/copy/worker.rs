@@ -179,7 +179,8 @@ impl<'a> Worker<'a> {
         if self.next_poll.take_if(|at| *at <= now).is_some() {
             let share = self.prepared.share.clone();
             self.tasks.spawn(async move {
-                share.poll().await.map(|(job_status, all)| CatalogTask::Polled(job_status, all))
+                let (job_status, all) = share.poll().await?;
+                Ok(CatalogTask::Polled(job_status, all))
             });
         }
         Ok(())

@@ -85,19 +85,7 @@ async fn export_collection(
     mut unreadable: impl FnMut(String) -> Result<(), Error>,
 ) -> Result<Exported, Error> {
     let namespace = &plan.namespace;
-    let options = parse(namespace, plan.options.as_deref().unwrap_or("{}"))?;
-    let mut indexes = Vec::new();
-    for index in plan.declared_indexes() {
-        let mut spec = parse(namespace, index.definition.as_in_mongodb().as_str())?;
-        spec.insert("name", &index.name);
-        indexes.push(spec);
-    }
-    let kind = if options.contains_key("timeseries") {
-        CollectionKind::TimeSeries
-    } else {
-        CollectionKind::Ordinary
-    };
-    let collection = describe(namespace, kind, options, indexes);
+    let collection = as_in_mongodb(plan)?;
     writer.notes(&collection).iter().for_each(|note| context.observer.warn(note));
 
     let mut file = writer.collection(&collection)?;
@@ -144,4 +132,22 @@ fn parse(namespace: &Namespace, definition: &str) -> Result<bson::Document, Erro
     let bson = json::parse_document(definition).map_err(|cause| invalid(&cause))?;
     let raw = bson::RawDocumentBuf::from_bytes(bson).map_err(|cause| invalid(&cause))?;
     raw.try_into().map_err(|cause: bson::error::Error| invalid(&cause))
+}
+
+/// A collection with its options and declared indexes.
+pub(crate) fn as_in_mongodb(plan: &CollectionPlan) -> Result<Collection, Error> {
+    let namespace = &plan.namespace;
+    let options = parse(namespace, plan.options.as_deref().unwrap_or("{}"))?;
+    let mut indexes = Vec::new();
+    for index in plan.declared_indexes() {
+        let mut spec = parse(namespace, index.definition.as_in_mongodb().as_str())?;
+        spec.insert("name", &index.name);
+        indexes.push(spec);
+    }
+    let kind = if options.contains_key("timeseries") {
+        CollectionKind::TimeSeries
+    } else {
+        CollectionKind::Ordinary
+    };
+    Ok(describe(namespace, kind, options, indexes))
 }

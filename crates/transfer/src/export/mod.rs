@@ -12,6 +12,7 @@ use dynaport_layout::plan::{CollectionPlan, ViewPlan};
 use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 
+pub(crate) use dump::as_in_mongodb;
 pub use dump::{Export, Exported, export_dump};
 pub use s3::{S3Export, S3Table, export_s3, export_source_to_s3};
 

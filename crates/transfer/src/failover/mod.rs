@@ -33,7 +33,7 @@ pub struct FailoverOptions {
     pub discard_incomplete: bool,
     /// How long a planned switch may hold writes up while replication catches up.
     pub max_wait: Duration,
-    /// In a planned switch, compare only what the streams name. They cannot prove that they have named all.
+    /// While writes are stopped, compare only what the streams name. They cannot prove that they have named all.
     pub trust_streams: bool,
     /// Take writes while a long repair goes on. Reads can then miss documents, and unique values be taken twice.
     pub resume_unrepaired: bool,
@@ -134,12 +134,14 @@ impl FailoverRun<'_> {
         }
         let needs_repair = epoch.aftermath != RepairState::None;
         let mut replication = Replication::between(&self.old, &self.new, needs_repair).await?;
-        replication.catch_up().await?;
         let FailoverOptions { max_wait, trust_streams, .. } = *self.options;
-        // A trial, so that writes are not stopped for a comparison that cannot end in time.
-        if !trust_streams && epoch.switch.is_none() {
+        if trust_streams {
+            replication.compare_tables().await?;
+        } else if epoch.switch.is_none() {
+            // A trial, so that writes are not stopped for a comparison that cannot end in time.
             replication.compare_tables_within(max_wait).await?;
         }
+        replication.catch_up().await?;
 
         let (began, closed) = (Instant::now(), self.close(epoch, false).await?);
         if let Err(error) = replication.finish(closed.number, max_wait, trust_streams).await {
@@ -208,8 +210,8 @@ impl FailoverRun<'_> {
             return Ok(false);
         }
         let mut replication = Replication::between(&self.new, &self.old, false).await?;
-        replication.catch_up().await?;
         replication.compare_tables().await?;
+        replication.catch_up().await?;
         replication.settle(self.options.max_wait).await.map(|()| true)
     }
 

@@ -1,8 +1,8 @@
 //! Finds out whether one Region has all that another has.
 //!
-//! Items replicate in no order, so the arrival of one says nothing of the rest. But a global table's stream
-//! names every item written in the last day: when each of those is the same in both Regions, all is there.
-//! A stream cannot say that it has no more, though, so the proof is a comparison of the whole tables.
+//! Items replicate in no order, so the arrival of one says nothing of the rest. The tables are compared whole while
+//! writes go on, and their streams name every item written since: when each of those is the same in both Regions, all
+//! is there. A stream cannot say that it has no more, though, so the proof is a second comparison with writes stopped.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -17,16 +17,21 @@ use super::refusal;
 use crate::{Advice, Context, Error};
 
 const TABLE_CONCURRENCY: usize = 8;
-const PAGE_CONCURRENCY: usize = 16;
+const PAGE_CONCURRENCY: usize = 4;
 /// With more items of one table on their way than this, replication is not keeping up.
 const MAX_UNEQUAL: usize = 1_000_000;
 /// AWS may answer with no records while it has more.
 const IDLE_PASSES: u32 = 5;
+/// Each round of catching up reads what was written during the one before.
+const MAX_ROUNDS: usize = 20;
+const SHORT_ROUND: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Replication<'a> {
     regions: [&'a Context; 2],
     streams: Vec<ReplicatedTable>,
+    /// The streams are read from here.
+    began: SystemTime,
     pub compared: u64,
 }
 
@@ -39,14 +44,22 @@ struct ReplicatedTable {
 
 impl<'a> Replication<'a> {
     pub async fn between(from: &'a Context, to: &'a Context, both_ways: bool) -> Result<Self, Error> {
-        let mut replication = Self { regions: [from, to], streams: Vec::new(), compared: 0 };
+        from.observer.begin("Comparing the Regions", None, 0);
+        let began = from.dynamo.clock().now();
+        let mut replication = Self { regions: [from, to], streams: Vec::new(), began, compared: 0 };
         replication.add_tables(&[from, to][..1 + usize::from(both_ways)]).await.map(|()| replication)
     }
 
-    /// Compares what was written before now, while writes go on.
+    /// Compares what has been written since this began, while writes go on, until little is left.
     pub async fn catch_up(&mut self) -> Result<(), Error> {
-        self.regions[0].observer.begin("Comparing the Regions", None, 0);
-        self.read(Some(self.regions[0].dynamo.clock().now())).await
+        for _ in 0..MAX_ROUNDS {
+            let began = Instant::now();
+            self.read(Some(self.regions[0].dynamo.clock().now())).await?;
+            if began.elapsed() < SHORT_ROUND {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// With writes stopped: compares the rest, and waits until nothing differs.
@@ -126,7 +139,7 @@ impl<'a> Replication<'a> {
                 return Err(refusal(format!("table {table} has no replica in {region}; add one first")));
             }
             for Context { dynamo, .. } in writers {
-                let position = dynamo.stream_start(&table).await?.ok_or_else(|| {
+                let position = dynamo.stream_since(&table, self.began).await?.ok_or_else(|| {
                     refusal(format!(
                         "table {table} has no stream in {}, so it is no global table",
                         dynamo.region()
@@ -160,7 +173,7 @@ impl ReplicatedTable {
                 let mut ours = BTreeMap::from_iter(
                     page.into_iter().filter_map(|item| Some((ItemKey::of(&item)?, item))),
                 );
-                let theirs = there.dynamo.get_all(table, ours.keys()).await?;
+                let theirs = there.dynamo.get_many(table, ours.keys()).await?;
                 ours.retain(|key, item| theirs.get(key) != Some(item));
                 Ok(ours.into_keys())
             };
@@ -204,7 +217,7 @@ async fn unequal(
     keys: &BTreeSet<ItemKey>,
 ) -> Result<BTreeSet<ItemKey>, Error> {
     let (here, there) =
-        tokio::try_join!(regions[0].dynamo.get_all(table, keys), regions[1].dynamo.get_all(table, keys))?;
+        tokio::try_join!(regions[0].dynamo.get_many(table, keys), regions[1].dynamo.get_many(table, keys))?;
     Ok(keys.iter().filter(|&key| here.get(key) != there.get(key)).cloned().collect())
 }
 

@@ -165,11 +165,11 @@ impl Verifier<'_> {
         let mut findings = VerifyFindings::open(self.context, self.compared.len())?;
         let mut extras = Extras::new(self.context, &self.compared);
         let mut forward =
-            Workers::join(self.context, self.catalog, &self.rounds, self.rounds.ranges()).await?;
+            Workers::join(self.catalog, &self.rounds, self.rounds.ranges()).await?;
         self.check_ranges(&mut forward, &mut findings, &mut extras).await?;
         let (tallies, mut verdicts) = forward.totals(self.compared.len());
 
-        let mut back = Workers::join(self.context, self.catalog, &self.rounds, self.rounds.scans()).await?;
+        let mut back = Workers::join(self.catalog, &self.rounds, self.rounds.scans()).await?;
         match self.live {
             Some(live) => self.check_segments(live, &mut back, &tallies, &mut findings).await?,
             None => self.check_extras(&mut back, &tallies, &mut findings, extras).await?,

@@ -165,7 +165,6 @@ pub(super) struct VerifyTask {
 
 impl Workers {
     pub async fn join(
-        context: &Context,
         catalog: &Catalog,
         rounds: &Rounds,
         places: Vec<(usize, usize)>,
@@ -177,7 +176,7 @@ impl Workers {
         let mut workers =
             Self { share: None, progress: vec![Progress::default(); places.len()], places, taken: 0 };
         if rounds.is_shared {
-            let share = SharedJob::join(context, catalog, workers.places.iter().map(part).collect()).await?;
+            let share = SharedJob::join(catalog, workers.places.iter().map(part).collect()).await?;
             workers.progress = share.poll().await?.1;
             workers.share = Some(share);
         }
@@ -220,7 +219,7 @@ impl Workers {
     pub async fn save(&mut self, task: &mut VerifyTask, is_done: bool) -> Result<(), Error> {
         self.progress[task.part] = task.progress.clone();
         match &mut task.claim {
-            Some(claim) => claim.save(task.progress.clone(), is_done).await,
+            Some(claim) => Ok(claim.save(task.progress.clone(), is_done).await?),
             None => Ok(()),
         }
     }

@@ -70,9 +70,12 @@ impl CatalogCache {
         };
         let Definition { worker, version, .. } = &meta.definition;
         if *worker != self.name {
-            if self.catalog.leases().gateways().await.map_err(from_target)?.contains_key(worker) {
-                tokio::time::sleep(POLL_INTERVAL).await;
-                self.refresh().await?;
+            if self.catalog.leases().has_gateway(worker).await.map_err(from_target)? {
+                let pause = POLL_INTERVAL.max(4 * self.catalog.fleet_pause());
+                let has_changed = tokio::time::timeout(pause, self.replacement_of(&meta)).await.is_ok();
+                if !has_changed && !self.catalog.has_large_fleet() {
+                    self.refresh().await?;
+                }
             } else {
                 self.replace(&meta, meta.definition.clone()).await?;
             }

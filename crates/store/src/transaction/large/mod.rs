@@ -26,6 +26,7 @@ use tokio::time::{Instant, sleep_until};
 pub(crate) use gate::CommitGate;
 pub(crate) use marks::{Lock, see_through_marks};
 pub(crate) use recovery::finish_interrupted;
+pub use recovery::rename_staged_tables;
 use steps::{Step, Steps};
 
 use super::{aborted_elsewhere, conflict};
@@ -154,7 +155,7 @@ impl Store {
             };
             let time = ticket.as_ref().map(|ticket| ticket.time);
             let mut actions: Vec<Action> = vec![log.flip_commit(mark, time)];
-            actions.extend(request.transaction.map(|transaction| log.record_commit(transaction)));
+            actions.extend(request.transaction.map(|transaction| log.record_commit(transaction, None)));
             let decisive = actions.len();
             actions.extend(
                 ticket

@@ -6,7 +6,7 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use dynaport_catalog::log::{CommitRecord, CommitState};
+use dynaport_catalog::log::{CommitRecord, CommitState, Log};
 use dynaport_dynamo::Consistency;
 use dynaport_layout::Mark;
 use dynaport_mql::raw::DocBuf;
@@ -23,7 +23,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) async fn finish_interrupted(shared: Weak<Shared>) {
     loop {
-        sleep(LOOK_EVERY).await;
+        let fleet_pause = shared.upgrade().map(|store| store.catalog_cache.catalog.fleet_pause());
+        sleep(LOOK_EVERY.max(2 * fleet_pause.unwrap_or_default())).await;
         let Some(store) = shared.upgrade().map(Store) else { return };
         if let Err(error) = store.finish_abandoned(false).await {
             tracing::warn!(
@@ -32,6 +33,18 @@ pub(crate) async fn finish_interrupted(shared: Weak<Shared>) {
             );
         }
     }
+}
+
+/// Makes the large transactions in a restored log name the restored tables. No store may be open on them yet.
+pub async fn rename_staged_tables(log: &Log, rename: impl Fn(&str) -> String) -> Result<()> {
+    for mut record in log.commits().await.map_err(from_target)?.records {
+        let steps = log.read_blob(&record.steps).await.map_err(from_target)?;
+        let steps = Vec::from_iter(steps.iter().map(|step| StagedStep(step.as_doc()).in_table(&rename)));
+        record.steps = log.stage_steps(&mut steps.into_iter()).await.map_err(from_target)?;
+        record.tables.iter_mut().for_each(|table| *table = rename(table));
+        log.rewrite_commit(&record).await.map_err(from_target)?;
+    }
+    Ok(())
 }
 
 impl Store {
@@ -61,9 +74,9 @@ impl Store {
             let attending = catalog_cache.commit_gate.attend(&record.mark).filter(|_| may_write);
             let is_abandoned = attending.is_some()
                 && (record.owner == catalog_cache.name || {
-                    let live = catalog_cache.catalog.leases().gateways().await.map_err(from_target)?;
-                    !live.contains_key(&record.owner)
-                        && (is_urgent || live.keys().next() == Some(&catalog_cache.name))
+                    let leases = catalog_cache.catalog.leases();
+                    !leases.has_gateway(&record.owner).await.map_err(from_target)?
+                        && (is_urgent || catalog_cache.has_upkeep().await?)
                 });
             match is_abandoned {
                 true => Box::pin(self.finish(record)).await?,

@@ -4,6 +4,7 @@ mod builds;
 mod counters;
 mod designs;
 mod expiry;
+mod fleet;
 mod late_writes;
 mod leases;
 mod scrub;

@@ -33,9 +33,7 @@ resource "aws_dynamodb_table" "prod_dynaport_catalog_e1ad6b2538e9" {
   name                        = "prod-dynaport-catalog"
   hash_key                    = "$pk"
   range_key                   = "$sk"
-  billing_mode                = var.auto_scaling ? "PROVISIONED" : "PAY_PER_REQUEST"
-  read_capacity               = var.auto_scaling ? 1 : null
-  write_capacity              = var.auto_scaling ? 1 : null
+  billing_mode                = "PAY_PER_REQUEST"
   deletion_protection_enabled = true
   tags                        = { "dynaport:catalog" = "prod-dynaport-catalog" }
 
@@ -55,7 +53,8 @@ resource "aws_dynamodb_table" "prod_dynaport_catalog_e1ad6b2538e9" {
 
   lifecycle {
     prevent_destroy = true
-    ignore_changes  = [read_capacity, write_capacity] # Auto scaling sets them.
+    # Auto scaling sets the capacity, and dynaport switches streams on.
+    ignore_changes = [read_capacity, write_capacity, stream_enabled, stream_view_type]
   }
 }
 
@@ -151,7 +150,8 @@ resource "aws_dynamodb_table" "prod_shop_orders_b51dff6af2e4" {
 
   lifecycle {
     prevent_destroy = true
-    ignore_changes  = [read_capacity, write_capacity] # Auto scaling sets them.
+    # Auto scaling sets the capacity, and dynaport switches streams on.
+    ignore_changes = [read_capacity, write_capacity, stream_enabled, stream_view_type]
   }
 }
 
@@ -181,7 +181,8 @@ resource "aws_dynamodb_table" "prod_shop_orders_side_1b29a5a32410" {
 
   lifecycle {
     prevent_destroy = true
-    ignore_changes  = [read_capacity, write_capacity] # Auto scaling sets them.
+    # Auto scaling sets the capacity, and dynaport switches streams on.
+    ignore_changes = [read_capacity, write_capacity, stream_enabled, stream_view_type]
   }
 }
 
@@ -231,7 +232,8 @@ resource "aws_dynamodb_table" "prod_shop_sessions_3b640eca966f" {
 
   lifecycle {
     prevent_destroy = true
-    ignore_changes  = [read_capacity, write_capacity] # Auto scaling sets them.
+    # Auto scaling sets the capacity, and dynaport switches streams on.
+    ignore_changes = [read_capacity, write_capacity, stream_enabled, stream_view_type]
   }
 }
 
@@ -261,28 +263,13 @@ resource "aws_dynamodb_table" "prod_shop_sessions_side_1ac203b78e1e" {
 
   lifecycle {
     prevent_destroy = true
-    ignore_changes  = [read_capacity, write_capacity] # Auto scaling sets them.
+    # Auto scaling sets the capacity, and dynaport switches streams on.
+    ignore_changes = [read_capacity, write_capacity, stream_enabled, stream_view_type]
   }
 }
 
 locals {
   scalables = {
-    "table/prod-dynaport-catalog:Read" = {
-      table     = one(aws_dynamodb_table.prod_dynaport_catalog_e1ad6b2538e9[*].name)
-      suffix    = ""
-      dimension = "dynamodb:table:ReadCapacityUnits"
-      metric    = "DynamoDBReadCapacityUtilization"
-      bounds    = [1, 100]
-    }
-
-    "table/prod-dynaport-catalog:Write" = {
-      table     = one(aws_dynamodb_table.prod_dynaport_catalog_e1ad6b2538e9[*].name)
-      suffix    = ""
-      dimension = "dynamodb:table:WriteCapacityUnits"
-      metric    = "DynamoDBWriteCapacityUtilization"
-      bounds    = [1, 100]
-    }
-
     "table/prod-shop.orders:Read" = {
       table     = aws_dynamodb_table.prod_shop_orders_b51dff6af2e4.name
       suffix    = ""
