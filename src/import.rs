@@ -18,8 +18,8 @@ pub struct ImportArgs {
     file_type: Option<Type>,
 
     /// The columns of CSV or TSV that has no header, such as 'name,zip.string()'
-    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',', hide_short_help = true)]
-    fields: Vec<String>,
+    #[arg(long, global = true, value_name = "LIST", hide_short_help = true)]
+    fields: Option<String>,
 
     /// Leave out the empty cells of CSV or TSV
     #[arg(long, global = true, hide_short_help = true)]
@@ -48,7 +48,7 @@ impl ImportArgs {
                 Type::Tsv => FileType::Tsv,
             }),
             csv: CsvOptions {
-                fields: self.fields.clone(),
+                fields: self.fields.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect(),
                 ignores_blanks: self.ignore_blanks,
                 has_array_indexes: self.use_array_index_fields,
             },

@@ -119,7 +119,7 @@ fn aws_credentials() {
         (Operation::DescribeTable, "InvalidSignatureException"),
         (Operation::BatchWriteItem, "ExpiredTokenException"),
     ] {
-        local.set_faults(Faults::default().on(operation, 1, Fault::refuse(code, &quoting)));
+        local.set_faults(Faults::default().starting_at(operation, 1, Fault::refuse(code, &quoting)));
         discreetly(&sandbox, &migrate).fails(1, &["does not accept the AWS credentials", code]);
     }
     local.set_faults(Faults::default().on(Operation::BatchWriteItem, 1, Fault::Throttle));

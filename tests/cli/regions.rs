@@ -148,14 +148,19 @@ fn a_planned_switch_gives_up_if_replication_does_not_catch_up() {
 fn a_planned_switch_rests_on_the_streams_alone_only_when_told_to() {
     let deployment = Deployment::migrated();
     let local = &deployment.sandbox.dynamo.local;
-    local.set_faults(Faults::default().starting_at(Scan, 1, Fault::Delay(Duration::from_secs(6))).in_table("app.users"));
+    local.set_faults(
+        Faults::default().starting_at(Scan, 1, Fault::Delay(Duration::from_secs(6))).in_table("app.users"),
+    );
     deployment.failover(&["--wait", "1s"]).fails(1, &["too large to compare", "--trust-streams"]);
     assert_eq!(
         deployment.sandbox.run(&["status"]).json(0)["epoch"]["number"],
         1,
         "writes were never stopped"
     );
-    assert_eq!(deployment.failover(&["--trust-streams", "--wait", "5s"]).json(0)["epoch"]["active"], deployment.standby.url);
+    assert_eq!(
+        deployment.failover(&["--trust-streams", "--wait", "5s"]).json(0)["epoch"]["active"],
+        deployment.standby.url
+    );
 }
 
 #[test]

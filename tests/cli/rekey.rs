@@ -18,8 +18,7 @@ const BY_USER: &str = "format = 2
 namespace = 'app.posts'
 table = 'app.posts'
 partition_key = ['user']
-sort_key = ['_id']
-index_insertion = true";
+sort_key = ['_id']";
 const REKEY: [&str; 3] = ["rekey", "--plan", "new.toml"];
 
 fn posts(client: &Client) -> Collection<Document> {
@@ -27,7 +26,7 @@ fn posts(client: &Client) -> Collection<Document> {
 }
 
 fn all(posts: &Collection<Document>) -> Vec<Document> {
-    block_on(async { posts.find(doc! {}).await?.try_collect().await }).unwrap()
+    block_on(async { posts.find(doc! {}).sort(doc! { "$natural": 1 }).await?.try_collect().await }).unwrap()
 }
 
 /// Its `_id`s are not in the order of insertion, and one document needs parts.
@@ -49,7 +48,7 @@ fn served(documents: i32) -> (Sandbox, Gateway, Collection<Document>) {
 fn documents_order_cursors_and_streams_carry_across_and_an_abort_keeps_every_write() {
     let (sandbox, _gateway, posts) = served(30);
     let (before, tables) = (all(&posts), sandbox.dynamo.tables());
-    let mut cursor = block_on(posts.find(doc! {}).batch_size(2)).unwrap();
+    let mut cursor = block_on(posts.find(doc! {}).sort(doc! { "$natural": 1 }).batch_size(2)).unwrap();
     let mut changes = block_on(posts.watch()).unwrap();
     let first = block_on(cursor.try_next()).unwrap();
 
@@ -154,7 +153,7 @@ fn a_document_that_does_not_fit_is_named_and_stops_only_the_rekey() {
     sandbox.dynamo.local.set_faults(held);
     scope(|scope| {
         let rekey = scope.spawn(|| sandbox.run(&REKEY));
-        block_on(hold.wait_for(1));
+        wait_until(|| hold.arrived() >= 1);
         block_on(posts.insert_one(&odd)).unwrap();
         block_on(hold.release());
         rekey.join().unwrap().fails(3, &[r#""odd""#, "array"]);
@@ -186,7 +185,7 @@ fn an_sdks_writes_are_followed_until_the_switch_and_noticed_after_it() {
     sandbox.dynamo.local.set_faults(held);
     scope(|scope| {
         let rekey = scope.spawn(|| sandbox.run(&REKEY));
-        block_on(hold.wait_for(2));
+        wait_until(|| hold.arrived() >= 2);
         sleep(Duration::from_millis(500));
         edit("7");
         block_on(hold.release());

@@ -91,7 +91,9 @@ impl Prices {
     /// On demand, for so many units a second and so many bytes.
     pub fn monthly(&self, per_second: Units, bytes: f64) -> f64 {
         let standby: f64 = self.standby(per_second.writes, bytes).iter().map(|line| line.dollars).sum();
-        self.of(per_second) * MONTH_SECONDS + bytes / GB * (self.storage_gb_month + self.recovery_gb_month) + standby
+        self.of(per_second) * MONTH_SECONDS
+            + bytes / GB * (self.storage_gb_month + self.recovery_gb_month)
+            + standby
     }
 
     /// What a second Region adds in a month, on demand. A transaction's items replicate at the price of plain writes, so
@@ -101,9 +103,21 @@ impl Prices {
         let (write, stored) = (self.write_units_per_million, self.storage_gb_month + self.recovery_gb_month);
         let (sent, transfer) = (units * 1024.0 / GB, self.transfer_gb);
         let lines = [
-            line("Second Region: writes", format!("{} units × ${write} per million", number(units)), units * write / 1e6),
-            line("Second Region: transfer", format!("{} GB × ${transfer} a GB", number(sent)), sent * transfer),
-            line("Second Region: storage and recovery", format!("{} GB × {} a GB", number(gigabytes), dollars(stored)), gigabytes * stored),
+            line(
+                "Second Region: writes",
+                format!("{} units × ${write} per million", number(units)),
+                units * write / 1e6,
+            ),
+            line(
+                "Second Region: transfer",
+                format!("{} GB × ${transfer} a GB", number(sent)),
+                sent * transfer,
+            ),
+            line(
+                "Second Region: storage and recovery",
+                format!("{} GB × {} a GB", number(gigabytes), dollars(stored)),
+                gigabytes * stored,
+            ),
         ];
         lines.into_iter().filter(|_| self.has_standby).collect()
     }

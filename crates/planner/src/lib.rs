@@ -30,8 +30,8 @@ pub mod words;
 mod workload;
 
 pub use blocker::Blocker;
-pub use design::design;
 pub use cost::price_of_units;
+pub use design::design;
 pub use error::Error;
 pub use planning::{PlanRequest, PlanResult, Settings, plan_and_analyse};
 pub use review::{Review, review, source_enforces, unenforced_blocker};

@@ -120,7 +120,8 @@ fn of_collection(table: &Table, prefix: &Prefix) -> Result<[TableResource; 2], E
 /// The switches that have an effect on these tables.
 pub(crate) fn switches(resources: &[TableResource]) -> impl Iterator<Item = Switch> {
     let ttl = resources.iter().any(|resource| resource.may_expire).then_some(DECLARE_TTL);
-    [Some(AUTO_SCALING), ttl, Some(CREATE_CATALOG)].into_iter().flatten()
+    let scaling = resources.iter().any(|resource| !resource.is_shared()).then_some(AUTO_SCALING);
+    [scaling, ttl, Some(CREATE_CATALOG)].into_iter().flatten()
 }
 
 /// The alphanumeric words of a name, and then a hash of the whole name.

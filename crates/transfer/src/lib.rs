@@ -53,10 +53,12 @@ pub use follow::{Ending, FollowOptions, Following, follow, migrate_live};
 pub use journal::Findings;
 pub use late_batches::accept_late_batches;
 pub use redesign::{build_indexes, designs_in_use};
-pub use rekey::{Design, Rekey, RekeyOptions, RekeyStatus, Rekeyed, Step, Trial, end_rekey, rekey, try_rekey};
-pub use restore::{Restore, restore};
+pub use rekey::{
+    Design, Rekey, RekeyOptions, RekeyStatus, Rekeyed, Step, Trial, end_rekey, rekey, try_rekey,
+};
 pub use repair::{Damage, Repair, RepairOptions, Skipped, repair};
 pub use report::{CollectionReport, Report};
+pub use restore::{Restore, restore};
 pub use reverse::{Reversal, follow_back};
 pub use status::{CollectionState, CollectionStatus, HotKeyStatus, LiveStatus, Status, status};
 pub use verify::{Difference, OnDifference, Problem};

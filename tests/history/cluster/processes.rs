@@ -117,6 +117,8 @@ impl Deployment for Processes {
         ));
         let kills = KillsOnDrop(running);
         Box::pin(async move {
+            // The block would otherwise take only its field.
+            let kills = kills;
             loop {
                 let status = kills.0.borrow_mut().as_mut().unwrap().try_wait().unwrap();
                 match status {

@@ -89,13 +89,14 @@ pub(super) fn shard_iterator(database: &Database, request: &Request) -> Result<S
         let table = request.stream_arn.split('/').nth(1).unwrap_or_default();
         // Records are dated to the second, so one that is a little earlier is given too.
         let last_earlier = database.sql().query_row(
-            "SELECT (SELECT sequence_number FROM _stream_records WHERE table_name = ?1 AND created_at < ?2
-                     ORDER BY CAST(sequence_number AS INTEGER) DESC LIMIT 1)",
+            "SELECT max(CAST(sequence_number AS INTEGER)) FROM _stream_records WHERE table_name = ?1 AND created_at < ?2",
             (table, time as i64),
-            |row| row.get::<_, Option<String>>(0),
+            |row| row.get::<_, Option<i64>>(0),
         )?;
+        // dynoxide publishes a sequence number with a leading 1, in 21 digits.
         let kind = if last_earlier.is_some() { "AFTER_SEQUENCE_NUMBER" } else { "TRIM_HORIZON" };
-        (request.shard_iterator_type, request.sequence_number) = (kind.into(), last_earlier.map(|number| format!("{number:0>21}")));
+        (request.shard_iterator_type, request.sequence_number) =
+            (kind.into(), last_earlier.map(|number| format!("1{number:020}")));
     }
     if request.shard_id == FIXED_SHARD_ID {
         request.shard_id =

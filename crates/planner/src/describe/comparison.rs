@@ -40,7 +40,8 @@ pub(crate) fn compare(
     let (namespace, in_use) = (today.table.plan().namespace.clone(), alternative(today, 0.0));
     // A re-key's writes are fenced, which doubles them. It scans twice, and gets each item and entry twice.
     let entries: f64 = best.table.entry_indexes().map(|index| stats.entries(index)).sum();
-    let verifying = Units { reads: 3.0 * reading.reads + 2.0 * stats.documents * (1.0 + entries), writes: 0.0 };
+    let verifying =
+        Units { reads: 3.0 * reading.reads + 2.0 * stats.documents * (1.0 + entries), writes: 0.0 };
     let rebuilt = (has_evidence && is_improvement(best, &extended))
         .then(|| alternative(best, prices.of(verifying) + 2.0 * described.analysis.cost.load.dollars));
     Comparison {
@@ -60,12 +61,19 @@ fn payback(today: &Alternative, rebuilt: &Alternative) -> String {
     let days = once / saved * 30.4;
     let time = match days {
         _ if saved <= 0.0 => {
-            return format!("a re-key costs {} and saves nothing; it is for the limits that today's key meets", dollars(once));
+            return format!(
+                "a re-key costs {} and saves nothing; it is for the limits that today's key meets",
+                dollars(once)
+            );
         }
         ..=1.0 => "within a day".into(),
         _ => format!("in {} days", number(days.ceil())),
     };
-    format!("a re-key costs {} and saves {} a month, so it pays for itself {time}", dollars(once), dollars(saved))
+    format!(
+        "a re-key costs {} and saves {} a month, so it pays for itself {time}",
+        dollars(once),
+        dollars(saved)
+    )
 }
 
 /// A document's entries are written in one transaction with a check of its item, which is billed as a write.

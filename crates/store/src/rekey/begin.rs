@@ -25,6 +25,7 @@ impl Rekeyer<'_> {
         let (snapshot, namespace) = (self.snapshot().await?, &wanted.namespace);
         let refuse = |why: &str| Err(RekeyError::Refused(format!("{namespace} {why}")));
         let Some(live) = snapshot.existing(namespace) else { return refuse("is not in the target") };
+        compile(wanted)?;
         let mut plan = Definition::new(wanted.clone(), Lifecycle::CREATED).declaring_as(live)?.plan;
         if has_same_table(&plan, &live.plan)? {
             return Ok(None);

@@ -105,7 +105,7 @@ impl Rekeyer<'_> {
         self.observer.wait("waiting for the gateways");
         self.catalog().leases().await_gateways(logging.definition.version, None).await?;
         // A large transaction that committed before the log was on has no events.
-        self.catalog_cache().drain_commits(&*self.pair(pair.name()).await?.live).await?;
+        self.catalog_cache().drain_commits(&self.pair(pair.name()).await?.live).await?;
         self.observer.wait("");
         let since = self.catalog_cache().change_log.barrier().await?;
         Ok(RekeyRound {

@@ -46,5 +46,5 @@ fn a_plan_without_collections_still_has_a_catalog() {
     assert!(template.contains("dynaport-catalog") && !template.contains("DeclareTtl"));
     assert_lints(&template);
     assert_parses(&rendered(&[], Format::Terraform).unwrap());
-    assert_eq!(rendered(&[], Format::Iam).unwrap().matches("\"Effect\"").count(), 3);
+    assert_eq!(rendered(&[], Format::Iam).unwrap().matches("\"Effect\"").count(), 4);
 }

@@ -12,9 +12,9 @@ fn tables(count: usize) -> Vec<Table> {
 
 #[test]
 fn a_stack_takes_500_resources() {
-    assert_eq!(parsed(&tables(49), Format::CloudFormation)["Resources"].as_object().unwrap().len(), 495);
+    assert_eq!(parsed(&tables(49), Format::CloudFormation)["Resources"].as_object().unwrap().len(), 491);
     let refusal = rendered(&tables(50), Format::CloudFormation).unwrap_err().to_string();
-    assert!(refusal.contains("505 resources") && refusal.contains("--ns"), "{refusal}");
+    assert!(refusal.contains("501 resources") && refusal.contains("--ns"), "{refusal}");
     assert!(rendered(&tables(50), Format::Terraform).is_ok());
 }
 
@@ -33,9 +33,9 @@ fn a_stack_takes_a_megabyte() {
 
 #[test]
 fn a_policy_takes_6144_characters_besides_white_space() {
-    let largest = rendered(&tables(31), Format::Iam).unwrap();
+    let largest = rendered(&tables(29), Format::Iam).unwrap();
     assert!((5970..=6144).contains(&largest.split_whitespace().map(str::len).sum::<usize>()));
-    let refusal = rendered(&tables(32), Format::Iam).unwrap_err().to_string();
+    let refusal = rendered(&tables(30), Format::Iam).unwrap_err().to_string();
     assert!(refusal.contains("6144") && refusal.contains("--ns"), "{refusal}");
 }
 

@@ -88,9 +88,11 @@ fn terraform_keeps_markup_as_text() {
 fn a_policy_has_no_wildcard_or_variable_but_for_new_collections() {
     let tables = marked_up();
     let policy = parsed(&tables, Format::Iam);
-    let statements = policy["Statement"].as_array().unwrap();
+    // The quotas belong to no table.
+    let statements =
+        policy["Statement"].as_array().unwrap().iter().filter(|statement| statement["Sid"] != "Quotas");
     let (later, statements): (Vec<_>, Vec<_>) =
-        statements.iter().partition(|statement| statement["Sid"] == "NewCollections");
+        statements.partition(|statement| statement["Sid"] == "NewCollections");
     assert_eq!(later[0]["Resource"], json!(["arn:aws:dynamodb:*:*:table/db.*"]));
     let arns: Vec<_> =
         statements.iter().flat_map(|statement| statement["Resource"].as_array().unwrap()).collect();
@@ -121,7 +123,8 @@ fn names_that_read_alike_get_identifiers_of_their_own() {
     let tables = names.map(|name| table(name, json!({})));
     let count = 1 + 2 * tables.len();
 
-    assert_eq!(logical_ids(&tables).len(), 5 * count);
+    // The catalog is on demand, and so has no scaling resources.
+    assert_eq!(logical_ids(&tables).len(), 5 * (count - 1) + 1);
     assert_lints(&rendered(&tables, Format::CloudFormation).unwrap());
 
     let module = rendered(&tables, Format::Terraform).unwrap();

@@ -68,13 +68,9 @@ pub async fn try_rekey(
     let (plans, unchanged) = destinations(&rekeyer, &contents, design, selection).await?;
     let (today, mut after) = (contents.existing_plan(), contents.existing_plan());
     for plan in &mut after.collections {
-        plans
-            .iter()
-            .filter(|new| new.namespace == plan.namespace)
-            .cloned()
-            .last()
-            .into_iter()
-            .for_each(|new| *plan = new);
+        if let Some(new) = plans.iter().find(|new| new.namespace == plan.namespace) {
+            plan.clone_from(new);
+        }
     }
     let mut trial = Trial { unchanged, plan: write_plan(context, "new.toml", &after)?, ..Trial::default() };
     let folder = context.out.join(FOLDER);

@@ -56,7 +56,8 @@ pub(super) async fn complete(run: &RestoreRun<'_>, names: &BTreeMap<String, Stri
 
     // An insert that is there a moment later had not been made yet. Otherwise a lone delete has undone it anyway.
     for table in names.keys() {
-        let is_in_doubt = |(step, sign): &&mut (RedoStep, Sign)| *sign == Sign::Absent && step.table == *table;
+        let is_in_doubt =
+            |(step, sign): &&mut (RedoStep, Sign)| *sign == Sign::Absent && step.table == *table;
         let in_doubt = Vec::from_iter(torn.iter_mut().flatten().filter(is_in_doubt));
         if in_doubt.is_empty() {
             continue;
@@ -64,7 +65,9 @@ pub(super) async fn complete(run: &RestoreRun<'_>, names: &BTreeMap<String, Stri
         let settle = async |later: &str| {
             for (step, sign) in in_doubt {
                 let found = dynamo.get(later, &step.key, Consistency::Strong).await?;
-                let is_same = |found: Item| Some(Revision::of(&found).stamp) == written(step).map(|written| written.stamp);
+                let is_same = |found: Item| {
+                    Some(Revision::of(&found).stamp) == written(step).map(|written| written.stamp)
+                };
                 *sign = if found.is_some_and(is_same) { Sign::Unwritten } else { Sign::Other };
             }
             Ok(())
@@ -85,7 +88,11 @@ pub(super) async fn complete(run: &RestoreRun<'_>, names: &BTreeMap<String, Stri
 }
 
 /// Of one that has certainly begun to commit, it keeps only the steps that may be missing.
-async fn examine(run: &RestoreRun<'_>, names: &BTreeMap<String, String>, redo: Redo) -> Result<Examined, Error> {
+async fn examine(
+    run: &RestoreRun<'_>,
+    names: &BTreeMap<String, String>,
+    redo: Redo,
+) -> Result<Examined, Error> {
     let (dynamo, mut steps) = (&run.context.dynamo, Vec::new());
     for step in redo.steps {
         let Some(table) = names.get(&step.table) else { continue };
@@ -120,7 +127,8 @@ fn choose_torn(mut all: Vec<Examined>) -> Vec<Vec<(RedoStep, Sign)>> {
     }
     // A document that a later transaction has found must be there.
     let (begun, later): (Vec<_>, Vec<_>) = all.into_iter().partition(|found| found.has_begun);
-    let needed: BTreeSet<Occupant> = later.iter().flat_map(|found| &found.steps).filter_map(|(step, _)| replaced(step)).collect();
+    let needed: BTreeSet<Occupant> =
+        later.iter().flat_map(|found| &found.steps).filter_map(|(step, _)| replaced(step)).collect();
     let mut torn = Vec::from_iter(begun.into_iter().map(|found| found.steps));
     for (step, sign) in torn.iter_mut().flatten() {
         if *sign == Sign::Absent && inserted(step).is_some_and(|document| needed.contains(&document)) {

@@ -164,8 +164,7 @@ impl Verifier<'_> {
     async fn run(&self, report: &mut Report) -> Result<(), Error> {
         let mut findings = VerifyFindings::open(self.context, self.compared.len())?;
         let mut extras = Extras::new(self.context, &self.compared);
-        let mut forward =
-            Workers::join(self.catalog, &self.rounds, self.rounds.ranges()).await?;
+        let mut forward = Workers::join(self.catalog, &self.rounds, self.rounds.ranges()).await?;
         self.check_ranges(&mut forward, &mut findings, &mut extras).await?;
         let (tallies, mut verdicts) = forward.totals(self.compared.len());
 
