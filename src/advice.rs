@@ -13,7 +13,7 @@ pub fn on(error: &Error) -> String {
         Error::Advised { advice, .. } => worded(*advice),
         Error::NoRekey => "; begin one with --plan, or check --ns",
         Error::Rekey { cause, .. } if matches!(**cause, RekeyError::Unfit(_)) => {
-            ". The application is not affected. Change the document and run this again, or give up with --abort"
+            ". The application is not affected. Change the document and run this again, or give up: with --abort, or during an abort with --finish"
         }
         Error::NothingToRepair => "; check --ns",
         Error::Blocked { .. } => " and pass it with --plan",

@@ -135,7 +135,7 @@ async fn dispatch(
         }
         Command::Repair(args) => args.run(&connect().await?, &selection, &summary).await?,
         Command::Rekey(args) => args.run(&connect().await?, &selection, &summary).await?,
-        Command::Restore(args) => args.run(&connect().await?, &summary).await?,
+        Command::Restore(args) => args.run(&connect().await?, &selection, &summary).await?,
         Command::Doctor(args) => args.run(common, &target, progress).await?,
         Command::Failover(args) => args.run(common, &connect().await?, &summary).await?,
         Command::Export(ExportArgs { format: Format::S3, .. }) => {

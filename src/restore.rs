@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use clap::Args;
 use dynaport_layout::names::Prefix;
+use dynaport_mongo::Selection;
 use dynaport_transfer::{self as transfer, Context};
 
 use crate::outcome::Outcome;
@@ -25,9 +26,18 @@ pub struct RestoreArgs {
 struct Moment(Option<SystemTime>);
 
 impl RestoreArgs {
-    pub async fn run(&self, context: &Context, summary: &Summary<'_>) -> Result<Outcome, Outcome> {
-        let restore = transfer::restore(context, &self.from_prefix, self.to.0).await?;
-        Ok(Outcome::finished(restore.repair.is_clean(), &restore, summary.restore(&restore)))
+    pub async fn run(
+        &self,
+        context: &Context,
+        selection: &Selection,
+        summary: &Summary<'_>,
+    ) -> Result<Outcome, Outcome> {
+        let restore = transfer::restore(context, &self.from_prefix, self.to.0, selection).await?;
+        Ok(Outcome::finished(
+            restore.repair.is_clean() && restore.lost.is_empty(),
+            &restore,
+            summary.restore(&restore),
+        ))
     }
 }
 

@@ -53,7 +53,11 @@ def measure(settings: Settings, documents: int) -> tuple[list[str], float]:
             return subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout
 
         run("copy", "bench")
-        with gateway(settings, endpoint) as one, gateway(settings, endpoint) as two, ThreadPoolExecutor() as pool:
+        with (
+            gateway(settings, endpoint) as one,
+            gateway(settings, endpoint) as two,
+            ThreadPoolExecutor() as pool,
+        ):
             is_over, began = threading.Event(), time.monotonic()
             writers = [pool.submit(keep_writing, served, documents, is_over) for served in (one, two)]
             try:
@@ -72,5 +76,7 @@ def measure(settings: Settings, documents: int) -> tuple[list[str], float]:
 
 def measure_rekey(settings: Settings) -> list[Target]:
     rows, waits = zip(*(measure(settings, size) for size in SIZES), strict=True)
-    print_table("Re-keying", ["Documents", "Seconds", "Writes meanwhile", "Switch s", "Longest write s"], rows)
+    print_table(
+        "Re-keying", ["Documents", "Seconds", "Writes meanwhile", "Switch s", "Longest write s"], rows
+    )
     return [Target(f"no write waits over {MOST_SECONDS} s: {max(waits):.2f}", max(waits) <= MOST_SECONDS)]

@@ -141,7 +141,10 @@ def plot(rates: list[Sample], rekey: tuple[float, float]) -> str:
         *(text(44, y(rate) + 4, str(rate), anchor="end") for rate in range(0, int(top) + 1, 100)),
         *(text(x(start + at), 226, str(at), anchor="middle") for at in range(0, int(span) + 1, 20)),
     ]
-    for column, name, colour in (1, "posts written a second", "#1f6fb2"), (2, "requests throttled a second", "#c0392b"):
+    for column, name, colour in (
+        (1, "posts written a second", "#1f6fb2"),
+        (2, "requests throttled a second", "#c0392b"),
+    ):
         points = " ".join(f"{x(rate[0]):.0f},{y(rate[column]):.0f}" for rate in rates)
         parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
         parts.append(text(170 * column - 20, 14, name, colour))

@@ -22,7 +22,7 @@ impl Summary<'_> {
                  changes. The plan in use is {plan}, for `explain` and `template`.\n"
             ),
             next([
-                (format!("dynaport rekey --finish{options}"), "delete the old tables"),
+                (format!("dynaport rekey --finish{options}"), "delete the old tables, and their backups"),
                 (format!("dynaport rekey --abort{options}"), "return to them, with every write"),
             ]),
         ])

@@ -5,12 +5,18 @@ use dynaport_transfer::{Repair, Restore};
 use super::{Summary, count, findings, next, number, paragraphs};
 
 impl Summary<'_> {
-    pub fn restore(&self, Restore { time, collections, completed_transactions, repair }: &Restore) -> String {
+    pub fn restore(
+        &self,
+        Restore { time, collections, lost, completed_transactions, repair }: &Restore,
+    ) -> String {
         paragraphs([
             format!(
                 "Restored {} as of {time}. Transactions that were being committed then, and are now whole: {completed_transactions}.\n",
                 count(collections.len() as u64, "collection")
             ),
+            lost.iter()
+                .map(|name| format!("{name} is left out, because its table has been deleted since.\n"))
+                .collect(),
             repaired(repair),
             next([(format!("dynaport serve{}", self.options()), "serve the restored tables")]),
         ])

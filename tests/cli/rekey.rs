@@ -10,6 +10,7 @@ use bson::{Document, doc};
 use dynaport_local::{Fault, Faults, Hold, Operation};
 use futures::{StreamExt, TryStreamExt};
 use mongodb::{Client, Collection};
+use serde_json::json;
 
 use crate::support::{Finish, Gateway, Sandbox, block_on, signal, text, wait_until};
 
@@ -209,8 +210,71 @@ fn dropping_the_index_that_a_key_rests_on_ends_its_constraint() {
     let gateway = sandbox.serve(&[]);
     let users = gateway.client().database("app").collection::<Document>("users");
     block_on(users.insert_one(doc! { "email": "a" })).unwrap_err();
+    block_on(posts(&gateway.client()).insert_one(doc! {})).unwrap();
+    let before = jiff::Timestamp::now().to_string();
     block_on(users.drop_index("email_1")).unwrap();
     block_on(users.insert_one(doc! { "email": "a" })).unwrap();
     assert_eq!(block_on(users.count_documents(doc! { "email": "a" })).unwrap(), 2);
-    wait_until(|| !sandbox.dynamo.tables().contains(&"app.users".into()));
+
+    // Its backups stay until someone says otherwise, and then the rest can still be restored.
+    sandbox.run(&["rekey", "--finish"]).json(0);
+    assert!(!sandbox.dynamo.tables().contains(&"app.users".into()));
+    let restored = sandbox.run(&["restore", "--to", &before, "--prefix", "r."]).json(3);
+    assert_eq!((&restored["lost"], &restored["collections"]), (&json!(["app.users"]), &json!(["app.posts"])));
+    let chosen = sandbox.run(&["restore", "--to", &before, "--prefix", "s.", "--ns", "app.posts"]).json(0);
+    assert_eq!(chosen["collections"], json!(["app.posts"]));
+}
+
+#[test]
+fn it_adds_no_constraint_that_the_application_lacks() {
+    let (sandbox, _gateway, posts) = served(5);
+    let by_slug = "format = 2\n[[collection]]\nnamespace = 'app.posts'\ntable = 'app.posts'\npartition_key = ['slug']\n\
+        [[collection.index]]\nname = 'slug'\ndefinition = '{\"key\": {\"slug\": 1}, \"unique\": true}'\nstorage = 'key'";
+    sandbox.write("new.toml", by_slug);
+    let repeat = || block_on(posts.insert_one(doc! { "slug": 3 }));
+    sandbox.run(&REKEY).json(0);
+    block_on(posts.drop_index("slug")).unwrap();
+    assert!(sandbox.run(&["rekey", "--finish"]).exits(0).stderr.contains("re-key once more"));
+    repeat().unwrap_err();
+    sandbox.run(&["rekey"]).json(0);
+    repeat().unwrap();
+
+    // The plan is now older than the indexes.
+    sandbox.run(&["rekey", "--finish"]).json(0);
+    assert_eq!(sandbox.run(&REKEY).json(0)["unchanged"], json!(["app.posts"]));
+    repeat().unwrap();
+}
+
+#[test]
+fn a_dropped_collection_does_not_block_the_way_back_of_the_others() {
+    let sandbox = Sandbox::new();
+    let gateway = sandbox.serve(&["--allow-drop"]);
+    let collections = ["a", "b"].map(|name| gateway.client().database("app").collection::<Document>(name));
+    collections.iter().for_each(|it| drop(block_on(it.insert_one(doc! { "user": 1 })).unwrap()));
+    let second = BY_USER.replace("format = 2", "").replace("posts", "b");
+    sandbox.write("new.toml", BY_USER.replace("posts", "a") + &second);
+    sandbox.run(&REKEY).json(0);
+    block_on(collections[0].drop()).unwrap();
+    assert_eq!(sandbox.run(&["rekey", "--abort"]).json(0)["collections"][1]["table"], "app.b");
+    assert_eq!(all(&collections[1]).len(), 1);
+}
+
+#[test]
+fn the_ids_of_a_time_series_may_still_repeat() {
+    let sandbox = Sandbox::new();
+    let gateway = sandbox.serve(&[]);
+    let client = gateway.client();
+    block_on(
+        client.database("app").run_command(doc! { "create": "posts", "timeseries": { "timeField": "at" } }),
+    )
+    .unwrap();
+    let measure = |at| {
+        block_on(
+            posts(&client).insert_one(doc! { "_id": 1, "user": 1, "at": bson::DateTime::from_millis(at) }),
+        )
+    };
+    measure(1).and(measure(2)).unwrap();
+    sandbox.write("new.toml", BY_USER.replace("['_id']", "['at', '_id']"));
+    sandbox.run(&REKEY).json(0);
+    measure(3).unwrap();
 }

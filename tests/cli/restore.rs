@@ -41,6 +41,25 @@ async fn transfer(client: &Client, number: i32) -> mongodb::error::Result<()> {
     session.commit_transaction().await
 }
 
+/// Commits again and again, so slowly that nearly every time is in the middle of one. Gives some that can be restored.
+fn times_in_commits(sandbox: &Sandbox, commit: impl Fn(i32) + Sync) -> [Timestamp; 4] {
+    let slow = Conditions { transaction_time: Duration::from_millis(900), ..Conditions::default() };
+    sandbox.dynamo.local.set_conditions(slow).unwrap();
+    let is_over = AtomicBool::new(false);
+    let times = scope(|scope| {
+        scope.spawn(|| (1..).take_while(|_| !is_over.load(Relaxed)).for_each(&commit));
+        let times = [(); 4].map(|()| {
+            sleep(Duration::from_millis(370));
+            Timestamp::now()
+        });
+        sleep(MARGIN);
+        is_over.store(true, Relaxed);
+        times
+    });
+    sandbox.dynamo.local.set_conditions(Conditions::default()).unwrap();
+    times
+}
+
 #[test]
 fn a_restore_to_the_middle_of_transactions_has_each_whole_and_every_index_right() {
     let sandbox = Sandbox::new();
@@ -52,26 +71,7 @@ fn a_restore_to_the_middle_of_transactions_has_each_whole_and_every_index_right(
     let accounts = (0..ACCOUNTS).map(|id| doc! { "_id": id, "balance": 100, "moves": 0 });
     block_on(collection(&client, "accounts").insert_many(accounts)).unwrap();
     block_on(transfer(&client, 0)).unwrap();
-    // Nearly all of the time is then spent in the middle of a commit.
-    sandbox
-        .dynamo
-        .local
-        .set_conditions(Conditions { transaction_time: Duration::from_millis(900), ..Conditions::default() })
-        .unwrap();
-    let is_over = AtomicBool::new(false);
-    let times = scope(|scope| {
-        scope.spawn(|| {
-            (1..).take_while(|_| !is_over.load(Relaxed)).for_each(|n| block_on(transfer(&client, n)).unwrap())
-        });
-        let times = [(); 4].map(|()| {
-            sleep(Duration::from_millis(370));
-            Timestamp::now()
-        });
-        sleep(MARGIN);
-        is_over.store(true, Relaxed);
-        times
-    });
-    sandbox.dynamo.local.set_conditions(Conditions::default()).unwrap();
+    let times = times_in_commits(&sandbox, |number| block_on(transfer(&client, number)).unwrap());
 
     let mut completed = 0;
     for (number, time) in times.iter().enumerate() {
@@ -90,6 +90,28 @@ fn a_restore_to_the_middle_of_transactions_has_each_whole_and_every_index_right(
         block_on(transfer(&then, transfers)).unwrap();
     }
     assert!(completed > 0, "no restore had a part of a transaction");
+}
+
+#[test]
+fn an_item_that_was_moving_to_another_key_is_restored_once() {
+    let sandbox = Sandbox::with("bank.jobs", &crate::support::documents(&["{_id: 1, step: 0}"]), &[]);
+    let plan = "format = 2\n[[collection]]\nnamespace = 'bank.jobs'\ntable = 'bank.jobs'\n\
+        partition_key = ['step']\nsort_key = ['_id']";
+    sandbox.write("plan.toml", plan);
+    sandbox.run(&["migrate", "dump", "--plan", "plan.toml"]).json(0);
+    let gateway = sandbox.serve(&[]);
+    let jobs = collection(&gateway.client(), "jobs");
+    let advance =
+        |_| drop(block_on(jobs.update_one(doc! { "_id": 1 }, doc! { "$inc": { "step": 1 } })).unwrap());
+    advance(0);
+    let mut completed = 0;
+    for (number, time) in times_in_commits(&sandbox, advance).iter().enumerate() {
+        let prefix = ["--prefix", &format!("r{number}.")];
+        let result = sandbox.run(&[&["restore", "--to", &time.to_string()], &prefix[..]].concat()).json(0);
+        completed += result["completed_transactions"].as_u64().unwrap();
+        assert_eq!(sandbox.dynamo.items(&format!("r{number}.bank.jobs")).len(), 1);
+    }
+    assert!(completed > 0, "no restore had a part of a move");
 }
 
 #[test]

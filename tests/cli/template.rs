@@ -231,9 +231,10 @@ fn the_policy_allows_all_that_was_sent_on_the_tables_that_were_made_and_those_of
             assert!(actions.contains(&format!("dynamodb:{action}")), "{action} is not allowed");
         }
     }
-    assert!(!actions.contains("dynamodb:DeleteTable"));
+    assert!(!template(&sandbox, "iam-serving", &[]).to_string().contains("DeleteTable"));
 
-    let mut arns = BTreeSet::from(["arn:aws:dynamodb:*:*:table/dynaport-epoch".to_owned()]);
+    // The quotas belong to no table.
+    let mut arns = BTreeSet::from(["*", "arn:aws:dynamodb:*:*:table/dynaport-epoch"].map(String::from));
     arns.extend(["shop.*", "dynaport-log"].map(|name| format!("arn:aws:dynamodb:*:*:table/{name}")));
     for name in sandbox.dynamo.tables() {
         let table =

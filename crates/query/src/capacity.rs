@@ -398,6 +398,7 @@ impl UsageMeter<'_> {
         let is_atomic = |index: &Index| is_rewritten(index) || index.removes_atomically();
         let item_units = self.sizes.item_units(WRITE_UNIT_BYTES);
         self.usage.charge(Via::Table, true, documents, item_units, "mark on the old item");
+        self.usage.charge(Via::Log, true, documents, 2.0 * item_units, "redo record in a transaction");
         self.usage.requests += documents;
         let holds_mark =
             |index: &&Index| index.native.as_ref().is_some_and(|native| native.projection.is_none());

@@ -10,7 +10,7 @@
 //! ```
 
 use dynaport_layout::Observed;
-use dynaport_layout::plan::CollectionPlan;
+use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
 use dynaport_mql::{Error, Namespace};
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +108,23 @@ impl Definition {
         }
         next.plan.options.clone_from(&other.plan.options);
         Ok(next)
+    }
+
+    /// The unique index that the table's key rests on, if the application does not declare it. The table refuses its
+    /// duplicates all the same.
+    pub fn undeclared_key(&self) -> Option<&IndexPlan> {
+        let mut indexes = self.plan.indexes.iter();
+        indexes.find(|index| index.proposed && index.storage == Storage::Key && index.definition.is_unique())
+    }
+
+    /// The plan without an [`undeclared_key`](Self::undeclared_key): the same key, followed by `_id`.
+    pub fn freed_plan(&self) -> Option<CollectionPlan> {
+        let (index, mut plan, id) = (self.undeclared_key()?, self.plan.clone(), KeyPart::field("_id"));
+        plan.indexes.retain(|other| other != index);
+        if !plan.partition_key.contains(&id) && !plan.sort_key.contains(&id) {
+            plan.sort_key.push(id);
+        }
+        Some(plan)
     }
 
     /// The collection and its shadow after the switch, which the catalog's next version makes.

@@ -77,6 +77,10 @@ impl Log {
         self.is_prepared.get_or_try_init(|| Box::pin(prepare())).await.copied()
     }
 
+    pub fn is_prepared(&self) -> bool {
+        self.is_prepared.initialized()
+    }
+
     /// It names the table, so a restored copy is prepared anew.
     fn prepared_key(&self) -> ItemKey {
         crate::item::key("prepared", &self.table)

@@ -1,24 +1,24 @@
-//! Redo records: what a transaction wrote, kept with its outcome.
+//! Redo records: what a commit wrote to several items.
 //!
 //! DynamoDB commits a transaction's items one by one, so a restored table can have some of them. The record lets a
 //! restore write the others.
 
 use std::ops::RangeInclusive;
 
-use dynaport_dynamo::{Dynamo, Segment};
+use dynaport_dynamo::{Action, Dynamo, Segment};
 use dynaport_layout::names::{EXPIRY, Prefix};
-use dynaport_layout::{Item, ItemKey, Stamp, WireItem};
+use dynaport_layout::{Expression, Item, ItemKey, Scalar, Stamp, WireItem};
 use dynaport_mql::raw::{Builder, DocBuf, Value};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::sessions::OUTCOME;
-use super::{DAY, Log, Payload};
+use super::sessions::{COMMITTED, OUTCOME};
+use super::{DAY, Log, ONLY, Payload};
 use crate::{Error, item};
 
 #[derive(Debug)]
 pub struct Redo {
-    /// That of the transaction's outcome, in the log's table.
+    /// Its own, in the log's table.
     pub key: ItemKey,
     pub steps: Vec<RedoStep>,
 }
@@ -69,6 +69,16 @@ impl Log {
 
     pub async fn pack_redo(&self, steps: &[RedoStep]) -> Result<Payload, Error> {
         self.pack_events(&Vec::from_iter(steps.iter().map(RedoStep::to_document))).await
+    }
+
+    /// Part of a commit that has no outcome to keep the record with.
+    pub fn record_redo(&self, redo: &Payload) -> Action {
+        let key = item::key(&format!("redo/{:016x}", self.dynamo.random().u64()), ONLY);
+        Action::put(
+            &self.table,
+            self.item_with(key, DAY, &[(OUTCOME, Scalar::Text(COMMITTED))], redo),
+            Expression::default(),
+        )
     }
 
     /// Scans for the records of the transactions that were sent in these seconds since 1970, by their gateways' clocks.

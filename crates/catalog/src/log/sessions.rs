@@ -10,7 +10,7 @@ const NUMBER: &str = "number";
 const OWNER: &str = "owner";
 const CLAIM: &str = "claim";
 pub(super) const OUTCOME: &str = "outcome";
-const COMMITTED: &str = "committed";
+pub(super) const COMMITTED: &str = "committed";
 
 /// A digest of a session's id and its user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -122,6 +122,8 @@ pub struct Restoring {
     pub from: String,
     /// Whether the names of the new tables have been found free. Whatever has one of them since is the restore's.
     pub has_claimed_names: bool,
+    /// The collections that are left out, because their tables have been deleted since.
+    pub lost: Vec<Namespace>,
 }
 record!(Restoring, Restoring);
 

@@ -28,6 +28,13 @@ impl CatalogCache {
                 }
                 Some(Watch { since: None, version, .. }) if self.has_lease => {
                     self.settle(*version).await?;
+                    // DynamoDB's own deletes would have no events. The sweeper tries again if this fails.
+                    for meta in snapshot
+                        .metas()
+                        .filter(|meta| scope.includes(&meta.namespace) && meta.write.expires())
+                    {
+                        _ = self.stop_native_ttl(&meta.tables.main).await;
+                    }
                     Some(self.change_log.barrier().await?)
                 }
                 Some(Watch { since: since @ Some(_), .. }) => *since,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use dynaport_catalog::{Definition, ExpiryStream, Lifecycle, Phase, Shadow};
 use dynaport_dynamo::{CollectionTables, Presence};
 use dynaport_layout::Table;
-use dynaport_layout::plan::{CollectionPlan, KeyPart, Storage};
+use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::{Cap, Code, Error, Namespace};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -26,7 +26,10 @@ impl Rekeyer<'_> {
         let refuse = |why: &str| Err(RekeyError::Refused(format!("{namespace} {why}")));
         let Some(live) = snapshot.existing(namespace) else { return refuse("is not in the target") };
         compile(wanted)?;
-        let mut plan = Definition::new(wanted.clone(), Lifecycle::CREATED).declaring_as(live)?.plan;
+        let wanted = declaring_as(&Definition::new(wanted.clone(), Lifecycle::CREATED), live)?;
+        // A re-key adds no constraint of its own, and the `_id`s of a time series may repeat.
+        let mut plan = wanted.freed_plan().unwrap_or(wanted.plan);
+        plan.index_id &= live.plan.index_id || live.plan.options_document().get("timeseries").is_none();
         if has_same_table(&plan, &live.plan)? {
             return Ok(None);
         } else if !matches!(live.lifecycle, Lifecycle::Serving(_)) {
@@ -36,13 +39,17 @@ impl Rekeyer<'_> {
         }
         if let Some(shadow) = live.keying.shadow.as_ref().and_then(|name| snapshot.definition(name)) {
             return match shadow.as_shadow() {
-                Some(Shadow::Filling { is_return: false, .. }) if has_same_table(&plan, &shadow.plan)? => {
+                Some(Shadow::Filling { is_return: false, .. })
+                    if has_same_table(&plan, &shadow.plan)? && plan.index_id == shadow.plan.index_id =>
+                {
                     Ok(Some(CollectionPlan { namespace: namespace.clone(), ..shadow.plan.clone() }))
                 }
                 _ => refuse("has the tables of another re-key; finish or abort that first"),
             };
         }
-        let base = plan.table.clone();
+        let is_number = |text: &str| text.parse::<u32>().is_ok();
+        let base = plan.table.rsplit_once("-k").filter(|(_, number)| is_number(number));
+        let base = base.map_or(&*plan.table, |(base, _)| base).to_owned();
         for number in 2.. {
             if self.is_free(&snapshot, &plan).await? {
                 break;
@@ -162,16 +169,8 @@ impl Store {
                 .is_some_and(|old| old.plan.declared_indexes().any(|index| index.name == name))
         };
         let plan = self.0.catalog_cache.snapshot().existing(namespace).and_then(|found| {
-            let mut plan = found.plan.clone();
-            plan.indexes.retain(|index| {
-                !(index.proposed
-                    && index.storage == Storage::Key
-                    && index.definition.is_unique()
-                    && was_declared(&index.name))
-            });
-            let is_freed = plan != found.plan && found.keying.shadow.is_none();
-            plan.sort_key.push(KeyPart::field("_id"));
-            is_freed.then_some(plan)
+            let is_due = was_declared(&found.undeclared_key()?.name) && found.keying.shadow.is_none();
+            found.freed_plan().filter(|_| is_due)
         });
         let Some(plan) = plan else { return std::future::ready(Ok(())).boxed() };
         // It goes on if the client does not wait.
@@ -182,18 +181,15 @@ impl Store {
                 may_lack_stream: true,
                 ..RekeyOptions::default()
             };
-            let rekeyer = Rekeyer::new(&store, options, &());
-            let moved = rekeyer.move_to(&plan).await;
-            let shadow = moved.as_ref().ok().cloned().flatten();
-            _ = done.send(moved);
-            if let Some(shadow) = shadow
-                && let Err(error) = rekeyer.finish(&shadow, false).await
-            {
+            let moved = Rekeyer::new(&store, options, &()).move_to(&plan).await;
+            // Their backups would go with them.
+            if let Ok(Some(_)) = moved {
                 tracing::warn!(
-                    "{}: its old tables are kept until the re-key is finished: {error}",
+                    "{} has moved, and its old tables are kept until the re-key is finished",
                     plan.namespace
                 );
             }
+            _ = done.send(moved);
         });
         Box::pin(async move {
             let failed = |cause: &dyn std::fmt::Display| {
@@ -213,6 +209,15 @@ impl Rekeyer<'_> {
         let shadow = self.begin(&plan).await?;
         self.run(&shadow).await.map(|_| Some(shadow))
     }
+}
+
+/// The other tables, with what the application has declared on the collection.
+pub(super) fn declaring_as(other: &Definition, live: &Definition) -> Result<Definition> {
+    other.declaring_as(live).map_err(|cause| {
+        let cause =
+            cause.message.replace(&other.plan.namespace.to_string(), &format!("table {}", other.plan.table));
+        RekeyError::Refused(format!("the other table cannot take the collection's indexes: {cause}"))
+    })
 }
 
 pub(super) fn compile(plan: &CollectionPlan) -> Result<Table> {

@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use dynaport_catalog::{Definition, ExpiryStream, Kind, Lifecycle, RekeyProgress, RekeyRound, Shadow, share};
 use dynaport_mql::Namespace;
 
+use super::begin::declaring_as;
 use super::{RekeyError, Rekeyer, Result, scope};
 use crate::catalog_cache::{CollectionMeta, Snapshot};
 
@@ -38,8 +39,10 @@ impl Rekeyer<'_> {
     pub async fn abort(&self, shadow: &Namespace) -> Result<Option<Duration>> {
         let mut pause = None;
         loop {
-            let is_unused =
-                |role, _| Ok(matches!(role, Shadow::Filling { is_return: false, .. } | Shadow::Discarding));
+            let is_unused = |role, has_collection: bool| {
+                Ok(!has_collection
+                    || matches!(role, Shadow::Filling { is_return: false, .. } | Shadow::Discarding))
+            };
             if self.discard(shadow, is_unused).await? {
                 return Ok(pause);
             }
@@ -51,6 +54,7 @@ impl Rekeyer<'_> {
                 }
                 Shadow::Retired { at, .. } => {
                     self.resume_writes(&pair).await?;
+                    declaring_as(&pair.shadow.definition, &pair.live.definition)?;
                     self.outwait_reads(at).await;
                     self.change(shadow, |definitions| Ok(turned_back(definitions))).await?;
                 }

@@ -14,6 +14,7 @@ use dynaport_layout::{ItemKey, Observed, Revision};
 use dynaport_mql::Namespace;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::begin::declaring_as;
 use super::mirror::{Keys, Mirror};
 use super::passes::{VERIFICATION, parts};
 use super::{POLL, Pair, RekeyError, Rekeyer, Result};
@@ -26,6 +27,8 @@ const BATCH_KEYS: usize = 2000;
 const BATCH_BYTES: usize = 32 * 1024 * 1024;
 /// An attempt at the switch holds writes up, so the next does not follow at once.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// While changes are slow to apply, one in so many chances to switch is taken all the same.
+const DELAYS_PER_ATTEMPT: u32 = 3;
 
 struct Leader<'a> {
     rekeyer: &'a Rekeyer<'a>,
@@ -36,6 +39,7 @@ struct Leader<'a> {
     round: RekeyRound,
     saved: CatalogItem<RekeyRound>,
     stream: Option<StreamReader>,
+    delays: u32,
 }
 
 impl Rekeyer<'_> {
@@ -58,10 +62,10 @@ impl Rekeyer<'_> {
                 Err(RekeyError::Catalog(dynaport_catalog::Error::Dynamo(TargetError::StreamLost(_)))) => {
                     catalog.update::<RekeyRound>(shadow, |_| None).await?
                 }
-                Err(unfit @ RekeyError::Unfit(_)) => {
+                Err(obstacle @ (RekeyError::Unfit(_) | RekeyError::Refused(_))) => {
                     // The application should not pay for a log that nobody reads.
                     catalog.update::<RekeyRound>(shadow, |_| None).await?;
-                    return self.set_step(shadow, None).await.and(Err(unfit));
+                    return self.set_step(shadow, None).await.and(Err(obstacle));
                 }
                 Err(error) => return Err(error),
             }
@@ -125,7 +129,16 @@ impl<'a> Leader<'a> {
         rekeyer.call_switch_off(shadow).await?;
         rekeyer
             .change(shadow, |[live, shadow]| match shadow.as_shadow() {
-                Some(Shadow::Filling { .. }) => Ok([live.clone(), shadow.declaring_as(&live)?]),
+                Some(Shadow::Filling { is_return, .. }) => {
+                    let shadow = declaring_as(&shadow, &live)?;
+                    if let Some(index) = shadow.undeclared_key().filter(|_| !is_return) {
+                        return Err(RekeyError::Refused(format!(
+                            "the index {} that the new key rests on has been dropped; abort, and begin again",
+                            index.name
+                        )));
+                    }
+                    Ok([live, shadow])
+                }
                 _ => Err(RekeyError::Superseded),
             })
             .await?;
@@ -148,8 +161,16 @@ impl<'a> Leader<'a> {
         };
         let stream =
             round.stream.clone().map(|position| dynamo.read_stream(&pair.live.tables.main, position));
-        let mut leader =
-            Self { rekeyer, catalog, mirror: Mirror::new(dynamo, &pair), pair, round, saved, stream };
+        let mut leader = Self {
+            rekeyer,
+            catalog,
+            mirror: Mirror::new(dynamo, &pair),
+            pair,
+            round,
+            saved,
+            stream,
+            delays: 0,
+        };
         leader.save().await.map(|()| leader)
     }
 
@@ -185,7 +206,7 @@ impl<'a> Leader<'a> {
         let is_same = shadow.version == self.round.version
             && live.keying.step.is_some()
             && live.plan.namespace == self.pair.live.namespace
-            && shadow.declaring_as(live)?.plan == shadow.plan;
+            && shadow.declaring_as(live).is_ok_and(|now| now.plan == shadow.plan);
         if is_same { Ok(()) } else { Err(RekeyError::Superseded) }
     }
 
@@ -313,8 +334,10 @@ impl<'a> Leader<'a> {
         self.drain().await?;
         let now = rekeyer.pair(name).await?;
         self.require_same(&now)?;
-        if began.elapsed() > limit {
-            put_off("changes take longer to apply than writes may wait");
+        self.delays += 1;
+        // With writes held, the last changes take less time. Gateways end an attempt that takes too long.
+        if began.elapsed() > limit && !self.delays.is_multiple_of(DELAYS_PER_ATTEMPT) {
+            put_off("changes take longer to apply than the longest pause");
             return Ok(None);
         } else if !now.live.definition.is_at_rest() || self.has_large_commit().await? {
             put_off("the switch waits for an index build or a large transaction");

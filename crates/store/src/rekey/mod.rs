@@ -88,7 +88,7 @@ pub enum RekeyError {
     Store(#[from] Error),
     #[error("{0}")]
     Refused(String),
-    #[error("the new key cannot hold the document {}: {}", .0.id, .0.reason)]
+    #[error("the other key cannot hold the document {}: {}", .0.id, .0.reason)]
     Unfit(Unfit),
     /// Another process has moved the re-key on. No public function ends with this.
     #[error("the re-key has gone on without this process")]
@@ -233,7 +233,7 @@ impl Pair {
             return Err(RekeyError::Refused("another process has ended the re-key".into()));
         };
         let live = snapshot.metas().find(|meta| meta.definition.keying.shadow.as_ref() == Some(name));
-        let gone = "the collection has been dropped or replaced; finish the re-key, to delete the tables that are left";
+        let gone = "the collection has been dropped or replaced; finish or abort its own re-key, to delete the tables that are left";
         Ok(Self { live: live.ok_or_else(|| RekeyError::Refused(gone.into()))?.clone(), shadow, role })
     }
 

@@ -125,15 +125,8 @@ impl Store {
         }
         commit.needs_token = request.is_transaction;
         capped::keep_order(&mut commit, edits, request.capped_head)?;
-        if let Some(transaction) = request.transaction {
-            let (log, steps) = (&self.0.catalog_cache.target.log, redo_steps(edits, &commit));
-            // One item is restored whole or not at all.
-            let redo = if steps.len() > 1 {
-                Some(Box::pin(log.pack_redo(&steps)).await.map_err(from_target)?)
-            } else {
-                None
-            };
-            commit.push(log.record_commit(transaction, redo.as_ref()), Precondition::Undecided);
+        if request.is_transaction || request.transaction.is_some() || moves_an_item(edits, &commit) {
+            Box::pin(self.record(&mut commit, request)).await?;
         }
         add_entry(&mut commit);
         let revision = commit.new_parts.is_empty().then(|| commit.revision_after(0).clone());
@@ -146,6 +139,32 @@ impl Store {
         }
         Ok(attempt)
     }
+
+    /// Adds the outcome that other gateways may ask for, and what a restore needs to make the commit whole.
+    async fn record(&self, commit: &mut Commit, request: CommitRequest<'_>) -> Result<()> {
+        let (log, steps) = (&self.0.catalog_cache.target.log, redo_steps(request.edits, commit));
+        // One item is restored whole or not at all.
+        let redo = match steps.len() > 1 && log.is_prepared() {
+            true => Some(log.pack_redo(&steps).await.map_err(from_target)?),
+            false => None,
+        };
+        match (request.transaction, redo) {
+            (Some(key), redo) => commit.push(log.record_commit(key, redo.as_ref()), Precondition::Undecided),
+            (None, Some(redo)) => commit.push(log.record_redo(&redo), Precondition::None),
+            (None, None) => {}
+        }
+        Ok(())
+    }
+}
+
+fn moves_an_item(edits: &[Edit], commit: &Commit) -> bool {
+    let is_deleted = |edit: &Edit, key| {
+        let mut actions = commit.actions.iter().filter(|action| matches!(action.replacement(), Some(None)));
+        actions.any(|action| action.key() == key && *action.table() == edit.meta.tables.main)
+    };
+    edits.iter().any(|edit| {
+        edit.after.is_some() && edit.before.as_ref().is_some_and(|row| is_deleted(edit, &row.key))
+    })
 }
 
 /// The commit's writes to documents' items. A restore gets their entries from those.

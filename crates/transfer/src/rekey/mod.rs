@@ -25,7 +25,7 @@ pub enum Design<'a> {
     Plan(&'a Path),
     /// That of a collection with no known workload.
     Default,
-    /// Those of the re-keys that have been begun.
+    /// Those of the re-keys that have been begun, or that a dropped index calls for.
     Begun,
 }
 
@@ -100,6 +100,12 @@ pub async fn rekey(
                 .warn(&format!("{namespace} has this key, and a re-key to another is unfinished"));
             continue;
         }
+        if !contents.existing().any(|live| live.keying.shadow.as_ref() == Some(&shadow.plan.namespace)) {
+            context
+                .observer
+                .warn(&format!("{namespace} has been dropped or replaced since its re-key began"));
+            continue;
+        }
         let pause = Box::pin(rekeyer.run(&shadow.plan.namespace)).await.map_err(of(&namespace))?;
         let left = catalog.definition(&shadow.plan.namespace).await?;
         report.unchanged.retain(|other| *other != namespace);
@@ -132,7 +138,14 @@ pub async fn end_rekey(
             false => Box::pin(rekeyer.finish(name, discards_writes)).await.map(|()| None),
         };
         let pause = pause.map_err(of(&namespace))?;
-        let now = catalog.definition(&namespace).await?.map(|found| found.plan.table);
+        let now = catalog.definition(&namespace).await?;
+        if let Some(index) = now.as_ref().and_then(Definition::undeclared_key) {
+            context.observer.warn(&format!(
+                "{namespace} refuses duplicates in the dropped index {}, until you re-key once more, with no plan",
+                index.name
+            ));
+        }
+        let now = now.map(|found| found.plan.table);
         let has_returned = now.as_ref() == Some(&shadow.plan.table);
         let deleted = contents.collections.get(&namespace).filter(|_| has_returned).unwrap_or(shadow);
         report.collections.push(rekeyed(context, &catalog, namespace, &deleted.plan, pause).await?);
@@ -156,7 +169,11 @@ async fn rekeyed(
             "{namespace}: the way back to MongoDB reads another table now, and needs a resync"
         ));
     }
-    let table = catalog.definition(&namespace).await?.map(|found| context.prefix.main(&found.plan.table));
+    let table = catalog
+        .definition(&namespace)
+        .await?
+        .filter(Definition::exists)
+        .map(|found| context.prefix.main(&found.plan.table));
     Ok(Rekeyed {
         namespace,
         table: table.unwrap_or_default(),
@@ -223,7 +240,10 @@ async fn destinations(
             .with_implied_expiry()
     };
     let mut wanted = match design {
-        Design::Begun => return Ok(Default::default()),
+        Design::Begun => {
+            let at_rest = contents.existing().filter(|found| found.keying.shadow.is_none());
+            at_rest.filter_map(Definition::freed_plan).collect()
+        }
         Design::Default => contents.existing().map(by_default).collect(),
         Design::Plan(path) => {
             let plan = dynaport_planner::file::read(path)?;
@@ -238,7 +258,7 @@ async fn destinations(
         selection.includes(&plan.namespace)
             && contents.existing().any(|found| found.plan.namespace == plan.namespace)
     });
-    if wanted.is_empty() {
+    if wanted.is_empty() && !matches!(design, Design::Begun) {
         return Err(Error::NothingToRepair);
     }
     let (mut plans, mut unchanged) = (Vec::new(), Vec::new());
@@ -264,7 +284,9 @@ fn shadows<'c>(contents: &'c Contents, selection: &Selection) -> Vec<(Namespace,
                 contents.existing().find(|live| live.keying.shadow.as_ref() == Some(&shadow.plan.namespace));
             Some((live.map(|live| live.plan.namespace.clone()).or_else(|| shadow.shadowed())?, shadow))
         });
-    named.filter(|(namespace, _)| selection.includes(namespace)).collect()
+    let mut selected = Vec::from_iter(named.filter(|(namespace, _)| selection.includes(namespace)));
+    selected.sort_by(|a, b| a.0.cmp(&b.0));
+    selected
 }
 
 fn write_plan(context: &Context, name: &str, plan: &Plan) -> Result<PathBuf, Error> {

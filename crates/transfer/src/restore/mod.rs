@@ -12,6 +12,7 @@ use dynaport_catalog::log::Log;
 use dynaport_catalog::{Amendment, Catalog, Contents, Definition, ExpiryStream, Keying, Kind, Restoring};
 use dynaport_dynamo::{Error as TargetError, Presence};
 use dynaport_layout::names::Prefix;
+use dynaport_mongo::Selection;
 use dynaport_mql::Namespace;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -48,6 +49,8 @@ const LEFT_BEHIND: [Kind; 15] = [
 pub struct Restore {
     pub time: String,
     pub collections: Vec<Namespace>,
+    /// Those that could not be restored, because their tables have been deleted since.
+    pub lost: Vec<Namespace>,
     /// How many transactions had been cut in two, and were made whole.
     pub completed_transactions: u64,
     pub repair: Repair,
@@ -61,7 +64,12 @@ struct RestoreRun<'a> {
 }
 
 /// Restores the tables with the prefix `from` under the context's. With no time, it takes the latest that it can.
-pub async fn restore(context: &Context, from: &Prefix, time: Option<SystemTime>) -> Result<Restore, Error> {
+pub async fn restore(
+    context: &Context,
+    from: &Prefix,
+    time: Option<SystemTime>,
+    selection: &Selection,
+) -> Result<Restore, Error> {
     let source = Context { prefix: from.clone(), ..context.clone() };
     source.catalog().await?;
     if from.as_str() == context.prefix.as_str() {
@@ -73,7 +81,11 @@ pub async fn restore(context: &Context, from: &Prefix, time: Option<SystemTime>)
     let (run, mut record) = RestoreRun::begin(context, source, time).await?;
     let catalog = Catalog::named(&context.dynamo, &context.prefix);
     if !record.has_claimed_names {
-        run.forget_the_old(&catalog).await?;
+        record.lost.extend(run.find_lost(&catalog, selection).await?);
+        record.lost.sort();
+        record.lost.dedup();
+        catalog.update(Restoring::NAME, |_| Some(record.clone())).await?;
+        run.forget_the_old(&catalog, |name| selection.includes(name) && !record.lost.contains(name)).await?;
     }
     let (contents, tables) = (catalog.contents().await?, context.dynamo.tables());
     let names = run.names(&contents).await?;
@@ -96,8 +108,9 @@ pub async fn restore(context: &Context, from: &Prefix, time: Option<SystemTime>)
     if names.contains_key(&from.log()) {
         let log = Log::new(&context.dynamo, &context.prefix);
         completed_transactions = Box::pin(transactions::complete(&run, &names)).await?;
-        dynaport_store::rename_staged_tables(&log, |table| names.get(table).map_or(table, |new| new).into())
-            .await?;
+        // An interrupted run may have renamed them.
+        let rename = |table: &str| names.get(table).or(names.values().find(|new| *new == table)).cloned();
+        dynaport_store::rename_staged_tables(&log, rename).await?;
         log.prepare().await?;
         Box::pin(context.finish_transactions()).await?;
     }
@@ -112,7 +125,7 @@ pub async fn restore(context: &Context, from: &Prefix, time: Option<SystemTime>)
     catalog.put_marker().await?;
     catalog.update::<Restoring>(Restoring::NAME, |_| None).await?;
     let collections = contents.existing().map(|found| found.plan.namespace.clone()).collect();
-    Ok(Restore { time: shown(run.time), collections, completed_transactions, repair })
+    Ok(Restore { time: shown(run.time), collections, lost: record.lost, completed_transactions, repair })
 }
 
 impl<'a> RestoreRun<'a> {
@@ -163,20 +176,41 @@ impl<'a> RestoreRun<'a> {
         let (run, from) = (run(time), source.prefix.as_str().into());
         run.require_restorable(&old).await?;
         tables.restore(&old, &new, run.time).await?;
-        let record = Restoring { time, from, has_claimed_names: false };
+        let record = Restoring { time, from, has_claimed_names: false, lost: Vec::new() };
         catalog.update(Restoring::NAME, |_| Some(record.clone())).await?;
         tables.adopt(&old, &new, prefix).await?;
         Ok((run, record))
     }
 
-    /// Leaves the collections that the application saw, with no work under way that needs other tables.
-    async fn forget_the_old(&self, catalog: &Catalog) -> Result<(), Error> {
+    /// The selected collections whose tables have been deleted since, as the end of a re-key does.
+    async fn find_lost(&self, catalog: &Catalog, selection: &Selection) -> Result<Vec<Namespace>, Error> {
+        let mut lost = Vec::new();
+        for (namespace, found) in catalog.definitions().await? {
+            if found.exists()
+                && found.has_tables()
+                && !found.is_staging()
+                && selection.includes(&namespace)
+                && self.context.dynamo.tables().schema(&self.source.tables(&found.plan).main).await?.is_none()
+            {
+                lost.push(namespace);
+            }
+        }
+        Ok(lost)
+    }
+
+    /// Leaves the wanted collections that the application saw, with no work under way that needs other tables.
+    async fn forget_the_old(
+        &self,
+        catalog: &Catalog,
+        is_wanted: impl Fn(&Namespace) -> bool,
+    ) -> Result<(), Error> {
         for kind in LEFT_BEHIND {
             catalog.purge(kind, "").await?;
         }
         catalog.upgrade().await?;
-        let keep = |_: &Namespace, found: Option<Definition>| {
-            let mut kept = found.filter(|found| found.exists() && !found.is_staging());
+        let keep = |namespace: &Namespace, found: Option<Definition>| {
+            let mut kept =
+                found.filter(|found| found.exists() && !found.is_staging() && is_wanted(namespace));
             if let Some(found) = &mut kept {
                 found.keying = Keying::default();
                 found.events.clear();

@@ -35,13 +35,15 @@ pub(crate) async fn finish_interrupted(shared: Weak<Shared>) {
     }
 }
 
-/// Makes the large transactions in a restored log name the restored tables. No store may be open on them yet.
-pub async fn rename_staged_tables(log: &Log, rename: impl Fn(&str) -> String) -> Result<()> {
+/// Makes the large transactions in a restored log name the restored tables, and forget the others. No store
+/// may be open on them yet.
+pub async fn rename_staged_tables(log: &Log, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
     for mut record in log.commits().await.map_err(from_target)?.records {
         let steps = log.read_blob(&record.steps).await.map_err(from_target)?;
-        let steps = Vec::from_iter(steps.iter().map(|step| StagedStep(step.as_doc()).in_table(&rename)));
+        let steps =
+            Vec::from_iter(steps.iter().filter_map(|step| StagedStep(step.as_doc()).in_table(&rename)));
         record.steps = log.stage_steps(&mut steps.into_iter()).await.map_err(from_target)?;
-        record.tables.iter_mut().for_each(|table| *table = rename(table));
+        record.tables = record.tables.iter().filter_map(|table| rename(table)).collect();
         log.rewrite_commit(&record).await.map_err(from_target)?;
     }
     Ok(())

@@ -180,14 +180,14 @@ impl<'d> StagedStep<'d> {
         Lock { table: text("table").unwrap_or_default().into(), key, mark: mark.clone() }
     }
 
-    pub fn in_table(&self, rename: impl Fn(&str) -> String) -> DocBuf {
-        let table = rename(self.0.get("table").and_then(Value::as_str).unwrap_or_default());
+    pub fn in_table(&self, rename: impl Fn(&str) -> Option<String>) -> Option<DocBuf> {
+        let table = rename(self.0.get("table")?.as_str()?)?;
         let mut step = Builder::new().with("table", &*table);
         self.0
             .fields()
             .filter(|(name, _)| *name != b"table")
             .for_each(|(name, value)| step.push(name, value));
-        step.finish()
+        Some(step.finish())
     }
 
     pub fn is_entry(&self) -> bool {

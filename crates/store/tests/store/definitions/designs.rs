@@ -45,7 +45,7 @@ async fn a_dropped_collection_comes_back_keyed_by_id_with_its_planned_entries() 
 }
 
 #[tokio::test]
-async fn a_key_whose_index_is_undeclared_refuses_by_name() {
+async fn a_key_whose_index_is_dropped_takes_duplicates_until_it_is_declared_again() {
     let target = naturally_keyed().await;
     let (_, things) = target.open().await;
     drop_index(&things, "*").await;
@@ -54,13 +54,14 @@ async fn a_key_whose_index_is_undeclared_refuses_by_name() {
     }
     assert_eq!(index_names(&things).await, ["_id_"]);
     let twin = r#"{"shop": 1, "name": "a"}"#;
-    assert_eq!(code(insert(&things, twin).await), Some(Code::NotImplemented));
+    insert(&things, r#"{"_id": "twin", "shop": 1, "name": "a"}"#).await.unwrap();
+    things.delete_many(dynaport_store::Query::matching(doc(r#"{"_id": "twin"}"#))).await.unwrap();
     assert_eq!(
         code(index(&things, r#"{"key": {"x": 1}, "name": "shop_1_due_1"}"#).await),
         Some(Code::NotImplemented)
     );
 
-    // The key enforces any unique index on just its fields, and an LSI serves its twin.
+    // An LSI serves its twin.
     index(&things, r#"{"key": {"name": -1, "shop": 1}, "unique": true, "name": "shop_1_name_1"}"#)
         .await
         .unwrap();
@@ -70,7 +71,7 @@ async fn a_key_whose_index_is_undeclared_refuses_by_name() {
         error.details,
         Some(doc(r#"{"keyPattern": {"name": -1, "shop": 1}, "keyValue": {"name": "a", "shop": 1}}"#))
     );
-    assert_eq!(target.audit().await, 0);
+    assert_eq!(target.audit().await, 2, "the unique index now has entries");
 }
 
 #[tokio::test]

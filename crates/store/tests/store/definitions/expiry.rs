@@ -142,6 +142,14 @@ async fn an_index_is_built_though_dynamodbs_ttl_goes_on_and_expired_values_are_f
 }
 
 #[tokio::test]
+async fn dynamodbs_own_ttl_is_off_once_a_change_stream_is_open() {
+    let target = with_native_ttl().await;
+    let (store, things) = target.open().await;
+    let _stream = store.watch(things.namespace(), dynaport_store::WatchOptions::default()).await.unwrap();
+    assert!(!target.dynamo.tables().is_expiring("shop.things").await.unwrap());
+}
+
+#[tokio::test]
 async fn a_ttl_index_whose_build_fails_expires_nothing() {
     let planned = json!({"name": "ttl", "definition": r#"{"key": {"at": 1}}"#, "proposed": true, "storage": "lsi", "sort_key": ["at"]});
     let target =
