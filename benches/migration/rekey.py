@@ -7,11 +7,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import bson
+
 from endpoint import serve
 from gateway import Gateway, gateway
 from parts import Settings, Target, print_table, progress, scratch
-
-import bson
 
 SIZES = (100_000, 1_000_000)
 MOST_SECONDS = 2

@@ -26,7 +26,9 @@ from pymongo.errors import PyMongoError
 
 HERE = Path(__file__).resolve().parent
 # Each partition takes 125 writes a second, and a sign-up brings 200.
-PARTITIONS = "--partitions classic --min-partitions 32 --write-capacity 4000 --burst 1s".split()
+PARTITIONS = [
+    "--partitions=classic", "--min-partitions=32", "--write-capacity=4000", "--burst=1s",
+]
 POSTS_A_SECOND = 200
 BATCH = 20
 WATCH_SECONDS = 15
@@ -81,7 +83,7 @@ class Story:
     def watch(self, metrics: str, samples: list[Sample]) -> None:
         while not self.is_over.wait(2):
             with urlopen(f"http://{metrics}/metrics") as reply:
-                counts = re.findall(r"^\w*throttles_total\S* (\S+)$", reply.read().decode(), re.MULTILINE)
+                counts = re.findall(r"^\w*throttles_total.* (\S+)$", reply.read().decode(), re.MULTILINE)
             samples.append((time.monotonic(), self.posts, sum(map(float, counts))))
 
 
@@ -131,9 +133,9 @@ def plot(rates: list[Sample], rekey: tuple[float, float]) -> str:
         return f'<text x="{left:.0f}" y="{down:.0f}" fill="{colour}" text-anchor="{anchor}">{words}</text>'
 
     parts = [
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 250" font-family="sans-serif" font-size="12">',
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 250" style="font: 12px sans-serif">',
         '<rect width="640" height="250" fill="#fff"/>',
-        f'<rect x="{x(rekey[0]):.0f}" y="40" width="{x(rekey[1]) - x(rekey[0]):.0f}" height="170" fill="#eee"/>',
+        f'<path d="M{x(rekey[0]):.0f} 40H{x(rekey[1]):.0f}V210H{x(rekey[0]):.0f}" fill="#eee"/>',
         text(x(sum(rekey) / 2), 34, "rekey", anchor="middle"),
         text(50, 34, "by user"),
         text(620, 34, "by user and day", anchor="end"),
@@ -166,8 +168,8 @@ def main() -> None:
         print(f"{name}: {posts:.0f} posts written and {throttled:.0f} requests throttled a second")
     if arguments.svg:
         arguments.svg.write_text(plot(rates, rekey), encoding="utf-8")
-    if any(throttled for _, _, throttled in after):
-        sys.exit("the throttling has not ended")
+    if any(throttled for _, _, throttled in after) or not any(throttled for _, _, throttled in before):
+        sys.exit("the re-key did not end any throttling")
 
 
 if __name__ == "__main__":
