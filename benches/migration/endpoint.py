@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -37,6 +38,16 @@ class Endpoint:
         found = sum(page["Count"] for page in pages)
         if found != expected:
             sys.exit(f"{writer} left {found:,} items in {table}, not {expected:,}")
+
+    def scan_early(self, table: str) -> None:
+        """Waits for the table's first item.
+
+        Unlike AWS, the embedded DynamoDB holds up every request while it sorts a table for its first Scan.
+        """
+        while table not in self._client.list_tables()["TableNames"]:
+            time.sleep(0.1)
+        while not self._client.scan(TableName=table, Limit=1)["Count"]:
+            time.sleep(0.1)
 
     def items_by_partition(self, table: str, partitions: int) -> list[int]:
         """In the embedded DynamoDB, a parallel Scan's segments are the partitions."""

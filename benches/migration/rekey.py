@@ -53,6 +53,8 @@ def measure(settings: Settings, documents: int) -> tuple[list[str], float]:
             return subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout
 
         run("copy", "bench")
+        endpoint.scan_early("bench.posts")
+        threading.Thread(target=endpoint.scan_early, args=["bench.posts-k2"], daemon=True).start()
         with (
             gateway(settings, endpoint) as one,
             gateway(settings, endpoint) as two,

@@ -27,7 +27,10 @@ from pymongo.errors import PyMongoError
 HERE = Path(__file__).resolve().parent
 # Each partition takes 125 writes a second, and a sign-up brings 200.
 PARTITIONS = [
-    "--partitions=classic", "--min-partitions=32", "--write-capacity=4000", "--burst=1s",
+    "--partitions=classic",
+    "--min-partitions=32",
+    "--write-capacity=4000",
+    "--burst=1s",
 ]
 POSTS_A_SECOND = 200
 BATCH = 20

@@ -115,6 +115,8 @@ fn on_writes(collection: &str, fault: Fault) -> Faults {
     writes
         .fold(Faults::default(), |faults, write| faults.starting_at(write, 1, fault.clone()))
         .in_table(&table_of(collection))
+        // Where a re-key takes it.
+        .in_table(&format!("{}-k2", table_of(collection)))
 }
 
 async fn throttle(cluster: &Cluster, recorder: &Recorder, victim: usize) -> Result<(), Anomaly> {

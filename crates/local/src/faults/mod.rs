@@ -64,7 +64,7 @@ pub struct Faults {
     /// The longest that a request is held at random.
     hold: Duration,
     reads: bool,
-    table: Option<String>,
+    tables: Vec<String>,
     seed: u64,
     script: Vec<ScriptedFault>,
 }
@@ -100,10 +100,11 @@ impl Faults {
         self
     }
 
-    /// Gives faults only to requests that name this table. Other requests are not counted as calls.
+    /// Gives faults only to requests that name this table, or one that was given before. Others are not counted as calls.
     #[must_use]
-    pub fn in_table(self, table: &str) -> Faults {
-        Faults { table: Some(table.to_owned()), ..self }
+    pub fn in_table(mut self, table: &str) -> Faults {
+        self.tables.push(table.to_owned());
+        self
     }
 }
 
@@ -134,9 +135,9 @@ impl Injector {
     }
 
     pub fn next(&mut self, operation: Operation, body: &[u8]) -> Option<Fault> {
-        if let Some(only) = &self.faults.table {
+        if !self.faults.tables.is_empty() {
             let request = serde_json::from_slice(body).unwrap_or_default();
-            tables_in(&request).find(|table| table == only)?;
+            tables_in(&request).find(|table| self.faults.tables.iter().any(|only| only == table))?;
         }
         let call = self.calls.entry(operation).or_default();
         *call += 1;

@@ -55,7 +55,7 @@ impl FromStr for Faults {
                     faults.hold = time.map_err(|_| bad("a length of time, such as 2s"))?;
                 }
                 "table" if value.is_empty() => return Err(bad("a table's name")),
-                "table" => faults.table = Some(value.to_owned()),
+                "table" => faults.tables.push(value.to_owned()),
                 "reads" => faults.reads = value.parse().map_err(|_| bad("true or false"))?,
                 "seed" => faults.seed = value.parse().map_err(|_| bad("a whole number, 0 or more"))?,
                 _ => return Err(ParseFaultsError::UnknownName(name.to_owned())),
