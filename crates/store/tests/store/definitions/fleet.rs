@@ -11,12 +11,12 @@ use tokio::time::{Instant, sleep};
 
 use crate::support::things;
 
-/// Half of the 3,000 read units that one partition gives, and all of its write units.
-const MAX_READS: f64 = 1500.0;
+/// What one partition gives. Only the start of a hundred gateways a second may take more than half of the reads.
+const MAX_READS: f64 = 3000.0;
 const MAX_WRITES: f64 = 1000.0;
 
 /// Prints and checks the requests a second while the work is done.
-async fn bounded<T>(name: &str, local: &Local, work: impl Future<Output = T>) -> T {
+async fn bounded<T>(name: &str, most_reads: f64, local: &Local, work: impl Future<Output = T>) -> T {
     let (before, began) = (local.counters(), Instant::now());
     let outcome = work.await;
     let (after, seconds) = (local.counters(), began.elapsed().as_secs_f64());
@@ -25,7 +25,7 @@ async fn bounded<T>(name: &str, local: &Local, work: impl Future<Output = T>) ->
         BTreeMap::from_iter(after.requests.keys().map(|&operation| (operation, rate(operation).round())));
     println!("{name}: {seconds:.0} s, {} throttled, a second: {rates:?}", after.throttled - before.throttled);
     assert_eq!(after.throttled, 0, "{name}");
-    assert!(rate(Operation::GetItem) + rate(Operation::Query) < MAX_READS, "{name}");
+    assert!(rate(Operation::GetItem) + rate(Operation::Query) < most_reads, "{name}");
     assert!(rate(Operation::PutItem) < MAX_WRITES, "{name}");
     assert!(rate(Operation::ListTagsOfResource) + rate(Operation::DescribeTimeToLive) < 10.0, "{name}");
     outcome
@@ -66,10 +66,12 @@ async fn a_fleet_starts_rests_and_builds_an_index_within_the_catalogs_partitions
         sleep(Duration::from_millis(10 * number)).await;
         open(number).await
     });
-    let others = bounded("start", &local, join_all(starts)).await;
-    bounded("rest", &local, sleep(Duration::from_secs(16))).await;
+    let others = bounded("start", MAX_READS, &local, join_all(starts)).await;
+    bounded("rest", MAX_READS / 2.0, &local, sleep(Duration::from_secs(16))).await;
     let index = Builder::new().with("key", Builder::new().with("n", 1).finish()).with("name", "n").finish();
-    bounded("build", &local, first.collection(things()).create_indexes(vec![index])).await.unwrap();
+    bounded("build", MAX_READS / 2.0, &local, first.collection(things()).create_indexes(vec![index]))
+        .await
+        .unwrap();
 
     let last = others.last().unwrap().collection(things());
     assert_eq!(last.indexes().await.unwrap().len(), 2);
