@@ -133,6 +133,53 @@ async fn polygons_that_only_touch_do_not_intersect() {
     assert_alike(&mut sockets, &format!("insert: 'c', documents: [{stored}]\n{find}"), found).await;
 }
 
+#[tokio::test]
+async fn points_on_the_edges_of_a_legacy_polygon_agree() {
+    let fields = |rng: &mut Rng| format!("xy: [{}, {}]", rng.u8(..7), rng.u8(..7));
+    let query = |rng: &mut Rng| {
+        let vertices = Vec::from_iter((0..rng.u8(3..6)).map(|_| [rng.u8(..7), rng.u8(..7)]));
+        format!("find: 'c', filter: {{xy: {{$geoWithin: {{$polygon: {vertices:?}}}}}}}, sort: {{_id: 1}}")
+    };
+    compare("{name: 'flat', key: {xy: '2d'}}", fields, query).await;
+}
+
+#[tokio::test]
+async fn an_index_takes_the_lists_of_places_that_mongods_takes() {
+    let (_servers, mut sockets) = beside_mongod().await;
+    #[rustfmt::skip]
+    let places = [
+        "[[1, 2], [3, 4]]", "[{x: 1, y: 2}]", "[{type: 'Point', coordinates: [1, 2]}]", "{a: [1, 2]}", "[]", "{}", "[null]",
+        "[[1, 2], null]", "[[1, 2], []]", "[[1]]", "[1, 'x']", "['x', 1]", "'x'",
+    ];
+    for kind in ["2d", "2dsphere"] {
+        let mut commands =
+            vec![format!("createIndexes: 'c{kind}', indexes: [{{name: 'at', key: {{at: '{kind}'}}}}]")];
+        let insert = |(id, at)| format!("insert: 'c{kind}', documents: [{{_id: {id}, at: {at}}}]");
+        commands.extend(places.into_iter().enumerate().map(insert));
+        commands.push(format!("find: 'c{kind}', filter: {{at: {{$nearSphere: [1, 2]}}}}, sort: {{_id: 1}}"));
+        assert_alike(&mut sockets, &commands.join("\n"), found).await;
+    }
+}
+
+#[tokio::test]
+async fn letter_case_is_folded_as_mongod_folds_it() {
+    let (_servers, mut sockets) = beside_mongod().await;
+    let words =
+        ["İzmir", "izmir", "Izmir", "ızmir", "ſun", "sun", "\u{b5}m", "\u{3bc}m", "ΟΔΟΣ", "οδος", "ẞ", "ß"];
+    let documents = Vec::from_iter(words.map(|word| format!("{{_id: '{word}', t: '{word}'}}"))).join(", ");
+    for language in ["english", "turkish"] {
+        let index = format!("{{name: 't', key: {{t: 'text'}}, default_language: '{language}'}}");
+        let mut commands = vec![
+            format!("createIndexes: '{language}', indexes: [{index}]"),
+            format!("insert: '{language}', documents: [{documents}]"),
+        ];
+        commands.extend(words.map(|word| {
+            format!("find: '{language}', filter: {{$text: {{$search: '{word}'}}}}, sort: {{_id: 1}}")
+        }));
+        assert_alike(&mut sockets, &commands.join("\n"), found).await;
+    }
+}
+
 fn words(rng: &mut Rng, most: usize) -> String {
     Vec::from_iter((0..rng.usize(1..=most)).map(|_| pick(rng, &WORDS))).join(" ")
 }
@@ -149,7 +196,8 @@ async fn text_searches_agree() {
         )
     };
     let query = |rng: &mut Rng| {
-        let search = match rng.u8(..4) {
+        let search = match rng.u8(..5) {
+            4 => format!("{} -\"{}\"{}", words(rng, 1), words(rng, 2), words(rng, 2)),
             0 => format!("{} -{}", words(rng, 2), words(rng, 1)),
             1 => format!("\"{}\" {}", words(rng, 2), words(rng, 1)),
             _ => words(rng, 3),
@@ -186,7 +234,7 @@ async fn window_functions_agree() {
                 "$shift: {output: '$v', by: -2, default: 'none'}", "$shift: {output: '$absent', by: 1, default: 9}", "$expMovingAvg: {input: '$v', N: 3}",
             ]).into(),
             _ => format!("{}, window: {{{window}}}", pick(rng, &[
-                "$sum: '$w'", "$avg: '$v'", "$min: '$v'", "$max: '$v'", "$push: '$v'", "$first: '$v'", "$last: '$v'", "$count: {}",
+                "$sum: '$w'", "$sum: {$toLong: '$w'}", "$avg: '$v'", "$min: '$v'", "$max: '$v'", "$push: '$v'", "$first: '$v'", "$last: '$v'", "$count: {}",
                 "$stdDevPop: '$w'", "$covariancePop: ['$w', '$g']", "$derivative: {input: '$w'}", "$integral: {input: '$w'}",
                 "$maxN: {input: '$w', n: 2}", "$top: {output: '$w', sortBy: {t: 1}}",
             ])),

@@ -6,7 +6,7 @@ use super::cells::{self, Area, REGION_LEVEL};
 use super::{Geometry, Pair, parse};
 use crate::expression::{Result, fail};
 use crate::options::Unsupported;
-use crate::raw::{Doc, Kind, OwnedValue, Value};
+use crate::raw::{Doc, Kind, OwnedValue};
 use crate::{Code, Comparison, Error, Path, Test};
 
 #[derive(Debug, PartialEq)]
@@ -61,11 +61,15 @@ impl GeoIndex {
 
     fn cells(&self, path: &Path, doc: Doc<'_>) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for value in locations(path, doc) {
+        for value in path.values(doc) {
+            let members = parse::members(value);
             match self.bounds {
                 Some(bounds) => {
-                    names.extend(flat_pair(value, bounds)?.map(|pair| cells::of_pair(pair, bounds)))
+                    let pairs = members.map_or(Ok(Vec::new()), |members| flat_pairs(members, bounds))?;
+                    names.extend(pairs.into_iter().map(|pair| cells::of_pair(pair, bounds)))
                 }
+                None if matches!(value.kind(), Kind::Null | Kind::Undefined) => {}
+                None if members.is_some_and(Doc::is_empty) => {}
                 None => {
                     let shape = parse::stored(value).and_then(|geometry| match geometry {
                         Geometry::Legacy(pair) => parse::on_sphere(pair).map(|_| geometry),
@@ -84,35 +88,26 @@ impl GeoIndex {
     }
 }
 
-/// The values at a path that stand for one place each.
-pub(super) fn locations<'d>(path: &Path, doc: Doc<'d>) -> Vec<Value<'d>> {
-    let mut found = Vec::new();
-    for value in path.values(doc) {
-        let is_list = |members: &Doc<'_>| match value.kind() {
-            Kind::Array => !parse::is_legacy(*members),
-            // A 2d index takes an object of pairs too.
-            _ => members.get("type").is_none() && members.values().next().and_then(parse::members).is_some(),
-        };
-        match parse::members(value).filter(is_list) {
-            Some(list) => found.extend(list.values()),
-            None if matches!(value.kind(), Kind::Null | Kind::Undefined) => {}
-            None => found.push(value),
+/// A 2d index takes a pair, or an array or an object of pairs.
+fn flat_pairs(members: Doc<'_>, [min, max]: Pair) -> Result<Vec<Pair>> {
+    let pair = |members: Doc<'_>| {
+        let mut values = members.values().map(parse::number);
+        match [values.next(), values.next()] {
+            [_, None] => fail!(13068, "geo field only has 1 element"),
+            [Some(Some(x)), Some(Some(y))] if [x, y].iter().all(|at| (min..=max).contains(at)) => Ok([x, y]),
+            [Some(Some(_)), Some(Some(_))] => fail!(13027, "point not in interval of [ {min}, {max} ]"),
+            _ => fail!(13026, "geo values must be 'legacy coordinate pairs' for 2d indexes"),
         }
+    };
+    if members.values().next().and_then(parse::number).is_some() {
+        return Ok(vec![pair(members)?]);
     }
-    found
-}
-
-/// A 2d index passes over what is neither an object nor an array.
-fn flat_pair(value: Value<'_>, [min, max]: Pair) -> Result<Option<Pair>> {
-    let Some(members) = parse::members(value).filter(|members| !members.is_empty()) else { return Ok(None) };
-    let mut values = members.values().map(parse::number);
-    match [values.next(), values.next()] {
-        [Some(None), _] => fail!(16804, "location object expected, location array not in correct format"),
-        [_, None] => fail!(13068, "geo field only has 1 element"),
-        [Some(Some(x)), Some(Some(y))] if [x, y].iter().all(|at| (min..=max).contains(at)) => {
-            Ok(Some([x, y]))
-        }
-        [_, Some(Some(_))] => fail!(13027, "point not in interval of [ {min}, {max} ]"),
-        _ => fail!(13026, "geo values must be 'legacy coordinate pairs' for 2d indexes"),
-    }
+    let listed = members.values().filter_map(|value| match parse::members(value) {
+        Some(members) => (!members.is_empty()).then(|| pair(members)),
+        None => Some(Err(Error::new(
+            Code(16804),
+            "location object expected, location array not in correct format",
+        ))),
+    });
+    listed.collect()
 }

@@ -4,7 +4,6 @@ use std::f64::consts::PI;
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
-use super::index::locations;
 use super::{Area, EARTH_RADIUS, GeoIndex, Geometry, Pair, parse, plane, sphere};
 use crate::expression::{Result, fail};
 use crate::operand::{bad_value, text};
@@ -142,8 +141,11 @@ impl Near {
             };
             Some((if self.unit == Unit::Radians { distance / EARTH_RADIUS } else { distance }, value))
         };
-        let nearest =
-            locations(self.path()?, doc).into_iter().filter_map(measure).min_by(|a, b| a.0.total_cmp(&b.0));
+        let places = self.path()?.values(doc).into_iter().flat_map(|value| {
+            let list = value.as_array().filter(|members| !parse::is_legacy(*members));
+            list.map_or(vec![value], |list| list.values().collect())
+        });
+        let nearest = places.filter_map(measure).min_by(|a, b| a.0.total_cmp(&b.0));
         nearest.filter(|(distance, _)| self.distances.contains(distance))
     }
 

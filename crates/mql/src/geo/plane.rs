@@ -1,4 +1,4 @@
-//! The regions of legacy queries. Each includes its boundary.
+//! The regions of legacy queries. Each includes its boundary, but for some slanted edges of a polygon.
 
 use super::Area;
 use crate::work;
@@ -29,12 +29,13 @@ impl FlatRegion {
                 work::count(size_of_val(&vertices[..]));
                 let ([x, y], mut is_inside) = (pair, false);
                 for (&[ax, ay], &[bx, by]) in vertices.iter().zip(vertices.iter().cycle().skip(1)) {
-                    let side = (bx - ax) * (y - ay) - (by - ay) * (x - ax);
-                    if side == 0.0 && is_between(pair, [ax, ay], [bx, by]) {
+                    let is_square = ax == bx || ay == by;
+                    if pair == [ax, ay] || is_square && is_between(pair, [ax, ay], [bx, by]) {
                         return true;
                     }
-                    // The edge crosses the ray that goes right from the pair.
-                    is_inside ^= (ay > y) != (by > y) && (side > 0.0) == (by > ay);
+                    // The edge crosses the ray that goes right from the pair. As in MongoDB, a pair on a slanted edge
+                    // counts as left of it.
+                    is_inside ^= (ay < y) != (by < y) && x <= (y - ay) * (bx - ax) / (by - ay) + ax;
                 }
                 is_inside
             }

@@ -80,7 +80,7 @@ impl TextSearch {
                 ('"', Some(start)) => {
                     let phrases = if is_negated { &mut terms.unwanted_phrases } else { &mut terms.phrases };
                     phrases.push(self.written[start..at].into());
-                    (is_negated, phrase_start) = (false, None);
+                    phrase_start = None;
                 }
                 ('"', None) => (phrase_start, is_negated) = (Some(at + 1), is_negated && !follows_space),
                 ('-', None) if follows_space => is_negated = true,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use icu_casemap::CaseMapper;
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 use icu_properties::CodePointSetData;
 use icu_properties::props::{Dash, Diacritic, PatternSyntax, QuotationMark, TerminalPunctuation, WhiteSpace};
@@ -84,12 +85,12 @@ impl Language {
         }
     }
 
-    /// Letter by letter, whatever the letter's place in its word.
+    /// Unicode's simple case folding, which takes no account of a letter's place in its word.
     fn lowercase(self, text: &str) -> String {
-        let lower = |character: char| match character {
-            'I' if self.name == "turkish" => 'ı',
-            'ς' => 'σ',
-            _ => character.to_lowercase().next().unwrap_or(character),
+        let mapper = CaseMapper::new();
+        let lower = |character| match self.name {
+            "turkish" => mapper.simple_fold_turkic(character),
+            _ => mapper.simple_fold(character),
         };
         text.chars().map(lower).collect()
     }

@@ -78,6 +78,11 @@ impl Bounds {
         Ok(Self { ends, is_range, unit })
     }
 
+    /// Whether documents leave the window as it goes on.
+    pub fn slides(&self) -> bool {
+        self.ends[0].is_some()
+    }
+
     /// The window of each document. Neither end ever moves back.
     pub fn windows(&self, partition: &[DocBuf], sort: &Sort) -> Result<Vec<Range<usize>>> {
         let count = partition.len();

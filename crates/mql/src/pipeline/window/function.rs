@@ -20,6 +20,8 @@ pub const WINDOW_FUNCTIONS: &[&str] = &[
 #[derive(Debug)]
 pub enum WindowFunction {
     Accumulate(GroupField, Bounds),
+    /// A sum whose window's start moves. MongoDB gives it as an int32 if it fits one, whatever was added.
+    SlidingSum(GroupField, Bounds),
     /// A sample's has one degree of freedom less.
     Covariance {
         pair: Expression,
@@ -167,7 +169,10 @@ impl WindowFunction {
                     Builder::new().with("$concatArrays", crate::raw::OwnedValue::array([argument])).finish();
                 let argument = if argument.as_array().is_some() { wrapped.as_doc().into() } else { argument };
                 let accumulator = Builder::new().with(name, argument).finish();
-                Self::Accumulate(GroupField::parse("output", accumulator.as_doc().into(), scope)?, bounds()?)
+                match (GroupField::parse("output", accumulator.as_doc().into(), scope)?, bounds()?) {
+                    (field, bounds) if name == "$sum" && bounds.slides() => Self::SlidingSum(field, bounds),
+                    (field, bounds) => Self::Accumulate(field, bounds),
+                }
             }
         })
     }
@@ -183,23 +188,30 @@ impl WindowFunction {
             Self::Accumulate(field, bounds) => {
                 accumulate(field, partition, bounds.windows(partition, sort)?, sort, emit)
             }
+            Self::SlidingSum(field, bounds) => {
+                let windows = bounds.windows(partition, sort)?;
+                accumulate(field, partition, windows, sort, &mut |at, sum| match sum.number() {
+                    Some(Numeric::Long(sum)) => emit(at, Numeric::whole(sum, Width::Int).into()),
+                    _ => emit(at, sum),
+                })
+            }
             Self::Covariance { pair, lost_freedom, bounds } => {
                 let pairs = Vec::from_iter(each(pair)?.iter().map(numbers));
                 let windows = bounds.windows(partition, sort)?;
                 emit_all(&mut once_for_each(windows, |window| covariance(&pairs[window], *lost_freedom)))
             }
             Self::Calculus { is_integral, input, unit, bounds } => {
-                let points = partition
-                    .iter()
-                    .zip(each(input)?)
-                    .map(|(doc, y)| point(sorted_value(doc, sort), &y, unit.is_some()));
-                let (points, unit) = (points.collect::<Result<Vec<_>>>()?, Numeric::Long(unit.unwrap_or(1)));
-                let measure = |window| {
-                    if *is_integral {
-                        integral(&points[window], unit)
-                    } else {
-                        Ok(derivative(&points[window], unit))
+                let (values, millis) = (each(input)?, Numeric::Long(unit.unwrap_or(1)));
+                // As in MongoDB, only the values that a window uses have to be numbers.
+                let point =
+                    |at: usize| point(sorted_value(&partition[at], sort), &values[at], unit.is_some());
+                let points = Vec::from_iter((0..partition.len()).map(point));
+                let measure = |window: Range<usize>| match &points[window] {
+                    all if *is_integral => {
+                        integral(&all.iter().cloned().collect::<Result<Vec<_>>>()?, millis)
                     }
+                    [first, .., last] => Ok(derivative(first.clone()?, last.clone()?, millis)),
+                    _ => Ok(Datum::NULL),
                 };
                 emit_all(&mut once_for_each(bounds.windows(partition, sort)?, measure))
             }
@@ -361,13 +373,9 @@ fn point(x: Value<'_>, y: &Datum<'_>, has_unit: bool) -> Result<[Numeric; 2]> {
     }
 }
 
-fn derivative(points: &[[Numeric; 2]], unit: Numeric) -> Datum<'static> {
-    match points {
-        [[x0, y0], .., [x1, y1]] if !minus(*x1, *x0).is_zero() => {
-            times(minus(*y1, *y0).over(minus(*x1, *x0)), unit).into()
-        }
-        _ => Datum::NULL,
-    }
+fn derivative([x0, y0]: [Numeric; 2], [x1, y1]: [Numeric; 2], unit: Numeric) -> Datum<'static> {
+    let run = minus(x1, x0);
+    if run.is_zero() { Datum::NULL } else { times(minus(y1, y0).over(run), unit).into() }
 }
 
 /// By trapezoids.
