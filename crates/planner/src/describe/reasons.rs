@@ -155,6 +155,10 @@ pub(super) fn lost(ranked: &RankedDesigns<'_>, loser: &Estimate, criterion: Opti
         let shape = shapes.find(|(_, (lost, won))| lost.growth == growth && won.growth != growth);
         shape.map_or_else(|| "a shape".into(), |(shape, _)| format!("`{shape}`"))
     };
+    let first = |suffers: fn(&ShapeEstimate) -> bool| {
+        let shape = ranked.stats.demand.shapes.iter().zip(&loser.shapes).find(|(_, routed)| suffers(routed));
+        shape.map_or_else(|| "a read".into(), |(shape, _)| format!("`{shape}`"))
+    };
     let against = |of: fn(&Estimate) -> f64, unit: &str| {
         format!("{} {unit}, against {}", number(of(loser)), number(of(winner)))
     };
@@ -169,13 +173,14 @@ pub(super) fn lost(ranked: &RankedDesigns<'_>, loser: &Estimate, criterion: Opti
         Some(Criterion::GrowsWithMatches) => {
             format!("{} would read every match in order to sort them", worse(Growth::WithMatches))
         }
-        Some(Criterion::Order) => {
-            let shape =
-                ranked.stats.demand.shapes.iter().zip(&loser.shapes).find(|(_, routed)| routed.loses_order);
+        Some(Criterion::Pages) => {
             format!(
-                "{} would not come in the order of insertion",
-                shape.map_or_else(|| "a read".into(), |(shape, _)| format!("`{shape}`"))
+                "{} has no sort, and would get other documents than in MongoDB",
+                first(|shape| shape.changes_pages)
             )
+        }
+        Some(Criterion::Order) => {
+            format!("{} would not come in the order of insertion", first(|shape| shape.loses_order))
         }
         Some(Criterion::Cost) => {
             let more = (loser.monthly_dollars - winner.monthly_dollars).max(0.0);

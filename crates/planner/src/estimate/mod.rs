@@ -2,6 +2,7 @@
 
 mod coverage;
 mod observed;
+mod order;
 mod sizes;
 mod spread;
 mod statistics;
@@ -12,7 +13,7 @@ use dynaport_layout::plan::Storage;
 use dynaport_layout::{Index, Table};
 use dynaport_mql::{Change, Operation, Path, Verb};
 use dynaport_query::capacity::{self, COUNTER_BYTES, Charge, Sizes, Usage, Volume};
-use dynaport_query::route::{Access, Via};
+use dynaport_query::route::Via;
 use dynaport_query::{AccessPlan, plan_shape};
 
 pub(crate) use coverage::Coverage;
@@ -56,6 +57,8 @@ pub(crate) struct ShapeEstimate {
     pub growth: Growth,
     /// Whether the application can see an order where it gives no sort, and that is a Scan's or the `_id`s'.
     pub loses_order: bool,
+    /// Whether it takes a page without a sort, and a key's own order puts other documents on it than MongoDB would.
+    pub changes_pages: bool,
 }
 
 /// The load on something with partition keys of its own: the table, a GSI, or one index's entries.
@@ -95,10 +98,12 @@ impl ShapeEstimate {
     pub fn new(table: &Table, stats: &Statistics<'_>, measures: &ItemSizes<'_>, shape: &Shape) -> Self {
         let plan = plan_shape(table, &shape.operation, shape.hint.as_ref());
         let (volume, growth) = volume::estimate(stats, table, shape, &plan);
-        let is_unordered =
-            |access: &Access| access.via == Via::Table && access.is_scan && !table.plan().index_insertion;
+        let accesses = || plan.route.accesses.iter();
         Self {
-            loses_order: shape.shows_order() && plan.route.accesses.iter().any(is_unordered),
+            loses_order: shape.shows_order()
+                && accesses().any(|access| order::is_unordered_scan(table, access)),
+            changes_pages: shape.pages_without_sort()
+                && accesses().any(|access| order::has_own_order(table, shape, access)),
             usage: capacity::usage(table, &shape.operation, &plan, &volume, measures),
             plan,
             volume,

@@ -13,6 +13,7 @@ pub(super) const COST_TIE: f64 = 0.05;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Criterion {
     Limits,
+    Pages,
     GrowsWithData,
     GrowsWithMatches,
     Order,
@@ -24,8 +25,9 @@ pub(crate) enum Criterion {
 }
 
 impl Criterion {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Limits,
+        Self::Pages,
         Self::GrowsWithData,
         Self::GrowsWithMatches,
         Self::Order,
@@ -40,6 +42,7 @@ impl Criterion {
     pub(super) fn measure(self, design: &Estimate) -> f64 {
         match self {
             Self::Limits => design.violations.iter().map(LimitViolation::severity).sum(),
+            Self::Pages => design.shapes.iter().filter(|shape| shape.changes_pages).count() as f64,
             Self::GrowsWithData => design.count(Growth::WithData) as f64,
             Self::GrowsWithMatches => design.count(Growth::WithMatches) as f64,
             Self::Order => design.shapes.iter().filter(|shape| shape.loses_order).count() as f64,
@@ -107,7 +110,13 @@ pub(crate) fn closest_first(designs: &[Estimate], eliminated_by: &[Option<Criter
 }
 
 /// The design's measures on the criteria that outrank cost. Less is better.
-pub(super) fn penalties(design: &Estimate) -> [f64; 4] {
-    [Criterion::Limits, Criterion::GrowsWithData, Criterion::GrowsWithMatches, Criterion::Order]
-        .map(|criterion| criterion.measure(design))
+pub(super) fn penalties(design: &Estimate) -> [f64; 5] {
+    [
+        Criterion::Limits,
+        Criterion::Pages,
+        Criterion::GrowsWithData,
+        Criterion::GrowsWithMatches,
+        Criterion::Order,
+    ]
+    .map(|criterion| criterion.measure(design))
 }

@@ -84,6 +84,11 @@ impl Shape {
         sort.is_empty() && !ignores_order && (change.is_none() || limit.is_some())
     }
 
+    /// Whether that order also decides which of its matches it gets. A `findOne` is taken to want any.
+    pub fn pages_without_sort(&self) -> bool {
+        self.shows_order() && self.operation.limit.is_some_and(|limit| limit > 1)
+    }
+
     pub fn counts_everything(&self) -> bool {
         self.operation.only_counts && self.operation.filter.leaves().is_empty()
     }

@@ -42,6 +42,7 @@ cases! {
     a_long_array_gets_checked_entries,
     a_list_gets_covering_entries,
     a_list_in_no_order_keeps_that_of_insertion,
+    unsorted_pages_keep_mongodbs_documents,
     shards_make_room_for_entries,
     a_frequent_count_gets_a_counter,
     a_rare_count_gets_no_counter,
