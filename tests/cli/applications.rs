@@ -71,20 +71,22 @@ fn connect_mongo() {
 /// runs again on its own data.
 fn runs_unchanged(file: &str) {
     let _running = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let with_database = |uri: &str| {
-        let (server, options) = uri.split_at(uri.find('?').unwrap_or(uri.len()));
-        format!("{}/app{options}", server.trim_end_matches('/'))
+    // Payload switches its transactions off unless the URI names a replica set. The others get a router.
+    let (options, serving) = match file {
+        "payload.mjs" => ("?replicaSet=test", &["--allow-drop", "--replica-set", "test"][..]),
+        _ => ("", &["--allow-drop"][..]),
     };
+    let with_database = |uri: &str| format!("{uri}/app{options}");
     let application = |uri: &str| whole_app(file, &with_database(uri));
     let empty = Sandbox::new();
-    application(&empty.serve(&["--allow-drop"]).uri).finish().exits(0);
+    application(&empty.serve(serving).uri).finish().exits(0);
 
     let (moved, recording) = (Sandbox::new(), Recording::of("app", application));
     let source = with_database(&recording.server.uri());
     moved.run(&["plan", &source, "--workload", &recording.profile]).exits(0);
     moved.run(&["migrate", &source, "--plan", "dynaport-out/plan.toml", "--follow", "--once"]).exits(0);
     moved.run(&["cutover", &source]).exits(0);
-    application(&moved.serve(&["--allow-drop"]).uri).finish().exits(0);
+    application(&moved.serve(serving).uri).finish().exits(0);
 }
 
 #[test]
