@@ -94,7 +94,7 @@ impl Lease {
             renewed: watch::Sender::new(Some(sent)),
             _lock: lock,
         });
-        tokio::spawn(keep_renewing(Arc::downgrade(&held), length / 5));
+        tokio::spawn(keep_renewing(Arc::downgrade(&held)));
         Ok(Some(Self(held)))
     }
 
@@ -248,11 +248,20 @@ impl std::fmt::Debug for Lease {
     }
 }
 
-async fn keep_renewing(held: Weak<HeldLease>, interval: Duration) {
-    let mut pause = interval;
+impl HeldLease {
+    /// In a large fleet it is longer than the pause between polls, so that acknowledgements take the place of renewals.
+    fn renewal_interval(&self) -> Duration {
+        (2 * self.catalog.fleet_pause()).clamp(self.length / 5, self.length / 3)
+    }
+}
+
+async fn keep_renewing(held: Weak<HeldLease>) {
+    let Some(mut pause) = held.upgrade().map(|held| held.renewal_interval()) else { return };
     loop {
-        sleep(std::mem::replace(&mut pause, interval)).await;
+        sleep(pause).await;
         let Some(lease) = held.upgrade().map(Lease) else { return };
+        let interval = lease.0.renewal_interval();
+        pause = interval;
         // An acknowledgement is a renewal too.
         let age = lease.0.renewed.borrow().map_or(interval, |sent| sent.elapsed(lease.clock()));
         if age < interval.mul_f64(0.9) {

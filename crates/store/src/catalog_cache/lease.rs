@@ -65,7 +65,11 @@ pub(super) async fn keep(shared: Weak<CacheState>, lease: Option<Lease>) {
             }
             Err(error) => tracing::warn!("cannot keep the lease on the catalog: {error}"),
         }
-        let fleet_pause = catalog_cache.catalog.fleet_pause().min(length / 4);
+        let mut fleet_pause = catalog_cache.catalog.fleet_pause().min(length / 4);
+        // Gateways that learn of a longer pause at about the same time would go on polling in a bunch.
+        if !fleet_pause.is_zero() {
+            fleet_pause = fleet_pause.mul_f64(0.5 + catalog_cache.dynamo.random().rng().f64());
+        }
         drop(catalog_cache);
         let polls_fast = keeper.polls_fast_until.is_some_and(|until| Instant::now() < until);
         sleep(if polls_fast { FAST_POLL } else { POLL }.min(length / 10).max(fleet_pause)).await;

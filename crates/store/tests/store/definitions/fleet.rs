@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use dynaport_dynamo::{Clock, Dynamo, Endpoint, Host, Random};
 use dynaport_local::{Conditions, Local, Model, Operation};
-use dynaport_store::{Builder, Prefix, Query, Settings, Store};
+use dynaport_store::{Builder, Namespace, Prefix, Query, Settings, Store};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
@@ -58,10 +58,13 @@ async fn a_fleet_starts_rests_and_builds_an_index_within_the_catalogs_partitions
         let store = store.await.unwrap();
         store.prepare_log().await.unwrap();
         let document = Builder::new().with("_id", number as i32).with("n", number as i32).finish();
-        store.collection(things()).insert_one(document).await.unwrap();
+        // The index is built on few documents, so that only the catalog can be throttled.
+        let namespace = if number < 20 { things() } else { Namespace::new("test", "others") };
+        store.collection(namespace).insert_one(document).await.unwrap();
         store
     };
     let first = open(0).await;
+    first.collection(Namespace::new("test", "others")).insert_one(Builder::new().finish()).await.unwrap();
     let starts = (1..gateways).map(async |number| {
         sleep(Duration::from_millis(10 * number)).await;
         open(number).await
