@@ -164,6 +164,13 @@ impl Snapshot {
         let Some(meta) = selection.meta.clone() else {
             return self.catch_up(&store, &namespace).await.map(|()| stream::empty().boxed());
         };
+        // A transaction's time can be later than its statement's plan. A table that was left in between lacks writes.
+        if !self.is_of_session {
+            store.0.catalog_cache.catch_up().await?;
+            if store.0.catalog_cache.after_rekey(&meta).is_some() {
+                return Err(conflict());
+            }
+        }
         let sorter = Sorter { order: selection.plan.visible_order(&meta.read), ..selection.sorter() };
         let unchanged = match (selection.plan.operation.limit, KeyLookup::of(&selection)) {
             (_, Some(lookup)) => self.look_up(&selection, lookup.addresses().len(), lookup.is_by_id).await?,

@@ -1,10 +1,14 @@
 //! All or nothing, and nothing on the strength of a read that has gone out of date.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use dynaport_local::Conditions;
+use dynaport_store::rekey::{RekeyOptions, Rekeyer};
 use dynaport_store::{Code, Query};
+use futures::TryStreamExt;
 use futures::future::join_all;
+use serde_json::json;
 
 use super::{all, change, number, only, update};
 use crate::support::{Target, code, count, doc, index, insert, matching};
@@ -132,4 +136,29 @@ async fn racing_upserts_meet_conflicts_but_no_duplicate_key() {
     };
     join_all((0..8).map(visit)).await;
     assert_eq!(number(&only(things, r#"{"_id": 1}"#).await, "n"), 8);
+}
+
+#[tokio::test]
+async fn a_snapshot_does_not_read_a_table_that_a_rekey_left_before_its_time() {
+    let target = Target::planned(json!({ "partition_key": ["n"], "sort_key": ["_id"] })).await;
+    let (store, things) = target.open().await;
+    insert(&things, r#"{"_id": 1, "n": 0}"#).await.unwrap();
+    // Once an item has moved, a transaction reads ranges from a snapshot.
+    update(&things, "{}", r#"{"$set": {"n": 1}}"#).await.unwrap();
+    let first = store.begin();
+    all(&things.clone().within(&first), Query::default()).await;
+    assert!(first.snapshot_time().is_some());
+
+    // The statement is planned, and stalls before it has its snapshot.
+    let inside = things.clone().within(&store.begin());
+    let mut read = pin!(async { inside.find(Query::default()).await?.try_collect::<Vec<_>>().await });
+    assert!(futures::poll!(&mut read).is_pending());
+    let (other, _) = target.open().await;
+    let rekeyer = Rekeyer::new(&other, RekeyOptions::default(), &());
+    let by_id = json!({ "namespace": "shop.things", "table": "by-id", "partition_key": ["_id"] });
+    let plan = rekeyer.destination(&serde_json::from_value(by_id).unwrap()).await.unwrap().unwrap();
+    rekeyer.run(&rekeyer.begin(&plan).await.unwrap()).await.unwrap();
+    update(&things, "{}", r#"{"$set": {"n": 2}}"#).await.unwrap();
+
+    assert_eq!(code(read.await), Some(Code::WriteConflict));
 }
