@@ -44,6 +44,8 @@ const COMMANDS: &str = "
     update: 'c', updates: [{q: {_id: 1}, u: {$set: {a: 1}}}, {q: {}, u: {$set: {b: 1}}, multi: true}]
     update: 'c', updates: [{q: {_id: 8}, u: {a: 8}, upsert: true}, {q: {_id: 1}, u: {$inc: {_id: 1}}}, {q: {}, u: {}}]
     update: 'c', updates: [{q: {_id: 1}, u: {$no: {}}}, {q: {_id: 9}, u: [{$set: {a: 9}}], upsert: true}], ordered: false
+    findAndModify: 'c', query: {_id: 9}, update: [{$fill: {output: {a: {value: 1}, b: {value: 2}}}}], new: true
+    update: 'c', updates: [{q: {_id: 9}, u: [{$fill: {sortBy: {a: 1}, output: {c: {method: 'locf'}}}}]}]
     update: 'c', updates: [{q: {}, u: {$set: {last: true}}, sort: {_id: -1}}]
     update: 'c', updates: [{q: {}, u: {$set: {last: true}}, sort: {_id: -1}, multi: true}]
     update: 'c', updates: [{q: {}, u: {a: 1}, multi: true}]

@@ -42,6 +42,8 @@ pub struct Index {
     pub history: Option<IndexHistory>,
     /// Whether MongoDB has it too.
     pub is_declared: bool,
+    /// Whether the application has hidden it, to see how its queries do without it.
+    pub is_hidden: bool,
     /// Whether it has had to leave a document out, so that no read can use it.
     pub is_incomplete: bool,
 }
@@ -61,6 +63,7 @@ impl Index {
             carried: None,
             history: Some(IndexHistory::default()),
             is_declared: false,
+            is_hidden: false,
             is_incomplete: false,
         }
     }

@@ -221,6 +221,7 @@ fn compile_index(plan: &IndexPlan) -> Checked<Option<Index>> {
         carried,
         history: None,
         is_declared: !plan.proposed,
+        is_hidden: !plan.proposed && plan.definition.is_hidden(),
         is_incomplete: false,
     }))
 }

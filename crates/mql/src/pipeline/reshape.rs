@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use super::stage::{self, split_stage};
+use super::{Stage, fill};
 use crate::expression::build::{Array, Object};
 use crate::expression::{Datum, NamedArguments, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
@@ -39,7 +40,12 @@ impl Reshape {
         let (mut all, scope) = (Self::default(), Scope { is_unoptimized: true, ..scope.clone() });
         for stage in stages.values() {
             let (name, argument) = split_stage(stage)?;
-            all.append(Self::parse_stage(&name, argument, &scope)?);
+            // A `$fill` with nothing but values is a `$set`.
+            let filling = (name == "$fill").then(|| fill::parse(argument, &scope)).transpose()?;
+            all.append(match filling.as_deref() {
+                Some([Stage::Reshape(set)]) => set.clone(),
+                _ => Self::parse_stage(&name, argument, &scope)?,
+            });
         }
         Ok(all)
     }

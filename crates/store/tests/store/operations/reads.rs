@@ -39,6 +39,17 @@ async fn scans_are_counted_by_shape_or_denied() {
 }
 
 #[tokio::test]
+async fn a_hidden_index_serves_no_query() {
+    let (_store, things) =
+        Target::empty().await.open_with(Settings { scans: Scans::Deny, ..Settings::default() }).await;
+    index(&things, r#"{"key": {"shown": 1}}"#).await.unwrap();
+    index(&things, r#"{"key": {"n": 1}, "hidden": true}"#).await.unwrap();
+    insert(&things, r#"{"n": 1, "shown": 1}"#).await.unwrap();
+    assert_eq!(count(&things, r#"{"shown": 1}"#).await, 1);
+    assert_eq!(code(things.count(matching(r#"{"n": 1}"#)).await), Some(Code::NoQueryExecutionPlans));
+}
+
+#[tokio::test]
 async fn a_sort_and_a_fruitless_scan_stop_at_their_limits() {
     let target = Target::empty().await;
     let (_store, things) =
