@@ -33,7 +33,10 @@ impl Transaction {
         let lookup = KeyLookup::of(selection).map(|lookup| lookup.addresses());
         let edits = match (&*self.writes.lock().await, &selection.meta) {
             (None, _) => return Err(ended()),
-            (Some(writes), Some(meta)) => writes.bearing_on(meta, lookup),
+            (Some(writes), Some(meta)) => {
+                writes.require_same_key(meta)?;
+                writes.bearing_on(meta, lookup)
+            }
             (Some(_), None) => Vec::new(),
         };
         let stored = self.read(selection, edits.len() as u64).await?;

@@ -8,6 +8,7 @@ use dynaport_layout::{ItemKey, Stamp};
 use dynaport_mql::raw::{Doc, DocBuf, Value};
 use dynaport_mql::{Code, Error, Namespace};
 
+use super::conflict;
 use crate::Result;
 use crate::catalog_cache::CollectionMeta;
 use crate::write::{Address, Edit, UniqueClaim};
@@ -81,8 +82,18 @@ pub(super) fn unique_addresses(
 }
 
 impl WriteSet {
+    /// Fails if the collection has been re-keyed since its first edit. Edits are found by their keys, so a statement
+    /// would miss them, and they can no longer be committed.
+    pub fn require_same_key(&self, meta: &CollectionMeta) -> Result<()> {
+        let first = self.collections.get(&meta.namespace).and_then(|written| written.slots.first());
+        let since = |meta: &CollectionMeta| meta.definition.keying.since;
+        let has_moved = first.is_some_and(|slot| since(&self.slots[*slot].edit.meta) != since(meta));
+        if has_moved { Err(conflict()) } else { Ok(()) }
+    }
+
     /// `None` if the edit's row is one that the transaction has replaced since.
     pub fn merge(&self, mut edit: Edit) -> Result<Option<Merged>> {
+        self.require_same_key(&edit.meta)?;
         let mut slot = None;
         if let Some(row) = &edit.before {
             let address = (edit.meta.tables.main.clone(), row.key.clone());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dynaport_local::Conditions;
 use dynaport_store::rekey::{RekeyOptions, Rekeyer};
-use dynaport_store::{Code, Query};
+use dynaport_store::{Code, Collection, Query, Store};
 use futures::TryStreamExt;
 use futures::future::join_all;
 use serde_json::json;
@@ -138,13 +138,26 @@ async fn racing_upserts_meet_conflicts_but_no_duplicate_key() {
     assert_eq!(number(&only(things, r#"{"_id": 1}"#).await, "n"), 8);
 }
 
-#[tokio::test]
-async fn a_snapshot_does_not_read_a_table_that_a_rekey_left_before_its_time() {
+/// Once an item has moved, a transaction reads ranges from a snapshot.
+async fn with_a_moved_item() -> (Target, Store, Collection) {
     let target = Target::planned(json!({ "partition_key": ["n"], "sort_key": ["_id"] })).await;
     let (store, things) = target.open().await;
     insert(&things, r#"{"_id": 1, "n": 0}"#).await.unwrap();
-    // Once an item has moved, a transaction reads ranges from a snapshot.
     update(&things, "{}", r#"{"$set": {"n": 1}}"#).await.unwrap();
+    (target, store, things)
+}
+
+async fn rekey_by_id(target: &Target) {
+    let (store, _) = target.open().await;
+    let rekeyer = Rekeyer::new(&store, RekeyOptions::default(), &());
+    let by_id = json!({ "namespace": "shop.things", "table": "by-id", "partition_key": ["_id"] });
+    let plan = rekeyer.destination(&serde_json::from_value(by_id).unwrap()).await.unwrap().unwrap();
+    rekeyer.run(&rekeyer.begin(&plan).await.unwrap()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_snapshot_does_not_read_a_table_that_a_rekey_left_before_its_time() {
+    let (target, store, things) = with_a_moved_item().await;
     let first = store.begin();
     all(&things.clone().within(&first), Query::default()).await;
     assert!(first.snapshot_time().is_some());
@@ -153,12 +166,21 @@ async fn a_snapshot_does_not_read_a_table_that_a_rekey_left_before_its_time() {
     let inside = things.clone().within(&store.begin());
     let mut read = pin!(async { inside.find(Query::default()).await?.try_collect::<Vec<_>>().await });
     assert!(futures::poll!(&mut read).is_pending());
-    let (other, _) = target.open().await;
-    let rekeyer = Rekeyer::new(&other, RekeyOptions::default(), &());
-    let by_id = json!({ "namespace": "shop.things", "table": "by-id", "partition_key": ["_id"] });
-    let plan = rekeyer.destination(&serde_json::from_value(by_id).unwrap()).await.unwrap().unwrap();
-    rekeyer.run(&rekeyer.begin(&plan).await.unwrap()).await.unwrap();
+    rekey_by_id(&target).await;
     update(&things, "{}", r#"{"$set": {"n": 2}}"#).await.unwrap();
 
     assert_eq!(code(read.await), Some(Code::WriteConflict));
+}
+
+#[tokio::test]
+async fn a_transaction_does_not_miss_its_own_writes_after_a_rekey() {
+    let (target, store, things) = with_a_moved_item().await;
+    let transaction = store.begin();
+    let inside = things.within(&transaction);
+    update(&inside, "{}", r#"{"$set": {"mine": true}}"#).await.unwrap();
+    assert!(transaction.snapshot_time().is_some());
+    rekey_by_id(&target).await;
+
+    assert_eq!(code(inside.find_one(matching(r#"{"_id": 1}"#)).await), Some(Code::WriteConflict));
+    assert_eq!(code(insert(&inside, r#"{"_id": 2}"#).await), Some(Code::WriteConflict));
 }
