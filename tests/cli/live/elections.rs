@@ -23,6 +23,8 @@ fn no_change_is_lost_to_an_election_in_either_direction() {
 
     // Secondaries lag, so reading from them is the harder case.
     migration.uri += "?readPreference=secondaryPreferred";
+    // One that has yet to hear of the database would be refused as empty.
+    migration.mongo(&["{insert: 'notes', documents: [{}], writeConcern: {w: 3}}"]);
     Application::fill(&migration.database, rng);
     let application = Application::start(migration.database.clone(), 3, false);
     let mut follower = migration.spawn("migrate", &["--follow", "--plan", "plan.toml"]);

@@ -121,7 +121,7 @@ impl Migration {
     #[track_caller]
     fn wait_until_ready(&self, follower: &mut Running) {
         wait_until(|| {
-            assert!(!follower.has_ended());
+            assert!(!follower.has_ended(), "{}", Running(follower.0.take()).result());
             std::thread::sleep(std::time::Duration::from_millis(300));
             let status = self.sandbox.bare(&["status", "--target", &self.sandbox.dynamo.url]).finish();
             status.stdout.contains("Ready for cutover")
