@@ -111,7 +111,8 @@ async fn it_is_whole_or_absent_wherever_its_store_stops_and_whatever_lands_late(
         hold.release().await;
         assert_eq!(is_applied(&things).await, is_committed, "{operation:?} {call}");
         assert_eq!(count(&things, "{later: null}").await, 0);
-        target.audit().await;
+        // The store may have stopped between deleting an item and removing its checked entry.
+        target.audit_allowing(true).await;
     };
     futures::future::join_all(stops.map(stop)).await;
 }
