@@ -4,6 +4,7 @@ mod administration;
 mod capped;
 mod change_streams;
 mod cursors;
+mod dates;
 mod definitions;
 mod differential;
 mod evaluation;

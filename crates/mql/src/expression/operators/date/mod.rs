@@ -4,6 +4,7 @@
 //! nearer by whole cycles, which are counted beside it.
 
 mod arithmetic;
+mod format;
 mod parts;
 mod text;
 

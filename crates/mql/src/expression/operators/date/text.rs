@@ -22,6 +22,7 @@ const COMMON_FORMATS: &[&str] = &[
     "%B %d %Y", "%b %d %Y", "%d-%b-%Y", "%d.%m.%Y", "%Y/%m/%d %H:%M", "%m/%d/%Y %H:%M", "%B %d, %Y %H:%M:%S",
     "%b %d, %Y %H:%M:%S", "%b %d %Y %H:%M:%S", "%d %b %Y %H:%M:%S", "%d %b %Y %H:%M:%S %z", "%a, %d %b %Y %H:%M:%S %z",
     "%a %b %d %Y %H:%M:%S GMT%z", "%Y-%m-%d %H:%M:%S%.f %z", "%Y-%m-%d %H:%M:%S%.f %:z",
+    "%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y", "%a %b %d %H:%M:%S %:z %Y",
 ];
 
 const TO_STRING: NamedArguments = NamedArguments::new(
@@ -145,31 +146,13 @@ fn from_string(call: &Call<'_>) -> Evaluated {
 pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result<i64> {
     let text = String::from_utf8_lossy(text);
     let quoted = crate::operand::quoted(OwnedValue::from(&*text).as_value());
-    let read = match pattern.map(String::from_utf8_lossy) {
-        Some(pattern) if pattern.contains("%Z") || pattern.contains("%j") => {
-            return Err(Error::not_implemented("%Z and %j in the format of $dateFromString"));
-        }
-        // jiff would skip the space.
-        Some(pattern) if text.starts_with(char::is_whitespace) && pattern.starts_with('%') => None,
-        Some(pattern) => {
-            let pattern = pattern.replace("%L", "%f");
-            let text = match text.strip_suffix('Z').filter(|_| pattern.ends_with("%z")) {
-                Some(in_utc) => format!("{in_utc}+00"),
-                None => text.to_string(),
-            };
-            ["%z", "%:z", "%:::z"].iter().find_map(|offset| read_with(&pattern.replace("%z", offset), &text))
-        }
+    let read = match pattern {
+        Some(pattern) => format::read(&String::from_utf8_lossy(pattern), &text)?,
         None if text.contains(|letter: char| !letter.is_ascii() && !SPACES.contains(&letter)) => None,
         None => {
             let text = text.trim_matches(SPACES);
-            let in_utc =
-                text.strip_suffix(" GMT").or(text.strip_suffix(" UTC")).map(|time| format!("{time} +0000"));
-            let text = in_utc.as_deref().unwrap_or(text);
-            let read = read_iso(text).or_else(|| {
-                let has_full_year =
-                    text.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits.len() == 4);
-                COMMON_FORMATS.iter().filter(|_| has_full_year).find_map(|pattern| read_with(pattern, text))
-            });
+            let text = &Vec::from_iter(text.split([' ', '\t']).filter(|word| !word.is_empty())).join(" ");
+            let read = read_common(text);
             if read.is_none()
                 && text.contains(|letter: char| letter.is_ascii_digit())
                 && !has_impossible_day(text)
@@ -178,12 +161,11 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
                     "reading this as a date without a `format`: {quoted}"
                 )));
             }
-            read
+            // jiff takes a leap second for the one before it.
+            read.filter(|(time, _)| !text.contains(&format!("{:02}:{:02}:60", time.hour(), time.minute())))
+                .map(|(time, offset)| (time, offset.map(|offset| offset.seconds().into())))
         }
     };
-    // jiff takes a leap second for the one before it.
-    let read =
-        read.filter(|(time, _)| !text.contains(&format!("{:02}:{:02}:60", time.hour(), time.minute())));
     match (read, zone) {
         (None, _) => fail!(Code::ConversionFailure, "Error parsing date string {quoted}"),
         (Some((_, Some(_))), Some(_)) => {
@@ -192,9 +174,22 @@ pub fn parse(text: &[u8], pattern: Option<&[u8]>, zone: Option<&Zone>) -> Result
                 "{quoted} has a time zone of its own, so none can be given with it"
             )
         }
-        (Some((local, Some(offset))), None) => Zone::new(TimeZone::fixed(offset)).millis(local),
+        (Some((local, Some(offset))), None) => Ok(Zone::UTC.millis(local)? - offset * 1000),
         (Some((local, None)), zone) => zone.unwrap_or(&Zone::UTC).millis(local),
     }
+}
+
+fn read_common(text: &str) -> Option<(DateTime, Option<Offset>)> {
+    let in_utc = text.strip_suffix(" GMT").or(text.strip_suffix(" UTC")).map(|time| format!("{time} +0000"));
+    let text = in_utc.as_deref().unwrap_or(text);
+    let has_full_year = text.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits.len() == 4);
+    let with_zone_joined = || {
+        let (time, zone) = text.rsplit_once(' ').filter(|(_, zone)| zone.starts_with(['Z', '+', '-']))?;
+        read_iso(&format!("{time}{zone}"))
+    };
+    read_iso(text).or_else(with_zone_joined).or_else(|| {
+        COMMON_FORMATS.iter().filter(|_| has_full_year).find_map(|pattern| read_with(pattern, text))
+    })
 }
 
 /// Whether it starts as an ISO date does, with a month or a day that no calendar has.
