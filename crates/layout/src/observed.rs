@@ -27,7 +27,7 @@ pub struct Observed {
     /// The indexes whose entries have become checked ones.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub checked: BTreeSet<String>,
-    /// The planner's own indexes that have had to leave a document out.
+    /// The indexes, unknown to the application, that have had to leave a document out.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub incomplete: BTreeSet<String>,
     /// Whether a document has been in more counts than a transaction can change. That ends the counters.
@@ -125,10 +125,12 @@ impl Observed {
         }
         news.is_uncountable |=
             !self.is_uncountable && crate::counter::counts_of(table.counters(), doc).is_none();
-        for index in table.entry_indexes() {
+        for index in table.indexes() {
             if !self.incomplete.contains(&*index.name) && index.leaves_out(doc) {
                 news.incomplete.insert(index.name.to_string());
             }
+        }
+        for index in table.entry_indexes() {
             let Some(known) = self.indexes.get(&*index.name).filter(|_| index.spec.admits(doc)) else {
                 continue;
             };

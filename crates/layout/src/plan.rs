@@ -138,6 +138,14 @@ pub struct IndexPlan {
 }
 
 impl IndexPlan {
+    /// Ends the name of an LSI or a GSI that was dropped, once another index has taken that name.
+    pub const DROPPED: &str = " (dropped)";
+
+    /// The name that it had when its table was created.
+    pub fn first_name(&self) -> &str {
+        self.name.strip_suffix(Self::DROPPED).filter(|_| self.proposed).unwrap_or(&self.name)
+    }
+
     pub fn carries_fields(&self) -> bool {
         self.projection.is_some() || self.omit.is_some()
     }

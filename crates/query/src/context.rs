@@ -29,6 +29,8 @@ pub struct CollectionInfo<'a> {
     /// Whether the table may still hold expired documents, which the reader must leave out.
     pub hides_expired: bool,
     pub is_watched: bool,
+    /// Only for the sweeper: documents go on expiring by a hidden index, and are found through it.
+    pub uses_hidden_indexes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +58,7 @@ impl<'a> CollectionInfo<'a> {
             is_capped: has_option(table, "capped", options::flag),
             hides_expired: expires_slowly(table),
             is_watched: false,
+            uses_hidden_indexes: false,
         }
     }
 }

@@ -96,8 +96,10 @@ fn of_collection(table: &Table, prefix: &Prefix) -> Result<[TableResource; 2], E
     };
     let capacity_of = |gsi: &NativeIndex| {
         (plan.indexes.iter())
-            .find(|index| index.storage == Storage::Gsi && names::native_index(&index.name) == gsi.name)
-            .and_then(|index| sizing.gsi.get_key_value(&index.name))
+            .find(|index| {
+                index.storage == Storage::Gsi && names::native_index(index.first_name()) == gsi.name
+            })
+            .and_then(|index| sizing.gsi.get_key_value(index.first_name()))
             .map_or(Ok(Capacity::default()), |(name, &capacity)| checked(&format!("gsi.{name}"), capacity))
     };
 

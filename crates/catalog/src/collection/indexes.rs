@@ -1,8 +1,8 @@
 //! How a definition changes as indexes are declared and dropped, by a gateway's command or in a followed source.
 //!
 //! A table's key and its native indexes never change, so an index that they are built on cannot be removed.
-//! Dropping it only makes it `proposed`: no longer listed, and expiring nothing. Declaring it again takes it back,
-//! with no build.
+//! Dropping it only makes it `proposed`: no longer listed, expiring nothing and, if it is native, refusing nothing.
+//! Declaring it again takes it back, with no build.
 
 use dynaport_layout::Table;
 use dynaport_layout::plan::{CollectionPlan, IndexPlan, KeyPart, Storage};
@@ -43,6 +43,14 @@ impl Definition {
         }
         match indexes.iter_mut().find(|other| other.name == name) {
             Some(namesake) if namesake.storage == Storage::Key => namesake.name += " (the table's key)",
+            Some(namesake)
+                if namesake.proposed && matches!(namesake.storage, Storage::Lsi | Storage::Gsi) =>
+            {
+                namesake.name += IndexPlan::DROPPED;
+                if next.observed.incomplete.remove(name) {
+                    next.observed.incomplete.insert(namesake.name.clone());
+                }
+            }
             Some(_) => {
                 return Err(Error::not_implemented(format_args!(
                     "this index under the name `{name}`, which the plan of {} keeps for one with other keys or options; give it another name",

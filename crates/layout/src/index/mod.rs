@@ -110,16 +110,55 @@ impl Index {
     /// Whether it only makes reads cheaper. The application knows nothing of it, so it must refuse no document.
     fn is_optional(&self) -> bool {
         !self.is_declared
-            && self.storage == Storage::Entries
+            && (self.storage == Storage::Entries || self.native.is_some())
             && !self.spec.unique
             && !self.is_insertion_order()
     }
 
     /// Whether it cannot hold a document, such as one with parallel arrays, that is stored all the same.
     pub(crate) fn leaves_out(&self, doc: Doc<'_>) -> bool {
-        self.is_optional()
-            && (kind::of(&self.spec).validate(&self.spec, doc).is_err()
-                || self.encoded_keys(doc, Stamp::default()).is_err())
+        let has_keys = || match self.native {
+            Some(_) => self.encoded_native_key(doc, Stamp::default()).is_ok(),
+            None => self.encoded_keys(doc, Stamp::default()).is_ok(),
+        };
+        self.is_optional() && (kind::of(&self.spec).validate(&self.spec, doc).is_err() || !has_keys())
+    }
+
+    /// The document's key in an LSI or a GSI, if it is in that.
+    pub(crate) fn native_key(&self, doc: Doc<'_>, stamp: Stamp) -> Result<Option<ItemKey>, Unstorable> {
+        self.encoded_native_key(doc, stamp)
+            .or_else(|unfit| if self.is_optional() { Ok(None) } else { Err(unfit) })
+    }
+
+    fn encoded_native_key(&self, doc: Doc<'_>, stamp: Stamp) -> Result<Option<ItemKey>, Unstorable> {
+        let value_of = |path: &Path| single_value(doc, path, Some(&self.name));
+        self.contains(doc)?
+            .then(|| self.key.encode(String::new(), &self.spec.collation, stamp, value_of))
+            .transpose()
+    }
+
+    /// About what the document takes in it: its keys, and the fields that are copied.
+    pub fn bytes_for(&self, doc: Doc<'_>, owner: &ItemKey) -> u64 {
+        let length = |key: &ItemKey| key.partition.len() + key.sort.as_ref().map_or(0, String::len);
+        let bytes = match &self.native {
+            Some(native) => self.native_key(doc, Stamp::default()).ok().flatten().map_or(0, |key| {
+                let is_copied = |(name, _): &(&[u8], Value<'_>)| {
+                    (native.projection.as_ref())
+                        .is_none_or(|all| all.iter().any(|kept| kept.as_bytes() == *name))
+                };
+                let copies =
+                    doc.fields().filter(is_copied).map(|(name, value)| name.len() + value.as_bytes().len());
+                length(&key) + length(owner) + copies.sum::<usize>()
+            }),
+            None if self.storage != Storage::Entries => 0,
+            None => {
+                let entries = self.entries(doc, owner, Stamp::default()).unwrap_or_default();
+                let copies =
+                    |entry: &IndexEntry| entry.carried.as_ref().map_or(0, |kept| kept.as_bytes().len());
+                entries.iter().map(|entry| length(&entry.key) + length(owner) + copies(entry)).sum()
+            }
+        };
+        bytes as u64
     }
 
     /// Whether the document is in the index at all. A sparse or partial index leaves some out.

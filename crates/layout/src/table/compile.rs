@@ -247,7 +247,7 @@ fn is_insertion(part: &Part) -> bool {
 }
 
 fn native_index(plan: &IndexPlan) -> NativeIndex {
-    let name = names::native_index(&plan.name);
+    let name = names::native_index(plan.first_name());
     let is_local = plan.storage == Storage::Lsi;
     let projection = plan.projection.as_ref().map(|fields| {
         let fields = fields.iter().map(|field| names::attribute_for(field, true).into_owned());

@@ -80,10 +80,8 @@ impl Table {
             if index.storage == Storage::Entries {
                 keys.entries.extend(index.entries(doc, &keys.key, stamp)?);
             } else if let Some(native) = &index.native
-                && index.contains(doc)?
+                && let Some(key) = index.native_key(doc, stamp)?
             {
-                let value_of = |path: &Path| single_value(doc, path, Some(&index.name));
-                let key = index.key.encode(String::new(), &index.spec.collation, stamp, value_of)?;
                 keys.native.extend(native.sort_attribute.as_deref().zip(key.sort));
                 if !native.is_local {
                     keys.native.push((&native.partition_attribute, key.partition));

@@ -86,11 +86,14 @@ impl Table {
     /// The same table, for a collection of which this much is known. That changes how it is read and the order of its
     /// writes, but no key.
     pub fn observing(mut self, observed: &Observed) -> Self {
-        for index in self.indexes.iter_mut().filter(|index| index.storage == Storage::Entries) {
+        for index in &mut self.indexes {
+            index.is_incomplete = !index.is_declared && observed.incomplete.contains(&*index.name);
+            if index.storage != Storage::Entries {
+                continue;
+            }
             if self.plan.indexes.iter().any(|planned| planned.name == *index.name) {
                 index.history = observed.indexes.get(&*index.name).cloned();
             }
-            index.is_incomplete = !index.is_declared && observed.incomplete.contains(&*index.name);
             if observed.checked.contains(&*index.name) {
                 (index.is_checked, index.carried) = (true, None);
             }

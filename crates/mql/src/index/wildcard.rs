@@ -30,7 +30,7 @@ impl WildcardIndex {
         Ok(Self { included, excluded })
     }
 
-    fn covers(&self, path: &str) -> bool {
+    pub fn covers(&self, path: &str) -> bool {
         let is_among = |fields: &[String]| fields.iter().any(|field| is_below(path, field));
         is_among(&self.included) && !is_among(&self.excluded)
     }

@@ -23,7 +23,10 @@ pub(super) fn has_own_order(table: &Table, shape: &Shape, access: &Access) -> bo
     let first = key.sort.iter().flat_map(Part::inputs).find(varies);
     let orders_alike = |index: &Index| {
         let mut paths = index.spec.fields.iter().map(|field| &field.path).peekable();
-        index.is_declared && paths.peek().is_some_and(|path| shape.tests(path)) && paths.find(varies) == first
+        index.is_declared
+            && !index.is_hidden
+            && paths.peek().is_some_and(|path| shape.tests(path))
+            && paths.find(varies) == first
     };
     first.is_some_and(|path| *path != Path::id()) && !table.indexes().iter().any(orders_alike)
 }

@@ -87,6 +87,7 @@ fn natural_direction(pattern: Doc<'_>) -> Option<bool> {
 
 /// Gives the read the order and the subset that its hint implies, or its collection if that is capped.
 pub(crate) fn apply_hint(read: &mut ReadPlan, collection: CollectionInfo<'_>) -> Result<(), Error> {
+    read.steering.uses_hidden_indexes = collection.uses_hidden_indexes;
     let capped = collection.is_capped.then_some(Hint::Natural { descending: false });
     let hint = read.hint.clone().or(capped);
     let has_key_bounds = read.min_and_max.iter().any(|bound| !bound.as_doc().is_empty());
@@ -119,8 +120,12 @@ pub(crate) fn apply_hint(read: &mut ReadPlan, collection: CollectionInfo<'_>) ->
         let is_usable = match computed {
             ComputedIndex::Text(_) => false,
             ComputedIndex::Geo(_) => true,
-            ComputedIndex::Wildcard(_) => {
-                branches.iter().all(|branch| branch.iter().any(|test| matches!(test, Condition::Field(..))))
+            ComputedIndex::Wildcard(wildcard) => {
+                let is_served = |test: &&Condition| {
+                    matches!(test, Condition::Field(path, _)
+                        if wildcard.covers(&path.to_string()) || key_pattern.get(&path.to_string()).is_some())
+                };
+                branches.iter().all(|branch| branch.iter().any(is_served))
             }
         };
         if has_key_bounds {

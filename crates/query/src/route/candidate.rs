@@ -44,9 +44,8 @@ pub(super) fn best(
     branch: &[&Condition],
 ) -> RatedAccess {
     let indexes = table.indexes().iter().filter(|index| match index.storage {
-        // Documents go on expiring by a hidden index, and are found through it.
-        _ if index.is_hidden && index.spec.expire_after_seconds.is_none() => false,
-        Storage::Entries | Storage::Lsi => !index.is_incomplete,
+        _ if index.is_incomplete || index.is_hidden && !steering.uses_hidden_indexes => false,
+        Storage::Entries | Storage::Lsi => true,
         Storage::Gsi => index.is_eventual || operation.accepts_lag,
         Storage::Key | Storage::None => false,
     });

@@ -50,6 +50,7 @@ pub struct Steering {
     pub searches: Vec<Search>,
     /// Whether it is one of the [rings](crate::ReadPlan::rings) of a `$near`.
     pub is_ring: bool,
+    pub uses_hidden_indexes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

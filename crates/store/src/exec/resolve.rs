@@ -89,6 +89,7 @@ impl Collection {
             table: &meta.read,
             is_capped: meta.cap.is_some(),
             is_watched: meta.is_watched,
+            uses_hidden_indexes: self.sees_expired,
             hides_expired: meta.hides_expired() && !self.sees_expired,
         };
         PlanContext {

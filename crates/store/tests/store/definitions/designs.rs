@@ -45,6 +45,27 @@ async fn a_dropped_collection_comes_back_keyed_by_id_with_its_planned_entries() 
 }
 
 #[tokio::test]
+async fn a_native_index_that_is_dropped_refuses_nothing_and_frees_its_name() {
+    let target = naturally_keyed().await;
+    let (_, things) = target.open().await;
+    let (listed, due) = (r#"{"shop": 1, "name": "b", "due": [5, 6]}"#, r#"{"shop": 1, "due": 5}"#);
+    insert(&things, r#"{"shop": 1, "name": "a", "due": 5}"#).await.unwrap();
+    assert_eq!(code(insert(&things, listed).await), Some(Code::NotSingleValueField));
+    let schema = Table::new(&target.definition().await.plan).unwrap().schema();
+
+    drop_index(&things, "shop_1_due_1").await;
+    insert(&things, listed).await.unwrap();
+    assert_eq!(count(&things, due).await, 2, "the LSI lacks one");
+
+    index(&things, r#"{"key": {"x": 1}, "name": "shop_1_due_1"}"#).await.unwrap();
+    assert_eq!(count(&things, due).await, 2, "under its new name too");
+    drop_index(&things, "shop_1_due_1").await;
+    index(&things, DUE).await.unwrap();
+    assert_eq!((count(&things, due).await, target.audit().await), (2, 3));
+    assert_eq!(Table::new(&target.definition().await.plan).unwrap().schema(), schema);
+}
+
+#[tokio::test]
 async fn a_key_whose_index_is_dropped_takes_duplicates_until_it_is_declared_again() {
     let target = naturally_keyed().await;
     let (_, things) = target.open().await;
@@ -56,10 +77,6 @@ async fn a_key_whose_index_is_dropped_takes_duplicates_until_it_is_declared_agai
     let twin = r#"{"shop": 1, "name": "a"}"#;
     insert(&things, r#"{"_id": "twin", "shop": 1, "name": "a"}"#).await.unwrap();
     things.delete_many(dynaport_store::Query::matching(doc(r#"{"_id": "twin"}"#))).await.unwrap();
-    assert_eq!(
-        code(index(&things, r#"{"key": {"x": 1}, "name": "shop_1_due_1"}"#).await),
-        Some(Code::NotImplemented)
-    );
 
     // An LSI serves its twin.
     index(&things, r#"{"key": {"name": -1, "shop": 1}, "unique": true, "name": "shop_1_name_1"}"#)

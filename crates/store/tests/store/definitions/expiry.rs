@@ -58,6 +58,17 @@ async fn the_sweeper_deletes_what_mongodb_would_through_the_index() {
 }
 
 #[tokio::test]
+async fn a_hidden_index_goes_on_expiring_documents_without_a_scan() {
+    let target = Target::empty().await;
+    let (store, things) = target.open().await;
+    insert(&things, &format!(r#"{{"at": {PAST}}}"#)).await.unwrap();
+    index(&things, r#"{"key": {"at": 1}, "expireAfterSeconds": 0, "hidden": true}"#).await.unwrap();
+    let scans = || target.local.counters().requests_of(Operation::Scan);
+    let before = scans();
+    assert_eq!((store.remove_expired().await.unwrap(), scans()), (1, before));
+}
+
+#[tokio::test]
 async fn nothing_expires_before_a_copy_is_verified_and_writable() {
     let target = without_entries().await;
     let (store, things) = target.open_with(Settings { scans: Scans::Deny, ..Settings::default() }).await;

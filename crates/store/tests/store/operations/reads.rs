@@ -43,7 +43,7 @@ async fn a_hidden_index_serves_no_query() {
     let (_store, things) =
         Target::empty().await.open_with(Settings { scans: Scans::Deny, ..Settings::default() }).await;
     index(&things, r#"{"key": {"shown": 1}}"#).await.unwrap();
-    index(&things, r#"{"key": {"n": 1}, "hidden": true}"#).await.unwrap();
+    index(&things, r#"{"key": {"n": 1}, "hidden": true, "expireAfterSeconds": 9}"#).await.unwrap();
     insert(&things, r#"{"n": 1, "shown": 1}"#).await.unwrap();
     assert_eq!(count(&things, r#"{"shown": 1}"#).await, 1);
     assert_eq!(code(things.count(matching(r#"{"n": 1}"#)).await), Some(Code::NoQueryExecutionPlans));
