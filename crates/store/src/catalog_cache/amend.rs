@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use dynaport_catalog::{Amendment, Definition, Lifecycle, Phase, WriteOwner};
-use dynaport_layout::Generation;
+use dynaport_layout::{Generation, Table};
 use dynaport_mql::{Code, Error, Namespace};
 use futures::FutureExt;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -14,10 +14,11 @@ use super::{CatalogCache, Snapshot};
 use crate::Result;
 use crate::ddl::set_aside;
 use crate::error::from_target;
+use crate::maintain::build::only_removes_entries;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
-/// How long a command waits for a dropped collection's tables to be emptied.
+/// How long a command waits for what it has dropped to be deleted.
 const EMPTYING_WAIT: Duration = Duration::from_secs(1);
 
 /// A command's reply, and what has to change in the catalog for it to be true.
@@ -50,9 +51,18 @@ fn amendment(definition: Definition) -> Amendment {
     Amendment::Collection(definition.plan.namespace.clone(), Some(definition.into()))
 }
 
+/// No gateway could serve a collection whose plan does not compile, nor change it again.
+fn require_sound(definition: &Definition) -> Result<()> {
+    for plan in [Some(&definition.plan), definition.write_plan().as_ref()].into_iter().flatten() {
+        Table::new(plan)
+            .map_err(|cause| Error::new(Code::InvalidOptions, format!("cannot change {cause}")))?;
+    }
+    Ok(())
+}
+
 impl CatalogCache {
     /// Runs a command that changes these namespaces, and the work that follows from it. Creating tables and emptying
-    /// large ones go on in the background.
+    /// large ones, or large indexes, go on in the background.
     ///
     /// `decide` sees them at rest. It is asked again whenever the catalog changes under it.
     pub async fn define<T>(
@@ -95,13 +105,21 @@ impl CatalogCache {
         self.settle(self.snapshot().contents.version).await?;
         for (namespace, turn) in turns {
             let phase = || self.snapshot().definition(namespace).map(|found| found.phase().clone());
-            if !matches!(phase(), Some(Phase::Provisioning | Phase::Dropping)) {
+            while matches!(phase(), Some(Phase::Retiring { .. })) {
+                self.advance(namespace).await?;
+            }
+            let latest = self.snapshot();
+            if latest.meta(namespace).ok().flatten().is_some_and(|meta| only_removes_entries(&meta)) {
+                // No gateway may still enforce the index.
+                self.settle(latest.contents.version).await?;
+            } else if !matches!(phase(), Some(Phase::Provisioning | Phase::Dropping)) {
                 self.bring_to_rest(namespace).await?.map_or(Ok(()), Err)?;
                 continue;
             }
             self.announce_drop(namespace).await?;
             self.spawn(self.clone().finish(namespace.clone(), turn));
-            self.await_emptying(namespace).await;
+            self.await_end_of(namespace, |phase| matches!(phase, Phase::Dropping | Phase::Clearing { .. }))
+                .await;
         }
         Ok(reply)
     }
@@ -116,18 +134,17 @@ impl CatalogCache {
         Ok(())
     }
 
-    /// False if the name is still that of tables which are being emptied.
-    async fn await_emptying(&self, namespace: &Namespace) -> bool {
-        let is_emptied = |snapshot: &Snapshot| {
-            snapshot.definition(namespace).is_none_or(|found| *found.phase() != Phase::Dropping)
-        };
-        let emptied = self.lease_state.wait_for(|lease_state| is_emptied(&lease_state.snapshot));
-        tokio::time::timeout(EMPTYING_WAIT, emptied).await.is_ok()
+    /// False if the collection is still in such a phase when the wait is over.
+    async fn await_end_of(&self, namespace: &Namespace, is_busy: fn(&Phase) -> bool) -> bool {
+        let has_ended =
+            |snapshot: &Snapshot| snapshot.definition(namespace).is_none_or(|found| !is_busy(found.phase()));
+        let ended = self.lease_state.wait_for(|lease_state| has_ended(&lease_state.snapshot));
+        tokio::time::timeout(EMPTYING_WAIT, ended).await.is_ok()
     }
 
     /// Takes a name from tables that are slow to empty. That goes on under a hidden one.
     async fn free_name(&self, namespace: &Namespace) -> Result<()> {
-        if self.await_emptying(namespace).await {
+        if self.await_end_of(namespace, |phase| *phase == Phase::Dropping).await {
             return Ok(());
         }
         self.announce_drop(namespace).await?;
@@ -156,6 +173,7 @@ impl CatalogCache {
                     self.require_write_owner(&snapshot, namespace)?;
                 }
                 if let Amendment::Collection(_, Some(definition)) = amendment {
+                    require_sound(definition)?;
                     definition.worker.clone_from(&self.name);
                     if snapshot.contents.watches.is_empty() {
                         definition.events.clear();

@@ -155,11 +155,8 @@ fn change_index(definition: &mut Definition, change: Doc<'_>) -> Result<DocBuf> 
     let mut reply = Builder::new();
     if let Some(lifetime) = change.get(LIFETIME) {
         let seconds = read_lifetime(lifetime, Code::InvalidOptions)?;
-        if !old.spec().is_ok_and(|spec| spec.fields.len() == 1) {
-            return refuse(
-                Code::InvalidOptions,
-                "TTL indexes are single-field indexes, compound indexes do not support TTL",
-            );
+        if !old.spec().is_ok_and(|spec| spec.fields.len() == 1 && spec.as_computed().is_none()) {
+            return refuse(Code::InvalidOptions, "only an ordinary index on one field can expire documents");
         }
         if let Some(seconds) = options::integer(old.as_doc(), LIFETIME)? {
             reply = reply.with("expireAfterSeconds_old", seconds);

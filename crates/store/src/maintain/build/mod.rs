@@ -150,9 +150,7 @@ impl CatalogCache {
                         |key: &ItemKey| removed.iter().any(|index| side::is_entry_of(key, index));
                     self.delete_where(meta, &tables.side, is_removed).await?;
                 }
-                let former =
-                    Table::new(&CollectionPlan { indexes: indexes.clone(), ..meta.write.plan().clone() });
-                if !former.is_ok_and(|former| expires_alike(&former, &meta.write)) {
+                if !expires_as_with(&meta.write, indexes) {
                     self.backfill(meta, &[]).await?;
                     // A late write could bring a time of expiry back.
                     if !meta.write.expires() {
@@ -286,6 +284,18 @@ fn entries_beyond(indexes: &[IndexPlan], others: &[IndexPlan]) -> Vec<String> {
     let (mut beyond, others) = (with_entries(indexes), with_entries(others));
     beyond.retain(|name| !others.contains(name));
     beyond
+}
+
+/// Whether all that is left of a change is to delete the entries of dropped indexes, for which no client need wait.
+/// Times of expiry are another matter: DynamoDB would go on deleting by them.
+pub(crate) fn only_removes_entries(meta: &CollectionMeta) -> bool {
+    matches!(meta.definition.phase(), Phase::Clearing { indexes, were_ready: true }
+        if meta.definition.redeclared.is_empty() && expires_as_with(&meta.write, indexes))
+}
+
+fn expires_as_with(table: &Table, indexes: &[IndexPlan]) -> bool {
+    let other = Table::new(&CollectionPlan { indexes: indexes.to_vec(), ..table.plan().clone() });
+    other.is_ok_and(|other| expires_alike(&other, table))
 }
 
 fn expires_alike(a: &Table, b: &Table) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dynaport_catalog::Phase;
 use dynaport_layout::plan::IndexPlan;
-use dynaport_local::{Faults, Operation};
+use dynaport_local::{Fault, Faults, Hold, Operation};
 use dynaport_store::Modification;
 use futures::future::join_all;
 
@@ -120,6 +120,23 @@ async fn dropping_an_index_spares_those_whose_names_begin_alike() {
     }
     drop_index(&things, "x").await;
     assert_eq!(target.audit().await, 151);
+}
+
+#[tokio::test]
+async fn a_dropped_index_is_out_of_force_before_its_entries_are_gone() {
+    let (target, hold) = (Target::empty().await, Hold::default());
+    let ((_, here), (_, there)) = (target.open().await, target.open().await);
+    insert(&here, r#"{"u": 1}"#).await.unwrap();
+    index(&here, r#"{"key": {"u": 1}, "unique": true}"#).await.unwrap();
+    target.local.set_faults(Faults::default().on(Operation::BatchWriteItem, 1, Fault::Hold(hold.clone())));
+    drop_index(&here, "u_1").await;
+    hold.wait_for(1).await;
+    insert(&there, r#"{"u": 1}"#).await.unwrap();
+    assert_eq!(index_names(&there).await, ["_id_"]);
+
+    hold.release().await;
+    index(&there, r#"{"key": {"u": 1}}"#).await.unwrap();
+    assert_eq!(target.audit().await, 2);
 }
 
 #[tokio::test]
