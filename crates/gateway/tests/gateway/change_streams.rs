@@ -277,3 +277,20 @@ async fn a_write_that_arrives_while_a_stream_opens_is_in_it() {
     let more = watcher.ok(&format!("getMore: NumberLong('{id}'), collection: 'c', maxTimeMS: 2000")).await;
     assert_eq!(early + batch(&more).1, 1);
 }
+
+#[tokio::test]
+async fn the_first_batch_of_a_resumed_stream_has_what_was_missed() {
+    let (_gateways, [mut here, mut there]) = two_gateways().await;
+    let watch =
+        |options: &str| format!("aggregate: 'c', pipeline: [{{$changeStream: {{{options}}}}}], cursor: {{}}");
+    here.ok("insert: 'c', documents: [{}]").await;
+    let opened = here.ok(&watch("")).await;
+    let token = opened.get_document("cursor").unwrap().get("postBatchResumeToken").unwrap();
+    here.ok("insert: 'c', documents: [{}, {}, {}]").await;
+    // On a busy machine the wait for the backlog can run out, and the events then come with `getMore`.
+    let mut sizes = Vec::new();
+    while sizes.len() < 10 && sizes.last() != Some(&3) {
+        sizes.push(batch(&there.ok(&watch(&format!("resumeAfter: {token}"))).await).1);
+    }
+    assert_eq!(sizes.last(), Some(&3), "{sizes:?}");
+}

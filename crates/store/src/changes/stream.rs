@@ -24,6 +24,8 @@ use crate::{Query, Result, Store};
 const EXPANDED: [&str; 4] = ["create", "createIndexes", "dropIndexes", "modify"];
 /// Leaves room in a fragment for its token and its number.
 const FRAGMENT_BYTES: usize = MAX_DOCUMENT_BYTES - 1024;
+/// How long the first batch of a resumed stream may wait for the changes that were made before it was opened.
+const BACKLOG_WAIT: Duration = Duration::from_secs(1);
 
 /// Changes in one order, which is the same for every reader. Writes that an SDK makes are not among them.
 pub struct ChangeStream {
@@ -42,6 +44,8 @@ pub struct ChangeStream {
     /// A read of the log that has outlasted the last batch's wait.
     reading: Option<JoinHandle<Result<Entries>>>,
     is_invalidated: bool,
+    /// Set until the first batch, if it begins in the past.
+    has_backlog: bool,
 }
 
 impl Store {
@@ -108,6 +112,7 @@ impl Store {
             unread,
             reading: None,
             is_invalidated: false,
+            has_backlog: start.is_some(),
         };
         stream.require_history().await.map(|()| stream)
     }
@@ -115,11 +120,18 @@ impl Store {
 
 impl ChangeStream {
     /// Up to so many events, within the size of a reply. If there is none, it waits so long for one.
+    /// As in MongoDB, the first batch of a resumed stream has the events that are there already.
     ///
     /// After an error or a cancellation, open another stream from the [`resume_token`](Self::resume_token).
     pub async fn next_batch(&mut self, size: usize, wait: Duration) -> Result<Vec<DocBuf>> {
         Box::pin(self.store.0.catalog_cache.watch(&self.scope, RETENTION)).await?;
         let (deadline, mut batch, mut bytes) = (Instant::now() + wait, Vec::new(), 0);
+        let (backlog_deadline, mut backlog_end) = (deadline.max(Instant::now() + BACKLOG_WAIT), None);
+        if size > 0 && std::mem::take(&mut self.has_backlog) {
+            let latest =
+                timeout_at(backlog_deadline, Box::pin(self.store.0.catalog_cache.change_log.latest()));
+            backlog_end = latest.await.ok().transpose()?.map(Position::through);
+        }
         while batch.len() < size {
             if let Some((token, event)) = self.ready.front() {
                 bytes += event.as_bytes().len() + 16;
@@ -138,7 +150,9 @@ impl ChangeStream {
                 }
             } else {
                 self.resume_point = self.resume_point.max(Token::through(self.unread.2));
-                if !batch.is_empty() || !self.read_more(deadline).await? {
+                let is_behind = backlog_end.is_some_and(|end| self.unread.2 < end);
+                let deadline = if is_behind { backlog_deadline } else { deadline };
+                if !batch.is_empty() && !is_behind || !self.read_more(deadline).await? {
                     break;
                 }
             }
