@@ -17,6 +17,8 @@ use crate::wire::{Connection, Failure};
 /// After this long a client hangs up, and the outcome is unknown. It waits twice as long next time, and comes back
 /// down as replies arrive, so that a busy machine still gets work done.
 const MIN_TIMEOUT: Duration = Duration::from_millis(700);
+/// A duplicate key, a write conflict, an aborted transaction and an unknown outcome.
+const USUAL_CODES: [i32; 4] = [11000, 112, 251, 89];
 /// Then two fresh families take over, so that lists stay short and documents keep being created.
 const ELEMENTS_PER_ROUND: u32 = 50;
 /// In one schedule at most, since each takes hundreds of requests.
@@ -188,6 +190,11 @@ pub async fn work(cluster: &Cluster, recorder: &Recorder, habits: Habits, mut ra
             _ => timeout.mul_f64(0.9).max(MIN_TIMEOUT),
         };
         if let Err(failure) = result {
+            if let Failure::Refused { code, message, .. } = &failure
+                && !USUAL_CODES.contains(code)
+            {
+                println!("gateway {gateway} gave code {code}: {message}");
+            }
             *recorder.failures.lock().unwrap().entry(failure.code()).or_default() += 1;
         }
         if !client.steps.is_empty() {
