@@ -7,7 +7,7 @@ use dynaport_mql::command::Tailing;
 use dynaport_mql::raw::{Builder, DocBuf, MAX_DOCUMENT_BYTES, OwnedValue};
 use dynaport_mql::{Code, Error, Namespace};
 use dynaport_store::{Activity, Batches, ChangeStream, Documents, Tail};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use crate::Result;
@@ -78,8 +78,9 @@ impl Cursor {
         Self { batches: Some(batches), ..self }
     }
 
+    /// As in MongoDB, a tailable cursor outlasts its limit.
     pub fn is_exhausted(&self) -> bool {
-        self.remaining == 0
+        self.remaining == 0 && !matches!(self.source, Source::Tail(..))
     }
 
     /// Whether a `getMore` waits for documents, as long as its `maxTimeMS` says.
@@ -131,6 +132,7 @@ impl Cursor {
             (size.min(self.remaining) as usize, if self.awaits_data() { wait } else { Duration::ZERO });
         let batch = match &mut self.source {
             Source::Documents(_) => return self.next_documents(size, deadline).await,
+            Source::Tail(..) if self.remaining == 0 => tokio::time::sleep(wait).map(|()| Vec::new()).await,
             Source::Tail(tail, _) => tail.next_batch(most, wait).await?,
             Source::Changes(changes) => {
                 let batch = changes.next_batch(most, wait).await.map_err(with_resume_label)?;

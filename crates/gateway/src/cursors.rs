@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue};
 use dynaport_mql::{Code, Error, Namespace};
 use tokio::time::Instant;
 
@@ -113,6 +114,23 @@ impl Cursors {
         self.lock().retain(|_, entry| {
             entry.transaction_number != Some(id.number) || entry.session.as_ref() != Some(&id.session)
         });
+    }
+
+    /// A user's cursors that no `getMore` is using, as `$currentOp` gives them.
+    pub fn describe_idle(&self, owner: &Owner, host: &str, now: i64) -> Vec<DocBuf> {
+        let describe = |(id, entry): (&i64, &OpenCursor)| {
+            let cursor = entry.cursor.as_ref().filter(|_| entry.owner == *owner && !entry.is_expired())?;
+            let details = (Builder::new().with("cursorId", *id))
+                .with("lastAccessDate", OwnedValue::date(now - entry.last_used.elapsed().as_millis() as i64))
+                .with("noCursorTimeout", cursor.has_no_timeout)
+                .with("awaitData", cursor.awaits_data());
+            let described = (Builder::new().with("type", "idleCursor").with("host", host))
+                .with("ns", &*cursor.namespace.to_string());
+            let described =
+                entry.session.iter().fold(described, |all, session| all.with("lsid", session.to_doc()));
+            Some(described.with("cursor", details.finish()).finish())
+        };
+        self.lock().iter().filter_map(describe).collect()
     }
 
     pub fn count(&self) -> usize {

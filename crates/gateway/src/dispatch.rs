@@ -196,8 +196,13 @@ async fn run_in_transaction(
 ) -> Result<Builder> {
     match context.spec.in_transaction {
         InTransaction::Ends => return run(context, command).await,
+        _ if matches!(context.database, "config" | "local") => {
+            let message = format!("Cannot use the '{}' database in a transaction.", context.database);
+            return Err(Error::new(Code::OperationNotSupportedInTransaction, message));
+        }
+        InTransaction::Joins if !transaction.starts => {}
         InTransaction::Allowed => {}
-        InTransaction::Refused => {
+        InTransaction::Refused | InTransaction::Joins => {
             let message = format!("Cannot run '{}' in a multi-document transaction.", context.spec.name());
             return Err(Error::new(Code::OperationNotSupportedInTransaction, message));
         }

@@ -72,6 +72,7 @@ impl Gateway {
     /// Forgets the cursors and transactions that their clients have abandoned.
     pub fn sweep(&self) {
         self.cursors.sweep();
+        self.operations.sweep();
         self.sessions.sweep();
         self.retryable_writes.sweep();
     }

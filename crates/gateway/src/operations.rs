@@ -1,11 +1,12 @@
 //! What each connection is doing, for `$currentOp`, `killOp` and `$listLocalSessions`. A user sees only their own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
 
-use dynaport_mql::command::{Envelope, SessionUuid};
+use dynaport_mql::command::{Activities, Envelope, SessionUuid};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue};
 use futures::task::AtomicWaker;
 use tokio::time::Instant;
@@ -13,8 +14,13 @@ use tokio::time::Instant;
 use crate::client::{Client, Owner};
 use crate::sessions::SessionId;
 
-/// Of a longer command only the first field is kept.
-const MAX_COMMAND_BYTES: usize = 1024;
+/// Of a longer command, the profiler and `truncateOps` show only the first field.
+pub const BRIEF_BYTES: usize = 1024;
+/// Of a longer one no more is kept.
+const WHOLE_BYTES: usize = 1 << 20;
+/// `$listLocalSessions` remembers so many sessions, each for as long as MongoDB does.
+const MAX_SESSIONS: usize = 10_000;
+const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 60);
 /// `serverStatus` counts commands under these names, and any other as the last.
 pub const KINDS: [&str; 6] = ["insert", "query", "update", "delete", "getmore", "command"];
 
@@ -22,6 +28,8 @@ pub const KINDS: [&str; 6] = ["insert", "query", "update", "delete", "getmore", 
 pub struct Operations {
     connections: Mutex<BTreeMap<i64, Weak<Slot>>>,
     last_id: AtomicI64,
+    /// When each was last used that its connection has left for another.
+    former_sessions: Mutex<HashMap<SessionId, Instant>>,
     pub counts: [AtomicU64; KINDS.len()],
 }
 
@@ -55,16 +63,14 @@ pub fn kind_of(command: &str) -> usize {
         .unwrap_or(KINDS.len() - 1)
 }
 
-/// The command, or the start of one that is long or holds credentials.
-pub fn shown(name: &str, body: Doc<'_>) -> Option<DocBuf> {
-    let (first, value) = body.fields().next().filter(|_| {
-        body.as_bytes().len() > MAX_COMMAND_BYTES || name.starts_with("sasl") || name == "hello"
-    })?;
-    let start = if value.as_bytes().len() < MAX_COMMAND_BYTES {
-        Builder::new().with(first, value)
-    } else {
-        Builder::new()
-    };
+/// The start of a command, if it is longer than `most` or may hold credentials.
+pub fn shortened(name: &str, body: Doc<'_>, most: usize) -> Option<DocBuf> {
+    let (first, value) = body
+        .fields()
+        .next()
+        .filter(|_| body.as_bytes().len() > most || name.starts_with("sasl") || name == "hello")?;
+    let start =
+        if value.as_bytes().len() < BRIEF_BYTES { Builder::new().with(first, value) } else { Builder::new() };
     Some(start.with("$truncated", true).finish())
 }
 
@@ -87,9 +93,17 @@ impl Operations {
     }
 
     pub fn begin<'a>(&self, client: &'a Client, envelope: &Envelope<'_>, body: Doc<'_>) -> Running<'a> {
-        let (kind, cut) = (kind_of(envelope.spec.name()), shown(envelope.spec.name(), body));
+        let (kind, cut) = (kind_of(envelope.spec.name()), shortened(envelope.spec.name(), body, WHOLE_BYTES));
         self.counts[kind].fetch_add(1, Relaxed);
         let mut latest = client.slot.lock();
+        if let Some(old) = latest.as_ref()
+            && let Some(uuid) = old.session.filter(|uuid| envelope.session.is_some_and(|next| next != *uuid))
+        {
+            let mut former = self.former_sessions();
+            if former.len() < MAX_SESSIONS {
+                former.insert(SessionId { owner: old.owner.clone(), uuid }, old.began);
+            }
+        }
         // The buffers are used again, so that a command allocates nothing here.
         let (mut database, mut command, session) =
             latest.take().map(|old| (old.database, old.command, old.session)).unwrap_or_default();
@@ -119,7 +133,7 @@ impl Operations {
         });
     }
 
-    pub fn describe(&self, owner: &Owner, shows_idle: bool, host: &str) -> Vec<DocBuf> {
+    pub fn describe(&self, owner: &Owner, shown: Activities, host: &str) -> Vec<DocBuf> {
         let mut all = Vec::new();
         self.visit(owner, |connection, slot, latest| {
             let described = (Builder::new()
@@ -131,36 +145,54 @@ impl Operations {
             .with("active", latest.is_running);
             let (command, time) = (Doc::parse(&latest.command).unwrap_or(Doc::EMPTY), latest.began.elapsed());
             if latest.is_running {
-                let described =
+                let cut = shortened("", command, BRIEF_BYTES).filter(|_| shown.is_brief);
+                let mut described =
                     (described.with("opid", latest.id as i32).with("secs_running", time.as_secs() as i64))
                         .with("microsecs_running", time.as_micros() as i64)
                         .with("op", if latest.kind == "delete" { "remove" } else { latest.kind })
                         .with("ns", &*namespace_of(&latest.database, command))
-                        .with("command", DocBuf::from(command));
+                        .with("command", cut.unwrap_or_else(|| command.into()));
+                if let Some(id) = command.get("getMore").filter(|_| latest.kind == "getmore") {
+                    let cursor =
+                        Builder::new().with("cursorId", id).with("operationUsingCursorId", latest.id);
+                    described = described.with("cursor", cursor.finish());
+                }
                 all.push(
                     if slot.is_killed() { described.with("killPending", true) } else { described }.finish(),
                 );
-            } else if shows_idle {
+            } else if shown.idle_connections {
                 all.push(described.finish());
             }
         });
         all
     }
 
-    /// The latest session of each connection.
+    /// Those that the user has used lately.
     pub fn sessions(&self, owner: &Owner, now: i64) -> Vec<DocBuf> {
         let mut last_uses = BTreeMap::new();
+        let mut note = |uuid, used: Instant| {
+            let time = last_uses.entry(uuid).or_insert(i64::MIN);
+            *time = (now - used.elapsed().as_millis() as i64).max(*time);
+        };
         self.visit(owner, |_, _, latest| {
-            let last_use = latest.session.map(|uuid| last_uses.entry(uuid).or_insert(i64::MIN));
-            last_use
-                .into_iter()
-                .for_each(|time| *time = (now - latest.began.elapsed().as_millis() as i64).max(*time));
+            latest.session.into_iter().for_each(|uuid| note(uuid, latest.began))
         });
+        for (session, used) in self.former_sessions().iter().filter(|(session, _)| session.owner == *owner) {
+            note(session.uuid, *used);
+        }
         let describe = |(uuid, time)| {
             let id = SessionId { owner: owner.clone(), uuid }.to_doc();
             Builder::new().with("_id", id).with("lastUse", OwnedValue::date(time)).finish()
         };
         last_uses.into_iter().map(describe).collect()
+    }
+
+    pub fn sweep(&self) {
+        self.former_sessions().retain(|_, used| used.elapsed() < SESSION_LIFETIME);
+    }
+
+    fn former_sessions(&self) -> MutexGuard<'_, HashMap<SessionId, Instant>> {
+        self.former_sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn visit(&self, owner: &Owner, mut visit: impl FnMut(i64, &Slot, &Latest)) {
@@ -194,6 +226,10 @@ impl Slot {
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.0.lock().iter_mut().for_each(|latest| latest.is_running = false);
+        if let Some(latest) = self.0.lock().as_mut() {
+            latest.is_running = false;
+            latest.command.clear();
+            latest.command.shrink_to(BRIEF_BYTES);
+        }
     }
 }

@@ -13,7 +13,7 @@ use dynaport_wire::Message;
 
 use crate::Result;
 use crate::client::Client;
-use crate::operations::{KINDS, kind_of, namespace_of, shown};
+use crate::operations::{BRIEF_BYTES, KINDS, kind_of, namespace_of, shortened};
 
 const COLLECTION: &str = "system.profile";
 const DEFAULT_BYTES: i32 = 1 << 20;
@@ -93,7 +93,10 @@ impl Profiler {
         let kind = KINDS[kind_of(name)];
         let mut entry = (Builder::new().with("op", if kind == "delete" { "remove" } else { kind }))
             .with("ns", &*namespace_of(message.database, message.body))
-            .with("command", shown(name, message.body).unwrap_or_else(|| message.body.into()));
+            .with(
+                "command",
+                shortened(name, message.body, BRIEF_BYTES).unwrap_or_else(|| message.body.into()),
+            );
         let cursor = reply.get("cursor").and_then(|cursor| cursor.as_document()).unwrap_or(Doc::EMPTY);
         if let Some(batch) = cursor.values().find_map(|field| field.as_array()) {
             entry = entry.with("nreturned", batch.values().count() as i32);

@@ -166,6 +166,25 @@ impl Sessions {
         self.lock().get(&id.session).is_some_and(|latest| latest.number >= id.number)
     }
 
+    /// A user's open transactions that are between commands, as `$currentOp` gives them.
+    pub fn describe_idle(&self, owner: &Owner, host: &str) -> Vec<DocBuf> {
+        let describe = |(session, latest): (&SessionId, &mut LatestTransaction)| {
+            latest.expire(self.limits.transaction_lifetime);
+            let is_shown = session.owner == *owner && matches!(latest.state, TransactionState::Running(_));
+            let idle = latest.idle_since.filter(|_| is_shown)?.elapsed();
+            let parameters = Builder::new().with("txnNumber", latest.number).with("autocommit", false);
+            let transaction = Builder::new()
+                .with("parameters", parameters.finish())
+                .with("timeInactiveMicros", idle.as_micros() as i64);
+            let described = (Builder::new().with("type", "idleSession").with("host", host))
+                .with("desc", "inactive transaction")
+                .with("lsid", session.to_doc())
+                .with("transaction", transaction.finish());
+            Some(described.with("active", false).finish())
+        };
+        self.lock().iter_mut().filter_map(describe).collect()
+    }
+
     pub fn end(&self, is_chosen: impl Fn(&SessionId) -> bool) {
         self.lock().retain(|session, _| !is_chosen(session));
     }

@@ -13,9 +13,9 @@ pub const MAX_STORED_DEPTH: usize = 180;
 /// of any empty timestamp at the top level.
 pub fn prepare_insert(doc: Doc<'_>, new_id: [u8; 12], scope: &Scope) -> Result<DocBuf, Error> {
     let too_large = |size: usize| {
-        bad_value(format!(
-            "object to insert too large. size in bytes: {size}, max size: {MAX_DOCUMENT_BYTES}"
-        ))
+        let message =
+            format!("object to insert too large. size in bytes: {size}, max size: {MAX_DOCUMENT_BYTES}");
+        Error::new(Code::BSONObjectTooLarge, message)
     };
     check_depth(doc)?;
     let mut ids = doc.fields().filter(|(name, _)| *name == b"_id").map(|(_, id)| id);

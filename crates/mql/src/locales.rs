@@ -43,9 +43,17 @@ pub fn check_fields(collation: Doc<'_>) -> Result<(), Error> {
     }
 }
 
-/// Refuses a collation whose locale MongoDB does not know.
+/// Refuses a collation whose locale MongoDB does not know, or whose options contradict each other.
 pub fn check(collation: Doc<'_>) -> Result<(), Unsupported> {
     let Some(name) = options::text(collation, "locale")? else { return Ok(()) };
+    if options::text(collation, "caseFirst").is_ok_and(|first| first.is_some_and(|first| first != "off"))
+        && !options::flag(collation, "caseLevel")
+        && matches!(options::integer(collation, "strength"), Ok(Some(1 | 2)))
+    {
+        return Err(Unsupported(
+            "'caseFirst' is invalid unless 'caseLevel' is on or 'strength' is greater than 2".into(),
+        ));
+    }
     let locale = name.split_once('@').map_or(name, |(locale, _variant)| locale);
     match LOCALES.split(' ').any(|known| known == locale) {
         true => Ok(()),

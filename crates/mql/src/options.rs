@@ -42,3 +42,8 @@ fn typed<'a, T>(
     let read = |value| read(value).ok_or_else(|| Unsupported(format!("`{name}` must be {expected}")));
     options.get(name).map(read).transpose()
 }
+
+/// A number of any type.
+pub fn double(value: crate::raw::Value<'_>) -> Option<f64> {
+    crate::arithmetic::Numeric::of(value).map(|number| number.to_double())
+}

@@ -1,6 +1,6 @@
 //! What admin pages, migrators and frameworks ask about a collection or about the gateway's work.
 
-use dynaport_mql::command::{Administration, Aggregate, Report};
+use dynaport_mql::command::{Activities, Administration, Aggregate, Report};
 use dynaport_mql::raw::{Builder, Doc, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Code, Error, Matcher, Namespace, Query, Scope, options};
 use dynaport_store::Collection;
@@ -29,8 +29,8 @@ pub async fn run(context: &CommandContext<'_>, command: Administration) -> Resul
         Administration::Profile(change) => {
             gateway.profiler.change(context.store(), context.database, change).await?
         }
-        Administration::CurrentOp { shows_idle, filter } => {
-            let mut running = gateway.operations.describe(&owner, shows_idle, &context.host());
+        Administration::CurrentOp { shown, filter } => {
+            let mut running = activities(context, shown);
             let filter = Matcher::parse(filter.as_doc(), &Scope::default())?;
             running.retain(|operation| filter.matches(operation.as_doc()) == Ok(true));
             Builder::new().with("inprog", array(&running))
@@ -48,12 +48,16 @@ pub async fn run(context: &CommandContext<'_>, command: Administration) -> Resul
             if is_in_memory { reply.with("inMemory", true) } else { reply }
                 .with("localUpdateWallClockTime", now(context))
         }
-        Administration::Compact(namespace) => match context.collection(namespace.clone()).uuid().await? {
-            Some(_) => Builder::new().with("bytesFreed", 0),
-            None => return Err(Error::new(Code::NamespaceNotFound, format!("{namespace} does not exist"))),
-        },
-        Administration::ClearPlans(namespace) => {
-            context.collection(namespace).uuid().await.map(|_| Builder::new())?
+        Administration::Compact { namespace, is_dry } => {
+            match context.collection(namespace.clone()).uuid().await? {
+                Some(_) => Builder::new().with(if is_dry { "estimatedBytesFreed" } else { "bytesFreed" }, 0),
+                None => {
+                    return Err(Error::new(Code::NamespaceNotFound, format!("{namespace} does not exist")));
+                }
+            }
+        }
+        Administration::ClearPlans(namespace, fault) => {
+            context.collection(namespace).uuid().await?.and(fault).map_or(Ok(Builder::new()), Err)?
         }
         Administration::ListIndexFilters(namespace) => {
             context.collection(namespace).uuid().await.map(|_| Builder::new().with("filters", array(&[])))?
@@ -70,7 +74,7 @@ pub async fn report(
     let (operations, owner, host) = (&context.gateway.operations, context.client.owner(), context.host());
     let collection = context.collection(aggregate.namespace.clone());
     let documents = match report {
-        Report::CurrentOp { shows_idle } => operations.describe(&owner, shows_idle, &host),
+        Report::CurrentOp(shown) => activities(context, shown),
         Report::LocalSessions(Some(users)) if !users.iter().any(|user| Some(&**user) == owner.as_deref()) => {
             Vec::new()
         }
@@ -91,6 +95,18 @@ pub async fn report(
         aggregate,
     )
     .await
+}
+
+fn activities(context: &CommandContext<'_>, shown: Activities) -> Vec<DocBuf> {
+    let (gateway, owner, host) = (context.gateway, context.client.owner(), context.host());
+    let mut all = gateway.operations.describe(&owner, shown, &host);
+    if shown.idle_sessions {
+        all.extend(gateway.sessions.describe_idle(&owner, &host));
+    }
+    if shown.idle_cursors {
+        all.extend(gateway.cursors.describe_idle(&owner, &host, context.store().host().clock.unix_millis()));
+    }
+    all
 }
 
 async fn catalog(context: &CommandContext<'_>) -> Result<Vec<DocBuf>> {

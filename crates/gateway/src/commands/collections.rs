@@ -42,9 +42,9 @@ pub async fn modify(context: &CommandContext<'_>, namespace: Namespace, options:
 
 pub async fn rename(
     context: &CommandContext<'_>,
-    Rename { from, to, drops_target }: Rename,
+    Rename { from, to, drops_target, expected }: Rename,
 ) -> Result<Builder> {
-    context.store().rename(&from, &to, drops_target).await?;
+    context.store().rename_expecting(&from, &to, drops_target, expected).await?;
     Ok(Builder::new())
 }
 

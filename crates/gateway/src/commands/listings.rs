@@ -1,17 +1,16 @@
 //! `listCollections`, `listDatabases`, `collStats` and `dbStats`.
 //!
-//! Counts and the size of the data are exact, and take a scan. What the storage takes is DynamoDB's figure.
+//! Counts and the sizes of the data and the indexes are current, and take a scan. What the storage takes is DynamoDB's figure.
 
 use dynaport_mql::command::Listing;
 use dynaport_mql::raw::{Builder, DocBuf, OwnedValue, Value};
 use dynaport_mql::{Matcher, Namespace, Scope};
-use dynaport_store::{Collection, DataSize, Statistics, Store};
+use dynaport_store::{Collection, Statistics, Store};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
 use crate::batch::Cursor;
 use crate::context::CommandContext;
-use crate::reply::number;
 
 const DESCRIBE_CONCURRENCY: usize = 8;
 
@@ -71,47 +70,30 @@ pub async fn collection_statistics(
     scale: u64,
 ) -> Result<Builder> {
     let collection = context.collection(namespace);
-    let Statistics { bytes, side_bytes, indexes, cap, .. } = collection.statistics().await?;
-    let data = collection.data_size().await?;
-    let mut reply = (Builder::new().with("ns", &*collection.namespace().to_string()))
-        .with("size", number(data.bytes / scale))
-        .with("count", number(data.documents));
-    if let Some(mean) = data.bytes.checked_div(data.documents) {
-        reply = reply.with("avgObjSize", number(mean));
-    }
-    if indexes > 0 {
-        reply = reply.with("capped", cap.is_some());
-    }
-    if let Some(cap) = cap {
-        reply =
-            reply.with("max", number(cap.documents.unwrap_or(0))).with("maxSize", number(cap.bytes / scale));
-    }
-    Ok((reply.with("storageSize", number(bytes / scale)))
-        .with("nindexes", number(indexes as u64))
-        .with("totalIndexSize", number(side_bytes / scale))
-        .with("totalSize", number((bytes + side_bytes) / scale))
-        .with("indexSizes", DocBuf::default())
-        .with("scaleFactor", number(scale)))
+    let mut reply = Builder::new().with("ns", &*collection.namespace().to_string());
+    reply.extend(collection.storage_statistics(scale).await?.as_doc());
+    Ok(reply)
 }
 
 pub async fn database_statistics(context: &CommandContext<'_>, scale: u64) -> Result<Builder> {
     let DatabaseTotals { collections, views, sum } =
         DatabaseTotals::of(context.store(), context.database).await?;
-    let mut data = DataSize::default();
+    let (mut documents, mut bytes, mut index_bytes) = (0, 0, 0);
     for collection in &collections {
         let one = collection.data_size().await?;
-        data = DataSize { documents: data.documents + one.documents, bytes: data.bytes + one.bytes };
+        (documents, bytes, index_bytes) =
+            (documents + one.documents, bytes + one.bytes, index_bytes + one.index_bytes());
     }
     let scaled = |bytes: u64| bytes as f64 / scale as f64;
     Ok((Builder::new().with("db", context.database).with("collections", collections.len() as i64))
         .with("views", views)
-        .with("objects", data.documents as i64)
-        .with("avgObjSize", data.bytes as f64 / data.documents.max(1) as f64)
-        .with("dataSize", scaled(data.bytes))
+        .with("objects", documents as i64)
+        .with("avgObjSize", bytes as f64 / documents.max(1) as f64)
+        .with("dataSize", scaled(bytes))
         .with("storageSize", scaled(sum.bytes))
         .with("indexes", sum.indexes as i64)
-        .with("indexSize", scaled(sum.side_bytes))
-        .with("totalSize", scaled(sum.bytes + sum.side_bytes))
+        .with("indexSize", scaled(index_bytes))
+        .with("totalSize", scaled(sum.bytes + index_bytes))
         .with("scaleFactor", scale as i64))
 }
 

@@ -1,8 +1,11 @@
 //! What admin pages and migrators ask, and the definitions that MongoDB refuses, beside mongod.
 
 use bson::{Bson, Document};
+use dynaport_store::Settings;
 
-use crate::socket::{Socket, assert_alike, beside_mongod, code, connected, documents, found};
+use crate::socket::{
+    Socket, assert_alike, beside_mongod, code, connected, connected_with, documents, found, session,
+};
 
 const REPORTS: &str = "
     insert: 'c', documents: [{_id: 2, a: 1}, {_id: 1, a: 1, s: 'text'}, {_id: 3, a: 2}]
@@ -14,6 +17,8 @@ const REPORTS: &str = "
     validate: 'absent'
     compact: 'absent', force: true
     planCacheClear: 'c'
+    planCacheClear: 'c', query: 1
+    planCacheClear: 'absent', query: 1
     planCacheListFilters: 'c'
     createSearchIndexes: 'c', indexes: [{definition: {}}]
     aggregate: 'c', pipeline: [{$indexStats: {}}, {$project: {name: 1, key: 1}}, {$sort: {name: 1}}], cursor: {}
@@ -35,7 +40,24 @@ const REPORTS: &str = "
     create: 'folded', collation: {locale: 'en', strength: 2}
     createIndexes: 'folded', indexes: [{name: 's', key: {s: 1}, collation: {locale: 'simple'}}]
     collMod: 'folded', index: {name: 's', prepareUnique: true}
-    insert: 'folded', documents: [{s: 'a'}, {s: 'A'}]";
+    insert: 'folded', documents: [{s: 'a'}, {s: 'A'}]
+    update: 'c', updates: [{q: {_id: 1}, u: [{$set: {s: '$$given'}}], c: {given: '$a'}}], let: {given: 1}
+    find: 'c', filter: {_id: 1}
+    createIndexes: 'kinds', indexes: [{name: 'p', key: {p: '2d'}, bits: 20.0, min: -9, max: NumberLong(9)}, {name: 'w', key: {'a.$**': 1}}]
+    createIndexes: 'kinds', indexes: [{name: 't', key: {t: 'text'}, weights: {t: 2.7}}]
+    listIndexes: 'kinds'
+    insert: 'kinds', documents: [{p: [1, 1]}, {p: [5, 5]}]
+    aggregate: 'kinds', pipeline: [{$match: {}}, {$geoNear: {near: [9, 9], distanceField: 'd'}}, {$project: {_id: '$p'}}], cursor: {}
+    aggregate: 'kinds', pipeline: [{$geoNear: {near: [1, 1], distanceField: 'p.d'}}, {$limit: 1}, {$unset: '_id'}], cursor: {}
+    count: 'kinds', query: {p: {$near: [0, 0], $maxDistance: 3}}
+    aggregate: 'c', pipeline: [{$merge: {into: {db: null, coll: 'merged'}}}], cursor: {}
+    count: 'merged'
+    aggregate: 1, pipeline: [{$documents: [{k: 'a', v: 1}, {k: 'A', v: 3}]}, {$densify: {field: 'v', partitionByFields: ['k'], range: {step: 1, bounds: [0, 5]}}}], collation: {locale: 'en', strength: 1}, cursor: {}
+    find: 'kinds', filter: {b: 1}, hint: 'w'
+    find: 'kinds', filter: {'a.b': 1}, hint: 'w'
+    collMod: 'kinds', index: {name: 't', expireAfterSeconds: 5}
+    insert: 'kinds', documents: [{t: 'text'}]
+    dropIndexes: 'kinds', index: ['w', 'w']";
 
 const REFUSED: &str = "
     find: 'c', singleBatch: 1
@@ -45,7 +67,18 @@ const REFUSED: &str = "
     getMore: 5, collection: 'c'
     killCursors: 'c', cursors: ['5']
     update: 'c', updates: [{q: {}, u: {}, upsert: 1}]
+    update: 'c', updates: [{q: {}, u: {}, c: {}}]
     ping: 1, pong: 1
+    find: 'c', collation: {locale: 'en', strength: 2, caseFirst: 'upper'}
+    aggregate: 'c', pipeline: [{$indexStats: {}}], cursor: {}, apiVersion: '1', apiStrict: true
+    aggregate: 'c', pipeline: [{$out: {db: 'admin', coll: 'd'}}], cursor: {}
+    aggregate: 'c', pipeline: [{$merge: 'system.d'}], cursor: {}
+    aggregate: 'c', pipeline: [{$merge: {into: 'd', whenMatched: [], let: {new: '$a'}}}], cursor: {}
+    createIndexes: 'c', indexes: [{name: 'x', key: {a: 1}, partialFilterExpression: {a: {$exists: false}}}]
+    aggregate: 'c', pipeline: [{$facet: {a: [{$unionWith: {coll: 'd', pipeline: [{$facet: {b: []}}]}}]}}], cursor: {}
+    aggregate: 1, pipeline: [{$documents: [{s: {$substrBytes: ['text', NumberDecimal('1E+30'), 1]}}]}], cursor: {}
+    renameCollection: 'test.c', to: 'test.d', dropTarget: BinData(0, 'AA=='), $db: 'admin'
+    createIndexes: 'c', indexes: [{name: 'x', key: {a: 1}, hidden: 1}]
     createIndexes: 'c', indexes: [{name: 'x', key: {'$**': 1, a: 1}}]
     createIndexes: 'c', indexes: [{name: 'x', key: {'$**': 1, a: 1}, wildcardProjection: {b: 0}}]
     createIndexes: 'c', indexes: [{name: 'x', key: {'a.$**': 1, 'a.b': 1}}]
@@ -76,7 +109,14 @@ const SERIES: &str = "
     delete: 'c', deletes: [{q: {m: 'a'}, limit: 0}]
     count: 'c'
     create: 'clustered', clusteredIndex: {key: {_id: 1}, unique: true}, expireAfterSeconds: 60
-    listIndexes: 'clustered'";
+    listIndexes: 'clustered'
+    createIndexes: 'clustered', indexes: [{name: 'v', key: {v: 1}}]
+    insert: 'clustered', documents: [{_id: 'b'}, {_id: 'a'}, {_id: 'A'}]
+    find: 'clustered', sort: {absent: 1}
+    createIndexes: 'c', indexes: [{name: 'v', key: {v: 1}}]
+    createIndexes: 'c', indexes: [{name: 'w', key: {'$**': 1}}]
+    dropIndexes: 'c', index: 'v'
+    renameCollection: 'test.clustered', to: 'test.c', dropTarget: true, $db: 'admin'";
 
 const VALUES: &str = "
     {$pow: [NumberDecimal('1.5'), 2]} | {$pow: [10, NumberDecimal('0.5')]} | {$ln: NumberDecimal('1E-6176')} | {$log: [NumberDecimal('8'), 2]}
@@ -87,7 +127,10 @@ const VALUES: &str = "
     {$dateDiff: {startDate: ISODate('2024-02-29T00:00:00Z'), endDate: {$toDate: NumberLong('9000000000000000')}, unit: 'week'}}
     {$dateTrunc: {date: {$toDate: NumberLong('9000000000000000')}, unit: 'month'}} | {$type: '$$CLUSTER_TIME'}
     {$toDate: 'Sat, 15 Jun 2024 12:30:45 GMT'} | {$toDate: 'Sat Jun 15 2024 12:30:45 GMT+0200'} | {$toDate: '2024-06-15 12:30:45.25 UTC'}
-    {$toDate: '15.06.2024'} | {$toDate: '15-Jun-2024'} | {$toDate: 'June 15 2024'} | {$toDate: 'Jun 15, 2024 01:02:03'} | {$toDate: '06/15/2024 10:30'}";
+    {$toDate: '15.06.2024'} | {$toDate: '15-Jun-2024'} | {$toDate: 'June 15 2024'} | {$toDate: 'Jun 15, 2024 01:02:03'} | {$toDate: '06/15/2024 10:30'}
+    {$toDate: 'Wed Jan 31 12:05:28 +03:30 1996'} | {$toDate: 'Wed Jan 31 12:05:28 1996'} | {$toDate: '2024-06-15  12:30:45 Z'}
+    {$switch: {branches: [{case: false, then: {$divide: [1, 0]}}, {case: true, then: 1}, {case: {$divide: [1, 0]}, then: 2}]}}
+    {$switch: {branches: [{case: true, then: 1}], default: {$divide: [1, 0]}}}";
 
 /// What neither server's storage decides.
 fn facts(reply: &Document) -> Vec<Bson> {
@@ -102,6 +145,9 @@ fn facts(reply: &Document) -> Vec<Bson> {
         "unique_new",
         "prepareUnique_new",
         "n",
+        "numIndexesBefore",
+        "numIndexesAfter",
+        "nIndexesWas",
     ];
     let listed = found(reply).into_iter().map(|mut listed| {
         listed.remove("info");
@@ -185,6 +231,94 @@ async fn an_operation_is_listed_while_it_runs_and_can_be_killed() {
     let (reply, _) =
         tokio::join!(socket.run("find: 'c', filter: {$where: 'sleep(50000)'}, comment: 'mine'"), kill);
     assert_eq!(code(&reply), 11601);
+}
+
+#[tokio::test]
+async fn idle_cursors_and_transactions_are_listed_and_long_commands_whole() {
+    let (_servers, mut sockets) = beside_mongod().await;
+    let (start, long) =
+        ("txnNumber: NumberLong(1), autocommit: false, startTransaction: true", "x".repeat(2000));
+    let report = |options: &str, rest: &str| {
+        format!("aggregate: 1, pipeline: [{{$currentOp: {{{options}}}}}, {rest}], cursor: {{}}, $db: 'admin'")
+    };
+    let idle = "{$match: {type: {$ne: 'op'}}}, {$sort: {type: 1}}, {$project: {type: 1, 'transaction.parameters.txnNumber': 1}}";
+    let own = format!("{{$match: {{'command.comment': '{long}'}}}}, {{$count: 'n'}}");
+    let commands = [
+        "insert: 'c', documents: [{_id: 1}, {_id: 2}]".into(),
+        "find: 'c', batchSize: 1".into(),
+        format!("insert: 'c', documents: [{{_id: 3}}], {}, {start}", session(1)),
+        report("", idle),
+        report("idleCursors: true", idle),
+        report("idleSessions: false", idle),
+        format!("{}, comment: '{long}'", report("", &own)),
+        format!(
+            "abortTransaction: 1, {}, txnNumber: NumberLong(1), autocommit: false, $db: 'admin'",
+            session(1)
+        ),
+        report("", idle),
+    ];
+    assert_alike(&mut sockets, &commands.join("\n"), found).await;
+}
+
+#[tokio::test]
+async fn every_session_of_a_connection_is_listed() {
+    let (_gateway, mut socket) = connected().await;
+    for number in [1, 2, 1, 3] {
+        socket.ok(&format!("ping: 1, {}", session(number))).await;
+    }
+    let listed = socket.ok("aggregate: 1, pipeline: [{$listLocalSessions: {}}], cursor: {}").await;
+    assert_eq!(documents(&listed).len(), 3);
+}
+
+#[tokio::test]
+async fn an_indexs_uses_outlast_changes_to_the_others() {
+    let (_servers, mut sockets) = beside_mongod().await;
+    let commands = "
+        createIndexes: 'c', indexes: [{name: 'a', key: {a: 1}}, {name: 'b', key: {b: 1}}]
+        insert: 'c', documents: [{a: 1, b: 1}]
+        find: 'c', filter: {a: 1}, projection: {_id: 0}
+        find: 'c', filter: {b: 1}, projection: {_id: 0}
+        collMod: 'c', index: {name: 'a', hidden: true}
+        aggregate: 'c', pipeline: [{$indexStats: {}}, {$sort: {name: 1}}, {$project: {name: 1, 'accesses.ops': 1}}], cursor: {}";
+    assert_alike(&mut sockets, commands, found).await;
+}
+
+#[tokio::test]
+async fn a_rename_checks_the_uuids_that_it_is_given() {
+    let settings = Settings { allow_drop: true, ..Settings::default() };
+    let (_gateway, mut socket) = connected_with(settings, Default::default()).await;
+    socket.ok("insert: 'c', documents: [{}]").await;
+    socket.ok("insert: 'd', documents: [{}, {}]").await;
+    let listed = documents(&socket.ok("listCollections: 1").await);
+    let [c, d] = [0, 1].map(|at| {
+        listed[at].get_document("info").unwrap().get("uuid").unwrap().clone().into_canonical_extjson()
+    });
+    let rename = |from, to| {
+        format!(
+            "renameCollection: 'test.c', to: 'test.d', collectionUUID: {from}, dropTarget: {to}, $db: 'admin'"
+        )
+    };
+    assert_eq!([socket.code(&rename(&d, &d)).await, socket.code(&rename(&c, &c)).await], [361, 361]);
+    socket.ok(&rename(&c, &d)).await;
+    assert_eq!(socket.ok("count: 'd'").await.get_i32("n").unwrap(), 1);
+}
+
+#[tokio::test]
+async fn an_indexs_size_follows_its_entries() {
+    let (_gateway, mut socket) = connected().await;
+    socket
+        .ok("createIndexes: 'c', indexes: [{name: 'a', key: {a: 1}}, {name: 'b', key: {b: 1}, sparse: true}]")
+        .await;
+    let mut sizes = Vec::new();
+    for document in ["{_id: 1, a: 'x'}", "{_id: 2, a: ['y', 'z']}"] {
+        socket.ok(&format!("insert: 'c', documents: [{document}]")).await;
+        let reply = socket.ok("collStats: 'c'").await;
+        let each = reply.get_document("indexSizes").unwrap();
+        assert_eq!(Vec::from_iter(each.keys()), ["_id_", "a", "b"]);
+        assert_eq!((each.get_i32("b").unwrap(), reply.get("totalIndexSize")), (0, each.get("a")));
+        sizes.push(each.get_i32("a").unwrap());
+    }
+    assert!(sizes[0] > 0 && sizes[1] == 3 * sizes[0], "{sizes:?}");
 }
 
 #[tokio::test]

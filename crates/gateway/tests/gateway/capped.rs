@@ -65,6 +65,17 @@ async fn a_tailable_cursor_goes_on_and_is_lost_as_in_mongodb() {
 }
 
 #[tokio::test]
+async fn a_tailable_cursor_outlasts_its_limit() {
+    let (_servers, sockets) = beside_mongod().await;
+    for mut socket in sockets {
+        socket.ok("create: 'c', capped: true, size: 4096").await;
+        socket.ok(&insert(0..3, 1)).await;
+        let (id, count) = batch(&socket.ok("find: 'c', tailable: true, limit: 2").await);
+        assert_eq!((count, batch(&more(&mut socket, id).await)), (2, (id, 0)));
+    }
+}
+
+#[tokio::test]
 async fn a_tail_misses_nothing_that_two_gateways_insert_at_once() {
     let (gateways, [mut first, mut second]) = two_gateways().await;
     first.ok("create: 'c', capped: true, size: 1000000").await;

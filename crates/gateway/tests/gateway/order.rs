@@ -12,6 +12,13 @@ async fn compare(commands: &str) {
 }
 
 #[tokio::test]
+async fn a_merge_inserts_in_the_order_of_its_pipeline() {
+    let documents = Vec::from_iter((0..60).map(|n| format!("{{_id: {}}}", n * 7 % 60))).join(", ");
+    let merge = "aggregate: 'c', pipeline: [{$sort: {_id: -1}}, {$merge: 'd'}], cursor: {}";
+    compare(&format!("insert: 'c', documents: [{documents}]\n{merge}\nfind: 'd'")).await;
+}
+
+#[tokio::test]
 async fn an_anchored_pattern_also_matches_itself() {
     compare(
         "createIndexes: 'c', indexes: [{name: 'a', key: {a: 1}}]

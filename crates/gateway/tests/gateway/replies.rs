@@ -117,7 +117,7 @@ async fn an_option_that_is_not_honoured_is_refused_by_name() {
     let (_gateway, mut socket) = connected().await;
     for (command, name) in [
         ("find: 'c', showRecordId: true", "showRecordId"),
-        ("update: 'c', updates: [{q: {}, u: [], c: {a: 1}}]", "`c`"),
+        ("update: 'c', updates: [{q: {}, u: [], upsertSupplied: true}]", "upsertSupplied"),
     ] {
         let reply = socket.run(command).await;
         assert_eq!(reply.get_i32("code").unwrap(), 238, "{reply}");

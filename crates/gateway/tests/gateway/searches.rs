@@ -180,6 +180,35 @@ async fn letter_case_is_folded_as_mongod_folds_it() {
     }
 }
 
+#[tokio::test]
+async fn text_ends_at_a_nul() {
+    let (_servers, mut sockets) = beside_mongod().await;
+    let commands = r"
+        createIndexes: 'c', indexes: [{name: 't', key: {t: 'text'}}]
+        insert: 'c', documents: [{_id: 1, t: 'red fish'}, {_id: 2, t: 'red\u0000fish'}, {_id: 3, t: 'fish'}]
+        find: 'c', filter: {$text: {$search: 'red\u0000 fish'}}, sort: {_id: 1}
+        find: 'c', filter: {$text: {$search: 'fish'}}, sort: {_id: 1}";
+    assert_alike(&mut sockets, commands, found).await;
+}
+
+#[tokio::test]
+async fn an_infinity_keeps_its_sign_in_a_covariance() {
+    let (_servers, mut sockets) = beside_mongod().await;
+    let covariance = |pair| {
+        let window = "{$setWindowFields: {output: {r: {$covarianceSamp: ['$x', '$y']}}}}, {$project: {r: {$toString: '$r'}}}";
+        format!(
+            "aggregate: 1, cursor: {{}}, pipeline: [{{$documents: [{pair}, {{x: 1, y: 2}}, {{x: 2, y: 7}}]}}, {window}]\n"
+        )
+    };
+    let pairs = [
+        "{x: Infinity, y: -3}",
+        "{x: 0, y: -Infinity}",
+        "{x: -Infinity, y: -Infinity}",
+        "{x: Infinity, y: -Infinity}",
+    ];
+    assert_alike(&mut sockets, &String::from_iter(pairs.map(covariance)), found).await;
+}
+
 fn words(rng: &mut Rng, most: usize) -> String {
     Vec::from_iter((0..rng.usize(1..=most)).map(|_| pick(rng, &WORDS))).join(" ")
 }

@@ -98,7 +98,12 @@ async fn a_transaction_has_a_lifetime() {
 #[tokio::test]
 async fn commands_that_do_not_belong_are_refused() {
     let (_gateway, mut socket) = connected().await;
-    assert_eq!(socket.code(&starting(1, "count: 'c'")).await, 263);
+    let union = "aggregate: 'c', pipeline: [{$unionWith: 'd'}], cursor: {}";
+    for (number, command) in (1..).zip(["count: 'c'", "hello: 1", union, "find: 'c', $db: 'local'"]) {
+        assert_eq!(socket.code(&starting(number, command)).await, 263, "{command}");
+    }
+    socket.ok(&starting(9, "find: 'c'")).await;
+    socket.ok(&within(9, "hello: 1")).await;
 }
 
 #[tokio::test]

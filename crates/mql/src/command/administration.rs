@@ -4,6 +4,7 @@ use super::Result;
 use super::arguments::Arguments;
 use super::body::Body;
 use super::parser::CommandParser;
+use super::reports::Activities;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use crate::raw::{Builder, Doc, DocBuf, Value};
 use crate::{Code, Error, Filter, Namespace, Number, Scope};
@@ -57,7 +58,13 @@ pub(super) const CURRENT_OP: CommandSpec = command!(["currentOp"], ["$all"], ["*
         .skip(1)
         .filter(is_test)
         .fold(Builder::new(), |all, (name, test)| all.with(name, test));
-    Administration::CurrentOp { shows_idle: parser.arguments.flag("$all")?, filter: filter.finish() }
+    let shown = Activities {
+        idle_connections: parser.arguments.flag("$all")?,
+        idle_cursors: false,
+        idle_sessions: true,
+        is_brief: true,
+    };
+    Administration::CurrentOp { shown, filter: filter.finish() }
 });
 pub(super) const KILL_OP: CommandSpec = command!(["killOp"], ["op"], ["*"], |parser| {
     parser.require_admin_database()?;
@@ -75,17 +82,21 @@ pub(super) const DEFAULT_CONCERNS: CommandSpec =
         }
     });
 /// A plan depends on nothing but its query and the indexes, so none is cached.
-pub(super) const PLAN_CACHE_CLEAR: CommandSpec =
-    command!(["planCacheClear", "planCacheClearFilters"], [], ["*"], |parser| {
-        let namespace = parser.namespace()?;
-        check_shape(parser.arguments).map(|()| Administration::ClearPlans(namespace))?
-    });
+pub(super) const PLAN_CACHE_CLEAR: CommandSpec = command!(["planCacheClear"], [], ["*"], |parser| {
+    Administration::ClearPlans(parser.namespace()?, check_shape(parser.arguments).err())
+});
+pub(super) const PLAN_CACHE_CLEAR_FILTERS: CommandSpec =
+    command!(["planCacheClearFilters"], [], ["*"], |parser| Administration::ClearPlans(
+        parser.namespace()?,
+        None
+    ));
 /// DynamoDB keeps no space for what has been deleted.
 pub(super) const COMPACT: CommandSpec =
-    command!(["compact"], [], ["force", "dryRun", "freeSpaceTargetMB"], |parser| {
-        parser.arguments.flag("force").and(parser.arguments.strict_boolean("dryRun"))?;
+    command!(["compact"], ["dryRun"], ["force", "freeSpaceTargetMB"], |parser| {
+        let is_dry =
+            parser.arguments.flag("force").and(parser.arguments.strict_boolean("dryRun"))? == Some(true);
         parser.arguments.count("freeSpaceTargetMB")?;
-        Administration::Compact(parser.namespace()?)
+        Administration::Compact { namespace: parser.namespace()?, is_dry }
     });
 pub(super) const PLAN_CACHE_FILTERS: CommandSpec =
     command!(["planCacheListFilters"], [], ["*"], |parser| Administration::ListIndexFilters(
@@ -116,15 +127,19 @@ pub enum Administration {
     },
     Profile(ProfileChange),
     CurrentOp {
-        shows_idle: bool,
+        shown: Activities,
         filter: DocBuf,
     },
     KillOp(i64),
     DefaultConcerns {
         is_in_memory: bool,
     },
-    Compact(Namespace),
-    ClearPlans(Namespace),
+    Compact {
+        namespace: Namespace,
+        is_dry: bool,
+    },
+    /// With the fault in its query shape, which counts only if the collection exists.
+    ClearPlans(Namespace, Option<Error>),
     ListIndexFilters(Namespace),
 }
 

@@ -99,6 +99,15 @@ impl<'a> Arguments<'a> {
         })
     }
 
+    pub fn uuid(self, name: &str) -> Result<Option<[u8; 16]>> {
+        let data = self.typed(name, "UUID", |value| match value.view() {
+            View::Binary { subtype: 4, data } => Some(data),
+            _ => None,
+        })?;
+        let invalid = |_| Error::new(Code(207), format!("the UUID in `{name}` must have 16 bytes"));
+        data.map(|data| data.try_into().map_err(invalid)).transpose()
+    }
+
     pub fn boolean(self, name: &str) -> Result<Option<bool>> {
         self.typed(name, "bool", |value| match value.view() {
             View::Bool(flag) => Some(flag),

@@ -115,23 +115,22 @@ pub(super) fn parse(
         return Err(Error::new(Code::InvalidOptions, "$changeStream takes no read concern but majority"));
     }
     let token = |name| Ok::<_, Error>(given.document(name)?.map(DocBuf::from));
-    let start =
-        match (token("resumeAfter")?, token("startAfter")?, timestamp(given.body(), "startAtOperationTime")?)
-        {
-            (None, None, None) => WatchStart::Now,
-            (Some(token), None, None) => WatchStart::ResumeAfter(token),
-            (None, Some(token), None) => WatchStart::StartAfter(token),
-            (None, None, Some(time)) => WatchStart::AtOperationTime(time),
-            (Some(_), Some(_), _) => {
-                return Err(Error::new(Code(50865), "Do not specify both 'resumeAfter' and 'startAfter'"));
-            }
-            _ => {
-                return Err(Error::new(
-                    Code(40674),
-                    "Only one type of resume option is allowed, but multiple were found",
-                ));
-            }
-        };
+    let time = given.value("startAtOperationTime").map(|_| timestamp(given.body(), "startAtOperationTime"));
+    let start = match (token("resumeAfter")?, token("startAfter")?, time.transpose()?.flatten()) {
+        (None, None, None) => WatchStart::Now,
+        (Some(token), None, None) => WatchStart::ResumeAfter(token),
+        (None, Some(token), None) => WatchStart::StartAfter(token),
+        (None, None, Some(time)) => WatchStart::AtOperationTime(time),
+        (Some(_), Some(_), _) => {
+            return Err(Error::new(Code(50865), "Do not specify both 'resumeAfter' and 'startAfter'"));
+        }
+        _ => {
+            return Err(Error::new(
+                Code(40674),
+                "Only one type of resume option is allowed, but multiple were found",
+            ));
+        }
+    };
     let splits_events = aggregation.pipeline.pop_if(|last| last.get(SPLIT).is_some()).is_some();
     if aggregation.pipeline.iter().any(|stage| stage.get(STAGE).is_some()) {
         return Err(not_first(STAGE));

@@ -14,7 +14,7 @@ pub(super) const HELLO: CommandSpec = CommandSpec {
     names: &["hello", "isMaster", "ismaster"],
     category: Category::Other,
     access: Access::Anyone,
-    in_transaction: InTransaction::Allowed,
+    in_transaction: InTransaction::Joins,
     // Drivers offer features here, and use only those that the reply confirms.
     options: Options {
         honoured: &[

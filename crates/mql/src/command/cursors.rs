@@ -23,6 +23,7 @@ pub(super) const GET_MORE: CommandSpec = CommandSpec {
 pub(super) const KILL_CURSORS: CommandSpec = CommandSpec {
     names: &["killCursors"],
     category: Category::Other,
+    in_transaction: InTransaction::Joins,
     options: Options { honoured: &["cursors"], ..Options::NONE },
     parse: kill_cursors,
     ..GET_MORE

@@ -5,7 +5,7 @@ use super::body::Body;
 use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
 use super::{Result, concerns};
-use crate::raw::{Builder, DocBuf};
+use crate::raw::{Builder, DocBuf, Value, View};
 use crate::{Code, Error, Namespace};
 
 pub(super) const CREATE: CommandSpec = CommandSpec {
@@ -89,7 +89,11 @@ pub(super) const COLL_MOD: CommandSpec = CommandSpec {
 
 pub(super) const RENAME: CommandSpec = CommandSpec {
     names: &["renameCollection"],
-    options: Options { honoured: &["to", "dropTarget"], ignored: &["stayTemp"], ..Options::NONE },
+    options: Options {
+        honoured: &["to", "dropTarget", "collectionUUID"],
+        ignored: &["stayTemp"],
+        ..Options::NONE
+    },
     stable_api: None,
     parse: rename,
     ..DROP
@@ -139,6 +143,8 @@ pub struct Rename {
     pub from: Namespace,
     pub to: Namespace,
     pub drops_target: bool,
+    /// The UUIDs that `from` and `to` must have.
+    pub expected: [Option<[u8; 16]>; 2],
 }
 
 #[derive(Clone, Debug)]
@@ -164,7 +170,20 @@ fn rename(parser: &CommandParser<'_>) -> Result<Body> {
     parser.require_admin_database()?;
     let namespace = |name| parser.full_namespace(parser.arguments.required(name, Arguments::text)?);
     let (from, to) = (namespace("renameCollection")?, namespace("to")?);
-    Ok(Body::Rename(Rename { from, to, drops_target: parser.arguments.flag("dropTarget")? }))
+    let arguments = parser.arguments;
+    let (drops_target, target) = match arguments.body().get("dropTarget").map(Value::view) {
+        None => (false, None),
+        Some(View::Bool(drops)) => (drops, None),
+        Some(View::Binary { .. }) => {
+            (true, arguments.uuid("dropTarget").map_err(|error| Error { code: Code(207), ..error })?)
+        }
+        Some(_) => return Err(Error::new(Code::TypeMismatch, "dropTarget must be a boolean or a UUID")),
+    };
+    let expected = [arguments.uuid("collectionUUID")?, target];
+    if from.database != to.database && expected != [None, None] {
+        return Err(Error::new(Code::InvalidOptions, "a rename to another database takes no UUID"));
+    }
+    Ok(Body::Rename(Rename { from, to, drops_target, expected }))
 }
 
 /// `{dropDatabase: "other"}` must not drop the database that it was sent to.

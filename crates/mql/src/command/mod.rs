@@ -46,7 +46,7 @@ pub use envelope::Envelope;
 pub use listings::Listing;
 pub use map_reduce::MapReduce;
 pub use reads::{Aggregate, Explain, Find, Tailing, Verbosity};
-pub use reports::{REPORT_STAGES, Report};
+pub use reports::{Activities, REPORT_STAGES, Report};
 pub use sessions::{SessionSet, SessionUuid, TransactionRef};
 pub use shorthand::complete;
 pub use spec::{Access, Category, CommandSpec, InTransaction, Options};

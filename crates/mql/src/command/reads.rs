@@ -221,6 +221,14 @@ fn aggregate(parser: &CommandParser<'_>) -> Result<Body> {
         let message = "$out and $merge cannot be used with a 'linearizable' read concern level";
         return Err(Error::new(Code::InvalidOptions, message));
     }
+    if parser.transaction.is_some()
+        && aggregation.pipeline.iter().any(|stage| stage.get("$unionWith").is_some())
+    {
+        return Err(Error::new(
+            Code::OperationNotSupportedInTransaction,
+            "$unionWith cannot be used in a transaction",
+        ));
+    }
     let explains_itself = arguments.strict_boolean("explain")? == Some(true) && !parser.is_explained;
     if arguments.document("cursor")?.is_none() && !explains_itself && !parser.is_explained {
         let message = "The 'cursor' option is required, except for aggregate with the explain argument";

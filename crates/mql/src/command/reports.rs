@@ -19,15 +19,24 @@ pub const REPORT_STAGES: &[&str] = &[
 
 #[derive(Clone, Debug)]
 pub enum Report {
-    CurrentOp {
-        shows_idle: bool,
-    },
+    CurrentOp(Activities),
     IndexStats,
     /// The collections and views of one database, or through `admin` of all.
     Catalog,
     /// Those of these users, if any are named.
     LocalSessions(Option<Vec<String>>),
     PlanCacheStats,
+}
+
+/// What `$currentOp` shows beside the commands that are running.
+#[derive(Clone, Copy, Debug)]
+pub struct Activities {
+    pub idle_connections: bool,
+    pub idle_cursors: bool,
+    /// Those with an open transaction.
+    pub idle_sessions: bool,
+    /// Whether long commands are cut short.
+    pub is_brief: bool,
 }
 
 /// `None` if the first stage is of another kind.
@@ -95,7 +104,12 @@ pub(super) fn parse(
             } else if namespace.database != "admin" {
                 return fail(73, "must be run against the 'admin' database with {aggregate: 1}");
             }
-            Report::CurrentOp { shows_idle: arguments.flag("idleConnections")? }
+            Report::CurrentOp(Activities {
+                idle_connections: arguments.flag("idleConnections")?,
+                idle_cursors: arguments.flag("idleCursors")?,
+                idle_sessions: arguments.boolean("idleSessions")?.unwrap_or(true),
+                is_brief: arguments.flag("truncateOps")?,
+            })
         }
         _ if !is_known(&["allUsers", "users"]) => return fail(40415, "has no option but allUsers and users"),
         _ => {
@@ -123,7 +137,7 @@ pub(super) fn parse(
     };
     match report {
         _ if namespace.is_database()
-            != matches!(report, Report::CurrentOp { .. } | Report::LocalSessions(_) | Report::Catalog) =>
+            != matches!(report, Report::CurrentOp(_) | Report::LocalSessions(_) | Report::Catalog) =>
         {
             fail(73, "does not go with this value of `aggregate`")
         }

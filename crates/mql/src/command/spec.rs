@@ -47,6 +47,8 @@ pub enum Access {
 pub enum InTransaction {
     Refused,
     Allowed,
+    /// It may be any command of one but the first.
+    Joins,
     /// It commits or aborts one.
     Ends,
 }

@@ -2,6 +2,7 @@
 
 use super::Result;
 use super::arguments::Arguments;
+use super::reports::REPORT_STAGES;
 use super::spec::CommandSpec;
 use crate::raw::{Doc, Value};
 use crate::{Code, Error};
@@ -43,12 +44,23 @@ fn excluded(spec: &CommandSpec, arguments: Arguments<'_>) -> Result<Option<Strin
     let shows_more = |stage: &Doc<'_>| {
         inner(*stage, "$collStats", |asked| asked.fields().any(|(name, _)| name != b"count"))
     };
+    let expands_events =
+        |stage: &Doc<'_>| inner(*stage, "$changeStream", |asked| asked.get("showExpandedEvents").is_some());
     Ok(match &*command {
         "createIndexes" if arguments.documents("indexes")?.iter().flatten().any(is_text) => {
             Some("a text index".into())
         }
         "aggregate" if arguments.documents("pipeline")?.iter().flatten().any(shows_more) => {
             Some("$collStats with any option but count".into())
+        }
+        "aggregate" if arguments.documents("pipeline")?.iter().flatten().any(expands_events) => {
+            Some("showExpandedEvents".into())
+        }
+        "aggregate" => {
+            let first = arguments.documents("pipeline")?.and_then(|stages| stages.first().copied());
+            let report =
+                REPORT_STAGES.iter().find(|name| first.is_some_and(|first| first.get(name).is_some()));
+            report.map(|name| format!("the stage {name}"))
         }
         _ => None,
     })

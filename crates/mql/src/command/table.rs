@@ -46,6 +46,7 @@ pub static COMMANDS: &[&CommandSpec] = &[
     &administration::DEFAULT_CONCERNS,
     &administration::COMPACT,
     &administration::PLAN_CACHE_CLEAR,
+    &administration::PLAN_CACHE_CLEAR_FILTERS,
     &administration::PLAN_CACHE_FILTERS,
     &administration::SEARCH_INDEXES,
     &sessions::COMMIT,

@@ -27,7 +27,7 @@ fn type_of(owner: &str, name: &[u8]) -> Option<Type> {
         ("listCollections", b"nameOnly") => BOOL,
         ("find", b"singleBatch" | b"noCursorTimeout" | b"allowPartialResults" | b"oplogReplay")
         | ("find", b"returnKey" | b"showRecordId" | b"tailable" | b"awaitData")
-        | (_, b"allowDiskUse" | b"dropTarget" | b"verbose")
+        | (_, b"allowDiskUse" | b"verbose")
         | ("aggregate", b"explain") => Type::Required(Kind::Bool),
         (
             _,

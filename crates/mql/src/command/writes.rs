@@ -5,7 +5,7 @@ use super::arguments::Arguments;
 use super::body::Body;
 use super::parser::CommandParser;
 use super::spec::{Access, Category, CommandSpec, InTransaction, Options};
-use crate::raw::{Doc, DocBuf, Kind};
+use crate::raw::{Builder, Doc, DocBuf, Kind};
 use crate::{Code, Error, Modification, Namespace, Query, Return, Statement};
 
 pub(super) const INSERT: CommandSpec = CommandSpec {
@@ -28,8 +28,8 @@ pub(super) const UPDATE: CommandSpec = CommandSpec {
         nested: &[(
             "updates",
             Options {
-                honoured: &["q", "u", "upsert", "multi", "arrayFilters", "sort", "hint", "collation"],
-                refused: &["c", "upsertSupplied"],
+                honoured: &["q", "u", "upsert", "multi", "arrayFilters", "sort", "hint", "collation", "c"],
+                refused: &["upsertSupplied"],
                 ..Options::NONE
             },
         )],
@@ -106,8 +106,9 @@ pub(super) const BULK_WRITE: CommandSpec = CommandSpec {
                         "sort",
                         "hint",
                         "collation",
+                        "constants",
                     ],
-                    refused: &["constants", "upsertSupplied"],
+                    refused: &["upsertSupplied"],
                     ..Options::NONE
                 },
             ),
@@ -180,7 +181,7 @@ fn is_ordered(parser: &CommandParser<'_>) -> Result<bool> {
 }
 
 fn update(parser: &CommandParser<'_>, fields: Doc<'_>) -> Result<UpdateStatement> {
-    UpdateStatement::parse(parser, Arguments::new("update.updates", fields), "q", "u")
+    UpdateStatement::parse(parser, Arguments::new("update.updates", fields), ["q", "u", "c"])
 }
 
 fn delete(parser: &CommandParser<'_>, fields: Doc<'_>) -> Result<DeleteStatement> {
@@ -251,7 +252,11 @@ fn bulk_operation(
     let fields = Arguments::new("bulkWrite.ops", fields);
     let operation = match verb {
         "insert" => BulkOperation::Insert(fields.required("document", Arguments::document)?.into()),
-        "update" => BulkOperation::Update(UpdateStatement::parse(parser, fields, "filter", "updateMods")?),
+        "update" => BulkOperation::Update(UpdateStatement::parse(
+            parser,
+            fields,
+            ["filter", "updateMods", "constants"],
+        )?),
         "delete" => {
             BulkOperation::Delete(DeleteStatement::parse(parser, fields, "filter", fields.flag("multi")?)?)
         }
@@ -280,11 +285,28 @@ fn modification(fields: Arguments<'_>, name: &str) -> Result<Option<Modification
 }
 
 impl UpdateStatement {
-    /// `bulkWrite` has other names for the filter and the update.
-    fn parse(parser: &CommandParser<'_>, fields: Arguments<'_>, filter: &str, update: &str) -> Result<Self> {
+    /// `bulkWrite` has other names for the filter, the update and its constants.
+    fn parse(
+        parser: &CommandParser<'_>,
+        fields: Arguments<'_>,
+        [filter, update, constants]: [&str; 3],
+    ) -> Result<Self> {
         fields.required(filter, Arguments::document)?;
         let modification = modification(fields, update)?.ok_or_else(|| fields.missing(update))?;
-        let (query, is_multi) = (parser.query(fields, filter)?, fields.flag("multi")?);
+        let (mut query, is_multi) = (parser.query(fields, filter)?, fields.flag("multi")?);
+        if let Some(constants) = fields.document(constants)? {
+            if modification.update.as_value().as_array().is_none() {
+                return Err(Error::new(
+                    Code(51198),
+                    "Constant values may only be specified for pipeline updates",
+                ));
+            }
+            let outer = query.variables.as_doc().fields().filter(|(name, _)| constants.field(name).is_none());
+            let outer = outer.fold(Builder::new(), |all, (name, definition)| all.with(name, definition));
+            let define =
+                |all: Builder, (name, value)| all.with(name, Builder::new().with("$literal", value).finish());
+            query.variables = constants.fields().fold(outer, define).finish();
+        }
         if is_multi && fields.value("sort").is_some() {
             return Err(Error::new(Code::FailedToParse, "Cannot specify sort with multi=true"));
         }

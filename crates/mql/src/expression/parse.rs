@@ -21,6 +21,8 @@ pub struct Parser<'a> {
     context: &'a Context,
     /// The names of the enclosing operators' variables, outermost first.
     frames: Vec<Vec<String>>,
+    /// Set within an operand that no document can reach.
+    is_unreachable: bool,
 }
 
 /// Checks the name of a variable that a user defines.
@@ -39,12 +41,12 @@ fn variable_name(name: &[u8], may_start: fn(&u8) -> bool) -> Result<&str> {
 
 impl<'a> Parser<'a> {
     pub fn new(scope: &'a Scope, context: &'a Context) -> Self {
-        Self { scope, context, frames: Vec::new() }
+        Self { scope, context, frames: Vec::new(), is_unreachable: false }
     }
 
     /// Whether MongoDB would optimize the expression: reorder its operands and fold its constants.
     pub fn optimizes(&self) -> bool {
-        !self.scope.is_unoptimized
+        !self.scope.is_unoptimized && !self.is_unreachable
     }
 
     pub fn operand(&mut self, value: Value<'_>) -> Result<Node> {
@@ -82,6 +84,15 @@ impl<'a> Parser<'a> {
 
     pub fn optional(&mut self, value: Option<Value<'_>>) -> Result<Node> {
         value.map_or(Ok(Node::Absent), |value| self.operand(value))
+    }
+
+    /// MongoDB drops an operand that cannot be reached, and so finds no fault in its constants.
+    pub fn optional_if(&mut self, is_reachable: bool, value: Option<Value<'_>>) -> Result<Node> {
+        let outer = self.is_unreachable;
+        self.is_unreachable |= !is_reachable;
+        let node = self.optional(value);
+        self.is_unreachable = outer;
+        node
     }
 
     pub fn named(

@@ -66,6 +66,9 @@ impl Near {
                         Geometry::Legacy(_) => fail!(Code::BadValue, "$near requires a GeoJSON point"),
                         point => center = Some(point),
                     },
+                    _ if parse::number(value) == Some(f64::INFINITY) => {
+                        fail!(Code::BadValue, "a distance must be finite")
+                    }
                     b"$minDistance" => limits[0] = limit(value, [2; 2])?,
                     b"$maxDistance" => limits[1] = limit(value, [2; 2])?,
                     _ => fail!(Code::BadValue, "invalid argument in geo near query: {}", text(name)),

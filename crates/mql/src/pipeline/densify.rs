@@ -137,8 +137,10 @@ impl Densify {
                 Bounds::Given(bounds) => (Some(bounds.clone()), false),
             };
             let Some([mut next, last]) = bounds else { continue };
-            let model = self.blank_like(rows.first().map_or(Doc::EMPTY, |row| row.1.as_doc()))?;
+            let first = self.blank_like(rows.first().map_or(Doc::EMPTY, |row| row.1.as_doc()))?;
             for row in rows.into_iter().map(Some).chain([None]) {
+                // Under a collation a partition has several spellings. MongoDB takes that of the next document.
+                let model = row.as_ref().map_or(Ok(first.clone()), |row| self.blank_like(row.1.as_doc()))?;
                 let place = |next: &OwnedValue| {
                     row.as_ref().map_or(Ordering::Less, |row| order(next.as_value(), row.0.as_value()))
                 };

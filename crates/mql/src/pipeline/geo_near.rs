@@ -1,6 +1,6 @@
 //! `$geoNear`: a `$match` that brings the nearest first, and a `$set` of the distance.
 
-use super::{PipelinePosition, Stage, stage};
+use super::{Stage, stage};
 use crate::expression::{Datum, FieldPath, Result, fail};
 use crate::geo::Near;
 use crate::raw::{Builder, Doc, OwnedValue, Value};
@@ -84,17 +84,10 @@ pub(super) fn parse(argument: Value<'_>, scope: &Scope) -> Result<[Stage; 2]> {
     let factors = [one("$meta", "geoNearDistance".into()), factor.unwrap_or(1.0).into()];
     let distance = one("$multiply", OwnedValue::array(factors.iter().map(OwnedValue::as_value)));
     let added = [(Some(distance_field), distance), (locations, one("$meta", "geoNearPoint".into()))];
-    let mut reshape = super::Reshape::default();
-    for (path, value) in
-        added.into_iter().filter_map(|(path, value): (Option<FieldPath>, _)| Some((path?, value)))
-    {
-        let set = one(&path.to_string(), value);
-        if let Stage::Reshape(set) = stage::parse("$set", set.as_value(), scope, PipelinePosition::default())?
-        {
-            reshape.append(set);
-        }
-    }
-    reshape.names = vec!["$geoNear".into()];
+    let parsed = |(path, value): (Option<FieldPath>, OwnedValue)| {
+        path.map(|path| Ok((path, Expression::parse(value.as_value(), scope)?)))
+    };
+    let reshape = super::Reshape::of_geo_near(added.into_iter().filter_map(parsed).collect::<Result<_>>()?);
     let filter = stage::parse_match(query, scope)?;
     Ok([
         Stage::Match(Filter::all(&[filter, Filter::of_near(near, scope)]).carrying_metadata()),

@@ -54,12 +54,18 @@ struct PipelinePosition {
     /// The stage that holds it, if any.
     within: Option<&'static str>,
     nesting: usize,
+    /// Whether a `$facet` holds it at any depth.
+    is_under_facet: bool,
 }
 
 impl PipelinePosition {
     fn inside(self, stage: &'static str) -> Result<Self> {
         check_nesting(self.nesting)?;
-        Ok(Self { within: Some(stage), nesting: self.nesting + 1 })
+        Ok(Self {
+            within: Some(stage),
+            nesting: self.nesting + 1,
+            is_under_facet: self.is_under_facet || stage == "$facet",
+        })
     }
 }
 

@@ -50,13 +50,14 @@ pub enum WhenNotMatched {
 }
 
 impl Target {
-    fn parse(value: Value<'_>, form: &NamedArguments) -> Result<Self> {
+    fn parse(value: Value<'_>, form: &NamedArguments, is_merge: bool) -> Result<Self> {
         let given =
             if value.as_str().is_some() { vec![None, Some(value)] } else { form.read("the output", value)? };
         let series = given.get(2).copied().flatten().filter(|series| *series != Value::NULL);
+        let database = given[0].filter(|name| !is_merge || *name != Value::NULL && name.as_str() != Some(""));
         Ok(Self {
             options: DocBuf::default().with_field("timeseries", series),
-            database: given[0].map(|name| collection_name(name, 14)).transpose()?,
+            database: database.map(|name| collection_name(name, 14)).transpose()?,
             collection: collection_name(given[1].unwrap_or(Value::NULL), 14)?,
         })
     }
@@ -73,7 +74,7 @@ impl Output {
     pub(super) fn parse_out(argument: Value<'_>) -> Result<Self> {
         const OUT: NamedArguments =
             NamedArguments::new(16990, 40415, &[("db", 40414), ("coll", 40414), ("timeseries", OPTIONAL)]);
-        Target::parse(argument, &OUT).map(Self::Replace)
+        Target::parse(argument, &OUT, false).map(Self::Replace)
     }
 
     pub(super) fn parse_merge(argument: Value<'_>, scope: &Scope) -> Result<Self> {
@@ -89,6 +90,10 @@ impl Output {
         };
         let (when_matched, when_not_matched) = parse_modes(given[3], given[4])?;
         let definitions = given[2].filter(|definitions| *definitions != Value::NULL);
+        let new = definitions.and_then(|definitions| definitions.as_document()?.get("new"));
+        if new.is_some_and(|new| new.as_str() != Some("$$ROOT")) {
+            fail!(51273, "'let' may not define a value for the reserved 'new' variable other than '$$ROOT'");
+        }
         let mut variables = parse_variables(definitions, 14, scope)?;
         if let WhenMatched::Pipeline(stages) = &when_matched {
             if variables.iter().all(|(name, _)| name != "new") {
@@ -101,7 +106,7 @@ impl Output {
         } else if definitions.is_some() {
             fail!(51199, "$merge can have 'let' only when 'whenMatched' is a pipeline");
         }
-        let into = Target::parse(given[0].unwrap_or(Value::NULL), &INTO)?;
+        let into = Target::parse(given[0].unwrap_or(Value::NULL), &INTO, true)?;
         Ok(Self::Merge(Merge { into, on: parse_on(given[1])?, variables, when_matched, when_not_matched }))
     }
 }

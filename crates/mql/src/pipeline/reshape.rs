@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::stage::{self, split_stage};
 use super::{Stage, fill};
 use crate::expression::build::{Array, Object};
-use crate::expression::{Datum, NamedArguments, Result, fail};
+use crate::expression::{Datum, FieldPath, NamedArguments, Result, fail};
 use crate::raw::{Builder, Doc, DocBuf, OwnedValue, Value, View};
 use crate::{Code, Expression, Path, Projection, Scope, metadata};
 
@@ -32,6 +32,8 @@ pub struct Reshape {
 enum Step {
     Project(Projection),
     Replace(Expression),
+    /// Unlike `$set` it does not go into arrays: whatever is on the way becomes a document.
+    Put(FieldPath, Expression),
 }
 
 impl Reshape {
@@ -48,6 +50,12 @@ impl Reshape {
             });
         }
         Ok(all)
+    }
+
+    /// What `$geoNear` adds to each document from its metadata.
+    pub(super) fn of_geo_near(fields: Vec<(FieldPath, Expression)>) -> Self {
+        let steps = fields.into_iter().map(|(path, value)| Step::Put(path, value)).collect();
+        Self { steps, names: vec!["$geoNear".into()], keeps_metadata: true, ..Self::default() }
     }
 
     pub fn append(&mut self, next: Self) {
@@ -79,7 +87,7 @@ impl Reshape {
         };
         let computed = match &step {
             Step::Project(projection) => projection.computed().map(Box::from).collect(),
-            Step::Replace(_) => HashSet::new(),
+            Step::Replace(_) | Step::Put(..) => HashSet::new(),
         };
         Ok(Self {
             steps: vec![step],
@@ -103,11 +111,12 @@ impl Reshape {
     }
 
     pub(super) fn preserves(&self, name: &[u8]) -> bool {
-        metadata::is_hidden(name)
-            || self
-                .steps
-                .iter()
-                .all(|step| matches!(step, Step::Project(projection) if projection.preserves(name)))
+        let preserves = |step: &Step| match step {
+            Step::Project(projection) => projection.preserves(name),
+            Step::Put(path, _) => path.0[0].as_bytes() != name,
+            Step::Replace(_) => false,
+        };
+        metadata::is_hidden(name) || self.steps.iter().all(preserves)
     }
 
     /// The top-level fields of its input that it reads, if it begins by picking some.
@@ -131,7 +140,7 @@ impl Reshape {
                     placed.as_doc(),
                     PLACEHOLDER.as_value(),
                 )?,
-                Step::Replace(_) => step.apply(doc.as_doc())?,
+                Step::Replace(_) | Step::Put(..) => step.apply(doc.as_doc())?,
             };
             doc = without_placeholders(placed.as_doc().into())?.document().unwrap_or(Doc::EMPTY).into();
         }
@@ -162,6 +171,7 @@ impl Step {
     fn apply(&self, doc: Doc<'_>) -> Result<DocBuf> {
         match self {
             Self::Project(projection) => projection.reshape(doc),
+            Self::Put(path, expression) => path.set(doc, expression.evaluate(doc)?.get()),
             Self::Replace(expression) => {
                 let root = expression.evaluate(doc)?;
                 match root.document() {

@@ -31,6 +31,12 @@ pub const REFUSED_STAGES: &[&str] = &[
     "$shardedDataDistribution", "$vectorSearch",
 ];
 
+#[rustfmt::skip]
+const NOT_UNDER_FACET: &[&str] = &[
+    "$changeStream", "$changeStreamSplitLargeEvent", "$collStats", "$facet", "$geoNear", "$listSampledQueries",
+    "$querySettings", "$queryStats",
+];
+
 #[derive(Clone, Debug)]
 pub enum Stage {
     Match(Filter),
@@ -167,11 +173,9 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePositi
         let current = scope.clone();
         let (changeable, scope) = (&mut scope, &*current);
         match (&*name, place.within) {
-            ("$out" | "$merge" | "$facet" | "$collStats" | "$documents" | "$geoNear", Some("$facet")) => {
-                fail!(40600, "{name} is not allowed to be used within a $facet stage")
-            }
-            (_, Some("$facet")) if REPORT_STAGES.contains(&&*name) => {
-                fail!(40600, "{name} is not allowed within $facet")
+            ("$out" | "$merge" | "$documents", Some("$facet")) => return Err(not_in_facet(&name)),
+            _ if place.is_under_facet && [NOT_UNDER_FACET, REPORT_STAGES].concat().contains(&&*name) => {
+                return Err(not_in_facet(&name));
             }
             _ if REPORT_STAGES.contains(&&*name) => return Err(not_first(&name)),
             ("$out" | "$merge", Some(outer)) => {
@@ -186,10 +190,13 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePositi
                 fail!(Code::IllegalOperation, "{name} can only be the last stage of a $changeStream pipeline")
             }
             ("$collStats" | "$documents", _) if position > 0 => return Err(not_first(&name)),
-            ("$geoNear", _) if !is_first => {
+            // MongoDB removes an empty `$match` before it looks.
+            ("$geoNear", _)
+                if written[..position].iter().any(|stage| stage.get("$match") != Some(Doc::EMPTY.into())) =>
+            {
                 fail!(40603, "$geoNear is only valid as the first stage in a pipeline")
             }
-            ("$geoNear", _) => stages.extend(geo_near::parse(argument, scope)?),
+            ("$geoNear", _) => stages = geo_near::parse(argument, scope)?.into(),
             ("$match", _) if let Some(filter) = argument.as_document() => match parse_match(filter, scope)? {
                 filter if !filter.searches().metadata().has_score => stages.push(Stage::Match(filter)),
                 _ if !is_first => return Err(crate::text::not_first()),
@@ -212,6 +219,10 @@ pub(super) fn parse_all(written: &[DocBuf], scope: &Scope, place: PipelinePositi
     }
     stages.extend(scope.metadata.any().then_some(Stage::DropMetadata));
     Ok(stages)
+}
+
+fn not_in_facet(name: &str) -> Error {
+    Error::new(Code(40600), format!("{name} is not allowed to be used within a $facet stage"))
 }
 
 pub(super) fn parse_match(filter: Doc<'_>, scope: &Scope) -> Result<Filter> {

@@ -114,8 +114,8 @@ impl TextSearch {
         };
         let has_phrase = |phrase: &String| {
             passages.iter().any(|passage| {
-                let [text, phrase] =
-                    [passage.text, phrase].map(|text| passage.language.fold(text, self.sensitivity));
+                let [text, phrase] = [words::before_nul(passage.text), phrase]
+                    .map(|text| passage.language.fold(text, self.sensitivity));
                 text.contains(&phrase)
             })
         };

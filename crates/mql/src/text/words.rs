@@ -49,7 +49,9 @@ impl Language {
     /// The stems of the words that are no stop words.
     pub fn terms(self, text: &str, sensitivity: Sensitivity) -> impl Iterator<Item = String> {
         let stemmer = self.stemmer.map(Stemmer::create);
-        let words = text.split(move |character| self.is_delimiter(character)).filter(|word| !word.is_empty());
+        let words = before_nul(text)
+            .split(move |character| self.is_delimiter(character))
+            .filter(|word| !word.is_empty());
         words.filter_map(move |word| {
             work::count(16 * word.len());
             let lower = self.lowercase(word);
@@ -94,6 +96,11 @@ impl Language {
         };
         text.chars().map(lower).collect()
     }
+}
+
+/// MongoDB reads no further, in a document or in a search.
+pub fn before_nul(text: &str) -> &str {
+    text.split('\0').next().unwrap_or_default()
 }
 
 fn without_diacritics(text: &str) -> String {

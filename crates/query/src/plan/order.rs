@@ -2,21 +2,28 @@
 
 use std::sync::Arc;
 
-use dynaport_layout::Stamp;
+use dynaport_layout::{Stamp, Table};
 use dynaport_mql::raw::{Doc, Kind, OwnedValue, Value};
 use dynaport_mql::{Collation, Error, Filter, IndexField, Sort, SortKey, metadata};
 
 use super::bounds::IndexBounds;
+use crate::context::is_clustered;
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct RowOrder {
     sort: Arc<Sort>,
     pub source: OrderSource,
-    /// Set if ties go by insertion, to whether the newest is first. Otherwise they stay in the order of reading.
-    ties: Option<bool>,
+    /// If unset, they stay in the order of reading.
+    ties: Option<Ties>,
     /// Set if it sorts by metadata, to the filter that gives those.
     annotator: Option<Filter>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Ties {
+    ByInsertion { is_newest_first: bool },
+    ById,
 }
 
 #[derive(Clone, Debug)]
@@ -40,12 +47,17 @@ impl RowOrder {
         self.annotator = has_metadata.then(|| filter.clone());
     }
 
-    pub fn breaking_ties(self) -> Self {
-        self.breaking_ties_towards(false)
+    /// With ties in the order in which MongoDB would scan this collection.
+    pub fn breaking_ties(self, table: &Table) -> Self {
+        if is_clustered(table) {
+            Self { ties: Some(Ties::ById), ..self }
+        } else {
+            self.breaking_ties_towards(false)
+        }
     }
 
     pub(super) fn breaking_ties_towards(self, is_newest_first: bool) -> Self {
-        Self { ties: Some(is_newest_first), ..self }
+        Self { ties: Some(Ties::ByInsertion { is_newest_first }), ..self }
     }
 
     /// Whether any order will do.
@@ -87,7 +99,11 @@ impl RowOrder {
                 return Ok(then(then(SortKey::default(), stamp.as_value(), descending), id(), descending));
             }
         };
-        let Some(is_newest_first) = self.ties else { return Ok(key) };
+        let is_newest_first = match self.ties {
+            None => return Ok(key),
+            Some(Ties::ById) => return Ok(then(key, id(), false)),
+            Some(Ties::ByInsertion { is_newest_first }) => is_newest_first,
+        };
         let mut place = String::new();
         stamp.push_place(&mut place, id(), false);
         Ok(then(key, OwnedValue::from(place.as_str()).as_value(), is_newest_first))

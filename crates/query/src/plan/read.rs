@@ -8,7 +8,7 @@ use dynaport_layout::{Index, Table};
 use dynaport_mql::raw::{Doc, DocBuf};
 use dynaport_mql::{
     Change, Collation, ComputedIndex, Error, Filter, IndexField, IndexSpec, IndexType, Namespace, Operation,
-    Path, Projection, Query, Scope, Search, Sort, Verb, metadata,
+    Path, Projection, Query, Scope, Search, Sort, metadata,
 };
 
 use super::hint::without_natural;
@@ -97,9 +97,6 @@ impl ReadPlan {
         let parse = if operation.upserts { Filter::parse_for_upsert } else { Filter::parse };
         let mut read = Self::everything(operation, context, scope);
         let filter = parse(query.filter.as_doc(), scope)?;
-        if read.operation.verb == Verb::Count {
-            filter.searches().refuse_near()?;
-        }
         let mut scope = Cow::Borrowed(scope);
         let [projects, sorts] =
             [&query.projection, &query.sort].map(|part| metadata::is_mentioned(part.as_doc()));
@@ -207,7 +204,7 @@ impl ReadPlan {
             }
             _ => (Vec::new(), table.collation()),
         };
-        RowOrder::new(Sort::by(fields, collation), OrderSource::Sort).breaking_ties()
+        RowOrder::new(Sort::by(fields, collation), OrderSource::Sort).breaking_ties(table)
     }
 
     /// The order that an access's sort keys would have if none were cut for its length. `None` if any will do.

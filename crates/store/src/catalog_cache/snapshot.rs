@@ -30,7 +30,14 @@ impl Snapshot {
             });
             let meta = match unchanged {
                 Some(previous) => previous.metas[namespace].clone(),
-                None => CollectionMeta::new(definition, target, deleter, is_watched).map(Arc::new),
+                None => CollectionMeta::new(definition, target, deleter, is_watched).map(|mut meta| {
+                    if let Some(Ok(old)) = previous.and_then(|previous| previous.metas.get(namespace))
+                        && old.definition.incarnation == definition.incarnation
+                    {
+                        meta.index_uses.carry_on(&old.index_uses);
+                    }
+                    Arc::new(meta)
+                }),
             };
             (namespace.clone(), meta)
         });

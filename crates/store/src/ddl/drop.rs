@@ -5,8 +5,8 @@ use dynaport_mql::raw::{Builder, Doc, DocBuf};
 use dynaport_mql::{Code, Namespace};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::specification::DeclaredIndex;
-use super::{options, refuse, required};
+use super::listing::uuid_of;
+use super::{kinds, options, options_of, refuse, required};
 use crate::catalog_cache::{Decision, Snapshot};
 use crate::changes::definition_event;
 use crate::{Result, Store};
@@ -29,7 +29,7 @@ impl Store {
             let Some(found) = snapshot.existing(namespace) else { return Ok(Decision::unchanged(None)) };
             let dropped =
                 self.0.catalog_cache.with_event(self.dropped(found)?, "drop", namespace, DocBuf::default());
-            Ok(Decision::redefine(dropped, Some(DeclaredIndex::all_in(&found.plan)?.len())))
+            Ok(Decision::redefine(dropped, Some(kinds::index_count(&found.plan)?)))
         };
         let catalog_cache = &self.0.catalog_cache;
         catalog_cache.refresh().await?;
@@ -69,6 +69,17 @@ impl Store {
 
     /// Renames a collection in one step. Its tables keep their names.
     pub async fn rename(&self, from: &Namespace, to: &Namespace, drop_target: bool) -> Result<()> {
+        self.rename_expecting(from, to, drop_target, [None, None]).await
+    }
+
+    /// The same, but only if the two collections have these UUIDs.
+    pub async fn rename_expecting(
+        &self,
+        from: &Namespace,
+        to: &Namespace,
+        drop_target: bool,
+        uuids: [Option<[u8; 16]>; 2],
+    ) -> Result<()> {
         options::check_name(to)?;
         let renamed = |mut definition: Definition, namespace: &Namespace| {
             definition.plan.namespace = namespace.clone();
@@ -78,6 +89,18 @@ impl Store {
             Definition { lifecycle: Lifecycle::serving(Origin::Created), ..definition }.with_phase(phase)
         };
         let decide = |snapshot: &Snapshot| {
+            for (namespace, uuid) in [from, to].into_iter().zip(uuids) {
+                if uuid.is_some() && uuid != snapshot.existing(namespace).map(uuid_of) {
+                    return refuse(
+                        Code(361),
+                        format!("the UUID of {namespace} is not the one that was specified"),
+                    );
+                }
+            }
+            let is_series = |name| {
+                options_of(snapshot, name)
+                    .is_ok_and(|all| all.is_some_and(|all| all.get(kinds::TIMESERIES).is_some()))
+            };
             let moved = renamed(required(snapshot, from)?.clone(), to).with_phase(Phase::Opening);
             let decision = Decision::redefine(self.with_rename_event(moved, from), ());
             // The tables that the new name had go to the old name, so none are left behind.
@@ -87,7 +110,9 @@ impl Store {
                     refuse(Code::NamespaceExists, format!("a view already exists with that name: {to}"))
                 }
                 Some(target) if !target.exists() => Ok(decision.and(renamed(target.clone(), from))),
-                Some(target) if drop_target => Ok(decision.and(renamed(self.dropped(target)?, from))),
+                Some(target) if drop_target && !is_series(to) => {
+                    Ok(decision.and(renamed(self.dropped(target)?, from)))
+                }
                 Some(_) => refuse(Code::NamespaceExists, "target namespace exists"),
                 None => Ok(decision.without(from)),
             }

@@ -1,6 +1,6 @@
 //! What MongoDB demands of the specification of a text, geospatial, hashed or wildcard index.
 
-use dynaport_mql::raw::{Doc, Kind, Value};
+use dynaport_mql::raw::{Builder, Doc, Kind, OwnedValue, Value};
 use dynaport_mql::{Code, IndexDefinition, Number, Projection, Scope, options};
 
 use super::{refuse, wrong_type};
@@ -33,6 +33,23 @@ pub(super) fn is_option(name: &str, value: Value<'_>) -> Result<bool> {
             Err(wrong_type(name, "an object", value))
         }
         _ => Ok(NUMBERS.contains(&name) || TEXTS.contains(&name) || ["weights", PROJECTION].contains(&name)),
+    }
+}
+
+/// With its numbers in the types that MongoDB lists them in.
+pub(super) fn as_kept(name: &str, value: Value<'_>) -> OwnedValue {
+    let as_int32 = |value: Value<'_>| {
+        let whole = Number::of(value.view()).and_then(|number| i32::try_from(number.truncated()).ok());
+        whole.map_or_else(|| value.into(), OwnedValue::from)
+    };
+    match (name, options::double(value), value.as_document()) {
+        ("min" | "max", Some(bound), _) => bound.into(),
+        ("weights", _, Some(weights)) => weights
+            .fields()
+            .fold(Builder::new(), |all, (path, weight)| all.with(path, as_int32(weight)))
+            .finish()
+            .into(),
+        _ => as_int32(value),
     }
 }
 

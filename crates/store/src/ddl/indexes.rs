@@ -13,7 +13,7 @@ use crate::{Collection, Result};
 
 const MAX_INDEXES: usize = 64;
 
-/// The counts include `_id_`.
+/// The counts include `_id_`, but for a time series or a clustered collection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IndexesCreated {
     pub before: usize,
@@ -36,9 +36,9 @@ impl Collection {
         // Success is finding them there: another gateway may have taken the build over, and failed.
         loop {
             let snapshot = catalog_cache.trusted_snapshot().await?;
-            let existing = match snapshot.entry(namespace)? {
+            let meta = match snapshot.entry(namespace)? {
                 Some(NamespaceEntry::View(_)) => return Err(is_a_view(namespace)),
-                Some(NamespaceEntry::Collection(meta)) => DeclaredIndex::all_in(meta.read.plan())?,
+                Some(NamespaceEntry::Collection(meta)) => meta,
                 None => {
                     missing(&specifications, &[DeclaredIndex::on_id(None)])?;
                     created_collection |=
@@ -46,9 +46,10 @@ impl Collection {
                     continue;
                 }
             };
+            let existing = DeclaredIndex::all_in(meta.read.plan())?;
             // A conflict with an index that is just being dropped is for the latest catalog to decide.
             if missing(&specifications, &existing).is_ok_and(|missing| missing.is_empty()) {
-                let after = existing.len();
+                let after = kinds::index_count(meta.read.plan())?;
                 return Ok(IndexesCreated { before: before.unwrap_or(after), after, created_collection });
             }
             if let Some(existed) = catalog_cache.declare_before_tables(namespace, &specifications).await? {
@@ -101,17 +102,17 @@ impl Collection {
         self.store.0.catalog_cache.define(&[&self.namespace], decide).await
     }
 
-    /// Drops the indexes that a name, an array of names, a key pattern or `"*"` selects, and removes their
-    /// entries. Gives the number of indexes that there were.
+    /// Drops the indexes that a name, an array of names, a key pattern or `"*"` selects. Their entries are removed,
+    /// after a second in the background. Gives the number of indexes that there were.
     pub async fn drop_indexes(&self, which: Value<'_>) -> Result<usize> {
         let decide = |snapshot: &Snapshot| {
             let definition = required(snapshot, &self.namespace)?;
             let existing = DeclaredIndex::all_in(&definition.plan)?;
-            let chosen = select(&existing, which)?;
+            let (chosen, count) = (select(&existing, which)?, kinds::index_count(&definition.plan)?);
             if chosen.contains(&ID_INDEX) {
                 return refuse(Code::InvalidOptions, "cannot drop _id index");
             } else if chosen.is_empty() {
-                return Ok(Decision::unchanged(existing.len()));
+                return Ok(Decision::unchanged(count));
             }
             let retiring = Phase::Retiring { indexes: definition.plan.indexes.clone() };
             let mut next = definition.drop_indexes(|name| chosen.contains(&name))?.with_phase(retiring);
@@ -123,7 +124,7 @@ impl Collection {
                     described(index),
                 );
             }
-            Ok(Decision::redefine(next, existing.len()))
+            Ok(Decision::redefine(next, count))
         };
         let catalog_cache = &self.store.0.catalog_cache;
         let before = catalog_cache.snapshot();
@@ -161,7 +162,7 @@ impl CatalogCache {
             Ok(if missing.is_empty() {
                 Decision::unchanged(None)
             } else {
-                Decision::redefine(declared, Some(existing.len()))
+                Decision::redefine(declared, Some(kinds::index_count(&found.plan)?))
             })
         };
         let existed = self.amend(decide).await?;
@@ -192,7 +193,7 @@ fn build(
     let built = building(definition, declaring(definition, &missing)?);
     let built =
         catalog_cache.with_event(built, "createIndexes", &definition.plan.namespace, described(&missing));
-    Ok(Decision::redefine(built, Some(existing.len())))
+    Ok(Decision::redefine(built, Some(kinds::index_count(&definition.plan)?)))
 }
 
 /// For a collection with no documents. `None` if it has all of the indexes.
@@ -270,7 +271,15 @@ fn select<'a>(existing: &'a [DeclaredIndex], which: Value<'_>) -> Result<Vec<&'a
         (_, Some(names)) => Doc::values(names).collect(),
         _ => vec![which],
     };
-    names.into_iter().map(|which| Ok(&*find(existing, which)?.name)).collect()
+    let mut chosen = Vec::new();
+    for which in names {
+        let name = &*find(existing, which)?.name;
+        if chosen.contains(&name) {
+            return refuse(Code::IndexNotFound, format!("the index [{name}] is named twice"));
+        }
+        chosen.push(name);
+    }
+    Ok(chosen)
 }
 
 /// The one index with this name or this key pattern.

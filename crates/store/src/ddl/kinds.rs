@@ -275,6 +275,8 @@ pub(super) fn check_index(options: &DocBuf, index: Doc<'_>) -> Result<()> {
         "a sparse index on its measurements"
     } else if index.get(LIFETIME).is_some() && index.get("partialFilterExpression").is_none() {
         "a TTL index without a partialFilterExpression"
+    } else if measured.clone().any(|(field, _)| field.ends_with(b"$**")) {
+        return refuse(Code(7246201), "the measurements of a time series cannot have a wildcard index");
     } else if measured.any(|(_, kind)| matches!(kind.as_str(), Some("hashed" | "2d"))) {
         return refuse(
             Code::CannotCreateIndex,
@@ -299,4 +301,11 @@ pub(super) fn listed_indexes(options: &DocBuf, mut indexes: Vec<DocBuf>) -> Vec<
             .with_field("clustered", Some(OwnedValue::from(true).as_value()));
     }
     indexes
+}
+
+/// As MongoDB's replies give it. A collection that is stored in the order of `_id` has no index on that.
+pub(super) fn index_count(plan: &CollectionPlan) -> Result<usize> {
+    let options = super::read_definition(plan.options.as_deref())?;
+    let has_id_index = [TIMESERIES, CLUSTERED].iter().all(|kind| options.get(kind).is_none());
+    Ok(plan.declared_indexes().count() + usize::from(has_id_index))
 }

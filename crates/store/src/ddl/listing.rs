@@ -1,44 +1,18 @@
-//! What there is, and how large.
+//! What there is: databases, collections, and the state of their indexes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::kinds;
-use crate::catalog_cache::CollectionMeta;
-use crate::{Damage, RepairObserver, RepairOptions, Repaired, ScrubTally};
 use dynaport_catalog::Definition;
-use dynaport_mql::raw::{OwnedValue, Value};
-
 use dynaport_layout::Table;
-use dynaport_mql::Cap;
-use dynaport_mql::raw::{Builder, DocBuf};
-use futures::TryStreamExt;
+use dynaport_mql::ID_INDEX;
+use dynaport_mql::raw::{Builder, DocBuf, OwnedValue, Value};
 
 use super::create::options_of;
+use super::kinds;
 use super::specification::DeclaredIndex;
-use crate::catalog_cache::{NamespaceEntry, is_a_view};
-use crate::error::from_target;
-use crate::{Collection, Query, Result, Store};
-
-/// DynamoDB's own figures, which cost nothing to read. AWS brings them up to date about every six hours.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Statistics {
-    pub documents: u64,
-    /// Of the collection's table.
-    pub bytes: u64,
-    /// Of its side table: index entries, and the parts of large documents.
-    pub side_bytes: u64,
-    pub indexes: usize,
-    pub cap: Option<Cap>,
-}
-
-/// What a collection holds now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct DataSize {
-    pub documents: u64,
-    /// Of their BSON.
-    pub bytes: u64,
-}
+use crate::catalog_cache::{CollectionMeta, NamespaceEntry, is_a_view};
+use crate::{Collection, Damage, RepairObserver, RepairOptions, Repaired, Result, ScrubTally, Store};
 
 impl Store {
     /// The names of the databases that have a collection or a view.
@@ -87,7 +61,7 @@ impl Store {
 }
 
 /// It outlasts a rename, which keeps the tables, but not a drop.
-fn uuid_of(definition: &Definition) -> [u8; 16] {
+pub(super) fn uuid_of(definition: &Definition) -> [u8; 16] {
     let mut uuid = xxhash_rust::xxh3::xxh3_128(
         format!("{} {}", definition.plan.table, definition.incarnation).as_bytes(),
     )
@@ -98,7 +72,7 @@ fn uuid_of(definition: &Definition) -> [u8; 16] {
 
 impl Collection {
     /// Fails for a view.
-    async fn existing(&self) -> Result<Option<Arc<CollectionMeta>>> {
+    pub(super) async fn existing(&self) -> Result<Option<Arc<CollectionMeta>>> {
         match self.store.0.catalog_cache.entry(&self.namespace).await? {
             Some(NamespaceEntry::Collection(meta)) => Ok(Some(meta)),
             Some(NamespaceEntry::View(_)) => Err(is_a_view(&self.namespace)),
@@ -111,15 +85,17 @@ impl Collection {
         Ok(self.existing().await?.map(|meta| uuid_of(&meta.definition)))
     }
 
-    /// `$indexStats`: the reads through each index by this store, since the collection's definition last changed.
+    /// `$indexStats`: the reads through each index by this store, since that index last changed.
     pub async fn index_statistics(&self, host: &str) -> Result<Vec<DocBuf>> {
         let Some(meta) = self.existing().await? else { return Ok(Vec::new()) };
         let describe = |spec: DocBuf| {
             let [name, key] = ["name", "key"].map(|field| spec.get(field).unwrap_or(Value::NULL));
-            let uses = meta.index_uses.of(name.as_str().unwrap_or_default());
-            let accesses = Builder::new()
-                .with("ops", uses.cast_signed())
-                .with("since", OwnedValue::date(meta.index_uses.since));
+            // A clustered collection may give `_id_` another name.
+            let uses =
+                name.as_str().and_then(|name| meta.index_uses.of(name)).or(meta.index_uses.of(ID_INDEX));
+            let (uses, since) = uses.unwrap_or_default();
+            let accesses =
+                Builder::new().with("ops", uses.cast_signed()).with("since", OwnedValue::date(since));
             Builder::new()
                 .with("name", name)
                 .with("key", key)
@@ -151,33 +127,6 @@ impl Collection {
         Ok(match self.entry().await? {
             Some(NamespaceEntry::Collection(meta)) => Some(meta.write.clone()),
             _ => None,
-        })
-    }
-
-    /// Reads the whole collection, within the settings' limits on scans.
-    pub async fn data_size(&self) -> Result<DataSize> {
-        let (mut documents, mut size) = (self.find(Query::default()).await?, DataSize::default());
-        while let Some(document) = documents.try_next().await? {
-            size.documents += 1;
-            size.bytes += document.as_bytes().len() as u64;
-            self.store.admit_unreturned(&self.namespace, size.documents)?;
-        }
-        Ok(size)
-    }
-
-    /// All zero if the collection does not exist.
-    pub async fn statistics(&self) -> Result<Statistics> {
-        let catalog_cache = &self.store.0.catalog_cache;
-        let Some(meta) = self.existing().await? else { return Ok(Statistics::default()) };
-        let [main, side] = meta.tables.both().map(|table| catalog_cache.dynamo.tables().size(table));
-        let (main, side) = tokio::try_join!(main, side).map_err(from_target)?;
-        let indexes = meta.declared_indexes().len();
-        Ok(Statistics {
-            documents: main.items,
-            bytes: main.bytes,
-            side_bytes: side.bytes,
-            indexes,
-            cap: meta.cap,
         })
     }
 }

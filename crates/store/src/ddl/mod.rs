@@ -9,6 +9,7 @@ mod kinds;
 mod listing;
 mod modify;
 mod options;
+mod sizes;
 mod specification;
 mod staging;
 mod tables;
@@ -24,8 +25,9 @@ pub(crate) use create::{options_of, require_same_options};
 pub use indexes::IndexesCreated;
 pub(crate) use indexes::{building, with_indexes};
 pub(crate) use kinds::with_sorted_source;
-pub use listing::{DataSize, Statistics};
 pub(crate) use options::normalize;
+pub(crate) use sizes::narrowed;
+pub use sizes::{DataSize, Statistics};
 pub(crate) use staging::remove_abandoned_staging;
 pub(crate) use tables::set_aside;
 

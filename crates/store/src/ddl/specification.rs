@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use dynaport_layout::plan::CollectionPlan;
 use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
 use dynaport_mql::{
-    Code, Collation, Error, ID_INDEX, IndexDefinition, IndexSpec, Matcher, Number, PartialFilter, Scope,
-    Unenforced, json, options, order,
+    Code, Collation, Condition, Error, ID_INDEX, IndexDefinition, IndexSpec, Matcher, Number, PartialFilter,
+    Scope, Test, Unenforced, json, options, order,
 };
 
 use super::create::have_the_same_fields;
@@ -22,7 +22,7 @@ const MAX_FIELDS: usize = IndexSpec::MAX_FIELDS;
 const PLUGINS: [&str; 4] = ["hashed", "text", "2d", "2dsphere"];
 
 /// Two indexes that agree in these are the same index.
-const IDENTITY: [&str; 5] = ["key", "unique", "sparse", PARTIAL, "collation"];
+const IDENTITY: [&str; 6] = ["key", "unique", "sparse", PARTIAL, "collation", "wildcardProjection"];
 const FLAGS: [&str; 4] = ["unique", "sparse", "hidden", "background"];
 /// Two specifications may differ in these and not conflict.
 const INCIDENTAL: [&str; 5] = ["v", "background", "ns", "textIndexVersion", "2dsphereIndexVersion"];
@@ -318,6 +318,7 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
         {
             return Err(wrong_type(name, "convertible to bool", value));
         }
+        "hidden" if value.kind() != Kind::Bool => return Err(wrong_type(name, "a boolean", value)),
         "hidden" | "prepareUnique" => options::flag(spec, name).then(|| true.into()),
         _ if FLAGS.contains(&name) => Some(options::flag(spec, name).into()),
         LIFETIME => Some(read_lifetime(value, Code::CannotCreateIndex)?.into()),
@@ -329,14 +330,27 @@ fn read_option(spec: Doc<'_>, name: &str, value: Value<'_>) -> Result<Option<Own
                     format!("Expression not supported in partial index: {cause}"),
                 )
             };
-            PartialFilter::parse(document()?, &Collation::SIMPLE).map_err(unsupported)?;
+            let filter = PartialFilter::parse(document()?, &Collation::SIMPLE).map_err(unsupported)?;
+            if filter
+                .condition()
+                .leaves()
+                .iter()
+                .any(|leaf| matches!(leaf, Condition::Field(_, Test::Exists(false))))
+            {
+                return refuse(
+                    Code::CannotCreateIndex,
+                    "Expression not supported in partial index: $exists: false",
+                );
+            }
             Some(value.into())
         }
         "collation" => Collation::spelled_out(document()?)?.map(OwnedValue::from),
         "clustered" => {
             return Err(Error::not_implemented(format_args!("the index option `{name}`")));
         }
-        _ if name == "storageEngine" || index_kinds::is_option(name, value)? => Some(value.into()),
+        _ if name == "storageEngine" || index_kinds::is_option(name, value)? => {
+            Some(index_kinds::as_kept(name, value))
+        }
         _ => {
             let message = format!("The field '{name}' is not valid for an index specification");
             return refuse(Code::InvalidIndexSpecificationOption, message);

@@ -79,10 +79,21 @@ impl Executor {
     }
 
     pub async fn output(&self, output: &Output, input: &QueryPlan) -> Result<Documents> {
+        let (target, codes) = match output {
+            Output::Replace(target) => (self.target(target), [17385, 31321]),
+            Output::Merge(merge) => (self.target(&merge.into), [31319, 31320]),
+        };
+        if target.namespace.is_internal() {
+            let code = codes[usize::from(!target.namespace.collection.starts_with("system."))];
+            return Err(Error::new(
+                Code(code),
+                format!("{} cannot write to {}", output.name(), target.namespace),
+            ));
+        }
         let documents = self.within_limits(input).await?;
         match output {
-            Output::Replace(target) => self.target(target).replace_all(documents, &target.options).await?,
-            Output::Merge(merge) => self.target(&merge.into).merge_all(documents, merge, &self.scope).await?,
+            Output::Replace(Target { options, .. }) => target.replace_all(documents, options).await?,
+            Output::Merge(merge) => target.merge_all(documents, merge, &self.scope).await?,
         }
         Ok(stream::empty().boxed())
     }

@@ -62,9 +62,10 @@ impl Collection {
         let (mut batch, mut first_failure) = (batch.into_iter().peekable(), None);
         while batch.peek().is_some() {
             let round = next_round(&mut batch, at_once, scope);
-            let writes = round
-                .into_iter()
-                .map(|(filter, doc)| self.merge_one(Query::matching(filter), doc, merge, scope));
+            // New documents keep the pipeline's order, whichever is written first.
+            let writes = round.into_iter().map(|(filter, doc)| {
+                self.clone().reserving_place().merge_one(Query::matching(filter), doc, merge, scope)
+            });
             for error in join_all(writes).await.into_iter().filter_map(Result::err) {
                 if error.is_outage() || error.is_interruption() {
                     return Err(error);
@@ -85,7 +86,7 @@ impl Collection {
             .collect())
     }
 
-    async fn merge_one(&self, query: Query, doc: DocBuf, merge: &Merge, scope: &Scope) -> Result<()> {
+    async fn merge_one(self, query: Query, doc: DocBuf, merge: &Merge, scope: &Scope) -> Result<()> {
         let by = |operator| Builder::new().with(operator, doc.clone()).finish().into();
         let inserts = merge.when_not_matched == WhenNotMatched::Insert;
         let (update, upsert) = match &merge.when_matched {

@@ -176,7 +176,7 @@ impl Selection {
             Sorting::Unsorted | Sorting::ByKeys => Traversal::rows(self, meta, access),
             Sorting::InMemory => {
                 let order = if access.breaks_ties {
-                    self.plan.order.clone().breaking_ties()
+                    self.plan.order.clone().breaking_ties(&meta.read)
                 } else {
                     self.plan.order.clone()
                 };

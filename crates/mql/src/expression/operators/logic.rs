@@ -68,9 +68,13 @@ fn parse_switch(parser: &mut Parser<'_>, name: &str, argument: Value<'_>) -> Res
     let Some(branches) = given[0].and_then(Value::as_array) else {
         fail!(40061, "$switch expected an array for 'branches'");
     };
-    let mut operands = Vec::new();
+    let (mut operands, mut is_open) = (Vec::new(), true);
     for branch in branches.values() {
-        operands.extend(parser.named("a branch of $switch", &BRANCH, branch)?);
+        let given = BRANCH.read("a branch of $switch", branch)?;
+        let case = parser.optional_if(is_open, given[0])?;
+        let outcome = case.constant().map(|case| case.is_true());
+        operands.extend([case, parser.optional_if(is_open && outcome != Some(false), given[1])?]);
+        is_open &= outcome != Some(true);
     }
     if operands.is_empty() {
         fail!(40068, "$switch requires at least one branch");

@@ -7,6 +7,7 @@ use memchr::memmem;
 use super::convert::coerce_to_text;
 use super::*;
 
+use crate::arithmetic::Numeric;
 use crate::expression::build::{self, Array};
 use crate::raw::{OwnedValue, View};
 
@@ -83,7 +84,10 @@ fn substring_of_bytes(call: &Call<'_>) -> Evaluated {
     let number =
         |datum: &Datum<'_>, code: i32| datum.number().ok_or_else(|| call.needs(code, "a number", datum));
     let (from, count) = (number(&start, 16034)?, number(&length, 16035)?);
-    let from = from.coerced().ok_or_else(|| call.needs(31109, "a start that an int64 holds", &start))?;
+    // To MongoDB a decimal that is too large is the least int64.
+    let from =
+        if let Numeric::Decimal(_) = from { from.rounded().or(Some(i64::MIN)) } else { from.coerced() };
+    let from = from.ok_or_else(|| call.needs(31109, "a start that an int64 holds", &start))?;
     let from =
         usize::try_from(from).map_err(|_| call.needs(50752, "a start that is not negative", &start))?;
     let count = count.coerced().ok_or_else(|| call.needs(31109, "a length that an int64 holds", &length))?;

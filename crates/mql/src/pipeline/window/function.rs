@@ -338,9 +338,9 @@ fn covariance(pairs: &[Option<[Numeric; 2]>], lost_freedom: usize) -> Result<Dat
         other => other.to_double().is_finite(),
     };
     for &[x, y] in pairs.iter().flatten() {
-        // As in MongoDB, such a pair is not counted.
+        // As in MongoDB, such a pair is not counted, and an infinity keeps its sign whatever it is paired with.
         if !is_finite(x) || !is_finite(y) {
-            product.add(times(x, y));
+            product.add(x.widening(ArithmeticOp::Add, y));
             continue;
         }
         count += 1;
