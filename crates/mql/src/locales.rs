@@ -47,6 +47,7 @@ pub fn check_fields(collation: Doc<'_>) -> Result<(), Error> {
 pub fn check(collation: Doc<'_>) -> Result<(), Unsupported> {
     let Some(name) = options::text(collation, "locale")? else { return Ok(()) };
     if options::text(collation, "caseFirst").is_ok_and(|first| first.is_some_and(|first| first != "off"))
+        && name != "simple"
         && !options::flag(collation, "caseLevel")
         && matches!(options::integer(collation, "strength"), Ok(Some(1 | 2)))
     {

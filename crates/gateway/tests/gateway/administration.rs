@@ -51,7 +51,7 @@ const REPORTS: &str = "
     aggregate: 'kinds', pipeline: [{$geoNear: {near: [1, 1], distanceField: 'p.d'}}, {$limit: 1}, {$unset: '_id'}], cursor: {}
     count: 'kinds', query: {p: {$near: [0, 0], $maxDistance: 3}}
     aggregate: 'c', pipeline: [{$merge: {into: {db: null, coll: 'merged'}}}], cursor: {}
-    count: 'merged'
+    count: 'merged', collation: {locale: 'simple', strength: 1, caseFirst: 'upper'}
     aggregate: 1, pipeline: [{$documents: [{k: 'a', v: 1}, {k: 'A', v: 3}]}, {$densify: {field: 'v', partitionByFields: ['k'], range: {step: 1, bounds: [0, 5]}}}], collation: {locale: 'en', strength: 1}, cursor: {}
     find: 'kinds', filter: {b: 1}, hint: 'w'
     find: 'kinds', filter: {'a.b': 1}, hint: 'w'

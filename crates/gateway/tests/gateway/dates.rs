@@ -3,7 +3,7 @@
 use dynaport_testkit::{Differences, seeds};
 use fastrand::Rng;
 
-use crate::socket::{beside_mongod, code, found};
+use crate::socket::{beside_mongod, code, connected, found};
 
 const CASES: usize = 1500;
 const DAYS: [&str; 8] = ["Ymd", "dmY", "bdY", "YBd", "Yj", "GVu", "GV", "G"];
@@ -83,4 +83,14 @@ async fn a_format_reads_what_mongods_reads() {
         assert!(refused < CASES / 50, "seed={seed}: {refused} were refused");
     }
     differences.assert_none();
+}
+
+#[tokio::test]
+async fn only_a_time_is_joined_to_what_follows_a_space() {
+    let (_gateway, mut socket) = connected().await;
+    let read = |text| {
+        format!("aggregate: 1, cursor: {{}}, pipeline: [{{$documents: [{{date: {{$toDate: '{text}'}}}}]}}]")
+    };
+    socket.ok(&read("2024-06-15T12:30:45 -06:00")).await;
+    assert_ne!(socket.code(&read("2024 -06-15T12:30:45Z")).await, 0);
 }

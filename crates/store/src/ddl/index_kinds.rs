@@ -1,6 +1,6 @@
 //! What MongoDB demands of the specification of a text, geospatial, hashed or wildcard index.
 
-use dynaport_mql::raw::{Builder, Doc, Kind, OwnedValue, Value};
+use dynaport_mql::raw::{Builder, Doc, DocBuf, Kind, OwnedValue, Value};
 use dynaport_mql::{Code, IndexDefinition, Number, Projection, Scope, options};
 
 use super::{refuse, wrong_type};
@@ -36,21 +36,29 @@ pub(super) fn is_option(name: &str, value: Value<'_>) -> Result<bool> {
     }
 }
 
-/// With its numbers in the types that MongoDB lists them in.
+/// MongoDB cuts the weights of a text index to int32s.
 pub(super) fn as_kept(name: &str, value: Value<'_>) -> OwnedValue {
-    let as_int32 = |value: Value<'_>| {
-        let whole = Number::of(value.view()).and_then(|number| i32::try_from(number.truncated()).ok());
-        whole.map_or_else(|| value.into(), OwnedValue::from)
+    let Some(weights) = value.as_document().filter(|_| name == "weights") else { return value.into() };
+    weights
+        .fields()
+        .fold(Builder::new(), |all, (path, weight)| all.with(path, as_int32(weight)))
+        .finish()
+        .into()
+}
+
+/// With the other numbers in the types that `listIndexes` gives them. `$indexStats` has them as they were declared.
+pub(super) fn as_listed(spec: DocBuf) -> DocBuf {
+    let typed = |all: Builder, (name, value): (&[u8], Value<'_>)| match (name, options::double(value)) {
+        (b"min" | b"max", Some(bound)) => all.with(name, bound),
+        _ if NUMBERS.iter().any(|number| number.as_bytes() == name) => all.with(name, as_int32(value)),
+        _ => all.with(name, value),
     };
-    match (name, options::double(value), value.as_document()) {
-        ("min" | "max", Some(bound), _) => bound.into(),
-        ("weights", _, Some(weights)) => weights
-            .fields()
-            .fold(Builder::new(), |all, (path, weight)| all.with(path, as_int32(weight)))
-            .finish()
-            .into(),
-        _ => as_int32(value),
-    }
+    spec.as_doc().fields().fold(Builder::new(), typed).finish()
+}
+
+fn as_int32(value: Value<'_>) -> OwnedValue {
+    let whole = Number::of(value.view()).and_then(|number| i32::try_from(number.truncated()).ok());
+    whole.map_or_else(|| value.into(), OwnedValue::from)
 }
 
 pub(super) fn check(definition: &IndexDefinition) -> Result<()> {

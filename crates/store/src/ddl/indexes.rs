@@ -136,7 +136,8 @@ impl Collection {
     pub async fn indexes(&self) -> Result<Vec<DocBuf>> {
         match self.store.0.catalog_cache.entry(&self.namespace).await? {
             Some(NamespaceEntry::Collection(meta)) => {
-                Ok(super::kinds::listed_indexes(&meta.options, meta.declared_indexes()))
+                let listed = kinds::listed_indexes(&meta.options, meta.declared_indexes());
+                Ok(listed.into_iter().map(super::index_kinds::as_listed).collect())
             }
             Some(NamespaceEntry::View(_)) => Err(is_a_view(&self.namespace)),
             None => Err(not_found(&self.namespace)),

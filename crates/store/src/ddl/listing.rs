@@ -104,7 +104,7 @@ impl Collection {
                 .with("spec", spec.clone())
                 .finish()
         };
-        Ok(self.indexes().await?.into_iter().map(describe).collect())
+        Ok(kinds::listed_indexes(&meta.options, meta.declared_indexes()).into_iter().map(describe).collect())
     }
 
     /// What `repair` would change, and what it could not mend. It reads every item and entry.

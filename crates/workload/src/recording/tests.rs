@@ -40,6 +40,7 @@ fn a_command_keeps_its_shape_and_loses_its_values() {
         "{aggregate: 'c', pipeline: [{$match: {a: '$secret'}}, {$group: {_id: '$secret', n: {$sum: 777}}}], let: {a: 'secret'}}",
         "{update: 'c', updates: [{q: {a: 'secret'}, u: {$set: {a: 'secret 2', b: {secret: 1}}, $inc: {n: 777}}}], autocommit: false}",
         "{update: 'c', updates: [{q: {a: 'secret'}, u: {$set: {a: 'secret'}, $inc: {n: 777.5}}, multi: true}]}",
+        "{update: 'c', updates: [{q: {}, u: [{$set: {a: '$$given'}}], c: {given: 'secret'}}]}",
         "{findAndModify: 'c', query: {a: true}, update: {secret: 'secret'}, upsert: true}",
         "{delete: 'c', deletes: [{q: {$where: 'secret'}, limit: 1}]}",
         "{insert: 'c', documents: [{secret: 1}], comment: 'secret'}",
@@ -69,7 +70,10 @@ fn a_refusal_is_kept_without_the_value_that_it_quotes() {
 fn a_line_with_no_refusal_shows_it_by_its_options_and_operators() {
     for (command, expected) in [
         ("{find: 'c', returnKey: true}", "`returnKey`"),
-        ("{update: 'c', updates: [{q: {}, u: [], c: true}], autocommit: false}", "`c`"),
+        (
+            "{update: 'c', updates: [{q: {}, u: [], upsertSupplied: true}], autocommit: false}",
+            "`upsertSupplied`",
+        ),
         (
             "{aggregate: 'c', pipeline: [{$sample: {size: '$v'}}, {$listSampledQueries: {}}]}",
             "$listSampledQueries",

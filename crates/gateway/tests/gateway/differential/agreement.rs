@@ -32,7 +32,7 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("find: 'c',", "find: 'c', returnKey: true,", "returnKey"),
     ("find: 'c',", "find: 'c', showRecordId: true,", "showRecordId"),
     ("filter: {", "filter: {$expr: {$add: [1, 2, 3, 4, {$toHashedIndexKey: '$n'}]}, ", "$toHashedIndexKey"),
-    ("updates: [{", "updates: [{c: {a: 1}, ", "`c`"),
+    ("updates: [{", "updates: [{upsertSupplied: true, ", "upsertSupplied"),
     ("pipeline: [", "pipeline: [{$set: {x: {$dateTrunc: {date: '$t', unit: 'day'}}}}, {$listSampledQueries: {}}, ", "$listSampledQueries"),
     ("pipeline: [", "pipeline: [{$set: {x: '$$SEARCH_META'}}, ", "SEARCH_META"),
     ("count: 'c',", "parallelCollectionScan: 'c', numCursors: 1,", "parallelCollectionScan"),

@@ -184,7 +184,9 @@ fn read_common(text: &str) -> Option<(DateTime, Option<Offset>)> {
     let text = in_utc.as_deref().unwrap_or(text);
     let has_full_year = text.split(|letter: char| !letter.is_ascii_digit()).any(|digits| digits.len() == 4);
     let with_zone_joined = || {
-        let (time, zone) = text.rsplit_once(' ').filter(|(_, zone)| zone.starts_with(['Z', '+', '-']))?;
+        let (time, zone) = text
+            .rsplit_once(' ')
+            .filter(|(time, zone)| time.contains(':') && zone.starts_with(['Z', '+', '-']))?;
         read_iso(&format!("{time}{zone}"))
     };
     read_iso(text).or_else(with_zone_joined).or_else(|| {
